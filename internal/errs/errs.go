@@ -1,0 +1,28 @@
+// Package errs holds the kinds of error that callers test for with errors.Is.
+package errs
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The root package exports these and documents them.
+var (
+	ErrClosed   = errors.New("closed")
+	ErrRange    = errors.New("bad range")
+	ErrDenied   = errors.New("denied")
+	ErrNotFound = errors.New("not found")
+	ErrExists   = errors.New("already exists")
+	ErrRevoked  = errors.New("revoked")
+	ErrPeerLost = errors.New("peer lost")
+	ErrActive   = errors.New("request is active")
+	ErrLimit    = errors.New("over the limit")
+)
+
+// ErrProtocol marks a peer that broke the rules of the wire. It is dropped and not redialled.
+var ErrProtocol = errors.New("protocol violation")
+
+// New returns an error of the given kind, followed by its cause. The format may use %w.
+func New(kind error, format string, args ...any) error {
+	return fmt.Errorf("%w: %w", kind, fmt.Errorf(format, args...))
+}

@@ -1,0 +1,87 @@
+// Package guard ties the lifetime of a resource to its users: a closed bit and a count in one
+// atomic word.
+package guard
+
+import (
+	"sync"
+	"sync/atomic"
+)
+
+const barred = 1 << 62
+
+// A Guard admits users until it is barred. The zero value is open.
+//
+// A user holds it for one bounded piece of work and never across a wait on a peer. That is what
+// lets Close return without the peer's help.
+type Guard struct {
+	state   atomic.Int64
+	bar     sync.Once
+	drained sync.WaitGroup
+}
+
+// Acquire admits one user, unless the guard is barred.
+func (g *Guard) Acquire() bool {
+	for {
+		state := g.state.Load()
+		if state&barred != 0 {
+			return false
+		}
+		if g.state.CompareAndSwap(state, state+1) {
+			return true
+		}
+	}
+}
+
+// Release ends one use.
+func (g *Guard) Release() {
+	if g.state.Add(-1) == barred {
+		g.drained.Done()
+	}
+}
+
+// Barred reports whether new users are turned away.
+func (g *Guard) Barred() bool { return g.state.Load()&barred != 0 }
+
+// Bar turns new users away, without waiting for the present ones.
+func (g *Guard) Bar() {
+	g.bar.Do(func() {
+		g.drained.Add(1)
+		if g.state.Or(barred) == 0 {
+			g.drained.Done()
+		}
+	})
+}
+
+// Close bars the guard and waits until the last user has left.
+func (g *Guard) Close() {
+	g.Bar()
+	g.drained.Wait()
+}
+
+// A Set is the guards that one piece of work needs. A guard may appear more than once.
+type Set []*Guard
+
+// Add includes g. It drops a repeat of the latest guard, which is the usual case.
+func (s *Set) Add(g *Guard) {
+	if n := len(*s); n == 0 || (*s)[n-1] != g {
+		*s = append(*s, g)
+	}
+}
+
+// Acquire takes every guard or none.
+func (s Set) Acquire() bool {
+	for i, g := range s {
+		if !g.Acquire() {
+			s[:i].Release()
+			return false
+		}
+	}
+	return true
+}
+
+// Release undoes a successful Acquire.
+func (s Set) Release() {
+	for _, g := range s {
+		g.Release()
+	}
+}

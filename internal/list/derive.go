@@ -1,0 +1,119 @@
+package list
+
+import "github.com/ferry-xfer/ferry/internal/region"
+
+// Concat joins lists end to end.
+func Concat(lists []*List) *List {
+	out := newList()
+	var touched regionSet
+	from := Empty
+	for _, l := range lists {
+		if l.err != nil {
+			return l
+		}
+		if len(from.regions) == 0 {
+			from = l
+		}
+		for _, r := range l.runs {
+			out.add(r)
+		}
+		if l.pieces > 0 {
+			for _, r := range l.regions {
+				touched.add(out, r)
+			}
+		}
+	}
+	return out.derivedFrom(from)
+}
+
+// Slice returns pieces i to j-1.
+func (l *List) Slice(i, j int) *List {
+	if l.err != nil {
+		return l
+	}
+	if i < 0 || j < i || j > l.pieces {
+		return invalid("pieces [%d:%d] do not lie in a list of %d", i, j, l.pieces)
+	}
+	out := newList()
+	var touched regionSet
+	for i < j {
+		r := *l.runOfPiece(i)
+		skip := i - r.piecesBefore
+		r.count = min(r.count-skip, j-i)
+		if r.places == nil {
+			r.origin = r.place(skip)
+			touched.add(out, r.origin.region)
+		} else {
+			r.places = r.places[skip : skip+r.count]
+			for _, p := range r.places {
+				touched.add(out, p.region)
+			}
+		}
+		out.add(r)
+		i += r.count
+	}
+	return out.derivedFrom(l)
+}
+
+// Pick returns the pieces with the given indices, in that order.
+func (l *List) Pick(indices []int) *List {
+	if l.err != nil {
+		return l
+	}
+	out := newList()
+	var touched regionSet
+	places := make([]place, len(indices))
+	source := new(run)
+	first, size := 0, int64(0) // of the picks that will form the next run
+	for n, index := range indices {
+		if index < 0 || index >= l.pieces {
+			return invalid("index %d, at position %d, does not lie in a list of %d pieces", index, n, l.pieces)
+		}
+		if uint(index-source.piecesBefore) >= uint(source.count) {
+			source = l.runOfPiece(index)
+		}
+		if source.size != size {
+			out.add(run{count: n - first, size: size, places: places[first:n]})
+			first, size = n, source.size
+		}
+		p := source.place(index - source.piecesBefore)
+		places[n] = p
+		touched.add(out, p.region)
+	}
+	out.add(run{count: len(places) - first, size: size, places: places[first:]})
+	return out.derivedFrom(l)
+}
+
+func (l *List) derivedFrom(source *List) *List {
+	if len(l.regions) == 0 && len(source.regions) > 0 {
+		l.regions = append(l.regions, source.regions[0])
+	}
+	return l
+}
+
+// A regionSet keeps the regions of a list distinct while it is built. A small cache in front of the
+// map keeps that at about a nanosecond for each piece.
+type regionSet struct {
+	recent [256]*region.Region
+	all    map[*region.Region]bool // made only once the cache has lost an entry
+}
+
+func (s *regionSet) add(l *List, r *region.Region) {
+	if s.recent[uint8(r.Serial)] != r {
+		s.addSlow(l, r)
+	}
+}
+
+func (s *regionSet) addSlow(l *List, r *region.Region) {
+	cached := &s.recent[uint8(r.Serial)]
+	if *cached != nil {
+		if s.all == nil {
+			s.all = make(map[*region.Region]bool)
+		}
+		s.all[*cached] = true
+	}
+	*cached = r
+	if !s.all[r] {
+		l.regions = append(l.regions, r)
+	}
+}

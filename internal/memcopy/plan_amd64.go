@@ -1,0 +1,85 @@
+//go:build !race && !purego
+
+package memcopy
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+)
+
+const (
+	// maxMove is a page: the hardware's prefetcher stops there too.
+	maxMove = 4096
+	// lookahead is how many bytes ahead of the copy the source is fetched.
+	lookahead = 2048
+	// maxAhead bounds the lookahead in moves, since a core can wait for only so many lines.
+	maxAhead = 16
+)
+
+// A move is one step of a kernel. The assembly knows this layout.
+type move struct {
+	dst, src unsafe.Pointer
+	n        int
+}
+
+// A plan lines the two sides up as moves, so that a kernel can see the ones to come.
+type plan struct {
+	moves []move
+}
+
+func (p *plan) copy(dst, src [][]byte, mode Mode) {
+	if !cpu.X86.HasAVX2 {
+		copyPlain(dst, src)
+		return
+	}
+	size := p.lineUp(dst, src)
+	if size == 0 {
+		return
+	}
+	count := len(p.moves)
+	ahead := min(max(lookahead*count/size, 1), maxAhead)
+	for range ahead { // the last moves look past the end
+		p.moves = append(p.moves, p.moves[count-1])
+	}
+	if mode == Streamed {
+		moveStreamed(&p.moves[0], count, ahead)
+	} else {
+		moveCached(&p.moves[0], count, ahead)
+	}
+	clear(p.moves) // or the plan would keep the caller's memory alive
+}
+
+func (p *plan) lineUp(dst, src [][]byte) (size int) {
+	moves := p.moves[:0]
+	var from []byte
+pieces:
+	for _, to := range dst {
+		for len(to) > 0 {
+			for len(from) == 0 {
+				if len(src) == 0 {
+					break pieces
+				}
+				from, src = src[0], src[1:]
+			}
+			start := unsafe.Pointer(&to[0])
+			n := min(len(to), len(from))
+			if n > maxMove {
+				// Ending on a cache line keeps the later moves aligned.
+				n = maxMove - int(uintptr(start)%64)
+			}
+			moves = append(moves, move{start, unsafe.Pointer(&from[0]), n})
+			to, from, size = to[n:], from[n:], size+n
+		}
+	}
+	p.moves = moves
+	return size
+}
+
+// The kernels carry out count moves, and read the ahead moves that follow them.
+
+//go:noescape
+func moveCached(moves *move, count, ahead int)
+
+//go:noescape
+func moveStreamed(moves *move, count, ahead int)

@@ -1,0 +1,96 @@
+// Package spin decides when polling is better than parking.
+//
+// Parking and waking cost tens of microseconds, so it pays to poll for an answer that is about to
+// come. It does harm when the poller takes the core, or the Go processor, from whoever would
+// produce that answer. Three rules prevent this: spinners number fewer than GOMAXPROCS, they offer
+// their core to the kernel between polls, and they stand down while the kernel takes up the offer.
+package spin
+
+import (
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/clock"
+)
+
+const (
+	// patience must exceed the time that a parked peer takes to wake. Otherwise each side would
+	// park just before the other answers, on every exchange.
+	patience = 150 * time.Microsecond
+	// eagerness is how long a spinner polls before it starts to offer its core.
+	eagerness = 3 * time.Microsecond
+	// A yield that takes longer than crowded means that another thread has work for this core.
+	crowded = 500 * time.Microsecond
+	// Spinning then stops for penalty times the time lost, which bounds that loss to a fifth.
+	penalty    = 4
+	maxPenalty = 20 * time.Millisecond
+)
+
+var (
+	spinners    atomic.Int32
+	maxSpinners atomic.Int32
+	bannedUntil atomic.Int64
+)
+
+// A Spinner paces one polling loop. The zero value is ready; call Stop when the loop ends.
+type Spinner struct {
+	admitted  bool
+	idleSince time.Duration // zero while there is progress
+}
+
+// Spin follows a poll that found nothing, and reports whether to poll again.
+func (s *Spinner) Spin() bool {
+	now := clock.Now()
+	if now < time.Duration(bannedUntil.Load()) || (!s.admitted && !s.admit()) {
+		return false
+	}
+	if s.idleSince == 0 {
+		s.idleSince = now
+	}
+	switch idle := now - s.idleSince; {
+	case idle < eagerness:
+	case idle < patience:
+		yieldCore()
+		if lost := clock.Now() - now; lost > crowded {
+			bannedUntil.Store(int64(now + lost + min(penalty*lost, maxPenalty)))
+		}
+	default:
+		countProcessors()
+		return false
+	}
+	return true
+}
+
+// Progress follows a poll that found work, and renews the spinner's patience.
+func (s *Spinner) Progress() { s.idleSince = 0 }
+
+// Stop gives up the spinner's place.
+func (s *Spinner) Stop() {
+	if s.admitted {
+		spinners.Add(-1)
+	}
+	*s = Spinner{}
+}
+
+func (s *Spinner) admit() bool {
+	s.admitted = spinners.Add(1) <= maxSpinners.Load()
+	if !s.admitted {
+		spinners.Add(-1)
+		countProcessors()
+	}
+	return s.admitted
+}
+
+// countProcessors takes a lock in the scheduler, so it runs only when the caller is about to park.
+func countProcessors() { maxSpinners.Store(int32(runtime.GOMAXPROCS(0) - 1)) }
+
+// Cede lets other goroutines run, if there is no other processor for them to run on.
+func Cede() {
+	if maxSpinners.Load() > 0 {
+		return
+	}
+	if countProcessors(); maxSpinners.Load() == 0 {
+		runtime.Gosched()
+	}
+}

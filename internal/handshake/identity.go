@@ -1,0 +1,61 @@
+package handshake
+
+import (
+	"crypto/ed25519"
+	"crypto/sha256"
+	"fmt"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// MinPeerTimeout keeps a peer from demanding heartbeats faster than they can be kept up.
+const MinPeerTimeout = 10 * time.Millisecond
+
+// An Identity is one run of an agent.
+type Identity struct {
+	Run         wire.RunID
+	Name        string
+	PeerTimeout time.Duration
+}
+
+// Self is this run's identity. Its private key stops one admitted peer from posing as another.
+type Self struct {
+	Identity
+	public  ed25519.PublicKey
+	private ed25519.PrivateKey
+}
+
+// NewSelf starts a run.
+func NewSelf(name string, peerTimeout time.Duration) (*Self, error) {
+	public, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return nil, fmt.Errorf("making the agent's key: %w", err)
+	}
+	return &Self{Identity{runOf(public), name, peerTimeout}, public, private}, nil
+}
+
+// Introduce tells the other end who this one is.
+func (c *Conn) Introduce(self *Self) error {
+	signature := ed25519.Sign(self.private, c.Key)
+	return wire.Send(c, wire.Identity{Name: self.Name, PeerTimeout: self.PeerTimeout, PublicKey: self.public, Signature: signature})
+}
+
+// Identify learns who the other end is.
+func (c *Conn) Identify() (Identity, error) {
+	id, err := wire.Receive[wire.Identity](c)
+	switch {
+	case err != nil:
+		return Identity{}, err
+	case len(id.PublicKey) != ed25519.PublicKeySize || !ed25519.Verify(id.PublicKey, c.Key, id.Signature):
+		return Identity{}, wire.Violation("the agent's identity is not signed by its key")
+	case len(id.Name) > wire.MaxName || id.PeerTimeout < MinPeerTimeout:
+		return Identity{}, wire.Violation("a name of %d bytes and a peer timeout of %v", len(id.Name), id.PeerTimeout)
+	}
+	return Identity{runOf(id.PublicKey), id.Name, id.PeerTimeout}, nil
+}
+
+func runOf(public []byte) wire.RunID {
+	digest := sha256.Sum256(public)
+	return wire.RunID(digest[:len(wire.RunID{})])
+}

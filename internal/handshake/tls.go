@@ -1,0 +1,63 @@
+package handshake
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+)
+
+// MutualTLS returns a copy of the user's configuration that demands TLS 1.3 and a verified
+// certificate from dialers.
+func MutualTLS(user *tls.Config) (*tls.Config, error) {
+	config := user.Clone()
+	config.MinVersion = tls.VersionTLS13
+	config.SessionTicketsDisabled = true
+	if len(config.Certificates) == 0 && config.GetCertificate == nil {
+		return nil, errors.New("Config.TLS has no certificate")
+	}
+	verifiesItself := config.VerifyPeerCertificate != nil || config.VerifyConnection != nil
+	if config.ClientAuth == tls.RequireAnyClientCert && verifiesItself {
+		return config, nil
+	}
+	config.ClientAuth = tls.RequireAndVerifyClientCert
+	if config.ClientCAs == nil {
+		config.ClientCAs = config.RootCAs
+	}
+	if config.ClientCAs == nil {
+		return nil, errors.New("Config.TLS has neither ClientCAs nor RootCAs, so any public certificate would get in")
+	}
+	return config, nil
+}
+
+// ForAddress returns the configuration for dialing address. A nil config stays nil.
+func ForAddress(config *tls.Config, address string) *tls.Config {
+	if config == nil || config.ServerName != "" {
+		return config
+	}
+	config = config.Clone()
+	config.ServerName, _, _ = net.SplitHostPort(address)
+	return config
+}
+
+func secureChannel(conn *tls.Conn) (binding []byte, err error) {
+	if err := conn.Handshake(); err != nil {
+		return nil, fmt.Errorf("TLS handshake: %w", err)
+	}
+	state := conn.ConnectionState()
+	if len(state.PeerCertificates) == 0 { // GetConfigForClient can undo what MutualTLS set
+		return nil, errs.New(errs.ErrDenied, "the other end showed no certificate")
+	}
+	return state.ExportKeyingMaterial("EXPORTER-Channel-Binding", nil, 32)
+}
+
+// deniedByTLS marks a certificate that either end has turned down.
+func deniedByTLS(err error) error {
+	var alert *net.OpError
+	if errors.As(err, new(*tls.CertificateVerificationError)) || (errors.As(err, &alert) && alert.Op == "remote error") {
+		return errs.New(errs.ErrDenied, "%w", err)
+	}
+	return err
+}

@@ -1,0 +1,60 @@
+package shm
+
+import (
+	"sync/atomic"
+
+	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/race"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// A consumer is the receiving end of a ring.
+type consumer struct {
+	ring
+	copier memcopy.Copier
+
+	consumed uint32
+	head     []byte // a private copy, which the peer cannot change while it is parsed
+	unread   []byte // the rest of the present frame's body, in the ring
+}
+
+func (c *consumer) cell() *cell { return &c.control.cells[c.consumed%cellCount] }
+
+func (c *consumer) hasFrame() bool { return c.cell().stamp.Load() == c.consumed+1 }
+
+// open reads the frame that hasFrame found.
+func (c *consumer) open() error {
+	race.Received()
+	cell := c.cell()
+	headSize, bodySize := atomic.LoadUint32(&cell.headSize), atomic.LoadUint32(&cell.bodySize)
+	if err := wire.CheckFrame(headSize, bodySize); err != nil {
+		return err
+	}
+	frame, bodyAt := cell.inline[:], int(headSize)
+	if headSize+bodySize > cellRoom {
+		offset := int(atomic.LoadUint32(&cell.offset))
+		if bodyAt = roundUpToLine(bodyAt); offset+bodyAt+int(bodySize) > len(c.data) {
+			return wire.Violation("a frame lies outside the ring")
+		}
+		frame = c.data[offset:]
+	}
+	c.head = append(c.head[:0], frame[:headSize]...)
+	c.unread = frame[bodyAt:][:bodySize]
+	return nil
+}
+
+func (c *consumer) read(into [][]byte, size int, mode memcopy.Mode) {
+	c.copier.Scatter(into, c.unread[:size], mode)
+	c.unread = c.unread[size:]
+}
+
+// finish frees the present frame if all of it has been read, and reports whether the producer
+// sleeps waiting for that.
+func (c *consumer) finish() (wakeProducer bool) {
+	if len(c.unread) > 0 {
+		return false
+	}
+	c.consumed++
+	c.control.consumed.Store(c.consumed)
+	return c.control.wantsRoom.Load() != 0 && c.control.wantsRoom.Swap(0) != 0
+}

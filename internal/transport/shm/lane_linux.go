@@ -1,0 +1,143 @@
+package shm
+
+import (
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/transport"
+)
+
+var errHungUp = errors.New("the process has exited or hung up")
+
+// A lane is two rings and the socket that wakes their ends. While both ends poll, it makes no system
+// call.
+//
+// No wake-up is lost, because a sleeper sets its flag and then looks at the ring, while the other end
+// changes the ring and then looks at the flag.
+type lane struct {
+	tx       producer
+	rx       consumer
+	conn     *net.UnixConn
+	doorbell syscall.RawConn
+	watcher  sync.WaitGroup
+	hungUp   atomic.Bool
+
+	// news is the least that the peer must be sleeping for, to need waking at the next Flush.
+	news uint32
+	// refused and lacked are the outcome and the argument of the latest CanSend.
+	refused bool
+	lacked  int
+}
+
+func (l *lane) Watch(wake func()) {
+	l.watcher.Go(func() {
+		rings := make([]byte, 64)
+		for !l.hungUp.Load() {
+			if _, err := l.conn.Read(rings); err != nil {
+				l.hungUp.Store(true)
+			}
+			wake()
+		}
+	})
+}
+
+func (l *lane) Sleep(urgentOnly bool) bool {
+	if urgentOnly {
+		l.wakeFor(wakeForUrgent)
+	} else {
+		l.wakeFor(wakeForAll)
+	}
+	if l.refused {
+		if l.tx.control.wantsRoom.Store(1); l.tx.hasRoom(l.lacked) {
+			return false
+		}
+	}
+	return !l.rx.hasFrame() && !l.hungUp.Load()
+}
+
+func (l *lane) Awake() { l.wakeFor(wakeForNothing) }
+
+// wakeFor avoids a needless store, which would take the line from the peer's cache.
+func (l *lane) wakeFor(level uint32) {
+	if flag := &l.rx.control.wakeFor; flag.Load() != level {
+		flag.Store(level)
+	}
+}
+
+func (l *lane) CanSend(size int) bool {
+	l.refused, l.lacked = !l.tx.hasRoom(size), size
+	if l.refused {
+		l.news = wakeForUrgent // the peer may be sleeping through the frames that fill the ring
+	}
+	return !l.refused
+}
+
+func (l *lane) Send(f *transport.Frame) {
+	l.tx.send(f)
+	if f.Urgent {
+		l.news = wakeForUrgent
+	} else if l.news == wakeForNothing {
+		l.news = wakeForAll
+	}
+}
+
+func (l *lane) Flush() {
+	if l.news == wakeForNothing {
+		return
+	}
+	if flag := &l.tx.control.wakeFor; flag.Load() >= l.news && flag.Swap(wakeForNothing) != wakeForNothing {
+		l.ringDoorbell()
+	}
+	l.news = wakeForNothing
+}
+
+func (l *lane) Next() ([]byte, int, error) {
+	hungUp := l.hungUp.Load() // first, so that the peer's last frames are not missed
+	if !l.rx.hasFrame() {
+		if hungUp {
+			return nil, 0, errHungUp
+		}
+		return nil, 0, nil
+	}
+	if err := l.rx.open(); err != nil {
+		return nil, 0, err
+	}
+	if l.rx.finish() {
+		l.ringDoorbell()
+	}
+	return l.rx.head, len(l.rx.unread), nil
+}
+
+func (l *lane) Read(into [][]byte, size int, mode memcopy.Mode) (int, error) {
+	if l.rx.read(into, size, mode); l.rx.finish() {
+		l.ringDoorbell()
+	}
+	return size, nil
+}
+
+func (l *lane) Trim() {
+	l.tx.trim()
+	l.rx.copier, l.rx.head = memcopy.Copier{}, nil
+}
+
+func (l *lane) Close() {
+	_ = l.conn.Close()
+	l.watcher.Wait()
+	l.rx.unread = nil
+	l.tx.unmap()
+	l.rx.unmap()
+}
+
+var oneByte = []byte{0}
+
+// ringDoorbell never waits. If the socket is full the peer has been rung already, and if it is closed
+// the watcher will say so.
+func (l *lane) ringDoorbell() {
+	_ = l.doorbell.Control(func(fd uintptr) { _ = unix.Send(int(fd), oneByte, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) })
+}

@@ -1,0 +1,89 @@
+package shm
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/race"
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// A producer is the sending end of a ring. All that it relies on is kept here, in private memory.
+type producer struct {
+	ring
+	copier memcopy.Copier
+
+	sent     uint32
+	consumed uint32 // as last read from the ring
+	// Positions in the data area count up without wrapping.
+	head, tail int
+	ends       [cellCount]int // where head stood after each frame
+	hasPages   bool
+}
+
+// hasRoom looks at the consumer's cache line only when what it knew is not enough.
+func (p *producer) hasRoom(bodySize int) bool {
+	need := wire.MaxHead + roundUpToLine(bodySize)
+	if p.fits(need) {
+		return true
+	}
+	p.reclaim()
+	return p.fits(need)
+}
+
+func (p *producer) fits(need int) bool {
+	return p.sent-p.consumed < cellCount && p.place(need)+need-p.tail <= len(p.data)
+}
+
+// place returns where the next n bytes go. A frame never wraps, so it may skip the end of the area.
+func (p *producer) place(n int) int {
+	if left := len(p.data) - p.head%len(p.data); left < n {
+		return p.head + left
+	}
+	return p.head
+}
+
+func (p *producer) reclaim() {
+	consumed := p.control.consumed.Load()
+	if consumed == p.consumed || consumed-p.consumed > p.sent-p.consumed {
+		return // a count that cannot be true harms only the peer that wrote it
+	}
+	p.consumed, p.tail = consumed, p.ends[(consumed-1)%cellCount]
+	if consumed == p.sent {
+		p.head, p.tail = 0, 0
+	}
+}
+
+func (p *producer) send(f *transport.Frame) {
+	index := p.sent % cellCount
+	c := &p.control.cells[index]
+	if len(f.Head)+f.Size <= cellRoom {
+		n := copy(c.inline[:], f.Head)
+		for _, piece := range f.Body {
+			n += copy(c.inline[n:], piece)
+		}
+	} else {
+		bodyAt := roundUpToLine(len(f.Head))
+		size := bodyAt + roundUpToLine(f.Size)
+		start := p.place(size)
+		offset := start % len(p.data)
+		copy(p.data[offset:], f.Head)
+		p.copier.Gather(p.data[offset+bodyAt:][:f.Size], f.Body)
+		p.head, p.hasPages, c.offset = start+size, true, uint32(offset)
+	}
+	c.headSize, c.bodySize = uint32(len(f.Head)), uint32(f.Size)
+	p.ends[index] = p.head
+	p.sent++
+	race.Sent()
+	c.stamp.Store(p.sent)
+}
+
+// trim gives the data area's pages back, if no frame lies in it.
+func (p *producer) trim() {
+	p.copier = memcopy.Copier{}
+	if p.reclaim(); p.hasPages && p.head == p.tail {
+		_ = unix.Madvise(p.data, unix.MADV_REMOVE) // if refused, the pages merely stay
+		p.hasPages = false
+	}
+}

@@ -1,0 +1,136 @@
+package shm
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// socketPrefix puts the socket in the abstract namespace, where a killed process leaves nothing.
+const socketPrefix = "@ferry-"
+
+var traits = transport.Traits{Path: "shm", Chunk: 128 << 10, Window: 2 << 20, Selective: true}
+
+// Listen opens a Unix socket that lives for this one set-up.
+func (Transport) Listen(setup transport.Setup) (transport.Listener, error) {
+	socket, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: socketPrefix + rand.Text()})
+	if err != nil {
+		return nil, err
+	}
+	return &listener{socket, setup}, nil
+}
+
+type listener struct {
+	socket *net.UnixListener
+	setup  transport.Setup
+}
+
+func (l *listener) Address() string { return l.socket.Addr().String() }
+func (l *listener) Close()          { _ = l.socket.Close() }
+
+func (l *listener) Accept(ctx context.Context) (*transport.Link, error) {
+	defer context.AfterFunc(ctx, l.Close)()
+	conn, err := l.socket.AcceptUnix()
+	if err != nil {
+		return nil, err
+	}
+	return establish(ctx, l.setup, conn)
+}
+
+// Dial is the probe too: it fails unless both processes can reach the socket and map both rings.
+func (Transport) Dial(ctx context.Context, setup transport.Setup, address string) (*transport.Link, error) {
+	if !strings.HasPrefix(address, socketPrefix) {
+		return nil, wire.Violation("the peer offered a socket that is not Ferry's")
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", address)
+	if err != nil {
+		return nil, fmt.Errorf("the peer is on another host or in another network namespace: %w", err)
+	}
+	return establish(ctx, setup, conn.(*net.UnixConn))
+}
+
+func establish(ctx context.Context, setup transport.Setup, conn *net.UnixConn) (*transport.Link, error) {
+	if err := setup.Authenticate(ctx, conn); err != nil {
+		return nil, err
+	}
+	l := &lane{conn: conn}
+	unbind := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	err := l.exchangeRings()
+	if !unbind() {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		l.Close()
+		return nil, err
+	}
+	return &transport.Link{Lanes: []transport.Lane{l}, Traits: traits}, nil
+}
+
+// exchangeRings passes this side's ring to the peer, and maps the peer's. A random word goes both
+// through the socket and through the ring, to prove that the mapping really is shared.
+func (l *lane) exchangeRings() (err error) {
+	if l.doorbell, err = l.conn.SyscallConn(); err != nil {
+		return err
+	}
+	mine, err := createRing()
+	if err != nil {
+		return err
+	}
+	defer closeAll(mine)
+	if l.tx.ring, err = mapRing(mine); err != nil {
+		return err
+	}
+	rand.Read(l.tx.control.probe[:])
+	if _, _, err := l.conn.WriteMsgUnix(l.tx.control.probe[:], unix.UnixRights(mine), nil); err != nil {
+		return err
+	}
+
+	theirs, probe, err := receiveRing(l.conn)
+	if err != nil {
+		return err
+	}
+	defer closeAll(theirs)
+	if l.rx.ring, err = mapRing(theirs); err != nil {
+		return err
+	}
+	if l.rx.control.probe != probe {
+		return errors.New("the peer's ring was mapped, but does not show what the peer wrote")
+	}
+	return nil
+}
+
+func receiveRing(conn *net.UnixConn) (fd int, probe [probeSize]byte, err error) {
+	control := make([]byte, unix.CmsgSpace(4))
+	n, controlSize, _, _, err := conn.ReadMsgUnix(probe[:], control)
+	if err != nil {
+		return -1, probe, err
+	}
+	messages, err := unix.ParseSocketControlMessage(control[:controlSize])
+	if err != nil {
+		return -1, probe, os.NewSyscallError("recvmsg", err)
+	}
+	var fds []int
+	if len(messages) == 1 {
+		fds, _ = unix.ParseUnixRights(&messages[0]) // another kind of message counts as none
+	}
+	if len(fds) != 1 || n != probeSize {
+		closeAll(fds...)
+		return -1, probe, errors.New("the descriptor of the peer's ring did not arrive")
+	}
+	return fds[0], probe, nil
+}
+
+func closeAll(fds ...int) {
+	for _, fd := range fds {
+		_ = unix.Close(fd)
+	}
+}

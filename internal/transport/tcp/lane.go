@@ -1,0 +1,57 @@
+package tcp
+
+import "github.com/ferry-xfer/ferry/internal/memcopy"
+
+const (
+	// prefixSize is the bytes before each frame: the sizes of its head and its body.
+	prefixSize = 8
+	// packBelow is the mean size of piece under which a body goes through a buffer. It also keeps
+	// the pieces of any other body within the kernel's limit of 1,024 to a call.
+	packBelow = 2048
+)
+
+// A lane is one connection.
+type lane struct {
+	socket socket
+	copier memcopy.Copier
+	pieces [][]byte // scratch for one system call
+
+	sender
+	receiver
+}
+
+func newLane(s socket) *lane { return &lane{socket: s} }
+
+func worthPacking(pieces [][]byte, size int) bool { return size < len(pieces)*packBelow }
+
+func (l *lane) Watch(wake func()) {
+	l.socket.watch(func() {
+		l.arrived.Store(true)
+		wake()
+	})
+}
+
+// Sleep has nothing to arm for reading: the kernel reports every arrival.
+func (l *lane) Sleep(bool) bool {
+	if l.stalled {
+		l.socket.wakeWhenWritable()
+	} else if l.refused {
+		return false
+	}
+	return !l.arrived.Load() && !l.hasBuffered()
+}
+
+func (l *lane) Awake() {}
+
+func (l *lane) Trim() {
+	l.copier, l.pieces = memcopy.Copier{}, nil
+	if len(l.out) == 0 {
+		l.out = nil
+	}
+	if len(l.unread) == 0 {
+		l.in, l.unread = nil, nil
+	}
+	l.socket.trim()
+}
+
+func (l *lane) Close() { l.socket.close() }

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package tcp
+
+import "net"
+
+func newSocket(conn net.Conn) socket { return newPump(conn) }

@@ -1,0 +1,98 @@
+package tcp
+
+import (
+	"encoding/binary"
+	"sync/atomic"
+
+	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+const (
+	// readAhead is how far a read goes past what is needed, to catch the frames that follow. The
+	// start of a large body is caught too and copied twice, so more is not better.
+	readAhead = 16 << 10
+	// unpackSize is how much of a packed body is read at a time. It stays in the cache.
+	unpackSize = 128 << 10
+)
+
+type receiver struct {
+	in     []byte
+	unread []byte // the part of in that has not been handed on
+	wanted int    // how long unread must be for Next or Read to get further
+	// arrived says that the socket may hold bytes for which no wake-up is still to come.
+	arrived atomic.Bool
+	// emptied says that the latest read took all that there was.
+	emptied bool
+}
+
+func (r *receiver) hasBuffered() bool { return len(r.unread) >= max(r.wanted, 1) }
+
+func (l *lane) Next() ([]byte, int, error) {
+	if len(l.unread) == 0 && l.emptied {
+		// Reading again at once would find nothing, and delay the answer to the frame before.
+		l.emptied = false
+		return nil, 0, nil
+	}
+	if ok, err := l.buffer(prefixSize); !ok {
+		return nil, 0, err
+	}
+	headSize, bodySize := binary.LittleEndian.Uint32(l.unread), binary.LittleEndian.Uint32(l.unread[4:])
+	if err := wire.CheckFrame(headSize, bodySize); err != nil {
+		return nil, 0, err
+	}
+	end := prefixSize + int(headSize)
+	if ok, err := l.buffer(end); !ok {
+		return nil, 0, err
+	}
+	head := l.unread[prefixSize:end]
+	l.unread, l.wanted = l.unread[end:], 0
+	return head, int(bodySize), nil
+}
+
+// buffer tries once to have n bytes unread.
+func (l *lane) buffer(n int) (bool, error) {
+	if l.wanted = n; len(l.unread) < n {
+		if _, err := l.read(nil, 0, n+readAhead); err != nil {
+			return false, err
+		}
+	}
+	return len(l.unread) >= n, nil
+}
+
+func (l *lane) Read(into [][]byte, size int, mode memcopy.Mode) (int, error) {
+	if len(l.unread) == 0 {
+		if !worthPacking(into, size) {
+			return l.read(into, size, readAhead)
+		}
+		if _, err := l.read(nil, 0, min(size+readAhead, unpackSize)); err != nil {
+			return 0, err
+		}
+	}
+	n := min(size, len(l.unread))
+	l.copier.Scatter(into, l.unread[:n], mode)
+	l.unread = l.unread[n:]
+	return n, nil
+}
+
+// read fills into, which holds size bytes, and then the buffer until that holds buffered bytes. It
+// returns how many went to into.
+func (l *lane) read(into [][]byte, size, buffered int) (int, error) {
+	if len(l.in) < buffered {
+		l.in = make([]byte, max(buffered, 2*len(l.in)))
+	}
+	kept := copy(l.in, l.unread)
+	l.pieces = append(append(l.pieces[:0], into...), l.in[kept:buffered])
+	if l.arrived.Load() {
+		l.arrived.Store(false)
+	}
+	n, err := l.socket.read(l.pieces)
+	clear(l.pieces)
+
+	full := n == size+buffered-kept
+	if l.emptied = n > 0 && !full; full {
+		l.arrived.Store(true)
+	}
+	l.unread = l.in[:kept+max(n-size, 0)]
+	return min(n, size), err
+}

@@ -1,0 +1,31 @@
+package tcp
+
+import (
+	"crypto/tls"
+	"net"
+)
+
+// A socket is a connection whose methods never wait for the peer.
+type socket interface {
+	// watch calls wake whenever bytes arrive or the connection fails.
+	watch(wake func())
+	// read returns zero and no error if nothing has come.
+	read(into [][]byte) (int, error)
+	// write takes what there is room for. Once the connection has failed it discards everything:
+	// read reports the failure, after the bytes that came before it.
+	write(from [][]byte, size int) int
+	// writable reports whether a good part of the send buffer is free.
+	writable() bool
+	// wakeWhenWritable asks for one call to wake.
+	wakeWhenWritable()
+	trim()
+	close()
+}
+
+// hangUp closes conn without TLS's closing alert, which could wait on the peer.
+func hangUp(conn net.Conn) {
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	_ = conn.Close()
+}

@@ -1,0 +1,111 @@
+// Package transport is the contract between the engine and the things that carry its frames.
+//
+// A transport knows nothing of regions, shares or requests. It moves frames along lanes, and is lent
+// the user's memory only for the length of one call that never waits. That single rule is what keeps
+// the engine's guarantees true on every transport.
+package transport
+
+import (
+	"context"
+	"net"
+
+	"github.com/ferry-xfer/ferry/internal/memcopy"
+)
+
+// A Transport makes links between two agents that have already admitted each other.
+type Transport interface {
+	// Name is the same on both agents, and is the path that users see.
+	Name() string
+	// Listen prepares the acceptor's end of one link.
+	Listen(Setup) (Listener, error)
+	// Dial makes the dialer's end, while the acceptor is in Accept. An error means that the engine
+	// should try the next transport, so Dial must find out by trying whether this one works.
+	Dial(ctx context.Context, setup Setup, address string) (*Link, error)
+}
+
+// A Listener is the acceptor's end of one link that is being set up.
+type Listener interface {
+	// Address is passed to Dial.
+	Address() string
+	Accept(context.Context) (*Link, error)
+	Close()
+}
+
+// Setup is what the engine lends to a transport while it makes one link. Every connection that it
+// returns or vouches for is proved to come from the same peer.
+type Setup interface {
+	// DialStream opens a connection to the acceptor's port, and AcceptStream receives it.
+	DialStream(context.Context) (net.Conn, error)
+	AcceptStream(context.Context) (net.Conn, error)
+	// Authenticate checks a connection that the transport made itself. Both ends call it. It closes
+	// the connection if it fails.
+	Authenticate(context.Context, net.Conn) error
+}
+
+// A Link is the lanes between two agents. The first carries messages and small transfers. Large
+// transfers are striped over the others, or share the first if it is alone.
+type Link struct {
+	Lanes []Lane
+	Traits
+}
+
+// Close closes every lane.
+func (l *Link) Close() {
+	for _, lane := range l.Lanes {
+		lane.Close()
+	}
+}
+
+// Traits tell the engine how to use a link.
+type Traits struct {
+	Path   string
+	Chunk  int // the best size for a frame's body, at most wire.MaxBody
+	Window int // bytes of large transfers to keep in flight on each lane
+	// Resumable says that the link can break while the peer lives, so that it is worth a redial.
+	Resumable bool
+	// Selective says that the lanes can sleep through frames that are not urgent.
+	Selective bool
+}
+
+// A Frame is a head for the engine to read, and a body to be put in place.
+type Frame struct {
+	Head []byte
+	Body [][]byte // Send may shorten these pieces in place
+	Size int      // of the body
+	// Urgent says that the receiver cannot be expecting the frame, so it must be woken.
+	Urgent bool
+}
+
+// A Lane carries frames both ways, in order. No method waits on the peer. The engine lets one
+// goroutine at a time use a lane.
+type Lane interface {
+	// Watch makes the lane call wake, on a goroutine that may block, when there is something to do
+	// after a Sleep. It may call it at other times too.
+	Watch(wake func())
+	// Sleep asks to be woken for the next frame, or only for an urgent one, and for the room that
+	// CanSend last lacked. It returns false if there is something to do already.
+	Sleep(urgentOnly bool) bool
+	// Awake says that the engine is polling, and needs no waking until the next Sleep.
+	Awake()
+
+	// CanSend reports whether there is room for a frame with a body of the given size.
+	CanSend(size int) bool
+	// Send takes a whole frame, for which CanSend found room. Once it returns, the lane no longer
+	// refers to the frame's memory. If the lane has failed, Next reports it.
+	Send(*Frame)
+	// Flush hands over whatever Send has held back.
+	Flush()
+
+	// Next returns the head of the next frame and the size of its body, or a nil head if none has
+	// come. The head is private and valid until the next call to Next or Read. An error comes only
+	// after every frame that arrived before it.
+	Next() (head []byte, size int, err error)
+	// Read fills into, whose pieces hold size bytes, with as much of the body as has come. The whole
+	// body must be read before the next call to Next.
+	Read(into [][]byte, size int, mode memcopy.Mode) (int, error)
+
+	// Trim gives back the buffers of an idle lane.
+	Trim()
+	// Close waits for calls to wake, so it must not be called from one.
+	Close()
+}

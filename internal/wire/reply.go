@@ -1,0 +1,71 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+)
+
+// A Status is the outcome of a request.
+type Status uint32
+
+// The statuses without a kind of error. The others are the indices of statusKinds.
+const (
+	StatusOK Status = iota
+	StatusFailed
+)
+
+var statusKinds = [...]error{2: errs.ErrRevoked, 3: errs.ErrDenied, 4: errs.ErrRange, 5: errs.ErrNotFound, 6: errs.ErrLimit}
+
+// EncodeFailure returns the status and the text that stand for err.
+func EncodeFailure(err error) (Status, string) {
+	status, detail := StatusFailed, err.Error()
+	for i, kind := range statusKinds {
+		if kind != nil && errors.Is(err, kind) {
+			status, detail = Status(i), strings.TrimPrefix(detail, kind.Error()+": ")
+			break
+		}
+	}
+	return status, detail[:min(len(detail), MaxDetail)]
+}
+
+// ParseFailure undoes EncodeFailure. The text is quoted, because a peer wrote it.
+func ParseFailure(status Status, detail string) error {
+	cause := fmt.Errorf("the peer says %q", detail[:min(len(detail), MaxDetail)])
+	if int(status) < len(statusKinds) && statusKinds[status] != nil {
+		return errs.New(statusKinds[status], "%w", cause)
+	}
+	return cause
+}
+
+// A Grant is the answer to OpOpen.
+type Grant struct {
+	Key                        uint64 // random, so that knowing it is the right to use the share
+	Size                       int64
+	Readable, Writable, Staged bool
+}
+
+const grantSize = 17
+
+// Append encodes the grant.
+func (g Grant) Append(b []byte) []byte {
+	var flags byte
+	for i, set := range [...]bool{g.Readable, g.Writable, g.Staged} {
+		if set {
+			flags |= 1 << i
+		}
+	}
+	return append(le.AppendUint64(le.AppendUint64(b, g.Key), uint64(g.Size)), flags)
+}
+
+// ParseGrant decodes a grant. It ignores what follows, which leaves room to say more.
+func ParseGrant(b []byte) (Grant, error) {
+	if len(b) < grantSize || le.Uint64(b[8:]) > math.MaxInt64 {
+		return Grant{}, Violation("a malformed grant")
+	}
+	flags := b[16]
+	return Grant{le.Uint64(b), int64(le.Uint64(b[8:])), flags&1 != 0, flags&2 != 0, flags&4 != 0}, nil
+}

@@ -1,0 +1,149 @@
+package wire
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+)
+
+const (
+	magic      = "FERRY"
+	flagTLS    = 1
+	maxMessage = 16 << 10
+)
+
+// ExchangePreambles opens every connection, in the clear, so that a mismatch has a clear error.
+func ExchangePreambles(conn io.ReadWriter, useTLS bool) error {
+	var flags byte
+	if useTLS {
+		flags = flagTLS
+	}
+	preamble := le.AppendUint16(append([]byte(magic), flags), Version)
+	if _, err := conn.Write(preamble); err != nil {
+		return err
+	}
+	if _, err := io.ReadFull(conn, preamble); err != nil {
+		return err
+	}
+	switch version := le.Uint16(preamble[len(magic)+1:]); {
+	case string(preamble[:len(magic)]) != magic:
+		return Violation("the other end is not a Ferry agent")
+	case version != Version:
+		return Violation("the other agent speaks wire version %d, and this one speaks %d", version, Version)
+	case preamble[len(magic)]&flagTLS != flags:
+		return errs.New(errs.ErrDenied, "only one of the two agents is configured for TLS")
+	}
+	return nil
+}
+
+// The messages that set up a link, in the order in which they are sent.
+type (
+	// Challenge is from the acceptor.
+	Challenge struct {
+		Nonce []byte `json:"nonce"`
+	}
+	// Hello proves that the dialer holds a credential.
+	Hello struct {
+		Credential string `json:"credential"`
+		Setup      string `json:"setup,omitempty"` // which set-up an extra stream belongs to
+		Nonce      []byte `json:"nonce"`
+		Proof      []byte `json:"proof"`
+	}
+	// Welcome proves that the acceptor holds it too.
+	Welcome struct {
+		Proof []byte `json:"proof"`
+	}
+	// Identity says who its sender is. The acceptor's comes first.
+	Identity struct {
+		Name        string        `json:"name"`
+		PeerTimeout time.Duration `json:"peer_timeout_ns"`
+		PublicKey   []byte        `json:"public_key"`
+		Signature   []byte        `json:"signature"`
+	}
+	// Join asks for a link, in a new session if Session is empty.
+	Join struct {
+		Session string `json:"session,omitempty"`
+		Linked  bool   `json:"linked,omitempty"` // the dialer has a link, and only asks if the session stands
+	}
+	// Joined answers Join.
+	Joined struct {
+		Retry      bool     `json:"retry,omitempty"` // the acceptor is dialing too, and goes first
+		Gone       bool     `json:"gone,omitempty"`  // the session has ended
+		Session    string   `json:"session,omitempty"`
+		Setup      string   `json:"setup,omitempty"`
+		Transports []string `json:"transports,omitempty"`
+	}
+	// Try proposes a transport. The acceptor answers with an Offer, the dialer with Ready, and the
+	// acceptor with Ready. A refusal in place of any of these ends the attempt.
+	Try struct {
+		Transport string `json:"transport"`
+		Fallback  string `json:"fallback,omitempty"` // why no transport before it was taken
+	}
+	// Offer is what the dialer needs to reach the acceptor's end of a transport.
+	Offer struct {
+		Address string `json:"address,omitempty"`
+	}
+	// Ready says that the sender's end of the link works.
+	Ready struct{}
+)
+
+type envelope struct {
+	Status Status `json:"status,omitempty"`
+	Detail string `json:"detail,omitempty"`
+	Body   any    `json:"body,omitempty"`
+}
+
+// A Refusal is a failure that the other side sent in place of a message. The connection is still
+// in step.
+type Refusal struct{ error }
+
+func (r Refusal) Unwrap() error { return r.error }
+
+// IsRefusal reports whether err came from the other side, rather than from the connection.
+func IsRefusal(err error) bool { return errors.As(err, new(Refusal)) }
+
+// Send writes a set-up message.
+func Send(w io.Writer, message any) error { return send(w, envelope{Body: message}) }
+
+// Refuse writes cause in place of a message.
+func Refuse(w io.Writer, cause error) error {
+	status, detail := EncodeFailure(cause)
+	return send(w, envelope{Status: status, Detail: detail})
+}
+
+func send(w io.Writer, e envelope) error {
+	text, err := json.Marshal(e)
+	if err != nil {
+		return fmt.Errorf("encoding a set-up message: %w", err)
+	}
+	_, err = w.Write(append(le.AppendUint32(nil, uint32(len(text))), text...))
+	return err
+}
+
+// Receive reads one set-up message, and not a byte more.
+func Receive[M any](r io.Reader) (message M, err error) {
+	var prefix [4]byte
+	if _, err := io.ReadFull(r, prefix[:]); err != nil {
+		return message, err
+	}
+	size := le.Uint32(prefix[:])
+	if size > maxMessage {
+		return message, Violation("a set-up message of %d bytes", size)
+	}
+	text := make([]byte, size)
+	if _, err := io.ReadFull(r, text); err != nil {
+		return message, err
+	}
+	e := envelope{Body: &message}
+	if err := json.Unmarshal(text, &e); err != nil {
+		return message, Violation("a malformed set-up message: %w", err)
+	}
+	if e.Status != StatusOK {
+		return message, Refusal{ParseFailure(e.Status, e.Detail)}
+	}
+	return message, nil
+}

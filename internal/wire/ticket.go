@@ -1,0 +1,52 @@
+package wire
+
+import (
+	"encoding/base64"
+	"net"
+	"strings"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+)
+
+// A RunID names one run of an agent. It is derived from the run's public key.
+type RunID [16]byte
+
+// A Ticket lets its holder connect to one run of an agent.
+type Ticket struct {
+	Addresses []string
+	Run       RunID
+	Key       [32]byte
+}
+
+const ticketPrefix = "ferry1"
+
+// Encode returns the ticket as text. The addresses are left readable, so that they can be swapped
+// for the near end of a port forward.
+func (t Ticket) Encode() string {
+	credential := base64.RawURLEncoding.EncodeToString(append(t.Run[:], t.Key[:]...))
+	return ticketPrefix + "/" + strings.Join(t.Addresses, ",") + "/" + credential
+}
+
+// LooksLikeTicket reports whether target is a ticket or a damaged one, and so must not be printed.
+func LooksLikeTicket(target string) bool { return strings.Contains(target, "/") }
+
+// ParseTicket decodes a ticket. Its errors never quote it.
+func ParseTicket(text string) (Ticket, error) {
+	var t Ticket
+	fields := strings.Split(text, "/")
+	if len(fields) != 3 || fields[0] != ticketPrefix {
+		return t, errs.New(errs.ErrDenied, "the ticket does not have the form %s/ADDRESSES/CREDENTIAL", ticketPrefix)
+	}
+	credential, err := base64.RawURLEncoding.DecodeString(fields[2])
+	if err != nil || len(credential) != len(t.Run)+len(t.Key) {
+		return t, errs.New(errs.ErrDenied, "the ticket's credential is damaged or cut short")
+	}
+	copy(t.Key[:], credential[copy(t.Run[:], credential):])
+	t.Addresses = strings.Split(fields[1], ",")
+	for _, address := range t.Addresses {
+		if _, _, err := net.SplitHostPort(address); err != nil {
+			return t, errs.New(errs.ErrDenied, "an address in the ticket is not host:port")
+		}
+	}
+	return t, nil
+}

@@ -1,0 +1,66 @@
+package ferry
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/tls"
+	"log/slog"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/engine"
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/transport/shm"
+	"github.com/ferry-xfer/ferry/internal/transport/tcp"
+)
+
+// Config holds an agent's settings. The zero value is an agent on loopback that admits only those who
+// have its ticket.
+type Config struct {
+	// Listen is the one TCP port that the agent uses. The default is "127.0.0.1:0".
+	Listen string
+	// Secret lets agents that have the same one connect by address. It never crosses the wire, but
+	// guesses can be tested against a recorded handshake, so make it long and random.
+	Secret []byte
+	// TLS turns on mutual TLS 1.3, for both dialing and accepting, and encrypts the bytes on TCP. Both
+	// agents need it. A dialer's certificate is checked against ClientCAs, or RootCAs if that is nil.
+	// A trusted certificate is enough to connect by address, unless Secret is set too.
+	TLS *tls.Config
+	// Transports lists those that may be used. When this agent connects, it tries them in this order.
+	// The default is [Shm], then [TCP].
+	Transports []Transport
+	// PeerTimeout is the silence after which a peer is lost, and it bounds Connect too. The default is
+	// 10 seconds, and the least is 10 milliseconds.
+	PeerTimeout time.Duration
+	// Logger hears of peers that come and go, fallbacks and refused connections. The default is silent.
+	Logger *slog.Logger
+}
+
+// A Transport is a way to carry bytes to a peer.
+type Transport struct {
+	impl transport.Transport
+}
+
+// Shm carries bytes through rings in shared memory. It works on Linux, between processes on one host
+// that share a network namespace, and it is chosen only after both have mapped the rings.
+func Shm() Transport { return Transport{shm.Transport{}} }
+
+// TCP carries bytes over a few connections to the peer's one port.
+func TCP() Transport { return Transport{tcp.Transport{}} }
+
+func (c Config) withDefaults(name string) engine.Config {
+	if len(c.Transports) == 0 {
+		c.Transports = []Transport{Shm(), TCP()}
+	}
+	config := engine.Config{
+		Name:        name,
+		Listen:      cmp.Or(c.Listen, "127.0.0.1:0"),
+		Secret:      bytes.Clone(c.Secret),
+		TLS:         c.TLS,
+		PeerTimeout: cmp.Or(c.PeerTimeout, 10*time.Second),
+		Logger:      cmp.Or(c.Logger, slog.New(slog.DiscardHandler)).With("agent", name),
+	}
+	for _, t := range c.Transports {
+		config.Transports = append(config.Transports, t.impl)
+	}
+	return config
+}

@@ -1,0 +1,32 @@
+// Package ferry moves bytes between processes. It is built for many scattered blocks, such as the KV
+// cache of a language model, and it never lets memory be freed or reused under a live transfer.
+//
+// There are six nouns:
+//
+//   - An [Agent] is one endpoint, usually one for each process. It makes progress by itself.
+//   - A [Region] is bytes with a size: host memory, a [Store], or a peer's share.
+//   - A [List] is an ordered, immutable choice of byte ranges from regions.
+//   - A [Share] is a list that its owner lets peers read or write, until it is closed or expires.
+//   - A [Peer] is one run of another agent.
+//   - A [Request] is a prepared copy, which can be started again and again.
+//
+// There is one verb, [Agent.Copy]. Whether it is a remote read, a remote write or a local copy follows
+// from the regions. Every method is safe for concurrent use, and a second Close returns nil.
+//
+// # Guarantees
+//
+//  1. Done means done. Success means that every byte is in place at the destination.
+//  2. Returned means released. Once Copy or Wait returns, for any reason, Ferry no longer touches that
+//     request's local memory. A failed remote write may still land until the owner closes the share,
+//     but never over a later copy by the same agent.
+//  3. Closed means closed. Once a share, a region or an agent is closed, no peer's byte lands there,
+//     and no read of it succeeds with bytes from after that moment. Closing needs no help from the peer.
+//  4. Any order of closing is safe.
+//  5. A notification follows its data, at most once, and never for a copy that did not wholly land.
+//  6. Nothing hangs on a peer. Every wait ends with its context, or with [ErrPeerLost] once the peer
+//     has been silent for [Config.PeerTimeout]. Only a local store that does not return can hold a
+//     call up for longer.
+//  7. Set-up is all or nothing. A constructor that fails leaves nothing behind.
+//  8. Only the invited get in, and they reach only what is shared, with the access given.
+//  9. No fallback is silent: see [Peer.Path] and [Peer.Fallback].
+package ferry

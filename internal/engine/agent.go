@@ -1,0 +1,168 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/guard"
+	"github.com/ferry-xfer/ferry/internal/handshake"
+	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+var errAgentClosed = errs.New(errs.ErrClosed, "the agent has been closed")
+
+// Config is the root package's Config, with the defaults filled in.
+type Config struct {
+	Name        string
+	Listen      string
+	Secret      []byte
+	TLS         *tls.Config
+	Transports  []transport.Transport
+	PeerTimeout time.Duration
+	Logger      *slog.Logger
+}
+
+// An Agent is one endpoint, and owns everything else.
+type Agent struct {
+	config   Config
+	self     *handshake.Self
+	ticket   wire.Ticket
+	listener net.Listener
+	lobby    lobby
+	inboxes  [wire.Channels]inbox
+
+	ctx    context.Context // ends when the agent starts to close
+	cancel context.CancelCauseFunc
+	// tasks counts the goroutines that Close waits for. It is barred under mu.
+	tasks     guard.Guard
+	closeOnce sync.Once
+
+	mu          sync.Mutex
+	regions     map[*region.Region]*Region
+	sharesNamed map[string]*Share
+	sharesKeyed map[uint64]*Share
+	peers       map[wire.RunID]*Peer
+	turns       map[wire.RunID]*turn
+	setups      map[string]*setup
+}
+
+// NewAgent starts an agent that listens.
+func NewAgent(config Config) (*Agent, error) {
+	if err := config.check(); err != nil {
+		return nil, err
+	}
+	a := &Agent{
+		config:      config,
+		regions:     make(map[*region.Region]*Region),
+		sharesNamed: make(map[string]*Share),
+		sharesKeyed: make(map[uint64]*Share),
+		peers:       make(map[wire.RunID]*Peer),
+		turns:       make(map[wire.RunID]*turn),
+		setups:      make(map[string]*setup),
+	}
+	for i := range a.inboxes {
+		a.inboxes[i].ready = make(chan struct{}, 1)
+	}
+	var err error
+	if config.TLS != nil {
+		if a.config.TLS, err = handshake.MutualTLS(config.TLS); err != nil {
+			return nil, err
+		}
+	}
+	if a.self, err = handshake.NewSelf(config.Name, config.PeerTimeout); err != nil {
+		return nil, err
+	}
+	if a.listener, a.ticket.Addresses, err = listen(config.Listen); err != nil {
+		return nil, err
+	}
+	a.ticket.Run = a.self.Run
+	rand.Read(a.ticket.Key[:])
+	a.ctx, a.cancel = context.WithCancelCause(context.Background())
+	a.spawn(a.acceptLoop)
+	return a, nil
+}
+
+func (c *Config) check() error {
+	switch {
+	case len(c.Name) > wire.MaxName:
+		return errs.New(errs.ErrLimit, "a name of %d bytes is longer than %d", len(c.Name), wire.MaxName)
+	case c.Name == "" || !utf8.ValidString(c.Name):
+		return errors.New("the name must be UTF-8 text, and not empty")
+	case c.PeerTimeout < handshake.MinPeerTimeout:
+		return errs.New(errs.ErrRange, "Config.PeerTimeout is %v, and must be at least %v", c.PeerTimeout, handshake.MinPeerTimeout)
+	case slices.Contains(c.Transports, nil):
+		return errors.New("Config.Transports holds a zero Transport")
+	}
+	return nil
+}
+
+// Name returns the agent's name.
+func (a *Agent) Name() string { return a.config.Name }
+
+// Addr returns the address that the agent listens on.
+func (a *Agent) Addr() string { return a.listener.Addr().String() }
+
+// Ticket returns the text that lets a peer connect to this run.
+func (a *Agent) Ticket() string { return a.ticket.Encode() }
+
+// Peers returns the live peers, in order of name.
+func (a *Agent) Peers() []*Peer {
+	a.mu.Lock()
+	peers := slices.Collect(maps.Values(a.peers))
+	a.mu.Unlock()
+	peers = slices.DeleteFunc(peers, func(p *Peer) bool { return p.Err() != nil })
+	slices.SortFunc(peers, func(p, q *Peer) int { return cmp.Compare(p.Name(), q.Name()) })
+	return peers
+}
+
+// spawn runs f on a goroutine that Close waits for, unless the agent is closing.
+func (a *Agent) spawn(f func()) bool {
+	if !a.tasks.Acquire() {
+		return false
+	}
+	go func() {
+		defer a.tasks.Release()
+		f()
+	}()
+	return true
+}
+
+// Close ends every peer, share and region, and waits for them. A concurrent call waits too.
+func (a *Agent) Close() (err error) {
+	a.closeOnce.Do(func() {
+		a.mu.Lock()
+		a.tasks.Bar()
+		peers := slices.Collect(maps.Values(a.peers))
+		shares := slices.Collect(maps.Values(a.sharesKeyed))
+		regions := slices.Collect(maps.Values(a.regions))
+		a.mu.Unlock()
+
+		for _, p := range peers {
+			p.end(errAgentClosed)
+		}
+		a.cancel(errAgentClosed)
+		err = a.listener.Close()
+		for _, r := range regions {
+			r.Guard.Bar() // all at once, so that one slow store does not keep the others open
+		}
+		closeShares(shares)
+		for _, r := range regions {
+			err = errors.Join(err, r.Close())
+		}
+		a.tasks.Close()
+	})
+	return err
+}

@@ -1,0 +1,122 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/handshake"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+const (
+	retryPause = 2 * time.Millisecond
+	// A target with no port is quoted in errors only if it is too short to be part of a ticket.
+	maxQuotedName = 32
+)
+
+// A target is where to find an agent, and what to show it.
+type target struct {
+	addresses  []string
+	credential handshake.Credential
+	run        *wire.RunID // if only one run will do
+}
+
+// Connect returns the peer for the agent at a ticket or an address.
+func (a *Agent) Connect(ctx context.Context, where string) (*Peer, error) {
+	t, err := a.parseTarget(strings.TrimSpace(where))
+	if err != nil {
+		return nil, fmt.Errorf("connect: %w", err)
+	}
+	p, err := a.connect(ctx, t)
+	if err != nil {
+		return nil, fmt.Errorf("connect to %s: %w", strings.Join(t.addresses, ","), err)
+	}
+	return p, nil
+}
+
+func (a *Agent) parseTarget(where string) (*target, error) {
+	if wire.LooksLikeTicket(where) {
+		ticket, err := wire.ParseTicket(where)
+		return &target{ticket.Addresses, handshake.Credential{Kind: handshake.Ticket, Key: ticket.Key[:]}, &ticket.Run}, err
+	}
+	if _, _, err := net.SplitHostPort(where); err != nil {
+		if len(where) > maxQuotedName {
+			where = where[:maxQuotedName/2] + "..."
+		}
+		return nil, errs.New(errs.ErrNotFound, "%q is not a ticket, host:port or [IPv6]:port, and there is no directory of names", where)
+	}
+	t := &target{addresses: []string{where}}
+	switch {
+	case len(a.config.Secret) > 0:
+		t.credential = handshake.Credential{Kind: handshake.Secret, Key: a.config.Secret}
+	case a.config.TLS != nil:
+		t.credential.Kind = handshake.Certificate
+	default:
+		return nil, errs.New(errs.ErrDenied, "connecting to %s by address needs Config.Secret or Config.TLS; without them, use the agent's ticket", where)
+	}
+	return t, nil
+}
+
+func (a *Agent) connect(caller context.Context, t *target) (*Peer, error) {
+	if !a.tasks.Acquire() {
+		return nil, errAgentClosed
+	}
+	defer a.tasks.Release()
+	ctx, cancel := context.WithTimeout(caller, a.config.PeerTimeout)
+	defer cancel()
+	defer context.AfterFunc(a.ctx, cancel)()
+
+	p, err := a.dial(ctx, t, nil)
+	for (errors.Is(err, errYielded) || errors.Is(err, errSessionGone)) && sleep(ctx, retryPause) {
+		p, err = a.dial(ctx, t, nil)
+	}
+	switch deadline, _ := ctx.Deadline(); {
+	case err == nil:
+		return p, nil
+	case a.tasks.Barred():
+		return nil, errAgentClosed
+	case !time.Now().Before(deadline):
+		<-ctx.Done() // a dial can see the deadline just before the context does
+	}
+	switch {
+	case caller.Err() != nil:
+		return nil, caller.Err()
+	case ctx.Err() != nil:
+		return nil, errs.New(errs.ErrPeerLost, "no answer within %v", a.config.PeerTimeout)
+	case errors.Is(err, errs.ErrDenied) || errors.Is(err, errs.ErrLimit) || errors.Is(err, errNoTransport):
+		return nil, err
+	default:
+		return nil, errs.New(errs.ErrPeerLost, "%w", err)
+	}
+}
+
+// dial makes one attempt at each of the target's addresses, until one has the agent. If resume is not
+// nil, only a new link for that peer will do.
+func (a *Agent) dial(ctx context.Context, t *target, resume *Peer) (*Peer, error) {
+	var failures error
+	for i, address := range t.addresses {
+		// An address that swallows packets may use only its share of the time.
+		deadline, _ := ctx.Deadline()
+		conn, err := a.open(ctx, address, address, time.Until(deadline)/time.Duration(len(t.addresses)-i), t.credential)
+		if err == nil {
+			defer conn.Drop()
+			return a.join(ctx, conn, &target{[]string{address}, t.credential, t.run}, resume)
+		}
+		failures = errors.Join(failures, err)
+	}
+	return nil, failures
+}
+
+// open returns an admitted connection to address. TLS expects the certificate of the host in name.
+func (a *Agent) open(ctx context.Context, address, name string, patience time.Duration, credential handshake.Credential) (*handshake.Conn, error) {
+	raw, err := (&net.Dialer{Timeout: patience, KeepAlive: -1}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return handshake.Dial(ctx, raw, handshake.ForAddress(a.config.TLS, name), credential)
+}

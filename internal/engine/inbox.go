@@ -1,0 +1,157 @@
+package engine
+
+import (
+	"context"
+	"sync"
+
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// ApplicationChannel carries the user's notifications. The other channels are for Ferry's own
+// protocols, which a full application queue must not hold up.
+const ApplicationChannel = 0
+
+// quota is the credit that one peer has on one channel. It covers the largest note twice, since one
+// that was cancelled half-way is refunded only when the next one starts.
+var quota = 2 * wire.NoteCost(wire.MaxNote)
+
+// maxQueued is how full an inbox may be for a new peer to be admitted. Notes outlive their senders,
+// so the quotas alone would not bound it.
+const maxQueued = 1 << 30
+
+// A Note is a message from a peer.
+type Note struct {
+	From *Peer
+	Data []byte
+	next *Note
+}
+
+// An inbox is the queue of one channel. A peer sends only on credit, so a note always has room, and a
+// full queue holds up no lane.
+type inbox struct {
+	mu          sync.Mutex
+	first, last *Note
+	queued      int // the cost of all the notes
+	waiting     int
+	ready       chan struct{}
+}
+
+// An account is one peer's standing with one inbox, under that inbox's lock.
+type account struct {
+	held    int // by its notes that are queued or arriving
+	granted int // to it on the present link, and not yet used
+}
+
+// grantDue batches credit, unless the peer may be waiting for it.
+func (a *account) grantDue() bool {
+	free := quota - a.held - a.granted
+	return free >= quota/8 || (free > 0 && a.granted < wire.NoteCost(wire.MaxNote))
+}
+
+// admit takes the credit for a note that starts to arrive.
+func (q *inbox) admit(a *account, size int) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	cost := wire.NoteCost(size)
+	if size > wire.MaxNote || cost > a.granted {
+		return wire.Violation("a note of %d bytes on credit of %d", size, a.granted)
+	}
+	a.granted -= cost
+	a.held += cost
+	return nil
+}
+
+// refund is for a note that was admitted and will not be delivered.
+func (q *inbox) refund(a *account, size int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	a.held -= wire.NoteCost(size)
+}
+
+// grant returns the credit to send to the peer.
+func (q *inbox) grant(a *account) int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	free := quota - a.held - a.granted
+	a.granted += free
+	return free
+}
+
+// revoke takes back the credit that was granted on a link that has stopped.
+func (q *inbox) revoke(a *account) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	a.granted = 0
+}
+
+// deliver queues an admitted note, and reports whether that woke a parked goroutine.
+func (q *inbox) deliver(n *Note) (woke bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.last == nil {
+		q.first = n
+	} else {
+		q.last.next = n
+	}
+	q.last = n
+	q.queued += wire.NoteCost(len(n.Data))
+	return q.wakeOne()
+}
+
+func (q *inbox) wakeOne() bool {
+	if q.waiting == 0 || q.first == nil {
+		return false
+	}
+	select {
+	case q.ready <- struct{}{}:
+	default:
+	}
+	return true
+}
+
+func (q *inbox) full() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.queued > maxQueued
+}
+
+// NextNote returns the oldest note of a channel. One that is queued is returned even if ctx is done.
+func (a *Agent) NextNote(ctx context.Context, channel uint8) (*Note, error) {
+	q := &a.inboxes[channel]
+	q.mu.Lock()
+	for q.first == nil && ctx.Err() == nil && !a.tasks.Barred() {
+		q.waiting++
+		q.mu.Unlock()
+		select {
+		case <-q.ready:
+		case <-ctx.Done():
+		case <-a.ctx.Done():
+		}
+		q.mu.Lock()
+		q.waiting--
+	}
+	n := q.first
+	if closed := a.tasks.Barred(); closed || n == nil {
+		q.mu.Unlock()
+		if closed {
+			return nil, errAgentClosed
+		}
+		return nil, ctx.Err()
+	}
+	if q.first, n.next = n.next, nil; q.first == nil {
+		q.last = nil
+	}
+	cost, account := wire.NoteCost(len(n.Data)), &n.From.accounts[channel]
+	q.queued -= cost
+	account.held -= cost
+	grantDue := account.grantDue()
+	q.wakeOne()
+	q.mu.Unlock()
+
+	if grantDue {
+		if link := n.From.currentLink(); link != nil {
+			link.lanes[0].assign(choreGrant << channel)
+		}
+	}
+	return n, nil
+}

@@ -1,0 +1,98 @@
+package engine
+
+import (
+	"sync"
+
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// A link is one connection's worth of lanes to a peer. A peer has at most one, and may outlive it.
+type link struct {
+	transport.Traits
+	peer    *Peer
+	lanes   []*lane
+	workers sync.WaitGroup // the goroutines that call stores for its lanes
+
+	abortOnce sync.Once
+	cause     error
+	broken    chan struct{}
+	dead      bool // its runs have been failed; guarded by the peer's lock
+	// retired is closed once nothing that came by this link can land any more.
+	retired chan struct{}
+}
+
+func newLink(p *Peer, ports *transport.Link) *link {
+	k := &link{Traits: ports.Traits, peer: p, broken: make(chan struct{}), retired: make(chan struct{})}
+	for _, port := range ports.Lanes {
+		k.lanes = append(k.lanes, newLane(k, port))
+	}
+	k.lanes[0].takesSmall = true
+	for _, l := range k.lanesFor(true) {
+		l.takesBulk = true
+	}
+	return k
+}
+
+func (k *link) start() {
+	for _, l := range k.lanes {
+		l.state.Store(driven) // a watcher may call back before Watch returns
+		l.port.Watch(l.drive)
+		l.drop()
+	}
+	k.lanes[0].chores.Or(choreGrantAll)
+	k.kickAll()
+}
+
+func (k *link) lanesFor(bulk bool) []*lane {
+	if bulk && len(k.lanes) > 1 {
+		return k.lanes[1:]
+	}
+	return k.lanes[:1]
+}
+
+// announce gets a new run going. A small one is sent by its starter. A large one is left to the
+// background, unless the starter is about to wait, and can drive its only lane.
+func (k *link) announce(bulk, willWait bool) {
+	switch lanes := k.lanesFor(bulk); {
+	case !bulk || (willWait && len(lanes) == 1 && k.Selective):
+		lanes[0].visit()
+	default:
+		for _, l := range lanes {
+			l.kick()
+		}
+	}
+}
+
+func (k *link) kickAll() {
+	for _, l := range k.lanes {
+		l.kick()
+	}
+}
+
+// abort asks the peer's supervisor to retire the link. The first cause stands.
+func (k *link) abort(cause error) {
+	k.abortOnce.Do(func() {
+		k.cause = cause
+		close(k.broken)
+	})
+}
+
+// stop returns once nothing is running on the link's behalf. It needs no help from the peer.
+func (k *link) stop(goodbye bool) {
+	for _, l := range k.lanes {
+		l.stop()
+		if goodbye {
+			l.sayGoodbye()
+		}
+	}
+	for _, l := range k.lanes {
+		l.port.Close()
+		l.body.unstage()
+	}
+	for channel := range uint8(wire.Channels) {
+		k.lanes[0].dropNote(channel)
+		k.lanes[0].inbox(channel).revoke(&k.peer.accounts[channel])
+	}
+	k.workers.Wait()
+}

@@ -1,0 +1,91 @@
+package engine
+
+import (
+	"sync"
+
+	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/staging"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+const (
+	localChunk = 256 << 10
+	// A copy up to localInline bytes takes less time than handing it to another goroutine.
+	localInline = 32 << 10
+)
+
+type localCopier struct {
+	to, from view
+	copier   memcopy.Copier
+}
+
+var localCopiers = sync.Pool{New: func() any { return new(localCopier) }}
+
+// startLocal is called with the run's one hold taken.
+func (r *Request) startLocal(willWait bool) {
+	switch {
+	case willWait || (r.size <= localInline && !r.stagedHere):
+		r.letGo(r.copyLocal())
+	case r.agent.tasks.Acquire():
+		if r.localTask == nil {
+			r.localTask = func() {
+				defer r.agent.tasks.Release()
+				r.letGo(r.copyLocal())
+			}
+		}
+		go r.localTask()
+	default:
+		r.letGo(errAgentClosed)
+	}
+}
+
+func (r *Request) copyLocal() error {
+	c := localCopiers.Get().(*localCopier)
+	defer localCopiers.Put(c)
+	for off, live := int64(0), true; live && off < r.size; {
+		n := r.dst.Reach(off, r.src.Reach(off, localChunk, wire.MaxExtents), wire.MaxExtents)
+		c.to.cover(r.dst, off, n)
+		c.from.cover(r.src, off, n)
+		var err error
+		if r.stagedHere {
+			err = c.copyStaged(n)
+		} else {
+			err = c.copyDirect(r.mode)
+		}
+		if err != nil {
+			return err
+		}
+		off += n
+
+		r.mu.Lock()
+		r.issued, r.landed = off, off
+		r.failIfCancelled()
+		live = r.err == nil
+		r.mu.Unlock()
+	}
+	return nil
+}
+
+func (c *localCopier) copyDirect(mode memcopy.Mode) error {
+	from, ok := c.from.acquire()
+	if !ok {
+		return errRegionClosed
+	}
+	defer c.from.release()
+	to, ok := c.to.acquire()
+	if !ok {
+		return errRegionClosed
+	}
+	defer c.to.release()
+	c.copier.Copy(to, from, mode)
+	return nil
+}
+
+func (c *localCopier) copyStaged(n int64) error {
+	buffer := staging.Get()
+	defer staging.Put(buffer)
+	if err := c.from.load(buffer[:n], errRegionClosed); err != nil {
+		return err
+	}
+	return c.to.save(buffer[:n], errRegionClosed)
+}

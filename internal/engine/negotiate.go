@@ -1,0 +1,151 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ferry-xfer/ferry/internal/handshake"
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// This file picks a link's transport, by trying each in the dialer's order of preference. Both sides
+// learn why the ones before it failed.
+
+var errNoTransport = errors.New("no transport works between the two agents")
+
+func (a *Agent) proposeTransports(ctx context.Context, conn *handshake.Conn, address string, joined wire.Joined) (route, error) {
+	s := &setup{agent: a, id: joined.Setup, key: conn.Key, dialing: true, address: conn.RemoteAddr().String(), name: address}
+	var failures []string
+	for _, t := range a.config.Transports {
+		fallback := strings.Join(failures, "; ")
+		if !slices.Contains(joined.Transports, t.Name()) {
+			failures = append(failures, t.Name()+": not among the accepting agent's transports")
+			continue
+		}
+		ports, failure, err := propose(ctx, conn, s, t, fallback)
+		if err != nil {
+			return route{}, err
+		}
+		if failure == nil {
+			return route{ports, fallbackError(fallback)}, nil
+		}
+		failures = append(failures, fmt.Sprintf("%s: %v", t.Name(), failure))
+	}
+	return route{}, conn.Refuse(fmt.Errorf("%w: %s", errNoTransport, strings.Join(failures, "; ")))
+}
+
+// propose tries one transport. After a failure the next can be tried; after an err, none can.
+func propose(ctx context.Context, conn *handshake.Conn, s *setup, t transport.Transport, fallback string) (ports *transport.Link, failure, err error) {
+	if err := wire.Send(conn, wire.Try{Transport: t.Name(), Fallback: fallback}); err != nil {
+		return nil, nil, err
+	}
+	offer, err := wire.Receive[wire.Offer](conn)
+	if wire.IsRefusal(err) {
+		return nil, err, nil
+	} else if err != nil {
+		return nil, nil, err
+	}
+
+	if ports, failure = t.Dial(ctx, s, offer.Address); failure != nil {
+		err = wire.Refuse(conn, failure)
+	} else {
+		err = wire.Send(conn, wire.Ready{})
+	}
+	if err == nil {
+		_, err = wire.Receive[wire.Ready](conn)
+	}
+	if err != nil && ports != nil {
+		ports.Close()
+	}
+	switch {
+	case wire.IsRefusal(err) && failure != nil:
+		return nil, fmt.Errorf("%w (%w)", failure, err), nil
+	case wire.IsRefusal(err):
+		return nil, err, nil
+	}
+	return ports, failure, err
+}
+
+// acceptTransport follows the dialer's proposals, and passes the first link that works to install.
+func (a *Agent) acceptTransport(ctx context.Context, conn *handshake.Conn, session string, install func(route) error) error {
+	s := a.beginSetup(conn.Key)
+	defer a.endSetup(s)
+	joined := wire.Joined{Session: session, Setup: s.id}
+	for _, t := range a.config.Transports {
+		joined.Transports = append(joined.Transports, t.Name())
+	}
+	if err := wire.Send(conn, joined); err != nil {
+		return err
+	}
+	for { // until ctx ends, which closes conn
+		try, err := wire.Receive[wire.Try](conn)
+		if err != nil {
+			return err
+		}
+		i := slices.Index(joined.Transports, try.Transport)
+		if i < 0 {
+			return wire.Violation("transport %q was not offered", try.Transport)
+		}
+		ports, err := entertain(ctx, conn, s, a.config.Transports[i])
+		if err != nil {
+			return err
+		}
+		if ports != nil {
+			// Installed before the dialer hears, so that both list the peer once Connect returns.
+			if err := install(route{ports, fallbackError(try.Fallback)}); err != nil {
+				return err
+			}
+			return wire.Send(conn, wire.Ready{})
+		}
+	}
+}
+
+// entertain is the acceptor's part in one proposal. It returns nil and no error if that failed.
+func entertain(ctx context.Context, conn *handshake.Conn, s *setup, t transport.Transport) (*transport.Link, error) {
+	listener, err := t.Listen(s)
+	if err != nil {
+		return nil, wire.Refuse(conn, err)
+	}
+	if err := wire.Send(conn, wire.Offer{Address: listener.Address()}); err != nil {
+		listener.Close()
+		return nil, err
+	}
+
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	verdict := make(chan error, 1)
+	go func() {
+		_, err := wire.Receive[wire.Ready](conn)
+		if err != nil {
+			giveUp()
+		}
+		verdict <- err
+	}()
+	ports, failure := listener.Accept(ctx)
+	abandoned := ctx.Err() != nil
+	listener.Close() // before the verdict, which a dialer that is still knocking would never give
+	if err = <-verdict; err == nil && failure == nil {
+		return ports, nil
+	}
+	if ports != nil {
+		ports.Close()
+	}
+	if err != nil && !wire.IsRefusal(err) {
+		return nil, err
+	}
+	if failure == nil || abandoned {
+		return nil, wire.Send(conn, wire.Ready{}) // the failure is the dialer's, which knows why
+	}
+	return nil, wire.Refuse(conn, failure)
+}
+
+func fallbackError(reasons string) error {
+	if reasons == "" {
+		return nil
+	}
+	return errors.New(reasons)
+}

@@ -1,0 +1,189 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/handshake"
+	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+var errPeerClosed = errs.New(errs.ErrClosed, "the peer has been closed")
+
+// A Peer is one session with one run of another agent.
+type Peer struct {
+	agent   *Agent
+	id      handshake.Identity
+	session string
+
+	done     chan struct{} // closed when err is set
+	gone     chan struct{} // closed after that, once its link has retired
+	relinked chan struct{}
+	// watchers counts the runs that someone sleeps on.
+	watchers atomic.Int32
+	// accounts are guarded by the locks of their inboxes.
+	accounts [wire.Channels]account
+
+	frontOnce sync.Once
+	front     any
+
+	mu       sync.Mutex
+	err      error
+	unusable error // what its handles give: err, or that it has been closed since
+	link     *link // nil while it is being made again
+	traits   transport.Traits
+	fallback error
+	redialAt *target // nil if this side has never dialed
+
+	small, bulk queue
+	notes       [wire.Channels]queue
+	credit      [wire.Channels]int
+	strays      int // writes of failed runs that have not been answered
+}
+
+type opening struct {
+	name  string
+	grant wire.Grant
+}
+
+// Name returns the name that the other agent gave itself.
+func (p *Peer) Name() string { return p.id.Name }
+
+// Done is closed when the peer is lost or closed.
+func (p *Peer) Done() <-chan struct{} { return p.done }
+
+// Err returns why Done is closed, or nil.
+func (p *Peer) Err() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.err
+}
+
+// Path returns the transport in use.
+func (p *Peer) Path() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.traits.Path
+}
+
+// Fallback returns why no transport that was preferred to Path is in use, or nil.
+func (p *Peer) Fallback() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.fallback
+}
+
+// Front returns the one public handle of this peer, which create makes the first time.
+func (p *Peer) Front(create func(*Peer) any) any {
+	p.frontOnce.Do(func() { p.front = create(p) })
+	return p.front
+}
+
+func (p *Peer) isSelf() bool { return p.id.Run == p.agent.self.Run }
+
+func (p *Peer) currentLink() *link {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.link
+}
+
+// Open returns a region that stands for one of the peer's shares.
+func (p *Peer) Open(ctx context.Context, name string) (*Region, error) {
+	if err := checkShareName(name); err != nil {
+		return nil, err
+	}
+	r := p.newRequest(kindOpen)
+	r.open, r.size = &opening{name: name}, 1
+	if err := r.perform(ctx, 0, nil); err != nil {
+		return nil, err
+	}
+	grant := r.open.grant
+	remote := region.New(region.Remote, grant.Size, p)
+	remote.Readable, remote.Writable = grant.Readable, grant.Writable
+	remote.ShareKey, remote.ShareStaged = grant.Key, grant.Staged
+	return &Region{Region: remote, agent: p.agent}, nil
+}
+
+// Notify returns once the message is queued on the given channel of the peer.
+func (p *Peer) Notify(ctx context.Context, channel uint8, message []byte) error {
+	if message == nil {
+		message = []byte{}
+	}
+	return p.newRequest(kindNotify).perform(ctx, channel, message)
+}
+
+// Close ends the session, and waits until nothing of it is left.
+func (p *Peer) Close() {
+	p.end(errPeerClosed)
+	<-p.gone
+}
+
+// end fails the peer's runs, and has its supervisor clean up. The first cause stands.
+func (p *Peer) end(cause error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.err == nil || errors.Is(cause, errs.ErrClosed) {
+		p.unusable = cause
+	}
+	if p.err == nil {
+		p.err = cause
+		close(p.done)
+		p.failAll(cause)
+	}
+}
+
+// A route is a link that is ready to be attached, and how it was chosen.
+type route struct {
+	ports    *transport.Link
+	fallback error
+}
+
+// attach gives a link to a peer that has none. It closes the link if the peer has ended.
+func (p *Peer) attach(r route) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.err != nil {
+		r.ports.Close()
+		return p.err
+	}
+	p.link, p.traits, p.fallback = newLink(p, r.ports), r.ports.Traits, r.fallback
+	p.link.start()
+	select {
+	case p.relinked <- struct{}{}:
+	default:
+	}
+	return nil
+}
+
+// addPeer starts a session on its first link. The caller has the turn for that run, and has seen any
+// earlier session with it go.
+func (a *Agent) addPeer(id handshake.Identity, session string, r route, redialAt *target) (*Peer, error) {
+	p := &Peer{
+		agent: a, id: id, session: session, redialAt: redialAt,
+		done: make(chan struct{}), gone: make(chan struct{}), relinked: make(chan struct{}, 1),
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !a.tasks.Acquire() {
+		r.ports.Close()
+		return nil, errAgentClosed
+	}
+	_ = p.attach(r) // nobody else has the peer yet, so it cannot have ended
+	a.peers[id.Run] = p
+	go func() {
+		defer a.tasks.Release()
+		p.supervise()
+	}()
+	return p, nil
+}
+
+func (a *Agent) peerOf(run wire.RunID) *Peer {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.peers[run]
+}

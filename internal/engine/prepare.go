@@ -1,0 +1,113 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/region"
+)
+
+// streamFrom is the size from which a copy's destination would only flush the cache.
+const streamFrom = 1 << 20
+
+// A side is what the regions of one list have in common.
+type side struct {
+	peer               *Peer // nil if they are local
+	readable, writable bool
+	staged             bool // the owner reaches some of them through staging buffers
+}
+
+func (a *Agent) survey(l *list.List) (side, error) {
+	s := side{readable: true, writable: true}
+	for i, r := range l.Regions() {
+		peer, remote := r.Home.(*Peer)
+		switch {
+		case r.Home != a && (!remote || peer.agent != a):
+			return s, errs.New(errs.ErrRange, "a region belongs to another agent")
+		case i > 0 && peer != s.peer:
+			return s, errs.New(errs.ErrRange, "the regions of a list must all be local, or all be one peer's")
+		}
+		s.peer = peer
+		s.readable = s.readable && r.Readable
+		s.writable = s.writable && r.Writable
+		s.staged = s.staged || r.Kind == region.Stored || r.ShareStaged
+	}
+	return s, l.Err()
+}
+
+func checkOpen(l *list.List) error {
+	for _, r := range l.Regions() {
+		if r.Guard.Barred() {
+			return errRegionClosed
+		}
+	}
+	return nil
+}
+
+// Prepare checks a copy, and returns the request that carries it out.
+func (a *Agent) Prepare(dst, src *list.List) (*Request, error) {
+	r, err := a.plan(dst, src)
+	if err != nil {
+		return nil, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := r.checkUsable(); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// Copy carries out one copy, with the caller doing the work where it can.
+func (a *Agent) Copy(ctx context.Context, dst, src *list.List, note []byte) error {
+	r, err := a.plan(dst, src)
+	if err != nil {
+		return fmt.Errorf("copy: %w", err)
+	}
+	if err := r.perform(ctx, ApplicationChannel, note); err != nil {
+		return fmt.Errorf("%v: %w", r, err)
+	}
+	return nil
+}
+
+func (a *Agent) plan(dst, src *list.List) (*Request, error) {
+	to, err := a.survey(dst)
+	if err != nil {
+		return nil, fmt.Errorf("dst: %w", err)
+	}
+	from, err := a.survey(src)
+	if err != nil {
+		return nil, fmt.Errorf("src: %w", err)
+	}
+	switch {
+	case dst.Size() != src.Size():
+		return nil, errs.New(errs.ErrRange, "dst holds %d bytes and src holds %d", dst.Size(), src.Size())
+	case to.peer != nil && from.peer != nil:
+		return nil, errs.New(errs.ErrRange, "dst and src are both remote")
+	case !from.readable:
+		return nil, errs.New(errs.ErrDenied, "peer %q has not shared src for reading", from.peer.Name())
+	case !to.writable && to.peer != nil:
+		return nil, errs.New(errs.ErrDenied, "peer %q has not shared dst for writing", to.peer.Name())
+	case !to.writable:
+		return nil, errs.New(errs.ErrDenied, "dst has a store that cannot be written")
+	}
+
+	var r *Request
+	switch {
+	case to.peer != nil:
+		r = to.peer.newRequest(kindWrite)
+		r.stagedHere, r.stagedThere = from.staged, to.staged
+	case from.peer != nil:
+		r = from.peer.newRequest(kindRead)
+		r.stagedHere, r.stagedThere = to.staged, from.staged
+	default:
+		r = &Request{agent: a, kind: kindLocal, stagedHere: to.staged || from.staged}
+		r.mu = &r.ownMu
+	}
+	r.dst, r.src, r.size = dst, src, src.Size()
+	r.mode = memcopy.Mode(r.size >= streamFrom)
+	return r, nil
+}

@@ -1,0 +1,225 @@
+package engine
+
+import (
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/staging"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// A receiver is the receiving half of a lane's driver.
+type receiver struct {
+	body  body
+	notes [wire.Channels]arrivingNote
+}
+
+// A body is the part of a frame that is still arriving. Between reads it holds no guard and no
+// request, so a peer that freezes in the middle of one holds nothing up.
+type body struct {
+	header     wire.Header
+	size, left int
+	mode       memcopy.Mode
+
+	// It goes to private memory if that is not nil, and otherwise to the view.
+	private []byte
+	view    view
+	staged  *staging.Buffer // where private lies, if the body is bound for a store or for nowhere
+	// err is why the rest is being thrown away.
+	err error
+}
+
+// receive handles about one chunk's worth of frames, and reports whether any had come.
+func (l *lane) receive() (progressed bool) {
+	for limit := l.moved + l.link.Chunk; !l.ended && l.moved < limit; progressed = true {
+		var arrived bool
+		var err error
+		if l.body.left > 0 {
+			arrived, err = l.receiveBody()
+		} else {
+			arrived, err = l.receiveHead()
+		}
+		if err != nil {
+			l.end(err)
+		}
+		if !arrived {
+			break
+		}
+		if l.body.header.Op == wire.OpPing {
+			limit -= frameCost // pings do not count as movement, but a flood must not hold the step
+		}
+	}
+	if progressed && !l.heard.Load() {
+		l.heard.Store(true)
+	}
+	return progressed
+}
+
+func (l *lane) receiveHead() (arrived bool, err error) {
+	head, size, err := l.port.Next()
+	if head == nil {
+		return false, err
+	}
+	header, rest, err := wire.ParseHeader(head)
+	if err != nil {
+		return false, err
+	}
+	b := &l.body
+	b.header, b.size, b.left, b.mode, b.err = header, size, size, memcopy.Cached, nil
+	if header.Op != wire.OpPing {
+		l.moved += frameCost
+	}
+	if size > 0 && header.Op != wire.OpWrite && header.Op != wire.OpNote && header.Op != wire.OpReply {
+		return false, wire.Violation("operation %d with a body", header.Op)
+	}
+	switch header.Op {
+	case wire.OpWrite, wire.OpRead, wire.OpOpen, wire.OpNote:
+		err = l.beginRequest(header, rest)
+	case wire.OpReply:
+		err = l.beginReply(header, rest)
+	case wire.OpCredit:
+		l.peer.addCredit(header.Channel, int(header.Arg))
+		l.mayClaim = true
+	case wire.OpGoodbye:
+		// Only the first lane's ends the peer, because answers may still be waiting on that one.
+		if l.end(nil); l.takesSmall {
+			l.peer.end(errs.New(errs.ErrPeerLost, "it has closed its end"))
+		}
+	case wire.OpPing:
+	}
+	return err == nil, err
+}
+
+func (l *lane) beginReply(header wire.Header, rest []byte) error {
+	tag := header.Tag
+	if l.unanswered&(1<<tag) == 0 {
+		return wire.Violation("a reply to tag %d, which was not sent", tag)
+	}
+	l.unanswered &^= 1 << tag
+	l.unansweredBulk &^= 1 << tag
+	span, status := l.slots[tag].chunkSpan, wire.Status(header.Arg)
+	due := 0
+	if span.op == wire.OpRead && status == wire.StatusOK {
+		due = span.size
+	}
+	switch {
+	case l.body.size != due:
+		return wire.Violation("a reply of %d bytes where %d were due", l.body.size, due)
+	case status != wire.StatusOK:
+		l.settle(tag, wire.ParseFailure(status, string(rest)))
+	case span.op == wire.OpOpen:
+		grant, err := wire.ParseGrant(rest)
+		if err != nil {
+			return err
+		}
+		if r := l.peer.hold(l, tag); r != nil {
+			r.open.grant = grant
+			r.letGo(nil)
+		}
+		l.settle(tag, nil)
+	case span.op != wire.OpRead:
+		l.settle(tag, nil)
+	}
+	return nil
+}
+
+// receiveBody reads as much of the body as has come.
+func (l *lane) receiveBody() (arrived bool, err error) {
+	b := &l.body
+	var r *Request
+	if b.header.Op == wire.OpReply && b.err == nil {
+		if r = l.peer.hold(l, b.header.Tag); r == nil {
+			b.discard(errRequestClosed) // the run has failed already, and keeps its cause
+		} else if b.left == b.size && b.private == nil {
+			b.aimAt(r, l.slots[b.header.Tag].off)
+		}
+	}
+	n, err := l.readBody()
+	l.moved += n
+	if b.left -= n; b.left == 0 {
+		if b.header.Op == wire.OpReply {
+			r = l.finishReply(r)
+		} else {
+			l.finishRequest()
+		}
+		b.unstage()
+	}
+	if r != nil {
+		l.woke = r.letGo(b.err) || l.woke
+	}
+	return n > 0, err
+}
+
+func (l *lane) readBody() (int, error) {
+	b := &l.body
+	if b.private == nil {
+		if into, ok := b.view.acquire(); ok {
+			n, err := l.port.Read(into, b.left, b.mode)
+			b.view.release()
+			if n > 0 && n < b.left {
+				b.view.advance(int64(n))
+			}
+			return n, err
+		}
+		if b.header.Op == wire.OpReply {
+			b.discard(errRegionClosed)
+		} else {
+			b.discard(errShareEnded)
+		}
+	}
+	l.onePart[0] = b.private[b.size-b.left:]
+	n, err := l.port.Read(l.onePart[:], b.left, memcopy.Cached)
+	l.onePart[0] = nil
+	return n, err
+}
+
+// finishReply ends a chunk of a read. It returns r, or nil if a worker has taken over the hold on it.
+func (l *lane) finishReply(r *Request) *Request {
+	b, tag := &l.body, l.body.header.Tag
+	if b.err != nil || b.staged == nil {
+		l.settle(tag, b.err)
+		return r
+	}
+	save := b.takeForSaving(errRegionClosed)
+	l.link.workers.Go(func() {
+		l.peer.settle(l, tag, save())
+		r.letGo(nil)
+		l.kick()
+	})
+	return nil
+}
+
+func (b *body) aimAt(r *Request, off int64) {
+	b.view.cover(r.dst, off, int64(b.size))
+	if b.mode = r.mode; r.stagedHere {
+		b.stage()
+	}
+}
+
+func (b *body) stage() {
+	if b.staged == nil {
+		b.staged = staging.Get()
+	}
+	b.private = b.staged[:b.size]
+}
+
+func (b *body) discard(cause error) {
+	b.err = cause
+	b.stage()
+}
+
+func (b *body) unstage() {
+	if b.staged != nil {
+		staging.Put(b.staged)
+	}
+	b.staged, b.private = nil, nil
+}
+
+// takeForSaving returns the work of writing a staged body to its view, for a worker to do.
+func (b *body) takeForSaving(barred error) func() error {
+	to, buffer, size := b.view.take(), b.staged, b.size
+	b.staged = nil
+	return func() error {
+		defer staging.Put(buffer)
+		return to.save(buffer[:size], barred)
+	}
+}

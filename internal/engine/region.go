@@ -1,0 +1,107 @@
+package engine
+
+import (
+	"errors"
+	"io"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/hostmem"
+	"github.com/ferry-xfer/ferry/internal/region"
+)
+
+var errRegionClosed = errs.New(errs.ErrClosed, "a region has been closed")
+
+// A Region adds to the bytes what it takes to close them.
+type Region struct {
+	*region.Region
+	agent     *Agent
+	shares    map[*Share]struct{} // guarded by agent.mu
+	free      func() error
+	closeOnce sync.Once
+}
+
+// Alloc returns a region of zeroed memory off the Go heap.
+func (a *Agent) Alloc(size int64) (*Region, error) {
+	if size < 0 {
+		return nil, errs.New(errs.ErrRange, "the size is negative")
+	}
+	memory, err := hostmem.Alloc(int(size))
+	if err != nil {
+		return nil, err
+	}
+	free := func() error { return hostmem.Free(memory) }
+	r, err := a.adopt(a.hostRegion(memory), free)
+	if err != nil {
+		return nil, errors.Join(err, free())
+	}
+	return r, nil
+}
+
+// Register returns a region of the caller's memory.
+func (a *Agent) Register(memory []byte) (*Region, error) { return a.adopt(a.hostRegion(memory), nil) }
+
+// Attach returns a region that owns the store.
+func (a *Agent) Attach(store region.Store) (*Region, error) {
+	if store == nil {
+		return nil, errors.New("the store is nil")
+	}
+	r := region.New(region.Stored, store.Size(), a)
+	if r.Size < 0 {
+		return nil, errs.New(errs.ErrRange, "the store's size is %d", r.Size)
+	}
+	r.Store = store
+	_, r.Writable = store.(io.WriterAt)
+	return a.adopt(r, store.Close)
+}
+
+func (a *Agent) hostRegion(memory []byte) *region.Region {
+	r := region.New(region.Host, int64(len(memory)), a)
+	r.Memory = slices.Clip(memory)
+	return r
+}
+
+func (a *Agent) adopt(bytes *region.Region, free func() error) (*Region, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.tasks.Barred() {
+		return nil, errAgentClosed
+	}
+	r := &Region{Region: bytes, agent: a, free: free}
+	a.regions[bytes] = r
+	return r, nil
+}
+
+// Bytes returns the memory of a host region that is open, or nil.
+func (r *Region) Bytes() []byte {
+	if !r.Guard.Acquire() {
+		return nil
+	}
+	defer r.Guard.Release()
+	return r.Memory
+}
+
+// Close waits until no request or peer is touching the bytes, and only then lets go of them.
+func (r *Region) Close() (err error) {
+	r.closeOnce.Do(func() {
+		a := r.agent
+		a.mu.Lock()
+		r.Guard.Bar() // under mu, so that no share is added after this
+		shares := slices.Collect(maps.Keys(r.shares))
+		a.mu.Unlock()
+
+		closeShares(shares)
+		r.Guard.Close()
+		if r.free != nil {
+			err = r.free()
+		}
+		r.Memory, r.Store, r.free = nil, nil, nil
+
+		a.mu.Lock()
+		delete(a.regions, r.Region)
+		a.mu.Unlock()
+	})
+	return err
+}

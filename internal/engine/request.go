@@ -1,0 +1,229 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/clock"
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+var errRequestClosed = errs.New(errs.ErrClosed, "the request has been closed")
+
+type kind uint8
+
+const (
+	kindLocal kind = iota
+	kindWrite
+	kindRead
+	kindNotify // no bytes, only a note
+	kindOpen   // one chunk, which is a share's name
+)
+
+// A Request is the one state machine behind copies, messages and opening shares.
+//
+// A run ends when it has failed or issued everything, and has no chunk in flight and no hold.
+// Failing detaches it from the queues and slots that point at it, so all that is left to wait for is
+// its holds: the chunks being copied at that moment. Completion is signalled last.
+type Request struct {
+	agent       *Agent
+	peer        *Peer // nil for a local copy
+	dst, src    *list.List
+	size        int64
+	kind        kind
+	mode        memcopy.Mode
+	stagedHere  bool
+	stagedThere bool
+	open        *opening
+	localTask   func() // made once, so that starting a local copy again does not allocate
+
+	// mu guards the rest. It is the peer's, so that one lock covers a request and its queues.
+	mu    *sync.Mutex
+	ownMu sync.Mutex
+
+	runs           uint64
+	active, closed bool
+	err            error
+	ctx            context.Context
+	cancelled      <-chan struct{}
+	path           string
+	began, took    time.Duration
+	issued, landed int64
+	holds          int
+
+	schedule
+	audience
+}
+
+// Stats describes a run.
+type Stats struct {
+	Path     string
+	Bytes    int64
+	Duration time.Duration
+}
+
+// String names the operation, for errors.
+func (r *Request) String() string {
+	switch r.kind {
+	case kindWrite:
+		return fmt.Sprintf("write to peer %q", r.peer.Name())
+	case kindRead:
+		return fmt.Sprintf("read from peer %q", r.peer.Name())
+	default:
+		return "local copy"
+	}
+}
+
+// Start begins a run. A note that is not nil follows the bytes.
+func (r *Request) Start(ctx context.Context, note []byte) error {
+	return r.start(ctx, ApplicationChannel, note, false)
+}
+
+// perform is Start and Wait by one caller, who can be counted on to do the work.
+func (r *Request) perform(ctx context.Context, channel uint8, note []byte) error {
+	if err := r.start(ctx, channel, note, true); err != nil {
+		return err
+	}
+	return r.Wait()
+}
+
+func (r *Request) start(ctx context.Context, channel uint8, note []byte, willWait bool) error {
+	cancelled, ctxErr := ctx.Done(), ctx.Err()
+	r.mu.Lock()
+	if r.failIfCancelled(); r.active || r.closed {
+		err := errRequestClosed
+		if !r.closed {
+			err = errs.New(errs.ErrActive, "the previous run has not ended")
+		}
+		r.mu.Unlock()
+		return err
+	}
+	r.runs++
+	r.issued, r.landed, r.took = 0, 0, 0
+	// A run that cannot begin is still the latest, so that Wait never reports an older success.
+	if r.err = r.checkStart(ctxErr, note); r.err != nil {
+		defer r.mu.Unlock()
+		return r.err
+	}
+	r.active, r.ctx, r.cancelled, r.began = true, ctx, cancelled, clock.Now()
+	if r.peer == nil {
+		r.path, r.holds = "local", 1
+		r.mu.Unlock()
+		r.startLocal(willWait)
+		return nil
+	}
+	link := r.peer.enqueue(r, channel, note)
+	bulk := r.bulk
+	r.mu.Unlock()
+	if link != nil {
+		link.announce(bulk, willWait)
+	}
+	return nil
+}
+
+func (r *Request) checkStart(ctxErr error, note []byte) error {
+	switch {
+	case note != nil && r.peer == nil:
+		return errs.New(errs.ErrRange, "a local copy has no peer to notify")
+	case len(note) > wire.MaxNote:
+		return errs.New(errs.ErrLimit, "a notification of %d bytes is longer than %d", len(note), wire.MaxNote)
+	}
+	if err := r.checkUsable(); err != nil {
+		return err
+	}
+	return ctxErr
+}
+
+func (r *Request) checkUsable() error {
+	if r.agent.tasks.Barred() {
+		return errAgentClosed
+	}
+	if err := checkOpen(r.dst); err != nil {
+		return fmt.Errorf("dst: %w", err)
+	}
+	if err := checkOpen(r.src); err != nil {
+		return fmt.Errorf("src: %w", err)
+	}
+	if r.peer != nil {
+		return r.peer.unusable
+	}
+	return nil
+}
+
+// failIfCancelled is how a run notices its context, since registering with one would allocate. It is
+// called for each chunk, and by everything that can observe the run.
+func (r *Request) failIfCancelled() bool {
+	if !isClosed(r.cancelled) {
+		return false
+	}
+	r.fail(r.ctx.Err())
+	return true
+}
+
+func isClosed(c <-chan struct{}) bool {
+	if c == nil {
+		return false
+	}
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// fail ends the present run, if there is one, as soon as its holds allow. The first cause stands.
+func (r *Request) fail(cause error) (woke bool) {
+	if r.active && r.err == nil {
+		r.err = cause
+		if r.peer != nil {
+			r.peer.detach(r)
+		}
+	}
+	return r.finishIfDone()
+}
+
+// finishIfDone reports whether it woke a parked goroutine.
+func (r *Request) finishIfDone() (woke bool) {
+	if !r.active || r.holds > 0 || r.inFlight > 0 || (r.err == nil && (r.issued < r.size || r.noting)) {
+		return false
+	}
+	r.active, r.ctx, r.cancelled, r.took = false, nil, nil, clock.Now()-r.began
+	return r.signal()
+}
+
+// letGo ends a hold, and fails the run if the holder met an error.
+func (r *Request) letGo(err error) (woke bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.holds--
+	if err != nil {
+		return r.fail(err)
+	}
+	return r.finishIfDone()
+}
+
+// Stats describes the latest run.
+func (r *Request) Stats() Stats {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.active {
+		return Stats{r.path, r.landed, clock.Now() - r.began}
+	}
+	return Stats{r.path, r.landed, r.took}
+}
+
+// Close cancels the present run and waits for it, and refuses later ones.
+func (r *Request) Close() {
+	r.mu.Lock()
+	r.closed = true
+	r.failIfCancelled()
+	r.fail(errRequestClosed)
+	r.mu.Unlock()
+	_ = r.Wait()
+}

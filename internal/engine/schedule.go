@@ -1,0 +1,333 @@
+package engine
+
+import (
+	"math/bits"
+
+	"github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// This file decides which chunk a lane sends next, and accounts for the replies. Everything in it
+// runs under the peer's lock.
+
+const (
+	// bulkTags leaves some of a lane's tags for small requests.
+	bulkTags = wire.Tags * 3 / 4
+	// stagedDepth bounds a run's chunks in flight when a store is involved, and so its staging
+	// buffers, and keeps a slow store from taking every tag.
+	stagedDepth = 4
+)
+
+// A schedule is where a request's run stands with its peer.
+type schedule struct {
+	bulk      bool // larger than a chunk, or slowed by a store
+	dataEntry entry
+	inFlight  int
+
+	note      []byte
+	noting    bool // some of the note has yet to be issued
+	noteSent  int
+	channel   uint8
+	noteEntry entry
+}
+
+// A slot remembers the chunk that was sent with one tag, until its reply.
+type slot struct {
+	request *Request // nil once the run has failed
+	// stray marks the write of a failed run, which may still land.
+	stray bool
+	chunkSpan
+}
+
+// A chunkSpan is the part of a slot that the lane's driver may read without the lock.
+type chunkSpan struct {
+	op   wire.Op
+	bulk bool
+	off  int64
+	size int
+}
+
+// A chunk is a claim to send one frame. It comes with a hold on the request.
+type chunk struct {
+	request *Request
+	tag     uint8
+	// startsNote says that the frame starts the request's note, and has used credit for it.
+	startsNote bool
+	chunkSpan
+}
+
+func (p *Peer) newRequest(k kind) *Request {
+	return &Request{agent: p.agent, peer: p, mu: &p.mu, kind: k, dst: list.Empty, src: list.Empty}
+}
+
+// sides returns the request's lists as this agent's and the peer's.
+func (r *Request) sides() (local, remote *list.List) {
+	if r.kind == kindWrite {
+		return r.src, r.dst
+	}
+	return r.dst, r.src
+}
+
+// enqueue returns the link that must be told of the new run, or nil.
+func (p *Peer) enqueue(r *Request, channel uint8, note []byte) *link {
+	r.path = p.traits.Path
+	r.bulk = r.size > int64(p.traits.Chunk) || (r.size > 0 && (r.stagedHere || r.stagedThere))
+	if r.size > 0 {
+		p.queueFor(r.bulk).push(&r.dataEntry, r)
+	}
+	if r.noting = note != nil; r.noting {
+		r.note, r.noteSent, r.channel = append(r.note[:0], note...), 0, channel
+		p.notes[channel].push(&r.noteEntry, r)
+	}
+	r.finishIfDone()
+	return p.link
+}
+
+func (p *Peer) queueFor(bulk bool) *queue {
+	if bulk {
+		return &p.bulk
+	}
+	return &p.small
+}
+
+// claim takes the next chunk for a lane. It also reports whether any run is still waiting its turn.
+func (p *Peer) claim(l *lane) (c chunk, backlog bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if l.link.dead {
+		return c, false
+	}
+	if l.freeTags != 0 {
+		c = p.choose(l)
+	}
+	if r := c.request; r != nil {
+		c.tag = uint8(bits.TrailingZeros64(l.freeTags))
+		l.freeTags &^= 1 << c.tag
+		l.slots[c.tag] = slot{request: r, chunkSpan: c.chunkSpan}
+		if c.bulk {
+			l.bulkBytes += c.size
+		}
+		r.inFlight++
+		r.holds++
+	}
+	backlog = p.small.first != nil || p.bulk.first != nil
+	for i := range p.notes {
+		backlog = backlog || p.notes[i].first != nil
+	}
+	return c, backlog
+}
+
+func (p *Peer) choose(l *lane) (c chunk) {
+	roomForBulk := l.takesBulk && l.bulkBytes < l.link.Window && bits.OnesCount64(l.freeTags) > wire.Tags-bulkTags
+	// Small requests go first, but a stream of them must not starve a large one.
+	if roomForBulk && l.bulkBytes == 0 {
+		if c = p.chooseData(l, &p.bulk); c.request != nil {
+			return c
+		}
+	}
+	if l.takesSmall {
+		for channel := range p.notes {
+			if c = p.chooseNote(l, channel); c.request != nil {
+				return c
+			}
+		}
+		if c = p.chooseData(l, &p.small); c.request != nil {
+			return c
+		}
+	}
+	if roomForBulk {
+		return p.chooseData(l, &p.bulk)
+	}
+	return c
+}
+
+// chooseData takes a chunk from each run in turn.
+func (p *Peer) chooseData(l *lane, q *queue) chunk {
+	for e := q.first; e != nil; {
+		r := e.request
+		e = e.next
+		// The fence: no write goes out while one of a failed run could still land over it.
+		fenced := r.kind == kindWrite && p.strays > 0
+		if r.failIfCancelled() || fenced || (r.inFlight >= stagedDepth && (r.stagedHere || r.stagedThere)) {
+			continue
+		}
+		c := chunk{request: r, chunkSpan: chunkSpan{op: wire.OpOpen, bulk: r.bulk, off: r.issued, size: 1}}
+		if r.kind != kindOpen {
+			_, remote := r.sides()
+			c.op, c.size = wire.OpRead, int(remote.Reach(r.issued, int64(l.link.Chunk), wire.MaxExtents))
+		}
+		if r.kind == kindWrite {
+			c.op, c.startsNote = wire.OpWrite, int64(c.size) == r.size && p.letNoteRide(r)
+		}
+		r.dataEntry.leave()
+		if r.issued += int64(c.size); r.issued < r.size {
+			q.push(&r.dataEntry, r)
+		}
+		return c
+	}
+	return chunk{}
+}
+
+// letNoteRide saves a round trip, by sending a short note with the only chunk of a write. The owner
+// delivers it once that chunk has landed.
+func (p *Peer) letNoteRide(r *Request) bool {
+	if !r.noting || r.bulk || len(r.note) > wire.MaxRidingNote || p.notes[r.channel].first != &r.noteEntry || !p.charge(r) {
+		return false
+	}
+	r.noting = false
+	r.noteEntry.leave()
+	return true
+}
+
+// chooseNote looks only at the channel's oldest note, which keeps notes in the order of their calls.
+// It goes out once every byte of its copy is known to be in place.
+func (p *Peer) chooseNote(l *lane, channel int) chunk {
+	for q := &p.notes[channel]; q.first != nil; {
+		r := q.first.request
+		if r.failIfCancelled() {
+			continue
+		}
+		starts := r.noteSent == 0
+		if starts && (r.landed < r.size || !p.charge(r)) {
+			break
+		}
+		span := chunkSpan{op: wire.OpNote, off: int64(r.noteSent), size: min(len(r.note)-r.noteSent, l.link.Chunk)}
+		if r.noteSent += span.size; r.noteSent == len(r.note) {
+			r.noting = false
+			r.noteEntry.leave()
+		}
+		return chunk{request: r, startsNote: starts, chunkSpan: span}
+	}
+	return chunk{}
+}
+
+func (p *Peer) charge(r *Request) bool {
+	cost := wire.NoteCost(len(r.note))
+	if p.credit[r.channel] < cost {
+		return false
+	}
+	p.credit[r.channel] -= cost
+	return true
+}
+
+// addCredit is for the peer's grants, and for the credit of a note that never left.
+func (p *Peer) addCredit(channel uint8, credit int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.credit[channel] += credit
+}
+
+// hold returns the request that a reply belongs to, with a hold on it, or nil if its run has failed.
+func (p *Peer) hold(l *lane, tag uint8) *Request {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	r := l.slots[tag].request
+	if r == nil || r.failIfCancelled() {
+		return nil
+	}
+	r.holds++
+	return r
+}
+
+// settle frees a tag whose chunk has landed, or has failed with err and can no longer land. It
+// reports whether it woke a parked goroutine.
+func (p *Peer) settle(l *lane, tag uint8, err error) (woke bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := &l.slots[tag]
+	l.freeTags |= 1 << tag
+	if s.bulk {
+		l.bulkBytes -= s.size
+	}
+	if s.stray {
+		s.stray = false
+		if p.strays--; p.strays == 0 {
+			l.link.kickAll()
+		}
+	}
+	r := s.request
+	if r == nil {
+		return false
+	}
+	s.request = nil
+	r.inFlight--
+	if err != nil {
+		return r.fail(err)
+	}
+	if s.op != wire.OpNote {
+		r.landed += int64(s.size)
+	}
+	if r.noting && r.landed == r.size {
+		l.link.lanes[0].kick()
+	}
+	r.failIfCancelled()
+	return r.finishIfDone()
+}
+
+// detach removes every pointer that the peer has to a failed run. Replies to it are then discarded.
+func (p *Peer) detach(r *Request) {
+	r.dataEntry.leave()
+	r.noteEntry.leave()
+	if p.link == nil {
+		return
+	}
+	if r.noting {
+		p.link.lanes[0].kick() // the next note may be free to go
+	}
+	for _, l := range p.link.lanes {
+		for tag := 0; tag < wire.Tags && r.inFlight > 0; tag++ {
+			s := &l.slots[tag]
+			// A write to this same agent is waited for instead. It cannot hang, and a fence would
+			// not keep it from landing over a later local copy.
+			if s.request != r || (s.op == wire.OpWrite && p.isSelf()) {
+				continue
+			}
+			s.request = nil
+			r.inFlight--
+			if s.stray = s.op == wire.OpWrite; s.stray {
+				p.strays++
+			}
+		}
+	}
+}
+
+// failAll fails every run, whether it is queued or in flight.
+func (p *Peer) failAll(cause error) {
+	fail := func(r *Request) {
+		if !r.failIfCancelled() {
+			r.fail(cause)
+		}
+	}
+	queues := []*queue{&p.small, &p.bulk}
+	for i := range p.notes {
+		queues = append(queues, &p.notes[i])
+	}
+	for _, q := range queues {
+		for q.first != nil {
+			fail(q.first.request)
+		}
+	}
+	if p.link != nil {
+		for _, l := range p.link.lanes {
+			for tag := range l.slots {
+				if r := l.slots[tag].request; r != nil {
+					fail(r)
+				}
+			}
+		}
+	}
+}
+
+// forgetLink lets go of a link that has stopped. It lifts the fence too: the peer takes a new link
+// only after it has stopped its end of the old one.
+func (p *Peer) forgetLink() {
+	for _, l := range p.link.lanes {
+		for tag := range l.slots {
+			if r := l.slots[tag].request; r != nil {
+				r.inFlight--
+				r.finishIfDone()
+			}
+		}
+	}
+	p.link, p.strays, p.credit = nil, 0, [wire.Channels]int{}
+}

@@ -1,0 +1,227 @@
+package engine
+
+import (
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/staging"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+var errNoSuchShare = errs.New(errs.ErrNotFound, "no share has that name; it may have been closed or have expired")
+
+// A server is the owner's side of a lane. Every request frame is complete in itself, so it keeps no
+// state for the peer's runs, and its memory is bounded by the tags.
+type server struct {
+	serving uint64 // the tags that have not been answered
+	answers [wire.Tags]answer
+	replies tagQueue
+
+	wanted []wire.Extent // of the write that is arriving
+	recent *[256]*Share  // by the low byte of the key, to spare the agent's lock
+}
+
+// An answer is what a reply will say. The bytes of a read are looked up only when there is room to
+// send them, so that the share is not held meanwhile.
+type answer struct {
+	err    error
+	grant  *wire.Grant
+	size   int
+	wanted []wire.Extent
+	loaded *staging.Buffer
+}
+
+type tagQueue struct {
+	tags         [wire.Tags]uint8
+	first, count int
+}
+
+func (q *tagQueue) push(tag uint8) {
+	q.tags[(q.first+q.count)%wire.Tags] = tag
+	q.count++
+}
+
+func (q *tagQueue) peek() uint8 { return q.tags[q.first] }
+
+func (q *tagQueue) pop() uint8 {
+	tag := q.peek()
+	q.first, q.count = (q.first+1)%wire.Tags, q.count-1
+	return tag
+}
+
+func (l *lane) beginRequest(header wire.Header, rest []byte) (err error) {
+	tag := header.Tag
+	if l.serving&(1<<tag) != 0 {
+		return wire.Violation("tag %d is still in use", tag)
+	}
+	l.serving |= 1 << tag
+	l.served = true
+	a := &l.answers[tag]
+	switch header.Op {
+	case wire.OpWrite:
+		return l.beginWrite(header, rest)
+	case wire.OpNote:
+		return l.beginFragment(header)
+	case wire.OpRead:
+		if a.wanted, a.size, err = wire.ParseExtents(a.wanted[:0], rest); err != nil {
+			return err
+		}
+	default:
+		if s := l.peer.agent.shareNamed(rest); s != nil && s.live() {
+			a.grant = &s.grant
+		} else {
+			a.err = errNoSuchShare
+		}
+	}
+	l.replies.push(tag)
+	return nil
+}
+
+func (l *lane) beginWrite(header wire.Header, rest []byte) (err error) {
+	b := &l.body
+	if header.Flags&wire.FlagNote != 0 {
+		if header.Arg > wire.MaxRidingNote || int(header.Arg) > len(rest) {
+			return wire.Violation("a note of %d bytes rides with a write", header.Arg)
+		}
+		if err := l.beginNote(header); err != nil {
+			return err
+		}
+		note := &l.notes[header.Channel]
+		note.arrived = copy(note.data, rest)
+		rest = rest[note.arrived:]
+	}
+	var size int
+	if l.wanted, size, err = wire.ParseExtents(l.wanted[:0], rest); err != nil {
+		return err
+	}
+	if size != b.size {
+		return wire.Violation("a write of %d bytes to extents of %d", b.size, size)
+	}
+	b.mode = memcopy.Mode(header.Flags&wire.FlagStreamed != 0)
+	switch staged, err := l.resolve(&b.view, l.wanted, true); {
+	case err != nil:
+		b.discard(err)
+	case staged && header.Flags&wire.FlagNote != 0:
+		return wire.Violation("a note rides with a write to a store")
+	case staged:
+		b.stage()
+	}
+	return nil
+}
+
+// finishRequest follows the last byte of a write or of a note's fragment.
+func (l *lane) finishRequest() {
+	b, tag := &l.body, l.body.header.Tag
+	if b.err == nil && b.staged != nil {
+		save := b.takeForSaving(errShareEnded)
+		l.link.workers.Go(func() { l.replyLater(tag, save()) })
+		return
+	}
+	if b.header.Op == wire.OpNote || b.header.Flags&wire.FlagNote != 0 {
+		if b.err == nil {
+			l.deliverIfWhole(b.header.Channel)
+		} else {
+			l.dropNote(b.header.Channel)
+		}
+	}
+	l.answers[tag].err = b.err
+	l.replies.push(tag)
+}
+
+func (l *lane) replyLater(tag uint8, err error) {
+	l.later(func() {
+		l.answers[tag].err = err
+		l.replies.push(tag)
+	})
+}
+
+// resolve points v at what a peer's extents stand for, under the guards of their shares. This is the
+// one place where a peer's numbers become memory.
+func (l *lane) resolve(v *view, wanted []wire.Extent, write bool) (staged bool, err error) {
+	v.reset()
+	var s *Share
+	for _, e := range wanted {
+		if s == nil || s.grant.Key != e.Share {
+			switch s = l.findShare(e.Share); {
+			case s == nil || !s.live():
+				return false, errShareEnded
+			case write && !s.grant.Writable:
+				return false, errs.New(errs.ErrDenied, "the share may not be written")
+			case !write && !s.grant.Readable:
+				return false, errs.New(errs.ErrDenied, "the share may not be read")
+			}
+			v.guards.Add(&s.guard)
+			staged = staged || s.grant.Staged
+		}
+		if e.Off+e.Len > s.grant.Size {
+			return false, errs.New(errs.ErrRange, "%d bytes at offset %d do not lie in a share of %d", e.Len, e.Off, s.grant.Size)
+		}
+		v.extents = s.list.AppendExtents(v.extents, e.Off, e.Len)
+	}
+	return staged, nil
+}
+
+func (l *lane) findShare(key uint64) *Share {
+	if l.recent == nil {
+		l.recent = new([256]*Share)
+	}
+	cached := &l.recent[uint8(key)]
+	if *cached == nil || (*cached).grant.Key != key {
+		*cached = l.peer.agent.shareKeyed(key)
+	}
+	return *cached
+}
+
+// sendReply answers the oldest request, and returns false if there was no room to.
+func (l *lane) sendReply() bool {
+	if !l.hasRoom(l.answers[l.replies.peek()].size) {
+		return false
+	}
+	l.answer(l.replies.pop())
+	return true
+}
+
+func (l *lane) answer(tag uint8) {
+	a := &l.answers[tag]
+	head := l.newHead(wire.Header{Op: wire.OpReply, Tag: tag})
+	switch {
+	case a.err != nil:
+		status, detail := wire.EncodeFailure(a.err)
+		l.send(append(l.newHead(wire.Header{Op: wire.OpReply, Tag: tag, Arg: uint32(status)}), detail...), nil, 0)
+	case a.grant != nil:
+		l.send(a.grant.Append(head), nil, 0)
+	case a.loaded != nil:
+		l.sendBytes(head, a.loaded[:a.size])
+	case a.size == 0:
+		l.send(head, nil, 0)
+	case !l.answerRead(tag, head):
+		return
+	}
+	if a.loaded != nil {
+		staging.Put(a.loaded)
+	}
+	*a = answer{wanted: a.wanted}
+	l.serving &^= 1 << tag
+}
+
+// answerRead sends the bytes and returns true, or arranges for the tag to be answered again.
+func (l *lane) answerRead(tag uint8, head []byte) bool {
+	a := &l.answers[tag]
+	staged, err := l.resolve(&l.source, a.wanted, false)
+	if err == nil && staged {
+		a.loaded = staging.Get()
+		source, into := l.source.take(), a.loaded[:a.size]
+		l.link.workers.Go(func() { l.replyLater(tag, source.load(into, errShareEnded)) })
+		return false
+	}
+	if err == nil {
+		if body, ok := l.source.acquire(); ok {
+			l.send(head, body, a.size)
+			l.source.release()
+			return true
+		}
+		err = errShareEnded
+	}
+	a.err = err
+	l.replies.push(tag)
+	return false
+}

@@ -1,0 +1,215 @@
+package engine
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/clock"
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/guard"
+	"github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+var errShareEnded = errs.New(errs.ErrRevoked, "the share has been closed or has expired")
+
+// ShareOptions says what a share allows.
+type ShareOptions struct {
+	Name               string
+	Readable, Writable bool
+	TTL                time.Duration
+}
+
+// A Share lends a list to peers. Its guard stands in for those of its regions, since a region closes
+// its shares before it lets go of anything.
+type Share struct {
+	agent *Agent
+	name  string
+	list  *list.List
+	grant wire.Grant
+	guard guard.Guard
+
+	mu       sync.Mutex
+	deadline atomic.Int64 // on the clock, or zero; written under mu
+	timer    *time.Timer
+	expired  bool
+
+	closeOnce sync.Once
+	done      chan struct{}
+}
+
+// Share lends l to peers.
+func (a *Agent) Share(l *list.List, options ShareOptions) (*Share, error) {
+	side, err := a.survey(l)
+	switch {
+	case err != nil:
+		return nil, err
+	case side.peer != nil:
+		return nil, errs.New(errs.ErrRange, "the list belongs to peer %q, and only its owner can share it", side.peer.Name())
+	case options.Writable && !side.writable:
+		return nil, errs.New(errs.ErrDenied, "the list has a store that cannot be written")
+	case options.TTL < 0:
+		return nil, errs.New(errs.ErrRange, "the TTL is %v", options.TTL)
+	}
+	if err := checkShareName(options.Name); err != nil {
+		return nil, err
+	}
+	s := &Share{agent: a, name: options.Name, list: l, done: make(chan struct{})}
+	if s.name == "" {
+		s.name = rand.Text()
+	}
+	s.grant = wire.Grant{Size: l.Size(), Readable: options.Readable, Writable: options.Writable, Staged: side.staged}
+	if err := a.publish(s); err != nil {
+		return nil, err
+	}
+	if options.TTL > 0 {
+		_ = s.Renew(options.TTL) // fails only if a region has just closed the share
+	}
+	return s, nil
+}
+
+func checkShareName(name string) error {
+	if len(name) > wire.MaxName {
+		return errs.New(errs.ErrLimit, "a share's name of %d bytes is longer than %d", len(name), wire.MaxName)
+	}
+	return nil
+}
+
+func (a *Agent) publish(s *Share) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.tasks.Barred() {
+		return errAgentClosed
+	}
+	if err := checkOpen(s.list); err != nil {
+		return err
+	}
+	if holder := a.sharesNamed[s.name]; holder != nil && holder.live() {
+		return errs.New(errs.ErrExists, "another share is named %q", s.name)
+	}
+	for s.grant.Key == 0 || a.sharesKeyed[s.grant.Key] != nil {
+		var key [8]byte
+		rand.Read(key[:])
+		s.grant.Key = binary.LittleEndian.Uint64(key[:])
+	}
+	a.sharesNamed[s.name], a.sharesKeyed[s.grant.Key] = s, s
+	for _, bytes := range s.list.Regions() {
+		r := a.regions[bytes]
+		if r.shares == nil {
+			r.shares = make(map[*Share]struct{})
+		}
+		r.shares[s] = struct{}{}
+	}
+	return nil
+}
+
+func (a *Agent) withdraw(s *Share) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.sharesNamed[s.name] == s {
+		delete(a.sharesNamed, s.name)
+	}
+	delete(a.sharesKeyed, s.grant.Key)
+	for _, bytes := range s.list.Regions() {
+		delete(a.regions[bytes].shares, s)
+	}
+}
+
+func (a *Agent) shareNamed(name []byte) *Share {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.sharesNamed[string(name)]
+}
+
+func (a *Agent) shareKeyed(key uint64) *Share {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.sharesKeyed[key]
+}
+
+// Name returns the name that peers open.
+func (s *Share) Name() string { return s.name }
+
+// Done is closed once no peer is touching the share, and none can.
+func (s *Share) Done() <-chan struct{} { return s.done }
+
+// live reports whether access goes on. It reads the clock itself, because a timer can be late.
+func (s *Share) live() bool {
+	if s.overdue() {
+		s.mu.Lock()
+		s.expireIfOverdue()
+		s.mu.Unlock()
+	}
+	return !s.guard.Barred()
+}
+
+func (s *Share) overdue() bool {
+	deadline := s.deadline.Load()
+	return deadline != 0 && int64(clock.Now()) >= deadline
+}
+
+// expireIfOverdue runs under mu, so that a share cannot be both renewed and expired.
+func (s *Share) expireIfOverdue() {
+	if s.overdue() && !s.guard.Barred() {
+		s.expired = true
+		s.guard.Bar()
+	}
+}
+
+// Renew makes the share last for ttl from now, or for good if ttl is zero.
+func (s *Share) Renew(ttl time.Duration) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch s.expireIfOverdue(); {
+	case s.expired:
+		return errs.New(errs.ErrRevoked, "the share has expired")
+	case s.guard.Barred():
+		return errs.New(errs.ErrClosed, "the share has been closed")
+	case ttl < 0:
+		return errs.New(errs.ErrRange, "the TTL is %v", ttl)
+	}
+	s.stopTimer()
+	if ttl == 0 {
+		s.deadline.Store(0)
+		return nil
+	}
+	now := clock.Now()
+	s.deadline.Store(int64(now + min(ttl, math.MaxInt64-now)))
+	s.timer = time.AfterFunc(ttl, func() {
+		if !s.live() {
+			s.Close()
+		}
+	})
+	return nil
+}
+
+func (s *Share) stopTimer() {
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+}
+
+// Close bars peers, and waits for the chunks that are being copied right now.
+func (s *Share) Close() {
+	s.closeOnce.Do(func() {
+		s.guard.Close()
+		s.mu.Lock()
+		s.stopTimer()
+		s.mu.Unlock()
+		s.agent.withdraw(s)
+		close(s.done)
+	})
+}
+
+func closeShares(shares []*Share) {
+	for _, s := range shares {
+		s.guard.Bar()
+	}
+	for _, s := range shares {
+		s.Close()
+	}
+}

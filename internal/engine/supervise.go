@@ -1,0 +1,151 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+)
+
+const (
+	// A peer's timeout is cut into ticks. Silence is counted in ticks rather than on the clock, so
+	// that a process that was itself frozen does not blame its peers when it wakes.
+	ticksPerTimeout = 10
+	ticksPerPing    = 2
+
+	firstRedialPause = 2 * time.Millisecond
+	maxRedialPause   = 250 * time.Millisecond
+)
+
+// supervise is the peer's one goroutine. It keeps the link alive, replaces it when it breaks, and
+// cleans up at the end.
+func (p *Peer) supervise() {
+	a := p.agent
+	log := a.config.Logger.With("peer", p.Name())
+	for k := p.currentLink(); k != nil; {
+		if fallback := p.Fallback(); fallback != nil {
+			log.Warn("connected on a fallback path", "path", k.Path, "reason", fallback)
+		} else {
+			log.Info("connected", "path", k.Path)
+		}
+		silence := p.keepAlive(k)
+		p.retire(k)
+		if p.Err() == nil {
+			log.Warn("connection broken", "cause", k.cause)
+		}
+		k = p.awaitLink(a.config.PeerTimeout-silence, k.cause)
+	}
+	log.Info("disconnected", "cause", p.Err())
+	a.mu.Lock()
+	delete(a.peers, p.id.Run)
+	a.mu.Unlock()
+	close(p.gone)
+}
+
+// keepAlive returns when the link breaks or the peer ends, with how long the peer may have been silent.
+// Each lane is watched by itself, since one connection can be lost while the others live.
+func (p *Peer) keepAlive(k *link) time.Duration {
+	timeout := p.agent.config.PeerTimeout
+	tick := min(timeout, p.id.PeerTimeout) / ticksPerTimeout
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	silences, longest := make([]time.Duration, len(k.lanes)), tick
+	for ticks := 1; ; ticks++ {
+		select {
+		case <-ticker.C:
+		case <-k.broken:
+			return longest + tick
+		case <-p.done:
+			return longest + tick
+		}
+		longest = 0
+		for i, l := range k.lanes {
+			if silences[i] += tick; l.heard.Swap(false) {
+				silences[i] = tick
+			}
+			longest = max(longest, silences[i])
+			if ticks%ticksPerPing == 0 {
+				l.assign(chorePing)
+			}
+		}
+		if longest+tick > timeout && !p.isSelf() {
+			p.end(errs.New(errs.ErrPeerLost, "it has been silent for %v", timeout))
+		}
+	}
+}
+
+func (p *Peer) retire(k *link) {
+	k.abort(nil)
+	lost := errs.New(errs.ErrPeerLost, "the %s connection broke: %w", k.Path, k.cause)
+	if k.cause != nil && (!k.Resumable || errors.Is(k.cause, errs.ErrProtocol)) {
+		p.end(lost)
+	}
+	p.mu.Lock()
+	k.dead = true
+	p.failAll(lost)
+	ended := p.err != nil
+	p.mu.Unlock()
+
+	k.stop(ended)
+
+	p.mu.Lock()
+	p.forgetLink()
+	p.mu.Unlock()
+	close(k.retired)
+}
+
+// awaitLink returns the next link, or nil once the peer has ended. Only a side that has dialed before
+// knows an address that works, so the other waits for it.
+func (p *Peer) awaitLink(patience time.Duration, cause error) *link {
+	var redialer sync.WaitGroup
+	defer redialer.Wait()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+
+	p.mu.Lock()
+	if at := p.redialAt; at != nil && p.err == nil {
+		redialer.Go(func() { p.redial(ctx, at, cause) })
+	}
+	p.mu.Unlock()
+	for {
+		p.mu.Lock()
+		k, ended := p.link, p.err != nil
+		p.mu.Unlock()
+		if k != nil || ended {
+			return k
+		}
+		select {
+		case <-p.relinked:
+		case <-p.done:
+		case <-ctx.Done():
+			p.end(errs.New(errs.ErrPeerLost, "the connection broke, and was not made again in time: %w", cause))
+		}
+	}
+}
+
+func (p *Peer) redial(ctx context.Context, at *target, cause error) {
+	for pause := firstRedialPause; ; pause = min(2*pause, maxRedialPause) {
+		_, err := p.agent.dial(ctx, at, p)
+		if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, errs.ErrDenied) || errors.Is(err, errSessionGone) {
+			// Formatted, not wrapped: a lost peer must not also look like a denied credential.
+			p.end(errs.New(errs.ErrPeerLost, "the connection broke (%w), and that run no longer answers: %s", cause, err.Error()))
+			return
+		}
+		if err == nil || !sleep(ctx, pause) {
+			return
+		}
+	}
+}
+
+// sleep returns false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

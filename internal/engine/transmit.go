@@ -1,0 +1,196 @@
+package engine
+
+import (
+	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/staging"
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// frameCost is what a frame counts for beside its body, so that a step of tiny frames is bounded too.
+const frameCost = 2 << 10
+
+// A transmitter is the sending half of a lane's driver.
+type transmitter struct {
+	mayClaim    bool // the peer may have a chunk for this lane
+	backlog     bool // at the latest claim, some run was still waiting its turn
+	blocked     bool // the latest transmit ran out of room
+	repliesTurn bool
+
+	// The tags that have been sent and not yet answered, and those of them that are bulk.
+	unanswered, unansweredBulk uint64
+
+	// finished brings what staging workers leave for the driver to send, one frame each.
+	finished chan func()
+
+	frame   transport.Frame
+	onePart [1][]byte
+	source  view
+}
+
+func (l *lane) hasOutput() bool {
+	return l.mayClaim || l.replies.count > 0 || l.chores.Load() != 0 || len(l.finished) > 0
+}
+
+// transmit sends about one chunk's worth of frames, and reports whether it sent any.
+func (l *lane) transmit() bool {
+	start := l.moved
+	l.blocked = false
+	for !l.ended && !l.blocked && l.moved-start < l.link.Chunk && l.hasOutput() {
+		switch {
+		case l.chores.Load() != 0:
+			if l.hasRoom(0) {
+				l.doChore()
+			}
+		case len(l.finished) > 0:
+			if l.hasRoom(l.link.Chunk) {
+				(<-l.finished)()
+			}
+		case l.replies.count > 0 && (l.repliesTurn || !l.mayClaim):
+			l.repliesTurn = !l.sendReply()
+		case l.hasRoom(l.link.Chunk):
+			l.repliesTurn = true
+			l.sendRequest()
+		}
+	}
+	l.port.Flush()
+	return l.moved != start
+}
+
+func (l *lane) hasRoom(size int) bool {
+	l.blocked = !l.port.CanSend(size)
+	return !l.blocked
+}
+
+// newHead starts a frame's head in the lane's buffer.
+func (l *lane) newHead(h wire.Header) []byte { return h.Append(l.frame.Head[:0]) }
+
+func (l *lane) send(head []byte, body [][]byte, size int) {
+	op := wire.Op(head[0])
+	l.frame = transport.Frame{Head: head, Body: body, Size: size, Urgent: op != wire.OpReply && op != wire.OpCredit}
+	l.port.Send(&l.frame)
+	l.frame.Body = nil
+	if op != wire.OpPing {
+		l.moved += frameCost + size
+	}
+}
+
+func (l *lane) sendBytes(head, body []byte) {
+	l.onePart[0] = body
+	l.send(head, l.onePart[:], len(body))
+	l.onePart[0] = nil
+}
+
+// sendRequest sends the next chunk of one of this agent's runs, if there is one.
+func (l *lane) sendRequest() {
+	var c chunk
+	c, l.backlog = l.peer.claim(l)
+	l.mayClaim = c.request != nil && l.backlog
+	r := c.request
+	if r == nil {
+		return
+	}
+	header := wire.Header{Op: c.op, Tag: c.tag, Channel: r.channel}
+	if c.startsNote {
+		header.Flags, header.Arg = wire.FlagNote, uint32(len(r.note))
+	}
+	var err error
+	switch c.op {
+	case wire.OpOpen:
+		l.send(append(l.newHead(header), r.open.name...), nil, 0)
+	case wire.OpNote:
+		l.sendBytes(l.newHead(header), r.note[c.off:][:c.size])
+	default:
+		var deferred bool
+		if deferred, err = l.sendData(header, c); deferred {
+			return
+		}
+	}
+	if err == nil {
+		l.awaitReply(c.tag)
+	} else {
+		if c.startsNote {
+			l.peer.addCredit(r.channel, wire.NoteCost(len(r.note)))
+		}
+		l.settle(c.tag, err)
+	}
+	l.woke = r.letGo(nil) || l.woke
+}
+
+// sendData reports deferred if it has passed the chunk, and its hold, to a worker.
+func (l *lane) sendData(header wire.Header, c chunk) (deferred bool, err error) {
+	r := c.request
+	local, remote := r.sides()
+	if r.mode == memcopy.Streamed {
+		header.Flags |= wire.FlagStreamed
+	}
+	extents := wire.ExtentWriter{Bytes: l.newHead(header)}
+	if c.startsNote {
+		extents.Bytes = append(extents.Bytes, r.note...)
+	}
+	l.source.extents = remote.AppendExtents(l.source.extents[:0], c.off, int64(c.size))
+	for _, e := range l.source.extents {
+		if e.Region.Guard.Barred() {
+			return false, errRegionClosed
+		}
+		extents.Add(wire.Extent{Share: e.Region.ShareKey, Off: e.Off, Len: e.Len})
+	}
+	if c.op == wire.OpRead {
+		l.send(extents.Bytes, nil, 0)
+		return false, nil
+	}
+
+	l.source.cover(local, c.off, int64(c.size))
+	if r.stagedHere {
+		l.frame.Head = nil // the worker keeps the buffer
+		l.stageWrite(c, extents.Bytes, l.source.take())
+		return true, nil
+	}
+	body, ok := l.source.acquire()
+	if !ok {
+		return false, errRegionClosed
+	}
+	l.send(extents.Bytes, body, c.size)
+	l.source.release()
+	return false, nil
+}
+
+// stageWrite reads a chunk from a store on a worker, and then has the driver send it.
+func (l *lane) stageWrite(c chunk, head []byte, source *view) {
+	l.link.workers.Go(func() {
+		buffer := staging.Get()
+		err := source.load(buffer[:c.size], errRegionClosed)
+		c.request.letGo(err)
+		l.later(func() {
+			defer staging.Put(buffer)
+			r := l.peer.hold(l, c.tag)
+			if r == nil || err != nil {
+				l.settle(c.tag, errRequestClosed) // the run has failed already, and keeps its cause
+			} else {
+				l.sendBytes(head, buffer[:c.size])
+				l.awaitReply(c.tag)
+			}
+			if r != nil {
+				r.letGo(nil)
+			}
+		})
+	})
+}
+
+// later is called by a worker, at most once for each tag, so the channel always has room.
+func (l *lane) later(f func()) {
+	l.finished <- f
+	l.kick()
+}
+
+func (l *lane) awaitReply(tag uint8) {
+	l.unanswered |= 1 << tag
+	if l.slots[tag].bulk {
+		l.unansweredBulk |= 1 << tag
+	}
+}
+
+func (l *lane) settle(tag uint8, err error) {
+	l.woke = l.peer.settle(l, tag, err) || l.woke
+	l.mayClaim = l.mayClaim || l.backlog
+}

@@ -1,0 +1,45 @@
+package ferry
+
+import "github.com/ferry-xfer/ferry/internal/list"
+
+// A List is an ordered, immutable choice of byte ranges, its pieces, from regions. The zero value is
+// empty. A regular list takes constant space, and a picked one 16 bytes a piece.
+//
+// Building a list never fails on the spot. A bad range or index gives a list that carries the error:
+// see [List.Err]. To be used, its regions must be all local, or all of one peer.
+type List struct {
+	impl *list.List
+}
+
+func (l List) list() *list.List {
+	if l.impl == nil {
+		return list.Empty
+	}
+	return l.impl
+}
+
+// Concat returns the pieces of the lists, end to end.
+func Concat(lists ...List) List {
+	parts := make([]*list.List, len(lists))
+	for i, l := range lists {
+		parts[i] = l.list()
+	}
+	return List{list.Concat(parts)}
+}
+
+// Pick returns the pieces with the given indices, in that order. An index may be repeated. The list
+// does not keep indices, so the caller may reuse it.
+func (l List) Pick(indices []int) List { return List{l.list().Pick(indices)} }
+
+// Slice returns pieces i to j-1.
+func (l List) Slice(i, j int) List { return List{l.list().Slice(i, j)} }
+
+// Len returns the number of pieces.
+func (l List) Len() int { return l.list().Len() }
+
+// Size returns the number of bytes.
+func (l List) Size() int64 { return l.list().Size() }
+
+// Err returns the first bad range or index that went into the list, as an [ErrRange], or nil. Every
+// call that takes the list returns it too.
+func (l List) Err() error { return l.list().Err() }

@@ -1,0 +1,82 @@
+package ferry
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/ferry-xfer/ferry/internal/engine"
+)
+
+// A Peer is one run of another agent: a restarted process is a new peer, and handles to its earlier run
+// fail. There is one *Peer for each run, whether it comes from [Agent.Connect], [Agent.Peers] or a
+// notification.
+//
+// If a TCP connection breaks, what is in flight fails, and the agent that connected does so again. The
+// peer and its regions carry on.
+type Peer struct {
+	impl *engine.Peer
+}
+
+func peerOf(impl *engine.Peer) *Peer {
+	return impl.Front(func(impl *engine.Peer) any { return &Peer{impl} }).(*Peer)
+}
+
+// Connect returns the peer at target: a ticket or, with [Config.Secret] or [Config.TLS], a host:port.
+// A bad or stale credential is [ErrDenied], and an agent that does not answer is [ErrPeerLost]. An agent
+// may connect to itself. ctx governs only the call.
+func (a *Agent) Connect(ctx context.Context, target string) (*Peer, error) {
+	impl, err := a.impl.Connect(ctx, target)
+	if err != nil {
+		return nil, fmt.Errorf("ferry: %w", err)
+	}
+	return peerOf(impl), nil
+}
+
+// Peers returns the live peers, whichever side connected, in order of name.
+func (a *Agent) Peers() []*Peer {
+	var peers []*Peer
+	for _, impl := range a.impl.Peers() {
+		peers = append(peers, peerOf(impl))
+	}
+	return peers
+}
+
+// Name returns the name that the other agent gave itself.
+func (p *Peer) Name() string { return p.impl.Name() }
+
+// Path returns the transport that carries bytes to the peer, as in [Stats].
+func (p *Peer) Path() string { return p.impl.Path() }
+
+// Fallback returns why each transport that the connecting agent preferred to Path is not in use. It is
+// nil if Path was its first choice.
+func (p *Peer) Fallback() error { return p.impl.Fallback() }
+
+// Open returns a region that holds the share's pieces, end to end.
+//
+// It never waits for a share to appear: an unknown, closed or expired one is [ErrNotFound]. Once the
+// share ends, copies with the region give [ErrRevoked], even if the name is shared again.
+func (p *Peer) Open(ctx context.Context, share string) (*Region, error) {
+	impl, err := p.impl.Open(ctx, share)
+	if err != nil {
+		return nil, failed(err, "open share %.64q of peer %q", share, p.Name())
+	}
+	return &Region{impl}, nil
+}
+
+// Done is closed when the peer is lost or closed.
+func (p *Peer) Done() <-chan struct{} { return p.impl.Done() }
+
+// Err returns why Done is closed, as an [ErrPeerLost] or an [ErrClosed]. Until then it is nil.
+func (p *Peer) Err() error {
+	if err := p.impl.Err(); err != nil {
+		return failed(err, "peer %q", p.Name())
+	}
+	return nil
+}
+
+// Close disconnects. Afterwards the peer's handles give [ErrClosed], the other agent's give
+// [ErrPeerLost], and either may Connect again.
+func (p *Peer) Close() error {
+	p.impl.Close()
+	return nil
+}

@@ -1,0 +1,2 @@
+package ferry_test
+func runOwnerIfAsked() {}

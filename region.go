@@ -1,0 +1,85 @@
+package ferry
+
+import (
+	"io"
+
+	"github.com/ferry-xfer/ferry/internal/engine"
+	"github.com/ferry-xfer/ferry/internal/list"
+)
+
+// A Region is bytes with a size: host memory, a store, or a peer's share. It may be empty.
+type Region struct {
+	impl *engine.Region
+}
+
+// A Store holds bytes that are not host memory. It may also be an [io.WriterAt].
+//
+// Size is read once, by [Agent.Attach], and is the extent that may be addressed. The store may hold
+// less: a write extends it, and a read past its end is [ErrRange]. It sees only staging buffers,
+// concurrently and in any order, and may block without holding up other transfers.
+type Store interface {
+	io.ReaderAt
+	io.Closer
+	Size() int64
+}
+
+// Alloc returns a region of zeroed memory off the Go heap, on huge pages where the system offers them.
+// [Region.Close] frees it, and any use of its Bytes after that is a fault.
+func (a *Agent) Alloc(size int64) (*Region, error) {
+	impl, err := a.impl.Alloc(size)
+	if err != nil {
+		return nil, failed(err, "allocate %d bytes", size)
+	}
+	return &Region{impl}, nil
+}
+
+// Register returns a region of the caller's memory, which it keeps alive until [Region.Close].
+// Registrations may overlap.
+func (a *Agent) Register(buf []byte) (*Region, error) {
+	impl, err := a.impl.Register(buf)
+	if err != nil {
+		return nil, failed(err, "register %d bytes", len(buf))
+	}
+	return &Region{impl}, nil
+}
+
+// Attach returns a region of a store's bytes. [Region.Close] closes the store. If Attach fails, the
+// caller still owns it.
+func (a *Agent) Attach(s Store) (*Region, error) {
+	impl, err := a.impl.Attach(s)
+	if err != nil {
+		return nil, failed(err, "attach a %T", s)
+	}
+	return &Region{impl}, nil
+}
+
+// Size returns the region's size in bytes.
+func (r *Region) Size() int64 { return r.impl.Size }
+
+// Bytes returns the region's memory. It is nil unless the region is local host memory, and open.
+func (r *Region) Bytes() []byte { return r.impl.Bytes() }
+
+// Close closes the shares that touch the region, waits for the chunks that are being copied to or from
+// it at that moment, and then lets go of its memory or store. Copies that still need it fail with
+// [ErrClosed]. Closing a peer's region closes only this handle.
+func (r *Region) Close() error {
+	if err := r.impl.Close(); err != nil {
+		return failed(err, "close a region")
+	}
+	return nil
+}
+
+// All returns the whole region, as one piece.
+func (r *Region) All() List { return r.Range(0, r.Size()) }
+
+// Range returns one piece, of n bytes at offset off.
+func (r *Region) Range(off, n int64) List { return List{list.Range(r.impl.Region, off, n)} }
+
+// Blocks cuts the whole region into pieces of the given size. It keeps a short last piece.
+func (r *Region) Blocks(size int64) List { return List{list.Blocks(r.impl.Region, size)} }
+
+// Strided returns count pieces of the given size, where piece i starts at off + i*stride. The pieces
+// may overlap, but the stride must not be negative.
+func (r *Region) Strided(off, size, stride int64, count int) List {
+	return List{list.Strided(r.impl.Region, off, size, stride, count)}
+}

@@ -1,0 +1,95 @@
+package ferry
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/engine"
+)
+
+// CopyOptions holds the settings of one run.
+type CopyOptions struct {
+	// Notify, if it is not nil, is delivered to the remote side once every byte is in place, and the run
+	// succeeds only once it is queued there: see [Peer.Notify]. It is copied before Start returns. On a
+	// local copy it is [ErrRange].
+	Notify []byte
+}
+
+// Copy copies src to dst, and returns once every byte is in place.
+//
+// The lists hold the same number of bytes, which may be none, but their pieces need not line up. At most
+// one of them is remote. Anything else is [ErrRange], before any byte moves. Where dst overlaps itself or
+// src, the bytes there are unspecified.
+//
+// Once Copy returns, for any reason, Ferry no longer touches the local memory. After a failure the bytes
+// of dst are unspecified.
+func (a *Agent) Copy(ctx context.Context, dst, src List, opts CopyOptions) error {
+	if err := a.impl.Copy(ctx, dst.list(), src.list(), opts.Notify); err != nil {
+		return fmt.Errorf("ferry: %w", err)
+	}
+	return nil
+}
+
+// A Request is a prepared copy, which can be started again and again without allocating. One that has
+// never been started counts as done, with no error.
+type Request struct {
+	impl *engine.Request
+}
+
+// Prepare checks a copy as [Agent.Copy] does, and returns it without starting it.
+func (a *Agent) Prepare(dst, src List) (*Request, error) {
+	impl, err := a.impl.Prepare(dst.list(), src.list())
+	if err != nil {
+		return nil, failed(err, "prepare a copy")
+	}
+	return &Request{impl}, nil
+}
+
+// Start begins a run, and returns without doing a large transfer's work. ctx governs the whole run, and a
+// run that it ends matches ctx.Err().
+//
+// The request may be started again as soon as it is seen to be done. Until then, Start gives [ErrActive].
+// If a run cannot begin for another reason, Wait reports that error too.
+func (r *Request) Start(ctx context.Context, opts CopyOptions) error {
+	return r.named(r.impl.Start(ctx, opts.Notify))
+}
+
+// Wait returns the result of the run that is current when it is called, or of the latest. Once it returns,
+// for any reason, Ferry no longer touches the request's local memory.
+func (r *Request) Wait() error { return r.named(r.impl.Wait()) }
+
+// Poll reports whether the latest run is done, as Wait would, and if so its result.
+func (r *Request) Poll() (done bool, err error) {
+	done, err = r.impl.Poll()
+	return done, r.named(err)
+}
+
+// Done returns a channel that is closed when the current run is done. Each run has its own.
+func (r *Request) Done() <-chan struct{} { return r.impl.Done() }
+
+// Stats describes one run of a request.
+type Stats struct {
+	// Path is what carries the bytes: "local", "shm" or "tcp". Later releases may add more.
+	Path string
+	// Bytes is how many are known to be in place. It grows while the run goes on.
+	Bytes int64
+	// Duration is the time from Start until the run was done, or until now.
+	Duration time.Duration
+}
+
+// Stats describes the latest run.
+func (r *Request) Stats() Stats { return Stats(r.impl.Stats()) }
+
+// Close cancels the current run, which gives [ErrClosed], and waits until its memory is released.
+func (r *Request) Close() error {
+	r.impl.Close()
+	return nil
+}
+
+func (r *Request) named(err error) error {
+	if err != nil {
+		return failed(err, "%v", r.impl)
+	}
+	return nil
+}

@@ -1,0 +1,70 @@
+package ferry
+
+import (
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/engine"
+	"github.com/ferry-xfer/ferry/internal/errs"
+)
+
+// Access is what peers may do with a share.
+type Access uint8
+
+// The kinds of access, which can be combined.
+const (
+	Read Access = 1 << iota
+	Write
+)
+
+// ShareOptions says who may do what with a share, and for how long.
+type ShareOptions struct {
+	// Name is what peers open, of at most 1,024 bytes. Any peer that knows it can. The default is an
+	// unguessable token, which is never listed.
+	Name string
+	// Access is Read, Write or both. Anything else that a peer tries is [ErrDenied].
+	Access Access
+	// TTL is how long the share lasts, by its owner's clock. The default is no expiry.
+	TTL time.Duration
+}
+
+// A Share is a list that its owner lets peers read or write, until it is closed or expires.
+type Share struct {
+	impl *engine.Share
+}
+
+// Share lends a list of local regions to peers. A name that is in use is [ErrExists].
+func (a *Agent) Share(l List, opts ShareOptions) (*Share, error) {
+	if opts.Access == 0 || opts.Access&^(Read|Write) != 0 {
+		return nil, failed(errs.New(ErrDenied, "ShareOptions.Access is %d, and must be Read, Write or both", opts.Access), "share")
+	}
+	impl, err := a.impl.Share(l.list(), engine.ShareOptions{
+		Name: opts.Name, Readable: opts.Access&Read != 0, Writable: opts.Access&Write != 0, TTL: opts.TTL,
+	})
+	if err != nil {
+		return nil, failed(err, "share")
+	}
+	return &Share{impl}, nil
+}
+
+// Name returns the name for [Peer.Open].
+func (s *Share) Name() string { return s.impl.Name() }
+
+// Renew makes the share last for ttl from now, or without expiry if ttl is zero. Once access has ended it
+// fails: with [ErrRevoked] after expiry, and with [ErrClosed] after a Close.
+func (s *Share) Renew(ttl time.Duration) error {
+	if err := s.impl.Renew(ttl); err != nil {
+		return failed(err, "renew a share")
+	}
+	return nil
+}
+
+// Done is closed once access has ended, by Close or by expiry. The memory may then be reused.
+func (s *Share) Done() <-chan struct{} { return s.impl.Done() }
+
+// Close ends access. Once it returns, no peer's byte lands in the share, and no read of it succeeds with
+// bytes from after that moment: peers get [ErrRevoked]. It waits only for the chunks that are being
+// copied at that moment, never for a peer.
+func (s *Share) Close() error {
+	s.impl.Close()
+	return nil
+}

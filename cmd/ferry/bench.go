@@ -1,0 +1,105 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/ferry-xfer/ferry/internal/bench"
+)
+
+const benchTarget = "bench-target"
+
+func benchCommand() *cobra.Command {
+	var config bench.Config
+	var format string
+	command := &cobra.Command{
+		Use:   "bench",
+		Short: "Measure copies between two processes",
+		Long: `Bench starts a target process, copies blocks to or from it, verifies the bytes and prints
+a row for each block size and batch size. Sizes are in bytes, and a GB is 10^9 of them.`,
+		Example: `  ferry bench
+  ferry bench --transport tcp --op_type READ --format json
+
+  # One prompt's KV cache: 81,920 cold blocks of 4 KiB, beside a plain copy
+  ferry bench --layout scatter --start_block_size 4096 --max_block_size 4096 \
+    --start_batch_size 81920 --max_batch_size 81920 --baseline`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			report, err := bench.NewReporter(format, command.OutOrStdout(), command.ErrOrStderr())
+			if err != nil {
+				return err
+			}
+			if err := fillInDefaults(&config, command.Flags()); err != nil {
+				return err
+			}
+			self, err := os.Executable()
+			if err != nil {
+				return err
+			}
+			target := exec.Command(self, benchTarget)
+			target.Stderr = command.ErrOrStderr()
+			return bench.Run(command.Context(), config, target, report)
+		},
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&config.Op, "op_type", "WRITE", "WRITE to the target, or READ from it")
+	flags.StringVar(&config.Transport, "transport", "", "shm or tcp (default: the first of them that works)")
+	flags.StringVar(&config.Layout, "layout", "hot", "hot: the same adjacent blocks each time; scatter: cold blocks from all over the pool")
+	flags.StringVar(&config.Memory, "memory", "register", "register: the caller's own memory; alloc: Ferry's, on huge pages")
+	flags.Int64Var(&config.StartBlock, "start_block_size", 4096, "first block size, which doubles for each row")
+	flags.Int64Var(&config.MaxBlock, "max_block_size", 64<<20, "largest block size")
+	flags.Int64Var(&config.StartBatch, "start_batch_size", 1, "first number of blocks in a request, which doubles too")
+	flags.Int64Var(&config.MaxBatch, "max_batch_size", 1, "largest number of blocks in a request")
+	flags.Int64Var(&config.Iterations, "num_iter", 0, "timed requests for each row, over all threads (default: about half a second's worth)")
+	flags.Int64Var(&config.Warmup, "warmup_iter", 0, "untimed requests before each row (default: 1000, or fewer to stay within 256 MiB)")
+	flags.Int64Var(&config.Threads, "num_threads", 1, "goroutines that start requests")
+	flags.Int64Var(&config.Depth, "pipeline_depth", 1, "requests that each keeps in flight")
+	flags.Int64Var(&config.PoolSize, "total_buffer_size", 0, "size of each process's pool (default: what the sweep needs, and 1 GiB or more to scatter over)")
+	flags.BoolVar(&config.Check, "check_consistency", true, "verify the bytes after each round; turn off with --check_consistency=false")
+	flags.BoolVar(&config.Baseline, "baseline", false, "also measure the plainest way to do the same work, and give the ratio")
+	flags.StringVar(&format, "format", "text", "text, or json: one object on a line for each row")
+	return command
+}
+
+// fillInDefaults settles the defaults that depend on other flags, or on the run.
+func fillInDefaults(c *bench.Config, flags *pflag.FlagSet) error {
+	if !flags.Changed("start_block_size") && c.MaxBlock > 0 {
+		c.StartBlock = min(c.StartBlock, c.MaxBlock)
+	}
+	if !flags.Changed("max_block_size") {
+		c.MaxBlock = max(c.MaxBlock, c.StartBlock)
+	}
+	if !flags.Changed("max_batch_size") {
+		c.MaxBatch = max(c.MaxBatch, c.StartBatch)
+	}
+	for _, flag := range []struct {
+		name  string
+		value *int64
+		least int64
+	}{{"num_iter", &c.Iterations, 1}, {"warmup_iter", &c.Warmup, 0}, {"total_buffer_size", &c.PoolSize, 1}} {
+		if !flags.Changed(flag.name) {
+			*flag.value = bench.Auto
+		} else if *flag.value < flag.least {
+			return fmt.Errorf("--%s is %d, and must be at least %d", flag.name, *flag.value, flag.least)
+		}
+	}
+	return nil
+}
+
+func benchTargetCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    benchTarget,
+		Short:  "The process that bench starts",
+		Hidden: true,
+		RunE: func(command *cobra.Command, _ []string) error {
+			signal.Reset() // it has nothing to clean up, so a signal may simply end it
+			return bench.ServeTarget(command.InOrStdin(), command.OutOrStdout())
+		},
+	}
+}

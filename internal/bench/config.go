@@ -1,0 +1,134 @@
+package bench
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+)
+
+// Auto leaves a count or a size to the benchmark.
+const Auto = -1
+
+const (
+	// scatterPool is far larger than any cache.
+	scatterPool = 1 << 30
+
+	maxInFlight = 1 << 16
+	maxBatch    = 1 << 24
+)
+
+// Config describes a sweep. Its errors name the flags that set it.
+type Config struct {
+	Op        string // "WRITE" or "READ"
+	Transport string // "shm", "tcp", or "" for the library's choice
+	Layout    string // "hot" or "scatter"
+	Memory    string // "register" or "alloc"
+
+	StartBlock, MaxBlock int64
+	StartBatch, MaxBatch int64
+	Threads, Depth       int64
+	// These three may be Auto.
+	Iterations, Warmup, PoolSize int64
+
+	Check    bool
+	Baseline bool
+}
+
+// A shape is one row of the sweep.
+type shape struct {
+	Block, Batch int
+}
+
+func (s shape) bytes() int { return s.Block * s.Batch }
+
+func (c *Config) writes() bool   { return c.Op == "WRITE" }
+func (c *Config) scatters() bool { return c.Layout == "scatter" }
+func (c *Config) inFlight() int  { return int(c.Threads * c.Depth) }
+
+// shapes doubles the block size, and for each the batch size.
+func (c *Config) shapes() iter.Seq[shape] {
+	return func(yield func(shape) bool) {
+		for block := c.StartBlock; block <= c.MaxBlock; block *= 2 {
+			for batch := c.StartBatch; batch <= c.MaxBatch; batch *= 2 {
+				if !yield(shape{int(block), int(batch)}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// settle checks the settings against each other and against the machine's memory, and sizes the pools.
+func (c *Config) settle(memory int64) error {
+	c.Op = strings.ToUpper(c.Op)
+	var transport error
+	if c.Transport != "" {
+		transport = oneOf("transport", c.Transport, "shm", "tcp")
+	}
+	err := errors.Join(
+		transport,
+		oneOf("op_type", c.Op, "WRITE", "READ"),
+		oneOf("layout", c.Layout, "hot", "scatter"),
+		oneOf("memory", c.Memory, "register", "alloc"),
+		within("start_block_size", c.StartBlock, 1, memory),
+		within("start_batch_size", c.StartBatch, 1, maxBatch),
+		within("num_threads", c.Threads, 1, maxInFlight),
+	)
+	if err != nil {
+		return err
+	}
+	err = errors.Join(
+		within("max_block_size", c.MaxBlock, c.StartBlock, memory),
+		within("max_batch_size", c.MaxBatch, c.StartBatch, maxBatch),
+		within("pipeline_depth", c.Depth, 1, maxInFlight/c.Threads),
+	)
+	if err != nil {
+		return err
+	}
+	return c.sizePools(memory)
+}
+
+func (c *Config) sizePools(memory int64) error {
+	var largest shape
+	for largest = range c.shapes() {
+		// Compared as floats, because the product may overflow.
+		if need := float64(largest.Block) * float64(largest.Batch) * float64(c.inFlight()); need > float64(memory) {
+			return fmt.Errorf("%d requests of %d blocks of %d bytes need more than this machine's %d bytes of memory; lower --max_block_size or --max_batch_size",
+				c.inFlight(), largest.Batch, largest.Block, memory)
+		}
+	}
+	need := int64(largest.bytes() * c.inFlight())
+	switch {
+	case c.PoolSize != Auto && c.PoolSize < need:
+		return fmt.Errorf("--total_buffer_size is %d, but block size x batch size x threads x depth reaches %d", c.PoolSize, need)
+	case !c.scatters():
+		c.PoolSize = need // the rest would never be touched
+	case c.PoolSize == Auto:
+		c.PoolSize = max(need, scatterPool)
+	}
+	pools := int64(2)
+	if c.Baseline && c.Transport != "tcp" {
+		pools++ // for the plain copy
+	}
+	if c.PoolSize > memory/pools {
+		return fmt.Errorf("%d pools of %d bytes do not fit in this machine's %d bytes of memory; lower --total_buffer_size or the sizes",
+			pools, c.PoolSize, memory)
+	}
+	return nil
+}
+
+func oneOf(flag, value string, choices ...string) error {
+	if !slices.Contains(choices, value) {
+		return fmt.Errorf("--%s is %q, and must be %s", flag, value, strings.Join(choices, " or "))
+	}
+	return nil
+}
+
+func within(flag string, value, least, most int64) error {
+	if value < least || value > most {
+		return fmt.Errorf("--%s is %d, and must be from %d to %d", flag, value, least, most)
+	}
+	return nil
+}

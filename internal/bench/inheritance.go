@@ -1,0 +1,52 @@
+package bench
+
+import (
+	"errors"
+	"net"
+	"os"
+)
+
+// An inheritance is one process's ends of the baselines. The target gets its own as descriptors 3 and 4,
+// so nothing listens for it and nothing is left on disk.
+type inheritance struct {
+	socket, line *os.File
+}
+
+func (i inheritance) close() {
+	_ = i.socket.Close()
+	_ = i.line.Close()
+}
+
+// newInheritances returns the two ends of a loopback connection, each with the same nameless file.
+func newInheritances() (mine, theirs inheritance, err error) {
+	defer func() {
+		if err != nil {
+			mine.close()
+			theirs.close()
+		}
+	}()
+	if mine.line, err = os.CreateTemp("", "ferry-line-"); err != nil {
+		return mine, theirs, err
+	}
+	theirs.line = mine.line
+	if err := errors.Join(os.Remove(mine.line.Name()), mine.line.Truncate(lineFileSize)); err != nil {
+		return mine, theirs, err
+	}
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		return mine, theirs, err
+	}
+	defer listener.Close()
+	if mine.socket, err = fileOf(net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))); err == nil {
+		theirs.socket, err = fileOf(listener.AcceptTCP())
+	}
+	return mine, theirs, err
+}
+
+func fileOf(conn *net.TCPConn, err error) (*os.File, error) {
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	return conn.File()
+}

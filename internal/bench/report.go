@@ -1,0 +1,59 @@
+package bench
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+)
+
+// A Reporter prints each row as soon as it is measured.
+type Reporter struct {
+	out, notices io.Writer
+	json         bool
+}
+
+// NewReporter returns one for the format "text" or "json". Anything that is not a result goes to notices.
+func NewReporter(format string, out, notices io.Writer) (Reporter, error) {
+	return Reporter{out, notices, format == "json"}, oneOf("format", format, "text", "json")
+}
+
+func (r Reporter) begin(c *Config, fallback error) error {
+	if fallback != nil {
+		if _, err := fmt.Fprintf(r.notices, "Not on the preferred path: %v\n", fallback); err != nil {
+			return err
+		}
+	}
+	if r.json {
+		return nil
+	}
+	heading := fmt.Sprintf("%10s %8s %9s %12s %12s %12s %9s  %-5s %-8s", "Block (B)", "Batch", "GB/s", "Mean (us)", "P50 (us)", "P99 (us)", "Requests", "Path", "Verified")
+	if c.Baseline {
+		heading += "  Against the baseline"
+	}
+	_, err := fmt.Fprintf(r.out, "%s between two processes; layout %s, memory %s, pools of %d bytes, threads %d, depth %d\n\n%s\n",
+		c.Op, c.Layout, c.Memory, c.PoolSize, c.Threads, c.Depth, heading)
+	return err
+}
+
+func (r Reporter) row(row Row) error {
+	if r.json {
+		return json.NewEncoder(r.out).Encode(row)
+	}
+	verified := "no"
+	if row.Verified {
+		verified = "yes"
+	}
+	text := fmt.Sprintf("%10d %8d %9.3f %12.2f %12.2f %12.2f %9d  %-5s %-8s", row.BlockSize, row.BatchSize, row.GBps,
+		row.LatencyMeanUs, row.LatencyP50Us, row.LatencyP99Us, row.Requests, row.Path, verified)
+	if row.RoundTrips > 0 {
+		text += fmt.Sprintf("  %.2f %ss (%.3f us each)", row.RoundTrips, row.Baseline, row.BaselineLatencyUs)
+	} else if row.Baseline != "" {
+		text += fmt.Sprintf("  %.2f x %s (%.3f GB/s)", row.Ratio, row.Baseline, row.BaselineGBps)
+	}
+	if row.SlowBuild != "" {
+		text += "  [" + row.SlowBuild + ": not Ferry's real speed]"
+	}
+	_, err := fmt.Fprintln(r.out, strings.TrimRight(text, " "))
+	return err
+}

@@ -255,7 +255,7 @@ func (l *lane) driveFor(w *waiter, cancelled <-chan struct{}, bulk bool) {
 			return
 		}
 	}
-	if l.woke = false; l.eager {
+	if l.woke = false; l.eager || !l.link.Selective {
 		l.port.Awake()
 	}
 	for !w.done.Load() && !isClosed(cancelled) {

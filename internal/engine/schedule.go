@@ -90,59 +90,58 @@ func (p *Peer) queueFor(bulk bool) *queue {
 	return &p.small
 }
 
-// claim takes the next chunk for a lane. It also reports whether any run is still waiting its turn.
-func (p *Peer) claim(l *lane) (c chunk, backlog bool) {
+// claim fills in the next chunk for a lane, if there is one. It reports whether any run is still
+// waiting its turn after that.
+func (p *Peer) claim(l *lane, c *chunk) (backlog bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if l.link.dead {
-		return c, false
+	if l.link.dead || !p.hasBacklog() {
+		return false
 	}
-	if l.freeTags != 0 {
-		c = p.choose(l)
-	}
-	if r := c.request; r != nil {
+	if l.freeTags != 0 && p.choose(l, c) {
 		c.tag = uint8(bits.TrailingZeros64(l.freeTags))
 		l.freeTags &^= 1 << c.tag
-		l.slots[c.tag] = slot{request: r, chunkSpan: c.chunkSpan}
+		l.slots[c.tag] = slot{request: c.request, chunkSpan: c.chunkSpan}
 		if c.bulk {
 			l.bulkBytes += c.size
 		}
-		r.inFlight++
-		r.holds++
+		c.request.inFlight++
+		c.request.holds++
 	}
-	backlog = p.small.first != nil || p.bulk.first != nil
-	for i := range p.notes {
-		backlog = backlog || p.notes[i].first != nil
-	}
-	return c, backlog
+	return p.hasBacklog()
 }
 
-func (p *Peer) choose(l *lane) (c chunk) {
-	roomForBulk := l.takesBulk && l.bulkBytes < l.link.Window && bits.OnesCount64(l.freeTags) > wire.Tags-bulkTags
-	// Small requests go first, but a stream of them must not starve a large one.
-	if roomForBulk && l.bulkBytes == 0 {
-		if c = p.chooseData(l, &p.bulk); c.request != nil {
-			return c
+func (p *Peer) hasBacklog() bool {
+	for i := range p.notes {
+		if p.notes[i].first != nil {
+			return true
 		}
+	}
+	return p.small.first != nil || p.bulk.first != nil
+}
+
+func (p *Peer) choose(l *lane, c *chunk) bool {
+	roomForBulk := p.bulk.first != nil && l.takesBulk && l.bulkBytes < l.link.Window &&
+		bits.OnesCount64(l.freeTags) > wire.Tags-bulkTags
+	// Small requests go first, but a stream of them must not starve a large one.
+	if roomForBulk && l.bulkBytes == 0 && p.chooseData(l, &p.bulk, c) {
+		return true
 	}
 	if l.takesSmall {
-		for channel := range p.notes {
-			if c = p.chooseNote(l, channel); c.request != nil {
-				return c
+		for i := range p.notes {
+			if q := &p.notes[i]; q.first != nil && p.chooseNote(l, q, c) {
+				return true
 			}
 		}
-		if c = p.chooseData(l, &p.small); c.request != nil {
-			return c
+		if p.chooseData(l, &p.small, c) {
+			return true
 		}
 	}
-	if roomForBulk {
-		return p.chooseData(l, &p.bulk)
-	}
-	return c
+	return roomForBulk && p.chooseData(l, &p.bulk, c)
 }
 
 // chooseData takes a chunk from each run in turn.
-func (p *Peer) chooseData(l *lane, q *queue) chunk {
+func (p *Peer) chooseData(l *lane, q *queue, c *chunk) bool {
 	for e := q.first; e != nil; {
 		r := e.request
 		e = e.next
@@ -151,27 +150,29 @@ func (p *Peer) chooseData(l *lane, q *queue) chunk {
 		if r.failIfCancelled() || fenced || (r.inFlight >= stagedDepth && (r.stagedHere || r.stagedThere)) {
 			continue
 		}
-		c := chunk{request: r, chunkSpan: chunkSpan{op: wire.OpOpen, bulk: r.bulk, off: r.issued, size: 1}}
-		if r.kind != kindOpen {
-			_, remote := r.sides()
-			c.op, c.size = wire.OpRead, int(remote.Reach(r.issued, int64(l.link.Chunk), wire.MaxExtents))
-		}
-		if r.kind == kindWrite {
-			c.op, c.startsNote = wire.OpWrite, int64(c.size) == r.size && p.letNoteRide(r)
+		c.request, c.bulk, c.off = r, r.bulk, r.issued
+		switch r.kind {
+		case kindWrite:
+			c.op, c.size = wire.OpWrite, int(r.dst.Reach(r.issued, int64(l.link.Chunk), wire.MaxExtents))
+			c.startsNote = r.noting && int64(c.size) == r.size && p.letNoteRide(r)
+		case kindRead:
+			c.op, c.size = wire.OpRead, int(r.src.Reach(r.issued, int64(l.link.Chunk), wire.MaxExtents))
+		default:
+			c.op, c.size = wire.OpOpen, int(r.size)
 		}
 		r.dataEntry.leave()
 		if r.issued += int64(c.size); r.issued < r.size {
 			q.push(&r.dataEntry, r)
 		}
-		return c
+		return true
 	}
-	return chunk{}
+	return false
 }
 
 // letNoteRide saves a round trip, by sending a short note with the only chunk of a write. The owner
 // delivers it once that chunk has landed.
 func (p *Peer) letNoteRide(r *Request) bool {
-	if !r.noting || r.bulk || len(r.note) > wire.MaxRidingNote || p.notes[r.channel].first != &r.noteEntry || !p.charge(r) {
+	if r.bulk || len(r.note) > wire.MaxRidingNote || p.notes[r.channel].first != &r.noteEntry || !p.charge(r) {
 		return false
 	}
 	r.noting = false
@@ -181,24 +182,24 @@ func (p *Peer) letNoteRide(r *Request) bool {
 
 // chooseNote looks only at the channel's oldest note, which keeps notes in the order of their calls.
 // It goes out once every byte of its copy is known to be in place.
-func (p *Peer) chooseNote(l *lane, channel int) chunk {
-	for q := &p.notes[channel]; q.first != nil; {
+func (p *Peer) chooseNote(l *lane, q *queue, c *chunk) bool {
+	for q.first != nil {
 		r := q.first.request
 		if r.failIfCancelled() {
 			continue
 		}
-		starts := r.noteSent == 0
-		if starts && (r.landed < r.size || !p.charge(r)) {
+		if r.noteSent == 0 && (r.landed < r.size || !p.charge(r)) {
 			break
 		}
-		span := chunkSpan{op: wire.OpNote, off: int64(r.noteSent), size: min(len(r.note)-r.noteSent, l.link.Chunk)}
-		if r.noteSent += span.size; r.noteSent == len(r.note) {
+		c.request, c.startsNote = r, r.noteSent == 0
+		c.op, c.off, c.size = wire.OpNote, int64(r.noteSent), min(len(r.note)-r.noteSent, l.link.Chunk)
+		if r.noteSent += c.size; r.noteSent == len(r.note) {
 			r.noting = false
 			r.noteEntry.leave()
 		}
-		return chunk{request: r, startsNote: starts, chunkSpan: span}
+		return true
 	}
-	return chunk{}
+	return false
 }
 
 func (p *Peer) charge(r *Request) bool {

@@ -84,7 +84,7 @@ func (l *lane) sendBytes(head, body []byte) {
 // sendRequest sends the next chunk of one of this agent's runs, if there is one.
 func (l *lane) sendRequest() {
 	var c chunk
-	c, l.backlog = l.peer.claim(l)
+	l.backlog = l.peer.claim(l, &c)
 	l.mayClaim = c.request != nil && l.backlog
 	r := c.request
 	if r == nil {
@@ -102,7 +102,7 @@ func (l *lane) sendRequest() {
 		l.sendBytes(l.newHead(header), r.note[c.off:][:c.size])
 	default:
 		var deferred bool
-		if deferred, err = l.sendData(header, c); deferred {
+		if deferred, err = l.sendData(header, &c); deferred {
 			return
 		}
 	}
@@ -118,7 +118,7 @@ func (l *lane) sendRequest() {
 }
 
 // sendData reports deferred if it has passed the chunk, and its hold, to a worker.
-func (l *lane) sendData(header wire.Header, c chunk) (deferred bool, err error) {
+func (l *lane) sendData(header wire.Header, c *chunk) (deferred bool, err error) {
 	r := c.request
 	local, remote := r.sides()
 	if r.mode == memcopy.Streamed {
@@ -143,7 +143,7 @@ func (l *lane) sendData(header wire.Header, c chunk) (deferred bool, err error) 
 	l.source.cover(local, c.off, int64(c.size))
 	if r.stagedHere {
 		l.frame.Head = nil // the worker keeps the buffer
-		l.stageWrite(c, extents.Bytes, l.source.take())
+		l.stageWrite(*c, extents.Bytes, l.source.take())
 		return true, nil
 	}
 	body, ok := l.source.acquire()

@@ -5,7 +5,7 @@
 
 // Registers:
 //	R8  the present move      DI  its destination    BX, CX  bytes left to copy
-//	R9  the moves left        SI  its source         DX      the source being fetched ahead
+//	R9  the moves left        SI  its source         DX      the source of the move ahead
 //	R10 the distance to the move ahead, in bytes
 
 // COPY_ENDS copies CX bytes, from width to twice that, as two stores that may overlap.
@@ -25,6 +25,9 @@ next:                                \
 	MOVQ  move_n(R8), BX;            \
 	MOVQ  move_src(R8)(R10*1), DX;   \
 	PREFETCHT0 (DX);                 \
+	PREFETCHT0 64(DX);               \
+	PREFETCHT0 128(DX);              \
+	PREFETCHT0 192(DX);              \
 	MOVQ  DI, CX;                    \
 	NEGQ  CX;                        \
 	ANDQ  $63, CX;                   \
@@ -40,12 +43,10 @@ aligned:                             \
 	CMPQ  CX, $64;                   \
 	JB    tail;                      \
 line:                                \
-	PREFETCHT0 (DX);                 \
 	VMOVDQU (SI), Y0;                \
 	VMOVDQU 32(SI), Y1;              \
 	STORE Y0, (DI);                  \
 	STORE Y1, 32(DI);                \
-	ADDQ  $64, DX;                   \
 	ADDQ  $64, SI;                   \
 	ADDQ  $64, DI;                   \
 	SUBQ  $64, CX;                   \

@@ -34,7 +34,7 @@ func (c *Copier) Copy(dst, src [][]byte, mode Mode) {
 }
 
 // Gather copies pieces into one buffer.
-func (c *Copier) Gather(dst []byte, src [][]byte) { c.Copy([][]byte{dst}, src, Cached) }
+func (c *Copier) Gather(dst []byte, src [][]byte, mode Mode) { c.Copy([][]byte{dst}, src, mode) }
 
 // Scatter copies one buffer into pieces.
 func (c *Copier) Scatter(dst [][]byte, src []byte, mode Mode) { c.Copy(dst, [][]byte{src}, mode) }

@@ -2,16 +2,11 @@
 
 package memcopy
 
-import (
-	"unsafe"
-
-	"golang.org/x/sys/cpu"
-)
+import "golang.org/x/sys/cpu"
 
 const (
-	// maxMove is a page: the hardware's prefetcher stops there too.
-	maxMove = 4096
-	// lookahead is how many bytes ahead of the copy the source is fetched.
+	// lookahead is how many bytes ahead of the copy the start of a move is fetched. Its first lines
+	// are enough: they take the TLB miss, and the hardware's prefetcher does better with the rest.
 	lookahead = 2048
 	// maxAhead bounds the lookahead in moves, since a core can wait for only so many lines.
 	maxAhead = 16
@@ -19,7 +14,7 @@ const (
 
 // A move is one step of a kernel. The assembly knows this layout.
 type move struct {
-	dst, src unsafe.Pointer
+	dst, src *byte
 	n        int
 }
 
@@ -62,13 +57,8 @@ pieces:
 				}
 				from, src = src[0], src[1:]
 			}
-			start := unsafe.Pointer(&to[0])
 			n := min(len(to), len(from))
-			if n > maxMove {
-				// Ending on a cache line keeps the later moves aligned.
-				n = maxMove - int(uintptr(start)%64)
-			}
-			moves = append(moves, move{start, unsafe.Pointer(&from[0]), n})
+			moves = append(moves, move{&to[0], &from[0], n})
 			to, from, size = to[n:], from[n:], size+n
 		}
 	}

@@ -20,11 +20,14 @@ const (
 	patience = 150 * time.Microsecond
 	// eagerness is how long a spinner polls before it starts to offer its core.
 	eagerness = 3 * time.Microsecond
-	// A yield that takes longer than crowded means that another thread has work for this core.
-	crowded = 500 * time.Microsecond
-	// Spinning then stops for penalty times the time lost, which bounds that loss to a fifth.
+	// A yield that takes longer than crowded means that another thread has work for this core. Parking
+	// is then better, not least because the kernel moves a thread to an idle core as it wakes it.
+	crowded = 5 * time.Microsecond
+	// Spinning stops for penalty times the time lost, which bounds that loss to a fifth.
 	penalty    = 4
 	maxPenalty = 20 * time.Millisecond
+	// Reading the clock takes longer than a poll of shared memory, so most polls skip it.
+	pollsPerGlance = 16
 )
 
 var (
@@ -36,13 +39,20 @@ var (
 // A Spinner paces one polling loop. The zero value is ready; call Stop when the loop ends.
 type Spinner struct {
 	admitted  bool
-	idleSince time.Duration // zero while there is progress
+	polls     uint          // since there was progress
+	idleSince time.Duration // zero until the first glance at the clock
 }
 
 // Spin follows a poll that found nothing, and reports whether to poll again.
 func (s *Spinner) Spin() bool {
+	s.polls++
+	return (s.admitted && s.polls%pollsPerGlance != 0) || s.glance()
+}
+
+func (s *Spinner) glance() bool {
 	now := clock.Now()
 	if now < time.Duration(bannedUntil.Load()) || (!s.admitted && !s.admit()) {
+		s.Stop()
 		return false
 	}
 	if s.idleSince == 0 {
@@ -56,6 +66,7 @@ func (s *Spinner) Spin() bool {
 			bannedUntil.Store(int64(now + lost + min(penalty*lost, maxPenalty)))
 		}
 	default:
+		s.Stop()
 		countProcessors()
 		return false
 	}
@@ -63,7 +74,7 @@ func (s *Spinner) Spin() bool {
 }
 
 // Progress follows a poll that found work, and renews the spinner's patience.
-func (s *Spinner) Progress() { s.idleSince = 0 }
+func (s *Spinner) Progress() { s.polls, s.idleSince = 0, 0 }
 
 // Stop gives up the spinner's place.
 func (s *Spinner) Stop() {

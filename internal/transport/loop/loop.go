@@ -39,7 +39,7 @@ func (l *lane) Send(f *transport.Frame) {
 		l.body = make([]byte, f.Size)
 	}
 	l.unread, l.arrived = l.body[:f.Size], true
-	l.copier.Gather(l.unread, f.Body)
+	l.copier.Gather(l.unread, f.Body, memcopy.Cached)
 }
 
 func (l *lane) Next() ([]byte, int, error) {

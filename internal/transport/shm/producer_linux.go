@@ -3,6 +3,7 @@ package shm
 import (
 	"golang.org/x/sys/unix"
 
+	"github.com/ferry-xfer/ferry/internal/clock"
 	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/race"
 	"github.com/ferry-xfer/ferry/internal/transport"
@@ -13,6 +14,7 @@ import (
 type producer struct {
 	ring
 	copier memcopy.Copier
+	tuner  tuner
 
 	sent     uint32
 	consumed uint32 // as last read from the ring
@@ -69,7 +71,7 @@ func (p *producer) send(f *transport.Frame) {
 		start := p.place(size)
 		offset := start % len(p.data)
 		copy(p.data[offset:], f.Head)
-		p.copier.Gather(p.data[offset+bodyAt:][:f.Size], f.Body)
+		p.gather(p.data[offset+bodyAt:][:f.Size], f.Body)
 		p.head, p.hasPages, c.offset = start+size, true, uint32(offset)
 	}
 	c.headSize, c.bodySize = uint32(len(f.Head)), uint32(f.Size)
@@ -77,6 +79,16 @@ func (p *producer) send(f *transport.Frame) {
 	p.sent++
 	race.Sent()
 	c.stamp.Store(p.sent)
+}
+
+func (p *producer) gather(to []byte, from [][]byte) {
+	if len(to) < tuneFrom {
+		p.copier.Gather(to, from, memcopy.Cached)
+		return
+	}
+	start := clock.Now()
+	p.copier.Gather(to, from, p.tuner.mode())
+	p.tuner.observe(float64(clock.Now()-start) / float64(len(to)))
 }
 
 // trim gives the data area's pages back, if no frame lies in it.

@@ -31,8 +31,8 @@ func (l *lane) Watch(wake func()) {
 	})
 }
 
-// Sleep has nothing to arm for reading: the kernel reports every arrival.
 func (l *lane) Sleep(bool) bool {
+	l.socket.mute(false)
 	if l.stalled {
 		l.socket.wakeWhenWritable()
 	} else if l.refused {
@@ -41,7 +41,7 @@ func (l *lane) Sleep(bool) bool {
 	return !l.arrived.Load() && !l.hasBuffered()
 }
 
-func (l *lane) Awake() {}
+func (l *lane) Awake() { l.socket.mute(true) }
 
 func (l *lane) Trim() {
 	l.copier, l.pieces = memcopy.Copier{}, nil

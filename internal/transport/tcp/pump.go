@@ -91,6 +91,8 @@ func (p *pump) writeLoop() {
 	}
 }
 
+func (*pump) mute(bool) {} // its reader has to wake in any case
+
 func (p *pump) read(into [][]byte) (n int, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

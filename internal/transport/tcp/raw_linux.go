@@ -21,6 +21,7 @@ type rawSocket struct {
 	poller  syscall.RawConn
 	fd      uintptr // valid until close, which comes after the last read and write
 	vectors []unix.Iovec
+	muted   bool
 
 	wake          func()
 	watchers      sync.WaitGroup
@@ -57,6 +58,19 @@ func (s *rawSocket) watch(wake func()) {
 			return false
 		})
 	})
+}
+
+// mute raises the low-water mark, which does not affect reads that do not block. A higher mark would
+// make the kernel resize the socket's buffer.
+func (s *rawSocket) mute(muted bool) {
+	if muted == s.muted {
+		return
+	}
+	mark := 1
+	if s.muted = muted; muted {
+		mark = 32 << 10
+	}
+	_ = unix.SetsockoptInt(int(s.fd), unix.SOL_SOCKET, unix.SO_RCVLOWAT, mark) // if refused, it only wakes more often
 }
 
 func (s *rawSocket) read(into [][]byte) (int, error) {

@@ -55,7 +55,7 @@ func (l *lane) Send(f *transport.Frame) {
 func (l *lane) hold(pieces [][]byte, size int) {
 	at := len(l.out)
 	l.out = slices.Grow(l.out, size)[:at+size]
-	l.copier.Gather(l.out[at:], pieces)
+	l.copier.Gather(l.out[at:], pieces, memcopy.Cached)
 }
 
 func (l *lane) Flush() {

@@ -9,6 +9,9 @@ import (
 type socket interface {
 	// watch calls wake whenever bytes arrive or the connection fails.
 	watch(wake func())
+	// mute spares the kernel waking a thread for small arrivals, while someone polls. Unmuting calls
+	// wake if any are still unread.
+	mute(bool)
 	// read returns zero and no error if nothing has come.
 	read(into [][]byte) (int, error)
 	// write takes what there is room for. Once the connection has failed it discards everything:

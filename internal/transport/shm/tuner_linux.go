@@ -1,0 +1,56 @@
+package shm
+
+import "github.com/ferry-xfer/ferry/internal/memcopy"
+
+const (
+	// tuneFrom is the least body that is timed. Smaller ones always go through the cache.
+	tuneFrom = 16 << 10
+
+	// In each period, sampleFrames frames are timed in each mode. The first few frames are passed
+	// over, because in a new ring they pay for its pages.
+	periodFrames = 512
+	sampleStart  = 12
+	sampleFrames = 4
+
+	// streamingMargin is how much faster streaming must look, since it also slows the consumer.
+	streamingMargin = 1.45
+)
+
+// A tuner chooses how the producer stores into the ring. Between cores that share a cache, going
+// through it is fastest. Between cores that do not, taking each line back from the consumer is about
+// three times slower than streaming through memory. A virtual machine cannot see which case it is in,
+// and its host moves it between them, so the tuner measures both from time to time.
+type tuner struct {
+	chosen memcopy.Mode
+	frame  int
+	// The least cost for a byte in this period's samples, which sets interruptions aside.
+	chosenCost, otherCost float64
+}
+
+func (t *tuner) mode() memcopy.Mode {
+	if sample := t.frame - sampleStart; sample >= sampleFrames && sample < 2*sampleFrames {
+		return !t.chosen
+	}
+	return t.chosen
+}
+
+// observe takes the cost for a byte of the frame that mode was just asked about.
+func (t *tuner) observe(cost float64) {
+	switch sample := t.frame - sampleStart; {
+	case sample == 0:
+		t.chosenCost = cost
+	case sample > 0 && sample < sampleFrames:
+		t.chosenCost = min(t.chosenCost, cost)
+	case sample == sampleFrames:
+		t.otherCost = cost
+	case sample > sampleFrames && sample < 2*sampleFrames:
+		t.otherCost = min(t.otherCost, cost)
+	case sample == 2*sampleFrames:
+		cached, streamed := t.chosenCost, t.otherCost
+		if t.chosen == memcopy.Streamed {
+			cached, streamed = streamed, cached
+		}
+		t.chosen = memcopy.Mode(cached > streamingMargin*streamed)
+	}
+	t.frame = (t.frame + 1) % periodFrames
+}

@@ -1,2 +1,3 @@
 package ferry_test
+
 func runOwnerIfAsked() {}

@@ -8,12 +8,13 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// Chores are the frames that a lane sends for nobody's request. Any goroutine may assign one.
+// Chores are what other goroutines leave for a lane's driver, as bits of one word. The first bits are
+// one for each channel: credit is due on it.
 const (
-	chorePing  = 1 << iota
-	choreGrant // shifted left by the channel
-
-	choreGrantAll = choreGrant * (1<<wire.Channels - 1)
+	choreGrant    = 1
+	choreGrantAll = 1<<wire.Channels - 1
+	chorePing     = 1 << wire.Channels
+	choreFinish   = chorePing << 1 // a staging worker has left something in finished
 )
 
 // trimAfter is how long a lane must have been idle to give its buffers back.
@@ -30,18 +31,37 @@ func (l *lane) assign(chores uint32) {
 	l.kick()
 }
 
+// later has the driver call f, with room for one frame. A worker calls it once for its tag, so the
+// channel is never full.
+func (l *lane) later(f func()) {
+	l.finished <- f
+	l.assign(choreFinish)
+}
+
 // doChore sends at most one frame.
 func (l *lane) doChore() {
-	index := bits.TrailingZeros32(l.chores.Load())
-	l.chores.And(^(1 << index))
-	if 1<<index == chorePing {
-		l.trimIfIdle()
-		l.send(l.newHead(wire.Header{Op: wire.OpPing}), nil, 0)
+	index, room := bits.TrailingZeros32(l.chores.Load()), 0
+	chore := uint32(1) << index
+	if chore == choreFinish {
+		room = l.link.Chunk
+	}
+	if !l.hasRoom(room) {
 		return
 	}
-	channel := uint8(index - bits.TrailingZeros32(choreGrant))
-	if credit := l.inbox(channel).grant(&l.peer.accounts[channel]); credit > 0 {
-		l.send(l.newHead(wire.Header{Op: wire.OpCredit, Channel: channel, Arg: uint32(credit)}), nil, 0)
+	switch l.chores.And(^chore); chore {
+	case chorePing:
+		l.trimIfIdle()
+		l.send(l.newHead(wire.Header{Op: wire.OpPing}), nil, 0)
+	case choreFinish:
+		if len(l.finished) > 0 {
+			l.chores.Or(choreFinish) // there may be more
+			(<-l.finished)()
+		}
+	default:
+		channel := uint8(index)
+		if credit := l.inbox(channel).grant(&l.peer.accounts[channel]); credit > 0 {
+			l.send(l.newHead(wire.Header{Op: wire.OpCredit, Channel: channel, Arg: uint32(credit)}), nil, 0)
+		}
 	}
 }
 

@@ -36,6 +36,7 @@ type lane struct {
 
 	state    atomic.Uint32
 	chores   atomic.Uint32
+	finished chan func()
 	heard    atomic.Bool   // something has come since the last heartbeat tick
 	summoned atomic.Bool   // a helper is on its way
 	helper   func()        // made once, so that summoning does not allocate

@@ -20,16 +20,13 @@ type transmitter struct {
 	// The tags that have been sent and not yet answered, and those of them that are bulk.
 	unanswered, unansweredBulk uint64
 
-	// finished brings what staging workers leave for the driver to send, one frame each.
-	finished chan func()
-
 	frame   transport.Frame
 	onePart [1][]byte
 	source  view
 }
 
 func (l *lane) hasOutput() bool {
-	return l.mayClaim || l.replies.count > 0 || l.chores.Load() != 0 || len(l.finished) > 0
+	return l.mayClaim || l.replies.count > 0 || l.chores.Load() != 0
 }
 
 // transmit sends about one chunk's worth of frames, and reports whether it sent any.
@@ -39,13 +36,7 @@ func (l *lane) transmit() bool {
 	for !l.ended && !l.blocked && l.moved-start < l.link.Chunk && l.hasOutput() {
 		switch {
 		case l.chores.Load() != 0:
-			if l.hasRoom(0) {
-				l.doChore()
-			}
-		case len(l.finished) > 0:
-			if l.hasRoom(l.link.Chunk) {
-				(<-l.finished)()
-			}
+			l.doChore()
 		case l.replies.count > 0 && (l.repliesTurn || !l.mayClaim):
 			l.repliesTurn = !l.sendReply()
 		case l.hasRoom(l.link.Chunk):
@@ -175,12 +166,6 @@ func (l *lane) stageWrite(c chunk, head []byte, source *view) {
 			}
 		})
 	})
-}
-
-// later is called by a worker, at most once for each tag, so the channel always has room.
-func (l *lane) later(f func()) {
-	l.finished <- f
-	l.kick()
 }
 
 func (l *lane) awaitReply(tag uint8) {

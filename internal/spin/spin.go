@@ -19,11 +19,14 @@ const (
 	// park just before the other answers, on every exchange.
 	patience = 150 * time.Microsecond
 	// eagerness is how long a spinner polls before it starts to offer its core.
-	eagerness = 3 * time.Microsecond
-	// A yield that takes longer than crowded means that another thread has work for this core. Parking
-	// is then better, not least because the kernel moves a thread to an idle core as it wakes it.
-	crowded = 5 * time.Microsecond
-	// Spinning stops for penalty times the time lost, which bounds that loss to a fifth.
+	eagerness = 20 * time.Microsecond
+	// A yield that takes longer than switched has run another thread. One such is a passing
+	// disturbance. Several in a row, or a very long one, mean that the core is shared. Parking is then
+	// better, not least because the kernel moves a thread to an idle core as it wakes it.
+	switched    = 5 * time.Microsecond
+	maxSwitches = 3
+	preempted   = 500 * time.Microsecond
+	// Spinning then stops for penalty times the time lost, which bounds that loss to a fifth.
 	penalty    = 4
 	maxPenalty = 20 * time.Millisecond
 	// Reading the clock takes longer than a poll of shared memory, so most polls skip it.
@@ -33,6 +36,7 @@ const (
 var (
 	spinners    atomic.Int32
 	maxSpinners atomic.Int32
+	switches    atomic.Int32
 	bannedUntil atomic.Int64
 )
 
@@ -61,16 +65,24 @@ func (s *Spinner) glance() bool {
 	switch idle := now - s.idleSince; {
 	case idle < eagerness:
 	case idle < patience:
-		yieldCore()
-		if lost := clock.Now() - now; lost > crowded {
-			bannedUntil.Store(int64(now + lost + min(penalty*lost, maxPenalty)))
-		}
+		offerCore(now)
 	default:
 		s.Stop()
 		countProcessors()
 		return false
 	}
 	return true
+}
+
+func offerCore(now time.Duration) {
+	yieldCore()
+	switch lost := clock.Now() - now; {
+	case lost < switched:
+		switches.Store(0)
+	case switches.Add(1) > maxSwitches || lost > preempted:
+		switches.Store(0)
+		bannedUntil.Store(int64(now + lost + min(penalty*lost, maxPenalty)))
+	}
 }
 
 // Progress follows a poll that found work, and renews the spinner's patience.

@@ -30,16 +30,16 @@ func (c *consumer) open() error {
 	if err := wire.CheckFrame(headSize, bodySize); err != nil {
 		return err
 	}
-	frame, bodyAt := cell.inline[:], int(headSize)
+	frame := cell.inline[:]
 	if headSize+bodySize > cellRoom {
 		offset := int(atomic.LoadUint32(&cell.offset))
-		if bodyAt = roundUpToLine(bodyAt); offset+bodyAt+int(bodySize) > len(c.data) {
+		if offset+int(headSize+bodySize) > len(c.data) {
 			return wire.Violation("a frame lies outside the ring")
 		}
 		frame = c.data[offset:]
 	}
-	c.head = append(c.head[:0], frame[:headSize]...)
-	c.unread = frame[bodyAt:][:bodySize]
+	c.head = append(c.head[:0], frame[bodySize:][:headSize]...)
+	c.unread = frame[:bodySize]
 	return nil
 }
 

@@ -26,7 +26,7 @@ type producer struct {
 
 // hasRoom looks at the consumer's cache line only when what it knew is not enough.
 func (p *producer) hasRoom(bodySize int) bool {
-	need := wire.MaxHead + roundUpToLine(bodySize)
+	need := wire.MaxHead + bodySize
 	if p.fits(need) {
 		return true
 	}
@@ -35,15 +35,16 @@ func (p *producer) hasRoom(bodySize int) bool {
 }
 
 func (p *producer) fits(need int) bool {
-	return p.sent-p.consumed < cellCount && p.place(need)+need-p.tail <= len(p.data)
+	return p.sent-p.consumed < cellCount && p.place(need, pageSize)+need-p.tail <= dataSize
 }
 
 // place returns where the next n bytes go. A frame never wraps, so it may skip the end of the area.
-func (p *producer) place(n int) int {
-	if left := len(p.data) - p.head%len(p.data); left < n {
-		return p.head + left
+func (p *producer) place(n, alignment int) int {
+	start := (p.head + alignment - 1) &^ (alignment - 1)
+	if left := dataSize - start%dataSize; left < n {
+		return start + left
 	}
-	return p.head
+	return start
 }
 
 func (p *producer) reclaim() {
@@ -61,17 +62,22 @@ func (p *producer) send(f *transport.Frame) {
 	index := p.sent % cellCount
 	c := &p.control.cells[index]
 	if len(f.Head)+f.Size <= cellRoom {
-		n := copy(c.inline[:], f.Head)
+		n := 0
 		for _, piece := range f.Body {
 			n += copy(c.inline[n:], piece)
 		}
+		copy(c.inline[n:], f.Head)
 	} else {
-		bodyAt := roundUpToLine(len(f.Head))
-		size := bodyAt + roundUpToLine(f.Size)
-		start := p.place(size)
-		offset := start % len(p.data)
-		copy(p.data[offset:], f.Head)
-		p.gather(p.data[offset+bodyAt:][:f.Size], f.Body)
+		// Blocks tend to start on a page. A copy to a little further into one is slow, because the
+		// processor mistakes its loads for reads of its own stores.
+		size, alignment := f.Size+len(f.Head), lineSize
+		if f.Size >= pageSize {
+			alignment = pageSize
+		}
+		start := p.place(size, alignment)
+		offset := start % dataSize
+		p.gather(p.data[offset:][:f.Size], f.Body)
+		copy(p.data[offset+f.Size:], f.Head)
 		p.head, p.hasPages, c.offset = start+size, true, uint32(offset)
 	}
 	c.headSize, c.bodySize = uint32(len(f.Head)), uint32(f.Size)

@@ -19,9 +19,12 @@ const (
 	// dataStart is a multiple of every page size, so that the data's pages can be given back.
 	dataStart = 64 << 10
 
+	lineSize = 64
+	pageSize = 4096
+
 	// The producer chooses the size of its data area. The least must hold the largest frame.
 	dataSize    = 1 << 20
-	minDataSize = wire.MaxHead + wire.MaxBody
+	minDataSize = wire.MaxHead + wire.MaxBody + pageSize
 	maxDataSize = 64 << 20
 )
 
@@ -50,8 +53,8 @@ type control struct {
 	cells [cellCount]cell
 }
 
-// A cell announces one frame. A frame that does not fit in it lies in the data area: its head at
-// offset, and its body on the next cache line after that.
+// A cell announces one frame. The frame is its body and then its head, in the cell if they fit and
+// otherwise at offset in the data area.
 type cell struct {
 	stamp    atomic.Uint32 // the frame's number, from 1; written last
 	headSize uint32
@@ -67,8 +70,6 @@ type ring struct {
 	control *control
 	data    []byte
 }
-
-func roundUpToLine(n int) int { return (n + 63) &^ 63 }
 
 // createRing returns a sparse memfd, whose pages are made when they are first used.
 func createRing() (fd int, err error) {

@@ -148,7 +148,7 @@ func (l *lane) release(expected bool) bool {
 
 // leave ends a caller's turn as the driver, after a bounded amount of work.
 func (l *lane) leave() {
-	limit := l.moved + l.link.Chunk
+	limit := l.moved + l.link.MinChunk
 	for favours := 0; !l.release(true); favours++ {
 		if favours == maxFavours || l.moved >= limit {
 			l.drop()

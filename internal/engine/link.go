@@ -51,6 +51,15 @@ func (k *link) lanesFor(bulk bool) []*lane {
 	return k.lanes[:1]
 }
 
+// chunkFor keeps the chunks of a short transfer small, since the two sides overlap on all but the first
+// and the last. A long one has larger chunks, for the sake of the cost of each.
+func (k *link) chunkFor(size int64) int64 {
+	if size < 32*int64(k.Chunk) {
+		return int64(k.MinChunk)
+	}
+	return int64(k.Chunk)
+}
+
 // announce gets a new run going. A small one is sent by its starter. A large one is left to the
 // background, unless the starter is about to wait, and can drive its only lane.
 func (k *link) announce(bulk, willWait bool) {

@@ -30,7 +30,7 @@ type body struct {
 
 // receive handles about one chunk's worth of frames, and reports whether any had come.
 func (l *lane) receive() (progressed bool) {
-	for limit := l.moved + l.link.Chunk; !l.ended && l.moved < limit; progressed = true {
+	for limit := l.moved + l.link.MinChunk; !l.ended && l.moved < limit; progressed = true {
 		var arrived bool
 		var err error
 		if l.body.left > 0 {

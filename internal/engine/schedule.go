@@ -71,7 +71,7 @@ func (r *Request) sides() (local, remote *list.List) {
 // enqueue returns the link that must be told of the new run, or nil.
 func (p *Peer) enqueue(r *Request, channel uint8, note []byte) *link {
 	r.path = p.traits.Path
-	r.bulk = r.size > int64(p.traits.Chunk) || (r.size > 0 && (r.stagedHere || r.stagedThere))
+	r.bulk = r.size > int64(p.traits.MinChunk) || (r.size > 0 && (r.stagedHere || r.stagedThere))
 	if r.size > 0 {
 		p.queueFor(r.bulk).push(&r.dataEntry, r)
 	}
@@ -153,10 +153,10 @@ func (p *Peer) chooseData(l *lane, q *queue, c *chunk) bool {
 		c.request, c.bulk, c.off = r, r.bulk, r.issued
 		switch r.kind {
 		case kindWrite:
-			c.op, c.size = wire.OpWrite, int(r.dst.Reach(r.issued, int64(l.link.Chunk), wire.MaxExtents))
+			c.op, c.size = wire.OpWrite, int(r.dst.Reach(r.issued, l.link.chunkFor(r.size), wire.MaxExtents))
 			c.startsNote = r.noting && int64(c.size) == r.size && p.letNoteRide(r)
 		case kindRead:
-			c.op, c.size = wire.OpRead, int(r.src.Reach(r.issued, int64(l.link.Chunk), wire.MaxExtents))
+			c.op, c.size = wire.OpRead, int(r.src.Reach(r.issued, l.link.chunkFor(r.size), wire.MaxExtents))
 		default:
 			c.op, c.size = wire.OpOpen, int(r.size)
 		}

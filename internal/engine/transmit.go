@@ -33,7 +33,7 @@ func (l *lane) hasOutput() bool {
 func (l *lane) transmit() bool {
 	start := l.moved
 	l.blocked = false
-	for !l.ended && !l.blocked && l.moved-start < l.link.Chunk && l.hasOutput() {
+	for !l.ended && !l.blocked && l.moved-start < l.link.MinChunk && l.hasOutput() {
 		switch {
 		case l.chores.Load() != 0:
 			l.doChore()

@@ -4,62 +4,92 @@
 #include "textflag.h"
 
 // Registers:
-//	R8  the present move      DI  its destination    BX, CX  bytes left to copy
-//	R9  the moves left        SI  its source         DX      the source of the move ahead
-//	R10 the distance to the move ahead, in bytes
+//	R8   the present move         DI  its destination
+//	R9   the moves left           SI  its source
+//	R10  bytes to the move ahead  BX  its bytes left
 
 // COPY_ENDS copies CX bytes, from width to twice that, as two stores that may overlap.
 #define COPY_ENDS(MOVE, A, B, width) \
-	MOVE (SI), A;             \
-	MOVE -width(SI)(CX*1), B; \
-	MOVE A, (DI);             \
+	MOVE (SI), A;                    \
+	MOVE -width(SI)(CX*1), B;        \
+	MOVE A, (DI);                    \
 	MOVE B, -width(DI)(CX*1)
+
+#define COPY_LINE(STORE, src, dst, off) \
+	VMOVDQU off(src), Y0;               \
+	VMOVDQU (off+32)(src), Y1;          \
+	STORE   Y0, off(dst);               \
+	STORE   Y1, (off+32)(dst)
+
+#define COPY_256(STORE, src, dst)    \
+	COPY_LINE(STORE, src, dst, 0);   \
+	COPY_LINE(STORE, src, dst, 64);  \
+	COPY_LINE(STORE, src, dst, 128); \
+	COPY_LINE(STORE, src, dst, 192); \
+	ADDQ $256, src;                  \
+	ADDQ $256, dst
 
 // MOVES is both kernels. Whole lines of the destination are written with STORE, and the parts of
 // lines at either end with ordinary stores. Nothing outside a move is read or written.
-#define MOVES(STORE) \
-	IMULQ $move__size, R10;          \
-next:                                \
-	MOVQ  move_dst(R8), DI;          \
-	MOVQ  move_src(R8), SI;          \
-	MOVQ  move_n(R8), BX;            \
-	MOVQ  move_src(R8)(R10*1), DX;   \
-	PREFETCHT0 (DX);                 \
-	PREFETCHT0 64(DX);               \
-	PREFETCHT0 128(DX);              \
-	PREFETCHT0 192(DX);              \
-	MOVQ  DI, CX;                    \
-	NEGQ  CX;                        \
-	ANDQ  $63, CX;                   \
-	JZ    aligned;                   \
-	CMPQ  CX, BX;                    \
-	CMOVQHI BX, CX;                  \
-	SUBQ  CX, BX;                    \
-	CALL  copyPart<>(SB);            \
-	ADDQ  CX, SI;                    \
-	ADDQ  CX, DI;                    \
-aligned:                             \
-	MOVQ  BX, CX;                    \
-	CMPQ  CX, $64;                   \
-	JB    tail;                      \
-line:                                \
-	VMOVDQU (SI), Y0;                \
-	VMOVDQU 32(SI), Y1;              \
-	STORE Y0, (DI);                  \
-	STORE Y1, 32(DI);                \
-	ADDQ  $64, SI;                   \
-	ADDQ  $64, DI;                   \
-	SUBQ  $64, CX;                   \
-	CMPQ  CX, $64;                   \
-	JAE   line;                      \
-tail:                                \
-	TESTQ CX, CX;                    \
-	JZ    moved;                     \
-	CALL  copyPart<>(SB);            \
-moved:                               \
-	ADDQ  $move__size, R8;           \
-	DECQ  R9;                        \
-	JNZ   next;                      \
+//
+// A long move is copied as two halves side by side. The hardware prefetches each by itself, which
+// keeps more reads of memory in flight than one stream can.
+#define MOVES(STORE)               \
+	IMULQ $move__size, R10;        \
+next:                              \
+	MOVQ  move_dst(R8), DI;        \
+	MOVQ  move_src(R8), SI;        \
+	MOVQ  move_n(R8), BX;          \
+	MOVQ  move_src(R8)(R10*1), DX; \
+	PREFETCHT0 (DX);               \
+	PREFETCHT0 64(DX);             \
+	PREFETCHT0 128(DX);            \
+	PREFETCHT0 192(DX);            \
+	MOVQ  DI, CX;                  \
+	NEGQ  CX;                      \
+	ANDQ  $63, CX;                 \
+	JZ    aligned;                 \
+	CMPQ  CX, BX;                  \
+	CMOVQHI BX, CX;                \
+	CALL  copyPart<>(SB);          \
+	ADDQ  CX, SI;                  \
+	ADDQ  CX, DI;                  \
+	SUBQ  CX, BX;                  \
+aligned:                           \
+	CMPQ  BX, $const_longMove;     \
+	JB    lines;                   \
+	MOVQ  BX, CX;                  \
+	SHRQ  $1, CX;                  \
+	ANDQ  $-256, CX;               \
+	LEAQ  (SI)(CX*1), AX;          \
+	LEAQ  (DI)(CX*1), DX;          \
+	ANDQ  $511, BX;                \
+halves:                            \
+	COPY_256(STORE, SI, DI);       \
+	COPY_256(STORE, AX, DX);       \
+	SUBQ  $256, CX;                \
+	JNZ   halves;                  \
+	MOVQ  AX, SI;                  \
+	MOVQ  DX, DI;                  \
+lines:                             \
+	CMPQ  BX, $64;                 \
+	JB    tail;                    \
+line:                              \
+	COPY_LINE(STORE, SI, DI, 0);   \
+	ADDQ  $64, SI;                 \
+	ADDQ  $64, DI;                 \
+	SUBQ  $64, BX;                 \
+	CMPQ  BX, $64;                 \
+	JAE   line;                    \
+tail:                              \
+	MOVQ  BX, CX;                  \
+	TESTQ CX, CX;                  \
+	JZ    moved;                   \
+	CALL  copyPart<>(SB);          \
+moved:                             \
+	ADDQ  $move__size, R8;         \
+	DECQ  R9;                      \
+	JNZ   next;                    \
 	VZEROUPPER
 
 // func moveCached(moves *move, count, ahead int)

@@ -25,13 +25,7 @@ type Copier struct {
 // not line up. Every byte is visible to other cores before any later store is.
 //
 // The kernels cannot be preempted, so one call should copy one chunk, not a whole transfer.
-func (c *Copier) Copy(dst, src [][]byte, mode Mode) {
-	if mode == Cached && len(dst) == 1 && len(src) == 1 {
-		copy(dst[0], src[0])
-		return
-	}
-	c.plan.copy(dst, src, mode)
-}
+func (c *Copier) Copy(dst, src [][]byte, mode Mode) { c.plan.copy(dst, src, mode) }
 
 // Gather copies pieces into one buffer.
 func (c *Copier) Gather(dst []byte, src [][]byte, mode Mode) { c.Copy([][]byte{dst}, src, mode) }

@@ -10,6 +10,8 @@ const (
 	lookahead = 2048
 	// maxAhead bounds the lookahead in moves, since a core can wait for only so many lines.
 	maxAhead = 16
+	// longMove is the size from which a kernel copies two halves side by side.
+	longMove = 16 << 10
 )
 
 // A move is one step of a kernel. The assembly knows this layout.
@@ -24,7 +26,7 @@ type plan struct {
 }
 
 func (p *plan) copy(dst, src [][]byte, mode Mode) {
-	if !cpu.X86.HasAVX2 {
+	if !cpu.X86.HasAVX2 || (mode == Cached && len(dst) == 1 && len(src) == 1 && len(dst[0]) < longMove) {
 		copyPlain(dst, src)
 		return
 	}

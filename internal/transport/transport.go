@@ -58,9 +58,12 @@ func (l *Link) Close() {
 
 // Traits tell the engine how to use a link.
 type Traits struct {
-	Path   string
-	Chunk  int // the best size for a frame's body, at most wire.MaxBody
-	Window int // bytes of large transfers to keep in flight on each lane
+	Path string
+	// A transfer of up to MinChunk bytes is small, and goes as one frame. Others are cut into chunks
+	// of up to Chunk bytes, which is at most wire.MaxBody.
+	MinChunk, Chunk int
+	// Window is the bytes of large transfers to keep in flight on each lane.
+	Window int
 	// Resumable says that the link can break while the peer lives, so that it is worth a redial.
 	Resumable bool
 	// Selective says that the lanes can sleep through frames that are not urgent.

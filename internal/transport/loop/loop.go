@@ -12,7 +12,7 @@ const chunk = 128 << 10
 func New() *transport.Link {
 	return &transport.Link{
 		Lanes:  []transport.Lane{new(lane)},
-		Traits: transport.Traits{Path: "local", Chunk: chunk, Window: chunk},
+		Traits: transport.Traits{Path: "local", MinChunk: chunk, Chunk: chunk, Window: chunk},
 	}
 }
 

@@ -18,7 +18,7 @@ import (
 // maxLanes is the most connections that either side will agree to.
 const maxLanes = 9
 
-var traits = transport.Traits{Path: "tcp", Chunk: 512 << 10, Window: 4 << 20, Resumable: true}
+var traits = transport.Traits{Path: "tcp", MinChunk: 512 << 10, Chunk: 512 << 10, Window: 4 << 20, Resumable: true}
 
 // Transport is the TCP transport.
 type Transport struct{}

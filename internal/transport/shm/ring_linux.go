@@ -22,9 +22,9 @@ const (
 	lineSize = 64
 	pageSize = 4096
 
-	// The producer chooses the size of its data area, and ours holds five chunks with their heads. The
+	// The producer chooses the size of its data area, and ours holds four chunks with their heads. The
 	// least must hold the largest frame.
-	dataSize    = 1344 << 10
+	dataSize    = 2208 << 10
 	minDataSize = wire.MaxHead + wire.MaxBody + pageSize
 	maxDataSize = 64 << 20
 )

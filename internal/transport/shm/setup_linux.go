@@ -18,7 +18,7 @@ import (
 // socketPrefix puts the socket in the abstract namespace, where a killed process leaves nothing.
 const socketPrefix = "@ferry-"
 
-var traits = transport.Traits{Path: "shm", MinChunk: 128 << 10, Chunk: 256 << 10, Window: 2 << 20, Selective: true}
+var traits = transport.Traits{Path: "shm", MinChunk: 128 << 10, Chunk: 512 << 10, Window: 3 << 20, Selective: true}
 
 // Listen opens a Unix socket that lives for this one set-up.
 func (Transport) Listen(setup transport.Setup) (transport.Listener, error) {

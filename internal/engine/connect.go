@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -100,23 +101,31 @@ func (a *Agent) connect(caller context.Context, t *target) (*Peer, error) {
 func (a *Agent) dial(ctx context.Context, t *target, resume *Peer) (*Peer, error) {
 	var failures error
 	for i, address := range t.addresses {
-		// An address that swallows packets may use only its share of the time.
+		// An address that never answers may use only its share of the time.
 		deadline, _ := ctx.Deadline()
-		conn, err := a.open(ctx, address, address, time.Until(deadline)/time.Duration(len(t.addresses)-i), t.credential)
+		deadline = time.Now().Add(time.Until(deadline) / time.Duration(len(t.addresses)-i))
+		conn, err := a.open(ctx, address, address, deadline, t.credential)
 		if err == nil {
 			defer conn.Drop()
 			return a.join(ctx, conn, &target{[]string{address}, t.credential, t.run}, resume)
 		}
-		failures = errors.Join(failures, err)
+		// Loopback as a last resort may have reached some other agent, whose refusal means nothing.
+		if at, _ := netip.ParseAddrPort(address); i == 0 || !at.Addr().IsLoopback() {
+			failures = errors.Join(failures, err)
+		}
 	}
 	return nil, failures
 }
 
-// open returns an admitted connection to address. TLS expects the certificate of the host in name.
-func (a *Agent) open(ctx context.Context, address, name string, patience time.Duration, credential handshake.Credential) (*handshake.Conn, error) {
-	raw, err := (&net.Dialer{Timeout: patience, KeepAlive: -1}).DialContext(ctx, "tcp", address)
+// open returns a connection to address that was admitted by the deadline, if that is not zero. TLS
+// expects the certificate of the host in name.
+func (a *Agent) open(ctx context.Context, address, name string, deadline time.Time, credential handshake.Credential) (*handshake.Conn, error) {
+	raw, err := (&net.Dialer{Deadline: deadline, KeepAlive: -1}).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}
+	// These fail only on a closed connection, which the next read reports.
+	_ = raw.SetDeadline(deadline)
+	defer func() { _ = raw.SetDeadline(time.Time{}) }()
 	return handshake.Dial(ctx, raw, handshake.ForAddress(a.config.TLS, name), credential)
 }

@@ -168,9 +168,6 @@ func (a *Agent) answer(ctx context.Context, conn *handshake.Conn) error {
 	if err != nil {
 		return err
 	}
-	if id.Run == a.self.Run { // only an echo of this agent's own words could claim that
-		return conn.Refuse(errs.New(errs.ErrDenied, "the dialer claims to be this agent"))
-	}
 	release, err := a.takeTurn(ctx, id.Run, false)
 	if errors.Is(err, errYielded) {
 		return wire.Send(conn, wire.Joined{Retry: true})

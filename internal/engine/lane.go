@@ -46,9 +46,10 @@ type lane struct {
 	standbyArmed atomic.Bool
 
 	// Guarded by the peer's lock.
-	slots     [wire.Tags]slot
-	freeTags  uint64
-	bulkBytes int
+	slots        [wire.Tags]slot
+	freeTags     uint64
+	bulkBytes    int
+	stagedChunks int
 
 	// The rest is the driver's.
 	ended  bool // by an error or a goodbye

@@ -79,6 +79,19 @@ func (k *link) kickAll() {
 	}
 }
 
+// abandon closes lanes that the other agent may have started to use, and tells it not to wait for a
+// redial.
+func abandon(ports *transport.Link) {
+	for _, port := range ports.Lanes {
+		port.Watch(func() {})
+		if port.CanSend(0) {
+			port.Send(&transport.Frame{Head: wire.Header{Op: wire.OpGoodbye}.Append(nil), Urgent: true})
+			port.Flush()
+		}
+	}
+	ports.Close()
+}
+
 // abort asks the peer's supervisor to retire the link. The first cause stands.
 func (k *link) abort(cause error) {
 	k.abortOnce.Do(func() {

@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
@@ -43,18 +42,15 @@ func listen(address string) (net.Listener, []string, error) {
 	return listener, advertise(local, uint16(bound.Port)), nil
 }
 
-// advertise chooses the addresses for a listener on every interface. Loopback comes first: it serves
-// peers on this host, and on any other it is refused at once.
-func advertise(local []net.Addr, port uint16) []string {
-	addresses := []string{netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port).String()}
+// advertise chooses the addresses for a listener on every interface. Loopback comes last, since on
+// any other host it leads somewhere else.
+func advertise(local []net.Addr, port uint16) (addresses []string) {
 	for _, address := range local {
 		if prefix, err := netip.ParsePrefix(address.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
-			if text := netip.AddrPortFrom(prefix.Addr(), port).String(); !slices.Contains(addresses, text) {
-				addresses = append(addresses, text)
-			}
+			addresses = append(addresses, netip.AddrPortFrom(prefix.Addr(), port).String())
 		}
 	}
-	return addresses
+	return append(addresses, netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port).String())
 }
 
 func (a *Agent) acceptLoop() {

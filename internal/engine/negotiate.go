@@ -59,7 +59,7 @@ func propose(ctx context.Context, conn *handshake.Conn, s *setup, t transport.Tr
 		_, err = wire.Receive[wire.Ready](conn)
 	}
 	if err != nil && ports != nil {
-		ports.Close()
+		abandon(ports)
 	}
 	switch {
 	case wire.IsRefusal(err) && failure != nil:

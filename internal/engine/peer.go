@@ -148,7 +148,7 @@ func (p *Peer) attach(r route) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.err != nil {
-		r.ports.Close()
+		abandon(r.ports)
 		return p.err
 	}
 	p.link, p.traits, p.fallback = newLink(p, r.ports), r.ports.Traits, r.fallback
@@ -170,7 +170,7 @@ func (a *Agent) addPeer(id handshake.Identity, session string, r route, redialAt
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if !a.tasks.Acquire() {
-		r.ports.Close()
+		abandon(r.ports)
 		return nil, errAgentClosed
 	}
 	_ = p.attach(r) // nobody else has the peer yet, so it cannot have ended

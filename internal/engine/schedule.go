@@ -13,9 +13,10 @@ import (
 const (
 	// bulkTags leaves some of a lane's tags for small requests.
 	bulkTags = wire.Tags * 3 / 4
-	// stagedDepth bounds a run's chunks in flight when a store is involved, and so its staging
-	// buffers, and keeps a slow store from taking every tag.
+	// Chunks that involve a store are bounded by number, for each run and for each lane, which bounds
+	// the staging buffers too. They do not count against the window, so a slow store cannot fill it.
 	stagedDepth = 4
+	stagedTags  = bulkTags / 2
 )
 
 // A schedule is where a request's run stands with its peer.
@@ -41,10 +42,11 @@ type slot struct {
 
 // A chunkSpan is the part of a slot that the lane's driver may read without the lock.
 type chunkSpan struct {
-	op   wire.Op
-	bulk bool
-	off  int64
-	size int
+	op     wire.Op
+	bulk   bool
+	staged bool
+	off    int64
+	size   int
 }
 
 // A chunk is a claim to send one frame. It comes with a hold on the request.
@@ -102,13 +104,20 @@ func (p *Peer) claim(l *lane, c *chunk) (backlog bool) {
 		c.tag = uint8(bits.TrailingZeros64(l.freeTags))
 		l.freeTags &^= 1 << c.tag
 		l.slots[c.tag] = slot{request: c.request, chunkSpan: c.chunkSpan}
-		if c.bulk {
-			l.bulkBytes += c.size
-		}
+		l.account(&c.chunkSpan, 1)
 		c.request.inFlight++
 		c.request.holds++
 	}
 	return p.hasBacklog()
+}
+
+// account adds a chunk to what the lane has in flight, or with a sign of -1 takes it away.
+func (l *lane) account(c *chunkSpan, sign int) {
+	if c.staged {
+		l.stagedChunks += sign
+	} else if c.bulk {
+		l.bulkBytes += sign * c.size
+	}
 }
 
 func (p *Peer) hasBacklog() bool {
@@ -147,10 +156,11 @@ func (p *Peer) chooseData(l *lane, q *queue, c *chunk) bool {
 		e = e.next
 		// The fence: no write goes out while one of a failed run could still land over it.
 		fenced := r.kind == kindWrite && p.strays > 0
-		if r.failIfCancelled() || fenced || (r.inFlight >= stagedDepth && (r.stagedHere || r.stagedThere)) {
+		staged := r.stagedHere || r.stagedThere
+		if r.failIfCancelled() || fenced || (staged && (r.inFlight >= stagedDepth || l.stagedChunks >= stagedTags)) {
 			continue
 		}
-		c.request, c.bulk, c.off = r, r.bulk, r.issued
+		c.request, c.bulk, c.staged, c.off = r, r.bulk, staged, r.issued
 		switch r.kind {
 		case kindWrite:
 			c.op, c.size = wire.OpWrite, int(r.dst.Reach(r.issued, l.link.chunkFor(r.size), wire.MaxExtents))
@@ -237,9 +247,7 @@ func (p *Peer) settle(l *lane, tag uint8, err error) (woke bool) {
 	defer p.mu.Unlock()
 	s := &l.slots[tag]
 	l.freeTags |= 1 << tag
-	if s.bulk {
-		l.bulkBytes -= s.size
-	}
+	l.account(&s.chunkSpan, -1)
 	if s.stray {
 		s.stray = false
 		if p.strays--; p.strays == 0 {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"net"
+	"time"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
@@ -74,7 +75,7 @@ func (s *setup) credential() handshake.Credential {
 }
 
 func (s *setup) DialStream(ctx context.Context) (net.Conn, error) {
-	conn, err := s.agent.open(ctx, s.address, s.name, 0, s.credential())
+	conn, err := s.agent.open(ctx, s.address, s.name, time.Time{}, s.credential())
 	if err != nil {
 		return nil, err
 	}

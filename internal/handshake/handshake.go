@@ -47,9 +47,10 @@ type Conn struct {
 	// Key is known to the two ends alone, and is new for each connection.
 	Key []byte
 
-	raw    net.Conn
-	ctx    context.Context
-	unbind func() bool
+	raw        net.Conn
+	ctx        context.Context
+	unbind     func() bool
+	transcript []byte // of the identities so far
 }
 
 // Dial runs the dialer's half on raw, under TLS if config is not nil. It closes raw if it fails.

@@ -19,7 +19,8 @@ type Identity struct {
 	PeerTimeout time.Duration
 }
 
-// Self is this run's identity. Its private key stops one admitted peer from posing as another.
+// Self is this run's identity. Its private key stops one admitted peer from posing as another, short
+// of relaying a connection that was meant for someone else, which only TLS prevents.
 type Self struct {
 	Identity
 	public  ed25519.PublicKey
@@ -35,10 +36,18 @@ func NewSelf(name string, peerTimeout time.Duration) (*Self, error) {
 	return &Self{Identity{runOf(public), name, peerTimeout}, public, private}, nil
 }
 
-// Introduce tells the other end who this one is.
+// Introduce tells the other end who this one is. The acceptor goes first.
 func (c *Conn) Introduce(self *Self) error {
-	signature := ed25519.Sign(self.private, c.Key)
-	return wire.Send(c, wire.Identity{Name: self.Name, PeerTimeout: self.PeerTimeout, PublicKey: self.public, Signature: signature})
+	id := wire.Identity{Name: self.Name, PeerTimeout: self.PeerTimeout, PublicKey: self.public}
+	id.Signature = ed25519.Sign(self.private, c.attest(id))
+	return wire.Send(c, id)
+}
+
+// attest adds an identity to the transcript, and returns what its owner signs. The dialer's signature
+// thus covers the acceptor's identity, and is no use towards anyone else.
+func (c *Conn) attest(id wire.Identity) []byte {
+	c.transcript = fmt.Appendf(c.transcript, "%x %x %d %x\n", c.Key, id.PublicKey, id.PeerTimeout, id.Name)
+	return c.transcript
 }
 
 // Identify learns who the other end is.
@@ -47,7 +56,7 @@ func (c *Conn) Identify() (Identity, error) {
 	switch {
 	case err != nil:
 		return Identity{}, err
-	case len(id.PublicKey) != ed25519.PublicKeySize || !ed25519.Verify(id.PublicKey, c.Key, id.Signature):
+	case len(id.PublicKey) != ed25519.PublicKeySize || !ed25519.Verify(id.PublicKey, c.attest(id), id.Signature):
 		return Identity{}, wire.Violation("the agent's identity is not signed by its key")
 	case len(id.Name) > wire.MaxName || id.PeerTimeout < MinPeerTimeout:
 		return Identity{}, wire.Violation("a name of %d bytes and a peer timeout of %v", len(id.Name), id.PeerTimeout)

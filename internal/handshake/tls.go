@@ -15,7 +15,15 @@ func MutualTLS(user *tls.Config) (*tls.Config, error) {
 	config := user.Clone()
 	config.MinVersion = tls.VersionTLS13
 	config.SessionTicketsDisabled = true
-	if len(config.Certificates) == 0 && config.GetCertificate == nil {
+	if choose := user.GetConfigForClient; choose != nil {
+		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			chosen, err := choose(hello)
+			if chosen == nil || err != nil {
+				return nil, err
+			}
+			return MutualTLS(chosen)
+		}
+	} else if len(config.Certificates) == 0 && config.GetCertificate == nil {
 		return nil, errors.New("Config.TLS has no certificate")
 	}
 	verifiesItself := config.VerifyPeerCertificate != nil || config.VerifyConnection != nil
@@ -47,9 +55,6 @@ func secureChannel(conn *tls.Conn) (binding []byte, err error) {
 		return nil, fmt.Errorf("TLS handshake: %w", err)
 	}
 	state := conn.ConnectionState()
-	if len(state.PeerCertificates) == 0 { // GetConfigForClient can undo what MutualTLS set
-		return nil, errs.New(errs.ErrDenied, "the other end showed no certificate")
-	}
 	return state.ExportKeyingMaterial("EXPORTER-Channel-Binding", nil, 32)
 }
 

@@ -8,6 +8,8 @@ import (
 	"net"
 	"os"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -15,8 +17,11 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// socketPrefix puts the socket in the abstract namespace, where a killed process leaves nothing.
-const socketPrefix = "@ferry-"
+const (
+	// socketPrefix puts the socket in the abstract namespace, where a killed process leaves nothing.
+	socketPrefix = "@ferry-"
+	maxCallers   = 64
+)
 
 var traits = transport.Traits{Path: "shm", MinChunk: 128 << 10, Chunk: 512 << 10, Window: 3 << 20, Selective: true}
 
@@ -37,13 +42,34 @@ type listener struct {
 func (l *listener) Address() string { return l.socket.Addr().String() }
 func (l *listener) Close()          { _ = l.socket.Close() }
 
+// Accept takes the first caller that proves itself. Any process on the host can find the socket, so it
+// must not wait on one that does not.
 func (l *listener) Accept(ctx context.Context) (*transport.Link, error) {
-	defer context.AfterFunc(ctx, l.Close)()
-	conn, err := l.socket.AcceptUnix()
-	if err != nil {
+	auditions, stop := context.WithCancel(ctx)
+	defer context.AfterFunc(auditions, l.Close)()
+	var callers sync.WaitGroup
+	var peer atomic.Pointer[net.UnixConn]
+	err := errors.New("too many strangers called at the socket")
+	for range maxCallers {
+		conn, acceptErr := l.socket.AcceptUnix()
+		if acceptErr != nil {
+			err = acceptErr
+			break
+		}
+		callers.Go(func() {
+			if l.setup.Authenticate(auditions, conn) != nil {
+				return
+			}
+			if stop(); !peer.CompareAndSwap(nil, conn) {
+				_ = conn.Close()
+			}
+		})
+	}
+	stop()
+	if callers.Wait(); peer.Load() == nil {
 		return nil, err
 	}
-	return establish(ctx, l.setup, conn)
+	return establish(ctx, peer.Load())
 }
 
 // Dial is the probe too: it fails unless both processes can reach the socket and map both rings.
@@ -55,13 +81,13 @@ func (Transport) Dial(ctx context.Context, setup transport.Setup, address string
 	if err != nil {
 		return nil, fmt.Errorf("the peer is on another host or in another network namespace: %w", err)
 	}
-	return establish(ctx, setup, conn.(*net.UnixConn))
-}
-
-func establish(ctx context.Context, setup transport.Setup, conn *net.UnixConn) (*transport.Link, error) {
 	if err := setup.Authenticate(ctx, conn); err != nil {
 		return nil, err
 	}
+	return establish(ctx, conn.(*net.UnixConn))
+}
+
+func establish(ctx context.Context, conn *net.UnixConn) (*transport.Link, error) {
 	l := &lane{conn: conn}
 	unbind := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	err := l.exchangeRings()

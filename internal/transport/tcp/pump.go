@@ -102,7 +102,9 @@ func (p *pump) read(into [][]byte) (n int, err error) {
 	for _, piece := range into {
 		n += copy(piece, p.in.Next(len(piece)))
 	}
-	p.drained.Signal()
+	if p.drained.Signal(); p.readErr != nil {
+		p.wake() // the error's own wake-up has been spent on these bytes
+	}
 	return n, nil
 }
 

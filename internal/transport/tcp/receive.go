@@ -30,7 +30,8 @@ func (r *receiver) hasBuffered() bool { return len(r.unread) >= max(r.wanted, 1)
 
 func (l *lane) Next() ([]byte, int, error) {
 	if len(l.unread) == 0 && l.emptied {
-		// Reading again at once would find nothing, and delay the answer to the frame before.
+		// Reading again at once would find nothing, and delay the answer to the frame before. At
+		// worst it would find the connection's end, which the next heartbeat finds instead.
 		l.emptied = false
 		return nil, 0, nil
 	}

@@ -1,0 +1,177 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/leaktest"
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/transport/tcp"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// The root package tests the engine as users see it. These tests are for what the API cannot reach.
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func newAgent(t *testing.T, transports ...transport.Transport) *Agent {
+	a := must(NewAgent(Config{
+		Name: "agent", Listen: "127.0.0.1:0", PeerTimeout: 30 * time.Second, Logger: slog.New(slog.DiscardHandler),
+		Transports: append(transports, tcp.Transport{}),
+	}))
+	t.Cleanup(func() { _ = a.Close() })
+	return a
+}
+
+func TestAFullChannelDoesNotHoldUpAnother(t *testing.T) {
+	const internal = ApplicationChannel + 1
+	receiver := newAgent(t)
+	peer := must(newAgent(t).Connect(t.Context(), receiver.Ticket()))
+	largest := make([]byte, wire.MaxNote)
+	if err := errors.Join(peer.Notify(t.Context(), ApplicationChannel, largest), peer.Notify(t.Context(), ApplicationChannel, largest)); err != nil {
+		t.Fatal(err)
+	}
+	blocked := peer.newRequest(kindNotify)
+	defer blocked.Close()
+	if err := errors.Join(blocked.Start(t.Context(), []byte("blocked")), peer.Notify(t.Context(), internal, []byte("internal"))); err != nil {
+		t.Fatal(err)
+	}
+	done, _ := blocked.Poll()
+	if note := must(receiver.NextNote(t.Context(), internal)); string(note.Data) != "internal" || done {
+		t.Fatalf("got %.20q, and the blocked note is done: %v", note.Data, done)
+	}
+}
+
+// A faulty transport is TCP under another name, with one step of its set-up failing.
+type faulty struct {
+	tcp.Transport
+	step string
+}
+
+func (f faulty) Name() string { return "faulty" }
+
+func (f faulty) Listen(s transport.Setup) (transport.Listener, error) {
+	if f.step == "listen" {
+		return nil, errors.New("listen failed")
+	}
+	listener, err := f.Transport.Listen(s)
+	return faultyListener{listener, f}, err
+}
+
+func (f faulty) Dial(ctx context.Context, s transport.Setup, address string) (*transport.Link, error) {
+	if f.step == "early dial" {
+		return nil, errors.New("early dial failed")
+	}
+	link, err := f.Transport.Dial(ctx, s, address)
+	return f.spoil("late dial", link, err)
+}
+
+func (f faulty) spoil(step string, link *transport.Link, err error) (*transport.Link, error) {
+	if f.step != step || err != nil {
+		return link, err
+	}
+	link.Close()
+	return nil, errors.New(step + " failed")
+}
+
+type faultyListener struct {
+	transport.Listener
+	faulty faulty
+}
+
+func (l faultyListener) Accept(ctx context.Context) (*transport.Link, error) {
+	link, err := l.Listener.Accept(ctx)
+	return l.faulty.spoil("accept", link, err)
+}
+
+func TestATransportThatFailsAtAnyStepIsPassedOverWithTheReason(t *testing.T) {
+	for _, step := range []string{"listen", "early dial", "late dial", "accept"} {
+		acceptor := newAgent(t, faulty{step: step})
+		peer := must(newAgent(t, faulty{step: step}).Connect(t.Context(), acceptor.Ticket()))
+		for _, side := range []*Peer{peer, acceptor.Peers()[0]} {
+			if why := side.Fallback(); why == nil || !strings.Contains(why.Error(), step+" failed") {
+				t.Errorf("%s: the fallback is explained as %v", step, why)
+			}
+			if err := side.Notify(t.Context(), ApplicationChannel, nil); err != nil {
+				t.Errorf("%s: %v", step, err)
+			}
+		}
+	}
+}
+
+// inject sends a frame that the engine never would.
+func inject(p *Peer, head, body []byte) {
+	l := p.currentLink().lanes[0]
+	l.later(func() { l.sendBytes(head, body) })
+}
+
+func TestAPeerThatBreaksTheProtocolIsDroppedAlone(t *testing.T) {
+	owner := newAgent(t)
+	bystander := must(newAgent(t).Connect(t.Context(), owner.Ticket()))
+	eightBytes := wire.ExtentWriter{Bytes: wire.Header{Op: wire.OpWrite}.Append(nil)}
+	eightBytes.Add(wire.Extent{Share: 1, Len: 8})
+	for name, frame := range map[string][2][]byte{
+		"unknown operation": {wire.Header{Op: 99}.Append(nil)},
+		"unasked reply":     {wire.Header{Op: wire.OpReply}.Append(nil)},
+		"ping with a body":  {wire.Header{Op: wire.OpPing}.Append(nil), {1}},
+		"overlong write":    {eightBytes.Bytes, make([]byte, 9)},
+		"huge note":         {wire.Header{Op: wire.OpNote, Flags: wire.FlagNote, Arg: 1 << 31}.Append(nil)},
+		"stray fragment":    {wire.Header{Op: wire.OpNote}.Append(nil), {1}},
+	} {
+		rogue := newAgent(t)
+		peer := must(rogue.Connect(t.Context(), owner.Ticket()))
+		seen := owner.peerOf(rogue.self.Run)
+		inject(peer, frame[0], frame[1])
+		select {
+		case <-seen.Done():
+		case <-time.After(20 * time.Second):
+		}
+		if err := seen.Err(); !errors.Is(err, errs.ErrProtocol) || !errors.Is(err, errs.ErrPeerLost) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+	if err := bystander.Notify(t.Context(), ApplicationChannel, nil); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestSilentStrangersCannotFillTheLobby(t *testing.T) {
+	owner := newAgent(t)
+	oldest := must(net.Dial("tcp", owner.Addr()))
+	defer oldest.Close()
+	must(oldest.Read(make([]byte, 1))) // it is in the lobby
+	for range maxStrangers - 1 {
+		defer owner.lobby.enter(func() {})()
+	}
+	must(newAgent(t).Connect(t.Context(), owner.Ticket()))
+	_ = oldest.SetDeadline(time.Now().Add(20 * time.Second))
+	if _, err := io.ReadAll(oldest); err != nil {
+		t.Fatalf("the oldest stranger was not turned out: %v", err)
+	}
+}
+
+func TestAWildcardListenerAdvertisesReachableAddresses(t *testing.T) {
+	var local []net.Addr
+	for _, cidr := range []string{"127.0.0.1/8", "::1/128", "fe80::1/64", "192.0.2.7/24", "2001:db8::7/64"} {
+		ip, network, _ := net.ParseCIDR(cidr)
+		local = append(local, &net.IPNet{IP: ip, Mask: network.Mask})
+	}
+	if got := advertise(local, 9); !slices.Equal(got, []string{"192.0.2.7:9", "[2001:db8::7]:9", "127.0.0.1:9"}) {
+		t.Fatalf("got %v", got)
+	}
+}

@@ -1,0 +1,46 @@
+package engine
+
+import (
+	"bytes"
+	"errors"
+	"testing"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/list"
+)
+
+// An initiator checks its copies first, but the owner cannot count on that.
+func TestTheOwnerEnforcesAShareItself(t *testing.T) {
+	owner, initiator := newAgent(t), newAgent(t)
+	peer := must(initiator.Connect(t.Context(), owner.Ticket()))
+	memory, loot := bytes.Repeat([]byte{1}, 24), bytes.Repeat([]byte{2}, 8)
+	middle := list.Range(must(owner.Register(memory)).Region, 8, 8)
+	local := list.Range(must(initiator.Register(loot)).Region, 0, 8)
+
+	for name, c := range map[string]struct {
+		given    ShareOptions
+		writes   bool
+		off      int64
+		keyDelta uint64
+		want     error
+	}{
+		"write to read-only":   {ShareOptions{Readable: true}, true, 0, 0, errs.ErrDenied},
+		"read from write-only": {ShareOptions{Writable: true}, false, 0, 0, errs.ErrDenied},
+		"write past the end":   {ShareOptions{Writable: true}, true, 1, 0, errs.ErrRange},
+		"read past the end":    {ShareOptions{Readable: true}, false, 1 << 40, 0, errs.ErrRange},
+		"guessed key":          {ShareOptions{Writable: true}, true, 0, 256, errs.ErrRevoked},
+	} {
+		forged := must(peer.Open(t.Context(), must(owner.Share(middle, c.given)).Name())).Region
+		forged.Readable, forged.Writable, forged.Size, forged.ShareKey = true, true, 1<<50, forged.ShareKey+c.keyDelta
+		dst, src := local, list.Range(forged, c.off, 8)
+		if c.writes {
+			dst, src = src, dst
+		}
+		if err := initiator.Copy(t.Context(), dst, src, nil); !errors.Is(err, c.want) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+	if bytes.Contains(memory, []byte{2}) || bytes.Contains(loot, []byte{1}) {
+		t.Fatalf("the owner has %v and the initiator %v", memory, loot)
+	}
+}

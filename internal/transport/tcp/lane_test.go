@@ -1,0 +1,110 @@
+package tcp
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/ferry-xfer/ferry/internal/leaktest"
+	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
+
+// A fickleSocket reads back what was written to it, a random number of bytes at a time.
+type fickleSocket struct {
+	socket
+	random    *rand.Rand // nil if it takes and gives all that it can
+	stream    bytes.Buffer
+	calls     int
+	mostParts int
+}
+
+func (s *fickleSocket) allowance(parts [][]byte) int {
+	s.calls, s.mostParts = s.calls+1, max(s.mostParts, len(parts))
+	if s.random == nil {
+		return 1 << 30
+	}
+	return s.random.IntN([]int{1, 20, 50_000, 1 << 20}[s.random.IntN(4)])
+}
+
+func (s *fickleSocket) write(from [][]byte, size int) int {
+	n := min(size, s.allowance(from))
+	s.stream.Write(bytes.Join(from, nil)[:n])
+	return n
+}
+
+func (s *fickleSocket) read(into [][]byte) (n int, err error) {
+	most := s.allowance(into)
+	for _, piece := range into {
+		n += copy(piece, s.stream.Next(min(len(piece), most-n)))
+	}
+	return n, nil
+}
+
+func (s *fickleSocket) writable() bool { return true }
+
+func split(body []byte, size int) [][]byte { return slices.Collect(slices.Chunk(body, size)) }
+
+func receive(t *testing.T, l *lane, pieceSize int) (head, body []byte) {
+	var size int
+	var err error
+	for tries := 0; head == nil; tries++ {
+		l.Flush()
+		if head, size, err = l.Next(); err != nil || tries == 1000 {
+			t.Fatalf("no frame came: %v", err)
+		}
+	}
+	head, body = bytes.Clone(head), make([]byte, size)
+	for done, tries := 0, 0; done < size; tries++ {
+		l.Flush()
+		n, err := l.Read(split(body[done:], pieceSize), size-done, memcopy.Cached)
+		if done += n; err != nil || tries == 10000 {
+			t.Fatalf("the body stopped after %d bytes: %v", done, err)
+		}
+	}
+	return head, body
+}
+
+func TestFramesSurviveShortReadsAndWrites(t *testing.T) {
+	random, content := rand.New(rand.NewPCG(1, 2)), make([]byte, 2*wire.MaxBody)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(content)
+	socket := &fickleSocket{random: random}
+	l := newLane(socket)
+	pieceSize := func() int { return []int{100, 2048, 4096, 1 << 20}[random.IntN(4)] }
+	for range 150 {
+		var sent [][2][]byte
+		for len(sent) < 4 && l.CanSend(0) {
+			head := content[random.IntN(1000):][:wire.HeaderSize+random.IntN([]int{40, wire.MaxHead - 8}[random.IntN(2)])]
+			body := content[random.IntN(wire.MaxBody):][:random.IntN([]int{1, 100, 20_000, wire.MaxBody}[random.IntN(4)])]
+			lent := bytes.Clone(body)
+			l.Send(&transport.Frame{Head: head, Body: split(lent, pieceSize()), Size: len(body)})
+			clear(lent) // the lane must be done with it
+			sent = append(sent, [2][]byte{head, body})
+		}
+		for _, want := range sent {
+			if head, body := receive(t, l, pieceSize()); !bytes.Equal(head, want[0]) || !bytes.Equal(body, want[1]) {
+				t.Fatalf("a frame with a head of %d bytes and a body of %d was damaged", len(want[0]), len(want[1]))
+			}
+		}
+	}
+	if socket.mostParts > 1024 {
+		t.Errorf("one call had %d pieces, which the kernel would refuse", socket.mostParts)
+	}
+}
+
+func TestSystemCallsAreFarFewerThanPieces(t *testing.T) {
+	for _, c := range []struct{ pieceSize, leastParts, mostParts int }{{256, 1, 2}, {4096, 64, 66}} {
+		socket := new(fickleSocket)
+		l := newLane(socket)
+		body := make([]byte, 256<<10)
+		l.Send(&transport.Frame{Head: body[:8], Body: split(body, c.pieceSize), Size: len(body)})
+		receive(t, l, c.pieceSize)
+		if socket.calls > 4 || socket.mostParts < c.leastParts || socket.mostParts > c.mostParts {
+			t.Errorf("pieces of %d bytes took %d calls, of up to %d parts", c.pieceSize, socket.calls, socket.mostParts)
+		}
+	}
+}

@@ -16,7 +16,7 @@ type Region struct {
 //
 // Size is read once, by [Agent.Attach], and is the extent that may be addressed. The store may hold
 // less: a write extends it, and a read past its end is [ErrRange]. It sees only staging buffers,
-// concurrently and in any order, and may block without holding up other transfers.
+// concurrently and in any order, and may block without holding up copies of memory.
 type Store interface {
 	io.ReaderAt
 	io.Closer

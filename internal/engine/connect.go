@@ -73,7 +73,7 @@ func (a *Agent) connect(caller context.Context, t *target) (*Peer, error) {
 	defer context.AfterFunc(a.ctx, cancel)()
 
 	p, err := a.dial(ctx, t, nil)
-	for (errors.Is(err, errYielded) || errors.Is(err, errSessionGone)) && sleep(ctx, retryPause) {
+	for (errors.Is(err, errYielded) || errors.Is(err, errSessionGone) || errors.Is(err, errNotResumed)) && sleep(ctx, retryPause) {
 		p, err = a.dial(ctx, t, nil)
 	}
 	switch deadline, _ := ctx.Deadline(); {

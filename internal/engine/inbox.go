@@ -15,7 +15,7 @@ const ApplicationChannel = 0
 // that was cancelled half-way is refunded only when the next one starts.
 var quota = 2 * wire.NoteCost(wire.MaxNote)
 
-// maxQueued is how full an inbox may be for a new peer to be admitted. Notes outlive their senders,
+// maxQueued is how full the inboxes may be for a new peer to be admitted. Notes outlive their senders,
 // so the quotas alone would not bound it.
 const maxQueued = 1 << 30
 
@@ -48,17 +48,17 @@ func (a *account) grantDue() bool {
 	return free >= quota/8 || (free > 0 && a.granted < wire.NoteCost(wire.MaxNote))
 }
 
-// admit takes the credit for a note that starts to arrive.
-func (q *inbox) admit(a *account, size int) error {
+// admit takes the credit for a note that starts to arrive, which may make a grant due.
+func (q *inbox) admit(a *account, size int) (grantDue bool, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	cost := wire.NoteCost(size)
 	if size > wire.MaxNote || cost > a.granted {
-		return wire.Violation("a note of %d bytes on credit of %d", size, a.granted)
+		return false, wire.Violation("a note of %d bytes on credit of %d", size, a.granted)
 	}
 	a.granted -= cost
 	a.held += cost
-	return nil
+	return a.grantDue(), nil
 }
 
 // refund is for a note that was admitted and will not be delivered.
@@ -109,10 +109,15 @@ func (q *inbox) wakeOne() bool {
 	return true
 }
 
-func (q *inbox) full() bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.queued > maxQueued
+func (a *Agent) inboxesFull() bool {
+	queued := 0
+	for i := range a.inboxes {
+		q := &a.inboxes[i]
+		q.mu.Lock()
+		queued += q.queued
+		q.mu.Unlock()
+	}
+	return queued > maxQueued
 }
 
 // NextNote returns the oldest note of a channel. One that is queued is returned even if ctx is done.

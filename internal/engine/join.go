@@ -17,6 +17,7 @@ import (
 var (
 	errYielded     = errors.New("the other agent is connecting to this one at the same time")
 	errSessionGone = errors.New("the other agent has ended the session")
+	errNotResumed  = errors.New("the session could not be resumed")
 	errReplaced    = errors.New("the other agent has connected again")
 )
 
@@ -122,6 +123,9 @@ func (a *Agent) join(ctx context.Context, conn *handshake.Conn, t *target, resum
 	}
 	r, err := a.proposeTransports(ctx, conn, t.addresses[0], joined)
 	if err != nil {
+		if p != nil && !errors.Is(err, errNoTransport) {
+			err = errors.Join(errNotResumed, err) // the other side may have closed the session just now
+		}
 		return nil, err
 	}
 	if p == nil {
@@ -186,7 +190,7 @@ func (a *Agent) answer(ctx context.Context, conn *handshake.Conn) error {
 		return wire.Send(conn, wire.Joined{Session: p.session})
 	case resuming:
 		return a.acceptTransport(ctx, conn, p.session, func(r route) error { return p.relink(ctx, r) })
-	case a.inboxes[ApplicationChannel].full():
+	case a.inboxesFull():
 		return conn.Refuse(errs.New(errs.ErrLimit, "the agent has over %d bytes of unread notifications", maxQueued))
 	}
 	session := rand.Text()

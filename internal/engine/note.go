@@ -16,8 +16,12 @@ func (l *lane) beginNote(header wire.Header) error {
 		return wire.Violation("a note on a stripe")
 	}
 	l.dropNote(header.Channel) // one that was cancelled half-way
-	if err := l.inbox(header.Channel).admit(&l.peer.accounts[header.Channel], int(header.Arg)); err != nil {
+	grantDue, err := l.inbox(header.Channel).admit(&l.peer.accounts[header.Channel], int(header.Arg))
+	if err != nil {
 		return err
+	}
+	if grantDue {
+		l.chores.Or(choreGrant << header.Channel)
 	}
 	l.notes[header.Channel] = arrivingNote{data: make([]byte, header.Arg)}
 	return nil

@@ -37,6 +37,8 @@ type slot struct {
 	request *Request // nil once the run has failed
 	// stray marks the write of a failed run, which may still land.
 	stray bool
+	// loading marks a write that is still being read from its store, and will not leave if its run fails.
+	loading bool
 	chunkSpan
 }
 
@@ -103,7 +105,7 @@ func (p *Peer) claim(l *lane, c *chunk) (backlog bool) {
 	if l.freeTags != 0 && p.choose(l, c) {
 		c.tag = uint8(bits.TrailingZeros64(l.freeTags))
 		l.freeTags &^= 1 << c.tag
-		l.slots[c.tag] = slot{request: c.request, chunkSpan: c.chunkSpan}
+		l.slots[c.tag] = slot{request: c.request, loading: c.op == wire.OpWrite && c.request.stagedHere, chunkSpan: c.chunkSpan}
 		l.account(&c.chunkSpan, 1)
 		c.request.inFlight++
 		c.request.holds++
@@ -228,7 +230,7 @@ func (p *Peer) addCredit(channel uint8, credit int) {
 	p.credit[channel] += credit
 }
 
-// hold returns the request that a reply belongs to, with a hold on it, or nil if its run has failed.
+// hold returns the request that a tag belongs to, with a hold on it, or nil if its run has failed.
 func (p *Peer) hold(l *lane, tag uint8) *Request {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -236,6 +238,7 @@ func (p *Peer) hold(l *lane, tag uint8) *Request {
 	if r == nil || r.failIfCancelled() {
 		return nil
 	}
+	l.slots[tag].loading = false
 	r.holds++
 	return r
 }
@@ -286,14 +289,15 @@ func (p *Peer) detach(r *Request) {
 	for _, l := range p.link.lanes {
 		for tag := 0; tag < wire.Tags && r.inFlight > 0; tag++ {
 			s := &l.slots[tag]
+			mayLand := s.op == wire.OpWrite && !s.loading
 			// A write to this same agent is waited for instead. It cannot hang, and a fence would
 			// not keep it from landing over a later local copy.
-			if s.request != r || (s.op == wire.OpWrite && p.isSelf()) {
+			if s.request != r || (mayLand && p.isSelf()) {
 				continue
 			}
 			s.request = nil
 			r.inFlight--
-			if s.stray = s.op == wire.OpWrite; s.stray {
+			if s.stray = mayLand; s.stray {
 				p.strays++
 			}
 		}

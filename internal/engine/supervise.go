@@ -32,11 +32,18 @@ func (p *Peer) supervise() {
 			log.Info("connected", "path", k.Path)
 		}
 		silence := p.keepAlive(k)
+		k.abort(nil)
+		// This runs from now, since a store that does not return can hold up the old link's retirement.
+		cause := k.cause
+		patience := time.AfterFunc(a.config.PeerTimeout-silence, func() {
+			p.end(errs.New(errs.ErrPeerLost, "the connection broke, and was not made again in time: %w", cause))
+		})
 		p.retire(k)
 		if p.Err() == nil {
-			log.Warn("connection broken", "cause", k.cause)
+			log.Warn("connection broken", "cause", cause)
 		}
-		k = p.awaitLink(a.config.PeerTimeout-silence, k.cause)
+		k = p.awaitLink(cause)
+		patience.Stop()
 	}
 	log.Info("disconnected", "cause", p.Err())
 	a.mu.Lock()
@@ -78,7 +85,6 @@ func (p *Peer) keepAlive(k *link) time.Duration {
 }
 
 func (p *Peer) retire(k *link) {
-	k.abort(nil)
 	lost := errs.New(errs.ErrPeerLost, "the %s connection broke: %w", k.Path, k.cause)
 	if k.cause != nil && (!k.Resumable || errors.Is(k.cause, errs.ErrProtocol)) {
 		p.end(lost)
@@ -99,10 +105,10 @@ func (p *Peer) retire(k *link) {
 
 // awaitLink returns the next link, or nil once the peer has ended. Only a side that has dialed before
 // knows an address that works, so the other waits for it.
-func (p *Peer) awaitLink(patience time.Duration, cause error) *link {
+func (p *Peer) awaitLink(cause error) *link {
 	var redialer sync.WaitGroup
 	defer redialer.Wait()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), p.agent.config.PeerTimeout)
 	defer cancel()
 
 	p.mu.Lock()
@@ -120,8 +126,6 @@ func (p *Peer) awaitLink(patience time.Duration, cause error) *link {
 		select {
 		case <-p.relinked:
 		case <-p.done:
-		case <-ctx.Done():
-			p.end(errs.New(errs.ErrPeerLost, "the connection broke, and was not made again in time: %w", cause))
 		}
 	}
 }

@@ -2,6 +2,12 @@
 
 package memcopy
 
+import "github.com/ferry-xfer/ferry/internal/race"
+
 type plan struct{}
 
-func (plan) copy(dst, src [][]byte, _ Mode) { copyPlain(dst, src) }
+func (plan) copy(dst, src [][]byte, _ Mode) {
+	race.BeginCopy()
+	defer race.EndCopy()
+	copyPlain(dst, src)
+}

@@ -10,3 +10,9 @@ func Sent() {}
 
 // Received does nothing outside race builds.
 func Received() {}
+
+// BeginCopy does nothing outside race builds.
+func BeginCopy() {}
+
+// EndCopy does nothing outside race builds.
+func EndCopy() {}

@@ -5,6 +5,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/ferry-xfer/ferry/internal/race"
 )
 
 const (
@@ -99,9 +101,11 @@ func (p *pump) read(into [][]byte) (n int, err error) {
 	if p.in.Len() == 0 {
 		return 0, p.readErr
 	}
+	race.BeginCopy()
 	for _, piece := range into {
 		n += copy(piece, p.in.Next(len(piece)))
 	}
+	race.EndCopy()
 	if p.drained.Signal(); p.readErr != nil {
 		p.wake() // the error's own wake-up has been spent on these bytes
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"os"
 	"runtime"
 	"strings"
 	"testing"
@@ -29,7 +30,7 @@ func TestMain(m *testing.M) {
 
 // A pair is an owner of memory, and an initiator that is connected to it.
 type pair struct {
-	t                *testing.T
+	t                testing.TB
 	ctx              context.Context
 	path             string
 	owner, initiator *ferry.Agent
@@ -60,7 +61,7 @@ func onEveryTransport(t *testing.T, test func(*testing.T, *pair)) {
 
 func tcpOnly() ferry.Config { return ferry.Config{Transports: []ferry.Transport{ferry.TCP()}} }
 
-func newPair(t *testing.T, path string, config ferry.Config) *pair {
+func newPair(t testing.TB, path string, config ferry.Config) *pair {
 	p := &pair{t: t, ctx: testContext(t), path: path, owner: newAgent(t, "owner", config), initiator: newAgent(t, "initiator", config)}
 	p.peer = must(p.initiator.Connect(p.ctx, p.owner.Ticket()))
 	return p
@@ -186,3 +187,24 @@ func noise(seed byte, size int) []byte {
 }
 
 func filled(value byte, size int) []byte { return bytes.Repeat([]byte{value}, size) }
+
+func goroutinesIn(function string) int {
+	stacks := make([]byte, 1<<20)
+	return bytes.Count(stacks[:runtime.Stack(stacks, true)], []byte(function+"("))
+}
+
+func allocatedBy(work func()) uint64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	work()
+	runtime.ReadMemStats(&after)
+	return after.TotalAlloc - before.TotalAlloc
+}
+
+// lacks skips a test for want of something on this machine. In CI it fails the test instead.
+func lacks(t *testing.T, what string, cause error) {
+	if os.Getenv("FERRY_TEST_NO_SKIP") != "" {
+		t.Fatalf("this machine has no %s: %v", what, cause)
+	}
+	t.Skipf("this machine has no %s: %v", what, cause)
+}

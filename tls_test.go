@@ -60,6 +60,19 @@ func TestOnlyATrustedCertificateGetsIn(t *testing.T) {
 	wantError(t, connect(trusted.issue(t), strict.Addr()), ferry.ErrDenied, "secret")
 }
 
+func TestAConfigChosenForEachClientIsHeldToTheSameRules(t *testing.T) {
+	ctx, trusted := testContext(t), newAuthority(t)
+	outer, lax := trusted.issue(t), trusted.issue(t)
+	lax.ClientAuth = tls.RequestClientCert
+	outer.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { return lax, nil }
+	owner := newAgent(t, "owner", ferry.Config{TLS: outer})
+
+	stranger := newAuthority(t).issue(t)
+	stranger.RootCAs = outer.RootCAs
+	wantError(t, errOf(newAgent(t, "stranger", ferry.Config{TLS: stranger}).Connect(ctx, owner.Addr())), ferry.ErrDenied)
+	must(newAgent(t, "friend", ferry.Config{TLS: trusted.issue(t)}).Connect(ctx, owner.Addr()))
+}
+
 func TestTLSWithoutAnAuthorityIsRefused(t *testing.T) {
 	config := newAuthority(t).issue(t)
 	config.RootCAs = nil

@@ -126,7 +126,7 @@ func (s *session) runRound(ctx context.Context, p plan, count int, check bool) (
 		if err != nil {
 			return nil, err
 		}
-		defer request.Close()
+		defer func() { _ = request.Close() }()
 		l.requests = append(l.requests, request)
 	}
 	if !check {

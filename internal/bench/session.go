@@ -18,12 +18,17 @@ type session struct {
 	peer       *ferry.Peer
 	remotePool *ferry.Region
 	secondPool *ferry.Region // for the plain copy
-	tinyCopy   *ferry.Request
+	tinyCopy   request
 	editions   edition
 	seeds      uint64
 
 	// prepare is the agent's Prepare. Tests wrap it to break a copy.
-	prepare func(dst, src ferry.List) (*ferry.Request, error)
+	prepare func(dst, src ferry.List) (prepared, error)
+}
+
+type prepared interface {
+	request
+	Close() error
 }
 
 // Run measures the sweep against a target process, which it starts with command and stops again. The
@@ -92,7 +97,7 @@ func (s *session) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.prepare = s.agent.Prepare
+	s.prepare = func(dst, src ferry.List) (prepared, error) { return s.agent.Prepare(dst, src) }
 	s.tinyCopy, err = s.prepare(theirWord.All(), myWord.All())
 	return err
 }

@@ -90,7 +90,7 @@ func startTarget(command *exec.Cmd, c *Config) (t *target, mine inheritance, err
 	if err != nil {
 		return nil, mine, err
 	}
-	defer theirs.socket.Close()
+	defer func() { _ = theirs.socket.Close() }()
 	command.ExtraFiles = []*os.File{theirs.socket, theirs.line}
 	orders, inErr := command.StdinPipe()
 	replies, outErr := command.StdoutPipe()

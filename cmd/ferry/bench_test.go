@@ -1,0 +1,148 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"math"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/ferry-xfer/ferry/internal/race"
+)
+
+const commandVariable = "FERRY_TEST_COMMAND"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(commandVariable) != "" {
+		main()
+	}
+	m.Run()
+}
+
+func benchProcess(t *testing.T, flags string) *exec.Cmd {
+	command := exec.CommandContext(t.Context(), os.Args[0], strings.Fields("bench "+flags)...)
+	command.Env = append(os.Environ(), commandVariable+"=1", "GORACE=atexit_sleep_ms=0")
+	command.Stderr = new(bytes.Buffer)
+	return command
+}
+
+func benchRows(t *testing.T, flags string) (rows []map[string]any) {
+	command := benchProcess(t, "--format json "+flags)
+	output, err := command.Output()
+	if err != nil {
+		t.Fatalf("%v\n%s", err, command.Stderr)
+	}
+	for line := range bytes.Lines(output) {
+		var row map[string]any
+		if err := json.Unmarshal(line, &row); err != nil {
+			t.Fatalf("%v: %s", err, line)
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+func TestRowsAddUp(t *testing.T) {
+	for _, c := range []struct{ path, baseline, flags string }{
+		{"shm", "plain copy", "--op_type WRITE --layout scatter --memory alloc"},
+		{"shm", "plain copy", "--op_type read --num_threads 3 --pipeline_depth 2"},
+		{"tcp", "plain socket", "--op_type READ --layout scatter --num_threads 2"},
+		{"tcp", "plain socket", "--op_type WRITE --pipeline_depth 4 --warmup_iter 0"},
+	} {
+		t.Run(c.path+" "+c.flags, func(t *testing.T) {
+			if c.path == "shm" && runtime.GOOS != "linux" {
+				t.Skip("shared memory needs Linux")
+			}
+			rows := benchRows(t, c.flags+" --transport "+c.path+" --baseline --num_iter 9 --total_buffer_size 8000000"+
+				" --start_block_size 250 --max_block_size 600 --start_batch_size 600 --max_batch_size 1200")
+			if len(rows) != 4 {
+				t.Fatalf("got %d rows", len(rows))
+			}
+			for i, row := range rows {
+				number := func(key string) float64 { value, _ := row[key].(float64); return value }
+				block, batch := float64(int(250)<<(i/2)), float64(int(600)<<(i%2))
+				consistent := number("block_size") == block && number("batch_size") == batch &&
+					number("requests") == 9 && number("bytes") == 9*block*batch &&
+					math.Abs(number("gbps")*number("seconds")*1e9/number("bytes")-1) < 1e-6 &&
+					0 < number("latency_p50_us") && number("latency_p50_us") <= number("latency_p99_us") &&
+					0 < number("latency_mean_us") && number("latency_mean_us") <= number("seconds")*1e6 &&
+					row["path"] == c.path && row["verified"] == true &&
+					row["baseline"] == c.baseline && number("baseline_gbps") > 0 && number("ratio") > 0
+				if !consistent {
+					t.Errorf("row %d is %v", i, row)
+				}
+			}
+		})
+	}
+}
+
+func TestATinyRequestIsSetBesideARoundTrip(t *testing.T) {
+	t.Setenv("GOMAXPROCS", "1")
+	row := benchRows(t, "--max_block_size 8 --num_iter 2 --baseline --check_consistency=false")[0]
+	if trips, _ := row["round_trips"].(float64); row["baseline"] != "socket round trip" || trips <= 0 || row["verified"] != false {
+		t.Fatalf("got %v", row)
+	}
+}
+
+func TestTheTableSaysWhenTheBuildIsSlow(t *testing.T) {
+	output, err := benchProcess(t, "--max_block_size 8192").Output()
+	lines := strings.Split(strings.TrimSpace(string(output)), "\n")
+	if err != nil || len(lines) != 5 || !strings.Contains(lines[2], "GB/s") {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	for i, block := range []string{"4096", "8192"} {
+		row := lines[3+i]
+		if cells := strings.Fields(row); cells[0] != block || cells[8] != "yes" || strings.Contains(row, "race build") != race.Enabled {
+			t.Errorf("got the row %q", row)
+		}
+	}
+}
+
+func TestBadFlagsAreNamed(t *testing.T) {
+	for flags, cause := range map[string]string{
+		"--op_type COPY":       `--op_type is "COPY", and must be WRITE or READ`,
+		"--transport rdma":     "--transport",
+		"--layout cold":        "--layout",
+		"--memory gpu":         "--memory",
+		"--format xml":         "--format",
+		"--num_iter 0":         "--num_iter is 0",
+		"--warmup_iter -1":     "--warmup_iter is -1",
+		"--num_threads 0":      "--num_threads is 0",
+		"--pipeline_depth -2":  "--pipeline_depth is -2",
+		"--start_block_size 0": "--start_block_size is 0",
+		"--num_itre 5":         "unknown flag: --num_itre",
+		"--start_block_size 8192 --max_block_size 4096":        "--max_block_size is 4096",
+		"--max_block_size 8192 --total_buffer_size 4096":       "--total_buffer_size is 4096",
+		"--start_batch_size 16000000":                          "need more than this machine's",
+		"--layout scatter --total_buffer_size 900000000000000": "do not fit",
+	} {
+		command := benchProcess(t, flags)
+		output, err := command.Output()
+		if message := command.Stderr.(*bytes.Buffer).String(); err == nil || len(output) > 0 || !strings.Contains(message, cause) {
+			t.Errorf("%s: got %v, %q and %q", flags, err, output, message)
+		}
+	}
+}
+
+func TestAnInterruptStopsBothProcesses(t *testing.T) {
+	command := benchProcess(t, "--max_block_size 4096 --num_iter 2000000000")
+	output, err := command.StdoutPipe()
+	if err == nil {
+		err = command.Start()
+	}
+	if err != nil || !bufio.NewScanner(output).Scan() {
+		t.Fatalf("it did not start: %v", err)
+	}
+	if err := command.Process.Signal(os.Interrupt); err != nil {
+		t.Fatal(err)
+	}
+	// Wait returns only once the target has let go of standard error too.
+	err = command.Wait()
+	if message := command.Stderr.(*bytes.Buffer).String(); command.ProcessState.ExitCode() != 1 || !strings.Contains(message, "interrupt") {
+		t.Fatalf("got %v and %q", err, message)
+	}
+}

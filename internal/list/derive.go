@@ -63,14 +63,18 @@ func (l *List) Pick(indices []int) *List {
 	out := newList()
 	var touched regionSet
 	places := make([]place, len(indices))
+	runsPerPiece := float64(len(l.runs)) / float64(l.pieces)
 	source := new(run)
 	first, size := 0, int64(0) // of the picks that will form the next run
 	for n, index := range indices {
 		if index < 0 || index >= l.pieces {
 			return invalid("index %d, at position %d, does not lie in a list of %d pieces", index, n, l.pieces)
 		}
-		if uint(index-source.piecesBefore) >= uint(source.count) {
-			source = l.runOfPiece(index)
+		if !source.holds(index) {
+			// Pools are mostly made of runs of one length, so a guess is mostly right.
+			if source = &l.runs[min(int(float64(index)*runsPerPiece), len(l.runs)-1)]; !source.holds(index) {
+				source = l.runOfPiece(index)
+			}
 		}
 		if source.size != size {
 			out.add(run{count: n - first, size: size, places: places[first:n]})

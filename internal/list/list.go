@@ -48,6 +48,8 @@ func (r *run) place(i int) place {
 	return place{r.origin.region, r.origin.off + int64(i)*r.stride}
 }
 
+func (r *run) holds(index int) bool { return uint(index-r.piecesBefore) < uint(r.count) }
+
 // Empty is the list with no pieces and no regions.
 var Empty = new(List)
 

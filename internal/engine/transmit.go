@@ -57,10 +57,10 @@ func (l *lane) hasRoom(size int) bool {
 func (l *lane) newHead(h wire.Header) []byte { return h.Append(l.frame.Head[:0]) }
 
 func (l *lane) send(head []byte, body [][]byte, size int) {
-	op := wire.Op(head[0])
-	l.frame = transport.Frame{Head: head, Body: body, Size: size, Urgent: op != wire.OpReply && op != wire.OpCredit}
-	l.port.Send(&l.frame)
-	l.frame.Body = nil
+	f, op := &l.frame, wire.Op(head[0])
+	f.Head, f.Body, f.Size, f.Urgent = head, body, size, op != wire.OpReply && op != wire.OpCredit
+	l.port.Send(f)
+	f.Body = nil
 	if op != wire.OpPing {
 		l.moved += frameCost + size
 	}

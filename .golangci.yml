@@ -17,8 +17,10 @@ linters:
     - wastedassign
   settings:
     errcheck:
-      # Closing these loses no data, and is usually deferred.
+      # Printing to a terminal, and closing what holds no unwritten data.
       exclude-functions:
+        - fmt.Fprintf
+        - fmt.Fprintln
         - (net.Conn).Close
         - (net.Listener).Close
         - (*net.TCPListener).Close

@@ -7,8 +7,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// This file decides which chunk a lane sends next, and accounts for the replies. Everything in it
-// runs under the peer's lock.
+// This file decides which chunk a lane sends next, under the peer's lock.
 
 const (
 	// bulkTags leaves some of a lane's tags for small requests.
@@ -30,25 +29,6 @@ type schedule struct {
 	noteSent  int
 	channel   uint8
 	noteEntry entry
-}
-
-// A slot remembers the chunk that was sent with one tag, until its reply.
-type slot struct {
-	request *Request // nil once the run has failed
-	// stray marks the write of a failed run, which may still land.
-	stray bool
-	// loading marks a write that is still being read from its store, and will not leave if its run fails.
-	loading bool
-	chunkSpan
-}
-
-// A chunkSpan is the part of a slot that the lane's driver may read without the lock.
-type chunkSpan struct {
-	op     wire.Op
-	bulk   bool
-	staged bool
-	off    int64
-	size   int
 }
 
 // A chunk is a claim to send one frame. It comes with a hold on the request.
@@ -111,15 +91,6 @@ func (p *Peer) claim(l *lane, c *chunk) (backlog bool) {
 		c.request.holds++
 	}
 	return p.hasBacklog()
-}
-
-// account adds a chunk to what the lane has in flight, or with a sign of -1 takes it away.
-func (l *lane) account(c *chunkSpan, sign int) {
-	if c.staged {
-		l.stagedChunks += sign
-	} else if c.bulk {
-		l.bulkBytes += sign * c.size
-	}
 }
 
 func (p *Peer) hasBacklog() bool {
@@ -228,119 +199,4 @@ func (p *Peer) addCredit(channel uint8, credit int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.credit[channel] += credit
-}
-
-// hold returns the request that a tag belongs to, with a hold on it, or nil if its run has failed.
-func (p *Peer) hold(l *lane, tag uint8) *Request {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	r := l.slots[tag].request
-	if r == nil || r.failIfCancelled() {
-		return nil
-	}
-	l.slots[tag].loading = false
-	r.holds++
-	return r
-}
-
-// settle frees a tag whose chunk has landed, or has failed with err and can no longer land. It
-// reports whether it woke a parked goroutine.
-func (p *Peer) settle(l *lane, tag uint8, err error) (woke bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	s := &l.slots[tag]
-	l.freeTags |= 1 << tag
-	l.account(&s.chunkSpan, -1)
-	if s.stray {
-		s.stray = false
-		if p.strays--; p.strays == 0 {
-			l.link.kickAll()
-		}
-	}
-	r := s.request
-	if r == nil {
-		return false
-	}
-	s.request = nil
-	r.inFlight--
-	if err != nil {
-		return r.fail(err)
-	}
-	if s.op != wire.OpNote {
-		r.landed += int64(s.size)
-	}
-	if r.noting && r.landed == r.size {
-		l.link.lanes[0].kick()
-	}
-	r.failIfCancelled()
-	return r.finishIfDone()
-}
-
-// detach removes every pointer that the peer has to a failed run. Replies to it are then discarded.
-func (p *Peer) detach(r *Request) {
-	r.dataEntry.leave()
-	r.noteEntry.leave()
-	if p.link == nil {
-		return
-	}
-	if r.noting {
-		p.link.lanes[0].kick() // the next note may be free to go
-	}
-	for _, l := range p.link.lanes {
-		for tag := 0; tag < wire.Tags && r.inFlight > 0; tag++ {
-			s := &l.slots[tag]
-			mayLand := s.op == wire.OpWrite && !s.loading
-			// A write to this same agent is waited for instead. It cannot hang, and a fence would
-			// not keep it from landing over a later local copy.
-			if s.request != r || (mayLand && p.isSelf()) {
-				continue
-			}
-			s.request = nil
-			r.inFlight--
-			if s.stray = mayLand; s.stray {
-				p.strays++
-			}
-		}
-	}
-}
-
-// failAll fails every run, whether it is queued or in flight.
-func (p *Peer) failAll(cause error) {
-	fail := func(r *Request) {
-		if !r.failIfCancelled() {
-			r.fail(cause)
-		}
-	}
-	queues := []*queue{&p.small, &p.bulk}
-	for i := range p.notes {
-		queues = append(queues, &p.notes[i])
-	}
-	for _, q := range queues {
-		for q.first != nil {
-			fail(q.first.request)
-		}
-	}
-	if p.link != nil {
-		for _, l := range p.link.lanes {
-			for tag := range l.slots {
-				if r := l.slots[tag].request; r != nil {
-					fail(r)
-				}
-			}
-		}
-	}
-}
-
-// forgetLink lets go of a link that has stopped. It lifts the fence too: the peer takes a new link
-// only after it has stopped its end of the old one.
-func (p *Peer) forgetLink() {
-	for _, l := range p.link.lanes {
-		for tag := range l.slots {
-			if r := l.slots[tag].request; r != nil {
-				r.inFlight--
-				r.finishIfDone()
-			}
-		}
-	}
-	p.link, p.strays, p.credit = nil, 0, [wire.Channels]int{}
 }

@@ -75,10 +75,10 @@ func TestASecretAdmitsByAddressThroughOnePort(t *testing.T) {
 	p := &pair{t: t, ctx: ctx, owner: owner, initiator: with(secret)}
 	p.peer = must(p.initiator.Connect(ctx, forward.address()))
 	pool := forward.connections()
-	theirs, mine := make([]byte, 16<<20), noise(1, 16<<20)
+	theirs, mine := make([]byte, 16<<20), bytes.Repeat([]byte("in clear"), 2<<20)
 	check(t, p.copy(p.remote(theirs).All(), p.local(mine).All()))
 	wantBytes(t, theirs, mine)
-	if forward.saw(secret) || !forward.saw(mine[:16]) && !forward.saw(mine[512<<10:][:16]) {
+	if forward.saw(secret) || !forward.saw([]byte("in clear")) {
 		t.Error("the proxy should have seen the bytes, and not the secret")
 	}
 	if now := forward.connections(); now != pool {

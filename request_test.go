@@ -116,10 +116,8 @@ func TestStartingAgainDoesNotAllocate(t *testing.T) {
 					check(t, request.Start(p.ctx, noOptions))
 					check(t, request.Wait())
 				}
-				for range 20 { // the lanes size their buffers
-					run()
-				}
-				if allocations := testing.AllocsPerRun(100, run); allocations != 0 {
+				// Each stripe sizes its buffers when it is first used, which rounds down to nothing here.
+				if allocations := testing.AllocsPerRun(300, run); allocations != 0 {
 					t.Errorf("%s %s of %d blocks: %v allocations, counting both agents", path, name, blocks, allocations)
 				}
 			}

@@ -73,6 +73,15 @@ func TestAConfigChosenForEachClientIsHeldToTheSameRules(t *testing.T) {
 	must(newAgent(t, "friend", ferry.Config{TLS: trusted.issue(t)}).Connect(ctx, owner.Addr()))
 }
 
+func TestTLSHidesTheBytes(t *testing.T) {
+	p, forward := newProxiedPair(t, ferry.Config{TLS: newAuthority(t).issue(t)})
+	theirs, mine := make([]byte, 8), []byte("in clear")
+	check(t, p.copy(p.remote(theirs).All(), p.local(mine).All()))
+	if wantBytes(t, theirs, mine); forward.saw(mine) || !forward.saw([]byte("FERRY")) {
+		t.Fatal("the proxy should have seen the preamble, and not the bytes")
+	}
+}
+
 func TestTLSWithoutAnAuthorityIsRefused(t *testing.T) {
 	config := newAuthority(t).issue(t)
 	config.RootCAs = nil

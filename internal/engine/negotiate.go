@@ -18,7 +18,7 @@ import (
 var errNoTransport = errors.New("no transport works between the two agents")
 
 func (a *Agent) proposeTransports(ctx context.Context, conn *handshake.Conn, address string, joined wire.Joined) (route, error) {
-	s := &setup{agent: a, id: joined.Setup, key: conn.Key, dialing: true, address: conn.RemoteAddr().String(), name: address}
+	s := setup{agent: a, key: conn.Key, dialing: true, address: conn.RemoteAddr().String(), name: address}
 	var failures []string
 	for _, t := range a.config.Transports {
 		fallback := strings.Join(failures, "; ")
@@ -39,7 +39,7 @@ func (a *Agent) proposeTransports(ctx context.Context, conn *handshake.Conn, add
 }
 
 // propose tries one transport. After a failure the next can be tried; after an err, none can.
-func propose(ctx context.Context, conn *handshake.Conn, s *setup, t transport.Transport, fallback string) (ports *transport.Link, failure, err error) {
+func propose(ctx context.Context, conn *handshake.Conn, s setup, t transport.Transport, fallback string) (ports *transport.Link, failure, err error) {
 	if err := wire.Send(conn, wire.Try{Transport: t.Name(), Fallback: fallback}); err != nil {
 		return nil, nil, err
 	}
@@ -50,7 +50,8 @@ func propose(ctx context.Context, conn *handshake.Conn, s *setup, t transport.Tr
 		return nil, nil, err
 	}
 
-	if ports, failure = t.Dial(ctx, s, offer.Address); failure != nil {
+	s.id = offer.Setup
+	if ports, failure = t.Dial(ctx, &s, offer.Address); failure != nil {
 		err = wire.Refuse(conn, failure)
 	} else {
 		err = wire.Send(conn, wire.Ready{})
@@ -72,9 +73,7 @@ func propose(ctx context.Context, conn *handshake.Conn, s *setup, t transport.Tr
 
 // acceptTransport follows the dialer's proposals, and passes the first link that works to install.
 func (a *Agent) acceptTransport(ctx context.Context, conn *handshake.Conn, session string, install func(route) error) error {
-	s := a.beginSetup(conn.Key)
-	defer a.endSetup(s)
-	joined := wire.Joined{Session: session, Setup: s.id}
+	joined := wire.Joined{Session: session}
 	for _, t := range a.config.Transports {
 		joined.Transports = append(joined.Transports, t.Name())
 	}
@@ -90,7 +89,7 @@ func (a *Agent) acceptTransport(ctx context.Context, conn *handshake.Conn, sessi
 		if i < 0 {
 			return wire.Violation("transport %q was not offered", try.Transport)
 		}
-		ports, err := entertain(ctx, conn, s, a.config.Transports[i])
+		ports, err := a.entertain(ctx, conn, a.config.Transports[i])
 		if err != nil {
 			return err
 		}
@@ -105,12 +104,14 @@ func (a *Agent) acceptTransport(ctx context.Context, conn *handshake.Conn, sessi
 }
 
 // entertain is the acceptor's part in one proposal. It returns nil and no error if that failed.
-func entertain(ctx context.Context, conn *handshake.Conn, s *setup, t transport.Transport) (*transport.Link, error) {
+func (a *Agent) entertain(ctx context.Context, conn *handshake.Conn, t transport.Transport) (*transport.Link, error) {
+	s := a.beginSetup(conn.Key)
+	defer a.endSetup(s)
 	listener, err := t.Listen(s)
 	if err != nil {
 		return nil, wire.Refuse(conn, err)
 	}
-	if err := wire.Send(conn, wire.Offer{Address: listener.Address()}); err != nil {
+	if err := wire.Send(conn, wire.Offer{Address: listener.Address(), Setup: s.id}); err != nil {
 		listener.Close()
 		return nil, err
 	}

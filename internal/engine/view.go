@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"slices"
+
 	"github.com/ferry-xfer/ferry/internal/guard"
 	"github.com/ferry-xfer/ferry/internal/list"
 	"github.com/ferry-xfer/ferry/internal/staging"
@@ -30,7 +32,7 @@ func (v *view) acquire() (pieces [][]byte, ok bool) {
 	if !v.guards.Acquire() {
 		return nil, false
 	}
-	pieces = v.pieces[:0]
+	pieces = slices.Grow(v.pieces[:0], len(v.extents))
 	for _, e := range v.extents {
 		pieces = append(pieces, e.Region.Memory[e.Off:e.Off+e.Len])
 	}

@@ -1,6 +1,10 @@
 package list
 
-import "github.com/ferry-xfer/ferry/internal/region"
+import (
+	"slices"
+
+	"github.com/ferry-xfer/ferry/internal/region"
+)
 
 // An Extent is a stretch of bytes in one region.
 type Extent struct {
@@ -28,6 +32,7 @@ func (r *run) appendExtents(extents []Extent, off, n int64) []Extent {
 	if r.contiguous() {
 		return appendMerged(extents, r.origin, off, n)
 	}
+	extents = slices.Grow(extents, int(n/r.size)+1)
 	for i, skip := int(off/r.size), off%r.size; n > 0; i, skip = i+1, 0 {
 		take := min(n, r.size-skip)
 		extents = appendMerged(extents, r.place(i), skip, take)

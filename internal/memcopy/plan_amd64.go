@@ -2,7 +2,11 @@
 
 package memcopy
 
-import "golang.org/x/sys/cpu"
+import (
+	"slices"
+
+	"golang.org/x/sys/cpu"
+)
 
 const (
 	// lookahead is how many bytes ahead of the copy the start of a move is fetched. Its first lines
@@ -48,7 +52,7 @@ func (p *plan) copy(dst, src [][]byte, mode Mode) {
 }
 
 func (p *plan) lineUp(dst, src [][]byte) (size int) {
-	moves := p.moves[:0]
+	moves := slices.Grow(p.moves[:0], len(dst)+len(src)+maxAhead)
 	var from []byte
 pieces:
 	for _, to := range dst {

@@ -1,6 +1,9 @@
 package wire
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // An Extent is a stretch of a share, counted along the share's pieces end to end.
 type Extent struct {
@@ -48,6 +51,7 @@ func ParseExtents(extents []Extent, b []byte) (_ []Extent, size int, err error) 
 			return nil, 0, Violation("a group of %d extents of %d bytes", count, length)
 		}
 		total, size = total+count, size+length*count
+		extents = slices.Grow(extents, count)
 		for range count {
 			off := le.Uint64(b)
 			if off > math.MaxInt64-MaxBody {

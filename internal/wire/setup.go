@@ -74,7 +74,6 @@ type (
 		Retry      bool     `json:"retry,omitempty"` // the acceptor is dialing too, and goes first
 		Gone       bool     `json:"gone,omitempty"`  // the session has ended
 		Session    string   `json:"session,omitempty"`
-		Setup      string   `json:"setup,omitempty"`
 		Transports []string `json:"transports,omitempty"`
 	}
 	// Try proposes a transport. The acceptor answers with an Offer, the dialer with Ready, and the
@@ -86,6 +85,7 @@ type (
 	// Offer is what the dialer needs to reach the acceptor's end of a transport.
 	Offer struct {
 		Address string `json:"address,omitempty"`
+		Setup   string `json:"setup"` // new for each Try, so that a late stream of one cannot join the next
 	}
 	// Ready says that the sender's end of the link works.
 	Ready struct{}

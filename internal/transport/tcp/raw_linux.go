@@ -4,6 +4,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -103,7 +104,7 @@ func (s *rawSocket) write(from [][]byte, size int) int {
 
 // transfer is readv or writev by the socket's own calls, which skip the file layer and SIGPIPE.
 func (s *rawSocket) transfer(call uintptr, pieces [][]byte) (int, syscall.Errno) {
-	vectors := s.vectors[:0]
+	vectors := slices.Grow(s.vectors[:0], len(pieces))
 	for _, piece := range pieces {
 		vector := unix.Iovec{Base: unsafe.SliceData(piece)}
 		vector.SetLen(len(piece))

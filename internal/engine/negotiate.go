@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/transport"
@@ -144,9 +145,10 @@ func (a *Agent) entertain(ctx context.Context, conn *handshake.Conn, t transport
 	return nil, wire.Refuse(conn, failure)
 }
 
+// fallbackError drops control characters, since the reasons may be a peer's words.
 func fallbackError(reasons string) error {
 	if reasons == "" {
 		return nil
 	}
-	return errors.New(reasons)
+	return errors.New(strings.Join(strings.FieldsFunc(reasons, unicode.IsControl), " "))
 }

@@ -77,7 +77,7 @@ func (s *session) plainCopy(p plan, count int) (_ float64, err error) {
 // plainSocket moves the blocks between the same pools as Ferry does, in the same direction.
 func (s *session) plainSocket(p plan, count int) (float64, error) {
 	mine, theirs := order{Verb: receiveBlocks, Plan: p, Count: count}, order{Verb: sendBlocks, Plan: p, Count: count}
-	if s.config.writes() {
+	if s.config.initiatorHolds(source) {
 		mine, theirs = theirs, mine
 	}
 	stream := newBlockStream(s.socket, s.pool.Bytes(), mine)

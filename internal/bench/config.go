@@ -43,7 +43,9 @@ type shape struct {
 
 func (s shape) bytes() int { return s.Block * s.Batch }
 
-func (c *Config) writes() bool   { return c.Op == "WRITE" }
+// initiatorHolds reports whether one side of the copies lies in the initiator's pool, not the target's.
+func (c *Config) initiatorHolds(end side) bool { return (end == source) == (c.Op == "WRITE") }
+
 func (c *Config) scatters() bool { return c.Layout == "scatter" }
 func (c *Config) inFlight() int  { return int(c.Threads * c.Depth) }
 

@@ -44,9 +44,7 @@ func (t *tally) add(other *tally) {
 	t.wall += other.wall
 	t.latencySum += other.latencySum
 	t.latencies.Merge(other.latencies)
-	if other.requests > 0 {
-		t.path = other.path
-	}
+	t.path = other.path
 }
 
 func (t *tally) meanLatency() float64 { return float64(t.latencySum) / float64(t.requests) }

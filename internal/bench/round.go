@@ -166,7 +166,7 @@ func (s *session) runChecked(ctx context.Context, l load, p plan, fill verb) (*t
 
 func (s *session) listOf(p plan, end side, request int) ferry.List {
 	pool := s.remotePool
-	if (end == source) == s.config.writes() {
+	if s.config.initiatorHolds(end) {
 		pool = s.pool
 	}
 	blocks := pool.Blocks(int64(p.Shape.Block))

@@ -115,7 +115,7 @@ func (s *session) leadIn(ctx context.Context) error {
 
 // at has the process that holds one side of the copies carry out an order.
 func (s *session) at(end side, o order) error {
-	if (end == source) != s.config.writes() {
+	if !s.config.initiatorHolds(end) {
 		return s.target.order(o)
 	}
 	_, err := s.obey(o)

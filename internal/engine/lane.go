@@ -128,7 +128,7 @@ func (l *lane) drop() {
 // A caller that is about to wait for its reply passes expected. The lane then sleeps through replies,
 // which saves the peer a system call for each, and a timer covers for a caller that does not wait.
 func (l *lane) release(expected bool) bool {
-	if l.ended || l.state.Load()&stopped != 0 {
+	if !l.mayGoOn() {
 		l.drop()
 		return true
 	}

@@ -169,16 +169,13 @@ func (a *Agent) addPeer(id handshake.Identity, session string, r route, redialAt
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if !a.tasks.Acquire() {
+	if a.tasks.Barred() {
 		abandon(r.ports)
 		return nil, errAgentClosed
 	}
 	_ = p.attach(r) // nobody else has the peer yet, so it cannot have ended
 	a.peers[id.Run] = p
-	go func() {
-		defer a.tasks.Release()
-		p.supervise()
-	}()
+	a.spawn(p.supervise) // tasks is barred only under mu, so this cannot be refused
 	return p, nil
 }
 

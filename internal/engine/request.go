@@ -188,6 +188,12 @@ func (r *Request) fail(cause error) (woke bool) {
 	return r.finishIfDone()
 }
 
+// abort fails the run from outside. A cancellation that nobody has noticed yet came first, and stands.
+func (r *Request) abort(cause error) {
+	r.failIfCancelled()
+	r.fail(cause)
+}
+
 // finishIfDone reports whether it woke a parked goroutine.
 func (r *Request) finishIfDone() (woke bool) {
 	if !r.active || r.holds > 0 || r.inFlight > 0 || (r.err == nil && (r.issued < r.size || r.noting)) {
@@ -222,8 +228,7 @@ func (r *Request) Stats() Stats {
 func (r *Request) Close() {
 	r.mu.Lock()
 	r.closed = true
-	r.failIfCancelled()
-	r.fail(errRequestClosed)
+	r.abort(errRequestClosed)
 	r.mu.Unlock()
 	_ = r.Wait()
 }

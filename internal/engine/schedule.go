@@ -20,7 +20,7 @@ const (
 
 // A schedule is where a request's run stands with its peer.
 type schedule struct {
-	bulk      bool // larger than a chunk, or slowed by a store
+	bulk      bool // larger than MinChunk, or slowed by a store
 	dataEntry entry
 	inFlight  int
 

@@ -108,25 +108,20 @@ func (p *Peer) detach(r *Request) {
 
 // failAll fails every run, whether it is queued or in flight.
 func (p *Peer) failAll(cause error) {
-	fail := func(r *Request) {
-		if !r.failIfCancelled() {
-			r.fail(cause)
-		}
-	}
 	queues := []*queue{&p.small, &p.bulk}
 	for i := range p.notes {
 		queues = append(queues, &p.notes[i])
 	}
 	for _, q := range queues {
 		for q.first != nil {
-			fail(q.first.request)
+			q.first.request.abort(cause)
 		}
 	}
 	if p.link != nil {
 		for _, l := range p.link.lanes {
 			for tag := range l.slots {
 				if r := l.slots[tag].request; r != nil {
-					fail(r)
+					r.abort(cause)
 				}
 			}
 		}

@@ -150,20 +150,17 @@ func (l *lane) sendData(header wire.Header, c *chunk) (deferred bool, err error)
 func (l *lane) stageWrite(c chunk, head []byte, source *view) {
 	l.link.workers.Go(func() {
 		buffer := staging.Get()
-		err := source.load(buffer[:c.size], errRegionClosed)
-		c.request.letGo(err)
+		c.request.letGo(source.load(buffer[:c.size], errRegionClosed))
 		l.later(func() {
 			defer staging.Put(buffer)
 			r := l.peer.hold(l, c.tag)
-			if r == nil || err != nil {
-				l.settle(c.tag, errRequestClosed) // the run has failed already, and keeps its cause
-			} else {
-				l.sendBytes(head, buffer[:c.size])
-				l.awaitReply(c.tag)
+			if r == nil { // the run has failed, perhaps in this very load, and keeps its cause
+				l.settle(c.tag, errRequestClosed)
+				return
 			}
-			if r != nil {
-				r.letGo(nil)
-			}
+			l.sendBytes(head, buffer[:c.size])
+			l.awaitReply(c.tag)
+			r.letGo(nil)
 		})
 	})
 }

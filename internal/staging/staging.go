@@ -13,13 +13,11 @@ import (
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/list"
 	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// BufferSize holds the largest chunk of any transport.
-const BufferSize = 512 << 10
-
 // A Buffer holds one chunk on its way to or from a store.
-type Buffer [BufferSize]byte
+type Buffer [wire.MaxBody]byte
 
 var buffers = sync.Pool{New: func() any { return new(Buffer) }}
 

@@ -27,6 +27,11 @@ linters:
         - (*net.conn).Close
         - (*github.com/ferry-xfer/ferry.Agent).Close
         - (*github.com/ferry-xfer/ferry.Request).Close
+  exclusions:
+    rules:
+      # The one package that is made to be dot-imported.
+      - linters: [revive, staticcheck]
+        source: '^\s*\. "github.com/ferry-xfer/ferry/internal/testkit"'
 
 issues:
   max-issues-per-linter: 0

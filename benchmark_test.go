@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
 // These measure what "ferry bench" cannot see from outside. docs/performance.md has their results.
@@ -24,13 +25,13 @@ const (
 // BenchmarkPickAndPrepare picks at random from 13 million blocks, for one side of a copy and for both.
 func BenchmarkPickAndPrepare(b *testing.B) {
 	agent := newAgent(b, "agent", ferry.Config{})
-	memory := must(agent.Alloc(blocksPerLayer * blockSize)) // never touched, so it takes no room
+	memory := Must(agent.Alloc(blocksPerLayer * blockSize)) // never touched, so it takes no room
 	regions := make([]*ferry.Region, layers)
 	for i := range regions {
-		regions[i] = must(agent.Register(memory.Bytes()))
+		regions[i] = Must(agent.Register(memory.Bytes()))
 	}
 	var pool ferry.List
-	listBytes := allocatedBy(func() {
+	listBytes := AllocatedBy(func() {
 		lists := make([]ferry.List, layers)
 		for i, region := range regions {
 			lists[i] = region.Blocks(blockSize)
@@ -44,7 +45,7 @@ func BenchmarkPickAndPrepare(b *testing.B) {
 	for name, other := range map[string]func() ferry.List{"one side": memory.All, "both sides": func() ferry.List { return pool.Pick(indices) }} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
-				must(agent.Prepare(pool.Pick(indices), other()))
+				Must(agent.Prepare(pool.Pick(indices), other()))
 			}
 			b.ReportMetric(float64(listBytes), "B/pool")
 		})
@@ -55,14 +56,14 @@ func BenchmarkPickAndPrepare(b *testing.B) {
 func BenchmarkRestart(b *testing.B) {
 	onBothTransports(b, func(b *testing.B, p *pair) {
 		const size = promptBlocks * blockSize
-		local := p.local(filled(1, size)).Blocks(blockSize).Pick(rand.Perm(promptBlocks))
-		request := must(p.initiator.Prepare(p.remote(filled(2, size)).All(), local))
+		local := p.local(Filled(1, size)).Blocks(blockSize).Pick(rand.Perm(promptBlocks))
+		request := Must(p.initiator.Prepare(p.remote(Filled(2, size)).All(), local))
 		var starting time.Duration
 		run := func() {
 			began := time.Now()
-			check(b, request.Start(b.Context(), noOptions))
+			Check(b, request.Start(b.Context(), noOptions))
 			starting += time.Since(began)
-			check(b, request.Wait())
+			Check(b, request.Wait())
 		}
 		for range 3 {
 			run()
@@ -83,9 +84,9 @@ func BenchmarkExtraMemory(b *testing.B) {
 			onBothTransports(b, func(b *testing.B, p *pair) {
 				repeated := func(r *ferry.Region) ferry.List { return r.Strided(0, blockSize, 0, mebibytes<<20/blockSize) }
 				remote, local := repeated(p.remote(make([]byte, blockSize))), repeated(p.local(make([]byte, blockSize)))
-				first := allocatedBy(func() { check(b, p.copy(remote, local)) })
+				first := AllocatedBy(func() { Check(b, p.copy(remote, local)) })
 				for b.Loop() {
-					check(b, p.copy(remote, local))
+					Check(b, p.copy(remote, local))
 				}
 				b.ReportMetric(float64(first), "B/first-copy")
 			})
@@ -96,7 +97,7 @@ func BenchmarkExtraMemory(b *testing.B) {
 // BenchmarkIdle gives the share of a core that two connected agents use between them.
 func BenchmarkIdle(b *testing.B) {
 	onBothTransports(b, func(b *testing.B, p *pair) {
-		check(b, p.copy(p.remote(make([]byte, 8<<20)).All(), p.local(make([]byte, 8<<20)).All()))
+		Check(b, p.copy(p.remote(make([]byte, 8<<20)).All(), p.local(make([]byte, 8<<20)).All()))
 		debug.FreeOSMemory() // or the runtime would do it on the clock, for earlier benchmarks
 		before := cpuTime(b)
 		for b.Loop() {
@@ -123,6 +124,6 @@ func onBothTransports(b *testing.B, benchmark func(*testing.B, *pair)) {
 
 func cpuTime(b *testing.B) time.Duration {
 	var usage syscall.Rusage
-	check(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	Check(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }

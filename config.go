@@ -18,6 +18,10 @@ import (
 type Config struct {
 	// Listen is the one TCP port that the agent uses. The default is "127.0.0.1:0".
 	Listen string
+	// SocketDir is a local directory that containers on one host share, which lets agents in different
+	// network namespaces use shared memory. With a ticket they then need no network between them. Each
+	// may mount it at its own path, of at most 70 bytes. Only the agents should be able to write to it.
+	SocketDir string
 	// Secret lets agents that have the same one connect by address. It never crosses the wire, but
 	// guesses can be tested against a recorded handshake, so make it long and random.
 	Secret []byte
@@ -41,7 +45,8 @@ type Transport struct {
 }
 
 // Shm carries bytes through rings in shared memory. It works on Linux, between processes on one host
-// that share a network namespace, and it is chosen only after both have mapped the rings.
+// that share a network namespace or [Config.SocketDir], and it is chosen only after both have mapped the
+// rings. It needs no right to trace the peer, no process IDs and no /dev/shm.
 func Shm() Transport { return Transport{shm.Transport{}} }
 
 // TCP carries bytes over a few connections to the peer's one port.
@@ -54,6 +59,8 @@ func (c Config) withDefaults(name string) engine.Config {
 	config := engine.Config{
 		Name:        name,
 		Listen:      cmp.Or(c.Listen, "127.0.0.1:0"),
+		SocketDir:   c.SocketDir,
+		Limits:      engine.DefaultLimits,
 		Secret:      bytes.Clone(c.Secret),
 		TLS:         c.TLS,
 		PeerTimeout: cmp.Or(c.PeerTimeout, 10*time.Second),

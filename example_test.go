@@ -7,27 +7,28 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
 // One agent lends some blocks of its pool, and another pulls them into blocks of its own. They would
 // usually be in two processes. For brevity, must panics on an error.
 func Example() {
 	ctx := context.Background()
-	prefill := must(ferry.NewAgent("prefill", ferry.Config{}))
+	prefill := Must(ferry.NewAgent("prefill", ferry.Config{}))
 	defer prefill.Close()
-	decode := must(ferry.NewAgent("decode", ferry.Config{}))
+	decode := Must(ferry.NewAgent("decode", ferry.Config{}))
 	defer decode.Close()
 
-	cache := must(prefill.Register([]byte("aaaabbbbccccdddd")))
-	share := must(prefill.Share(cache.Blocks(4).Pick([]int{3, 1}), ferry.ShareOptions{Access: ferry.Read, TTL: 30 * time.Second}))
+	cache := Must(prefill.Register([]byte("aaaabbbbccccdddd")))
+	share := Must(prefill.Share(cache.Blocks(4).Pick([]int{3, 1}), ferry.ShareOptions{Access: ferry.Read, TTL: 30 * time.Second}))
 
-	peer := must(decode.Connect(ctx, prefill.Ticket()))
-	remote := must(peer.Open(ctx, share.Name()))
-	pool := must(decode.Register([]byte("................")))
+	peer := Must(decode.Connect(ctx, prefill.Ticket()))
+	remote := Must(peer.Open(ctx, share.Name()))
+	pool := Must(decode.Register([]byte("................")))
 	err := decode.Copy(ctx, pool.Blocks(4).Pick([]int{0, 2}), remote.All(), ferry.CopyOptions{Notify: []byte("req-17")})
 	fmt.Println(string(pool.Bytes()), err)
 
-	note := must(prefill.NextNotification(ctx))
+	note := Must(prefill.NextNotification(ctx))
 	fmt.Println(note.From.Name(), "has", string(note.Data))
 	// Output:
 	// dddd....bbbb.... <nil>
@@ -37,25 +38,25 @@ func Example() {
 // Once a share is closed, its memory can be reused, whatever its peers are doing.
 func ExampleShare_Close() {
 	ctx := context.Background()
-	agent := must(ferry.NewAgent("owner", ferry.Config{}))
+	agent := Must(ferry.NewAgent("owner", ferry.Config{}))
 	defer agent.Close()
-	block := must(agent.Register([]byte("kept")))
-	share := must(agent.Share(block.All(), ferry.ShareOptions{Access: ferry.Write}))
-	remote := must(must(agent.Connect(ctx, agent.Ticket())).Open(ctx, share.Name()))
+	block := Must(agent.Register([]byte("kept")))
+	share := Must(agent.Share(block.All(), ferry.ShareOptions{Access: ferry.Write}))
+	remote := Must(Must(agent.Connect(ctx, agent.Ticket())).Open(ctx, share.Name()))
 
 	_ = share.Close()
-	err := agent.Copy(ctx, remote.All(), must(agent.Register([]byte("late"))).All(), ferry.CopyOptions{})
+	err := agent.Copy(ctx, remote.All(), Must(agent.Register([]byte("late"))).All(), ferry.CopyOptions{})
 	fmt.Println(errors.Is(err, ferry.ErrRevoked), string(block.Bytes()))
 	// Output: true kept
 }
 
 // A request is prepared once, and started as often as needed.
 func ExampleRequest() {
-	agent := must(ferry.NewAgent("worker", ferry.Config{}))
+	agent := Must(ferry.NewAgent("worker", ferry.Config{}))
 	defer agent.Close()
-	matrix, column := must(agent.Register([]byte("a1b2c3"))), must(agent.Alloc(3))
+	matrix, column := Must(agent.Register([]byte("a1b2c3"))), Must(agent.Alloc(3))
 
-	request := must(agent.Prepare(column.All(), matrix.Strided(1, 1, 2, 3)))
+	request := Must(agent.Prepare(column.All(), matrix.Strided(1, 1, 2, 3)))
 	defer request.Close()
 	for range 2 {
 		if err := request.Start(context.Background(), ferry.CopyOptions{}); err != nil {

@@ -8,11 +8,12 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
 func residentSharedMemory(t *testing.T) (kibibytes int) {
-	_, field, _ := strings.Cut(string(must(os.ReadFile("/proc/self/status"))), "RssShmem:")
-	check(t, errOf(fmt.Sscan(field, &kibibytes)))
+	_, field, _ := strings.Cut(string(Must(os.ReadFile("/proc/self/status"))), "RssShmem:")
+	Check(t, ErrOf(fmt.Sscan(field, &kibibytes)))
 	return kibibytes
 }
 
@@ -22,14 +23,14 @@ func TestIdleLinksGiveMemoryBackAndThenWorkAgain(t *testing.T) {
 	overTCP := config
 	overTCP.Transports = tcpOnly().Transports
 	overTLS := overTCP
-	overTLS.TLS = newAuthority(t).issue(t)
+	overTLS.TLS = Certified(trusted)
 	pairs := []*pair{newPair(t, "tcp", overTLS), newPair(t, "tcp", overTCP), newPair(t, "shm", config)}
 	thereAndBack := func(seed byte) {
 		for _, p := range pairs {
-			out, back, remote := noise(seed, size), make([]byte, size), p.remote(make([]byte, size))
-			check(t, p.copy(remote.All(), p.local(out).All()))
-			check(t, p.copy(p.local(back).All(), remote.All()))
-			wantBytes(t, back, out)
+			out, back, remote := Noise(seed, size), make([]byte, size), p.remote(make([]byte, size))
+			Check(t, p.copy(remote.All(), p.local(out).All()))
+			Check(t, p.copy(p.local(back).All(), remote.All()))
+			WantBytes(t, back, out)
 		}
 	}
 
@@ -39,6 +40,6 @@ func TestIdleLinksGiveMemoryBackAndThenWorkAgain(t *testing.T) {
 	if !ringsHavePages() {
 		t.Fatal("the rings took no pages")
 	}
-	eventually(t, "the rings to give their pages back", func() bool { return !ringsHavePages() })
+	Eventually(t, "the rings to give their pages back", func() bool { return !ringsHavePages() })
 	thereAndBack(2)
 }

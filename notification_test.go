@@ -6,27 +6,28 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
 func TestANotificationFollowsItsData(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, p *pair) {
 		for _, size := range []int{8, 100 << 10, 9 << 20} {
-			theirs, mine := make([]byte, size), noise(1, size)
+			theirs, mine := make([]byte, size), Noise(1, size)
 			remote, local := p.remote(theirs), p.local(mine)
 			message := []byte("written")
 			write := p.start(remote.Blocks(4096), local.All(), ferry.CopyOptions{Notify: message})
 			clear(message)
 			// Nobody waits for these runs, and the agent finishes them by itself.
 			p.wantNotification("written")
-			wantBytes(t, theirs, mine)
-			check(t, write.Wait())
+			WantBytes(t, theirs, mine)
+			Check(t, write.Wait())
 
 			clear(mine)
 			read := p.start(local.All(), remote.All(), ferry.CopyOptions{Notify: []byte("read")})
 			p.wantNotification("read")
 			clear(theirs)
-			check(t, read.Wait())
-			wantBytes(t, mine, noise(1, size))
+			Check(t, read.Wait())
+			WantBytes(t, mine, Noise(1, size))
 		}
 	})
 }
@@ -41,10 +42,10 @@ func TestNotificationsArriveInTheOrderOfTheirCalls(t *testing.T) {
 			requests = append(requests, p.start(remote.Range(off, size), local.Range(off, size), ferry.CopyOptions{Notify: fmt.Append(nil, i)}))
 			off += size
 		}
-		check(t, p.peer.Notify(p.ctx, []byte("last")))
+		Check(t, p.peer.Notify(p.ctx, []byte("last")))
 		for i, request := range requests {
 			p.wantNotification(fmt.Sprint(i))
-			check(t, request.Wait())
+			Check(t, request.Wait())
 		}
 		p.wantNotification("last")
 		p.wantNoNotification()
@@ -53,14 +54,14 @@ func TestNotificationsArriveInTheOrderOfTheirCalls(t *testing.T) {
 
 func TestAFailedCopySendsNoNotification(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, p *pair) {
-		share, revoked := p.lend(must(p.owner.Alloc(8)).All())
-		check(t, share.Close())
+		share, revoked := p.lend(Must(p.owner.Alloc(8)).All())
+		Check(t, share.Close())
 		for _, size := range []int{8, 2 << 20} {
 			remote, local := ferry.Concat(p.remote(make([]byte, size)).All(), revoked.All()), p.local(make([]byte, size+8)).All()
-			wantError(t, p.initiator.Copy(p.ctx, remote, local, ferry.CopyOptions{Notify: []byte("no")}), ferry.ErrRevoked)
-			wantError(t, p.initiator.Copy(p.ctx, local, remote, ferry.CopyOptions{Notify: []byte("no")}), ferry.ErrRevoked)
+			WantError(t, p.initiator.Copy(p.ctx, remote, local, ferry.CopyOptions{Notify: []byte("no")}), ferry.ErrRevoked)
+			WantError(t, p.initiator.Copy(p.ctx, local, remote, ferry.CopyOptions{Notify: []byte("no")}), ferry.ErrRevoked)
 		}
-		check(t, p.peer.Notify(p.ctx, []byte("first")))
+		Check(t, p.peer.Notify(p.ctx, []byte("first")))
 		p.wantNotification("first")
 	})
 }
@@ -69,23 +70,23 @@ func TestMessagesOfEverySize(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, p *pair) {
 		remote, local := p.remote(make([]byte, 8)), p.local(make([]byte, 8))
 		for _, size := range []int{0, 1, 1024, 1025, 512 << 10, 512<<10 + 1, 4 << 20, 4 << 20, 4 << 20} {
-			message := noise(1, size)
-			check(t, p.peer.Notify(p.ctx, message))
-			check(t, p.initiator.Copy(p.ctx, remote.All(), local.All(), ferry.CopyOptions{Notify: message}))
+			message := Noise(1, size)
+			Check(t, p.peer.Notify(p.ctx, message))
+			Check(t, p.initiator.Copy(p.ctx, remote.All(), local.All(), ferry.CopyOptions{Notify: message}))
 			p.wantNotification(string(message))
 			p.wantNotification(string(message))
 		}
-		wantError(t, p.peer.Notify(p.ctx, make([]byte, 4<<20+1)), ferry.ErrLimit, "4194305 bytes")
+		WantError(t, p.peer.Notify(p.ctx, make([]byte, 4<<20+1)), ferry.ErrLimit, "4194305 bytes")
 	})
 }
 
 func TestTheSenderOfANotificationIsUsable(t *testing.T) {
 	onEveryTransport(t, func(t *testing.T, p *pair) {
-		share := must(p.initiator.Share(p.local([]byte("prompt")).All(), ferry.ShareOptions{Access: ferry.Read}))
-		check(t, p.peer.Notify(p.ctx, []byte(share.Name())))
-		note := must(p.owner.NextNotification(p.ctx))
-		pulled := must(p.owner.Alloc(6))
-		check(t, p.owner.Copy(p.ctx, pulled.All(), must(note.From.Open(p.ctx, string(note.Data))).All(), noOptions))
+		share := Must(p.initiator.Share(p.local([]byte("prompt")).All(), ferry.ShareOptions{Access: ferry.Read}))
+		Check(t, p.peer.Notify(p.ctx, []byte(share.Name())))
+		note := Must(p.owner.NextNotification(p.ctx))
+		pulled := Must(p.owner.Alloc(6))
+		Check(t, p.owner.Copy(p.ctx, pulled.All(), Must(note.From.Open(p.ctx, string(note.Data))).All(), noOptions))
 		if note.From.Name() != "initiator" || string(pulled.Bytes()) != "prompt" {
 			t.Fatalf("pulled %q from %q", pulled.Bytes(), note.From.Name())
 		}
@@ -94,14 +95,14 @@ func TestTheSenderOfANotificationIsUsable(t *testing.T) {
 
 func TestQueuedMessagesOutliveTheirSender(t *testing.T) {
 	onEveryTransport(t, func(t *testing.T, p *pair) {
-		check(t, p.peer.Notify(p.ctx, []byte("goodbye")))
+		Check(t, p.peer.Notify(p.ctx, []byte("goodbye")))
 		sender := p.owner.Peers()[0]
-		check(t, p.initiator.Close())
-		await(t, sender.Done(), "the sender to be lost")
-		if note := must(p.owner.NextNotification(cancelled())); string(note.Data) != "goodbye" || note.From != sender {
+		Check(t, p.initiator.Close())
+		Await(t, sender.Done(), "the sender to be lost")
+		if note := Must(p.owner.NextNotification(Cancelled())); string(note.Data) != "goodbye" || note.From != sender {
 			t.Fatalf("got %+v", note)
 		}
-		wantError(t, errOf(p.owner.NextNotification(cancelled())), context.Canceled)
+		WantError(t, ErrOf(p.owner.NextNotification(Cancelled())), context.Canceled)
 	})
 }
 
@@ -110,8 +111,8 @@ func TestAReceiverMayCloseAsSoonAsItIsNotified(t *testing.T) {
 		onEveryTransport(t, func(t *testing.T, p *pair) {
 			request := p.start(p.local(make([]byte, 1<<20)).All(), p.remote(make([]byte, 1<<20)).All(), ferry.CopyOptions{Notify: []byte("done")})
 			p.wantNotification("done")
-			check(t, p.owner.Close())
-			check(t, request.Wait())
+			Check(t, p.owner.Close())
+			Check(t, request.Wait())
 		})
 	}
 }
@@ -119,38 +120,38 @@ func TestAReceiverMayCloseAsSoonAsItIsNotified(t *testing.T) {
 func TestAFullQueueHoldsUpOnlyThatSendersMessages(t *testing.T) {
 	onEveryTransport(t, func(t *testing.T, p *pair) {
 		// Eight of these fill the 8 MiB that a sender may have queued.
-		message := string(noise(1, 1<<20-256))
+		message := string(Noise(1, 1<<20-256))
 		for range 8 {
-			check(t, p.peer.Notify(p.ctx, []byte(message)))
+			Check(t, p.peer.Notify(p.ctx, []byte(message)))
 		}
-		ctx, cancel := context.WithTimeout(p.ctx, pause)
+		ctx, cancel := context.WithTimeout(p.ctx, Pause)
 		defer cancel()
-		wantError(t, p.peer.Notify(ctx, noise(2, 1000)), context.DeadlineExceeded)
+		WantError(t, p.peer.Notify(ctx, Noise(2, 1000)), context.DeadlineExceeded)
 		remote, local := p.remote(make([]byte, 1<<20)), p.local(make([]byte, 1<<20))
-		blocked := p.start(remote.Range(0, 0), local.Range(0, 0), ferry.CopyOptions{Notify: noise(3, 1000)})
+		blocked := p.start(remote.Range(0, 0), local.Range(0, 0), ferry.CopyOptions{Notify: Noise(3, 1000)})
 
-		check(t, p.copy(remote.All(), local.All()))
-		check(t, must(p.owner.Connect(p.ctx, p.owner.Ticket())).Notify(p.ctx, []byte("another sender")))
+		Check(t, p.copy(remote.All(), local.All()))
+		Check(t, Must(p.owner.Connect(p.ctx, p.owner.Ticket())).Notify(p.ctx, []byte("another sender")))
 		if done, err := blocked.Poll(); done {
 			t.Fatalf("a message got into a full queue, with error %v", err)
 		}
 
 		p.wantNotification(message)
-		check(t, blocked.Wait())
+		Check(t, blocked.Wait())
 		for range 7 {
 			p.wantNotification(message)
 		}
 		p.wantNotification("another sender")
-		p.wantNotification(string(noise(3, 1000)))
+		p.wantNotification(string(Noise(3, 1000)))
 		p.wantNoNotification()
 	})
 }
 
 func TestCreditThatIsHeldBackNeverBlocksASenderWithRoom(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, p *pair) {
-		check(t, p.peer.Notify(p.ctx, make([]byte, 900<<10))) // too little to be worth granting back at once
-		must(p.owner.NextNotification(p.ctx))
-		check(t, p.peer.Notify(p.ctx, make([]byte, 4<<20)))
-		check(t, p.peer.Notify(p.ctx, make([]byte, 4<<20)))
+		Check(t, p.peer.Notify(p.ctx, make([]byte, 900<<10))) // too little to be worth granting back at once
+		Must(p.owner.NextNotification(p.ctx))
+		Check(t, p.peer.Notify(p.ctx, make([]byte, 4<<20)))
+		Check(t, p.peer.Notify(p.ctx, make([]byte, 4<<20)))
 	})
 }

@@ -11,8 +11,9 @@ import (
 // fail. There is one *Peer for each run, whether it comes from [Agent.Connect], [Agent.Peers] or a
 // notification.
 //
-// If a TCP connection breaks, what is in flight fails, and the agent that connected does so again. The
-// peer and its regions carry on.
+// If a TCP connection breaks, the agent that connected does so again, and the peer and its regions carry
+// on. A run that was under way fails with [ErrPeerLost], but one that had not reached the peer is not
+// affected.
 type Peer struct {
 	impl *engine.Peer
 }

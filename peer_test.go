@@ -14,10 +14,11 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
 func TestABadTicketIsDeniedAndNeverPrinted(t *testing.T) {
-	ctx, owner, dialer := testContext(t), newAgent(t, "owner", ferry.Config{}), newAgent(t, "dialer", ferry.Config{})
+	ctx, owner, dialer := Context(t), newAgent(t, "owner", ferry.Config{}), newAgent(t, "dialer", ferry.Config{})
 	ticket := owner.Ticket()
 	credential := ticket[strings.LastIndex(ticket, "/")+1:]
 	changed := func(at int) string {
@@ -35,13 +36,13 @@ func TestABadTicketIsDeniedAndNeverPrinted(t *testing.T) {
 		"ferry1/nowhere/" + credential:         "not host:port",
 		owner.Addr():                           "use the agent's ticket",
 	} {
-		err := errOf(dialer.Connect(ctx, bad))
-		wantError(t, err, ferry.ErrDenied, cause)
+		err := ErrOf(dialer.Connect(ctx, bad))
+		WantError(t, err, ferry.ErrDenied, cause)
 		if strings.Contains(err.Error(), credential[30:50]) {
 			t.Errorf("the error shows the credential: %v", err)
 		}
 	}
-	wantError(t, errOf(dialer.Connect(ctx, "decoder-3")), ferry.ErrNotFound, `"decoder-3"`, "no directory")
+	WantError(t, ErrOf(dialer.Connect(ctx, "decoder-3")), ferry.ErrNotFound, `"decoder-3"`, "no directory")
 	if peers := owner.Peers(); len(peers) != 0 {
 		t.Fatalf("%d peers got in", len(peers))
 	}
@@ -50,38 +51,38 @@ func TestABadTicketIsDeniedAndNeverPrinted(t *testing.T) {
 func TestATicketIsGoodForOneRun(t *testing.T) {
 	p := newPair(t, "tcp", tcpOnly())
 	ticket, address, remote := p.owner.Ticket(), p.owner.Addr(), p.remote(make([]byte, 8))
-	check(t, p.owner.Close())
-	await(t, p.peer.Done(), "the goodbye")
-	wantError(t, errOf(p.initiator.Connect(p.ctx, ticket)), ferry.ErrPeerLost, "refused")
+	Check(t, p.owner.Close())
+	Await(t, p.peer.Done(), "the goodbye")
+	WantError(t, ErrOf(p.initiator.Connect(p.ctx, ticket)), ferry.ErrPeerLost, "refused")
 
 	restarted := newAgent(t, "owner", ferry.Config{Listen: address})
-	wantError(t, errOf(p.initiator.Connect(p.ctx, ticket)), ferry.ErrDenied, "earlier run")
-	if must(p.initiator.Connect(p.ctx, restarted.Ticket())) == p.peer {
+	WantError(t, ErrOf(p.initiator.Connect(p.ctx, ticket)), ferry.ErrDenied, "earlier run")
+	if Must(p.initiator.Connect(p.ctx, restarted.Ticket())) == p.peer {
 		t.Fatal("the new run is taken for the old one")
 	}
-	wantError(t, p.copy(remote.All(), p.local(make([]byte, 8)).All()), ferry.ErrPeerLost)
+	WantError(t, p.copy(remote.All(), p.local(make([]byte, 8)).All()), ferry.ErrPeerLost)
 }
 
 func TestASecretAdmitsByAddressThroughOnePort(t *testing.T) {
-	ctx, secret := testContext(t), []byte("a secret that must stay off the wire")
+	ctx, secret := Context(t), []byte("a secret that must stay off the wire")
 	with := func(secret []byte) *ferry.Agent {
 		return newAgent(t, "agent", ferry.Config{Secret: secret, Transports: tcpOnly().Transports})
 	}
 	owner := with(secret)
 	forward := newProxy(t, owner.Addr())
-	wantError(t, errOf(with([]byte("another")).Connect(ctx, forward.address())), ferry.ErrDenied, "the secret is wrong")
-	wantError(t, errOf(with(secret).Connect(ctx, with(nil).Addr())), ferry.ErrDenied, "has no secret")
+	WantError(t, ErrOf(with([]byte("another")).Connect(ctx, forward.Addr())), ferry.ErrDenied, "the secret is wrong")
+	WantError(t, ErrOf(with(secret).Connect(ctx, with(nil).Addr())), ferry.ErrDenied, "has no secret")
 
 	p := &pair{t: t, ctx: ctx, owner: owner, initiator: with(secret)}
-	p.peer = must(p.initiator.Connect(ctx, forward.address()))
-	pool := forward.connections()
+	p.peer = Must(p.initiator.Connect(ctx, forward.Addr()))
+	pool := forward.Connections()
 	theirs, mine := make([]byte, 16<<20), bytes.Repeat([]byte("in clear"), 2<<20)
-	check(t, p.copy(p.remote(theirs).All(), p.local(mine).All()))
-	wantBytes(t, theirs, mine)
-	if forward.saw(secret) || !forward.saw([]byte("in clear")) {
+	Check(t, p.copy(p.remote(theirs).All(), p.local(mine).All()))
+	WantBytes(t, theirs, mine)
+	if forward.Saw(secret) || !forward.Saw([]byte("in clear")) {
 		t.Error("the proxy should have seen the bytes, and not the secret")
 	}
-	if now := forward.connections(); now != pool {
+	if now := forward.Connections(); now != pool {
 		t.Errorf("the pool grew from %d connections to %d", pool, now)
 	}
 }
@@ -89,16 +90,16 @@ func TestASecretAdmitsByAddressThroughOnePort(t *testing.T) {
 func TestIPv6(t *testing.T) {
 	probe, err := net.Listen("tcp", "[::1]:0")
 	if err != nil {
-		lacks(t, "IPv6 loopback", err)
+		Lacks(t, "IPv6 loopback", err)
 	}
-	check(t, probe.Close())
+	Check(t, probe.Close())
 	p := newPair(t, "tcp", ferry.Config{Listen: "[::1]:0", Secret: []byte("s"), Transports: tcpOnly().Transports})
-	if !strings.HasPrefix(p.owner.Addr(), "[::1]:") || must(p.initiator.Connect(p.ctx, p.owner.Addr())) != p.peer {
+	if !strings.HasPrefix(p.owner.Addr(), "[::1]:") || Must(p.initiator.Connect(p.ctx, p.owner.Addr())) != p.peer {
 		t.Fatalf("address %s does not lead to the peer that the ticket does", p.owner.Addr())
 	}
-	theirs, mine := make([]byte, 2<<20), noise(1, 2<<20)
-	check(t, p.copy(p.remote(theirs).All(), p.local(mine).All()))
-	wantBytes(t, theirs, mine)
+	theirs, mine := make([]byte, 2<<20), Noise(1, 2<<20)
+	Check(t, p.copy(p.remote(theirs).All(), p.local(mine).All()))
+	WantBytes(t, theirs, mine)
 }
 
 func TestBadSettingsAreNamed(t *testing.T) {
@@ -106,12 +107,12 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	if !strings.HasPrefix(taken, "127.0.0.1:") {
 		t.Fatalf("the default listener is %s", taken)
 	}
-	wantError(t, errOf(ferry.NewAgent("a", ferry.Config{Listen: taken})), syscall.EADDRINUSE, taken)
-	wantError(t, errOf(ferry.NewAgent("a", ferry.Config{Listen: "::1:80"})), nil, "too many colons")
-	wantError(t, errOf(ferry.NewAgent("", ferry.Config{})), nil, "name")
-	wantError(t, errOf(ferry.NewAgent(strings.Repeat("n", 1025), ferry.Config{})), ferry.ErrLimit)
-	wantError(t, errOf(ferry.NewAgent("a", ferry.Config{PeerTimeout: 10})), ferry.ErrRange, "PeerTimeout is 10ns")
-	wantError(t, errOf(ferry.NewAgent("a", ferry.Config{Transports: make([]ferry.Transport, 1)})), nil, "zero Transport")
+	WantError(t, ErrOf(ferry.NewAgent("a", ferry.Config{Listen: taken})), syscall.EADDRINUSE, taken)
+	WantError(t, ErrOf(ferry.NewAgent("a", ferry.Config{Listen: "::1:80"})), nil, "too many colons")
+	WantError(t, ErrOf(ferry.NewAgent("", ferry.Config{})), nil, "name")
+	WantError(t, ErrOf(ferry.NewAgent(strings.Repeat("n", 1025), ferry.Config{})), ferry.ErrLimit)
+	WantError(t, ErrOf(ferry.NewAgent("a", ferry.Config{PeerTimeout: 10})), ferry.ErrRange, "PeerTimeout is 10ns")
+	WantError(t, ErrOf(ferry.NewAgent("a", ferry.Config{Transports: make([]ferry.Transport, 1)})), nil, "zero Transport")
 }
 
 func TestConnectNamesWhatAnswersInPlaceOfAnAgent(t *testing.T) {
@@ -121,32 +122,32 @@ func TestConnectNamesWhatAnswersInPlaceOfAnAgent(t *testing.T) {
 		"FERRY\x00\x63\x00":   "wire version 99, and this one speaks 1",
 		"":                    "no answer within 1s",
 	} {
-		listener := must(net.Listen("tcp", "127.0.0.1:0"))
+		listener := Must(net.Listen("tcp", "127.0.0.1:0"))
 		answered := make(chan net.Conn, 1)
 		go func() {
-			conn := must(listener.Accept())
-			must(conn.Write([]byte(greeting)))
+			conn := Must(listener.Accept())
+			Must(conn.Write([]byte(greeting)))
 			answered <- conn
 		}()
-		wantError(t, errOf(dialer.Connect(testContext(t), listener.Addr().String())), ferry.ErrPeerLost, cause)
-		check(t, errors.Join((<-answered).Close(), listener.Close()))
+		WantError(t, ErrOf(dialer.Connect(Context(t), listener.Addr().String())), ferry.ErrPeerLost, cause)
+		Check(t, errors.Join((<-answered).Close(), listener.Close()))
 	}
-	wantError(t, errOf(dialer.Connect(cancelled(), dialer.Addr())), context.Canceled)
+	WantError(t, ErrOf(dialer.Connect(Cancelled(), dialer.Addr())), context.Canceled)
 }
 
 func TestATicketsAddressesAreTriedInTurn(t *testing.T) {
-	ctx, owner, other := testContext(t), newAgent(t, "owner", ferry.Config{}), newAgent(t, "other", ferry.Config{})
+	ctx, owner, other := Context(t), newAgent(t, "owner", ferry.Config{}), newAgent(t, "other", ferry.Config{})
 	dialer := newAgent(t, "dialer", ferry.Config{PeerTimeout: 4 * time.Second})
-	silent, dead := must(net.Listen("tcp", "127.0.0.1:0")), must(net.Listen("tcp", "127.0.0.1:0"))
+	silent, dead := Must(net.Listen("tcp", "127.0.0.1:0")), Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer silent.Close()
-	check(t, dead.Close())
+	Check(t, dead.Close())
 	at := func(addresses ...string) string {
 		return strings.Replace(owner.Ticket(), owner.Addr(), strings.Join(addresses, ","), 1)
 	}
-	if err := errOf(dialer.Connect(ctx, at(dead.Addr().String(), other.Addr()))); !errors.Is(err, ferry.ErrPeerLost) {
+	if err := ErrOf(dialer.Connect(ctx, at(dead.Addr().String(), other.Addr()))); !errors.Is(err, ferry.ErrPeerLost) {
 		t.Errorf("with the agent down and another on loopback, got %v", err)
 	}
-	if peer := must(dialer.Connect(ctx, at(silent.Addr().String(), dead.Addr().String(), other.Addr(), owner.Addr()))); peer.Name() != "owner" {
+	if peer := Must(dialer.Connect(ctx, at(silent.Addr().String(), dead.Addr().String(), other.Addr(), owner.Addr()))); peer.Name() != "owner" {
 		t.Errorf("reached %q", peer.Name())
 	}
 }
@@ -159,34 +160,34 @@ func TestAConnectThatIsCutShortLeavesNoPeerBehind(t *testing.T) {
 	for deadline, attempt := time.Millisecond, 0; attempt < 150; attempt++ {
 		ctx, cancel := context.WithTimeout(t.Context(), deadline)
 		if peer, err := dialer.Connect(ctx, owner.Ticket()); err == nil {
-			check(t, peer.Close())
+			Check(t, peer.Close())
 			deadline -= deadline / 20
 		} else {
-			wantError(t, err, context.DeadlineExceeded)
+			WantError(t, err, context.DeadlineExceeded)
 			deadline += deadline / 20
 		}
 		cancel()
-		eventually(t, "the owner to have no peer", func() bool { return len(owner.Peers()) == 0 })
+		Eventually(t, "the owner to have no peer", func() bool { return len(owner.Peers()) == 0 })
 	}
 }
 
 func TestAFallbackIsExplainedOnBothSides(t *testing.T) {
 	var log bytes.Buffer
-	ctx, owner := testContext(t), newAgent(t, "owner", tcpOnly())
+	ctx, owner := Context(t), newAgent(t, "owner", tcpOnly())
 	dialer := newAgent(t, "dialer", ferry.Config{Logger: slog.New(slog.NewTextHandler(&log, nil))})
-	for _, peer := range []*ferry.Peer{must(dialer.Connect(ctx, owner.Ticket())), owner.Peers()[0]} {
+	for _, peer := range []*ferry.Peer{Must(dialer.Connect(ctx, owner.Ticket())), owner.Peers()[0]} {
 		if peer.Path() != "tcp" {
 			t.Errorf("the path is %s", peer.Path())
 		}
-		wantError(t, peer.Fallback(), nil, "shm: not among the accepting agent's transports")
+		WantError(t, peer.Fallback(), nil, "shm: not among the accepting agent's transports")
 	}
-	check(t, dialer.Close())
+	Check(t, dialer.Close())
 	if !strings.Contains(log.String(), "fallback") {
 		t.Errorf("the log has no word of it:\n%s", log.String())
 	}
 
 	strict := newAgent(t, "strict", ferry.Config{Transports: []ferry.Transport{ferry.Shm()}})
-	wantError(t, errOf(strict.Connect(ctx, owner.Ticket())), nil, "no transport works", "shm")
+	WantError(t, ErrOf(strict.Connect(ctx, owner.Ticket())), nil, "no transport works", "shm")
 }
 
 func TestSharedMemoryIsTheDefaultOnOneHost(t *testing.T) {
@@ -201,7 +202,7 @@ func TestSharedMemoryIsTheDefaultOnOneHost(t *testing.T) {
 func TestThereIsOnePeerForEachRun(t *testing.T) {
 	for _, config := range []ferry.Config{{}, tcpOnly()} {
 		for range 10 {
-			ctx, a, b := testContext(t), newAgent(t, "a", config), newAgent(t, "b", config)
+			ctx, a, b := Context(t), newAgent(t, "a", config), newAgent(t, "b", config)
 			var dialers sync.WaitGroup
 			peers := make([]*ferry.Peer, 6)
 			for i := range peers {
@@ -209,11 +210,11 @@ func TestThereIsOnePeerForEachRun(t *testing.T) {
 				if i%2 == 1 {
 					from, to = b, a
 				}
-				dialers.Go(func() { peers[i] = must(from.Connect(ctx, to.Ticket())) })
+				dialers.Go(func() { peers[i] = Must(from.Connect(ctx, to.Ticket())) })
 			}
 			dialers.Wait()
-			check(t, peers[0].Notify(ctx, nil))
-			if must(b.NextNotification(ctx)).From != peers[1] {
+			Check(t, peers[0].Notify(ctx, nil))
+			if Must(b.NextNotification(ctx)).From != peers[1] {
 				t.Fatal("the notification comes from another *Peer")
 			}
 			for i, peer := range peers {
@@ -234,15 +235,15 @@ func TestConnectWorksAgainAfterEitherSideCloses(t *testing.T) {
 			if round%2 == 1 && back != old {
 				closer, other, want = back, old, ferry.ErrPeerLost
 			}
-			check(t, errors.Join(closer.Close(), closer.Close()))
-			p.peer = must(p.initiator.Connect(p.ctx, p.owner.Ticket()))
+			Check(t, errors.Join(closer.Close(), closer.Close()))
+			p.peer = Must(p.initiator.Connect(p.ctx, p.owner.Ticket()))
 
-			await(t, other.Done(), "the other side to hear")
-			wantError(t, old.Err(), want)
-			wantError(t, p.copy(local.All(), remote.All()), want)
-			wantError(t, old.Notify(p.ctx, nil), want)
-			wantError(t, errOf(old.Open(p.ctx, "any")), want)
-			check(t, p.copy(local.All(), p.remote(make([]byte, 8)).All()))
+			Await(t, other.Done(), "the other side to hear")
+			WantError(t, old.Err(), want)
+			WantError(t, p.copy(local.All(), remote.All()), want)
+			WantError(t, old.Notify(p.ctx, nil), want)
+			WantError(t, ErrOf(old.Open(p.ctx, "any")), want)
+			Check(t, p.copy(local.All(), p.remote(make([]byte, 8)).All()))
 		}
 	})
 }

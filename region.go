@@ -16,7 +16,8 @@ type Region struct {
 //
 // Size is read once, by [Agent.Attach], and is the extent that may be addressed. The store may hold
 // less: a write extends it, and a read past its end is [ErrRange]. It sees only staging buffers,
-// concurrently and in any order, and may block without holding up copies of memory.
+// concurrently and in any order, and may block without holding up copies of memory. If it moves only some
+// of the bytes and reports no error, it is called again for the rest.
 type Store interface {
 	io.ReaderAt
 	io.Closer

@@ -19,8 +19,8 @@ type CopyOptions struct {
 // Copy copies src to dst, and returns once every byte is in place.
 //
 // The lists hold the same number of bytes, which may be none, but their pieces need not line up. At most
-// one of them is remote. Anything else is [ErrRange], before any byte moves. Where dst overlaps itself or
-// src, the bytes there are unspecified.
+// one of them is remote. Anything else is [ErrRange], before any byte moves, and a list of more than 2^28
+// pieces is [ErrLimit]. Where dst overlaps itself or src, the bytes there are unspecified.
 //
 // Once Copy returns, for any reason, Ferry no longer touches the local memory. After a failure the bytes
 // of dst are unspecified.

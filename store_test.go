@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
 // A memoryStore holds as much of its size as has been written.
@@ -69,21 +70,21 @@ func blockedStore(t *testing.T, size int) (s *memoryStore, entered <-chan struct
 func TestStoresWorkOnEverySideOfACopy(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, p *pair) {
 		const size = 3<<20 + 17
-		content := noise(1, size)
+		content := Noise(1, size)
 		empty := func() *memoryStore { s := storeOf(nil); s.size = size; return s }
 		theirs, mine, last := empty(), empty(), make([]byte, size)
-		_, remote := p.lend(must(p.owner.Attach(theirs)).All())
-		first, second := must(p.initiator.Attach(storeOf(content))), must(p.initiator.Attach(mine))
+		_, remote := p.lend(Must(p.owner.Attach(theirs)).All())
+		first, second := Must(p.initiator.Attach(storeOf(content))), Must(p.initiator.Attach(mine))
 
-		check(t, p.initiator.Copy(p.ctx, remote.Blocks(5000), first.All(), ferry.CopyOptions{Notify: []byte("stored")}))
+		Check(t, p.initiator.Copy(p.ctx, remote.Blocks(5000), first.All(), ferry.CopyOptions{Notify: []byte("stored")}))
 		p.wantNotification("stored")
-		wantBytes(t, theirs.content, content)
-		check(t, p.copy(second.Blocks(7000), remote.All()))
-		wantBytes(t, mine.content, content)
-		check(t, p.copy(p.local(last).All(), ferry.Concat(p.local(content).Range(0, 100), second.Range(100, size-100))))
-		wantBytes(t, last, content)
+		WantBytes(t, theirs.content, content)
+		Check(t, p.copy(second.Blocks(7000), remote.All()))
+		WantBytes(t, mine.content, content)
+		Check(t, p.copy(p.local(last).All(), ferry.Concat(p.local(content).Range(0, 100), second.Range(100, size-100))))
+		WantBytes(t, last, content)
 
-		check(t, errors.Join(second.Close(), second.Close()))
+		Check(t, errors.Join(second.Close(), second.Close()))
 		if mine.closes != 1 || second.Bytes() != nil {
 			t.Errorf("the store was closed %d times", mine.closes)
 		}
@@ -95,23 +96,23 @@ func TestAStoresFailuresAreNamed(t *testing.T) {
 		short, broken, diskFull := storeOf(make([]byte, 60)), storeOf(make([]byte, 100)), errors.New("disk full")
 		short.size, broken.before = 100, func() error { return diskFull }
 		memory, remoteMemory := p.local(make([]byte, 100)).All(), p.remote(make([]byte, 100)).All()
-		here := func(s ferry.Store) ferry.List { return must(p.initiator.Attach(s)).All() }
-		there := func(s ferry.Store) ferry.List { _, r := p.lend(must(p.owner.Attach(s)).All()); return r.All() }
+		here := func(s ferry.Store) ferry.List { return Must(p.initiator.Attach(s)).All() }
+		there := func(s ferry.Store) ferry.List { _, r := p.lend(Must(p.owner.Attach(s)).All()); return r.All() }
 
 		for _, lists := range [][2]ferry.List{{memory, here(short)}, {remoteMemory, here(short)}, {memory, there(short)}} {
-			wantError(t, p.copy(lists[0], lists[1]), ferry.ErrRange, "only 60 of the 100 bytes")
+			WantError(t, p.copy(lists[0], lists[1]), ferry.ErrRange, "only 60 of the 100 bytes")
 		}
-		wantError(t, p.copy(here(broken), remoteMemory), diskFull)
-		wantError(t, p.initiator.Copy(p.ctx, there(broken), memory, ferry.CopyOptions{Notify: []byte("no")}), nil, "disk full")
+		WantError(t, p.copy(here(broken), remoteMemory), diskFull)
+		WantError(t, p.initiator.Copy(p.ctx, there(broken), memory, ferry.CopyOptions{Notify: []byte("no")}), nil, "disk full")
 		p.wantNoNotification()
 
 		readOnly := here(struct {
 			io.Closer
 			*bytes.Reader
 		}{io.NopCloser(nil), bytes.NewReader(make([]byte, 100))})
-		check(t, p.copy(remoteMemory, readOnly))
-		wantError(t, p.copy(readOnly, memory), ferry.ErrDenied, "cannot be written")
-		wantError(t, errOf(p.initiator.Share(readOnly, ferry.ShareOptions{Access: ferry.Write})), ferry.ErrDenied)
+		Check(t, p.copy(remoteMemory, readOnly))
+		WantError(t, p.copy(readOnly, memory), ferry.ErrDenied, "cannot be written")
+		WantError(t, ErrOf(p.initiator.Share(readOnly, ferry.ShareOptions{Access: ferry.Write})), ferry.ErrDenied)
 	})
 }
 
@@ -119,24 +120,24 @@ func TestASlowStoreHoldsUpOnlyItsOwnClosing(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, p *pair) {
 		const size = 16 << 20
 		slow, entered, unblock := blockedStore(t, size)
-		region := must(p.owner.Attach(slow))
+		region := Must(p.owner.Attach(slow))
 		_, remote := p.lend(region.All())
 		request := p.start(p.local(make([]byte, size)).All(), remote.All(), noOptions)
-		await(t, entered, "the store to be called")
-		check(t, p.copy(p.local(make([]byte, size)).All(), p.remote(make([]byte, size)).All()))
+		Await(t, entered, "the store to be called")
+		Check(t, p.copy(p.local(make([]byte, size)).All(), p.remote(make([]byte, size)).All()))
 
 		closed := make(chan struct{})
 		go func() {
 			defer close(closed)
 			_ = region.Close()
 		}()
-		eventually(t, "Close to wait", func() bool { return goroutinesIn("guard.(*Guard).Close") == 1 })
-		if time.Sleep(pause); slow.closes != 0 {
+		Eventually(t, "Close to wait", func() bool { return GoroutinesIn("guard.(*Guard).Close") == 1 })
+		if time.Sleep(Pause); slow.closes != 0 {
 			t.Error("the store was closed while it was being read")
 		}
 		unblock()
-		await(t, closed, "Close")
-		wantError(t, request.Wait(), ferry.ErrRevoked)
+		Await(t, closed, "Close")
+		WantError(t, request.Wait(), ferry.ErrRevoked)
 	})
 }
 
@@ -145,43 +146,42 @@ func TestAWriteThatNeverLeftItsStoreRaisesNoFence(t *testing.T) {
 		slow, entered, unblock := blockedStore(t, 8)
 		theirs := make([]byte, 8)
 		remote := p.remote(theirs)
-		request := must(p.initiator.Prepare(remote.All(), must(p.initiator.Attach(slow)).All()))
+		request := Must(p.initiator.Prepare(remote.All(), Must(p.initiator.Attach(slow)).All()))
 		ctx, cancel := context.WithCancel(p.ctx)
-		check(t, request.Start(ctx, noOptions))
-		await(t, entered, "the store to be called")
+		Check(t, request.Start(ctx, noOptions))
+		Await(t, entered, "the store to be called")
 		cancel()
 		if done, _ := request.Poll(); done {
 			t.Fatal("the run is done while its store is being read")
 		}
-		check(t, p.copy(remote.All(), p.local(filled(1, 8)).All()))
+		Check(t, p.copy(remote.All(), p.local(Filled(1, 8)).All()))
 
 		unblock()
-		wantError(t, request.Wait(), context.Canceled)
-		check(t, p.peer.Notify(p.ctx, nil))
-		wantBytes(t, theirs, filled(1, 8))
+		WantError(t, request.Wait(), context.Canceled)
+		Check(t, p.peer.Notify(p.ctx, nil))
+		WantBytes(t, theirs, Filled(1, 8))
 	})
 }
 
 func TestABlockedStoreDoesNotKeepADeadPeerAlive(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Second})
 	slow, entered, _ := blockedStore(t, 8)
-	_, remote := p.lend(must(p.owner.Attach(slow)).All())
+	_, remote := p.lend(Must(p.owner.Attach(slow)).All())
 	back := p.owner.Peers()[0]
 	p.start(p.local(make([]byte, 8)).All(), remote.All(), noOptions)
-	await(t, entered, "the store to be called")
-	check(t, forward.listener.Close())
-	forward.reset()
-	await(t, back.Done(), "the owner to give the peer up")
+	Await(t, entered, "the store to be called")
+	forward.Close()
+	Await(t, back.Done(), "the owner to give the peer up")
 }
 
 func TestTheCallerKeepsAStoreThatCannotBeAttached(t *testing.T) {
 	agent, store := newAgent(t, "a", ferry.Config{}), storeOf(nil)
 	store.size = -1
-	wantError(t, errOf(agent.Attach(store)), ferry.ErrRange, "size is -1")
-	wantError(t, errOf(agent.Attach(nil)), nil, "nil")
+	WantError(t, ErrOf(agent.Attach(store)), ferry.ErrRange, "size is -1")
+	WantError(t, ErrOf(agent.Attach(nil)), nil, "nil")
 	store.size = 0
-	check(t, agent.Close())
-	wantError(t, errOf(agent.Attach(store)), ferry.ErrClosed)
+	Check(t, agent.Close())
+	WantError(t, ErrOf(agent.Attach(store)), ferry.ErrClosed)
 	if store.closes != 0 {
 		t.Error("the store was closed")
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ferry-xfer/ferry/internal/leaktest"
 	"github.com/ferry-xfer/ferry/internal/race"
 )
 
@@ -20,7 +21,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(commandVariable) != "" {
 		main()
 	}
-	m.Run()
+	leaktest.Main(m)
 }
 
 func benchProcess(t *testing.T, flags string) *exec.Cmd {

@@ -18,6 +18,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/guard"
 	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/socketdir"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -28,21 +29,27 @@ var errAgentClosed = errs.New(errs.ErrClosed, "the agent has been closed")
 type Config struct {
 	Name        string
 	Listen      string
+	SocketDir   string
 	Secret      []byte
 	TLS         *tls.Config
 	Transports  []transport.Transport
 	PeerTimeout time.Duration
 	Logger      *slog.Logger
+	Limits      Limits
 }
 
 // An Agent is one endpoint, and owns everything else.
 type Agent struct {
-	config   Config
-	self     *handshake.Self
-	ticket   wire.Ticket
-	listener net.Listener
-	lobby    lobby
-	inboxes  [wire.Channels]inbox
+	config  Config
+	self    *handshake.Self
+	ticket  wire.Ticket
+	inboxes [wire.Channels]inbox
+	journal journal
+
+	socketDir socketdir.Dir
+	listeners []net.Listener // the port, and then the socket in socketDir
+	// Connections wait in the first lobby until they have shown a credential, and then in the second.
+	strangers, joiners lobby
 
 	ctx    context.Context // ends when the agent starts to close
 	cancel context.CancelCauseFunc
@@ -76,6 +83,7 @@ func NewAgent(config Config) (*Agent, error) {
 	for i := range a.inboxes {
 		a.inboxes[i].ready = make(chan struct{}, 1)
 	}
+	a.OpenChannel(ApplicationChannel)
 	var err error
 	if config.TLS != nil {
 		if a.config.TLS, err = handshake.MutualTLS(config.TLS); err != nil {
@@ -85,13 +93,15 @@ func NewAgent(config Config) (*Agent, error) {
 	if a.self, err = handshake.NewSelf(config.Name, config.PeerTimeout); err != nil {
 		return nil, err
 	}
-	if a.listener, a.ticket.Addresses, err = listen(config.Listen); err != nil {
-		return nil, err
+	if err := a.listen(); err != nil {
+		return nil, errors.Join(err, a.stopListening())
 	}
 	a.ticket.Run = a.self.Run
 	rand.Read(a.ticket.Key[:])
 	a.ctx, a.cancel = context.WithCancelCause(context.Background())
-	a.spawn(a.acceptLoop)
+	for _, listener := range a.listeners {
+		a.spawn(func() { a.acceptLoop(listener) })
+	}
 	return a, nil
 }
 
@@ -113,7 +123,7 @@ func (c *Config) check() error {
 func (a *Agent) Name() string { return a.config.Name }
 
 // Addr returns the address that the agent listens on.
-func (a *Agent) Addr() string { return a.listener.Addr().String() }
+func (a *Agent) Addr() string { return a.listeners[0].Addr().String() }
 
 // Ticket returns the text that lets a peer connect to this run.
 func (a *Agent) Ticket() string { return a.ticket.Encode() }
@@ -154,7 +164,7 @@ func (a *Agent) Close() (err error) {
 			p.end(errAgentClosed)
 		}
 		a.cancel(errAgentClosed)
-		err = a.listener.Close()
+		err = a.stopListening()
 		for _, r := range regions {
 			r.Guard.Bar() // all at once, so that one slow store does not keep the others open
 		}

@@ -60,7 +60,8 @@ func (l *lane) doChore() {
 	default:
 		channel := uint8(index)
 		if credit := l.inbox(channel).grant(&l.peer.accounts[channel]); credit > 0 {
-			l.send(l.newHead(wire.Header{Op: wire.OpCredit, Channel: channel, Arg: uint32(credit)}), nil, 0)
+			head := l.newHead(wire.Header{Op: wire.OpCredit, Channel: channel, Arg: uint32(credit)})
+			l.send(wire.AppendCount(head, l.peer.notesSeen[channel]), nil, 0)
 		}
 	}
 }

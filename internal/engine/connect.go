@@ -114,7 +114,20 @@ func (a *Agent) dial(ctx context.Context, t *target, resume *Peer) (*Peer, error
 			failures = errors.Join(failures, err)
 		}
 	}
-	return nil, failures
+	if a.socketDir == "" || t.run == nil || resume != nil {
+		return nil, failures
+	}
+	// No network leads to the agent, but it may be in a container that shares the directory.
+	raw, err := a.socketDir.Dial(ctx, t.run.SocketID())
+	if err != nil {
+		return nil, errors.Join(failures, err)
+	}
+	conn, err := handshake.Dial(ctx, raw, handshake.ForAddress(a.config.TLS, t.addresses[0]), t.credential)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Drop()
+	return a.join(ctx, conn, t, nil)
 }
 
 // open returns a connection to address that was admitted by the deadline, if that is not zero. TLS

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"net"
 	"slices"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/leaktest"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/transport/tcp"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -22,17 +22,10 @@ import (
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func newAgent(t *testing.T, transports ...transport.Transport) *Agent {
-	a := must(NewAgent(Config{
+	a := Must(NewAgent(Config{
 		Name: "agent", Listen: "127.0.0.1:0", PeerTimeout: 30 * time.Second, Logger: slog.New(slog.DiscardHandler),
-		Transports: append(transports, tcp.Transport{}),
+		Transports: append(transports, tcp.Transport{}), Limits: DefaultLimits,
 	}))
 	t.Cleanup(func() { _ = a.Close() })
 	return a
@@ -41,7 +34,8 @@ func newAgent(t *testing.T, transports ...transport.Transport) *Agent {
 func TestAFullChannelDoesNotHoldUpAnother(t *testing.T) {
 	const internal = ApplicationChannel + 1
 	receiver := newAgent(t)
-	peer := must(newAgent(t).Connect(t.Context(), receiver.Ticket()))
+	receiver.OpenChannel(internal)
+	peer := Must(newAgent(t).Connect(t.Context(), receiver.Ticket()))
 	largest := make([]byte, wire.MaxNote)
 	if err := errors.Join(peer.Notify(t.Context(), ApplicationChannel, largest), peer.Notify(t.Context(), ApplicationChannel, largest)); err != nil {
 		t.Fatal(err)
@@ -52,7 +46,7 @@ func TestAFullChannelDoesNotHoldUpAnother(t *testing.T) {
 		t.Fatal(err)
 	}
 	done, _ := blocked.Poll()
-	if note := must(receiver.NextNote(t.Context(), internal)); string(note.Data) != "internal" || done {
+	if note := Must(receiver.NextNote(t.Context(), internal)); string(note.Data) != "internal" || done {
 		t.Fatalf("got %.20q, and the blocked note is done: %v", note.Data, done)
 	}
 }
@@ -102,7 +96,7 @@ func (l faultyListener) Accept(ctx context.Context) (*transport.Link, error) {
 func TestATransportThatFailsAtAnyStepIsPassedOverWithTheReason(t *testing.T) {
 	for _, step := range []string{"listen", "early dial", "late dial", "accept"} {
 		acceptor := newAgent(t, faulty{step: step})
-		peer := must(newAgent(t, faulty{step: step}).Connect(t.Context(), acceptor.Ticket()))
+		peer := Must(newAgent(t, faulty{step: step}).Connect(t.Context(), acceptor.Ticket()))
 		for _, side := range []*Peer{peer, acceptor.Peers()[0]} {
 			if why := side.Fallback(); why == nil || !strings.Contains(why.Error(), step+" failed") {
 				t.Errorf("%s: the fallback is explained as %v", step, why)
@@ -122,7 +116,7 @@ func inject(p *Peer, head, body []byte) {
 
 func TestAPeerThatBreaksTheProtocolIsDroppedAlone(t *testing.T) {
 	owner := newAgent(t)
-	bystander := must(newAgent(t).Connect(t.Context(), owner.Ticket()))
+	bystander := Must(newAgent(t).Connect(t.Context(), owner.Ticket()))
 	eightBytes := wire.ExtentWriter{Bytes: wire.Header{Op: wire.OpWrite}.Append(nil)}
 	eightBytes.Add(wire.Extent{Share: 1, Len: 8})
 	for name, frame := range map[string][2][]byte{
@@ -134,7 +128,7 @@ func TestAPeerThatBreaksTheProtocolIsDroppedAlone(t *testing.T) {
 		"stray fragment":    {wire.Header{Op: wire.OpNote}.Append(nil), {1}},
 	} {
 		rogue := newAgent(t)
-		peer := must(rogue.Connect(t.Context(), owner.Ticket()))
+		peer := Must(rogue.Connect(t.Context(), owner.Ticket()))
 		seen := owner.peerOf(rogue.self.Run)
 		inject(peer, frame[0], frame[1])
 		select {
@@ -147,21 +141,6 @@ func TestAPeerThatBreaksTheProtocolIsDroppedAlone(t *testing.T) {
 	}
 	if err := bystander.Notify(t.Context(), ApplicationChannel, nil); err != nil {
 		t.Fatal(err)
-	}
-}
-
-func TestSilentStrangersCannotFillTheLobby(t *testing.T) {
-	owner := newAgent(t)
-	oldest := must(net.Dial("tcp", owner.Addr()))
-	defer oldest.Close()
-	must(oldest.Read(make([]byte, 1))) // it is in the lobby
-	for range maxStrangers - 1 {
-		defer owner.lobby.enter(func() {})()
-	}
-	must(newAgent(t).Connect(t.Context(), owner.Ticket()))
-	_ = oldest.SetDeadline(time.Now().Add(20 * time.Second))
-	if _, err := io.ReadAll(oldest); err != nil {
-		t.Fatalf("the oldest stranger was not turned out: %v", err)
 	}
 }
 

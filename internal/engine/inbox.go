@@ -15,10 +15,6 @@ const ApplicationChannel = 0
 // that was cancelled half-way is refunded only when the next one starts.
 var quota = 2 * wire.NoteCost(wire.MaxNote)
 
-// maxQueued is how full the inboxes may be for a new peer to be admitted. Notes outlive their senders,
-// so the quotas alone would not bound it.
-const maxQueued = 1 << 30
-
 // A Note is a message from a peer.
 type Note struct {
 	From *Peer
@@ -30,6 +26,7 @@ type Note struct {
 // full queue holds up no lane.
 type inbox struct {
 	mu          sync.Mutex
+	open        bool // it has a reader, so credit may be granted
 	first, last *Note
 	queued      int // the cost of all the notes
 	waiting     int
@@ -72,6 +69,9 @@ func (q *inbox) refund(a *account, size int) {
 func (q *inbox) grant(a *account) int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if !q.open {
+		return 0
+	}
 	free := quota - a.held - a.granted
 	a.granted += free
 	return free
@@ -109,15 +109,33 @@ func (q *inbox) wakeOne() bool {
 	return true
 }
 
-func (a *Agent) inboxesFull() bool {
-	queued := 0
+// OpenChannel lets peers send on a channel. Until then they get no credit for it, so they cannot fill
+// a queue that nobody reads.
+func (a *Agent) OpenChannel(channel uint8) {
+	q := &a.inboxes[channel]
+	q.mu.Lock()
+	q.open = true
+	q.mu.Unlock()
+	for _, p := range a.Peers() {
+		p.grantLater(channel)
+	}
+}
+
+func (p *Peer) grantLater(channel uint8) {
+	if link := p.currentLink(); link != nil {
+		link.lanes[0].assign(choreGrant << channel)
+	}
+}
+
+// unread returns the cost of all the queued notes.
+func (a *Agent) unread() (queued int) {
 	for i := range a.inboxes {
 		q := &a.inboxes[i]
 		q.mu.Lock()
 		queued += q.queued
 		q.mu.Unlock()
 	}
-	return queued > maxQueued
+	return queued
 }
 
 // NextNote returns the oldest note of a channel. One that is queued is returned even if ctx is done.
@@ -154,9 +172,7 @@ func (a *Agent) NextNote(ctx context.Context, channel uint8) (*Note, error) {
 	q.mu.Unlock()
 
 	if grantDue {
-		if link := n.From.currentLink(); link != nil {
-			link.lanes[0].assign(choreGrant << channel)
-		}
+		n.From.grantLater(channel)
 	}
 	return n, nil
 }

@@ -181,7 +181,7 @@ func (a *Agent) answer(ctx context.Context, conn *handshake.Conn) error {
 	defer release()
 
 	p, _, err := a.standing(ctx, id.Run)
-	switch resuming := join.Session != ""; {
+	switch resuming, limits := join.Session != "", a.config.Limits; {
 	case err != nil:
 		return err
 	case resuming && (p == nil || p.session != join.Session):
@@ -190,8 +190,10 @@ func (a *Agent) answer(ctx context.Context, conn *handshake.Conn) error {
 		return wire.Send(conn, wire.Joined{Session: p.session})
 	case resuming:
 		return a.acceptTransport(ctx, conn, p.session, func(r route) error { return p.relink(ctx, r) })
-	case a.inboxesFull():
-		return conn.Refuse(errs.New(errs.ErrLimit, "the agent has over %d bytes of unread notifications", maxQueued))
+	case a.unread() > limits.Unread:
+		return conn.Refuse(errs.New(errs.ErrLimit, "the agent has over %d bytes of unread notifications", limits.Unread))
+	case p == nil && a.peerCount() >= limits.Peers:
+		return conn.Refuse(errs.New(errs.ErrLimit, "the agent has %d peers", limits.Peers))
 	}
 	session := rand.Text()
 	return a.acceptTransport(ctx, conn, session, func(r route) error {

@@ -1,45 +1,65 @@
 package engine
 
 import (
-	"container/list"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/netip"
-	"sync"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
+	"github.com/ferry-xfer/ferry/internal/socketdir"
 )
 
-const (
-	// maxStrangers bounds the connections that have not yet shown a credential.
-	maxStrangers = 1024
-	// acceptPause follows a failed accept, which usually means that descriptors have run out.
-	acceptPause = 50 * time.Millisecond
-)
+// acceptPause follows a failed accept, which usually means that descriptors have run out.
+const acceptPause = 50 * time.Millisecond
 
-// listen also returns the addresses at which peers can reach the listener.
-func listen(address string) (net.Listener, []string, error) {
+// listen opens the agent's listeners, and puts the addresses that reach them in the ticket.
+func (a *Agent) listen() error {
 	// Go would otherwise accept multipath TCP, and use keep-alives that heartbeats make needless.
 	config := net.ListenConfig{KeepAlive: -1}
 	config.SetMultipathTCP(false)
-	listener, err := config.Listen(context.Background(), "tcp", address)
+	port, err := config.Listen(context.Background(), "tcp", a.config.Listen)
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
-	bound := listener.Addr().(*net.TCPAddr)
+	a.listeners = append(a.listeners, port)
+	if a.ticket.Addresses, err = addressesOf(port.Addr().(*net.TCPAddr)); err != nil || a.config.SocketDir == "" {
+		return err
+	}
+	if a.socketDir, err = socketdir.Open(a.config.SocketDir); err != nil {
+		return fmt.Errorf("Config.SocketDir: %w", err)
+	}
+	socket, err := a.socketDir.Listen(a.self.Run.SocketID())
+	if err != nil {
+		return fmt.Errorf("Config.SocketDir: %w", err)
+	}
+	a.listeners = append(a.listeners, socket)
+	return nil
+}
+
+func (a *Agent) stopListening() (err error) {
+	for _, listener := range a.listeners {
+		err = errors.Join(err, listener.Close())
+	}
+	return err
+}
+
+func addressesOf(bound *net.TCPAddr) ([]string, error) {
+	if bound.Port == 0 { // Go hides a failure of getsockname
+		return nil, errors.New("the system did not say which port it bound")
+	}
 	if !bound.IP.IsUnspecified() {
-		return listener, []string{bound.String()}, nil
+		return []string{bound.String()}, nil
 	}
 	local, err := net.InterfaceAddrs()
 	if err != nil {
-		return nil, nil, errors.Join(fmt.Errorf("listing this host's addresses: %w", err), listener.Close())
+		return nil, fmt.Errorf("listing this host's addresses: %w", err)
 	}
-	return listener, advertise(local, uint16(bound.Port)), nil
+	return advertise(local, uint16(bound.Port)), nil
 }
 
 // advertise chooses the addresses for a listener on every interface. Loopback comes last, since on
@@ -53,34 +73,42 @@ func advertise(local []net.Addr, port uint16) (addresses []string) {
 	return append(addresses, netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port).String())
 }
 
-func (a *Agent) acceptLoop() {
+func (a *Agent) acceptLoop(listener net.Listener) {
 	for {
-		raw, err := a.listener.Accept()
-		switch {
-		case errors.Is(err, net.ErrClosed):
+		raw, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
 			return
-		case err != nil:
+		} else if err != nil {
 			a.config.Logger.Error("cannot accept a connection", "cause", err)
 			sleep(a.ctx, acceptPause)
-		case !a.spawn(func() { a.admit(raw) }):
+			continue
+		}
+		// While the lobby is full this waits, and later callers queue in the kernel.
+		ctx, cancel := context.WithTimeout(a.ctx, a.config.PeerTimeout)
+		leave, err := a.strangers.enter(ctx, &a.config, cancel)
+		if err != nil || !a.spawn(func() { a.admit(ctx, raw, leave, cancel) }) {
+			cancel()
 			_ = raw.Close()
 		}
 	}
 }
 
-func (a *Agent) admit(raw net.Conn) {
-	ctx, cancel := context.WithTimeout(a.ctx, a.config.PeerTimeout)
+func (a *Agent) admit(ctx context.Context, raw net.Conn, leaveStrangers func(), cancel context.CancelFunc) {
 	defer cancel()
-	leave := a.lobby.enter(cancel)
+	defer leaveStrangers()
 	conn, err := handshake.Accept(ctx, raw, a.config.TLS, a.findKey)
-	leave()
 	switch {
 	case err != nil:
 	case conn.Claim.Kind == handshake.Stream:
 		err = a.handOver(conn)
 	default:
-		err = a.answer(ctx, conn)
-		conn.Drop()
+		defer conn.Drop()
+		var leaveJoiners func()
+		if leaveJoiners, err = a.joiners.enter(ctx, &a.config, cancel); err == nil {
+			defer leaveJoiners()
+			leaveStrangers()
+			err = a.answer(ctx, conn)
+		}
 	}
 	if err != nil && !errors.Is(err, io.EOF) && a.ctx.Err() == nil {
 		a.config.Logger.Warn("connection not admitted", "from", raw.RemoteAddr(), "cause", err)
@@ -103,26 +131,5 @@ func (a *Agent) findKey(kind, setupID string) ([]byte, error) {
 		return nil, nil
 	default:
 		return nil, errs.New(errs.ErrDenied, "the agent has no secret, and admits only those with its ticket")
-	}
-}
-
-// A lobby holds the connections that have yet to show a credential. When it is full the oldest is
-// turned out, so that silent strangers cannot lock peers out.
-type lobby struct {
-	mu      sync.Mutex
-	waiting list.List
-}
-
-func (l *lobby) enter(turnOut context.CancelFunc) (leave func()) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.waiting.Len() >= maxStrangers {
-		l.waiting.Remove(l.waiting.Front()).(context.CancelFunc)()
-	}
-	place := l.waiting.PushBack(turnOut)
-	return func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.waiting.Remove(place)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"unicode"
@@ -19,7 +20,8 @@ import (
 var errNoTransport = errors.New("no transport works between the two agents")
 
 func (a *Agent) proposeTransports(ctx context.Context, conn *handshake.Conn, address string, joined wire.Joined) (route, error) {
-	s := setup{agent: a, key: conn.Key, dialing: true, address: conn.RemoteAddr().String(), name: address}
+	s := setup{agent: a, key: conn.Key, dialing: true, name: address}
+	s.address, _ = conn.RemoteAddr().(*net.TCPAddr)
 	var failures []string
 	for _, t := range a.config.Transports {
 		fallback := strings.Join(failures, "; ")

@@ -15,6 +15,7 @@ func (l *lane) beginNote(header wire.Header) error {
 	if !l.takesSmall {
 		return wire.Violation("a note on a stripe")
 	}
+	l.peer.notesSeen[header.Channel]++
 	l.dropNote(header.Channel) // one that was cancelled half-way
 	grantDue, err := l.inbox(header.Channel).admit(&l.peer.accounts[header.Channel], int(header.Arg))
 	if err != nil {
@@ -59,4 +60,16 @@ func (l *lane) dropNote(channel uint8) {
 		l.chores.Or(choreGrant << channel)
 		*note = arrivingNote{}
 	}
+}
+
+func (l *lane) receiveCredit(header wire.Header, rest []byte) error {
+	if !l.takesSmall {
+		return wire.Violation("credit on a stripe")
+	}
+	seen, err := wire.ParseCount(rest)
+	if err == nil {
+		l.peer.addCredit(header.Channel, int(header.Arg), seen)
+		l.mayClaim = true
+	}
+	return err
 }

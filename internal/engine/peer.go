@@ -28,6 +28,11 @@ type Peer struct {
 	watchers atomic.Int32
 	// accounts are guarded by the locks of their inboxes.
 	accounts [wire.Channels]account
+	// failuresQueued counts its CopyFailed events, under the journal's lock.
+	failuresQueued int
+	// What has come in this session. These belong to the driver of the link's first lane.
+	notesSeen   [wire.Channels]uint64
+	reportsSeen uint64
 
 	frontOnce sync.Once
 	front     any
@@ -44,11 +49,16 @@ type Peer struct {
 	notes       [wire.Channels]queue
 	credit      [wire.Channels]int
 	strays      int // writes of failed runs that have not been answered
+	tallies     [wire.Channels]tally
+	failures    []failure
+	reportsMade uint64
 }
 
-type opening struct {
-	name  string
-	grant wire.Grant
+// A query is a request of one frame with no body.
+type query struct {
+	op    wire.Op
+	rest  []byte
+	grant wire.Grant // the answer to OpOpen
 }
 
 // Name returns the name that the other agent gave itself.
@@ -97,16 +107,21 @@ func (p *Peer) Open(ctx context.Context, name string) (*Region, error) {
 	if err := checkShareName(name); err != nil {
 		return nil, err
 	}
-	r := p.newRequest(kindOpen)
-	r.open, r.size = &opening{name: name}, 1
-	if err := r.perform(ctx, 0, nil); err != nil {
+	grant, err := p.ask(ctx, wire.OpOpen, []byte(name))
+	if err != nil {
 		return nil, err
 	}
-	grant := r.open.grant
 	remote := region.New(region.Remote, grant.Size, p)
 	remote.Readable, remote.Writable = grant.Readable, grant.Writable
 	remote.ShareKey, remote.ShareStaged = grant.Key, grant.Staged
 	return &Region{Region: remote, agent: p.agent}, nil
+}
+
+func (p *Peer) ask(ctx context.Context, op wire.Op, rest []byte) (wire.Grant, error) {
+	r := p.newRequest(kindQuery)
+	r.query, r.size = &query{op: op, rest: rest}, 1
+	err := r.perform(ctx, 0, nil)
+	return r.query.grant, err
 }
 
 // Notify returns once the message is queued on the given channel of the peer.
@@ -133,7 +148,9 @@ func (p *Peer) end(cause error) {
 	if p.err == nil {
 		p.err = cause
 		close(p.done)
-		p.failAll(cause)
+		for _, r := range p.runs() {
+			r.abort(cause)
+		}
 	}
 }
 
@@ -173,7 +190,8 @@ func (a *Agent) addPeer(id handshake.Identity, session string, r route, redialAt
 		abandon(r.ports)
 		return nil, errAgentClosed
 	}
-	_ = p.attach(r) // nobody else has the peer yet, so it cannot have ended
+	a.post(Event{Kind: PeerJoined, Peer: p}, 0) // before the link can bring other news of it
+	_ = p.attach(r)                             // nobody else has the peer yet, so it cannot have ended
 	a.peers[id.Run] = p
 	a.spawn(p.supervise) // tasks is barred only under mu, so this cannot be refused
 	return p, nil
@@ -183,4 +201,10 @@ func (a *Agent) peerOf(run wire.RunID) *Peer {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.peers[run]
+}
+
+func (a *Agent) peerCount() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.peers)
 }

@@ -82,7 +82,9 @@ func (a *Agent) plan(dst, src *list.List) (*Request, error) {
 	if err != nil {
 		return nil, fmt.Errorf("src: %w", err)
 	}
-	switch {
+	switch pieces := max(dst.Len(), src.Len()); {
+	case pieces > a.config.Limits.Pieces:
+		return nil, errs.New(errs.ErrLimit, "a list of %d pieces is longer than the %d that one copy may have", pieces, a.config.Limits.Pieces)
 	case dst.Size() != src.Size():
 		return nil, errs.New(errs.ErrRange, "dst holds %d bytes and src holds %d", dst.Size(), src.Size())
 	case to.peer != nil && from.peer != nil:

@@ -23,6 +23,16 @@ func (q *queue) push(e *entry, r *Request) {
 	q.last = e
 }
 
+func (q *queue) pushFront(e *entry, r *Request) {
+	*e = entry{request: r, queue: q, next: q.first}
+	if q.first == nil {
+		q.last = e
+	} else {
+		q.first.prev = e
+	}
+	q.first = e
+}
+
 // leave does nothing if the entry is in no queue.
 func (e *entry) leave() {
 	q := e.queue

@@ -72,13 +72,12 @@ func (l *lane) receiveHead() (arrived bool, err error) {
 		return false, wire.Violation("operation %d with a body", header.Op)
 	}
 	switch header.Op {
-	case wire.OpWrite, wire.OpRead, wire.OpOpen, wire.OpNote:
+	case wire.OpWrite, wire.OpRead, wire.OpOpen, wire.OpNote, wire.OpReport:
 		err = l.beginRequest(header, rest)
 	case wire.OpReply:
 		err = l.beginReply(header, rest)
 	case wire.OpCredit:
-		l.peer.addCredit(header.Channel, int(header.Arg))
-		l.mayClaim = true
+		err = l.receiveCredit(header, rest)
 	case wire.OpGoodbye:
 		// Only the first lane's ends the peer, because answers may still be waiting on that one.
 		if l.end(nil); l.takesSmall {
@@ -112,7 +111,7 @@ func (l *lane) beginReply(header wire.Header, rest []byte) error {
 			return err
 		}
 		if r := l.peer.hold(l, tag); r != nil {
-			r.open.grant = grant
+			r.query.grant = grant
 			r.letGo(nil)
 		}
 		l.settle(tag, nil)

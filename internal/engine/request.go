@@ -22,7 +22,7 @@ const (
 	kindWrite
 	kindRead
 	kindNotify // no bytes, only a note
-	kindOpen   // one chunk, which is a share's name
+	kindQuery  // one chunk, which is all head
 )
 
 // A Request is the one state machine behind copies, messages and opening shares.
@@ -39,7 +39,7 @@ type Request struct {
 	mode        memcopy.Mode
 	stagedHere  bool
 	stagedThere bool
-	open        *opening
+	query       *query
 	localTask   func() // made once, so that starting a local copy again does not allocate
 
 	// mu guards the rest. It is the peer's, so that one lock covers a request and its queues.
@@ -108,6 +108,9 @@ func (r *Request) start(ctx context.Context, channel uint8, note []byte, willWai
 	// A run that cannot begin is still the latest, so that Wait never reports an older success.
 	if r.err = r.checkStart(ctxErr, note); r.err != nil {
 		defer r.mu.Unlock()
+		if r.peer != nil {
+			r.peer.reportFailure(r, note)
+		}
 		return r.err
 	}
 	r.active, r.ctx, r.cancelled, r.began = true, ctx, cancelled, clock.Now()
@@ -200,6 +203,9 @@ func (r *Request) finishIfDone() (woke bool) {
 		return false
 	}
 	r.active, r.ctx, r.cancelled, r.took = false, nil, nil, clock.Now()-r.began
+	if r.err != nil && r.peer != nil {
+		r.peer.reportFailure(r, r.noteIfAny())
+	}
 	return r.signal()
 }
 

@@ -7,15 +7,16 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/list"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
 // An initiator checks its copies first, but the owner cannot count on that.
 func TestTheOwnerEnforcesAShareItself(t *testing.T) {
 	owner, initiator := newAgent(t), newAgent(t)
-	peer := must(initiator.Connect(t.Context(), owner.Ticket()))
+	peer := Must(initiator.Connect(t.Context(), owner.Ticket()))
 	memory, loot := bytes.Repeat([]byte{1}, 24), bytes.Repeat([]byte{2}, 8)
-	middle := list.Range(must(owner.Register(memory)).Region, 8, 8)
-	local := list.Range(must(initiator.Register(loot)).Region, 0, 8)
+	middle := list.Range(Must(owner.Register(memory)).Region, 8, 8)
+	local := list.Range(Must(initiator.Register(loot)).Region, 0, 8)
 
 	for name, c := range map[string]struct {
 		given    ShareOptions
@@ -30,7 +31,7 @@ func TestTheOwnerEnforcesAShareItself(t *testing.T) {
 		"read past the end":    {ShareOptions{Readable: true}, false, 1 << 40, 0, errs.ErrRange},
 		"guessed key":          {ShareOptions{Writable: true}, true, 0, 256, errs.ErrRevoked},
 	} {
-		forged := must(peer.Open(t.Context(), must(owner.Share(middle, c.given)).Name())).Region
+		forged := Must(peer.Open(t.Context(), Must(owner.Share(middle, c.given)).Name())).Region
 		forged.Readable, forged.Writable, forged.Size, forged.ShareKey = true, true, 1<<50, forged.ShareKey+c.keyDelta
 		dst, src := local, list.Range(forged, c.off, 8)
 		if c.writes {

@@ -23,12 +23,23 @@ type schedule struct {
 	bulk      bool // larger than MinChunk, or slowed by a store
 	dataEntry entry
 	inFlight  int
+	rewound   bool // the run has outlived one link already
 
 	note      []byte
+	hasNote   bool
 	noting    bool // some of the note has yet to be issued
 	noteSent  int
 	channel   uint8
 	noteEntry entry
+	// ordinal is the note's place among those that have started on its channel, from 1, or else zero.
+	ordinal uint64
+}
+
+func (s *schedule) noteIfAny() []byte {
+	if !s.hasNote {
+		return nil
+	}
+	return append([]byte{}, s.note[:min(len(s.note), wire.MaxReportedNote)]...)
 }
 
 // A chunk is a claim to send one frame. It comes with a hold on the request.
@@ -59,7 +70,8 @@ func (p *Peer) enqueue(r *Request, channel uint8, note []byte) *link {
 	if r.size > 0 {
 		p.queueFor(r.bulk).push(&r.dataEntry, r)
 	}
-	if r.noting = note != nil; r.noting {
+	r.hasNote, r.rewound, r.ordinal = note != nil, false, 0
+	if r.noting = r.hasNote; r.noting {
 		r.note, r.noteSent, r.channel = append(r.note[:0], note...), 0, channel
 		p.notes[channel].push(&r.noteEntry, r)
 	}
@@ -130,7 +142,7 @@ func (p *Peer) chooseData(l *lane, q *queue, c *chunk) bool {
 		// The fence: no write goes out while one of a failed run could still land over it.
 		fenced := r.kind == kindWrite && p.strays > 0
 		staged := r.stagedHere || r.stagedThere
-		if r.failIfCancelled() || fenced || (staged && (r.inFlight >= stagedDepth || l.stagedChunks >= stagedTags)) {
+		if r.failIfCancelled() || fenced || r.inDoubt() || (staged && (r.inFlight >= stagedDepth || l.stagedChunks >= stagedTags)) {
 			continue
 		}
 		c.request, c.bulk, c.staged, c.off = r, r.bulk, staged, r.issued
@@ -141,7 +153,7 @@ func (p *Peer) chooseData(l *lane, q *queue, c *chunk) bool {
 		case kindRead:
 			c.op, c.size = wire.OpRead, int(r.src.Reach(r.issued, l.link.chunkFor(r.size), wire.MaxExtents))
 		default:
-			c.op, c.size = wire.OpOpen, int(r.size)
+			c.op, c.size = r.query.op, int(r.size)
 		}
 		r.dataEntry.leave()
 		if r.issued += int64(c.size); r.issued < r.size {
@@ -185,18 +197,30 @@ func (p *Peer) chooseNote(l *lane, q *queue, c *chunk) bool {
 	return false
 }
 
+// charge starts a note, if there is credit for it.
 func (p *Peer) charge(r *Request) bool {
 	cost := wire.NoteCost(len(r.note))
 	if p.credit[r.channel] < cost {
 		return false
 	}
 	p.credit[r.channel] -= cost
+	p.tallies[r.channel].started++
+	r.ordinal = p.tallies[r.channel].started
 	return true
 }
 
-// addCredit is for the peer's grants, and for the credit of a note that never left.
-func (p *Peer) addCredit(channel uint8, credit int) {
+// refund undoes the latest charge, for a note that never left.
+func (p *Peer) refund(r *Request) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.credit[r.channel] += wire.NoteCost(len(r.note))
+	p.tallies[r.channel].started--
+}
+
+// addCredit takes a grant from the peer, which has seen the given number of notes start.
+func (p *Peer) addCredit(channel uint8, credit int, seen uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.endDoubt(channel, seen)
 	p.credit[channel] += credit
 }

@@ -61,6 +61,10 @@ func (l *lane) beginRequest(header wire.Header, rest []byte) (err error) {
 		return l.beginWrite(header, rest)
 	case wire.OpNote:
 		return l.beginFragment(header)
+	case wire.OpReport:
+		if err := l.receiveReport(rest); err != nil {
+			return err
+		}
 	case wire.OpRead:
 		if a.wanted, a.size, err = wire.ParseExtents(a.wanted[:0], rest); err != nil {
 			return err

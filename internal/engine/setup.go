@@ -3,11 +3,13 @@ package engine
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"net"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
+	"github.com/ferry-xfer/ferry/internal/socketdir"
 )
 
 // maxStreams is how many connections may wait for a transport to accept them.
@@ -23,8 +25,11 @@ type setup struct {
 	key     []byte
 	dialing bool
 
-	address, name string        // the dialer's
-	streams       chan net.Conn // the acceptor's
+	// The dialer's. The address is nil if the acceptor was reached through the socket directory.
+	address *net.TCPAddr
+	name    string
+	// The acceptor's.
+	streams chan net.Conn
 }
 
 func (a *Agent) beginSetup(key []byte) *setup {
@@ -75,7 +80,10 @@ func (s *setup) credential() handshake.Credential {
 }
 
 func (s *setup) DialStream(ctx context.Context) (net.Conn, error) {
-	conn, err := s.agent.open(ctx, s.address, s.name, time.Time{}, s.credential())
+	if s.address == nil {
+		return nil, errors.New("the peer's port cannot be reached, only its socket in Config.SocketDir")
+	}
+	conn, err := s.agent.open(ctx, s.address.String(), s.name, time.Time{}, s.credential())
 	if err != nil {
 		return nil, err
 	}
@@ -103,3 +111,5 @@ func (s *setup) Authenticate(ctx context.Context, raw net.Conn) (err error) {
 	}
 	return err
 }
+
+func (s *setup) SocketDir() socketdir.Dir { return s.agent.socketDir }

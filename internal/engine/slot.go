@@ -105,39 +105,3 @@ func (p *Peer) detach(r *Request) {
 		}
 	}
 }
-
-// failAll fails every run, whether it is queued or in flight.
-func (p *Peer) failAll(cause error) {
-	queues := []*queue{&p.small, &p.bulk}
-	for i := range p.notes {
-		queues = append(queues, &p.notes[i])
-	}
-	for _, q := range queues {
-		for q.first != nil {
-			q.first.request.abort(cause)
-		}
-	}
-	if p.link != nil {
-		for _, l := range p.link.lanes {
-			for tag := range l.slots {
-				if r := l.slots[tag].request; r != nil {
-					r.abort(cause)
-				}
-			}
-		}
-	}
-}
-
-// forgetLink lets go of a link that has stopped. It lifts the fence too: the peer takes a new link
-// only after it has stopped its end of the old one.
-func (p *Peer) forgetLink() {
-	for _, l := range p.link.lanes {
-		for tag := range l.slots {
-			if r := l.slots[tag].request; r != nil {
-				r.inFlight--
-				r.finishIfDone()
-			}
-		}
-	}
-	p.link, p.strays, p.credit = nil, 0, [wire.Channels]int{}
-}

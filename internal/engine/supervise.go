@@ -48,6 +48,7 @@ func (p *Peer) supervise() {
 	log.Info("disconnected", "cause", p.Err())
 	a.mu.Lock()
 	delete(a.peers, p.id.Run)
+	a.post(Event{Kind: PeerLeft, Peer: p, Err: p.Err()}, 0) // under mu, so that it comes before the run joins again
 	a.mu.Unlock()
 	close(p.gone)
 }
@@ -91,14 +92,14 @@ func (p *Peer) retire(k *link) {
 	}
 	p.mu.Lock()
 	k.dead = true
-	p.failAll(lost)
+	p.interrupt(lost)
 	ended := p.err != nil
 	p.mu.Unlock()
 
 	k.stop(ended)
 
 	p.mu.Lock()
-	p.forgetLink()
+	p.forgetLink(lost)
 	p.mu.Unlock()
 	close(k.retired)
 }

@@ -87,8 +87,8 @@ func (l *lane) sendRequest() {
 	}
 	var err error
 	switch c.op {
-	case wire.OpOpen:
-		l.send(append(l.newHead(header), r.open.name...), nil, 0)
+	case wire.OpOpen, wire.OpReport:
+		l.send(append(l.newHead(header), r.query.rest...), nil, 0)
 	case wire.OpNote:
 		l.sendBytes(l.newHead(header), r.note[c.off:][:c.size])
 	default:
@@ -101,7 +101,7 @@ func (l *lane) sendRequest() {
 		l.awaitReply(c.tag)
 	} else {
 		if c.startsNote {
-			l.peer.addCredit(r.channel, wire.NoteCost(len(r.note)))
+			l.peer.refund(r)
 		}
 		l.settle(c.tag, err)
 	}

@@ -4,7 +4,11 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+
+	"github.com/ferry-xfer/ferry/internal/leaktest"
 )
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
 
 func TestCloseWaitsForUsersAndBarsNewOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

@@ -3,7 +3,7 @@
 //
 // The scheme is three-pass mutual authentication with a keyed hash (ISO/IEC 9798-4) over
 // HMAC-SHA256. The dialer proves itself first, so a stranger who connects learns nothing. Under TLS
-// the proofs cover the exported keying material (RFC 9266), which ties them to that connection.
+// the proofs cover exported keying material (RFC 5705), which ties them to that connection.
 package handshake
 
 import (

@@ -55,7 +55,8 @@ func secureChannel(conn *tls.Conn) (binding []byte, err error) {
 		return nil, fmt.Errorf("TLS handshake: %w", err)
 	}
 	state := conn.ConnectionState()
-	return state.ExportKeyingMaterial("EXPORTER-Channel-Binding", nil, 32)
+	// The label is a private one, because with no secret this is what keeps the connection's key secret.
+	return state.ExportKeyingMaterial("EXPERIMENTAL ferry admission", nil, 32)
 }
 
 // deniedByTLS marks a certificate that either end has turned down.

@@ -3,9 +3,15 @@ package hostmem
 
 import (
 	"os"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
+
+var allocated atomic.Int64
+
+// Allocated returns the bytes that have been allocated and not freed.
+func Allocated() int64 { return allocated.Load() }
 
 // Alloc returns size zeroed bytes, on huge pages where the kernel offers them.
 func Alloc(size int) ([]byte, error) {
@@ -17,6 +23,7 @@ func Alloc(size int) ([]byte, error) {
 		return nil, os.NewSyscallError("mmap", err)
 	}
 	preferHugePages(memory)
+	allocated.Add(int64(size))
 	return memory, nil
 }
 
@@ -25,5 +32,6 @@ func Free(memory []byte) error {
 	if len(memory) == 0 {
 		return nil
 	}
+	allocated.Add(-int64(len(memory)))
 	return os.NewSyscallError("munmap", unix.Munmap(memory))
 }

@@ -11,8 +11,11 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/leaktest"
 	"github.com/ferry-xfer/ferry/internal/region"
 )
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
 
 func newRegion(size int64) *region.Region { return region.New(region.Host, size, nil) }
 

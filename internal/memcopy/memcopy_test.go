@@ -7,7 +7,11 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ferry-xfer/ferry/internal/leaktest"
 )
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
 
 // cut returns pieces of the given total size, with gaps between them.
 func cut(random *rand.Rand, memory []byte, total, largest int) (pieces [][]byte) {

@@ -3,7 +3,11 @@ package spin
 import (
 	"runtime"
 	"testing"
+
+	"github.com/ferry-xfer/ferry/internal/leaktest"
 )
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
 
 func TestSpinnersNumberFewerThanProcessors(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))

@@ -36,12 +36,11 @@ func Load(buf []byte, from []list.Extent) error {
 			copy(part, e.Region.Memory[e.Off:])
 			continue
 		}
-		switch n, err := e.Region.Store.ReadAt(part, e.Off); {
-		case n == len(part) && (err == nil || errors.Is(err, io.EOF)):
-		case err == nil || errors.Is(err, io.EOF):
+		switch n, err := persist(e.Region.Store.ReadAt, part, e.Off); {
+		case err != nil && !errors.Is(err, io.EOF):
+			return fmt.Errorf("reading %d bytes at offset %d of the store, %d done: %w", e.Len, e.Off, n, err)
+		case n < len(part):
 			return errs.New(errs.ErrRange, "the store holds only %d of the %d bytes at offset %d", n, e.Len, e.Off)
-		default:
-			return fmt.Errorf("reading %d bytes at offset %d of the store: %w", e.Len, e.Off, err)
 		}
 	}
 	return nil
@@ -56,7 +55,7 @@ func Save(to []list.Extent, buf []byte) error {
 			copy(e.Region.Memory[e.Off:], part)
 			continue
 		}
-		n, err := e.Region.Store.(io.WriterAt).WriteAt(part, e.Off)
+		n, err := persist(e.Region.Store.(io.WriterAt).WriteAt, part, e.Off)
 		if err == nil && n < len(part) {
 			err = io.ErrShortWrite
 		}
@@ -65,4 +64,18 @@ func Save(to []list.Extent, buf []byte) error {
 		}
 	}
 	return nil
+}
+
+// persist calls a store again for as long as it moves part of what is left and reports no error.
+func persist(move func([]byte, int64) (int, error), part []byte, off int64) (done int, err error) {
+	for done < len(part) {
+		n, err := move(part[done:], off+int64(done))
+		if n < 0 || n > len(part)-done {
+			return done, errors.Join(err, fmt.Errorf("the store returned a count of %d for %d bytes", n, len(part)-done))
+		}
+		if done += n; err != nil || n == 0 {
+			return done, err
+		}
+	}
+	return done, nil
 }

@@ -10,6 +10,7 @@ import (
 	"net"
 
 	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/socketdir"
 )
 
 // A Transport makes links between two agents that have already admitted each other.
@@ -40,6 +41,8 @@ type Setup interface {
 	// Authenticate checks a connection that the transport made itself. Both ends call it. It closes
 	// the connection if it fails.
 	Authenticate(context.Context, net.Conn) error
+	// SocketDir is where a Unix socket can be reached from other containers, or is empty.
+	SocketDir() socketdir.Dir
 }
 
 // A Link is the lanes between two agents. The first carries messages and small transfers. Large

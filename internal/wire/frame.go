@@ -29,16 +29,17 @@ var le = binary.LittleEndian
 // An Op says what a frame is for.
 type Op uint8
 
-// The first four are requests, and each gets one OpReply with the same tag.
+// The first four and OpReport are requests, and each gets one OpReply with the same tag.
 const (
 	OpWrite   Op = 1 + iota // rest: Arg bytes of note, then extents; body: the bytes
 	OpRead                  // rest: extents
 	OpOpen                  // rest: a share's name
 	OpNote                  // Arg: the whole note's size; body: a fragment of it
 	OpReply                 // Arg: a Status; rest: a Grant, or why it failed; body: the bytes read
-	OpCredit                // Arg: more credit on Channel
+	OpCredit                // Arg: more credit on Channel; rest: how many notes have started to arrive on it
 	OpPing                  // a sign of life
 	OpGoodbye               // the sender has closed this peer
+	OpReport                // rest: a Report
 )
 
 // Flags qualify an Op.
@@ -73,7 +74,7 @@ func ParseHeader(head []byte) (h Header, rest []byte, err error) {
 		return h, nil, Violation("a head of %d bytes", len(head))
 	}
 	h = Header{Op(head[0]), head[1], head[2], Flags(head[3]), le.Uint32(head[4:])}
-	if h.Op < OpWrite || h.Op > OpGoodbye || h.Tag >= Tags || h.Channel >= Channels {
+	if h.Op < OpWrite || h.Op > OpReport || h.Tag >= Tags || h.Channel >= Channels {
 		return h, nil, Violation("operation %d with tag %d on channel %d", h.Op, h.Tag, h.Channel)
 	}
 	return h, head[HeaderSize:], nil
@@ -85,6 +86,17 @@ func CheckFrame(head, body uint32) error {
 		return Violation("a frame with a head of %d bytes and a body of %d", head, body)
 	}
 	return nil
+}
+
+// AppendCount encodes the rest of an OpCredit.
+func AppendCount(b []byte, count uint64) []byte { return le.AppendUint64(b, count) }
+
+// ParseCount undoes AppendCount.
+func ParseCount(b []byte) (uint64, error) {
+	if len(b) < 8 {
+		return 0, Violation("a count of %d bytes", len(b))
+	}
+	return le.Uint64(b), nil
 }
 
 // NoteCost is the credit that a note uses. The overhead bounds the number of empty ones.

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"encoding/base32"
 	"encoding/base64"
 	"net"
 	"strings"
@@ -10,6 +11,11 @@ import (
 
 // A RunID names one run of an agent. It is derived from the run's public key.
 type RunID [16]byte
+
+// SocketID names the run's socket in a socket directory.
+func (r RunID) SocketID() string {
+	return base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString(r[:])
+}
 
 // A Ticket lets its holder connect to one run of an agent.
 type Ticket struct {

@@ -20,12 +20,19 @@ type consumer struct {
 
 func (c *consumer) cell() *cell { return &c.control.cells[c.consumed%cellCount] }
 
-func (c *consumer) hasFrame() bool { return c.cell().stamp.Load() == c.consumed+1 }
+// hasFrame reports whether the next cell has been stamped since the last lap. Only open checks how.
+func (c *consumer) hasFrame() bool {
+	stamp := c.cell().stamp.Load()
+	return stamp == c.consumed+1 || (stamp != c.consumed+1-cellCount && stamp != 0)
+}
 
 // open reads the frame that hasFrame found.
 func (c *consumer) open() error {
 	race.Received()
 	cell := c.cell()
+	if cell.stamp.Load() != c.consumed+1 {
+		return wire.Violation("a frame in the ring is out of sequence")
+	}
 	headSize, bodySize := atomic.LoadUint32(&cell.headSize), atomic.LoadUint32(&cell.bodySize)
 	if err := wire.CheckFrame(headSize, bodySize); err != nil {
 		return err

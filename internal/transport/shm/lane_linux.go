@@ -11,6 +11,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 var errHungUp = errors.New("the process has exited or hung up")
@@ -58,7 +59,7 @@ func (l *lane) Sleep(urgentOnly bool) bool {
 			return false
 		}
 	}
-	return !l.rx.hasFrame() && !l.hungUp.Load()
+	return !l.rx.hasFrame() && !l.hungUp.Load() && !l.tx.scribbled
 }
 
 func (l *lane) Awake() { l.wakeFor(wakeForNothing) }
@@ -98,6 +99,9 @@ func (l *lane) Flush() {
 }
 
 func (l *lane) Next() ([]byte, int, error) {
+	if l.tx.scribbled {
+		return nil, 0, wire.Violation("the ring's count of consumed frames cannot be true")
+	}
 	hungUp := l.hungUp.Load() // first, so that the peer's last frames are not missed
 	if !l.rx.hasFrame() {
 		if hungUp {

@@ -22,6 +22,7 @@ type producer struct {
 	head, tail int
 	ends       [cellCount]int // where head stood after each frame
 	hasPages   bool
+	scribbled  bool // the consumer has written a count that cannot be true
 }
 
 // hasRoom looks at the consumer's cache line only when what it knew is not enough.
@@ -49,8 +50,11 @@ func (p *producer) place(n, alignment int) int {
 
 func (p *producer) reclaim() {
 	consumed := p.control.consumed.Load()
-	if consumed == p.consumed || consumed-p.consumed > p.sent-p.consumed {
-		return // a count that cannot be true harms only the peer that wrote it
+	if consumed-p.consumed > p.sent-p.consumed {
+		p.scribbled = true
+	}
+	if consumed == p.consumed || p.scribbled {
+		return
 	}
 	p.consumed, p.tail = consumed, p.ends[(consumed-1)%cellCount]
 	if consumed == p.sent {

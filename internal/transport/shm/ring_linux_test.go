@@ -104,6 +104,7 @@ func TestAScribbledCellIsAViolation(t *testing.T) {
 	for _, words := range [][3]uint32{{0, 0, 0}, {math.MaxUint32, 8, 0}, {8, math.MaxUint32, 0}, {8, 4096, dataSize - 4096}, {8, 4096, math.MaxUint32}} {
 		_, p, c := newRing(t)
 		cell := &p.control.cells[0]
+		cell.stamp.Store(1)
 		cell.headSize, cell.bodySize, cell.offset = words[0], words[1], words[2]
 		if err := c.open(); !errors.Is(err, errs.ErrProtocol) {
 			t.Errorf("%v: got %v", words, err)

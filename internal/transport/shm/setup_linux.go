@@ -25,61 +25,87 @@ const (
 
 var traits = transport.Traits{Path: "shm", MinChunk: 128 << 10, Chunk: 512 << 10, Window: 3 << 20, Selective: true}
 
-// Listen opens a Unix socket that lives for this one set-up.
+// Listen opens Unix sockets that live for this one set-up: an abstract one, and one in the socket
+// directory if there is one.
 func (Transport) Listen(setup transport.Setup) (transport.Listener, error) {
-	socket, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: socketPrefix + rand.Text()})
+	l := &listener{id: rand.Text(), setup: setup}
+	socket, err := net.Listen("unix", socketPrefix+l.id)
 	if err != nil {
 		return nil, err
 	}
-	return &listener{socket, setup}, nil
+	l.sockets = append(l.sockets, socket)
+	if dir := setup.SocketDir(); dir != "" {
+		if socket, err = dir.Listen(l.id); err != nil {
+			l.Close()
+			return nil, err
+		}
+		l.sockets = append(l.sockets, socket)
+	}
+	return l, nil
 }
 
 type listener struct {
-	socket *net.UnixListener
-	setup  transport.Setup
+	id      string
+	sockets []net.Listener
+	setup   transport.Setup
 }
 
-func (l *listener) Address() string { return l.socket.Addr().String() }
-func (l *listener) Close()          { _ = l.socket.Close() }
+func (l *listener) Address() string { return socketPrefix + l.id }
 
-// Accept takes the first caller that proves itself. Any process on the host can find the socket, so it
+func (l *listener) Close() {
+	for _, socket := range l.sockets {
+		_ = socket.Close()
+	}
+}
+
+// Accept takes the first caller that proves itself. Any process on the host can find the sockets, so it
 // must not wait on one that does not.
 func (l *listener) Accept(ctx context.Context) (*transport.Link, error) {
-	auditions, stop := context.WithCancel(ctx)
-	defer context.AfterFunc(auditions, l.Close)()
+	auditions, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	context.AfterFunc(auditions, l.Close)
 	var callers sync.WaitGroup
 	var peer atomic.Pointer[net.UnixConn]
-	err := errors.New("too many strangers called at the socket")
-	for range maxCallers {
-		conn, acceptErr := l.socket.AcceptUnix()
-		if acceptErr != nil {
-			err = acceptErr
-			break
+	audition := func(conn net.Conn) {
+		if l.setup.Authenticate(auditions, conn) != nil {
+			return
 		}
+		if stop(nil); !peer.CompareAndSwap(nil, conn.(*net.UnixConn)) {
+			_ = conn.Close()
+		}
+	}
+	for _, socket := range l.sockets {
 		callers.Go(func() {
-			if l.setup.Authenticate(auditions, conn) != nil {
-				return
+			for range maxCallers {
+				conn, err := socket.Accept()
+				if err != nil {
+					stop(err)
+					return
+				}
+				callers.Go(func() { audition(conn) })
 			}
-			if stop(); !peer.CompareAndSwap(nil, conn) {
-				_ = conn.Close()
-			}
+			stop(errors.New("too many strangers called at the socket"))
 		})
 	}
-	stop()
 	if callers.Wait(); peer.Load() == nil {
-		return nil, err
+		return nil, context.Cause(auditions)
 	}
 	return establish(ctx, peer.Load())
 }
 
-// Dial is the probe too: it fails unless both processes can reach the socket and map both rings.
+// Dial is the probe too: it fails unless both processes can reach a socket and map both rings.
 func (Transport) Dial(ctx context.Context, setup transport.Setup, address string) (*transport.Link, error) {
-	if !strings.HasPrefix(address, socketPrefix) {
+	id, ok := strings.CutPrefix(address, socketPrefix)
+	if !ok {
 		return nil, wire.Violation("the peer offered a socket that is not Ferry's")
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", address)
-	if err != nil {
-		return nil, fmt.Errorf("the peer is on another host or in another network namespace: %w", err)
+	if dir := setup.SocketDir(); err != nil && dir != "" {
+		if conn, err = dir.Dial(ctx, id); err != nil {
+			return nil, fmt.Errorf("the peer is on another host, or in another network namespace and does not share Config.SocketDir: %w", err)
+		}
+	} else if err != nil {
+		return nil, fmt.Errorf("the peer is on another host, or in another network namespace and Config.SocketDir is not set: %w", err)
 	}
 	if err := setup.Authenticate(ctx, conn); err != nil {
 		return nil, err

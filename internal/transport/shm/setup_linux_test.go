@@ -8,11 +8,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ferry-xfer/ferry/internal/socketdir"
 	"github.com/ferry-xfer/ferry/internal/transport"
 )
 
 // A greeting is a set-up in which a connection proves itself by sending one byte.
 type greeting struct{ transport.Setup }
+
+func (greeting) SocketDir() socketdir.Dir { return "" }
 
 func (greeting) Authenticate(ctx context.Context, conn net.Conn) error {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()

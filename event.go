@@ -1,0 +1,55 @@
+package ferry
+
+import (
+	"context"
+
+	"github.com/ferry-xfer/ferry/internal/engine"
+)
+
+// An EventKind says what an [Event] is about. Later releases may add more.
+type EventKind uint8
+
+const (
+	// PeerJoined means that there is a new peer, whichever side connected.
+	PeerJoined = EventKind(engine.PeerJoined)
+	// PeerLeft means that the peer has been lost or closed. It is the last event of that peer: no more
+	// of its bytes will land, and all of its notifications have been queued.
+	PeerLeft = EventKind(engine.PeerLeft)
+	// CopyFailed means that the peer has started a write to this agent, or a read that was to notify it,
+	// and that the run has failed or been cancelled. Its bytes may still land until the share is closed.
+	// If the run failed after its notification had left, that has been queued first.
+	CopyFailed = EventKind(engine.CopyFailed)
+)
+
+// An Event is news of a peer. It is how an agent that waits for a notification learns that none will come.
+type Event struct {
+	Kind EventKind
+	Peer *Peer
+	// Err is why the peer left or the copy failed.
+	Err error
+	// Share is the name of the first share in a failed copy, unless that has been closed.
+	Share string
+	// Notify is the notification of a failed copy, up to its first 1,024 bytes.
+	Notify []byte
+	// Missed is how many events have been dropped since the one before.
+	Missed int
+}
+
+// NextEvent waits for the oldest event. One that is queued is returned even if ctx is done.
+//
+// A program need not call it. The agent keeps the latest 4,096 events, and of those at most 1,024 failed
+// copies for each peer.
+func (a *Agent) NextEvent(ctx context.Context) (Event, error) {
+	e, err := a.impl.NextEvent(ctx)
+	if err != nil {
+		return Event{}, failed(err, "next event")
+	}
+	event := Event{Kind: EventKind(e.Kind), Peer: peerOf(e.Peer), Share: e.Share, Notify: e.Note, Missed: e.Missed}
+	switch event.Kind {
+	case PeerLeft:
+		event.Err = failed(e.Err, "peer %q", e.Peer.Name())
+	case CopyFailed:
+		event.Err = failed(e.Err, "a copy by peer %q", e.Peer.Name())
+	}
+	return event, nil
+}

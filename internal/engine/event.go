@@ -1,0 +1,96 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"sync"
+)
+
+// An EventKind says what has happened.
+type EventKind uint8
+
+// The kinds of event. The root package documents them.
+const (
+	PeerJoined EventKind = 1 + iota
+	PeerLeft
+	CopyFailed
+)
+
+// An Event is news of a peer.
+type Event struct {
+	Kind   EventKind
+	Peer   *Peer
+	Err    error
+	Share  string
+	Note   []byte
+	Missed int
+}
+
+// A journal is the queue of events. Many programs never read it, so it drops the oldest rather than
+// hold anyone up.
+type journal struct {
+	mu      sync.Mutex
+	events  []Event
+	missed  int
+	changed chan struct{} // made by a reader that waits
+}
+
+// post queues an event, and counts some that never got this far.
+func (a *Agent) post(e Event, omitted int) {
+	j, limit := &a.journal, a.config.Limits.Events
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.missed += omitted
+	// A peer that fails again and again pushes out only its own news.
+	if e.Kind == CopyFailed && e.Peer.failuresQueued >= limit/4 {
+		j.take(slices.IndexFunc(j.events, func(old Event) bool { return old.Kind == CopyFailed && old.Peer == e.Peer }))
+		j.missed++
+	} else if len(j.events) >= limit {
+		j.take(0)
+		j.missed++
+	}
+	if j.events = append(j.events, e); e.Kind == CopyFailed {
+		e.Peer.failuresQueued++
+	}
+	if j.changed != nil {
+		close(j.changed)
+		j.changed = nil
+	}
+}
+
+func (j *journal) take(i int) Event {
+	e := j.events[i]
+	if j.events = slices.Delete(j.events, i, i+1); e.Kind == CopyFailed {
+		e.Peer.failuresQueued--
+	}
+	return e
+}
+
+// NextEvent returns the oldest event. One that is queued is returned even if ctx is done.
+func (a *Agent) NextEvent(ctx context.Context) (Event, error) {
+	j := &a.journal
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for {
+		switch {
+		case a.tasks.Barred():
+			return Event{}, errAgentClosed
+		case len(j.events) > 0:
+			e := j.take(0)
+			e.Missed, j.missed = j.missed, 0
+			return e, nil
+		case ctx.Err() != nil:
+			return Event{}, ctx.Err()
+		case j.changed == nil:
+			j.changed = make(chan struct{})
+		}
+		changed := j.changed
+		j.mu.Unlock()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		case <-a.ctx.Done():
+		}
+		j.mu.Lock()
+	}
+}

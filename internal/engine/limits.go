@@ -1,0 +1,18 @@
+package engine
+
+// Limits bound what an agent takes on. Those that both sides enforce are in package wire, and
+// docs/reliability.md states them all.
+type Limits struct {
+	Pieces     int // in each list of a request
+	Handshakes int // in each lobby
+	Peers      int // from which no new one is admitted
+	// Unread is the cost of queued notes from which no new peer is admitted. Notes outlive their
+	// senders, so each peer's quota alone would not bound it.
+	Unread int
+	// Events is how many are queued, of which one peer's failures may be a quarter. As many reports
+	// may wait to go to each peer.
+	Events int
+}
+
+// DefaultLimits are every agent's, but for tests that need smaller ones.
+var DefaultLimits = Limits{Pieces: 1 << 28, Handshakes: 1024, Peers: 16384, Unread: 1 << 30, Events: 4096}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/conformance"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
@@ -54,10 +55,10 @@ func BenchmarkPickAndPrepare(b *testing.B) {
 
 // BenchmarkRestart sets the time that Start takes beside that of the whole run.
 func BenchmarkRestart(b *testing.B) {
-	onBothTransports(b, func(b *testing.B, p *pair) {
+	onBothTransports(b, func(b *testing.B, p *conformance.Pair) {
 		const size = promptBlocks * blockSize
-		local := p.local(Filled(1, size)).Blocks(blockSize).Pick(rand.Perm(promptBlocks))
-		request := Must(p.initiator.Prepare(p.remote(Filled(2, size)).All(), local))
+		local := p.Local(Filled(1, size)).Blocks(blockSize).Pick(rand.Perm(promptBlocks))
+		request := Must(p.Initiator.Prepare(p.Remote(Filled(2, size)).All(), local))
 		var starting time.Duration
 		run := func() {
 			began := time.Now()
@@ -81,12 +82,12 @@ func BenchmarkRestart(b *testing.B) {
 func BenchmarkExtraMemory(b *testing.B) {
 	for _, mebibytes := range []int{64, 4096} {
 		b.Run(fmt.Sprint(mebibytes, "MiB"), func(b *testing.B) {
-			onBothTransports(b, func(b *testing.B, p *pair) {
+			onBothTransports(b, func(b *testing.B, p *conformance.Pair) {
 				repeated := func(r *ferry.Region) ferry.List { return r.Strided(0, blockSize, 0, mebibytes<<20/blockSize) }
-				remote, local := repeated(p.remote(make([]byte, blockSize))), repeated(p.local(make([]byte, blockSize)))
-				first := AllocatedBy(func() { Check(b, p.copy(remote, local)) })
+				remote, local := repeated(p.Remote(make([]byte, blockSize))), repeated(p.Local(make([]byte, blockSize)))
+				first := AllocatedBy(func() { Check(b, p.Copy(remote, local)) })
 				for b.Loop() {
-					Check(b, p.copy(remote, local))
+					Check(b, p.Copy(remote, local))
 				}
 				b.ReportMetric(float64(first), "B/first-copy")
 			})
@@ -96,8 +97,8 @@ func BenchmarkExtraMemory(b *testing.B) {
 
 // BenchmarkIdle gives the share of a core that two connected agents use between them.
 func BenchmarkIdle(b *testing.B) {
-	onBothTransports(b, func(b *testing.B, p *pair) {
-		Check(b, p.copy(p.remote(make([]byte, 8<<20)).All(), p.local(make([]byte, 8<<20)).All()))
+	onBothTransports(b, func(b *testing.B, p *conformance.Pair) {
+		Check(b, p.Copy(p.Remote(make([]byte, 8<<20)).All(), p.Local(make([]byte, 8<<20)).All()))
 		debug.FreeOSMemory() // or the runtime would do it on the clock, for earlier benchmarks
 		before := cpuTime(b)
 		for b.Loop() {
@@ -107,15 +108,15 @@ func BenchmarkIdle(b *testing.B) {
 	})
 }
 
-func onBothTransports(b *testing.B, benchmark func(*testing.B, *pair)) {
+func onBothTransports(b *testing.B, benchmark func(*testing.B, *conformance.Pair)) {
 	for _, transport := range []struct {
 		path   string
 		config ferry.Config
 	}{{"shm", ferry.Config{}}, {"tcp", tcpOnly()}} {
 		b.Run(transport.path, func(b *testing.B) {
-			p := newPair(b, transport.path, transport.config)
-			if p.peer.Path() != p.path {
-				b.Skip(p.peer.Fallback())
+			p := newPair(b, transport.config)
+			if p.Peer.Path() != transport.path {
+				b.Skip(p.Peer.Fallback())
 			}
 			benchmark(b, p)
 		})

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/conformance"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
@@ -24,12 +25,12 @@ func TestIdleLinksGiveMemoryBackAndThenWorkAgain(t *testing.T) {
 	overTCP.Transports = tcpOnly().Transports
 	overTLS := overTCP
 	overTLS.TLS = Certified(trusted)
-	pairs := []*pair{newPair(t, "tcp", overTLS), newPair(t, "tcp", overTCP), newPair(t, "shm", config)}
+	pairs := []*conformance.Pair{newPair(t, overTLS), newPair(t, overTCP), newPair(t, config)}
 	thereAndBack := func(seed byte) {
 		for _, p := range pairs {
-			out, back, remote := Noise(seed, size), make([]byte, size), p.remote(make([]byte, size))
-			Check(t, p.copy(remote.All(), p.local(out).All()))
-			Check(t, p.copy(p.local(back).All(), remote.All()))
+			out, back, remote := Noise(seed, size), make([]byte, size), p.Remote(make([]byte, size))
+			Check(t, p.Copy(remote.All(), p.Local(out).All()))
+			Check(t, p.Copy(p.Local(back).All(), remote.All()))
 			WantBytes(t, back, out)
 		}
 	}

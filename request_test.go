@@ -25,41 +25,9 @@ func TestARequestThatWasNeverStartedIsDone(t *testing.T) {
 	WantError(t, request.Start(Context(t), noOptions), ferry.ErrClosed)
 }
 
-func TestARequestIsStartedAgainHoweverItWasSeenToEnd(t *testing.T) {
-	observers := []func(*testing.T, *ferry.Request){
-		func(t *testing.T, r *ferry.Request) { Check(t, r.Wait()) },
-		func(t *testing.T, r *ferry.Request) { Await(t, r.Done(), "Done") },
-		func(t *testing.T, r *ferry.Request) {
-			Eventually(t, "Poll", func() bool { return Must(r.Poll()) })
-		},
-	}
-	onEveryPath(t, func(t *testing.T, p *pair) {
-		for _, size := range []int{8, 1 << 20} {
-			theirs, mine := make([]byte, size), make([]byte, size)
-			request := Must(p.initiator.Prepare(p.local(mine).All(), p.remote(theirs).All()))
-			for round := range 30 {
-				copy(theirs, Filled(byte(round), size))
-				Check(t, request.Start(p.ctx, noOptions))
-				observers[round%len(observers)](t, request)
-				WantBytes(t, mine, theirs)
-			}
-		}
-	})
-}
-
-func TestARunEndsThoughNobodyWaitsForIt(t *testing.T) {
-	onEveryPath(t, func(t *testing.T, p *pair) {
-		for _, size := range []int{8, 4 << 20} {
-			request := p.start(p.local(make([]byte, size)).All(), p.remote(make([]byte, size)).All(), noOptions)
-			// Stats, unlike Poll, does none of the work.
-			Eventually(t, "the bytes", func() bool { return request.Stats().Bytes == int64(size) })
-		}
-	})
-}
-
 func TestACancelledRunMatchesItsContextHoweverItIsObserved(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{})
-	request := Must(p.initiator.Prepare(p.local(make([]byte, 8)).All(), p.remote(make([]byte, 8)).All()))
+	request := Must(p.Initiator.Prepare(p.Local(make([]byte, 8)).All(), p.Remote(make([]byte, 8)).All()))
 	forward.StallAfter(0)
 	defer forward.Resume()
 	for _, observe := range []func(){
@@ -67,7 +35,7 @@ func TestACancelledRunMatchesItsContextHoweverItIsObserved(t *testing.T) {
 		func() { Await(t, request.Done(), "Done") },
 		func() { Eventually(t, "Poll", func() bool { done, _ := request.Poll(); return done }) },
 	} {
-		ctx, cancel := context.WithTimeout(p.ctx, Pause)
+		ctx, cancel := context.WithTimeout(p.Ctx, Pause)
 		if err := request.Start(ctx, noOptions); !errors.Is(err, context.DeadlineExceeded) {
 			Check(t, err)
 		}
@@ -81,9 +49,9 @@ func TestACancelledRunMatchesItsContextHoweverItIsObserved(t *testing.T) {
 
 func TestWaitReportsTheRunThatWasCurrent(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{})
-	request := Must(p.initiator.Prepare(p.local(make([]byte, 8)).All(), p.remote(make([]byte, 8)).All()))
+	request := Must(p.Initiator.Prepare(p.Local(make([]byte, 8)).All(), p.Remote(make([]byte, 8)).All()))
 	forward.StallAfter(0)
-	ctx, cancel := context.WithCancel(p.ctx)
+	ctx, cancel := context.WithCancel(p.Ctx)
 	Check(t, request.Start(ctx, noOptions))
 	var waiters sync.WaitGroup
 	results := make([]error, 4)
@@ -93,7 +61,7 @@ func TestWaitReportsTheRunThatWasCurrent(t *testing.T) {
 	Eventually(t, "the waiters to park", func() bool { return GoroutinesIn("engine.(*Request).park") == len(results) })
 
 	cancel()
-	Check(t, request.Start(p.ctx, noOptions))
+	Check(t, request.Start(p.Ctx, noOptions))
 	forward.Resume()
 	Check(t, request.Wait())
 	waiters.Wait()
@@ -107,14 +75,14 @@ func TestStartingAgainDoesNotAllocate(t *testing.T) {
 		t.Skip("the budget holds on Linux, outside race builds")
 	}
 	for path, config := range map[string]ferry.Config{"shm": {}, "tcp": tcpOnly()} {
-		p := newPair(t, path, config)
+		p := newPair(t, config)
 		for _, blocks := range []int{1, 2000} {
 			pool := func(r *ferry.Region) ferry.List { return r.Strided(0, 1024, 2048, blocks) }
-			remote, local, other := pool(p.remote(make([]byte, 4<<20))), pool(p.local(make([]byte, 4<<20))), pool(p.local(make([]byte, 4<<20)))
+			remote, local, other := pool(p.Remote(make([]byte, 4<<20))), pool(p.Local(make([]byte, 4<<20))), pool(p.Local(make([]byte, 4<<20)))
 			for name, lists := range map[string][2]ferry.List{"write": {remote, local}, "read": {local, remote}, "local": {other, local}} {
-				request := Must(p.initiator.Prepare(lists[0], lists[1]))
+				request := Must(p.Initiator.Prepare(lists[0], lists[1]))
 				run := func() {
-					Check(t, request.Start(p.ctx, noOptions))
+					Check(t, request.Start(p.Ctx, noOptions))
 					Check(t, request.Wait())
 				}
 				// Each stripe sizes its buffers when it is first used, which rounds down to nothing here.
@@ -124,18 +92,6 @@ func TestStartingAgainDoesNotAllocate(t *testing.T) {
 			}
 		}
 	}
-}
-
-func TestExtraMemoryDoesNotGrowWithTheBytes(t *testing.T) {
-	onEveryPath(t, func(t *testing.T, p *pair) {
-		// Every piece is the same page, so the copy is far larger than the memory behind it.
-		const size = 256 << 20
-		huge := func(r *ferry.Region) ferry.List { return r.Strided(0, 4096, 0, size/4096) }
-		remote, local := huge(p.remote(make([]byte, 4096))), huge(p.local(make([]byte, 4096)))
-		if extra := AllocatedBy(func() { Check(t, p.copy(remote, local)) }); extra > size/8 {
-			t.Fatalf("copying %d bytes allocated %d", size, extra)
-		}
-	})
 }
 
 func TestALocalCopyCanBeCancelled(t *testing.T) {

@@ -1,11 +1,14 @@
 package ferry_test
 
 import (
+	"bytes"
 	"context"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/conformance"
 	"github.com/ferry-xfer/ferry/internal/fault"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
@@ -13,25 +16,25 @@ import (
 // These tests stop a TCP transfer in the middle of a frame.
 
 const (
-	stalledSize = 24 << 20
+	stalledSize = 12 << 20
 	stallPoint  = 700_001
 )
 
 func TestAWriteIsNotDoneWhileItIsOnTheWay(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{})
 	theirs := make([]byte, 8)
-	remote := p.remote(theirs)
+	remote := p.Remote(theirs)
 	forward.StallAfter(0)
-	request := p.start(remote.All(), p.local(Filled(1, 8)).All(), ferry.CopyOptions{Notify: []byte("landed")})
+	request := p.Start(remote.All(), p.Local(Filled(1, 8)).All(), "landed")
 	time.Sleep(Pause)
 	if done, err := request.Poll(); done || request.Stats().Bytes != 0 {
 		t.Fatalf("the write counts as done, with error %v and %+v", err, request.Stats())
 	}
-	WantError(t, request.Start(p.ctx, noOptions), ferry.ErrActive)
-	p.wantNoNotification()
+	WantError(t, request.Start(p.Ctx, noOptions), ferry.ErrActive)
+	p.WantNoNotification()
 
 	forward.Resume()
-	p.wantNotification("landed")
+	p.WantNotification("landed")
 	WantBytes(t, theirs, Filled(1, 8))
 	Check(t, request.Wait())
 }
@@ -39,26 +42,26 @@ func TestAWriteIsNotDoneWhileItIsOnTheWay(t *testing.T) {
 func TestAWriteOnItsWayDoesNotLandInAClosedShare(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{})
 	theirs := make([]byte, stalledSize)
-	share, remote := p.lend(Must(p.owner.Register(theirs)).All())
+	share, remote := p.Lend(Must(p.Owner.Register(theirs)).All())
 	forward.StallAfter(stallPoint)
-	request := p.start(remote.All(), p.local(Filled(1, stalledSize)).All(), ferry.CopyOptions{Notify: []byte("no")})
+	request := p.Start(remote.All(), p.Local(Filled(1, stalledSize)).All(), "no")
 	Eventually(t, "the stall", forward.Stalled)
 
 	Check(t, share.Close())
 	copy(theirs, Filled(2, stalledSize))
 	forward.Resume()
 	WantError(t, request.Wait(), ferry.ErrRevoked, `write to peer "owner"`)
-	Check(t, p.copy(p.remote(make([]byte, 1)).All(), p.local([]byte{1}).All())) // follows every stray chunk
+	p.Settle()
 	WantBytes(t, theirs, Filled(2, stalledSize))
-	p.wantNoNotification()
+	p.WantNoNotification()
 }
 
 func TestACancelledReadNeverTouchesItsMemoryAgain(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{})
 	mine := make([]byte, stalledSize)
-	remote := p.remote(Filled(1, stalledSize))
-	request := Must(p.initiator.Prepare(p.local(mine).All(), remote.All()))
-	ctx, cancel := context.WithCancel(p.ctx)
+	remote := p.Remote(Filled(1, stalledSize))
+	request := Must(p.Initiator.Prepare(p.Local(mine).All(), remote.All()))
+	ctx, cancel := context.WithCancel(p.Ctx)
 	forward.StallAfter(stallPoint)
 	Check(t, request.Start(ctx, noOptions))
 	Eventually(t, "the stall", forward.Stalled)
@@ -68,7 +71,7 @@ func TestACancelledReadNeverTouchesItsMemoryAgain(t *testing.T) {
 	copy(mine, Filled(2, stalledSize))
 	forward.Resume()
 	other := make([]byte, stalledSize)
-	Check(t, p.copy(p.local(other).All(), remote.All()))
+	Check(t, p.Copy(p.Local(other).All(), remote.All()))
 	WantBytes(t, other, Filled(1, stalledSize))
 	WantBytes(t, mine, Filled(2, stalledSize))
 }
@@ -76,9 +79,9 @@ func TestACancelledReadNeverTouchesItsMemoryAgain(t *testing.T) {
 func TestACancelledWriteNeverLandsOverALaterOne(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{})
 	theirs, mine := make([]byte, stalledSize), Filled(1, stalledSize)
-	remote, local := p.remote(theirs), p.local(mine)
+	remote, local := p.Remote(theirs), p.Local(mine)
 	forward.StallAfter(stallPoint)
-	first := p.start(remote.All(), local.All(), noOptions)
+	first := p.Start(remote.All(), local.All(), "")
 	Eventually(t, "the stall", forward.Stalled)
 	time.Sleep(Pause) // for the sockets to fill
 	Check(t, first.Close())
@@ -87,46 +90,51 @@ func TestACancelledWriteNeverLandsOverALaterOne(t *testing.T) {
 
 	// This one goes by another connection, on which it could overtake what is left of the first.
 	const stride = 256 << 10
-	second := p.start(remote.Strided(stride-1, 1, stride, stalledSize/stride), p.local(Filled(2, stalledSize/stride)).All(), noOptions)
+	second := p.Start(remote.Strided(stride-1, 1, stride, stalledSize/stride), p.Local(Filled(2, stalledSize/stride)).All(), "")
 	time.Sleep(Pause)
 	forward.Resume()
 	Check(t, second.Wait())
-	Check(t, p.copy(p.local(make([]byte, stalledSize)).All(), remote.All())) // follows every stray chunk
-	for at, value := range theirs {
-		if wantSecond := at%stride == stride-1; value == 3 || (value == 2) != wantSecond {
-			t.Fatalf("offset %d holds %d", at, value)
+	p.Settle()
+	for part := range slices.Chunk(theirs, stride) {
+		if bytes.IndexByte(part, 3) >= 0 || bytes.IndexByte(part, 2) != stride-1 {
+			t.Fatal("the first write has landed over the second, or with bytes from after it was closed")
 		}
 	}
 }
 
-func TestCopiesCarryOnAfterAConnectionIsReset(t *testing.T) {
+func TestANotificationWaitsForADelayedStripe(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{})
 	theirs := make([]byte, stalledSize)
-	remote := p.remote(theirs)
-	for round := range byte(3) {
-		forward.StallAfter(stalledSize / 2)
-		request := p.start(remote.All(), p.local(Filled(9, stalledSize)).All(), noOptions)
-		Eventually(t, "the stall", forward.Stalled)
-		forward.Reset(fault.Any)
-		forward.Resume()
-		WantError(t, request.Wait(), ferry.ErrPeerLost, "connection broke")
+	remote, stripe := p.Remote(theirs), forward.Connections()-1
+	// Each stripe takes chunks until its window is full, so the held one gets its share.
+	forward.Delay(fault.Any, 200*time.Microsecond)
+	forward.Hold(stripe)
+	request := p.Start(remote.All(), p.Local(Noise(1, stalledSize)).All(), "whole")
+	Eventually(t, "the other stripes", func() bool { return request.Stats().Bytes >= stalledSize-(5<<20) })
+	WantPending(t, request.Done(), "the write")
+	p.WantNoNotification()
 
-		Check(t, p.initiator.Copy(p.ctx, remote.All(), p.local(Filled(round, stalledSize)).All(), ferry.CopyOptions{Notify: []byte("again")}))
-		p.wantNotification("again")
-		WantBytes(t, theirs, Filled(round, stalledSize))
-	}
-	Check(t, p.peer.Err())
-	Check(t, p.owner.Peers()[0].Notify(p.ctx, []byte("and the other way")))
+	forward.Resume()
+	p.WantNotification("whole")
+	WantBytes(t, theirs, Noise(1, stalledSize))
 }
 
-func TestASilentPeerIsLost(t *testing.T) {
+func TestABlockedStoreDoesNotKeepADeadPeerAlive(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Second})
-	remote, back := p.remote(make([]byte, 8)), p.owner.Peers()[0]
-	time.Sleep(1500 * time.Millisecond)
-	Check(t, p.peer.Err()) // heartbeats keep an idle peer
+	slow, entered, _ := conformance.BlockedStore(t, 8)
+	_, remote := p.Lend(Must(p.Owner.Attach(slow)).All())
+	back := p.Reversed().Peer
+	p.Start(p.Local(make([]byte, 8)).All(), remote.All(), "")
+	Await(t, entered, "the store to be called")
+	forward.Close()
+	Await(t, back.Done(), "the owner to give the peer up")
+}
 
-	forward.StallAfter(0)
-	WantError(t, p.copy(p.local(make([]byte, 8)).All(), remote.All()), ferry.ErrPeerLost, `peer "owner"`, "silent for 1s")
-	Await(t, p.peer.Done(), "the initiator to give up")
+func TestABlackHoleLosesThePeerOnBothSides(t *testing.T) {
+	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Second})
+	remote, back := p.Remote(make([]byte, stalledSize)), p.Reversed().Peer
+	forward.StallAfter(stallPoint)
+	WantError(t, p.Copy(p.Local(make([]byte, stalledSize)).All(), remote.All()), ferry.ErrPeerLost, `peer "owner"`, "silent for 1s")
+	Await(t, p.Peer.Done(), "the initiator to give up")
 	Await(t, back.Done(), "the owner to give up")
 }

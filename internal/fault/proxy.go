@@ -48,6 +48,11 @@ func NewProxy(to string) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
+	return Forward(listener, to), nil
+}
+
+// Forward is NewProxy for a TCP listener that exists, perhaps in another network namespace.
+func Forward(listener net.Listener, to string) *Proxy {
 	p := &Proxy{listener: listener, to: to, budget: -1}
 	p.changed.L = &p.mu
 	p.running.Go(func() {
@@ -56,7 +61,7 @@ func NewProxy(to string) (*Proxy, error) {
 		}
 		p.Reset(Any)
 	})
-	return p, nil
+	return p
 }
 
 // Addr returns the address to dial.

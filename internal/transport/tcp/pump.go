@@ -118,9 +118,11 @@ func (p *pump) write(from [][]byte, size int) int {
 	if len(p.out) >= pumpBacklog {
 		return 0
 	}
+	race.BeginCopy()
 	for _, piece := range from {
 		p.out = append(p.out, piece...)
 	}
+	race.EndCopy()
 	p.filled.Signal()
 	return size
 }

@@ -1,0 +1,81 @@
+package conformance
+
+import (
+	"bytes"
+	"io"
+	"testing"
+
+	"github.com/ferry-xfer/ferry"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+)
+
+// A Backing reaches the bytes of a region without Ferry, even after the region has been closed.
+type Backing interface {
+	io.ReaderAt
+	io.WriterAt
+}
+
+// A Backer returns a region of the kind under test, which holds content. It may keep content.
+type Backer func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, Backing)
+
+// plainMemory has no lock, so that the race detector sees a touch that comes too late.
+type plainMemory []byte
+
+func (m plainMemory) ReadAt(p []byte, off int64) (int, error)  { return copy(p, m[off:]), nil }
+func (m plainMemory) WriteAt(p []byte, off int64) (int, error) { return copy(m[off:], p), nil }
+
+// A buffer is a region of the kind under test.
+type buffer struct {
+	*ferry.Region
+	backing Backing
+}
+
+func (h Harness) newBuffer(t testing.TB, agent *ferry.Agent, content []byte) buffer {
+	content = bytes.Clone(content)
+	if h.Backer == nil {
+		return buffer{Must(agent.Register(content)), plainMemory(content)}
+	}
+	region, backing := h.Backer(t, agent, content)
+	return buffer{region, backing}
+}
+
+func (p *Pair) theirs(content []byte) buffer { return p.harness.newBuffer(p.t, p.Owner, content) }
+func (p *Pair) mine(content []byte) buffer   { return p.harness.newBuffer(p.t, p.Initiator, content) }
+
+// lent returns a new buffer of the owner's, and the initiator's region for it.
+func (p *Pair) lent(content []byte) (buffer, *ferry.Region) {
+	theirs := p.theirs(content)
+	_, remote := p.Lend(theirs.All())
+	return theirs, remote
+}
+
+// fragile returns a region whose memory or store is gone once it is closed, so that a late touch fails.
+func (p *Pair) fragile(agent *ferry.Agent, size int) *ferry.Region {
+	if p.harness.Backer == nil {
+		return Must(agent.Alloc(int64(size)))
+	}
+	return p.harness.newBuffer(p.t, agent, make([]byte, size)).Region
+}
+
+func (b buffer) content() []byte { return b.read(0, int(b.Size())) }
+
+func (b buffer) read(off, n int) []byte {
+	content := make([]byte, n)
+	Must(b.backing.ReadAt(content, int64(off)))
+	return content
+}
+
+func (b buffer) write(off int, content []byte) { Must(b.backing.WriteAt(content, int64(off))) }
+
+// poison overwrites the buffer as its next user would, and returns a check that nothing has changed since.
+func (b buffer) poison(t testing.TB) (wantIntact func()) {
+	poison := Filled(0xdd, int(b.Size()))
+	b.write(0, poison)
+	return func() {
+		t.Helper()
+		WantBytes(t, b.content(), poison)
+	}
+}
+
+// endless returns the region again and again, for a copy that lasts until it is stopped.
+func endless(r *ferry.Region) ferry.List { return r.Strided(0, r.Size(), 0, 1<<24) }

@@ -1,0 +1,71 @@
+package conformance_test
+
+import (
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/conformance"
+	"github.com/ferry-xfer/ferry/internal/leaktest"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
+
+func only(transport ferry.Transport) func() ferry.Config {
+	return func() ferry.Config { return ferry.Config{Transports: []ferry.Transport{transport}} }
+}
+
+func TestShm(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("shared memory needs Linux")
+	}
+	conformance.Run(t, conformance.Harness{Path: "shm", Config: only(ferry.Shm())})
+}
+
+func TestTCP(t *testing.T) {
+	conformance.Run(t, conformance.Harness{Path: "tcp", Config: only(ferry.TCP())})
+}
+
+func TestTLSOverIPv6(t *testing.T) {
+	probe, err := ferry.NewAgent("probe", ferry.Config{Listen: "[::1]:0"})
+	if err != nil {
+		Lacks(t, "IPv6 loopback", err)
+	}
+	Check(t, probe.Close())
+	certified := Certified(1)
+	conformance.Run(t, conformance.Harness{Path: "tcp", Config: func() ferry.Config {
+		return ferry.Config{Listen: "[::1]:0", TLS: certified, Transports: []ferry.Transport{ferry.TCP()}}
+	}})
+}
+
+func TestSelf(t *testing.T) {
+	conformance.Run(t, conformance.Harness{Path: "local", Self: true, Config: only(ferry.TCP())})
+}
+
+func TestAUsersStore(t *testing.T) {
+	for name, config := range map[string]ferry.Config{"default": {}, "tcp": only(ferry.TCP())()} {
+		t.Run(name, func(t *testing.T) {
+			conformance.Run(t, conformance.Harness{Config: func() ferry.Config { return config }, Backer: usersFile})
+		})
+	}
+}
+
+type sizedFile struct {
+	*os.File
+	size int64
+}
+
+func (f sizedFile) Size() int64 { return f.size }
+
+// usersFile is the store that a user would write first.
+func usersFile(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, conformance.Backing) {
+	path := filepath.Join(t.TempDir(), "store")
+	Check(t, os.WriteFile(path, content, 0o600))
+	open := func() *os.File { return Must(os.OpenFile(path, os.O_RDWR, 0)) }
+	backing := open()
+	t.Cleanup(func() { Check(t, backing.Close()) })
+	return Must(agent.Attach(sizedFile{open(), int64(len(content))})), backing
+}

@@ -1,0 +1,188 @@
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/rpc"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/fault"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+)
+
+const (
+	puppetVariable = "FERRY_TEST_PUPPET"
+	repliesFile    = 3
+	// FirstExtraFile is a puppet's descriptor for the first of its command's ExtraFiles.
+	FirstExtraFile = repliesFile + 1
+)
+
+// IsPuppet reports whether this process was started by a Puppeteer.
+func IsPuppet() bool { return os.Getenv(puppetVariable) != "" }
+
+// A Puppeteer starts processes that each have one agent of a harness.
+type Puppeteer struct {
+	test string // a pattern that matches only the test that made it
+}
+
+// Puppeteer must be called early in a test. A puppet is the same test, run again as far as this call,
+// which in a puppet never returns.
+func (h Harness) Puppeteer(t *testing.T) *Puppeteer {
+	if IsPuppet() {
+		server := rpc.NewServer()
+		Check(t, server.RegisterName("puppet", &Service{t: t, harness: h}))
+		server.ServeConn(pipes{os.Stdin, os.NewFile(repliesFile, "replies")})
+		os.Exit(0)
+	}
+	return &Puppeteer{"^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"}
+}
+
+type pipes struct {
+	io.Reader
+	io.WriteCloser
+}
+
+// A Puppet is a process that calls the library only when it is told to.
+type Puppet struct {
+	*fault.Process
+	Ticket string
+
+	t      testing.TB
+	client *rpc.Client
+}
+
+// Command returns the command for Start, which the caller may confine first.
+func (p *Puppeteer) Command(t testing.TB) *exec.Cmd {
+	command := exec.Command(Must(os.Executable()), "-test.run", p.test)
+	// A killed puppet cannot remove its temporary files, nor report a race as it exits.
+	command.Env = append(os.Environ(), puppetVariable+"=1", "TMPDIR="+t.TempDir(), "GORACE=halt_on_error=1")
+	command.Stdout, command.Stderr = os.Stderr, os.Stderr
+	return command
+}
+
+// Start returns a puppet whose agent listens, on the given address if that is not empty. It is killed
+// when the test ends.
+func (p *Puppeteer) Start(t testing.TB, command *exec.Cmd, listen string) *Puppet {
+	replies, theirEnd, err := os.Pipe()
+	Check(t, err)
+	orders := Must(command.StdinPipe())
+	command.ExtraFiles = append([]*os.File{theirEnd}, command.ExtraFiles...)
+	process, err := fault.Start(command)
+	Check(t, errors.Join(err, theirEnd.Close()))
+	puppet := &Puppet{Process: process, t: t, client: rpc.NewClient(pipes{replies, orders})}
+	t.Cleanup(func() {
+		Check(t, errors.Join(process.Kill(), replies.Close()))
+	})
+	puppet.Ticket = puppet.call("Listen", Order{Target: listen})
+	return puppet
+}
+
+func (p *Puppet) call(method string, order Order) (answer string) {
+	p.t.Helper()
+	Check(p.t, Await(p.t, p.client.Go("puppet."+method, order, &answer, nil).Done, "the puppet").Error)
+	return answer
+}
+
+// Lend has the puppet share Noise(seed, size) under a name, for reading and writing.
+func (p *Puppet) Lend(name string, seed byte, size int) {
+	p.call("Lend", Order{Share: name, Seed: seed, Size: size})
+}
+
+// WantNoise checks that what the puppet has lent holds Noise(seed).
+func (p *Puppet) WantNoise(seed byte) { p.t.Helper(); p.call("Verify", Order{Seed: seed}) }
+
+// churn has the puppet write Noise(seed) to a share, or read and check it, until that fails. It returns
+// once the first copy is done.
+func (p *Puppet) churn(ticket, share string, write bool, seed byte) {
+	p.call("Churn", Order{Target: ticket, Share: share, Write: write, Seed: seed})
+}
+
+// outcome waits for the error that ended the churn.
+func (p *Puppet) outcome() string { return p.call("Outcome", Order{}) }
+
+// An Order is the argument of every method of Service.
+type Order struct {
+	Target, Share string
+	Seed          byte
+	Size          int
+	Write         bool
+}
+
+// Service is the puppet's end. It is exported for net/rpc, and the methods of Puppet explain it.
+type Service struct {
+	t       *testing.T
+	harness Harness
+	agent   *ferry.Agent
+	lent    buffer
+	churned <-chan error
+}
+
+// Listen starts the agent, which never gives up on a peer.
+func (s *Service) Listen(o Order, ticket *string) (err error) {
+	config := s.harness.Config()
+	if config.PeerTimeout = time.Hour; o.Target != "" {
+		config.Listen = o.Target
+	}
+	if s.agent, err = ferry.NewAgent("puppet", config); err == nil {
+		*ticket = s.agent.Ticket()
+	}
+	return err
+}
+
+// Lend shares a new buffer.
+func (s *Service) Lend(o Order, _ *string) error {
+	s.lent = s.harness.newBuffer(s.t, s.agent, Noise(o.Seed, o.Size))
+	return ErrOf(s.agent.Share(s.lent.All(), ferry.ShareOptions{Name: o.Share, Access: ferry.Read | ferry.Write}))
+}
+
+// Verify checks the latest buffer that was lent.
+func (s *Service) Verify(o Order, _ *string) error { return verify(s.lent, o.Seed) }
+
+func verify(b buffer, seed byte) error {
+	if !bytes.Equal(b.content(), Noise(seed, int(b.Size()))) {
+		return errors.New("the puppet has the wrong bytes")
+	}
+	return nil
+}
+
+// Churn starts to copy.
+func (s *Service) Churn(o Order, _ *string) error {
+	ctx := context.Background()
+	remote := Must(Must(s.agent.Connect(ctx, o.Target)).Open(ctx, o.Share))
+	local := s.harness.newBuffer(s.t, s.agent, Noise(o.Seed, int(remote.Size())))
+	once := func() error {
+		if o.Write {
+			return s.agent.Copy(ctx, remote.All(), local.All(), noOptions)
+		}
+		if err := s.agent.Copy(ctx, local.All(), remote.All(), noOptions); err != nil {
+			return err
+		}
+		return verify(local, o.Seed)
+	}
+	if err := once(); err != nil {
+		return err
+	}
+	s.churned = Begin(func() (err error) {
+		for deadline := time.Now().Add(Patience); err == nil && time.Now().Before(deadline); {
+			err = once()
+		}
+		return err
+	})
+	return nil
+}
+
+// Outcome waits for the churn to end.
+func (s *Service) Outcome(_ Order, text *string) error {
+	if err := <-s.churned; err != nil {
+		*text = err.Error()
+	}
+	return nil
+}

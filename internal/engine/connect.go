@@ -45,7 +45,7 @@ func (a *Agent) parseTarget(where string) (*target, error) {
 		ticket, err := wire.ParseTicket(where)
 		return &target{ticket.Addresses, handshake.Credential{Kind: handshake.Ticket, Key: ticket.Key[:]}, &ticket.Run}, err
 	}
-	if _, _, err := net.SplitHostPort(where); err != nil {
+	if !wire.IsAddress(where) {
 		if len(where) > maxQuotedName {
 			where = where[:maxQuotedName/2] + "..."
 		}

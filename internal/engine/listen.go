@@ -49,9 +49,6 @@ func (a *Agent) stopListening() (err error) {
 }
 
 func addressesOf(bound *net.TCPAddr) ([]string, error) {
-	if bound.Port == 0 { // Go hides a failure of getsockname
-		return nil, errors.New("the system did not say which port it bound")
-	}
 	if !bound.IP.IsUnspecified() {
 		return []string{bound.String()}, nil
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/base32"
 	"encoding/base64"
 	"net"
+	"strconv"
 	"strings"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
@@ -36,6 +37,14 @@ func (t Ticket) Encode() string {
 // LooksLikeTicket reports whether target is a ticket or a damaged one, and so must not be printed.
 func LooksLikeTicket(target string) bool { return strings.Contains(target, "/") }
 
+// IsAddress reports whether text is host:port. The port must be a number, or a ticket that has lost its
+// slashes would pass, and be printed.
+func IsAddress(text string) bool {
+	_, port, splitErr := net.SplitHostPort(text)
+	_, portErr := strconv.ParseUint(port, 10, 16)
+	return splitErr == nil && portErr == nil
+}
+
 // ParseTicket decodes a ticket. Its errors never quote it.
 func ParseTicket(text string) (Ticket, error) {
 	var t Ticket
@@ -50,7 +59,7 @@ func ParseTicket(text string) (Ticket, error) {
 	copy(t.Key[:], credential[copy(t.Run[:], credential):])
 	t.Addresses = strings.Split(fields[1], ",")
 	for _, address := range t.Addresses {
-		if _, _, err := net.SplitHostPort(address); err != nil {
+		if !IsAddress(address) {
 			return t, errs.New(errs.ErrDenied, "an address in the ticket is not host:port")
 		}
 	}

@@ -1,0 +1,166 @@
+package ferry_test
+
+import (
+	"errors"
+	"net"
+	"os"
+	"os/exec"
+	"strconv"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/conformance"
+	"github.com/ferry-xfer/ferry/internal/fault"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+)
+
+const (
+	// volumeVariable names the directory that is mounted at volume in a container.
+	volumeVariable = "FERRY_TEST_VOLUME"
+	volume         = "/volume"
+)
+
+// A container has its own user, mount, PID and IPC namespaces, an empty root, no right to reach into other
+// processes, and 64 KiB of locked memory.
+type container struct {
+	devShm     bool // it has a /dev/shm of 1 MiB
+	ownNetwork bool
+	published  bool // its port is forwarded from outside
+	socketDir  bool // both agents are given the volume
+	tls        bool
+	denied     []fault.Call
+	only       []ferry.Transport
+
+	wantPath, wantReason string
+}
+
+func TestContainers(t *testing.T) {
+	noMemfd := []fault.Call{{Number: unix.SYS_MEMFD_CREATE}}
+	for name, c := range map[string]container{
+		"no_dev_shm":             {wantPath: "shm"},
+		"small_dev_shm":          {devShm: true, wantPath: "shm"},
+		"directory_alone":        {ownNetwork: true, socketDir: true, wantPath: "shm"},
+		"directory_and_tls":      {ownNetwork: true, socketDir: true, tls: true, wantPath: "shm"},
+		"directory_and_port":     {ownNetwork: true, published: true, socketDir: true, wantPath: "shm"},
+		"port_alone":             {ownNetwork: true, published: true, wantPath: "tcp", wantReason: "another network namespace and Config.SocketDir is not set"},
+		"port_but_shm_required":  {ownNetwork: true, published: true, only: []ferry.Transport{ferry.Shm()}, wantReason: "no transport works"},
+		"no_memfd":               {denied: noMemfd, wantPath: "tcp", wantReason: "memfd_create: operation not permitted"},
+		"no_memfd_and_no_route":  {ownNetwork: true, socketDir: true, denied: noMemfd, wantReason: "only its socket in Config.SocketDir"},
+		"no_directory_nor_route": {ownNetwork: true, wantReason: "connection refused"},
+	} {
+		t.Run(name, c.test)
+	}
+}
+
+func (c container) config(volume string) ferry.Config {
+	config := ferry.Config{Transports: c.only}
+	if c.socketDir {
+		config.SocketDir = volume
+	}
+	if c.tls {
+		config.TLS = Certified(trusted)
+	}
+	return config
+}
+
+func (c container) test(t *testing.T) {
+	if conformance.IsPuppet() {
+		c.enter(t)
+	}
+	puppeteer := harnessOf(c.config(volume)).Puppeteer(t)
+	dir, command := ShortTempDir(t), puppeteer.Command(t)
+	command.Env = append(command.Env, volumeVariable+"="+dir)
+	c.confine(t, command)
+
+	// Inside and outside, the port has the same number. It is held, so that nothing else can answer on it.
+	port, address := reservePort(t)
+	listen := ""
+	if command.ExtraFiles = []*os.File{port}; c.ownNetwork {
+		listen = address
+	}
+	if c.published {
+		Check(t, unix.Listen(int(port.Fd()), 16))
+	}
+	puppet := puppeteer.Start(t, command, listen)
+	const size = 8 << 20
+	puppet.Lend("pool", 1, size)
+
+	agent := newAgent(t, "outside", c.config(dir))
+	if c.wantPath == "" {
+		WantError(t, ErrOf(agent.Connect(Context(t), puppet.Ticket)), nil, c.wantReason)
+		return
+	}
+	p := conformance.Connect(t, agent, puppet.Ticket)
+	if fallback := p.Peer.Fallback(); p.Peer.Path() != c.wantPath || (c.wantReason == "") != (fallback == nil) {
+		t.Fatalf("the path is %s, because %v", p.Peer.Path(), fallback)
+	} else if fallback != nil {
+		WantError(t, fallback, nil, c.wantReason)
+	}
+	pool, mine := Must(p.Peer.Open(p.Ctx, "pool")), Must(agent.Alloc(1<<30))
+	Check(t, p.Copy(mine.Range(0, size), pool.All()))
+	WantBytes(t, mine.Bytes()[:size], Noise(1, size))
+	Check(t, p.Copy(pool.All(), p.Local(Noise(2, size)).All()))
+	puppet.WantNoise(2)
+
+	// All that a killed container leaves is its socket, which the next agent removes.
+	Check(t, errors.Join(puppet.Kill(), agent.Close(), newAgent(t, "next", c.config(dir)).Close()))
+	if left := Must(os.ReadDir(dir)); len(left) != 0 {
+		t.Fatalf("%v are left", left)
+	}
+}
+
+// reservePort returns a socket that is bound on loopback, and refuses connections until it listens.
+func reservePort(t *testing.T) (*os.File, string) {
+	fd := Must(unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0))
+	socket := os.NewFile(uintptr(fd), "port")
+	t.Cleanup(func() { Check(t, socket.Close()) })
+	Check(t, unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	return socket, "127.0.0.1:" + strconv.Itoa(Must(unix.Getsockname(fd)).(*unix.SockaddrInet4).Port)
+}
+
+func (c container) confine(t *testing.T, command *exec.Cmd) {
+	command.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC,
+		UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
+	}
+	if c.ownNetwork {
+		command.SysProcAttr.Cloneflags |= unix.CLONE_NEWNET
+	}
+	// Some systems make the namespaces and then deny the mounts.
+	probe, attributes := exec.Command(command.Path, "-test.list", "none"), *command.SysProcAttr
+	probe.SysProcAttr, attributes.Unshareflags, probe.Env = &attributes, unix.CLONE_NEWNS, []string{"GORACE=atexit_sleep_ms=0"}
+	if err := probe.Run(); err != nil {
+		Lacks(t, "user namespaces", err)
+	}
+}
+
+// enter runs in the puppet.
+func (c container) enter(t *testing.T) {
+	root := os.TempDir()
+	Check(t, errors.Join(unix.Mount("none", root, "tmpfs", 0, "size=1m"), os.Mkdir(root+volume, 0o700)))
+	Check(t, unix.Mount(os.Getenv(volumeVariable), root+volume, "", unix.MS_BIND, ""))
+	if c.devShm {
+		Check(t, os.MkdirAll(root+"/dev/shm", 0o700))
+	}
+	Check(t, errors.Join(unix.Chroot(root), os.Chdir("/")))
+	Check(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 64 << 10, Max: 64 << 10}))
+	denied := c.denied
+	for _, number := range []uint32{unix.SYS_PTRACE, unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV, unix.SYS_PIDFD_GETFD} {
+		denied = append(denied, fault.Call{Number: number})
+	}
+	Check(t, fault.Deny(denied...))
+	if !c.ownNetwork {
+		return
+	}
+	loopback := Must(unix.NewIfreq("lo"))
+	loopback.SetUint16(unix.IFF_UP)
+	Check(t, unix.IoctlIfreq(Must(unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)), unix.SIOCSIFFLAGS, loopback))
+	if c.published {
+		outside := Must(net.FileListener(os.NewFile(conformance.FirstExtraFile, "port")))
+		fault.Forward(outside, outside.Addr().String())
+	}
+}

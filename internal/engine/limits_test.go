@@ -1,0 +1,146 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"testing"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/handshake"
+	"github.com/ferry-xfer/ferry/internal/list"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/transport/tcp"
+)
+
+func newLimitedAgent(t *testing.T, timeout time.Duration, shrink func(*Limits)) *Agent {
+	config := Config{
+		Name: "limited", Listen: "127.0.0.1:0", PeerTimeout: timeout, Logger: slog.New(slog.DiscardHandler),
+		Transports: []transport.Transport{tcp.Transport{}}, Limits: DefaultLimits,
+	}
+	shrink(&config.Limits)
+	a := Must(NewAgent(config))
+	t.Cleanup(func() { Check(t, a.Close()) })
+	return a
+}
+
+// call opens a connection that says nothing, and returns when the agent has greeted it and hung up.
+func call(t *testing.T, a *Agent) (conn net.Conn, greeted, hungUp <-chan error) {
+	conn = Must(net.Dial("tcp", a.Addr()))
+	t.Cleanup(func() { _ = conn.Close() })
+	greeting := make(chan error, 1)
+	return conn, greeting, Begin(func() error {
+		greeting <- ErrOf(conn.Read(make([]byte, 1)))
+		return ErrOf(io.ReadAll(conn))
+	})
+}
+
+func TestAFullLobbyMakesCallersWait(t *testing.T) {
+	owner := newLimitedAgent(t, time.Hour, func(l *Limits) { l.Handshakes = 2 })
+	first, greeted, _ := call(t, owner)
+	Check(t, Await(t, greeted, "a greeting"))
+	_, greeted, hungUp := call(t, owner)
+	Check(t, Await(t, greeted, "a greeting"))
+	_, greeted, _ = call(t, owner)
+	WantPending(t, greeted, "a third caller")
+	WantPending(t, hungUp, "a caller that has time left")
+	Check(t, first.Close())
+	Check(t, Await(t, greeted, "the place to be taken"))
+}
+
+func TestSilentCallersCannotLockAPeerOut(t *testing.T) {
+	const places = 8
+	// The callers would stay for longer than the dialer tries, if nobody turned them out.
+	owner := newLimitedAgent(t, 20*time.Second, func(l *Limits) { l.Handshakes = places })
+	dialer := newLimitedAgent(t, 15*time.Second, func(*Limits) {})
+	var joiners, strangers []<-chan error
+	for range places {
+		conn := Must(dialer.open(t.Context(), owner.Addr(), "", time.Time{}, handshake.Credential{Kind: handshake.Ticket, Key: owner.ticket.Key[:]}))
+		Must(conn.Identify())
+		joiners = append(joiners, Begin(func() error { return ErrOf(io.ReadAll(conn)) }))
+	}
+	for range places {
+		_, greeted, hungUp := call(t, owner)
+		Check(t, Await(t, greeted, "a greeting"))
+		strangers = append(strangers, hungUp)
+	}
+	Must(dialer.Connect(t.Context(), owner.Ticket()))
+	for _, lobby := range [][]<-chan error{joiners, strangers} {
+		select {
+		case <-lobby[0]:
+		case <-time.After(10 * time.Second):
+			t.Fatal("the oldest caller was not turned out")
+		}
+		WantPending(t, lobby[places-1], "the latest caller")
+	}
+}
+
+func TestNoPeerIsAdmittedPastTheLimits(t *testing.T) {
+	owner := newLimitedAgent(t, time.Hour, func(l *Limits) { l.Peers, l.Unread = 2, 1000 })
+	connect := func() (*Peer, error) { return newAgent(t).Connect(t.Context(), owner.Ticket()) }
+	first, second := Must(connect()), Must(connect())
+	WantError(t, ErrOf(connect()), errs.ErrLimit, "2 peers")
+
+	// Unread notes outlive their sender, so peers that come and go could otherwise fill any memory.
+	Check(t, first.Notify(t.Context(), ApplicationChannel, make([]byte, 1000)))
+	first.Close()
+	Eventually(t, "the peer to go", func() bool { return owner.peerCount() == 1 })
+	WantError(t, ErrOf(connect()), errs.ErrLimit, "unread notifications")
+	Must(second.agent.Connect(t.Context(), owner.Ticket()))
+	Must(owner.NextNote(t.Context(), ApplicationChannel))
+	Must(connect())
+}
+
+func TestAChannelTakesNoNotesUntilItIsOpened(t *testing.T) {
+	const channel = ApplicationChannel + 1
+	receiver := newAgent(t)
+	peer := Must(newAgent(t).Connect(t.Context(), receiver.Ticket()))
+	sent := Begin(func() error { return peer.Notify(t.Context(), channel, nil) })
+	WantPending(t, sent, "the note")
+	receiver.OpenChannel(channel)
+	Check(t, Await(t, sent, "the note"))
+}
+
+func TestEventsThatNobodyReadsAreBoundedAndCounted(t *testing.T) {
+	const limit, failures = 8, 100
+	small := func(l *Limits) { l.Events = limit }
+	owner, writer := newLimitedAgent(t, time.Hour, small), newLimitedAgent(t, time.Hour, small)
+	drain := func() (kinds string, total int) {
+		for e, err := owner.NextEvent(Cancelled()); err == nil; e, err = owner.NextEvent(Cancelled()) {
+			kinds, total = kinds+fmt.Sprint(e.Kind), total+1+e.Missed
+		}
+		return kinds, total
+	}
+	peer := Must(writer.Connect(t.Context(), owner.Ticket()))
+	nothing := func(r *Region) *list.List { return list.Range(r.Region, 0, 0) }
+	share := Must(owner.Share(nothing(Must(owner.Register(nil))), ShareOptions{Writable: true}))
+	dst, src := nothing(Must(peer.Open(t.Context(), share.Name()))), nothing(Must(writer.Register(nil)))
+	reportsWaiting := func() int {
+		peer.mu.Lock()
+		defer peer.mu.Unlock()
+		return len(peer.failures)
+	}
+
+	owner.journal.mu.Lock() // which holds the answers up
+	for range failures {
+		WantError(t, writer.Copy(Cancelled(), dst, src, nil), context.Canceled)
+	}
+	waiting := reportsWaiting()
+	owner.journal.mu.Unlock()
+	Eventually(t, "the reports", func() bool { return reportsWaiting() == 0 })
+	if kinds, total := drain(); waiting != limit || kinds != "133" || total != 1+failures {
+		t.Fatalf("%d reports waited, and events of kinds %s stand for %d", waiting, kinds, total)
+	}
+
+	for range limit {
+		Must(newAgent(t).Connect(t.Context(), owner.Ticket())).Close()
+		Eventually(t, "the peer to go", func() bool { return owner.peerCount() == 1 })
+	}
+	if kinds, total := drain(); kinds != "12121212" || total != 2*limit {
+		t.Fatalf("events of kinds %s stand for %d", kinds, total)
+	}
+}

@@ -3,6 +3,7 @@ package leaktest
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -22,7 +23,8 @@ const settling = 10 * time.Second
 func Main(m *testing.M) {
 	before := Take()
 	code := m.Run()
-	if code == 0 {
+	// A fuzzing worker keeps the mapping that its inputs come through, and nobody reads its verdict.
+	if code == 0 && flag.Lookup("test.fuzzworker").Value.String() != "true" {
 		if err := before.Await(); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			code = 1
@@ -58,8 +60,7 @@ func Take() Snapshot { return Snapshot{goleak.IgnoreCurrent(), kernelObjects(), 
 
 // Leaks names what the process holds now and did not then, with the stack of each goroutine.
 func (s Snapshot) Leaks() error {
-	// The fuzzing engine leaves its signal handler running.
-	err := goleak.Find(s.goroutines, goleak.IgnoreAnyFunction("os/signal.NotifyContext.func1"))
+	err := goleak.Find(s.goroutines)
 	for object := range kernelObjects() {
 		if !s.objects[object] {
 			err = errors.Join(err, fmt.Errorf("leaked %s", object))
@@ -90,7 +91,7 @@ func kernelObjects() map[string]bool {
 	}
 	maps, _ := os.ReadFile("/proc/self/maps")
 	for line := range strings.Lines(string(maps)) {
-		if fields := strings.Fields(line); strings.HasSuffix(fields[1], "s") && !strings.Contains(line, "fuzz-") {
+		if fields := strings.Fields(line); strings.HasSuffix(fields[1], "s") {
 			objects["mapping "+strings.Join(fields, " ")] = true
 		}
 	}

@@ -1,0 +1,259 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"io"
+	"math"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+)
+
+// seed adds each encoding with its near misses: one byte short, and one byte over.
+func seed(f *testing.F, encodings ...[]byte) {
+	f.Add([]byte{})
+	for _, b := range encodings {
+		f.Add(b)
+		f.Add(b[:len(b)-1])
+		f.Add(append(slices.Clip(b), 0xff))
+	}
+}
+
+// refused reports whether there is an error, which must be a violation.
+func refused(t *testing.T, err error) bool {
+	t.Helper()
+	if err != nil {
+		WantError(t, err, errs.ErrProtocol)
+		WantPlainText(t, err)
+	}
+	return err != nil
+}
+
+func FuzzPreamble(f *testing.F) {
+	seed(f, []byte("FERRY\x00\x01\x00"), []byte("FERRY\x01\x01\x00"), []byte("FERRY\xfe\x01\x00"), []byte("FERRY\x00\x01\x01"), []byte("FERRy\x00\x01\x00"))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		for flag, useTLS := range []bool{false, true} {
+			in := bytes.NewReader(b)
+			err := ExchangePreambles(struct {
+				io.Reader
+				io.Writer
+			}{in, io.Discard}, useTLS)
+			var want error
+			switch {
+			case len(b) == 0:
+				want = io.EOF
+			case len(b) < 8:
+				want = io.ErrUnexpectedEOF
+			case string(b[:5]) != magic || le.Uint16(b[6:]) != Version:
+				want = errs.ErrProtocol
+			case int(b[5]&1) != flag:
+				want = errs.ErrDenied
+			}
+			if !errors.Is(err, want) || in.Len() != max(len(b)-8, 0) {
+				t.Fatalf("got %v with %d bytes left, want %v", err, in.Len(), want)
+			}
+		}
+	})
+}
+
+func FuzzSetUpMessage(f *testing.F) {
+	key := Noise(1, 32)
+	for _, message := range []any{
+		Challenge{key},
+		Hello{"stream", "S", key, key},
+		Welcome{key},
+		Identity{"name", 1e9, key, key},
+		Join{"S", true},
+		Joined{true, true, "S", []string{"shm", "tcp"}},
+		Try{"tcp", "why"},
+		Offer{"3", "S"},
+		Ready{},
+	} {
+		var b bytes.Buffer
+		Check(f, Send(&b, message))
+		seed(f, b.Bytes())
+	}
+	for _, text := range []string{
+		`{"status":3,"detail":"\u001b[2J\n"}`, `{"status":-1}`, `{"body":null}`, `{"body":{"nonce":"!"}}`, "\x1b",
+		strings.Repeat(" ", maxMessage-2) + "{}", strings.Repeat(" ", maxMessage-1) + "{}",
+	} {
+		f.Add(append(le.AppendUint32(nil, uint32(len(text))), text...))
+	}
+	f.Add([]byte("\x00\x00\x00\x01"))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		for _, check := range []func(*testing.T, []byte){
+			receives[Challenge], receives[Hello], receives[Welcome], receives[Identity], receives[Join],
+			receives[Joined], receives[Try], receives[Offer], receives[Ready],
+		} {
+			check(t, b)
+		}
+	})
+}
+
+func receives[M any](t *testing.T, b []byte) {
+	in := bytes.NewReader(b)
+	message, err := Receive[M](in)
+	switch taken := len(b) - in.Len(); {
+	case len(b) >= 4 && le.Uint32(b) > maxMessage:
+		if WantError(t, err, errs.ErrProtocol); taken != 4 {
+			t.Fatalf("%d bytes of an overlong message were read", taken)
+		}
+	case len(b) < 4 || int(le.Uint32(b)) > len(b)-4:
+		if !errors.Is(err, io.EOF) {
+			WantError(t, err, io.ErrUnexpectedEOF)
+		}
+	case taken != 4+int(le.Uint32(b)):
+		t.Fatalf("%d bytes were read for a message of %d", taken, le.Uint32(b))
+	case IsRefusal(err):
+		WantPlainText(t, err)
+	case !refused(t, err):
+		var first, second bytes.Buffer
+		if Check(t, Send(&first, message)); first.Len() <= maxMessage { // escapes can make it longer
+			Check(t, Send(&second, Must(Receive[M](bytes.NewReader(first.Bytes())))))
+			WantBytes(t, second.Bytes(), first.Bytes())
+		}
+	}
+}
+
+func FuzzHeader(f *testing.F) {
+	for _, h := range []Header{{OpWrite, Tags - 1, Channels - 1, 0xff, 9}, {Op: OpReport}, {}, {Op: OpReport + 1}, {Op: OpRead, Tag: Tags}, {Op: OpNote, Channel: Channels}} {
+		seed(f, h.Append(nil))
+	}
+	f.Fuzz(func(t *testing.T, b []byte) {
+		h, rest, err := ParseHeader(b)
+		if valid := len(b) >= 8 && b[0] >= 1 && Op(b[0]) <= OpReport && b[1] < Tags && b[2] < Channels; refused(t, err) == valid {
+			t.Fatalf("got %+v and error %v", h, err)
+		} else if valid {
+			WantBytes(t, append(h.Append(nil), rest...), b)
+		}
+	})
+}
+
+func FuzzExtents(f *testing.F) {
+	one := encode(Extent{1, 0, 8})
+	group := func(length, count uint32) []byte {
+		return slices.Concat(one[:8], le.AppendUint32(le.AppendUint32(nil, length), count), one[16:])
+	}
+	seed(f, encode(Extent{1, 0, 8}, Extent{1, 64, 8}, Extent{2, 1 << 50, 9}), encode(Extent{1, math.MaxInt64 - MaxBody, MaxBody}),
+		encode(Extent{1, math.MaxInt64, 1}), encode(Extent{1, -1, 8}), encode(Extent{1, 0, MaxBody}, Extent{1, 0, 1}),
+		group(0, 1), group(8, 2), append(group(8, 0)[:groupSize], one...), group(math.MaxUint32, math.MaxUint32))
+	f.Add(encode(slices.Repeat([]Extent{{1, 0, 1}}, MaxExtents+1)...))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		extents, size, err := ParseExtents(nil, b)
+		if refused(t, err) {
+			return
+		}
+		sum := 0
+		for _, e := range extents {
+			if sum += int(e.Len); e.Off < 0 || e.Len < 1 || e.Off+e.Len < 0 {
+				t.Fatalf("got %+v", e)
+			}
+		}
+		if n := len(extents); n < 1 || n > MaxExtents || cap(extents) > 2*MaxExtents || size != sum || size > MaxBody {
+			t.Fatalf("got %d extents of %d bytes, said to be %d, with room for %d", n, sum, size, cap(extents))
+		}
+		if again, _, err := ParseExtents(nil, encode(extents...)); !slices.Equal(again, extents) {
+			t.Fatalf("%v came back as %v, with error %v", extents, again, err)
+		}
+	})
+}
+
+func FuzzGrant(f *testing.F) {
+	seed(f, Grant{7, 4096, true, false, true}.Append(nil), Grant{Size: math.MaxInt64, Writable: true}.Append(nil), Grant{Size: -1}.Append(nil))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		g, err := ParseGrant(b)
+		if valid := len(b) >= grantSize && b[15] < 0x80; refused(t, err) == valid {
+			t.Fatalf("got %+v and error %v", g, err)
+		} else if valid {
+			WantBytes(t, g.Append(nil), append(b[:16:16], b[16]&7))
+		}
+	})
+}
+
+func FuzzFailure(f *testing.F) {
+	for status := range uint32(len(statusKinds) + 1) {
+		f.Add(status, "no\x1b[2J\n%s\u202e\xff")
+	}
+	f.Add(uint32(math.MaxUint32), strings.Repeat("\x00", 2*MaxDetail))
+	f.Fuzz(func(t *testing.T, status uint32, detail string) {
+		err := ParseFailure(Status(status), detail)
+		WantPlainText(t, err)
+		want := Status(status)
+		if want == StatusOK || int(want) >= len(statusKinds) {
+			want = StatusFailed
+		}
+		// Quoting turns a byte into at most four.
+		if got, text := EncodeFailure(err); got != want || len(text) > MaxDetail || len(err.Error()) > 4*MaxDetail+64 {
+			t.Fatalf("an error of %d bytes came back with status %d and %d bytes", len(err.Error()), got, len(text))
+		}
+		for _, ours := range []error{errs.ErrClosed, errs.ErrPeerLost, errs.ErrProtocol} {
+			if errors.Is(err, ours) {
+				t.Fatalf("a peer can make an error of kind %q", ours)
+			}
+		}
+	})
+}
+
+func FuzzReport(f *testing.F) {
+	longest := Report{1, 2, 3, 4, Noise(1, MaxReportedNote), strings.Repeat("x", MaxDetail)}
+	for _, r := range []Report{{}, {Serial: 1, Note: []byte("note")}, longest, {Note: Noise(1, MaxReportedNote+1)}} {
+		seed(f, r.Append(nil))
+	}
+	f.Fuzz(func(t *testing.T, b []byte) {
+		lent := bytes.Clone(b)
+		r, err := ParseReport(lent)
+		if clear(lent); refused(t, err) {
+			return
+		}
+		if WantBytes(t, r.Append(nil), b); len(r.Note) > MaxReportedNote || len(r.Detail) > MaxDetail {
+			t.Fatalf("got a note of %d bytes and a detail of %d", len(r.Note), len(r.Detail))
+		}
+	})
+}
+
+func FuzzCount(f *testing.F) {
+	seed(f, AppendCount(nil, 1), AppendCount(nil, math.MaxUint64))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		count, err := ParseCount(b)
+		if valid := len(b) >= 8; refused(t, err) == valid {
+			t.Fatalf("got %d and error %v", count, err)
+		} else if valid {
+			WantBytes(t, AppendCount(nil, count), b[:8])
+		}
+	})
+}
+
+func FuzzTicket(f *testing.F) {
+	credential := base64.RawURLEncoding.EncodeToString(Noise(1, 48))
+	for _, start := range []string{"ferry1/127.0.0.1:1/", "ferry1/[::1]:1,host:2/", "ferry2/host:1/", "ferry1/host/", "ferry1//", "ferry1/", "ferry1/host:1//"} {
+		seed(f, []byte(start+credential))
+	}
+	f.Add([]byte("ferry1/host:1/" + credential[:60]))
+	f.Add([]byte("ferry1/" + credential + "/" + credential))
+	// No error quotes the ticket if every one is among those that these give.
+	var refusals []string
+	for _, text := range []string{"", "ferry1//", "ferry1//" + strings.Repeat("A", 64)} {
+		refusals = append(refusals, ErrOf(ParseTicket(text)).Error())
+	}
+	f.Fuzz(func(t *testing.T, b []byte) {
+		ticket, err := ParseTicket(string(b))
+		if err != nil {
+			if WantError(t, err, errs.ErrDenied); !slices.Contains(refusals, err.Error()) {
+				t.Fatalf("the error depends on the ticket: %v", err)
+			}
+			return
+		}
+		// Base64 passes over line breaks.
+		unbroken := strings.NewReplacer("\r", "", "\n", "").Replace
+		text := ticket.Encode()
+		if again := Must(ParseTicket(text)); !reflect.DeepEqual(again, ticket) || unbroken(text) != unbroken(string(b)) || !LooksLikeTicket(text) {
+			t.Fatalf("came back as %q", text)
+		}
+	})
+}

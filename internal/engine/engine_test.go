@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/leaktest"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 	"github.com/ferry-xfer/ferry/internal/transport"
@@ -112,36 +111,6 @@ func TestATransportThatFailsAtAnyStepIsPassedOverWithTheReason(t *testing.T) {
 func inject(p *Peer, head, body []byte) {
 	l := p.currentLink().lanes[0]
 	l.later(func() { l.sendBytes(head, body) })
-}
-
-func TestAPeerThatBreaksTheProtocolIsDroppedAlone(t *testing.T) {
-	owner := newAgent(t)
-	bystander := Must(newAgent(t).Connect(t.Context(), owner.Ticket()))
-	eightBytes := wire.ExtentWriter{Bytes: wire.Header{Op: wire.OpWrite}.Append(nil)}
-	eightBytes.Add(wire.Extent{Share: 1, Len: 8})
-	for name, frame := range map[string][2][]byte{
-		"unknown operation": {wire.Header{Op: 99}.Append(nil)},
-		"unasked reply":     {wire.Header{Op: wire.OpReply}.Append(nil)},
-		"ping with a body":  {wire.Header{Op: wire.OpPing}.Append(nil), {1}},
-		"overlong write":    {eightBytes.Bytes, make([]byte, 9)},
-		"huge note":         {wire.Header{Op: wire.OpNote, Flags: wire.FlagNote, Arg: 1 << 31}.Append(nil)},
-		"stray fragment":    {wire.Header{Op: wire.OpNote}.Append(nil), {1}},
-	} {
-		rogue := newAgent(t)
-		peer := Must(rogue.Connect(t.Context(), owner.Ticket()))
-		seen := owner.peerOf(rogue.self.Run)
-		inject(peer, frame[0], frame[1])
-		select {
-		case <-seen.Done():
-		case <-time.After(20 * time.Second):
-		}
-		if err := seen.Err(); !errors.Is(err, errs.ErrProtocol) || !errors.Is(err, errs.ErrPeerLost) {
-			t.Errorf("%s: got %v", name, err)
-		}
-	}
-	if err := bystander.Notify(t.Context(), ApplicationChannel, nil); err != nil {
-		t.Fatal(err)
-	}
 }
 
 func TestAWildcardListenerAdvertisesReachableAddresses(t *testing.T) {

@@ -1,0 +1,270 @@
+package engine
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"math"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/handshake"
+	"github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/region"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// A stagePort is a lane on which the test plays the peer. It checks every frame that the agent sends.
+type stagePort struct {
+	t *testing.T
+
+	mu           sync.Mutex
+	next         *rawFrame
+	unread, step int             // of the body, and the most that one Read takes
+	owed         [wire.Tags]int  // replies
+	forbidden    [wire.Tags]bool // the request must not succeed
+}
+
+func (p *stagePort) feed(f rawFrame, step int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.next, p.step = &f, step
+}
+
+func (p *stagePort) Sleep(bool) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.next == nil && p.unread == 0
+}
+
+func (p *stagePort) Next() ([]byte, int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	f := p.next
+	if p.unread > 0 {
+		p.t.Errorf("%d bytes of a body were left unread", p.unread)
+	}
+	if f == nil {
+		return nil, 0, nil
+	}
+	if h, rest, err := wire.ParseHeader(f.head); err == nil && (h.Op <= wire.OpNote || h.Op == wire.OpReport) {
+		p.owed[h.Tag]++
+		p.forbidden[h.Tag] = oversteps(h, rest)
+	}
+	p.next, p.unread = nil, f.size
+	return f.head, f.size, nil
+}
+
+// oversteps reports whether a request reaches beyond what an estate shares.
+func oversteps(h wire.Header, rest []byte) bool {
+	keys := map[wire.Op][]uint64{wire.OpRead: {readOnlyKey, readOnlyStoreKey}, wire.OpWrite: {writeOnlyKey, writeOnlyStoreKey}}[h.Op]
+	if h.Op == wire.OpWrite && h.Flags&wire.FlagNote != 0 {
+		rest = rest[min(int(h.Arg), len(rest)):]
+	}
+	extents, _, _ := wire.ParseExtents(nil, rest)
+	return keys != nil && slices.ContainsFunc(extents, func(e wire.Extent) bool { return !slices.Contains(keys, e.Share) || e.Off+e.Len > zoneSize })
+}
+
+func (p *stagePort) Read(into [][]byte, size int, _ memcopy.Mode) (n int, _ error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	room := 0
+	for _, piece := range into {
+		room += len(piece)
+		n += copy(piece, foreignBytes[n:min(size, p.step)])
+	}
+	if room != size || size != p.unread {
+		p.t.Errorf("a read of %d bytes into %d, with %d to come", size, room, p.unread)
+	}
+	p.unread -= n
+	return n, nil
+}
+
+func (p *stagePort) Send(f *transport.Frame) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	body := slices.Concat(f.Body...)
+	h, rest, err := wire.ParseHeader(f.Head)
+	if err = errors.Join(err, wire.CheckFrame(uint32(len(f.Head)), uint32(f.Size))); err != nil || len(body) != f.Size {
+		p.t.Errorf("the agent sent %d bytes as %d, in a frame with error %v", len(body), f.Size, err)
+	} else if h.Op == wire.OpReply {
+		if p.owed[h.Tag]--; p.owed[h.Tag] < 0 {
+			p.t.Errorf("the agent answered tag %d unasked", h.Tag)
+		} else if p.forbidden[h.Tag] && wire.Status(h.Arg) == wire.StatusOK {
+			p.t.Errorf("the agent granted tag %d more than is shared", h.Tag)
+		}
+	}
+	if bytes.IndexByte(body, privateByte) >= 0 || bytes.IndexByte(body, foreignByte) >= 0 || bytes.Contains(rest, Filled(privateByte, 4)) {
+		p.t.Errorf("the agent sent bytes that may not be read, in %+v", h)
+	}
+}
+
+func (*stagePort) CanSend(int) bool { return true }
+func (*stagePort) Watch(func())     {}
+func (*stagePort) Awake()           {}
+func (*stagePort) Flush()           {}
+func (*stagePort) Trim()            {}
+func (*stagePort) Close()           {}
+
+// In a play, each frame is a byte of these directions, the size of its head after the header (1 byte),
+// the size of its body (2) and its head. The top five bits of the directions cut its body into reads.
+const (
+	toStripe = 1 << iota
+	revokeFirst
+	cancelFirst
+)
+
+func playOf(directions byte, frames ...rawFrame) (play []byte) {
+	for _, f := range frames {
+		play = append(play, directions|byte(f.lane), byte(len(f.head)-wire.HeaderSize))
+		play = append(binary.LittleEndian.AppendUint16(play, uint16(f.size)), f.head...)
+	}
+	return play
+}
+
+func cutPlay(play []byte) (directions byte, f rawFrame, rest []byte) {
+	if len(play) < 4 || len(play) < 4+wire.HeaderSize+int(play[1]) {
+		return 0, f, nil
+	}
+	end := 4 + wire.HeaderSize + int(play[1])
+	return play[0], rawFrame{int(play[0] & toStripe), play[4:end:end], int(binary.LittleEndian.Uint16(play[2:]))}, play[end:]
+}
+
+// startRequests leaves a read, a write and an Open on the first lane with tags 0 to 2, a read into the
+// store on the stripe with tag 0, and the write's note waiting for credit.
+func startRequests(t *testing.T, e *estate, p *Peer) []*Request {
+	remote := list.Range(region.New(region.Remote, zoneSize, p), 0, zoneSize)
+	open := p.newRequest(kindQuery)
+	open.query, open.size = &query{op: wire.OpOpen, rest: []byte("theirs")}, 1
+	requests := []*Request{
+		Must(e.Prepare(zoneIn(e.memory, landingZone), remote)), Must(e.Prepare(remote, zoneIn(e.memory, readOnlyZone))), open,
+		Must(e.Prepare(zoneIn(e.stored, landingZone), remote)),
+	}
+	for i, note := range [][]byte{nil, []byte("note"), nil, nil} {
+		Check(t, requests[i].Start(t.Context(), note))
+	}
+	return requests
+}
+
+// comeToRest drives a link until it has taken every frame and sent all that it can, or has broken.
+func comeToRest(t *testing.T, k *link) {
+	deadline := time.Now().Add(Patience)
+	for _, l := range k.lanes {
+		for busy := true; busy && !isClosed(k.broken); runtime.Gosched() {
+			busy = !l.take() || stepOnce(l)
+			if time.Now().After(deadline) {
+				t.Fatal("the lane never came to rest")
+			}
+		}
+	}
+}
+
+func stepOnce(l *lane) (busy bool) {
+	defer l.drop() // even in a panic, or closing the agent would hang and hide it
+	return l.step() || (!l.ended && (l.hasOutput() || l.serving != 0))
+}
+
+func FuzzLane(f *testing.F) {
+	const half = zoneSize / 2
+	for _, frames := range [][]rawFrame{
+		{readFrame(0, readOnlyKey, 1, half), readFrame(0, readOnlyStoreKey, 0, zoneSize).onStripe(), frameOf(wire.Header{Op: wire.OpOpen}, 0, []byte("1"))},
+		{writeFrame(0, writeOnlyKey, 1, half), writeFrame(1, writeOnlyStoreKey, 0, zoneSize), writeFrame(0, writeOnlyKey, 0, 9).onStripe()},
+		{readFrame(0, writeOnlyKey, 0, 8), readFrame(0, writeOnlyStoreKey, 0, 8), readFrame(0, readOnlyKey, 1, zoneSize)},
+		{writeFrame(0, readOnlyKey, 0, 8), writeFrame(0, readOnlyStoreKey, 0, 8), writeFrame(0, writeOnlyKey, zoneSize, 1)},
+		{frameOf(wire.Header{Op: wire.OpRead}, 0, extentsOf(readOnlyKey, 0, 8, 2), extentsOf(writeOnlyKey, 0, 8, 1))},
+		{frameOf(wire.Header{Op: wire.OpWrite}, 16, extentsOf(writeOnlyKey, 0, 8, 1), extentsOf(readOnlyKey, 0, 8, 1))},
+		{writeFrame(0, 99, 0, 8), writeFrame(0, writeOnlyKey, math.MaxInt64, 8)},
+		{ridingFrame(writeOnlyKey, []byte("note"), 4), ridingFrame(readOnlyKey, nil, 0), ridingFrame(writeOnlyStoreKey, nil, 0)},
+		{noteFrame(0, 0, 9, 4), noteFrame(0, 0, 9, 5), fragmentFrame(0, 4), noteFrame(0, 0, 0, 0), noteFrame(0, 1, 0, 0)},
+		{replyFrame(0, 0, zoneSize), replyFrame(1, 0, 0), replyFrame(2, 0, 0, wire.Grant{Size: 9}.Append(nil)), creditFrame(1000, 0), replyFrame(0, 0, 0)},
+		{replyFrame(0, 0, zoneSize).onStripe(), replyFrame(0, 2, 0, []byte(terminalCommands)), replyFrame(1, 9, 0), replyFrame(2, 0, 0)},
+		{replyFrame(0, 0, zoneSize+1)},
+		{replyFrame(0, 0, 0)},
+		{reportFrame(wire.Report{Serial: 1, Share: writeOnlyKey, Detail: terminalCommands}), creditFrame(math.MaxUint32, math.MaxUint64)},
+		{frameOf(wire.Header{Op: wire.OpPing}, 0), frameOf(wire.Header{Op: wire.OpGoodbye}, 0).onStripe(), frameOf(wire.Header{Op: wire.OpGoodbye}, 0)},
+	} {
+		f.Add(playOf(0, frames...))
+		f.Add(playOf(3<<3|revokeFirst|cancelFirst, frames...))
+		f.Add(playOf(5<<3, frames...))
+	}
+	f.Fuzz(func(t *testing.T, play []byte) {
+		e := newEstate(t, newAgent(t))
+		memory, revocable := e.memory.Bytes(), e.shareKeyed(writeOnlyKey)
+		ports := []*stagePort{{t: t}, {t: t}}
+		traits := transport.Traits{Path: "stage", MinChunk: zoneSize, Chunk: wire.MaxBody, Window: wire.MaxBody}
+		p := Must(e.addPeer(handshake.Identity{Name: "fuzzer", PeerTimeout: time.Hour}, "", route{ports: &transport.Link{Lanes: []transport.Lane{ports[0], ports[1]}, Traits: traits}}, nil))
+		k, requests := p.currentLink(), startRequests(t, e, p)
+		comeToRest(t, k)
+
+		released := make(map[int][]byte) // what a zone held when the peer lost its right to it
+		release := func(zone int, end func()) {
+			if end(); released[zone] == nil {
+				released[zone] = bytes.Clone(zoneOf(memory, zone))
+			}
+		}
+		for range 2 * wire.Tags {
+			directions, frame, rest := cutPlay(play)
+			if play = rest; frame.head == nil || p.Err() != nil || isClosed(k.broken) {
+				break
+			}
+			if directions&revokeFirst != 0 {
+				release(writeOnlyZone, revocable.Close)
+			}
+			if directions&cancelFirst != 0 {
+				release(landingZone, requests[0].Close)
+			}
+			ports[frame.lane].feed(frame, wire.MaxBody/(1+512*int(directions>>3)))
+			if comeToRest(t, k); frame.head[0] == byte(wire.OpGoodbye) && frame.lane == 0 {
+				break
+			}
+		}
+		if isClosed(k.broken) {
+			Await(t, p.Done(), "the peer to be dropped")
+		}
+		if err := p.Err(); err != nil && !strings.Contains(err.Error(), "closed its end") {
+			WantError(t, err, errs.ErrPeerLost)
+			WantError(t, err, errs.ErrProtocol)
+		}
+		p.Close()
+
+		for i, r := range requests {
+			if done, err := r.Poll(); !done {
+				t.Fatalf("request %d has outlived its peer", i)
+			} else if err != nil {
+				WantPlainText(t, err)
+			} else if landed := map[int][]byte{0: memory, 3: e.store.content}[i]; landed != nil {
+				WantBytes(t, zoneOf(landed, landingZone), foreignBytes[:zoneSize])
+			}
+		}
+		for zone, want := range released {
+			WantBytes(t, zoneOf(memory, zone), want)
+		}
+		wantSoundQueues(t, e.Agent, p)
+	})
+}
+
+// wantSoundQueues reads what a peer that is gone has left, after which it must hold no credit.
+func wantSoundQueues(t *testing.T, a *Agent, p *Peer) {
+	if a.unread() > quota {
+		t.Fatalf("%d bytes of notes are queued", a.unread())
+	}
+	for ErrOf(a.NextNote(Cancelled(), ApplicationChannel)) == nil {
+		continue
+	}
+	if a.unread() != 0 || p.accounts != [wire.Channels]account{} {
+		t.Fatalf("%d bytes of notes are left, and the accounts are %+v", a.unread(), p.accounts)
+	}
+	for event, err := a.NextEvent(Cancelled()); err == nil; event, err = a.NextEvent(Cancelled()) {
+		if event.Err != nil {
+			WantPlainText(t, event.Err)
+		}
+	}
+}

@@ -1,0 +1,165 @@
+package engine
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/handshake"
+	"github.com/ferry-xfer/ferry/internal/list"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/transport/shm"
+	"github.com/ferry-xfer/ferry/internal/transport/tcp"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// This file holds the cast of the tests of ill-behaved peers.
+
+// A scene is an estate on one real transport, and a bystander that keeps the rules.
+type scene struct {
+	*estate
+	transport transport.Transport
+
+	bystander          *Peer
+	sent, fetched      []byte
+	sending, receiving *Request
+	rounds             byte
+}
+
+func onRealTransports(t *testing.T, test func(*testing.T, transport.Transport)) {
+	t.Run("tcp", func(t *testing.T) { test(t, tcp.Transport{}) })
+	if runtime.GOOS == "linux" {
+		t.Run("shm", func(t *testing.T) { test(t, shm.Transport{}) })
+	}
+}
+
+func newScene(t *testing.T, over transport.Transport, peerTimeout time.Duration) *scene {
+	owner := Must(NewAgent(Config{
+		Name: "owner", Listen: "127.0.0.1:0", PeerTimeout: peerTimeout, Logger: slog.New(slog.DiscardHandler),
+		Transports: []transport.Transport{over}, Limits: DefaultLimits,
+	}))
+	const size = wire.MaxBody + zoneSize // more than one chunk on any transport
+	s := &scene{estate: newEstate(t, owner), transport: over, sent: make([]byte, size), fetched: make([]byte, size)}
+	whole := func(r *Region) *list.List { return list.Range(r.Region, 0, size) }
+	share := Must(owner.Share(whole(Must(owner.Alloc(size))), ShareOptions{Readable: true, Writable: true}))
+
+	a := newAgent(t, over)
+	s.bystander = Must(a.Connect(Context(t), owner.Ticket()))
+	remote := whole(Must(s.bystander.Open(Context(t), share.Name())))
+	s.sending = Must(a.Prepare(remote, whole(Must(a.Register(s.sent)))))
+	s.receiving = Must(a.Prepare(whole(Must(a.Register(s.fetched))), remote))
+	return s
+}
+
+// undisturbedBy starts a write of the bystander's before the mischief, and reads it back afterwards.
+func (s *scene) undisturbedBy(t *testing.T, mischief func()) {
+	t.Helper()
+	s.rounds++
+	copy(s.sent, Noise(s.rounds, len(s.sent)))
+	k := s.bystander.currentLink()
+	Check(t, s.sending.Start(Context(t), nil))
+	defer func() { _ = s.sending.Wait() }() // if the mischief ends the test, later ones may still use the scene
+	mischief()
+	Check(t, s.sending.Wait())
+	Check(t, s.receiving.perform(Context(t), ApplicationChannel, nil))
+	WantBytes(t, s.fetched, s.sent)
+	if s.bystander.currentLink() != k {
+		t.Fatal("the bystander's link was broken")
+	}
+}
+
+// A puppet is a peer that is admitted like any other, but has no engine: the test works its lanes.
+type puppet struct {
+	t     *testing.T
+	scene *scene
+	conn  *handshake.Conn
+	offer wire.Offer
+	setup
+
+	lanes []transport.Lane
+	conns []net.Conn // under the lanes
+	seen  *Peer      // as the owner has it
+}
+
+// approach goes as far as the owner's offer of a transport.
+func (s *scene) approach(t *testing.T) *puppet {
+	a := newAgent(t)
+	conn := Must(a.open(Context(t), s.Addr(), s.Addr(), time.Time{}, handshake.Credential{Kind: handshake.Ticket, Key: s.ticket.Key[:]}))
+	t.Cleanup(conn.Drop)
+	Must(conn.Identify())
+	Must(a.askToJoin(conn, nil, false))
+	p := &puppet{t: t, scene: s, conn: conn, setup: setup{agent: a, key: conn.Key, dialing: true, address: conn.RemoteAddr().(*net.TCPAddr)}}
+	p.try()
+	return p
+}
+
+func (p *puppet) try() {
+	Check(p.t, wire.Send(p.conn, wire.Try{Transport: p.scene.transport.Name()}))
+	p.offer = Must(wire.Receive[wire.Offer](p.conn))
+	p.id = p.offer.Setup
+}
+
+// link finishes the set-up, and waits for the credit that the owner starts with.
+func (p *puppet) link() *puppet {
+	ports, err := p.scene.transport.Dial(Context(p.t), p, p.offer.Address)
+	Check(p.t, err)
+	p.t.Cleanup(ports.Close)
+	for _, lane := range ports.Lanes {
+		lane.Watch(func() {})
+	}
+	Check(p.t, wire.Send(p.conn, wire.Ready{}))
+	Check(p.t, ErrOf(wire.Receive[wire.Ready](p.conn)))
+	p.lanes, p.seen = ports.Lanes, p.scene.peerOf(p.agent.self.Run)
+	p.expect(wire.OpCredit)
+	return p
+}
+
+func (p *puppet) DialStream(ctx context.Context) (net.Conn, error) {
+	conn, err := p.setup.DialStream(ctx)
+	p.conns = append(p.conns, conn)
+	return conn, err
+}
+
+func (p *puppet) Authenticate(ctx context.Context, conn net.Conn) error {
+	p.conns = append(p.conns, conn)
+	return p.setup.Authenticate(ctx, conn)
+}
+
+// send returns once the frames have left, or the puppet has been dropped.
+func (p *puppet) send(frames ...rawFrame) {
+	for _, f := range frames {
+		lane := p.lanes[f.lane]
+		Eventually(p.t, "room to send", func() bool { return p.seen.Err() != nil || lane.CanSend(f.size) })
+		if p.seen.Err() != nil {
+			return
+		}
+		lane.Send(&transport.Frame{Head: f.head, Body: [][]byte{foreignBytes[:f.size]}, Size: f.size, Urgent: true})
+		Eventually(p.t, "a frame to leave", func() bool {
+			lane.Flush()
+			return p.seen.Err() != nil || lane.CanSend(0)
+		})
+	}
+}
+
+// expect reads the first lane as far as the head of a frame with the given operation.
+func (p *puppet) expect(op wire.Op) {
+	Eventually(p.t, "a frame from the owner", func() bool {
+		head, _, err := p.lanes[0].Next()
+		Check(p.t, err)
+		return head != nil && wire.Op(head[0]) == op
+	})
+}
+
+// writeRaw goes round the first lane: into its stream on TCP, and to its doorbell on shared memory.
+func (p *puppet) writeRaw(b []byte) { _, _ = p.conns[0].Write(b) } // the owner may have hung up already
+
+func (p *puppet) wantDropped(cause string) {
+	p.t.Helper()
+	Await(p.t, p.seen.Done(), "the peer to be dropped")
+	WantError(p.t, p.seen.Err(), errs.ErrPeerLost, cause)
+}

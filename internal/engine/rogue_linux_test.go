@@ -1,0 +1,65 @@
+package engine
+
+import (
+	"math"
+	"reflect"
+	"testing"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/transport/shm"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// Offsets in a ring, from docs/protocol.md.
+const consumedAt, firstCellAt = 128, 512
+
+// ring returns the puppet's mapping of the ring that it produces into ("tx") or consumes ("rx").
+func (p *puppet) ring(end string) []byte {
+	return reflect.ValueOf(p.lanes[0]).Elem().FieldByName(end).FieldByName("mapping").Bytes()
+}
+
+func announces(stamp, headSize, bodySize, offset uint32) func(*puppet) {
+	return func(p *puppet) {
+		cell := p.ring("tx")[firstCellAt:]
+		copy(cell[4:], littleEndian(headSize, bodySize, offset))
+		cell[0] = byte(stamp) // last, and in one store
+		p.writeRaw([]byte{0})
+	}
+}
+
+func TestAPeerThatScribblesOnARingIsDroppedAlone(t *testing.T) {
+	newScene(t, shm.Transport{}, Patience).punishes(t, []offence{
+		{"stamp", "out of sequence", announces(2, 8, 0, 0)},
+		{"no head", "a head of 0 bytes and a body", announces(1, 0, 0, 0)},
+		{"huge head", "a head of 1073741824 bytes", announces(1, 1<<30, 0, 0)},
+		{"sizes that wrap", "a body of 4294967295", announces(1, 9, math.MaxUint32, 0)},
+		{"offset", "outside the ring", announces(1, 8, 4096, math.MaxUint32)},
+		{"frame over the end", "outside the ring", func(p *puppet) { announces(1, 8, 4096, uint32(len(p.ring("tx"))-1<<16-4096))(p) }},
+		{"consumed count", "cannot be true", func(p *puppet) {
+			copy(p.ring("rx")[consumedAt:], littleEndian(1<<20))
+			for tag := range uint8(8) { // the count is read when the ring seems full
+				p.send(largestRead(tag, readOnlyKey))
+			}
+		}},
+	})
+}
+
+func TestNoiseOverBothRingsDuringATransferHarmsNobodyElse(t *testing.T) {
+	s := newScene(t, shm.Transport{}, Patience)
+	for seed := range byte(4) {
+		p := s.approach(t).link()
+		noise := Noise(seed, len(p.ring("tx")))
+		s.undisturbedBy(t, func() {
+			for tag := range uint8(3) {
+				p.send(largestRead(tag, readOnlyKey), largestRead(8+tag, readOnlyStoreKey),
+					frameOf(wire.Header{Op: wire.OpWrite, Tag: 16 + tag}, wire.MaxBody, extentsOf(writeOnlyKey, 0, zoneSize, wire.MaxBody/zoneSize)))
+			}
+			copy(p.ring("tx"), noise)
+			copy(p.ring("rx"), noise)
+			p.writeRaw(noise[:100])
+			p.wantDropped("")
+		})
+		WantError(t, p.seen.Err(), errs.ErrProtocol)
+	}
+}

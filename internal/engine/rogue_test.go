@@ -1,0 +1,211 @@
+package engine
+
+import (
+	"encoding/binary"
+	"math"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/region"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// An offence is something for which a peer is dropped, and the cause that must be given.
+type offence struct {
+	name, cause string
+	commit      func(*puppet)
+}
+
+func sends(frames ...rawFrame) func(*puppet) { return func(p *puppet) { p.send(frames...) } }
+
+func littleEndian(words ...uint32) []byte {
+	return Must(binary.Append(nil, binary.LittleEndian, words))
+}
+
+// answers has the owner ask for something with tag 0, and sends the frames in reply. The request must
+// fail with the peer.
+func answers(op wire.Op, frames ...rawFrame) func(*puppet) {
+	return func(p *puppet) {
+		s, ctx := p.scene, Context(p.t)
+		result := Begin(func() error {
+			if op == wire.OpOpen {
+				return ErrOf(p.seen.Open(ctx, "theirs"))
+			}
+			return s.Copy(ctx, zoneIn(s.memory, landingZone), list.Range(region.New(region.Remote, zoneSize, p.seen), 0, zoneSize), nil)
+		})
+		p.expect(op)
+		p.send(frames...)
+		WantError(p.t, Await(p.t, result, "the owner's request"), errs.ErrPeerLost)
+	}
+}
+
+func readOfGroup(length, count uint32) rawFrame {
+	return frameOf(wire.Header{Op: wire.OpRead}, 0, littleEndian(readOnlyKey, 0, length, count, 0, 0))
+}
+
+var frameOffences = []offence{
+	{"unknown operation", "operation 99", sends(frameOf(wire.Header{Op: 99}, 0))},
+	{"junk in a frame", "with tag", sends(rawFrame{head: Noise(1, 100), size: 100})},
+	{"tag too high", "tag 64", sends(readFrame(wire.Tags, readOnlyKey, 0, 8))},
+	{"channel too high", "channel 4", sends(noteFrame(0, wire.Channels, 0, 0))},
+	{"ping with a body", "with a body", sends(frameOf(wire.Header{Op: wire.OpPing}, 1))},
+
+	{"overflowing offset", "an extent at offset", sends(writeFrame(0, writeOnlyKey, math.MaxInt64-3, 8))},
+	{"negative offset", "an extent at offset", sends(readFrame(0, readOnlyKey, -8, 8))},
+	{"huge count", "4294967295 extents", sends(readOfGroup(1, math.MaxUint32))},
+	{"huge length", "of 4294967295 bytes", sends(readOfGroup(math.MaxUint32, 1))},
+	{"overlong write", "9 bytes to extents of 8", sends(frameOf(wire.Header{Op: wire.OpWrite}, 9, extentsOf(writeOnlyKey, 0, 8, 1)))},
+	{"short write", "7 bytes to extents of 8", sends(frameOf(wire.Header{Op: wire.OpWrite}, 7, extentsOf(writeOnlyKey, 0, 8, 1)))},
+	{"reused tag", "tag 5 is still in use", func(p *puppet) {
+		p.scene.store.Lock() // so that the first cannot be answered
+		defer p.scene.store.Unlock()
+		p.send(readFrame(5, readOnlyStoreKey, 0, 8), readFrame(5, readOnlyKey, 0, 8))
+		p.wantDropped("tag 5")
+	}},
+
+	{"unasked reply", "tag 0, which was not sent", sends(replyFrame(0, wire.StatusOK, 0))},
+	{"reply to another tag", "tag 1, which was not sent", answers(wire.OpRead, replyFrame(1, wire.StatusOK, zoneSize))},
+	{"long reply", "4097 bytes where 4096", answers(wire.OpRead, replyFrame(0, wire.StatusOK, zoneSize+1))},
+	{"short reply", "4095 bytes where 4096", answers(wire.OpRead, replyFrame(0, wire.StatusOK, zoneSize-1))},
+	{"failure with a body", "4096 bytes where 0", answers(wire.OpRead, replyFrame(0, wire.StatusFailed, zoneSize))},
+	{"bad grant", "malformed grant", answers(wire.OpOpen, replyFrame(0, wire.StatusOK, 0, wire.Grant{Size: -1}.Append(nil)))},
+
+	{"huge note", "a note of 2147483648 bytes", sends(noteFrame(0, 0, 1<<31, 0))},
+	{"note just too large", "a note of 4194305 bytes", sends(noteFrame(0, 0, wire.MaxNote+1, 0))},
+	{"channel never opened", "on credit of 0", sends(noteFrame(0, 1, 0, 0))},
+	{"note beyond credit", "a note of 1 bytes on credit of 0", func(p *puppet) {
+		const fragments = wire.MaxNote / wire.MaxBody
+		for tag := range uint8(2 * fragments) {
+			if tag%fragments == 0 {
+				p.send(noteFrame(tag, 0, wire.MaxNote, wire.MaxBody))
+			} else {
+				p.send(fragmentFrame(tag, wire.MaxBody))
+			}
+		}
+		p.send(noteFrame(2*fragments, 0, 1, 1))
+	}},
+	{"stray fragment", "fits no note", sends(fragmentFrame(0, 0))},
+	{"overlong fragment", "fits no note", sends(noteFrame(0, 0, 8, 4), fragmentFrame(1, 5))},
+	{"long riding note", "1025 bytes rides", sends(ridingFrame(writeOnlyKey, make([]byte, 1025), 1025))},
+	{"missing riding note", "100 bytes rides", sends(ridingFrame(writeOnlyKey, nil, 100))},
+	{"note riding to a store", "write to a store", sends(ridingFrame(writeOnlyStoreKey, nil, 0))},
+
+	{"short report", "a report of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpReport}, 0))},
+	{"report with a huge note", "a note of 4294967295 bytes", sends(frameOf(wire.Header{Op: wire.OpReport}, 0, littleEndian(1, 0, 0, 0, 0, 0, math.MaxUint32)))},
+	{"credit with no count", "a count of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpCredit, Arg: 1}, 0))},
+}
+
+// Only TCP has a stream of bytes, and stripes.
+var streamOffences = []offence{
+	{"junk bytes", "a frame with a head of", func(p *puppet) { p.writeRaw(Noise(1, 1000)) }},
+	{"huge head", "a head of 1073741824 bytes", func(p *puppet) { p.writeRaw(littleEndian(1<<30, 0)) }},
+	{"huge body", "a body of 1073741824", func(p *puppet) { p.writeRaw(littleEndian(8, 1<<30)) }},
+	{"note on a stripe", "a note on a stripe", sends(noteFrame(0, 0, 0, 0).onStripe())},
+	{"report on a stripe", "a report on a stripe", sends(reportFrame(wire.Report{Serial: 1}).onStripe())},
+	{"credit on a stripe", "credit on a stripe", sends(creditFrame(1, 0).onStripe())},
+}
+
+func (s *scene) punishes(t *testing.T, offences []offence) {
+	for _, o := range offences {
+		t.Run(o.name, func(t *testing.T) {
+			p := s.approach(t).link()
+			s.undisturbedBy(t, func() {
+				// Enough for a peer's whole credit, and far less than any length that is claimed here.
+				if allocated := AllocatedBy(func() { o.commit(p); p.wantDropped(o.cause) }); allocated > 32<<20 {
+					t.Errorf("%d bytes were allocated", allocated)
+				}
+			})
+			WantError(t, p.seen.Err(), errs.ErrProtocol, "broke: protocol violation") // at once, with no wait for a redial
+		})
+	}
+}
+
+func TestAPeerThatBreaksTheProtocolIsDroppedAlone(t *testing.T) {
+	onRealTransports(t, func(t *testing.T, over transport.Transport) {
+		s := newScene(t, over, Patience)
+		if s.punishes(t, frameOffences); over.Name() == "tcp" {
+			s.punishes(t, streamOffences)
+		}
+	})
+}
+
+func TestAPeerThatFallsSilentIsDroppedAlone(t *testing.T) {
+	onRealTransports(t, func(t *testing.T, over transport.Transport) {
+		t.Parallel()
+		s := newScene(t, over, time.Second)
+		lastWords := [][]byte{nil}
+		if over.Name() == "tcp" {
+			write := append(littleEndian(32, 8), writeFrame(0, writeOnlyKey, 0, 8).head...)
+			lastWords = append(lastWords, write[:4], write[:12], append(write, foreignByte)) // parts of a prefix, a header and a body
+		}
+		var puppets []*puppet
+		for _, words := range lastWords {
+			p := s.approach(t).link()
+			p.writeRaw(words)
+			puppets = append(puppets, p)
+		}
+		for _, p := range puppets {
+			s.undisturbedBy(t, func() {})
+			s.undisturbedBy(t, func() { p.wantDropped("silent for 1s") })
+		}
+	})
+}
+
+func TestAPeerThatNeverReadsCostsBoundedMemory(t *testing.T) {
+	onRealTransports(t, func(t *testing.T, over transport.Transport) {
+		s := newScene(t, over, Patience)
+		// Memory is sent from where it lies. A store takes at most one buffer for each tag.
+		const slack = 16 << 20
+		for key, limit := range map[uint64]uint64{readOnlyKey: slack, readOnlyStoreKey: slack + wire.Tags*wire.MaxBody} {
+			p := s.approach(t).link()
+			allocated := AllocatedBy(func() {
+				for tag := range uint8(wire.Tags) {
+					p.send(largestRead(tag, key))
+				}
+				s.undisturbedBy(t, func() { WantPending(t, p.seen.Done(), "a peer that is only slow") })
+				// It can ask for no more without using a tag again.
+				for tag := range uint8(wire.Tags) {
+					p.send(largestRead(tag, key))
+				}
+				p.wantDropped("still in use")
+			})
+			if allocated > limit {
+				t.Errorf("share %d: %d bytes were allocated", key, allocated)
+			}
+		}
+	})
+}
+
+func TestAPeersWordsStayQuotedText(t *testing.T) {
+	onRealTransports(t, func(t *testing.T, over transport.Transport) {
+		wantQuoted := func(err error) {
+			t.Helper()
+			WantError(t, err, nil, strconv.Quote(terminalCommands))
+			WantPlainText(t, err)
+		}
+		owner, rogue := newAgent(t, over), newAgent(t, over)
+		rogue.self.Name = terminalCommands
+		peer := Must(rogue.Connect(Context(t), owner.Ticket()))
+		seen := owner.peerOf(rogue.self.Run)
+		wantQuoted(owner.Copy(Cancelled(), list.Empty, list.Range(region.New(region.Remote, 0, seen), 0, 0), nil))
+
+		// The rogue is dropped by itself when the answer comes, since its engine never asked.
+		inject(peer, reportFrame(wire.Report{Serial: 1, Detail: terminalCommands}).head, nil)
+		event := Must(owner.NextEvent(Context(t)))
+		for event.Kind != CopyFailed {
+			event = Must(owner.NextEvent(Context(t)))
+		}
+		wantQuoted(event.Err)
+
+		p := newScene(t, over, Patience).approach(t).link()
+		result := Begin(func() error { return ErrOf(p.seen.Open(t.Context(), "theirs")) })
+		p.expect(wire.OpOpen)
+		p.send(replyFrame(0, wire.StatusFailed, 0, []byte(terminalCommands)))
+		wantQuoted(Await(t, result, "Open"))
+	})
+}

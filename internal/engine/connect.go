@@ -45,7 +45,8 @@ func (a *Agent) parseTarget(where string) (*target, error) {
 		ticket, err := wire.ParseTicket(where)
 		return &target{ticket.Addresses, handshake.Credential{Kind: handshake.Ticket, Key: ticket.Key[:]}, &ticket.Run}, err
 	}
-	if _, _, err := net.SplitHostPort(where); err != nil {
+	// A ticket that has lost its slashes has its credential where the port would be.
+	if _, port, err := net.SplitHostPort(where); err != nil || len(port) > maxQuotedName {
 		if len(where) > maxQuotedName {
 			where = where[:maxQuotedName/2] + "..."
 		}

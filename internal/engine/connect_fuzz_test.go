@@ -1,0 +1,62 @@
+package engine
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// This only parses. Nothing that the fuzzer makes up is dialed.
+func FuzzConnectTarget(f *testing.F) {
+	ticket := wire.Ticket{Addresses: []string{"127.0.0.1:1"}, Run: wire.RunID(Noise(1, 16)), Key: [32]byte(Noise(2, 32))}.Encode()
+	credential := ticket[strings.LastIndex(ticket, "/")+1:]
+	for _, start := range []string{
+		"", "name", "127.0.0.1:1", "[::1]:1", "::1", "ferry1/127.0.0.1:1/", "ferry1/127.0.0.1:1,[::1]:1/", "ferry1/127.0.0.1/",
+		"127.0.0.1:1/", "ferry1%2F127.0.0.1:1%2F", "ferry1 127.0.0.1:1 ",
+	} {
+		f.Add(start, "")
+		f.Add(start, `",`)
+	}
+	f.Fuzz(func(t *testing.T, before, after string) {
+		for _, secret := range []string{"", "the key"} {
+			a := &Agent{config: Config{Secret: []byte(secret)}}
+			for _, where := range []string{before + after, before + credential + after} {
+				target, err := a.parseTarget(where)
+				switch {
+				case err != nil:
+					if !errors.Is(err, errs.ErrNotFound) {
+						WantError(t, err, errs.ErrDenied)
+					}
+				case target.run != nil:
+					if parsed := Must(wire.ParseTicket(where)); *target.run != parsed.Run || !bytes.Equal(target.credential.Key, parsed.Key[:]) {
+						t.Fatalf("got %+v", target)
+					}
+				case secret == "" || string(target.credential.Key) != secret || !slices.Equal(target.addresses, []string{where}):
+					t.Fatalf("got %+v", target)
+				}
+				// Connect's errors name the addresses. A host's name may be anything, so the key is safe
+				// only after the last colon, which is where it stands in a ticket.
+				printed := fmt.Sprint(err)
+				if err == nil {
+					printed = strings.Join(target.addresses, ",")
+					for _, address := range target.addresses {
+						_, _, err := net.SplitHostPort(address)
+						Check(t, err)
+					}
+				}
+				key := credential[len(credential)-20:]
+				if strings.Contains(printed, key) && !strings.Contains(before+after, key) && !strings.ContainsAny(after, ":/") {
+					t.Fatalf("the key is in %q", printed)
+				}
+			}
+		}
+	})
+}

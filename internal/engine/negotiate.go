@@ -38,7 +38,7 @@ func (a *Agent) proposeTransports(ctx context.Context, conn *handshake.Conn, add
 		}
 		failures = append(failures, fmt.Sprintf("%s: %v", t.Name(), failure))
 	}
-	return route{}, conn.Refuse(fmt.Errorf("%w: %s", errNoTransport, strings.Join(failures, "; ")))
+	return route{}, conn.Refuse(fmt.Errorf("%w: %s", errNoTransport, plainText(strings.Join(failures, "; "))))
 }
 
 // propose tries one transport. After a failure the next can be tried; after an err, none can.
@@ -147,10 +147,14 @@ func (a *Agent) entertain(ctx context.Context, conn *handshake.Conn, t transport
 	return nil, wire.Refuse(conn, failure)
 }
 
-// fallbackError drops control characters, since the reasons may be a peer's words.
 func fallbackError(reasons string) error {
 	if reasons == "" {
 		return nil
 	}
-	return errors.New(strings.Join(strings.FieldsFunc(reasons, unicode.IsControl), " "))
+	return errors.New(plainText(reasons))
+}
+
+// plainText drops control characters, since the reasons may be a peer's words.
+func plainText(reasons string) string {
+	return strings.Join(strings.FieldsFunc(reasons, unicode.IsControl), " ")
 }

@@ -104,12 +104,19 @@ func (s *setup) Authenticate(ctx context.Context, raw net.Conn) (err error) {
 	if s.dialing {
 		conn, err = handshake.Dial(ctx, raw, nil, s.credential())
 	} else {
-		conn, err = handshake.Accept(ctx, raw, nil, func(string, string) ([]byte, error) { return s.key, nil })
+		conn, err = handshake.Accept(ctx, raw, nil, s.findKey)
 	}
 	if err == nil {
 		_, err = conn.Detach()
 	}
 	return err
+}
+
+func (s *setup) findKey(kind, id string) ([]byte, error) {
+	if kind != handshake.Stream || id != s.id {
+		return nil, errNoSuchSetup
+	}
+	return s.key, nil
 }
 
 func (s *setup) SocketDir() socketdir.Dir { return s.agent.socketDir }

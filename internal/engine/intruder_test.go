@@ -1,0 +1,90 @@
+package engine
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"testing"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/handshake"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// knock opens a connection to where the owner expects the streams of the puppet's set-up.
+func (p *puppet) knock() net.Conn {
+	network, address := "tcp", p.scene.Addr()
+	if p.scene.transport.Name() == "shm" {
+		network, address = "unix", p.offer.Address
+	}
+	conn := Must(net.Dial(network, address))
+	p.t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
+func (p *puppet) claim(setup string, key []byte) error {
+	return ErrOf(handshake.Dial(Context(p.t), p.knock(), nil, handshake.Credential{Kind: handshake.Stream, Setup: setup, Key: key}))
+}
+
+// A wiretap records a dialer's preamble and its proof, and keeps the proof from arriving.
+type wiretap struct {
+	net.Conn
+	recording bytes.Buffer
+}
+
+var errIntercepted = errors.New("intercepted")
+
+func (w *wiretap) Write(p []byte) (int, error) {
+	if w.recording.Write(p); w.recording.Len() > len(p) {
+		return 0, errIntercepted
+	}
+	return w.Conn.Write(p)
+}
+
+func TestAStreamThatDoesNotBelongIsRefusedAndSpoilsNothing(t *testing.T) {
+	onRealTransports(t, func(t *testing.T, over transport.Transport) {
+		s := newScene(t, over, Patience)
+		for name, intrude := range map[string]func(p *puppet) error{
+			"wrong key":            func(p *puppet) error { return p.claim(p.id, Noise(1, 32)) },
+			"no key":               func(p *puppet) error { return p.claim(p.id, nil) },
+			"the ticket's key":     func(p *puppet) error { return p.claim(p.id, s.ticket.Key[:]) },
+			"no set-up and no key": func(p *puppet) error { return p.claim("", nil) },
+			"another peer's key":   func(p *puppet) error { return p.claim(p.id, s.approach(p.t).key) },
+			"another peer's set-up": func(p *puppet) error {
+				other := s.approach(p.t)
+				defer other.link()
+				return p.claim(other.id, p.key)
+			},
+			"ended set-up": func(p *puppet) error {
+				ended := p.id
+				Check(p.t, wire.Refuse(p.conn, errors.New("the first attempt failed")))
+				Must(wire.Receive[wire.Ready](p.conn))
+				p.try()
+				return p.claim(ended, p.key)
+			},
+			"replay": func(p *puppet) error {
+				tap := &wiretap{Conn: p.knock()}
+				WantError(p.t, ErrOf(handshake.Dial(Context(p.t), tap, nil, p.credential())), errIntercepted)
+				conn := p.knock()
+				Must(conn.Write(tap.recording.Bytes()))
+				Must(io.ReadFull(conn, make([]byte, 8))) // the preamble
+				Must(wire.Receive[wire.Challenge](conn))
+				return ErrOf(wire.Receive[wire.Welcome](conn))
+			},
+		} {
+			t.Run(name, func(t *testing.T) {
+				p := s.approach(t)
+				s.undisturbedBy(t, func() {
+					if err := intrude(p); !wire.IsRefusal(err) || !errors.Is(err, errs.ErrDenied) {
+						t.Fatalf("got %v", err)
+					}
+				})
+				p.link().send(readFrame(0, readOnlyKey, 0, 8))
+				p.expect(wire.OpReply)
+			})
+		}
+	})
+}

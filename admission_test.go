@@ -128,7 +128,7 @@ func TestNoCredentialReachesTheWireALogOrAnError(t *testing.T) {
 	fmt.Fprintf(&said, "%v %+v %#v %s", owner, owner, owner, friend.Ticket())
 
 	for name, raw := range map[string][]byte{"secret": secret, "guess": guess, "ticket's key": key} {
-		for _, form := range []string{string(raw), hex.EncodeToString(raw), fmt.Sprint(raw), base64.StdEncoding.EncodeToString(raw)[:40], credential[24:]} {
+		for _, form := range []string{string(raw), hex.EncodeToString(raw), fmt.Sprintf("%d", raw), base64.StdEncoding.EncodeToString(raw)[:40], credential[24:]} {
 			if forward.Saw([]byte(form)) || strings.Contains(said.String(), form) {
 				t.Fatalf("the %s shows as %q, on the wire or in:\n%s", name, form, &said)
 			}

@@ -146,7 +146,7 @@ func (c container) enter(t *testing.T) {
 	if c.devShm {
 		Check(t, os.MkdirAll(root+"/dev/shm", 0o700))
 	}
-	Check(t, errors.Join(unix.Chroot(root), os.Chdir("/")))
+	Check(t, errors.Join(unix.Chroot(root), unix.Chdir("/")))
 	Check(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 64 << 10, Max: 64 << 10}))
 	denied := c.denied
 	for _, number := range []uint32{unix.SYS_PTRACE, unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV, unix.SYS_PIDFD_GETFD} {

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"testing"
 	"time"
 
@@ -129,6 +130,37 @@ func TestAResetNeverRepeatsANotificationOrItsBytes(t *testing.T) {
 	if outcomes[true] == 0 || outcomes[false] == 0 {
 		t.Fatalf("the resets missed either side of the notification: %v", outcomes)
 	}
+}
+
+func TestAWriteOnAnOldConnectionNeverLandsOverOneOnTheNew(t *testing.T) {
+	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Hour})
+	theirs := make([]byte, 8)
+	remote := p.Remote(theirs)
+	forward.Hold(fault.Any)
+	Check(t, p.Start(remote.All(), p.Local(Filled(1, 8)).All(), "").Close())
+	time.Sleep(Pause) // for the proxy to take it
+	forward.Strand(fault.Any)
+	Check(t, p.Copy(remote.All(), p.Local(Filled(2, 8)).All()))
+	forward.Resume()
+	time.Sleep(Pause)
+	p.Settle()
+	WantBytes(t, theirs, Filled(2, 8))
+}
+
+func TestANewConnectionWaitsForAWriteThatTheOldOneLeftInAStore(t *testing.T) {
+	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Hour})
+	slow, entered, unblock := conformance.BlockedStore(t, 8)
+	_, remote := p.Lend(Must(p.Owner.Attach(slow)).All())
+	first := p.Start(remote.All(), p.Local(Filled(1, 8)).All(), "")
+	Await(t, entered, "the store to be called")
+	Check(t, first.Close())
+	forward.Reset(fault.Any)
+	second := p.Start(remote.All(), p.Local(Filled(2, 8)).All(), "")
+	time.Sleep(Pause) // for a redial
+	WantPending(t, entered, "the later write")
+	unblock()
+	Check(t, second.Wait())
+	WantBytes(t, Must(io.ReadAll(io.NewSectionReader(slow, 0, 8))), Filled(2, 8))
 }
 
 func TestARunIsNotTriedForEverOnLinksThatKeepBreaking(t *testing.T) {

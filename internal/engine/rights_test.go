@@ -45,3 +45,12 @@ func TestTheOwnerEnforcesAShareItself(t *testing.T) {
 		t.Fatalf("the owner has %v and the initiator %v", memory, loot)
 	}
 }
+
+func TestAShareHasExpiredEvenIfItsTimerIsLate(t *testing.T) {
+	owner, initiator := newAgent(t), newAgent(t)
+	share := Must(owner.Share(list.Range(Must(owner.Alloc(8)).Region, 0, 8), ShareOptions{Readable: true}))
+	remote := Must(Must(initiator.Connect(t.Context(), owner.Ticket())).Open(t.Context(), share.Name()))
+	share.deadline.Store(1) // long ago, with no timer
+	err := initiator.Copy(t.Context(), list.Range(Must(initiator.Alloc(8)).Region, 0, 8), list.Range(remote.Region, 0, 8), nil)
+	WantError(t, err, errs.ErrRevoked)
+}

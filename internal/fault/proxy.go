@@ -99,7 +99,10 @@ func (p *Proxy) forward(near *net.TCPConn) {
 
 func (p *Proxy) pipe(f *flow, side int) {
 	from, to := f.ends[side], f.ends[1-side]
-	defer func() { _ = to.CloseWrite() }()
+	defer func() {
+		p.awaitRelease(f)
+		_ = to.CloseWrite()
+	}()
 	buffer := make([]byte, 64<<10)
 	for {
 		n, err := from.Read(buffer)
@@ -114,6 +117,15 @@ func (p *Proxy) pipe(f *flow, side int) {
 		if err != nil {
 			return
 		}
+	}
+}
+
+// awaitRelease holds a connection's end back, as its bytes are.
+func (p *Proxy) awaitRelease(f *flow) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for f.held && !f.ended {
+		p.changed.Wait()
 	}
 }
 
@@ -175,6 +187,15 @@ func (p *Proxy) Reset(connection int) {
 			_ = end.SetLinger(0)
 		}
 		f.close()
+	})
+}
+
+// Strand resets only the dialer's end of a held connection. The acceptor knows nothing of it, and gets
+// what was held back on Resume.
+func (p *Proxy) Strand(connection int) {
+	p.change(connection, func(f *flow) {
+		_ = f.ends[0].SetLinger(0)
+		_ = f.ends[0].Close()
 	})
 }
 

@@ -1,0 +1,270 @@
+package main
+
+const (
+	root   = "."
+	suite  = "./internal/conformance"
+	engine = "./internal/engine"
+)
+
+var guards = []guard{
+	{
+		1, "a run waits for its replies", suite, "Shm/aWriteToAFrozenPeerIsNotDone",
+		"engine/request.go", "r.inFlight > 0 || ", "",
+	},
+	{
+		1, "a refusal fails the run", suite, "TCP/aFailedCopySendsNoNotification",
+		"engine/receive.go", "l.settle(tag, wire.ParseFailure(status, string(rest)))", "l.settle(tag, nil)",
+	},
+	{
+		1, "a store is written before the reply", suite, "Shm/aStoresFailuresAreNamed",
+		"engine/serve.go", "l.replyLater(tag, save())", "l.replyLater(tag, nil); _ = save()",
+	},
+	{
+		1, "a short write is an error", suite, "Shm/aStoreThatMovesHalf",
+		"staging/staging.go", "err = io.ErrShortWrite", "err = nil",
+	},
+	{
+		1, "a short read is an error", suite, "Shm/aStoresFailuresAreNamed",
+		"staging/staging.go", "case n < len(part):", "case false:",
+	},
+	{
+		1, "chunks lost with a link are sent again", root, "CopiesThatFindAConnectionDead/clear",
+		"engine/resume.go", "r.err == nil {", "false {",
+	},
+
+	{
+		2, "a run waits for the chunks being copied", suite, "TCP/aFailedPieceWaitsForASlowOne",
+		"engine/request.go", "r.holds > 0 || ", "",
+	},
+	{
+		2, "the rest of a dead run's reply is discarded", root, "ACancelledReadNeverTouches",
+		"engine/receive.go", "b.discard(errRequestClosed) //", "//",
+	},
+	{
+		2, "a half-sent frame is finished from a copy", root, "ANotificationWaitsForADelayedStripe",
+		"transport/tcp/send.go", "l.hold(memcopy.Advance(f.Body, taken), f.Size-taken)", "l.hold([][]byte{make([]byte, f.Size-taken)}, f.Size-taken)",
+	},
+	{
+		2, "later writes wait for stray ones", suite, "TCP/aSlowWriteThatWasCancelled",
+		"engine/schedule.go", "p.strays > 0", "false",
+	},
+	{
+		2, "an agent waits for its writes to itself", suite, "Self/aSlowWriteThatWasCancelled",
+		"engine/slot.go", "mayLand && p.isSelf()", "false",
+	},
+	{
+		2, "an old link stops before a new one starts", root, "AWriteOnAnOldConnection",
+		"engine/join.go", "old := p.currentLink(); old != nil", "old := p.currentLink(); false",
+	},
+	{
+		2, "a link's stores finish before it is replaced", root, "ANewConnectionWaits",
+		"engine/link.go", "k.workers.Wait()", "",
+	},
+
+	{
+		3, "a peer's chunk holds the share", root, "AWriteOnItsWayDoesNotLand",
+		"engine/serve.go", "v.guards.Add(&s.guard)", "",
+	},
+	{
+		3, "closing a share waits for its chunks", suite, "Shm/closingWaitsForASlowStore",
+		"engine/share.go", "s.guard.Close()", "s.guard.Bar()",
+	},
+	{
+		3, "expiry is checked on access", engine, "AShareHasExpiredEven",
+		"engine/serve.go", "s == nil || !s.live()", "s == nil",
+	},
+	{
+		3, "expiry closes the share", suite, "Shm/nothingLandsOnce/expiry",
+		"engine/share.go", "if !s.live() {", "if false {",
+	},
+	{
+		3, "a region closes its shares", suite, "Shm/randomPrograms",
+		"engine/region.go", "closeShares(shares)", "_ = shares",
+	},
+	{
+		3, "an agent closes its shares", root, "AClosedAgentRefuses",
+		"engine/agent.go", "closeShares(shares)", "_ = shares",
+	},
+	{
+		3, "a key names one share", suite, "Shm/listsSpanManyRegions",
+		"engine/serve.go", " || (*cached).grant.Key != key", "",
+	},
+
+	{
+		4, "a chunk holds its regions", suite, "Shm/everyOrderOfClosing",
+		"engine/view.go", "v.guards.Add(&v.extents[i].Region.Guard)", "_ = i",
+	},
+	{
+		4, "a region waits before it lets go", suite, "Shm/closingWaitsForASlowStore",
+		"engine/region.go", "r.Guard.Close()", "",
+	},
+	{
+		4, "each waiter has its own result", root, "WaitReportsTheRunThatWasCurrent",
+		"engine/wait.go", "err := w.err", "err := r.err",
+	},
+	{
+		4, "an active request cannot be started", root, "AWriteIsNotDoneWhile",
+		"engine/request.go", "r.active || r.closed {", "r.closed {",
+	},
+
+	{
+		5, "a note waits for every byte", root, "ANotificationWaitsForADelayedStripe",
+		"engine/schedule.go", "r.landed < r.size || ", "",
+	},
+	{
+		5, "a note is dropped with the write that it rides on", suite, "Shm/aFailedCopySendsNoNotification",
+		"engine/serve.go", "if b.err == nil {", "if true {",
+	},
+	{
+		5, "a note does not ride past an earlier one", suite, "TCP/notificationsArriveInTheOrder",
+		"engine/schedule.go", "p.notes[r.channel].first != &r.noteEntry || ", "",
+	},
+	{
+		5, "a note that has arrived is not sent again", root, "AResetNeverRepeats",
+		"engine/resume.go", "r.ordinal <= seen", "false",
+	},
+	{
+		5, "bytes wait while their note is in doubt", root, "AResetNeverRepeats",
+		"engine/schedule.go", "r.inDoubt() || ", "",
+	},
+	{
+		5, "notes keep their order across links", root, "CopiesThatFindAConnectionDead/clear",
+		"engine/resume.go", "cmp.Compare(s.ordinal, r.ordinal)", "cmp.Compare(r.ordinal, s.ordinal)",
+	},
+
+	{
+		6, "silence loses a peer", suite, "Shm/aFrozenPeerIsLost",
+		"engine/supervise.go", "longest+tick > timeout", "false",
+	},
+	{
+		6, "heartbeats keep one", root, "AFloodOfMessages",
+		"engine/supervise.go", "l.assign(chorePing)", "",
+	},
+	{
+		6, "a link that is not made again loses its peer", suite, "TCP/aTargetLearnsThatItsWriter",
+		"engine/supervise.go", "a.config.PeerTimeout-silence", "time.Hour-silence",
+	},
+	{
+		6, "a refused redial loses it at once", suite, "TCP/aKilledPeerIsLost",
+		"engine/supervise.go", "errors.Is(err, syscall.ECONNREFUSED)", "errors.Is(err, syscall.EDOM)",
+	},
+	{
+		6, "a wait ends with its context", suite, "Shm/aFrozenPeerHoldsNoMemory",
+		"engine/wait.go", "r.cancel(run)\n\t\t<-w.wake", "<-w.wake",
+	},
+	{
+		6, "a run outlives only one link", root, "ARunIsNotTriedForEver",
+		"engine/resume.go", " || r.rewound", "",
+	},
+	{
+		6, "a failed push is reported", suite, "Shm/aTargetLearnsThatAPushFailed",
+		"engine/request.go", "r.peer.reportFailure(r, r.noteIfAny())", "",
+	},
+	{
+		6, "a report is taken once", root, "AReportOfAFailure",
+		"engine/report.go", " || report.Serial <= p.reportsSeen", "",
+	},
+
+	{
+		7, "NewAgent closes its port", root, "EverySystemCall",
+		"engine/agent.go", "errors.Join(err, a.stopListening())", "err",
+	},
+	{
+		7, "Alloc frees what it cannot adopt", root, "AConstructorThatIsRefused",
+		"engine/region.go", "errors.Join(err, free())", "err",
+	},
+	{
+		7, "a ring that fails is unmapped", root, "EverySystemCall",
+		"transport/shm/lane_linux.go", "l.tx.unmap()", "",
+	},
+	{
+		7, "a memfd that fails is closed", root, "EverySystemCall",
+		"transport/shm/ring_linux.go", "closeAll(fd)", "",
+	},
+	{
+		7, "half a link is closed", root, "EverySystemCall",
+		"transport/tcp/tcp.go", "opened.Close()\n\t\t\treturn nil, err\n\t\t}\n\t\tlane :=", "return nil, err\n\t\t}\n\t\tlane :=",
+	},
+	{
+		7, "a dialer that gives up says goodbye", suite, "TCP/aConnectThatIsCutShort",
+		"engine/negotiate.go", "abandon(ports)", "ports.Close()",
+	},
+
+	{
+		8, "the dialer's proof is checked", root, "ARecordedConnection",
+		"handshake/handshake.go", "!hmac.Equal(hello.Proof, keys.dialer)", "false",
+	},
+	{
+		8, "the acceptor's proof is checked", "./internal/handshake", "ARecordedHandshake",
+		"handshake/handshake.go", "!hmac.Equal(welcome.Proof, keys.acceptor)", "false",
+	},
+	{
+		8, "nonces are new", root, "ARecordedConnection",
+		"handshake/handshake.go", "rand.Read(nonce)", "rand.Read(nil)",
+	},
+	{
+		8, "a dialer's certificate is verified", root, "OnlyATrustedCertificate",
+		"handshake/tls.go", "config.ClientAuth = tls.RequireAndVerifyClientCert", "config.ClientAuth = tls.RequestClientCert",
+	},
+	{
+		8, "a stream belongs to a set-up", engine, "AStreamThatDoesNotBelong",
+		"engine/setup.go", "return nil, errNoSuchSetup\n}", "return nil, nil\n}",
+	},
+	{
+		8, "a damaged ticket is not printed", root, "NoCredentialReaches",
+		"wire/ticket.go", "portErr == nil", "(portErr == nil || true)",
+	},
+	{
+		8, "the owner checks write access", engine, "TheOwnerEnforces",
+		"engine/serve.go", "write && !s.grant.Writable", "false",
+	},
+	{
+		8, "the owner checks read access", engine, "TheOwnerEnforces",
+		"engine/serve.go", "!write && !s.grant.Readable", "false",
+	},
+	{
+		8, "the owner checks ranges", engine, "TheOwnerEnforces",
+		"engine/serve.go", "e.Off+e.Len > s.grant.Size", "false",
+	},
+	{
+		8, "offsets cannot overflow", "./internal/wire", "FuzzExtents",
+		"wire/extent.go", "off > math.MaxInt64-MaxBody", "off > math.MaxUint64",
+	},
+	{
+		8, "a frame lies in its ring", "./internal/transport/shm", "FuzzConsumer",
+		"transport/shm/consumer_linux.go", "offset+int(headSize+bodySize) > len(c.data)", "false",
+	},
+	{
+		8, "a sender waits for credit", suite, "Shm/aFullQueueHoldsUp",
+		"engine/schedule.go", "p.credit[r.channel] < cost", "false",
+	},
+	{
+		8, "a receiver enforces credit", engine, "APeerThatBreaksTheProtocol/tcp/note_beyond_credit",
+		"engine/inbox.go", " || cost > a.granted", "",
+	},
+	{
+		8, "lobbies are bounded", engine, "AFullLobby",
+		"engine/lobby.go", "l.guests.Len() >= config.Limits.Handshakes", "false",
+	},
+	{
+		8, "silent callers are turned out", engine, "SilentCallers",
+		"engine/lobby.go", "config.PeerTimeout/staysPerTimeout", "config.PeerTimeout",
+	},
+	{
+		8, "events are bounded", engine, "EventsThatNobodyReads",
+		"engine/event.go", "len(j.events) >= limit", "false",
+	},
+	{
+		8, "pieces are bounded", root, "ACopyOfTooManyPieces",
+		"engine/prepare.go", "pieces > a.config.Limits.Pieces", "false",
+	},
+
+	{
+		9, "the dialer keeps the reason", root, "Containers/port_alone",
+		"engine/negotiate.go", "route{ports, fallbackError(fallback)}", "route{ports, nil}",
+	},
+	{
+		9, "the acceptor is told it", suite, "Shm/thePathAndAnyFallback",
+		"engine/negotiate.go", "fallbackError(try.Fallback)", "nil",
+	},
+}

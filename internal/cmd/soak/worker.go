@@ -28,6 +28,7 @@ type worker struct {
 	ctx      context.Context // ends when it is told to stop
 	tasks    sync.WaitGroup
 	latest   atomic.Pointer[order]
+	proving  sync.Mutex
 	unproven atomic.Int64 // lenders that have not yet had both a read and a write verified in the calm
 }
 
@@ -110,8 +111,7 @@ func (w *worker) open(l link) *endpoint {
 	return e
 }
 
-// keepLending lends to one other worker, and connects whenever it has to. It stops once that has worked
-// in the calm, or on a small machine the links that work would starve those that are still connecting.
+// keepLending lends to one other worker, and connects whenever it has to, until that has worked in the calm.
 func (e *endpoint) keepLending(other int) {
 	var peer *ferry.Peer
 	lendOnce := func() (verified ferry.Access) {
@@ -126,6 +126,9 @@ func (e *endpoint) keepLending(other int) {
 	for !e.order().Calm {
 		lendOnce()
 	}
+	// Lenders take turns, since on a small machine those that work would starve those that are connecting.
+	e.proving.Lock()
+	defer e.proving.Unlock()
 	defer e.watch(fmt.Sprintf("getting %s to work with worker %d after the faults", e.link, other))()
 	for proven := ferry.Access(0); proven != ferry.Read|ferry.Write; {
 		proven |= lendOnce()

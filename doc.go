@@ -25,7 +25,7 @@
 //  5. A notification follows its data, at most once, and never for a copy that did not wholly land.
 //  6. Nothing hangs on a peer. Every wait ends with its context, or with [ErrPeerLost] once the peer
 //     has been silent for [Config.PeerTimeout]. Only a local store that does not return can hold a
-//     call up for longer.
+//     call up for longer. An agent that waits to be notified can watch [Agent.NextEvent].
 //  7. Set-up is all or nothing. A constructor that fails leaves nothing behind.
 //  8. Only the invited get in, and they reach only what is shared, with the access given.
 //  9. No fallback is silent: see [Peer.Path] and [Peer.Fallback].

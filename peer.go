@@ -23,8 +23,8 @@ func peerOf(impl *engine.Peer) *Peer {
 }
 
 // Connect returns the peer at target: a ticket or, with [Config.Secret] or [Config.TLS], a host:port.
-// A bad or stale credential is [ErrDenied], and an agent that does not answer is [ErrPeerLost]. An agent
-// may connect to itself. ctx governs only the call.
+// A bad or stale credential is [ErrDenied], and an agent that does not answer, or that no transport
+// reaches, is [ErrPeerLost]. An agent may connect to itself. ctx governs only the call.
 func (a *Agent) Connect(ctx context.Context, target string) (*Peer, error) {
 	impl, err := a.impl.Connect(ctx, target)
 	if err != nil {

@@ -226,6 +226,7 @@ func TestAConnectThatIsCutAtAnyPointLeavesNothingBehind(t *testing.T) {
 				forward.Resume()
 			})
 			if err := connect(); err != nil {
+				WantError(t, err, ferry.ErrPeerLost)
 				failures++
 			}
 			forward.Resume()

@@ -89,7 +89,7 @@ func (a *Agent) connect(caller context.Context, t *target) (*Peer, error) {
 		return nil, caller.Err()
 	case ctx.Err() != nil:
 		return nil, errs.New(errs.ErrPeerLost, "no answer within %v", a.config.PeerTimeout)
-	case errors.Is(err, errs.ErrDenied) || errors.Is(err, errs.ErrLimit) || errors.Is(err, errNoTransport):
+	case errors.Is(err, errs.ErrDenied) || errors.Is(err, errs.ErrLimit):
 		return nil, err
 	default:
 		return nil, errs.New(errs.ErrPeerLost, "%w", err)

@@ -14,7 +14,7 @@ const (
 	// Any stands for every connection.
 	Any = -1
 	// recorded is how much of each direction of a connection is kept.
-	recorded = 256 << 10
+	recorded = 16 << 10
 )
 
 // A Proxy is a port forward on loopback that can delay, stall, cut and reset its connections. It
@@ -237,14 +237,14 @@ func (p *Proxy) Passed() int {
 	return p.passed
 }
 
-// Dialed returns the first 256 KiB that the dialer sent on a connection.
+// Dialed returns the first 16 KiB that the dialer sent on a connection.
 func (p *Proxy) Dialed(connection int) []byte {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return bytes.Clone(p.flows[connection].sent[0])
 }
 
-// Saw looks for text in the first 256 KiB of each direction of each connection.
+// Saw looks for text in the first 16 KiB of each direction of each connection.
 func (p *Proxy) Saw(text []byte) (saw bool) {
 	p.change(Any, func(f *flow) { saw = saw || bytes.Contains(f.sent[0], text) || bytes.Contains(f.sent[1], text) })
 	return saw

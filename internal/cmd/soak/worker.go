@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -143,12 +142,6 @@ func (e *endpoint) connect(other int) *ferry.Peer {
 	}
 	defer e.watch("Connect")()
 	peer, err := e.agent.Connect(e.ctx, ticket)
-	// Connect ought to give ErrPeerLost if the peer dies or the connection breaks while a transport is being
-	// set up, but gives an error of no kind. It has a row of its own until that is mended.
-	if err != nil && strings.Contains(err.Error(), "no transport works") {
-		e.add("failures: no transport, of no kind", 1)
-		return nil
-	}
 	if e.failed(err, nil) {
 		return nil
 	}

@@ -2,12 +2,16 @@ package ferry_test
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"runtime"
 	"strconv"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -110,6 +114,32 @@ func (c container) test(t *testing.T) {
 	if left := Must(os.ReadDir(dir)); len(left) != 0 {
 		t.Fatalf("%v are left", left)
 	}
+}
+
+func TestAShareExpiresByItsOwnersClockHoweverFarOffThatIs(t *testing.T) {
+	const skewedVariable, skew = "FERRY_TEST_SKEWED", 1000 * time.Hour
+	if _, err := os.Stat("/proc/self/ns/time"); err != nil {
+		Lacks(t, "time namespaces", err)
+	}
+	if conformance.IsPuppet() && os.Getenv(skewedVariable) == "" {
+		runtime.LockOSThread() // the namespace is this thread's, and takes effect when it starts a program
+		Check(t, unix.Unshare(unix.CLONE_NEWTIME))
+		offsets := "/proc/" + filepath.Base(Must(os.Readlink("/proc/thread-self"))) + "/timens_offsets"
+		Check(t, os.WriteFile(offsets, fmt.Appendf(nil, "monotonic %.0f 0", skew.Seconds()), 0))
+		Check(t, unix.Exec(os.Args[0], os.Args, append(os.Environ(), skewedVariable+"=1")))
+	}
+	puppeteer := harnessOf(ferry.Config{}).Puppeteer(t)
+	command := puppeteer.Command(t)
+	container{}.confine(t, command)
+	puppet := puppeteer.Start(t, command, "")
+	puppet.Lend("pool", 1, 8)
+	p := conformance.Connect(t, newAgent(t, "outside", ferry.Config{}), puppet.Ticket)
+	pool, mine := Must(p.Peer.Open(p.Ctx, "pool")), p.Local(make([]byte, 8))
+	puppet.Renew(time.Hour)
+	Check(t, p.Copy(mine.All(), pool.All()))
+	puppet.Renew(100 * time.Millisecond)
+	time.Sleep(200 * time.Millisecond)
+	WantError(t, p.Copy(mine.All(), pool.All()), ferry.ErrRevoked, "expired")
 }
 
 // reservePort returns a socket that is bound on loopback, and refuses connections until it listens.

@@ -84,9 +84,15 @@ func TestTheCopiesThatFindAConnectionDeadStillWork(t *testing.T) {
 	})
 }
 
-// The reset comes after each byte in turn of a write, its notification and its reply.
+// The reset comes at each point in turn of a write, its notification and its reply.
 func TestAResetNeverRepeatsANotificationOrItsBytes(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Hour})
+	resetAtEachPoint(t, p, forward)
+	// This side has a new link first, and so has time to write before it hears what arrived.
+	resetAtEachPoint(t, p.Reversed(), forward)
+}
+
+func resetAtEachPoint(t *testing.T, p *conformance.Pair, forward *fault.Proxy) {
 	theirs := make([]byte, 8)
 	remote, local := p.Remote(theirs), p.Local(Filled(1, 8))
 	outcomes := make(map[bool]int)
@@ -137,8 +143,9 @@ func TestAWriteOnAnOldConnectionNeverLandsOverOneOnTheNew(t *testing.T) {
 	theirs := make([]byte, 8)
 	remote := p.Remote(theirs)
 	forward.Hold(fault.Any)
-	Check(t, p.Start(remote.All(), p.Local(Filled(1, 8)).All(), "").Close())
+	first := p.Start(remote.All(), p.Local(Filled(1, 8)).All(), "")
 	time.Sleep(Pause) // for the proxy to take it
+	Check(t, first.Close())
 	forward.Strand(fault.Any)
 	Check(t, p.Copy(remote.All(), p.Local(Filled(2, 8)).All()))
 	forward.Resume()

@@ -3,6 +3,7 @@ package ferry_test
 import (
 	"bytes"
 	"context"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -103,7 +104,9 @@ func TestACancelledWriteNeverLandsOverALaterOne(t *testing.T) {
 }
 
 func TestANotificationWaitsForADelayedStripe(t *testing.T) {
+	processors := runtime.GOMAXPROCS(8) // an acceptor with as many asks for four stripes
 	p, forward := newProxiedPair(t, ferry.Config{})
+	runtime.GOMAXPROCS(processors)
 	theirs := make([]byte, stalledSize)
 	remote, stripe := p.Remote(theirs), forward.Connections()-1
 	// Each stripe takes chunks until its window is full, so the held one gets its share.
@@ -111,6 +114,7 @@ func TestANotificationWaitsForADelayedStripe(t *testing.T) {
 	forward.Hold(stripe)
 	request := p.Start(remote.All(), p.Local(Noise(1, stalledSize)).All(), "whole")
 	Eventually(t, "the other stripes", func() bool { return request.Stats().Bytes >= stalledSize-(5<<20) })
+	Check(t, p.Copy(p.Local(make([]byte, 8)).All(), p.Remote(make([]byte, 8)).All())) // the first lane is free
 	WantPending(t, request.Done(), "the write")
 	p.WantNoNotification()
 

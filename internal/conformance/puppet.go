@@ -1,8 +1,6 @@
 package conformance
 
 import (
-	"bytes"
-	"context"
 	"errors"
 	"io"
 	"net/rpc"
@@ -13,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/fault"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
@@ -96,6 +93,9 @@ func (p *Puppet) Lend(name string, seed byte, size int) {
 	p.call("Lend", Order{Share: name, Seed: seed, Size: size})
 }
 
+// Renew renews the latest share that the puppet has lent.
+func (p *Puppet) Renew(ttl time.Duration) { p.call("Renew", Order{TTL: ttl}) }
+
 // WantNoise checks that what the puppet has lent holds Noise(seed).
 func (p *Puppet) WantNoise(seed byte) { p.t.Helper(); p.call("Verify", Order{Seed: seed}) }
 
@@ -107,82 +107,3 @@ func (p *Puppet) churn(ticket, share string, write bool, seed byte) {
 
 // outcome waits for the error that ended the churn.
 func (p *Puppet) outcome() string { return p.call("Outcome", Order{}) }
-
-// An Order is the argument of every method of Service.
-type Order struct {
-	Target, Share string
-	Seed          byte
-	Size          int
-	Write         bool
-}
-
-// Service is the puppet's end. It is exported for net/rpc, and the methods of Puppet explain it.
-type Service struct {
-	t       *testing.T
-	harness Harness
-	agent   *ferry.Agent
-	lent    buffer
-	churned <-chan error
-}
-
-// Listen starts the agent, which never gives up on a peer.
-func (s *Service) Listen(o Order, ticket *string) (err error) {
-	config := s.harness.Config()
-	if config.PeerTimeout = time.Hour; o.Target != "" {
-		config.Listen = o.Target
-	}
-	if s.agent, err = ferry.NewAgent("puppet", config); err == nil {
-		*ticket = s.agent.Ticket()
-	}
-	return err
-}
-
-// Lend shares a new buffer.
-func (s *Service) Lend(o Order, _ *string) error {
-	s.lent = s.harness.newBuffer(s.t, s.agent, Noise(o.Seed, o.Size))
-	return ErrOf(s.agent.Share(s.lent.All(), ferry.ShareOptions{Name: o.Share, Access: ferry.Read | ferry.Write}))
-}
-
-// Verify checks the latest buffer that was lent.
-func (s *Service) Verify(o Order, _ *string) error { return verify(s.lent, o.Seed) }
-
-func verify(b buffer, seed byte) error {
-	if !bytes.Equal(b.content(), Noise(seed, int(b.Size()))) {
-		return errors.New("the puppet has the wrong bytes")
-	}
-	return nil
-}
-
-// Churn starts to copy.
-func (s *Service) Churn(o Order, _ *string) error {
-	ctx := context.Background()
-	remote := Must(Must(s.agent.Connect(ctx, o.Target)).Open(ctx, o.Share))
-	local := s.harness.newBuffer(s.t, s.agent, Noise(o.Seed, int(remote.Size())))
-	once := func() error {
-		if o.Write {
-			return s.agent.Copy(ctx, remote.All(), local.All(), noOptions)
-		}
-		if err := s.agent.Copy(ctx, local.All(), remote.All(), noOptions); err != nil {
-			return err
-		}
-		return verify(local, o.Seed)
-	}
-	if err := once(); err != nil {
-		return err
-	}
-	s.churned = Begin(func() (err error) {
-		for deadline := time.Now().Add(Patience); err == nil && time.Now().Before(deadline); {
-			err = once()
-		}
-		return err
-	})
-	return nil
-}
-
-// Outcome waits for the churn to end.
-func (s *Service) Outcome(_ Order, text *string) error {
-	if err := <-s.churned; err != nil {
-		*text = err.Error()
-	}
-	return nil
-}

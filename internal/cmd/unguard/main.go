@@ -30,7 +30,7 @@ type guard struct {
 const timeout = "20s"
 
 // symptom finds the first sign of a test's failure.
-var symptom = regexp.MustCompile(`(?m)^(panic: .*|fatal error: .*|unexpected fault.*|\s*--- FAIL: .*)`)
+var symptom = regexp.MustCompile(`(?m)^(panic: .*|fatal error: .*|unexpected fault.*|\s*--- FAIL: .*|leaked .*)`)
 
 func main() {
 	words, tried, missed := strings.Join(os.Args[1:], " "), 0, 0

@@ -148,7 +148,7 @@ func TestAWriteOnAnOldConnectionNeverLandsOverOneOnTheNew(t *testing.T) {
 	Check(t, first.Close())
 	forward.Strand(fault.Any)
 	Check(t, p.Copy(remote.All(), p.Local(Filled(2, 8)).All()))
-	forward.Resume()
+	forward.Release(1) // the old link's first lane
 	time.Sleep(Pause)
 	p.Settle()
 	WantBytes(t, theirs, Filled(2, 8))

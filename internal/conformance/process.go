@@ -68,8 +68,10 @@ func aFrozenPeerHoldsNoMemoryOfACancelledCopy(t *testing.T, p *Pair) {
 	Check(t, puppet.Freeze())
 	other := q.Start(spared.All(), pool.Range(0, 1000), "")
 
+	waiting := Begin(reading.Wait)
+	WantPending(t, waiting, "the read")
 	cancel()
-	WantError(t, Await(t, Begin(reading.Wait), "the cancelled read"), context.Canceled)
+	WantError(t, Await(t, waiting, "the cancelled read"), context.Canceled)
 	Check(t, Await(t, Begin(writing.Close), "the write to close"))
 	Check(t, Await(t, Begin(freed.Close), "the region to close"))
 	wantIntact := read.poison(t)

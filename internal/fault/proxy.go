@@ -174,8 +174,11 @@ func (p *Proxy) Delay(connection int, d time.Duration) {
 	p.change(connection, func(f *flow) { f.delay = d })
 }
 
-// Hold passes nothing on a connection until Resume.
+// Hold passes nothing on a connection, not even its end, until Release or Resume.
 func (p *Proxy) Hold(connection int) { p.change(connection, func(f *flow) { f.held = true }) }
+
+// Release undoes Hold.
+func (p *Proxy) Release(connection int) { p.change(connection, func(f *flow) { f.held = false }) }
 
 // Cut closes a connection in the orderly way, and drops what was held back.
 func (p *Proxy) Cut(connection int) { p.change(connection, (*flow).close) }
@@ -191,7 +194,7 @@ func (p *Proxy) Reset(connection int) {
 }
 
 // Strand resets only the dialer's end of a held connection. The acceptor knows nothing of it, and gets
-// what was held back on Resume.
+// what was held back on Release.
 func (p *Proxy) Strand(connection int) {
 	p.change(connection, func(f *flow) {
 		_ = f.ends[0].SetLinger(0)

@@ -17,7 +17,7 @@ const (
 	PeerLeft = EventKind(engine.PeerLeft)
 	// CopyFailed means that the peer has started a write to this agent, or a read that was to notify it,
 	// and that the run has failed or been cancelled. Its bytes may still land until the share is closed.
-	// If the run failed after its notification had left, that has been queued first.
+	// A run can fail after its notification has arrived, which has then been queued first.
 	CopyFailed = EventKind(engine.CopyFailed)
 )
 

@@ -12,8 +12,8 @@ import (
 // notification.
 //
 // If a TCP connection breaks, the agent that connected does so again, and the peer and its regions carry
-// on. A run that was under way fails with [ErrPeerLost], but one that had not reached the peer is not
-// affected.
+// on. A run that was under way fails with [ErrPeerLost]. One of which nothing had landed goes on over the
+// new connection, and fails only if that breaks too.
 type Peer struct {
 	impl *engine.Peer
 }

@@ -170,14 +170,56 @@ func TestANewConnectionWaitsForAWriteThatTheOldOneLeftInAStore(t *testing.T) {
 	WantBytes(t, Must(io.ReadAll(io.NewSectionReader(slow, 0, 8))), Filled(2, 8))
 }
 
+func TestARunInDoubtEndsThoughTheQueueIsFull(t *testing.T) {
+	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Hour})
+	for _, size := range []int{4 << 20, 4<<20 - 256} { // which leaves room for one empty message
+		Check(t, p.Peer.Notify(p.Ctx, make([]byte, size)))
+	}
+	p.Settle()
+	forward.StallAfter(16) // its frame, and not the reply
+	last := Begin(func() error { return p.Peer.Notify(p.Ctx, nil) })
+	Eventually(t, "the stall", forward.Stalled)
+	time.Sleep(Pause)
+	forward.Reset(fault.Any)
+	forward.Resume()
+	if err := Await(t, last, "the run"); err != nil { // it succeeds if the owner never got to the frame
+		WantError(t, err, ferry.ErrPeerLost)
+	}
+}
+
+func TestARedialThatIsCutAtItsVeryEndIsMadeAgain(t *testing.T) {
+	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Hour})
+	remote, local := p.Remote(make([]byte, 8)), p.Local(make([]byte, 8))
+	setUp := forward.Passed() // a redial takes about as many bytes
+	for n := setUp - 250; n < setUp; n += 5 {
+		first, cut := forward.Connections(), make(chan struct{})
+		forward.After(n, func() {
+			forward.Cut(first) // the one that sets the link up, while the new lanes live
+			forward.Resume()
+			close(cut)
+		})
+		forward.Reset(fault.Any)
+		Eventually(t, "the cut, and then a copy", func() bool {
+			_ = p.Copy(remote.All(), local.All()) // it may see two breaks
+			Check(t, p.Peer.Err())
+			select {
+			case <-cut:
+				return p.Copy(remote.All(), local.All()) == nil
+			default:
+				return false
+			}
+		})
+	}
+}
+
 func TestARunIsNotTriedForEverOnLinksThatKeepBreaking(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Hour})
 	const size = 400 << 10 // one chunk
 	remote, local := p.Remote(make([]byte, size)), p.Local(make([]byte, size))
 	var breakMidway func()
 	breakMidway = func() {
-		forward.Reset(fault.Any)
 		forward.After(size/2, breakMidway)
+		forward.Reset(fault.Any)
 	}
 	forward.After(size/2, breakMidway)
 	WantError(t, p.Copy(remote.All(), local.All()), ferry.ErrPeerLost, "connection broke")

@@ -79,6 +79,8 @@ func NewAgent(config Config) (*Agent, error) {
 		peers:       make(map[wire.RunID]*Peer),
 		turns:       make(map[wire.RunID]*turn),
 		setups:      make(map[string]*setup),
+		strangers:   lobby{places: config.Limits.Handshakes, stay: config.PeerTimeout / 20},
+		joiners:     lobby{places: config.Limits.Handshakes, stay: config.PeerTimeout / 2},
 	}
 	for i := range a.inboxes {
 		a.inboxes[i].ready = make(chan struct{}, 1)

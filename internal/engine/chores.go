@@ -59,7 +59,7 @@ func (l *lane) doChore() {
 		}
 	default:
 		channel := uint8(index)
-		if credit := l.inbox(channel).grant(&l.peer.accounts[channel]); credit > 0 {
+		if credit, due := l.inbox(channel).grant(&l.peer.accounts[channel]); due {
 			head := l.newHead(wire.Header{Op: wire.OpCredit, Channel: channel, Arg: uint32(credit)})
 			l.send(wire.AppendCount(head, l.peer.notesSeen[channel]), nil, 0)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"strings"
@@ -14,17 +15,15 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-const (
-	retryPause = 2 * time.Millisecond
-	// A target with no port is quoted in errors only if it is too short to be part of a ticket.
-	maxQuotedName = 32
-)
+// A target with no port is quoted in errors only if it is too short to be part of a ticket.
+const maxQuotedName = 32
 
 // A target is where to find an agent, and what to show it.
 type target struct {
 	addresses  []string
 	credential handshake.Credential
 	run        *wire.RunID // if only one run will do
+	unrouted   bool        // it was found in the socket directory, and none of its addresses works
 }
 
 // Connect returns the peer for the agent at a ticket or an address.
@@ -43,7 +42,8 @@ func (a *Agent) Connect(ctx context.Context, where string) (*Peer, error) {
 func (a *Agent) parseTarget(where string) (*target, error) {
 	if wire.LooksLikeTicket(where) {
 		ticket, err := wire.ParseTicket(where)
-		return &target{ticket.Addresses, handshake.Credential{Kind: handshake.Ticket, Key: ticket.Key[:]}, &ticket.Run}, err
+		credential := handshake.Credential{Kind: handshake.Ticket, Key: ticket.Key[:]}
+		return &target{addresses: ticket.Addresses, credential: credential, run: &ticket.Run}, err
 	}
 	if !wire.IsAddress(where) {
 		if len(where) > maxQuotedName {
@@ -73,7 +73,7 @@ func (a *Agent) connect(caller context.Context, t *target) (*Peer, error) {
 	defer context.AfterFunc(a.ctx, cancel)()
 
 	p, err := a.dial(ctx, t, nil)
-	for (errors.Is(err, errYielded) || errors.Is(err, errSessionGone) || errors.Is(err, errNotResumed)) && sleep(ctx, retryPause) {
+	for pause := firstRedialPause; isPassing(err) && sleep(ctx, pause/2+rand.N(pause)); pause = min(2*pause, maxRedialPause) {
 		p, err = a.dial(ctx, t, nil)
 	}
 	switch deadline, _ := ctx.Deadline(); {
@@ -87,7 +87,7 @@ func (a *Agent) connect(caller context.Context, t *target) (*Peer, error) {
 	switch {
 	case caller.Err() != nil:
 		return nil, caller.Err()
-	case ctx.Err() != nil:
+	case ctx.Err() != nil && !errors.Is(err, errs.ErrBusy):
 		return nil, errs.New(errs.ErrPeerLost, "no answer within %v", a.config.PeerTimeout)
 	case errors.Is(err, errs.ErrDenied) || errors.Is(err, errs.ErrLimit):
 		return nil, err
@@ -96,25 +96,34 @@ func (a *Agent) connect(caller context.Context, t *target) (*Peer, error) {
 	}
 }
 
+// isPassing reports whether another attempt may well get further.
+func isPassing(err error) bool {
+	return errors.Is(err, errYielded) || errors.Is(err, errSessionGone) || errors.Is(err, errNotResumed) || errors.Is(err, errs.ErrBusy)
+}
+
 // dial makes one attempt at each of the target's addresses, until one has the agent. If resume is not
 // nil, only a new link for that peer will do.
 func (a *Agent) dial(ctx context.Context, t *target, resume *Peer) (*Peer, error) {
 	var failures error
+	places := len(t.addresses)
+	if a.socketDir != "" && t.run != nil && resume == nil {
+		places++
+	}
 	for i, address := range t.addresses {
 		// An address that never answers may use only its share of the time.
 		deadline, _ := ctx.Deadline()
-		deadline = time.Now().Add(time.Until(deadline) / time.Duration(len(t.addresses)-i))
+		deadline = time.Now().Add(time.Until(deadline) / time.Duration(places-i))
 		conn, err := a.open(ctx, address, address, deadline, t.credential)
 		if err == nil {
 			defer conn.Drop()
-			return a.join(ctx, conn, &target{[]string{address}, t.credential, t.run}, resume)
+			return a.join(ctx, conn, &target{addresses: []string{address}, credential: t.credential, run: t.run}, resume)
 		}
 		// Loopback as a last resort may have reached some other agent, whose refusal means nothing.
 		if at, _ := netip.ParseAddrPort(address); i == 0 || !at.Addr().IsLoopback() {
 			failures = errors.Join(failures, err)
 		}
 	}
-	if a.socketDir == "" || t.run == nil || resume != nil {
+	if places == len(t.addresses) {
 		return nil, failures
 	}
 	// No network leads to the agent, but it may be in a container that shares the directory.
@@ -127,7 +136,7 @@ func (a *Agent) dial(ctx context.Context, t *target, resume *Peer) (*Peer, error
 		return nil, err
 	}
 	defer conn.Drop()
-	return a.join(ctx, conn, t, nil)
+	return a.join(ctx, conn, &target{addresses: t.addresses, run: t.run, unrouted: true}, nil)
 }
 
 // open returns a connection to address that was admitted by the deadline, if that is not zero. TLS

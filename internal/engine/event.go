@@ -41,7 +41,7 @@ func (a *Agent) post(e Event, omitted int) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.missed += omitted
-	// A peer that fails again and again pushes out only its own news.
+	// A peer that fails again and again can take only a quarter of the room.
 	if e.Kind == CopyFailed && e.Peer.failuresQueued >= limit/4 {
 		j.take(slices.IndexFunc(j.events, func(old Event) bool { return old.Kind == CopyFailed && old.Peer == e.Peer }))
 		j.missed++

@@ -35,8 +35,9 @@ type inbox struct {
 
 // An account is one peer's standing with one inbox, under that inbox's lock.
 type account struct {
-	held    int // by its notes that are queued or arriving
-	granted int // to it on the present link, and not yet used
+	held    int  // by its notes that are queued or arriving
+	granted int  // to it on the present link, and not yet used
+	told    bool // it has had a grant on the present link
 }
 
 // grantDue batches credit, unless the peer may be waiting for it.
@@ -65,23 +66,25 @@ func (q *inbox) refund(a *account, size int) {
 	a.held -= wire.NoteCost(size)
 }
 
-// grant returns the credit to send to the peer.
-func (q *inbox) grant(a *account) int {
+// grant returns the credit to send to the peer, and whether a frame is due. A link's first is due even
+// with no credit, for the sake of its count.
+func (q *inbox) grant(a *account) (credit int, due bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !q.open {
-		return 0
+		return 0, false
 	}
-	free := quota - a.held - a.granted
-	a.granted += free
-	return free
+	credit = quota - a.held - a.granted
+	due = credit > 0 || !a.told
+	a.granted, a.told = a.granted+credit, true
+	return credit, due
 }
 
 // revoke takes back the credit that was granted on a link that has stopped.
 func (q *inbox) revoke(a *account) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	a.granted = 0
+	a.granted, a.told = 0, false
 }
 
 // deliver queues an admitted note, and reports whether that woke a parked goroutine.

@@ -113,7 +113,7 @@ func (a *Agent) join(ctx context.Context, conn *handshake.Conn, t *target, resum
 	if err != nil {
 		return nil, err
 	}
-	if p != nil {
+	if p != nil && !t.unrouted {
 		p.mu.Lock()
 		p.redialAt = t
 		p.mu.Unlock()
@@ -121,7 +121,7 @@ func (a *Agent) join(ctx context.Context, conn *handshake.Conn, t *target, resum
 	if linked {
 		return p, nil
 	}
-	r, err := a.proposeTransports(ctx, conn, t.addresses[0], joined)
+	r, err := a.proposeTransports(ctx, conn, t.addresses[0], joined, p)
 	if err != nil {
 		if p != nil && !errors.Is(err, errNoTransport) {
 			err = errors.Join(errNotResumed, err) // the other side may have closed the session just now

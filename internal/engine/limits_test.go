@@ -54,9 +54,12 @@ func TestAFullLobbyMakesCallersWait(t *testing.T) {
 
 func TestSilentCallersCannotLockAPeerOut(t *testing.T) {
 	const places = 8
-	// The callers would stay for longer than the dialer tries, if nobody turned them out.
-	owner := newLimitedAgent(t, 20*time.Second, func(l *Limits) { l.Handshakes = places })
-	dialer := newLimitedAgent(t, 15*time.Second, func(*Limits) {})
+	owner, dialer := newLimitedAgent(t, time.Hour, func(l *Limits) { l.Handshakes = places }), newAgent(t)
+	for _, lobby := range []*lobby{&owner.strangers, &owner.joiners} {
+		lobby.mu.Lock()
+		lobby.stay = 500 * time.Millisecond
+		lobby.mu.Unlock()
+	}
 	var joiners, strangers []<-chan error
 	for range places {
 		conn := Must(dialer.open(t.Context(), owner.Addr(), "", time.Time{}, handshake.Credential{Kind: handshake.Ticket, Key: owner.ticket.Key[:]}))
@@ -70,12 +73,20 @@ func TestSilentCallersCannotLockAPeerOut(t *testing.T) {
 	}
 	Must(dialer.Connect(t.Context(), owner.Ticket()))
 	for _, lobby := range [][]<-chan error{joiners, strangers} {
-		select {
-		case <-lobby[0]:
-		case <-time.After(10 * time.Second):
-			t.Fatal("the oldest caller was not turned out")
-		}
+		Check(t, Await(t, lobby[0], "the oldest caller to be turned out"))
 		WantPending(t, lobby[places-1], "the latest caller")
+	}
+}
+
+func TestABurstOfDialersWaitsItsTurn(t *testing.T) {
+	owner := newLimitedAgent(t, time.Hour, func(l *Limits) { l.Handshakes = 4 })
+	var dials []<-chan error
+	for range 24 {
+		dialer := newAgent(t)
+		dials = append(dials, Begin(func() error { return ErrOf(dialer.Connect(t.Context(), owner.Ticket())) }))
+	}
+	for _, dial := range dials {
+		Check(t, Await(t, dial, "a dialer"))
 	}
 }
 

@@ -82,8 +82,8 @@ func (a *Agent) acceptLoop(listener net.Listener) {
 		}
 		// While the lobby is full this waits, and later callers queue in the kernel.
 		ctx, cancel := context.WithTimeout(a.ctx, a.config.PeerTimeout)
-		leave, err := a.strangers.enter(ctx, &a.config, cancel)
-		if err != nil || !a.spawn(func() { a.admit(ctx, raw, leave, cancel) }) {
+		leave := a.strangers.await(ctx, cancel)
+		if leave == nil || !a.spawn(func() { a.admit(ctx, raw, leave, cancel) }) {
 			cancel()
 			_ = raw.Close()
 		}
@@ -92,22 +92,23 @@ func (a *Agent) acceptLoop(listener net.Listener) {
 
 func (a *Agent) admit(ctx context.Context, raw net.Conn, leaveStrangers func(), cancel context.CancelFunc) {
 	defer cancel()
-	defer leaveStrangers()
 	conn, err := handshake.Accept(ctx, raw, a.config.TLS, a.findKey)
+	leaveStrangers()
 	switch {
 	case err != nil:
 	case conn.Claim.Kind == handshake.Stream:
 		err = a.handOver(conn)
 	default:
-		defer conn.Drop()
-		var leaveJoiners func()
-		if leaveJoiners, err = a.joiners.enter(ctx, &a.config, cancel); err == nil {
-			defer leaveJoiners()
-			leaveStrangers()
+		// It must not wait here, or in the first lobby, which the streams of earlier joiners have to pass.
+		if leave := a.joiners.enter(cancel); leave == nil {
+			err = conn.Refuse(errs.New(errs.ErrBusy, "%d peers are connecting", a.joiners.places))
+		} else {
 			err = a.answer(ctx, conn)
+			leave()
 		}
+		conn.Drop()
 	}
-	if err != nil && !errors.Is(err, io.EOF) && a.ctx.Err() == nil {
+	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, errs.ErrBusy) && a.ctx.Err() == nil {
 		a.config.Logger.Warn("connection not admitted", "from", raw.RemoteAddr(), "cause", err)
 	}
 }

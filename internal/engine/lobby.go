@@ -9,15 +9,14 @@ import (
 	"github.com/ferry-xfer/ferry/internal/clock"
 )
 
-const (
-	// A guest of a full lobby may stay for this fraction of the peer timeout.
-	staysPerTimeout = 20
-	lobbyPoll       = 5 * time.Millisecond
-)
+const lobbyPoll = 5 * time.Millisecond
 
-// A lobby bounds the connections that are at one stage of a handshake. When it is full a newcomer
-// waits, but only until the oldest guest has had its time, so silent callers cannot lock peers out.
+// A lobby bounds the connections that are at one stage of a handshake. When it is full a newcomer gets a
+// place only once the oldest guest has had its stay, so silent callers cannot lock peers out for long.
 type lobby struct {
+	places int
+	stay   time.Duration
+
 	mu     sync.Mutex
 	guests list.List
 }
@@ -27,32 +26,30 @@ type guest struct {
 	turnOut context.CancelFunc
 }
 
-// enter waits for a place. Its leave may be called more than once.
-func (l *lobby) enter(ctx context.Context, config *Config, turnOut context.CancelFunc) (leave func(), err error) {
-	for {
-		if place := l.tryEnter(config, turnOut); place != nil {
-			return func() {
-				l.mu.Lock()
-				defer l.mu.Unlock()
-				l.guests.Remove(place)
-			}, nil
-		}
-		if !sleep(ctx, lobbyPoll) {
-			return nil, ctx.Err()
-		}
-	}
-}
-
-func (l *lobby) tryEnter(config *Config, turnOut context.CancelFunc) *list.Element {
+// enter returns nil if there is no place.
+func (l *lobby) enter(turnOut context.CancelFunc) (leave func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := clock.Now()
-	if l.guests.Len() >= config.Limits.Handshakes {
+	if l.guests.Len() >= l.places {
 		oldest := l.guests.Front()
-		if now-oldest.Value.(guest).since < config.PeerTimeout/staysPerTimeout {
+		if now-oldest.Value.(guest).since < l.stay {
 			return nil
 		}
 		l.guests.Remove(oldest).(guest).turnOut()
 	}
-	return l.guests.PushBack(guest{now, turnOut})
+	place := l.guests.PushBack(guest{now, turnOut})
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.guests.Remove(place)
+	}
+}
+
+// await is enter, but returns nil only if ctx ends.
+func (l *lobby) await(ctx context.Context, turnOut context.CancelFunc) (leave func()) {
+	for leave = l.enter(turnOut); leave == nil && sleep(ctx, lobbyPoll); {
+		leave = l.enter(turnOut)
+	}
+	return leave
 }

@@ -19,8 +19,8 @@ import (
 
 var errNoTransport = errors.New("no transport works between the two agents")
 
-func (a *Agent) proposeTransports(ctx context.Context, conn *handshake.Conn, address string, joined wire.Joined) (route, error) {
-	s := setup{agent: a, key: conn.Key, dialing: true, name: address}
+func (a *Agent) proposeTransports(ctx context.Context, conn *handshake.Conn, address string, joined wire.Joined, resumed *Peer) (route, error) {
+	s := setup{agent: a, key: conn.Key, dialing: true, name: address, resumed: resumed}
 	s.address, _ = conn.RemoteAddr().(*net.TCPAddr)
 	var failures []string
 	for _, t := range a.config.Transports {
@@ -62,7 +62,11 @@ func propose(ctx context.Context, conn *handshake.Conn, s setup, t transport.Tra
 	if err == nil {
 		_, err = wire.Receive[wire.Ready](conn)
 	}
-	if err != nil && ports != nil {
+	switch {
+	case err == nil || ports == nil:
+	case s.resumed != nil && s.resumed.Err() == nil:
+		ports.Close() // with no goodbye, since there will be another redial
+	default:
 		abandon(ports)
 	}
 	switch {

@@ -50,8 +50,10 @@ func (p *Peer) runs() (runs []*Request) {
 // interrupt fails the runs that cannot outlive the link, which has just broken.
 func (p *Peer) interrupt(cause error) {
 	for _, r := range p.runs() {
-		if r.landed > 0 || r.rewound {
+		if r.landed > 0 || r.interrupted {
 			r.abort(cause)
+		} else {
+			r.interrupted = true
 		}
 	}
 }
@@ -78,7 +80,7 @@ func (p *Peer) rewind(r *Request) {
 	if r.issued == 0 && r.ordinal == 0 {
 		return // nothing of it has left
 	}
-	r.rewound, r.issued, r.landed = true, 0, 0
+	r.issued, r.landed = 0, 0
 	if r.dataEntry.leave(); r.size > 0 {
 		p.queueFor(r.bulk).push(&r.dataEntry, r)
 	}

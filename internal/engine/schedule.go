@@ -20,10 +20,10 @@ const (
 
 // A schedule is where a request's run stands with its peer.
 type schedule struct {
-	bulk      bool // larger than MinChunk, or slowed by a store
-	dataEntry entry
-	inFlight  int
-	rewound   bool // the run has outlived one link already
+	bulk        bool // larger than MinChunk, or slowed by a store
+	dataEntry   entry
+	inFlight    int
+	interrupted bool // the run has outlived one link already
 
 	note      []byte
 	hasNote   bool
@@ -70,7 +70,7 @@ func (p *Peer) enqueue(r *Request, channel uint8, note []byte) *link {
 	if r.size > 0 {
 		p.queueFor(r.bulk).push(&r.dataEntry, r)
 	}
-	r.hasNote, r.rewound, r.ordinal = note != nil, false, 0
+	r.hasNote, r.interrupted, r.ordinal = note != nil, false, 0
 	if r.noting = r.hasNote; r.noting {
 		r.note, r.noteSent, r.channel = append(r.note[:0], note...), 0, channel
 		p.notes[channel].push(&r.noteEntry, r)

@@ -28,6 +28,7 @@ type setup struct {
 	// The dialer's. The address is nil if the acceptor was reached through the socket directory.
 	address *net.TCPAddr
 	name    string
+	resumed *Peer // nil for a new session
 	// The acceptor's.
 	streams chan net.Conn
 }

@@ -22,6 +22,9 @@ var (
 // ErrProtocol marks a peer that broke the rules of the wire. It is dropped and not redialled.
 var ErrProtocol = errors.New("protocol violation")
 
+// ErrBusy marks an agent that has too many handshakes going on. A dialer tries again.
+var ErrBusy = errors.New("busy")
+
 // New returns an error of the given kind, followed by its cause. The format may use %w.
 func New(kind error, format string, args ...any) error {
 	return fmt.Errorf("%w: %w", kind, fmt.Errorf(format, args...))

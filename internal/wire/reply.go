@@ -18,7 +18,7 @@ const (
 	StatusFailed
 )
 
-var statusKinds = [...]error{2: errs.ErrRevoked, 3: errs.ErrDenied, 4: errs.ErrRange, 5: errs.ErrNotFound, 6: errs.ErrLimit}
+var statusKinds = [...]error{2: errs.ErrRevoked, 3: errs.ErrDenied, 4: errs.ErrRange, 5: errs.ErrNotFound, 6: errs.ErrLimit, 7: errs.ErrBusy}
 
 // EncodeFailure returns the status and the text that stand for err.
 func EncodeFailure(err error) (Status, string) {

@@ -154,7 +154,15 @@ var guards = []guard{
 	},
 	{
 		6, "a run outlives only one link", root, "ARunIsNotTriedForEver",
-		"engine/resume.go", " || r.rewound", "",
+		"engine/resume.go", " || r.interrupted", "",
+	},
+	{
+		6, "a full queue does not leave a run in doubt", root, "ARunInDoubtEnds",
+		"engine/inbox.go", " || !a.told", "",
+	},
+	{
+		6, "a redial that breaks is made again", root, "ARedialThatIsCut",
+		"engine/negotiate.go", "s.resumed != nil && ", "false && ",
 	},
 	{
 		6, "a failed push is reported", suite, "Shm/aTargetLearnsThatAPushFailed",
@@ -196,7 +204,7 @@ var guards = []guard{
 	},
 	{
 		8, "the acceptor's proof is checked", "./internal/handshake", "ARecordedHandshake",
-		"handshake/handshake.go", "!hmac.Equal(welcome.Proof, keys.acceptor)", "false",
+		"handshake/handshake.go", "!hmac.Equal(welcome.Proof, keys.acceptor)", "len(welcome.Proof) == 0",
 	},
 	{
 		8, "nonces are new", root, "ARecordedConnection",
@@ -244,11 +252,11 @@ var guards = []guard{
 	},
 	{
 		8, "lobbies are bounded", engine, "AFullLobby",
-		"engine/lobby.go", "l.guests.Len() >= config.Limits.Handshakes", "false",
+		"engine/lobby.go", "l.guests.Len() >= l.places", "false",
 	},
 	{
 		8, "silent callers are turned out", engine, "SilentCallers",
-		"engine/lobby.go", "config.PeerTimeout/staysPerTimeout", "config.PeerTimeout",
+		"engine/lobby.go", "< l.stay", "< time.Hour",
 	},
 	{
 		8, "events are bounded", engine, "EventsThatNobodyReads",

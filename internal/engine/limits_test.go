@@ -17,9 +17,9 @@ import (
 	"github.com/ferry-xfer/ferry/internal/transport/tcp"
 )
 
-func newLimitedAgent(t *testing.T, timeout time.Duration, shrink func(*Limits)) *Agent {
+func newLimitedAgent(t *testing.T, shrink func(*Limits)) *Agent {
 	config := Config{
-		Name: "limited", Listen: "127.0.0.1:0", PeerTimeout: timeout, Logger: slog.New(slog.DiscardHandler),
+		Name: "limited", Listen: "127.0.0.1:0", PeerTimeout: time.Hour, Logger: slog.New(slog.DiscardHandler),
 		Transports: []transport.Transport{tcp.Transport{}}, Limits: DefaultLimits,
 	}
 	shrink(&config.Limits)
@@ -40,7 +40,7 @@ func call(t *testing.T, a *Agent) (conn net.Conn, greeted, hungUp <-chan error) 
 }
 
 func TestAFullLobbyMakesCallersWait(t *testing.T) {
-	owner := newLimitedAgent(t, time.Hour, func(l *Limits) { l.Handshakes = 2 })
+	owner := newLimitedAgent(t, func(l *Limits) { l.Handshakes = 2 })
 	first, greeted, _ := call(t, owner)
 	Check(t, Await(t, greeted, "a greeting"))
 	_, greeted, hungUp := call(t, owner)
@@ -54,7 +54,7 @@ func TestAFullLobbyMakesCallersWait(t *testing.T) {
 
 func TestSilentCallersCannotLockAPeerOut(t *testing.T) {
 	const places = 8
-	owner, dialer := newLimitedAgent(t, time.Hour, func(l *Limits) { l.Handshakes = places }), newAgent(t)
+	owner, dialer := newLimitedAgent(t, func(l *Limits) { l.Handshakes = places }), newAgent(t)
 	for _, lobby := range []*lobby{&owner.strangers, &owner.joiners} {
 		lobby.mu.Lock()
 		lobby.stay = 500 * time.Millisecond
@@ -79,7 +79,7 @@ func TestSilentCallersCannotLockAPeerOut(t *testing.T) {
 }
 
 func TestABurstOfDialersWaitsItsTurn(t *testing.T) {
-	owner := newLimitedAgent(t, time.Hour, func(l *Limits) { l.Handshakes = 4 })
+	owner := newLimitedAgent(t, func(l *Limits) { l.Handshakes = 4 })
 	var dials []<-chan error
 	for range 24 {
 		dialer := newAgent(t)
@@ -91,7 +91,7 @@ func TestABurstOfDialersWaitsItsTurn(t *testing.T) {
 }
 
 func TestNoPeerIsAdmittedPastTheLimits(t *testing.T) {
-	owner := newLimitedAgent(t, time.Hour, func(l *Limits) { l.Peers, l.Unread = 2, 1000 })
+	owner := newLimitedAgent(t, func(l *Limits) { l.Peers, l.Unread = 2, 1000 })
 	connect := func() (*Peer, error) { return newAgent(t).Connect(t.Context(), owner.Ticket()) }
 	first, second := Must(connect()), Must(connect())
 	WantError(t, ErrOf(connect()), errs.ErrLimit, "2 peers")
@@ -119,7 +119,7 @@ func TestAChannelTakesNoNotesUntilItIsOpened(t *testing.T) {
 func TestEventsThatNobodyReadsAreBoundedAndCounted(t *testing.T) {
 	const limit, failures = 8, 100
 	small := func(l *Limits) { l.Events = limit }
-	owner, writer := newLimitedAgent(t, time.Hour, small), newLimitedAgent(t, time.Hour, small)
+	owner, writer := newLimitedAgent(t, small), newLimitedAgent(t, small)
 	drain := func() (kinds string, total int) {
 		for e, err := owner.NextEvent(Cancelled()); err == nil; e, err = owner.NextEvent(Cancelled()) {
 			kinds, total = kinds+fmt.Sprint(e.Kind), total+1+e.Missed

@@ -2,6 +2,7 @@ package ferry_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"os"
 	"os/exec"
@@ -25,12 +26,11 @@ const (
 )
 
 // setUpCalls are the system calls by which a constructor takes something, or can fail to. Package net
-// counts on getsockname, and panics if that fails.
+// panics if getsockname fails, and takes a failed getpeername to mean that it should go on waiting.
 var setUpCalls = []fault.Call{
 	{Name: "socket", Number: unix.SYS_SOCKET},
 	{Name: "setsockopt", Number: unix.SYS_SETSOCKOPT},
 	{Name: "getsockopt", Number: unix.SYS_GETSOCKOPT},
-	{Name: "getpeername", Number: unix.SYS_GETPEERNAME},
 	{Name: "bind", Number: unix.SYS_BIND},
 	{Name: "listen", Number: unix.SYS_LISTEN},
 	{Name: "connect", Number: unix.SYS_CONNECT},
@@ -79,6 +79,9 @@ func TestEverySystemCallOfEveryConstructorCanFail(t *testing.T) {
 				failed := fault.FailNth(call, n, func() { undo, err = construct() })
 				if err == nil {
 					Check(t, undo())
+				}
+				if errors.Is(err, context.DeadlineExceeded) {
+					t.Fatalf("%s hangs with %s %d failing", name, c.Name, n)
 				}
 				if err := before.Await(); err != nil {
 					t.Fatalf("%s, with %s %d failing: %v", name, c.Name, n, err)

@@ -134,7 +134,6 @@ func (a *Agent) entertain(ctx context.Context, conn *handshake.Conn, t transport
 		verdict <- err
 	}()
 	ports, failure := listener.Accept(ctx)
-	abandoned := ctx.Err() != nil
 	listener.Close() // before the verdict, which a dialer that is still knocking would never give
 	if err = <-verdict; err == nil && failure == nil {
 		return ports, nil
@@ -145,7 +144,7 @@ func (a *Agent) entertain(ctx context.Context, conn *handshake.Conn, t transport
 	if err != nil && !wire.IsRefusal(err) {
 		return nil, err
 	}
-	if failure == nil || abandoned {
+	if failure == nil || errors.Is(failure, context.Canceled) {
 		return nil, wire.Send(conn, wire.Ready{}) // the failure is the dialer's, which knows why
 	}
 	return nil, wire.Refuse(conn, failure)

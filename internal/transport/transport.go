@@ -28,6 +28,7 @@ type Transport interface {
 type Listener interface {
 	// Address is passed to Dial.
 	Address() string
+	// Accept fails with the context's error only if it has no reason of its own.
 	Accept(context.Context) (*Link, error)
 	Close()
 }

@@ -144,7 +144,7 @@ func TestAWriteOnAnOldConnectionNeverLandsOverOneOnTheNew(t *testing.T) {
 	remote := p.Remote(theirs)
 	forward.Hold(fault.Any)
 	first := p.Start(remote.All(), p.Local(Filled(1, 8)).All(), "")
-	time.Sleep(Pause) // for the proxy to take it
+	Eventually(t, "the write to leave", func() bool { return forward.Holding(1) })
 	Check(t, first.Close())
 	forward.Strand(fault.Any)
 	Check(t, p.Copy(remote.All(), p.Local(Filled(2, 8)).All()))

@@ -105,14 +105,20 @@ func TestACancelledWriteNeverLandsOverALaterOne(t *testing.T) {
 
 func TestANotificationWaitsForADelayedStripe(t *testing.T) {
 	processors := runtime.GOMAXPROCS(8) // an acceptor with as many asks for four stripes
-	p, forward := newProxiedPair(t, ferry.Config{})
+	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Hour})
 	runtime.GOMAXPROCS(processors)
 	theirs := make([]byte, stalledSize)
-	remote, stripe := p.Remote(theirs), forward.Connections()-1
-	// Each stripe takes chunks until its window is full, so the held one gets its share.
-	forward.Delay(fault.Any, 200*time.Microsecond)
-	forward.Hold(stripe)
+	remote := p.Remote(theirs)
+	forward.Hold(fault.Any)
 	request := p.Start(remote.All(), p.Local(Noise(1, stalledSize)).All(), "whole")
+	stripes, delayed := []int{2, 3, 4, 5}, -1 // after the set-up and the first lane
+	Eventually(t, "a stripe to take a chunk", func() bool {
+		delayed = slices.IndexFunc(stripes, forward.Holding)
+		return delayed >= 0
+	})
+	for _, connection := range append(slices.Delete(stripes, delayed, delayed+1), 1) {
+		forward.Release(connection)
+	}
 	Eventually(t, "the other stripes", func() bool { return request.Stats().Bytes >= stalledSize-(5<<20) })
 	Check(t, p.Copy(p.Local(make([]byte, 8)).All(), p.Remote(make([]byte, 8)).All())) // the first lane is free
 	WantPending(t, request.Done(), "the write")

@@ -35,11 +35,12 @@ type Proxy struct {
 
 // A flow is one forwarded connection.
 type flow struct {
-	ends  [2]*net.TCPConn // to the dialer, and to the acceptor
-	sent  [2][]byte       // the start of what came from each
-	delay time.Duration
-	held  bool
-	ended bool
+	ends    [2]*net.TCPConn // to the dialer, and to the acceptor
+	sent    [2][]byte       // the start of what came from each
+	delay   time.Duration
+	held    bool
+	waiting [2]bool // bytes from each end are held back
+	ended   bool
 }
 
 // NewProxy forwards a new port to the given address.
@@ -134,9 +135,10 @@ func (p *Proxy) admit(f *flow, side int, data []byte) (part []byte, delay time.D
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for (p.budget == 0 || f.held) && !f.ended {
+		f.waiting[side] = true
 		p.changed.Wait()
 	}
-	if f.ended {
+	if f.waiting[side] = false; f.ended {
 		return data, 0, nil // the write will fail
 	}
 	if p.budget > 0 {
@@ -224,6 +226,12 @@ func (p *Proxy) Stalled() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.budget == 0
+}
+
+// Holding reports whether bytes from the dialer are being held back on a connection.
+func (p *Proxy) Holding(connection int) (holding bool) {
+	p.change(connection, func(f *flow) { holding = holding || f.waiting[0] })
+	return holding
 }
 
 // Connections returns how many there have been.

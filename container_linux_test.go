@@ -142,11 +142,13 @@ func TestAShareExpiresByItsOwnersClockHoweverFarOffThatIs(t *testing.T) {
 	WantError(t, p.Copy(mine.All(), pool.All()), ferry.ErrRevoked, "expired")
 }
 
-// reservePort returns a socket that is bound on loopback, and refuses connections until it listens.
+// reservePort returns a socket that is bound on loopback, and refuses connections until it listens. Until
+// then an agent may listen on the port, which the kernel gives to nobody else.
 func reservePort(t *testing.T) (*os.File, string) {
 	fd := Must(unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0))
 	socket := os.NewFile(uintptr(fd), "port")
 	t.Cleanup(func() { Check(t, socket.Close()) })
+	Check(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1))
 	Check(t, unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
 	return socket, "127.0.0.1:" + strconv.Itoa(Must(unix.Getsockname(fd)).(*unix.SockaddrInet4).Port)
 }

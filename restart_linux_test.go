@@ -1,7 +1,6 @@
 package ferry_test
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
@@ -15,10 +14,10 @@ func TestAPeerIsKilledAndRestartedAHundredTimesUnderLoad(t *testing.T) {
 	puppeteer := harnessOf(ferry.Config{}).Puppeteer(t)
 	agents := []*ferry.Agent{newAgent(t, "default", ferry.Config{}), newAgent(t, "tcp", tcpOnly())}
 	endless := func(r *ferry.Region) ferry.List { return r.Strided(0, size, 0, 1<<24) }
-	address, command := "", puppeteer.Command(t)
+	_, address := reservePort(t)
 	var stale []*ferry.Request
 	for run := range byte(100) {
-		puppet := puppeteer.Start(t, command, address)
+		puppet := puppeteer.Start(t, puppeteer.Command(t), address)
 		puppet.Lend("pool", run, size)
 		p := conformance.Connect(t, agents[run%2], puppet.Ticket)
 		for _, request := range stale[max(len(stale)-8, 0):] {
@@ -34,6 +33,6 @@ func TestAPeerIsKilledAndRestartedAHundredTimesUnderLoad(t *testing.T) {
 			WantError(t, request.Wait(), ferry.ErrPeerLost)
 		}
 		Await(t, p.Peer.Done(), "the peer to be lost")
-		stale, address, command = append(stale, load...), strings.Split(puppet.Ticket, "/")[1], puppeteer.Command(t)
+		stale = append(stale, load...)
 	}
 }

@@ -108,7 +108,8 @@ func (a *Agent) admit(ctx context.Context, raw net.Conn, leaveStrangers func(), 
 		}
 		conn.Drop()
 	}
-	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, errs.ErrBusy) && a.ctx.Err() == nil {
+	routine := err == nil || errors.Is(err, io.EOF) || errors.Is(err, errs.ErrBusy) || a.ctx.Err() != nil
+	if !routine || errors.Is(err, errs.ErrDenied) {
 		a.config.Logger.Warn("connection not admitted", "from", raw.RemoteAddr(), "cause", err)
 	}
 }

@@ -19,8 +19,8 @@ type failure struct {
 
 // reportFailure is called under the peer's lock, as a run ends with an error. Nobody waits for a read
 // that has no note.
-func (p *Peer) reportFailure(r *Request, note []byte) {
-	if p.err != nil || (r.kind != kindWrite && (r.kind != kindRead || note == nil)) {
+func (p *Peer) reportFailure(r *Request, note []byte, hasNote bool) {
+	if p.err != nil || (r.kind != kindWrite && (r.kind != kindRead || !hasNote)) {
 		return
 	}
 	if len(p.failures) >= p.agent.config.Limits.Events {

@@ -109,7 +109,7 @@ func (r *Request) start(ctx context.Context, channel uint8, note []byte, willWai
 	if r.err = r.checkStart(ctxErr, note); r.err != nil {
 		defer r.mu.Unlock()
 		if r.peer != nil {
-			r.peer.reportFailure(r, note)
+			r.peer.reportFailure(r, note, note != nil)
 		}
 		return r.err
 	}
@@ -204,7 +204,7 @@ func (r *Request) finishIfDone() (woke bool) {
 	}
 	r.active, r.ctx, r.cancelled, r.took = false, nil, nil, clock.Now()-r.began
 	if r.err != nil && r.peer != nil {
-		r.peer.reportFailure(r, r.noteIfAny())
+		r.peer.reportFailure(r, r.note, r.hasNote)
 	}
 	return r.signal()
 }

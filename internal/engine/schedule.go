@@ -35,13 +35,6 @@ type schedule struct {
 	ordinal uint64
 }
 
-func (s *schedule) noteIfAny() []byte {
-	if !s.hasNote {
-		return nil
-	}
-	return append([]byte{}, s.note[:min(len(s.note), wire.MaxReportedNote)]...)
-}
-
 // A chunk is a claim to send one frame. It comes with a hold on the request.
 type chunk struct {
 	request *Request
@@ -70,9 +63,10 @@ func (p *Peer) enqueue(r *Request, channel uint8, note []byte) *link {
 	if r.size > 0 {
 		p.queueFor(r.bulk).push(&r.dataEntry, r)
 	}
-	r.hasNote, r.interrupted, r.ordinal = note != nil, false, 0
+	r.note, r.hasNote = append(r.note[:0], note...), note != nil
+	r.interrupted, r.ordinal = false, 0
 	if r.noting = r.hasNote; r.noting {
-		r.note, r.noteSent, r.channel = append(r.note[:0], note...), 0, channel
+		r.noteSent, r.channel = 0, channel
 		p.notes[channel].push(&r.noteEntry, r)
 	}
 	r.finishIfDone()

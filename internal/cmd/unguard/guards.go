@@ -166,7 +166,7 @@ var guards = []guard{
 	},
 	{
 		6, "a failed push is reported", suite, "Shm/aTargetLearnsThatAPushFailed",
-		"engine/request.go", "r.peer.reportFailure(r, r.noteIfAny())", "",
+		"engine/request.go", "r.peer.reportFailure(r, r.note, r.hasNote)", "",
 	},
 	{
 		6, "a report is taken once", root, "AReportOfAFailure",

@@ -13,7 +13,6 @@ func TestAPeerIsKilledAndRestartedAHundredTimesUnderLoad(t *testing.T) {
 	const size = 1 << 20
 	puppeteer := harnessOf(ferry.Config{}).Puppeteer(t)
 	agents := []*ferry.Agent{newAgent(t, "default", ferry.Config{}), newAgent(t, "tcp", tcpOnly())}
-	endless := func(r *ferry.Region) ferry.List { return r.Strided(0, size, 0, 1<<24) }
 	_, address := reservePort(t)
 	var stale []*ferry.Request
 	for run := range byte(100) {
@@ -27,7 +26,8 @@ func TestAPeerIsKilledAndRestartedAHundredTimesUnderLoad(t *testing.T) {
 		Check(t, p.Copy(mine.All(), pool.All()))
 		WantBytes(t, mine.Bytes(), Noise(run, size))
 
-		load := []*ferry.Request{p.Start(endless(mine), endless(pool), ""), p.Start(endless(pool), endless(mine), "")}
+		local, remote := conformance.Endless(mine), conformance.Endless(pool)
+		load := []*ferry.Request{p.Start(local, remote, ""), p.Start(remote, local, "")}
 		Check(t, puppet.Kill())
 		for _, request := range load {
 			WantError(t, request.Wait(), ferry.ErrPeerLost)

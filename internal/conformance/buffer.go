@@ -77,5 +77,5 @@ func (b buffer) poison(t testing.TB) (wantIntact func()) {
 	}
 }
 
-// endless returns the region again and again, for a copy that lasts until it is stopped.
-func endless(r *ferry.Region) ferry.List { return r.Strided(0, r.Size(), 0, 1<<24) }
+// Endless returns the region again and again, for a copy that lasts until it is stopped.
+func Endless(r *ferry.Region) ferry.List { return r.Strided(0, r.Size(), 0, 1<<24) }

@@ -26,10 +26,10 @@ func aTargetLearnsThatAPushFailed(t *testing.T, p *Pair) {
 	}
 
 	// Nobody waits for a read that has no notification, so the first of these is no news.
-	Check(t, p.Start(endless(mine.Region), endless(remote), "").Close())
-	Check(t, p.Start(endless(mine.Region), endless(remote), "pulled").Close())
+	Check(t, p.Start(Endless(mine.Region), Endless(remote), "").Close())
+	Check(t, p.Start(Endless(mine.Region), Endless(remote), "pulled").Close())
 	wantFailure(share.Name(), "pulled", "the request has been closed")
-	Check(t, underway(t, p.Start(endless(remote), endless(mine.Region), "")).Close())
+	Check(t, underway(t, p.Start(Endless(remote), Endless(mine.Region), "")).Close())
 	wantFailure(share.Name(), "", "the request has been closed")
 	long := strings.Repeat("n", 5000)
 	WantError(t, p.Initiator.Copy(Cancelled(), remote.All(), mine.All(), ferry.CopyOptions{Notify: []byte(long)}), context.Canceled)

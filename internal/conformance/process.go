@@ -60,9 +60,9 @@ func aFrozenPeerHoldsNoMemoryOfACancelledCopy(t *testing.T, p *Pair) {
 	freed, spared := q.fragile(q.Initiator, poolSize), q.mine(make([]byte, 1000))
 	ctx, cancel := context.WithCancel(q.Ctx)
 	defer cancel()
-	reading := Must(q.Initiator.Prepare(endless(read.Region), endless(pool)))
+	reading := Must(q.Initiator.Prepare(Endless(read.Region), Endless(pool)))
 	Check(t, reading.Start(ctx, noOptions))
-	writing, orphaned := q.Start(endless(pool), endless(written.Region), ""), q.Start(endless(freed), endless(pool), "")
+	writing, orphaned := q.Start(Endless(pool), Endless(written.Region), ""), q.Start(Endless(freed), Endless(pool), "")
 	underway(t, reading)
 	underway(t, writing)
 	Check(t, puppet.Freeze())
@@ -117,7 +117,7 @@ func aFrozenPeerIsLostAndStallsNobodyElse(t *testing.T, p *Pair) {
 	healthy := Connect(t, agent, p.Owner.Ticket())
 	healthy.Owner = p.Owner
 	puppet, q, pool := p.puppetPool(t, agent)
-	write := underway(t, q.Start(endless(pool), endless(q.fragile(agent, poolSize)), ""))
+	write := underway(t, q.Start(Endless(pool), Endless(q.fragile(agent, poolSize)), ""))
 	Check(t, puppet.Freeze())
 	waits := []<-chan error{
 		Begin(write.Wait),
@@ -133,7 +133,7 @@ func aFrozenPeerIsLostAndStallsNobodyElse(t *testing.T, p *Pair) {
 
 func aKilledPeerIsLostWithoutWaitingForItsTimeout(t *testing.T, p *Pair) {
 	puppet, q, pool := p.puppetPool(t, p.agentWithTimeout(time.Hour))
-	request := underway(t, q.Start(endless(q.fragile(q.Initiator, poolSize)), endless(pool), ""))
+	request := underway(t, q.Start(Endless(q.fragile(q.Initiator, poolSize)), Endless(pool), ""))
 	Check(t, puppet.Kill())
 	WantError(t, request.Wait(), ferry.ErrPeerLost)
 	Await(t, q.Peer.Done(), "the peer to be lost")

@@ -27,7 +27,7 @@ func aCancelledCopyLeavesItsMemoryAlone(t *testing.T, p *Pair) {
 		if round%2 == 1 {
 			dst, src = remote, mine.Region
 		}
-		request := Must(p.Initiator.Prepare(endless(dst), endless(src)))
+		request := Must(p.Initiator.Prepare(Endless(dst), Endless(src)))
 		ctx, cancel := context.WithCancel(p.Ctx)
 		Check(t, request.Start(ctx, noOptions))
 		underway(t, request)
@@ -56,7 +56,7 @@ func aCancelledWriteNeverLandsOverALaterOne(t *testing.T, p *Pair) {
 	theirs, remote := p.lent(make([]byte, busySize))
 	mine, marks := p.mine(Filled(1, busySize)), p.mine(Filled(2, busySize/stride))
 	for range 4 {
-		Check(t, underway(t, p.Start(endless(remote), endless(mine.Region), "")).Close())
+		Check(t, underway(t, p.Start(Endless(remote), Endless(mine.Region), "")).Close())
 		// A small write goes ahead of large ones, and by another lane if there is one.
 		Check(t, p.Copy(remote.Strided(stride-1, 1, stride, busySize/stride), marks.All()))
 		p.Settle()

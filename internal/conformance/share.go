@@ -57,7 +57,7 @@ func nothingLandsOnceAccessHasEnded(t *testing.T, p *Pair) {
 	byEveryEnding(t, p, func(t *testing.T, p *Pair, end ending) {
 		theirs := p.theirs(make([]byte, busySize))
 		share, remote := p.Lend(theirs.All())
-		write := underway(t, p.Start(endless(remote), endless(p.mine(Filled(1, busySize)).Region), "no"))
+		write := underway(t, p.Start(Endless(remote), Endless(p.mine(Filled(1, busySize)).Region), "no"))
 		want := end(p, theirs.Region, share)
 		wantIntact := theirs.poison(t)
 		wantEnded(t, write.Wait(), want)
@@ -149,7 +149,7 @@ func everyOrderOfClosingIsSafeUnderLoad(t *testing.T, p *Pair) {
 		p := p.harness.NewPair(t)
 		theirs, mine, back := p.fragile(p.Owner, size), p.fragile(p.Initiator, size), p.Reversed().Peer
 		share, remote := p.Lend(theirs.All())
-		read, write := p.Start(endless(mine), endless(remote), ""), p.Start(endless(remote), endless(mine), "")
+		read, write := p.Start(Endless(mine), Endless(remote), ""), p.Start(Endless(remote), Endless(mine), "")
 		request := []*ferry.Request{read, write}[order%2]
 		underway(t, request)
 		owner := Begin(func() error { return closeInOrder(order*7%orders, share, theirs, back, p.Owner) })

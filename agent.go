@@ -1,12 +1,18 @@
 package ferry
 
-import "github.com/ferry-xfer/ferry/internal/engine"
+import (
+	"github.com/ferry-xfer/ferry/internal/engine"
+	"github.com/ferry-xfer/ferry/internal/hook"
+)
 
 // An Agent is one endpoint. It owns its regions, shares, peers and requests, and serves its peers on
 // goroutines of its own: the program never has to call it for a peer's transfer to finish.
 type Agent struct {
 	impl *engine.Agent
+	agentHook
 }
+
+type agentHook = hook.To[*engine.Agent]
 
 // NewAgent starts an agent, which is listening when it returns. The name is for people and need not be
 // unique: it is UTF-8 text of 1 to 1,024 bytes.
@@ -15,7 +21,7 @@ func NewAgent(name string, cfg Config) (*Agent, error) {
 	if err != nil {
 		return nil, failed(err, "new agent %.64q", name)
 	}
-	return &Agent{impl}, nil
+	return &Agent{impl, hook.New(impl)}, nil
 }
 
 // Name returns the name that was given to [NewAgent].

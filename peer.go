@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/ferry-xfer/ferry/internal/engine"
+	"github.com/ferry-xfer/ferry/internal/hook"
 )
 
 // A Peer is one run of another agent: a restarted process is a new peer, and handles to its earlier run
@@ -16,10 +17,13 @@ import (
 // new connection, and fails only if that breaks too.
 type Peer struct {
 	impl *engine.Peer
+	peerHook
 }
 
+type peerHook = hook.To[*engine.Peer]
+
 func peerOf(impl *engine.Peer) *Peer {
-	return impl.Front(func(impl *engine.Peer) any { return &Peer{impl} }).(*Peer)
+	return impl.Front(func(impl *engine.Peer) any { return &Peer{impl, hook.New(impl)} }).(*Peer)
 }
 
 // Connect returns the peer at target: a ticket or, with [Config.Secret] or [Config.TLS], a host:port.

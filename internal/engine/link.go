@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"sync"
 
 	"github.com/ferry-xfer/ferry/internal/transport"
@@ -12,7 +13,9 @@ type link struct {
 	transport.Traits
 	peer    *Peer
 	lanes   []*lane
-	workers sync.WaitGroup // the goroutines that call stores for its lanes
+	workers sync.WaitGroup  // the goroutines that call stores for its lanes
+	ctx     context.Context // ends when it stops, for the workers that wait on a network
+	cancel  context.CancelFunc
 
 	abortOnce sync.Once
 	cause     error
@@ -24,6 +27,7 @@ type link struct {
 
 func newLink(p *Peer, ports *transport.Link) *link {
 	k := &link{Traits: ports.Traits, peer: p, broken: make(chan struct{}), retired: make(chan struct{})}
+	k.ctx, k.cancel = context.WithCancel(context.Background())
 	for _, port := range ports.Lanes {
 		k.lanes = append(k.lanes, newLane(k, port))
 	}
@@ -116,5 +120,6 @@ func (k *link) stop(goodbye bool) {
 		k.lanes[0].dropNote(channel)
 		k.lanes[0].inbox(channel).revoke(&k.peer.accounts[channel])
 	}
+	k.cancel()
 	k.workers.Wait()
 }

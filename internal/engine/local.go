@@ -1,10 +1,10 @@
 package engine
 
 import (
+	"context"
 	"sync"
 
 	"github.com/ferry-xfer/ferry/internal/memcopy"
-	"github.com/ferry-xfer/ferry/internal/staging"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -21,10 +21,12 @@ type localCopier struct {
 
 var localCopiers = sync.Pool{New: func() any { return new(localCopier) }}
 
-// startLocal is called with the run's one hold taken.
-func (r *Request) startLocal(willWait bool) {
+// startOwnWork begins a run that no lane carries. It is called with the run's one hold taken.
+func (r *Request) startOwnWork(ctx context.Context, willWait bool) {
 	switch {
-	case willWait || (r.size <= localInline && !r.stagedHere):
+	case r.pipe != nil:
+		r.startPipe(ctx, willWait)
+	case willWait || r.size <= localInline:
 		r.letGo(r.copyLocal())
 	case r.agent.tasks.Acquire():
 		if r.localTask == nil {
@@ -46,13 +48,7 @@ func (r *Request) copyLocal() error {
 		n := r.dst.Reach(off, r.src.Reach(off, localChunk, wire.MaxExtents), wire.MaxExtents)
 		c.to.cover(r.dst, off, n)
 		c.from.cover(r.src, off, n)
-		var err error
-		if r.stagedHere {
-			err = c.copyStaged(n)
-		} else {
-			err = c.copyDirect(r.mode)
-		}
-		if err != nil {
+		if err := c.copyChunk(r.mode); err != nil {
 			return err
 		}
 		off += n
@@ -66,7 +62,7 @@ func (r *Request) copyLocal() error {
 	return nil
 }
 
-func (c *localCopier) copyDirect(mode memcopy.Mode) error {
+func (c *localCopier) copyChunk(mode memcopy.Mode) error {
 	from, ok := c.from.acquire()
 	if !ok {
 		return errRegionClosed
@@ -79,13 +75,4 @@ func (c *localCopier) copyDirect(mode memcopy.Mode) error {
 	defer c.to.release()
 	c.copier.Copy(to, from, mode)
 	return nil
-}
-
-func (c *localCopier) copyStaged(n int64) error {
-	buffer := staging.Get()
-	defer staging.Put(buffer)
-	if err := c.from.load(buffer[:n], errRegionClosed); err != nil {
-		return err
-	}
-	return c.to.save(buffer[:n], errRegionClosed)
 }

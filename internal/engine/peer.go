@@ -24,6 +24,7 @@ type Peer struct {
 	done     chan struct{} // closed when err is set
 	gone     chan struct{} // closed after that, once its link has retired
 	relinked chan struct{}
+	pulls    chan struct{} // has a value for each that is asked of it
 	// watchers counts the runs that someone sleeps on.
 	watchers atomic.Int32
 	// accounts are guarded by the locks of their inboxes.
@@ -46,6 +47,7 @@ type Peer struct {
 	redialAt *target // nil if this side has never dialed
 
 	small, bulk queue
+	piped       queue // runs that the pipeline is carrying, by copies of its own
 	notes       [wire.Channels]queue
 	credit      [wire.Channels]int
 	strays      int // writes of failed runs that have not been answered
@@ -111,10 +113,14 @@ func (p *Peer) Open(ctx context.Context, name string) (*Region, error) {
 	if err != nil {
 		return nil, err
 	}
+	return &Region{Region: p.regionOf(grant), agent: p.agent}, nil
+}
+
+func (p *Peer) regionOf(grant wire.Grant) *region.Region {
 	remote := region.New(region.Remote, grant.Size, p)
 	remote.Readable, remote.Writable = grant.Readable, grant.Writable
-	remote.ShareKey, remote.ShareStaged = grant.Key, grant.Staged
-	return &Region{Region: remote, agent: p.agent}, nil
+	remote.ShareKey, remote.ShareStaged, remote.ShareObjects = grant.Key, grant.Staged, grant.Objects
+	return remote
 }
 
 func (p *Peer) ask(ctx context.Context, op wire.Op, rest []byte) (wire.Grant, error) {
@@ -183,6 +189,7 @@ func (a *Agent) addPeer(id handshake.Identity, session string, r route, redialAt
 	p := &Peer{
 		agent: a, id: id, session: session, redialAt: redialAt,
 		done: make(chan struct{}), gone: make(chan struct{}), relinked: make(chan struct{}, 1),
+		pulls: make(chan struct{}, maxPulls),
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()

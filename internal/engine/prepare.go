@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -18,6 +19,9 @@ type side struct {
 	peer               *Peer // nil if they are local
 	readable, writable bool
 	staged             bool // the owner reaches some of them through staging buffers
+	objects            bool // some are objects, or shares with any
+	reach              reach
+	path               string // of the slowest kind of store among them
 }
 
 func (a *Agent) survey(l *list.List) (side, error) {
@@ -34,6 +38,11 @@ func (a *Agent) survey(l *list.List) (side, error) {
 		s.readable = s.readable && r.Readable
 		s.writable = s.writable && r.Writable
 		s.staged = s.staged || r.Kind == region.Stored || r.ShareStaged
+		s.objects = s.objects || r.HasObjects()
+		s.reach = max(s.reach, reachOf(r))
+		if s.path == "" || r.Object != nil {
+			s.path = r.Path
+		}
 	}
 	return s, l.Err()
 }
@@ -104,12 +113,29 @@ func (a *Agent) plan(dst, src *list.List) (*Request, error) {
 		r.stagedHere, r.stagedThere = from.staged, to.staged
 	case from.peer != nil:
 		r = from.peer.newRequest(kindRead)
-		r.stagedHere, r.stagedThere = to.staged, from.staged
+		r.stagedHere, r.stagedThere, r.objectsThere = to.staged, from.staged, from.objects
 	default:
-		r = &Request{agent: a, kind: kindLocal, stagedHere: to.staged || from.staged}
+		r = &Request{agent: a, kind: kindLocal, stagedHere: to.staged || from.staged, localPath: localPath(to, from)}
 		r.mu = &r.ownMu
 	}
 	r.dst, r.src, r.size = dst, src, src.Size()
 	r.mode = memcopy.Mode(r.size >= streamFrom)
+
+	hasObjects := to.objects || (from.objects && from.peer == nil)
+	if hasObjects || (r.peer == nil && r.stagedHere) {
+		r.pipe = &pipe{legs: []leg{{dst: dst, src: src}}, dstIs: to.reach, srcIs: from.reach, hasObjects: hasObjects}
+	}
+	if to.objects {
+		if r.pipe.legs, err = a.split(dst, src); err != nil {
+			return nil, fmt.Errorf("dst: %w", err)
+		}
+	}
 	return r, nil
+}
+
+func localPath(to, from side) string {
+	if from.objects {
+		return from.path
+	}
+	return cmp.Or(to.path, from.path, "local")
 }

@@ -72,7 +72,7 @@ func (l *lane) receiveHead() (arrived bool, err error) {
 		return false, wire.Violation("operation %d with a body", header.Op)
 	}
 	switch header.Op {
-	case wire.OpWrite, wire.OpRead, wire.OpOpen, wire.OpNote, wire.OpReport:
+	case wire.OpWrite, wire.OpRead, wire.OpOpen, wire.OpNote, wire.OpReport, wire.OpPull:
 		err = l.beginRequest(header, rest)
 	case wire.OpReply:
 		err = l.beginReply(header, rest)
@@ -219,6 +219,6 @@ func (b *body) takeForSaving(barred error) func() error {
 	b.staged = nil
 	return func() error {
 		defer staging.Put(buffer)
-		return to.save(buffer[:size], barred)
+		return to.save([][]byte{buffer[:size]}, barred)
 	}
 }

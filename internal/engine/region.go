@@ -2,7 +2,6 @@ package engine
 
 import (
 	"errors"
-	"io"
 	"maps"
 	"slices"
 	"sync"
@@ -52,8 +51,8 @@ func (a *Agent) Attach(store region.Store) (*Region, error) {
 	if r.Size < 0 {
 		return nil, errs.New(errs.ErrRange, "the store's size is %d", r.Size)
 	}
-	r.Store = store
-	_, r.Writable = store.(io.WriterAt)
+	r.Store, r.Driver = store, region.DriverOf(store)
+	r.Writable = !r.ReadOnly
 	return a.adopt(r, store.Close)
 }
 

@@ -20,7 +20,7 @@ type failure struct {
 // reportFailure is called under the peer's lock, as a run ends with an error. Nobody waits for a read
 // that has no note.
 func (p *Peer) reportFailure(r *Request, note []byte, hasNote bool) {
-	if p.err != nil || (r.kind != kindWrite && (r.kind != kindRead || !hasNote)) {
+	if p.err != nil || r.inner || (r.kind != kindWrite && (r.kind != kindRead || !hasNote)) {
 		return
 	}
 	if len(p.failures) >= p.agent.config.Limits.Events {

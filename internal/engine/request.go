@@ -31,16 +31,20 @@ const (
 // Failing detaches it from the queues and slots that point at it, so all that is left to wait for is
 // its holds: the chunks being copied at that moment. Completion is signalled last.
 type Request struct {
-	agent       *Agent
-	peer        *Peer // nil for a local copy
-	dst, src    *list.List
-	size        int64
-	kind        kind
-	mode        memcopy.Mode
-	stagedHere  bool
-	stagedThere bool
-	query       *query
-	localTask   func() // made once, so that starting a local copy again does not allocate
+	agent        *Agent
+	peer         *Peer // nil for a local copy
+	dst, src     *list.List
+	size         int64
+	kind         kind
+	mode         memcopy.Mode
+	stagedHere   bool
+	stagedThere  bool
+	objectsThere bool
+	inner        bool // it is part of another request
+	query        *query
+	pipe         *pipe // nil unless the pipeline carries it
+	localPath    string
+	localTask    func() // made once, so that starting a local copy again does not allocate
 
 	// mu guards the rest. It is the peer's, so that one lock covers a request and its queues.
 	mu    *sync.Mutex
@@ -55,6 +59,7 @@ type Request struct {
 	began, took    time.Duration
 	issued, landed int64
 	holds          int
+	stopPipe       context.CancelFunc // not nil while the pipeline is at work
 
 	schedule
 	audience
@@ -114,16 +119,26 @@ func (r *Request) start(ctx context.Context, channel uint8, note []byte, willWai
 		return r.err
 	}
 	r.active, r.ctx, r.cancelled, r.began = true, ctx, cancelled, clock.Now()
-	if r.peer == nil {
-		r.path, r.holds = "local", 1
-		r.mu.Unlock()
-		r.startLocal(willWait)
-		return nil
+	var link *link
+	if r.peer != nil {
+		link = r.peer.enqueue(r, channel, note)
+	} else {
+		r.path = r.localPath
 	}
-	link := r.peer.enqueue(r, channel, note)
-	bulk := r.bulk
+	if r.pipe != nil {
+		ctx, r.stopPipe = context.WithCancel(ctx)
+	}
+	ownWork, bulk := r.peer == nil || r.pipe != nil, r.bulk
+	if ownWork {
+		r.holds = 1
+	} else {
+		r.finishIfDone()
+	}
 	r.mu.Unlock()
-	if link != nil {
+	switch {
+	case ownWork:
+		r.startOwnWork(ctx, willWait)
+	case link != nil:
 		link.announce(bulk, willWait)
 	}
 	return nil
@@ -184,6 +199,9 @@ func isClosed(c <-chan struct{}) bool {
 func (r *Request) fail(cause error) (woke bool) {
 	if r.active && r.err == nil {
 		r.err = cause
+		if r.stopPipe != nil {
+			r.stopPipe()
+		}
 		if r.peer != nil {
 			r.peer.detach(r)
 		}

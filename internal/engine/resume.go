@@ -28,7 +28,7 @@ func (p *Peer) runs() (runs []*Request) {
 			seen[r], runs = true, append(runs, r)
 		}
 	}
-	queues := []*queue{&p.small, &p.bulk}
+	queues := []*queue{&p.small, &p.bulk, &p.piped}
 	for i := range p.notes {
 		queues = append(queues, &p.notes[i])
 	}
@@ -80,9 +80,11 @@ func (p *Peer) rewind(r *Request) {
 	if r.issued == 0 && r.ordinal == 0 {
 		return // nothing of it has left
 	}
-	r.issued, r.landed = 0, 0
-	if r.dataEntry.leave(); r.size > 0 {
-		p.queueFor(r.bulk).push(&r.dataEntry, r)
+	if r.pipe == nil { // or else its inner copies start again by themselves
+		r.issued, r.landed = 0, 0
+		if r.dataEntry.leave(); r.size > 0 {
+			p.queueFor(r.bulk).push(&r.dataEntry, r)
+		}
 	}
 	if r.ordinal != 0 {
 		r.noting, r.noteSent = true, 0

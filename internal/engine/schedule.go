@@ -15,6 +15,7 @@ const (
 	// Chunks that involve a store are bounded by number, for each run and for each lane, which bounds
 	// the staging buffers too. They do not count against the window, so a slow store cannot fill it.
 	stagedDepth = 4
+	objectDepth = 16 // each chunk of a peer's object waits for a request across a network
 	stagedTags  = bulkTags / 2
 )
 
@@ -60,7 +61,9 @@ func (r *Request) sides() (local, remote *list.List) {
 func (p *Peer) enqueue(r *Request, channel uint8, note []byte) *link {
 	r.path = p.traits.Path
 	r.bulk = r.size > int64(p.traits.MinChunk) || (r.size > 0 && (r.stagedHere || r.stagedThere))
-	if r.size > 0 {
+	if r.pipe != nil {
+		p.piped.push(&r.dataEntry, r)
+	} else if r.size > 0 {
 		p.queueFor(r.bulk).push(&r.dataEntry, r)
 	}
 	r.note, r.hasNote = append(r.note[:0], note...), note != nil
@@ -69,7 +72,6 @@ func (p *Peer) enqueue(r *Request, channel uint8, note []byte) *link {
 		r.noteSent, r.channel = 0, channel
 		p.notes[channel].push(&r.noteEntry, r)
 	}
-	r.finishIfDone()
 	return p.link
 }
 
@@ -134,9 +136,9 @@ func (p *Peer) chooseData(l *lane, q *queue, c *chunk) bool {
 		r := e.request
 		e = e.next
 		// The fence: no write goes out while one of a failed run could still land over it.
-		fenced := r.kind == kindWrite && p.strays > 0
+		fenced := r.writes() && p.strays > 0
 		staged := r.stagedHere || r.stagedThere
-		if r.failIfCancelled() || fenced || r.inDoubt() || (staged && (r.inFlight >= stagedDepth || l.stagedChunks >= stagedTags)) {
+		if r.failIfCancelled() || fenced || r.inDoubt() || (staged && (r.inFlight >= r.depth() || l.stagedChunks >= stagedTags)) {
 			continue
 		}
 		c.request, c.bulk, c.staged, c.off = r, r.bulk, staged, r.issued
@@ -158,6 +160,17 @@ func (p *Peer) chooseData(l *lane, q *queue, c *chunk) bool {
 	return false
 }
 
+func (r *Request) writes() bool {
+	return r.kind == kindWrite || (r.kind == kindQuery && r.query.op == wire.OpPull)
+}
+
+func (r *Request) depth() int {
+	if r.objectsThere {
+		return objectDepth
+	}
+	return stagedDepth
+}
+
 // letNoteRide saves a round trip, by sending a short note with the only chunk of a write. The owner
 // delivers it once that chunk has landed.
 func (p *Peer) letNoteRide(r *Request) bool {
@@ -177,7 +190,7 @@ func (p *Peer) chooseNote(l *lane, q *queue, c *chunk) bool {
 		if r.failIfCancelled() {
 			continue
 		}
-		if r.noteSent == 0 && (r.landed < r.size || !p.charge(r)) {
+		if r.noteSent == 0 && (r.landed < r.size || r.stopPipe != nil || !p.charge(r)) {
 			break
 		}
 		c.request, c.startsNote = r, r.noteSent == 0

@@ -61,6 +61,8 @@ func (l *lane) beginRequest(header wire.Header, rest []byte) (err error) {
 		return l.beginWrite(header, rest)
 	case wire.OpNote:
 		return l.beginFragment(header)
+	case wire.OpPull:
+		return l.beginPull(tag, rest)
 	case wire.OpReport:
 		if err := l.receiveReport(rest); err != nil {
 			return err
@@ -138,30 +140,48 @@ func (l *lane) replyLater(tag uint8, err error) {
 	})
 }
 
-// resolve points v at what a peer's extents stand for, under the guards of their shares. This is the
-// one place where a peer's numbers become memory.
+// resolve points v at what a peer's extents stand for, under the guards of their shares. This and
+// pull are the only places where a peer's numbers become memory.
 func (l *lane) resolve(v *view, wanted []wire.Extent, write bool) (staged bool, err error) {
 	v.reset()
 	var s *Share
 	for _, e := range wanted {
 		if s == nil || s.grant.Key != e.Share {
-			switch s = l.findShare(e.Share); {
-			case s == nil || !s.live():
-				return false, errShareEnded
-			case write && !s.grant.Writable:
-				return false, errs.New(errs.ErrDenied, "the share may not be written")
-			case !write && !s.grant.Readable:
-				return false, errs.New(errs.ErrDenied, "the share may not be read")
+			s = l.findShare(e.Share)
+			if err := s.allows(write); err != nil {
+				return false, err
+			}
+			if write && s.grant.Objects {
+				return false, errs.New(errs.ErrDenied, "the share has objects, which are written only by a pull")
 			}
 			v.guards.Add(&s.guard)
 			staged = staged || s.grant.Staged
 		}
-		if e.Off+e.Len > s.grant.Size {
-			return false, errs.New(errs.ErrRange, "%d bytes at offset %d do not lie in a share of %d", e.Len, e.Off, s.grant.Size)
+		if !s.holds(e) {
+			return false, s.outside(e)
 		}
 		v.extents = s.list.AppendExtents(v.extents, e.Off, e.Len)
 	}
 	return staged, nil
+}
+
+// allows returns why a peer may not use a share, which is nil if its key is unknown.
+func (s *Share) allows(write bool) error {
+	switch {
+	case s == nil || !s.live():
+		return errShareEnded
+	case write && !s.grant.Writable:
+		return errs.New(errs.ErrDenied, "the share may not be written")
+	case !write && !s.grant.Readable:
+		return errs.New(errs.ErrDenied, "the share may not be read")
+	}
+	return nil
+}
+
+func (s *Share) holds(e wire.Extent) bool { return e.Off+e.Len <= s.grant.Size }
+
+func (s *Share) outside(e wire.Extent) error {
+	return errs.New(errs.ErrRange, "%d bytes at offset %d do not lie in a share of %d", e.Len, e.Off, s.grant.Size)
 }
 
 func (l *lane) findShare(key uint64) *Share {
@@ -213,8 +233,8 @@ func (l *lane) answerRead(tag uint8, head []byte) bool {
 	staged, err := l.resolve(&l.source, a.wanted, false)
 	if err == nil && staged {
 		a.loaded = staging.Get()
-		source, into := l.source.take(), a.loaded[:a.size]
-		l.link.workers.Go(func() { l.replyLater(tag, source.load(into, errShareEnded)) })
+		source, into := l.source.take(), [][]byte{a.loaded[:a.size]}
+		l.link.workers.Go(func() { l.replyLater(tag, source.load(l.link.ctx, into, errShareEnded)) })
 		return false
 	}
 	if err == nil {

@@ -58,11 +58,17 @@ func (a *Agent) Share(l *list.List, options ShareOptions) (*Share, error) {
 	if err := checkShareName(options.Name); err != nil {
 		return nil, err
 	}
+	if options.Writable && side.objects {
+		// Otherwise a write to one share could replace an object with a part, and that to the next be refused.
+		if _, err := a.split(l, l); err != nil {
+			return nil, err
+		}
+	}
 	s := &Share{agent: a, name: options.Name, list: l, done: make(chan struct{})}
 	if s.name == "" {
 		s.name = rand.Text()
 	}
-	s.grant = wire.Grant{Size: l.Size(), Readable: options.Readable, Writable: options.Writable, Staged: side.staged}
+	s.grant = wire.Grant{Size: l.Size(), Readable: options.Readable, Writable: options.Writable, Staged: side.staged, Objects: side.objects}
 	if err := a.publish(s); err != nil {
 		return nil, err
 	}

@@ -91,7 +91,7 @@ func (p *Peer) detach(r *Request) {
 	for _, l := range p.link.lanes {
 		for tag := 0; tag < wire.Tags && r.inFlight > 0; tag++ {
 			s := &l.slots[tag]
-			mayLand := s.op == wire.OpWrite && !s.loading
+			mayLand := (s.op == wire.OpWrite && !s.loading) || s.op == wire.OpPull
 			// A write to this same agent is waited for instead. It cannot hang, and a fence would
 			// not keep it from landing over a later local copy.
 			if s.request != r || (mayLand && p.isSelf()) {

@@ -87,7 +87,7 @@ func (l *lane) sendRequest() {
 	}
 	var err error
 	switch c.op {
-	case wire.OpOpen, wire.OpReport:
+	case wire.OpOpen, wire.OpReport, wire.OpPull:
 		l.send(append(l.newHead(header), r.query.rest...), nil, 0)
 	case wire.OpNote:
 		l.sendBytes(l.newHead(header), r.note[c.off:][:c.size])
@@ -150,7 +150,7 @@ func (l *lane) sendData(header wire.Header, c *chunk) (deferred bool, err error)
 func (l *lane) stageWrite(c chunk, head []byte, source *view) {
 	l.link.workers.Go(func() {
 		buffer := staging.Get()
-		c.request.letGo(source.load(buffer[:c.size], errRegionClosed))
+		c.request.letGo(source.load(l.link.ctx, [][]byte{buffer[:c.size]}, errRegionClosed))
 		l.later(func() {
 			defer staging.Put(buffer)
 			r := l.peer.hold(l, c.tag)

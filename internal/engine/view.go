@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"context"
 	"slices"
+	"sync"
 
 	"github.com/ferry-xfer/ferry/internal/guard"
 	"github.com/ferry-xfer/ferry/internal/list"
@@ -15,6 +17,8 @@ type view struct {
 	guards  guard.Set
 	pieces  [][]byte
 }
+
+var views = sync.Pool{New: func() any { return new(view) }}
 
 func (v *view) reset() { v.extents, v.guards = v.extents[:0], v.guards[:0] }
 
@@ -63,20 +67,35 @@ func (v *view) take() *view {
 	return &taken
 }
 
-// load copies the view into buf, and save copies buf into the view. They reach stores as well as
-// memory, and so may block. Both return barred if a guard is.
-func (v *view) load(buf []byte, barred error) error {
-	if !v.guards.Acquire() {
-		return barred
+// lend calls use with the view's host memory.
+func (v *view) lend(use func([][]byte) error) error {
+	memory, ok := v.acquire()
+	if !ok {
+		return errRegionClosed
 	}
-	defer v.guards.Release()
-	return staging.Load(buf, v.extents)
+	defer v.release()
+	return use(memory)
 }
 
-func (v *view) save(buf []byte, barred error) error {
+// load copies the view into memory, and save copies memory into the view. They reach stores too, and so
+// may block. Both return barred if a guard is.
+func (v *view) load(ctx context.Context, into [][]byte, barred error) error {
 	if !v.guards.Acquire() {
 		return barred
 	}
 	defer v.guards.Release()
-	return staging.Save(v.extents, buf)
+	if slices.ContainsFunc(v.extents, func(e list.Extent) bool { return e.Region.Object != nil }) {
+		var stop func()
+		ctx, stop = v.guards.Watch(ctx, barred)
+		defer stop()
+	}
+	return staging.Load(ctx, into, v.extents)
+}
+
+func (v *view) save(from [][]byte, barred error) error {
+	if !v.guards.Acquire() {
+		return barred
+	}
+	defer v.guards.Release()
+	return staging.Save(v.extents, from)
 }

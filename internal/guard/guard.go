@@ -11,12 +11,13 @@ const barred = 1 << 62
 
 // A Guard admits users until it is barred. The zero value is open.
 //
-// A user holds it for one bounded piece of work and never across a wait on a peer. That is what
-// lets Close return without the peer's help.
+// A user holds it for one bounded piece of work. One that waits on a network does so under [Set.Watch].
+// That is what lets Close return without a peer's help.
 type Guard struct {
-	state   atomic.Int64
-	bar     sync.Once
-	drained sync.WaitGroup
+	state    atomic.Int64
+	bar      sync.Once
+	drained  sync.WaitGroup
+	watchers watchers
 }
 
 // Acquire admits one user, unless the guard is barred.
@@ -49,6 +50,7 @@ func (g *Guard) Bar() {
 		if g.state.Or(barred) == 0 {
 			g.drained.Done()
 		}
+		g.watchers.evictAll()
 	})
 }
 

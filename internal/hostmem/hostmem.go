@@ -4,6 +4,7 @@ package hostmem
 import (
 	"os"
 	"sync/atomic"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -35,3 +36,6 @@ func Free(memory []byte) error {
 	allocated.Add(-int64(len(memory)))
 	return os.NewSyscallError("munmap", unix.Munmap(memory))
 }
+
+// Address returns where memory starts, for checking its alignment.
+func Address(memory []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(memory))) }

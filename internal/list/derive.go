@@ -37,20 +37,53 @@ func (l *List) Slice(i, j int) *List {
 	out := newList()
 	var touched regionSet
 	for i < j {
-		r := *l.runOfPiece(i)
+		r := l.runOfPiece(i)
 		skip := i - r.piecesBefore
-		r.count = min(r.count-skip, j-i)
-		if r.places == nil {
-			r.origin = r.place(skip)
-			touched.add(out, r.origin.region)
-		} else {
-			r.places = r.places[skip : skip+r.count]
-			for _, p := range r.places {
-				touched.add(out, p.region)
-			}
+		count := min(r.count-skip, j-i)
+		out.addPieces(*r, skip, count, &touched)
+		i += count
+	}
+	return out.derivedFrom(l)
+}
+
+// addPieces appends count pieces of r, after the first skip.
+func (l *List) addPieces(r run, skip, count int, touched *regionSet) {
+	if r.count = count; r.places == nil {
+		r.origin = r.place(skip)
+		touched.add(l, r.origin.region)
+	} else {
+		r.places = r.places[skip : skip+count]
+		for _, p := range r.places {
+			touched.add(l, p.region)
 		}
-		out.add(r)
-		i += r.count
+	}
+	l.add(r)
+}
+
+// A Span is a stretch of a list's bytes.
+type Span struct{ Off, Len int64 }
+
+// Cut returns the bytes of the spans, which must lie in the list, end to end.
+func (l *List) Cut(spans ...Span) *List {
+	if len(spans) == 1 && spans[0].Len == l.size {
+		return l
+	}
+	out := newList()
+	var touched regionSet
+	for _, s := range spans {
+		for s.Len > 0 {
+			r, i, skip := l.locate(s.Off)
+			taken := min(s.Len, r.size-skip)
+			if taken < r.size {
+				p := r.place(i)
+				out.addPieces(run{size: taken, origin: place{p.region, p.off + skip}}, 0, 1, &touched)
+			} else {
+				count := min(int64(r.count-i), s.Len/r.size)
+				out.addPieces(*r, i, int(count), &touched)
+				taken = count * r.size
+			}
+			s.Off, s.Len = s.Off+taken, s.Len-taken
+		}
 	}
 	return out.derivedFrom(l)
 }

@@ -53,6 +53,31 @@ func appendMerged(extents []Extent, p place, skip, n int64) []Extent {
 	return append(extents, Extent{p.region, p.off + skip, n})
 }
 
+// ExtentAt returns the extent that starts at off, which must lie in the list, cut to maxBytes.
+func (l *List) ExtentAt(off, maxBytes int64) (e Extent) {
+	for end := off + min(maxBytes, l.size-off); off < end; {
+		r, i, skip := l.locate(off)
+		p, n := r.place(i), r.size-skip
+		if e.Region == nil {
+			e = Extent{p.region, p.off + skip, 0}
+		} else if p.region != e.Region || p.off != e.Off+e.Len {
+			break
+		}
+		if r.contiguous() {
+			n += int64(r.count-i-1) * r.size
+		}
+		n = min(n, end-off)
+		e.Len, off = e.Len+n, off+n
+	}
+	return e
+}
+
+// locate returns the piece that a byte of the list is in, and how far into it.
+func (l *List) locate(off int64) (r *run, piece int, skip int64) {
+	r = &l.runs[l.indexOfByte(off)]
+	return r, int((off - r.bytesBefore) / r.size), (off - r.bytesBefore) % r.size
+}
+
 // Reach returns how many bytes from off on, up to maxBytes, are sure to lie in at most maxExtents
 // extents. It looks at runs, not pieces, so it is cheap enough to call under a lock.
 func (l *List) Reach(off, maxBytes int64, maxExtents int) int64 {

@@ -2,18 +2,10 @@
 package region
 
 import (
-	"io"
 	"sync/atomic"
 
 	"github.com/ferry-xfer/ferry/internal/guard"
 )
-
-// A Store holds bytes that the CPU cannot address. It may also be an io.WriterAt.
-type Store interface {
-	io.ReaderAt
-	io.Closer
-	Size() int64
-}
 
 // A Kind says where the bytes of a region lie.
 type Kind uint8
@@ -36,10 +28,12 @@ type Region struct {
 	// Readable is false for a share that may only be written.
 	Readable bool
 
-	// Memory and Store may be used only under Guard, or under the guard of a share of the region.
+	// Memory, Store and the driver's methods may be used only under Guard, or under the guard of a share
+	// of the region.
 	Memory []byte
 	Store  Store
-	Guard  guard.Guard
+	Driver
+	Guard guard.Guard
 
 	// Home is the agent that owns a local region, or the peer that owns a remote one.
 	Home any
@@ -47,7 +41,12 @@ type Region struct {
 	ShareKey uint64
 	// ShareStaged says that the owner of a remote region serves it through staging buffers.
 	ShareStaged bool
+	// ShareObjects says that some of a remote region lies in objects.
+	ShareObjects bool
 }
+
+// HasObjects reports whether the region is an object, or a share with any.
+func (r *Region) HasObjects() bool { return r.Object != nil || r.ShareObjects }
 
 var serials atomic.Uint32
 

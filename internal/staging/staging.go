@@ -1,16 +1,18 @@
-// Package staging moves bytes between lists and private buffers. It is how a region that the CPU
-// cannot address meets a transport or another region, so that neither knows about the other.
+// Package staging moves bytes between lists and memory. It is how a region that the CPU cannot address
+// meets a transport or another region, so that neither knows about the other.
 //
-// Load and Save call the user's stores and may block, so they never run on a lane's driver.
+// Load and Save call stores and may block, so they never run on a lane's driver.
 package staging
 
 import (
+	"context"
 	"errors"
-	"fmt"
 	"io"
+	"iter"
+	"slices"
 	"sync"
 
-	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/crew"
 	"github.com/ferry-xfer/ferry/internal/list"
 	"github.com/ferry-xfer/ferry/internal/region"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -27,55 +29,104 @@ func Get() *Buffer { return buffers.Get().(*Buffer) }
 // Put gives a buffer back.
 func Put(b *Buffer) { buffers.Put(b) }
 
-// Load fills buf from local extents. The caller holds their guards.
-func Load(buf []byte, from []list.Extent) error {
-	for _, e := range from {
-		part := buf[:e.Len]
-		buf = buf[e.Len:]
-		if e.Region.Kind == region.Host {
-			copy(part, e.Region.Memory[e.Off:])
-			continue
-		}
-		switch n, err := persist(e.Region.Store.ReadAt, part, e.Off); {
-		case err != nil && !errors.Is(err, io.EOF):
-			return fmt.Errorf("reading %d bytes at offset %d of the store, %d done: %w", e.Len, e.Off, n, err)
-		case n < len(part):
-			return errs.New(errs.ErrRange, "the store holds only %d of the %d bytes at offset %d", n, e.Len, e.Off)
+// Load fills memory from local extents. The caller holds their guards. Only objects heed ctx.
+func Load(ctx context.Context, into [][]byte, from []list.Extent) error {
+	b := batches.Get().(*batch)
+	defer b.release()
+	var fetches []pairing
+	for p := range pair(from, into) {
+		switch r := p.region; {
+		case r.Kind == region.Host:
+			copy(p.memory, r.Memory[p.off:])
+		case r.Batcher != nil:
+			b.add(p)
+		case r.Object != nil:
+			fetches = append(fetches, p)
+		default:
+			if err := p.read(); err != nil {
+				return err
+			}
 		}
 	}
-	return nil
+	if err := b.move(false); err != nil || fetches == nil {
+		return err
+	}
+	_, width := fetches[0].region.Object.Parts(0)
+	return crew.Each(ctx, width, slices.Values(fetches), fetch)
 }
 
-// Save writes buf to local extents, whose regions are writable. The caller holds their guards.
-func Save(to []list.Extent, buf []byte) error {
-	for _, e := range to {
-		part := buf[:e.Len]
-		buf = buf[e.Len:]
-		if e.Region.Kind == region.Host {
-			copy(e.Region.Memory[e.Off:], part)
-			continue
-		}
-		n, err := persist(e.Region.Store.(io.WriterAt).WriteAt, part, e.Off)
-		if err == nil && n < len(part) {
-			err = io.ErrShortWrite
-		}
-		if err != nil {
-			return fmt.Errorf("writing %d bytes at offset %d of the store, %d done: %w", e.Len, e.Off, n, err)
+// Save writes memory to local extents, whose regions are writable and not objects. The caller holds their
+// guards.
+func Save(to []list.Extent, from [][]byte) error {
+	b := batches.Get().(*batch)
+	defer b.release()
+	for p := range pair(to, from) {
+		switch r := p.region; {
+		case r.Kind == region.Host:
+			copy(r.Memory[p.off:], p.memory)
+		case r.Batcher != nil:
+			b.add(p)
+		default:
+			if err := p.write(); err != nil {
+				return err
+			}
 		}
 	}
-	return nil
+	return b.move(true)
 }
 
-// persist calls a store again for as long as it moves part of what is left and reports no error.
-func persist(move func([]byte, int64) (int, error), part []byte, off int64) (done int, err error) {
-	for done < len(part) {
-		n, err := move(part[done:], off+int64(done))
-		if n < 0 || n > len(part)-done {
-			return done, errors.Join(err, fmt.Errorf("the store returned a count of %d for %d bytes", n, len(part)-done))
-		}
-		if done += n; err != nil || n == 0 {
-			return done, err
+// A pairing is some memory, and the place in a region that it is copied to or from.
+type pairing struct {
+	region *region.Region
+	off    int64
+	memory []byte
+}
+
+// pair cuts extents and memory of the same size wherever either has a break.
+func pair(extents []list.Extent, memory [][]byte) iter.Seq[pairing] {
+	return func(yield func(pairing) bool) {
+		var rest []byte
+		for _, e := range extents {
+			for e.Len > 0 {
+				if len(rest) == 0 {
+					rest, memory = memory[0], memory[1:]
+				}
+				n := min(e.Len, int64(len(rest)))
+				if !yield(pairing{e.Region, e.Off, rest[:n]}) {
+					return
+				}
+				rest, e.Off, e.Len = rest[n:], e.Off+n, e.Len-n
+			}
 		}
 	}
-	return done, nil
+}
+
+type batch struct{ pieces []region.Piece }
+
+var batches = sync.Pool{New: func() any { return new(batch) }}
+
+func (b *batch) add(p pairing) {
+	b.pieces = append(b.pieces, region.Piece{Store: p.region.Batcher, Off: p.off, Memory: p.memory})
+}
+
+func (b *batch) move(write bool) error {
+	if len(b.pieces) == 0 {
+		return nil
+	}
+	return b.pieces[0].Store.Move(write, b.pieces)
+}
+
+func (b *batch) release() {
+	clear(b.pieces)
+	b.pieces = b.pieces[:0]
+	batches.Put(b)
+}
+
+func fetch(ctx context.Context, p pairing) error {
+	stream, err := p.region.Object.Get(ctx, p.off, int64(len(p.memory)))
+	if err != nil {
+		return err
+	}
+	_, err = io.ReadFull(stream, p.memory)
+	return errors.Join(err, stream.Close())
 }

@@ -122,12 +122,12 @@ func receives[M any](t *testing.T, b []byte) {
 }
 
 func FuzzHeader(f *testing.F) {
-	for _, h := range []Header{{OpWrite, Tags - 1, Channels - 1, 0xff, 9}, {Op: OpReport}, {}, {Op: OpReport + 1}, {Op: OpRead, Tag: Tags}, {Op: OpNote, Channel: Channels}} {
+	for _, h := range []Header{{OpWrite, Tags - 1, Channels - 1, 0xff, 9}, {Op: OpPull}, {}, {Op: OpPull + 1}, {Op: OpRead, Tag: Tags}, {Op: OpNote, Channel: Channels}} {
 		seed(f, h.Append(nil))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
 		h, rest, err := ParseHeader(b)
-		if valid := len(b) >= 8 && b[0] >= 1 && Op(b[0]) <= OpReport && b[1] < Tags && b[2] < Channels; refused(t, err) == valid {
+		if valid := len(b) >= 8 && b[0] >= 1 && Op(b[0]) <= OpPull && b[1] < Tags && b[2] < Channels; refused(t, err) == valid {
 			t.Fatalf("got %+v and error %v", h, err)
 		} else if valid {
 			WantBytes(t, append(h.Append(nil), rest...), b)
@@ -165,14 +165,28 @@ func FuzzExtents(f *testing.F) {
 }
 
 func FuzzGrant(f *testing.F) {
-	seed(f, Grant{7, 4096, true, false, true}.Append(nil), Grant{Size: math.MaxInt64, Writable: true}.Append(nil), Grant{Size: -1}.Append(nil))
+	seed(f, Grant{7, 4096, true, false, true, true}.Append(nil), Grant{Size: math.MaxInt64, Writable: true}.Append(nil), Grant{Size: -1}.Append(nil))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		g, err := ParseGrant(b)
 		if valid := len(b) >= grantSize && b[15] < 0x80; refused(t, err) == valid {
 			t.Fatalf("got %+v and error %v", g, err)
 		} else if valid {
-			WantBytes(t, g.Append(nil), append(b[:16:16], b[16]&7))
+			WantBytes(t, g.Append(nil), append(b[:16:16], b[16]&15))
 		}
+	})
+}
+
+func FuzzPull(f *testing.F) {
+	seed(f, Pull{Extent{7, 1, 4096}, 9, true}.Append(nil), Pull{Into: Extent{Off: 1, Len: math.MaxInt64}}.Append(nil), Pull{Into: Extent{Len: -1}}.Append(nil))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		p, err := ParsePull(b)
+		if refused(t, err) {
+			return
+		}
+		if p.Into.Off < 0 || p.Into.Len < 0 || p.Into.Off+p.Into.Len < 0 {
+			t.Fatalf("got %+v", p)
+		}
+		WantBytes(t, p.Append(nil), append(b[:32:32], b[32]&1))
 	})
 }
 

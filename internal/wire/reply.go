@@ -46,19 +46,25 @@ type Grant struct {
 	Key                        uint64 // random, so that knowing it is the right to use the share
 	Size                       int64
 	Readable, Writable, Staged bool
+	Objects                    bool // it is written by OpPull, not OpWrite
 }
 
 const grantSize = 17
 
 // Append encodes the grant.
 func (g Grant) Append(b []byte) []byte {
+	b = le.AppendUint64(le.AppendUint64(b, g.Key), uint64(g.Size))
+	return appendFlags(b, g.Readable, g.Writable, g.Staged, g.Objects)
+}
+
+func appendFlags(b []byte, bits ...bool) []byte {
 	var flags byte
-	for i, set := range [...]bool{g.Readable, g.Writable, g.Staged} {
+	for i, set := range bits {
 		if set {
 			flags |= 1 << i
 		}
 	}
-	return append(le.AppendUint64(le.AppendUint64(b, g.Key), uint64(g.Size)), flags)
+	return append(b, flags)
 }
 
 // ParseGrant decodes a grant. It ignores what follows, which leaves room to say more.
@@ -67,5 +73,5 @@ func ParseGrant(b []byte) (Grant, error) {
 		return Grant{}, Violation("a malformed grant")
 	}
 	flags := b[16]
-	return Grant{le.Uint64(b), int64(le.Uint64(b[8:])), flags&1 != 0, flags&2 != 0, flags&4 != 0}, nil
+	return Grant{le.Uint64(b), int64(le.Uint64(b[8:])), flags&1 != 0, flags&2 != 0, flags&4 != 0, flags&8 != 0}, nil
 }

@@ -21,11 +21,11 @@ var guards = []guard{
 	},
 	{
 		1, "a short write is an error", suite, "Shm/aStoreThatMovesHalf",
-		"staging/staging.go", "err = io.ErrShortWrite", "err = nil",
+		"staging/user.go", "err = io.ErrShortWrite", "err = nil",
 	},
 	{
 		1, "a short read is an error", suite, "Shm/aStoresFailuresAreNamed",
-		"staging/staging.go", "case n < len(part):", "case false:",
+		"staging/user.go", "case n < len(p.memory):", "case false:",
 	},
 	{
 		1, "chunks lost with a link are sent again", root, "CopiesThatFindAConnectionDead/clear",
@@ -232,7 +232,7 @@ var guards = []guard{
 	},
 	{
 		8, "the owner checks ranges", engine, "TheOwnerEnforces",
-		"engine/serve.go", "e.Off+e.Len > s.grant.Size", "false",
+		"engine/serve.go", "e.Off+e.Len <= s.grant.Size", "true",
 	},
 	{
 		8, "offsets cannot overflow", "./internal/wire", "FuzzExtents",

@@ -1,0 +1,204 @@
+package engine
+
+import (
+	"context"
+	"iter"
+	"slices"
+
+	"github.com/ferry-xfer/ferry/internal/crew"
+	"github.com/ferry-xfer/ferry/internal/guard"
+	"github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/staging"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// This file is the pipeline. It carries local copies that involve a store, and those with a peer that
+// involve a local object or write to the peer's. A run is cut into spans, several of which move at once.
+
+const (
+	// pipeWidth is how many spans move at once, unless an object says otherwise.
+	pipeWidth = 4
+	// lentSpan bounds a span that goes straight between memory and files, which is how long a Close or a
+	// cancellation may have to wait.
+	lentSpan = 8 << 20
+)
+
+// A pipe is a request's plan for the pipeline.
+type pipe struct {
+	legs       []leg
+	dstIs      reach
+	srcIs      reach
+	hasObjects bool
+}
+
+// A reach says how the bytes of a list are got at. The greatest of its regions' holds for the whole.
+type reach uint8
+
+const (
+	inMemory reach = iota
+	lending        // Ferry's own stores, which may be lent the other side's memory
+	buffered       // a user's store or a peer's share, which see only staging buffers
+)
+
+func reachOf(r *region.Region) reach {
+	switch {
+	case r.Kind == region.Host:
+		return inMemory
+	case r.Of != nil:
+		return lending
+	default:
+		return buffered
+	}
+}
+
+func (r *Request) startPipe(ctx context.Context, willWait bool) {
+	if willWait {
+		r.endPipe(r.carryLegs(ctx))
+	} else if !r.agent.spawn(func() { r.endPipe(r.carryLegs(ctx)) }) {
+		r.endPipe(errAgentClosed)
+	}
+}
+
+// endPipe ends the hold that the run began with.
+func (r *Request) endPipe(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stopPipe()
+	r.stopPipe = nil
+	r.dataEntry.leave()
+	r.holds--
+	if err != nil {
+		r.abort(err)
+		return
+	}
+	r.issued, r.landed = r.size, r.size
+	if r.noting && r.peer.link != nil {
+		r.peer.link.lanes[0].kick()
+	}
+	r.finishIfDone()
+}
+
+func (r *Request) carryLegs(ctx context.Context) error {
+	legs, width := r.pipe.legs, pipeWidth
+	if r.pipe.hasObjects {
+		// These wait on a network while they hold their regions, so closing one must end the wait.
+		var guards guard.Set
+		for _, held := range slices.Concat(r.dst.Regions(), r.src.Regions()) {
+			guards.Add(&held.Guard)
+			if held.Object != nil {
+				_, width = held.Object.Parts(0)
+			}
+		}
+		var stop func()
+		ctx, stop = guards.Watch(ctx, errRegionClosed)
+		defer stop()
+	}
+	if len(legs) == 1 {
+		return causeOr(ctx, r.carry(ctx, legs[0], width))
+	}
+	return crew.Each(ctx, width, slices.Values(legs), func(ctx context.Context, l leg) error {
+		return r.carry(ctx, l, (width+len(legs)-1)/len(legs))
+	})
+}
+
+func (r *Request) carry(ctx context.Context, l leg, width int) error {
+	switch {
+	case l.whole.Region == nil:
+		return crew.Each(ctx, width, r.pipe.spans(l), func(ctx context.Context, s list.Span) error { return r.move(ctx, l, s) })
+	case l.whole.Region.Kind == region.Remote:
+		return r.havePulled(ctx, l)
+	default:
+		return r.upload(ctx, l, width)
+	}
+}
+
+func (p *pipe) loadsInPlace() bool { return p.dstIs == inMemory && p.srcIs != buffered }
+func (p *pipe) savesInPlace() bool { return p.srcIs == inMemory && p.dstIs == lending }
+
+// spans cuts a leg so that a span of an object is one request, and any other is one step.
+func (p *pipe) spans(l leg) iter.Seq[list.Span] {
+	most := int64(len(staging.Buffer{}))
+	if p.loadsInPlace() || p.savesInPlace() {
+		most = lentSpan
+	}
+	return func(yield func(list.Span) bool) {
+		for s := (list.Span{}); s.Off < l.src.Size(); s.Off += s.Len {
+			if object := l.src.ExtentAt(s.Off, 1).Region.Object; object != nil {
+				part, _ := object.Parts(l.src.Size())
+				s.Len = l.src.ExtentAt(s.Off, part).Len
+			} else {
+				s.Len = l.dst.Reach(s.Off, l.src.Reach(s.Off, most, wire.MaxExtents), wire.MaxExtents)
+			}
+			if !yield(s) {
+				return
+			}
+		}
+	}
+}
+
+func (r *Request) move(ctx context.Context, l leg, s list.Span) error {
+	from := r.newSource(ctx, l.src, s)
+	defer from.close()
+	to := views.Get().(*view)
+	defer views.Put(to)
+	for from.left > 0 {
+		before := from.left
+		if err := r.step(from, to, l.dst); err != nil {
+			return err
+		}
+		r.addLanded(before - from.left)
+	}
+	return nil
+}
+
+// step moves the source's next bytes to the same offset of dst.
+func (r *Request) step(from *source, to *view, dst *list.List) error {
+	inPlace, off, most := r.pipe.loadsInPlace() || r.pipe.savesInPlace(), from.off, int64(lentSpan)
+	if !inPlace {
+		most = int64(len(staging.Buffer{}))
+	}
+	n, err := from.next(dst.Reach(off, min(most, from.left), wire.MaxExtents))
+	if err != nil {
+		return err
+	}
+	to.cover(dst, off, n)
+	if r.pipe.loadsInPlace() {
+		return to.lend(func(memory [][]byte) error { return from.fill(memory, n) })
+	}
+	if inPlace {
+		return from.lend(n, func(memory [][]byte) error { return to.save(memory, errRegionClosed) })
+	}
+
+	buffer := staging.Get()
+	defer staging.Put(buffer)
+	memory := [][]byte{buffer[:n]}
+	if err := from.fill(memory, n); err != nil {
+		return err
+	}
+	if r.kind == kindWrite {
+		return r.agent.copyWithin(from.ctx, dst.Cut(list.Span{Off: off, Len: n}), r.agent.listOf(memory[0]))
+	}
+	return to.save(memory, errRegionClosed)
+}
+
+func (r *Request) addLanded(n int64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.landed += n
+}
+
+// copyWithin makes a copy that is part of another, whose failure alone is reported to the peer.
+func (a *Agent) copyWithin(ctx context.Context, dst, src *list.List) error {
+	r, err := a.plan(dst, src)
+	if err != nil {
+		return err
+	}
+	r.inner = true
+	return r.perform(ctx, 0, nil)
+}
+
+// listOf returns a list of private memory.
+func (a *Agent) listOf(memory []byte) *list.List {
+	return list.Range(a.hostRegion(memory), 0, int64(len(memory)))
+}

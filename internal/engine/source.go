@@ -1,0 +1,116 @@
+package engine
+
+import (
+	"context"
+	"io"
+
+	"github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// A source reads a span of any list, from start to end. An extent of an object is one stream however
+// many steps it takes, so that a long request needs only a small buffer.
+type source struct {
+	ctx       context.Context
+	request   *Request
+	list      *list.List
+	off, left int64
+	view      *view
+
+	stream     io.ReadCloser
+	streamed   *region.Region // whose guard is held while the stream is open
+	streamLeft int64
+}
+
+func (r *Request) newSource(ctx context.Context, l *list.List, s list.Span) *source {
+	return &source{ctx: ctx, request: r, list: l, off: s.Off, left: s.Len, view: views.Get().(*view)}
+}
+
+// next returns how many bytes, up to most, the next step takes.
+func (s *source) next(most int64) (int64, error) {
+	if err := s.ctx.Err(); err != nil {
+		return 0, err
+	}
+	if s.stream == nil && s.list.ExtentAt(s.off, 1).Region.Object != nil {
+		if err := s.openStream(s.list.ExtentAt(s.off, s.left)); err != nil {
+			return 0, err
+		}
+	}
+	if s.stream != nil {
+		return min(most, s.streamLeft), nil
+	}
+	return s.list.Reach(s.off, min(most, s.left), wire.MaxExtents), nil
+}
+
+func (s *source) openStream(e list.Extent) error {
+	if !e.Region.Guard.Acquire() {
+		return errRegionClosed
+	}
+	stream, err := e.Region.Object.Get(s.ctx, e.Off, e.Len)
+	if err != nil {
+		e.Region.Guard.Release()
+		return err
+	}
+	s.stream, s.streamed, s.streamLeft = stream, e.Region, e.Len
+	return nil
+}
+
+func (s *source) closeStream() {
+	if s.stream != nil {
+		_ = s.stream.Close()
+		s.streamed.Guard.Release()
+		s.stream = nil
+	}
+}
+
+func (s *source) take(n int64) list.Span {
+	s.off, s.left = s.off+n, s.left-n
+	return list.Span{Off: s.off - n, Len: n}
+}
+
+// fill takes a step by reading it into memory, which is one piece if the list is a peer's.
+func (s *source) fill(memory [][]byte, n int64) error {
+	step, agent := s.take(n), s.request.agent
+	switch {
+	case s.request.kind == kindRead:
+		return agent.copyWithin(s.ctx, agent.listOf(memory[0]), s.list.Cut(step))
+	case s.stream == nil:
+		s.view.cover(s.list, step.Off, n)
+		return s.view.load(s.ctx, memory, errRegionClosed)
+	}
+	for _, piece := range memory {
+		if _, err := io.ReadFull(s.stream, piece); err != nil {
+			return err
+		}
+	}
+	if s.streamLeft -= n; s.streamLeft == 0 {
+		s.closeStream()
+	}
+	return nil
+}
+
+// lend takes a step of a list of host memory, by lending it.
+func (s *source) lend(n int64, use func([][]byte) error) error {
+	s.view.cover(s.list, s.take(n).Off, n)
+	return s.view.lend(use)
+}
+
+func (s *source) Read(p []byte) (int, error) {
+	if s.left == 0 {
+		return 0, io.EOF
+	}
+	n, err := s.next(int64(len(p)))
+	if err == nil && n > 0 {
+		err = s.fill([][]byte{p[:n]}, n)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return int(n), nil
+}
+
+func (s *source) close() {
+	s.closeStream()
+	views.Put(s.view)
+}

@@ -1,0 +1,57 @@
+package guard
+
+import (
+	"context"
+	"sync"
+)
+
+// watchers are the users of a guard whose work waits on a network, and so must be told to leave.
+type watchers struct {
+	mu      sync.Mutex
+	evicted bool
+	evicts  map[*func()]struct{}
+}
+
+func (w *watchers) add(evict *func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.evicted {
+		(*evict)()
+		return
+	}
+	if w.evicts == nil {
+		w.evicts = make(map[*func()]struct{})
+	}
+	w.evicts[evict] = struct{}{}
+}
+
+func (w *watchers) remove(evict *func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.evicts, evict)
+}
+
+func (w *watchers) evictAll() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.evicted = true
+	for evict := range w.evicts {
+		(*evict)()
+	}
+}
+
+// Watch returns a context that also ends, with the given cause, once any of the guards is barred. The set
+// must stay as it is until stop is called.
+func (s Set) Watch(ctx context.Context, cause error) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	evict := func() { cancel(cause) }
+	for _, g := range s {
+		g.watchers.add(&evict)
+	}
+	return ctx, func() {
+		for _, g := range s {
+			g.watchers.remove(&evict)
+		}
+		cancel(nil)
+	}
+}

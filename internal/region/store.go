@@ -1,0 +1,72 @@
+package region
+
+import (
+	"context"
+	"io"
+
+	"github.com/ferry-xfer/ferry/internal/hook"
+)
+
+// A Store holds bytes that the CPU cannot address. It may also be an io.WriterAt.
+type Store interface {
+	io.ReaderAt
+	io.Closer
+	Size() int64
+}
+
+// A Driver is the faster way into one of Ferry's own stores, which embeds a hook to it. Unlike a user's
+// store, it may be lent the user's memory. Either Batcher or Object is set.
+type Driver struct {
+	Of       Store
+	Path     string // as users see it in Stats
+	ReadOnly bool
+	Batcher  Batcher
+	Object   Object
+}
+
+// DriverOf returns a store's driver. That of a user's store is zero, but for ReadOnly.
+func DriverOf(s Store) Driver {
+	// A user's type that embeds one of ours has the hook too, but its own methods must not be bypassed.
+	if front, ok := s.(hook.Front[*Driver]); ok {
+		if d := hook.Follow(front); d != nil && d.Of == s {
+			return *d
+		}
+	}
+	_, writable := s.(io.WriterAt)
+	return Driver{ReadOnly: !writable}
+}
+
+// A Batcher is a store that is read and written anywhere, many pieces at a time.
+type Batcher interface {
+	// Move reads or writes every piece, of this store and others of its kind. Whatever the result, it
+	// returns only once nothing touches their memory.
+	Move(write bool, pieces []Piece) error
+}
+
+// A Piece pairs memory with as many bytes of a store.
+type Piece struct {
+	Store  Batcher
+	Off    int64
+	Memory []byte
+}
+
+// An Object is a store across a network, which is read in long ranges and written only whole.
+type Object interface {
+	// Parts returns the size of the parts in which to move n bytes, and how many to move at once.
+	Parts(n int64) (size int64, width int)
+	// Get returns a stream of exactly n bytes, which never ends early with io.EOF. All streams are of one
+	// version. A Read touches memory only until it returns, which the end of ctx makes it do.
+	Get(ctx context.Context, off, n int64) (io.ReadCloser, error)
+	// Replace makes the content the whole object, or else leaves it as it was.
+	Replace(ctx context.Context, content Content) error
+}
+
+// Content is what an object is replaced with.
+type Content struct {
+	Size  int64
+	Width int // how many parts to send at once
+	// Open returns n of the bytes. Each reader has been closed by the time that Replace returns.
+	Open func(ctx context.Context, off, n int64) io.ReadCloser
+	// Sent is told of each part that the store has accepted.
+	Sent func(n int64)
+}

@@ -1,0 +1,155 @@
+// Package file makes files and block devices into regions.
+//
+//	f, err := file.Open("/cache/prompt-17", file.Options{Create: true, Size: blocks.Size(), Direct: true})
+//	region, err := agent.Attach(f)
+//	defer region.Close()
+//	err = agent.Copy(ctx, region.All(), blocks, ferry.CopyOptions{})
+//
+// A copy between memory and files goes straight between them. Pieces that adjoin in a file become one
+// vectored call, and the calls for all the files of a list are submitted together through io_uring. Where
+// that is refused, threads make them with preadv and pwritev, and [File.Fallback] says why.
+package file
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/guard"
+	"github.com/ferry-xfer/ferry/internal/hook"
+	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/uring"
+)
+
+// A File is a store for ferry.Agent.Attach. Its methods are safe for concurrent use, with copies too.
+//
+// A copy to it is done once any reader would see the bytes. They survive a crash after [File.Sync].
+type File struct {
+	driverHook
+	h *handle
+}
+
+type driverHook = hook.To[*region.Driver]
+
+// A handle is a file's descriptors, which may be used only under its guard.
+type handle struct {
+	name               string
+	size               int64
+	readable, writable bool
+	noRing             bool
+
+	guard  guard.Guard
+	fd     int     // goes through the page cache
+	direct *direct // nil if there is no direct I/O
+
+	noDirect, ringFailure atomic.Pointer[error]
+	closeOnce             sync.Once
+}
+
+func (h *handle) front() *File {
+	f := &File{h: h}
+	f.driverHook = hook.New(&region.Driver{Of: f, Path: "file", ReadOnly: !h.writable, Batcher: h})
+	return f
+}
+
+// Size returns the extent that may be addressed: [Options.Size], or the length when it was opened.
+func (f *File) Size() int64 { return f.h.size }
+
+// ReadAt is that of [io.ReaderAt]. The extent does not bound it.
+func (f *File) ReadAt(p []byte, off int64) (int, error) {
+	n, err := f.h.moveOne(false, p, off)
+	if errors.As(err, new(*endedError)) {
+		err = io.EOF
+	}
+	return n, err
+}
+
+// WriteAt is that of [io.WriterAt]. The extent does not bound it.
+func (f *File) WriteAt(p []byte, off int64) (int, error) { return f.h.moveOne(true, p, off) }
+
+// Sync returns once the bytes of every finished write are on stable storage. It does not sync the
+// directory of a new file.
+func (f *File) Sync() error {
+	h := f.h
+	if !h.guard.Acquire() {
+		return h.failed("sync", errFileClosed)
+	}
+	defer h.guard.Release()
+	_, err := persistently(func() (int, error) { return 0, unix.Fsync(h.fd) })
+	return h.failed("sync", err)
+}
+
+// Fallback returns why io_uring, or the direct I/O that was asked for, is not in use or has had to be
+// done without. The bytes are right either way. It is nil if neither is so.
+func (f *File) Fallback() (err error) {
+	h := f.h
+	if !h.noRing {
+		// A read of no descriptor shows whether a ring can be made and entered.
+		h.noteRing(uring.Do(false, []uring.Op{{FD: -1, Vector: [][]byte{{0}}}}))
+	}
+	if cause := h.ringFailure.Load(); cause != nil {
+		err = fmt.Errorf("preadv and pwritev stand in for io_uring: %w", *cause)
+	}
+	if cause := h.noDirect.Load(); cause != nil {
+		err = errors.Join(err, fmt.Errorf("the page cache stands in for direct I/O to %q: %w", h.name, *cause))
+	}
+	return err
+}
+
+func (h *handle) noteRing(failure error) {
+	if failure != nil {
+		h.ringFailure.Store(&failure)
+	}
+}
+
+func (h *handle) noteNoDirect(cause error) { h.noDirect.Store(&cause) }
+
+// Close waits for the calls that are using the file, and then closes its descriptors. Closing the file's
+// region does that. A second Close returns nil.
+func (f *File) Close() (err error) {
+	f.h.closeOnce.Do(func() {
+		f.h.guard.Close()
+		err = f.h.failed("close", f.h.closeDescriptors())
+	})
+	return err
+}
+
+func (h *handle) closeDescriptors() error {
+	err := unix.Close(h.fd)
+	if h.direct != nil {
+		err = errors.Join(err, unix.Close(h.direct.fd))
+	}
+	return err
+}
+
+var errFileClosed = errs.New(errs.ErrClosed, "the file has been closed")
+
+func (h *handle) failed(operation string, err error) error { return failed(operation, h.name, err) }
+
+// failed names the operation and the file, and gives err its kind.
+func failed(operation, name string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, fs.ErrNotExist):
+		err = errs.New(errs.ErrNotFound, "%w", err)
+	case errors.Is(err, fs.ErrPermission):
+		err = errs.New(errs.ErrDenied, "%w", err)
+	}
+	return fmt.Errorf("%s file %q: %w", operation, name, err)
+}
+
+// persistently makes a system call again if a signal interrupts it.
+func persistently(call func() (int, error)) (int, error) {
+	for {
+		if n, err := call(); !errors.Is(err, unix.EINTR) {
+			return n, err
+		}
+	}
+}

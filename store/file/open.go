@@ -1,0 +1,130 @@
+package file
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+)
+
+// Options says how a file is opened. The zero value reads all of a file that exists.
+type Options struct {
+	// Write lets the file be written.
+	Write bool
+	// Create implies Write, and has [Open] make the file if there is none. No file is ever truncated.
+	Create bool
+	// Size is the extent that may be addressed, and by default the file's length. It may lie past the end:
+	// the file then grows as it is written, and a read past its end is ferry.ErrRange.
+	Size int64
+	// Direct bypasses the page cache. Any address, offset and length may be used, but only multiples of
+	// 4 KiB are sure to be moved with no extra copy. Where it is refused, [File.Fallback] says so.
+	Direct bool
+	// NoRing uses preadv and pwritev even where io_uring works.
+	NoRing bool
+}
+
+// Open opens a regular file or a block device. A missing one is both ferry.ErrNotFound and
+// [io/fs.ErrNotExist].
+func Open(path string, opts Options) (*File, error) {
+	flags := unix.O_RDONLY
+	if opts.Create {
+		flags = unix.O_RDWR | unix.O_CREAT
+	} else if opts.Write {
+		flags = unix.O_RDWR
+	}
+	return adopt(path, opts, func() (int, string, error) {
+		fd, err := open(path, flags)
+		return fd, path, err
+	})
+}
+
+// New returns a store for a file that is open. The store has a descriptor of its own, so f may be closed
+// at any time, and its offset is left alone. If f was opened for direct I/O, that is what the store uses.
+func New(f *os.File, opts Options) (*File, error) {
+	if f == nil {
+		return nil, errors.New("the file is nil")
+	}
+	return adopt(f.Name(), opts, func() (fd int, path string, err error) {
+		conn, err := f.SyscallConn()
+		if err != nil {
+			return -1, "", err
+		}
+		closed := conn.Control(func(theirs uintptr) { fd, err = unix.FcntlInt(theirs, unix.F_DUPFD_CLOEXEC, 0) })
+		return fd, fmt.Sprint("/proc/self/fd/", fd), errors.Join(closed, err)
+	})
+}
+
+// adopt makes a store of a new descriptor, which comes with a path by which to open its file again.
+func adopt(name string, opts Options, descriptor func() (fd int, path string, err error)) (*File, error) {
+	h := &handle{name: name, size: opts.Size, writable: opts.Write || opts.Create, noRing: opts.NoRing}
+	if opts.Size < 0 {
+		return nil, h.failed("open", errs.New(errs.ErrRange, "the size is %d", opts.Size))
+	}
+	fd, path, err := descriptor()
+	if err != nil {
+		return nil, h.failed("open", err)
+	}
+	h.fd = fd
+	if err := h.examine(path, opts.Direct); err != nil {
+		return nil, h.failed("open", errors.Join(err, h.closeDescriptors()))
+	}
+	return h.front(), nil
+}
+
+func (h *handle) examine(path string, wantsDirect bool) error {
+	var stat unix.Stat_t
+	if err := unix.Fstat(h.fd, &stat); err != nil {
+		return err
+	}
+	length, err := lengthOf(h.fd, &stat)
+	switch {
+	case err != nil:
+		return err
+	case h.size == 0:
+		h.size = length
+	case h.size > length && stat.Mode&unix.S_IFMT == unix.S_IFBLK:
+		return errs.New(errs.ErrRange, "the device holds %d bytes, and cannot grow to %d", length, h.size)
+	}
+
+	flags, err := unix.FcntlInt(uintptr(h.fd), unix.F_GETFL, 0)
+	switch {
+	case err != nil:
+		return err
+	case h.writable && flags&unix.O_ACCMODE == unix.O_RDONLY:
+		return errs.New(errs.ErrDenied, "it is open only for reading")
+	case h.writable && flags&unix.O_APPEND != 0:
+		return errs.New(errs.ErrDenied, "it is open for appending, so every write would go to its end")
+	}
+	h.readable = flags&unix.O_ACCMODE != unix.O_WRONLY
+	return h.setUpDirect(path, &stat, flags, wantsDirect)
+}
+
+func lengthOf(fd int, stat *unix.Stat_t) (int64, error) {
+	switch stat.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		return stat.Size, nil
+	case unix.S_IFBLK:
+		return deviceSize(fd)
+	case unix.S_IFDIR:
+		return 0, unix.EISDIR
+	default:
+		return 0, errors.New("it is neither a regular file nor a block device")
+	}
+}
+
+// open does not hang on a FIFO that has no writer.
+func open(path string, flags int) (int, error) {
+	fd, err := persistently(func() (int, error) {
+		return unix.Open(path, flags|unix.O_CLOEXEC|unix.O_NOCTTY|unix.O_NONBLOCK, 0o666)
+	})
+	if err != nil {
+		return -1, err
+	}
+	if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETFL, flags); err != nil {
+		return -1, errors.Join(err, unix.Close(fd))
+	}
+	return fd, nil
+}

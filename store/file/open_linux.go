@@ -1,0 +1,72 @@
+package file
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+func deviceSize(fd int) (int64, error) {
+	size, err := unix.IoctlGetInt(fd, unix.BLKGETSIZE64)
+	return int64(size), err
+}
+
+// setUpDirect gives the file a second descriptor, so that it has one of each kind. A descriptor's flag
+// cannot be switched instead, since other calls, and perhaps the caller, are using it.
+func (h *handle) setUpDirect(path string, stat *unix.Stat_t, flags int, wanted bool) error {
+	kept := flags & (unix.O_ACCMODE | unix.O_SYNC | unix.O_NOATIME)
+	if flags&unix.O_DIRECT != 0 {
+		cached, err := reopen(path, stat, kept)
+		if err != nil {
+			return fmt.Errorf("opening it again, for the pieces that direct I/O cannot take: %w", err)
+		}
+		h.useDirect(h.fd, nil)
+		h.fd = cached
+	} else if wanted {
+		h.useDirect(reopen(path, stat, kept|unix.O_DIRECT))
+	}
+	return nil
+}
+
+func (h *handle) useDirect(fd int, err error) {
+	if err == nil {
+		if h.direct, err = newDirect(fd); err == nil {
+			return
+		}
+		_ = unix.Close(fd)
+	}
+	h.noteNoDirect(err)
+}
+
+func reopen(path string, want *unix.Stat_t, flags int) (int, error) {
+	fd, err := open(path, flags)
+	if err != nil {
+		return -1, os.NewSyscallError("open", err)
+	}
+	var got unix.Stat_t
+	if err = unix.Fstat(fd, &got); err == nil && (got.Dev != want.Dev || got.Ino != want.Ino) {
+		err = errors.New("the file was replaced while it was being opened")
+	}
+	if err != nil {
+		return -1, errors.Join(err, unix.Close(fd))
+	}
+	return fd, nil
+}
+
+// newDirect asks what alignment a descriptor needs. Kernels before 6.1, and some file systems, do not say.
+func newDirect(fd int) (*direct, error) {
+	d := &direct{fd: fd, address: 4096, block: 4096}
+	var stat unix.Statx_t
+	if unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &stat) == nil && stat.Mask&unix.STATX_DIOALIGN != 0 {
+		if stat.Dio_offset_align == 0 {
+			return nil, errors.New("the file system takes the flag for this file, and ignores it")
+		}
+		d.address, d.block = int(stat.Dio_mem_align), int(stat.Dio_offset_align)
+	}
+	if d.page = max(d.block, os.Getpagesize()); d.page > maxAlignment {
+		return nil, fmt.Errorf("the device needs blocks of %d bytes", d.block)
+	}
+	return d, nil
+}

@@ -1,0 +1,18 @@
+//go:build !linux
+
+package file
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
+
+func deviceSize(int) (int64, error) { return 0, errors.New("block devices need Linux") }
+
+func (h *handle) setUpDirect(_ string, _ *unix.Stat_t, _ int, wanted bool) error {
+	if wanted {
+		h.noteNoDirect(errors.New("it needs Linux"))
+	}
+	return nil
+}

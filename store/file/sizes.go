@@ -1,0 +1,62 @@
+package file
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ferry-xfer/ferry/internal/crew"
+)
+
+// Missing is what [Sizes] gives for a file that does not exist.
+const Missing = -1
+
+// Sizes returns the length of each file or block device, or [Missing]. It costs one stat for each, and
+// several are made at once, for the sake of network file systems.
+func Sizes(ctx context.Context, paths []string) ([]int64, error) {
+	sizes := make([]int64, len(paths))
+	err := inThreads(ctx, len(paths), func(i int) (err error) {
+		if sizes[i], err = sizeOf(paths[i]); errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
+			sizes[i], err = Missing, nil
+		}
+		return failed("stat", paths[i], err)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return sizes, nil
+}
+
+func sizeOf(path string) (int64, error) {
+	var stat unix.Stat_t
+	fd, err := persistently(func() (int, error) { return -1, unix.Stat(path, &stat) })
+	if err != nil {
+		return 0, err
+	}
+	if stat.Mode&unix.S_IFMT == unix.S_IFBLK {
+		if fd, err = open(path, unix.O_RDONLY); err != nil {
+			return 0, err
+		}
+		defer func() { _ = unix.Close(fd) }()
+	}
+	return lengthOf(fd, &stat)
+}
+
+// threads is how many blocking calls are made at once for one batch.
+const threads = 16
+
+// inThreads makes n calls. Each thread takes a share of them, since a goroutine costs more than a call
+// that finds its answer in a cache.
+func inThreads(ctx context.Context, n int, call func(i int) error) error {
+	shares := min(n, threads)
+	return crew.Each(ctx, threads, crew.Range(shares), func(ctx context.Context, share int) (err error) {
+		for i := share * n / shares; i < (share+1)*n/shares && err == nil; i++ {
+			if err = ctx.Err(); err == nil {
+				err = call(i)
+			}
+		}
+		return err
+	})
+}

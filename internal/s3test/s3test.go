@@ -1,0 +1,108 @@
+// Package s3test gives tests a bucket of their own on loopback, in a fake store or a real one.
+package s3test
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/johannesboyne/gofakes3"
+	"github.com/johannesboyne/gofakes3/backend/s3mem"
+
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/store/s3"
+)
+
+// The keys that .ci/seaweedfs gives the real store. The fake one takes any.
+const (
+	AccessKey = "ferry-test"
+	SecretKey = "ferry-test-secret"
+)
+
+const (
+	region           = "us-east-1"
+	endpointVariable = "FERRY_TEST_S3_ENDPOINT"
+)
+
+// A Server is a store with one new bucket.
+type Server struct {
+	Endpoint, Bucket string
+	// Client reaches the store without Ferry.
+	Client *sdk.Client
+}
+
+// Fake starts a store in this process, behind wrap unless that is nil.
+func Fake(t testing.TB, wrap func(http.Handler) http.Handler) *Server {
+	backend := s3mem.New()
+	Check(t, backend.CreateBucket("bucket"))
+	handler := gofakes3.New(backend).Server()
+	if wrap != nil {
+		handler = wrap(handler)
+	}
+	server := httptest.NewServer(handler)
+	t.Cleanup(func() {
+		server.CloseClientConnections()
+		server.Close()
+	})
+	return newServer(server.URL, "bucket")
+}
+
+// Real makes a bucket in the store that .ci/seaweedfs has started, or skips the test.
+func Real(t testing.TB) *Server {
+	endpoint := os.Getenv(endpointVariable)
+	if !strings.HasPrefix(endpoint, "http://127.0.0.1:") {
+		Lacks(t, "S3 server on loopback", errors.New("run the tests under .ci/seaweedfs, which sets "+endpointVariable))
+	}
+	s := newServer(endpoint, "test-"+strings.ToLower(rand.Text()))
+	Must(s.Client.CreateBucket(Context(t), &sdk.CreateBucketInput{Bucket: &s.Bucket}))
+	t.Cleanup(func() { // SeaweedFS deletes the objects with it
+		Check(t, ErrOf(s.Client.DeleteBucket(context.Background(), &sdk.DeleteBucketInput{Bucket: &s.Bucket})))
+	})
+	return s
+}
+
+func newServer(endpoint, bucket string) *Server {
+	s := &Server{Endpoint: endpoint, Bucket: bucket}
+	s.Client = sdk.NewFromConfig(*s.Config().AWS, func(o *sdk.Options) {
+		o.BaseEndpoint, o.UsePathStyle = &endpoint, true
+		o.HTTPClient = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	})
+	return s
+}
+
+// Config returns settings that read nothing from the environment.
+func (s *Server) Config() s3.Config {
+	keys := credentials.NewStaticCredentialsProvider(AccessKey, SecretKey, "")
+	return s3.Config{Endpoint: s.Endpoint, AWS: &aws.Config{Region: region, Credentials: keys}}
+}
+
+// Env returns the variables that point the SDK's usual configuration at the store, and at nothing else.
+func (s *Server) Env() []string {
+	return []string{
+		"AWS_ENDPOINT_URL=" + s.Endpoint, "AWS_ENDPOINT_URL_S3=" + s.Endpoint, "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS=false",
+		"AWS_REGION=" + region, "AWS_ACCESS_KEY_ID=" + AccessKey, "AWS_SECRET_ACCESS_KEY=" + SecretKey, "AWS_SESSION_TOKEN=",
+		"AWS_EC2_METADATA_DISABLED=true", "AWS_PROFILE=", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
+	}
+}
+
+// Put makes an object.
+func (s *Server) Put(key string, content []byte) {
+	Must(s.Client.PutObject(context.Background(), &sdk.PutObjectInput{Bucket: &s.Bucket, Key: &key, Body: bytes.NewReader(content)}))
+}
+
+// Get returns an object's bytes. It must exist.
+func (s *Server) Get(key string) []byte {
+	out := Must(s.Client.GetObject(context.Background(), &sdk.GetObjectInput{Bucket: &s.Bucket, Key: &key}))
+	defer func() { _ = out.Body.Close() }()
+	return Must(io.ReadAll(out.Body))
+}

@@ -1,0 +1,72 @@
+package s3
+
+import (
+	"errors"
+	"io"
+	"sync"
+)
+
+var errBodyShut = errors.New("the request's body was read after the request had ended")
+
+// A body is what a request sends. net/http may go on reading one after the request has returned, when the
+// memory behind it is the user's again, so it is shut before that.
+type body struct {
+	size int64
+	open func(at int64) io.ReadCloser
+	fail func(error) // is told of the source's errors
+
+	mu      sync.Mutex
+	at      int64
+	reader  io.ReadCloser // from at on, or nil
+	drained bool          // it has been read to its end
+	closed  bool
+}
+
+func (b *body) Read(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case b.at >= b.size:
+		return 0, io.EOF
+	case b.closed:
+		b.fail(errBodyShut)
+		return 0, errBodyShut
+	case b.reader == nil:
+		b.reader = b.open(b.at)
+	}
+	n, err := b.reader.Read(p)
+	if b.at += int64(n); b.at == b.size {
+		b.drained = true
+		b.drop()
+	} else if err != nil {
+		b.fail(err)
+	}
+	return n, err
+}
+
+// Seek is how the SDK measures a body, and rewinds it for a checksum or a retry.
+func (b *body) Seek(off int64, whence int) (int64, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if off += [...]int64{io.SeekStart: 0, io.SeekCurrent: b.at, io.SeekEnd: b.size}[whence]; off != b.at {
+		b.drop()
+		b.at = off
+	}
+	return off, nil
+}
+
+// shut waits for a Read, and refuses later ones. It reports whether the store may have had every byte.
+func (b *body) shut() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.closed = true
+	b.drop()
+	return b.drained || b.size == 0
+}
+
+func (b *body) drop() {
+	if b.reader != nil {
+		_ = b.reader.Close()
+		b.reader = nil
+	}
+}

@@ -1,0 +1,158 @@
+// Package s3 makes objects of S3, or of any store that speaks its protocol, into regions.
+//
+//	bucket, err := s3.NewBucket(ctx, "kv-cache", s3.Config{})
+//	object, err := bucket.Object("prompt-17", blocks.Size())
+//	region, err := agent.Attach(object)
+//	defer region.Close()
+//	err = agent.Copy(ctx, region.All(), blocks, ferry.CopyOptions{})
+//
+// A read is parallel ranged GETs, straight into place and all of one version of the object.
+//
+// A write replaces the object. Its pieces, in any order, must make one run of bytes from offset 0, and the
+// object then ends where they do. Any other write is ferry.ErrRange, before a byte moves. One that fails or
+// is cancelled leaves the old object or the whole new one.
+package s3
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/config"
+	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/ferry-xfer/ferry/internal/crew"
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/guard"
+)
+
+// The limits of S3.
+const (
+	minPart  = 5 << 20
+	maxPart  = 5 << 30
+	maxParts = 10_000
+	maxKey   = 1024
+)
+
+// Config holds a bucket's settings. The zero value takes them from where the AWS SDK usually does.
+type Config struct {
+	// AWS has the credentials, region and retries. The default is the SDK's, from the environment and the
+	// shared files. With no region there, it is us-east-1.
+	AWS *aws.Config
+	// Endpoint is the URL of another store than Amazon's. The default is the SDK's, such as AWS_ENDPOINT_URL.
+	Endpoint string
+	// VirtualHosts puts the bucket's name in the host name of such an endpoint, and not in the path.
+	VirtualHosts bool
+	// Checksums sends and checks the SDK's checksums, and signs bodies that go by plain HTTP. That reads
+	// each of those twice, and some stores refuse the checksums.
+	Checksums bool
+	// PartSize is the bytes in each request of a large copy, from 5 MiB to 5 GiB. By default it is from 8 to
+	// 64 MiB, by the size of the copy. An upload that would have over 10,000 parts has larger ones.
+	PartSize int64
+	// Concurrency is how many requests one copy makes at once, up to 1,024. The default is 16.
+	Concurrency int
+}
+
+func (c *Config) check() error {
+	switch {
+	case c.PartSize != 0 && (c.PartSize < minPart || c.PartSize > maxPart):
+		return errs.New(errs.ErrRange, "Config.PartSize is %d, and must be from 5 MiB to 5 GiB", c.PartSize)
+	case c.Concurrency < 0 || c.Concurrency > 1024:
+		return errs.New(errs.ErrRange, "Config.Concurrency is %d, and must be from 1 to 1,024", c.Concurrency)
+	case c.Endpoint != "":
+		return checkEndpoint(c.Endpoint)
+	}
+	return nil
+}
+
+// A Bucket holds the connections that its objects share, so keep one for as long as it is used. Its
+// methods are safe for concurrent use.
+type Bucket struct {
+	name        string
+	config      Config
+	client      *sdk.Client
+	connections connections
+	guard       guard.Guard
+	// found says that the bucket has been seen to exist, so that a bare 404 is about a key.
+	found atomic.Bool
+}
+
+// NewBucket returns a bucket, without asking whether it exists.
+func NewBucket(ctx context.Context, name string, cfg Config) (*Bucket, error) {
+	b := &Bucket{name: name, config: cfg}
+	if err := b.setUp(ctx); err != nil {
+		return nil, fmt.Errorf("new S3 bucket %q: %w", name, err)
+	}
+	return b, nil
+}
+
+func (b *Bucket) setUp(ctx context.Context) error {
+	c := &b.config
+	if b.name == "" {
+		return errors.New("the name is empty")
+	}
+	if err := c.check(); err != nil {
+		return err
+	}
+	c.Concurrency = cmp.Or(c.Concurrency, 16)
+	if c.AWS == nil {
+		usual, err := config.LoadDefaultConfig(ctx)
+		if err != nil {
+			return err
+		}
+		c.AWS = &usual
+	}
+	b.client = sdk.NewFromConfig(*c.AWS, func(o *sdk.Options) {
+		if o.Region = cmp.Or(o.Region, "us-east-1"); c.Endpoint != "" {
+			o.BaseEndpoint = aws.String(c.Endpoint)
+		}
+		o.UsePathStyle = o.BaseEndpoint != nil && !c.VirtualHosts
+		o.HTTPClient = b.connections.keptBy(o.HTTPClient)
+		o.DisableLogOutputChecksumValidationSkipped = true
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+		if c.Checksums {
+			o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenSupported
+			o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenSupported
+		}
+	})
+	return nil
+}
+
+// Client returns the SDK's client, for what else is done with a bucket, such as listing and deleting.
+func (b *Bucket) Client() *sdk.Client { return b.client }
+
+// Missing is what [Bucket.Sizes] gives for an object that does not exist.
+const Missing = -1
+
+// Sizes returns the size of each object, or [Missing]. It costs one HEAD for each, four times
+// [Config.Concurrency] at once. A bucket that does not exist is an error.
+func (b *Bucket) Sizes(ctx context.Context, keys []string) ([]int64, error) {
+	sizes := make([]int64, len(keys))
+	err := crew.Each(ctx, 4*b.config.Concurrency, crew.Range(len(keys)), func(ctx context.Context, i int) error {
+		switch o, err := b.Open(ctx, keys[i]); {
+		case err == nil:
+			sizes[i] = o.Size()
+		case errors.Is(err, errNoObject):
+			sizes[i] = Missing
+		default:
+			return err
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return sizes, nil
+}
+
+// Close ends the copies that are using the bucket's objects, waits for them, and closes its connections.
+// Later ones give ferry.ErrClosed.
+func (b *Bucket) Close() error {
+	b.guard.Close()
+	b.connections.close()
+	return nil
+}

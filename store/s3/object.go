@@ -1,0 +1,185 @@
+package s3
+
+import (
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"sync/atomic"
+	"unicode/utf8"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/guard"
+	"github.com/ferry-xfer/ferry/internal/hook"
+	"github.com/ferry-xfer/ferry/internal/region"
+)
+
+// An Object is a store for ferry.Agent.Attach. Its methods are safe for concurrent use.
+//
+// It stands for one version: the one that it first sees, or has last written. Once someone else has
+// replaced that, reads give ferry.ErrRevoked.
+type Object struct {
+	driverHook
+	o *object
+}
+
+type driverHook = hook.To[*region.Driver]
+
+type object struct {
+	bucket *Bucket
+	key    string
+	size   int64
+	found  map[string]string // the metadata that Open saw
+	guard  guard.Guard
+
+	etag     atomic.Pointer[string] // nil until a version has been seen
+	metadata atomic.Pointer[map[string]string]
+}
+
+// Object returns a store with the given extent, and makes no request. The object need not exist, and may
+// hold more or less than size. A read past its end is ferry.ErrRange.
+func (b *Bucket) Object(key string, size int64) (*Object, error) {
+	o := &object{bucket: b, key: key, size: size}
+	if err := o.check(); err != nil {
+		return nil, o.failed(context.Background(), "open", err)
+	}
+	front := &Object{o: o}
+	front.driverHook = hook.New(&region.Driver{Of: front, Path: "s3", Object: o})
+	return front, nil
+}
+
+func (o *object) check() error {
+	switch {
+	case len(o.key) > maxKey:
+		return errs.New(errs.ErrLimit, "a key of %d bytes is longer than %d", len(o.key), maxKey)
+	case o.key == "" || !utf8.ValidString(o.key):
+		return errors.New("a key must be UTF-8 text, and not empty")
+	case o.size < 0:
+		return errs.New(errs.ErrRange, "the size is %d", o.size)
+	case o.size > maxParts*maxPart:
+		return errs.New(errs.ErrLimit, "%d bytes are more than 10,000 parts of 5 GiB", o.size)
+	}
+	return nil
+}
+
+// Open returns a store for all of an object that exists, at the cost of one HEAD. A missing object or
+// bucket is ferry.ErrNotFound, and wrong credentials are ferry.ErrDenied.
+func (b *Bucket) Open(ctx context.Context, key string) (*Object, error) {
+	front, err := b.Object(key, 0)
+	if err != nil {
+		return nil, err
+	}
+	o := front.o
+	ctx, leave, err := o.enter(ctx)
+	if err == nil {
+		defer leave()
+		err = o.head(ctx)
+	}
+	if err != nil {
+		return nil, o.failed(ctx, "open", err)
+	}
+	return front, nil
+}
+
+func (o *object) head(ctx context.Context) error {
+	b := o.bucket
+	out, err := b.client.HeadObject(ctx, &sdk.HeadObjectInput{Bucket: &b.name, Key: &o.key})
+	if err == nil {
+		b.found.Store(true)
+		o.size, o.found = aws.ToInt64(out.ContentLength), out.Metadata
+		o.etag.Store(out.ETag)
+		return nil
+	}
+	status := statusOf(err)
+	if status == http.StatusNotFound && b.found.Load() {
+		return errNoObject
+	}
+	if status == 0 || status >= http.StatusInternalServerError {
+		return err
+	}
+
+	// The answer to a HEAD has no body to name the cause in, and that to a GET does.
+	stream, why := b.client.GetObject(ctx, &sdk.GetObjectInput{Bucket: &b.name, Key: &o.key, Range: aws.String("bytes=0-0")})
+	if why == nil {
+		_ = stream.Body.Close()
+	}
+	switch {
+	case statusOf(why) == status && !errors.Is(explain(why), errNoObject):
+		return why
+	case status != http.StatusNotFound:
+		return err
+	}
+	b.found.Store(true)
+	return errNoObject
+}
+
+// enter begins an operation, which closing the object or its bucket ends and waits for.
+func (o *object) enter(ctx context.Context) (_ context.Context, leave func(), _ error) {
+	guards := guard.Set{&o.guard, &o.bucket.guard}
+	if !guards.Acquire() {
+		return ctx, nil, errClosed
+	}
+	ctx, stop := guards.Watch(ctx, errClosed)
+	return ctx, func() {
+		stop()
+		guards.Release()
+	}, nil
+}
+
+// Parts aims at one part for each request that may be in flight, since each costs a round trip.
+func (o *object) Parts(n int64) (size int64, width int) {
+	width = o.bucket.config.Concurrency
+	return o.partSize(n, width), width
+}
+
+func (o *object) partSize(n int64, width int) int64 {
+	if size := o.bucket.config.PartSize; size != 0 {
+		return size
+	}
+	return min(max(divideUp(n, int64(width)), 8<<20), 64<<20)
+}
+
+func divideUp(n, d int64) int64 { return (n + d - 1) / d }
+
+// Size returns the extent that may be addressed.
+func (o *Object) Size() int64 { return o.o.size }
+
+// Metadata returns the user metadata that [Bucket.Open] found.
+func (o *Object) Metadata() map[string]string { return maps.Clone(o.o.found) }
+
+// SetMetadata gives later writes their user metadata. Until it is called they have none.
+func (o *Object) SetMetadata(metadata map[string]string) {
+	o.o.metadata.Store(new(maps.Clone(metadata)))
+}
+
+// ReadAt is that of [io.ReaderAt], with one request that only Close can end. A copy does not call it.
+func (o *Object) ReadAt(p []byte, off int64) (int, error) {
+	if off < 0 {
+		return 0, o.o.failed(context.Background(), "read", errs.New(errs.ErrRange, "the offset is %d", off))
+	}
+	n := min(int64(len(p)), o.o.size-off)
+	if n > 0 {
+		stream, err := o.o.Get(context.Background(), off, n)
+		if err != nil {
+			return 0, err
+		}
+		defer func() { _ = stream.Close() }()
+		if done, err := io.ReadFull(stream, p[:n]); err != nil {
+			return done, err
+		}
+	}
+	if n < int64(len(p)) {
+		return int(max(n, 0)), io.EOF
+	}
+	return len(p), nil
+}
+
+// Close ends the object's requests and waits for them. Closing its region does that.
+func (o *Object) Close() error {
+	o.o.guard.Close()
+	return nil
+}

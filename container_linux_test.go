@@ -184,7 +184,7 @@ func (c container) enter(t *testing.T) {
 	for _, number := range []uint32{unix.SYS_PTRACE, unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV, unix.SYS_PIDFD_GETFD} {
 		denied = append(denied, fault.Call{Number: number})
 	}
-	Check(t, fault.Deny(denied...))
+	Check(t, fault.Deny(unix.EPERM, denied...))
 	if !c.ownNetwork {
 		return
 	}

@@ -1,29 +1,21 @@
 package ferry_test
 
 import (
-	"bytes"
-	"context"
 	"errors"
 	"os"
-	"os/exec"
-	"runtime/debug"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/conformance"
 	"github.com/ferry-xfer/ferry/internal/fault"
 	"github.com/ferry-xfer/ferry/internal/leaktest"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
-const (
-	supervisedVariable = "FERRY_TEST_SUPERVISED"
-	oddSize            = 5<<20 + 4096 // tells Alloc's mapping from the runtime's
-)
+const oddSize = 5<<20 + 4096 // tells Alloc's mapping from the runtime's
 
 // setUpCalls are the system calls by which a constructor takes something, or can fail to. Package net
 // panics if getsockname fails, and takes a failed getpeername to mean that it should go on waiting.
@@ -53,51 +45,18 @@ var setUpCalls = []fault.Call{
 }
 
 func TestEverySystemCallOfEveryConstructorCanFail(t *testing.T) {
-	if os.Getenv(supervisedVariable) == "" {
-		var output bytes.Buffer
-		command := exec.CommandContext(t.Context(), Must(os.Executable()), "-test.run", t.Name(), "-test.v", "-test.timeout", "2m")
-		command.Env, command.Stdout, command.Stderr = append(os.Environ(), supervisedVariable+"=1", "GORACE=atexit_sleep_ms=0"), &output, &output
-		err := fault.Supervise(command, setUpCalls)
-		if t.Log(output.String()); err == nil && strings.Contains(output.String(), "--- SKIP") {
-			t.SkipNow()
-		}
-		Check(t, err)
-		return
-	}
-	if err := fault.Submit(setUpCalls); err != nil {
-		Lacks(t, "seccomp with a supervisor", err)
-	}
-	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // a finalizer would close a leaked socket
-	dir, unused := ShortTempDir(t), setUpCalls
-	failEach := func(name string, construct func() (undo func() error, err error)) {
-		failures := 0
-		for call, c := range setUpCalls {
-			for n := 1; ; n++ {
-				before, files := leaktest.Take(), len(Must(os.ReadDir(dir)))
-				var undo func() error
-				var err error
-				failed := fault.FailNth(call, n, func() { undo, err = construct() })
-				if err == nil {
-					Check(t, undo())
-				}
-				if errors.Is(err, context.DeadlineExceeded) {
-					t.Fatalf("%s hangs with %s %d failing", name, c.Name, n)
-				}
-				if err := before.Await(); err != nil {
-					t.Fatalf("%s, with %s %d failing: %v", name, c.Name, n, err)
-				}
-				Eventually(t, "the sockets to be removed", func() bool { return len(Must(os.ReadDir(dir))) == files })
-				if !failed {
-					Check(t, err) // it works again after all that
-					break
-				}
-				failures++
-				unused = slices.DeleteFunc(slices.Clone(unused), func(other fault.Call) bool { return other == c })
-			}
-		}
-		t.Logf("%s: %d calls failed in turn", name, failures)
-	}
+	conformance.WithFailingCalls(t, setUpCalls, func(failEach func(string, conformance.Constructor)) {
+		constructEverything(t, failEach)
+	})
+}
 
+func constructEverything(t *testing.T, failEachCall func(string, conformance.Constructor)) {
+	dir := ShortTempDir(t)
+	failEach := func(name string, construct conformance.Constructor) {
+		files := len(Must(os.ReadDir(dir)))
+		failEachCall(name, construct)
+		Eventually(t, "the sockets to be removed", func() bool { return len(Must(os.ReadDir(dir))) == files })
+	}
 	base := ferry.Config{SocketDir: dir, PeerTimeout: time.Hour}
 	agent := newAgent(t, "agent", base)
 	failEach("NewAgent", func() (func() error, error) {
@@ -122,16 +81,13 @@ func TestEverySystemCallOfEveryConstructorCanFail(t *testing.T) {
 			}, err
 		})
 	}
-	if len(unused) > 0 {
-		t.Errorf("no constructor makes these calls: %v", unused)
-	}
 }
 
 // The other constructors make no system call, and fail only by their arguments or a closed agent.
 func TestAConstructorThatIsRefusedLeavesNothing(t *testing.T) {
 	p, file := newPair(t, ferry.Config{}), Must(os.Open(os.DevNull))
 	agent, local := p.Initiator, p.Local(make([]byte, 8))
-	attach := func(size int64) error { return ErrOf(agent.Attach(sizedFile{file, size})) }
+	attach := func(size int64) error { return ErrOf(agent.Attach(conformance.SizedFile{File: file, Extent: size})) }
 	named := ferry.ShareOptions{Name: "name", Access: ferry.Read, TTL: time.Hour}
 	before := leaktest.Take()
 	WantError(t, attach(-1), ferry.ErrRange, "size is -1")
@@ -145,10 +101,3 @@ func TestAConstructorThatIsRefusedLeavesNothing(t *testing.T) {
 	WantError(t, ErrOf(agent.Alloc(oddSize)), ferry.ErrClosed)
 	Check(t, errors.Join(before.Await(), file.Close())) // the caller still owns the store
 }
-
-type sizedFile struct {
-	*os.File
-	size int64
-}
-
-func (f sizedFile) Size() int64 { return f.size }

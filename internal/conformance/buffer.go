@@ -3,6 +3,7 @@ package conformance
 import (
 	"bytes"
 	"io"
+	"os"
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
@@ -17,6 +18,25 @@ type Backing interface {
 
 // A Backer returns a region of the kind under test, which holds content. It may keep content.
 type Backer func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, Backing)
+
+// InFiles returns the Backer of a store that opens files.
+func InFiles(open func(path string) ferry.Store) Backer {
+	return func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, Backing) {
+		backing := Must(os.CreateTemp(t.TempDir(), "store"))
+		t.Cleanup(func() { Check(t, backing.Close()) })
+		Must(backing.Write(content))
+		return Must(agent.Attach(open(backing.Name()))), backing
+	}
+}
+
+// A SizedFile is a user's store.
+type SizedFile struct {
+	*os.File
+	Extent int64
+}
+
+// Size returns the extent.
+func (f SizedFile) Size() int64 { return f.Extent }
 
 // plainMemory has no lock, so that the race detector sees a touch that comes too late.
 type plainMemory []byte

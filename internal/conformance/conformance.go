@@ -23,12 +23,16 @@ type Harness struct {
 	// Backer makes the regions under test, on both sides of each copy. If it is nil they are registered
 	// memory, and the cases that concern only the transport are run too.
 	Backer Backer
+	// Objects says that those regions can be written only whole.
+	Objects bool
 }
 
 // What a case needs.
 const (
-	anyRegion = 1 << iota // it holds for every kind of region
+	anyRegion = 1 << iota // it holds for every kind of region that can be written anywhere
 	twoAgents
+	wholeWrites
+	evenObjects = anyRegion | wholeWrites
 )
 
 var cases = []struct {
@@ -37,10 +41,11 @@ var cases = []struct {
 }{
 	// 1. Done means done.
 	{anyRegion, scatteredBlocksArriveInPlace},
+	{evenObjects, wholeRegionsAreCopiedFromAndToEverySide},
 	{anyRegion, piecesNeedNotLineUp},
 	{anyRegion, listsSpanManyRegionsAndShares},
 	{anyRegion | twoAgents, anotherProcessIsServedWithoutCallingTheLibrary},
-	{anyRegion | twoAgents, aWriteToAFrozenPeerIsNotDone},
+	{evenObjects | twoAgents, aWriteToAFrozenPeerIsNotDone},
 	{0, emptyCopiesAreLegalAndStillNotify},
 	{twoAgents, badCopiesAreRefusedBeforeAnyByteMoves},
 	{twoAgents, manyGoroutinesCopyBothWaysAtOnce},
@@ -51,6 +56,7 @@ var cases = []struct {
 
 	// 2. Returned means released.
 	{anyRegion, aCancelledCopyLeavesItsMemoryAlone},
+	{evenObjects, aCancelledLocalCopyLetsGoOfBothSides},
 	{anyRegion, aCancelledWriteNeverLandsOverALaterOne},
 	{anyRegion | twoAgents, aFrozenPeerHoldsNoMemoryOfACancelledCopy},
 	{0, aFailedPieceWaitsForASlowOne},
@@ -59,21 +65,22 @@ var cases = []struct {
 
 	// 3. Closed means closed.
 	{anyRegion, nothingLandsOnceAccessHasEnded},
-	{anyRegion, noReadSucceedsWithLaterBytes},
+	{evenObjects, noReadSucceedsWithLaterBytes},
 	{anyRegion | twoAgents, aShareClosesUnderAFrozenPeer},
-	{anyRegion, aShareExpiresUnlessItIsRenewed},
+	{evenObjects, aShareExpiresUnlessItIsRenewed},
 	{anyRegion, closingARegionClosesTheSharesThatTouchIt},
 	{0, aShareNameBelongsToOneShareAtATime},
 	{0, theSameAddressCanBeRegisteredAgain},
 	{0, closingWaitsForASlowStoreAndHoldsUpNothingElse},
 
 	// 4. Any order of closing is safe.
+	{evenObjects, closingARegionUnderLiveIO},
 	{anyRegion, everyOrderOfClosingIsSafeUnderLoad},
 	{0, aRequestIsStartedAgainHoweverItWasSeenToEnd},
 
 	// 5. A notification follows its data.
-	{anyRegion, aNotificationFollowsItsData},
-	{anyRegion, aFailedCopySendsNoNotification},
+	{evenObjects, aNotificationFollowsItsData},
+	{evenObjects, aFailedCopySendsNoNotification},
 	{0, notificationsArriveInTheOrderOfTheirCalls},
 	{0, messagesOfEverySize},
 	{twoAgents, theSenderOfANotificationIsUsable},
@@ -109,7 +116,7 @@ var cases = []struct {
 func Run(t *testing.T, h Harness) {
 	puppeteer := h.Puppeteer(t)
 	for _, c := range cases {
-		if (h.Backer != nil && c.needs&anyRegion == 0) || (h.Self && c.needs&twoAgents != 0) {
+		if (h.Backer != nil && c.needs&anyRegion == 0) || (h.Objects && c.needs&wholeWrites == 0) || (h.Self && c.needs&twoAgents != 0) {
 			continue
 		}
 		name := path.Ext(runtime.FuncForPC(reflect.ValueOf(c.run).Pointer()).Name())[1:]

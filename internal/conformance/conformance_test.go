@@ -2,7 +2,6 @@ package conformance_test
 
 import (
 	"os"
-	"path/filepath"
 	"runtime"
 	"testing"
 
@@ -53,19 +52,8 @@ func TestAUsersStore(t *testing.T) {
 	}
 }
 
-type sizedFile struct {
-	*os.File
-	size int64
-}
-
-func (f sizedFile) Size() int64 { return f.size }
-
 // usersFile is the store that a user would write first.
-func usersFile(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, conformance.Backing) {
-	path := filepath.Join(t.TempDir(), "store")
-	Check(t, os.WriteFile(path, content, 0o600))
-	open := func() *os.File { return Must(os.OpenFile(path, os.O_RDWR, 0)) }
-	backing := open()
-	t.Cleanup(func() { Check(t, backing.Close()) })
-	return Must(agent.Attach(sizedFile{open(), int64(len(content))})), backing
-}
+var usersFile = conformance.InFiles(func(path string) ferry.Store {
+	f := Must(os.OpenFile(path, os.O_RDWR, 0))
+	return conformance.SizedFile{File: f, Extent: Must(f.Stat()).Size()}
+})

@@ -6,8 +6,6 @@ import (
 	"net/rpc"
 	"os"
 	"os/exec"
-	"regexp"
-	"strings"
 	"testing"
 	"time"
 
@@ -39,7 +37,7 @@ func (h Harness) Puppeteer(t *testing.T) *Puppeteer {
 		server.ServeConn(pipes{os.Stdin, os.NewFile(repliesFile, "replies")})
 		os.Exit(0)
 	}
-	return &Puppeteer{"^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"}
+	return &Puppeteer{PatternOf(t)}
 }
 
 type pipes struct {

@@ -28,9 +28,9 @@ type Call struct {
 // control carries orders from the child to its supervisor. Go never makes this call itself.
 var control = Call{Number: unix.SYS_GETSID}
 
-// Deny makes the calls fail with EPERM in this process from now on, as a container's filter does.
-func Deny(calls ...Call) error {
-	_, err := installFilter(calls, unix.SECCOMP_RET_ERRNO|uint32(unix.EPERM), 0)
+// Deny makes the calls fail in this process from now on, as a container's filter does.
+func Deny(errno unix.Errno, calls ...Call) error {
+	_, err := installFilter(calls, unix.SECCOMP_RET_ERRNO|uint32(errno), 0)
 	return err
 }
 

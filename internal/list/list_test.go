@@ -167,3 +167,29 @@ func TestThirteenMillionBlocksTakeUnderAMegabyte(t *testing.T) {
 		}
 	}
 }
+
+func TestCutAndExtentAtAgreeWithAPlainModel(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		l, pieces := drawList(t, []*region.Region{newRegion(40), newRegion(64)}, 3)
+		bytes := eachByte(pieces)
+		var spans []Span
+		var want []place
+		for range rapid.IntRange(0, 3).Draw(t, "spans") {
+			off := rapid.Int64Range(0, l.Size()).Draw(t, "off")
+			n := rapid.Int64Range(0, l.Size()-off).Draw(t, "n")
+			spans, want = append(spans, Span{off, n}), append(want, bytes[off:off+n]...)
+			if n > 0 && l.ExtentAt(off, n) != l.AppendExtents(nil, off, n)[0] {
+				t.Fatalf("the extent at %d is %v", off, l.ExtentAt(off, n))
+			}
+		}
+		cut := l.Cut(spans...)
+		if got := eachByte(cut.AppendExtents(nil, 0, cut.Size())); !slices.Equal(got, want) {
+			t.Fatalf("%v gave %v, want %v", spans, got, want)
+		}
+		for _, p := range want {
+			if !slices.Contains(cut.Regions(), p.region) {
+				t.Fatal("a region is not listed")
+			}
+		}
+	})
+}

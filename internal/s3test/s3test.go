@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -49,7 +50,9 @@ func Fake(t testing.TB, wrap func(http.Handler) http.Handler) *Server {
 	if wrap != nil {
 		handler = wrap(handler)
 	}
-	server := httptest.NewServer(handler)
+	server := httptest.NewUnstartedServer(handler)
+	server.Config.ErrorLog = log.New(io.Discard, "", 0) // it complains of every request that is cut short
+	server.Start()
 	t.Cleanup(func() {
 		server.CloseClientConnections()
 		server.Close()
@@ -65,10 +68,13 @@ func Real(t testing.TB) *Server {
 	}
 	s := newServer(endpoint, "test-"+strings.ToLower(rand.Text()))
 	Must(s.Client.CreateBucket(Context(t), &sdk.CreateBucketInput{Bucket: &s.Bucket}))
-	t.Cleanup(func() { // SeaweedFS deletes the objects with it
-		Check(t, ErrOf(s.Client.DeleteBucket(context.Background(), &sdk.DeleteBucketInput{Bucket: &s.Bucket})))
-	})
+	t.Cleanup(func() { Check(t, s.Remove()) })
 	return s
+}
+
+// Remove deletes a real bucket, which SeaweedFS does with its objects.
+func (s *Server) Remove() error {
+	return ErrOf(s.Client.DeleteBucket(context.Background(), &sdk.DeleteBucketInput{Bucket: &s.Bucket}))
 }
 
 func newServer(endpoint, bucket string) *Server {

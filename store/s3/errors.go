@@ -17,16 +17,17 @@ var (
 	errNoObject = errs.New(errs.ErrNotFound, "there is no such object")
 	errReplaced = errs.New(errs.ErrRevoked, "the object has been replaced since it was opened or first read")
 
-	errBadKey = errs.New(errs.ErrDenied, "wrong credentials: the store does not know the access key")
-	errToken  = errs.New(errs.ErrDenied, "wrong credentials: the session token is bad or has expired")
+	errNoBucket    = errs.New(errs.ErrNotFound, "there is no such bucket")
+	errCredentials = errs.New(errs.ErrDenied, "wrong credentials")
+	errToken       = errs.New(errCredentials, "the session token is bad or has expired")
 )
 
 // causes says what the codes of S3 mean to a user.
 var causes = map[string]error{
 	"NoSuchKey":             errNoObject,
-	"NoSuchBucket":          errs.New(errs.ErrNotFound, "there is no such bucket"),
-	"InvalidAccessKeyId":    errBadKey,
-	"SignatureDoesNotMatch": errs.New(errs.ErrDenied, "wrong credentials: the secret key does not match the access key"),
+	"NoSuchBucket":          errNoBucket,
+	"InvalidAccessKeyId":    errs.New(errCredentials, "the store does not know the access key"),
+	"SignatureDoesNotMatch": errs.New(errCredentials, "the secret key does not match the access key"),
 	"ExpiredToken":          errToken,
 	"InvalidToken":          errToken,
 	"InvalidRange":          errs.New(errs.ErrRange, "the object ends before the bytes that were asked for"),
@@ -63,6 +64,12 @@ func explain(err error) error {
 		r.cause = errors.New("the store has refused")
 	}
 	return r
+}
+
+// refusesEverything reports whether any other request would have met the same error.
+func refusesEverything(err error) bool {
+	err = explain(err)
+	return errors.Is(err, errCredentials) || errors.Is(err, errNoBucket)
 }
 
 // statusOf returns the HTTP status of a failed request, or zero if there was no answer.

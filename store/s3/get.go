@@ -19,6 +19,7 @@ import (
 type stream struct {
 	ctx       context.Context
 	object    *object
+	version   *version
 	off, left int64
 	body      io.ReadCloser
 	leave     func()
@@ -30,7 +31,7 @@ func (o *object) Get(ctx context.Context, off, n int64) (io.ReadCloser, error) {
 	if err != nil {
 		return nil, o.failed(ctx, "read", err)
 	}
-	s := &stream{ctx: ctx, object: o, off: off, left: n, leave: leave}
+	s := &stream{ctx: ctx, object: o, version: o.version.Load(), off: off, left: n, leave: leave}
 	if err := s.ask(); err != nil {
 		defer leave()
 		return nil, o.failed(ctx, "read", err)
@@ -41,7 +42,7 @@ func (o *object) Get(ctx context.Context, off, n int64) (io.ReadCloser, error) {
 func (s *stream) ask() error {
 	o := s.object
 	out, err := o.bucket.client.GetObject(s.ctx, &sdk.GetObjectInput{
-		Bucket: &o.bucket.name, Key: &o.key, IfMatch: o.etag.Load(),
+		Bucket: &o.bucket.name, Key: &o.key, IfMatch: s.version.etag.Load(),
 		Range: aws.String(fmt.Sprintf("bytes=%d-%d", s.off, s.off+s.left-1)),
 	})
 	if err != nil {
@@ -57,7 +58,7 @@ func (s *stream) ask() error {
 
 // check does not count on a store to heed If-Match or Range.
 func (s *stream) check(out *sdk.GetObjectOutput) error {
-	etag := &s.object.etag
+	etag := &s.version.etag
 	etag.CompareAndSwap(nil, out.ETag)
 	if bare(etag.Load()) != bare(out.ETag) {
 		return errReplaced

@@ -20,8 +20,9 @@ import (
 
 // An Object is a store for ferry.Agent.Attach. Its methods are safe for concurrent use.
 //
-// It stands for one version: the one that it first sees, or has last written. Once someone else has
-// replaced that, reads give ferry.ErrRevoked.
+// It stands for one version: the first that it sees, and after each of its own writes the next. Once someone
+// else has replaced that, reads give ferry.ErrRevoked. As with memory, a read that overlaps a write to the
+// same region may have bytes from before and after.
 type Object struct {
 	driverHook
 	o *object
@@ -36,9 +37,13 @@ type object struct {
 	found  map[string]string // the metadata that Open saw
 	guard  guard.Guard
 
-	etag     atomic.Pointer[string] // nil until a version has been seen
+	version  atomic.Pointer[version]
 	metadata atomic.Pointer[map[string]string]
 }
+
+// A version is known by the ETag of the first answer about it. That of a write will not do, because some
+// stores give another for the same bytes when they are read.
+type version struct{ etag atomic.Pointer[string] }
 
 // Object returns a store with the given extent, and makes no request. The object need not exist, and may
 // hold more or less than size. A read past its end is ferry.ErrRange.
@@ -47,6 +52,7 @@ func (b *Bucket) Object(key string, size int64) (*Object, error) {
 	if err := o.check(); err != nil {
 		return nil, o.failed(context.Background(), "open", err)
 	}
+	o.version.Store(new(version))
 	front := &Object{o: o}
 	front.driverHook = hook.New(&region.Driver{Of: front, Path: "s3", Object: o})
 	return front, nil
@@ -91,7 +97,7 @@ func (o *object) head(ctx context.Context) error {
 	if err == nil {
 		b.found.Store(true)
 		o.size, o.found = aws.ToInt64(out.ContentLength), out.Metadata
-		o.etag.Store(out.ETag)
+		o.version.Load().etag.Store(out.ETag)
 		return nil
 	}
 	status := statusOf(err)
@@ -102,12 +108,7 @@ func (o *object) head(ctx context.Context) error {
 		return err
 	}
 
-	// The answer to a HEAD has no body to name the cause in, and that to a GET does.
-	stream, why := b.client.GetObject(ctx, &sdk.GetObjectInput{Bucket: &b.name, Key: &o.key, Range: aws.String("bytes=0-0")})
-	if why == nil {
-		_ = stream.Body.Close()
-	}
-	switch {
+	switch why := o.probe(ctx); { // the answer to a HEAD has no body to name the cause in
 	case statusOf(why) == status && !errors.Is(explain(why), errNoObject):
 		return why
 	case status != http.StatusNotFound:
@@ -115,6 +116,16 @@ func (o *object) head(ctx context.Context) error {
 	}
 	b.found.Store(true)
 	return errNoObject
+}
+
+// probe asks for one byte, for the sake of the error.
+func (o *object) probe(ctx context.Context) error {
+	in := &sdk.GetObjectInput{Bucket: &o.bucket.name, Key: &o.key, Range: aws.String("bytes=0-0")}
+	out, err := o.bucket.client.GetObject(ctx, in, func(o *sdk.Options) { o.RetryMaxAttempts = 1 })
+	if err == nil {
+		_ = out.Body.Close()
+	}
+	return err
 }
 
 // enter begins an operation, which closing the object or its bucket ends and waits for.

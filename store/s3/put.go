@@ -3,6 +3,7 @@ package s3
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -12,6 +13,7 @@ import (
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/ferry-xfer/ferry/internal/crew"
 	"github.com/ferry-xfer/ferry/internal/region"
@@ -76,22 +78,31 @@ func (o *object) Replace(ctx context.Context, content region.Content) error {
 		return o.failed(ctx, "write", err)
 	}
 	if partSize := max(o.partSize(u.Size, u.Width), divideUp(u.Size, maxParts)); u.Size > partSize {
-		return u.inParts(ctx, partSize)
+		err = u.inParts(ctx, partSize)
+	} else {
+		err = o.failed(ctx, "write", u.whole(ctx))
 	}
-	return o.failed(ctx, "write", u.whole(ctx))
+	if err == nil {
+		o.version.Store(new(version))
+	}
+	return err
 }
 
 func (u *upload) whole(ctx context.Context) error {
-	return u.send(ctx, 0, u.Size, func(ctx context.Context, body io.Reader) error {
-		out, err := u.client.PutObject(ctx, &sdk.PutObjectInput{
+	err := u.send(ctx, 0, u.Size, func(ctx context.Context, body io.Reader) error {
+		_, err := u.client.PutObject(ctx, &sdk.PutObjectInput{
 			Bucket: &u.bucket.name, Key: &u.key, Metadata: u.metadata, ChecksumAlgorithm: u.checksum,
 			Body: body, ContentLength: &u.Size,
 		}, u.options...)
-		if err == nil {
-			u.etag.Store(out.ETag)
-		}
 		return err
 	})
+	// A store that refuses a long PUT may hang up on its body, and the answer is then lost.
+	if errors.As(err, new(*smithyhttp.RequestSendError)) {
+		if why := u.probe(ctx); refusesEverything(why) {
+			return why
+		}
+	}
+	return err
 }
 
 func (u *upload) inParts(ctx context.Context, partSize int64) error {
@@ -138,12 +149,9 @@ func (u *upload) sendParts(ctx context.Context, id *string, partSize int64) erro
 	if err != nil {
 		return err
 	}
-	out, err := awaited(ctx, u.client.CompleteMultipartUpload, &sdk.CompleteMultipartUploadInput{
+	_, err = awaited(ctx, u.client.CompleteMultipartUpload, &sdk.CompleteMultipartUploadInput{
 		Bucket: &u.bucket.name, Key: &u.key, UploadId: id, MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
 	})
-	if err == nil {
-		u.etag.Store(out.ETag)
-	}
 	return err
 }
 

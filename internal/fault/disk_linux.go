@@ -1,0 +1,37 @@
+package fault
+
+import (
+	"os"
+	"os/exec"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+)
+
+// OwnDisk runs the test again in a child with a file system of its own, such as a tmpfs that is soon full.
+// Only there is ok true.
+func OwnDisk(t *testing.T, kind, options string) (dir string, ok bool) {
+	inNamespace := func(command *exec.Cmd) error {
+		command.SysProcAttr = &syscall.SysProcAttr{
+			Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS,
+			UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
+			GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
+		}
+		if err := command.Start(); err != nil {
+			Lacks(t, "user namespaces", err)
+		}
+		return command.Wait()
+	}
+	if !InChild(t, inNamespace) {
+		return "", false
+	}
+	dir = t.TempDir()
+	if err := unix.Mount(kind, dir, kind, 0, options); err != nil {
+		Lacks(t, "right to mount in a user namespace", err)
+	}
+	t.Cleanup(func() { Check(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+	return dir, true
+}

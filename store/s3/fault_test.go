@@ -1,0 +1,371 @@
+package s3_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/leaktest"
+	"github.com/ferry-xfer/ferry/internal/s3test"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/store/s3"
+)
+
+// These tests stand between Ferry and the fake store.
+
+// A meddler answers a request, perhaps by way of the store.
+type meddler func(store http.Handler, w http.ResponseWriter, r *http.Request)
+
+// meddled returns a scene whose object "key" holds Noise(1, large), and whose requests of one kind go to m.
+func meddled(t *testing.T, kind string, m meddler) *scene {
+	leaktest.During(t)
+	server := s3test.Fake(t, func(store http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if strings.Contains(r.UserAgent(), "app/ferry") && r.URL.Query().Get("x-id")+kindOf(r) == kind {
+				m(store, w, r)
+			} else {
+				store.ServeHTTP(w, r)
+			}
+		})
+	})
+	server.Put("key", Noise(1, large))
+	return newScene(t, server, func(c *s3.Config) {
+		c.AWS.AppID = "ferry"
+		c.AWS.Retryer = func() aws.Retryer { return retry.AddWithMaxBackoffDelay(retry.NewStandard(), time.Millisecond) }
+	})
+}
+
+// kindOf names the requests that the SDK does not.
+func kindOf(r *http.Request) string {
+	switch {
+	case r.Method == http.MethodHead:
+		return "HeadObject"
+	case r.Method != http.MethodPost:
+		return ""
+	case r.URL.Query().Has("uploads"):
+		return "CreateMultipartUpload"
+	default:
+		return "CompleteMultipartUpload"
+	}
+}
+
+// together holds each request until n have come, and counts them.
+func together(n int32, count *atomic.Int32) meddler {
+	all := make(chan struct{})
+	return func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+		if count.Add(1) == n {
+			close(all)
+		}
+		select {
+		case <-all:
+			store.ServeHTTP(w, r)
+		case <-r.Context().Done():
+		}
+	}
+}
+
+// stalling takes in a request and never answers it. A GET gets the start of its body.
+func stalling() (m meddler, entered <-chan struct{}) {
+	calls := make(chan struct{}, 100)
+	return func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+		if _, _ = io.Copy(io.Discard, r.Body); r.Method == http.MethodGet {
+			answerInPart(store, w, r, 1000)
+		}
+		calls <- struct{}{}
+		<-r.Context().Done()
+	}, calls
+}
+
+// answerInPart reports whether any of the answer is left out.
+func answerInPart(store http.Handler, w http.ResponseWriter, r *http.Request, most int) bool {
+	answer := httptest.NewRecorder()
+	store.ServeHTTP(answer, r)
+	return replay(w, answer, most)
+}
+
+func replay(w http.ResponseWriter, answer *httptest.ResponseRecorder, most int) (short bool) {
+	for name, values := range answer.Header() {
+		w.Header()[name] = values
+	}
+	w.WriteHeader(answer.Code)
+	_, _ = w.Write(answer.Body.Next(most))
+	_ = http.NewResponseController(w).Flush()
+	return answer.Body.Len() > 0
+}
+
+func refuse(w http.ResponseWriter, r *http.Request, status int, code string) {
+	_, _ = io.Copy(io.Discard, r.Body)
+	w.WriteHeader(status)
+	_, _ = io.WriteString(w, "<Error><Code>"+code+"</Code><Message>no&#10;way</Message></Error>")
+}
+
+func TestEachPartIsOneRequestAndAllAreInFlightAtOnce(t *testing.T) {
+	for kind, work := range map[string]func(s *scene) error{
+		"GetObject": func(s *scene) error {
+			return s.Copy(s.Local(make([]byte, large)).Blocks(100), s.object("key", large).Blocks(4096))
+		},
+		"UploadPart": func(s *scene) error {
+			return s.Copy(s.object("key", large).Blocks(4096), s.Local(make([]byte, large)).Blocks(100))
+		},
+		"HeadObject": func(s *scene) error { return ErrOf(s.bucket.Sizes(s.Ctx, []string{"key", "a", "b"})) },
+	} {
+		t.Run(kind, func(t *testing.T) {
+			var count atomic.Int32
+			if Check(t, work(meddled(t, kind, together(3, &count)))); count.Load() != 3 {
+				t.Errorf("%d requests", count.Load())
+			}
+		})
+	}
+}
+
+func TestAReadNeverMixesVersions(t *testing.T) {
+	for name, heedsIfMatch := range map[string]bool{"heeded": true, "ignored": false} {
+		t.Run(name, func(t *testing.T) {
+			var s *scene
+			var first sync.Once
+			s = meddled(t, "GetObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+				late := true
+				first.Do(func() {
+					old := httptest.NewRecorder()
+					store.ServeHTTP(old, r)
+					s.Put("key", Noise(2, large))
+					late = replay(w, old, large)
+				})
+				if late && heedsIfMatch && r.Header.Get("If-Match") != "" {
+					refuse(w, r, http.StatusPreconditionFailed, "PreconditionFailed")
+				} else if late {
+					store.ServeHTTP(w, r)
+				}
+			})
+			object := Must(s.Initiator.Attach(Must(s.bucket.Open(s.Ctx, "key"))))
+			WantError(t, s.Copy(s.Local(make([]byte, large)).All(), object.All()), ferry.ErrRevoked, "replaced", map[bool]string{true: "HTTP 412"}[heedsIfMatch])
+		})
+	}
+}
+
+func TestAStoreThatIgnoresRangesIsCaught(t *testing.T) {
+	s := meddled(t, "GetObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+		r.Header.Del("Range")
+		store.ServeHTTP(w, r)
+	})
+	WantError(t, s.Copy(s.Local(make([]byte, 9)).All(), s.object("key", large).Range(5, 9)), nil, "from offset 0, not 5")
+}
+
+func TestABodyThatBreaksIsResumedWhileItGetsOn(t *testing.T) {
+	var most atomic.Int32
+	s := meddled(t, "GetObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+		if answerInPart(store, w, r, int(most.Load())) {
+			panic(http.ErrAbortHandler)
+		}
+	})
+	memory := make([]byte, large)
+	most.Store(1<<20 + 1)
+	Check(t, s.Copy(s.Local(memory).All(), s.object("key", large).All()))
+	WantBytes(t, memory, Noise(1, large))
+	most.Store(0)
+	WantError(t, s.Copy(s.Local(memory).All(), s.object("key", large).All()), io.ErrUnexpectedEOF, "broke off")
+}
+
+func TestARetriedPartIsReadFromItsStart(t *testing.T) {
+	var seen sync.Map
+	s := meddled(t, "UploadPart", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+		if _, again := seen.LoadOrStore(r.URL.RawQuery, nil); again {
+			store.ServeHTTP(w, r)
+		} else {
+			refuse(w, r, http.StatusServiceUnavailable, "SlowDown")
+		}
+	})
+	Check(t, s.Copy(s.object("key", large).All(), s.Remote(Noise(2, large)).All()))
+	WantBytes(t, s.Get("key"), Noise(2, large))
+}
+
+func (s *scene) wantOldObject() {
+	s.t.Helper()
+	WantBytes(s.t, s.Get("key"), Noise(1, large))
+	s.wantNoUploads()
+}
+
+func TestARefusedUploadIsAbortedAndNotifiesNobody(t *testing.T) {
+	for _, kind := range []string{"CreateMultipartUpload", "UploadPart", "CompleteMultipartUpload"} {
+		t.Run(kind, func(t *testing.T) {
+			s := meddled(t, kind, func(_ http.Handler, w http.ResponseWriter, r *http.Request) {
+				refuse(w, r, http.StatusInsufficientStorage, "StorageFull")
+			})
+			_, remote := s.theirs(large, "key")
+			for _, err := range []error{
+				s.Start(s.object("key", large).All(), s.Remote(make([]byte, large)).All(), "no").Wait(),
+				s.Start(remote.All(), s.Local(make([]byte, large)).All(), "no").Wait(),
+			} {
+				WantError(t, err, nil, "StorageFull", "HTTP 507", "key")
+				WantPlainText(t, err)
+			}
+			s.wantOldObject()
+			s.WantNoNotification()
+		})
+	}
+}
+
+// A failing store gives out in its last bytes.
+type failing struct{ reads *atomic.Int32 }
+
+var errWornOut = errors.New("worn out")
+
+func (failing) Size() int64  { return large }
+func (failing) Close() error { return nil }
+
+func (f failing) ReadAt(p []byte, off int64) (int, error) {
+	if off+int64(len(p)) == large {
+		f.reads.Add(1)
+		return 0, errWornOut
+	}
+	return len(p), nil
+}
+
+func TestASourceThatFailsIsNamedAndNotRetried(t *testing.T) {
+	for _, size := range []int64{large, 700_000} {
+		s, source := meddled(t, "none", nil), failing{new(atomic.Int32)}
+		WantError(t, s.Copy(s.object("key", large).Range(0, size), Must(s.Initiator.Attach(source)).Range(large-size, size)), errWornOut)
+		if s.wantOldObject(); source.reads.Load() != 1 {
+			t.Errorf("it was tried %d times", source.reads.Load())
+		}
+	}
+}
+
+func TestNothingWaitsOnAStoreThatHasStalled(t *testing.T) {
+	type run struct {
+		*scene
+		object, memory *ferry.Region
+		share          *ferry.Share
+		request        *ferry.Request
+		cancel         func()
+	}
+	for name, c := range map[string]struct {
+		throughPeer bool
+		end         func(run) error
+		want        error
+	}{
+		"cancel":       {false, func(r run) error { r.cancel(); return nil }, context.Canceled},
+		"request":      {false, func(r run) error { return r.request.Close() }, ferry.ErrClosed},
+		"object":       {false, func(r run) error { return r.object.Close() }, ferry.ErrClosed},
+		"memory":       {false, func(r run) error { return r.memory.Close() }, ferry.ErrClosed},
+		"bucket":       {false, func(r run) error { return r.bucket.Close() }, ferry.ErrClosed},
+		"agent":        {false, func(r run) error { return r.Initiator.Close() }, ferry.ErrClosed},
+		"share":        {true, func(r run) error { return r.share.Close() }, ferry.ErrRevoked},
+		"peer":         {true, func(r run) error { return r.Peer.Close() }, ferry.ErrClosed},
+		"owners_agent": {true, func(r run) error { return r.Owner.Close() }, nil},
+	} {
+		for _, kind := range []string{"GetObject", "UploadPart"} {
+			t.Run(name+"/"+kind, func(t *testing.T) {
+				stall, entered := stalling()
+				s := meddled(t, kind, stall)
+				r := run{scene: s, object: s.object("key", large), memory: Must(s.Initiator.Alloc(large))}
+				if c.throughPeer {
+					r.share, r.object = s.theirs(large, "key")
+				}
+				dst, src := r.memory.All(), r.object.All()
+				if kind == "UploadPart" {
+					dst, src = src, dst
+				}
+				ctx, cancel := context.WithCancel(context.Background())
+				defer cancel()
+				r.request, r.cancel = Must(s.Initiator.Prepare(dst, src)), cancel
+				Check(t, r.request.Start(ctx, ferry.CopyOptions{}))
+				Await(t, entered, "a request")
+
+				Check(t, Await(t, Begin(func() error { return c.end(r) }), "closing"))
+				WantError(t, Await(t, Begin(r.request.Wait), "the run"), c.want)
+				Check(t, Await(t, Begin(s.Owner.Close), "the owner to close"))
+				s.wantOldObject()
+			})
+		}
+	}
+}
+
+// Were the copy to return first, the write could land over a later one.
+func TestACancelledWriteWaitsForARequestThatMayLand(t *testing.T) {
+	for kind, size := range map[string]int{"PutObject": 100, "CreateMultipartUpload": large, "CompleteMultipartUpload": large} {
+		t.Run(kind, func(t *testing.T) {
+			entered, release := make(chan struct{}), make(chan struct{})
+			s := meddled(t, kind, func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+				r.Body = io.NopCloser(strings.NewReader(string(Must(io.ReadAll(r.Body)))))
+				close(entered)
+				<-release
+				store.ServeHTTP(w, r)
+			})
+			request := s.Start(s.object("key", size).All(), s.Local(Noise(2, size)).All(), "")
+			Await(t, entered, "the request")
+			closed := Begin(request.Close)
+			defer func() { <-closed }()
+			func() {
+				defer close(release)
+				WantPending(t, request.Done(), "the run")
+			}()
+			WantError(t, request.Wait(), ferry.ErrClosed)
+			if s.wantNoUploads(); kind == "CreateMultipartUpload" {
+				s.wantOldObject()
+			} else {
+				WantBytes(t, s.Get("key"), Noise(2, size))
+			}
+		})
+	}
+}
+
+func TestThatWaitIsBounded(t *testing.T) {
+	stall, entered := stalling()
+	s := meddled(t, "PutObject", stall)
+	request := s.Start(s.object("key", 100).All(), s.Local(Noise(2, 100)).All(), "")
+	Await(t, entered, "the request")
+	Check(t, Await(t, Begin(request.Close), "the request to close"))
+}
+
+func TestALaterWriteWaitsForAPeersCancelledUpload(t *testing.T) {
+	entered, release := make(chan struct{}, 2), make(chan struct{})
+	s := meddled(t, "PutObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+		r.Body = io.NopCloser(strings.NewReader(string(Must(io.ReadAll(r.Body)))))
+		entered <- struct{}{}
+		<-release
+		store.ServeHTTP(w, r)
+	})
+	_, remote := s.theirs(5, "key")
+	first := s.Start(remote.All(), s.Local([]byte("first")).All(), "")
+	Await(t, entered, "the first upload")
+	Check(t, first.Close())
+	second := s.Start(remote.All(), s.Local([]byte("later")).All(), "")
+	func() {
+		defer close(release)
+		WantPending(t, entered, "the later upload")
+	}()
+	Check(t, second.Wait())
+	WantBytes(t, s.Get("key"), []byte("later"))
+}
+
+func TestANotificationWaitsForTheObjectToAppear(t *testing.T) {
+	entered, release := make(chan struct{}), make(chan struct{})
+	s := meddled(t, "CompleteMultipartUpload", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+		close(entered)
+		<-release
+		store.ServeHTTP(w, r)
+	})
+	request := s.Start(s.object("key", large).All(), s.Remote(Noise(2, large)).All(), "first")
+	later := Begin(func() error { <-entered; return s.Peer.Notify(s.Ctx, []byte("second")) })
+	func() {
+		defer close(release)
+		Await(t, entered, "the last request")
+		WantPending(t, later, "the later notification")
+		s.WantNoNotification()
+	}()
+	Check(t, errors.Join(request.Wait(), <-later))
+	s.WantNotification("first")
+	s.WantNotification("second")
+}

@@ -16,6 +16,7 @@ const benchTarget = "bench-target"
 
 func benchCommand() *cobra.Command {
 	var config bench.Config
+	var process bench.Process
 	var format string
 	command := &cobra.Command{
 		Use:   "bench",
@@ -41,15 +42,15 @@ a row for each block size and batch size. Sizes are in bytes, and a GB is 10^9 o
 			if err != nil {
 				return err
 			}
-			target := exec.Command(self, benchTarget)
-			target.Stderr = command.ErrOrStderr()
-			return bench.Run(command.Context(), config, target, report)
+			process.Command = exec.Command(self, benchTarget)
+			process.Command.Stderr = command.ErrOrStderr()
+			return bench.Run(command.Context(), config, &process, report)
 		},
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&config.Op, "op_type", "WRITE", "WRITE to the target, or READ from it")
-	flags.StringVar(&config.Transport, "transport", "", "shm or tcp (default: the first of them that works)")
+	flags.StringVar(&process.Transport, "transport", "", "shm or tcp (default: the first of them that works)")
 	flags.StringVar(&config.Layout, "layout", "hot", "hot: the same adjacent blocks each time; scatter: cold blocks from all over the pool")
 	flags.StringVar(&config.Memory, "memory", "register", "register: the caller's own memory; alloc: Ferry's, on huge pages")
 	flags.Int64Var(&config.StartBlock, "start_block_size", 4096, "first block size, which doubles for each row")

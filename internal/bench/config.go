@@ -12,19 +12,15 @@ import (
 const Auto = -1
 
 const (
-	// scatterPool is far larger than any cache.
-	scatterPool = 1 << 30
-
 	maxInFlight = 1 << 16
 	maxBatch    = 1 << 24
 )
 
 // Config describes a sweep. Its errors name the flags that set it.
 type Config struct {
-	Op        string // "WRITE" or "READ"
-	Transport string // "shm", "tcp", or "" for the library's choice
-	Layout    string // "hot" or "scatter"
-	Memory    string // "register" or "alloc"
+	Op     string // "WRITE" or "READ"
+	Layout string // "hot" or "scatter"
+	Memory string // "register" or "alloc"
 
 	StartBlock, MaxBlock int64
 	StartBatch, MaxBatch int64
@@ -32,6 +28,7 @@ type Config struct {
 	// These three may be Auto.
 	Iterations, Warmup, PoolSize int64
 
+	Seed     uint64 // for the places of scattered blocks
 	Check    bool
 	Baseline bool
 }
@@ -43,9 +40,18 @@ type shape struct {
 
 func (s shape) bytes() int { return s.Block * s.Batch }
 
-// initiatorHolds reports whether one side of the copies lies in the initiator's pool, not the target's.
-func (c *Config) initiatorHolds(end side) bool { return (end == source) == (c.Op == "WRITE") }
+func (s shape) blockOf(pool []byte, index int) []byte { return pool[index*s.Block:][:s.Block] }
 
+// nearEnd is the side of the copies that lies in the initiator's pool.
+func (c *Config) nearEnd() side {
+	if c.writes() {
+		return source
+	}
+	return destination
+}
+
+func (c *Config) farEnd() side   { return c.nearEnd().other() }
+func (c *Config) writes() bool   { return c.Op == "WRITE" }
 func (c *Config) scatters() bool { return c.Layout == "scatter" }
 func (c *Config) inFlight() int  { return int(c.Threads * c.Depth) }
 
@@ -62,15 +68,10 @@ func (c *Config) shapes() iter.Seq[shape] {
 	}
 }
 
-// settle checks the settings against each other and against the machine's memory, and sizes the pools.
+// settle checks the settings against each other and against the machine's memory.
 func (c *Config) settle(memory int64) error {
 	c.Op = strings.ToUpper(c.Op)
-	var transport error
-	if c.Transport != "" {
-		transport = oneOf("transport", c.Transport, "shm", "tcp")
-	}
 	err := errors.Join(
-		transport,
 		oneOf("op_type", c.Op, "WRITE", "READ"),
 		oneOf("layout", c.Layout, "hot", "scatter"),
 		oneOf("memory", c.Memory, "register", "alloc"),
@@ -81,18 +82,14 @@ func (c *Config) settle(memory int64) error {
 	if err != nil {
 		return err
 	}
-	err = errors.Join(
+	return errors.Join(
 		within("max_block_size", c.MaxBlock, c.StartBlock, memory),
 		within("max_batch_size", c.MaxBatch, c.StartBatch, maxBatch),
 		within("pipeline_depth", c.Depth, 1, maxInFlight/c.Threads),
 	)
-	if err != nil {
-		return err
-	}
-	return c.sizePools(memory)
 }
 
-func (c *Config) sizePools(memory int64) error {
+func (c *Config) sizePools(memory int64, far profile) error {
 	var largest shape
 	for largest = range c.shapes() {
 		// Compared as floats, because the product may overflow.
@@ -108,15 +105,11 @@ func (c *Config) sizePools(memory int64) error {
 	case !c.scatters():
 		c.PoolSize = need // the rest would never be touched
 	case c.PoolSize == Auto:
-		c.PoolSize = max(need, scatterPool)
+		c.PoolSize = max(need, far.scatterPool)
 	}
-	pools := int64(2)
-	if c.Baseline && c.Transport != "tcp" {
-		pools++ // for the plain copy
-	}
-	if c.PoolSize > memory/pools {
+	if c.PoolSize > memory/far.pools {
 		return fmt.Errorf("%d pools of %d bytes do not fit in this machine's %d bytes of memory; lower --total_buffer_size or the sizes",
-			pools, c.PoolSize, memory)
+			far.pools, c.PoolSize, memory)
 	}
 	return nil
 }

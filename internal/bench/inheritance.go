@@ -50,3 +50,44 @@ func fileOf(conn *net.TCPConn, err error) (*os.File, error) {
 	defer conn.Close()
 	return conn.File()
 }
+
+// plainEnds are an inheritance, ready for use.
+type plainEnds struct {
+	socket *net.TCPConn
+	line   *line
+}
+
+// inherit closes the files. Call close even if it fails.
+func (e *plainEnds) inherit(files inheritance) error {
+	defer files.close()
+	conn, err := net.FileConn(files.socket)
+	if err != nil {
+		return err
+	}
+	e.socket = conn.(*net.TCPConn)
+	e.line, err = mapLine(files.line)
+	return err
+}
+
+// prepare returns the timed part of the target's share in a baseline, or nil if the order is not for one.
+func (e *plainEnds) prepare(o order, pool []byte) (timed func() error) {
+	switch o.Verb {
+	case sendBlocks, receiveBlocks:
+		return newBlockStream(e.socket, pool, o).follow
+	case echoSocket:
+		return func() error { return bounceSocket(e.socket, o.Count, false) }
+	case echoLine:
+		return func() error { return e.line.bounce(o.Count, false) }
+	}
+	return nil
+}
+
+func (e *plainEnds) close() error {
+	if e.socket != nil {
+		_ = e.socket.Close() // an interruption may have closed it already
+	}
+	if e.line == nil {
+		return nil
+	}
+	return e.line.unmap()
+}

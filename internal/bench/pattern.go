@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"slices"
 )
 
 // golden is 2^64 over the golden ratio. It is odd, so multiplying by it loses nothing.
@@ -28,31 +29,39 @@ func (e edition) fill(buf []byte, off int) {
 	copy(buf, part[:])
 }
 
-// fillBlocks writes only the blocks that the plan reads.
-func (e edition) fillBlocks(pool []byte, p plan) {
+// fillBlocks writes only the blocks at one end of the plan.
+func (e edition) fillBlocks(pool []byte, p plan, end side) {
 	for request := range p.Distinct {
-		for _, block := range p.blocks(source, request) {
-			e.fill(pool[block*p.Shape.Block:][:p.Shape.Block], block*p.Shape.Block)
+		for _, block := range p.blocks(end, request) {
+			e.fill(p.Shape.blockOf(pool, block), block*p.Shape.Block)
 		}
 	}
 }
 
+// matches reports whether buf holds what fill would write.
+func (e edition) matches(buf []byte, off int) bool {
+	var scratch [1 << 10]byte
+	for part := range slices.Chunk(buf, len(scratch)) {
+		want := scratch[:len(part)]
+		if e.fill(want, off); !bytes.Equal(part, want) {
+			return false
+		}
+		off += len(part)
+	}
+	return true
+}
+
 // verify checks every byte that the plan writes to the destination's pool.
 func (e edition) verify(pool []byte, p plan) error {
-	size := p.Shape.Block
-	scratch := make([]byte, min(size, 32<<10))
-	for request := range p.Distinct {
-		from := p.blocks(source, request)
-		for i, block := range p.blocks(destination, request) {
-			for done := 0; done < size; done += len(scratch) {
-				want := scratch[:min(len(scratch), size-done)]
-				e.fill(want, from[i]*size+done)
-				if !bytes.Equal(pool[block*size+done:][:len(want)], want) {
-					return fmt.Errorf("verification failed: block %d of request %d, at offset %d of the destination, does not hold the source's bytes from offset %d",
-						i, request, block*size, from[i]*size)
-				}
-			}
+	for m := range p.moves() {
+		if !e.matches(p.Shape.blockOf(pool, m.to), m.from*p.Shape.Block) {
+			return p.missed(m)
 		}
 	}
 	return nil
+}
+
+func (p plan) missed(m move) error {
+	return fmt.Errorf("verification failed: block %d of request %d, at offset %d of the destination, does not hold the source's bytes from offset %d",
+		m.index, m.request, m.to*p.Shape.Block, m.from*p.Shape.Block)
 }

@@ -1,6 +1,11 @@
 package bench
 
-import "math/bits"
+import (
+	"iter"
+	"math/bits"
+
+	"github.com/ferry-xfer/ferry"
+)
 
 // A side is one end of a copy.
 type side uint64
@@ -9,6 +14,8 @@ const (
 	source side = iota
 	destination
 )
+
+func (s side) other() side { return 1 - s }
 
 // A plan says which blocks the requests of one round move. Both processes work them out from it.
 type plan struct {
@@ -30,6 +37,38 @@ func (p plan) blocks(s side, request int) []int {
 		}
 	}
 	return indices
+}
+
+// lists returns one side of each request.
+func (p plan) lists(pool *ferry.Region, s side) []ferry.List {
+	blocks, lists := pool.Blocks(int64(p.Shape.Block)), make([]ferry.List, p.Distinct)
+	for request := range lists {
+		if p.PoolBlocks == 0 {
+			lists[request] = blocks.Slice(request*p.Shape.Batch, (request+1)*p.Shape.Batch)
+		} else {
+			lists[request] = blocks.Pick(p.blocks(s, request))
+		}
+	}
+	return lists
+}
+
+// A move is one block of one request, and its indices in the two pools.
+type move struct {
+	request, index int
+	to, from       int
+}
+
+func (p plan) moves() iter.Seq[move] {
+	return func(yield func(move) bool) {
+		for request := range p.Distinct {
+			from := p.blocks(source, request)
+			for i, to := range p.blocks(destination, request) {
+				if !yield(move{request, i, to, from[i]}) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // shuffle maps 0 to n-1 onto the same numbers in an order that the seed picks, with no table. Each step

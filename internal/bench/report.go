@@ -11,19 +11,26 @@ import (
 type Reporter struct {
 	out, notices io.Writer
 	json         bool
+	lastFallback string
 }
 
 // NewReporter returns one for the format "text" or "json". Anything that is not a result goes to notices.
-func NewReporter(format string, out, notices io.Writer) (Reporter, error) {
-	return Reporter{out, notices, format == "json"}, oneOf("format", format, "text", "json")
+func NewReporter(format string, out, notices io.Writer) (*Reporter, error) {
+	return &Reporter{out: out, notices: notices, json: format == "json"}, oneOf("format", format, "text", "json")
 }
 
-func (r Reporter) begin(c *Config, fallback error) error {
-	if fallback != nil {
-		if _, err := fmt.Fprintf(r.notices, "Not on the preferred path: %v\n", fallback); err != nil {
-			return err
-		}
+// Notice tells the user something that is not a result, on a line of its own.
+func (r *Reporter) Notice(format string, args ...any) { fmt.Fprintf(r.notices, format+"\n", args...) }
+
+// fallback tells each new reason once.
+func (r *Reporter) fallback(reason error) {
+	if reason != nil && reason.Error() != r.lastFallback {
+		r.lastFallback = reason.Error()
+		r.Notice("Not on the preferred path: %v", reason)
 	}
+}
+
+func (r *Reporter) begin(c *Config, far profile) error {
 	if r.json {
 		return nil
 	}
@@ -31,12 +38,12 @@ func (r Reporter) begin(c *Config, fallback error) error {
 	if c.Baseline {
 		heading += "  Against the baseline"
 	}
-	_, err := fmt.Fprintf(r.out, "%s between two processes; layout %s, memory %s, pools of %d bytes, threads %d, depth %d\n\n%s\n",
-		c.Op, c.Layout, c.Memory, c.PoolSize, c.Threads, c.Depth, heading)
+	_, err := fmt.Fprintf(r.out, "%s between %s; layout %s, memory %s, pools of %d bytes, threads %d, depth %d\n\n%s\n",
+		c.Op, far.between, c.Layout, c.Memory, c.PoolSize, c.Threads, c.Depth, heading)
 	return err
 }
 
-func (r Reporter) row(row Row) error {
+func (r *Reporter) row(row Row) error {
 	if r.json {
 		return json.NewEncoder(r.out).Encode(row)
 	}

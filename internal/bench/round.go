@@ -14,13 +14,27 @@ const (
 	// roundTime is what a round is sized to take, if the user gives no count.
 	roundTime = 80 * time.Millisecond
 
-	warmupBytes    = 256 << 20
-	warmupRequests = 1000
+	warmupBytes = 256 << 20
 
 	// These bound the memory that a round's prepared requests take.
 	maxDistinct = 1 << 15
 	maxPieces   = 1 << 22
 )
+
+// A baseline is the plainest way to do a row's work.
+type baseline struct {
+	name        string
+	isRoundTrip bool
+	// run returns the nanoseconds that one request, or one round trip, takes.
+	run func(context.Context, turn) (float64, error)
+}
+
+// A turn is a baseline's round. It has as many requests as Ferry's, which took the given time.
+type turn struct {
+	plan
+	count int
+	took  time.Duration
+}
 
 func (s *session) measureRow(ctx context.Context, sh shape) (Row, error) {
 	c := s.config
@@ -28,7 +42,7 @@ func (s *session) measureRow(ctx context.Context, sh shape) (Row, error) {
 	if err != nil {
 		return Row{}, err
 	}
-	base := s.baselineFor(sh)
+	base := s.far.baselineFor(sh)
 	total := newTally()
 	var baseTimes, ratios []float64
 	for round := 0; ; round++ {
@@ -44,7 +58,7 @@ func (s *session) measureRow(ctx context.Context, sh shape) (Row, error) {
 			continue
 		}
 		// A plan of its own, because Ferry has just warmed the blocks of the last one.
-		baseTime, err := base.run(s.newPlan(sh, count), count)
+		baseTime, err := base.run(ctx, turn{s.newPlan(sh, count), count, latest.wall})
 		if err != nil {
 			return Row{}, err
 		}
@@ -55,6 +69,7 @@ func (s *session) measureRow(ctx context.Context, sh shape) (Row, error) {
 		baseTimes, ratios = append(baseTimes, baseTime), append(ratios, baseTime/ferryTime)
 	}
 	row := newRow(c, sh, total)
+	row.Backend = s.profile.backend
 	if c.Baseline {
 		row.compare(base, median(baseTimes), median(ratios))
 	}
@@ -70,7 +85,7 @@ func median(values []float64) float64 {
 func (s *session) warmUp(ctx context.Context, sh shape) (*tally, error) {
 	count := int(s.config.Warmup)
 	if count == Auto {
-		count = max(min(warmupBytes/sh.bytes(), warmupRequests), s.config.inFlight())
+		count = max(min(warmupBytes/sh.bytes(), s.profile.warmupRequests), s.config.inFlight())
 	}
 	if count == 0 {
 		return nil, nil
@@ -120,9 +135,15 @@ func (s *session) newPlan(sh shape, count int) plan {
 
 func (s *session) runRound(ctx context.Context, p plan, count int, check bool) (*tally, error) {
 	c := s.config
-	l := load{count: count, threads: int(c.Threads), depth: int(c.Depth), leadIn: func() error { return s.leadIn(ctx) }}
+	l := load{count: count, threads: int(c.Threads), depth: int(c.Depth), leadIn: func() error { return s.far.leadIn(ctx) }}
+	far, err := s.far.lists(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	var lists [2][]ferry.List
+	lists[c.nearEnd()], lists[c.farEnd()] = p.lists(s.pool, c.nearEnd()), far
 	for i := range p.Distinct {
-		request, err := s.prepare(s.listOf(p, destination, i), s.listOf(p, source, i))
+		request, err := s.prepare(lists[destination][i], lists[source][i])
 		if err != nil {
 			return nil, err
 		}
@@ -153,7 +174,7 @@ func (s *session) runRound(ctx context.Context, p plan, count int, check bool) (
 
 func (s *session) runChecked(ctx context.Context, l load, p plan, fill verb) (*tally, error) {
 	s.editions++
-	if err := s.at(source, order{Verb: fill, Plan: p, Edition: s.editions}); err != nil {
+	if err := s.far.renew(order{Verb: fill, Plan: p, Edition: s.editions}); err != nil {
 		return nil, err
 	}
 	runtime.GC() // so that none runs against the clock
@@ -161,17 +182,5 @@ func (s *session) runChecked(ctx context.Context, l load, p plan, fill verb) (*t
 	if err != nil {
 		return nil, err
 	}
-	return result, s.at(destination, order{Verb: verify, Plan: p, Edition: s.editions})
-}
-
-func (s *session) listOf(p plan, end side, request int) ferry.List {
-	pool := s.remotePool
-	if s.config.initiatorHolds(end) {
-		pool = s.pool
-	}
-	blocks := pool.Blocks(int64(p.Shape.Block))
-	if p.PoolBlocks == 0 {
-		return blocks.Slice(request*p.Shape.Batch, (request+1)*p.Shape.Batch)
-	}
-	return blocks.Pick(p.blocks(end, request))
+	return result, s.far.verify(ctx, p, s.editions)
 }

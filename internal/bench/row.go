@@ -21,6 +21,7 @@ type Row struct {
 	Path          string  `json:"path"`
 	Verified      bool    `json:"verified"`
 
+	Backend string `json:"backend,omitempty"`
 	Op      string `json:"op_type"`
 	Layout  string `json:"layout"`
 	Memory  string `json:"memory"`

@@ -18,6 +18,12 @@ const (
 	leadInShare = "lead-in"
 )
 
+// settings are the first thing that the target reads.
+type settings struct {
+	Config    *Config
+	Transport string
+}
+
 type reply struct {
 	Ticket string
 	Error  string
@@ -26,17 +32,19 @@ type reply struct {
 // ServeTarget is the whole life of a target process. It ends when orders does.
 func ServeTarget(orders io.Reader, replies io.Writer) (err error) {
 	decoder, encoder := json.NewDecoder(orders), json.NewEncoder(replies)
-	var config Config
-	if err := decoder.Decode(&config); err != nil {
+	var given settings
+	if err := decoder.Decode(&given); err != nil {
 		return fmt.Errorf("reading the initiator's settings: %w", err)
 	}
-	files := inheritance{os.NewFile(3, "socket"), os.NewFile(4, "line")}
-	n, err := newNode("target", &config, files)
-	files.close()
+	n, err := newNode("target", given.Config, transportsNamed[given.Transport])
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, n.close()) }()
+	var ends plainEnds
+	defer func() { err = errors.Join(err, n.agent.Close(), ends.close()) }()
+	if err := ends.inherit(inheritance{os.NewFile(3, "socket"), os.NewFile(4, "line")}); err != nil {
+		return err
+	}
 	if err := n.shareAll(); err != nil {
 		return err
 	}
@@ -58,7 +66,10 @@ func ServeTarget(orders io.Reader, replies io.Writer) (err error) {
 			return err
 		}
 		answer = reply{}
-		if timed, err = n.obey(o); err != nil {
+		if timed = ends.prepare(o, n.pool.Bytes()); timed != nil {
+			continue
+		}
+		if err := n.obey(o); err != nil {
 			answer.Error = err.Error()
 		}
 	}
@@ -85,7 +96,7 @@ type target struct {
 }
 
 // startTarget starts a command that calls ServeTarget, and returns the initiator's files.
-func startTarget(command *exec.Cmd, c *Config) (t *target, mine inheritance, err error) {
+func startTarget(command *exec.Cmd, s settings) (t *target, mine inheritance, err error) {
 	mine, theirs, err := newInheritances()
 	if err != nil {
 		return nil, mine, err
@@ -102,7 +113,7 @@ func startTarget(command *exec.Cmd, c *Config) (t *target, mine inheritance, err
 		return nil, mine, fmt.Errorf("starting the target process: %w", err)
 	}
 	t = &target{command, orders, json.NewDecoder(replies)}
-	t.send(c)
+	t.send(s)
 	return t, mine, nil
 }
 

@@ -59,7 +59,7 @@ func TestVerificationCatchesABrokenCopy(t *testing.T) {
 			Op: c[0], Layout: c[1], Memory: "register", StartBlock: 100, MaxBlock: 100, StartBatch: 4, MaxBatch: 4,
 			Threads: 1, Depth: 1, Iterations: 20, Warmup: 2, PoolSize: 1 << 16, Check: true,
 		}
-		err := withSession(t.Context(), config, exec.Command(os.Args[0], targetArgument), func(s *session) error {
+		err := withSession(t.Context(), config, &Process{Command: exec.Command(os.Args[0], targetArgument)}, func(s *session) error {
 			honest := s.prepare
 			// An honest row first, so that the destination is full of bytes that once were right.
 			if _, err := s.measureRow(t.Context(), shape{100, 4}); err != nil {

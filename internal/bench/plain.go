@@ -1,0 +1,88 @@
+package bench
+
+import (
+	"context"
+	"runtime"
+	"time"
+)
+
+const (
+	// A request of up to a cache line is all latency, so it is set beside a round trip.
+	maxLatencyBytes = 64
+
+	lineTrips   = 200_000
+	socketTrips = 3_000
+)
+
+func (p *Process) baselineFor(sh shape) baseline {
+	shared := p.peer.Path() == "shm"
+	// Two spinning processes need a core each, and without one Ferry does not spin either.
+	canSpin := runtime.GOMAXPROCS(0) > 1 && runtime.NumCPU() > 1
+	switch small := sh.bytes() <= maxLatencyBytes; {
+	case small && shared && canSpin:
+		return p.roundTrip("line round trip", echoLine, lineTrips, func(count int) error { return p.line.bounce(count, true) })
+	case small:
+		return p.roundTrip("socket round trip", echoSocket, socketTrips, func(count int) error { return bounceSocket(p.socket, count, true) })
+	case shared:
+		return baseline{name: "plain copy", run: p.plainCopy}
+	default:
+		return baseline{name: "plain socket", run: p.plainSocket}
+	}
+}
+
+func (p *Process) roundTrip(name string, echo verb, trips int, bounce func(count int) error) baseline {
+	return baseline{name, true, func(context.Context, turn) (float64, error) {
+		leadIn := trips / 10
+		if err := p.target.order(order{Verb: echo, Count: leadIn + trips}); err != nil {
+			return 0, err
+		}
+		if err := bounce(leadIn); err != nil {
+			return 0, err
+		}
+		return timeEach(trips, func() error { return bounce(trips) })
+	}}
+}
+
+// plainCopy is one goroutine calling copy, between two pools of this process.
+func (p *Process) plainCopy(_ context.Context, t turn) (_ float64, err error) {
+	if p.secondPool == nil {
+		if p.secondPool, err = p.newPool(); err != nil {
+			return 0, err
+		}
+	}
+	to, from, size := p.secondPool.Bytes(), p.pool.Bytes(), t.Shape.Block
+	var toBlocks, fromBlocks [][]int
+	for request := range t.Distinct {
+		toBlocks, fromBlocks = append(toBlocks, t.blocks(destination, request)), append(fromBlocks, t.blocks(source, request))
+	}
+	runtime.GC()
+	return timeEach(t.count, func() error {
+		for i := range t.count {
+			sources := fromBlocks[i%t.Distinct]
+			for j, block := range toBlocks[i%t.Distinct] {
+				copy(to[block*size:][:size], from[sources[j]*size:])
+			}
+		}
+		return nil
+	})
+}
+
+// plainSocket moves the blocks between the same pools as Ferry does, in the same direction.
+func (p *Process) plainSocket(_ context.Context, t turn) (float64, error) {
+	mine, theirs := order{Verb: receiveBlocks, Plan: t.plan, Count: t.count}, order{Verb: sendBlocks, Plan: t.plan, Count: t.count}
+	if p.config.writes() {
+		mine, theirs = theirs, mine
+	}
+	stream := newBlockStream(p.socket, p.pool.Bytes(), mine)
+	runtime.GC()
+	if err := p.target.order(theirs); err != nil {
+		return 0, err
+	}
+	return timeEach(t.count, stream.lead)
+}
+
+func timeEach(count int, work func() error) (nanoseconds float64, err error) {
+	start := time.Now()
+	err = work()
+	return float64(time.Since(start)) / float64(count), err
+}

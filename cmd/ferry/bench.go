@@ -2,8 +2,6 @@ package main
 
 import (
 	"fmt"
-	"os"
-	"os/exec"
 	"os/signal"
 
 	"github.com/spf13/cobra"
@@ -16,19 +14,24 @@ const benchTarget = "bench-target"
 
 func benchCommand() *cobra.Command {
 	var config bench.Config
-	var process bench.Process
+	var backend backendFlags
 	var format string
 	command := &cobra.Command{
 		Use:   "bench",
-		Short: "Measure copies between two processes",
+		Short: "Measure copies to another process, files or objects",
 		Long: `Bench starts a target process, copies blocks to or from it, verifies the bytes and prints
-a row for each block size and batch size. Sizes are in bytes, and a GB is 10^9 of them.`,
+a row for each block size and batch size. Sizes are in bytes, and a GB is 10^9 of them.
+With --backend, the target is files or objects, which it makes and removes again.`,
 		Example: `  ferry bench
   ferry bench --transport tcp --op_type READ --format json
 
   # One prompt's KV cache: 81,920 cold blocks of 4 KiB, beside a plain copy
   ferry bench --layout scatter --start_block_size 4096 --max_block_size 4096 \
-    --start_batch_size 81920 --max_batch_size 81920 --baseline`,
+    --start_batch_size 81920 --max_batch_size 81920 --baseline
+
+  # Direct reads from the disk under /mnt/scratch, beside fio
+  ferry bench --backend POSIX --filepath /mnt/scratch --storage_enable_direct --op_type READ \
+    --layout scatter --max_block_size 1048576 --start_batch_size 64 --baseline`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			report, err := bench.NewReporter(format, command.OutOrStdout(), command.ErrOrStderr())
@@ -38,19 +41,16 @@ a row for each block size and batch size. Sizes are in bytes, and a GB is 10^9 o
 			if err := fillInDefaults(&config, command.Flags()); err != nil {
 				return err
 			}
-			self, err := os.Executable()
+			far, err := backend.farSide(command, &config, report)
 			if err != nil {
 				return err
 			}
-			process.Command = exec.Command(self, benchTarget)
-			process.Command.Stderr = command.ErrOrStderr()
-			return bench.Run(command.Context(), config, &process, report)
+			return bench.Run(command.Context(), config, far, report)
 		},
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&config.Op, "op_type", "WRITE", "WRITE to the target, or READ from it")
-	flags.StringVar(&process.Transport, "transport", "", "shm or tcp (default: the first of them that works)")
 	flags.StringVar(&config.Layout, "layout", "hot", "hot: the same adjacent blocks each time; scatter: cold blocks from all over the pool")
 	flags.StringVar(&config.Memory, "memory", "register", "register: the caller's own memory; alloc: Ferry's, on huge pages")
 	flags.Int64Var(&config.StartBlock, "start_block_size", 4096, "first block size, which doubles for each row")
@@ -58,13 +58,14 @@ a row for each block size and batch size. Sizes are in bytes, and a GB is 10^9 o
 	flags.Int64Var(&config.StartBatch, "start_batch_size", 1, "first number of blocks in a request, which doubles too")
 	flags.Int64Var(&config.MaxBatch, "max_batch_size", 1, "largest number of blocks in a request")
 	flags.Int64Var(&config.Iterations, "num_iter", 0, "timed requests for each row, over all threads (default: about half a second's worth)")
-	flags.Int64Var(&config.Warmup, "warmup_iter", 0, "untimed requests before each row (default: 1000, or fewer to stay within 256 MiB)")
+	flags.Int64Var(&config.Warmup, "warmup_iter", 0, "untimed requests before each row (default: 1000, or 8 for objects, or fewer to stay within 256 MiB)")
 	flags.Int64Var(&config.Threads, "num_threads", 1, "goroutines that start requests")
 	flags.Int64Var(&config.Depth, "pipeline_depth", 1, "requests that each keeps in flight")
-	flags.Int64Var(&config.PoolSize, "total_buffer_size", 0, "size of each process's pool (default: what the sweep needs, and 1 GiB or more to scatter over)")
+	flags.Int64Var(&config.PoolSize, "total_buffer_size", 0, "size of each process's pool (default: what the sweep needs, and at least 1 GiB to scatter over, or 256 MiB for storage)")
 	flags.BoolVar(&config.Check, "check_consistency", true, "verify the bytes after each round; turn off with --check_consistency=false")
 	flags.BoolVar(&config.Baseline, "baseline", false, "also measure the plainest way to do the same work, and give the ratio")
 	flags.StringVar(&format, "format", "text", "text, or json: one object on a line for each row")
+	backend.declare(flags)
 	return command
 }
 

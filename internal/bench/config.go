@@ -72,9 +72,9 @@ func (c *Config) shapes() iter.Seq[shape] {
 func (c *Config) settle(memory int64) error {
 	c.Op = strings.ToUpper(c.Op)
 	err := errors.Join(
-		oneOf("op_type", c.Op, "WRITE", "READ"),
-		oneOf("layout", c.Layout, "hot", "scatter"),
-		oneOf("memory", c.Memory, "register", "alloc"),
+		OneOf("op_type", c.Op, "WRITE", "READ"),
+		OneOf("layout", c.Layout, "hot", "scatter"),
+		OneOf("memory", c.Memory, "register", "alloc"),
 		within("start_block_size", c.StartBlock, 1, memory),
 		within("start_batch_size", c.StartBatch, 1, maxBatch),
 		within("num_threads", c.Threads, 1, maxInFlight),
@@ -114,7 +114,8 @@ func (c *Config) sizePools(memory int64, far profile) error {
 	return nil
 }
 
-func oneOf(flag, value string, choices ...string) error {
+// OneOf checks that a flag has one of the values that it may.
+func OneOf(flag, value string, choices ...string) error {
 	if !slices.Contains(choices, value) {
 		return fmt.Errorf("--%s is %q, and must be %s", flag, value, strings.Join(choices, " or "))
 	}

@@ -41,3 +41,6 @@ type profile struct {
 	scatterPool    int64
 	warmupRequests int
 }
+
+// leftBehind is a failure to clean up, which the user must hear of even after an interruption.
+type leftBehind struct{ error }

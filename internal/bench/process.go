@@ -27,7 +27,7 @@ type Process struct {
 
 func (p *Process) profile(c *Config) (_ profile, err error) {
 	if p.Transport != "" {
-		err = oneOf("transport", p.Transport, "shm", "tcp")
+		err = OneOf("transport", p.Transport, "shm", "tcp")
 	}
 	pools := int64(2)
 	if c.Baseline && p.Transport != "tcp" {

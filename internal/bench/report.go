@@ -16,7 +16,7 @@ type Reporter struct {
 
 // NewReporter returns one for the format "text" or "json". Anything that is not a result goes to notices.
 func NewReporter(format string, out, notices io.Writer) (*Reporter, error) {
-	return &Reporter{out: out, notices: notices, json: format == "json"}, oneOf("format", format, "text", "json")
+	return &Reporter{out: out, notices: notices, json: format == "json"}, OneOf("format", format, "text", "json")
 }
 
 // Notice tells the user something that is not a result, on a line of its own.

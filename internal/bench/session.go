@@ -27,7 +27,7 @@ type prepared interface {
 
 // Run measures the sweep against the far side.
 func Run(ctx context.Context, config Config, far FarSide, report *Reporter) error {
-	return withSession(ctx, config, far, func(s *session) error {
+	err := withSession(ctx, config, far, func(s *session) error {
 		report.fallback(far.fallback())
 		if err := report.begin(s.config, s.profile); err != nil {
 			return err
@@ -44,6 +44,10 @@ func Run(ctx context.Context, config Config, far FarSide, report *Reporter) erro
 		}
 		return nil
 	})
+	if left := new(leftBehind); ctx.Err() != nil && errors.As(err, left) {
+		report.Notice("Not cleaned up: %v", left)
+	}
+	return err
 }
 
 func withSession(ctx context.Context, config Config, far FarSide, use func(*session) error) (err error) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/leaktest"
+	"github.com/ferry-xfer/ferry/internal/s3test"
 )
 
 const targetArgument = "serve-as-target"
@@ -40,6 +41,13 @@ func (r *runsOnce) Start(ctx context.Context, options ferry.CopyOptions) error {
 	return r.prepared.Start(ctx, options)
 }
 
+func smallSweep(op, layout string) Config {
+	return Config{
+		Op: op, Layout: layout, Memory: "register", StartBlock: 100, MaxBlock: 100, StartBatch: 4, MaxBatch: 4,
+		Threads: 1, Depth: 1, Iterations: 20, Warmup: 2, PoolSize: 1 << 16, Check: true,
+	}
+}
+
 func TestVerificationCatchesABrokenCopy(t *testing.T) {
 	type prepare = func(dst, src ferry.List) (prepared, error)
 	faults := map[string]func(honest prepare, dst, src ferry.List) (prepared, error){
@@ -54,12 +62,19 @@ func TestVerificationCatchesABrokenCopy(t *testing.T) {
 			return &runsOnce{prepared: request}, err
 		},
 	}
-	for _, c := range [][2]string{{"WRITE", "hot"}, {"READ", "scatter"}} {
-		config := Config{
-			Op: c[0], Layout: c[1], Memory: "register", StartBlock: 100, MaxBlock: 100, StartBatch: 4, MaxBatch: 4,
-			Threads: 1, Depth: 1, Iterations: 20, Warmup: 2, PoolSize: 1 << 16, Check: true,
-		}
-		err := withSession(t.Context(), config, &Process{Command: exec.Command(os.Args[0], targetArgument)}, func(s *session) error {
+	server := s3test.Fake(t, nil)
+	for _, c := range []struct {
+		op, layout string
+		far        FarSide
+	}{
+		{"WRITE", "hot", &Process{Command: exec.Command(os.Args[0], targetArgument)}},
+		{"READ", "scatter", &Process{Command: exec.Command(os.Args[0], targetArgument)}},
+		{"WRITE", "scatter", &Files{Count: 3, Dir: t.TempDir()}},
+		{"READ", "hot", &Files{Count: 1, Dir: t.TempDir()}},
+		{"WRITE", "hot", &Objects{Bucket: server.Bucket, Config: server.Config()}},
+		{"READ", "scatter", &Objects{Bucket: server.Bucket, Config: server.Config()}},
+	} {
+		err := withSession(t.Context(), smallSweep(c.op, c.layout), c.far, func(s *session) error {
 			honest := s.prepare
 			// An honest row first, so that the destination is full of bytes that once were right.
 			if _, err := s.measureRow(t.Context(), shape{100, 4}); err != nil {
@@ -68,7 +83,7 @@ func TestVerificationCatchesABrokenCopy(t *testing.T) {
 			for name, fault := range faults {
 				s.prepare = func(dst, src ferry.List) (prepared, error) { return fault(honest, dst, src) }
 				if _, err := s.measureRow(t.Context(), shape{100, 4}); err == nil || !strings.Contains(err.Error(), "verification failed") {
-					t.Errorf("%v, %s: got %v", c, name, err)
+					t.Errorf("%s %s, %T, %s: got %v", c.op, c.layout, c.far, name, err)
 				}
 			}
 			return nil

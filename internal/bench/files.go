@@ -1,0 +1,125 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/store/file"
+)
+
+const (
+	// maxFiles keeps fio within the descriptors that select can take.
+	maxFiles = 1000
+	// directUnit is what direct I/O is sure to take as it is.
+	directUnit = 4096
+)
+
+// Files is the far side whose blocks go round some files in turn.
+type Files struct {
+	Count          int64
+	Names          []string // Count of them, or none for fresh ones in Dir
+	Dir            string
+	Direct, NoRing bool
+
+	storage
+	files []*dataFile
+}
+
+func (f *Files) profile(c *Config) (profile, error) {
+	err := within("num_files", f.Count, 1, maxFiles)
+	if named := int64(len(f.Names)); named > 0 && named != f.Count {
+		err = fmt.Errorf("--num_files is %d, but --filenames names %d", f.Count, named)
+	}
+	if c.Baseline {
+		err = errors.Join(err, findFio())
+	}
+	between := "memory and a file"
+	if f.Count > 1 {
+		between = fmt.Sprintf("memory and %d files", f.Count)
+	}
+	if f.Direct {
+		between += ", direct"
+	} else {
+		between += ", through the page cache"
+	}
+	return profile{backend: "POSIX", between: between, pools: storagePools, scatterPool: storagePool, warmupRequests: 1000}, err
+}
+
+func (f *Files) open(ctx context.Context, initiator *node) error {
+	f.node = initiator
+	options := file.Options{Write: f.config.writes(), Direct: f.Direct, NoRing: f.NoRing}
+	for sh := range f.config.shapes() {
+		options.Size = max(options.Size, int64(f.inEach(int(f.config.PoolSize)/sh.Block)*sh.Block))
+	}
+	for i := range int(f.Count) {
+		d := &dataFile{path: filepath.Join(f.Dir, freshName()), direct: f.Direct}
+		if len(f.Names) > 0 {
+			d.path = f.Names[i]
+		}
+		f.files = append(f.files, d)
+		if err := d.open(ctx, f.agent, options, i*int(options.Size)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *Files) close(context.Context) (err error) {
+	for _, d := range f.files {
+		err = errors.Join(err, d.close())
+	}
+	return err
+}
+
+// inEach returns how many of the first so many blocks a file may hold.
+func (f *Files) inEach(blocks int) int { return (blocks + int(f.Count) - 1) / int(f.Count) }
+
+func (f *Files) lists(_ context.Context, p plan) ([]ferry.List, error) {
+	size, each := int64(p.Shape.Block), f.inEach(int(f.config.PoolSize)/p.Shape.Block)
+	var endToEnd ferry.List
+	for _, d := range f.files {
+		endToEnd = ferry.Concat(endToEnd, d.region.Strided(0, size, size, each))
+	}
+	lists := make([]ferry.List, p.Distinct)
+	for request := range lists {
+		blocks := p.blocks(f.config.farEnd(), request)
+		for i, block := range blocks {
+			which, place := f.locate(block)
+			blocks[i] = which*each + place
+		}
+		lists[request] = endToEnd.Pick(blocks)
+	}
+	return lists, nil
+}
+
+// locate returns which file holds a block, and which of that file's blocks it is.
+func (f *Files) locate(block int) (which, place int) {
+	return block % len(f.files), block / len(f.files)
+}
+
+func (f *Files) verify(ctx context.Context, p plan, e edition) error {
+	err := f.verifyBy(ctx, p, e, func(_ context.Context, block int, buf []byte) error {
+		which, place := f.locate(block)
+		return f.files[which].read(buf, int64(place*len(buf)))
+	})
+	for _, d := range f.files {
+		err = cmp.Or(err, d.uncache())
+	}
+	return err
+}
+
+func (f *Files) baselineFor(shape) baseline { return baseline{name: "fio", run: f.fio} }
+
+func (f *Files) fallback() (reason error) {
+	for _, d := range f.files {
+		reason = cmp.Or(reason, d.store.Fallback())
+	}
+	if f.Direct && f.config.StartBlock%directUnit != 0 {
+		reason = errors.Join(reason, fmt.Errorf("a block that is not a multiple of %d bytes may go through a buffer or the page cache", directUnit))
+	}
+	return reason
+}

@@ -1,0 +1,96 @@
+package bench
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+)
+
+// queueDepth is store/file's: it has that many blocks in flight, for each of that many requests.
+const queueDepth = 128
+
+func findFio() error {
+	if _, err := exec.LookPath("fio"); err != nil {
+		return fmt.Errorf("--baseline with files needs fio: %w", err)
+	}
+	return nil
+}
+
+// fio does to the same files what Ferry has just done, for as long.
+func (f *Files) fio(ctx context.Context, t turn) (float64, error) {
+	command := exec.CommandContext(ctx, "fio", f.fioFlags(t)...)
+	for _, d := range f.files {
+		command.ExtraFiles = append(command.ExtraFiles, d.plain)
+	}
+	if f.config.Memory == "alloc" {
+		command.Env = append(os.Environ(), "GLIBC_TUNABLES=glibc.malloc.hugetlb=1") // huge pages for fio too
+	}
+	var complaints bytes.Buffer
+	command.Stderr = &complaints
+	output, err := command.Output()
+	notes, report, _ := strings.Cut(string(output), "{")
+	if err != nil {
+		return 0, fmt.Errorf("fio: %w: %s", err, strings.TrimSpace(complaints.String()+notes))
+	}
+	type rate struct {
+		BytesPerSecond float64 `json:"bw_bytes"`
+	}
+	var result struct{ Jobs [1]struct{ Read, Write rate } }
+	if err := json.NewDecoder(strings.NewReader("{" + report)).Decode(&result); err != nil {
+		return 0, fmt.Errorf("reading fio's report: %w", err)
+	}
+	speed := result.Jobs[0].Read.BytesPerSecond + result.Jobs[0].Write.BytesPerSecond
+	if speed == 0 {
+		return 0, fmt.Errorf("fio moved nothing: %s", output)
+	}
+	return float64(t.Shape.bytes()) / speed * 1e9, nil
+}
+
+func (f *Files) fioFlags(t turn) []string {
+	c, block := f.config, t.Shape.Block
+	// fio gives colons and dollar signs in a name meanings of its own, so it is handed descriptors.
+	var names []string
+	for i := range f.files {
+		names = append(names, strconv.Itoa(3+i))
+	}
+	// Scattering jobs roam over everything. Hot ones each go round a stretch of their own, if there are enough blocks.
+	pattern, blocks, stride := "rand", f.inEach(t.PoolBlocks), 0
+	if !c.scatters() {
+		stride = f.inEach(t.Shape.Batch*c.inFlight()) / int(c.Threads)
+		pattern, blocks = "", max(stride, 1)
+	}
+	depth, direct := min(t.Shape.Batch, queueDepth)*min(int(c.Depth), queueDepth), 0
+	if f.Direct {
+		direct = 1
+	}
+	// It first runs as long again untimed, so that it does not pay for starting up and faulting its buffers in.
+	span := fmt.Sprintf("%dms", max(t.took, roundTime).Milliseconds())
+	flags := []string{
+		"--name=baseline", "--output-format=json", "--group_reporting", "--thread",
+		"--ioengine=io_uring", "--registerfiles", "--allow_file_create=0",
+		"--directory=/proc/self/fd", "--filename=" + strings.Join(names, ":"),
+		"--rw=" + pattern + strings.ToLower(c.Op),
+		// Nothing that costs time and that Ferry does not do either.
+		"--invalidate=0", "--norandommap", "--scramble_buffers=0", "--disk_util=0",
+		"--disable_lat=1", "--disable_clat=1", "--disable_slat=1", "--disable_bw_measurement=1",
+		"--time_based", "--iodepth_batch_complete_min=1",
+	}
+	for name, value := range map[string]any{
+		"bs": block, "direct": direct, "numjobs": c.Threads, "randseed": uint32(t.Seed),
+		"size": blocks * block * len(f.files), "offset_increment": stride * block,
+		"iodepth": depth, "iodepth_batch_submit": depth, "iodepth_batch_complete_max": depth,
+		"iomem_align": os.Getpagesize(), // as the pool is; otherwise copies from the page cache can be far slower
+		"ramp_time":   span, "runtime": span,
+	} {
+		flags = append(flags, fmt.Sprintf("--%s=%v", name, value))
+	}
+	if !c.writes() {
+		flags = append(flags, "--readonly")
+	}
+	return flags
+}

@@ -1,0 +1,126 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/crew"
+	"github.com/ferry-xfer/ferry/store/s3"
+)
+
+// lastUpload is how long an upload that was cut off after its last byte is given to land, so that it does
+// not outlive its removal.
+const lastUpload = 500 * time.Millisecond
+
+// Objects is the far side where each block is an object, since a write replaces a whole one. They are
+// made as they are needed, and again for each block size.
+type Objects struct {
+	Bucket string
+	Config s3.Config // its AWS must be set
+
+	storage
+	bucket  *s3.Bucket
+	plain   plainBucket
+	regions map[int]*ferry.Region // of every block that may have an object
+}
+
+func (o *Objects) profile(*Config) (profile, error) {
+	return profile{
+		backend: "OBJ", between: "memory and the bucket " + o.Bucket, pools: storagePools, scatterPool: storagePool,
+		warmupRequests: 8, // each may take a long round trip, and cost money
+	}, nil
+}
+
+func (o *Objects) open(ctx context.Context, initiator *node) (err error) {
+	o.node, o.regions = initiator, make(map[int]*ferry.Region)
+	if o.bucket, err = s3.NewBucket(ctx, o.Bucket, o.Config); err != nil {
+		return err
+	}
+	o.plain = newPlainBucket(o.Bucket, *o.Config.AWS, o.bucket.Client().Options())
+	// Make nothing that cannot be removed. This also finds a missing bucket, and wrong credentials.
+	if err := o.plain.remove(ctx, 0); err != nil {
+		return fmt.Errorf("the bucket %q cannot be used: %w", o.Bucket, err)
+	}
+	return nil
+}
+
+func (o *Objects) close(ctx context.Context) error {
+	if o.bucket == nil {
+		return nil
+	}
+	if ctx.Err() != nil {
+		time.Sleep(lastUpload)
+	}
+	err := crew.Each(context.WithoutCancel(ctx), choresAtOnce, maps.Keys(o.regions), o.plain.remove)
+	if err != nil {
+		err = leftBehind{fmt.Errorf("objects may be left under %s in the bucket %s: %w", o.plain.prefix, o.Bucket, err)}
+	}
+	return errors.Join(err, o.bucket.Close())
+}
+
+func (o *Objects) lists(ctx context.Context, p plan) ([]ferry.List, error) {
+	if err := o.provide(ctx, p); err != nil {
+		return nil, err
+	}
+	lists := make([]ferry.List, p.Distinct)
+	for request := range lists {
+		var objects []ferry.List
+		for _, block := range p.blocks(o.config.farEnd(), request) {
+			objects = append(objects, o.regions[block].All())
+		}
+		lists[request] = ferry.Concat(objects...)
+	}
+	return lists, nil
+}
+
+// provide attaches the objects that the plan is the first to use, and uploads them if it reads.
+func (o *Objects) provide(ctx context.Context, p plan) error {
+	size := p.Shape.Block
+	var fresh []int
+	for request := range p.Distinct {
+		for _, block := range p.blocks(o.config.farEnd(), request) {
+			if region := o.regions[block]; region != nil && region.Size() == int64(size) {
+				continue
+			}
+			if err := o.attach(block, size); err != nil {
+				return err
+			}
+			fresh = append(fresh, block)
+		}
+	}
+	if o.config.writes() {
+		return nil
+	}
+	return crew.Each(ctx, choresAtOnce, slices.Values(fresh), func(ctx context.Context, block int) error {
+		content := make([]byte, size)
+		stored.fill(content, block*size)
+		return o.plain.put(ctx, block, content)
+	})
+}
+
+func (o *Objects) attach(block, size int) error {
+	object, err := o.bucket.Object(*o.plain.key(block), int64(size))
+	if err != nil {
+		return err
+	}
+	region, err := o.agent.Attach(object)
+	if err != nil {
+		return errors.Join(err, object.Close())
+	}
+	if earlier := o.regions[block]; earlier != nil {
+		err = earlier.Close()
+	}
+	o.regions[block] = region
+	return err
+}
+
+func (o *Objects) verify(ctx context.Context, p plan, e edition) error {
+	return o.verifyBy(ctx, p, e, o.plain.get)
+}
+
+func (o *Objects) fallback() error { return nil }

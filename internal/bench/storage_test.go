@@ -1,0 +1,41 @@
+package bench
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+)
+
+func TestFilesAreWrittenInFullBeforeTheyAreRead(t *testing.T) {
+	files := &Files{Count: 2, Dir: t.TempDir()}
+	Check(t, withSession(t.Context(), smallSweep("READ", "scatter"), files, func(*session) error {
+		both := slices.Concat(Must(os.ReadFile(files.files[0].path)), Must(os.ReadFile(files.files[1].path)))
+		if len(both) != 2*328*100 || !stored.matches(both, 0) {
+			t.Errorf("the files hold %d bytes, and not all the right ones", len(both))
+		}
+		return nil
+	}))
+}
+
+func TestFioIsGivenTheSameWork(t *testing.T) {
+	for _, c := range []struct {
+		config            Config
+		batch, poolBlocks int
+		want              string
+	}{
+		{Config{Op: "WRITE", Threads: 2, Depth: 3}, 8, 0, "--rw=write --numjobs=2 --iodepth=24 --size=98304 --offset_increment=49152"},
+		{Config{Op: "READ", Layout: "scatter", Threads: 1, Depth: 2}, 200, 1000, "--rw=randread --readonly --iodepth=256 --iodepth_batch_submit=256 --size=4096000"},
+	} {
+		files := Files{Count: 2, Direct: true, files: make([]*dataFile, 2), storage: storage{&node{config: &c.config}}}
+		flags := files.fioFlags(turn{plan: plan{Shape: shape{4096, c.batch}, PoolBlocks: c.poolBlocks}, took: time.Second})
+		for want := range strings.FieldsSeq(c.want + " --ioengine=io_uring --bs=4096 --direct=1 --runtime=1000ms") {
+			if !slices.Contains(flags, want) {
+				t.Errorf("%s is missing from %v", want, flags)
+			}
+		}
+	}
+}

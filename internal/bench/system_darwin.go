@@ -1,0 +1,15 @@
+package bench
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+func physicalMemory() (int64, error) {
+	size, err := unix.SysctlUint64("hw.memsize")
+	return int64(size), err
+}
+
+// dropPages does nothing, for want of a call that an ordinary user may make.
+func dropPages(*os.File) error { return nil }

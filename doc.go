@@ -1,5 +1,6 @@
-// Package ferry moves bytes between processes. It is built for many scattered blocks, such as the KV
-// cache of a language model, and it never lets memory be freed or reused under a live transfer.
+// Package ferry moves bytes between processes, files and object stores. It is built for many scattered
+// blocks, such as the KV cache of a language model, and it never lets memory be freed or reused under a
+// live transfer.
 //
 // There are six nouns:
 //
@@ -10,8 +11,9 @@
 //   - A [Peer] is one run of another agent.
 //   - A [Request] is a prepared copy, which can be started again and again.
 //
-// There is one verb, [Agent.Copy]. Whether it is a remote read, a remote write or a local copy follows
-// from the regions. Every method is safe for concurrent use, and a second Close returns nil.
+// There is one verb, [Agent.Copy]. Whether it is a remote read, a remote write, a file load or an
+// upload follows from the regions. Packages store/file and store/s3 have the stores. Every method is safe
+// for concurrent use, and a second Close returns nil.
 //
 // # Guarantees
 //

@@ -16,11 +16,12 @@ var (
 	ErrRange = errs.ErrRange
 	// ErrDenied means a bad or stale credential, or access that was not given.
 	ErrDenied = errs.ErrDenied
-	// ErrNotFound means that no share or agent has that name.
+	// ErrNotFound means that no share, agent, file, object or bucket has that name.
 	ErrNotFound = errs.ErrNotFound
 	// ErrExists means that a share's name is in use.
 	ErrExists = errs.ErrExists
-	// ErrRevoked means that the share has expired, or that its owner has closed it.
+	// ErrRevoked means that the share has expired, that its owner has closed it, or that the version of
+	// an object that was being read has been replaced.
 	ErrRevoked = errs.ErrRevoked
 	// ErrPeerLost means that the peer cannot be reached, has gone silent or has closed its end, or that
 	// the connection broke under the operation. In the last case the peer may live on: see [Peer.Done].

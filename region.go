@@ -12,10 +12,11 @@ type Region struct {
 	impl *engine.Region
 }
 
-// A Store holds bytes that are not host memory. It may also be an [io.WriterAt].
+// A Store holds bytes that are not host memory. It may also be an [io.WriterAt]. Packages store/file and
+// store/s3 have Ferry's own, which are faster than a wrapper of them can be.
 //
 // Size is read once, by [Agent.Attach], and is the extent that may be addressed. The store may hold
-// less: a write extends it, and a read past its end is [ErrRange]. It sees only staging buffers,
+// less: a write extends it, and a read past its end is [ErrRange]. Your own sees only staging buffers,
 // concurrently and in any order, and may block without holding up copies of memory. If it moves only some
 // of the bytes and reports no error, it is called again for the rest.
 type Store interface {
@@ -62,7 +63,7 @@ func (r *Region) Bytes() []byte { return r.impl.Bytes() }
 
 // Close closes the shares that touch the region, waits for the chunks that are being copied to or from
 // it at that moment, and then lets go of its memory or store. Copies that still need it fail with
-// [ErrClosed]. Closing a peer's region closes only this handle.
+// [ErrClosed], and their requests to an object store are cancelled. Closing a peer's region closes only this handle.
 func (r *Region) Close() error {
 	if err := r.impl.Close(); err != nil {
 		return failed(err, "close a region")

@@ -70,9 +70,11 @@ func (r *Request) Done() <-chan struct{} { return r.impl.Done() }
 
 // Stats describes one run of a request.
 type Stats struct {
-	// Path is what carries the bytes: "local", "shm" or "tcp". Later releases may add more.
+	// Path is what carries the bytes: "shm" or "tcp" to a peer, and otherwise "local", "file" or "s3".
+	// Later releases may add more.
 	Path string
-	// Bytes is how many are known to be in place. It grows while the run goes on.
+	// Bytes is how many are known to be in place, or have been accepted as parts of an upload. It grows
+	// while the run goes on.
 	Bytes int64
 	// Duration is the time from Start until the run was done, or until now.
 	Duration time.Duration

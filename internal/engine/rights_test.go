@@ -2,11 +2,15 @@ package engine
 
 import (
 	"bytes"
+	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/hook"
 	"github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/region"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
@@ -53,4 +57,58 @@ func TestAShareHasExpiredEvenIfItsTimerIsLate(t *testing.T) {
 	share.deadline.Store(1) // long ago, with no timer
 	err := initiator.Copy(t.Context(), list.Range(Must(initiator.Alloc(8)).Region, 0, 8), list.Range(remote.Region, 0, 8), nil)
 	WantError(t, err, errs.ErrRevoked)
+}
+
+// A replaceable is an object that counts its writes.
+type replaceable struct {
+	hook.To[*region.Driver]
+	sliceStore
+	region.Object
+	writes atomic.Int32
+}
+
+func (*replaceable) Parts(int64) (int64, int) { return 1 << 20, 1 }
+
+func (o *replaceable) Replace(context.Context, region.Content) error {
+	o.writes.Add(1)
+	return nil
+}
+
+func TestTheOwnerEnforcesAShareOfObjectsItself(t *testing.T) {
+	owner, initiator := newAgent(t), newAgent(t)
+	peer := Must(initiator.Connect(t.Context(), owner.Ticket()))
+	object := &replaceable{sliceStore: sliceStore{content: make([]byte, 8)}}
+	object.To = hook.New(&region.Driver{Of: object, Object: object})
+	objects, memory := list.Range(Must(owner.Attach(object)).Region, 0, 8), list.Range(Must(owner.Alloc(8)).Region, 0, 8)
+	local := list.Range(Must(initiator.Alloc(8)).Region, 0, 8)
+
+	for name, c := range map[string]struct {
+		shared   *list.List
+		writable bool
+		pulls    bool
+		off      int64
+		keyDelta uint64
+		want     error
+	}{
+		"plain write":       {objects, true, false, 0, 0, errs.ErrDenied},
+		"pull to read-only": {objects, false, true, 0, 0, errs.ErrDenied},
+		"pull past the end": {objects, true, true, 1, 0, errs.ErrRange},
+		"guessed key":       {objects, true, true, 0, 256, errs.ErrRevoked},
+		"pull to memory":    {memory, true, true, 0, 0, errs.ErrDenied},
+		"honest pull":       {objects, true, true, 0, 0, nil},
+	} {
+		share := Must(owner.Share(c.shared, ShareOptions{Readable: true, Writable: c.writable}))
+		forged := Must(peer.Open(t.Context(), share.Name())).Region
+		forged.Writable, forged.ShareObjects, forged.Size, forged.ShareKey = true, c.pulls, 1<<50, forged.ShareKey+c.keyDelta
+		if err := initiator.Copy(t.Context(), list.Range(forged, c.off, 8), local, nil); !errors.Is(err, c.want) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+	if n := object.writes.Load(); n != 1 {
+		t.Fatalf("the object was written %d times", n)
+	}
+
+	initiator.config.Limits.Tiles = 3
+	remote := Must(peer.Open(t.Context(), Must(owner.Share(objects, ShareOptions{Writable: true})).Name())).Region
+	WantError(t, initiator.Copy(t.Context(), list.Blocks(remote, 2).Pick([]int{3, 2, 1, 0}), local, nil), errs.ErrLimit, "at most 3")
 }

@@ -1,6 +1,7 @@
 package s3_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -85,6 +86,17 @@ func stalling() (m meddler, entered <-chan struct{}) {
 		calls <- struct{}{}
 		<-r.Context().Done()
 	}, calls
+}
+
+// holding takes in each request, and passes it on only once it is released.
+func holding() (m meddler, entered <-chan struct{}, release func()) {
+	calls, released := make(chan struct{}, 100), make(chan struct{})
+	return func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+		r.Body = io.NopCloser(bytes.NewReader(Must(io.ReadAll(r.Body))))
+		calls <- struct{}{}
+		<-released
+		store.ServeHTTP(w, r)
+	}, calls, sync.OnceFunc(func() { close(released) })
 }
 
 // answerInPart reports whether any of the answer is left out.
@@ -296,21 +308,15 @@ func TestNothingWaitsOnAStoreThatHasStalled(t *testing.T) {
 func TestACancelledWriteWaitsForARequestThatMayLand(t *testing.T) {
 	for kind, size := range map[string]int{"PutObject": 100, "CreateMultipartUpload": large, "CompleteMultipartUpload": large} {
 		t.Run(kind, func(t *testing.T) {
-			entered, release := make(chan struct{}), make(chan struct{})
-			s := meddled(t, kind, func(store http.Handler, w http.ResponseWriter, r *http.Request) {
-				r.Body = io.NopCloser(strings.NewReader(string(Must(io.ReadAll(r.Body)))))
-				close(entered)
-				<-release
-				store.ServeHTTP(w, r)
-			})
+			hold, entered, release := holding()
+			s := meddled(t, kind, hold)
+			defer release()
 			request := s.Start(s.object("key", size).All(), s.Local(Noise(2, size)).All(), "")
 			Await(t, entered, "the request")
 			closed := Begin(request.Close)
-			defer func() { <-closed }()
-			func() {
-				defer close(release)
-				WantPending(t, request.Done(), "the run")
-			}()
+			WantPending(t, closed, "Close")
+			release()
+			Check(t, Await(t, closed, "Close"))
 			WantError(t, request.Wait(), ferry.ErrClosed)
 			if s.wantNoUploads(); kind == "CreateMultipartUpload" {
 				s.wantOldObject()
@@ -327,45 +333,4 @@ func TestThatWaitIsBounded(t *testing.T) {
 	request := s.Start(s.object("key", 100).All(), s.Local(Noise(2, 100)).All(), "")
 	Await(t, entered, "the request")
 	Check(t, Await(t, Begin(request.Close), "the request to close"))
-}
-
-func TestALaterWriteWaitsForAPeersCancelledUpload(t *testing.T) {
-	entered, release := make(chan struct{}, 2), make(chan struct{})
-	s := meddled(t, "PutObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
-		r.Body = io.NopCloser(strings.NewReader(string(Must(io.ReadAll(r.Body)))))
-		entered <- struct{}{}
-		<-release
-		store.ServeHTTP(w, r)
-	})
-	_, remote := s.theirs(5, "key")
-	first := s.Start(remote.All(), s.Local([]byte("first")).All(), "")
-	Await(t, entered, "the first upload")
-	Check(t, first.Close())
-	second := s.Start(remote.All(), s.Local([]byte("later")).All(), "")
-	func() {
-		defer close(release)
-		WantPending(t, entered, "the later upload")
-	}()
-	Check(t, second.Wait())
-	WantBytes(t, s.Get("key"), []byte("later"))
-}
-
-func TestANotificationWaitsForTheObjectToAppear(t *testing.T) {
-	entered, release := make(chan struct{}), make(chan struct{})
-	s := meddled(t, "CompleteMultipartUpload", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
-		close(entered)
-		<-release
-		store.ServeHTTP(w, r)
-	})
-	request := s.Start(s.object("key", large).All(), s.Remote(Noise(2, large)).All(), "first")
-	later := Begin(func() error { <-entered; return s.Peer.Notify(s.Ctx, []byte("second")) })
-	func() {
-		defer close(release)
-		Await(t, entered, "the last request")
-		WantPending(t, later, "the later notification")
-		s.WantNoNotification()
-	}()
-	Check(t, errors.Join(request.Wait(), <-later))
-	s.WantNotification("first")
-	s.WantNotification("second")
 }

@@ -1,9 +1,11 @@
 package main
 
 const (
-	root   = "."
-	suite  = "./internal/conformance"
-	engine = "./internal/engine"
+	root    = "."
+	suite   = "./internal/conformance"
+	engine  = "./internal/engine"
+	files   = "./store/file"
+	objects = "./store/s3"
 )
 
 var guards = []guard{
@@ -28,6 +30,22 @@ var guards = []guard{
 		"staging/user.go", "case n < len(p.memory):", "case false:",
 	},
 	{
+		1, "a short call on a file is carried on", files, "ASizeLimit",
+		"../store/file/batch.go", "c.done < c.need; c.done += n", "c.done == 0; c.done += n",
+	},
+	{
+		1, "a short range of an object is an error", objects, "WhatIsMissing/fake",
+		"../store/s3/get.go", "last-first+1 < s.left", "false",
+	},
+	{
+		1, "a read is of one version", objects, "AReadNeverMixes/ignored",
+		"../store/s3/get.go", "bare(etag.Load()) != bare(out.ETag)", "false",
+	},
+	{
+		1, "an object is written only whole", objects, "OtherWritesAreRefused",
+		"engine/upload.go", "t.off > end", "false",
+	},
+	{
 		1, "chunks lost with a link are sent again", root, "CopiesThatFindAConnectionDead/clear",
 		"engine/resume.go", "r.err == nil {", "false {",
 	},
@@ -39,6 +57,26 @@ var guards = []guard{
 	{
 		2, "the rest of a dead run's reply is discarded", root, "ACancelledReadNeverTouches",
 		"engine/receive.go", "b.discard(errRequestClosed) //", "//",
+	},
+	{
+		2, "a run waits for all its spans", "./internal/crew", "TheFirstFailure",
+		"crew/crew.go", "others.Wait(); failed", "failed",
+	},
+	{
+		2, "a ring that fails is drained", "./internal/uring", "ARingThatFails",
+		"uring/ring_linux.go", "r.drain(ops, pending-r.unsubmitted())", "",
+	},
+	{
+		2, "a request's body is shut", objects, "ABodyIsNotRead",
+		"../store/s3/put.go", "defer b.shut()", "",
+	},
+	{
+		2, "a request that may land is waited for", objects, "ACancelledWriteWaits",
+		"../store/s3/put.go", "if mayLand() {", "if false {",
+	},
+	{
+		2, "later writes wait for a stray pull", objects, "ALaterWriteWaits",
+		"engine/slot.go", " || s.op == wire.OpPull", "",
 	},
 	{
 		2, "a half-sent frame is finished from a copy", root, "ANotificationWaitsForADelayedStripe",
@@ -86,6 +124,10 @@ var guards = []guard{
 		"engine/agent.go", "closeShares(shares)", "_ = shares",
 	},
 	{
+		3, "a pull holds the share", objects, "ClosingAShareWaits",
+		"engine/pull.go", "if !s.guard.Acquire() {\n\t\treturn errShareEnded\n\t}\n\tdefer s.guard.Release()", "",
+	},
+	{
 		3, "a key names one share", suite, "Shm/listsSpanManyRegions",
 		"engine/serve.go", " || (*cached).grant.Key != key", "",
 	},
@@ -99,6 +141,10 @@ var guards = []guard{
 		"engine/region.go", "r.Guard.Close()", "",
 	},
 	{
+		4, "memory that is lent to a store is held", files, "Conformance/direct/closingARegionUnder",
+		"engine/view.go", "defer v.release()\n\treturn use(memory)", "v.guards.Release()\n\treturn use(memory)",
+	},
+	{
 		4, "each waiter has its own result", root, "WaitReportsTheRunThatWasCurrent",
 		"engine/wait.go", "err := w.err", "err := r.err",
 	},
@@ -110,6 +156,10 @@ var guards = []guard{
 	{
 		5, "a note waits for every byte", root, "ANotificationWaitsForADelayedStripe",
 		"engine/schedule.go", "r.landed < r.size || ", "",
+	},
+	{
+		5, "a note waits for an upload to be completed", objects, "ANotificationWaits",
+		"engine/schedule.go", "r.stopPipe != nil || ", "",
 	},
 	{
 		5, "a note is dropped with the write that it rides on", suite, "Shm/aFailedCopySendsNoNotification",
@@ -135,6 +185,14 @@ var guards = []guard{
 	{
 		6, "silence loses a peer", suite, "Shm/aFrozenPeerIsLost",
 		"engine/supervise.go", "longest+tick > timeout", "false",
+	},
+	{
+		6, "closing ends a wait on an object", objects, "NothingWaitsOn/memory",
+		"guard/guard.go", "g.watchers.evictAll()", "",
+	},
+	{
+		6, "pulls leave tags for their reads", objects, "UploadsInBothDirections/one",
+		"engine/pull.go", "maxPulls = 16", "maxPulls = 1000",
 	},
 	{
 		6, "heartbeats keep one", root, "AFloodOfMessages",
@@ -233,6 +291,14 @@ var guards = []guard{
 	{
 		8, "the owner checks ranges", engine, "TheOwnerEnforces",
 		"engine/serve.go", "e.Off+e.Len <= s.grant.Size", "true",
+	},
+	{
+		8, "objects take no plain writes", engine, "AShareOfObjects",
+		"engine/serve.go", "write && s.grant.Objects", "false",
+	},
+	{
+		8, "the owner checks a pull", engine, "AShareOfObjects",
+		"engine/pull.go", "s.allows(true)", "s.allows(false)",
 	},
 	{
 		8, "offsets cannot overflow", "./internal/wire", "FuzzExtents",

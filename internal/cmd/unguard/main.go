@@ -22,7 +22,7 @@ type guard struct {
 	guarantee   int
 	description string
 	pkg, test   string
-	// In file, which is under internal, old is replaced by new.
+	// In file, from the directory internal, old is replaced by new.
 	file, old, new string
 }
 

@@ -1,0 +1,154 @@
+package s3_test
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+	"testing"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/conformance"
+	"github.com/ferry-xfer/ferry/internal/fault"
+	"github.com/ferry-xfer/ferry/internal/s3test"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+)
+
+// These tests have a peer between an object and the other side of a copy.
+
+// overProxy gives the scene agents that are connected by TCP, through a proxy.
+func (s *scene) overProxy() *fault.Proxy {
+	config := ferry.Config{Transports: []ferry.Transport{ferry.TCP()}}
+	owner := conformance.NewAgent(s.t, "owner", config)
+	proxy := Must(fault.NewProxy(owner.Addr()))
+	s.t.Cleanup(proxy.Close)
+	s.Pair = conformance.Connect(s.t, conformance.NewAgent(s.t, "initiator", config), proxy.Reroute(owner.Ticket()))
+	s.Owner = owner
+	return proxy
+}
+
+func TestAPeersUploadStartsOverOnANewConnection(t *testing.T) {
+	var calls atomic.Int32
+	stall, entered := stalling()
+	s := meddled(t, "UploadPart", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+		if r.URL.Query().Get("partNumber") == "1" && calls.Add(1) == 1 {
+			stall(store, w, r)
+		} else {
+			store.ServeHTTP(w, r)
+		}
+	})
+	proxy := s.overProxy()
+	_, remote := s.theirs(large, "key")
+	request := s.Start(remote.All(), s.Local(Noise(2, large)).All(), "once")
+	Await(t, entered, "the first attempt")
+	proxy.Reset(fault.Any)
+
+	Check(t, request.Wait())
+	s.WantNotification("once")
+	s.WantNoNotification()
+	WantBytes(t, s.Get("key"), Noise(2, large))
+	s.wantNoUploads()
+}
+
+func TestAnUploadFromAPeerThatIsLostIsAborted(t *testing.T) {
+	s := meddled(t, "none", nil)
+	proxy := s.overProxy()
+	src := s.Remote(Noise(2, large)).All()
+	proxy.StallAfter(part)
+	request := s.Start(s.object("key", large).All(), src, "")
+	Eventually(t, "the stall", proxy.Stalled)
+	proxy.Close()
+	WantError(t, request.Wait(), ferry.ErrPeerLost)
+	s.wantOldObject()
+}
+
+func TestAnOwnerHearsOnceOfAPushThatFailed(t *testing.T) {
+	s := meddled(t, "GetObject", func(_ http.Handler, w http.ResponseWriter, r *http.Request) {
+		refuse(w, r, http.StatusForbidden, "AccessDenied")
+	})
+	conformance.WantEvent(t, s.Owner, ferry.PeerJoined, "initiator")
+	share, revoked := s.Lend(Must(s.Owner.Alloc(large)).All())
+	WantError(t, s.Start(revoked.All(), s.object("key", large).All(), "refused").Wait(), ferry.ErrDenied, "AccessDenied")
+	if event := conformance.WantEvent(t, s.Owner, ferry.CopyFailed, "initiator"); event.Share != share.Name() || string(event.Notify) != "refused" {
+		t.Fatalf("got %+v", event)
+	}
+
+	// This one fails in a copy within the copy.
+	Check(t, share.Close())
+	s.bucket = newBucket(t, s.Bucket, s.Config())
+	WantError(t, s.Start(revoked.All(), s.object("key", large).All(), "revoked").Wait(), ferry.ErrRevoked)
+	if event := conformance.WantEvent(t, s.Owner, ferry.CopyFailed, "initiator"); string(event.Notify) != "revoked" {
+		t.Fatalf("got %+v", event)
+	}
+}
+
+// Each upload needs reads in the other direction, of a source that is staged too.
+func TestUploadsInBothDirectionsLeaveRoomForEachOthersReads(t *testing.T) {
+	for name, self := range map[string]bool{"two_agents": false, "one_agent": true} {
+		t.Run(name, func(t *testing.T) {
+			const count, size = 80, 1000
+			s := newScene(t, s3test.Fake(t, nil))
+			s.Put("source", Noise(1, size))
+			s.Pair = conformance.Harness{Self: self, Config: func() ferry.Config { return ferry.Config{} }}.NewPair(t)
+			back := *s
+			back.Pair = s.Reversed()
+			var requests []*ferry.Request
+			for i := range 2 * count {
+				side := []*scene{s, &back}[i%2]
+				_, remote := side.theirs(size, fmt.Sprint(i))
+				requests = append(requests, Must(side.Initiator.Prepare(remote.All(), side.object("source", size).All())))
+			}
+			for _, request := range requests {
+				Check(t, request.Start(s.Ctx, ferry.CopyOptions{}))
+			}
+			for i, request := range requests {
+				Check(t, request.Wait())
+				WantBytes(t, s.Get(fmt.Sprint(i)), Noise(1, size))
+			}
+		})
+	}
+}
+
+func TestALaterWriteWaitsForAPeersCancelledUpload(t *testing.T) {
+	hold, entered, release := holding()
+	s := meddled(t, "PutObject", hold)
+	defer release()
+	_, remote := s.theirs(5, "key")
+	first := s.Start(remote.All(), s.Local([]byte("first")).All(), "")
+	Await(t, entered, "the first upload")
+	Check(t, first.Close())
+	second := s.Start(remote.All(), s.Local([]byte("later")).All(), "")
+	WantPending(t, entered, "the later upload")
+	release()
+	Check(t, second.Wait())
+	WantBytes(t, s.Get("key"), []byte("later"))
+}
+
+func TestClosingAShareWaitsForAnUploadThatMayLand(t *testing.T) {
+	hold, entered, release := holding()
+	s := meddled(t, "PutObject", hold)
+	defer release()
+	share, remote := s.theirs(5, "key")
+	s.Start(remote.All(), s.Local([]byte("first")).All(), "")
+	Await(t, entered, "the upload")
+	closed := Begin(share.Close)
+	WantPending(t, closed, "Close")
+	release()
+	Check(t, Await(t, closed, "Close"))
+	WantBytes(t, s.Get("key"), []byte("first"))
+}
+
+func TestANotificationWaitsForTheObjectToAppear(t *testing.T) {
+	hold, entered, release := holding()
+	s := meddled(t, "CompleteMultipartUpload", hold)
+	defer release()
+	request := s.Start(s.object("key", large).All(), s.Remote(Noise(2, large)).All(), "first")
+	Await(t, entered, "the last request")
+	later := Begin(func() error { return s.Peer.Notify(s.Ctx, []byte("second")) })
+	WantPending(t, later, "the later notification")
+	s.WantNoNotification()
+	release()
+	Check(t, errors.Join(request.Wait(), <-later))
+	s.WantNotification("first")
+	s.WantNotification("second")
+}

@@ -15,6 +15,7 @@ const (
 	choreGrantAll = 1<<wire.Channels - 1
 	chorePing     = 1 << wire.Channels
 	choreFinish   = chorePing << 1 // a staging worker has left something in finished
+	choreCancel   = chorePing << 2 // some tags are unwanted
 )
 
 // trimAfter is how long a lane must have been idle to give its buffers back.
@@ -52,6 +53,8 @@ func (l *lane) doChore() {
 	case chorePing:
 		l.trimIfIdle()
 		l.send(l.newHead(wire.Header{Op: wire.OpPing}), nil, 0)
+	case choreCancel:
+		l.sendCancel()
 	case choreFinish:
 		if len(l.finished) > 0 {
 			l.chores.Or(choreFinish) // there may be more

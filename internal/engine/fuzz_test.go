@@ -55,7 +55,7 @@ func (p *stagePort) Next() ([]byte, int, error) {
 	if f == nil {
 		return nil, 0, nil
 	}
-	if h, rest, err := wire.ParseHeader(f.head); err == nil && (h.Op <= wire.OpNote || h.Op >= wire.OpReport) {
+	if h, rest, err := wire.ParseHeader(f.head); err == nil && (h.Op <= wire.OpNote || h.Op == wire.OpReport || h.Op == wire.OpPull) {
 		p.owed[h.Tag]++
 		p.forbidden[h.Tag] = oversteps(h, rest)
 	}

@@ -50,6 +50,8 @@ type lane struct {
 	freeTags     uint64
 	bulkBytes    int
 	stagedChunks int
+	objectChunks int
+	unwanted     uint64 // the tags for which a cancel is due
 
 	// The rest is the driver's.
 	ended  bool // by an error or a goodbye

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"fmt"
 	"iter"
 	"slices"
 
@@ -67,9 +68,14 @@ func (r *Request) endPipe(err error) {
 	r.stopPipe()
 	r.stopPipe = nil
 	r.dataEntry.leave()
-	r.holds--
 	if err != nil {
 		r.abort(err)
+	}
+	if r.holds--; r.err != nil {
+		if r.leftBehind != nil { // formatted, not wrapped: the kind is that of the cause
+			r.err, r.leftBehind = fmt.Errorf("%w; %s", r.err, r.leftBehind.Error()), nil
+		}
+		r.finishIfDone()
 		return
 	}
 	r.issued, r.landed = r.size, r.size
@@ -91,7 +97,7 @@ func (r *Request) carryLegs(ctx context.Context) error {
 			}
 		}
 		var stop func()
-		ctx, stop = guards.Watch(ctx, errRegionClosed)
+		ctx, stop = guards.Watch(region.WithPins(ctx), errRegionClosed)
 		defer stop()
 	}
 	if len(legs) == 1 {

@@ -16,6 +16,18 @@ import (
 // maxPulls is how many an agent asks of one peer at once. It leaves tags for the reads that they cause.
 const maxPulls = 16
 
+// checkWholeObjects is for a list that peers may write, since a write to part of an object does away with
+// the rest.
+func (a *Agent) checkWholeObjects(l *list.List) error {
+	legs, err := a.split(l, l)
+	for _, leg := range legs {
+		if w := leg.whole; w.Region != nil && w.Len < w.Region.Size {
+			return errs.New(errs.ErrRange, "a write replaces an object, so all %d bytes of one must be shared, not %d", w.Region.Size, w.Len)
+		}
+	}
+	return err
+}
+
 func (r *Request) havePulled(ctx context.Context, l leg) error {
 	p := r.peer
 	select {
@@ -29,13 +41,15 @@ func (r *Request) havePulled(ctx context.Context, l leg) error {
 		return err
 	}
 	defer lent.Close()
-	defer context.AfterFunc(ctx, lent.Close)() // which is how the owner learns that it should stop
 
 	pull := wire.Pull{
 		Into:   wire.Extent{Share: l.whole.Region.ShareKey, Off: l.whole.Off, Len: l.whole.Len},
 		Source: lent.grant.Key, SourceStaged: lent.grant.Staged,
 	}
 	if _, err := p.ask(ctx, wire.OpPull, pull.Append(nil)); err != nil {
+		if own := lent.loadFailure.Load(); own != nil {
+			return *own // of which the owner's error is an echo
+		}
 		return err
 	}
 	r.addLanded(l.whole.Len)
@@ -55,12 +69,12 @@ func (l *lane) beginPull(tag uint8, rest []byte) error {
 	if err != nil {
 		return err
 	}
-	s := l.findShare(pull.Into.Share)
-	l.link.workers.Go(func() { l.replyLater(tag, l.pull(s, pull)) })
+	ctx, s := l.contextOf(tag), l.findShare(pull.Into.Share)
+	l.link.workers.Go(func() { l.replyLater(tag, l.pull(ctx, s, pull)) })
 	return nil
 }
 
-func (l *lane) pull(s *Share, pull wire.Pull) error {
+func (l *lane) pull(ctx context.Context, s *Share, pull wire.Pull) error {
 	if err := s.allows(true); err != nil {
 		return err
 	}
@@ -74,11 +88,15 @@ func (l *lane) pull(s *Share, pull wire.Pull) error {
 		return errShareEnded
 	}
 	defer s.guard.Release()
-	ctx, stop := guard.Set{&s.guard}.Watch(l.link.ctx, errShareEnded)
+	ctx, stop := guard.Set{&s.guard}.Watch(ctx, errShareEnded)
 	defer stop()
 
 	source := l.peer.regionOf(wire.Grant{Key: pull.Source, Size: pull.Into.Len, Readable: true, Staged: pull.SourceStaged})
-	err := s.agent.copyWithin(ctx, s.list.Cut(list.Span{Off: pull.Into.Off, Len: pull.Into.Len}), list.Range(source, 0, source.Size))
+	dst := s.list // which may have objects of no bytes
+	if pull.Into.Len < dst.Size() {
+		dst = dst.Cut(list.Span{Off: pull.Into.Off, Len: pull.Into.Len})
+	}
+	err := s.agent.copyWithin(ctx, dst, list.Range(source, 0, source.Size))
 	if errors.Is(err, errRegionClosed) { // a region is barred just before its shares
 		return errShareEnded
 	}

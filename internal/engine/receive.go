@@ -78,6 +78,8 @@ func (l *lane) receiveHead() (arrived bool, err error) {
 		err = l.beginReply(header, rest)
 	case wire.OpCredit:
 		err = l.receiveCredit(header, rest)
+	case wire.OpCancel:
+		l.receiveCancel(header.Tag)
 	case wire.OpGoodbye:
 		// Only the first lane's ends the peer, because answers may still be waiting on that one.
 		if l.end(nil); l.takesSmall {

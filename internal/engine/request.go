@@ -60,6 +60,7 @@ type Request struct {
 	issued, landed int64
 	holds          int
 	stopPipe       context.CancelFunc // not nil while the pipeline is at work
+	leftBehind     error              // by its failure, in a store
 
 	schedule
 	audience

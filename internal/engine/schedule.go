@@ -15,8 +15,10 @@ const (
 	// Chunks that involve a store are bounded by number, for each run and for each lane, which bounds
 	// the staging buffers too. They do not count against the window, so a slow store cannot fill it.
 	stagedDepth = 4
-	objectDepth = 16 // each chunk of a peer's object waits for a request across a network
 	stagedTags  = bulkTags / 2
+	// Each chunk of a peer's object waits on a network, so one run may have many. They leave some tags to
+	// other stores.
+	objectTags = stagedTags * 2 / 3
 )
 
 // A schedule is where a request's run stands with its peer.
@@ -138,10 +140,10 @@ func (p *Peer) chooseData(l *lane, q *queue, c *chunk) bool {
 		// The fence: no write goes out while one of a failed run could still land over it.
 		fenced := r.writes() && p.strays > 0
 		staged := r.stagedHere || r.stagedThere
-		if r.failIfCancelled() || fenced || r.inDoubt() || (staged && (r.inFlight >= r.depth() || l.stagedChunks >= stagedTags)) {
+		if r.failIfCancelled() || fenced || r.inDoubt() || (staged && !l.mayStage(r)) {
 			continue
 		}
-		c.request, c.bulk, c.staged, c.off = r, r.bulk, staged, r.issued
+		c.request, c.bulk, c.staged, c.object, c.off = r, r.bulk, staged, r.objectsThere, r.issued
 		switch r.kind {
 		case kindWrite:
 			c.op, c.size = wire.OpWrite, int(r.dst.Reach(r.issued, l.link.chunkFor(r.size), wire.MaxExtents))
@@ -164,11 +166,12 @@ func (r *Request) writes() bool {
 	return r.kind == kindWrite || (r.kind == kindQuery && r.query.op == wire.OpPull)
 }
 
-func (r *Request) depth() int {
+func (l *lane) mayStage(r *Request) bool {
+	hasRoom := r.inFlight < stagedDepth
 	if r.objectsThere {
-		return objectDepth
+		hasRoom = l.objectChunks < objectTags
 	}
-	return stagedDepth
+	return hasRoom && l.stagedChunks < stagedTags
 }
 
 // letNoteRide saves a round trip, by sending a short note with the only chunk of a write. The owner

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"context"
+
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/staging"
@@ -28,6 +30,8 @@ type answer struct {
 	size   int
 	wanted []wire.Extent
 	loaded *staging.Buffer
+	ctx    context.Context // made only for work that calls a store
+	cancel context.CancelFunc
 }
 
 type tagQueue struct {
@@ -223,6 +227,9 @@ func (l *lane) answer(tag uint8) {
 	if a.loaded != nil {
 		staging.Put(a.loaded)
 	}
+	if a.cancel != nil {
+		a.cancel()
+	}
 	*a = answer{wanted: a.wanted}
 	l.serving &^= 1 << tag
 }
@@ -234,7 +241,14 @@ func (l *lane) answerRead(tag uint8, head []byte) bool {
 	if err == nil && staged {
 		a.loaded = staging.Get()
 		source, into := l.source.take(), [][]byte{a.loaded[:a.size]}
-		l.link.workers.Go(func() { l.replyLater(tag, source.load(l.link.ctx, into, errShareEnded)) })
+		ctx, first := l.contextOf(tag), l.findShare(a.wanted[0].Share)
+		l.link.workers.Go(func() {
+			err := source.load(ctx, into, errShareEnded)
+			if err != nil && ctx.Err() == nil {
+				first.loadFailure.CompareAndSwap(nil, &err)
+			}
+			l.replyLater(tag, err)
+		})
 		return false
 	}
 	if err == nil {

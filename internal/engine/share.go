@@ -32,6 +32,8 @@ type Share struct {
 	list  *list.List
 	grant wire.Grant
 	guard guard.Guard
+	// loadFailure is the first error of a store that a peer has read, for the share that a pull is lent.
+	loadFailure atomic.Pointer[error]
 
 	mu       sync.Mutex
 	deadline atomic.Int64 // on the clock, or zero; written under mu
@@ -59,8 +61,7 @@ func (a *Agent) Share(l *list.List, options ShareOptions) (*Share, error) {
 		return nil, err
 	}
 	if options.Writable && side.objects {
-		// Otherwise a write to one share could replace an object with a part, and that to the next be refused.
-		if _, err := a.split(l, l); err != nil {
+		if err := a.checkWholeObjects(l); err != nil {
 			return nil, err
 		}
 	}

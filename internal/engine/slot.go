@@ -19,12 +19,16 @@ type chunkSpan struct {
 	op     wire.Op
 	bulk   bool
 	staged bool
+	object bool // it is a read of a share with objects
 	off    int64
 	size   int
 }
 
 // account adds a chunk to what the lane has in flight, or with a sign of -1 takes it away.
 func (l *lane) account(c *chunkSpan, sign int) {
+	if c.object {
+		l.objectChunks += sign
+	}
 	if c.staged {
 		l.stagedChunks += sign
 	} else if c.bulk {
@@ -52,6 +56,7 @@ func (p *Peer) settle(l *lane, tag uint8, err error) (woke bool) {
 	defer p.mu.Unlock()
 	s := &l.slots[tag]
 	l.freeTags |= 1 << tag
+	l.unwanted &^= 1 << tag
 	l.account(&s.chunkSpan, -1)
 	if s.stray {
 		s.stray = false
@@ -91,8 +96,11 @@ func (p *Peer) detach(r *Request) {
 	for _, l := range p.link.lanes {
 		for tag := 0; tag < wire.Tags && r.inFlight > 0; tag++ {
 			s := &l.slots[tag]
+			if s.request == r && (s.object || s.op == wire.OpPull) {
+				l.markUnwanted(tag)
+			}
 			mayLand := (s.op == wire.OpWrite && !s.loading) || s.op == wire.OpPull
-			// A write to this same agent is waited for instead. It cannot hang, and a fence would
+			// A write to this same agent is waited for instead. No peer can hang it, and a fence would
 			// not keep it from landing over a later local copy.
 			if s.request != r || (mayLand && p.isSelf()) {
 				continue

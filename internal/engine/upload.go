@@ -56,8 +56,13 @@ func (a *Agent) split(dst, src *list.List) ([]leg, error) {
 func sortOut(l *list.List, limit int) (tiles map[*region.Region][]tile, rest []list.Span, err error) {
 	tiles = make(map[*region.Region][]tile)
 	covered := make(map[*region.Region]int64)
+	handles := make(map[uint64]*region.Region) // a share that was opened twice is still written once
 	for at, count := int64(0), 0; at < l.Size(); {
 		e := l.ExtentAt(at, l.Size()-at)
+		if e.Region.ShareObjects {
+			e.Region = cmp.Or(handles[e.Region.ShareKey], e.Region)
+			handles[e.Region.ShareKey] = e.Region
+		}
 		switch last := len(rest) - 1; {
 		case e.Region.HasObjects():
 			if covered[e.Region] += e.Len; covered[e.Region] > e.Region.Size {
@@ -114,7 +119,17 @@ func (r *Request) upload(ctx context.Context, l leg, width int) error {
 		// HTTP asks for a few pages at a time, each of which would be a call to a store or a peer.
 		return part{bufio.NewReaderSize(from, int(min(n, int64(len(staging.Buffer{}))))), from}
 	}
-	return target.Object.Replace(ctx, region.Content{Size: l.whole.Len, Width: width, Open: open, Sent: r.addLanded})
+	return target.Object.Replace(ctx, region.Content{
+		Size: l.whole.Len, Width: width, Open: open, Sent: r.addLanded, Warn: r.warn,
+		MustSettle: r.inner, // the only uploads within another copy are pulls
+	})
+}
+
+func (r *Request) warn(leftBehind error) {
+	r.agent.config.Logger.Warn("an upload has not been cleaned up", "cause", leftBehind)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.leftBehind = cmp.Or(r.leftBehind, leftBehind)
 }
 
 type part struct {

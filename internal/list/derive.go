@@ -63,11 +63,8 @@ func (l *List) addPieces(r run, skip, count int, touched *regionSet) {
 // A Span is a stretch of a list's bytes.
 type Span struct{ Off, Len int64 }
 
-// Cut returns the bytes of the spans, which must lie in the list, end to end.
+// Cut returns the bytes of the spans, which must lie in the list, end to end. It has no empty pieces.
 func (l *List) Cut(spans ...Span) *List {
-	if len(spans) == 1 && spans[0].Len == l.size {
-		return l
-	}
 	out := newList()
 	var touched regionSet
 	for _, s := range spans {

@@ -186,6 +186,9 @@ func TestCutAndExtentAtAgreeWithAPlainModel(t *testing.T) {
 		if got := eachByte(cut.AppendExtents(nil, 0, cut.Size())); !slices.Equal(got, want) {
 			t.Fatalf("%v gave %v, want %v", spans, got, want)
 		}
+		if slices.ContainsFunc(cut.runs, func(r run) bool { return r.size == 0 }) {
+			t.Fatal("a piece is empty")
+		}
 		for _, p := range want {
 			if !slices.Contains(cut.Regions(), p.region) {
 				t.Fatal("a region is not listed")

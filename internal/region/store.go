@@ -3,6 +3,7 @@ package region
 import (
 	"context"
 	"io"
+	"sync"
 
 	"github.com/ferry-xfer/ferry/internal/hook"
 )
@@ -55,7 +56,7 @@ type Object interface {
 	// Parts returns the size of the parts in which to move n bytes, and how many to move at once.
 	Parts(n int64) (size int64, width int)
 	// Get returns a stream of exactly n bytes, which never ends early with io.EOF. All streams are of one
-	// version. A Read touches memory only until it returns, which the end of ctx makes it do.
+	// version: see Pin. A Read touches memory only until it returns, which the end of ctx makes it do.
 	Get(ctx context.Context, off, n int64) (io.ReadCloser, error)
 	// Replace makes the content the whole object, or else leaves it as it was.
 	Replace(ctx context.Context, content Content) error
@@ -65,8 +66,30 @@ type Object interface {
 type Content struct {
 	Size  int64
 	Width int // how many parts to send at once
-	// Open returns n of the bytes. Each reader has been closed by the time that Replace returns.
+	// Open returns n of the bytes. Once Replace returns, each reader has been closed and none of these
+	// functions is called.
 	Open func(ctx context.Context, off, n int64) io.ReadCloser
 	// Sent is told of each part that the store has accepted.
 	Sent func(n int64)
+	// Warn is told of what a failure leaves behind.
+	Warn func(error)
+	// MustSettle has a cancelled Replace wait until it can no longer land, as a peer's write must.
+	MustSettle bool
+}
+
+type pinsKey struct{}
+
+// WithPins returns a context for one run, which keeps to one version of each object.
+func WithPins(ctx context.Context) context.Context {
+	return context.WithValue(ctx, pinsKey{}, new(sync.Map))
+}
+
+// Pin returns the version of an object that was current when the run first asked.
+func Pin[V any](ctx context.Context, o Object, current V) V {
+	pins, ok := ctx.Value(pinsKey{}).(*sync.Map)
+	if !ok {
+		return current
+	}
+	pinned, _ := pins.LoadOrStore(o, current)
+	return pinned.(V)
 }

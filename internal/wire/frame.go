@@ -29,7 +29,7 @@ var le = binary.LittleEndian
 // An Op says what a frame is for.
 type Op uint8
 
-// The first four and the last two are requests, and each gets one OpReply with the same tag.
+// The first four, OpReport and OpPull are requests, and each gets one OpReply with the same tag.
 const (
 	OpWrite   Op = 1 + iota // rest: Arg bytes of note, then extents; body: the bytes
 	OpRead                  // rest: extents
@@ -41,6 +41,7 @@ const (
 	OpGoodbye               // the sender has closed this peer
 	OpReport                // rest: a Report
 	OpPull                  // rest: a Pull
+	OpCancel                // the request with this tag may as well fail
 )
 
 // Flags qualify an Op.
@@ -75,7 +76,7 @@ func ParseHeader(head []byte) (h Header, rest []byte, err error) {
 		return h, nil, Violation("a head of %d bytes", len(head))
 	}
 	h = Header{Op(head[0]), head[1], head[2], Flags(head[3]), le.Uint32(head[4:])}
-	if h.Op < OpWrite || h.Op > OpPull || h.Tag >= Tags || h.Channel >= Channels {
+	if h.Op < OpWrite || h.Op > OpCancel || h.Tag >= Tags || h.Channel >= Channels {
 		return h, nil, Violation("operation %d with tag %d on channel %d", h.Op, h.Tag, h.Channel)
 	}
 	return h, head[HeaderSize:], nil

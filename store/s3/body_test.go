@@ -13,7 +13,7 @@ import (
 // The request leaves a reader behind, as net/http does when the answer comes before the body has gone.
 func TestABodyIsNotReadOnceItsRequestHasReturned(t *testing.T) {
 	source, feed := io.Pipe()
-	u := upload{Content: region.Content{Size: 100, Open: func(context.Context, int64, int64) io.ReadCloser { return io.NopCloser(source) }}}
+	u := upload{content: region.Content{Size: 100, Open: func(context.Context, int64, int64) io.ReadCloser { return io.NopCloser(source) }}}
 	refused := errors.New("refused")
 	var left io.Reader
 	sent := Begin(func() error {

@@ -75,6 +75,7 @@ type Bucket struct {
 	config      Config
 	client      *sdk.Client
 	connections connections
+	stragglers  stragglers
 	guard       guard.Guard
 	// found says that the bucket has been seen to exist, so that a bare 404 is about a key.
 	found atomic.Bool
@@ -86,6 +87,7 @@ func NewBucket(ctx context.Context, name string, cfg Config) (*Bucket, error) {
 	if err := b.setUp(ctx); err != nil {
 		return nil, fmt.Errorf("new S3 bucket %q: %w", name, err)
 	}
+	b.stragglers.ctx, b.stragglers.dismiss = context.WithCancel(context.Background())
 	return b, nil
 }
 
@@ -153,6 +155,7 @@ func (b *Bucket) Sizes(ctx context.Context, keys []string) ([]int64, error) {
 // Later ones give ferry.ErrClosed.
 func (b *Bucket) Close() error {
 	b.guard.Close()
+	b.stragglers.close()
 	b.connections.close()
 	return nil
 }

@@ -52,7 +52,7 @@ func (r *refusal) Unwrap() []error { return []error{r.cause, r.sdk} }
 // explain gives an error of the SDK its cause and kind.
 func explain(err error) error {
 	api, ok := errors.AsType[smithy.APIError](err)
-	if !ok {
+	if !ok || errors.As(err, new(*refusal)) { // the source of an upload may be an object too
 		return err
 	}
 	r := &refusal{cause: causes[api.ErrorCode()], status: statusOf(err), api: api, sdk: err}

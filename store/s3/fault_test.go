@@ -17,6 +17,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/conformance"
 	"github.com/ferry-xfer/ferry/internal/leaktest"
 	"github.com/ferry-xfer/ferry/internal/s3test"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
@@ -247,9 +248,12 @@ func (f failing) ReadAt(p []byte, off int64) (int, error) {
 func TestASourceThatFailsIsNamedAndNotRetried(t *testing.T) {
 	for _, size := range []int64{large, 700_000} {
 		s, source := meddled(t, "none", nil), failing{new(atomic.Int32)}
-		WantError(t, s.Copy(s.object("key", large).Range(0, size), Must(s.Initiator.Attach(source)).Range(large-size, size)), errWornOut)
-		if s.wantOldObject(); source.reads.Load() != 1 {
-			t.Errorf("it was tried %d times", source.reads.Load())
+		_, remote := s.theirs(large, "key")
+		for _, dst := range []*ferry.Region{s.object("key", large), remote} {
+			WantError(t, s.Copy(dst.Range(0, size), Must(s.Initiator.Attach(source)).Range(large-size, size)), errWornOut)
+		}
+		if s.wantOldObject(); source.reads.Load() != 2 {
+			t.Errorf("two copies tried it %d times", source.reads.Load())
 		}
 	}
 }
@@ -327,10 +331,65 @@ func TestACancelledWriteWaitsForARequestThatMayLand(t *testing.T) {
 	}
 }
 
-func TestThatWaitIsBounded(t *testing.T) {
-	stall, entered := stalling()
-	s := meddled(t, "PutObject", stall)
-	request := s.Start(s.object("key", 100).All(), s.Local(Noise(2, 100)).All(), "")
+func TestAWriteThatIsNotAnsweredHoldsBackOnlyLaterOnesToItsObject(t *testing.T) {
+	hold, entered, release := holding()
+	s := meddled(t, "PutObject", hold)
+	defer release()
+	first := s.Start(s.object("key", 5).All(), s.Local([]byte("first")).All(), "")
 	Await(t, entered, "the request")
-	Check(t, Await(t, Begin(request.Close), "the request to close"))
+	Check(t, Await(t, Begin(first.Close), "the request to close"))
+	WantError(t, first.Wait(), ferry.ErrClosed, "may yet be replaced")
+
+	later := s.Start(s.object("key", 5).All(), s.Local([]byte("later")).All(), "")
+	WantPending(t, entered, "the later write")
+	other := s.Start(s.object("other", 5).All(), s.Local([]byte("other")).All(), "")
+	Await(t, entered, "a write to another object")
+	release()
+	Check(t, errors.Join(later.Wait(), other.Wait()))
+	WantBytes(t, s.Get("key"), []byte("later"))
+}
+
+func TestABucketClosesOverARequestThatIsNeverAnswered(t *testing.T) {
+	stall, entered := stalling()
+	s := meddled(t, "CompleteMultipartUpload", stall)
+	request := s.Start(s.object("key", large).All(), s.Local(Noise(2, large)).All(), "")
+	Await(t, entered, "the request")
+	Check(t, Await(t, Begin(s.bucket.Close), "the bucket to close"))
+	WantError(t, request.Wait(), ferry.ErrClosed, "an upload be left")
+}
+
+func TestAnUploadThatCannotBeAbortedIsNamed(t *testing.T) {
+	s := meddled(t, "AbortMultipartUpload", func(_ http.Handler, w http.ResponseWriter, r *http.Request) {
+		refuse(w, r, http.StatusForbidden, "AccessDenied")
+	})
+	slow, entered, unblock := conformance.BlockedStore(t, large)
+	request := s.Start(s.object("key", large).All(), Must(s.Initiator.Attach(slow)).All(), "")
+	Await(t, entered, "the source to be read")
+	closed := Begin(request.Close)
+	WantPending(t, closed, "Close")
+	unblock()
+	WantError(t, request.Wait(), ferry.ErrClosed, "abort upload", "AccessDenied")
+}
+
+func TestAnObjectCanBeReadAfterAWriteWhoseAnswerWasLost(t *testing.T) {
+	s := meddled(t, "PutObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+		store.ServeHTTP(httptest.NewRecorder(), r)
+		refuse(w, r, http.StatusBadRequest, "Lost")
+	})
+	object, memory := Must(s.Initiator.Attach(Must(s.bucket.Open(s.Ctx, "key")))).Range(0, 3), make([]byte, 3)
+	WantError(t, s.Copy(object, s.Local([]byte("new")).All()), nil, "Lost")
+	Check(t, s.Copy(s.Local(memory).All(), object))
+	WantBytes(t, memory, []byte("new"))
+}
+
+func TestAReadKeepsToItsVersionThoughItsOwnRegionIsWritten(t *testing.T) {
+	s := newScene(t, s3test.Fake(t, nil), func(c *s3.Config) { c.Concurrency = 1 })
+	s.Put("key", Noise(1, large))
+	slow, entered, unblock := conformance.BlockedStore(t, large)
+	object := s.object("key", large)
+	read := s.Start(Must(s.Initiator.Attach(slow)).All(), object.All(), "")
+	Await(t, entered, "the first bytes")
+	Check(t, s.Copy(object.All(), s.Local(Noise(2, large)).All()))
+	unblock()
+	WantError(t, read.Wait(), ferry.ErrRevoked, "replaced")
 }

@@ -12,6 +12,7 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/region"
 )
 
 // A stream is a range of an object. The SDK's retries end where the body begins, so a stream asks again
@@ -31,7 +32,7 @@ func (o *object) Get(ctx context.Context, off, n int64) (io.ReadCloser, error) {
 	if err != nil {
 		return nil, o.failed(ctx, "read", err)
 	}
-	s := &stream{ctx: ctx, object: o, version: o.version.Load(), off: off, left: n, leave: leave}
+	s := &stream{ctx: ctx, object: o, version: region.Pin(ctx, o, o.version.Load()), off: off, left: n, leave: leave}
 	if err := s.ask(); err != nil {
 		defer leave()
 		return nil, o.failed(ctx, "read", err)

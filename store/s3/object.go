@@ -21,8 +21,8 @@ import (
 // An Object is a store for ferry.Agent.Attach. Its methods are safe for concurrent use.
 //
 // It stands for one version: the first that it sees, and after each of its own writes the next. Once someone
-// else has replaced that, reads give ferry.ErrRevoked. As with memory, a read that overlaps a write to the
-// same region may have bytes from before and after.
+// else has replaced that, reads give ferry.ErrRevoked. So does a copy that is reading it while it is
+// written, but for a peer's: as with memory, that may have bytes from before and after.
 type Object struct {
 	driverHook
 	o *object
@@ -108,20 +108,21 @@ func (o *object) head(ctx context.Context) error {
 		return err
 	}
 
-	switch why := o.probe(ctx); { // the answer to a HEAD has no body to name the cause in
-	case statusOf(why) == status && !errors.Is(explain(why), errNoObject):
-		return why
-	case status != http.StatusNotFound:
+	why := o.probe(ctx) // the answer to a HEAD has no body to name the cause in
+	switch {
+	case status != http.StatusNotFound && statusOf(why) != status:
 		return err
+	case why == nil || errors.Is(explain(why), errNoObject): // it may have been made since
+		b.found.Store(true)
+		return errNoObject
 	}
-	b.found.Store(true)
-	return errNoObject
+	return why
 }
 
 // probe asks for one byte, for the sake of the error.
 func (o *object) probe(ctx context.Context) error {
 	in := &sdk.GetObjectInput{Bucket: &o.bucket.name, Key: &o.key, Range: aws.String("bytes=0-0")}
-	out, err := o.bucket.client.GetObject(ctx, in, func(o *sdk.Options) { o.RetryMaxAttempts = 1 })
+	out, err := o.bucket.client.GetObject(ctx, in)
 	if err == nil {
 		_ = out.Body.Close()
 	}

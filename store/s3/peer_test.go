@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/conformance"
@@ -132,7 +134,11 @@ func TestClosingAShareWaitsForAnUploadThatMayLand(t *testing.T) {
 	s.Start(remote.All(), s.Local([]byte("first")).All(), "")
 	Await(t, entered, "the upload")
 	closed := Begin(share.Close)
-	WantPending(t, closed, "Close")
+	select {
+	case <-closed:
+		t.Fatal("Close has returned")
+	case <-time.After(3 * time.Second): // longer than a local copy would wait
+	}
 	release()
 	Check(t, Await(t, closed, "Close"))
 	WantBytes(t, s.Get("key"), []byte("first"))
@@ -151,4 +157,55 @@ func TestANotificationWaitsForTheObjectToAppear(t *testing.T) {
 	Check(t, errors.Join(request.Wait(), <-later))
 	s.WantNotification("first")
 	s.WantNotification("second")
+}
+
+func TestCancelledCopiesOfAPeersStalledObjectsHoldNothingUp(t *testing.T) {
+	for name, self := range map[string]bool{"two_agents": false, "one_agent": true} {
+		for _, kind := range []string{"GetObject", "UploadPart"} {
+			t.Run(name+"/"+kind, func(t *testing.T) {
+				stall, entered := stalling()
+				s := meddled(t, kind, stall)
+				s.Pair = conformance.Harness{Self: self, Config: func() ferry.Config { return ferry.Config{} }}.NewPair(t)
+				_, remote := s.theirs(large, "key")
+				dst, src := s.Local(make([]byte, large)).All(), remote.All()
+				if kind == "UploadPart" {
+					dst, src = src, dst
+				}
+				for range 3 { // if the tags of one were kept, the next would find none
+					request := s.Start(dst, src, "")
+					for range map[string]int{"GetObject": 16, "UploadPart": 3}[kind] {
+						Await(t, entered, "a request")
+					}
+					Check(t, Await(t, Begin(request.Close), "the request to close"))
+				}
+				Check(t, s.Copy(s.Remote(make([]byte, 8)).All(), s.Local(make([]byte, 8)).All()))
+				s.wantOldObject()
+			})
+		}
+	}
+}
+
+func TestAStalledObjectLeavesRoomForOtherStores(t *testing.T) {
+	stall, entered := stalling()
+	s := meddled(t, "GetObject", stall)
+	_, remote := s.theirs(large, "key")
+	for range 8 {
+		s.Start(s.Local(make([]byte, large)).All(), remote.All(), "")
+	}
+	Await(t, entered, "a request")
+	stored, _ := kinds["users"](s, s.Initiator, "store", Noise(1, 1000))
+	Check(t, s.Copy(s.Remote(make([]byte, 1000)).All(), stored.All()))
+}
+
+func TestOddListsOfAPeersObjects(t *testing.T) {
+	s, memory := newScene(t, s3test.Fake(t, nil)), make([]byte, 5)
+	s.Put("key", []byte("0123456789"))
+	share, one := s.theirs(10, "key")
+	_, empty := s.theirs(0, "empty")
+	Check(t, s.Copy(ferry.Concat(s.Remote(memory).All(), one.Range(0, 0), empty.All()), s.Local([]byte("bytes")).All()))
+	WantBytes(t, slices.Concat(memory, s.Get("key"), s.Get("empty")), []byte("bytes0123456789"))
+
+	two := Must(s.Peer.Open(s.Ctx, share.Name()))
+	Check(t, s.Copy(ferry.Concat(one.Range(0, 5), two.Range(5, 5)), s.Local([]byte("abcdefghij")).All()))
+	WantBytes(t, s.Get("key"), []byte("abcdefghij"))
 }

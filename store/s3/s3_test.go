@@ -215,6 +215,7 @@ func TestOtherWritesAreRefusedWithTheReason(t *testing.T) {
 	}
 	WantError(t, s.Copy(ferry.Concat(s.object("other", 100).All(), mine.Range(1, 99)), memory.Range(0, 199)), ferry.ErrRange)
 	WantError(t, ErrOf(s.Initiator.Share(mine.Range(50, 50), ferry.ShareOptions{Access: ferry.Write})), ferry.ErrRange, "gap")
+	WantError(t, ErrOf(s.Initiator.Share(mine.Range(0, 50), ferry.ShareOptions{Access: ferry.Write})), ferry.ErrRange, "all 100 bytes")
 	Must(s.Initiator.Share(mine.Range(50, 50), ferry.ShareOptions{Access: ferry.Read}))
 	WantBytes(t, slices.Concat(s.Get("key"), s.Get("other")), slices.Concat(Noise(1, 100), Noise(1, 100)))
 }
@@ -241,17 +242,20 @@ func TestWhatIsMissingIsNamed(t *testing.T) {
 	onEveryServer(t, func(t *testing.T, server *s3test.Server) {
 		s := newScene(t, server)
 		s.Put("short", Noise(1, 60))
-		memory := s.Local(make([]byte, large))
+		memory, short := s.Local(make([]byte, large)), s.object("short", 100)
 		for range 2 { // before and after the bucket is known to exist
 			WantError(t, ErrOf(s.bucket.Open(s.Ctx, "absent")), ferry.ErrNotFound, "no such object", `"absent"`)
 		}
 		WantError(t, s.Copy(memory.Range(0, 9), s.object("absent", 9).All()), ferry.ErrNotFound, "no such object")
-		WantError(t, s.Copy(memory.Range(0, 100), s.object("short", 100).All()), ferry.ErrRange, "only 60 of the 100 bytes")
-		WantError(t, s.Copy(memory.Range(0, 10), s.object("short", 100).Range(80, 10)), ferry.ErrRange, "ends before")
+		WantError(t, s.Copy(memory.Range(0, 100), short.All()), ferry.ErrRange, "only 60 of the 100 bytes")
+		WantError(t, s.Copy(memory.Range(0, 10), short.Range(80, 10)), ferry.ErrRange, "ends before")
 
 		s.bucket = newBucket(t, "no-such-bucket", s.Config())
 		WantError(t, ErrOf(s.bucket.Open(s.Ctx, "key")), ferry.ErrNotFound, "no such bucket", `"no-such-bucket"`)
-		WantError(t, ErrOf(s.bucket.Sizes(s.Ctx, []string{"key"})), ferry.ErrNotFound, "no such bucket")
+		for range 3 { // the first answer cancels the other requests, which must not pass for answers
+			WantError(t, ErrOf(s.bucket.Sizes(s.Ctx, slices.Repeat([]string{"key"}, 100))), ferry.ErrNotFound, "no such bucket")
+		}
+		WantError(t, s.Copy(short.All(), s.object("key", 100).All()), ferry.ErrNotFound, `read object "key" of S3 bucket "no-such-bucket"`)
 		WantError(t, s.Copy(memory.Range(0, 9), s.object("key", 9).All()), ferry.ErrNotFound, "no such bucket")
 		if strings.HasSuffix(t.Name(), "fake") { // SeaweedFS makes the bucket that an administrator writes to
 			for _, size := range []int64{9, large} {

@@ -68,15 +68,19 @@ var guards = []guard{
 	},
 	{
 		2, "a request's body is shut", objects, "ABodyIsNotRead",
-		"../store/s3/put.go", "defer b.shut()", "",
+		"../store/s3/put.go", "return b.shut()", "return false",
 	},
 	{
 		2, "a request that may land is waited for", objects, "ACancelledWriteWaits",
-		"../store/s3/put.go", "if mayLand() {", "if false {",
+		"../store/s3/replace.go", "if mayLand() {", "if false {",
+	},
+	{
+		2, "later writes wait for a straggling upload", objects, "AWriteThatIsNotAnswered",
+		"../store/s3/replace.go", "others.uploads.Store(u, nil)", "",
 	},
 	{
 		2, "later writes wait for a stray pull", objects, "ALaterWriteWaits",
-		"engine/slot.go", " || s.op == wire.OpPull", "",
+		"engine/slot.go", "!s.loading) || s.op == wire.OpPull", "!s.loading)",
 	},
 	{
 		2, "a half-sent frame is finished from a copy", root, "ANotificationWaitsForADelayedStripe",
@@ -189,6 +193,10 @@ var guards = []guard{
 	{
 		6, "closing ends a wait on an object", objects, "NothingWaitsOn/memory",
 		"guard/guard.go", "g.watchers.evictAll()", "",
+	},
+	{
+		6, "a failed run calls off a peer's requests", objects, "CancelledCopiesOfAPeers",
+		"engine/slot.go", "l.markUnwanted(tag)", "",
 	},
 	{
 		6, "pulls leave tags for their reads", objects, "UploadsInBothDirections/one",

@@ -1,0 +1,47 @@
+package engine
+
+import (
+	"context"
+	"math/bits"
+
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// This file lets a failed run call off what a peer is doing for it in an object store. Were that stalled,
+// the run's tags would stay taken, and its pull would fence every later write.
+
+// markUnwanted is called under the peer's lock.
+func (l *lane) markUnwanted(tag int) {
+	l.unwanted |= 1 << tag
+	l.assign(choreCancel)
+}
+
+// sendCancel sends at most one frame. Settling a tag unmarks it, so it cannot have been used again.
+func (l *lane) sendCancel() {
+	l.peer.mu.Lock()
+	lowest := l.unwanted & -l.unwanted
+	if l.unwanted &^= lowest; l.unwanted != 0 {
+		l.chores.Or(choreCancel)
+	}
+	l.peer.mu.Unlock()
+	if l.unanswered&lowest != 0 {
+		l.send(l.newHead(wire.Header{Op: wire.OpCancel, Tag: uint8(bits.TrailingZeros64(lowest))}), nil, 0)
+	}
+}
+
+// receiveCancel ignores one that has crossed its reply.
+func (l *lane) receiveCancel(tag uint8) {
+	if l.serving&(1<<tag) != 0 {
+		l.contextOf(tag)
+		l.answers[tag].cancel()
+	}
+}
+
+// contextOf returns the context of the work for a tag, which ends with a cancel or with the link.
+func (l *lane) contextOf(tag uint8) context.Context {
+	a := &l.answers[tag]
+	if a.ctx == nil {
+		a.ctx, a.cancel = context.WithCancel(l.link.ctx)
+	}
+	return a.ctx
+}

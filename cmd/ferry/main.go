@@ -1,12 +1,19 @@
-// Ferry is the command of the Ferry library. "ferry bench" measures copies between two processes.
+// Ferry is the command of the Ferry library. "ferry serve", "ferry ls" and "ferry cp" move files, and
+// "ferry bench" measures copies between two processes.
 package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
+	"regexp"
+	"strconv"
+	"strings"
 	"syscall"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 )
@@ -20,12 +27,12 @@ func run() int {
 
 	root := &cobra.Command{
 		Use:               "ferry",
-		Short:             "Ferry moves bytes between processes",
+		Short:             "Ferry moves bytes between processes, files and object stores",
 		SilenceUsage:      true,
 		SilenceErrors:     true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	root.AddCommand(benchCommand(), benchTargetCommand())
+	root.AddCommand(serveCommand(), lsCommand(), cpCommand(), benchCommand(), benchTargetCommand())
 	err := root.ExecuteContext(ctx)
 	if err == nil {
 		return 0
@@ -33,6 +40,43 @@ func run() int {
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
-	fmt.Fprintln(os.Stderr, "Error:", err)
+	if !errors.Is(err, errReported) {
+		printError(os.Stderr, err)
+	}
 	return 1
+}
+
+// errReported fails a command that has already said why.
+var errReported = errors.New("failed")
+
+// operands checks how many a command has been given.
+func operands(least, most int) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return fmt.Errorf("usage: ferry %s", command.Use)
+		}
+		return nil
+	}
+}
+
+// credential matches one that a mistyped URL has turned into part of a path or a command.
+var credential = regexp.MustCompile(`[\w-]{64}@`)
+
+func printError(out io.Writer, err error) {
+	fmt.Fprintln(out, "Error:", printable(credential.ReplaceAllString(err.Error(), "CREDENTIAL@")))
+}
+
+// printable escapes whatever a terminal might obey, since peers and file names have a say in our text.
+func printable(text string) string {
+	var escaped strings.Builder
+	for text != "" {
+		r, size := utf8.DecodeRuneInString(text)
+		character := text[:size]
+		if !strconv.IsGraphic(r) || (r == utf8.RuneError && size == 1) {
+			character = strings.Trim(strconv.Quote(character), `"`)
+		}
+		escaped.WriteString(character)
+		text = text[size:]
+	}
+	return escaped.String()
 }

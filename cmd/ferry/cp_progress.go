@@ -1,0 +1,48 @@
+package main
+
+import (
+	"io"
+	"os"
+	"time"
+
+	"github.com/vbauerster/mpb/v8"
+	"github.com/vbauerster/mpb/v8/decor"
+	"golang.org/x/term"
+
+	"github.com/ferry-xfer/ferry/internal/copier"
+)
+
+// showProgress draws a bar if out is a terminal. Until it is stopped, lines written to notes go above it.
+func showProgress(out io.Writer, tally *copier.Tally) (notes io.Writer, stop func()) {
+	if f, ok := out.(*os.File); !ok || !term.IsTerminal(int(f.Fd())) {
+		return out, func() {}
+	}
+	progress := mpb.New(mpb.WithOutput(out))
+	bar := progress.AddBar(0,
+		mpb.PrependDecorators(decor.Percentage(decor.WCSyncSpace)),
+		mpb.AppendDecorators(
+			decor.Counters(decor.SizeB1000(0), "% .1f of % .1f", decor.WCSyncSpaceR),
+			decor.AverageETA(decor.ET_STYLE_GO),
+		))
+	update := func() {
+		bar.SetTotal(tally.Listed.Load(), false)
+		bar.SetCurrent(tally.Moved.Load() + tally.Passed.Load())
+	}
+	stopped := make(chan struct{})
+	go func() {
+		for ticks := time.Tick(100 * time.Millisecond); ; {
+			select {
+			case <-ticks:
+				update()
+			case <-stopped:
+				update()
+				bar.Abort(false) // which leaves it as far as it got
+				return
+			}
+		}
+	}()
+	return progress, func() {
+		close(stopped)
+		progress.Wait()
+	}
+}

@@ -1,0 +1,144 @@
+package copier
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"path"
+	"slices"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/tree"
+)
+
+var errUnread = errors.New("its source could not be read")
+
+// A batch is the same entries as they were listed, at the source and at the destination.
+type batch struct {
+	items    []item
+	from, to []tree.Entry
+}
+
+// A copyError is the failure of a copy, for which either side may be to blame.
+type copyError struct{ error }
+
+// isFatal reports whether all that follows would fail in the same way.
+func isFatal(ctx context.Context, err error) bool {
+	return ctx.Err() != nil || errors.Is(err, ferry.ErrPeerLost) || errors.Is(err, ferry.ErrDenied) || errors.As(err, new(*net.OpError))
+}
+
+// copy carries out one batch, and then in smaller ones what the trees had no room for.
+func (c *Copier) copy(ctx context.Context, items []item) error {
+	b := batch{items: items}
+	if err := c.transfer(ctx, &b); err != nil {
+		return err
+	}
+	var later []item
+	for i, it := range items {
+		if err := cmp.Or(b.from[i].Err, b.to[i].Err); errors.Is(err, tree.ErrBusy) && i > 0 {
+			later = append(later, it)
+		} else {
+			c.record(it, b.from[i], b.to[i])
+		}
+	}
+	for smaller := range slices.Chunk(later, len(items)-len(later)) {
+		if err := c.copy(ctx, smaller); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Copier) transfer(ctx context.Context, b *batch) error {
+	first := b.items[0].source
+	for _, it := range b.items {
+		it.Path = path.Join(it.source.Path, it.Path)
+		b.from = append(b.from, it.Entry)
+	}
+	release, err := first.Tree.Open(ctx, b.from)
+	if err != nil {
+		return fmt.Errorf("cannot read %q: %w", first.place, err)
+	}
+	defer release(ctx) //nolint:errcheck // nothing was written
+
+	for i, it := range b.items {
+		b.to = append(b.to, it.copyOf(b.from[i]))
+	}
+	commit, err := c.dst.Tree.Create(ctx, c.dst.dir, b.to)
+	if err != nil {
+		return fmt.Errorf("cannot write to %q: %w", c.dst.place, err)
+	}
+	if err := cmp.Or(c.fill(ctx, b), commit(ctx)); err != nil {
+		return fmt.Errorf("cannot copy %q to %q: %w", first.place, c.dst.place, err)
+	}
+	return nil
+}
+
+// copyOf returns what to create for an item that has been opened as e.
+func (it item) copyOf(e tree.Entry) tree.Entry {
+	to := tree.Entry{Path: path.Join(it.source.target, it.Path), Mode: e.Mode, Size: e.Size, ModTime: e.ModTime, Target: e.Target}
+	if it.Path == "." {
+		to.Origin = it.source.origin
+	}
+	if e.Err != nil {
+		to.Err = errUnread
+	}
+	return to
+}
+
+// fill moves the bytes of all the files at once. If that fails, it moves each alone to find whose fault it was.
+func (c *Copier) fill(ctx context.Context, b *batch) (fatal error) {
+	var from, to []tree.Entry
+	for i, e := range b.to {
+		if e.HasBytes() {
+			from, to = append(from, b.from[i]), append(to, e)
+		}
+	}
+	remote := b.items[0].source.place.Scheme == place.Ferry && c.dst.place.Scheme == place.Ferry
+	err := c.move(ctx, to, from, remote)
+	if err == nil {
+		return nil
+	}
+	for i, e := range tree.Pending(b.to) {
+		if !e.HasBytes() {
+			continue
+		}
+		if len(to) > 1 && !isFatal(ctx, err) {
+			err = c.move(ctx, b.to[i:i+1], b.from[i:i+1], remote)
+		}
+		if err != nil {
+			e.Err = copyError{err}
+		}
+	}
+	if err != nil && isFatal(ctx, err) {
+		return err
+	}
+	return nil
+}
+
+func (c *Copier) record(it item, from, to tree.Entry) {
+	c.Listed.Add(from.Size - it.Size)
+	if to.Err != nil {
+		c.Passed.Add(from.Size)
+	}
+	switch current := errors.Is(to.Err, tree.ErrCurrent); {
+	case from.Err != nil:
+		c.fail(fmt.Errorf("cannot read %q: %w", it.source.place.Join(it.Path), from.Err))
+	case errors.As(to.Err, new(copyError)):
+		c.fail(fmt.Errorf("cannot copy %q to %q: %w", it.source.place.Join(it.Path), c.dst.placeOf(to.Path), to.Err))
+	case to.Err != nil && !current:
+		c.failToWrite(to)
+	case to.Mode.IsDir():
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		to.Err = nil
+		c.directories[to.Path] = to
+	case current:
+		c.Skipped.Add(1)
+	default:
+		c.Copied.Add(1)
+	}
+}

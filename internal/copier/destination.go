@@ -1,0 +1,109 @@
+package copier
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/tree"
+)
+
+// A destination is the last argument of cp.
+type destination struct {
+	place place.Place
+	place.Spot
+	exists bool
+	shared bool // by several sources
+
+	// Entries are made below dir. That is the place itself, or else its parent, where it is called name.
+	dir, name string
+}
+
+func (c *Copier) findDestination(ctx context.Context, p place.Place, sources int) (destination, error) {
+	spot, err := c.Finder.Find(ctx, p, tree.Follow)
+	d := destination{place: p, Spot: spot, exists: err == nil, shared: sources > 1, dir: spot.Path}
+	if errors.Is(err, fs.ErrNotExist) && spot.Tree != nil {
+		err = d.lookAbove(ctx)
+	}
+	if err == nil && d.shared && !d.isDirectory() {
+		err = errors.New("several sources need a directory that exists")
+	}
+	return d, err
+}
+
+// lookAbove checks that a destination that does not exist could, and finds its lineage.
+func (d *destination) lookAbove(ctx context.Context) error {
+	prefix := d.place.Scheme == place.S3
+	if !prefix {
+		if _, err := d.Tree.Stat(ctx, d.Path, tree.Itself); err == nil {
+			return errors.New("it is a symbolic link that leads nowhere")
+		} else if d.place.Name() == "." {
+			return err
+		}
+	}
+	for above := path.Dir(d.Path); ; above = path.Dir(above) {
+		parent, err := d.Tree.Stat(ctx, above, tree.Directory)
+		if d.Lineage = parent.Lineage; !prefix || !errors.Is(err, fs.ErrNotExist) || above == "." {
+			return err
+		}
+	}
+}
+
+// isDirectory takes a prefix for one even if it is empty, since that is how a bucket's come about.
+func (d *destination) isDirectory() bool {
+	return d.Mode.IsDir() || (d.place.Scheme == place.S3 && d.place.MustBeDirectory())
+}
+
+// aim decides, as cp would, where a source goes below d.dir. It also returns the origin that marks a
+// directory which this copy makes, so that a second run carries on with it rather than copy into it.
+func (d *destination) aim(name string, source tree.Info) (target, origin string, err error) {
+	unfinished := d.Origin == name && d.Path != "."
+	switch {
+	case source.Mode.IsDir() && !d.shared && (!d.exists || unfinished):
+		target, origin = d.becomeCopy(), name
+	case d.isDirectory():
+		target = name
+	case source.Mode.IsDir():
+		return "", "", errors.New("a directory cannot replace a file")
+	case d.place.MustBeDirectory():
+		return "", "", syscall.ENOTDIR
+	default:
+		target = d.becomeCopy()
+	}
+	return target, origin, d.checkApart(target, source)
+}
+
+// becomeCopy makes the destination the copy itself, rather than the directory that gets it.
+func (d *destination) becomeCopy() (target string) {
+	d.dir, d.name = path.Dir(d.Path), path.Base(d.Path)
+	return d.name
+}
+
+var errSame = errors.New("they are the same file")
+
+func (d *destination) checkApart(target string, source tree.Info) error {
+	same := source.Lineage[0]
+	if d.name == "" && target != "." && len(source.Lineage) > 1 && path.Base(source.Path) == target {
+		same = source.Lineage[1] // it would be copied to the directory that it is in
+	}
+	switch {
+	case d.exists && d.Lineage[0] == same:
+		return errSame
+	case source.Mode.IsDir() && slices.Contains(d.Lineage, source.Lineage[0]):
+		return errors.New("a directory cannot be copied into itself")
+	}
+	return nil
+}
+
+// placeOf returns the place at a path below d.dir.
+func (d *destination) placeOf(below string) place.Place {
+	if d.name != "" {
+		below = path.Clean("./" + strings.TrimPrefix(below, d.name))
+	}
+	return d.place.Join(below)
+}

@@ -1,0 +1,114 @@
+package copier
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+
+	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/tree"
+)
+
+// A source is one of the arguments of cp, and where it goes.
+type source struct {
+	place place.Place
+	place.Spot
+	target, origin string
+}
+
+// list feeds a source, and all that it holds, to the workers.
+func (c *Copier) list(ctx context.Context, feed *feed, p place.Place) error {
+	how := tree.Follow
+	if c.Recursive {
+		how = tree.Itself
+	}
+	spot, err := c.Finder.Find(ctx, p, how)
+	if err != nil {
+		if err = fmt.Errorf("cannot read %q: %w", p, err); spot.Tree == nil || isFatal(ctx, err) {
+			return err
+		}
+		c.fail(err)
+		return nil
+	}
+	s := &source{place: p, Spot: spot}
+	if err := c.admit(ctx, feed, s); err != nil {
+		c.fail(fmt.Errorf("cannot copy %q to %q: %w", p, c.dst.place, err))
+		return nil
+	}
+	c.noteVia(s.Tree, c.dst.Tree)
+
+	if s.target != "." { // a directory that was there keeps its own mode and time
+		top := s.Entry
+		top.Path = "."
+		if err := c.add(ctx, feed, s, top); err != nil || !s.Mode.IsDir() {
+			return err
+		}
+		if s.origin != "" { // it must be made with its mark, before anything is put in it
+			if err := feed.drain(ctx); err != nil || c.Failed.Load() > 0 {
+				return err
+			}
+		}
+	}
+	for e, err := range s.Tree.List(ctx, s.Path, true) {
+		if err != nil {
+			return fmt.Errorf("cannot list %q: %w", p, err)
+		}
+		if err := c.add(ctx, feed, s, e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// admit finds the source's target, unless cp would refuse to copy it there.
+func (c *Copier) admit(ctx context.Context, feed *feed, s *source) (err error) {
+	if s.Mode.IsDir() && !c.Recursive {
+		return errors.New("it is a directory, and -r was not given")
+	}
+	if s.target, s.origin, err = c.dst.aim(s.place.Name(), s.Info); err != nil {
+		return err
+	}
+	if c.linksToTarget(ctx, s) {
+		return errSame
+	}
+	wasDirectory, taken := feed.targets[s.target]
+	switch {
+	case taken && (!wasDirectory || !s.Mode.IsDir()):
+		return errors.New("an earlier source has the same name")
+	case taken || s.target == "." || feed.targets["."]:
+		err = feed.drain(ctx) // directories merge, and the later one wins
+	}
+	feed.targets[s.target] = s.Mode.IsDir()
+	return err
+}
+
+// linksToTarget reports whether the source is a link that would replace the very file that it leads to.
+func (c *Copier) linksToTarget(ctx context.Context, s *source) bool {
+	if !s.IsLink() {
+		return false
+	}
+	led, err := c.Finder.Find(ctx, s.place, tree.Follow)
+	if err != nil {
+		return false
+	}
+	replaced, err := c.dst.Tree.Stat(ctx, path.Join(c.dst.dir, s.target), tree.Itself)
+	return err == nil && !replaced.IsLink() && replaced.Lineage[0] == led.Lineage[0]
+}
+
+// add takes an entry whose path starts from the source. This is where a listing stops being trusted.
+func (c *Copier) add(ctx context.Context, feed *feed, s *source, e tree.Entry) error {
+	if e.Err == nil && e.IsSpecial() {
+		e.Err = tree.ErrSpecial
+	}
+	if e.Err == nil {
+		e.Err = cmp.Or(tree.CheckPath(e.Path), tree.CheckPath(path.Join(s.Path, e.Path)), tree.CheckPath(path.Join(s.target, e.Path)))
+	}
+	if e.Err != nil {
+		c.fail(fmt.Errorf("cannot read %q: %w", s.place.Join(e.Path), e.Err))
+		return ctx.Err()
+	}
+	c.Listed.Add(e.Size)
+	return feed.add(ctx, item{s, e})
+}

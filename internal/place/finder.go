@@ -1,0 +1,121 @@
+package place
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/tree"
+	"github.com/ferry-xfer/ferry/internal/tree/bucket"
+	"github.com/ferry-xfer/ferry/internal/tree/local"
+	"github.com/ferry-xfer/ferry/internal/tree/remote"
+)
+
+// SecretVariable names the environment variable with the secret that stands in for a credential.
+const SecretVariable = "FERRY_SECRET"
+
+// A Finder opens the trees that places lie in, each once. It is not safe for concurrent use.
+type Finder struct {
+	Agent     *ferry.Agent
+	hasSecret bool
+	dialer    *remote.Dialer
+	trees     map[Place]tree.Tree
+}
+
+// NewFinder starts an agent that may use the given transports, or else any.
+func NewFinder(name string, transports ...ferry.Transport) (*Finder, error) {
+	secret := os.Getenv(SecretVariable)
+	agent, err := ferry.NewAgent(name, ferry.Config{Secret: []byte(secret), Transports: transports})
+	if err != nil {
+		return nil, err
+	}
+	return &Finder{agent, secret != "", remote.NewDialer(agent), make(map[Place]tree.Tree)}, nil
+}
+
+// Close closes the agent and the trees.
+func (f *Finder) Close() {
+	f.Agent.Close()
+	for _, t := range f.trees {
+		if b, ok := t.(*bucket.Tree); ok {
+			_ = b.Close() // only connections
+		}
+	}
+}
+
+// A Spot is a place that has been looked up.
+type Spot struct {
+	Tree tree.Tree
+	tree.Info
+}
+
+// Find looks a place up. If the error is [fs.ErrNotExist], the spot still has its Tree and Path. It has no
+// Tree if that could not be reached.
+func (f *Finder) Find(ctx context.Context, p Place, how tree.Lookup) (Spot, error) {
+	if p.MustBeDirectory() {
+		how = tree.Directory
+	}
+	top, path := p, p.inTree()
+	if top.path = ""; p.Scheme == "" {
+		top.path, path = splitLocal(p.path, how)
+	}
+	if f.trees[top] == nil {
+		t, err := f.open(ctx, top)
+		if err != nil {
+			return Spot{}, err
+		}
+		f.trees[top] = t
+	}
+	info, err := f.trees[top].Stat(ctx, path, how)
+	info.Path = path
+	return Spot{f.trees[top], info}, err
+}
+
+func (f *Finder) open(ctx context.Context, top Place) (tree.Tree, error) {
+	switch {
+	case top.Scheme == "":
+		return local.New(f.Agent, top.path), nil
+	case top.Scheme == S3:
+		return bucket.New(ctx, f.Agent, top.host)
+	case top.ticket == "" && !f.hasSecret:
+		return nil, errors.New("the URL has no credential, and " + SecretVariable + " is not set")
+	}
+	return f.dialer.Dial(ctx, cmp.Or(top.ticket, top.host))
+}
+
+// splitLocal chooses the tree for a local path. The user has spelled this one out, so its links may lead
+// anywhere. The tree is its parent, which lets the files of a shell's pattern share batches.
+func splitLocal(path string, how tree.Lookup) (top, name string) {
+	if how != tree.Itself {
+		if resolved, err := filepath.EvalSymlinks(path); err == nil {
+			path = resolved
+		}
+	}
+	top, name = filepath.Split(strings.TrimRight(path, "/"))
+	top = cmp.Or(top, ".")
+	if name == "" || name == "." || name == ".." {
+		return path, "."
+	}
+	if errors.Is(unix.Access(top, unix.R_OK), fs.ErrPermission) {
+		if info, err := os.Lstat(path); err == nil && info.IsDir() {
+			return path, "."
+		}
+	}
+	return top, name
+}
+
+// Fallbacks returns why servers are not reached by the best transport.
+func (f *Finder) Fallbacks() (causes []error) {
+	for _, peer := range f.Agent.Peers() {
+		if err := peer.Fallback(); err != nil {
+			causes = append(causes, err)
+		}
+	}
+	return causes
+}

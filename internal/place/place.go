@@ -1,0 +1,121 @@
+// Package place turns the arguments of the file commands into trees, and paths in them.
+package place
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"strings"
+
+	"github.com/ferry-xfer/ferry/internal/tree"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// The schemes of places. A local path has none.
+const (
+	Ferry = "ferry"
+	S3    = "s3"
+)
+
+// A Place is a local path, ferry://[CREDENTIAL@]ADDRESSES/PATH or s3://BUCKET/KEY. Its path is literal:
+// nothing in it is decoded.
+type Place struct {
+	Scheme string
+	host   string // addresses or a bucket
+	ticket string
+	path   string // as it was typed
+}
+
+var schemeOf = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+.-]*)://`).FindStringSubmatch
+
+// Parse checks the form of a place. Its errors never quote a credential.
+func Parse(text string) (Place, error) {
+	scheme := schemeOf(text)
+	switch {
+	case text == "":
+		return Place{}, errors.New("a path is empty")
+	case scheme == nil && strings.HasPrefix(text, Ferry+":") && strings.Contains(text, "@"):
+		return Place{}, errors.New("a URL must start with ferry://")
+	case scheme == nil:
+		return Place{path: text}, nil
+	}
+	p := Place{Scheme: strings.ToLower(scheme[1])}
+	p.host, p.path, _ = strings.Cut(text[len(scheme[0]):], "/")
+	var err error
+	switch p.Scheme {
+	case Ferry:
+		err = p.parseServer()
+	case S3:
+		if p.host == "" || strings.ContainsAny(p.host, "@:") {
+			err = errors.New("an S3 URL has the form s3://BUCKET/KEY")
+		}
+	default:
+		err = fmt.Errorf("%s is not ferry:// or s3://; write ./ before a local path that looks like a URL", scheme[0])
+	}
+	if err != nil {
+		return Place{}, err
+	}
+	if err := tree.CheckPath(p.inTree()); err != nil {
+		return Place{}, fmt.Errorf("%.200q: %w", p, err)
+	}
+	return p, nil
+}
+
+func (p *Place) parseServer() error {
+	credential, addresses, invited := strings.Cut(p.host, "@")
+	if invited {
+		p.host, p.ticket = addresses, "ferry1/"+addresses+"/"+credential
+		_, err := wire.ParseTicket(p.ticket)
+		return err
+	}
+	if !wire.IsAddress(p.host) {
+		return errors.New("a Ferry URL has the form ferry://CREDENTIAL@HOST:PORT/PATH, as ferry serve prints it")
+	}
+	return nil
+}
+
+// URL returns the place at the top of what the agent with this ticket serves.
+func URL(ticket string) string {
+	fields := strings.Split(ticket, "/")
+	return Ferry + "://" + fields[2] + "@" + fields[1] + "/"
+}
+
+// inTree returns the path from the top of a server or a bucket.
+func (p Place) inTree() string {
+	if p.Scheme == S3 && p.Name() != "." {
+		return strings.TrimSuffix(p.path, "/") // to tidy a key would be to name another
+	}
+	return path.Clean("./" + p.path)
+}
+
+// Name returns what a copy of the place is called inside a directory. It is "." for a place that stands
+// for what a directory holds, such as "a/." or the top of a server.
+func (p Place) Name() string {
+	if name := path.Base(p.path); name != ".." && name != "/" {
+		return name
+	}
+	return "."
+}
+
+// MustBeDirectory reports whether the path ends in a way that only a directory's can.
+func (p Place) MustBeDirectory() bool { return p.Name() == "." || strings.HasSuffix(p.path, "/") }
+
+// Join returns the place at a path below p.
+func (p Place) Join(below string) Place {
+	if below != "." {
+		if p.path != "" && !strings.HasSuffix(p.path, "/") {
+			p.path += "/"
+		}
+		p.path += below
+	}
+	return p
+}
+
+// String leaves out the credential.
+func (p Place) String() string {
+	if p.Scheme == "" {
+		return p.path
+	}
+	return p.Scheme + "://" + p.host + "/" + p.path
+}

@@ -1,0 +1,97 @@
+package bucket
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/ferry-xfer/ferry/internal/tree"
+)
+
+const (
+	modeField   = "ferry-mode"
+	timeField   = "ferry-mtime"
+	targetField = "ferry-link"
+	originField = "ferry-origin"
+
+	stickyBit = 0o1000
+	// S3 takes keys of 1,024 bytes, and 2 KB of metadata.
+	maxKey    = 1024
+	maxTarget = 1900
+)
+
+// prefix returns what the keys in a directory start with, which is also the key of its marker.
+func prefix(dir string) string {
+	if dir == "." {
+		return ""
+	}
+	return dir + "/"
+}
+
+func keyOf(dir string, e tree.Entry) string {
+	if e.Mode.IsDir() {
+		return prefix(dir) + prefix(e.Path)
+	}
+	return prefix(dir) + e.Path
+}
+
+func checkKey(key string) error {
+	switch {
+	case !utf8.ValidString(key):
+		return errors.New("S3 cannot hold a name that is not UTF-8")
+	case len(key) > maxKey:
+		return fmt.Errorf("S3 cannot hold a key of %d bytes, which is more than %d", len(key), maxKey)
+	}
+	return nil
+}
+
+// metadataOf escapes names, since they travel as HTTP headers.
+func metadataOf(e tree.Entry) (map[string]string, error) {
+	mode := e.Mode.Perm()
+	if e.Mode&fs.ModeSticky != 0 {
+		mode |= stickyBit
+	}
+	metadata := map[string]string{modeField: fmt.Sprintf("%04o", uint32(mode)), timeField: e.ModTime.UTC().Format(time.RFC3339Nano)}
+	if e.IsLink() {
+		metadata[targetField] = url.QueryEscape(e.Target)
+	} else if e.Origin != "" {
+		metadata[originField] = url.QueryEscape(e.Origin)
+	}
+	if len(metadata[targetField]) > maxTarget {
+		return nil, fmt.Errorf("S3 cannot hold a link whose target takes more than %d bytes", maxTarget)
+	}
+	return metadata, nil
+}
+
+// describe makes do with what S3 itself knows where other programs have written the object.
+func describe(key string, size int64, uploaded time.Time, metadata map[string]string) tree.Entry {
+	e := tree.Entry{Path: key, Mode: 0o644, Size: size, ModTime: uploaded.Truncate(time.Second)} // a listing is finer than a HEAD
+	if strings.HasSuffix(key, "/") {
+		e.Mode, e.Size = fs.ModeDir|0o755, 0
+		e.Origin, _ = url.QueryUnescape(metadata[originField])
+	} else if target, _ := url.QueryUnescape(metadata[targetField]); target != "" && size == 0 {
+		e.Mode, e.Target = fs.ModeSymlink|fs.ModePerm, target
+	}
+	if mode, err := strconv.ParseUint(metadata[modeField], 8, 12); err == nil {
+		if e.Mode = e.Mode.Type() | fs.FileMode(mode).Perm(); mode&stickyBit != 0 {
+			e.Mode |= fs.ModeSticky
+		}
+	}
+	if modified, err := time.Parse(time.RFC3339Nano, metadata[timeField]); err == nil {
+		e.ModTime = modified
+	}
+	if size < 0 || size > tree.MaxSize || max(len(e.Target), len(e.Origin)) > tree.MaxPath {
+		return tree.Entry{Path: key, Err: errors.New("the object's size or metadata is out of range")}
+	}
+	return e
+}
+
+// unmarked describes a directory that is only the start of some keys.
+func unmarked(dir string) tree.Entry {
+	return tree.Entry{Path: dir, Mode: fs.ModeDir | 0o755, ModTime: time.Now()}
+}

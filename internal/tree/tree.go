@@ -1,0 +1,97 @@
+// Package tree is the contract between the file commands and the places that hold files: a local
+// directory, one that is served, or a bucket. A tree deals in names, and hands out regions for the bytes.
+package tree
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"iter"
+
+	"github.com/ferry-xfer/ferry"
+)
+
+// MaxBatch is the most entries that one call takes.
+const MaxBatch = 256
+
+// A Tree holds files, directories and symbolic links, and no path leads out of it. It is safe for
+// concurrent use.
+//
+// The calls that take a batch pass over the entries that have an Err, and set it on those that fail. They
+// return an error only if there is no use in going on.
+type Tree interface {
+	// Via names what carries the bytes, as in [ferry.Stats].
+	Via() string
+	// Stat describes one path. If nothing is there, the error is [fs.ErrNotExist].
+	Stat(ctx context.Context, path string, how Lookup) (Info, error)
+	// List yields what dir holds, and if deep what lies below that, with paths that start from dir. It
+	// follows no link below dir. A deep listing may leave all but names and sizes for Open to find.
+	List(ctx context.Context, dir string, deep bool) iter.Seq2[Entry, error]
+	// Open brings entries up to date, and gives the files their Bytes. Reading those fails once the file
+	// has changed.
+	Open(ctx context.Context, batch []Entry) (Finish, error)
+	// Create makes entries below dir, where it follows no link, and gives the files Bytes to be written.
+	// Finish puts in place those that still have no Err, and discards the others.
+	Create(ctx context.Context, dir string, batch []Entry) (Finish, error)
+	// Settle gives directories below dir their mode, time and origin, once nothing more will go in them.
+	Settle(ctx context.Context, dir string, batch []Entry) error
+}
+
+// Finish lets go of a batch. It must be called once, even if ctx is done.
+type Finish func(ctx context.Context) error
+
+// A Lookup says how to take the last name of a path.
+type Lookup uint8
+
+// The ways to look a path up.
+const (
+	Itself    Lookup = iota // a link stands for itself
+	Follow                  // a link stands for what it leads to
+	Directory               // the same, and that must be a directory
+)
+
+// Info is what Stat finds.
+type Info struct {
+	Entry
+	// Lineage identifies the entry, and then each directory above it. The numbers hold across trees, since
+	// a directory that is served may be local too.
+	Lineage []uint64
+}
+
+// Identify turns what tells an entry from all others into a number for a lineage, which gives nothing away.
+func Identify(unique string) uint64 {
+	sum := sha256.Sum256([]byte(unique))
+	return binary.LittleEndian.Uint64(sum[:])
+}
+
+// A Span is where a file's bytes start.
+type Span struct {
+	Region *ferry.Region
+	Offset int64
+}
+
+// Bytes returns up to n bytes from offset off of the batch's files, taken end to end.
+func Bytes(batch []Entry, off, n int64) ferry.List {
+	var lists []ferry.List
+	for _, e := range batch {
+		if !e.HasBytes() {
+			continue
+		}
+		if size := min(e.Size-off, n); size > 0 {
+			lists = append(lists, e.Bytes.Region.Range(e.Bytes.Offset+off, size))
+			n -= size
+		}
+		off = max(off-e.Size, 0)
+	}
+	return ferry.Concat(lists...)
+}
+
+// Size returns how many bytes the batch's files hold.
+func Size(batch []Entry) (size int64) {
+	for _, e := range batch {
+		if e.HasBytes() {
+			size += e.Size
+		}
+	}
+	return size
+}

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math"
+	"os"
 	"strings"
 	"time"
 
@@ -54,14 +55,14 @@ whole, and one whose size and time match is skipped, so after an interruption ju
 
 func copyAndSummarize(command *cobra.Command, c *copier.Copier, sources []place.Place, dst place.Place) error {
 	start := time.Now()
-	notes, stopBar := showProgress(command.ErrOrStderr(), &c.Tally)
+	notes, stopBar := showProgress(os.Stderr, &c.Tally)
 	c.Report = func(err error) { printError(notes, err) }
 	err := c.Copy(command.Context(), sources, dst)
 	stopBar()
 
 	failed := c.Failed.Load()
 	if c.Copied.Load()+c.Skipped.Load() > 0 || (err == nil && failed == 0) {
-		fmt.Fprintln(command.OutOrStdout(), summary(c, time.Since(start)))
+		fmt.Fprintln(command.OutOrStdout(), copySummary(c, time.Since(start)))
 		for _, cause := range c.Finder.Fallbacks() {
 			fmt.Fprintln(command.ErrOrStderr(), "Passed over:", printable(cause.Error()))
 		}
@@ -72,7 +73,7 @@ func copyAndSummarize(command *cobra.Command, c *copier.Copier, sources []place.
 	return err
 }
 
-func summary(c *copier.Copier, took time.Duration) string {
+func copySummary(c *copier.Copier, took time.Duration) string {
 	moved := c.Moved.Load()
 	text := fmt.Sprintf("Copied %s (%s) via %s in %v, %s/s", english.Plural(int(c.Copied.Load()), "file", ""),
 		humanize.Bytes(uint64(moved)), strings.Join(c.Via(), " and "), took.Round(time.Millisecond),

@@ -13,12 +13,17 @@ import (
 )
 
 // showProgress draws a bar if out is a terminal. Until it is stopped, lines written to notes go above it.
-func showProgress(out io.Writer, tally *copier.Tally) (notes io.Writer, stop func()) {
-	if f, ok := out.(*os.File); !ok || !term.IsTerminal(int(f.Fd())) {
+func showProgress(out *os.File, tally *copier.Tally) (notes io.Writer, stop func()) {
+	width, height, err := term.GetSize(int(out.Fd()))
+	if err != nil {
 		return out, func() {}
 	}
-	progress := mpb.New(mpb.WithOutput(out))
-	bar := progress.AddBar(0,
+	screen := io.Writer(out)
+	if width == 0 || height == 0 {
+		screen = io.MultiWriter(out) // hides a terminal that does not know its size, where mpb would draw nothing
+	}
+	progress := mpb.New(mpb.WithOutput(screen), mpb.ForceTTY(), mpb.WithAutoRefresh())
+	bar := progress.AddBar(-1, // the total grows as the listing goes on
 		mpb.PrependDecorators(decor.Percentage(decor.WCSyncSpace)),
 		mpb.AppendDecorators(
 			decor.Counters(decor.SizeB1000(0), "% .1f of % .1f", decor.WCSyncSpaceR),

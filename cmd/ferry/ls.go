@@ -34,7 +34,7 @@ func lsCommand() *cobra.Command {
 				return err
 			}
 			defer finder.Close()
-			if err := list(command, finder, p); err != nil {
+			if err := listPlace(command, finder, p); err != nil {
 				return fmt.Errorf("cannot list %q: %w", p, err)
 			}
 			return nil
@@ -42,7 +42,7 @@ func lsCommand() *cobra.Command {
 	}
 }
 
-func list(command *cobra.Command, finder *place.Finder, p place.Place) error {
+func listPlace(command *cobra.Command, finder *place.Finder, p place.Place) error {
 	ctx, out := command.Context(), bufio.NewWriter(command.OutOrStdout())
 	spot, err := finder.Find(ctx, p, tree.Itself)
 	if err != nil {
@@ -50,7 +50,7 @@ func list(command *cobra.Command, finder *place.Finder, p place.Place) error {
 	}
 	if !spot.Mode.IsDir() {
 		spot.Path = p.Name()
-		fmt.Fprintln(out, row(spot.Entry))
+		fmt.Fprintln(out, entryLine(spot.Entry))
 		return out.Flush()
 	}
 	var failed error
@@ -62,13 +62,13 @@ func list(command *cobra.Command, finder *place.Finder, p place.Place) error {
 			printError(command.ErrOrStderr(), fmt.Errorf("cannot read %q: %w", p.Join(e.Path), e.Err))
 			failed = errors.New("some entries are missing")
 		default:
-			fmt.Fprintln(out, row(e))
+			fmt.Fprintln(out, entryLine(e))
 		}
 	}
 	return cmp.Or(out.Flush(), failed)
 }
 
-func row(e tree.Entry) string {
+func entryLine(e tree.Entry) string {
 	name := quoteIfNeeded(e.Path)
 	switch {
 	case e.Mode.IsDir():
@@ -76,11 +76,11 @@ func row(e tree.Entry) string {
 	case e.IsLink():
 		name += " -> " + quoteIfNeeded(e.Target)
 	}
-	return fmt.Sprintf("%c%s %13d %s %s", kind(e.Mode), e.Mode.Perm().String()[1:], e.Size, e.ModTime.Format(time.DateTime), name)
+	return fmt.Sprintf("%c%s %13d %s %s", typeLetter(e.Mode), e.Mode.Perm().String()[1:], e.Size, e.ModTime.Format(time.DateTime), name)
 }
 
-// kind returns the letter that ls has for a type.
-func kind(mode fs.FileMode) byte {
+// typeLetter returns the letter that ls has for a type.
+func typeLetter(mode fs.FileMode) byte {
 	letters := map[fs.FileMode]byte{
 		0: '-', fs.ModeDir: 'd', fs.ModeSymlink: 'l', fs.ModeNamedPipe: 'p', fs.ModeSocket: 's',
 		fs.ModeDevice: 'b', fs.ModeDevice | fs.ModeCharDevice: 'c',

@@ -59,11 +59,11 @@ func operands(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// credential matches one that a mistyped URL has turned into part of a path or a command.
-var credential = regexp.MustCompile(`[\w-]{64}@`)
+// strayCredential matches one that a mistyped URL has turned into part of a path or a command.
+var strayCredential = regexp.MustCompile(`[\w-]{64}@`)
 
 func printError(out io.Writer, err error) {
-	fmt.Fprintln(out, "Error:", printable(credential.ReplaceAllString(err.Error(), "CREDENTIAL@")))
+	fmt.Fprintln(out, "Error:", printable(strayCredential.ReplaceAllString(err.Error(), "CREDENTIAL@")))
 }
 
 // printable escapes whatever a terminal might obey, since peers and file names have a say in our text.

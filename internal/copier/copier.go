@@ -51,7 +51,7 @@ type Tally struct {
 
 // Copy copies the sources to dst. It returns an error only if it has had to stop.
 func (c *Copier) Copy(ctx context.Context, sources []place.Place, dst place.Place) (err error) {
-	if c.dst, err = c.findDestination(ctx, dst, len(sources)); err != nil {
+	if c.dst, err = c.findDestination(ctx, dst, sources); err != nil {
 		return fmt.Errorf("cannot write to %q: %w", dst, err)
 	}
 	c.directories, c.broken = make(map[string]tree.Entry), make(map[string]bool)

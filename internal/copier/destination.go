@@ -24,9 +24,13 @@ type destination struct {
 	dir, name string
 }
 
-func (c *Copier) findDestination(ctx context.Context, p place.Place, sources int) (destination, error) {
+func (c *Copier) findDestination(ctx context.Context, p place.Place, sources []place.Place) (destination, error) {
 	spot, err := c.Finder.Find(ctx, p, tree.Follow)
-	d := destination{place: p, Spot: spot, exists: err == nil, shared: sources > 1, dir: spot.Path}
+	// Like cp, write through a link to a file, unless an earlier run could have got that link from the source.
+	if !spot.Mode.IsDir() && (err == nil || errors.Is(err, fs.ErrNotExist)) && p.Scheme == "" && (c.Recursive || sources[0].Scheme != "") {
+		spot, err = c.Finder.Find(ctx, p, tree.Itself)
+	}
+	d := destination{place: p, Spot: spot, exists: err == nil, shared: len(sources) > 1, dir: spot.Path}
 	if errors.Is(err, fs.ErrNotExist) && spot.Tree != nil {
 		err = d.lookAbove(ctx)
 	}

@@ -55,6 +55,9 @@ func (c *Copier) list(ctx context.Context, feed *feed, p place.Place) error {
 		if err != nil {
 			return fmt.Errorf("cannot list %q: %w", p, err)
 		}
+		if e.Path == "." && e.Err == nil {
+			e.Err = errors.New("its listing holds the directory itself")
+		}
 		if err := c.add(ctx, feed, s, e); err != nil {
 			return err
 		}

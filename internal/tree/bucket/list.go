@@ -88,6 +88,9 @@ func (l *listing) entriesOf(page *awss3.ListObjectsV2Output) (entries []tree.Ent
 			entries = append(entries, tree.Entry{Path: key, Err: errors.New(`the key is not a path: it has a name that is empty, "." or "..", or a NUL`)})
 			continue
 		}
+		if isMarker && aws.ToInt64(object.Size) > 0 {
+			entries = append(entries, tree.Entry{Path: key, Err: errors.New("the key ends in a slash, so its bytes cannot be a file")})
+		}
 		for i := range len(key) {
 			if key[i] == '/' && !strings.HasPrefix(l.latest, key[:i+1]) {
 				entries = append(entries, unmarked(key[:i]))

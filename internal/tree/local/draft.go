@@ -27,6 +27,7 @@ func newDraft(agent *ferry.Agent, dir *os.Root, e *tree.Entry) (*draft, error) {
 	}
 	d := &draft{entry: e, dir: dir, temporary: temporary, file: f}
 	if e.HasBytes() {
+		reserve(f, e.Size)
 		if d.region, e.Err = attach(agent, f, e.Size); e.Err != nil {
 			d.finish(false)
 			return nil, e.Err

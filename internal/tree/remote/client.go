@@ -65,8 +65,9 @@ func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error
 		return nil, err
 	}
 	for i, e := range tree.Pending(batch) {
-		reply.Entries[i].Path = e.Path
-		*e = reply.Entries[i]
+		if now := reply.Entries[i]; e.Mode.IsRegular() {
+			e.Mode, e.Size, e.ModTime = now.Mode&tree.Permissions, now.Size, now.ModTime
+		}
 	}
 	release, err := t.borrow(ctx, reply, batch)
 	return func(ctx context.Context) error {

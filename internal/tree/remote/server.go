@@ -66,7 +66,7 @@ func (s *Server) Serve(ctx context.Context) error {
 
 // attend answers one client for as long as it is there, and then cleans up after it.
 func (s *Server) attend(ctx context.Context, client *engine.Peer, requests <-chan []byte) {
-	session := &session{Server: s, tree: s.Tree(), held: make(map[uint64]any)}
+	session := &session{Server: s, tree: s.Tree(), held: make(map[uint64]holding)}
 	defer session.abandon(ctx)
 	var workers sync.WaitGroup
 	for range maxWorking {

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+
+	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/ferry-xfer/ferry/internal/s3test"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/tree/treetest"
+)
+
+func TestARealStoreKeepsATree(t *testing.T) {
+	store, original, back := s3test.Real(t), awkwardTree(t, "\x1b[31m"), treetest.Write(t, nil)
+	sh, top := terminal{t, original, store.Env()}, "s3://"+store.Bucket+"/"
+	sh.succeeds("cp", "-r", "a", top+"x/y")
+	wantText(t, sh.succeeds("cp", "-r", "a/.", top+"x/y"), "Copied 0 files")
+	wantText(t, sh.succeeds("ls", top+"x/y"), "hollow/", "link -> large")
+	sh.succeeds("cp", "-r", top+"x/y", back+"/a")
+	treetest.Want(t, treetest.Read(t, back), treetest.Read(t, original))
+
+	sh.fails("no such bucket", "ls", "s3://absent")
+	sh.env = append(sh.env, "AWS_SECRET_ACCESS_KEY=wrong")
+	sh.fails("credentials", "cp", "a/-n", top+"new")
+}
+
+func TestPrefixesAreDirectories(t *testing.T) {
+	store := s3test.Fake(t, nil)
+	store.Put("theirs/deep/object", []byte("theirs"))
+	sh := terminal{t, treetest.Write(t, treetest.Files{"f": "f", "g": "g", "a/x": "x"}), store.Env()}
+	for _, line := range []string{"f s3://bucket/no/parent", "f g s3://bucket/new/", "f s3://bucket/theirs", "-r a s3://bucket/theirs", "-r a s3://bucket/copy/"} {
+		sh.succeeds(strings.Fields("cp " + line)...)
+	}
+	sh.fails("several sources", "cp", "f", "g", "s3://bucket/absent")
+	sh.fails("no such object", "cp", "s3://bucket/their", "new")
+	sh.fails("not a directory", "cp", "f", "s3://bucket/new/f/")
+	sh.fails("into itself", "cp", "-r", "s3://bucket/theirs", "s3://bucket/theirs/deep/er/still")
+	sh.fails("same file", "cp", "s3://bucket/new/f", "s3://bucket/new")
+
+	sh.succeeds("cp", "-r", "s3://bucket", "back")
+	treetest.Want(t, treetest.Read(t, sh.dir+"/back"), treetest.Files{
+		"no/parent": "f", "new/f": "f", "new/g": "g", "theirs/f": "f", "theirs/a/x": "x", "theirs/deep/object": "theirs", "copy/x": "x",
+	})
+	wantText(t, sh.succeeds("cp", "s3://bucket/theirs/deep/object", "back/theirs/deep"), "skipped 1")
+
+	info := Must(os.Stat(sh.dir + "/f"))
+	got := Must(store.Client.HeadObject(Context(t), &awss3.HeadObjectInput{Bucket: &store.Bucket, Key: new("new/f")})).Metadata
+	treetest.Want(t, got, treetest.Files{
+		"ferry-mode": fmt.Sprintf("%04o", info.Mode().Perm()), "ferry-mtime": info.ModTime().UTC().Format("2006-01-02T15:04:05.999999999Z"),
+	})
+}
+
+func TestAStoresRefusalsNameTheirCause(t *testing.T) {
+	store := s3test.Fake(t, func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if strings.Contains(r.Header.Get("Authorization"), s3test.AccessKey) {
+				next.ServeHTTP(w, r)
+			} else {
+				http.Error(w, "<Error><Code>InvalidAccessKeyId</Code></Error>", http.StatusForbidden)
+			}
+		})
+	})
+	long := "a/" + strings.Repeat(strings.Repeat("n", 200)+"/", 3)
+	sh := terminal{t, treetest.Write(t, treetest.Files{"f": "f", long + "f": "f"}), store.Env()}
+	sh.fails("not UTF-8", "cp", "f", "s3://bucket/\xff")
+	sh.fails("more than 1024", "cp", "-r", "a", "s3://bucket/"+long)
+	sh.fails(`".."`, "cp", "f", "s3://bucket/a/../f")
+	for _, args := range [][]string{{"ls", "s3://absent"}, {"cp", "f", "s3://absent/f"}, {"cp", "s3://absent/f", "f"}} {
+		sh.fails("no such bucket", args...)
+		terminal{t, sh.dir, append(store.Env(), "AWS_ACCESS_KEY_ID=wrong")}.fails("credentials are wrong", args...)
+	}
+}
+
+func TestKeysCannotLeadOutOfTheDestination(t *testing.T) {
+	keys := []string{"a/../../x", "/x", "../x", "a//x", "./x", "a/%00", "odd+%1B%2B"}
+	store := s3test.Fake(t, func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Query().Get("encoding-type") != "url" {
+				next.ServeHTTP(w, r)
+				return
+			}
+			fmt.Fprintf(w, "<ListBucketResult><EncodingType>url</EncodingType><Contents><Key>%s</Key></Contents></ListBucketResult>",
+				strings.Join(keys, "</Key></Contents><Contents><Key>"))
+		})
+	})
+	store.Put("odd \x1b+", []byte("odd"))
+	sh := terminal{t, treetest.Write(t, treetest.Files{"deep/dst/": ""}), store.Env()}
+	wantText(t, sh.fails("not a path", "cp", "-r", "s3://bucket", "deep/dst"), "6 failed")
+	treetest.Want(t, treetest.Read(t, sh.dir), treetest.Files{"deep/dst/odd \x1b+": "odd"})
+}

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"net"
+	"os"
+	"strings"
+	"testing"
+
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/tree/treetest"
+)
+
+func TestThePrintedCommandCanBePasted(t *testing.T) {
+	for _, c := range []struct{ listen, dir, copy string }{{"127.0.0.1:0", "models", "models"}, {"[::1]:0", "it's $(odd)", "files"}} {
+		t.Run(c.listen, func(t *testing.T) {
+			probe, err := net.Listen("tcp", c.listen)
+			if err != nil {
+				Lacks(t, "such address", err)
+			}
+			probe.Close()
+			server := terminal{T: t, dir: treetest.Write(t, treetest.Files{c.dir + "/f": "f"})}
+			line := server.start(server.ferry("serve", "--listen", c.listen, c.dir))
+
+			bin := t.TempDir()
+			Check(t, os.Symlink(Must(os.Executable()), bin+"/ferry"))
+			client := terminal{t, t.TempDir(), []string{"PATH=" + bin}}
+			wantText(t, client.output(client.command("/bin/sh", "-c", line+";"+line)), "skipped 1")
+			treetest.Want(t, treetest.Read(t, client.dir), treetest.Files{c.copy + "/f": "f"})
+			if quoted := strings.Contains(line, "'"); quoted != strings.Contains(line, "[") {
+				t.Fatalf("some shells would take %q for a pattern", line)
+			}
+		})
+	}
+}
+
+func TestASecretStandsInForTheCredential(t *testing.T) {
+	sh := terminal{t, treetest.Write(t, treetest.Files{"f": "f"}), []string{"FERRY_SECRET=shared"}}
+	_, address, _ := strings.Cut(sh.serve("."), "@")
+	wantText(t, sh.succeeds("ls", "ferry://"+address), " f\n")
+	sh.env = []string{"FERRY_SECRET=other"}
+	sh.fails("denied", "ls", "ferry://"+address)
+}

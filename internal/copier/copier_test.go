@@ -1,0 +1,188 @@
+package copier_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"iter"
+	"log/slog"
+	"net"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/copier"
+	"github.com/ferry-xfer/ferry/internal/leaktest"
+	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/s3test"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/tree"
+	"github.com/ferry-xfer/ferry/internal/tree/local"
+	"github.com/ferry-xfer/ferry/internal/tree/remote"
+	"github.com/ferry-xfer/ferry/internal/tree/treetest"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
+
+// A trickster is a tree that a test can have lie, or change its files.
+type trickster struct {
+	tree.Tree
+	listing []tree.Entry
+	opened  func(batch []tree.Entry)
+}
+
+func (t trickster) List(ctx context.Context, dir string, deep bool) iter.Seq2[tree.Entry, error] {
+	if t.listing == nil {
+		return t.Tree.List(ctx, dir, deep)
+	}
+	return func(yield func(tree.Entry, error) bool) {
+		for i := 0; i < len(t.listing) && yield(t.listing[i], nil); {
+			i++
+		}
+	}
+}
+
+func (t trickster) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error) {
+	if t.listing != nil { // whatever is asked for, it is there
+		return func(context.Context) error { return nil }, nil
+	}
+	finish, err := t.Tree.Open(ctx, batch)
+	if t.opened != nil {
+		t.opened(batch)
+	}
+	return finish, err
+}
+
+func serve(t *testing.T, dir string, tricks trickster) *ferry.Agent {
+	agent := Must(ferry.NewAgent("server", ferry.Config{}))
+	tricks.Tree = local.New(agent, dir)
+	server := remote.Server{Agent: agent, Tree: func() tree.Tree { return tricks }, Writable: true, Logger: slog.New(slog.DiscardHandler)}
+	done := Begin(func() error { return server.Serve(t.Context()) })
+	t.Cleanup(func() {
+		<-done
+		agent.Close()
+	})
+	return agent
+}
+
+// cp copies recursively over TCP, and returns all that went wrong.
+func cp(t *testing.T, src, dst string) (failures error) {
+	c := copier.Copier{Finder: Must(place.NewFinder("client", ferry.TCP())), Recursive: true}
+	defer c.Finder.Close()
+	c.Report = func(err error) { failures = errors.Join(failures, err) }
+	err := c.Copy(Context(t), []place.Place{Must(place.Parse(src))}, Must(place.Parse(dst)))
+	return errors.Join(err, failures)
+}
+
+func TestALyingServerStaysInside(t *testing.T) {
+	for _, dst := range []string{"new", "dst"} {
+		outer := treetest.Write(t, treetest.Files{"victim/f": "mine", "dst/old": "-> ../victim", "dst/hard": "-> ../victim/f"})
+		victim := treetest.Attributes(t, outer+"/victim")
+		listing := []tree.Entry{
+			{Path: "../victim/f"},
+			{Path: outer + "/victim/f"},
+			{Path: "a/../../victim/f"},
+			{Path: ""},
+			{Path: ".", Mode: fs.ModeSymlink, Target: "victim"},
+			{Path: "..", Mode: fs.ModeDir},
+			{Path: "up", Mode: fs.ModeSymlink, Target: "../victim"},
+			{Path: "up", Mode: fs.ModeDir},
+			{Path: "up/f"},
+			{Path: "absolute", Mode: fs.ModeSymlink, Target: outer},
+			{Path: "absolute/victim/f"},
+			{Path: "dir", Mode: fs.ModeDir | 0o755},
+			{Path: "dir", Mode: fs.ModeSymlink, Target: "../victim"},
+			{Path: "dir/f", Mode: 0o644},
+			{Path: "old/f", Mode: 0o644},
+			{Path: "hard", Mode: fs.ModeSetuid | 0o755},
+			{Path: "device", Mode: fs.ModeDevice},
+		}
+		server := serve(t, t.TempDir(), trickster{listing: listing})
+		WantError(t, cp(t, place.URL(server.Ticket()), outer+"/"+dst), nil, "leads outside", "symbolic link, not a directory")
+
+		treetest.Want(t, treetest.Attributes(t, outer+"/victim"), victim)
+		treetest.Want(t, treetest.Read(t, outer+"/victim"), treetest.Files{"f": "mine"})
+		if mode := Must(os.Lstat(outer + "/" + dst + "/hard")).Mode(); mode != 0o755 {
+			t.Fatalf("got mode %v", mode)
+		}
+	}
+}
+
+func TestAServerThatHasFewerBytesThanItSaysReplacesNothing(t *testing.T) {
+	dst := treetest.Write(t, treetest.Files{"f": "old"})
+	server := serve(t, treetest.Write(t, treetest.Files{"f": "new"}), trickster{opened: func(batch []tree.Entry) { batch[0].Size++ }})
+	WantError(t, cp(t, place.URL(server.Ticket())+"f", dst), nil, "range")
+	treetest.Want(t, treetest.Read(t, dst), treetest.Files{"f": "old"})
+}
+
+func TestASourceThatChangesReplacesNothing(t *testing.T) {
+	store := s3test.Fake(t, nil)
+	for _, variable := range store.Env() {
+		name, value, _ := strings.Cut(variable, "=")
+		t.Setenv(name, value)
+	}
+	for cause, content := range map[string]string{"truncated from 3 to 1 bytes": "t", "source changed": "two", "changed while": "longer"} {
+		src, dst := treetest.Write(t, treetest.Files{"a": "a", "f": "one", "z": "z"}), treetest.Write(t, treetest.Files{"f": "old"})
+		store.Put("f", []byte("old"))
+		for _, to := range []string{dst, place.URL(serve(t, dst, trickster{}).Ticket()), "s3://bucket"} {
+			Check(t, os.WriteFile(src+"/f", []byte("one"), 0))
+			Check(t, os.Chtimes(src+"/f", time.Time{}, time.Unix(1, 0)))
+			server := serve(t, src, trickster{opened: func([]tree.Entry) { _ = os.WriteFile(src+"/f", []byte(content), 0) }})
+			WantError(t, cp(t, place.URL(server.Ticket()), to), nil, `/f"`, cause)
+			treetest.Want(t, treetest.Read(t, dst), treetest.Files{"a": "a", "f": "old", "z": "z"})
+		}
+		WantBytes(t, append(store.Get("f"), store.Get("z")...), []byte("oldz"))
+	}
+}
+
+func TestSmallFilesShareRoundTrips(t *testing.T) {
+	const count = 10_000
+	files := make(treetest.Files)
+	for i := range count {
+		files[fmt.Sprint(i/10, "/", i)] = fmt.Sprint(i)
+	}
+	// Both sides are served, so that this counts a download and an upload.
+	src, dst := treetest.Write(t, files), t.TempDir()
+	var turns atomic.Int64
+	Check(t, cp(t, countTurns(t, serve(t, src, trickster{}), &turns), countTurns(t, serve(t, dst, trickster{}), &turns)))
+	treetest.Want(t, treetest.Read(t, dst), files)
+	if t.Log(turns.Load(), "round trips"); turns.Load() > count/10 {
+		t.Fatal("too many")
+	}
+}
+
+// countTurns returns a URL that leads through a proxy, which counts the times that the server speaks after the client.
+func countTurns(t *testing.T, server *ferry.Agent, turns *atomic.Int64) string {
+	listener := Must(net.Listen("tcp", "127.0.0.1:0"))
+	var running sync.WaitGroup
+	t.Cleanup(func() {
+		listener.Close()
+		running.Wait()
+	})
+	forward := func(to, from net.Conn, heard func()) {
+		defer to.Close()
+		_, _ = io.Copy(io.MultiWriter(listening(heard), to), from)
+	}
+	running.Go(func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			var asked atomic.Int64
+			upstream := Must(net.Dial("tcp", server.Addr()))
+			running.Go(func() { forward(upstream, client, func() { asked.Store(1) }) })
+			running.Go(func() { forward(client, upstream, func() { turns.Add(asked.Swap(0)) }) })
+		}
+	})
+	return strings.Replace(place.URL(server.Ticket()), server.Addr(), listener.Addr().String(), 1)
+}
+
+type listening func()
+
+func (heard listening) Write(p []byte) (int, error) {
+	heard()
+	return len(p), nil
+}

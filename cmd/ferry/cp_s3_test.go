@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
@@ -17,11 +18,13 @@ import (
 func TestARealStoreKeepsATree(t *testing.T) {
 	store, original, back := s3test.Real(t), awkwardTree(t, "\x1b[31m"), treetest.Write(t, nil)
 	sh, top := terminal{t, original, store.Env()}, "s3://"+store.Bucket+"/"
-	sh.succeeds("cp", "-r", "a", top+"x/y")
-	wantText(t, sh.succeeds("cp", "-r", "a/.", top+"x/y"), "Copied 0 files")
+	Check(t, syscall.Mkfifo(original+"/a/fifo", 0o600))
+	sh.fails("FIFO", "cp", "-r", "a", top+"x/y")
+	Check(t, os.Remove(original+"/a/fifo"))
+	wantText(t, sh.succeeds("cp", "-r", "a", top+"x/y"), "Copied 0 files")
 	wantText(t, sh.succeeds("ls", top+"x/y"), "hollow/", "link -> large")
 	sh.succeeds("cp", "-r", top+"x/y", back+"/a")
-	treetest.Want(t, treetest.Read(t, back), treetest.Read(t, original))
+	wantSameTree(t, back, original)
 
 	sh.fails("no such bucket", "ls", "s3://absent")
 	sh.env = append(sh.env, "AWS_SECRET_ACCESS_KEY=wrong")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"mime"
 
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 	"golang.org/x/sync/errgroup"
@@ -63,7 +64,11 @@ func (t *Tree) create(ctx context.Context, key string, e *tree.Entry) error {
 	case err == nil && e.Matches(old) && (e.Mode^old.Mode)&tree.Permissions == 0 && e.Origin == old.Origin:
 		return tree.ErrCurrent
 	case !e.HasBytes():
-		_, err := t.Client().PutObject(ctx, &awss3.PutObjectInput{Bucket: &t.name, Key: &key, Metadata: metadata})
+		empty := &awss3.PutObjectInput{Bucket: &t.name, Key: &key, Metadata: metadata}
+		if e.Mode.IsDir() {
+			empty.ContentType = new(mime.FormatMediaType(markerType, metadata))
+		}
+		_, err := t.Client().PutObject(ctx, empty)
 		return t.explain(err)
 	}
 	object, err := t.Object(key, e.Size)

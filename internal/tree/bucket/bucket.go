@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"mime"
 	"path"
 	"syscall"
 
@@ -75,6 +76,9 @@ func (t *Tree) head(ctx context.Context, key string) (tree.Entry, error) {
 	object, err := t.Client().HeadObject(ctx, &awss3.HeadObjectInput{Bucket: &t.name, Key: &key})
 	if err != nil {
 		return tree.Entry{}, t.explain(err)
+	}
+	if kind, repeated, _ := mime.ParseMediaType(aws.ToString(object.ContentType)); kind == markerType && len(repeated) > 0 {
+		object.Metadata = repeated
 	}
 	e := describe(key, aws.ToInt64(object.ContentLength), aws.ToTime(object.LastModified), object.Metadata)
 	return e, e.Err

@@ -18,6 +18,8 @@ const (
 	timeField   = "ferry-mtime"
 	targetField = "ferry-link"
 	originField = "ferry-origin"
+	// markerType has a marker's metadata again as its parameters, since SeaweedFS keeps only the type.
+	markerType = "application/x-directory"
 
 	stickyBit = 0o1000
 	// S3 takes keys of 1,024 bytes, and 2 KB of metadata.

@@ -64,7 +64,7 @@ func copyAndSummarize(command *cobra.Command, c *copier.Copier, sources []place.
 	if c.Copied.Load()+c.Skipped.Load() > 0 || (err == nil && failed == 0) {
 		fmt.Fprintln(command.OutOrStdout(), copySummary(c, time.Since(start)))
 		for _, cause := range c.Finder.Fallbacks() {
-			fmt.Fprintln(command.ErrOrStderr(), "Passed over:", printable(cause.Error()))
+			fmt.Fprintln(command.ErrOrStderr(), "A faster transport was not used:", printable(cause.Error()))
 		}
 	}
 	if err == nil && failed > 0 {

@@ -91,7 +91,7 @@ func TestHabitsAreThoseOfCp(t *testing.T) {
 	for _, line := range []string{
 		"f new", "f g", "f d", "f d/", "f d/.", "f new/", "f g/", "f/ new", "f absent/new", "f e", "absent new",
 		"f g d", "f g new", "f g g", "f absent g d", "f other/f d", "f f", "f .", "a new", "f a d",
-		"to-f new", "f to-d", "dangling new", "-r to-f new", "-r to-f f", "-r to-a new", "-r to-a/ new", "-r dangling d",
+		"to-f new", "f to-d", "dangling new", "-r to-f d", "-r to-f f", "-r to-a d", "-r to-a/ new", "-r dangling d",
 		"-r a new", "-r a new/", "-r a/ new", "-r a/. new", "-r a d", "-r a/ d/", "-r a/. d", "-r a/sub/.. d", "-r a to-d",
 		"-r a f", "-r a e", "-r a absent/new", "-r a new/.", "-r a .", "-r a/. a", "-r f a d", "-r a other/a d", "-r a/. other/a/. d",
 	} {
@@ -135,6 +135,7 @@ func TestRefusalsNameTheirCauseAndChangeNothing(t *testing.T) {
 		{"escapes", "ls", readOnly + "absolute/"},
 		{"escapes", "cp", "secret", writable + "out/planted"},
 		{"escapes", "cp", "secret", writable + "out"},
+		{"only into a directory", "cp", "-r", readOnly + "absolute", "new"},
 		{"FIFO", "cp", readOnly + "fifo", "new"},
 		{"FIFO", "cp", "secret", "served/fifo"},
 		{"not a directory", "ls", readOnly + "fifo/"},

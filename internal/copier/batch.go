@@ -65,6 +65,9 @@ func (c *Copier) transfer(ctx context.Context, b *batch) error {
 	defer release(ctx) //nolint:errcheck // nothing was written
 
 	for i, it := range b.items {
+		if e := &b.from[i]; e.Err == nil && it.Path == "." && e.Mode.Type() != it.Mode.Type() {
+			e.Err = errors.New("it is no longer the kind of file that it was")
+		}
 		b.to = append(b.to, it.copyOf(b.from[i]))
 	}
 	commit, err := c.dst.Tree.Create(ctx, c.dst.dir, b.to)

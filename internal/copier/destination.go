@@ -26,8 +26,10 @@ type destination struct {
 
 func (c *Copier) findDestination(ctx context.Context, p place.Place, sources []place.Place) (destination, error) {
 	spot, err := c.Finder.Find(ctx, p, tree.Follow)
-	// Like cp, write through a link to a file, unless an earlier run could have got that link from the source.
-	if !spot.Mode.IsDir() && (err == nil || errors.Is(err, fs.ErrNotExist)) && p.Scheme == "" && (c.Recursive || sources[0].Scheme != "") {
+	// A link to a file is replaced, since it may have come with an earlier copy. Only a plain local copy
+	// writes through it, as cp does.
+	replacesLink := p.Scheme == "" && (c.Recursive || sources[0].Scheme != "")
+	if replacesLink && !spot.Mode.IsDir() && (err == nil || errors.Is(err, fs.ErrNotExist)) {
 		spot, err = c.Finder.Find(ctx, p, tree.Itself)
 	}
 	d := destination{place: p, Spot: spot, exists: err == nil, shared: len(sources) > 1, dir: spot.Path}

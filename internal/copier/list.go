@@ -76,6 +76,9 @@ func (c *Copier) admit(ctx context.Context, feed *feed, s *source) (err error) {
 	if c.linksToTarget(ctx, s) {
 		return errSame
 	}
+	if s.IsLink() && s.place.Scheme != "" && c.dst.name != "" { // or a second run would follow it anywhere
+		return errors.New("a remote symbolic link can be copied only into a directory")
+	}
 	wasDirectory, taken := feed.targets[s.target]
 	switch {
 	case taken && (!wasDirectory || !s.Mode.IsDir()):

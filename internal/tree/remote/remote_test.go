@@ -121,6 +121,9 @@ func TestWhatAClientHoldsIsBoundedAndTakenBack(t *testing.T) {
 		return client
 	}
 	first, _ := hoard(), hoard()
+	if drafts := Must(os.ReadDir(dir)); len(drafts) != 2*maxHandles {
+		t.Fatalf("the second client's sweep has left %d files", len(drafts))
+	}
 	WantError(t, ErrOf(dial(t, ticket).call(Context(t), message{Op: opFinish, Handle: 1})), nil, "no such listing or batch")
 
 	Check(t, first.peer.Close())

@@ -44,7 +44,7 @@ func TestAFullDiskLosesNothing(t *testing.T) {
 	Check(t, os.WriteFile(sh.dir+"/a/small", []byte("fits"), 0o644))
 	output := sh.output(sh.script(0, `mount -t tmpfs -o size=1m tmpfs disk; echo old >disk/large
 		"$FERRY" cp -r a/. disk 2>&1 || echo failed; ls -A disk; cat disk/*`))
-	wantText(t, output, `"disk/large"`, "no space left on device", "\nfailed\nlarge\nsmall\nold\nfits")
+	wantText(t, output, `"disk/large": no space left on device`, "\nfailed\nlarge\nsmall\nold\nfits")
 }
 
 func TestAnUnfinishedCopyIsKnownWithoutAttributes(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"net"
 	"path"
 	"slices"
+	"syscall"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/place"
@@ -23,7 +24,15 @@ type batch struct {
 }
 
 // A copyError is the failure of a copy, for which either side may be to blame.
-type copyError struct{ error }
+type copyError struct{ cause error }
+
+// Error leaves out the offsets and the temporary name that come with a local cause.
+func (e copyError) Error() string {
+	if errno, ok := errors.AsType[syscall.Errno](e.cause); ok {
+		return errno.Error()
+	}
+	return e.cause.Error()
+}
 
 // isFatal reports whether all that follows would fail in the same way.
 func isFatal(ctx context.Context, err error) bool {
@@ -70,11 +79,8 @@ func (c *Copier) transfer(ctx context.Context, b *batch) error {
 		}
 		b.to = append(b.to, it.copyOf(b.from[i]))
 	}
-	commit, err := c.dst.Tree.Create(ctx, c.dst.dir, b.to)
-	if err != nil {
-		return fmt.Errorf("cannot write to %q: %w", c.dst.place, err)
-	}
-	if err := cmp.Or(c.fill(ctx, b), commit(ctx)); err != nil {
+	relayed := first.place.Scheme == place.Ferry && c.dst.place.Scheme == place.Ferry
+	if err := c.write(ctx, b.to, b.from, relayed); err != nil {
 		return fmt.Errorf("cannot copy %q to %q: %w", first.place, c.dst.place, err)
 	}
 	return nil
@@ -92,34 +98,36 @@ func (it item) copyOf(e tree.Entry) tree.Entry {
 	return to
 }
 
-// fill moves the bytes of all the files at once. If that fails, it moves each alone to find whose fault it was.
-func (c *Copier) fill(ctx context.Context, b *batch) (fatal error) {
-	var from, to []tree.Entry
-	for i, e := range b.to {
-		if e.HasBytes() {
-			from, to = append(from, b.from[i]), append(to, e)
-		}
-	}
-	remote := b.items[0].source.place.Scheme == place.Ferry && c.dst.place.Scheme == place.Ferry
-	err := c.move(ctx, to, from, remote)
-	if err == nil {
-		return nil
-	}
-	for i, e := range tree.Pending(b.to) {
-		if !e.HasBytes() {
-			continue
-		}
-		if len(to) > 1 && !isFatal(ctx, err) {
-			err = c.move(ctx, b.to[i:i+1], b.from[i:i+1], remote)
-		}
-		if err != nil {
-			e.Err = copyError{err}
-		}
-	}
-	if err != nil && isFatal(ctx, err) {
+// write creates the entries, and moves the bytes of all the files at once.
+func (c *Copier) write(ctx context.Context, to, from []tree.Entry, relayed bool) (fatal error) {
+	commit, err := c.dst.Tree.Create(ctx, c.dst.dir, to)
+	if err != nil {
 		return err
 	}
-	return nil
+	var files []int
+	var wanted []tree.Entry
+	for i, e := range to {
+		if e.HasBytes() {
+			files, wanted = append(files, i), append(wanted, from[i])
+		}
+	}
+	if err = c.move(ctx, to, wanted, relayed); err == nil {
+		return commit(ctx)
+	}
+	for _, i := range files {
+		to[i].Err = copyError{err}
+	}
+	if fatal = commit(ctx); isFatal(ctx, err) {
+		return err
+	}
+	// Now that they all have given their space back, each tries alone, to find whose fault it was.
+	for _, i := range files {
+		if fatal == nil && len(files) > 1 {
+			to[i].Err, to[i].Bytes = nil, tree.Span{}
+			fatal = c.write(ctx, to[i:i+1], from[i:i+1], relayed)
+		}
+	}
+	return fatal
 }
 
 func (c *Copier) record(it item, from, to tree.Entry) {

@@ -20,8 +20,8 @@ const (
 )
 
 // move copies the bytes of the files in from to those in to. At most one side of a copy may be a peer's,
-// so if both are remote the bytes are relayed.
-func (c *Copier) move(ctx context.Context, to, from []tree.Entry, remote bool) (err error) {
+// so between two servers they must be relayed.
+func (c *Copier) move(ctx context.Context, to, from []tree.Entry, relayed bool) (err error) {
 	var counted atomic.Int64
 	count := func(n int64) {
 		counted.Add(n)
@@ -29,7 +29,7 @@ func (c *Copier) move(ctx context.Context, to, from []tree.Entry, remote bool) (
 	}
 	switch size := tree.Size(to); {
 	case size == 0:
-	case remote:
+	case relayed:
 		err = c.relay(ctx, to, from, size, count)
 	default:
 		err = c.run(ctx, tree.Bytes(to, 0, size), tree.Bytes(from, 0, size), count)

@@ -11,8 +11,8 @@ import (
 	"strings"
 )
 
-// queueDepth is store/file's: it has that many blocks in flight, for each of that many requests.
-const queueDepth = 128
+// These are store/file's: the requests at work share queueDepth, but each has at least leastDepth.
+const queueDepth, leastDepth = 128, 32
 
 func findFio() error {
 	if _, err := exec.LookPath("fio"); err != nil {
@@ -64,7 +64,7 @@ func (f *Files) fioFlags(t turn) []string {
 		stride = f.inEach(t.Shape.Batch*c.inFlight()) / int(c.Threads)
 		pattern, blocks = "", max(stride, 1)
 	}
-	depth, direct := min(t.Shape.Batch, queueDepth)*min(int(c.Depth), queueDepth), 0
+	depth, direct := min(t.Shape.Batch*int(c.Depth), max(queueDepth, leastDepth*int(c.Depth))), 0
 	if f.Direct {
 		direct = 1
 	}

@@ -28,7 +28,7 @@ func TestFioIsGivenTheSameWork(t *testing.T) {
 		want              string
 	}{
 		{Config{Op: "WRITE", Threads: 2, Depth: 3}, 8, 0, "--rw=write --numjobs=2 --iodepth=24 --size=98304 --offset_increment=49152"},
-		{Config{Op: "READ", Layout: "scatter", Threads: 1, Depth: 2}, 200, 1000, "--rw=randread --readonly --iodepth=256 --iodepth_batch_submit=256 --size=4096000"},
+		{Config{Op: "READ", Layout: "scatter", Threads: 1, Depth: 2}, 200, 1000, "--rw=randread --readonly --iodepth=128 --iodepth_batch_submit=128 --size=4096000"},
 	} {
 		files := Files{Count: 2, Direct: true, files: make([]*dataFile, 2), storage: storage{&node{config: &c.config}}}
 		flags := files.fioFlags(turn{plan: plan{Shape: shape{4096, c.batch}, PoolBlocks: c.poolBlocks}, took: time.Second})

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -17,20 +18,45 @@ import (
 // This file is the pipeline. It carries local copies that involve a store, and those with a peer that
 // involve a local object or write to the peer's. A run is cut into spans, several of which move at once.
 
-const (
-	// pipeWidth is how many spans move at once, unless an object says otherwise.
-	pipeWidth = 4
-	// lentSpan bounds a span that goes straight between memory and files, which is how long a Close or a
-	// cancellation may have to wait.
-	lentSpan = 8 << 20
+// pipeWidth is how many spans move at once, unless a store says otherwise.
+const pipeWidth = 4
+
+// A stride bounds one step. That is also how long a Close or a cancellation may have to wait.
+type stride struct {
+	bytes   int64
+	extents int
+}
+
+var (
+	bufferedStride = stride{int64(len(staging.Buffer{})), wire.MaxExtents}
+	inPlaceStride  = stride{8 << 20, wire.MaxExtents}
+	// A device's queue is best kept full by one thread, in steps so long that it seldom runs dry.
+	queuedStride = stride{32 << 20, 8192}
 )
 
 // A pipe is a request's plan for the pipeline.
 type pipe struct {
-	legs       []leg
-	dstIs      reach
-	srcIs      reach
-	hasObjects bool
+	legs         []leg
+	dstIs, srcIs reach
+	hasObjects   bool
+	stride       stride
+	width        int
+}
+
+func newPipe(legs []leg, to, from side) *pipe {
+	p := &pipe{legs: legs, dstIs: to.reach, srcIs: from.reach, hasObjects: to.objects || from.objects, width: pipeWidth}
+	switch {
+	case !p.loadsInPlace() && !p.savesInPlace():
+		p.stride = bufferedStride
+	case (to.queued || from.queued) && !p.hasObjects:
+		p.stride, p.width = queuedStride, 1
+	default:
+		p.stride = inPlaceStride
+	}
+	if object := cmp.Or(to.object, from.object); object != nil {
+		_, p.width = object.Parts(0)
+	}
+	return p
 }
 
 // A reach says how the bytes of a list are got at. The greatest of its regions' holds for the whole.
@@ -86,15 +112,12 @@ func (r *Request) endPipe(err error) {
 }
 
 func (r *Request) carryLegs(ctx context.Context) error {
-	legs, width := r.pipe.legs, pipeWidth
+	legs, width := r.pipe.legs, r.pipe.width
 	if r.pipe.hasObjects {
 		// These wait on a network while they hold their regions, so closing one must end the wait.
 		var guards guard.Set
 		for _, held := range slices.Concat(r.dst.Regions(), r.src.Regions()) {
 			guards.Add(&held.Guard)
-			if held.Object != nil {
-				_, width = held.Object.Parts(0)
-			}
 		}
 		var stop func()
 		ctx, stop = guards.Watch(region.WithPins(ctx), errRegionClosed)
@@ -124,17 +147,13 @@ func (p *pipe) savesInPlace() bool { return p.srcIs == inMemory && p.dstIs == le
 
 // spans cuts a leg so that a span of an object is one request, and any other is one step.
 func (p *pipe) spans(l leg) iter.Seq[list.Span] {
-	most := int64(len(staging.Buffer{}))
-	if p.loadsInPlace() || p.savesInPlace() {
-		most = lentSpan
-	}
 	return func(yield func(list.Span) bool) {
 		for s := (list.Span{}); s.Off < l.src.Size(); s.Off += s.Len {
 			if object := l.src.ExtentAt(s.Off, 1).Region.Object; object != nil {
 				part, _ := object.Parts(l.src.Size())
 				s.Len = l.src.ExtentAt(s.Off, part).Len
 			} else {
-				s.Len = l.dst.Reach(s.Off, l.src.Reach(s.Off, most, wire.MaxExtents), wire.MaxExtents)
+				s.Len = l.dst.Reach(s.Off, l.src.Reach(s.Off, p.stride.bytes, p.stride.extents), p.stride.extents)
 			}
 			if !yield(s) {
 				return
@@ -160,11 +179,8 @@ func (r *Request) move(ctx context.Context, l leg, s list.Span) error {
 
 // step moves the source's next bytes to the same offset of dst.
 func (r *Request) step(from *source, to *view, dst *list.List) error {
-	inPlace, off, most := r.pipe.loadsInPlace() || r.pipe.savesInPlace(), from.off, int64(lentSpan)
-	if !inPlace {
-		most = int64(len(staging.Buffer{}))
-	}
-	n, err := from.next(dst.Reach(off, min(most, from.left), wire.MaxExtents))
+	off, most := from.off, r.pipe.stride
+	n, err := from.next(dst.Reach(off, min(most.bytes, from.left), most.extents))
 	if err != nil {
 		return err
 	}
@@ -172,7 +188,7 @@ func (r *Request) step(from *source, to *view, dst *list.List) error {
 	if r.pipe.loadsInPlace() {
 		return to.lend(func(memory [][]byte) error { return from.fill(memory, n) })
 	}
-	if inPlace {
+	if r.pipe.savesInPlace() {
 		return from.lend(n, func(memory [][]byte) error { return to.save(memory, errRegionClosed) })
 	}
 

@@ -18,8 +18,10 @@ const streamFrom = 1 << 20
 type side struct {
 	peer               *Peer // nil if they are local
 	readable, writable bool
-	staged             bool // the owner reaches some of them through staging buffers
-	objects            bool // some are objects, or shares with any
+	staged             bool          // the owner reaches some of them through staging buffers
+	objects            bool          // some are objects, or shares with any
+	object             region.Object // the first that is local
+	queued             bool          // some are files with direct I/O
 	reach              reach
 	path               string // of the slowest kind of store among them
 }
@@ -39,6 +41,7 @@ func (a *Agent) survey(l *list.List) (side, error) {
 		s.writable = s.writable && r.Writable
 		s.staged = s.staged || r.Kind == region.Stored || r.ShareStaged
 		s.objects = s.objects || r.HasObjects()
+		s.object, s.queued = cmp.Or(s.object, r.Object), s.queued || r.Queued
 		s.reach = max(s.reach, reachOf(r))
 		if s.path == "" || r.Object != nil {
 			s.path = r.Path
@@ -121,14 +124,15 @@ func (a *Agent) plan(dst, src *list.List) (*Request, error) {
 	r.dst, r.src, r.size = dst, src, src.Size()
 	r.mode = memcopy.Mode(r.size >= streamFrom)
 
-	hasObjects := to.objects || (from.objects && from.peer == nil)
-	if hasObjects || (r.peer == nil && r.stagedHere) {
-		r.pipe = &pipe{legs: []leg{{dst: dst, src: src}}, dstIs: to.reach, srcIs: from.reach, hasObjects: hasObjects}
-	}
-	if to.objects {
-		if r.pipe.legs, err = a.split(dst, src); err != nil {
+	switch {
+	case to.objects:
+		legs, err := a.split(dst, src)
+		if err != nil {
 			return nil, fmt.Errorf("dst: %w", err)
 		}
+		r.pipe = newPipe(legs, to, from)
+	case from.object != nil || (r.peer == nil && r.stagedHere):
+		r.pipe = newPipe([]leg{{dst: dst, src: src}}, to, from)
 	}
 	return r, nil
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/list"
 	"github.com/ferry-xfer/ferry/internal/region"
-	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 // A source reads a span of any list, from start to end. An extent of an object is one stream however
@@ -40,7 +39,7 @@ func (s *source) next(most int64) (int64, error) {
 	if s.stream != nil {
 		return min(most, s.streamLeft), nil
 	}
-	return s.list.Reach(s.off, min(most, s.left), wire.MaxExtents), nil
+	return s.list.Reach(s.off, min(most, s.left), s.request.pipe.stride.extents), nil
 }
 
 func (s *source) openStream(e list.Extent) error {

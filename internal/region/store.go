@@ -21,6 +21,7 @@ type Driver struct {
 	Of       Store
 	Path     string // as users see it in Stats
 	ReadOnly bool
+	Queued   bool // a device moves the bytes, not the calling thread
 	Batcher  Batcher
 	Object   Object
 }

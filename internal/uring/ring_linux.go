@@ -12,12 +12,18 @@ import (
 )
 
 const (
-	// depth is how many operations a ring keeps in flight. The completion queue is twice as long, so it
+	// depth is the most operations that a ring has in flight. The completion queue is twice as long, so it
 	// cannot overflow.
 	depth = 128
-	// refill is how many must end before more are submitted, which spreads the cost of a system call.
-	refill = depth / 4
+	// leastDepth is the fewest, however many rings are at work.
+	leastDepth = 32
 )
+
+var atWork atomic.Int32
+
+// window divides the depth among the rings. What a device's queue has no room for is handed to the kernel's
+// worker threads, which costs more than it gains.
+func window() int { return max(depth/int(atWork.Load()), leastDepth) }
 
 type ring struct {
 	fd             int
@@ -91,16 +97,18 @@ func (r *ring) run(write bool, ops []Op) error {
 	defer runtime.UnlockOSThread()
 	vectors := r.describe(ops)
 	defer clear(r.vectors)
+	atWork.Add(1)
+	defer atWork.Add(-1)
 
 	for queued, pending := 0, 0; queued < len(ops) || pending > 0; pending -= r.reap(ops) {
-		for ; queued < len(ops) && pending < depth; queued, pending = queued+1, pending+1 {
+		for most := window(); queued < len(ops) && pending < most; queued, pending = queued+1, pending+1 {
 			n := len(ops[queued].Vector)
 			r.queue(write, &ops[queued], queued, vectors[:n])
 			vectors = vectors[n:]
 		}
 		awaited := pending
 		if queued < len(ops) {
-			awaited = refill
+			awaited = 1
 		}
 		if err := r.enter(awaited); err != nil {
 			r.drain(ops, pending-r.unsubmitted())

@@ -27,14 +27,14 @@ func TestARingThatFailsWaitsForWhatIsInFlight(t *testing.T) {
 	for i := range ops {
 		ops[i] = Op{FD: pipe[0], Vector: [][]byte{{0}}}
 	}
-	Must(unix.Write(pipe[1], Filled(1, refill)))
+	Must(unix.Write(pipe[1], Filled(1, 1)))
 
 	ended := Begin(func() (err error) {
 		fault.FailNth(0, 2, func() { err = Do(false, ops) })
 		return err
 	})
 	WantPending(t, ended, "the batch")
-	Must(unix.Write(pipe[1], Filled(1, depth-refill)))
+	Must(unix.Write(pipe[1], Filled(1, depth-1)))
 	WantError(t, Await(t, ended, "the batch"), fault.Injected, "io_uring_enter")
 	for i, op := range ops {
 		if want := 1 - i/depth; op.Result != want || int(op.Vector[0][0]) != want {

@@ -54,7 +54,7 @@ type handle struct {
 
 func (h *handle) front() *File {
 	f := &File{h: h}
-	f.driverHook = hook.New(&region.Driver{Of: f, Path: "file", ReadOnly: !h.writable, Batcher: h})
+	f.driverHook = hook.New(&region.Driver{Of: f, Path: "file", ReadOnly: !h.writable, Queued: h.direct != nil, Batcher: h})
 	return f
 }
 

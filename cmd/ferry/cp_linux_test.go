@@ -65,6 +65,10 @@ func TestPermissionsBindAUserWithNoPrivilege(t *testing.T) {
 	wantSameTree(t, sh.dir+"/b", sh.dir+"/a")
 }
 
+func TestAFileThatHidesItsSizeIsNotCopiedEmpty(t *testing.T) {
+	terminal{T: t, dir: t.TempDir()}.fails("its size is 0", "cp", "/proc/version", "copy")
+}
+
 func TestOnlyATerminalGetsABar(t *testing.T) {
 	sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"f": string(Noise(1, 1<<20))})}
 	piped := sh.ferry("cp", "f", "g")

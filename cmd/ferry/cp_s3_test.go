@@ -31,6 +31,15 @@ func TestARealStoreKeepsATree(t *testing.T) {
 	sh.fails("credentials", "cp", "a/-n", top+"new")
 }
 
+func TestARealStoreLosesNoObjectToANameOrADirectory(t *testing.T) {
+	store := s3test.Real(t)
+	store.Put("victim", []byte("kept"))
+	store.Put("dst/n", []byte("kept"))
+	sh := terminal{t, treetest.Write(t, treetest.Files{`a/..\victim`: "lost", "a/n/deep/f": "f"}), store.Env()}
+	wantText(t, sh.fails("backslash", "cp", "-r", "a/.", "s3://"+store.Bucket+"/dst/"), `"dst/n" is an object`)
+	WantBytes(t, append(store.Get("victim"), store.Get("dst/n")...), []byte("keptkept"))
+}
+
 func TestPrefixesAreDirectories(t *testing.T) {
 	store := s3test.Fake(t, nil)
 	store.Put("theirs/deep/object", []byte("theirs"))
@@ -74,7 +83,7 @@ func TestAStoresRefusalsNameTheirCause(t *testing.T) {
 	sh.fails(`".."`, "cp", "f", "s3://bucket/a/../f")
 	for _, args := range [][]string{{"ls", "s3://absent"}, {"cp", "f", "s3://absent/f"}, {"cp", "s3://absent/f", "f"}} {
 		sh.fails("no such bucket", args...)
-		terminal{t, sh.dir, append(store.Env(), "AWS_ACCESS_KEY_ID=wrong")}.fails("credentials are wrong", args...)
+		terminal{t, sh.dir, append(store.Env(), "AWS_ACCESS_KEY_ID=wrong")}.fails("wrong credentials", args...)
 	}
 }
 

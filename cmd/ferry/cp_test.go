@@ -179,6 +179,28 @@ func TestOneFailureDoesNotStopTheRest(t *testing.T) {
 	treetest.Want(t, treetest.Read(t, sh.dir+"/b"), treetest.Files{"1": "1", "3": "3", "a/1": "1", "a/3": "3"})
 }
 
+func TestAnUnfinishedCopyIsCarriedOnOnlyFromItsOwnSource(t *testing.T) {
+	sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"monday/data/f": "monday", "tuesday/data/f": "tuesday"})}
+	Check(t, syscall.Mkfifo(sh.dir+"/monday/data/fifo", 0o600))
+	sh.fails("FIFO", "cp", "-r", "monday/data", "b")
+	wantText(t, sh.fails("FIFO", "cp", "-r", sh.dir+"/monday/./data/", "b"), "skipped 1")
+	sh.succeeds("cp", "-r", "tuesday/data", "b")
+	treetest.Want(t, treetest.Read(t, sh.dir+"/b"), treetest.Files{"f": "monday", "data/f": "tuesday"})
+
+	// A server that has restarted has another port and credential.
+	sh.fails("FIFO", "cp", "-r", sh.serve("monday")+"data", "c")
+	wantText(t, sh.fails("FIFO", "cp", "-r", sh.serve("monday")+"data", "c"), "skipped 1")
+}
+
+func TestALinkNeverReplacesAFile(t *testing.T) {
+	files := treetest.Files{"real/f": "precious", "deep/links/f": "-> ../../real/f"}
+	sh := terminal{T: t, dir: treetest.Write(t, files)}
+	for _, src := range []string{"deep/links/.", "deep/links/f", sh.serve("deep/links")} {
+		sh.fails("does not replace a file", "cp", "-r", src, "real")
+	}
+	treetest.Want(t, treetest.Read(t, sh.dir), files)
+}
+
 func TestOnlyWhatHasChangedIsCopiedAgain(t *testing.T) {
 	sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"a/same": "1", "a/newer": "1", "a/mode": "1", "b/": ""})}
 	sh.succeeds("cp", "-r", "a/.", "b")

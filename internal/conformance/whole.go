@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"github.com/ferry-xfer/ferry"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
@@ -51,6 +52,7 @@ func closingARegionUnderLiveIO(t *testing.T, p *Pair) {
 			dst, src = src, dst
 		}
 		ended := p.keepCopying(dst, src)
+		time.Sleep(time.Duration(round) * 300 * time.Microsecond) // so that Close meets runs at different stages
 
 		if closesMemory {
 			Check(t, memory.Close())

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"path"
-	"slices"
 	"syscall"
 
 	"github.com/ferry-xfer/ferry"
@@ -39,23 +38,20 @@ func isFatal(ctx context.Context, err error) bool {
 	return ctx.Err() != nil || errors.Is(err, ferry.ErrPeerLost) || errors.Is(err, ferry.ErrDenied) || errors.As(err, new(*net.OpError))
 }
 
-// copy carries out one batch, and then in smaller ones what the trees had no room for.
+// copy carries out one batch, and then in further ones what the trees had no room for.
 func (c *Copier) copy(ctx context.Context, items []item) error {
-	b := batch{items: items}
-	if err := c.transfer(ctx, &b); err != nil {
-		return err
-	}
-	var later []item
-	for i, it := range items {
-		if err := cmp.Or(b.from[i].Err, b.to[i].Err); errors.Is(err, tree.ErrBusy) && i > 0 {
-			later = append(later, it)
-		} else {
-			c.record(it, b.from[i], b.to[i])
-		}
-	}
-	for smaller := range slices.Chunk(later, len(items)-len(later)) {
-		if err := c.copy(ctx, smaller); err != nil {
+	for len(items) > 0 {
+		b := batch{items: items}
+		if err := c.transfer(ctx, &b); err != nil {
 			return err
+		}
+		items = nil
+		for i, it := range b.items {
+			if err := cmp.Or(b.from[i].Err, b.to[i].Err); errors.Is(err, tree.ErrBusy) && i > 0 {
+				items = append(items, it)
+			} else {
+				c.record(it, b.from[i], b.to[i])
+			}
 		}
 	}
 	return nil

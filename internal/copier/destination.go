@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -67,13 +68,14 @@ func (d *destination) isDirectory() bool {
 
 // aim decides, as cp would, where a source goes below d.dir. It also returns the origin that marks a
 // directory which this copy makes, so that a second run carries on with it rather than copy into it.
-func (d *destination) aim(name string, source tree.Info) (target, origin string, err error) {
-	unfinished := d.Origin == name && d.Path != "."
+func (d *destination) aim(from place.Place, source tree.Info) (target, origin string, err error) {
+	mark := strconv.FormatUint(tree.Identify(from.Identity()), 16)
+	unfinished := d.Origin == mark && d.Path != "."
 	switch {
 	case source.Mode.IsDir() && !d.shared && (!d.exists || unfinished):
-		target, origin = d.becomeCopy(), name
+		target, origin = d.becomeCopy(), mark
 	case d.isDirectory():
-		target = name
+		target = from.Name()
 	case source.Mode.IsDir():
 		return "", "", errors.New("a directory cannot replace a file")
 	case d.place.MustBeDirectory():

@@ -70,11 +70,8 @@ func (c *Copier) admit(ctx context.Context, feed *feed, s *source) (err error) {
 	if s.Mode.IsDir() && !c.Recursive {
 		return errors.New("it is a directory, and -r was not given")
 	}
-	if s.target, s.origin, err = c.dst.aim(s.place.Name(), s.Info); err != nil {
+	if s.target, s.origin, err = c.dst.aim(s.place, s.Info); err != nil {
 		return err
-	}
-	if c.linksToTarget(ctx, s) {
-		return errSame
 	}
 	if s.IsLink() && s.place.Scheme != "" && c.dst.name != "" { // or a second run would follow it anywhere
 		return errors.New("a remote symbolic link can be copied only into a directory")
@@ -88,19 +85,6 @@ func (c *Copier) admit(ctx context.Context, feed *feed, s *source) (err error) {
 	}
 	feed.targets[s.target] = s.Mode.IsDir()
 	return err
-}
-
-// linksToTarget reports whether the source is a link that would replace the very file that it leads to.
-func (c *Copier) linksToTarget(ctx context.Context, s *source) bool {
-	if !s.IsLink() {
-		return false
-	}
-	led, err := c.Finder.Find(ctx, s.place, tree.Follow)
-	if err != nil {
-		return false
-	}
-	replaced, err := c.dst.Tree.Stat(ctx, path.Join(c.dst.dir, s.target), tree.Itself)
-	return err == nil && !replaced.IsLink() && replaced.Lineage[0] == led.Lineage[0]
 }
 
 // add takes an entry whose path starts from the source. This is where a listing stops being trusted.

@@ -110,9 +110,9 @@ func (l *lane) beginWrite(header wire.Header, rest []byte) (err error) {
 	switch staged, err := l.resolve(&b.view, l.wanted, true); {
 	case err != nil:
 		b.discard(err)
-	case staged && header.Flags&wire.FlagNote != 0:
+	case staged != nil && header.Flags&wire.FlagNote != 0:
 		return wire.Violation("a note rides with a write to a store")
-	case staged:
+	case staged != nil:
 		b.stage()
 	}
 	return nil
@@ -145,24 +145,27 @@ func (l *lane) replyLater(tag uint8, err error) {
 }
 
 // resolve points v at what a peer's extents stand for, under the guards of their shares. This and
-// pull are the only places where a peer's numbers become memory.
-func (l *lane) resolve(v *view, wanted []wire.Extent, write bool) (staged bool, err error) {
+// pull are the only places where a peer's numbers become memory. It returns one of the shares that need
+// staging, if any do.
+func (l *lane) resolve(v *view, wanted []wire.Extent, write bool) (staged *Share, err error) {
 	v.reset()
 	var s *Share
 	for _, e := range wanted {
 		if s == nil || s.grant.Key != e.Share {
 			s = l.findShare(e.Share)
 			if err := s.allows(write); err != nil {
-				return false, err
+				return nil, err
 			}
 			if write && s.grant.Objects {
-				return false, errs.New(errs.ErrDenied, "the share has objects, which are written only by a pull")
+				return nil, errs.New(errs.ErrDenied, "the share has objects, which are written only by a pull")
 			}
 			v.guards.Add(&s.guard)
-			staged = staged || s.grant.Staged
+			if s.grant.Staged {
+				staged = s
+			}
 		}
 		if !s.holds(e) {
-			return false, s.outside(e)
+			return nil, s.outside(e)
 		}
 		v.extents = s.list.AppendExtents(v.extents, e.Off, e.Len)
 	}
@@ -238,14 +241,14 @@ func (l *lane) answer(tag uint8) {
 func (l *lane) answerRead(tag uint8, head []byte) bool {
 	a := &l.answers[tag]
 	staged, err := l.resolve(&l.source, a.wanted, false)
-	if err == nil && staged {
+	if staged != nil {
 		a.loaded = staging.Get()
 		source, into := l.source.take(), [][]byte{a.loaded[:a.size]}
-		ctx, first := l.contextOf(tag), l.findShare(a.wanted[0].Share)
+		ctx := l.contextOf(tag)
 		l.link.workers.Go(func() {
 			err := source.load(ctx, into, errShareEnded)
 			if err != nil && ctx.Err() == nil {
-				first.loadFailure.CompareAndSwap(nil, &err)
+				staged.loadFailure.CompareAndSwap(nil, &err)
 			}
 			l.replyLater(tag, err)
 		})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"path/filepath"
 	"regexp"
 	"strings"
 
@@ -97,6 +98,17 @@ func (p Place) Name() string {
 	}
 	return "."
 }
+
+// Identity is the same for a place however it is spelled, and after its server has restarted.
+func (p Place) Identity() string {
+	if p.Scheme == "" {
+		absolute, _ := filepath.Abs(p.path)
+		return absolute
+	}
+	return p.Scheme + "://" + ports.ReplaceAllString(p.host, "$1") + "/" + p.inTree()
+}
+
+var ports = regexp.MustCompile(`:\d+(,|$)`)
 
 // MustBeDirectory reports whether the path ends in a way that only a directory's can.
 func (p Place) MustBeDirectory() bool { return p.Name() == "." || strings.HasSuffix(p.path, "/") }

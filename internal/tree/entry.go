@@ -36,7 +36,7 @@ type Entry struct {
 	Size    int64 // of a file
 	ModTime time.Time
 	Target  string // of a link
-	// Origin marks a directory that a copy has made and not finished. It is the name of that copy's source.
+	// Origin marks a directory that a copy has made and not finished. It is a hash of where that copy is from.
 	Origin string
 
 	Bytes Span

@@ -27,6 +27,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/crew"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/guard"
+	"github.com/ferry-xfer/ferry/internal/s3error"
 )
 
 // The limits of S3.
@@ -138,7 +139,7 @@ func (b *Bucket) Sizes(ctx context.Context, keys []string) ([]int64, error) {
 		switch o, err := b.Open(ctx, keys[i]); {
 		case err == nil:
 			sizes[i] = o.Size()
-		case errors.Is(err, errNoObject):
+		case errors.Is(err, s3error.ErrNoObject):
 			sizes[i] = Missing
 		default:
 			return err
@@ -152,7 +153,8 @@ func (b *Bucket) Sizes(ctx context.Context, keys []string) ([]int64, error) {
 }
 
 // Close ends the copies that are using the bucket's objects, waits for them, and closes its connections.
-// Later ones give ferry.ErrClosed.
+// Later ones give ferry.ErrClosed. A write that the store may still act on is given 2 seconds to be answered,
+// or a minute if it is a peer's.
 func (b *Bucket) Close() error {
 	b.guard.Close()
 	b.stragglers.close()

@@ -297,7 +297,10 @@ func TestNothingWaitsOnAStoreThatHasStalled(t *testing.T) {
 				defer cancel()
 				r.request, r.cancel = Must(s.Initiator.Prepare(dst, src)), cancel
 				Check(t, r.request.Start(ctx, ferry.CopyOptions{}))
-				Await(t, entered, "a request")
+				for range 3 {
+					Await(t, entered, "a request for each part")
+				}
+				WantPending(t, r.request.Done(), "the run") // by when it is waiting with the memory in hand
 
 				Check(t, Await(t, Begin(func() error { return c.end(r) }), "closing"))
 				WantError(t, Await(t, Begin(r.request.Wait), "the run"), c.want)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/s3error"
 )
 
 // A stream is a range of an object. The SDK's retries end where the body begins, so a stream asks again
@@ -62,7 +63,7 @@ func (s *stream) check(out *sdk.GetObjectOutput) error {
 	etag := &s.version.etag
 	etag.CompareAndSwap(nil, out.ETag)
 	if bare(etag.Load()) != bare(out.ETag) {
-		return errReplaced
+		return s3error.ErrReplaced
 	}
 	first, last := int64(0), aws.ToInt64(out.ContentLength)-1
 	if out.ContentRange != nil {

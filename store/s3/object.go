@@ -3,6 +3,7 @@ package s3
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"net/http"
@@ -16,7 +17,10 @@ import (
 	"github.com/ferry-xfer/ferry/internal/guard"
 	"github.com/ferry-xfer/ferry/internal/hook"
 	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/s3error"
 )
+
+var errClosed = errs.New(errs.ErrClosed, "the object or its bucket has been closed")
 
 // An Object is a store for ferry.Agent.Attach. Its methods are safe for concurrent use.
 //
@@ -100,9 +104,9 @@ func (o *object) head(ctx context.Context) error {
 		o.version.Load().etag.Store(out.ETag)
 		return nil
 	}
-	status := statusOf(err)
+	status := s3error.StatusOf(err)
 	if status == http.StatusNotFound && b.found.Load() {
-		return errNoObject
+		return s3error.ErrNoObject
 	}
 	if status == 0 || status >= http.StatusInternalServerError {
 		return err
@@ -110,11 +114,11 @@ func (o *object) head(ctx context.Context) error {
 
 	why := o.probe(ctx) // the answer to a HEAD has no body to name the cause in
 	switch {
-	case status != http.StatusNotFound && statusOf(why) != status:
+	case status != http.StatusNotFound && s3error.StatusOf(why) != status:
 		return err
-	case why == nil || errors.Is(explain(why), errNoObject): // it may have been made since
+	case why == nil || errors.Is(s3error.Explain(why), s3error.ErrNoObject): // it may have been made since
 		b.found.Store(true)
-		return errNoObject
+		return s3error.ErrNoObject
 	}
 	return why
 }
@@ -194,4 +198,15 @@ func (o *Object) ReadAt(p []byte, off int64) (int, error) {
 func (o *Object) Close() error {
 	o.o.guard.Close()
 	return nil
+}
+
+// failed names the operation and the object. If ctx has ended, err is only a consequence of that.
+func (o *object) failed(ctx context.Context, operation string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return fmt.Errorf("%s object %.256q of S3 bucket %q: %w", operation, o.key, o.bucket.name, s3error.Explain(err))
 }

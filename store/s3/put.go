@@ -18,6 +18,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/crew"
 	"github.com/ferry-xfer/ferry/internal/guard"
 	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/s3error"
 )
 
 // An upload is one replacement of an object.
@@ -63,7 +64,7 @@ func (u *upload) run(ctx context.Context) error {
 	})
 	// A store that refuses a long PUT may hang up on its body, and the answer is then lost.
 	if errors.As(err, new(*smithyhttp.RequestSendError)) {
-		if why := u.probe(ctx); refusesEverything(why) {
+		if why := u.probe(ctx); s3error.RefusesEverything(why) {
 			return why
 		}
 	}
@@ -94,7 +95,7 @@ func (u *upload) inParts(ctx context.Context, partSize int64) error {
 
 func (u *upload) abort(ctx context.Context, id *string) {
 	_, err := u.client.AbortMultipartUpload(ctx, &sdk.AbortMultipartUploadInput{Bucket: &u.bucket.name, Key: &u.key, UploadId: id})
-	if err != nil && statusOf(err) != http.StatusNotFound && u.borrowed.Acquire() {
+	if err != nil && s3error.StatusOf(err) != http.StatusNotFound && u.borrowed.Acquire() {
 		defer u.borrowed.Release()
 		u.content.Warn(u.failed(ctx, fmt.Sprintf("abort upload %.256q of", aws.ToString(id)), err))
 	}

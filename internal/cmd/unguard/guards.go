@@ -145,7 +145,7 @@ var guards = []guard{
 		"engine/region.go", "r.Guard.Close()", "",
 	},
 	{
-		4, "memory that is lent to a store is held", files, "Conformance/direct/closingARegionUnder",
+		4, "memory that is lent to a store is held", engine, "BothSidesStayOpen",
 		"engine/view.go", "defer v.release()\n\treturn use(memory)", "v.guards.Release()\n\treturn use(memory)",
 	},
 	{

@@ -4,12 +4,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"mime"
+	"path"
+	"sync"
 
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/s3error"
 	"github.com/ferry-xfer/ferry/internal/tree"
 	"github.com/ferry-xfer/ferry/store/s3"
 )
@@ -36,11 +41,36 @@ func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error
 // Create implements [tree.Tree]. An object appears as soon as its bytes are whole, without waiting for Finish.
 func (t *Tree) Create(ctx context.Context, dir string, batch []tree.Entry) (tree.Finish, error) {
 	return hold(ctx, batch, func(ctx context.Context, e *tree.Entry) error {
-		if e.Mode.IsDir() && e.Origin == "" {
-			return checkKey(keyOf(dir, *e)) // its marker can wait until it is settled
+		key := keyOf(dir, *e)
+		if err := checkKey(key); err != nil {
+			return err
 		}
-		return t.create(ctx, keyOf(dir, *e), e)
+		// The marker of a directory can wait until it is settled.
+		if err := t.checkWay(ctx, key); err != nil || (e.Mode.IsDir() && e.Origin == "") {
+			return err
+		}
+		return t.create(ctx, key, e)
 	})
+}
+
+// checkWay refuses a key below an object, which a store that keeps real directories would drop for it.
+func (t *Tree) checkWay(ctx context.Context, key string) error {
+	for dir := path.Dir(key); dir != "."; dir = path.Dir(dir) {
+		check, _ := t.ways.LoadOrStore(dir, sync.OnceValue(func() error {
+			switch e, err := t.head(ctx, dir); {
+			case err == nil && (e.Size > 0 || e.IsLink()): // an empty one may be how the store shows a directory
+				return fmt.Errorf("%q is an object, not a directory", dir)
+			case errors.Is(err, fs.ErrNotExist) || errors.Is(err, ferry.ErrDenied): // we may have no right above our prefix
+				return nil
+			default:
+				return err
+			}
+		}))
+		if err := check.(func() error)(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Settle implements [tree.Tree].
@@ -69,7 +99,7 @@ func (t *Tree) create(ctx context.Context, key string, e *tree.Entry) error {
 			empty.ContentType = new(mime.FormatMediaType(markerType, metadata))
 		}
 		_, err := t.Client().PutObject(ctx, empty)
-		return t.explain(err)
+		return s3error.Explain(err)
 	}
 	object, err := t.Object(key, e.Size)
 	if err != nil {

@@ -7,13 +7,19 @@ import (
 	"errors"
 	"io/fs"
 	"mime"
+	"net/http"
 	"path"
+	"sync"
 	"syscall"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/s3error"
 	"github.com/ferry-xfer/ferry/internal/tree"
 	"github.com/ferry-xfer/ferry/store/s3"
 )
@@ -23,12 +29,21 @@ type Tree struct {
 	*s3.Bucket
 	name  string
 	agent *ferry.Agent
+	ways  sync.Map // from a directory to the one check that it is no object
 }
+
+// answerTimeout keeps a store that never answers from hanging a command.
+const answerTimeout = 30 * time.Second
 
 // New returns a bucket at the endpoint, and with the credentials, that the SDK's configuration gives.
 func New(ctx context.Context, agent *ferry.Agent, name string) (*Tree, error) {
-	b, err := s3.NewBucket(ctx, name, s3.Config{})
-	return &Tree{b, name, agent}, err
+	client := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.ResponseHeaderTimeout = answerTimeout })
+	usual, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(client))
+	if err != nil {
+		return nil, err
+	}
+	b, err := s3.NewBucket(ctx, name, s3.Config{AWS: &usual})
+	return &Tree{Bucket: b, name: name, agent: agent}, err
 }
 
 // Via implements [tree.Tree].
@@ -54,7 +69,7 @@ func (t *Tree) Stat(ctx context.Context, p string, how tree.Lookup) (tree.Info, 
 	})
 	switch {
 	case err != nil:
-		return info, t.explain(err)
+		return info, s3error.Explain(err)
 	case p == "." || len(page.Contents) > 0:
 		info.Entry = t.directory(ctx, p)
 		return info, info.Err
@@ -75,7 +90,7 @@ func (t *Tree) lineage(p string) (ids []uint64) {
 func (t *Tree) head(ctx context.Context, key string) (tree.Entry, error) {
 	object, err := t.Client().HeadObject(ctx, &awss3.HeadObjectInput{Bucket: &t.name, Key: &key})
 	if err != nil {
-		return tree.Entry{}, t.explain(err)
+		return tree.Entry{}, explainHead(err)
 	}
 	if kind, repeated, _ := mime.ParseMediaType(aws.ToString(object.ContentType)); kind == markerType && len(repeated) > 0 {
 		object.Metadata = repeated

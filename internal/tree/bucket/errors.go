@@ -2,38 +2,25 @@ package bucket
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
+	"net/http"
 
 	"github.com/aws/smithy-go"
 
-	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/s3error"
 )
 
-// An answer is an error that the store has sent, without the SDK's account of how it came.
-type answer struct {
-	kind error
-	text string
-}
+type notFound struct{}
 
-func (a answer) Error() string { return a.text }
-func (a answer) Unwrap() error { return a.kind }
+func (notFound) Error() string { return "no such object or prefix" }
+func (notFound) Unwrap() error { return fs.ErrNotExist }
 
-func (t *Tree) explain(err error) error {
-	api, ok := errors.AsType[smithy.APIError](err)
-	if !ok {
-		return err
+// explainHead is for the answer to a HEAD, which has no body to say more in.
+func explainHead(err error) error {
+	if s3error.StatusOf(err) == http.StatusNotFound {
+		return notFound{}
 	}
-	switch code := api.ErrorCode(); code {
-	case "NotFound", "NoSuchKey":
-		return answer{fs.ErrNotExist, "no such object or prefix"}
-	case "NoSuchBucket":
-		return fmt.Errorf("there is no such bucket as %q (%s)", t.name, code)
-	case "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "AccessDenied", "Forbidden":
-		return answer{ferry.ErrDenied, fmt.Sprintf("denied: the credentials are wrong, or do not allow it (%s)", code)}
-	default:
-		return fmt.Errorf("the store has refused (%s): %.256q", code, api.ErrorMessage())
-	}
+	return s3error.Explain(err)
 }
 
 // isUnanswered reports whether a request has failed without the store having had a say.

@@ -13,6 +13,7 @@ import (
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
+	"github.com/ferry-xfer/ferry/internal/s3error"
 	"github.com/ferry-xfer/ferry/internal/tree"
 )
 
@@ -35,7 +36,7 @@ func (t *Tree) List(ctx context.Context, dir string, deep bool) iter.Seq2[tree.E
 				err = each(ctx, entries, func(ctx context.Context, e *tree.Entry) error { return t.fillIn(ctx, l.prefix, e) })
 			}
 			if err != nil {
-				yield(tree.Entry{}, t.explain(err))
+				yield(tree.Entry{}, s3error.Explain(err))
 				return
 			}
 			for _, e := range entries {

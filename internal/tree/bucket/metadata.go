@@ -48,6 +48,8 @@ func checkKey(key string) error {
 		return errors.New("S3 cannot hold a name that is not UTF-8")
 	case len(key) > maxKey:
 		return fmt.Errorf("S3 cannot hold a key of %d bytes, which is more than %d", len(key), maxKey)
+	case strings.Contains("/"+strings.ReplaceAll(key, `\`, "/")+"/", "/../"):
+		return errors.New(`some stores take a backslash for a slash, and the ".." beside it would then lead outside`)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"math"
 	"syscall"
 
 	"golang.org/x/sync/semaphore"
@@ -8,12 +9,18 @@ import (
 
 // The files that all batches together may hold open. One that is read takes a descriptor, and one that
 // is written up to three, so this leaves half of them for the rest of the process.
-var reading, writing = newBudget(), newBudget()
+var (
+	budgetSize       = descriptorLimit() / 8
+	reading, writing = semaphore.NewWeighted(budgetSize), semaphore.NewWeighted(budgetSize)
+)
 
-func newBudget() *semaphore.Weighted {
+// claimsAtOnce is how many batches one copy has under way. None may starve the others.
+const claimsAtOnce = 4
+
+func descriptorLimit() int64 {
 	limit := syscall.Rlimit{Cur: 256}
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)
-	return semaphore.NewWeighted(int64(limit.Cur / 8))
+	return int64(min(limit.Cur, math.MaxInt32))
 }
 
 // A claim is one batch's part of a budget.
@@ -24,7 +31,7 @@ type claim struct {
 
 // grow never waits, and never refuses a batch's first file, so that no client can stall another.
 func (c *claim) grow() bool {
-	if c.files > 0 && !c.budget.TryAcquire(1) {
+	if c.files > 0 && (c.files >= budgetSize/claimsAtOnce || !c.budget.TryAcquire(1)) {
 		return false
 	}
 	c.files++

@@ -66,6 +66,8 @@ func (c *creation) create(e *tree.Entry) error {
 		return syscall.EISDIR
 	case exists && e.Matches(old):
 		return c.keep(name, old.Mode, e.Mode)
+	case e.IsLink() && exists && !old.IsLink():
+		return errors.New("a symbolic link does not replace a file, which may be the one that it leads to")
 	case e.IsLink():
 		return install(c.dir, name, func(temporary string) error { return c.dir.Symlink(e.Target, temporary) })
 	case !c.room.grow():

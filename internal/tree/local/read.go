@@ -55,6 +55,11 @@ func (t *Tree) openFile(root *os.Root, e *tree.Entry) error {
 	if err == nil && !info.Mode().IsRegular() {
 		err = errors.New("it is not a regular file")
 	}
+	if err == nil && info.Size() == 0 {
+		if n, _ := f.ReadAt(make([]byte, 1), 0); n > 0 {
+			err = errors.New("it has bytes although its size is 0, as files of /proc do")
+		}
+	}
 	if err == nil {
 		*e = describe(root, e.Path, info)
 		err = e.Err

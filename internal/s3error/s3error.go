@@ -1,7 +1,7 @@
-package s3
+// Package s3error says what the answers of S3 mean to a user.
+package s3error
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -12,26 +12,27 @@ import (
 	"github.com/ferry-xfer/ferry/internal/errs"
 )
 
+// The causes that callers act on, or find out for themselves.
 var (
-	errClosed   = errs.New(errs.ErrClosed, "the object or its bucket has been closed")
-	errNoObject = errs.New(errs.ErrNotFound, "there is no such object")
-	errReplaced = errs.New(errs.ErrRevoked, "the object has been replaced since it was opened or first read")
+	ErrNoObject = errs.New(errs.ErrNotFound, "there is no such object")
+	ErrReplaced = errs.New(errs.ErrRevoked, "the object has been replaced since it was opened or first read")
+)
 
+var (
 	errNoBucket    = errs.New(errs.ErrNotFound, "there is no such bucket")
 	errCredentials = errs.New(errs.ErrDenied, "wrong credentials")
 	errToken       = errs.New(errCredentials, "the session token is bad or has expired")
 )
 
-// causes says what the codes of S3 mean to a user.
 var causes = map[string]error{
-	"NoSuchKey":             errNoObject,
+	"NoSuchKey":             ErrNoObject,
 	"NoSuchBucket":          errNoBucket,
 	"InvalidAccessKeyId":    errs.New(errCredentials, "the store does not know the access key"),
 	"SignatureDoesNotMatch": errs.New(errCredentials, "the secret key does not match the access key"),
 	"ExpiredToken":          errToken,
 	"InvalidToken":          errToken,
 	"InvalidRange":          errs.New(errs.ErrRange, "the object ends before the bytes that were asked for"),
-	"PreconditionFailed":    errReplaced,
+	"PreconditionFailed":    ErrReplaced,
 	"PermanentRedirect":     errors.New("the bucket is in another region than the configured one"),
 }
 
@@ -49,13 +50,13 @@ func (r *refusal) Error() string {
 
 func (r *refusal) Unwrap() []error { return []error{r.cause, r.sdk} }
 
-// explain gives an error of the SDK its cause and kind.
-func explain(err error) error {
+// Explain gives an error of the SDK its cause and kind.
+func Explain(err error) error {
 	api, ok := errors.AsType[smithy.APIError](err)
 	if !ok || errors.As(err, new(*refusal)) { // the source of an upload may be an object too
 		return err
 	}
-	r := &refusal{cause: causes[api.ErrorCode()], status: statusOf(err), api: api, sdk: err}
+	r := &refusal{cause: causes[api.ErrorCode()], status: StatusOf(err), api: api, sdk: err}
 	switch {
 	case r.cause != nil:
 	case r.status == http.StatusForbidden || r.status == http.StatusUnauthorized:
@@ -66,27 +67,16 @@ func explain(err error) error {
 	return r
 }
 
-// refusesEverything reports whether any other request would have met the same error.
-func refusesEverything(err error) bool {
-	err = explain(err)
+// RefusesEverything reports whether any other request would have met the same error.
+func RefusesEverything(err error) bool {
+	err = Explain(err)
 	return errors.Is(err, errCredentials) || errors.Is(err, errNoBucket)
 }
 
-// statusOf returns the HTTP status of a failed request, or zero if there was no answer.
-func statusOf(err error) int {
+// StatusOf returns the HTTP status of a failed request, or zero if there was no answer.
+func StatusOf(err error) int {
 	if response, ok := errors.AsType[*smithyhttp.ResponseError](err); ok {
 		return response.HTTPStatusCode()
 	}
 	return 0
-}
-
-// failed names the operation and the object. If ctx has ended, err is only a consequence of that.
-func (o *object) failed(ctx context.Context, operation string, err error) error {
-	if err == nil {
-		return nil
-	}
-	if ctx.Err() != nil {
-		err = context.Cause(ctx)
-	}
-	return fmt.Errorf("%s object %.256q of S3 bucket %q: %w", operation, o.key, o.bucket.name, explain(err))
 }

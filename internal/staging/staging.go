@@ -31,7 +31,7 @@ func Put(b *Buffer) { buffers.Put(b) }
 
 // Load fills memory from local extents. The caller holds their guards. Only objects heed ctx.
 func Load(ctx context.Context, into [][]byte, from []list.Extent) error {
-	b := batches.Get().(*batch)
+	b := newBatch(max(len(into), len(from)))
 	defer b.release()
 	var fetches []pairing
 	for p := range pair(from, into) {
@@ -58,7 +58,7 @@ func Load(ctx context.Context, into [][]byte, from []list.Extent) error {
 // Save writes memory to local extents, whose regions are writable and not objects. The caller holds their
 // guards.
 func Save(to []list.Extent, from [][]byte) error {
-	b := batches.Get().(*batch)
+	b := newBatch(max(len(to), len(from)))
 	defer b.release()
 	for p := range pair(to, from) {
 		switch r := p.region; {
@@ -104,6 +104,12 @@ func pair(extents []list.Extent, memory [][]byte) iter.Seq[pairing] {
 type batch struct{ pieces []region.Piece }
 
 var batches = sync.Pool{New: func() any { return new(batch) }}
+
+func newBatch(pieces int) *batch {
+	b := batches.Get().(*batch)
+	b.pieces = slices.Grow(b.pieces, pieces)
+	return b
+}
 
 func (b *batch) add(p pairing) {
 	b.pieces = append(b.pieces, region.Piece{Store: p.region.Batcher, Off: p.off, Memory: p.memory})

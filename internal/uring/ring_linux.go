@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"runtime"
+	"slices"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -120,7 +121,7 @@ func (r *ring) run(write bool, ops []Op) error {
 
 // describe returns the vectors of all the operations, end to end. They are what keeps the memory alive.
 func (r *ring) describe(ops []Op) []unix.Iovec {
-	r.vectors = r.vectors[:0]
+	r.vectors = slices.Grow(r.vectors[:0], len(ops))
 	for i := range ops {
 		for _, piece := range ops[i].Vector {
 			v := unix.Iovec{Base: &piece[0]}

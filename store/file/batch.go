@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -103,6 +104,8 @@ func toBoundary(off int64) int { return maxCall - int(off%maxCall) }
 
 // move joins pieces that adjoin in a file, and cuts those that are long.
 func (b *batch) move(pieces []region.Piece) error {
+	// Growing these a piece at a time would cost a tenth of the I/O, whenever the pool has been emptied.
+	b.memory, b.ops, b.calls = slices.Grow(b.memory, len(pieces)), slices.Grow(b.ops, len(pieces)), slices.Grow(b.calls, len(pieces))
 	var file *handle
 	var off int64
 	var first, size int // of the call that is being gathered

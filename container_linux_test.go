@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
-	"syscall"
 	"testing"
 	"time"
 
@@ -154,11 +153,8 @@ func reservePort(t *testing.T) (*os.File, string) {
 }
 
 func (c container) confine(t *testing.T, command *exec.Cmd) {
-	command.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC,
-		UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
-	}
+	command.SysProcAttr = fault.AsUser(0)
+	command.SysProcAttr.Cloneflags |= unix.CLONE_NEWPID | unix.CLONE_NEWIPC
 	if c.ownNetwork {
 		command.SysProcAttr.Cloneflags |= unix.CLONE_NEWNET
 	}

@@ -7,23 +7,19 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/ferry-xfer/ferry/internal/fault"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 	"github.com/ferry-xfer/ferry/internal/tree/treetest"
 )
 
-// script runs in namespaces where we are the given user: root may mount, and any other has no privilege.
+// script runs in namespaces where we are the given user.
 func (t terminal) script(user int, script string) *exec.Cmd {
 	as := func(command *exec.Cmd) *exec.Cmd {
-		command.SysProcAttr = &syscall.SysProcAttr{
-			Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS,
-			UidMappings: []syscall.SysProcIDMap{{ContainerID: user, HostID: os.Getuid(), Size: 1}},
-			GidMappings: []syscall.SysProcIDMap{{ContainerID: user, HostID: os.Getgid(), Size: 1}},
-		}
+		command.SysProcAttr = fault.AsUser(user)
 		return command
 	}
 	if err := as(t.command("true")).Run(); err != nil {

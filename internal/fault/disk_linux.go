@@ -11,15 +11,21 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
+// AsUser gives a process user and mount namespaces of its own, in which we are the given user. Root may mount
+// there, and any other has no privilege.
+func AsUser(id int) *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{
+		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS,
+		UidMappings: []syscall.SysProcIDMap{{ContainerID: id, HostID: os.Getuid(), Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{ContainerID: id, HostID: os.Getgid(), Size: 1}},
+	}
+}
+
 // OwnDisk runs the test again in a child with a file system of its own, such as a tmpfs that is soon full.
 // Only there is ok true.
 func OwnDisk(t *testing.T, kind, options string) (dir string, ok bool) {
 	inNamespace := func(command *exec.Cmd) error {
-		command.SysProcAttr = &syscall.SysProcAttr{
-			Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS,
-			UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
-			GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
-		}
+		command.SysProcAttr = AsUser(0)
 		if err := command.Start(); err != nil {
 			Lacks(t, "user namespaces", err)
 		}

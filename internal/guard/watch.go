@@ -7,18 +7,13 @@ import (
 
 // watchers are the users of a guard whose work waits on a network, and so must be told to leave.
 type watchers struct {
-	mu      sync.Mutex
-	evicted bool
-	evicts  map[*func()]struct{}
+	mu     sync.Mutex
+	evicts map[*func()]struct{}
 }
 
 func (w *watchers) add(evict *func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.evicted {
-		(*evict)()
-		return
-	}
 	if w.evicts == nil {
 		w.evicts = make(map[*func()]struct{})
 	}
@@ -34,7 +29,6 @@ func (w *watchers) remove(evict *func()) {
 func (w *watchers) evictAll() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.evicted = true
 	for evict := range w.evicts {
 		(*evict)()
 	}
@@ -46,7 +40,10 @@ func (s Set) Watch(ctx context.Context, cause error) (_ context.Context, stop fu
 	ctx, cancel := context.WithCancelCause(ctx)
 	evict := func() { cancel(cause) }
 	for _, g := range s {
-		g.watchers.add(&evict)
+		// Bar sets its bit before it evicts, so it finds this watcher or has been seen here.
+		if g.watchers.add(&evict); g.Barred() {
+			evict()
+		}
 	}
 	return ctx, func() {
 		for _, g := range s {

@@ -66,7 +66,7 @@ func Parse(text string) (Place, error) {
 func (p *Place) parseServer() error {
 	credential, addresses, invited := strings.Cut(p.host, "@")
 	if invited {
-		p.host, p.ticket = addresses, "ferry1/"+addresses+"/"+credential
+		p.host, p.ticket = addresses, wire.TicketPrefix+"/"+addresses+"/"+credential
 		_, err := wire.ParseTicket(p.ticket)
 		return err
 	}

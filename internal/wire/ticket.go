@@ -25,13 +25,14 @@ type Ticket struct {
 	Key       [32]byte
 }
 
-const ticketPrefix = "ferry1"
+// TicketPrefix is a ticket's first field, and its version.
+const TicketPrefix = "ferry1"
 
 // Encode returns the ticket as text. The addresses are left readable, so that they can be swapped
 // for the near end of a port forward.
 func (t Ticket) Encode() string {
 	credential := base64.RawURLEncoding.EncodeToString(append(t.Run[:], t.Key[:]...))
-	return ticketPrefix + "/" + strings.Join(t.Addresses, ",") + "/" + credential
+	return TicketPrefix + "/" + strings.Join(t.Addresses, ",") + "/" + credential
 }
 
 // LooksLikeTicket reports whether target is a ticket or a damaged one, and so must not be printed.
@@ -49,8 +50,8 @@ func IsAddress(text string) bool {
 func ParseTicket(text string) (Ticket, error) {
 	var t Ticket
 	fields := strings.Split(text, "/")
-	if len(fields) != 3 || fields[0] != ticketPrefix {
-		return t, errs.New(errs.ErrDenied, "the ticket does not have the form %s/ADDRESSES/CREDENTIAL", ticketPrefix)
+	if len(fields) != 3 || fields[0] != TicketPrefix {
+		return t, errs.New(errs.ErrDenied, "the ticket does not have the form %s/ADDRESSES/CREDENTIAL", TicketPrefix)
 	}
 	credential, err := base64.RawURLEncoding.DecodeString(fields[2])
 	if err != nil || len(credential) != len(t.Run)+len(t.Key) {

@@ -187,14 +187,15 @@ func (b *batch) finish(i int) error {
 			fd, op.Vector = h.fd, memcopy.Advance(op.Vector, n) // the rest need not be aligned
 		}
 		var err error
-		switch n, err = b.plainCall(fd, op.Vector, op.Off+int64(c.done)); {
+		if n, err = b.plainCall(fd, op.Vector, op.Off+int64(c.done)); err == nil && n == 0 && b.write {
+			err = io.ErrShortWrite
+		}
+		switch {
 		case errors.Is(err, unix.EINVAL) && fd != h.fd:
 			h.noteNoDirect(err)
 			fd, n = h.fd, 0
 		case err != nil:
 			return b.failed(h, fmt.Errorf("%d bytes at offset %d, %d done: %w", c.need, op.Off, c.done, err))
-		case n == 0 && b.write:
-			return b.failed(h, fmt.Errorf("%d bytes at offset %d, %d done: %w", c.need, op.Off, c.done, io.ErrShortWrite))
 		case n == 0:
 			return b.failed(h, errs.New(errs.ErrRange, "%w", &endedError{op.Off + int64(c.done), op.Off + int64(c.need)}))
 		}

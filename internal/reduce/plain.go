@@ -52,7 +52,8 @@ func combineFloats[T float](op Op, dst, a, b []byte, nan T) {
 	results, x, y := elements[T](dst), elements[T](a), elements[T](b)
 	for i := range results {
 		result := apply(op, x[i], y[i])
-		if result != result { // which NaN comes out depends on the CPU and on the operands' order
+		// Which NaN comes out depends on the CPU and on the operands' order.
+		if result != result { //nolint:gocritic // math.IsNaN would convert every float32
 			result = nan
 		}
 		results[i] = result

@@ -20,5 +20,7 @@ func Combine(t Type, op Op, dst, a, b []byte) {
 	if !t.Valid() || !op.Valid() || len(a) != len(dst) || len(b) != len(dst) || len(dst)%t.Size() != 0 {
 		panic(fmt.Sprintf("reduce: no %v of %v from %d and %d bytes into %d", op, t, len(a), len(b), len(dst)))
 	}
-	combinePlain(t, op, dst, a, b)
+	if done := combineVectors(t, op, dst, a, b); done < len(dst) {
+		combinePlain(t, op, dst[done:], a[done:], b[done:])
+	}
 }

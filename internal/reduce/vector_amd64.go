@@ -1,0 +1,37 @@
+//go:build !race && !purego
+
+package reduce
+
+import "golang.org/x/sys/cpu"
+
+const (
+	// vectorSize is the bytes in a register. The kernels take whole ones.
+	vectorSize = 32
+	// maxRun bounds the bytes of one call to a kernel, which cannot be preempted.
+	maxRun = 256 << 10
+)
+
+// combineVectors combines as much of the front of the slices as the kernels can.
+func combineVectors(t Type, op Op, dst, a, b []byte) (done int) {
+	if !cpu.X86.HasAVX2 || !cpu.X86.HasF16C {
+		return 0
+	}
+	for len(dst)-done >= vectorSize {
+		done += combineRun(t, op, dst[done:], a[done:], b[done:])
+	}
+	return done
+}
+
+// combineRun stays a function because its stack check is where the scheduler gets in between runs.
+//
+//go:noinline
+func combineRun(t Type, op Op, dst, a, b []byte) (done int) {
+	size := min(len(dst), maxRun) &^ (vectorSize - 1)
+	runKernel(t, op, &dst[0], &a[0], &b[0], size)
+	return size
+}
+
+// runKernel picks the kernel itself, since a table of Go funcs would make the slices escape.
+//
+//go:noescape
+func runKernel(t Type, op Op, dst, a, b *byte, size int)

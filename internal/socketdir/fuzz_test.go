@@ -27,7 +27,7 @@ func FuzzIDStaysInTheDirectory(f *testing.F) {
 			if WantPlainText(t, err); len(err.Error()) > 1024 {
 				t.Fatalf("an error of %d bytes", len(err.Error()))
 			}
-		} else if filepath.Dir(path) != longest || filepath.Base(path) != prefix+id || len(path) > maxPath {
+		} else if filepath.Dir(path) != longest || filepath.Base(path) != prefix+id || len(path) > MaxPath {
 			t.Fatalf("got %q and error %v", path, err)
 		}
 	})

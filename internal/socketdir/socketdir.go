@@ -15,12 +15,13 @@ import (
 	"github.com/ferry-xfer/ferry/internal/errs"
 )
 
+// MaxPath is what fits in a socket's address on every system.
+const MaxPath = 103
+
 const (
 	prefix = "ferry-"
-	// maxPath is what fits in a socket's address on every system, and maxID is the longest ID.
-	maxPath = 103
-	maxID   = 26
-	maxDir  = maxPath - len("/"+prefix) - maxID
+	maxID  = 26
+	maxDir = MaxPath - len("/"+prefix) - maxID
 )
 
 // An ID is 16 bytes in base32, as from [rand.Text]. A peer may choose it, so it must not be a path.
@@ -43,15 +44,19 @@ func Open(path string) (Dir, error) {
 		return "", err
 	}
 	for _, entry := range entries {
-		if name := entry.Name(); entry.Type() == os.ModeSocket && len(name) == len(prefix)+maxID && name[:len(prefix)] == prefix {
-			removeIfDead(filepath.Join(path, name))
+		if name := entry.Name(); len(name) == len(prefix)+maxID && name[:len(prefix)] == prefix {
+			RemoveIfDead(filepath.Join(path, name))
 		}
 	}
 	return Dir(path), nil
 }
 
-// removeIfDead knocks with the wrong type of socket, which a live listener never hears.
-func removeIfDead(path string) {
+// RemoveIfDead removes a socket that nobody listens at. It knocks with the wrong type of socket, which a
+// live listener never hears.
+func RemoveIfDead(path string) {
+	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != os.ModeSocket {
+		return
+	}
 	conn, err := net.Dial("unixgram", path)
 	if err == nil {
 		_ = conn.Close()

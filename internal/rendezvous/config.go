@@ -1,0 +1,81 @@
+package rendezvous
+
+import (
+	"crypto/tls"
+	"net"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/handshake"
+	"github.com/ferry-xfer/ferry/internal/socketdir"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// The limits of a meeting.
+const (
+	MaxSize         = 4096
+	MaxContribution = 4 << 10
+)
+
+var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// A Config is one rank's view of a meeting. A Size of 1 needs no Root, Secret or TLS.
+type Config struct {
+	Rank, Size int
+	Root       string // rank 0's host:port, or the path of its Unix socket if it starts with "/"
+	Secret     []byte
+	TLS        *tls.Config
+	Timeout    time.Duration // for the whole meeting; if zero, only the context bounds it
+}
+
+func (c Config) check() error {
+	switch {
+	case c.Size < 1:
+		return errs.New(errs.ErrRange, "a size of %d is less than 1", c.Size)
+	case c.Size > MaxSize:
+		return errs.New(errs.ErrLimit, "a size of %d is more than %d", c.Size, MaxSize)
+	case c.Rank < 0 || c.Rank >= c.Size:
+		return errs.New(errs.ErrRange, "rank %d is not from 0 to %d", c.Rank, c.Size-1)
+	case c.Size == 1:
+		return nil
+	case c.network() == "unix" && len(c.Root) > socketdir.MaxPath:
+		return errs.New(errs.ErrLimit, "the root %q is longer than the %d bytes that fit in a socket's address", c.Root, socketdir.MaxPath)
+	case c.network() == "tcp" && (!wire.IsAddress(c.Root) || strings.HasSuffix(c.Root, ":0")):
+		return errs.New(errs.ErrNotFound, "the root %q is not host:port with a fixed port, or the absolute path of a socket", c.Root)
+	case len(c.Secret) == 0 && c.TLS == nil:
+		return errs.New(errs.ErrDenied, "%d ranks need a secret or TLS to recognise each other", c.Size)
+	}
+	return nil
+}
+
+func (c Config) network() string {
+	if strings.HasPrefix(c.Root, "/") {
+		return "unix"
+	}
+	return "tcp"
+}
+
+func (c Config) credential() handshake.Credential {
+	if len(c.Secret) > 0 {
+		return handshake.Credential{Kind: handshake.Secret, Key: c.Secret}
+	}
+	return handshake.Credential{Kind: handshake.Certificate}
+}
+
+// listenAddress widens a name to every interface, since a host often resolves its own to 127.0.1.1.
+func listenAddress(root string) string {
+	host, port, _ := net.SplitHostPort(root)
+	if _, err := netip.ParseAddr(host); err == nil || strings.EqualFold(host, "localhost") {
+		return root
+	}
+	return ":" + port
+}
+
+func ipOf(address net.Addr) netip.Addr {
+	if tcp, ok := address.(*net.TCPAddr); ok {
+		return tcp.AddrPort().Addr().Unmap()
+	}
+	return loopback
+}

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/launch"
 	"github.com/ferry-xfer/ferry/internal/place"
 	"github.com/ferry-xfer/ferry/internal/tree"
 	"github.com/ferry-xfer/ferry/internal/tree/local"
@@ -33,7 +34,7 @@ FERRY_SECRET, ferry://HOST:PORT/PATH will do instead. Bytes on TCP are not encry
 		RunE: func(command *cobra.Command, args []string) error {
 			ctx, dir, notes := command.Context(), args[0], command.ErrOrStderr()
 			logger := slog.New(slog.NewTextHandler(notes, &slog.HandlerOptions{Level: slog.LevelWarn}))
-			secret := []byte(os.Getenv(place.SecretVariable))
+			secret := []byte(os.Getenv(launch.SecretVariable))
 			agent, err := ferry.NewAgent("ferry serve", ferry.Config{Listen: listen, Secret: secret, Logger: logger})
 			if err != nil {
 				return err

@@ -12,14 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/launch"
 	"github.com/ferry-xfer/ferry/internal/tree"
 	"github.com/ferry-xfer/ferry/internal/tree/bucket"
 	"github.com/ferry-xfer/ferry/internal/tree/local"
 	"github.com/ferry-xfer/ferry/internal/tree/remote"
 )
-
-// SecretVariable names the environment variable with the secret that stands in for a credential.
-const SecretVariable = "FERRY_SECRET"
 
 // A Finder opens the trees that places lie in, each once. It is not safe for concurrent use.
 type Finder struct {
@@ -31,7 +29,7 @@ type Finder struct {
 
 // NewFinder starts an agent that may use the given transports, or else any.
 func NewFinder(name string, transports ...ferry.Transport) (*Finder, error) {
-	secret := os.Getenv(SecretVariable)
+	secret := os.Getenv(launch.SecretVariable)
 	agent, err := ferry.NewAgent(name, ferry.Config{Secret: []byte(secret), Transports: transports})
 	if err != nil {
 		return nil, err
@@ -84,7 +82,7 @@ func (f *Finder) open(ctx context.Context, top Place) (tree.Tree, error) {
 	case top.Scheme == S3:
 		return bucket.New(ctx, f.Agent, top.host)
 	case top.ticket == "" && !f.hasSecret:
-		return nil, errors.New("the URL has no credential, and " + SecretVariable + " is not set")
+		return nil, errors.New("the URL has no credential, and " + launch.SecretVariable + " is not set")
 	}
 	return f.dialer.Dial(ctx, cmp.Or(top.ticket, top.host))
 }

@@ -1,0 +1,127 @@
+// Package launch is both sides of starting ranks: [Job] starts them on this host, and [FromEnv] tells a
+// process which one it is, whichever launcher started it.
+package launch
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// Ferry's own environment variables.
+const (
+	RankVariable   = "FERRY_RANK"
+	SizeVariable   = "FERRY_SIZE"
+	RootVariable   = "FERRY_ROOT"
+	SecretVariable = "FERRY_SECRET"
+)
+
+// A Place is where a process stands in its job.
+type Place struct {
+	Rank, Size int
+	Root       string // rank 0's host:port, or the absolute path of its Unix socket
+	Secret     []byte
+
+	// NoRoot and NoSecret say why that field is empty and which variable to set. They are for a caller that
+	// has nothing of its own to put there, and are nil if Size is 1.
+	NoRoot, NoSecret error
+}
+
+// A launcher is known by its variables. Its root and secret are empty where it has none to offer.
+type launcher struct {
+	name   string
+	rank   string
+	sizes  []string // the first that is set counts
+	root   func(environment) (string, error)
+	secret func(environment) ([]byte, error)
+}
+
+// launchers has the inner ones first, since a process inherits the variables of those outside.
+var launchers = []launcher{
+	{name: RankVariable, rank: RankVariable, sizes: []string{SizeVariable}},
+	torchrun, mpirun, slurm,
+}
+
+// FromEnv reads the variables of the innermost launcher. It is ErrNotFound if there is none or a variable is
+// missing, and ErrRange if one is malformed. Under mpirun it may leave a file in the job's directory.
+func FromEnv(getenv func(string) string) (Place, error) {
+	env := environment(getenv)
+	l, err := findLauncher(env)
+	if err != nil {
+		return Place{}, err
+	}
+	var p Place
+	if p.Rank, p.Size, err = l.rankAndSize(env); err != nil {
+		return Place{}, err
+	}
+	if p.Root, err = l.findRoot(env); err != nil {
+		return Place{}, err
+	}
+	if p.Secret, err = l.findSecret(env); err != nil {
+		return Place{}, err
+	}
+	if p.Size > 1 && p.Root == "" {
+		p.NoRoot = errs.New(errs.ErrNotFound, "%s does not say where rank 0 is: set %s to its host:port on every rank", l.name, RootVariable)
+	}
+	if p.Size > 1 && p.Secret == nil {
+		p.NoSecret = errs.New(errs.ErrDenied, "%s gives the ranks no secret: set %s to the same random text on every rank", l.name, SecretVariable)
+	}
+	return p, nil
+}
+
+func findLauncher(env environment) (launcher, error) {
+	var halfSet error
+	var ranks []string
+	for _, l := range launchers {
+		if env.get(l.rank) != "" {
+			return l, nil
+		}
+		// Batch scripts often export WORLD_SIZE and leave the rank to Slurm, so only our own is final.
+		if size := env.firstSet(l.sizes...); size != "" {
+			if halfSet = cmp.Or(halfSet, env.lacks(l.rank, size)); size == SizeVariable {
+				break
+			}
+		}
+		ranks = append(ranks, l.rank)
+	}
+	return launcher{}, cmp.Or(halfSet, errs.New(errs.ErrNotFound,
+		"none of %s is set: start the program with ferry run, torchrun, mpirun or srun", strings.Join(ranks, ", ")))
+}
+
+func (l launcher) rankAndSize(env environment) (rank, size int, err error) {
+	sizeVariable := env.firstSet(l.sizes...)
+	if sizeVariable == "" {
+		return 0, 0, env.lacks(strings.Join(l.sizes, " or "), l.rank)
+	}
+	if size, err = env.number(sizeVariable, 1); err != nil {
+		return 0, 0, err
+	}
+	if rank, err = env.number(l.rank, 0); err == nil && rank >= size {
+		err = env.malformed(l.rank, "less than "+env.show(sizeVariable))
+	}
+	return rank, size, err
+}
+
+func (l launcher) findRoot(env environment) (string, error) {
+	switch root := env.get(RootVariable); {
+	case strings.HasPrefix(root, "/"), wire.IsAddress(root) && !strings.HasSuffix(root, ":0"):
+		return root, nil
+	case root != "":
+		return "", env.malformed(RootVariable, "host:port with a fixed port, or the absolute path of a socket")
+	case l.root == nil:
+		return "", nil
+	}
+	return l.root(env)
+}
+
+func (l launcher) findSecret(env environment) ([]byte, error) {
+	switch {
+	case env.get(SecretVariable) != "":
+		return []byte(env(SecretVariable)), nil // untrimmed, as the file commands take it
+	case l.secret == nil:
+		return nil, nil
+	}
+	return l.secret(env)
+}

@@ -1,5 +1,5 @@
-// Ferry is the command of the Ferry library. "ferry serve", "ferry ls" and "ferry cp" move files, and
-// "ferry bench" measures copies between two processes.
+// Ferry is the command of the Ferry library. "ferry serve", "ferry ls" and "ferry cp" move files,
+// "ferry run" starts the ranks of a program, and "ferry bench" measures copies between two processes.
 package main
 
 import (
@@ -16,6 +16,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+
+	"github.com/ferry-xfer/ferry/internal/launch"
 )
 
 func main() { os.Exit(run()) }
@@ -32,7 +34,7 @@ func run() int {
 		SilenceErrors:     true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	root.AddCommand(serveCommand(), lsCommand(), cpCommand(), benchCommand(), benchTargetCommand())
+	root.AddCommand(serveCommand(), lsCommand(), cpCommand(), runCommand(), benchCommand(), benchTargetCommand())
 	err := root.ExecuteContext(ctx)
 	if err == nil {
 		return 0
@@ -42,6 +44,9 @@ func run() int {
 	}
 	if !errors.Is(err, errReported) {
 		printError(os.Stderr, err)
+	}
+	if failure, ok := errors.AsType[*launch.RankError](err); ok {
+		return failure.ExitCode()
 	}
 	return 1
 }

@@ -16,7 +16,7 @@ import (
 
 // upset runs a meeting in which one rank does harm once all have reached a round. The others are then in
 // the middle of their steps.
-func upset(ctx context.Context, t *testing.T, configs []Config, rank, round int, harm func(*Meeting) error) (own error, others []<-chan error) {
+func upset(ctx context.Context, t *testing.T, configs []Config, rank, round int, harm func(*Meeting) error) (others []<-chan error, own error) {
 	var reached sync.WaitGroup
 	reached.Add(len(configs))
 	do := func(m *Meeting, now int) error {
@@ -30,13 +30,13 @@ func upset(ctx context.Context, t *testing.T, configs []Config, rank, round int,
 		return harm(m)
 	}
 	others = begin(t, do, slices.Delete(slices.Clone(configs), rank, rank+1)...)
-	return attend(ctx, configs[rank], do), others
+	return others, attend(ctx, configs[rank], do)
 }
 
 func TestEveryRankHearsOfAFailedStep(t *testing.T) {
 	eachRankAndRound(t, func(t *testing.T, configs []Config, rank, round int) {
 		cause, phrase := errs.New(errs.ErrExists, "no luck"), fmt.Sprintf("rank %d failed", rank)
-		own, others := upset(t.Context(), t, configs, rank, round, func(*Meeting) error { return cause })
+		others, own := upset(t.Context(), t, configs, rank, round, func(*Meeting) error { return cause })
 		WantError(t, own, cause, phrase)
 		for _, err := range wantFailure(t, others, errs.ErrExists, phrase, "no luck") {
 			if errors.Is(err, context.Canceled) {
@@ -48,7 +48,7 @@ func TestEveryRankHearsOfAFailedStep(t *testing.T) {
 
 func TestEveryRankHearsOfADeath(t *testing.T) {
 	eachRankAndRound(t, func(t *testing.T, configs []Config, rank, round int) {
-		_, others := upset(t.Context(), t, configs, rank, round, func(m *Meeting) error {
+		others, _ := upset(t.Context(), t, configs, rank, round, func(m *Meeting) error {
 			if m.host != nil {
 				m.host.mu.Lock()
 				defer m.host.mu.Unlock()
@@ -66,7 +66,7 @@ func TestEveryRankHearsOfADeath(t *testing.T) {
 func TestEveryRankHearsOfACancellation(t *testing.T) {
 	eachRankAndRound(t, func(t *testing.T, configs []Config, rank, round int) {
 		ctx, cancel := context.WithCancel(t.Context())
-		own, others := upset(ctx, t, configs, rank, round, func(*Meeting) error { cancel(); return nil })
+		others, own := upset(ctx, t, configs, rank, round, func(*Meeting) error { cancel(); return nil })
 		WantError(t, own, context.Canceled)
 		wantFailure(t, others, errs.ErrPeerLost, fmt.Sprintf("rank %d gave up", rank))
 	})
@@ -74,7 +74,7 @@ func TestEveryRankHearsOfACancellation(t *testing.T) {
 
 func TestEveryRankHearsOfAnEarlyClose(t *testing.T) {
 	eachRankAndRound(t, func(t *testing.T, configs []Config, rank, round int) {
-		own, others := upset(t.Context(), t, configs, rank, round, (*Meeting).Close)
+		others, own := upset(t.Context(), t, configs, rank, round, (*Meeting).Close)
 		WantError(t, own, errs.ErrClosed)
 		wantFailure(t, others, errs.ErrPeerLost, fmt.Sprintf("rank %d left", rank))
 	})
@@ -215,7 +215,7 @@ func TestSizesThatDiffer(t *testing.T) {
 func TestAnotherRanksWordsAreBoundedAndQuoted(t *testing.T) {
 	configs := ranks(t, 2)
 	cause := errors.New("\x1b[2J\n" + strings.Repeat("\x00\xff", 1<<16))
-	_, others := upset(t.Context(), t, configs, 1, 0, func(*Meeting) error { return cause })
+	others, _ := upset(t.Context(), t, configs, 1, 0, func(*Meeting) error { return cause })
 	if err := wantFailure(t, others, nil, `rank 1 failed: "\x1b[2J\n`)[0]; len(err.Error()) > maxText {
 		t.Fatalf("an error of %d bytes", len(err.Error()))
 	}

@@ -1,0 +1,57 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferry-xfer/ferry/internal/launch"
+	"github.com/ferry-xfer/ferry/internal/rendezvous"
+)
+
+func runCommand() *cobra.Command {
+	var size int
+	var noLabel bool
+	command := &cobra.Command{
+		Use:   "run -n N [flags] -- PROGRAM [ARGS]",
+		Short: "Start the ranks of a program on this host",
+		Long: `Run starts N copies of a program. Each gets FERRY_RANK (from 0), FERRY_SIZE, FERRY_ROOT and
+FERRY_SECRET, which is all that group.FromEnv needs. Each line of output is labelled with its rank,
+and only rank 0 reads standard input.
+
+When a rank fails, or on Ctrl-C or SIGTERM, all ranks and their children get SIGTERM, and SIGKILL
+` + launch.DefaultGrace.String() + ` later. The exit status is that of the first rank to fail, or 128 plus the signal that ended it.`,
+		Example: `  ferry run -n 4 -- ./train --epochs 3
+  ferry run -n 2 -- sh -c 'echo rank $FERRY_RANK of $FERRY_SIZE'`,
+		Args: operands(1, math.MaxInt),
+		RunE: func(command *cobra.Command, args []string) error {
+			if !command.Flags().Changed("ranks") {
+				return errors.New("-n is missing: say how many ranks to start, before the program's name")
+			}
+			if size < 1 || size > rendezvous.MaxSize {
+				return fmt.Errorf("-n must be from 1 to %d, not %d", rendezvous.MaxSize, size)
+			}
+			// To die of a closed pipe or terminal would leave the ranks' children behind.
+			signals := []os.Signal{syscall.SIGPIPE}
+			if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+				signals = append(signals, syscall.SIGHUP)
+			}
+			ctx, stop := signal.NotifyContext(command.Context(), signals...)
+			defer stop()
+			return launch.Job{
+				Size: size, Program: args[0], Args: args[1:],
+				Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Label: !noLabel,
+			}.Run(ctx)
+		},
+	}
+	flags := command.Flags()
+	flags.SetInterspersed(false) // what follows the program's name is the program's
+	flags.IntVarP(&size, "ranks", "n", 0, "how many ranks to start")
+	flags.BoolVar(&noLabel, "no-label", false, `do not start each line with "[RANK] "`)
+	return command
+}

@@ -1,0 +1,108 @@
+package launch
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"reflect"
+	"sync"
+)
+
+// An output merges what the ranks print. It has one console if both streams lead to one place, which keeps
+// each rank's lines in order.
+type output struct {
+	stdout, stderr *console // nil to discard
+	label          bool
+}
+
+func newOutput(stdout, stderr io.Writer, label bool, fail func(error)) *output {
+	o := &output{newConsole(stdout, fail), newConsole(stderr, fail), label}
+	if sameDestination(stdout, stderr) {
+		o.stderr = o.stdout
+	}
+	return o
+}
+
+func sameDestination(a, b io.Writer) bool {
+	fileA, _ := a.(*os.File)
+	fileB, _ := b.(*os.File)
+	infoA, errA := fileA.Stat()
+	infoB, errB := fileB.Stat()
+	if errA == nil && errB == nil {
+		return os.SameFile(infoA, infoB)
+	}
+	return reflect.ValueOf(a).Comparable() && a == b
+}
+
+// attach gives a command its pipes. The caller drains the relays, even after an error.
+func (o *output) attach(rank int, command *exec.Cmd) (started relays, err error) {
+	var label string
+	if o.label {
+		label = fmt.Sprintf("[%d] ", rank)
+	}
+	pipeTo := func(c *console) (io.Writer, error) {
+		if c == nil {
+			return nil, nil
+		}
+		return started.add(func(text []byte) { c.print(rank, label, text) })
+	}
+	command.Stdout, err = pipeTo(o.stdout)
+	if command.Stderr = command.Stdout; err == nil && o.stderr != o.stdout {
+		command.Stderr, err = pipeTo(o.stderr)
+	}
+	return started, err
+}
+
+// finish ends an open line, unless the output is meant to be the ranks' bytes as they are.
+func (o *output) finish() {
+	for _, c := range []*console{o.stdout, o.stderr} {
+		if c != nil && o.label {
+			c.print(nobody, "", nil)
+		}
+	}
+}
+
+const nobody = -1
+
+// A console is one destination, on which no two ranks share a line.
+type console struct {
+	fail func(error)
+
+	mu      sync.Mutex
+	to      io.Writer
+	midLine int // the rank whose line has not ended, or nobody
+	scratch []byte
+}
+
+func newConsole(to io.Writer, fail func(error)) *console {
+	if to == nil {
+		return nil
+	}
+	return &console{fail: fail, to: to, midLine: nobody}
+}
+
+func (c *console) print(rank int, label string, text []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.scratch = c.scratch[:0]
+	if c.midLine != nobody && c.midLine != rank {
+		c.scratch, c.midLine = append(c.scratch, '\n'), nobody
+	}
+	for line := range bytes.Lines(text) {
+		if c.midLine == nobody {
+			c.scratch = append(c.scratch, label...)
+		}
+		if c.scratch, c.midLine = append(c.scratch, line...), rank; line[len(line)-1] == '\n' {
+			c.midLine = nobody
+		}
+	}
+	if len(c.scratch) == 0 {
+		return
+	}
+	if _, err := c.to.Write(c.scratch); err != nil {
+		c.fail(fmt.Errorf("cannot pass on the ranks' output: %w", err))
+		c.to = io.Discard // so that no rank blocks on its way out
+	}
+}

@@ -1,0 +1,102 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// groupPoll is how often a stopping process group is looked at, since no call waits for one.
+const groupPoll = 5 * time.Millisecond
+
+// A RankError says how the first rank to fail ended.
+type RankError struct {
+	Rank   int
+	Status syscall.WaitStatus
+}
+
+func (e *RankError) Error() string {
+	if signal := e.Status.Signal(); e.Status.Signaled() {
+		return fmt.Sprintf("rank %d was ended by signal %d (%v)", e.Rank, signal, signal)
+	}
+	return fmt.Sprintf("rank %d exited with status %d", e.Rank, e.Status.ExitStatus())
+}
+
+// ExitCode is the status as a shell gives it: 128 more than the signal, if there was one.
+func (e *RankError) ExitCode() int {
+	if e.Status.Signaled() {
+		return 128 + int(e.Status.Signal())
+	}
+	return e.Status.ExitStatus()
+}
+
+type rank struct {
+	number  int
+	command *exec.Cmd
+	relays  relays
+}
+
+func startRank(number int, command *exec.Cmd, out *output) (*rank, error) {
+	// A terminal would suspend a background process group that read it, but lets another session do so.
+	stdin, _ := command.Stdin.(*os.File)
+	ownSession := stdin != nil && isTerminal(stdin)
+	command.SysProcAttr = &syscall.SysProcAttr{Setsid: ownSession, Setpgid: !ownSession}
+	dieWithStarter(command.SysProcAttr)
+
+	relays, err := out.attach(number, command)
+	if err == nil {
+		err = command.Start()
+	}
+	if err != nil {
+		relays.drain()
+		return nil, err
+	}
+	relays.closeInlets()
+	return &rank{number, command, relays}, nil
+}
+
+func isTerminal(file *os.File) bool {
+	_, err := unix.IoctlGetWinsize(int(file.Fd()), unix.TIOCGWINSZ)
+	return err == nil
+}
+
+func (r *rank) supervise(ctx context.Context, grace time.Duration, fail func(error)) {
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		err := r.command.Wait()
+		if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+			fail(&RankError{r.number, exit.Sys().(syscall.WaitStatus)})
+		} else if err != nil {
+			fail(fmt.Errorf("cannot wait for rank %d: %w", r.number, err))
+		}
+	}()
+	select {
+	case <-ended:
+	case <-ctx.Done():
+	}
+	stopGroup(r.command.Process.Pid, grace)
+	_ = r.command.Process.Kill() // in case it has left its group
+	<-ended
+	r.relays.drain()
+}
+
+// stopGroup sends nothing more once the group is seen to be empty, since its number may then be reused.
+func stopGroup(leader int, grace time.Duration) {
+	reaches := func(signal unix.Signal) bool { return unix.Kill(-leader, signal) == nil }
+	if !reaches(unix.SIGTERM) || !reaches(unix.SIGCONT) { // a suspended process cannot act on SIGTERM
+		return
+	}
+	for deadline := time.Now().Add(grace); reaches(0); time.Sleep(groupPoll) {
+		if time.Now().After(deadline) {
+			reaches(unix.SIGKILL)
+			return
+		}
+	}
+}

@@ -1,0 +1,5 @@
+package launch
+
+import "syscall"
+
+func dieWithStarter(attributes *syscall.SysProcAttr) { attributes.Pdeathsig = syscall.SIGKILL }

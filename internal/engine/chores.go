@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/clock"
+	"github.com/ferry-xfer/ferry/internal/view"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -76,7 +77,7 @@ func (l *lane) trimIfIdle() {
 	} else if !l.trimmed && now-l.lastBusy >= trimAfter {
 		l.trimmed = true
 		l.port.Trim()
-		l.frame.Head, l.source, l.body.view = nil, view{}, view{}
+		l.frame.Head, l.source, l.body.view = nil, view.View{}, view.View{}
 		l.server = server{}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/view"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -15,7 +16,7 @@ const (
 )
 
 type localCopier struct {
-	to, from view
+	to, from view.View
 	copier   memcopy.Copier
 }
 
@@ -46,8 +47,8 @@ func (r *Request) copyLocal() error {
 	defer localCopiers.Put(c)
 	for off, live := int64(0), true; live && off < r.size; {
 		n := r.dst.Reach(off, r.src.Reach(off, localChunk, wire.MaxExtents), wire.MaxExtents)
-		c.to.cover(r.dst, off, n)
-		c.from.cover(r.src, off, n)
+		c.to.Cover(r.dst, off, n)
+		c.from.Cover(r.src, off, n)
 		if err := c.copyChunk(r.mode); err != nil {
 			return err
 		}
@@ -63,16 +64,16 @@ func (r *Request) copyLocal() error {
 }
 
 func (c *localCopier) copyChunk(mode memcopy.Mode) error {
-	from, ok := c.from.acquire()
+	from, ok := c.from.Acquire()
 	if !ok {
 		return errRegionClosed
 	}
-	defer c.from.release()
-	to, ok := c.to.acquire()
+	defer c.from.Release()
+	to, ok := c.to.Acquire()
 	if !ok {
 		return errRegionClosed
 	}
-	defer c.to.release()
+	defer c.to.Release()
 	c.copier.Copy(to, from, mode)
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
+	"github.com/ferry-xfer/ferry/internal/queue"
 	"github.com/ferry-xfer/ferry/internal/region"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -46,15 +47,17 @@ type Peer struct {
 	fallback error
 	redialAt *target // nil if this side has never dialed
 
-	small, bulk queue
-	piped       queue // runs that the pipeline is carrying, by copies of its own
-	notes       [wire.Channels]queue
+	small, bulk runQueue
+	piped       runQueue // runs that the pipeline is carrying, by copies of its own
+	notes       [wire.Channels]runQueue
 	credit      [wire.Channels]int
 	strays      int // writes of failed runs that have not been answered
 	tallies     [wire.Channels]tally
 	failures    []failure
 	reportsMade uint64
 }
+
+type runQueue = queue.Of[*Request]
 
 // A query is a request of one frame with no body.
 type query struct {

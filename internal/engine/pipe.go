@@ -12,6 +12,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/list"
 	"github.com/ferry-xfer/ferry/internal/region"
 	"github.com/ferry-xfer/ferry/internal/staging"
+	"github.com/ferry-xfer/ferry/internal/view"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -93,7 +94,7 @@ func (r *Request) endPipe(err error) {
 	defer r.mu.Unlock()
 	r.stopPipe()
 	r.stopPipe = nil
-	r.dataEntry.leave()
+	r.dataEntry.Leave()
 	if err != nil {
 		r.abort(err)
 	}
@@ -165,7 +166,7 @@ func (p *pipe) spans(l leg) iter.Seq[list.Span] {
 func (r *Request) move(ctx context.Context, l leg, s list.Span) error {
 	from := r.newSource(ctx, l.src, s)
 	defer from.close()
-	to := views.Get().(*view)
+	to := views.Get().(*view.View)
 	defer views.Put(to)
 	for from.left > 0 {
 		before := from.left
@@ -178,18 +179,18 @@ func (r *Request) move(ctx context.Context, l leg, s list.Span) error {
 }
 
 // step moves the source's next bytes to the same offset of dst.
-func (r *Request) step(from *source, to *view, dst *list.List) error {
+func (r *Request) step(from *source, to *view.View, dst *list.List) error {
 	off, most := from.off, r.pipe.stride
 	n, err := from.next(dst.Reach(off, min(most.bytes, from.left), most.extents))
 	if err != nil {
 		return err
 	}
-	to.cover(dst, off, n)
+	to.Cover(dst, off, n)
 	if r.pipe.loadsInPlace() {
-		return to.lend(func(memory [][]byte) error { return from.fill(memory, n) })
+		return to.Lend(func(memory [][]byte) error { return from.fill(memory, n) })
 	}
 	if r.pipe.savesInPlace() {
-		return from.lend(n, func(memory [][]byte) error { return to.save(memory, errRegionClosed) })
+		return from.lend(n, func(memory [][]byte) error { return to.Save(memory, errRegionClosed) })
 	}
 
 	buffer := staging.Get()
@@ -201,7 +202,7 @@ func (r *Request) step(from *source, to *view, dst *list.List) error {
 	if r.kind == kindWrite {
 		return r.agent.copyWithin(from.ctx, dst.Cut(list.Span{Off: off, Len: n}), r.agent.listOf(memory[0]))
 	}
-	return to.save(memory, errRegionClosed)
+	return to.Save(memory, errRegionClosed)
 }
 
 func (r *Request) addLanded(n int64) {

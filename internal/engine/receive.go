@@ -4,6 +4,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/staging"
+	"github.com/ferry-xfer/ferry/internal/view"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -22,7 +23,7 @@ type body struct {
 
 	// It goes to private memory if that is not nil, and otherwise to the view.
 	private []byte
-	view    view
+	view    view.View
 	staged  *staging.Buffer // where private lies, if the body is bound for a store or for nowhere
 	// err is why the rest is being thrown away.
 	err error
@@ -153,11 +154,11 @@ func (l *lane) receiveBody() (arrived bool, err error) {
 func (l *lane) readBody() (int, error) {
 	b := &l.body
 	if b.private == nil {
-		if into, ok := b.view.acquire(); ok {
+		if into, ok := b.view.Acquire(); ok {
 			n, err := l.port.Read(into, b.left, b.mode)
-			b.view.release()
+			b.view.Release()
 			if n > 0 && n < b.left {
-				b.view.advance(int64(n))
+				b.view.Advance(int64(n))
 			}
 			return n, err
 		}
@@ -190,7 +191,7 @@ func (l *lane) finishReply(r *Request) *Request {
 }
 
 func (b *body) aimAt(r *Request, off int64) {
-	b.view.cover(r.dst, off, int64(b.size))
+	b.view.Cover(r.dst, off, int64(b.size))
 	if b.mode = r.mode; r.stagedHere {
 		b.stage()
 	}
@@ -217,10 +218,10 @@ func (b *body) unstage() {
 
 // takeForSaving returns the work of writing a staged body to its view, for a worker to do.
 func (b *body) takeForSaving(barred error) func() error {
-	to, buffer, size := b.view.take(), b.staged, b.size
+	to, buffer, size := b.view.Take(), b.staged, b.size
 	b.staged = nil
 	return func() error {
 		defer staging.Put(buffer)
-		return to.save([][]byte{buffer[:size]}, barred)
+		return to.Save([][]byte{buffer[:size]}, barred)
 	}
 }

@@ -9,9 +9,10 @@ import (
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/hostmem"
 	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/view"
 )
 
-var errRegionClosed = errs.New(errs.ErrClosed, "a region has been closed")
+var errRegionClosed = view.ErrRegionClosed
 
 // A Region adds to the bytes what it takes to close them.
 type Region struct {

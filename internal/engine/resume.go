@@ -28,13 +28,13 @@ func (p *Peer) runs() (runs []*Request) {
 			seen[r], runs = true, append(runs, r)
 		}
 	}
-	queues := []*queue{&p.small, &p.bulk, &p.piped}
+	queues := []*runQueue{&p.small, &p.bulk, &p.piped}
 	for i := range p.notes {
 		queues = append(queues, &p.notes[i])
 	}
 	for _, q := range queues {
-		for e := q.first; e != nil; e = e.next {
-			add(e.request)
+		for e := q.First(); e != nil; e = e.Next() {
+			add(e.Value)
 		}
 	}
 	if p.link != nil {
@@ -82,14 +82,14 @@ func (p *Peer) rewind(r *Request) {
 	}
 	if r.pipe == nil { // or else its inner copies start again by themselves
 		r.issued, r.landed = 0, 0
-		if r.dataEntry.leave(); r.size > 0 {
-			p.queueFor(r.bulk).push(&r.dataEntry, r)
+		if r.dataEntry.Leave(); r.size > 0 {
+			p.queueFor(r.bulk).Push(&r.dataEntry, r)
 		}
 	}
 	if r.ordinal != 0 {
 		r.noting, r.noteSent = true, 0
-		r.noteEntry.leave()
-		p.notes[r.channel].pushFront(&r.noteEntry, r)
+		r.noteEntry.Leave()
+		p.notes[r.channel].PushFront(&r.noteEntry, r)
 	}
 }
 
@@ -103,9 +103,9 @@ func (p *Peer) endDoubt(channel uint8, seen uint64) {
 	if t.broke == nil {
 		return
 	}
-	for e := p.notes[channel].first; e != nil; {
-		r := e.request
-		if e = e.next; r.ordinal != 0 && r.ordinal <= seen {
+	for e := p.notes[channel].First(); e != nil; {
+		r := e.Value
+		if e = e.Next(); r.ordinal != 0 && r.ordinal <= seen {
 			r.abort(t.broke)
 		}
 		r.ordinal = 0

@@ -4,6 +4,7 @@ import (
 	"math/bits"
 
 	"github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/queue"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -24,7 +25,7 @@ const (
 // A schedule is where a request's run stands with its peer.
 type schedule struct {
 	bulk        bool // larger than MinChunk, or slowed by a store
-	dataEntry   entry
+	dataEntry   queue.Entry[*Request]
 	inFlight    int
 	interrupted bool // the run has outlived one link already
 
@@ -33,7 +34,7 @@ type schedule struct {
 	noting    bool // some of the note has yet to be issued
 	noteSent  int
 	channel   uint8
-	noteEntry entry
+	noteEntry queue.Entry[*Request]
 	// ordinal is the note's place among those that have started on its channel, from 1, or else zero.
 	ordinal uint64
 }
@@ -64,20 +65,20 @@ func (p *Peer) enqueue(r *Request, channel uint8, note []byte) *link {
 	r.path = p.traits.Path
 	r.bulk = r.size > int64(p.traits.MinChunk) || (r.size > 0 && (r.stagedHere || r.stagedThere))
 	if r.pipe != nil {
-		p.piped.push(&r.dataEntry, r)
+		p.piped.Push(&r.dataEntry, r)
 	} else if r.size > 0 {
-		p.queueFor(r.bulk).push(&r.dataEntry, r)
+		p.queueFor(r.bulk).Push(&r.dataEntry, r)
 	}
 	r.note, r.hasNote = append(r.note[:0], note...), note != nil
 	r.interrupted, r.ordinal = false, 0
 	if r.noting = r.hasNote; r.noting {
 		r.noteSent, r.channel = 0, channel
-		p.notes[channel].push(&r.noteEntry, r)
+		p.notes[channel].Push(&r.noteEntry, r)
 	}
 	return p.link
 }
 
-func (p *Peer) queueFor(bulk bool) *queue {
+func (p *Peer) queueFor(bulk bool) *runQueue {
 	if bulk {
 		return &p.bulk
 	}
@@ -105,15 +106,15 @@ func (p *Peer) claim(l *lane, c *chunk) (backlog bool) {
 
 func (p *Peer) hasBacklog() bool {
 	for i := range p.notes {
-		if p.notes[i].first != nil {
+		if p.notes[i].First() != nil {
 			return true
 		}
 	}
-	return p.small.first != nil || p.bulk.first != nil
+	return p.small.First() != nil || p.bulk.First() != nil
 }
 
 func (p *Peer) choose(l *lane, c *chunk) bool {
-	roomForBulk := p.bulk.first != nil && l.takesBulk && l.bulkBytes < l.link.Window &&
+	roomForBulk := p.bulk.First() != nil && l.takesBulk && l.bulkBytes < l.link.Window &&
 		bits.OnesCount64(l.freeTags) > wire.Tags-bulkTags
 	// Small requests go first, but a stream of them must not starve a large one.
 	if roomForBulk && l.bulkBytes == 0 && p.chooseData(l, &p.bulk, c) {
@@ -121,7 +122,7 @@ func (p *Peer) choose(l *lane, c *chunk) bool {
 	}
 	if l.takesSmall {
 		for i := range p.notes {
-			if q := &p.notes[i]; q.first != nil && p.chooseNote(l, q, c) {
+			if q := &p.notes[i]; q.First() != nil && p.chooseNote(l, q, c) {
 				return true
 			}
 		}
@@ -133,10 +134,10 @@ func (p *Peer) choose(l *lane, c *chunk) bool {
 }
 
 // chooseData takes a chunk from each run in turn.
-func (p *Peer) chooseData(l *lane, q *queue, c *chunk) bool {
-	for e := q.first; e != nil; {
-		r := e.request
-		e = e.next
+func (p *Peer) chooseData(l *lane, q *runQueue, c *chunk) bool {
+	for e := q.First(); e != nil; {
+		r := e.Value
+		e = e.Next()
 		// The fence: no write goes out while one of a failed run could still land over it.
 		fenced := r.writes() && p.strays > 0
 		staged := r.stagedHere || r.stagedThere
@@ -153,9 +154,9 @@ func (p *Peer) chooseData(l *lane, q *queue, c *chunk) bool {
 		default:
 			c.op, c.size = r.query.op, int(r.size)
 		}
-		r.dataEntry.leave()
+		r.dataEntry.Leave()
 		if r.issued += int64(c.size); r.issued < r.size {
-			q.push(&r.dataEntry, r)
+			q.Push(&r.dataEntry, r)
 		}
 		return true
 	}
@@ -177,19 +178,19 @@ func (l *lane) mayStage(r *Request) bool {
 // letNoteRide saves a round trip, by sending a short note with the only chunk of a write. The owner
 // delivers it once that chunk has landed.
 func (p *Peer) letNoteRide(r *Request) bool {
-	if r.bulk || len(r.note) > wire.MaxRidingNote || p.notes[r.channel].first != &r.noteEntry || !p.charge(r) {
+	if r.bulk || len(r.note) > wire.MaxRidingNote || p.notes[r.channel].First() != &r.noteEntry || !p.charge(r) {
 		return false
 	}
 	r.noting = false
-	r.noteEntry.leave()
+	r.noteEntry.Leave()
 	return true
 }
 
 // chooseNote looks only at the channel's oldest note, which keeps notes in the order of their calls.
 // It goes out once every byte of its copy is known to be in place.
-func (p *Peer) chooseNote(l *lane, q *queue, c *chunk) bool {
-	for q.first != nil {
-		r := q.first.request
+func (p *Peer) chooseNote(l *lane, q *runQueue, c *chunk) bool {
+	for q.First() != nil {
+		r := q.First().Value
 		if r.failIfCancelled() {
 			continue
 		}
@@ -200,7 +201,7 @@ func (p *Peer) chooseNote(l *lane, q *queue, c *chunk) bool {
 		c.op, c.off, c.size = wire.OpNote, int64(r.noteSent), min(len(r.note)-r.noteSent, l.link.Chunk)
 		if r.noteSent += c.size; r.noteSent == len(r.note) {
 			r.noting = false
-			r.noteEntry.leave()
+			r.noteEntry.Leave()
 		}
 		return true
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/staging"
+	"github.com/ferry-xfer/ferry/internal/view"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -147,8 +148,8 @@ func (l *lane) replyLater(tag uint8, err error) {
 // resolve points v at what a peer's extents stand for, under the guards of their shares. This and
 // pull are the only places where a peer's numbers become memory. It returns one of the shares that need
 // staging, if any do.
-func (l *lane) resolve(v *view, wanted []wire.Extent, write bool) (staged *Share, err error) {
-	v.reset()
+func (l *lane) resolve(v *view.View, wanted []wire.Extent, write bool) (staged *Share, err error) {
+	v.Reset()
 	var s *Share
 	for _, e := range wanted {
 		if s == nil || s.grant.Key != e.Share {
@@ -159,7 +160,7 @@ func (l *lane) resolve(v *view, wanted []wire.Extent, write bool) (staged *Share
 			if write && s.grant.Objects {
 				return nil, errs.New(errs.ErrDenied, "the share has objects, which are written only by a pull")
 			}
-			v.guards.Add(&s.guard)
+			v.Guards.Add(&s.guard)
 			if s.grant.Staged {
 				staged = s
 			}
@@ -167,7 +168,7 @@ func (l *lane) resolve(v *view, wanted []wire.Extent, write bool) (staged *Share
 		if !s.holds(e) {
 			return nil, s.outside(e)
 		}
-		v.extents = s.list.AppendExtents(v.extents, e.Off, e.Len)
+		v.Extents = s.list.AppendExtents(v.Extents, e.Off, e.Len)
 	}
 	return staged, nil
 }
@@ -243,10 +244,10 @@ func (l *lane) answerRead(tag uint8, head []byte) bool {
 	staged, err := l.resolve(&l.source, a.wanted, false)
 	if staged != nil {
 		a.loaded = staging.Get()
-		source, into := l.source.take(), [][]byte{a.loaded[:a.size]}
+		source, into := l.source.Take(), [][]byte{a.loaded[:a.size]}
 		ctx := l.contextOf(tag)
 		l.link.workers.Go(func() {
-			err := source.load(ctx, into, errShareEnded)
+			err := source.Load(ctx, into, errShareEnded)
 			if err != nil && ctx.Err() == nil {
 				staged.loadFailure.CompareAndSwap(nil, &err)
 			}
@@ -255,9 +256,9 @@ func (l *lane) answerRead(tag uint8, head []byte) bool {
 		return false
 	}
 	if err == nil {
-		if body, ok := l.source.acquire(); ok {
+		if body, ok := l.source.Acquire(); ok {
 			l.send(head, body, a.size)
-			l.source.release()
+			l.source.Release()
 			return true
 		}
 		err = errShareEnded

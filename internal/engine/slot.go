@@ -85,8 +85,8 @@ func (p *Peer) settle(l *lane, tag uint8, err error) (woke bool) {
 
 // detach removes every pointer that the peer has to a failed run. Replies to it are then discarded.
 func (p *Peer) detach(r *Request) {
-	r.dataEntry.leave()
-	r.noteEntry.leave()
+	r.dataEntry.Leave()
+	r.noteEntry.Leave()
 	if p.link == nil {
 		return
 	}

@@ -3,10 +3,14 @@ package engine
 import (
 	"context"
 	"io"
+	"sync"
 
 	"github.com/ferry-xfer/ferry/internal/list"
 	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/view"
 )
+
+var views = sync.Pool{New: func() any { return new(view.View) }}
 
 // A source reads a span of any list, from start to end. An extent of an object is one stream however
 // many steps it takes, so that a long request needs only a small buffer.
@@ -15,7 +19,7 @@ type source struct {
 	request   *Request
 	list      *list.List
 	off, left int64
-	view      *view
+	view      *view.View
 
 	stream     io.ReadCloser
 	streamed   *region.Region // whose guard is held while the stream is open
@@ -23,7 +27,7 @@ type source struct {
 }
 
 func (r *Request) newSource(ctx context.Context, l *list.List, s list.Span) *source {
-	return &source{ctx: ctx, request: r, list: l, off: s.Off, left: s.Len, view: views.Get().(*view)}
+	return &source{ctx: ctx, request: r, list: l, off: s.Off, left: s.Len, view: views.Get().(*view.View)}
 }
 
 // next returns how many bytes, up to most, the next step takes.
@@ -75,8 +79,8 @@ func (s *source) fill(memory [][]byte, n int64) error {
 	case s.request.kind == kindRead:
 		return agent.copyWithin(s.ctx, agent.listOf(memory[0]), s.list.Cut(step))
 	case s.stream == nil:
-		s.view.cover(s.list, step.Off, n)
-		return s.view.load(s.ctx, memory, errRegionClosed)
+		s.view.Cover(s.list, step.Off, n)
+		return s.view.Load(s.ctx, memory, errRegionClosed)
 	}
 	for _, piece := range memory {
 		if _, err := io.ReadFull(s.stream, piece); err != nil {
@@ -91,8 +95,8 @@ func (s *source) fill(memory [][]byte, n int64) error {
 
 // lend takes a step of a list of host memory, by lending it.
 func (s *source) lend(n int64, use func([][]byte) error) error {
-	s.view.cover(s.list, s.take(n).Off, n)
-	return s.view.lend(use)
+	s.view.Cover(s.list, s.take(n).Off, n)
+	return s.view.Lend(use)
 }
 
 func (s *source) Read(p []byte) (int, error) {

@@ -4,6 +4,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/staging"
 	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/view"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -22,7 +23,7 @@ type transmitter struct {
 
 	frame   transport.Frame
 	onePart [1][]byte
-	source  view
+	source  view.View
 }
 
 func (l *lane) hasOutput() bool {
@@ -119,8 +120,8 @@ func (l *lane) sendData(header wire.Header, c *chunk) (deferred bool, err error)
 	if c.startsNote {
 		extents.Bytes = append(extents.Bytes, r.note...)
 	}
-	l.source.extents = remote.AppendExtents(l.source.extents[:0], c.off, int64(c.size))
-	for _, e := range l.source.extents {
+	l.source.Extents = remote.AppendExtents(l.source.Extents[:0], c.off, int64(c.size))
+	for _, e := range l.source.Extents {
 		if e.Region.Guard.Barred() {
 			return false, errRegionClosed
 		}
@@ -131,26 +132,26 @@ func (l *lane) sendData(header wire.Header, c *chunk) (deferred bool, err error)
 		return false, nil
 	}
 
-	l.source.cover(local, c.off, int64(c.size))
+	l.source.Cover(local, c.off, int64(c.size))
 	if r.stagedHere {
 		l.frame.Head = nil // the worker keeps the buffer
-		l.stageWrite(*c, extents.Bytes, l.source.take())
+		l.stageWrite(*c, extents.Bytes, l.source.Take())
 		return true, nil
 	}
-	body, ok := l.source.acquire()
+	body, ok := l.source.Acquire()
 	if !ok {
 		return false, errRegionClosed
 	}
 	l.send(extents.Bytes, body, c.size)
-	l.source.release()
+	l.source.Release()
 	return false, nil
 }
 
 // stageWrite reads a chunk from a store on a worker, and then has the driver send it.
-func (l *lane) stageWrite(c chunk, head []byte, source *view) {
+func (l *lane) stageWrite(c chunk, head []byte, source *view.View) {
 	l.link.workers.Go(func() {
 		buffer := staging.Get()
-		c.request.letGo(source.load(l.link.ctx, [][]byte{buffer[:c.size]}, errRegionClosed))
+		c.request.letGo(source.Load(l.link.ctx, [][]byte{buffer[:c.size]}, errRegionClosed))
 		l.later(func() {
 			defer staging.Put(buffer)
 			r := l.peer.hold(l, c.tag)

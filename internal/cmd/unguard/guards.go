@@ -105,7 +105,7 @@ var guards = []guard{
 
 	{
 		3, "a peer's chunk holds the share", root, "AWriteOnItsWayDoesNotLand",
-		"engine/serve.go", "v.guards.Add(&s.guard)", "",
+		"engine/serve.go", "v.Guards.Add(&s.guard)", "",
 	},
 	{
 		3, "closing a share waits for its chunks", suite, "Shm/closingWaitsForASlowStore",
@@ -138,7 +138,7 @@ var guards = []guard{
 
 	{
 		4, "a chunk holds its regions", suite, "Shm/everyOrderOfClosing",
-		"engine/view.go", "v.guards.Add(&v.extents[i].Region.Guard)", "_ = i",
+		"view/view.go", "v.Guards.Add(&v.Extents[i].Region.Guard)", "_ = i",
 	},
 	{
 		4, "a region waits before it lets go", suite, "Shm/closingWaitsForASlowStore",
@@ -146,7 +146,7 @@ var guards = []guard{
 	},
 	{
 		4, "memory that is lent to a store is held", engine, "BothSidesStayOpen",
-		"engine/view.go", "defer v.release()\n\treturn use(memory)", "v.guards.Release()\n\treturn use(memory)",
+		"view/view.go", "defer v.Release()\n\treturn use(memory)", "v.Guards.Release()\n\treturn use(memory)",
 	},
 	{
 		4, "each waiter has its own result", root, "WaitReportsTheRunThatWasCurrent",
@@ -171,7 +171,7 @@ var guards = []guard{
 	},
 	{
 		5, "a note does not ride past an earlier one", suite, "TCP/notificationsArriveInTheOrder",
-		"engine/schedule.go", "p.notes[r.channel].first != &r.noteEntry || ", "",
+		"engine/schedule.go", "p.notes[r.channel].First() != &r.noteEntry || ", "",
 	},
 	{
 		5, "a note that has arrived is not sent again", root, "AResetNeverRepeats",

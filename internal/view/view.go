@@ -1,0 +1,104 @@
+// Package view is the one way to a user's memory or store: a chunk at a time, under its guards.
+package view
+
+import (
+	"context"
+	"slices"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/guard"
+	"github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/staging"
+)
+
+// ErrRegionClosed is why a view of a list cannot be touched.
+var ErrRegionClosed = errs.New(errs.ErrClosed, "a region has been closed")
+
+// A View is where one chunk lies, and the guards under which it may be touched.
+type View struct {
+	Extents []list.Extent
+	Guards  guard.Set
+	pieces  [][]byte
+}
+
+// Reset empties the view.
+func (v *View) Reset() { v.Extents, v.Guards = v.Extents[:0], v.Guards[:0] }
+
+// Cover points the view at n bytes of a list, under the guards of its regions.
+func (v *View) Cover(l *list.List, off, n int64) {
+	v.Reset()
+	v.Extents = l.AppendExtents(v.Extents, off, n)
+	for i := range v.Extents {
+		v.Guards.Add(&v.Extents[i].Region.Guard)
+	}
+}
+
+// Acquire returns the view's host memory, which may be used until Release.
+func (v *View) Acquire() (pieces [][]byte, ok bool) {
+	if !v.Guards.Acquire() {
+		return nil, false
+	}
+	pieces = slices.Grow(v.pieces[:0], len(v.Extents))
+	for _, e := range v.Extents {
+		pieces = append(pieces, e.Region.Memory[e.Off:e.Off+e.Len])
+	}
+	v.pieces = pieces
+	return pieces, true
+}
+
+// Release follows a successful Acquire.
+func (v *View) Release() {
+	clear(v.pieces)
+	v.Guards.Release()
+}
+
+// Advance drops the first n bytes, which must leave some.
+func (v *View) Advance(n int64) {
+	done := 0
+	for ; n >= v.Extents[done].Len; done++ {
+		n -= v.Extents[done].Len
+	}
+	v.Extents = append(v.Extents[:0], v.Extents[done:]...)
+	v.Extents[0].Off += n
+	v.Extents[0].Len -= n
+}
+
+// Take moves the view's contents to a new one, for a worker to keep.
+func (v *View) Take() *View {
+	taken := *v
+	*v = View{}
+	return &taken
+}
+
+// Lend calls use with the view's host memory.
+func (v *View) Lend(use func([][]byte) error) error {
+	memory, ok := v.Acquire()
+	if !ok {
+		return ErrRegionClosed
+	}
+	defer v.Release()
+	return use(memory)
+}
+
+// Load copies the view into memory. It reaches stores too, and so may block. It returns barred if a guard is.
+func (v *View) Load(ctx context.Context, into [][]byte, barred error) error {
+	if !v.Guards.Acquire() {
+		return barred
+	}
+	defer v.Guards.Release()
+	if slices.ContainsFunc(v.Extents, func(e list.Extent) bool { return e.Region.Object != nil }) {
+		var stop func()
+		ctx, stop = v.Guards.Watch(ctx, barred)
+		defer stop()
+	}
+	return staging.Load(ctx, into, v.Extents)
+}
+
+// Save is the reverse of Load.
+func (v *View) Save(from [][]byte, barred error) error {
+	if !v.Guards.Acquire() {
+		return barred
+	}
+	defer v.Guards.Release()
+	return staging.Save(v.Extents, from)
+}

@@ -64,6 +64,7 @@ type Agent struct {
 	peers       map[wire.RunID]*Peer
 	turns       map[wire.RunID]*turn
 	setups      map[string]*setup
+	tenants     map[wire.RunID]Tenant // for the runs that have yet to connect; nil unless Expect was called
 }
 
 // NewAgent starts an agent that listens.

@@ -28,9 +28,10 @@ const (
 // it free becomes its driver: a caller that starts or waits for a request, which saves two
 // hand-overs between goroutines, or else the transport's watcher or a short-lived helper.
 type lane struct {
-	link *link
-	peer *Peer
-	port transport.Lane
+	link   *link
+	peer   *Peer
+	port   transport.Lane
+	tenant Tenant // the peer's, on its first lane
 
 	takesSmall, takesBulk bool
 
@@ -230,7 +231,7 @@ func (l *lane) drive() {
 	defer spinner.Stop()
 	for steps := 1; ; {
 		progressed := l.step()
-		expectsMore := l.served || l.unansweredBulk != 0
+		expectsMore := l.served || l.unansweredBulk != 0 || (l.tenant != nil && l.tenant.Streaming())
 		switch {
 		case l.woke && expectsMore:
 			if !l.yield(&spinner) {

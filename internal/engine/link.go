@@ -31,7 +31,7 @@ func newLink(p *Peer, ports *transport.Link) *link {
 	for _, port := range ports.Lanes {
 		k.lanes = append(k.lanes, newLane(k, port))
 	}
-	k.lanes[0].takesSmall = true
+	k.lanes[0].takesSmall, k.lanes[0].tenant = true, p.tenant
 	for _, l := range k.lanesFor(true) {
 		l.takesBulk = true
 	}
@@ -41,6 +41,9 @@ func newLink(p *Peer, ports *transport.Link) *link {
 func (k *link) start() {
 	for _, l := range k.lanes {
 		l.state.Store(driven) // a watcher may call back before Watch returns
+		if l.tenant != nil {
+			l.tenant.MoveIn((*Line)(l))
+		}
 		l.port.Watch(l.drive)
 		l.drop()
 	}

@@ -21,6 +21,7 @@ type Peer struct {
 	agent   *Agent
 	id      handshake.Identity
 	session string
+	tenant  Tenant // or nil
 
 	done     chan struct{} // closed when err is set
 	gone     chan struct{} // closed after that, once its link has retired
@@ -200,6 +201,8 @@ func (a *Agent) addPeer(id handshake.Identity, session string, r route, redialAt
 		abandon(r.ports)
 		return nil, errAgentClosed
 	}
+	p.tenant = a.tenants[id.Run]
+	delete(a.tenants, id.Run)
 	a.post(Event{Kind: PeerJoined, Peer: p}, 0) // before the link can bring other news of it
 	_ = p.attach(r)                             // nobody else has the peer yet, so it cannot have ended
 	a.peers[id.Run] = p

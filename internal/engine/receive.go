@@ -69,6 +69,13 @@ func (l *lane) receiveHead() (arrived bool, err error) {
 	if header.Op != wire.OpPing {
 		l.moved += frameCost
 	}
+	if header.Op == wire.OpMail {
+		if l.tenant == nil {
+			return false, wire.Violation("a group's message to an agent that is in no group with the sender")
+		}
+		err = l.tenant.Receive(header, rest, size)
+		return err == nil, err
+	}
 	if size > 0 && header.Op != wire.OpWrite && header.Op != wire.OpNote && header.Op != wire.OpReply {
 		return false, wire.Violation("operation %d with a body", header.Op)
 	}
@@ -127,6 +134,11 @@ func (l *lane) beginReply(header wire.Header, rest []byte) error {
 // receiveBody reads as much of the body as has come.
 func (l *lane) receiveBody() (arrived bool, err error) {
 	b := &l.body
+	if b.header.Op == wire.OpMail {
+		n, err := l.tenant.ReceiveBody(b.left)
+		l.moved, b.left = l.moved+n, b.left-n
+		return n > 0, err
+	}
 	var r *Request
 	if b.header.Op == wire.OpReply && b.err == nil {
 		if r = l.peer.hold(l, b.header.Tag); r == nil {

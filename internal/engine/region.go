@@ -32,8 +32,13 @@ func (a *Agent) Alloc(size int64) (*Region, error) {
 	if err != nil {
 		return nil, err
 	}
-	free := func() error { return hostmem.Free(memory) }
-	r, err := a.adopt(a.hostRegion(memory), free)
+	bytes := a.hostRegion(memory)
+	unlist := region.ListMapped(bytes)
+	free := func() error {
+		unlist()
+		return hostmem.Free(memory)
+	}
+	r, err := a.adopt(bytes, free)
 	if err != nil {
 		return nil, errors.Join(err, free())
 	}

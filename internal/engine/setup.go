@@ -120,4 +120,10 @@ func (s *setup) findKey(kind, id string) ([]byte, error) {
 	return s.key, nil
 }
 
+func (s *setup) Striped() bool {
+	s.agent.mu.Lock()
+	defer s.agent.mu.Unlock()
+	return s.agent.tenants == nil
+}
+
 func (s *setup) SocketDir() socketdir.Dir { return s.agent.socketDir }

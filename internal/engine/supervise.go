@@ -46,6 +46,9 @@ func (p *Peer) supervise() {
 		patience.Stop()
 	}
 	log.Info("disconnected", "cause", p.Err())
+	if p.tenant != nil {
+		p.tenant.MoveOut(p.Err())
+	}
 	a.mu.Lock()
 	delete(a.peers, p.id.Run)
 	a.post(Event{Kind: PeerLeft, Peer: p, Err: p.Err()}, 0) // under mu, so that it comes before the run joins again
@@ -87,7 +90,7 @@ func (p *Peer) keepAlive(k *link) time.Duration {
 
 func (p *Peer) retire(k *link) {
 	lost := errs.New(errs.ErrPeerLost, "the %s connection broke: %w", k.Path, k.cause)
-	if k.cause != nil && (!k.Resumable || errors.Is(k.cause, errs.ErrProtocol)) {
+	if k.cause != nil && (!k.Resumable || p.tenant != nil || errors.Is(k.cause, errs.ErrProtocol)) {
 		p.end(lost)
 	}
 	p.mu.Lock()

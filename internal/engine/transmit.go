@@ -27,7 +27,7 @@ type transmitter struct {
 }
 
 func (l *lane) hasOutput() bool {
-	return l.mayClaim || l.replies.count > 0 || l.chores.Load() != 0
+	return l.mayClaim || l.replies.count > 0 || l.chores.Load() != 0 || (l.tenant != nil && l.tenant.HasOutput())
 }
 
 // transmit sends about one chunk's worth of frames, and reports whether it sent any.
@@ -40,6 +40,8 @@ func (l *lane) transmit() bool {
 			l.doChore()
 		case l.replies.count > 0 && (l.repliesTurn || !l.mayClaim):
 			l.repliesTurn = !l.sendReply()
+		case !l.mayClaim:
+			l.tenant.Transmit()
 		case l.hasRoom(l.link.Chunk):
 			l.repliesTurn = true
 			l.sendRequest()

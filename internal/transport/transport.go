@@ -44,6 +44,8 @@ type Setup interface {
 	Authenticate(context.Context, net.Conn) error
 	// SocketDir is where a Unix socket can be reached from other containers, or is empty.
 	SocketDir() socketdir.Dir
+	// Striped reports whether the acceptor has a use for lanes beside the first.
+	Striped() bool
 }
 
 // A Link is the lanes between two agents. The first carries messages and small transfers. Large
@@ -115,4 +117,12 @@ type Lane interface {
 	Trim()
 	// Close waits for calls to wake, so it must not be called from one.
 	Close()
+}
+
+// A Lender is a lane whose bodies lie whole in memory, so that they can be used without a copy.
+type Lender interface {
+	// Lend returns the rest of the body, which the peer may yet change. It is valid until Return, which
+	// takes the place of Read.
+	Lend() []byte
+	Return()
 }

@@ -42,6 +42,7 @@ const (
 	OpReport                // rest: a Report
 	OpPull                  // rest: a Pull
 	OpCancel                // the request with this tag may as well fail
+	OpMail                  // between the ranks of a group: see Mail
 )
 
 // Flags qualify an Op.
@@ -76,7 +77,7 @@ func ParseHeader(head []byte) (h Header, rest []byte, err error) {
 		return h, nil, Violation("a head of %d bytes", len(head))
 	}
 	h = Header{Op(head[0]), head[1], head[2], Flags(head[3]), le.Uint32(head[4:])}
-	if h.Op < OpWrite || h.Op > OpCancel || h.Tag >= Tags || h.Channel >= Channels {
+	if h.Op < OpWrite || h.Op > OpMail || h.Tag >= Tags || h.Channel >= Channels {
 		return h, nil, Violation("operation %d with tag %d on channel %d", h.Op, h.Tag, h.Channel)
 	}
 	return h, head[HeaderSize:], nil

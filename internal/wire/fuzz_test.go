@@ -122,12 +122,12 @@ func receives[M any](t *testing.T, b []byte) {
 }
 
 func FuzzHeader(f *testing.F) {
-	for _, h := range []Header{{OpWrite, Tags - 1, Channels - 1, 0xff, 9}, {Op: OpCancel}, {}, {Op: OpCancel + 1}, {Op: OpRead, Tag: Tags}, {Op: OpNote, Channel: Channels}} {
+	for _, h := range []Header{{OpWrite, Tags - 1, Channels - 1, 0xff, 9}, {Op: OpMail}, {}, {Op: OpMail + 1}, {Op: OpRead, Tag: Tags}, {Op: OpNote, Channel: Channels}} {
 		seed(f, h.Append(nil))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
 		h, rest, err := ParseHeader(b)
-		if valid := len(b) >= 8 && b[0] >= 1 && Op(b[0]) <= OpCancel && b[1] < Tags && b[2] < Channels; refused(t, err) == valid {
+		if valid := len(b) >= 8 && b[0] >= 1 && Op(b[0]) <= OpMail && b[1] < Tags && b[2] < Channels; refused(t, err) == valid {
 			t.Fatalf("got %+v and error %v", h, err)
 		} else if valid {
 			WantBytes(t, append(h.Append(nil), rest...), b)

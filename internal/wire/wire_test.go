@@ -71,7 +71,7 @@ func TestMalformedFramesAreViolations(t *testing.T) {
 		"too many bytes":     extents(encode(Extent{1, 0, MaxBody}, Extent{1, 0, 1})),
 		"too many extents":   extents(bytes.Repeat(one, MaxExtents+1)),
 		"short header":       header(make([]byte, 7)),
-		"unknown operation":  header(Header{Op: OpCancel + 1}.Append(nil)),
+		"unknown operation":  header(Header{Op: OpMail + 1}.Append(nil)),
 		"tag too high":       header(Header{Op: OpRead, Tag: Tags}.Append(nil)),
 		"channel too high":   header(Header{Op: OpNote, Channel: Channels}.Append(nil)),
 		"huge head":          CheckFrame(MaxHead+1, 0),

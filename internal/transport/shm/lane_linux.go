@@ -125,6 +125,14 @@ func (l *lane) Read(into [][]byte, size int, mode memcopy.Mode) (int, error) {
 	return size, nil
 }
 
+func (l *lane) Lend() []byte { return l.rx.unread }
+
+func (l *lane) Return() {
+	if l.rx.unread = nil; l.rx.finish() {
+		l.ringDoorbell()
+	}
+}
+
 func (l *lane) Trim() {
 	l.tx.trim()
 	l.rx.copier, l.rx.head = memcopy.Copier{}, nil

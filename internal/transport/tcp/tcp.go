@@ -28,6 +28,9 @@ func (Transport) Name() string { return "tcp" }
 
 // Listen offers one lane for small transfers, and as many stripes as this host has cores to fill.
 func (Transport) Listen(setup transport.Setup) (transport.Listener, error) {
+	if !setup.Striped() {
+		return listener{setup, 1}, nil
+	}
 	stripes := min(max(runtime.GOMAXPROCS(0)/2, 2), 4)
 	return listener{setup, 1 + stripes}, nil
 }

@@ -1,0 +1,134 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// lingerDelay bounds how long a lane goes unwatched after a poller has left it awake.
+const lingerDelay = time.Millisecond
+
+// A Tenant runs a protocol of its own on a peer's first lane, in frames of wire.OpMail. The engine still
+// connects, watches and drives the lane. It cannot tell what a tenant's frames did, so a peer that has one
+// is lost when its link breaks.
+//
+// Between MoveIn and MoveOut, only the lane's driver calls the other methods, and none may block.
+type Tenant interface {
+	MoveIn(*Line)
+	// Receive takes the head of a frame. ReceiveBody is then called until it has read size bytes.
+	Receive(h wire.Header, rest []byte, size int) error
+	ReceiveBody(left int) (int, error)
+	// HasOutput reports whether Transmit has a frame to send, and Pressed whether that is one which
+	// should not wait for a poller's next turn.
+	HasOutput() bool
+	Pressed() bool
+	Transmit()
+	// Streaming reports whether more frames are due soon enough to poll for.
+	Streaming() bool
+	MoveOut(cause error)
+}
+
+// Expect gives each of the runs its tenant for the first session with it. It comes before they connect.
+func (a *Agent) Expect(tenants map[wire.RunID]Tenant) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.tenants = tenants
+}
+
+// Run returns the identity of this run.
+func (a *Agent) Run() wire.RunID { return a.self.Run }
+
+// ConnectRun is Connect to an address, where only the given run will do. It reaches the agent itself even if
+// that has no secret.
+func (a *Agent) ConnectRun(ctx context.Context, address string, run wire.RunID) (*Peer, error) {
+	if run == a.self.Run {
+		return a.Connect(ctx, a.Ticket())
+	}
+	t, err := a.parseTarget(address)
+	if err != nil {
+		return nil, err
+	}
+	t.run = &run
+	return a.connect(ctx, t)
+}
+
+// A Line is a lane, as its tenant sees it.
+type Line lane
+
+// These are for the driver, inside the tenant's methods.
+
+// Port returns the lane to read a body from.
+func (n *Line) Port() transport.Lane { return n.port }
+
+// HasRoom reports whether Send can take a body of the given size. If not, Transmit is called when it can.
+func (n *Line) HasRoom(size int) bool { return (*lane)(n).hasRoom(size) }
+
+// NewHead starts the head of a frame.
+func (n *Line) NewHead(h wire.Header) []byte { return (*lane)(n).newHead(h) }
+
+// Send sends a frame, and keeps none of its memory.
+func (n *Line) Send(head []byte, body [][]byte, size int) { (*lane)(n).send(head, body, size) }
+
+// Woke tells the driver that a parked goroutine has been woken.
+func (n *Line) Woke() { n.woke = true }
+
+// The rest are for anyone.
+
+// Peer returns the one at the other end.
+func (n *Line) Peer() *Peer { return n.peer }
+
+// Traits returns those of the link.
+func (n *Line) Traits() *transport.Traits { return &n.link.Traits }
+
+// Kick has the background look at the lane. It does not block.
+func (n *Line) Kick() { (*lane)(n).kick() }
+
+// Visit sends what is due, and leaves the lane to the background.
+func (n *Line) Visit() { (*lane)(n).visit() }
+
+// Poll takes one step, if the lane is free, and leaves it awake. The background looks at it again after a
+// Visit, or else after lingerDelay.
+//
+// It sends before it receives. So what is merely owed in return, such as an acknowledgement, can leave in
+// the caller's next frame.
+func (n *Line) Poll() (progressed, woke bool) {
+	l := (*lane)(n)
+	if l.state.Load() != 0 || !l.state.CompareAndSwap(0, driven) {
+		return false, false
+	}
+	if l.woke = false; !l.ended {
+		l.port.Awake()
+		progressed = l.transmit()
+		if l.receive() {
+			if progressed = true; l.tenant.Pressed() {
+				l.transmit()
+			}
+		}
+	}
+	woke = l.woke
+	l.linger()
+	return progressed, woke
+}
+
+// Push sends what is due, for a caller that will poll soon. It leaves the lane as Poll does.
+func (n *Line) Push() {
+	if l := (*lane)(n); l.takeOrPoke() {
+		l.mayClaim = false // the background's next turn makes up for it
+		if !l.ended {
+			l.port.Awake()
+			l.transmit()
+		}
+		l.linger()
+	}
+}
+
+// linger gives the lane up without putting it to sleep. The timer is checked last, so that one which has
+// fired in vain meanwhile is set again.
+func (l *lane) linger() {
+	if l.drop(); !l.standbyArmed.Load() && l.standbyArmed.CompareAndSwap(false, true) {
+		l.standby.Reset(lingerDelay)
+	}
+}

@@ -1,6 +1,11 @@
 package ferry
 
-import "github.com/ferry-xfer/ferry/internal/list"
+import (
+	"cmp"
+
+	"github.com/ferry-xfer/ferry/internal/hook"
+	"github.com/ferry-xfer/ferry/internal/list"
+)
 
 // A List is an ordered, immutable choice of byte ranges, its pieces, from regions. The zero value is
 // empty. A regular list takes constant space, and a picked one 16 bytes a piece.
@@ -8,15 +13,14 @@ import "github.com/ferry-xfer/ferry/internal/list"
 // Building a list never fails on the spot. A bad range or index gives a list that carries the error:
 // see [List.Err]. To be used, its regions must be all local, or all of one peer.
 type List struct {
-	impl *list.List
+	listHook
 }
 
-func (l List) list() *list.List {
-	if l.impl == nil {
-		return list.Empty
-	}
-	return l.impl
-}
+type listHook = hook.To[*list.List]
+
+func listOf(impl *list.List) List { return List{hook.New(impl)} }
+
+func (l List) list() *list.List { return cmp.Or(hook.Follow(l), list.Empty) }
 
 // Concat returns the pieces of the lists, end to end.
 func Concat(lists ...List) List {
@@ -24,15 +28,15 @@ func Concat(lists ...List) List {
 	for i, l := range lists {
 		parts[i] = l.list()
 	}
-	return List{list.Concat(parts)}
+	return listOf(list.Concat(parts))
 }
 
 // Pick returns the pieces with the given indices, in that order. An index may be repeated. The list
 // does not keep indices, so the caller may reuse it.
-func (l List) Pick(indices []int) List { return List{l.list().Pick(indices)} }
+func (l List) Pick(indices []int) List { return listOf(l.list().Pick(indices)) }
 
 // Slice returns pieces i to j-1.
-func (l List) Slice(i, j int) List { return List{l.list().Slice(i, j)} }
+func (l List) Slice(i, j int) List { return listOf(l.list().Slice(i, j)) }
 
 // Len returns the number of pieces.
 func (l List) Len() int { return l.list().Len() }

@@ -75,13 +75,13 @@ func (r *Region) Close() error {
 func (r *Region) All() List { return r.Range(0, r.Size()) }
 
 // Range returns one piece, of n bytes at offset off.
-func (r *Region) Range(off, n int64) List { return List{list.Range(r.impl.Region, off, n)} }
+func (r *Region) Range(off, n int64) List { return listOf(list.Range(r.impl.Region, off, n)) }
 
 // Blocks cuts the whole region into pieces of the given size. It keeps a short last piece.
-func (r *Region) Blocks(size int64) List { return List{list.Blocks(r.impl.Region, size)} }
+func (r *Region) Blocks(size int64) List { return listOf(list.Blocks(r.impl.Region, size)) }
 
 // Strided returns count pieces of the given size, where piece i starts at off + i*stride. The pieces
 // may overlap, but the stride must not be negative.
 func (r *Region) Strided(off, size, stride int64, count int) List {
-	return List{list.Strided(r.impl.Region, off, size, stride, count)}
+	return listOf(list.Strided(r.impl.Region, off, size, stride, count))
 }

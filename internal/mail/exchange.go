@@ -1,0 +1,90 @@
+package mail
+
+import (
+	"context"
+
+	"github.com/ferry-xfer/ferry/internal/collective"
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/reduce"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+var errGivenUp = errs.New(errs.ErrRevoked, "the collective has failed")
+
+// An Exchange is the [collective.Mail] of a box. Its messages have credit of their own, and never match
+// tagged ones. It serves one collective at a time, between Begin and End.
+type Exchange struct {
+	box   *Box
+	ctx   context.Context
+	ops   []*Op // by transfer
+	spare []collective.Transfer
+}
+
+// NewExchange returns the box's only exchange.
+func (b *Box) NewExchange() *Exchange { return &Exchange{box: b} }
+
+// Begin sets the context of the transfers that follow.
+func (x *Exchange) Begin(ctx context.Context) { x.ctx = ctx }
+
+// End cancels the transfers that have not been waited for, and returns once none touches its buffer.
+func (x *Exchange) End() {
+	o := x.box.office
+	if len(x.spare) < len(x.ops) {
+		for _, op := range x.ops {
+			op.retire(errGivenUp)
+		}
+		x.ops, x.spare = nil, nil
+	}
+	x.ctx = nil
+	o.mu.Lock()
+	brisk := !o.crowded && o.isBrisk()
+	o.unlock()
+	o.leave(new(lineSet), brisk, false)
+}
+
+// Send takes memory whose guard, if it has one, the caller holds. So do Receive and Combine.
+func (x *Exchange) Send(to int, b []byte) collective.Transfer { return x.Move(Send, to, unguarded(b)) }
+
+// Receive implements [collective.Mail].
+func (x *Exchange) Receive(from int, b []byte) collective.Transfer {
+	return x.Move(Receive, from, unguarded(b))
+}
+
+// Combine implements [collective.Mail].
+func (x *Exchange) Combine(from int, dst, with []byte, t reduce.Type, op reduce.Op) collective.Transfer {
+	return x.start(&Spec{Verb: Receive, Peer: from, Buffer: unguarded(dst), class: wire.Collective, with: with, typ: t, op: op})
+}
+
+// Move is Send or Receive for any buffer that has passed Check.
+func (x *Exchange) Move(verb Verb, peer int, b Buffer) collective.Transfer {
+	return x.start(&Spec{Verb: verb, Peer: peer, Buffer: b, class: wire.Collective})
+}
+
+func (x *Exchange) start(s *Spec) collective.Transfer {
+	if len(x.spare) == 0 {
+		x.spare = append(x.spare, collective.Transfer(len(x.ops)))
+		x.ops = append(x.ops, &Op{box: x.box})
+	}
+	transfer := x.spare[len(x.spare)-1]
+	x.spare = x.spare[:len(x.spare)-1]
+	op, o := x.ops[transfer], x.box.office
+	o.mu.Lock()
+	op.Spec = *s
+	if err := op.start(x.ctx); err != nil {
+		op.result = Result{Err: err}
+		o.unlock()
+	} else {
+		o.launch(op, true)
+	}
+	return transfer
+}
+
+// Wait implements [collective.Mail].
+func (x *Exchange) Wait(transfer collective.Transfer) (int, error) {
+	op := x.ops[transfer]
+	x.box.office.mu.Lock()
+	result := op.await(true)
+	op.Buffer, op.with = Buffer{}, nil
+	x.spare = append(x.spare, transfer)
+	return int(result.Size), result.Err
+}

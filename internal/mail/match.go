@@ -1,0 +1,226 @@
+package mail
+
+import (
+	"math/bits"
+	"sync"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/queue"
+	"github.com/ferry-xfer/ferry/internal/reduce"
+	"github.com/ferry-xfer/ferry/internal/view"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// A letter is a message that has come and not been matched: an eager one with its bytes, or an offer.
+type letter struct {
+	box    *Box // while it is queued
+	route  *route
+	class  wire.Class
+	tag    int
+	size   int64
+	serial uint64
+	entry  queue.Entry[*letter]
+
+	offered bool
+	id      uint32
+	data    []byte
+}
+
+// Letters are kept by the room in them, which is a power of two from leastRoom up.
+const leastRoom = 64
+
+var spareLetters [10]sync.Pool
+
+func roomIndex(size int) int { return bits.Len(uint(max(size, 1)-1) / leastRoom) }
+
+func newLetter(size int) *letter {
+	index := roomIndex(size)
+	l, _ := spareLetters[index].Get().(*letter)
+	if l == nil {
+		l = &letter{data: make([]byte, leastRoom<<index)}
+	}
+	l.data = l.data[:size]
+	return l
+}
+
+func (l *letter) cost() uint32 { return wire.EnvelopeCost + uint32(len(l.data)) }
+
+func isOffer(l *letter) bool { return l.offered }
+
+// retire gives back the letter's credit and its memory.
+func (l *letter) retire() {
+	if l.box != nil {
+		l.box.letters--
+		l.entry.Leave()
+		if l.offered {
+			delete(l.route.offers, l.id)
+		}
+	}
+	l.route.free(l.class, l.cost())
+	l.box, l.route, l.offered = nil, nil, false
+	spareLetters[roomIndex(len(l.data))].Put(l)
+}
+
+// decline retires a letter that will not be received. The sender of an offer is told why.
+func (l *letter) decline(why error) {
+	if l.offered {
+		l.route.refuse(l.id, why)
+	}
+	l.retire()
+}
+
+func (s *slot) discard(concerns func(*letter) bool, why error) {
+	for class := range s.letters {
+		for e := s.letters[class].First(); e != nil; {
+			l := e.Value
+			if e = e.Next(); concerns(l) {
+				l.decline(why)
+			}
+		}
+	}
+}
+
+func (op *Op) wants(l *letter) bool { return op.Tag == l.tag || op.Tag == Any }
+
+// find returns the earliest letter that a receive or a probe matches.
+func (b *Box) find(op *Op) (found *letter) {
+	if b.letters == 0 {
+		return nil
+	}
+	sources := b.members
+	if op.Peer != Any {
+		sources = sources[op.Peer : op.Peer+1]
+	}
+	for _, member := range sources {
+		e := b.slots[member].letters[op.class].First()
+		for e != nil && !op.wants(e.Value) {
+			e = e.Next()
+		}
+		if e != nil && (found == nil || e.Value.serial < found.serial) {
+			found = e.Value
+		}
+	}
+	return found
+}
+
+// post has a receive or a probe wait for a letter.
+func (b *Box) post(op *Op) {
+	b.office.serial++
+	op.serial = b.office.serial
+	switch {
+	case op.Verb == Probe:
+		b.probes.Push(&op.inQueue, op)
+	case op.Peer == Any:
+		b.wild.Push(&op.inQueue, op)
+	default:
+		b.slots[op.route.rank].posted[op.class].Push(&op.inQueue, op)
+	}
+}
+
+func firstToWant(q *queue.Of[*Op], l *letter) *Op {
+	for e := q.First(); e != nil; e = e.Next() {
+		if op := e.Value; op.class == l.class && op.wants(l) && (op.route == nil || op.route == l.route) {
+			return op
+		}
+	}
+	return nil
+}
+
+// deliver gives a letter to the earliest receive that matches it, or else queues it.
+func (b *Box) deliver(l *letter) {
+	s := &b.slots[l.route.rank]
+	for {
+		op := firstToWant(&s.posted[l.class], l)
+		if wild := firstToWant(&b.wild, l); op == nil || (wild != nil && wild.serial < op.serial) {
+			op = wild
+		}
+		if op == nil {
+			break
+		}
+		if op.match(l) {
+			return
+		}
+	}
+	b.office.serial++
+	l.box, l.serial = b, b.office.serial
+	b.letters++
+	s.letters[l.class].Push(&l.entry, l)
+	if l.offered {
+		l.route.offers[l.id] = l
+	}
+	for op := firstToWant(&b.probes, l); op != nil; op = firstToWant(&b.probes, l) {
+		op.match(l)
+	}
+}
+
+// match reports whether the operation has taken the letter. If not it has ended, and the letter is as it was.
+func (op *Op) match(l *letter) (taken bool) {
+	result := Result{Source: op.box.slots[l.route.rank].rank, Tag: l.tag, Size: l.size}
+	if op.Verb == Probe {
+		op.result = result
+		op.end(nil)
+		return false
+	}
+	if isClosed(op.cancelled) {
+		op.end(op.ctx.Err())
+		return false
+	}
+	misfit := op.misfit(l)
+	if !op.Buffer.IsOpen() || (misfit == nil && !l.offered && !op.stored && !op.fill(l.data)) {
+		op.end(view.ErrRegionClosed)
+		return false
+	}
+	op.inQueue.Leave()
+	op.route, op.result = l.route, result
+	switch {
+	case misfit != nil:
+		l.decline(misfit)
+		op.end(misfit)
+	case l.offered:
+		op.large, op.id = true, l.id
+		l.retire()
+		op.route.accepted[op.id] = op
+		op.askForMore()
+	case op.stored && l.size > 0:
+		op.moved = int64(copy(op.window()[:], l.data))
+		l.retire()
+		op.save()
+	default:
+		l.retire()
+		op.end(nil)
+	}
+	return true
+}
+
+func (op *Op) misfit(l *letter) error {
+	if l.size > op.Buffer.size || (op.op != 0 && l.size != op.Buffer.size) {
+		return errs.New(errs.ErrRange, "a message of %d bytes from %s does not fit a receive of %d",
+			l.size, op.box.name(l.route.rank), op.Buffer.size)
+	}
+	return nil
+}
+
+// A filler is the scratch space for filling buffers under the office's lock.
+type filler struct {
+	lens
+	copier memcopy.Copier
+}
+
+// fill puts an eager message in place, unless a region has been closed.
+func (op *Op) fill(data []byte) bool {
+	f := &op.box.office.filler
+	into, ok := f.acquire(&op.Buffer, 0, int64(len(data)))
+	switch {
+	case !ok:
+		return false
+	case op.op != 0:
+		reduce.Combine(op.typ, op.op, into[0], op.with, data)
+	case len(into) == 1:
+		copy(into[0], data)
+	default:
+		f.copier.Scatter(into, data, memcopy.Cached)
+	}
+	f.release()
+	return true
+}

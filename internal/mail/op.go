@@ -1,0 +1,254 @@
+package mail
+
+import (
+	"context"
+	"math"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/queue"
+	"github.com/ferry-xfer/ferry/internal/reduce"
+	"github.com/ferry-xfer/ferry/internal/view"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// Any stands for every source or every tag.
+const Any = -1
+
+var (
+	errRequestClosed = errs.New(errs.ErrClosed, "the request has been closed")
+	errActive        = errs.New(errs.ErrActive, "its previous run is still going")
+)
+
+// A Verb is what an operation does.
+type Verb uint8
+
+// The verbs.
+const (
+	Send Verb = iota
+	Receive
+	Probe
+)
+
+// A Spec says what an operation does on every run.
+type Spec struct {
+	Verb      Verb
+	Peer, Tag int
+	Buffer    Buffer
+
+	class wire.Class
+	// If op is set, a receive stores the result of combining the message and with.
+	with []byte
+	typ  reduce.Type
+	op   reduce.Op
+}
+
+// A Result is the outcome of one run.
+type Result struct {
+	Source, Tag int
+	Size        int64
+	Err         error
+}
+
+// An Op is a send, a receive or a probe, which can be run again and again.
+type Op struct {
+	Spec
+	box *Box
+
+	// The rest is guarded by the office's lock.
+	closed bool
+	runs   uint64
+	run
+	audience
+}
+
+// A run is active from its start until it has ended and nothing holds it. Only then is anyone told.
+type run struct {
+	active, ended bool
+	holds         int // copies and workers that are touching the buffer outside the lock
+	ctx           context.Context
+	cancelled     <-chan struct{}
+	result        Result
+
+	inBox, inQueue queue.Entry[*Op]
+	route          *route // nil while a receive from any source is unmatched
+	serial         uint64 // of a posted receive, or of an eager send among its route's
+
+	// A large message is known to its route by id. It may move up to allowed.
+	large          bool
+	id             uint32
+	moved, allowed int64
+	stage
+}
+
+// Check returns what is wrong with an operation, whenever it might run.
+func (b *Box) Check(s *Spec) error {
+	least := Any
+	if s.Verb == Send {
+		least = 0
+	}
+	switch {
+	case s.Peer < least || s.Peer >= len(b.members):
+		return errs.New(errs.ErrRange, "the group has ranks 0 to %d", len(b.members)-1)
+	case s.Tag < least || s.Tag > math.MaxInt32:
+		return errs.New(errs.ErrRange, "tags run from 0 to %d", math.MaxInt32)
+	}
+	return s.Buffer.Check(s.Verb == Receive)
+}
+
+// Prepare returns an operation that has passed Check.
+func (b *Box) Prepare(s Spec) *Op { return &Op{Spec: s, box: b} }
+
+// Start begins a run. If it returns an error, there is none.
+func (op *Op) Start(ctx context.Context) error {
+	o := op.box.office
+	o.mu.Lock()
+	if err := op.start(ctx); err != nil {
+		o.unlock()
+		return err
+	}
+	if op.active && op.callback != nil {
+		op.watch()
+	}
+	o.launch(op, false)
+	return nil
+}
+
+// start leaves it to the caller to see to the output of the operation's route.
+func (op *Op) start(ctx context.Context) error {
+	b, cancelled := op.box, ctx.Done()
+	stored, open := op.Buffer.survey()
+	switch {
+	case op.closed:
+		return errRequestClosed
+	case op.active:
+		return errActive
+	case !open:
+		return view.ErrRegionClosed
+	case op.Verb != Probe && isClosed(cancelled):
+		return ctx.Err()
+	}
+	var found *letter
+	if op.Verb != Send {
+		found = b.find(op)
+	}
+	if found == nil {
+		if err := b.obstacle(ctx, op); err != nil {
+			return err
+		}
+	}
+
+	op.runs++
+	op.run = run{active: true, ctx: ctx, cancelled: cancelled}
+	op.stored = stored
+	b.active.Push(&op.inBox, op)
+	if found != nil {
+		b.office.tended = found.route
+		op.match(found)
+		return nil
+	}
+	if op.Peer != Any {
+		op.route = b.office.routes[b.members[op.Peer]]
+	}
+	if op.Verb == Send {
+		b.office.tended = op.route
+		op.result = Result{Source: b.rank, Tag: op.Tag, Size: op.Buffer.size}
+		op.route.enqueue(op)
+	} else {
+		b.post(op)
+	}
+	return nil
+}
+
+// obstacle returns why it is of no use for an operation to wait.
+func (b *Box) obstacle(ctx context.Context, op *Op) error {
+	switch {
+	case b.err != nil:
+		return b.err
+	case op.Peer == Any && b.isDeserted():
+		return errDeserted
+	case op.Peer != Any && b.slots[b.members[op.Peer]].departed:
+		return b.errDeparted(b.members[op.Peer])
+	case op.Verb == Probe:
+		return ctx.Err()
+	}
+	return nil
+}
+
+// endIfCancelled reports whether the run has ended.
+func (op *Op) endIfCancelled() bool {
+	if op.ended {
+		return true
+	}
+	cancelled := isClosed(op.cancelled)
+	if cancelled {
+		op.end(op.ctx.Err())
+	}
+	return cancelled
+}
+
+// needsPeer is false for a receive that has its whole message, and is only saving it to a store.
+func (op *Op) needsPeer() bool {
+	return op.Verb != Receive || op.staged == nil || op.moved < op.result.Size
+}
+
+// end settles the run's outcome, if it has none, and takes it out of every place where it could be found.
+// Unless the caller has a hold, the operation may be someone else's by the time this returns.
+func (op *Op) end(err error) {
+	if op.ended {
+		return
+	}
+	op.ended, op.result.Err = true, err
+	op.inQueue.Leave()
+	if op.large {
+		op.route.forget(op)
+	}
+	if op.stopLoading != nil {
+		op.stopLoading()
+	}
+	op.finishIfReleased()
+}
+
+// letGo ends a hold, and the run too if err is not nil. It reports whether the run goes on.
+func (op *Op) letGo(err error) bool {
+	if err != nil {
+		op.end(err)
+	}
+	op.holds--
+	goesOn := !op.ended
+	op.finishIfReleased()
+	return goesOn
+}
+
+func (op *Op) finishIfReleased() {
+	if !op.ended || op.holds > 0 {
+		return
+	}
+	op.active, op.ctx, op.cancelled = false, nil, nil
+	op.unstage()
+	op.inBox.Leave()
+	op.box.removeIfIdle()
+	op.signal()
+}
+
+// Close cancels a run, and waits until its buffer is no longer touched. It does not wait for callbacks.
+func (op *Op) Close() { op.retire(errRequestClosed) }
+
+func (op *Op) retire(why error) {
+	op.box.office.mu.Lock()
+	if op.closed = true; op.active {
+		op.end(why)
+	}
+	op.await(false)
+}
+
+func isClosed(c <-chan struct{}) bool {
+	if c == nil {
+		return false
+	}
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,154 @@
+package mail
+
+import (
+	"github.com/ferry-xfer/ferry/internal/view"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// A transmitter is the sending half of a route's driver.
+type transmitter struct {
+	source      lens
+	streamsTurn bool
+}
+
+// Transmit sends one frame, if there is room.
+func (r *route) Transmit() {
+	r.lock()
+	defer r.unlock()
+	op, eager := r.nextSend()
+	switch stream := r.streams.First(); {
+	case len(r.notices) > 0:
+		r.sendNotice()
+	case stream != nil && (r.streamsTurn || op == nil):
+		r.sendData(stream.Value)
+	case op != nil && eager:
+		r.sendEager(op)
+	case op != nil:
+		r.sendOffer(op)
+	case r.counts != r.told && r.line.HasRoom(0):
+		r.send(&wire.Mail{Kind: wire.MailCounts}, nil, 0)
+	}
+	if op, _ = r.nextSend(); op == nil && len(r.notices) == 0 && r.streams.First() == nil &&
+		!r.owesCredit(wire.Tagged) && !r.owesCredit(wire.Collective) && r.work.Load() {
+		r.work.Store(false)
+	}
+}
+
+// nextSend returns a send that there is credit for. A small one is offered too, once the credit for bytes
+// has run out, so that a receive can still reach past messages that nobody wants yet.
+func (r *route) nextSend() (op *Op, eager bool) {
+	for _, class := range [...]wire.Class{wire.Collective, wire.Tagged} {
+		e := r.sends[class].First()
+		if e == nil {
+			continue
+		}
+		used := int64(r.sent.Freed[class]-r.heard.Freed[class]) + wire.EnvelopeCost
+		if size := e.Value.Buffer.size; used <= wire.OfferCredit {
+			return e.Value, size <= wire.MaxEager && used+size <= wire.EagerCredit && !e.Value.stored
+		}
+	}
+	return nil, false
+}
+
+func (r *route) send(m *wire.Mail, body [][]byte, size int) {
+	r.line.Send(r.newHead(m, r.counts), body, size)
+}
+
+func (r *route) newHead(m *wire.Mail, counts wire.Counts) []byte {
+	m.Counts, r.told = counts, counts
+	if r.note(m.Kind); m.WantsAck() {
+		r.sent.Taken++
+	}
+	return m.Append(r.line.NewHead(m.Header()))
+}
+
+// sendNotice gives back no credit, which bounds the notices that a rank can cause without reading them.
+func (r *route) sendNotice() {
+	if !r.line.HasRoom(0) {
+		return
+	}
+	m := &r.notices[r.noticed]
+	r.line.Send(r.newHead(m, wire.Counts{Taken: m.Taken, Freed: r.told.Freed}), nil, 0)
+	if r.noticed++; r.noticed == len(r.notices) {
+		r.notices, r.noticed = r.notices[:0], 0
+	}
+}
+
+func (r *route) sendEager(op *Op) {
+	size := op.Buffer.size
+	if op.endIfCancelled() || !r.line.HasRoom(int(size)) {
+		return
+	}
+	body, ok := r.source.acquire(&op.Buffer, 0, size)
+	if !ok {
+		op.end(view.ErrRegionClosed)
+		return
+	}
+	r.send(&wire.Mail{Kind: wire.MailEager, Class: op.class, Box: op.box.id, Tag: uint32(op.Tag)}, body, int(size))
+	r.source.release()
+	r.sent.Freed[op.class] += wire.EnvelopeCost + uint32(size)
+	r.streamsTurn = true
+	if op.class == wire.Collective {
+		op.end(nil) // what a collective waits for is its own result
+		return
+	}
+	op.inQueue.Leave()
+	op.serial = uint64(r.sent.Taken)
+	r.unacked.Push(&op.inQueue, op)
+}
+
+func (r *route) sendOffer(op *Op) {
+	if op.endIfCancelled() || !r.line.HasRoom(0) {
+		return
+	}
+	for r.lastID++; r.offered[r.lastID] != nil; {
+		r.lastID++
+	}
+	op.inQueue.Leave()
+	op.large, op.id = true, r.lastID
+	r.offered[op.id] = op
+	r.send(&wire.Mail{Kind: wire.MailOffer, Class: op.class, Box: op.box.id, Tag: uint32(op.Tag), ID: op.id, Size: op.Buffer.size}, nil, 0)
+	r.sent.Freed[op.class] += wire.EnvelopeCost
+	r.streamsTurn = true
+}
+
+// sendData sends the next chunk of a large message, without the lock.
+func (r *route) sendData(op *Op) {
+	from, off := op.place()
+	size := from.reach(off, min(r.chunk(), op.allowed-op.moved, from.size-off))
+	if op.endIfCancelled() || !r.line.HasRoom(int(size)) {
+		return
+	}
+	body, ok := r.source.acquire(&from, off, size)
+	if !ok {
+		op.end(view.ErrRegionClosed)
+		return
+	}
+	head := r.newHead(&wire.Mail{Kind: wire.MailData, ID: op.id}, r.counts)
+	r.streamsTurn = false
+	op.holds++
+	r.unlock()
+	r.line.Send(head, body, int(size))
+	r.source.release()
+	r.lock()
+	if op.moved += size; op.letGo(nil) {
+		op.proceed()
+	}
+}
+
+func (r *route) chunk() int64 { return int64(r.line.Traits().MinChunk) }
+
+// proceed puts a large send in its route's queue of streams for just as long as it has bytes ready to go.
+func (op *Op) proceed() {
+	switch {
+	case op.holds > 0: // it comes back here when the hold ends
+	case op.moved == op.allowed:
+		op.inQueue.Leave()
+	case op.stored && op.moved == op.loaded:
+		op.inQueue.Leave()
+		op.load()
+	case !op.inQueue.Queued():
+		op.route.streams.Push(&op.inQueue, op)
+		op.route.stir()
+	}
+}

@@ -1,0 +1,100 @@
+package group
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/ferry-xfer/ferry/internal/collective"
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/mail"
+	"github.com/ferry-xfer/ferry/internal/reduce"
+)
+
+// Barrier returns once every rank has called it.
+func (g *Group) Barrier(ctx context.Context) error {
+	return g.collective(ctx, "barrier", nil, nil, g.team.Barrier)
+}
+
+// Broadcast copies the root's buf to every other rank's.
+func Broadcast[T Number](ctx context.Context, g *Group, buf []T, root int) error {
+	b := bytesOf(buf)
+	return g.collective(ctx, "broadcast", b, nil, func() error { return g.team.Broadcast(typeOf[T](), b, root) })
+}
+
+// Reduce sets the root's dst to the reduction of every rank's src, element by element. Other ranks' dst is
+// ignored.
+func Reduce[T Number](ctx context.Context, g *Group, dst, src []T, op Op, root int) error {
+	d, s := bytesOf(dst), bytesOf(src)
+	return g.collective(ctx, "reduce", d, s, func() error { return g.team.Reduce(typeOf[T](), d, s, reduce.Op(op), root) })
+}
+
+// Allreduce sets every rank's dst to the reduction of every rank's src, element by element.
+func Allreduce[T Number](ctx context.Context, g *Group, dst, src []T, op Op) error {
+	d, s := bytesOf(dst), bytesOf(src)
+	return g.collective(ctx, "allreduce", d, s, func() error { return g.team.Allreduce(typeOf[T](), d, s, reduce.Op(op)) })
+}
+
+// Gather puts each rank's src in its part of the root's dst. Other ranks' dst is ignored, but all give the
+// same counts.
+func Gather[T Number](ctx context.Context, g *Group, dst, src []T, counts []int, root int) error {
+	d, s := bytesOf(dst), bytesOf(src)
+	return g.collective(ctx, "gather", d, s, func() error { return g.team.Gather(typeOf[T](), d, s, counts, root) })
+}
+
+// Scatter puts each rank's part of the root's src in its dst. Other ranks' src is ignored, but all give the
+// same counts.
+func Scatter[T Number](ctx context.Context, g *Group, dst, src []T, counts []int, root int) error {
+	d, s := bytesOf(dst), bytesOf(src)
+	return g.collective(ctx, "scatter", d, s, func() error { return g.team.Scatter(typeOf[T](), d, s, counts, root) })
+}
+
+// Allgather puts each rank's src in its part of every rank's dst.
+func Allgather[T Number](ctx context.Context, g *Group, dst, src []T, counts []int) error {
+	d, s := bytesOf(dst), bytesOf(src)
+	return g.collective(ctx, "allgather", d, s, func() error { return g.team.Allgather(typeOf[T](), d, s, counts) })
+}
+
+// ReduceScatter sets each rank's dst to its part of the reduction of every rank's src.
+func ReduceScatter[T Number](ctx context.Context, g *Group, dst, src []T, counts []int, op Op) error {
+	d, s := bytesOf(dst), bytesOf(src)
+	return g.collective(ctx, "reduce-scatter", d, s, func() error {
+		return g.team.ReduceScatter(typeOf[T](), d, s, counts, reduce.Op(op))
+	})
+}
+
+// AllToAll puts part j of rank i's src in part i of rank j's dst. The counts are this rank's own.
+func AllToAll[T Number](ctx context.Context, g *Group, dst, src []T, dstCounts, srcCounts []int) error {
+	d, s := bytesOf(dst), bytesOf(src)
+	return g.collective(ctx, "all-to-all", d, s, func() error { return g.team.AllToAll(typeOf[T](), d, s, dstCounts, srcCounts) })
+}
+
+var errBusy = errs.New(errs.ErrActive, "another collective of this group is under way")
+
+// collective runs an algorithm that touches dst and src. If it fails before that, nothing has been sent, and
+// the caller may try again.
+func (g *Group) collective(ctx context.Context, name string, dst, src []byte, algorithm func() error) error {
+	if err := cmp.Or(g.box.Err(), ctx.Err()); err != nil {
+		return failed(err, name)
+	}
+	if !g.busy.CompareAndSwap(false, true) {
+		return failed(errBusy, name)
+	}
+	defer g.busy.Store(false)
+	held, release, err := mail.Hold(ctx, dst, src)
+	if err != nil {
+		return failed(err, name)
+	}
+	defer release()
+
+	g.exchange.Begin(held)
+	defer g.exchange.End()
+	if err = algorithm(); err == nil || collective.Clean(err) {
+		return failed(err, name)
+	}
+	if ctx.Err() == nil && errors.Is(err, held.Err()) {
+		err = context.Cause(held)
+	}
+	g.box.Abandon(err)
+	return failed(err, name)
+}

@@ -1,0 +1,59 @@
+package group
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/ferry-xfer/ferry/internal/collective"
+	"github.com/ferry-xfer/ferry/internal/mail"
+)
+
+// A Group is one rank's end of a set of ranks. Its messages and collectives never mix with another group's.
+type Group struct {
+	world *world
+	box   *mail.Box
+	id    uint64 // zero for the group that was joined
+	rank  int
+	hosts []int
+
+	// The rest belongs to the one collective that has set busy.
+	busy            atomic.Bool
+	exchange        *mail.Exchange
+	team            *collective.Team
+	splits, windows uint64 // how many have succeeded, which all ranks know alike
+}
+
+// Rank returns this rank, from 0 to Size-1.
+func (g *Group) Rank() int { return g.rank }
+
+// Size returns the number of ranks.
+func (g *Group) Size() int { return len(g.hosts) }
+
+// Hosts returns the host of each rank. Hosts are numbered from 0, in order of their first ranks.
+func (g *Group) Hosts() []int { return slices.Clone(g.hosts) }
+
+// Path returns the transport to a rank, as [ferry.Peer.Path] does, and why a preferred one is not in use, as
+// [ferry.Peer.Fallback] does. For a rank that is not in the group, it returns "" and [ferry.ErrRange].
+func (g *Group) Path(rank int) (path string, fallback error) {
+	if err := g.box.Check(&mail.Spec{Verb: mail.Send, Peer: rank}); err != nil {
+		return "", failed(err, "find the path")
+	}
+	return g.world.office.Path(g.box.Members()[rank])
+}
+
+// Err returns why the group is closed or broken, or nil.
+func (g *Group) Err() error { return failed(g.box.Err(), "group") }
+
+// Close ends this rank's operations in the group with [ferry.ErrClosed]. It needs no other rank, and what it
+// has sent can still be received.
+//
+// Closing the group that [Join] returned also closes all that were split from it, and the connections. It
+// gives the other ranks up to half a second to take the news, so that they can tell it from a crash.
+func (g *Group) Close() error {
+	if g.id != 0 {
+		g.box.Close()
+		return nil
+	}
+	g.world.office.Close()
+	return failed(g.world.closeAgent(), "close group")
+}

@@ -1,0 +1,173 @@
+package group
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/crew"
+	"github.com/ferry-xfer/ferry/internal/engine"
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/hook"
+	"github.com/ferry-xfer/ferry/internal/mail"
+	"github.com/ferry-xfer/ferry/internal/rendezvous"
+	"github.com/ferry-xfer/ferry/internal/topology"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// dialsAtOnce keeps a crowded host from starting more handshakes than it can finish in time.
+const dialsAtOnce = 4
+
+// Join forms a group, all or nothing. It returns once every rank is connected to every other. If a step
+// fails on any rank, or one does not come in time, every rank gets an error that names that rank and the
+// cause, and holds nothing. The context governs only the call.
+func Join(ctx context.Context, cfg Config) (*Group, error) {
+	g, err := join(ctx, cfg, rounds)
+	return g, failed(err, fmt.Sprintf("join as rank %d of %d", cfg.Rank, cfg.Size))
+}
+
+// A step is something that a rank does by itself.
+type step struct {
+	name string
+	take func(*joiner, context.Context) error
+}
+
+// After each round of steps the ranks agree on the outcome, so a step can rely on all earlier rounds having
+// succeeded everywhere.
+var rounds = [][]step{
+	{{"starting its transports", (*joiner).startAgent}, {"finding its host and cores", (*joiner).writeCard}},
+	{{"reading the ranks' addresses", (*joiner).readCards}, {"preparing for messages", (*joiner).openOffice}},
+	{{"connecting", (*joiner).connect}},
+}
+
+// A card is what a rank tells the others about itself.
+type card struct {
+	Address string
+	Run     wire.RunID
+	topology.Seat
+}
+
+type joiner struct {
+	Config
+	localIP netip.Addr
+	said    []byte   // in the present round
+	heard   [][]byte // in the last one, by rank
+	cards   []card
+	world   *world
+	box     *mail.Box
+}
+
+func join(ctx context.Context, cfg Config, rounds [][]step) (*Group, error) {
+	if err := cfg.gap(); err != nil {
+		return nil, err
+	}
+	meeting, err := rendezvous.Open(ctx, rendezvous.Config{
+		Rank: cfg.Rank, Size: cfg.Size, Root: cfg.Root, Secret: cfg.Agent.Secret, TLS: cfg.Agent.TLS,
+		Timeout: cmp.Or(cfg.Timeout, defaultTimeout),
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = meeting.Close() }() // the outcome has been agreed
+
+	j := &joiner{Config: cfg, localIP: meeting.LocalIP(), world: new(world)}
+	for _, steps := range rounds {
+		j.said = nil
+		failure := j.take(meeting.Context(), steps)
+		if j.heard, err = meeting.Agree(j.said, failure); err != nil {
+			return nil, errors.Join(err, j.world.closeAgent())
+		}
+	}
+	return j.world.newGroup(j.box, 0, cfg.Rank), nil
+}
+
+func (j *joiner) take(ctx context.Context, steps []step) error {
+	for _, s := range steps {
+		if err := s.take(j, ctx); err != nil {
+			return fmt.Errorf("%s: %w", s.name, err)
+		}
+	}
+	return nil
+}
+
+func (j *joiner) startAgent(context.Context) error {
+	j.Agent.Listen = cmp.Or(j.Agent.Listen, netip.AddrPortFrom(j.localIP, 0).String())
+	agent, err := ferry.NewAgent(fmt.Sprintf("rank %d", j.Rank), j.Agent)
+	if err == nil {
+		j.world.agent = hook.Follow(agent)
+	}
+	return err
+}
+
+func (j *joiner) writeCard(context.Context) error {
+	seat, err := topology.Here()
+	if err != nil {
+		return err
+	}
+	address, err := netip.ParseAddrPort(j.world.agent.Addr())
+	if err != nil {
+		return err
+	}
+	if address.Addr().IsUnspecified() {
+		address = netip.AddrPortFrom(j.localIP, address.Port())
+	}
+	j.said, err = json.Marshal(card{address.String(), j.world.agent.Run(), seat})
+	return err
+}
+
+func (j *joiner) readCards(context.Context) error {
+	j.cards = make([]card, j.Size)
+	for rank := range j.cards {
+		if err := json.Unmarshal(j.heard[rank], &j.cards[rank]); err != nil {
+			return wire.Violation("rank %d's: %v", rank, err)
+		}
+	}
+	return nil
+}
+
+func (j *joiner) openOffice(context.Context) error {
+	w := j.world
+	var seats []topology.Seat
+	for _, c := range j.cards {
+		seats = append(seats, c.Seat)
+	}
+	w.hosts, w.crowded = topology.Hosts(seats)
+	w.office = mail.NewOffice(j.Size, w.crowded[w.hosts[j.Rank]])
+
+	tenants := make(map[wire.RunID]engine.Tenant)
+	for rank, c := range j.cards {
+		tenants[c.Run] = w.office.Tenant(rank)
+	}
+	w.agent.Expect(tenants)
+	j.box = w.office.Open(0)
+	j.box.Admit(slices.Collect(crew.Range(j.Size)), j.Rank)
+	return nil
+}
+
+// connect dials this rank and the half of the ring that follows it, and waits for the other half to call.
+func (j *joiner) connect(ctx context.Context) error {
+	w := j.world
+	dials := 1 + (j.Size-1)/2
+	if j.Size%2 == 0 && j.Rank < j.Size/2 {
+		dials++ // the rank opposite
+	}
+	err := crew.Each(ctx, dialsAtOnce, crew.Range(dials), func(ctx context.Context, ahead int) error {
+		rank := (j.Rank + ahead) % j.Size
+		if _, err := w.agent.ConnectRun(ctx, j.cards[rank].Address, j.cards[rank].Run); err != nil {
+			return fmt.Errorf("to rank %d at %s: %w", rank, j.cards[rank].Address, err)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if missing := w.office.AwaitRoutes(ctx); missing >= 0 {
+		return errs.New(errs.ErrPeerLost, "rank %d has not called: %w", missing, ctx.Err())
+	}
+	return j.box.Err()
+}

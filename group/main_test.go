@@ -1,0 +1,9 @@
+package group
+
+import (
+	"testing"
+
+	"github.com/ferry-xfer/ferry/internal/leaktest"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }

@@ -1,0 +1,76 @@
+package group
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/ferry-xfer/ferry/internal/mail"
+)
+
+// A receive or a probe may take these for its source and its tag. Other tags run from 0 to 2³¹-1.
+const (
+	AnySource = mail.Any
+	AnyTag    = mail.Any
+)
+
+// Status describes a message.
+type Status struct {
+	Source, Tag int
+	Size        int64 // in bytes
+}
+
+// Send sends b to a rank, which may be this one. Messages from one rank that could match the same receive
+// arrive in the order in which their sends were started.
+//
+// Success means that the message has arrived. One of up to 32 KiB may then still wait there for its receive,
+// as long as less than 256 KiB from this rank are waiting. Any other waits here, and is copied straight into
+// place. So two ranks that both send before they receive should use [Group.StartSend].
+//
+// If ctx ends first the message is withdrawn, but a small one may have arrived.
+func (g *Group) Send(ctx context.Context, to, tag int, b Buffer) error {
+	_, err := g.do(ctx, &mail.Spec{Verb: mail.Send, Peer: to, Tag: tag, Buffer: b.impl})
+	return err
+}
+
+// Recv receives the earliest matching message into the start of b. Receives that could match the same
+// message are served in the order in which they were started.
+//
+// A message that is larger than b is dropped, and gives [ferry.ErrRange] with its Status. Its send fails too,
+// unless it is over. If ctx ends before a message has matched, none is lost. If it ends later the send fails
+// with [ferry.ErrRevoked], and the bytes of b are unspecified.
+func (g *Group) Recv(ctx context.Context, from, tag int, b Buffer) (Status, error) {
+	return g.do(ctx, &mail.Spec{Verb: mail.Receive, Peer: from, Tag: tag, Buffer: b.impl})
+}
+
+// Probe waits for a message that Recv would match, and leaves it there. It returns one that has come even if
+// ctx is done, which is the way to poll.
+func (g *Group) Probe(ctx context.Context, from, tag int) (Status, error) {
+	return g.do(ctx, &mail.Spec{Verb: mail.Probe, Peer: from, Tag: tag})
+}
+
+func (g *Group) do(ctx context.Context, s *mail.Spec) (Status, error) {
+	if err := g.box.Check(s); err != nil {
+		return outcome(s, mail.Result{Err: err})
+	}
+	return outcome(s, g.box.Do(ctx, s))
+}
+
+func outcome(s *mail.Spec, r mail.Result) (Status, error) {
+	status := Status{r.Source, r.Tag, r.Size}
+	if r.Err != nil {
+		return status, failed(r.Err, describe(s))
+	}
+	return status, nil
+}
+
+func describe(s *mail.Spec) string {
+	verb := [...]string{mail.Send: "send to", mail.Receive: "receive from", mail.Probe: "probe"}[s.Verb]
+	rank, tag := fmt.Sprint("rank ", s.Peer), fmt.Sprint("tag ", s.Tag)
+	if s.Peer == AnySource {
+		rank = "any rank"
+	}
+	if s.Tag == AnyTag {
+		tag = "any tag"
+	}
+	return fmt.Sprintf("%s %s with %s", verb, rank, tag)
+}

@@ -1,0 +1,17 @@
+//go:build !linux
+
+package topology
+
+import (
+	"math/big"
+	"os"
+	"runtime"
+)
+
+// Here returns this process's seat.
+func Here() (Seat, error) {
+	host, err := os.Hostname()
+	one := big.NewInt(1)
+	cores := new(big.Int).Lsh(one, uint(runtime.NumCPU()))
+	return Seat{host, cores.Sub(cores, one)}, err
+}

@@ -1,0 +1,44 @@
+// Package topology finds out which ranks share a host, and whether they have a core each.
+package topology
+
+import (
+	"math/big"
+	"math/bits"
+)
+
+// A Seat is where one process runs.
+type Seat struct {
+	Host  string
+	Cores *big.Int // a bit for each core that the process may use
+}
+
+// Hosts numbers the seats' hosts from 0, in order of their first seats. It also reports which of them have
+// more seats than cores.
+func Hosts(seats []Seat) (hosts []int, crowded []bool) {
+	type tally struct {
+		seats int
+		cores big.Int
+	}
+	var tallies []*tally
+	numbers := make(map[string]int)
+	for _, seat := range seats {
+		number, known := numbers[seat.Host]
+		if !known {
+			number, numbers[seat.Host] = len(tallies), len(tallies)
+			tallies = append(tallies, new(tally))
+		}
+		hosts = append(hosts, number)
+		t := tallies[number]
+		if t.seats++; seat.Cores != nil {
+			t.cores.Or(&t.cores, seat.Cores)
+		}
+	}
+	for _, t := range tallies {
+		cores := 0
+		for _, word := range t.cores.Bits() {
+			cores += bits.OnesCount(uint(word))
+		}
+		crowded = append(crowded, t.seats > cores)
+	}
+	return hosts, crowded
+}

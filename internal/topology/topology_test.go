@@ -1,0 +1,34 @@
+package topology
+
+import (
+	"math/big"
+	"runtime"
+	"slices"
+	"testing"
+
+	"github.com/ferry-xfer/ferry/internal/leaktest"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
+
+func TestAHostIsCrowdedIfItsRanksOutnumberTheirCores(t *testing.T) {
+	on := func(host string, cores int64) Seat { return Seat{host, big.NewInt(cores)} }
+	hosts, crowded := Hosts([]Seat{
+		on("pinned apart", 0b01), on("pinned together", 0b10), on("pinned apart", 0b10), on("pinned together", 0b10),
+		on("free", 0b1010), on("free", 0b1010),
+		{Host: "silent"},
+	})
+	if !slices.Equal(hosts, []int{0, 1, 0, 1, 2, 2, 3}) || !slices.Equal(crowded, []bool{false, true, false, true}) {
+		t.Fatalf("got %v and %v", hosts, crowded)
+	}
+}
+
+func TestThisHostHasRoomForARankOnEachCore(t *testing.T) {
+	for extra, want := range []bool{false, true} {
+		_, crowded := Hosts(slices.Repeat([]Seat{Must(Here())}, runtime.NumCPU()+extra))
+		if !slices.Equal(crowded, []bool{want}) {
+			t.Errorf("with %d ranks more than cores: got %v", extra, crowded)
+		}
+	}
+}

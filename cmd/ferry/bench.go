@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os/signal"
 
@@ -18,10 +19,12 @@ func benchCommand() *cobra.Command {
 	var format string
 	command := &cobra.Command{
 		Use:   "bench",
-		Short: "Measure copies to another process, files or objects",
+		Short: "Measure copies to another process, files or objects, or messages and collectives",
 		Long: `Bench starts a target process, copies blocks to or from it, verifies the bytes and prints
 a row for each block size and batch size. Sizes are in bytes, and a GB is 10^9 of them.
-With --backend, the target is files or objects, which it makes and removes again.`,
+With --backend, the target is files or objects, which it makes and removes again.
+
+Its subcommands measure messages and collectives between ranks instead.`,
 		Example: `  ferry bench
   ferry bench --transport tcp --op_type READ --format json
 
@@ -66,30 +69,38 @@ With --backend, the target is files or objects, which it makes and removes again
 	flags.BoolVar(&config.Baseline, "baseline", false, "also measure the plainest way to do the same work, and give the ratio")
 	flags.StringVar(&format, "format", "text", "text, or json: one object on a line for each row")
 	backend.declare(flags)
+	command.AddCommand(groupBenchCommands()...)
 	return command
 }
 
 // fillInDefaults settles the defaults that depend on other flags, or on the run.
 func fillInDefaults(c *bench.Config, flags *pflag.FlagSet) error {
-	if !flags.Changed("start_block_size") && c.MaxBlock > 0 {
-		c.StartBlock = min(c.StartBlock, c.MaxBlock)
-	}
-	if !flags.Changed("max_block_size") {
-		c.MaxBlock = max(c.MaxBlock, c.StartBlock)
-	}
+	fitBlockSizes(flags, &c.StartBlock, &c.MaxBlock)
 	if !flags.Changed("max_batch_size") {
 		c.MaxBatch = max(c.MaxBatch, c.StartBatch)
 	}
-	for _, flag := range []struct {
-		name  string
-		value *int64
-		least int64
-	}{{"num_iter", &c.Iterations, 1}, {"warmup_iter", &c.Warmup, 0}, {"total_buffer_size", &c.PoolSize, 1}} {
-		if !flags.Changed(flag.name) {
-			*flag.value = bench.Auto
-		} else if *flag.value < flag.least {
-			return fmt.Errorf("--%s is %d, and must be at least %d", flag.name, *flag.value, flag.least)
-		}
+	return cmp.Or(
+		autoUnlessGiven(flags, "num_iter", &c.Iterations, 1),
+		autoUnlessGiven(flags, "warmup_iter", &c.Warmup, 0),
+		autoUnlessGiven(flags, "total_buffer_size", &c.PoolSize, 1),
+	)
+}
+
+// fitBlockSizes moves an end of the range that is not given, to fit the other.
+func fitBlockSizes(flags *pflag.FlagSet, start, largest *int64) {
+	if !flags.Changed("start_block_size") && *largest > 0 {
+		*start = min(*start, *largest)
+	}
+	if !flags.Changed("max_block_size") {
+		*largest = max(*largest, *start)
+	}
+}
+
+func autoUnlessGiven(flags *pflag.FlagSet, name string, value *int64, least int64) error {
+	if !flags.Changed(name) {
+		*value = bench.Auto
+	} else if *value < least {
+		return fmt.Errorf("--%s is %d, and must be at least %d", name, *value, least)
 	}
 	return nil
 }

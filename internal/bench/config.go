@@ -75,17 +75,17 @@ func (c *Config) settle(memory int64) error {
 		OneOf("op_type", c.Op, "WRITE", "READ"),
 		OneOf("layout", c.Layout, "hot", "scatter"),
 		OneOf("memory", c.Memory, "register", "alloc"),
-		within("start_block_size", c.StartBlock, 1, memory),
-		within("start_batch_size", c.StartBatch, 1, maxBatch),
-		within("num_threads", c.Threads, 1, maxInFlight),
+		Within("start_block_size", c.StartBlock, 1, memory),
+		Within("start_batch_size", c.StartBatch, 1, maxBatch),
+		Within("num_threads", c.Threads, 1, maxInFlight),
 	)
 	if err != nil {
 		return err
 	}
 	return errors.Join(
-		within("max_block_size", c.MaxBlock, c.StartBlock, memory),
-		within("max_batch_size", c.MaxBatch, c.StartBatch, maxBatch),
-		within("pipeline_depth", c.Depth, 1, maxInFlight/c.Threads),
+		Within("max_block_size", c.MaxBlock, c.StartBlock, memory),
+		Within("max_batch_size", c.MaxBatch, c.StartBatch, maxBatch),
+		Within("pipeline_depth", c.Depth, 1, maxInFlight/c.Threads),
 	)
 }
 
@@ -122,7 +122,8 @@ func OneOf(flag, value string, choices ...string) error {
 	return nil
 }
 
-func within(flag string, value, least, most int64) error {
+// Within checks that a flag lies in its range.
+func Within(flag string, value, least, most int64) error {
 	if value < least || value > most {
 		return fmt.Errorf("--%s is %d, and must be from %d to %d", flag, value, least, most)
 	}

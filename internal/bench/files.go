@@ -30,7 +30,7 @@ type Files struct {
 }
 
 func (f *Files) profile(c *Config) (profile, error) {
-	err := within("num_files", f.Count, 1, maxFiles)
+	err := Within("num_files", f.Count, 1, maxFiles)
 	if named := int64(len(f.Names)); named > 0 && named != f.Count {
 		err = fmt.Errorf("--num_files is %d, but --filenames names %d", f.Count, named)
 	}

@@ -9,7 +9,8 @@ import (
 	"github.com/ferry-xfer/ferry"
 )
 
-var transportsNamed = map[string][]ferry.Transport{"shm": {ferry.Shm()}, "tcp": {ferry.TCP()}}
+// TransportsNamed holds what each value of --transport stands for.
+var TransportsNamed = map[string][]ferry.Transport{"shm": {ferry.Shm()}, "tcp": {ferry.TCP()}}
 
 // A Process is the far side that is the pool of a target process, which is steered through a pipe.
 type Process struct {
@@ -34,7 +35,7 @@ func (p *Process) profile(c *Config) (_ profile, err error) {
 		pools++ // for the plain copy
 	}
 	return profile{
-		between: "two processes", transports: transportsNamed[p.Transport], pools: pools,
+		between: "two processes", transports: TransportsNamed[p.Transport], pools: pools,
 		scatterPool:    1 << 30, // far larger than any cache
 		warmupRequests: 1000,
 	}, err

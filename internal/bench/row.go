@@ -38,7 +38,7 @@ type Row struct {
 }
 
 func newRow(c *Config, sh shape, t *tally) Row {
-	row := Row{
+	return Row{
 		BlockSize: sh.Block, BatchSize: sh.Batch,
 		Requests: t.requests, Bytes: t.bytes, Seconds: t.wall.Seconds(),
 		GBps:          float64(t.bytes) / float64(t.wall), // bytes a nanosecond
@@ -47,11 +47,8 @@ func newRow(c *Config, sh shape, t *tally) Row {
 		LatencyP99Us:  float64(t.latencies.ValueAtQuantile(99)) / 1e3,
 		Path:          t.path, Verified: c.Check,
 		Op: c.Op, Layout: c.Layout, Memory: c.Memory, Threads: c.Threads, Depth: c.Depth,
+		SlowBuild: SlowBuild(),
 	}
-	if build, ok := debug.ReadBuildInfo(); ok {
-		row.SlowBuild = slowBuild(build.Settings)
-	}
-	return row
 }
 
 // compare adds a baseline that takes the given nanoseconds, and Ferry's speed as a multiple of its own.
@@ -64,7 +61,14 @@ func (r *Row) compare(base baseline, nanoseconds, ratio float64) {
 	}
 }
 
-// slowBuild names whatever about this binary makes its figures worthless.
+// SlowBuild names whatever about this binary makes its figures worthless.
+func SlowBuild() string {
+	if build, ok := debug.ReadBuildInfo(); ok {
+		return slowBuild(build.Settings)
+	}
+	return ""
+}
+
 func slowBuild(settings []debug.BuildSetting) string {
 	var reasons []string
 	for _, setting := range settings {

@@ -51,7 +51,7 @@ func Run(ctx context.Context, config Config, far FarSide, report *Reporter) erro
 }
 
 func withSession(ctx context.Context, config Config, far FarSide, use func(*session) error) (err error) {
-	memory, err := physicalMemory()
+	memory, err := PhysicalMemory()
 	if err != nil {
 		return fmt.Errorf("finding the size of this machine's memory: %w", err)
 	}

@@ -6,7 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func physicalMemory() (int64, error) {
+// PhysicalMemory returns the machine's, in bytes.
+func PhysicalMemory() (int64, error) {
 	size, err := unix.SysctlUint64("hw.memsize")
 	return int64(size), err
 }

@@ -6,7 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func physicalMemory() (int64, error) {
+// PhysicalMemory returns the machine's, in bytes.
+func PhysicalMemory() (int64, error) {
 	var info unix.Sysinfo_t
 	err := unix.Sysinfo(&info)
 	return int64(info.Totalram) * int64(info.Unit), err

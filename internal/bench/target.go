@@ -36,7 +36,7 @@ func ServeTarget(orders io.Reader, replies io.Writer) (err error) {
 	if err := decoder.Decode(&given); err != nil {
 		return fmt.Errorf("reading the initiator's settings: %w", err)
 	}
-	n, err := newNode("target", given.Config, transportsNamed[given.Transport])
+	n, err := newNode("target", given.Config, TransportsNamed[given.Transport])
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,122 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os/signal"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/ferry-xfer/ferry/group"
+	"github.com/ferry-xfer/ferry/internal/bench"
+	"github.com/ferry-xfer/ferry/internal/crew"
+	"github.com/ferry-xfer/ferry/internal/groupbench"
+	"github.com/ferry-xfer/ferry/internal/rendezvous"
+)
+
+// A groupBench is one subcommand of bench.
+type groupBench struct {
+	config            groupbench.Config
+	transport, format string
+}
+
+func groupBenchCommands() (commands []*cobra.Command) {
+	for _, operation := range groupbench.Operations {
+		b := &groupBench{config: groupbench.Config{Operation: operation}}
+		command := &cobra.Command{
+			Use:   operation.Name,
+			Short: operation.Summary,
+			Long: operation.Summary + `.
+
+It starts its own ranks on this host. Under ferry run, mpirun, srun or torchrun it is one of the
+ranks instead. A size is the bytes in the largest buffer of any rank, and a GB is 10^9 of them.`,
+			Args: cobra.NoArgs,
+			RunE: func(command *cobra.Command, _ []string) error { return b.run(command) },
+		}
+		b.declare(command.Flags())
+		commands = append(commands, command)
+	}
+	return commands
+}
+
+func (b *groupBench) declare(flags *pflag.FlagSet) {
+	c, operation := &b.config, b.config.Operation
+	flags.SortFlags = false
+	flags.IntVarP(&c.Ranks, "ranks", "n", 2, "how many ranks to start on this host")
+	flags.StringVar(&b.transport, "transport", "", "shm or tcp (default: the first of them that works)")
+	if operation.Sized() {
+		flags.Int64Var(&c.StartSize, "start_block_size", 8, "first size")
+		flags.Int64Var(&c.MaxSize, "max_block_size", 64<<20, "largest size")
+		flags.Int64Var(&c.StepFactor, "step_factor", 2, "what the size is multiplied by for each row")
+		flags.BoolVar(&c.Check, "check_consistency", true, "verify the results after each row; turn off with --check_consistency=false")
+	}
+	if operation.Typed() {
+		flags.StringVar(&c.Type, "type", "float32", "type of element: "+strings.Join(groupbench.TypeNames(), ", "))
+	}
+	if operation.Reduces {
+		flags.StringVar(&c.Op, "op", "sum", "sum, product, min or max")
+	}
+	if operation.Rooted() {
+		flags.IntVar(&c.Root, "root", 0, "the rank that is the root")
+	}
+	if operation.WorksInPlace() {
+		flags.BoolVar(&c.InPlace, "in_place", false, "use one buffer for the source and the destination")
+	}
+	flags.Int64Var(&c.Iterations, "num_iter", 0, "timed calls for each row (default: about 0.2 s worth)")
+	flags.Int64Var(&c.Warmup, "warmup_iter", 0, "untimed calls before each row (default: 500, or fewer to stay within 64 MiB)")
+	flags.StringVar(&b.format, "format", "text", "text, or json: one object on a line for each row")
+}
+
+func (b *groupBench) run(command *cobra.Command) error {
+	c, flags := &b.config, command.Flags()
+	fitBlockSizes(flags, &c.StartSize, &c.MaxSize)
+	report, err := groupbench.NewReporter(b.format, command.OutOrStdout(), command.ErrOrStderr())
+	err = cmp.Or(err,
+		bench.Within("ranks", int64(c.Ranks), 1, rendezvous.MaxSize),
+		bench.OneOf("transport", cmp.Or(b.transport, "shm"), "shm", "tcp"),
+		autoUnlessGiven(flags, "num_iter", &c.Iterations, 1),
+		autoUnlessGiven(flags, "warmup_iter", &c.Warmup, 0),
+	)
+	if err != nil {
+		return err
+	}
+	seat, err := findSeat(c.Ranks, flags.Changed("ranks"), command.ErrOrStderr())
+	if err != nil {
+		return err
+	}
+	if seat != nil {
+		return b.runAsRank(command, *seat, report)
+	}
+	if err := c.Validate(slices.Collect(crew.Range(c.Ranks))); err != nil {
+		return err
+	}
+	return startOwnRanks(command, c.Ranks)
+}
+
+func (b *groupBench) runAsRank(command *cobra.Command, seat group.Config, report *groupbench.Reporter) error {
+	signal.Reset() // a launcher stops all ranks when one fails, and their complaints would bury its reason
+	ctx := command.Context()
+	b.config.Ranks, seat.Agent.Transports = seat.Size, bench.TransportsNamed[b.transport]
+	g, err := group.Join(ctx, seat)
+	if err != nil {
+		return err
+	}
+	defer g.Close() //nolint:errcheck // the sweep's result matters more
+
+	err = groupbench.Run(ctx, g, b.config, report)
+	if _, shared := errors.AsType[*groupbench.SharedError](err); shared {
+		if g.Rank() == 0 {
+			printError(command.ErrOrStderr(), err)
+		}
+		_ = g.Barrier(ctx) // so that no rank's exit gets rank 0 stopped before it has printed
+		return errReported
+	}
+	if err != nil {
+		return fmt.Errorf("on rank %d: %w", g.Rank(), err)
+	}
+	return nil
+}

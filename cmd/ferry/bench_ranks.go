@@ -1,0 +1,67 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferry-xfer/ferry/group"
+	"github.com/ferry-xfer/ferry/internal/launch"
+)
+
+// findSeat returns this process's place among a launcher's ranks, or nil if it should start its own.
+func findSeat(ranks int, ranksGiven bool, notices io.Writer) (*group.Config, error) {
+	// FromEnv gives the same kind of error for no launcher as for half of one's variables, which is a mistake.
+	switch {
+	case isSet(launch.RankVariable), isSet("OMPI_COMM_WORLD_RANK"), isSet("RANK") && isSet("WORLD_SIZE"):
+	case !isSet("SLURM_PROCID"):
+		return nil, nil
+	case inSlurmShell():
+		fmt.Fprintf(notices, "Starting %d ranks on this host. To use the tasks of the Slurm job, put srun in front.\n", ranks)
+		return nil, nil
+	}
+	seat, err := group.FromEnv()
+	switch {
+	case err != nil:
+		return nil, err
+	case !ranksGiven, ranks == seat.Size:
+		return &seat, nil
+	case seat.Size == 1:
+		return nil, nil
+	}
+	return nil, fmt.Errorf("--ranks is %d, but the launcher has started %d: leave it out", ranks, seat.Size)
+}
+
+func isSet(variable string) bool { return os.Getenv(variable) != "" }
+
+// inSlurmShell reports whether this is a job's batch script or interactive shell. It has the variables of
+// task 0, but no other task is coming.
+func inSlurmShell() bool {
+	const firstSpecialStep = 0xfffffff0 // such as that of salloc's shell
+	step, _ := strconv.ParseUint(os.Getenv("SLURM_STEP_ID"), 10, 32)
+	inStep := isSet("SLURM_STEP_ID") || isSet("SLURM_STEP_NUM_TASKS")
+	return isSet("SLURM_JOB_ID") && !inStep || step >= firstSpecialStep || isSet("SLURM_PTY_PORT")
+}
+
+// startOwnRanks runs this command line again, once for each rank.
+func startOwnRanks(command *cobra.Command, ranks int) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(command.Context(), syscall.SIGPIPE) // to clean up after "| head" too
+	defer stop()
+	err = launch.Job{
+		Size: ranks, Program: self, Args: os.Args[1:], Stdout: command.OutOrStdout(), Stderr: command.ErrOrStderr(),
+	}.Run(ctx)
+	if failure, ok := errors.AsType[*launch.RankError](err); ok && failure.ExitCode() == 1 {
+		return errReported
+	}
+	return err
+}

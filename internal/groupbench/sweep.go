@@ -1,0 +1,126 @@
+package groupbench
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ferry-xfer/ferry/group"
+	"github.com/ferry-xfer/ferry/internal/bench"
+)
+
+// Run is one rank's part in a sweep. Only rank 0 reports.
+func Run(ctx context.Context, g *group.Group, c Config, report *Reporter) error {
+	if err := sameSettings(ctx, g, &c); err != nil {
+		return err
+	}
+	if err := agree(ctx, g, c.Validate(ranksOnThisHost(g))); err != nil {
+		return err
+	}
+	return newSweep(&c, g).run(ctx, report)
+}
+
+func ranksOnThisHost(g *group.Group) (ranks []int) {
+	hosts := g.Hosts()
+	for rank, host := range hosts {
+		if host == hosts[g.Rank()] {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
+type sweep struct {
+	config  *Config
+	group   *group.Group
+	work    workload
+	edition int
+}
+
+func newSweep(c *Config, g *group.Group) *sweep {
+	return &sweep{config: c, group: g, work: c.element().newWorkload(c, g, c.poolCount(g.Rank()))}
+}
+
+func (s *sweep) run(ctx context.Context, report *Reporter) error {
+	for _, count := range s.config.counts() {
+		row, err := s.measure(ctx, count)
+		if err != nil {
+			return fmt.Errorf("%s of %d bytes: %w", s.config.Operation.Name, s.config.bytes(count), err)
+		}
+		if s.group.Rank() == 0 {
+			err = report.row(s.config, row)
+		}
+		if err := agree(ctx, s.group, err); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *sweep) measure(ctx context.Context, count int) (Row, error) {
+	c, g := s.config, s.group
+	once, err := s.work.prepare(count)
+	if err != nil {
+		return Row{}, err
+	}
+	t := timer{group: g, call: once, apart: c.Operation.Rooted()}
+	calls, err := s.warmUp(ctx, t, c.bytes(count))
+	if err != nil {
+		return Row{}, err
+	}
+
+	s.reset()
+	own, err := t.run(ctx, calls)
+	if err != nil {
+		return Row{}, err
+	}
+	spent := make([]time.Duration, g.Size())
+	if err := group.Allgather(ctx, g, spent, []time.Duration{own}, nil); err != nil {
+		return Row{}, err
+	}
+	if c.Check {
+		if err := s.verify(ctx, once); err != nil {
+			return Row{}, err
+		}
+	}
+
+	row := newRow(c, c.bytes(count), calls, spent)
+	row.Hosts = slices.Max(g.Hosts()) + 1
+	row.Path, row.Fallback, err = survey(ctx, g)
+	return row, err
+}
+
+// reset also touches every page, so that no timed call pays for a fault.
+func (s *sweep) reset() {
+	s.edition++
+	s.work.reset(s.edition)
+}
+
+// warmUp returns how many calls to time.
+func (s *sweep) warmUp(ctx context.Context, t timer, size int64) (int64, error) {
+	calls := s.config.Warmup
+	if calls == bench.Auto {
+		calls = defaultWarmup(size)
+	}
+	s.reset()
+	if _, err := t.run(ctx, calls); err != nil || s.config.Iterations != bench.Auto {
+		return s.config.Iterations, err
+	}
+	return t.callsToFillRow(ctx)
+}
+
+// verify checks what the timed calls left, unless they fed on their own results. One more call on new input
+// then catches an operation that works only the first time.
+func (s *sweep) verify(ctx context.Context, once call) error {
+	if !s.config.InPlace {
+		if err := agree(ctx, s.group, s.work.verify()); err != nil {
+			return err
+		}
+	}
+	s.reset()
+	if err := once(ctx); err != nil {
+		return err
+	}
+	return agree(ctx, s.group, s.work.verify())
+}

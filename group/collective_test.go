@@ -78,7 +78,7 @@ func TestEveryCollective(t *testing.T) {
 	onEveryTransport(t, func(t *testing.T, s setting) {
 		for _, size := range []int{1, 2, 3, 5, 8} {
 			ranks := s.join(t, size)
-			for _, total := range []int{0, 16, 9000, 400_000} {
+			for _, total := range []int{0, 16, 9000, lessIfRacing(1_000_000 / size)} {
 				run(t, ranks, func(ctx context.Context, g *Group) error {
 					return errors.Join(
 						everyCollective(ctx, g, slices.Repeat([]int{total / size}, size)),
@@ -112,7 +112,8 @@ func TestEveryTypeHasItsOwnArithmetic(t *testing.T) {
 }
 
 func TestSumsHaveTheSameBitsOnEveryRankRunAndTransport(t *testing.T) {
-	const size, count = 5, 200_000
+	const size = 5
+	count := lessIfRacing(200_000)
 	var first []float32
 	for _, s := range []setting{overShm, overTCP} {
 		ranks, sums := s.join(t, size), make([][]float32, size)

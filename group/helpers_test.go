@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/race"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
@@ -15,6 +16,14 @@ const (
 	small = 100
 	large = 3<<20 + 5
 )
+
+// lessIfRacing shrinks work that the race detector makes many times slower.
+func lessIfRacing(n int) int {
+	if race.Enabled {
+		return n / 10
+	}
+	return n
+}
 
 // A setting is a way for ranks to be connected.
 type setting struct {
@@ -31,10 +40,11 @@ var (
 	overTLS = setting{"tls", "tcp", func() ferry.Config {
 		return ferry.Config{TLS: Certified(1), Transports: []ferry.Transport{ferry.TCP()}}
 	}}
+	settings = []setting{overShm, overTCP, overTLS}
 )
 
 func onEveryTransport(t *testing.T, test func(*testing.T, setting)) {
-	for _, s := range []setting{overShm, overTCP, overTLS} {
+	for _, s := range settings {
 		t.Run(s.name, func(t *testing.T) { test(t, s) })
 	}
 }
@@ -48,9 +58,11 @@ func (s setting) configs(t testing.TB, size int) []Config {
 }
 
 // join returns the ranks of a new group, which all live in this process.
-func (s setting) join(t testing.TB, size int) []*Group {
-	ctx, configs, ranks := Context(t), s.configs(t, size), make([]*Group, size)
-	failures := atOnce(size, func(rank int) (err error) {
+func (s setting) join(t testing.TB, size int) []*Group { return joinAll(t, s.configs(t, size)) }
+
+func joinAll(t testing.TB, configs []Config) []*Group {
+	ctx, ranks := Context(t), make([]*Group, len(configs))
+	failures := atOnce(len(configs), func(rank int) (err error) {
 		ranks[rank], err = Join(ctx, configs[rank])
 		return err
 	})

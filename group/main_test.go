@@ -1,9 +1,44 @@
 package group
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/leaktest"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
-func TestMain(m *testing.M) { leaktest.Main(m) }
+// These make the test binary a rank.
+const (
+	roleVariable    = "FERRY_TEST_ROLE"
+	settingVariable = "FERRY_TEST_SETTING"
+)
+
+func TestMain(m *testing.M) {
+	role := os.Getenv(roleVariable)
+	if role == "" {
+		leaktest.Main(m)
+	}
+	if err := play(role); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func play(role string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 4*Patience)
+	defer cancel()
+	cfg := Must(FromEnv())
+	if name := os.Getenv(settingVariable); name != "" {
+		cfg.Agent = settings[slices.IndexFunc(settings, func(s setting) bool { return s.name == name })].agent()
+	}
+	g, err := Join(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	return errors.Join(map[string]func(context.Context, *Group) error{"victim": beVictim, "crowd": beInCrowd}[role](ctx, g), g.Close())
+}

@@ -271,3 +271,23 @@ func FuzzTicket(f *testing.F) {
 		}
 	})
 }
+
+func FuzzMail(f *testing.F) {
+	for _, m := range []Mail{
+		{Counts: Counts{1, [Classes]uint32{2, 3}}, Kind: MailEager, Class: Collective, Box: 4, Tag: 5},
+		{Kind: MailOffer, Tag: math.MaxInt32, ID: 6, Size: math.MaxInt64},
+		{Kind: MailBreak, Text: "why"},
+	} {
+		seed(f, m.Append(m.Header().Append(nil)))
+	}
+	f.Fuzz(func(t *testing.T, head []byte) {
+		var m Mail
+		h, rest, err := ParseHeader(head)
+		if err != nil || h.Op != OpMail || refused(t, m.Parse(h, rest, 0)) {
+			return
+		}
+		if m.Size < 0 || m.Class >= Classes || len(m.Text) > MaxDetail || !bytes.HasPrefix(rest, m.Append(nil)) {
+			t.Fatalf("got %+v", m)
+		}
+	})
+}

@@ -67,7 +67,7 @@ func (b *groupBench) declare(flags *pflag.FlagSet) {
 		flags.BoolVar(&c.InPlace, "in_place", false, "use one buffer for the source and the destination")
 	}
 	flags.Int64Var(&c.Iterations, "num_iter", 0, "timed calls for each row (default: about 0.2 s worth)")
-	flags.Int64Var(&c.Warmup, "warmup_iter", 0, "untimed calls before each row (default: 500, or fewer to stay within 64 MiB)")
+	flags.Int64Var(&c.Warmup, "warmup_iter", 0, "untimed calls before each row (default: 500, or fewer to stay within 64 MiB and about a second)")
 	flags.StringVar(&b.format, "format", "text", "text, or json: one object on a line for each row")
 }
 

@@ -98,14 +98,16 @@ func (s *sweep) reset() {
 }
 
 // warmUp returns how many calls to time.
-func (s *sweep) warmUp(ctx context.Context, t timer, size int64) (int64, error) {
-	calls := s.config.Warmup
-	if calls == bench.Auto {
-		calls = defaultWarmup(size)
-	}
+func (s *sweep) warmUp(ctx context.Context, t timer, size int64) (calls int64, err error) {
+	c := s.config
 	s.reset()
-	if _, err := t.run(ctx, calls); err != nil || s.config.Iterations != bench.Auto {
-		return s.config.Iterations, err
+	if c.Warmup == bench.Auto {
+		err = t.warmUp(ctx, size)
+	} else {
+		_, err = t.run(ctx, c.Warmup)
+	}
+	if err != nil || c.Iterations != bench.Auto {
+		return c.Iterations, err
 	}
 	return t.callsToFillRow(ctx)
 }

@@ -24,7 +24,9 @@ func TestEveryOperationPassesItsCheck(t *testing.T) {
 				continue
 			}
 			c := oneRow(o, size, 100)
-			c.MaxSize, c.StepFactor = 1<<20, 1500 // the second row's parts pass the pattern's period on 2 ranks
+			if size == 2 {
+				c.MaxSize, c.StepFactor = 1<<20, 1500 // a second row, whose parts are longer than the pattern's period
+			}
 			all.sweep(t, c, io.Discard)
 			if c.InPlace = true; o.WorksInPlace() {
 				all.sweep(t, c, io.Discard)
@@ -82,11 +84,12 @@ func TestAWrongResultStopsEveryRank(t *testing.T) {
 		}
 		for name, spoil := range faults {
 			t.Run(o.Name+"/"+name, func(t *testing.T) {
-				c := oneRow(o, 2, 2*(period+10))
-				c.Type, c.InPlace = "uint8", o == Allgather
+				c := oneRow(o, 2, 100)
 				if o == Broadcast {
+					c = oneRow(o, 2, period+100)
 					c.Root = 0
 				}
+				c.Type, c.InPlace = "uint8", o == Allgather
 				var out bytes.Buffer
 				for _, err := range all.each(t, func(ctx context.Context, rank int) error {
 					s := newSweep(&c, all[rank])

@@ -15,6 +15,7 @@ const (
 
 	mostWarmup, leastWarmup = 500, 2
 	warmupBytes             = 64 << 20
+	warmupTime              = 500 * time.Millisecond
 )
 
 // A timer times one call, on every rank at once.
@@ -47,23 +48,39 @@ func (t timer) run(ctx context.Context, calls int64) (spent time.Duration, err e
 	return spent, nil
 }
 
-// callsToFillRow returns the same count on every rank, since all go by the slowest one's clock.
-func (t timer) callsToFillRow(ctx context.Context) (int64, error) {
-	for calls := int64(1); ; calls *= 4 {
-		start := clock.Now()
-		if _, err := t.run(ctx, calls); err != nil {
-			return 0, err
-		}
-		took := []time.Duration{clock.Now() - start}
-		if err := group.Allreduce(ctx, t.group, took, took, group.Max); err != nil {
-			return 0, err
-		}
-		if took[0] >= trialTime {
-			return max(leastIterations, calls*int64(rowTime)/int64(took[0])), nil
-		}
+// trial returns how long some calls take the slowest rank, barriers included, so that all ranks decide alike.
+func (t timer) trial(ctx context.Context, calls int64) (time.Duration, error) {
+	start := clock.Now()
+	if _, err := t.run(ctx, calls); err != nil {
+		return 0, err
 	}
+	took := []time.Duration{clock.Now() - start}
+	err := group.Allreduce(ctx, t.group, took, took, group.Max)
+	return took[0], err
 }
 
-func defaultWarmup(size int64) int64 {
-	return min(mostWarmup, max(leastWarmup, warmupBytes/max(size, 1)))
+// warmUp makes the default number of calls. The limit on time is for hosts with far more ranks than cores.
+func (t timer) warmUp(ctx context.Context, size int64) error {
+	left := min(mostWarmup, max(leastWarmup, warmupBytes/max(size, 1)))
+	var spent time.Duration
+	for calls := int64(leastWarmup); left > 0 && spent < warmupTime; calls *= 2 {
+		took, err := t.trial(ctx, min(calls, left))
+		if err != nil {
+			return err
+		}
+		left, spent = left-calls, spent+took
+	}
+	return nil
+}
+
+func (t timer) callsToFillRow(ctx context.Context) (int64, error) {
+	for calls := int64(1); ; calls *= 4 {
+		took, err := t.trial(ctx, calls)
+		if err != nil {
+			return 0, err
+		}
+		if took >= trialTime {
+			return max(leastIterations, calls*int64(rowTime)/int64(took)), nil
+		}
+	}
 }

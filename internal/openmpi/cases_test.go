@@ -8,7 +8,7 @@ import (
 // The bytes in a case's whole vector, on each side of the sizes at which the collectives change algorithm.
 const (
 	tiny   = 200
-	small  = 9 << 10  // no longer sent whole, but too little for every rank to take a piece
+	small  = 13 << 10 // no longer sent whole, but too little for many ranks to take a piece each
 	medium = 40 << 10 // too much to send eagerly
 	large  = 1200 << 10
 	huge   = 5 << 20 // more than a rank's scratch memory
@@ -45,11 +45,11 @@ func cases(ranks int) []testCase {
 		variants := withOperands(form)
 		for _, c := range variants {
 			add(c, tiny)
-			add(c, medium)
+			add(c, small)
 		}
 		sample := func(n int) testCase { return variants[(7*i+13*n+ranks)%len(variants)] }
-		add(sample(0), small)
-		add(sample(1), small)
+		add(sample(0), medium)
+		add(sample(1), medium)
 		add(sample(2), large)
 		if form.reduces() && form.inPlace {
 			add(sample(3), huge)

@@ -36,6 +36,7 @@ var (
 type interpreter struct {
 	*group.Group
 	inputs, results *os.File
+	memory          []uint64 // for every step's buffer, since fresh pages would take most of the time
 }
 
 // rankFile is the path of a rank's plan or results.
@@ -52,6 +53,7 @@ func interpret(dir, transport string) error {
 		Group:   Must(group.Join(ctx, config)),
 		inputs:  Must(os.Open(filepath.Join(dir, "inputs"))),
 		results: Must(os.Create(rankFile(dir, transport, config.Rank))),
+		memory:  make([]uint64, poolSize/8),
 	}
 	plan := bufio.NewReader(Must(os.Open(rankFile(dir, "plan", config.Rank))))
 	for number := 0; ; number++ {
@@ -69,7 +71,7 @@ func interpret(dir, transport string) error {
 }
 
 func perform[T group.Number](ctx context.Context, in *interpreter, s *step) error {
-	buffer := make([]T, s.bufferLength())
+	buffer := unsafe.Slice((*T)(unsafe.Pointer(&in.memory[0])), poolSize/unsafe.Sizeof(T(0)))[:s.bufferLength()]
 	if _, err := in.inputs.ReadAt(bytesOf(buffer), int64(s.input)); err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -73,17 +74,19 @@ func compare(t *testing.T, all []testCase, dir, transport string, rank int) {
 	open := func(name string) *bufio.Reader {
 		file := Must(os.Open(rankFile(dir, name, rank)))
 		t.Cleanup(func() { Check(t, file.Close()) })
+		if name != reference {
+			Check(t, os.Remove(file.Name())) // so that the next run can have its pages
+		}
 		return bufio.NewReader(file)
 	}
 	ours, theirs, differences := open(transport), open(reference), 0
-	var got, want bytes.Buffer
+	var got, want []byte
 	for _, c := range all {
-		got.Reset()
-		want.Reset()
-		size := int64(c.step(rank).resultSize())
-		Check(t, ErrOf(io.CopyN(&got, ours, size)))
-		Check(t, ErrOf(io.CopyN(&want, theirs, size)))
-		if err := c.difference(got.Bytes(), want.Bytes()); err != nil {
+		size := c.step(rank).resultSize()
+		got, want = slices.Grow(got[:0], size)[:size], slices.Grow(want[:0], size)[:size]
+		Check(t, ErrOf(io.ReadFull(ours, got)))
+		Check(t, ErrOf(io.ReadFull(theirs, want)))
+		if err := c.difference(got, want); err != nil {
 			t.Errorf("rank %d, %v: %v", rank, c, err)
 			if differences++; differences == 5 {
 				return

@@ -186,15 +186,17 @@ int main(int argc, char **argv) {
 	results = open_file(argv[1], argv[2], true, "w");
 
 	static struct step s;
+	char *buffer = NULL;
+	size_t room = 0;
 	while (read_step(plan, &s)) {
 		int src_end = s.src.at + s.src.length, dst_end = s.dst.at + s.dst.length;
 		size_t size = (size_t)(src_end > dst_end ? src_end : dst_end) * s.size;
-		char *buffer = malloc(size + 1);
+		if (size >= room) buffer = realloc(buffer, room = size + 1);
 		require(buffer != NULL && fseek(inputs, s.input, SEEK_SET) == 0 && fread(buffer, 1, size, inputs) == size, "read the inputs");
 		call(&s, buffer);
 		record(buffer + s.dst.at * s.size, (size_t)s.dst.length * s.size);
-		free(buffer);
 	}
+	free(buffer);
 	require(fclose(results) == 0, "write the results");
 	return MPI_Finalize();
 }

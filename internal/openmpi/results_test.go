@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/launch"
+	"github.com/ferry-xfer/ferry/internal/race"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
@@ -31,7 +32,11 @@ func TestResultsAgreeWithOpenMPI(t *testing.T) {
 	mpi := Find(t)
 	program, sharedInputs := mpi.Compile(t, "testdata/interpret.c"), filepath.Join(t.TempDir(), "inputs")
 	Check(t, os.WriteFile(sharedInputs, inputs(), 0o600))
-	for _, ranks := range []int{1, 2, 3, 5, 8} {
+	sizes := []int{1, 2, 3, 5, 8}
+	if race.Enabled {
+		sizes = []int{3} // all of them would take minutes
+	}
+	for _, ranks := range sizes {
 		t.Run(fmt.Sprint(ranks, "_ranks"), func(t *testing.T) {
 			dir, all := t.TempDir(), cases(ranks)
 			Check(t, os.Link(sharedInputs, filepath.Join(dir, "inputs")))

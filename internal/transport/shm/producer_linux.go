@@ -19,19 +19,24 @@ type producer struct {
 	sent     uint32
 	consumed uint32 // as last read from the ring
 	// Positions in the data area count up without wrapping.
-	head, tail int
-	ends       [cellCount]int // where head stood after each frame
-	hasPages   bool
-	scribbled  bool // the consumer has written a count that cannot be true
+	head, tail, lookedAt int
+	ends                 [cellCount]int // where head stood after each frame
+	hasPages             bool
+	scribbled            bool // the consumer has written a count that cannot be true
 }
 
-// hasRoom looks at the consumer's cache line only when what it knew is not enough.
+// lookEvery is how often the producer looks whether the ring is empty. It then starts from the beginning, so
+// a lane that is seldom full touches few pages, and they stay in the cache.
+const lookEvery = 128 << 10
+
+// hasRoom looks at the consumer's cache line only then, and when what it knew is not enough.
 func (p *producer) hasRoom(bodySize int) bool {
 	need := wire.MaxHead + bodySize
-	if p.fits(need) {
+	if p.head-p.lookedAt < lookEvery && p.fits(need) {
 		return true
 	}
 	p.reclaim()
+	p.lookedAt = p.head
 	return p.fits(need)
 }
 
@@ -58,7 +63,7 @@ func (p *producer) reclaim() {
 	}
 	p.consumed, p.tail = consumed, p.ends[(consumed-1)%cellCount]
 	if consumed == p.sent {
-		p.head, p.tail = 0, 0
+		p.head, p.tail, p.lookedAt = 0, 0, 0
 	}
 }
 

@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	rounds     = 5
-	tokenCalls = "4" // with -short
+	rounds     = 7
+	tokenCalls = "4"              // with -short
+	placement  = "--bind-to core" // mpirun's default for two ranks, and the same for every entrant
 )
 
 // BenchmarkBesideOpenMPI has Ferry and each configuration of Open MPI take turns on two ranks. It reports
@@ -85,7 +86,7 @@ func (c contest) measure(b *testing.B, entrant string) float64 {
 	size := strconv.FormatInt(c.size, 10)
 	if entrant == "ferry" {
 		args := []string{c.command, "bench", c.operation, "--transport", c.transport, "--start_block_size", size, "--max_block_size", size, "--format", "json"}
-		outcome = Isolate(b, append(args, ifShort("--num_iter", tokenCalls)...)...)
+		outcome = c.mpi.Mpirun(b, 2, slices.Concat(strings.Fields(placement), args, ifShort("--num_iter", tokenCalls))...)
 	} else {
 		outcome = c.mpi.Mpirun(b, 2, slices.Concat(c.options(entrant), []string{c.program, c.operation, size}, ifShort(tokenCalls))...)
 	}
@@ -112,7 +113,7 @@ func (c contest) options(configuration string) []string {
 		"ucx": ucx + " --mca coll_ucc_enable 0",
 		"ucc": ucx + " --mca coll_ucc_enable 1 --mca coll_ucc_priority 100",
 	}[configuration]
-	return strings.Fields("--bind-to core " + fmt.Sprintf(options, map[string]string{"shm": "sm", "tcp": "tcp"}[c.transport]))
+	return strings.Fields(placement + " " + fmt.Sprintf(options, map[string]string{"shm": "sm", "tcp": "tcp"}[c.transport]))
 }
 
 // wantUCCInUse traces a run, since Open MPI quietly does a collective itself if UCC will not.

@@ -1,7 +1,6 @@
 package group
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
@@ -74,7 +73,7 @@ var errBusy = errs.New(errs.ErrActive, "another collective of this group is unde
 // collective runs an algorithm that touches dst and src. If it fails before that, nothing has been sent, and
 // the caller may try again.
 func (g *Group) collective(ctx context.Context, name string, dst, src []byte, algorithm func() error) error {
-	if err := cmp.Or(g.box.Err(), ctx.Err()); err != nil {
+	if err := ctx.Err(); err != nil {
 		return failed(err, name)
 	}
 	if !g.busy.CompareAndSwap(false, true) {
@@ -87,7 +86,9 @@ func (g *Group) collective(ctx context.Context, name string, dst, src []byte, al
 	}
 	defer release()
 
-	g.exchange.Begin(held)
+	if err := g.exchange.Begin(held); err != nil {
+		return failed(err, name)
+	}
 	defer g.exchange.End()
 	if err = algorithm(); err == nil || collective.Clean(err) {
 		return failed(err, name)

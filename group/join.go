@@ -136,8 +136,8 @@ func (j *joiner) openOffice(context.Context) error {
 	for _, c := range j.cards {
 		seats = append(seats, c.Seat)
 	}
-	w.hosts, w.crowded = topology.Hosts(seats)
-	w.office = mail.NewOffice(j.Size, w.crowded[w.hosts[j.Rank]])
+	w.hosts, w.ranksPerCore = topology.Hosts(seats)
+	w.office = mail.NewOffice(j.Size, w.ranksPerCore[w.hosts[j.Rank]])
 
 	tenants := make(map[wire.RunID]engine.Tenant)
 	for rank, c := range j.cards {

@@ -10,10 +10,10 @@ import (
 
 // A world is what a joined group shares with all that are split from it.
 type world struct {
-	agent   *engine.Agent
-	office  *mail.Office
-	hosts   []int  // by rank in the joined group
-	crowded []bool // by host
+	agent        *engine.Agent
+	office       *mail.Office
+	hosts        []int // by rank in the joined group
+	ranksPerCore []int // by host
 }
 
 func (w *world) newGroup(box *mail.Box, id uint64, rank int) *Group {
@@ -26,7 +26,7 @@ func (w *world) newGroup(box *mail.Box, id uint64, rank int) *Group {
 			seen = append(seen, host)
 		}
 		g.hosts = append(g.hosts, slices.Index(seen, host))
-		crowded = crowded || w.crowded[host]
+		crowded = crowded || w.ranksPerCore[host] > 1
 	}
 	g.team = collective.New(g.exchange, rank, g.hosts, crowded, make([]byte, collective.ScratchSize))
 	return g

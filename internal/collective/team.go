@@ -48,7 +48,7 @@ const (
 	leastPiece = 4 << 10
 	// segmentSize is what a pair of ranks works on at a time, so that what was just reduced is still in
 	// cache when it is sent on. It is a multiple of 8, and at most half of ScratchSize.
-	segmentSize = 512 << 10
+	segmentSize = 1 << 20
 )
 
 // tuning holds the sizes above, so that tests can reach every algorithm with little data.

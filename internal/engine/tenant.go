@@ -94,24 +94,41 @@ func (n *Line) Visit() { (*lane)(n).visit() }
 //
 // It sends before it receives. So what is merely owed in return, such as an acknowledgement, can leave in
 // the caller's next frame.
-func (n *Line) Poll() (progressed, woke bool) {
+//
+// Where a look at the lane is no system call, it takes that many looks for a frame.
+func (n *Line) Poll(looks int) (progressed, woke bool) {
 	l := (*lane)(n)
-	if l.state.Load() != 0 || !l.state.CompareAndSwap(0, driven) {
+	if !n.Borrow() {
 		return false, false
 	}
-	if l.woke = false; !l.ended {
-		l.port.Awake()
-		progressed = l.transmit()
-		if l.receive() {
-			if progressed = true; l.tenant.Pressed() {
-				l.transmit()
-			}
-		}
+	l.woke = false
+	l.port.Awake()
+	sent, received := l.transmit(), l.receive()
+	for ; !received && !sent && l.link.Selective && looks > 1 && l.state.Load() == driven; looks-- {
+		received = l.receive()
+	}
+	if received && l.tenant.Pressed() {
+		l.transmit()
 	}
 	woke = l.woke
 	l.linger()
-	return progressed, woke
+	return sent || received, woke
 }
+
+// Borrow makes the caller the driver until Return, if the lane is free. It does not block.
+func (n *Line) Borrow() bool {
+	if n.state.Load() != 0 || !n.state.CompareAndSwap(0, driven) {
+		return false
+	}
+	if n.ended {
+		n.Return()
+		return false
+	}
+	return true
+}
+
+// Return must be followed by Poll, Push or Visit, which hand over what was sent.
+func (n *Line) Return() { (*lane)(n).drop() }
 
 // Push sends what is due, for a caller that will poll soon. It leaves the lane as Poll does.
 func (n *Line) Push() {

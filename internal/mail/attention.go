@@ -1,6 +1,7 @@
 package mail
 
 import (
+	"context"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -25,14 +26,24 @@ const (
 	restEvery = 256
 	// maxLines is how many lanes one waiter polls. The background has the others.
 	maxLines = 16
+	// looksInARow lasts about as long as a small message's round trip.
+	looksInARow = 128
+	// maxTurnTakers is the most ranks that poll on one core. With more, a lap takes longer than waking one.
+	maxTurnTakers = 8
 )
 
 type attention struct {
 	awake  lineSet // those that recent operations have used
-	streak int     // how many times in a row a caller has come straight back
+	streak uint32  // how many times in a row a caller has come straight back
 
-	leftAt   atomic.Int64 // when a caller last left the lanes, or zero
+	leftAt   atomic.Int64 // when a caller left the lanes, if that was noted
 	sleepers atomic.Int32 // how many depend on the background
+}
+
+// A pass says how a caller is to leave the lanes.
+type pass struct {
+	awake bool
+	timed bool // it notes when
 }
 
 type lineSet struct {
@@ -57,6 +68,9 @@ func (s *lineSet) add(line *engine.Line, limit int) bool {
 // include has waiters poll the lanes that an operation depends on, if there is room. The last place is
 // kept for a waiter's own.
 func (o *Office) include(op *Op) bool {
+	if o.ranksPerCore > maxTurnTakers {
+		return false
+	}
 	if op.route != nil {
 		return o.awake.add(op.route.line, maxLines-1)
 	}
@@ -68,22 +82,35 @@ func (o *Office) include(op *Op) bool {
 	return true
 }
 
-// isBrisk notes that a caller has come to the lanes, and reports whether it may leave them awake.
-func (o *Office) isBrisk() bool {
-	if leftAt := o.leftAt.Load(); leftAt != 0 {
-		if o.streak++; clock.Now()-time.Duration(leftAt) > briskGap {
-			o.streak = 0
-		}
+// admit notes that a caller has come to the lanes.
+func (o *Office) admit() pass {
+	if o.streak++; o.leftAt.Load() != 0 && clock.Now()-time.Duration(o.leftAt.Swap(0)) > briskGap {
+		o.streak = 0
 	}
-	return o.streak >= briskStreak && o.streak%restEvery != 0
+	if o.streak < briskStreak {
+		return pass{timed: true}
+	}
+	// Reading the clock is a good part of a message's cost. The golden ratio picks one turn in sixteen, in
+	// step with no loop.
+	return pass{awake: o.streak%restEvery != 0, timed: o.streak*0x9e3779b9>>28 == 0}
 }
 
-// launch follows a start, and releases the lock. It sends what the start has made due.
+func (o *Office) noteLeaving(p pass) {
+	if p.timed {
+		o.leftAt.Store(int64(clock.Now()))
+	}
+}
+
+// launch follows a start, and releases the lock. It sends what the start has made due. A caller that is sure
+// to be straight back passes staying.
 func (o *Office) launch(op *Op, staying bool) {
-	r := op.route
+	r, p := op.route, pass{}
 	due := r != nil && r.work.Load()
-	polled := !o.crowded && (due || op.active) && o.include(op)
-	brisk := polled && due && !staying && o.isBrisk()
+	if (due || op.active) && o.include(op) && due {
+		if p.awake = staying; !staying {
+			p = o.admit()
+		}
+	}
 	o.unlock()
 
 	switch {
@@ -93,37 +120,43 @@ func (o *Office) launch(op *Op, staying bool) {
 			own.add(r.line, 1)
 		}
 		o.rest(&own)
-	case !due:
-	case polled && (brisk || staying):
+	case p.awake:
 		r.line.Push()
-	default:
+	case due:
 		r.line.Visit()
 	}
-	if due && polled && !staying {
-		o.leftAt.Store(int64(clock.Now()))
-	}
+	o.noteLeaving(p)
 }
 
-// arrive gives a waiter the lanes to poll, and reports whether it may leave them awake.
-func (o *Office) arrive(op *Op, lines *lineSet) (brisk bool) {
-	if !o.crowded {
-		brisk = o.include(op) && o.isBrisk()
-		lines.count = copy(lines.lines[:], o.awake.all())
+// arrive gives a waiter the lanes to poll.
+func (o *Office) arrive(op *Op, lines *lineSet, staying bool) (p pass) {
+	if p.awake = o.include(op); p.awake && !staying {
+		p = o.admit()
 	}
+	lines.count = copy(lines.lines[:], o.awake.all())
 	if op.route != nil {
 		lines.add(op.route.line, maxLines)
 	}
-	return brisk
+	return p
 }
 
 // poll reports whether the waiter has been told, or else had better park.
-func (s *lineSet) poll(w *waiter, cancelled <-chan struct{}) bool {
-	var spinner spin.Spinner
+func (s *lineSet) poll(ctx context.Context, w *waiter, ranksPerCore int) bool {
+	if ranksPerCore > maxTurnTakers {
+		return false
+	}
+	spinner := spin.Spinner{Company: spin.Apart}
 	defer spinner.Stop()
+	looks := 1
+	if ranksPerCore > 1 {
+		spinner.Company = spin.Crowd
+	} else if s.count == 1 {
+		looks = looksInARow
+	}
 	for {
 		progressed := false
 		for _, line := range s.all() {
-			moved, woke := line.Poll()
+			moved, woke := line.Poll(looks)
 			if w.state.Load() == told {
 				return true
 			}
@@ -132,7 +165,7 @@ func (s *lineSet) poll(w *waiter, cancelled <-chan struct{}) bool {
 				runtime.Gosched() // left for another processor to steal, it would wait many times longer
 			}
 		}
-		if isClosed(cancelled) || (!progressed && !spinner.Spin()) {
+		if ctx.Err() != nil || (!progressed && !spinner.Spin()) {
 			return false
 		}
 		if progressed {
@@ -142,15 +175,11 @@ func (s *lineSet) poll(w *waiter, cancelled <-chan struct{}) bool {
 }
 
 // leave ends a caller's turn at the lanes.
-func (o *Office) leave(lines *lineSet, brisk, staying bool) {
-	if (!brisk && !staying) || lines.count == maxLines || o.sleepers.Load() > 0 {
+func (o *Office) leave(lines *lineSet, p pass) {
+	if !p.awake || o.sleepers.Load() > 0 {
 		o.rest(lines)
 	}
-	if !staying {
-		o.leftAt.Store(int64(clock.Now()))
-	} else if o.leftAt.Load() != 0 {
-		o.leftAt.Store(0)
-	}
+	o.noteLeaving(p)
 }
 
 // rest hands the given lanes, and all that are awake, to the background.

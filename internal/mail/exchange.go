@@ -16,6 +16,7 @@ var errGivenUp = errs.New(errs.ErrRevoked, "the collective has failed")
 type Exchange struct {
 	box   *Box
 	ctx   context.Context
+	pass  pass
 	ops   []*Op // by transfer
 	spare []collective.Transfer
 }
@@ -24,11 +25,20 @@ type Exchange struct {
 func (b *Box) NewExchange() *Exchange { return &Exchange{box: b} }
 
 // Begin sets the context of the transfers that follow.
-func (x *Exchange) Begin(ctx context.Context) { x.ctx = ctx }
+// It fails if the box is broken or closed.
+func (x *Exchange) Begin(ctx context.Context) error {
+	o := x.box.office
+	o.mu.Lock()
+	defer o.unlock()
+	if x.box.err != nil {
+		return x.box.err
+	}
+	x.ctx, x.pass = ctx, o.admit()
+	return nil
+}
 
 // End cancels the transfers that have not been waited for, and returns once none touches its buffer.
 func (x *Exchange) End() {
-	o := x.box.office
 	if len(x.spare) < len(x.ops) {
 		for _, op := range x.ops {
 			op.retire(errGivenUp)
@@ -36,10 +46,7 @@ func (x *Exchange) End() {
 		x.ops, x.spare = nil, nil
 	}
 	x.ctx = nil
-	o.mu.Lock()
-	brisk := !o.crowded && o.isBrisk()
-	o.unlock()
-	o.leave(new(lineSet), brisk, false)
+	x.box.office.leave(new(lineSet), x.pass)
 }
 
 // Send takes memory whose guard, if it has one, the caller holds. So do Receive and Combine.

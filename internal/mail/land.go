@@ -15,7 +15,8 @@ const streamFrom = 4 << 20
 // A lander puts the chunks of large messages in place.
 type lander struct {
 	target lens
-	// aside collects a chunk that is to be combined, or that nobody wants any more.
+	lender transport.Lender // the lane, if it is one
+	// aside collects a body that cannot be read straight into place.
 	aside *staging.Buffer
 }
 
@@ -99,9 +100,9 @@ func (op *Op) mode() memcopy.Mode {
 
 // collect calls use once it has the chunk in one piece, which is where it lies if the lane can lend that.
 func (r *route) collect(left int, use func(chunk []byte)) (int, error) {
-	if lender, ok := r.line.Port().(transport.Lender); ok {
-		use(lender.Lend())
-		lender.Return()
+	if r.lender != nil {
+		use(r.lender.Lend())
+		r.lender.Return()
 		return left, nil
 	}
 	if r.aside == nil {

@@ -14,34 +14,43 @@ import (
 
 // A letter is a message that has come and not been matched: an eager one with its bytes, or an offer.
 type letter struct {
-	box    *Box // while it is queued
-	route  *route
-	class  wire.Class
-	tag    int
-	size   int64
+	envelope
+	data []byte
+
+	// These are set while it is queued.
+	box    *Box
 	serial uint64
 	entry  queue.Entry[*letter]
+}
 
+type envelope struct {
+	route   *route
+	class   wire.Class
 	offered bool
 	id      uint32
-	data    []byte
+	tag     int
+	size    int64
 }
 
 // Letters are kept by the room in them, which is a power of two from leastRoom up.
-const leastRoom = 64
+const leastRoom, rooms = 64, 10
 
-var spareLetters [10]sync.Pool
+var spareLetters [rooms]sync.Pool
 
 func roomIndex(size int) int { return bits.Len(uint(max(size, 1)-1) / leastRoom) }
 
-func newLetter(size int) *letter {
-	index := roomIndex(size)
-	l, _ := spareLetters[index].Get().(*letter)
-	if l == nil {
-		l = &letter{data: make([]byte, leastRoom<<index)}
+// keep returns a copy that has its own bytes.
+func (l *letter) keep() *letter {
+	index := roomIndex(len(l.data))
+	kept := l.route.office.spares[index]
+	if l.route.office.spares[index] = nil; kept == nil {
+		kept, _ = spareLetters[index].Get().(*letter)
 	}
-	l.data = l.data[:size]
-	return l
+	if kept == nil {
+		kept = &letter{data: make([]byte, leastRoom<<index)}
+	}
+	kept.envelope, kept.data = l.envelope, append(kept.data[:0], l.data...)
+	return kept
 }
 
 func (l *letter) cost() uint32 { return wire.EnvelopeCost + uint32(len(l.data)) }
@@ -50,16 +59,20 @@ func isOffer(l *letter) bool { return l.offered }
 
 // retire gives back the letter's credit and its memory.
 func (l *letter) retire() {
-	if l.box != nil {
-		l.box.letters--
-		l.entry.Leave()
-		if l.offered {
-			delete(l.route.offers, l.id)
-		}
+	if l.route.free(l.class, l.cost()); l.box == nil {
+		return
 	}
-	l.route.free(l.class, l.cost())
-	l.box, l.route, l.offered = nil, nil, false
-	spareLetters[roomIndex(len(l.data))].Put(l)
+	l.box.letters--
+	l.entry.Leave()
+	if l.offered {
+		delete(l.route.offers, l.id)
+	}
+	o, index := l.route.office, roomIndex(len(l.data))
+	if l.box, l.route = nil, nil; o.spares[index] == nil {
+		o.spares[index] = l
+	} else {
+		spareLetters[index].Put(l)
+	}
 }
 
 // decline retires a letter that will not be received. The sender of an offer is told why.
@@ -142,6 +155,7 @@ func (b *Box) deliver(l *letter) {
 			return
 		}
 	}
+	l = l.keep()
 	b.office.serial++
 	l.box, l.serial = b, b.office.serial
 	b.letters++
@@ -162,8 +176,7 @@ func (op *Op) match(l *letter) (taken bool) {
 		op.end(nil)
 		return false
 	}
-	if isClosed(op.cancelled) {
-		op.end(op.ctx.Err())
+	if op.endIfCancelled() {
 		return false
 	}
 	misfit := op.misfit(l)

@@ -20,9 +20,8 @@ const farewell = 500 * time.Millisecond
 
 // An Office is all the mail of one rank. Its ranks are those of the group that was joined.
 type Office struct {
-	routes []*route
-	// crowded says that ranks outnumber cores, so that polling would only keep another from running.
-	crowded bool
+	routes       []*route
+	ranksPerCore int // on this host, rounded up
 
 	mu sync.Mutex
 	// changed wakes those who wait for routes to open, or for a box or the office to close.
@@ -34,13 +33,14 @@ type Office struct {
 	tended *route // the holder of the lock sees to this route's output
 	woke   bool   // a parked goroutine has been woken
 
+	spares [rooms]*letter // quicker to reach than the pools
 	filler filler
 	attention
 }
 
 // NewOffice returns an office for the given number of ranks.
-func NewOffice(size int, crowded bool) *Office {
-	o := &Office{crowded: crowded, boxes: make(map[uint64]*Box)}
+func NewOffice(size, ranksPerCore int) *Office {
+	o := &Office{ranksPerCore: ranksPerCore, boxes: make(map[uint64]*Box)}
 	o.changed.L = &o.mu
 	for rank := range size {
 		o.routes = append(o.routes, &route{office: o, rank: rank})

@@ -66,7 +66,6 @@ type run struct {
 	active, ended bool
 	holds         int // copies and workers that are touching the buffer outside the lock
 	ctx           context.Context
-	cancelled     <-chan struct{}
 	result        Result
 
 	inBox, inQueue queue.Entry[*Op]
@@ -115,7 +114,7 @@ func (op *Op) Start(ctx context.Context) error {
 
 // start leaves it to the caller to see to the output of the operation's route.
 func (op *Op) start(ctx context.Context) error {
-	b, cancelled := op.box, ctx.Done()
+	b := op.box
 	stored, open := op.Buffer.survey()
 	switch {
 	case op.closed:
@@ -124,7 +123,7 @@ func (op *Op) start(ctx context.Context) error {
 		return errActive
 	case !open:
 		return view.ErrRegionClosed
-	case op.Verb != Probe && isClosed(cancelled):
+	case op.Verb != Probe && ctx.Err() != nil:
 		return ctx.Err()
 	}
 	var found *letter
@@ -137,24 +136,31 @@ func (op *Op) start(ctx context.Context) error {
 		}
 	}
 
-	op.runs++
-	op.run = run{active: true, ctx: ctx, cancelled: cancelled}
-	op.stored = stored
-	b.active.Push(&op.inBox, op)
+	var r *route
 	if found != nil {
-		b.office.tended = found.route
+		r = found.route
+	} else if op.Peer != Any {
+		r = b.office.routes[b.members[op.Peer]]
+	}
+	op.stored, b.office.tended = stored, r
+	sent := op.Verb == Send && r.sendAtOnce(op) // first, so that the rest is done while it travels
+
+	op.runs++
+	op.active, op.ended, op.large = true, false, false
+	op.ctx, op.route, op.result, op.moved, op.allowed = ctx, r, Result{}, 0, 0
+	b.active.Push(&op.inBox, op)
+	switch {
+	case found != nil:
 		op.match(found)
-		return nil
-	}
-	if op.Peer != Any {
-		op.route = b.office.routes[b.members[op.Peer]]
-	}
-	if op.Verb == Send {
-		b.office.tended = op.route
-		op.result = Result{Source: b.rank, Tag: op.Tag, Size: op.Buffer.size}
-		op.route.enqueue(op)
-	} else {
+	case op.Verb != Send:
 		b.post(op)
+	default:
+		op.result.Source, op.result.Tag, op.result.Size = b.rank, op.Tag, op.Buffer.size
+		if r.stir(); sent {
+			r.awaitAck(op)
+		} else {
+			r.sends[op.class].Push(&op.inQueue, op)
+		}
 	}
 	return nil
 }
@@ -176,14 +182,14 @@ func (b *Box) obstacle(ctx context.Context, op *Op) error {
 
 // endIfCancelled reports whether the run has ended.
 func (op *Op) endIfCancelled() bool {
-	if op.ended {
+	if !op.active || op.ended {
 		return true
 	}
-	cancelled := isClosed(op.cancelled)
-	if cancelled {
-		op.end(op.ctx.Err())
+	err := op.ctx.Err()
+	if err != nil {
+		op.end(err)
 	}
-	return cancelled
+	return err != nil
 }
 
 // needsPeer is false for a receive that has its whole message, and is only saving it to a store.
@@ -223,8 +229,10 @@ func (op *Op) finishIfReleased() {
 	if !op.ended || op.holds > 0 {
 		return
 	}
-	op.active, op.ctx, op.cancelled = false, nil, nil
-	op.unstage()
+	op.active, op.ctx = false, nil
+	if op.stored {
+		op.unstage()
+	}
 	op.inBox.Leave()
 	op.box.removeIfIdle()
 	op.signal()
@@ -239,16 +247,4 @@ func (op *Op) retire(why error) {
 		op.end(why)
 	}
 	op.await(false)
-}
-
-func isClosed(c <-chan struct{}) bool {
-	if c == nil {
-		return false
-	}
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

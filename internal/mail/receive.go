@@ -1,6 +1,8 @@
 package mail
 
 import (
+	"cmp"
+
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -10,8 +12,9 @@ import (
 // and no guard, so a rank that freezes in the middle of one holds nothing up.
 type receiver struct {
 	frame    wire.Mail
-	size     int     // of the frame's body
-	arriving *letter // where an eager body goes
+	recent   *Box
+	size     int    // of the frame's body
+	arriving letter // its bytes are only on loan
 	onePart  [1][]byte
 	lander
 }
@@ -21,23 +24,19 @@ func (r *route) Receive(h wire.Header, rest []byte, size int) error {
 	if err := m.Parse(h, rest, size); err != nil {
 		return err
 	}
-	if r.size = size; m.Kind == wire.MailEager {
-		if r.arriving = newLetter(size); size > 0 {
-			return nil
-		}
+	if r.size = size; m.Kind == wire.MailEager && size > 0 {
+		return nil
 	}
-	return r.handle(m)
+	return r.handle(m, nil)
 }
 
 func (r *route) ReceiveBody(left int) (int, error) {
 	if r.frame.Kind == wire.MailData {
 		return r.land(left)
 	}
-	n, err := r.read(r.arriving.data[r.size-left:])
-	if n == left && err == nil {
-		err = r.handle(&r.frame)
-	}
-	return n, err
+	var violation error
+	n, err := r.collect(left, func(body []byte) { violation = r.handle(&r.frame, body) })
+	return n, cmp.Or(err, violation)
 }
 
 // read reads as much of the body as has come into private memory.
@@ -48,14 +47,14 @@ func (r *route) read(into []byte) (int, error) {
 	return n, err
 }
 
-func (r *route) handle(m *wire.Mail) (err error) {
+func (r *route) handle(m *wire.Mail, body []byte) (err error) {
 	r.lock()
 	defer r.unlock()
 	r.note(m.Kind)
 	r.hear(m.Counts)
 	switch m.Kind {
 	case wire.MailEager, wire.MailOffer:
-		err = r.receiveLetter(m)
+		err = r.receiveLetter(m, body)
 	case wire.MailAccept, wire.MailLanded, wire.MailRefuse:
 		err = r.receiveAnswer(m)
 	case wire.MailWithdraw:
@@ -91,7 +90,7 @@ func (r *route) hear(counts wire.Counts) {
 	for e := r.unacked.First(); e != nil && int32(counts.Taken-uint32(e.Value.serial)) >= 0; e = r.unacked.First() {
 		e.Value.end(nil)
 	}
-	if op, _ := r.nextSend(); op != nil {
+	if r.nextSend() != nil {
 		r.stir()
 	}
 	if r.office.closing {
@@ -101,24 +100,24 @@ func (r *route) hear(counts wire.Counts) {
 
 // box returns the open box with that identity, if the route belongs to it.
 func (r *route) box(id uint64) *Box {
-	if b := r.office.boxes[id]; b != nil && !b.closed && b.has(r) {
+	if r.recent == nil || r.recent.id != id || r.recent.closed {
+		r.recent = r.office.boxes[id]
+	}
+	if b := r.recent; b != nil && !b.closed && b.has(r) {
 		return b
 	}
 	return nil
 }
 
-func (r *route) receiveLetter(m *wire.Mail) error {
-	l, limit := r.arriving, uint32(wire.EagerCredit)
+func (r *route) receiveLetter(m *wire.Mail, body []byte) error {
+	l, limit := &r.arriving, uint32(wire.EagerCredit)
+	l.envelope, l.data = envelope{route: r, class: m.Class, tag: int(m.Tag), size: int64(len(body))}, body
 	if m.Kind == wire.MailOffer {
 		if r.offers[m.ID] != nil || r.accepted[m.ID] != nil {
 			return wire.Violation("a second offer numbered %d", m.ID)
 		}
-		l, limit = newLetter(0), wire.OfferCredit
-		l.offered, l.id, l.size = true, m.ID, m.Size
-	} else {
-		r.arriving, l.size = nil, int64(len(l.data))
+		l.offered, l.id, l.size, limit = true, m.ID, m.Size, wire.OfferCredit
 	}
-	l.route, l.class, l.tag = r, m.Class, int(m.Tag)
 	if r.charged[l.class] += l.cost(); r.charged[l.class]-r.told.Freed[l.class] > limit {
 		return wire.Violation("a message without credit")
 	}
@@ -130,6 +129,7 @@ func (r *route) receiveLetter(m *wire.Mail) error {
 	default:
 		b.deliver(l)
 	}
+	l.data = nil
 	return nil
 }
 

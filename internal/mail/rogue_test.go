@@ -89,7 +89,7 @@ func withScene(t *testing.T, over transport.Transport, test func(*scene)) {
 			Transports: []transport.Transport{over}, Limits: engine.DefaultLimits,
 		}))
 	}
-	ctx, office := Context(t), NewOffice(2, false)
+	ctx, office := Context(t), NewOffice(2, 1)
 	s := &scene{box: office.Open(0), rogue: &rogue{content: Filled(1, wire.MaxBody)}, memory: make([]byte, 7*room)}
 	s.box.Admit([]int{0, 1}, 0)
 	agents[0].Expect(map[wire.RunID]engine.Tenant{agents[0].Run(): office.Tenant(0), agents[1].Run(): office.Tenant(1)})

@@ -8,6 +8,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/queue"
+	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -51,6 +52,7 @@ func (r *route) MoveIn(line *engine.Line) {
 	o.mu.Lock()
 	defer o.unlock()
 	r.line = line
+	r.lender, _ = line.Port().(transport.Lender)
 	r.offered, r.accepted, r.offers = make(map[uint32]*Op), make(map[uint32]*Op), make(map[uint32]*letter)
 	o.changed.Broadcast()
 }
@@ -68,7 +70,7 @@ func (r *route) MoveOut(cause error) {
 
 func (r *route) HasOutput() bool { return r.work.Load() || r.counts.Taken != r.told.Taken }
 func (r *route) Pressed() bool   { return r.work.Load() }
-func (r *route) Streaming() bool { return r.midStream && !r.office.crowded }
+func (r *route) Streaming() bool { return r.midStream && r.office.ranksPerCore == 1 }
 
 // lock and unlock are the driver's.
 func (r *route) lock() {
@@ -101,11 +103,6 @@ func (r *route) stir() {
 	if r != r.office.tended {
 		r.line.Kick()
 	}
-}
-
-func (r *route) enqueue(op *Op) {
-	r.sends[op.class].Push(&op.inQueue, op)
-	r.stir()
 }
 
 // tell queues a notice. It acknowledges only what has been dealt with so far, so that a sender hears that

@@ -30,8 +30,8 @@ func (op *Op) window() *staging.Buffer {
 func (op *Op) unstage() {
 	if op.staged != nil {
 		staging.Put(op.staged)
-		op.staged = nil
 	}
+	op.stage = stage{}
 }
 
 // place returns the host memory that the next bytes of a large message leave or land in, and where.

@@ -15,20 +15,20 @@ type transmitter struct {
 func (r *route) Transmit() {
 	r.lock()
 	defer r.unlock()
-	op, eager := r.nextSend()
+	op := r.nextSend()
 	switch stream := r.streams.First(); {
 	case len(r.notices) > 0:
 		r.sendNotice()
 	case stream != nil && (r.streamsTurn || op == nil):
 		r.sendData(stream.Value)
-	case op != nil && eager:
+	case op != nil && r.mayBeEager(op):
 		r.sendEager(op)
 	case op != nil:
 		r.sendOffer(op)
 	case r.counts != r.told && r.line.HasRoom(0):
 		r.send(&wire.Mail{Kind: wire.MailCounts}, nil, 0)
 	}
-	if op, _ = r.nextSend(); op == nil && len(r.notices) == 0 && r.streams.First() == nil &&
+	if r.nextSend() == nil && len(r.notices) == 0 && r.streams.First() == nil &&
 		!r.owesCredit(wire.Tagged) && !r.owesCredit(wire.Collective) && r.work.Load() {
 		r.work.Store(false)
 	}
@@ -36,18 +36,32 @@ func (r *route) Transmit() {
 
 // nextSend returns a send that there is credit for. A small one is offered too, once the credit for bytes
 // has run out, so that a receive can still reach past messages that nobody wants yet.
-func (r *route) nextSend() (op *Op, eager bool) {
-	for _, class := range [...]wire.Class{wire.Collective, wire.Tagged} {
-		e := r.sends[class].First()
-		if e == nil {
-			continue
-		}
-		used := int64(r.sent.Freed[class]-r.heard.Freed[class]) + wire.EnvelopeCost
-		if size := e.Value.Buffer.size; used <= wire.OfferCredit {
-			return e.Value, size <= wire.MaxEager && used+size <= wire.EagerCredit && !e.Value.stored
-		}
+func (r *route) nextSend() *Op {
+	if e := r.sends[wire.Collective].First(); e != nil && r.creditWith(e.Value) <= wire.OfferCredit {
+		return e.Value
 	}
-	return nil, false
+	if e := r.sends[wire.Tagged].First(); e != nil && r.creditWith(e.Value) <= wire.OfferCredit {
+		return e.Value
+	}
+	return nil
+}
+
+// creditWith returns how much is in use once the envelope of op has gone.
+func (r *route) creditWith(op *Op) int64 {
+	return int64(r.sent.Freed[op.class]-r.heard.Freed[op.class]) + wire.EnvelopeCost
+}
+
+func (r *route) mayBeEager(op *Op) bool {
+	return op.Buffer.size <= wire.MaxEager && !op.stored && r.creditWith(op)+op.Buffer.size <= wire.EagerCredit
+}
+
+// sendAtOnce sends a message for its starter, if nothing is in its way.
+func (r *route) sendAtOnce(op *Op) (sent bool) {
+	if len(r.notices) == 0 && r.sends[op.class].First() == nil && r.mayBeEager(op) && r.line.Borrow() {
+		sent = r.line.HasRoom(int(op.Buffer.size)) && r.putEager(op)
+		r.line.Return()
+	}
+	return sent
 }
 
 func (r *route) send(m *wire.Mail, body [][]byte, size int) {
@@ -75,24 +89,34 @@ func (r *route) sendNotice() {
 }
 
 func (r *route) sendEager(op *Op) {
-	size := op.Buffer.size
-	if op.endIfCancelled() || !r.line.HasRoom(int(size)) {
-		return
-	}
-	body, ok := r.source.acquire(&op.Buffer, 0, size)
-	if !ok {
+	switch {
+	case op.endIfCancelled() || !r.line.HasRoom(int(op.Buffer.size)):
+	case r.putEager(op):
+		r.streamsTurn = true
+		op.inQueue.Leave()
+		r.awaitAck(op)
+	default:
 		op.end(view.ErrRegionClosed)
-		return
 	}
-	r.send(&wire.Mail{Kind: wire.MailEager, Class: op.class, Box: op.box.id, Tag: uint32(op.Tag)}, body, int(size))
-	r.source.release()
-	r.sent.Freed[op.class] += wire.EnvelopeCost + uint32(size)
-	r.streamsTurn = true
+}
+
+// putEager fails if a region has been closed.
+func (r *route) putEager(op *Op) bool {
+	size := op.Buffer.size
+	body, ok := r.source.acquire(&op.Buffer, 0, size)
+	if ok {
+		r.send(&wire.Mail{Kind: wire.MailEager, Class: op.class, Box: op.box.id, Tag: uint32(op.Tag)}, body, int(size))
+		r.source.release()
+		r.sent.Freed[op.class] += wire.EnvelopeCost + uint32(size)
+	}
+	return ok
+}
+
+func (r *route) awaitAck(op *Op) {
 	if op.class == wire.Collective {
 		op.end(nil) // what a collective waits for is its own result
 		return
 	}
-	op.inQueue.Leave()
 	op.serial = uint64(r.sent.Taken)
 	r.unacked.Push(&op.inQueue, op)
 }

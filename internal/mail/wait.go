@@ -84,8 +84,9 @@ func (op *Op) Wait() Result {
 func (op *Op) await(staying bool) Result {
 	o := op.box.office
 	if !op.active {
-		defer o.unlock()
-		return op.result
+		result := op.result
+		o.unlock()
+		return result
 	}
 	w := &op.resident
 	if w.state.Load() != vacant {
@@ -93,22 +94,22 @@ func (op *Op) await(staying bool) Result {
 	}
 	w.state.Store(waiting)
 	w.next, op.waiters = op.waiters, w
-	run, cancelled := op.runs, op.cancelled
+	run, ctx := op.runs, op.ctx
 	var lines lineSet
-	brisk := o.arrive(op, &lines)
+	p := o.arrive(op, &lines, staying)
 	o.unlock()
 
-	if !o.crowded && lines.poll(w, cancelled) {
-		o.leave(&lines, brisk, staying)
+	if lines.poll(ctx, w, o.ranksPerCore) {
+		o.leave(&lines, p)
 	} else {
-		op.park(w, &lines, run, cancelled)
+		op.park(ctx, w, &lines, run)
 	}
 	result := w.result
 	w.state.Store(vacant)
 	return result
 }
 
-func (op *Op) park(w *waiter, lines *lineSet, run uint64, cancelled <-chan struct{}) {
+func (op *Op) park(ctx context.Context, w *waiter, lines *lineSet, run uint64) {
 	o := op.box.office
 	o.sleepers.Add(1)
 	defer o.sleepers.Add(-1)
@@ -125,7 +126,7 @@ func (op *Op) park(w *waiter, lines *lineSet, run uint64, cancelled <-chan struc
 	o.unlock()
 	select {
 	case <-w.wake:
-	case <-cancelled:
+	case <-ctx.Done():
 		op.cancel(run)
 		<-w.wake
 	}
@@ -148,7 +149,7 @@ func (op *Op) Poll() (result Result, done bool) {
 	defer o.unlock()
 	if op.active {
 		var lines lineSet
-		o.arrive(op, &lines)
+		o.arrive(op, &lines, true)
 		o.unlock()
 		o.rest(&lines)
 		spin.Cede()
@@ -199,7 +200,7 @@ func (op *Op) watch() {
 	}
 	op.watched = true
 	op.box.office.sleepers.Add(1)
-	if op.cancelled != nil {
+	if op.ctx.Done() != nil {
 		run := op.runs
 		op.stopWatcher = context.AfterFunc(op.ctx, func() { op.cancel(run) })
 	}

@@ -31,6 +31,8 @@ const (
 	maxPenalty = 20 * time.Millisecond
 	// Reading the clock takes longer than a poll of shared memory, so most polls skip it.
 	pollsPerGlance = 16
+	// maxTurns is how often a spinner in a crowd lets the others run, before it parks.
+	maxTurns = 32
 )
 
 var (
@@ -40,8 +42,24 @@ var (
 	bannedUntil atomic.Int64
 )
 
+// Company is what is known of the processes that a spinner waits for. If anything is, it may spin on Go's
+// only processor too, and yields that to other goroutines as it yields its core.
+type Company uint8
+
+// The kinds of company.
+const (
+	Unknown Company = iota
+	// Apart means that each has a core. A brief guest on this one is then a peer, and no reason to stand
+	// down: the kernel moves it away only if both stay runnable.
+	Apart
+	// Crowd means that a few share each core. A turn for each costs far less than parking and waking each.
+	Crowd
+)
+
 // A Spinner paces one polling loop. The zero value is ready; call Stop when the loop ends.
 type Spinner struct {
+	Company Company
+
 	admitted  bool
 	polls     uint          // since there was progress
 	idleSince time.Duration // zero until the first glance at the clock
@@ -49,8 +67,20 @@ type Spinner struct {
 
 // Spin follows a poll that found nothing, and reports whether to poll again.
 func (s *Spinner) Spin() bool {
-	s.polls++
+	if s.polls++; s.Company == Crowd {
+		return s.takeTurn()
+	}
 	return (s.admitted && s.polls%pollsPerGlance != 0) || s.glance()
+}
+
+func (s *Spinner) takeTurn() bool {
+	if s.polls > maxTurns || (!s.admitted && !s.admit()) {
+		s.Stop()
+		return false
+	}
+	s.share()
+	yieldCore()
+	return true
 }
 
 func (s *Spinner) glance() bool {
@@ -65,7 +95,8 @@ func (s *Spinner) glance() bool {
 	switch idle := now - s.idleSince; {
 	case idle < eagerness:
 	case idle < patience:
-		offerCore(now)
+		s.share()
+		s.offerCore(now)
 	default:
 		s.Stop()
 		countProcessors()
@@ -74,10 +105,17 @@ func (s *Spinner) glance() bool {
 	return true
 }
 
-func offerCore(now time.Duration) {
+// share lets other goroutines run, if the spinner has the only processor.
+func (s *Spinner) share() {
+	if s.Company != Unknown {
+		Cede()
+	}
+}
+
+func (s *Spinner) offerCore(now time.Duration) {
 	yieldCore()
 	switch lost := clock.Now() - now; {
-	case lost < switched:
+	case lost < switched || (s.Company == Apart && lost <= preempted):
 		switches.Store(0)
 	case switches.Add(1) > maxSwitches || lost > preempted:
 		switches.Store(0)
@@ -93,11 +131,12 @@ func (s *Spinner) Stop() {
 	if s.admitted {
 		spinners.Add(-1)
 	}
-	*s = Spinner{}
+	*s = Spinner{Company: s.Company}
 }
 
 func (s *Spinner) admit() bool {
-	s.admitted = spinners.Add(1) <= maxSpinners.Load()
+	count := spinners.Add(1)
+	s.admitted = count <= maxSpinners.Load() || (count == 1 && s.Company != Unknown)
 	if !s.admitted {
 		spinners.Add(-1)
 		countProcessors()

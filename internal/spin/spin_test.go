@@ -33,13 +33,28 @@ func TestSpinnersNumberFewerThanProcessors(t *testing.T) {
 func TestASpinnerGivesUpWithoutProgress(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
 	countProcessors()
-	var s Spinner
-	for polls := 0; s.Spin(); polls++ {
-		if polls == 1e8 {
-			t.Fatal("it spins for ever")
+	for _, company := range []Company{Unknown, Apart, Crowd} {
+		s := Spinner{Company: company}
+		for polls := 0; s.Spin(); polls++ {
+			if polls == 1e8 {
+				t.Fatal("it spins for ever")
+			}
+		}
+		if spinners.Load() != 0 {
+			t.Fatal("it kept its place")
 		}
 	}
-	if spinners.Load() != 0 {
-		t.Fatal("it kept its place")
+}
+
+func TestOneSpinnerThatKnowsItsCompanyMayHaveTheOnlyProcessor(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	countProcessors()
+	for _, company := range []Company{Apart, Crowd} {
+		bannedUntil.Store(0)
+		first, second := Spinner{Company: company}, Spinner{Company: company}
+		if !first.Spin() || second.Spin() {
+			t.Errorf("in company %d, it is not just the first that spins", company)
+		}
+		first.Stop()
 	}
 }

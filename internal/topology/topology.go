@@ -1,4 +1,4 @@
-// Package topology finds out which ranks share a host, and whether they have a core each.
+// Package topology finds out which ranks share a host, and how many share a core.
 package topology
 
 import (
@@ -12,9 +12,9 @@ type Seat struct {
 	Cores *big.Int // a bit for each core that the process may use
 }
 
-// Hosts numbers the seats' hosts from 0, in order of their first seats. It also reports which of them have
-// more seats than cores.
-func Hosts(seats []Seat) (hosts []int, crowded []bool) {
+// Hosts numbers the seats' hosts from 0, in order of their first seats. It also returns each host's seats
+// for a core, rounded up.
+func Hosts(seats []Seat) (hosts, perCore []int) {
 	type tally struct {
 		seats int
 		cores big.Int
@@ -38,7 +38,7 @@ func Hosts(seats []Seat) (hosts []int, crowded []bool) {
 		for _, word := range t.cores.Bits() {
 			cores += bits.OnesCount(uint(word))
 		}
-		crowded = append(crowded, t.seats > cores)
+		perCore = append(perCore, (t.seats-1)/max(cores, 1)+1)
 	}
-	return hosts, crowded
+	return hosts, perCore
 }

@@ -16,8 +16,16 @@ type agentHook = hook.To[*engine.Agent]
 
 // NewAgent starts an agent, which is listening when it returns. The name is for people and need not be
 // unique: it is UTF-8 text of 1 to 1,024 bytes.
+//
+// With [Config.Directory] the name is for peers too. It then has no slash and no white space at either end, and
+// is not of the form host:port. If a live agent has it, the error is [ErrExists]. If a dead one has, NewAgent
+// waits for that lease to run out.
 func NewAgent(name string, cfg Config) (*Agent, error) {
-	impl, err := engine.NewAgent(cfg.withDefaults(name))
+	var impl *engine.Agent
+	config, err := cfg.withDefaults(name)
+	if err == nil {
+		impl, err = engine.NewAgent(config)
+	}
 	if err != nil {
 		return nil, failed(err, "new agent %.64q", name)
 	}

@@ -4,10 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/tls"
+	"errors"
 	"log/slog"
+	"reflect"
+	"slices"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/engine"
+	"github.com/ferry-xfer/ferry/internal/hook"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/transport/shm"
 	"github.com/ferry-xfer/ferry/internal/transport/tcp"
@@ -18,6 +22,14 @@ import (
 type Config struct {
 	// Listen is the one TCP port that the agent uses. The default is "127.0.0.1:0".
 	Listen string
+	// Advertise lists where peers should dial the agent, for its ticket and its entry in the directory. Each
+	// is a host, or a host:port if the port differs from the agent's own, and there may be 32. The default is
+	// the address in Listen or, if that is every interface, all of this host's.
+	Advertise []string
+	// Directory, if not nil, has the agent's name from NewAgent until Close, and lets [Agent.Connect] take
+	// names. Without Secret or TLS the entry holds the ticket, so whoever can read the directory can connect.
+	// Close the directory after its agents.
+	Directory Directory
 	// SocketDir is a local directory that containers on one host share, which lets agents in different
 	// network namespaces use shared memory. With a ticket they then need no network between them. Each
 	// may mount it at its own path, of at most 70 bytes. Only the agents should be able to write to it.
@@ -52,13 +64,14 @@ func Shm() Transport { return Transport{shm.Transport{}} }
 // TCP carries bytes over a few connections to the peer's one port.
 func TCP() Transport { return Transport{tcp.Transport{}} }
 
-func (c Config) withDefaults(name string) engine.Config {
+func (c Config) withDefaults(name string) (engine.Config, error) {
 	if len(c.Transports) == 0 {
 		c.Transports = []Transport{Shm(), TCP()}
 	}
 	config := engine.Config{
 		Name:        name,
 		Listen:      cmp.Or(c.Listen, "127.0.0.1:0"),
+		Advertise:   slices.Clone(c.Advertise),
 		SocketDir:   c.SocketDir,
 		Limits:      engine.DefaultLimits,
 		Secret:      bytes.Clone(c.Secret),
@@ -69,5 +82,11 @@ func (c Config) withDefaults(name string) engine.Config {
 	for _, t := range c.Transports {
 		config.Transports = append(config.Transports, t.impl)
 	}
-	return config
+	if c.Directory != nil {
+		if reflect.ValueOf(c.Directory).IsZero() {
+			return config, errors.New("Config.Directory holds one that has not been opened")
+		}
+		config.Directory = hook.Follow(c.Directory)
+	}
+	return config, nil
 }

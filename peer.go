@@ -26,7 +26,9 @@ func peerOf(impl *engine.Peer) *Peer {
 	return impl.Front(func(impl *engine.Peer) any { return &Peer{impl, hook.New(impl)} }).(*Peer)
 }
 
-// Connect returns the peer at target: a ticket or, with [Config.Secret] or [Config.TLS], a host:port.
+// Connect returns the peer at target: a ticket, a name in [Config.Directory] or, with [Config.Secret] or
+// [Config.TLS], a host:port. It waits for a name until a live agent has it, or ctx ends.
+//
 // A bad or stale credential is [ErrDenied], and an agent that does not answer, or that no transport
 // reaches, is [ErrPeerLost]. An agent may connect to itself. ctx governs only the call.
 func (a *Agent) Connect(ctx context.Context, target string) (*Peer, error) {

@@ -14,6 +14,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/ferry-xfer/ferry/internal/directory"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/guard"
 	"github.com/ferry-xfer/ferry/internal/handshake"
@@ -29,6 +30,8 @@ var errAgentClosed = errs.New(errs.ErrClosed, "the agent has been closed")
 type Config struct {
 	Name        string
 	Listen      string
+	Advertise   []string
+	Directory   directory.Directory // or nil
 	SocketDir   string
 	Secret      []byte
 	TLS         *tls.Config
@@ -45,6 +48,7 @@ type Agent struct {
 	ticket  wire.Ticket
 	inboxes [wire.Channels]inbox
 	journal journal
+	delist  func() // takes the agent out of its directory
 
 	socketDir socketdir.Dir
 	listeners []net.Listener // the port, and then the socket in socketDir
@@ -105,6 +109,9 @@ func NewAgent(config Config) (*Agent, error) {
 	for _, listener := range a.listeners {
 		a.spawn(func() { a.acceptLoop(listener) })
 	}
+	if err := a.enlist(); err != nil {
+		return nil, errors.Join(err, a.Close())
+	}
 	return a, nil
 }
 
@@ -156,6 +163,11 @@ func (a *Agent) spawn(f func()) bool {
 // Close ends every peer, share and region, and waits for them. A concurrent call waits too.
 func (a *Agent) Close() (err error) {
 	a.closeOnce.Do(func() {
+		var delisted sync.WaitGroup // beside the rest, so that a directory that is down delays no revocation
+		defer delisted.Wait()
+		if a.delist != nil {
+			delisted.Go(a.delist)
+		}
 		a.mu.Lock()
 		a.tasks.Bar()
 		peers := slices.Collect(maps.Values(a.peers))

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/directory"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -26,9 +27,12 @@ type target struct {
 	unrouted   bool        // it was found in the socket directory, and none of its addresses works
 }
 
-// Connect returns the peer for the agent at a ticket or an address.
+// Connect returns the peer for the agent at a ticket, an address or a name.
 func (a *Agent) Connect(ctx context.Context, where string) (*Peer, error) {
-	t, err := a.parseTarget(strings.TrimSpace(where))
+	if where = strings.TrimSpace(where); a.config.Directory != nil && directory.CheckName(where) == nil {
+		return a.connectByName(ctx, where)
+	}
+	t, err := a.parseTarget(where)
 	if err != nil {
 		return nil, fmt.Errorf("connect: %w", err)
 	}
@@ -49,18 +53,24 @@ func (a *Agent) parseTarget(where string) (*target, error) {
 		if len(where) > maxQuotedName {
 			where = where[:maxQuotedName/2] + "..."
 		}
+		if a.config.Directory != nil {
+			return nil, errs.New(errs.ErrNotFound, "%q is not a ticket, host:port, [IPv6]:port or a name", where)
+		}
 		return nil, errs.New(errs.ErrNotFound, "%q is not a ticket, host:port or [IPv6]:port, and there is no directory of names", where)
 	}
-	t := &target{addresses: []string{where}}
-	switch {
-	case len(a.config.Secret) > 0:
-		t.credential = handshake.Credential{Kind: handshake.Secret, Key: a.config.Secret}
-	case a.config.TLS != nil:
-		t.credential.Kind = handshake.Certificate
-	default:
+	credential, ok := a.ownCredential()
+	if !ok {
 		return nil, errs.New(errs.ErrDenied, "connecting to %s by address needs Config.Secret or Config.TLS; without them, use the agent's ticket", where)
 	}
-	return t, nil
+	return &target{addresses: []string{where}, credential: credential}, nil
+}
+
+// ownCredential returns what the agent can show without a ticket, if anything.
+func (a *Agent) ownCredential() (_ handshake.Credential, ok bool) {
+	if len(a.config.Secret) > 0 {
+		return handshake.Credential{Kind: handshake.Secret, Key: a.config.Secret}, true
+	}
+	return handshake.Credential{Kind: handshake.Certificate}, a.config.TLS != nil
 }
 
 func (a *Agent) connect(caller context.Context, t *target) (*Peer, error) {

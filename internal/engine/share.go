@@ -95,10 +95,10 @@ func (a *Agent) publish(s *Share) error {
 	if err := checkOpen(s.list); err != nil {
 		return err
 	}
-	if holder := a.sharesNamed[s.name]; holder != nil && holder.live() {
+	if holder := a.sharesNamed[s.name]; (holder != nil && holder.live()) || s.name == probe.name {
 		return errs.New(errs.ErrExists, "another share is named %q", s.name)
 	}
-	for s.grant.Key == 0 || a.sharesKeyed[s.grant.Key] != nil {
+	for s.grant.Key == 0 || s.grant.Key == wire.ProbeKey || a.sharesKeyed[s.grant.Key] != nil {
 		var key [8]byte
 		rand.Read(key[:])
 		s.grant.Key = binary.LittleEndian.Uint64(key[:])
@@ -127,12 +127,18 @@ func (a *Agent) withdraw(s *Share) {
 }
 
 func (a *Agent) shareNamed(name []byte) *Share {
+	if string(name) == probe.name {
+		return probe
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.sharesNamed[string(name)]
 }
 
 func (a *Agent) shareKeyed(key uint64) *Share {
+	if key == wire.ProbeKey {
+		return probe
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.sharesKeyed[key]

@@ -28,6 +28,9 @@ type Ticket struct {
 // TicketPrefix is a ticket's first field, and its version.
 const TicketPrefix = "ferry1"
 
+// CredentialLength is that of a ticket's last field.
+const CredentialLength = 64
+
 // Encode returns the ticket as text. The addresses are left readable, so that they can be swapped
 // for the near end of a port forward.
 func (t Ticket) Encode() string {

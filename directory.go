@@ -1,0 +1,11 @@
+package ferry
+
+import (
+	"github.com/ferry-xfer/ferry/internal/directory"
+	"github.com/ferry-xfer/ferry/internal/hook"
+)
+
+// A Directory lets agents find each other by name. Package etcd has one, and no other package can.
+type Directory interface {
+	hook.Front[directory.Directory]
+}

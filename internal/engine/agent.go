@@ -14,6 +14,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/ferry-xfer/ferry/internal/counters"
 	"github.com/ferry-xfer/ferry/internal/directory"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/guard"
@@ -48,6 +49,7 @@ type Agent struct {
 	ticket  wire.Ticket
 	inboxes [wire.Channels]inbox
 	journal journal
+	ledger  counters.Ledger
 	delist  func() // takes the agent out of its directory
 
 	socketDir socketdir.Dir

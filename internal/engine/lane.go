@@ -55,11 +55,12 @@ type lane struct {
 	unwanted     uint64 // the tags for which a cancel is due
 
 	// The rest is the driver's.
-	ended  bool // by an error or a goodbye
-	eager  bool // the port was last put to sleep for every frame
-	woke   bool // a step has woken a parked goroutine
-	served bool // a step has served a request, so another may follow
-	moved  int  // bytes so far, with a nominal size for each frame
+	ended       bool        // by an error or a goodbye
+	eager       bool        // the port was last put to sleep for every frame
+	woke        bool        // a step has woken a parked goroutine
+	served      bool        // a step has served a request, so another may follow
+	moved       int         // bytes so far, with a nominal size for each frame
+	servedBytes servedBytes // which a scrape may empty
 	idleness
 	transmitter
 	receiver

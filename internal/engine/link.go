@@ -123,6 +123,7 @@ func (k *link) stop(goodbye bool) {
 		k.lanes[0].dropNote(channel)
 		k.lanes[0].inbox(channel).revoke(&k.peer.accounts[channel])
 	}
+	k.handInServed()
 	k.cancel()
 	k.workers.Wait()
 }

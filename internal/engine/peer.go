@@ -14,7 +14,10 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-var errPeerClosed = errs.New(errs.ErrClosed, "the peer has been closed")
+var (
+	errPeerClosed = errs.New(errs.ErrClosed, "the peer has been closed")
+	errGoodbye    = errs.New(errs.ErrPeerLost, "it has closed its end")
+)
 
 // A Peer is one session with one run of another agent.
 type Peer struct {
@@ -56,6 +59,7 @@ type Peer struct {
 	tallies     [wire.Channels]tally
 	failures    []failure
 	reportsMade uint64
+	succeeded   peerRuns
 }
 
 type runQueue = queue.Of[*Request]
@@ -157,6 +161,7 @@ func (p *Peer) end(cause error) {
 	}
 	if p.err == nil {
 		p.err = cause
+		p.countEnd()
 		close(p.done)
 		for _, r := range p.runs() {
 			r.abort(cause)
@@ -178,6 +183,8 @@ func (p *Peer) attach(r route) error {
 		abandon(r.ports)
 		return p.err
 	}
+	p.handInRuns()
+	p.agent.ledger.Link(r.ports.Path, r.fallback != nil)
 	p.link, p.traits, p.fallback = newLink(p, r.ports), r.ports.Traits, r.fallback
 	p.link.start()
 	select {

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math/rand/v2"
 
+	"github.com/ferry-xfer/ferry/internal/counters"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/list"
 	"github.com/ferry-xfer/ferry/internal/memcopy"
@@ -119,7 +121,7 @@ func (a *Agent) plan(dst, src *list.List) (*Request, error) {
 		r.stagedHere, r.stagedThere, r.objectsThere = to.staged, from.staged, from.objects
 	default:
 		r = &Request{agent: a, kind: kindLocal, stagedHere: to.staged || from.staged, localPath: localPath(to, from)}
-		r.mu = &r.ownMu
+		r.mu, r.stripe = &r.ownMu, uint8(rand.Uint32())
 	}
 	r.dst, r.src, r.size = dst, src, src.Size()
 	r.mode = memcopy.Mode(r.size >= streamFrom)
@@ -141,5 +143,5 @@ func localPath(to, from side) string {
 	if from.objects {
 		return from.path
 	}
-	return cmp.Or(to.path, from.path, "local")
+	return cmp.Or(to.path, from.path, counters.LocalPath)
 }

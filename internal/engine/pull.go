@@ -36,7 +36,7 @@ func (r *Request) havePulled(ctx context.Context, l leg) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	lent, err := r.agent.Share(l.src, ShareOptions{Readable: true})
+	lent, err := r.agent.Share(l.src, ShareOptions{Readable: true, inner: true})
 	if err != nil {
 		return err
 	}
@@ -69,6 +69,7 @@ func (l *lane) beginPull(tag uint8, rest []byte) error {
 	if err != nil {
 		return err
 	}
+	l.answers[tag].errand = errand{wire.OpWrite, pull.Into.Len}
 	ctx, s := l.contextOf(tag), l.findShare(pull.Into.Share)
 	l.link.workers.Go(func() { l.replyLater(tag, l.pull(ctx, s, pull)) })
 	return nil

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/staging"
 	"github.com/ferry-xfer/ferry/internal/view"
@@ -91,7 +90,7 @@ func (l *lane) receiveHead() (arrived bool, err error) {
 	case wire.OpGoodbye:
 		// Only the first lane's ends the peer, because answers may still be waiting on that one.
 		if l.end(nil); l.takesSmall {
-			l.peer.end(errs.New(errs.ErrPeerLost, "it has closed its end"))
+			l.peer.end(errGoodbye)
 		}
 	case wire.OpPing:
 	}

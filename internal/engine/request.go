@@ -40,7 +40,8 @@ type Request struct {
 	stagedHere   bool
 	stagedThere  bool
 	objectsThere bool
-	inner        bool // it is part of another request
+	inner        bool  // it is part of another request
+	stripe       uint8 // where the ledger counts it, if it is local
 	query        *query
 	pipe         *pipe // nil unless the pipeline carries it
 	localPath    string
@@ -114,6 +115,7 @@ func (r *Request) start(ctx context.Context, channel uint8, note []byte, willWai
 	// A run that cannot begin is still the latest, so that Wait never reports an older success.
 	if r.err = r.checkStart(ctxErr, note); r.err != nil {
 		defer r.mu.Unlock()
+		r.count()
 		if r.peer != nil {
 			r.peer.reportFailure(r, note, note != nil)
 		}
@@ -222,6 +224,7 @@ func (r *Request) finishIfDone() (woke bool) {
 		return false
 	}
 	r.active, r.ctx, r.cancelled, r.took = false, nil, nil, clock.Now()-r.began
+	r.count()
 	if r.err != nil && r.peer != nil {
 		r.peer.reportFailure(r, r.note, r.hasNote)
 	}

@@ -26,6 +26,7 @@ type server struct {
 // An answer is what a reply will say. The bytes of a read are looked up only when there is room to
 // send them, so that the share is not held meanwhile.
 type answer struct {
+	errand errand
 	err    error
 	grant  *wire.Grant
 	size   int
@@ -63,6 +64,7 @@ func (l *lane) beginRequest(header wire.Header, rest []byte) (err error) {
 	a := &l.answers[tag]
 	switch header.Op {
 	case wire.OpWrite:
+		a.errand = errand{wire.OpWrite, int64(l.body.size)}
 		return l.beginWrite(header, rest)
 	case wire.OpNote:
 		return l.beginFragment(header)
@@ -76,7 +78,9 @@ func (l *lane) beginRequest(header wire.Header, rest []byte) (err error) {
 		if a.wanted, a.size, err = wire.ParseExtents(a.wanted[:0], rest); err != nil {
 			return err
 		}
+		a.errand = l.readErrand(a)
 	default:
+		a.errand = errand{op: wire.OpOpen}
 		if s := l.peer.agent.shareNamed(rest); s != nil && s.live() {
 			a.grant = &s.grant
 		} else {
@@ -228,6 +232,7 @@ func (l *lane) answer(tag uint8) {
 	case !l.answerRead(tag, head):
 		return
 	}
+	l.countAnswer(a)
 	if a.loaded != nil {
 		staging.Put(a.loaded)
 	}

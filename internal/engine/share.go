@@ -22,6 +22,7 @@ type ShareOptions struct {
 	Name               string
 	Readable, Writable bool
 	TTL                time.Duration
+	inner              bool
 }
 
 // A Share lends a list to peers. Its guard stands in for those of its regions, since a region closes
@@ -32,6 +33,7 @@ type Share struct {
 	list  *list.List
 	grant wire.Grant
 	guard guard.Guard
+	inner bool // it is part of a request, and is not counted
 	// loadFailure is the first error of a store that a peer has read, for the share that a pull is lent.
 	loadFailure atomic.Pointer[error]
 
@@ -65,7 +67,7 @@ func (a *Agent) Share(l *list.List, options ShareOptions) (*Share, error) {
 			return nil, err
 		}
 	}
-	s := &Share{agent: a, name: options.Name, list: l, done: make(chan struct{})}
+	s := &Share{agent: a, name: options.Name, list: l, inner: options.inner, done: make(chan struct{})}
 	if s.name == "" {
 		s.name = rand.Text()
 	}
@@ -104,6 +106,9 @@ func (a *Agent) publish(s *Share) error {
 		s.grant.Key = binary.LittleEndian.Uint64(key[:])
 	}
 	a.sharesNamed[s.name], a.sharesKeyed[s.grant.Key] = s, s
+	if !s.inner {
+		a.ledger.BeginShare()
+	}
 	for _, bytes := range s.list.Regions() {
 		r := a.regions[bytes]
 		if r.shares == nil {
@@ -212,6 +217,9 @@ func (s *Share) Close() {
 		s.guard.Close()
 		s.mu.Lock()
 		s.stopTimer()
+		if !s.inner {
+			s.agent.ledger.EndShare(s.expired)
+		}
 		s.mu.Unlock()
 		s.agent.withdraw(s)
 		close(s.done)

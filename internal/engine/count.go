@@ -1,0 +1,152 @@
+package engine
+
+import (
+	"errors"
+	"sync/atomic"
+
+	"github.com/ferry-xfer/ferry/internal/counters"
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// This file feeds the agent's ledger. A small copy pays a few plain adds under its peer's lock, and at the
+// owner one add to a word of its lane, after the reply has been sent.
+
+// operations names the kinds of request that are counted.
+var operations = [kindQuery]counters.Operation{
+	kindLocal: counters.Copy, kindWrite: counters.Write, kindRead: counters.Read, kindNotify: counters.Notify,
+}
+
+// peerRuns holds a peer's successes on its present path until the ledger takes them, by kind from kindWrite.
+type peerRuns [kindQuery - kindWrite]counters.Runs
+
+// servedBytes holds what a lane has served until the ledger takes it.
+type servedBytes struct{ read, written atomic.Uint64 }
+
+// count is called under the request's lock, as a run ends or fails to begin.
+func (r *Request) count() {
+	if r.inner || r.kind == kindQuery {
+		return
+	}
+	p, bytes := r.peer, r.landed
+	if r.kind == kindNotify && r.err == nil {
+		bytes = int64(len(r.note))
+	}
+	if p != nil && p.err == nil && r.err == nil {
+		p.succeeded[r.kind-kindWrite].Add(bytes, r.took)
+		return
+	}
+	ledger, key := &r.agent.ledger, counters.Key{Path: r.localPath, Operation: operations[r.kind]}
+	if p != nil {
+		key.Path = p.traits.Path
+	}
+	switch {
+	case r.err != nil:
+		ledger.Fail(key, bytes, r.err)
+	case p == nil && key.Path == counters.LocalPath:
+		ledger.SucceedLocally(r.stripe, bytes, r.took)
+	default: // a store's copy, or one that outlived its peer
+		ledger.Succeed(key, bytes, r.took)
+	}
+}
+
+// handInRuns is called under the peer's lock: for a scrape, before its path changes, and as it ends.
+func (p *Peer) handInRuns() {
+	for i := range p.succeeded {
+		p.agent.ledger.Take(counters.Key{Path: p.traits.Path, Operation: operations[kindWrite+kind(i)]}, &p.succeeded[i])
+	}
+}
+
+// countEnd is called under the peer's lock, once its err is set.
+func (p *Peer) countEnd() {
+	p.handInRuns()
+	if errors.Is(p.err, errs.ErrPeerLost) {
+		p.agent.ledger.Lose(p.traits.Path, errors.Is(p.err, errGoodbye))
+	}
+}
+
+// An errand is what an answer counts as. The zero value counts as nothing.
+type errand struct {
+	op    wire.Op // OpRead, OpWrite or OpOpen
+	bytes int64
+}
+
+// readErrand leaves out the reads that a pull causes, whose bytes count as this agent's own write.
+func (l *lane) readErrand(a *answer) errand {
+	if len(a.wanted) > 0 {
+		if s := l.findShare(a.wanted[0].Share); s != nil && s.inner {
+			return errand{}
+		}
+	}
+	return errand{wire.OpRead, int64(a.size)}
+}
+
+func (l *lane) countAnswer(a *answer) {
+	switch e := a.errand; {
+	case a.err != nil:
+		if op, counted := servedOperations[e.op]; counted {
+			l.peer.agent.ledger.Refuse(counters.Key{Path: l.link.Path, Operation: op}, e.bytes, a.err)
+		}
+	case e.op == wire.OpWrite:
+		l.servedBytes.written.Add(uint64(e.bytes))
+	case e.op == wire.OpRead:
+		l.servedBytes.read.Add(uint64(e.bytes))
+	}
+}
+
+var servedOperations = map[wire.Op]counters.Operation{
+	wire.OpRead: counters.Read, wire.OpWrite: counters.Write, wire.OpOpen: counters.Open,
+}
+
+// handInServed is called for a scrape, and once the link has stopped.
+func (k *link) handInServed() {
+	handIn := func(op counters.Operation, bytes *atomic.Uint64) {
+		if bytes.Load() != 0 {
+			k.peer.agent.ledger.Serve(counters.Key{Path: k.Path, Operation: op}, bytes.Swap(0))
+		}
+	}
+	for _, l := range k.lanes {
+		handIn(counters.Read, &l.servedBytes.read)
+		handIn(counters.Write, &l.servedBytes.written)
+	}
+}
+
+// handIn brings the ledger up to date with a peer.
+func (p *Peer) handIn() (path string, live bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.handInRuns()
+	if p.link != nil {
+		p.link.handInServed()
+	}
+	return p.traits.Path, p.err == nil
+}
+
+// Totals returns the agent's counters, even once it has closed. It holds no lock for more than one peer's
+// worth of work.
+func (a *Agent) Totals() counters.Totals {
+	live := make(map[string]int)
+	a.mu.Lock()
+	for _, p := range a.peers { // a map may change between the steps of a range
+		a.mu.Unlock()
+		if path, ok := p.handIn(); ok {
+			live[path]++
+		}
+		a.mu.Lock()
+	}
+	regions := len(a.regions)
+	a.mu.Unlock()
+
+	totals := a.ledger.Totals()
+	totals.Regions = regions
+	for path, n := range live {
+		totals.Peers.At(path).Live = n
+	}
+	for _, t := range a.config.Transports {
+		totals.ExpectTransport(t.Name())
+	}
+	for _, path := range []string{counters.LocalPath, "file", "s3"} {
+		totals.ExpectLocal(path)
+	}
+	return totals
+}

@@ -4,14 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/tls"
-	"errors"
 	"log/slog"
-	"reflect"
 	"slices"
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/directory"
 	"github.com/ferry-xfer/ferry/internal/engine"
-	"github.com/ferry-xfer/ferry/internal/hook"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/transport/shm"
 	"github.com/ferry-xfer/ferry/internal/transport/tcp"
@@ -82,11 +80,7 @@ func (c Config) withDefaults(name string) (engine.Config, error) {
 	for _, t := range c.Transports {
 		config.Transports = append(config.Transports, t.impl)
 	}
-	if c.Directory != nil {
-		if reflect.ValueOf(c.Directory).IsZero() {
-			return config, errors.New("Config.Directory holds one that has not been opened")
-		}
-		config.Directory = hook.Follow(c.Directory)
-	}
-	return config, nil
+	var err error
+	config.Directory, err = directory.Behind(c.Directory)
+	return config, err
 }

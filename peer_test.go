@@ -65,23 +65,6 @@ func TestConnectNamesWhatAnswersInPlaceOfAnAgent(t *testing.T) {
 	WantError(t, ErrOf(dialer.Connect(Cancelled(), dialer.Addr())), context.Canceled)
 }
 
-func TestATicketsAddressesAreTriedInTurn(t *testing.T) {
-	ctx, owner, other := Context(t), newAgent(t, "owner", ferry.Config{}), newAgent(t, "other", ferry.Config{})
-	dialer := newAgent(t, "dialer", ferry.Config{PeerTimeout: 4 * time.Second})
-	silent, dead := Must(net.Listen("tcp", "127.0.0.1:0")), Must(net.Listen("tcp", "127.0.0.1:0"))
-	defer silent.Close()
-	Check(t, dead.Close())
-	at := func(addresses ...string) string {
-		return strings.Replace(owner.Ticket(), owner.Addr(), strings.Join(addresses, ","), 1)
-	}
-	if err := ErrOf(dialer.Connect(ctx, at(dead.Addr().String(), other.Addr()))); !errors.Is(err, ferry.ErrPeerLost) {
-		t.Errorf("with the agent down and another on loopback, got %v", err)
-	}
-	if peer := Must(dialer.Connect(ctx, at(silent.Addr().String(), dead.Addr().String(), other.Addr(), owner.Addr()))); peer.Name() != "owner" {
-		t.Errorf("reached %q", peer.Name())
-	}
-}
-
 func TestAFallbackIsExplainedOnBothSides(t *testing.T) {
 	var log bytes.Buffer
 	ctx, owner := Context(t), newAgent(t, "owner", tcpOnly())

@@ -1,11 +1,15 @@
 package group
 
 import (
+	"cmp"
+	"log/slog"
 	"os"
 	"time"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/directory"
 	"github.com/ferry-xfer/ferry/internal/launch"
+	"github.com/ferry-xfer/ferry/internal/rendezvous"
 )
 
 const defaultTimeout = time.Minute
@@ -15,12 +19,14 @@ type Config struct {
 	// Rank is from 0 to Size-1, and Size from 1 to 4,096.
 	Rank, Size int
 	// Root is where the ranks meet: a host:port of rank 0's, or the absolute path of a Unix socket. Rank 0
-	// listens there only while the group forms. A group of one needs none.
+	// listens there only while the group forms. With Agent.Directory it may be a name instead, which no other
+	// group is using to meet. A group of one needs none.
 	Root string
 	// Timeout bounds Join, and so is how late the last rank may be. The default is one minute.
 	Timeout time.Duration
 	// Agent configures the agent that the group makes for itself. More than one rank need a Secret or TLS,
-	// to know each other by. Listen defaults to any port of the address from which this rank reaches Root.
+	// to know each other by, unless Root is a name: the directory then holds a secret for them. Listen defaults
+	// to any port of the address from which this rank reaches rank 0. The agent itself is not listed.
 	Agent ferry.Config
 
 	noRoot, noSecret error // from FromEnv, for the case that the program does not fill the gap
@@ -37,6 +43,23 @@ func FromEnv() (Config, error) {
 		Rank: p.Rank, Size: p.Size, Root: p.Root, Agent: ferry.Config{Secret: p.Secret},
 		noRoot: p.NoRoot, noSecret: p.NoSecret,
 	}, failed(err, "find the rank")
+}
+
+// meeting returns the settings for meeting the other ranks.
+func (c *Config) meeting() (rendezvous.Config, error) {
+	m := rendezvous.Config{
+		Rank: c.Rank, Size: c.Size, Root: c.Root, Secret: c.Agent.Secret, TLS: c.Agent.TLS,
+		Timeout: cmp.Or(c.Timeout, defaultTimeout),
+	}
+	names, err := directory.Behind(c.Agent.Directory)
+	if err != nil || names == nil || directory.CheckName(c.Root) != nil {
+		return m, cmp.Or(err, c.gap())
+	}
+	m.Listing = &rendezvous.Listing{
+		Directory: names, Listen: c.Agent.Listen, Advertise: c.Agent.Advertise,
+		Logger: cmp.Or(c.Agent.Logger, slog.New(slog.DiscardHandler)),
+	}
+	return m, nil
 }
 
 // gap returns what the launcher has left open, and the program too.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/crew"
@@ -47,8 +48,8 @@ var rounds = [][]step{
 
 // A card is what a rank tells the others about itself.
 type card struct {
-	Address string
-	Run     wire.RunID
+	Addresses []string
+	Run       wire.RunID
 	topology.Seat
 }
 
@@ -63,18 +64,17 @@ type joiner struct {
 }
 
 func join(ctx context.Context, cfg Config, rounds [][]step) (*Group, error) {
-	if err := cfg.gap(); err != nil {
+	settings, err := cfg.meeting()
+	if err != nil {
 		return nil, err
 	}
-	meeting, err := rendezvous.Open(ctx, rendezvous.Config{
-		Rank: cfg.Rank, Size: cfg.Size, Root: cfg.Root, Secret: cfg.Agent.Secret, TLS: cfg.Agent.TLS,
-		Timeout: cmp.Or(cfg.Timeout, defaultTimeout),
-	})
+	meeting, err := rendezvous.Open(ctx, settings)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = meeting.Close() }() // the outcome has been agreed
 
+	cfg.Agent.Directory, cfg.Agent.Secret = nil, meeting.Secret()
 	j := &joiner{Config: cfg, localIP: meeting.LocalIP(), world: new(world)}
 	for _, steps := range rounds {
 		j.said = nil
@@ -109,22 +109,19 @@ func (j *joiner) writeCard(context.Context) error {
 	if err != nil {
 		return err
 	}
-	address, err := netip.ParseAddrPort(j.world.agent.Addr())
-	if err != nil {
-		return err
+	ticket, err := wire.ParseTicket(j.world.agent.Ticket())
+	if err == nil {
+		j.said, err = json.Marshal(card{ticket.Addresses, ticket.Run, seat})
 	}
-	if address.Addr().IsUnspecified() {
-		address = netip.AddrPortFrom(j.localIP, address.Port())
-	}
-	j.said, err = json.Marshal(card{address.String(), j.world.agent.Run(), seat})
 	return err
 }
 
 func (j *joiner) readCards(context.Context) error {
 	j.cards = make([]card, j.Size)
 	for rank := range j.cards {
-		if err := json.Unmarshal(j.heard[rank], &j.cards[rank]); err != nil {
-			return wire.Violation("rank %d's: %v", rank, err)
+		c := &j.cards[rank]
+		if json.Unmarshal(j.heard[rank], c) != nil || len(c.Addresses) == 0 || len(c.Addresses) > wire.MaxAddresses {
+			return wire.Violation("rank %d's cannot be read", rank)
 		}
 	}
 	return nil
@@ -158,8 +155,9 @@ func (j *joiner) connect(ctx context.Context) error {
 	}
 	err := crew.Each(ctx, dialsAtOnce, crew.Range(dials), func(ctx context.Context, ahead int) error {
 		rank := (j.Rank + ahead) % j.Size
-		if _, err := w.agent.ConnectRun(ctx, j.cards[rank].Address, j.cards[rank].Run); err != nil {
-			return fmt.Errorf("to rank %d at %s: %w", rank, j.cards[rank].Address, err)
+		c := j.cards[rank]
+		if _, err := w.agent.ConnectRun(ctx, c.Addresses, c.Run); err != nil {
+			return fmt.Errorf("to rank %d at %q: %w", rank, strings.Join(c.Addresses, ","), err)
 		}
 		return nil
 	})

@@ -127,6 +127,10 @@ func TestClosingNeedsNoOtherRank(t *testing.T) {
 	checkAll(t, atOnce(len(ranks), func(rank int) error { return ranks[rank].Close() }))
 }
 
+func beMember(ctx context.Context, g *Group) error {
+	return everyCollective(ctx, g, unevenCounts(g.Size(), 50_000))
+}
+
 func beInCrowd(ctx context.Context, g *Group) error {
 	err := errors.Join(everyCollective(ctx, g, unevenCounts(g.Size(), 2)), everyCollective(ctx, g, unevenCounts(g.Size(), 1000)))
 	row, sum := Must(g.Split(ctx, g.Rank()/8, 0)), []int{1}

@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"reflect"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/hook"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -55,4 +57,15 @@ func CheckName(name string) error {
 		return errors.New("a name in a directory must be UTF-8 text with no slash and no white space at either end, and not of the form host:port")
 	}
 	return nil
+}
+
+// Behind returns the directory in a Config, or nil if there is none.
+func Behind(front hook.Front[Directory]) (Directory, error) {
+	switch {
+	case front == nil:
+		return nil, nil
+	case reflect.ValueOf(front).IsZero():
+		return nil, errors.New("Config.Directory holds one that has not been opened")
+	}
+	return hook.Follow(front), nil
 }

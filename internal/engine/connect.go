@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net"
-	"net/netip"
 	"strings"
 	"time"
 
@@ -21,7 +19,7 @@ const maxQuotedName = 32
 
 // A target is where to find an agent, and what to show it.
 type target struct {
-	addresses  []string
+	addresses  []string // the one that has worked comes first
 	credential handshake.Credential
 	run        *wire.RunID // if only one run will do
 	unrouted   bool        // it was found in the socket directory, and none of its addresses works
@@ -97,10 +95,10 @@ func (a *Agent) connect(caller context.Context, t *target) (*Peer, error) {
 	switch {
 	case caller.Err() != nil:
 		return nil, caller.Err()
-	case ctx.Err() != nil && !errors.Is(err, errs.ErrBusy):
-		return nil, errs.New(errs.ErrPeerLost, "no answer within %v", a.config.PeerTimeout)
 	case errors.Is(err, errs.ErrDenied) || errors.Is(err, errs.ErrLimit):
 		return nil, err
+	case ctx.Err() != nil && !errors.Is(err, errs.ErrBusy):
+		return nil, errs.New(errs.ErrPeerLost, "no answer within %v", a.config.PeerTimeout)
 	default:
 		return nil, errs.New(errs.ErrPeerLost, "%w", err)
 	}
@@ -109,55 +107,4 @@ func (a *Agent) connect(caller context.Context, t *target) (*Peer, error) {
 // isPassing reports whether another attempt may well get further.
 func isPassing(err error) bool {
 	return errors.Is(err, errYielded) || errors.Is(err, errSessionGone) || errors.Is(err, errNotResumed) || errors.Is(err, errs.ErrBusy)
-}
-
-// dial makes one attempt at each of the target's addresses, until one has the agent. If resume is not
-// nil, only a new link for that peer will do.
-func (a *Agent) dial(ctx context.Context, t *target, resume *Peer) (*Peer, error) {
-	var failures error
-	places := len(t.addresses)
-	if a.socketDir != "" && t.run != nil && resume == nil {
-		places++
-	}
-	for i, address := range t.addresses {
-		// An address that never answers may use only its share of the time.
-		deadline, _ := ctx.Deadline()
-		deadline = time.Now().Add(time.Until(deadline) / time.Duration(places-i))
-		conn, err := a.open(ctx, address, address, deadline, t.credential)
-		if err == nil {
-			defer conn.Drop()
-			return a.join(ctx, conn, &target{addresses: []string{address}, credential: t.credential, run: t.run}, resume)
-		}
-		// Loopback as a last resort may have reached some other agent, whose refusal means nothing.
-		if at, _ := netip.ParseAddrPort(address); i == 0 || !at.Addr().IsLoopback() {
-			failures = errors.Join(failures, err)
-		}
-	}
-	if places == len(t.addresses) {
-		return nil, failures
-	}
-	// No network leads to the agent, but it may be in a container that shares the directory.
-	raw, err := a.socketDir.Dial(ctx, t.run.SocketID())
-	if err != nil {
-		return nil, errors.Join(failures, err)
-	}
-	conn, err := handshake.Dial(ctx, raw, handshake.ForAddress(a.config.TLS, t.addresses[0]), t.credential)
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Drop()
-	return a.join(ctx, conn, &target{addresses: t.addresses, run: t.run, unrouted: true}, nil)
-}
-
-// open returns a connection to address that was admitted by the deadline, if that is not zero. TLS
-// expects the certificate of the host in name.
-func (a *Agent) open(ctx context.Context, address, name string, deadline time.Time, credential handshake.Credential) (*handshake.Conn, error) {
-	raw, err := (&net.Dialer{Deadline: deadline, KeepAlive: -1}).DialContext(ctx, "tcp", address)
-	if err != nil {
-		return nil, err
-	}
-	// These fail only on a closed connection, which the next read reports.
-	_ = raw.SetDeadline(deadline)
-	defer func() { _ = raw.SetDeadline(time.Time{}) }()
-	return handshake.Dial(ctx, raw, handshake.ForAddress(a.config.TLS, name), credential)
 }

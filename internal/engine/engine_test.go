@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -111,15 +109,4 @@ func TestATransportThatFailsAtAnyStepIsPassedOverWithTheReason(t *testing.T) {
 func inject(p *Peer, head, body []byte) {
 	l := p.currentLink().lanes[0]
 	l.later(func() { l.sendBytes(head, body) })
-}
-
-func TestAWildcardListenerAdvertisesReachableAddresses(t *testing.T) {
-	var local []net.Addr
-	for _, cidr := range []string{"127.0.0.1/8", "::1/128", "fe80::1/64", "192.0.2.7/24", "2001:db8::7/64"} {
-		ip, network, _ := net.ParseCIDR(cidr)
-		local = append(local, &net.IPNet{IP: ip, Mask: network.Mask})
-	}
-	if got := advertise(local, 9); !slices.Equal(got, []string{"192.0.2.7:9", "[2001:db8::7]:9", "127.0.0.1:9"}) {
-		t.Fatalf("got %v", got)
-	}
 }

@@ -83,15 +83,8 @@ func (a *Agent) standing(ctx context.Context, run wire.RunID) (p *Peer, linked b
 	return p, k != nil, nil
 }
 
-// join is the dialer's half, on a connection that has been admitted.
-func (a *Agent) join(ctx context.Context, conn *handshake.Conn, t *target, resume *Peer) (*Peer, error) {
-	id, err := conn.Identify()
-	if err != nil {
-		return nil, err
-	}
-	if (t.run != nil && id.Run != *t.run) || (resume != nil && id.Run != resume.id.Run) {
-		return nil, errs.New(errs.ErrDenied, "agent %q answered, but it is not the run that the credential is for", id.Name)
-	}
+// join is the dialer's half, on a connection whose acceptor has named itself.
+func (a *Agent) join(ctx context.Context, conn *handshake.Conn, id handshake.Identity, t *target, resume *Peer) (*Peer, error) {
 	release, err := a.takeTurn(ctx, id.Run, true)
 	if err != nil {
 		return nil, err

@@ -62,7 +62,7 @@ func TestSilentCallersCannotLockAPeerOut(t *testing.T) {
 	}
 	var joiners, strangers []<-chan error
 	for range places {
-		conn := Must(dialer.open(t.Context(), owner.Addr(), "", time.Time{}, handshake.Credential{Kind: handshake.Ticket, Key: owner.ticket.Key[:]}))
+		conn := Must(dialer.open(t.Context(), owner.Addr(), "", handshake.Credential{Kind: handshake.Ticket, Key: owner.ticket.Key[:]}))
 		Must(conn.Identify())
 		joiners = append(joiners, Begin(func() error { return ErrOf(io.ReadAll(conn)) }))
 	}

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/netip"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
+	"github.com/ferry-xfer/ferry/internal/hostaddr"
 	"github.com/ferry-xfer/ferry/internal/socketdir"
 )
 
@@ -27,7 +27,7 @@ func (a *Agent) listen() error {
 		return err
 	}
 	a.listeners = append(a.listeners, port)
-	if a.ticket.Addresses, err = addressesOf(port.Addr().(*net.TCPAddr)); err != nil || a.config.SocketDir == "" {
+	if a.ticket.Addresses, err = hostaddr.Of(port.Addr(), a.config.Advertise); err != nil || a.config.SocketDir == "" {
 		return err
 	}
 	if a.socketDir, err = socketdir.Open(a.config.SocketDir); err != nil {
@@ -46,28 +46,6 @@ func (a *Agent) stopListening() (err error) {
 		err = errors.Join(err, listener.Close())
 	}
 	return err
-}
-
-func addressesOf(bound *net.TCPAddr) ([]string, error) {
-	if !bound.IP.IsUnspecified() {
-		return []string{bound.String()}, nil
-	}
-	local, err := net.InterfaceAddrs()
-	if err != nil {
-		return nil, fmt.Errorf("listing this host's addresses: %w", err)
-	}
-	return advertise(local, uint16(bound.Port)), nil
-}
-
-// advertise chooses the addresses for a listener on every interface. Loopback comes last, since on
-// any other host it leads somewhere else.
-func advertise(local []net.Addr, port uint16) (addresses []string) {
-	for _, address := range local {
-		if prefix, err := netip.ParsePrefix(address.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
-			addresses = append(addresses, netip.AddrPortFrom(prefix.Addr(), port).String())
-		}
-	}
-	return append(addresses, netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port).String())
 }
 
 func (a *Agent) acceptLoop(listener net.Listener) {

@@ -89,7 +89,7 @@ type puppet struct {
 // approach goes as far as the owner's offer of a transport.
 func (s *scene) approach(t *testing.T) *puppet {
 	a := newAgent(t)
-	conn := Must(a.open(Context(t), s.Addr(), s.Addr(), time.Time{}, handshake.Credential{Kind: handshake.Ticket, Key: s.ticket.Key[:]}))
+	conn := Must(a.open(Context(t), s.Addr(), s.Addr(), handshake.Credential{Kind: handshake.Ticket, Key: s.ticket.Key[:]}))
 	t.Cleanup(conn.Drop)
 	Must(conn.Identify())
 	Must(a.askToJoin(conn, nil, false))

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"net"
-	"time"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
@@ -84,7 +83,7 @@ func (s *setup) DialStream(ctx context.Context) (net.Conn, error) {
 	if s.address == nil {
 		return nil, errors.New("the peer's port cannot be reached, only its socket in Config.SocketDir")
 	}
-	conn, err := s.agent.open(ctx, s.address.String(), s.name, time.Time{}, s.credential())
+	conn, err := s.agent.open(ctx, s.address.String(), s.name, s.credential())
 	if err != nil {
 		return nil, err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
@@ -137,7 +136,7 @@ func (p *Peer) awaitLink(cause error) *link {
 func (p *Peer) redial(ctx context.Context, at *target, cause error) {
 	for pause := firstRedialPause; ; pause = min(2*pause, maxRedialPause) {
 		_, err := p.agent.dial(ctx, at, p)
-		if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, errs.ErrDenied) || errors.Is(err, errSessionGone) {
+		if hasGone(err) || errors.Is(err, errSessionGone) {
 			// Formatted, not wrapped: a lost peer must not also look like a denied credential.
 			p.end(errs.New(errs.ErrPeerLost, "the connection broke (%w), and that run no longer answers: %s", cause, err.Error()))
 			return

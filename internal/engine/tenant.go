@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -41,18 +42,14 @@ func (a *Agent) Expect(tenants map[wire.RunID]Tenant) {
 // Run returns the identity of this run.
 func (a *Agent) Run() wire.RunID { return a.self.Run }
 
-// ConnectRun is Connect to an address, where only the given run will do. It reaches the agent itself even if
+// ConnectRun is Connect to some addresses, where only the given run will do. It reaches the agent itself even if
 // that has no secret.
-func (a *Agent) ConnectRun(ctx context.Context, address string, run wire.RunID) (*Peer, error) {
+func (a *Agent) ConnectRun(ctx context.Context, addresses []string, run wire.RunID) (*Peer, error) {
+	credential, _ := a.ownCredential()
 	if run == a.self.Run {
-		return a.Connect(ctx, a.Ticket())
+		credential = handshake.Credential{Kind: handshake.Ticket, Key: a.ticket.Key[:]}
 	}
-	t, err := a.parseTarget(address)
-	if err != nil {
-		return nil, err
-	}
-	t.run = &run
-	return a.connect(ctx, t)
+	return a.connect(ctx, &target{addresses: addresses, credential: credential, run: &run})
 }
 
 // A Line is a lane, as its tenant sees it.

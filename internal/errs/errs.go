@@ -29,3 +29,11 @@ var ErrBusy = errors.New("busy")
 func New(kind error, format string, args ...any) error {
 	return fmt.Errorf("%w: %w", kind, fmt.Errorf(format, args...))
 }
+
+// Also joins two errors on one line. The first may be nil.
+func Also(first, second error) error {
+	if first == nil {
+		return second
+	}
+	return fmt.Errorf("%w; %w", first, second)
+}

@@ -21,17 +21,22 @@ func AsUser(id int) *syscall.SysProcAttr {
 	}
 }
 
-// OwnDisk runs the test again in a child with a file system of its own, such as a tmpfs that is soon full.
-// Only there is ok true.
-func OwnDisk(t *testing.T, kind, options string) (dir string, ok bool) {
-	inNamespace := func(command *exec.Cmd) error {
+// inNamespaces is InChild, as root of new user and mount namespaces, and of those that the flags add.
+func inNamespaces(t *testing.T, flags uintptr) bool {
+	return InChild(t, func(command *exec.Cmd) error {
 		command.SysProcAttr = AsUser(0)
+		command.SysProcAttr.Cloneflags |= flags
 		if err := command.Start(); err != nil {
 			Lacks(t, "user namespaces", err)
 		}
 		return command.Wait()
-	}
-	if !InChild(t, inNamespace) {
+	})
+}
+
+// OwnDisk runs the test again in a child with a file system of its own, such as a tmpfs that is soon full.
+// Only there is ok true.
+func OwnDisk(t *testing.T, kind, options string) (dir string, ok bool) {
+	if !inNamespaces(t, 0) {
 		return "", false
 	}
 	dir = t.TempDir()

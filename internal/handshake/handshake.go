@@ -14,6 +14,7 @@ import (
 	"crypto/tls"
 	"net"
 	"slices"
+	"time"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -52,6 +53,9 @@ type Conn struct {
 	unbind     func() bool
 	transcript []byte // of the identities so far
 }
+
+// HeadStart is how long a dialer gives one address before it tries the next as well, as RFC 8305 advises.
+const HeadStart = 250 * time.Millisecond
 
 // Dial runs the dialer's half on raw, under TLS if config is not nil. It closes raw if it fails.
 func Dial(ctx context.Context, raw net.Conn, config *tls.Config, claim Credential) (*Conn, error) {

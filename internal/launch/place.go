@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/ferry-xfer/ferry/internal/directory"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -21,7 +22,7 @@ const (
 // A Place is where a process stands in its job.
 type Place struct {
 	Rank, Size int
-	Root       string // rank 0's host:port, or the absolute path of its Unix socket
+	Root       string // rank 0's host:port, the absolute path of its Unix socket, or a name in a directory
 	Secret     []byte
 
 	// NoRoot and NoSecret say why that field is empty and which variable to set. They are for a caller that
@@ -106,10 +107,10 @@ func (l launcher) rankAndSize(env environment) (rank, size int, err error) {
 
 func (l launcher) findRoot(env environment) (string, error) {
 	switch root := env.get(RootVariable); {
-	case strings.HasPrefix(root, "/"), wire.IsAddress(root) && !strings.HasSuffix(root, ":0"):
+	case strings.HasPrefix(root, "/"), !strings.Contains(root, ":") && directory.CheckName(root) == nil, wire.IsAddress(root) && !strings.HasSuffix(root, ":0"):
 		return root, nil
 	case root != "":
-		return "", env.malformed(RootVariable, "host:port with a fixed port, or the absolute path of a socket")
+		return "", env.malformed(RootVariable, "host:port with a fixed port, the absolute path of a socket, or a name")
 	case l.root == nil:
 		return "", nil
 	}

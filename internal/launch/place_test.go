@@ -79,7 +79,7 @@ func TestABadVariableIsNamed(t *testing.T) {
 			underFerry + "FERRY_RANK=-1":                  `FERRY_RANK="-1"`,
 			underFerry + "FERRY_SIZE=0":                   `FERRY_SIZE="0"`,
 			underFerry + "FERRY_SIZE=\x1b[2J":             `FERRY_SIZE="\x1b[2J"`,
-			underFerry + "FERRY_ROOT=head":                `FERRY_ROOT="head"`,
+			underFerry + "FERRY_ROOT=head:x":              `FERRY_ROOT="head:x"`,
 			underFerry + "FERRY_ROOT=head:0":              `FERRY_ROOT="head:0"`,
 			underTorchrun + "MASTER_PORT=65535":           `MASTER_PORT="65535"`,
 			underTorchrun + "MASTER_ADDR=head:1":          `MASTER_ADDR="head:1"`,

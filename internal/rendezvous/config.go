@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/directory"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/socketdir"
@@ -24,7 +25,8 @@ var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 // A Config is one rank's view of a meeting. A Size of 1 needs no Root, Secret or TLS.
 type Config struct {
 	Rank, Size int
-	Root       string // rank 0's host:port, or the path of its Unix socket if it starts with "/"
+	Root       string   // rank 0's host:port, or the path of its Unix socket if it starts with "/"
+	Listing    *Listing // if not nil, Root is a name
 	Secret     []byte
 	TLS        *tls.Config
 	Timeout    time.Duration // for the whole meeting; if zero, only the context bounds it
@@ -40,15 +42,19 @@ func (c Config) check() error {
 		return errs.New(errs.ErrRange, "rank %d is not from 0 to %d", c.Rank, c.Size-1)
 	case c.Size == 1:
 		return nil
+	case c.Listing != nil:
+		return directory.CheckName(c.Root)
 	case c.network() == "unix" && len(c.Root) > socketdir.MaxPath:
 		return errs.New(errs.ErrLimit, "the root %q is longer than the %d bytes that fit in a socket's address", c.Root, socketdir.MaxPath)
 	case c.network() == "tcp" && (!wire.IsAddress(c.Root) || strings.HasSuffix(c.Root, ":0")):
-		return errs.New(errs.ErrNotFound, "the root %q is not host:port with a fixed port, or the absolute path of a socket", c.Root)
-	case len(c.Secret) == 0 && c.TLS == nil:
+		return errs.New(errs.ErrNotFound, "the root %q is not host:port with a fixed port, or the absolute path of a socket, and there is no directory of names", c.Root)
+	case !c.hasCredential():
 		return errs.New(errs.ErrDenied, "%d ranks need a secret or TLS to recognise each other", c.Size)
 	}
 	return nil
 }
+
+func (c Config) hasCredential() bool { return len(c.Secret) > 0 || c.TLS != nil }
 
 func (c Config) network() string {
 	if strings.HasPrefix(c.Root, "/") {

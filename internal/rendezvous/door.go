@@ -28,35 +28,41 @@ var errUnderWay = errs.New(errs.ErrBusy, "an earlier meeting has not ended")
 // convene starts the host, and returns rank 0's own line to it.
 func convene(ctx context.Context, config Config) (*host, line, notice, error) {
 	h := newHost(ctx, config)
-	listener, err := h.listen()
-	if err != nil {
+	listener, withdraw, err := h.listen()
+	if err != nil && config.Listing != nil {
+		h.shutDoor()
+		return nil, line{}, notice{}, fmt.Errorf("rank 0 cannot be listed as %q: %w", config.Root, err)
+	} else if err != nil {
 		h.shutDoor()
 		// If another rank 0 has the address, calling on it lets every rank know.
 		ctx, cancel := context.WithTimeout(ctx, rivalPatience)
 		defer cancel()
-		if l, first, knockErr := knock(ctx, config); knockErr == nil {
+		if l, first, knockErr := knock(ctx, &config); knockErr == nil {
 			return nil, l, first, nil
 		}
 		return nil, line{}, notice{}, fmt.Errorf("rank 0 cannot listen at %s: %w", config.Root, err)
 	}
 	near, far := net.Pipe()
-	_ = h.seat(line{far, far}, arrival{version, 0, config.Size}) // the first seat is always free
+	_ = h.seat(line{far, far}, arrival{Version: version, Size: config.Size}) // the first seat is always free
 	h.tasks.Go(h.callRoll)
 	if listener != nil {
 		h.tasks.Go(func() { h.accept(listener) })
 		h.tasks.Go(func() {
 			<-h.door.Done()
 			_ = listener.Close()
+			withdraw()
 		})
 	}
 	return h, line{near, near}, notice{Roll: "rank 0 had only just begun"}, nil
 }
 
-func (h *host) listen() (listener net.Listener, err error) {
-	address := h.config.Root
+func (h *host) listen() (listener net.Listener, withdraw func(), err error) {
+	address, listing := h.config.Root, h.config.Listing
 	switch {
 	case h.config.Size == 1:
-		return nil, nil
+		return nil, nil, nil
+	case listing != nil:
+		address = listing.listenAddress()
 	case h.config.network() == "unix":
 		socketdir.RemoveIfDead(address)
 	default:
@@ -67,7 +73,16 @@ func (h *host) listen() (listener net.Listener, err error) {
 	if listener, err = config.Listen(h.door, h.config.network(), address); err == nil && !ipOf(listener.Addr()).IsUnspecified() {
 		h.ip = ipOf(listener.Addr())
 	}
-	return listener, err
+	if err != nil || listing == nil {
+		return listener, func() {}, err
+	}
+	if h.entry = h.config.describe(); h.entry.Key != nil {
+		h.config.Secret = h.entry.Key
+	}
+	if withdraw, err = listing.publish(h.door, h.entry, listener.Addr()); err != nil {
+		_ = listener.Close()
+	}
+	return listener, withdraw, err
 }
 
 // accept bounds the handshakes by turning out the oldest caller. A stranger thus keeps nobody waiting,
@@ -112,6 +127,8 @@ func (h *host) admit(ctx context.Context, raw net.Conn) error {
 		err = wire.Violation("the caller speaks meeting version %d, and rank 0 speaks %d", a.Version, version)
 	case a.Rank < 0 || a.Rank >= a.Size || a.Size > MaxSize:
 		err = wire.Violation("the caller claims rank %d of %d", a.Rank, a.Size)
+	case a.Meeting != h.entry.Run:
+		err = errs.New(errs.ErrBusy, "another meeting has that address now")
 	default:
 		if _, err = conn.Detach(); err == nil {
 			err = h.seat(line{conn.Conn, raw}, a)

@@ -33,8 +33,8 @@ func TestStrangersHoldNobodyUp(t *testing.T) {
 	}
 	Check(t, Await(t, Begin(func() error { return ErrOf(io.ReadAll(oldest)) }), "the oldest caller to be turned out"))
 	Must(io.WriteString(call(t, configs[0]), "GET / HTTP/1.1\r\n\r\n"))
-	WantError(t, ErrOf(arrive(t, configs[0], arrival{version + 1, 1, 2})), nil, "version 2")
-	WantError(t, ErrOf(arrive(t, configs[0], arrival{version, -1, 2})), nil, "rank -1")
+	WantError(t, ErrOf(arrive(t, configs[0], arrival{Version: version + 1, Rank: 1, Size: 2})), nil, "version 2")
+	WantError(t, ErrOf(arrive(t, configs[0], arrival{Version: version, Rank: -1, Size: 2})), nil, "rank -1")
 
 	m := open(t.Context(), t, configs[1])
 	agreed := Begin(func() error { return ErrOf(m.Agree(nil, nil)) })
@@ -48,7 +48,7 @@ func TestARankThatBreaksTheRulesIsNamed(t *testing.T) {
 	for _, reports := range [][]report{{{}, {}}, {{Contribution: make([]byte, MaxContribution+1)}}} {
 		configs := ranks(t, 2)
 		root := open(t.Context(), t, configs[0])
-		conn := Must(arrive(t, configs[1], arrival{version, 1, 2}))
+		conn := Must(arrive(t, configs[1], arrival{Version: version, Rank: 1, Size: 2}))
 		for _, r := range reports {
 			Check(t, wire.Send(conn, r))
 		}

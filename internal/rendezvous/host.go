@@ -6,12 +6,14 @@ import (
 	"net/netip"
 	"sync"
 
+	"github.com/ferry-xfer/ferry/internal/directory"
 	"github.com/ferry-xfer/ferry/internal/errs"
 )
 
 // A host runs a meeting, on rank 0. It ends by itself, some time after the verdict.
 type host struct {
 	config   Config
+	entry    directory.Entry // if there is a listing
 	ctx      context.Context
 	door     context.Context // ends when no more callers are wanted
 	shutDoor context.CancelFunc

@@ -53,9 +53,11 @@ func Open(ctx context.Context, config Config) (*Meeting, error) {
 	}
 	var first notice
 	if config.Rank == 0 {
-		m.host, m.line, first, err = convene(ctx, config)
+		if m.host, m.line, first, err = convene(ctx, config); m.host != nil {
+			m.config.Secret = m.host.config.Secret
+		}
 	} else {
-		m.line, first, err = visit(ctx, config)
+		m.line, first, err = visit(ctx, &m.config)
 	}
 	if err != nil {
 		m.release()
@@ -123,6 +125,9 @@ func (m *Meeting) explain(stepFailure error) error {
 // Context is for the steps between rounds. It ends with Open's, with the timeout, and when the meeting fails
 // or any rank closes it. The next Agree says why.
 func (m *Meeting) Context() context.Context { return m.ctx }
+
+// Secret is the ranks' own, or the one that rank 0 has made up for them.
+func (m *Meeting) Secret() []byte { return m.config.Secret }
 
 // LocalIP is this rank's address on the route to the others.
 func (m *Meeting) LocalIP() netip.Addr { return m.localIP }

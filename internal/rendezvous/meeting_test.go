@@ -140,7 +140,7 @@ func TestRankZeroLearnsItsAddressFromAnotherHost(t *testing.T) {
 		for rank, ip := range reached {
 			near, far := net.Pipe()
 			defer near.Close()
-			Check(t, h.seat(line{reachedAt{far, ip}, far}, arrival{version, rank, len(reached)}))
+			Check(t, h.seat(line{reachedAt{far, ip}, far}, arrival{Version: version, Rank: rank, Size: len(reached)}))
 		}
 		if h.ip != netip.MustParseAddr(want) {
 			t.Errorf("reached at %v, rank 0 chose %v", reached, h.ip)

@@ -8,6 +8,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/crew"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -21,7 +22,7 @@ const (
 )
 
 // visit knocks until rank 0 gives this rank a seat, or turns it away for good.
-func visit(ctx context.Context, config Config) (line, notice, error) {
+func visit(ctx context.Context, config *Config) (line, notice, error) {
 	obstacle := errors.New("no answer")
 	for pause := firstPause; ctx.Err() == nil; pause = min(2*pause, maxPause) {
 		l, first, err := knock(ctx, config)
@@ -32,7 +33,7 @@ func visit(ctx context.Context, config Config) (line, notice, error) {
 			obstacle = err
 		case errors.Is(err, errs.ErrDenied) || errors.Is(err, errs.ErrProtocol) || wire.IsRefusal(err):
 			return line{}, notice{}, fmt.Errorf("rank %d cannot meet rank 0 at %s: %w", config.Rank, config.Root, err)
-		case ctx.Err() == nil && !errors.Is(obstacle, errs.ErrBusy):
+		case (ctx.Err() == nil || pause == firstPause) && !errors.Is(obstacle, errs.ErrBusy):
 			obstacle = err
 		}
 		select {
@@ -50,19 +51,33 @@ func visit(ctx context.Context, config Config) (line, notice, error) {
 	}
 }
 
-func knock(ctx context.Context, config Config) (l line, first notice, err error) {
-	if l.raw, err = (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, config.network(), config.Root); err != nil {
-		return l, first, err
-	}
-	certified := config.Root
-	if config.network() == "unix" {
-		certified = net.JoinHostPort(loopback.String(), "0")
-	}
-	conn, err := handshake.Dial(ctx, l.raw, handshake.ForAddress(config.TLS, certified), config.credential())
+// knock gives the configuration the secret that has got it a seat.
+func knock(ctx context.Context, config *Config) (l line, first notice, err error) {
+	located := *config
+	e, err := located.locate(ctx)
 	if err != nil {
 		return l, first, err
 	}
-	if err = wire.Send(conn, arrival{version, config.Rank, config.Size}); err == nil {
+	type admission struct {
+		raw  net.Conn
+		conn *handshake.Conn
+	}
+	headStart := func(int) time.Duration { return handshake.HeadStart }
+	admitted, release, failures := crew.First(ctx, len(e.Addresses), headStart, func(ctx context.Context, i int) (a admission, err error) {
+		a.raw, a.conn, err = located.dial(ctx, e.Addresses[i])
+		return a, err
+	}, func(a admission) { a.conn.Drop() })
+	if release == nil {
+		for _, failure := range failures {
+			err = errs.Also(err, failure)
+		}
+		return l, first, err
+	}
+	defer release()
+
+	conn := admitted.conn
+	l.raw = admitted.raw
+	if err = wire.Send(conn, arrival{version, config.Rank, config.Size, e.Run}); err == nil {
 		first, err = wire.Receive[notice](conn)
 	}
 	if err == nil && first.Version != version {
@@ -73,6 +88,19 @@ func knock(ctx context.Context, config Config) (l line, first notice, err error)
 	}
 	if err != nil {
 		conn.Drop()
+		return l, first, err
 	}
-	return l, first, err
+	config.Secret = located.Secret
+	return l, first, nil
+}
+
+func (c Config) dial(ctx context.Context, address string) (raw net.Conn, conn *handshake.Conn, err error) {
+	if raw, err = (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, c.network(), address); err != nil {
+		return nil, nil, err
+	}
+	if c.network() == "unix" {
+		address = net.JoinHostPort(loopback.String(), "0") // for the certificate
+	}
+	conn, err = handshake.Dial(ctx, raw, handshake.ForAddress(c.TLS, address), c.credential())
+	return raw, conn, err
 }

@@ -28,6 +28,9 @@ type Ticket struct {
 // TicketPrefix is a ticket's first field, and its version.
 const TicketPrefix = "ferry1"
 
+// MaxAddresses is the most that one agent is known by.
+const MaxAddresses = 32
+
 // CredentialLength is that of a ticket's last field.
 const CredentialLength = 64
 
@@ -62,6 +65,9 @@ func ParseTicket(text string) (Ticket, error) {
 	}
 	copy(t.Key[:], credential[copy(t.Run[:], credential):])
 	t.Addresses = strings.Split(fields[1], ",")
+	if len(t.Addresses) > MaxAddresses {
+		return t, errs.New(errs.ErrDenied, "the ticket has more than %d addresses", MaxAddresses)
+	}
 	for _, address := range t.Addresses {
 		if !IsAddress(address) {
 			return t, errs.New(errs.ErrDenied, "an address in the ticket is not host:port")

@@ -212,7 +212,7 @@ var guards = []guard{
 	},
 	{
 		6, "a refused redial loses it at once", suite, "TCP/aKilledPeerIsLost",
-		"engine/supervise.go", "errors.Is(err, syscall.ECONNREFUSED)", "errors.Is(err, syscall.EDOM)",
+		"engine/dial.go", "errors.Is(err, syscall.ECONNREFUSED)", "errors.Is(err, syscall.EDOM)",
 	},
 	{
 		6, "a wait ends with its context", suite, "Shm/aFrozenPeerHoldsNoMemory",

@@ -1,0 +1,32 @@
+package group
+
+import (
+	"os"
+	"os/exec"
+	"testing"
+
+	"github.com/ferry-xfer/ferry/internal/fault"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+)
+
+// Ranks 0 and 1 reach the root by loopback, which rank 2 could not dial them at.
+func TestRanksOnTwoNetworksLearnAddressesThatAllCanReach(t *testing.T) {
+	network, ok := fault.TwoHosts(t)
+	if !ok {
+		return
+	}
+	far := exec.Command(os.Args[0])
+	far.Env = append(os.Environ(), roleVariable+"=member", settingVariable+"=shm", "FERRY_RANK=2", "FERRY_SIZE=3", "FERRY_ROOT=10.2.0.1:7400")
+	far.Stderr = os.Stderr
+	left := Begin(network.Far(far).Run)
+	ranks := joinAll(t, []Config{
+		{Rank: 0, Size: 3, Root: ":7400", Agent: overShm.agent()},
+		{Rank: 1, Size: 3, Root: "127.0.0.1:7400", Agent: overShm.agent()},
+	})
+	run(t, ranks, beMember)
+	near, _ := ranks[1].Path(0)
+	across, fallback := ranks[1].Path(2)
+	WantError(t, fallback, nil, "shm: ")
+	Check(t, equal([]string{near, across}, []string{"shm", "tcp"}))
+	Check(t, Await(t, left, "the far rank"))
+}

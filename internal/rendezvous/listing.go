@@ -1,0 +1,72 @@
+package rendezvous
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"net"
+
+	"github.com/ferry-xfer/ferry/internal/directory"
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/hostaddr"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// A Listing makes the root a name. Rank 0 listens on any port, and keeps that in a directory while the ranks
+// meet. If they have no secret or TLS, it makes a secret up and puts that there too.
+type Listing struct {
+	Directory directory.Directory
+	Listen    string   // only its host counts; the default is every interface
+	Advertise []string // only their hosts count
+	Logger    *slog.Logger
+}
+
+// keySize is that of a key in a directory.
+const keySize = len(wire.Ticket{}.Key)
+
+// describe returns rank 0's entry, but for its addresses.
+func (c *Config) describe() directory.Entry {
+	e := directory.Entry{Kind: directory.Groups, Name: c.Root}
+	if rand.Read(e.Run[:]); !c.hasCredential() {
+		e.Key = make([]byte, keySize)
+		rand.Read(e.Key)
+	}
+	return e
+}
+
+func (l *Listing) listenAddress() string {
+	host, _, _ := net.SplitHostPort(l.Listen) // a bad one fails the rank's first step, which every rank hears of
+	return net.JoinHostPort(host, "0")
+}
+
+func (l *Listing) publish(ctx context.Context, e directory.Entry, listener net.Addr) (withdraw func(), err error) {
+	var hosts []string
+	for _, address := range l.Advertise {
+		host, _, splitErr := hostaddr.Split(address)
+		hosts, err = append(hosts, host), errors.Join(err, splitErr)
+	}
+	if err == nil {
+		e.Addresses, err = hostaddr.Of(listener, hosts)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return l.Directory.Publish(ctx, e, l.Logger)
+}
+
+// locate returns where rank 0 is. It gives the configuration the entry's key, if there is one.
+func (c *Config) locate(ctx context.Context) (directory.Entry, error) {
+	if c.Listing == nil {
+		return directory.Entry{Addresses: []string{c.Root}}, nil
+	}
+	e, err := c.Listing.Directory.Find(ctx, directory.Groups, c.Root)
+	switch {
+	case err != nil:
+	case e.Key == nil && !c.hasCredential():
+		err = errs.New(errs.ErrDenied, "rank 0 has a secret or TLS, and this rank has neither")
+	case !c.hasCredential(): // a rank that has its own trusts no other
+		c.Secret = e.Key
+	}
+	return e, err
+}

@@ -6,6 +6,8 @@ const (
 	engine  = "./internal/engine"
 	files   = "./store/file"
 	objects = "./store/s3"
+	groups  = "./group"
+	mail    = "./internal/mail"
 )
 
 var guards = []guard{
@@ -48,6 +50,14 @@ var guards = []guard{
 	{
 		1, "chunks lost with a link are sent again", root, "CopiesThatFindAConnectionDead/clear",
 		"engine/resume.go", "r.err == nil {", "false {",
+	},
+	{
+		1, "a group's send waits to be acknowledged", groups, "WhenARankDies/shm",
+		"mail/transmit.go", "if op.class == wire.Collective {", "if true {",
+	},
+	{
+		1, "a group's ranks compare their collectives", groups, "RanksThatDisagree",
+		"collective/agree.go", "case !bytes.Equal(left[:balanceAt], right[:balanceAt]):", "case bytes.Equal(nil, left):",
 	},
 
 	{
@@ -102,6 +112,10 @@ var guards = []guard{
 		2, "a link's stores finish before it is replaced", root, "ANewConnectionWaits",
 		"engine/link.go", "k.workers.Wait()", "",
 	},
+	{
+		2, "a group's request waits for its holds", groups, "ASlowStoreHoldsUp",
+		"mail/op.go", "!op.ended || op.holds > 0", "!op.ended",
+	},
 
 	{
 		3, "a peer's chunk holds the share", root, "AWriteOnItsWayDoesNotLand",
@@ -134,6 +148,14 @@ var guards = []guard{
 	{
 		3, "a key names one share", suite, "Shm/listsSpanManyRegions",
 		"engine/serve.go", " || (*cached).grant.Key != key", "",
+	},
+	{
+		3, "a group's message guards a plain slice", groups, "ARegionMayBeClosedUnderAMessage/shm",
+		"mail/buffer.go", "b.guard = &r.Guard", "_ = r",
+	},
+	{
+		3, "a group's collective guards a plain slice", groups, "ClosingARegionEndsTheCollective",
+		"mail/buffer.go", "guards.Add(&r.Guard)", "_ = r",
 	},
 
 	{
@@ -238,6 +260,10 @@ var guards = []guard{
 		6, "a report is taken once", root, "AReportOfAFailure",
 		"engine/report.go", " || report.Serial <= p.reportsSeen", "",
 	},
+	{
+		6, "a group's lost rank breaks it", groups, "WhenARankDies/shm",
+		"mail/route.go", "b.checkRoute(r)", "_ = b",
+	},
 
 	{
 		7, "NewAgent closes its port", root, "EverySystemCall",
@@ -262,6 +288,10 @@ var guards = []guard{
 	{
 		7, "a dialer that gives up says goodbye", suite, "TCP/aConnectThatIsCutShort",
 		"engine/negotiate.go", "abandon(ports)", "ports.Close()",
+	},
+	{
+		7, "a group's ranks agree on each round", groups, "EveryStepCanFail",
+		"../group/join.go", "meeting.Agree(j.said, failure); err != nil", "meeting.Agree(j.said, nil); cmp.Or(err, failure) != nil",
 	},
 
 	{
@@ -339,6 +369,14 @@ var guards = []guard{
 	{
 		8, "pieces are bounded", root, "ACopyOfTooManyPieces",
 		"engine/prepare.go", "pieces > a.config.Limits.Pieces", "false",
+	},
+	{
+		8, "a group's sender keeps within credit", groups, "UnexpectedMessages",
+		"mail/transmit.go", " && r.creditWith(op)+op.Buffer.size <= wire.EagerCredit", "",
+	},
+	{
+		8, "a group's receiver enforces credit", mail, "ARankThatBreaksTheRules/tcp",
+		"mail/receive.go", "r.told.Freed[l.class] > limit", "r.told.Freed[l.class] > limit<<8",
 	},
 
 	{

@@ -149,3 +149,13 @@ func TestClosingARegionEndsTheCollectiveThatWaitsOnIt(t *testing.T) {
 	WantError(t, Await(t, ended, "the broadcast"), ferry.ErrClosed, "broadcast", "a region has been closed")
 	WantError(t, Broadcast(ctx, ranks[1], make([]byte, large-5), 1), ferry.ErrRevoked, "rank 0", "a region has been closed")
 }
+
+func TestASmallMessageMayHaveMorePiecesThanASystemCallTakes(t *testing.T) {
+	onEveryTransport(t, func(t *testing.T, s setting) {
+		const pieces = 30_000
+		ranks, agent, ctx := s.join(t, 2), newAgent(t), Context(t)
+		src, dst := Must(agent.Register(Noise(1, 2*pieces))).Strided(0, 1, 2, pieces), Must(agent.Alloc(2*pieces)).Strided(1, 1, 2, pieces)
+		Check(t, errors.Join(ranks[0].Send(ctx, 1, 0, List(src)), ErrOf(ranks[1].Recv(ctx, 0, 0, List(dst)))))
+		WantBytes(t, contentOf(t, agent, dst), contentOf(t, agent, src))
+	})
+}

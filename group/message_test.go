@@ -7,7 +7,10 @@ import (
 	"math"
 	"math/rand/v2"
 	"runtime"
+	"slices"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ferry-xfer/ferry"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
@@ -236,5 +239,154 @@ func TestReturnedMeansReleasedWheneverEitherEndGivesUp(t *testing.T) {
 			Check(t, send.Close())
 			WantBytes(t, dst, make([]byte, large))
 		}
+	})
+}
+
+// A call is a send or a receive in a storm. It was started at some tick between first and last.
+type call struct {
+	from, to, tag, length int
+	first, last           int64
+	err                   error
+}
+
+func (c *call) precedes(other *call) bool { return c.last < other.first }
+
+func (c *call) wants(send *call) bool {
+	return c.to == send.to && (c.from == send.from || c.from == AnySource) && (c.tag == send.tag || c.tag == AnyTag)
+}
+
+// A storm is random traffic, in which every element of a message is its index in sends.
+type storm struct {
+	ranks    []*Group
+	ticks    atomic.Int64
+	sends    []call
+	receives []atomic.Pointer[call] // of each send
+}
+
+var stormLengths = []int{1, 1, 2, 30, 1000, wire.MaxEager / 8, wire.MaxEager/8 + 1, 40_000}
+
+// perform makes a call in one of several ways. If it is impatient, it soon gives up.
+func (s *storm) perform(ctx context.Context, random *rand.Rand, c *call, impatient bool,
+	block func(context.Context) (Status, error), request *Request,
+) (status Status) {
+	if impatient {
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, time.Duration(random.IntN(200))*time.Microsecond)
+		defer cancel()
+	}
+	way := random.IntN(5)
+	if c.first = s.ticks.Add(1); way == 0 {
+		status, c.err = block(ctx)
+	} else {
+		c.err = request.Start(ctx)
+	}
+	if c.last = s.ticks.Add(1); way == 0 || c.err != nil {
+		return status
+	}
+	switch {
+	case way == 1:
+		<-request.Done()
+	case way == 2:
+		_, _ = request.Poll()
+	case way == 3 && impatient:
+		_ = request.Close()
+	}
+	status, c.err = request.Wait()
+	return status
+}
+
+func (s *storm) send(ctx context.Context, random *rand.Rand, from, index int) {
+	g, c := s.ranks[from], &s.sends[index]
+	*c = call{from: from, to: random.IntN(g.Size()), tag: random.IntN(3), length: stormLengths[random.IntN(len(stormLengths))]}
+	message := slices.Repeat([]int{index}, c.length)
+	b := Slice(message)
+	s.perform(ctx, random, c, random.IntN(5) == 0,
+		func(ctx context.Context) (Status, error) { return Status{}, g.Send(ctx, c.to, c.tag, b) }, Must(g.PrepareSend(c.to, c.tag, b)))
+	message[0], message[c.length-1] = -1, -1
+}
+
+func (s *storm) receive(ctx context.Context, random *rand.Rand, to int, room []int) error {
+	g, c, b := s.ranks[to], &call{from: AnySource, to: to, tag: AnyTag}, Slice(room)
+	choosy := random.IntN(2) == 0
+	if choosy {
+		c.from, c.tag = random.IntN(g.Size()+1)-1, random.IntN(4)-1
+	}
+	status := s.perform(ctx, random, c, choosy,
+		func(ctx context.Context) (Status, error) { return g.Recv(ctx, c.from, c.tag, b) }, Must(g.PrepareRecv(c.from, c.tag, b)))
+	if c.err != nil {
+		return unlessGivenUp(c.err)
+	}
+	index := room[0]
+	send := &s.sends[index]
+	if status != (Status{send.from, send.tag, int64(8 * send.length)}) || !c.wants(send) || s.receives[index].Swap(c) != nil {
+		return fmt.Errorf("%+v got message %d as %+v, wrongly or for the second time", c, index, status)
+	}
+	return equal(room[:send.length], slices.Repeat([]int{index}, send.length))
+}
+
+func unlessGivenUp(err error) error {
+	for _, kind := range []error{context.Canceled, context.DeadlineExceeded, ferry.ErrClosed, ferry.ErrRevoked} {
+		if errors.Is(err, kind) {
+			return nil
+		}
+	}
+	return err
+}
+
+func (s *storm) check(t *testing.T) {
+	for i := range s.sends {
+		send, receive := &s.sends[i], s.receives[i].Load()
+		if Check(t, unlessGivenUp(send.err)); receive == nil && send.err == nil {
+			t.Fatalf("message %d is lost: %+v", i, send)
+		}
+		for j := range s.sends {
+			later, sooner := &s.sends[j], s.receives[j].Load()
+			if receive != nil && sooner != nil && send.from == later.from && send.precedes(later) && sooner.precedes(receive) && sooner.wants(send) {
+				t.Fatalf("message %d has overtaken message %d: %+v, %+v", j, i, later, send)
+			}
+		}
+	}
+}
+
+func TestAStormOfMessagesKeepsMPIsOrderAndLosesNone(t *testing.T) {
+	onEveryTransport(t, func(t *testing.T, over setting) {
+		const size, goroutines = 3, 9 // of each kind
+		each, ctx := lessIfRacing(150), Context(t)
+		s := &storm{ranks: over.join(t, size), sends: make([]call, goroutines*each), receives: make([]atomic.Pointer[call], goroutines*each)}
+		sending, stop := context.WithCancel(ctx)
+		defer stop()
+		received := Begin(func() error {
+			return errors.Join(atOnce(goroutines, func(i int) (err error) {
+				random, room := rand.New(rand.NewPCG(1, uint64(i))), make([]int, slices.Max(stormLengths))
+				for err == nil && sending.Err() == nil {
+					err = s.receive(sending, random, i%size, room)
+				}
+				return err
+			})...)
+		})
+		checkAll(t, atOnce(goroutines, func(i int) (err error) {
+			random := rand.New(rand.NewPCG(2, uint64(i)))
+			for n := 0; n < each && err == nil; n++ {
+				if s.send(ctx, random, i%size, i*each+n); i < size && n%10 == 0 {
+					err = s.ranks[i].Barrier(ctx)
+				}
+			}
+			return err
+		}))
+		stop()
+		Check(t, Await(t, received, "the receivers"))
+
+		// A withdrawal is sure to have come once a later message has.
+		random, room := rand.New(rand.NewPCG(3, 0)), make([]int, slices.Max(stormLengths))
+		for to, g := range s.ranks {
+			for _, other := range s.ranks {
+				Check(t, errors.Join(ErrOf(other.StartSend(ctx, to, 9, Buffer{})), ErrOf(g.Recv(ctx, other.Rank(), 9, Buffer{}))))
+			}
+			for ErrOf(g.Probe(Cancelled(), AnySource, AnyTag)) == nil {
+				Check(t, errors.Join(s.receive(ctx, random, to, room), ctx.Err()))
+			}
+		}
+		Check(t, ctx.Err())
+		s.check(t)
 	})
 }

@@ -26,7 +26,8 @@ type Status struct {
 // as long as less than 256 KiB from this rank are waiting. Any other waits here, and is copied straight into
 // place. So two ranks that both send before they receive should use [Group.StartSend].
 //
-// If ctx ends first the message is withdrawn, but a small one may have arrived.
+// If ctx ends first the message is withdrawn. It may have arrived even so, whatever its size. A receive that has
+// matched it and not got all of it fails with [ferry.ErrRevoked].
 func (g *Group) Send(ctx context.Context, to, tag int, b Buffer) error {
 	_, err := g.do(ctx, &mail.Spec{Verb: mail.Send, Peer: to, Tag: tag, Buffer: b.impl})
 	return err
@@ -37,7 +38,7 @@ func (g *Group) Send(ctx context.Context, to, tag int, b Buffer) error {
 //
 // A message that is larger than b is dropped, and gives [ferry.ErrRange] with its Status. Its send fails too,
 // unless it is over. If ctx ends before a message has matched, none is lost. If it ends later the send fails
-// with [ferry.ErrRevoked], and the bytes of b are unspecified.
+// with [ferry.ErrRevoked], unless it is over, and the bytes of b are unspecified.
 func (g *Group) Recv(ctx context.Context, from, tag int, b Buffer) (Status, error) {
 	return g.do(ctx, &mail.Spec{Verb: mail.Receive, Peer: from, Tag: tag, Buffer: b.impl})
 }

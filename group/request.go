@@ -51,6 +51,9 @@ func (g *Group) start(ctx context.Context, s mail.Spec) (*Request, error) {
 
 // Start begins a run, which ctx governs to its end. It never waits. If it returns an error there is no new
 // run: [ferry.ErrActive] means that the previous one is still going.
+//
+// After ctx has ended, call Wait or Close to be sure that a send has been withdrawn. Until then a receive may
+// match it, and fail with [ferry.ErrRevoked].
 func (r *Request) Start(ctx context.Context) error {
 	if err := r.op.Start(ctx); err != nil {
 		return failed(err, describe(&r.op.Spec))

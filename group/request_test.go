@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -45,6 +46,9 @@ func TestTheStatesOfARequest(t *testing.T) {
 	Await(t, done, "a cancelled run that nobody waits for")
 	wantDone(Status{}, context.Canceled)
 
+	brief, cancel = context.WithCancel(ctx)
+	Check(t, r.Start(brief))
+	cancel() // which ends the run, although nobody has looked
 	Check(t, r.Start(ctx))
 	waited := Begin(func() error { return ErrOf(r.Wait()) })
 	Check(t, errors.Join(r.Close(), r.Close()))
@@ -203,4 +207,50 @@ func TestACallbackMayBlockAndMayCloseTheGroup(t *testing.T) {
 	})
 	Check(t, errors.Join(r.Start(ctx), ranks[1].Send(ctx, 0, 0, Buffer{}), ranks[1].Send(ctx, 0, 1, Buffer{})))
 	Check(t, Await(t, result, "the callback"))
+}
+
+// A loop that only polls leaves Go no idle processor on which to hear of a message, for 10 ms at a time.
+func TestPollingFindsAMessageWithNoHelpFromTheBackground(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	for _, s := range []setting{overShm, overTCP} { // TLS is read by a goroutine
+		ranks, ctx := s.join(t, 2), Context(t)
+		receive := Must(ranks[0].PrepareRecv(1, 0, Buffer{}))
+		for tag, hasCome := range []func() bool{
+			func() bool { return Must(receive.Poll()) },
+			func() bool { return ErrOf(ranks[0].Probe(Cancelled(), 1, 1)) == nil },
+			func() bool { return ErrOf(ranks[0].Probe(Cancelled(), AnySource, 2)) == nil },
+		} {
+			polls := make([]int, 9)
+			for round := range polls {
+				if tag == 0 {
+					Check(t, receive.Start(ctx))
+				}
+				send := Must(ranks[1].StartSend(ctx, 0, tag, Buffer{}))
+				for !hasCome() && ctx.Err() == nil {
+					polls[round]++
+				}
+				if Must(send.Wait()); tag != 0 {
+					Must(ranks[0].Recv(ctx, 1, tag, Buffer{}))
+				}
+			}
+			if slices.Sort(polls); polls[len(polls)/2] > 10 {
+				t.Errorf("over %s, messages with tag %d took %v polls", s.name, tag, polls)
+			}
+		}
+	}
+}
+
+func TestACallbackMayEndItsGoroutine(t *testing.T) {
+	g, ctx, called := overShm.join(t, 1)[0], Context(t), make(chan error)
+	r := Must(g.PrepareSend(0, 0, Buffer{}))
+	r.OnDone(func(_ Status, err error) {
+		called <- err
+		runtime.Goexit() // as t.Fatal does
+	})
+	for range 3 {
+		Check(t, errors.Join(r.Start(ctx), ErrOf(r.Wait())))
+	}
+	for range 3 {
+		Check(t, Await(t, called, "a callback"))
+	}
 }

@@ -174,6 +174,20 @@ func (s *lineSet) poll(ctx context.Context, w *waiter, ranksPerCore int) bool {
 	}
 }
 
+// glance is for a caller that polls and does not wait. It releases the lock meanwhile. A loop of such calls may
+// leave Go no idle processor to watch the network, so it reads the lanes itself.
+func (o *Office) glance(op *Op) {
+	var lines lineSet
+	o.arrive(op, &lines, true)
+	o.unlock()
+	for _, line := range lines.all() {
+		line.Poll(1)
+	}
+	o.rest(&lines)
+	spin.Cede()
+	o.mu.Lock()
+}
+
 // leave ends a caller's turn at the lanes.
 func (o *Office) leave(lines *lineSet, p pass) {
 	if !p.awake || o.sleepers.Load() > 0 {

@@ -79,6 +79,14 @@ func (b *Box) Err() error {
 	return b.err
 }
 
+// routeTo returns nil for Any.
+func (b *Box) routeTo(rank int) *route {
+	if rank == Any {
+		return nil
+	}
+	return b.office.routes[b.members[rank]]
+}
+
 // has reports whether a route leads to a member, or to a rank that may turn out to be one.
 func (b *Box) has(r *route) bool { return b.members == nil || b.slots[r.rank].rank >= 0 }
 

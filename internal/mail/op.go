@@ -101,6 +101,7 @@ func (b *Box) Prepare(s Spec) *Op { return &Op{Spec: s, box: b} }
 func (op *Op) Start(ctx context.Context) error {
 	o := op.box.office
 	o.mu.Lock()
+	op.endIfCancelled()
 	if err := op.start(ctx); err != nil {
 		o.unlock()
 		return err
@@ -139,8 +140,8 @@ func (op *Op) start(ctx context.Context) error {
 	var r *route
 	if found != nil {
 		r = found.route
-	} else if op.Peer != Any {
-		r = b.office.routes[b.members[op.Peer]]
+	} else {
+		r = b.routeTo(op.Peer)
 	}
 	op.stored, b.office.tended = stored, r
 	sent := op.Verb == Send && r.sendAtOnce(op) // first, so that the rest is done while it travels

@@ -84,7 +84,9 @@ func (r *route) sendNotice() {
 	m := &r.notices[r.noticed]
 	r.line.Send(r.newHead(m, wire.Counts{Taken: m.Taken, Freed: r.told.Freed}), nil, 0)
 	if r.noticed++; r.noticed == len(r.notices) {
-		r.notices, r.noticed = r.notices[:0], 0
+		if r.notices, r.noticed = r.notices[:0], 0; r.office.closing {
+			r.office.changed.Broadcast()
+		}
 	}
 }
 

@@ -2,10 +2,9 @@ package mail
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
-
-	"github.com/ferry-xfer/ferry/internal/spin"
 )
 
 // An audience is whoever is to be told when a run is over.
@@ -59,7 +58,13 @@ func (b *Box) Do(ctx context.Context, s *Spec) (result Result) {
 	op.Spec, op.box = *s, b
 	o := b.office
 	o.mu.Lock()
-	switch err := op.start(ctx); {
+	err := op.start(ctx)
+	if err != nil && s.Verb == Probe && errors.Is(err, ctx.Err()) {
+		op.route = b.routeTo(s.Peer)
+		o.glance(op)
+		err = op.start(ctx)
+	}
+	switch {
 	case err != nil:
 		o.unlock()
 		result.Err = err
@@ -148,12 +153,7 @@ func (op *Op) Poll() (result Result, done bool) {
 	o.mu.Lock()
 	defer o.unlock()
 	if op.active {
-		var lines lineSet
-		o.arrive(op, &lines, true)
-		o.unlock()
-		o.rest(&lines)
-		spin.Cede()
-		o.mu.Lock()
+		o.glance(op)
 	}
 	if op.endIfCancelled(); op.active {
 		return Result{}, false
@@ -242,17 +242,31 @@ func (op *Op) signal() {
 
 // callBack makes the calls that are due, one at a time and without the lock.
 func (op *Op) callBack() {
+	more := true
+	defer func() {
+		if more { // a callback has ended this goroutine, as t.Fatal does
+			go op.callAll()
+		}
+	}()
+	for more {
+		var c call
+		if c, more = op.nextCall(); more {
+			c.callback(c.result)
+		}
+	}
+}
+
+func (op *Op) nextCall() (c call, ok bool) {
 	o := op.box.office
 	o.mu.Lock()
 	defer o.unlock()
-	for i := 0; i < len(op.due); i++ {
-		c := op.due[i]
-		if op.due[i] = (call{}); i == len(op.due)-1 {
-			op.due, i = op.due[:0], -1
-		}
-		o.unlock()
-		c.callback(c.result)
-		o.mu.Lock()
+	if op.calling = len(op.due) > 0; !op.calling {
+		return call{}, false
 	}
-	op.calling = false
+	if c, op.due[0] = op.due[0], (call{}); len(op.due) == 1 {
+		op.due = op.due[:0] // which keeps room for the next
+	} else {
+		op.due = op.due[1:]
+	}
+	return c, true
 }

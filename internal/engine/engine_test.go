@@ -19,7 +19,7 @@ import (
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
-func newAgent(t *testing.T, transports ...transport.Transport) *Agent {
+func newAgent(t testing.TB, transports ...transport.Transport) *Agent {
 	a := Must(NewAgent(Config{
 		Name: "agent", Listen: "127.0.0.1:0", PeerTimeout: 30 * time.Second, Logger: slog.New(slog.DiscardHandler),
 		Transports: append(transports, tcp.Transport{}), Limits: DefaultLimits,

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"os/signal"
 	"slices"
 	"strings"
@@ -15,7 +16,9 @@ import (
 	"github.com/ferry-xfer/ferry/internal/bench"
 	"github.com/ferry-xfer/ferry/internal/crew"
 	"github.com/ferry-xfer/ferry/internal/groupbench"
+	"github.com/ferry-xfer/ferry/internal/launch"
 	"github.com/ferry-xfer/ferry/internal/rendezvous"
+	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
 // A groupBench is one subcommand of bench.
@@ -84,12 +87,16 @@ func (b *groupBench) run(command *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	env, err := settings.Read(os.Getenv)
+	if err != nil {
+		return err
+	}
 	seat, err := findSeat(c.Ranks, flags.Changed("ranks"), command.ErrOrStderr())
 	if err != nil {
 		return err
 	}
 	if seat != nil {
-		return b.runAsRank(command, *seat, report)
+		return b.runAsRank(command, *seat, env, report)
 	}
 	if err := c.Validate(slices.Collect(crew.Range(c.Ranks))); err != nil {
 		return err
@@ -97,13 +104,22 @@ func (b *groupBench) run(command *cobra.Command) error {
 	return startOwnRanks(command, c.Ranks)
 }
 
-func (b *groupBench) runAsRank(command *cobra.Command, seat group.Config, report *groupbench.Reporter) error {
+func (b *groupBench) runAsRank(command *cobra.Command, seat group.Config, env *settings.Settings, report *groupbench.Reporter) error {
 	signal.Reset() // a launcher stops all ranks when one fails, and their complaints would bury its reason
 	ctx := command.Context()
 	b.config.Ranks, seat.Agent.Transports = seat.Size, bench.TransportsNamed[b.transport]
+	applySettings(&seat, env, command.ErrOrStderr())
+	if meetsByName(&seat) {
+		names, err := env.OpenDirectory(ctx)
+		if err != nil {
+			return fmt.Errorf("%s has no port, so it is a name: %w", launch.RootVariable, err)
+		}
+		defer names.Close() //nolint:errcheck // the lease ends by itself
+		seat.Agent.Directory = names
+	}
 	g, err := group.Join(ctx, seat)
 	if err != nil {
-		return err
+		return settings.Blame(err, "")
 	}
 	defer g.Close() //nolint:errcheck // the sweep's result matters more
 

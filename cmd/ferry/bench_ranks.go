@@ -6,13 +6,16 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"strconv"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ferry-xfer/ferry/group"
+	"github.com/ferry-xfer/ferry/internal/directory"
 	"github.com/ferry-xfer/ferry/internal/launch"
+	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
 // findSeat returns this process's place among a launcher's ranks, or nil if it should start its own.
@@ -36,6 +39,22 @@ func findSeat(ranks int, ranksGiven bool, notices io.Writer) (*group.Config, err
 		return nil, nil
 	}
 	return nil, fmt.Errorf("--ranks is %d, but the launcher has started %d: leave it out", ranks, seat.Size)
+}
+
+// applySettings leaves the port open, since a host has many ranks. Those that meet at a socket stay on loopback.
+func applySettings(seat *group.Config, env *settings.Settings, log io.Writer) {
+	client := env.Client(log)
+	seat.Agent.SocketDir, seat.Agent.Logger = client.SocketDir, client.Logger
+	if !filepath.IsAbs(seat.Root) {
+		seat.Agent.Listen = env.ListenOnAnyPort()
+	}
+	if meetsByName(seat) {
+		seat.Agent.Advertise = env.Server(log).Advertise
+	}
+}
+
+func meetsByName(seat *group.Config) bool {
+	return seat.Size > 1 && directory.CheckName(seat.Root) == nil
 }
 
 func isSet(variable string) bool { return os.Getenv(variable) != "" }

@@ -21,7 +21,17 @@ func TestMain(m *testing.M) {
 	if os.Getenv(commandVariable) != "" {
 		main()
 	}
+	forgetSettings()
 	leaktest.Main(m)
+}
+
+// forgetSettings keeps the developer's own variables from the tests, and from the commands that they start.
+func forgetSettings() {
+	for _, assignment := range os.Environ() {
+		if name, _, _ := strings.Cut(assignment, "="); strings.HasPrefix(name, "FERRY_") && !strings.HasPrefix(name, "FERRY_TEST_") {
+			_ = os.Unsetenv(name)
+		}
+	}
 }
 
 func benchProcess(t *testing.T, flags string) *exec.Cmd {

@@ -11,12 +11,9 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
-	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/copier"
 	"github.com/ferry-xfer/ferry/internal/place"
 )
-
-var transportsNamed = map[string][]ferry.Transport{"": nil, "shm": {ferry.Shm()}, "tcp": {ferry.TCP()}}
 
 func cpCommand() *cobra.Command {
 	var c copier.Copier
@@ -25,15 +22,16 @@ func cpCommand() *cobra.Command {
 		Use:   "cp [-r] SRC... DST",
 		Short: "Copy files between local paths, ferry:// and s3://",
 		Long: `Cp copies as cp does, and keeps modes and times. Each place is a local path, a URL that
-ferry serve has printed with a path after it, or s3://BUCKET/KEY. A file appears only once it is
-whole, and one whose size and time match is skipped, so after an interruption just run it again.`,
+ferry serve has printed with a path after it, ferry://NAME/PATH for a server that is published in
+etcd, or s3://BUCKET/KEY. A file appears only once it is whole, and one whose size and time match is
+skipped, so after an interruption just run it again.`,
 		Example: `  ferry cp -r ferry://CREDENTIAL@10.0.0.7:7400/llama .
   ferry cp -r checkpoints s3://models/run-17/`,
 		Args: operands(2, math.MaxInt),
-		RunE: func(command *cobra.Command, args []string) (err error) {
-			transports, known := transportsNamed[transport]
-			if !known {
-				return fmt.Errorf("--transport is %q, and must be shm or tcp", transport)
+		RunE: func(command *cobra.Command, args []string) error {
+			transports, err := transportsNamed(transport)
+			if err != nil {
+				return err
 			}
 			places := make([]place.Place, len(args))
 			for i, arg := range args {
@@ -41,11 +39,10 @@ whole, and one whose size and time match is skipped, so after an interruption ju
 					return err
 				}
 			}
-			if c.Finder, err = place.NewFinder("ferry cp", transports...); err != nil {
-				return err
-			}
-			defer c.Finder.Close()
-			return copyAndSummarize(command, &c, places[:len(places)-1], places[len(places)-1])
+			return withFinder(command, places, transports, func(finder *place.Finder) error {
+				c.Finder = finder
+				return copyAndSummarize(command, &c, places[:len(places)-1], places[len(places)-1])
+			})
 		},
 	}
 	command.Flags().BoolVarP(&c.Recursive, "recursive", "r", false, "copy directories, and copy symbolic links as links")

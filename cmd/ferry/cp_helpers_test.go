@@ -22,7 +22,7 @@ type terminal struct {
 func (t terminal) command(name string, args ...string) *exec.Cmd {
 	command := exec.CommandContext(Context(t), name, args...)
 	command.Dir, command.Stderr = t.dir, new(bytes.Buffer)
-	command.Env = append(os.Environ(), commandVariable+"=1", "GORACE=atexit_sleep_ms=0", "FERRY_SECRET=",
+	command.Env = append(os.Environ(), commandVariable+"=1", "GORACE=atexit_sleep_ms=0",
 		"AWS_EC2_METADATA_DISABLED=true", "FERRY="+Must(os.Executable()))
 	command.Env = append(command.Env, t.env...)
 	return command

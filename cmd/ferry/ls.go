@@ -29,15 +29,12 @@ func lsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			finder, err := place.NewFinder("ferry ls")
-			if err != nil {
-				return err
-			}
-			defer finder.Close()
-			if err := listPlace(command, finder, p); err != nil {
-				return fmt.Errorf("cannot list %q: %w", p, err)
-			}
-			return nil
+			return withFinder(command, []place.Place{p}, nil, func(finder *place.Finder) error {
+				if err := listPlace(command, finder, p); err != nil {
+					return fmt.Errorf("cannot list %q: %w", p, err)
+				}
+				return nil
+			})
 		},
 	}
 }

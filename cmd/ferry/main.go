@@ -1,5 +1,6 @@
 // Ferry is the command of the Ferry library. "ferry serve", "ferry ls" and "ferry cp" move files,
-// "ferry run" starts the ranks of a program, and "ferry bench" measures copies between two processes.
+// "ferry run" starts the ranks of a program, "ferry bench" measures copies between two processes, and
+// "ferry doctor" says what works on this host.
 package main
 
 import (
@@ -18,6 +19,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ferry-xfer/ferry/internal/launch"
+	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 func main() { os.Exit(run()) }
@@ -34,7 +36,8 @@ func run() int {
 		SilenceErrors:     true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	root.AddCommand(serveCommand(), lsCommand(), cpCommand(), runCommand(), benchCommand(), benchTargetCommand())
+	root.AddCommand(serveCommand(), lsCommand(), cpCommand(), runCommand(), benchCommand(), benchTargetCommand(),
+		doctorCommand(), settingsTopic())
 	err := root.ExecuteContext(ctx)
 	if err == nil {
 		return 0
@@ -64,11 +67,16 @@ func operands(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// strayCredential matches one that a mistyped URL has turned into part of a path or a command.
-var strayCredential = regexp.MustCompile(`[\w-]{64}@`)
+// These match a credential that a slip has turned into part of a path, a command or a flag's value.
+var (
+	strayCredential = regexp.MustCompile(`[\w-]{64}@`)
+	strayTicket     = regexp.MustCompile(`(` + wire.TicketPrefix + `/[^/]*:\d+/)[\w-]+`)
+)
 
-func printError(out io.Writer, err error) {
-	fmt.Fprintln(out, "Error:", printable(strayCredential.ReplaceAllString(err.Error(), "CREDENTIAL@")))
+func printError(out io.Writer, err error) { fmt.Fprintln(out, "Error:", safeToShow(err.Error())) }
+
+func safeToShow(text string) string {
+	return printable(strayTicket.ReplaceAllString(strayCredential.ReplaceAllString(text, "CREDENTIAL@"), "${1}CREDENTIAL"))
 }
 
 // printable escapes whatever a terminal might obey, since peers and file names have a say in our text.

@@ -1,8 +1,9 @@
 package main
 
 import (
+	"context"
 	"fmt"
-	"log/slog"
+	"io"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -12,61 +13,120 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/launch"
 	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/settings"
 	"github.com/ferry-xfer/ferry/internal/tree"
 	"github.com/ferry-xfer/ferry/internal/tree/local"
 	"github.com/ferry-xfer/ferry/internal/tree/remote"
 )
 
+// A service is one run of serve.
+type service struct {
+	dir, listen, name, metrics string
+	write                      bool
+}
+
 func serveCommand() *cobra.Command {
-	var listen string
-	var write bool
+	var s service
 	command := &cobra.Command{
 		Use:   "serve DIR",
 		Short: "Offer a directory to ferry cp and ferry ls",
 		Long: `Serve offers a directory until it is interrupted, and prints the command that fetches it.
 The URL in that command is a password, good for this run only. If both sides have the same
-FERRY_SECRET, ferry://HOST:PORT/PATH will do instead. Bytes on TCP are not encrypted.`,
+` + settings.Secret + `, ferry://HOST:PORT/PATH will do instead, and with --name so will ferry://NAME/PATH.
+Bytes on TCP are not encrypted. "ferry help settings" lists the environment variables.`,
 		Example: `  ferry serve models
-  ferry serve --listen :7400 --write inbox`,
+  ferry serve --listen :7400 --write inbox
+  ferry serve --listen :7400 --name models --metrics :9400 models`,
 		Args: operands(1, 1),
 		RunE: func(command *cobra.Command, args []string) error {
-			ctx, dir, notes := command.Context(), args[0], command.ErrOrStderr()
-			logger := slog.New(slog.NewTextHandler(notes, &slog.HandlerOptions{Level: slog.LevelWarn}))
-			secret := []byte(os.Getenv(launch.SecretVariable))
-			agent, err := ferry.NewAgent("ferry serve", ferry.Config{Listen: listen, Secret: secret, Logger: logger})
-			if err != nil {
-				return err
+			if command.Flags().Changed("name") {
+				if err := place.CheckName(s.name); err != nil {
+					return fmt.Errorf("--name: %w", err)
+				}
 			}
-			defer agent.Close()
-			top := local.New(agent, dir)
-			server := remote.Server{Agent: agent, Tree: top.Fresh, Writable: write, Logger: logger}
-			if _, err := top.Stat(ctx, ".", tree.Directory); err != nil {
-				return fmt.Errorf("cannot serve %q: %w", dir, err)
-			}
-
-			access := "read-only"
-			if write {
-				access = "for reading and writing"
-			}
-			fmt.Fprintf(notes, "Serving %q %s on %s.\n", dir, access, agent.Addr())
-			if at, _ := netip.ParseAddrPort(agent.Addr()); at.Addr().IsLoopback() {
-				fmt.Fprintln(notes, "That is loopback, which only this host can reach. For others, give --listen :PORT.")
-			}
-			fmt.Fprintln(notes, "Fetch it with:")
-			if _, err := fmt.Fprintln(command.OutOrStdout(), fetchCommand(agent.Ticket(), dir)); err != nil {
-				return err
-			}
-			if err := server.Serve(ctx); ctx.Err() == nil {
-				return err
-			}
-			return nil // an interrupt is how it is meant to end
+			s.dir = args[0]
+			return s.run(command.Context(), command.OutOrStdout(), command.ErrOrStderr())
 		},
 	}
-	command.Flags().StringVar(&listen, "listen", "127.0.0.1:0", "address to listen on; :PORT is every interface, and port 0 is any")
-	command.Flags().BoolVar(&write, "write", false, "allow uploads, which may replace files")
+	flags := command.Flags()
+	flags.StringVar(&s.listen, "listen", "", "address to listen on; :PORT is every interface, and port 0 is any (default: "+settings.Listen+", or any port on loopback)")
+	flags.BoolVar(&s.write, "write", false, "allow uploads, which may replace files")
+	flags.StringVar(&s.name, "name", "", "publish the server under this name, in the etcd at "+settings.EtcdEndpoints)
+	flags.StringVar(&s.metrics, "metrics", "", "address on which to serve /metrics for Prometheus")
 	return command
+}
+
+// getenv hides a variable that a flag overrides, so that it does not matter if it is malformed.
+func (s *service) getenv(name string) string {
+	if name == settings.Listen && s.listen != "" {
+		return ""
+	}
+	return os.Getenv(name)
+}
+
+func (s *service) run(ctx context.Context, out, notes io.Writer) error {
+	env, err := settings.Read(s.getenv)
+	if err != nil {
+		return err
+	}
+	config, name, listenSource := env.Server(notes), "ferry serve", settings.Listen
+	if s.listen != "" {
+		config.Listen, listenSource = s.listen, "--listen"
+	}
+	// The port comes first, so that a server that cannot have it is never published.
+	var exporter *metricsServer
+	if s.metrics != "" {
+		if exporter, err = listenForMetrics(s.metrics); err != nil {
+			return fmt.Errorf("--metrics: %w", err)
+		}
+		defer exporter.close()
+	}
+	if s.name != "" {
+		directory, err := env.OpenDirectory(ctx)
+		if err != nil {
+			return fmt.Errorf("--name: %w", err)
+		}
+		defer directory.Close() //nolint:errcheck // the lease ends by itself
+		config.Directory, name = directory, s.name
+	}
+	agent, err := ferry.NewAgent(name, config)
+	if err != nil {
+		return settings.Blame(err, listenSource)
+	}
+	defer agent.Close()
+	top := local.New(agent, s.dir)
+	server := remote.Server{Agent: agent, Tree: top.Fresh, Writable: s.write, Logger: config.Logger}
+	if _, err := top.Stat(ctx, ".", tree.Directory); err != nil {
+		return fmt.Errorf("cannot serve %q: %w", s.dir, err)
+	}
+	if exporter != nil {
+		fmt.Fprintf(notes, "Metrics are at %s\n", exporter.serve(agent, config.Logger))
+	}
+	if err := s.announce(agent, out, notes); err != nil {
+		return err
+	}
+	if err := server.Serve(ctx); ctx.Err() == nil {
+		return err
+	}
+	return nil // an interrupt is how it is meant to end
+}
+
+func (s *service) announce(agent *ferry.Agent, out, notes io.Writer) error {
+	access := "read-only"
+	if s.write {
+		access = "for reading and writing"
+	}
+	fmt.Fprintf(notes, "Serving %q %s on %s.\n", s.dir, access, agent.Addr())
+	if at, _ := netip.ParseAddrPort(agent.Addr()); at.Addr().IsLoopback() {
+		fmt.Fprintln(notes, "That is loopback, which only this host can reach. For others, give --listen :PORT.")
+	}
+	if s.name != "" {
+		fmt.Fprintf(notes, "It is published in etcd, as ferry://%s/\n", printable(s.name))
+	}
+	fmt.Fprintln(notes, "Fetch it with:")
+	_, err := fmt.Fprintln(out, fetchCommand(agent.Ticket(), s.dir))
+	return err
 }
 
 // fetchCommand copies to a directory of the same name, so that pasting it spills nothing into the current one.

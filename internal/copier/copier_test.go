@@ -73,7 +73,7 @@ func serve(t *testing.T, dir string, tricks trickster) *ferry.Agent {
 
 // cp copies recursively over TCP, and returns all that went wrong.
 func cp(t *testing.T, src, dst string) (failures error) {
-	c := copier.Copier{Finder: Must(place.NewFinder("client", ferry.TCP())), Recursive: true}
+	c := copier.Copier{Finder: Must(place.NewFinder("client", ferry.Config{Transports: []ferry.Transport{ferry.TCP()}})), Recursive: true}
 	defer c.Finder.Close()
 	c.Report = func(err error) { failures = errors.Join(failures, err) }
 	err := c.Copy(Context(t), []place.Place{Must(place.Parse(src))}, Must(place.Parse(dst)))

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/launch"
 	"github.com/ferry-xfer/ferry/internal/tree"
 	"github.com/ferry-xfer/ferry/internal/tree/bucket"
 	"github.com/ferry-xfer/ferry/internal/tree/local"
@@ -21,20 +20,22 @@ import (
 
 // A Finder opens the trees that places lie in, each once. It is not safe for concurrent use.
 type Finder struct {
-	Agent     *ferry.Agent
-	hasSecret bool
-	dialer    *remote.Dialer
-	trees     map[Place]tree.Tree
+	Agent  *ferry.Agent
+	config ferry.Config
+	dialer *remote.Dialer
+	trees  map[Place]tree.Tree
 }
 
-// NewFinder starts an agent that may use the given transports, or else any.
-func NewFinder(name string, transports ...ferry.Transport) (*Finder, error) {
-	secret := os.Getenv(launch.SecretVariable)
-	agent, err := ferry.NewAgent(name, ferry.Config{Secret: []byte(secret), Transports: transports})
+// NewFinder starts an agent.
+func NewFinder(name string, config ferry.Config) (*Finder, error) {
+	if config.Directory != nil {
+		name = UniqueName(name)
+	}
+	agent, err := ferry.NewAgent(name, config)
 	if err != nil {
 		return nil, err
 	}
-	return &Finder{agent, secret != "", remote.NewDialer(agent), make(map[Place]tree.Tree)}, nil
+	return &Finder{agent, config, remote.NewDialer(agent), make(map[Place]tree.Tree)}, nil
 }
 
 // Close closes the agent and the trees.
@@ -76,15 +77,17 @@ func (f *Finder) Find(ctx context.Context, p Place, how tree.Lookup) (Spot, erro
 }
 
 func (f *Finder) open(ctx context.Context, top Place) (tree.Tree, error) {
-	switch {
-	case top.Scheme == "":
+	switch top.Scheme {
+	case "":
 		return local.New(f.Agent, top.path), nil
-	case top.Scheme == S3:
+	case S3:
 		return bucket.New(ctx, f.Agent, top.host)
-	case top.ticket == "" && !f.hasSecret:
-		return nil, errors.New("the URL has no credential, and " + launch.SecretVariable + " is not set")
 	}
-	return f.dialer.Dial(ctx, cmp.Or(top.ticket, top.host))
+	peer, err := top.Connect(ctx, f.Agent, f.config)
+	if err != nil {
+		return nil, err
+	}
+	return f.dialer.Greet(ctx, peer)
 }
 
 // splitLocal chooses the tree for a local path. The user has spelled this one out, so its links may lead

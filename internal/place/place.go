@@ -19,11 +19,11 @@ const (
 	S3    = "s3"
 )
 
-// A Place is a local path, ferry://[CREDENTIAL@]ADDRESSES/PATH or s3://BUCKET/KEY. Its path is literal:
-// nothing in it is decoded.
+// A Place is a local path, ferry://[CREDENTIAL@]ADDRESSES/PATH, ferry://NAME/PATH or s3://BUCKET/KEY. Its path
+// is literal: nothing in it is decoded.
 type Place struct {
 	Scheme string
-	host   string // addresses or a bucket
+	host   string // addresses, a name or a bucket
 	ticket string
 	path   string // as it was typed
 }
@@ -70,8 +70,8 @@ func (p *Place) parseServer() error {
 		_, err := wire.ParseTicket(p.ticket)
 		return err
 	}
-	if !wire.IsAddress(p.host) {
-		return errors.New("a Ferry URL has the form ferry://CREDENTIAL@HOST:PORT/PATH, as ferry serve prints it")
+	if hasCredential(p.host) || (!wire.IsAddress(p.host) && CheckName(p.host) != nil) {
+		return errors.New("a Ferry URL has the form ferry://CREDENTIAL@HOST:PORT/PATH, as ferry serve prints it, or ferry://NAME/PATH")
 	}
 	return nil
 }
@@ -129,5 +129,5 @@ func (p Place) String() string {
 	if p.Scheme == "" {
 		return p.path
 	}
-	return p.Scheme + "://" + p.host + "/" + p.path
+	return p.Scheme + "://" + p.Host() + "/" + p.path
 }

@@ -55,16 +55,12 @@ func NewDialer(agent *ferry.Agent) *Dialer {
 	return d
 }
 
-// Dial returns the tree that is served at a ticket or an address.
-func (d *Dialer) Dial(ctx context.Context, target string) (*Tree, error) {
-	peer, err := d.agent.Connect(ctx, target)
-	if err != nil {
-		return nil, err
-	}
+// Greet returns the tree that a peer of the agent serves.
+func (d *Dialer) Greet(ctx context.Context, peer *ferry.Peer) (*Tree, error) {
 	t := &Tree{d, peer}
 	ctx, cancel := context.WithTimeoutCause(ctx, greeting, fmt.Errorf("agent %q does not serve files", peer.Name()))
 	defer cancel()
-	_, err = t.Stat(ctx, ".", tree.Directory)
+	_, err := t.Stat(ctx, ".", tree.Directory)
 	return t, err
 }
 

@@ -44,7 +44,8 @@ func serve(t *testing.T, dir string) (ticket string, stop func()) {
 }
 
 func dial(t *testing.T, ticket string) *Tree {
-	return Must(NewDialer(newAgent(t)).Dial(Context(t), ticket))
+	agent := newAgent(t)
+	return Must(NewDialer(agent).Greet(Context(t), Must(agent.Connect(Context(t), ticket))))
 }
 
 func TestALyingClientStaysInside(t *testing.T) {

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferry-xfer/ferry/internal/bench"
+	"github.com/ferry-xfer/ferry/internal/doctor"
+	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/settings"
+)
+
+func doctorCommand() *cobra.Command {
+	var options doctor.Options
+	var format, transport string
+	command := &cobra.Command{
+		Use:   "doctor [PEER]",
+		Short: "Try each path on this host, and say what works, why the rest does not, and the remedy",
+		Long: `Doctor tries everything that Ferry can use on this host, with the settings of the environment.
+Given a peer, it also reports the path to it, with latency and bandwidth. A peer is a ticket, a URL
+that ferry serve has printed, HOST:PORT (with ` + settings.Secret + `) or a name in etcd.
+
+The exit status is 1 if TCP, etcd or the peer fails. A speed-up that is missing is only a warning.`,
+		Example: `  ferry doctor --dir /mnt/scratch
+  ferry doctor --format json ferry://CREDENTIAL@10.0.0.7:7400/`,
+		Args: operands(0, 1),
+		RunE: func(command *cobra.Command, args []string) (err error) {
+			options.Transports, err = transportsNamed(transport)
+			if err := cmp.Or(err, bench.OneOf("format", format, "text", "json")); err != nil {
+				return err
+			}
+			if options.Settings, err = settings.Read(os.Getenv); err != nil {
+				return err
+			}
+			if len(args) > 0 {
+				if options.Peer, err = place.ParsePeer(args[0]); err != nil {
+					return err
+				}
+			}
+			options.Log, options.Clean = command.ErrOrStderr(), safeToShow
+			report, err := doctor.Run(command.Context(), options)
+			if err != nil {
+				return err
+			}
+			if err := printReport(command.OutOrStdout(), report, format); err != nil || report.OK {
+				return err
+			}
+			return errReported
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&options.Dir, "dir", "", "where to try io_uring and direct I/O (default: the current directory if it is writable, or the temporary one)")
+	flags.StringVar(&format, "format", "text", "text, or json: one object")
+	flags.StringVar(&transport, "transport", "", "shm or tcp, for the peer (default: the first of them that works)")
+	return command
+}
+
+func printReport(out io.Writer, report *doctor.Report, format string) error {
+	if format == "json" {
+		return json.NewEncoder(out).Encode(report)
+	}
+	var text strings.Builder
+	line := func(name string, status doctor.Status, words string) {
+		fmt.Fprintf(&text, "%-14s %-8s %s\n", name, status, words)
+	}
+	for _, result := range report.Checks {
+		line(result.Name, result.Status, result.Detail)
+		if result.Remedy != "" {
+			line("", "", "Remedy: "+result.Remedy)
+		}
+	}
+	_, err := io.WriteString(out, text.String())
+	return err
+}

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"encoding/json"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/place"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+)
+
+func TestDoctorMeasuresAPeerAndDoesNotObeyIt(t *testing.T) {
+	t.Parallel()
+	agent := Must(ferry.NewAgent("odd\x1b[2J\n\u009b\u202e", ferry.Config{Secret: []byte("hunter2")}))
+	defer agent.Close()
+	sh := terminal{t, t.TempDir(), []string{"FERRY_SECRET=hunter2", "FERRY_LISTEN=" + agent.Addr(), "FERRY_LOG_LEVEL=debug"}}
+
+	command := sh.command("/bin/sh", "-c", `"$FERRY" doctor "$0" 2>&1`, agent.Ticket()+"\r")
+	text := sh.output(command)
+	wantText(t, text, "is in use", " over ", "GB/s", "cache-hot")
+	output := sh.succeeds("doctor", "--format", "json", "--transport", "tcp", agent.Addr())
+	if all := text + output; notForTerminals.MatchString(all) || strings.Contains(all, "\u202e") || strings.Contains(all, "hunter2") {
+		t.Fatalf("got %q", all)
+	}
+
+	var report struct{ Peer map[string]any }
+	Check(t, json.Unmarshal([]byte(output), &report))
+	if p := report.Peer; p["path"] != "tcp" || p["gbps"].(float64) <= 0 || p["latency_p50_us"].(float64) <= 0 {
+		t.Fatalf("got %v", p)
+	}
+	wantText(t, strings.Join(regexp.MustCompile(`"\w+":`).FindAllString(output, -1), ""),
+		`"ok":"checks":"name":"status":"detail":"remedy":`, `"peer":"name":"path":"fallback":"latency_p50_us":"gbps":"read_size":`)
+}
+
+func TestDoctorSaysWhatIsWrong(t *testing.T) {
+	t.Parallel()
+	gone := Must(ferry.NewAgent("gone", ferry.Config{}))
+	Check(t, gone.Close())
+	ticket := gone.Ticket()
+	credential := ticket[strings.LastIndex(ticket, "/")+1:]
+	sh := terminal{T: t, dir: t.TempDir()}
+	for _, c := range [][]string{
+		{"Remedy: The peer must be running", "doctor", ticket},
+		{`"ok":false`, "doctor", "--format", "json", place.URL(ticket)},
+		{"cut short", "doctor", ticket[:len(ticket)-1]},
+		{"a peer is a ticket", "doctor", ticket[1:]},
+		{"a peer is a ticket", "doctor", credential + gone.Addr()},
+		{"FERRY_ETCD_ENDPOINTS", "ls", "ferry://" + credential[:63]},
+		{"--format", "doctor", "--format", ticket},
+		{"--dir", "doctor", "--dir", ticket},
+		{"unknown command", ticket},
+	} {
+		if all := sh.fails(c[0], c[1:]...); strings.Contains(all, credential[:48]) {
+			t.Errorf("%q shows the credential", all)
+		}
+	}
+}

@@ -1,0 +1,57 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/bench"
+	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/settings"
+)
+
+func settingsTopic() *cobra.Command {
+	return &cobra.Command{
+		Use:   "settings",
+		Short: "The environment variables that commands read",
+		Long:  "Commands read these environment variables. A flag beats a variable, and a blank one is not set.\n\n" + settings.Help(),
+	}
+}
+
+// transportsNamed reads --transport. It returns nil if the choice is left to the library.
+func transportsNamed(name string) ([]ferry.Transport, error) {
+	if name == "" {
+		return nil, nil
+	}
+	return bench.TransportsNamed[name], bench.OneOf("transport", name, "shm", "tcp")
+}
+
+// withFinder lends a finder that can reach the places. It goes to etcd only if one of them is a name.
+func withFinder(command *cobra.Command, places []place.Place, transports []ferry.Transport, use func(*place.Finder) error) error {
+	env, err := settings.Read(os.Getenv)
+	if err != nil {
+		return err
+	}
+	config := env.Client(command.ErrOrStderr())
+	config.Transports = transports
+	if !slices.ContainsFunc(places, func(p place.Place) bool { return p.Scheme == place.Ferry }) {
+		config.SocketDir = ""
+	}
+	if i := slices.IndexFunc(places, place.Place.IsNamed); i >= 0 {
+		directory, err := env.OpenDirectory(command.Context())
+		if err != nil {
+			return fmt.Errorf("%q has no port, so it is a name: %w", places[i].Host(), err)
+		}
+		defer directory.Close() //nolint:errcheck // the lease ends by itself
+		config.Directory = directory
+	}
+	finder, err := place.NewFinder(command.CommandPath(), config)
+	if err != nil {
+		return settings.Blame(err, "")
+	}
+	defer finder.Close()
+	return use(finder)
+}

@@ -1,0 +1,85 @@
+// Package doctor finds out what works on this host by trying it, through the code that transfers use.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/etcd"
+	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/settings"
+)
+
+// patience bounds a check that none of the library's own limits ends, such as one of a peer that trickles.
+const patience = 40 * time.Second
+
+type check struct {
+	name       string
+	try        func(*exam, context.Context) Result
+	needsLinux bool
+}
+
+// checks run in this order, one at a time, so that none disturbs another.
+var checks = []check{
+	{name: "shm", try: (*exam).sharedMemory, needsLinux: true},
+	{name: "tcp", try: (*exam).tcp},
+	{name: "io_uring", try: (*exam).ioUring, needsLinux: true},
+	{name: "direct_io", try: (*exam).directIO, needsLinux: true},
+	{name: "huge_pages", try: (*exam).hugePages, needsLinux: true},
+	{name: "locked_memory", try: (*exam).lockedMemory},
+	{name: "descriptors", try: (*exam).descriptors},
+	{name: "etcd", try: (*exam).etcd},
+	{name: "peer", try: (*exam).peer},
+}
+
+// Options says what to examine.
+type Options struct {
+	Settings   *settings.Settings
+	Dir        string            // for files; the default is the current directory, or else the temporary one
+	Peer       place.Place       // optional
+	Transports []ferry.Transport // to the peer
+	Log        io.Writer
+	Clean      func(string) string // makes the report's text fit to print, since peers have a say in it
+}
+
+// An exam is one run of the checks.
+type exam struct {
+	Options
+	report    Report
+	directory *etcd.Directory // once that check has opened it
+}
+
+// Run makes every check. Its error is for options that are wrong, or a context that has ended.
+func Run(ctx context.Context, options Options) (_ *Report, err error) {
+	e := &exam{Options: options, report: Report{OK: true}}
+	if e.Dir, err = chooseDir(e.Dir); err != nil {
+		return nil, fmt.Errorf("--dir: %w", err)
+	}
+	defer e.closeDirectory()
+	for _, c := range checks {
+		result := e.run(ctx, c)
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		result.Name, result.Detail, result.Remedy = c.name, e.oneLine(result.Detail), e.oneLine(result.Remedy)
+		e.report.Checks = append(e.report.Checks, result)
+		e.report.OK = e.report.OK && result.Status != Failed
+	}
+	return &e.report, nil
+}
+
+func (e *exam) run(ctx context.Context, c check) Result {
+	if c.needsLinux && runtime.GOOS != "linux" {
+		return skipped("it needs Linux")
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return c.try(e, ctx)
+}
+
+func (e *exam) oneLine(text string) string { return e.Clean(strings.ReplaceAll(text, "\n", "; ")) }

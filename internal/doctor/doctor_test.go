@@ -1,0 +1,115 @@
+package doctor
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/leaktest"
+	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/settings"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
+
+type environment map[string]string
+
+func newExam(t *testing.T, env environment) *exam {
+	return &exam{Options: Options{
+		Settings: Must(settings.Read(func(name string) string { return env[name] })),
+		Dir:      t.TempDir(), Log: io.Discard, Clean: strings.Clone,
+	}}
+}
+
+// want makes one check, and looks for the phrases in its detail and remedy.
+func (e *exam) want(t *testing.T, name string, status Status, phrases ...string) {
+	t.Helper()
+	got := e.run(Context(t), checks[slices.IndexFunc(checks, func(c check) bool { return c.name == name })])
+	lacks := func(phrase string) bool { return !strings.Contains(got.Detail+got.Remedy, phrase) }
+	if got.Status != status || slices.ContainsFunc(phrases, lacks) || ((status == Warning || status == Failed) && got.Remedy == "") {
+		t.Fatalf("%s: got %+v, want %s with %q", name, got, status, phrases)
+	}
+}
+
+func newAgent(t *testing.T, config ferry.Config) *ferry.Agent {
+	agent := Must(ferry.NewAgent("patient", config))
+	t.Cleanup(func() { agent.Close() })
+	return agent
+}
+
+func TestNothingIsLeftBehind(t *testing.T) {
+	leaktest.During(t)
+	options := newExam(t, environment{settings.SocketDir: ShortTempDir(t)}).Options
+	options.Dir = options.Settings.Client(io.Discard).SocketDir
+	if report := Must(Run(Context(t), options)); !report.OK || len(report.Checks) != len(checks) {
+		t.Fatalf("got %+v", report)
+	}
+	if left := Must(os.ReadDir(options.Dir)); len(left) > 0 {
+		t.Fatalf("it left %v", left)
+	}
+	WantError(t, ErrOf(Run(Cancelled(), options)), Cancelled().Err())
+}
+
+func TestTCPIsTriedBesideARunningServer(t *testing.T) {
+	taken := newAgent(t, ferry.Config{}).Addr()
+	newExam(t, environment{settings.Listen: taken, settings.Advertise: taken}).want(t, "tcp", Works, taken+" itself is in use")
+}
+
+func TestAMissingSocketDirIsNamed(t *testing.T) {
+	newExam(t, environment{settings.SocketDir: "/absent"}).want(t, "tcp", Failed, settings.SocketDir+": ", "no such file")
+}
+
+// forgetful is a store that loses what is written to it.
+type forgetful struct{ io.Closer }
+
+func (forgetful) Size() int64                            { return sampleSize }
+func (forgetful) ReadAt(p []byte, _ int64) (int, error)  { clear(p); return len(p), nil }
+func (forgetful) WriteAt(p []byte, _ int64) (int, error) { return len(p), nil }
+
+func TestWrongBytesAreNoticed(t *testing.T) {
+	agent := newAgent(t, ferry.Config{})
+	WantError(t, thereAndBack(Context(t), agent, Must(agent.Attach(forgetful{io.NopCloser(nil)}))), errWrongBytes)
+
+	notZeros := probe{agent, Must(agent.Alloc(8)), Must(agent.Register(Filled(1, 8)))}
+	WantError(t, ErrOf(notZeros.median(Context(t), 8, 1)), nil, "zeros")
+}
+
+func TestAFallbackIsExplained(t *testing.T) {
+	e := newExam(t, nil)
+	e.Peer = Must(place.ParsePeer(newAgent(t, ferry.Config{Transports: []ferry.Transport{ferry.TCP()}}).Ticket()))
+	e.want(t, "peer", Works, `"patient" over tcp`, "cache-hot", "a faster transport was not used")
+	if p := e.report.Peer; p.Path != "tcp" || !strings.Contains(p.Fallback, "shm") || p.Latency <= 0 || p.Speed <= 0 {
+		t.Fatalf("got %+v", p)
+	}
+}
+
+func TestAPeerThatCannotBeReachedFails(t *testing.T) {
+	agent := newAgent(t, ferry.Config{Secret: []byte("right")})
+	for _, c := range []struct{ secret, peer, cause string }{
+		{"", agent.Addr(), settings.Secret + " is not set"},
+		{"wrong", agent.Addr(), "the same " + settings.Secret},
+		{"", "prefill-0", settings.EtcdEndpoints},
+	} {
+		e := newExam(t, environment{settings.Secret: c.secret})
+		e.Peer = Must(place.ParsePeer(c.peer))
+		e.want(t, "peer", Failed, c.cause)
+	}
+	Check(t, agent.Close())
+	e := newExam(t, nil)
+	e.Peer = Must(place.ParsePeer(agent.Ticket()))
+	e.want(t, "peer", Failed, "refused", "must be running")
+}
+
+func TestTheDocsListEveryCheck(t *testing.T) {
+	page := string(Must(os.ReadFile("../../docs/doctor.md")))
+	for _, c := range checks {
+		if !strings.Contains(page, fmt.Sprintf("`%s`", c.name)) {
+			t.Errorf("docs/doctor.md lacks %s", c.name)
+		}
+	}
+}

@@ -1,0 +1,75 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"strconv"
+
+	"github.com/dustin/go-humanize"
+	"golang.org/x/sys/unix"
+
+	"github.com/ferry-xfer/ferry/internal/hostmem"
+)
+
+const (
+	// lockSize is well past the usual defaults of 64 KiB and 8 MiB.
+	lockSize = 64 << 20
+	// enoughDescriptors is for a few hundred peers, and for cp to fill its batches.
+	enoughDescriptors = 4000
+)
+
+func (e *exam) lockedMemory(context.Context) Result {
+	limit := describeLimit(unix.RLIMIT_MEMLOCK, humanize.IBytes)
+	if err := lock(lockSize); err != nil {
+		return warning(fmt.Errorf("cannot lock %s, with a limit of %s: %w", humanize.IBytes(lockSize), limit, err),
+			"Ferry's own paths need none, except io_uring before Linux 5.12. If the program pins its buffers, raise ulimit -l "+
+				"(Docker: --ulimit memlock=-1; systemd: LimitMEMLOCK=infinity) or grant CAP_IPC_LOCK.")
+	}
+	return works("locked %s; the limit for a process without CAP_IPC_LOCK is %s", humanize.IBytes(lockSize), limit)
+}
+
+func lock(size int) error {
+	memory, err := hostmem.Alloc(size)
+	if err != nil {
+		return err
+	}
+	defer hostmem.Free(memory) //nolint:errcheck // it was mapped just now
+	return os.NewSyscallError("mlock", unix.Mlock(memory))
+}
+
+func (e *exam) descriptors(context.Context) Result {
+	limit := describeLimit(unix.RLIMIT_NOFILE, func(n uint64) string { return strconv.FormatUint(n, 10) })
+	if err := openDescriptor(enoughDescriptors); err != nil {
+		return warning(fmt.Errorf("cannot open descriptor %d, with a limit of %s: %w", enoughDescriptors, limit, err),
+			"Each peer takes a few, and cp makes smaller batches without them. Raise the hard limit, ulimit -Hn "+
+				"(Docker: --ulimit nofile=65536; systemd: LimitNOFILE=65536).")
+	}
+	return works("opened descriptor %d; the limit is %s", enoughDescriptors, limit)
+}
+
+// openDescriptor takes one of at least that number. The limit is on numbers, so one shows as much as thousands.
+func openDescriptor(number int) error {
+	f, err := os.Open(os.DevNull)
+	if err != nil {
+		return err
+	}
+	defer f.Close() //nolint:errcheck // never written
+	fd, err := unix.FcntlInt(f.Fd(), unix.F_DUPFD_CLOEXEC, number)
+	if err != nil {
+		return os.NewSyscallError("fcntl", err)
+	}
+	return unix.Close(fd)
+}
+
+func describeLimit(resource int, format func(uint64) string) string {
+	var limit unix.Rlimit
+	switch err := unix.Getrlimit(resource, &limit); {
+	case err != nil:
+		return "unknown"
+	case limit.Cur >= math.MaxInt64:
+		return "infinity"
+	}
+	return format(limit.Cur)
+}

@@ -1,0 +1,67 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/settings"
+)
+
+func (e *exam) peer(ctx context.Context) Result {
+	if e.Peer.Scheme == "" {
+		return skipped("none was given")
+	}
+	config, name := e.Settings.Client(e.Log), agentName
+	config.Transports = e.Transports
+	if e.Peer.IsNamed() {
+		if e.directory == nil {
+			return failed(fmt.Errorf("%q has no port, so it is a name, and there is no etcd to look it up in", e.Peer.Host()),
+				"Set "+settings.EtcdEndpoints+" to an etcd that works, or give the peer's ticket or HOST:PORT.")
+		}
+		config.Directory, name = e.directory, place.UniqueName(name)
+	}
+	agent, err := ferry.NewAgent(name, config)
+	if err != nil {
+		return failed(settings.Blame(err, ""), "Put right the checks above first.")
+	}
+	defer agent.Close()
+	peer, err := e.Peer.Connect(ctx, agent, config)
+	if err != nil {
+		return failed(err, connectRemedy(err))
+	}
+	return e.describePath(ctx, agent, peer)
+}
+
+func connectRemedy(err error) string {
+	switch {
+	case errors.Is(err, ferry.ErrDenied):
+		return "Use the ticket of the peer's current run, or give both sides the same " + settings.Secret + ", down to its white space."
+	case errors.Is(err, ferry.ErrNotFound):
+		return "Start the peer under that name, with the same " + settings.EtcdEndpoints + " and " + settings.EtcdPrefix + "."
+	}
+	return "The peer must be running, allow the transport, and listen where this host can reach it: see its " +
+		settings.Listen + " and " + settings.Advertise + ", and any firewall between."
+}
+
+func (e *exam) describePath(ctx context.Context, agent *ferry.Agent, peer *ferry.Peer) Result {
+	found := &Peer{Name: e.Clean(peer.Name()), Path: peer.Path()}
+	e.report.Peer = found
+	path := fmt.Sprintf("%.80q over %s", peer.Name(), found.Path)
+	if err := found.measure(ctx, agent, peer); err != nil {
+		return failed(fmt.Errorf("reached %s, but cannot read from it: %w", path, err), "Look at the peer's log, and at the network between.")
+	}
+	result := works("%s: latency %.1f us, bandwidth %.3g GB/s (reads of %d B and %s of cache-hot bytes, one at a time)",
+		path, found.Latency, found.Speed, smallRead, humanize.IBytes(uint64(found.ReadSize)))
+	if cause := peer.Fallback(); cause != nil {
+		found.Fallback = e.oneLine(cause.Error())
+		result.Detail += "; a faster transport was not used: " + cause.Error()
+		result.Remedy = "None, if the peer is on another host. On this one, shm must work on both sides, and containers need one " +
+			"network namespace or a shared " + settings.SocketDir + "."
+	}
+	return result
+}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package doctor
+
+func isTmpfs(string) bool { return false }
+
+func processRefusesHugePages() bool { return false }

@@ -1,0 +1,71 @@
+package settings
+
+import (
+	"errors"
+	"log/slog"
+	"math"
+	"net"
+	"net/netip"
+	"regexp"
+	"strings"
+	"unicode"
+
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+const levelOff = slog.Level(math.MaxInt32)
+
+var levels = map[string]slog.Level{
+	"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "warning": slog.LevelWarn,
+	"error": slog.LevelError, "off": levelOff,
+}
+
+func readListen(s *Settings, value string) error {
+	if !isAddress(value) {
+		return errors.New("it must be HOST:PORT, [IPv6]:PORT or :PORT, with a port from 0 to 65535")
+	}
+	s.agent.Listen = value
+	return nil
+}
+
+// readAdvertise leaves the checking of each address to the agent.
+func readAdvertise(s *Settings, value string) error {
+	if strings.ContainsAny(value, "@=") {
+		return errors.New("each must be HOST or HOST:PORT")
+	}
+	s.agent.Advertise = items(value)
+	return nil
+}
+
+// readSecret trims nothing, or a command would disagree with a program that has the very same variable.
+func readSecret(s *Settings, value string) error {
+	s.agent.Secret = []byte(value)
+	return nil
+}
+
+func readSocketDir(s *Settings, value string) error {
+	s.agent.SocketDir = value
+	return nil
+}
+
+func readLogLevel(s *Settings, value string) error {
+	level, ok := levels[strings.ToLower(value)]
+	if !ok {
+		return errors.New("it must be debug, info, warn, error or off")
+	}
+	s.level = level
+	return nil
+}
+
+func items(list string) []string {
+	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}
+
+var hostName = regexp.MustCompile(`^[\w.-]*$`)
+
+// isAddress allows the host to be left out.
+func isAddress(text string) bool {
+	host, _, _ := net.SplitHostPort(text)
+	_, notIP := netip.ParseAddr(host)
+	return wire.IsAddress(text) && (notIP == nil || hostName.MatchString(host))
+}

@@ -1,0 +1,145 @@
+package settings
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/etcd"
+)
+
+// maxPEM is several times the system's own bundle of authorities.
+const maxPEM = 4 << 20
+
+// Endpoints returns etcd's, with commas between, or "" if none is set.
+func (s *Settings) Endpoints() string { return strings.Join(s.etcd.Endpoints, ",") }
+
+// OpenDirectory connects to etcd.
+func (s *Settings) OpenDirectory(ctx context.Context) (*etcd.Directory, error) {
+	if len(s.etcd.Endpoints) == 0 {
+		return nil, errors.New("names are kept in etcd, and " + EtcdEndpoints + " is not set")
+	}
+	directory, err := etcd.Open(ctx, s.etcd)
+	if errors.Is(err, ferry.ErrDenied) {
+		err = fmt.Errorf("%w; check %s", err, strings.Join([]string{EtcdUser, EtcdPassword, EtcdPrefix, EtcdCA, EtcdCert}, ", "))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s=%s: %w", EtcdEndpoints, s.Endpoints(), err)
+	}
+	return directory, nil
+}
+
+var errEndpoint = errors.New("each must be HOST:PORT, http://HOST:PORT or https://HOST:PORT")
+
+func readEndpoints(s *Settings, value string) error {
+	for _, endpoint := range items(value) {
+		endpoint = strings.ToLower(strings.TrimSuffix(endpoint, "/"))
+		scheme, address, isURL := strings.Cut(endpoint, "://")
+		if !isURL {
+			address = endpoint
+		}
+		switch {
+		case strings.Contains(endpoint, "@"):
+			return errors.New("a user and a password go in " + EtcdUser + " and " + EtcdPassword)
+		case isURL && scheme != "http" && scheme != "https":
+			return errEndpoint
+		case !isAddress(address) || strings.HasPrefix(address, ":") || strings.HasSuffix(address, ":0"):
+			return errEndpoint
+		}
+		s.etcd.Endpoints = append(s.etcd.Endpoints, endpoint)
+	}
+	switch {
+	case len(s.etcd.Endpoints) == 0:
+		return errEndpoint
+	case s.hasScheme("https"):
+		return s.useTLS()
+	}
+	return nil
+}
+
+func (s *Settings) hasScheme(scheme string) bool {
+	return slices.ContainsFunc(s.etcd.Endpoints, func(endpoint string) bool { return strings.HasPrefix(endpoint, scheme+"://") })
+}
+
+func (s *Settings) useTLS() error {
+	if s.hasScheme("http") {
+		return errors.New("it asks for TLS, but " + EtcdEndpoints + " has an http:// endpoint")
+	}
+	if s.etcd.TLS == nil {
+		s.etcd.TLS = new(tls.Config)
+	}
+	return nil
+}
+
+func readPrefix(s *Settings, value string) error {
+	s.etcd.Prefix = value
+	return nil
+}
+
+func readUser(s *Settings, value string) error {
+	s.etcd.Username = value
+	return nil
+}
+
+// readPassword drops only the end of a line, since a password may well have spaces.
+func readPassword(s *Settings, value string) error {
+	s.etcd.Password = strings.TrimRight(value, "\r\n")
+	return nil
+}
+
+func readAuthorities(s *Settings, path string) error {
+	content, err := s.readPEM(path)
+	if err != nil {
+		return err
+	}
+	s.etcd.TLS.RootCAs = x509.NewCertPool()
+	return addCertificates(s.etcd.TLS.RootCAs, content)
+}
+
+func readCertificate(s *Settings, path string) (err error) {
+	if s.certificate, err = s.readPEM(path); err != nil {
+		return err
+	}
+	return addCertificates(x509.NewCertPool(), s.certificate) // or the key would get the blame
+}
+
+func addCertificates(pool *x509.CertPool, content []byte) error {
+	if !pool.AppendCertsFromPEM(content) {
+		return errors.New("the file holds no PEM certificate")
+	}
+	return nil
+}
+
+func readKey(s *Settings, path string) error {
+	key, err := s.readPEM(path)
+	if err != nil {
+		return err
+	}
+	pair, err := tls.X509KeyPair(s.certificate, key)
+	s.etcd.TLS.Certificates = []tls.Certificate{pair}
+	return err
+}
+
+// readPEM turns TLS on. Its errors leave out the path, in case that is really what the file should hold.
+func (s *Settings) readPEM(path string) (content []byte, err error) {
+	if err := s.useTLS(); err != nil {
+		return nil, err
+	}
+	file, err := os.Open(path)
+	if err == nil {
+		defer file.Close() //nolint:errcheck // only read
+		content, err = io.ReadAll(io.LimitReader(file, maxPEM))
+	}
+	if failure, ok := errors.AsType[*fs.PathError](err); ok {
+		err = fmt.Errorf("cannot read the file: %w", failure.Err)
+	}
+	return content, err
+}

@@ -1,0 +1,134 @@
+package settings
+
+import (
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/leaktest"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
+
+type environment map[string]string
+
+func (env environment) read() (*Settings, error) {
+	return Read(func(name string) string { return env[name] })
+}
+
+func want(t *testing.T, got any, text string) {
+	t.Helper()
+	if fmt.Sprintf("%q", got) != text {
+		t.Errorf("got %q, want %s", got, text)
+	}
+}
+
+func TestValuesAreTakenAsPeopleSaveThem(t *testing.T) {
+	s := Must(environment{
+		Listen: " [::1]:7400\r", Advertise: "a, b:1 ,\r\n", Secret: " as is\n", SocketDir: " /run/a b\r", LogLevel: " DeBuG\r",
+		EtcdEndpoints: "one:2379 , HTTP://two:2379/,\r", EtcdPrefix: "/p\r", EtcdUser: "me\n", EtcdPassword: " a b \r\n", EtcdCA: " \r",
+	}.read())
+	server, client := s.Server(io.Discard), s.Client(io.Discard)
+	want(t, []any{server.Listen, server.Advertise, server.Secret, server.SocketDir}, `["[::1]:7400" ["a" "b:1"] " as is\n" "/run/a b"]`)
+	want(t, []any{client.Listen, client.Advertise, client.Secret, client.SocketDir}, `["" [] " as is\n" "/run/a b"]`)
+	want(t, []string{s.Endpoints(), s.etcd.Prefix, s.etcd.Username, s.etcd.Password}, `["one:2379,http://two:2379" "/p" "me" " a b "]`)
+	want(t, s.ListenOnAnyPort(), `"[::1]:0"`)
+	if !client.Logger.Enabled(t.Context(), slog.LevelDebug) || s.etcd.TLS != nil {
+		t.Error("the level is not debug, or TLS is on")
+	}
+}
+
+func TestOnlyAServerLogsByDefault(t *testing.T) {
+	var log strings.Builder
+	s := Must(environment{}.read())
+	s.Client(&log).Logger.Error("client")
+	s.Server(&log).Logger.Info("chatter")
+	s.Server(&log).Logger.Warn("trouble")
+	want(t, regexp.MustCompile(`msg=\w+`).FindAllString(log.String(), -1), `["msg=trouble"]`)
+}
+
+// pemFiles returns the paths of a new certificate and its key.
+func pemFiles(t *testing.T) (certificate, key string) {
+	dir, pair := t.TempDir(), Certified(1).Certificates[0]
+	write := func(kind string, content []byte) string {
+		Check(t, os.WriteFile(dir+"/"+kind, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: content}), 0o600))
+		return dir + "/" + kind
+	}
+	return write("CERTIFICATE", pair.Certificate[0]), write("PRIVATE KEY", Must(x509.MarshalPKCS8PrivateKey(pair.PrivateKey)))
+}
+
+func TestFilesOrHTTPSTurnTLSOn(t *testing.T) {
+	certificate, key := pemFiles(t)
+	config := Must(environment{EtcdEndpoints: "a:1", EtcdCA: certificate, EtcdCert: certificate, EtcdKey: key + "\r"}.read()).etcd.TLS
+	if config.RootCAs == nil || len(config.Certificates) != 1 || Must(environment{EtcdEndpoints: "https://a:1"}.read()).etcd.TLS == nil {
+		t.Fatalf("got %+v", config)
+	}
+}
+
+func TestAnErrorNamesTheVariableAndNoSecret(t *testing.T) {
+	certificate, key := pemFiles(t)
+	_, otherKey := pemFiles(t)
+	const at = "a:1"
+	for _, c := range []struct {
+		env  environment
+		want string
+	}{
+		{environment{Listen: "7400"}, `FERRY_LISTEN="7400": it must be HOST:PORT`},
+		{environment{Listen: ":65536"}, Listen},
+		{environment{Listen: "\x1b[2J:1"}, Listen},
+		{environment{Listen: ":1 FERRY_SECRET=hunter2"}, Listen},
+		{environment{Advertise: "a FERRY_SECRET=hunter2"}, Advertise},
+		{environment{LogLevel: "loud"}, `FERRY_LOG_LEVEL="loud"`},
+		{environment{EtcdEndpoints: ","}, EtcdEndpoints},
+		{environment{EtcdEndpoints: "a:1,b"}, EtcdEndpoints},
+		{environment{EtcdEndpoints: ":1"}, EtcdEndpoints},
+		{environment{EtcdEndpoints: "ftp://a:1"}, EtcdEndpoints},
+		{environment{EtcdEndpoints: "http://a:1/v3"}, EtcdEndpoints},
+		{environment{EtcdEndpoints: "http://me:hunter2@a:1"}, "go in " + EtcdUser},
+		{environment{EtcdEndpoints: "http://a:1,https://b:1"}, "http:// endpoint"},
+		{environment{EtcdPrefix: "/p"}, EtcdPrefix + " needs " + EtcdEndpoints},
+		{environment{EtcdPassword: "hunter2"}, EtcdPassword + " needs " + EtcdEndpoints},
+		{environment{EtcdEndpoints: at, EtcdUser: "me:hunter2"}, EtcdUser + " needs " + EtcdPassword},
+		{environment{EtcdEndpoints: at, EtcdCert: certificate}, EtcdCert + " needs " + EtcdKey},
+		{environment{EtcdEndpoints: at, EtcdCA: certificate + "x"}, "no such file"},
+		{environment{EtcdEndpoints: at, EtcdCA: "/dev/zero"}, "no PEM certificate"},
+		{environment{EtcdEndpoints: "http://a:1", EtcdCA: certificate}, EtcdCA},
+		{environment{EtcdEndpoints: at, EtcdCert: key, EtcdKey: certificate}, EtcdCert},
+		{environment{EtcdEndpoints: at, EtcdCert: certificate, EtcdKey: otherKey}, EtcdKey},
+		{environment{EtcdEndpoints: at, EtcdCert: certificate, EtcdKey: "hunter2"}, EtcdKey},
+	} {
+		_, err := c.env.read()
+		WantError(t, err, nil, c.want)
+		if WantPlainText(t, err); strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%q shows the secret", err)
+		}
+	}
+}
+
+func TestAnAgentsErrorNamesTheVariable(t *testing.T) {
+	first := Must(ferry.NewAgent("first", ferry.Config{}))
+	defer first.Close()
+	for name, value := range (environment{Listen: first.Addr(), SocketDir: t.TempDir() + "/absent", Advertise: "a:b:c"}) {
+		_, err := ferry.NewAgent("second", Must(environment{name: value}.read()).Server(io.Discard))
+		WantError(t, Blame(err, Listen), nil, name)
+	}
+}
+
+func TestTheDocsListEveryVariable(t *testing.T) {
+	var rows string
+	for _, v := range variables {
+		rows += "| " + v.name + " | " + v.meaning + " |\n"
+	}
+	page := strings.ReplaceAll(string(Must(os.ReadFile("../../docs/settings.md"))), "`", "")
+	if !strings.Contains(page, "|---|---|\n"+rows+"\n") {
+		t.Fatalf("the table in docs/settings.md should be:\n%s", rows)
+	}
+}

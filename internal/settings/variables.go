@@ -1,0 +1,106 @@
+package settings
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/ferry-xfer/ferry/internal/launch"
+)
+
+// The names of the variables. Package launch has those of a rank, so that package group need not link this one.
+const (
+	Listen        = "FERRY_LISTEN"
+	Advertise     = "FERRY_ADVERTISE"
+	Secret        = launch.SecretVariable
+	SocketDir     = "FERRY_SOCKET_DIR"
+	LogLevel      = "FERRY_LOG_LEVEL"
+	EtcdEndpoints = "FERRY_ETCD_ENDPOINTS"
+	EtcdPrefix    = "FERRY_ETCD_PREFIX"
+	EtcdUser      = "FERRY_ETCD_USER"
+	EtcdPassword  = "FERRY_ETCD_PASSWORD"
+	EtcdCA        = "FERRY_ETCD_CA_FILE"
+	EtcdCert      = "FERRY_ETCD_CERT_FILE"
+	EtcdKey       = "FERRY_ETCD_KEY_FILE"
+)
+
+type variable struct {
+	name, meaning string
+	read          func(s *Settings, value string) error // nil if package launch reads it
+	needs         []string                              // others that must be set with it
+	clue          string                                // a word of the library's errors about it
+	verbatim      bool                                  // white space is part of the value
+	private       bool                                  // no error shows the value
+}
+
+// variables are read in this order.
+var variables = []variable{
+	{
+		name: Listen, meaning: "HOST:PORT to listen on, or :PORT for every interface. The default is any port on loopback",
+		read: readListen,
+	},
+	{
+		name: Advertise, meaning: "Where peers should dial: each HOST or HOST:PORT, with commas between. The default is where it listens",
+		read: readAdvertise, clue: "advertise",
+	},
+	{
+		name: Secret, meaning: "Lets those who have the same one connect by HOST:PORT, and keeps tickets out of etcd",
+		read: readSecret, verbatim: true, private: true,
+	},
+	{
+		name: SocketDir, meaning: "A directory that the containers of one host share, so that they can use shared memory",
+		read: readSocketDir, clue: "Config.SocketDir",
+	},
+	{
+		name: LogLevel, meaning: "debug, info, warn, error or off. The default is warn for serve, and otherwise off",
+		read: readLogLevel,
+	},
+	{
+		name: EtcdEndpoints, meaning: "etcd's members: each HOST:PORT, http://HOST:PORT or https://HOST:PORT, with commas between",
+		read: readEndpoints,
+	},
+	{
+		name: EtcdPrefix, meaning: "What Ferry's keys in etcd start with, to keep deployments apart",
+		read: readPrefix, needs: []string{EtcdEndpoints},
+	},
+	{
+		name: EtcdUser, meaning: "The user to log in to etcd as",
+		read: readUser, needs: []string{EtcdEndpoints, EtcdPassword}, private: true, // etcdctl takes USER:PASSWORD
+	},
+	{
+		name: EtcdPassword, meaning: "That user's password",
+		read: readPassword, needs: []string{EtcdEndpoints, EtcdUser}, verbatim: true, private: true,
+	},
+	{
+		name: EtcdCA, meaning: "A PEM file of the authorities to trust for etcd. It turns TLS on. The default is the system's",
+		read: readAuthorities, needs: []string{EtcdEndpoints},
+	},
+	{
+		name: EtcdCert, meaning: "A PEM file of the certificate to show to etcd. It turns TLS on",
+		read: readCertificate, needs: []string{EtcdEndpoints, EtcdKey},
+	},
+	{
+		name: EtcdKey, meaning: "A PEM file of that certificate's private key",
+		read: readKey, needs: []string{EtcdEndpoints, EtcdCert}, private: true, // it may be the key, not its path
+	},
+	{name: launch.RankVariable, meaning: "This process's rank, from 0. ferry run sets it"},
+	{name: launch.SizeVariable, meaning: "The number of ranks. ferry run sets it"},
+	{name: launch.RootVariable, meaning: "Where the ranks meet: HOST:PORT of rank 0, the absolute path of a socket, or a name in etcd. ferry run sets it"},
+}
+
+// Help describes every variable.
+func Help() string {
+	var text strings.Builder
+	for _, v := range variables {
+		fmt.Fprintf(&text, "  %s\n      %s\n", v.name, v.meaning)
+	}
+	return text.String()
+}
+
+// refusal names the variable. It quotes only what cannot be a secret that has strayed: a URL with a password,
+// a second assignment, or what a file holds.
+func (v variable) refusal(value string, cause error) error {
+	if v.private || len(value) > 120 || strings.ContainsAny(value, "@=\n") {
+		return fmt.Errorf("%s: %w", v.name, cause)
+	}
+	return fmt.Errorf("%s=%q: %w", v.name, value, cause)
+}

@@ -34,6 +34,7 @@ const (
 	defaultLease   = 10 * time.Second
 	defaultTimeout = 5 * time.Second
 	maxLease       = 24 * time.Hour
+	maxTimeout     = 365 * 24 * time.Hour // as good as none, and safe to double
 )
 
 // settled checks the configuration, and returns it with its defaults and with endpoints of the form host:port.
@@ -48,7 +49,7 @@ func (c Config) settled() (Config, error) {
 	}
 	c.Prefix = strings.TrimRight(cmp.Or(c.Prefix, defaultPrefix), "/")
 	c.Lease = (cmp.Or(c.Lease, defaultLease) + time.Second - 1).Truncate(time.Second)
-	c.Timeout = cmp.Or(c.Timeout, defaultTimeout)
+	c.Timeout = min(cmp.Or(c.Timeout, defaultTimeout), maxTimeout)
 
 	var secure bool
 	var err error

@@ -45,8 +45,8 @@ func (d *Directory) Agents(ctx context.Context) ([]Agent, error) {
 	ctx, release := s.bind(ctx)
 	defer release()
 	var agents []Agent
-	err := s.retry(ctx, s.config.Timeout, func(ctx context.Context) error {
-		listing, err := s.list(ctx, s.everyAgent())
+	err := s.retry(ctx, s.config.Timeout, func(ctx context.Context, m *member) error {
+		listing, err := m.list(ctx, s.everyAgent())
 		for _, record := range listing.GetKvs() {
 			if e, ok := s.agentIn(record); ok {
 				agents = append(agents, Agent{e.Name, e.Addresses})

@@ -25,8 +25,8 @@ type update struct {
 	records []*mvccpb.KeyValue // in order; one that was deleted has version 0
 }
 
-func (s *store) list(ctx context.Context, keys span) (*pb.RangeResponse, error) {
-	reply, err := s.kv.Get(ctx, keys.first, clientv3.WithRange(keys.end))
+func (m *member) list(ctx context.Context, keys span) (*pb.RangeResponse, error) {
+	reply, err := m.kv.Get(ctx, keys.first, clientv3.WithRange(keys.end))
 	return (*pb.RangeResponse)(reply), err
 }
 
@@ -39,8 +39,8 @@ func (s *store) follow(ctx context.Context, keys span, patience time.Duration) i
 	return func(yield func(update, error) bool) {
 		for {
 			var w *watch
-			err := s.retry(ctx, patience, func(try context.Context) (err error) {
-				w, err = s.beginWatch(ctx, try, keys)
+			err := s.retry(ctx, patience, func(try context.Context, m *member) (err error) {
+				w, err = s.beginWatch(ctx, try, m, keys)
 				return err
 			})
 			if err != nil {
@@ -79,7 +79,7 @@ type watch struct {
 
 // beginWatch sets up, within try, a watch that lasts within ctx. It watches first and lists second. The other
 // way round, a store that was wiped in between would be asked for a revision of its future, and stay silent.
-func (s *store) beginWatch(ctx, try context.Context, keys span) (_ *watch, err error) {
+func (s *store) beginWatch(ctx, try context.Context, m *member, keys span) (_ *watch, err error) {
 	life := spanWatchLife
 	if keys.end == "" {
 		life = leasesPerKeyWatch * max(s.config.Lease, 2*time.Second)
@@ -93,7 +93,7 @@ func (s *store) beginWatch(ctx, try context.Context, keys span) (_ *watch, err e
 		}
 	}()
 
-	stream, err := s.watches.Watch(ctx)
+	stream, err := m.watches.Watch(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +104,7 @@ func (s *store) beginWatch(ctx, try context.Context, keys span) (_ *watch, err e
 		return nil, err
 	}
 	// A refused watch does not say whether its token was stale, and a refused listing does.
-	listing, err := s.list(try, keys)
+	listing, err := m.list(try, keys)
 	if err != nil {
 		return nil, err
 	}

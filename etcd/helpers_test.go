@@ -3,7 +3,9 @@ package etcd_test
 import (
 	"bytes"
 	"context"
+	"flag"
 	"log/slog"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -20,7 +22,14 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
-func TestMain(m *testing.M) { leaktest.Main(m) }
+func TestMain(m *testing.M) {
+	if endpoints := os.Getenv(childVariable); endpoints != "" {
+		runChild(endpoints)
+		return
+	}
+	_ = flag.Set("test.parallel", "10") // they mostly wait, so the number of cores is too low a default
+	leaktest.Main(m)
+}
 
 // shortLease is for agents that are to die. On a busy machine a live one might lose it, so the rest have one
 // that outlasts any test.

@@ -49,8 +49,8 @@ func (p *publication) answer(ctx context.Context, record *mvccpb.KeyValue) error
 // as well as a knock.
 func (s *store) rewrite(ctx context.Context, patience time.Duration, record *mvccpb.KeyValue, value string, options ...clientv3.OpOption) error {
 	key := string(record.Key)
-	return s.retry(ctx, patience, func(ctx context.Context) error {
-		_, err := s.kv.Txn(ctx).If(
+	return s.retry(ctx, patience, func(ctx context.Context, m *member) error {
+		_, err := m.kv.Txn(ctx).If(
 			clientv3.Compare(clientv3.ModRevision(key), "=", record.ModRevision),
 			clientv3.Compare(clientv3.LeaseValue(key), "=", record.Lease), // revisions repeat after a wipe
 		).Then(clientv3.OpPut(key, value, append(options, clientv3.WithIgnoreLease())...)).Commit()

@@ -16,8 +16,8 @@ const (
 )
 
 // grant makes sure that the publication's lease exists.
-func (p *publication) grant(ctx context.Context) error {
-	_, err := p.store.leases.LeaseGrant(ctx, &pb.LeaseGrantRequest{ID: p.lease, TTL: int64(p.store.config.Lease / time.Second)})
+func (p *publication) grant(ctx context.Context, m *member) error {
+	_, err := m.leases.LeaseGrant(ctx, &pb.LeaseGrantRequest{ID: p.lease, TTL: int64(p.store.config.Lease / time.Second)})
 	if errors.Is(rpctypes.Error(err), rpctypes.ErrLeaseExist) {
 		return nil
 	}
@@ -34,8 +34,8 @@ func (p *publication) keepRenewing(ctx context.Context) {
 	}
 }
 
-func (p *publication) renew(ctx context.Context) error {
-	stream, err := p.store.leases.LeaseKeepAlive(ctx)
+func (p *publication) renew(ctx context.Context, m *member) error {
+	stream, err := m.leases.LeaseKeepAlive(ctx)
 	if err != nil {
 		return err
 	}
@@ -55,8 +55,8 @@ func (p *publication) renew(ctx context.Context) error {
 
 // revoke deletes the lease, and with it the entry if that is still ours.
 func (p *publication) revoke() error {
-	return p.store.retry(context.Background(), revokePatience, func(ctx context.Context) error {
-		_, err := p.store.leases.LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: p.lease})
+	return p.store.retry(context.Background(), revokePatience, func(ctx context.Context, m *member) error {
+		_, err := m.leases.LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: p.lease})
 		if errors.Is(rpctypes.Error(err), rpctypes.ErrLeaseNotFound) {
 			return nil
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -17,13 +18,18 @@ var errNeedsLogin = errors.New("it needs a user name and a password")
 type login struct {
 	auth               pb.AuthClient
 	username, password string
-	// current holds the token while nobody is fetching one, or nil if one is needed. Unlike a mutex, it can be
+	// current holds the token while nobody is fetching one, and nil at first. Unlike a mutex, it can be
 	// waited for with a context.
-	current chan *string
+	current chan *token
+}
+
+type token struct {
+	text  string // empty if authentication is not enabled
+	spent atomic.Bool
 }
 
 func newLogin(auth pb.AuthClient, cfg Config) *login {
-	l := &login{auth, cfg.Username, cfg.Password, make(chan *string, 1)}
+	l := &login{auth, cfg.Username, cfg.Password, make(chan *token, 1)}
 	l.current <- nil
 	return l
 }
@@ -36,34 +42,38 @@ func (l *login) with(ctx context.Context, call func(context.Context) error) (err
 		}
 		return err
 	}
-	var token *string
 	for range 2 {
-		if token, err = l.tokenOtherThan(ctx, token); err != nil {
+		var t *token
+		if t, err = l.token(ctx); err != nil {
 			return err
 		}
 		signed := ctx
-		if *token != "" {
-			signed = metadata.AppendToOutgoingContext(ctx, rpctypes.TokenFieldNameGRPC, *token)
+		if t.text != "" {
+			signed = metadata.AppendToOutgoingContext(ctx, rpctypes.TokenFieldNameGRPC, t.text)
 		}
-		if err = call(signed); err == nil || !isStaleToken(err) {
+		if err = call(signed); err == nil || errors.Is(ctx.Err(), context.Canceled) {
+			break
+		}
+		// Any failure spends the token. A wiped store does not refuse an old one: it holds the call until its
+		// log has reached the index that the token names.
+		if t.spent.Store(true); !isStaleToken(err) {
 			break
 		}
 	}
 	return err
 }
 
-func (l *login) tokenOtherThan(ctx context.Context, stale *string) (*string, error) {
-	var token *string
+func (l *login) token(ctx context.Context) (*token, error) {
+	var t *token
 	select {
-	case token = <-l.current:
+	case t = <-l.current:
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	defer func() { l.current <- token }()
-	if token != nil && token != stale {
-		return token, nil
+	defer func() { l.current <- t }()
+	if t != nil && !t.spent.Load() {
+		return t, nil
 	}
-	token = nil
 	reply, err := l.auth.Authenticate(ctx, &pb.AuthenticateRequest{Name: l.username, Password: l.password})
 	switch kind := rpctypes.Error(err); {
 	case errors.Is(kind, rpctypes.ErrAuthFailed):
@@ -71,8 +81,8 @@ func (l *login) tokenOtherThan(ctx context.Context, stale *string) (*string, err
 	case err != nil && !errors.Is(kind, rpctypes.ErrAuthNotEnabled):
 		return nil, err
 	}
-	token = new(reply.GetToken())
-	return token, nil
+	t = &token{text: reply.GetToken()}
+	return t, nil
 }
 
 // isStaleToken recognises a token that has expired, that a restart has lost, that predates a change of

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ferry-xfer/ferry"
@@ -104,6 +105,17 @@ func TestADuplicateIsRefusedAndLeavesNothing(t *testing.T) {
 	w.want("+twin")
 }
 
+func TestAHolderThatRenewsButNeverAnswersKeepsItsName(t *testing.T) {
+	t.Parallel()
+	c := etcdtest.Start(t, 1)
+	ctx, cfg, client := Context(t), configFor(c), c.Client()
+	cfg.Timeout = 5 * time.Second
+	dir, lease := open(t, cfg), Must(client.Grant(ctx, 3)).ID
+	Must(client.KeepAlive(ctx, lease))
+	Must(client.Put(ctx, "/ferry/agents/a", "not Ferry's", clientv3.WithLease(lease)))
+	WantError(t, ErrOf(ferry.NewAgent("a", ferry.Config{Directory: dir})), ferry.ErrExists, "neither answered")
+}
+
 func TestKnocksDoNotShowInAWatch(t *testing.T) {
 	t.Parallel()
 	dir := open(t, configFor(etcdtest.Start(t, 1)))
@@ -196,8 +208,8 @@ func TestTwoHundredAgents(t *testing.T) {
 	awaitListed(t, dir, names...)
 	each(func(i int) error { return agents[i].Close() })
 	join(t, dir, "last")
-	if dropped := Must(dir.Agents(Context(t))); len(dropped) > 1 {
-		t.Fatalf("%d closed agents are still listed", len(dropped)-1)
+	if listed := Must(dir.Agents(Context(t))); len(listed) > 1 {
+		t.Fatalf("%d closed agents are still listed", len(listed)-1)
 	}
 	w.settle("last")
 }

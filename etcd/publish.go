@@ -98,11 +98,11 @@ func (p *publication) acquire(ctx context.Context) error {
 // claim writes the entry if the name is free. If another has the name, it returns their record.
 func (p *publication) claim(ctx context.Context) (rival *mvccpb.KeyValue, err error) {
 	s := p.store
-	err = s.retry(ctx, s.config.Timeout, func(ctx context.Context) error {
-		if err := p.grant(ctx); err != nil {
+	err = s.retry(ctx, s.config.Timeout, func(ctx context.Context, m *member) error {
+		if err := p.grant(ctx, m); err != nil {
 			return err
 		}
-		reply, err := s.kv.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(p.key), "=", 0)).
+		reply, err := m.kv.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(p.key), "=", 0)).
 			Then(clientv3.OpPut(p.key, encode(p.entry, 1), clientv3.WithLease(clientv3.LeaseID(p.lease)))).
 			Else(clientv3.OpGet(p.key)).Commit()
 		if err != nil {
@@ -127,15 +127,15 @@ func (p *publication) outlast(ctx context.Context, rival *mvccpb.KeyValue) error
 		return errs.New(errs.ErrExists, "the key has no lease, so Ferry did not write it, and it stays until it is deleted")
 	}
 	var lease time.Duration
-	err := s.retry(ctx, s.config.Timeout, func(ctx context.Context) error {
-		reply, err := s.leases.LeaseTimeToLive(ctx, &pb.LeaseTimeToLiveRequest{ID: rival.Lease})
+	err := s.retry(ctx, s.config.Timeout, func(ctx context.Context, m *member) error {
+		reply, err := m.leases.LeaseTimeToLive(ctx, &pb.LeaseTimeToLiveRequest{ID: rival.Lease})
 		lease = time.Duration(min(reply.GetGrantedTTL(), int64(maxLease/time.Second))) * time.Second
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	limit := leasesToExpire*lease + min(s.config.Timeout, maxLease)
+	limit := leasesToExpire*lease + s.config.Timeout
 	waiting, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	live, err := s.knock(waiting, p.key, s.config.Timeout, func(record *mvccpb.KeyValue) bool { return record.Lease == rival.Lease })

@@ -6,13 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"strings"
+	"slices"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 )
@@ -25,84 +22,76 @@ const (
 	lastPause  = time.Second
 )
 
-var errNoAnswer = errors.New("no answer")
+// A call is put to one member. It must be safe to repeat, since one that failed may have taken effect.
+type call func(context.Context, *member) error
 
-// retry makes a call until it succeeds or is denied, or until the patience or the context runs out. The call
-// must be safe to repeat, since one that failed may have taken effect.
-func (s *store) retry(ctx context.Context, patience time.Duration, call func(context.Context) error) error {
-	return s.retryUnless(ctx, patience, isDenied, call)
+// retry puts a call to one member after another until it succeeds or is denied, or until the patience or the
+// context runs out.
+func (s *store) retry(ctx context.Context, patience time.Duration, c call) error {
+	return s.retryUnless(ctx, patience, isDenied, c)
 }
 
-func (s *store) retryUnless(ctx context.Context, patience time.Duration, denied func(error) bool, call func(context.Context) error) error {
+// retryUnless also counts it as a denial if every member has failed, and one with a hopeless error.
+func (s *store) retryUnless(ctx context.Context, patience time.Duration, hopeless func(error) bool, c call) error {
 	patient := ctx
 	if patience != forever {
 		var cancel context.CancelFunc
 		patient, cancel = context.WithTimeout(ctx, patience)
 		defer cancel()
 	}
-	// The first try is short, so that one member that hangs leaves time to ask another.
+	// The first tries are short, so that a member that hangs leaves time to ask another.
 	limit := min(s.config.Timeout, s.config.Lease) / 3
-	var cause error
+	failures := make(failures, len(s.members))
 	for pause := firstPause; patient.Err() == nil; pause = min(2*pause, lastPause) {
-		err := s.try(patient, limit, call)
+		err := s.round(patient, limit, c, failures)
 		switch {
 		case err == nil:
 			return nil
-		case denied(err):
+		case isDenied(err):
 			return errs.New(errs.ErrDenied, "%s", describe(err))
-		case !isSilence(err):
-			cause = errors.New(describe(err))
-		case cause == nil:
-			cause = errNoAnswer
-			fallthrough
-		default:
-			limit = min(2*limit, max(s.config.Timeout, s.config.Lease))
+		case slices.ContainsFunc(failures, func(err error) bool { return err != nil && hopeless(err) }):
+			return errs.New(errs.ErrDenied, "%s", failures)
 		}
+		limit = min(2*limit, max(s.config.Timeout, defaultTimeout))
 		sleep(patient, jittered(pause))
 	}
 	switch err := s.ended(ctx); {
 	case ctx.Err() == nil:
-		return fmt.Errorf("it could not be reached for %v: %w", patience, cmp.Or(cause, errNoAnswer))
-	case cause == nil || errors.Is(err, errClosed):
+		return fmt.Errorf("it could not be reached for %v: %s", patience, cmp.Or(failures.String(), noAnswer))
+	case failures.String() == "" || errors.Is(err, errClosed):
 		return err
 	default:
-		return fmt.Errorf("%w, and etcd could not be reached: %w", err, cause)
+		return fmt.Errorf("%w, and etcd could not be reached: %s", err, failures)
 	}
 }
 
-func (s *store) try(ctx context.Context, limit time.Duration, call func(context.Context) error) error {
+// round asks each member once at most, and returns the last error.
+func (s *store) round(ctx context.Context, limit time.Duration, c call, failures failures) (err error) {
+	first := s.turn.Load()
+	for turn := first; turn < first+uint64(len(s.members)); turn++ {
+		i := turn % uint64(len(s.members))
+		if err = s.members[i].try(ctx, limit, c); err == nil || isDenied(err) {
+			return err
+		}
+		if errors.Is(ctx.Err(), context.Canceled) {
+			break // which is no fault of the member's
+		}
+		if failures[i] == nil || !isSilence(err) {
+			failures[i] = err
+		}
+		s.turn.CompareAndSwap(turn, turn+1)
+		if ctx.Err() != nil {
+			break
+		}
+	}
+	return err
+}
+
+func (m *member) try(ctx context.Context, limit time.Duration, c call) error {
 	// A member without a leader would otherwise hold calls, and keep watches open with nothing to say.
 	ctx, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), limit)
 	defer cancel()
-	return s.login.with(ctx, call)
-}
-
-func isDenied(err error) bool {
-	err = rpctypes.Error(err)
-	return errors.Is(err, rpctypes.ErrAuthFailed) || errors.Is(err, rpctypes.ErrPermissionDenied) || errors.Is(err, errNeedsLogin)
-}
-
-// isDeniedOrUntrusted goes by the text, which is all that gRPC keeps of a failed handshake.
-func isDeniedOrUntrusted(err error) bool {
-	text := err.Error()
-	return isDenied(err) || strings.Contains(text, "tls: ") && strings.Contains(text, "certificate")
-}
-
-func isSilence(err error) bool {
-	code := status.Code(err)
-	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) || code == codes.DeadlineExceeded || code == codes.Canceled
-}
-
-// describe takes gRPC's wrapping off an error.
-func describe(err error) string {
-	text := status.Convert(err).Message()
-	if inner, ok := strings.CutPrefix(text, "connection error: desc = "); ok {
-		text = strings.TrimPrefix(strings.Trim(inner, `"`), "transport: ")
-	}
-	if strings.Contains(text, "server preface") && !strings.Contains(text, "tls: ") {
-		text += " (is it etcd, and does it expect TLS?)"
-	}
-	return text
+	return m.login.with(ctx, func(ctx context.Context) error { return c(ctx, m) })
 }
 
 // jittered returns between half of d and all of it, so that agents which failed together do not return together.

@@ -2,41 +2,24 @@ package etcd
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"sync"
-	"time"
-
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
+	"sync/atomic"
 
 	"github.com/ferry-xfer/ferry/internal/directory"
 	"github.com/ferry-xfer/ferry/internal/errs"
 )
 
-const (
-	pingAfter   = 10 * time.Second // the least that gRPC allows
-	pingTimeout = 5 * time.Second
-	maxReply    = 256 << 20
-)
-
 var errClosed = errs.New(errs.ErrClosed, "the directory has been closed")
 
 // A store is the directory as the engine sees it.
-//
-// The client connects and balances, but its calls, watches and login are not used. Its calls wait for a
-// connection and then report only the deadline. Its watches resume by themselves, at a revision that a wiped
-// store may never reach. And it has the password hashed again for every stream.
 type store struct {
 	config  Config
-	client  *clientv3.Client
-	kv      clientv3.KV
-	leases  pb.LeaseClient
-	watches pb.WatchClient
-	login   *login
+	members []*member
+	turn    atomic.Uint64 // calls go to this member, modulo their number, until it fails one
 
 	ctx          context.Context // ends on close
 	cancel       context.CancelFunc
@@ -46,38 +29,26 @@ type store struct {
 }
 
 func openStore(ctx context.Context, cfg Config) (*store, error) {
-	client, err := clientv3.New(clientv3.Config{
-		Endpoints: cfg.Endpoints, TLS: cfg.TLS, Logger: zap.NewNop(), MaxUnaryRetries: 1,
-		DialKeepAliveTime: pingAfter, DialKeepAliveTimeout: pingTimeout,
-		DialOptions: []grpc.DialOption{
-			grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReply)),
-			// By default, gRPC waits up to two minutes before it connects again.
-			grpc.WithConnectParams(grpc.ConnectParams{
-				Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
-				MinConnectTimeout: max(cfg.Timeout, defaultTimeout),
-			}),
-		},
-	})
-	if err != nil {
-		return nil, err
-	}
-	conn := client.ActiveConnection()
-	s := &store{
-		config: cfg, client: client, kv: clientv3.NewKVFromKVClient(pb.NewKVClient(conn), nil),
-		leases: pb.NewLeaseClient(conn), watches: pb.NewWatchClient(conn), login: newLogin(pb.NewAuthClient(conn), cfg),
-	}
+	s := &store{config: cfg}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.turn.Store(uint64(rand.N(len(cfg.Endpoints)))) // so that processes spread over the members
+	for _, endpoint := range cfg.Endpoints {
+		m, err := newMember(endpoint, cfg)
+		if err != nil {
+			return nil, errors.Join(err, s.close())
+		}
+		s.members = append(s.members, m)
+	}
 	if err := s.probe(ctx); err != nil {
-		_ = s.close() // the first error is the one to report
-		return nil, err
+		return nil, errors.Join(err, s.close())
 	}
 	return s, nil
 }
 
 // probe makes a read that needs a quorum and the right to read entries.
 func (s *store) probe(ctx context.Context) error {
-	return s.retryUnless(ctx, s.config.Timeout, isDeniedOrUntrusted, func(ctx context.Context) error {
-		_, err := s.list(ctx, span{first: s.key(directory.Agents, "")})
+	return s.retryUnless(ctx, s.config.Timeout, isUntrusted, func(ctx context.Context, m *member) error {
+		_, err := m.list(ctx, span{first: s.key(directory.Agents, "")})
 		return err
 	})
 }
@@ -88,7 +59,9 @@ func (s *store) close() (err error) {
 		s.cancel()
 		s.mu.Unlock()
 		s.publications.Wait()
-		err = s.client.Close()
+		for _, m := range s.members {
+			err = errors.Join(err, m.client.Close())
+		}
 	})
 	return err
 }

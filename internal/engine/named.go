@@ -51,11 +51,13 @@ func (a *Agent) followName(ctx context.Context, name string) (*Peer, error) {
 		if err != nil {
 			return nil, err
 		}
+		// An agent with a credential of its own trusts no other, or whoever can write an entry could be its peer.
 		credential, ok := a.ownCredential()
-		if e.Key != nil {
-			credential = handshake.Credential{Kind: handshake.Ticket, Key: e.Key}
-		} else if !ok {
+		switch {
+		case !ok && e.Key == nil:
 			return nil, errs.New(errs.ErrDenied, "that agent has a secret or TLS, and this one has neither")
+		case !ok:
+			credential = handshake.Credential{Kind: handshake.Ticket, Key: e.Key}
 		}
 		p, failure := a.connectWhileListed(ctx, e, &target{addresses: e.Addresses, credential: credential, run: &e.Run})
 		if !errors.Is(failure, errDelisted) {

@@ -20,6 +20,7 @@ type Window struct {
 }
 
 // Expose is a collective that makes a window of each rank's buffer. Their sizes may differ, and may be zero.
+// Each must be writable, even if it is only got from.
 func (g *Group) Expose(ctx context.Context, b Buffer) (*Window, error) {
 	var w *Window
 	err := g.collective(ctx, "expose", nil, nil, func() error {
@@ -59,8 +60,10 @@ func (w *Window) add(verb string, rank int, a window.Access) error {
 //
 // Gets come first, and see the buffers as they were when their owners called Fence. A rank's puts and
 // accumulates follow in the order in which it made them, and the ranks take turns in a fixed order. So
-// accesses may overlap, and the result is the same in every run. If Fence fails, this rank's are dropped,
-// unless the error is [ferry.ErrActive].
+// accesses may overlap at their target, and the result is the same in every run. But the bytes are unspecified
+// if a get's dst is itself got from in the same fence, or a src is put or accumulated into.
+//
+// If Fence fails, this rank's accesses are dropped, unless the error is [ferry.ErrActive].
 func (w *Window) Fence(ctx context.Context) error {
 	taken := false
 	err := w.group.collective(ctx, "fence", nil, nil, func() error {

@@ -27,6 +27,9 @@ const dialsAtOnce = 4
 // Join forms a group, all or nothing. It returns once every rank is connected to every other. If a step
 // fails on any rank, or one does not come in time, every rank gets an error that names that rank and the
 // cause, and holds nothing. The context governs only the call.
+//
+// Rank 0 returns a failure only once every rank has come to hear it, or time is up. A rank that dies or gives
+// up after its last step may fail alone: the others then have a group that has lost it.
 func Join(ctx context.Context, cfg Config) (*Group, error) {
 	g, err := join(ctx, cfg, rounds)
 	return g, failed(err, fmt.Sprintf("join as rank %d of %d", cfg.Rank, cfg.Size))
@@ -44,6 +47,7 @@ var rounds = [][]step{
 	{{"starting its transports", (*joiner).startAgent}, {"finding its host and cores", (*joiner).writeCard}},
 	{{"reading the ranks' addresses", (*joiner).readCards}, {"preparing for messages", (*joiner).openOffice}},
 	{{"connecting", (*joiner).connect}},
+	{{"taking the others' calls", (*joiner).awaitCalls}}, // apart, so that none is late merely for waiting on one that is
 }
 
 // A card is what a rank tells the others about itself.
@@ -146,14 +150,14 @@ func (j *joiner) openOffice(context.Context) error {
 	return nil
 }
 
-// connect dials this rank and the half of the ring that follows it, and waits for the other half to call.
+// connect dials this rank and the half of the ring that follows it. The other half calls.
 func (j *joiner) connect(ctx context.Context) error {
 	w := j.world
 	dials := 1 + (j.Size-1)/2
 	if j.Size%2 == 0 && j.Rank < j.Size/2 {
 		dials++ // the rank opposite
 	}
-	err := crew.Each(ctx, dialsAtOnce, crew.Range(dials), func(ctx context.Context, ahead int) error {
+	return crew.Each(ctx, dialsAtOnce, crew.Range(dials), func(ctx context.Context, ahead int) error {
 		rank := (j.Rank + ahead) % j.Size
 		c := j.cards[rank]
 		if _, err := w.agent.ConnectRun(ctx, c.Addresses, c.Run); err != nil {
@@ -161,10 +165,10 @@ func (j *joiner) connect(ctx context.Context) error {
 		}
 		return nil
 	})
-	if err != nil {
-		return err
-	}
-	if missing := w.office.AwaitRoutes(ctx); missing >= 0 {
+}
+
+func (j *joiner) awaitCalls(ctx context.Context) error {
+	if missing := j.world.office.AwaitRoutes(ctx); missing >= 0 {
 		return errs.New(errs.ErrPeerLost, "rank %d has not called: %w", missing, ctx.Err())
 	}
 	return j.box.Err()

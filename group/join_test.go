@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -149,4 +150,34 @@ func TestWhatTheLauncherLeavesOpenIsNamedUnlessTheProgramSuppliesIt(t *testing.T
 	WantError(t, ErrOf(Join(Context(t), cfg)), ferry.ErrDenied, "set FERRY_SECRET")
 	cfg.Agent.Secret = secret
 	checkAll(t, failToJoin(t, []Config{configs[0], cfg}, Join))
+}
+
+func TestThoseWhoWaitForAStuckRankAreNotBlamed(t *testing.T) {
+	stuck, configs := slices.Clone(rounds), overShm.configs(t, 3)
+	stuck[2] = []step{{"dawdling", func(_ *joiner, ctx context.Context) error { <-ctx.Done(); return ctx.Err() }}}
+	configs[0].Timeout = time.Second
+	wantAll(t, failToJoin(t, configs, func(ctx context.Context, cfg Config) (*Group, error) {
+		if cfg.Rank == 1 {
+			return join(ctx, cfg, stuck)
+		}
+		return Join(ctx, cfg)
+	}), context.DeadlineExceeded, "timed out: rank 1 did not finish")
+}
+
+func TestARankMayCloseAsSoonAsItHasJoined(t *testing.T) {
+	for i := range 6 {
+		checkAll(t, failToJoin(t, settings[i%2].configs(t, 5), Join))
+	}
+}
+
+func TestATicketForARootIsNotPrinted(t *testing.T) {
+	ticket := newAgent(t).Ticket()
+	for name, value := range map[string]string{"FERRY_RANK": "1", "FERRY_SIZE": "2", "FERRY_ROOT": ticket} {
+		t.Setenv(name, value)
+	}
+	for _, err := range []error{ErrOf(FromEnv()), ErrOf(Join(Context(t), Config{Size: 2, Root: ticket}))} {
+		if WantError(t, err, nil, "a ticket"); strings.Contains(err.Error(), filepath.Base(ticket)) {
+			t.Errorf("%q has the credential", err)
+		}
+	}
 }

@@ -109,6 +109,8 @@ func (l launcher) findRoot(env environment) (string, error) {
 	switch root := env.get(RootVariable); {
 	case strings.HasPrefix(root, "/"), !strings.Contains(root, ":") && directory.CheckName(root) == nil, wire.IsAddress(root) && !strings.HasSuffix(root, ":0"):
 		return root, nil
+	case strings.HasPrefix(root, wire.TicketPrefix+"/"): // not to be quoted
+		return "", errs.New(errs.ErrRange, "%s is a ticket, and ranks meet at an address or a name", RootVariable)
 	case root != "":
 		return "", env.malformed(RootVariable, "host:port with a fixed port, the absolute path of a socket, or a name")
 	case l.root == nil:

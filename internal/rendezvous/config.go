@@ -44,10 +44,12 @@ func (c Config) check() error {
 		return nil
 	case c.Listing != nil:
 		return directory.CheckName(c.Root)
+	case strings.HasPrefix(strings.TrimSpace(c.Root), wire.TicketPrefix+"/"): // not to be quoted
+		return errs.New(errs.ErrNotFound, "the root is a ticket, and ranks meet at an address or a name")
 	case c.network() == "unix" && len(c.Root) > socketdir.MaxPath:
 		return errs.New(errs.ErrLimit, "the root %q is longer than the %d bytes that fit in a socket's address", c.Root, socketdir.MaxPath)
 	case c.network() == "tcp" && (!wire.IsAddress(c.Root) || strings.HasSuffix(c.Root, ":0")):
-		return errs.New(errs.ErrNotFound, "the root %q is not host:port with a fixed port, or the absolute path of a socket, and there is no directory of names", c.Root)
+		return errs.New(errs.ErrNotFound, "the root %q is not host:port with a fixed port, the absolute path of a socket or, given a directory, a name with no slash", c.Root)
 	case !c.hasCredential():
 		return errs.New(errs.ErrDenied, "%d ranks need a secret or TLS to recognise each other", c.Size)
 	}

@@ -89,6 +89,16 @@ func TestARankKeepsItsOwnFailureBesideTheFirst(t *testing.T) {
 	WantError(t, err, errs.ErrRange, "rank 1 failed")
 }
 
+func TestThoseWhoLeaveAfterTheVerdictAreNotBlamed(t *testing.T) {
+	configs := ranks(t, 2)
+	first, second := open(t.Context(), t, configs[0]), open(t.Context(), t, configs[1])
+	verdict := ErrOf(first.Agree(nil, errs.ErrLimit))
+	err := ErrOf(second.Agree(nil, errs.New(errs.ErrPeerLost, "another rank has hung up")))
+	if WantError(t, err, errs.ErrLimit, "rank 0 failed"); errors.Is(err, errs.ErrPeerLost) {
+		t.Errorf("got %q after %q", err, verdict)
+	}
+}
+
 func TestLatecomersHearTheCause(t *testing.T) {
 	for failing := range 2 {
 		configs := ranks(t, 4)

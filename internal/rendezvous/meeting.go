@@ -117,6 +117,8 @@ func (m *Meeting) explain(stepFailure error) error {
 		return fmt.Errorf("rank %d failed: %w", m.config.Rank, stepFailure)
 	case errors.Is(stepFailure, m.ctx.Err()) || errors.Is(stepFailure, context.Cause(m.ctx)):
 		return m.cause
+	case errors.Is(stepFailure, errs.ErrPeerLost): // ranks that have heard the verdict hang up
+		return m.cause
 	default:
 		return fmt.Errorf("%w; rank %d failed too: %w", m.cause, m.config.Rank, stepFailure)
 	}

@@ -31,7 +31,7 @@ func visit(ctx context.Context, config *Config) (line, notice, error) {
 			return l, first, nil
 		case errors.Is(err, errs.ErrBusy):
 			obstacle = err
-		case errors.Is(err, errs.ErrDenied) || errors.Is(err, errs.ErrProtocol) || wire.IsRefusal(err):
+		case errors.Is(err, errs.ErrDenied) || errors.Is(err, errs.ErrProtocol) || errors.Is(err, errs.ErrClosed) || wire.IsRefusal(err):
 			return line{}, notice{}, fmt.Errorf("rank %d cannot meet rank 0 at %s: %w", config.Rank, config.Root, err)
 		case (ctx.Err() == nil || pause == firstPause) && !errors.Is(obstacle, errs.ErrBusy):
 			obstacle = err

@@ -49,7 +49,7 @@ func (l *lane) Trim() {
 		l.out = nil
 	}
 	if len(l.unread) == 0 {
-		l.in, l.unread = nil, nil
+		l.in, l.unread, l.busy = nil, nil, false
 	}
 	l.socket.trim()
 }

@@ -53,12 +53,28 @@ func (p *pump) watch(wake func()) {
 	p.writer.Go(p.writeLoop)
 }
 
+// A record holds the most that TLS gives at a time.
+type record [16 << 10]byte
+
+var records = sync.Pool{New: func() any { return new(record) }}
+
 func (p *pump) readLoop() {
-	record := make([]byte, 16<<10)
+	small := make([]byte, idleRead)
+	var large *record // only while bytes are coming fast
 	for stop := false; !stop; {
-		n, err := p.conn.Read(record)
+		room := small
+		if large != nil {
+			room = large[:]
+		}
+		n, err := p.conn.Read(room)
 		p.mu.Lock()
-		p.in.Write(record[:n])
+		p.in.Write(room[:n])
+		if n < idleRead && large != nil {
+			records.Put(large)
+			large = nil
+		} else if n == idleRead && large == nil {
+			large = records.Get().(*record)
+		}
 		p.readErr = err
 		p.wake()
 		for p.in.Len() >= pumpBacklog && !p.closed {

@@ -12,6 +12,8 @@ const (
 	// readAhead is how far a read goes past what is needed, to catch the frames that follow. The
 	// start of a large body is caught too and copied twice, so more is not better.
 	readAhead = 16 << 10
+	// idleRead takes its place until a read has filled it, so that a lane with only heartbeats stays small.
+	idleRead = 512
 	// unpackSize is how much of a packed body is read at a time. It stays in the cache.
 	unpackSize = 128 << 10
 )
@@ -24,6 +26,14 @@ type receiver struct {
 	arrived atomic.Bool
 	// emptied says that the latest read took all that there was.
 	emptied bool
+	busy    bool // a read has been filled since the lane was trimmed
+}
+
+func (r *receiver) ahead() int {
+	if r.busy {
+		return readAhead
+	}
+	return idleRead
 }
 
 func (r *receiver) hasBuffered() bool { return len(r.unread) >= max(r.wanted, 1) }
@@ -54,7 +64,7 @@ func (l *lane) Next() ([]byte, int, error) {
 // buffer tries once to have n bytes unread.
 func (l *lane) buffer(n int) (bool, error) {
 	if l.wanted = n; len(l.unread) < n {
-		if _, err := l.read(nil, 0, n+readAhead); err != nil {
+		if _, err := l.read(nil, 0, n+l.ahead()); err != nil {
 			return false, err
 		}
 	}
@@ -64,9 +74,9 @@ func (l *lane) buffer(n int) (bool, error) {
 func (l *lane) Read(into [][]byte, size int, mode memcopy.Mode) (int, error) {
 	if len(l.unread) == 0 {
 		if !worthPacking(into, size) {
-			return l.read(into, size, readAhead)
+			return l.read(into, size, l.ahead())
 		}
-		if _, err := l.read(nil, 0, min(size+readAhead, unpackSize)); err != nil {
+		if _, err := l.read(nil, 0, min(size+l.ahead(), unpackSize)); err != nil {
 			return 0, err
 		}
 	}
@@ -92,6 +102,7 @@ func (l *lane) read(into [][]byte, size, buffered int) (int, error) {
 
 	full := n == size+buffered-kept
 	if l.emptied = n > 0 && !full; full {
+		l.busy = true
 		l.arrived.Store(true)
 	}
 	l.unread = l.in[:kept+max(n-size, 0)]

@@ -33,7 +33,7 @@ func serveCommand() *cobra.Command {
 		Short: "Offer a directory to ferry cp and ferry ls",
 		Long: `Serve offers a directory until it is interrupted, and prints the command that fetches it.
 The URL in that command is a password, good for this run only. If both sides have the same
-` + settings.Secret + `, ferry://HOST:PORT/PATH will do instead, and with --name so will ferry://NAME/PATH.
+` + settings.Secret + `, ferry://HOST:PORT/PATH will do instead. With --name the URL is ferry://NAME/.
 Bytes on TCP are not encrypted. "ferry help settings" lists the environment variables.`,
 		Example: `  ferry serve models
   ferry serve --listen :7400 --write inbox
@@ -121,22 +121,22 @@ func (s *service) announce(agent *ferry.Agent, out, notes io.Writer) error {
 	if at, _ := netip.ParseAddrPort(agent.Addr()); at.Addr().IsLoopback() {
 		fmt.Fprintln(notes, "That is loopback, which only this host can reach. For others, give --listen :PORT.")
 	}
+	url := place.URL(agent.Ticket())
 	if s.name != "" {
-		fmt.Fprintf(notes, "It is published in etcd, as ferry://%s/\n", printable(s.name))
+		url = place.Ferry + "://" + s.name + "/" // a named server's output tends to go to a log
 	}
 	fmt.Fprintln(notes, "Fetch it with:")
-	_, err := fmt.Fprintln(out, fetchCommand(agent.Ticket(), s.dir))
+	_, err := fmt.Fprintln(out, fetchCommand(url, s.dir))
 	return err
 }
 
 // fetchCommand copies to a directory of the same name, so that pasting it spills nothing into the current one.
-func fetchCommand(ticket, dir string) string {
+func fetchCommand(url, dir string) string {
 	dir, _ = filepath.Abs(dir)
 	name := filepath.Base(dir)
 	if !isPlainWord(name) || strings.ContainsAny(name[:1], "-./") {
 		name = "files"
 	}
-	url := place.URL(ticket)
 	if !isPlainWord(url) {
 		url = "'" + strings.ReplaceAll(url, "'", `'\''`) + "'"
 	}

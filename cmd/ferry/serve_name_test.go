@@ -16,7 +16,9 @@ func TestAServerIsFoundByName(t *testing.T) {
 	private := terminal{t, sh.dir, []string{endpoints, "FERRY_SECRET=shared"}}
 	elsewhere := terminal{t, sh.dir, []string{endpoints, "FERRY_ETCD_PREFIX=/elsewhere"}}
 	sh.serve("--name", "models", "served")
-	private.serve("--name", "private", "served")
+	if url := private.serve("--name", "private", "served"); url != "ferry://private/" {
+		t.Fatalf("the server printed %s", url)
+	}
 
 	// It waits in etcd while the other clients come and go, so their names must differ.
 	var waited string

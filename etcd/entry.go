@@ -52,7 +52,7 @@ func decode(kind directory.Kind, name string, text []byte) (directory.Entry, err
 	case v.Key != nil && len(v.Key) != len(wire.Ticket{}.Key):
 		err = errors.New("the entry is damaged: its key has the wrong length")
 	case !areAddresses(v.Addresses):
-		err = errors.New("the entry is damaged: its addresses are missing, or not host:port")
+		err = errors.New("the entry is damaged: its addresses are missing, too many or not host:port")
 	default:
 		return directory.Entry{Kind: kind, Name: name, Addresses: v.Addresses, Run: wire.RunID(run), Key: v.Key}, nil
 	}
@@ -65,5 +65,5 @@ func areAddresses(addresses []string) bool {
 			return false
 		}
 	}
-	return len(addresses) > 0
+	return len(addresses) > 0 && len(addresses) <= wire.MaxAddresses
 }

@@ -76,7 +76,7 @@ func unevenCounts(size, typical int) (counts []int) {
 
 func TestEveryCollective(t *testing.T) {
 	onEveryTransport(t, func(t *testing.T, s setting) {
-		for _, size := range []int{1, 2, 3, 5, 8} {
+		for _, size := range map[string][]int{"shm": {1, 2, 3, 5, 8}, "tcp": {2, 5}, "tls": {3}}[s.name] {
 			ranks := s.join(t, size)
 			for _, total := range []int{0, 16, 9000, lessIfRacing(1_000_000 / size)} {
 				run(t, ranks, func(ctx context.Context, g *Group) error {

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -37,13 +38,20 @@ type rogue struct {
 	mu      sync.Mutex
 	frames  []frame
 	content []byte
+	offered atomic.Bool
 }
 
-func (r *rogue) MoveIn(line *engine.Line)               { r.line = line }
-func (r *rogue) MoveOut(error)                          {}
-func (r *rogue) Receive(wire.Header, []byte, int) error { return nil }
-func (r *rogue) Pressed() bool                          { return r.HasOutput() }
-func (r *rogue) Streaming() bool                        { return false }
+func (r *rogue) MoveIn(line *engine.Line) { r.line = line }
+func (r *rogue) MoveOut(error)            {}
+func (r *rogue) Pressed() bool            { return r.HasOutput() }
+func (r *rogue) Streaming() bool          { return false }
+
+func (r *rogue) Receive(h wire.Header, _ []byte, _ int) error {
+	if wire.MailKind(h.Tag) == wire.MailOffer {
+		r.offered.Store(true)
+	}
+	return nil
+}
 
 func (r *rogue) ReceiveBody(left int) (int, error) {
 	return r.line.Port().Read([][]byte{make([]byte, left)}, left, memcopy.Cached)
@@ -110,6 +118,7 @@ func withScene(t *testing.T, over transport.Transport, test func(*scene)) {
 		Check(t, op.Start(ctx))
 		s.ops = append(s.ops, op)
 	}
+	Eventually(t, "the offer, before which an answer would be ignored", s.rogue.offered.Load)
 	test(s)
 
 	Check(t, agents[1].Close())
@@ -155,9 +164,11 @@ func TestARankThatBreaksTheRulesIsLost(t *testing.T) {
 			{"an answer", []frame{{Mail: wire.Mail{Kind: wire.MailAccept, ID: 1, Size: 2*wire.MaxEager + 1}}}},
 			{"news of rank 2", []frame{{Mail: wire.Mail{Kind: wire.MailBreak, ID: 2}}}},
 		} {
-			withScene(t, over, func(s *scene) {
-				s.send(c.frames...)
-				WantError(t, s.ops[2].Wait().Err, errs.ErrPeerLost, "rank 1", c.phrase)
+			t.Run(c.phrase, func(t *testing.T) {
+				withScene(t, over, func(s *scene) {
+					s.send(c.frames...)
+					WantError(t, s.ops[2].Wait().Err, errs.ErrPeerLost, "rank 1", c.phrase)
+				})
 			})
 		}
 	})

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"crypto/tls"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/directory"
@@ -69,7 +68,7 @@ func (c Config) withDefaults(name string) (engine.Config, error) {
 	config := engine.Config{
 		Name:        name,
 		Listen:      cmp.Or(c.Listen, "127.0.0.1:0"),
-		Advertise:   slices.Clone(c.Advertise),
+		Advertise:   c.Advertise,
 		SocketDir:   c.SocketDir,
 		Limits:      engine.DefaultLimits,
 		Secret:      bytes.Clone(c.Secret),

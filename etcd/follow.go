@@ -10,6 +10,8 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc/metadata"
+
+	"github.com/ferry-xfer/ferry/internal/clock"
 )
 
 // A watch is begun afresh this often, in case it has gone deaf on a connection that is sound, as it can behind
@@ -50,7 +52,7 @@ func (s *store) follow(ctx context.Context, keys span, patience time.Duration) i
 			if !w.relay(yield) {
 				return
 			}
-			sleep(ctx, jittered(firstPause))
+			clock.Sleep(ctx, jittered(firstPause))
 		}
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"math/rand/v2"
 	"time"
+
+	"github.com/ferry-xfer/ferry/internal/clock"
 )
 
 // hold keeps the entry in place, and answers knocks, until the context ends.
@@ -20,7 +22,7 @@ func (p *publication) hold(ctx context.Context) {
 		if h.enter(cutOff) {
 			p.log.Warn("the entry in etcd cannot be kept up; still trying", "error", p.store.explain("keep the entry", err))
 		}
-		sleep(ctx, jittered(pause))
+		clock.Sleep(ctx, jittered(pause))
 	}
 }
 
@@ -57,7 +59,7 @@ func (h *holder) tend(ctx context.Context) error {
 				h.log.Warn("the entry has gone from etcd; publishing it again")
 			}
 			// A wipe sends every agent here at once.
-			sleep(ctx, rand.N(min(s.config.Lease/10, time.Second)))
+			clock.Sleep(ctx, rand.N(min(s.config.Lease/10, time.Second)))
 			_, err = h.claim(ctx) // the next record shows who has won
 		case record.Lease != h.lease:
 			if h.enter(displaced) {

@@ -8,6 +8,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/ferry-xfer/ferry/internal/clock"
 )
 
 const (
@@ -27,7 +29,7 @@ func (p *publication) grant(ctx context.Context, m *member) error {
 // keepRenewing does not look at the outcome: a lease that is lost takes the entry with it, which hold sees.
 func (p *publication) keepRenewing(ctx context.Context) {
 	interval := p.store.config.Lease / renewalsPerLease
-	for pause := jittered(interval); sleep(ctx, pause); {
+	for pause := jittered(interval); clock.Sleep(ctx, pause); {
 		began := time.Now()
 		_ = p.store.retry(ctx, interval, p.renew) // its patience ends before its pauses have grown long
 		pause = interval - time.Since(began)

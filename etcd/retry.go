@@ -11,6 +11,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/ferry-xfer/ferry/internal/clock"
 	"github.com/ferry-xfer/ferry/internal/errs"
 )
 
@@ -53,7 +54,7 @@ func (s *store) retryUnless(ctx context.Context, patience time.Duration, hopeles
 			return errs.New(errs.ErrDenied, "%s", failures)
 		}
 		limit = min(2*limit, max(s.config.Timeout, defaultTimeout))
-		sleep(patient, jittered(pause))
+		clock.Sleep(patient, jittered(pause))
 	}
 	switch err := s.ended(ctx); {
 	case ctx.Err() == nil:
@@ -96,12 +97,3 @@ func (m *member) try(ctx context.Context, limit time.Duration, c call) error {
 
 // jittered returns between half of d and all of it, so that agents which failed together do not return together.
 func jittered(d time.Duration) time.Duration { return d/2 + rand.N(d/2+1) }
-
-// sleep reports whether the context is still good.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
-}

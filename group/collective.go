@@ -90,7 +90,7 @@ func (g *Group) collective(ctx context.Context, name string, dst, src []byte, al
 		return failed(err, name)
 	}
 	defer g.exchange.End()
-	if err = algorithm(); err == nil || collective.Clean(err) {
+	if err = algorithm(); collective.Clean(err) {
 		return failed(err, name)
 	}
 	if ctx.Err() == nil && errors.Is(err, held.Err()) {

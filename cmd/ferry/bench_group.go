@@ -78,9 +78,10 @@ func (b *groupBench) run(command *cobra.Command) error {
 	c, flags := &b.config, command.Flags()
 	fitBlockSizes(flags, &c.StartSize, &c.MaxSize)
 	report, err := groupbench.NewReporter(b.format, command.OutOrStdout(), command.ErrOrStderr())
+	transports, transportErr := transportsNamed(b.transport)
 	err = cmp.Or(err,
 		bench.Within("ranks", int64(c.Ranks), 1, rendezvous.MaxSize),
-		bench.OneOf("transport", cmp.Or(b.transport, "shm"), "shm", "tcp"),
+		transportErr,
 		autoUnlessGiven(flags, "num_iter", &c.Iterations, 1),
 		autoUnlessGiven(flags, "warmup_iter", &c.Warmup, 0),
 	)
@@ -96,6 +97,7 @@ func (b *groupBench) run(command *cobra.Command) error {
 		return err
 	}
 	if seat != nil {
+		seat.Agent.Transports = transports
 		return b.runAsRank(command, *seat, env, report)
 	}
 	if err := c.Validate(slices.Collect(crew.Range(c.Ranks))); err != nil {
@@ -107,7 +109,7 @@ func (b *groupBench) run(command *cobra.Command) error {
 func (b *groupBench) runAsRank(command *cobra.Command, seat group.Config, env *settings.Settings, report *groupbench.Reporter) error {
 	signal.Reset() // a launcher stops all ranks when one fails, and their complaints would bury its reason
 	ctx := command.Context()
-	b.config.Ranks, seat.Agent.Transports = seat.Size, bench.TransportsNamed[b.transport]
+	b.config.Ranks = seat.Size
 	applySettings(&seat, env, command.ErrOrStderr())
 	if meetsByName(&seat) {
 		names, err := env.OpenDirectory(ctx)

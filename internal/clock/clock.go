@@ -1,4 +1,4 @@
-// Package clock reads the monotonic clock alone, at half the cost of time.Now.
+// Package clock reads the monotonic clock alone, at half the cost of time.Now, and sleeps within a context.
 package clock
 
 import "time"

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/clock"
 	"github.com/ferry-xfer/ferry/internal/directory"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
@@ -63,12 +64,8 @@ func (a *Agent) parseTarget(where string) (*target, error) {
 	return &target{addresses: []string{where}, credential: credential}, nil
 }
 
-// ownCredential returns what the agent can show without a ticket, if anything.
 func (a *Agent) ownCredential() (_ handshake.Credential, ok bool) {
-	if len(a.config.Secret) > 0 {
-		return handshake.Credential{Kind: handshake.Secret, Key: a.config.Secret}, true
-	}
-	return handshake.Credential{Kind: handshake.Certificate}, a.config.TLS != nil
+	return handshake.OwnCredential(a.config.Secret, a.config.TLS)
 }
 
 func (a *Agent) connect(caller context.Context, t *target) (*Peer, error) {
@@ -81,7 +78,7 @@ func (a *Agent) connect(caller context.Context, t *target) (*Peer, error) {
 	defer context.AfterFunc(a.ctx, cancel)()
 
 	p, err := a.dial(ctx, t, nil)
-	for pause := firstRedialPause; isPassing(err) && sleep(ctx, pause/2+rand.N(pause)); pause = min(2*pause, maxRedialPause) {
+	for pause := firstRedialPause; isPassing(err) && clock.Sleep(ctx, pause/2+rand.N(pause)); pause = min(2*pause, maxRedialPause) {
 		p, err = a.dial(ctx, t, nil)
 	}
 	switch deadline, _ := ctx.Deadline(); {

@@ -8,6 +8,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/clock"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/hostaddr"
@@ -55,7 +56,7 @@ func (a *Agent) acceptLoop(listener net.Listener) {
 			return
 		} else if err != nil {
 			a.config.Logger.Error("cannot accept a connection", "cause", err)
-			sleep(a.ctx, acceptPause)
+			clock.Sleep(a.ctx, acceptPause)
 			continue
 		}
 		// While the lobby is full this waits, and later callers queue in the kernel.

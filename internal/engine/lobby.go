@@ -48,7 +48,7 @@ func (l *lobby) enter(turnOut context.CancelFunc) (leave func()) {
 
 // await is enter, but returns nil only if ctx ends.
 func (l *lobby) await(ctx context.Context, turnOut context.CancelFunc) (leave func()) {
-	for leave = l.enter(turnOut); leave == nil && sleep(ctx, lobbyPoll); {
+	for leave = l.enter(turnOut); leave == nil && clock.Sleep(ctx, lobbyPoll); {
 		leave = l.enter(turnOut)
 	}
 	return leave

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/clock"
 	"github.com/ferry-xfer/ferry/internal/errs"
 )
 
@@ -141,18 +142,8 @@ func (p *Peer) redial(ctx context.Context, at *target, cause error) {
 			p.end(errs.New(errs.ErrPeerLost, "the connection broke (%w), and that run no longer answers: %s", cause, err.Error()))
 			return
 		}
-		if err == nil || !sleep(ctx, pause) {
+		if err == nil || !clock.Sleep(ctx, pause) {
 			return
 		}
-	}
-}
-
-// sleep returns false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -39,9 +39,6 @@ func (a *Agent) Expect(tenants map[wire.RunID]Tenant) {
 	a.tenants = tenants
 }
 
-// Run returns the identity of this run.
-func (a *Agent) Run() wire.RunID { return a.self.Run }
-
 // ConnectRun is Connect to some addresses, where only the given run will do. It reaches the agent itself even if
 // that has no secret.
 func (a *Agent) ConnectRun(ctx context.Context, addresses []string, run wire.RunID) (*Peer, error) {

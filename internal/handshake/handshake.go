@@ -54,6 +54,14 @@ type Conn struct {
 	transcript []byte // of the identities so far
 }
 
+// OwnCredential returns what can be shown without a ticket: the secret, or else the certificate if there is TLS.
+func OwnCredential(secret []byte, config *tls.Config) (_ Credential, ok bool) {
+	if len(secret) > 0 {
+		return Credential{Kind: Secret, Key: secret}, true
+	}
+	return Credential{Kind: Certificate}, config != nil
+}
+
 // HeadStart is how long a dialer gives one address before it tries the next as well, as RFC 8305 advises.
 const HeadStart = 250 * time.Millisecond
 

@@ -91,17 +91,19 @@ func onRealTransports(t *testing.T, test func(*testing.T, transport.Transport)) 
 
 func withScene(t *testing.T, over transport.Transport, test func(*scene)) {
 	var agents [2]*engine.Agent
+	var runs [2]wire.RunID
 	for i := range agents {
 		agents[i] = Must(engine.NewAgent(engine.Config{
 			Name: "rank", Listen: "127.0.0.1:0", PeerTimeout: time.Hour, Logger: slog.New(slog.DiscardHandler),
 			Transports: []transport.Transport{over}, Limits: engine.DefaultLimits,
 		}))
+		runs[i] = Must(wire.ParseTicket(agents[i].Ticket())).Run
 	}
 	ctx, office := Context(t), NewOffice(2, 1)
 	s := &scene{box: office.Open(0), rogue: &rogue{content: Filled(1, wire.MaxBody)}, memory: make([]byte, 7*room)}
 	s.box.Admit([]int{0, 1}, 0)
-	agents[0].Expect(map[wire.RunID]engine.Tenant{agents[0].Run(): office.Tenant(0), agents[1].Run(): office.Tenant(1)})
-	agents[1].Expect(map[wire.RunID]engine.Tenant{agents[0].Run(): s.rogue})
+	agents[0].Expect(map[wire.RunID]engine.Tenant{runs[0]: office.Tenant(0), runs[1]: office.Tenant(1)})
+	agents[1].Expect(map[wire.RunID]engine.Tenant{runs[0]: s.rogue})
 	for _, agent := range agents {
 		Must(agent.Connect(ctx, agents[0].Ticket()))
 	}

@@ -56,7 +56,10 @@ func (c Config) check() error {
 	return nil
 }
 
-func (c Config) hasCredential() bool { return len(c.Secret) > 0 || c.TLS != nil }
+func (c Config) hasCredential() bool {
+	_, ok := handshake.OwnCredential(c.Secret, c.TLS)
+	return ok
+}
 
 func (c Config) network() string {
 	if strings.HasPrefix(c.Root, "/") {
@@ -66,10 +69,8 @@ func (c Config) network() string {
 }
 
 func (c Config) credential() handshake.Credential {
-	if len(c.Secret) > 0 {
-		return handshake.Credential{Kind: handshake.Secret, Key: c.Secret}
-	}
-	return handshake.Credential{Kind: handshake.Certificate}
+	credential, _ := handshake.OwnCredential(c.Secret, c.TLS)
+	return credential
 }
 
 // listenAddress widens a name to every interface, since a host often resolves its own to 127.0.1.1.

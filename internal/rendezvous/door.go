@@ -7,6 +7,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/clock"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/socketdir"
@@ -95,10 +96,7 @@ func (h *host) accept(listener net.Listener) {
 			return
 		} else if err != nil {
 			h.noteRefusal(err)
-			select {
-			case <-time.After(acceptPause):
-			case <-h.door.Done():
-			}
+			clock.Sleep(h.door, acceptPause)
 			continue
 		}
 		if turnOut[place] != nil {

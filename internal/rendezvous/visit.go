@@ -8,6 +8,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/clock"
 	"github.com/ferry-xfer/ferry/internal/crew"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
@@ -36,10 +37,7 @@ func visit(ctx context.Context, config *Config) (line, notice, error) {
 		case (ctx.Err() == nil || pause == firstPause) && !errors.Is(obstacle, errs.ErrBusy):
 			obstacle = err
 		}
-		select {
-		case <-time.After(pause/2 + rand.N(pause)):
-		case <-ctx.Done():
-		}
+		clock.Sleep(ctx, pause/2+rand.N(pause))
 	}
 	switch {
 	case errors.Is(ctx.Err(), context.Canceled):

@@ -34,10 +34,10 @@ const (
 	MailAccept                   // ID, Size: send the offered message up to this offset
 	MailData                     // ID; body: its next bytes
 	MailLanded                   // ID: all of it is in place
-	MailRefuse                   // ID, Text: the receiver has given up on it. Tag is a Status
-	MailWithdraw                 // ID: the sender has
+	MailRefuse                   // ID, Text: the receiver has given up on it. Tag is 1 if it does not fit
+	MailWithdraw                 // ID, Text: the sender has
 	MailLeave                    // Box: the sender has closed this group
-	MailBreak                    // Box, Text: the group is of no more use. Tag is 1 if a rank was lost
+	MailBreak                    // Box, Text: the group is of no more use. ID is the rank at fault, and Tag is 1 if it was lost
 )
 
 // Counts ride on every frame between two ranks. They are totals, and wrap around.

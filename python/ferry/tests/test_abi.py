@@ -9,6 +9,7 @@ import pytest
 
 import ferry
 from ferry import _errors, _lib
+from nixl._signatures import SIGNATURES
 
 BAD_HANDLE, INVALID = 13, 14
 
@@ -37,7 +38,8 @@ def test_signatures_are_the_headers(prototypes):
     plain = {"int32_t": c_int32, "uint32_t": c_uint32, "int64_t": c_int64}
     assert len(prototypes) > 30
     for name, parameters in prototypes.items():
-        assert _lib.SIGNATURES[name] == tuple(c_void_p if "*" in t else plain.get(t, c_uint64) for t, _ in parameters)
+        expected = tuple(c_void_p if "*" in t else plain.get(t, c_uint64) for t, _ in parameters)
+        assert (_lib.SIGNATURES | SIGNATURES)[name] == expected
 
 
 def test_constants_are_the_headers(header):

@@ -24,6 +24,9 @@ from ._errors import (
     nixlRepostActiveError,
 )
 from ._lists import Rows, nixl_mem_t, nixlXferDList
+from ._signatures import SIGNATURES
+
+_lib.SIGNATURES.update(SIGNATURES)
 
 Indices = npt.NDArray[np.int64]
 Side = tuple[int, Indices | None]  # a list, and which of its pieces; None is all

@@ -1,0 +1,19 @@
+"""What the engines' tests share. They run under .ci/engines, which docs/engines.md describes."""
+
+from .environments import FERRY_IN_USE, MODEL, Environment
+from .hosts import Host, one_host, two_hosts
+from .processes import Process, wait_until
+from .s3 import S3, start_s3
+
+__all__ = [
+    "FERRY_IN_USE",
+    "MODEL",
+    "S3",
+    "Environment",
+    "Host",
+    "Process",
+    "one_host",
+    "start_s3",
+    "two_hosts",
+    "wait_until",
+]

@@ -1,0 +1,46 @@
+"""Python environments that hold an engine."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FERRY_IN_USE = re.compile(r"Ferry \d\S* is in use in place of NIXL")
+
+
+def prepared(name: str) -> Path:
+    """Returns something that .ci/engines has prepared: "wheels", "logs" or "environments/NAME"."""
+    return Path(os.environ["ENGINES_WORK"], name).resolve(strict=True)
+
+
+class Environment:
+    """A new virtual environment over a cached one. Like an engine's image, it starts with NVIDIA's NIXL."""
+
+    def __init__(self, name: str, directory: Path) -> None:
+        base = prepared(f"environments/{name}")
+        self.bin = directory / "bin"
+        self.python = self.bin / "python"
+        self.ferry = False
+        venv = ["-m", "venv", "--system-site-packages", "--without-pip"]
+        subprocess.run([base / "bin/python", *venv, directory], check=True)
+
+        # A command such as vllm or pip names its interpreter, and the cached one would never see Ferry.
+        interpreter = re.compile(re.escape(bytes(base / "bin/python")) + rb"[\d.]*")
+        for command in (base / "bin").iterdir():
+            if command.is_file() and (text := command.read_bytes()).startswith(b"#!") and interpreter.search(text):
+                (self.bin / command.name).write_bytes(interpreter.sub(bytes(self.python), text))
+                (self.bin / command.name).chmod(0o755)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What activating it would set."""
+        return {"PATH": f"{self.bin}:{os.environ['PATH']}", "VIRTUAL_ENV": str(self.bin.parent)}
+
+    def switch_to_ferry(self) -> None:
+        subprocess.run([self.bin / "pip", "install", *sorted(prepared("wheels").glob("*.whl"))], check=True)
+        self.ferry = True
+
+    def check_library(self, log: str) -> None:
+        """Checks that a program of this environment ran on Ferry, or with --nixl that it did not."""
+        assert bool(FERRY_IN_USE.search(log)) == self.ferry, f"it did not run on {'Ferry' if self.ferry else 'NIXL'}"

@@ -1,0 +1,86 @@
+"""Processes, their logs, and waiting for them."""
+
+import contextlib
+import itertools
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from .environments import prepared
+
+type Command = Sequence[str | int | Path]
+
+# Those whose logs a failure prints: all that have run during the current test.
+recent: list["Process"] = []
+_numbers = itertools.count(1)
+
+
+def wait_until[T](what: str, condition: Callable[[], T | None], *watched: "Process", timeout: float = 120) -> T:
+    """Returns the condition's first true result. It fails at once if a watched process ends."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        for process in watched:
+            assert process.running, f"{process.name} ended with {process.wait()} while waiting until {what}"
+        assert time.monotonic() < deadline, f"waited {timeout} s until {what}"
+        time.sleep(0.2)
+    return result
+
+
+def kill_all(belongs: Callable[[int], bool]) -> None:
+    """Kills the processes that belong, and waits until they have let go of their ports and memory."""
+
+    def living() -> Iterator[int]:
+        for entry in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+                status = (entry / "status").read_text()
+                ended = "\nState:\tZ" in status and "\nThreads:\t1\n" in status
+                if not ended and belongs(int(entry.name)):
+                    yield int(entry.name)
+
+    def none_left() -> bool:
+        pids = list(living())
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        return not pids
+
+    wait_until("the killed processes have ended", none_left)
+
+
+class Process:
+    """A command in a session of its own, with its output in a log. Host.start makes one."""
+
+    def __init__(self, name: str, command: Command, variables: Mapping[str, object], cwd: Path | None) -> None:
+        self.name = name
+        self.log_path = prepared("logs") / f"{next(_numbers):03}-{name}.log"
+        with self.log_path.open("w") as log:
+            self._child = subprocess.Popen(
+                [str(word) for word in command],
+                env=os.environ | {key: str(value) for key, value in variables.items()},
+                cwd=cwd or os.environ["TMPDIR"],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self.pid = self._child.pid
+        recent.append(self)
+
+    @property
+    def log(self) -> str:
+        return self.log_path.read_text(errors="replace")
+
+    @property
+    def running(self) -> bool:
+        return self._child.poll() is None
+
+    def wait(self, timeout: float = 600) -> int:
+        return self._child.wait(timeout)
+
+    def kill(self) -> None:
+        """Ends it and its workers with SIGKILL."""
+        kill_all(lambda pid: os.getsid(pid) == self.pid)
+        self._child.wait()

@@ -19,16 +19,15 @@ import (
 
 type agent struct {
 	*ferry.Agent
-	directory             io.Closer // or nil
-	notifications, events *inbox
+	directory io.Closer // or nil
+	inboxes   inboxes
 }
 
 func (*agent) noun() string { return "agent" }
 
 func (a *agent) Close() error {
 	err := a.Agent.Close()
-	a.notifications.close()
-	a.events.close()
+	a.inboxes.close()
 	if a.directory != nil {
 		err = errors.Join(err, a.directory.Close())
 	}
@@ -50,7 +49,7 @@ func ferry_agent_new(name *C.const_char, given *C.const_agent_options, out *C.fe
 }
 
 func newAgent(name string, chosen *settings.Settings, peerTimeout time.Duration) (_ *agent, err error) {
-	a, config := new(agent), chosen.Server(os.Stderr)
+	a, config := new(agent), chosen.Server(rewordedLog{os.Stderr})
 	config.PeerTimeout = peerTimeout
 	if chosen.Endpoints() != "" {
 		directory, err := chosen.OpenDirectory(context.Background())
@@ -65,11 +64,7 @@ func newAgent(name string, chosen *settings.Settings, peerTimeout time.Duration)
 		}
 		return nil, settings.Blame(err, settings.Listen)
 	}
-	a.events = newInbox(a.NextEvent)
-	a.notifications = newInbox(func(ctx context.Context) (ferry.Event, error) {
-		note, err := a.NextNotification(ctx)
-		return ferry.Event{Peer: note.From, Notify: note.Data}, err
-	})
+	a.inboxes = inboxesOf(a.Agent)
 	return a, nil
 }
 
@@ -93,7 +88,7 @@ func readSettings(assignments []*C.char) *settings.Settings {
 		return os.Getenv(name)
 	})
 	if err != nil {
-		refuse(errInvalid, "%v", err)
+		refuse(errInvalid, "%w", err)
 	}
 	for name := range assigned {
 		if !known[name] {

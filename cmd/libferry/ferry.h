@@ -40,6 +40,10 @@ enum {
 
 /* Describes this thread's latest status other than FERRY_OK. The text lasts until its next. It is never NULL. */
 const char *ferry_error(void);
+/* The errno of the system call of this process that caused that status, or zero. */
+int32_t ferry_errno(void);
+/* The path of the file that it was about, or "". It lasts as long as the text. */
+const char *ferry_error_path(void);
 
 /* ---- Handles ---- */
 
@@ -54,6 +58,11 @@ typedef ferry_handle ferry_task, ferry_message, ferry_bucket, ferry_queue;
  * A peer stays connected: see ferry_disconnect. What was made from a list does not need its handle.
  */
 ferry_status ferry_close(ferry_handle handle);
+/*
+ * For event loops: the task does the work of ferry_close, or for a peer that of ferry_disconnect. Cancelling it only
+ * waits for it. The handle must still go to ferry_close, which then has nothing to wait for.
+ */
+ferry_status ferry_begin_close(ferry_handle handle, ferry_task *task);
 
 enum { /* numbers */
 	FERRY_SIZE = 1,     /* region, list: its bytes */
@@ -199,12 +208,15 @@ ferry_status ferry_connect(ferry_agent agent, const char *target, ferry_task *ta
 ferry_status ferry_peers(ferry_agent agent, ferry_peer *peers, int64_t capacity, int64_t *count);
 /* The task makes a region of the pieces of the peer's share, end to end. */
 ferry_status ferry_open_share(ferry_peer peer, const char *name, ferry_task *task);
+/* The same, but while there is no such share the task asks again, at most 50 ms apart, until the peer goes. */
+ferry_status ferry_await_share(ferry_peer peer, const char *name, ferry_task *task);
 /* The task ends once the bytes are queued at the peer. Only then do later notifications keep behind them. */
 ferry_status ferry_notify(ferry_peer peer, const void *data, int64_t length, ferry_task *task);
 /* Disconnects. The handle stays open, and gives FERRY_CLOSED. */
 ferry_status ferry_disconnect(ferry_peer peer);
 
-enum { FERRY_NOTIFICATION_INBOX = 1, FERRY_EVENT_INBOX = 2 };
+/* Both inboxes together give their messages in the order of arrival. */
+enum { FERRY_NOTIFICATION_INBOX = 1, FERRY_EVENT_INBOX = 2, FERRY_BOTH_INBOXES = 3 };
 enum { FERRY_NOTIFICATION = 0, FERRY_PEER_JOINED = 1, FERRY_PEER_LEFT = 2, FERRY_COPY_FAILED = 3 }; /* FERRY_KIND */
 
 /* Takes the oldest message of an inbox, or gives FERRY_PENDING. Unless peer is NULL, it gets a new handle. */

@@ -3,6 +3,8 @@ package main
 // #include "exports.h"
 import "C"
 
+import "context"
+
 // issue gives an object a handle, or else closes it.
 func issue(out *C.ferry_handle, o object) error {
 	handle, err := handles.add(o)
@@ -69,5 +71,17 @@ func ferry_close(handle C.ferry_handle) C.ferry_status {
 			return nil
 		}
 		return closeHandle(handle, anything(handle))
+	})
+}
+
+//export ferry_begin_close
+func ferry_begin_close(handle C.ferry_handle, out *C.ferry_task) C.ferry_status {
+	return call(func() error {
+		o := anything(handle)
+		end := o.Close
+		if p, ok := o.(*peer); ok {
+			end = p.Peer.Close
+		}
+		return begin(out, func(context.Context) (object, error) { return nil, end() })
 	})
 }

@@ -6,9 +6,11 @@ import "C"
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/hook"
 )
 
 // A message is an event, or a notification in the form of an event of kind zero.
@@ -17,72 +19,175 @@ type message struct{ ferry.Event }
 func (*message) noun() string { return "message" }
 func (*message) Close() error { return nil }
 
+// An arrival is a message that has left the agent's queue, and that an inbox holds until it is taken.
+type arrival struct {
+	message
+	inbox       *inbox
+	notesBefore uint64 // for an event, how many notifications arrived before it
+}
+
+// A source is one inbox, or both.
+type source interface {
+	// peek waits for the oldest message, and leaves it there. One that has arrived is returned even if ctx is done.
+	peek(ctx context.Context) (*arrival, error)
+}
+
+// receive is peek, but takes the message.
+func receive(ctx context.Context, from source) (*message, error) {
+	for {
+		oldest, err := from.peek(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if oldest.inbox.take(oldest) {
+			return &oldest.message, nil
+		}
+	}
+}
+
 // An inbox adds to one of an agent's queues a way to wait for a message without taking it.
 type inbox struct {
-	next func(context.Context) (ferry.Event, error)
+	next func(context.Context) (*arrival, error)
 	turn chan struct{} // full while someone is in next, so that messages stay in order
 
 	mu     sync.Mutex
-	oldest *message // has left the agent's queue, and has not been taken
+	oldest *arrival // or nil
+	taken  uint64
 }
 
-func newInbox(next func(context.Context) (ferry.Event, error)) *inbox {
+func newInbox(next func(context.Context) (*arrival, error)) *inbox {
 	return &inbox{next: next, turn: make(chan struct{}, 1)}
 }
 
-// await returns the oldest message, even if ctx is done.
-func (b *inbox) await(ctx context.Context, take bool) (*message, error) {
+func (b *inbox) peek(ctx context.Context) (*arrival, error) {
 	select {
 	case b.turn <- struct{}{}:
 	default:
 		select {
 		case b.turn <- struct{}{}:
 		case <-ctx.Done():
-			if m := b.held(take); m != nil {
-				return m, nil
+			if oldest := b.held(); oldest != nil {
+				return oldest, nil
 			}
 			return nil, ctx.Err()
 		}
 	}
 	defer func() { <-b.turn }()
-	if m := b.held(take); m != nil {
-		return m, nil
+	if oldest := b.held(); oldest != nil {
+		return oldest, nil
 	}
-	event, err := b.next(ctx)
+	oldest, err := b.next(ctx)
 	if err != nil {
 		return nil, err
 	}
-	m := &message{event}
-	if !take {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.oldest = m
-	}
-	return m, nil
+	oldest.inbox = b
+	b.hold(oldest)
+	return oldest, nil
 }
 
-func (b *inbox) held(take bool) *message {
+func (b *inbox) hold(oldest *arrival) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	m := b.oldest
-	if take {
-		b.oldest = nil
+	b.oldest = oldest
+}
+
+func (b *inbox) held() *arrival {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.oldest
+}
+
+// take fails if another thread has taken that message first.
+func (b *inbox) take(oldest *arrival) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.oldest != oldest {
+		return false
 	}
-	return m
+	b.oldest = nil
+	b.taken++
+	return true
+}
+
+func (b *inbox) hasGiven(count uint64) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.taken >= count
+}
+
+// inboxes are an agent's two. As one source they give their messages in the order of arrival, so that a peer's last
+// notification comes before the news that it has left, and neither kind can starve the other.
+type inboxes struct{ notifications, events *inbox }
+
+func inboxesOf(a *ferry.Agent) inboxes {
+	return inboxes{
+		notifications: newInbox(func(ctx context.Context) (*arrival, error) {
+			note, err := a.NextNotification(ctx)
+			return &arrival{message: message{ferry.Event{Peer: note.From, Notify: note.Data}}}, err
+		}),
+		events: newInbox(func(ctx context.Context) (*arrival, error) {
+			event, err := a.NextEvent(ctx)
+			return &arrival{message: message{event}, notesBefore: hook.Follow(a).NotesBeforeEvent()}, err
+		}),
+	}
+}
+
+func (both inboxes) peek(ctx context.Context) (*arrival, error) {
+	now, stop := context.WithCancel(ctx)
+	stop()
+	for {
+		// In this order, an event that arrived before the notification is seen too.
+		note, noteErr := both.notifications.peek(now)
+		event, eventErr := both.events.peek(now)
+		switch {
+		case errors.Is(noteErr, ferry.ErrClosed):
+			return nil, noteErr
+		case errors.Is(eventErr, ferry.ErrClosed):
+			return nil, eventErr
+		case event != nil && both.notifications.hasGiven(event.notesBefore):
+			return event, nil
+		case note != nil:
+			return note, nil
+		case event != nil:
+			runtime.Gosched() // an earlier notification has just arrived, or another waiter is moving it to its inbox
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		default:
+			both.awaitEither(ctx)
+		}
+	}
+}
+
+func (both inboxes) awaitEither(ctx context.Context) {
+	ctx, stop := context.WithCancel(ctx)
+	var waits sync.WaitGroup
+	defer waits.Wait()
+	waits.Go(func() {
+		defer stop()
+		_, _ = both.events.peek(ctx)
+	})
+	defer stop()
+	_, _ = both.notifications.peek(ctx)
 }
 
 // close drops what is held, as the agent has dropped the rest.
-func (b *inbox) close() { b.held(true) }
+func (both inboxes) close() {
+	both.notifications.hold(nil)
+	both.events.hold(nil)
+}
 
-func inboxOf(handle C.ferry_agent, which C.int32_t) *inbox {
-	a := lookUp[*agent](handle)
-	if which == C.FERRY_EVENT_INBOX {
-		return a.events
-	}
-	if which != C.FERRY_NOTIFICATION_INBOX {
+func sourceOf(handle C.ferry_agent, which C.int32_t) source {
+	both := lookUp[*agent](handle).inboxes
+	switch which {
+	case C.FERRY_NOTIFICATION_INBOX:
+		return both.notifications
+	case C.FERRY_EVENT_INBOX:
+		return both.events
+	case C.FERRY_BOTH_INBOXES:
+	default:
 		refuse(errInvalid, "there is no inbox %d", which)
 	}
-	return a.notifications
+	return both
 }
 
 //export ferry_receive
@@ -91,7 +196,7 @@ func ferry_receive(handle C.ferry_agent, which C.int32_t, timeout C.int64_t, out
 		needed(out, "message")
 		ctx, stop := within(timeout)
 		defer stop()
-		m, err := inboxOf(handle, which).await(ctx, true)
+		m, err := receive(ctx, sourceOf(handle, which))
 		if errors.Is(err, context.DeadlineExceeded) {
 			return errPending
 		} else if err != nil {
@@ -112,9 +217,9 @@ func ferry_receive(handle C.ferry_agent, which C.int32_t, timeout C.int64_t, out
 //export ferry_expect
 func ferry_expect(handle C.ferry_agent, which C.int32_t, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
-		b := inboxOf(handle, which)
+		from := sourceOf(handle, which)
 		return begin(out, func(ctx context.Context) (object, error) {
-			_, err := b.await(ctx, false)
+			_, err := from.peek(ctx)
 			return nil, err
 		})
 	})

@@ -6,6 +6,9 @@ import "C"
 import (
 	"bytes"
 	"context"
+	"errors"
+	"fmt"
+	"time"
 	"unsafe"
 
 	"github.com/ferry-xfer/ferry"
@@ -64,6 +67,43 @@ func ferry_open_share(handle C.ferry_peer, called *C.const_char, out *C.ferry_ta
 			return &region{Region: r}, err
 		})
 	})
+}
+
+//export ferry_await_share
+func ferry_await_share(handle C.ferry_peer, called *C.const_char, out *C.ferry_task) C.ferry_status {
+	return call(func() error {
+		p, name := lookUp[*peer](handle), text(called, "name")
+		return begin(out, func(ctx context.Context) (object, error) {
+			r, err := awaitShare(ctx, p.Peer, name)
+			return &region{Region: r}, err
+		})
+	})
+}
+
+// The pause between two tries to open a share is an eighth of the wait so far, within these bounds.
+const (
+	minOpenPause = time.Millisecond
+	maxOpenPause = 50 * time.Millisecond
+)
+
+// awaitShare opens a share once it exists. It asks again and again, since an owner does not announce its shares.
+func awaitShare(ctx context.Context, p *ferry.Peer, name string) (*ferry.Region, error) {
+	for began := time.Now(); ; {
+		r, err := p.Open(ctx, name)
+		if err == nil {
+			return r, nil
+		}
+		reconnecting := errors.Is(err, ferry.ErrPeerLost) && p.Err() == nil
+		if ctx.Err() == nil && !reconnecting && !errors.Is(err, ferry.ErrNotFound) {
+			return nil, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, fmt.Errorf("ferry: wait for share %.64q of peer %q: %w", name, p.Name(), ctx.Err())
+		case <-p.Done(): // the next try says why
+		case <-time.After(min(max(time.Since(began)/8, minOpenPause), maxOpenPause)):
+		}
+	}
 }
 
 //export ferry_notify

@@ -47,13 +47,6 @@ func ferry_get_text(handle C.ferry_handle, which C.int32_t, buffer *C.char, capa
 	})
 }
 
-func words(err error) string {
-	if err == nil {
-		return ""
-	}
-	return err.Error()
-}
-
 func (a *agent) property(which C.int32_t) any {
 	switch which {
 	case C.FERRY_NAME:

@@ -1,20 +1,26 @@
 package main
 
 // #include "exports.h"
+// __attribute__((visibility("hidden"))) void set_cause(int32_t number, const char *path, int64_t length);
 import "C"
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"syscall"
 	"unsafe"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/errs"
 )
+
+const pendingText = "ferry: not done yet"
 
 // The kinds of error that only this library has.
 var (
-	errPending   = errors.New("ferry: not done yet")
+	errPending   = errors.New(pendingText)
 	errBadHandle = errors.New("bad handle")
 	errInvalid   = errors.New("invalid argument")
 )
@@ -52,15 +58,35 @@ func statusOf(err error) C.ferry_status {
 	return C.FERRY_FAILED
 }
 
-// call runs the body of an exported function, and leaves its error for ferry_error.
+// call runs the body of an exported function, and leaves its error for ferry_error and its like.
 func call(body func() error) C.ferry_status {
 	err := contain(body)
-	if err != nil {
-		text := err.Error()
-		C.set_error((*C.char)(unsafe.Pointer(unsafe.StringData(text))), C.int64_t(len(text)))
+	if err == nil {
+		return C.FERRY_OK
 	}
+	if errors.Is(err, errPending) { // which is the result of most polls, and so is kept cheap
+		C.set_error(bytesOf(pendingText), C.int64_t(len(pendingText)))
+		return C.FERRY_PENDING
+	}
+	text, path := words(err), pathOf(err)
+	number, _ := errors.AsType[syscall.Errno](err)
+	C.set_error(bytesOf(text), C.int64_t(len(text)))
+	C.set_cause(C.int32_t(number), bytesOf(path), C.int64_t(len(path)))
 	return statusOf(err)
 }
+
+// pathOf returns the file that an error is about, or "".
+func pathOf(err error) string {
+	if failure, ok := errors.AsType[*errs.FileError](err); ok {
+		return failure.Path
+	}
+	if failure, ok := errors.AsType[*fs.PathError](err); ok {
+		return failure.Path
+	}
+	return ""
+}
+
+func bytesOf(text string) *C.char { return (*C.char)(unsafe.Pointer(unsafe.StringData(text))) }
 
 // contain turns a panic into an error, since it would end a process that is not ours.
 func contain(body func() error) (err error) {
@@ -80,5 +106,5 @@ func contain(body func() error) (err error) {
 type refusal struct{ error }
 
 func refuse(kind error, format string, args ...any) {
-	panic(refusal{fmt.Errorf("ferry: %w: %s", kind, fmt.Sprintf(format, args...))})
+	panic(refusal{fmt.Errorf("ferry: %w", errs.New(kind, format, args...))})
 }

@@ -24,6 +24,8 @@ type Event struct {
 	Share  string
 	Note   []byte
 	Missed int
+
+	notesBefore uint64
 }
 
 // A journal is the queue of events. Many programs never read it, so it drops the oldest rather than
@@ -33,6 +35,8 @@ type journal struct {
 	events  []Event
 	missed  int
 	changed chan struct{} // made by a reader that waits
+
+	notesBefore uint64 // of the event that was read last
 }
 
 // post queues an event, and counts some that never got this far.
@@ -41,6 +45,7 @@ func (a *Agent) post(e Event, omitted int) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.missed += omitted
+	e.notesBefore = a.inboxes[ApplicationChannel].delivered.Load()
 	// A peer that fails again and again can take only a quarter of the room.
 	if e.Kind == CopyFailed && e.Peer.failuresQueued >= limit/4 {
 		j.take(slices.IndexFunc(j.events, func(old Event) bool { return old.Kind == CopyFailed && old.Peer == e.Peer }))
@@ -77,7 +82,7 @@ func (a *Agent) NextEvent(ctx context.Context) (Event, error) {
 			return Event{}, errAgentClosed
 		case len(j.events) > 0:
 			e := j.take(0)
-			e.Missed, j.missed = j.missed, 0
+			e.Missed, j.missed, j.notesBefore = j.missed, 0, e.notesBefore
 			return e, nil
 		case ctx.Err() != nil:
 			return Event{}, ctx.Err()
@@ -93,4 +98,12 @@ func (a *Agent) NextEvent(ctx context.Context) (Event, error) {
 		}
 		j.mu.Lock()
 	}
+}
+
+// NotesBeforeEvent returns how many of the application's notes arrived before the event that NextEvent returned last.
+// With it, the only reader of both queues can merge them in order.
+func (a *Agent) NotesBeforeEvent() uint64 {
+	a.journal.mu.Lock()
+	defer a.journal.mu.Unlock()
+	return a.journal.notesBefore
 }

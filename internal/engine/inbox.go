@@ -37,6 +37,8 @@ type inbox struct {
 	waiting     int
 	ready       chan struct{}
 
+	delivered atomic.Uint64 // how many notes have ever been queued
+
 	filled atomic.Bool // first is not nil
 	// latest is the lane that the last note came by. A reader drives it if the last wait was brief, since that costs less
 	// than being woken.
@@ -109,6 +111,7 @@ func (q *inbox) deliver(n *Note, by *lane) (woke bool) {
 		q.last.next = n
 	}
 	q.last, q.latest = n, by
+	q.delivered.Add(1)
 	q.queued += wire.NoteCost(len(n.Data))
 	return q.wakeOne()
 }

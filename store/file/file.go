@@ -145,7 +145,7 @@ func failed(operation, name string, err error) error {
 	case errors.Is(err, fs.ErrPermission):
 		err = errs.New(errs.ErrDenied, "%w", err)
 	}
-	return fmt.Errorf("%s file %q: %w", operation, name, err)
+	return errs.InFile(name, fmt.Errorf("%s file %q: %w", operation, name, err))
 }
 
 // persistently makes a system call again if a signal interrupts it.

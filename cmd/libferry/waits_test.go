@@ -1,0 +1,79 @@
+//go:build cgo
+
+package main
+
+import (
+	"strconv"
+	"sync"
+	"testing"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/fault"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+)
+
+func agentOnTCP(t *testing.T, name string) *ferry.Agent {
+	return Closing(t, Must(ferry.NewAgent(name, ferry.Config{Transports: []ferry.Transport{ferry.TCP()}})))
+}
+
+func TestAWaitForAShareOutlivesABrokenConnection(t *testing.T) {
+	owner, reader := agentOnTCP(t, "owner"), agentOnTCP(t, "reader")
+	proxy := Must(fault.NewProxy(owner.Addr()))
+	defer proxy.Close()
+	p := Must(reader.Connect(Context(t), proxy.Reroute(owner.Ticket())))
+
+	opened := Begin(func() error { return ErrOf(awaitShare(Context(t), p, "late")) })
+	// A try fails if the connection that it was sent again on breaks too.
+	for range 10 {
+		proxy.Hold(fault.Any)
+		WantPending(t, opened, "the wait")
+		connections := proxy.Connections()
+		proxy.Reset(fault.Any)
+		proxy.Resume()
+		Eventually(t, "a new connection", func() bool { return proxy.Connections() > connections })
+	}
+	Must(owner.Share(Must(owner.Alloc(1)).All(), ferry.ShareOptions{Name: "late", Access: ferry.Read}))
+	Check(t, Await(t, opened, "the share"))
+}
+
+func TestThreadsThatWaitOnBothInboxesTakeEachMessageOnce(t *testing.T) {
+	const senders, notes, threads = 8, 50, 4
+	a := agentOnTCP(t, "receiver")
+	both := inboxesOf(a)
+	taken := make(chan *message, senders*(notes+2)+1)
+	var receivers sync.WaitGroup
+	for range threads {
+		receivers.Go(func() {
+			for {
+				m, err := receive(Context(t), both)
+				if err != nil {
+					return
+				}
+				taken <- m
+			}
+		})
+	}
+	for i := range senders {
+		sender := agentOnTCP(t, strconv.Itoa(i))
+		p := Must(sender.Connect(Context(t), a.Ticket()))
+		for n := range notes {
+			Check(t, p.Notify(Context(t), []byte{byte(n)}))
+		}
+		Check(t, sender.Close())
+	}
+
+	type key struct {
+		peer, data string
+		kind       ferry.EventKind
+	}
+	seen := make(map[key]bool)
+	for range senders * (notes + 2) {
+		m := Await(t, taken, "a message")
+		seen[key{m.Peer.Name(), string(m.Notify), m.Kind}] = true
+	}
+	Check(t, a.Close())
+	receivers.Wait()
+	if len(seen) != senders*(notes+2) || len(taken) != 0 {
+		t.Errorf("took %d different messages of %d, and then %d more", len(seen), senders*(notes+2), len(taken))
+	}
+}

@@ -33,6 +33,11 @@ def torch():
     return optional("torch")
 
 
+@pytest.fixture
+def setuptools():
+    return optional("setuptools")
+
+
 @pytest.fixture(scope="session")
 def cc():
     if not shutil.which("cc"):

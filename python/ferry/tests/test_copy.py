@@ -91,6 +91,8 @@ def test_bad_arguments_name_their_cause(agent):
         (ferry.InvalidError, "FERRY_LISTEN", lambda: ferry.Agent("a", settings={"FERRY_LISTEN": "1"})),
         (ferry.InvalidError, "not a file", region.sync),
         (ferry.InvalidError, "GPU memory", lambda: region.stream(0)),
+        (IndexError, "8 pieces has no piece 8", lambda: region.blocks(1)[8]),
+        (TypeError, "use pick", lambda: region.blocks(1)[[0, 2]]),
         (TypeError, "region.all", lambda: agent.copy(region, region)),
         (TypeError, "one process", lambda: pickle.dumps(region)),
     ]:

@@ -1,9 +1,12 @@
+import array
 import asyncio
 import gc
 import os
 import signal
 import socket
 import threading
+import weakref
+from concurrent import futures
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -65,7 +68,9 @@ def test_ctrl_c_ends_the_run_before_it_is_raised(stuck):
 
 def test_ctrl_c_interrupts_the_other_waits(patient, peer, silent):
     interrupted(patient.next_notification)
+    interrupted(patient.next_message)
     interrupted(peer.wait_closed)
+    interrupted(lambda: peer.open("never", wait=True))
     interrupted(lambda: patient.connect(silent))
 
 
@@ -173,3 +178,167 @@ def test_a_loop_that_has_ended_keeps_no_descriptor(agent):
 
     before = descriptors_after_a_loop()
     assert descriptors_after_a_loop() <= before
+
+
+def test_poll_leaves_the_run_going_however_it_ends(other, stuck):
+    async def main():
+        assert not await stuck.poll_async()
+        assert not await stuck.poll_async(0.01)
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(stuck.poll_async(None), 0.01)
+        asyncio.get_running_loop().call_later(0.01, other.notifications)
+        assert await stuck.poll_async(30)
+
+    assert not stuck.poll(0.06)
+    interrupted(lambda: stuck.poll(None))
+    with pytest.raises(ferry.RangeError, match="not a number"):
+        stuck.poll(float("nan"))
+    asyncio.run(main())
+    assert stuck.poll(None)
+
+
+def test_a_run_that_poll_has_left_keeps_its_memory(agent, other, peer, stuck):
+    memory = array.array("b", bytes(4))
+    alive = weakref.ref(memory)
+    with other.share(other.register(b"kept").all(), ferry.READ) as share:
+        request = agent.prepare(agent.register(memory).all(), peer.open(share.name).all()).start(notify=b"behind")
+        assert not request.poll(0.01)
+        del memory
+        gc.collect()
+        other.notifications()
+        assert request.poll(30)
+    assert alive().tobytes() == b"kept"
+    del request
+    assert alive() is None
+
+
+def test_open_can_wait_for_a_share(other, peer):
+    async def main():
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(peer.open_async("later", wait=True), 0.01)
+        opening = asyncio.create_task(peer.open_async("later", wait=True))
+        await asyncio.sleep(0.02)
+        with other.share(other.alloc(5).all(), ferry.READ, name="later"):
+            assert (await opening).size == 5
+
+    with pytest.raises(ferry.TimeoutError, match='wait for share "late" of peer "there": timed out'):
+        peer.open("late", wait=True, timeout=0.02)
+    with pytest.raises(ferry.LimitError):
+        peer.open("x" * 2000, wait=True)
+    with ThreadPoolExecutor(1) as thread:
+        opening = thread.submit(peer.open, "late", wait=True, timeout=30)
+        with pytest.raises(futures.TimeoutError):
+            opening.result(0.02)
+        with other.share(other.alloc(3).all(), ferry.READ, name="late"):
+            assert opening.result().size == 3
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize(("closed", "kind"), [("other", ferry.PeerLostError), ("agent", ferry.ClosedError)])
+def test_a_wait_for_a_share_ends_with_either_agent(peer, request, closed, kind):
+    timer = threading.Timer(0.02, request.getfixturevalue(closed).close)
+    timer.start()
+    with pytest.raises(kind):
+        peer.open("never", wait=True, timeout=30)
+    timer.join()
+
+
+def summary(message):
+    return message.peer.name, message.data if isinstance(message, ferry.Notification) else message.kind.name
+
+
+@pytest.mark.parametrize("way", ["blocking", "asyncio"])
+def test_messages_come_in_the_order_of_their_arrival(agent, way):
+    def take():
+        return agent.next_message(30) if way == "blocking" else asyncio.run(agent.next_message_async())
+
+    def visit(name):
+        with ferry.Agent(name) as visitor:
+            peer = visitor.connect(agent.ticket)
+            peer.notify(b"1")
+            peer.notify(b"2")
+        return [(name, what) for what in ("PEER_JOINED", b"1", b"2", "PEER_LEFT")]
+
+    with ThreadPoolExecutor(1) as thread:
+        for _ in range(10):  # while it waits
+            visiting = thread.submit(visit, "live")
+            assert [summary(take()) for _ in range(4)] == visiting.result()
+
+    # An agent's own Peer.close returns once PEER_LEFT is queued.
+    wanted = []
+    for name in "abc":
+        with ferry.Agent(name) as visitor:
+            visitor.connect(agent.ticket).notify(b"1")
+            agent.peers()[0].close()
+        wanted += [(name, "PEER_JOINED"), (name, b"1"), (name, "PEER_LEFT")]
+    assert [summary(take()) for _ in wanted] == wanted
+    with pytest.raises(ferry.TimeoutError):
+        agent.next_message(0.01)
+
+
+def test_a_wait_for_a_message_that_is_given_up_leaves_it_for_any_other(other, peer):
+    async def main():
+        waiter = asyncio.create_task(other.next_message_async())
+        await asyncio.sleep(0)
+        peer.notify(b"kept")  # while the loop stands still
+        other.peers()[0].close()
+        waiter.cancel()
+        await asyncio.wait([waiter])
+
+    assert summary(other.next_message(30)) == ("here", "PEER_JOINED")
+    asyncio.run(main())
+    assert other.next_notification(0).data == b"kept"
+    assert summary(other.next_message(0)) == ("here", "PEER_LEFT")
+
+
+def test_closing_the_agent_ends_a_wait_for_a_message(agent):
+    async def main():
+        asyncio.get_running_loop().call_later(0.01, agent.close)
+        await agent.next_message_async()
+
+    with pytest.raises(ferry.ClosedError):
+        asyncio.run(main())
+
+
+def test_async_with_closes_everything(other):
+    memory = bytearray(4)
+
+    async def main():
+        async with ferry.Agent("here") as agent:
+            async with (
+                other.share(other.register(b"data").all(), ferry.READ) as share,
+                await agent.connect_async(other.ticket) as peer,
+                await peer.open_async(share.name) as remote,
+                agent.prepare(agent.register(memory).all(), remote.all()) as request,
+            ):
+                await request.start()
+            assert isinstance(peer.error, ferry.ClosedError)
+            for use in (request.start, remote.all, lambda: share.renew(1)):
+                with pytest.raises(ferry.ClosedError):
+                    use()
+        with pytest.raises(ferry.ClosedError):
+            agent.alloc(1)
+        await agent.close_async()
+
+    asyncio.run(main())
+    assert memory.pop() == ord("a")  # which it refuses while it is registered
+
+
+def test_a_close_that_is_cancelled_has_still_closed(agent, stuck, monkeypatch):
+    async def never_done(handle):
+        await asyncio.Event().wait()
+
+    async def main():
+        closing = asyncio.create_task(agent.close_async())
+        await asyncio.sleep(0.01)
+        assert closing.cancel()
+        await asyncio.wait([closing])
+
+    memory = bytearray(4)
+    region = agent.register(memory)
+    monkeypatch.setattr(ferry._waiting, "wait_async", never_done)
+    asyncio.run(main())
+    memory.clear()  # which it refuses while it is registered
+    for use in (stuck.poll, region.all):
+        with pytest.raises(ferry.ClosedError):
+            use()

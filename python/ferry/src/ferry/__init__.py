@@ -30,6 +30,8 @@ from ._regions import Bucket, Gate, Region
 from ._requests import Request, Stats
 from ._shares import Access, Share
 
+__version__ = "0.2.0"  # the distribution takes its version from here
+
 READ, WRITE = Access.READ, Access.WRITE
 
 __all__ = [

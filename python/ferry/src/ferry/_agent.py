@@ -12,10 +12,10 @@ from typing import Any, SupportsIndex, TypeVar
 from . import _errors, _lib, _memory, _waiting
 from ._handle import Handle, Resource
 from ._lists import List, handle_of
-from ._peers import Event, Notification, Peer, event_of, notification_of
+from ._peers import Event, Notification, Peer, event_of, message_of, notification_of
 from ._regions import Bucket, Gate, Region
 from ._requests import Request
-from ._shares import Access, Share
+from ._shares import Access, Share, bits_of
 from ._waiting import Task
 
 _Message = TypeVar("_Message")
@@ -25,7 +25,7 @@ class Agent(Resource):
     """One endpoint. It serves its peers on threads of its own, which never need the GIL.
 
     Each of its settings, such as {"FERRY_LISTEN": ":7000"}, takes the place of that variable of the environment.
-    Durations are in seconds, here and everywhere.
+    A peer that is silent for peer_timeout, by default 10, is lost. Durations are in seconds, here and everywhere.
     """
 
     def __init__(
@@ -42,6 +42,7 @@ class Agent(Resource):
 
     @property
     def name(self) -> str:
+        """The name that its peers see."""
         return self._name
 
     @property
@@ -83,7 +84,11 @@ class Agent(Resource):
         create: bool = False,
         direct: bool = False,
     ) -> Region:
-        """Returns a region of a file or a block device. A size past its end lets it grow, and zero is its length."""
+        """Returns a region of a file or a block device. A size past its end lets it grow, and zero is its length.
+
+        It is read-only without write or create, and is never truncated. Direct bypasses the page cache. What the system
+        refuses is an OSError with errno and filename, here and in copies, and a ferry.Error too.
+        """
         flags = (_lib.WRITE if write else 0) | (_lib.CREATE if create else 0) | (_lib.DIRECT if direct else 0)
         name = _lib.string(os.fsencode(path))
         return self._adopt(_lib.make("ferry_open_file", self._handle, name, _lib.int64(size), flags))
@@ -95,12 +100,16 @@ class Agent(Resource):
         return self._adopt(self._opening(bucket, key, size).result(timeout), bucket)
 
     async def open_object_async(self, bucket: Bucket, key: str, *, size: SupportsIndex | None = None) -> Region:
+        """Is open_object for asyncio."""
         return self._adopt(await self._opening(bucket, key, size).result_async(), bucket)
 
     def share(self, pieces: List, access: Access, *, name: str | None = None, ttl: float | None = None) -> Share:
-        """Lends a local list to peers. The default name is an unguessable token."""
+        """Lends a local list to peers, for ttl seconds or until it is closed. Keep a reference to the share.
+
+        The default name is an unguessable token.
+        """
         options = _lib.ShareOptions(_lib.string(name or ""), _lib.duration(ttl))
-        handle = _lib.make("ferry_share_new", self._handle, handle_of(pieces), access, byref(options))
+        handle = _lib.make("ferry_share_new", self._handle, handle_of(pieces), bits_of(access), byref(options))
         return Share(handle, (self, pieces))
 
     def connect(self, target: str, *, timeout: float | None = None) -> Peer:
@@ -108,6 +117,7 @@ class Agent(Resource):
         return self._peer(Task("ferry_connect", self._handle, _lib.string(target)).result(timeout))
 
     async def connect_async(self, target: str) -> Peer:
+        """Is connect for asyncio."""
         return self._peer(await Task("ferry_connect", self._handle, _lib.string(target)).result_async())
 
     def peers(self) -> list[Peer]:
@@ -128,12 +138,14 @@ class Agent(Resource):
     ) -> None:
         """Copies src to dst, which hold the same number of bytes, and of which at most one is remote.
 
-        It returns once every byte is in place. However it ends, Ferry no longer touches the local memory.
+        It returns once every byte is in place. However it ends, Ferry no longer touches the local memory. The remote
+        side is sent notify once the bytes are in place, and the copy does not begin until the gate after opens.
         """
         with self.prepare(dst, src) as request:
             request.start(notify=notify, after=after).wait(timeout)
 
     async def copy_async(self, dst: List, src: List, *, notify: Any = None, after: Gate | None = None) -> None:
+        """Is copy for asyncio. If it is cancelled, the copy has ended before that is raised."""
         with self.prepare(dst, src) as request:
             await request.start(notify=notify, after=after)
 
@@ -142,7 +154,7 @@ class Agent(Resource):
         return self._next(_lib.NOTIFICATION_INBOX, notification_of, timeout)
 
     async def next_notification_async(self) -> Notification:
-        """Loses no notification if it is cancelled."""
+        """Is next_notification for asyncio. It loses none if it is cancelled."""
         return await self._next_async(_lib.NOTIFICATION_INBOX, notification_of)
 
     def notifications(self) -> list[Notification]:
@@ -157,7 +169,19 @@ class Agent(Resource):
         return self._next(_lib.EVENT_INBOX, event_of, timeout)
 
     async def next_event_async(self) -> Event:
+        """Is next_event for asyncio. It loses none if it is cancelled."""
         return await self._next_async(_lib.EVENT_INBOX, event_of)
+
+    def next_message(self, timeout: float | None = None) -> Notification | Event:
+        """Waits for a notification or an event, and returns them in the order in which they arrived.
+
+        So a peer's notifications come after its PEER_JOINED and before its PEER_LEFT.
+        """
+        return self._next(_lib.BOTH_INBOXES, message_of, timeout)
+
+    async def next_message_async(self) -> Notification | Event:
+        """Is next_message for asyncio. It loses none if it is cancelled."""
+        return await self._next_async(_lib.BOTH_INBOXES, message_of)
 
     def close(self) -> None:
         """Closes its peers, shares and regions, and lets go of their memory."""
@@ -177,6 +201,8 @@ class Agent(Resource):
         return region
 
     def _opening(self, bucket: Bucket, key: str, size: SupportsIndex | None) -> Task:
+        if not isinstance(bucket, Bucket):
+            raise TypeError(f"ferry: expected a Bucket, not {type(bucket).__name__}")
         extent = -1 if size is None else _lib.int64(size)
         if size is not None and extent < 0:
             raise _errors.RangeError(f"ferry: an object cannot have a size of {extent}")
@@ -198,17 +224,16 @@ class Agent(Resource):
         if status == _lib.PENDING:
             return None
         if status:
-            raise _lib.failure(status)
+            raise _lib.exception(status)
         try:
             return read(message.value, self._peer(peer.value))
         finally:
             _lib.call("ferry_close", message)
 
     def _next(self, inbox: int, read: Callable[[int, Peer], _Message], timeout: float | None) -> _Message:
-        began = time.monotonic()
+        deadline = time.monotonic() + _waiting.seconds(timeout)
         while (message := self._receive(inbox, read)) is None:
-            left = None if timeout is None else began + timeout - time.monotonic()
-            if left is not None and left <= 0:
+            if (left := deadline - time.monotonic()) <= 0:
                 raise _errors.TimeoutError(f"ferry: nothing came within {timeout} seconds")
             with Task("ferry_expect", self._handle, inbox) as task:
                 _waiting.wait(task._handle, left)

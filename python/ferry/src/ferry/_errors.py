@@ -1,10 +1,16 @@
 """An exception for each status of ferry.h."""
 
 import builtins
+import functools
+import os
+from typing import Any, cast
 
 
 class Error(Exception):
-    """What every failure of Ferry's is. Its text names the operation, the peer or store, and the cause."""
+    """What every failure of Ferry's is. Its text names the operation, the peer or store, and the cause.
+
+    One that a system call has caused is also the OSError for its errno, such as FileNotFoundError.
+    """
 
 
 class ClosedError(Error):
@@ -78,4 +84,32 @@ _BY_STATUS: dict[int, type[Error]] = {
 
 
 def of_status(status: int, text: str) -> Error:
-    return _BY_STATUS.get(status, Error)(text)
+    kind = _BY_STATUS.get(status, Error)
+    return kind(text.replace("ferry: bad handle:", "ferry: closed:", 1) if kind is ClosedError else text)
+
+
+class _SystemCallError(OSError):
+    """The OSError half of an exception of Ferry's. It keeps Ferry's text, which says more."""
+
+    _plain: Error
+
+    def __str__(self) -> str:
+        return str(self._plain)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return with_errno, (self._plain, self.errno, self.filename), self.__dict__
+
+
+@functools.cache
+def _both(kind: type[Error], builtin: type[OSError]) -> type[Any]:
+    """A traceback shows the name of the built-in class, since that is one that a program can catch."""
+    bases = (_SystemCallError, kind) if builtin is OSError else (_SystemCallError, builtin, kind)
+    return type(builtin.__name__, bases, {"__module__": builtin.__module__, "__doc__": builtin.__doc__})
+
+
+def with_errno(plain: Error, number: int, filename: str | None) -> Error:
+    """Returns an exception that is both the given one and the OSError for an errno."""
+    kinds: tuple[Any, Any] = type(plain), type(OSError(number, ""))
+    error = _both(*kinds)(number, os.strerror(number), filename)
+    error._plain = plain
+    return cast(Error, error)

@@ -3,7 +3,7 @@
 import weakref
 from typing import NoReturn, TypeVar
 
-from . import _lib
+from . import _errors, _lib
 
 _Self = TypeVar("_Self", bound="Resource")
 
@@ -29,7 +29,7 @@ class Handle:
 
     def _close(self) -> None:
         status = _release(self._handle)
-        error = None if status in (_lib.OK, _lib.BAD_HANDLE) else _lib.failure(status)
+        error = None if status in (_lib.OK, _lib.BAD_HANDLE) else _lib.exception(status)
         self._finalizer.detach()
         if error:
             raise error
@@ -39,17 +39,36 @@ class Handle:
 
 
 class Resource(Handle):
-    """A handle that is a context manager."""
+    """A handle that is a context manager, for with and for async with."""
 
     def close(self) -> None:
         """Closes it. A second call does nothing."""
         self._close()
+
+    async def close_async(self) -> None:
+        """Is close, and lets the loop run meanwhile. If it is cancelled, it blocks until the closing is done."""
+        from ._waiting import Task  # which is a Resource
+
+        try:
+            try:
+                closing = Task("ferry_begin_close", self._handle)
+            except (_errors.ClosedError, _errors.ForkError):
+                return
+            await closing.result_async()
+        finally:
+            self.close()
 
     def __enter__(self: _Self) -> _Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    async def __aenter__(self: _Self) -> _Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close_async()
 
 
 def lent_to(owner: Handle) -> object:

@@ -16,12 +16,14 @@ OK, PENDING, BAD_HANDLE = 0, 1, 13
 SIZE, PIECES, ADDRESS, IDENTITY, MOVED, ELAPSED, KIND, MISSED, CAUSE = range(1, 10)
 NAME, LISTENING, TICKET, PATH, FALLBACK, DATA, REASON = range(101, 108)
 READ, WRITE, CREATE, DIRECT = 1, 2, 4, 8
-NOTIFICATION_INBOX, EVENT_INBOX = 1, 2
+NOTIFICATION_INBOX, EVENT_INBOX, BOTH_INBOXES = 1, 2, 3
+NOTIFICATION = 0
 AFTER_STREAM, AFTER_EVENT = 1, 2
 
 _HANDLE, _POINTER = c_uint64, c_void_p
 SIGNATURES: dict[str, tuple[Any, ...]] = {
     "ferry_close": (_HANDLE,),
+    "ferry_begin_close": (_HANDLE, _POINTER),
     "ferry_get_number": (_HANDLE, c_int32, _POINTER),
     "ferry_get_text": (_HANDLE, c_int32, _POINTER, c_int64, _POINTER),
     "ferry_wait": (_HANDLE, c_int64),
@@ -49,6 +51,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "ferry_connect": (_HANDLE, _POINTER, _POINTER),
     "ferry_peers": (_HANDLE, _POINTER, c_int64, _POINTER),
     "ferry_open_share": (_HANDLE, _POINTER, _POINTER),
+    "ferry_await_share": (_HANDLE, _POINTER, _POINTER),
     "ferry_notify": (_HANDLE, _POINTER, c_int64, _POINTER),
     "ferry_disconnect": (_HANDLE,),
     "ferry_receive": (_HANDLE, c_int32, c_int64, _POINTER, _POINTER),
@@ -114,7 +117,7 @@ def _load() -> ctypes.CDLL:
     _loaded_in = os.getpid()  # first, in case another thread forks meanwhile
     try:
         loaded = ctypes.CDLL(str(path))
-        loaded.ferry_error.restype = c_char_p
+        loaded.ferry_error.restype = loaded.ferry_error_path.restype = c_char_p
     except (OSError, AttributeError) as cause:
         _loaded_in = None
         raise _errors.Error(f"ferry: cannot load libferry: {cause}; install the wheel, or set FERRY_LIBRARY") from None
@@ -144,13 +147,22 @@ def attempt(name: str, *arguments: object) -> int:
 
 
 def failure(status: int) -> _errors.Error:
-    """Returns the exception for the status that this thread has just been given."""
+    """Returns the exception for the status that this thread has just been given, of exactly that status's class."""
     return _errors.of_status(status, _load().ferry_error().decode(errors="replace"))
+
+
+def exception(status: int) -> _errors.Error:
+    """Is failure, and an OSError too if a system call was the cause."""
+    number, path = _load().ferry_errno(), _load().ferry_error_path()
+    error = failure(status)
+    if not number or isinstance(error, OSError):
+        return error
+    return _errors.with_errno(error, number, os.fsdecode(path) or None)
 
 
 def call(name: str, *arguments: object) -> None:
     if status := attempt(name, *arguments):
-        raise failure(status)
+        raise exception(status)
 
 
 def make(name: str, *arguments: object) -> int:

@@ -3,13 +3,13 @@
 import array
 import itertools
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from ctypes import c_uint64
 from typing import Any, SupportsIndex
 
 from . import _errors, _lib
 from ._handle import Handle
-from ._memory import address_of, is_from
+from ._memory import address_of, is_from, refuse_distributed
 
 
 class List(Handle):
@@ -29,13 +29,23 @@ class List(Handle):
         return _lib.number(self._handle, _lib.PIECES)
 
     def pick(self, indices: Iterable[SupportsIndex]) -> "List":
-        """Returns the pieces with the given indices, in that order. An array or a tensor is passed on whole."""
+        """Returns the pieces with the given indices, in that order. An array or a tensor is passed on whole.
+
+        A mask of booleans is a TypeError.
+        """
         numbers = int64s(indices, ())
         return List(_lib.make("ferry_list_pick", self._handle, address_of(numbers), numbers.nbytes // 8), self._sources)
 
     def __getitem__(self, which: SupportsIndex | slice) -> "List":
         """Returns some of the pieces, or a list of one, by Python's rules for sequences."""
-        chosen = range(len(self))[which]
+        if not isinstance(which, int | slice):
+            _refuse_booleans(which if isinstance(which, list | tuple) else [which])
+        try:
+            chosen = range(len(self))[which]
+        except IndexError:
+            raise IndexError(f"ferry: a list of {len(self)} pieces has no piece {which}") from None
+        except TypeError:
+            raise TypeError("ferry: a List takes one integer or a slice of integers; for several, use pick") from None
         if isinstance(chosen, int):
             chosen = range(chosen, chosen + 1)
         if chosen.step != 1:
@@ -64,11 +74,26 @@ def handle_of(pieces: List) -> int:
     return pieces._handle
 
 
+def _refuse_booleans(values: Sequence[Any]) -> None:
+    """Refuses booleans, and arrays or tensors of them, which Python and PyTorch would take for 0 and 1."""
+    if set(map(type, values)) <= {int}:
+        return
+    dtypes = set(map(getattr, values, itertools.repeat("dtype"), map(type, values)))
+    if bool in dtypes or {"bool", "torch.bool"} & set(map(str, dtypes)):
+        raise TypeError(
+            "ferry: expected integers, not booleans; for a mask, give pick the indices where it is true, "
+            "such as numpy.flatnonzero(mask) or mask.nonzero().flatten()"
+        )
+
+
 def int64s(values: Any, row: tuple[int, ...]) -> memoryview:
     """Returns numbers, or rows of them, as contiguous int64_t. It copies an array only if that is something else."""
     if is_from("torch", "Tensor", values):
+        refuse_distributed(values)
         values = values.numpy(force=True) if "numpy" in sys.modules else values.tolist()
     if is_from("numpy", "ndarray", values):
+        if values.dtype.kind == "b":
+            _refuse_booleans([values])
         if values.size and values.dtype.kind not in "iu":
             raise TypeError(f"ferry: expected integers, not {values.dtype}")
         if values.size and (values.ndim == 0 or values.shape[1:] != row):
@@ -79,8 +104,9 @@ def int64s(values: Any, row: tuple[int, ...]) -> memoryview:
         if set(map(len, rows)) - set(row):
             raise _errors.InvalidError(f"ferry: expected rows of {row[0]} numbers")
         values = itertools.chain.from_iterable(rows)
-    elif isinstance(values, bytes | bytearray):
-        values = iter(values)  # or they would be taken for machine words
+    if not isinstance(values, range | array.array):
+        values = list(values)  # bytes too, or they would be taken for machine words
+        _refuse_booleans(values)
     try:
         return memoryview(array.array("q", values))
     except OverflowError:

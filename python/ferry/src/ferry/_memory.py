@@ -12,6 +12,8 @@ from typing import Any
 
 from . import _errors
 
+_UNWRAPPERS = {"DTensor": "to_local()", "ShardedTensor": "local_tensor()", "AsyncCollectiveTensor": "wait()"}
+
 
 @dataclass(frozen=True)
 class Memory:
@@ -104,13 +106,40 @@ def _of_array(array: Any) -> Memory:
     return Memory(array.ctypes.data, array.nbytes, array.flags.writeable, (array, held))
 
 
+def refuse_distributed(tensor: Any) -> None:
+    """Refuses the tensors of torch.distributed that only stand for others, and says how to get those."""
+    for kind in type(tensor).__mro__:
+        if kind.__module__.startswith("torch.distributed.") and (method := _UNWRAPPERS.get(kind.__name__)):
+            raise TypeError(
+                f"ferry: the {kind.__name__} has no memory of its own; give Ferry what its {method} returns"
+            )
+
+
+def _check_storage(tensor: Any, storage: Any, size: int) -> None:
+    try:
+        has_memory = storage.device.type != "meta" and (storage.data_ptr() or not storage.nbytes())
+    except RuntimeError:
+        has_memory = False
+    if not has_memory:
+        raise TypeError(f"ferry: the {type(tensor).__name__} has no memory of its own; register the tensor that has")
+    if (needed := tensor.storage_offset() * tensor.element_size() + size) > storage.nbytes():
+        raise _errors.InvalidError(
+            f"ferry: the tensor needs {needed} bytes of its storage, which has been freed or cut to {storage.nbytes()}"
+        )
+
+
 def _of_tensor(tensor: Any) -> Memory:
     torch = sys.modules["torch"]
+    refuse_distributed(tensor)
     if tensor.device.type not in ("cpu", "cuda"):
         raise _errors.InvalidError(f"ferry: a tensor must be on the CPU or a CUDA device, not on {tensor.device}")
-    _check(tensor, tensor.layout == torch.strided and tensor.is_contiguous())
+    if tensor.layout != torch.strided:
+        raise _errors.InvalidError(f"ferry: a tensor of the layout {tensor.layout} is not contiguous; make it dense")
+    _check(tensor, tensor.is_contiguous())
     # The tensor may be given another storage, so it is the storage that must be kept.
     storage, size = tensor.untyped_storage(), tensor.numel() * tensor.element_size()
+    if size:
+        _check_storage(tensor, storage, size)
     on_gpu = tensor.device.type == "cuda"
     if not on_gpu:
         with suppress(RuntimeError):  # if there is no NumPy

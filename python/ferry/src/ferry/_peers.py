@@ -26,6 +26,7 @@ class Peer(Resource):
 
     @property
     def name(self) -> str:
+        """The name that the other agent gave itself."""
         return self._name
 
     @property
@@ -42,20 +43,26 @@ class Peer(Resource):
     def error(self) -> _errors.Error | None:
         """Why it has gone, or None while it is live."""
         status = _waiting.wait(self._handle, 0)
-        return None if status == _lib.PENDING else _lib.failure(status)
+        return None if status == _lib.PENDING else _lib.exception(status)
 
-    def open(self, share: str, *, timeout: float | None = None) -> Region:
-        """Returns a region of the share's pieces, end to end. It does not wait for a share to appear."""
-        return self._agent._adopt(self._opening(share).result(timeout))
+    def open(self, share: str, *, wait: bool = False, timeout: float | None = None) -> Region:
+        """Returns a region of the share's pieces, end to end.
 
-    async def open_async(self, share: str) -> Region:
-        return self._agent._adopt(await self._opening(share).result_async())
+        If the peer has no share of that name, it raises NotFoundError. With wait it waits for one to appear, until the
+        timeout or until the peer goes.
+        """
+        return self._agent._adopt(self._opening(share, wait).result(timeout))
+
+    async def open_async(self, share: str, *, wait: bool = False) -> Region:
+        """Is open for asyncio."""
+        return self._agent._adopt(await self._opening(share, wait).result_async())
 
     def notify(self, data: Any, *, timeout: float | None = None) -> None:
         """Sends a buffer of at most 4 MiB, and returns once that is queued at the peer."""
         self._notifying(data).result(timeout)
 
     async def notify_async(self, data: Any) -> None:
+        """Is notify for asyncio. Calls that overlap may arrive in any order."""
         await self._notifying(data).result_async()
 
     def wait_closed(self, timeout: float | None = None) -> bool:
@@ -63,6 +70,7 @@ class Peer(Resource):
         return _waiting.wait(self._handle, timeout) != _lib.PENDING
 
     async def wait_closed_async(self) -> None:
+        """Is wait_closed for asyncio."""
         await _waiting.wait_async(self._handle)
 
     def close(self) -> None:
@@ -70,8 +78,8 @@ class Peer(Resource):
         if not _lib.forked():
             _lib.call("ferry_disconnect", self._handle)
 
-    def _opening(self, share: str) -> Task:
-        return Task("ferry_open_share", self._handle, _lib.string(share))
+    def _opening(self, share: str, wait: bool) -> Task:
+        return Task("ferry_await_share" if wait else "ferry_open_share", self._handle, _lib.string(share))
 
     def _notifying(self, data: Any) -> Task:
         note = bytes(memoryview(data))
@@ -82,11 +90,27 @@ class Peer(Resource):
 
 
 class Notification(NamedTuple):
+    """What a peer has sent with Peer.notify, or with the notify of a copy.
+
+    Attributes:
+        peer: The sender, which can be used even if this agent never connected to it.
+        data: The bytes that it sent.
+    """
+
     peer: Peer
     data: bytes
 
 
 class EventKind(enum.IntEnum):
+    """What an Event is about. Later releases may add more.
+
+    Attributes:
+        PEER_JOINED: There is a new peer, whichever side connected.
+        PEER_LEFT: The peer has been lost or closed. No more of its bytes or notifications will come.
+        COPY_FAILED: The peer's write to this agent, or its read that was to notify, has failed or been cancelled.
+            Its bytes may still land until the share is closed.
+    """
+
     PEER_JOINED = 1
     PEER_LEFT = 2
     COPY_FAILED = 3
@@ -94,14 +118,23 @@ class EventKind(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Event:
-    """News of a peer. It is how an agent that waits for a notification learns that none will come."""
+    """News of a peer. It is how an agent that waits for a notification learns that none will come.
+
+    Attributes:
+        kind: What has happened.
+        peer: The peer that it has happened to.
+        error: Why the peer left or the copy failed.
+        share: The name of the first share of a failed copy, unless that has been closed.
+        notify: The first 1,024 bytes of a failed copy's notification.
+        missed: How many events were dropped before this one. An agent keeps the latest 4,096.
+    """
 
     kind: EventKind
     peer: Peer
-    error: _errors.Error | None  # why the peer left or the copy failed
-    share: str  # the first of a failed copy
-    notify: bytes  # the start of a failed copy's notification
-    missed: int  # how many events were dropped before this one
+    error: _errors.Error | None
+    share: str
+    notify: bytes
+    missed: int
 
 
 def event_of(message: int, peer: Peer) -> Event:
@@ -118,3 +151,8 @@ def event_of(message: int, peer: Peer) -> Event:
 
 def notification_of(message: int, peer: Peer) -> Notification:
     return Notification(peer, _lib.data(message, _lib.DATA))
+
+
+def message_of(message: int, peer: Peer) -> Notification | Event:
+    is_notification = _lib.number(message, _lib.KIND) == _lib.NOTIFICATION
+    return notification_of(message, peer) if is_notification else event_of(message, peer)

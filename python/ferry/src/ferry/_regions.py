@@ -26,6 +26,7 @@ class Region(Resource):
 
     @property
     def size(self) -> int:
+        """The number of bytes."""
         return self._size
 
     @property
@@ -106,7 +107,12 @@ class Gate:
 
 
 class Bucket(Resource):
-    """An S3 bucket, for Agent.open_object. Its credentials come from where the AWS SDK usually looks."""
+    """An S3 bucket, for Agent.open_object. Its credentials come from where the AWS SDK usually looks.
+
+    The endpoint is the URL of another store than Amazon's. A large copy goes in requests of part_size bytes, of which
+    concurrency are made at once; zero is the default of each. With virtual_hosts the bucket's name goes in the
+    endpoint's host name, and with checksums the SDK's are sent and checked. Closing it ends the copies of its objects.
+    """
 
     def __init__(
         self,

@@ -10,18 +10,30 @@ from ._regions import Gate
 
 
 class Stats(NamedTuple):
-    """Describes one run."""
+    """Describes one run.
 
-    path: str  # what carries the bytes, such as "shm" or "file"
-    bytes: int  # how many are in place so far
-    duration: float  # in seconds, until it was done or until now
+    Attributes:
+        path: What carries the bytes, such as "shm" or "file".
+        bytes: How many are in place so far.
+        duration: The seconds until it was done, or until now.
+    """
+
+    path: str
+    bytes: int
+    duration: float
+
+
+def _is_done(status: int) -> bool:
+    if status not in (_lib.OK, _lib.PENDING):
+        raise _lib.exception(status)
+    return status == _lib.OK
 
 
 class Request(Resource):
     """A prepared copy, which can be started again and again. Closing or collecting it cancels its run.
 
-    However a wait for it ends, by a timeout, Ctrl-C or asyncio's cancellation too, the run has ended first, and
-    Ferry no longer touches its local memory.
+    However wait or an await of it ends, by a timeout, Ctrl-C or asyncio's cancellation too, the run has ended first,
+    and Ferry no longer touches its local memory. Only poll and poll_async leave a run going.
     """
 
     def __init__(self, handle: int, parents: tuple[Handle, ...]) -> None:
@@ -41,15 +53,21 @@ class Request(Resource):
         _lib.call("ferry_start", self._handle, byref(options))
         return self
 
-    def poll(self) -> bool:
-        """Reports whether the latest run is done, and raises its error if it has failed."""
-        status = _lib.attempt("ferry_wait", self._handle, 0)
-        if status not in (_lib.OK, _lib.PENDING):
-            raise _lib.failure(status)
-        return status == _lib.OK
+    def poll(self, timeout: float | None = 0) -> bool:
+        """Reports whether the latest run is done within the timeout, and raises its error if it has failed.
+
+        It never cancels. After False or Ctrl-C the run goes on, and its memory is still in use. None is no limit.
+        """
+        if timeout == 0:
+            return _is_done(_lib.attempt("ferry_wait", self._handle, 0))
+        return _is_done(_waiting.wait(self._handle, timeout))
+
+    async def poll_async(self, timeout: float | None = 0) -> bool:
+        """Is poll for asyncio. The run goes on even if this is cancelled."""
+        return _is_done(await _waiting.wait_async(self._handle, timeout))
 
     def wait(self, timeout: float | None = None) -> None:
-        """Waits for the latest run, and raises its error. One that runs out of time is cancelled."""
+        """Waits for the latest run, and raises its error. One that runs out of time is cancelled: see poll."""
         try:
             status = _waiting.wait(self._handle, timeout)
             if status == _lib.PENDING:
@@ -63,17 +81,17 @@ class Request(Resource):
             except _errors.CancelledError:
                 raise _errors.TimeoutError(f"ferry: the copy was not done within {timeout} seconds") from None
         elif status:
-            raise _lib.failure(status)
+            raise _lib.exception(status)
 
     async def wait_async(self) -> None:
-        """Is what awaiting the request does."""
+        """Is wait for asyncio, and what awaiting the request does. Cancelling it cancels the run."""
         try:
             status = await _waiting.wait_async(self._handle)
         except BaseException:
             self._abandon()
             raise
         if status:
-            raise _lib.failure(status)
+            raise _lib.exception(status)
 
     def __await__(self) -> Generator[Any, None, None]:
         return self.wait_async().__await__()
@@ -89,6 +107,7 @@ class Request(Resource):
 
     @property
     def stats(self) -> Stats:
+        """The path, bytes and duration of the latest run, so far."""
         handle = self._handle
         return Stats(
             _lib.text(handle, _lib.PATH), _lib.number(handle, _lib.MOVED), _lib.number(handle, _lib.ELAPSED) / 1e9

@@ -2,15 +2,28 @@
 
 import enum
 
-from . import _lib, _waiting
+from . import _errors, _lib, _waiting
 from ._handle import Handle, Resource
 
 
 class Access(enum.IntFlag):
-    """What peers may do with a share."""
+    """What peers may do with a share. ferry.READ | ferry.WRITE allows both.
+
+    Attributes:
+        READ: They may copy from it.
+        WRITE: They may copy to it.
+    """
 
     READ = _lib.READ
     WRITE = _lib.WRITE
+
+
+def bits_of(access: Access) -> int:
+    if not isinstance(access, int):
+        raise TypeError(f"ferry: access must be ferry.READ, ferry.WRITE or both, not {type(access).__name__}")
+    if int(access) & ~(_lib.READ | _lib.WRITE):
+        raise _errors.InvalidError(f"ferry: access is {int(access)}, and must be READ, WRITE or both")
+    return access
 
 
 class Share(Resource):
@@ -43,4 +56,5 @@ class Share(Resource):
         return _waiting.wait(self._handle, timeout) != _lib.PENDING
 
     async def wait_closed_async(self) -> None:
+        """Is wait_closed for asyncio."""
         await _waiting.wait_async(self._handle)

@@ -16,11 +16,17 @@ if TYPE_CHECKING:
 _SLICE = 0.05
 
 
+def seconds(timeout: float | None) -> float:
+    if timeout is None:
+        return math.inf
+    if math.isnan(timeout):
+        raise _errors.RangeError("ferry: the timeout is not a number")
+    return timeout
+
+
 def wait(handle: int, timeout: float | None) -> int:
     """Is ferry_wait, for seconds, and open to signals."""
-    left = math.inf if timeout is None else timeout
-    if math.isnan(left):
-        raise _errors.RangeError("ferry: the timeout is not a number")
+    left = seconds(timeout)
     deadline = time.monotonic() + left
     while (status := _lib.attempt("ferry_wait", handle, int(max(0, min(left, _SLICE)) * 1e9))) == _lib.PENDING:
         if (left := deadline - time.monotonic()) <= 0:
@@ -28,9 +34,12 @@ def wait(handle: int, timeout: float | None) -> int:
     return status
 
 
-async def wait_async(handle: int) -> int:
+async def wait_async(handle: int, timeout: float | None = None) -> int:
+    deadline = time.monotonic() + seconds(timeout)
     while (status := _lib.attempt("ferry_wait", handle, 0)) == _lib.PENDING:
-        await _woken(handle)
+        if (left := deadline - time.monotonic()) <= 0:
+            break
+        await _woken(handle, left)
     return status
 
 
@@ -72,14 +81,19 @@ class _Queue(Handle):
         _lib.call("ferry_queue_take", self._handle, handles, len(handles), byref(count))
         for handle in handles[: count.value]:
             for future in self.sleepers.get(handle, ()):
-                if not future.done():
-                    future.set_result(None)
+                _wake_up(future)
+
+
+def _wake_up(future: "asyncio.Future[None]") -> None:
+    if not future.done():
+        future.set_result(None)
 
 
 _queues: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, weakref.ref[_Queue]]" = weakref.WeakKeyDictionary()
 
 
-async def _woken(handle: int) -> None:
+async def _woken(handle: int, within: float) -> None:
+    """Returns once the handle may be done, or the time has passed."""
     import asyncio  # which is slow to import, and most programs never need
 
     loop = asyncio.get_running_loop()
@@ -90,10 +104,13 @@ async def _woken(handle: int) -> None:
     _lib.call("ferry_queue_watch", queue._handle, handle)
     future: asyncio.Future[None] = loop.create_future()
     sleepers = queue.sleepers.setdefault(handle, set())
+    timer = loop.call_later(within, _wake_up, future) if within < math.inf else None
     sleepers.add(future)
     try:
         await future
     finally:
+        if timer:
+            timer.cancel()
         sleepers.remove(future)
         if not sleepers:
             del queue.sleepers[handle]

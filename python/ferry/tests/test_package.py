@@ -1,0 +1,44 @@
+"""What help() and the tools of packaging see."""
+
+import enum
+import inspect
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import ferry
+
+PUBLIC = {name: getattr(ferry, name) for name in ferry.__all__}
+
+
+def test_all_lists_every_public_name():
+    assert {name for name in vars(ferry) if not name.startswith("_")} == set(PUBLIC)
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_all_that_is_public_has_a_docstring(name):
+    public = type(PUBLIC[name]) if isinstance(PUBLIC[name], enum.Enum) else PUBLIC[name]
+    # Dataclasses, named tuples and enums make up one of their own, so the source is the witness.
+    assert public.__doc__
+    assert f'"""{public.__doc__.splitlines()[0]}' in "".join(map(inspect.getsource, modules()))
+    if not inspect.isclass(public):
+        return
+    fields = {*getattr(public, "__members__", ()), *inspect.get_annotations(public)}
+    for field in fields:
+        assert field.startswith("_") or f" {field}: " in public.__doc__, field
+    for owner in public.__mro__:
+        if owner.__module__.startswith("ferry"):
+            for attribute, value in vars(owner).items():
+                assert attribute.startswith("_") or attribute in fields or value.__doc__, attribute
+
+
+def modules():
+    return [module for name, module in sys.modules.items() if name.startswith("ferry._")]
+
+
+def test_the_version_is_that_of_the_distribution(root, tmp_path, setuptools):
+    project = shutil.copytree(root / "python/ferry", tmp_path / "ferry", ignore=shutil.ignore_patterns("build", "*.so"))
+    asked = subprocess.run([sys.executable, "setup.py", "--version"], cwd=project, capture_output=True, text=True)
+    assert asked.stdout.splitlines()[-1:] == [ferry.__version__], asked.stderr

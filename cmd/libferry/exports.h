@@ -18,6 +18,7 @@ typedef const ferry_bucket_options const_bucket_options;
 typedef const ferry_share_options const_share_options;
 typedef const ferry_copy_options const_copy_options;
 typedef const ferry_nixl_row const_nixl_row;
+typedef const ferry_nixl_strided_row const_nixl_strided_row;
 typedef const char *const const_text;
 
 __attribute__((visibility("hidden"))) void set_error(const char *text, int64_t length);

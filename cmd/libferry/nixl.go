@@ -144,6 +144,18 @@ func ferry_nixl_list(handle C.ferry_nixl, owner *C.const_char, kind C.int32_t, r
 	})
 }
 
+//export ferry_nixl_strided_list
+func ferry_nixl_strided_list(handle C.ferry_nixl, owner *C.const_char, kind C.int32_t, first *C.const_nixl_strided_row, count C.int64_t, out *C.ferry_list) C.ferry_status {
+	return call(func() error {
+		rows := array((*dropin.StridedRow)(unsafe.Pointer(first)), count, "rows")
+		l, err := lookUp[*nixl](handle).StridedList(text(owner, "owner"), dropin.Kind(kind), rows)
+		if err != nil {
+			return err
+		}
+		return issueList(out, l)
+	})
+}
+
 //export ferry_nixl_prepare
 func ferry_nixl_prepare(handle C.ferry_nixl, dst C.ferry_list, dstIndices *C.const_int64, src C.ferry_list, srcIndices *C.const_int64,
 	count C.int64_t, size *C.int64_t, out *C.ferry_request,

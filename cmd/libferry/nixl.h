@@ -11,6 +11,9 @@ typedef ferry_handle ferry_nixl;
 typedef struct {
 	uint64_t address, length, device;
 } ferry_nixl_row; /* the type that goes with rows is NIXL's number for their memory */
+typedef struct {
+	uint64_t address, length, device, stride, count;
+} ferry_nixl_strided_row;
 
 /* The backend is NIXL's name for the first one. A listen_port of -1 is none. */
 ferry_status ferry_nixl_new(const char *name, const char *backend, int32_t listen_port, ferry_nixl *agent);
@@ -29,6 +32,7 @@ ferry_status ferry_nixl_remove_remote(ferry_nixl agent, const char *name);
 ferry_status ferry_nixl_check(ferry_nixl agent, const char *name, int32_t type, const ferry_nixl_row *rows, int64_t count);
 /* An owner of "" is this agent. */
 ferry_status ferry_nixl_list(ferry_nixl agent, const char *owner, int32_t type, const ferry_nixl_row *rows, int64_t count, ferry_list *list);
+ferry_status ferry_nixl_strided_list(ferry_nixl agent, const char *owner, int32_t type, const ferry_nixl_strided_row *rows, int64_t count, ferry_list *list);
 /* Picks pieces that must pair up, where NULL is all of them, and gives their bytes in all. */
 ferry_status ferry_nixl_prepare(ferry_nixl agent, ferry_list dst, const int64_t *dst_indices, ferry_list src, const int64_t *src_indices, int64_t count, int64_t *size, ferry_request *request);
 ferry_status ferry_nixl_notify(ferry_nixl agent, const char *name, const void *data, int64_t length);

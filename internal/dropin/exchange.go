@@ -11,6 +11,7 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/engine"
+	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/hook"
 	"github.com/ferry-xfer/ferry/internal/settings"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -158,6 +159,9 @@ func (x *exchange) answer(from *engine.Peer, message []byte) (err error) {
 		_, err = x.agent.AddRemote(message[1:])
 	case message[0] == askDiscard:
 		err = x.agent.RemoveRemote(from.Name())
+		if errors.Is(err, errs.ErrNotFound) {
+			return nil
+		}
 	case message[0] != askFetch:
 		return errors.New("its kind is unknown")
 	case x.backlog(from) >= maxReplies:

@@ -2,6 +2,7 @@ package dropin
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/cu/cudatest"
@@ -22,7 +23,7 @@ func TestObjectsAreWrittenQueriedAndReadInPart(t *testing.T) {
 	objects := Must(a.List("agent", Object, []Row{{0, 200, 1}, {0, 100, 2}}))
 	Check(t, a.run(Must(a.Prepare(objects, Must(a.List("", DRAM, rowsOf(memory[:200], memory[200:])))))))
 	WantBytes(t, store.Get("2"), memory[200:])
-	if sizes := Must(a.ObjectSizes([]string{"named", "absent"})); !slices.Equal(sizes, []int64{200, s3.Missing}) {
+	if sizes := Must(a.ObjectSizes([]string{"named", "absent", strings.Repeat("k", 1025)})); !slices.Equal(sizes, []int64{200, s3.Missing, s3.Missing}) {
 		t.Errorf("the sizes are %v", sizes)
 	}
 

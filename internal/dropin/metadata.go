@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math"
+	"strings"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -14,7 +15,21 @@ const (
 	metadataVersion = 1
 
 	flagWhole, flagApart = 1, 2
+
+	// nixlMagic starts NIXL's own metadata.
+	nixlMagic = "nixlSerDes|"
 )
+
+// notice starts all metadata. NIXL reads it as an agent's name, no connections and the start of a memory section.
+// It then fails, and its error quotes the name, which is how a NIXL user learns that the peer runs Ferry.
+var notice = nixlMagic +
+	nixlField("Agent", "runs Ferry and this one runs NIXL: both sides must run the same") +
+	nixlField("Conns", string(make([]byte, 8))) +
+	nixlField("", "MemSection")
+
+func nixlField(tag, value string) string {
+	return string(binary.LittleEndian.AppendUint64([]byte(tag), uint64(len(value)))) + value + "|"
+}
 
 // metadata is what an agent tells others of itself. docs/protocol.md has its bytes.
 type metadata struct {
@@ -65,7 +80,7 @@ func (a *Agent) describe(entries []*entry, whole bool) []byte {
 }
 
 func (m *metadata) encode() []byte {
-	b := append([]byte(metadataMagic), metadataVersion)
+	b := append([]byte(notice+metadataMagic), metadataVersion)
 	numbers := func(values ...uint64) {
 		for _, v := range values {
 			b = binary.AppendUvarint(b, v)
@@ -94,10 +109,11 @@ func (m *metadata) encode() []byte {
 
 // parseMetadata fails with ErrProtocol. Its errors never quote the blob, which holds a ticket.
 func parseMetadata(blob []byte) (*metadata, error) {
+	blob = bytes.TrimPrefix(blob, []byte(notice))
 	rest, ours := bytes.CutPrefix(blob, []byte(metadataMagic))
 	switch {
-	case bytes.HasPrefix(blob, []byte("nixlSerDes")):
-		return nil, errs.New(errs.ErrProtocol, "this metadata comes from NIXL itself, and both sides must run Ferry")
+	case bytes.HasPrefix(blob, []byte(nixlMagic)) && !strings.HasPrefix(notice, string(blob)):
+		return nil, errs.New(errs.ErrProtocol, "the other agent runs NIXL and this one runs Ferry: both sides must run the same")
 	case !ours || len(rest) == 0:
 		return nil, errs.New(errs.ErrProtocol, "this is not Ferry's metadata, and both sides must run Ferry")
 	case rest[0] != metadataVersion:

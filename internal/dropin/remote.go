@@ -1,13 +1,8 @@
 package dropin
 
 import (
-	"cmp"
-	"fmt"
-
-	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/hook"
 )
 
 // A remote is an agent whose metadata has been added.
@@ -92,7 +87,7 @@ func (a *Agent) RemoveRemote(name string) error {
 	delete(a.remotes, name)
 	a.mu.Unlock()
 	if r == nil {
-		return nil
+		return notAdded(name)
 	}
 	return r.forget()
 }
@@ -111,30 +106,19 @@ func (a *Agent) remote(name string) (*remote, error) {
 	if r := a.remotes[name]; r != nil {
 		return r, nil
 	}
-	return nil, errs.New(errs.ErrNotFound, "the metadata of agent %.64q has not been added", name)
+	return nil, notAdded(name)
 }
 
-// List returns a piece for each row, in the registrations of the named agent. This one goes by its name or by none.
-// It keeps nothing of rows, and does not wait on the network.
-func (a *Agent) List(owner string, kind Kind, rows []Row) (front ferry.List, err error) {
-	t := &a.local
-	if owner = cmp.Or(owner, a.engine.Name()); owner != a.engine.Name() {
-		r, err := a.remote(owner)
-		if err != nil {
-			return front, err
-		}
-		t = &r.table
-	}
-	l, err := t.resolve(kind, rows)
-	if err != nil {
-		return front, fmt.Errorf("agent %q: %w", owner, err)
-	}
-	hook.Point(&front, l)
-	return front, nil
+func notAdded(name string) error {
+	return errs.New(errs.ErrNotFound, "the metadata of agent %.64q has not been added", name)
 }
 
 // Check fails unless the agent is known, has not been lost, and has registrations that cover the rows.
 func (a *Agent) Check(name string, kind Kind, rows []Row) error {
+	if name == a.engine.Name() {
+		_, err := a.local.resolve(kind, rows)
+		return err
+	}
 	r, err := a.remote(name)
 	if err != nil {
 		return err
@@ -144,17 +128,4 @@ func (a *Agent) Check(name string, kind Kind, rows []Row) error {
 	}
 	_, err = r.resolve(kind, rows)
 	return err
-}
-
-// Prepare is the usual one, for lists whose pieces must pair up.
-func (a *Agent) Prepare(dst, src ferry.List) (*ferry.Request, error) {
-	if dst.Err() == nil && src.Err() == nil {
-		if dst.Len() != src.Len() || dst.Len() == 0 {
-			return nil, errs.New(errs.ErrRange, "the destination has %d descriptors and the source has %d", dst.Len(), src.Len())
-		}
-		if at := hook.Follow(dst).Unlike(hook.Follow(src)); at >= 0 {
-			return nil, errs.New(errs.ErrRange, "the descriptors of pair %d differ in length", at)
-		}
-	}
-	return a.front.Prepare(dst, src)
 }

@@ -9,8 +9,6 @@ import (
 	"sync"
 
 	"github.com/ferry-xfer/ferry/internal/engine"
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/list"
 )
 
 // A Kind is one of NIXL's memory types, by its number there.
@@ -38,6 +36,16 @@ func (k Kind) isMemory() bool { return k == DRAM || k == VRAM }
 type Row struct{ Addr, Len, Device uint64 }
 
 func (r Row) String() string { return fmt.Sprintf("(%#x, %d, %d)", r.Addr, r.Len, r.Device) }
+
+// A StridedRow is Count descriptors that start Stride bytes apart, laid out as in an N x 5 array.
+type StridedRow struct {
+	Row
+	Stride, Count uint64
+}
+
+func (r StridedRow) String() string {
+	return fmt.Sprintf("(%#x, %d, %d, %d, %d)", r.Addr, r.Len, r.Device, r.Stride, r.Count)
+}
 
 // An entry is one registration, of this agent's or a peer's.
 type entry struct {
@@ -181,41 +189,4 @@ func (t *table) find(kind Kind, row Row) *entry {
 		}
 	}
 	return found
-}
-
-// resolve returns a list with a piece for each row. Rows that step evenly through a registration take no space.
-func (t *table) resolve(kind Kind, rows []Row) (*list.List, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	out := list.NewBuilder()
-	for at := 0; at < len(rows); {
-		first := rows[at]
-		e := t.find(kind, first)
-		if e == nil {
-			return nil, errs.New(errs.ErrNotFound, "descriptor %d, %v %v, lies in no registration", at, kind, first)
-		}
-		count, stride := 1, uint64(0)
-		if kind.isMemory() || !t.shelves[space{kind, first.Device}].mixed {
-			count, stride = evenRows(rows[at:], e.end-first.Len)
-		}
-		out.Add(e.region.Region, int64(first.Addr-e.base), int64(first.Len), int64(stride), count)
-		at += count
-	}
-	l := out.List()
-	return l, l.Err()
-}
-
-// evenRows counts the leading rows that differ only by a constant step forwards, and start at limit or before.
-func evenRows(rows []Row, limit uint64) (count int, stride uint64) {
-	want := rows[0]
-	if len(rows) == 1 || rows[1].Addr < want.Addr {
-		return 1, 0
-	}
-	stride = rows[1].Addr - want.Addr
-	for count = 1; count < len(rows) && stride <= limit-want.Addr; count++ {
-		if want.Addr += stride; rows[count] != want {
-			break
-		}
-	}
-	return count, stride
 }

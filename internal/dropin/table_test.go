@@ -56,6 +56,44 @@ func TestRowsResolveExactlyWhenARegistrationCoversEach(t *testing.T) {
 	})
 }
 
+func TestAStridedRowIsItsPiecesIfOneRegistrationCoversThem(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		number := rapid.OneOf(rapid.Uint64Range(0, 12), rapid.SampledFrom([]uint64{1 << 62, 1 << 63, math.MaxUint64}))
+		var registered table
+		pool := registered.pretend(Row{Addr: 4, Len: 60})
+		row := StridedRow{Row{Addr: number.Draw(t, "address"), Len: number.Draw(t, "length")}, number.Draw(t, "stride"), number.Draw(t, "count")}
+		var want []Row
+		fits := row.Count > 0 && row.Len > 0 && row.Stride >= row.Len && row.Stride <= math.MaxInt64
+		for next := row.Row; fits && uint64(len(want)) < row.Count; next.Addr += row.Stride {
+			want, fits = append(want, next), pool.covers(next)
+		}
+		l, err := registered.resolveStrided(DRAM, []StridedRow{row})
+		if fits != (err == nil) {
+			t.Fatalf("%v: %v", row, err)
+		}
+		if !fits {
+			return
+		}
+		plain := Must(registered.resolve(DRAM, want))
+		if l.Len() != len(want) || !slices.Equal(l.AppendExtents(nil, 0, l.Size()), plain.AppendExtents(nil, 0, plain.Size())) {
+			t.Fatalf("%v is not %v", row, want)
+		}
+	})
+}
+
+func TestStridedRowsStayCompressed(t *testing.T) {
+	const layers, blocks, size = 160, 81_920, 4096
+	var registered table
+	var rows []StridedRow
+	for layer := range uint64(layers) {
+		pool := registered.pretend(Row{Addr: layer << 32, Len: 2 * blocks * size})
+		rows = append(rows, StridedRow{Row{Addr: pool.Addr, Len: size}, 2 * size, blocks})
+	}
+	if used := AllocatedBy(func() { Must(registered.resolveStrided(DRAM, rows)) }); used > 1024*layers {
+		t.Errorf("%d rows took %d bytes", layers, used)
+	}
+}
+
 func TestRegularRowsTakeNoSpace(t *testing.T) {
 	const layers, blocks, size = 8, 1 << 15, 4096
 	var registered table

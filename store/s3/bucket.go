@@ -128,7 +128,7 @@ func (b *Bucket) setUp(ctx context.Context) error {
 // Client returns the SDK's client, for what else is done with a bucket, such as listing and deleting.
 func (b *Bucket) Client() *sdk.Client { return b.client }
 
-// Missing is what [Bucket.Sizes] gives for an object that does not exist.
+// Missing is what [Bucket.Sizes] gives for an object that does not exist, or whose key is too long for any to.
 const Missing = -1
 
 // Sizes returns the size of each object, or [Missing]. It costs one HEAD for each, four times
@@ -139,7 +139,7 @@ func (b *Bucket) Sizes(ctx context.Context, keys []string) ([]int64, error) {
 		switch o, err := b.Open(ctx, keys[i]); {
 		case err == nil:
 			sizes[i] = o.Size()
-		case errors.Is(err, s3error.ErrNoObject):
+		case errors.Is(err, s3error.ErrNoObject), len(keys[i]) > maxKey:
 			sizes[i] = Missing
 		default:
 			return err

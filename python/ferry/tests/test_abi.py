@@ -9,7 +9,7 @@ import pytest
 
 import ferry
 from ferry import _errors, _lib
-from nixl._signatures import SIGNATURES
+from ferry_nixl._signatures import SIGNATURES
 
 BAD_HANDLE, INVALID = 13, 14
 

@@ -1,6 +1,9 @@
 """The few words that these tests are written in."""
 
 import multiprocessing
+import subprocess
+import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +15,7 @@ import numpy.typing as npt
 
 from nixl import nixl_agent, nixl_agent_config, nixl_xfer_handle
 
+ON_NIXL = nixl_agent.__module__.startswith("nixl_cu")
 PATIENCE = 30.0
 
 T = TypeVar("T")
@@ -30,8 +34,8 @@ def register(agent: nixl_agent, *arrays: npt.NDArray[Any]) -> Any:
     return agent.register_memory([(*row(array), "") for array in arrays], "DRAM")
 
 
-def eventually(condition: Callable[[], T]) -> T:
-    deadline = time.monotonic() + PATIENCE
+def eventually(condition: Callable[[], T], patience: float = PATIENCE) -> T:
+    deadline = time.monotonic() + patience
     while not (value := condition()):
         assert time.monotonic() < deadline, "it did not happen"
         time.sleep(0.0005)
@@ -56,6 +60,21 @@ def prepare(
     return agent.initialize_xfer(operation, here, there, owner, message)
 
 
+class Pair:
+    """Two agents with memory, of which one has added the other."""
+
+    def __init__(self) -> None:
+        self.here, self.there = np.zeros((4, 100), np.uint8), noise(1, 4, 100)
+        self.agent: Any = nixl_agent("agent", nixl_agent_config(capture_telemetry=True))
+        self.owner: Any = nixl_agent("owner")
+        register(self.agent, self.here)
+        self.registered = register(self.owner, self.there)
+        assert self.agent.add_remote_agent(self.owner.get_agent_metadata()) == b"owner"
+
+    def read(self, message: bytes = b"") -> Any:
+        return prepare(self.agent, "READ", self.here, self.there, "owner", message=message)
+
+
 def collect(agent: nixl_agent, count: int) -> dict[str, list[bytes]]:
     """Poll get_new_notifs until that many have come."""
     seen: dict[str, list[bytes]] = {}
@@ -67,6 +86,12 @@ def collect(agent: nixl_agent, count: int) -> dict[str, list[bytes]]:
 
     eventually(enough)
     return seen
+
+
+def python(*scripts: str, interpreter: Any = sys.executable, stdin: bytes = b"") -> str:
+    """Run the scripts in one new process, and return what it printed."""
+    command = [interpreter, "-u", "-c", "\n".join(map(textwrap.dedent, scripts))]
+    return subprocess.check_output(command, input=stdin, timeout=4 * PATIENCE).decode()
 
 
 def receive(pipe: Connection) -> Any:

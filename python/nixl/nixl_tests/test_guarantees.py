@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 import pytest
-from nixl._bindings import nixlBackendError, nixlNotFoundError, nixlRepostActiveError
+from nixl._bindings import nixlBackendError, nixlNotFoundError, nixlRemoteDisconnectError, nixlRepostActiveError
 
 from nixl import nixl_agent, nixl_agent_config
 
-from .kit import child, collect, finish, lend, noise, prepare, receive, register, run
+from .kit import ON_NIXL, Pair, child, collect, eventually, finish, lend, noise, prepare, receive, register, row, run
 
 SIZE = 16 << 20
 
@@ -29,6 +29,7 @@ def frozen(process: Any) -> Iterator[None]:
         os.kill(process.pid, signal.SIGCONT)
 
 
+@pytest.mark.differs("Releasing a transfer in flight", run_on_nixl=False)
 @pytest.mark.usefixtures("transport")
 def test_nothing_waits_for_a_frozen_peer_and_what_is_let_go_is_left_alone() -> None:
     agent, buffers = nixl_agent("agent"), np.zeros((4, SIZE), np.uint8)
@@ -58,6 +59,38 @@ def test_nothing_waits_for_a_frozen_peer_and_what_is_let_go_is_left_alone() -> N
     assert not buffers[1:].any()
 
 
+@pytest.mark.differs("Releasing a transfer in flight")
+@pytest.mark.usefixtures("transport")
+def test_a_read_that_is_released_does_not_land() -> None:
+    agent, (released, kept) = nixl_agent("agent"), np.zeros((2, 100), np.uint8)
+    register(agent, released, kept)
+    with child(lend, 100) as (pipe, lender):
+        metadata, pool = receive(pipe)
+        name = agent.add_remote_agent(metadata)
+        first, second = (prepare(agent, "READ", buffer, pool, name) for buffer in (released, kept))
+        run(agent, second)
+        with frozen(lender):
+            agent.transfer(first)
+            agent.release_xfer_handle(first)
+        run(agent, second)
+    assert not released.any()
+
+
+@pytest.mark.parametrize("checked", [False, pytest.param(True, marks=pytest.mark.differs("A lost peer"))])
+@pytest.mark.usefixtures("transport")
+def test_a_peer_that_dies_is_a_disconnect(checked: bool) -> None:
+    agent, buffer = nixl_agent("agent"), np.zeros(100, np.uint8)
+    register(agent, buffer)
+    with child(lend, 100) as (pipe, _):
+        metadata, pool = receive(pipe)
+        run(agent, handle := prepare(agent, "READ", buffer, pool, agent.add_remote_agent(metadata)))
+    with pytest.raises(nixlRemoteDisconnectError):
+        run(agent, handle)
+    if checked:
+        eventually(lambda: not agent.check_remote_metadata("lender"), 1.0 if ON_NIXL else 30.0)
+
+
+@pytest.mark.differs("`transfer`", run_on_nixl=False)  # there it depends on whether the post had to wait
 @pytest.mark.usefixtures("transport")
 @pytest.mark.parametrize("operation", ["READ", "WRITE"])
 @pytest.mark.parametrize("size", [100, 20_000, SIZE])
@@ -73,24 +106,49 @@ def test_a_notification_comes_though_nobody_polls_the_transfer(operation: str, s
         finish(agent, handle)
 
 
-def test_no_peer_reaches_memory_that_is_deregistered_or_only_for_storage() -> None:
-    agent, owner = nixl_agent("agent"), nixl_agent("owner", nixl_agent_config(backends=["UCX", "POSIX"]))
-    content, shared, private = noise(1, 100), np.zeros(100, np.uint8), np.zeros(100, np.uint8)
-    register(agent, content)
-    registered = register(owner, shared)
-    owner.register_memory([(private.ctypes.data, 100, 0, "")], "DRAM", backends=["POSIX"])
-    agent.add_remote_agent(owner.get_agent_metadata())
+def test_no_peer_reaches_memory_that_is_only_for_storage(pair: Pair) -> None:
+    private = np.zeros((4, 100), np.uint8)
+    pair.owner.create_backend("POSIX")
+    pair.owner.register_memory([(*row(private), "")], "DRAM", backends=["POSIX"])
+    pair.agent.add_remote_agent(pair.owner.get_agent_metadata())
     with pytest.raises(nixlNotFoundError):
-        prepare(agent, "WRITE", content, private, "owner")
-    handle = prepare(agent, "WRITE", content, shared, "owner", message=b"written")
+        prepare(pair.agent, "WRITE", pair.here, private, "owner")
+
+
+@pytest.mark.differs("`deregister_memory`")
+@pytest.mark.usefixtures("transport")
+def test_a_write_to_deregistered_memory_ends_as_one_of_which_nothing_more_can_land(pair: Pair) -> None:
+    """vLLM's P2P tier takes any other exception to mean that the write is still in flight."""
+    handle = prepare(pair.agent, "WRITE", pair.here, pair.there, "owner", message=b"written")
+    pair.owner.deregister_memory(pair.registered)
+    register(pair.owner, pair.there)  # the same address, for another purpose
+    with pytest.raises(nixlRemoteDisconnectError, match="revoked"):
+        run(pair.agent, handle)
+    with pytest.raises(nixlRemoteDisconnectError):
+        pair.agent.check_xfer_state(handle)
+    assert pair.there.all()
+    assert pair.owner.get_new_notifs() == {}
+
+
+@pytest.mark.differs("`deregister_memory`")
+@pytest.mark.usefixtures("transport")
+def test_nothing_lands_after_a_write_is_refused_in_part() -> None:
+    agent, owner, content = nixl_agent("agent"), nixl_agent("owner"), noise(1, 2, SIZE)
+    gone, kept = np.zeros((2, SIZE), np.uint8)
+    register(agent, content)
+    registered, _ = register(owner, gone), register(owner, kept)
+    agent.add_remote_agent(owner.get_agent_metadata())
+    sides = [agent.get_xfer_descs([*map(row, lines)], "DRAM") for lines in (content, (gone, kept))]
+    handle = agent.initialize_xfer("WRITE", *sides, "owner")
     owner.deregister_memory(registered)
-    register(owner, shared)  # the same address, for another purpose
-    with pytest.raises(nixlBackendError, match="revoked"):
+    with pytest.raises(nixlRemoteDisconnectError):
         run(agent, handle)
-    assert not shared.any()
-    assert owner.get_new_notifs() == {}
+    kept[:] = 0
+    run(agent, prepare(agent, "READ", content[0, :1], kept[:1], "owner"))
+    assert not kept.any()
 
 
+@pytest.mark.differs("Nested registrations")
 def test_nested_and_repeated_registrations_hide_nothing() -> None:
     agent, owner, got, pool = nixl_agent("agent"), nixl_agent("owner"), np.zeros(100, np.uint8), noise(1, 10, 100)
     register(agent, got)
@@ -103,22 +161,27 @@ def test_nested_and_repeated_registrations_hide_nothing() -> None:
         run(agent, handle)
         assert np.array_equal(got, line)
     owner.deregister_memory(again)
-    with pytest.raises(nixlBackendError):
+    with pytest.raises(nixlRemoteDisconnectError):
         run(agent, handles[0])
 
 
-def test_a_short_read_is_not_done(tmp_path: Path) -> None:
+@pytest.mark.parametrize("closed", [False, pytest.param(True, marks=pytest.mark.differs("Files"))])
+def test_a_file_is_read_up_to_its_end_and_no_further(closed: bool, tmp_path: Path) -> None:
     agent, got = nixl_agent("agent", nixl_agent_config(backends=["POSIX"])), np.zeros(4096, np.uint8)
     register(agent, got)
-    (tmp_path / "short").write_bytes(bytes(100))
+    (tmp_path / "short").write_bytes(b"x" * 100)
     with open(tmp_path / "short", "rb") as file:
         descriptor = file.fileno()
         agent.register_memory([(0, 0, descriptor, "")], "FILE")
-    run(agent, prepare(agent, "READ", got[:100], (0, 100, descriptor), "agent", "FILE"))  # though it is closed
-    with pytest.raises(nixlBackendError, match="bad range"):
-        run(agent, prepare(agent, "READ", got, (0, 4096, descriptor), "agent", "FILE"))
+        if closed:
+            file.close()
+        run(agent, prepare(agent, "READ", got[:100], (0, 100, descriptor), "agent", "FILE"))
+        assert got[:100].tobytes() == b"x" * 100
+        with pytest.raises(nixlBackendError):
+            run(agent, prepare(agent, "READ", got, (0, 4096, descriptor), "agent", "FILE"))
 
 
+@pytest.mark.differs("Notifications", run_on_nixl=False)  # it loses a message this long
 def test_a_receiver_that_takes_no_notifications_holds_up_no_sender() -> None:
     sender, receiver, here, there = nixl_agent("sender"), nixl_agent("receiver"), noise(1, 100), noise(2, 100)
     register(sender, here)

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pytest
 
-import ferry
 from nixl import nixl_agent
 
 from .kit import PATIENCE, prepare, register, run
 
 
+@pytest.mark.differs("Tensors")
 def test_a_tensors_bytes_are_kept_when_it_is_given_others() -> None:
     import torch
 
@@ -27,9 +27,24 @@ def test_a_tensors_bytes_are_kept_when_it_is_given_others() -> None:
     assert alive() is None
 
 
+@pytest.mark.differs("Tensors")
+def test_tensors_live_while_they_are_registered() -> None:
+    import torch
+
+    agent, tensors = nixl_agent("agent"), [torch.ones(8), torch.ones(8)]
+    registered, alive = agent.register_memory(tensors), [weakref.ref(tensor) for tensor in tensors]
+    del tensors
+    assert [tensor() is not None for tensor in alive] == [True, True]
+    agent.deregister_memory(registered)
+    assert [tensor() for tensor in alive] == [None, None]
+
+
+@pytest.mark.internals
 @pytest.mark.parametrize("call", ["ferry_nixl_register", "ferry_nixl_deregister"])
 def test_ctrl_c_frees_no_tensor_that_is_registered(call: str, monkeypatch: pytest.MonkeyPatch) -> None:
     import torch
+
+    import ferry
 
     attempt = ferry._lib.attempt
 
@@ -48,6 +63,7 @@ def test_ctrl_c_frees_no_tensor_that_is_registered(call: str, monkeypatch: pytes
     assert alive() is not None
 
 
+@pytest.mark.differs("Bad input", run_on_nixl=False)
 def test_a_handle_has_no_twin_that_could_release_it() -> None:
     agent, pool = nixl_agent("agent"), np.zeros((2, 8), np.uint8)
     register(agent, pool)
@@ -58,10 +74,13 @@ def test_a_handle_has_no_twin_that_could_release_it() -> None:
     run(agent, handle)
 
 
+@pytest.mark.internals
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # about threads and fork
 def test_a_child_forked_during_a_poll_gets_an_error() -> None:
+    import ferry
+
     agent = nixl_agent("agent")
-    with agent._lock:
+    with agent._notifs_lock:
         if (child := os.fork()) == 0:
             try:
                 signal.alarm(int(PATIENCE))

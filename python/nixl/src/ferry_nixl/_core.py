@@ -14,6 +14,7 @@ import ferry
 from ferry import _lib
 
 from . import _errors
+from ._enums import nixl_mem_t
 from ._errors import (
     nixlBackendError,
     nixlInvalidParamError,
@@ -23,7 +24,7 @@ from ._errors import (
     nixlRemoteDisconnectError,
     nixlRepostActiveError,
 )
-from ._lists import Rows, nixl_mem_t, nixlXferDList
+from ._lists import Rows, nixlXferDList
 from ._signatures import SIGNATURES
 
 _lib.SIGNATURES.update(SIGNATURES)
@@ -40,6 +41,8 @@ _OF_RUN: Meanings = {
     ferry.ActiveError: nixlRepostActiveError,
     ferry.LimitError: nixlInvalidParamError,
 }
+# A peer refuses memory that it has deregistered. To engines, only this class says that nothing more can land.
+_OF_REMOTE_RUN: Meanings = {**_OF_RUN, ferry.RevokedError: nixlRemoteDisconnectError}
 _OF_CALL: Meanings = {
     **_OF_RUN,
     ferry.RangeError: nixlInvalidParamError,
@@ -167,7 +170,8 @@ class Core:
         _call(_OF_CALL, "ferry_nixl_check", self._handle, _string(name), *_rows(descs.getType(), descs.rows))
 
     def resolve(self, owner: str, kind: nixl_mem_t, rows: Rows) -> int:
-        return _make(_OF_CALL, "ferry_nixl_list", self._handle, _string(owner), *_rows(kind, rows))
+        function = "ferry_nixl_strided_list" if rows.shape[1] == 5 else "ferry_nixl_list"
+        return _make(_OF_CALL, function, self._handle, _string(owner), *_rows(kind, rows))
 
     def prepare(self, dst: Side, src: Side) -> tuple[int, int]:
         """Return a request and its bytes. The sides have the same number of indices, or neither has any."""
@@ -175,14 +179,14 @@ class Core:
         sides = [value for pieces, picks in (dst, src) for value in (pieces, None if picks is None else picks.ctypes)]
         return _make(_OF_CALL, "ferry_nixl_prepare", self._handle, *sides, count, ctypes.byref(size)), size.value
 
-    def start(self, request: int, message: bytes) -> None:
+    def start(self, request: int, is_local: bool, message: bytes) -> None:
         options = ctypes.byref(_lib.CopyOptions(message, len(message))) if message else None
-        _call(_OF_RUN, "ferry_start", request, options)
+        _call(_OF_RUN if is_local else _OF_REMOTE_RUN, "ferry_start", request, options)
 
-    def poll(self, request: int, patience_ns: int) -> bool:
+    def poll(self, request: int, is_local: bool, patience_ns: int) -> bool:
         status = _lib.attempt("ferry_wait", request, patience_ns)
         if status > _lib.PENDING:
-            raise _failure(status, _OF_RUN)
+            raise _failure(status, _OF_RUN if is_local else _OF_REMOTE_RUN)
         return status == _lib.OK
 
     def elapsed_ns(self, request: int) -> int:

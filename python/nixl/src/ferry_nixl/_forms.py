@@ -1,11 +1,13 @@
-"""The forms in which descriptors may be given."""
+"""The forms in which descriptors and indices may be given."""
 
 import sys
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ._lists import Rows, nixl_mem_t, nixlRegDList, nixlXferDList, rows_of_array
+from ._core import Indices
+from ._enums import nixl_mem_t
+from ._lists import Rows, nixlRegDList, nixlRemoteDList, nixlXferDList, rows_of_array
 from .logging import get_logger
 
 MEMORY_TYPES = {
@@ -18,7 +20,9 @@ MEMORY_TYPES = {
     "cuda": nixl_mem_t.VRAM_SEG,
 }
 
-List = TypeVar("List", nixlXferDList, nixlRegDList)
+List = TypeVar("List", nixlXferDList, nixlRegDList, nixlRemoteDList)
+
+logger = get_logger(__name__)
 
 
 class WrongForm(TypeError):
@@ -38,8 +42,10 @@ def tensors_in(descs: Any) -> list[Any]:
 def to_list(wanted: type[List], descs: Any, mem_type: str | None) -> List:
     if isinstance(descs, wanted):
         return descs
-    if isinstance(descs, nixlXferDList | nixlRegDList):
+    if isinstance(descs, nixlXferDList | nixlRegDList | nixlRemoteDList):
         raise WrongForm(f"a {wanted.__name__} is needed, not a {type(descs).__name__}")
+    if wanted is nixlRemoteDList and not isinstance(descs[0], tuple):
+        raise WrongForm("remote descriptors must be tuples of (address, length, device, agent)")
     if tensors := tensors_in(descs):
         device = tensors[0].device
         if device.type not in ("cpu", "cuda") or any(t.device != device or not t.is_contiguous() for t in tensors):
@@ -60,16 +66,26 @@ def to_list_or_none(wanted: type[List], descs: Any, mem_type: str | None) -> Lis
     try:
         return to_list(wanted, descs, mem_type)
     except WrongForm as error:
-        get_logger().error("%s", error)
+        logger.error("%s", error)
         return None
 
 
 def to_rows(descs: Any, mem_type: str | None) -> tuple[nixl_mem_t, Rows]:
     """Like to_list, but make no copy of an array."""
-    if isinstance(descs, np.ndarray) and mem_type is not None:
-        return MEMORY_TYPES[mem_type], rows_of_array(descs)
+    if isinstance(descs, np.ndarray) and descs.shape[1:] == (3,) and mem_type is not None:
+        return MEMORY_TYPES[mem_type], rows_of_array(descs, 3)
     listed = to_list(nixlXferDList, descs, mem_type)
     return listed.getType(), listed.rows
+
+
+def to_indices(given: Any) -> Indices:
+    """Return indices as the library reads them. Whole floats count, as NumPy makes those of integers so easily."""
+    array = np.asarray(given)
+    if array.ndim != 1:
+        raise ValueError(f"indices must be in one dimension, not of shape {array.shape}")
+    if array.dtype.kind not in "iu" and not (array.dtype.kind == "f" and (array % 1 == 0).all()):
+        raise TypeError(f"indices must be whole numbers, and these are of {array.dtype}")
+    return np.require(array, np.int64, ["C", "A"])
 
 
 def expect(value: object, wanted: type) -> None:

@@ -4,7 +4,8 @@ import os
 import re
 from typing import NamedTuple
 
-from ._lists import nixl_mem_t
+from ._enums import nixl_mem_t
+from ._errors import failure, nixlNotFoundError
 
 DRAM, VRAM, BLOCK, OBJ, FILE = nixl_mem_t
 
@@ -13,6 +14,10 @@ class Plugin(NamedTuple):
     types: tuple[nixl_mem_t, ...]
     networked: bool = False
     params: tuple[str, ...] = ()  # those that have an effect
+    threads_param: str = ""  # where NIXL puts num_threads
+
+    def type_names(self) -> list[str]:
+        return [kind.name for kind in self.types]
 
     def takes(self, types: tuple[nixl_mem_t, ...], networked: bool) -> bool:
         return self.networked >= networked and all(kind in self.types for kind in types)
@@ -32,18 +37,24 @@ _BUCKET_PARAMS = (
 )
 
 PLUGINS = {
-    "UCX": _NETWORK,
-    "LIBFABRIC": _NETWORK,
+    "UCX": _NETWORK._replace(threads_param="num_threads"),
+    "LIBFABRIC": _NETWORK._replace(threads_param="num_threads"),
     "Mooncake": _NETWORK,
     "MOONCAKE": _NETWORK,
-    "UCCL": _NETWORK,
+    "UCCL": _NETWORK._replace(threads_param="num_cpus"),
     "POSIX": Plugin((DRAM, FILE)),
     "GDS": Plugin((DRAM, VRAM, FILE)),
-    "GDS_MT": Plugin((DRAM, VRAM, FILE)),
+    "GDS_MT": Plugin((DRAM, VRAM, FILE), threads_param="thread_count"),
     "HF3FS": Plugin((DRAM, FILE)),
     "GUSLI": Plugin((DRAM, BLOCK), params=("config_file",)),
-    "OBJ": Plugin((DRAM, VRAM, OBJ), params=_BUCKET_PARAMS),
+    "OBJ": Plugin((DRAM, VRAM, OBJ), params=_BUCKET_PARAMS, threads_param="num_threads"),
 }
+
+
+def plugin_named(name: str) -> Plugin:
+    if name not in PLUGINS:
+        raise failure(nixlNotFoundError, f"Ferry has nothing in the place of back end {name!r}")
+    return PLUGINS[name]
 
 
 def bucket_settings(params: dict[str, str]) -> list[bytes]:
@@ -65,10 +76,10 @@ def block_devices(config: str) -> dict[int, bytes]:
     }
 
 
-def describe_file(text: bytes) -> dict[str, str] | None:
-    """Return what query_memory says of a path, which may have modes before it."""
+def describe_file(path: bytes) -> dict[str, str] | None:
+    """Return what query_memory says of a path. Engines take None for a miss, and an exception would stop them."""
     try:
-        found = os.stat(re.sub(rb"^r[ow](,\w+)*:", b"", text))
-    except (FileNotFoundError, NotADirectoryError):
+        found = os.stat(path)
+    except (OSError, ValueError):
         return None
     return {"size": str(found.st_size), "mode": str(found.st_mode), "mtime": str(int(found.st_mtime))}

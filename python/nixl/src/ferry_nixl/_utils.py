@@ -3,6 +3,8 @@
 import ctypes
 import mmap
 
+__all__ = ["ba_buf", "free_passthru", "malloc_passthru", "verify_transfer"]
+
 _buffers: dict[int, mmap.mmap] = {}
 
 

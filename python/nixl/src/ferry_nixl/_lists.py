@@ -5,25 +5,17 @@ from __future__ import annotations
 import itertools
 import operator
 import struct
-from collections.abc import Callable, Iterator, Sequence
-from enum import IntEnum
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
+from ._enums import nixl_mem_t
 from ._errors import failure, nixlMismatchError, nixlNotFoundError
 
 Rows = npt.NDArray[np.uint64]
 Descriptor = tuple[Any, ...]
-
-
-class nixl_mem_t(IntEnum):
-    DRAM_SEG = 0
-    VRAM_SEG = 1
-    BLK_SEG = 2
-    OBJ_SEG = 3
-    FILE_SEG = 4
 
 
 def as_bytes(text: str | bytes) -> bytes:
@@ -34,10 +26,11 @@ def as_text(text: str | bytes) -> str:
     return text if isinstance(text, str) else text.decode()
 
 
-def rows_of_array(array: npt.NDArray[Any]) -> Rows:
+def rows_of_array(array: npt.NDArray[Any], width: int) -> Rows:
     """Return the array as rows, with no copy if it is laid out as they are."""
-    if array.ndim != 2 or array.shape[1] != 3 or array.dtype not in (np.uint64, np.int64):
-        raise ValueError(f"descriptors must be an N x 3 array of uint64 or int64, not {array.shape} of {array.dtype}")
+    if array.shape[1:] != (width,) or array.dtype not in (np.uint64, np.int64):
+        wanted = f"an N x {width} array of uint64 or int64"
+        raise ValueError(f"descriptors must be {wanted}, not {array.shape} of {array.dtype}")
     return np.require(array, requirements=["C", "A"]).view(np.uint64)
 
 
@@ -59,7 +52,7 @@ class _DescriptorList:
         if isinstance(descs, int):
             self._store: Rows = np.zeros((descs or init_size, 3), np.uint64)
         elif isinstance(descs, np.ndarray):
-            self._store = rows_of_array(descs).copy()
+            self._store = rows_of_array(descs, 3).copy()
         else:
             self._store = _rows_of_tuples(descs, self._width)
         self._count = len(self._store)  # the store may have room for more
@@ -83,7 +76,7 @@ class _DescriptorList:
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, _DescriptorList)
-            and (self._width, self._type, self._texts) == (other._width, other._type, other._texts)
+            and (type(self), self._type, self._texts) == (type(other), other._type, other._texts)
             and np.array_equal(self.rows, other.rows)
         )
 
@@ -131,8 +124,12 @@ class _DescriptorList:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self._count} in {self._type.name}>"
 
-    def __reduce__(self) -> tuple[Callable[[bytes], object], tuple[bytes]]:
-        return deserialize, (serialize(self),)
+    def __getstate__(self) -> bytes:
+        return serialize(self)
+
+    def __setstate__(self, state: bytes) -> None:
+        """Undo __getstate__. A list that NIXL has pickled comes here too, and is refused."""
+        vars(self).update(vars(deserialize(state)))
 
 
 class nixlXferDList(_DescriptorList):
@@ -152,13 +149,24 @@ class nixlRegDList(_DescriptorList):
         return nixlXferDList(self._type, self.rows)
 
 
-# docs/protocol.md has the format.
-_MAGIC = b"FERRYDL\x01"
-_HEAD = struct.Struct("<8sBBQ")
+class nixlRemoteDList(_DescriptorList):
+    """Descriptors of the form (address, length, device, agent), all of one memory type."""
+
+    _width = 4
+
+    def __getitem__(self, index: int) -> Descriptor:
+        *numbers, agent = super().__getitem__(index)
+        return (*numbers, agent.decode())
+
+
+# docs/protocol.md has the format. NIXL gives such bytes to pickle, which takes the first two lines for a module and a
+# name to import. That fails, with an error that quotes the first.
+_MAGIC = b"cthe other agent runs Ferry and this one runs NIXL: both sides must run the same\nFERRYDL\n\x01"
+_HEAD = struct.Struct(f"<{len(_MAGIC)}sBBQ")
 
 
 def serialize(descs: _DescriptorList) -> bytes:
-    if not isinstance(descs, _DescriptorList):
+    if not isinstance(descs, nixlXferDList | nixlRegDList):
         raise TypeError(f"only a nixlXferDList or a nixlRegDList can be serialised, not a {type(descs).__name__}")
     texts = descs.texts if isinstance(descs, nixlRegDList) else []
     head = _HEAD.pack(_MAGIC, descs._width, descs.getType(), descs.descCount())
@@ -169,7 +177,10 @@ def serialize(descs: _DescriptorList) -> bytes:
 def deserialize(blob: bytes) -> nixlXferDList | nixlRegDList:
     blob = bytes(memoryview(blob))
     if not blob.startswith(_MAGIC) or len(blob) < _HEAD.size:
-        raise failure(nixlMismatchError, "these are not Ferry's descriptors, and both sides must run Ferry")
+        if b"nixlSerDes|" in blob:
+            cause = "the other agent runs NIXL and this one runs Ferry: both sides must run the same"
+            raise failure(nixlMismatchError, cause)
+        raise failure(nixlMismatchError, "these descriptors do not come from this version of Ferry")
     damaged = failure(nixlMismatchError, "the descriptors are damaged or cut short")
     _, width, kind, count = _HEAD.unpack_from(blob)
     end = _HEAD.size + 8 * width * count

@@ -10,7 +10,7 @@ FERRY_IN_USE = re.compile(r"Ferry \d\S* is in use in place of NIXL")
 
 
 def prepared(name: str) -> Path:
-    """Returns something that .ci/engines has prepared: "wheels", "logs" or "environments/NAME"."""
+    """Returns something that .ci/engines has prepared, such as "wheels" or "environments/vllm"."""
     return Path(os.environ["ENGINES_WORK"], name).resolve(strict=True)
 
 
@@ -36,6 +36,14 @@ class Environment:
     def variables(self) -> dict[str, str]:
         """What activating it would set."""
         return {"PATH": f"{self.bin}:{os.environ['PATH']}", "VIRTUAL_ENV": str(self.bin.parent)}
+
+    @property
+    def s3_variables(self) -> dict[str, str]:
+        """What a program needs for the OBJ back end. NVIDIA's links to libraries that its wheel lacks."""
+        if self.ferry:
+            return {}
+        libraries = prepared("cuobjclient") / "lib"
+        return {"LD_PRELOAD": f"{libraries}/libcufile.so.0:{libraries}/libcuobjclient.so.1"}
 
     def switch_to_ferry(self) -> None:
         subprocess.run([self.bin / "pip", "install", *sorted(prepared("wheels").glob("*.whl"))], check=True)

@@ -19,6 +19,7 @@ class Host:
 
     def __init__(self, address: str) -> None:
         self.address = address
+        self.on_close = contextlib.ExitStack()
         self._holder = subprocess.Popen(
             ["unshare", "--net", "sh", "-c", "ip link set lo up && echo up && exec sleep infinity"],
             stdout=subprocess.PIPE,
@@ -29,6 +30,7 @@ class Host:
         self._namespace = f"/proc/{self._holder.pid}/ns/net"
 
     def close(self) -> None:
+        self.on_close.close()
         # Holding the namespace open keeps its number from being given to another.
         with open(self._namespace) as namespace:
             identity = os.fstat(namespace.fileno())

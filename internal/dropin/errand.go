@@ -2,6 +2,10 @@ package dropin
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io"
+	"syscall"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
@@ -89,7 +93,11 @@ func (a *Agent) tell(target string, isAddress bool, message []byte) (err error) 
 		if earlier != nil {
 			<-earlier
 		}
-		if err := x.call(ctx, target, message); err != nil && a.ctx.Err() == nil {
+		err := x.call(ctx, target, message)
+		if isAddress && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)) {
+			err = fmt.Errorf("%w; the listener hung up, as one that runs NIXL does, and both sides must run the same", err)
+		}
+		if err != nil && a.ctx.Err() == nil {
 			a.log.Error("metadata could not be exchanged", "with", target, "cause", err)
 		}
 		a.mu.Lock()

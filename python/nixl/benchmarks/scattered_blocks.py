@@ -21,6 +21,8 @@ import numpy as np
 ROOT = Path(__file__).resolve().parents[3]
 sys.path[:0] = [str(source) for source in ROOT.glob("python/*/src")]
 
+os.environ["NIXL_LOG_LEVEL"] = "WARN"
+
 from nixl import nixl_agent  # noqa: E402
 
 BLOCK, POOL_BLOCKS, PICKED, RUNS = 4096, 1 << 18, 81920, 9
@@ -86,32 +88,39 @@ def through_go(command: str, operation: str, transport: str) -> float:
     return float(json.loads(output)["gbps"])
 
 
-def prepare_long_list() -> None:
-    agent, memory = nixl_agent("lists"), np.empty((LAYERS, BLOCK + PICKED * BLOCK // LAYERS), np.uint8)
+def resident() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+def prepare_long_lists() -> None:
+    """Prepare the same descriptors in both forms. They are short, so that they need little memory."""
+    agent, memory = nixl_agent("lists"), np.empty((LAYERS, PICKED, 16), np.uint8)
     agent.register_memory([(layer.ctypes.data, layer.nbytes, 0, "") for layer in memory], "DRAM")
-    rows = np.zeros((LAYERS, PICKED, 3), np.int64)  # blocks that overlap, so that they need little memory
-    rows[:, :, 0] = np.add.outer([layer.ctypes.data for layer in memory], np.arange(PICKED) * (BLOCK // LAYERS))
-    rows[:, :, 1] = BLOCK
+    strided = np.array([(layer.ctypes.data, 8, 0, 16, PICKED) for layer in memory])
+    plain = np.zeros((LAYERS, PICKED, 3), np.int64)
+    plain[:, :, 0], plain[:, :, 1] = np.add.outer(strided[:, 0], np.arange(PICKED) * 16), 8
 
-    def resident() -> int:
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
-
-    before, began = resident(), time.perf_counter()
-    prepared = agent.prep_xfer_dlist("", rows.reshape(-1, 3), "DRAM")
-    took, grown = time.perf_counter() - began, resident() - before
-    print(f"{LAYERS * PICKED:,} rows were prepared in {took * 1e3:.0f} ms, and memory grew by {grown >> 10:,} KiB")
-    prepared.release()
+    for rows in (strided, plain.reshape(-1, 3)):
+        before, times, held = resident(), [], []
+        for _ in range(RUNS):
+            began = time.perf_counter()
+            held.append(agent.prep_xfer_dlist("", rows, "DRAM"))
+            times.append((time.perf_counter() - began) * 1e3)
+        print(
+            f"{LAYERS * PICKED:,} descriptors in {len(rows):,} rows: {times[0]:.2f} ms at first,",
+            f"a median of {statistics.median(times):.2f} ms, and {(resident() - before) // RUNS >> 10:,} KiB a list",
+        )
 
 
 def main(built: str) -> None:
-    for name in [name for name in os.environ if name.startswith(("FERRY_", "NIXL_"))]:
+    for name in [name for name in os.environ if name.startswith(("FERRY_", "NIXL_ETCD"))]:
         del os.environ[name]
     os.environ.update(FERRY_LIBRARY=f"{built}/libferry.so", FERRY_LISTEN="127.0.0.1:0", FERRY_TRANSPORT="shm")
     build = ["go", "build", "-ldflags=-w", "-o"]
     subprocess.run([*build, f"{built}/libferry.so", "-buildmode=c-shared", "./cmd/libferry"], cwd=ROOT, check=True)
     subprocess.run([*build, f"{built}/ferry", "./cmd/ferry"], cwd=ROOT, check=True)
 
-    prepare_long_list()
+    prepare_long_lists()
     print("path  op     Python GB/s  Go GB/s  ratio  caller blocked, ms")
     for transport in ("shm", "tcp"):
         os.environ["FERRY_TRANSPORT"] = transport

@@ -11,7 +11,6 @@ from nixl._bindings import (
     DRAM_SEG,
     FILE_SEG,
     nixlMismatchError,
-    nixlNotFoundError,
     nixlRegDList,
     nixlXferDList,
 )
@@ -49,9 +48,7 @@ def test_a_list_can_be_edited() -> None:
     descs[2] = (9, 9, 9, b"")
     descs.remDesc(1)
     assert rows_of(descs) == [(0, 0, 0, b""), (9, 9, 9, b""), (3, 10, 7, b"path 3"), (4, 10, 7, b"path 4")]
-    assert descs.index((4, 10, 7, "path 4")) == 3
-    with pytest.raises(nixlNotFoundError):
-        descs.index((4, 10, 7, "path 3"))
+    assert descs.index((4, 10, 7, "path 4")) == descs.index((4, 10, 7, "")) == 3
     descs.clear()
     assert descs.isEmpty()
     assert descs  # engines take that for success

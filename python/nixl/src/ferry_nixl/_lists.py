@@ -93,7 +93,7 @@ class _DescriptorList:
     def __iter__(self) -> Iterator[Descriptor]:
         return map(self.__getitem__, range(self._count))
 
-    def addDesc(self, desc: Descriptor) -> None:
+    def addDesc(self, desc: Descriptor, /) -> None:
         parsed = type(self)(self._type, [desc])
         if self._count == len(self._store):
             self._store = np.resize(self._store, (2 * self._count + 1, 3))
@@ -102,14 +102,14 @@ class _DescriptorList:
 
     append = addDesc
 
-    def index(self, desc: Descriptor) -> int:
-        parsed = type(self)(self._type, [desc])
-        for index in np.flatnonzero((self.rows == parsed.rows).all(axis=1)).tolist():
-            if self[index] == parsed[0]:
-                return int(index)
-        raise failure(nixlNotFoundError, f"the list has no descriptor {desc}")
+    def index(self, desc: Descriptor, /) -> int:
+        """Return where the first descriptor with those three numbers is. As in NIXL, its text does not count."""
+        found = np.flatnonzero((self.rows == type(self)(self._type, [desc]).rows).all(axis=1))
+        if not len(found):
+            raise failure(nixlNotFoundError, f"the list has no descriptor {desc}")
+        return int(found[0])
 
-    def remDesc(self, index: int) -> None:
+    def remDesc(self, index: int, /) -> None:
         index = range(self._count)[index]
         self._store = np.delete(self.rows, index, axis=0)
         self._count -= 1

@@ -1,0 +1,64 @@
+"""Prints the public names of the package nixl, with their values or parameters, as JSON."""
+
+import importlib
+import inspect
+import json
+import re
+
+# NIXL's modules have what they import, and the variables of a loop, as attributes.
+INCIDENTAL = {"Enum", "Optional", "Union", "TYPE_CHECKING", "annotations", "attr", "module", "sub_name", "submodules"}
+INCIDENTAL |= {"detect_cuda_major", "importlib", "np", "os", "pickle", "sys"}
+
+
+def public(thing):
+    return [name for name in dir(thing) if not name.startswith("_") and name not in INCIDENTAL]
+
+
+def parameters(function):
+    """Returns "name" or "name=default" for each, with "_" for one that has no name. Overloads give None."""
+    function = inspect.unwrap(function)
+    if inspect.isfunction(function):
+        found = [
+            ("_" if p.kind is p.POSITIONAL_ONLY else p.name, "" if p.default is p.empty else repr(p.default))
+            for p in inspect.signature(function).parameters.values()
+        ]
+    elif "Overloaded function." in function.__doc__ or function is object.__init__:
+        return None
+    else:  # pybind11 has the signature only in the docstring
+        listed = re.match(r"\w+\((.*)\) ->", function.__doc__)[1]
+        found = re.findall(r"(\w+): .*?(?: = (.*?))?(?=, \w+: |$)", listed)
+        found = [(re.sub(r"^arg\d+$", "_", name), default) for name, default in found]
+    empty = {"()": "nothing", "[]": "nothing", "{}": "nothing", "None": "nothing", "('UCX',)": "['UCX']"}
+    return [f"{name}={empty.get(default, default)}".rstrip("=") for name, default in found]
+
+
+def describe(name, thing):
+    if inspect.isclass(thing) and issubclass(thing, Exception):
+        yield name, [base.__name__ for base in thing.__bases__]
+    elif inspect.isclass(thing) and hasattr(thing, "__members__"):
+        yield name, {member: int(value.value) for member, value in thing.__members__.items()}
+    elif inspect.isclass(thing) and thing is not int:
+        yield name, "class"
+        for method in ["__init__", *public(thing)]:
+            if inspect.isroutine(function := getattr(thing, method)):
+                listed = parameters(function)
+                yield f"{name}.{method}", listed and listed[1:]  # without self
+    elif inspect.isroutine(thing):
+        yield name, parameters(thing)
+    elif inspect.ismodule(thing):
+        yield name, "module"
+    else:
+        yield name, thing if isinstance(thing, dict) else str(thing) if name.isupper() else type(thing).__name__
+
+
+surface = {}
+for package in ("nixl", "nixl_cu13"):
+    for module in (package, *(f"{package}.{part}" for part in ("_api", "_bindings", "_utils", "logging"))):
+        for name in public(imported := importlib.import_module(module)):
+            surface |= {f"{module}:{key}": value for key, value in describe(name, getattr(imported, name))}
+
+nixl = importlib.import_module("nixl")
+agent = nixl.nixl_agent("agent", nixl.nixl_agent_config(backends=[]))
+for instance in (agent, nixl.nixl_agent_config(), nixl.nixlAgentConfig(), nixl.nixlXferTelemetry()):
+    surface |= {f"{type(instance).__name__}().{name}": "attribute" for name in public(instance)}
+print("surface", json.dumps(surface))

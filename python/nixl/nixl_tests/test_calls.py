@@ -179,6 +179,7 @@ DIFFERENT = {
         'bool(agent.get_plugin_params("UCX"))': (True, False),
         '"Mooncake" in agent.get_plugin_list(), "GPUNETIO" in agent.get_plugin_list()': ((False, True), (True, False)),
     },
+    "Notifications": {'agent.send_notif("owner", bytes(5 << 20))': (None, INVALID)},
     "Serialised descriptors": {"agent.get_serialized_descs([(1, 2, 3)])": (WORKS, TypeError)},
     "Telemetry": {"agent.get_xfer_telemetry(finished(pick([0, 1], [0, 1]))).descCount": (1, 2)},
     "`estimate_xfer_cost`": {"agent.estimate_xfer_cost(pick([0], [0]))[2]": ("UNKNOWN", "ANALYTICAL_BACKEND")},

@@ -181,7 +181,19 @@ def test_a_file_is_read_up_to_its_end_and_no_further(closed: bool, tmp_path: Pat
             run(agent, prepare(agent, "READ", got, (0, 4096, descriptor), "agent", "FILE"))
 
 
-@pytest.mark.differs("Notifications", run_on_nixl=False)  # it loses a message this long
+@pytest.mark.differs("Notifications")
+@pytest.mark.usefixtures("transport")
+def test_a_notification_does_not_pass_that_of_an_earlier_transfer() -> None:
+    agent, owner, here, there = nixl_agent("agent"), nixl_agent("owner"), noise(1, SIZE), noise(2, SIZE)
+    register(agent, here)
+    register(owner, there)
+    handle = prepare(agent, "READ", here, there, agent.add_remote_agent(owner.get_agent_metadata()))
+    agent.transfer(handle, b"first")
+    agent.send_notif("owner", b"second")
+    finish(agent, handle)
+    assert collect(owner, 2) == {"agent": [b"first", b"second"]}
+
+
 def test_a_receiver_that_takes_no_notifications_holds_up_no_sender() -> None:
     sender, receiver, here, there = nixl_agent("sender"), nixl_agent("receiver"), noise(1, 100), noise(2, 100)
     register(sender, here)
@@ -190,4 +202,4 @@ def test_a_receiver_that_takes_no_notifications_holds_up_no_sender() -> None:
     handle = prepare(sender, "READ", here, there, "receiver", message=bytes(1 << 20))
     for _ in range(24):  # three times what the engine queues
         run(sender, handle)
-    assert len(receiver.get_new_notifs()["sender"]) == 24
+    assert len(collect(receiver, 24)["sender"]) == 24

@@ -27,8 +27,9 @@ class nixl_prepped_dlist_handle(_Handle):
 
     def release(self) -> None:
         """Free the list. Transfers that were made from it are not affected."""
-        self._agent.releasedDlistH(self._handle)
-        self._released = True
+        if not self._released:
+            self._agent.releasedDlistH(self._handle)
+            self._released = True
 
     __del__ = release
 
@@ -40,7 +41,8 @@ class nixl_xfer_handle(_Handle):
 
     def release(self) -> None:
         """Free the transfer. One in flight is cancelled, and no longer touches local memory once this returns."""
-        self._agent.releaseXferReq(self._handle)
-        self._released = True
+        if not self._released:
+            self._agent.releaseXferReq(self._handle)
+            self._released = True
 
     __del__ = release

@@ -19,9 +19,9 @@ BLOCK_BYTES = BLOCK_TOKENS * TOKEN_BYTES
 MAX_RUNNING = 4
 
 SECRETS = (
-    "tiger apple river candle planet violin garden rocket pepper island marble falcon "
-    "window forest copper lemon dragon castle button silver pencil monkey winter cherry"
-).split()
+    *("tiger", "apple", "river", "candle", "planet", "violin", "garden", "rocket"),
+    *("pepper", "island", "marble", "falcon", "window", "forest", "copper", "lemon"),
+)
 FILLER = (
     "The ferry leaves the harbour at seven each morning and comes back before dark. On the way it passes two "
     "lighthouses and a long beach. The crew sells tea and bread to the passengers, who sit on wooden benches and "

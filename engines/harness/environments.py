@@ -46,7 +46,8 @@ class Environment:
         return {"LD_PRELOAD": f"{libraries}/libcufile.so.0:{libraries}/libcuobjclient.so.1"}
 
     def switch_to_ferry(self) -> None:
-        subprocess.run([self.bin / "pip", "install", *sorted(prepared("wheels").glob("*.whl"))], check=True)
+        install = ["install", "--no-index", "--find-links", str(prepared("wheels")), "ferry-nixl"]
+        subprocess.run([self.bin / "pip", *install], check=True)
         self.ferry = True
 
     def check_library(self, log: str) -> None:

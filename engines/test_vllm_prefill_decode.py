@@ -1,0 +1,136 @@
+"""A prefill server and a decoder, with each of vLLM's NIXL connectors, on each transport."""
+
+import contextlib
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from vllm_servers import BLOCK_BYTES, MAX_RUNNING, SECRETS, Server, carried_by, hosts_for, question, tokens
+
+CONNECTORS = {"pull": "NixlConnector", "push": "NixlPushConnector"}
+PROMPT_BYTES = 4 * BLOCK_BYTES
+FAILURES = "nixl_num_failed_transfers_total", "nixl_num_failed_notifications_total", "nixl_num_kv_expired_reqs_total"
+
+answers = {}  # by secret, computed once for all pairs
+
+
+class Pair:
+    def __init__(self, environment, hosts, mode, transport):
+        def server(name, host, port, role):
+            transfer = {"kv_connector": CONNECTORS[mode], "kv_role": role, "kv_load_failure_policy": "recompute"}
+            return Server(name, environment, host, port, transfer)
+
+        self.mode, self.transport = mode, transport
+        self.prefill = server("prefill", hosts[0], 8100, "kv_producer")
+        self.decoder = server("decoder", hosts[1], 8200, "kv_consumer")
+        self.servers = self.prefill, self.decoder
+        self.initiator = self.decoder if mode == "pull" else self.prefill
+        # No pair is asked for a secret twice, so that what is left in the decoder's blocks cannot answer.
+        self.secrets = iter(SECRETS)
+        self.stranded = 0  # the share of the decoder's blocks that wait for a dead server's push
+
+    def answer_alone(self, secret):
+        if secret not in answers:
+            answers[secret] = self.prefill.answer_alone(secret)
+        return answers[secret]
+
+    def prefilled(self, secret):
+        """Has the prefill server compute a prompt, and returns the request for the decoder."""
+        body = question(secret)
+        reply = self.prefill.complete(body | {"max_tokens": 1, "kv_transfer_params": {"do_remote_decode": True}})
+        return body | {"kv_transfer_params": reply["kv_transfer_params"]}
+
+    def failures(self):
+        return {(server.name, name): server.metric(name) for server in self.servers for name in FAILURES}
+
+    def await_free_blocks(self):
+        self.prefill.await_metric("kv_cache_usage_perc", 0)
+        self.decoder.await_metric("kv_cache_usage_perc", self.stranded)
+
+    def check_requests(self, count):
+        """Sends requests at once, and checks their answers and that the decoder was given each whole prompt."""
+        secrets = [next(self.secrets) for _ in range(count)]
+        with ThreadPoolExecutor(count) as clients:
+            expected = list(clients.map(self.answer_alone, secrets))
+        failures = self.failures()
+        hits = self.decoder.metric("external_prefix_cache_hits_total")
+        moved = self.initiator.metric("nixl_bytes_transferred_sum")
+
+        with carried_by(self.transport, self.decoder.host, count * PROMPT_BYTES), ThreadPoolExecutor(count) as clients:
+            replies = list(clients.map(lambda secret: self.decoder.complete(self.prefilled(secret)), secrets))
+
+        assert [tokens(reply) for reply in replies] == expected
+        prompts = sum(reply["usage"]["prompt_tokens"] for reply in replies)
+        self.decoder.await_metric("external_prefix_cache_hits_total", hits + prompts)
+        self.initiator.await_metric("nixl_bytes_transferred_sum", moved + count * PROMPT_BYTES)
+        self.await_free_blocks()
+        assert self.failures() == failures
+
+
+@pytest.fixture(scope="module", params=["pull-shm", "pull-tcp", "push-shm", "push-tcp"])
+def pair(request, environment):
+    mode, transport = request.param.split("-")
+    with hosts_for(transport) as hosts:
+        made = Pair(environment("vllm"), hosts, mode, transport)
+        for server in made.servers:
+            server.await_ready()
+        yield made
+
+
+def test_one_request(pair):
+    pair.check_requests(1)
+
+
+def test_a_crowd(pair):
+    pair.check_requests(2 * MAX_RUNNING)
+
+
+def test_aborts_give_the_blocks_back(pair):
+    # The client leaves the decoder at once, or about when the blocks move, or during the answer.
+    for delay in 0, 0.01, 0.03, 0.1, 1:
+        with contextlib.closing(pair.decoder.send(pair.prefilled("unread") | {"max_tokens": 1500, "ignore_eos": True})):
+            time.sleep(delay)
+    # It leaves the prefill server.
+    body = question("unread") | {"max_tokens": 1500, "ignore_eos": True}
+    with contextlib.closing(pair.prefill.send(body | {"kv_transfer_params": {"do_remote_decode": True}})):
+        pair.prefill.await_metric("num_requests_running", 1)
+
+    pair.await_free_blocks()
+    pair.check_requests(1)
+
+
+def test_the_prefill_server_is_killed_and_restarted(pair):
+    pair.check_requests(1)  # so that the two are connected
+    secret = next(pair.secrets)
+    expected, orphan = pair.answer_alone(secret), pair.prefilled(secret)
+    failed = pair.decoder.metric("nixl_num_failed_transfers_total")
+    pair.prefill.process.kill()
+
+    try:
+        if pair.mode == "pull":
+            assert tokens(pair.decoder.complete(orphan)) == expected
+            pair.decoder.await_metric("nixl_num_failed_transfers_total", failed + 1)
+        else:
+            # On NIXL too, vLLM never fails this request or frees its blocks, in case a write is still on its way.
+            with contextlib.closing(pair.decoder.send(orphan)):
+                pair.decoder.await_metric("num_requests_waiting", 1)
+                pair.stranded = pair.decoder.metric("kv_cache_usage_perc")
+    finally:
+        pair.prefill.launch()
+        pair.prefill.await_ready()
+    pair.check_requests(1)
+
+
+def test_the_decoder_is_killed_and_restarted(pair):
+    pair.check_requests(1)
+    pair.prefilled("unread")
+    with contextlib.closing(pair.decoder.send(pair.prefilled("unread") | {"max_tokens": 1500, "ignore_eos": True})):
+        pair.decoder.await_metric("num_requests_running", 1)
+        pair.decoder.process.kill()
+
+    pair.stranded = 0
+    pair.decoder.launch()
+    pair.decoder.await_ready()
+    pair.await_free_blocks()
+    pair.check_requests(1)

@@ -1,0 +1,210 @@
+"""SGLang's prefill and decode servers. The decoder never computes a prompt, so a right answer needs the transfer."""
+
+import functools
+import itertools
+
+import pytest
+
+from harness import MODEL, one_host, wait_until
+from sglang_servers import PROGRAMS, Server, generation, reply, secrets
+from vllm_servers import TOKEN_BYTES, carried_by, hosts_for
+
+CROWD = 8
+rooms = itertools.count(1)
+
+
+def start(environment, host, mode, tp=1):
+    flags = [
+        *("--disaggregation-mode", mode, "--disaggregation-transfer-backend", "nixl", "--disable-radix-cache"),
+        *("--disaggregation-decode-retraction-backup", "cpu_tensor", "--num-reserved-decode-tokens", 32),
+        *("--chunked-prefill-size", 64),  # so that a prompt takes two transfers
+    ]
+    return Server(f"sglang-{mode}", environment, host, flags, tp=tp)
+
+
+class Request:
+    """A new question. As SGLang's router does, a test sends it to both servers, which meet in its room."""
+
+    def __init__(self, prefill, decode, tokens=8):
+        self.prefill, self.decode = prefill, decode
+        self.secret = next(secrets)
+        room = next(rooms)
+        self.body = generation(self.secret, tokens) | {
+            "rid": f"request-{room}",
+            "bootstrap_host": prefill.host.address,
+            "bootstrap_port": prefill.bootstrap_port,
+            "bootstrap_room": room,
+        }
+        self.connections = {}
+
+    def send(self, *servers):
+        for server in servers or (self.prefill, self.decode):
+            self.connections[server] = server.send(self.body)
+        return self
+
+    def reply(self, server):
+        return reply(self.connections[server])
+
+    def abort(self, server):
+        assert server.host.request(server.port, "/abort_request", {"rid": self.body["rid"]})[0] == 200
+
+
+@pytest.fixture(scope="module")
+def alone(environment):
+    """Gives a request's answer from a model that does all the work itself."""
+    with one_host() as host:
+        command = [environment("sglang").python, PROGRAMS / "transformers_server.py", MODEL, 8000]
+        process = host.start("transformers", command)
+
+        @functools.cache
+        def answer(request):
+            host.await_http(process, 8000)
+            return host.json(8000, "/", request.body)
+
+        yield answer
+
+
+@pytest.fixture(scope="module")
+def servers(request, environment):
+    with hosts_for(request.param) as hosts:
+        yield start(environment("sglang"), hosts[0], "prefill"), start(environment("sglang"), hosts[1], "decode")
+
+
+@pytest.fixture
+def pair(servers, alone):
+    """A prefill server and a decoder, which tests share. Any that an earlier test left dead is started again."""
+    for server in servers:
+        if not server.process.running:
+            server.launch()
+    for server in servers:
+        server.await_ready()
+    return servers
+
+
+both_transports = pytest.mark.parametrize("servers", ["shm", "tcp"], indirect=True)
+
+
+def check(answer, request, alone):
+    assert answer, "the request failed"
+    assert answer["text"] == alone(request)["text"]
+    assert answer["text"].startswith(request.secret)
+
+
+def serve(prefill, decode, alone, count):
+    """Sends requests at once, and checks their answers and the way that their KV took."""
+    transport = "shm" if prefill.host is decode.host else "tcp"
+    requests = [Request(prefill, decode) for _ in range(count)]
+    size = sum(alone(request)["prompt_tokens"] for request in requests) * TOKEN_BYTES
+    sent = prefill.metric("kv_transfer_total_mb_sum")
+    with carried_by(transport, decode.host, size):
+        for request in requests:
+            request.send()
+        for request in requests:
+            check(request.reply(decode), request, alone)
+            assert request.reply(prefill)
+    assert prefill.metric("kv_transfer_total_mb_sum") - sent == pytest.approx(size / 2**20, rel=0.01)
+
+
+def await_waiting(decode, count):
+    """Waits until the decoder has told the prefill server where to write the KV of some requests."""
+    wait_until("the decoder waits", lambda: decode.load()["decode_transfer_queue_reqs"] == count, decode.process)
+
+
+def await_empty(*servers):
+    for server in servers:
+        wait_until("the KV cache is empty", lambda s=server: s.load()["num_used_tokens"] == 0, server.process)
+
+
+@pytest.mark.parametrize("servers", [pytest.param("shm", marks=pytest.mark.plain), "tcp"], indirect=True)
+def test_one_request(pair, alone):
+    for _ in range(2):  # the first one also connects the servers
+        serve(*pair, alone, 1)
+
+
+@both_transports
+def test_crowd(pair, alone):
+    serve(*pair, alone, CROWD)
+
+
+@both_transports
+def test_aborts(pair, alone):
+    prefill, decode = pair
+
+    # The decoder gives up before anything has been written.
+    early = Request(*pair).send(decode)
+    await_waiting(decode, 1)
+    early.abort(decode)
+    assert not early.reply(decode)
+
+    # Others are aborted after none, one and both of their chunks. The request that follows may be given their pages.
+    for chunks in range(3):
+        doomed = Request(*pair, tokens=500)
+        doomed.body["sampling_params"]["ignore_eos"] = True
+        doomed.send(decode)
+        await_waiting(decode, 1)
+        batches = prefill.process.log.count("Prefill batch") + chunks
+        doomed.send(prefill)
+        wait_until("the chunks are computed", lambda n=batches: prefill.process.log.count("Prefill batch") >= n)
+        doomed.abort(decode)
+        survivor = Request(*pair).send()
+        assert not doomed.reply(decode)
+        doomed.reply(prefill)
+        check(survivor.reply(decode), survivor, alone)
+        assert survivor.reply(prefill)
+
+    await_empty(*pair)
+    serve(*pair, alone, 2)
+
+
+@both_transports
+def test_prefill_server_is_killed(pair, alone):
+    prefill, decode = pair
+    first, *others, unsent = [Request(*pair).send(decode) for _ in range(5)]
+    await_waiting(decode, 5)
+    for request in first, *others:
+        request.send(prefill)
+    assert first.reply(prefill)
+    prefill.process.kill()
+
+    for request in first, *others:
+        if answer := request.reply(decode):
+            check(answer, request, alone)
+    assert not unsent.reply(decode)
+
+    prefill.launch()
+    prefill.await_ready()
+    await_empty(decode)
+    serve(*pair, alone, 2)
+
+
+@both_transports
+def test_decoder_is_killed(pair, alone):
+    prefill, decode = pair
+    first, *others, late = [Request(*pair).send(decode) for _ in range(5)]
+    await_waiting(decode, 5)
+    for request in first, *others:
+        request.send(prefill)
+    assert first.reply(prefill)
+    decode.process.kill()
+
+    for request in others:
+        request.reply(prefill)
+    assert not late.send(prefill).reply(prefill), "a write to a dead decoder succeeded"
+
+    decode.launch()
+    decode.await_ready()
+    await_empty(prefill)
+    serve(*pair, alone, 2)
+
+
+@pytest.mark.parametrize("servers", ["shm"], indirect=True)
+@pytest.mark.parametrize("wide", ["prefill", "decode"])
+def test_unequal_tp(pair, alone, wide):
+    """The model has three KV heads, so each rank of the wide server holds one."""
+    prefill, decode = pair
+    server = start(prefill.environment, prefill.host, wide, tp=3)
+    try:
+        server.await_ready()
+        serve(*((server, decode) if wide == "prefill" else (prefill, server)), check, 2)
+    finally:
+        server.process.kill()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/engine"
+	"github.com/ferry-xfer/ferry/internal/hook"
 )
 
 // CopyOptions holds the settings of one run.
@@ -49,7 +50,10 @@ func (a *Agent) Copy(ctx context.Context, dst, src List, opts CopyOptions) error
 // mapping, that allocates nothing. One that has never been started counts as done, with no error.
 type Request struct {
 	impl *engine.Request
+	requestHook
 }
+
+type requestHook = hook.To[*engine.Request]
 
 // Prepare checks a copy as [Agent.Copy] does, and returns it without starting it.
 func (a *Agent) Prepare(dst, src List) (*Request, error) {
@@ -57,7 +61,7 @@ func (a *Agent) Prepare(dst, src List) (*Request, error) {
 	if err != nil {
 		return nil, failed(err, "prepare a copy")
 	}
-	return &Request{impl}, nil
+	return &Request{impl, hook.New(impl)}, nil
 }
 
 // Start begins a run, and returns without doing a large transfer's work. ctx governs the whole run, and a

@@ -61,9 +61,8 @@ def test_each_side_of_a_mixed_pair_says_so(nvidia, environment, host, tmp_path):
 WHICH = """
 import importlib, importlib.metadata as metadata, nixl
 makers = {importlib.import_module(name + "._api").nixl_agent.__module__ for name in ("nixl", "nixl_cu13")}
-provider = metadata.packages_distributions()["nixl"][0]
-assert metadata.version("nixl") == metadata.version(provider)
-print(*makers, provider, metadata.version(provider))
+providers = ["nixl", *metadata.packages_distributions()["nixl"]]
+print(*makers, *{metadata.version(provider) for provider in providers})
 """
 EXPERT_PARALLEL = """
 try:
@@ -90,11 +89,11 @@ def test_one_command_switches_either_way_and_no_reinstall_mixes_them(tmp_path):
     # Both go in one directory, as in an image.
     original = after("install", "--no-deps", "--ignore-installed", *nvidias)
     expert_parallel = python("-c", EXPERT_PARALLEL)
-    assert original[:2] == ["nixl_cu13._api", "nixl"]
+    assert original == ["nixl_cu13._api", nvidias[0].name.split("-")[1]]
 
     switched = after("install", *ferrys)
-    assert switched[:2] == ["ferry_nixl._api", "ferry-nixl"]
-    assert switched[2].split(".")[:2] == original[2].split(".")[:2], "Ferry has the API of another release of NIXL"
+    assert switched == ["ferry_nixl._api", next(prepared("wheels").glob("ferry_nixl-*")).name.split("-")[1]]
+    assert switched[1].split(".")[:2] == original[1].split(".")[:2], "Ferry has the API of another release of NIXL"
     assert python("-c", "import nixl_cu12._api as api; print(api.__name__)") == "ferry_nixl._api\n"
     assert python("-c", EXPERT_PARALLEL) == expert_parallel
     assert after("install", "--no-deps", "--force-reinstall", *nvidias) == switched

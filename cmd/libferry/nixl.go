@@ -5,12 +5,14 @@ import "C"
 
 import (
 	"encoding/binary"
+	"errors"
 	"os"
 	"strings"
 	"unsafe"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/dropin"
+	"github.com/ferry-xfer/ferry/internal/hook"
 )
 
 // This file is what the Python package nixl calls, beside the usual functions of lists and requests.
@@ -176,6 +178,18 @@ func ferry_nixl_prepare(handle C.ferry_nixl, dst C.ferry_list, dstIndices *C.con
 		}
 		if err == nil {
 			*size = C.int64_t(to.Size())
+		}
+		return err
+	})
+}
+
+//export ferry_nixl_wait
+func ferry_nixl_wait(handle C.ferry_request, timeout C.int64_t) C.ferry_status {
+	return call(func() error {
+		r := lookUp[*request](handle)
+		err := r.wait(timeout)
+		if errors.Is(err, ferry.ErrRevoked) && hook.Follow(r.Request).MayStillLand() {
+			return errPending
 		}
 		return err
 	})

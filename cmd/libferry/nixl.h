@@ -35,6 +35,8 @@ ferry_status ferry_nixl_list(ferry_nixl agent, const char *owner, int32_t type, 
 ferry_status ferry_nixl_strided_list(ferry_nixl agent, const char *owner, int32_t type, const ferry_nixl_strided_row *rows, int64_t count, ferry_list *list);
 /* Picks pieces that must pair up, where NULL is all of them, and gives their bytes in all. */
 ferry_status ferry_nixl_prepare(ferry_nixl agent, ferry_list dst, const int64_t *dst_indices, ferry_list src, const int64_t *src_indices, int64_t count, int64_t *size, ferry_request *request);
+/* This is ferry_wait, but a write that the peer has refused in part is pending until the rest can no longer land. */
+ferry_status ferry_nixl_wait(ferry_request request, int64_t timeout);
 ferry_status ferry_nixl_notify(ferry_nixl agent, const char *name, const void *data, int64_t length);
 /* Takes them all, or gives zero. Each is the lengths of its sender's name and its bytes, as two uint32_t, and then those. */
 ferry_status ferry_nixl_notifications(ferry_nixl agent, ferry_message *notifications);

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/hook"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
@@ -63,8 +64,12 @@ func aSlowWriteThatWasCancelledHoldsBackLaterOnes(t *testing.T, p *Pair) {
 	if !p.harness.Self { // an agent waits for its own writes instead, so Close is what is held back
 		Check(t, Await(t, closed, "Close"))
 		WantPending(t, entered, "the later write")
+		mayLand := hook.Follow(first).MayStillLand()
 		unblock()
 		Check(t, second.Wait())
+		if !mayLand || hook.Follow(first).MayStillLand() {
+			t.Error("MayStillLand is not true just while the first write is unanswered")
+		}
 		WantBytes(t, slow.content, Filled(2, 8))
 		return
 	}

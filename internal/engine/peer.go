@@ -60,7 +60,8 @@ type Peer struct {
 	piped       runQueue // runs that the pipeline is carrying, by copies of its own
 	notes       [wire.Channels]runQueue
 	credit      [wire.Channels]int
-	strays      int // writes of failed runs that have not been answered
+	strays      int    // writes of failed runs that have not been answered
+	unfenced    uint64 // how often those have fallen to none
 	tallies     [wire.Channels]tally
 	failures    []failure
 	reportsMade uint64

@@ -245,6 +245,9 @@ func (r *Request) finishIfDone() (woke bool) {
 	r.active, r.ctx, r.cancelled, r.took = false, nil, nil, clock.Now()-r.began
 	r.count()
 	if r.err != nil && r.peer != nil {
+		if r.kind == kindWrite && r.peer.strays > 0 {
+			r.settlesAt = r.peer.unfenced + 1
+		}
 		r.peer.reportFailure(r, r.note, r.hasNote)
 	}
 	return r.signal()
@@ -269,6 +272,14 @@ func (r *Request) Stats() Stats {
 		return Stats{r.path, r.landed, clock.Now() - r.began}
 	}
 	return Stats{r.path, r.landed, r.took}
+}
+
+// MayStillLand reports whether a failed run may have left writes that the peer has yet to answer. It turns false
+// once they are answered or their link has stopped.
+func (r *Request) MayStillLand() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.peer != nil && r.peer.unfenced < r.settlesAt
 }
 
 // Close cancels the present run and waits for it, and refuses later ones.

@@ -63,6 +63,7 @@ func (p *Peer) interrupt(cause error) {
 func (p *Peer) forgetLink(cause error) {
 	runs := p.runs()
 	p.link, p.strays, p.credit = nil, 0, [wire.Channels]int{}
+	p.unfenced++
 	for i := range p.tallies {
 		p.tallies[i].broke = cause
 	}

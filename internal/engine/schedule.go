@@ -30,6 +30,8 @@ type schedule struct {
 	inFlight    int
 	staging     int  // those of them that pass through a staging buffer
 	interrupted bool // the run has outlived one link already
+	// settlesAt is the peer's unfenced count from which no write of the latest failed run can land.
+	settlesAt uint64
 	// uncarriable is why no card can move its bytes in place, and unmapped why no mapping can, though a share opts
 	// in. staged is why neither has in this run.
 	uncarriable, unmapped error

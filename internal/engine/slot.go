@@ -72,6 +72,7 @@ func (p *Peer) settle(l *lane, tag uint8, err error) (woke bool) {
 	if s.stray {
 		s.stray = false
 		if p.strays--; p.strays == 0 {
+			p.unfenced++
 			l.link.kickAll()
 		}
 	}

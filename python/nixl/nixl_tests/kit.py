@@ -34,16 +34,16 @@ def register(agent: nixl_agent, *arrays: npt.NDArray[Any]) -> Any:
     return agent.register_memory([(*row(array), "") for array in arrays], "DRAM")
 
 
-def eventually(condition: Callable[[], T], patience: float = PATIENCE) -> T:
+def eventually(condition: Callable[[], T], patience: float = PATIENCE, pause: float = 0.0005) -> T:
     deadline = time.monotonic() + patience
     while not (value := condition()):
         assert time.monotonic() < deadline, "it did not happen"
-        time.sleep(0.0005)
+        time.sleep(pause)
     return value
 
 
-def finish(agent: nixl_agent, handle: nixl_xfer_handle) -> None:
-    eventually(lambda: agent.check_xfer_state(handle) == "DONE")
+def finish(agent: nixl_agent, handle: nixl_xfer_handle, pause: float = 0.0005) -> None:
+    eventually(lambda: agent.check_xfer_state(handle) == "DONE", pause=pause)
 
 
 def run(agent: nixl_agent, handle: nixl_xfer_handle) -> None:

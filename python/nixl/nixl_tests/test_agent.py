@@ -127,6 +127,32 @@ def test_threads_share_an_agent_whatever_its_sync_mode(pair: Pair) -> None:
     assert np.array_equal(pair.here, pair.there)
 
 
+def test_an_agent_listens_before_it_has_a_back_end() -> None:
+    with socket.socket() as placeholder:
+        placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        placeholder.bind(("127.0.0.1", 0))
+        config = nixl_agent_config(enable_listen_thread=True, listen_port=placeholder.getsockname()[1], backends=[])
+        agent = nixl_agent("agent", config)
+    with socket.socket() as caller:
+        assert (caller.connect_ex(("127.0.0.1", config.port)), agent.backends) == (0, {})
+
+
+def test_threads_that_import_at_once_all_get_the_api() -> None:
+    output = python("""
+        import concurrent.futures, sys, time
+
+        def use(late):
+            deadline = time.monotonic() + 30
+            while late and "nixl" not in sys.modules and time.monotonic() < deadline:
+                time.sleep(0.0005)
+            import nixl
+            return nixl.nixl_agent.__name__
+
+        print(*concurrent.futures.ThreadPoolExecutor().map(use, [True, False]))
+    """)
+    assert output == "nixl_agent nixl_agent\n"
+
+
 @pytest.mark.parametrize("listens", [True, pytest.param(False, marks=pytest.mark.differs("Passing metadata"))])
 def test_metadata_goes_through_a_listener_as_modelexpress_has_it(listens: bool) -> None:
     with socket.socket() as placeholder:  # which keeps others off the port, and lets a listener have it

@@ -130,22 +130,40 @@ def test_a_write_to_deregistered_memory_ends_as_one_of_which_nothing_more_can_la
     assert pair.owner.get_new_notifs() == {}
 
 
+def lend_with_a_part_gone(pipe: Any, path: Path) -> None:
+    agent, gone, kept = nixl_agent("lender"), np.zeros(100, np.uint8), np.memmap(path, np.uint8, "r+")
+    registered, _ = register(agent, gone), register(agent, kept)
+    metadata = agent.get_agent_metadata()
+    agent.deregister_memory(registered)
+    pipe.send((metadata, row(gone), row(kept)))
+    pipe.recv()
+
+
 @pytest.mark.differs("`deregister_memory`")
 @pytest.mark.usefixtures("transport")
-def test_nothing_lands_after_a_write_is_refused_in_part() -> None:
-    agent, owner, content = nixl_agent("agent"), nixl_agent("owner"), noise(1, 2, SIZE)
-    gone, kept = np.zeros((2, SIZE), np.uint8)
+def test_nothing_lands_after_a_write_is_refused_in_part(tmp_path: Path) -> None:
+    """The refusal overtakes the other chunks in about one try of ten."""
+    agent, content = nixl_agent("agent"), np.ones(100 + 4 * SIZE, np.uint8)
     register(agent, content)
-    registered, _ = register(owner, gone), register(owner, kept)
-    agent.add_remote_agent(owner.get_agent_metadata())
-    sides = [agent.get_xfer_descs([*map(row, lines)], "DRAM") for lines in (content, (gone, kept))]
-    handle = agent.initialize_xfer("WRITE", *sides, "owner")
-    owner.deregister_memory(registered)
-    with pytest.raises(nixlRemoteDisconnectError):
-        run(agent, handle)
-    kept[:] = 0
-    run(agent, prepare(agent, "READ", content[0, :1], kept[:1], "owner"))
-    assert not kept.any()
+    pool = np.memmap(tmp_path / "pool", np.uint8, "w+", shape=4 * SIZE)
+    with child(lend_with_a_part_gone, tmp_path / "pool") as (pipe, _):
+        metadata, gone, kept = receive(pipe)
+        name = agent.add_remote_agent(metadata)
+        sides = [
+            agent.get_xfer_descs(rows, "DRAM") for rows in ([row(content[:100]), row(content[100:])], [gone, kept])
+        ]
+        refused, fenced = (
+            agent.initialize_xfer("WRITE", *sides, name),
+            prepare(agent, "WRITE", content[:1], (kept[0], 1, 0), name),
+        )
+        for _ in range(40):
+            pool[::4096] = 0
+            agent.transfer(refused)
+            with pytest.raises(nixlRemoteDisconnectError):
+                finish(agent, refused, pause=0)
+            landed = pool[4096::4096].sum()
+            run(agent, fenced)  # which follows all that is left of the other
+            assert pool[4096::4096].sum() == landed
 
 
 @pytest.mark.differs("Nested registrations")

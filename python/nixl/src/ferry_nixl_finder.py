@@ -31,7 +31,7 @@ class Finder:
 
         Installers search one directory at a time, and so see what is really there.
         """
-        if context.path is not sys.path or (context.name or "nixl").lower().replace("-", "_") not in _NAMES:
+        if context.path is not sys.path or (context.name or "").lower().replace("-", "_") not in _NAMES:
             return ()
         from importlib.metadata import distributions
 

@@ -73,6 +73,11 @@ class nixlAgent:
             raise failure(nixlNotFoundError, "the agent has no back end")
         return self._started
 
+    def _listen(self) -> None:
+        """Start without a back end, on the transports of UCX."""
+        with self._creating:
+            self._started = self._started or Core(self._name, "UCX", self._listen_port)
+
     # Back ends
 
     def getAvailPlugins(self) -> list[str]:

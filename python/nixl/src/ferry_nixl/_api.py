@@ -68,6 +68,8 @@ class nixl_agent:
                 continue
             threads = PLUGINS[backend].threads_param
             self.create_backend(backend, {threads: str(config.num_threads)} if threads and config.num_threads else {})
+        if config.enable_listen:
+            self.agent._listen()
         # Scripts look for this line and the one for a back end, so their words are NIXL's.
         logger.info("Initialized NIXL agent: %s", agent_name)
 

@@ -184,7 +184,7 @@ class Core:
         _call(_OF_RUN if is_local else _OF_REMOTE_RUN, "ferry_start", request, options)
 
     def poll(self, request: int, is_local: bool, patience_ns: int) -> bool:
-        status = _lib.attempt("ferry_wait", request, patience_ns)
+        status = _lib.attempt("ferry_nixl_wait", request, patience_ns)
         if status > _lib.PENDING:
             raise _failure(status, _OF_RUN if is_local else _OF_REMOTE_RUN)
         return status == _lib.OK

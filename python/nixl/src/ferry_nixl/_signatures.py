@@ -17,6 +17,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "ferry_nixl_list": (_HANDLE, _POINTER, c_int32, _POINTER, c_int64, _POINTER),
     "ferry_nixl_strided_list": (_HANDLE, _POINTER, c_int32, _POINTER, c_int64, _POINTER),
     "ferry_nixl_prepare": (_HANDLE, _HANDLE, _POINTER, _HANDLE, _POINTER, c_int64, _POINTER, _POINTER),
+    "ferry_nixl_wait": (_HANDLE, c_int64),
     "ferry_nixl_notify": (_HANDLE, _POINTER, _POINTER, c_int64),
     "ferry_nixl_notifications": (_HANDLE, _POINTER),
     "ferry_nixl_send": (_HANDLE, _POINTER, _POINTER, _POINTER, c_int64),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ._core import Core
 from ._enums import nixl_mem_t
-from ._errors import failure, nixlBackendError, nixlNotPostedError
+from ._errors import failure, nixlBackendError, nixlNotPostedError, nixlRepostActiveError
 
 # The model behind estimate_xfer_cost, which knows nothing of the path.
 _LATENCY_US = 20
@@ -82,13 +82,18 @@ class Transfer(_Resource):
         began, message = time.monotonic_ns(), message or self._message
         if message and self.shape.is_storage:
             raise failure(nixlBackendError, "storage has no notifications")
-        if self._started_ns:
-            self._polled_ns = 0
-            with contextlib.suppress(Exception):  # how the last run ended does not matter, only that it has
-                self.poll()
+        if self._started_ns and not self._has_ended():
+            raise failure(nixlRepostActiveError, "the previous run has not ended")
         self._core.start(self.handle, self.shape.is_local, b"" if self.shape.is_local else message)
         self._message, self._due = message, [message] if message and self.shape.is_local else []
         self._started_ns, self._post_ns = began, time.monotonic_ns() - began
+
+    def _has_ended(self) -> bool:
+        self._polled_ns = 0
+        try:
+            return self.poll()
+        except Exception:  # how it ended does not matter
+            return True
 
     def _posted(self) -> int:
         if not self._started_ns:

@@ -1,0 +1,1 @@
+from ferry_nixl import *  # noqa: F403

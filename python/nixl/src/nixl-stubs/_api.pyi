@@ -1,0 +1,1 @@
+from ferry_nixl._api import *  # noqa: F403

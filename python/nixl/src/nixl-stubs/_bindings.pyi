@@ -1,0 +1,1 @@
+from ferry_nixl._bindings import *  # noqa: F403

@@ -1,0 +1,1 @@
+from ferry_nixl._utils import *  # noqa: F403

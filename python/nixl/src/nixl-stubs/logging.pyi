@@ -1,0 +1,1 @@
+from ferry_nixl.logging import *  # noqa: F403

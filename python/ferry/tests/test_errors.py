@@ -7,6 +7,8 @@ import os
 import pickle
 import re
 import socket
+import subprocess
+import sys
 import traceback
 
 import pytest
@@ -83,6 +85,13 @@ def test_an_oserror_can_go_to_another_process(agent, tmp_path):
     for twin in (pickle.loads(pickle.dumps(error)), copy.copy(error)):
         assert (type(twin), twin.errno, twin.filename) == (type(error), errno.ENOENT, error.filename)
         assert str(twin) == str(error)
+
+
+def test_the_class_of_an_oserror_can_go_too_as_a_dataloaders_worker_sends_it(agent, tmp_path):
+    kind = type(caught(OSError, lambda: agent.open_file(tmp_path / "missing")))
+    script = "import pickle, sys; raise pickle.load(sys.stdin.buffer)('from a worker')"
+    other = subprocess.run([sys.executable, "-c", script], input=pickle.dumps(kind), capture_output=True, timeout=60)
+    assert other.stderr.endswith(b"FileNotFoundError: from a worker\n")
 
 
 def test_a_mask_is_not_taken_for_indices(agent, np, torch):

@@ -1,6 +1,7 @@
 """An exception for each status of ferry.h."""
 
 import builtins
+import copyreg
 import functools
 import os
 from typing import Any, cast
@@ -91,25 +92,32 @@ def of_status(status: int, text: str) -> Error:
 class _SystemCallError(OSError):
     """The OSError half of an exception of Ferry's. It keeps Ferry's text, which says more."""
 
-    _plain: Error
+    _text = ""
 
     def __str__(self) -> str:
-        return str(self._plain)
+        return self._text or super().__str__()
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return with_errno, (self._plain, self.errno, self.filename), self.__dict__
+
+class _Combination(type):
+    """The type of the classes that _both makes. They have no name to import, so pickle has _both make them again."""
+
+    parts: tuple[type[Error], type[OSError]]
 
 
 @functools.cache
-def _both(kind: type[Error], builtin: type[OSError]) -> type[Any]:
+def _both(kind: type[Error], builtin: type[OSError]) -> Any:
     """A traceback shows the name of the built-in class, since that is one that a program can catch."""
     bases = (_SystemCallError, kind) if builtin is OSError else (_SystemCallError, builtin, kind)
-    return type(builtin.__name__, bases, {"__module__": builtin.__module__, "__doc__": builtin.__doc__})
+    members = {"__module__": builtin.__module__, "__doc__": builtin.__doc__, "parts": (kind, builtin)}
+    return _Combination(builtin.__name__, bases, members)
+
+
+copyreg.pickle(_Combination, lambda combination: (_both, combination.parts))
 
 
 def with_errno(plain: Error, number: int, filename: str | None) -> Error:
     """Returns an exception that is both the given one and the OSError for an errno."""
     kinds: tuple[Any, Any] = type(plain), type(OSError(number, ""))
     error = _both(*kinds)(number, os.strerror(number), filename)
-    error._plain = plain
+    error._text = str(plain)
     return cast(Error, error)

@@ -1,6 +1,7 @@
 """Shares."""
 
 import enum
+from typing import SupportsIndex
 
 from . import _errors, _lib, _waiting
 from ._handle import Handle, Resource
@@ -19,11 +20,12 @@ class Access(enum.IntFlag):
 
 
 def bits_of(access: Access) -> int:
-    if not isinstance(access, int):
+    if not isinstance(access, SupportsIndex):
         raise TypeError(f"ferry: access must be ferry.READ, ferry.WRITE or both, not {type(access).__name__}")
-    if int(access) & ~(_lib.READ | _lib.WRITE):
-        raise _errors.InvalidError(f"ferry: access is {int(access)}, and must be READ, WRITE or both")
-    return access
+    bits = int(access)
+    if bits & ~(_lib.READ | _lib.WRITE):
+        raise _errors.InvalidError(f"ferry: access is {bits}, and must be READ, WRITE or both")
+    return bits
 
 
 class Share(Resource):

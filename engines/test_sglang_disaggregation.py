@@ -205,6 +205,6 @@ def test_unequal_tp(pair, alone, wide):
     server = start(prefill.environment, prefill.host, wide, tp=3)
     try:
         server.await_ready()
-        serve(*((server, decode) if wide == "prefill" else (prefill, server)), check, 2)
+        serve(*((server, decode) if wide == "prefill" else (prefill, server)), alone, 2)
     finally:
         server.process.kill()

@@ -20,7 +20,8 @@ class BuildWithLibrary(build_py):
         if not shutil.which("go"):
             raise SystemExit("building ferry needs Go and a C compiler, and go is not on PATH")
         package = Path("src" if self.editable_mode else self.build_lib, "ferry").resolve()
-        build = ["go", "build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false", "-ldflags=-s -w"]
+        # Go's build ID would differ between two installations of one C compiler.
+        build = ["go", "build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false", "-ldflags=-s -w -buildid="]
         build += ["-o", package / "libferry.so", "./cmd/libferry"]
         cgo = os.environ | {"CGO_ENABLED": "1"}
         subprocess.run(build, cwd=ROOT, env=cgo, check=True)

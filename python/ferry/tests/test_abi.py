@@ -6,10 +6,10 @@ import select
 from ctypes import byref, c_int32, c_int64, c_uint32, c_uint64, c_void_p
 
 import pytest
+from ferry_nixl._signatures import SIGNATURES
 
 import ferry
 from ferry import _errors, _lib
-from ferry_nixl._signatures import SIGNATURES
 
 BAD_HANDLE, INVALID = 13, 14
 

@@ -45,7 +45,7 @@ func ferry_nixl_new(name, backend *C.const_char, listenPort C.int32_t, out *C.fe
 		needed(out, "agent")
 		refreshEnvironment()
 		a, err := dropin.New(dropin.Options{
-			Name: text(name, "name"), Backend: text(backend, "backend"), ListenPort: int(listenPort), Getenv: os.Getenv, Log: os.Stderr,
+			Name: text(name, "name"), Backend: text(backend, "backend"), ListenPort: int(listenPort), Getenv: os.Getenv, Log: rewordedLog{os.Stderr},
 		})
 		if err != nil {
 			return err

@@ -12,12 +12,10 @@ from types import SimpleNamespace
 import chunks
 import torch
 import zmq
-from lmcache.v1.config import LMCacheEngineConfig
+from classes import CreateStorageBackends, CreateTransferChannel, LMCacheEngineConfig
 from lmcache.v1.distributed.internal_api import L1MemoryDesc
 from lmcache.v1.distributed.transfer_channel.impl.nixl_impl import NixlTransferChannelContext
 from lmcache.v1.memory_allocators.paged_tensor_memory_allocator import PagedTensorMemoryAllocator
-from lmcache.v1.storage_backend import CreateStorageBackends
-from lmcache.v1.transfer_channel import CreateTransferChannel
 
 role, source_host, destination_host = sys.argv[1:]
 is_source = role == "source"

@@ -3,9 +3,9 @@
 import random
 
 import torch
+from classes import LMCacheMetadata
 from lmcache.utils import CacheEngineKey
 from lmcache.v1.memory_management import MemoryFormat
-from lmcache.v1.metadata import LMCacheMetadata
 
 TOKENS = 256
 BYTES = 1 << 20

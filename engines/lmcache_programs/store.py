@@ -10,8 +10,7 @@ import threading
 import time
 
 import chunks
-from lmcache.v1.config import LMCacheEngineConfig
-from lmcache.v1.storage_backend import CreateStorageBackends
+from classes import CreateStorageBackends, LMCacheEngineConfig
 
 config = LMCacheEngineConfig.from_defaults(
     chunk_size=chunks.TOKENS,

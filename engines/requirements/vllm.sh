@@ -27,14 +27,18 @@ if [[ ! -e $kernels ]]; then
 	gxx=$("$(dirname "$0")/../../.ci/conda-forge" gxx=13)/bin/g++ # the kernels need GCC 12.3
 	download | tar -xz -C "$work" --strip-components 1 --wildcards '*/csrc' '*/cmake'
 	cd "$work/csrc/cpu"
+	# Attention is compiled once for each size of head, and the tests' model has heads of 64.
+	sed -i 's/^HEAD_DIMS_32 = .*/HEAD_DIMS_32 = [64]/; s/^HEAD_DIMS_16 = .*/HEAD_DIMS_16 = []/' generate_cpu_attn_dispatch.py
 	"$python" generate_cpu_attn_dispatch.py >/dev/null
 	sed -i '/Helper function to release oneDNN handlers/,/^#endif/{/^#endif/!d}' torch_bindings.cpp
 	compile=(
 		"$gxx" -std=c++20 -O1 -w -fPIC -fopenmp -mavx2 -mf16c -DVLLM_CPU_EXTENSION -DVLLM_NUMA_DISABLED
-		-DTORCH_EXTENSION_NAME=_C -I.. -I"$prefix/include/python3.12" -I"$packages/torch/include"
+		-DTORCH_EXTENSION_NAME=_C -I"$work/include" -I.. -I"$prefix/include/python3.12" -I"$packages/torch/include"
 		-I"$packages/torch/include/torch/csrc/api/include"
 	)
-	# Most of each file's time would go to PyTorch's headers.
+	# Most of each file's time would go to PyTorch's headers. So they are compiled once, and without torch::nn.
+	mkdir -p "$work/include/torch"
+	printf '#include <%s>\n' ATen/Parallel.h torch/types.h torch/utils.h >"$work/include/torch/all.h"
 	echo '#include <torch/all.h>' >precompiled.h
 	"${compile[@]}" -x c++-header -c precompiled.h
 	sed -n '/set(VLLM_EXT_SRC_AVX2/,/)/s|.*"csrc/cpu/\(.*\.cpp\)".*|\1|p' "$work/cmake/cpu_extension.cmake" |
@@ -43,7 +47,8 @@ if [[ ! -e $kernels ]]; then
 	mv "$kernels.$$" "$kernels"
 fi
 
-# vLLM picks one of these by the CPU's features. AVX2 serves for all three.
-for name in _C _C_AVX2 _C_AVX512; do
-	cp --remove-destination "$kernels" "$packages/vllm/$name.abi3.so"
+# vLLM picks one of these by the CPU's features. They are links to one file, so that it is never loaded twice.
+cp --remove-destination "$kernels" "$packages/vllm/_C_AVX2.abi3.so"
+for name in _C _C_AVX512; do
+	ln -sf _C_AVX2.abi3.so "$packages/vllm/$name.abi3.so"
 done

@@ -1,5 +1,6 @@
 """The offloading tiers of vLLM that use NIXL, inside servers."""
 
+import contextlib
 import json
 import re
 from pathlib import Path
@@ -34,11 +35,12 @@ def start_servers(environment, hosts, tier, variables=()):
     return servers
 
 
-def check_loaded(server, body, expected):
-    """Checks an answer, and that the server's secondary tier gave it the prompt."""
+@contextlib.contextmanager
+def loaded_from_tier(server):
+    """Checks that a server's secondary tier gives it one prompt."""
     hits = server.metric("external_prefix_cache_hits_total")
     read = server.metric("kv_offload_tiering_read_bytes_total")
-    assert tokens(server.complete(body)) == expected
+    yield
     server.await_metric("external_prefix_cache_hits_total", hits + WHOLE_BLOCKS * BLOCK_TOKENS)
     server.await_metric("kv_offload_tiering_read_bytes_total", read + WHOLE_BLOCKS * BLOCK_BYTES)
 
@@ -50,8 +52,9 @@ def test_p2p_tier_fetches_a_prompt_from_either_peer(environment, transport):
         for secret, (source, target) in zip(SECRETS, [(first, second), (second, first)] * 2, strict=False):
             expected = source.answer_alone(secret)
             peer = {"kv_request_id": secret, "remote_host": source.host.address, "remote_port": source.side_port}
-            with carried_by(transport, target.host, WHOLE_BLOCKS * BLOCK_BYTES):
-                check_loaded(target, question(secret) | {"kv_transfer_params": {"remote_kv_source": peer}}, expected)
+            body = question(secret) | {"kv_transfer_params": {"remote_kv_source": peer}}
+            with loaded_from_tier(target), carried_by(transport, target.host, WHOLE_BLOCKS * BLOCK_BYTES):
+                assert tokens(target.complete(body)) == expected
 
 
 def test_p2p_tier_settles_a_write_that_the_peer_refused(environment, host):
@@ -80,4 +83,5 @@ def test_object_tier_finds_what_another_server_stored(environment, host):
     first.process.kill()
 
     for secret, answer in expected.items():
-        check_loaded(second, question(secret), answer)
+        with loaded_from_tier(second):
+            assert tokens(second.complete(question(secret))) == answer

@@ -41,7 +41,7 @@ class Server:
     """Launches a server and does not wait for it. It keeps its ports when it is launched again."""
 
     def __init__(self, name, environment, host, flags, variables=(), tp=1):
-        self.name, self.environment, self.host = name, environment, host
+        self.name, self.environment, self.host, self.tp = name, environment, host, tp
         self.port = next(_ports)
         self.bootstrap_port = self.port + 1
         self._command = [

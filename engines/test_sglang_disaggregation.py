@@ -1,5 +1,6 @@
 """SGLang's prefill and decode servers. The decoder never computes a prompt, so a right answer needs the transfer."""
 
+import contextlib
 import functools
 import itertools
 
@@ -96,13 +97,15 @@ def serve(prefill, decode, alone, count):
     requests = [Request(prefill, decode) for _ in range(count)]
     size = sum(alone(request)["prompt_tokens"] for request in requests) * TOKEN_BYTES
     sent = prefill.metric("kv_transfer_total_mb_sum")
-    with carried_by(transport, decode.host, size):
+    # The ranks of one server send far more than that to each other through loopback.
+    with carried_by(transport, decode.host, size) if prefill.tp == decode.tp == 1 else contextlib.nullcontext():
         for request in requests:
             request.send()
         for request in requests:
             check(request.reply(decode), request, alone)
             assert request.reply(prefill)
-    assert prefill.metric("kv_transfer_total_mb_sum") - sent == pytest.approx(size / 2**20, rel=0.01)
+    total = pytest.approx(sent + size / 2**20, abs=0.01)
+    wait_until("every rank has counted the KV", lambda: prefill.metric("kv_transfer_total_mb_sum") == total, timeout=30)
 
 
 def await_waiting(decode, count):
@@ -156,17 +159,22 @@ def test_aborts(pair, alone):
     serve(*pair, alone, 2)
 
 
+def kill_under_load(victim, prefill, decode):
+    """Returns the requests that were under way, and one that only the decoder has been sent."""
+    *sent, unsent = [Request(prefill, decode).send(decode) for _ in range(5)]
+    await_waiting(decode, 5)
+    for request in sent:
+        request.send(prefill)
+    assert sent[0].reply(prefill)
+    victim.process.kill()
+    return sent, unsent
+
+
 @both_transports
 def test_prefill_server_is_killed(pair, alone):
     prefill, decode = pair
-    first, *others, unsent = [Request(*pair).send(decode) for _ in range(5)]
-    await_waiting(decode, 5)
-    for request in first, *others:
-        request.send(prefill)
-    assert first.reply(prefill)
-    prefill.process.kill()
-
-    for request in first, *others:
+    sent, unsent = kill_under_load(prefill, *pair)
+    for request in sent:
         if answer := request.reply(decode):
             check(answer, request, alone)
     assert not unsent.reply(decode)
@@ -180,16 +188,10 @@ def test_prefill_server_is_killed(pair, alone):
 @both_transports
 def test_decoder_is_killed(pair, alone):
     prefill, decode = pair
-    first, *others, late = [Request(*pair).send(decode) for _ in range(5)]
-    await_waiting(decode, 5)
-    for request in first, *others:
-        request.send(prefill)
-    assert first.reply(prefill)
-    decode.process.kill()
-
-    for request in others:
-        request.reply(prefill)
-    assert not late.send(prefill).reply(prefill), "a write to a dead decoder succeeded"
+    sent, unsent = kill_under_load(decode, *pair)
+    for request in sent[1:]:
+        request.reply(prefill)  # it may succeed or fail, but must end
+    assert not unsent.send(prefill).reply(prefill), "a write to a dead decoder succeeded"
 
     decode.launch()
     decode.await_ready()

@@ -4,6 +4,8 @@ The last line of output is JSON that says how each write ended.
 """
 
 import json
+import os
+import sys
 import time
 
 import numpy as np
@@ -32,3 +34,8 @@ before = write(0)
 # This is what close() does, but the agent stays, so the connection does too.
 receiver._agent.deregister_memory(receiver._reg)
 print(json.dumps({"before": before, "after": write(1)}))
+
+# After such a write NVIDIA's NIXL crashes while it shuts down. Ferry gets an ordinary exit.
+if "ferry_nixl" not in sys.modules:
+    sys.stdout.flush()
+    os._exit(0)

@@ -12,7 +12,7 @@ import pytest
 
 from nixl import nixl_agent
 
-from .kit import PATIENCE, prepare, register, run
+from .kit import PATIENCE, prepare, python, register, run
 
 
 @pytest.mark.differs("Tensors")
@@ -90,3 +90,17 @@ def test_a_child_forked_during_a_poll_gets_an_error() -> None:
             finally:
                 os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.internals
+def test_handles_that_outlive_the_modules_are_dropped_quietly() -> None:
+    output = python("""
+        import nixl, numpy, os, sys
+        os.dup2(1, 2)
+        agent, pool = nixl.nixl_agent("agent"), numpy.zeros(8, numpy.uint8)
+        descs = agent.register_memory([(pool.ctypes.data, 8, 0, "")], "DRAM").trim()
+        handles = agent.prep_xfer_dlist("", descs), agent.initialize_xfer("READ", descs, descs, "agent")
+        os.kept = handles, list(sys.modules.values())  # Python clears the modules from the latest to the earliest
+        print("exiting")
+    """)
+    assert output.endswith("exiting\n")

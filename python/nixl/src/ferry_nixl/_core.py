@@ -3,8 +3,9 @@
 import contextlib
 import ctypes
 import struct
+import sys
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,9 +80,12 @@ def _take(message: int) -> bytes:
         _release(message)
 
 
-def _release(handle: int, kept: object = None) -> None:
-    """Close a handle. What is kept lives until then."""
-    if handle and not _lib.forked():
+def _release(handle: int, kept: object = None, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+    """Close a handle. What is kept lives until then.
+
+    By the time Python clears its modules every agent has been closed, and no global name can be relied on.
+    """
+    if handle and not exiting() and not _lib.forked():
         _lib.attempt("ferry_close", handle)
 
 

@@ -34,19 +34,21 @@ type Config struct {
 	Unregistered PinPolicy
 
 	noRoot, noSecret error      // from FromEnv, for the case that the program does not fill the gap
+	transports       []string   // from FromEnv
 	cacheBounds      pin.Bounds // for tests
 }
 
 // FromEnv returns the Rank, Size, Root and Agent.Secret that a launcher has put in the environment: ferry
 // run, torchrun, Open MPI's mpirun or Slurm. FERRY_ROOT and FERRY_SECRET override the last two, and supply
-// them where the launcher does not. So can the program, before it calls [Join].
+// them where the launcher does not. So can the program, before it calls [Join]. FERRY_TRANSPORT, which
+// ferry run --transport sets, makes Join choose those of Agent.Transports that it names, in its order.
 //
 // It returns [ferry.ErrNotFound] if there is no launcher.
 func FromEnv() (Config, error) {
 	p, err := launch.FromEnv(os.Getenv)
 	return Config{
 		Rank: p.Rank, Size: p.Size, Root: p.Root, Agent: ferry.Config{Secret: p.Secret},
-		noRoot: p.NoRoot, noSecret: p.NoSecret,
+		noRoot: p.NoRoot, noSecret: p.NoSecret, transports: p.Transports,
 	}, failed(err, "find the rank")
 }
 

@@ -44,7 +44,11 @@ type step struct {
 // After each round of steps the ranks agree on the outcome, so a step can rely on all earlier rounds having
 // succeeded everywhere.
 var rounds = [][]step{
-	{{"starting its transports", (*joiner).startAgent}, {"finding its host and cores", (*joiner).writeCard}},
+	{
+		{"choosing its transports", (*joiner).chooseTransports},
+		{"starting its transports", (*joiner).startAgent},
+		{"finding its host and cores", (*joiner).writeCard},
+	},
 	{{"reading the ranks' addresses", (*joiner).readCards}, {"preparing for messages", (*joiner).openOffice}},
 	{{"connecting", (*joiner).connect}},
 	{{"taking the others' calls", (*joiner).awaitCalls}}, // apart, so that none is late merely for waiting on one that is

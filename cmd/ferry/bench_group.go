@@ -94,6 +94,11 @@ func (b *groupBench) run(command *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	if b.transport != "" { // it beats the variable, which group.FromEnv reads
+		if err := os.Setenv(settings.Transport, b.transport); err != nil {
+			return err
+		}
+	}
 	seat, err := findSeat(c.Ranks, flags.Changed("ranks"), command.ErrOrStderr())
 	if err != nil {
 		return err

@@ -62,6 +62,6 @@ When a rank fails, or on Ctrl-C or SIGTERM, all ranks and their children get SIG
 	flags.SetInterspersed(false) // what follows the program's name is the program's
 	flags.IntVarP(&size, "ranks", "n", 0, "how many ranks to start")
 	flags.BoolVar(&noLabel, "no-label", false, `do not start each line with "[RANK] "`)
-	flags.StringVar(&transport, "transport", "", "set "+settings.Transport+" for the ranks; ferry bench reads it, and group.FromEnv does not")
+	flags.StringVar(&transport, "transport", "", "what joins the ranks: "+settings.TransportUsage)
 	return command
 }

@@ -32,5 +32,7 @@ func TestRunPassesTheTransportOn(t *testing.T) {
 	t.Parallel()
 	sh := terminal{t, t.TempDir(), []string{"FERRY_TRANSPORT=shm"}}
 	wantText(t, sh.succeeds("run", "-n", "1", "--transport", "rdma,tcp", "sh", "-c", "echo $FERRY_TRANSPORT"), "[0] rdma,tcp\n")
+	const ownFlagWins = `"$FERRY" bench pingpong --transport tcp --max_block_size 8 --num_iter 1 --warmup_iter 0 --format json`
+	wantText(t, sh.succeeds("run", "-n", "2", "--transport", "rdma", "sh", "-c", ownFlagWins), `"path":"tcp"`)
 	sh.fails(`--transport="mail"`, "run", "-n", "1", "--transport", "mail", "true")
 }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/ferry-xfer/ferry/internal/directory"
 	"github.com/ferry-xfer/ferry/internal/errs"
@@ -18,6 +19,8 @@ const (
 	SizeVariable   = "FERRY_SIZE"
 	RootVariable   = "FERRY_ROOT"
 	SecretVariable = "FERRY_SECRET"
+
+	TransportVariable = "FERRY_TRANSPORT"
 )
 
 // A Place is where a process stands in its job.
@@ -25,6 +28,7 @@ type Place struct {
 	Rank, Size int
 	Root       string // rank 0's host:port, the absolute path of its Unix socket, or a name in a directory
 	Secret     []byte
+	Transports []string // their names, in order of preference, or nil if the choice is the program's
 
 	// NoRoot and NoSecret say why that field is empty and which variable to set. They are for a caller that
 	// has nothing of its own to put there, and are nil if Size is 1.
@@ -64,6 +68,9 @@ func FromEnv(getenv func(string) string) (Place, error) {
 		return Place{}, err
 	}
 	if p.Secret, err = l.findSecret(env); err != nil {
+		return Place{}, err
+	}
+	if p.Transports, err = findTransports(env); err != nil {
 		return Place{}, err
 	}
 	if p.Size > 1 && p.Root == "" {
@@ -137,4 +144,19 @@ func (l launcher) findSecret(env environment) ([]byte, error) {
 		return nil, nil
 	}
 	return l.secret(env)
+}
+
+func findTransports(env environment) ([]string, error) {
+	if env.get(TransportVariable) == "" {
+		return nil, nil
+	}
+	names := strings.FieldsFunc(strings.ToLower(env(TransportVariable)), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+	wellFormed := len(names) > 0
+	for i, name := range names {
+		wellFormed = wellFormed && slices.Contains([]string{"shm", "tcp", "rdma", "fabric"}, name) && slices.Index(names, name) == i
+	}
+	if !wellFormed {
+		return nil, env.malformed(TransportVariable, "shm, tcp, rdma or fabric, or several different ones with commas between")
+	}
+	return names, nil
 }

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"os"
 )
@@ -26,7 +27,7 @@ func newInheritances() (mine, theirs inheritance, err error) {
 		}
 	}()
 	if mine.line, err = os.CreateTemp("", "ferry-line-"); err != nil {
-		return mine, theirs, err
+		return mine, theirs, fmt.Errorf("the baseline needs a file in TMPDIR: %w", err)
 	}
 	theirs.line = mine.line
 	if err := errors.Join(os.Remove(mine.line.Name()), mine.line.Truncate(lineFileSize)); err != nil {

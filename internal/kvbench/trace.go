@@ -50,7 +50,7 @@ func ReadTrace(ctx context.Context, path string) (*Trace, error) {
 	defer context.AfterFunc(ctx, func() { _ = file.Close() })() // ends the reading
 	t := &Trace{name: path}
 	if t.spool, err = os.CreateTemp("", "ferry-trace-"); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("a trace needs a file in TMPDIR: %w", err)
 	}
 	if err := cmp.Or(os.Remove(t.spool.Name()), t.read(file)); err != nil {
 		t.Close()

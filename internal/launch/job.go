@@ -47,7 +47,7 @@ func (j Job) Run(ctx context.Context) error {
 	}
 	root, err := privateRoot()
 	if err != nil {
-		return fmt.Errorf("cannot make a directory for the ranks to meet in: %w", err)
+		return fmt.Errorf("cannot make a directory for the ranks to meet in, in TMPDIR or /tmp: %w", err)
 	}
 	defer os.RemoveAll(filepath.Dir(root)) //nolint:errcheck // the job's result matters more
 	env := slices.Concat(os.Environ(), j.Env, []string{
@@ -79,13 +79,15 @@ func (j Job) Run(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// privateRoot returns a socket's path, in a new directory that only this user can enter.
+// privateRoot returns a socket's path, in a new directory that only this user can enter. That is in /tmp
+// unless TMPDIR will do. A batch job often inherits a TMPDIR that its node lacks.
 func privateRoot() (string, error) {
 	const prefix, socket, longestNumber = "ferry-run-", "root", "4294967295"
-	parent := os.TempDir()
-	if !filepath.IsAbs(parent) || len(filepath.Join(parent, prefix+longestNumber, socket)) > socketdir.MaxPath {
-		parent = "/tmp"
+	if parent := os.TempDir(); filepath.IsAbs(parent) && len(filepath.Join(parent, prefix+longestNumber, socket)) <= socketdir.MaxPath {
+		if dir, err := os.MkdirTemp(parent, prefix); err == nil {
+			return filepath.Join(dir, socket), nil
+		}
 	}
-	dir, err := os.MkdirTemp(parent, prefix)
+	dir, err := os.MkdirTemp("/tmp", prefix)
 	return filepath.Join(dir, socket), err
 }

@@ -61,7 +61,7 @@ func TestRanksLearnTheirPlaces(t *testing.T) {
 	t.Setenv(RankVariable, "7")
 	t.Setenv(SecretVariable, "inherited")
 	var secrets []string
-	for _, temp := range []string{ShortTempDir(t), "relative", strings.Repeat("/long", 20)} {
+	for _, temp := range []string{ShortTempDir(t), "relative", "/absent", strings.Repeat("/long", 20)} {
 		t.Setenv("TMPDIR", temp)
 		job := script(2, `echo $FERRY_RANK $FERRY_SIZE $EXTRA $(ls -ld "${FERRY_ROOT%/*}" | cut -c-10) $FERRY_ROOT $FERRY_SECRET`)
 		job.Env = []string{"EXTRA=extra"}

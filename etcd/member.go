@@ -35,6 +35,8 @@ func newMember(endpoint string, cfg Config) (*member, error) {
 		Endpoints: []string{endpoint}, TLS: cfg.TLS, Logger: zap.NewNop(), MaxUnaryRetries: 1,
 		DialKeepAliveTime: pingAfter, DialKeepAliveTimeout: pingTimeout,
 		DialOptions: []grpc.DialOption{
+			// Peers are dialed directly, and etcd is on their network. HTTPS_PROXY is for the world outside.
+			grpc.WithNoProxy(),
 			grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReply)),
 			// By default, gRPC waits up to two minutes before it connects again.
 			grpc.WithConnectParams(grpc.ConnectParams{

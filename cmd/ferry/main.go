@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -58,7 +59,25 @@ func execute(ctx context.Context, root *cobra.Command, args []string) error {
 		return err
 	}
 	root.SetArgs(args)
-	return root.ExecuteContext(ctx)
+	command, err := root.ExecuteContextC(ctx)
+	return withSuggestion(command, err)
+}
+
+// withSuggestion puts cobra's error for an unknown subcommand on one line, with the nearest that exist.
+func withSuggestion(parent *cobra.Command, err error) error {
+	var typed string
+	if err == nil || !parent.HasSubCommands() {
+		return err
+	}
+	if found, _ := fmt.Sscanf(err.Error(), "unknown command %q", &typed); found == 0 {
+		return err
+	}
+	advice := fmt.Sprintf("%q lists them", strings.Replace(parent.CommandPath(), "ferry", "ferry help", 1))
+	parent.SuggestionsMinimumDistance = 2
+	if nearest := parent.SuggestionsFor(typed); len(nearest) > 0 {
+		advice = "did you mean " + strings.Join(nearest, " or ") + "?"
+	}
+	return fmt.Errorf("unknown command %q for %q; %s", typed, parent.CommandPath(), advice)
 }
 
 // errReported fails a command that has already said why.

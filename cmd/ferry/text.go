@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -20,7 +21,24 @@ var (
 	strayTicket     = regexp.MustCompile(`(` + wire.TicketPrefix + `/[^/]*:\d+/)[\w-]+`)
 )
 
-func printError(out io.Writer, err error) { fmt.Fprintln(out, "Error:", safeToShow(err.Error())) }
+func printError(out io.Writer, err error) { fmt.Fprintln(out, "Error:", safeToShow(oneLine(err))) }
+
+// oneLine returns an error's text with semicolons where errors.Join has put line breaks. Any that are left come from
+// names, and must be escaped.
+func oneLine(err error) string {
+	text := err.Error()
+	causes := []error{errors.Unwrap(err)}
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		causes = joined.Unwrap()
+	}
+	for _, cause := range causes {
+		if cause != nil {
+			own := oneLine(cause)
+			text = strings.NewReplacer(cause.Error()+"\n", own+"; ", cause.Error(), own).Replace(text)
+		}
+	}
+	return text
+}
 
 func safeToShow(text string) string {
 	return printable(strayTicket.ReplaceAllString(strayCredential.ReplaceAllString(text, "CREDENTIAL@"), "${1}CREDENTIAL"))

@@ -122,7 +122,7 @@ func (b *copyBench) run(command *cobra.Command) error {
 	if report.Command = typedCommand(fromFile...); b.output.encode != nil {
 		report.Format = func(row bench.Row) error { return b.output.encode(row) }
 	}
-	given := givenFlags{flags, report.Notices}
+	given := givenFlags{flags, report.Notices, new(error)}
 	if err := cmp.Or(b.backend.choose(), checkIdleFlags(given), fillInDefaults(&b.config, flags), b.settleMemory(given)); err != nil {
 		return err
 	}
@@ -130,13 +130,16 @@ func (b *copyBench) run(command *cobra.Command) error {
 		return errors.New("--notify needs another process to notify, and storage has none")
 	}
 	if fromFile == nil {
-		given.noEffect("here: the file sets nothing that the command line has not", "config_file")
+		given.ignore("here: the file sets nothing that the command line has not", "config_file")
 	}
 	if b.config.Iterations == bench.Auto && b.config.Warmup == bench.Auto {
-		given.noEffect("without --num_iter or --warmup_iter: a row then takes about half a second at any size", "large_blk_iter_ftr")
+		given.ignore("without --num_iter or --warmup_iter: a row then takes about half a second at any size", "large_blk_iter_ftr")
+	}
+	if b.config.Reregister && !b.config.Recreate {
+		given.noEffect("with --reregister_mem, which prepares each request anew", "recreate_xfer")
 	}
 	far, err := b.backend.farSide(command, &b.config, given)
-	if err != nil {
+	if err := cmp.Or(err, *given.refusal); err != nil {
 		return err
 	}
 	unheeded := make(chan os.Signal, 1)

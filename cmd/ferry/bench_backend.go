@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -49,8 +48,9 @@ func (b *backendFlags) declare(flags *pflag.FlagSet) {
 
 	b.posix.declareStorage(flags)
 	flags.StringVar(&b.randomize, "randomize_location_mode", "none", "none; blockaligned, the same as --layout scatter; or bytealigned")
-	flags.Uint64Var(&b.seed, "randomize_location_mode_seed", 0, "chooses where scattered blocks lie (default: random)")
 	b.ofStorage = endTopic(flags, "Storage")
+	flags.Uint64Var(&b.seed, "randomize_location_mode_seed", 0, "chooses where scattered blocks lie (default: random)")
+	endTopic(flags, "Storage")
 
 	b.posix.declare(flags)
 	b.ofFiles = endTopic(flags, "Files")
@@ -82,9 +82,8 @@ func (b *backendFlags) farSide(command *cobra.Command, config *bench.Config, giv
 	}
 	config.Seed = cmp.Or(b.seed, rand.Uint64())
 	if !b.isStorage() {
-		given.noEffect("without --backend POSIX or OBJ", slices.DeleteFunc(b.ofStorage, func(name string) bool {
-			return name == "randomize_location_mode_seed" && config.Layout == "scatter"
-		})...)
+		given.noEffect("without --backend POSIX or OBJ", b.ofStorage...)
+		checkSeed(config, given)
 		return b.processes.farSide(command, b.backend, config, given)
 	}
 
@@ -120,8 +119,12 @@ func (b *backendFlags) placeBlocks(config *bench.Config, given givenFlags) error
 		}
 		config.Layout = layout
 	}
+	checkSeed(config, given)
+	return nil
+}
+
+func checkSeed(config *bench.Config, given givenFlags) {
 	if config.Layout != "scatter" {
 		given.noEffect("unless the blocks are scattered", "randomize_location_mode_seed")
 	}
-	return nil
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/spf13/pflag"
 
@@ -12,10 +13,30 @@ import (
 type givenFlags struct {
 	*pflag.FlagSet
 	*bench.Notices
+	refusal *error // for the first flag that has no effect
 }
 
-// noEffect tells of those of the flags that were given.
+var (
+	// ownFlags are those that nixlbench lacks.
+	ownFlags = []string{"transport", "layout", "memory", "notify", "baseline", "meeting_timeout", "format", "report"}
+	// nixlbenchMarks show that a command line may have been written for nixlbench, which has to be told where to copy.
+	nixlbenchMarks = []string{"backend", "runtime_type", "etcd_endpoints", "benchmark_group", "config_file"}
+)
+
+// noEffect refuses those of the flags that were given. Scripts and files for nixlbench carry the flags of several
+// back ends, so in those its own flags get a note instead.
 func (g givenFlags) noEffect(why string, names ...string) {
+	for _, name := range names {
+		if slices.ContainsFunc(nixlbenchMarks, g.Changed) && !slices.Contains(ownFlags, name) {
+			g.ignore(why, name)
+		} else if g.Changed(name) && *g.refusal == nil {
+			*g.refusal = fmt.Errorf("--%s has no effect %s", name, why)
+		}
+	}
+}
+
+// ignore gives a note for those of the flags that were given. It is for flags that nixlbench needs and Ferry does not.
+func (g givenFlags) ignore(why string, names ...string) {
 	for _, name := range names {
 		if g.Changed(name) {
 			g.Notice("--%s has no effect %s", name, why)

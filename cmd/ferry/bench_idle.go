@@ -56,7 +56,7 @@ func checkIdleFlags(given givenFlags) error {
 		return errors.New("--use_device_api asks for copies that a GPU's kernel starts, which Ferry lacks")
 	}
 	for _, idle := range idleFlags {
-		given.noEffect("here: "+idle.why, strings.Fields(idle.switches+" "+idle.numbers+" "+idle.texts)...)
+		given.ignore("here: "+idle.why, strings.Fields(idle.switches+" "+idle.numbers+" "+idle.texts)...)
 	}
 	return nil
 }

@@ -35,7 +35,7 @@ func (p *posixFlags) files(given givenFlags) (*bench.Files, error) {
 	if p.NoRing = p.api != "URING"; p.NoRing {
 		given.Notice("--posix_api_type %s is served by threads that call preadv and pwritev", p.api)
 	}
-	given.noEffect("here: Ferry sizes its own queues", "posix_ios_pool_size", "posix_kernel_queue_size")
+	given.ignore("here: Ferry sizes its own queues", "posix_ios_pool_size", "posix_kernel_queue_size")
 	if len(p.Names) > 0 {
 		given.noEffect("with --filenames", "filepath")
 		if !given.Changed("num_files") {

@@ -74,7 +74,7 @@ func TestASecretAdmitsByAddressThroughOnePort(t *testing.T) {
 	}
 	owner := with(secret)
 	forward := newProxy(t, owner.Addr())
-	WantError(t, ErrOf(with([]byte("another")).Connect(ctx, forward.Addr())), ferry.ErrDenied, "the secret is wrong")
+	WantError(t, ErrOf(with([]byte("another, and long enough")).Connect(ctx, forward.Addr())), ferry.ErrDenied, "the secret is wrong")
 	WantError(t, ErrOf(with(secret).Connect(ctx, with(nil).Addr())), ferry.ErrDenied, "has no secret")
 
 	p := conformance.Connect(t, with(secret), forward.Addr())

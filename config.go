@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/directory"
 	"github.com/ferry-xfer/ferry/internal/engine"
+	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/hook"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/transport/shm"
@@ -18,14 +19,16 @@ import (
 // Config holds an agent's settings. The zero value is an agent on loopback that admits only those who
 // have its ticket.
 type Config struct {
-	// Listen is the host:port of the one TCP port that the agent uses. The default is "127.0.0.1:0".
+	// Listen is the host:port of the one TCP port that the agent uses. The default is "127.0.0.1:0". With "none"
+	// the agent only dials, and has no address, ticket or entry in the directory.
 	Listen string
 	// Advertise lists where peers should dial the agent, for its ticket and its entry in the directory. Each
 	// is a host, or a host:port if the port differs from the agent's own, and there may be 32. The default is
 	// the address in Listen or, if that is every interface, all of this host's.
 	Advertise []string
 	// Directory, if not nil, has the agent's name from NewAgent until Close, and lets [Agent.Connect] take
-	// names. Without Secret or TLS the entry holds the ticket, so whoever can read the directory can connect.
+	// names. Without Secret or TLS the entry holds a key, so whoever can read the directory can connect: from
+	// any host if the directory asks for a login or a certificate, and otherwise from this host only.
 	// The agent does not close it.
 	Directory Directory
 	// SocketDir is a local directory that containers on one host share, which lets agents in different
@@ -33,9 +36,12 @@ type Config struct {
 	// may mount it at its own path, of at most 70 bytes. Only the agents should be able to write to it.
 	SocketDir string
 	// Secret lets agents that have the same one connect by address. It never crosses the wire, but
-	// guesses can be tested against a recorded handshake, so make it long and random.
+	// guesses can be tested against a handshake, so it must have at least 16 bytes and should be random.
 	Secret []byte
-	// TLS turns on mutual TLS 1.3, for both dialing and accepting, and encrypts the bytes on TCP. Both
+	// Encryption says where the agent asks for TLS 1.3 on TCP. That needs no certificates, since the ticket or
+	// the secret authenticates it. A connection is encrypted if either of its agents asks.
+	Encryption Encryption
+	// TLS demands certificates, for both dialing and accepting, and encrypts every TCP connection. Both
 	// agents need it. A dialer's certificate is checked against ClientCAs, or RootCAs if that is nil.
 	// A trusted certificate is enough to connect by address, unless Secret is set too.
 	TLS *tls.Config
@@ -48,6 +54,19 @@ type Config struct {
 	// Logger hears of peers that come and go, fallbacks and refused connections. The default is silent.
 	Logger *slog.Logger
 }
+
+// Encryption is a choice for [Config.Encryption].
+type Encryption uint8
+
+// The choices.
+const (
+	// EncryptionAuto, the default, asks for TLS unless the peer has a loopback address.
+	EncryptionAuto Encryption = iota
+	// EncryptionOn asks for it on loopback too.
+	EncryptionOn
+	// EncryptionOff never asks. It is faster, for a network on which nobody else can read or change packets.
+	EncryptionOff
+)
 
 // A Transport is a way to carry bytes to a peer. Packages transport/rdma and transport/fabric have two more.
 type Transport struct{ transportHook }
@@ -74,6 +93,7 @@ func (c Config) withDefaults(name string) (engine.Config, error) {
 		Limits:      engine.DefaultLimits,
 		Secret:      bytes.Clone(c.Secret),
 		TLS:         c.TLS,
+		Encryption:  handshake.Encryption(c.Encryption),
 		PeerTimeout: cmp.Or(c.PeerTimeout, 10*time.Second),
 		Logger:      cmp.Or(c.Logger, slog.New(slog.DiscardHandler)).With("agent", name),
 	}

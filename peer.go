@@ -54,6 +54,10 @@ func (p *Peer) Name() string { return p.impl.Name() }
 // Path returns the transport that carries bytes to the peer, as in [Stats]. An agent's path to itself is "local".
 func (p *Peer) Path() string { return p.impl.Path() }
 
+// Encrypted reports whether the bytes that go to the peer are encrypted, which only those on TCP can be.
+// See [Config.Encryption].
+func (p *Peer) Encrypted() bool { return p.impl.Encrypted() }
+
 // Fallback returns why each transport that the connecting agent preferred to Path is not in use. It is
 // nil if Path was its first choice.
 func (p *Peer) Fallback() error { return p.impl.Fallback() }

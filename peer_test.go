@@ -23,7 +23,7 @@ func TestIPv6(t *testing.T) {
 		Lacks(t, "IPv6 loopback", err)
 	}
 	Check(t, probe.Close())
-	p := newPair(t, ferry.Config{Listen: "[::1]:0", Secret: []byte("s"), Transports: tcpOnly().Transports})
+	p := newPair(t, ferry.Config{Listen: "[::1]:0", Secret: []byte("a secret, and long enough"), Transports: tcpOnly().Transports})
 	if !strings.HasPrefix(p.Owner.Addr(), "[::1]:") || Must(p.Initiator.Connect(p.Ctx, p.Owner.Addr())) != p.Peer {
 		t.Fatalf("address %s does not lead to the peer that the ticket does", p.Owner.Addr())
 	}
@@ -49,10 +49,10 @@ func TestConnectNamesWhatAnswersInPlaceOfAnAgent(t *testing.T) {
 	if !Aside(t) {
 		return
 	}
-	dialer := newAgent(t, "dialer", ferry.Config{Secret: []byte("s"), PeerTimeout: time.Second})
+	dialer := newAgent(t, "dialer", ferry.Config{Secret: []byte("a secret, and long enough"), PeerTimeout: time.Second})
 	for greeting, cause := range map[string]string{
 		"SSH-2.0-OpenSSH\r\n": "not a Ferry agent",
-		"FERRY\x00\x63\x00":   "wire version 99, and this one speaks 1",
+		"FERRY\x00\x63\x00":   "wire version 99, and this one speaks 2",
 		"":                    "no answer within 1s",
 	} {
 		listener := Must(net.Listen("tcp", "127.0.0.1:0"))

@@ -22,13 +22,13 @@ func TestOnlyATrustedCertificateGetsIn(t *testing.T) {
 	WantError(t, connect(stranger, owner.Addr()), ferry.ErrDenied, "certificate")
 	stranger.RootCAs = Certified(trusted).RootCAs
 	WantError(t, connect(stranger, owner.Ticket()), ferry.ErrDenied, "certificate")
-	WantError(t, connect(nil, owner.Ticket()), ferry.ErrDenied, "only one of the two agents is configured for TLS")
+	WantError(t, connect(nil, owner.Ticket()), ferry.ErrDenied, "only one of the two agents has certificates for TLS")
 	if peers := owner.Peers(); len(peers) != 0 {
 		t.Fatalf("%d strangers got in", len(peers))
 	}
 	Check(t, connect(Certified(trusted), owner.Addr()))
 
-	strict := newAgent(t, "strict", ferry.Config{TLS: Certified(trusted), Secret: []byte("needed too")})
+	strict := newAgent(t, "strict", ferry.Config{TLS: Certified(trusted), Secret: []byte("needed too, and long enough")})
 	WantError(t, connect(Certified(trusted), strict.Addr()), ferry.ErrDenied, "secret")
 }
 

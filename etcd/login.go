@@ -21,6 +21,8 @@ type login struct {
 	// current holds the token while nobody is fetching one, and nil at first. Unlike a mutex, it can be
 	// waited for with a context.
 	current chan *token
+	// accepted says that etcd has given a token, so it has authentication enabled.
+	accepted atomic.Bool
 }
 
 type token struct {
@@ -29,7 +31,7 @@ type token struct {
 }
 
 func newLogin(auth pb.AuthClient, cfg Config) *login {
-	l := &login{auth, cfg.Username, cfg.Password, make(chan *token, 1)}
+	l := &login{auth: auth, username: cfg.Username, password: cfg.Password, current: make(chan *token, 1)}
 	l.current <- nil
 	return l
 }
@@ -82,6 +84,7 @@ func (l *login) token(ctx context.Context) (*token, error) {
 		return nil, err
 	}
 	t = &token{text: reply.GetToken()}
+	l.accepted.Store(t.text != "")
 	return t, nil
 }
 

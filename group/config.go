@@ -9,6 +9,7 @@ import (
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/directory"
 	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/launch"
 	"github.com/ferry-xfer/ferry/internal/pin"
 	"github.com/ferry-xfer/ferry/internal/rendezvous"
@@ -27,7 +28,8 @@ type Config struct {
 	// Timeout bounds Join, and so is how late the last rank may be. The default is one minute.
 	Timeout time.Duration
 	// Agent configures the agent that the group makes for itself. More than one rank need a Secret or TLS,
-	// to know each other by, unless Root is a name: the directory then holds a secret for them. Listen defaults
+	// to know each other by, unless Root is a name: the directory then holds a secret for them, which admits other
+	// hosts only if the directory asks for a login or a certificate. Listen defaults
 	// to any port of the address from which this rank reaches rank 0. The agent itself is not listed.
 	Agent ferry.Config
 	// Unregistered matters only between ranks that are joined by RDMA cards. The default allows such buffers.
@@ -56,7 +58,7 @@ func FromEnv() (Config, error) {
 func (c *Config) meeting() (rendezvous.Config, error) {
 	m := rendezvous.Config{
 		Rank: c.Rank, Size: c.Size, Root: c.Root, Secret: c.Agent.Secret, TLS: c.Agent.TLS,
-		Timeout: cmp.Or(c.Timeout, defaultTimeout),
+		Encryption: handshake.Encryption(c.Agent.Encryption), Timeout: cmp.Or(c.Timeout, defaultTimeout),
 	}
 	if c.Timeout < 0 {
 		return m, errs.New(errs.ErrRange, "Config.Timeout is %v, and must not be negative", c.Timeout)

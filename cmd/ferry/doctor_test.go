@@ -13,9 +13,9 @@ import (
 
 func TestDoctorMeasuresAPeerAndDoesNotObeyIt(t *testing.T) {
 	t.Parallel()
-	agent := Must(ferry.NewAgent("odd\x1b[2J\n\u009b\u202e", ferry.Config{Secret: []byte("hunter2")}))
+	agent := Must(ferry.NewAgent("odd\x1b[2J\n\u009b\u202e", ferry.Config{Secret: []byte("hunter2, and long enough")}))
 	defer agent.Close()
-	sh := terminal{t, t.TempDir(), []string{"FERRY_SECRET=hunter2", "FERRY_LISTEN=" + agent.Addr(), "FERRY_LOG_LEVEL=debug"}}
+	sh := terminal{t, t.TempDir(), []string{"FERRY_SECRET=hunter2, and long enough", "FERRY_LISTEN=" + agent.Addr(), "FERRY_LOG_LEVEL=debug"}}
 
 	command := sh.command("/bin/sh", "-c", `"$FERRY" doctor "$0" 2>&1`, agent.Ticket()+"\r")
 	text := sh.output(command)

@@ -13,7 +13,7 @@ func TestAServerIsFoundByName(t *testing.T) {
 	t.Parallel()
 	endpoints := "FERRY_ETCD_ENDPOINTS=" + strings.Join(etcdtest.Start(t, 1).Endpoints(), ",")
 	sh := terminal{t, treetest.Write(t, treetest.Files{"served/f": "f"}), []string{endpoints}}
-	private := terminal{t, sh.dir, []string{endpoints, "FERRY_SECRET=shared"}}
+	private := terminal{t, sh.dir, []string{endpoints, "FERRY_SECRET=shared, and long enough"}}
 	elsewhere := terminal{t, sh.dir, []string{endpoints, "FERRY_ETCD_PREFIX=/elsewhere"}}
 	sh.serve("--name", "models", "served")
 	if url := private.serve("--name", "private", "served"); url != "ferry://private/" {

@@ -34,9 +34,9 @@ func TestThePrintedCommandCanBePasted(t *testing.T) {
 }
 
 func TestASecretStandsInForTheCredential(t *testing.T) {
-	sh := terminal{t, treetest.Write(t, treetest.Files{"f": "f"}), []string{"FERRY_SECRET=shared"}}
+	sh := terminal{t, treetest.Write(t, treetest.Files{"f": "f"}), []string{"FERRY_SECRET=shared, and long enough"}}
 	_, address, _ := strings.Cut(sh.serve("."), "@")
 	wantText(t, sh.succeeds("ls", "ferry://"+address), " f\n")
-	sh.env = []string{"FERRY_SECRET=other"}
+	sh.env = []string{"FERRY_SECRET=other, and long enough"}
 	sh.fails("denied", "ls", "ferry://"+address)
 }

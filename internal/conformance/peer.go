@@ -66,7 +66,7 @@ func aConnectThatIsCutShortLeavesNothingBehind(t *testing.T, p *Pair) {
 
 func aStrangerIsDenied(t *testing.T, p *Pair) {
 	config := p.harness.Config()
-	config.Secret = []byte("a guess")
+	config.Secret = []byte("a guess, and long enough")
 	stranger, other := NewAgent(t, "stranger", config), NewAgent(t, "other", config)
 	WantError(t, ErrOf(stranger.Connect(p.Ctx, p.Owner.Addr())), ferry.ErrDenied)
 	WantError(t, ErrOf(stranger.Connect(p.Ctx, strings.Replace(other.Ticket(), other.Addr(), p.Owner.Addr(), 1))), ferry.ErrDenied)

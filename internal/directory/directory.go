@@ -29,12 +29,14 @@ type Entry struct {
 	Name      string // it has passed CheckName
 	Addresses []string
 	Run       wire.RunID
-	// Key admits its holder. It is nil if there is a secret or TLS, and otherwise has 32 bytes.
+	// Key admits its holder, from any host only if the directory is private. It is nil if there is a secret or TLS, and otherwise has 32 bytes.
 	Key []byte
 }
 
 // A Directory keeps entries for as long as their publishers live.
 type Directory interface {
+	// Private reports whether it asks its readers for a credential. Otherwise strangers may read the keys in it.
+	Private() bool
 	// Publish fails with ErrExists if a live publisher has the name, and waits for a dead one's entry to go.
 	// It gives up by itself on a directory that cannot be reached. The context governs only the call.
 	//

@@ -91,10 +91,10 @@ func TestAFallbackIsExplained(t *testing.T) {
 }
 
 func TestAPeerThatCannotBeReachedFails(t *testing.T) {
-	agent := newAgent(t, ferry.Config{Secret: []byte("right")})
+	agent := newAgent(t, ferry.Config{Secret: []byte("right, and long enough")})
 	for _, c := range []struct{ secret, peer, cause string }{
 		{"", agent.Addr(), settings.Secret + " is not set"},
-		{"wrong", agent.Addr(), "the same " + settings.Secret},
+		{"wrong, and long enough", agent.Addr(), "the same " + settings.Secret},
 		{"", "prefill-0", settings.EtcdEndpoints},
 	} {
 		e := newExam(t, environment{settings.Secret: c.secret})

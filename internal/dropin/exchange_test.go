@@ -35,8 +35,8 @@ func TestMetadataIsFetchedSentAndWithdrawnByAddress(t *testing.T) {
 }
 
 func TestAListenerWithASecretTellsOnlyThoseWhoHaveIt(t *testing.T) {
-	listener := startOn(t, "listener", 0, "FERRY_SECRET=ours")
-	friend, stranger := start(t, "friend", "FERRY_SECRET=ours"), start(t, "stranger")
+	listener := startOn(t, "listener", 0, "FERRY_SECRET=ours, and long enough")
+	friend, stranger := start(t, "friend", "FERRY_SECRET=ours, and long enough"), start(t, "stranger")
 	Check(t, friend.Fetch("listener", listener.desk(), ""))
 	Check(t, stranger.Fetch("listener", listener.desk(), ""))
 	Eventually(t, "both are answered", func() bool { return friend.knows("listener") && stranger.hasLogged("denied") })

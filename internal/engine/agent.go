@@ -8,7 +8,6 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
-	"net"
 	"slices"
 	"sync"
 	"time"
@@ -36,6 +35,7 @@ type Config struct {
 	SocketDir   string
 	Secret      []byte
 	TLS         *tls.Config
+	Encryption  handshake.Encryption
 	Transports  []transport.Transport
 	PeerTimeout time.Duration
 	Logger      *slog.Logger
@@ -44,17 +44,18 @@ type Config struct {
 
 // An Agent is one endpoint, and owns everything else.
 type Agent struct {
-	config  Config
-	self    *handshake.Self
-	ticket  wire.Ticket
-	inboxes [wire.Channels]inbox
-	journal journal
-	ledger  counters.Ledger
-	delist  func() // takes the agent out of its directory
+	config    Config
+	self      *handshake.Self
+	policy    handshake.Policy
+	ticket    wire.Ticket // its addresses are under the lock of listening
+	listedKey []byte      // for its entry in the directory, if it has no secret or TLS
+	inboxes   [wire.Channels]inbox
+	journal   journal
+	ledger    counters.Ledger
 
 	cards
 	socketDir socketdir.Dir
-	listeners []net.Listener // the port, and then the socket in socketDir
+	listening listening
 	// Connections wait in the first lobby until they have shown a credential, and then in the second.
 	strangers, joiners lobby
 
@@ -74,7 +75,7 @@ type Agent struct {
 	tenants     map[wire.RunID]Tenant // for the runs that have yet to connect; nil unless Expect was called
 }
 
-// NewAgent starts an agent that listens.
+// NewAgent starts an agent.
 func NewAgent(config Config) (*Agent, error) {
 	if err := config.check(); err != nil {
 		return nil, err
@@ -95,27 +96,28 @@ func NewAgent(config Config) (*Agent, error) {
 	}
 	a.OpenChannel(ApplicationChannel)
 	var err error
-	if config.TLS != nil {
-		if a.config.TLS, err = handshake.MutualTLS(config.TLS); err != nil {
-			return nil, err
-		}
+	if a.policy, err = handshake.NewPolicy(config.TLS, config.Encryption); err != nil {
+		return nil, err
 	}
 	if a.self, err = handshake.NewSelf(config.Name, config.PeerTimeout); err != nil {
 		return nil, err
 	}
-	if err := a.listen(); err != nil {
-		return nil, errors.Join(err, a.stopListening())
-	}
-	if err := a.openCards(); err != nil {
-		return nil, errors.Join(err, a.stopListening())
-	}
 	a.ticket.Run = a.self.Run
 	rand.Read(a.ticket.Key[:])
-	a.ctx, a.cancel = context.WithCancelCause(context.Background())
-	for _, listener := range a.listeners {
-		a.spawn(func() { a.acceptLoop(listener) })
+	if _, ok := a.ownCredential(); !ok && config.Directory != nil {
+		a.listedKey = handshake.NewKey(config.Directory.Private())
 	}
-	if err := a.enlist(); err != nil {
+	if err := a.openSocketDir(); err != nil {
+		return nil, err
+	}
+	if err := a.bind(config.Listen); err != nil {
+		return nil, err
+	}
+	if err := a.openCards(); err != nil {
+		return nil, errors.Join(err, a.listening.close())
+	}
+	a.ctx, a.cancel = context.WithCancelCause(context.Background())
+	if err := a.serve(); err != nil {
 		return nil, errors.Join(err, a.Close())
 	}
 	return a, nil
@@ -132,17 +134,11 @@ func (c *Config) check() error {
 	case slices.Contains(c.Transports, nil):
 		return errors.New("Config.Transports holds a zero Transport")
 	}
-	return nil
+	return handshake.CheckSecret(c.Secret)
 }
 
 // Name returns the agent's name.
 func (a *Agent) Name() string { return a.config.Name }
-
-// Addr returns the address that the agent listens on.
-func (a *Agent) Addr() string { return a.listeners[0].Addr().String() }
-
-// Ticket returns the text that lets a peer connect to this run.
-func (a *Agent) Ticket() string { return a.ticket.Encode() }
 
 // Peers returns the live peers, in order of name.
 func (a *Agent) Peers() []*Peer {
@@ -169,11 +165,6 @@ func (a *Agent) spawn(f func()) bool {
 // Close ends every peer, share and region, and waits for them. A concurrent call waits too.
 func (a *Agent) Close() (err error) {
 	a.closeOnce.Do(func() {
-		var delisted sync.WaitGroup // beside the rest, so that a directory that is down delays no revocation
-		defer delisted.Wait()
-		if a.delist != nil {
-			delisted.Go(a.delist)
-		}
 		a.mu.Lock()
 		a.tasks.Bar()
 		peers := slices.Collect(maps.Values(a.peers))
@@ -181,6 +172,9 @@ func (a *Agent) Close() (err error) {
 		regions := slices.Collect(maps.Values(a.regions))
 		a.mu.Unlock()
 
+		var delisted sync.WaitGroup // beside the rest, so that a directory that is down delays no revocation
+		defer delisted.Wait()
+		delisted.Go(a.delist)
 		for _, p := range peers {
 			p.end(errAgentClosed)
 		}

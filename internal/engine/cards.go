@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
+	"net/netip"
 	"slices"
 	"sync"
 
@@ -33,7 +33,10 @@ type cards struct {
 
 // openCards puts a stand-in for each transport that cannot be opened, unless that would leave none.
 func (a *Agent) openCards() error {
-	listen := a.listeners[0].Addr().(*net.TCPAddr).AddrPort().Addr().Unmap()
+	listen := netip.IPv6Unspecified() // it may dial, or come to listen, on any interface
+	if address, err := netip.ParseAddrPort(a.Addr()); err == nil {
+		listen = address.Addr().Unmap()
+	}
 	transports := slices.Clone(a.config.Transports)
 	a.config.Transports = transports
 	var failures error

@@ -71,7 +71,7 @@ func (a *Agent) call(ctx context.Context, t *target, way int, resume *Peer) (fou
 	if found.at.unrouted {
 		var raw net.Conn
 		if raw, err = a.socketDir.Dial(ctx, t.run.SocketID()); err == nil {
-			found.conn, err = handshake.Dial(ctx, raw, handshake.ForAddress(a.config.TLS, t.addresses[0]), t.credential)
+			found.conn, err = handshake.Dial(ctx, raw, a.policy.ForAddress(t.addresses[0]), t.credential)
 		}
 	} else {
 		found.at.addresses = slices.Concat(t.addresses[way:way+1], t.addresses[:way], t.addresses[way+1:])
@@ -110,5 +110,5 @@ func (a *Agent) open(ctx context.Context, address, name string, credential hands
 	if err != nil {
 		return nil, err
 	}
-	return handshake.Dial(ctx, raw, handshake.ForAddress(a.config.TLS, name), credential)
+	return handshake.Dial(ctx, raw, a.policy.ForAddress(name), credential)
 }

@@ -26,7 +26,7 @@ func (p *puppet) knock() net.Conn {
 }
 
 func (p *puppet) claim(setup string, key []byte) error {
-	return ErrOf(handshake.Dial(Context(p.t), p.knock(), nil, handshake.Credential{Kind: handshake.Stream, Setup: setup, Key: key}))
+	return ErrOf(handshake.Dial(Context(p.t), p.knock(), handshake.Policy{}, handshake.Credential{Kind: handshake.Stream, Setup: setup, Key: key}))
 }
 
 // A wiretap records a dialer's preamble and its proof, and keeps the proof from arriving.
@@ -67,7 +67,7 @@ func TestAStreamThatDoesNotBelongIsRefusedAndSpoilsNothing(t *testing.T) {
 			},
 			"replay": func(p *puppet) error {
 				tap := &wiretap{Conn: p.knock()}
-				WantError(p.t, ErrOf(handshake.Dial(Context(p.t), tap, nil, p.credential())), errIntercepted)
+				WantError(p.t, ErrOf(handshake.Dial(Context(p.t), tap, handshake.Policy{}, p.credential())), errIntercepted)
 				conn := p.knock()
 				Must(conn.Write(tap.recording.Bytes()))
 				Must(io.ReadFull(conn, make([]byte, 8))) // the preamble

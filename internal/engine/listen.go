@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/clock"
@@ -18,34 +19,124 @@ import (
 // acceptPause follows a failed accept, which usually means that descriptors have run out.
 const acceptPause = 50 * time.Millisecond
 
-// listen opens the agent's listeners, and puts the addresses that reach them in the ticket.
-func (a *Agent) listen() error {
-	// Go would otherwise accept multipath TCP, and use keep-alives that heartbeats make needless.
-	config := net.ListenConfig{KeepAlive: -1}
-	config.SetMultipathTCP(false)
-	port, err := config.Listen(context.Background(), "tcp", a.config.Listen)
-	if err != nil {
+// NoListen is the Listen of an agent that only dials.
+const NoListen = "none"
+
+// listening is how others can reach an agent.
+type listening struct {
+	mu        sync.Mutex
+	listeners []net.Listener // the port, and then the socket in socketDir
+	withdraw  func()         // takes the agent out of its directory
+}
+
+// Addr returns the address that the agent listens on, or "" if there is none.
+func (a *Agent) Addr() string {
+	a.listening.mu.Lock()
+	defer a.listening.mu.Unlock()
+	if a.listening.listeners == nil {
+		return ""
+	}
+	return a.listening.listeners[0].Addr().String()
+}
+
+// Ticket returns the text that lets a peer connect to this run, or "" if it does not listen.
+func (a *Agent) Ticket() string {
+	a.listening.mu.Lock()
+	defer a.listening.mu.Unlock()
+	if a.listening.listeners == nil {
+		return ""
+	}
+	return a.ticket.Encode()
+}
+
+// Listen makes an agent listen that was started with NoListen, and puts it in its directory. It does nothing
+// if the agent listens already.
+func (a *Agent) Listen(address string) error {
+	a.listening.mu.Lock()
+	defer a.listening.mu.Unlock()
+	switch {
+	case a.tasks.Barred():
+		return errAgentClosed
+	case a.listening.listeners != nil:
+		return nil
+	}
+	if err := a.bind(address); err != nil {
 		return err
 	}
-	a.listeners = append(a.listeners, port)
-	if a.ticket.Addresses, err = hostaddr.Of(port.Addr(), a.config.Advertise); err != nil || a.config.SocketDir == "" {
-		return err
+	if err := a.serve(); err != nil {
+		return errors.Join(err, a.listening.undo())
 	}
-	if a.socketDir, err = socketdir.Open(a.config.SocketDir); err != nil {
-		return errs.InField("SocketDir", fmt.Errorf("Config.SocketDir: %w", err))
-	}
-	socket, err := a.socketDir.Listen(a.self.Run.SocketID())
-	if err != nil {
-		return errs.InField("SocketDir", fmt.Errorf("Config.SocketDir: %w", err))
-	}
-	a.listeners = append(a.listeners, socket)
 	return nil
 }
 
-func (a *Agent) stopListening() (err error) {
-	for _, listener := range a.listeners {
+func (a *Agent) openSocketDir() (err error) {
+	if a.config.SocketDir != "" {
+		a.socketDir, err = socketdir.Open(a.config.SocketDir)
+	}
+	return inSocketDir(err)
+}
+
+func inSocketDir(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errs.InField("SocketDir", fmt.Errorf("Config.SocketDir: %w", err))
+}
+
+// bind opens all of the agent's listeners or none, and puts the addresses that reach them in the ticket.
+func (a *Agent) bind(address string) error {
+	if address == NoListen {
+		return nil
+	}
+	// Go would otherwise accept multipath TCP, and use keep-alives that heartbeats make needless.
+	config := net.ListenConfig{KeepAlive: -1}
+	config.SetMultipathTCP(false)
+	port, err := config.Listen(context.Background(), "tcp", address)
+	if err != nil {
+		return err
+	}
+	if a.ticket.Addresses, err = hostaddr.Of(port.Addr(), a.config.Advertise); err != nil {
+		return errors.Join(err, port.Close())
+	}
+	listeners := []net.Listener{port}
+	if a.socketDir != "" {
+		socket, err := a.socketDir.Listen(a.self.Run.SocketID())
+		if err != nil {
+			return errors.Join(inSocketDir(err), port.Close())
+		}
+		listeners = append(listeners, socket)
+	}
+	a.listening.listeners = listeners
+	return nil
+}
+
+// serve starts to accept on what bind has opened.
+func (a *Agent) serve() error {
+	if a.listening.listeners == nil {
+		return nil
+	}
+	for _, listener := range a.listening.listeners {
+		a.spawn(func() { a.acceptLoop(listener) })
+	}
+	return a.enlist()
+}
+
+func (a *Agent) stopListening() error {
+	a.listening.mu.Lock()
+	defer a.listening.mu.Unlock()
+	return a.listening.close()
+}
+
+func (l *listening) close() (err error) {
+	for _, listener := range l.listeners {
 		err = errors.Join(err, listener.Close())
 	}
+	return err
+}
+
+func (l *listening) undo() error {
+	err := l.close()
+	l.listeners = nil
 	return err
 }
 
@@ -71,7 +162,7 @@ func (a *Agent) acceptLoop(listener net.Listener) {
 
 func (a *Agent) admit(ctx context.Context, raw net.Conn, leaveStrangers func(), cancel context.CancelFunc) {
 	defer cancel()
-	conn, err := handshake.Accept(ctx, raw, a.config.TLS, a.findKey)
+	conn, err := handshake.Accept(ctx, raw, a.policy, a.findKey)
 	leaveStrangers()
 	switch {
 	case err != nil:
@@ -95,18 +186,20 @@ func (a *Agent) admit(ctx context.Context, raw net.Conn, leaveStrangers func(), 
 
 // findKey decides who may come in.
 func (a *Agent) findKey(kind, setupID string) ([]byte, error) {
-	hasSecret := len(a.config.Secret) > 0
+	own, ok := a.ownCredential()
 	switch {
 	case kind == handshake.Ticket:
 		return a.ticket.Key[:], nil
 	case kind == handshake.Stream:
 		return a.streamKey(setupID)
-	case kind == handshake.Secret && hasSecret:
-		return a.config.Secret, nil
-	case hasSecret:
+	case ok && kind == own.Kind:
+		return own.Key, nil
+	case a.listedKey != nil && kind == handshake.Listed:
+		return a.listedKey, nil
+	case own.Kind == handshake.Secret:
 		return nil, errs.New(errs.ErrDenied, "the agent admits only those with its ticket or its secret")
-	case kind == handshake.Certificate && a.config.TLS != nil:
-		return nil, nil
+	case own.Kind == handshake.Local:
+		return nil, errs.New(errs.ErrDenied, "the agent has no secret: set FERRY_SECRET there too")
 	default:
 		return nil, errs.New(errs.ErrDenied, "the agent has no secret, and admits only those with its ticket")
 	}

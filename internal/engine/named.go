@@ -19,12 +19,18 @@ func (a *Agent) enlist() (err error) {
 	if err := directory.CheckName(a.Name()); err != nil {
 		return err
 	}
-	e := directory.Entry{Kind: directory.Agents, Name: a.Name(), Addresses: a.ticket.Addresses, Run: a.self.Run}
-	if _, ok := a.ownCredential(); !ok {
-		e.Key = a.ticket.Key[:]
-	}
-	a.delist, err = a.config.Directory.Publish(a.ctx, e, a.config.Logger)
+	e := directory.Entry{Kind: directory.Agents, Name: a.Name(), Addresses: a.ticket.Addresses, Run: a.self.Run, Key: a.listedKey}
+	a.listening.withdraw, err = a.config.Directory.Publish(a.ctx, e, a.config.Logger)
 	return err
+}
+
+func (a *Agent) delist() {
+	a.listening.mu.Lock()
+	withdraw := a.listening.withdraw
+	a.listening.mu.Unlock()
+	if withdraw != nil {
+		withdraw()
+	}
 }
 
 func (a *Agent) connectByName(caller context.Context, name string) (*Peer, error) {
@@ -57,7 +63,7 @@ func (a *Agent) followName(ctx context.Context, name string) (*Peer, error) {
 		case !ok && e.Key == nil:
 			return nil, errs.New(errs.ErrDenied, "that agent has a secret or TLS, and this one has neither")
 		case !ok:
-			credential = handshake.Credential{Kind: handshake.Ticket, Key: e.Key}
+			credential = handshake.Credential{Kind: handshake.Listed, Key: e.Key}
 		}
 		p, failure := a.connectWhileListed(ctx, e, &target{addresses: e.Addresses, credential: credential, run: &e.Run})
 		if !errors.Is(failure, errDelisted) {

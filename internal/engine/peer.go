@@ -97,6 +97,13 @@ func (p *Peer) Path() string {
 	return p.traits.Path
 }
 
+// Encrypted reports whether the link is under TLS.
+func (p *Peer) Encrypted() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.traits.Encrypted
+}
+
 // Fallback returns why no transport that was preferred to Path is in use, or nil.
 func (p *Peer) Fallback() error {
 	p.mu.Lock()

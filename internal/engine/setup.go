@@ -102,9 +102,9 @@ func (s *setup) AcceptStream(ctx context.Context) (net.Conn, error) {
 func (s *setup) Authenticate(ctx context.Context, raw net.Conn) (err error) {
 	var conn *handshake.Conn
 	if s.dialing {
-		conn, err = handshake.Dial(ctx, raw, nil, s.credential())
+		conn, err = handshake.Dial(ctx, raw, handshake.Policy{}, s.credential())
 	} else {
-		conn, err = handshake.Accept(ctx, raw, nil, s.findKey)
+		conn, err = handshake.Accept(ctx, raw, handshake.Policy{}, s.findKey)
 	}
 	if err == nil {
 		_, err = conn.Detach()

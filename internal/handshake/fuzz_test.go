@@ -3,7 +3,6 @@ package handshake
 import (
 	"bytes"
 	"crypto/ed25519"
-	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -26,6 +25,7 @@ type monologue struct {
 
 func (m *monologue) Read(p []byte) (int, error)  { return m.says.Read(p) }
 func (m *monologue) Write(p []byte) (int, error) { return m.heard.Write(p) }
+func (m *monologue) RemoteAddr() net.Addr        { return nil }
 func (m *monologue) Close() error                { m.closed = true; return nil }
 
 func script(t testing.TB, preamble string, messages ...any) []byte {
@@ -43,13 +43,14 @@ func script(t testing.TB, preamble string, messages ...any) []byte {
 // password has a key that no error could hold by chance.
 var password = Credential{Kind: Secret, Key: []byte("xq7-vz3-kj9")}
 
-const plainPreamble, securePreamble = "FERRY\x00\x01\x00", "FERRY\x01\x01\x00"
+const plainPreamble, securePreamble = "FERRY\x00\x02\x00", "FERRY\x01\x02\x00"
 
 // fuzzAdmission holds that no fixed bytes get in, since each proof must cover a nonce that is new.
-func fuzzAdmission(f *testing.F, admit func(*testing.T, net.Conn, *tls.Config) (*Conn, error)) {
-	config := ForAddress(Must(MutualTLS(Certified(1))), "127.0.0.1:1")
+func fuzzAdmission(f *testing.F, admit func(*testing.T, net.Conn, Policy) (*Conn, error)) {
+	config := Must(NewPolicy(Certified(1), EncryptionAuto)).ForAddress("127.0.0.1:1")
 	f.Add([]byte(plainPreamble), false)
 	f.Add([]byte(plainPreamble), true)
+	f.Add([]byte("FERRY\x02\x02\x00\x15\x03\x03\x00\x02\x02\x28"), false)
 	f.Add(script(f, plainPreamble, errs.New(errs.ErrDenied, "\x1b[2J\n")), false)
 	f.Add([]byte(securePreamble+"\x15\x03\x03\x00\x02\x02\x28"), true) // an alert
 	hello := &monologue{says: bytes.NewReader([]byte(securePreamble))}
@@ -59,7 +60,7 @@ func fuzzAdmission(f *testing.F, admit func(*testing.T, net.Conn, *tls.Config) (
 	f.Fuzz(func(t *testing.T, b []byte, useTLS bool) {
 		other, config := &monologue{says: bytes.NewReader(b)}, config
 		if !useTLS {
-			config = nil
+			config = Policy{}
 		}
 		conn, err := admit(t, other, config)
 		if conn != nil || err == nil || !other.closed {
@@ -69,7 +70,7 @@ func fuzzAdmission(f *testing.F, admit func(*testing.T, net.Conn, *tls.Config) (
 		if told := other.heard.String() + err.Error(); strings.Contains(told, string(password.Key)) && !bytes.Contains(b, password.Key) {
 			t.Fatalf("the key is in %q", told)
 		}
-		expected := useTLS || wire.IsRefusal(err)
+		expected := useTLS || (len(b) > 5 && b[5]&2 != 0) || wire.IsRefusal(err)
 		for _, kind := range []error{errs.ErrDenied, errs.ErrProtocol, io.EOF, io.ErrUnexpectedEOF} {
 			expected = expected || errors.Is(err, kind)
 		}
@@ -90,7 +91,7 @@ func FuzzAcceptor(f *testing.F) {
 	} {
 		f.Add(script(f, plainPreamble, hello), false)
 	}
-	fuzzAdmission(f, func(t *testing.T, conn net.Conn, config *tls.Config) (*Conn, error) {
+	fuzzAdmission(f, func(t *testing.T, conn net.Conn, config Policy) (*Conn, error) {
 		return Accept(t.Context(), conn, config, func(kind, _ string) ([]byte, error) {
 			if kind != Secret {
 				return nil, errs.ErrDenied
@@ -106,7 +107,7 @@ func FuzzDialer(f *testing.F) {
 	f.Add(script(f, plainPreamble, wire.Challenge{Nonce: nonce}, wire.Welcome{Proof: stale.acceptor}), false)
 	f.Add(script(f, plainPreamble, wire.Challenge{Nonce: nonce}, wire.Welcome{}), false)
 	f.Add(script(f, plainPreamble, wire.Challenge{}, wire.Welcome{}), false)
-	fuzzAdmission(f, func(t *testing.T, conn net.Conn, config *tls.Config) (*Conn, error) {
+	fuzzAdmission(f, func(t *testing.T, conn net.Conn, config Policy) (*Conn, error) {
 		return Dial(t.Context(), conn, config, password)
 	})
 }

@@ -20,22 +20,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// The kinds of credential.
-const (
-	Ticket      = "ticket"
-	Secret      = "secret"
-	Certificate = "certificate" // no key: TLS has done the work
-	Stream      = "stream"      // the Key of the connection that is setting up a link
-)
-
 const nonceSize = 32
-
-// A Credential is what a dialer presents.
-type Credential struct {
-	Kind  string
-	Setup string // for a Stream, the set-up that it belongs to
-	Key   []byte
-}
 
 // A KeyFinder returns the key that a dialer's claim must be proved with, or why it has none.
 type KeyFinder func(kind, setup string) ([]byte, error)
@@ -54,35 +39,27 @@ type Conn struct {
 	transcript []byte // of the identities so far
 }
 
-// OwnCredential returns what can be shown without a ticket: the secret, or else the certificate if there is TLS.
-func OwnCredential(secret []byte, config *tls.Config) (_ Credential, ok bool) {
-	if len(secret) > 0 {
-		return Credential{Kind: Secret, Key: secret}, true
-	}
-	return Credential{Kind: Certificate}, config != nil
-}
-
 // HeadStart is how long a dialer gives one address before it tries the next as well, as RFC 8305 advises.
 const HeadStart = 250 * time.Millisecond
 
-// Dial runs the dialer's half on raw, under TLS if config is not nil. It closes raw if it fails.
-func Dial(ctx context.Context, raw net.Conn, config *tls.Config, claim Credential) (*Conn, error) {
-	return run(ctx, raw, config, tls.Client, func(c *Conn, binding []byte) error { return c.prove(claim, binding) })
+// Dial runs the dialer's half on raw. It closes raw if it fails.
+func Dial(ctx context.Context, raw net.Conn, policy Policy, claim Credential) (*Conn, error) {
+	return run(ctx, raw, policy, tls.Client, func(c *Conn, binding []byte) error { return c.prove(claim, binding) })
 }
 
-// Accept runs the acceptor's half on raw, under TLS if config is not nil. It closes raw if it fails.
-func Accept(ctx context.Context, raw net.Conn, config *tls.Config, find KeyFinder) (*Conn, error) {
-	return run(ctx, raw, config, tls.Server, func(c *Conn, binding []byte) error { return c.challenge(find, binding) })
+// Accept runs the acceptor's half on raw. It closes raw if it fails.
+func Accept(ctx context.Context, raw net.Conn, policy Policy, find KeyFinder) (*Conn, error) {
+	return run(ctx, raw, policy, tls.Server, func(c *Conn, binding []byte) error { return c.challenge(find, binding) })
 }
 
-func run(ctx context.Context, raw net.Conn, config *tls.Config, wrap func(net.Conn, *tls.Config) *tls.Conn,
+func run(ctx context.Context, raw net.Conn, policy Policy, wrap func(net.Conn, *tls.Config) *tls.Conn,
 	authenticate func(c *Conn, binding []byte) error,
 ) (*Conn, error) {
 	c := &Conn{Conn: raw, raw: raw, ctx: ctx, unbind: context.AfterFunc(ctx, func() { _ = raw.Close() })}
-	err := wire.ExchangePreambles(raw, config != nil)
+	config, err := policy.negotiate(raw)
 	var binding []byte
 	if err == nil && config != nil {
-		secure := wrap(raw, config)
+		secure := wrap(&Underlay{raw, raw}, config)
 		c.Conn = secure
 		binding, err = secureChannel(secure)
 	}
@@ -100,6 +77,9 @@ func (c *Conn) prove(claim Credential, binding []byte) error {
 	challenge, err := wire.Receive[wire.Challenge](c)
 	if err != nil {
 		return err
+	}
+	if IsLocal(claim.Key) && !withinHost(c.raw) { // a stranger could answer
+		return c.Refuse(ErrOtherHost)
 	}
 	nonce := newNonce()
 	keys, err := deriveKeys(claim.Key, challenge.Nonce, nonce, binding)
@@ -130,6 +110,9 @@ func (c *Conn) challenge(find KeyFinder, binding []byte) error {
 		return err
 	}
 	key, err := find(hello.Credential, hello.Setup)
+	if IsLocal(key) && !withinHost(c.raw) {
+		err = ErrOtherHost
+	}
 	if err != nil {
 		return c.Refuse(err)
 	}
@@ -138,8 +121,11 @@ func (c *Conn) challenge(find KeyFinder, binding []byte) error {
 		return err
 	}
 	if !hmac.Equal(hello.Proof, keys.dialer) {
-		if hello.Credential == Ticket {
+		switch hello.Credential {
+		case Ticket:
 			return c.Refuse(errs.New(errs.ErrDenied, "the ticket is wrong, or from an earlier run of the agent"))
+		case Listed, Local:
+			return c.Refuse(errs.New(errs.ErrDenied, "the directory's key is wrong, or from an earlier run"))
 		}
 		return c.Refuse(errs.New(errs.ErrDenied, "the %s is wrong", hello.Credential))
 	}

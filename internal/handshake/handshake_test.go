@@ -49,10 +49,10 @@ func meet(t *testing.T, near, far net.Conn) (dialer, acceptor *Conn) {
 	accepted := make(chan error)
 	go func() {
 		var err error
-		acceptor, err = Accept(t.Context(), far, nil, findSecret)
+		acceptor, err = Accept(t.Context(), far, Policy{}, findSecret)
 		accepted <- err
 	}()
-	dialer, err := Dial(t.Context(), near, nil, secret)
+	dialer, err := Dial(t.Context(), near, Policy{}, secret)
 	if err := errors.Join(err, <-accepted); err != nil {
 		t.Fatal(err)
 	}
@@ -73,10 +73,10 @@ func TestARecordedHandshakeAdmitsNeitherSide(t *testing.T) {
 		}
 		return victim
 	}
-	if _, err := Accept(t.Context(), replay(near), nil, findSecret); !errors.Is(err, errs.ErrDenied) {
+	if _, err := Accept(t.Context(), replay(near), Policy{}, findSecret); !errors.Is(err, errs.ErrDenied) {
 		t.Errorf("the acceptor says %v", err)
 	}
-	if _, err := Dial(t.Context(), replay(far), nil, secret); !errors.Is(err, errs.ErrDenied) {
+	if _, err := Dial(t.Context(), replay(far), Policy{}, secret); !errors.Is(err, errs.ErrDenied) {
 		t.Errorf("the dialer says %v", err)
 	}
 }

@@ -4,24 +4,24 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 )
 
-// MutualTLS returns a copy of the user's configuration that demands TLS 1.3 and a verified
+// mutualTLS returns a copy of the user's configuration that demands TLS 1.3 and a verified
 // certificate from dialers.
-func MutualTLS(user *tls.Config) (*tls.Config, error) {
+func mutualTLS(user *tls.Config) (*tls.Config, error) {
 	config := user.Clone()
-	config.MinVersion = tls.VersionTLS13
-	config.SessionTicketsDisabled = true
+	tune(config)
 	if choose := user.GetConfigForClient; choose != nil {
 		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			chosen, err := choose(hello)
 			if chosen == nil || err != nil {
 				return nil, err
 			}
-			return MutualTLS(chosen)
+			return mutualTLS(chosen)
 		}
 	} else if len(config.Certificates) == 0 && config.GetCertificate == nil {
 		return nil, errors.New("Config.TLS has no certificate")
@@ -40,15 +40,20 @@ func MutualTLS(user *tls.Config) (*tls.Config, error) {
 	return config, nil
 }
 
-// ForAddress returns the configuration for dialing address. A nil config stays nil.
-func ForAddress(config *tls.Config, address string) *tls.Config {
-	if config == nil || config.ServerName != "" {
-		return config
-	}
-	config = config.Clone()
-	config.ServerName, _, _ = net.SplitHostPort(address)
-	return config
+// tune sets what every connection of Ferry's needs. Small first records help only a browser.
+func tune(config *tls.Config) {
+	config.MinVersion, config.SessionTicketsDisabled, config.DynamicRecordSizingDisabled = tls.VersionTLS13, true, true
 }
+
+// An Underlay is the connection below TLS. After the handshake a transport may replace Records, to make
+// the system calls itself.
+type Underlay struct {
+	net.Conn
+	Records io.ReadWriter
+}
+
+func (u *Underlay) Read(p []byte) (int, error)  { return u.Records.Read(p) }
+func (u *Underlay) Write(p []byte) (int, error) { return u.Records.Write(p) }
 
 func secureChannel(conn *tls.Conn) (binding []byte, err error) {
 	if err := conn.Handshake(); err != nil {

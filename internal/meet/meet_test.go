@@ -15,7 +15,7 @@ import (
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
 func teamOf(size int) Config {
-	return Config{Size: size, Timeout: Patience, Agent: ferry.Config{Secret: []byte("shared")}}
+	return Config{Size: size, Timeout: Patience, Agent: ferry.Config{Secret: []byte("shared, and long enough")}}
 }
 
 // play runs a process for each configuration, and returns how each ends.
@@ -110,7 +110,7 @@ func TestWaitingEnds(t *testing.T) {
 	WantError(t, ErrOf(AtAddress(Context(t), alone, FreeAddress(t).String())), nil, "only 1 of 2 processes")
 	WantError(t, ErrOf(AtAddress(Cancelled(), teamOf(2), FreeAddress(t).String())), context.Canceled)
 
-	strangers := Must(ferry.NewAgent("strangers", ferry.Config{Secret: []byte("another")}))
+	strangers := Must(ferry.NewAgent("strangers", ferry.Config{Secret: []byte("another, and long enough")}))
 	defer func() { Check(t, strangers.Close()) }()
 	WantError(t, ErrOf(AtAddress(Context(t), teamOf(2), strangers.Addr())), ferry.ErrDenied)
 }

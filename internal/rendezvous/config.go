@@ -29,7 +29,10 @@ type Config struct {
 	Listing    *Listing // if not nil, Root is a name
 	Secret     []byte
 	TLS        *tls.Config
+	Encryption handshake.Encryption
 	Timeout    time.Duration // for the whole meeting; if zero, only the context bounds it
+
+	policy handshake.Policy // made from TLS and Encryption
 }
 
 func (c Config) check() error {
@@ -42,6 +45,8 @@ func (c Config) check() error {
 		return errs.New(errs.ErrRange, "rank %d is not from 0 to %d", c.Rank, c.Size-1)
 	case c.Size == 1:
 		return nil
+	case handshake.CheckSecret(c.Secret) != nil:
+		return handshake.CheckSecret(c.Secret)
 	case c.Listing != nil:
 		return directory.CheckName(c.Root)
 	case strings.HasPrefix(strings.TrimSpace(c.Root), wire.TicketPrefix+"/"): // not to be quoted

@@ -114,7 +114,7 @@ func (h *host) accept(listener net.Listener) {
 }
 
 func (h *host) admit(ctx context.Context, raw net.Conn) error {
-	conn, err := handshake.Accept(ctx, raw, h.config.TLS, h.findKey)
+	conn, err := handshake.Accept(ctx, raw, h.config.policy, h.findKey)
 	if err != nil {
 		return err
 	}
@@ -147,6 +147,8 @@ func (h *host) findKey(kind, _ string) ([]byte, error) {
 	switch want := h.config.credential(); {
 	case h.round > 0: // and the next meeting may have another secret
 		return nil, errUnderWay
+	case kind != want.Kind && want.Kind == handshake.Local:
+		return nil, errs.New(errs.ErrDenied, "rank 0 has no secret: set FERRY_SECRET there too")
 	case kind != want.Kind:
 		return nil, errs.New(errs.ErrDenied, "rank 0 admits ranks by %s", want.Kind)
 	default:

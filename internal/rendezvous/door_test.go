@@ -19,7 +19,7 @@ func call(t *testing.T, config Config) net.Conn {
 
 // arrive gets as far as a rank's first message, and returns the answer's error.
 func arrive(t *testing.T, config Config, a arrival) (net.Conn, error) {
-	conn := Must(handshake.Dial(Context(t), call(t, config), nil, config.credential()))
+	conn := Must(handshake.Dial(Context(t), call(t, config), handshake.Policy{}, config.credential()))
 	Check(t, wire.Send(conn, a))
 	return conn, ErrOf(wire.Receive[notice](conn))
 }

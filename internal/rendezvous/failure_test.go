@@ -186,7 +186,7 @@ func TestALongRollIsCutShort(t *testing.T) {
 func TestAWrongSecretIsDeniedAndMentioned(t *testing.T) {
 	configs, limit := ranks(t, 3), newDeadline()
 	root := open(limit, t, configs[0])
-	configs[2].Secret = []byte("other")
+	configs[2].Secret = []byte("other, and long enough")
 	WantError(t, attend(t.Context(), configs[2], succeed), errs.ErrDenied, "the secret is wrong")
 	Eventually(t, "rank 0 to take note", func() bool {
 		root.host.mu.Lock()

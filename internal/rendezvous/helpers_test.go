@@ -16,7 +16,7 @@ func TestMain(m *testing.M) { leaktest.Main(m) }
 func ranks(t *testing.T, size int) []Config {
 	configs, root := make([]Config, size), ShortTempDir(t)+"/root"
 	for rank := range configs {
-		configs[rank] = Config{Rank: rank, Size: size, Root: root, Secret: []byte("shared"), Timeout: Patience}
+		configs[rank] = Config{Rank: rank, Size: size, Root: root, Secret: []byte("shared, and long enough"), Timeout: Patience}
 	}
 	return configs
 }

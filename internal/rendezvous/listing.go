@@ -9,12 +9,13 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/directory"
 	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/hostaddr"
-	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 // A Listing makes the root a name. Rank 0 listens on any port, and keeps that in a directory while the ranks
-// meet. If they have no secret or TLS, it makes a secret up and puts that there too.
+// meet. If they have no secret or TLS, it makes a secret up and puts that there too. Unless the directory
+// is private, that secret admits only ranks on its own host.
 type Listing struct {
 	Directory directory.Directory
 	Listen    string   // only its host counts; the default is every interface
@@ -22,15 +23,11 @@ type Listing struct {
 	Logger    *slog.Logger
 }
 
-// keySize is that of a key in a directory.
-const keySize = len(wire.Ticket{}.Key)
-
 // describe returns rank 0's entry, but for its addresses.
 func (c *Config) describe() directory.Entry {
 	e := directory.Entry{Kind: directory.Groups, Name: c.Root}
 	if rand.Read(e.Run[:]); !c.hasCredential() {
-		e.Key = make([]byte, keySize)
-		rand.Read(e.Key)
+		e.Key = handshake.NewKey(c.Listing.Directory.Private())
 	}
 	return e
 }

@@ -39,8 +39,8 @@ type Meeting struct {
 // their LocalIP. A failed Open may linger as Close does.
 func Open(ctx context.Context, config Config) (*Meeting, error) {
 	err := config.check()
-	if err == nil && config.TLS != nil && config.Size > 1 {
-		config.TLS, err = handshake.MutualTLS(config.TLS)
+	if err == nil && config.Size > 1 {
+		config.policy, err = handshake.NewPolicy(config.TLS, config.Encryption)
 	}
 	if err != nil {
 		return nil, err

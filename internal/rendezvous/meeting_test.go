@@ -60,7 +60,7 @@ func TestAFastRankWaitsForTheNextMeeting(t *testing.T) {
 		Check(t, ErrOf(fast.Agree(nil, nil)))
 		Check(t, Await(t, agreed, "rank 0"))
 
-		configs[0].Secret, configs[1].Secret = []byte("next"), []byte("next")
+		configs[0].Secret, configs[1].Secret = []byte("next, and long enough"), []byte("next, and long enough")
 		next := begin(t, succeed, configs[1])
 		WantPending(t, next[0], "the next meeting")
 		Check(t, slow.Close())

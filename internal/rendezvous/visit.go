@@ -99,6 +99,6 @@ func (c Config) dial(ctx context.Context, address string) (raw net.Conn, conn *h
 	if c.network() == "unix" {
 		address = net.JoinHostPort(loopback.String(), "0") // for the certificate
 	}
-	conn, err = handshake.Dial(ctx, raw, handshake.ForAddress(c.TLS, address), c.credential())
+	conn, err = handshake.Dial(ctx, raw, c.policy.ForAddress(address), c.credential())
 	return raw, conn, err
 }

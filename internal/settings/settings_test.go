@@ -34,12 +34,12 @@ func want(t *testing.T, got any, text string) {
 
 func TestValuesAreTakenAsPeopleSaveThem(t *testing.T) {
 	s := Must(environment{
-		Listen: " [::1]:7400\r", Advertise: "a, b:1 ,\r\n", Secret: " as is\n", SocketDir: " /run/a b\r", LogLevel: " DeBuG\r",
+		Listen: " [::1]:7400\r", Advertise: "a, b:1 ,\r\n", Secret: " long, and taken as is\n", SocketDir: " /run/a b\r", LogLevel: " DeBuG\r",
 		EtcdEndpoints: "one:2379 , HTTP://two:2379/,\r", EtcdPrefix: "/p\r", EtcdUser: "me\n", EtcdPassword: " a b \r\n", EtcdCA: " \r",
 	}.read())
 	server, client := s.Server(io.Discard), s.Client(io.Discard)
-	want(t, []any{server.Listen, server.Advertise, server.Secret, server.SocketDir}, `["[::1]:7400" ["a" "b:1"] " as is\n" "/run/a b"]`)
-	want(t, []any{client.Listen, client.Advertise, client.Secret, client.SocketDir}, `["" [] " as is\n" "/run/a b"]`)
+	want(t, []any{server.Listen, server.Advertise, server.Secret, server.SocketDir}, `["[::1]:7400" ["a" "b:1"] " long, and taken as is\n" "/run/a b"]`)
+	want(t, []any{client.Listen, client.Advertise, client.Secret, client.SocketDir}, `["" [] " long, and taken as is\n" "/run/a b"]`)
 	want(t, []string{s.Endpoints(), s.etcd.Prefix, s.etcd.Username, s.etcd.Password}, `["one:2379,http://two:2379" "/p" "me" " a b "]`)
 	want(t, s.ListenOnAnyPort(), `"[::1]:0"`)
 	if !client.Logger.Enabled(t.Context(), slog.LevelDebug) || s.etcd.TLS != nil {

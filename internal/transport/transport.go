@@ -69,6 +69,8 @@ func (l *Link) Close() {
 // Traits tell the engine how to use a link.
 type Traits struct {
 	Path string
+	// Encrypted says that every lane is under TLS.
+	Encrypted bool
 	// A transfer of up to MinChunk bytes is small, and does not wait for others. Chunks have up to Chunk bytes, which is
 	// at most wire.MaxBody.
 	MinChunk, Chunk int

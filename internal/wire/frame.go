@@ -9,7 +9,7 @@ import (
 )
 
 // Version changes whenever an agent of the previous version would misread the wire.
-const Version = 1
+const Version = 2
 
 // Limits that both sides enforce.
 const (

@@ -38,28 +38,26 @@ func refused(t *testing.T, err error) bool {
 }
 
 func FuzzPreamble(f *testing.F) {
-	seed(f, []byte("FERRY\x00\x01\x00"), []byte("FERRY\x01\x01\x00"), []byte("FERRY\xfe\x01\x00"), []byte("FERRY\x00\x01\x01"), []byte("FERRy\x00\x01\x00"))
+	seed(f, []byte("FERRY\x00\x02\x00"), []byte("FERRY\x01\x02\x00"), []byte("FERRY\xfe\x02\x00"), []byte("FERRY\x00\x01\x00"), []byte("FERRy\x00\x02\x00"))
 	f.Fuzz(func(t *testing.T, b []byte) {
-		for flag, useTLS := range []bool{false, true} {
-			in := bytes.NewReader(b)
-			err := ExchangePreambles(struct {
-				io.Reader
-				io.Writer
-			}{in, io.Discard}, useTLS)
-			var want error
-			switch {
-			case len(b) == 0:
-				want = io.EOF
-			case len(b) < 8:
-				want = io.ErrUnexpectedEOF
-			case string(b[:5]) != magic || le.Uint16(b[6:]) != Version:
-				want = errs.ErrProtocol
-			case int(b[5]&1) != flag:
-				want = errs.ErrDenied
-			}
-			if !errors.Is(err, want) || in.Len() != max(len(b)-8, 0) {
-				t.Fatalf("got %v with %d bytes left, want %v", err, in.Len(), want)
-			}
+		in := bytes.NewReader(b)
+		got, err := ExchangePreambles(struct {
+			io.Reader
+			io.Writer
+		}{in, io.Discard}, Preamble{})
+		var want error
+		switch {
+		case len(b) == 0:
+			want = io.EOF
+		case len(b) < 8:
+			want = io.ErrUnexpectedEOF
+		case string(b[:5]) != magic || le.Uint16(b[6:]) != Version:
+			want = errs.ErrProtocol
+		case got != Preamble{b[5]&1 != 0, b[5]&2 != 0}:
+			t.Fatalf("flags %#x gave %+v", b[5], got)
+		}
+		if !errors.Is(err, want) || in.Len() != max(len(b)-8, 0) {
+			t.Fatalf("got %v with %d bytes left, want %v", err, in.Len(), want)
 		}
 	})
 }

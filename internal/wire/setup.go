@@ -6,38 +6,49 @@ import (
 	"fmt"
 	"io"
 	"time"
-
-	"github.com/ferry-xfer/ferry/internal/errs"
 )
 
 const (
 	magic      = "FERRY"
-	flagTLS    = 1
 	maxMessage = 16 << 10
 )
 
-// ExchangePreambles opens every connection, in the clear, so that a mismatch has a clear error.
-func ExchangePreambles(conn io.ReadWriter, useTLS bool) error {
+// A Preamble opens every connection, in the clear, so that a mismatch has a clear error.
+type Preamble struct {
+	Certificates bool // the sender demands mutual TLS
+	Encrypt      bool // the sender asks for TLS, with or without certificates
+}
+
+// The bits of a preamble's flags.
+const (
+	flagCertificates = 1 << iota
+	flagEncrypt
+)
+
+// ExchangePreambles sends one, and returns the other end's.
+func ExchangePreambles(conn io.ReadWriter, ours Preamble) (Preamble, error) {
 	var flags byte
-	if useTLS {
-		flags = flagTLS
+	if ours.Certificates {
+		flags |= flagCertificates
+	}
+	if ours.Encrypt {
+		flags |= flagEncrypt
 	}
 	preamble := le.AppendUint16(append([]byte(magic), flags), Version)
 	if _, err := conn.Write(preamble); err != nil {
-		return err
+		return Preamble{}, err
 	}
 	if _, err := io.ReadFull(conn, preamble); err != nil {
-		return err
+		return Preamble{}, err
 	}
 	switch version := le.Uint16(preamble[len(magic)+1:]); {
 	case string(preamble[:len(magic)]) != magic:
-		return Violation("the other end is not a Ferry agent")
+		return Preamble{}, Violation("the other end is not a Ferry agent")
 	case version != Version:
-		return Violation("the other agent speaks wire version %d, and this one speaks %d", version, Version)
-	case preamble[len(magic)]&flagTLS != flags:
-		return errs.New(errs.ErrDenied, "only one of the two agents is configured for TLS")
+		return Preamble{}, Violation("the other agent speaks wire version %d, and this one speaks %d", version, Version)
 	}
-	return nil
+	flags = preamble[len(magic)]
+	return Preamble{flags&flagCertificates != 0, flags&flagEncrypt != 0}, nil
 }
 
 // The messages that set up a link, in the order in which they are sent.

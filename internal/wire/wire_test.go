@@ -25,18 +25,19 @@ func encode(extents ...Extent) []byte {
 	return w.Bytes
 }
 
-// These bytes are version 1. If they must change, so must Version.
+// These bytes are version 2. If they must change, so must Version.
 func TestTheEncodingIsFixed(t *testing.T) {
 	var preamble, message bytes.Buffer
 	conn := struct {
 		io.Reader
 		io.Writer
-	}{strings.NewReader("FERRY\x01\x01\x00"), &preamble}
-	if err := errors.Join(ExchangePreambles(conn, true), Send(&message, Join{Session: "s"})); err != nil {
+	}{strings.NewReader("FERRY\x01\x02\x00"), &preamble}
+	_, err := ExchangePreambles(conn, Preamble{true, true})
+	if err := errors.Join(err, Send(&message, Join{Session: "s"})); err != nil {
 		t.Fatal(err)
 	}
 	for want, got := range map[string][]byte{
-		"4645525259 01 0100": preamble.Bytes(),
+		"4645525259 03 0200": preamble.Bytes(),
 		"01020301 04000000":  Header{OpWrite, 2, 3, FlagNote, 4}.Append(nil),
 		"0700000000000000 10000000 02000000 2000000000000000 0001000000000000": encode(Extent{7, 32, 16}, Extent{7, 256, 16}),
 		"0700000000000000 0010000000000000 05":                                 Grant{Key: 7, Size: 4096, Readable: true, Staged: true}.Append(nil),

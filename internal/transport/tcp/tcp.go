@@ -6,6 +6,7 @@ package tcp
 
 import (
 	"context"
+	"crypto/tls"
 	"io"
 	"net"
 	"runtime"
@@ -68,6 +69,7 @@ func assemble(ctx context.Context, lanes int, open func(context.Context) (net.Co
 	number func(conn net.Conn, opened int) (int, error),
 ) (*transport.Link, error) {
 	link := &transport.Link{Lanes: make([]transport.Lane, lanes), Traits: traits}
+	link.Encrypted = true
 	opened := new(transport.Link)
 	for i := range lanes {
 		conn, err := open(ctx)
@@ -75,6 +77,8 @@ func assemble(ctx context.Context, lanes int, open func(context.Context) (net.Co
 			opened.Close()
 			return nil, err
 		}
+		_, secure := conn.(*tls.Conn)
+		link.Encrypted = link.Encrypted && secure
 		lane := newLane(newSocket(conn))
 		opened.Lanes = append(opened.Lanes, lane)
 

@@ -152,8 +152,8 @@ def test_events_tell_of_a_copy_that_will_never_notify(agent, other, peer, stuck)
 
 
 def test_the_environment_is_read_for_each_agent(agent, monkeypatch):
-    monkeypatch.setenv("FERRY_SECRET", "long and random")
-    with ferry.Agent("a") as a, ferry.Agent("b") as b, ferry.Agent("c", settings={"FERRY_SECRET": "another"}) as c:
+    monkeypatch.setenv("FERRY_SECRET", "long enough and random")
+    with ferry.Agent("a") as a, ferry.Agent("b") as b, ferry.Agent("c", settings={"FERRY_SECRET": "x" * 16}) as c:
         assert a.connect(b.address).name == "b"
         monkeypatch.delenv("FERRY_SECRET")
         for stranger in (c, ferry.Agent("d")):

@@ -1,15 +1,18 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/ferry-xfer/ferry/internal/copier"
 	"github.com/ferry-xfer/ferry/internal/place"
@@ -36,6 +39,12 @@ skipped, so after an interruption just run it again.`,
 					return err
 				}
 			}
+			if err := refuseBlankFlags(command); err != nil {
+				return err
+			}
+			if transport != "" && !hasScheme(places, place.Ferry) {
+				return errors.New("--transport has no effect, since no place is ferry://")
+			}
 			return withFinder(command, places, transport, func(finder *place.Finder) error {
 				c.Finder = finder
 				return copyAndSummarize(command, &c, places[:len(places)-1], places[len(places)-1])
@@ -45,6 +54,20 @@ skipped, so after an interruption just run it again.`,
 	command.Flags().BoolVarP(&c.Recursive, "recursive", "r", false, "copy directories, and copy symbolic links as links")
 	command.Flags().StringVar(&transport, "transport", "", "for ferry://: "+settings.TransportUsage)
 	return command
+}
+
+func hasScheme(places []place.Place, scheme string) bool {
+	return slices.ContainsFunc(places, func(p place.Place) bool { return p.Scheme == scheme })
+}
+
+// refuseBlankFlags catches a flag whose value is a shell variable that was not set.
+func refuseBlankFlags(command *cobra.Command) (err error) {
+	command.Flags().Visit(func(flag *pflag.Flag) {
+		if strings.TrimSpace(flag.Value.String()) == "" {
+			err = fmt.Errorf("--%s has no effect, since its value is blank", flag.Name)
+		}
+	})
+	return err
 }
 
 func copyAndSummarize(command *cobra.Command, c *copier.Copier, sources []place.Place, dst place.Place) error {

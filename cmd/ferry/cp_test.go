@@ -51,9 +51,9 @@ func TestEveryPairingKeepsEverything(t *testing.T) {
 		sh.succeeds("cp", "-r", "a", source)
 		for to, top := range tops {
 			t.Run(from+" to "+to, func(t *testing.T) {
-				sh, back := terminal{t, original, store.Env()}, treetest.Write(t, nil)
+				sh, back := terminal{t, original, append(store.Env(), "FERRY_TRANSPORT=tcp")}, treetest.Write(t, nil)
 				copied := top + "from-" + from
-				summary := sh.succeeds("cp", "-r", "--transport", "tcp", source+"a", copied)
+				summary := sh.succeeds("cp", "-r", source+"a", copied)
 				wantText(t, summary, "Copied 10 files (9.4 MB) via ", strings.TrimPrefix(from, "file"), strings.TrimPrefix(to, "file"))
 				wantText(t, sh.succeeds("cp", "-r", source+"a/.", copied), "Copied 0 files", "skipped 10")
 				sh.succeeds("cp", "-r", copied, back+"/a")
@@ -153,16 +153,37 @@ func TestRefusalsNameTheirCauseAndChangeNothing(t *testing.T) {
 		{"FERRY_SECRET", "ls", "ferry://" + address},
 		{"has the form", "ls", "ferry://" + credential},
 		{"must start with", "ls", "ferry:/" + credential + "@" + address},
-		{"no such file", "ls", credential + "@" + address},
+		{"ferry:// URL", "ls", credential + "@" + address},
+		{"does not use ssh", "cp", "secret", "root@host:x"},
+		{"does not use ssh", "cp", "-r", "served", "gpu-3.example:"},
+		{"does not use ssh", "cp", "secret", "me@[::1]:x"},
+		{"does not use ssh", "cp", "host:/etc/motd", "."},
+		{"does not use ssh", "cp", "secret", "s3:bucket"},
+		{"standard input and output", "cp", "secret", "-"},
+		{"standard input and output", "cp", "-", "new"},
 		{"fery:// is not", "ls", "fery://" + credential + "@" + address},
 		{"s3://BUCKET/KEY", "ls", "s3:///key"},
 		{"empty", "cp", "", "new"},
 		{"usage: ferry cp", "cp", readOnly},
-		{"--transport", "cp", "--transport", "mail", "secret", "new"},
+		{"--transport", "cp", "--transport", "mail", readOnly + "a/f", "new"},
+		{"--transport has no effect", "cp", "--transport", "tcp", "secret", "new"},
+		{"--transport has no effect", "cp", "--transport", "", readOnly + "a/f", "new"},
+		{"--listen has no effect", "serve", "--listen", "", "served"},
+		{"--metrics has no effect", "serve", "--metrics=", "served"},
+		{"unknown flag", "ls", "--transport", "tcp", readOnly},
 	} {
 		sh.fails(c[0], c[1:]...)
 	}
 	treetest.Want(t, treetest.Read(t, sh.dir), before)
+}
+
+func TestALocalNameMayLookRemote(t *testing.T) {
+	sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"10:30/f": "f"})}
+	for _, dst := range []string{"./-", "./root@host:x", "10:30/a:b"} {
+		sh.succeeds("cp", "10:30/f", dst)
+	}
+	sh.fails("does not use ssh", "cp", "10:30/f", "root@host:x")
+	treetest.Want(t, treetest.Read(t, sh.dir), treetest.Files{"10:30/f": "f", "10:30/a:b": "f", "-": "f", "root@host:x": "f"})
 }
 
 func TestOneFailureDoesNotStopTheRest(t *testing.T) {

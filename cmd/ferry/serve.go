@@ -17,6 +17,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/tree"
 	"github.com/ferry-xfer/ferry/internal/tree/local"
 	"github.com/ferry-xfer/ferry/internal/tree/remote"
+	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 // A service is one run of serve.
@@ -31,9 +32,9 @@ func serveCommand() *cobra.Command {
 		Use:   "serve DIR",
 		Short: "Offer a directory to ferry cp and ferry ls",
 		Long: `Serve offers a directory until it is interrupted, and prints the command that fetches it.
-The URL in that command is a password, good for this run only. If both sides have the same
-` + settings.Secret + `, ferry://HOST:PORT/PATH will do instead. With --name the URL is ferry://NAME/.
-Bytes on TCP are not encrypted. "ferry help settings" lists the environment variables.`,
+The URL in that command is a password, good for this run only. With ` + settings.Secret + ` it is
+ferry://HOST:PORT/ instead, and clients need the same secret. With --name it is ferry://NAME/.
+"ferry help settings" lists the environment variables.`,
 		Example: `  ferry serve models
   ferry serve --listen :7400 --write inbox
   ferry serve --listen :7400 --name models --metrics :9400 models`,
@@ -43,6 +44,9 @@ Bytes on TCP are not encrypted. "ferry help settings" lists the environment vari
 				if err := place.CheckName(s.name); err != nil {
 					return fmt.Errorf("--name: %w", err)
 				}
+			}
+			if err := refuseBlankFlags(command); err != nil {
+				return err
 			}
 			s.dir = args[0]
 			return s.run(command.Context(), command.OutOrStdout(), command.ErrOrStderr())
@@ -103,7 +107,7 @@ func (s *service) run(ctx context.Context, out, notes io.Writer) error {
 	if exporter != nil {
 		fmt.Fprintf(notes, "Metrics are at %s\n", exporter.serve(agent, config.Logger))
 	}
-	if err := s.announce(agent, out, notes); err != nil {
+	if err := s.announce(agent, len(config.Secret) > 0, out, notes); err != nil {
 		return err
 	}
 	if err := server.Serve(ctx); ctx.Err() == nil {
@@ -112,7 +116,7 @@ func (s *service) run(ctx context.Context, out, notes io.Writer) error {
 	return nil // an interrupt is how it is meant to end
 }
 
-func (s *service) announce(agent *ferry.Agent, out, notes io.Writer) error {
+func (s *service) announce(agent *ferry.Agent, hasSecret bool, out, notes io.Writer) error {
 	access := "read-only"
 	if s.write {
 		access = "for reading and writing"
@@ -122,8 +126,23 @@ func (s *service) announce(agent *ferry.Agent, out, notes io.Writer) error {
 		fmt.Fprintln(notes, "That is loopback, which only this host can reach. For others, give --listen :PORT.")
 	}
 	url := place.URL(agent.Ticket())
-	if s.name != "" {
+	switch {
+	case s.name != "":
 		url = place.Ferry + "://" + s.name + "/" // a named server's output tends to go to a log
+	case hasSecret:
+		// The ticket would admit a client that lacks the secret. A secret does not tell one server from another, so
+		// the URL has only one address.
+		ticket, err := wire.ParseTicket(agent.Ticket())
+		if err != nil {
+			return err
+		}
+		url = place.Ferry + "://" + ticket.Addresses[0] + "/"
+		if others := ticket.Addresses[1:]; len(others) > 0 {
+			fmt.Fprintf(notes, "It is also at %s.\n", strings.Join(others, ", "))
+		}
+	}
+	if hasSecret {
+		fmt.Fprintf(notes, "Clients need the same %s.\n", settings.Secret)
 	}
 	fmt.Fprintln(notes, "Fetch it with:")
 	_, err := fmt.Fprintln(out, fetchCommand(url, s.dir))

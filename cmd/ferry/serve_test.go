@@ -3,6 +3,7 @@ package main
 import (
 	"net"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -33,10 +34,15 @@ func TestThePrintedCommandCanBePasted(t *testing.T) {
 	}
 }
 
-func TestASecretStandsInForTheCredential(t *testing.T) {
-	sh := terminal{t, treetest.Write(t, treetest.Files{"f": "f"}), []string{"FERRY_SECRET=shared, and long enough"}}
-	_, address, _ := strings.Cut(sh.serve("."), "@")
-	wantText(t, sh.succeeds("ls", "ferry://"+address), " f\n")
-	sh.env = []string{"FERRY_SECRET=other, and long enough"}
-	sh.fails("denied", "ls", "ferry://"+address)
+func TestAServerWithASecretPrintsNoCredential(t *testing.T) {
+	sh := terminal{t, treetest.Write(t, treetest.Files{"f": "f"}), []string{"FERRY_SECRET=the secret that both sides have"}}
+	url := sh.serve(".")
+	if !regexp.MustCompile(`^ferry://127\.0\.0\.1:\d+/$`).MatchString(url) {
+		t.Fatalf("the server printed %s", url)
+	}
+	wantText(t, sh.succeeds("ls", url), " f\n")
+	sh.env = []string{"FERRY_SECRET=a secret that only this side has"}
+	sh.fails("denied", "ls", url)
+	sh.env = nil
+	sh.fails("FERRY_SECRET is not set", "ls", url)
 }

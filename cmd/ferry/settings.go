@@ -27,7 +27,7 @@ func withFinder(command *cobra.Command, places []place.Place, transport string, 
 		return err
 	}
 	config := env.Client(command.ErrOrStderr())
-	if !slices.ContainsFunc(places, func(p place.Place) bool { return p.Scheme == place.Ferry }) {
+	if !hasScheme(places, place.Ferry) {
 		config.SocketDir = ""
 	}
 	if i := slices.IndexFunc(places, place.Place.IsNamed); i >= 0 {

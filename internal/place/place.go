@@ -4,6 +4,7 @@ package place
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -28,7 +29,11 @@ type Place struct {
 	path   string // as it was typed
 }
 
-var schemeOf = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+.-]*)://`).FindStringSubmatch
+var (
+	schemeOf = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+.-]*)://`).FindStringSubmatch
+	// hostOf matches a remote path as scp, rsync and rclone spell it. The submatch is the user.
+	hostOf = regexp.MustCompile(`^([^/:]+@)?(?:\[[^/]+\]|\w[\w.-]*):[^/]*`).FindStringSubmatch
+)
 
 // Parse checks the form of a place. Its errors never quote a credential.
 func Parse(text string) (Place, error) {
@@ -39,7 +44,7 @@ func Parse(text string) (Place, error) {
 	case scheme == nil && strings.HasPrefix(text, Ferry+":") && strings.Contains(text, "@"):
 		return Place{}, errors.New("a URL must start with ferry://")
 	case scheme == nil:
-		return Place{path: text}, nil
+		return Place{path: text}, checkLocal(text)
 	}
 	p := Place{Scheme: strings.ToLower(scheme[1])}
 	p.host, p.path, _ = strings.Cut(text[len(scheme[0]):], "/")
@@ -63,6 +68,22 @@ func Parse(text string) (Place, error) {
 	return p, nil
 }
 
+// checkLocal refuses a path that other commands take for something else than a file.
+func checkLocal(text string) error {
+	if text == "-" {
+		return errors.New(`"-" is not a place, since a file is read and written at many offsets at once, which standard input and output do not allow; write ./- for a file of that name`)
+	}
+	host := hostOf(text)
+	if host == nil {
+		return nil
+	}
+	if _, err := os.Lstat(host[0]); err == nil && host[1] == "" {
+		return nil // such as a name with a time of day in it
+	}
+	return fmt.Errorf("%q has the form HOST:PATH, and Ferry does not use ssh: run ferry serve on that host and give the ferry:// URL that it prints, or write ./ before a local path",
+		anyCredential.ReplaceAllString(text, "CREDENTIAL"))
+}
+
 func (p *Place) parseServer() error {
 	credential, addresses, invited := strings.Cut(p.host, "@")
 	if invited {
@@ -70,7 +91,7 @@ func (p *Place) parseServer() error {
 		_, err := wire.ParseTicket(p.ticket)
 		return err
 	}
-	if hasCredential(p.host) || (!wire.IsAddress(p.host) && CheckName(p.host) != nil) {
+	if anyCredential.MatchString(p.host) || (!wire.IsAddress(p.host) && CheckName(p.host) != nil) {
 		return errors.New("a Ferry URL has the form ferry://CREDENTIAL@HOST:PORT/PATH, as ferry serve prints it, or ferry://NAME/PATH")
 	}
 	return nil

@@ -27,12 +27,12 @@ const (
 	maxShownName = 40
 )
 
-// hasCredential finds one that has lost what set it apart. No label of a host's name is as long.
-var hasCredential = regexp.MustCompile(fmt.Sprintf(`[\w-]{%d}`, wire.CredentialLength)).MatchString
+// anyCredential finds one that has lost what set it apart. No label of a host's name is as long.
+var anyCredential = regexp.MustCompile(fmt.Sprintf(`[\w-]{%d,}`, wire.CredentialLength))
 
 // CheckName refuses a name that cannot stand in a URL. Its errors do not quote the name.
 func CheckName(name string) error {
-	if strings.Contains(name, "@") || hasCredential(name) {
+	if strings.Contains(name, "@") || anyCredential.MatchString(name) {
 		return fmt.Errorf("a name must have no @, and no word of %d characters, which would pass for a credential", wire.CredentialLength)
 	}
 	return directory.CheckName(name)

@@ -13,6 +13,7 @@ typedef const void const_void;
 typedef const int64_t const_int64;
 typedef const ferry_handle const_handle;
 typedef const ferry_range const_range;
+typedef const ferry_condition const_condition;
 typedef const ferry_agent_options const_agent_options;
 typedef const ferry_bucket_options const_bucket_options;
 typedef const ferry_share_options const_share_options;

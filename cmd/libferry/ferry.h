@@ -1,8 +1,8 @@
 /*
  * Ferry moves bytes between processes, GPUs, files and object stores. docs/c.md is the guide to this header.
  *
- * Every function may be called from any thread. None keeps a pointer that it is given, but for the memory of a
- * region. Outputs are written only on success. Strings end in a zero byte unless they come with a length.
+ * Every function may be called from any thread. None keeps a pointer that it is given, but for the memory and conditions
+ * of a region. Outputs are written only on success. Strings end in a zero byte unless they come with a length.
  *
  * The library must not be used in a child that was forked after it was loaded.
  */
@@ -148,6 +148,17 @@ ferry_status ferry_alloc(ferry_agent agent, int64_t size, ferry_region *region);
 ferry_status ferry_register(ferry_agent agent, void *memory, int64_t size, uint32_t access, ferry_region *region);
 /* The same for the memory of an NVIDIA GPU. */
 ferry_status ferry_register_cuda(ferry_agent agent, uint64_t pointer, int64_t size, uint32_t access, ferry_region *region);
+
+typedef struct {
+	const uint64_t *word;
+	uint64_t value;
+} ferry_condition;
+
+/*
+ * For memory that its owner can leave, as a tensor does when it is given another storage. While any word differs from
+ * its value, every use of the local region gives FERRY_REVOKED, a peer's too. The words must last as long as the region.
+ */
+ferry_status ferry_region_require(ferry_region region, const ferry_condition *conditions, int64_t count);
 
 /* A file or a block device, with any of the four flags. A size of zero is its length. A larger one lets it grow. */
 ferry_status ferry_open_file(ferry_agent agent, const char *path, int64_t size, uint32_t flags, ferry_region *region);

@@ -5,10 +5,12 @@ import "C"
 
 import (
 	"errors"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/hook"
+	regions "github.com/ferry-xfer/ferry/internal/region"
 	"github.com/ferry-xfer/ferry/store/cuda"
 	"github.com/ferry-xfer/ferry/store/file"
 )
@@ -44,9 +46,11 @@ func isWritable(access C.uint32_t) bool {
 
 // setWritable is for a region that nobody else has yet. Go has no read-only memory, so its API has no word for this.
 func (r *region) setWritable(writable bool) *region {
-	hook.Follow(r.All()).Regions()[0].Writable = writable
+	r.inner().Writable = writable
 	return r
 }
+
+func (r *region) inner() *regions.Region { return hook.Follow(r.All()).Regions()[0] }
 
 //export ferry_alloc
 func ferry_alloc(handle C.ferry_agent, size C.int64_t, out *C.ferry_region) C.ferry_status {
@@ -87,6 +91,26 @@ func ferry_register_cuda(handle C.ferry_agent, pointer C.uint64_t, size C.int64_
 			return err
 		}
 		return issue(out, r.setWritable(writable))
+	})
+}
+
+// conditionsAt copies the caller's conditions.
+func conditionsAt(first *C.const_condition, count C.int64_t) []regions.Condition {
+	given := array(first, count, "conditions")
+	conditions := make([]regions.Condition, len(given))
+	for i, c := range given {
+		word := needed(c.word, "the word of a condition")
+		conditions[i] = regions.Condition{Word: (*atomic.Uint64)(unsafe.Pointer(word)), Value: uint64(c.value)}
+	}
+	return conditions
+}
+
+//export ferry_region_require
+func ferry_region_require(handle C.ferry_region, first *C.const_condition, count C.int64_t) C.ferry_status {
+	return call(func() error {
+		r := lookUp[*region](handle)
+		r.inner().Require(conditionsAt(first, count))
+		return nil
 	})
 }
 

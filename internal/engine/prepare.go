@@ -58,6 +58,9 @@ func checkOpen(l *list.List) error {
 		if r.Guard.Barred() {
 			return errRegionClosed
 		}
+		if err := r.CheckConditions(); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -186,6 +186,9 @@ func (l *lane) resolve(v *view.View, wanted []wire.Extent, write bool) (staged *
 		}
 		v.Extents = s.list.AppendExtents(v.Extents, e.Off, e.Len)
 	}
+	if err := v.CheckConditions(); err != nil {
+		return nil, err
+	}
 	return staged, nil
 }
 

@@ -37,6 +37,8 @@ type Region struct {
 	Guard    guard.Guard
 	PageLock PageLock
 
+	conditions atomic.Pointer[[]Condition]
+
 	// Pinned is how the agent's cards name a local region, or else Unpinned is why they cannot.
 	Pinned   *Pinned
 	Unpinned error

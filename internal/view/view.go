@@ -37,6 +37,20 @@ func (v *View) Cover(l *list.List, off, n int64) {
 	}
 }
 
+// CheckConditions returns the first error of [region.Region.CheckConditions] among the view's regions.
+func (v *View) CheckConditions() error {
+	var last *region.Region
+	for _, e := range v.Extents {
+		if e.Region != last {
+			if err := e.Region.CheckConditions(); err != nil {
+				return err
+			}
+			last = e.Region
+		}
+	}
+	return nil
+}
+
 // Acquire returns the view's host memory, which may be used until Release.
 func (v *View) Acquire() (pieces [][]byte, ok bool) {
 	if !v.Guards.Acquire() {

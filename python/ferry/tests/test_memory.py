@@ -67,15 +67,22 @@ def test_a_buffer_cannot_be_resized_until_its_region_ends(agent, ending):
     buffer.clear()
 
 
-def test_arrays_and_tensors_cannot_be_resized(agent, np, torch):
-    values, tensor, mapping = np.zeros(4), torch.zeros(4), mmap.mmap(-1, 8)
-    with agent.register(values), agent.register(tensor), agent.register(np.ndarray(1, buffer=mapping)):
-        with pytest.raises(ValueError, match="cannot resize"):
-            values.resize(1 << 20)
-        with pytest.raises(RuntimeError, match="not resizable"):
-            tensor.resize_(1 << 20)
-        with pytest.raises(BufferError):
-            mapping.close()
+@pytest.mark.parametrize("view", [lambda a: a, lambda a: a[1:].view("u1"), memoryview])
+def test_an_array_cannot_be_resized_until_its_region_ends(agent, np, view):
+    values = np.zeros(4)
+    with agent.register(view(values)), pytest.raises(ValueError, match="cannot resize"):
+        values.resize(1 << 20, refcheck=False)
+    values.resize(1 << 20)
+
+
+def test_the_buffer_behind_an_array_is_held(agent, np):
+    mapping, buffer = mmap.mmap(-1, 8), bytearray(8)
+    with agent.register(np.ndarray(1, buffer=mapping)), agent.register(memoryview(np.ndarray(1, buffer=buffer))):
+        for free in (mapping.close, lambda: mapping.resize(1 << 20), buffer.clear):
+            with pytest.raises(BufferError):
+                free()
+    mapping.close()
+    buffer.clear()
 
 
 def test_a_share_keeps_its_memory_until_it_is_collected(agent, other, peer):

@@ -62,12 +62,16 @@ class Agent(Resource):
     def register(self, memory: Any) -> Region:
         """Returns a region of a contiguous buffer, array or tensor, which it keeps until the region is closed.
 
-        Memory that is read-only can only be a source.
+        Memory that is read-only can only be a source. While a tensor has been given other memory, as by set_ or a move
+        to shared memory, every use of its region is a RevokedError, for peers too.
         """
         found = _memory.locate(memory)
         function = "ferry_register_cuda" if found.on_gpu and found.size else "ferry_register"
         access = _lib.READ | (_lib.WRITE if found.writable else 0)
         region = self._adopt(_lib.make(function, self._handle, found.address, found.size, access), memory=found)
+        if found.conditions:
+            words = (c_uint64 * 2 * len(found.conditions))(*found.conditions)
+            _lib.call("ferry_region_require", region._handle, words, len(words))
         if found.stream is not None and found.size:
             with ExitStack() as on_failure:
                 on_failure.enter_context(region)

@@ -1,9 +1,9 @@
 """The life of a handle."""
 
-import weakref
 from typing import NoReturn, TypeVar
 
 from . import _errors, _lib
+from ._exit import Finalizer
 
 _Self = TypeVar("_Self", bound="Resource")
 
@@ -19,13 +19,13 @@ def _release(handle: int) -> int:
 
 
 class Handle:
-    """Owns a handle, which is closed on collection or else before the interpreter shuts down."""
+    """Owns a handle, which is closed on collection or else after the last atexit hook."""
 
     def __init__(self, handle: int, lent: object = None) -> None:
         self._handle = handle
         if lent is not None:
             _lent[handle] = lent
-        self._finalizer = weakref.finalize(self, _release, handle)
+        self._finalizer = Finalizer(self, _release, handle)
 
     def _close(self) -> None:
         status = _release(self._handle)

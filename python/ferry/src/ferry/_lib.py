@@ -9,7 +9,7 @@ from ctypes import byref, c_char_p, c_int32, c_int64, c_uint32, c_uint64, c_void
 from pathlib import Path
 from typing import Any, SupportsIndex
 
-from . import _errors
+from . import _errors, _exit
 
 # The constants of ferry.h.
 OK, PENDING, BAD_HANDLE = 0, 1, 13
@@ -36,6 +36,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "ferry_alloc": (_HANDLE, c_int64, _POINTER),
     "ferry_register": (_HANDLE, _POINTER, c_int64, c_uint32, _POINTER),
     "ferry_register_cuda": (_HANDLE, c_uint64, c_int64, c_uint32, _POINTER),
+    "ferry_region_require": (_HANDLE, _POINTER, c_int64),
     "ferry_open_file": (_HANDLE, _POINTER, c_int64, c_uint32, _POINTER),
     "ferry_sync": (_HANDLE,),
     "ferry_bucket_new": (_POINTER, _POINTER, _POINTER),
@@ -121,6 +122,7 @@ def _load() -> ctypes.CDLL:
     except (OSError, AttributeError) as cause:
         _loaded_in = None
         raise _errors.Error(f"ferry: cannot load libferry: {cause}; install the wheel, or set FERRY_LIBRARY") from None
+    _exit.register()  # again, since multiprocessing clears the hooks in the children that it forks
     return loaded
 
 

@@ -5,12 +5,14 @@ import math
 import mmap
 import re
 import sys
+import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from . import _errors
+from ._tensors import Condition, Hold
 
 _UNWRAPPERS = {"DTensor": "to_local()", "ShardedTensor": "local_tensor()", "AsyncCollectiveTensor": "wait()"}
 
@@ -23,9 +25,12 @@ class Memory:
     owner: object  # the bytes stay in place while this lives
     on_gpu: bool = False
     stream: int | None = None  # on which they may still be being written
+    conditions: tuple[Condition, ...] = ()  # which hold while the bytes are still their tensor's
 
     def view(self) -> memoryview:
         """Returns a view of host memory that keeps the owner."""
+        if any(ctypes.c_uint64.from_address(address).value != value for address, value in self.conditions):
+            raise _errors.RevokedError("ferry: the region's tensor has been given other memory; register it again")
         window: Any = (ctypes.c_ubyte * self.size).from_address(self.address)
         window.owner = self.owner
         view = memoryview(window).cast("B") if self.size else memoryview(bytearray())
@@ -70,6 +75,7 @@ def allocate(size: int) -> mmap.mmap | bytearray:
 
 
 def locate(value: Any) -> Memory:
+    """Returns where the bytes are, and holds them there until the result has gone."""
     if is_from("torch", "Tensor", value):
         return _of_tensor(value)
     if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
@@ -81,7 +87,7 @@ def locate(value: Any) -> Memory:
     except TypeError:
         raise TypeError(f"ferry: {type(value).__name__} is not a buffer, an array or a tensor") from None
     _check(value, view.c_contiguous, has_objects="O" in re.sub(":.*?:", "", view.format))
-    return Memory(address_of(view), view.nbytes, not view.readonly, view)
+    return _of_host(view, address_of(view), view.nbytes, not view.readonly)
 
 
 def _check(value: object, contiguous: bool, has_objects: bool = False) -> None:
@@ -95,15 +101,27 @@ def _check(value: object, contiguous: bool, has_objects: bool = False) -> None:
 
 
 def _of_array(array: Any) -> Memory:
-    """Serves the types that have no buffer too, such as bfloat16. An array that is referred to cannot be resized."""
+    """Serves the types that have no buffer too, such as bfloat16."""
     _check(array, array.flags.c_contiguous, array.dtype.hasobject)
-    # An array may not hold on to the buffer that it was made from, which could then be closed or resized.
-    base, held = array, None
-    while is_from("numpy", "ndarray", base):
-        base = base.base
+    return _of_host(array, array.ctypes.data, array.nbytes, array.flags.writeable)
+
+
+def _of_host(value: Any, address: int, size: int, writable: bool) -> Memory:
+    """Holds a view or an array, and each object behind it, down to the one that could free the memory."""
+    held: list[object] = []
+    while isinstance(value, memoryview) or is_from("numpy", "ndarray", value):
+        if isinstance(value, memoryview):
+            held.append(memoryview(value))  # a second view, since the caller may release the first
+            value = value.obj
+        else:
+            held += value, weakref.ref(value)  # NumPy resizes no array that has one, even with refcheck=False
+            value = value.base
+    if size and is_from("torch", "Tensor", value):
+        hold = Hold(value)
+        return Memory(address, size, writable, (held, hold), conditions=hold.conditions)
     with suppress(TypeError, ValueError, BufferError):
-        held = memoryview(base)
-    return Memory(array.ctypes.data, array.nbytes, array.flags.writeable, (array, held))
+        held.append(memoryview(value))  # an array does not always keep its export of the buffer that it was made from
+    return Memory(address, size, writable, held)
 
 
 def refuse_distributed(tensor: Any) -> None:
@@ -136,16 +154,12 @@ def _of_tensor(tensor: Any) -> Memory:
     if tensor.layout != torch.strided:
         raise _errors.InvalidError(f"ferry: a tensor of the layout {tensor.layout} is not contiguous; make it dense")
     _check(tensor, tensor.is_contiguous())
-    # The tensor may be given another storage, so it is the storage that must be kept.
-    storage, size = tensor.untyped_storage(), tensor.numel() * tensor.element_size()
-    if size:
-        _check_storage(tensor, storage, size)
-    on_gpu = tensor.device.type == "cuda"
-    if not on_gpu:
-        with suppress(RuntimeError):  # if there is no NumPy
-            # This is the one way to have PyTorch refuse to resize a storage.
-            torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
-    return Memory(tensor.data_ptr(), size, True, storage, on_gpu)
+    size, on_gpu = tensor.numel() * tensor.element_size(), tensor.device.type == "cuda"
+    if not size:
+        return Memory(tensor.data_ptr(), 0, True, None, on_gpu)
+    _check_storage(tensor, tensor.untyped_storage(), size)
+    hold = Hold(tensor)
+    return Memory(tensor.data_ptr(), size, True, hold, on_gpu, conditions=hold.conditions)
 
 
 def _of_cuda_array(array: object, interface: Mapping[str, Any]) -> Memory:

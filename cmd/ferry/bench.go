@@ -164,8 +164,12 @@ func (b *copyBench) settleMemory(given givenFlags) error {
 	}
 	if strings.EqualFold(c.InitiatorSegment, "VRAM") && (strings.EqualFold(c.TargetSegment, "VRAM") || b.backend.isStorage()) {
 		given.noEffect("on VRAM", "memory", "use_hugepages")
+		return nil
 	}
-	return nil
+	if c.Memory == "mapped" && (b.backend.isStorage() || strings.EqualFold(c.TargetSegment, "VRAM")) {
+		return errors.New("--memory mapped has no effect beyond --memory alloc, unless the target is a process with DRAM")
+	}
+	return checkMapping(c.Memory, c.Op, b.backend.processes.transport)
 }
 
 // fillInDefaults settles the defaults that depend on other flags, or on the run.

@@ -6,6 +6,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/bench"
 	"github.com/ferry-xfer/ferry/internal/groupbench"
 	"github.com/ferry-xfer/ferry/internal/kvbench"
+	"github.com/ferry-xfer/ferry/internal/kvbench/model"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
@@ -25,7 +26,7 @@ var choices = map[string][]string{
 	"posix_api_type":          {"URING", "AIO", "POSIXAIO"},
 	"obj_scheme":              {"http", "https"},
 	"obj_req_checksum":        {"supported", "required"},
-	"kv_cache_dtype":          kvbench.TypeNames(),
+	"kv_cache_dtype":          append(model.TypeNames(), "auto"),
 	"kv_layout":               kvbench.Layouts,
 	"op":                      groupbench.OpNames(),
 	"type":                    groupbench.TypeNames(),

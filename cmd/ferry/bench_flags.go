@@ -1,12 +1,17 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/ferry-xfer/ferry/internal/bench"
+	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
 // givenFlags is the command line, once it has been parsed.
@@ -42,6 +47,15 @@ func (g givenFlags) ignore(why string, names ...string) {
 			g.Notice("--%s has no effect %s", name, why)
 		}
 	}
+}
+
+// checkMapping refuses --memory mapped in a run that would map nothing.
+func checkMapping(memory, op, transport string) error {
+	preferred := strings.ToLower(cmp.Or(strings.TrimSpace(transport), strings.TrimSpace(os.Getenv(settings.Transport)), settings.Shm))
+	if memory == "mapped" && (!strings.EqualFold(op, "READ") || !strings.HasPrefix(preferred, settings.Shm)) {
+		return errors.New("--memory mapped has no effect beyond --memory alloc, except with --op_type READ on shm")
+	}
+	return nil
 }
 
 // fitBlockSizes moves an end of the range that is not given, to fit the other.

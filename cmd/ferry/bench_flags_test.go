@@ -19,7 +19,11 @@ func TestAFlagThatHasNoEffectIsAnError(t *testing.T) {
 		"--device_list mlx5_0":             "--device_list has no effect without --transport rdma or fabric",
 		inVRAM + "--use_hugepages":         "--use_hugepages has no effect on VRAM",
 
-		"--reregister_mem --norecreate_xfer": "--recreate_xfer has no effect with --reregister_mem",
+		"--memory mapped": "--memory mapped has no effect beyond --memory alloc, except",
+		"--memory mapped --op_type READ --transport tcp":      "--memory mapped has no effect beyond --memory alloc, except",
+		"--memory mapped --op_type READ --backend POSIX":      "--memory mapped has no effect beyond --memory alloc, unless",
+		"kv --model qwen3-8b --memory mapped --op_type WRITE": "--memory mapped has no effect",
+		"--reregister_mem --norecreate_xfer":                  "--recreate_xfer has no effect with --reregister_mem",
 
 		// Ferry's own flags are in no command line of nixlbench's.
 		"--backend UCX --meeting_timeout 1s":     "--meeting_timeout has no effect when it starts the other processes itself",

@@ -15,6 +15,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/bench"
 	"github.com/ferry-xfer/ferry/internal/gflags"
 	"github.com/ferry-xfer/ferry/internal/kvbench"
+	"github.com/ferry-xfer/ferry/internal/kvbench/model"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
@@ -43,7 +44,7 @@ the time that they wait counts in the percentiles.`,
   ferry bench kv --model llama-3.1-70b --tp 8 --isl 8192
 
   # Unequal ranks, and a model from Hugging Face
-  ferry bench kv --model ./Qwen3-32B/config.json --tp 4 --decode_tp 8 --isl 1024,4096,16384
+  ferry bench kv --model ./Qwen3-32B/config.json --tp 4 --decode_tp 8 --isl 1k,4k,16k
 
   # Mooncake's trace, ten times as fast as it was recorded
   ferry bench kv --model llama-3.1-70b --tp 8 --trace conversation.jsonl --speed 10 --report kv.html`,
@@ -64,15 +65,15 @@ the time that they wait counts in the percentiles.`,
 func (b *kvBench) declare(command *cobra.Command) {
 	c, flags := &b.config, command.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&b.model, "model", "", "a Hugging Face config.json, or "+strings.Join(kvbench.ModelNames(), ", "))
+	flags.StringVar(&b.model, "model", "", "a Hugging Face config.json, or "+strings.Join(model.Names(), ", "))
 	flags.Int64Var(&c.PrefillTP, "tp", 1, "tensor-parallel ranks of prefill, and of decode unless --decode_tp is given")
 	flags.Int64Var(&c.DecodeTP, "decode_tp", 0, "tensor-parallel ranks of decode")
-	flags.Int64Var(&c.PageTokens, "page_size", 0, "tokens in a page (default: 16, or 64 with latent attention)")
-	flags.StringVar(&b.element, "kv_cache_dtype", "", strings.Join(kvbench.TypeNames(), ", ")+" (default: the model's)")
+	flags.Int64Var(&c.PageTokens, "page_size", 0, "tokens in a page (default: 16, or 64 with latent attention, or 256 with compressed attention)")
+	flags.StringVar(&b.element, "kv_cache_dtype", "auto", "auto, which is the model's, or "+strings.Join(model.TypeNames(), ", ")+", in any of vLLM's spellings")
 	flags.StringVar(&c.Layout, "kv_layout", "NHD", "NHD: a page is token after token; HND: head after head")
 	endTopic(flags, "The cache")
 
-	flags.Int64SliceVar(&c.Lengths, "isl", []int64{8192}, "`tokens` in the prompt; several, with commas between, make a row each")
+	gflags.CountsVar(flags, &c.Lengths, "isl", []int64{8192}, "`tokens` in the prompt, where 8k is 8,192; several, with commas between, make a row each")
 	flags.Int64Var(&c.Iterations, "num_iter", 10, "timed prompts of each length")
 	endTopic(flags, "One prompt")
 
@@ -91,14 +92,14 @@ func (b *kvBench) declare(command *cobra.Command) {
 	endTopic(flags, "The run")
 
 	offerChoices(command)
-	_ = command.RegisterFlagCompletionFunc("model", cobra.FixedCompletions(kvbench.ModelNames(), cobra.ShellCompDirectiveDefault))
+	_ = command.RegisterFlagCompletionFunc("model", cobra.FixedCompletions(model.Names(), cobra.ShellCompDirectiveDefault))
 }
 
 // settle fills in what depends on other flags, and refuses those that would have no effect.
 func (b *kvBench) settle(flags *pflag.FlagSet) (err error) {
 	c := &b.config
 	if b.model == "" {
-		return errors.New("--model is needed: a config.json, or one of " + strings.Join(kvbench.ModelNames(), ", "))
+		return errors.New("--model is needed: a config.json, or one of " + strings.Join(model.Names(), ", "))
 	}
 	unused, when := []string{"speed", "pipeline_depth"}, "without --trace"
 	if flags.Changed("trace") {
@@ -106,7 +107,7 @@ func (b *kvBench) settle(flags *pflag.FlagSet) (err error) {
 	}
 	for _, name := range unused {
 		if flags.Changed(name) {
-			return fmt.Errorf("--%s has no meaning %s", name, when)
+			return fmt.Errorf("--%s has no effect %s", name, when)
 		}
 	}
 	if b.dryRun && (b.format != "text" || b.reportPath != "") {
@@ -115,9 +116,15 @@ func (b *kvBench) settle(flags *pflag.FlagSet) (err error) {
 	if !flags.Changed("decode_tp") {
 		c.DecodeTP = c.PrefillTP
 	}
-	c.Model, err = kvbench.FindModel(b.model)
-	c.Model.Type = cmp.Or(b.element, c.Model.Type)
-	return cmp.Or(err, autoUnlessGiven(flags, "page_size", &c.PageTokens, 1), autoUnlessGiven(flags, "total_buffer_size", &c.PoolSize, 1))
+	if c.Model, err = model.Find(b.model); err != nil {
+		return err
+	}
+	return cmp.Or(
+		c.Model.SetType(cmp.Or(b.element, "auto")),
+		checkMapping(c.Memory, c.Op, c.Transport),
+		autoUnlessGiven(flags, "page_size", &c.PageTokens, 1),
+		autoUnlessGiven(flags, "total_buffer_size", &c.PoolSize, 1),
+	)
 }
 
 func (b *kvBench) run(command *cobra.Command) (err error) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/ferry-xfer/ferry/internal/bench"
+	"github.com/ferry-xfer/ferry/internal/kvbench/model"
 )
 
 const (
@@ -24,7 +25,7 @@ var Layouts = []string{"NHD", "HND"}
 
 // Config describes a run. Its errors name the flags that set it.
 type Config struct {
-	Model               Model
+	Model               model.Model
 	PrefillTP, DecodeTP int64
 	PageTokens          int64  // may be bench.Auto
 	Layout              string // "NHD" or "HND"
@@ -48,15 +49,12 @@ type Config struct {
 func (c *Config) settle() error {
 	c.Op, c.Layout = strings.ToUpper(c.Op), strings.ToUpper(c.Layout)
 	if c.PageTokens == bench.Auto {
-		if c.PageTokens = 16; c.Model.Latent {
-			c.PageTokens = 64
-		}
+		c.PageTokens = c.Model.PageTokens()
 	}
 	problems := []error{
 		bench.Within("tp", c.PrefillTP, 1, maxRanks),
 		bench.Within("decode_tp", c.DecodeTP, 1, maxRanks),
 		bench.Within("page_size", c.PageTokens, 1, maxPageTokens),
-		bench.OneOf("kv_cache_dtype", c.Model.Type, TypeNames()...),
 		bench.OneOf("kv_layout", c.Layout, Layouts...),
 		bench.OneOf("op_type", c.Op, bench.Ops...),
 		bench.OneOf("memory", c.Memory, bench.Memories...),

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os/exec"
-	"strconv"
 	"time"
 
 	"github.com/ferry-xfer/ferry"
@@ -13,34 +12,33 @@ import (
 
 // A pair is the link between this process's rank and the target's.
 type pair struct {
-	near *rank
-	team *meet.Team
-	peer *ferry.Peer
-	// These are for each role.
-	pools  [2]pool
-	pieces [2][]ferry.List
+	near   *rank
+	team   *meet.Team
+	peer   *ferry.Peer
+	caches [2]*cache // for each role
 }
 
 // withPair starts the target, which must call ServeTarget, and leaves nothing behind. The context of use ends if
 // the target fails.
-func withPair(ctx context.Context, c *Config, s shape, pages int, command *exec.Cmd, use func(context.Context, *pair) error) (err error) {
-	near, far := c.roles()
-	p := &pair{pools: [2]pool{{s, pages, prefill}, {s, pages, decode}}}
+func withPair(ctx context.Context, plan *Plan, command *exec.Cmd, use func(context.Context, *pair) error) (err error) {
+	setupFor := func(r role) setup { return setup{r, plan.shape.pools(plan.capacity, r), plan.Transport, plan.Memory} }
+	near, far := plan.roles()
+	p := new(pair)
 	var child meet.Children
 	defer child.Stop()
-	if p.team, err = child.Lead(ctx, twoProcesses, setup{p.pools[far], c.Transport, c.Memory}, func() *exec.Cmd { return command }); err != nil {
+	if p.team, err = child.Lead(ctx, twoProcesses, setupFor(far), func() *exec.Cmd { return command }); err != nil {
 		return err
 	}
-	if p.near, err = newRank(setup{p.pools[near], c.Transport, c.Memory}); err != nil {
+	if p.near, err = newRank(setupFor(near)); err != nil {
 		return p.team.Leave(err)
 	}
-	if err = p.connect(p.team.Context(), far); err == nil {
+	if err = p.connect(p.team.Context(), setupFor(far)); err == nil {
 		err = use(p.team.Context(), p)
 	}
 	return errors.Join(p.team.Leave(err), p.near.agent.Close())
 }
 
-func (p *pair) connect(ctx context.Context, far role) (err error) {
+func (p *pair) connect(ctx context.Context, far setup) (err error) {
 	var ticket string
 	if err := p.team.Receive(target, &ticket); err != nil {
 		return err
@@ -48,19 +46,22 @@ func (p *pair) connect(ctx context.Context, far role) (err error) {
 	if p.peer, err = p.near.agent.Connect(ctx, ticket); err != nil {
 		return err
 	}
-	theirs := make([]*ferry.Region, len(p.near.regions))
-	for i := range theirs {
-		if theirs[i], err = p.peer.Open(ctx, strconv.Itoa(i)); err != nil {
-			return err
+	p.caches[p.near.role] = p.near.cache
+	p.caches[far.Role], err = newCache(far.Pools, func(theirs pool) (regions []*ferry.Region, err error) {
+		regions = make([]*ferry.Region, theirs.Group.Regions)
+		for i := range regions {
+			if regions[i], err = p.peer.Open(ctx, theirs.shareName(i)); err != nil {
+				return nil, err
+			}
 		}
-	}
-	p.pieces[p.near.Role], p.pieces[far] = p.near.pieces(p.near.regions), p.pools[far].pieces(theirs)
-	return nil
+		return regions, nil
+	})
+	return err
 }
 
-func (p *pair) move(ctx context.Context, pages span) (moved, error) {
+func (p *pair) move(ctx context.Context, pages []span) (moved, error) {
 	begun := time.Now()
-	request, err := p.near.agent.Prepare(p.pools[decode].pick(p.pieces[decode], pages), p.pools[prefill].pick(p.pieces[prefill], pages))
+	request, err := p.near.agent.Prepare(p.caches[decode].pick(pages), p.caches[prefill].pick(pages))
 	if err != nil {
 		return moved{}, err
 	}
@@ -69,12 +70,12 @@ func (p *pair) move(ctx context.Context, pages span) (moved, error) {
 	if err = request.Start(ctx, ferry.CopyOptions{}); err == nil {
 		err = request.Wait()
 	}
-	return moved{request.Stats(), preparing}, err
+	return moved{request.Stats(), preparing, request.Fallback()}, err
 }
 
-func (p *pair) verify(pages span) error {
-	if p.near.Role == decode {
-		return p.near.verify(p.near.regions, pages)
+func (p *pair) verify(pages []span) error {
+	if p.near.role == decode {
+		return p.near.verify(pages)
 	}
 	if err := p.team.Send(target, pages); err != nil {
 		return err

@@ -19,9 +19,9 @@ import (
 // A Plan is a Config that has been checked, and fitted to the machine.
 type Plan struct {
 	Config
-	shape     shape
-	poolPages int
-	notes     []string
+	shape    shape
+	capacity capacity
+	notes    []string
 }
 
 // NewPlan allocates nothing and starts nothing.
@@ -45,18 +45,14 @@ func planFor(c Config, memory int64) (p *Plan, err error) {
 		return nil, err
 	}
 	var scaling string
-	longest := p.shape.pagesFor(p.longest())
-	if p.poolPages, scaling, err = p.shape.poolPages(p.PoolSize, longest, memory); err != nil {
+	if p.capacity, scaling, err = p.shape.chooseCapacity(p.PoolSize, p.longest(), p.typical(), memory); err != nil {
 		return nil, err
 	}
 	if scaling != "" {
 		p.notes = append(p.notes, scaling)
 	}
-	if longest > p.poolPages {
-		p.notes = append(p.notes, fmt.Sprintf("A prompt of over %s tokens does not fit in the pools, and is moved in parts, one after another.", humanize.Comma(p.poolTokens())))
-	}
-	for _, caveat := range p.Model.Caveats {
-		p.notes = append(p.notes, "In this model, "+caveat+".")
+	if !p.capacity.holds(p.shape.pagesFor(p.longest())) {
+		p.notes = append(p.notes, fmt.Sprintf("A prompt of over %s tokens does not fit in the pools, and is moved in parts, one after another.", humanize.Comma(p.capacity.tokens)))
 	}
 	return p, nil
 }
@@ -68,7 +64,13 @@ func (p *Plan) longest() int64 {
 	return slices.Max(p.Lengths)
 }
 
-func (p *Plan) poolTokens() int64 { return int64(p.poolPages) * p.PageTokens }
+// typical returns the tokens in a prompt by which to count how many the pools hold.
+func (p *Plan) typical() int64 {
+	if p.Trace != nil {
+		return p.Trace.total / p.Trace.requests
+	}
+	return p.longest()
+}
 
 // Notes returns the sentences that a reader of the figures should know.
 func (p *Plan) Notes() string { return strings.Join(p.notes, " ") }
@@ -84,11 +86,11 @@ func (p *Plan) Requests() int64 {
 // Run measures against a target that calls ServeTarget. It calls progress, with the requests that have
 // been timed, only while the clock is stopped.
 func (p *Plan) Run(ctx context.Context, command *exec.Cmd, progress func(done int64), emit func(Row) error) error {
-	return withPair(ctx, &p.Config, p.shape, p.poolPages, command, func(ctx context.Context, ranks *pair) error {
-		r := &replay{link: ranks, shape: p.shape, poolPages: p.poolPages, depth: int(p.Depth), check: p.Check}
+	return withPair(ctx, p, command, func(ctx context.Context, ranks *pair) error {
+		r := &replay{link: ranks, shape: p.shape, capacity: p.capacity, depth: int(p.Depth), check: p.Check}
 		// An untimed prompt first makes the transport's buffers.
 		r.closed, r.progress = true, func(int64) {}
-		if _, err := r.run(ctx, prompts(min(p.longest(), p.poolTokens(), 8192), 1)); err != nil {
+		if _, err := r.run(ctx, prompts(min(p.longest(), p.capacity.tokens, 8192), 1)); err != nil {
 			return err
 		}
 		runtime.GC()

@@ -10,15 +10,16 @@ import (
 
 // A setup is all that a process must know to be one of the ranks.
 type setup struct {
-	Pool              pool
+	Role              role
+	Pools             []pool
 	Transport, Memory string
 }
 
-// A rank is an agent, and the regions of its pool.
+// A rank is an agent, and its cache.
 type rank struct {
-	pool
-	agent   *ferry.Agent
-	regions []*ferry.Region
+	*cache
+	role  role
+	agent *ferry.Agent
 }
 
 func newRank(s setup) (*rank, error) {
@@ -26,11 +27,11 @@ func newRank(s setup) (*rank, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &rank{pool: s.Pool}
-	if r.agent, err = ferry.NewAgent(r.Role.String(), ferry.Config{Transports: transports}); err != nil {
+	r := &rank{role: s.Role}
+	if r.agent, err = ferry.NewAgent(r.role.String(), ferry.Config{Transports: transports}); err != nil {
 		return nil, err
 	}
-	if r.regions, err = r.allocate(r.agent, s.Memory); err != nil {
+	if r.cache, err = newCache(s.Pools, func(p pool) ([]*ferry.Region, error) { return p.allocate(r.agent, s.Memory) }); err != nil {
 		return nil, errors.Join(err, r.agent.Close())
 	}
 	return r, nil

@@ -1,23 +1,26 @@
 package kvbench
 
 import (
+	"cmp"
 	"context"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/ferry-xfer/ferry"
 )
 
-// A link is the two ranks, as the replay sees them.
+// A link is the two ranks, as the replay sees them. Each method takes a span for each group.
 type link interface {
 	// move may be called by several goroutines at once.
-	move(ctx context.Context, pages span) (moved, error)
-	verify(pages span) error
+	move(ctx context.Context, pages []span) (moved, error)
+	verify(pages []span) error
 }
 
 type moved struct {
 	ferry.Stats
 	preparing time.Duration // building the lists and the request
+	fallback  error         // why it was not mapped, if it might have been
 }
 
 // A replay starts each request when it is due, however far behind the earlier ones are, or else as soon
@@ -26,21 +29,21 @@ type moved struct {
 // Verifying costs more than moving, so it is done with nothing in flight and the clock stopped: whenever
 // the link is idle, or the pools are used up. Until then pages stay as they arrived.
 type replay struct {
-	link      link
-	shape     shape
-	poolPages int
-	depth     int
-	check     bool
+	link     link
+	shape    shape
+	capacity capacity
+	depth    int
+	check    bool
 	// closed makes each request due when the one before it has ended, whatever its time.
 	closed   bool
 	progress func(done int64)
 
 	*tally
 	origin time.Time // moves on while the clock is stopped
-	// taken is the next turn in the pools' order. Turns from clean up to it are in use or unverified.
-	clean, taken int
-	inFlight     int
-	endings      chan ending
+	// used has, for each group, the turns in its pools' order that are in use or unverified. The next turn follows them.
+	used     []span
+	inFlight int
+	endings  chan ending
 }
 
 // A prompt is a request that has begun. It is moved in several parts only if it is larger than the pools.
@@ -62,6 +65,9 @@ func (r *replay) now() time.Duration { return time.Since(r.origin) }
 func (r *replay) run(ctx context.Context, arrivals iter.Seq2[arrival, error]) (*tally, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	r.tally, r.endings, r.origin = newTally(), make(chan ending, r.depth), time.Now()
+	if r.used == nil {
+		r.used = make([]span, len(r.shape.groups))
+	}
 	defer func() {
 		for cancel(); r.inFlight > 0; r.inFlight-- {
 			<-r.endings
@@ -89,7 +95,7 @@ func (r *replay) await(ctx context.Context, due time.Duration) (time.Duration, e
 	}
 	for r.now() < due {
 		var err error
-		if r.inFlight == 0 && r.clean < r.taken {
+		if r.inFlight == 0 && r.anyUsed() {
 			err = r.drain()
 		} else {
 			select {
@@ -109,30 +115,45 @@ func (r *replay) await(ctx context.Context, due time.Duration) (time.Duration, e
 
 func (r *replay) start(ctx context.Context, next arrival) error {
 	p, left := &prompt{due: next.At}, r.shape.pagesFor(next.Tokens)
-	if left > r.poolPages {
+	if r.stateBytes += r.shape.loadOf(left).state; !r.capacity.holds(left) {
 		r.split++
 	}
-	for first := true; first || left > 0; first = false {
-		pages := span{r.taken, min(left, r.poolPages)}
-		if err := r.makeRoom(pages.Count); err != nil {
+	for first, last := true, false; !last; first = false {
+		if err := r.makeRoom(left); err != nil {
 			return err
 		}
 		if first {
 			p.begun = r.now()
 		}
-		left, r.taken, r.inFlight = left-pages.Count, r.taken+pages.Count, r.inFlight+1
-		last := left == 0
-		go func() {
+		pages := r.take(left)
+		r.inFlight, last = r.inFlight+1, slices.Max(left) == 0
+		go func(last bool) {
 			result, err := r.link.move(ctx, pages)
 			r.endings <- ending{result, p, last, time.Now(), err}
-		}()
+		}(last)
 	}
 	return nil
 }
 
-func (r *replay) makeRoom(pages int) error {
-	if r.taken+pages-r.clean > r.poolPages {
-		return r.drain()
+// take returns the next pages of each group, as many of those left as its pools hold, and takes them off left.
+func (r *replay) take(left []int) []span {
+	pages := make([]span, len(left))
+	for i, used := range r.used {
+		pages[i] = span{used.First + used.Count, min(left[i], r.capacity.pages[i])}
+		left[i], r.used[i].Count = left[i]-pages[i].Count, used.Count+pages[i].Count
+	}
+	return pages
+}
+
+func (r *replay) anyUsed() bool {
+	return slices.ContainsFunc(r.used, func(s span) bool { return s.Count > 0 })
+}
+
+func (r *replay) makeRoom(pages []int) error {
+	for i, used := range r.used {
+		if used.Count > 0 && used.Count+pages[i] > r.capacity.pages[i] {
+			return r.drain()
+		}
 	}
 	if r.inFlight == r.depth {
 		return r.end(<-r.endings)
@@ -145,7 +166,7 @@ func (r *replay) end(e ending) error {
 	if e.err != nil {
 		return e.err
 	}
-	r.bytes, r.path = r.bytes+e.Bytes, e.Path
+	r.bytes, r.path, r.fallback = r.bytes+e.Bytes, e.Path, cmp.Or(r.fallback, e.fallback)
 	if e.of.preparing += e.preparing; e.last {
 		r.record(e.of, e.at.Sub(r.origin))
 	}
@@ -159,11 +180,14 @@ func (r *replay) drain() error {
 			return err
 		}
 	}
-	stopped, used := time.Now(), span{r.clean, r.taken - r.clean}
-	if r.clean = r.taken; r.check && used.Count > 0 {
-		if err := r.link.verify(used); err != nil {
+	stopped := time.Now()
+	if r.check && r.anyUsed() {
+		if err := r.link.verify(r.used); err != nil {
 			return err
 		}
+	}
+	for i, used := range r.used {
+		r.used[i] = span{First: used.First + used.Count}
 	}
 	r.progress(r.requests)
 	r.origin = r.origin.Add(time.Since(stopped))

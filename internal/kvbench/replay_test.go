@@ -23,7 +23,8 @@ type modelLink struct {
 	moveErr, wrong   error
 }
 
-func (l *modelLink) move(ctx context.Context, pages span) (moved, error) {
+func (l *modelLink) move(ctx context.Context, spans []span) (moved, error) {
+	pages := spans[0]
 	l.moving.Add(1)
 	defer l.moving.Add(-1)
 	if pages.First+pages.Count > int(l.verified.Load())+modelPages {
@@ -33,7 +34,8 @@ func (l *modelLink) move(ctx context.Context, pages span) (moved, error) {
 	return moved{Stats: ferry.Stats{Bytes: int64(pages.Count)}}, errors.Join(l.moveErr, ctx.Err())
 }
 
-func (l *modelLink) verify(pages span) error {
+func (l *modelLink) verify(spans []span) error {
+	pages := spans[0]
 	if l.moving.Load() > 0 || l.verified.Add(int64(pages.Count)) != int64(pages.First+pages.Count) {
 		l.t.Errorf("%+v is verified out of turn", pages)
 	}
@@ -43,7 +45,9 @@ func (l *modelLink) verify(pages span) error {
 
 // replayOn takes the second and the pages of each request.
 func replayOn(ctx context.Context, l *modelLink, depth int, closed bool, requests ...[2]int) (*tally, error) {
-	r := &replay{link: l, shape: shape{PageTokens: 1}, poolPages: modelPages, depth: depth, check: true, closed: closed, progress: func(int64) {}}
+	r := &replay{
+		link: l, shape: shape{1, []group{{}}}, capacity: capacity{pages: []int{modelPages}}, depth: depth, check: true, closed: closed, progress: func(int64) {},
+	}
 	return r.run(ctx, func(yield func(arrival, error) bool) {
 		for _, request := range requests {
 			if !yield(arrival{time.Duration(request[0]) * time.Second, int64(request[1])}, nil) {

@@ -9,7 +9,8 @@ import (
 // A Row is the result for one length of prompt, or for a whole trace. Its JSON names are a public format.
 type Row struct {
 	Model string `json:"model"`
-	// ISL is the prompt's tokens, and BatchSize its pieces. A trace has neither.
+	// ISL is the prompt's tokens, and BatchSize its pieces. A trace has neither. Where pieces differ, BlockSize is
+	// their mean in the prompt, or in a trace's longest.
 	ISL       int64   `json:"isl,omitempty"`
 	Trace     string  `json:"trace,omitempty"`
 	Speed     float64 `json:"speed,omitempty"`
@@ -20,6 +21,7 @@ type Row struct {
 	Requests      int64   `json:"requests"`
 	SplitRequests int64   `json:"split_requests"`
 	Bytes         int64   `json:"bytes"`
+	StateBytes    int64   `json:"state_bytes,omitempty"` // of Bytes
 	Seconds       float64 `json:"seconds"`
 	GBps          float64 `json:"gbps"`
 	GBpsStddev    float64 `json:"gbps_stddev,omitempty"`
@@ -54,7 +56,7 @@ type Row struct {
 	Memory     string `json:"memory"`
 	Depth      int64  `json:"pipeline_depth"`
 	PoolTokens int64  `json:"pool_tokens"`
-	// Notes say how the pools were scaled, and what the model has that was not measured.
+	// Notes say how the pools were scaled.
 	Notes string `json:"notes,omitempty"`
 
 	SlowBuild string        `json:"slow_build,omitempty"`
@@ -62,33 +64,34 @@ type Row struct {
 	Machine   bench.Machine `json:"machine"`
 }
 
-func (p *Plan) newRow(t *tally, fallback error) Row {
+func (p *Plan) newRow(tokens int64, t *tally, fallback error) Row {
+	prompt := p.shape.loadOf(p.shape.pagesFor(max(tokens, 1)))
 	row := Row{
-		Model: p.Model.Name, BlockSize: p.shape.Piece, Regions: p.shape.Regions,
-		Requests: t.requests, SplitRequests: t.split, Bytes: t.bytes,
+		Model: p.Model.Name, BlockSize: int(prompt.bytes) / prompt.pieces, Regions: p.shape.regions(),
+		Requests: t.requests, SplitRequests: t.split, Bytes: t.bytes, StateBytes: t.stateBytes,
 		LatencyMeanUs: t.latency.Mean, PrepMeanUs: microseconds(t.preparing) / float64(t.requests),
 		Path: t.path, Verified: p.Check,
 		PrefillTP: p.PrefillTP, DecodeTP: p.DecodeTP, PageTokens: p.PageTokens, Type: p.Model.Type, Layout: p.Layout,
-		Op: p.Op, Memory: p.Memory, Depth: 1, PoolTokens: p.poolTokens(), Notes: p.Notes(),
+		Op: p.Op, Memory: p.Memory, Depth: 1, PoolTokens: p.capacity.tokens, Notes: p.Notes(),
 		SlowBuild: bench.SlowBuild(), Machine: bench.ThisMachine(),
 	}
 	row.LatencyP50Us, row.LatencyP90Us, row.LatencyP99Us, row.LatencyMaxUs = t.latency.percentiles()
-	if fallback != nil {
+	if fallback := cmp.Or(t.fallback, fallback); fallback != nil {
 		row.Fallback = fallback.Error()
 	}
 	return row
 }
 
 func (p *Plan) promptRow(tokens int64, t *tally, fallback error) Row {
-	row := p.newRow(t, fallback)
-	row.ISL, row.BatchSize = tokens, p.shape.pieces(p.shape.pagesFor(tokens))
+	row := p.newRow(tokens, t, fallback)
+	row.ISL, row.BatchSize = tokens, p.shape.loadOf(p.shape.pagesFor(tokens)).pieces
 	row.took(t.latency.Mean * float64(t.latency.Count) / 1e6)
 	row.GBpsStddev = row.GBps * t.latency.spread()
 	return row
 }
 
 func (p *Plan) traceRow(t *tally, fallback error) Row {
-	row := p.newRow(t, fallback)
+	row := p.newRow(p.longest(), t, fallback)
 	row.Trace, row.Speed, row.Depth = p.Trace.name, p.Speed, p.Depth
 	row.took(t.lastEnd.Seconds())
 	if p.Trace.last > 0 {

@@ -3,10 +3,9 @@ package kvbench
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
-	"github.com/dustin/go-humanize"
-
-	"github.com/ferry-xfer/ferry/internal/bench"
+	"github.com/ferry-xfer/ferry/internal/kvbench/model"
 	"github.com/ferry-xfer/ferry/internal/results"
 )
 
@@ -20,87 +19,124 @@ const (
 
 func (r role) String() string { return [...]string{"prefill", "decode"}[r] }
 
-// A shape is the layout of the two ranks' caches. Each has some regions, which hold pages of a number of
-// tokens. A page has the same number in every region, and consists of rows. One piece of each row is
-// moved: the heads that both ranks hold.
+// A shape is the layout of the two ranks' caches. A count of pages is a slice, with a number for each group.
 type shape struct {
-	Regions, PageTokens int
-	Rows, Piece         int
+	pageTokens int64
+	groups     []group
+}
+
+// A group is the tensors that are laid out alike. Each is a region, which holds pages: of a number of tokens, or
+// of one prompt's state. A page has the same number in every region, and consists of rows. One piece of each row
+// is moved: the heads that both ranks hold.
+type group struct {
+	Regions     int
+	Rows, Piece int
 	// Widths has the pieces in a row, for each role. It is over 1 for a rank that has more heads than the other.
 	Widths [2]int
+	Reach  model.Reach
 }
 
 func (c *Config) newShape() (shape, error) {
-	m := c.Model
-	prefillHeads, prefillErr := m.headsAt("tp", c.PrefillTP)
-	decodeHeads, decodeErr := m.headsAt("decode_tp", c.DecodeTP)
-	if err := cmp.Or(prefillErr, decodeErr); err != nil {
-		return shape{}, err
+	s := shape{pageTokens: c.PageTokens}
+	var pageBytes float64 // which may overflow an integer
+	for _, tensor := range c.Model.Tensors() {
+		g, err := c.layOut(tensor)
+		if err != nil {
+			return shape{}, err
+		}
+		pageBytes += float64(g.Rows) * float64(g.Piece) * float64(max(g.Widths[prefill], g.Widths[decode]))
+		at := slices.IndexFunc(s.groups, func(other group) bool { other.Regions = 0; return other == g })
+		if at < 0 {
+			at, s.groups = len(s.groups), append(s.groups, g)
+		}
+		s.groups[at].Regions++
 	}
 	if c.PrefillTP%c.DecodeTP != 0 && c.DecodeTP%c.PrefillTP != 0 {
 		return shape{}, fmt.Errorf("--tp is %d and --decode_tp is %d, and one must be a multiple of the other", c.PrefillTP, c.DecodeTP)
 	}
-	common := min(prefillHeads, decodeHeads)
-	s := shape{
-		Regions: int(m.Layers), PageTokens: int(c.PageTokens), Rows: 1,
-		Widths: [2]int{int(prefillHeads / common), int(decodeHeads / common)},
-	}
-	if !m.Latent {
-		s.Regions *= 2 // keys and values
-	}
-	if c.Layout == "NHD" && prefillHeads != decodeHeads {
-		s.Rows = s.PageTokens // the other heads lie between one token and the next
-	}
-	s.Piece = int(common*m.HeadDim*ElementSizes[m.Type]) * s.PageTokens / s.Rows
-	if size := float64(s.Regions) * float64(s.pageSize(s.wider())); size > 1<<36 {
-		return shape{}, fmt.Errorf("one page of this cache would take %.3g bytes", size)
+	if pageBytes > 1<<36 {
+		return shape{}, fmt.Errorf("one page of this cache would take %.3g bytes", pageBytes)
 	}
 	return s, nil
 }
 
-func (s shape) wider() role {
-	if s.Widths[decode] > s.Widths[prefill] {
-		return decode
+// layOut returns the group that a tensor belongs in, with no regions.
+func (c *Config) layOut(t model.Tensor) (group, error) {
+	prefillHeads, prefillErr := headsAt(t, "tp", c.PrefillTP)
+	decodeHeads, decodeErr := headsAt(t, "decode_tp", c.DecodeTP)
+	if err := cmp.Or(prefillErr, decodeErr); err != nil {
+		return group{}, err
 	}
-	return prefill
+	common := min(prefillHeads, decodeHeads)
+	g := group{Rows: 1, Piece: int(common * t.HeadBytes), Widths: [2]int{int(prefillHeads / common), int(decodeHeads / common)}, Reach: t.Reach}
+	switch entries := int(c.PageTokens / t.Stride); {
+	case t.Reach.State: // which is always head after head
+	case c.PageTokens%t.Stride != 0:
+		return g, fmt.Errorf("--page_size is %d, and must be a multiple of the %d tokens that the model compresses into one", c.PageTokens, t.Stride)
+	case c.Layout == "NHD" && prefillHeads != decodeHeads:
+		g.Rows = entries // the other heads lie between one token and the next
+	default:
+		g.Piece *= entries
+	}
+	return g, nil
 }
 
-func (s shape) pagesFor(tokens int64) int { return (int(tokens) + s.PageTokens - 1) / s.PageTokens }
-func (s shape) pieces(pages int) int      { return pages * s.Rows * s.Regions }
-func (s shape) bytes(pages int) int64     { return int64(s.pieces(pages)) * int64(s.Piece) }
+// headsAt returns the heads of one rank. Where there are more ranks than heads, several hold the same one.
+func headsAt(t model.Tensor, flag string, ranks int64) (int64, error) {
+	if t.Heads%ranks == 0 || ranks%t.Heads == 0 {
+		return max(t.Heads/ranks, 1), nil
+	}
+	heads := "KV heads"
+	if t.Reach.State {
+		heads = "heads of state"
+	}
+	return 0, fmt.Errorf("--%s is %d, and must divide the model's %d %s or be a multiple of them", flag, ranks, t.Heads, heads)
+}
 
 // pageSize is the bytes that a page takes in each region.
-func (s shape) pageSize(r role) int { return s.Rows * s.Widths[r] * s.Piece }
-
-// poolSize is the bytes that some pages take in all the regions.
-func (s shape) poolSize(r role, pages int) int64 { return s.bytes(pages) * int64(s.Widths[r]) }
+func (g group) pageSize(r role) int { return g.Rows * g.Widths[r] * g.Piece }
 
 // pieceAt returns the offset in a region of the piece that is moved from a row. It is the last of the row.
-func (s shape) pieceAt(r role, row int) int { return ((row+1)*s.Widths[r] - 1) * s.Piece }
+func (g group) pieceAt(r role, row int) int { return ((row+1)*g.Widths[r] - 1) * g.Piece }
 
-// coldPool is far larger than any processor's cache.
-const coldPool = 1 << 30
+func (s shape) wholePages(tokens int64) int { return int((tokens + s.pageTokens - 1) / s.pageTokens) }
 
-// poolPages chooses how many pages each pool has, and says what it did to fit the machine. longest is in pages.
-func (s shape) poolPages(given int64, longest int, memory int64) (pages int, scaling string, err error) {
-	page := s.poolSize(s.wider(), 1)
-	wanted, share := given/page, int64(2)
-	if given == bench.Auto {
-		wanted, share = max(coldPool/page, 2*int64(longest)), 4
+// pagesFor returns those that hold what decode needs of a prompt.
+func (s shape) pagesFor(tokens int64) []int {
+	pages := make([]int, len(s.groups))
+	for i, g := range s.groups {
+		if pages[i] = s.wholePages(tokens) - int(g.Reach.First(tokens)/s.pageTokens); g.Reach.State {
+			pages[i] = min(pages[i], 1)
+		}
 	}
-	fit := memory / share / (s.poolSize(prefill, 1) + s.poolSize(decode, 1))
-	switch {
-	case wanted == 0:
-		return 0, "", fmt.Errorf("--total_buffer_size is %d, but one page of every layer takes %d", given, page)
-	case fit == 0:
-		return 0, "", fmt.Errorf("one page of every layer takes %s, which is too much for this machine's %s", size(page), size(memory))
-	case fit < wanted:
-		scaling = fmt.Sprintf("Pools are scaled down from %s tokens, so that together they take 1/%d of this machine's %s.",
-			humanize.Comma(wanted*int64(s.PageTokens)), share, size(memory))
-	case given == bench.Auto:
-		scaling = "Pools are scaled to fit this machine and these prompts; a server's are larger."
+	return pages
+}
+
+// A load is what moving some pages comes to.
+type load struct {
+	pieces int
+	// bytes is all of it. windowed and state are the parts that do not grow with a long prompt.
+	bytes, windowed, state int64
+}
+
+func (s shape) loadOf(pages []int) (l load) {
+	for i, g := range s.groups {
+		pieces := pages[i] * g.Rows * g.Regions
+		bytes := int64(pieces) * int64(g.Piece)
+		if l.pieces, l.bytes = l.pieces+pieces, l.bytes+bytes; g.Reach.State {
+			l.state += bytes
+		} else if g.Reach.Window > 0 {
+			l.windowed += bytes
+		}
 	}
-	return int(min(wanted, fit)), scaling, nil
+	return l
+}
+
+func (s shape) regions() (count int) {
+	for _, g := range s.groups {
+		count += g.Regions
+	}
+	return count
 }
 
 func size(bytes int64) string { return results.BytesText(float64(bytes)) }

@@ -11,7 +11,9 @@ import (
 // A tally is what some requests came to. Its size does not depend on their number.
 type tally struct {
 	requests, split, bytes int64
+	stateBytes             int64 // of bytes
 	path                   string
+	fallback               error // the first request's to have one
 	// latency is from when a request was due until it ended: queueing and then transfer.
 	latency, queueing, transfer *times
 	preparing                   time.Duration

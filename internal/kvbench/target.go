@@ -3,8 +3,6 @@ package kvbench
 import (
 	"context"
 	"io"
-	"strconv"
-	"strings"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/meet"
@@ -34,24 +32,25 @@ func ServeTarget(ctx context.Context, input io.Reader) error {
 	return nil
 }
 
-// serve shares each region under its number, and then verifies the spans that it is sent, until the run ends.
+// serve shares each region under its name, and then verifies the spans that it is sent, until the run ends.
 func (r *rank) serve(team *meet.Team, given setup) error {
-	access := [...]ferry.Access{prefill: ferry.Read, decode: ferry.Write}[r.Role]
-	mappable := given.Memory == "mapped" && access == ferry.Read && strings.HasPrefix(given.Transport, "shm")
-	for i, region := range r.regions {
-		if _, err := r.agent.Share(region.All(), ferry.ShareOptions{Name: strconv.Itoa(i), Access: access, Mappable: mappable}); err != nil {
-			return err
+	access := [...]ferry.Access{prefill: ferry.Read, decode: ferry.Write}[r.role]
+	for _, p := range r.pools {
+		for i, region := range r.regions[p.Number] {
+			if _, err := r.agent.Share(region.All(), ferry.ShareOptions{Name: p.shareName(i), Access: access, Mappable: given.Memory == "mapped"}); err != nil {
+				return err
+			}
 		}
 	}
 	if err := team.Send(initiator, r.agent.Ticket()); err != nil {
 		return err
 	}
 	for {
-		var pages span
+		var pages []span
 		if err := team.Receive(initiator, &pages); err != nil {
 			return err
 		}
-		if err := r.verify(r.regions, pages); err != nil {
+		if err := r.verify(pages); err != nil {
 			return err
 		}
 		if err := team.Send(initiator, pages); err != nil {

@@ -2,6 +2,7 @@ package kvbench
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,31 +13,61 @@ import (
 
 // Describe returns lines that say what a run moves.
 func (p *Plan) Describe() []string {
-	s, count := p.shape, func(n int) string { return humanize.Comma(int64(n)) }
-	ranks := fmt.Sprintf("TP %d to TP %d; one pair of ranks is measured, by %s", p.PrefillTP, p.DecodeTP, p.Op)
-	if s.Widths[decode] > 1 {
-		ranks += fmt.Sprintf(". A decode rank takes as much from each of %d prefill ranks", s.Widths[decode])
-	} else if p.DecodeTP > p.PrefillTP {
-		ranks += fmt.Sprintf(". A prefill rank gives as much to each of %d decode ranks", p.DecodeTP/p.PrefillTP)
+	s, lines := p.shape, p.Model.Describe()
+	for i := range lines {
+		lines[i] = "        " + lines[i]
 	}
-	lines := []string{
-		"Model   " + p.Model.String(),
-		"Ranks   " + ranks,
-		fmt.Sprintf("Shape   pieces of %s in %d regions; pages of %d tokens; %s for each token", size(int64(s.Piece)), s.Regions, s.PageTokens, size(s.bytes(1)/p.PageTokens)),
-		fmt.Sprintf("Pools   %s tokens: %s for prefill and %s for decode", humanize.Comma(p.poolTokens()), size(s.poolSize(prefill, p.poolPages)), size(s.poolSize(decode, p.poolPages))),
-	}
+	lines[0] = "Model   " + strings.TrimLeft(lines[0], " ")
+	poolSize := func(r role) string { return size(int64(s.poolSize(r, p.capacity.pages))) }
+	lines = append(lines, "Ranks   "+p.describeRanks(), "Shape   "+s.String(),
+		fmt.Sprintf("Pools   %s tokens: %s for prefill and %s for decode", humanize.Comma(p.capacity.tokens), poolSize(prefill), poolSize(decode)))
 	if t := p.Trace; t != nil {
 		lines = append(lines, fmt.Sprintf("Trace   %s: %s requests of up to %s tokens, over %v, which is %v at speed %g",
 			t.name, humanize.Comma(t.requests), humanize.Comma(t.longest), t.last.Round(time.Millisecond), time.Duration(float64(t.last)/p.Speed).Round(time.Millisecond), p.Speed))
 	}
 	for _, tokens := range p.Lengths {
-		pages := s.pagesFor(tokens)
-		lines = append(lines, fmt.Sprintf("Prompt  %s tokens: %s pieces, %s", humanize.Comma(tokens), count(s.pieces(pages)), size(s.bytes(pages))))
+		prompt := s.loadOf(s.pagesFor(tokens))
+		line := fmt.Sprintf("Prompt  %s tokens: %s pieces, %s", humanize.Comma(tokens), humanize.Comma(int64(prompt.pieces)), size(prompt.bytes-prompt.state))
+		if prompt.state > 0 {
+			line += " and " + size(prompt.state) + " of state"
+		}
+		lines = append(lines, line)
 	}
 	for _, note := range p.notes {
 		lines = append(lines, "Note    "+note)
 	}
 	return lines
+}
+
+func (p *Plan) describeRanks() string {
+	ranks := fmt.Sprintf("TP %d to TP %d; one pair of ranks is measured, by %s", p.PrefillTP, p.DecodeTP, p.Op)
+	sources := slices.MaxFunc(p.shape.groups, func(a, b group) int { return a.Widths[decode] - b.Widths[decode] }).Widths[decode]
+	if sources > 1 {
+		return ranks + fmt.Sprintf(". A decode rank takes from each of %d prefill ranks", sources)
+	} else if p.DecodeTP > p.PrefillTP {
+		return ranks + fmt.Sprintf(". A prefill rank gives as much to each of %d decode ranks", p.DecodeTP/p.PrefillTP)
+	}
+	return ranks
+}
+
+func (s shape) String() string {
+	var pieces []int
+	for _, g := range s.groups {
+		pieces = append(pieces, g.Piece)
+	}
+	text := "pieces of " + size(int64(slices.Min(pieces)))
+	if slices.Max(pieces) > slices.Min(pieces) {
+		text += " to " + size(int64(slices.Max(pieces)))
+	}
+	page := s.loadOf(s.pagesFor(1))
+	text += fmt.Sprintf(" in %d regions; pages of %d tokens; %s for each token", s.regions(), s.pageTokens, size((page.bytes-page.state)/s.pageTokens))
+	if page.windowed > 0 {
+		text += ", of which " + size(page.windowed/s.pageTokens) + " only within a window"
+	}
+	if page.state > 0 {
+		text += "; " + size(page.state) + " of state for each prompt"
+	}
+	return text
 }
 
 // Text returns a row for a person to read. The first of a run comes with the headings.

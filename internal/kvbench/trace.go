@@ -32,11 +32,11 @@ type arrival struct {
 // A Trace has been checked from end to end. Its requests wait in a nameless file, so it may be of any
 // length and come from a pipe, and no JSON is parsed against the clock.
 type Trace struct {
-	name     string
-	spool    *os.File
-	requests int64
-	longest  int64 // in tokens
-	last     time.Duration
+	name           string
+	spool          *os.File
+	requests       int64
+	longest, total int64 // in tokens
+	last           time.Duration
 }
 
 // ReadTrace reads a file in Mooncake's format: a JSON object on each line, with timestamp, in
@@ -85,7 +85,7 @@ func (t *Trace) read(file io.Reader) error {
 			return fmt.Errorf("line %d: timestamp %.15g is over 90 days after the first; it must be in milliseconds", number, timestamp)
 		}
 		latest, t.last = timestamp, time.Duration((timestamp-first)*float64(time.Millisecond))
-		t.requests, t.longest = t.requests+1, max(t.longest, tokens)
+		t.requests, t.longest, t.total = t.requests+1, max(t.longest, tokens), t.total+tokens
 		if err := binary.Write(spool, binary.NativeEndian, arrival{t.last, tokens}); err != nil {
 			return err
 		}

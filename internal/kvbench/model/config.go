@@ -16,7 +16,8 @@ import (
 
 const maxConfigBytes = 16 << 20
 
-// Python writes these, as in the limits of a state-space layer, though JSON has no such numbers.
+// Python writes these, as in the limits of a state-space layer, though JSON has no such numbers. They become -1,
+// which no dimension may be.
 var notFinite = regexp.MustCompile(`([:,\[]\s*)(-?Infinity|NaN)\b`)
 
 // familyDefaults are what a config may leave out because its class in Transformers supplies it.
@@ -71,7 +72,7 @@ func decode(r io.Reader) (values map[string]any, err error) {
 	if len(text) > maxConfigBytes {
 		return nil, fmt.Errorf("it is longer than %d MiB, and so is no config.json", maxConfigBytes>>20)
 	}
-	text = notFinite.ReplaceAll(text, []byte("${1}0"))
+	text = notFinite.ReplaceAll(text, []byte("${1}-1"))
 	if err := json.Unmarshal(text, &values); err != nil {
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 			return nil, fmt.Errorf("line %d is not JSON: %w", 1+strings.Count(string(text[:syntax.Offset]), "\n"), err)

@@ -84,6 +84,7 @@ func TestWhatCannotBeAccountedForIsAnErrorThatNamesTheKey(t *testing.T) {
 		`"num_key_value_heads": 0`:                            "num_key_value_heads is 0",
 		`"num_kv_heads": [3, 3, 4, 4]`:                        "num_kv_heads is [3,3,4,4]",
 		`"head_dim": 1e30`:                                    "head_dim is 1e+30",
+		`"v_head_dim": NaN`:                                   "v_head_dim is -1",
 		`"kv_lora_rank": 512`:                                 "no qk_rope_head_dim",
 		`"layer_types": ["full_attention"]`:                   "layer_types is [\"full_attention\"], and must be a list for the 4 layers",
 		`"layer_types": ["moe", "moe", "moe", "retention"]`:   `layer_types has "retention"`,

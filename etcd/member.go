@@ -1,6 +1,8 @@
 package etcd
 
 import (
+	"context"
+	"net"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -8,6 +10,8 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+
+	"github.com/ferry-xfer/ferry/internal/clofork"
 )
 
 const (
@@ -36,7 +40,9 @@ func newMember(endpoint string, cfg Config) (*member, error) {
 		DialKeepAliveTime: pingAfter, DialKeepAliveTimeout: pingTimeout,
 		DialOptions: []grpc.DialOption{
 			// Peers are dialed directly, and etcd is on their network. HTTPS_PROXY is for the world outside.
-			grpc.WithNoProxy(),
+			grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
+				return clofork.Dialer{}.DialContext(ctx, "tcp", address)
+			}),
 			grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReply)),
 			// By default, gRPC waits up to two minutes before it connects again.
 			grpc.WithConnectParams(grpc.ConnectParams{

@@ -36,29 +36,42 @@ func (a *agent) Close() error {
 
 //export ferry_agent_new
 func ferry_agent_new(name *C.const_char, given *C.const_agent_options, out *C.ferry_agent) C.ferry_status {
-	return call(func() error {
-		needed(out, "agent")
-		opts := options(given)
-		chosen := readSettings(array(opts.settings, opts.setting_count, "settings"))
-		a, err := newAgent(text(name, "name"), chosen, time.Duration(opts.peer_timeout))
-		if err != nil {
-			return err
-		}
-		return issue(out, a)
-	})
+	return call(func() error { return perform(needed(out, "agent"), startingAgent(name, given)) })
 }
 
-func newAgent(name string, chosen *settings.Settings, peerTimeout time.Duration) (_ *agent, err error) {
-	a, config := new(agent), chosen.Server(rewordedLog{os.Stderr})
+//export ferry_begin_agent_new
+func ferry_begin_agent_new(name *C.const_char, given *C.const_agent_options, out *C.ferry_task) C.ferry_status {
+	return call(func() error { return begin(needed(out, "task"), startingAgent(name, given)) })
+}
+
+func startingAgent(called *C.const_char, given *C.const_agent_options) work {
+	name, opts := text(called, "name"), options(given)
+	chosen := readSettings(array(opts.settings, opts.setting_count, "settings"))
+	return func(ctx context.Context) (object, error) {
+		return newAgent(ctx, name, chosen, time.Duration(opts.peer_timeout))
+	}
+}
+
+func newAgent(ctx context.Context, name string, chosen *settings.Settings, peerTimeout time.Duration) (_ *agent, err error) {
+	a, config := new(agent), chosen.Server(theLog)
 	config.PeerTimeout = peerTimeout
+	inTime := func() bool { return true }
 	if chosen.Endpoints() != "" {
-		directory, err := chosen.OpenDirectory(context.Background())
+		directory, err := chosen.OpenDirectory(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("ferry: %w", err)
 		}
 		a.directory, config.Directory = directory, directory
+		inTime = context.AfterFunc(ctx, func() { _ = directory.Close() }) // which ends a wait for the name
 	}
-	if a.Agent, err = ferry.NewAgent(name, config); err != nil {
+	a.Agent, err = ferry.NewAgent(name, config)
+	if !inTime() {
+		if err == nil {
+			_ = a.Agent.Close()
+		}
+		err = fmt.Errorf("ferry: new agent %q: %w", name, ctx.Err())
+	}
+	if err != nil {
 		if a.directory != nil {
 			_ = a.directory.Close()
 		}
@@ -85,7 +98,7 @@ func readSettings(assignments []*C.char) *settings.Settings {
 		if value, ok := assigned[name]; ok {
 			return value
 		}
-		return os.Getenv(name)
+		return getenv(name)
 	})
 	if err != nil {
 		refuse(errInvalid, "%w", err)

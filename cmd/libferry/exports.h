@@ -24,5 +24,9 @@ typedef const char *const const_text;
 
 __attribute__((visibility("hidden"))) void set_error(const char *text, int64_t length);
 __attribute__((visibility("hidden"))) char **environment(void);
+__attribute__((visibility("hidden"))) uint64_t first_descriptor_limit(void);
+__attribute__((visibility("hidden"))) void hold_forks(void);
+__attribute__((visibility("hidden"))) void allow_forks(void);
+__attribute__((visibility("hidden"))) void close_on_fork(int fd);
 
 #endif

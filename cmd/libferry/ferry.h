@@ -137,6 +137,15 @@ typedef struct {
 
 /* Starts an agent, which serves its peers on threads of its own. With FERRY_ETCD_ENDPOINTS it claims its name there. */
 ferry_status ferry_agent_new(const char *name, const ferry_agent_options *options, ferry_agent *agent);
+/* The same as a task, so that the wait for etcd can be cancelled. */
+ferry_status ferry_begin_agent_new(const char *name, const ferry_agent_options *options, ferry_task *task);
+
+/*
+ * Sends the log to a descriptor, which must stay open, in place of standard error. Each line is one write of at most
+ * 4,096 bytes, and one that is refused is dropped and counted. Unless the level is "", it is the default of
+ * FERRY_LOG_LEVEL for later agents.
+ */
+ferry_status ferry_log_to(int32_t descriptor, const char *level);
 
 /* ---- Regions ---- */
 
@@ -164,6 +173,9 @@ ferry_status ferry_region_require(ferry_region region, const ferry_condition *co
 ferry_status ferry_open_file(ferry_agent agent, const char *path, int64_t size, uint32_t flags, ferry_region *region);
 /* Returns once the finished writes to a file are on stable storage. */
 ferry_status ferry_sync(ferry_region file);
+/* The same two as tasks. Cancelling one does not wait for a stalled disk. */
+ferry_status ferry_begin_open_file(ferry_agent agent, const char *path, int64_t size, uint32_t flags, ferry_task *task);
+ferry_status ferry_begin_sync(ferry_region file, ferry_task *task);
 
 typedef struct {
 	uint64_t size;

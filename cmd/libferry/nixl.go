@@ -6,7 +6,6 @@ import "C"
 import (
 	"encoding/binary"
 	"errors"
-	"os"
 	"strings"
 	"unsafe"
 
@@ -45,7 +44,7 @@ func ferry_nixl_new(name, backend *C.const_char, listenPort C.int32_t, out *C.fe
 		needed(out, "agent")
 		refreshEnvironment()
 		a, err := dropin.New(dropin.Options{
-			Name: text(name, "name"), Backend: text(backend, "backend"), ListenPort: int(listenPort), Getenv: os.Getenv, Log: rewordedLog{os.Stderr},
+			Name: text(name, "name"), Backend: text(backend, "backend"), ListenPort: int(listenPort), Getenv: getenv, Log: theLog,
 		})
 		if err != nil {
 			return err

@@ -4,6 +4,7 @@ package main
 import "C"
 
 import (
+	"context"
 	"errors"
 	"sync/atomic"
 	"unsafe"
@@ -116,25 +117,38 @@ func ferry_region_require(handle C.ferry_region, first *C.const_condition, count
 
 //export ferry_open_file
 func ferry_open_file(handle C.ferry_agent, path *C.const_char, size C.int64_t, how C.uint32_t, out *C.ferry_region) C.ferry_status {
-	return call(func() error {
-		needed(out, "region")
-		flags(how, C.FERRY_READ|C.FERRY_WRITE|C.FERRY_CREATE|C.FERRY_DIRECT)
-		a := lookUp[*agent](handle)
-		f, err := file.Open(text(path, "path"), file.Options{
+	return call(func() error { return perform(needed(out, "region"), openingFile(handle, path, size, how)) })
+}
+
+//export ferry_begin_open_file
+func ferry_begin_open_file(handle C.ferry_agent, path *C.const_char, size C.int64_t, how C.uint32_t, out *C.ferry_task) C.ferry_status {
+	return call(func() error { return begin(out, abandonable("open file", openingFile(handle, path, size, how))) })
+}
+
+func openingFile(handle C.ferry_agent, at *C.const_char, size C.int64_t, how C.uint32_t) work {
+	flags(how, C.FERRY_READ|C.FERRY_WRITE|C.FERRY_CREATE|C.FERRY_DIRECT)
+	a, path := lookUp[*agent](handle), text(at, "path")
+	return func(context.Context) (object, error) {
+		f, err := file.Open(path, file.Options{
 			Size: int64(size), Write: how&C.FERRY_WRITE != 0, Create: how&C.FERRY_CREATE != 0, Direct: how&C.FERRY_DIRECT != 0,
 		})
 		if err != nil {
-			return err
+			return nil, err
 		}
-		r, err := attach(a, f)
-		if err != nil {
-			return err
-		}
-		return issue(out, r)
-	})
+		return attach(a, f)
+	}
 }
 
 //export ferry_sync
 func ferry_sync(handle C.ferry_region) C.ferry_status {
 	return call(func() error { return storeOf[*file.File](handle, "a file").Sync() })
+}
+
+//export ferry_begin_sync
+func ferry_begin_sync(handle C.ferry_region, out *C.ferry_task) C.ferry_status {
+	return call(func() error {
+		needed(out, "task")
+		f := storeOf[*file.File](handle, "a file")
+		return begin(out, abandonable("sync file", func(context.Context) (object, error) { return nil, f.Sync() }))
+	})
 }

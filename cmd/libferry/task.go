@@ -54,8 +54,52 @@ type task struct {
 
 func (*task) noun() string { return "task" }
 
-// begin starts a task. If the work fails, its object is ignored.
-func begin(out *C.ferry_task, work func(context.Context) (object, error)) error {
+// Work is a call that may wait, and may make an object. If it fails, its object is ignored.
+type work = func(context.Context) (object, error)
+
+// perform does work that makes an object, on the caller's thread.
+func perform(out *C.ferry_handle, work work) error {
+	made, err := work(context.Background())
+	if err != nil {
+		return err
+	}
+	return issue(out, made)
+}
+
+// abandonable is for a system call that cannot be interrupted, such as one on a stalled disk. Cancelling leaves it to
+// end by itself, and whatever it then makes is closed.
+func abandonable(what string, work work) work {
+	type result struct {
+		made object
+		err  error
+	}
+	return func(ctx context.Context) (object, error) {
+		results := make(chan result)
+		go func() {
+			var r result
+			r.err = contain(func() (err error) {
+				r.made, err = work(ctx)
+				return err
+			})
+			select {
+			case results <- r:
+			case <-ctx.Done():
+				if r.err == nil && r.made != nil {
+					_ = r.made.Close()
+				}
+			}
+		}()
+		select {
+		case r := <-results:
+			return r.made, r.err
+		case <-ctx.Done():
+			return nil, fmt.Errorf("ferry: %s: %w", what, ctx.Err())
+		}
+	}
+}
+
+// begin starts a task.
+func begin(out *C.ferry_task, work work) error {
 	needed(out, "task")
 	ctx, stop := context.WithCancel(context.Background())
 	t := &task{stop: stop, done: make(chan struct{})}

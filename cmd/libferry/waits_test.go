@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"strconv"
 	"sync"
 	"testing"
@@ -76,4 +77,25 @@ func TestThreadsThatWaitOnBothInboxesTakeEachMessageOnce(t *testing.T) {
 	if len(seen) != senders*(notes+2) || len(taken) != 0 {
 		t.Errorf("took %d different messages of %d, and then %d more", len(seen), senders*(notes+2), len(taken))
 	}
+}
+
+// closings is an object that reports being closed.
+type closings chan struct{}
+
+func (closings) noun() string { return "closings" }
+
+func (c closings) Close() error {
+	close(c)
+	return nil
+}
+
+func TestAStalledCallIsAbandonedAndWhatItMakesIsClosed(t *testing.T) {
+	stalled, made := make(chan struct{}), make(closings)
+	_, err := abandonable("open file", func(context.Context) (object, error) {
+		<-stalled
+		return made, nil
+	})(Cancelled())
+	WantError(t, err, context.Canceled, "open file")
+	close(stalled)
+	Await(t, made, "the closing")
 }

@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"io"
 	"strings"
 )
 
@@ -46,14 +45,4 @@ func words(err error) string {
 		return ""
 	}
 	return reworder.Replace(err.Error())
-}
-
-// A rewordedLog does the same to each line of a log.
-type rewordedLog struct{ out io.Writer }
-
-func (l rewordedLog) Write(line []byte) (int, error) {
-	if _, err := io.WriteString(l.out, reworder.Replace(string(line))); err != nil {
-		return 0, err
-	}
-	return len(line), nil
 }

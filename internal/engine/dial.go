@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/clofork"
 	"github.com/ferry-xfer/ferry/internal/crew"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
@@ -106,7 +107,7 @@ func (t *target) explain(failures []error, redialing bool) (all error) {
 
 // open returns a connection to address that has been admitted. TLS expects the certificate of the host in name.
 func (a *Agent) open(ctx context.Context, address, name string, credential handshake.Credential) (*handshake.Conn, error) {
-	raw, err := (&net.Dialer{KeepAlive: -1}).DialContext(ctx, "tcp", address)
+	raw, err := clofork.Dialer{KeepAlive: -1}.DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/clock"
+	"github.com/ferry-xfer/ferry/internal/clofork"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/hostaddr"
@@ -91,7 +92,7 @@ func (a *Agent) bind(address string) error {
 	// Go would otherwise accept multipath TCP, and use keep-alives that heartbeats make needless.
 	config := net.ListenConfig{KeepAlive: -1}
 	config.SetMultipathTCP(false)
-	port, err := config.Listen(context.Background(), "tcp", address)
+	port, err := clofork.Listen(config, "tcp", address)
 	if err != nil {
 		return err
 	}

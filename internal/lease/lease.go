@@ -17,6 +17,8 @@ import (
 	"net"
 	"os"
 	"sync"
+
+	"github.com/ferry-xfer/ferry/internal/clofork"
 )
 
 // A Ticket is the right to take a lease. Its first half names the socket, which anyone can list, and the second is
@@ -55,7 +57,7 @@ type Terms func(*net.UnixConn) error
 
 // Take waits for the lessor's process.
 func Take(ctx context.Context, ticket Ticket, receive Terms) (*Lease, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", ticket.address())
+	conn, err := clofork.Dialer{}.DialContext(ctx, "unix", ticket.address())
 	if err != nil {
 		return nil, fmt.Errorf("its owner has withdrawn it, or is out of reach: %w", err)
 	}

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/ferry-xfer/ferry/internal/clofork"
 )
 
 const (
@@ -43,7 +45,7 @@ func dismiss(caller *net.UnixConn) {
 type Lessor struct {
 	Ticket   Ticket
 	send     Terms
-	listener *net.UnixListener
+	listener net.Listener
 	admitted sync.WaitGroup // the goroutines that serve no holder
 	serving  sync.WaitGroup // those that do
 
@@ -57,7 +59,7 @@ type Lessor struct {
 func Offer(send Terms) (l *Lessor, err error) {
 	l = &Lessor{send: send, strangers: make(map[*net.UnixConn]struct{}), holders: make(map[*net.UnixConn]struct{})}
 	rand.Read(l.Ticket[:])
-	if l.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: l.Ticket.address()}); err != nil {
+	if l.listener, err = clofork.Listen(net.ListenConfig{}, "unix", l.Ticket.address()); err != nil {
 		return nil, err
 	}
 	l.admitted.Go(l.accept)
@@ -66,7 +68,8 @@ func Offer(send Terms) (l *Lessor, err error) {
 
 func (l *Lessor) accept() {
 	for {
-		switch conn, err := l.listener.AcceptUnix(); {
+		accepted, err := l.listener.Accept()
+		switch conn, _ := accepted.(*net.UnixConn); {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil: // descriptors have run out

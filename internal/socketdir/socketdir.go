@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"syscall"
 
+	"github.com/ferry-xfer/ferry/internal/clofork"
 	"github.com/ferry-xfer/ferry/internal/errs"
 )
 
@@ -57,7 +58,7 @@ func RemoveIfDead(path string) {
 	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != os.ModeSocket {
 		return
 	}
-	conn, err := net.Dial("unixgram", path)
+	conn, err := clofork.Dialer{}.DialContext(context.Background(), "unixgram", path)
 	if err == nil {
 		_ = conn.Close()
 	} else if errors.Is(err, syscall.ECONNREFUSED) {
@@ -80,7 +81,7 @@ func (d Dir) Listen(id string) (net.Listener, error) {
 	}
 	// It gets its name only once it listens, so that Open never takes it for dead.
 	draft := filepath.Join(string(d), "."+rand.Text())
-	socket, err := net.Listen("unix", draft)
+	socket, err := clofork.Listen(net.ListenConfig{}, "unix", draft)
 	if err != nil {
 		_ = os.Remove(draft) // it exists if only the last step failed
 		return nil, err
@@ -111,5 +112,5 @@ func (d Dir) Dial(ctx context.Context, id string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return new(net.Dialer).DialContext(ctx, "unix", path)
+	return clofork.Dialer{}.DialContext(ctx, "unix", path)
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/guard"
 	"github.com/ferry-xfer/ferry/internal/hook"
+	"github.com/ferry-xfer/ferry/internal/posixlock"
 	"github.com/ferry-xfer/ferry/internal/region"
 	"github.com/ferry-xfer/ferry/internal/uring"
 )
@@ -115,6 +116,9 @@ func (h *handle) noteNoDirect(cause error) { h.noDirect.Store(&cause) }
 
 // Close waits for the calls that are using the file, and then closes its descriptors. Closing the file's
 // region does that. A second Close returns nil.
+//
+// Closing any descriptor drops the process's POSIX record locks on the file. So on Linux, while it has any, the
+// descriptors stay open, to be used by the next [Open] or closed once the locks have gone.
 func (f *File) Close() (err error) {
 	f.h.closeOnce.Do(func() {
 		f.h.guard.Close()
@@ -124,9 +128,9 @@ func (f *File) Close() (err error) {
 }
 
 func (h *handle) closeDescriptors() error {
-	err := unix.Close(h.fd)
+	err := posixlock.Close(h.fd)
 	if h.direct != nil {
-		err = errors.Join(err, unix.Close(h.direct.fd))
+		err = errors.Join(err, posixlock.Close(h.direct.fd))
 	}
 	return err
 }

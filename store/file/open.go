@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/posixlock"
 )
 
 // Options says how a file is opened. The zero value reads all of a file that exists.
@@ -117,6 +118,9 @@ func lengthOf(fd int, stat *unix.Stat_t) (int64, error) {
 
 // open does not hang on a FIFO that has no writer.
 func open(path string, flags int) (int, error) {
+	if fd, ok := posixlock.Reuse(path, flags); ok {
+		return fd, nil
+	}
 	fd, err := persistently(func() (int, error) {
 		return unix.Open(path, flags|unix.O_CLOEXEC|unix.O_NOCTTY|unix.O_NONBLOCK, 0o666)
 	})
@@ -124,7 +128,7 @@ func open(path string, flags int) (int, error) {
 		return -1, err
 	}
 	if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETFL, flags); err != nil {
-		return -1, errors.Join(err, unix.Close(fd))
+		return -1, errors.Join(err, posixlock.Close(fd))
 	}
 	return fd, nil
 }

@@ -6,6 +6,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ferry-xfer/ferry/internal/posixlock"
 )
 
 func deviceSize(fd int) (int64, error) {
@@ -35,7 +37,7 @@ func (h *handle) useDirect(fd int, err error) {
 		if h.direct, err = newDirect(fd); err == nil {
 			return
 		}
-		_ = unix.Close(fd)
+		_ = posixlock.Close(fd)
 	}
 	h.noteNoDirect(err)
 }
@@ -50,7 +52,7 @@ func reopen(path string, want *unix.Stat_t, flags int) (int, error) {
 		err = errors.New("the file was replaced while it was being opened")
 	}
 	if err != nil {
-		return -1, errors.Join(err, unix.Close(fd))
+		return -1, errors.Join(err, posixlock.Close(fd))
 	}
 	return fd, nil
 }

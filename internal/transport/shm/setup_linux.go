@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/ferry-xfer/ferry/internal/clofork"
 	"github.com/ferry-xfer/ferry/internal/memfd"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -27,7 +28,7 @@ var traits = transport.Traits{Path: "shm", MinChunk: 128 << 10, Overlap: 16 << 1
 // directory if there is one.
 func (Transport) Listen(setup transport.Setup) (transport.Listener, error) {
 	l := &listener{id: rand.Text(), setup: setup}
-	socket, err := net.Listen("unix", socketPrefix+l.id)
+	socket, err := clofork.Listen(net.ListenConfig{}, "unix", socketPrefix+l.id)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +98,7 @@ func (Transport) Dial(ctx context.Context, setup transport.Setup, address string
 	if !ok {
 		return nil, wire.Violation("the peer offered a socket that is not Ferry's")
 	}
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", address)
+	conn, err := clofork.Dialer{}.DialContext(ctx, "unix", address)
 	if dir := setup.SocketDir(); err != nil && dir != "" {
 		if conn, err = dir.Dial(ctx, id); err != nil {
 			return nil, fmt.Errorf("the peer is on another host, or in another network namespace and does not share Config.SocketDir: %w", err)

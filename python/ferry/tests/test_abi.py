@@ -110,7 +110,7 @@ def test_every_function_refuses_a_null_pointer_or_a_negative_count(public, valid
             if "*" in kind and called != "options" and (name, called) not in optional:
                 arguments[i], phrase = None, "NULL"
             elif called in ("count", "capacity", "length", "size") and parameters[i - 1][0].endswith("*"):
-                if name == "ferry_open_file":  # whose size is not that of its path
+                if name.endswith("_open_file"):  # whose size is not that of its path
                     continue
                 arguments[i], phrase = -1, "length of -1"
             else:

@@ -1,5 +1,6 @@
 import array
 import asyncio
+import contextlib
 import gc
 import os
 import signal
@@ -72,6 +73,24 @@ def test_ctrl_c_interrupts_the_other_waits(patient, peer, silent):
     interrupted(peer.wait_closed)
     interrupted(lambda: peer.open("never", wait=True))
     interrupted(lambda: patient.connect(silent))
+
+
+def test_ctrl_c_interrupts_an_agent_that_waits_for_etcd():
+    def interrupt(*_):
+        caller = accepting.result()[0]
+        caller.setblocking(False)
+        with caller, contextlib.suppress(BlockingIOError):
+            assert all(caller.recv(4096) for _ in range(100)), "the agent had given up before Python saw the signal"
+        raise KeyboardInterrupt
+
+    with socket.create_server(("127.0.0.1", 0)) as etcd, ThreadPoolExecutor() as pool:
+        etcd.settimeout(30)
+        accepting, before = pool.submit(etcd.accept), signal.signal(signal.SIGUSR1, interrupt)
+        interrupted(
+            lambda: ferry.Agent("listed", settings={"FERRY_ETCD_ENDPOINTS": f"127.0.0.1:{etcd.getsockname()[1]}"}),
+            lambda: accepting.result() and os.kill(os.getpid(), signal.SIGUSR1),
+        )
+        signal.signal(signal.SIGUSR1, before)
 
 
 def test_timeouts_end_the_other_waits(patient, silent):

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from ctypes import byref, c_char_p, c_int64, c_uint64
 from typing import Any, SupportsIndex, TypeVar
 
-from . import _errors, _lib, _memory, _waiting
+from . import _errors, _lib, _log, _memory, _waiting
 from ._handle import Handle, Resource
 from ._lists import List, handle_of
 from ._peers import Event, Notification, Peer, event_of, message_of, notification_of
@@ -34,7 +34,8 @@ class Agent(Resource):
         assignments = [_lib.string(key) + b"=" + _lib.string(value) for key, value in (settings or {}).items()]
         array = (c_char_p * len(assignments))(*assignments)
         options = _lib.AgentOptions(array, len(array), _lib.duration(peer_timeout))
-        super().__init__(_lib.make("ferry_agent_new", _lib.string(name), byref(options)))
+        _log.follow((settings or {}).get("FERRY_LOG_LEVEL", os.environ.get("FERRY_LOG_LEVEL")))
+        super().__init__(Task("ferry_begin_agent_new", _lib.string(name), byref(options)).result(None))
         self._name = name
         self._lock = threading.RLock()  # for the two below
         self._regions: weakref.WeakSet[Region] = weakref.WeakSet()
@@ -95,7 +96,7 @@ class Agent(Resource):
         """
         flags = (_lib.WRITE if write else 0) | (_lib.CREATE if create else 0) | (_lib.DIRECT if direct else 0)
         name = _lib.string(os.fsencode(path))
-        return self._adopt(_lib.make("ferry_open_file", self._handle, name, _lib.int64(size), flags))
+        return self._adopt(Task("ferry_begin_open_file", self._handle, name, _lib.int64(size), flags).result(None))
 
     def open_object(
         self, bucket: Bucket, key: str, *, size: SupportsIndex | None = None, timeout: float | None = None
@@ -118,11 +119,16 @@ class Agent(Resource):
 
     def connect(self, target: str, *, timeout: float | None = None) -> Peer:
         """Returns the peer at a ticket, at a name in etcd or, with FERRY_SECRET, at a host:port."""
-        return self._peer(Task("ferry_connect", self._handle, _lib.string(target)).result(timeout))
+        deadline = time.monotonic() + _waiting.seconds(timeout)
+        while not (peer := self._peer(self._connecting(target).result(deadline - time.monotonic())))._claim():
+            peer.close()  # as its last user is doing
+        return peer
 
     async def connect_async(self, target: str) -> Peer:
         """Is connect for asyncio."""
-        return self._peer(await Task("ferry_connect", self._handle, _lib.string(target)).result_async())
+        while not (peer := self._peer(await self._connecting(target).result_async()))._claim():
+            await peer.close_async()
+        return peer
 
     def peers(self) -> list[Peer]:
         """Returns the live peers, whichever side connected, in order of name."""
@@ -203,6 +209,9 @@ class Agent(Resource):
         with self._lock:
             self._regions.add(region)
         return region
+
+    def _connecting(self, target: str) -> Task:
+        return Task("ferry_connect", self._handle, _lib.string(target))
 
     def _opening(self, bucket: Bucket, key: str, size: SupportsIndex | None) -> Task:
         if not isinstance(bucket, Bucket):

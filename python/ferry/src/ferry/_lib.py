@@ -9,7 +9,7 @@ from ctypes import byref, c_char_p, c_int32, c_int64, c_uint32, c_uint64, c_void
 from pathlib import Path
 from typing import Any, SupportsIndex
 
-from . import _errors, _exit
+from . import _errors, _exit, _log
 
 # The constants of ferry.h.
 OK, PENDING, BAD_HANDLE = 0, 1, 13
@@ -33,12 +33,16 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "ferry_queue_watch": (_HANDLE, _HANDLE),
     "ferry_queue_take": (_HANDLE, _POINTER, c_int64, _POINTER),
     "ferry_agent_new": (_POINTER, _POINTER, _POINTER),
+    "ferry_begin_agent_new": (_POINTER, _POINTER, _POINTER),
+    "ferry_log_to": (c_int32, _POINTER),
     "ferry_alloc": (_HANDLE, c_int64, _POINTER),
     "ferry_register": (_HANDLE, _POINTER, c_int64, c_uint32, _POINTER),
     "ferry_register_cuda": (_HANDLE, c_uint64, c_int64, c_uint32, _POINTER),
     "ferry_region_require": (_HANDLE, _POINTER, c_int64),
     "ferry_open_file": (_HANDLE, _POINTER, c_int64, c_uint32, _POINTER),
     "ferry_sync": (_HANDLE,),
+    "ferry_begin_open_file": (_HANDLE, _POINTER, c_int64, c_uint32, _POINTER),
+    "ferry_begin_sync": (_HANDLE, _POINTER),
     "ferry_bucket_new": (_POINTER, _POINTER, _POINTER),
     "ferry_open_object": (_HANDLE, _HANDLE, _POINTER, c_int64, _POINTER),
     "ferry_list_strided": (_HANDLE, c_int64, c_int64, c_int64, c_int64, _POINTER),
@@ -123,6 +127,7 @@ def _load() -> ctypes.CDLL:
         _loaded_in = None
         raise _errors.Error(f"ferry: cannot load libferry: {cause}; install the wheel, or set FERRY_LIBRARY") from None
     _exit.register()  # again, since multiprocessing clears the hooks in the children that it forks
+    loaded.ferry_log_to(_log.start(), b"debug")  # the logger's level decides
     return loaded
 
 

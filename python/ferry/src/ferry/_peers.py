@@ -1,6 +1,7 @@
 """Peers, and the messages that come from them."""
 
 import enum
+import threading
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,13 +17,18 @@ if TYPE_CHECKING:
 class Peer(Resource):
     """One run of another agent. There is one object for each, wherever it comes from.
 
-    It stays connected when it is collected. Only close disconnects.
+    It stays connected when it is collected. Its close disconnects, whoever else is using it. The end of a with does so
+    only for its last user. Each running with is a user, and so is each caller of connect that has not begun one.
     """
 
     def __init__(self, handle: int, agent: "Agent") -> None:
         super().__init__(handle)
         self._agent = agent
         self._name = _lib.text(handle, _lib.NAME)
+        self._lock = threading.Lock()  # for the three below
+        self._claims = 0  # results of connect that no with has taken
+        self._blocks = 0  # withs that are running
+        self._leaving = False
 
     @property
     def name(self) -> str:
@@ -51,11 +57,11 @@ class Peer(Resource):
         If the peer has no share of that name, it raises NotFoundError. With wait it waits for one to appear, until the
         timeout or until the peer goes.
         """
-        return self._agent._adopt(self._opening(share, wait).result(timeout))
+        return self._agent._adopt(self._opening(share, wait).result(timeout), self)
 
     async def open_async(self, share: str, *, wait: bool = False) -> Region:
         """Is open for asyncio."""
-        return self._agent._adopt(await self._opening(share, wait).result_async())
+        return self._agent._adopt(await self._opening(share, wait).result_async(), self)
 
     def notify(self, data: Any, *, timeout: float | None = None) -> None:
         """Sends a buffer of at most 4 MiB, and returns once that is queued at the peer."""
@@ -77,6 +83,39 @@ class Peer(Resource):
         """Disconnects. Either side may connect again, which makes a new peer."""
         if not _lib.forked():
             _lib.call("ferry_disconnect", self._handle)
+
+    def __enter__(self) -> "Peer":
+        _lib.library()  # which raises in a forked child, where another thread may have held the lock
+        with self._lock:
+            self._claims = max(self._claims - 1, 0)
+            self._blocks += 1
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._leave():
+            self.close()
+
+    async def __aenter__(self) -> "Peer":
+        return self.__enter__()
+
+    async def __aexit__(self, *exception: object) -> None:
+        if self._leave():
+            await self.close_async()
+
+    def _claim(self) -> bool:
+        """Counts the caller of connect as a user. It fails if the last user has left while that was connecting."""
+        with self._lock:
+            self._claims += 1
+            return not self._leaving and not isinstance(self.error, _errors.ClosedError)
+
+    def _leave(self) -> bool:
+        """Ends a with, and reports whether that was the last user."""
+        if _lib.forked():
+            return False
+        with self._lock:
+            self._blocks -= 1
+            self._leaving = self._leaving or not (self._claims or self._blocks)
+            return self._leaving
 
     def _opening(self, share: str, wait: bool) -> Task:
         return Task("ferry_await_share" if wait else "ferry_open_share", self._handle, _lib.string(share))

@@ -11,6 +11,7 @@ from ._handle import Handle, Resource, lent_to
 from ._lib import int64
 from ._lists import List, int64s
 from ._memory import Memory, address_of
+from ._waiting import Task
 
 
 class Region(Resource):
@@ -64,7 +65,7 @@ class Region(Resource):
 
     def sync(self) -> None:
         """Returns once the finished writes to a file are on stable storage."""
-        _lib.call("ferry_sync", self._handle)
+        Task("ferry_begin_sync", self._handle).result(None)
 
     def stream(self, stream: Any) -> "Gate":
         """Returns a gate that waits for the work that is on a stream of this GPU when a run starts.

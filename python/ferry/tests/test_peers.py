@@ -1,0 +1,55 @@
+"""One peer, and several users of it."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import ferry
+
+
+def test_only_the_last_with_disconnects(agent, other):
+    with agent.connect(other.ticket) as peer:
+        with agent.connect(other.ticket) as again, agent.peers()[0]:
+            assert again is peer
+        peer.notify(b"still here")
+    assert isinstance(peer.error, ferry.ClosedError)
+
+
+def test_a_with_leaves_the_peer_of_a_region_that_was_opened_without_one(agent, other):
+    share = other.share(other.register(b"kept").all(), ferry.READ)
+    remote, local = agent.connect(other.ticket).open(share.name), agent.alloc(4)
+    with agent.connect(other.ticket):
+        pass
+    agent.copy(local.all(), remote.all())
+    assert local.view() == b"kept"
+
+
+def test_close_disconnects_at_once(agent, other):
+    with agent.connect(other.ticket) as peer:
+        agent.connect(other.ticket).close()
+        with pytest.raises(ferry.ClosedError):
+            peer.notify(b"")
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_tasks_and_threads_that_come_and_go_never_break_each_other(other, transport):
+    share = other.share(other.register(b"data").all(), ferry.READ)
+
+    def pull(_):
+        with agent.connect(other.ticket) as peer, peer.open(share.name) as remote, agent.alloc(4) as local:
+            agent.copy(local.all(), remote.all())
+            return bytes(local.view())
+
+    async def pull_async(rounds):
+        for _ in range(rounds):
+            async with await agent.connect_async(other.ticket) as peer, await peer.open_async(share.name) as remote:
+                await agent.copy_async(agent.alloc(4).all(), remote.all())
+
+    async def main():
+        await asyncio.gather(pull_async(100), pull_async(100))
+
+    with ferry.Agent("here", settings={"FERRY_TRANSPORT": transport}) as agent, ThreadPoolExecutor(2) as pool:
+        assert set(pool.map(pull, range(200))) == {b"data"}
+        asyncio.run(main())
+        assert agent.peers() == []

@@ -25,7 +25,7 @@ func hubConfig(path string) ferry.Config {
 	case "shm":
 		config.Transports = nil
 	case "tls":
-		config.TLS = Certified(trusted)
+		config.Encryption = ferry.EncryptionOn
 	}
 	return config
 }

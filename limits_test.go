@@ -37,6 +37,8 @@ func TestAFloodOfMessagesToAnIdleReceiverWaitsInBoundedMemory(t *testing.T) {
 	const timeout = 2 * time.Second
 	p := newPair(t, ferry.Config{PeerTimeout: timeout})
 	remote, local := p.Remote(make([]byte, 8)), p.Local(make([]byte, 8))
+	Check(t, p.Peer.Notify(p.Ctx, nil))
+	Must(p.Owner.NextNotification(p.Ctx))
 	heapBefore := liveHeap()
 	var sent atomic.Int64
 	flood := Begin(func() (err error) {
@@ -56,7 +58,7 @@ func TestAFloodOfMessagesToAnIdleReceiverWaitsInBoundedMemory(t *testing.T) {
 	// For longer than the peers would bear silence, nothing more gets in, and all else goes on.
 	ctx, cancel := context.WithTimeout(p.Ctx, timeout+timeout/10)
 	defer cancel()
-	WantError(t, p.Peer.Notify(ctx, []byte("cancelled")), context.DeadlineExceeded)
+	WantError(t, p.Peer.Notify(ctx, []byte("cancelled")), context.DeadlineExceeded, "waiting for room in the peer's queue of notifications")
 	Check(t, p.Copy(remote.All(), local.All()))
 	if grown := liveHeap() - heapBefore; sent.Load() > fits+inFlight || grown > 8<<20 {
 		t.Fatalf("%d messages have been taken, and the heap has grown by %d bytes", sent.Load(), grown)

@@ -2,6 +2,8 @@ package ferry_test
 
 import (
 	"errors"
+	"fmt"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -59,6 +61,46 @@ func TestAHostIsReachedByWhicheverOfItsInterfacesWorks(t *testing.T) {
 			t.Errorf("the bystander has been joined by %q", peers[0].Name())
 		}
 	})
+}
+
+func TestTCPBetweenHostsIsEncryptedUnlessBothSidesTurnItOff(t *testing.T) {
+	off := ferry.Config{Encryption: ferry.EncryptionOff}
+	acrossCables(t, off, func(_ *fault.Network, far *conformance.Puppet) {
+		for want, config := range map[bool]ferry.Config{true: {}, false: off} {
+			p := conformance.Connect(t, newAgent(t, "near", config), far.Ticket)
+			if wantPool(t, p); p.Peer.Encrypted() != want {
+				t.Errorf("Encrypted should be %v", want)
+			}
+		}
+	})
+}
+
+func TestATicketHasTheAddressesThatCanBeReached(t *testing.T) {
+	t.Parallel()
+	network, ok := fault.TwoHosts(t)
+	if !ok {
+		return
+	}
+	network.IP("link set cable1 down", "route add default via 10.2.0.2", "link add first index 1000 type veth peer name last index 1001",
+		"link set first up", "link set last up")
+	for host := range 40 {
+		network.IP(fmt.Sprintf("address add 10.96.0.%d/32 dev cable1", 1+host), fmt.Sprintf("address add 10.97.0.%d/32 dev first", 1+host))
+	}
+	network.IP("address add 10.98.0.1/24 dev last")
+	config := ferry.Config{Listen: farPort}
+	for _, name := range []string{"cable2", "first", "last"} {
+		Eventually(t, "a carrier", func() bool { return Must(net.InterfaceByName(name)).Flags&net.FlagRunning != 0 })
+	}
+	agent := newAgent(t, "near", config)
+	if ticket := agent.Ticket(); !strings.Contains(ticket, "/10.2.0.1:7400,10.97.0.1:7400,10.98.0.1:7400,10.97.0.2:7400,") || strings.Contains(ticket, "10.96.") {
+		t.Errorf("the ticket is %s", ticket)
+	}
+	Check(t, agent.Close())
+
+	network.IP("route replace default via 10.98.0.2")
+	if ticket := newAgent(t, "near", config).Ticket(); !strings.Contains(ticket, "/10.98.0.1:7400,10.2.0.1:7400,") {
+		t.Errorf("with another default route, the ticket is %s", ticket)
+	}
 }
 
 func TestACopyOutlastsAShortPartition(t *testing.T) {

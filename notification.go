@@ -21,7 +21,8 @@ type Notification struct {
 // [CopyOptions], so one waits for the copies of those before it.
 //
 // Each sender may have 8 MiB queued, where a message counts as 256 bytes more than its length. A full
-// queue makes that sender wait, and holds up no other traffic.
+// queue makes that sender wait, and holds up no other traffic. If the receiver has never taken a
+// notification, though one has been there for a second, a full queue is [ErrLimit] instead.
 func (p *Peer) Notify(ctx context.Context, msg []byte) error {
 	if err := p.impl.Notify(ctx, engine.ApplicationChannel, msg); err != nil {
 		return failed(err, "notify peer %q", p.Name())

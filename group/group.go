@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ferry-xfer/ferry/internal/collective"
+	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/internal/mail"
 )
 
@@ -34,22 +35,34 @@ func (g *Group) Hosts() []int { return slices.Clone(g.hosts) }
 
 // Path returns the transport to a rank, as [ferry.Peer.Path] does, or "" if the group has no such rank.
 func (g *Group) Path(rank int) string {
-	path, _ := g.route(rank)
-	return path
+	line, err := g.lineTo(rank)
+	if err != nil {
+		return ""
+	}
+	return line.Traits().Path
+}
+
+// Encrypted reports whether messages to a rank are encrypted, as [ferry.Peer.Encrypted] does.
+func (g *Group) Encrypted(rank int) bool {
+	line, err := g.lineTo(rank)
+	return err == nil && line.Traits().Encrypted
 }
 
 // Fallback returns why a preferred transport to a rank is not in use, as [ferry.Peer.Fallback] does, or
 // [ferry.ErrRange] if the group has no such rank.
 func (g *Group) Fallback(rank int) error {
-	_, fallback := g.route(rank)
-	return fallback
+	line, err := g.lineTo(rank)
+	if err != nil {
+		return err
+	}
+	return line.Peer().Fallback()
 }
 
-func (g *Group) route(rank int) (path string, fallback error) {
+func (g *Group) lineTo(rank int) (*engine.Line, error) {
 	if err := g.box.Check(&mail.Spec{Verb: mail.Send, Peer: rank}); err != nil {
-		return "", failed(err, "find the path")
+		return nil, failed(err, "find the path")
 	}
-	return g.world.office.Path(g.box.Members()[rank])
+	return g.world.office.Line(g.box.Members()[rank]), nil
 }
 
 // Err returns why the group is closed or broken, or nil.

@@ -28,5 +28,6 @@ func TestRanksOnTwoNetworksLearnAddressesThatAllCanReach(t *testing.T) {
 	Check(t, g.Fallback(0))
 	WantError(t, g.Fallback(2), nil, "shm: ")
 	Check(t, equal([]string{g.Path(0), g.Path(2), g.Path(3)}, []string{"shm", "tcp", ""}))
+	Check(t, equal([]bool{g.Encrypted(0), g.Encrypted(2), g.Encrypted(3)}, []bool{false, true, false}))
 	Check(t, Await(t, left, "the far rank"))
 }

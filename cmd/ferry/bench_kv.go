@@ -168,6 +168,7 @@ func (b *kvBench) measure(command *cobra.Command, plan *kvbench.Plan) error {
 		notices.Status("")
 		row.Command = typedCommand()
 		notices.Fallback(row.Fallback)
+		notices.Encryption(row.Path, row.Encrypted)
 		if rows = append(rows, row); b.encode != nil {
 			return b.encode(row)
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -10,17 +11,28 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
-func TestTwoHostsMeetAtAnAddress(t *testing.T) {
+func TestABenchmarkBetweenHostsNeedsASecretAndIsEncrypted(t *testing.T) {
 	t.Parallel()
 	network, ok := fault.TwoHosts(t)
 	if !ok {
 		return
 	}
 	args := strings.Fields("bench --runtime_type ASIO --asio_address 10.1.0.1 --op_type READ" + oneRow)
-	near, far := terminal{T: t}.ferry(args...), network.Far(terminal{T: t}.ferry(args...))
-	players := startPlayers(t, near, far)
-	wantText(t, players[0].end(t, 0), `"path":"tcp"`, `"target_bytes":8192,`, `"verified":true`)
-	players[1].end(t, 0)
+	with := func(env ...string) terminal { return terminal{T: t, env: env} }
+
+	leader := startPlayers(t, with().ferry(args...))[0]
+	stranger := network.Far(with().ferry(args...))
+	WantError(t, stranger.Run(), nil, "exit status 1")
+	wantText(t, fmt.Sprint(stranger.Stderr), "set FERRY_SECRET")
+	Check(t, with().ferry(args...).Run())
+	wantText(t, leader.end(t, 0), `"path":"shm","encrypted":false`)
+
+	for encryption, want := range map[string]string{"": "true", "off": "false"} {
+		sh := with("FERRY_SECRET=known to both of them", "FERRY_ENCRYPTION="+encryption)
+		players := startPlayers(t, sh.ferry(args...), network.Far(sh.ferry(args...)))
+		wantText(t, players[0].end(t, 0), `"path":"tcp","encrypted":`+want, "TCP is ", `"target_bytes":8192,`, `"verified":true`)
+		players[1].end(t, 0)
+	}
 }
 
 func TestATerminalShowsProgressAndKeepsNoTraceOfIt(t *testing.T) {

@@ -20,17 +20,13 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/bench"
+	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/hostaddr"
 	"github.com/ferry-xfer/ferry/internal/meet"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
-const (
-	benchTarget = "bench-target"
-
-	// openSecret admits anyone, as nixlbench does.
-	openSecret = "ferry bench, with no secret"
-)
+const benchTarget = "bench-target"
 
 // processFlags say how the processes of a run meet, and what carries their bytes.
 type processFlags struct {
@@ -71,7 +67,7 @@ func (p *processFlags) farSide(command *cobra.Command, backend string, config *b
 	if names := env.TransportNames(); !slices.Contains(names, settings.RDMA) && !slices.Contains(names, settings.Fabric) {
 		given.noEffect("without --transport rdma or fabric", "device_list")
 	}
-	far := &bench.Processes{Backend: backend, Transports: p.transports}
+	far := &bench.Processes{Backend: backend, Paths: p.paths}
 	if p.runtime == "" {
 		self, err := os.Executable()
 		far.Command = func() *exec.Cmd {
@@ -139,17 +135,17 @@ func (p *processFlags) blameFlags(err error) error {
 	return err
 }
 
-// transports gives each of a side's processes a card of its own, as nixlbench does, if the list has enough.
-func (p *processFlags) transports(index, count int) ([]ferry.Transport, error) {
+// paths gives each of a side's processes a card of its own, as nixlbench does, if the list has enough.
+func (p *processFlags) paths(index, count int) (ferry.Config, error) {
 	devices := p.devices
 	if each := strings.Split(devices, ","); count > 1 && len(each) >= count {
 		devices = each[index]
 	}
 	env, err := p.settings(devices)
 	if err != nil {
-		return nil, err
+		return ferry.Config{}, err
 	}
-	return env.Client(os.Stderr).Transports, nil
+	return env.Client(os.Stderr), nil
 }
 
 // agent leaves the port open, since a host may have many processes. Those that meet on loopback stay there.
@@ -176,9 +172,9 @@ func (p *processFlags) meetsOnLoopback() bool {
 
 func (p *processFlags) meet(ctx context.Context, env *settings.Settings, c meet.Config) (*meet.Team, error) {
 	if p.runtime == "ASIO" {
-		if c.Agent.Secret == nil {
-			if c.Agent.Secret = []byte(openSecret); !p.meetsOnLoopback() {
-				c.Notice("%s is not set, so whoever can reach the port can join the run", settings.Secret)
+		if c.Agent.Secret == nil && c.Agent.TLS == nil {
+			if c.Agent.Secret = []byte(handshake.NoSecret); !p.meetsOnLoopback() {
+				c.Notice("%s is not set, so only processes on one host can meet", settings.Secret)
 			}
 		}
 		return meet.AtAddress(ctx, c, net.JoinHostPort(p.address, strconv.Itoa(int(p.port))))
@@ -201,7 +197,7 @@ func benchTargetCommand() *cobra.Command {
 		RunE: func(command *cobra.Command, args []string) error {
 			signal.Reset() // it has nothing to clean up, so a signal may simply end it
 			flags := processFlags{transport: args[0], devices: args[1]}
-			return bench.ServeChild(command.Context(), command.InOrStdin(), &bench.Processes{Transports: flags.transports})
+			return bench.ServeChild(command.Context(), command.InOrStdin(), &bench.Processes{Paths: flags.paths})
 		},
 	}
 }

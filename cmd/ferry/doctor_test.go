@@ -31,7 +31,7 @@ func TestDoctorMeasuresAPeerAndDoesNotObeyIt(t *testing.T) {
 		t.Fatalf("got %v", p)
 	}
 	wantText(t, strings.Join(regexp.MustCompile(`"\w+":`).FindAllString(output, -1), ""),
-		`"ok":"checks":"name":"status":"detail":"remedy":`, `"peer":"name":"path":"fallback":"latency_p50_us":"gbps":"read_size":`)
+		`"ok":"checks":"name":"status":"detail":"remedy":`, `"peer":"name":"path":"encrypted":"fallback":"latency_p50_us":"gbps":"read_size":`)
 }
 
 func TestDoctorSaysWhatIsWrong(t *testing.T) {

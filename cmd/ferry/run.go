@@ -40,7 +40,7 @@ When a rank fails, or on Ctrl-C or SIGTERM, all ranks and their children get SIG
 			}
 			var env []string
 			if transport != "" {
-				if _, err := settings.Transports(transport, os.Getenv); err != nil {
+				if _, err := settings.Paths(transport, os.Getenv); err != nil {
 					return err
 				}
 				env = []string{settings.Transport + "=" + transport}

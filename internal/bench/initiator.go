@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/ferry-xfer/ferry"
@@ -141,5 +142,6 @@ func (in *initiator) account() answer {
 			staged = cmp.Or(staged, r.Fallback())
 		}
 	}
+	result.Encrypted = slices.ContainsFunc(in.agent.Peers(), (*ferry.Peer).Encrypted)
 	return answer{Tally: result, Moved: in.moved, Counted: in.far.counts(), Fallback: in.fallback(in.far.fallback(), staged)}
 }

@@ -12,10 +12,11 @@ import (
 
 // Notices tells the user whatever is not a result.
 type Notices struct {
-	out          io.Writer
-	lastFallback string
-	screenWidth  int // zero unless out is a terminal
-	showsStatus  bool
+	out            io.Writer
+	lastFallback   string
+	toldEncryption bool
+	screenWidth    int // zero unless out is a terminal
+	showsStatus    bool
 }
 
 // NewNotices returns one that writes to out.
@@ -41,6 +42,18 @@ func (n *Notices) Status(line string) {
 		const eraseLine = "\r\x1b[K"
 		fmt.Fprintf(n.out, "%s%.*s", eraseLine, n.screenWidth-1, line)
 		n.showsStatus = line != ""
+	}
+}
+
+// Encryption tells once whether TCP is encrypted, if that is among the paths.
+func (n *Notices) Encryption(paths string, encrypted bool) {
+	if n.toldEncryption || !strings.Contains(paths, "tcp") {
+		return
+	}
+	if n.toldEncryption = true; encrypted {
+		n.Notice("TCP is encrypted. On a trusted network, FERRY_ENCRYPTION=off is faster")
+	} else {
+		n.Notice("TCP is not encrypted")
 	}
 }
 

@@ -16,8 +16,8 @@ import (
 type Processes struct {
 	Backend string       // for the rows
 	Agent   ferry.Config // of each process
-	// Transports returns those of one of a side's processes.
-	Transports func(index, count int) ([]ferry.Transport, error)
+	// Paths returns the Transports and the Encryption of one of a side's processes.
+	Paths func(index, count int) (ferry.Config, error)
 	// Meet finds the other processes, which the user has started. It is given the team's size and terms.
 	Meet func(context.Context, meet.Config) (*meet.Team, error)
 	// Command, if Meet is nil, makes each of them on this host. It must call [ServeChild].
@@ -54,9 +54,10 @@ func (p *Processes) profile(c *Config) (profile, error) {
 	return pr, nil
 }
 
-func (p *Processes) agentFor(index, count int) (config ferry.Config, err error) {
-	config = p.Agent
-	config.Transports, err = p.Transports(index, count)
+func (p *Processes) agentFor(index, count int) (ferry.Config, error) {
+	config := p.Agent
+	paths, err := p.Paths(index, count)
+	config.Transports, config.Encryption = paths.Transports, paths.Encryption
 	return config, err
 }
 

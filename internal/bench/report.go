@@ -64,6 +64,7 @@ func (r *Reporter) begin(c *Config, far profile) error {
 func (r *Reporter) row(row Row) error {
 	r.Status("")
 	r.Fallback(row.Fallback)
+	r.Encryption(row.Path, row.Encrypted)
 	row.Command, row.Machine = r.Command, ThisMachine()
 	if r.rows = append(r.rows, row); r.Format != nil {
 		return r.Format(row)

@@ -36,6 +36,8 @@ type Row struct {
 
 	CPUSecondsPerGB float64 `json:"cpu_seconds_per_gb"`
 	Path            string  `json:"path"`
+	// Encrypted says that some of the links to the targets are.
+	Encrypted bool `json:"encrypted"`
 	// Fallback is why the bytes did not take the preferred path, or were staged.
 	Fallback string `json:"fallback,omitempty"`
 	Verified bool   `json:"verified"`

@@ -48,7 +48,7 @@ func (s *summary) row(c *Config, sh shape, far profile, batches int) Row {
 		TxMeanUs: t.Tx.MeanUs(), TxP99Us: t.Tx.PercentileUs(99),
 
 		CPUSecondsPerGB: float64(t.CPU) / float64(max(t.Bytes, 1)), // nanoseconds a byte
-		Path:            t.Path, Fallback: s.fallback, Verified: c.Check,
+		Path:            t.Path, Encrypted: t.Encrypted, Fallback: s.fallback, Verified: c.Check,
 
 		Backend: far.backend, Op: c.Op, Layout: c.Layout, Memory: c.Memory, Threads: c.Threads, Depth: c.Depth, Notify: c.Notify,
 		InitiatorSegment: c.InitiatorSegment, Scheme: c.Scheme, Mode: c.Mode,

@@ -12,6 +12,7 @@ type tally struct {
 	Wall            time.Duration // for all threads together, so it is never a sum over threads
 	CPU             time.Duration
 	Path            string
+	Encrypted       bool
 
 	Latency, Prep, Post, Tx stats.Histogram
 }
@@ -29,6 +30,7 @@ func (t *tally) add(other *tally) {
 	t.Bytes += other.Bytes
 	t.CPU += other.CPU
 	t.Path = joinPaths(t.Path, other.Path)
+	t.Encrypted = t.Encrypted || other.Encrypted
 	t.Latency.Add(other.Latency)
 	t.Prep.Add(other.Prep)
 	t.Post.Add(other.Post)

@@ -18,18 +18,20 @@ import (
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
-func tcp(int, int) ([]ferry.Transport, error) { return []ferry.Transport{ferry.TCP()}, nil }
+func tcp(int, int) (ferry.Config, error) {
+	return ferry.Config{Transports: []ferry.Transport{ferry.TCP()}}, nil
+}
 
 // inGoroutines is a far side whose other processes are goroutines of the test's.
 func inGoroutines(t *testing.T, config Config) *Processes {
 	var others sync.WaitGroup
 	t.Cleanup(others.Wait)
-	return &Processes{Transports: tcp, Meet: func(ctx context.Context, c meet.Config) (*meet.Team, error) {
+	return &Processes{Paths: tcp, Meet: func(ctx context.Context, c meet.Config) (*meet.Team, error) {
 		c.Timeout = Patience
 		return meet.Lead(ctx, c, func(ticket string) error {
 			for range c.Size - 1 {
 				follow := func(ctx context.Context, _ meet.Config) (*meet.Team, error) { return meet.Follow(ctx, c, ticket) }
-				others.Go(func() { _ = withSession(ctx, config, &Processes{Transports: tcp, Meet: follow}, nil) }) // rank 0 hears of it
+				others.Go(func() { _ = withSession(ctx, config, &Processes{Paths: tcp, Meet: follow}, nil) }) // rank 0 hears of it
 			}
 			return nil
 		})

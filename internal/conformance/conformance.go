@@ -114,6 +114,7 @@ var cases = []struct {
 	{twoAgents, aStrangerIsDenied},
 	{anyRegion, aShareGivesOnlyItsOwnAccess},
 	{twoAgents, aFullQueueHoldsUpOnlyThatSendersMessages},
+	{twoAgents, aFullQueueThatHasNeverBeenReadIsAnError},
 	{0, creditThatIsHeldBackNeverBlocksASenderWithRoom},
 	{0, extraMemoryDoesNotGrowWithTheBytes},
 

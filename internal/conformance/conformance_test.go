@@ -34,6 +34,15 @@ func TestTCP(t *testing.T) {
 	conformance.Run(t, conformance.Harness{Path: "tcp", Config: only(ferry.TCP())})
 }
 
+func TestEncryptedTCP(t *testing.T) {
+	if !Aside(t) {
+		return
+	}
+	conformance.Run(t, conformance.Harness{Path: "tcp", Config: func() ferry.Config {
+		return ferry.Config{Encryption: ferry.EncryptionOn, Transports: []ferry.Transport{ferry.TCP()}}
+	}})
+}
+
 func TestTLSOverIPv6(t *testing.T) {
 	if !Aside(t) {
 		return

@@ -107,6 +107,8 @@ func queuedMessagesOutliveTheirSender(t *testing.T, p *Pair) {
 }
 
 func aFullQueueHoldsUpOnlyThatSendersMessages(t *testing.T, p *Pair) {
+	Check(t, p.Peer.Notify(p.Ctx, []byte("first")))
+	p.WantNotification("first")
 	// Eight of these fill the 8 MiB that a sender may have queued.
 	message := string(Noise(1, 1<<20-256))
 	for range 8 {
@@ -114,7 +116,7 @@ func aFullQueueHoldsUpOnlyThatSendersMessages(t *testing.T, p *Pair) {
 	}
 	ctx, cancel := context.WithTimeout(p.Ctx, Pause)
 	defer cancel()
-	WantError(t, p.Peer.Notify(ctx, Noise(2, 1000)), context.DeadlineExceeded)
+	WantError(t, p.Peer.Notify(ctx, Noise(2, 1000)), context.DeadlineExceeded, "waiting for room in the peer's queue")
 	remote, local := p.Remote(make([]byte, 1<<20)), p.Local(make([]byte, 1<<20))
 	blocked := p.Start(remote.Range(0, 0), local.Range(0, 0), string(Noise(3, 1000)))
 
@@ -132,6 +134,27 @@ func aFullQueueHoldsUpOnlyThatSendersMessages(t *testing.T, p *Pair) {
 	p.WantNotification("another sender")
 	p.WantNotification(string(Noise(3, 1000)))
 	p.WantNoNotification()
+}
+
+func aFullQueueThatHasNeverBeenReadIsAnError(t *testing.T, p *Pair) {
+	message := Noise(1, 4<<20)
+	for range 2 {
+		Check(t, p.Peer.Notify(p.Ctx, message))
+	}
+	remote, local := p.Remote(make([]byte, 8)), p.Local(make([]byte, 8))
+	WantError(t, p.Start(remote.All(), local.All(), "one too many").Wait(), ferry.ErrLimit, "never taken one")
+	WantError(t, p.Peer.Notify(p.Ctx, nil), ferry.ErrLimit, "never taken one")
+	Check(t, p.Copy(remote.All(), local.All()))
+
+	// Once the receiver has taken one, a sender waits for room.
+	p.WantNotification(string(message))
+	Eventually(t, "room", func() bool { return p.Peer.Notify(p.Ctx, message) == nil })
+	blocked := Begin(func() error { return p.Peer.Notify(p.Ctx, []byte("last")) })
+	WantPending(t, blocked, "a message to a full queue")
+	for _, want := range []string{string(message), string(message), "last"} {
+		p.WantNotification(want)
+	}
+	Check(t, Await(t, blocked, "the last message"))
 }
 
 func creditThatIsHeldBackNeverBlocksASenderWithRoom(t *testing.T, p *Pair) {

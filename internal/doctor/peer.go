@@ -49,9 +49,14 @@ func connectRemedy(err error) string {
 }
 
 func (e *exam) describePath(ctx context.Context, agent *ferry.Agent, peer *ferry.Peer) Result {
-	found := &Peer{Name: e.Clean(peer.Name()), Path: peer.Path()}
+	found := &Peer{Name: e.Clean(peer.Name()), Path: peer.Path(), Encrypted: peer.Encrypted()}
 	e.report.Peer = found
 	path := fmt.Sprintf("%.80q over %s", peer.Name(), found.Path)
+	if found.Encrypted {
+		path += ", encrypted"
+	} else if found.Path != settings.Shm {
+		path += ", not encrypted"
+	}
 	if err := found.measure(ctx, agent, peer); err != nil {
 		return failed(fmt.Errorf("reached %s, but cannot read from it: %w", path, err), "Look at the peer's log, and at the network between.")
 	}

@@ -30,12 +30,13 @@ type Result struct {
 
 // A Peer is the path to one. The figures are zero if they could not be measured.
 type Peer struct {
-	Name     string  `json:"name"`
-	Path     string  `json:"path"`
-	Fallback string  `json:"fallback"`
-	Latency  float64 `json:"latency_p50_us"`
-	Speed    float64 `json:"gbps"`
-	ReadSize int64   `json:"read_size"`
+	Name      string  `json:"name"`
+	Path      string  `json:"path"`
+	Encrypted bool    `json:"encrypted"`
+	Fallback  string  `json:"fallback"`
+	Latency   float64 `json:"latency_p50_us"`
+	Speed     float64 `json:"gbps"`
+	ReadSize  int64   `json:"read_size"`
 }
 
 func works(format string, args ...any) Result {

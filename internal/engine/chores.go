@@ -63,8 +63,9 @@ func (l *lane) doChore() {
 		}
 	default:
 		channel := uint8(index)
-		if credit, due := l.inbox(channel).grant(&l.peer.accounts[channel]); due {
-			head := l.newHead(wire.Header{Op: wire.OpCredit, Channel: channel, Arg: uint32(credit)})
+		credit, flags, due := l.inbox(channel).grant(&l.peer.accounts[channel])
+		if due {
+			head := l.newHead(wire.Header{Op: wire.OpCredit, Channel: channel, Flags: flags, Arg: uint32(credit)})
 			l.send(wire.AppendCount(head, l.peer.notesSeen[channel]), nil, 0)
 		}
 	}

@@ -24,10 +24,16 @@ func newAgent(t testing.TB, transports ...transport.Transport) *Agent {
 }
 
 func newAgentWithTimeout(t testing.TB, peerTimeout time.Duration, transports ...transport.Transport) *Agent {
-	a := Must(NewAgent(Config{
-		Name: "agent", Listen: "127.0.0.1:0", PeerTimeout: peerTimeout, Logger: slog.New(slog.DiscardHandler),
-		Transports: append(transports, tcp.Transport{}), Limits: DefaultLimits,
-	}))
+	return newAgentWith(t, func(c *Config) { c.PeerTimeout, c.Transports = peerTimeout, append(transports, c.Transports...) })
+}
+
+func newAgentWith(t testing.TB, change func(*Config)) *Agent {
+	config := Config{
+		Name: "agent", Listen: "127.0.0.1:0", PeerTimeout: 30 * time.Second, Logger: slog.New(slog.DiscardHandler),
+		Transports: []transport.Transport{tcp.Transport{}}, Limits: DefaultLimits,
+	}
+	change(&config)
+	a := Must(NewAgent(config))
 	t.Cleanup(func() { _ = a.Close() })
 	return a
 }
@@ -37,6 +43,8 @@ func TestAFullChannelDoesNotHoldUpAnother(t *testing.T) {
 	receiver := newAgent(t)
 	receiver.OpenChannel(internal)
 	peer := Must(newAgent(t).Connect(t.Context(), receiver.Ticket()))
+	Check(t, peer.Notify(t.Context(), ApplicationChannel, nil))
+	Must(receiver.NextNote(t.Context(), ApplicationChannel))
 	largest := make([]byte, wire.MaxNote)
 	if err := errors.Join(peer.Notify(t.Context(), ApplicationChannel, largest), peer.Notify(t.Context(), ApplicationChannel, largest)); err != nil {
 		t.Fatal(err)

@@ -32,6 +32,7 @@ type Note struct {
 type inbox struct {
 	mu          sync.Mutex
 	open        bool // it has a reader, so credit may be granted
+	everTaken   bool
 	first, last *Note
 	queued      int // the cost of all the notes
 	waiting     int
@@ -51,6 +52,7 @@ type account struct {
 	held    int  // by its notes that are queued or arriving
 	granted int  // to it on the present link, and not yet used
 	told    bool // it has had a grant on the present link
+	warned  bool // the latest of those had wire.FlagUnread
 }
 
 // grantDue batches credit, unless the peer may be waiting for it.
@@ -80,28 +82,32 @@ func (q *inbox) refund(a *account, size int) {
 }
 
 // grant returns the credit to send to the peer, and whether a frame is due. A link's first is due even
-// with no credit, for the sake of its count.
-func (q *inbox) grant(a *account) (credit int, due bool) {
+// with no credit, for the sake of its count, and so is one whose flags have changed.
+func (q *inbox) grant(a *account) (credit int, flags wire.Flags, due bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !q.open {
-		return 0, false
+		return 0, 0, false
 	}
 	credit = quota - a.held - a.granted
-	due = credit > 0 || !a.told
-	a.granted, a.told = a.granted+credit, true
-	return credit, due
+	unread := q.first != nil && !q.everTaken
+	if unread {
+		flags = wire.FlagUnread
+	}
+	due = credit > 0 || !a.told || unread != a.warned
+	a.granted, a.told, a.warned = a.granted+credit, true, unread
+	return credit, flags, due
 }
 
 // revoke takes back the credit that was granted on a link that has stopped.
 func (q *inbox) revoke(a *account) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	a.granted, a.told, q.latest = 0, false, nil
+	a.granted, a.told, a.warned, q.latest = 0, false, false, nil
 }
 
 // deliver queues an admitted note, and reports whether that woke a parked goroutine.
-func (q *inbox) deliver(n *Note, by *lane) (woke bool) {
+func (q *inbox) deliver(n *Note, by *lane, a *account) (woke, grantDue bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.last == nil {
@@ -113,7 +119,7 @@ func (q *inbox) deliver(n *Note, by *lane) (woke bool) {
 	q.last, q.latest = n, by
 	q.delivered.Add(1)
 	q.queued += wire.NoteCost(len(n.Data))
-	return q.wakeOne()
+	return q.wakeOne(), !q.everTaken && !a.warned
 }
 
 func (q *inbox) wakeOne() bool {
@@ -134,6 +140,10 @@ func (a *Agent) OpenChannel(channel uint8) {
 	q.mu.Lock()
 	q.open = true
 	q.mu.Unlock()
+	a.grantToAll(channel)
+}
+
+func (a *Agent) grantToAll(channel uint8) {
 	for _, p := range a.Peers() {
 		p.grantLater(channel)
 	}
@@ -193,11 +203,14 @@ func (a *Agent) NextNote(ctx context.Context, channel uint8) (*Note, error) {
 	cost, account := wire.NoteCost(len(n.Data)), &n.From.accounts[channel]
 	q.queued -= cost
 	account.held -= cost
-	grantDue := account.grantDue()
+	grantDue, isFirst := account.grantDue(), !q.everTaken
+	q.everTaken = true
 	q.wakeOne()
 	q.mu.Unlock()
 
-	if grantDue {
+	if isFirst {
+		a.grantToAll(channel)
+	} else if grantDue {
 		n.From.grantLater(channel)
 	}
 	return n, nil

@@ -49,7 +49,10 @@ func (l *lane) beginFragment(header wire.Header) error {
 
 func (l *lane) deliverIfWhole(channel uint8) {
 	if note := &l.notes[channel]; note.arrived == len(note.data) {
-		l.woke = l.inbox(channel).deliver(&Note{From: l.peer, Data: note.data}, l) || l.woke
+		woke, grantDue := l.inbox(channel).deliver(&Note{From: l.peer, Data: note.data}, l, &l.peer.accounts[channel])
+		if l.woke = l.woke || woke; grantDue {
+			l.chores.Or(choreGrant << channel)
+		}
 		*note = arrivingNote{}
 	}
 }
@@ -68,7 +71,7 @@ func (l *lane) receiveCredit(header wire.Header, rest []byte) error {
 	}
 	seen, err := wire.ParseCount(rest)
 	if err == nil {
-		l.peer.addCredit(header.Channel, int(header.Arg), seen)
+		l.peer.addCredit(header, seen)
 		l.mayClaim = true
 	}
 	return err

@@ -59,13 +59,15 @@ type Peer struct {
 	small, bulk runQueue
 	piped       runQueue // runs that the pipeline is carrying, by copies of its own
 	notes       [wire.Channels]runQueue
-	credit      [wire.Channels]int
+	credit      [wire.Channels]credit
 	strays      int    // writes of failed runs that have not been answered
 	unfenced    uint64 // how often those have fallen to none
 	tallies     [wire.Channels]tally
 	failures    []failure
 	reportsMade uint64
 	succeeded   peerRuns
+	// watchingStalls says that a call to checkStalls is due.
+	watchingStalls bool
 }
 
 type runQueue = queue.Of[*Request]

@@ -201,7 +201,7 @@ func (r *Request) failIfCancelled() bool {
 	if !isClosed(r.cancelled) {
 		return false
 	}
-	r.fail(r.ctx.Err())
+	r.fail(r.blameStall(r.ctx.Err()))
 	return true
 }
 

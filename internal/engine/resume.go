@@ -62,7 +62,7 @@ func (p *Peer) interrupt(cause error) {
 // only after it has stopped its end of the old one.
 func (p *Peer) forgetLink(cause error) {
 	runs := p.runs()
-	p.link, p.strays, p.credit = nil, 0, [wire.Channels]int{}
+	p.link, p.strays, p.credit = nil, 0, [wire.Channels]credit{}
 	p.unfenced++
 	for i := range p.tallies {
 		p.tallies[i].broke = cause

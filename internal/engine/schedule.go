@@ -236,8 +236,16 @@ func (p *Peer) chooseNote(l *lane, q *runQueue, c *chunk) bool {
 		if r.failIfCancelled() {
 			continue
 		}
-		if r.noteSent == 0 && (r.landed < r.size || r.stopPipe != nil || !p.charge(r)) {
+		if r.noteSent == 0 && (r.landed < r.size || r.stopPipe != nil) {
 			break
+		}
+		if r.noteSent == 0 && !p.charge(r) {
+			err := p.stall(r.channel)
+			if err == nil {
+				break
+			}
+			r.fail(err)
+			continue
 		}
 		c.request, c.startsNote = r, r.noteSent == 0
 		c.op, c.off, c.size = wire.OpNote, int64(r.noteSent), min(len(r.note)-r.noteSent, l.link.Chunk)
@@ -248,32 +256,4 @@ func (p *Peer) chooseNote(l *lane, q *runQueue, c *chunk) bool {
 		return true
 	}
 	return false
-}
-
-// charge starts a note, if there is credit for it.
-func (p *Peer) charge(r *Request) bool {
-	cost := wire.NoteCost(len(r.note))
-	if p.credit[r.channel] < cost {
-		return false
-	}
-	p.credit[r.channel] -= cost
-	p.tallies[r.channel].started++
-	r.ordinal = p.tallies[r.channel].started
-	return true
-}
-
-// refund undoes the latest charge, for a note that never left.
-func (p *Peer) refund(r *Request) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.credit[r.channel] += wire.NoteCost(len(r.note))
-	p.tallies[r.channel].started--
-}
-
-// addCredit takes a grant from the peer, which has seen the given number of notes start.
-func (p *Peer) addCredit(channel uint8, credit int, seen uint64) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.endDoubt(channel, seen)
-	p.credit[channel] += credit
 }

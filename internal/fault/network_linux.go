@@ -27,21 +27,22 @@ func TwoHosts(t *testing.T) (n *Network, ok bool) {
 		Lacks(t, "right to mount in a user namespace", err)
 	}
 	n = &Network{t}
-	n.ip("netns add far", "link set lo up", "-n far link set lo up")
+	n.IP("netns add far", "link set lo up", "-n far link set lo up")
 	for cable := 1; cable <= 2; cable++ {
 		if out, err := exec.Command("ip", strings.Fields(fmt.Sprintf("link add cable%d type veth peer name cable%[1]d netns far", cable))...).CombinedOutput(); err != nil {
 			Lacks(t, "veth", fmt.Errorf("%w: %s", err, out))
 		}
 		// Without ARP, a cable that is cut swallows packets, as a partition does.
 		for side, prefix := range []string{"", "-n far "} {
-			n.ip(fmt.Sprintf("%saddress add 10.%d.0.%d/24 dev cable%[2]d", prefix, cable, side+1),
+			n.IP(fmt.Sprintf("%saddress add 10.%d.0.%d/24 dev cable%[2]d", prefix, cable, side+1),
 				fmt.Sprintf("%slink set cable%d address 02:00:00:00:00:0%[2]d arp off up", prefix, cable))
 		}
 	}
 	return n, true
 }
 
-func (n *Network) ip(commands ...string) {
+// IP runs the ip command with each of the given lines, on the near host.
+func (n *Network) IP(commands ...string) {
 	n.t.Helper()
 	for _, command := range commands {
 		if out, err := exec.Command("ip", strings.Fields(command)...).CombinedOutput(); err != nil {
@@ -58,10 +59,10 @@ func (*Network) Far(command *exec.Cmd) *exec.Cmd {
 
 // Cut makes a cable lose every packet, in both directions, until Heal.
 func (n *Network) Cut(cable int) {
-	n.ip(fmt.Sprintf("-n far link set cable%d address 02:00:00:00:00:ff", cable))
+	n.IP(fmt.Sprintf("-n far link set cable%d address 02:00:00:00:00:ff", cable))
 }
 
 // Heal undoes Cut.
 func (n *Network) Heal(cable int) {
-	n.ip(fmt.Sprintf("-n far link set cable%d address 02:00:00:00:00:0%[1]d", cable))
+	n.IP(fmt.Sprintf("-n far link set cable%d address 02:00:00:00:00:0%[1]d", cable))
 }

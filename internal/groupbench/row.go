@@ -21,6 +21,7 @@ type Row struct {
 	AlgGBPerS    float64 `json:"alg_gb_per_s"`
 	BusGBPerS    float64 `json:"bus_gb_per_s"`
 	Path         string  `json:"path"`
+	Encrypted    bool    `json:"encrypted"`
 	Fallback     string  `json:"fallback,omitempty"`
 	Verified     bool    `json:"verified"`
 

@@ -87,6 +87,9 @@ func (s *sweep) measure(ctx context.Context, count int) (Row, error) {
 
 	row := newRow(c, c.bytes(count), calls, spent)
 	row.Hosts = slices.Max(g.Hosts()) + 1
+	for rank := range g.Size() {
+		row.Encrypted = row.Encrypted || g.Encrypted(rank)
+	}
 	row.Path, row.Fallback, err = survey(ctx, g)
 	return row, err
 }

@@ -7,6 +7,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"net"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
@@ -22,6 +24,15 @@ const (
 	EncryptionOn
 	EncryptionOff
 )
+
+// ParseEncryption reads a setting.
+func ParseEncryption(text string) (Encryption, error) {
+	choice := slices.Index([]string{"auto", "on", "off"}, strings.ToLower(text))
+	if choice < 0 {
+		return 0, errors.New("it must be auto, on or off")
+	}
+	return Encryption(choice), nil
+}
 
 // A Policy says how one end secures its connections.
 type Policy struct {

@@ -2,9 +2,7 @@
 package hostaddr
 
 import (
-	"fmt"
 	"net"
-	"net/netip"
 	"strconv"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
@@ -34,20 +32,9 @@ func Of(listener net.Addr, given []string) (addresses []string, err error) {
 	case !bound.IP.IsUnspecified():
 		return []string{bound.String()}, nil
 	}
-	local, err := net.InterfaceAddrs()
+	links, err := localLinks()
 	if err != nil {
-		return nil, fmt.Errorf("listing this host's addresses: %w", err)
+		return nil, err
 	}
-	return routable(local, uint16(bound.Port)), nil
-}
-
-// routable puts loopback last, since on any other host it leads somewhere else.
-func routable(local []net.Addr, port uint16) (addresses []string) {
-	for _, address := range local {
-		prefix, err := netip.ParsePrefix(address.String())
-		if err == nil && prefix.Addr().IsGlobalUnicast() && len(addresses) < wire.MaxAddresses-1 {
-			addresses = append(addresses, netip.AddrPortFrom(prefix.Addr(), port).String())
-		}
-	}
-	return append(addresses, netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port).String())
+	return reachable(links, uint16(bound.Port)), nil
 }

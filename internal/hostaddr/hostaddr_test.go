@@ -2,6 +2,7 @@ package hostaddr
 
 import (
 	"net"
+	"net/netip"
 	"slices"
 	"testing"
 
@@ -13,16 +14,31 @@ import (
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
 func TestAWildcardListenerAdvertisesReachableAddresses(t *testing.T) {
-	var local []net.Addr
-	for _, cidr := range []string{"127.0.0.1/8", "::1/128", "fe80::1/64", "192.0.2.7/24", "2001:db8::7/64"} {
-		ip, network, _ := net.ParseCIDR(cidr)
-		local = append(local, &net.IPNet{IP: ip, Mask: network.Mask})
+	const working = net.FlagUp | net.FlagRunning
+	many := func(network byte, count int) (addresses []netip.Addr) {
+		for host := range byte(count) {
+			addresses = append(addresses, netip.AddrFrom4([4]byte{10, network, 0, 1 + host}))
+		}
+		return addresses
 	}
-	if got := routable(local, 9); !slices.Equal(got, []string{"192.0.2.7:9", "[2001:db8::7]:9", "127.0.0.1:9"}) {
-		t.Fatalf("got %v", got)
+	got := reachable([]link{
+		{working | net.FlagLoopback, true, many(1, 1)},
+		{0, false, many(2, 40)},
+		{net.FlagUp, false, many(3, 1)},
+		{working, false, many(4, 2)},
+		{working, true, many(5, 1)},
+	}, 9)
+	if !slices.Equal(got, []string{"10.5.0.1:9", "10.4.0.1:9", "10.4.0.2:9", "10.1.0.1:9", "10.3.0.1:9", "127.0.0.1:9"}) {
+		t.Errorf("got %v", got)
 	}
-	if got := routable(slices.Repeat(local, 100), 9); len(got) != 32 || got[31] != "127.0.0.1:9" {
-		t.Fatalf("got %v", got)
+
+	crowd := []link{{working, false, many(1, 40)}, {working, false, many(2, 1)}}
+	if got := reachable(crowd, 9); len(got) != 32 || got[1] != "10.2.0.1:9" || got[31] != "127.0.0.1:9" {
+		t.Errorf("beside an interface with many addresses: %v", got)
+	}
+	crowd = append(slices.Repeat([]link{{working, false, many(1, 1)}}, 40), link{working, true, many(2, 1)})
+	if got := reachable(crowd, 9); len(got) != 32 || got[0] != "10.2.0.1:9" {
+		t.Errorf("beside many interfaces: %v", got)
 	}
 }
 

@@ -30,7 +30,7 @@ func NewPlan(c Config) (*Plan, error) {
 	if err != nil {
 		return nil, fmt.Errorf("finding the size of this machine's memory: %w", err)
 	}
-	if _, err := settings.Transports(c.Transport, os.Getenv); err != nil {
+	if _, err := settings.Paths(c.Transport, os.Getenv); err != nil {
 		return nil, err
 	}
 	return planFor(c, memoryLimit(os.DirFS("/"), memory))
@@ -100,7 +100,7 @@ func (p *Plan) Run(ctx context.Context, command *exec.Cmd, progress func(done in
 			if err != nil {
 				return err
 			}
-			return emit(p.traceRow(result, ranks.peer.Fallback()))
+			return emit(p.traceRow(result, ranks.peer))
 		}
 		for i, tokens := range p.Lengths {
 			r.progress = func(done int64) { progress(int64(i)*p.Iterations + done) }
@@ -108,7 +108,7 @@ func (p *Plan) Run(ctx context.Context, command *exec.Cmd, progress func(done in
 			if err != nil {
 				return fmt.Errorf("a prompt of %d tokens: %w", tokens, err)
 			}
-			if err := emit(p.promptRow(tokens, result, ranks.peer.Fallback())); err != nil {
+			if err := emit(p.promptRow(tokens, result, ranks.peer)); err != nil {
 				return err
 			}
 		}

@@ -23,12 +23,12 @@ type rank struct {
 }
 
 func newRank(s setup) (*rank, error) {
-	transports, err := settings.Transports(s.Transport, os.Getenv)
+	config, err := settings.Paths(s.Transport, os.Getenv)
 	if err != nil {
 		return nil, err
 	}
 	r := &rank{role: s.Role}
-	if r.agent, err = ferry.NewAgent(r.role.String(), ferry.Config{Transports: transports}); err != nil {
+	if r.agent, err = ferry.NewAgent(r.role.String(), config); err != nil {
 		return nil, err
 	}
 	if r.cache, err = newCache(s.Pools, func(p pool) ([]*ferry.Region, error) { return p.allocate(r.agent, s.Memory) }); err != nil {

@@ -3,6 +3,7 @@ package kvbench
 import (
 	"cmp"
 
+	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/bench"
 )
 
@@ -43,9 +44,10 @@ type Row struct {
 	TransferP99Us float64 `json:"transfer_p99_us,omitempty"`
 	TransferMaxUs float64 `json:"transfer_max_us,omitempty"`
 
-	Path     string `json:"path"`
-	Fallback string `json:"fallback,omitempty"`
-	Verified bool   `json:"verified"`
+	Path      string `json:"path"`
+	Encrypted bool   `json:"encrypted"`
+	Fallback  string `json:"fallback,omitempty"`
+	Verified  bool   `json:"verified"`
 
 	PrefillTP  int64  `json:"tp"`
 	DecodeTP   int64  `json:"decode_tp"`
@@ -64,34 +66,34 @@ type Row struct {
 	Machine   bench.Machine `json:"machine"`
 }
 
-func (p *Plan) newRow(tokens int64, t *tally, fallback error) Row {
+func (p *Plan) newRow(tokens int64, t *tally, peer *ferry.Peer) Row {
 	prompt := p.shape.loadOf(p.shape.pagesFor(max(tokens, 1)))
 	row := Row{
 		Model: p.Model.Name, BlockSize: int(prompt.bytes) / prompt.pieces, Regions: p.shape.regions(),
 		Requests: t.requests, SplitRequests: t.split, Bytes: t.bytes, StateBytes: t.stateBytes,
 		LatencyMeanUs: t.latency.Mean, PrepMeanUs: microseconds(t.preparing) / float64(t.requests),
-		Path: t.path, Verified: p.Check,
+		Path: t.path, Encrypted: peer.Encrypted(), Verified: p.Check,
 		PrefillTP: p.PrefillTP, DecodeTP: p.DecodeTP, PageTokens: p.PageTokens, Type: p.Model.Type, Layout: p.Layout,
 		Op: p.Op, Memory: p.Memory, Depth: 1, PoolTokens: p.capacity.tokens, Notes: p.Notes(),
 		SlowBuild: bench.SlowBuild(), Machine: bench.ThisMachine(),
 	}
 	row.LatencyP50Us, row.LatencyP90Us, row.LatencyP99Us, row.LatencyMaxUs = t.latency.percentiles()
-	if fallback := cmp.Or(t.fallback, fallback); fallback != nil {
+	if fallback := cmp.Or(t.fallback, peer.Fallback()); fallback != nil {
 		row.Fallback = fallback.Error()
 	}
 	return row
 }
 
-func (p *Plan) promptRow(tokens int64, t *tally, fallback error) Row {
-	row := p.newRow(tokens, t, fallback)
+func (p *Plan) promptRow(tokens int64, t *tally, peer *ferry.Peer) Row {
+	row := p.newRow(tokens, t, peer)
 	row.ISL, row.BatchSize = tokens, p.shape.loadOf(p.shape.pagesFor(tokens)).pieces
 	row.took(t.latency.Mean * float64(t.latency.Count) / 1e6)
 	row.GBpsStddev = row.GBps * t.latency.spread()
 	return row
 }
 
-func (p *Plan) traceRow(t *tally, fallback error) Row {
-	row := p.newRow(p.longest(), t, fallback)
+func (p *Plan) traceRow(t *tally, peer *ferry.Peer) Row {
+	row := p.newRow(p.longest(), t, peer)
 	row.Trace, row.Speed, row.Depth = p.Trace.name, p.Speed, p.Depth
 	row.took(t.lastEnd.Seconds())
 	if p.Trace.last > 0 {

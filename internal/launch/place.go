@@ -10,6 +10,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/directory"
 	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -20,7 +21,8 @@ const (
 	RootVariable   = "FERRY_ROOT"
 	SecretVariable = "FERRY_SECRET"
 
-	TransportVariable = "FERRY_TRANSPORT"
+	TransportVariable  = "FERRY_TRANSPORT"
+	EncryptionVariable = "FERRY_ENCRYPTION"
 )
 
 // A Place is where a process stands in its job.
@@ -28,6 +30,7 @@ type Place struct {
 	Rank, Size int
 	Root       string // rank 0's host:port, the absolute path of its Unix socket, or a name in a directory
 	Secret     []byte
+	Encryption handshake.Encryption
 	Transports []string // their names, in order of preference, or nil if the choice is the program's
 
 	// NoRoot and NoSecret say why that field is empty and which variable to set. They are for a caller that
@@ -72,6 +75,9 @@ func FromEnv(getenv func(string) string) (Place, error) {
 	}
 	if p.Transports, err = findTransports(env); err != nil {
 		return Place{}, err
+	}
+	if p.Encryption, err = handshake.ParseEncryption(cmp.Or(env.get(EncryptionVariable), "auto")); err != nil {
+		return Place{}, env.malformed(EncryptionVariable, "auto, on or off")
 	}
 	if p.Size > 1 && p.Root == "" {
 		p.NoRoot = errs.New(errs.ErrNotFound, "%s does not say where rank 0 is: set %s to its host:port on every rank", l.name, RootVariable)

@@ -65,11 +65,8 @@ func (o *Office) AwaitRoutes(ctx context.Context) (missing int) {
 	return -1
 }
 
-// Path returns the transport to a rank, and why it is not a better one.
-func (o *Office) Path(rank int) (path string, fallback error) {
-	line := o.routes[rank].line
-	return line.Traits().Path, line.Peer().Fallback()
-}
+// Line returns the one to a rank.
+func (o *Office) Line(rank int) *engine.Line { return o.routes[rank].line }
 
 func (o *Office) await(ctx context.Context, condition func() bool) bool {
 	defer context.AfterFunc(ctx, func() {

@@ -127,7 +127,7 @@ func kindOf(r record) *kind {
 var settings = []string{
 	"operation", "ranks", "hosts", "type", "op", "root", "in_place",
 	"model", "trace", "speed", "tp", "decode_tp", "page_size", "kv_cache_dtype", "kv_layout",
-	"op_type", "backend", "path", "layout", "memory", "initiator_seg_type", "target_seg_type",
+	"op_type", "backend", "path", "encrypted", "layout", "memory", "initiator_seg_type", "target_seg_type",
 	"scheme", "mode", "num_initiator_dev", "num_target_dev", "num_threads", "pipeline_depth", "notify",
 }
 

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/hostaddr"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -39,7 +41,13 @@ func readAdvertise(s *Settings, value string) error {
 // readSecret trims nothing, or a command would disagree with a program that has the very same variable.
 func readSecret(s *Settings, value string) error {
 	s.agent.Secret = []byte(value)
-	return nil
+	return handshake.CheckSecret(s.agent.Secret)
+}
+
+func readEncryption(s *Settings, value string) error {
+	encryption, err := handshake.ParseEncryption(value)
+	s.agent.Encryption = ferry.Encryption(encryption)
+	return err
 }
 
 func readSocketDir(s *Settings, value string) error {

@@ -3,12 +3,8 @@ package settings
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"os"
 	"slices"
 	"strings"
 
@@ -16,9 +12,6 @@ import (
 	"github.com/ferry-xfer/ferry/etcd"
 	"github.com/ferry-xfer/ferry/internal/hostaddr"
 )
-
-// maxPEM is several times the system's own bundle of authorities.
-const maxPEM = 4 << 20
 
 // Endpoints returns etcd's, with commas between, or "" if none is set.
 func (s *Settings) Endpoints() string { return strings.Join(s.etcd.Endpoints, ",") }
@@ -88,53 +81,4 @@ func readUser(s *Settings, value string) error {
 func readPassword(s *Settings, value string) error {
 	s.etcd.Password = strings.TrimRight(value, "\r\n")
 	return nil
-}
-
-func readAuthorities(s *Settings, path string) error {
-	content, err := s.readPEM(path)
-	if err != nil {
-		return err
-	}
-	s.etcd.TLS.RootCAs = x509.NewCertPool()
-	return addCertificates(s.etcd.TLS.RootCAs, content)
-}
-
-func readCertificate(s *Settings, path string) (err error) {
-	if s.certificate, err = s.readPEM(path); err != nil {
-		return err
-	}
-	return addCertificates(x509.NewCertPool(), s.certificate) // or the key would get the blame
-}
-
-func addCertificates(pool *x509.CertPool, content []byte) error {
-	if !pool.AppendCertsFromPEM(content) {
-		return errors.New("the file holds no PEM certificate")
-	}
-	return nil
-}
-
-func readKey(s *Settings, path string) error {
-	key, err := s.readPEM(path)
-	if err != nil {
-		return err
-	}
-	pair, err := tls.X509KeyPair(s.certificate, key)
-	s.etcd.TLS.Certificates = []tls.Certificate{pair}
-	return err
-}
-
-// readPEM turns TLS on. Its errors leave out the path, in case that is really what the file should hold.
-func (s *Settings) readPEM(path string) (content []byte, err error) {
-	if err := s.useTLS(); err != nil {
-		return nil, err
-	}
-	file, err := os.Open(path)
-	if err == nil {
-		defer file.Close() //nolint:errcheck // only read
-		content, err = io.ReadAll(io.LimitReader(file, maxPEM))
-	}
-	if failure, ok := errors.AsType[*fs.PathError](err); ok {
-		err = fmt.Errorf("cannot read the file: %w", failure.Err)
-	}
-	return content, err
 }

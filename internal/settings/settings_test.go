@@ -59,11 +59,16 @@ func TestOnlyAServerLogsByDefault(t *testing.T) {
 // pemFiles returns the paths of a new certificate and its key.
 func pemFiles(t *testing.T) (certificate, key string) {
 	dir, pair := t.TempDir(), Certified(1).Certificates[0]
-	write := func(kind string, content []byte) string {
-		Check(t, os.WriteFile(dir+"/"+kind, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: content}), 0o600))
+	write := func(kind string, blocks ...[]byte) string {
+		var text []byte
+		for _, block := range blocks {
+			text = append(text, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: block})...)
+		}
+		Check(t, os.WriteFile(dir+"/"+kind, text, 0o600))
 		return dir + "/" + kind
 	}
-	return write("CERTIFICATE", pair.Certificate[0]), write("PRIVATE KEY", Must(x509.MarshalPKCS8PrivateKey(pair.PrivateKey)))
+	// The chain ends with the authority, so that file can stand for both.
+	return write("CERTIFICATE", pair.Certificate...), write("PRIVATE KEY", Must(x509.MarshalPKCS8PrivateKey(pair.PrivateKey)))
 }
 
 func TestFilesOrHTTPSTurnTLSOn(t *testing.T) {
@@ -71,6 +76,26 @@ func TestFilesOrHTTPSTurnTLSOn(t *testing.T) {
 	config := Must(environment{EtcdEndpoints: "a:1", EtcdCA: certificate, EtcdCert: certificate, EtcdKey: key + "\r"}.read()).etcd.TLS
 	if config.RootCAs == nil || len(config.Certificates) != 1 || Must(environment{EtcdEndpoints: "https://a:1"}.read()).etcd.TLS == nil {
 		t.Fatalf("got %+v", config)
+	}
+}
+
+func TestCertificatesAndEncryptionComeFromVariables(t *testing.T) {
+	certificate, key := pemFiles(t)
+	for _, c := range []struct {
+		env  environment
+		want bool
+	}{
+		{environment{}, false},
+		{environment{Encryption: " On\r"}, true},
+		{environment{TLSCA: certificate, TLSCert: certificate, TLSKey: key}, true},
+	} {
+		c.env[Transport] = "tcp"
+		s := Must(c.env.read())
+		server := Closing(t, Must(ferry.NewAgent("server", s.Server(io.Discard))))
+		client := Closing(t, Must(ferry.NewAgent("client", s.Client(io.Discard))))
+		if got := Must(client.Connect(Context(t), server.Ticket())).Encrypted(); got != c.want {
+			t.Errorf("with %v, Encrypted is %v", c.env, got)
+		}
 	}
 }
 
@@ -87,6 +112,10 @@ func TestAnErrorNamesTheVariableAndNoSecret(t *testing.T) {
 		{environment{Listen: "\x1b[2J:1"}, Listen},
 		{environment{Listen: ":1 FERRY_SECRET=hunter2"}, Listen},
 		{environment{Advertise: "a FERRY_SECRET=hunter2"}, Advertise},
+		{environment{Secret: "hunter2"}, Secret + ": bad range: the secret has 7 bytes"},
+		{environment{Encryption: "no"}, `FERRY_ENCRYPTION="no": it must be auto, on or off`},
+		{environment{TLSCert: certificate, TLSKey: key}, TLSCert + " needs " + TLSCA},
+		{environment{TLSCA: certificate, TLSCert: certificate, TLSKey: "hunter2"}, TLSKey},
 		{environment{LogLevel: "loud"}, `FERRY_LOG_LEVEL="loud"`},
 		{environment{EtcdEndpoints: ","}, EtcdEndpoints},
 		{environment{EtcdEndpoints: "a:1,b"}, EtcdEndpoints},

@@ -33,19 +33,19 @@ type transportSettings struct {
 	fabric fabric.Options
 }
 
-// Transports is for programs that have no other settings. It reads only the variables about transports, and names,
-// unless it is empty, beats FERRY_TRANSPORT. It returns nil if the choice is left to the library.
-func Transports(names string, getenv func(name string) string) ([]ferry.Transport, error) {
+// Paths is for programs that have no other settings. It reads only the variables about transports and encryption,
+// and names, unless it is empty, beats FERRY_TRANSPORT.
+func Paths(names string, getenv func(name string) string) (ferry.Config, error) {
 	s, err := ReadWith(names, func(name string) string {
-		if name == Transport || strings.HasPrefix(name, "FERRY_RDMA_") || strings.HasPrefix(name, "FERRY_FABRIC_") {
+		if name == Transport || name == Encryption || strings.HasPrefix(name, "FERRY_RDMA_") || strings.HasPrefix(name, "FERRY_FABRIC_") {
 			return getenv(name)
 		}
 		return ""
 	})
 	if err != nil {
-		return nil, err
+		return ferry.Config{}, err
 	}
-	return s.agent.Transports, nil
+	return s.agent, nil
 }
 
 // TransportNames returns those that were asked for, in order, or nil if the choice is left to the library.

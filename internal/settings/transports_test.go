@@ -19,7 +19,7 @@ func TestTheOrderOfTransportsIsKept(t *testing.T) {
 		{" RDMA, tcp,", "shm", "tcp", "rdma"},
 	} {
 		env := environment{Transport: c.variable, RDMADevices: "absent", LogLevel: "not about transports"}
-		config := ferry.Config{Transports: Must(Transports(c.flag, env.get))}
+		config := Must(Paths(c.flag, env.get))
 		a, b := Must(ferry.NewAgent("a", config)), Must(ferry.NewAgent("b", config))
 		peer := Must(a.Connect(Context(t), b.Ticket()))
 		if want(t, peer.Path(), `"`+c.path+`"`); c.fallback == "" {
@@ -54,9 +54,9 @@ func TestAMalformedChoiceIsNamed(t *testing.T) {
 		{TrafficClass, "256", "0 to 255"},
 		{ServiceLevel, "16", "0 to 15"},
 	} {
-		WantError(t, ErrOf(Transports("", environment{c[0]: c[1]}.get)), nil, c[0], c[2])
+		WantError(t, ErrOf(Paths("", environment{c[0]: c[1]}.get)), nil, c[0], c[2])
 	}
-	WantError(t, ErrOf(Transports("mail", environment{}.get)), nil, `--transport="mail"`)
+	WantError(t, ErrOf(Paths("mail", environment{}.get)), nil, `--transport="mail"`)
 }
 
 // Whatever links purego is a dynamic program.

@@ -12,6 +12,10 @@ const (
 	Listen         = "FERRY_LISTEN"
 	Advertise      = "FERRY_ADVERTISE"
 	Secret         = launch.SecretVariable
+	Encryption     = launch.EncryptionVariable
+	TLSCA          = "FERRY_TLS_CA_FILE"
+	TLSCert        = "FERRY_TLS_CERT_FILE"
+	TLSKey         = "FERRY_TLS_KEY_FILE"
 	SocketDir      = "FERRY_SOCKET_DIR"
 	LogLevel       = "FERRY_LOG_LEVEL"
 	Transport      = "FERRY_TRANSPORT"
@@ -50,8 +54,24 @@ var variables = []variable{
 		read: readAdvertise, field: "Advertise",
 	},
 	{
-		name: Secret, meaning: "Lets those who have the same one connect by HOST:PORT, and keeps tickets out of etcd",
+		name: Secret, meaning: "At least 16 bytes. Lets those who have the same one connect by HOST:PORT or name, from any host",
 		read: readSecret, verbatim: true, private: true,
+	},
+	{
+		name: Encryption, meaning: "Where to ask for TLS on TCP: auto (unless the peer is on loopback), on or off. The default is auto",
+		read: readEncryption, field: "Encryption",
+	},
+	{
+		name: TLSCA, meaning: "A PEM file of the authorities whose certificates let a peer in. Every peer then needs one",
+		read: tlsOwner(agentTLS).readAuthorities, needs: []string{TLSCert, TLSKey},
+	},
+	{
+		name: TLSCert, meaning: "A PEM file of the certificate to show to peers. It must name the host that they dial",
+		read: tlsOwner(agentTLS).readCertificate, needs: []string{TLSCA, TLSKey},
+	},
+	{
+		name: TLSKey, meaning: "A PEM file of that certificate's private key",
+		read: tlsOwner(agentTLS).readKey, needs: []string{TLSCA, TLSCert}, private: true,
 	},
 	{
 		name: SocketDir, meaning: "A directory that the containers of one host share, so that they can use shared memory",
@@ -107,15 +127,15 @@ var variables = []variable{
 	},
 	{
 		name: EtcdCA, meaning: "A PEM file of the authorities to trust for etcd. It turns TLS on. The default is the system's",
-		read: readAuthorities, needs: []string{EtcdEndpoints},
+		read: tlsOwner(etcdTLS).readAuthorities, needs: []string{EtcdEndpoints},
 	},
 	{
 		name: EtcdCert, meaning: "A PEM file of the certificate to show to etcd. It turns TLS on",
-		read: readCertificate, needs: []string{EtcdEndpoints, EtcdKey},
+		read: tlsOwner(etcdTLS).readCertificate, needs: []string{EtcdEndpoints, EtcdKey},
 	},
 	{
 		name: EtcdKey, meaning: "A PEM file of that certificate's private key",
-		read: readKey, needs: []string{EtcdEndpoints, EtcdCert}, private: true, // it may be the key, not its path
+		read: tlsOwner(etcdTLS).readKey, needs: []string{EtcdEndpoints, EtcdCert}, private: true, // it may be the key, not its path
 	},
 	{name: launch.RankVariable, meaning: "This process's rank, from 0. ferry run sets it"},
 	{name: launch.SizeVariable, meaning: "The number of ranks. ferry run sets it"},

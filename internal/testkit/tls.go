@@ -24,7 +24,7 @@ func Certified(authority byte) *tls.Config {
 	key := ed25519.NewKeyFromSeed([]byte(rand.Text() + rand.Text())[:ed25519.SeedSize])
 	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}, NotAfter: expiry}
 	leaf := Must(x509.CreateCertificate(rand.Reader, template, root, key.Public(), signer))
-	config := &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{leaf}, PrivateKey: key}}, RootCAs: x509.NewCertPool()}
+	config := &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{leaf, root.Raw}, PrivateKey: key}}, RootCAs: x509.NewCertPool()}
 	config.RootCAs.AddCert(root)
 	return config
 }

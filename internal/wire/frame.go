@@ -52,6 +52,7 @@ type Flags uint8
 const (
 	FlagNote     Flags = 1 << iota // a note starts in this frame
 	FlagStreamed                   // the write is part of a transfer too large for the cache
+	FlagUnread                     // with credit: notes are queued on the channel, and none has ever been taken
 )
 
 // A Header starts the head of every frame.

@@ -34,7 +34,8 @@ func (s *splitSocket) read(into [][]byte) (n int, err error) {
 	return n, nil
 }
 
-func (*splitSocket) trim() {}
+func (*splitSocket) trim()          {}
+func (*splitSocket) vectored() bool { return true }
 
 func FuzzFramesOffAStream(f *testing.F) {
 	prefix := func(head, body uint32) []byte {

@@ -22,7 +22,9 @@ type lane struct {
 
 func newLane(s socket) *lane { return &lane{socket: s} }
 
-func worthPacking(pieces [][]byte, size int) bool { return size < len(pieces)*packBelow }
+func (l *lane) worthPacking(pieces [][]byte, size int) bool {
+	return size < len(pieces)*packBelow || !l.socket.vectored()
+}
 
 func (l *lane) Watch(wake func()) {
 	l.socket.watch(func() {

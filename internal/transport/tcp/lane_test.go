@@ -46,6 +46,7 @@ func (s *fickleSocket) read(into [][]byte) (n int, err error) {
 }
 
 func (s *fickleSocket) writable() bool { return true }
+func (s *fickleSocket) vectored() bool { return true }
 
 func split(body []byte, size int) [][]byte { return slices.Collect(slices.Chunk(body, size)) }
 

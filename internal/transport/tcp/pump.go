@@ -16,7 +16,7 @@ const (
 	linger = 50 * time.Millisecond
 )
 
-// A pump is the plain twin of the raw socket, for TLS and for systems other than Linux. Two
+// A pump is the plain twin of the raw socket, for systems other than Linux. Two
 // goroutines do the blocking, on private buffers, so they never hold the user's memory.
 type pump struct {
 	conn           net.Conn
@@ -56,7 +56,7 @@ func (p *pump) watch(wake func()) {
 // A record holds the most that TLS gives at a time.
 type record [16 << 10]byte
 
-var records = sync.Pool{New: func() any { return new(record) }}
+var recordPool = sync.Pool{New: func() any { return new(record) }}
 
 func (p *pump) readLoop() {
 	small := make([]byte, idleRead)
@@ -70,10 +70,10 @@ func (p *pump) readLoop() {
 		p.mu.Lock()
 		p.in.Write(room[:n])
 		if n < idleRead && large != nil {
-			records.Put(large)
+			recordPool.Put(large)
 			large = nil
 		} else if n == idleRead && large == nil {
-			large = records.Get().(*record)
+			large = recordPool.Get().(*record)
 		}
 		p.readErr = err
 		p.wake()
@@ -156,6 +156,8 @@ func (p *pump) wakeWhenWritable() {
 		p.wake()
 	}
 }
+
+func (*pump) vectored() bool { return true }
 
 func (p *pump) trim() {
 	p.mu.Lock()

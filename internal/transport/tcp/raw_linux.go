@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"crypto/tls"
 	"io"
 	"net"
 	"os"
@@ -31,14 +32,25 @@ type rawSocket struct {
 }
 
 func newSocket(conn net.Conn) socket {
+	if secure, ok := conn.(*tls.Conn); ok {
+		return newTLSSocket(secure)
+	}
+	if s := newRawSocket(conn); s != nil {
+		return s
+	}
+	return newPump(conn)
+}
+
+// newRawSocket returns nil if conn is not a TCP connection, or has been closed.
+func newRawSocket(conn net.Conn) *rawSocket {
 	plain, ok := conn.(*net.TCPConn)
 	if !ok {
-		return newPump(conn)
+		return nil
 	}
 	s := &rawSocket{conn: conn}
 	var err error
 	if s.poller, err = plain.SyscallConn(); err != nil || s.poller.Control(func(fd uintptr) { s.fd = fd }) != nil {
-		return newPump(conn) // the connection is closed, and the first read will say so
+		return nil
 	}
 	hasRoom := func(uintptr) bool { return s.writable() }
 	s.awaitRoomFunc = func() {
@@ -96,11 +108,13 @@ func (s *rawSocket) write(from [][]byte, size int) int {
 	case unix.EAGAIN:
 		return 0
 	default:
-		// Bytes may be missing from the stream now, so nothing may follow them.
-		_ = unix.Shutdown(int(s.fd), unix.SHUT_RDWR)
+		s.shutDown()
 		return size
 	}
 }
+
+// shutDown follows a failed write. Bytes may be missing from the stream, so nothing may follow them.
+func (s *rawSocket) shutDown() { _ = unix.Shutdown(int(s.fd), unix.SHUT_RDWR) }
 
 // transfer is readv or writev by the socket's own calls, which skip the file layer and SIGPIPE.
 func (s *rawSocket) transfer(call uintptr, pieces [][]byte) (int, syscall.Errno) {
@@ -134,6 +148,8 @@ func (s *rawSocket) wakeWhenWritable() {
 		go s.awaitRoomFunc()
 	}
 }
+
+func (*rawSocket) vectored() bool { return true }
 
 func (s *rawSocket) trim() { s.vectors = nil }
 

@@ -73,7 +73,7 @@ func (l *lane) buffer(n int) (bool, error) {
 
 func (l *lane) Read(into [][]byte, size int, mode memcopy.Mode) (int, error) {
 	if len(l.unread) == 0 {
-		if !worthPacking(into, size) {
+		if !l.worthPacking(into, size) {
 			memcopy.Warm(into)
 			return l.read(into, size, l.ahead())
 		}

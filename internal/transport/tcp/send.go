@@ -33,7 +33,7 @@ func (l *lane) CanSend(int) bool {
 func (l *lane) Send(f *transport.Frame) {
 	l.out = binary.LittleEndian.AppendUint64(l.out, uint64(len(f.Head))|uint64(f.Size)<<32)
 	l.out = append(l.out, f.Head...)
-	if f.Size <= batchBelow || worthPacking(f.Body, f.Size) {
+	if f.Size <= batchBelow || l.worthPacking(f.Body, f.Size) {
 		l.hold(f.Body, f.Size)
 		return
 	}

@@ -14,13 +14,15 @@ type socket interface {
 	mute(bool)
 	// read returns zero and no error if nothing has come.
 	read(into [][]byte) (int, error)
-	// write takes what there is room for. Once the connection has failed it discards everything:
+	// write takes what there is room for, and the rest must start the next write. Once the connection has failed it discards everything:
 	// read reports the failure, after the bytes that came before it.
 	write(from [][]byte, size int) int
 	// writable reports whether a good part of the send buffer is free.
 	writable() bool
 	// wakeWhenWritable asks for one call to wake.
 	wakeWhenWritable()
+	// vectored reports whether read and write gain from being given the pieces of a body.
+	vectored() bool
 	trim()
 	close()
 }

@@ -77,11 +77,6 @@ func assemble(ctx context.Context, lanes int, open func(context.Context) (net.Co
 			opened.Close()
 			return nil, err
 		}
-		_, secure := conn.(*tls.Conn)
-		link.Encrypted = link.Encrypted && secure
-		lane := newLane(newSocket(conn))
-		opened.Lanes = append(opened.Lanes, lane)
-
 		unbind := context.AfterFunc(ctx, func() { hangUp(conn) })
 		index, err := number(conn, i)
 		if !unbind() {
@@ -90,10 +85,14 @@ func assemble(ctx context.Context, lanes int, open func(context.Context) (net.Co
 			err = wire.Violation("a connection claims to be lane %d of %d", index, lanes)
 		}
 		if err != nil {
+			hangUp(conn)
 			opened.Close()
 			return nil, err
 		}
-		link.Lanes[index] = lane
+		_, secure := conn.(*tls.Conn)
+		link.Encrypted = link.Encrypted && secure
+		link.Lanes[index] = newLane(newSocket(conn))
+		opened.Lanes = append(opened.Lanes, link.Lanes[index])
 	}
 	return link, nil
 }

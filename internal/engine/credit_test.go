@@ -1,0 +1,52 @@
+package engine
+
+import (
+	"log/slog"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// lines is a log that a test can wait on.
+type lines chan string
+
+func (l lines) Write(line []byte) (int, error) {
+	l <- string(line)
+	return len(line), nil
+}
+
+func TestALongWaitForRoomIsLoggedOnceAndGoesOn(t *testing.T) {
+	log, ctx, largest := make(lines, 100), Context(t), make([]byte, wire.MaxNote)
+	receiver := newAgent(t)
+	sender := newAgentWith(t, func(c *Config) {
+		c.Logger = slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	})
+	peer := Must(sender.Connect(ctx, receiver.Ticket()))
+	Check(t, peer.Notify(ctx, ApplicationChannel, largest))
+	Must(receiver.NextNote(ctx, ApplicationChannel))
+	for range 2 {
+		Check(t, peer.Notify(ctx, ApplicationChannel, largest))
+	}
+
+	blocked := Begin(func() error { return peer.Notify(ctx, ApplicationChannel, nil) })
+	Eventually(t, "the stall", func() bool {
+		peer.mu.Lock()
+		defer peer.mu.Unlock()
+		c := &peer.credit[ApplicationChannel]
+		if c.stalledSince != 0 {
+			c.stalledSince -= longStall
+		}
+		return c.stalledSince != 0
+	})
+	if line := Await(t, log, "the log"); !strings.Contains(line, "waiting for room in the peer's queue") {
+		t.Errorf("got %s", line)
+	}
+	time.Sleep(readerGrace + readerGrace/4)
+	WantPending(t, blocked, "a note to a receiver that has taken one")
+	WantPending(t, log, "a second line")
+	Must(receiver.NextNote(ctx, ApplicationChannel))
+	Check(t, Await(t, blocked, "the note"))
+}

@@ -280,7 +280,7 @@ var guards = []guard{
 	},
 	{
 		5, "a note waits for an upload to be completed", objects, "ANotificationWaits",
-		"engine/schedule.go", "r.stopPipe != nil || ", "",
+		"engine/schedule.go", " || r.stopPipe != nil) {", ") {",
 	},
 	{
 		5, "a note is dropped with the write that it rides on", suite, "Shm/aFailedCopySendsNoNotification",
@@ -378,7 +378,7 @@ var guards = []guard{
 	},
 	{
 		7, "NewAgent closes its port", root, "EverySystemCall",
-		"engine/agent.go", "a.listen(); err != nil {\n\t\treturn nil, errors.Join(err, a.stopListening())", "a.listen(); err != nil {\n\t\treturn nil, err",
+		"engine/listen.go", "return errors.Join(inSocketDir(err), port.Close())", "return inSocketDir(err)",
 	},
 	{
 		7, "Alloc frees what it cannot adopt", root, "AConstructorThatIsRefused",
@@ -394,7 +394,7 @@ var guards = []guard{
 	},
 	{
 		7, "half a link is closed", root, "EverySystemCall",
-		"transport/tcp/tcp.go", "opened.Close()\n\t\t\treturn nil, err\n\t\t}\n\t\tlane :=", "return nil, err\n\t\t}\n\t\tlane :=",
+		"transport/tcp/tcp.go", "opened.Close()\n\t\t\treturn nil, err\n\t\t}\n\t\tunbind :=", "return nil, err\n\t\t}\n\t\tunbind :=",
 	},
 	{
 		7, "a dialer that gives up says goodbye", suite, "TCP/aConnectThatIsCutShort",
@@ -420,6 +420,22 @@ var guards = []guard{
 	{
 		8, "nonces are new", root, "ARecordedConnection",
 		"handshake/handshake.go", "rand.Read(nonce)", "rand.Read(nil)",
+	},
+	{
+		8, "the proofs cover the TLS session", "./internal/handshake", "SomeoneInTheMiddle",
+		"handshake/handshake.go", "acceptorNonce, dialerNonce, binding))", "acceptorNonce, dialerNonce))",
+	},
+	{
+		8, "an end that asks for TLS insists on it", "./internal/handshake", "EncryptedIfEitherEndAsks",
+		"handshake/policy.go", "ours.Encrypt || theirs.Encrypt", "ours.Encrypt && theirs.Encrypt",
+	},
+	{
+		8, "a local key admits no other host", "./internal/handshake", "ALocalKeyCounts",
+		"handshake/handshake.go", "IsLocal(key) && !withinHost(c.raw)", "false",
+	},
+	{
+		8, "a local key is shown to no other host", "./internal/handshake", "ALocalKeyCounts",
+		"handshake/handshake.go", "IsLocal(claim.Key) && !withinHost(c.raw)", "false",
 	},
 	{
 		8, "a dialer's certificate is verified", root, "OnlyATrustedCertificate",
@@ -463,7 +479,7 @@ var guards = []guard{
 	},
 	{
 		8, "a sender waits for credit", suite, "Shm/aFullQueueHoldsUp",
-		"engine/schedule.go", "p.credit[r.channel] < cost", "false",
+		"engine/credit.go", "c.bytes < cost", "false",
 	},
 	{
 		8, "a receiver enforces credit", engine, "APeerThatBreaksTheProtocol/tcp/note_beyond_credit",

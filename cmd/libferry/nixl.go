@@ -4,14 +4,18 @@ package main
 import "C"
 
 import (
+	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/dropin"
 	"github.com/ferry-xfer/ferry/internal/hook"
+	regions "github.com/ferry-xfer/ferry/internal/region"
 )
 
 // This file is what the Python package nixl calls, beside the usual functions of lists and requests.
@@ -34,22 +38,62 @@ func textsAt(first *C.const_text, count C.int64_t, name string) []string {
 	return texts
 }
 
-func issueBytes(out *C.ferry_message, data []byte) error {
-	return issue(out, &message{ferry.Event{Notify: data}})
+func messageOf(data []byte) *message { return &message{ferry.Event{Notify: data}} }
+
+// unlessCancelled is for work that takes no context. If ctx ends first, what it makes is closed when it comes.
+func unlessCancelled(work func() (object, error)) func(context.Context) (object, error) {
+	type result struct {
+		made object
+		err  error
+	}
+	return func(ctx context.Context) (object, error) {
+		done := make(chan result)
+		go func() {
+			var r result
+			r.err = contain(func() (err error) {
+				r.made, err = work()
+				return err
+			})
+			select {
+			case done <- r:
+			case <-ctx.Done():
+				if r.made != nil {
+					_ = r.made.Close() // there is nobody left to tell
+				}
+			}
+		}()
+		select {
+		case r := <-done:
+			return r.made, r.err
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
 }
 
 //export ferry_nixl_new
-func ferry_nixl_new(name, backend *C.const_char, listenPort C.int32_t, out *C.ferry_nixl) C.ferry_status {
+func ferry_nixl_new(name, backend *C.const_char, networked, listenPort C.int32_t, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
-		needed(out, "agent")
 		refreshEnvironment()
-		a, err := dropin.New(dropin.Options{
-			Name: text(name, "name"), Backend: text(backend, "backend"), ListenPort: int(listenPort), Getenv: getenv, Log: theLog,
-		})
-		if err != nil {
-			return err
+		options := dropin.Options{
+			Name: text(name, "name"), Backend: text(backend, "backend"), Networked: networked != 0, ListenPort: int(listenPort),
+			Getenv: getenv, Log: theLog,
 		}
-		return issue(out, &nixl{a})
+		return begin(out, unlessCancelled(func() (object, error) {
+			a, err := dropin.New(options)
+			if err != nil {
+				return nil, err
+			}
+			return &nixl{a}, nil
+		}))
+	})
+}
+
+//export ferry_nixl_listen
+func ferry_nixl_listen(handle C.ferry_nixl, out *C.ferry_task) C.ferry_status {
+	return call(func() error {
+		a := lookUp[*nixl](handle)
+		return begin(out, unlessCancelled(func() (object, error) { return nil, a.Listen() }))
 	})
 }
 
@@ -67,31 +111,46 @@ func ferry_nixl_use_bucket(handle C.ferry_nixl, first *C.const_text, count C.int
 }
 
 //export ferry_nixl_object_sizes
-func ferry_nixl_object_sizes(handle C.ferry_nixl, keys *C.const_text, count C.int64_t, out *C.int64_t) C.ferry_status {
+func ferry_nixl_object_sizes(handle C.ferry_nixl, first *C.const_text, count C.int64_t, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
-		room := array((*int64)(unsafe.Pointer(out)), count, "sizes")
-		sizes, err := lookUp[*nixl](handle).ObjectSizes(textsAt(keys, count, "keys"))
-		if err == nil {
-			copy(room, sizes)
-		}
-		return err
+		a, keys := lookUp[*nixl](handle), textsAt(first, count, "keys")
+		return begin(out, func(ctx context.Context) (object, error) {
+			sizes, err := a.ObjectSizes(ctx, keys)
+			if err != nil {
+				return nil, err
+			}
+			packed, err := binary.Append(nil, binary.NativeEndian, sizes)
+			return messageOf(packed), err
+		})
 	})
 }
 
 //export ferry_nixl_register
-func ferry_nixl_register(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl_row, count C.int64_t, texts *C.const_text, shared C.int32_t) C.ferry_status {
+func ferry_nixl_register(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl_row, count C.int64_t, texts *C.const_text,
+	conditions *C.const_condition, backends C.int32_t,
+) C.ferry_status {
 	return call(func() error {
-		var infos []string
+		r := dropin.Registration{Kind: dropin.Kind(kind), Rows: rowsAt(rows, count), Backends: dropin.Backends(backends)}
 		if texts != nil {
-			infos = textsAt(texts, count, "texts")
+			r.Texts = textsAt(texts, count, "texts")
 		}
-		return lookUp[*nixl](handle).Register(dropin.Kind(kind), rowsAt(rows, count), infos, shared != 0)
+		if conditions != nil {
+			for _, c := range array(conditions, count, "conditions") {
+				r.Conditions = append(r.Conditions, regions.Condition{Word: (*atomic.Uint64)(unsafe.Pointer(c.word)), Value: uint64(c.value)})
+			}
+		}
+		return lookUp[*nixl](handle).Register(r)
 	})
 }
 
 //export ferry_nixl_deregister
-func ferry_nixl_deregister(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl_row, count C.int64_t) C.ferry_status {
-	return call(func() error { return lookUp[*nixl](handle).Deregister(dropin.Kind(kind), rowsAt(rows, count)) })
+func ferry_nixl_deregister(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl_row, count C.int64_t, backends C.int32_t, out *C.uint8_t) C.ferry_status {
+	return call(func() error {
+		room := array((*bool)(unsafe.Pointer(out)), count, "gone")
+		gone, err := lookUp[*nixl](handle).Deregister(dropin.Kind(kind), rowsAt(rows, count), dropin.Backends(backends))
+		copy(room, gone)
+		return err
+	})
 }
 
 //export ferry_nixl_metadata
@@ -100,25 +159,24 @@ func ferry_nixl_metadata(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl
 		needed(out, "metadata")
 		a := lookUp[*nixl](handle)
 		if count == -1 {
-			return issueBytes(out, a.Metadata())
+			return issue(out, messageOf(a.Metadata()))
 		}
 		blob, err := a.PartialMetadata(dropin.Kind(kind), rowsAt(rows, count))
 		if err != nil {
 			return err
 		}
-		return issueBytes(out, blob)
+		return issue(out, messageOf(blob))
 	})
 }
 
 //export ferry_nixl_add_remote
-func ferry_nixl_add_remote(handle C.ferry_nixl, blob *C.const_void, length C.int64_t, out *C.ferry_message) C.ferry_status {
+func ferry_nixl_add_remote(handle C.ferry_nixl, first *C.const_void, length C.int64_t, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
-		needed(out, "name")
-		name, err := lookUp[*nixl](handle).AddRemote(bytesAt(unsafe.Pointer(blob), length, "metadata"))
-		if err != nil {
-			return err
-		}
-		return issueBytes(out, []byte(name))
+		a, blob := lookUp[*nixl](handle), bytes.Clone(bytesAt(unsafe.Pointer(first), length, "metadata"))
+		return begin(out, func(ctx context.Context) (object, error) {
+			name, err := a.AddRemote(ctx, blob)
+			return messageOf([]byte(name)), err
+		})
 	})
 }
 
@@ -195,9 +253,15 @@ func ferry_nixl_wait(handle C.ferry_request, timeout C.int64_t) C.ferry_status {
 }
 
 //export ferry_nixl_notify
-func ferry_nixl_notify(handle C.ferry_nixl, name *C.const_char, data *C.const_void, length C.int64_t) C.ferry_status {
+func ferry_nixl_notify(handle C.ferry_nixl, name *C.const_char, data *C.const_void, length, timeout C.int64_t) C.ferry_status {
 	return call(func() error {
-		return lookUp[*nixl](handle).Notify(text(name, "name"), bytesAt(unsafe.Pointer(data), length, "data"))
+		ctx, stop := within(timeout)
+		defer stop()
+		err := lookUp[*nixl](handle).Notify(ctx, text(name, "name"), bytesAt(unsafe.Pointer(data), length, "data"))
+		if err != nil && errors.Is(err, ctx.Err()) {
+			return errPending
+		}
+		return err
 	})
 }
 
@@ -215,7 +279,7 @@ func ferry_nixl_notifications(handle C.ferry_nixl, out *C.ferry_message) C.ferry
 			*out = 0
 			return nil
 		}
-		return issueBytes(out, packed)
+		return issue(out, messageOf(packed))
 	})
 }
 

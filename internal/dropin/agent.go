@@ -33,7 +33,9 @@ const NoListener = -1
 type Options struct {
 	Name string
 	// Backend is NIXL's name for the first one, which chooses the transports unless the environment does.
-	Backend    string
+	Backend string
+	// Networked says that it reaches other agents. If not, the agent listens only once Listen is called.
+	Networked  bool
 	ListenPort int
 	Getenv     func(string) string
 	Log        io.Writer
@@ -46,7 +48,7 @@ type Agent struct {
 	config    ferry.Config
 	log       *slog.Logger
 	directory io.Closer // or nil
-	local     table
+	local     registry
 	inbox     inbox
 
 	ctx       context.Context // ends as it closes
@@ -87,11 +89,18 @@ func (a *Agent) start(options Options, s *settings.Settings) error {
 		}
 		a.config.Directory, a.directory = directory, directory
 	}
-	front, err := ferry.NewAgent(options.Name, a.config)
+	config := a.config
+	if !options.Networked {
+		config.Listen = engine.NoListen
+	}
+	front, err := ferry.NewAgent(options.Name, config)
 	if err != nil {
 		return settings.Blame(err, settings.Listen)
 	}
 	a.front, a.engine = front, hook.Follow(front)
+	if a.local.blank, err = a.engine.Register(nil); err != nil {
+		return err
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.workers.Go(a.keepDraining)
@@ -102,6 +111,11 @@ func (a *Agent) start(options Options, s *settings.Settings) error {
 		a.byAddress, err = a.openDesk(options.ListenPort)
 	}
 	return err
+}
+
+// Listen lets other agents connect, if they cannot yet.
+func (a *Agent) Listen() error {
+	return settings.Blame(a.engine.Listen(a.config.Listen), settings.Listen)
 }
 
 // environment gives Ferry's variables the defaults that NIXL's users expect.

@@ -3,6 +3,7 @@ package dropin
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"os"
 
@@ -70,10 +71,10 @@ func (a *Agent) openObject(key string, size int64) (*s3.Object, error) {
 }
 
 // ObjectSizes returns the size of each object, or s3.Missing.
-func (a *Agent) ObjectSizes(keys []string) ([]int64, error) {
+func (a *Agent) ObjectSizes(ctx context.Context, keys []string) ([]int64, error) {
 	bucket, err := a.theBucket()
 	if err != nil {
 		return nil, err
 	}
-	return bucket.Sizes(a.ctx, keys)
+	return bucket.Sizes(ctx, keys)
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 // errandTimeout bounds the wait for a name to appear.
@@ -44,13 +45,18 @@ func (a *Agent) Fetch(name, address, label string) error {
 // Withdraw has the agent at an address forget this one. With no address, all who have fetched do, and nothing is
 // published any more.
 func (a *Agent) Withdraw(address string) error {
+	ticket, err := wire.ParseTicket(a.engine.Ticket())
+	if err != nil {
+		return err
+	}
+	message := append([]byte{askDiscard}, ticket.Run[:]...)
 	if address != "" {
-		return a.tell(address, true, []byte{askDiscard})
+		return a.tell(address, true, message)
 	}
 	return a.inDirectory(func(x *exchange) {
 		clear(x.published)
 		for peer := range x.contacts {
-			x.post(peer, []byte{askDiscard})
+			x.post(peer, message)
 		}
 	})
 }

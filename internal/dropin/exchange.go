@@ -11,9 +11,8 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/engine"
-	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/hook"
-	"github.com/ferry-xfer/ferry/internal/settings"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -23,22 +22,20 @@ const (
 	maxLabels = 1024
 	// maxReplies is how many one peer may leave untaken. Each holds a copy of the metadata.
 	maxReplies = 64
-	// openSecret stands in for FERRY_SECRET at a desk. It keeps nobody out, and neither does NIXL's listener.
-	openSecret = "ferry nixl desk"
 )
 
 // The first byte of a message.
 const (
 	askFetch   = 'F' // a label follows
 	askLoad    = 'L' // metadata follows
-	askDiscard = 'D' // the sender's
+	askDiscard = 'D' // the sender's, whose RunID follows
 )
 
 // A service is what an exchange does for those who fetch.
 type service uint8
 
 const (
-	servesNothing   service = iota // and hears only those whom it has called
+	servesNothing   service = iota // it only dials
 	servesCurrent                  // all the metadata, as it is then
 	servesPublished                // what has been published under the label, once it has
 )
@@ -54,7 +51,7 @@ type exchange struct {
 
 	mu        sync.Mutex
 	published map[string][]byte
-	// contacts are those who have fetched or have been called, with the labels that they wait for.
+	// contacts are those who have fetched, with the labels that they wait for.
 	contacts map[*engine.Peer]map[string]bool
 	untaken  map[*engine.Peer][]*engine.Request
 }
@@ -71,22 +68,22 @@ func (a *Agent) newExchange(through *engine.Agent, s service) *exchange {
 	return x
 }
 
+// openDesk admits those who have the agent's secret or a certificate or, if it has neither, callers on this host.
 func (a *Agent) openDesk(port int) (*exchange, error) {
-	config, s := ferry.Config{Secret: a.config.Secret, Transports: []ferry.Transport{ferry.TCP()}, Logger: a.config.Logger}, servesNothing
+	s, config := servesNothing, ferry.Config{
+		Listen: engine.NoListen, Secret: a.config.Secret, TLS: a.config.TLS, Encryption: a.config.Encryption,
+		Transports: []ferry.Transport{ferry.TCP()}, Logger: a.config.Logger,
+	}
 	if port != NoListener {
 		host, _, _ := net.SplitHostPort(a.config.Listen)
 		config.Listen, s = net.JoinHostPort(host, strconv.Itoa(port)), servesCurrent
 	}
-	open := len(config.Secret) == 0
-	if open {
-		config.Secret = []byte(openSecret)
+	if len(config.Secret) == 0 && config.TLS == nil {
+		config.Secret = []byte(handshake.NoSecret)
 	}
 	desk, err := ferry.NewAgent(a.engine.Name(), config)
 	if err != nil {
 		return nil, err
-	}
-	if open && s == servesCurrent {
-		a.log.Warn("whoever can reach the listen port can reach the registered memory; set "+settings.Secret+" to prevent that", "address", desk.Addr())
 	}
 	return a.newExchange(hook.Follow(desk), s), nil
 }
@@ -95,11 +92,6 @@ func (x *exchange) call(ctx context.Context, target string, message []byte) erro
 	peer, err := x.engine.Connect(ctx, target)
 	if err != nil {
 		return err
-	}
-	if x.service == servesNothing {
-		x.mu.Lock()
-		x.meet(peer)
-		x.mu.Unlock()
 	}
 	return peer.Notify(ctx, exchangeChannel, message)
 }
@@ -147,29 +139,35 @@ func (x *exchange) serve() {
 	}
 }
 
-func (x *exchange) answer(from *engine.Peer, message []byte) (err error) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
+func (x *exchange) answer(from *engine.Peer, message []byte) error {
 	switch {
 	case len(message) == 0:
 		return errors.New("it is empty")
-	case x.service == servesNothing && (x.contacts[from] == nil || message[0] != askLoad):
+	case x.service == servesNothing && message[0] != askLoad:
 		return errors.New("this agent has no listener")
+	case x.agent.engine.Addr() == "":
+		return errors.New("this agent has no back end that reaches others")
 	case message[0] == askLoad:
-		_, err = x.agent.AddRemote(message[1:])
+		_, err := x.agent.AddRemote(x.agent.ctx, message[1:])
+		return err
 	case message[0] == askDiscard:
-		err = x.agent.RemoveRemote(from.Name())
-		if errors.Is(err, errs.ErrNotFound) {
-			return nil
-		}
-	case message[0] != askFetch:
-		return errors.New("its kind is unknown")
+		return x.agent.discard(from.Name(), message[1:])
+	case message[0] == askFetch:
+		return x.answerFetch(from, string(message[1:]))
+	}
+	return errors.New("its kind is unknown")
+}
+
+func (x *exchange) answerFetch(from *engine.Peer, label string) (err error) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	switch {
 	case x.backlog(from) >= maxReplies:
 		return errors.New("it has not taken the earlier replies")
 	case x.service == servesCurrent:
 		x.post(from, append([]byte{askLoad}, x.agent.Metadata()...))
 	default:
-		label, awaited := string(message[1:]), x.meet(from)
+		awaited := x.meet(from)
 		if reply := x.published[label]; reply != nil {
 			x.post(from, reply)
 		} else if len(awaited) < maxLabels && len(label) <= wire.MaxName {

@@ -9,6 +9,7 @@ import (
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/etcdtest"
+	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/hook"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
@@ -25,13 +26,9 @@ func TestMetadataIsFetchedSentAndWithdrawnByAddress(t *testing.T) {
 	listener.wantToRead("caller", mine)
 	Check(t, caller.Withdraw(listener.desk()))
 	Eventually(t, "the caller is forgotten", func() bool { return !listener.knows("caller") })
-	if !listener.hasLogged("set FERRY_SECRET") {
-		t.Error("an open listener gave no warning")
+	if address := caller.desk(); address != "" {
+		t.Errorf("an agent with no listener has opened %s", address)
 	}
-
-	stranger := start(t, "stranger")
-	Check(t, stranger.Fetch("caller", caller.desk(), ""))
-	Eventually(t, "an agent with no listener refuses", func() bool { return caller.hasLogged("has no listener") })
 }
 
 func TestAListenerWithASecretTellsOnlyThoseWhoHaveIt(t *testing.T) {
@@ -43,9 +40,36 @@ func TestAListenerWithASecretTellsOnlyThoseWhoHaveIt(t *testing.T) {
 	WantError(t, stranger.Check("listener", DRAM, nil), errs.ErrNotFound)
 }
 
+func TestAWithdrawalByAnotherAgentOfTheNameIsIgnored(t *testing.T) {
+	listener, first, second := startOn(t, "listener", 0), start(t, "caller"), start(t, "caller")
+	listener.add(first.Metadata())
+	Check(t, second.Withdraw(listener.desk()))
+	Check(t, second.Send(listener.desk(), "", second.Metadata()))
+	Eventually(t, "the second is refused", func() bool { return listener.hasLogged("and is alive") })
+	if Must(listener.remote("caller")).run != Must(parseMetadata(first.Metadata())).run {
+		t.Error("the first has been displaced")
+	}
+}
+
+func TestAnAgentIsNeitherReachedNorListedUntilItListens(t *testing.T) {
+	etcd := "NIXL_ETCD_ENDPOINTS=http://" + strings.Join(etcdtest.Start(t, 1).Endpoints(), ",")
+	late := Closing(t, Must(New(Options{Name: "late", ListenPort: NoListener, Getenv: environment(etcd), Log: io.Discard})))
+	if address := late.engine.Addr(); address != "" {
+		t.Fatalf("it listens on %s", address)
+	}
+	namesake := start(t, "late", etcd)
+	WantError(t, late.Listen(), errs.ErrExists)
+	Check(t, namesake.Close())
+	Check(t, late.Listen())
+	Check(t, late.Send("", "all", late.Metadata()))
+	caller := start(t, "caller", etcd)
+	Check(t, caller.Fetch("late", "", "all"))
+	Eventually(t, "it is found by its name", func() bool { return caller.knows("late") })
+}
+
 func TestACallerThatTakesNoRepliesGetsNoMore(t *testing.T) {
 	listener := startOn(t, "listener", 0)
-	deaf := Must(ferry.NewAgent("deaf", ferry.Config{Secret: []byte(openSecret)}))
+	deaf := Must(ferry.NewAgent("deaf", ferry.Config{Secret: []byte(handshake.NoSecret)}))
 	defer deaf.Close()
 	peer := Must(hook.Follow(deaf).Connect(Context(t), listener.desk()))
 	for range maxReplies + 1 {

@@ -16,6 +16,8 @@ import (
 
 func TestMain(m *testing.M) { cudatest.Main(m) }
 
+const ucx, posix Backends = 1, 1 << 8
+
 type testAgent struct {
 	*Agent
 	t *testing.T
@@ -52,7 +54,7 @@ func start(t *testing.T, name string, assignments ...string) *testAgent {
 
 func startOn(t *testing.T, name string, port int, assignments ...string) *testAgent {
 	a := &testAgent{t: t}
-	a.Agent = Must(New(Options{Name: name, ListenPort: port, Getenv: environment(assignments...), Log: a}))
+	a.Agent = Must(New(Options{Name: name, Networked: true, ListenPort: port, Getenv: environment(assignments...), Log: a}))
 	t.Cleanup(func() { Check(t, a.Close()) })
 	return a
 }
@@ -76,9 +78,13 @@ func rowsOf(pieces ...[]byte) (rows []Row) {
 }
 
 func (a *testAgent) register(memory []byte) []byte {
-	Check(a.t, a.Register(DRAM, rowsOf(memory), nil, true))
+	Check(a.t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(memory), Backends: ucx}))
 	return memory
 }
+
+func (a *testAgent) deregister(memory ...[]byte) { Must(a.Deregister(DRAM, rowsOf(memory...), 0)) }
+
+func (a *testAgent) add(metadata []byte) { Must(a.AddRemote(Context(a.t), metadata)) }
 
 func (a *testAgent) prepareRead(owner string, kind Kind, from []Row) (*ferry.Request, []byte) {
 	got := a.register(a.alloc(make([]byte, from[0].Len)))
@@ -101,3 +107,6 @@ func (a *testAgent) wantToRead(owner string, memory []byte) {
 }
 
 func (a *testAgent) knows(name string) bool { return a.Check(name, DRAM, nil) == nil }
+
+// regions counts those that registrations have made.
+func (a *testAgent) regions() int { return int(a.engine.Totals().Regions) - 1 }

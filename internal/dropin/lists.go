@@ -23,7 +23,7 @@ func (a *Agent) StridedList(owner string, kind Kind, rows []StridedRow) (ferry.L
 }
 
 func (a *Agent) listIn(owner string, resolve func(*table) (*list.List, error)) (front ferry.List, err error) {
-	t := &a.local
+	t := &a.local.table
 	if owner = cmp.Or(owner, a.engine.Name()); owner != a.engine.Name() {
 		r, err := a.remote(owner)
 		if err != nil {
@@ -59,15 +59,17 @@ func (t *table) resolve(kind Kind, rows []Row) (*list.List, error) {
 	out := list.NewBuilder()
 	for at := 0; at < len(rows); {
 		first := rows[at]
-		e := t.find(kind, first)
+		if first.Len == 0 { // wherever it points, as an empty tensor's descriptor points nowhere
+			out.Add(t.blank.Region, 0, 0, 0, 1)
+			at++
+			continue
+		}
+		e, limit := t.find(kind, first)
 		if e == nil {
 			return nil, errs.New(errs.ErrNotFound, "descriptor %d, %v %v, lies in no registration", at, kind, first)
 		}
-		count, stride := 1, uint64(0)
-		if kind.isMemory() || !t.shelves[space{kind, first.Device}].mixed {
-			count, stride = evenRows(rows[at:], e.end-first.Len)
-		}
-		out.Add(e.region.Region, int64(first.Addr-e.base), int64(first.Len), int64(stride), count)
+		count, stride := evenRows(rows[at:], limit)
+		e.addTo(out, StridedRow{first, stride, uint64(count)})
 		at += count
 	}
 	l := out.List()
@@ -96,18 +98,33 @@ func (t *table) resolveStrided(kind Kind, rows []StridedRow) (*list.List, error)
 	out := list.NewBuilder()
 	for i, row := range rows {
 		// NIXL reports these as not found too.
-		if row.Count == 0 || row.Len == 0 || row.Stride < row.Len {
-			return nil, errs.New(errs.ErrNotFound, "row %d, %v %v, needs a length, a count, and a stride of at least that length", i, kind, row)
+		if row.Count == 0 || row.Count > math.MaxInt64 || row.Stride < row.Len {
+			return nil, errs.New(errs.ErrNotFound, "row %d, %v %v, needs a count, and a stride of at least its length", i, kind, row)
 		}
-		var e *entry
+		if row.Len == 0 {
+			out.Add(t.blank.Region, 0, 0, 0, int(row.Count))
+			continue
+		}
+		var around *entry
 		if row.Stride <= math.MaxInt64 && row.Count-1 <= (math.MaxInt64-row.Len)/row.Stride {
-			e = t.find(kind, Row{row.Addr, (row.Count-1)*row.Stride + row.Len, row.Device})
+			around, _ = t.find(kind, Row{row.Addr, (row.Count-1)*row.Stride + row.Len, row.Device})
 		}
-		if e == nil {
+		if around == nil {
 			return nil, errs.New(errs.ErrNotFound, "row %d, %v %v, does not lie in one registration", i, kind, row)
 		}
-		out.Add(e.region.Region, int64(row.Addr-e.base), int64(row.Len), int64(row.Stride), int(row.Count))
+		for row.Count > 0 { // once, unless views lie in its way
+			e, limit := t.find(kind, row.Row)
+			count := min(row.Count, (limit-row.Addr)/row.Stride+1)
+			e.addTo(out, StridedRow{row.Row, row.Stride, count})
+			row.Addr, row.Count = row.Addr+count*row.Stride, row.Count-count
+		}
 	}
 	l := out.List()
 	return l, l.Err()
+}
+
+// addTo appends pieces that the entry covers.
+func (e *entry) addTo(out *list.Builder, row StridedRow) {
+	e.listed = true
+	out.Add(e.region.Region, int64(row.Addr-e.base), int64(row.Len), int64(row.Stride), int(row.Count))
 }

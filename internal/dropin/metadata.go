@@ -12,9 +12,7 @@ import (
 
 const (
 	metadataMagic   = "FERRYMD"
-	metadataVersion = 1
-
-	flagWhole, flagApart = 1, 2
+	metadataVersion = 2
 
 	// nixlMagic starts NIXL's own metadata.
 	nixlMagic = "nixlSerDes|"
@@ -34,10 +32,18 @@ func nixlField(tag, value string) string {
 // metadata is what an agent tells others of itself. docs/protocol.md has its bytes.
 type metadata struct {
 	name, ticket string
+	run          wire.RunID // the ticket's
 	edition      uint64
 	whole        bool // it has every registration of that edition
-	apart        bool // it has not, but no other overlaps any that it has
 	ranges       []sharedRange
+	// withheld are the others that overlap those, so that the reader can tell what has been deregistered.
+	withheld []withheldRange
+}
+
+type withheldRange struct {
+	kind Kind
+	Row
+	since uint64 // the edition in which its share was made
 }
 
 type sharedRange struct {
@@ -59,21 +65,29 @@ func (a *Agent) PartialMetadata(kind Kind, rows []Row) ([]byte, error) {
 	defer a.local.mu.Unlock()
 	entries := make([]*entry, len(rows))
 	for i, row := range rows {
-		same := a.local.at(kind, row)
-		if len(same) == 0 || same[len(same)-1].share == nil {
+		if entries[i] = a.local.latest(kind, row); entries[i] == nil || !entries[i].isShared() {
 			return nil, notRegistered(i, kind, row)
 		}
-		entries[i] = same[len(same)-1]
 	}
 	return a.describe(entries, false), nil
 }
 
 func (a *Agent) describe(entries []*entry, whole bool) []byte {
-	m := metadata{name: a.engine.Name(), ticket: a.engine.Ticket(), edition: a.local.edition, whole: whole, apart: !whole}
+	m := metadata{name: a.engine.Name(), ticket: a.engine.Ticket(), edition: a.local.edition, whole: whole}
+	named := make(map[*entry]bool)
 	for _, e := range entries {
-		if e.share != nil {
-			m.ranges = append(m.ranges, sharedRange{e.kind, e.Row, e.share.Grant()})
-			m.apart = m.apart && len(a.local.overlapping(e.kind, e.Row)) <= 1
+		if e.isShared() {
+			m.ranges, e.told = append(m.ranges, sharedRange{e.kind, e.Row, e.share.Grant()}), true
+		}
+		if !whole {
+			named[e] = true
+		}
+	}
+	for i := 0; !whole && i < len(entries); i++ {
+		for e := range a.local.inForce.overlapping(entries[i]) {
+			if e.isShared() && !named[e] {
+				m.withheld, named[e] = append(m.withheld, withheldRange{e.kind, e.Row, e.sharedSince}), true
+			}
 		}
 	}
 	return m.encode()
@@ -92,17 +106,18 @@ func (m *metadata) encode() []byte {
 	}
 	text([]byte(m.name))
 	text([]byte(m.ticket))
-	var flags uint64
+	var whole uint64
 	if m.whole {
-		flags |= flagWhole
+		whole = 1
 	}
-	if m.apart {
-		flags |= flagApart
-	}
-	numbers(m.edition, flags, uint64(len(m.ranges)))
+	numbers(m.edition, whole, uint64(len(m.ranges)))
 	for _, r := range m.ranges {
 		numbers(uint64(r.kind), r.Addr, r.Device)
 		text(r.grant.Append(nil))
+	}
+	numbers(uint64(len(m.withheld)))
+	for _, r := range m.withheld {
+		numbers(uint64(r.kind), r.Addr, r.Len, r.Device, r.since)
 	}
 	return b
 }
@@ -120,9 +135,7 @@ func parseMetadata(blob []byte) (*metadata, error) {
 		return nil, errs.New(errs.ErrProtocol, "the metadata has version %d, and this Ferry reads version %d", rest[0], metadataVersion)
 	}
 	in := reader{rest: rest[1:]}
-	m := &metadata{name: string(in.text()), ticket: string(in.text()), edition: in.number()}
-	flags := in.number()
-	m.whole, m.apart = flags&flagWhole != 0, flags&flagApart != 0
+	m := &metadata{name: string(in.text()), ticket: string(in.text()), edition: in.number(), whole: in.number() != 0}
 	for left := in.number(); left > 0 && !in.damaged; left-- {
 		kind, row := in.number(), Row{Addr: in.number(), Device: in.number()}
 		grant, err := wire.ParseGrant(in.text())
@@ -130,7 +143,11 @@ func parseMetadata(blob []byte) (*metadata, error) {
 		in.damaged = in.damaged || err != nil || kind > uint64(VRAM) || row.Addr > math.MaxInt64-row.Len
 		m.ranges = append(m.ranges, sharedRange{Kind(kind), row, grant})
 	}
-	if _, err := wire.ParseTicket(m.ticket); in.damaged || err != nil || m.name == "" || len(m.name) > wire.MaxName {
+	for left := in.number(); left > 0 && !in.damaged; left-- {
+		m.withheld = append(m.withheld, withheldRange{Kind(in.number()), Row{in.number(), in.number(), in.number()}, in.number()})
+	}
+	ticket, err := wire.ParseTicket(m.ticket)
+	if m.run = ticket.Run; in.damaged || err != nil || m.name == "" || len(m.name) > wire.MaxName {
 		return nil, errs.New(errs.ErrProtocol, "the metadata is damaged or cut short")
 	}
 	return m, nil

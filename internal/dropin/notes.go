@@ -1,6 +1,7 @@
 package dropin
 
 import (
+	"bytes"
 	"context"
 	"maps"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/clock"
 	"github.com/ferry-xfer/ferry/internal/engine"
+	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -61,22 +63,26 @@ func (a *Agent) keepDraining() {
 	}
 }
 
-// drain logs the first drop, and then each doubling of their number.
 func (a *Agent) drain() {
-	in := &a.inbox
 	for taken := 0; taken < inboxRoom; {
 		note, err := a.engine.NextNote(expired, engine.ApplicationChannel)
 		if err != nil {
 			return
 		}
-		cost := wire.NoteCost(len(note.Data))
-		in.notes, in.cost, taken = append(in.notes, Note{note.From.Name(), note.Data}), in.cost+cost, taken+cost
-		for in.cost > in.room {
-			in.cost -= wire.NoteCost(len(in.notes[0].Data))
-			in.notes[0], in.notes = Note{}, in.notes[1:]
-			if in.dropped++; in.dropped&(in.dropped-1) == 0 {
-				a.log.Warn("notifications are not being taken, so the oldest are dropped", "dropped", in.dropped)
-			}
+		taken += wire.NoteCost(len(note.Data))
+		a.keep(Note{note.From.Name(), note.Data})
+	}
+}
+
+// keep adds a note to the inbox. It logs the first drop, and then each doubling of their number.
+func (a *Agent) keep(note Note) {
+	in := &a.inbox
+	in.notes, in.cost = append(in.notes, note), in.cost+wire.NoteCost(len(note.Data))
+	for in.cost > in.room {
+		in.cost -= wire.NoteCost(len(in.notes[0].Data))
+		in.notes[0], in.notes = Note{}, in.notes[1:]
+		if in.dropped++; in.dropped&(in.dropped-1) == 0 {
+			a.log.Warn("notifications are not being taken, so the oldest are dropped", "dropped", in.dropped)
 		}
 	}
 }
@@ -94,7 +100,8 @@ type posted struct {
 }
 
 // Notify sends a message to an agent that has been added, or to this one. It waits only if that peer's outbox is full.
-func (a *Agent) Notify(name string, message []byte) error {
+// If ctx ends that wait, nothing has been sent.
+func (a *Agent) Notify(ctx context.Context, name string, message []byte) error {
 	if name == a.engine.Name() {
 		return a.notifySelf(message)
 	}
@@ -104,23 +111,39 @@ func (a *Agent) Notify(name string, message []byte) error {
 	}
 	out := a.outboxTo(r.peer)
 	out.mu.Lock()
-	defer out.mu.Unlock()
-	for len(out.posted) > 0 {
-		oldest := out.posted[0]
-		if done, _ := oldest.Poll(); !done && out.cost < outboxRoom {
-			break
+	for oldest := a.blocker(out, r.peer); oldest != nil; oldest = a.blocker(out, r.peer) {
+		out.mu.Unlock() // so that each caller can give up by itself
+		select {
+		case <-oldest.Done():
+		case <-ctx.Done():
+			return ctx.Err()
 		}
-		if err := oldest.Wait(); err != nil && r.peer.Err() == nil { // or else the caller is about to hear of it
-			a.log.Warn("a notification may not have arrived", "peer", name, "cause", err)
-		}
-		out.posted[0], out.posted, out.cost = posted{}, out.posted[1:], out.cost-oldest.cost
+		out.mu.Lock()
 	}
+	defer out.mu.Unlock()
 	request, err := r.peer.Post(a.ctx, engine.ApplicationChannel, message)
 	if err == nil {
 		cost := wire.NoteCost(len(message))
 		out.posted, out.cost = append(out.posted, posted{request, cost}), out.cost+cost
 	}
 	return err
+}
+
+// blocker forgets the notes that have arrived or failed. If the outbox is still full, it returns the oldest.
+func (a *Agent) blocker(out *outbox, to *engine.Peer) *engine.Request {
+	for len(out.posted) > 0 {
+		oldest := out.posted[0]
+		switch done, err := oldest.Poll(); {
+		case !done && out.cost < outboxRoom:
+			return nil
+		case !done:
+			return oldest.Request
+		case err != nil && to.Err() == nil: // or else the caller is about to hear of it
+			a.log.Warn("a notification may not have arrived", "peer", to.Name(), "cause", err)
+		}
+		out.posted[0], out.posted, out.cost = posted{}, out.posted[1:], out.cost-oldest.cost
+	}
+	return nil
 }
 
 func (a *Agent) outboxTo(peer *engine.Peer) *outbox {
@@ -134,11 +157,16 @@ func (a *Agent) outboxTo(peer *engine.Peer) *outbox {
 }
 
 func (a *Agent) notifySelf(message []byte) error {
-	self, err := a.engine.Approach(a.engine.Ticket(), a.engine.Name())
-	if err != nil {
-		return err
+	switch {
+	case a.ctx.Err() != nil:
+		return errClosed
+	case len(message) > wire.MaxNote:
+		return errs.New(errs.ErrLimit, "a notification of %d bytes is longer than %d", len(message), wire.MaxNote)
 	}
-	return self.Notify(a.ctx, engine.ApplicationChannel, message)
+	a.inbox.mu.Lock()
+	defer a.inbox.mu.Unlock()
+	a.keep(Note{a.engine.Name(), bytes.Clone(message)})
+	return nil
 }
 
 // flush waits a little for the last note to each peer, which follows the others.

@@ -11,11 +11,10 @@ import (
 	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/hostmem"
+	"github.com/ferry-xfer/ferry/internal/region"
 	"github.com/ferry-xfer/ferry/store/cuda"
 	"github.com/ferry-xfer/ferry/store/file"
 )
@@ -64,8 +63,43 @@ func (a *Agent) open(kind Kind, row Row, info string) (e *entry, err error) {
 
 func objectKey(row Row, info string) string { return cmp.Or(info, strconv.FormatUint(row.Device, 10)) }
 
-func (e *entry) openFile(info string) (*file.File, error) {
-	f, options, err := e.descriptor(info)
+// openFile opens the path in a text of the form MODES:path, or else takes the device for an open file.
+func (e *entry) openFile(info string) (*fileStore, error) {
+	modes, path, hasPath := strings.Cut(info, ":")
+	access, extras, _ := strings.Cut(modes, ",")
+	switch {
+	case hasPath && (access == "ro" || access == "rw"):
+		return e.openOwn(path, access, extras)
+	case e.kind == Block || e.Device > math.MaxInt32:
+		return nil, errs.New(errs.ErrNotFound, "no path is known for device %d", e.Device)
+	}
+	return e.openCallers(cmp.Or(info, fmt.Sprint("file descriptor ", e.Device)))
+}
+
+func (e *entry) openCallers(name string) (*fileStore, error) {
+	c, isRegular, err := examine(int(e.Device), name)
+	if err != nil {
+		return nil, err
+	}
+	e.source = fmt.Sprint(c.opening)
+	s := &fileStore{size: int64(e.end), callers: c}
+	if !isRegular { // then only a block device opens, and it cannot grow
+		o, err := c.acquire()
+		if err != nil {
+			return nil, err
+		}
+		if s.size = o.store.Size(); e.Len > 0 && int64(e.end) > s.size {
+			err = errs.New(errs.ErrRange, "the device holds %d bytes", s.size)
+		}
+		if err := errors.Join(err, o.release()); err != nil {
+			return nil, err
+		}
+	}
+	return s.withDriver(region.Driver{Path: "file", ReadOnly: !c.writable(), Queued: c.flags&directFlag != 0}), nil
+}
+
+func (e *entry) openOwn(path, access, extras string) (*fileStore, error) {
+	f, options, err := openPath(path, access, extras)
 	if err != nil {
 		return nil, err
 	}
@@ -74,33 +108,21 @@ func (e *entry) openFile(info string) (*file.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A descriptor's number may have passed to another file.
+	// A device's number may have passed to another file.
 	id := stat.Sys().(*syscall.Stat_t)
 	e.source = fmt.Sprint(id.Dev, id.Ino, options)
 	if e.Len > 0 || stat.Mode()&fs.ModeDevice == 0 { // a device cannot grow
 		options.Size = int64(e.end)
 	}
-	return file.New(f, options)
+	own, err := file.New(f, options)
+	if err != nil {
+		return nil, err
+	}
+	return storeOfOwn(own), nil
 }
 
-// descriptor opens the path in a text of the form MODES:path, or else takes the device for an open file.
-func (e *entry) descriptor(info string) (*os.File, file.Options, error) {
+func openPath(path, access, extras string) (*os.File, file.Options, error) {
 	var options file.Options
-	modes, path, hasPath := strings.Cut(info, ":")
-	access, extras, _ := strings.Cut(modes, ",")
-	if !hasPath || (access != "ro" && access != "rw") {
-		if e.kind == Block || e.Device > math.MaxInt32 {
-			return nil, options, errs.New(errs.ErrNotFound, "no path is known for device %d", e.Device)
-		}
-		flags, err := unix.FcntlInt(uintptr(e.Device), unix.F_GETFL, 0)
-		options.Write = flags&unix.O_ACCMODE != unix.O_RDONLY && flags&unix.O_APPEND == 0
-		fd, dupErr := unix.FcntlInt(uintptr(e.Device), unix.F_DUPFD_CLOEXEC, 0)
-		if err = cmp.Or(dupErr, err); err != nil {
-			return nil, options, fmt.Errorf("file descriptor %d: %w", e.Device, err)
-		}
-		return os.NewFile(uintptr(fd), cmp.Or(info, fmt.Sprint("file descriptor ", e.Device))), options, nil
-	}
-
 	flags := os.O_RDONLY
 	if options.Write = access == "rw"; options.Write {
 		flags = os.O_RDWR

@@ -1,83 +1,197 @@
 package dropin
 
 import (
+	"container/list"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/list"
+	pieces "github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/region"
 )
 
-// Register makes a region for each row, or for none. Each has its text in infos, which may be nil. Memory that is
-// shared can be read and written by whoever has the metadata.
-func (a *Agent) Register(kind Kind, rows []Row, infos []string, shared bool) error {
-	if infos == nil {
-		infos = make([]string, len(rows))
+// A registry is the table of an agent's own registrations.
+type registry struct {
+	table
+	retained
+}
+
+// ownership is what an agent keeps of an entry of its own.
+type ownership struct {
+	holds       holds
+	share       *engine.Share // or nil
+	sharedSince uint64        // an edition
+	told        bool          // metadata has had the share's key
+	retainedAt  *list.Element // or nil
+}
+
+// isShared reports whether the entry is registered for peers to reach.
+func (e *entry) isShared() bool { return e.share != nil && e.holds.backends()&Networked != 0 }
+
+// A Registration is what one call registers.
+type Registration struct {
+	Kind Kind
+	Rows []Row
+	// These two are nil, or have an element for each row. A condition may be zero, and is read until its row has gone.
+	Texts      []string
+	Conditions []region.Condition
+	Backends   Backends
+}
+
+// Register registers all of the rows or none. Memory that a networked back end has can be read and written by whoever
+// has the metadata.
+func (a *Agent) Register(r Registration) error {
+	if r.Texts == nil {
+		r.Texts = make([]string, len(r.Rows))
 	}
-	if len(infos) != len(rows) {
-		return errs.New(errs.ErrRange, "%d descriptors have %d texts", len(rows), len(infos))
+	if r.Backends == 0 {
+		return errs.New(errs.ErrRange, "a registration needs a back end")
 	}
-	made := make([]*entry, 0, len(rows))
-	for i, row := range rows {
-		e, err := a.open(kind, row, infos[i])
+	made := make([]*entry, 0, len(r.Rows))
+	for i, row := range r.Rows {
+		e, err := a.open(r.Kind, row, r.Texts[i])
 		if err == nil {
-			if made = append(made, e); shared && kind.isMemory() {
-				e.share, err = a.engine.Share(list.Range(e.region.Region, 0, e.region.Size), engine.ShareOptions{Readable: true, Writable: true})
+			if made = append(made, e); r.Backends&Networked != 0 && r.Kind.isMemory() {
+				e.share, err = a.share(e)
 			}
 		}
 		if err != nil {
-			return errors.Join(fmt.Errorf("descriptor %d, %v %v: %w", i, kind, row, err), closeEntries(made))
+			return errors.Join(fmt.Errorf("descriptor %d, %v %v: %w", i, r.Kind, row, err), closeEntries(made))
 		}
 	}
-	return closeEntries(a.local.enter(made))
+	spare, err := a.enter(made, r)
+	if err := closeEntries(spare); err != nil { // not returned, since an error says that nothing has been registered
+		a.log.Warn("a spare region could not be closed", "cause", err)
+	}
+	return err
 }
 
-// enter adds the entries, and returns those that it had already. A repeated registration only holds the first one,
+func (a *Agent) share(e *entry) (*engine.Share, error) {
+	return a.engine.Share(pieces.Range(e.region.Region, 0, e.region.Size), engine.ShareOptions{Readable: true, Writable: true})
+}
+
+// enter adds the entries, and returns those that it does not need. A repeated registration only holds the first one,
 // so that the lists and metadata made for either last until both have gone.
-func (t *table) enter(made []*entry) (spare []*entry) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.edition++
+func (a *Agent) enter(made []*entry, asked Registration) (spare []*entry, err error) {
+	r := &a.local
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.edition++
+	if err := a.shareEarlier(made); err != nil {
+		return made, err
+	}
+	for i, e := range made {
+		e.sharedSince = r.edition
+		if earlier := r.earlier(e); earlier != nil {
+			spare, e = append(spare, e), earlier
+		}
+		if e.holds.backends() == 0 {
+			r.add(e)
+		}
+		if asked.Conditions != nil && asked.Conditions[i].Word != nil {
+			e.region.Require([]region.Condition{asked.Conditions[i]})
+		}
+		e.holds.add(asked.Backends, 1)
+		if e.edition = r.edition; e.share == nil || e.isShared() {
+			r.dropRetained(e)
+		}
+	}
+	return spare, nil
+}
+
+// earlier returns the entry that e repeats, or nil.
+func (r *registry) earlier(e *entry) *entry {
+	if same := r.latest(e.kind, e.Row); same != nil && same.source == e.source {
+		return same
+	}
+	return r.retainedLike(e)
+}
+
+// shareEarlier gives a share to each entry that lacks one and is repeated by one that has, or else to none.
+func (a *Agent) shareEarlier(made []*entry) (err error) {
+	var shared []*entry
 	for _, e := range made {
-		same := t.at(e.kind, e.Row)
-		if n := len(same) - 1; n >= 0 && same[n].source == e.source && (same[n].share != nil || e.share == nil) {
-			same[n].holds, same[n].edition = same[n].holds+1, t.edition
-			spare = append(spare, e)
-		} else {
-			e.holds, e.edition = 1, t.edition
-			t.set(e.kind, e.Row, append(same, e)...)
+		earlier := a.local.earlier(e)
+		if e.share == nil || earlier == nil || earlier.share != nil {
+			continue
 		}
+		if earlier.share, err = a.share(earlier); err != nil {
+			for _, undone := range shared {
+				undone.takeShare().Close()
+			}
+			return err
+		}
+		shared, earlier.sharedSince = append(shared, earlier), a.local.edition
 	}
-	return spare
+	return nil
 }
 
-// Deregister undoes one registration of each row that has any. Once it returns, nothing touches what is no longer
-// registered: transfers that still need it fail, the peers' too.
-func (a *Agent) Deregister(kind Kind, rows []Row) error {
-	gone, missing := a.local.leave(kind, rows)
-	return errors.Join(missing, closeEntries(gone))
+func (e *entry) takeShare() (s *engine.Share) {
+	s, e.share, e.told = e.share, nil, false
+	return s
 }
 
-func (t *table) leave(kind Kind, rows []Row) (gone []*entry, missing error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.edition++
+// Deregister undoes one registration of each row with each of the back ends or, if none is named, with each that has
+// it. It reports for each row whether no registration of it is left. Once it returns, nothing touches what is no
+// longer registered, and no peer what no networked back end has: transfers that still need it fail.
+func (a *Agent) Deregister(kind Kind, rows []Row, from Backends) (gone []bool, err error) {
+	var ended ending
+	gone = make([]bool, len(rows))
+	a.local.mu.Lock()
+	a.local.edition++
 	for i, row := range rows {
-		same := t.at(kind, row)
-		if len(same) == 0 {
-			missing = notRegistered(i, kind, row)
-		} else if same[0].holds--; same[0].holds == 0 {
-			gone = append(gone, same[0])
-			t.set(kind, row, slices.Delete(same, 0, 1)...)
+		if !a.local.leave(kind, row, from, &ended) {
+			err = notRegistered(i, kind, row)
+		}
+		gone[i] = a.local.latest(kind, row) == nil
+	}
+	err = errors.Join(err, a.local.trim())
+	a.local.mu.Unlock()
+	return gone, errors.Join(err, ended.close())
+}
+
+// leave takes each back end's hold from the oldest entry that has one, and reports whether all had.
+func (r *registry) leave(kind Kind, row Row, from Backends, ended *ending) bool {
+	same := r.at(kind, row)
+	if len(same) == 0 {
+		return false
+	}
+	if from == 0 {
+		from = same[0].holds.backends()
+	}
+	var changed []*entry
+	for i := 0; i < len(same) && from != 0; i++ {
+		if had := same[i].holds.backends() & from; had != 0 {
+			same[i].holds.add(had, -1)
+			changed, from = append(changed, same[i]), from&^had
 		}
 	}
-	return gone, missing
+	for _, e := range changed {
+		if e.holds.backends() == 0 {
+			r.remove(e)
+			e.region.Require(nil) // the region may be retained, and the caller will free the words
+		}
+		r.settleAround(e, ended)
+	}
+	return from == 0
 }
 
 func notRegistered(index int, kind Kind, row Row) error {
-	return errs.New(errs.ErrNotFound, "descriptor %d, %v %v, is not exactly one that is registered", index, kind, row)
+	return errs.New(errs.ErrNotFound, "descriptor %d, %v %v, is not exactly one that is registered with those back ends", index, kind, row)
+}
+
+// An ending is what is left to close once the table's lock has been let go, since closing waits for chunks.
+type ending struct {
+	shares  []*engine.Share
+	entries []*entry
+}
+
+func (x *ending) close() error {
+	for _, s := range x.shares {
+		s.Close()
+	}
+	return closeEntries(x.entries)
 }
 
 func closeEntries(entries []*entry) (err error) {

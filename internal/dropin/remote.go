@@ -1,19 +1,32 @@
 package dropin
 
 import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/clock"
 	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 // A remote is an agent whose metadata has been added.
 type remote struct {
 	peer *engine.Peer
+	run  wire.RunID
 	table
 }
 
-// AddRemote adds to what is known of an agent, and returns its name. It does not wait on the network. Metadata of
-// another run of that agent, or that comes after the peer was lost, takes the place of all that was known.
-func (a *Agent) AddRemote(blob []byte) (string, error) {
+// retryPause follows a question whose link has broken under it.
+const retryPause = 10 * time.Millisecond
+
+// AddRemote adds to what is known of an agent, and returns its name. Metadata that comes after the peer was lost takes
+// the place of all that was known. It waits on the network only if another agent of that name is known and has not
+// been lost: until that one is, or answers, which is ErrExists.
+func (a *Agent) AddRemote(ctx context.Context, blob []byte) (string, error) {
 	m, err := parseMetadata(blob)
 	if err != nil {
 		return "", err
@@ -21,21 +34,50 @@ func (a *Agent) AddRemote(blob []byte) (string, error) {
 	if m.name == a.engine.Name() {
 		return "", errs.New(errs.ErrRange, "the metadata has this agent's own name, %q", m.name)
 	}
-	a.mu.Lock()
-	crowded := a.remotes[m.name] == nil && len(a.remotes) >= engine.DefaultLimits.Peers
-	a.mu.Unlock()
-	if crowded {
-		return "", errs.New(errs.ErrLimit, "%d remote agents are known; remove some first", engine.DefaultLimits.Peers)
+	for added := false; !added && err == nil; {
+		a.mu.Lock()
+		old, known := a.remotes[m.name], len(a.remotes)
+		a.mu.Unlock()
+		if old == nil && known >= engine.DefaultLimits.Peers {
+			err = errs.New(errs.ErrLimit, "%d remote agents are known; remove some first", engine.DefaultLimits.Peers)
+		} else if old != nil && old.run != m.run {
+			err = old.awaitLoss(ctx)
+		}
+		if err == nil {
+			added, err = a.supersede(old, m)
+		}
 	}
+	return m.name, err
+}
+
+// awaitLoss tells an agent that has been restarted from one that is alive beside another of its name.
+func (r *remote) awaitLoss(ctx context.Context) error {
+	for r.peer.Err() == nil {
+		if probe, err := r.peer.Open(ctx, wire.ProbeName); err == nil {
+			const cause = "another agent named %q has been added, and is alive; give each its own name, or remove that one first"
+			return errors.Join(errs.New(errs.ErrExists, cause, r.peer.Name()), probe.Close())
+		}
+		if r.peer.Err() == nil && !clock.Sleep(ctx, retryPause) {
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// supersede adds the metadata, unless old is no longer what is known by its name.
+func (a *Agent) supersede(old *remote, m *metadata) (added bool, err error) {
 	peer, err := a.engine.Approach(m.ticket, m.name)
 	if err != nil {
-		return "", err
+		return false, err
 	}
 	a.mu.Lock()
-	old := a.remotes[m.name]
+	if a.remotes[m.name] != old {
+		a.mu.Unlock()
+		return false, nil
+	}
 	r := old
 	if r == nil || r.peer != peer {
-		r = &remote{peer: peer}
+		r = &remote{peer: peer, run: m.run, table: table{blank: peer.Redeem(wire.Grant{Readable: true, Writable: true})}}
 	}
 	r.learn(m) // first, so that nobody finds the agent without its registrations
 	a.remotes[m.name] = r
@@ -43,7 +85,7 @@ func (a *Agent) AddRemote(blob []byte) (string, error) {
 	if old != nil && old != r {
 		err = old.forget()
 	}
-	return m.name, err
+	return true, err
 }
 
 // learn takes metadata in any order. What the owner has deregistered is dropped, lest it hide what has taken its place.
@@ -53,30 +95,45 @@ func (r *remote) learn(m *metadata) {
 	if m.edition < r.edition {
 		return
 	}
-	var suspects []*entry // those that it would tell of, if they were still registered
-	for i := 0; m.apart && i < len(m.ranges); i++ {
-		suspects = append(suspects, r.overlapping(m.ranges[i].kind, m.ranges[i].Row)...)
+	told := make([]*entry, len(m.ranges))
+	for i, shared := range m.ranges {
+		told[i] = r.learnRange(shared, m.edition)
 	}
-	for _, shared := range m.ranges {
-		switch known := r.at(shared.kind, shared.Row); {
-		case len(known) > 0 && known[0].edition > m.edition:
-		case len(known) > 0 && known[0].region.ShareKey == shared.grant.Key:
-			known[0].edition = m.edition
-		default:
-			r.set(shared.kind, shared.Row, &entry{
-				kind: shared.kind, Row: shared.Row, region: r.peer.Redeem(shared.grant),
-				base: shared.Addr, end: shared.Addr + shared.Len, edition: m.edition,
-			})
+	for _, other := range m.withheld {
+		if known := r.latest(other.kind, other.Row); known != nil && known.edition >= other.since {
+			known.edition = max(known.edition, m.edition)
 		}
 	}
+	var suspects []*entry // those that it would have named, if they were still registered
 	if m.whole {
 		r.edition, suspects = m.edition, r.all()
-	}
-	for _, e := range suspects {
-		if known := r.at(e.kind, e.Row); len(known) > 0 && known[0].edition < m.edition {
-			r.set(e.kind, e.Row)
+	} else {
+		for _, e := range told {
+			suspects = slices.AppendSeq(suspects, r.inForce.overlapping(e))
 		}
 	}
+	for _, e := range suspects {
+		if e.edition < m.edition && r.latest(e.kind, e.Row) == e {
+			r.remove(e)
+		}
+	}
+}
+
+// learnRange returns the entry that is in force for a range's row.
+func (r *remote) learnRange(shared sharedRange, edition uint64) *entry {
+	if known := r.latest(shared.kind, shared.Row); known != nil {
+		if known.edition > edition || known.region.ShareKey == shared.grant.Key {
+			known.edition = max(known.edition, edition)
+			return known
+		}
+		r.remove(known)
+	}
+	e := &entry{
+		kind: shared.kind, Row: shared.Row, region: r.peer.Redeem(shared.grant),
+		base: shared.Addr, end: shared.Addr + shared.Len, edition: edition,
+	}
+	r.add(e)
+	return e
 }
 
 // RemoveRemote forgets an agent, and fails the transfers and lists that were made for it. The link stays, since that
@@ -92,12 +149,25 @@ func (a *Agent) RemoveRemote(name string) error {
 	return r.forget()
 }
 
+// discard is RemoveRemote at the agent's own request, which does nothing to another of its name.
+func (a *Agent) discard(name string, run []byte) error {
+	a.mu.Lock()
+	r := a.remotes[name]
+	if r == nil || !bytes.Equal(r.run[:], run) {
+		a.mu.Unlock()
+		return nil
+	}
+	delete(a.remotes, name)
+	a.mu.Unlock()
+	return r.forget()
+}
+
 func (r *remote) forget() error {
 	r.mu.Lock()
 	entries := r.all()
-	r.shelves = nil
+	r.rows, r.inForce = nil, index{}
 	r.mu.Unlock()
-	return closeEntries(entries)
+	return errors.Join(closeEntries(entries), r.blank.Close())
 }
 
 func (a *Agent) remote(name string) (*remote, error) {

@@ -1,6 +1,7 @@
 package dropin
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -16,15 +17,10 @@ import (
 func TestNothingWaitsForAnAgentThatHasYetToAnswer(t *testing.T) {
 	owner, reader := start(t, "owner"), start(t, "reader")
 	memory := owner.register(owner.alloc(Noise(1, 1<<20)))
-	proxy := Must(fault.NewProxy(owner.engine.Addr()))
-	defer proxy.Close()
-	proxy.StallAfter(0)
-	m := Must(parseMetadata(owner.Metadata()))
-	m.ticket = proxy.Reroute(m.ticket)
-
-	Must(reader.AddRemote(m.encode()))
+	proxy, metadata := owner.stalled()
+	reader.add(metadata)
 	r, got := reader.prepareRead("owner", DRAM, rowsOf(memory))
-	Check(t, reader.Notify("owner", []byte("hello")))
+	Check(t, reader.Notify(Context(t), "owner", []byte("hello")))
 	result := Begin(func() error { return reader.run(r) })
 	WantPending(t, result, "the read")
 	proxy.Resume()
@@ -37,7 +33,7 @@ func TestMetadataMayComeInAnyOrder(t *testing.T) {
 	owner := start(t, "owner")
 	outer := owner.register(owner.alloc(Noise(1, 300)))
 	blobs := [][]byte{owner.Metadata()}
-	Check(t, owner.Deregister(DRAM, rowsOf(outer)))
+	owner.deregister(outer)
 	inner := owner.register(outer[100:200])
 	blobs = append(blobs, owner.Metadata())
 	later := owner.register(outer[200:])
@@ -46,7 +42,7 @@ func TestMetadataMayComeInAnyOrder(t *testing.T) {
 	for _, order := range [][]int{{0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0, 1}} {
 		reader := start(t, "reader")
 		for _, i := range order {
-			Must(reader.AddRemote(blobs[i]))
+			reader.add(blobs[i])
 		}
 		reader.wantToRead("owner", inner)
 		reader.wantToRead("owner", later)
@@ -58,26 +54,22 @@ func TestPartialMetadataDropsOnlyWhatHasBeenDeregistered(t *testing.T) {
 	owner, reader := start(t, "owner"), start(t, "reader")
 	pool := owner.alloc(Noise(1, 300))
 	tell := func(memory []byte) []byte {
-		Must(reader.AddRemote(Must(owner.PartialMetadata(DRAM, rowsOf(owner.register(memory))))))
+		reader.add(Must(owner.PartialMetadata(DRAM, rowsOf(owner.register(memory)))))
 		return memory
 	}
 	outer, inner := tell(pool[:200]), tell(pool[50:100])
 	tell(pool[200:])
 	reader.wantToRead("owner", outer)
-	Check(t, owner.Deregister(DRAM, rowsOf(outer, inner)))
+	owner.deregister(outer, inner)
 	reader.wantToRead("owner", tell(pool[:150])) // as when an allocator gives the address to a smaller tensor
 	reader.wantToRead("owner", pool[200:])
 }
 
 func TestCloseWaitsForANotificationToAnAgentThatHasBeenRemoved(t *testing.T) {
 	receiver, sender := start(t, "receiver"), start(t, "sender")
-	proxy := Must(fault.NewProxy(receiver.engine.Addr()))
-	defer proxy.Close()
-	proxy.StallAfter(0)
-	m := Must(parseMetadata(receiver.Metadata()))
-	m.ticket = proxy.Reroute(m.ticket)
-	Must(sender.AddRemote(m.encode()))
-	Check(t, sender.Notify("receiver", []byte("done")))
+	proxy, metadata := receiver.stalled()
+	sender.add(metadata)
+	Check(t, sender.Notify(Context(t), "receiver", []byte("done")))
 	Check(t, sender.RemoveRemote("receiver"))
 	closed := Begin(sender.Close)
 	WantPending(t, closed, "Close")
@@ -85,21 +77,76 @@ func TestCloseWaitsForANotificationToAnAgentThatHasBeenRemoved(t *testing.T) {
 	Check(t, Await(t, closed, "Close"))
 }
 
-func TestARestartedAgentTakesThePlaceOfItsEarlierRun(t *testing.T) {
+func TestARestartedAgentTakesThePlaceOfItsEarlierRunButALiveOneKeepsIt(t *testing.T) {
 	first, second, reader := start(t, "owner"), start(t, "owner"), start(t, "reader")
-	memory := second.register(first.register(first.alloc(Noise(1, 100))))
-	Must(reader.AddRemote(first.Metadata()))
-	stale, _ := reader.prepareRead("owner", DRAM, rowsOf(memory))
-	Must(reader.AddRemote(second.Metadata()))
-	WantError(t, reader.run(stale), errs.ErrClosed)
+	memory := second.register(first.register(reader.alloc(Noise(1, 100))))
+	t.Cleanup(func() { Check(t, second.Close()) })
+	old := first.Metadata()
+	reader.add(old)
+	r, _ := reader.prepareRead("owner", DRAM, rowsOf(memory))
+	WantError(t, ErrOf(reader.AddRemote(Context(t), second.Metadata())), errs.ErrExists, `"owner"`)
+	Check(t, reader.run(r))
+
+	Check(t, first.Close())
+	reader.add(second.Metadata())
+	WantError(t, reader.run(r), errs.ErrClosed)
+	WantError(t, ErrOf(reader.AddRemote(Context(t), old)), errs.ErrExists) // which comes late
 	reader.wantToRead("owner", memory)
+}
+
+// stalled returns metadata whose agent does not answer until the proxy resumes.
+func (a *testAgent) stalled() (*fault.Proxy, []byte) {
+	proxy := Must(fault.NewProxy(a.engine.Addr()))
+	a.t.Cleanup(proxy.Close)
+	proxy.StallAfter(0)
+	m := Must(parseMetadata(a.Metadata()))
+	m.ticket = proxy.Reroute(m.ticket)
+	return proxy, m.encode()
+}
+
+func TestANameWaitsForItsSilentHolderToAnswerOrBeLost(t *testing.T) {
+	for _, answers := range []bool{true, false} {
+		first, second, reader := start(t, "owner"), start(t, "owner"), start(t, "reader")
+		proxy, metadata := first.stalled()
+		reader.add(metadata)
+		WantError(t, ErrOf(reader.AddRemote(Cancelled(), second.Metadata())), context.Canceled)
+		added := Begin(func() error { return ErrOf(reader.AddRemote(Context(t), second.Metadata())) })
+		WantPending(t, added, "AddRemote")
+		if answers {
+			proxy.Resume()
+			WantError(t, Await(t, added, "AddRemote"), errs.ErrExists)
+		} else {
+			proxy.Close()
+			Check(t, Await(t, added, "AddRemote"))
+		}
+	}
+}
+
+func TestASenderThatGivesUpOnAFullOutboxHasSentNothing(t *testing.T) {
+	receiver, sender := start(t, "receiver"), start(t, "sender")
+	proxy, metadata := receiver.stalled()
+	sender.add(metadata)
+	for range outboxRoom / wire.MaxNote {
+		Check(t, sender.Notify(Cancelled(), "receiver", make([]byte, wire.MaxNote)))
+	}
+	patient := Begin(func() error { return sender.Notify(Context(t), "receiver", []byte("patient")) })
+	WantPending(t, patient, "Notify")
+	WantError(t, sender.Notify(Cancelled(), "receiver", []byte("impatient")), context.Canceled)
+	proxy.Resume()
+	Check(t, Await(t, patient, "Notify"))
+	var got []Note
+	Eventually(t, "all arrive", func() bool {
+		got = append(got, receiver.Notes()...)
+		return len(got) > outboxRoom/wire.MaxNote
+	})
+	WantBytes(t, got[outboxRoom/wire.MaxNote].Data, []byte("patient"))
 }
 
 func TestRemovingAnAgentLeavesItsOwnTransfersAlone(t *testing.T) {
 	left, right := start(t, "left"), start(t, "right")
 	mine, theirs := left.register(left.alloc(Noise(1, 100))), right.register(right.alloc(Noise(2, 100)))
-	Must(left.AddRemote(right.Metadata()))
-	Must(right.AddRemote(left.Metadata()))
+	left.add(right.Metadata())
+	right.add(left.Metadata())
 	left.wantToRead("right", theirs)
 	Check(t, left.RemoveRemote("right"))
 	right.wantToRead("left", mine)
@@ -110,9 +157,9 @@ func TestAFullInboxDropsTheOldestAndSaysSo(t *testing.T) {
 	receiver.inbox.mu.Lock()
 	receiver.inbox.room = 2 * wire.NoteCost(wire.MaxNote)
 	receiver.inbox.mu.Unlock()
-	Must(sender.AddRemote(receiver.Metadata()))
+	sender.add(receiver.Metadata())
 	for i := range byte(6) { // more than the engine and the outbox hold
-		Check(t, sender.Notify("receiver", Filled(i, wire.MaxNote)))
+		Check(t, sender.Notify(Context(t), "receiver", Filled(i, wire.MaxNote)))
 	}
 	Check(t, Must(sender.remote("receiver")).peer.Notify(Context(t), 0, Filled(6, wire.MaxNote)))
 	var got []byte
@@ -144,7 +191,11 @@ func TestTheEnvironmentHasTheDefaultsOfNIXL(t *testing.T) {
 
 func FuzzMetadata(f *testing.F) {
 	ticket := wire.Ticket{Addresses: []string{"127.0.0.1:1"}}.Encode()
-	whole := (&metadata{"name", ticket, 3, true, false, []sharedRange{{VRAM, Row{1 << 40, 100, 2}, wire.Grant{Key: 7, Size: 100}}}}).encode()
+	whole := (&metadata{
+		name: "name", ticket: ticket, edition: 3,
+		ranges:   []sharedRange{{VRAM, Row{1 << 40, 100, 2}, wire.Grant{Key: 7, Size: 100}}},
+		withheld: []withheldRange{{VRAM, Row{1 << 40, 200, 2}, 1}},
+	}).encode()
 	for n := range whole {
 		if _, err := parseMetadata(whole[:n]); err == nil {
 			f.Errorf("%d bytes of %d are enough", n, len(whole))

@@ -5,6 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/ferry-xfer/ferry/internal/engine"
+	"github.com/ferry-xfer/ferry/internal/region"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
@@ -17,10 +19,10 @@ func TestADescriptorThatHasPassedToAnotherFileStandsForThatOne(t *testing.T) {
 		return fd
 	}
 	fd := open(Noise(1, 200))
-	Check(t, a.Register(File, []Row{{0, 200, uint64(fd)}}, nil, false))
+	Check(t, a.Register(Registration{Kind: File, Rows: []Row{{0, 200, uint64(fd)}}, Backends: posix}))
 	Check(t, unix.Dup2(open(Noise(2, 100)), fd))
 	smaller := []Row{{0, 100, uint64(fd)}}
-	Check(t, a.Register(File, smaller, nil, false))
+	Check(t, a.Register(Registration{Kind: File, Rows: smaller, Backends: posix}))
 	r, got := a.prepareRead("", File, smaller)
 	Check(t, a.run(r))
 	WantBytes(t, got, Noise(2, 100))
@@ -29,11 +31,14 @@ func TestADescriptorThatHasPassedToAnotherFileStandsForThatOne(t *testing.T) {
 func TestObjectsWithOneDeviceAreToldApartByTheirRows(t *testing.T) {
 	var objects table
 	small, large := Row{0, 100, 0}, Row{0, 200, 0}
-	objects.enter([]*entry{{kind: Object, Row: small, end: 100, source: "small"}})
-	objects.enter([]*entry{{kind: Object, Row: large, end: 200, source: "large"}})
+	for edition, name := range []string{"small", "large"} {
+		e := &entry{kind: Object, Row: Row{Len: 100 << edition}, end: 100 << edition, edition: uint64(edition), source: name}
+		e.region = &engine.Region{Region: region.New(region.Stored, 0, nil)}
+		objects.add(e)
+	}
 	for row, want := range map[Row]string{small: "small", large: "large"} {
-		if got := objects.find(Object, row).source; got != want {
-			t.Errorf("%v is in %q, not %q", row, got, want)
+		if got, _ := objects.find(Object, row); got.source != want {
+			t.Errorf("%v is in %q, not %q", row, got.source, want)
 		}
 	}
 }

@@ -1,11 +1,9 @@
 package dropin
 
 import (
-	"cmp"
 	"fmt"
-	"iter"
+	"math"
 	"slices"
-	"sort"
 	"sync"
 
 	"github.com/ferry-xfer/ferry/internal/engine"
@@ -54,139 +52,107 @@ type entry struct {
 	region    *engine.Region
 	base, end uint64 // the address of the region's first byte, and the one after the registration's last
 	edition   uint64 // of its owner's table, when it was made or last heard of
+	source    string // tells apart files or objects that are registered under one device
+	listed    bool   // a list may refer to its region
 
-	// These are for a local one.
-	source string // tells apart files or objects that are registered under one row
-	share  *engine.Share
-	holds  int
+	ownership // of a local one
 }
 
 // A table finds the registration that an address lies in.
 type table struct {
 	mu      sync.Mutex
-	shelves map[space]*shelf
+	rows    map[rowKey][]*entry
+	inForce index          // the last entry of each row
+	blank   *engine.Region // has no bytes, and stands in for every descriptor that has none
 	// edition counts the changes to a local table. For a peer's, it is that of the latest metadata that told of all.
 	edition uint64
 }
 
-// A space is where addresses can be compared.
-type space struct {
-	kind   Kind
-	device uint64
+type rowKey struct {
+	kind Kind
+	Row
 }
 
-type shelf struct {
-	entries map[Row][]*entry // the last of each is in force
-	// sorted is in order of address, and is made again after a change. furthest has, for each of those, the one
-	// that reaches furthest among it and those before it. So no registration hides another.
-	sorted, furthest []*entry
-	mixed            bool // those are not all of one file or object
-}
+// at returns the entries with exactly this row, oldest first. Only files and objects have more than one.
+func (t *table) at(kind Kind, row Row) []*entry { return t.rows[rowKey{kind, row}] }
 
-// at returns the entries with exactly this row.
-func (t *table) at(kind Kind, row Row) []*entry {
-	if s := t.shelves[space{kind, row.Device}]; s != nil {
-		return s.entries[row]
+// latest returns the one of them that is in force, or nil.
+func (t *table) latest(kind Kind, row Row) *entry {
+	if same := t.at(kind, row); len(same) > 0 {
+		return same[len(same)-1]
 	}
 	return nil
 }
 
-// set replaces them.
-func (t *table) set(kind Kind, row Row, entries ...*entry) {
-	where := space{kind, row.Device}
-	s := t.shelves[where]
-	if s == nil {
-		if t.shelves == nil {
-			t.shelves = make(map[space]*shelf)
-		}
-		s = &shelf{entries: make(map[Row][]*entry)}
-		t.shelves[where] = s
+// add puts an entry in force.
+func (t *table) add(e *entry) {
+	if t.rows == nil {
+		t.rows = make(map[rowKey][]*entry)
 	}
-	s.sorted, s.furthest, s.entries[row] = nil, nil, entries
-	if len(entries) == 0 {
-		if delete(s.entries, row); len(s.entries) == 0 {
-			delete(t.shelves, where)
-		}
+	if earlier := t.latest(e.kind, e.Row); earlier != nil {
+		t.inForce.remove(earlier)
+	}
+	t.rows[rowKey{e.kind, e.Row}] = append(t.at(e.kind, e.Row), e)
+	t.inForce.add(e)
+}
+
+// remove undoes add.
+func (t *table) remove(e *entry) {
+	key, wasInForce := rowKey{e.kind, e.Row}, t.latest(e.kind, e.Row) == e
+	at := slices.Index(t.rows[key], e)
+	if t.rows[key] = slices.Delete(t.rows[key], at, at+1); len(t.rows[key]) == 0 {
+		delete(t.rows, key)
+	}
+	if !wasInForce {
+		return
+	}
+	t.inForce.remove(e)
+	if earlier := t.latest(e.kind, e.Row); earlier != nil {
+		t.inForce.add(earlier)
 	}
 }
 
 // all returns the entries that are in force.
 func (t *table) all() (all []*entry) {
-	for _, s := range t.shelves {
-		s.index()
-		all = append(all, s.sorted...)
+	for where := range t.inForce.roots {
+		all = slices.AppendSeq(all, t.inForce.spanning(where, math.MaxUint64, 0))
 	}
 	return all
 }
 
-func (s *shelf) index() {
-	if s.sorted != nil {
-		return
+// find returns the innermost entry that covers the row, or nil. So what is made for a view does not depend on the
+// registration around it. The answer is the same for a row of this length that starts further on, up to limit.
+func (t *table) find(kind Kind, row Row) (found *entry, limit uint64) {
+	where, end := space{kind, row.Device}, row.Addr+row.Len
+	if end < row.Addr {
+		return nil, 0
 	}
-	for _, same := range s.entries {
-		s.sorted = append(s.sorted, same[len(same)-1])
+	limit = t.inForce.nextStart(where, row.Addr) - 1
+	var source string
+	if !kind.isMemory() {
+		meant := t.meant(kind, row)
+		if meant == nil {
+			return nil, 0
+		}
+		source, limit = meant.source, min(limit, meant.end-row.Len)
 	}
-	slices.SortFunc(s.sorted, func(e, f *entry) int { return cmp.Or(cmp.Compare(e.Addr, f.Addr), cmp.Compare(f.Len, e.Len)) })
-	s.mixed = slices.ContainsFunc(s.sorted, func(e *entry) bool { return e.source != s.sorted[0].source })
-	s.furthest = slices.Clone(s.sorted)
-	for i := 1; i < len(s.furthest); i++ {
-		if s.furthest[i-1].end >= s.furthest[i].end {
-			s.furthest[i] = s.furthest[i-1]
+	for e := range t.inForce.spanning(where, row.Addr, end) {
+		if e.source == source {
+			return e, min(limit, e.end-row.Len)
 		}
 	}
+	return nil, 0
 }
 
-func (e *entry) covers(row Row) bool {
-	return row.Device == e.Device && row.Addr >= e.Addr && row.Addr <= e.end && row.Len <= e.end-row.Addr
-}
-
-// upTo counts the entries that start at the address or before.
-func (s *shelf) upTo(address uint64) int {
-	s.index()
-	return sort.Search(len(s.sorted), func(i int) bool { return s.sorted[i].Addr > address })
-}
-
-// spanning yields the entries that start at start or before, and end at end or after.
-func (s *shelf) spanning(start, end uint64) iter.Seq[*entry] {
-	return func(yield func(*entry) bool) {
-		for i := s.upTo(start) - 1; i >= 0 && s.furthest[i].end >= end; i-- {
-			if s.sorted[i].end >= end && !yield(s.sorted[i]) {
-				return
-			}
-		}
-	}
-}
-
-// overlapping returns the entries of memory that have a byte of the row.
-func (t *table) overlapping(kind Kind, row Row) []*entry {
-	s := t.shelves[space{kind, row.Device}]
-	if s == nil || row.Len == 0 {
-		return nil
-	}
-	return slices.Collect(s.spanning(row.Addr+row.Len-1, row.Addr+1))
-}
-
-// find returns the outermost entry that covers the row, or nil. A device's number may have passed to another file or
-// object, though, and then it is the latest, unless an object has exactly this row.
-func (t *table) find(kind Kind, row Row) *entry {
-	s := t.shelves[space{kind, row.Device}]
-	if s == nil {
-		return nil
-	}
-	n := s.upTo(row.Addr)
-	if n == 0 || !s.furthest[n-1].covers(row) {
-		return nil
-	}
-	found := s.furthest[n-1]
-	if !s.mixed {
-		return found
-	}
-	for e := range s.spanning(row.Addr, row.Addr+row.Len) {
+// meant returns an entry of the file or object that a row stands for, or nil. A device's number may have passed
+// from one to another, so that is the latest to cover the row, unless an object has exactly this row.
+func (t *table) meant(kind Kind, row Row) (latest *entry) {
+	for e := range t.inForce.spanning(space{kind, row.Device}, row.Addr, row.Addr+row.Len) {
 		if kind == Object && e.Row == row {
 			return e
-		} else if e.edition > found.edition {
-			found = e
+		} else if latest == nil || e.edition > latest.edition {
+			latest = e
 		}
 	}
-	return found
+	return latest
 }

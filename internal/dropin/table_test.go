@@ -17,8 +17,15 @@ import (
 func (t *table) pretend(row Row) *entry {
 	e := &entry{Row: row, base: row.Addr, end: row.Addr + row.Len, region: new(engine.Region)}
 	e.region.Region = region.New(region.Host, int64(row.Len), e)
-	t.set(DRAM, row, e)
+	if t.add(e); t.blank == nil {
+		t.blank = &engine.Region{Region: region.New(region.Host, 0, nil)}
+	}
 	return e
+}
+
+func covers(outer, row Row) bool {
+	end := outer.Addr + outer.Len
+	return row.Device == outer.Device && row.Addr >= outer.Addr && row.Addr <= end && row.Len <= end-row.Addr
 }
 
 func TestRowsResolveExactlyWhenARegistrationCoversEach(t *testing.T) {
@@ -38,9 +45,7 @@ func TestRowsResolveExactlyWhenARegistrationCoversEach(t *testing.T) {
 		}
 		l, err := registered.resolve(DRAM, rows)
 		covered := !slices.ContainsFunc(rows, func(row Row) bool {
-			return !slices.ContainsFunc(model, func(r Row) bool {
-				return r.Device == row.Device && row.Addr < math.MaxInt64 && r.Addr <= row.Addr && row.Addr+row.Len <= r.Addr+r.Len
-			})
+			return row.Len > 0 && !slices.ContainsFunc(model, func(r Row) bool { return covers(r, row) })
 		})
 		if covered != (err == nil) || (covered && l.Len() != len(rows)) {
 			t.Fatalf("%v in %v: %v", rows, model, err)
@@ -50,6 +55,9 @@ func TestRowsResolveExactlyWhenARegistrationCoversEach(t *testing.T) {
 				in := e.Region.Home.(*entry)
 				if got := (Row{in.base + uint64(e.Off), uint64(e.Len), in.Device}); got != rows[i] || e.Off+e.Len > e.Region.Size {
 					t.Fatalf("piece %d is %v in %v, not %v", i, got, in.Row, rows[i])
+				}
+				if slices.ContainsFunc(model, func(r Row) bool { return r != in.Row && covers(r, rows[i]) && covers(in.Row, r) }) {
+					t.Fatalf("piece %d, %v, is in %v, which is not innermost in %v", i, rows[i], in.Row, model)
 				}
 			}
 		}
@@ -61,11 +69,12 @@ func TestAStridedRowIsItsPiecesIfOneRegistrationCoversThem(t *testing.T) {
 		number := rapid.OneOf(rapid.Uint64Range(0, 12), rapid.SampledFrom([]uint64{1 << 62, 1 << 63, math.MaxUint64}))
 		var registered table
 		pool := registered.pretend(Row{Addr: 4, Len: 60})
-		row := StridedRow{Row{Addr: number.Draw(t, "address"), Len: number.Draw(t, "length")}, number.Draw(t, "stride"), number.Draw(t, "count")}
+		registered.pretend(Row{Addr: 4 + rapid.Uint64Range(0, 30).Draw(t, "view"), Len: 20})
+		row := StridedRow{Row{Addr: number.Draw(t, "address"), Len: max(1, number.Draw(t, "length"))}, number.Draw(t, "stride"), number.Draw(t, "count")}
 		var want []Row
-		fits := row.Count > 0 && row.Len > 0 && row.Stride >= row.Len && row.Stride <= math.MaxInt64
+		fits := row.Count > 0 && row.Stride >= row.Len && row.Stride <= math.MaxInt64
 		for next := row.Row; fits && uint64(len(want)) < row.Count; next.Addr += row.Stride {
-			want, fits = append(want, next), pool.covers(next)
+			want, fits = append(want, next), covers(pool.Row, next)
 		}
 		l, err := registered.resolveStrided(DRAM, []StridedRow{row})
 		if fits != (err == nil) {
@@ -109,4 +118,28 @@ func TestRegularRowsTakeNoSpace(t *testing.T) {
 	}
 	rows[len(rows)-1].Len = math.MaxUint64
 	WantError(t, ErrOf(registered.resolve(DRAM, rows)), errs.ErrNotFound, "descriptor 262143")
+}
+
+func TestOnePageCostsLittleBesideManyOthers(t *testing.T) {
+	const pages, size, rounds = 1 << 14, 64, 100
+	owner, reader := start(t, "owner"), start(t, "reader")
+	rows := rowsOf(slices.Collect(slices.Chunk(owner.alloc(make([]byte, pages*size)), size))...)
+	page := slices.Clone(rows[pages/2:][:1])
+	Check(t, owner.Register(Registration{Kind: DRAM, Rows: slices.Delete(rows, pages/2, pages/2+1), Backends: ucx}))
+	reader.add(owner.Metadata())
+	visits := func() int { return owner.local.inForce.visits + Must(reader.remote("owner")).inForce.visits }
+	before := visits()
+	allocated := AllocatedBy(func() {
+		for range rounds {
+			Check(t, owner.Register(Registration{Kind: DRAM, Rows: page, Backends: ucx}))
+			reader.add(Must(owner.PartialMetadata(DRAM, page)))
+			Must(owner.List("", DRAM, page))
+			Must(reader.List("owner", DRAM, page))
+			Must(owner.Deregister(DRAM, page, 0))
+		}
+	})
+	// Any pass over the others would visit each, and a copy of them would take 8 bytes for each.
+	if visited := (visits() - before) / rounds; visited > pages/8 || allocated/rounds > 4*pages {
+		t.Errorf("one page took %d visits and %d bytes", visited, allocated/rounds)
+	}
 }

@@ -15,18 +15,23 @@ type Condition struct {
 	Value uint64
 }
 
-// Require makes the region usable only while all of the conditions hold. It replaces any earlier ones. Their words are
-// read under Guard, and so must last until the region is closed.
-func (r *Region) Require(conditions []Condition) { r.conditions.Store(&conditions) }
+// Require makes the region usable only while all of the conditions hold. Their words must last until the region is
+// closed, or until another call has replaced them.
+func (r *Region) Require(conditions []Condition) {
+	r.conditionsMu.Lock()
+	defer r.conditionsMu.Unlock()
+	r.conditions.Store(&conditions)
+}
 
 // CheckConditions returns an error if a condition does not hold. It says nothing of a region that is closed.
 func (r *Region) CheckConditions() error {
-	conditions := r.conditions.Load()
-	if conditions == nil || !r.Guard.Acquire() {
+	if r.conditions.Load() == nil || !r.Guard.Acquire() {
 		return nil
 	}
 	defer r.Guard.Release()
-	for _, c := range *conditions {
+	r.conditionsMu.RLock()
+	defer r.conditionsMu.RUnlock()
+	for _, c := range *r.conditions.Load() {
 		if c.Word.Load() != c.Value {
 			return errMoved
 		}

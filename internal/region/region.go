@@ -2,6 +2,7 @@
 package region
 
 import (
+	"sync"
 	"sync/atomic"
 
 	"github.com/ferry-xfer/ferry/internal/guard"
@@ -37,7 +38,8 @@ type Region struct {
 	Guard    guard.Guard
 	PageLock PageLock
 
-	conditions atomic.Pointer[[]Condition]
+	conditions   atomic.Pointer[[]Condition]
+	conditionsMu sync.RWMutex // held while their words are read
 
 	// Pinned is how the agent's cards name a local region, or else Unpinned is why they cannot.
 	Pinned   *Pinned

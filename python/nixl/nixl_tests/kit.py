@@ -1,12 +1,13 @@
 """The few words that these tests are written in."""
 
 import multiprocessing
+import os
 import subprocess
 import sys
 import textwrap
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
@@ -86,6 +87,15 @@ def collect(agent: nixl_agent, count: int) -> dict[str, list[bytes]]:
 
     eventually(enough)
     return seen
+
+
+def open_files() -> list[str]:
+    """Return what each of the process's descriptors stands for."""
+    targets = []
+    for number in os.listdir("/proc/self/fd"):
+        with suppress(FileNotFoundError):
+            targets.append(os.readlink(f"/proc/self/fd/{number}"))
+    return targets
 
 
 def python(*scripts: str, interpreter: Any = sys.executable, stdin: bytes = b"") -> str:

@@ -12,7 +12,23 @@ import pytest
 from nixl import _bindings as bind
 from nixl import nixl_agent, nixl_agent_config
 
-from .kit import ON_NIXL, Pair, collect, eventually, finish, noise, prepare, python, register, row, run
+from .kit import (
+    ON_NIXL,
+    Pair,
+    child,
+    collect,
+    eventually,
+    finish,
+    lend,
+    noise,
+    open_files,
+    prepare,
+    python,
+    receive,
+    register,
+    row,
+    run,
+)
 
 # A difference on NIXL shows as something that never happens, and that need not be awaited for long.
 BRIEFLY = 2.0 if ON_NIXL else 30.0
@@ -98,12 +114,28 @@ def test_removing_an_agent_fails_its_transfers_and_lists(pair: Pair) -> None:
 
 
 @pytest.mark.differs("A restarted peer")
-def test_a_restarted_agent_replaces_its_earlier_run(pair: Pair) -> None:
-    restarted, pair.there = nixl_agent("owner"), noise(2, 4, 100)
-    register(restarted, pair.there)
-    pair.agent.add_remote_agent(restarted.get_agent_metadata())
-    run(pair.agent, pair.read())
-    assert np.array_equal(pair.here, pair.there)
+@pytest.mark.usefixtures("transport")
+def test_a_restarted_agent_replaces_its_earlier_run() -> None:
+    agent, got = nixl_agent("agent"), np.zeros(100, np.uint8)
+    register(agent, got)
+    for _ in range(2):
+        with child(lend, 100) as (pipe, _):
+            metadata, pool = receive(pipe)
+            got[:] = 0
+            run(agent, prepare(agent, "READ", got, pool, agent.add_remote_agent(metadata)))
+            assert np.array_equal(got, noise(1, 100))
+
+
+@pytest.mark.usefixtures("transport")
+def test_a_second_live_agent_of_a_name_is_refused_until_the_first_is_removed(pair: Pair) -> None:
+    namesake = nixl_agent("owner")
+    with pytest.raises(bind.nixlNotAllowedError):
+        pair.agent.add_remote_agent(namesake.get_agent_metadata())
+    pair.agent.send_notif("owner", b"for the first")
+    assert collect(pair.owner, 1) == {"agent": [b"for the first"]}
+    pair.agent.remove_remote_agent("owner")
+    pair.agent.send_notif(pair.agent.add_remote_agent(namesake.get_agent_metadata()), b"for the second")
+    assert collect(namesake, 1) == {"agent": [b"for the second"]}
 
 
 @pytest.mark.differs("Passing metadata")
@@ -135,6 +167,39 @@ def test_an_agent_listens_before_it_has_a_back_end() -> None:
         agent = nixl_agent("agent", config)
     with socket.socket() as caller:
         assert (caller.connect_ex(("127.0.0.1", config.port)), agent.backends) == (0, {})
+
+
+def test_an_agent_listens_only_once_it_has_a_back_end_that_reaches_others() -> None:
+    def listeners() -> set[str]:
+        tables = [Path("/proc/net", name) for name in ("tcp", "tcp6")]
+        rows = [line.split() for table in tables if table.exists() for line in table.read_text().splitlines()]
+        return {f"socket:[{fields[9]}]" for fields in rows if fields[3] == "0A"} & set(open_files())
+
+    before, got, lent = listeners(), np.zeros(100, np.uint8), noise(1, 100)
+    owner = nixl_agent("owner", nixl_agent_config(backends=["POSIX"]))
+    assert listeners() <= before
+    owner.create_backend("UCX")
+    register(owner, lent)
+    agent = nixl_agent("agent")
+    register(agent, got)
+    run(agent, prepare(agent, "READ", got, lent, agent.add_remote_agent(owner.get_agent_metadata())))
+    assert np.array_equal(got, lent)
+
+
+@pytest.mark.differs("Harmless input")
+@pytest.mark.usefixtures("transport")
+@pytest.mark.parametrize("operation", ["READ", "WRITE"])
+def test_pairs_of_no_bytes_need_no_registration(operation: str, pair: Pair) -> None:
+    agent, empty = pair.agent, (0, 0, 0)
+    local, remote = (
+        agent.prep_xfer_dlist(name, [empty, row(memory), empty], "DRAM")
+        for name, memory in (("", pair.here), ("owner", pair.there))
+    )
+    run(agent, agent.make_prepped_xfer(operation, local, [0, 2], remote, [2, 0], b"nothing"))
+    assert not np.array_equal(pair.here, pair.there)
+    run(agent, agent.make_prepped_xfer(operation, local, [0, 1, 2], remote, [0, 1, 2], b"all"))
+    assert np.array_equal(pair.here, pair.there)
+    assert collect(pair.owner, 2) == {"agent": [b"nothing", b"all"]}
 
 
 def test_threads_that_import_at_once_all_get_the_api() -> None:

@@ -111,7 +111,6 @@ SAME = {
     "strided(Y, 8, 0, 8, 50)": WORKS,
     "strided(Y, 8, 0, 8, 51)": NOT_FOUND,
     "strided(Y, 8, 0, 8, 0)": NOT_FOUND,
-    "strided(Y, 0, 0, 8, 2)": NOT_FOUND,
     "strided(Y, 8, 0, 7, 2)": NOT_FOUND,
     "agent.prep_mem_view(descs((X, 8, 0)))": BACKEND,
     # Transfers
@@ -168,6 +167,7 @@ DIFFERENT = {
         "agent.register_memory(nixl.nixlRegDList(nixl.DRAM_SEG))": (BACKEND, WORKS),
         'agent.prep_xfer_dlist("owner", EMPTY)': (NOT_FOUND, WORKS),
         'agent.send_notif("owner", b"", backend="UCX")': (TypeError, None),
+        "strided(Y, 0, 0, 8, 2)": (NOT_FOUND, WORKS),
         'agent.make_connection("agent")': (NOT_FOUND, None),
         'agent.get_xfer_descs(((1, 2, 3),), "DRAM")[0]': (TypeError, (1, 2, 3)),
         'agent.get_xfer_descs(np.array([[1, 4], [2, 5], [3, 6]]).T, "DRAM")[1]': (ValueError, (4, 5, 6)),

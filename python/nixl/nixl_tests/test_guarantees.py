@@ -2,15 +2,17 @@
 
 import os
 import signal
+import socket
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
-from nixl._bindings import nixlBackendError, nixlNotFoundError, nixlRemoteDisconnectError, nixlRepostActiveError
+from nixl._bindings import nixlNotFoundError, nixlRemoteDisconnectError, nixlRepostActiveError
 
 from nixl import nixl_agent, nixl_agent_config
 
@@ -183,20 +185,128 @@ def test_nested_and_repeated_registrations_hide_nothing() -> None:
         run(agent, handles[0])
 
 
-@pytest.mark.parametrize("closed", [False, pytest.param(True, marks=pytest.mark.differs("Files"))])
-def test_a_file_is_read_up_to_its_end_and_no_further(closed: bool, tmp_path: Path) -> None:
-    agent, got = nixl_agent("agent", nixl_agent_config(backends=["POSIX"])), np.zeros(4096, np.uint8)
-    register(agent, got)
-    (tmp_path / "short").write_bytes(b"x" * 100)
-    with open(tmp_path / "short", "rb") as file:
-        descriptor = file.fileno()
-        agent.register_memory([(0, 0, descriptor, "")], "FILE")
-        if closed:
-            file.close()
-        run(agent, prepare(agent, "READ", got[:100], (0, 100, descriptor), "agent", "FILE"))
-        assert got[:100].tobytes() == b"x" * 100
-        with pytest.raises(nixlBackendError):
-            run(agent, prepare(agent, "READ", got, (0, 4096, descriptor), "agent", "FILE"))
+@pytest.mark.differs("Nested registrations", run_on_nixl=False)
+@pytest.mark.usefixtures("transport")
+@pytest.mark.parametrize("owner", ["owner", "agent"])
+def test_a_view_outlives_the_registration_around_it(owner: str, pair: Pair) -> None:
+    agent, holder, pool = pair.agent, getattr(pair, owner), noise(2, 4, 100)
+    around, _ = register(holder, pool), register(holder, pool[1])
+    agent.add_remote_agent(pair.owner.get_agent_metadata())
+    local = agent.prep_xfer_dlist("", [row(pair.here[0])], "DRAM")
+    remote = agent.prep_xfer_dlist(owner, [row(pool[0]), row(pool[1])], "DRAM")
+    early = prepare(agent, "READ", pair.here[1], pool[1], owner)
+    holder.deregister_memory(around)
+    run(agent, early)
+    run(agent, agent.make_prepped_xfer("READ", local, [0], remote, [1]))
+    run(agent, prepare(agent, "READ", pair.here[2], pool[1], owner))
+    assert (pair.here[:3] == pool[1]).all()
+
+
+@pytest.mark.differs("`deregister_memory`", run_on_nixl=False)
+def test_what_lay_beside_a_view_is_closed_with_the_registration_around_it(pair: Pair) -> None:
+    register(pair.owner, pair.there[1])
+    pair.agent.add_remote_agent(pair.owner.get_agent_metadata())
+    local, remote = (
+        pair.agent.prep_xfer_dlist(name, np.array([(*row(memory[0]), 100, 4)], np.uint64), "DRAM")
+        for name, memory in (("", pair.here), ("owner", pair.there))
+    )
+    pair.owner.deregister_memory(pair.registered)
+    run(pair.agent, pair.agent.make_prepped_xfer("WRITE", local, [1], remote, [1]))
+    for line in (0, 2):
+        with pytest.raises(nixlRemoteDisconnectError):
+            run(pair.agent, pair.agent.make_prepped_xfer("WRITE", local, [line], remote, [line]))
+    assert pair.there.all(axis=1).tolist() == [True, False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("registered", "deregistered"),
+    [
+        ([[]], [["POSIX"], []]),
+        ([[]], [["UCX"], ["POSIX"]]),
+        ([["POSIX"], ["UCX"]], [[]]),
+        ([[], []], [["UCX"], [], []]),
+        ([["UCX"], []], [["UCX", "POSIX"], ["UCX"]]),
+    ],
+)
+def test_each_back_end_counts_its_own_registrations(registered: Any, deregistered: Any) -> None:
+    agent, memory = nixl_agent("agent", nixl_agent_config(backends=["UCX", "POSIX"])), noise(1, 100)
+    for backends in registered:
+        descs = agent.register_memory([(*row(memory), "")], "DRAM", backends)
+    for backends in deregistered:
+        agent.prep_xfer_dlist("", descs.trim())
+        agent.deregister_memory(descs, backends)
+    for backends in ([], ["UCX"], ["POSIX"]):
+        with pytest.raises(nixlNotFoundError):
+            agent.deregister_memory(descs, backends)
+
+
+@pytest.mark.parametrize("backend", ["POSIX", pytest.param("UCX", marks=pytest.mark.differs("`deregister_memory`"))])
+def test_peers_lose_memory_only_when_it_leaves_the_network(backend: str, pair: Pair) -> None:
+    pair.owner.create_backend("POSIX")
+    pair.owner.register_memory(pair.registered, backends=["POSIX"])
+    handle = prepare(pair.agent, "WRITE", pair.here, pair.there, "owner")
+    pair.owner.deregister_memory(pair.registered, backends=[backend])
+    with pytest.raises(nixlNotFoundError):
+        pair.owner.deregister_memory(pair.registered, backends=[backend])
+    with pytest.raises(nixlRemoteDisconnectError) if backend == "UCX" else nullcontext():
+        run(pair.agent, handle)
+    assert pair.there.any() == (backend == "UCX")
+
+
+@pytest.mark.differs("`deregister_memory`")
+def test_a_descriptor_that_is_not_registered_keeps_no_other_registered(pair: Pair) -> None:
+    with pytest.raises(nixlNotFoundError):
+        pair.owner.deregister_memory(pair.owner.get_reg_descs([(8, 8, 0, ""), (*row(pair.there), "")], "DRAM"))
+    with pytest.raises(nixlNotFoundError):
+        pair.owner.deregister_memory(pair.registered)
+
+
+@contextmanager
+def interrupted() -> Iterator[None]:
+    """Press Ctrl-C during a wait."""
+    timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        timer.start()
+        with pytest.raises(KeyboardInterrupt):
+            yield
+    finally:
+        timer.cancel()
+        timer.join()
+        signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.differs("Threads", run_on_nixl=False)
+def test_ctrl_c_ends_a_wait_for_a_frozen_peer() -> None:
+    agent, namesake = nixl_agent("agent"), nixl_agent("lender")
+    with child(lend, 100) as (pipe, lender):
+        name = agent.add_remote_agent(receive(pipe)[0])
+        with frozen(lender):
+            with interrupted():
+                for _ in range(20):
+                    agent.send_notif(name, bytes(1 << 20))
+            with interrupted():
+                agent.add_remote_agent(namesake.get_agent_metadata())
+            assert agent.check_remote_metadata(name), "a wait lasted until the peer was lost"
+        agent.send_notif(name, b"it still works")
+
+
+@pytest.mark.differs("Threads", run_on_nixl=False)
+@pytest.mark.parametrize("server", ["S3", "etcd"])
+def test_ctrl_c_ends_a_wait_for_a_silent_server(server: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    agent = nixl_agent("agent", nixl_agent_config(backends=[]))
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        endpoint, began = f"http://127.0.0.1:{silent.getsockname()[1]}", time.monotonic()
+        if server == "S3":
+            keys = {"access_key": "a", "secret_key": "s"}
+            agent.create_backend("OBJ", {"bucket": "bucket", "endpoint_override": endpoint, **keys})
+            with interrupted():
+                agent.query_memory([(0, 0, 0, "key")], "OBJ", "OBJ")
+        else:
+            monkeypatch.setenv("NIXL_ETCD_ENDPOINTS", endpoint)
+            with interrupted():
+                agent.create_backend("UCX")
+        assert time.monotonic() - began < 4, "the wait lasted until it timed out"
 
 
 @pytest.mark.differs("Notifications")

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 import pytest
+from nixl._bindings import nixlInvalidParamError, nixlRemoteDisconnectError
 
-from nixl import nixl_agent
+from nixl import nixl_agent, nixl_agent_config
 
-from .kit import PATIENCE, prepare, python, register, run
+from .kit import PATIENCE, Pair, prepare, python, register, run
 
 
 @pytest.mark.differs("Tensors")
@@ -28,15 +29,69 @@ def test_a_tensors_bytes_are_kept_when_it_is_given_others() -> None:
 
 
 @pytest.mark.differs("Tensors")
-def test_tensors_live_while_they_are_registered() -> None:
+@pytest.mark.parametrize("by_descs", [False, True])
+def test_tensors_live_while_they_are_registered(by_descs: bool) -> None:
     import torch
 
-    agent, tensors = nixl_agent("agent"), [torch.ones(8), torch.ones(8)]
-    registered, alive = agent.register_memory(tensors), [weakref.ref(tensor) for tensor in tensors]
+    agent, tensors = nixl_agent("agent", nixl_agent_config(backends=["UCX", "POSIX"])), [torch.ones(8), torch.ones(8)]
+    given, alive = agent.get_reg_descs(tensors) if by_descs else tensors, [weakref.ref(tensor) for tensor in tensors]
     del tensors
-    assert [tensor() is not None for tensor in alive] == [True, True]
+    assert all(tensor() is not None for tensor in alive)
+    registered = agent.register_memory(given)
+    del given
+    agent.deregister_memory(registered, ["UCX"])
+    agent.deregister_memory(agent.register_memory([registered[0], registered[1]], "DRAM", ["UCX"]), ["UCX"])
+    assert all(tensor() is not None for tensor in alive)
     agent.deregister_memory(registered)
     assert [tensor() for tensor in alive] == [None, None]
+
+
+@pytest.mark.differs("Tensors")
+@pytest.mark.parametrize("by_descs", [False, True])
+def test_a_tensor_cannot_be_resized_until_it_is_deregistered(by_descs: bool) -> None:
+    import torch
+
+    agent, tensor = nixl_agent("agent"), torch.ones(2, 8)
+    registered = agent.register_memory(agent.get_reg_descs(list(tensor)) if by_descs else tensor)
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="not resizable"):
+            tensor.untyped_storage().resize_(0)
+        agent.deregister_memory(registered)
+        assert tensor.untyped_storage().resizable()
+        agent.register_memory(registered)
+
+
+@pytest.mark.differs("Tensors", run_on_nixl=False)
+@pytest.mark.parametrize("fate", ["freed", "resized", "moved"])
+def test_descriptors_are_refused_once_their_tensor_has_left_them(fate: str) -> None:
+    import torch
+
+    agent, tensor = nixl_agent("agent"), torch.ones(1024)
+    descs = agent.get_reg_descs(tensor)
+    if fate == "freed":
+        agent.deregister_memory(agent.register_memory(descs))
+        del tensor
+    elif fate == "resized":
+        tensor.untyped_storage().resize_(0)
+    else:
+        tensor.share_memory_()
+    with pytest.raises(nixlInvalidParamError, match="freed, resized or moved"):
+        agent.register_memory(descs)
+
+
+@pytest.mark.differs("Tensors", run_on_nixl=False)
+def test_a_peer_cannot_read_what_a_tensor_has_left_for_shared_memory(pair: Pair) -> None:
+    import torch
+
+    tensor = torch.ones(100)
+    registered = pair.owner.register_memory([tensor, torch.empty(0)])
+    pair.agent.add_remote_agent(pair.owner.get_agent_metadata())
+    run(pair.agent, handle := prepare(pair.agent, "READ", pair.here, registered[0][:3], "owner"))
+    assert pair.here.tobytes() == np.ones(100, np.float32).tobytes()
+    tensor.share_memory_()
+    with pytest.raises(nixlRemoteDisconnectError, match="given other memory"):
+        run(pair.agent, handle)
+    pair.owner.deregister_memory(registered)
 
 
 @pytest.mark.internals
@@ -104,3 +159,13 @@ def test_handles_that_outlive_the_modules_are_dropped_quietly() -> None:
         print("exiting")
     """)
     assert output.endswith("exiting\n")
+
+
+def test_an_agent_works_in_an_atexit_hook_that_is_older_than_it() -> None:
+    output = python("""
+        import atexit, os
+        atexit.register(lambda: (print("late", bool(agent.get_agent_metadata())), os._exit(0)))
+        import nixl
+        agent = nixl.nixl_agent("agent")
+    """)
+    assert output.endswith("late True\n")

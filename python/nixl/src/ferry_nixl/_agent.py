@@ -6,7 +6,7 @@ import functools
 import itertools
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import ferry
@@ -45,6 +45,7 @@ class _Backend(NamedTuple):
     name: str
     plugin: Plugin
     params: dict[str, str]
+    bit: int
 
 
 class nixlAgent:
@@ -74,9 +75,9 @@ class nixlAgent:
         return self._started
 
     def _listen(self) -> None:
-        """Start without a back end, on the transports of UCX."""
+        """Open the listen port without a back end. The transports will be those of UCX."""
         with self._creating:
-            self._started = self._started or Core(self._name, "UCX", self._listen_port)
+            self._started = self._started or Core(self._name, "UCX", False, self._listen_port)
 
     # Back ends
 
@@ -92,12 +93,14 @@ class nixlAgent:
         return dict(found.params), found.plugin.type_names()
 
     def createBackend(self, name: str, params: Mapping[str, str], /) -> int:
-        backend = _Backend(name, _backends.plugin_named(name), dict(params))
+        backend = _Backend(name, _backends.plugin_named(name), dict(params), _backends.bit_of(name))
         with self._creating:
             if any(other.name == name for other in self._backends.values()):
                 raise failure(nixlInvalidParamError, f"the agent has back end {name} already")
-            core = self._started or Core(self._name, name, self._listen_port)
-            if name == "OBJ":
+            core = self._started or Core(self._name, name, backend.plugin.networked, self._listen_port)
+            if backend.plugin.networked:
+                core.listen()
+            elif name == "OBJ":
                 core.use_bucket(_backends.bucket_settings(backend.params))
             elif name == "GUSLI":
                 self._devices = _backends.block_devices(backend.params.get("config_file", ""))
@@ -132,28 +135,28 @@ class nixlAgent:
 
     def registerMem(self, descs: nixlRegDList, backends: Backends = ()) -> nixl_status_t:
         """Register all of the descriptors or none."""
-        return self._register(descs, backends, [])
-
-    def _register(self, descs: nixlRegDList, backends: Backends, tensors: list[Any]) -> nixl_status_t:
         expect(descs, nixlRegDList)
         kind = descs.getType()
-        shared = any(self._backends[handle].plugin.networked for handle in self._able(backends, kind))
+        able = self._bits(self._able(backends, kind))
         texts = None if kind in (DRAM, VRAM) else descs.texts
         if kind == BLOCK:
             texts = [self._devices.get(device) or text for _, _, device, text in descs]
-        self._core.register(kind, descs.rows, texts, shared, tensors)
+        self._core.register(descs, texts, able)
         return _SUCCESS
 
     def deregisterMem(self, descs: nixlRegDList, backends: Backends = ()) -> nixl_status_t:
-        """Once this returns no transfer touches the memory, not even a peer's. Those that still need it fail."""
+        """Undo one registration with each back end. Once this returns, no transfer touches what none has left."""
         expect(descs, nixlRegDList)
-        self._named(backends)
-        self._core.deregister(descs.getType(), descs.rows)
+        named = self._bits(self._named(backends)) if backends else 0
+        self._core.deregister(descs, named)
         return _SUCCESS
+
+    def _bits(self, handles: Iterable[int]) -> int:
+        return sum(self._backends[handle].bit for handle in handles)
 
     def queryMem(self, descs: nixlRegDList, backend: int) -> list[dict[str, str] | None]:
         expect(descs, nixlRegDList)
-        name, plugin, _ = self._named([backend])[backend]
+        name, plugin, *_ = self._named([backend])[backend]
         if FILE in plugin.types:
             return [_backends.describe_file(text) for text in descs.texts]
         if OBJ not in plugin.types:

@@ -132,13 +132,13 @@ class nixl_agent:
     # Registration
 
     def register_memory(self, reg_list: Any, mem_type: str | None = None, backends: Names = ()) -> nixlRegDList:
-        """Register all of the descriptors or none. Tensors are kept alive until they are deregistered."""
+        """Register all of the descriptors or none. The memory of tensors stays in place until it is deregistered."""
         descs = _forms.to_list(nixlRegDList, reg_list, mem_type)
-        self.agent._register(descs, self._handles(backends), _forms.tensors_in(reg_list))
+        self.agent.registerMem(descs, self._handles(backends))
         return descs
 
     def deregister_memory(self, dereg_list: nixlRegDList, backends: Names = ()) -> None:
-        """Once this returns no transfer touches the memory, not even a peer's. Those that still need it fail."""
+        """Undo one registration with each back end. Once this returns, no transfer touches what none has left."""
         self.agent.deregisterMem(dereg_list, self._handles(backends))
 
     def query_memory(self, reg_list: Any, backend: str, mem_type: str | None = None) -> list[dict[str, str] | None]:

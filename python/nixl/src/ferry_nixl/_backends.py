@@ -57,6 +57,13 @@ def plugin_named(name: str) -> Plugin:
     return PLUGINS[name]
 
 
+def bit_of(name: str) -> int:
+    """Return what stands for a back end in the library's sets. The low 8 bits are for those that are networked."""
+    networked = PLUGINS[name].networked
+    alike = [other for other, plugin in PLUGINS.items() if plugin.networked == networked]
+    return 1 << (alike.index(name) + (0 if networked else 8))
+
+
 def bucket_settings(params: dict[str, str]) -> list[bytes]:
     """Return NAME=value for each of the OBJ back end's parameters, with their defaults from the environment."""
     chosen = {name: str(params.get(name, "")) for name in _BUCKET_PARAMS}

@@ -1,18 +1,17 @@
 """The calls of libferry, each with the exception that NIXL would raise."""
 
-import contextlib
 import ctypes
 import struct
 import sys
-import weakref
+import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+from ferry._exit import Finalizer
 
 import ferry
-from ferry import _lib
+from ferry import _lib, _waiting
 
 from . import _errors
 from ._enums import nixl_mem_t
@@ -25,7 +24,8 @@ from ._errors import (
     nixlRemoteDisconnectError,
     nixlRepostActiveError,
 )
-from ._lists import Rows, nixlXferDList
+from ._lists import Rows, nixlRegDList, nixlXferDList
+from ._origins import Held
 from ._signatures import SIGNATURES
 
 _lib.SIGNATURES.update(SIGNATURES)
@@ -51,14 +51,18 @@ _OF_CALL: Meanings = {
     ferry.NotFoundError: nixlNotFoundError,
     ferry.DeniedError: nixlNotAllowedError,
 }
-_OF_METADATA: Meanings = {**_OF_CALL, ferry.Error: nixlMismatchError}
+_OF_METADATA: Meanings = {**_OF_CALL, ferry.Error: nixlMismatchError, ferry.ExistsError: nixlNotAllowedError}
 
+_SLICE_NS = 50_000_000  # of a wait, since Python runs its signal handlers only between calls
 _NOTE_HEAD = struct.Struct("=II")
-_Key = tuple[int, int, int, int]  # a memory type, an address, a length and a device
+_Key = tuple[int, ...]  # a memory type, an address, a length and a device
 
 
 def _failure(status: int, meanings: Meanings) -> Exception:
-    error = _lib.failure(status)
+    return _translated(_lib.failure(status), meanings)
+
+
+def _translated(error: ferry.Error, meanings: Meanings) -> Exception:
     return _errors.failure(meanings.get(type(error), nixlBackendError), str(error).removeprefix("ferry: "))
 
 
@@ -71,6 +75,15 @@ def _make(meanings: Meanings, name: str, *arguments: object) -> int:
     handle = ctypes.c_uint64()
     _call(meanings, name, *arguments, ctypes.byref(handle))
     return handle.value
+
+
+def _await(meanings: Meanings, name: str, *arguments: object) -> int:
+    """Is _make for a function that starts a task. Ctrl-C ends the wait."""
+    _lib.library()  # whose errors are not NIXL's
+    try:
+        return _waiting.Task(name, *arguments).result(None)
+    except ferry.Error as error:
+        raise _translated(error, meanings) from None
 
 
 def _take(message: int) -> bytes:
@@ -105,16 +118,19 @@ def _rows(kind: nixl_mem_t, rows: Rows) -> tuple[int, object, int]:
 
 
 class Core:
-    """An agent of the library's. It is closed on collection, or else before the interpreter shuts down."""
+    """An agent of the library's. It is closed on collection, or else after the program's last atexit hook."""
 
-    def __init__(self, name: str, backend: str, listen_port: int | None) -> None:
+    def __init__(self, name: str, backend: str, networked: bool, listen_port: int | None) -> None:
         if listen_port is not None and not 0 <= listen_port < 1 << 16:
             raise _errors.failure(nixlInvalidParamError, f"there is no port {listen_port}")
         port = -1 if listen_port is None else listen_port
         self.name = name
-        self._tensors: dict[_Key, list[Any]] = {}
-        self._handle = _make(_OF_SET_UP, "ferry_nixl_new", _string(name), _string(backend), port)
-        self._finalizer = weakref.finalize(self, _release, self._handle, self._tensors)
+        # A tensor is held from before the call that registers it until after the one that undoes the last
+        # registration of its row, so Ctrl-C can only leak it. The lock keeps another thread from coming in between.
+        self._tensors: dict[_Key, list[Held]] = {}
+        self._tensors_lock = threading.RLock()  # since a destructor may deregister
+        self._handle = _await(_OF_SET_UP, "ferry_nixl_new", _string(name), _string(backend), networked, port)
+        self._finalizer = Finalizer(self, _release, self._handle, self._tensors)
 
     release = staticmethod(_release)
     check_process = staticmethod(_lib.library)  # which raises in a forked child
@@ -124,48 +140,61 @@ class Core:
         if self._finalizer.alive:
             _call(_OF_CALL, name, self._handle, *arguments)
 
+    def listen(self) -> None:
+        _await(_OF_SET_UP, "ferry_nixl_listen", self._handle)
+
     def use_bucket(self, settings: list[bytes]) -> None:
         _call(_OF_SET_UP, "ferry_nixl_use_bucket", self._handle, _strings(settings), len(settings))
 
     def object_sizes(self, keys: list[bytes]) -> list[int]:
-        sizes = (ctypes.c_int64 * len(keys))()
-        _call(_OF_SET_UP, "ferry_nixl_object_sizes", self._handle, _strings(keys), len(keys), sizes)
-        return list(sizes)
+        packed = _take(_await(_OF_SET_UP, "ferry_nixl_object_sizes", self._handle, _strings(keys), len(keys)))
+        return list(memoryview(packed).cast("q"))
 
-    def register(
-        self, kind: nixl_mem_t, rows: Rows, texts: list[bytes] | None, shared: bool, tensors: list[Any]
-    ) -> None:
-        infos = None if texts is None else _strings(texts)
-        # A tensor is kept from before the call until after the one that undoes it, so Ctrl-C can only leak it.
-        # It may be given another storage meanwhile.
-        for tensor, row in zip(tensors, rows, strict=False):
-            self._tensors.setdefault((kind, *row.tolist()), []).append((tensor, tensor.untyped_storage()))
-        if status := _lib.attempt("ferry_nixl_register", self._handle, *_rows(kind, rows), infos, shared):
-            error = _failure(status, _OF_SET_UP)
-            self._let_go(kind, rows[: len(tensors)])
-            raise error
+    def register(self, descs: nixlRegDList, texts: list[bytes] | None, backends: int) -> None:
+        kind, rows = descs.getType(), descs.rows
+        arguments = self._handle, *_rows(kind, rows), None if texts is None else _strings(texts)
+        if not descs._origins:
+            return _call(_OF_SET_UP, "ferry_nixl_register", *arguments, None, backends)
 
-    def deregister(self, kind: nixl_mem_t, rows: Rows) -> None:
-        try:
-            self._tear_down("ferry_nixl_deregister", *_rows(kind, rows))
-        except (nixlNotFoundError, nixlBackendError):  # the rows that were registered are not any more
-            self._let_go(kind, rows)
-            raise
-        self._let_go(kind, rows)
+        self.check_process()  # first, since a fork may have come while another thread held the lock
+        plain = list(map(tuple, rows.tolist()))
+        holds = descs._origins.hold(plain)
+        conditions = np.array([held.condition if held else (0, 0) for held in holds], np.uint64)
+        keyed = [((kind, *row), held) for row, held in zip(plain, holds, strict=True) if held]
+        with self._tensors_lock:
+            for key, held in keyed:
+                self._tensors.setdefault(key, []).append(held)
+            if status := _lib.attempt("ferry_nixl_register", *arguments, conditions.ctypes, backends):
+                error = _failure(status, _OF_SET_UP)
+                for key, _ in keyed:
+                    self._tensors[key].pop()
+                    if not self._tensors[key]:
+                        del self._tensors[key]
+                raise error
+        descs._origins.let_go()
 
-    def _let_go(self, kind: nixl_mem_t, rows: Rows) -> None:
-        for key in [(kind, *row) for row in rows.tolist()] if self._tensors else ():
-            with contextlib.suppress(KeyError, IndexError):
-                self._tensors[key].pop()
-                if not self._tensors[key]:
-                    del self._tensors[key]
+    def deregister(self, descs: nixlRegDList, backends: int) -> None:
+        kind, rows = descs.getType(), descs.rows
+        gone = np.zeros(len(rows), np.bool_)
+        arguments = *_rows(kind, rows), backends, gone.ctypes
+        if kind not in (nixl_mem_t.DRAM_SEG, nixl_mem_t.VRAM_SEG):
+            return self._tear_down("ferry_nixl_deregister", *arguments)
+
+        self.check_process()
+        with self._tensors_lock:
+            try:
+                self._tear_down("ferry_nixl_deregister", *arguments)
+            finally:
+                for row in rows[gone].tolist() if self._tensors else ():
+                    self._tensors.pop((kind, *row), None)
+        descs._origins.let_go()
 
     def metadata(self, kind: nixl_mem_t, rows: Rows | None) -> bytes:
         chosen = (kind, None, -1) if rows is None else _rows(kind, rows)
         return _take(_make(_OF_CALL, "ferry_nixl_metadata", self._handle, *chosen))
 
     def add_remote(self, metadata: bytes) -> bytes:
-        return _take(_make(_OF_METADATA, "ferry_nixl_add_remote", self._handle, metadata, len(metadata)))
+        return _take(_await(_OF_METADATA, "ferry_nixl_add_remote", self._handle, metadata, len(metadata)))
 
     def remove_remote(self, name: str) -> None:
         self._tear_down("ferry_nixl_remove_remote", _string(name))
@@ -197,7 +226,11 @@ class Core:
         return _make(_OF_CALL, "ferry_get_number", request, _lib.ELAPSED)
 
     def notify(self, name: str, message: bytes) -> None:
-        _call(_OF_CALL, "ferry_nixl_notify", self._handle, _string(name), message, len(message))
+        arguments = self._handle, _string(name), message, len(message), _SLICE_NS
+        while (status := _lib.attempt("ferry_nixl_notify", *arguments)) == _lib.PENDING:
+            pass
+        if status:
+            raise _failure(status, _OF_CALL)
 
     def notifications(self, into: dict[str, list[bytes]]) -> dict[str, list[bytes]]:
         message = _make(_OF_CALL, "ferry_nixl_notifications", self._handle)

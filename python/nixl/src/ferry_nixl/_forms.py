@@ -29,7 +29,7 @@ class WrongForm(TypeError):
     """The descriptors are in none of the forms."""
 
 
-def tensors_in(descs: Any) -> list[Any]:
+def _tensors_in(descs: Any) -> list[Any]:
     """Return the tensors that descs is, or is a list of."""
     torch = sys.modules.get("torch")  # whoever has a tensor has imported it
     if torch is not None and isinstance(descs, torch.Tensor):
@@ -46,12 +46,16 @@ def to_list(wanted: type[List], descs: Any, mem_type: str | None) -> List:
         raise WrongForm(f"a {wanted.__name__} is needed, not a {type(descs).__name__}")
     if wanted is nixlRemoteDList and not isinstance(descs[0], tuple):
         raise WrongForm("remote descriptors must be tuples of (address, length, device, agent)")
-    if tensors := tensors_in(descs):
+    if tensors := _tensors_in(descs):
         device = tensors[0].device
         if device.type not in ("cpu", "cuda") or any(t.device != device or not t.is_contiguous() for t in tensors):
             raise WrongForm("tensors must be contiguous, and all on the CPU or on one CUDA device")
         rows = [(t.data_ptr(), t.numel() * t.element_size(), device.index or 0) for t in tensors]
-        return wanted(MEMORY_TYPES[device.type], np.array(rows, np.uint64))
+        made = wanted(MEMORY_TYPES[device.type], np.array(rows, np.uint64))
+        if wanted is nixlRegDList:
+            for row, tensor in zip(rows, tensors, strict=True):
+                made._origins.add(row, tensor)
+        return made
 
     first = descs[0]
     is_array = isinstance(descs, np.ndarray) and descs.shape[1:] == (3,)

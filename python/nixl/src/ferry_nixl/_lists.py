@@ -13,6 +13,7 @@ import numpy.typing as npt
 
 from ._enums import nixl_mem_t
 from ._errors import failure, nixlMismatchError, nixlNotFoundError
+from ._origins import Origins
 
 Rows = npt.NDArray[np.uint64]
 Descriptor = tuple[Any, ...]
@@ -57,6 +58,7 @@ class _DescriptorList:
             self._store = _rows_of_tuples(descs, self._width)
         self._count = len(self._store)  # the store may have room for more
         self._texts: dict[int, bytes] = {}  # by index, for the descriptors that have any
+        self._origins = Origins()
         if self._width == 4 and not isinstance(descs, int | np.ndarray):
             self._texts = {i: as_bytes(desc[3]) for i, desc in enumerate(descs) if desc[3]}
 
@@ -116,7 +118,7 @@ class _DescriptorList:
         self._texts = {i - (i > index): text for i, text in self._texts.items() if i != index}
 
     def clear(self) -> None:
-        self._count, self._texts = 0, {}
+        self._count, self._texts, self._origins = 0, {}, Origins()
 
     def print(self) -> None:
         print(self, *self, sep="\n    ")

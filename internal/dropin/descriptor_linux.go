@@ -1,0 +1,42 @@
+package dropin
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	directFlag = unix.O_DIRECT
+	// handleOnlyToCompare is AT_HANDLE_FID, with which overlays too give handles, since Linux 6.7.
+	handleOnlyToCompare = 0x200
+)
+
+// identify looks at a path or, if that is empty, at the descriptor.
+func identify(fd int, path string) (id identity, isRegular bool, err error) {
+	var stat unix.Statx_t
+	if err := unix.Statx(fd, path, unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE|unix.STATX_INO|unix.STATX_BTIME, &stat); err != nil {
+		return id, false, err
+	}
+	id.device, id.inode = unix.Mkdev(stat.Dev_major, stat.Dev_minor), stat.Ino
+	handle, _, err := unix.NameToHandleAt(fd, path, unix.AT_EMPTY_PATH)
+	if err != nil {
+		handle, _, err = unix.NameToHandleAt(fd, path, unix.AT_EMPTY_PATH|handleOnlyToCompare)
+	}
+	if err == nil {
+		id.handle = string(handle.Bytes())
+	} else if stat.Mask&unix.STATX_BTIME != 0 {
+		id.born = stat.Btime.Sec*1e9 + int64(stat.Btime.Nsec)
+	}
+	return id, stat.Mode&unix.S_IFMT == unix.S_IFREG, nil
+}
+
+// lockHolder returns a process that has a record lock on the file. It may be this one.
+func lockHolder(f *os.File) (pid int, locked bool) {
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	conn, err := f.SyscallConn()
+	if err == nil {
+		_ = conn.Control(func(fd uintptr) { err = unix.FcntlFlock(fd, unix.F_OFD_GETLK, &lock) }) // f is open
+	}
+	return int(lock.Pid), err == nil && lock.Type != unix.F_UNLCK
+}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/posixlock"
 	"github.com/ferry-xfer/ferry/store/file"
 )
 
@@ -64,7 +65,7 @@ func (c *callersFile) isAt(fd int) bool {
 }
 
 // open duplicates the descriptor or, if the caller has closed it, opens the path that it had. It looks before it
-// does either, since closing the descriptor of some other file would drop the process's locks on that.
+// does either, so as not to open what is none of its business.
 func (c *callersFile) open() (*os.File, error) {
 	var fd int
 	err := error(unix.EBADF)
@@ -88,14 +89,14 @@ func (c *callersFile) open() (*os.File, error) {
 // checked passes on a new descriptor, unless another thread has put some other file in the way.
 func (c *callersFile) checked(fd int, err error) (int, error) {
 	if err == nil && !c.isAt(fd) {
-		return -1, errors.Join(unix.EBADF, unix.Close(fd))
+		return -1, errors.Join(unix.EBADF, posixlock.Close(fd))
 	}
 	return fd, err
 }
 
 // An openFile is a caller's file while batches use it. They share it, so that few are kept for the sake of a lock.
 type openFile struct {
-	of    *callersFile
+	opening
 	users int // under openFiles.mu
 
 	mu    sync.Mutex // for opening these
@@ -112,7 +113,7 @@ func (c *callersFile) acquire() (*openFile, error) {
 	openFiles.mu.Lock()
 	o := openFiles.all[c.opening]
 	if o == nil {
-		o = &openFile{of: c}
+		o = &openFile{opening: c.opening}
 		openFiles.all[c.opening] = o
 	}
 	o.users++
@@ -140,7 +141,7 @@ func (o *openFile) release() (err error) {
 	if o.leaveUnlessLast() {
 		return nil
 	}
-	if o.mayBeLocked() {
+	if o.isLocked() {
 		time.AfterFunc(lockPeriod, func() { _ = o.release() }) // its batches have ended, so there is nobody to tell
 		return nil
 	}
@@ -148,7 +149,7 @@ func (o *openFile) release() (err error) {
 	o.users--
 	last := o.users == 0
 	if last {
-		delete(openFiles.all, o.of.opening)
+		delete(openFiles.all, o.opening)
 	}
 	openFiles.mu.Unlock()
 	if last && o.store != nil {
@@ -170,14 +171,9 @@ func (o *openFile) leaveUnlessLast() bool {
 	return true
 }
 
-// mayBeLocked reports whether the process may have a POSIX record lock on the file, which closing any descriptor of
-// it would drop. The kernel names only one lock, so another process's may hide this one's.
-func (o *openFile) mayBeLocked() bool {
+// isLocked reports whether the process has a POSIX record lock on the file, which closing any descriptor would drop.
+func (o *openFile) isLocked() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.file == nil {
-		return false
-	}
-	holder, locked := lockHolder(o.file)
-	return locked && (holder == os.Getpid() || o.of.isAt(o.of.fd))
+	return o.file != nil && posixlock.Held(int(o.file.Fd()))
 }

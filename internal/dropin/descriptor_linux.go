@@ -1,10 +1,6 @@
 package dropin
 
-import (
-	"os"
-
-	"golang.org/x/sys/unix"
-)
+import "golang.org/x/sys/unix"
 
 const (
 	directFlag = unix.O_DIRECT
@@ -29,14 +25,4 @@ func identify(fd int, path string) (id identity, isRegular bool, err error) {
 		id.born = stat.Btime.Sec*1e9 + int64(stat.Btime.Nsec)
 	}
 	return id, stat.Mode&unix.S_IFMT == unix.S_IFREG, nil
-}
-
-// lockHolder returns a process that has a record lock on the file. It may be this one.
-func lockHolder(f *os.File) (pid int, locked bool) {
-	lock := unix.Flock_t{Type: unix.F_WRLCK}
-	conn, err := f.SyscallConn()
-	if err == nil {
-		_ = conn.Control(func(fd uintptr) { err = unix.FcntlFlock(fd, unix.F_OFD_GETLK, &lock) }) // f is open
-	}
-	return int(lock.Pid), err == nil && lock.Type != unix.F_UNLCK
 }

@@ -2,11 +2,7 @@
 
 package dropin
 
-import (
-	"os"
-
-	"golang.org/x/sys/unix"
-)
+import "golang.org/x/sys/unix"
 
 const directFlag = 0
 
@@ -15,5 +11,3 @@ func identify(fd int, _ string) (id identity, isRegular bool, err error) {
 	err = unix.Fstat(fd, &stat)
 	return identity{device: uint64(stat.Dev), inode: stat.Ino}, stat.Mode&unix.S_IFMT == unix.S_IFREG, err
 }
-
-func lockHolder(*os.File) (pid int, locked bool) { return 0, false }

@@ -81,7 +81,7 @@ func (e *entry) openCallers(name string) (*fileStore, error) {
 	if err != nil {
 		return nil, err
 	}
-	e.source = fmt.Sprint(c.opening)
+	e.source = fmt.Sprint(c.opening, c.path)
 	s := &fileStore{size: int64(e.end), callers: c}
 	if !isRegular { // then only a block device opens, and it cannot grow
 		o, err := c.acquire()

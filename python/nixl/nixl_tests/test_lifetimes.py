@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pytest
-from nixl._bindings import nixlInvalidParamError, nixlRemoteDisconnectError
+from nixl._bindings import nixlBackendError, nixlInvalidParamError, nixlRemoteDisconnectError
 
 from nixl import nixl_agent, nixl_agent_config
 
@@ -92,6 +92,19 @@ def test_a_peer_cannot_read_what_a_tensor_has_left_for_shared_memory(pair: Pair)
     with pytest.raises(nixlRemoteDisconnectError, match="given other memory"):
         run(pair.agent, handle)
     pair.owner.deregister_memory(registered)
+
+
+@pytest.mark.differs("Tensors", run_on_nixl=False)
+def test_a_registration_that_fails_holds_only_what_was_held_before() -> None:
+    import torch
+
+    agent, old, new = nixl_agent("agent"), torch.ones(8), torch.ones(8)
+    agent.register_memory(old)
+    descs = agent.get_reg_descs([old, new])
+    descs.addDesc((4096, 8, 0, ""))
+    with pytest.raises(nixlBackendError, match="descriptor 2"):
+        agent.register_memory(descs)
+    assert [tensor.untyped_storage().resizable() for tensor in (old, new)] == [False, True]
 
 
 @pytest.mark.internals

@@ -127,7 +127,7 @@ class Core:
         self.name = name
         # A tensor is held from before the call that registers it until after the one that undoes the last
         # registration of its row, so Ctrl-C can only leak it. The lock keeps another thread from coming in between.
-        self._tensors: dict[_Key, list[Held]] = {}
+        self._tensors: dict[_Key, tuple[Held, ...]] = {}  # one for each storage that has been registered as that row
         self._tensors_lock = threading.RLock()  # since a destructor may deregister
         self._handle = _await(_OF_SET_UP, "ferry_nixl_new", _string(name), _string(backend), networked, port)
         self._finalizer = Finalizer(self, _release, self._handle, self._tensors)
@@ -157,19 +157,14 @@ class Core:
             return _call(_OF_SET_UP, "ferry_nixl_register", *arguments, None, backends)
 
         self.check_process()  # first, since a fork may have come while another thread held the lock
-        plain = list(map(tuple, rows.tolist()))
-        holds = descs._origins.hold(plain)
-        conditions = np.array([held.condition if held else (0, 0) for held in holds], np.uint64)
-        keyed = [((kind, *row), held) for row, held in zip(plain, holds, strict=True) if held]
         with self._tensors_lock:
-            for key, held in keyed:
-                self._tensors.setdefault(key, []).append(held)
+            keys = [(kind, *row) for row in rows.tolist()]
+            before = {key: self._tensors.get(key, ()) for key in keys}
+            conditions = self._hold(keys, descs._origins.hold([key[1:] for key in keys]))
             if status := _lib.attempt("ferry_nixl_register", *arguments, conditions.ctypes, backends):
                 error = _failure(status, _OF_SET_UP)
-                for key, _ in keyed:
-                    self._tensors[key].pop()
-                    if not self._tensors[key]:
-                        del self._tensors[key]
+                self._tensors.update(before)
+                self._forget([key for key, earlier in before.items() if not earlier])
                 raise error
         descs._origins.let_go()
 
@@ -185,9 +180,20 @@ class Core:
             try:
                 self._tear_down("ferry_nixl_deregister", *arguments)
             finally:
-                for row in rows[gone].tolist() if self._tensors else ():
-                    self._tensors.pop((kind, *row), None)
+                self._forget([(kind, *row) for row in rows[gone].tolist()] if self._tensors else [])
         descs._origins.let_go()
+
+    def _hold(self, keys: list[_Key], holds: list[Held | None]) -> npt.NDArray[np.uint64]:
+        """Keep the holds that are new, and return the condition of each row."""
+        for key, held in zip(keys, holds, strict=True):
+            earlier = self._tensors.get(key, ())
+            if held and all(other.condition != held.condition for other in earlier):
+                self._tensors[key] = (*earlier, held)
+        return np.array([held.condition if held else (0, 0) for held in holds], np.uint64)
+
+    def _forget(self, keys: list[_Key]) -> None:
+        for key in keys:
+            self._tensors.pop(key, None)
 
     def metadata(self, kind: nixl_mem_t, rows: Rows | None) -> bytes:
         chosen = (kind, None, -1) if rows is None else _rows(kind, rows)

@@ -35,7 +35,7 @@ func (o *objFlags) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&o.sessionToken, "obj_session_token", "", "its session token, if it is temporary")
 	flags.StringVar(&o.caBundle, "obj_ca_bundle", "", "PEM file of the certificates to trust")
 	flags.BoolVar(&o.virtualHosts, "obj_use_virtual_addressing", false, "put the bucket in the host name, not the path")
-	flags.StringVar(&o.checksum, "obj_req_checksum", "supported", "use checksums wherever they are supported, or only where required")
+	flags.StringVar(&o.checksum, "obj_req_checksum", "supported", "supported, to send and check checksums, or required, for neither")
 	flags.Uint64("obj_crt_min_limit", 0, "accepted, with no effect")
 	flags.BoolVar(&o.accelerated, "obj_accelerated_enable", false, "refused: Ferry has no vendor engines")
 	flags.String("obj_accelerated_type", "", "accepted, with no effect")
@@ -60,7 +60,7 @@ func (o *objFlags) objects(ctx context.Context, given givenFlags) (*bench.Object
 	}
 	return &bench.Objects{
 		Bucket: o.bucket,
-		Config: s3.Config{AWS: &config, Endpoint: o.endpoint, VirtualHosts: o.virtualHosts, Checksums: o.checksum == "supported"},
+		Config: s3.Config{AWS: &config, Endpoint: o.endpoint, VirtualHosts: o.virtualHosts},
 	}, err
 }
 
@@ -78,6 +78,11 @@ func (o *objFlags) check() error {
 
 func (o *objFlags) awsConfig(ctx context.Context) (aws.Config, error) {
 	options := []func(*awsconfig.LoadOptions) error{awsconfig.WithRegion(o.region), awsconfig.WithDefaultRegion("eu-central-1")}
+	up, down := aws.RequestChecksumCalculationWhenSupported, aws.ResponseChecksumValidationWhenSupported
+	if o.checksum == "required" {
+		up, down = aws.RequestChecksumCalculationWhenRequired, aws.ResponseChecksumValidationWhenRequired
+	}
+	options = append(options, awsconfig.WithRequestChecksumCalculation(up), awsconfig.WithResponseChecksumValidation(down))
 	if o.accessKey != "" {
 		options = append(options, awsconfig.WithCredentialsProvider(credentials.NewStaticCredentialsProvider(o.accessKey, o.secretKey, o.sessionToken)))
 	}

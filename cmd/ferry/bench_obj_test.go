@@ -18,10 +18,7 @@ import (
 // hold what it began with, and nothing else.
 func benchBucket(t *testing.T, wrap func(http.Handler) http.Handler) string {
 	server := s3test.Fake(t, wrap)
-	for _, variable := range server.Env() {
-		name, value, _ := strings.Cut(variable, "=")
-		t.Setenv(name, value)
-	}
+	server.Setenv(t)
 	server.Put("0", []byte("theirs"))
 	t.Cleanup(func() {
 		listing := Must(http.Get(server.Endpoint + "/" + server.Bucket))

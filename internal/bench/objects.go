@@ -40,8 +40,11 @@ func (o *Objects) open(ctx context.Context, initiator *node, _ []string) (err er
 		return err
 	}
 	o.plain = newPlainBucket(o.Bucket, *o.Config.AWS, o.bucket.Client().Options())
-	// Make nothing that cannot be removed. This also finds a missing bucket, and wrong credentials.
-	if err := o.plain.remove(ctx, 0); err != nil {
+	// Make nothing that cannot be removed. This also finds a missing bucket, and wrong credentials. Ferry's
+	// client does it, and so learns the bucket's region for both.
+	first := o.plain
+	first.client = o.bucket.Client()
+	if err := first.remove(ctx, 0); err != nil {
 		return fmt.Errorf("the bucket %q cannot be used: %w", o.Bucket, err)
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/s3error"
 )
 
 // A plainBucket reaches one run's objects without Ferry, on the SDK's default client.
@@ -21,11 +22,10 @@ type plainBucket struct {
 	prefix string
 }
 
-// newPlainBucket takes from Ferry's client only how to address the store, and which checksums it wants.
+// newPlainBucket takes from Ferry's client only how to address the store.
 func newPlainBucket(name string, config aws.Config, ferrys awss3.Options) plainBucket {
 	client := awss3.NewFromConfig(config, func(o *awss3.Options) {
-		o.BaseEndpoint, o.UsePathStyle = ferrys.BaseEndpoint, ferrys.UsePathStyle
-		o.RequestChecksumCalculation, o.ResponseChecksumValidation = ferrys.RequestChecksumCalculation, ferrys.ResponseChecksumValidation
+		o.BaseEndpoint, o.UsePathStyle, o.EndpointResolverV2 = ferrys.BaseEndpoint, ferrys.UsePathStyle, ferrys.EndpointResolverV2
 		o.DisableLogOutputChecksumValidationSkipped = true
 	})
 	return plainBucket{client, &name, freshName() + "/"}
@@ -44,7 +44,10 @@ func (b plainBucket) get(ctx context.Context, block int, buf []byte) error {
 		return err
 	}
 	defer func() { _ = object.Body.Close() }()
-	if size := aws.ToInt64(object.ContentLength); size != int64(len(buf)) {
+	if object.ContentLength == nil {
+		return s3error.Lacks("Content-Length")
+	}
+	if size := *object.ContentLength; size != int64(len(buf)) {
 		return fmt.Errorf("the object %s holds %d bytes, and should hold %d", *b.key(block), size, len(buf))
 	}
 	_, err = io.ReadFull(object.Body, buf)

@@ -5,11 +5,16 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"encoding/base64"
+	"encoding/binary"
 	"errors"
+	"hash/crc32"
 	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"strings"
 	"testing"
@@ -18,6 +23,7 @@ import (
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"github.com/johannesboyne/gofakes3"
 	"github.com/johannesboyne/gofakes3/backend/s3mem"
 
@@ -47,10 +53,38 @@ type Server struct {
 func Fake(t testing.TB, wrap func(http.Handler) http.Handler) *Server {
 	backend := s3mem.New()
 	Check(t, backend.CreateBucket("bucket"))
-	handler := gofakes3.New(backend).Server()
+	handler := gofakes3.New(summing{backend}).Server()
 	if wrap != nil {
 		handler = wrap(handler)
 	}
+	return newServer(serve(t, handler), "bucket")
+}
+
+// summing keeps CRC32s as Amazon does. The fake by itself gives an object that of the one that it replaces.
+type summing struct{ *s3mem.Backend }
+
+func (s summing) PutObject(bucket, key string, headers map[string]string, body io.Reader, size int64, conditions *gofakes3.PutConditions) (gofakes3.PutObjectResult, error) {
+	const name = "X-Amz-Checksum-Crc32"
+	content, err := gofakes3.ReadAll(body, size)
+	if err != nil {
+		return gofakes3.PutObjectResult{}, err
+	}
+	if headers["X-Amz-Checksum-Type"] == "FULL_OBJECT" {
+		headers[name] = base64.StdEncoding.EncodeToString(binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(content)))
+	} else if _, given := headers[name]; !given {
+		headers[name] = ""
+	}
+	return s.Backend.PutObject(bucket, key, headers, bytes.NewReader(content), size, conditions)
+}
+
+// Behind returns the same store by way of a proxy, which wrap is put in front of. Its Client goes direct.
+func (s *Server) Behind(t testing.TB, wrap func(http.Handler) http.Handler) *Server {
+	proxy := httputil.NewSingleHostReverseProxy(Must(url.Parse(s.Endpoint)))
+	proxy.Transport, proxy.ErrorLog = &http.Transport{DisableKeepAlives: true, DisableCompression: true}, log.New(io.Discard, "", 0)
+	return &Server{Endpoint: serve(t, wrap(proxy)), Bucket: s.Bucket, Client: s.Client}
+}
+
+func serve(t testing.TB, handler http.Handler) (endpoint string) {
 	server := httptest.NewUnstartedServer(handler)
 	server.Config.ErrorLog = log.New(io.Discard, "", 0) // it complains of every request that is cut short
 	server.Start()
@@ -58,7 +92,7 @@ func Fake(t testing.TB, wrap func(http.Handler) http.Handler) *Server {
 		server.CloseClientConnections()
 		server.Close()
 	})
-	return newServer(server.URL, "bucket")
+	return server.URL
 }
 
 // Real makes a bucket in the store that .ci/seaweedfs has started, or skips the test.
@@ -73,9 +107,10 @@ func Real(t testing.TB) *Server {
 	return s
 }
 
-// Remove deletes a real bucket, which SeaweedFS does with its objects.
+// Remove deletes a real bucket, which SeaweedFS does with its objects, and MinIO if it is told to.
 func (s *Server) Remove() error {
-	return ErrOf(s.Client.DeleteBucket(context.Background(), &sdk.DeleteBucketInput{Bucket: &s.Bucket}))
+	force := sdk.WithAPIOptions(smithyhttp.SetHeaderValue("X-Minio-Force-Delete", "true"))
+	return ErrOf(s.Client.DeleteBucket(context.Background(), &sdk.DeleteBucketInput{Bucket: &s.Bucket}, force))
 }
 
 func newServer(endpoint, bucket string) *Server {
@@ -94,11 +129,22 @@ func (s *Server) Config() s3.Config {
 }
 
 // Env returns the variables that point the SDK's usual configuration at the store, and at nothing else.
+// They allow three attempts, so that a failure is quick.
 func (s *Server) Env() []string {
 	return []string{
 		"AWS_ENDPOINT_URL=" + s.Endpoint, "AWS_ENDPOINT_URL_S3=" + s.Endpoint, "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS=false",
 		"AWS_REGION=" + region, "AWS_ACCESS_KEY_ID=" + AccessKey, "AWS_SECRET_ACCESS_KEY=" + SecretKey, "AWS_SESSION_TOKEN=",
 		"AWS_EC2_METADATA_DISABLED=true", "AWS_PROFILE=", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
+		"AWS_MAX_ATTEMPTS=3", "AWS_REQUEST_CHECKSUM_CALCULATION=", "AWS_RESPONSE_CHECKSUM_VALIDATION=",
+		"AWS_WEB_IDENTITY_TOKEN_FILE=", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI=", "AWS_CONTAINER_CREDENTIALS_FULL_URI=",
+	}
+}
+
+// Setenv gives this process the variables of Env, and then more, until the test ends.
+func (s *Server) Setenv(t testing.TB, more ...string) {
+	for _, variable := range append(s.Env(), more...) {
+		name, value, _ := strings.Cut(variable, "=")
+		t.Setenv(name, value)
 	}
 }
 

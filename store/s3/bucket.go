@@ -7,6 +7,7 @@
 //	err = agent.Copy(ctx, region.All(), blocks, ferry.CopyOptions{})
 //
 // A read is parallel ranged GETs, straight into place and all of one version of the object.
+// Uploads carry checksums, and downloads are checked where the store has one.
 //
 // A write replaces the object. Its pieces, in any order, must make one run of bytes from offset 0, and the
 // object then ends where they do. Any other write is [ferry.ErrRange], before a byte moves. One that fails or
@@ -19,6 +20,7 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
@@ -40,21 +42,24 @@ const (
 
 // Config holds a bucket's settings. The zero value takes them from where the AWS SDK usually does.
 type Config struct {
-	// AWS has the credentials, region and retries. The default is the SDK's, from the environment and the
-	// shared files. With no region there, it is us-east-1.
+	// AWS has the credentials, region, retries and checksum settings. The default is the SDK's, from the
+	// environment and the shared files. With no credentials there, requests go unsigned. The region is only the
+	// first to be tried, and a request has ten attempts unless these settings say otherwise.
 	AWS *aws.Config
 	// Endpoint is the URL of another store than Amazon's. The default is the SDK's, such as AWS_ENDPOINT_URL.
 	Endpoint string
 	// VirtualHosts puts the bucket's name in the host name of such an endpoint, and not in the path.
 	VirtualHosts bool
-	// Checksums sends and checks the SDK's checksums, and signs bodies that go by plain HTTP. That reads
-	// each of those twice, and some stores refuse the checksums.
+	// Checksums sends and checks checksums even where the SDK's settings say when_required, which otherwise
+	// turns them off. It also signs bodies that go by plain HTTP, which reads each of those once more.
 	Checksums bool
 	// PartSize is the bytes in each request of a large copy, from 5 MiB to 5 GiB. By default it is from 8 to
 	// 64 MiB, by the size of the copy. An upload that would have over 10,000 parts has larger ones.
 	PartSize int64
 	// Concurrency is how many requests one copy makes at once, up to 1,024. The default is 16.
 	Concurrency int
+	// StallTimeout is how long a request may make no progress before it is tried again. The default is 30 s.
+	StallTimeout time.Duration
 }
 
 func (c *Config) check() error {
@@ -63,6 +68,8 @@ func (c *Config) check() error {
 		return errs.New(errs.ErrRange, "Config.PartSize is %d, and must be from 5 MiB to 5 GiB", c.PartSize)
 	case c.Concurrency < 0 || c.Concurrency > 1024:
 		return errs.New(errs.ErrRange, "Config.Concurrency is %d, and must be from 1 to 1,024", c.Concurrency)
+	case c.StallTimeout < 0 || c.StallTimeout > 24*time.Hour:
+		return errs.New(errs.ErrRange, "Config.StallTimeout is %v, and must be positive and at most a day", c.StallTimeout)
 	case c.Endpoint != "":
 		return checkEndpoint(c.Endpoint)
 	}
@@ -80,6 +87,9 @@ type Bucket struct {
 	guard       guard.Guard
 	// found says that the bucket has been seen to exist, so that a bare 404 is about a key.
 	found atomic.Bool
+
+	checksumsUp, checksumsDown bool
+	uploadCRC, checksumMode    extension
 }
 
 // NewBucket returns a bucket, without asking whether it exists. The context governs only the call.
@@ -100,7 +110,7 @@ func (b *Bucket) setUp(ctx context.Context) error {
 	if err := c.check(); err != nil {
 		return err
 	}
-	c.Concurrency = cmp.Or(c.Concurrency, 16)
+	c.Concurrency, c.StallTimeout = cmp.Or(c.Concurrency, 16), cmp.Or(c.StallTimeout, 30*time.Second)
 	if c.AWS == nil {
 		usual, err := config.LoadDefaultConfig(ctx)
 		if err != nil {
@@ -108,24 +118,12 @@ func (b *Bucket) setUp(ctx context.Context) error {
 		}
 		c.AWS = &usual
 	}
-	b.client = sdk.NewFromConfig(*c.AWS, func(o *sdk.Options) {
-		if o.Region = cmp.Or(o.Region, "us-east-1"); c.Endpoint != "" {
-			o.BaseEndpoint = aws.String(c.Endpoint)
-		}
-		o.UsePathStyle = o.BaseEndpoint != nil && !c.VirtualHosts
-		o.HTTPClient = b.connections.keptBy(o.HTTPClient)
-		o.DisableLogOutputChecksumValidationSkipped = true
-		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
-		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
-		if c.Checksums {
-			o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenSupported
-			o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenSupported
-		}
-	})
+	b.client = sdk.NewFromConfig(*c.AWS, b.configure)
 	return nil
 }
 
-// Client returns the SDK's client, for what else is done with a bucket, such as listing and deleting.
+// Client returns the SDK's client, for what else is done with a bucket, such as listing and deleting. It
+// retries, follows regions and checks answers as copies do.
 func (b *Bucket) Client() *sdk.Client { return b.client }
 
 // Missing is what [Bucket.Sizes] gives for an object that does not exist, or whose key is too long for any to.

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
@@ -33,13 +34,16 @@ func (c *connection) Close() error {
 }
 
 // keptBy returns a client that dials through all. One that is the caller's own is left as it is.
-func (all *connections) keptBy(client sdk.HTTPClient) sdk.HTTPClient {
+func (all *connections) keptBy(client sdk.HTTPClient, stallTimeout time.Duration) sdk.HTTPClient {
 	usual, ok := client.(*awshttp.BuildableClient)
 	if !ok {
 		return client
 	}
 	return usual.WithTransportOptions(func(t *http.Transport) {
 		t.MaxIdleConns, t.MaxIdleConnsPerHost = idleConnections, idleConnections
+		if t.HTTP2 == nil { // without pings, every attempt would go by the same dead connection
+			t.HTTP2 = &http.HTTP2Config{SendPingTimeout: stallTimeout / 2, PingTimeout: stallTimeout}
+		}
 		dial := t.DialContext
 		t.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := dial(ctx, network, address)

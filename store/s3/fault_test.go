@@ -33,22 +33,35 @@ type meddler func(store http.Handler, w http.ResponseWriter, r *http.Request)
 var oldObject = sync.OnceValue(func() []byte { return Noise(1, large) })
 
 // meddled returns a scene whose object "key" holds Noise(1, large), and whose requests of one kind go to m.
-func meddled(t *testing.T, kind string, m meddler) *scene {
+func meddled(t *testing.T, kind string, m meddler, adjust ...func(*s3.Config)) *scene {
 	leaktest.During(t)
-	server := s3test.Fake(t, func(store http.Handler) http.Handler {
+	server := s3test.Fake(t, meddling(kind, m))
+	server.Put("key", oldObject())
+	return hastyScene(t, server, adjust...)
+}
+
+// anyKind stands for all requests.
+const anyKind = "any"
+
+// meddling gives m the requests of one kind that a hasty scene makes.
+func meddling(kind string, m meddler) func(http.Handler) http.Handler {
+	return func(store http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if strings.Contains(r.UserAgent(), "app/ferry") && r.URL.Query().Get("x-id")+kindOf(r) == kind {
+			if strings.Contains(r.UserAgent(), "app/ferry") && (kind == anyKind || r.URL.Query().Get("x-id")+kindOf(r) == kind) {
 				m(store, w, r)
 			} else {
 				store.ServeHTTP(w, r)
 			}
 		})
-	})
-	server.Put("key", oldObject())
-	return newScene(t, server, func(c *s3.Config) {
+	}
+}
+
+// hastyScene makes three attempts, with hardly a pause.
+func hastyScene(t *testing.T, server *s3test.Server, adjust ...func(*s3.Config)) *scene {
+	return newScene(t, server, append([]func(*s3.Config){func(c *s3.Config) {
 		c.AWS.AppID = "ferry"
 		c.AWS.Retryer = func() aws.Retryer { return retry.AddWithMaxBackoffDelay(retry.NewStandard(), time.Millisecond) }
-	})
+	}}, adjust...)...)
 }
 
 // kindOf names the requests that the SDK does not.
@@ -56,6 +69,8 @@ func kindOf(r *http.Request) string {
 	switch {
 	case r.Method == http.MethodHead:
 		return "HeadObject"
+	case r.URL.Query().Has("list-type"):
+		return "ListObjectsV2"
 	case r.Method != http.MethodPost:
 		return ""
 	case r.URL.Query().Has("uploads"):

@@ -10,23 +10,28 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/region"
 	"github.com/ferry-xfer/ferry/internal/s3error"
 )
 
+// A reading is what the streams of one transfer share.
+type reading struct {
+	version *version
+	tally   tally
+}
+
 // A stream is a range of an object. The SDK's retries end where the body begins, so a stream asks again
-// for the rest of a body that breaks, by the same rules.
+// for the rest of a body that breaks or stalls, by the same rules.
 type stream struct {
-	ctx       context.Context
-	object    *object
-	version   *version
+	ctx    context.Context
+	object *object
+	*reading
 	off, left int64
 	body      io.ReadCloser
-	checked   bool // the body ends where the stream does, and any checksum is of its bytes
 	leave     func()
+	verifiers []*verifier
 }
 
 // Get returns once the answer has begun.
@@ -35,59 +40,91 @@ func (o *object) Get(ctx context.Context, off, n int64) (io.ReadCloser, error) {
 	if err != nil {
 		return nil, o.failed(ctx, "read", err)
 	}
-	s := &stream{ctx: ctx, object: o, version: region.Pin(ctx, o, o.version.Load()), off: off, left: n, leave: leave}
-	if err := s.ask(); err != nil {
+	s := &stream{ctx: ctx, object: o, off: off, left: n, leave: leave}
+	s.reading = region.Pin(ctx, o, &reading{version: o.version.Load()})
+	if err := s.begin(); err != nil {
 		defer leave()
 		return nil, o.failed(ctx, "read", err)
 	}
 	return s, nil
 }
 
-func (s *stream) ask() error {
+// An answer is that to a GET.
+type answer struct {
+	*sdk.GetObjectOutput
+	length, total int64 // of the body and of the object, or unknown
+}
+
+const unknown = -1
+
+// begin makes the first request, and finds the checksums that the stream's bytes count towards.
+func (s *stream) begin() error {
 	o := s.object
-	in := &sdk.GetObjectInput{Bucket: &o.bucket.name, Key: &o.key, IfMatch: s.version.etag.Load()}
-	if !o.bucket.config.Checksums || s.left < o.size { // some stores send no checksum with any range
-		in.Range = aws.String(fmt.Sprintf("bytes=%d-%d", s.off, s.off+s.left-1))
+	if !o.bucket.checksumsDown {
+		_, err := s.ask()
+		return err
 	}
-	out, err := o.bucket.client.GetObject(s.ctx, in)
+	// A smaller object is one GET unless its pieces are out of order, and is not worth a HEAD.
+	inTransfer := region.Pin(s.ctx, o, (*reading)(nil)) != nil
+	if inTransfer && o.size > minPart && s.left < o.size {
+		if err := s.verifyWithOthers(); err != nil {
+			return err
+		}
+	}
+	a, err := s.ask()
 	if err != nil {
 		return err
 	}
-	if err := s.check(out); err != nil {
-		_ = out.Body.Close()
+	if err = s.verifyByAnswer(a); err != nil {
+		_ = s.body.Close()
+	}
+	return err
+}
+
+func (s *stream) ask() (a answer, err error) {
+	o := s.object
+	in := &sdk.GetObjectInput{Bucket: &o.bucket.name, Key: &o.key, IfMatch: s.version.etag.Load()}
+	if !o.bucket.checksumsDown || s.left < o.size || s.version.longer.Load() { // some stores send no checksum with any range
+		in.Range = aws.String(fmt.Sprintf("bytes=%d-%d", s.off, s.off+s.left-1))
+	}
+	err = o.bucket.withChecksums(func(option func(*sdk.Options)) (err error) {
+		a.GetObjectOutput, err = o.bucket.client.GetObject(s.ctx, in, option)
 		return err
+	})
+	if err != nil {
+		return a, err
 	}
-	s.body = out.Body
-	s.checked = o.bucket.config.Checksums && aws.ToInt64(out.ContentLength) == s.left && !spansParts(out)
-	return nil
+	if err := s.check(&a); err != nil {
+		_ = a.Body.Close()
+		return a, err
+	}
+	s.version.longer.Store(a.total > o.size)
+	s.body = a.Body
+	return a, nil
 }
 
-// spansParts recognises a range over all of an object that was uploaded in parts. Amazon has been seen to send the
-// checksum of the parts' checksums with that, and without the suffix by which the SDK would know to skip it.
-func spansParts(out *sdk.GetObjectOutput) bool {
-	n := aws.ToInt64(out.ContentLength)
-	return aws.ToString(out.ContentRange) == fmt.Sprintf("bytes 0-%d/%d", n-1, n) &&
-		strings.Contains(bare(out.ETag), "-") && out.ChecksumType != types.ChecksumTypeFullObject
-}
-
-// check does not count on a store to heed If-Match or Range.
-func (s *stream) check(out *sdk.GetObjectOutput) error {
-	etag := &s.version.etag
-	etag.CompareAndSwap(nil, out.ETag)
-	if bare(etag.Load()) != bare(out.ETag) {
-		return s3error.ErrReplaced
-	}
-	first, last := int64(0), aws.ToInt64(out.ContentLength)-1
-	if out.ContentRange != nil {
-		if _, err := fmt.Sscanf(*out.ContentRange, "bytes %d-%d", &first, &last); err != nil {
-			return fmt.Errorf("the store has answered with the range %.64q", *out.ContentRange)
+// check measures an answer. It does not count on a store to heed If-Match or Range.
+func (s *stream) check(a *answer) error {
+	var first, last int64
+	a.length, a.total = unknown, unknown
+	if a.ContentRange != nil {
+		// The object's size may be a star.
+		if n, _ := fmt.Sscanf(*a.ContentRange, "bytes %d-%d/%d", &first, &last, &a.total); n < 2 || last < first {
+			return fmt.Errorf("the store has answered with the range %.64q", *a.ContentRange)
 		}
+		a.length = last - first + 1
+	} else if a.ContentLength != nil {
+		a.length, a.total = *a.ContentLength, *a.ContentLength
 	}
-	switch {
+	switch tagged := bare(a.ETag) != ""; {
+	case !tagged && (a.total != s.left || s.version.etag.Load() != nil): // only one answer with every byte needs none
+		return s3error.Lacks("ETag")
+	case tagged && !s.version.has(a.ETag):
+		return s3error.ErrReplaced
 	case first != s.off:
 		return fmt.Errorf("the store has answered from offset %d, not %d", first, s.off)
-	case last-first+1 < s.left:
-		return errs.New(errs.ErrRange, "the object holds only %d of the %d bytes at offset %d", last-first+1, s.left, s.off)
+	case a.length != unknown && a.length < s.left:
+		return errs.New(errs.ErrRange, "the object holds only %d of the %d bytes at offset %d", a.length, s.left, s.off)
 	}
 	return nil
 }
@@ -101,14 +138,8 @@ func (s *stream) Read(p []byte) (int, error) {
 	p = p[:min(int64(len(p)), s.left)]
 	for attempt := 1; ; attempt++ {
 		n, err := s.body.Read(p)
-		s.off, s.left = s.off+int64(n), s.left-int64(n)
-		if s.left == 0 && s.checked {
-			if err == nil { // a checksum is judged at the body's end, which by HTTP/2 takes another read
-				_, err = s.body.Read(make([]byte, 1))
-			}
-			if err != nil && !errors.Is(err, io.EOF) {
-				return 0, s.object.failed(s.ctx, "read", err)
-			}
+		if mismatch := s.advance(p[:n]); mismatch != nil {
+			return 0, s.object.failed(s.ctx, "read", mismatch) // with a count, io.ReadFull would drop the error
 		}
 		if n > 0 || err == nil {
 			return n, nil
@@ -119,12 +150,24 @@ func (s *stream) Read(p []byte) (int, error) {
 	}
 }
 
+// advance takes the next bytes.
+func (s *stream) advance(p []byte) error {
+	s.off, s.left = s.off+int64(len(p)), s.left-int64(len(p))
+	for _, v := range s.verifiers {
+		if err := v.take(p); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (s *stream) resume(attempt int, cause error) error {
+	_ = s.body.Close()
 	if errors.Is(cause, io.EOF) {
 		cause = io.ErrUnexpectedEOF
 	}
 	retryer := s.object.bucket.client.Options().Retryer
-	pause, err := retryer.RetryDelay(attempt-1, cause)
+	pause, err := retryer.RetryDelay(attempt, cause)
 	if limit := retryer.MaxAttempts(); err != nil || (limit > 0 && attempt >= limit) {
 		return fmt.Errorf("the answer broke off at offset %d: %w", s.off, cause)
 	}
@@ -133,8 +176,8 @@ func (s *stream) resume(attempt int, cause error) error {
 	case <-s.ctx.Done():
 		return s.ctx.Err()
 	}
-	_ = s.body.Close()
-	return s.ask()
+	_, err = s.ask()
+	return err
 }
 
 func (s *stream) Close() error {

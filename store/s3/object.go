@@ -50,7 +50,21 @@ type object struct {
 
 // A version is known by the ETag of the first answer about it. That of a write will not do, because some
 // stores give another for the same bytes when they are read.
-type version struct{ etag atomic.Pointer[string] }
+type version struct {
+	etag   atomic.Pointer[string]
+	longer atomic.Bool // the object has been seen to go on past the extent
+
+	summarizing chan struct{} // locks summary
+	summary     *summary
+}
+
+func newVersion() *version { return &version{summarizing: make(chan struct{}, 1)} }
+
+// has reports whether an answer with this ETag is about the version.
+func (v *version) has(etag *string) bool {
+	v.etag.CompareAndSwap(nil, etag)
+	return bare(v.etag.Load()) == bare(etag)
+}
 
 // Object returns a store with the given extent, and makes no request. The object need not exist, and may
 // hold more or less than size. A read past its end is [ferry.ErrRange].
@@ -59,7 +73,7 @@ func (b *Bucket) Object(key string, size int64) (*Object, error) {
 	if err := o.check(); err != nil {
 		return nil, o.failed(context.Background(), "open", err)
 	}
-	o.version.Store(new(version))
+	o.version.Store(newVersion())
 	front := &Object{o: o}
 	front.driverHook = hook.New(&region.Driver{Of: front, Path: "s3", Object: o})
 	return front, nil
@@ -103,8 +117,10 @@ func (o *object) head(ctx context.Context) error {
 	out, err := b.client.HeadObject(ctx, &sdk.HeadObjectInput{Bucket: &b.name, Key: &o.key})
 	if err == nil {
 		b.found.Store(true)
-		o.size, o.found = aws.ToInt64(out.ContentLength), out.Metadata
-		o.version.Load().etag.Store(out.ETag)
+		o.size, o.found = *out.ContentLength, out.Metadata
+		if delete(o.found, tokenField); bare(out.ETag) != "" {
+			o.version.Load().etag.Store(out.ETag)
+		}
 		return nil
 	}
 	status := s3error.StatusOf(err)
@@ -127,9 +143,9 @@ func (o *object) head(ctx context.Context) error {
 }
 
 // probe asks for one byte, for the sake of the error.
-func (o *object) probe(ctx context.Context) error {
+func (o *object) probe(ctx context.Context, options ...func(*sdk.Options)) error {
 	in := &sdk.GetObjectInput{Bucket: &o.bucket.name, Key: &o.key, Range: aws.String("bytes=0-0")}
-	out, err := o.bucket.client.GetObject(ctx, in)
+	out, err := o.bucket.client.GetObject(ctx, in, options...)
 	if err == nil {
 		_ = out.Body.Close()
 	}

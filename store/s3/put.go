@@ -3,10 +3,13 @@ package s3
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
+	"slices"
 	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -21,13 +24,20 @@ import (
 	"github.com/ferry-xfer/ferry/internal/s3error"
 )
 
+const (
+	// tokenField is the metadata by which a multipart upload knows its own object.
+	tokenField  = "ferry-upload"
+	maxMetadata = 2000 // bytes of names and values
+)
+
 // An upload is one replacement of an object.
 type upload struct {
 	*object
 	client   *sdk.Client
 	metadata map[string]string
-	checksum types.ChecksumAlgorithm
 	options  []func(*sdk.Options) // of the requests that have a body
+
+	withCRC bool
 
 	// The content's functions may be called only under borrowed, which closes as Replace returns.
 	content  region.Content
@@ -42,29 +52,37 @@ func (o *object) newUpload(content region.Content) *upload {
 	if metadata := o.metadata.Load(); metadata != nil {
 		u.metadata = *metadata
 	}
-	if o.bucket.config.Checksums {
-		u.checksum = types.ChecksumAlgorithmCrc32
-	} else {
+	if !o.bucket.config.Checksums {
 		u.options = append(u.options, sdk.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware))
 	}
 	return u
 }
 
 func (u *upload) run(ctx context.Context) error {
+	if !u.bucket.checksumsUp {
+		return u.put(ctx)
+	}
+	return u.bucket.uploadCRC.try(func(with bool) error {
+		u.withCRC = with || u.bucket.isDirectoryBucket()
+		return u.put(ctx)
+	})
+}
+
+func (u *upload) put(ctx context.Context) error {
 	size := u.content.Size
 	if partSize := max(u.partSize(size, u.content.Width), divideUp(size, maxParts)); size > partSize {
 		return u.inParts(ctx, partSize)
 	}
-	err := u.send(ctx, 0, size, func(ctx context.Context, body io.Reader) error {
+	err := u.sendChecked(ctx, 0, size, func(ctx context.Context, body io.Reader, sums bodySums) error {
 		_, err := u.client.PutObject(ctx, &sdk.PutObjectInput{
-			Bucket: &u.bucket.name, Key: &u.key, Metadata: u.metadata, ChecksumAlgorithm: u.checksum,
-			Body: body, ContentLength: &size,
+			Bucket: &u.bucket.name, Key: &u.key, Metadata: u.metadata,
+			Body: body, ContentLength: &size, ContentMD5: encode(sums.md5), ChecksumCRC32: encode(sums.crc32),
 		}, u.options...)
 		return err
 	})
 	// A store that refuses a long PUT may hang up on its body, and the answer is then lost.
 	if errors.As(err, new(*smithyhttp.RequestSendError)) {
-		if why := u.probe(ctx); s3error.RefusesEverything(why) {
+		if why := u.probe(ctx, once); s3error.RefusesEverything(why) {
 			return why
 		}
 	}
@@ -74,15 +92,24 @@ func (u *upload) run(ctx context.Context) error {
 func (u *upload) inParts(ctx context.Context, partSize int64) error {
 	late, cancel := u.lingering(ctx, func() bool { return true }) // for the requests that have no body to hold back
 	defer cancel(nil)
-	begun, err := u.client.CreateMultipartUpload(late, &sdk.CreateMultipartUploadInput{
-		Bucket: &u.bucket.name, Key: &u.key, Metadata: u.metadata, ChecksumAlgorithm: u.checksum,
-	})
+	token := rand.Text()
+	in := &sdk.CreateMultipartUploadInput{Bucket: &u.bucket.name, Key: &u.key, Metadata: withToken(u.metadata, token)}
+	if u.withCRC { // one of the whole object can be checked however it is read
+		in.ChecksumAlgorithm, in.ChecksumType = types.ChecksumAlgorithmCrc32, types.ChecksumTypeFullObject
+	}
+	begun, err := u.client.CreateMultipartUpload(late, in)
 	if err != nil {
 		return err
 	}
-	parts, err := u.sendParts(ctx, begun.UploadId, partSize)
+	parts, crcs, err := u.sendParts(ctx, begun.UploadId, partSize)
 	if err = cmp.Or(err, ctx.Err()); err == nil {
-		err = u.complete(late, begun.UploadId, parts)
+		end := &sdk.CompleteMultipartUploadInput{
+			Bucket: &u.bucket.name, Key: &u.key, UploadId: begun.UploadId, MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
+		}
+		if u.withCRC && begun.ChecksumType == types.ChecksumTypeFullObject {
+			end.ChecksumType, end.ChecksumCRC32 = begun.ChecksumType, encode(algorithmCRC32.join(crcs))
+		}
+		err = u.complete(late, end, token)
 	}
 	if err != nil {
 		u.abort(late, begun.UploadId)
@@ -90,18 +117,39 @@ func (u *upload) inParts(ctx context.Context, partSize int64) error {
 	return err
 }
 
-func (u *upload) complete(ctx context.Context, id *string, parts []types.CompletedPart) error {
-	out, err := u.client.CompleteMultipartUpload(ctx, &sdk.CompleteMultipartUploadInput{
-		Bucket: &u.bucket.name, Key: &u.key, UploadId: id, MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
-	})
-	// The status is sent before the work is done. The SDK finds an error that follows it, but takes silence for success.
-	if err == nil && out.ETag == nil {
-		return errors.New("the store's answer to completing the upload has ended without a result")
+// withToken adds the token to metadata that has room for it.
+func withToken(metadata map[string]string, token string) map[string]string {
+	all, size := map[string]string{}, 0
+	maps.Copy(all, metadata)
+	all[tokenField] = token
+	for name, value := range all {
+		size += len(name) + len(value)
+	}
+	if size > maxMetadata {
+		return metadata
+	}
+	return all
+}
+
+// complete allows for an attempt that has worked, but whose answer was lost. MinIO then tells the next that
+// there is no such upload.
+func (u *upload) complete(ctx context.Context, in *sdk.CompleteMultipartUploadInput, token string) error {
+	_, err := u.client.CompleteMultipartUpload(ctx, in)
+	if s3error.CodeOf(err) != "NoSuchUpload" {
+		return err
+	}
+	switch object, why := u.client.HeadObject(ctx, &sdk.HeadObjectInput{Bucket: in.Bucket, Key: in.Key}); {
+	case why == nil && object.Metadata[tokenField] == token:
+		return nil
+	case why != nil && s3error.StatusOf(why) != http.StatusNotFound:
+		return fmt.Errorf("%w; it may have been completed, but the object cannot be looked at", s3error.Explain(err))
 	}
 	return err
 }
 
 func (u *upload) abort(ctx context.Context, id *string) {
+	ctx, cancel := context.WithTimeout(ctx, patience) // the store may have failed ten times already
+	defer cancel()
 	_, err := u.client.AbortMultipartUpload(ctx, &sdk.AbortMultipartUploadInput{Bucket: &u.bucket.name, Key: &u.key, UploadId: id})
 	if err != nil && s3error.StatusOf(err) != http.StatusNotFound && u.borrowed.Acquire() {
 		defer u.borrowed.Release()
@@ -109,20 +157,25 @@ func (u *upload) abort(ctx context.Context, id *string) {
 	}
 }
 
-func (u *upload) sendParts(ctx context.Context, id *string, partSize int64) ([]types.CompletedPart, error) {
+// sendParts returns what the store has said of each part, and each one's CRC32.
+func (u *upload) sendParts(ctx context.Context, id *string, partSize int64) ([]types.CompletedPart, []digest, error) {
 	// The store has accepted the upload, so asking its leave to send each part would only cost a round trip.
-	u.options = append(u.options, func(o *sdk.Options) { o.ContinueHeaderThresholdBytes = -1 })
+	options := append(slices.Clip(u.options), func(o *sdk.Options) { o.ContinueHeaderThresholdBytes = -1 })
 	parts := make([]types.CompletedPart, divideUp(u.content.Size, partSize))
-	return parts, crew.Each(ctx, u.content.Width, crew.Range(len(parts)), func(ctx context.Context, i int) error {
+	crcs := make([]digest, len(parts))
+	return parts, crcs, crew.Each(ctx, u.content.Width, crew.Range(len(parts)), func(ctx context.Context, i int) error {
 		number, off := aws.Int32(int32(i+1)), int64(i)*partSize
 		n := min(partSize, u.content.Size-off)
-		return u.send(ctx, off, n, func(ctx context.Context, body io.Reader) error {
+		return u.sendChecked(ctx, off, n, func(ctx context.Context, body io.Reader, sums bodySums) error {
 			out, err := u.client.UploadPart(ctx, &sdk.UploadPartInput{
-				Bucket: &u.bucket.name, Key: &u.key, UploadId: id, PartNumber: number, ChecksumAlgorithm: u.checksum,
-				Body: body, ContentLength: &n,
-			}, u.options...)
+				Bucket: &u.bucket.name, Key: &u.key, UploadId: id, PartNumber: number,
+				Body: body, ContentLength: &n, ContentMD5: encode(sums.md5), ChecksumCRC32: encode(sums.crc32),
+			}, options...)
 			if err == nil {
-				parts[i] = types.CompletedPart{PartNumber: number, ETag: out.ETag, ChecksumCRC32: out.ChecksumCRC32}
+				parts[i] = types.CompletedPart{PartNumber: number, ETag: out.ETag}
+				if crcs[i] = (digest{n, sums.crc32}); u.withCRC {
+					parts[i].ChecksumCRC32 = out.ChecksumCRC32 // nil from a store that ignores it
+				}
 			}
 			return err
 		})

@@ -63,7 +63,7 @@ func (o *object) Replace(ctx context.Context, content region.Content) error {
 	go func() {
 		defer close(u.done)
 		u.err = o.failed(ctx, "write", u.run(ctx))
-		o.version.Store(new(version)) // even one that failed may have landed
+		o.version.Store(newVersion()) // even one that failed may have landed
 	}()
 	select {
 	case <-u.done:
@@ -88,9 +88,18 @@ func (o *object) Replace(ctx context.Context, content region.Content) error {
 	return o.failed(ctx, "write", ctx.Err())
 }
 
+// lingersKey is for the context that a lingering one outlives.
+type lingersKey struct{}
+
+// isLingering reports whether a request belongs to a cancelled write. Patience then decides when it is dropped.
+func isLingering(ctx context.Context) bool {
+	write, ok := ctx.Value(lingersKey{}).(context.Context)
+	return ok && write.Err() != nil
+}
+
 // lingering returns a context that ends after ctx does: at once, or with patience if mayLand says so.
 func (u *upload) lingering(ctx context.Context, mayLand func() bool) (context.Context, context.CancelCauseFunc) {
-	late, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	late, cancel := context.WithCancelCause(context.WithValue(context.WithoutCancel(ctx), lingersKey{}, ctx))
 	stop := context.AfterFunc(ctx, func() {
 		if mayLand() {
 			select {

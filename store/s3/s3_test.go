@@ -130,7 +130,7 @@ func TestScatteredBlocksGoThereAndBack(t *testing.T) {
 				scattered := ferry.Concat(pool.Blocks(4096).Pick(order[1:]), pool.Range(int64(order[0])*4096, int64(size%4096)))
 				Check(t, s.Copy(scattered, s.Local(content).All()))
 
-				key := fmt.Sprint(checksums, size) // the fake would keep an earlier object's checksum
+				key := fmt.Sprint(checksums, size)
 				object := s.object(key, size)
 				write := s.Start(object.All(), scattered, "")
 				if Check(t, write.Wait()); write.Stats().Path != "s3" || write.Stats().Bytes != int64(size) {
@@ -328,7 +328,7 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 	WantError(t, ErrOf(s.bucket.Open(s.Ctx, "\xff")), nil, "UTF-8")
 	WantError(t, ErrOf(s3.NewBucket(s.Ctx, "", s.Config())), nil, "name is empty")
 	for cause, config := range map[string]s3.Config{
-		"PartSize": {PartSize: 4096}, "Concurrency": {Concurrency: -1}, "http://": {Endpoint: "127.0.0.1:9000"},
+		"PartSize": {PartSize: 4096}, "Concurrency": {Concurrency: -1}, "StallTimeout": {StallTimeout: -1}, "http://": {Endpoint: "127.0.0.1:9000"},
 	} {
 		WantError(t, ErrOf(s3.NewBucket(s.Ctx, "bucket", config)), nil, cause)
 	}
@@ -337,10 +337,7 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 func TestTheUsualConfigurationIsFound(t *testing.T) {
 	server := s3test.Fake(t, nil)
 	server.Put("key", Noise(1, 7))
-	for _, variable := range server.Env() {
-		name, value, _ := strings.Cut(variable, "=")
-		t.Setenv(name, value)
-	}
+	server.Setenv(t)
 	if size := Must(newBucket(t, server.Bucket, s3.Config{}).Open(Context(t), "key")).Size(); size != 7 {
 		t.Errorf("got %d bytes", size)
 	}

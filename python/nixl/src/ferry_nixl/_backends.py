@@ -34,6 +34,10 @@ _BUCKET_PARAMS = (
     "session_token",
     "ca_bundle",
     "use_virtual_addressing",
+    "req_checksum",
+    "resp_checksum",
+    "concurrency",
+    "throughput_target_gbps",
 )
 
 PLUGINS = {

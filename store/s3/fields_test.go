@@ -1,0 +1,81 @@
+package s3_test
+
+import (
+	"bytes"
+	"math"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"sync/atomic"
+	"testing"
+
+	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/ferry-xfer/ferry"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+)
+
+// omitting takes a header or an element out of each answer.
+func omitting(field string) meddler {
+	element := regexp.MustCompile("<" + field + ">[^<]*</" + field + ">")
+	return func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+		answer := httptest.NewRecorder()
+		store.ServeHTTP(answer, r)
+		if answer.Header().Del(field); answer.Header().Get("Content-Length") == "" {
+			answer.Body = bytes.NewBuffer(element.ReplaceAll(answer.Body.Bytes(), nil))
+		}
+		replay(w, answer, math.MaxInt)
+	}
+}
+
+func TestAMissingFieldIsAnErrorThatNamesIt(t *testing.T) {
+	open := func(s *scene) error { return ErrOf(s.bucket.Open(s.Ctx, "key")) }
+	sizes := func(s *scene) error { return ErrOf(s.bucket.Sizes(s.Ctx, []string{"key"})) }
+	read := func(s *scene) error { return ErrOf(s.read("key", large)) }
+	write := func(s *scene) error { return s.write("key", Noise(2, part+1)) }
+	list := func(s *scene) error {
+		s.Put("later", nil)
+		return ErrOf(s.bucket.Client().ListObjectsV2(s.Ctx, &sdk.ListObjectsV2Input{Bucket: &s.Bucket, MaxKeys: new(int32(1))}))
+	}
+	for _, c := range []struct {
+		kind, field string
+		work        func(*scene) error
+	}{
+		{"HeadObject", "Content-Length", open},
+		{"HeadObject", "Content-Length", sizes},
+		{"GetObject", "Content-Range", read},
+		{"GetObject", "ETag", read},
+		{"CreateMultipartUpload", "UploadId", write},
+		{"UploadPart", "ETag", write},
+		{"ListObjectsV2", "Size", list},
+		{"ListObjectsV2", "Key", list},
+		{"ListObjectsV2", "IsTruncated", list},
+		{"ListObjectsV2", "NextContinuationToken", list},
+	} {
+		t.Run(c.kind+"/"+c.field, func(t *testing.T) {
+			s := meddled(t, c.kind, omitting(c.field))
+			WantError(t, c.work(s), nil, "answer has no "+c.field)
+			WantBytes(t, s.Get("key"), oldObject())
+		})
+	}
+}
+
+func TestOneAnswerWithTheWholeObjectNeedsNoETag(t *testing.T) {
+	s := meddled(t, "GetObject", omitting("ETag"))
+	s.Put("key", Noise(1, 100))
+	s.wantRead("key", Noise(1, 100))
+}
+
+func TestABodyOfUnknownLengthIsCountedAndChecked(t *testing.T) {
+	var flips atomic.Int32
+	s := meddled(t, anyKind, func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+		omitting("Content-Length")(meddling(anyKind, flipping(http.MethodGet, &flips))(store), w, r)
+	})
+	s.wantRead("key", oldObject())
+	s.Put("key", Noise(1, 100))
+	s.wantRead("key", Noise(1, 100))
+	s.wantRead("key", Noise(1, 100)[:99])
+	WantError(t, ErrOf(s.read("key", 101)), ferry.ErrRange, "ends before")
+	flips.Store(1)
+	WantError(t, ErrOf(s.read("key", 100)), nil, "checksum did not match")
+}

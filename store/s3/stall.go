@@ -1,0 +1,102 @@
+package s3
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
+	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
+)
+
+// slowAnswer multiplies the timeout for the requests that have the store go through a whole object.
+const slowAnswer = 10
+
+// A stallClient ends an attempt that has waited for the store for too long at a stretch. The time that the
+// source of a request or the reader of an answer takes does not count.
+type stallClient struct {
+	next    sdk.HTTPClient
+	timeout time.Duration
+}
+
+func (c stallClient) Do(request *http.Request) (*http.Response, error) {
+	timeout := c.timeout
+	switch awsmiddleware.GetOperationName(request.Context()) {
+	case "CompleteMultipartUpload", "CopyObject", "UploadPartCopy":
+		timeout *= slowAnswer
+	}
+	ctx, cancel := context.WithCancelCause(request.Context())
+	stalled := func() {
+		if !isLingering(ctx) {
+			cancel(transientError{fmt.Errorf("the store has made no progress for %v", timeout)})
+		}
+	}
+
+	// The request's body may be read after the answer has come, so each direction has its own timer.
+	sending, sent := context.WithCancel(ctx)
+	defer sent()
+	timer := time.AfterFunc(timeout, func() {
+		if sending.Err() == nil {
+			stalled()
+		}
+	})
+	defer timer.Stop()
+	if request = request.WithContext(ctx); request.Body != nil && request.Body != http.NoBody {
+		request.Body = watchedRequest{request.Body, timer, timeout}
+	}
+	answer, err := c.next.Do(request)
+	if err != nil {
+		defer cancel(nil)
+		return nil, causeOr(ctx, err)
+	}
+	body := watchedAnswer{answer.Body, time.AfterFunc(timeout, stalled), timeout, ctx, cancel}
+	body.timer.Stop()
+	answer.Body = body
+	return answer, nil
+}
+
+// A watchedRequest is a body whose timer runs between reads.
+type watchedRequest struct {
+	io.ReadCloser
+	timer   *time.Timer
+	timeout time.Duration
+}
+
+func (w watchedRequest) Read(p []byte) (int, error) {
+	w.timer.Stop()
+	defer w.timer.Reset(w.timeout)
+	return w.ReadCloser.Read(p)
+}
+
+// A watchedAnswer is a body whose timer runs during reads.
+type watchedAnswer struct {
+	io.ReadCloser
+	timer   *time.Timer
+	timeout time.Duration
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+}
+
+func (w watchedAnswer) Read(p []byte) (int, error) {
+	w.timer.Reset(w.timeout)
+	defer w.timer.Stop()
+	n, err := w.ReadCloser.Read(p)
+	if err != nil && err != io.EOF {
+		err = causeOr(w.ctx, err)
+	}
+	return n, err
+}
+
+func (w watchedAnswer) Close() error {
+	defer w.cancel(nil)
+	return w.ReadCloser.Close()
+}
+
+func causeOr(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}

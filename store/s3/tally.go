@@ -1,0 +1,38 @@
+package s3
+
+import (
+	"bytes"
+	"fmt"
+	"sync"
+)
+
+// A tally has the checksums of the ranges that one transfer has read of an object, until they cover it.
+type tally struct {
+	mu      sync.Mutex
+	ranges  map[int64]digest // by offset
+	covered []digest         // those that adjoin from offset 0 on
+	end     int64            // of covered
+}
+
+// add notes a range. It returns them all, in order, if this is the one that completes size bytes.
+func (t *tally) add(off int64, d digest, size int64) (all []digest, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if earlier, ok := t.ranges[off]; ok { // an upload reads its source twice
+		if earlier.size == d.size && !bytes.Equal(earlier.sum, d.sum) {
+			err = fmt.Errorf("the checksum did not match: two reads of the %d bytes at offset %d differ", d.size, off)
+		}
+		return nil, err
+	}
+	if t.ranges == nil {
+		t.ranges = make(map[int64]digest)
+	}
+	t.ranges[off] = d
+	for next, ok := t.ranges[t.end]; ok; next, ok = t.ranges[t.end] {
+		t.covered = append(t.covered, next)
+		if t.end += next.size; t.end == size {
+			return t.covered, nil
+		}
+	}
+	return nil, nil
+}

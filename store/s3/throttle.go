@@ -1,0 +1,120 @@
+package s3
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/ferry-xfer/ferry/internal/s3error"
+)
+
+// throttleTime is how long a window is kept after the store last asked for fewer requests. So nothing waits
+// longer than that behind requests that are themselves waiting.
+const throttleTime = 30 * time.Second
+
+// A throttle bounds a bucket's attempts in flight while the store answers 503 or 429. Amazon counts reads and
+// writes apart, and a write may be waiting for a read of its source.
+type throttle struct{ reads, writes *window }
+
+func newThrottle() throttle { return throttle{newWindow(), newWindow()} }
+
+func (t throttle) admit(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (middleware.FinalizeOutput, middleware.Metadata, error) {
+	w := t.writes
+	if method := in.Request.(*smithyhttp.Request).Method; method == http.MethodGet || method == http.MethodHead {
+		w = t.reads
+	}
+	cuts, err := w.enter(ctx)
+	if err != nil {
+		return middleware.FinalizeOutput{}, middleware.Metadata{}, err
+	}
+	out, metadata, err := next.HandleFinalize(ctx, in)
+	if got, ok := out.Result.(*sdk.GetObjectOutput); ok && err == nil {
+		got.Body = admittedBody{got.Body, sync.OnceFunc(func() { w.leave(cuts, nil) })}
+	} else {
+		w.leave(cuts, err)
+	}
+	return out, metadata, err
+}
+
+// An admittedBody keeps its request's place in a window.
+type admittedBody struct {
+	io.ReadCloser
+	leave func()
+}
+
+func (b admittedBody) Close() error {
+	defer b.leave()
+	return b.ReadCloser.Close()
+}
+
+// A window is halved when the store is overloaded, and grows by one for each window of successes, as TCP's does.
+type window struct {
+	first chan struct{} // is held by the attempt whose turn is next
+	left  chan struct{} // tells it to look again
+
+	mu       sync.Mutex
+	inFlight int
+	size     float64
+	until    time.Time // after which size does not hold
+	cuts     int
+}
+
+func newWindow() *window { return &window{first: make(chan struct{}, 1), left: make(chan struct{}, 1)} }
+
+// enter waits for a place. It returns the number of cuts so far, for leave.
+func (w *window) enter(ctx context.Context) (cuts int, err error) {
+	select {
+	case w.first <- struct{}{}:
+		defer func() { <-w.first }()
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+	for {
+		cuts, wait := w.tryEnter()
+		if wait <= 0 {
+			return cuts, nil
+		}
+		select {
+		case <-w.left:
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		}
+	}
+}
+
+func (w *window) tryEnter() (cuts int, wait time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if wait := time.Until(w.until); wait > 0 && w.inFlight >= int(w.size) {
+		return 0, wait
+	}
+	w.inFlight++
+	return w.cuts, 0
+}
+
+func (w *window) leave(cuts int, result error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch status := s3error.StatusOf(result); {
+	case status == http.StatusServiceUnavailable || status == http.StatusTooManyRequests:
+		if cuts == w.cuts { // attempts from before the latest cut say nothing of the present size
+			w.size = max(1, float64(w.inFlight)/2)
+			w.cuts++
+		}
+		w.until = time.Now().Add(throttleTime)
+	case result == nil && w.size > 0:
+		w.size += 1 / w.size
+	}
+	w.inFlight--
+	select {
+	case w.left <- struct{}{}:
+	default:
+	}
+}

@@ -183,7 +183,7 @@ typedef struct {
 	int64_t part_size;    /* the bytes in each request of a large copy */
 	int64_t concurrency;  /* the requests that one copy makes at once */
 	int32_t virtual_hosts; /* not zero: the bucket's name goes in the endpoint's host name */
-	int32_t checksums;     /* not zero: send and check the SDK's checksums */
+	int32_t checksums;     /* not zero: use checksums even if the AWS settings turn them off */
 } ferry_bucket_options;
 
 /* An S3 bucket, with credentials from where the AWS SDK looks. Closing it ends the copies of its objects. */

@@ -205,6 +205,21 @@ func TestWhichDownloadsAreChecked(t *testing.T) {
 	}
 }
 
+func TestASmallObjectIsCheckedWithoutAHeadWhateverItsExtent(t *testing.T) {
+	var flips atomic.Int32
+	s := meddled(t, anyKind, func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodGet {
+			t.Errorf("a %s", r.Method)
+		}
+		flipping(http.MethodGet, &flips)(store, w, r)
+	})
+	s.Put("key", Noise(1, 100))
+	object, memory := s.object("key", 1<<40), s.Local(make([]byte, 100))
+	Check(t, s.Copy(memory.Range(0, 10), object.Range(5, 10)))
+	flips.Store(1)
+	WantError(t, s.Copy(memory.All(), object.Range(0, 100)), nil, "checksum did not match")
+}
+
 func TestAResumedDownloadIsChecked(t *testing.T) {
 	var flips atomic.Int32
 	s := meddled(t, "GetObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
@@ -269,9 +284,9 @@ func TestAStoreThatKnowsOnlyMD5IsAskedOnce(t *testing.T) {
 			flips.Store(1)
 			Check(t, s.write("key", Noise(seed, size)))
 			s.wantRead("key", Noise(seed, size))
-		}
-		if refusals.Load() != 2 {
-			t.Errorf("%d refusals, and not one for writing and one for reading", refusals.Load())
+			if n := refusals.Swap(0); (n > 0) != (seed == 0) {
+				t.Errorf("%d refusals in round %d", n, seed)
+			}
 		}
 	}
 }

@@ -371,7 +371,7 @@ func TestAWriteThatIsNotAnsweredHoldsBackOnlyLaterOnesToItsObject(t *testing.T) 
 		return
 	}
 	hold, entered, release := holding()
-	s := meddled(t, "PutObject", hold)
+	s := meddled(t, "PutObject", hold, func(c *s3.Config) { c.StallTimeout = 1500 * time.Millisecond }) // which must not drop it
 	defer release()
 	first := s.Start(s.object("key", 5).All(), s.Local([]byte("first")).All(), "")
 	Await(t, entered, "the request")

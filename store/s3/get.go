@@ -57,26 +57,12 @@ type answer struct {
 
 const unknown = -1
 
-// begin makes the first request, and finds the checksums that the stream's bytes count towards.
 func (s *stream) begin() error {
-	o := s.object
-	if !o.bucket.checksumsDown {
-		_, err := s.ask()
-		return err
-	}
-	// A smaller object is one GET unless its pieces are out of order, and is not worth a HEAD.
-	inTransfer := region.Pin(s.ctx, o, (*reading)(nil)) != nil
-	if inTransfer && o.size > minPart && s.left < o.size {
-		if err := s.verifyWithOthers(); err != nil {
-			return err
-		}
-	}
 	a, err := s.ask()
-	if err != nil {
-		return err
-	}
-	if err = s.verifyByAnswer(a); err != nil {
-		_ = s.body.Close()
+	if err == nil && s.object.bucket.checksumsDown {
+		if err = s.addVerifiers(a); err != nil {
+			_ = s.body.Close()
+		}
 	}
 	return err
 }

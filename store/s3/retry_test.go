@@ -174,6 +174,14 @@ func TestFewerRequestsAreMadeAtOnceAfterA503(t *testing.T) {
 	}
 }
 
+// A 503 to a lone request leaves room for one. That stream then asks for the object's checksum.
+func TestAThrottledReadDoesNotWaitForItself(t *testing.T) {
+	s := meddled(t, "GetObject", firstOnly(func(_ http.Handler, w http.ResponseWriter, r *http.Request) {
+		refuse(w, r, http.StatusServiceUnavailable, "SlowDown")
+	}), func(c *s3.Config) { c.Concurrency = 1 })
+	s.wantRead("key", oldObject())
+}
+
 func TestACompletionWhoseAnswerWasLostIsASuccess(t *testing.T) {
 	onEveryServer(t, func(t *testing.T, server *s3test.Server) {
 		s := hastyScene(t, server.Behind(t, meddling("CompleteMultipartUpload", firstOnly(func(store http.Handler, _ http.ResponseWriter, r *http.Request) {

@@ -24,7 +24,17 @@ type throttle struct{ reads, writes *window }
 
 func newThrottle() throttle { return throttle{newWindow(), newWindow()} }
 
+type unthrottledKey struct{}
+
+// unthrottled is for the requests of a stream that has a place already, and would otherwise wait for itself.
+func unthrottled(ctx context.Context) context.Context {
+	return context.WithValue(ctx, unthrottledKey{}, true)
+}
+
 func (t throttle) admit(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (middleware.FinalizeOutput, middleware.Metadata, error) {
+	if ctx.Value(unthrottledKey{}) != nil {
+		return next.HandleFinalize(ctx, in)
+	}
 	w := t.writes
 	if method := in.Request.(*smithyhttp.Request).Method; method == http.MethodGet || method == http.MethodHead {
 		w = t.reads

@@ -15,6 +15,7 @@ import (
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
+	"github.com/ferry-xfer/ferry/internal/region"
 	"github.com/ferry-xfer/ferry/internal/s3error"
 )
 
@@ -71,29 +72,41 @@ func (v *verifier) take(p []byte) error {
 	return nil
 }
 
-// verifyByAnswer has the stream checked by itself, if the answer has a checksum of just its bytes.
-func (s *stream) verifyByAnswer(a answer) error {
+// addVerifiers finds the checksums that the stream's bytes count towards, given its first answer.
+func (s *stream) addVerifiers(a answer) error {
 	o, header := s.object, headerOf(a.ResultMetadata)
-	var c *checksum
-	switch {
-	case a.total == s.left || (a.total == unknown && a.ContentRange == nil):
-		if c = o.bucket.objectChecksum(header); c == nil || (c.composite && s.verifiers != nil) {
+	if a.total == s.left || (a.total == unknown && a.ContentRange == nil) {
+		switch c := o.bucket.objectChecksum(header); {
+		case c != nil && !c.composite:
+			s.verifyAlone(c, a)
 			return nil
-		}
-		if c.composite {
+		case c != nil || (a.ContentRange != nil && a.total > minPart):
 			return s.verifyWithOthers()
 		}
-	case a.length == s.left && o.size > minPart:
-		// Amazon gives the checksum of a range that is one part. Other stores repeat the object's with any range.
-		if c = headerChecksum(header); c == nil {
-			return nil
-		}
-		if whole, err := o.summarize(s.ctx, s.version); err != nil || whole.checksum == nil || bytes.Equal(whole.sum, c.sum) {
-			return err
-		}
-	default:
 		return nil
 	}
+	if a.total != unknown && a.total <= minPart { // some bytes of a small object are not worth a HEAD
+		return nil
+	}
+
+	// Amazon gives the checksum of a range that is one part. Other stores repeat the object's with any range.
+	if c := headerChecksum(header); c != nil && a.length == s.left {
+		whole, err := o.summarize(s.ctx, s.version)
+		if err != nil {
+			return err
+		}
+		if whole.checksum != nil && !bytes.Equal(whole.sum, c.sum) {
+			s.verifyAlone(c, a)
+		}
+	}
+	if inTransfer := region.Pin(s.ctx, o, (*reading)(nil)) != nil; inTransfer {
+		return s.verifyWithOthers()
+	}
+	return nil
+}
+
+// verifyAlone has the stream checked against a checksum of just its bytes.
+func (s *stream) verifyAlone(c *checksum, a answer) {
 	s.addVerifier(c.algorithm, s.off+s.left, func(_ int64, d digest) error {
 		if a.length == unknown {
 			if more, _ := io.ReadFull(s.body, make([]byte, 1)); more > 0 { // it was not the whole object after all
@@ -102,7 +115,6 @@ func (s *stream) verifyByAnswer(a answer) error {
 		}
 		return c.compare(d.sum)
 	})
-	return nil
 }
 
 // verifyWithOthers has the stream checked together with the others of its transfer, if they read the whole object.
@@ -167,7 +179,7 @@ func (o *object) summarize(ctx context.Context, v *version) (*summary, error) {
 	}
 	var out *sdk.HeadObjectOutput
 	err := o.bucket.withChecksums(func(option func(*sdk.Options)) (err error) {
-		out, err = o.bucket.client.HeadObject(ctx, &sdk.HeadObjectInput{Bucket: &o.bucket.name, Key: &o.key}, option)
+		out, err = o.bucket.client.HeadObject(unthrottled(ctx), &sdk.HeadObjectInput{Bucket: &o.bucket.name, Key: &o.key}, option)
 		return err
 	})
 	switch {
@@ -201,7 +213,7 @@ func (o *object) sizeOfPart(ctx context.Context, v *version, number int) (int64,
 	in := &sdk.GetObjectInput{Bucket: &o.bucket.name, Key: &o.key, PartNumber: new(int32(number))}
 	var out *sdk.GetObjectOutput
 	err := o.bucket.withChecksums(func(option func(*sdk.Options)) (err error) {
-		out, err = o.bucket.client.GetObject(ctx, in, option)
+		out, err = o.bucket.client.GetObject(unthrottled(ctx), in, option)
 		return err
 	})
 	if isWithheld(err) {

@@ -40,11 +40,11 @@ var guards = []guard{
 	},
 	{
 		1, "a short range of an object is an error", objects, "WhatIsMissing/fake",
-		"../store/s3/get.go", "last-first+1 < s.left", "false",
+		"../store/s3/get.go", "a.length < s.left", "false",
 	},
 	{
 		1, "a read is of one version", objects, "AReadNeverMixes/ignored",
-		"../store/s3/get.go", "bare(etag.Load()) != bare(out.ETag)", "false",
+		"../store/s3/get.go", "!s.version.has(a.ETag)", "false",
 	},
 	{
 		1, "an object is written only whole", objects, "OtherWritesAreRefused",

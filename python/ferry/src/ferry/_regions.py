@@ -112,7 +112,8 @@ class Bucket(Resource):
 
     The endpoint is the URL of another store than Amazon's. A large copy goes in requests of part_size bytes, of which
     concurrency are made at once; zero is the default of each. With virtual_hosts the bucket's name goes in the
-    endpoint's host name, and with checksums the SDK's are sent and checked. Closing it ends the copies of its objects.
+    endpoint's host name. Checksums are sent and checked unless the AWS settings turn them off, and with checksums even
+    then. Closing it ends the copies of its objects.
     """
 
     def __init__(

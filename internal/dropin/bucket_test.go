@@ -35,7 +35,7 @@ func TestChecksumParametersAreHonoured(t *testing.T) {
 		a := start(t, "agent")
 		Check(t, a.UseBucket(map[string]string{"bucket": store.Bucket, "req_checksum": c.req, "resp_checksum": c.resp}))
 		rows := []Row{{0, 100, 1}}
-		Check(t, a.Register(Object, rows, []string{"key"}, true))
+		Check(t, a.Register(Registration{Kind: Object, Rows: rows, Texts: []string{"key"}, Backends: ucx}))
 		memory := a.register(a.alloc(Noise(1, 100)))
 		Check(t, a.run(Must(a.Prepare(Must(a.List("agent", Object, rows)), Must(a.List("", DRAM, rowsOf(memory)))))))
 		read, _ := a.prepareRead("agent", Object, rows)

@@ -83,10 +83,19 @@ type Content struct {
 	MustSettle bool
 }
 
+// A Verifier is an [Object] that can check a whole copy of itself, if its store has a checksum.
+type Verifier interface {
+	Verify(ctx context.Context, copied io.ReaderAt) error
+}
+
 type pinsKey struct{}
 
-// WithPins returns a context for one run, which keeps to one version of each object.
+// WithPins returns a context for one run, which keeps to one version of each object. Transfers that start from
+// such a context count as that one.
 func WithPins(ctx context.Context) context.Context {
+	if ctx.Value(pinsKey{}) != nil {
+		return ctx
+	}
 	return context.WithValue(ctx, pinsKey{}, new(sync.Map))
 }
 

@@ -20,15 +20,19 @@ import (
 )
 
 func cpCommand() *cobra.Command {
-	var c copier.Copier
+	c := copier.Copier{FirstPause: 500 * time.Millisecond}
 	var transport string
+	var follow, keep, dryRun bool
 	command := &cobra.Command{
 		Use:   "cp [-r] SRC... DST",
 		Short: "Copy files between local paths, ferry:// and s3://",
 		Long: `Cp copies as cp does, and keeps modes and times. Each place is a local path, a URL that
 ferry serve has printed with a path after it, ferry://NAME/PATH for a server that is published in
 etcd, or s3://BUCKET/KEY. A file appears only once it is whole, and one whose size and time match is
-skipped, so after an interruption just run it again.`,
+skipped. After an interruption run it again: it carries on, in the middle of a large file too.
+
+With -r, links are copied as links, but the files of a Hugging Face snapshot arrive as files. Any
+other relative link that leads out of what is copied needs -L or -P.`,
 		Example: `  ferry cp -r ferry://CREDENTIAL@10.0.0.7:7400/llama .
   ferry cp -r checkpoints s3://models/run-17/`,
 		Args: operands(2, math.MaxInt),
@@ -42,17 +46,37 @@ skipped, so after an interruption just run it again.`,
 			if err := refuseBlankFlags(command); err != nil {
 				return err
 			}
-			if transport != "" && !hasScheme(places, place.Ferry) {
+			sources, dst := places[:len(places)-1], places[len(places)-1]
+			switch {
+			case transport != "" && !hasScheme(places, place.Ferry):
 				return errors.New("--transport has no effect, since no place is ferry://")
+			case follow && keep:
+				return errors.New("-L and -P cannot both be given")
+			case follow && !c.Recursive && !hasScheme(sources, place.S3):
+				return errors.New("-L has no effect without -r, since a link that is named is followed anyway")
+			case follow:
+				c.Links = copier.FollowLinks
+			case keep:
+				c.Links = copier.KeepLinks
+			}
+			if dryRun {
+				c.DryRun = func(src, dst place.Place) {
+					fmt.Fprintln(command.OutOrStdout(), quoteIfNeeded(src.String()), "->", quoteIfNeeded(dst.String()))
+				}
 			}
 			return withFinder(command, places, transport, func(finder *place.Finder) error {
 				c.Finder = finder
-				return copyAndSummarize(command, &c, places[:len(places)-1], places[len(places)-1])
+				return copyAndSummarize(command, &c, sources, dst)
 			})
 		},
 	}
-	command.Flags().BoolVarP(&c.Recursive, "recursive", "r", false, "copy directories, and copy symbolic links as links")
-	command.Flags().StringVar(&transport, "transport", "", "for ferry://: "+settings.TransportUsage)
+	flags := command.Flags()
+	flags.BoolVarP(&c.Recursive, "recursive", "r", false, "copy directories, and copy symbolic links as links")
+	flags.BoolVarP(&follow, "dereference", "L", false, "follow every symbolic link, and copy what it leads to")
+	flags.BoolVarP(&keep, "no-dereference", "P", false, "keep every symbolic link as a link, wherever it leads")
+	flags.BoolVar(&c.Checksum, "checksum", false, "skip a file only if its content is the same, whatever its time")
+	flags.BoolVar(&dryRun, "dry-run", false, "list the files that would be copied, and change nothing")
+	flags.StringVar(&transport, "transport", "", "for ferry://: "+settings.TransportUsage)
 	return command
 }
 
@@ -72,8 +96,12 @@ func refuseBlankFlags(command *cobra.Command) (err error) {
 
 func copyAndSummarize(command *cobra.Command, c *copier.Copier, sources []place.Place, dst place.Place) error {
 	start := time.Now()
-	notes, stopBar := showProgress(os.Stderr, &c.Tally)
+	notes, stopBar := command.ErrOrStderr(), func() {}
+	if c.DryRun == nil {
+		notes, stopBar = showProgress(os.Stderr, &c.Tally)
+	}
 	c.Report = func(err error) { printError(notes, err) }
+	c.Warn = func(err error) { fmt.Fprintln(notes, "Warning:", safeToShow(err.Error())) }
 	err := c.Copy(command.Context(), sources, dst)
 	stopBar()
 
@@ -81,8 +109,11 @@ func copyAndSummarize(command *cobra.Command, c *copier.Copier, sources []place.
 	if c.Copied.Load()+c.Skipped.Load() > 0 || (err == nil && failed == 0) {
 		fmt.Fprintln(command.OutOrStdout(), copySummary(c, time.Since(start)))
 		for _, cause := range c.Finder.Fallbacks() {
-			fmt.Fprintln(command.ErrOrStderr(), "A faster transport was not used:", printable(cause.Error()))
+			fmt.Fprintln(command.ErrOrStderr(), "A faster transport was not used:", printable(cause))
 		}
+	}
+	if c.Unfinished.Load() && (err != nil || failed > 0) {
+		fmt.Fprintln(command.ErrOrStderr(), "Run the same command again to resume. What has arrived of large files is kept, as .ferry-*.part or as multipart uploads.")
 	}
 	if err == nil && failed > 0 {
 		return errReported
@@ -92,9 +123,15 @@ func copyAndSummarize(command *cobra.Command, c *copier.Copier, sources []place.
 
 func copySummary(c *copier.Copier, took time.Duration) string {
 	moved := c.Moved.Load()
-	text := fmt.Sprintf("Copied %s (%s) via %s in %v, %s/s", english.Plural(int(c.Copied.Load()), "file", ""),
-		humanize.Bytes(uint64(moved)), strings.Join(c.Via(), " and "), took.Round(time.Millisecond),
+	files := fmt.Sprintf("%s (%s)", english.Plural(int(c.Copied.Load()), "file", ""), humanize.Bytes(uint64(moved)))
+	text := fmt.Sprintf("Copied %s via %s in %v, %s/s", files, strings.Join(c.Via(), " and "), took.Round(time.Millisecond),
 		humanize.Bytes(uint64(float64(moved)/took.Seconds())))
+	if c.DryRun != nil {
+		text = "Would copy " + files
+	}
+	if n := c.Resumed.Load(); n > 0 {
+		text += "; resumed after " + humanize.Bytes(uint64(n))
+	}
 	if n := c.Skipped.Load(); n > 0 {
 		text += fmt.Sprintf("; skipped %d already there", n)
 	}

@@ -96,3 +96,17 @@ func TestOnlyATerminalGetsABar(t *testing.T) {
 		wantText(t, shown, `cannot read "absent"`, "100 %", "1.0 MB of 1.0 MB", "Copied 1 file")
 	}
 }
+
+func TestAFallbackIsMentionedOnlyIfSharedMemoryWasPossible(t *testing.T) {
+	network, ok := fault.TwoHosts(t)
+	if !ok {
+		return
+	}
+	sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"f": "f"})}
+	url := sh.serve("--listen", "10.1.0.1:0", "--transport", "tcp", ".")
+	near, far := sh.ferry("cp", url+"f", "near"), network.Far(sh.ferry("cp", url+"f", "far"))
+	wantText(t, sh.output(near)+fmt.Sprint(near.Stderr), "via tcp", "A faster transport was not used: shm")
+	if wantText(t, sh.output(far), "via tcp"); fmt.Sprint(far.Stderr) != "" {
+		t.Fatalf("got %q", far.Stderr)
+	}
+}

@@ -2,9 +2,13 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
+	"net/http/httptest"
 	"os"
+	"regexp"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -95,12 +99,114 @@ func TestKeysCannotLeadOutOfTheDestination(t *testing.T) {
 				next.ServeHTTP(w, r)
 				return
 			}
-			fmt.Fprintf(w, "<ListBucketResult><EncodingType>url</EncodingType><Contents><Key>%s</Key></Contents></ListBucketResult>",
-				strings.Join(keys, "</Key></Contents><Contents><Key>"))
+			fmt.Fprintf(w, "<ListBucketResult><IsTruncated>false</IsTruncated><EncodingType>url</EncodingType><Contents><Key>%s</Key><Size>3</Size></Contents></ListBucketResult>",
+				strings.Join(keys, "</Key><Size>3</Size></Contents><Contents><Key>"))
 		})
 	})
 	store.Put("odd \x1b+", []byte("odd"))
 	sh := terminal{t, treetest.Write(t, treetest.Files{"deep/dst/": ""}), store.Env()}
 	wantText(t, sh.fails("not a path", "cp", "-r", "s3://bucket", "deep/dst"), "6 failed")
 	treetest.Want(t, treetest.Read(t, sh.dir), treetest.Files{"deep/dst/odd \x1b+": "odd"})
+}
+
+func TestTheSameCommandGivesTheSameTree(t *testing.T) {
+	store := s3test.Fake(t, nil)
+	store.Put("theirs/x", []byte("theirs"))
+	for run := range 3 { // each from another directory, as a job's next run may be
+		sh := terminal{t, treetest.Write(t, treetest.Files{"a/x": fmt.Sprint(run), "a/a/y": "y", "b/x": "b"}), store.Env()}
+		for _, line := range []string{"a s3://bucket/run-17/", "b s3://bucket/run-17/", "a s3://bucket/bare", "a s3://bucket/theirs/", "a s3://bucket"} {
+			sh.succeeds(strings.Fields("cp -r " + line)...)
+		}
+		sh.succeeds("cp", "-r", "s3://bucket", "back")
+		want := treetest.Files{"theirs/x": "theirs", "run-17/b/x": "b"}
+		for _, dir := range []string{"run-17", "bare", "theirs/a", "a"} {
+			want[dir+"/x"], want[dir+"/a/y"] = fmt.Sprint(run), "y"
+		}
+		treetest.Want(t, treetest.Read(t, sh.dir+"/back"), want)
+	}
+}
+
+func TestTheRightToPutIsEnough(t *testing.T) {
+	var open atomic.Bool
+	store := s3test.Fake(t, func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if open.Load() || r.Method == http.MethodPut || r.Method == http.MethodPost {
+				next.ServeHTTP(w, r)
+			} else {
+				http.Error(w, "<Error><Code>AccessDenied</Code></Error>", http.StatusForbidden)
+			}
+		})
+	})
+	files := treetest.Files{"a/f": "f", "a/empty": "", "a/large": string(Noise(1, 8<<20+1))}
+	sh := terminal{t, treetest.Write(t, files), store.Env()}
+	for _, line := range []string{"a/f s3://bucket", "a/f s3://bucket/deep/key", "a/f a/empty s3://bucket/dir/", "-r a/. s3://bucket/a"} {
+		sh.succeeds(strings.Fields("cp " + line)...)
+	}
+	sh.fails(`copy "a/."`, "cp", "-r", "a", "s3://bucket/unknown/")
+
+	open.Store(true)
+	sh.succeeds("cp", "-r", "s3://bucket", "back")
+	maps.Copy(files, treetest.Files{"f": "f", "deep/key": "f", "dir/f": "f", "dir/empty": ""})
+	treetest.Want(t, treetest.Read(t, sh.dir+"/back"), treetest.Read(t, treetest.Write(t, files)))
+}
+
+func TestAPublicBucketInAnotherRegionIsRead(t *testing.T) {
+	store := s3test.Fake(t, func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method != http.MethodPut && strings.Contains(r.Header.Get("Authorization"), "/us-east-1/") {
+				w.Header().Set("X-Amz-Bucket-Region", "eu-west-1")
+				http.Error(w, "<Error><Code>PermanentRedirect</Code></Error>", http.StatusMovedPermanently)
+			} else {
+				next.ServeHTTP(w, r)
+			}
+		})
+	})
+	store.Put("dir/f", []byte("f"))
+	for _, keys := range [][]string{nil, {"AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY="}} {
+		sh := terminal{t, t.TempDir(), append(store.Env(), keys...)}
+		wantText(t, sh.succeeds("ls", "s3://bucket/dir/"), " f\n")
+		sh.succeeds("cp", "s3://bucket/dir/f", ".")
+		sh.succeeds("cp", "-r", "s3://bucket/dir", ".")
+		treetest.Want(t, treetest.Read(t, sh.dir), treetest.Files{"f": "f", "dir/f": "f"})
+	}
+}
+
+// withoutField is a store whose answers to one method lack a header, or an element of XML.
+func withoutField(t *testing.T, method, field string) *s3test.Server {
+	element := regexp.MustCompile(`<` + field + `>[^<]*</` + field + `>`)
+	return s3test.Fake(t, func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method != method {
+				next.ServeHTTP(w, r)
+				return
+			}
+			answer := httptest.NewRecorder()
+			next.ServeHTTP(answer, r)
+			answer.Header().Del(field)
+			maps.Copy(w.Header(), answer.Header())
+			w.WriteHeader(answer.Code)
+			_, _ = w.Write(element.ReplaceAll(answer.Body.Bytes(), nil))
+		})
+	})
+}
+
+func TestAMissingFieldIsNotZero(t *testing.T) {
+	for field, method := range map[string]string{"Content-Length": "HEAD", "Size": "GET", "Key": "GET", "IsTruncated": "GET"} {
+		store := withoutField(t, method, field)
+		store.Put("f", []byte("new"))
+		sh := terminal{t, treetest.Write(t, treetest.Files{"f": "old"}), store.Env()}
+		sh.fails(field, "cp", "-r", "s3://bucket", ".")
+		sh.fails(field, "ls", "s3://bucket")
+		if method == "HEAD" {
+			sh.fails(field, "cp", "s3://bucket/f", "f")
+		}
+		treetest.Want(t, treetest.Read(t, sh.dir), treetest.Files{"f": "old"})
+	}
+
+	store := withoutField(t, "HEAD", "Last-Modified")
+	for _, content := range []string{"one", "two"} {
+		store.Put("f", []byte(content))
+		terminal{t, t.TempDir(), store.Env()}.succeeds("cp", "s3://bucket/f", "s3://bucket/copy")
+		WantBytes(t, store.Get("copy"), []byte(content))
+	}
 }

@@ -91,7 +91,8 @@ func TestHabitsAreThoseOfCp(t *testing.T) {
 	for _, line := range []string{
 		"f new", "f g", "f d", "f d/", "f d/.", "f new/", "f g/", "f/ new", "f absent/new", "f e", "absent new",
 		"f g d", "f g new", "f g g", "f absent g d", "f other/f d", "f f", "f .", "a new", "f a d",
-		"to-f new", "f to-d", "dangling new", "-r to-f d", "-r to-f f", "-r to-a d", "-r to-a/ new", "-r dangling d",
+		"to-f new", "f to-d", "dangling new", "-rP to-f d", "-rP to-f f", "-rP to-a d", "-r to-a/ new", "-rP dangling d",
+		"-r to-f f d", "-P to-f d", "-rL to-a d", "-rL a new", "-rL dangling d",
 		"-r a new", "-r a new/", "-r a/ new", "-r a/. new", "-r a d", "-r a/ d/", "-r a/. d", "-r a/sub/.. d", "-r a to-d",
 		"-r a f", "-r a e", "-r a absent/new", "-r a new/.", "-r a .", "-r a/. a", "-r f a d", "-r a other/a d", "-r a/. other/a/. d",
 	} {
@@ -105,7 +106,7 @@ func TestHabitsAreThoseOfCp(t *testing.T) {
 					url = serveHere(t, sh.dir)
 				}
 				for i := 1; i < len(args); i++ {
-					if args[i] != "-r" && (i == len(args)-1) == (served == "destination") {
+					if args[i][0] != '-' && (i == len(args)-1) == (served == "destination") {
 						args[i] = url + args[i]
 					}
 				}
@@ -168,6 +169,8 @@ func TestRefusalsNameTheirCauseAndChangeNothing(t *testing.T) {
 		{"--transport", "cp", "--transport", "mail", readOnly + "a/f", "new"},
 		{"--transport has no effect", "cp", "--transport", "tcp", "secret", "new"},
 		{"--transport has no effect", "cp", "--transport", "", readOnly + "a/f", "new"},
+		{"-L has no effect", "cp", "-L", "secret", "new"},
+		{"cannot both", "cp", "-rLP", "served", "new"},
 		{"--listen has no effect", "serve", "--listen", "", "served"},
 		{"--metrics has no effect", "serve", "--metrics=", "served"},
 		{"unknown flag", "ls", "--transport", "tcp", readOnly},
@@ -217,7 +220,7 @@ func TestALinkNeverReplacesAFile(t *testing.T) {
 	files := treetest.Files{"real/f": "precious", "deep/links/f": "-> ../../real/f"}
 	sh := terminal{T: t, dir: treetest.Write(t, files)}
 	for _, src := range []string{"deep/links/.", "deep/links/f", sh.serve("deep/links")} {
-		sh.fails("does not replace a file", "cp", "-r", src, "real")
+		sh.fails("does not replace a file", "cp", "-rP", src, "real")
 	}
 	treetest.Want(t, treetest.Read(t, sh.dir), files)
 }

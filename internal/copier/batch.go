@@ -23,7 +23,13 @@ type batch struct {
 }
 
 // A copyError is the failure of a copy, for which either side may be to blame.
-type copyError struct{ cause error }
+type copyError struct {
+	cause       error
+	interrupted bool // what has landed is good
+}
+
+func (e copyError) Unwrap() error        { return e.cause }
+func (e copyError) Is(target error) bool { return e.interrupted && target == tree.ErrInterrupted }
 
 // Error leaves out the offsets and the temporary name that come with a local cause.
 func (e copyError) Error() string {
@@ -38,7 +44,7 @@ func isFatal(ctx context.Context, err error) bool {
 	return ctx.Err() != nil || errors.Is(err, ferry.ErrPeerLost) || errors.Is(err, ferry.ErrDenied) || errors.As(err, new(*net.OpError))
 }
 
-// copy carries out one batch, and then in further ones what the trees had no room for.
+// copy carries out one batch, and then in further ones what the trees had no room for, or need digests of.
 func (c *Copier) copy(ctx context.Context, items []item) error {
 	for len(items) > 0 {
 		b := batch{items: items}
@@ -47,9 +53,13 @@ func (c *Copier) copy(ctx context.Context, items []item) error {
 		}
 		items = nil
 		for i, it := range b.items {
-			if err := cmp.Or(b.from[i].Err, b.to[i].Err); errors.Is(err, tree.ErrBusy) && i > 0 {
+			switch err := cmp.Or(b.from[i].Err, b.to[i].Err); {
+			case errors.Is(err, tree.ErrBusy) && i > 0:
 				items = append(items, it)
-			} else {
+			case errors.Is(err, tree.ErrUnsure) && !it.Compare:
+				it.Compare = true
+				items = append(items, it)
+			default:
 				c.record(it, b.from[i], b.to[i])
 			}
 		}
@@ -73,18 +83,24 @@ func (c *Copier) transfer(ctx context.Context, b *batch) error {
 		if e := &b.from[i]; e.Err == nil && it.Path == "." && e.Mode.Type() != it.Mode.Type() {
 			e.Err = errors.New("it is no longer the kind of file that it was")
 		}
-		b.to = append(b.to, it.copyOf(b.from[i]))
+		b.to = append(b.to, it.copyOf(b.from[i], c.Checksum))
 	}
 	relayed := first.place.Scheme == place.Ferry && c.dst.place.Scheme == place.Ferry
-	if err := c.write(ctx, b.to, b.from, relayed); err != nil {
+	if c.DryRun != nil {
+		err = c.dst.Tree.Preview(ctx, c.dst.dir, b.to)
+	} else {
+		err = c.write(ctx, b.to, b.from, relayed)
+	}
+	if err != nil {
 		return fmt.Errorf("cannot copy %q to %q: %w", first.place, c.dst.place, err)
 	}
 	return nil
 }
 
 // copyOf returns what to create for an item that has been opened as e.
-func (it item) copyOf(e tree.Entry) tree.Entry {
+func (it item) copyOf(e tree.Entry, checksum bool) tree.Entry {
 	to := tree.Entry{Path: path.Join(it.source.target, it.Path), Mode: e.Mode, Size: e.Size, ModTime: e.ModTime, Target: e.Target}
+	to.Compare, to.Digest, to.Holes, to.Version = checksum || it.Compare, e.Digest, e.Holes, e.Version
 	if it.Path == "." {
 		to.Origin = it.source.origin
 	}
@@ -101,25 +117,34 @@ func (c *Copier) write(ctx context.Context, to, from []tree.Entry, relayed bool)
 		return err
 	}
 	var files []int
-	var wanted []tree.Entry
 	for i, e := range to {
 		if e.HasBytes() {
-			files, wanted = append(files, i), append(wanted, from[i])
+			files = append(files, i)
 		}
 	}
-	if err = c.move(ctx, to, wanted, relayed); err == nil {
+	if err = c.move(ctx, to, from, relayed); err == nil {
 		return commit(ctx)
 	}
+	interrupted := isFatal(ctx, err) || isPassing(err)
 	for _, i := range files {
-		to[i].Err = copyError{err}
+		to[i].Err = copyError{err, interrupted}
 	}
-	if fatal = commit(ctx); isFatal(ctx, err) {
+	fatal = commit(ctx)
+	for _, i := range files {
+		if e := to[i]; interrupted && (e.Landed != nil || e.Resume+e.Saved > 0) {
+			c.Unfinished.Store(true)
+		}
+		if to[i].Saved > 0 {
+			c.advanced.Store(true)
+		}
+	}
+	if isFatal(ctx, err) {
 		return err
 	}
 	// Now that they all have given their space back, each tries alone, to find whose fault it was.
 	for _, i := range files {
 		if fatal == nil && len(files) > 1 {
-			to[i].Err, to[i].Bytes = nil, tree.Span{}
+			to[i].Err, to[i].Bytes, to[i].Resume, to[i].Landed = nil, tree.Span{}, 0, nil
 			fatal = c.write(ctx, to[i:i+1], from[i:i+1], relayed)
 		}
 	}
@@ -131,6 +156,7 @@ func (c *Copier) record(it item, from, to tree.Entry) {
 	if to.Err != nil {
 		c.Passed.Add(from.Size)
 	}
+	c.warn(to)
 	switch current := errors.Is(to.Err, tree.ErrCurrent); {
 	case from.Err != nil:
 		c.fail(fmt.Errorf("cannot read %q: %w", it.source.place.Join(it.Path), from.Err))
@@ -141,11 +167,22 @@ func (c *Copier) record(it item, from, to tree.Entry) {
 	case to.Mode.IsDir():
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		to.Err = nil
+		to.Err, to.Warning = nil, nil
 		c.directories[to.Path] = to
 	case current:
 		c.Skipped.Add(1)
+	case c.DryRun != nil:
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.Copied.Add(1)
+		c.Moved.Add(to.Size)
+		c.DryRun(it.source.place.Join(it.Path), c.dst.placeOf(to.Path))
 	default:
 		c.Copied.Add(1)
+		if c.Resumed.Add(to.Resume); to.Landed == nil { // it is known only now that those bytes did not have to move
+			c.Moved.Add(-to.Resume)
+			c.Passed.Add(to.Resume)
+		}
+		c.advanced.Store(true)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -31,22 +32,38 @@ const (
 type Copier struct {
 	Finder    *place.Finder
 	Recursive bool
-	// Report hears, one at a time, of each entry that cannot be copied. The others still are.
+	Links     LinkPolicy
+	// Checksum skips a file only if it has the same content, whatever its time.
+	Checksum bool
+	// DryRun, unless it is nil, hears of each file that would be copied, and nothing is written.
+	DryRun func(src, dst place.Place)
+	// Report hears of each entry that cannot be copied. The others still are.
 	Report func(error)
+	// Warn hears of retries, and of the first entry that lacks its mode or time. These three are called one at a time.
+	Warn func(error)
+	// FirstPause is the wait before the first retry in a row, and is doubled for each further one.
+	FirstPause time.Duration
 	Tally
 
-	dst destination
+	dst      destination
+	siblings map[string]bool // the sources that keep their names, by their identities
+	advanced atomic.Bool     // this attempt has done something that the next need not
 
 	mu          sync.Mutex
 	directories map[string]tree.Entry // those to be settled, by their paths at the destination
 	broken      map[string]bool       // directories that could not be made
 	vias        []string
+	warned      bool
+	reported    map[string]bool // so that a retry does not repeat itself
+	postponed   []error         // failures that a retry may mend
 }
 
 // A Tally counts what has been done so far. Files include links.
 type Tally struct {
 	Copied, Skipped, Failed atomic.Int64 // files, and among the failed directories too
-	Listed, Moved, Passed   atomic.Int64 // bytes, where those of skipped and failed files are passed
+	Listed, Moved, Passed   atomic.Int64 // bytes, where those that need no moving or have failed are passed
+	Resumed                 atomic.Int64 // bytes that interrupted copies had left
+	Unfinished              atomic.Bool  // a file that can be resumed has been interrupted
 }
 
 // Copy copies the sources to dst. It returns an error only if it has had to stop.
@@ -54,8 +71,12 @@ func (c *Copier) Copy(ctx context.Context, sources []place.Place, dst place.Plac
 	if c.dst, err = c.findDestination(ctx, dst, sources); err != nil {
 		return fmt.Errorf("cannot write to %q: %w", dst, err)
 	}
-	c.directories, c.broken = make(map[string]tree.Entry), make(map[string]bool)
+	c.siblings, c.reported = siblingsOf(sources), make(map[string]bool)
+	return c.persist(ctx, sources)
+}
 
+func (c *Copier) attempt(ctx context.Context, sources []place.Place) error {
+	c.directories, c.broken = make(map[string]tree.Entry), make(map[string]bool)
 	group, copying := errgroup.WithContext(ctx)
 	feed := newFeed()
 	group.Go(func() error {
@@ -70,7 +91,7 @@ func (c *Copier) Copy(ctx context.Context, sources []place.Place, dst place.Plac
 	for range workers {
 		group.Go(func() error { return feed.consume(copying, c.copy) })
 	}
-	if err := group.Wait(); err != nil {
+	if err := group.Wait(); err != nil || c.DryRun != nil {
 		return err
 	}
 	return c.settle(ctx)
@@ -80,14 +101,14 @@ func (c *Copier) Copy(ctx context.Context, sources []place.Place, dst place.Plac
 func (c *Copier) settle(ctx context.Context) error {
 	directories := slices.SortedFunc(maps.Values(c.directories), func(a, b tree.Entry) int { return len(b.Path) - len(a.Path) })
 	for batch := range slices.Chunk(directories, tree.MaxBatch) {
-		if c.Failed.Load() == 0 {
+		if c.Failed.Load() == 0 && c.dst.place.Scheme != place.S3 {
 			batch[len(batch)-1].Origin = "" // only the top can have one, and it comes last
 		}
 		if err := errors.Join(ctx.Err(), c.dst.Tree.Settle(ctx, c.dst.dir, batch)); err != nil {
 			return fmt.Errorf("cannot write to %q: %w", c.dst.place, err)
 		}
 		for _, e := range batch {
-			if e.Err != nil {
+			if c.warn(e); e.Err != nil {
 				c.fail(fmt.Errorf("cannot set the mode and time of %q: %w", c.dst.placeOf(e.Path), e.Err))
 			}
 		}
@@ -99,7 +120,22 @@ func (c *Copier) fail(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.Failed.Add(1)
-	c.Report(err)
+	if isPassing(err) {
+		c.postponed = append(c.postponed, err)
+	} else if !c.reported[err.Error()] {
+		c.reported[err.Error()] = true
+		c.Report(err)
+	}
+}
+
+// warn speaks only once, since a file system that refuses one entry's mode or time refuses them all.
+func (c *Copier) warn(e tree.Entry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e.Warning != nil && !c.warned {
+		c.warned = true
+		c.Warn(fmt.Errorf("%q is in place, but %w; any others like it are not listed", c.dst.placeOf(e.Path), e.Warning))
+	}
 }
 
 // failToWrite says nothing of what lies in a directory that it has already reported.

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -71,14 +72,29 @@ func serve(t *testing.T, dir string, tricks trickster) *ferry.Agent {
 	return agent
 }
 
-// cp copies recursively over TCP, and returns all that went wrong.
-func cp(t *testing.T, src, dst string) (failures error) {
-	c := copier.Copier{Finder: Must(place.NewFinder("client", ferry.Config{Transports: []ferry.Transport{ferry.TCP()}})), Recursive: true}
-	defer c.Finder.Close()
-	c.Report = func(err error) { failures = errors.Join(failures, err) }
-	err := c.Copy(Context(t), []place.Place{Must(place.Parse(src))}, Must(place.Parse(dst)))
+// A run is one recursive copy over TCP, which keeps links.
+type run struct {
+	t *testing.T
+	copier.Copier
+	warnings []error
+}
+
+func newRun(t *testing.T) *run {
+	r := &run{t: t, Copier: copier.Copier{Recursive: true, Links: copier.KeepLinks, FirstPause: time.Millisecond}}
+	r.Warn = func(err error) { r.warnings = append(r.warnings, err) }
+	return r
+}
+
+// cp returns all that went wrong.
+func (r *run) cp(src, dst string) (failures error) {
+	r.Finder = Must(place.NewFinder("client", ferry.Config{Transports: []ferry.Transport{ferry.TCP()}}))
+	defer r.Finder.Close()
+	r.Report = func(err error) { failures = errors.Join(failures, err) }
+	err := r.Copy(Context(r.t), []place.Place{Must(place.Parse(src))}, Must(place.Parse(dst)))
 	return errors.Join(err, failures)
 }
+
+func cp(t *testing.T, src, dst string) error { return newRun(t).cp(src, dst) }
 
 func TestALyingServerStaysInside(t *testing.T) {
 	for _, dst := range []string{"new", "dst"} {
@@ -121,12 +137,39 @@ func TestAServerThatHasFewerBytesThanItSaysReplacesNothing(t *testing.T) {
 	treetest.Want(t, treetest.Read(t, dst), treetest.Files{"f": "old"})
 }
 
+func TestABlankAnswerIsNotAnEmptyFile(t *testing.T) {
+	dst := treetest.Write(t, treetest.Files{"f": "old"})
+	server := serve(t, treetest.Write(t, treetest.Files{"f": "new"}), trickster{opened: func(batch []tree.Entry) { batch[0] = tree.Entry{} }})
+	WantError(t, cp(t, place.URL(server.Ticket())+"f", dst), nil, `does not describe "f"`)
+	treetest.Want(t, treetest.Read(t, dst), treetest.Files{"f": "old"})
+}
+
+func TestHolesAreKept(t *testing.T) {
+	src := treetest.Write(t, treetest.Files{"starts": "data", "ends": "", "hollow": ""})
+	Check(t, os.Truncate(src+"/starts", 8<<20))
+	Check(t, os.Truncate(src+"/hollow", 1<<20))
+	Must(Closing(t, Must(os.OpenFile(src+"/ends", os.O_WRONLY, 0))).WriteAt(Noise(1, 5000), 5<<20+1))
+	store := s3test.Fake(t, nil)
+	store.Setenv(t)
+	for _, from := range []string{src + "/.", place.URL(serve(t, src, trickster{}).Ticket())} {
+		local, served := t.TempDir(), t.TempDir()
+		for dir, to := range map[string]string{local: local, served: place.URL(serve(t, served, trickster{}).Ticket())} {
+			Check(t, cp(t, from, to))
+			treetest.Want(t, treetest.Read(t, dir), treetest.Read(t, src))
+			for _, name := range []string{"starts", "ends", "hollow"} {
+				if blocks := Must(os.Stat(dir + "/" + name)).Sys().(*syscall.Stat_t).Blocks; blocks > 256 {
+					t.Errorf("%s takes %d blocks", name, blocks)
+				}
+			}
+		}
+	}
+	Check(t, cp(t, src+"/ends", "s3://bucket"))
+	WantBytes(t, store.Get("ends"), Must(os.ReadFile(src+"/ends")))
+}
+
 func TestASourceThatChangesReplacesNothing(t *testing.T) {
 	store := s3test.Fake(t, nil)
-	for _, variable := range store.Env() {
-		name, value, _ := strings.Cut(variable, "=")
-		t.Setenv(name, value)
-	}
+	store.Setenv(t)
 	for cause, content := range map[string]string{"truncated from 3 to 1 bytes": "t", "source changed": "two", "changed while": "longer"} {
 		src, dst := treetest.Write(t, treetest.Files{"a": "a", "f": "one", "z": "z"}), treetest.Write(t, treetest.Files{"f": "old"})
 		store.Put("f", []byte("old"))

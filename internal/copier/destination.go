@@ -3,6 +3,7 @@ package copier
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"path"
 	"slices"
@@ -10,7 +11,9 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/s3error"
 	"github.com/ferry-xfer/ferry/internal/tree"
 )
 
@@ -19,7 +22,8 @@ type destination struct {
 	place place.Place
 	place.Spot
 	exists bool
-	shared bool // by several sources
+	shared bool  // by several sources
+	hidden error // why it is not known whether it exists
 
 	// Entries are made below dir. That is the place itself, or else its parent, where it is called name.
 	dir, name string
@@ -29,13 +33,16 @@ func (c *Copier) findDestination(ctx context.Context, p place.Place, sources []p
 	spot, err := c.Finder.Find(ctx, p, tree.Follow)
 	// A link to a file is replaced, since it may have come with an earlier copy. Only a plain local copy
 	// writes through it, as cp does.
-	replacesLink := p.Scheme == "" && (c.Recursive || sources[0].Scheme != "")
+	replacesLink := p.Scheme == "" && (c.Recursive || c.Links == KeepLinks || sources[0].Scheme != "")
 	if replacesLink && !spot.Mode.IsDir() && (err == nil || errors.Is(err, fs.ErrNotExist)) {
 		spot, err = c.Finder.Find(ctx, p, tree.Itself)
 	}
 	d := destination{place: p, Spot: spot, exists: err == nil, shared: len(sources) > 1, dir: spot.Path}
 	if errors.Is(err, fs.ErrNotExist) && spot.Tree != nil {
 		err = d.lookAbove(ctx)
+	}
+	if p.Scheme == place.S3 && spot.Tree != nil && errors.Is(err, ferry.ErrDenied) && !s3error.RefusesEverything(err) {
+		d.hidden, err = err, nil // the right to PUT is enough
 	}
 	if err == nil && d.shared && !d.isDirectory() {
 		err = errors.New("several sources need a directory that exists")
@@ -55,6 +62,9 @@ func (d *destination) lookAbove(ctx context.Context) error {
 	}
 	for above := path.Dir(d.Path); ; above = path.Dir(above) {
 		parent, err := d.Tree.Stat(ctx, above, tree.Directory)
+		if prefix && errors.Is(err, ferry.ErrDenied) { // we may have no right above our prefix
+			return nil
+		}
 		if d.Lineage = parent.Lineage; !prefix || !errors.Is(err, fs.ErrNotExist) || above == "." {
 			return err
 		}
@@ -70,9 +80,17 @@ func (d *destination) isDirectory() bool {
 // directory which this copy makes, so that a second run carries on with it rather than copy into it.
 func (d *destination) aim(from place.Place, source tree.Info) (target, origin string, err error) {
 	mark := strconv.FormatUint(tree.Identify(from.Identity()), 16)
-	unfinished := d.Origin == mark && d.Path != "."
+	isCopy := d.Origin == mark
+	if d.place.Scheme == place.S3 { // there the mark stays, and holds from any host or working directory
+		mark = tree.Fingerprint(from.Name())
+		isCopy = isCopy || d.Origin == mark
+	}
+	mayBecomeCopy := source.Mode.IsDir() && !d.shared && d.Path != "."
 	switch {
-	case source.Mode.IsDir() && !d.shared && (!d.exists || unfinished):
+	case mayBecomeCopy && d.hidden != nil && from.Name() != ".":
+		return "", "", fmt.Errorf("where it goes depends on whether the prefix exists, which cannot be seen: %w; to put what it holds in the prefix, copy %q",
+			d.hidden, strings.TrimSuffix(from.String(), "/")+"/.")
+	case mayBecomeCopy && (!d.exists || isCopy):
 		target, origin = d.becomeCopy(), mark
 	case d.isDirectory():
 		target = from.Name()
@@ -92,7 +110,10 @@ func (d *destination) becomeCopy() (target string) {
 	return d.name
 }
 
-var errSame = errors.New("they are the same file")
+var (
+	errSame       = errors.New("they are the same file")
+	errIntoItself = errors.New("a directory cannot be copied into itself")
+)
 
 func (d *destination) checkApart(target string, source tree.Info) error {
 	same := source.Lineage[0]
@@ -103,8 +124,21 @@ func (d *destination) checkApart(target string, source tree.Info) error {
 	case d.exists && d.Lineage[0] == same:
 		return errSame
 	case source.Mode.IsDir() && slices.Contains(d.Lineage, source.Lineage[0]):
-		return errors.New("a directory cannot be copied into itself")
+		return errIntoItself
 	}
+	return nil
+}
+
+// reconnect is for another attempt, which must go where the first did.
+func (d *destination) reconnect(ctx context.Context, finder *place.Finder) error {
+	if d.place.Scheme != place.Ferry {
+		return nil
+	}
+	spot, err := finder.Find(ctx, d.place, tree.Itself)
+	if spot.Tree == nil {
+		return err
+	}
+	d.Tree = spot.Tree
 	return nil
 }
 

@@ -11,34 +11,61 @@ import (
 	"github.com/ferry-xfer/ferry/internal/tree"
 )
 
-// A source is one of the arguments of cp, and where it goes.
+// A source is one of the arguments of cp, or what a link leads to, and where it goes.
 type source struct {
 	place place.Place
 	place.Spot
 	target, origin string
+
+	links []tree.Entry // those of its listing that are to be followed
+	above *source      // if it is what such a link leads to
 }
 
 // list feeds a source, and all that it holds, to the workers.
 func (c *Copier) list(ctx context.Context, feed *feed, p place.Place) error {
 	how := tree.Follow
-	if c.Recursive {
+	if c.Recursive || c.Links == KeepLinks {
 		how = tree.Itself
 	}
 	spot, err := c.Finder.Find(ctx, p, how)
 	if err != nil {
-		if err = fmt.Errorf("cannot read %q: %w", p, err); spot.Tree == nil || isFatal(ctx, err) {
-			return err
+		if spot.Tree == nil {
+			return fmt.Errorf("cannot read %q: %w", p, err)
 		}
-		c.fail(err)
-		return nil
+		return c.failToRead(ctx, p, err)
 	}
 	s := &source{place: p, Spot: spot}
+	if s.IsLink() {
+		top := s.Entry
+		top.Path = "."
+		follow, err := c.follows(s, top)
+		if follow {
+			s.Spot, err = c.resolve(ctx, p, spot)
+		}
+		if err != nil {
+			return c.failToRead(ctx, p, err)
+		}
+	}
 	if err := c.admit(ctx, feed, s); err != nil {
 		c.fail(fmt.Errorf("cannot copy %q to %q: %w", p, c.dst.place, err))
 		return nil
 	}
 	c.noteVia(s.Tree, c.dst.Tree)
+	return c.walk(ctx, feed, s)
+}
 
+// failToRead returns an error only if there is no use in going on.
+func (c *Copier) failToRead(ctx context.Context, p place.Place, cause error) error {
+	err := fmt.Errorf("cannot read %q: %w", p, cause)
+	if isFatal(ctx, err) {
+		return err
+	}
+	c.fail(err)
+	return nil
+}
+
+// walk is list for a source that has its target.
+func (c *Copier) walk(ctx context.Context, feed *feed, s *source) error {
 	if s.target != "." { // a directory that was there keeps its own mode and time
 		top := s.Entry
 		top.Path = "."
@@ -53,12 +80,18 @@ func (c *Copier) list(ctx context.Context, feed *feed, p place.Place) error {
 	}
 	for e, err := range s.Tree.List(ctx, s.Path, true) {
 		if err != nil {
-			return fmt.Errorf("cannot list %q: %w", p, err)
+			return fmt.Errorf("cannot list %q: %w", s.place, err)
 		}
 		if e.Path == "." && e.Err == nil {
 			e.Err = errors.New("its listing holds the directory itself")
 		}
 		if err := c.add(ctx, feed, s, e); err != nil {
+			return err
+		}
+	}
+	// These wait until the listing is over, since a server holds only so many at once.
+	for _, link := range s.links {
+		if err := c.follow(ctx, feed, s, link); err != nil {
 			return err
 		}
 	}
@@ -95,10 +128,18 @@ func (c *Copier) add(ctx context.Context, feed *feed, s *source, e tree.Entry) e
 	if e.Err == nil {
 		e.Err = cmp.Or(tree.CheckPath(e.Path), tree.CheckPath(path.Join(s.Path, e.Path)), tree.CheckPath(path.Join(s.target, e.Path)))
 	}
+	if e.Err == nil && e.IsLink() && e.Path != "." {
+		var follow bool
+		if follow, e.Err = c.follows(s, e); follow {
+			s.links = append(s.links, e)
+			return nil
+		}
+	}
 	if e.Err != nil {
 		c.fail(fmt.Errorf("cannot read %q: %w", s.place.Join(e.Path), e.Err))
 		return ctx.Err()
 	}
 	c.Listed.Add(e.Size)
+	e.Compare = false
 	return feed.add(ctx, item{s, e})
 }

@@ -1,13 +1,16 @@
 package copier
 
 import (
+	"cmp"
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/region"
 	"github.com/ferry-xfer/ferry/internal/tree"
 )
 
@@ -16,28 +19,126 @@ const (
 	relayBuffers = 2
 	relayBuffer  = 4 << 20
 
+	quickSegment = 2 * time.Second
+	maxSegment   = 2 << 30
+
 	progressInterval = 100 * time.Millisecond
 )
 
-// move copies the bytes of the files in from to those in to. At most one side of a copy may be a peer's,
+// A piece is some bytes of a file, and where they go.
+type piece struct {
+	to, from tree.Span
+	tree.Range
+}
+
+type pieces []piece
+
+// cut removes the first n bytes, or all if there are fewer, and returns them.
+func (ps *pieces) cut(n int64) (head pieces) {
+	for len(*ps) > 0 && n > 0 {
+		first := &(*ps)[0]
+		taken := *first
+		taken.Size = min(taken.Size, n)
+		head, n = append(head, taken), n-taken.Size
+		if first.Offset, first.Size = taken.End(), first.Size-taken.Size; first.Size == 0 {
+			*ps = (*ps)[1:]
+		}
+	}
+	return head
+}
+
+func (ps pieces) lists() (dst, src ferry.List) {
+	var to, from []ferry.List
+	for _, p := range ps {
+		to = append(to, p.to.Region.Range(p.to.Offset+p.Offset, p.Size))
+		from = append(from, p.from.Region.Range(p.from.Offset+p.Offset, p.Size))
+	}
+	return ferry.Concat(to...), ferry.Concat(from...)
+}
+
+// move copies the bytes that the files in to lack from those in from. At most one side of a copy may be a peer's,
 // so between two servers they must be relayed.
-func (c *Copier) move(ctx context.Context, to, from []tree.Entry, relayed bool) (err error) {
+func (c *Copier) move(ctx context.Context, to, from []tree.Entry, relayed bool) error {
+	ctx = region.WithPins(ctx) // so that the segments of an object are checked against its checksum together
 	var counted atomic.Int64
 	count := func(n int64) {
 		counted.Add(n)
 		c.Moved.Add(n)
 	}
-	switch size := tree.Size(to); {
-	case size == 0:
-	case relayed:
-		err = c.relay(ctx, to, from, size, count)
-	default:
-		err = c.run(ctx, tree.Bytes(to, 0, size), tree.Bytes(from, 0, size), count)
+	transfer := func(ps pieces) error {
+		if relayed {
+			return c.relay(ctx, ps, count)
+		}
+		dst, src := ps.lists()
+		return c.run(ctx, dst, src, count)
+	}
+	var together pieces
+	var err error
+	for i, e := range to {
+		if !e.HasBytes() || err != nil {
+			continue
+		}
+		var own pieces
+		for missing := range e.Missing() {
+			own = append(own, piece{e.Bytes, from[i].Bytes, missing})
+		}
+		if e.Landed != nil {
+			err = c.inSegments(ctx, e, own, transfer)
+		} else {
+			together = append(together, own...)
+		}
+		if err == nil && e.Resume > 0 && from[i].Verify != nil {
+			err = from[i].Verify(ctx, readBack{ctx, c.Finder.Agent, e.Bytes})
+		}
+	}
+	if err == nil && len(together) > 0 {
+		err = transfer(together)
 	}
 	if err != nil {
 		c.Moved.Add(-counted.Load())
+	} else {
+		c.Passed.Add(tree.Size(to) - counted.Load())
 	}
 	return err
+}
+
+// inSegments moves a file that can be resumed. The bytes of one transfer land in any order, so only the end of a
+// segment is a point to resume from. Segments grow while they are quick, since each end leaves the link idle.
+func (c *Copier) inSegments(ctx context.Context, e tree.Entry, rest pieces, transfer func(pieces) error) error {
+	for size := int64(tree.ResumeAbove); len(rest) > 0; {
+		segment, start := rest.cut(size), time.Now()
+		end := segment[len(segment)-1].End()
+		if err := transfer(segment); err != nil {
+			return err
+		}
+		if err := e.Landed(ctx, end); err != nil {
+			return err
+		}
+		c.advanced.Store(true)
+		if time.Since(start) < quickSegment {
+			size = min(2*size, maxSegment)
+		}
+	}
+	return nil
+}
+
+// A readBack reads a file that has been written.
+type readBack struct {
+	ctx   context.Context
+	agent *ferry.Agent
+	tree.Span
+}
+
+func (r readBack) ReadAt(p []byte, off int64) (int, error) {
+	buffer, err := r.agent.Register(p)
+	if err != nil {
+		return 0, err
+	}
+	defer buffer.Close() //nolint:errcheck // only memory
+	if err := r.agent.Copy(r.ctx, buffer.All(), r.Region.Range(r.Offset+off, buffer.Size()), ferry.CopyOptions{}); err != nil {
+		return 0, err
+	}
+	return len(p), nil
 }
 
 // run is a copy that counts its bytes as they land.
@@ -64,23 +165,33 @@ func (c *Copier) run(ctx context.Context, dst, src ferry.List, count func(int64)
 	}
 }
 
-func (c *Copier) relay(ctx context.Context, to, from []tree.Entry, size int64, count func(int64)) error {
+func (c *Copier) relay(ctx context.Context, rest pieces, count func(int64)) error {
+	var mu sync.Mutex
+	next := func() (dst, src ferry.List) {
+		mu.Lock()
+		defer mu.Unlock()
+		return rest.cut(relayBuffer).lists()
+	}
 	agent := c.Finder.Agent
 	group, ctx := errgroup.WithContext(ctx)
-	for first := int64(0); first < min(size, relayBuffers*relayBuffer); first += relayBuffer {
+	for range relayBuffers {
 		group.Go(func() error {
-			buffer, err := agent.Register(make([]byte, min(size, relayBuffer)))
+			dst, src := next()
+			if dst.Size() == 0 {
+				return cmp.Or(dst.Err(), src.Err())
+			}
+			buffer, err := agent.Register(make([]byte, dst.Size())) // no later cut is larger
 			if err != nil {
 				return err
 			}
 			defer buffer.Close() //nolint:errcheck // only memory
-			for off := first; off < size && err == nil; off += relayBuffers * relayBuffer {
-				part := buffer.Range(0, min(relayBuffer, size-off))
-				if err = agent.Copy(ctx, part, tree.Bytes(from, off, part.Size()), ferry.CopyOptions{}); err == nil {
-					err = c.run(ctx, tree.Bytes(to, off, part.Size()), part, count)
+			for ; err == nil && dst.Size() > 0; dst, src = next() {
+				part := buffer.Range(0, dst.Size())
+				if err = agent.Copy(ctx, part, src, ferry.CopyOptions{}); err == nil {
+					err = c.run(ctx, dst, part, count)
 				}
 			}
-			return err
+			return cmp.Or(err, dst.Err())
 		})
 	}
 	return group.Wait()

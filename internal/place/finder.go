@@ -6,7 +6,10 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -71,9 +74,49 @@ func (f *Finder) Find(ctx context.Context, p Place, how tree.Lookup) (Spot, erro
 		}
 		f.trees[top] = t
 	}
-	info, err := f.trees[top].Stat(ctx, path, how)
+	return stat(ctx, f.trees[top], path, how)
+}
+
+func stat(ctx context.Context, t tree.Tree, path string, how tree.Lookup) (Spot, error) {
+	info, err := t.Stat(ctx, path, how)
 	info.Path = path
-	return Spot{f.trees[top], info}, err
+	return Spot{t, info}, err
+}
+
+// maxLinks is how many links in a row are followed, as by Linux.
+const maxLinks = 40
+
+// Follow looks up what the link at p leads to. A local link may lead anywhere, and any other must stay in its tree.
+func (f *Finder) Follow(ctx context.Context, p Place, link Spot) (_ Spot, err error) {
+	switch p.Scheme {
+	case "":
+		if err := unix.Access(p.path, unix.F_OK); err != nil {
+			return Spot{}, err
+		}
+		return f.Find(ctx, p, tree.Follow)
+	case Ferry:
+		return stat(ctx, link.Tree, link.Path, tree.Follow)
+	}
+	for range maxLinks { // a bucket follows none by itself
+		key := path.Join(path.Dir(link.Path), link.Target)
+		if path.IsAbs(link.Target) || tree.CheckPath(key) != nil {
+			return Spot{}, errors.New("it leads out of the bucket")
+		}
+		if link, err = stat(ctx, link.Tree, key, tree.Itself); err != nil || !link.IsLink() {
+			return link, err
+		}
+	}
+	return Spot{}, unix.ELOOP
+}
+
+// Disconnect leaves every server, which lets go of all that it holds for us. Find then connects afresh.
+func (f *Finder) Disconnect() {
+	for top, t := range f.trees {
+		if server, ok := t.(*remote.Tree); ok {
+			_ = server.Peer().Close() // it may be lost already
+			delete(f.trees, top)
+		}
+	}
 }
 
 func (f *Finder) open(ctx context.Context, top Place) (tree.Tree, error) {
@@ -111,12 +154,21 @@ func splitLocal(path string, how tree.Lookup) (top, name string) {
 	return top, name
 }
 
-// Fallbacks returns why servers are not reached by the best transport.
-func (f *Finder) Fallbacks() (causes []error) {
-	for _, peer := range f.Agent.Peers() {
-		if err := peer.Fallback(); err != nil {
-			causes = append(causes, err)
+// Fallbacks returns why servers are not reached by the best transport. Where shared memory was out of the question,
+// that needs no saying.
+func (f *Finder) Fallbacks() (causes []string) {
+	for _, t := range f.trees {
+		server, ok := t.(*remote.Tree)
+		if !ok || server.Peer().Fallback() == nil {
+			continue
+		}
+		near := runtime.GOOS == "linux" && (server.SameNetwork || (server.SameKernel && f.config.SocketDir != ""))
+		for cause := range strings.SplitSeq(server.Peer().Fallback().Error(), "; ") {
+			if near || !strings.HasPrefix(cause, "shm: ") {
+				causes = append(causes, cause)
+			}
 		}
 	}
-	return causes
+	slices.Sort(causes)
+	return slices.Compact(causes)
 }

@@ -1,8 +1,10 @@
 package tree
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"iter"
 	"path"
@@ -25,6 +27,10 @@ var (
 	ErrCurrent = errors.New("already up to date")
 	// ErrBusy marks a file that there was no room to hold open. The first of a batch always has room.
 	ErrBusy = errors.New("too many files are open")
+	// ErrUnsure marks a file that may be there already. Create needs its Digest to tell.
+	ErrUnsure = errors.New("its content could not be compared")
+	// ErrInterrupted marks a file that a later copy may finish, so that Finish keeps what has landed.
+	ErrInterrupted = errors.New("the copy was interrupted")
 	// ErrSpecial marks what has no content to copy.
 	ErrSpecial = errors.New("it is a device, a FIFO or a socket")
 )
@@ -37,10 +43,32 @@ type Entry struct {
 	ModTime time.Time
 	Target  string // of a link
 	// Origin marks a directory that a copy has made and not finished. It is a hash of where that copy is from.
+	// In a bucket it stays, and is a hash of the source's name.
 	Origin string
+	// Cached marks a link that leads to a blob of a Hugging Face cache.
+	Cached bool
+
+	// Compare has Open find a file's Digest, and Create go by that and not by its time.
+	Compare bool
+	Digest  string
+	// Holes are found by Open, in order. They are not written, unless Create clears them.
+	Holes []Range
+
+	// Version is set by Open on a file above [ResumeAbove], if the tree can tell it from the file's other versions.
+	Version string
+	// Verify is set beside it by a tree that has checksums. It checks a copy that was not read in one go.
+	Verify func(ctx context.Context, copied io.ReaderAt) error
+	// Resume is how many bytes of that version Create has kept from an earlier copy.
+	Resume int64
+	// Landed is set by Create if it can keep this copy too. It is told how many of the first bytes are written.
+	Landed func(ctx context.Context, n int64) error
+	// Saved is how many more bytes Finish has kept, in a tree that needs no telling. Such a tree sets Resume only then.
+	Saved int64
 
 	Bytes Span
 	Err   error
+	// Warning says why an entry that is in place lacks its mode or time.
+	Warning error
 }
 
 // IsLink reports whether e is a symbolic link.
@@ -58,6 +86,17 @@ func (e Entry) Matches(other Entry) bool {
 		return other.IsLink() && e.Target == other.Target
 	}
 	return e.Mode.Type() == other.Mode.Type() && e.Size == other.Size && e.ModTime.Equal(other.ModTime)
+}
+
+// CompareWith returns [ErrCurrent] if old has e's bytes, and nil if it has others or cannot be read.
+func (e Entry) CompareWith(ctx context.Context, old io.ReaderAt) error {
+	if e.Digest == "" {
+		return ErrUnsure
+	}
+	if digest, _ := Digest(ctx, old, e.Size); digest == e.Digest {
+		return ErrCurrent
+	}
+	return ctx.Err()
 }
 
 // Pending yields the entries of a batch that have not failed.

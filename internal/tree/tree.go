@@ -6,7 +6,10 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"fmt"
 	"iter"
+	"os"
+	"sync"
 
 	"github.com/ferry-xfer/ferry"
 )
@@ -14,8 +17,8 @@ import (
 // MaxBatch is the most entries that one call takes.
 const MaxBatch = 256
 
-// A Tree holds files, directories and symbolic links, and no path leads out of it. It is safe for
-// concurrent use.
+// A Tree holds files, directories and symbolic links, and no path leads out of it but by a link that is
+// Cached. It is safe for concurrent use.
 //
 // The calls that take a batch pass over the entries that have an Err, and set it on those that fail. They
 // return an error only if there is no use in going on.
@@ -25,7 +28,7 @@ type Tree interface {
 	// Stat describes one path. If nothing is there, the error is [fs.ErrNotExist].
 	Stat(ctx context.Context, path string, how Lookup) (Info, error)
 	// List yields what dir holds, and if deep what lies below that, with paths that start from dir. It
-	// follows no link below dir. A deep listing may leave all but names and sizes for Open to find.
+	// follows no link below dir. A deep listing may leave modes and times for Open to find.
 	List(ctx context.Context, dir string, deep bool) iter.Seq2[Entry, error]
 	// Open brings entries up to date, and gives the files their Bytes. Reading those fails once the file
 	// has changed.
@@ -33,6 +36,8 @@ type Tree interface {
 	// Create makes entries below dir, where it follows no link, and gives the files Bytes to be written.
 	// Finish puts in place those that still have no Err, and discards the others.
 	Create(ctx context.Context, dir string, batch []Entry) (Finish, error)
+	// Preview marks entries as Create would before it made them, and changes nothing.
+	Preview(ctx context.Context, dir string, batch []Entry) error
 	// Settle gives directories below dir their mode, time and origin, once nothing more will go in them.
 	Settle(ctx context.Context, dir string, batch []Entry) error
 }
@@ -64,24 +69,31 @@ func Identify(unique string) uint64 {
 	return binary.LittleEndian.Uint64(sum[:])
 }
 
+// Fingerprint is Identify as 16 hexadecimal digits.
+func Fingerprint(unique string) string { return fmt.Sprintf("%016x", Identify(unique)) }
+
+// Kernel tells apart the hosts on which the same device and inode mean different files.
+var Kernel = sync.OnceValue(func() uint64 {
+	if boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id"); err == nil {
+		return Identify(string(boot))
+	}
+	host, _ := os.Hostname()
+	return Identify(host)
+})
+
 // A Span is where a file's bytes start.
 type Span struct {
 	Region *ferry.Region
 	Offset int64
 }
 
-// Bytes returns up to n bytes from offset off of the batch's files, taken end to end.
-func Bytes(batch []Entry, off, n int64) ferry.List {
+// Bytes returns the batch's files, end to end.
+func Bytes(batch []Entry) ferry.List {
 	var lists []ferry.List
 	for _, e := range batch {
-		if !e.HasBytes() {
-			continue
+		if e.HasBytes() {
+			lists = append(lists, e.Bytes.Region.Range(e.Bytes.Offset, e.Size))
 		}
-		if size := min(e.Size-off, n); size > 0 {
-			lists = append(lists, e.Bytes.Region.Range(e.Bytes.Offset+off, size))
-			n -= size
-		}
-		off = max(off-e.Size, 0)
 	}
 	return ferry.Concat(lists...)
 }

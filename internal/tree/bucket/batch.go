@@ -9,11 +9,14 @@ import (
 	"mime"
 	"path"
 	"sync"
+	"time"
 
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/hook"
+	"github.com/ferry-xfer/ferry/internal/region"
 	"github.com/ferry-xfer/ferry/internal/s3error"
 	"github.com/ferry-xfer/ferry/internal/tree"
 	"github.com/ferry-xfer/ferry/store/s3"
@@ -29,32 +32,85 @@ func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error
 			*e = t.directory(ctx, e.Path)
 			return e.Err
 		}
-		object, err := t.Bucket.Open(ctx, e.Path)
-		if err != nil {
+		return t.open(ctx, e)
+	})
+}
+
+func (t *Tree) open(ctx context.Context, e *tree.Entry) error {
+	key, compare := e.Path, e.Compare
+	// An object does not say which version it has opened, but if a HEAD before and one after agree, it is theirs.
+	var before tree.Entry
+	if e.Size > tree.ResumeAbove {
+		before, _ = t.head(ctx, key)
+	}
+	object, err := t.Bucket.Open(ctx, key)
+	if err != nil {
+		return err
+	}
+	if *e = describe(key, object.Size(), e.ModTime, object.Metadata()); e.Err != nil {
+		return e.Err
+	}
+	if before.Version != "" {
+		if after, _ := t.head(ctx, key); after.Version == before.Version && after.Size == e.Size {
+			e.Version, e.Verify = after.Version, hook.Follow[*region.Driver](object).Object.(region.Verifier).Verify
+		}
+	}
+	tree.AwaitTick(ctx, e.ModTime, time.Second)
+	if compare {
+		defer context.AfterFunc(ctx, func() { _ = object.Close() })()
+		if e.Digest, err = tree.Digest(ctx, object, e.Size); err != nil {
 			return err
 		}
-		*e = describe(e.Path, object.Size(), e.ModTime, object.Metadata())
-		return cmp.Or(e.Err, t.attach(e, object))
-	})
+	}
+	return t.attach(e, object)
 }
 
 // Create implements [tree.Tree]. An object appears as soon as its bytes are whole, without waiting for Finish.
 func (t *Tree) Create(ctx context.Context, dir string, batch []tree.Entry) (tree.Finish, error) {
-	return hold(ctx, batch, func(ctx context.Context, e *tree.Entry) error {
-		key := keyOf(dir, *e)
-		if err := checkKey(key); err != nil {
-			return err
-		}
+	release, err := hold(ctx, batch, func(ctx context.Context, e *tree.Entry) error {
 		// The marker of a directory can wait until it is settled.
+		key := keyOf(dir, *e)
 		if err := t.checkWay(ctx, key); err != nil || (e.Mode.IsDir() && e.Origin == "") {
 			return err
 		}
 		return t.create(ctx, key, e)
 	})
+	if err != nil {
+		return nil, err
+	}
+	var resumable []*tree.Entry
+	for _, e := range tree.Pending(batch) {
+		if e.Version != "" {
+			t.beginJournal(ctx, keyOf(dir, *e), *e)
+			resumable = append(resumable, e)
+		}
+	}
+	return func(ctx context.Context) error {
+		err := release(ctx)
+		for _, e := range resumable {
+			t.endJournal(ctx, keyOf(dir, *e), e)
+		}
+		return err
+	}, nil
 }
 
-// checkWay refuses a key below an object, which a store that keeps real directories would drop for it.
+// Preview implements [tree.Tree].
+func (t *Tree) Preview(ctx context.Context, dir string, batch []tree.Entry) error {
+	return each(ctx, batch, func(ctx context.Context, e *tree.Entry) error {
+		key := keyOf(dir, *e)
+		if err := t.checkWay(ctx, key); err != nil || e.Mode.IsDir() {
+			return err
+		}
+		_, err := t.compare(ctx, key, e)
+		return err
+	})
+}
+
+// checkWay refuses a bad key, and one below an object, which a store that keeps real directories would drop for it.
 func (t *Tree) checkWay(ctx context.Context, key string) error {
+	if err := checkKey(key); err != nil {
+		return err
+	}
 	for dir := path.Dir(key); dir != "."; dir = path.Dir(dir) {
 		check, _ := t.ways.LoadOrStore(dir, sync.OnceValue(func() error {
 			switch e, err := t.head(ctx, dir); {
@@ -67,6 +123,7 @@ func (t *Tree) checkWay(ctx context.Context, key string) error {
 			}
 		}))
 		if err := check.(func() error)(); err != nil {
+			t.ways.Delete(dir) // the store may answer a later attempt
 			return err
 		}
 	}
@@ -83,17 +140,40 @@ func (t *Tree) Settle(ctx context.Context, dir string, batch []tree.Entry) error
 	})
 }
 
+// compare returns the metadata to write for an entry, unless the object is up to date.
+func (t *Tree) compare(ctx context.Context, key string, e *tree.Entry) (map[string]string, error) {
+	if err := checkKey(key); err != nil {
+		return nil, err
+	}
+	e.Holes = nil
+	old, err := t.head(ctx, key)
+	e.Origin = cmp.Or(e.Origin, old.Origin)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, ferry.ErrDenied): // we may still have the right to PUT
+	case err != nil:
+		return nil, err
+	case (e.Mode^old.Mode)&(fs.ModeType|tree.Permissions) != 0 || e.Size != old.Size || e.Origin != old.Origin:
+	case e.Compare && e.Mode.IsRegular():
+		object, err := t.Object(key, old.Size)
+		if err != nil {
+			return nil, err
+		}
+		defer context.AfterFunc(ctx, func() { _ = object.Close() })()
+		if err := e.CompareWith(ctx, object); err != nil {
+			return nil, err
+		}
+	case e.Matches(old):
+		return nil, tree.ErrCurrent
+	}
+	return metadataOf(*e)
+}
+
 func (t *Tree) create(ctx context.Context, key string, e *tree.Entry) error {
-	metadata, err := metadataOf(*e)
-	if err = cmp.Or(checkKey(key), err); err != nil {
+	metadata, err := t.compare(ctx, key, e)
+	if err != nil {
 		return err
 	}
-	switch old, err := t.head(ctx, key); {
-	case err != nil && !errors.Is(err, fs.ErrNotExist):
-		return err
-	case err == nil && e.Matches(old) && (e.Mode^old.Mode)&tree.Permissions == 0 && e.Origin == old.Origin:
-		return tree.ErrCurrent
-	case !e.HasBytes():
+	if !e.HasBytes() {
 		empty := &awss3.PutObjectInput{Bucket: &t.name, Key: &key, Metadata: metadata}
 		if e.Mode.IsDir() {
 			empty.ContentType = new(mime.FormatMediaType(markerType, metadata))

@@ -7,14 +7,11 @@ import (
 	"errors"
 	"io/fs"
 	"mime"
-	"net/http"
 	"path"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 
@@ -30,20 +27,21 @@ type Tree struct {
 	name  string
 	agent *ferry.Agent
 	ways  sync.Map // from a directory to the one check that it is no object
-}
 
-// answerTimeout keeps a store that never answers from hanging a command.
-const answerTimeout = 30 * time.Second
+	journals sync.Map // from a key that is being uploaded to its journal
+	swept    sync.Once
+}
 
 // New returns a bucket at the endpoint, and with the credentials, that the SDK's configuration gives.
 func New(ctx context.Context, agent *ferry.Agent, name string) (*Tree, error) {
-	client := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.ResponseHeaderTimeout = answerTimeout })
-	usual, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(client))
+	usual, err := config.LoadDefaultConfig(ctx)
 	if err != nil {
 		return nil, err
 	}
-	b, err := s3.NewBucket(ctx, name, s3.Config{AWS: &usual})
-	return &Tree{Bucket: b, name: name, agent: agent}, err
+	t := &Tree{name: name, agent: agent}
+	usual.APIOptions = append(usual.APIOptions, t.addReplay)
+	t.Bucket, err = s3.NewBucket(ctx, name, s3.Config{AWS: &usual})
+	return t, err
 }
 
 // Via implements [tree.Tree].
@@ -64,19 +62,27 @@ func (t *Tree) Stat(ctx context.Context, p string, how tree.Lookup) (tree.Info, 
 		}
 	}
 	// The answer to a HEAD has no body, so it is also from this that we learn of a missing bucket or a bad key.
-	page, err := t.Client().ListObjectsV2(ctx, &awss3.ListObjectsV2Input{
-		Bucket: &t.name, Prefix: aws.String(prefix(p)), MaxKeys: aws.Int32(1), EncodingType: "url",
-	})
-	switch {
+	switch found, err := t.hasKeys(ctx, prefix(p)); {
 	case err != nil:
-		return info, s3error.Explain(err)
-	case p == "." || len(page.Contents) > 0:
+		return info, err
+	case p == "." || found:
 		info.Entry = t.directory(ctx, p)
 		return info, info.Err
 	case objectErr == nil:
 		return info, syscall.ENOTDIR
 	}
 	return info, objectErr
+}
+
+// hasKeys goes on past an empty page, which S3 gives where many keys have been deleted.
+func (t *Tree) hasKeys(ctx context.Context, prefix string) (bool, error) {
+	input := &awss3.ListObjectsV2Input{Bucket: &t.name, Prefix: &prefix, MaxKeys: aws.Int32(1), EncodingType: "url"}
+	for pages := awss3.NewListObjectsV2Paginator(t.Client(), input); pages.HasMorePages(); {
+		if page, err := pages.NextPage(ctx); err != nil || len(page.Contents) > 0 {
+			return err == nil, s3error.Explain(err)
+		}
+	}
+	return false, nil
 }
 
 func (t *Tree) lineage(p string) (ids []uint64) {
@@ -95,7 +101,10 @@ func (t *Tree) head(ctx context.Context, key string) (tree.Entry, error) {
 	if kind, repeated, _ := mime.ParseMediaType(aws.ToString(object.ContentType)); kind == markerType && len(repeated) > 0 {
 		object.Metadata = repeated
 	}
-	e := describe(key, aws.ToInt64(object.ContentLength), aws.ToTime(object.LastModified), object.Metadata)
+	e := describe(key, aws.ToInt64(object.ContentLength), uploadTime(object.LastModified), object.Metadata)
+	if object.ETag != nil && e.Size > tree.ResumeAbove {
+		e.Version = tree.Fingerprint(*object.ETag + " " + aws.ToString(object.VersionId))
+	}
 	return e, e.Err
 }
 
@@ -103,7 +112,7 @@ func (t *Tree) head(ctx context.Context, key string) (tree.Entry, error) {
 func (t *Tree) directory(ctx context.Context, p string) tree.Entry {
 	if p != "." {
 		if e, err := t.head(ctx, prefix(p)); !errors.Is(err, fs.ErrNotExist) {
-			e.Path, e.Err = p, err
+			e.Path, e.Mode, e.Err = p, e.Mode|fs.ModeDir, err
 			return e
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"net/http"
 
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/smithy-go"
 
 	"github.com/ferry-xfer/ferry/internal/s3error"
@@ -26,4 +27,10 @@ func explainHead(err error) error {
 // isUnanswered reports whether a request has failed without the store having had a say.
 func isUnanswered(err error) bool {
 	return errors.As(err, new(*smithy.OperationError)) && !errors.As(err, new(smithy.APIError))
+}
+
+// IsPassing reports whether an error of a store is of a kind that is worth another attempt.
+func IsPassing(err error) bool {
+	return s3error.StatusOf(err) == http.StatusTooManyRequests || isUploadGone(err) ||
+		retry.IsErrorRetryables(retry.DefaultRetryables).IsErrorRetryable(err).Bool()
 }

@@ -32,8 +32,13 @@ func (t *Tree) List(ctx context.Context, dir string, deep bool) iter.Seq2[tree.E
 			if err == nil {
 				entries = l.entriesOf(page)
 			}
-			if err == nil && !deep {
-				err = each(ctx, entries, func(ctx context.Context, e *tree.Entry) error { return t.fillIn(ctx, l.prefix, e) })
+			if err == nil {
+				err = each(ctx, entries, func(ctx context.Context, e *tree.Entry) error {
+					if deep && (e.Mode.IsDir() || e.Size > 0) { // only an empty object can be a link
+						return nil
+					}
+					return t.fillIn(ctx, l.prefix, e)
+				})
 			}
 			if err != nil {
 				yield(tree.Entry{}, s3error.Explain(err))
@@ -98,7 +103,7 @@ func (l *listing) entriesOf(page *awss3.ListObjectsV2Output) (entries []tree.Ent
 			}
 		}
 		if l.latest = key; !isMarker {
-			entries = append(entries, describe(key, aws.ToInt64(object.Size), aws.ToTime(object.LastModified), nil))
+			entries = append(entries, describe(key, aws.ToInt64(object.Size), uploadTime(object.LastModified), nil))
 		}
 	}
 	return entries

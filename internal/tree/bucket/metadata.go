@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/url"
+	"path"
 	"strconv"
 	"strings"
 	"time"
@@ -72,14 +73,25 @@ func metadataOf(e tree.Entry) (map[string]string, error) {
 	return metadata, nil
 }
 
+// uploadTime takes an object that a store gives no time for to be new, so that it never matches an earlier copy.
+func uploadTime(given *time.Time) time.Time {
+	if given == nil {
+		return time.Now()
+	}
+	return given.Truncate(time.Second) // a listing is finer than a HEAD
+}
+
 // describe makes do with what S3 itself knows where other programs have written the object.
 func describe(key string, size int64, uploaded time.Time, metadata map[string]string) tree.Entry {
-	e := tree.Entry{Path: key, Mode: 0o644, Size: size, ModTime: uploaded.Truncate(time.Second)} // a listing is finer than a HEAD
+	e := tree.Entry{Path: key, Mode: 0o644, Size: size, ModTime: uploaded}
 	if strings.HasSuffix(key, "/") {
 		e.Mode, e.Size = fs.ModeDir|0o755, 0
 		e.Origin, _ = url.QueryUnescape(metadata[originField])
-	} else if target, _ := url.QueryUnescape(metadata[targetField]); target != "" && size == 0 {
-		e.Mode, e.Target = fs.ModeSymlink|fs.ModePerm, target
+	} else if escaped, isLink := metadata[targetField]; isLink && size == 0 {
+		if e.Target, _ = url.QueryUnescape(escaped); e.Target == "" {
+			return tree.Entry{Path: key, Err: errors.New("the object is a link, and its target is damaged")}
+		}
+		e.Mode, e.Cached = fs.ModeSymlink|fs.ModePerm, tree.LeadsToBlob(path.Dir(key), e.Target)
 	}
 	if mode, err := strconv.ParseUint(metadata[modeField], 8, 12); err == nil {
 		if e.Mode = e.Mode.Type() | fs.FileMode(mode).Perm(); mode&stickyBit != 0 {

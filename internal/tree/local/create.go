@@ -1,12 +1,12 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"os"
 	"path"
-	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
@@ -30,7 +30,7 @@ type creation struct {
 }
 
 // Create implements [tree.Tree].
-func (t *Tree) Create(_ context.Context, dir string, batch []tree.Entry) (tree.Finish, error) {
+func (t *Tree) Create(ctx context.Context, dir string, batch []tree.Entry) (tree.Finish, error) {
 	top, err := t.open(dir)
 	if err != nil {
 		return nil, err
@@ -40,12 +40,12 @@ func (t *Tree) Create(_ context.Context, dir string, batch []tree.Entry) (tree.F
 	c := &creation{tree: t, top: top, topPath: dir, room: claim{budget: writing}}
 	defer c.leave()
 	for _, e := range tree.Pending(batch) {
-		e.Err = cause(c.create(e))
+		e.Err = cause(c.create(ctx, e))
 	}
 	return c.finish, nil
 }
 
-func (c *creation) create(e *tree.Entry) error {
+func (c *creation) create(ctx context.Context, e *tree.Entry) error {
 	if err := checkBelow(e.Path); err != nil {
 		return err
 	}
@@ -54,26 +54,23 @@ func (c *creation) create(e *tree.Entry) error {
 	}
 	name := path.Base(e.Path)
 	old := lstat(c.dir, name)
-	exists := old.Err == nil
-	switch {
-	case !exists && !errors.Is(old.Err, fs.ErrNotExist):
-		return old.Err
-	case e.Mode.IsDir():
-		return c.createDirectory(name, e.Origin, exists)
-	case e.IsSpecial() || old.IsSpecial():
-		return tree.ErrSpecial
-	case old.Mode.IsDir():
-		return syscall.EISDIR
-	case exists && e.Matches(old):
-		return c.keep(name, old.Mode, e.Mode)
-	case e.IsLink() && exists && !old.IsLink():
-		return errors.New("a symbolic link does not replace a file, which may be the one that it leads to")
+	if e.Mode.IsDir() {
+		return c.createDirectory(name, e.Origin, !errors.Is(old.Err, fs.ErrNotExist))
+	}
+	switch err := compare(ctx, c.dir, old, *e); {
+	case errors.Is(err, tree.ErrCurrent) && !e.IsLink():
+		return cmp.Or(c.keep(old, e), err)
+	case err != nil:
+		return err
 	case e.IsLink():
+		if err := c.tree.checkLink(path.Join(c.topPath, c.dirPath), e.Target); err != nil {
+			return err
+		}
 		return install(c.dir, name, func(temporary string) error { return c.dir.Symlink(e.Target, temporary) })
 	case !c.room.grow():
 		return tree.ErrBusy
 	}
-	d, err := newDraft(c.tree.agent, c.dir, e)
+	d, err := newDraft(ctx, c.tree.agent, c.dir, e)
 	if err == nil {
 		c.drafts = append(c.drafts, d)
 	}
@@ -95,14 +92,22 @@ func (c *creation) createDirectory(name, origin string, exists bool) error {
 	return err
 }
 
-// keep is for a file or link whose content is there already.
-func (c *creation) keep(name string, has, wants fs.FileMode) error {
-	if has.IsRegular() && (has^wants)&tree.Permissions != 0 {
-		if err := c.dir.Chmod(name, wants&tree.Permissions); err != nil {
+// keep is for a file whose content is there already.
+func (c *creation) keep(old tree.Entry, e *tree.Entry) error {
+	if e.Compare && !e.Matches(old) {
+		f, err := c.dir.OpenFile(old.Path, forReading, 0)
+		if err != nil {
+			return err
+		}
+		defer f.Close() //nolint:errcheck // nothing was written
+		if err := setTime(c.dir, old.Path, f, e); err != nil {
 			return err
 		}
 	}
-	return tree.ErrCurrent
+	if (old.Mode^e.Mode)&tree.Permissions == 0 {
+		return nil
+	}
+	return tolerate(e, "mode", c.dir.Chmod(old.Path, e.Mode&tree.Permissions))
 }
 
 func (c *creation) moveTo(dir string) (err error) {
@@ -110,7 +115,7 @@ func (c *creation) moveTo(dir string) (err error) {
 		return nil
 	}
 	c.leave()
-	if c.dir, err = enter(c.top, dir); err == nil {
+	if c.dir, err = enter(c.top, dir, makeDirectory); err == nil {
 		c.dirPath = dir
 		c.tree.sweep(c.dir, path.Join(c.topPath, dir))
 	}

@@ -13,15 +13,18 @@ import (
 // ownerAccess is what a directory has while it is being filled, whatever its mode will be.
 const ownerAccess = 0o700
 
-// enter returns a root at a directory below top, and makes what is missing on the way. A root would follow
-// a link that stays inside it, but top may be only the destination's parent, so this follows none.
-func enter(top *os.Root, dir string) (*os.Root, error) {
+// A step is findDirectory or makeDirectory.
+type step func(parent *os.Root, name string) (fs.FileInfo, error)
+
+// enter returns a root at a directory below top. A root would follow a link that stays inside it, but top may be
+// only the destination's parent, so this follows none.
+func enter(top *os.Root, dir string, reach step) (*os.Root, error) {
 	at, err := top.OpenRoot(".")
 	if err != nil || dir == "." {
 		return at, err
 	}
 	for name := range strings.SplitSeq(dir, "/") {
-		next, err := descend(at, name)
+		next, err := descend(at, name, reach)
 		_ = at.Close()
 		if err != nil {
 			return nil, err
@@ -31,8 +34,8 @@ func enter(top *os.Root, dir string) (*os.Root, error) {
 	return at, nil
 }
 
-func descend(parent *os.Root, name string) (*os.Root, error) {
-	seen, err := makeDirectory(parent, name)
+func descend(parent *os.Root, name string, reach step) (*os.Root, error) {
+	seen, err := reach(parent, name)
 	if err != nil {
 		return nil, err
 	}
@@ -47,14 +50,8 @@ func descend(parent *os.Root, name string) (*os.Root, error) {
 	return child, nil
 }
 
-// makeDirectory sees to it that name is a directory that its owner can fill.
-func makeDirectory(parent *os.Root, name string) (fs.FileInfo, error) {
+func findDirectory(parent *os.Root, name string) (fs.FileInfo, error) {
 	info, err := parent.Lstat(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err = parent.Mkdir(name, ownerAccess); err == nil || errors.Is(err, fs.ErrExist) {
-			info, err = parent.Lstat(name)
-		}
-	}
 	switch {
 	case err != nil:
 		return nil, err
@@ -62,10 +59,22 @@ func makeDirectory(parent *os.Root, name string) (fs.FileInfo, error) {
 		return nil, fmt.Errorf("%q is a symbolic link, not a directory", name)
 	case !info.IsDir():
 		return nil, fmt.Errorf("%q is a file, not a directory", name)
-	case info.Mode()&ownerAccess != ownerAccess:
-		_ = parent.Chmod(name, info.Mode()|ownerAccess) // if it is someone else's, it may be writable anyway
 	}
 	return info, nil
+}
+
+// makeDirectory sees to it that name is a directory that its owner can fill.
+func makeDirectory(parent *os.Root, name string) (fs.FileInfo, error) {
+	info, err := findDirectory(parent, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = parent.Mkdir(name, ownerAccess); err == nil || errors.Is(err, fs.ErrExist) {
+			info, err = findDirectory(parent, name)
+		}
+	}
+	if err == nil && info.Mode()&ownerAccess != ownerAccess {
+		_ = parent.Chmod(name, info.Mode()|ownerAccess) // if it is someone else's, it may be writable anyway
+	}
+	return info, err
 }
 
 // checkBelow refuses a path that does not name something of the user's below the top.

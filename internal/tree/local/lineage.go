@@ -5,24 +5,14 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"sync"
 	"syscall"
 
 	"github.com/ferry-xfer/ferry/internal/tree"
 )
 
-// kernel tells apart the hosts on which the same device and inode mean different files.
-var kernel = sync.OnceValue(func() string {
-	if boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id"); err == nil {
-		return string(boot)
-	}
-	host, _ := os.Hostname()
-	return host
-})
-
 func identify(info fs.FileInfo) uint64 {
 	stat := info.Sys().(*syscall.Stat_t)
-	return tree.Identify(fmt.Sprint(kernel(), " ", stat.Dev, " ", stat.Ino))
+	return tree.Identify(fmt.Sprint(tree.Kernel(), " ", stat.Dev, " ", stat.Ino))
 }
 
 // lineage climbs by "..", which the kernel resolves rightly whatever links the path has.

@@ -20,7 +20,10 @@ func (t *Tree) List(_ context.Context, dir string, deep bool) iter.Seq2[tree.Ent
 			return
 		}
 		defer root.Close() //nolint:errcheck // a directory
-		walk(root, ".", deep, yield)
+		walk(root, ".", deep, func(e tree.Entry, err error) bool {
+			e.Cached = t.isCached(dir, e)
+			return yield(e, err)
+		})
 	}
 }
 

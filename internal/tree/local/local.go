@@ -18,8 +18,9 @@ import (
 
 // A Tree is a directory. It holds no descriptor between calls, so it needs no closing.
 type Tree struct {
-	agent *ferry.Agent
-	top   string
+	agent  *ferry.Agent
+	top    string
+	served bool
 
 	mu    sync.Mutex
 	swept map[string]bool
@@ -32,9 +33,9 @@ func New(agent *ferry.Agent, dir string) *Tree {
 	return &Tree{agent: agent, top: cmp.Or(resolved, dir), swept: make(map[string]bool)}
 }
 
-// Fresh returns the same directory as a tree that has swept nothing yet.
+// Fresh returns the same directory as a server's client is to have it: as a tree that has swept nothing yet.
 func (t *Tree) Fresh() tree.Tree {
-	return &Tree{agent: t.agent, top: t.top, swept: make(map[string]bool)}
+	return &Tree{agent: t.agent, top: t.top, served: true, swept: make(map[string]bool)}
 }
 
 // Via implements [tree.Tree].
@@ -71,13 +72,18 @@ func (t *Tree) Stat(_ context.Context, path string, how tree.Lookup) (tree.Info,
 		stat = root.Lstat
 	}
 	info, err := stat(path)
+	if err != nil && how == tree.Follow {
+		if blob, ok := t.blob(path); ok {
+			info, err = os.Lstat(blob)
+		}
+	}
 	if err != nil {
 		return tree.Info{}, cause(err)
 	} else if how == tree.Directory && !info.IsDir() {
 		return tree.Info{}, syscall.ENOTDIR
 	}
 	e := describe(root, path, info)
-	if info.IsDir() {
+	if e.Cached = t.isCached(".", e); info.IsDir() {
 		e.Origin = readMark(root, path)
 	}
 	return tree.Info{Entry: e, Lineage: lineage(t.top+"/"+path, info)}, e.Err

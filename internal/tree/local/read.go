@@ -4,24 +4,31 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/tree"
 )
 
+// forReading allows for a file that has become a FIFO or a terminal since it was listed.
+const forReading = os.O_RDONLY | syscall.O_NONBLOCK | syscall.O_NOCTTY
+
 var errChanged = errors.New("the source changed while it was being copied")
 
 // Open implements [tree.Tree].
-func (t *Tree) Open(_ context.Context, batch []tree.Entry) (tree.Finish, error) {
+func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error) {
 	root, err := t.open(".")
 	if err != nil {
 		return nil, err
 	}
 	defer root.Close() //nolint:errcheck // a directory
 
-	room := claim{budget: reading}
+	room, holes := claim{budget: reading}, tree.MaxHoles
 	var regions []*ferry.Region
 	for _, e := range tree.Pending(batch) {
 		if !e.Mode.IsRegular() {
@@ -29,8 +36,8 @@ func (t *Tree) Open(_ context.Context, batch []tree.Entry) (tree.Finish, error) 
 		}
 		if !room.grow() {
 			e.Err = tree.ErrBusy
-		} else if e.Err = cause(t.openFile(root, e)); e.Err == nil {
-			regions = append(regions, e.Bytes.Region)
+		} else if e.Err = cause(t.openFile(ctx, root, e, holes)); e.Err == nil {
+			regions, holes = append(regions, e.Bytes.Region), holes-len(e.Holes)
 		}
 	}
 	return func(context.Context) error {
@@ -42,12 +49,16 @@ func (t *Tree) Open(_ context.Context, batch []tree.Entry) (tree.Finish, error) 
 	}, nil
 }
 
-func (t *Tree) openFile(root *os.Root, e *tree.Entry) error {
+func (t *Tree) openFile(ctx context.Context, root *os.Root, e *tree.Entry, maxHoles int) error {
 	if err := tree.CheckPath(e.Path); err != nil {
 		return err
 	}
-	// It may have become a FIFO or a terminal since it was listed.
-	f, err := root.OpenFile(e.Path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	f, err := root.OpenFile(e.Path, forReading, 0)
+	if err != nil {
+		if blob, ok := t.blob(e.Path); ok {
+			f, err = os.OpenFile(blob, forReading|syscall.O_NOFOLLOW, 0)
+		}
+	}
 	if err != nil {
 		return err
 	}
@@ -60,9 +71,17 @@ func (t *Tree) openFile(root *os.Root, e *tree.Entry) error {
 			err = errors.New("it has bytes although its size is 0, as files of /proc do")
 		}
 	}
+	compare := e.Compare
 	if err == nil {
 		*e = describe(root, e.Path, info)
 		err = e.Err
+	}
+	if err == nil {
+		tree.AwaitTick(ctx, e.ModTime, coarsestTick)
+		err = inspect(f, info, e, maxHoles)
+	}
+	if err == nil && compare {
+		e.Digest, err = tree.Digest(ctx, snapshot{f, *e}, e.Size)
 	}
 	if err == nil {
 		e.Bytes.Region, err = t.agent.Attach(snapshot{f, *e})
@@ -71,6 +90,25 @@ func (t *Tree) openFile(root *os.Root, e *tree.Entry) error {
 		_ = f.Close()
 	}
 	return err
+}
+
+// inspect finds a file's holes and its version. The version has the time of the inode's last change, since a program
+// can write to a file and then put its modification time back.
+func inspect(f *os.File, info fs.FileInfo, e *tree.Entry, maxHoles int) error {
+	if info.Sys().(*syscall.Stat_t).Blocks*512 < e.Size {
+		e.Holes = findHoles(f, e.Size, maxHoles)
+		if err := (snapshot{f, *e}).check(); err != nil { // a file that is all hole is never read
+			return err
+		}
+	}
+	if e.Size > tree.ResumeAbove {
+		var stat unix.Stat_t
+		if err := unix.Fstat(int(f.Fd()), &stat); err != nil {
+			return err
+		}
+		e.Version = tree.Fingerprint(fmt.Sprint(filepath.Base(f.Name()), " ", stat.Ino, " ", formatTime(e.ModTime), " ", stat.Ctim))
+	}
+	return nil
 }
 
 // A snapshot is a store that reads a file as it was when it was opened, or fails. It checks after every
@@ -85,13 +123,20 @@ func (s snapshot) Close() error { return s.file.Close() }
 
 func (s snapshot) ReadAt(p []byte, off int64) (int, error) {
 	n, readErr := s.file.ReadAt(p, off)
-	switch now, err := s.file.Stat(); {
-	case err != nil:
-		return 0, cause(err)
-	case now.Size() < s.was.Size:
-		return 0, fmt.Errorf("%w: it was truncated from %d to %d bytes", errChanged, s.was.Size, now.Size())
-	case now.Size() > s.was.Size || !now.ModTime().Equal(s.was.ModTime):
-		return 0, errChanged
+	if err := s.check(); err != nil {
+		return 0, err
 	}
 	return n, cause(readErr)
+}
+
+func (s snapshot) check() error {
+	switch now, err := s.file.Stat(); {
+	case err != nil:
+		return cause(err)
+	case now.Size() < s.was.Size:
+		return fmt.Errorf("%w: it was truncated from %d to %d bytes", errChanged, s.was.Size, now.Size())
+	case now.Size() > s.was.Size || !now.ModTime().Equal(s.was.ModTime):
+		return errChanged
+	}
+	return nil
 }

@@ -18,16 +18,16 @@ func (t *Tree) Settle(_ context.Context, dir string, batch []tree.Entry) error {
 	}
 	defer top.Close() //nolint:errcheck // a directory
 	for _, e := range tree.Pending(batch) {
-		e.Err = cause(settle(top, *e))
+		e.Err = cause(settle(top, e))
 	}
 	return nil
 }
 
-func settle(top *os.Root, e tree.Entry) error {
+func settle(top *os.Root, e *tree.Entry) error {
 	if err := checkBelow(e.Path); err != nil {
 		return err
 	}
-	parent, err := enter(top, path.Dir(e.Path))
+	parent, err := enter(top, path.Dir(e.Path), makeDirectory)
 	if err != nil {
 		return err
 	}
@@ -40,9 +40,9 @@ func settle(top *os.Root, e tree.Entry) error {
 	if e.Origin == "" {
 		removeMark(parent, name)
 	}
-	if err := parent.Chtimes(name, time.Time{}, e.ModTime); err != nil {
+	if err := tolerate(e, "time", parent.Chtimes(name, time.Time{}, e.ModTime)); err != nil {
 		return err
 	}
 	// Setgid comes from the destination, where it keeps a shared directory in its group.
-	return parent.Chmod(name, e.Mode&tree.Permissions|info.Mode()&fs.ModeSetgid)
+	return tolerate(e, "mode", parent.Chmod(name, e.Mode&tree.Permissions|info.Mode()&fs.ModeSetgid))
 }

@@ -17,11 +17,17 @@ const (
 )
 
 var (
-	isTemporary = regexp.MustCompile(`^\.ferry-[A-Z2-7]{26}\.part$`).MatchString
-	errSwept    = errors.New("the temporary file keeps being removed")
+	temporaryPattern = regexp.MustCompile(`^\.ferry-[A-Z2-7]{26}\.part$`)
+	errSwept         = errors.New("the temporary file keeps being removed")
 )
 
-func temporaryName() string { return ".ferry-" + rand.Text()[:26] + ".part" }
+func isTemporary(name string) bool {
+	return temporaryPattern.MatchString(name) || checkpointPattern.MatchString(name)
+}
+
+func temporaryName() string { return ".ferry-" + randomWord() + ".part" }
+
+func randomWord() string { return rand.Text()[:26] }
 
 // createLocked makes a temporary file. The lock tells a sweep that it is in use, and dies with the process.
 func createLocked(dir *os.Root) (*os.File, string, error) {
@@ -72,7 +78,7 @@ func (t *Tree) sweep(dir *os.Root, path string) {
 
 	names, _ := readNames(dir, ".")
 	for _, name := range names {
-		if isTemporary(name) {
+		if isTemporary(name) && !awaitsResuming(dir, name) {
 			removeIfAbandoned(dir, name)
 		}
 	}

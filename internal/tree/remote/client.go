@@ -14,7 +14,12 @@ import (
 type Tree struct {
 	dialer *Dialer
 	peer   *ferry.Peer
+	// SameKernel says that the server is on this host, and SameNetwork that it is in our network namespace too.
+	SameKernel, SameNetwork bool
 }
+
+// Peer returns the server's agent.
+func (t *Tree) Peer() *ferry.Peer { return t.peer }
 
 // Via implements [tree.Tree].
 func (t *Tree) Via() string { return t.peer.Path() }
@@ -67,6 +72,7 @@ func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error
 	for i, e := range tree.Pending(batch) {
 		if now := reply.Entries[i]; e.Mode.IsRegular() {
 			e.Mode, e.Size, e.ModTime = now.Mode&tree.Permissions, now.Size, now.ModTime
+			e.Digest, e.Holes, e.Version = now.Digest, now.Holes, now.Version
 		}
 	}
 	release, err := t.borrow(ctx, reply, batch)
@@ -83,12 +89,27 @@ func (t *Tree) Create(ctx context.Context, dir string, batch []tree.Entry) (tree
 	if err != nil {
 		return nil, err
 	}
+	for i, e := range tree.Pending(batch) {
+		if made := reply.Entries[i]; e.Version != "" && made.Size == e.Size {
+			e.Resume = made.Resume
+			e.Landed = func(ctx context.Context, n int64) error {
+				_, err := t.call(ctx, message{Op: opLanded, Handle: reply.Handle, Option: uint8(i), Offset: n})
+				return err
+			}
+		}
+	}
 	release, err := t.borrow(ctx, reply, batch)
 	return func(ctx context.Context) error {
 		release()
 		_, err := t.exchange(ctx, message{Op: opFinish, Handle: reply.Handle}, batch)
 		return err
 	}, err
+}
+
+// Preview implements [tree.Tree].
+func (t *Tree) Preview(ctx context.Context, dir string, batch []tree.Entry) error {
+	_, err := t.exchange(ctx, message{Op: opPreview, Path: dir}, batch)
+	return err
 }
 
 // Settle implements [tree.Tree].
@@ -102,7 +123,7 @@ func (t *Tree) exchange(ctx context.Context, request message, batch []tree.Entry
 	request.Entries = make([]tree.Entry, len(batch))
 	for i, e := range batch {
 		if request.Entries[i] = e; e.Err != nil {
-			request.Entries[i] = tree.Entry{Err: errAbandoned} // what it failed for may be a path too long to send
+			request.Entries[i] = tree.Entry{Err: verdictFor(e.Err)} // what it failed for may be a path too long to send
 		}
 	}
 	reply, err := t.call(ctx, request)
@@ -112,7 +133,11 @@ func (t *Tree) exchange(ctx context.Context, request message, batch []tree.Entry
 		return nil, wire.Violation("the server answers for %d entries of %d", len(reply.Entries), len(batch))
 	}
 	for i, e := range tree.Pending(batch) {
-		e.Err = reply.Entries[i].Err
+		answer := reply.Entries[i]
+		if answer.Err == nil && (answer.Path != e.Path || answer.Mode.Type() != e.Mode.Type()) { // or a blank would pass for an empty file
+			return nil, wire.Violation("the server's answer does not describe %.200q", e.Path)
+		}
+		e.Err, e.Warning = answer.Err, answer.Warning
 	}
 	return reply, nil
 }
@@ -123,6 +148,10 @@ func (t *Tree) borrow(ctx context.Context, reply *message, batch []tree.Entry) (
 		return func() {}, nil
 	}
 	region, err := t.peer.Open(ctx, reply.Path)
+	if err == nil && region.Size() != tree.Size(batch) {
+		err = wire.Violation("the server shares %d bytes for files of %d", region.Size(), tree.Size(batch))
+		_ = region.Close()
+	}
 	if err != nil {
 		t.drop(ctx, reply.Handle)
 		return nil, err

@@ -29,6 +29,16 @@ func number[N ~uint8 | ~uint32 | ~uint64 | ~int64](c *codec, n *N) {
 	}
 }
 
+func (c *codec) flag(set *bool) {
+	var bit uint8
+	if *set {
+		bit = 1
+	}
+	if number(c, &bit); c.reading {
+		*set = bit != 0
+	}
+}
+
 // length codes a count of things that take at least a byte each.
 func (c *codec) length(n, limit int) int {
 	count := uint64(n)

@@ -11,6 +11,7 @@ import (
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/internal/hook"
+	"github.com/ferry-xfer/ferry/internal/lease"
 	"github.com/ferry-xfer/ferry/internal/tree"
 )
 
@@ -57,11 +58,15 @@ func NewDialer(agent *ferry.Agent) *Dialer {
 
 // Greet returns the tree that a peer of the agent serves.
 func (d *Dialer) Greet(ctx context.Context, peer *ferry.Peer) (*Tree, error) {
-	t := &Tree{d, peer}
+	t := &Tree{dialer: d, peer: peer}
 	ctx, cancel := context.WithTimeoutCause(ctx, greeting, fmt.Errorf("agent %q does not serve files", peer.Name()))
 	defer cancel()
-	_, err := t.Stat(ctx, ".", tree.Directory)
-	return t, err
+	reply, err := t.call(ctx, message{Op: opGreet})
+	if err != nil {
+		return nil, err
+	}
+	t.SameKernel, t.SameNetwork = reply.Kernel == tree.Kernel(), reply.Host == lease.Here().Host
+	return t, nil
 }
 
 // call makes one exchange with the server.

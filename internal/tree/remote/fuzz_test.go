@@ -21,10 +21,11 @@ func addSeeds(f *testing.F) {
 		{Path: "up/\xff", Mode: 0o644, Size: 3, ModTime: time.Unix(-1, 5)},
 		{Path: "l", Mode: fs.ModeSymlink, Target: ".."},
 		{Path: "l/d", Mode: fs.ModeDir, Origin: "a"},
-		{Path: "f", Size: 1},
+		{Path: "f", Size: 1, Compare: true, Digest: "d"},
+		{Path: "g", Size: 9, Holes: []tree.Range{{Offset: 1, Size: 2}}, Version: "v"},
 		{Err: tree.ErrBusy},
 	}
-	for op := range opSettle + 2 {
+	for op := range opGreet + 2 {
 		f.Add((&message{ID: 1, Op: op, Option: 1, Path: ".", Entries: entries, Lineage: []uint64{1 << 63}}).encode())
 	}
 }
@@ -58,7 +59,11 @@ func FuzzRequests(f *testing.F) {
 
 func TestTheLargestBatchFitsInAMessage(t *testing.T) {
 	long := strings.Repeat("x", tree.MaxPath)
-	e := tree.Entry{Path: long, Target: long, Origin: long, Size: tree.MaxSize, Err: errors.New(long)}
+	e := tree.Entry{Path: long, Target: long, Origin: long, Size: tree.MaxSize, Err: errors.New(long), Warning: errors.New(long)}
+	e.Digest, e.Version, e.Resume = long[:maxHash], long[:maxHash], e.Size
+	for i := range int64(tree.MaxHoles / tree.MaxBatch) {
+		e.Holes = append(e.Holes, tree.Range{Offset: 1<<52 + i<<45, Size: 1 << 44})
+	}
 	data := (&message{Path: long, Entries: slices.Repeat([]tree.Entry{e}, tree.MaxBatch)}).encode()
 	if Must(decode(data)); len(data) > wire.MaxNote {
 		t.Fatalf("it takes %d bytes", len(data))

@@ -15,6 +15,14 @@ const pageBytes = 1 << 20
 
 var errAbandoned = errors.New("the client has given the file up")
 
+// verdictFor returns all that a server needs to know of a client's error.
+func verdictFor(err error) error {
+	if errors.Is(err, tree.ErrInterrupted) {
+		return tree.ErrInterrupted
+	}
+	return errAbandoned
+}
+
 // A listing is a walk that waits between pages.
 type listing struct {
 	tree tree.Tree
@@ -57,6 +65,14 @@ func (l *loan) answer(ctx context.Context, request, reply *message) (more bool, 
 	case opCreate:
 		l.finish, err = l.tree.Create(ctx, request.Path, request.Entries)
 		access = ferry.Write
+		if slices.ContainsFunc(request.Entries, func(e tree.Entry) bool { return e.Resume > 0 }) {
+			access |= ferry.Read // so that the client can verify it
+		}
+	case opLanded:
+		if i := int(request.Option); i < len(l.batch) && l.batch[i].Landed != nil {
+			return true, l.batch[i].Landed(ctx, request.Offset)
+		}
+		return true, nil // it cannot be resumed
 	default:
 		reply.Entries = l.batch
 		return false, l.end(ctx, request.Entries)
@@ -65,8 +81,8 @@ func (l *loan) answer(ctx context.Context, request, reply *message) (more bool, 
 		return false, err
 	}
 	l.batch = request.Entries
-	if size := tree.Size(l.batch); size > 0 {
-		share, err := l.agent.Share(tree.Bytes(l.batch, 0, size), ferry.ShareOptions{Access: access})
+	if tree.Size(l.batch) > 0 {
+		share, err := l.agent.Share(tree.Bytes(l.batch), ferry.ShareOptions{Access: access})
 		if err != nil {
 			return false, errors.Join(err, l.end(ctx, nil))
 		}
@@ -79,8 +95,10 @@ func (l *loan) answer(ctx context.Context, request, reply *message) (more bool, 
 // end keeps only the files that the client vouches for. Nothing else is taken from its entries.
 func (l *loan) end(ctx context.Context, verdicts []tree.Entry) error {
 	for i, e := range tree.Pending(l.batch) {
-		if i >= len(verdicts) || verdicts[i].Err != nil {
-			e.Err = errAbandoned
+		if i >= len(verdicts) { // the client is lost
+			e.Err = tree.ErrInterrupted
+		} else if verdicts[i].Err != nil {
+			e.Err = verdictFor(verdicts[i].Err)
 		}
 	}
 	return l.finish(ctx)

@@ -175,7 +175,7 @@ func TestAServerThatAnswersAmissIsAnError(t *testing.T) {
 	inner := hook.Follow[*engine.Agent](server)
 	inner.OpenChannel(channel)
 	dialer, ctx := NewDialer(newAgent(t)), Context(t)
-	client := &Tree{dialer, Must(dialer.agent.Connect(ctx, server.Ticket()))}
+	client := &Tree{dialer: dialer, peer: Must(dialer.agent.Connect(ctx, server.Ticket()))}
 	for cause, spoil := range map[string]func([]byte) []byte{
 		"answers for 0 entries of 1": func(reply []byte) []byte { return reply },
 		"different versions":         func(reply []byte) []byte { return append([]byte{version + 1}, reply[1:]...) },

@@ -28,7 +28,7 @@ type Server struct {
 }
 
 // Serve answers clients until ctx is done or the agent is closed. By the time it returns, it has
-// discarded their unfinished files.
+// discarded their unfinished files, or synced those that can be resumed.
 func (s *Server) Serve(ctx context.Context) error {
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -68,6 +68,9 @@ func (s *Server) Serve(ctx context.Context) error {
 func (s *Server) attend(ctx context.Context, client *engine.Peer, requests <-chan []byte) {
 	session := &session{Server: s, tree: s.Tree(), held: make(map[uint64]holding)}
 	defer session.abandon(ctx)
+	// A request may be reading a whole file for its digest.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	var workers sync.WaitGroup
 	for range maxWorking {
 		workers.Go(func() {
@@ -77,13 +80,16 @@ func (s *Server) attend(ctx context.Context, client *engine.Peer, requests <-cha
 					if err := client.Notify(ctx, channel, session.answer(ctx, request)); err != nil && ctx.Err() == nil {
 						s.expel(client, err) // or it would wait for ever
 					}
-				case <-client.Done():
-					return
 				case <-ctx.Done():
 					return
 				}
 			}
 		})
+	}
+	select {
+	case <-client.Done():
+		cancel()
+	case <-ctx.Done():
 	}
 	workers.Wait()
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/ferry-xfer/ferry/internal/lease"
 	"github.com/ferry-xfer/ferry/internal/tree"
 )
 
@@ -41,7 +42,7 @@ func (s *session) perform(ctx context.Context, request, reply *message) error {
 	switch {
 	case len(request.Entries) > tree.MaxBatch:
 		return fmt.Errorf("a batch may have %d entries, and this has %d", tree.MaxBatch, len(request.Entries))
-	case (request.Op == opCreate || request.Op == opSettle) && !s.Writable:
+	case (request.Op == opCreate || request.Op == opSettle || request.Op == opPreview) && !s.Writable:
 		return errReadOnly
 	case request.Op == opStat:
 		info, err := s.tree.Stat(ctx, request.Path, tree.Lookup(request.Option))
@@ -50,6 +51,12 @@ func (s *session) perform(ctx context.Context, request, reply *message) error {
 	case request.Op == opSettle:
 		reply.Entries = request.Entries
 		return s.tree.Settle(ctx, request.Path, request.Entries)
+	case request.Op == opPreview:
+		reply.Entries = request.Entries
+		return s.tree.Preview(ctx, request.Path, request.Entries)
+	case request.Op == opGreet:
+		reply.Kernel, reply.Host = tree.Kernel(), lease.Here().Host
+		return nil
 	}
 	handle, h, err := s.take(request)
 	if err != nil {
@@ -70,7 +77,7 @@ func (s *session) take(request *message) (handle uint64, h holding, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch request.Op {
-	case opNext, opFinish:
+	case opNext, opFinish, opLanded:
 		if handle, h = request.Handle, s.held[request.Handle]; h == nil {
 			return 0, nil, errors.New("there is no such listing or batch")
 		}

@@ -1,0 +1,145 @@
+package copier_test
+
+import (
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/fault"
+	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/s3test"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/tree"
+	"github.com/ferry-xfer/ferry/internal/tree/treetest"
+)
+
+func (r *run) want(copied, skipped, resumed int64, warnings int) {
+	r.t.Helper()
+	if r.Copied.Load() != copied || r.Skipped.Load() != skipped || r.Resumed.Load() != resumed || len(r.warnings) != warnings {
+		r.t.Fatalf("copied %d, skipped %d, resumed after %d, with the warnings %q", r.Copied.Load(), r.Skipped.Load(), r.Resumed.Load(), r.warnings)
+	}
+}
+
+func TestACopyCarriesOnAfterItsServerIsLost(t *testing.T) {
+	src := treetest.Write(t, treetest.Files{"a": "a", "large": string(Noise(1, tree.ResumeAbove+4<<20))})
+	for _, upload := range []bool{false, true} {
+		dst, r := t.TempDir(), newRun(t)
+		from, to, served := src+"/.", dst+"/new", src
+		if upload {
+			served = dst
+		}
+		server := serve(t, served, trickster{})
+		proxy := Must(fault.NewProxy(server.Addr()))
+		t.Cleanup(proxy.Close)
+		if url := place.URL(proxy.Reroute(server.Ticket())); upload {
+			to = url + "new"
+		} else {
+			from = url
+		}
+		proxy.StallAfter(tree.ResumeAbove + 2<<20)
+		done := Begin(func() error { return r.cp(from, to) })
+		Eventually(t, "the second segment, and the small file", func() bool { return proxy.Stalled() && r.Copied.Load() == 1 })
+		proxy.Reset(fault.Any)
+		for _, client := range server.Peers() { // or the agents might mend the link by themselves
+			_ = client.Close()
+		}
+		proxy.Resume()
+
+		Check(t, Await(t, done, "the copy"))
+		r.want(2, 0, tree.ResumeAbove, 1)
+		treetest.Want(t, treetest.Read(t, dst+"/new"), treetest.Read(t, src))
+	}
+}
+
+func TestRetriesEnd(t *testing.T) {
+	var server atomic.Pointer[ferry.Agent]
+	server.Store(serve(t, treetest.Write(t, treetest.Files{"f": "f"}), trickster{opened: func([]tree.Entry) { server.Load().Close() }}))
+	url, r := place.URL(server.Load().Ticket()), newRun(t)
+	WantError(t, r.cp(url, t.TempDir()), ferry.ErrPeerLost)
+	r.want(0, 0, 0, 5)
+
+	never := newRun(t) // it has not reached the server at all
+	WantError(t, never.cp(url, t.TempDir()), ferry.ErrPeerLost)
+	never.want(0, 0, 0, 0)
+}
+
+func TestAStoresPassingFailureIsRetriedAndItsLastingOneReportedOnce(t *testing.T) {
+	var failures atomic.Int64
+	store := s3test.Fake(t, func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if strings.HasPrefix(r.Header.Get("Range"), "bytes=67108864-") && failures.Add(-1) >= 0 {
+				http.Error(w, "<Error><Code>InternalError</Code></Error>", http.StatusInternalServerError)
+			} else {
+				next.ServeHTTP(w, r)
+			}
+		})
+	})
+	store.Setenv(t)
+	t.Setenv("AWS_MAX_ATTEMPTS", "1")
+	store.Put("small", []byte("small"))
+	store.Put("large", Noise(1, tree.ResumeAbove+1))
+	dst := t.TempDir()
+
+	failures.Store(1000)
+	r := newRun(t)
+	if err := r.cp("s3://bucket", dst); err == nil || strings.Count(err.Error(), "InternalError") != 1 || r.Failed.Load() != 1 {
+		t.Fatalf("got %v", err)
+	}
+	r.want(1, 0, 0, 5)
+
+	// What is kept is of the old object, which has the new one's size.
+	content := Noise(2, tree.ResumeAbove+1)
+	store.Put("large", content)
+	failures.Store(2)
+	r = newRun(t)
+	Check(t, r.cp("s3://bucket", dst))
+	r.want(1, 1, tree.ResumeAbove, 2)
+	treetest.Want(t, treetest.Read(t, dst), treetest.Read(t, treetest.Write(t, treetest.Files{"small": "small", "large": string(content)})))
+}
+
+// flipping damages the first byte of an answer.
+type flipping struct {
+	http.ResponseWriter
+	done bool
+}
+
+func (w *flipping) Write(p []byte) (int, error) {
+	if !w.done && len(p) > 0 {
+		p, w.done = append([]byte{p[0] ^ 1}, p[1:]...), true
+	}
+	return w.ResponseWriter.Write(p)
+}
+
+func TestALargeObjectIsVerifiedHoweverItIsCutUp(t *testing.T) {
+	var damage atomic.Bool
+	var failures atomic.Int64
+	store := s3test.Fake(t, func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			switch span := r.Header.Get("Range"); {
+			case strings.HasPrefix(span, "bytes=0-") && damage.Load():
+				next.ServeHTTP(&flipping{ResponseWriter: w}, r)
+			case strings.HasPrefix(span, "bytes=67108864-") && failures.Add(-1) >= 0:
+				http.Error(w, "<Error><Code>InternalError</Code></Error>", http.StatusInternalServerError)
+			default:
+				next.ServeHTTP(w, r)
+			}
+		})
+	})
+	store.Setenv(t, "AWS_MAX_ATTEMPTS=1", "HOME="+t.TempDir(), "XDG_CACHE_HOME=")
+	src, dst := treetest.Write(t, treetest.Files{"f": string(Noise(1, tree.ResumeAbove+1))}), t.TempDir()
+	Check(t, cp(t, src+"/f", "s3://bucket"))
+	served := place.URL(serve(t, dst, trickster{}).Ticket())
+
+	damage.Store(true)
+	for interruptions, to := range []string{dst, dst, served} {
+		failures.Store(int64(interruptions))
+		WantError(t, cp(t, "s3://bucket/f", to), nil, "checksum did not match")
+		treetest.Want(t, treetest.Read(t, dst), nil)
+	}
+	damage.Store(false)
+	failures.Store(1)
+	Check(t, cp(t, "s3://bucket/f", served))
+	treetest.Want(t, treetest.Read(t, dst), treetest.Read(t, src))
+}

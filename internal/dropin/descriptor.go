@@ -24,8 +24,7 @@ const lockPeriod = 100 * time.Millisecond
 // An identity tells a file from every other, even from a later one with its inode number.
 type identity struct {
 	device, inode uint64
-	born          int64  // or zero, where the file system does not say
-	handle        string // which has the inode's generation; or empty
+	generation    string // empty if the file system does not say
 }
 
 // An opening is a file, and the flags that it was opened with.

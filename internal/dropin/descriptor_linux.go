@@ -1,10 +1,14 @@
 package dropin
 
-import "golang.org/x/sys/unix"
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
 
 const (
 	directFlag = unix.O_DIRECT
-	// handleOnlyToCompare is AT_HANDLE_FID, with which overlays too give handles, since Linux 6.7.
+	// handleOnlyToCompare is AT_HANDLE_FID, with which overlays too give handles, on recent kernels.
 	handleOnlyToCompare = 0x200
 )
 
@@ -20,9 +24,9 @@ func identify(fd int, path string) (id identity, isRegular bool, err error) {
 		handle, _, err = unix.NameToHandleAt(fd, path, unix.AT_EMPTY_PATH|handleOnlyToCompare)
 	}
 	if err == nil {
-		id.handle = string(handle.Bytes())
+		id.generation = string(handle.Bytes()) // which has the inode's
 	} else if stat.Mask&unix.STATX_BTIME != 0 {
-		id.born = stat.Btime.Sec*1e9 + int64(stat.Btime.Nsec)
+		id.generation = fmt.Sprint(stat.Btime)
 	}
 	return id, stat.Mode&unix.S_IFMT == unix.S_IFREG, nil
 }

@@ -2,12 +2,16 @@
 
 package dropin
 
-import "golang.org/x/sys/unix"
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
 
 const directFlag = 0
 
 func identify(fd int, _ string) (id identity, isRegular bool, err error) {
 	var stat unix.Stat_t
 	err = unix.Fstat(fd, &stat)
-	return identity{device: uint64(stat.Dev), inode: stat.Ino}, stat.Mode&unix.S_IFMT == unix.S_IFREG, err
+	return identity{uint64(stat.Dev), stat.Ino, fmt.Sprint(stat.Gen)}, stat.Mode&unix.S_IFMT == unix.S_IFREG, err
 }

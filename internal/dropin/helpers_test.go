@@ -109,4 +109,4 @@ func (a *testAgent) wantToRead(owner string, memory []byte) {
 func (a *testAgent) knows(name string) bool { return a.Check(name, DRAM, nil) == nil }
 
 // regions counts those that registrations have made.
-func (a *testAgent) regions() int { return int(a.engine.Totals().Regions) - 1 }
+func (a *testAgent) regions() int { return a.engine.Totals().Regions - 1 }

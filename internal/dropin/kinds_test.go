@@ -20,8 +20,8 @@ func TestObjectsAreWrittenQueriedAndReadInPart(t *testing.T) {
 	}))
 	Check(t, a.Register(Registration{Kind: Object, Rows: []Row{{0, 0, 1}, {0, 100, 2}}, Texts: []string{"named", ""}, Backends: ucx}))
 	memory := a.register(a.alloc(Noise(1, 300)))
-	objects := Must(a.List("agent", Object, []Row{{0, 200, 1}, {0, 100, 2}}))
-	Check(t, a.run(Must(a.Prepare(objects, Must(a.List("", DRAM, rowsOf(memory[:200], memory[200:])))))))
+	objects := Must(a.List("agent", Object, []Row{{0, 200, 1}, {}, {0, 100, 2}}))
+	Check(t, a.run(Must(a.Prepare(objects, Must(a.List("", DRAM, rowsOf(memory[:200], nil, memory[200:])))))))
 	WantBytes(t, store.Get("2"), memory[200:])
 	if sizes := Must(a.ObjectSizes(Context(t), []string{"named", "absent", strings.Repeat("k", 1025)})); !slices.Equal(sizes, []int64{200, s3.Missing, s3.Missing}) {
 		t.Errorf("the sizes are %v", sizes)

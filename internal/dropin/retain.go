@@ -41,8 +41,9 @@ func (r *registry) settle(e *entry, ended *ending) {
 			break
 		}
 	}
-	switch keepsShare := e.told && coveredForPeers; {
-	case !keepsShare && !(covered && e.listed && e.holds.backends() == 0):
+	keepsShare, keepsRegion := e.told && coveredForPeers, covered && e.listed && e.holds.backends() == 0
+	switch {
+	case !keepsShare && !keepsRegion:
 		r.end(e, ended)
 		return
 	case !keepsShare && e.share != nil:

@@ -3,6 +3,7 @@ package dropin
 import (
 	"maps"
 	"slices"
+	"sync"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -113,6 +114,34 @@ func TestAViewOfAPoolThatNoPeerKnowsIsRevokedAndHidesNothing(t *testing.T) {
 		Check(t, reader.run(r))
 		owner.deregister(view)
 		WantError(t, reader.run(r), errs.ErrRevoked)
+	}
+}
+
+func TestNoPeerWritesThroughAViewOnceAllIsDeregistered(t *testing.T) {
+	owner, writer := start(t, "owner"), start(t, "writer")
+	pool, ones := owner.alloc(make([]byte, 3<<16)), writer.register(writer.alloc(Filled(1, 1<<16)))
+	nested := [][]byte{pool, pool[1<<16:], pool[1<<16 : 2<<16]}
+	for range 50 {
+		Check(t, owner.Register(Registration{Kind: DRAM, Rows: rowsOf(nested...), Backends: ucx | posix}))
+		writer.add(owner.Metadata())
+		write := Must(writer.Prepare(Must(writer.List("owner", DRAM, rowsOf(nested[2]))), Must(writer.List("", DRAM, rowsOf(ones)))))
+		Check(t, writer.run(write))
+		refused := Begin(func() (err error) {
+			for ctx := Context(t); err == nil && ctx.Err() == nil; {
+				err = writer.run(write)
+			}
+			return err
+		})
+		var callers sync.WaitGroup
+		for _, memory := range nested {
+			for _, backend := range []Backends{ucx, posix} {
+				callers.Go(func() { Must(owner.Deregister(DRAM, rowsOf(memory), backend)) })
+			}
+		}
+		callers.Wait()
+		clear(pool)
+		WantError(t, Await(t, refused, "the writes"), errs.ErrRevoked)
+		WantBytes(t, pool, make([]byte, len(pool)))
 	}
 }
 

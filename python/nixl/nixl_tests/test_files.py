@@ -157,3 +157,13 @@ def test_a_transfer_in_flight_keeps_to_its_file(agent: nixl_agent, tmp_path: Pat
     assert (tmp_path / "first").read_bytes() == content.tobytes()
     assert (tmp_path / "second").read_bytes() == b""
     assert open_in(tmp_path) == []
+
+
+def test_one_transfer_takes_files_by_path_and_by_descriptor(agent: Any, tmp_path: Path) -> None:
+    register(agent, lines := noise(1, 2, 100))
+    descriptor, _ = create(agent, tmp_path / "0")
+    agent.register_memory([(0, 100, 1 << 20, f"rw,create:{tmp_path}/1")], "FILE")
+    there = agent.get_xfer_descs([(0, 100, descriptor), (0, 100, 1 << 20)], "FILE")
+    run(agent, agent.initialize_xfer("WRITE", agent.get_xfer_descs([*map(row, lines)], "DRAM"), there, "agent"))
+    os.close(descriptor)
+    assert [(tmp_path / name).read_bytes() for name in "01"] == [*map(bytes, lines)]

@@ -2,6 +2,7 @@ package s3
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -83,7 +84,7 @@ func (w watchedAnswer) Read(p []byte) (int, error) {
 	w.timer.Reset(w.timeout)
 	defer w.timer.Stop()
 	n, err := w.ReadCloser.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = causeOr(w.ctx, err)
 	}
 	return n, err

@@ -104,10 +104,11 @@ class _HeldStorage:
     def _take_allocation(self) -> None:
         """Gives the allocation to a second storage, and the first a counted reference to that one."""
         owner = sys.modules["torch"].UntypedStorage(1)
-        self._owner, self._part = owner, owner[:]
-        self._words = theirs, ours, spare = [_ownership(s, _layout().data) for s in (self._storage, owner, self._part)]
-        self._reference = spare[:]
-        theirs[:], ours[:], spare[:] = spare[:], theirs[:], ours[:]  # with no call, so that no other thread runs
+        part = owner[:]
+        theirs, ours, spare = [_ownership(storage, _layout().data) for storage in (self._storage, owner, part)]
+        # There is no call from here on, so no other thread runs, and no signal handler.
+        self._owner, self._part, self._words, self._reference = owner, part, (theirs, ours, spare), spare[:]
+        theirs[:], ours[:], spare[:] = spare[:], theirs[:], ours[:]
 
     def restore(self) -> None:
         if self._owner is not None:

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ferry-xfer/ferry/internal/card"
 	"github.com/ferry-xfer/ferry/internal/errs"
@@ -29,6 +30,8 @@ type cards struct {
 	rails  pin.Rails
 	// revoking keeps a key that lingers from going to a new share, until its holders' queues have been replaced.
 	revoking sync.RWMutex
+
+	watchingConditions atomic.Bool
 }
 
 // openCards puts a stand-in for each transport that cannot be opened, unless that would leave none.

@@ -185,7 +185,7 @@ def test_a_child_may_move_a_tensor_that_its_parent_has_registered(program, torch
 @pytest.mark.parametrize("make", ["ferry.Agent('a')", "nixl.nixl_agent('a')"])
 def test_the_limit_on_descriptors_stays(program, make):
     output = program(f"""
-        import resource, ferry, nixl
+        import resource, {make.partition(".")[0]}
         resource.setrlimit(resource.RLIMIT_NOFILE, (200, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
         {make}
         print(resource.getrlimit(resource.RLIMIT_NOFILE)[0])

@@ -1,0 +1,25 @@
+package rails_test
+
+import (
+	"sync/atomic"
+	"testing"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/card/softcard"
+	"github.com/ferry-xfer/ferry/internal/hook"
+	"github.com/ferry-xfer/ferry/internal/region"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+)
+
+func TestAShareWithKeysEndsWhenAConditionFails(t *testing.T) {
+	_, p := newPair(t, softcard.Options{})
+	pool, local := Must(p.Owner.Register(Noise(1, 2<<20))).All(), p.Local(make([]byte, 2<<20)).All()
+	share, remote := p.Lend(pool)
+	var word atomic.Uint64
+	hook.Follow(pool).Regions()[0].Require([]region.Condition{{Word: &word}})
+	wantRun(t, p.Start(local, remote.All(), ""))
+
+	word.Store(1)
+	Await(t, share.Done(), "the end of the share")
+	WantError(t, p.Start(local, remote.All(), "").Wait(), ferry.ErrRevoked)
+}

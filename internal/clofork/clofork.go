@@ -31,6 +31,9 @@ var host Host
 // Install must come before any other call.
 func Install(h Host) { host = h }
 
+// Installed reports whether there is a host.
+func Installed() bool { return host != nil }
+
 func mark(socket syscall.Conn) error {
 	raw, err := socket.SyscallConn()
 	if err != nil {

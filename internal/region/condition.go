@@ -21,6 +21,9 @@ func (r *Region) Require(conditions []Condition) {
 	r.conditionsMu.Lock()
 	defer r.conditionsMu.Unlock()
 	r.conditions.Store(&conditions)
+	if home, ok := r.Home.(interface{ WatchConditions() }); ok {
+		home.WatchConditions()
+	}
 }
 
 // CheckConditions returns an error if a condition does not hold. It says nothing of a region that is closed.

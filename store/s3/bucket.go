@@ -19,12 +19,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go/logging"
 
 	"github.com/ferry-xfer/ferry/internal/crew"
 	"github.com/ferry-xfer/ferry/internal/errs"
@@ -112,7 +114,7 @@ func (b *Bucket) setUp(ctx context.Context) error {
 	}
 	c.Concurrency, c.StallTimeout = cmp.Or(c.Concurrency, 16), cmp.Or(c.StallTimeout, 30*time.Second)
 	if c.AWS == nil {
-		usual, err := config.LoadDefaultConfig(ctx)
+		usual, err := config.LoadDefaultConfig(ctx, config.WithLogger(logging.StandardLogger{Logger: log.Default()}))
 		if err != nil {
 			return err
 		}

@@ -12,6 +12,8 @@ import (
 
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/ferry-xfer/ferry/internal/clofork"
 )
 
 // idleConnections replaces the SDK's 10, with which most parallel requests would dial afresh.
@@ -45,6 +47,9 @@ func (all *connections) keptBy(client sdk.HTTPClient, stallTimeout time.Duration
 			t.HTTP2 = &http.HTTP2Config{SendPingTimeout: stallTimeout / 2, PingTimeout: stallTimeout}
 		}
 		dial := t.DialContext
+		if clofork.Installed() { // then the client is the SDK's default, and has no dial function of a user's
+			dial = clofork.Dialer(*usual.GetDialer()).DialContext
+		}
 		t.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := dial(ctx, network, address)
 			if err != nil {

@@ -82,3 +82,21 @@ def test_blocks_go_to_an_object_and_back(agent, store):
         found, memory = asyncio.run(agent.open_object_async(bucket, "prompt")), agent.alloc(2)
         agent.copy(memory.all(), found.range(1, 2))
         assert (found.size, memory.view()) == (4, b"ca")
+
+
+def test_a_child_keeps_no_connection_to_a_store(program, store):
+    output = program(f"""
+        import contextlib, os, stat, warnings, ferry
+        warnings.simplefilter("ignore", DeprecationWarning)  # about threads and fork
+        agent, bucket = ferry.Agent("a"), ferry.Bucket("cache", endpoint="http://127.0.0.1:{store.server_port}")
+        agent.copy(agent.open_object(bucket, "prompt", size=4).all(), agent.alloc(4).all())
+        agent.close()
+        if os.fork():
+            os.wait()
+        sockets = 0
+        for descriptor in range(3, 100):
+            with contextlib.suppress(OSError):
+                sockets += stat.S_ISSOCK(os.fstat(descriptor).st_mode)
+        print(sockets, flush=True)
+    """)
+    assert output == "0\n1\n"

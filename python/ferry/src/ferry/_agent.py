@@ -1,6 +1,7 @@
 """The agent."""
 
 import os
+import struct
 import threading
 import time
 import weakref
@@ -71,8 +72,8 @@ class Agent(Resource):
         access = _lib.READ | (_lib.WRITE if found.writable else 0)
         region = self._adopt(_lib.make(function, self._handle, found.address, found.size, access), memory=found)
         if found.conditions:
-            words = (c_uint64 * 2 * len(found.conditions))(*found.conditions)
-            _lib.call("ferry_region_require", region._handle, words, len(words))
+            pairs = b"".join(struct.pack("=QQ", *condition) for condition in found.conditions)
+            _lib.call("ferry_region_require", region._handle, pairs, len(found.conditions))
         if found.stream is not None and found.size:
             with ExitStack() as on_failure:
                 on_failure.enter_context(region)

@@ -48,8 +48,8 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(serveCommand(), lsCommand(), cpCommand(), runCommand(), benchCommand(), benchTargetCommand(),
-		doctorCommand(), versionCommand(), settingsTopic())
+	root.AddCommand(serveCommand(), lsCommand(), cpCommand(), runCommand(), reaperCommand(), benchCommand(),
+		benchTargetCommand(), doctorCommand(), versionCommand(), settingsTopic())
 	return root
 }
 

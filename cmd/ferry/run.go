@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"math"
@@ -45,7 +46,11 @@ When a rank fails, or on Ctrl-C or SIGTERM, all ranks and their children get SIG
 				}
 				env = []string{settings.Transport + "=" + transport}
 			}
-			// To die of a closed pipe or terminal would leave the ranks' children behind.
+			self, err := os.Executable()
+			if err != nil {
+				return err
+			}
+			// To die of a closed pipe or terminal would give the ranks no time to stop.
 			signals := []os.Signal{syscall.SIGPIPE}
 			if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
 				signals = append(signals, syscall.SIGHUP)
@@ -53,7 +58,7 @@ When a rank fails, or on Ctrl-C or SIGTERM, all ranks and their children get SIG
 			ctx, stop := signal.NotifyContext(command.Context(), signals...)
 			defer stop()
 			return launch.Job{
-				Size: size, Program: args[0], Args: args[1:], Env: env,
+				Size: size, Program: args[0], Args: args[1:], Env: env, Reaper: []string{self, reaperName},
 				Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Label: !noLabel,
 			}.Run(ctx)
 		},
@@ -64,4 +69,13 @@ When a rank fails, or on Ctrl-C or SIGTERM, all ranks and their children get SIG
 	flags.BoolVar(&noLabel, "no-label", false, `do not start each line with "[RANK] "`)
 	flags.StringVar(&transport, "transport", "", "what joins the ranks: "+settings.TransportUsage)
 	return command
+}
+
+const reaperName = "run-reaper"
+
+func reaperCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: reaperName, Hidden: true, Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return launch.Reap(bufio.NewReader(os.Stdin)) },
+	}
 }

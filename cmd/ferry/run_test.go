@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -41,22 +40,22 @@ func TestRunSaysWhatIsWrong(t *testing.T) {
 	sh.fails("./absent: no such file", "run", "-n", "2", "./absent")
 }
 
-func TestNoRankOutlivesRun(t *testing.T) {
+func TestNothingOutlivesRun(t *testing.T) {
 	for _, sent := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGKILL} {
 		t.Run(sent.String(), func(t *testing.T) {
-			if sent == syscall.SIGKILL && runtime.GOOS != "linux" || sent == syscall.SIGHUP && signal.Ignored(sent) {
+			if sent == syscall.SIGHUP && signal.Ignored(sent) {
 				t.Skip("the signal cannot stop the ranks here")
 			}
 			temp := ShortTempDir(t)
-			command := terminal{T: t, env: []string{"TMPDIR=" + temp}}.ferry("run", "-n", "2", "sh", "-c", "echo ready; exec sleep 600")
+			command := terminal{T: t, env: []string{"TMPDIR=" + temp}}.ferry("run", "-n", "2", "sh", "-c", "sleep 600 & echo ready; wait")
 			ended := startRanks(t, command, 2)
 			Check(t, command.Process.Signal(sent))
 			Check(t, Await(t, ended, "the ranks to end"))
 			if err := command.Wait(); sent != syscall.SIGKILL {
 				WantError(t, err, nil, "exit status 1")
 				wantText(t, fmt.Sprint(command.Stderr), sent.String())
-				Check(t, os.Remove(temp)) // only if it is empty
 			}
+			Check(t, os.Remove(temp)) // only if it is empty
 		})
 	}
 }

@@ -35,6 +35,9 @@ type Job struct {
 	Label          bool      // start each line with "[RANK] "
 
 	Grace time.Duration // default: DefaultGrace
+	// Reaper is the command line of a program that calls [Reap] on its standard input. Without one, the ranks'
+	// children outlive a launcher that is killed.
+	Reaper []string
 }
 
 // Run starts the ranks, and returns once they have ended and their output is written. It stops them all at
@@ -50,6 +53,11 @@ func (j Job) Run(ctx context.Context) error {
 		return fmt.Errorf("cannot make a directory for the ranks to meet in, in TMPDIR or /tmp: %w", err)
 	}
 	defer os.RemoveAll(filepath.Dir(root)) //nolint:errcheck // the job's result matters more
+	reaper, err := startReaper(j.Reaper, filepath.Dir(root))
+	if err != nil {
+		return fmt.Errorf("cannot start the process that cleans up after the ranks: %w", err)
+	}
+	defer reaper.stop()
 	env := slices.Concat(os.Environ(), j.Env, []string{
 		SizeVariable + "=" + strconv.Itoa(j.Size), RootVariable + "=" + root, SecretVariable + "=" + rand.Text(),
 	})
@@ -72,7 +80,12 @@ func (j Job) Run(ctx context.Context) error {
 			fail(fmt.Errorf("cannot start rank %d: %w", number, err))
 			break
 		}
-		ranks.Go(func() { r.supervise(ctx, cmp.Or(j.Grace, DefaultGrace), fail) })
+		reaper.watch(command.Process.Pid)
+		ranks.Go(func() {
+			r.supervise(ctx, cmp.Or(j.Grace, DefaultGrace), fail)
+			reaper.forget(command.Process.Pid)
+			r.relays.drain()
+		})
 	}
 	ranks.Wait()
 	out.finish()

@@ -67,6 +67,9 @@ func FromEnv(getenv func(string) string) (Place, error) {
 	if p.Rank, p.Size, err = l.rankAndSize(env); err != nil {
 		return Place{}, err
 	}
+	if l.rank == slurmRankVariable && p.Rank == 0 && p.Size > 1 && outsideSrun(env) {
+		return Place{}, errs.New(errs.ErrNotFound, "this is the script or shell of a Slurm job with %d tasks, and nothing has started the others: put srun in front", p.Size)
+	}
 	if p.Root, err = l.findRoot(env); err != nil {
 		return Place{}, err
 	}

@@ -66,10 +66,12 @@ func TestPlaces(t *testing.T) {
 func TestABadVariableIsNamed(t *testing.T) {
 	for kind, cases := range map[error]map[string]string{
 		errs.ErrNotFound: {
-			"":                             "none of FERRY_RANK, RANK, OMPI_COMM_WORLD_RANK, SLURM_PROCID is set",
-			"FERRY_RANK=0":                 `FERRY_RANK="0" needs FERRY_SIZE`,
-			underSlurm + "FERRY_SIZE=2":    `FERRY_SIZE="2" needs FERRY_RANK`,
-			"WORLD_SIZE=2":                 `WORLD_SIZE="2" needs RANK`,
+			"":                            "none of FERRY_RANK, RANK, OMPI_COMM_WORLD_RANK, SLURM_PROCID is set",
+			"FERRY_RANK=0":                `FERRY_RANK="0" needs FERRY_SIZE`,
+			underSlurm + "FERRY_SIZE=2":   `FERRY_SIZE="2" needs FERRY_RANK`,
+			"WORLD_SIZE=2":                `WORLD_SIZE="2" needs RANK`,
+			underSlurm + "SLURM_PROCID=0": "put srun in front",
+			underSlurm + "SLURM_PROCID=0;SLURM_STEP_ID=4294967290": "put srun in front",
 			"SLURM_PROCID=0":               "needs SLURM_STEP_NUM_TASKS or SLURM_NTASKS",
 			underTorchrun + "MASTER_PORT=": `MASTER_ADDR="trainer" needs MASTER_PORT`,
 			underTorchrun + "MASTER_ADDR=": `MASTER_PORT="29500" needs MASTER_ADDR`,

@@ -84,7 +84,6 @@ func (r *rank) supervise(ctx context.Context, grace time.Duration, fail func(err
 	stopGroup(r.command.Process.Pid, grace)
 	_ = r.command.Process.Kill() // in case it has left its group
 	<-ended
-	r.relays.drain()
 }
 
 // stopGroup sends nothing more once the group is seen to be empty, since its number may then be reused.

@@ -25,11 +25,16 @@ var slurm = launcher{
 // InSlurmShell reports whether this is a job's batch script or interactive shell. It has the variables of
 // task 0, but no other task is coming.
 func InSlurmShell(getenv func(string) string) bool {
-	const firstSpecialStep = 0xfffffff0 // such as that of salloc's shell
 	env := environment(getenv)
+	return env.get(slurmRankVariable) != "" && (outsideSrun(env) || env.get("SLURM_PTY_PORT") != "")
+}
+
+// outsideSrun is not true under srun --pty, which may have started a shell or the ranks themselves.
+func outsideSrun(env environment) bool {
+	const firstSpecialStep = 0xfffffff0 // such as that of salloc's shell
 	step, _ := strconv.ParseUint(env.get(slurmStepVariable), 10, 32)
 	inScript := env.get(slurmJobVariable) != "" && env.firstSet(slurmStepVariable, slurmStepSizeVariable) == ""
-	return env.get(slurmRankVariable) != "" && (inScript || step >= firstSpecialStep || env.get("SLURM_PTY_PORT") != "")
+	return inScript || step >= firstSpecialStep
 }
 
 // The ports lie below torchrun's and the ephemeral ones. The stride keeps apart the steps of jobs that were

@@ -76,18 +76,49 @@ def test_a_peer_writes_blocks_of_a_cuda_array(gpu, agent, other, peer):
     assert content(other, pool) == b"45670123"
 
 
-def test_a_cuda_tensor_is_taken_by_its_pointer(gpu, agent, torch):
-    array = gpu.array(8)
-
+def tensor_at(torch, address, size, device=0):
     class OnGPU(torch.Tensor):
-        device = torch.device("cuda", 0)
-
         def data_ptr(self):
-            return array.at + 4
+            return address
 
+    OnGPU.device = torch.device("cuda", device)
+    return torch.zeros(size // 2, dtype=torch.bfloat16).as_subclass(OnGPU)
+
+
+@pytest.fixture
+def streams(gpu, torch, monkeypatch):
+    """Stands for PyTorch's current stream on each device, which its build for CPUs lacks."""
+
+    class Stream(SimpleNamespace):
+        def wait_stream(self, other):
+            event = gpu.make("cuEventCreate", 2)
+            gpu.call("cuEventRecord", event, c_uint64(other.cuda_stream))
+            gpu.call("cuStreamWaitEvent", c_uint64(self.cuda_stream), event, 0)
+
+    streams = [Stream(cuda_stream=gpu.make("cuStreamCreate", 1).value) for _ in range(2)]
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: streams[device.index])
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    return streams
+
+
+def test_a_cuda_tensor_is_taken_by_its_pointer(gpu, agent, torch, streams):
+    array = gpu.array(8)
     whole = agent.register(array)
     agent.copy(whole.all(), agent.register(b"01234567").all())
-    assert content(agent, agent.register(torch.zeros(2, dtype=torch.bfloat16).as_subclass(OnGPU))) == b"4567"
+    assert content(agent, agent.register(tensor_at(torch, array.at + 4, 4))) == b"4567"
+
+
+@pytest.mark.parametrize("busy", [0, 1])
+def test_a_copy_of_tensors_follows_each_current_stream(gpu, agent, torch, streams, busy):
+    arrays, host = [gpu.array(8), gpu.array(8)], agent.alloc(16)
+    tensors = [agent.register(tensor_at(torch, array.at, 8, device)) for device, array in enumerate(arrays)]
+    request = agent.prepare(host.all(), tensors[0].all() + tensors[1].all())
+    stream, release = gpu.fill_later(arrays[busy], 7)
+    streams[busy].cuda_stream = stream.value
+    assert not request.start().poll(0.05)
+    release()
+    request.wait()
+    assert host.view()[8 * busy :][:8] == b"\7" * 8
 
 
 @pytest.mark.parametrize("kind", ["stream", "event"])

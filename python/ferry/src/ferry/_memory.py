@@ -25,6 +25,7 @@ class Memory:
     owner: object  # the bytes stay in place while this lives
     on_gpu: bool = False
     stream: int | None = None  # on which they may still be being written
+    device: Any = None  # PyTorch's, if this is a tensor on a GPU
     conditions: tuple[Condition, ...] = ()  # which hold while the bytes are still their tensor's
 
     def view(self) -> memoryview:
@@ -159,7 +160,8 @@ def _of_tensor(tensor: Any) -> Memory:
         return Memory(tensor.data_ptr(), 0, True, None, on_gpu)
     _check_storage(tensor, tensor.untyped_storage(), size)
     hold = Hold(tensor)
-    return Memory(tensor.data_ptr(), size, True, hold, on_gpu, conditions=hold.conditions)
+    device = tensor.device if on_gpu else None
+    return Memory(tensor.data_ptr(), size, True, hold, on_gpu, device=device, conditions=hold.conditions)
 
 
 def _of_cuda_array(array: object, interface: Mapping[str, Any]) -> Memory:

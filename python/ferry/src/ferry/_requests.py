@@ -1,12 +1,15 @@
 """Requests."""
 
+import sys
 from collections.abc import Generator
 from ctypes import byref
 from typing import Any, NamedTuple
 
 from . import _errors, _lib, _waiting
-from ._handle import Handle, Resource
-from ._regions import Gate
+from ._handle import Handle, Resource, lent_to
+from ._lists import List
+from ._memory import Memory
+from ._regions import Gate, Region
 
 
 class Stats(NamedTuple):
@@ -29,6 +32,29 @@ def _is_done(status: int) -> bool:
     return status == _lib.OK
 
 
+def _gpu_tensors(parents: tuple[Handle, ...]) -> dict[Any, Region]:
+    """Returns a region for each device on which the lists have a tensor."""
+    found = {}
+    for parent in parents:
+        for region in parent._sources if isinstance(parent, List) else ():
+            memory = lent_to(region)
+            if isinstance(memory, Memory) and memory.device is not None and isinstance(region, Region):
+                found[memory.device] = region
+    return found
+
+
+def _current_streams(tensors: dict[Any, Region]) -> Gate | None:
+    """Returns a gate for PyTorch's current stream on each device. The first waits for the others, as in copy_."""
+    cuda = sys.modules["torch"].cuda
+    if cuda.is_current_stream_capturing():
+        return None  # what is captured does not run, and a gate would break the capture
+    (device, region), *others = tensors.items()
+    stream = cuda.current_stream(device)
+    for other, _ in others:
+        stream.wait_stream(cuda.current_stream(other))
+    return region.stream(stream)
+
+
 class Request(Resource):
     """A prepared copy, which can be started again and again. Closing or collecting it cancels its run.
 
@@ -39,10 +65,16 @@ class Request(Resource):
     def __init__(self, handle: int, parents: tuple[Handle, ...]) -> None:
         super().__init__(handle)
         self._parents = parents
+        self._gpu_tensors = _gpu_tensors(parents)
 
     def start(self, *, notify: Any = None, after: Gate | None = None) -> "Request":
-        """Begins a run, and returns the request. The remote side is sent notify once every byte is in place."""
+        """Begins a run, and returns the request. The remote side is sent notify once every byte is in place.
+
+        The run waits for the gate after. By default, one with a CUDA tensor waits for PyTorch's current stream.
+        """
         options = _lib.CopyOptions()
+        if after is None and self._gpu_tensors:
+            after = _current_streams(self._gpu_tensors)
         if notify is not None:
             note = bytes(memoryview(notify))
             options.notify, options.notify_length = note, len(note)
@@ -78,8 +110,9 @@ class Request(Resource):
         if status == _lib.PENDING:
             try:
                 self.poll()  # it may have ended by itself at the last moment
-            except _errors.CancelledError:
-                raise _errors.TimeoutError(f"ferry: the copy was not done within {timeout} seconds") from None
+            except _errors.CancelledError as error:
+                cause = str(error).removesuffix(": cancelled")  # which says what the run was waiting for
+                raise _errors.TimeoutError(f"{cause}: not done within {timeout} seconds") from None
         elif status:
             raise _lib.exception(status)
 

@@ -65,15 +65,16 @@ ferry_status ferry_close(ferry_handle handle);
 ferry_status ferry_begin_close(ferry_handle handle, ferry_task *task);
 
 enum { /* numbers */
-	FERRY_SIZE = 1,     /* region, list: its bytes */
-	FERRY_PIECES = 2,   /* list */
-	FERRY_ADDRESS = 3,  /* region: where its host memory starts, or 0 */
-	FERRY_IDENTITY = 4, /* peer: the same for two open handles only if they stand for the same peer */
-	FERRY_MOVED = 5,    /* request: the bytes of the latest run that are in place so far */
-	FERRY_ELAPSED = 6,  /* request: the nanoseconds of the latest run so far */
-	FERRY_KIND = 7,     /* message: FERRY_NOTIFICATION or the kind of event */
-	FERRY_MISSED = 8,   /* message: how many events were dropped before it */
-	FERRY_CAUSE = 9     /* message: the ferry_status of why the peer left or the copy failed */
+	FERRY_SIZE = 1,      /* region, list: its bytes */
+	FERRY_PIECES = 2,    /* list */
+	FERRY_ADDRESS = 3,   /* region: where its host memory starts, or 0 */
+	FERRY_IDENTITY = 4,  /* peer: the same for two open handles only if they stand for the same peer */
+	FERRY_MOVED = 5,     /* request: the bytes of the latest run that are in place so far */
+	FERRY_ELAPSED = 6,   /* request: the nanoseconds of the latest run so far */
+	FERRY_KIND = 7,      /* message: FERRY_NOTIFICATION or the kind of event */
+	FERRY_MISSED = 8,    /* message: how many events were dropped before it */
+	FERRY_CAUSE = 9,     /* message: the ferry_status of why the peer left or the copy failed */
+	FERRY_ENCRYPTED = 10 /* peer: 1 if the bytes that go to it are encrypted, or else 0 */
 };
 ferry_status ferry_get_number(ferry_handle handle, int32_t which, int64_t *number);
 

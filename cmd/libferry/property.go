@@ -98,6 +98,11 @@ func (p *peer) property(which C.int32_t) any {
 	switch which {
 	case C.FERRY_IDENTITY:
 		return int64(uintptr(unsafe.Pointer(p.Peer)))
+	case C.FERRY_ENCRYPTED:
+		if p.Encrypted() {
+			return int64(1)
+		}
+		return int64(0)
 	case C.FERRY_NAME:
 		return p.Name()
 	case C.FERRY_PATH:

@@ -90,8 +90,8 @@ func (r *Request) blameStall(err error) error {
 	if r.peer == nil || !r.noting || r.noteSent > 0 || r.landed < r.size || r.peer.stalledFor(r.channel) == 0 {
 		return err
 	}
-	return fmt.Errorf("%w while waiting for room in the peer's queue of notifications, which has been full for %v",
-		err, r.peer.stalledFor(r.channel).Round(time.Millisecond))
+	return fmt.Errorf("waiting for room in the peer's queue of notifications, which has been full for %v: %w",
+		r.peer.stalledFor(r.channel).Round(time.Millisecond), err)
 }
 
 // refund undoes the latest charge, for a note that never left.

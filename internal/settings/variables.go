@@ -78,7 +78,7 @@ var variables = []variable{
 		read: readSocketDir, field: "SocketDir",
 	},
 	{
-		name: LogLevel, meaning: "debug, info, warn, error or off. The default is warn for serve, and otherwise off",
+		name: LogLevel, meaning: "debug, info, warn, error or off. The default is warn for serve and in C, the level of the logger in Python, and otherwise off",
 		read: readLogLevel,
 	},
 	{

@@ -1,4 +1,4 @@
-"""One peer, and several users of it."""
+"""One peer: its link, and several users of it."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
@@ -6,6 +6,31 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ferry
+
+
+@pytest.mark.parametrize(
+    ("transport", "encryption", "encrypted"), [("tcp", "auto", False), ("tcp", "on", True), ("shm", "on", False)]
+)
+def test_both_sides_say_whether_the_link_is_encrypted(other, transport, encryption, encrypted):
+    with ferry.Agent("here", settings={"FERRY_TRANSPORT": transport, "FERRY_ENCRYPTION": encryption}) as agent:
+        peer = agent.connect(other.ticket)
+        peer.notify(b"")
+        assert (peer.encrypted, other.next_notification().peer.encrypted) == (encrypted, encrypted)
+
+
+def test_a_full_queue_that_was_never_read_is_an_error(peer):
+    for _ in range(2):
+        peer.notify(bytes(4 << 20))
+    with pytest.raises(ferry.LimitError, match="has never taken one"):
+        peer.notify(bytes(4 << 20), timeout=60)
+
+
+def test_a_timeout_names_the_full_queue(peer, stuck):
+    waiting = "^ferry: .*: waiting for room in the peer's queue of notifications, which has been full for [^:]*: "
+    with pytest.raises(ferry.TimeoutError, match=waiting + "not done within 0.2 seconds$"):
+        stuck.wait(0.2)
+    with pytest.raises(ferry.TimeoutError, match=waiting + "timed out$"):
+        peer.notify(bytes(1 << 20), timeout=0.2)
 
 
 def test_only_the_last_with_disconnects(agent, other):

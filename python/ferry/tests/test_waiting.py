@@ -115,6 +115,8 @@ def test_many_copies_are_awaited_at_once_with_no_thread(agent, other):
     async def main():
         peer = await agent.connect_async(other.ticket)
         remote, local = (await peer.open_async("s")).blocks(1), agent.alloc(300)
+        await peer.notify_async(b"")
+        await other.next_notification_async()
         for _ in range(2):
             await peer.notify_async(bytes(4 << 20))
         pieces = local.blocks(1)

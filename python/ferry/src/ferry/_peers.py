@@ -41,6 +41,11 @@ class Peer(Resource):
         return _lib.text(self._handle, _lib.PATH)
 
     @property
+    def encrypted(self) -> bool:
+        """Whether the bytes that go to it are encrypted, which only those on TCP can be."""
+        return bool(_lib.number(self._handle, _lib.ENCRYPTED))
+
+    @property
     def fallback(self) -> str | None:
         """Why each transport that was preferred to path is not in use, if any was."""
         return _lib.text(self._handle, _lib.FALLBACK) or None

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/ferry-xfer/ferry/internal/tree"
@@ -36,6 +37,37 @@ func (t *Tree) blob(link string) (blob string, ok bool) {
 	return "", false
 }
 
+// openBlob follows no link on the way, since a client may have made one after the path was checked.
+func (t *Tree) openBlob(blob string) (*os.File, error) {
+	above, err := t.absolute()
+	if err != nil {
+		return nil, err
+	}
+	for above != "/" && !strings.HasPrefix(blob, above+"/") {
+		above = path.Dir(above)
+	}
+	root, err := os.OpenRoot(above)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close() //nolint:errcheck // a directory
+	dir, err := enter(root, path.Dir(path.Join(".", strings.TrimPrefix(blob, above))), findDirectory)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close() //nolint:errcheck // a directory
+	return dir.OpenFile(path.Base(blob), forReading, 0)
+}
+
+func (t *Tree) statBlob(blob string) (fs.FileInfo, error) {
+	f, err := t.openBlob(blob)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close() //nolint:errcheck // only looked at
+	return f.Stat()
+}
+
 // isCached takes an entry whose path starts from dir.
 func (t *Tree) isCached(dir string, e tree.Entry) (cached bool) {
 	if tree.MayLeadToBlob(e.Target) {
@@ -63,13 +95,9 @@ func (t *Tree) locate(dir string) (absolute, below string, err error) {
 		return "", "", err
 	}
 	_ = root.Close()
-	top := t.top
-	if !filepath.IsAbs(top) {
-		working, err := syscall.Getwd() // os.Getwd may return a path with links
-		if err != nil {
-			return "", "", err
-		}
-		top = filepath.Join(working, top)
+	top, err := t.absolute()
+	if err != nil {
+		return "", "", err
 	}
 	if absolute, err = filepath.EvalSymlinks(top + "/" + dir); err != nil {
 		return "", "", err
@@ -78,4 +106,13 @@ func (t *Tree) locate(dir string) (absolute, below string, err error) {
 		return "", "", err
 	}
 	return absolute, below, tree.CheckPath(below) // a link on the way may have been replaced since it was opened
+}
+
+// absolute returns the path of the top, with no link in it.
+func (t *Tree) absolute() (string, error) {
+	if filepath.IsAbs(t.top) {
+		return t.top, nil
+	}
+	working, err := syscall.Getwd() // os.Getwd may return a path with links
+	return filepath.Join(working, t.top), err
 }

@@ -74,7 +74,7 @@ func (t *Tree) Stat(_ context.Context, path string, how tree.Lookup) (tree.Info,
 	info, err := stat(path)
 	if err != nil && how == tree.Follow {
 		if blob, ok := t.blob(path); ok {
-			info, err = os.Lstat(blob)
+			info, err = t.statBlob(blob)
 		}
 	}
 	if err != nil {

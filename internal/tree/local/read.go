@@ -56,7 +56,7 @@ func (t *Tree) openFile(ctx context.Context, root *os.Root, e *tree.Entry, maxHo
 	f, err := root.OpenFile(e.Path, forReading, 0)
 	if err != nil {
 		if blob, ok := t.blob(e.Path); ok {
-			f, err = os.OpenFile(blob, forReading|syscall.O_NOFOLLOW, 0)
+			f, err = t.openBlob(blob)
 		}
 	}
 	if err != nil {

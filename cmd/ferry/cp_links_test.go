@@ -2,10 +2,12 @@ package main
 
 import (
 	"maps"
+	"os"
 	"strings"
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/s3test"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
 	"github.com/ferry-xfer/ferry/internal/tree/treetest"
 )
 
@@ -109,6 +111,15 @@ func TestALinkThatLeavesTheTreeNeedsAFlag(t *testing.T) {
 		sh.succeeds("cp", "-r", top+"a", top+"blobs", together)
 		treetest.Want(t, treetest.Read(t, together), treetest.Read(t, sh.dir+"/top"))
 	}
+}
+
+func TestALinkThatLeavesByWayOfAnotherNeedsAFlag(t *testing.T) {
+	kept := treetest.Files{"f": "f", "sub/g": "g", "self": "-> .", "in": "-> sub/../f"}
+	sh := terminal{T: t, dir: treetest.Write(t, kept)}
+	Check(t, os.Symlink("self/../outside", sh.dir+"/out"))
+	dst := t.TempDir()
+	wantText(t, sh.fails(`"self/../outside"`, "cp", "-r", ".", dst), "-L", "1 failed")
+	treetest.Want(t, treetest.Read(t, dst), kept)
 }
 
 func TestFollowingLinksComesToAnEnd(t *testing.T) {

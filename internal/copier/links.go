@@ -27,11 +27,11 @@ const (
 )
 
 // follows decides for a link whose path starts from the source.
-func (c *Copier) follows(s *source, link tree.Entry) (bool, error) {
+func (c *Copier) follows(ctx context.Context, s *source, link tree.Entry) (bool, error) {
 	switch {
 	case c.Links != CheckLinks:
 		return c.Links == FollowLinks, nil
-	case path.IsAbs(link.Target) || c.staysInside(s, link):
+	case path.IsAbs(link.Target) || (c.staysInside(s, link) && !climbsFromLink(ctx, s, link)):
 		return false, nil
 	case link.Cached:
 		return true, nil
@@ -48,6 +48,20 @@ func (c *Copier) staysInside(s *source, link tree.Entry) bool {
 	}
 	name, _, _ := strings.Cut(strings.TrimPrefix(target, "../"), "/")
 	return name != ".." && c.dst.shared && s.place.Name() != "." && c.siblings[path.Join(s.place.Identity(), "..", name)]
+}
+
+// climbsFromLink reports whether a target has ".." after another link, so that its spelling does not show where it leads.
+func climbsFromLink(ctx context.Context, s *source, link tree.Entry) bool {
+	at, descended := path.Join(s.Path, link.Path, ".."), false
+	for name := range strings.SplitSeq(link.Target, "/") {
+		if name == ".." && descended {
+			if info, err := s.Tree.Stat(ctx, at, tree.Itself); err == nil && info.IsLink() {
+				return true
+			}
+		}
+		at, descended = path.Join(at, name), descended || (name != ".." && name != "." && name != "")
+	}
+	return false
 }
 
 func siblingsOf(sources []place.Place) map[string]bool {

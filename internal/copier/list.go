@@ -38,7 +38,7 @@ func (c *Copier) list(ctx context.Context, feed *feed, p place.Place) error {
 	if s.IsLink() {
 		top := s.Entry
 		top.Path = "."
-		follow, err := c.follows(s, top)
+		follow, err := c.follows(ctx, s, top)
 		if follow {
 			s.Spot, err = c.resolve(ctx, p, spot)
 		}
@@ -130,7 +130,7 @@ func (c *Copier) add(ctx context.Context, feed *feed, s *source, e tree.Entry) e
 	}
 	if e.Err == nil && e.IsLink() && e.Path != "." {
 		var follow bool
-		if follow, e.Err = c.follows(s, e); follow {
+		if follow, e.Err = c.follows(ctx, s, e); follow {
 			s.links = append(s.links, e)
 			return nil
 		}

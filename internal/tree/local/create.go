@@ -135,7 +135,7 @@ func (c *creation) finish(context.Context) error {
 	var syncs errgroup.Group
 	syncs.SetLimit(syncsAtOnce)
 	for _, d := range c.drafts {
-		if d.entry.Err == nil && d.replaces() {
+		if d.entry.Err == nil && d.destination().Err == nil {
 			syncs.Go(func() error { d.finish(true); return nil })
 		} else {
 			d.finish(false)

@@ -59,7 +59,8 @@ func attach(agent *ferry.Agent, f *os.File, size int64) (*ferry.Region, error) {
 	return region, err
 }
 
-func (d *draft) replaces() bool { return lstat(d.dir, path.Base(d.entry.Path)).Err == nil }
+// destination describes what has the draft's final name now.
+func (d *draft) destination() tree.Entry { return lstat(d.dir, path.Base(d.entry.Path)) }
 
 // finish gives the file its name. If its entry has an error, it is removed or kept to be resumed. A file that
 // replaces another must be synced first, or a crash could lose both.

@@ -59,6 +59,7 @@ func firstCheckpoint(e *tree.Entry) checkpoint {
 // A resumable is a draft that makes checkpoints while it is written.
 type resumable struct {
 	*draft
+	old     tree.Entry // what was at the destination when it began
 	latest  checkpoint
 	landed  atomic.Int64
 	stop    context.CancelFunc
@@ -73,6 +74,7 @@ func resume(ctx context.Context, d *draft) (*resumable, error) {
 	for r.adoptEarlier() && clock.Sleep(waiting, lockPoll) {
 		continue
 	}
+	r.old = r.destination()
 	// What lies past the checkpoint may not have reached the disk.
 	if err := d.file.Truncate(r.latest.synced); err != nil && r.latest.synced > 0 {
 		return nil, err
@@ -89,12 +91,7 @@ func resume(ctx context.Context, d *draft) (*resumable, error) {
 // adoptEarlier takes the longest draft of this version, and removes the file's others. It reports whether there is
 // none but one that is in use.
 func (r *resumable) adoptEarlier() (busy bool) {
-	names, _ := readNames(r.dir, ".")
-	for _, name := range names {
-		earlier, ok := parseCheckpoint(name)
-		if !ok || earlier.file != r.latest.file || name == r.temporary {
-			continue
-		}
+	for name, earlier := range r.others() {
 		if earlier.version == r.latest.version && earlier.synced <= r.entry.Size {
 			if err := r.adopt(name, earlier); err == nil {
 				continue
@@ -105,6 +102,18 @@ func (r *resumable) adoptEarlier() (busy bool) {
 		removeIfAbandoned(r.dir, name)
 	}
 	return busy && r.latest.synced == 0
+}
+
+// others returns the file's other drafts, by their names.
+func (r *resumable) others() map[string]checkpoint {
+	others := make(map[string]checkpoint)
+	names, _ := readNames(r.dir, ".")
+	for _, name := range names {
+		if c, ok := parseCheckpoint(name); ok && c.file == r.latest.file && name != r.temporary {
+			others[name] = c
+		}
+	}
+	return others
 }
 
 var errNotAdopted = errors.New("the draft is not to be resumed")
@@ -182,7 +191,14 @@ func (r *resumable) save() error {
 func (r *resumable) end(closeErr error) (kept bool, err error) {
 	r.stop()
 	err = cmp.Or(<-r.stopped, closeErr)
-	if err != nil || !errors.Is(r.entry.Err, tree.ErrInterrupted) {
+	// Two copies can overlap, as when a server has yet to find the first one's client lost. Once either has finished,
+	// nothing will resume the other's draft.
+	if err == nil && r.entry.Err == nil {
+		for name := range r.others() {
+			removeIfAbandoned(r.dir, name)
+		}
+	}
+	if err != nil || !errors.Is(r.entry.Err, tree.ErrInterrupted) || !r.destination().Matches(r.old) {
 		return false, err
 	}
 	// Truncating gives back the blocks that were reserved.

@@ -112,6 +112,23 @@ func TestADraftThatIsStillHeldIsWaitedFor(t *testing.T) {
 	treetest.Want(t, treetest.Read(t, dir), nil)
 }
 
+func TestAFinishedCopyLeavesNoDraftOfOneThatItOverlaps(t *testing.T) {
+	for _, lostFirst := range []bool{true, false} {
+		dir := t.TempDir()
+		lost := begin(t, dir, "one")
+		lost.write(0, "1234")
+		next := begin(t, dir, "two")
+		next.write(0, "abcdefgh")
+		if lostFirst {
+			lost.end(tree.ErrInterrupted)
+		}
+		if next.end(nil); !lostFirst {
+			lost.end(tree.ErrInterrupted)
+		}
+		treetest.Want(t, treetest.Read(t, dir), treetest.Files{"f": "abcdefgh"})
+	}
+}
+
 func TestOnlyTheLargestHolesAreKept(t *testing.T) {
 	const unit = 1 << 20
 	f := Closing(t, Must(os.Create(t.TempDir()+"/f")))

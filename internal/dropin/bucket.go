@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"math"
 	"os"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/smithy-go/logging"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/store/s3"
@@ -50,7 +52,10 @@ func (a *Agent) UseBucket(params map[string]string) error {
 }
 
 func (a *Agent) awsConfig(params map[string]string) (aws.Config, error) {
-	options := []func(*config.LoadOptions) error{config.WithRegion(params["region"]), config.WithDefaultRegion("us-east-1")}
+	options := []func(*config.LoadOptions) error{
+		config.WithRegion(params["region"]), config.WithDefaultRegion("us-east-1"),
+		config.WithLogger(logging.StandardLogger{Logger: log.Default()}), // the SDK's own writes to standard error
+	}
 	if key := params["access_key"]; key != "" {
 		options = append(options, config.WithCredentialsProvider(credentials.NewStaticCredentialsProvider(key, params["secret_key"], params["session_token"])))
 	}

@@ -166,6 +166,10 @@ func TestAReadNeverMixesVersions(t *testing.T) {
 			var s *scene
 			var first sync.Once
 			s = meddled(t, "GetObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+				if r.Header.Get("Range") == "bytes=0-0" {
+					store.ServeHTTP(w, r)
+					return
+				}
 				late := true
 				first.Do(func() {
 					old := httptest.NewRecorder()
@@ -180,6 +184,8 @@ func TestAReadNeverMixesVersions(t *testing.T) {
 				}
 			})
 			object := Must(s.Initiator.Attach(Must(s.bucket.Open(s.Ctx, "key"))))
+			// This fetches the checksum, whose HEAD could otherwise be the first to see the new version.
+			Check(t, s.Copy(s.Local(make([]byte, 1)).All(), object.Range(0, 1)))
 			WantError(t, s.Copy(s.Local(make([]byte, large)).All(), object.All()), ferry.ErrRevoked, "replaced", map[bool]string{true: "HTTP 412"}[heedsIfMatch])
 		})
 	}

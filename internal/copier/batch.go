@@ -11,6 +11,7 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/s3error"
 	"github.com/ferry-xfer/ferry/internal/tree"
 )
 
@@ -41,7 +42,8 @@ func (e copyError) Error() string {
 
 // isFatal reports whether all that follows would fail in the same way.
 func isFatal(ctx context.Context, err error) bool {
-	return ctx.Err() != nil || errors.Is(err, ferry.ErrPeerLost) || errors.Is(err, ferry.ErrDenied) || errors.As(err, new(*net.OpError))
+	denied := errors.Is(err, ferry.ErrDenied) && !errors.Is(err, s3error.ErrArchived)
+	return ctx.Err() != nil || errors.Is(err, ferry.ErrPeerLost) || denied || errors.As(err, new(*net.OpError))
 }
 
 // copy carries out one batch, and then in further ones what the trees had no room for, or need digests of.
@@ -122,7 +124,9 @@ func (c *Copier) write(ctx context.Context, to, from []tree.Entry, relayed bool)
 			files = append(files, i)
 		}
 	}
-	if err = c.move(ctx, to, from, relayed); err == nil {
+	err = c.move(ctx, to, from, relayed)
+	down := c.streak.Note(isPassing(err))
+	if err == nil {
 		return commit(ctx)
 	}
 	interrupted := isFatal(ctx, err) || isPassing(err)
@@ -138,7 +142,7 @@ func (c *Copier) write(ctx context.Context, to, from []tree.Entry, relayed bool)
 			c.advanced.Store(true)
 		}
 	}
-	if isFatal(ctx, err) {
+	if down || isFatal(ctx, err) {
 		return err
 	}
 	// Now that they all have given their space back, each tries alone, to find whose fault it was.

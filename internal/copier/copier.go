@@ -48,6 +48,7 @@ type Copier struct {
 	dst      destination
 	siblings map[string]bool // the sources that keep their names, by their identities
 	advanced atomic.Bool     // this attempt has done something that the next need not
+	streak   tree.Streak
 
 	mu          sync.Mutex
 	directories map[string]tree.Entry // those to be settled, by their paths at the destination

@@ -87,12 +87,12 @@ func (c *Copier) move(ctx context.Context, to, from []tree.Entry, relayed bool) 
 		} else {
 			together = append(together, own...)
 		}
-		if err == nil && e.Resume > 0 && from[i].Verify != nil {
-			err = from[i].Verify(ctx, readBack{ctx, c.Finder.Agent, e.Bytes})
-		}
 	}
 	if err == nil && len(together) > 0 {
 		err = transfer(together)
+	}
+	if err == nil {
+		err = c.verify(ctx, to, from)
 	}
 	if err != nil {
 		c.Moved.Add(-counted.Load())
@@ -120,25 +120,6 @@ func (c *Copier) inSegments(ctx context.Context, e tree.Entry, rest pieces, tran
 		}
 	}
 	return nil
-}
-
-// A readBack reads a file that has been written.
-type readBack struct {
-	ctx   context.Context
-	agent *ferry.Agent
-	tree.Span
-}
-
-func (r readBack) ReadAt(p []byte, off int64) (int, error) {
-	buffer, err := r.agent.Register(p)
-	if err != nil {
-		return 0, err
-	}
-	defer buffer.Close() //nolint:errcheck // only memory
-	if err := r.agent.Copy(r.ctx, buffer.All(), r.Region.Range(r.Offset+off, buffer.Size()), ferry.CopyOptions{}); err != nil {
-		return 0, err
-	}
-	return len(p), nil
 }
 
 // run is a copy that counts its bytes as they land.

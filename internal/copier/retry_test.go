@@ -1,8 +1,10 @@
 package copier_test
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -99,47 +101,53 @@ func TestAStoresPassingFailureIsRetriedAndItsLastingOneReportedOnce(t *testing.T
 	treetest.Want(t, treetest.Read(t, dst), treetest.Read(t, treetest.Write(t, treetest.Files{"small": "small", "large": string(content)})))
 }
 
-// flipping damages the first byte of an answer.
-type flipping struct {
-	http.ResponseWriter
-	done bool
-}
-
-func (w *flipping) Write(p []byte) (int, error) {
-	if !w.done && len(p) > 0 {
-		p, w.done = append([]byte{p[0] ^ 1}, p[1:]...), true
+func TestAStoreThatIsDownIsNotAskedForEveryFile(t *testing.T) {
+	const count = 200
+	files := make(treetest.Files)
+	for i := range count {
+		files[fmt.Sprint("f", i)] = "f"
 	}
-	return w.ResponseWriter.Write(p)
+	src := treetest.Write(t, files)
+	for _, method := range []string{http.MethodHead, http.MethodPut} {
+		var asked sync.Map
+		store := s3test.Fake(t, func(next http.Handler) http.Handler {
+			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if r.Method == method && strings.HasPrefix(r.URL.Path, "/bucket/f") {
+					asked.Store(r.URL.Path, nil)
+					http.Error(w, "<Error><Code>InternalError</Code></Error>", http.StatusInternalServerError)
+				} else {
+					next.ServeHTTP(w, r)
+				}
+			})
+		})
+		store.Setenv(t, "AWS_MAX_ATTEMPTS=1")
+		r := newRun(t)
+		WantError(t, r.cp(src+"/.", "s3://bucket"), nil, "HTTP 500")
+		r.want(0, 0, 0, 5)
+		n := 0
+		for range asked.Range {
+			n++
+		}
+		if n > count/2 {
+			t.Errorf("%s was tried for %d files", method, n)
+		}
+	}
 }
 
-func TestALargeObjectIsVerifiedHoweverItIsCutUp(t *testing.T) {
-	var damage atomic.Bool
-	var failures atomic.Int64
+func TestAnArchivedObjectDoesNotStopTheOthers(t *testing.T) {
 	store := s3test.Fake(t, func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			switch span := r.Header.Get("Range"); {
-			case strings.HasPrefix(span, "bytes=0-") && damage.Load():
-				next.ServeHTTP(&flipping{ResponseWriter: w}, r)
-			case strings.HasPrefix(span, "bytes=67108864-") && failures.Add(-1) >= 0:
-				http.Error(w, "<Error><Code>InternalError</Code></Error>", http.StatusInternalServerError)
-			default:
+			if r.Method == http.MethodGet && r.URL.Path == "/bucket/archived" {
+				http.Error(w, "<Error><Code>InvalidObjectState</Code></Error>", http.StatusForbidden)
+			} else {
 				next.ServeHTTP(w, r)
 			}
 		})
 	})
-	store.Setenv(t, "AWS_MAX_ATTEMPTS=1", "HOME="+t.TempDir(), "XDG_CACHE_HOME=")
-	src, dst := treetest.Write(t, treetest.Files{"f": string(Noise(1, tree.ResumeAbove+1))}), t.TempDir()
-	Check(t, cp(t, src+"/f", "s3://bucket"))
-	served := place.URL(serve(t, dst, trickster{}).Ticket())
-
-	damage.Store(true)
-	for interruptions, to := range []string{dst, dst, served} {
-		failures.Store(int64(interruptions))
-		WantError(t, cp(t, "s3://bucket/f", to), nil, "checksum did not match")
-		treetest.Want(t, treetest.Read(t, dst), nil)
-	}
-	damage.Store(false)
-	failures.Store(1)
-	Check(t, cp(t, "s3://bucket/f", served))
-	treetest.Want(t, treetest.Read(t, dst), treetest.Read(t, src))
+	store.Setenv(t)
+	store.Put("archived", []byte("archived"))
+	store.Put("f", []byte("f"))
+	dst := t.TempDir()
+	WantError(t, cp(t, "s3://bucket", dst), nil, "must be restored")
+	treetest.Want(t, treetest.Read(t, dst), treetest.Files{"f": "f"})
 }

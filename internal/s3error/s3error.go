@@ -17,6 +17,7 @@ import (
 var (
 	ErrNoObject = errs.New(errs.ErrNotFound, "there is no such object")
 	ErrReplaced = errs.New(errs.ErrRevoked, "the object has been replaced since it was opened or first read")
+	ErrArchived = errs.New(errs.ErrDenied, "the object is archived, and must be restored first")
 	// ErrNoCredentials is joined to the store's denial of an unsigned request.
 	ErrNoCredentials = errs.New(errs.ErrDenied, "no AWS credentials were found, and the store does not allow this without; set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 	// ErrDamaged is an upload that did not match its checksum.
@@ -39,7 +40,7 @@ var causes = map[string]error{
 	"ExpiredToken":                errToken,
 	"InvalidToken":                errToken,
 	"InvalidRange":                errs.New(errs.ErrRange, "the object ends before the bytes that were asked for"),
-	"InvalidObjectState":          errs.New(errs.ErrDenied, "the object is archived, and must be restored first"),
+	"InvalidObjectState":          ErrArchived,
 	"RequestTimeTooSkewed":        errs.New(errs.ErrDenied, "this machine's clock is too far from the store's"),
 	"PreconditionFailed":          ErrReplaced,
 	"BadDigest":                   ErrDamaged,

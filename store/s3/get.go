@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -20,6 +21,8 @@ import (
 type reading struct {
 	version *version
 	tally   tally
+	// inOneGet says that one answer has had the whole object, and was checked if it could be.
+	inOneGet atomic.Bool
 }
 
 // A stream is a range of an object. The SDK's retries end where the body begins, so a stream asks again

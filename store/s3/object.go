@@ -165,6 +165,9 @@ func (o *object) enter(ctx context.Context) (_ context.Context, leave func(), _ 
 	}, nil
 }
 
+// ETag returns that of the version, or nothing if the store has given none.
+func (o *object) ETag() string { return bare(o.version.Load().etag.Load()) }
+
 // Parts aims at one part for each request that may be in flight, since each costs a round trip.
 func (o *object) Parts(n int64) (size int64, width int) {
 	width = o.bucket.config.Concurrency

@@ -3,29 +3,47 @@ package s3
 import (
 	"context"
 	"io"
+	"slices"
 
+	"github.com/ferry-xfer/ferry/internal/crew"
 	"github.com/ferry-xfer/ferry/internal/region"
 )
 
-// rereadBuffer is large because each read of a copy may be a round trip.
-const rereadBuffer = 8 << 20
+const (
+	// rereadBuffer is large because each read of a copy may be a round trip.
+	rereadBuffer = 4 << 20
+	rereadWidth  = 4
+)
 
 var _ region.Verifier = (*object)(nil)
 
-// Verify implements [region.Verifier].
+// Verify implements [region.Verifier]. It reads only the ranges that the run of ctx has not hashed: those that an
+// earlier run copied, and those whose MD5 or SHA could not be taken from parallel GETs.
 func (o *object) Verify(ctx context.Context, copied io.ReaderAt) error {
-	if !o.bucket.checksumsDown {
+	r := region.Pin(ctx, o, &reading{version: o.version.Load()})
+	if !o.bucket.checksumsDown || r.inOneGet.Load() {
 		return nil
 	}
-	s := &stream{ctx: ctx, object: o, reading: &reading{version: o.version.Load()}, left: o.size}
+	whole, err := o.summarize(ctx, r.version)
+	if err != nil || !whole.isUsable() {
+		return o.failed(ctx, "read", err)
+	}
+	gaps := slices.Values(r.tally.gaps(whole.size, whole.partSize))
+	return o.failed(ctx, "read", crew.Each(ctx, rereadWidth, gaps, func(ctx context.Context, g gap) error {
+		s := &stream{ctx: ctx, object: o, reading: r, off: g.off, left: g.size}
+		return s.reread(copied)
+	}))
+}
+
+func (s *stream) reread(copied io.ReaderAt) error {
 	err := s.verifyWithOthers()
-	buffer := make([]byte, min(o.size, rereadBuffer))
-	for err == nil && s.left > 0 && len(s.verifiers) > 0 {
+	buffer := make([]byte, min(s.left, rereadBuffer))
+	for err == nil && s.left > 0 {
 		next := buffer[:min(s.left, rereadBuffer)]
 		if n, err := copied.ReadAt(next, s.off); n < len(next) {
 			return err
 		}
 		err = s.advance(next)
 	}
-	return o.failed(ctx, "read", err)
+	return err
 }

@@ -3,6 +3,8 @@ package s3
 import (
 	"bytes"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 )
 
@@ -35,4 +37,24 @@ func (t *tally) add(off int64, d digest, size int64) (all []digest, err error) {
 		}
 	}
 	return nil, nil
+}
+
+// A gap is a range that a tally lacks.
+type gap struct{ off, size int64 }
+
+// gaps returns what the tally lacks of size bytes, cut at the multiples of partSize.
+func (t *tally) gaps(size, partSize int64) (gaps []gap) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	at := int64(0)
+	for _, next := range append(slices.Sorted(maps.Keys(t.ranges)), size) {
+		for at < next {
+			end := min(next, at-at%partSize+partSize)
+			gaps, at = append(gaps, gap{at, end - at}), end
+		}
+		if at == next {
+			at += t.ranges[next].size
+		}
+	}
+	return gaps
 }

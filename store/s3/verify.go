@@ -37,10 +37,14 @@ func headerOf(metadata middleware.Metadata) http.Header {
 }
 
 func (c *checksum) compare(sum []byte) error {
-	if !bytes.Equal(sum, c.sum) {
-		return fmt.Errorf("the checksum did not match: the store's %s is %x, and that of the bytes that arrived is %x", c.name, c.sum, sum)
+	if bytes.Equal(sum, c.sum) {
+		return nil
 	}
-	return nil
+	err := fmt.Errorf("the checksum did not match: the store's %s is %x, and that of the bytes that arrived is %x", c.name, c.sum, sum)
+	if c.algorithm == algorithmMD5 {
+		err = fmt.Errorf("%w; for a store whose ETags only look like MD5s, set AWS_RESPONSE_CHECKSUM_VALIDATION=when_required", err)
+	}
+	return err
 }
 
 // A verifier hashes a stream. It reports a digest at the end, and at each multiple of partSize in the object.
@@ -79,10 +83,10 @@ func (s *stream) addVerifiers(a answer) error {
 		switch c := o.bucket.objectChecksum(header); {
 		case c != nil && !c.composite:
 			s.verifyAlone(c, a)
-			return nil
 		case c != nil || (a.ContentRange != nil && a.total > minPart):
 			return s.verifyWithOthers()
 		}
+		s.inOneGet.Store(true)
 		return nil
 	}
 	if a.total != unknown && a.total <= minPart { // some bytes of a small object are not worth a HEAD
@@ -121,7 +125,7 @@ func (s *stream) verifyAlone(c *checksum, a answer) {
 func (s *stream) verifyWithOthers() error {
 	o := s.object
 	whole, err := o.summarize(s.ctx, s.version)
-	if err != nil || whole.checksum == nil || whole.partSize == 0 {
+	if err != nil || !whole.isUsable() {
 		return err
 	}
 	// Only a CRC can be joined from those of its pieces. Any other needs each part to lie within one stream.
@@ -165,6 +169,8 @@ type summary struct {
 	size     int64
 	partSize int64 // of all but the last that a composite is made of, or zero if unknown. For any other, size
 }
+
+func (s *summary) isUsable() bool { return s.checksum != nil && s.partSize > 0 }
 
 // summarize asks once for each version, since the answer to a ranged GET lacks the object's checksum.
 func (o *object) summarize(ctx context.Context, v *version) (*summary, error) {

@@ -27,7 +27,7 @@ const requestsAtOnce = 16
 
 // Open implements [tree.Tree].
 func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error) {
-	return hold(ctx, batch, func(ctx context.Context, e *tree.Entry) error {
+	return t.hold(ctx, batch, func(ctx context.Context, e *tree.Entry) error {
 		if e.Mode.IsDir() {
 			*e = t.directory(ctx, e.Path)
 			return e.Err
@@ -36,13 +36,14 @@ func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error
 	})
 }
 
+// A versioned object is what an [s3.Object] has behind it.
+type versioned interface {
+	region.Verifier
+	ETag() string
+}
+
 func (t *Tree) open(ctx context.Context, e *tree.Entry) error {
 	key, compare := e.Path, e.Compare
-	// An object does not say which version it has opened, but if a HEAD before and one after agree, it is theirs.
-	var before tree.Entry
-	if e.Size > tree.ResumeAbove {
-		before, _ = t.head(ctx, key)
-	}
 	object, err := t.Bucket.Open(ctx, key)
 	if err != nil {
 		return err
@@ -50,10 +51,9 @@ func (t *Tree) open(ctx context.Context, e *tree.Entry) error {
 	if *e = describe(key, object.Size(), e.ModTime, object.Metadata()); e.Err != nil {
 		return e.Err
 	}
-	if before.Version != "" {
-		if after, _ := t.head(ctx, key); after.Version == before.Version && after.Size == e.Size {
-			e.Version, e.Verify = after.Version, hook.Follow[*region.Driver](object).Object.(region.Verifier).Verify
-		}
+	inner := hook.Follow[*region.Driver](object).Object.(versioned)
+	if e.Verify = inner.Verify; e.Size > tree.ResumeAbove && inner.ETag() != "" {
+		e.Version = tree.Fingerprint(inner.ETag())
 	}
 	tree.AwaitTick(ctx, e.ModTime, time.Second)
 	if compare {
@@ -67,7 +67,7 @@ func (t *Tree) open(ctx context.Context, e *tree.Entry) error {
 
 // Create implements [tree.Tree]. An object appears as soon as its bytes are whole, without waiting for Finish.
 func (t *Tree) Create(ctx context.Context, dir string, batch []tree.Entry) (tree.Finish, error) {
-	release, err := hold(ctx, batch, func(ctx context.Context, e *tree.Entry) error {
+	release, err := t.hold(ctx, batch, func(ctx context.Context, e *tree.Entry) error {
 		// The marker of a directory can wait until it is settled.
 		key := keyOf(dir, *e)
 		if err := t.checkWay(ctx, key); err != nil || (e.Mode.IsDir() && e.Origin == "") {
@@ -96,7 +96,7 @@ func (t *Tree) Create(ctx context.Context, dir string, batch []tree.Entry) (tree
 
 // Preview implements [tree.Tree].
 func (t *Tree) Preview(ctx context.Context, dir string, batch []tree.Entry) error {
-	return each(ctx, batch, func(ctx context.Context, e *tree.Entry) error {
+	return t.each(ctx, batch, func(ctx context.Context, e *tree.Entry) error {
 		key := keyOf(dir, *e)
 		if err := t.checkWay(ctx, key); err != nil || e.Mode.IsDir() {
 			return err
@@ -132,7 +132,7 @@ func (t *Tree) checkWay(ctx context.Context, key string) error {
 
 // Settle implements [tree.Tree].
 func (t *Tree) Settle(ctx context.Context, dir string, batch []tree.Entry) error {
-	return each(ctx, batch, func(ctx context.Context, e *tree.Entry) error {
+	return t.each(ctx, batch, func(ctx context.Context, e *tree.Entry) error {
 		if err := t.create(ctx, keyOf(dir, *e), e); !errors.Is(err, tree.ErrCurrent) {
 			return err
 		}
@@ -197,7 +197,7 @@ func (t *Tree) attach(e *tree.Entry, object *s3.Object) (err error) {
 }
 
 // hold is each for work that leaves regions to be closed.
-func hold(ctx context.Context, batch []tree.Entry, do func(context.Context, *tree.Entry) error) (tree.Finish, error) {
+func (t *Tree) hold(ctx context.Context, batch []tree.Entry, do func(context.Context, *tree.Entry) error) (tree.Finish, error) {
 	finish := func(context.Context) error {
 		for _, e := range batch {
 			if e.Bytes.Region != nil {
@@ -206,19 +206,19 @@ func hold(ctx context.Context, batch []tree.Entry, do func(context.Context, *tre
 		}
 		return nil
 	}
-	if err := each(ctx, batch, do); err != nil {
+	if err := t.each(ctx, batch, do); err != nil {
 		return nil, errors.Join(err, finish(ctx))
 	}
 	return finish, nil
 }
 
 // each works on the entries that have not failed, several at once, for as long as the store answers.
-func each(ctx context.Context, batch []tree.Entry, do func(context.Context, *tree.Entry) error) error {
+func (t *Tree) each(ctx context.Context, batch []tree.Entry, do func(context.Context, *tree.Entry) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(requestsAtOnce)
 	for _, e := range tree.Pending(batch) {
 		group.Go(func() error {
-			if e.Err = do(ctx, e); isUnanswered(e.Err) {
+			if e.Err = do(ctx, e); isUnanswered(e.Err) || t.streak.Note(IsPassing(e.Err)) {
 				return e.Err
 			}
 			return nil

@@ -28,6 +28,8 @@ type Tree struct {
 	agent *ferry.Agent
 	ways  sync.Map // from a directory to the one check that it is no object
 
+	streak tree.Streak
+
 	journals sync.Map // from a key that is being uploaded to its journal
 	swept    sync.Once
 }
@@ -102,9 +104,6 @@ func (t *Tree) head(ctx context.Context, key string) (tree.Entry, error) {
 		object.Metadata = repeated
 	}
 	e := describe(key, aws.ToInt64(object.ContentLength), uploadTime(object.LastModified), object.Metadata)
-	if object.ETag != nil && e.Size > tree.ResumeAbove {
-		e.Version = tree.Fingerprint(*object.ETag + " " + aws.ToString(object.VersionId))
-	}
 	return e, e.Err
 }
 

@@ -33,7 +33,7 @@ func (t *Tree) List(ctx context.Context, dir string, deep bool) iter.Seq2[tree.E
 				entries = l.entriesOf(page)
 			}
 			if err == nil {
-				err = each(ctx, entries, func(ctx context.Context, e *tree.Entry) error {
+				err = t.each(ctx, entries, func(ctx context.Context, e *tree.Entry) error {
 					if deep && (e.Mode.IsDir() || e.Size > 0) { // only an empty object can be a link
 						return nil
 					}

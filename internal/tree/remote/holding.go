@@ -64,10 +64,7 @@ func (l *loan) answer(ctx context.Context, request, reply *message) (more bool, 
 		l.finish, err = l.tree.Open(ctx, request.Entries)
 	case opCreate:
 		l.finish, err = l.tree.Create(ctx, request.Path, request.Entries)
-		access = ferry.Write
-		if slices.ContainsFunc(request.Entries, func(e tree.Entry) bool { return e.Resume > 0 }) {
-			access |= ferry.Read // so that the client can verify it
-		}
+		access |= ferry.Write // the client may read the files back to verify them
 	case opLanded:
 		if i := int(request.Option); i < len(l.batch) && l.batch[i].Landed != nil {
 			return true, l.batch[i].Landed(ctx, request.Offset)

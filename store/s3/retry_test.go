@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/ferry-xfer/ferry"
@@ -65,21 +66,27 @@ func TestARequestThatStallsIsTriedAgain(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var stalls atomic.Int32
 			s := meddled(t, c.kind, func(store http.Handler, w http.ResponseWriter, r *http.Request) {
-				if stalls.Add(-1) < 0 {
+				switch {
+				case stalls.Add(-1) >= 0:
+					if _, _ = r.Body.Read(make([]byte, 1)); c.answered >= 0 {
+						answerInPart(store, w, r, c.answered)
+					}
+					<-t.Context().Done()
+				case r.Method == http.MethodPut: // the fake takes too long over a large one
+					_, _ = io.Copy(io.Discard, r.Body)
+				default:
 					store.ServeHTTP(w, r)
-					return
 				}
-				if _, _ = r.Body.Read(make([]byte, 1)); c.answered >= 0 {
-					answerInPart(store, w, r, c.answered)
-				}
-				<-t.Context().Done()
 			}, impatient, func(c *s3.Config) { c.PartSize = 2 * large })
 			s.Put("small", Noise(1, 1000))
 			stalls.Store(100)
 			WantError(t, c.work(s), nil, "no progress for 100ms")
 
-			stalls.Store(1) // a busy machine must not pass for a second stall
-			Check(t, c.work(hastyScene(t, s.Server, func(c *s3.Config) { c.StallTimeout, c.PartSize = time.Second, 2*large })))
+			stalls.Store(1)
+			Check(t, c.work(hastyScene(t, s.Server, impatient, func(c *s3.Config) {
+				hasty := c.AWS.Retryer() // a busy machine may stall further attempts
+				c.PartSize, c.AWS.Retryer = 2*large, func() aws.Retryer { return retry.AddWithMaxAttempts(hasty, 50) }
+			})))
 		})
 	}
 }

@@ -7,6 +7,7 @@
 // An agent is listed under a lease for as long as it lives, and puts its entry back if etcd loses it. Only
 // finding a peer needs etcd: connected peers carry on without it.
 //
-// The entry of an agent that has a secret or TLS holds no credential. That of any other holds its ticket, so
-// whoever can read the entry can connect.
+// The entry of an agent that has a secret or TLS holds no credential. That of any other holds a key, so
+// whoever can read the entry can connect: from any host if etcd asks for a login or a certificate, and otherwise
+// from the agent's own.
 package etcd

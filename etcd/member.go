@@ -3,6 +3,7 @@ package etcd
 import (
 	"context"
 	"net"
+	"sync/atomic"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -32,11 +33,14 @@ type member struct {
 	leases  pb.LeaseClient
 	watches pb.WatchClient
 	login   *login
+	// certified says that it has asked for a certificate, and been shown one.
+	certified *atomic.Bool
 }
 
 func newMember(endpoint string, cfg Config) (*member, error) {
+	certified := new(atomic.Bool)
 	client, err := clientv3.New(clientv3.Config{
-		Endpoints: []string{endpoint}, TLS: cfg.TLS, Logger: zap.NewNop(), MaxUnaryRetries: 1,
+		Endpoints: []string{endpoint}, TLS: noteCertificate(cfg.TLS, certified), Logger: zap.NewNop(), MaxUnaryRetries: 1,
 		DialKeepAliveTime: pingAfter, DialKeepAliveTimeout: pingTimeout,
 		DialOptions: []grpc.DialOption{
 			// Peers are dialed directly, and etcd is on their network. HTTPS_PROXY is for the world outside.
@@ -56,7 +60,7 @@ func newMember(endpoint string, cfg Config) (*member, error) {
 	}
 	conn := client.ActiveConnection()
 	return &member{
-		client: client, kv: clientv3.NewKVFromKVClient(pb.NewKVClient(conn), nil),
+		client: client, kv: clientv3.NewKVFromKVClient(pb.NewKVClient(conn), nil), certified: certified,
 		leases: pb.NewLeaseClient(conn), watches: pb.NewWatchClient(conn), login: newLogin(pb.NewAuthClient(conn), cfg),
 	}, nil
 }

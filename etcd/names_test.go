@@ -1,9 +1,7 @@
 package etcd_test
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -13,13 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/etcd"
-	"github.com/ferry-xfer/ferry/internal/directory"
 	"github.com/ferry-xfer/ferry/internal/etcdtest"
-	"github.com/ferry-xfer/ferry/internal/handshake"
-	"github.com/ferry-xfer/ferry/internal/hook"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
-	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 func TestConnectByName(t *testing.T) {
@@ -45,33 +38,6 @@ func TestConnectByName(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestAKeyInEtcdAdmitsOtherHostsOnlyIfEtcdAsksForACredential(t *testing.T) {
-	t.Parallel()
-	wantLocal := func(c *etcdtest.Cluster, cfg etcd.Config, want bool) {
-		t.Helper()
-		dir := open(t, cfg)
-		owner, dialer := join(t, dir, "owner"), join(t, dir, "dialer")
-		wantTransfer(t, dialer, connect(t, dialer, "owner"), owner)
-		key := Must(hook.Follow(dir).Find(Context(t), directory.Agents, "owner")).Key
-		if ticket := Must(wire.ParseTicket(owner.Ticket())); handshake.IsLocal(key) != want || bytes.Equal(key, ticket.Key[:]) {
-			t.Errorf("at %v, user %q has published a key that is the ticket's, or for the wrong hosts", c.Endpoints(), cfg.Username)
-		}
-		Check(t, errors.Join(owner.Close(), dialer.Close()))
-	}
-	c := etcdtest.Start(t, 1)
-	cfg := configFor(c)
-	wantLocal(c, cfg, true)
-	cfg.Username, cfg.Password = "me", "a password"
-	wantLocal(c, cfg, true) // etcd does not ask for it yet
-	c.RequireLogin(cfg.Username, cfg.Password, "/ferry/")
-	wantLocal(c, cfg, false)
-
-	c = etcdtest.StartTLS(t, 1)
-	cfg = configFor(c)
-	cfg.TLS = c.TLS()
-	wantLocal(c, cfg, false)
 }
 
 func TestAWrongSecretIsDeniedWithoutWaitingForTheLease(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -52,14 +51,6 @@ func (s *store) probe(ctx context.Context) error {
 		_, err := m.list(ctx, span{first: s.key(directory.Agents, "")})
 		return err
 	})
-}
-
-// Private implements [directory.Directory].
-func (s *store) Private() bool {
-	if config := s.config.TLS; config != nil && (len(config.Certificates) > 0 || config.GetClientCertificate != nil) {
-		return true
-	}
-	return slices.ContainsFunc(s.members, func(m *member) bool { return m.login.accepted.Load() })
 }
 
 func (s *store) close() (err error) {

@@ -63,6 +63,9 @@ func (a *Agent) followName(ctx context.Context, name string) (*Peer, error) {
 		case !ok && e.Key == nil:
 			return nil, errs.New(errs.ErrDenied, "that agent has a secret or TLS, and this one has neither")
 		case !ok:
+			if err := handshake.CheckListed(e.Key, a.config.Directory.Private()); err != nil {
+				return nil, err
+			}
 			credential = handshake.Credential{Kind: handshake.Listed, Key: e.Key}
 		}
 		p, failure := a.connectWhileListed(ctx, e, &target{addresses: e.Addresses, credential: credential, run: &e.Run})

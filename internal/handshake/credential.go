@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"crypto/rand"
 	"crypto/tls"
-	"net"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 )
@@ -69,12 +68,15 @@ func NewKey(private bool) []byte {
 	return key
 }
 
+// CheckListed refuses a key for other hosts from a directory that is not private. A stranger may have put it there, to
+// lead the reader to their own host.
+func CheckListed(key []byte, private bool) error {
+	if !private && !IsLocal(key) {
+		return errs.New(errs.ErrDenied,
+			"the directory asks for no login or certificate, so its key for other hosts is not trusted: set FERRY_SECRET to the same value on both sides")
+	}
+	return nil
+}
+
 // IsLocal reports whether key counts only within one host.
 func IsLocal(key []byte) bool { return bytes.HasPrefix(key, []byte(localMark)) }
-
-// withinHost reports whether both ends of conn are on this host. A connection to one of a host's own addresses
-// comes from that address, and the kernel drops packets from outside that claim it.
-func withinHost(conn net.Conn) bool {
-	remote, isTCP := conn.RemoteAddr().(*net.TCPAddr)
-	return !isTCP || remote.IP.IsLoopback() || remote.IP.Equal(conn.LocalAddr().(*net.TCPAddr).IP)
-}

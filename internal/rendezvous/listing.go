@@ -63,7 +63,7 @@ func (c *Config) locate(ctx context.Context) (directory.Entry, error) {
 	case e.Key == nil && !c.hasCredential():
 		err = errs.New(errs.ErrDenied, "rank 0 has a secret or TLS, and this rank has neither")
 	case !c.hasCredential(): // a rank that has its own trusts no other
-		c.Secret = e.Key
+		c.Secret, err = e.Key, handshake.CheckListed(e.Key, c.Listing.Directory.Private())
 	}
 	return e, err
 }

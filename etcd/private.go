@@ -1,0 +1,42 @@
+package etcd
+
+import (
+	"crypto/tls"
+	"slices"
+	"sync/atomic"
+)
+
+// Private implements [directory.Directory]. It goes by what etcd has asked for, not by what the client could show.
+func (s *store) Private() bool {
+	return slices.ContainsFunc(s.members, func(m *member) bool { return m.login.accepted.Load() || m.certified.Load() })
+}
+
+// noteCertificate returns a copy of config that sets shown once a server has asked for a certificate and been given one.
+func noteCertificate(config *tls.Config, shown *atomic.Bool) *tls.Config {
+	if config == nil {
+		return nil
+	}
+	noting := config.Clone()
+	noting.ClientSessionCache = nil // a resumed session asks for nothing
+	noting.GetClientCertificate = func(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		certificate, err := chooseCertificate(config, request)
+		if err == nil && len(certificate.Certificate) > 0 {
+			shown.Store(true)
+		}
+		return certificate, err
+	}
+	return noting
+}
+
+// chooseCertificate chooses as package tls does.
+func chooseCertificate(config *tls.Config, request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+	if config.GetClientCertificate != nil {
+		return config.GetClientCertificate(request)
+	}
+	for _, certificate := range config.Certificates {
+		if request.SupportsCertificate(&certificate) == nil {
+			return &certificate, nil
+		}
+	}
+	return new(tls.Certificate), nil
+}

@@ -25,10 +25,13 @@ type credit struct {
 	bytes int
 	// unreadSince is when the peer said that it has notes queued and has never taken one, or else zero.
 	unreadSince time.Duration
-	// stalledSince is when a note first found too little credit, or zero if one has started since.
+	// stalledSince is when a note first found too little credit, or zero if there has been enough since.
 	stalledSince time.Duration
+	wanted       int  // the cost of the latest note that stalled
 	logged       bool // that stall has been
 }
+
+func (c *credit) endStall() { c.stalledSince, c.logged = 0, false }
 
 // charge starts a note, if there is credit for it.
 func (p *Peer) charge(r *Request) bool {
@@ -36,15 +39,17 @@ func (p *Peer) charge(r *Request) bool {
 	if c.bytes < cost {
 		return false
 	}
-	c.bytes, c.stalledSince, c.logged = c.bytes-cost, 0, false
+	c.bytes -= cost
+	c.endStall()
 	p.tallies[r.channel].started++
 	r.ordinal = p.tallies[r.channel].started
 	return true
 }
 
 // stall follows a charge that has failed. It returns an error if waiting would be in vain.
-func (p *Peer) stall(channel uint8) error {
-	c, now := &p.credit[channel], clock.Now()
+func (p *Peer) stall(r *Request) error {
+	c, now := &p.credit[r.channel], clock.Now()
+	c.wanted = wire.NoteCost(len(r.note))
 	if c.stalledSince == 0 {
 		c.stalledSince = now
 	}
@@ -109,6 +114,9 @@ func (p *Peer) addCredit(grant wire.Header, seen uint64) {
 	p.endDoubt(grant.Channel, seen)
 	c := &p.credit[grant.Channel]
 	c.bytes += int(grant.Arg)
+	if c.bytes >= c.wanted {
+		c.endStall() // the note may have been given up, and then no charge would
+	}
 	if grant.Flags&wire.FlagUnread == 0 {
 		c.unreadSince = 0
 	} else if c.unreadSince == 0 {

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"context"
+	"errors"
 	"log/slog"
 	"strings"
 	"testing"
@@ -49,4 +51,44 @@ func TestALongWaitForRoomIsLoggedOnceAndGoesOn(t *testing.T) {
 	WantPending(t, log, "a second line")
 	Must(receiver.NextNote(ctx, ApplicationChannel))
 	Check(t, Await(t, blocked, "the note"))
+}
+
+// A shutGate never opens.
+type shutGate struct{}
+
+func (shutGate) Mark() func(context.Context) error {
+	return func(ctx context.Context) error {
+		<-ctx.Done()
+		return ctx.Err()
+	}
+}
+
+func TestAQueueThatHasRoomAgainIsNotBlamed(t *testing.T) {
+	ctx, largest, receiver := Context(t), make([]byte, wire.MaxNote), newAgent(t)
+	peer := Must(newAgent(t).Connect(ctx, receiver.Ticket()))
+	giveUp := func() error {
+		brief, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
+		defer cancel()
+		return peer.Notify(brief, ApplicationChannel, nil)
+	}
+	blames := func(err error) bool { return strings.Contains(err.Error(), "waiting for room") }
+	Check(t, peer.Notify(ctx, ApplicationChannel, nil))
+	Must(receiver.NextNote(ctx, ApplicationChannel))
+	for range 2 {
+		Check(t, peer.Notify(ctx, ApplicationChannel, largest))
+	}
+	Eventually(t, "the full queue to be blamed", func() bool { return blames(giveUp()) })
+	Must(receiver.NextNote(ctx, ApplicationChannel))
+	Eventually(t, "credit", func() bool {
+		peer.mu.Lock()
+		defer peer.mu.Unlock()
+		return peer.credit[ApplicationChannel].bytes > 0
+	})
+
+	ahead := peer.newRequest(kindNotify)
+	defer ahead.Close()
+	Check(t, ahead.StartAfter(ctx, shutGate{}, []byte("ahead")))
+	if err := giveUp(); !errors.Is(err, context.DeadlineExceeded) || blames(err) {
+		t.Errorf("a note that waited behind another got: %v", err)
+	}
 }

@@ -240,7 +240,7 @@ func (p *Peer) chooseNote(l *lane, q *runQueue, c *chunk) bool {
 			break
 		}
 		if r.noteSent == 0 && !p.charge(r) {
-			err := p.stall(r.channel)
+			err := p.stall(r)
 			if err == nil {
 				break
 			}

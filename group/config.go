@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/directory"
+	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/launch"
@@ -63,6 +64,9 @@ func (c *Config) meeting() (rendezvous.Config, error) {
 	}
 	if c.Timeout < 0 {
 		return m, errs.New(errs.ErrRange, "Config.Timeout is %v, and must not be negative", c.Timeout)
+	}
+	if c.Agent.Listen == engine.NoListen {
+		return m, errs.New(errs.ErrRange, "Config.Agent.Listen is %q, but every rank must listen", engine.NoListen)
 	}
 	names, err := directory.Behind(c.Agent.Directory)
 	if err != nil || names == nil || directory.CheckName(c.Root) != nil {

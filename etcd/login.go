@@ -21,8 +21,8 @@ type login struct {
 	// current holds the token while nobody is fetching one, and nil at first. Unlike a mutex, it can be
 	// waited for with a context.
 	current chan *token
-	// accepted says that etcd has given a token, so it has authentication enabled.
-	accepted atomic.Bool
+	// accepted says that etcd has given a token, so it has authentication enabled. The members share it.
+	accepted *atomic.Bool
 }
 
 type token struct {
@@ -30,8 +30,8 @@ type token struct {
 	spent atomic.Bool
 }
 
-func newLogin(auth pb.AuthClient, cfg Config) *login {
-	l := &login{auth: auth, username: cfg.Username, password: cfg.Password, current: make(chan *token, 1)}
+func newLogin(auth pb.AuthClient, cfg Config, accepted *atomic.Bool) *login {
+	l := &login{auth: auth, username: cfg.Username, password: cfg.Password, current: make(chan *token, 1), accepted: accepted}
 	l.current <- nil
 	return l
 }

@@ -37,7 +37,7 @@ type member struct {
 	certified *atomic.Bool
 }
 
-func newMember(endpoint string, cfg Config) (*member, error) {
+func newMember(endpoint string, cfg Config, loggedIn *atomic.Bool) (*member, error) {
 	certified := new(atomic.Bool)
 	client, err := clientv3.New(clientv3.Config{
 		Endpoints: []string{endpoint}, TLS: noteCertificate(cfg.TLS, certified), Logger: zap.NewNop(), MaxUnaryRetries: 1,
@@ -61,6 +61,6 @@ func newMember(endpoint string, cfg Config) (*member, error) {
 	conn := client.ActiveConnection()
 	return &member{
 		client: client, kv: clientv3.NewKVFromKVClient(pb.NewKVClient(conn), nil), certified: certified,
-		leases: pb.NewLeaseClient(conn), watches: pb.NewWatchClient(conn), login: newLogin(pb.NewAuthClient(conn), cfg),
+		leases: pb.NewLeaseClient(conn), watches: pb.NewWatchClient(conn), login: newLogin(pb.NewAuthClient(conn), cfg, loggedIn),
 	}, nil
 }

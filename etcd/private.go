@@ -8,7 +8,7 @@ import (
 
 // Private implements [directory.Directory]. It goes by what etcd has asked for, not by what the client could show.
 func (s *store) Private() bool {
-	return slices.ContainsFunc(s.members, func(m *member) bool { return m.login.accepted.Load() || m.certified.Load() })
+	return s.loggedIn.Load() || slices.ContainsFunc(s.members, func(m *member) bool { return m.certified.Load() })
 }
 
 // noteCertificate returns a copy of config that sets shown once a server has asked for a certificate and been given one.

@@ -7,8 +7,10 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/etcd"
@@ -30,7 +32,11 @@ func behindTLS(t *testing.T, plain string) string {
 	t.Cleanup(func() { _ = listener.Close(); pipes.Wait() })
 	pipes.Go(func() {
 		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
-			far := Must(net.Dial("tcp", plain))
+			far, dialErr := net.Dial("tcp", plain)
+			if dialErr != nil { // etcd is restarting
+				_ = near.Close()
+				continue
+			}
 			pipes.Go(func() { _, _ = io.Copy(far, near); _ = far.Close() })
 			pipes.Go(func() { _, _ = io.Copy(near, far); _ = near.Close() })
 		}
@@ -62,25 +68,38 @@ func TestAKeyInEtcdAdmitsOtherHostsOnlyIfEtcdAsksForACredential(t *testing.T) {
 	c.RequireLogin(cfg.Username, cfg.Password, "/ferry/")
 	wantLocal(cfg, false)
 
+	cfg.Lease = 9 * time.Second // a call with a token from before the wipe hangs for a third of it
+	dir := open(t, cfg)
+	c.Wipe()
+	Eventually(t, "the loss of the login to be noticed", func() bool { return ErrOf(dir.Agents(Context(t))) == nil && !hook.Follow(dir).Private() })
+
 	c = etcdtest.StartTLS(t, 1)
 	cfg = configFor(c)
 	cfg.TLS = c.TLS()
 	wantLocal(cfg, false)
 }
 
-// Anyone can write to an etcd that asks for nothing, and could lead a dialer to their own host.
-func TestAKeyForOtherHostsIsNotTakenFromAnEtcdThatAsksForNothing(t *testing.T) {
+// Anyone can write to an etcd that asks for nothing, and could lead a rank to their own host.
+func TestARankTakesNoSecretForOtherHostsFromAnEtcdThatAsksForNothing(t *testing.T) {
+	t.Parallel()
+	dir := hook.Follow(open(t, configFor(etcdtest.Start(t, 1))))
+	entry := directory.Entry{Kind: directory.Groups, Name: "job", Addresses: []string{newAgent(t, "other", ferry.Config{}).Addr()}, Key: handshake.NewKey(true)}
+	t.Cleanup(Must(dir.Publish(Context(t), entry, slog.New(slog.DiscardHandler))))
+	_, err := rendezvous.Open(Context(t), rendezvous.Config{Rank: 1, Size: 2, Root: "job", Listing: &rendezvous.Listing{Directory: dir}})
+	WantError(t, err, ferry.ErrDenied, "asks for no login or certificate", "FERRY_SECRET")
+}
+
+func TestASecretOnOneSideOnlyIsExplainedOnce(t *testing.T) {
 	t.Parallel()
 	dir := open(t, configFor(etcdtest.Start(t, 1)))
-	key := handshake.NewKey(true)
-	for _, kind := range []directory.Kind{directory.Agents, directory.Groups} {
-		entry := directory.Entry{Kind: kind, Name: "owner", Addresses: []string{newAgent(t, "owner", ferry.Config{}).Addr()}, Key: key}
-		t.Cleanup(Must(hook.Follow(dir).Publish(Context(t), entry, slog.New(slog.DiscardHandler))))
-	}
-	for _, err := range []error{
-		ErrOf(join(t, dir, "dialer").Connect(Context(t), "owner")),
-		ErrOf(rendezvous.Open(Context(t), rendezvous.Config{Rank: 1, Size: 2, Root: "owner", Listing: &rendezvous.Listing{Directory: hook.Follow(dir)}})),
-	} {
-		WantError(t, err, ferry.ErrDenied, "asks for no login or certificate", "FERRY_SECRET")
+	config := ferry.Config{Directory: dir, Advertise: []string{"127.0.0.1", "localhost"}}
+	without := newAgent(t, "without", config)
+	config.Secret = []byte("known to only one")
+	with := newAgent(t, "with", config)
+	WantError(t, ErrOf(without.Connect(Context(t), "with")), ferry.ErrDenied, "set FERRY_SECRET here too")
+	err := ErrOf(with.Connect(Context(t), "without"))
+	WantError(t, err, ferry.ErrDenied, "set FERRY_SECRET there too")
+	if strings.Count(err.Error(), "FERRY_SECRET") != 1 {
+		t.Errorf("each address repeats the cause: %v", err)
 	}
 }

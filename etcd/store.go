@@ -20,6 +20,8 @@ type store struct {
 	config  Config
 	members []*member
 	turn    atomic.Uint64 // calls go to this member, modulo their number, until it fails one
+	// loggedIn says that the latest login, at any member, was given a token.
+	loggedIn atomic.Bool
 
 	ctx          context.Context // ends on close
 	cancel       context.CancelFunc
@@ -33,7 +35,7 @@ func openStore(ctx context.Context, cfg Config) (*store, error) {
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.turn.Store(uint64(rand.N(len(cfg.Endpoints)))) // so that processes spread over the members
 	for _, endpoint := range cfg.Endpoints {
-		m, err := newMember(endpoint, cfg)
+		m, err := newMember(endpoint, cfg, &s.loggedIn)
 		if err != nil {
 			return nil, errors.Join(err, s.close())
 		}

@@ -35,7 +35,7 @@ type Entry struct {
 
 // A Directory keeps entries for as long as their publishers live.
 type Directory interface {
-	// Private reports whether it asks its readers for a credential. Otherwise strangers may read and write its keys.
+	// Private reports whether it asked for a credential when it was last reached. Otherwise strangers may read and write its keys.
 	Private() bool
 	// Publish fails with ErrExists if a live publisher has the name, and waits for a dead one's entry to go.
 	// It gives up by itself on a directory that cannot be reached. The context governs only the call.

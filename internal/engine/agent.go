@@ -105,7 +105,7 @@ func NewAgent(config Config) (*Agent, error) {
 	a.ticket.Run = a.self.Run
 	rand.Read(a.ticket.Key[:])
 	if _, ok := a.ownCredential(); !ok && config.Directory != nil {
-		a.listedKey = handshake.NewKey(config.Directory.Private())
+		a.listedKey, a.policy.Private = handshake.NewKey(config.Directory.Private()), config.Directory.Private
 	}
 	if err := a.openSocketDir(); err != nil {
 		return nil, err

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -90,7 +91,7 @@ func (a *Agent) call(ctx context.Context, t *target, way int, resume *Peer) (fou
 	return found, err
 }
 
-// explain joins the failures of all ways. An address that is not the first may well have reached some other
+// explain joins the distinct failures. An address that is not the first may well have reached some other
 // agent, whose refusal means nothing: loopback always, and in a redial any.
 func (t *target) explain(failures []error, redialing bool) (all error) {
 	for way, err := range failures {
@@ -98,7 +99,8 @@ func (t *target) explain(failures []error, redialing bool) (all error) {
 		if way < len(t.addresses) {
 			at, _ = netip.ParseAddrPort(t.addresses[way])
 		}
-		if way == 0 || (!redialing && !at.Addr().IsLoopback()) {
+		repeated := all != nil && strings.Contains(all.Error(), err.Error())
+		if way == 0 || (!redialing && !at.Addr().IsLoopback() && !repeated) {
 			all = errs.Also(all, err)
 		}
 	}

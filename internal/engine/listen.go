@@ -199,7 +199,7 @@ func (a *Agent) findKey(kind, setupID string) ([]byte, error) {
 		return a.listedKey, nil
 	case own.Kind == handshake.Secret:
 		return nil, errs.New(errs.ErrDenied, "the agent admits only those with its ticket or its secret")
-	case own.Kind == handshake.Local:
+	case own.Kind == handshake.Local, a.listedKey != nil && kind == handshake.Secret:
 		return nil, errs.New(errs.ErrDenied, "the agent has no secret: set FERRY_SECRET there too")
 	default:
 		return nil, errs.New(errs.ErrDenied, "the agent has no secret, and admits only those with its ticket")

@@ -61,11 +61,8 @@ func (a *Agent) followName(ctx context.Context, name string) (*Peer, error) {
 		credential, ok := a.ownCredential()
 		switch {
 		case !ok && e.Key == nil:
-			return nil, errs.New(errs.ErrDenied, "that agent has a secret or TLS, and this one has neither")
+			return nil, errs.New(errs.ErrDenied, "that agent has a secret or TLS, and this one has neither: set FERRY_SECRET here too")
 		case !ok:
-			if err := handshake.CheckListed(e.Key, a.config.Directory.Private()); err != nil {
-				return nil, err
-			}
 			credential = handshake.Credential{Kind: handshake.Listed, Key: e.Key}
 		}
 		p, failure := a.connectWhileListed(ctx, e, &target{addresses: e.Addresses, credential: credential, run: &e.Run})

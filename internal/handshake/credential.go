@@ -68,15 +68,5 @@ func NewKey(private bool) []byte {
 	return key
 }
 
-// CheckListed refuses a key for other hosts from a directory that is not private. A stranger may have put it there, to
-// lead the reader to their own host.
-func CheckListed(key []byte, private bool) error {
-	if !private && !IsLocal(key) {
-		return errs.New(errs.ErrDenied,
-			"the directory asks for no login or certificate, so its key for other hosts is not trusted: set FERRY_SECRET to the same value on both sides")
-	}
-	return nil
-}
-
 // IsLocal reports whether key counts only within one host.
 func IsLocal(key []byte) bool { return bytes.HasPrefix(key, []byte(localMark)) }

@@ -34,6 +34,7 @@ type Conn struct {
 	Key []byte
 
 	raw        net.Conn
+	policy     Policy
 	ctx        context.Context
 	unbind     func() bool
 	transcript []byte // of the identities so far
@@ -55,7 +56,7 @@ func Accept(ctx context.Context, raw net.Conn, policy Policy, find KeyFinder) (*
 func run(ctx context.Context, raw net.Conn, policy Policy, wrap func(net.Conn, *tls.Config) *tls.Conn,
 	authenticate func(c *Conn, binding []byte) error,
 ) (*Conn, error) {
-	c := &Conn{Conn: raw, raw: raw, ctx: ctx, unbind: context.AfterFunc(ctx, func() { _ = raw.Close() })}
+	c := &Conn{Conn: raw, raw: raw, policy: policy, ctx: ctx, unbind: context.AfterFunc(ctx, func() { _ = raw.Close() })}
 	config, err := policy.negotiate(raw)
 	var binding []byte
 	if err == nil && config != nil {
@@ -78,7 +79,7 @@ func (c *Conn) prove(claim Credential, binding []byte) error {
 	if err != nil {
 		return err
 	}
-	if IsLocal(claim.Key) && !withinHost(c.raw) { // a stranger could answer
+	if c.policy.confines(claim.Kind, claim.Key) && !withinHost(c.raw) { // a stranger could answer
 		return c.Refuse(ErrOtherHost)
 	}
 	nonce := newNonce()
@@ -110,7 +111,7 @@ func (c *Conn) challenge(find KeyFinder, binding []byte) error {
 		return err
 	}
 	key, err := find(hello.Credential, hello.Setup)
-	if IsLocal(key) && !withinHost(c.raw) {
+	if c.policy.confines(hello.Credential, key) && !withinHost(c.raw) {
 		err = ErrOtherHost
 	}
 	if err != nil {

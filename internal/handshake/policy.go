@@ -39,6 +39,8 @@ type Policy struct {
 	// Certificates, if not nil, demands mutual TLS on every connection.
 	Certificates *tls.Config
 	Encryption   Encryption
+	// Private, if not nil, reports whether the directory asks for a credential now.
+	Private func() bool
 }
 
 // NewPolicy checks a user's settings. The configuration may be nil.
@@ -62,6 +64,12 @@ func (p Policy) ForAddress(address string) Policy {
 		p.Certificates.ServerName, _, _ = net.SplitHostPort(address)
 	}
 	return p
+}
+
+// confines reports whether a key counts only within one host. Strangers can read and write the keys in a directory
+// that is not private, even if it was when the key was made.
+func (p Policy) confines(kind string, key []byte) bool {
+	return IsLocal(key) || (kind == Listed && p.Private != nil && !p.Private())
 }
 
 // negotiate exchanges the preambles, and returns the configuration for TLS, or nil if neither end asks for it.

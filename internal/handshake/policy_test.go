@@ -64,7 +64,7 @@ func TestSomeoneInTheMiddleCannotRelayTheProofs(t *testing.T) {
 			// It says that it does not ask for TLS, which takes an acceptor that does not either into the clear.
 			_, _ = wire.ExchangePreambles(middleIn, wire.Preamble{})
 			theirs, _ := wire.ExchangePreambles(middleOut, wire.Preamble{})
-			in, out := tls.Server(middleIn, Must(anonymousTLS())), net.Conn(middleOut.Conn)
+			in, out := tls.Server(middleIn, Must(anonymousTLS())), middleOut.Conn
 			if theirs.Encrypt {
 				out = tls.Client(out, Must(anonymousTLS()))
 			}

@@ -61,9 +61,13 @@ func (c *Config) locate(ctx context.Context) (directory.Entry, error) {
 	switch {
 	case err != nil:
 	case e.Key == nil && !c.hasCredential():
-		err = errs.New(errs.ErrDenied, "rank 0 has a secret or TLS, and this rank has neither")
-	case !c.hasCredential(): // a rank that has its own trusts no other
-		c.Secret, err = e.Key, handshake.CheckListed(e.Key, c.Listing.Directory.Private())
+		err = errs.New(errs.ErrDenied, "rank 0 has a secret or TLS, and this rank has neither: set FERRY_SECRET here too")
+	case c.hasCredential(): // a rank that has its own trusts no other
+	case !handshake.IsLocal(e.Key) && !c.Listing.Directory.Private(): // a stranger may have put it there
+		err = errs.New(errs.ErrDenied,
+			"the directory asks for no login or certificate, so its secret for other hosts is not trusted: set FERRY_SECRET to the same value on every rank")
+	default:
+		c.Secret = e.Key
 	}
 	return e, err
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"strings"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/clock"
@@ -67,7 +68,9 @@ func knock(ctx context.Context, config *Config) (l line, first notice, err error
 	}, func(a admission) { a.conn.Drop() })
 	if release == nil {
 		for _, failure := range failures {
-			err = errs.Also(err, failure)
+			if err == nil || !strings.Contains(err.Error(), failure.Error()) {
+				err = errs.Also(err, failure)
+			}
 		}
 		return l, first, err
 	}

@@ -431,11 +431,15 @@ var guards = []guard{
 	},
 	{
 		8, "a local key admits no other host", "./internal/handshake", "ALocalKeyCounts",
-		"handshake/handshake.go", "IsLocal(key) && !withinHost(c.raw)", "false",
+		"handshake/handshake.go", "c.policy.confines(hello.Credential, key) && !withinHost(c.raw)", "false",
 	},
 	{
 		8, "a local key is shown to no other host", "./internal/handshake", "ALocalKeyCounts",
-		"handshake/handshake.go", "IsLocal(claim.Key) && !withinHost(c.raw)", "false",
+		"handshake/handshake.go", "c.policy.confines(claim.Kind, claim.Key) && !withinHost(c.raw)", "false",
+	},
+	{
+		8, "a key in an open directory counts only within one host", engine, "AListedKeyCounts",
+		"handshake/policy.go", "p.Private != nil && !p.Private()", "false",
 	},
 	{
 		8, "a dialer's certificate is verified", root, "OnlyATrustedCertificate",

@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/dropin/procmaps"
+	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/hostmem"
 	"github.com/ferry-xfer/ferry/internal/region"
@@ -23,7 +25,7 @@ import (
 var unbounded = map[Kind]uint64{File: 1 << 62, Block: 1 << 62, Object: 10_000 * 5 << 30}
 
 // open makes the region that a registration stands for. That of storage starts at offset 0.
-func (a *Agent) open(kind Kind, row Row, info string) (e *entry, err error) {
+func (a *Agent) open(kind Kind, row Row, info string, maps *procmaps.Reader) (e *entry, err error) {
 	if row.Addr > math.MaxInt64 || row.Len > math.MaxInt64-row.Addr {
 		return nil, errs.New(errs.ErrRange, "it ends past 2^63")
 	}
@@ -36,10 +38,7 @@ func (a *Agent) open(kind Kind, row Row, info string) (e *entry, err error) {
 	var store ferry.Store
 	switch {
 	case kind == DRAM || (kind == VRAM && row.Len == 0):
-		memory, err := hostmem.At(uintptr(row.Addr), int(row.Len))
-		if err == nil {
-			e.region, err = a.engine.Register(memory)
-		}
+		e.region, err = a.openHost(row, maps)
 		return e, err
 	case kind == VRAM:
 		store, err = cuda.Wrap(uintptr(row.Addr), int64(row.Len))
@@ -59,6 +58,23 @@ func (a *Agent) open(kind Kind, row Row, info string) (e *entry, err error) {
 		return nil, errors.Join(err, store.Close())
 	}
 	return e, nil
+}
+
+// openHost makes a read-only region of a mapping that is read-only, since a write to it would end the process.
+func (a *Agent) openHost(row Row, maps *procmaps.Reader) (*engine.Region, error) {
+	memory, err := hostmem.At(uintptr(row.Addr), int(row.Len))
+	if err != nil {
+		return nil, err
+	}
+	access := maps.Access(row.Addr, row.Len)
+	if access == procmaps.None {
+		return nil, errs.New(errs.ErrRange, "not all of it can be read, so it is not host memory")
+	}
+	r, err := a.engine.Register(memory)
+	if err == nil {
+		r.Writable = access == procmaps.ReadWrite
+	}
+	return r, err
 }
 
 func objectKey(row Row, info string) string { return cmp.Or(info, strconv.FormatUint(row.Device, 10)) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/ferry-xfer/ferry/internal/dropin/procmaps"
 	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	pieces "github.com/ferry-xfer/ferry/internal/list"
@@ -39,8 +40,8 @@ type Registration struct {
 	Backends   Backends
 }
 
-// Register registers all of the rows or none. Memory that a networked back end has can be read and written by whoever
-// has the metadata.
+// Register registers all of the rows or none. Memory that a networked back end has can be read by whoever has the
+// metadata, and written unless it is mapped read-only.
 func (a *Agent) Register(r Registration) error {
 	if r.Texts == nil {
 		r.Texts = make([]string, len(r.Rows))
@@ -48,9 +49,11 @@ func (a *Agent) Register(r Registration) error {
 	if r.Backends == 0 {
 		return errs.New(errs.ErrRange, "a registration needs a back end")
 	}
+	var maps procmaps.Reader
+	defer maps.Close()
 	made := make([]*entry, 0, len(r.Rows))
 	for i, row := range r.Rows {
-		e, err := a.open(r.Kind, row, r.Texts[i])
+		e, err := a.open(r.Kind, row, r.Texts[i], &maps)
 		if err == nil {
 			if made = append(made, e); r.Backends&Networked != 0 && r.Kind.isMemory() {
 				e.share, err = a.share(e)
@@ -68,7 +71,7 @@ func (a *Agent) Register(r Registration) error {
 }
 
 func (a *Agent) share(e *entry) (*engine.Share, error) {
-	return a.engine.Share(pieces.Range(e.region.Region, 0, e.region.Size), engine.ShareOptions{Readable: true, Writable: true})
+	return a.engine.Share(pieces.Range(e.region.Region, 0, e.region.Size), engine.ShareOptions{Readable: true, Writable: e.region.Writable})
 }
 
 // enter adds the entries, and returns those that it does not need. A repeated registration only holds the first one,

@@ -1,5 +1,6 @@
 """Where NIXL is unsafe, and what must not wait."""
 
+import mmap
 import os
 import signal
 import socket
@@ -12,7 +13,13 @@ from typing import Any
 
 import numpy as np
 import pytest
-from nixl._bindings import nixlNotFoundError, nixlRemoteDisconnectError, nixlRepostActiveError
+from nixl._bindings import (
+    nixlBackendError,
+    nixlNotAllowedError,
+    nixlNotFoundError,
+    nixlRemoteDisconnectError,
+    nixlRepostActiveError,
+)
 
 from nixl import nixl_agent, nixl_agent_config
 
@@ -331,3 +338,22 @@ def test_a_receiver_that_takes_no_notifications_holds_up_no_sender() -> None:
     for _ in range(24):  # three times what the engine queues
         run(sender, handle)
     assert len(collect(receiver, 24)["sender"]) == 24
+
+
+@pytest.mark.differs("Read-only memory", run_on_nixl=False)
+def test_a_read_only_mapping_is_only_a_source(pair: Pair, tmp_path: Path) -> None:
+    noise(2, 400).tofile(tmp_path / "weights")
+    register(pair.owner, weights := np.memmap(tmp_path / "weights", mode="r"))
+    pair.agent.add_remote_agent(pair.owner.get_agent_metadata())
+    for agent, memory in ((pair.agent, pair.here), (pair.owner, pair.there)):
+        with pytest.raises(nixlNotAllowedError):
+            run(agent, prepare(agent, "WRITE", memory, weights, "owner"))
+        run(agent, prepare(agent, "READ", memory, weights, "owner"))
+        assert memory.tobytes() == weights.tobytes()
+
+
+@pytest.mark.differs("Read-only memory", run_on_nixl=False)
+def test_addresses_that_are_only_reserved_are_not_dram() -> None:
+    reserved = mmap.mmap(-1, 4096, prot=0)  # as those of a GPU's memory are
+    with pytest.raises(nixlBackendError, match="not host memory"):
+        nixl_agent("agent").register_memory([(*row(np.frombuffer(reserved, np.uint8)), "")], "DRAM")

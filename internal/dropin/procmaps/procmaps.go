@@ -1,0 +1,99 @@
+// Package procmaps tells what this process may do with its memory, without touching it.
+package procmaps
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"sort"
+	"strconv"
+)
+
+// An Access is what may be done with memory. Each allows what the smaller ones do.
+type Access uint8
+
+// The kinds of access.
+const (
+	None Access = iota
+	ReadOnly
+	ReadWrite
+)
+
+type mapping struct {
+	start, end uint64
+	access     Access
+}
+
+// A Reader serves one batch of questions, since it may keep what it has read. The zero value is ready, and must be closed.
+type Reader struct {
+	opened bool
+	file   *os.File // or nil
+	listed []mapping
+	last   mapping
+}
+
+// Access returns what all of the bytes allow. It is ReadWrite where the system does not say.
+func (r *Reader) Access(address, size uint64) Access {
+	least := ReadWrite
+	for end := address + size; address < end; address = r.last.end {
+		if (address < r.last.start || address >= r.last.end) && !r.find(address) {
+			break
+		}
+		least = min(least, r.last.access)
+	}
+	return least
+}
+
+// find sets last to the mapping of an address, and reports whether there is one.
+func (r *Reader) find(address uint64) bool {
+	if !r.opened {
+		r.opened = true
+		r.file, _ = os.Open("/proc/self/maps")
+	}
+	if r.file != nil && r.listed == nil {
+		if m, ok := query(r.file, address); ok {
+			r.last = m
+			return true
+		}
+		r.listed = parse(r.file)
+	}
+	at := sort.Search(len(r.listed), func(i int) bool { return r.listed[i].end > address })
+	if at == len(r.listed) || r.listed[at].start > address {
+		return false
+	}
+	r.last = r.listed[at]
+	return true
+}
+
+// parse reads lines that start like "7f00-7f80 rw-p".
+func parse(maps io.Reader) []mapping {
+	text, _ := io.ReadAll(maps) // what is missing is not known
+	listed := []mapping{}
+	for line := range bytes.Lines(text) {
+		first, rest, _ := bytes.Cut(line, []byte("-"))
+		last, rights, _ := bytes.Cut(rest, []byte(" "))
+		start, startErr := strconv.ParseUint(string(first), 16, 64)
+		end, endErr := strconv.ParseUint(string(last), 16, 64)
+		if startErr == nil && endErr == nil && len(rights) >= 2 {
+			listed = append(listed, mapping{start, end, accessOf(rights[0] == 'r', rights[1] == 'w')})
+		}
+	}
+	return listed
+}
+
+func accessOf(readable, writable bool) Access {
+	switch {
+	case writable:
+		return ReadWrite
+	case readable:
+		return ReadOnly
+	}
+	return None
+}
+
+// Close frees the reader's descriptor.
+func (r *Reader) Close() {
+	if r.file != nil {
+		_ = r.file.Close() // nothing was written
+	}
+}

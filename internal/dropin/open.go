@@ -16,6 +16,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/hostmem"
+	"github.com/ferry-xfer/ferry/internal/posixlock"
 	"github.com/ferry-xfer/ferry/internal/region"
 	"github.com/ferry-xfer/ferry/store/cuda"
 	"github.com/ferry-xfer/ferry/store/file"
@@ -119,7 +120,7 @@ func (e *entry) openOwn(path, access, extras string) (*fileStore, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close() //nolint:errcheck // the store has its own
+	defer posixlock.CloseFile(f) // the store has its own
 	stat, err := f.Stat()
 	if err != nil {
 		return nil, err

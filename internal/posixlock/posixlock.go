@@ -3,6 +3,7 @@
 package posixlock
 
 import (
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -35,6 +36,15 @@ func Close(fd int) error {
 		time.AfterFunc(period, sweep)
 	}
 	return nil
+}
+
+// CloseFile is Close for a file that has not been written.
+func CloseFile(f *os.File) {
+	if Held(int(f.Fd())) {
+		time.AfterFunc(period, func() { CloseFile(f) })
+	} else {
+		_ = f.Close()
+	}
 }
 
 func sweep() {

@@ -90,17 +90,27 @@ def test_one_transfer_takes_more_files_than_may_be_open(agent: Any, tmp_path: Pa
     assert [(tmp_path / str(index)).read_bytes()[-8:] for index in range(len(lines))] == [*map(bytes, lines)]
 
 
+def is_locked(path: Path, call: str) -> bool:
+    return "locked" in python(f"""
+        import fcntl
+        try:
+            fcntl.{call}(open({str(path)!r}, "r+"), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            print("locked")
+    """)
+
+
+@pytest.mark.differs("Files", run_on_nixl=False)
+def test_a_lock_outlasts_a_registration_by_path(agent: nixl_agent, tmp_path: Path) -> None:
+    with open(path := tmp_path / "file", "wb") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX)
+        agent.deregister_memory(agent.register_memory([(0, 100, 1, f"rw:{path}")], "FILE"))
+        assert is_locked(path, "lockf")
+    eventually(lambda: open_in(tmp_path) == [])
+
+
 @pytest.mark.parametrize("call", ["lockf", "flock"])
 def test_a_lock_lasts_until_its_owner_closes_the_file(call: str, agent: nixl_agent, tmp_path: Path) -> None:
-    def is_locked() -> bool:
-        return "locked" in python(f"""
-            import fcntl
-            try:
-                fcntl.{call}(open({str(path)!r}, "r+"), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError:
-                print("locked")
-        """)
-
     path, content = tmp_path / "file", noise(1, 100)
     register(agent, content)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT)
@@ -110,10 +120,10 @@ def test_a_lock_lasts_until_its_owner_closes_the_file(call: str, agent: nixl_age
         run(agent, write(agent, content, descriptor))
         agent.deregister_memory(registered)
     agent.register_memory(registered)
-    assert is_locked()
+    assert is_locked(path, call)
     assert len(open_in(tmp_path)) <= 3
     os.close(descriptor)
-    assert not is_locked()
+    assert not is_locked(path, call)
     eventually(lambda: open_in(tmp_path) == [])
 
 

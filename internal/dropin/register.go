@@ -21,10 +21,11 @@ type registry struct {
 // ownership is what an agent keeps of an entry of its own.
 type ownership struct {
 	holds       holds
-	share       *engine.Share // or nil
-	sharedSince uint64        // an edition
-	told        bool          // metadata has had the share's key
-	retainedAt  *list.Element // or nil
+	share       *engine.Share      // or nil
+	sharedSince uint64             // an edition
+	told        bool               // metadata has had the share's key
+	retainedAt  *list.Element      // or nil
+	conditions  []region.Condition // of its own registrations
 }
 
 // isShared reports whether the entry is registered for peers to reach.
@@ -93,8 +94,9 @@ func (a *Agent) enter(made []*entry, asked Registration) (spare []*entry, err er
 			r.add(e)
 		}
 		if asked.Conditions != nil && asked.Conditions[i].Word != nil {
-			e.region.Require([]region.Condition{asked.Conditions[i]})
+			e.conditions = []region.Condition{asked.Conditions[i]}
 		}
+		e.region.Require(e.conditions)
 		e.holds.add(asked.Backends, 1)
 		if e.edition = r.edition; e.share == nil || e.isShared() {
 			r.dropRetained(e)
@@ -173,7 +175,7 @@ func (r *registry) leave(kind Kind, row Row, from Backends, ended *ending) bool 
 	for _, e := range changed {
 		if e.holds.backends() == 0 {
 			r.remove(e)
-			e.region.Require(nil) // the region may be retained, and the caller will free the words
+			e.conditions = nil
 		}
 		r.settleAround(e, ended)
 	}

@@ -3,11 +3,14 @@ package dropin
 import (
 	"container/list"
 	"slices"
+
+	"github.com/ferry-xfer/ferry/internal/region"
 )
 
 // Lists and peers reach memory through the innermost registration that covers it. When that view is deregistered and
 // one around it is not, the memory is still registered, and they must go on working. So the view's region, and its
 // share if the one around it is open to peers too, are retained until nothing covers them.
+// Meanwhile it has the conditions of one around it, since the caller frees the words of its own.
 
 // maxRetained bounds the views that are retained, since an agent cannot know when its peers are done with one.
 const maxRetained = 1 << 14
@@ -33,9 +36,13 @@ func (r *registry) settleAround(e *entry, ended *ending) {
 // settle retains or ends what the entry's back ends no longer hold.
 func (r *registry) settle(e *entry, ended *ending) {
 	var covered, coveredForPeers bool
+	var inherited []region.Condition
 	for outer := range r.inForce.spanning(e.space(), e.Addr, e.end) {
 		if outer != e && outer.source == e.source && e.end > e.Addr {
 			covered, coveredForPeers = true, outer.told && outer.isShared()
+			if inherited == nil {
+				inherited = outer.conditions
+			}
 		}
 		if coveredForPeers {
 			break
@@ -49,6 +56,9 @@ func (r *registry) settle(e *entry, ended *ending) {
 	case !keepsShare && e.share != nil:
 		ended.shares = append(ended.shares, e.takeShare())
 	}
+	if e.holds.backends() == 0 {
+		e.region.Require(inherited)
+	}
 	if e.retainedAt == nil {
 		e.retainedAt = r.queue.PushBack(e)
 		r.views.add(e)
@@ -59,6 +69,7 @@ func (r *registry) settle(e *entry, ended *ending) {
 func (r *registry) end(e *entry, ended *ending) {
 	r.dropRetained(e)
 	if e.holds.backends() == 0 {
+		e.region.Require(nil)
 		ended.entries = append(ended.entries, e)
 	} else if e.share != nil {
 		ended.shares = append(ended.shares, e.takeShare())

@@ -4,12 +4,14 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"pgregory.net/rapid"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/region"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
 
@@ -143,6 +145,28 @@ func TestNoPeerWritesThroughAViewOnceAllIsDeregistered(t *testing.T) {
 		WantError(t, Await(t, refused, "the writes"), errs.ErrRevoked)
 		WantBytes(t, pool, make([]byte, len(pool)))
 	}
+}
+
+func TestAViewHasThePoolsConditionOnlyWhileItIsRetainedUnderIt(t *testing.T) {
+	a := start(t, "agent")
+	memory := a.alloc(Noise(1, 300))
+	pool, view := memory[:200], memory[:100]
+	var ofPool, ofView atomic.Uint64
+	conditions := []region.Condition{{Word: &ofPool}, {Word: &ofView}}
+	Check(t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(pool, view), Conditions: conditions, Backends: ucx}))
+	r, _ := a.prepareRead("", DRAM, rowsOf(view))
+	a.deregister(view)
+	ofView.Store(1) // as if it had been freed
+	Check(t, a.run(r))
+
+	ofPool.Store(1)
+	WantError(t, a.run(r), errs.ErrRevoked)
+	a.register(view)
+	Check(t, a.run(r))
+	a.deregister(view)
+	a.register(memory)
+	a.deregister(pool)
+	Check(t, a.run(r))
 }
 
 func TestOnlySoManyViewsAreRetained(t *testing.T) {

@@ -20,6 +20,10 @@ type Condition struct {
 func (r *Region) Require(conditions []Condition) {
 	r.conditionsMu.Lock()
 	defer r.conditionsMu.Unlock()
+	if len(conditions) == 0 {
+		r.conditions.Store(nil)
+		return
+	}
 	r.conditions.Store(&conditions)
 	if home, ok := r.Home.(interface{ WatchConditions() }); ok {
 		home.WatchConditions()
@@ -34,7 +38,11 @@ func (r *Region) CheckConditions() error {
 	defer r.Guard.Release()
 	r.conditionsMu.RLock()
 	defer r.conditionsMu.RUnlock()
-	for _, c := range *r.conditions.Load() {
+	conditions := r.conditions.Load()
+	if conditions == nil {
+		return nil
+	}
+	for _, c := range *conditions {
 		if c.Word.Load() != c.Value {
 			return errMoved
 		}

@@ -80,13 +80,16 @@ def test_descriptors_are_refused_once_their_tensor_has_left_them(fate: str) -> N
 
 
 @pytest.mark.differs("Tensors", run_on_nixl=False)
-def test_a_peer_cannot_read_what_a_tensor_has_left_for_shared_memory(pair: Pair) -> None:
+@pytest.mark.parametrize("through_view", [False, True])
+def test_a_peer_cannot_read_what_a_tensor_has_left_for_shared_memory(through_view: bool, pair: Pair) -> None:
     import torch
 
-    tensor = torch.ones(100)
+    tensor = torch.ones(200)
     registered = pair.owner.register_memory([tensor, torch.empty(0)])
+    view = pair.owner.register_memory(tensor[:100] if through_view else tensor[100:])
     pair.agent.add_remote_agent(pair.owner.get_agent_metadata())
-    run(pair.agent, handle := prepare(pair.agent, "READ", pair.here, registered[0][:3], "owner"))
+    pair.owner.deregister_memory(view)
+    run(pair.agent, handle := prepare(pair.agent, "READ", pair.here, (tensor.data_ptr(), 400, 0), "owner"))
     assert pair.here.tobytes() == np.ones(100, np.float32).tobytes()
     tensor.share_memory_()
     with pytest.raises(nixlRemoteDisconnectError, match="given other memory"):

@@ -40,37 +40,6 @@ func textsAt(first *C.const_text, count C.int64_t, name string) []string {
 
 func messageOf(data []byte) *message { return &message{ferry.Event{Notify: data}} }
 
-// unlessCancelled is for work that takes no context. If ctx ends first, what it makes is closed when it comes.
-func unlessCancelled(work func() (object, error)) func(context.Context) (object, error) {
-	type result struct {
-		made object
-		err  error
-	}
-	return func(ctx context.Context) (object, error) {
-		done := make(chan result)
-		go func() {
-			var r result
-			r.err = contain(func() (err error) {
-				r.made, err = work()
-				return err
-			})
-			select {
-			case done <- r:
-			case <-ctx.Done():
-				if r.made != nil {
-					_ = r.made.Close() // there is nobody left to tell
-				}
-			}
-		}()
-		select {
-		case r := <-done:
-			return r.made, r.err
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-}
-
 //export ferry_nixl_new
 func ferry_nixl_new(name, backend *C.const_char, networked, listenPort C.int32_t, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
@@ -79,7 +48,7 @@ func ferry_nixl_new(name, backend *C.const_char, networked, listenPort C.int32_t
 			Name: text(name, "name"), Backend: text(backend, "backend"), Networked: networked != 0, ListenPort: int(listenPort),
 			Getenv: getenv, Log: theLog,
 		}
-		return begin(out, unlessCancelled(func() (object, error) {
+		return begin(out, abandonable("start agent", func(context.Context) (object, error) {
 			a, err := dropin.New(options)
 			if err != nil {
 				return nil, err
@@ -93,7 +62,7 @@ func ferry_nixl_new(name, backend *C.const_char, networked, listenPort C.int32_t
 func ferry_nixl_listen(handle C.ferry_nixl, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
 		a := lookUp[*nixl](handle)
-		return begin(out, unlessCancelled(func() (object, error) { return nil, a.Listen() }))
+		return begin(out, abandonable("listen", func(context.Context) (object, error) { return nil, a.Listen() }))
 	})
 }
 

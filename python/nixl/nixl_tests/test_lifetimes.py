@@ -4,6 +4,7 @@ import copy
 import os
 import pickle
 import signal
+import threading
 import weakref
 from typing import Any
 
@@ -108,6 +109,25 @@ def test_a_registration_that_fails_holds_only_what_was_held_before() -> None:
     with pytest.raises(nixlBackendError, match="descriptor 2"):
         agent.register_memory(descs)
     assert [tensor.untyped_storage().resizable() for tensor in (old, new)] == [False, True]
+
+
+@pytest.mark.differs("Tensors", run_on_nixl=False)
+def test_a_tensors_destructor_may_wait_for_a_thread_that_registers() -> None:
+    import torch
+
+    agent, tensor, stuck = nixl_agent("agent"), torch.ones(8), []
+
+    def destructor() -> None:
+        thread = threading.Thread(target=agent.register_memory, args=[torch.ones(8)])
+        thread.start()
+        thread.join(PATIENCE)
+        stuck.append(thread.is_alive())
+
+    registered = agent.register_memory(tensor)
+    weakref.finalize(tensor, destructor)
+    del tensor
+    agent.deregister_memory(registered)
+    assert stuck == [False]
 
 
 @pytest.mark.internals

@@ -4,7 +4,8 @@ import ctypes
 import struct
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import numpy.typing as npt
@@ -117,6 +118,15 @@ def _rows(kind: nixl_mem_t, rows: Rows) -> tuple[int, object, int]:
     return kind, rows.ctypes, len(rows)
 
 
+@contextmanager
+def _emptied(holds: list[Held | None]) -> Iterator[list[Held | None]]:
+    """Drop the holds at the end, even if a traceback keeps the list."""
+    try:
+        yield holds
+    finally:
+        holds.clear()
+
+
 class Core:
     """An agent of the library's. It is closed on collection, or else after the program's last atexit hook."""
 
@@ -127,6 +137,7 @@ class Core:
         self.name = name
         # A tensor is held from before the call that registers it until after the one that undoes the last
         # registration of its row, so Ctrl-C can only leak it. The lock keeps another thread from coming in between.
+        # Holds are made and dropped outside it, since they have a lock of their own and may run destructors.
         self._tensors: dict[_Key, tuple[Held, ...]] = {}  # one for each storage that has been registered as that row
         self._tensors_lock = threading.RLock()  # since a destructor may deregister
         self._handle = _await(_OF_SET_UP, "ferry_nixl_new", _string(name), _string(backend), networked, port)
@@ -157,10 +168,10 @@ class Core:
             return _call(_OF_SET_UP, "ferry_nixl_register", *arguments, None, backends)
 
         self.check_process()  # first, since a fork may have come while another thread held the lock
-        with self._tensors_lock:
-            keys = [(kind, *row) for row in rows.tolist()]
+        keys = [(kind, *row) for row in rows.tolist()]
+        with _emptied(descs._origins.hold([key[1:] for key in keys])) as holds, self._tensors_lock:
             before = {key: self._tensors.get(key, ()) for key in keys}
-            conditions = self._hold(keys, descs._origins.hold([key[1:] for key in keys]))
+            conditions = self._hold(keys, holds)
             if status := _lib.attempt("ferry_nixl_register", *arguments, conditions.ctypes, backends):
                 error = _failure(status, _OF_SET_UP)
                 self._tensors.update(before)
@@ -176,11 +187,11 @@ class Core:
             return self._tear_down("ferry_nixl_deregister", *arguments)
 
         self.check_process()
-        with self._tensors_lock:
+        with _emptied([]) as holds, self._tensors_lock:
             try:
                 self._tear_down("ferry_nixl_deregister", *arguments)
             finally:
-                self._forget([(kind, *row) for row in rows[gone].tolist()] if self._tensors else [])
+                holds += self._forget([(kind, *row) for row in rows[gone].tolist()] if self._tensors else [])
         descs._origins.let_go()
 
     def _hold(self, keys: list[_Key], holds: list[Held | None]) -> npt.NDArray[np.uint64]:
@@ -191,9 +202,8 @@ class Core:
                 self._tensors[key] = (*earlier, held)
         return np.array([held.condition if held else (0, 0) for held in holds], np.uint64)
 
-    def _forget(self, keys: list[_Key]) -> None:
-        for key in keys:
-            self._tensors.pop(key, None)
+    def _forget(self, keys: list[_Key]) -> list[Held]:
+        return [held for key in keys for held in self._tensors.pop(key, ())]
 
     def metadata(self, kind: nixl_mem_t, rows: Rows | None) -> bytes:
         chosen = (kind, None, -1) if rows is None else _rows(kind, rows)

@@ -9,7 +9,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"strings"
-	"sync/atomic"
 	"unsafe"
 
 	"github.com/ferry-xfer/ferry"
@@ -104,8 +103,11 @@ func ferry_nixl_register(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl
 			r.Texts = textsAt(texts, count, "texts")
 		}
 		if conditions != nil {
-			for _, c := range array(conditions, count, "conditions") {
-				r.Conditions = append(r.Conditions, regions.Condition{Word: (*atomic.Uint64)(unsafe.Pointer(c.word)), Value: uint64(c.value)})
+			r.Conditions = make([][]regions.Condition, len(r.Rows))
+			for i, ofRow := range array((*[3]C.const_condition)(unsafe.Pointer(conditions)), count, "conditions") {
+				if ofRow[0].word != nil {
+					r.Conditions[i] = conditionsAt(&ofRow[0], C.int64_t(len(ofRow)))
+				}
 			}
 		}
 		return lookUp[*nixl](handle).Register(r)

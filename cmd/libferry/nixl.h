@@ -25,7 +25,7 @@ ferry_status ferry_nixl_use_bucket(ferry_nixl agent, const char *const *params, 
 ferry_status ferry_nixl_object_sizes(ferry_nixl agent, const char *const *keys, int64_t count, ferry_task *task);
 /*
  * Backends has a bit for each, and the low 8 are for those that are networked: only their memory is in the metadata.
- * Texts and conditions are NULL, or one for each row. A condition's word is NULL, or lasts until its row is gone.
+ * Texts are NULL or one for each row, and conditions NULL or three. A row's words are NULL, or last until it is gone.
  */
 ferry_status ferry_nixl_register(ferry_nixl agent, int32_t type, const ferry_nixl_row *rows, int64_t count, const char *const *texts, const ferry_condition *conditions, int32_t backends);
 /* No backends is all that have a row. Even if it fails, it sets gone to 1 for each row that is now registered with none. */

@@ -35,9 +35,9 @@ func (e *entry) isShared() bool { return e.share != nil && e.holds.backends()&Ne
 type Registration struct {
 	Kind Kind
 	Rows []Row
-	// These two are nil, or have an element for each row. A condition may be zero, and is read until its row has gone.
+	// These two are nil, or have an element for each row. A row's conditions may be nil, and are read until it has gone.
 	Texts      []string
-	Conditions []region.Condition
+	Conditions [][]region.Condition
 	Backends   Backends
 }
 
@@ -93,8 +93,8 @@ func (a *Agent) enter(made []*entry, asked Registration) (spare []*entry, err er
 		if e.holds.backends() == 0 {
 			r.add(e)
 		}
-		if asked.Conditions != nil && asked.Conditions[i].Word != nil {
-			e.conditions = []region.Condition{asked.Conditions[i]}
+		if asked.Conditions != nil && asked.Conditions[i] != nil {
+			e.conditions = asked.Conditions[i]
 		}
 		e.region.Require(e.conditions)
 		e.holds.add(asked.Backends, 1)

@@ -152,7 +152,7 @@ func TestAViewHasThePoolsConditionOnlyWhileItIsRetainedUnderIt(t *testing.T) {
 	memory := a.alloc(Noise(1, 300))
 	pool, view := memory[:200], memory[:100]
 	var ofPool, ofView atomic.Uint64
-	conditions := []region.Condition{{Word: &ofPool}, {Word: &ofView}}
+	conditions := [][]region.Condition{{{Word: &ofPool}}, {{Word: &ofView}}}
 	Check(t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(pool, view), Conditions: conditions, Backends: ucx}))
 	r, _ := a.prepareRead("", DRAM, rowsOf(view))
 	a.deregister(view)

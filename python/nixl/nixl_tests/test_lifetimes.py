@@ -63,7 +63,7 @@ def test_a_tensor_cannot_be_resized_until_it_is_deregistered(by_descs: bool) -> 
 
 
 @pytest.mark.differs("Tensors", run_on_nixl=False)
-@pytest.mark.parametrize("fate", ["freed", "resized", "moved"])
+@pytest.mark.parametrize("fate", ["freed", "resized", "replaced", "moved"])
 def test_descriptors_are_refused_once_their_tensor_has_left_them(fate: str) -> None:
     import torch
 
@@ -74,6 +74,8 @@ def test_descriptors_are_refused_once_their_tensor_has_left_them(fate: str) -> N
         del tensor
     elif fate == "resized":
         tensor.untyped_storage().resize_(0)
+    elif fate == "replaced":
+        tensor.data = torch.zeros(1024)
     else:
         tensor.share_memory_()
     with pytest.raises(nixlInvalidParamError, match="freed, resized or moved"):
@@ -82,7 +84,8 @@ def test_descriptors_are_refused_once_their_tensor_has_left_them(fate: str) -> N
 
 @pytest.mark.differs("Tensors", run_on_nixl=False)
 @pytest.mark.parametrize("through_view", [False, True])
-def test_a_peer_cannot_read_what_a_tensor_has_left_for_shared_memory(through_view: bool, pair: Pair) -> None:
+@pytest.mark.parametrize("move", ["share_memory_", "set_"])
+def test_a_peer_cannot_read_what_a_tensor_has_left(move: str, through_view: bool, pair: Pair) -> None:
     import torch
 
     tensor = torch.ones(200)
@@ -92,10 +95,64 @@ def test_a_peer_cannot_read_what_a_tensor_has_left_for_shared_memory(through_vie
     pair.owner.deregister_memory(view)
     run(pair.agent, handle := prepare(pair.agent, "READ", pair.here, (tensor.data_ptr(), 400, 0), "owner"))
     assert pair.here.tobytes() == np.ones(100, np.float32).tobytes()
-    tensor.share_memory_()
+    getattr(tensor, move)()
     with pytest.raises(nixlRemoteDisconnectError, match="given other memory"):
         run(pair.agent, handle)
     pair.owner.deregister_memory(registered)
+
+
+@pytest.mark.differs("Tensors")
+def test_memory_that_a_tensor_has_left_can_be_registered_through_another() -> None:
+    import torch
+
+    agent, weight = nixl_agent("agent"), torch.ones(8)
+    register(agent, got := np.zeros(8, np.float32))
+    registered, first = agent.register_memory(weight), weight.data
+    handle = prepare(agent, "READ", got, registered[0][:3], "agent")
+    weight.data = torch.zeros(8)
+    with pytest.raises(nixlBackendError, match="given other memory"):
+        run(agent, handle)
+    agent.register_memory(first)
+    run(agent, handle)
+    assert got.all()
+
+
+@pytest.mark.differs("Tensors")
+def test_a_tensor_can_be_swapped_only_once_it_is_deregistered() -> None:
+    import torch
+
+    agent, tensor = nixl_agent("agent"), torch.ones(8)
+    registered = agent.register_memory(tensor)
+    with pytest.raises(RuntimeError, match="Cannot swap"):
+        torch.utils.swap_tensors(tensor, torch.zeros(8))
+    agent.deregister_memory(registered)
+    torch.utils.swap_tensors(tensor, torch.zeros(8))
+
+
+@pytest.mark.differs("Tensors", run_on_nixl=False)
+def test_fsdp2_trains_after_its_parameters_have_been_registered(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    output = python("""
+        import nixl, torch, torch.distributed as dist
+        from torch.distributed.fsdp import fully_shard
+
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        agent, model = nixl.nixl_agent("agent"), torch.nn.Linear(8, 8)
+        fully_shard(model, mesh=dist.init_device_mesh("cpu", (1,)))
+        try:
+            agent.register_memory(model.weight)
+        except TypeError as error:
+            print(error)
+        for _ in range(2):
+            model.unshard()
+            storage = model.weight.untyped_storage()
+            agent.deregister_memory(agent.register_memory(model.weight))
+            model.reshard()
+            print(storage.nbytes())
+            model(torch.ones(1, 8)).sum().backward()
+        dist.destroy_process_group()
+    """)
+    assert output.endswith("its to_local() returns\n0\n0\n")
 
 
 @pytest.mark.differs("Tensors", run_on_nixl=False)

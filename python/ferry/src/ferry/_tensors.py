@@ -175,3 +175,7 @@ class Hold:
             (offset, _word(offset)),
             (data, _word(data)),
         )
+
+    def stands_for(self, other: "Hold") -> bool:
+        """Reports whether both keep one storage, and this one's tensor has not left it."""
+        return self._held is other._held and all(_word(address) == value for address, value in self.conditions)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 import numpy.typing as npt
 from ferry._exit import Finalizer
+from ferry._tensors import Condition, Hold
 
 import ferry
 from ferry import _lib, _waiting
@@ -26,7 +27,6 @@ from ._errors import (
     nixlRepostActiveError,
 )
 from ._lists import Rows, nixlRegDList, nixlXferDList
-from ._origins import Held
 from ._signatures import SIGNATURES
 
 _lib.SIGNATURES.update(SIGNATURES)
@@ -56,6 +56,7 @@ _OF_METADATA: Meanings = {**_OF_CALL, ferry.Error: nixlMismatchError, ferry.Exis
 
 _SLICE_NS = 50_000_000  # of a wait, since Python runs its signal handlers only between calls
 _NOTE_HEAD = struct.Struct("=II")
+_NO_CONDITIONS = ((0, 0),) * 3
 _Key = tuple[int, ...]  # a memory type, an address, a length and a device
 
 
@@ -119,7 +120,7 @@ def _rows(kind: nixl_mem_t, rows: Rows) -> tuple[int, object, int]:
 
 
 @contextmanager
-def _emptied(holds: list[Held | None]) -> Iterator[list[Held | None]]:
+def _emptied(holds: list[Hold | None]) -> Iterator[list[Hold | None]]:
     """Drop the holds at the end, even if a traceback keeps the list."""
     try:
         yield holds
@@ -138,7 +139,7 @@ class Core:
         # A tensor is held from before the call that registers it until after the one that undoes the last
         # registration of its row, so Ctrl-C can only leak it. The lock keeps another thread from coming in between.
         # Holds are made and dropped outside it, since they have a lock of their own and may run destructors.
-        self._tensors: dict[_Key, tuple[Held, ...]] = {}  # one for each storage that has been registered as that row
+        self._tensors: dict[_Key, tuple[Hold, ...]] = {}  # one for each storage that has been registered as that row
         self._tensors_lock = threading.RLock()  # since a destructor may deregister
         self._handle = _await(_OF_SET_UP, "ferry_nixl_new", _string(name), _string(backend), networked, port)
         self._finalizer = Finalizer(self, _release, self._handle, self._tensors)
@@ -171,7 +172,7 @@ class Core:
         keys = [(kind, *row) for row in rows.tolist()]
         with _emptied(descs._origins.hold([key[1:] for key in keys])) as holds, self._tensors_lock:
             before = {key: self._tensors.get(key, ()) for key in keys}
-            conditions = self._hold(keys, holds)
+            conditions = np.array([*map(self._hold, keys, holds)], np.uint64)
             if status := _lib.attempt("ferry_nixl_register", *arguments, conditions.ctypes, backends):
                 error = _failure(status, _OF_SET_UP)
                 self._tensors.update(before)
@@ -194,15 +195,18 @@ class Core:
                 holds += self._forget([(kind, *row) for row in rows[gone].tolist()] if self._tensors else [])
         descs._origins.let_go()
 
-    def _hold(self, keys: list[_Key], holds: list[Held | None]) -> npt.NDArray[np.uint64]:
-        """Keep the holds that are new, and return the condition of each row."""
-        for key, held in zip(keys, holds, strict=True):
-            earlier = self._tensors.get(key, ())
-            if held and all(other.condition != held.condition for other in earlier):
-                self._tensors[key] = (*earlier, held)
-        return np.array([held.condition if held else (0, 0) for held in holds], np.uint64)
+    def _hold(self, key: _Key, hold: Hold | None) -> tuple[Condition, ...]:
+        """Keep a hold unless an earlier one does its work, and return the row's conditions."""
+        if hold is None:
+            return _NO_CONDITIONS
+        earlier = self._tensors.get(key, ())
+        for other in earlier:
+            if other.stands_for(hold):
+                return other.conditions
+        self._tensors[key] = (*earlier, hold)
+        return hold.conditions
 
-    def _forget(self, keys: list[_Key]) -> list[Held]:
+    def _forget(self, keys: list[_Key]) -> list[Hold]:
         return [held for key in keys for held in self._tensors.pop(key, ())]
 
     def metadata(self, kind: nixl_mem_t, rows: Rows | None) -> bytes:

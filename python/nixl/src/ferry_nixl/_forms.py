@@ -4,6 +4,7 @@ import sys
 from typing import Any, TypeVar
 
 import numpy as np
+from ferry._memory import refuse_distributed
 
 from ._core import Indices
 from ._enums import nixl_mem_t
@@ -47,6 +48,8 @@ def to_list(wanted: type[List], descs: Any, mem_type: str | None) -> List:
     if wanted is nixlRemoteDList and not isinstance(descs[0], tuple):
         raise WrongForm("remote descriptors must be tuples of (address, length, device, agent)")
     if tensors := _tensors_in(descs):
+        for tensor in {type(tensor): tensor for tensor in tensors}.values():
+            refuse_distributed(tensor)
         device = tensors[0].device
         if device.type not in ("cpu", "cuda") or any(t.device != device or not t.is_contiguous() for t in tensors):
             raise WrongForm("tensors must be contiguous, and all on the CPU or on one CUDA device")

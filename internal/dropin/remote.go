@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
-	"github.com/ferry-xfer/ferry/internal/clock"
 	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -15,17 +13,15 @@ import (
 
 // A remote is an agent whose metadata has been added.
 type remote struct {
-	peer *engine.Peer
-	run  wire.RunID
+	peer   *engine.Peer
+	ticket string
+	run    wire.RunID
 	table
 }
 
-// retryPause follows a question whose link has broken under it.
-const retryPause = 10 * time.Millisecond
-
 // AddRemote adds to what is known of an agent, and returns its name. Metadata that comes after the peer was lost takes
 // the place of all that was known. It waits on the network only if another agent of that name is known and has not
-// been lost: until that one is, or answers, which is ErrExists.
+// been lost: until that one has gone, or answers, which is ErrExists.
 func (a *Agent) AddRemote(ctx context.Context, blob []byte) (string, error) {
 	m, err := parseMetadata(blob)
 	if err != nil {
@@ -41,27 +37,13 @@ func (a *Agent) AddRemote(ctx context.Context, blob []byte) (string, error) {
 		if old == nil && known >= engine.DefaultLimits.Peers {
 			err = errs.New(errs.ErrLimit, "%d remote agents are known; remove some first", engine.DefaultLimits.Peers)
 		} else if old != nil && old.run != m.run {
-			err = old.awaitLoss(ctx)
+			err = a.awaitEnd(ctx, old)
 		}
 		if err == nil {
 			added, err = a.supersede(old, m)
 		}
 	}
 	return m.name, err
-}
-
-// awaitLoss tells an agent that has been restarted from one that is alive beside another of its name.
-func (r *remote) awaitLoss(ctx context.Context) error {
-	for r.peer.Err() == nil {
-		if probe, err := r.peer.Open(ctx, wire.ProbeName); err == nil {
-			const cause = "another agent named %q has been added, and is alive; give each its own name, or remove that one first"
-			return errors.Join(errs.New(errs.ErrExists, cause, r.peer.Name()), probe.Close())
-		}
-		if r.peer.Err() == nil && !clock.Sleep(ctx, retryPause) {
-			return ctx.Err()
-		}
-	}
-	return nil
 }
 
 // supersede adds the metadata, unless old is no longer what is known by its name.
@@ -77,7 +59,8 @@ func (a *Agent) supersede(old *remote, m *metadata) (added bool, err error) {
 	}
 	r := old
 	if r == nil || r.peer != peer {
-		r = &remote{peer: peer, run: m.run, table: table{blank: peer.Redeem(wire.Grant{Readable: true, Writable: true})}}
+		r = &remote{peer: peer, ticket: m.ticket, run: m.run}
+		r.blank = peer.Redeem(wire.Grant{Readable: true, Writable: true})
 	}
 	r.learn(m) // first, so that nobody finds the agent without its registrations
 	a.remotes[m.name] = r

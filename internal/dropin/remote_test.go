@@ -122,6 +122,25 @@ func TestANameWaitsForItsSilentHolderToAnswerOrBeLost(t *testing.T) {
 	}
 }
 
+func TestARunThatDialedAndCrashedIsReplacedBeforeItsTimeout(t *testing.T) {
+	const tcp = "FERRY_TRANSPORT=tcp"
+	first, second, reader := start(t, "owner", tcp), start(t, "owner", tcp), start(t, "reader", tcp)
+	link, readers := reader.stalled()
+	address, firsts := first.stalled()
+	link.Resume()
+	first.add(readers)
+	Check(t, first.Notify(Context(t), "reader", nil))
+	Eventually(t, "the link", func() bool { return len(reader.Notes()) == 1 })
+	reader.add(firsts)
+	old := Must(reader.remote("owner")).peer
+
+	address.Close()
+	WantError(t, ErrOf(reader.AddRemote(Context(t), second.Metadata())), errs.ErrExists) // since the link still works
+	link.Close()
+	reader.add(second.Metadata())
+	Check(t, old.Err())
+}
+
 func TestASenderThatGivesUpOnAFullOutboxHasSentNothing(t *testing.T) {
 	receiver, sender := start(t, "receiver"), start(t, "sender")
 	proxy, metadata := receiver.stalled()

@@ -161,7 +161,7 @@ func TestAViewHasThePoolsConditionOnlyWhileItIsRetainedUnderIt(t *testing.T) {
 
 	ofPool.Store(1)
 	WantError(t, a.run(r), errs.ErrRevoked)
-	a.register(view)
+	Check(t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(view), Backends: posix}))
 	Check(t, a.run(r))
 	a.deregister(view)
 	a.register(memory)

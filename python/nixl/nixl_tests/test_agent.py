@@ -48,6 +48,19 @@ def test_every_back_end_is_made_that_needs_no_bucket() -> None:
         agent.create_backend("OBJ")
 
 
+@pytest.mark.internals
+def test_the_first_networked_back_end_chooses_the_transports(monkeypatch: pytest.MonkeyPatch) -> None:
+    from ferry_nixl import _agent
+
+    core, chosen = _agent.Core, []
+    monkeypatch.setattr(
+        _agent, "Core", lambda name, backend, *rest: chosen.append(backend) or core(name, backend, *rest)
+    )
+    for backends in (["POSIX", "LIBFABRIC", "UCX"], ["POSIX"]):
+        nixl_agent("agent", nixl_agent_config(backends=backends))
+    assert chosen == ["LIBFABRIC", "POSIX"]
+
+
 def test_a_transfer_is_posted_again_with_its_latest_message(pair: Pair) -> None:
     handle = pair.read(b"first")
     for message in (b"", b"second", b""):

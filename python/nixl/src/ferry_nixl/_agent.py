@@ -64,6 +64,7 @@ class nixlAgent:
 
         self._creating = threading.Lock()
         self._started: Core | None = None
+        self._planned = ""  # the first networked back end that is to come, which then chooses the transports
         self._backends: dict[int, _Backend] = {}  # replaced and never changed, so that readers need no lock
         self._devices: dict[int, bytes] = {}
 
@@ -97,7 +98,7 @@ class nixlAgent:
         with self._creating:
             if any(other.name == name for other in self._backends.values()):
                 raise failure(nixlInvalidParamError, f"the agent has back end {name} already")
-            core = self._started or Core(self._name, name, backend.plugin.networked, self._listen_port)
+            core = self._started or Core(self._name, self._planned or name, backend.plugin.networked, self._listen_port)
             if backend.plugin.networked:
                 core.listen()
             elif name == "OBJ":

@@ -62,6 +62,7 @@ class nixl_agent:
         self.backend_options: dict[str, dict[str, str]] = {}
         self.backend_mems: dict[str, list[str]] = {}
 
+        self.agent._planned = next((b for b in config.backends if b in PLUGINS and PLUGINS[b].networked), "")
         for backend in config.backends:
             if backend not in self.plugin_list:
                 logger.warning("Ferry has nothing in the place of back end %s, so it is skipped", backend)

@@ -24,7 +24,7 @@ func (a *Agent) awaitEnd(ctx context.Context, r *remote) error {
 			const cause = "another agent named %q has been added, and is alive; give each its own name, or remove that one first"
 			return errs.New(errs.ErrExists, cause, r.peer.Name())
 		}
-		if r.peer.Err() != nil || a.isRefusedAt(ctx, r.ticket, patience) {
+		if r.peer.Err() == nil && a.isRefusedAt(ctx, r.ticket, patience) {
 			return nil
 		}
 		if !clock.Sleep(ctx, retryPause) {

@@ -2,11 +2,11 @@
 package procmaps
 
 import (
-	"bytes"
-	"io"
+	"bufio"
 	"os"
 	"sort"
 	"strconv"
+	"strings"
 )
 
 // An Access is what may be done with memory. Each allows what the smaller ones do.
@@ -27,7 +27,8 @@ type mapping struct {
 // A Reader serves one batch of questions, since it may keep what it has read. The zero value is ready, and must be closed.
 type Reader struct {
 	opened bool
-	file   *os.File // or nil
+	file   *os.File       // or nil
+	lines  *bufio.Scanner // of the file, once a query has failed
 	listed []mapping
 	last   mapping
 }
@@ -50,13 +51,17 @@ func (r *Reader) find(address uint64) bool {
 		r.opened = true
 		r.file, _ = os.Open("/proc/self/maps")
 	}
-	if r.file != nil && r.listed == nil {
+	if r.file == nil {
+		return false
+	}
+	if r.lines == nil {
 		if m, ok := query(r.file, address); ok {
 			r.last = m
 			return true
 		}
-		r.listed = parse(r.file)
+		r.lines = bufio.NewScanner(r.file)
 	}
+	r.readTo(address)
 	at := sort.Search(len(r.listed), func(i int) bool { return r.listed[i].end > address })
 	if at == len(r.listed) || r.listed[at].start > address {
 		return false
@@ -65,20 +70,18 @@ func (r *Reader) find(address uint64) bool {
 	return true
 }
 
-// parse reads lines that start like "7f00-7f80 rw-p".
-func parse(maps io.Reader) []mapping {
-	text, _ := io.ReadAll(maps) // what is missing is not known
-	listed := []mapping{}
-	for line := range bytes.Lines(text) {
-		first, rest, _ := bytes.Cut(line, []byte("-"))
-		last, rights, _ := bytes.Cut(rest, []byte(" "))
-		start, startErr := strconv.ParseUint(string(first), 16, 64)
-		end, endErr := strconv.ParseUint(string(last), 16, 64)
+// readTo lists the mappings up to an address. It reads no further, since a process with many libraries has
+// thousands, and those come after most of its data. A line starts like "7f00-7f80 rw-p".
+func (r *Reader) readTo(address uint64) {
+	for (len(r.listed) == 0 || r.listed[len(r.listed)-1].end <= address) && r.lines.Scan() {
+		first, rest, _ := strings.Cut(r.lines.Text(), "-")
+		last, rights, _ := strings.Cut(rest, " ")
+		start, startErr := strconv.ParseUint(first, 16, 64)
+		end, endErr := strconv.ParseUint(last, 16, 64)
 		if startErr == nil && endErr == nil && len(rights) >= 2 {
-			listed = append(listed, mapping{start, end, accessOf(rights[0] == 'r', rights[1] == 'w')})
+			r.listed = append(r.listed, mapping{start, end, accessOf(rights[0] == 'r', rights[1] == 'w')})
 		}
 	}
-	return listed
 }
 
 func accessOf(readable, writable bool) Access {

@@ -1,7 +1,7 @@
 package procmaps
 
 import (
-	"bytes"
+	"bufio"
 	"os"
 	"slices"
 	"testing"
@@ -19,9 +19,10 @@ func TestARangeAllowsWhatAllOfItsPagesDo(t *testing.T) {
 	for i, access := range pages {
 		Check(t, unix.Mprotect(memory[i*page:][:page], []int{unix.PROT_NONE, unix.PROT_READ, unix.PROT_READ | unix.PROT_WRITE}[access]))
 	}
+	maps := Must(os.Open("/proc/self/maps"))
 	readers := map[string]*Reader{
 		"this kernel":  {},
-		"an older one": {opened: true, listed: parse(bytes.NewReader(Must(os.ReadFile("/proc/self/maps"))))},
+		"an older one": {opened: true, file: maps, lines: bufio.NewScanner(maps)},
 	}
 	for name, r := range readers {
 		for first := range pages {

@@ -185,7 +185,7 @@ func TestASourceThatChangesReplacesNothing(t *testing.T) {
 }
 
 func TestSmallFilesShareRoundTrips(t *testing.T) {
-	const count = 2000
+	const count = 10_000
 	files := make(treetest.Files)
 	for i := range count {
 		files[fmt.Sprint(i/10, "/", i)] = fmt.Sprint(i)

@@ -25,6 +25,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/region"
 	"github.com/ferry-xfer/ferry/internal/s3test"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 	"github.com/ferry-xfer/ferry/store/s3"
@@ -202,6 +204,31 @@ func TestWhichDownloadsAreChecked(t *testing.T) {
 				Check(t, err)
 			}
 		})
+	}
+}
+
+func TestVerifyReadsBackOnlyWhatWasNotHashed(t *testing.T) {
+	const uploaded = 2 << 20 // so that the first GET holds whole parts, and the other two do not
+	content := Noise(1, 5*uploaded)
+	parts := slices.Collect(slices.Chunk(content, uploaded))
+	var sums []byte
+	for _, part := range parts {
+		sums = append(sums, sumOf(md5.New(), part)...)
+	}
+	etag := func(h http.Header, _ *http.Request) { h.Set("ETag", fmt.Sprintf(`"%x-5"`, md5.Sum(sums))) }
+	s := sumStore{parts, etag}.scene(t, new(atomic.Int32))
+	for _, damaged := range []int{0, 2 * uploaded, len(content) - 1} {
+		object, memory, ctx := Must(s.bucket.Open(s.Ctx, "key")), make([]byte, len(content)), region.WithPins(s.Ctx)
+		src, dst := Must(s.Initiator.Attach(object)), s.Local(memory)
+		for _, get := range [][2]int64{{0, 2 * uploaded}, {2 * uploaded, uploaded + 1}, {3*uploaded + 1, 2*uploaded - 1}} {
+			Check(t, s.Initiator.Copy(ctx, dst.Range(get[0], get[1]), src.Range(get[0], get[1]), ferry.CopyOptions{}))
+		}
+		memory[damaged] ^= 1
+		if err := region.DriverOf(object).Object.(region.Verifier).Verify(ctx, bytes.NewReader(memory)); damaged == 0 {
+			Check(t, err)
+		} else {
+			WantError(t, err, nil, "checksum did not match")
+		}
 	}
 }
 

@@ -43,7 +43,6 @@ func applySettings(seat *group.Config, env *settings.Settings, log io.Writer) {
 	client := env.Client(log)
 	seat.Agent.SocketDir, seat.Agent.Logger, seat.Agent.Transports = client.SocketDir, client.Logger, client.Transports
 	if !filepath.IsAbs(seat.Root) {
-		seat.Agent.TLS = client.TLS
 		seat.Agent.Listen = env.ListenOnAnyPort()
 	}
 	if meetsByName(seat) {

@@ -4,6 +4,7 @@ package launch
 
 import (
 	"cmp"
+	"crypto/tls"
 	"slices"
 	"strings"
 	"unicode"
@@ -30,6 +31,7 @@ type Place struct {
 	Rank, Size int
 	Root       string // rank 0's host:port, the absolute path of its Unix socket, or a name in a directory
 	Secret     []byte
+	TLS        *tls.Config
 	Encryption handshake.Encryption
 	Transports []string // their names, in order of preference, or nil if the choice is the program's
 
@@ -81,6 +83,11 @@ func FromEnv(getenv func(string) string) (Place, error) {
 	}
 	if p.Encryption, err = handshake.ParseEncryption(cmp.Or(env.get(EncryptionVariable), "auto")); err != nil {
 		return Place{}, env.malformed(EncryptionVariable, "auto, on or off")
+	}
+	if !strings.HasPrefix(p.Root, "/") { // ranks that meet at a socket stay on loopback, which a certificate seldom names
+		if p.TLS, err = findTLS(env); err != nil {
+			return Place{}, err
+		}
 	}
 	if p.Size > 1 && p.Root == "" {
 		p.NoRoot = errs.New(errs.ErrNotFound, "%s does not say where rank 0 is: set %s to its host:port on every rank", l.name, RootVariable)

@@ -13,9 +13,9 @@ const (
 	Advertise      = "FERRY_ADVERTISE"
 	Secret         = launch.SecretVariable
 	Encryption     = launch.EncryptionVariable
-	TLSCA          = "FERRY_TLS_CA_FILE"
-	TLSCert        = "FERRY_TLS_CERT_FILE"
-	TLSKey         = "FERRY_TLS_KEY_FILE"
+	TLSCA          = launch.TLSCAVariable
+	TLSCert        = launch.TLSCertVariable
+	TLSKey         = launch.TLSKeyVariable
 	SocketDir      = "FERRY_SOCKET_DIR"
 	LogLevel       = "FERRY_LOG_LEVEL"
 	Transport      = "FERRY_TRANSPORT"

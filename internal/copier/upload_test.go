@@ -85,7 +85,8 @@ func testUploads(t *testing.T, direct *s3test.Server) {
 		Check(t, r.cp(src, dst+c.key))
 		r.want(1, 0, c.resumed, c.retries)
 		WantBytes(t, store.Get(c.key), Must(os.ReadFile(src)))
-		if parts.Load() != c.parts || len(uploads()) > 0 || journal() != "" {
+		// Once the last part has found the upload gone, the journal no longer answers for the eight that race with it.
+		if extra := parts.Load() - c.parts; extra < 0 || extra > int64(8*c.retries) || len(uploads()) > 0 || journal() != "" {
 			t.Fatalf("%s: sent %d parts, and left %d uploads and the journal %q", c.key, parts.Load(), len(uploads()), journal())
 		}
 	}

@@ -150,7 +150,11 @@ func (r *Request) carryLegs(ctx context.Context) error {
 func (r *Request) carry(ctx context.Context, l leg, width int) error {
 	switch {
 	case l.whole.Region == nil:
-		return crew.Each(ctx, width, r.pipe.spans(l), func(ctx context.Context, s list.Span) error { return r.move(ctx, l, s) })
+		err := crew.Each(ctx, width, r.pipe.spans(l), func(ctx context.Context, s list.Span) error { return r.move(ctx, l, s) })
+		if err == nil && r.pipe.hasObjects && r.peer == nil {
+			err = l.verify(ctx, width)
+		}
+		return err
 	case l.whole.Region.Kind == region.Remote:
 		return r.havePulled(ctx, l)
 	default:

@@ -83,7 +83,8 @@ type Content struct {
 	MustSettle bool
 }
 
-// A Verifier is an [Object] that can check a whole copy of itself, if its store has a checksum.
+// A Verifier is an [Object] that can check a whole copy of itself, if its store has a checksum. An
+// [io.SectionReader] that is shorter than the object is not checked.
 type Verifier interface {
 	Verify(ctx context.Context, copied io.ReaderAt) error
 }

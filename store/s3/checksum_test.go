@@ -6,6 +6,7 @@ import (
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"hash"
 	"hash/crc32"
@@ -14,6 +15,8 @@ import (
 	"math"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,6 +32,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/region"
 	"github.com/ferry-xfer/ferry/internal/s3test"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/store/file"
 	"github.com/ferry-xfer/ferry/store/s3"
 )
 
@@ -175,8 +179,8 @@ func TestWhichDownloadsAreChecked(t *testing.T) {
 		"parts_in_ranges":     {sumStore{many, always("ETag", fmt.Sprintf(`"%x-6"`, composite(md5.New, many)))}, true},
 		"crc32_across_ranges": {sumStore{uneven, always("ETag", `"a-2"`, crcHeader, encode(composite(ieee, uneven))+"-2")}, true},
 		"ragged_parts":        {sumStore{ragged, always("ETag", `"a-3"`, crcHeader, encode(composite(ieee, ragged))+"-3")}, false},
-		"md5_across_ranges":   {sumStore{uneven, always("ETag", fmt.Sprintf(`"%x-2"`, composite(md5.New, uneven)))}, false},
-		"sha256_of_ranges":    {sumStore{even, always("X-Amz-Checksum-Sha256", encode(sumOf(sha256.New(), content)))}, false},
+		"md5_across_ranges":   {sumStore{uneven, always("ETag", fmt.Sprintf(`"%x-2"`, composite(md5.New, uneven)))}, true},
+		"sha256_of_ranges":    {sumStore{even, always("X-Amz-Checksum-Sha256", encode(sumOf(sha256.New(), content)))}, true},
 		"etag":                {sumStore{small, always("ETag", fmt.Sprintf(`"%x"`, md5.Sum(small[0])), encryption, "AES256")}, true},
 		"etag_with_kms":       {sumStore{small, always("ETag", otherMD5, encryption, "aws:kms")}, false},
 		"etag_with_key":       {sumStore{small, always("ETag", otherMD5, encryption+"-Customer-Algorithm", "AES256")}, false},
@@ -205,6 +209,18 @@ func TestWhichDownloadsAreChecked(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestWhatCannotBeReadBackIsNoMismatch(t *testing.T) {
+	content := Noise(1, part+2000)
+	etag := func(h http.Header, _ *http.Request) { h.Set("ETag", fmt.Sprintf(`"%x"`, md5.Sum(content))) }
+	s := sumStore{[][]byte{content}, etag}.scene(t, new(atomic.Int32))
+	s.wantRead("key", content[:part+1000])
+	start := s.Local(make([]byte, part)).All()
+	Check(t, s.Copy(ferry.Concat(start, s.Local(make([]byte, 1000)).Strided(0, 1000, 0, 2)), s.object("key", len(content)).All()))
+	writeOnly := Must(os.OpenFile(filepath.Join(t.TempDir(), "file"), os.O_WRONLY|os.O_CREATE, 0o600))
+	dst := Must(s.Initiator.Attach(Must(file.New(writeOnly, file.Options{Write: true, Size: int64(len(content))}))))
+	Check(t, errors.Join(s.Copy(dst.All(), s.object("key", len(content)).All()), writeOnly.Close()))
 }
 
 func TestVerifyReadsBackOnlyWhatWasNotHashed(t *testing.T) {

@@ -28,6 +28,9 @@ func (o *object) Verify(ctx context.Context, copied io.ReaderAt) error {
 	if err != nil || !whole.isUsable() {
 		return o.failed(ctx, "read", err)
 	}
+	if part, ok := copied.(*io.SectionReader); ok && part.Size() < whole.size {
+		return nil
+	}
 	gaps := slices.Values(r.tally.gaps(whole.size, whole.partSize))
 	return o.failed(ctx, "read", crew.Each(ctx, rereadWidth, gaps, func(ctx context.Context, g gap) error {
 		s := &stream{ctx: ctx, object: o, reading: r, off: g.off, left: g.size}

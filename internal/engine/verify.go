@@ -1,0 +1,85 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"iter"
+	"slices"
+
+	"github.com/ferry-xfer/ferry/internal/crew"
+	"github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/view"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// verify checks the objects that a local copy has read in several requests. An MD5 or SHA cannot be taken from
+// those, so the store reads back from dst what it has not hashed.
+func (l leg) verify(ctx context.Context, width int) error {
+	// A user's store need not give back what it was given.
+	if slices.ContainsFunc(l.dst.Regions(), func(r *region.Region) bool { return r.Kind == region.Stored && r.Batcher == nil }) {
+		return nil
+	}
+	return crew.Each(ctx, width, l.longObjects(), func(ctx context.Context, s list.Span) error {
+		verifier := l.src.ExtentAt(s.Off, 1).Region.Object.(region.Verifier)
+		err := verifier.Verify(ctx, io.NewSectionReader(listReader{ctx, l.dst}, s.Off, s.Len))
+		// A file that is open only for writing has no copy to read back, nor have pieces that were written over.
+		if err != nil && (errors.Is(err, errUnreadable) || overlapsItself(l.dst)) {
+			return ctx.Err()
+		}
+		return err
+	})
+}
+
+// longObjects yields where src has more than one request's worth of an object, in order from its start.
+func (l leg) longObjects() iter.Seq[list.Span] {
+	return func(yield func(list.Span) bool) {
+		for off := int64(0); off < l.src.Size(); {
+			e := l.src.ExtentAt(off, l.src.Size()-off)
+			if _, ok := e.Region.Object.(region.Verifier); ok && e.Off == 0 {
+				part, _ := e.Region.Object.Parts(l.src.Size())
+				if e.Len > part && !yield(list.Span{Off: off, Len: e.Len}) {
+					return
+				}
+			}
+			off += e.Len
+		}
+	}
+}
+
+var errUnreadable = errors.New("the destination cannot be read")
+
+// A listReader reads a local list.
+type listReader struct {
+	ctx  context.Context
+	list *list.List
+}
+
+func (r listReader) ReadAt(p []byte, off int64) (done int, err error) {
+	var v view.View
+	for done < len(p) && r.ctx.Err() == nil {
+		at := off + int64(done)
+		n := r.list.Reach(at, int64(len(p)-done), wire.MaxExtents)
+		v.Cover(r.list, at, n)
+		if v.Load(r.ctx, [][]byte{p[done:][:n]}, errRegionClosed) != nil {
+			return done, errUnreadable
+		}
+		done += int(n)
+	}
+	return done, r.ctx.Err()
+}
+
+func overlapsItself(l *list.List) bool {
+	extents := l.AppendExtents(nil, 0, l.Size())
+	slices.SortFunc(extents, func(a, b list.Extent) int {
+		return cmp.Or(cmp.Compare(a.Region.Serial, b.Region.Serial), cmp.Compare(a.Off, b.Off))
+	})
+	for i := 1; i < len(extents); i++ {
+		if before, e := extents[i-1], extents[i]; e.Region == before.Region && e.Off < before.Off+before.Len {
+			return true
+		}
+	}
+	return false
+}

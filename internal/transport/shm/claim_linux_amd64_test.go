@@ -1,0 +1,19 @@
+//go:build !purego
+
+package shm
+
+import (
+	"bytes"
+	"os"
+	"testing"
+
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+)
+
+func TestPrefetchWIsUsedWhereTheKernelListsIt(t *testing.T) {
+	if listed := bytes.Contains(Must(os.ReadFile("/proc/cpuinfo")), []byte(" 3dnowprefetch")); hasPrefetchW && !listed {
+		t.Error("it is used, and not listed")
+	} else if listed && !hasPrefetchW {
+		t.Error("it is listed, and not used")
+	}
+}

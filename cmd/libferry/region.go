@@ -45,9 +45,9 @@ func isWritable(access C.uint32_t) bool {
 	return flags(access, C.FERRY_READ|C.FERRY_WRITE)&C.FERRY_WRITE != 0
 }
 
-// setWritable is for a region that nobody else has yet. Go has no read-only memory, so its API has no word for this.
+// setWritable is for a region that nobody else has yet. It can only take the right away.
 func (r *region) setWritable(writable bool) *region {
-	r.inner().Writable = writable
+	r.inner().Writable = r.inner().Writable && writable
 	return r
 }
 

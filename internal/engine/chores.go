@@ -53,7 +53,7 @@ func (l *lane) doChore() {
 	switch l.chores.And(^chore); chore {
 	case chorePing:
 		l.trimIfIdle()
-		l.send(l.newHead(wire.Header{Op: wire.OpPing}), nil, 0)
+		l.send(l.newHead(wire.Header{Op: wire.OpPing}))
 	case choreCancel:
 		l.sendCancel()
 	case choreFinish:
@@ -66,7 +66,7 @@ func (l *lane) doChore() {
 		credit, flags, due := l.inbox(channel).grant(&l.peer.accounts[channel])
 		if due {
 			head := l.newHead(wire.Header{Op: wire.OpCredit, Channel: channel, Flags: flags, Arg: uint32(credit)})
-			l.send(wire.AppendCount(head, l.peer.notesSeen[channel]), nil, 0)
+			l.send(wire.AppendCount(head, l.peer.notesSeen[channel]))
 		}
 	}
 }
@@ -92,7 +92,7 @@ func (l *lane) sayGoodbye() {
 		}
 	}
 	if l.port.CanSend(0) {
-		l.send(l.newHead(wire.Header{Op: wire.OpGoodbye}), nil, 0)
+		l.send(l.newHead(wire.Header{Op: wire.OpGoodbye}))
 	}
 	l.port.Flush()
 }

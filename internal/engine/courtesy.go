@@ -25,12 +25,14 @@ const (
 // courtesy is a link's. If it has a stripe for each processor, all but the first are spare. They add a tenth to its
 // speed, but leave a small request no processor.
 type courtesy struct {
-	hasSpares   bool
-	wideUntil   atomic.Int64
-	narrowUntil time.Duration // guarded by the peer's lock
+	hasSpares bool
+	wideUntil atomic.Int64
+	// These are guarded by the peer's lock.
+	narrowUntil time.Duration
+	rouseDue    bool // a timer will kick the stripes
 }
 
-// The next three are called under the peer's lock.
+// The next four are called under the peer's lock.
 
 // noticeSmall is for a request of one chunk from either side, before it has a tag.
 func (k *link) noticeSmall() {
@@ -49,7 +51,25 @@ func (k *link) passesForSmall(r *Request) bool {
 	return k.hasSpares && r.size <= int64(k.Window) && !r.hasStores() && !k.peer.hasBacklog() && k.isIdle() && clock.Now() >= k.narrowUntil
 }
 
-func (l *lane) rests() bool { return l.spare && clock.Now() < l.link.narrowUntil }
+// rests sees to it that a stripe which does is looked at again when its time is up.
+func (l *lane) rests() bool {
+	if !l.spare {
+		return false
+	}
+	k, left := l.link, l.link.narrowUntil-clock.Now()
+	if left > 0 && !k.rouseDue {
+		k.rouseDue = true
+		time.AfterFunc(left, k.rouse)
+	}
+	return left > 0
+}
+
+func (k *link) rouse() {
+	k.peer.mu.Lock()
+	defer k.peer.mu.Unlock()
+	k.rouseDue = false
+	k.kickAll()
+}
 
 // hasCore reports whether the lane's driver can expect a core to itself. If not, polling or yielding only takes time
 // from the other stripes.

@@ -58,6 +58,26 @@ func TestSpareStripesRestOnceASmallRequestMeetsALargeOne(t *testing.T) {
 	}
 }
 
+func TestARestingStripeWakesWithNoHeartbeat(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	const size = 1 << 20
+	owner, initiator := newAgentWithTimeout(t, time.Hour), newAgentWithTimeout(t, time.Hour)
+	p := Must(initiator.Connect(t.Context(), owner.Ticket()))
+	share := Must(owner.Share(list.Range(Must(owner.Alloc(size)).Region, 0, size), ShareOptions{Readable: true}))
+	remote, local := Must(p.Open(t.Context(), share.Name())).Region, Must(initiator.Alloc(size)).Region
+	p.mu.Lock()
+	p.link.narrowUntil = clock.Now() + 100*time.Millisecond
+	p.mu.Unlock()
+	large := Must(initiator.Prepare(list.Strided(local, 0, size, 0, 1<<24), list.Strided(remote, 0, size, 0, 1<<24)))
+	defer large.Close()
+	Check(t, large.Start(t.Context(), nil))
+	Eventually(t, "the spare stripe to work", func() bool {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return p.link.lanes[2].bulkBytes > 0
+	})
+}
+
 // A heldStore answers no read until goOn is closed.
 type heldStore struct {
 	*sliceStore
@@ -101,9 +121,9 @@ type interruptedPort struct {
 	call func()
 }
 
-func (p interruptedPort) Send(f *transport.Frame) {
+func (p interruptedPort) Send(f *transport.Frame) error {
 	p.call()
-	p.Lane.Send(f)
+	return p.Lane.Send(f)
 }
 
 func TestAShortRunWhoseStarterSendsASlowRunsChunkGoesOn(t *testing.T) {

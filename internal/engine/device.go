@@ -30,7 +30,7 @@ func (r *Request) moveByDevice(l leg, s list.Span) error {
 	}
 	defer to.Guards.Release()
 	if err := staging.Carry(to.Extents, from.Extents, r.size >= lockFrom); err != nil {
-		return err
+		return to.Blame(from.Blame(err))
 	}
 	r.addLanded(s.Len)
 	return nil

@@ -88,7 +88,7 @@ func (p *stagePort) Read(into [][]byte, size int, _ memcopy.Mode) (n int, _ erro
 	return n, nil
 }
 
-func (p *stagePort) Send(f *transport.Frame) {
+func (p *stagePort) Send(f *transport.Frame) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	body := slices.Concat(f.Body...)
@@ -105,6 +105,7 @@ func (p *stagePort) Send(f *transport.Frame) {
 	if bytes.IndexByte(body, privateByte) >= 0 || bytes.IndexByte(body, foreignByte) >= 0 || bytes.Contains(rest, Filled(privateByte, 4)) {
 		p.t.Errorf("the agent sent bytes that may not be read, in %+v", h)
 	}
+	return nil
 }
 
 func (*stagePort) CanSend(int) bool { return true }

@@ -50,7 +50,7 @@ func (r *Request) passGate(ctx context.Context, wait func(context.Context) error
 	var link *link
 	if r.err == nil {
 		if link = r.peer.link; r.size > 0 {
-			r.peer.queueFor(r.bulk).Push(&r.dataEntry, r)
+			r.peer.queueFor(r.bulk).push(r)
 		}
 	}
 	bulk := r.bulk

@@ -50,6 +50,7 @@ type lane struct {
 	slots        [wire.Tags]slot
 	freeTags     uint64
 	bulkBytes    int
+	bulkWentLast bool
 	stagedChunks int
 	objectChunks int
 	unwanted     uint64 // the tags for which a cancel is due

@@ -118,7 +118,7 @@ func abandon(ports *transport.Link) {
 	for _, port := range ports.Lanes {
 		port.Watch(func() {})
 		if port.CanSend(0) {
-			port.Send(&transport.Frame{Head: wire.Header{Op: wire.OpGoodbye}.Append(nil), Urgent: true})
+			_ = port.Send(&transport.Frame{Head: wire.Header{Op: wire.OpGoodbye}.Append(nil), Urgent: true})
 			port.Flush()
 		}
 	}

@@ -72,6 +72,5 @@ func (c *localCopier) copyChunk(r *Request) error {
 		return barred
 	}
 	defer source.Release()
-	c.copier.Copy(to, from, r.mode)
-	return nil
+	return c.to.Blame(source.Blame(c.copier.Copy(to, from, r.mode)))
 }

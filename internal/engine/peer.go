@@ -56,7 +56,7 @@ type Peer struct {
 	fallback error
 	redialAt *target // nil if this side has never dialed
 
-	small, bulk runQueue
+	small, bulk dataQueue
 	piped       runQueue // runs that the pipeline is carrying, by copies of its own
 	notes       [wire.Channels]runQueue
 	credit      [wire.Channels]credit

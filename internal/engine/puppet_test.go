@@ -138,7 +138,7 @@ func (p *puppet) send(frames ...rawFrame) {
 		if p.seen.Err() != nil {
 			return
 		}
-		lane.Send(&transport.Frame{Head: f.head, Body: [][]byte{foreignBytes[:f.size]}, Size: f.size, Urgent: true})
+		_ = lane.Send(&transport.Frame{Head: f.head, Body: [][]byte{foreignBytes[:f.size]}, Size: f.size, Urgent: true})
 		Eventually(p.t, "a frame to leave", func() bool {
 			lane.Flush()
 			return p.seen.Err() != nil || lane.CanSend(0)

@@ -1,8 +1,11 @@
 package engine
 
 import (
+	"errors"
+
 	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/staging"
+	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/view"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -153,12 +156,22 @@ func (l *lane) receiveBody() (arrived bool, err error) {
 		}
 	}
 	n, err := l.readBody()
+	spoiled := err != nil && errors.Is(err, transport.ErrSpoiled)
+	if spoiled {
+		err = nil
+	}
 	l.moved += n
 	if b.left -= n; b.left == 0 {
-		if b.header.Op == wire.OpReply {
-			r = l.finishReply(r)
-		} else {
+		switch {
+		case b.header.Op != wire.OpReply:
+			if spoiled {
+				b.err = transport.ErrSpoiled
+			}
 			l.finishRequest()
+		case spoiled:
+			l.awaitReply(b.header.Tag) // the next one says why
+		default:
+			r = l.finishReply(r)
 		}
 		b.unstage()
 	}
@@ -173,6 +186,11 @@ func (l *lane) readBody() (int, error) {
 	if b.private == nil {
 		if into, ok := b.view.Acquire(); ok {
 			n, err := l.port.Read(into, b.left, b.mode)
+			if _, faulted := err.(*memcopy.Fault); faulted { //nolint:errorlint // a lane does not wrap it
+				b.discard(b.view.Blame(err))
+				b.view.Release()
+				return n, nil
+			}
 			b.view.Release()
 			if n > 0 && n < b.left {
 				b.view.Advance(int64(n))

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/hostmem"
 	"github.com/ferry-xfer/ferry/internal/mappable"
 	"github.com/ferry-xfer/ferry/internal/pin"
 	"github.com/ferry-xfer/ferry/internal/region"
@@ -49,6 +50,7 @@ func (a *Agent) Alloc(size int64) (*Region, error) {
 // Register returns a region of the caller's memory.
 func (a *Agent) Register(memory []byte) (*Region, error) {
 	bytes := a.hostRegion(memory)
+	bytes.Writable = !hostmem.IsReadOnly(memory)
 	unlist := region.ListRegistered(bytes)
 	return a.adoptListed(bytes, func() error {
 		unlist()

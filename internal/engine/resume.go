@@ -28,7 +28,10 @@ func (p *Peer) runs() (runs []*Request) {
 			seen[r], runs = true, append(runs, r)
 		}
 	}
-	queues := []*runQueue{&p.small, &p.bulk, &p.piped}
+	queues := []*runQueue{&p.piped}
+	for class := range classes {
+		queues = append(queues, &p.small.byClass[class], &p.bulk.byClass[class])
+	}
 	for i := range p.notes {
 		queues = append(queues, &p.notes[i])
 	}
@@ -84,7 +87,7 @@ func (p *Peer) rewind(r *Request) {
 	if r.pipe == nil { // or else its inner copies start again by themselves
 		r.issued, r.landed = 0, 0
 		if r.dataEntry.Leave(); r.size > 0 {
-			p.queueFor(r.bulk).Push(&r.dataEntry, r)
+			p.queueFor(r.bulk).push(r)
 		}
 	}
 	if r.ordinal != 0 {

@@ -27,6 +27,7 @@ const (
 type schedule struct {
 	bulk        bool // larger than MinChunk, or slowed by a store
 	dataEntry   queue.Entry[*Request]
+	queuedAt    uint64 // its place in a dataQueue
 	inFlight    int
 	staging     int  // those of them that pass through a staging buffer
 	interrupted bool // the run has outlived one link already
@@ -90,7 +91,7 @@ func (p *Peer) enqueue(r *Request, channel uint8, note []byte) *link {
 	if r.pipe != nil {
 		p.piped.Push(&r.dataEntry, r)
 	} else if r.size > 0 {
-		p.queueFor(r.bulk).Push(&r.dataEntry, r)
+		p.queueFor(r.bulk).push(r)
 	}
 	r.note, r.hasNote = append(r.note[:0], note...), note != nil
 	r.interrupted, r.ordinal, r.staging = false, 0, 0
@@ -101,7 +102,7 @@ func (p *Peer) enqueue(r *Request, channel uint8, note []byte) *link {
 	return p.link
 }
 
-func (p *Peer) queueFor(bulk bool) *runQueue {
+func (p *Peer) queueFor(bulk bool) *dataQueue {
 	if bulk {
 		return &p.bulk
 	}
@@ -120,6 +121,7 @@ func (p *Peer) claim(l *lane, c *chunk) (backlog bool) {
 		if l.takesSmall && l.link.hasSpares && c.request.size <= int64(l.link.MinChunk) {
 			l.link.noticeSmall()
 		}
+		l.bulkWentLast = c.bulk
 		c.tag = uint8(bits.TrailingZeros64(l.freeTags))
 		l.freeTags &^= 1 << c.tag
 		l.slots[c.tag] = slot{request: c.request, loading: c.staged && c.op == wire.OpWrite && c.request.stagedHere, chunkSpan: c.chunkSpan}
@@ -138,13 +140,14 @@ func (p *Peer) hasBacklog() bool {
 			return true
 		}
 	}
-	return p.small.First() != nil || p.bulk.First() != nil
+	return !p.small.isEmpty() || !p.bulk.isEmpty()
 }
 
 func (p *Peer) choose(l *lane, c *chunk) bool {
-	roomForBulk := p.bulk.First() != nil && l.takesBulk && l.bulkBytes < l.link.Window && !l.rests()
-	// Small requests go first, but a stream of them must not starve a large one, even of tags.
-	if roomForBulk && l.bulkBytes == 0 && p.chooseData(l, &p.bulk, c) {
+	roomForBulk := !p.bulk.isEmpty() && l.takesBulk && l.bulkBytes < l.link.Window && !l.rests()
+	// Small requests go first, but a stream of them must not starve a large one, even of tags. Nor
+	// may a large one starve them, on a lane whose window is one chunk.
+	if roomForBulk && l.bulkBytes == 0 && !l.bulkWentLast && p.chooseData(l, &p.bulk, c) {
 		return true
 	}
 	if l.takesSmall {
@@ -157,38 +160,31 @@ func (p *Peer) choose(l *lane, c *chunk) bool {
 			return true
 		}
 	}
-	return roomForBulk && bits.OnesCount64(l.freeTags) > wire.Tags-bulkTags && p.chooseData(l, &p.bulk, c)
+	return roomForBulk && (l.bulkBytes == 0 || bits.OnesCount64(l.freeTags) > wire.Tags-bulkTags) && p.chooseData(l, &p.bulk, c)
 }
 
 // chooseData takes a chunk from each run in turn.
-func (p *Peer) chooseData(l *lane, q *runQueue, c *chunk) bool {
-	for e := q.First(); e != nil; {
-		r := e.Value
-		e = e.Next()
-		// The fence: no write goes out while one of a failed run could still land over it.
-		fenced := r.writes() && p.strays > 0
-		staged := r.hasStores() && !l.mayCarry(r)
-		if r.failIfCancelled() || fenced || r.inDoubt() || ((staged || r.staging > 0) && !l.mayStage(r)) || (l.cardFull && l.mayCarry(r)) {
-			continue
-		}
-		c.request, c.bulk, c.staged, c.object, c.off = r, r.bulk, staged, r.objectsThere, r.issued
-		switch r.kind {
-		case kindWrite:
-			c.op, c.size = wire.OpWrite, int(r.dst.Reach(r.issued, l.chunkFor(r), wire.MaxExtents))
-			c.startsNote = r.noting && int64(c.size) == r.size &&
-				(!l.mayCarry(r) || r.size <= maxRidingWrite) && p.letNoteRide(r)
-		case kindRead:
-			c.op, c.size = wire.OpRead, int(r.src.Reach(r.issued, l.chunkFor(r), wire.MaxExtents))
-		default:
-			c.op, c.size = r.query.op, int(r.size)
-		}
-		r.dataEntry.Leave()
-		if r.issued += int64(c.size); r.issued < r.size {
-			q.Push(&r.dataEntry, r)
-		}
-		return true
+func (p *Peer) chooseData(l *lane, q *dataQueue, c *chunk) bool {
+	r := q.oldestFor(l)
+	if r == nil {
+		return false
 	}
-	return false
+	c.request, c.bulk, c.staged, c.object, c.off = r, r.bulk, r.hasStores() && !l.mayCarry(r), r.objectsThere, r.issued
+	switch r.kind {
+	case kindWrite:
+		c.op, c.size = wire.OpWrite, int(r.dst.Reach(r.issued, l.chunkFor(r), wire.MaxExtents))
+		c.startsNote = r.noting && int64(c.size) == r.size &&
+			(!l.mayCarry(r) || r.size <= maxRidingWrite) && p.letNoteRide(r)
+	case kindRead:
+		c.op, c.size = wire.OpRead, int(r.src.Reach(r.issued, l.chunkFor(r), wire.MaxExtents))
+	default:
+		c.op, c.size = r.query.op, int(r.size)
+	}
+	r.dataEntry.Leave()
+	if r.issued += int64(c.size); r.issued < r.size {
+		q.push(r)
+	}
+	return true
 }
 
 func (l *lane) mayCarry(r *Request) bool { return l.carrier != nil && r.uncarriable == nil }
@@ -210,11 +206,12 @@ func (r *Request) writes() bool {
 }
 
 func (l *lane) mayStage(r *Request) bool {
-	hasRoom := r.inFlight < stagedDepth
-	if r.objectsThere {
-		hasRoom = l.objectChunks < objectTags
-	}
-	return hasRoom && l.stagedChunks < stagedTags
+	return (r.objectsThere || r.inFlight < stagedDepth) && l.hasStagingFor(r)
+}
+
+// hasStagingFor is the same for all runs of a class.
+func (l *lane) hasStagingFor(r *Request) bool {
+	return l.stagedChunks < stagedTags && (!r.objectsThere || l.objectChunks < objectTags)
 }
 
 // letNoteRide saves a round trip, by sending a short note with the only chunk of a write. The owner

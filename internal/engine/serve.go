@@ -2,6 +2,8 @@ package engine
 
 import (
 	"context"
+	"errors"
+	"syscall"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/memcopy"
@@ -238,14 +240,17 @@ func (l *lane) answer(tag uint8) {
 	head := l.newHead(wire.Header{Op: wire.OpReply, Tag: tag})
 	switch {
 	case a.err != nil:
+		if errors.Is(a.err, syscall.EFAULT) {
+			l.peer.agent.config.Logger.Error("shared memory has faulted under a peer's copy", "peer", l.peer.Name(), "cause", a.err)
+		}
 		status, detail := wire.EncodeFailure(a.err)
-		l.send(append(l.newHead(wire.Header{Op: wire.OpReply, Tag: tag, Arg: uint32(status)}), detail...), nil, 0)
+		l.send(append(l.newHead(wire.Header{Op: wire.OpReply, Tag: tag, Arg: uint32(status)}), detail...))
 	case a.grant != nil:
-		l.send(a.grant.Append(head), nil, 0)
+		l.send(a.grant.Append(head))
 	case a.loaded != nil:
 		l.sendBytes(head, a.loaded[:a.size])
 	case a.size == 0:
-		l.send(head, nil, 0)
+		l.send(head)
 	case !l.answerRead(tag, head):
 		return
 	}
@@ -278,12 +283,10 @@ func (l *lane) answerRead(tag uint8, head []byte) bool {
 		return false
 	}
 	if err == nil {
-		if body, ok := l.source.Acquire(); ok {
-			l.send(head, body, a.size)
-			l.source.Release()
+		// The reader ignores a reply that is spoiled, so the tag is answered again either way.
+		if _, err = l.sendSource(head, a.size, errShareEnded); err == nil {
 			return true
 		}
-		err = errShareEnded
 	}
 	a.err = err
 	l.replies.push(tag)

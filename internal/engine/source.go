@@ -7,6 +7,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/list"
 	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/staging"
 	"github.com/ferry-xfer/ferry/internal/view"
 )
 
@@ -83,7 +84,7 @@ func (s *source) fill(memory [][]byte, n int64) error {
 		return s.view.Load(s.ctx, memory, errRegionClosed)
 	}
 	for _, piece := range memory {
-		if _, err := io.ReadFull(s.stream, piece); err != nil {
+		if err := staging.ReadFull(s.stream, piece); err != nil {
 			return err
 		}
 	}

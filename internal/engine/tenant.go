@@ -64,8 +64,10 @@ func (n *Line) HasRoom(size int) bool { return (*lane)(n).hasRoom(size) }
 // NewHead starts the head of a frame.
 func (n *Line) NewHead(h wire.Header) []byte { return (*lane)(n).newHead(h) }
 
-// Send sends a frame, and keeps none of its memory.
-func (n *Line) Send(head []byte, body [][]byte, size int) { (*lane)(n).send(head, body, size) }
+// Send sends a frame, and keeps none of its memory. If that faults, the link breaks.
+func (n *Line) Send(head []byte, body [][]byte, size int) error {
+	return (*lane)(n).sendOrEnd(head, body, size)
+}
 
 // Woke tells the driver that a parked goroutine has been woken.
 func (n *Line) Woke() { n.woke = true }

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"errors"
+
 	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/staging"
 	"github.com/ferry-xfer/ferry/internal/transport"
@@ -63,20 +65,47 @@ func (l *lane) hasRoom(size int) bool {
 // newHead starts a frame's head in the lane's buffer.
 func (l *lane) newHead(h wire.Header) []byte { return h.Append(l.frame.Head[:0]) }
 
-func (l *lane) send(head []byte, body [][]byte, size int) {
+// send is for a frame with no body.
+func (l *lane) send(head []byte) { _ = l.sendOrEnd(head, nil, 0) }
+
+func (l *lane) sendBytes(head, body []byte) {
+	l.onePart[0] = body
+	_ = l.sendOrEnd(head, l.onePart[:], len(body))
+	l.onePart[0] = nil
+}
+
+// sendOrEnd is for a frame that the link cannot do without.
+func (l *lane) sendOrEnd(head []byte, body [][]byte, size int) error {
+	err := l.sendBody(head, body, size)
+	if err != nil {
+		l.end(err)
+	}
+	return err
+}
+
+// sendBody fails as [transport.Lane] does.
+func (l *lane) sendBody(head []byte, body [][]byte, size int) error {
 	f, op := &l.frame, wire.Op(head[0])
 	f.Head, f.Body, f.Size, f.Urgent = head, body, size, op != wire.OpReply && op != wire.OpCredit
-	l.port.Send(f)
+	err := l.port.Send(f)
 	f.Body = nil
 	if op != wire.OpPing {
 		l.moved += frameCost + size
 	}
+	return err
 }
 
-func (l *lane) sendBytes(head, body []byte) {
-	l.onePart[0] = body
-	l.send(head, l.onePart[:], len(body))
-	l.onePart[0] = nil
+// sendSource sends the lane's source view as a body. It reports whether the frame has left, as it may have after a fault.
+func (l *lane) sendSource(head []byte, size int, barred error) (left bool, err error) {
+	body, ok := l.source.Acquire()
+	if !ok {
+		return false, barred
+	}
+	err = l.sendBody(head, body, size)
+	left = err == nil || errors.Is(err, transport.ErrSpoiled)
+	err = l.source.Blame(err)
+	l.source.Release()
+	return left, err
 }
 
 // sendRequest sends the next chunk of one of this agent's runs, if there is one.
@@ -98,7 +127,7 @@ func (l *lane) sendChunk(c *chunk) {
 	var err error
 	switch c.op {
 	case wire.OpOpen, wire.OpReport, wire.OpPull:
-		l.send(append(l.newHead(header), r.query.rest...), nil, 0)
+		l.send(append(l.newHead(header), r.query.rest...))
 	case wire.OpNote:
 		l.sendBytes(l.newHead(header), r.note[c.off:][:c.size])
 	default:
@@ -119,7 +148,7 @@ func (l *lane) sendChunk(c *chunk) {
 	l.woke = r.letGo(nil) || l.woke
 }
 
-// sendData reports deferred if it has passed the chunk, and its hold, to a worker or a card.
+// sendData reports deferred if it has seen to the chunk and its hold, as by passing them to a worker or a card.
 func (l *lane) sendData(header wire.Header, c *chunk) (deferred bool, err error) {
 	if l.link.Cards && l.carry(c) {
 		return true, nil
@@ -141,7 +170,7 @@ func (l *lane) sendData(header wire.Header, c *chunk) (deferred bool, err error)
 		extents.Add(wire.Extent{Share: e.Region.ShareKey, Off: e.Off, Len: e.Len})
 	}
 	if c.op == wire.OpRead {
-		l.send(extents.Bytes, nil, 0)
+		l.send(extents.Bytes)
 		return false, nil
 	}
 
@@ -151,13 +180,13 @@ func (l *lane) sendData(header wire.Header, c *chunk) (deferred bool, err error)
 		l.stageWrite(*c, extents.Bytes, l.source.Take())
 		return true, nil
 	}
-	body, ok := l.source.Acquire()
-	if !ok {
-		return false, errRegionClosed
+	left, err := l.sendSource(extents.Bytes, c.size, errRegionClosed)
+	if left && err != nil { // the chunk becomes a stray, since its zeros may yet land
+		l.awaitReply(c.tag)
+		l.woke = r.letGo(err) || l.woke
+		return true, nil
 	}
-	l.send(extents.Bytes, body, c.size)
-	l.source.Release()
-	return false, nil
+	return false, err
 }
 
 // stageWrite reads a chunk from a store on a worker, and then has the driver send it.

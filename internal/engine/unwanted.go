@@ -25,7 +25,7 @@ func (l *lane) sendCancel() {
 	}
 	l.peer.mu.Unlock()
 	if l.unanswered&lowest != 0 {
-		l.send(l.newHead(wire.Header{Op: wire.OpCancel, Tag: uint8(bits.TrailingZeros64(lowest))}), nil, 0)
+		l.send(l.newHead(wire.Header{Op: wire.OpCancel, Tag: uint8(bits.TrailingZeros64(lowest))}))
 	}
 }
 

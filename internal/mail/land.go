@@ -42,20 +42,26 @@ func (r *route) land(left int) (n int, err error) {
 	}
 
 	landed := 0
+	var fault error
 	if op.op != 0 {
 		n, err = r.collect(left, func(chunk []byte) {
-			reduce.Combine(op.typ, op.op, into[0], op.with[op.moved:][:size], chunk)
+			fault = memcopy.Catch(func() { reduce.Combine(op.typ, op.op, into[0], op.with[op.moved:][:size], chunk) })
 			landed = size
 		})
 	} else {
 		n, err = r.line.Port().Read(into, size, op.mode())
 		landed = n
+		if _, faulted := err.(*memcopy.Fault); faulted { //nolint:errorlint // a lane does not wrap it
+			fault, err = err, nil
+		} else if err != nil {
+			landed = 0 // they may be the zeros of a spoiled frame
+		}
 	}
 	r.target.release()
 
 	r.lock()
 	defer r.unlock()
-	if op.moved += int64(landed); !op.letGo(nil) || op.moved < op.allowed {
+	if op.moved += int64(landed); !op.letGo(fault) || op.moved < op.allowed {
 		return n, err
 	}
 	if op.stored {

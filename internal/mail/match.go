@@ -176,7 +176,7 @@ func (b *Box) resultOf(l *letter) Result {
 
 // takeAtOnce is the whole run of the usual receive whose message has come. It reports whether this is one.
 func (op *Op) takeAtOnce(l *letter) bool {
-	if op.Verb != Receive || l.offered || op.stored || !op.fits(l) || !op.fill(l.data) {
+	if op.Verb != Receive || l.offered || op.stored || !op.fits(l) || op.fill(l.data) != nil {
 		return false
 	}
 	op.route, op.result = l.route, op.box.resultOf(l)
@@ -198,8 +198,14 @@ func (op *Op) match(l *letter) (taken bool) {
 		return false
 	}
 	misfit := op.misfit(l)
-	if !op.Buffer.IsOpen() || (misfit == nil && !l.offered && !op.stored && !op.fill(l.data)) {
-		op.end(view.ErrRegionClosed)
+	var err error
+	if !op.Buffer.IsOpen() {
+		err = view.ErrRegionClosed
+	} else if misfit == nil && !l.offered && !op.stored {
+		err = op.fill(l.data)
+	}
+	if err != nil {
+		op.end(err)
 		return false
 	}
 	op.inQueue.Leave()
@@ -242,22 +248,19 @@ type filler struct {
 	copier memcopy.Copier
 }
 
-// fill puts an eager message in place, unless a region has been closed.
-func (op *Op) fill(data []byte) bool {
+// fill puts an eager message in place.
+func (op *Op) fill(data []byte) error {
 	if op.Buffer.isBare() && op.op == 0 {
-		copy(op.Buffer.memory, data)
-		return true
+		return memcopy.One(op.Buffer.memory, data)
 	}
 	f := &op.box.office.filler
 	into, ok := f.acquire(&op.Buffer, 0, int64(len(data)))
-	switch {
-	case !ok:
-		return false
-	case op.op != 0:
-		reduce.Combine(op.typ, op.op, into[0], op.with, data)
-	default:
-		f.copier.Scatter(into, data, memcopy.Cached)
+	if !ok {
+		return view.ErrRegionClosed
 	}
-	f.release()
-	return true
+	defer f.release()
+	if op.op != 0 {
+		return memcopy.Catch(func() { reduce.Combine(op.typ, op.op, into[0], op.with, data) })
+	}
+	return f.copier.Scatter(into, data, memcopy.Cached)
 }

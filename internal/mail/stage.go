@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/staging"
 	"github.com/ferry-xfer/ferry/internal/view"
 )
@@ -106,6 +107,5 @@ func (b *Buffer) lend(use func()) error {
 		}
 		defer b.guard.Release()
 	}
-	use()
-	return nil
+	return memcopy.Catch(use)
 }

@@ -58,14 +58,14 @@ func (r *route) mayBeEager(op *Op) bool {
 // sendAtOnce sends a message for its starter, if nothing is in its way.
 func (r *route) sendAtOnce(op *Op) (sent bool) {
 	if len(r.notices) == 0 && r.sends[op.class].First() == nil && r.mayBeEager(op) && r.line.Borrow() {
-		sent = r.line.HasRoom(int(op.Buffer.size)) && r.putEager(op)
+		sent = r.line.HasRoom(int(op.Buffer.size)) && r.putEager(op) == nil
 		r.line.Return()
 	}
 	return sent
 }
 
 func (r *route) send(m *wire.Mail) {
-	r.line.Send(r.newHead(m, &r.counts), nil, 0)
+	_ = r.line.Send(r.newHead(m, &r.counts), nil, 0) // it has no body to fault
 }
 
 func (r *route) newHead(m *wire.Mail, counts *wire.Counts) []byte {
@@ -83,7 +83,7 @@ func (r *route) sendNotice() {
 		return
 	}
 	m := &r.notices[r.noticed]
-	r.line.Send(r.newHead(m, &wire.Counts{Taken: m.Taken, Freed: r.told.Freed}), nil, 0)
+	_ = r.line.Send(r.newHead(m, &wire.Counts{Taken: m.Taken, Freed: r.told.Freed}), nil, 0)
 	if r.noticed++; r.noticed == len(r.notices) {
 		if r.notices, r.noticed = r.notices[:0], 0; r.office.closing {
 			r.office.changed.Broadcast()
@@ -92,28 +92,29 @@ func (r *route) sendNotice() {
 }
 
 func (r *route) sendEager(op *Op) {
-	switch {
-	case op.endIfCancelled() || !r.line.HasRoom(int(op.Buffer.size)):
-	case r.putEager(op):
-		r.streamsTurn = true
-		op.inQueue.Leave()
-		r.awaitAck(op)
-	default:
-		op.end(view.ErrRegionClosed)
+	if op.endIfCancelled() || !r.line.HasRoom(int(op.Buffer.size)) {
+		return
 	}
+	if err := r.putEager(op); err != nil {
+		op.end(err)
+		return
+	}
+	r.streamsTurn = true
+	op.inQueue.Leave()
+	r.awaitAck(op)
 }
 
-// putEager fails if a region has been closed.
-func (r *route) putEager(op *Op) bool {
+func (r *route) putEager(op *Op) error {
 	size := op.Buffer.size
 	body, ok := r.source.acquire(&op.Buffer, 0, size)
-	if ok {
-		m := wire.Mail{Kind: wire.MailEager, Class: op.class, Box: op.box.id, Tag: uint32(op.Tag)}
-		r.line.Send(r.newHead(&m, &r.counts), body, int(size))
-		r.source.release()
-		r.sent.Freed[op.class] += wire.EnvelopeCost + uint32(size)
+	if !ok {
+		return view.ErrRegionClosed
 	}
-	return ok
+	m := wire.Mail{Kind: wire.MailEager, Class: op.class, Box: op.box.id, Tag: uint32(op.Tag)}
+	err := r.line.Send(r.newHead(&m, &r.counts), body, int(size))
+	r.source.release()
+	r.sent.Freed[op.class] += wire.EnvelopeCost + uint32(size)
+	return err
 }
 
 func (r *route) awaitAck(op *Op) {
@@ -157,8 +158,9 @@ func (r *route) sendData(op *Op) {
 	op.holds++
 	r.unlock()
 	lent := r.lend(op, head, body, int(size))
+	var err error
 	if !lent {
-		r.line.Send(head, body, int(size))
+		err = r.line.Send(head, body, int(size))
 	}
 	r.source.release()
 	r.lock()
@@ -167,7 +169,7 @@ func (r *route) sendData(op *Op) {
 	} else if r.hasCards {
 		r.office.staged += size
 	}
-	if op.moved += size; op.letGo(nil) {
+	if op.moved += size; op.letGo(err) {
 		op.proceed()
 	}
 }

@@ -29,8 +29,8 @@ func BenchmarkColdBlocks(b *testing.B) {
 					}
 				})
 			}
-			run("gather", func(pieces [][]byte) { copier.Gather(chunk, pieces, Cached) })
-			run("scatter", func(pieces [][]byte) { copier.Scatter(pieces, chunk, Streamed) })
+			run("gather", func(pieces [][]byte) { _ = copier.Gather(chunk, pieces, Cached) })
+			run("scatter", func(pieces [][]byte) { _ = copier.Scatter(pieces, chunk, Streamed) })
 		}
 	}
 }

@@ -24,14 +24,20 @@ type Copier struct {
 // Copy copies the pieces of src, end to end, to those of dst, until either runs out. The pieces need
 // not line up. Every byte is visible to other cores before any later store is.
 //
-// The kernels cannot be preempted, so one call should copy one chunk, not a whole transfer.
-func (c *Copier) Copy(dst, src [][]byte, mode Mode) { c.plan.copy(dst, src, mode) }
+// The kernels cannot be preempted, so one call should copy one chunk, not a whole transfer. The only error is a [*Fault].
+func (c *Copier) Copy(dst, src [][]byte, mode Mode) error {
+	return Catch(func() { c.plan.copy(dst, src, mode) })
+}
 
 // Gather copies pieces into one buffer.
-func (c *Copier) Gather(dst []byte, src [][]byte, mode Mode) { c.Copy([][]byte{dst}, src, mode) }
+func (c *Copier) Gather(dst []byte, src [][]byte, mode Mode) error {
+	return c.Copy([][]byte{dst}, src, mode)
+}
 
 // Scatter copies one buffer into pieces.
-func (c *Copier) Scatter(dst [][]byte, src []byte, mode Mode) { c.Copy(dst, [][]byte{src}, mode) }
+func (c *Copier) Scatter(dst [][]byte, src []byte, mode Mode) error {
+	return c.Copy(dst, [][]byte{src}, mode)
+}
 
 // Warm takes the TLB misses of the pieces' pages all at once, for a copy that does not look ahead, as the kernel's does not.
 func Warm(pieces [][]byte) { warm(pieces) }

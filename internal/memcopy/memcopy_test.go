@@ -66,7 +66,7 @@ func TestNothingOutsideAPieceIsTouched(t *testing.T) {
 		for n := base; n < base+700; n++ {
 			for _, mode := range []Mode{Cached, Streamed} {
 				clear(dst)
-				copier.Copy([][]byte{dst[:n], dst[size-n:]}, [][]byte{src[size-n:], src[:n]}, mode)
+				_ = copier.Copy([][]byte{dst[:n], dst[size-n:]}, [][]byte{src[size-n:], src[:n]}, mode)
 				if !bytes.Equal(dst, bytes.Join([][]byte{src[size-n:], make([]byte, size-2*n), src[:n]}, nil)) {
 					t.Fatalf("pieces of %d bytes, streamed %v", n, mode)
 				}
@@ -78,9 +78,9 @@ func TestNothingOutsideAPieceIsTouched(t *testing.T) {
 func TestCopyStopsAtTheShorterSide(t *testing.T) {
 	var copier Copier
 	long := []byte("........")
-	copier.Scatter([][]byte{long[:2], nil, long[3:]}, []byte("abcd"), Streamed)
+	_ = copier.Scatter([][]byte{long[:2], nil, long[3:]}, []byte("abcd"), Streamed)
 	short := make([]byte, 3)
-	copier.Gather(short, [][]byte{[]byte("ab"), nil, []byte("cdef")}, Cached)
+	_ = copier.Gather(short, [][]byte{[]byte("ab"), nil, []byte("cdef")}, Cached)
 	if string(long) != "ab.cd..." || string(short) != "abc" {
 		t.Fatalf("got %q and %q", long, short)
 	}

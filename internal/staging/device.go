@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/region"
 )
 
@@ -29,7 +30,9 @@ func Carry(to, from []list.Extent, lock bool) error {
 			}
 			n := min(dst.Len, src.Len)
 			if dst.Region.Device == nil && src.Region.Device == nil {
-				copy(dst.Region.Memory[dst.Off:][:n], src.Region.Memory[src.Off:])
+				if err := memcopy.One(dst.Region.Memory[dst.Off:][:n], src.Region.Memory[src.Off:]); err != nil {
+					return err
+				}
 			} else {
 				if device = dst.Region.Device; device == nil {
 					device = src.Region.Device

@@ -5,6 +5,7 @@
 package staging
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/crew"
 	"github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/region"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -52,7 +54,9 @@ func Load(ctx context.Context, into [][]byte, from []list.Extent) error {
 	for p := range pair(from, into) {
 		switch r := p.region; {
 		case r.Kind == region.Host:
-			copy(p.memory, r.Memory[p.off:])
+			if err := memcopy.One(p.memory, r.Memory[p.off:]); err != nil {
+				return err
+			}
 		case r.Batcher != nil:
 			b.add(p)
 		case r.Object != nil:
@@ -78,7 +82,9 @@ func Save(to []list.Extent, from [][]byte) error {
 	for p := range pair(to, from) {
 		switch r := p.region; {
 		case r.Kind == region.Host:
-			copy(r.Memory[p.off:], p.memory)
+			if err := memcopy.One(r.Memory[p.off:], p.memory); err != nil {
+				return err
+			}
 		case r.Batcher != nil:
 			b.add(p)
 		default:
@@ -159,6 +165,11 @@ func fetch(ctx context.Context, p pairing) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.ReadFull(stream, p.memory)
-	return errors.Join(err, stream.Close())
+	return errors.Join(ReadFull(stream, p.memory), stream.Close())
+}
+
+// ReadFull fills memory that may fault from an object's stream. After an error the stream can only be closed.
+func ReadFull(stream io.Reader, memory []byte) (err error) {
+	fault := memcopy.Catch(func() { _, err = io.ReadFull(stream, memory) })
+	return cmp.Or(fault, err)
 }

@@ -7,6 +7,7 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"net"
 
 	"github.com/ferry-xfer/ferry/internal/memcopy"
@@ -95,6 +96,9 @@ type Frame struct {
 	Urgent bool
 }
 
+// ErrSpoiled is for a frame whose body faulted when some of it had left. The rest is zeros.
+var ErrSpoiled = errors.New("the sender's memory faulted in the middle of a frame")
+
 // A Lane carries frames both ways, in order. No method waits on the peer. The engine lets one
 // goroutine at a time use a lane.
 type Lane interface {
@@ -111,7 +115,9 @@ type Lane interface {
 	CanSend(size int) bool
 	// Send takes a whole frame, for which CanSend found room. Once it returns, the lane no longer
 	// refers to the frame's memory. If the lane has failed, Next reports it.
-	Send(*Frame)
+	//
+	// It fails only with a [*memcopy.Fault]. Nothing has then been sent, unless the error is [ErrSpoiled] too.
+	Send(*Frame) error
 	// Flush hands over whatever Send has held back.
 	Flush()
 
@@ -121,6 +127,9 @@ type Lane interface {
 	Next() (head []byte, size int, err error)
 	// Read fills into, whose pieces hold size bytes, with as much of the body as has come. The whole
 	// body must be read before the next call to Next.
+	//
+	// The lane goes on after two errors. With a [*memcopy.Fault] the bytes that it counts are lost, and
+	// [ErrSpoiled] comes with the body's last.
 	Read(into [][]byte, size int, mode memcopy.Mode) (int, error)
 
 	// Trim gives back the buffers of an idle lane.

@@ -3,17 +3,31 @@ package view
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
+	"syscall"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/guard"
+	"github.com/ferry-xfer/ferry/internal/hostmem"
 	"github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/region"
 	"github.com/ferry-xfer/ferry/internal/staging"
 )
 
 // ErrRegionClosed is why a view of a list cannot be touched.
 var ErrRegionClosed = errs.New(errs.ErrClosed, "a region has been closed")
+
+// A RegionFault is a [memcopy.Fault] in a region of the given size. It has no address, since peers hear of it.
+type RegionFault struct{ Offset, Size int64 }
+
+func (f *RegionFault) Error() string {
+	return fmt.Sprintf("the memory at offset %d of a region of %d bytes has faulted: %s", f.Offset, f.Size, memcopy.FaultCauses)
+}
+
+func (*RegionFault) Unwrap() error { return syscall.EFAULT }
 
 // A View is where one chunk lies, and the guards under which it may be touched.
 type View struct {
@@ -70,6 +84,21 @@ func (v *View) Release() {
 	v.Guards.Release()
 }
 
+// Blame says where in the view's regions err has happened, if it is a fault in one. The caller holds the guards.
+func (v *View) Blame(err error) error {
+	if err == nil {
+		return nil
+	}
+	if fault, ok := errors.AsType[*memcopy.Fault](err); ok {
+		for _, e := range v.Extents {
+			if off := fault.Address - hostmem.Address(e.Region.Memory); off < uintptr(len(e.Region.Memory)) {
+				return &RegionFault{Offset: int64(off), Size: e.Region.Size}
+			}
+		}
+	}
+	return err
+}
+
 // Advance drops the first n bytes, which must leave some.
 func (v *View) Advance(n int64) {
 	done := 0
@@ -95,7 +124,7 @@ func (v *View) Lend(use func([][]byte) error) error {
 		return ErrRegionClosed
 	}
 	defer v.Release()
-	return use(memory)
+	return v.Blame(use(memory))
 }
 
 // Load copies the view into memory. It reaches stores too, and so may block. It returns barred if a guard is.
@@ -109,7 +138,7 @@ func (v *View) Load(ctx context.Context, into [][]byte, barred error) error {
 		ctx, stop = v.Guards.Watch(ctx, barred)
 		defer stop()
 	}
-	return staging.Load(ctx, into, v.Extents)
+	return v.Blame(staging.Load(ctx, into, v.Extents))
 }
 
 // Save is the reverse of Load.
@@ -118,5 +147,5 @@ func (v *View) Save(from [][]byte, barred error) error {
 		return barred
 	}
 	defer v.Guards.Release()
-	return staging.Save(v.Extents, from)
+	return v.Blame(staging.Save(v.Extents, from))
 }

@@ -1,6 +1,9 @@
 package cuda
 
-import "github.com/ferry-xfer/ferry/internal/cu"
+import (
+	"github.com/ferry-xfer/ferry/internal/cu"
+	"github.com/ferry-xfer/ferry/internal/memcopy"
+)
 
 const (
 	bounceSize = 1 << 20
@@ -35,7 +38,9 @@ func (q *queue) addBounced(write bool, b *block, off int64, memory []byte) error
 		part := q.buffer[start : start+n]
 		dst, src := at, cu.AddressOf(part)
 		if write {
-			copy(part, memory)
+			if err := memcopy.One(part, memory); err != nil {
+				return err
+			}
 		} else {
 			dst, src, q.deliveries = src, dst, append(q.deliveries, delivery{memory[:n], part})
 		}
@@ -50,11 +55,13 @@ func (q *queue) addBounced(write bool, b *block, off int64, memory []byte) error
 	return nil
 }
 
-func (b *bounce) deliver() {
-	for _, d := range b.deliveries {
-		copy(d.to, d.from)
-	}
-	b.forget()
+func (b *bounce) deliver() error {
+	defer b.forget()
+	return memcopy.Catch(func() {
+		for _, d := range b.deliveries {
+			copy(d.to, d.from)
+		}
+	})
 }
 
 func (b *bounce) forget() {

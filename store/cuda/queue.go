@@ -65,8 +65,7 @@ func (q *queue) flush() error {
 	if err := q.run(); err != nil {
 		return err
 	}
-	q.deliver()
-	return nil
+	return q.deliver()
 }
 
 // run empties the table and the stream.

@@ -1,6 +1,7 @@
 package file
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -155,7 +156,7 @@ func (b *batch) flush() (err error) {
 	} else {
 		err = inThreads(context.Background(), len(b.ops), b.finish)
 	}
-	b.deliver()
+	err = cmp.Or(err, b.deliver())
 	b.forgetCalls()
 	return err
 }

@@ -1,6 +1,7 @@
 package file
 
 import (
+	"cmp"
 	"github.com/ferry-xfer/ferry/internal/hostmem"
 	"github.com/ferry-xfer/ferry/internal/memcopy"
 )
@@ -84,7 +85,9 @@ func (b *batch) planBounced(h *handle, off int64, vector [][]byte, size int) err
 		return nil
 	}
 
-	b.copier.Gather(covering[skip:end], vector, memcopy.Cached)
+	if err := b.copier.Gather(covering[skip:end], vector, memcopy.Cached); err != nil {
+		return err
+	}
 	first := min((skip+unit-1)/unit*unit, end)
 	last := max(end/unit*unit, first)
 	for _, part := range [...]struct{ fd, from, to int }{{h.fd, skip, first}, {d.fd, first, last}, {h.fd, last, end}} {
@@ -96,12 +99,13 @@ func (b *batch) planBounced(h *handle, off int64, vector [][]byte, size int) err
 }
 
 // deliver copies what was read into place, and frees the space.
-func (b *batch) deliver() {
+func (b *batch) deliver() (fault error) {
 	for _, r := range b.reads {
 		if done := b.calls[r.call].done; done > r.skip {
-			b.copier.Scatter(r.vector, r.from[r.skip:done], memcopy.Cached)
+			fault = cmp.Or(fault, b.copier.Scatter(r.vector, r.from[r.skip:done], memcopy.Cached))
 		}
 	}
 	clear(b.reads)
 	b.reads, b.used = b.reads[:0], 0
+	return fault
 }

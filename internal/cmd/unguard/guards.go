@@ -68,7 +68,7 @@ var guards = []guard{
 	},
 	{
 		1, "a dropped loan is sent from a copy", groups, "ASliceOutlives",
-		"transport/rails/loan.go", "p.copier.Gather(p.at(n.body)[:n.size], n.pieces, memcopy.Cached)", "_ = memcopy.Cached",
+		"transport/rails/loan.go", "p.copier.Gather(p.at(n.body)[:n.size], n.pieces, memcopy.Cached)", "p.copier.Gather(nil, nil, memcopy.Cached)",
 	},
 	{
 		1, "a dropped loan's place waits for the fence", "./internal/transport/rails", "ADroppedLoans",
@@ -125,7 +125,7 @@ var guards = []guard{
 	},
 	{
 		2, "later writes wait for stray ones", suite, "TCP/aSlowWriteThatWasCancelled",
-		"engine/schedule.go", "p.strays > 0", "false",
+		"engine/dataqueue.go", "l.peer.strays > 0", "false",
 	},
 	{
 		2, "an agent waits for its writes to itself", suite, "Self/aSlowWriteThatWasCancelled",
@@ -247,7 +247,7 @@ var guards = []guard{
 	},
 	{
 		4, "memory that is lent to a store is held", engine, "BothSidesStayOpen",
-		"view/view.go", "defer v.Release()\n\treturn use(memory)", "v.Guards.Release()\n\treturn use(memory)",
+		"view/view.go", "defer v.Release()\n\treturn v.Blame(use(memory))", "v.Guards.Release()\n\treturn v.Blame(use(memory))",
 	},
 	{
 		4, "each waiter has its own result", root, "WaitReportsTheRunThatWasCurrent",
@@ -296,7 +296,7 @@ var guards = []guard{
 	},
 	{
 		5, "bytes wait while their note is in doubt", root, "AResetNeverRepeats",
-		"engine/schedule.go", "r.inDoubt() || ", "",
+		"engine/dataqueue.go", "r.inDoubt() || ", "",
 	},
 	{
 		5, "notes keep their order across links", root, "CopiesThatFindAConnectionDead/clear",

@@ -33,13 +33,16 @@ func (l *lane) CanSend(int) bool {
 	return !l.refused
 }
 
-func (l *lane) Send(f *transport.Frame) {
+func (l *lane) Send(f *transport.Frame) error {
 	l.head = append(l.head[:0], f.Head...)
 	if cap(l.body) < f.Size {
 		l.body = make([]byte, f.Size)
 	}
+	if err := l.copier.Gather(l.body[:f.Size], f.Body, memcopy.Cached); err != nil {
+		return err
+	}
 	l.unread, l.arrived = l.body[:f.Size], true
-	l.copier.Gather(l.unread, f.Body, memcopy.Cached)
+	return nil
 }
 
 func (l *lane) Next() ([]byte, int, error) {
@@ -51,9 +54,9 @@ func (l *lane) Next() ([]byte, int, error) {
 }
 
 func (l *lane) Read(into [][]byte, size int, mode memcopy.Mode) (int, error) {
-	l.copier.Scatter(into, l.unread[:size], mode)
+	err := l.copier.Scatter(into, l.unread[:size], mode)
 	l.unread = l.unread[size:]
-	return size, nil
+	return size, err
 }
 
 func (l *lane) Trim() {

@@ -111,7 +111,7 @@ func (c *carrier) post() {
 
 func (c *carrier) Reap() transport.Harvest {
 	h := c.reap()
-	if h.Landed|h.Dropped|h.Fenced != 0 && c.lane.tx.settle(&h) {
+	if h.Landed|h.Dropped|h.Fenced != 0 && c.lane.settle(&h) {
 		c.lane.Flush()
 	}
 	return h

@@ -146,7 +146,7 @@ func (l *lane) CanSend(size int) bool {
 	return !l.refused
 }
 
-func (l *lane) Send(f *transport.Frame) { l.tx.write(kindFrame, f.Head, f.Body, f.Size) }
+func (l *lane) Send(f *transport.Frame) error { return l.tx.send(f) }
 
 func (l *lane) Flush() {
 	if l.carrier != nil && l.carrier.owes.Load() {
@@ -192,10 +192,10 @@ func (l *lane) Next() (head []byte, size int, err error) {
 }
 
 func (l *lane) Read(into [][]byte, size int, mode memcopy.Mode) (int, error) {
-	l.rx.copier.Scatter(into, l.rx.unread[:size], mode)
+	err := l.rx.copier.Scatter(into, l.rx.unread[:size], mode)
 	l.rx.unread = l.rx.unread[size:]
 	l.rx.finish()
-	return size, nil
+	return size, err
 }
 
 func (l *lane) Lend() []byte { return l.rx.unread }
@@ -215,7 +215,7 @@ func (l *lane) Close() {
 	l.watcher.Wait()
 	if l.carrier != nil {
 		_ = l.carrier.close()
-		l.tx.settle(&transport.Harvest{Dropped: math.MaxUint64}) // so that the last frames are not held up
+		l.settle(&transport.Harvest{Dropped: math.MaxUint64}) // so that the last frames are not held up
 	}
 	if l.line.closeBy.IsZero() && l.err == nil {
 		l.line.closeBy = time.Now().Add(farewell)

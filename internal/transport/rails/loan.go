@@ -1,6 +1,8 @@
 package rails
 
 import (
+	"cmp"
+
 	"github.com/ferry-xfer/ferry/internal/card"
 	"github.com/ferry-xfer/ferry/internal/hostmem"
 	"github.com/ferry-xfer/ferry/internal/memcopy"
@@ -69,14 +71,20 @@ func (p *producer) lend(tag uint8, f *transport.Frame) card.Target {
 }
 
 // settle takes the carrier's news, before the engine gives the memory back. It reports whether more can be posted.
-func (p *producer) settle(h *transport.Harvest) (more bool) {
+func (l *lane) settle(h *transport.Harvest) (more bool) {
+	more, err := l.tx.settle(h)
+	l.fail(err) // after which nothing is posted
+	return more
+}
+
+func (p *producer) settle(h *transport.Harvest) (more bool, fault error) {
 	for e := p.unposted.First(); e != nil; {
 		n, tag := e.Value, uint64(1)<<e.Value.tag
 		if e = e.Next(); n.landed || (h.Landed|h.Dropped)&tag == 0 {
 			continue
 		}
 		if n.landed = h.Landed&tag != 0; !n.landed {
-			p.copier.Gather(p.at(n.body)[:n.size], n.pieces, memcopy.Cached)
+			fault = cmp.Or(fault, p.copier.Gather(p.at(n.body)[:n.size], n.pieces, memcopy.Cached))
 			if n.entry.Leave(); p.unfenced == 0 {
 				p.staleAt = n.start
 			}
@@ -86,7 +94,7 @@ func (p *producer) settle(h *transport.Harvest) (more bool) {
 		more = true
 	}
 	p.unfenced &^= h.Fenced
-	return more
+	return more, fault
 }
 
 // postable returns how far the twin can be posted in one piece, and the loan whose body follows on there, if any.

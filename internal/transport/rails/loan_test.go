@@ -9,12 +9,12 @@ import (
 
 func TestADroppedLoansPlaceIsNotReusedUntilItIsFenced(t *testing.T) {
 	p, body := producer{buffer: buffer{bytes: make([]byte, ringMemory)}}, Noise(1, transport.MinCarriedBody)
-	p.write(kindFrame, nil, nil, 0)
+	p.write(kindFrame, nil)
 	p.lend(5, &transport.Frame{Head: []byte("head"), Body: [][]byte{body[:9], body[9:]}, Size: len(body)})
 	if to, _ := p.postable(); to != 1 {
 		t.Fatalf("%d units can be posted before the body has landed", to)
 	}
-	p.settle(&transport.Harvest{Dropped: 1 << 5})
+	_, _ = p.settle(&transport.Harvest{Dropped: 1 << 5})
 	if to, _ := p.postable(); to != p.written {
 		t.Fatalf("only %d units of %d can be posted", to, p.written)
 	}
@@ -22,20 +22,20 @@ func TestADroppedLoansPlaceIsNotReusedUntilItIsFenced(t *testing.T) {
 	// The peer consumes it all, and the smallest frames that are allowed fill the ring.
 	for range ringUnits {
 		if p.posted, p.credited = p.written, p.written; p.fits(1, spareUnits) {
-			p.write(kindFrame, nil, nil, 0)
+			p.write(kindFrame, nil)
 		}
 	}
 	for range 2 {
 		if !p.fits(carrierUnits, 0) {
 			t.Fatal("there is no room for the records that bring the fence about")
 		}
-		p.write(kindOffer, make([]byte, carrierUnits*unit-recordHeader), nil, 0)
+		p.write(kindOffer, make([]byte, carrierUnits*unit-recordHeader))
 	}
 	WantBytes(t, p.at(2)[:len(body)], body)
 	if p.hasRoom(0) {
 		t.Error("there is room before the fence")
 	}
-	if p.settle(&transport.Harvest{Fenced: 1 << 5}); !p.hasRoom(maxChunk) {
+	if _, _ = p.settle(&transport.Harvest{Fenced: 1 << 5}); !p.hasRoom(maxChunk) {
 		t.Error("there is no room after the fence")
 	}
 }

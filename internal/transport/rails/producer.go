@@ -4,6 +4,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/card"
 	"github.com/ferry-xfer/ferry/internal/hostmem"
 	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -40,10 +41,17 @@ func (p *producer) fits(units, spare uint32) bool {
 	return used+units+spare <= ringUnits
 }
 
-func (p *producer) write(k kind, head []byte, body [][]byte, size int) {
-	if start, bodyAt := p.reserve(k, head, size); size > 0 {
-		p.copier.Gather(p.at(start)[bodyAt:][:size], body, memcopy.Cached)
+// write is for a record with no body.
+func (p *producer) write(k kind, head []byte) { p.reserve(k, head, 0) }
+
+func (p *producer) send(f *transport.Frame) error {
+	written, skipAt, skipping := p.written, p.skipAt, p.skipping
+	start, bodyAt := p.reserve(kindFrame, f.Head, f.Size)
+	err := p.copier.Gather(p.at(start)[bodyAt:][:f.Size], f.Body, memcopy.Cached)
+	if err != nil {
+		p.written, p.skipAt, p.skipping = written, skipAt, skipping
 	}
+	return err
 }
 
 // reserve writes all of a record but its body.

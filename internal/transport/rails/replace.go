@@ -74,11 +74,11 @@ func (c *carrier) speak(ring *producer) error {
 	}
 	head := le.AppendUint64(nil, c.number)
 	if c.owesOffer && ring.fits(carrierUnits, 0) {
-		ring.write(kindOffer, append(head, c.queue.Address()...), nil, 0)
+		ring.write(kindOffer, append(head, c.queue.Address()...))
 		c.owesOffer = false
 	}
 	if c.owesReady && ring.fits(carrierUnits, 0) {
-		ring.write(kindReady, head, nil, 0)
+		ring.write(kindReady, head)
 		c.owesReady = false
 	}
 	c.owes.Store(c.owesOffer || c.owesReady)

@@ -61,9 +61,10 @@ func (c *consumer) open() error {
 	return nil
 }
 
-func (c *consumer) read(into [][]byte, size int, mode memcopy.Mode) {
-	c.copier.Scatter(into, c.unread[:size], mode)
+func (c *consumer) read(into [][]byte, size int, mode memcopy.Mode) error {
+	from := c.unread[:size]
 	c.unread = c.unread[size:]
+	return c.copier.Scatter(into, from, mode)
 }
 
 // finish frees the present frame if all of it has been read, and reports whether the producer

@@ -139,7 +139,7 @@ func FuzzProducer(f *testing.F) {
 
 			reader := consumer{ring: r, consumed: l.tx.sent}
 			head, body := step, content[len(spans)%cellCount:][:size]
-			l.Send(&transport.Frame{Head: head, Body: [][]byte{body}, Size: size, Urgent: true})
+			_ = l.Send(&transport.Frame{Head: head, Body: [][]byte{body}, Size: size, Urgent: true})
 			l.Flush()
 			Check(t, reader.open())
 			WantBytes(t, reader.head, head)

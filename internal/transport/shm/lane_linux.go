@@ -82,13 +82,16 @@ func (l *lane) CanSend(size int) bool {
 	return !l.refused
 }
 
-func (l *lane) Send(f *transport.Frame) {
-	l.tx.send(f)
+func (l *lane) Send(f *transport.Frame) error {
+	if err := l.tx.send(f); err != nil {
+		return err
+	}
 	if f.Urgent {
 		l.news = wakeForUrgent
 	} else if l.news == wakeForNothing {
 		l.news = wakeForAll
 	}
+	return nil
 }
 
 func (l *lane) Flush() {
@@ -124,10 +127,11 @@ func (l *lane) Next() ([]byte, int, error) {
 func (l *lane) Await(looks int) bool { return l.rx.await(looks) }
 
 func (l *lane) Read(into [][]byte, size int, mode memcopy.Mode) (int, error) {
-	if l.rx.read(into, size, mode); l.rx.finish() {
+	err := l.rx.read(into, size, mode)
+	if l.rx.finish() {
 		l.ringDoorbell()
 	}
-	return size, nil
+	return size, err
 }
 
 func (l *lane) Lend() []byte { return l.rx.unread }

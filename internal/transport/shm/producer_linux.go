@@ -71,15 +71,16 @@ func (p *producer) reclaim() {
 // of the frame's journey. The consumer soon takes it back, so this costs time if the frame is far off.
 func (p *producer) anticipate() { claimAll(p.control.cells[p.sent%cellCount].inline[:]) }
 
-func (p *producer) send(f *transport.Frame) {
+func (p *producer) send(f *transport.Frame) error {
 	index := p.sent % cellCount
 	c := &p.control.cells[index]
 	if len(f.Head)+f.Size <= cellRoom {
-		n := 0
-		for _, piece := range f.Body {
-			n += copy(c.inline[n:], piece)
+		if f.Size > 0 {
+			if err := p.copier.Gather(c.inline[:f.Size], f.Body, memcopy.Cached); err != nil {
+				return err
+			}
 		}
-		copy(c.inline[n:], f.Head)
+		copy(c.inline[f.Size:], f.Head)
 	} else {
 		// Blocks tend to start on a page. A copy to a little further into one is slow, because the
 		// processor mistakes its loads for reads of its own stores.
@@ -89,9 +90,12 @@ func (p *producer) send(f *transport.Frame) {
 		}
 		start := p.place(size, alignment)
 		offset := start % dataSize
-		p.gather(p.data[offset:][:f.Size], f.Body)
+		p.hasPages = true
+		if err := p.gather(p.data[offset:][:f.Size], f.Body); err != nil {
+			return err
+		}
 		copy(p.data[offset+f.Size:], f.Head)
-		p.head, p.hasPages, c.offset = start+size, true, uint32(offset)
+		p.head, c.offset = start+size, uint32(offset)
 	}
 	c.headSize, c.bodySize = uint32(len(f.Head)), uint32(f.Size)
 	p.ends[index] = p.head
@@ -101,6 +105,7 @@ func (p *producer) send(f *transport.Frame) {
 	if f.Size >= pageSize && f.Size < tuneFrom {
 		p.expectAnother(f.Size + len(f.Head))
 	}
+	return nil
 }
 
 // expectAnother takes the lines for a frame like the last from the consumer, while this side has nothing to do but wait.
@@ -110,14 +115,16 @@ func (p *producer) expectAnother(size int) {
 	}
 }
 
-func (p *producer) gather(to []byte, from [][]byte) {
+func (p *producer) gather(to []byte, from [][]byte) error {
 	if len(to) < tuneFrom {
-		p.copier.Gather(to, from, memcopy.Cached)
-		return
+		return p.copier.Gather(to, from, memcopy.Cached)
 	}
 	start := clock.Now()
-	p.copier.Gather(to, from, p.tuner.mode())
+	if err := p.copier.Gather(to, from, p.tuner.mode()); err != nil {
+		return err
+	}
 	p.tuner.observe(float64(clock.Now()-start) / float64(len(to)))
+	return nil
 }
 
 // trim gives the data area's pages back, if no frame lies in it.

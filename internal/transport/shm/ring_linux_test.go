@@ -75,7 +75,7 @@ func TestFramesSurviveManyLapsOfTheRing(t *testing.T) {
 			}
 			onTheWay = onTheWay[1:]
 		}
-		p.send(&transport.Frame{Head: head, Body: [][]byte{body[:len(body)/3], body[len(body)/3:]}, Size: len(body)})
+		_ = p.send(&transport.Frame{Head: head, Body: [][]byte{body[:len(body)/3], body[len(body)/3:]}, Size: len(body)})
 		onTheWay = append(onTheWay, [2][]byte{head, body})
 	}
 }
@@ -86,7 +86,7 @@ func TestAwaitFindsOnlyAFrameOfThisLap(t *testing.T) {
 		if p.anticipate(); c.await(3) || !p.hasRoom(0) {
 			t.Fatalf("the ring is not empty before frame %d", frame)
 		}
-		if p.send(&transport.Frame{Head: make([]byte, wire.HeaderSize)}); !c.await(1) {
+		if _ = p.send(&transport.Frame{Head: make([]byte, wire.HeaderSize)}); !c.await(1) {
 			t.Fatalf("frame %d was missed", frame)
 		}
 		take(t, c)
@@ -104,7 +104,7 @@ func TestPagesAreMadeOnFirstUseAndGivenBackWhenIdle(t *testing.T) {
 	}
 	unused := resident()
 	body := bytes.Repeat([]byte{1}, wire.MaxBody)
-	p.send(&transport.Frame{Head: body[:wire.HeaderSize], Body: [][]byte{body}, Size: len(body)})
+	_ = p.send(&transport.Frame{Head: body[:wire.HeaderSize], Body: [][]byte{body}, Size: len(body)})
 	p.trim()
 	if _, got := take(t, c); !bytes.Equal(got, body) {
 		t.Fatal("a frame was trimmed before it was read")

@@ -82,7 +82,7 @@ func TestFramesSurviveShortReadsAndWrites(t *testing.T) {
 			head := content[random.IntN(1000):][:wire.HeaderSize+random.IntN([]int{40, wire.MaxHead - 8}[random.IntN(2)])]
 			body := content[random.IntN(wire.MaxBody):][:random.IntN([]int{1, 100, 20_000, wire.MaxBody}[random.IntN(4)])]
 			lent := bytes.Clone(body)
-			l.Send(&transport.Frame{Head: head, Body: split(lent, pieceSize()), Size: len(body)})
+			_ = l.Send(&transport.Frame{Head: head, Body: split(lent, pieceSize()), Size: len(body)})
 			clear(lent) // the lane must be done with it
 			sent = append(sent, [2][]byte{head, body})
 		}
@@ -102,7 +102,7 @@ func TestSystemCallsAreFarFewerThanPieces(t *testing.T) {
 		socket := new(fickleSocket)
 		l := newLane(socket)
 		body := make([]byte, 256<<10)
-		l.Send(&transport.Frame{Head: body[:8], Body: split(body, c.pieceSize), Size: len(body)})
+		_ = l.Send(&transport.Frame{Head: body[:8], Body: split(body, c.pieceSize), Size: len(body)})
 		receive(t, l, c.pieceSize)
 		if socket.calls > 4 || socket.mostParts < c.leastParts || socket.mostParts > c.mostParts {
 			t.Errorf("pieces of %d bytes took %d calls, of up to %d parts", c.pieceSize, socket.calls, socket.mostParts)

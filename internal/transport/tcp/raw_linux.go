@@ -105,7 +105,7 @@ func (s *rawSocket) write(from [][]byte, size int) int {
 	switch n, errno := s.transfer(unix.SYS_SENDMSG, from); errno {
 	case 0:
 		return n
-	case unix.EAGAIN:
+	case unix.EAGAIN, unix.EFAULT: // the caller then copies the bytes aside, which finds the fault
 		return 0
 	default:
 		s.shutDown()

@@ -2,7 +2,9 @@ package tcp
 
 import (
 	"encoding/binary"
+	"errors"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -27,6 +29,9 @@ type receiver struct {
 	// emptied says that the latest read took all that there was.
 	emptied bool
 	busy    bool // a read has been filled since the lane was trimmed
+
+	trailed  bool // the present frame's trailer has not been read
+	bodyLeft int  // of such a frame
 }
 
 func (r *receiver) ahead() int {
@@ -49,6 +54,10 @@ func (l *lane) Next() ([]byte, int, error) {
 		return nil, 0, err
 	}
 	headSize, bodySize := binary.LittleEndian.Uint32(l.unread), binary.LittleEndian.Uint32(l.unread[4:])
+	trailed := headSize&trailerFlag != 0 && bodySize > 0
+	if trailed {
+		headSize &^= trailerFlag
+	}
 	if err := wire.CheckFrame(headSize, bodySize); err != nil {
 		return nil, 0, err
 	}
@@ -58,6 +67,7 @@ func (l *lane) Next() ([]byte, int, error) {
 	}
 	head := l.unread[prefixSize:end]
 	l.unread, l.wanted = l.unread[end:], 0
+	l.trailed, l.bodyLeft = trailed, int(bodySize)
 	return head, int(bodySize), nil
 }
 
@@ -72,19 +82,39 @@ func (l *lane) buffer(n int) (bool, error) {
 }
 
 func (l *lane) Read(into [][]byte, size int, mode memcopy.Mode) (int, error) {
+	if !l.trailed {
+		return l.readBody(into, size, mode)
+	}
+	if l.bodyLeft == 0 {
+		return l.readTrailer(1)
+	}
+	n, err := l.readBody(into, size, mode)
+	switch l.bodyLeft -= n; {
+	case l.bodyLeft > 0:
+		return n, err
+	case err != nil:
+		return n - 1, err
+	}
+	return l.readTrailer(n)
+}
+
+func (l *lane) readBody(into [][]byte, size int, mode memcopy.Mode) (int, error) {
 	if len(l.unread) == 0 {
 		if !l.worthPacking(into, size) {
 			memcopy.Warm(into)
-			return l.read(into, size, l.ahead())
+			// After a fault the bytes are still in the socket, and copying them finds its address.
+			if n, err := l.read(into, size, l.ahead()); !errors.Is(err, syscall.EFAULT) {
+				return n, err
+			}
 		}
 		if _, err := l.read(nil, 0, min(size+l.ahead(), unpackSize)); err != nil {
 			return 0, err
 		}
 	}
 	n := min(size, len(l.unread))
-	l.copier.Scatter(into, l.unread[:n], mode)
+	err := l.copier.Scatter(into, l.unread[:n], mode)
 	l.unread = l.unread[n:]
-	return n, nil
+	return n, err
 }
 
 // read fills into, which holds size bytes, and then the buffer until that holds buffered bytes. It

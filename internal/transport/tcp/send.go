@@ -2,6 +2,7 @@ package tcp
 
 import (
 	"encoding/binary"
+	"errors"
 	"slices"
 
 	"github.com/ferry-xfer/ferry/internal/memcopy"
@@ -30,33 +31,56 @@ func (l *lane) CanSend(int) bool {
 	return !l.refused
 }
 
-func (l *lane) Send(f *transport.Frame) {
-	l.out = binary.LittleEndian.AppendUint64(l.out, uint64(len(f.Head))|uint64(f.Size)<<32)
-	l.out = append(l.out, f.Head...)
-	if f.Size <= batchBelow || l.worthPacking(f.Body, f.Size) {
-		l.hold(f.Body, f.Size)
-		return
+func (l *lane) Send(f *transport.Frame) error {
+	if f.Size > batchBelow && !l.worthPacking(f.Body, f.Size) {
+		return l.sendInPlace(f)
 	}
+	start := len(l.out)
+	l.holdHead(f, 0)
+	err := l.hold(f.Body, f.Size)
+	if err != nil {
+		l.out = l.out[:start]
+	}
+	return err
+}
+
+func (l *lane) sendInPlace(f *transport.Frame) error {
+	l.holdHead(f, trailerFlag)
 	memcopy.Warm(f.Body)
 	held := len(l.out)
-	n := l.write(f.Body, f.Size)
+	l.pieces = append(append(append(l.pieces[:0], l.out), f.Body...), goodTrailer)
+	n := l.write(held + f.Size + len(goodTrailer))
 	if n >= held {
 		l.out = l.out[:0]
 	} else {
 		l.sent = n
 	}
+	taken := max(n-held, 0)
+	if taken > f.Size {
+		return nil
+	}
 	// What the socket did not take is finished from a private copy. By the time there is room, the
 	// request may have been cancelled or the share closed.
-	if taken := max(n-held, 0); taken < f.Size {
-		l.hold(memcopy.Advance(f.Body, taken), f.Size-taken)
-		l.stalled = true
+	l.stalled = true
+	rest := len(l.out)
+	if err := l.hold(memcopy.Advance(f.Body, taken), f.Size-taken); err != nil {
+		clear(l.out[rest:])
+		l.out = append(l.out, trailerSpoiled)
+		return errors.Join(err, transport.ErrSpoiled)
 	}
+	l.out = append(l.out, trailerGood)
+	return nil
 }
 
-func (l *lane) hold(pieces [][]byte, size int) {
+func (l *lane) holdHead(f *transport.Frame, flag uint64) {
+	l.out = binary.LittleEndian.AppendUint64(l.out, uint64(len(f.Head))|flag|uint64(f.Size)<<32)
+	l.out = append(l.out, f.Head...)
+}
+
+func (l *lane) hold(pieces [][]byte, size int) error {
 	at := len(l.out)
-	l.out = slices.Grow(l.out, size)[:at+size]
-	l.copier.Gather(l.out[at:], pieces, memcopy.Cached)
+	l.out = slices.Grow(l.out, size+len(goodTrailer))[:at+size]
+	return l.copier.Gather(l.out[at:], pieces, memcopy.Cached)
 }
 
 func (l *lane) Flush() {
@@ -64,17 +88,16 @@ func (l *lane) Flush() {
 	if len(l.out) == 0 || (l.stalled && !l.socket.writable()) {
 		return
 	}
-	l.sent += l.write(nil, 0)
+	l.pieces = append(l.pieces[:0], l.out[l.sent:])
+	l.sent += l.write(len(l.out) - l.sent)
 	if l.stalled = l.sent < len(l.out); !l.stalled {
 		l.out, l.sent = l.out[:0], 0
 	}
 }
 
-// write offers the socket what is held back, followed by body.
-func (l *lane) write(body [][]byte, size int) int {
-	held := l.out[l.sent:]
-	l.pieces = append(append(l.pieces[:0], held), body...)
-	n := l.socket.write(l.pieces, len(held)+size)
+// write offers the socket the lane's pieces.
+func (l *lane) write(size int) int {
+	n := l.socket.write(l.pieces, size)
 	clear(l.pieces)
 	return n
 }

@@ -1,0 +1,59 @@
+package engine
+
+import (
+	"context"
+	"testing"
+
+	"github.com/ferry-xfer/ferry/internal/list"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+)
+
+// A lane ends every cancelled run that it looks at, so those that are left show that it has not.
+func TestRunsThatWaitForStagingAreNotLookedThrough(t *testing.T) {
+	const size, queued = 4096, 1000
+	owner, initiator := newAgent(t), newAgent(t)
+	p := Must(initiator.Connect(t.Context(), owner.Ticket()))
+	remote := list.Range(Must(p.Open(t.Context(), Must(owner.Share(list.Range(Must(owner.Alloc(1<<20)).Region, 0, 1<<20), ShareOptions{Writable: true})).Name())).Region, 0, 1<<20)
+	store := heldStore{&sliceStore{content: make([]byte, size)}, make(chan struct{})}
+	defer close(store.goOn)
+	stored := list.Range(Must(initiator.Attach(store)).Region, 0, size)
+	start := func(ctx context.Context) *Request {
+		r := Must(initiator.Prepare(remote.Cut(list.Span{Len: size}), stored))
+		Check(t, r.Start(ctx, nil))
+		return r
+	}
+	for range queued {
+		start(t.Context())
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	last := start(ctx)
+	cancel()
+
+	for range 10 { // these are of another class, and go by the same queue
+		Check(t, initiator.Copy(Context(t), remote, initiator.listOf(make([]byte, 1<<20)), nil))
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !last.dataEntry.Queued() {
+		t.Error("a lane has looked through the whole queue")
+	}
+}
+
+func BenchmarkQueuedWritesFromAStore(b *testing.B) {
+	const size, queued = 4096, 100_000
+	owner, initiator := newAgent(b), newAgent(b)
+	p := Must(initiator.Connect(b.Context(), owner.Ticket()))
+	remote := Must(p.Open(b.Context(), Must(owner.Share(list.Range(Must(owner.Alloc(size)).Region, 0, size), ShareOptions{Writable: true})).Name())).Region
+	stored, requests := Must(initiator.Attach(&sliceStore{content: make([]byte, size)})).Region, make([]*Request, queued)
+	for i := range requests {
+		requests[i] = Must(initiator.Prepare(list.Range(remote, 0, size), list.Range(stored, 0, size)))
+	}
+	for b.Loop() {
+		for _, r := range requests {
+			Check(b, r.Start(b.Context(), nil))
+		}
+		for _, r := range requests {
+			Check(b, r.Wait())
+		}
+	}
+}

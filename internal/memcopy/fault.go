@@ -1,0 +1,37 @@
+package memcopy
+
+import (
+	"runtime/debug"
+	"syscall"
+)
+
+// A Fault is an access to memory that the system refused with SIGSEGV or SIGBUS. It is [syscall.EFAULT] too.
+type Fault struct{ Address uintptr }
+
+// FaultCauses ends the text of every error about a fault.
+const FaultCauses = "it is read-only or unmapped, or its file has been truncated or is on a full or failing disk"
+
+func (*Fault) Error() string { return "memory has faulted: " + FaultCauses }
+
+func (*Fault) Unwrap() error { return syscall.EFAULT }
+
+// Catch calls touch, and returns a [*Fault] in place of a crash. Touch ends at the fault, so it must leave nothing
+// half done but the bytes that it copies.
+func Catch(touch func()) (err error) {
+	before := debug.SetPanicOnFault(true)
+	defer func() {
+		debug.SetPanicOnFault(before)
+		switch cause := recover().(type) {
+		case nil:
+		case interface{ Addr() uintptr }:
+			err = &Fault{cause.Addr()}
+		default:
+			panic(cause)
+		}
+	}()
+	touch()
+	return nil
+}
+
+// One is the built-in copy, for memory that may fault.
+func One(dst, src []byte) error { return Catch(func() { copy(dst, src) }) }

@@ -1,0 +1,27 @@
+package rails
+
+import (
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/transport"
+)
+
+func TestABodyThatFaultsLeavesNothingToPost(t *testing.T) {
+	body := Must(unix.Mmap(-1, 0, transport.MinCarriedBody, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON))
+	defer func() { Check(t, unix.Munmap(body)) }()
+	frame := &transport.Frame{Head: []byte("head"), Body: [][]byte{body}, Size: len(body)}
+
+	l := lane{tx: producer{buffer: buffer{bytes: make([]byte, ringMemory)}, written: ringUnits - 1}}
+	WantError(t, l.Send(frame), syscall.EFAULT)
+	if l.tx.written != ringUnits-1 || l.tx.skipping {
+		t.Errorf("the ring has moved on to %d, skipping: %v", l.tx.written, l.tx.skipping)
+	}
+
+	l.tx.lend(5, frame)
+	l.settle(&transport.Harvest{Dropped: 1 << 5})
+	WantError(t, l.err, syscall.EFAULT)
+}

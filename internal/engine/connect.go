@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/clock"
@@ -17,6 +20,11 @@ import (
 
 // A target with no port is quoted in errors only if it is too short to be part of a ticket.
 const maxQuotedName = 32
+
+// maxHangUps is how many end a Connect.
+const maxHangUps = 5
+
+var errHungUp = errors.New("the other end has hung up")
 
 // A target is where to find an agent, and what to show it.
 type target struct {
@@ -77,10 +85,7 @@ func (a *Agent) connect(caller context.Context, t *target) (*Peer, error) {
 	defer cancel()
 	defer context.AfterFunc(a.ctx, cancel)()
 
-	p, err := a.dial(ctx, t, nil)
-	for pause := firstRedialPause; isPassing(err) && clock.Sleep(ctx, pause/2+rand.N(pause)); pause = min(2*pause, maxRedialPause) {
-		p, err = a.dial(ctx, t, nil)
-	}
+	p, err := a.dialPatiently(ctx, t)
 	switch deadline, _ := ctx.Deadline(); {
 	case err == nil:
 		return p, nil
@@ -99,6 +104,28 @@ func (a *Agent) connect(caller context.Context, t *target) (*Peer, error) {
 	default:
 		return nil, errs.New(errs.ErrPeerLost, "%w", err)
 	}
+}
+
+// dialPatiently tries again after a refusal that will pass, with jitter so that a crowd spreads out.
+func (a *Agent) dialPatiently(ctx context.Context, t *target) (*Peer, error) {
+	for pause, hangUps := firstRedialPause, 0; ; pause = min(2*pause, maxRedialPause) {
+		p, err := a.dial(ctx, t, nil)
+		again := isPassing(err)
+		if !again && isHangUp(err) {
+			hangUps++
+			again = hangUps < maxHangUps
+		}
+		if !again || !clock.Sleep(ctx, pause/2+rand.N(pause)) {
+			return p, err
+		}
+	}
+}
+
+// isHangUp reports whether the other end has closed a connection without a word. An agent does that to its slowest
+// caller when it has too many, but so may a server that is no agent.
+func isHangUp(err error) bool {
+	return slices.ContainsFunc([]error{errHungUp, io.EOF, io.ErrUnexpectedEOF, syscall.ECONNRESET, syscall.EPIPE},
+		func(kind error) bool { return errors.Is(err, kind) })
 }
 
 // isPassing reports whether another attempt may well get further.

@@ -7,6 +7,7 @@ import (
 	"errors"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/fdlimit"
 	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/transport/loop"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -161,7 +162,7 @@ func (a *Agent) askToJoin(conn *handshake.Conn, p *Peer, linked bool) (joined wi
 }
 
 // answer is the acceptor's half.
-func (a *Agent) answer(ctx context.Context, conn *handshake.Conn) error {
+func (a *Agent) answer(ctx context.Context, conn *handshake.Conn, caller *fdlimit.Caller) error {
 	if err := conn.Introduce(a.self); err != nil {
 		return err
 	}
@@ -190,11 +191,15 @@ func (a *Agent) answer(ctx context.Context, conn *handshake.Conn) error {
 	case resuming && join.Linked:
 		return wire.Send(conn, wire.Joined{Session: p.session})
 	case resuming:
+		caller.Replace()
 		return a.acceptTransport(ctx, conn, p.session, func(r route) error { return p.relink(ctx, r) })
 	case a.unread() > limits.Unread:
 		return conn.Refuse(errs.New(errs.ErrLimit, "the agent has over %d bytes of unread notifications", limits.Unread))
 	case p == nil && a.peerCount() >= limits.Peers:
 		return conn.Refuse(errs.New(errs.ErrLimit, "the agent has %d peers", limits.Peers))
+	}
+	if err := caller.Reserve(); err != nil {
+		return conn.Refuse(err)
 	}
 	session := rand.Text()
 	return a.acceptTransport(ctx, conn, session, func(r route) error {

@@ -12,6 +12,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/clock"
 	"github.com/ferry-xfer/ferry/internal/clofork"
 	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/fdlimit"
 	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/hostaddr"
 	"github.com/ferry-xfer/ferry/internal/socketdir"
@@ -143,6 +144,7 @@ func (l *listening) undo() error {
 
 func (a *Agent) acceptLoop(listener net.Listener) {
 	for {
+		fdlimit.AwaitRoom(a.ctx)
 		raw, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
@@ -151,18 +153,21 @@ func (a *Agent) acceptLoop(listener net.Listener) {
 			clock.Sleep(a.ctx, acceptPause)
 			continue
 		}
+		caller := fdlimit.Arrive()
 		// While the lobby is full this waits, and later callers queue in the kernel.
 		ctx, cancel := context.WithTimeout(a.ctx, a.config.PeerTimeout)
 		leave := a.strangers.await(ctx, cancel)
-		if leave == nil || !a.spawn(func() { a.admit(ctx, raw, leave, cancel) }) {
+		if leave == nil || !a.spawn(func() { a.admit(ctx, raw, caller, leave, cancel) }) {
 			cancel()
 			_ = raw.Close()
+			caller.Leave()
 		}
 	}
 }
 
-func (a *Agent) admit(ctx context.Context, raw net.Conn, leaveStrangers func(), cancel context.CancelFunc) {
+func (a *Agent) admit(ctx context.Context, raw net.Conn, caller *fdlimit.Caller, leaveStrangers func(), cancel context.CancelFunc) {
 	defer cancel()
+	defer caller.Leave()
 	conn, err := handshake.Accept(ctx, raw, a.policy, a.findKey)
 	leaveStrangers()
 	switch {
@@ -174,7 +179,7 @@ func (a *Agent) admit(ctx context.Context, raw net.Conn, leaveStrangers func(), 
 		if leave := a.joiners.enter(cancel); leave == nil {
 			err = conn.Refuse(errs.New(errs.ErrBusy, "%d peers are connecting", a.joiners.places))
 		} else {
-			err = a.answer(ctx, conn)
+			err = a.answer(ctx, conn, caller)
 			leave()
 		}
 		conn.Drop()

@@ -23,6 +23,7 @@ func (a *Agent) proposeTransports(ctx context.Context, conn *handshake.Conn, add
 	s := setup{agent: a, key: conn.Key, dialing: true, name: address, resumed: resumed}
 	s.address, _ = conn.RemoteAddr().(*net.TCPAddr)
 	var failures []string
+	hungUp := false
 	for _, t := range a.config.Transports {
 		fallback := strings.Join(failures, "; ")
 		if !slices.Contains(joined.Transports, t.Name()) {
@@ -37,8 +38,13 @@ func (a *Agent) proposeTransports(ctx context.Context, conn *handshake.Conn, add
 			return route{ports, fallbackError(fallback)}, nil
 		}
 		failures = append(failures, fmt.Sprintf("%s: %v", t.Name(), failure))
+		hungUp = hungUp || isHangUp(failure)
 	}
-	return route{}, conn.Refuse(fmt.Errorf("%w: %s", errNoTransport, plainText(strings.Join(failures, "; "))))
+	err := conn.Refuse(fmt.Errorf("%w: %s", errNoTransport, plainText(strings.Join(failures, "; "))))
+	if hungUp {
+		err = fmt.Errorf("%w: %w", errHungUp, err)
+	}
+	return route{}, err
 }
 
 // propose tries one transport. After a failure the next can be tried; after an err, none can.

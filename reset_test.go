@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -253,7 +254,7 @@ func TestAReportOfAFailureSurvivesResetsAndComesOnce(t *testing.T) {
 	wantReport("2")
 }
 
-func TestAConnectThatIsCutAtAnyPointLeavesNothingBehind(t *testing.T) {
+func TestAConnectThatIsCutAtAnyPointTriesAgainAndLeavesNothingBehind(t *testing.T) {
 	if !Aside(t) {
 		return
 	}
@@ -271,21 +272,20 @@ func TestAConnectThatIsCutAtAnyPointLeavesNothingBehind(t *testing.T) {
 			return err
 		}
 		Check(t, connect())
-		total, failures := forward.Passed(), 0
+		var cuts atomic.Int32
+		total := forward.Passed()
 		for n := 1; n < total; n += total / 60 {
 			forward.After(n, func() {
+				cuts.Add(1)
 				forward.Cut(fault.Any)
 				forward.Resume()
 			})
-			if err := connect(); err != nil {
-				WantError(t, err, ferry.ErrPeerLost)
-				failures++
-			}
+			Check(t, connect())
 			forward.Resume()
 		}
 		Check(t, errors.Join(idle.Await(), connect()))
-		if failures < 40 {
-			t.Fatalf("only %d attempts failed", failures)
+		if cuts.Load() < 40 {
+			t.Fatalf("only %d attempts were cut", cuts.Load())
 		}
 	}
 }

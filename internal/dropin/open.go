@@ -12,11 +12,11 @@ import (
 	"syscall"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/dropin/procmaps"
 	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/hostmem"
 	"github.com/ferry-xfer/ferry/internal/posixlock"
+	"github.com/ferry-xfer/ferry/internal/procmaps"
 	"github.com/ferry-xfer/ferry/internal/region"
 	"github.com/ferry-xfer/ferry/store/cuda"
 	"github.com/ferry-xfer/ferry/store/file"
@@ -61,7 +61,7 @@ func (a *Agent) open(kind Kind, row Row, info string, maps *procmaps.Reader) (e 
 	return e, nil
 }
 
-// openHost makes a read-only region of a mapping that is read-only, since a write to it would end the process.
+// openHost makes a read-only region of a mapping that is read-only.
 func (a *Agent) openHost(row Row, maps *procmaps.Reader) (*engine.Region, error) {
 	memory, err := hostmem.At(uintptr(row.Addr), int(row.Len))
 	if err != nil {
@@ -71,11 +71,7 @@ func (a *Agent) openHost(row Row, maps *procmaps.Reader) (*engine.Region, error)
 	if access == procmaps.None {
 		return nil, errs.New(errs.ErrRange, "not all of it can be read, so it is not host memory")
 	}
-	r, err := a.engine.Register(memory)
-	if err == nil {
-		r.Writable = access == procmaps.ReadWrite
-	}
-	return r, err
+	return a.engine.RegisterAs(memory, access == procmaps.ReadWrite)
 }
 
 func objectKey(row Row, info string) string { return cmp.Or(info, strconv.FormatUint(row.Device, 10)) }

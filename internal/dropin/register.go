@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/ferry-xfer/ferry/internal/dropin/procmaps"
 	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	pieces "github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/procmaps"
 	"github.com/ferry-xfer/ferry/internal/region"
 )
 

@@ -10,9 +10,13 @@ import (
 	"github.com/ferry-xfer/ferry/internal/hostmem"
 	"github.com/ferry-xfer/ferry/internal/mappable"
 	"github.com/ferry-xfer/ferry/internal/pin"
+	"github.com/ferry-xfer/ferry/internal/procmaps"
 	"github.com/ferry-xfer/ferry/internal/region"
 	"github.com/ferry-xfer/ferry/internal/view"
 )
+
+// readMapsFrom is the size of region that is worth a millisecond to ask about. A write to a smaller one faults instead.
+const readMapsFrom = 1 << 20
 
 var errRegionClosed = view.ErrRegionClosed
 
@@ -47,10 +51,17 @@ func (a *Agent) Alloc(size int64) (*Region, error) {
 	})
 }
 
-// Register returns a region of the caller's memory.
+// Register returns a region of the caller's memory, which is only a source if any of it is mapped read-only.
 func (a *Agent) Register(memory []byte) (*Region, error) {
+	maps := procmaps.Reader{OnlyQuery: len(memory) < readMapsFrom}
+	defer maps.Close()
+	return a.RegisterAs(memory, maps.Access(uint64(hostmem.Address(memory)), uint64(len(memory))) != procmaps.ReadOnly)
+}
+
+// RegisterAs is Register for a caller that knows whether the memory can be written.
+func (a *Agent) RegisterAs(memory []byte, writable bool) (*Region, error) {
 	bytes := a.hostRegion(memory)
-	bytes.Writable = !hostmem.IsReadOnly(memory)
+	bytes.Writable = writable
 	unlist := region.ListRegistered(bytes)
 	return a.adoptListed(bytes, func() error {
 		unlist()

@@ -1,4 +1,5 @@
 import array
+import errno
 import gc
 import mmap
 import weakref
@@ -118,3 +119,23 @@ def test_an_agent_that_is_collected_closes(other):
     peer = other.connect(agent.ticket)
     del agent
     assert peer.wait_closed(30)
+
+
+def test_a_truncated_mapping_fails_its_copy_on_either_side(agent, other, peer, tmp_path):
+    with (tmp_path / "mapped").open("w+b") as file:
+        file.truncate(1 << 20)
+        theirs, local = other.register(mmap.mmap(file.fileno(), 0)), agent.alloc(1 << 20)
+        file.truncate(8192)
+    with other.share(theirs.all(), ferry.READ) as share, pytest.raises(ferry.Error, match="region of 1048576 bytes"):
+        agent.copy(local.all(), peer.open(share.name).all())
+    with pytest.raises(OSError, match="has faulted") as raised:
+        other.copy(theirs.all(), other.alloc(1 << 20).all())
+    assert raised.value.errno == errno.EFAULT
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+def test_a_tensor_of_a_read_only_mapping_is_only_a_source(agent, np, torch, tmp_path):
+    (tmp_path / "weights").write_bytes(bytes(1 << 20))
+    region = agent.register(torch.from_numpy(np.memmap(tmp_path / "weights", mode="r")))
+    with pytest.raises(ferry.DeniedError):
+        agent.share(region.all(), ferry.WRITE)

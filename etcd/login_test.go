@@ -3,6 +3,7 @@ package etcd
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -33,7 +34,7 @@ func TestOnlyARefusalOrTimeoutsInARowCostALogin(t *testing.T) {
 		"a refusal":                {[]error{rpctypes.ErrGRPCInvalidAuthToken, nil}, 2},
 	} {
 		auth := new(countedAuth)
-		l := newLogin(auth, Config{Username: "user"})
+		l := newLogin(auth, Config{Username: "user"}, new(atomic.Bool))
 		for len(c.results) > 0 {
 			_ = l.with(t.Context(), func(context.Context) (err error) {
 				err, c.results = c.results[0], c.results[1:]

@@ -92,7 +92,8 @@ func (c *Caller) Leave() {
 
 // AwaitRoom returns once another connection may be accepted, or ctx ends. Callers wait in the kernel meanwhile.
 func AwaitRoom(ctx context.Context) {
-	for callers.Load() >= fewCallers && isCrowded() && clock.Sleep(ctx, time.Millisecond) {
+	for callers.Load() >= fewCallers && isCrowded() && ctx.Err() == nil {
+		clock.Sleep(ctx, time.Millisecond)
 	}
 }
 

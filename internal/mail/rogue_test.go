@@ -67,7 +67,7 @@ func (r *rogue) Transmit() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if f := r.frames[0]; r.line.HasRoom(f.body) {
-		r.line.Send(f.Append(r.line.NewHead(f.Header())), [][]byte{r.content[:f.body]}, f.body)
+		_ = r.line.Send(f.Append(r.line.NewHead(f.Header())), [][]byte{r.content[:f.body]}, f.body)
 		r.frames = r.frames[1:]
 	}
 }

@@ -35,7 +35,7 @@ func TestTheKernelsAgreeWithTheirPlainTwin(t *testing.T) {
 		src := cut(random, source, total, srcPiece)
 
 		got, want := make([]byte, len(source)), make([]byte, len(source))
-		copier.Copy(cut(rand.New(rand.NewPCG(seed, 1)), got, total, dstPiece), src, seed%2 == 0)
+		_ = copier.Copy(cut(rand.New(rand.NewPCG(seed, 1)), got, total, dstPiece), src, seed%2 == 0)
 		copyPlain(cut(rand.New(rand.NewPCG(seed, 1)), want, total, dstPiece), src)
 		if !bytes.Equal(got, want) {
 			t.Fatalf("seed %d: %d bytes from pieces of up to %d to pieces of up to %d", seed, total, srcPiece, dstPiece)

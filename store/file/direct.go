@@ -2,6 +2,7 @@ package file
 
 import (
 	"cmp"
+
 	"github.com/ferry-xfer/ferry/internal/hostmem"
 	"github.com/ferry-xfer/ferry/internal/memcopy"
 )

@@ -45,7 +45,7 @@ func take(t *testing.T, c *consumer) (head, body []byte) {
 		t.Fatal(err)
 	}
 	body = make([]byte, len(c.unread))
-	c.read([][]byte{body}, len(body), memcopy.Cached)
+	_ = c.read([][]byte{body}, len(body), memcopy.Cached)
 	c.finish()
 	return c.head, body
 }

@@ -6,13 +6,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 func TestABufferThatFaultsFailsItsMessage(t *testing.T) {
 	bad := Must(unix.Mmap(-1, 0, large, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON))
 	defer func() { Check(t, unix.Munmap(bad)) }()
 	onEveryTransport(t, func(t *testing.T, s setting) {
-		for _, size := range []int{small, large} {
+		for _, size := range []int{small, wire.MaxEager, 2 * wire.MaxEager, large} {
 			for badRank := range 2 {
 				ranks, buffers := s.join(t, 2), [][]byte{make([]byte, size), make([]byte, size)}
 				buffers[badRank] = bad[:size]
@@ -25,6 +26,21 @@ func TestABufferThatFaultsFailsItsMessage(t *testing.T) {
 				WantError(t, failures[badRank], nil, "has faulted")
 				WantError(t, failures[1], nil)
 			}
+		}
+	})
+}
+
+// The root combines the other rank's one chunk as it arrives, and on TCP that chunk is finished with zeros.
+func TestASourceThatFaultsFailsAReduction(t *testing.T) {
+	const size = 2 * wire.MaxEager
+	bad := Must(unix.Mmap(-1, 0, size, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON))
+	defer func() { Check(t, unix.Munmap(bad)) }()
+	onEveryTransport(t, func(t *testing.T, s setting) {
+		ranks, sources := s.join(t, 2), [][]byte{make([]byte, size), bad}
+		for _, err := range atOnce(2, func(rank int) error {
+			return Reduce(Context(t), ranks[rank], make([]byte, size), sources[rank], Sum, 0)
+		}) {
+			WantError(t, err, nil)
 		}
 	})
 }

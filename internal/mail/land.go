@@ -115,7 +115,7 @@ func (r *route) collect(left int, use func(chunk []byte)) (int, error) {
 		r.aside = staging.Get()
 	}
 	n, err := r.read(r.aside[r.size-left : r.size])
-	if n == left {
+	if n == left && err == nil { // a spoiled frame comes whole
 		use(r.aside[:r.size])
 		staging.Put(r.aside)
 		r.aside = nil

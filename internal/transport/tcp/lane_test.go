@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math/rand/v2"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/leaktest"
@@ -31,20 +32,37 @@ func (s *fickleSocket) allowance(parts [][]byte) int {
 	return s.random.IntN([]int{1, 20, 50_000, 1 << 20}[s.random.IntN(4)])
 }
 
-func (s *fickleSocket) write(from [][]byte, size int) int {
-	n := min(size, s.allowance(from))
-	s.stream.Write(bytes.Join(from, nil)[:n])
+// Like the kernel, write and read stop short at a piece that faults.
+
+func (s *fickleSocket) write(from [][]byte, size int) (n int) {
+	most := min(size, s.allowance(from))
+	for _, piece := range from {
+		taken := make([]byte, min(len(piece), most-n))
+		if memcopy.One(taken, piece) != nil {
+			break
+		}
+		s.stream.Write(taken)
+		n += len(taken)
+	}
 	return n
 }
 
 func (s *fickleSocket) read(into [][]byte) (n int, err error) {
-	most := s.allowance(into)
+	most := min(s.stream.Len(), s.allowance(into))
 	for _, piece := range into {
-		n += copy(piece, s.stream.Next(min(len(piece), most-n)))
+		piece = piece[:min(len(piece), most-n)]
+		if memcopy.One(piece, s.stream.Bytes()) != nil {
+			if n == 0 {
+				return 0, syscall.EFAULT
+			}
+			break
+		}
+		n += len(s.stream.Next(len(piece)))
 	}
 	return n, nil
 }
 
+func (s *fickleSocket) mute(bool)      {}
 func (s *fickleSocket) writable() bool { return true }
 func (s *fickleSocket) vectored() bool { return true }
 

@@ -135,6 +135,8 @@ func (l *lane) read(into [][]byte, size, buffered int) (int, error) {
 	if l.emptied = n > 0 && !full; full {
 		l.busy = true
 		l.arrived.Store(true)
+	} else if n > 0 && n < size { // it may have stopped at a fault
+		l.arrived.Store(true)
 	}
 	l.unread = l.in[:kept+max(n-size, 0)]
 	return min(n, size), err

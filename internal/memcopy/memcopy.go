@@ -26,7 +26,11 @@ type Copier struct {
 //
 // The kernels cannot be preempted, so one call should copy one chunk, not a whole transfer. The only error is a [*Fault].
 func (c *Copier) Copy(dst, src [][]byte, mode Mode) error {
-	return Catch(func() { c.plan.copy(dst, src, mode) })
+	err := Catch(func() { c.plan.copy(dst, src, mode) })
+	if err != nil {
+		c.plan = plan{} // or it would keep the caller's memory alive
+	}
+	return err
 }
 
 // Gather copies pieces into one buffer.

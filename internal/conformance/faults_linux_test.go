@@ -142,3 +142,44 @@ func TestAReadOnlyMappingIsOnlyASource(t *testing.T) {
 	Check(t, p.Copy(p.Local(got).All(), Must(p.Peer.Open(p.Ctx, share.Name())).All()))
 	WantBytes(t, got, memory)
 }
+
+// lendMapping closes the owner's region before the memory is unmapped.
+func lendMapping(t *testing.T, p *conformance.Pair, memory []byte) *ferry.Region {
+	_, remote := p.Lend(Closing(t, Must(p.Owner.Register(memory))).All())
+	return remote
+}
+
+// The file is cut short and grown again under copies that are in flight, each of which must end.
+func TestCopiesSurviveATruncationInTheirMidst(t *testing.T) {
+	onEveryPath(t, func(t *testing.T, p *conformance.Pair) {
+		here, hereFile := mapFile(t, unix.PROT_READ|unix.PROT_WRITE)
+		there, thereFile := mapFile(t, unix.PROT_READ|unix.PROT_WRITE)
+		mappedHere, mappedThere := Closing(t, p.Local(here)), lendMapping(t, p, there)
+		// The chunks of an endless copy overlap, which the race detector does not see in mappings.
+		soundHere, _ := mapFile(t, unix.PROT_READ|unix.PROT_WRITE)
+		soundThere, _ := mapFile(t, unix.PROT_READ|unix.PROT_WRITE)
+		goodHere, goodThere := Closing(t, p.Local(soundHere)), lendMapping(t, p, soundThere)
+		for round := range int64(12) {
+			c := []struct {
+				dst, src *ferry.Region
+				file     *os.File
+			}{
+				{goodThere, mappedHere, hereFile},
+				{mappedHere, goodThere, hereFile},
+				{mappedThere, goodHere, thereFile},
+				{goodHere, mappedThere, thereFile},
+			}[round%4]
+			request := p.Start(conformance.Endless(c.dst), conformance.Endless(c.src), "never")
+			Eventually(t, "the copy is under way", func() bool { return request.Stats().Bytes > 0 })
+			Check(t, c.file.Truncate(round*300_001))
+			WantError(t, request.Wait(), nil, faultText)
+			Check(t, c.file.Truncate(mappingSize))
+
+			// Nothing of the failed copy lands over this one, and no frame has been mistaken.
+			content := Noise(byte(3+round), mappingSize)
+			Check(t, p.Copy(mappedThere.All(), p.Local(content).All()))
+			WantBytes(t, there, content)
+		}
+		p.WantNoNotification()
+	})
+}

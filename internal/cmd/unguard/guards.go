@@ -10,6 +10,7 @@ const (
 	groups  = "./group"
 	mail    = "./internal/mail"
 	cards   = "./internal/transport/rails"
+	sockets = "./internal/transport/tcp"
 	memfds  = "./internal/mappable"
 )
 
@@ -21,6 +22,22 @@ var guards = []guard{
 	{
 		1, "a refusal fails the run", suite, "TCP/aFailedCopySendsNoNotification",
 		"engine/receive.go", "l.settle(tag, wire.ParseFailure(status, string(rest)))", "l.settle(tag, nil)",
+	},
+	{
+		1, "a body that faulted is marked as spoiled", sockets, "FaultsAreReported",
+		"transport/tcp/send.go", "append(l.out, trailerSpoiled)", "append(l.out, trailerGood)",
+	},
+	{
+		1, "a spoiled reply does not end its read", suite, "AFaultFailsOnlyItsOwnCopy/tcp",
+		"engine/receive.go", "case spoiled:", "case false:",
+	},
+	{
+		1, "a spoiled message is not received", groups, "ThatFaults/tcp",
+		"mail/land.go", "n == left && err == nil", "n == left",
+	},
+	{
+		1, "a fault in a copy is an error", suite, "AFaultFailsOnlyItsOwnCopy/shm",
+		"memcopy/fault.go", "err = &Fault{cause.Addr()}", "_ = cause",
 	},
 	{
 		1, "a store is written before the reply", suite, "Shm/aStoresFailuresAreNamed",
@@ -293,6 +310,10 @@ var guards = []guard{
 	{
 		5, "a note that has arrived is not sent again", root, "AResetNeverRepeats",
 		"engine/resume.go", "r.ordinal <= seen", "false",
+	},
+	{
+		5, "no note is delivered with a spoiled write", suite, "AFaultFailsOnlyItsOwnCopy/tcp",
+		"engine/receive.go", "b.err = transport.ErrSpoiled", "_ = b.err",
 	},
 	{
 		5, "bytes wait while their note is in doubt", root, "AResetNeverRepeats",

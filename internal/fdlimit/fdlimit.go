@@ -111,7 +111,7 @@ func room() (free, limit int64) {
 		return math.MaxInt32, math.MaxInt32
 	}
 	limit = int64(min(files.Cur, math.MaxInt32))
-	if began := clock.Now(); began-process.countedAt >= countShare*process.countTook {
+	if began := clock.Now(); began-process.countedAt >= min(countShare*process.countTook, time.Second) {
 		before := callers.Load()
 		open := count(limit)
 		process.open, process.linked = open-max(before, callers.Load()), 0

@@ -41,8 +41,9 @@ func (a *Agent) Alloc(size int64) (*Region, error) {
 // Register returns a region of the caller's memory, which it keeps alive until [Region.Close].
 // Registrations may overlap.
 //
-// Memory that is mapped read-only can only be a source. If memory faults under a copy, as when its file is truncated,
-// that copy fails on both sides and others go on. On this side the error is [syscall.EFAULT].
+// Memory that is mapped read-only can only be a source, and from 1 MiB on it cannot be shared for writing. If memory
+// faults under a copy, as when its file is truncated, that copy fails on both sides and others go on. On this side
+// the error is [syscall.EFAULT].
 //
 // An agent with an RDMA transport pins the memory here and in Alloc. Passing the locked-memory limit is [ErrLimit].
 func (a *Agent) Register(buf []byte) (*Region, error) {

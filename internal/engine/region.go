@@ -15,7 +15,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/view"
 )
 
-// readMapsFrom is the size of region that is worth a millisecond to ask about. A write to a smaller one faults instead.
+// readMapsFrom is the size from which the kernel is asked whether memory can be written. That takes several times as
+// long as the rest of a registration, and a write to a smaller region that is read-only is an error anyway.
 const readMapsFrom = 1 << 20
 
 var errRegionClosed = view.ErrRegionClosed
@@ -53,7 +54,10 @@ func (a *Agent) Alloc(size int64) (*Region, error) {
 
 // Register returns a region of the caller's memory, which is only a source if any of it is mapped read-only.
 func (a *Agent) Register(memory []byte) (*Region, error) {
-	maps := procmaps.Reader{OnlyQuery: len(memory) < readMapsFrom}
+	if len(memory) < readMapsFrom {
+		return a.RegisterAs(memory, true)
+	}
+	var maps procmaps.Reader
 	defer maps.Close()
 	return a.RegisterAs(memory, maps.Access(uint64(hostmem.Address(memory)), uint64(len(memory))) != procmaps.ReadOnly)
 }

@@ -26,9 +26,6 @@ type mapping struct {
 
 // A Reader serves one batch of questions, since it may keep what it has read. The zero value is ready, and must be closed.
 type Reader struct {
-	// OnlyQuery gives up before Linux 6.11, where an answer means reading a list of perhaps thousands of mappings.
-	OnlyQuery bool
-
 	opened bool
 	file   *os.File       // or nil
 	lines  *bufio.Scanner // of the file, once a query has failed
@@ -61,9 +58,6 @@ func (r *Reader) find(address uint64) bool {
 		if m, ok := query(r.file, address); ok {
 			r.last = m
 			return true
-		}
-		if r.OnlyQuery {
-			return false
 		}
 		r.lines = bufio.NewScanner(r.file)
 	}

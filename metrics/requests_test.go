@@ -98,7 +98,7 @@ func TestACopyThatIsCarriedByOthersIsCountedOnce(t *testing.T) {
 	_, theirs := p.Lend(Must(p.Owner.Attach(Must(bucket.Object("theirs", large)))).All())
 	local := p.Local(make([]byte, large))
 
-	Check(t, p.Copy(object.All(), memory.All())) // by inner reads
+	Check(t, p.Copy(object.All(), memory.All())) // by inner reads, for the checksum and again for the upload
 	Check(t, p.Copy(memory.All(), object.All())) // by inner writes
 	Check(t, p.Copy(theirs.All(), local.All()))  // by the owner's reads of an inner share
 	Check(t, p.Copy(local.All(), object.All()))
@@ -109,7 +109,7 @@ func TestACopyThatIsCarriedByOthersIsCountedOnce(t *testing.T) {
 		"peers{tcp}": 1, "regions": 2,
 	})
 	wantSeries(t, p.Owner, series{
-		"served_bytes_total{read,tcp}": large, "served_bytes_total{write,tcp}": 2 * large,
+		"served_bytes_total{read,tcp}": 2 * large, "served_bytes_total{write,tcp}": 2 * large,
 		"peers{tcp}": 1, "regions": 2, "shares": 2,
 	})
 }

@@ -9,8 +9,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ferry-xfer/ferry/internal/hostmem"
+	"github.com/ferry-xfer/ferry/internal/leaktest"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
 
 func TestARangeAllowsWhatAllOfItsPagesDo(t *testing.T) {
 	pages, page := []Access{ReadWrite, ReadOnly, ReadWrite, ReadWrite, None, ReadOnly}, os.Getpagesize()

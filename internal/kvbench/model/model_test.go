@@ -7,8 +7,11 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/ferry-xfer/ferry/internal/leaktest"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
 
 // totals are a whole model's bytes for each token, in all of a prompt and within a window, and its bytes of state.
 type totals struct{ full, windowed, window, state int64 }

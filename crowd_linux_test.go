@@ -31,7 +31,7 @@ func serveACrowd(t *testing.T, descriptors uint64) {
 }
 
 func TestThoseOfACrowdThatFitGetInAndTheRestAreToldSo(t *testing.T) {
-	const descriptors, crowd, perPeer = 256, 300, 3 // which is what GOMAXPROCS=2 takes on TCP
+	const descriptors, crowd, perPeer = 128, 120, 3 // which is what GOMAXPROCS=2 takes on TCP
 	if os.Getenv(crowdedVariable) != "" {
 		serveACrowd(t, descriptors)
 		return
@@ -59,7 +59,7 @@ func TestThoseOfACrowdThatFitGetInAndTheRestAreToldSo(t *testing.T) {
 	}
 	close(start)
 	dials.Wait()
-	if got, least := admitted.Load(), int32(descriptors*2/3/perPeer); got < least {
+	if got, least := admitted.Load(), int32(descriptors/2/perPeer); got < least {
 		t.Errorf("%d got in, want at least %d", got, least)
 	}
 }

@@ -133,7 +133,8 @@ func TestAReceiveThatIsTooSmallFailsAndWritesNothing(t *testing.T) {
 }
 
 func TestUnexpectedMessagesTakeBoundedMemory(t *testing.T) {
-	const messages, size = 20_000, 4096 // 80 MB
+	const size = 4096
+	messages := max(lessIfRacing(20_000), 10_000) // 80 MB, or 40
 	ranks, ctx := overShm.join(t, 2), Context(t)
 	content, sends := Noise(1, messages+size), make([]*Request, messages)
 	for i := range sends {

@@ -109,8 +109,14 @@ func (a *Agent) connect(caller context.Context, t *target) (*Peer, error) {
 // dialPatiently tries again after a refusal that will pass, with jitter so that a crowd spreads out.
 func (a *Agent) dialPatiently(ctx context.Context, t *target) (*Peer, error) {
 	for pause, hangUps := firstRedialPause, 0; ; pause = min(2*pause, maxRedialPause) {
+		began := clock.Now()
 		p, err := a.dial(ctx, t, nil)
 		again := isPassing(err)
+		if errors.Is(err, errs.ErrBusy) {
+			// The wait for that answer shows how long the agent's queue is. Coming straight back would keep it so,
+			// and the connections of those who have been admitted wait in it too.
+			pause = max(pause, min(2*(clock.Now()-began), a.config.PeerTimeout/8))
+		}
 		if !again && isHangUp(err) {
 			hangUps++
 			again = hangUps < maxHangUps

@@ -12,10 +12,6 @@ import (
 	"google.golang.org/grpc/metadata"
 )
 
-// A login hashes a password and writes through Raft, which makes a slow etcd slower. So a token lasts through some
-// timeouts in a row, and through twice as many if it has replaced another for that reason and has yet to work.
-const firstPatience, maxPatience = 2, 16
-
 var errNeedsLogin = errors.New("it needs a user name and a password")
 
 // A login keeps a token, and gets another when etcd no longer takes it.
@@ -32,8 +28,6 @@ type login struct {
 type token struct {
 	text  string // empty if authentication is not enabled
 	spent atomic.Bool
-	// It is spent once timeouts, which counts those in a row, reaches patience.
-	timeouts, patience atomic.Int32
 }
 
 func newLogin(auth pb.AuthClient, cfg Config, accepted *atomic.Bool) *login {
@@ -59,27 +53,16 @@ func (l *login) with(ctx context.Context, call func(context.Context) error) (err
 		if t.text != "" {
 			signed = metadata.AppendToOutgoingContext(ctx, rpctypes.TokenFieldNameGRPC, t.text)
 		}
-		if err = call(signed); errors.Is(ctx.Err(), context.Canceled) || !t.judge(err) {
+		if err = call(signed); err == nil || errors.Is(ctx.Err(), context.Canceled) {
+			break
+		}
+		// Any failure spends the token. A wiped store does not refuse an old one: it holds the call until its
+		// log has reached the index that the token names.
+		if t.spent.Store(true); !isStaleToken(err) {
 			break
 		}
 	}
 	return err
-}
-
-// judge follows a call with the token, and reports whether etcd has refused that. A wiped store does not refuse an old
-// token: it holds the call until its log has reached the index that the token names. So timeouts spend one too.
-func (t *token) judge(err error) (stale bool) {
-	switch {
-	case err == nil:
-		t.timeouts.Store(0)
-		t.patience.Store(firstPatience)
-	case isStaleToken(err):
-		t.spent.Store(true)
-		return true
-	case isSilence(err) && t.timeouts.Add(1) >= t.patience.Load():
-		t.spent.Store(true)
-	}
-	return false
 }
 
 func (l *login) token(ctx context.Context) (*token, error) {
@@ -100,12 +83,7 @@ func (l *login) token(ctx context.Context) (*token, error) {
 	case err != nil && !errors.Is(kind, rpctypes.ErrAuthNotEnabled):
 		return nil, err
 	}
-	patience := int32(firstPatience)
-	if t != nil && t.timeouts.Load() >= t.patience.Load() {
-		patience = min(2*t.patience.Load(), maxPatience)
-	}
 	t = &token{text: reply.GetToken()}
-	t.patience.Store(patience)
 	l.accepted.Store(t.text != "")
 	return t, nil
 }

@@ -154,7 +154,7 @@ func TestRefusalsNameTheirCauseAndChangeNothing(t *testing.T) {
 		{"FERRY_SECRET", "ls", "ferry://" + address},
 		{"has the form", "ls", "ferry://" + credential},
 		{"must start with", "ls", "ferry:/" + credential + "@" + address},
-		{"ferry:// URL", "ls", credential + "@" + address},
+		{"ferry:// URL", "ls", "--", credential + "@" + address}, // one credential in 64 starts with a dash
 		{"does not use ssh", "cp", "secret", "root@host:x"},
 		{"does not use ssh", "cp", "-r", "served", "gpu-3.example:"},
 		{"does not use ssh", "cp", "secret", "me@[::1]:x"},

@@ -54,7 +54,8 @@ func (c *Copier) findDestination(ctx context.Context, p place.Place, sources []p
 func (d *destination) lookAbove(ctx context.Context) error {
 	prefix := d.place.Scheme == place.S3
 	if !prefix {
-		if _, err := d.Tree.Stat(ctx, d.Path, tree.Itself); err == nil {
+		// Anything but a link has been made since the first look, as by another copy.
+		if found, err := d.Tree.Stat(ctx, d.Path, tree.Itself); err == nil && found.IsLink() {
 			return errors.New("it is a symbolic link that leads nowhere")
 		} else if d.place.Name() == "." {
 			return err

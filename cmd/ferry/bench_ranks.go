@@ -63,7 +63,7 @@ func startOwnRanks(command *cobra.Command, ranks int) error {
 	ctx, stop := signal.NotifyContext(command.Context(), syscall.SIGPIPE) // to clean up after "| head" too
 	defer stop()
 	err = launch.Job{
-		Size: ranks, Program: self, Args: os.Args[1:], Reaper: []string{self, reaperName},
+		Size: ranks, Program: self, Args: os.Args[1:], Reaper: []string{self, reaperName}, Gate: []string{self, gateName},
 		Stdout: command.OutOrStdout(), Stderr: mutedAfter{ctx, command.ErrOrStderr()},
 	}.Run(ctx)
 	if failure, ok := errors.AsType[*launch.RankError](err); ok && failure.ExitCode() == 1 {

@@ -58,7 +58,8 @@ When a rank fails, or on Ctrl-C or SIGTERM, all ranks and their children get SIG
 			ctx, stop := signal.NotifyContext(command.Context(), signals...)
 			defer stop()
 			return launch.Job{
-				Size: size, Program: args[0], Args: args[1:], Env: env, Reaper: []string{self, reaperName},
+				Size: size, Program: args[0], Args: args[1:], Env: env,
+				Reaper: []string{self, reaperName}, Gate: []string{self, gateName},
 				Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Label: !noLabel,
 			}.Run(ctx)
 		},
@@ -71,7 +72,17 @@ When a rank fails, or on Ctrl-C or SIGTERM, all ranks and their children get SIG
 	return command
 }
 
-const reaperName = "run-reaper"
+const reaperName, gateName = "run-reaper", "run-gate"
+
+// A rank passes its gate before main, while it is on its first thread and has caught no signal.
+func init() {
+	if len(os.Args) > 1 && os.Args[1] == gateName {
+		if err := launch.Pass(os.Args[2:]); err != nil {
+			printError(os.Stderr, err)
+		}
+		os.Exit(1)
+	}
+}
 
 func reaperCommand() *cobra.Command {
 	return &cobra.Command{

@@ -37,7 +37,12 @@ func TestRunSaysWhatIsWrong(t *testing.T) {
 	sh.fails("from 1 to 4096, not 0", "run", "-n", "0", "true")
 	sh.fails(`"two"`, "run", "-n", "two", "true")
 	sh.fails("usage: ferry run -n N", "run", "-n", "2", "--")
-	sh.fails("./absent: no such file", "run", "-n", "2", "./absent")
+	sh.fails("cannot start rank 0: fork/exec ./absent: no such file", "run", "-n", "2", "./absent")
+}
+
+func TestRunKeepsHangUpsIgnored(t *testing.T) {
+	sh := terminal{T: t}
+	wantText(t, sh.output(sh.command("sh", "-c", `trap '' HUP; exec "$FERRY" run -n 1 sh -c 'kill -HUP $$; echo alive'`)), "[0] alive\n")
 }
 
 func TestNothingOutlivesRun(t *testing.T) {

@@ -38,6 +38,9 @@ type Job struct {
 	// Reaper is the command line of a program that calls [Reap] on its standard input. Without one, the ranks'
 	// children outlive a launcher that is killed.
 	Reaper []string
+	// Gate is the command line of a program, by its path, that calls [Pass]. Without one, the reaper misses the
+	// children of a rank that has only just started.
+	Gate []string
 }
 
 // Run starts the ranks, and returns once they have ended and their output is written. It stops them all at
@@ -75,17 +78,19 @@ func (j Job) Run(ctx context.Context) error {
 		if number == 0 && j.Stdin != nil {
 			command.Stdin = j.Stdin
 		}
-		r, err := startRank(number, command, out)
+		r, err := startRank(number, command, out, j.Gate, reaper)
 		if err != nil {
-			fail(fmt.Errorf("cannot start rank %d: %w", number, err))
+			fail(cannotStart(number, err))
 			break
 		}
-		reaper.watch(command.Process.Pid)
 		ranks.Go(func() {
 			r.supervise(ctx, cmp.Or(j.Grace, DefaultGrace), fail)
 			reaper.forget(command.Process.Pid)
 			r.relays.drain()
 		})
+		if number == 0 {
+			<-r.begun // a program that cannot start is tried once
+		}
 	}
 	ranks.Wait()
 	out.finish()

@@ -40,25 +40,43 @@ type rank struct {
 	number  int
 	command *exec.Cmd
 	relays  relays
+	gate    *gate
+	begun   chan struct{} // closed once the program runs, or the job has been told why not
 }
 
-func startRank(number int, command *exec.Cmd, out *output) (*rank, error) {
+func cannotStart(number int, err error) error {
+	return fmt.Errorf("cannot start rank %d: %w", number, err)
+}
+
+func startRank(number int, command *exec.Cmd, out *output, gateLine []string, reaper reaper) (*rank, error) {
 	// A terminal would suspend a background process group that read it, but lets another session do so.
 	stdin, _ := command.Stdin.(*os.File)
 	ownSession := stdin != nil && isTerminal(stdin)
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: ownSession, Setpgid: !ownSession}
 	dieWithStarter(command.SysProcAttr)
 
+	gate, err := newGate(gateLine, command)
+	if err != nil {
+		return nil, err
+	}
 	relays, err := out.attach(number, command)
 	if err == nil {
 		err = command.Start()
 	}
+	if err == nil {
+		reaper.watch(command.Process.Pid)
+		if err = gate.open(); err != nil {
+			_, _ = command.Process.Kill(), command.Wait()
+			reaper.forget(command.Process.Pid)
+		}
+	}
 	if err != nil {
+		gate.close()
 		relays.drain()
 		return nil, err
 	}
 	relays.closeInlets()
-	return &rank{number, command, relays}, nil
+	return &rank{number, command, relays, gate, make(chan struct{})}, nil
 }
 
 func isTerminal(file *os.File) bool {
@@ -70,6 +88,10 @@ func (r *rank) supervise(ctx context.Context, grace time.Duration, fail func(err
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
+		if err := r.gate.await(); err != nil {
+			fail(cannotStart(r.number, err))
+		}
+		close(r.begun)
 		err := r.command.Wait()
 		if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 			fail(&RankError{r.number, exit.Sys().(syscall.WaitStatus)})

@@ -45,15 +45,16 @@ type Config struct {
 // run, torchrun, Open MPI's mpirun or Slurm. FERRY_ROOT and FERRY_SECRET override the last two, and supply
 // them where the launcher does not. So can the program, before it calls [Join]. FERRY_TRANSPORT, which
 // ferry run --transport sets, makes Join choose those of Agent.Transports that it names, in its order.
-// FERRY_ENCRYPTION, which is auto, on or off, gives Agent.Encryption. Unless the root is a Unix socket,
-// FERRY_TLS_CA_FILE, FERRY_TLS_CERT_FILE and FERRY_TLS_KEY_FILE give Agent.TLS.
+// FERRY_ENCRYPTION, which is auto, on or off, gives Agent.Encryption. FERRY_PEER_TIMEOUT, such as 30s or 2m,
+// gives Agent.PeerTimeout. Unless the root is a Unix socket, FERRY_TLS_CA_FILE, FERRY_TLS_CERT_FILE and
+// FERRY_TLS_KEY_FILE give Agent.TLS.
 //
 // It returns [ferry.ErrNotFound] if there is no launcher.
 func FromEnv() (Config, error) {
 	p, err := launch.FromEnv(os.Getenv)
 	return Config{
 		Rank: p.Rank, Size: p.Size, Root: p.Root,
-		Agent:  ferry.Config{Secret: p.Secret, TLS: p.TLS, Encryption: ferry.Encryption(p.Encryption)},
+		Agent:  ferry.Config{Secret: p.Secret, TLS: p.TLS, Encryption: ferry.Encryption(p.Encryption), PeerTimeout: p.PeerTimeout},
 		noRoot: p.NoRoot, noSecret: p.NoSecret, transports: p.Transports,
 	}, failed(err, "find the rank")
 }

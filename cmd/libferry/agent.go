@@ -4,6 +4,7 @@ package main
 import "C"
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,7 +55,7 @@ func startingAgent(called *C.const_char, given *C.const_agent_options) work {
 
 func newAgent(ctx context.Context, name string, chosen *settings.Settings, peerTimeout time.Duration) (_ *agent, err error) {
 	a, config := new(agent), chosen.Server(theLog)
-	config.PeerTimeout = peerTimeout
+	config.PeerTimeout = cmp.Or(peerTimeout, config.PeerTimeout)
 	inTime := func() bool { return true }
 	if chosen.Endpoints() != "" {
 		directory, err := chosen.OpenDirectory(ctx)

@@ -132,7 +132,7 @@ typedef struct {
 	/* Each is "FERRY_NAME=value", and takes the place of that variable of the environment. */
 	const char *const *settings;
 	int64_t setting_count;
-	/* The silence after which a peer is lost. The default is 10 seconds. */
+	/* The silence after which a peer is lost. The default is FERRY_PEER_TIMEOUT, or else 10 seconds. */
 	int64_t peer_timeout;
 } ferry_agent_options;
 

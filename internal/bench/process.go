@@ -16,7 +16,7 @@ import (
 type Processes struct {
 	Backend string       // for the rows
 	Agent   ferry.Config // of each process
-	// Paths returns the Transports and the Encryption of one of a side's processes.
+	// Paths returns the Transports, the Encryption and the PeerTimeout of one of a side's processes.
 	Paths func(index, count int) (ferry.Config, error)
 	// Meet finds the other processes, which the user has started. It is given the team's size and terms.
 	Meet func(context.Context, meet.Config) (*meet.Team, error)
@@ -57,7 +57,7 @@ func (p *Processes) profile(c *Config) (profile, error) {
 func (p *Processes) agentFor(index, count int) (ferry.Config, error) {
 	config := p.Agent
 	paths, err := p.Paths(index, count)
-	config.Transports, config.Encryption = paths.Transports, paths.Encryption
+	config.Transports, config.Encryption, config.PeerTimeout = paths.Transports, paths.Encryption, paths.PeerTimeout
 	return config, err
 }
 

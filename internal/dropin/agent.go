@@ -24,6 +24,10 @@ import (
 // farewell bounds how long Close waits for notifications that are on their way.
 const farewell = 2 * time.Second
 
+// defaultPeerTimeout rides out a stall of two minutes, since engines have deadlines of their own. It finds a silent peer
+// before SGLang gives up on a transfer, at five.
+const defaultPeerTimeout = 150 * time.Second
+
 var errClosed = errs.New(errs.ErrClosed, "the agent has been closed")
 
 // NoListener is the ListenPort of an agent that does not hand out its metadata by address.
@@ -127,6 +131,8 @@ func (o Options) environment(name string) string {
 	switch name {
 	case settings.Listen:
 		return ":0"
+	case settings.PeerTimeout:
+		return defaultPeerTimeout.String()
 	case settings.Transport:
 		return transportsFor(strings.ToUpper(o.Backend))
 	case settings.EtcdEndpoints:

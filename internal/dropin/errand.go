@@ -12,8 +12,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// errandTimeout bounds the wait for a name to appear.
-const errandTimeout = time.Minute
+// nameTimeout is how long an errand has for a name to appear. It has the peer timeout on top, for a stall of either side.
+const nameTimeout = time.Minute
 
 var errNoDirectory = errs.New(errs.ErrRange, "there is no address, and NIXL_ETCD_ENDPOINTS is not set")
 
@@ -93,7 +93,7 @@ func (a *Agent) tell(target string, isAddress bool, message []byte) (err error) 
 	}
 	earlier, mine := x.errands[target], make(chan struct{})
 	x.errands[target] = mine
-	ctx, cancel := context.WithTimeout(a.ctx, errandTimeout)
+	ctx, cancel := context.WithTimeout(a.ctx, nameTimeout+a.config.PeerTimeout)
 	a.workers.Go(func() {
 		defer cancel()
 		if earlier != nil {

@@ -72,7 +72,7 @@ func (a *Agent) newExchange(through *engine.Agent, s service) *exchange {
 func (a *Agent) openDesk(port int) (*exchange, error) {
 	s, config := servesNothing, ferry.Config{
 		Listen: engine.NoListen, Secret: a.config.Secret, TLS: a.config.TLS, Encryption: a.config.Encryption,
-		Transports: []ferry.Transport{ferry.TCP()}, Logger: a.config.Logger,
+		Transports: []ferry.Transport{ferry.TCP()}, PeerTimeout: a.config.PeerTimeout, Logger: a.config.Logger,
 	}
 	if port != NoListener {
 		host, _, _ := net.SplitHostPort(a.config.Listen)

@@ -194,6 +194,8 @@ func TestTheEnvironmentHasTheDefaultsOfNIXL(t *testing.T) {
 	for _, c := range []struct{ backend, given, name, want string }{
 		{"UCX", "FERRY_LISTEN=", settings.Listen, ":0"},
 		{"UCX", "", settings.Listen, "127.0.0.1:0"},
+		{"UCX", "", settings.PeerTimeout, "2m30s"},
+		{"UCX", "FERRY_PEER_TIMEOUT=5", settings.PeerTimeout, "5"},
 		{"LIBFABRIC", "", settings.Transport, "shm,fabric,tcp"},
 		{"LIBFABRIC", "FERRY_TRANSPORT=tcp", settings.Transport, "tcp"},
 		{"UCX", "NIXL_ETCD_ENDPOINTS=a:1", settings.EtcdEndpoints, "a:1"},

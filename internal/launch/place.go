@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/ferry-xfer/ferry/internal/directory"
@@ -22,8 +23,9 @@ const (
 	RootVariable   = "FERRY_ROOT"
 	SecretVariable = "FERRY_SECRET"
 
-	TransportVariable  = "FERRY_TRANSPORT"
-	EncryptionVariable = "FERRY_ENCRYPTION"
+	TransportVariable   = "FERRY_TRANSPORT"
+	EncryptionVariable  = "FERRY_ENCRYPTION"
+	PeerTimeoutVariable = "FERRY_PEER_TIMEOUT"
 )
 
 // A Place is where a process stands in its job.
@@ -34,6 +36,8 @@ type Place struct {
 	TLS        *tls.Config
 	Encryption handshake.Encryption
 	Transports []string // their names, in order of preference, or nil if the choice is the program's
+
+	PeerTimeout time.Duration // or zero for the default
 
 	// NoRoot and NoSecret say why that field is empty and which variable to set. They are for a caller that
 	// has nothing of its own to put there, and are nil if Size is 1.
@@ -83,6 +87,9 @@ func FromEnv(getenv func(string) string) (Place, error) {
 	}
 	if p.Encryption, err = handshake.ParseEncryption(cmp.Or(env.get(EncryptionVariable), "auto")); err != nil {
 		return Place{}, env.malformed(EncryptionVariable, "auto, on or off")
+	}
+	if p.PeerTimeout, err = findPeerTimeout(env); err != nil {
+		return Place{}, err
 	}
 	if !strings.HasPrefix(p.Root, "/") { // ranks that meet at a socket stay on loopback, which a certificate seldom names
 		if p.TLS, err = findTLS(env); err != nil {
@@ -160,6 +167,17 @@ func (l launcher) findSecret(env environment) ([]byte, error) {
 		return nil, nil
 	}
 	return l.secret(env)
+}
+
+func findPeerTimeout(env environment) (time.Duration, error) {
+	if env.get(PeerTimeoutVariable) == "" {
+		return 0, nil
+	}
+	timeout, err := handshake.ParsePeerTimeout(env.get(PeerTimeoutVariable))
+	if err != nil {
+		return 0, env.malformed(PeerTimeoutVariable, handshake.PeerTimeoutForms)
+	}
+	return timeout, nil
 }
 
 func findTransports(env environment) ([]string, error) {

@@ -55,6 +55,11 @@ func readSocketDir(s *Settings, value string) error {
 	return nil
 }
 
+func readPeerTimeout(s *Settings, value string) (err error) {
+	s.agent.PeerTimeout, err = handshake.ParsePeerTimeout(value)
+	return err
+}
+
 func readLogLevel(s *Settings, value string) error {
 	level, ok := levels[strings.ToLower(value)]
 	if !ok {

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/leaktest"
@@ -44,6 +45,29 @@ func TestValuesAreTakenAsPeopleSaveThem(t *testing.T) {
 	want(t, s.ListenOnAnyPort(), `"[::1]:0"`)
 	if !client.Logger.Enabled(t.Context(), slog.LevelDebug) || s.etcd.TLS != nil {
 		t.Error("the level is not debug, or TLS is on")
+	}
+}
+
+func TestThePeerTimeoutIsTakenAsPeopleWriteIt(t *testing.T) {
+	for timeout, texts := range map[time.Duration][]string{
+		0:                {"", " "},
+		time.Second / 2:  {"0.5", ".5", "500ms", "500 MS", "0.5s"},
+		30 * time.Second: {"30", " 30\r", "030", "30.0", "30s", "30S", "30 s", "30sec", "30 seconds"},
+		90 * time.Second: {"1m30s", "1m 30s", "1.5m", "1.5min", "1 minute 30 secs"},
+		2 * time.Hour:    {"2h", "2 hrs", "2 hours"},
+	} {
+		for _, text := range texts {
+			env := environment{PeerTimeout: text}
+			s, paths := Must(env.read()), Must(Paths("", func(name string) string { return env[name] }))
+			for _, config := range []ferry.Config{s.Server(io.Discard), s.Client(io.Discard), paths} {
+				if config.PeerTimeout != timeout {
+					t.Errorf("%q gave %v", text, config.PeerTimeout)
+				}
+			}
+		}
+	}
+	for _, text := range []string{"0", "-1", "9ms", "1m30", "3 0", "1,5", "s", "inf", "NaN", "2 months", "9000h", "99999999999999999999"} {
+		WantError(t, ErrOf(environment{PeerTimeout: text}.read()), nil, fmt.Sprintf("%s=%q: it must be a time", PeerTimeout, text))
 	}
 }
 

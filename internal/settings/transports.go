@@ -33,11 +33,11 @@ type transportSettings struct {
 	fabric fabric.Options
 }
 
-// Paths is for programs that have no other settings. It reads only the variables about transports and encryption,
-// and names, unless it is empty, beats FERRY_TRANSPORT.
+// Paths is for programs that have no other settings. It reads only the variables about transports, encryption and the
+// peer timeout, and names, unless it is empty, beats FERRY_TRANSPORT.
 func Paths(names string, getenv func(name string) string) (ferry.Config, error) {
 	s, err := ReadWith(names, func(name string) string {
-		if name == Transport || name == Encryption || strings.HasPrefix(name, "FERRY_RDMA_") || strings.HasPrefix(name, "FERRY_FABRIC_") {
+		if name == Transport || name == Encryption || name == PeerTimeout || strings.HasPrefix(name, "FERRY_RDMA_") || strings.HasPrefix(name, "FERRY_FABRIC_") {
 			return getenv(name)
 		}
 		return ""

@@ -17,6 +17,7 @@ const (
 	TLSCert        = launch.TLSCertVariable
 	TLSKey         = launch.TLSKeyVariable
 	SocketDir      = "FERRY_SOCKET_DIR"
+	PeerTimeout    = launch.PeerTimeoutVariable
 	LogLevel       = "FERRY_LOG_LEVEL"
 	Transport      = "FERRY_TRANSPORT"
 	RDMADevices    = "FERRY_RDMA_DEVICES"
@@ -76,6 +77,10 @@ var variables = []variable{
 	{
 		name: SocketDir, meaning: "A directory that the containers of one host share, so that they can use shared memory",
 		read: readSocketDir, field: "SocketDir",
+	},
+	{
+		name: PeerTimeout, meaning: "The silence after which a peer is lost, such as 30s or 2m. A bare number is seconds. The default is 10s, and 150s in the package nixl",
+		read: readPeerTimeout,
 	},
 	{
 		name: LogLevel, meaning: "debug, info, warn, error or off. The default is warn for serve and in C, the level of the logger in Python, and otherwise off",

@@ -1,6 +1,7 @@
 """One peer: its link, and several users of it."""
 
 import asyncio
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,6 +17,18 @@ def test_both_sides_say_whether_the_link_is_encrypted(other, transport, encrypti
         peer = agent.connect(other.ticket)
         peer.notify(b"")
         assert (peer.encrypted, other.next_notification().peer.encrypted) == (encrypted, encrypted)
+
+
+def test_the_peer_timeout_is_the_argument_or_else_the_variable(monkeypatch):
+    monkeypatch.setenv("FERRY_SECRET", "long enough and random")
+    monkeypatch.setenv("FERRY_PEER_TIMEOUT", "0.05")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        for argument, expected in (None, "50ms"), (0.02, "20ms"):
+            gives_up = pytest.raises(ferry.PeerLostError, match=f"no answer within {expected}")
+            with ferry.Agent("here", peer_timeout=argument) as agent, gives_up:
+                agent.connect(f"127.0.0.1:{silent.getsockname()[1]}")
+    with pytest.raises(ferry.InvalidError, match='FERRY_PEER_TIMEOUT="soon": it must be a time'):
+        ferry.Agent("here", settings={"FERRY_PEER_TIMEOUT": "soon"})
 
 
 def test_a_full_queue_that_was_never_read_is_an_error(peer):

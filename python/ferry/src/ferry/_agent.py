@@ -26,7 +26,8 @@ class Agent(Resource):
     """One endpoint. It serves its peers on threads of its own, which never need the GIL.
 
     Each of its settings, such as {"FERRY_LISTEN": ":7000"}, takes the place of that variable of the environment.
-    A peer that is silent for peer_timeout, by default 10, is lost. Durations are in seconds, here and everywhere.
+    A peer that is silent for peer_timeout is lost. The default is FERRY_PEER_TIMEOUT, or else 10.
+    Durations are in seconds, here and everywhere.
     """
 
     def __init__(

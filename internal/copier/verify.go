@@ -17,7 +17,7 @@ func (c *Copier) verify(ctx context.Context, to, from []tree.Entry) error {
 		if !e.HasBytes() || from[i].Verify == nil {
 			continue
 		}
-		if err := from[i].Verify(ctx, readBack{ctx, c.Finder.Agent, e.Bytes}); err != nil {
+		if err := from[i].Verify(ctx, readBack{ctx, c.Finder.Agent, e.Bytes}, from[i].Size); err != nil {
 			return err
 		}
 	}

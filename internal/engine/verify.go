@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"iter"
 	"slices"
@@ -24,9 +25,9 @@ func (l leg) verify(ctx context.Context, width int) error {
 	}
 	return crew.Each(ctx, width, l.longObjects(), func(ctx context.Context, s list.Span) error {
 		verifier := l.src.ExtentAt(s.Off, 1).Region.Object.(region.Verifier)
-		err := verifier.Verify(ctx, io.NewSectionReader(listReader{ctx, l.dst}, s.Off, s.Len))
+		err := verifier.Verify(ctx, io.NewSectionReader(listReader{ctx, l.dst}, s.Off, s.Len), s.Len)
 		// A file that is open only for writing has no copy to read back, nor have pieces that were written over.
-		if err != nil && (errors.Is(err, errUnreadable) || overlapsItself(l.dst)) {
+		if errors.Is(err, region.ErrWriteOnly) || err != nil && !errors.Is(err, errReadBack) && overlapsItself(l.dst) {
 			return ctx.Err()
 		}
 		return err
@@ -49,7 +50,7 @@ func (l leg) longObjects() iter.Seq[list.Span] {
 	}
 }
 
-var errUnreadable = errors.New("the destination cannot be read")
+var errReadBack = errors.New("cannot read the copy back to check it")
 
 // A listReader reads a local list.
 type listReader struct {
@@ -63,8 +64,8 @@ func (r listReader) ReadAt(p []byte, off int64) (done int, err error) {
 		at := off + int64(done)
 		n := r.list.Reach(at, int64(len(p)-done), wire.MaxExtents)
 		v.Cover(r.list, at, n)
-		if v.Load(r.ctx, [][]byte{p[done:][:n]}, errRegionClosed) != nil {
-			return done, errUnreadable
+		if err := v.Load(r.ctx, [][]byte{p[done:][:n]}, errRegionClosed); err != nil {
+			return done, fmt.Errorf("%w: %w", errReadBack, err)
 		}
 		done += int(n)
 	}

@@ -5,6 +5,7 @@ import (
 	"io"
 	"sync"
 
+	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/hook"
 )
 
@@ -50,6 +51,9 @@ type Batcher interface {
 	Move(write bool, pieces []Piece) error
 }
 
+// ErrWriteOnly is why a [Batcher] cannot read a file that it can write.
+var ErrWriteOnly = errs.New(errs.ErrDenied, "it is open only for writing")
+
 // A Piece pairs memory with as many bytes of a store.
 type Piece struct {
 	Store  Batcher
@@ -83,10 +87,10 @@ type Content struct {
 	MustSettle bool
 }
 
-// A Verifier is an [Object] that can check a whole copy of itself, if its store has a checksum. An
-// [io.SectionReader] that is shorter than the object is not checked.
+// A Verifier is an [Object] that can check a whole copy of itself, if its store has a checksum. A copy whose size is
+// less than the object's is not checked.
 type Verifier interface {
-	Verify(ctx context.Context, copied io.ReaderAt) error
+	Verify(ctx context.Context, copied io.ReaderAt, size int64) error
 }
 
 type pinsKey struct{}

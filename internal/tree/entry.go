@@ -57,7 +57,7 @@ type Entry struct {
 	// Version is set by Open on a file above [ResumeAbove], if the tree can tell it from the file's other versions.
 	Version string
 	// Verify is set by Open in a tree that has checksums. It reads back from a copy what could not be checked on the way.
-	Verify func(ctx context.Context, copied io.ReaderAt) error
+	Verify func(ctx context.Context, copied io.ReaderAt, size int64) error
 	// Resume is how many bytes of that version Create has kept from an earlier copy.
 	Resume int64
 	// Landed is set by Create if it can keep this copy too. It is told how many of the first bytes are written.

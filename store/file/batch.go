@@ -75,7 +75,7 @@ func (h *handle) check(write bool) error {
 	case write && !h.writable:
 		return errs.New(errs.ErrDenied, "it was opened without Options.Write")
 	case !write && !h.readable:
-		return errs.New(errs.ErrDenied, "it is open only for writing")
+		return region.ErrWriteOnly
 	}
 	return nil
 }

@@ -223,6 +223,27 @@ func TestWhatCannotBeReadBackIsNoMismatch(t *testing.T) {
 	Check(t, errors.Join(s.Copy(dst.All(), s.object("key", len(content)).All()), writeOnly.Close()))
 }
 
+// The first GET fills a file, which is lost while the second is held back.
+func TestACopyFailsIfItsDestinationIsLostBeforeTheCheck(t *testing.T) {
+	content := Noise(1, part+2000)
+	for kind, lose := range map[error]func(path string, f *file.File) error{
+		ferry.ErrRange:  func(path string, _ *file.File) error { return os.Truncate(path, 0) },
+		ferry.ErrClosed: func(_ string, f *file.File) error { return f.Close() },
+	} {
+		path := filepath.Join(t.TempDir(), "file")
+		f := Must(file.Open(path, file.Options{Create: true, Size: part}))
+		s := sumStore{[][]byte{content}, func(h http.Header, r *http.Request) {
+			h.Set("ETag", fmt.Sprintf(`"%x"`, md5.Sum(content)))
+			if strings.HasPrefix(r.Header.Get("Range"), fmt.Sprintf("bytes=%d-", part)) {
+				Eventually(t, "the file to be filled", func() bool { return bytes.Equal(Must(os.ReadFile(path)), content[:part]) })
+				Check(t, lose(path, f))
+			}
+		}}.scene(t, new(atomic.Int32))
+		dst := ferry.Concat(Must(s.Initiator.Attach(f)).All(), s.Local(make([]byte, 2000)).All())
+		WantError(t, s.Copy(dst, s.object("key", len(content)).All()), kind, "cannot read the copy back")
+	}
+}
+
 func TestVerifyReadsBackOnlyWhatWasNotHashed(t *testing.T) {
 	const uploaded = 2 << 20 // so that the first GET holds whole parts, and the other two do not
 	content := Noise(1, 5*uploaded)
@@ -240,7 +261,7 @@ func TestVerifyReadsBackOnlyWhatWasNotHashed(t *testing.T) {
 			Check(t, s.Initiator.Copy(ctx, dst.Range(get[0], get[1]), src.Range(get[0], get[1]), ferry.CopyOptions{}))
 		}
 		memory[damaged] ^= 1
-		if err := region.DriverOf(object).Object.(region.Verifier).Verify(ctx, bytes.NewReader(memory)); damaged == 0 {
+		if err := region.DriverOf(object).Object.(region.Verifier).Verify(ctx, bytes.NewReader(memory), object.Size()); damaged == 0 {
 			Check(t, err)
 		} else {
 			WantError(t, err, nil, "checksum did not match")

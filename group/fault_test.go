@@ -1,6 +1,7 @@
 package group
 
 import (
+	"context"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -43,4 +44,24 @@ func TestASourceThatFaultsFailsAReduction(t *testing.T) {
 			WantError(t, err, nil)
 		}
 	})
+}
+
+func TestADestinationThatFaultsFailsACollective(t *testing.T) {
+	bad := Must(unix.Mmap(-1, 0, small, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANON))
+	defer func() { Check(t, unix.Munmap(bad)) }()
+	destinations := [][]byte{make([]byte, small), bad}
+	failures := outcomes(t, overShm.join(t, 2), func(ctx context.Context, g *Group) error {
+		return Allreduce(ctx, g, destinations[g.Rank()], make([]byte, small), Sum)
+	})
+	WantError(t, failures[1], unix.EFAULT, "has faulted")
+}
+
+func TestASmallSourceThatFaultsLeavesTheGroupUsable(t *testing.T) {
+	bad := Must(unix.Mmap(-1, 0, small, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON))
+	defer func() { Check(t, unix.Munmap(bad)) }()
+	ranks, sources := overShm.join(t, 2), [][]byte{make([]byte, small), bad}
+	wantAll(t, outcomes(t, ranks, func(ctx context.Context, g *Group) error {
+		return Allreduce(ctx, g, make([]byte, small), sources[g.Rank()], Sum)
+	}), nil, "rank 1: memory has faulted")
+	run(t, ranks, func(ctx context.Context, g *Group) error { return g.Barrier(ctx) })
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/bits"
 
+	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/reduce"
 )
 
@@ -41,18 +42,19 @@ func (t *Team) agree(s *signature, refusal error, data []byte, offset int) (resu
 // confer is agree, but returns the whole of the final message.
 func (t *Team) confer(s *signature, refusal error, data []byte, offset int) (message, error) {
 	ours := t.blank(0)
-	if refusal = cmp.Or(s.check(t.size), refusal); refusal != nil {
-		refusal = fmt.Errorf("rank %d: %w", t.rank, refusal)
-		return t.settle(s, ours.object(refused, refusal), refusal)
-	}
-	s.encode(ours)
-	if s.size <= t.small {
+	refusal = cmp.Or(s.check(t.size), refusal)
+	if refusal == nil && s.size <= t.small {
 		ours = ours[:headerSize+s.size]
 		if len(data) < s.size {
 			clear(ours.payload())
 		}
-		copy(ours.payload()[offset:], data)
+		refusal = memcopy.One(ours.payload()[offset:], data)
 	}
+	if refusal != nil {
+		refusal = fmt.Errorf("rank %d: %w", t.rank, refusal)
+		return t.settle(s, ours.object(refused, refusal), refusal)
+	}
+	s.encode(ours)
 	return t.settle(s, ours, nil)
 }
 

@@ -34,10 +34,11 @@ func (t *Team) allgather(s *signature, dst, src []byte, counts []int, refusal er
 	s.size = parts.total()
 	s.digest += parts.digest()
 	if result, err := t.agree(s, refusal, src, parts[t.rank]); err != nil || result != nil {
-		copy(dst, result)
+		return cmp.Or(err, t.post.move(dst, result))
+	}
+	if err := t.post.move(parts.part(dst, t.rank), src); err != nil {
 		return err
 	}
-	move(parts.part(dst, t.rank), src)
 	l := &t.lanes[0]
 	for step := range t.size - 1 {
 		l.exchange(t.rankAt(1), parts.part(dst, t.rankAt(-step)), t.rankAt(-1), parts.part(dst, t.rankAt(-step-1)))

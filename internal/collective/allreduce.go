@@ -1,6 +1,7 @@
 package collective
 
 import (
+	"cmp"
 	"math/bits"
 
 	"github.com/ferry-xfer/ferry/internal/reduce"
@@ -10,10 +11,12 @@ import (
 func (t *Team) Allreduce(typ reduce.Type, dst, src []byte, op reduce.Op) error {
 	s := &signature{operation: allreduce, typ: typ, op: op, size: len(src)}
 	if result, err := t.agree(s, checkLength("dst", dst, len(src)), src, 0); err != nil || result != nil {
-		copy(dst, result)
+		return cmp.Or(err, t.post.move(dst, result))
+	}
+	src, err := t.post.untangle(dst, src)
+	if err != nil {
 		return err
 	}
-	src = untangle(dst, src)
 	if t.size > 1 && len(src) >= t.size*t.leastPiece {
 		return t.halveAndDouble(s, dst, src)
 	}

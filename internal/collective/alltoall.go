@@ -27,7 +27,7 @@ func (t *Team) AllToAll(typ reduce.Type, dst, src []byte, dstCounts, srcCounts [
 	}
 	inPlace := startTogether(dst, src) && slices.Equal(in, out)
 	if !inPlace && overlap(dst, src) {
-		src = append(t.scratch[:0], src...)
+		t.post.touch(func() { src = append(t.scratch[:0], src...) })
 	}
 	return t.swap(dst, src, in, out, inPlace)
 }
@@ -35,7 +35,9 @@ func (t *Team) AllToAll(typ reduce.Type, dst, src []byte, dstCounts, srcCounts [
 // swap has the ranks meet in pairs. It goes by segments, as either of a pair may be working in place, and
 // then has to put aside what it sends.
 func (t *Team) swap(dst, src []byte, in, out layout, inPlace bool) error {
-	move(in.part(dst, t.rank), out.part(src, t.rank))
+	if err := t.post.move(in.part(dst, t.rank), out.part(src, t.rank)); err != nil {
+		return err
+	}
 	l, aside := &t.lanes[0], t.scratch[:0]
 	for step := range t.size {
 		peer := t.ranks[(step-t.position+t.size)%t.size]
@@ -51,8 +53,11 @@ func (t *Team) swap(dst, src []byte, in, out layout, inPlace bool) error {
 					}
 					aside = aside[:0]
 				}
-				aside = append(aside, given...)
-				given = aside[len(aside)-len(given):]
+				place := aside[len(aside):][:len(given)]
+				if err := l.move(place, given); err != nil {
+					return err
+				}
+				aside, given = aside[:len(aside)+len(given)], place
 			}
 			l.exchange(peer, given, peer, segmentOf(in.part(dst, peer), segment, t.segment))
 		}

@@ -18,7 +18,7 @@ func (t *Team) Broadcast(typ reduce.Type, buf []byte, root int) error {
 		return err
 	case result != nil:
 		if t.rank != root {
-			copy(buf, result)
+			return t.post.move(buf, result)
 		}
 		return nil
 	case len(buf) >= t.size*t.segment:

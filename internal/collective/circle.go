@@ -25,7 +25,7 @@ func (c circle) partners(step int) (to, from int) {
 func (c circle) collect(l *lane, s *signature, pieceOf func(member int) []byte) {
 	own := pieceOf(c.member)
 	if c.member^1 >= c.members {
-		copy(segmentOf(l.scratch, c.member, len(own)), own)
+		l.touch(func() { copy(segmentOf(l.scratch, c.member, len(own)), own) })
 	}
 	for step := 1; step < c.members; step++ {
 		to, from := c.partners(step)
@@ -43,7 +43,7 @@ func (c circle) collect(l *lane, s *signature, pieceOf func(member int) []byte) 
 func (c circle) fold(l *lane, s *signature, dst []byte) {
 	slot := func(member int) []byte { return segmentOf(l.scratch, member, len(dst)) }
 	if c.members <= 2 {
-		copy(dst, slot(0))
+		l.touch(func() { copy(dst, slot(0)) })
 		return
 	}
 	distance := 1
@@ -54,7 +54,7 @@ func (c circle) fold(l *lane, s *signature, dst []byte) {
 			}
 		}
 	}
-	reduce.Combine(s.typ, s.op, dst, slot(0), slot(distance))
+	l.touch(func() { reduce.Combine(s.typ, s.op, dst, slot(0), slot(distance)) })
 }
 
 // spread sends this member's piece to the others, and receives theirs.

@@ -17,15 +17,16 @@ func (t *Team) Gather(typ reduce.Type, dst, src []byte, counts []int, root int) 
 	}
 	s := &signature{operation: gather, typ: typ, root: root, size: parts.total(), digest: parts.digest()}
 	if result, err := t.agree(s, refusal, src, parts[t.rank]); err != nil || result != nil {
-		copy(dst, result)
-		return err
+		return cmp.Or(err, t.post.move(dst, result))
 	}
 	l := &t.lanes[0]
 	if t.rank != root {
 		l.send(root, src)
 		return l.wait()
 	}
-	move(parts.part(dst, root), src) // first, as src may lie in another part
+	if err := t.post.move(parts.part(dst, root), src); err != nil { // first, as src may lie in another part
+		return err
+	}
 	for step := 1; step < t.size; step++ {
 		from := t.rankAt(step)
 		l.receive(from, parts.part(dst, from))
@@ -48,8 +49,7 @@ func (t *Team) Scatter(typ reduce.Type, dst, src []byte, counts []int, root int)
 		return err
 	}
 	if result != nil {
-		copy(dst, parts.part(result, t.rank))
-		return nil
+		return t.post.move(dst, parts.part(result, t.rank))
 	}
 	l := &t.lanes[0]
 	if t.rank != root {
@@ -63,6 +63,5 @@ func (t *Team) Scatter(typ reduce.Type, dst, src []byte, counts []int, root int)
 	if err := l.wait(); err != nil {
 		return err
 	}
-	move(dst, parts.part(src, root)) // last, as dst may lie in another part
-	return nil
+	return t.post.move(dst, parts.part(src, root)) // last, as dst may lie in another part
 }

@@ -2,6 +2,7 @@ package collective
 
 import (
 	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/reduce"
 )
 
@@ -12,6 +13,29 @@ const laneWidth = 32
 type post struct {
 	mail Mail
 	err  error
+}
+
+// touch works on the caller's memory. A fault there counts as an error of the mail, since this rank cannot go on.
+func (p *post) touch(work func()) {
+	if p.err == nil {
+		p.err = memcopy.Catch(work)
+	}
+}
+
+// move is copy, but free if the bytes are already in place. It returns the first error.
+func (p *post) move(dst, src []byte) error {
+	if !startTogether(dst, src) {
+		p.touch(func() { copy(dst, src) })
+	}
+	return p.err
+}
+
+// untangle returns a source, as long as dst, that is either dst itself or clear of it.
+func (p *post) untangle(dst, src []byte) ([]byte, error) {
+	if !overlap(dst, src) {
+		return src, nil
+	}
+	return dst, p.move(dst, src)
 }
 
 // A lane is a set of transfers that are waited for together, with scratch space of their own. Empty

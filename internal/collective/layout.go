@@ -100,19 +100,3 @@ func startTogether(a, b []byte) bool { return address(a) == address(b) }
 func overlap(a, b []byte) bool {
 	return max(address(a), address(b)) < min(address(a)+uintptr(len(a)), address(b)+uintptr(len(b)))
 }
-
-// move is copy, but free if the bytes are already in place.
-func move(dst, src []byte) {
-	if !startTogether(dst, src) {
-		copy(dst, src)
-	}
-}
-
-// untangle returns a source, as long as dst, that is either dst itself or clear of it.
-func untangle(dst, src []byte) []byte {
-	if !overlap(dst, src) {
-		return src
-	}
-	move(dst, src)
-	return dst
-}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/leaktest"
+	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/reduce"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
@@ -30,6 +31,7 @@ type world struct {
 	mutex   sync.Mutex
 	running int
 	stuck   bool
+	faulted bool // the mail has met memory that faults, and has said nothing
 }
 
 type mailbox struct {
@@ -184,6 +186,11 @@ func (m *mailbox) deliver(l *letter) {
 		from, to = to, from
 	}
 	from.delivered, to.delivered, from.size, to.size = true, true, len(from.b), len(from.b)
+	fault := memcopy.Catch(func() { m.land(to, from) })
+	m.faulted = m.faulted || fault != nil
+}
+
+func (m *mailbox) land(to, from *letter) {
 	if to.with == nil {
 		m.require(copy(to.b, from.b) == len(from.b), "met a message that is too long")
 	} else if m.require(len(to.b) == len(from.b), "met a message of the wrong size to combine") {

@@ -1,6 +1,10 @@
 package collective
 
-import "github.com/ferry-xfer/ferry/internal/reduce"
+import (
+	"cmp"
+
+	"github.com/ferry-xfer/ferry/internal/reduce"
+)
 
 // Reduce sets the root's dst to the reduction of every rank's src. Other ranks' dst is ignored.
 func (t *Team) Reduce(typ reduce.Type, dst, src []byte, op reduce.Op, root int) error {
@@ -12,17 +16,19 @@ func (t *Team) Reduce(typ reduce.Type, dst, src []byte, op reduce.Op, root int) 
 	}
 	s := &signature{operation: reduceToRoot, typ: typ, op: op, root: root, size: len(src)}
 	if result, err := t.agree(s, refusal, src, 0); err != nil || result != nil {
-		copy(dst, result)
+		return cmp.Or(err, t.post.move(dst, result))
+	}
+	src, err := t.post.untangle(dst, src)
+	if err != nil {
 		return err
 	}
-	return t.reduceUp(s, t.canonicalTree(root), dst, untangle(dst, src))
+	return t.reduceUp(s, t.canonicalTree(root), dst, src)
 }
 
 // reduceUp combines each segment with that of one child after another, and passes it to the parent.
 func (t *Team) reduceUp(s *signature, tr *tree, dst, src []byte) error {
 	if t.size == 1 {
-		move(dst, src)
-		return nil
+		return t.post.move(dst, src)
 	}
 	stages := len(tr.children)
 	if tr.parent != nobody {

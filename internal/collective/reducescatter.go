@@ -18,15 +18,14 @@ func (t *Team) ReduceScatter(typ reduce.Type, dst, src []byte, counts []int, op 
 		return err
 	}
 	if result != nil {
-		copy(dst, parts.part(result, t.rank))
-		return nil
+		return t.post.move(dst, parts.part(result, t.rank))
 	}
 
 	// At the start of src, a segment of dst covers only that segment and earlier ones of any part, so it
 	// may be written once they have been sent.
 	shifted := overlap(dst, src) && !startTogether(dst, parts.part(src, t.rank))
 	if shifted && !startTogether(dst, src) {
-		src, shifted = bytes.Clone(src), false
+		t.post.touch(func() { src, shifted = bytes.Clone(src), false })
 	}
 	c, size := t.circle(1), t.pieceSize()
 	segments := divideUp(parts.largest(), size)

@@ -21,13 +21,17 @@ func AsUser(id int) *syscall.SysProcAttr {
 	}
 }
 
-// inNamespaces is InChild, as root of new user and mount namespaces, and of those that the flags add.
-func inNamespaces(t *testing.T, flags uintptr) bool {
+// inNamespaces is InChild, as root of new user and mount namespaces, and of those that the flags add. It calls
+// started, if that is not nil, while the child runs.
+func inNamespaces(t testing.TB, flags uintptr, started func()) bool {
 	return InChild(t, func(command *exec.Cmd) error {
 		command.SysProcAttr = AsUser(0)
 		command.SysProcAttr.Cloneflags |= flags
 		if err := command.Start(); err != nil {
 			Lacks(t, "user namespaces", err)
+		}
+		if started != nil {
+			started()
 		}
 		return command.Wait()
 	})
@@ -36,7 +40,7 @@ func inNamespaces(t *testing.T, flags uintptr) bool {
 // OwnDisk runs the test again in a child with a file system of its own, such as a tmpfs that is soon full.
 // Only there is ok true.
 func OwnDisk(t *testing.T, kind, options string) (dir string, ok bool) {
-	if !inNamespaces(t, 0) {
+	if !inNamespaces(t, 0, nil) {
 		return "", false
 	}
 	dir = t.TempDir()

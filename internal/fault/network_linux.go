@@ -13,14 +13,25 @@ import (
 
 // A Network is two network namespaces, joined by two veth cables. This process is in the near one. On cable n,
 // which is 1 or 2, the near address is 10.n.0.1 and the far one 10.n.0.2.
-type Network struct{ t *testing.T }
+type Network struct{ t testing.TB }
 
 // TwoHosts runs the test again in a child with a network of its own. Only there is ok true.
 func TwoHosts(t *testing.T) (n *Network, ok bool) {
+	if n, ok = newNetwork(t, nil); !ok {
+		return nil, false
+	}
+	for cable := 1; cable <= 2; cable++ {
+		n.lay(cable, "", "far")
+	}
+	return n, true
+}
+
+// newNetwork makes the near and far hosts, with no cable.
+func newNetwork(t testing.TB, started func()) (n *Network, ok bool) {
 	if _, err := exec.LookPath("ip"); err != nil {
 		Lacks(t, "iproute2", err)
 	}
-	if !inNamespaces(t, unix.CLONE_NEWNET) {
+	if !inNamespaces(t, unix.CLONE_NEWNET, started) {
 		return nil, false
 	}
 	if err := unix.Mount("none", "/run", "tmpfs", 0, ""); err != nil {
@@ -28,26 +39,37 @@ func TwoHosts(t *testing.T) (n *Network, ok bool) {
 	}
 	n = &Network{t}
 	n.IP("netns add far", "link set lo up", "-n far link set lo up")
-	for cable := 1; cable <= 2; cable++ {
-		if out, err := exec.Command("ip", strings.Fields(fmt.Sprintf("link add cable%d type veth peer name cable%[1]d netns far", cable))...).CombinedOutput(); err != nil {
-			Lacks(t, "veth", fmt.Errorf("%w: %s", err, out))
-		}
-		// Without ARP, a cable that is cut swallows packets, as a partition does.
-		for side, prefix := range []string{"", "-n far "} {
-			n.IP(fmt.Sprintf("%saddress add 10.%d.0.%d/24 dev cable%[2]d", prefix, cable, side+1),
-				fmt.Sprintf("%slink set cable%d address 02:00:00:00:00:0%[2]d arp off up", prefix, cable))
-		}
-	}
 	return n, true
+}
+
+// lay joins two hosts, which get the addresses 10.cable.0.1 and 10.cable.0.2. The near host's name is empty.
+func (n *Network) lay(cable int, first, second string) {
+	prefixes := []string{"", "-n " + second + " "}
+	if first != "" {
+		prefixes[0] = "-n " + first + " "
+	}
+	if err := run("ip", fmt.Sprintf("%slink add cable%d type veth peer name cable%[2]d netns %s", prefixes[0], cable, second)); err != nil {
+		Lacks(n.t, "veth", err)
+	}
+	// Without ARP, a cable that is cut swallows packets, as a partition does.
+	for side, prefix := range prefixes {
+		n.IP(fmt.Sprintf("%saddress add 10.%d.0.%d/24 dev cable%[2]d", prefix, cable, side+1),
+			fmt.Sprintf("%slink set cable%d address 02:00:00:00:00:0%[2]d arp off up", prefix, cable))
+	}
+}
+
+func run(program, arguments string) error {
+	if out, err := exec.Command(program, strings.Fields(arguments)...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s %s: %w: %s", program, arguments, err, out)
+	}
+	return nil
 }
 
 // IP runs the ip command with each of the given lines, on the near host.
 func (n *Network) IP(commands ...string) {
 	n.t.Helper()
 	for _, command := range commands {
-		if out, err := exec.Command("ip", strings.Fields(command)...).CombinedOutput(); err != nil {
-			n.t.Fatalf("ip %s: %v: %s", command, err, out)
-		}
+		Check(n.t, run("ip", command))
 	}
 }
 

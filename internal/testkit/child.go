@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -25,18 +26,31 @@ func RaceOptions(more ...string) string {
 }
 
 // InChild is for a test that changes its process for good. It has run start the same test in a child, takes
-// on its result and returns false. In that child it returns true.
-func InChild(t *testing.T, run func(*exec.Cmd) error) bool {
+// on its result and returns false. In that child it returns true. A benchmark runs once there.
+func InChild(t testing.TB, run func(*exec.Cmd) error) bool {
 	if os.Getenv(childVariable) != "" {
 		return true
 	}
 	command, output := again(t, "2m", childVariable+"=1")
 	err := run(command)
+	if b, ok := t.(*testing.B); ok && err == nil && repeatMetrics(b, output.String()) {
+		return false
+	}
 	if t.Log(output.String()); err == nil && strings.Contains(output.String(), "--- SKIP") {
 		t.SkipNow()
 	}
 	Check(t, err)
 	return false
+}
+
+// repeatMetrics reports the figures in a child's output as the benchmark's own, and whether there were any.
+func repeatMetrics(b *testing.B, output string) bool {
+	b.ReportMetric(0, "ns/op") // the child's, if it has one, replaces this
+	figures := regexp.MustCompile(`\t *([0-9.]+) (\S+)`).FindAllStringSubmatch(output, -1)
+	for _, figure := range figures {
+		b.ReportMetric(Must(strconv.ParseFloat(figure[1], 64)), figure[2])
+	}
+	return len(figures) > 0
 }
 
 // Aside is t.Parallel for a test that mostly waits, but needs its process to itself, as a check for leaks does. Like
@@ -58,10 +72,14 @@ func Aside(t *testing.T) bool {
 	return false
 }
 
-// again returns a command that runs only this test.
-func again(t *testing.T, timeout string, env ...string) (*exec.Cmd, *bytes.Buffer) {
+// again returns a command that runs only this test or benchmark.
+func again(t testing.TB, timeout string, env ...string) (*exec.Cmd, *bytes.Buffer) {
 	output := new(bytes.Buffer)
-	command := exec.CommandContext(t.Context(), Must(os.Executable()), "-test.run", PatternOf(t), "-test.v", "-test.timeout", timeout)
+	choice := []string{"-test.run", PatternOf(t)}
+	if _, ok := t.(*testing.B); ok {
+		choice = []string{"-test.run", "^$", "-test.bench", PatternOf(t), "-test.benchtime", "1x"}
+	}
+	command := exec.CommandContext(t.Context(), Must(os.Executable()), append(choice, "-test.v", "-test.timeout", timeout)...)
 	command.Env = append(append(os.Environ(), RaceOptions()), env...)
 	command.Stdout, command.Stderr = output, output
 	return command, output

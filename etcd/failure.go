@@ -41,6 +41,12 @@ func isSilence(err error) bool {
 	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) || code == codes.DeadlineExceeded || code == codes.Canceled
 }
 
+// isDisconnection tells a connection's failure from etcd's own answers of the same code, such as that it has no leader.
+func isDisconnection(err error) bool {
+	_, answered := errors.AsType[rpctypes.EtcdError](rpctypes.Error(err))
+	return !answered && status.Code(err) == codes.Unavailable
+}
+
 // describe takes gRPC's wrapping off an error.
 func describe(err error) string {
 	if isSilence(err) {

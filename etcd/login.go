@@ -6,11 +6,16 @@ import (
 	"fmt"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/metadata"
 )
+
+// A login hashes a password and writes through Raft, which makes a slow etcd slower. So the logins that timeouts cause
+// are kept apart by a gap, which doubles while they go on.
+const firstLoginGap, lastLoginGap = time.Second, 8 * time.Second
 
 var errNeedsLogin = errors.New("it needs a user name and a password")
 
@@ -23,11 +28,18 @@ type login struct {
 	current chan *token
 	// accepted says that etcd has given a token, so it has authentication enabled. The members share it.
 	accepted *atomic.Bool
+
+	// These are about the latest login that a timeout caused. They belong to whoever has emptied current.
+	doubtedAt time.Time
+	gap       time.Duration
 }
 
 type token struct {
 	text  string // empty if authentication is not enabled
 	spent atomic.Bool
+	// doubted says that a call has timed out. Either etcd is slow or it has been wiped, since a wiped store does not
+	// refuse an old token: it holds the call until its log has reached the index that the token names.
+	doubted atomic.Bool
 }
 
 func newLogin(auth pb.AuthClient, cfg Config, accepted *atomic.Bool) *login {
@@ -56,13 +68,35 @@ func (l *login) with(ctx context.Context, call func(context.Context) error) (err
 		if err = call(signed); err == nil || errors.Is(ctx.Err(), context.Canceled) {
 			break
 		}
-		// Any failure spends the token. A wiped store does not refuse an old one: it holds the call until its
-		// log has reached the index that the token names.
-		if t.spent.Store(true); !isStaleToken(err) {
+		if t.note(err); !isStaleToken(err) {
 			break
 		}
 	}
 	return err
+}
+
+// note takes in a failure. A broken connection spends the token, since etcd may come back without it.
+func (t *token) note(err error) {
+	switch {
+	case isStaleToken(err) || isDisconnection(err):
+		t.spent.Store(true)
+	case isSilence(err):
+		t.doubted.Store(true)
+	}
+}
+
+// mayDoubt reports whether a doubted token may be replaced now, and if so starts the next gap.
+func (l *login) mayDoubt() bool {
+	switch since := time.Since(l.doubtedAt); {
+	case since < l.gap:
+		return false
+	case since > 2*lastLoginGap:
+		l.gap = firstLoginGap
+	default:
+		l.gap = min(2*l.gap, lastLoginGap)
+	}
+	l.doubtedAt = time.Now()
+	return true
 }
 
 func (l *login) token(ctx context.Context) (*token, error) {
@@ -73,7 +107,7 @@ func (l *login) token(ctx context.Context) (*token, error) {
 		return nil, ctx.Err()
 	}
 	defer func() { l.current <- t }()
-	if t != nil && !t.spent.Load() {
+	if t != nil && !t.spent.Load() && (!t.doubted.Load() || !l.mayDoubt()) {
 		return t, nil
 	}
 	reply, err := l.auth.Authenticate(ctx, &pb.AuthenticateRequest{Name: l.username, Password: l.password})
@@ -81,6 +115,9 @@ func (l *login) token(ctx context.Context) (*token, error) {
 	case errors.Is(kind, rpctypes.ErrAuthFailed):
 		return nil, fmt.Errorf("user %q: %w", l.username, kind)
 	case err != nil && !errors.Is(kind, rpctypes.ErrAuthNotEnabled):
+		if t != nil {
+			t.note(err) // after a timeout, the old token serves until the gap ends
+		}
 		return nil, err
 	}
 	t = &token{text: reply.GetToken()}

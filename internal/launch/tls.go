@@ -2,11 +2,9 @@ package launch
 
 import (
 	"crypto/tls"
-	"crypto/x509"
-	"errors"
-	"os"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/pemfile"
 )
 
 // The variables that name PEM files.
@@ -22,24 +20,22 @@ func findTLS(env environment) (*tls.Config, error) {
 	if env.firstSet(names...) == "" {
 		return nil, nil
 	}
-	files := map[string][]byte{}
 	for _, name := range names {
 		if env.get(name) == "" {
 			return nil, errs.New(errs.ErrNotFound, "%s needs %s to be set too", env.firstSet(names...), name)
 		}
-		content, err := os.ReadFile(env.get(name))
-		if err != nil {
-			return nil, errs.New(errs.ErrRange, "the file in %s cannot be read: %w", name, errors.Unwrap(err))
-		}
-		files[name] = content
 	}
-	pair, err := tls.X509KeyPair(files[TLSCertVariable], files[TLSKeyVariable])
+	authorities, err := pemfile.Authorities(env.get(TLSCAVariable))
 	if err != nil {
-		return nil, errs.New(errs.ErrRange, "%s and %s: %w", TLSCertVariable, TLSKeyVariable, err)
+		return nil, errs.New(errs.ErrRange, "%s: %w", TLSCAVariable, err)
 	}
-	config := &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: x509.NewCertPool()}
-	if !config.RootCAs.AppendCertsFromPEM(files[TLSCAVariable]) {
-		return nil, errs.New(errs.ErrRange, "the file in %s holds no PEM certificate", TLSCAVariable)
+	chain, err := pemfile.Chain(env.get(TLSCertVariable))
+	if err != nil {
+		return nil, errs.New(errs.ErrRange, "%s: %w", TLSCertVariable, err)
 	}
-	return config, nil
+	pair, err := pemfile.Pair(chain, env.get(TLSKeyVariable))
+	if err != nil {
+		return nil, errs.New(errs.ErrRange, "%s: %w", TLSKeyVariable, err)
+	}
+	return &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: authorities}, nil
 }

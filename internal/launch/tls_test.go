@@ -4,6 +4,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"maps"
+	"os"
 	"strings"
 	"testing"
 
@@ -37,6 +38,8 @@ func TestRanksThatMeetOverTCPTakeTheCertificates(t *testing.T) {
 	WantError(t, ErrOf(with(TLSKeyVariable, "")), nil, "needs "+TLSKeyVariable)
 	WantError(t, ErrOf(with(TLSCAVariable, good[TLSKeyVariable])), nil, "no PEM certificate")
 	WantError(t, ErrOf(with(TLSKeyVariable, good[TLSCAVariable])), nil, TLSKeyVariable, "private key")
+	tooFar := TempFile(t, "long.pem", append(Filled('\n', 4<<20), Must(os.ReadFile(good[TLSCAVariable]))...))
+	WantError(t, ErrOf(with(TLSCAVariable, tooFar)), nil, TLSCAVariable, "no PEM certificate")
 	_, err := with(TLSKeyVariable, "-----BEGIN private")
 	if WantError(t, err, nil, "no such file"); strings.Contains(err.Error(), "private") {
 		t.Errorf("%q quotes the key", err)

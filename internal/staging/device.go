@@ -23,27 +23,27 @@ func Carry(to, from []list.Extent, lock bool) error {
 
 	var device region.Device
 	var src list.Extent
-	for _, dst := range to {
-		for dst.Len > 0 {
-			if src.Len == 0 {
-				src, from = from[0], from[1:]
-			}
-			n := min(dst.Len, src.Len)
-			if dst.Region.Device == nil && src.Region.Device == nil {
-				if err := memcopy.One(dst.Region.Memory[dst.Off:][:n], src.Region.Memory[src.Off:]); err != nil {
-					return err
+	err := memcopy.Catch(func() {
+		for _, dst := range to {
+			for dst.Len > 0 {
+				if src.Len == 0 {
+					src, from = from[0], from[1:]
 				}
-			} else {
-				if device = dst.Region.Device; device == nil {
-					device = src.Region.Device
+				n := min(dst.Len, src.Len)
+				if dst.Region.Device == nil && src.Region.Device == nil {
+					copy(dst.Region.Memory[dst.Off:][:n], src.Region.Memory[src.Off:])
+				} else {
+					if device = dst.Region.Device; device == nil {
+						device = src.Region.Device
+					}
+					moves = append(moves, region.Move{Dst: dst.Region, Src: src.Region, DstOff: dst.Off, SrcOff: src.Off, Len: n})
 				}
-				moves = append(moves, region.Move{Dst: dst.Region, Src: src.Region, DstOff: dst.Off, SrcOff: src.Off, Len: n})
+				dst.Off, dst.Len, src.Off, src.Len = dst.Off+n, dst.Len-n, src.Off+n, src.Len-n
 			}
-			dst.Off, dst.Len, src.Off, src.Len = dst.Off+n, dst.Len-n, src.Off+n, src.Len-n
 		}
-	}
-	if device == nil {
-		return nil
+	})
+	if err != nil || device == nil {
+		return err
 	}
 	return device.Carry(moves, lock)
 }

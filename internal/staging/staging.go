@@ -48,15 +48,15 @@ func Put(b *Buffer) {
 
 // Load fills memory from local extents. The caller holds their guards. Only objects heed ctx.
 func Load(ctx context.Context, into [][]byte, from []list.Extent) error {
+	if stored, err := copyHost(from, into, false); err != nil || !stored {
+		return err
+	}
 	b := newBatch(max(len(into), len(from)))
 	defer b.release()
 	var fetches []pairing
 	for p := range pair(from, into) {
 		switch r := p.region; {
-		case r.Kind == region.Host:
-			if err := memcopy.One(p.memory, r.Memory[p.off:]); err != nil {
-				return err
-			}
+		case r.Kind == region.Host: // already copied
 		case r.Batcher != nil:
 			b.add(p)
 		case r.Object != nil:
@@ -77,14 +77,14 @@ func Load(ctx context.Context, into [][]byte, from []list.Extent) error {
 // Save writes memory to local extents, whose regions are writable and not objects. The caller holds their
 // guards.
 func Save(to []list.Extent, from [][]byte) error {
+	if stored, err := copyHost(to, from, true); err != nil || !stored {
+		return err
+	}
 	b := newBatch(max(len(to), len(from)))
 	defer b.release()
 	for p := range pair(to, from) {
 		switch r := p.region; {
-		case r.Kind == region.Host:
-			if err := memcopy.One(r.Memory[p.off:], p.memory); err != nil {
-				return err
-			}
+		case r.Kind == region.Host: // already copied
 		case r.Batcher != nil:
 			b.add(p)
 		default:
@@ -94,6 +94,28 @@ func Save(to []list.Extent, from [][]byte) error {
 		}
 	}
 	return b.move(true)
+}
+
+// copyHost moves the extents that lie in host memory, and reports whether there are others. It is a pass of its own so
+// that one Catch serves them all, and no store is called inside that.
+func copyHost(extents []list.Extent, memory [][]byte, write bool) (stored bool, err error) {
+	err = memcopy.Catch(func() { stored = copyHostUncaught(extents, memory, write) })
+	return stored, err
+}
+
+// copyHostUncaught is no closure, because its loop would then allocate.
+func copyHostUncaught(extents []list.Extent, memory [][]byte, write bool) (stored bool) {
+	for p := range pair(extents, memory) {
+		switch {
+		case p.region.Kind != region.Host:
+			stored = true
+		case write:
+			copy(p.region.Memory[p.off:], p.memory)
+		default:
+			copy(p.memory, p.region.Memory[p.off:])
+		}
+	}
+	return stored
 }
 
 // A pairing is some memory, and the place in a region that it is copied to or from.

@@ -45,6 +45,10 @@ func (p *producer) fits(units, spare uint32) bool {
 func (p *producer) write(k kind, head []byte) { p.reserve(k, head, 0) }
 
 func (p *producer) send(f *transport.Frame) error {
+	if f.Size == 0 {
+		p.write(kindFrame, f.Head)
+		return nil
+	}
 	written, skipAt, skipping := p.written, p.skipAt, p.skipping
 	start, bodyAt := p.reserve(kindFrame, f.Head, f.Size)
 	err := p.copier.Gather(p.at(start)[bodyAt:][:f.Size], f.Body, memcopy.Cached)

@@ -116,7 +116,7 @@ func TestACopyOutlastsAShortPartition(t *testing.T) {
 	})
 }
 
-func TestAfterALongPartitionThePeerIsLostAndCanBeFoundAgain(t *testing.T) {
+func TestAfterALongPartitionThePeerIsLostAndComesBack(t *testing.T) {
 	config := ferry.Config{PeerTimeout: 3 * time.Second}
 	acrossCables(t, config, func(network *fault.Network, far *conformance.Puppet) {
 		near := newAgent(t, "near", config)
@@ -127,8 +127,9 @@ func TestAfterALongPartitionThePeerIsLostAndCanBeFoundAgain(t *testing.T) {
 		WantError(t, p.Copy(p.Local(got).All(), pool.All()), ferry.ErrPeerLost, "silent")
 		network.Heal(1)
 		network.Heal(2)
-		wantPool(t, conformance.Connect(t, near, far.Ticket))
-		WantError(t, p.Copy(p.Local(got).All(), pool.All()), ferry.ErrPeerLost)
+		Eventually(t, "the peer to come back", func() bool { return p.Peer.Err() == nil })
 		WantBytes(t, got, make([]byte, farSize))
+		Check(t, p.Copy(p.Local(got).All(), pool.All()))
+		WantBytes(t, got, Noise(1, farSize))
 	})
 }

@@ -28,25 +28,30 @@ func inClearAndUnderTLS(t *testing.T, test func(*testing.T, *conformance.Pair, *
 	}
 }
 
-func TestAResetFailsWhatIsUnderWayAndTheTargetIsTold(t *testing.T) {
+func TestCopiesOutliveResetsWithEveryByteInPlace(t *testing.T) {
 	inClearAndUnderTLS(t, func(t *testing.T, p *conformance.Pair, forward *fault.Proxy) {
-		const size = 2 << 20
-		theirs := make([]byte, size)
-		remote, doomed := p.Remote(theirs), p.Local(Filled(9, size))
-		conformance.WantEvent(t, p.Owner, ferry.PeerJoined, "initiator")
+		const size, between = 16 << 20, 5 << 20
 		lastLane := func(int) { forward.Reset(forward.Connections() - 1) }
 		for round, sever := range []func(int){forward.Reset, forward.Cut, lastLane} {
-			request := p.Start(remote.Strided(0, size, 0, 1<<20), doomed.Strided(0, size, 0, 1<<20), "never")
-			Eventually(t, "progress", func() bool { return request.Stats().Bytes > 0 })
-			sever(fault.Any)
-			WantError(t, request.Wait(), ferry.ErrPeerLost, "connection broke")
-
-			Check(t, p.Start(remote.All(), p.Local(Noise(byte(round), size)).All(), "again").Wait())
-			p.WantNotification("again")
-			WantBytes(t, theirs, Noise(byte(round), size))
-			event := conformance.WantEvent(t, p.Owner, ferry.CopyFailed, "initiator")
-			if WantError(t, event.Err, nil, "connection broke"); string(event.Notify) != "never" {
-				t.Fatalf("got %+v", event)
+			var breaks atomic.Int32
+			var breakAgain func()
+			breakAgain = func() {
+				if sever(fault.Any); breaks.Add(1) < 4 {
+					forward.After(between, breakAgain)
+				} else {
+					forward.Resume()
+				}
+			}
+			want, theirs, mine := Noise(byte(round), size), make([]byte, size), make([]byte, size)
+			remote, source := p.Remote(theirs), p.Remote(want)
+			forward.After(between, breakAgain)
+			write, read := p.Start(remote.All(), p.Local(want).All(), "whole"), p.Start(p.Local(mine).All(), source.All(), "")
+			p.WantNotification("whole")
+			WantBytes(t, theirs, want)
+			Check(t, errors.Join(write.Wait(), read.Wait()))
+			WantBytes(t, mine, want)
+			if p.WantNoNotification(); breaks.Load() != 4 || write.Stats().Bytes != size {
+				t.Fatalf("after %d breaks: %+v", breaks.Load(), write.Stats())
 			}
 		}
 	})
@@ -96,7 +101,6 @@ func TestAResetNeverRepeatsANotificationOrItsBytes(t *testing.T) {
 func resetAtEachPoint(t *testing.T, p *conformance.Pair, forward *fault.Proxy) {
 	theirs := make([]byte, 8)
 	remote, local := p.Remote(theirs), p.Local(Filled(1, 8))
-	outcomes := make(map[bool]int)
 	for n, whole := 1, false; !whole; n += 3 {
 		Check(t, p.Peer.Notify(p.Ctx, nil)) // the link is up, and its credit has come
 		p.WantNotification("")
@@ -117,25 +121,10 @@ func resetAtEachPoint(t *testing.T, p *conformance.Pair, forward *fault.Proxy) {
 		time.Sleep(time.Millisecond)
 		forward.Reset(fault.Any)
 		forward.Resume()
-		err := request.Wait()
-		if outcomes[err == nil]++; err != nil {
-			WantError(t, err, ferry.ErrPeerLost)
-			Check(t, p.Peer.Notify(p.Ctx, nil))
-			// It may have been cut off between its head and its bytes, and then nothing comes.
-			if err := <-notified; err == nil {
-				p.WantNotification("")
-			} else {
-				WantError(t, err, nil, `got ""`)
-			}
-		} else {
-			Check(t, <-notified)
-		}
+		Check(t, errors.Join(request.Wait(), <-notified))
 		p.Settle()
 		p.WantNoNotification()
 		WantBytes(t, theirs, make([]byte, 8))
-	}
-	if outcomes[true] == 0 || outcomes[false] == 0 {
-		t.Fatalf("the resets missed either side of the notification: %v", outcomes)
 	}
 }
 
@@ -183,9 +172,7 @@ func TestARunInDoubtEndsThoughTheQueueIsFull(t *testing.T) {
 	time.Sleep(Pause)
 	forward.Reset(fault.Any)
 	forward.Resume()
-	if err := Await(t, last, "the run"); err != nil { // it succeeds if the owner never got to the frame
-		WantError(t, err, ferry.ErrPeerLost)
-	}
+	Check(t, Await(t, last, "the run"))
 }
 
 func TestARedialThatIsCutAtItsVeryEndIsMadeAgain(t *testing.T) {
@@ -201,8 +188,7 @@ func TestARedialThatIsCutAtItsVeryEndIsMadeAgain(t *testing.T) {
 		})
 		forward.Reset(fault.Any)
 		Eventually(t, "the cut, and then a copy", func() bool {
-			_ = p.Copy(remote.All(), local.All()) // it may see two breaks
-			Check(t, p.Peer.Err())
+			Check(t, p.Copy(remote.All(), local.All()))
 			select {
 			case <-cut:
 				return p.Copy(remote.All(), local.All()) == nil
@@ -225,7 +211,29 @@ func TestARunIsNotTriedForEverOnLinksThatKeepBreaking(t *testing.T) {
 	forward.After(size/2, breakMidway)
 	WantError(t, p.Copy(remote.All(), local.All()), ferry.ErrPeerLost, "connection broke")
 	forward.Resume()
+	conformance.WantEvent(t, p.Owner, ferry.PeerJoined, "initiator")
+	WantError(t, conformance.WantEvent(t, p.Owner, ferry.CopyFailed, "initiator").Err, nil, "connection broke")
 	Check(t, p.Copy(remote.All(), local.All()))
+}
+
+func TestARefusedNotificationIsNotTakenForDeliveredAfterAReset(t *testing.T) {
+	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Hour})
+	share, closed := p.Lend(Must(p.Owner.Register(make([]byte, 8))).All())
+	open, local := p.Remote(make([]byte, 8)), p.Local(make([]byte, 8))
+	Check(t, share.Close())
+	p.Settle()
+	before := forward.Passed()
+	Check(t, p.Start(open.All(), local.All(), "0").Wait())
+	p.WantNotification("0")
+	const replySize = 16
+	forward.StallAfter(forward.Passed() - before - replySize)
+	refused := p.Start(closed.All(), local.All(), "1")
+	Eventually(t, "the stall", forward.Stalled)
+	time.Sleep(Pause)
+	forward.Reset(fault.Any)
+	forward.Resume()
+	WantError(t, refused.Wait(), nil)
+	p.WantNoNotification()
 }
 
 func TestAReportOfAFailureSurvivesResetsAndComesOnce(t *testing.T) {

@@ -142,15 +142,3 @@ func TestABlockedStoreDoesNotKeepADeadPeerAlive(t *testing.T) {
 	forward.Close()
 	Await(t, back.Done(), "the owner to give the peer up")
 }
-
-func TestABlackHoleLosesThePeerOnBothSides(t *testing.T) {
-	if !Aside(t) {
-		return
-	}
-	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Second})
-	remote, back := p.Remote(make([]byte, stalledSize)), p.Reversed().Peer
-	forward.StallAfter(stallPoint)
-	WantError(t, p.Copy(p.Local(make([]byte, stalledSize)).All(), remote.All()), ferry.ErrPeerLost, `peer "owner"`, "silent for 1s")
-	Await(t, p.Peer.Done(), "the initiator to give up")
-	Await(t, back.Done(), "the owner to give up")
-}

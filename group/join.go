@@ -148,9 +148,9 @@ func (j *joiner) openOffice(context.Context) error {
 	w.hosts, w.ranksPerCore = topology.Hosts(seats)
 	w.office = mail.NewOffice(j.Size, w.ranksPerCore[w.hosts[j.Rank]], pinning)
 
-	tenants := make(map[wire.RunID]engine.Tenant)
+	tenants := make(map[wire.RunID]engine.Expected)
 	for rank, c := range j.cards {
-		tenants[c.Run] = w.office.Tenant(rank)
+		tenants[c.Run] = engine.Expected{Tenant: w.office.Tenant(rank), Addresses: c.Addresses}
 	}
 	w.agent.Expect(tenants)
 	j.box = w.office.Open(0)

@@ -100,7 +100,7 @@ var cases = []struct {
 	{twoAgents, aReceiverMayCloseAsSoonAsItIsNotified},
 
 	// 6. Nothing hangs on a peer.
-	{puppets, aFrozenPeerIsLostAndStallsNobodyElse},
+	{puppets, aFrozenPeerStallsNobodyElseAndIsLostUntilItWakes},
 	{puppets, aKilledPeerIsLostWithoutWaitingForItsTimeout},
 	{puppets, aTargetLearnsThatItsWriterJoinedAndWasKilled},
 	{anyRegion, aTargetLearnsThatAPushFailed},

@@ -125,14 +125,22 @@ func aShareClosesUnderAFrozenPeer(t *testing.T, p *Pair) {
 	}
 }
 
-func aFrozenPeerIsLostAndStallsNobodyElse(t *testing.T, p *Pair) {
+func aFrozenPeerStallsNobodyElseAndIsLostUntilItWakes(t *testing.T, p *Pair) {
 	agent := p.agentWithTimeout(p.shortTimeout())
 	healthy := Connect(t, agent, p.Owner.Ticket())
 	healthy.Owner = p.Owner
 	puppet, q, pool := p.puppetPool(t, agent)
-	write := underway(t, q.Start(Endless(pool), Endless(q.fragile(agent, poolSize)), ""))
+	puppet.Lend("small", 1, 1000)
+	small, mine := Must(q.Peer.Open(q.Ctx, "small")), q.mine(Noise(1, 1000))
+	late := q.Start(small.All(), mine.All(), "early")
+	Check(t, late.Wait())
+	puppet.wantNotification("early")
+	mine.write(0, Noise(2, 1000))
 	Check(t, puppet.Freeze())
+	Check(t, late.Start(q.Ctx, ferry.CopyOptions{Notify: []byte("late")}))
+	write := q.Start(Endless(pool), Endless(q.fragile(agent, poolSize)), "")
 	waits := []<-chan error{
+		Begin(late.Wait),
 		Begin(write.Wait),
 		Begin(func() error { return q.Peer.Notify(q.Ctx, nil) }),
 		Begin(func() error { return ErrOf(q.Peer.Open(q.Ctx, "pool")) }),
@@ -142,6 +150,22 @@ func aFrozenPeerIsLostAndStallsNobodyElse(t *testing.T, p *Pair) {
 		WantError(t, Await(t, wait, "the peer to be lost"), ferry.ErrPeerLost, `peer "puppet"`, "silent for "+p.shortTimeout().String())
 	}
 	healthy.Settle()
+	lost := q.Peer.Done()
+	Await(t, lost, "the peer to be lost")
+	WantError(t, q.Copy(mine.All(), small.All()), ferry.ErrPeerLost)
+
+	// What was queued for it is not applied, though it has never given up on this agent itself.
+	Check(t, puppet.Thaw())
+	Eventually(t, "the peer to come back", func() bool { return q.Peer.Err() == nil })
+	if !p.harness.OneSided { // or else the bytes may have landed while it was frozen
+		puppet.WantNoise(1)
+	}
+	Check(t, errors.Join(late.Start(q.Ctx, ferry.CopyOptions{Notify: []byte("again")}), late.Wait()))
+	puppet.wantNotification("again")
+	puppet.WantNoise(2)
+	if again := Must(agent.Connect(q.Ctx, puppet.Ticket)); again != q.Peer || again.Done() == lost {
+		t.Fatal("it is not the same peer, with a new channel")
+	}
 }
 
 func aKilledPeerIsLostWithoutWaitingForItsTimeout(t *testing.T, p *Pair) {

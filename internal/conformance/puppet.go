@@ -100,6 +100,13 @@ func (p *Puppet) Renew(ttl time.Duration) { p.call("Renew", Order{TTL: ttl}) }
 // WantNoise checks that what the puppet has lent holds Noise(seed).
 func (p *Puppet) WantNoise(seed byte) { p.t.Helper(); p.call("Verify", Order{Seed: seed}) }
 
+func (p *Puppet) wantNotification(want string) {
+	p.t.Helper()
+	if got := p.call("NextNotification", Order{}); got != want {
+		p.t.Fatalf("the puppet got notification %q, want %q", got, want)
+	}
+}
+
 // churn has the puppet write Noise(seed) to a share, or read and check it, until that fails. It returns
 // once the first copy is done.
 func (p *Puppet) churn(ticket, share string, write bool, seed byte) {

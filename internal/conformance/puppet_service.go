@@ -62,6 +62,13 @@ func verify(b buffer, seed byte) error {
 	return nil
 }
 
+// NextNotification waits for one.
+func (s *Service) NextNotification(_ Order, text *string) error {
+	note, err := s.agent.NextNotification(context.Background())
+	*text = string(note.Data)
+	return err
+}
+
 // Churn starts to copy.
 func (s *Service) Churn(o Order, _ *string) error {
 	ctx := context.Background()

@@ -70,9 +70,10 @@ type Agent struct {
 	sharesNamed map[string]*Share
 	sharesKeyed map[uint64]*Share
 	peers       map[wire.RunID]*Peer
+	absent      absentees
 	turns       map[wire.RunID]*turn
 	setups      map[string]*setup
-	tenants     map[wire.RunID]Tenant // for the runs that have yet to connect; nil unless Expect was called
+	tenants     map[wire.RunID]Expected // for the runs that have yet to connect; nil unless Expect was called
 }
 
 // NewAgent starts an agent.
@@ -86,6 +87,7 @@ func NewAgent(config Config) (*Agent, error) {
 		sharesNamed: make(map[string]*Share),
 		sharesKeyed: make(map[uint64]*Share),
 		peers:       make(map[wire.RunID]*Peer),
+		absent:      absentees{byRun: make(map[wire.RunID]*Peer)},
 		turns:       make(map[wire.RunID]*turn),
 		setups:      make(map[string]*setup),
 		strangers:   lobby{places: config.Limits.Handshakes, stay: config.PeerTimeout / 20},
@@ -167,7 +169,7 @@ func (a *Agent) Close() (err error) {
 	a.closeOnce.Do(func() {
 		a.mu.Lock()
 		a.tasks.Bar()
-		peers := slices.Collect(maps.Values(a.peers))
+		peers := slices.AppendSeq(slices.Collect(maps.Values(a.peers)), maps.Values(a.absent.byRun))
 		shares := slices.Collect(maps.Values(a.sharesKeyed))
 		regions := slices.Collect(maps.Values(a.regions))
 		a.mu.Unlock()

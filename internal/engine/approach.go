@@ -26,18 +26,31 @@ func (a *Agent) Approach(ticket, name string) (*Peer, error) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	p, err := a.peerFor(handshake.Identity{Run: *t.run, Name: name}, t)
-	if err == nil && p.Name() != name {
+	p, err := a.peerFor(handshake.Identity{Run: *t.run, Name: name})
+	if err != nil {
+		return nil, err
+	} else if p.Name() != name {
 		return nil, errs.New(errs.ErrDenied, "that run is named %q", p.Name())
 	}
-	return p, err
+	p.learn(t)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s := p.session.Load(); s.id == "" && !s.dialing && p.err == nil {
+		s.dialing = true
+		s.dialers.Go(func() { p.dialFirst(s, t) })
+	}
+	return p, nil
 }
 
-func (p *Peer) dialFirst(ctx context.Context, at *target) {
+func (p *Peer) dialFirst(s *session, at *target) {
+	_, err := p.agent.connect(s.ctx, at)
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	// The other agent may have dialed meanwhile, and then the failure of this dial does not matter.
-	if _, err := p.agent.connect(ctx, at); err != nil && p.epoch.Load() == 0 {
-		p.end(errs.New(errs.ErrPeerLost, "cannot connect to %v: %s", at.addresses, err.Error()))
+	if s.dialing = false; err != nil && s.id == "" {
+		p.endSession(errs.New(errs.ErrPeerLost, "cannot connect to %v: %s", at.addresses, err.Error()))
 	}
+	p.startRedialing()
 }
 
 // Grant returns what a peer would get by opening the share. Whoever has it and can connect may use the share.

@@ -149,7 +149,7 @@ func (s *Share) grantTo(p *Peer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if _, held := s.holders[p]; !held {
-		maps.DeleteFunc(s.holders, func(q *Peer, _ struct{}) bool { return isClosed(q.gone) })
+		maps.DeleteFunc(s.holders, func(q *Peer, _ struct{}) bool { return isClosed(q.gone()) })
 		s.holders[p] = struct{}{}
 	}
 }

@@ -53,7 +53,7 @@ func (l *lane) doChore() {
 	switch l.chores.And(^chore); chore {
 	case chorePing:
 		l.trimIfIdle()
-		l.send(l.newHead(wire.Header{Op: wire.OpPing}))
+		l.send(l.link.nextPing().Append(l.newHead(wire.Header{Op: wire.OpPing})))
 	case choreCancel:
 		l.sendCancel()
 	case choreFinish:
@@ -66,7 +66,7 @@ func (l *lane) doChore() {
 		credit, flags, due := l.inbox(channel).grant(&l.peer.accounts[channel])
 		if due {
 			head := l.newHead(wire.Header{Op: wire.OpCredit, Channel: channel, Flags: flags, Arg: uint32(credit)})
-			l.send(wire.AppendCount(head, l.peer.notesSeen[channel]))
+			l.send(l.peer.receipts[channel].Append(head))
 		}
 	}
 }
@@ -85,14 +85,14 @@ func (l *lane) trimIfIdle() {
 
 // sayGoodbye follows stop. It sends the answers that need no memory, so that a peer whose note or
 // write has arrived does not take it for lost, and then tells the peer not to wait for a redial.
-func (l *lane) sayGoodbye() {
+func (l *lane) sayGoodbye(lost bool) {
 	for l.replies.count > 0 && l.port.CanSend(0) {
 		if tag := l.replies.pop(); l.answers[tag].size == 0 {
 			l.answer(tag)
 		}
 	}
 	if l.port.CanSend(0) {
-		l.send(l.newHead(wire.Header{Op: wire.OpGoodbye}))
+		l.send(l.newHead(goodbye(lost)))
 	}
 	l.port.Flush()
 }

@@ -26,14 +26,6 @@ const maxHangUps = 5
 
 var errHungUp = errors.New("the other end has hung up")
 
-// A target is where to find an agent, and what to show it.
-type target struct {
-	addresses  []string // the one that has worked comes first
-	credential handshake.Credential
-	run        *wire.RunID // if only one run will do
-	unrouted   bool        // it was found in the socket directory, and none of its addresses works
-}
-
 // Connect returns the peer for the agent at a ticket, an address or a name.
 func (a *Agent) Connect(ctx context.Context, where string) (*Peer, error) {
 	if where = strings.TrimSpace(where); a.config.Directory != nil && directory.CheckName(where) == nil {
@@ -115,7 +107,7 @@ func (a *Agent) dialPatiently(ctx context.Context, t *target) (*Peer, error) {
 		if errors.Is(err, errs.ErrBusy) {
 			// The wait for that answer shows how long the agent's queue is. Coming straight back would keep it so,
 			// and the connections of those who have been admitted wait in it too.
-			pause = max(pause, min(2*(clock.Now()-began), a.config.PeerTimeout/8))
+			pause = max(pause, min(2*(clock.Now()-began), a.pace()/8))
 		}
 		if !again && isHangUp(err) {
 			hangUps++

@@ -107,11 +107,12 @@ func (p *Peer) refund(r *Request) {
 	p.tallies[r.channel].started--
 }
 
-// addCredit takes a grant from the peer, which has seen the given number of notes start.
-func (p *Peer) addCredit(grant wire.Header, seen uint64) {
+// addCredit takes a grant from the peer.
+func (p *Peer) addCredit(grant wire.Header, receipts wire.Receipts) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.endDoubt(grant.Channel, seen)
+	p.forgetOldWrites()
+	p.endDoubt(grant.Channel, receipts)
 	c := &p.credit[grant.Channel]
 	c.bytes += int(grant.Arg)
 	if c.bytes >= c.wanted {

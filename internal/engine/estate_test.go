@@ -156,7 +156,7 @@ func replyFrame(tag uint8, status wire.Status, size int, rest ...[]byte) rawFram
 }
 
 func creditFrame(credit uint32, seen uint64) rawFrame {
-	return frameOf(wire.Header{Op: wire.OpCredit, Arg: credit}, 0, wire.AppendCount(nil, seen))
+	return frameOf(wire.Header{Op: wire.OpCredit, Arg: credit}, 0, wire.Receipts{Started: seen}.Append(nil))
 }
 
 func reportFrame(r wire.Report) rawFrame {

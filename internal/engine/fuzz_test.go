@@ -190,7 +190,7 @@ func FuzzLane(f *testing.F) {
 		{replyFrame(0, 0, zoneSize+1)},
 		{replyFrame(0, 0, 0)},
 		{reportFrame(wire.Report{Serial: 1, Share: writeOnlyKey, Detail: terminalCommands}), creditFrame(math.MaxUint32, math.MaxUint64)},
-		{frameOf(wire.Header{Op: wire.OpPing}, 0), frameOf(wire.Header{Op: wire.OpGoodbye}, 0).onStripe(), frameOf(wire.Header{Op: wire.OpGoodbye}, 0)},
+		{frameOf(wire.Header{Op: wire.OpPing}, 0, wire.Ping{}.Append(nil)), frameOf(wire.Header{Op: wire.OpGoodbye}, 0).onStripe(), frameOf(wire.Header{Op: wire.OpGoodbye}, 0)},
 	} {
 		f.Add(playOf(0, frames...))
 		f.Add(playOf(3<<3|revokeFirst|cancelFirst, frames...))

@@ -96,6 +96,13 @@ func (m *imports) end() error {
 	return m.unmap(func(*imported) bool { return true })
 }
 
+// resume undoes end, for a peer that has come back.
+func (m *imports) resume() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.ended = false
+}
+
 func (m *imports) unmap(unused func(*imported) bool) (err error) {
 	var closing []*imported
 	m.mu.Lock()

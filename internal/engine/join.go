@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -19,7 +20,8 @@ var (
 	errYielded     = errors.New("the other agent is connecting to this one at the same time")
 	errSessionGone = errors.New("the other agent has ended the session")
 	errNotResumed  = errors.New("the session could not be resumed")
-	errReplaced    = errors.New("the other agent has connected again")
+	errReplaced    = errors.New("a new link has taken its place")
+	errUnwelcome   = errors.New("the other agent has closed this peer")
 )
 
 // A turn is the right to set up a link with one run. Both agents hold theirs throughout a set-up.
@@ -71,24 +73,26 @@ func (a *Agent) standing(ctx context.Context, id handshake.Identity) (p *Peer, l
 	if p = a.peerOf(id.Run); p == nil {
 		return nil, false, nil
 	}
+	s := p.session.Load()
 	if p.Name() != id.Name { // it was approached under a wrong one
 		p.end(errs.New(errs.ErrPeerLost, "that run is named %q", id.Name))
 	}
-	k := p.currentLink()
-	if k != nil && isClosed(k.broken) {
+	p.hear()
+	if k := p.currentLink(); k != nil && isClosed(k.broken) {
 		if err := await(ctx, k.retired); err != nil {
 			return nil, false, err
 		}
-		k = nil
 	}
-	if p.Err() != nil {
-		return nil, false, await(ctx, p.gone)
+	if s.ctx.Err() != nil {
+		return nil, false, await(ctx, s.gone)
 	}
-	return p, k != nil, nil
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p, p.link != nil && !p.link.doubted, nil
 }
 
 // join is the dialer's half, on a connection whose acceptor has named itself.
-func (a *Agent) join(ctx context.Context, conn *handshake.Conn, id handshake.Identity, t *target, resume *Peer) (*Peer, error) {
+func (a *Agent) join(ctx context.Context, conn *handshake.Conn, id handshake.Identity, t *target, former *Peer) (*Peer, error) {
 	release, err := a.takeTurn(ctx, id.Run, true)
 	if err != nil {
 		return nil, err
@@ -98,7 +102,7 @@ func (a *Agent) join(ctx context.Context, conn *handshake.Conn, id handshake.Ide
 	switch {
 	case err != nil:
 		return nil, err
-	case resume != nil && p != resume:
+	case former != nil && p != nil && p != former:
 		return nil, errSessionGone
 	case id.Run == a.self.Run && linked:
 		return p, nil
@@ -106,44 +110,42 @@ func (a *Agent) join(ctx context.Context, conn *handshake.Conn, id handshake.Ide
 		return a.addPeer(id, "", route{ports: loop.New()}, nil)
 	}
 
-	joined, err := a.askToJoin(conn, p, linked)
+	var s *session
+	join := wire.Join{Linked: linked, Returning: p == nil && former != nil && former.epoch.Load() > 0}
+	if p != nil {
+		s = p.session.Load()
+		join.Session = s.id
+	}
+	joined, err := a.askToJoin(conn, join)
+	if errors.Is(err, errSessionGone) && p != nil {
+		p.loseSession(s, errs.New(errs.ErrPeerLost, "%w", errSessionGone))
+	}
 	if err != nil {
 		return nil, err
 	}
-	if p != nil && !t.unrouted {
-		p.mu.Lock()
-		p.redialAt = t
-		p.mu.Unlock()
-	}
-	if linked {
-		return p, nil
-	}
-	r, err := a.proposeTransports(ctx, conn, t.addresses[0], joined, p)
-	if err != nil {
-		if p != nil && !errors.Is(err, errNoTransport) {
-			err = errors.Join(errNotResumed, err) // the other side may have closed the session just now
+	if !linked {
+		r, err := a.proposeTransports(ctx, conn, t.addresses[0], joined, cmp.Or(p, former))
+		switch {
+		case err != nil && p != nil && !errors.Is(err, errNoTransport):
+			return nil, errors.Join(errNotResumed, err) // the other side may have closed the session just now
+		case err != nil:
+			return nil, err
+		case p == nil:
+			p, err = a.addPeer(id, joined.Session, r, former)
+		case join.Session == "":
+			err = p.begin(s, id, joined.Session, r)
+		default:
+			err = p.relink(ctx, s, r)
 		}
-		return nil, err
+		if err != nil {
+			return nil, err
+		}
 	}
-	if p == nil {
-		return a.addPeer(id, joined.Session, r, t)
-	}
-	if p.session == "" {
-		err = p.begin(id, joined.Session, r, t)
-	} else {
-		err = p.attach(r)
-	}
-	if err != nil {
-		return nil, errSessionGone
-	}
+	p.learn(t)
 	return p, nil
 }
 
-func (a *Agent) askToJoin(conn *handshake.Conn, p *Peer, linked bool) (joined wire.Joined, err error) {
-	join := wire.Join{Linked: linked}
-	if p != nil {
-		join.Session = p.session
-	}
+func (a *Agent) askToJoin(conn *handshake.Conn, join wire.Join) (joined wire.Joined, err error) {
 	if err := errors.Join(conn.Introduce(a.self), wire.Send(conn, join)); err != nil {
 		return joined, err
 	}
@@ -152,10 +154,9 @@ func (a *Agent) askToJoin(conn *handshake.Conn, p *Peer, linked bool) (joined wi
 		return joined, err
 	case joined.Retry:
 		return joined, errYielded
+	case joined.Gone && join.Returning:
+		return joined, errUnwelcome
 	case joined.Gone:
-		if p != nil {
-			p.end(errs.New(errs.ErrPeerLost, "%w", errSessionGone))
-		}
 		return joined, errSessionGone
 	}
 	return joined, nil
@@ -183,16 +184,27 @@ func (a *Agent) answer(ctx context.Context, conn *handshake.Conn, caller *fdlimi
 	defer release()
 
 	p, _, err := a.standing(ctx, id)
-	switch resuming, limits := join.Session != "", a.config.Limits; {
-	case err != nil:
+	if err != nil {
 		return err
-	case resuming && (p == nil || p.session != join.Session):
+	}
+	var s *session // nil unless one has begun
+	if p != nil && p.session.Load().id != "" {
+		s = p.session.Load()
+	}
+	absence, welcome := a.absenceOf(id.Run)
+	switch resuming, limits := join.Session != "", a.config.Limits; {
+	case resuming && (s == nil || s.id != join.Session), join.Returning && p == nil && !welcome:
 		return wire.Send(conn, wire.Joined{Gone: true})
 	case resuming && join.Linked:
-		return wire.Send(conn, wire.Joined{Session: p.session})
+		return wire.Send(conn, wire.Joined{Session: s.id})
 	case resuming:
 		caller.Replace()
-		return a.acceptTransport(ctx, conn, p.session, func(r route) error { return p.relink(ctx, r) })
+		return a.acceptTransport(ctx, conn, s.id, func(r route) error { return p.relink(ctx, s, r) })
+	case join.Returning && s != nil:
+		p.loseSession(s, errGivenUp)
+		return wire.Send(conn, wire.Joined{Retry: true})
+	case join.Returning && welcome && absence < minAbsence:
+		return wire.Send(conn, wire.Joined{Retry: true})
 	case a.unread() > limits.Unread:
 		return conn.Refuse(errs.New(errs.ErrLimit, "the agent has over %d bytes of unread notifications", limits.Unread))
 	case p == nil && a.peerCount() >= limits.Peers:
@@ -203,26 +215,19 @@ func (a *Agent) answer(ctx context.Context, conn *handshake.Conn, caller *fdlimi
 	}
 	session := rand.Text()
 	return a.acceptTransport(ctx, conn, session, func(r route) error {
-		if p != nil && p.session != "" {
-			p.end(errs.New(errs.ErrPeerLost, "it has closed its end and connected again"))
-			if err := await(ctx, p.gone); err != nil {
+		if s != nil {
+			p.loseSession(s, errs.New(errs.ErrPeerLost, "it has closed its end and connected again"))
+			if err := await(ctx, s.gone); err != nil {
 				r.ports.Close()
 				return err
 			}
 		}
-		_, err := a.addPeer(id, session, r, nil)
+		p, err := a.addPeer(id, session, r, nil)
+		if err == nil {
+			p.mu.Lock()
+			p.calledFrom = ipOf(conn.RemoteAddr().String())
+			p.mu.Unlock()
+		}
 		return err
 	})
-}
-
-// relink replaces a link that the other side knows to be broken, though this one may not yet.
-func (p *Peer) relink(ctx context.Context, r route) error {
-	if old := p.currentLink(); old != nil {
-		old.abort(errReplaced)
-		if err := await(ctx, old.retired); err != nil {
-			r.ports.Close()
-			return err
-		}
-	}
-	return p.attach(r)
 }

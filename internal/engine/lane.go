@@ -53,7 +53,8 @@ type lane struct {
 	bulkWentLast bool
 	stagedChunks int
 	objectChunks int
-	unwanted     uint64 // the tags for which a cancel is due
+	silence      time.Duration // as the watchdog counts it
+	unwanted     uint64        // the tags for which a cancel is due
 
 	// The rest is the driver's.
 	ended       bool        // by an error or a goodbye

@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"sync"
+	"time"
 
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -22,15 +23,21 @@ type link struct {
 	cause     error
 	broken    chan struct{}
 	dead      bool // its runs have been failed; guarded by the peer's lock
+	// doubted says that it is worth replacing. These two are guarded by the peer's lock too.
+	doubted        bool
+	longestSilence time.Duration // of any lane
 	// retired is closed once nothing that came by this link can land any more.
 	retired chan struct{}
 
 	courtesy
+	writeLease
 }
 
-func newLink(p *Peer, ports *transport.Link) *link {
+func newLink(p *Peer, r route) *link {
+	ports := r.ports
 	k := &link{Traits: ports.Traits, peer: p, broken: make(chan struct{}), retired: make(chan struct{})}
 	k.ctx, k.cancel = context.WithCancel(context.Background())
+	k.startLease(r, p.id.PeerTimeout, p.tick())
 	for _, port := range ports.Lanes {
 		k.lanes = append(k.lanes, newLane(k, port))
 	}
@@ -114,11 +121,11 @@ func (k *link) kickAll() {
 
 // abandon closes lanes that the other agent may have started to use, and tells it not to wait for a
 // redial.
-func abandon(ports *transport.Link) {
+func abandon(ports *transport.Link, lost bool) {
 	for _, port := range ports.Lanes {
 		port.Watch(func() {})
 		if port.CanSend(0) {
-			_ = port.Send(&transport.Frame{Head: wire.Header{Op: wire.OpGoodbye}.Append(nil), Urgent: true})
+			_ = port.Send(&transport.Frame{Head: goodbye(lost).Append(nil), Urgent: true})
 			port.Flush()
 		}
 	}
@@ -133,14 +140,15 @@ func (k *link) abort(cause error) {
 	})
 }
 
-// stop returns once nothing is running on the link's behalf. It needs no help from the peer.
-func (k *link) stop(goodbye bool) {
+// halt returns once no lane is driven. Like close, which follows, it needs no help from the peer.
+func (k *link) halt() {
 	for _, l := range k.lanes {
 		l.stop()
-		if goodbye {
-			l.sayGoodbye()
-		}
 	}
+}
+
+// close returns once nothing is running on the link's behalf.
+func (k *link) close() {
 	for _, l := range k.lanes {
 		l.port.Close()
 		l.body.unstage()
@@ -150,7 +158,7 @@ func (k *link) stop(goodbye bool) {
 		}
 	}
 	for channel := range uint8(wire.Channels) {
-		k.lanes[0].dropNote(channel)
+		k.lanes[0].forgetNote(channel)
 		k.lanes[0].inbox(channel).revoke(&k.peer.accounts[channel])
 	}
 	k.handInServed()

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/ferry-xfer/ferry/internal/clock"
 	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -19,8 +20,8 @@ import (
 
 var errNoTransport = errors.New("no transport works between the two agents")
 
-func (a *Agent) proposeTransports(ctx context.Context, conn *handshake.Conn, address string, joined wire.Joined, resumed *Peer) (route, error) {
-	s := setup{agent: a, key: conn.Key, dialing: true, name: address, resumed: resumed}
+func (a *Agent) proposeTransports(ctx context.Context, conn *handshake.Conn, address string, joined wire.Joined, former *Peer) (route, error) {
+	s := setup{agent: a, key: conn.Key, dialing: true, name: address, former: former}
 	s.address, _ = conn.RemoteAddr().(*net.TCPAddr)
 	var failures []string
 	hungUp := false
@@ -30,12 +31,12 @@ func (a *Agent) proposeTransports(ctx context.Context, conn *handshake.Conn, add
 			failures = append(failures, t.Name()+": not among the accepting agent's transports")
 			continue
 		}
-		ports, failure, err := propose(ctx, conn, s, t, fallback)
+		r, failure, err := propose(ctx, conn, s, t, fallback)
 		if err != nil {
 			return route{}, err
 		}
 		if failure == nil {
-			return route{ports, fallbackError(fallback)}, nil
+			return r, nil
 		}
 		failures = append(failures, fmt.Sprintf("%s: %v", t.Name(), failure))
 		hungUp = hungUp || isHangUp(failure)
@@ -48,19 +49,21 @@ func (a *Agent) proposeTransports(ctx context.Context, conn *handshake.Conn, add
 }
 
 // propose tries one transport. After a failure the next can be tried; after an err, none can.
-func propose(ctx context.Context, conn *handshake.Conn, s setup, t transport.Transport, fallback string) (ports *transport.Link, failure, err error) {
+func propose(ctx context.Context, conn *handshake.Conn, s setup, t transport.Transport, fallback string) (r route, failure, err error) {
 	if err := wire.Send(conn, wire.Try{Transport: t.Name(), Fallback: fallback}); err != nil {
-		return nil, nil, err
+		return r, nil, err
 	}
 	offer, err := wire.Receive[wire.Offer](conn)
 	if wire.IsRefusal(err) {
-		return nil, err, nil
+		return r, err, nil
 	} else if err != nil {
-		return nil, nil, err
+		return r, nil, err
 	}
 
 	s.id = offer.Setup
-	if ports, failure = t.Dial(ctx, &s, offer.Address); failure != nil {
+	ports, failure := t.Dial(ctx, &s, offer.Address)
+	began := clock.Now()
+	if failure != nil {
 		err = wire.Refuse(conn, failure)
 	} else {
 		err = wire.Send(conn, wire.Ready{})
@@ -70,18 +73,18 @@ func propose(ctx context.Context, conn *handshake.Conn, s setup, t transport.Tra
 	}
 	switch {
 	case err == nil || ports == nil:
-	case s.resumed != nil && s.resumed.Err() == nil:
+	case s.former != nil && s.former.Err() == nil:
 		ports.Close() // with no goodbye, since there will be another redial
 	default:
-		abandon(ports)
+		abandon(ports, s.former != nil)
 	}
 	switch {
 	case wire.IsRefusal(err) && failure != nil:
-		return nil, fmt.Errorf("%w (%w)", failure, err), nil
+		return r, fmt.Errorf("%w (%w)", failure, err), nil
 	case wire.IsRefusal(err):
-		return nil, err, nil
+		return r, err, nil
 	}
-	return ports, failure, err
+	return route{ports, fallbackError(fallback), began}, failure, err
 }
 
 // acceptTransport follows the dialer's proposals, and passes the first link that works to install.
@@ -108,7 +111,7 @@ func (a *Agent) acceptTransport(ctx context.Context, conn *handshake.Conn, sessi
 		}
 		if ports != nil {
 			// Installed before the dialer hears, so that both list the peer once Connect returns.
-			if err := install(route{ports, fallbackError(try.Fallback)}); err != nil {
+			if err := install(route{ports: ports, fallback: fallbackError(try.Fallback)}); err != nil {
 				return err
 			}
 			return wire.Send(conn, wire.Ready{})

@@ -15,8 +15,8 @@ func (l *lane) beginNote(header wire.Header) error {
 	if !l.takesSmall {
 		return wire.Violation("a note on a stripe")
 	}
-	l.peer.notesSeen[header.Channel]++
 	l.dropNote(header.Channel) // one that was cancelled half-way
+	l.peer.receipts[header.Channel].Start()
 	grantDue, err := l.inbox(header.Channel).admit(&l.peer.accounts[header.Channel], int(header.Arg))
 	if err != nil {
 		return err
@@ -54,7 +54,16 @@ func (l *lane) deliverIfWhole(channel uint8) {
 			l.chores.Or(choreGrant << channel)
 		}
 		*note = arrivingNote{}
+		l.peer.receipts[channel].Deliver()
 	}
+}
+
+// forgetNote drops one that its link's end has cut short, so that it is sent again.
+func (l *lane) forgetNote(channel uint8) {
+	if l.notes[channel].data != nil {
+		l.peer.receipts[channel].Unstart()
+	}
+	l.dropNote(channel)
 }
 
 func (l *lane) dropNote(channel uint8) {
@@ -69,9 +78,9 @@ func (l *lane) receiveCredit(header wire.Header, rest []byte) error {
 	if !l.takesSmall {
 		return wire.Violation("credit on a stripe")
 	}
-	seen, err := wire.ParseCount(rest)
+	receipts, err := wire.ParseReceipts(rest)
 	if err == nil {
-		l.peer.addCredit(header, seen)
+		l.peer.addCredit(header, receipts)
 		l.mayClaim = true
 	}
 	return err

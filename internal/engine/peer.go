@@ -2,12 +2,11 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 
-	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/queue"
 	"github.com/ferry-xfer/ferry/internal/region"
@@ -15,24 +14,18 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-var (
-	errPeerClosed = errs.New(errs.ErrClosed, "the peer has been closed")
-	errGoodbye    = errs.New(errs.ErrPeerLost, "it has closed its end")
-)
-
-// A Peer is one session with one run of another agent.
+// A Peer is one run of another agent.
 type Peer struct {
-	agent   *Agent
-	id      handshake.Identity
-	session string // empty until its first link; guarded by the turn for its run
-	tenant  Tenant // or nil
+	agent  *Agent
+	id     handshake.Identity
+	tenant Tenant // or nil
+	// session is the latest. It is replaced under both the agent's lock and the peer's, once the one before has gone.
+	session atomic.Pointer[session]
+	absence absence
 
-	done     chan struct{} // closed when err is set
-	gone     chan struct{} // closed after that, once its link has retired
-	relinked chan struct{}
-	pulls    chan struct{} // has a value for each that is asked of it
-	imports  imports
-	scratch  scratch
+	pulls   chan struct{} // has a value for each that is asked of it
+	imports imports
+	scratch scratch
 	// watchers counts the runs that someone sleeps on.
 	watchers atomic.Int32
 	// epoch counts its links, and the breaks of their cards' queues.
@@ -42,19 +35,21 @@ type Peer struct {
 	// failuresQueued counts its CopyFailed events, under the journal's lock.
 	failuresQueued int
 	// What has come in this session. These belong to the driver of the link's first lane.
-	notesSeen   [wire.Channels]uint64
+	receipts    [wire.Channels]wire.Receipts
 	reportsSeen uint64
 
 	frontOnce sync.Once
 	front     any
 
-	mu       sync.Mutex
-	err      error
-	unusable error // what its handles give: err, or that it has been closed since
-	link     *link // nil while it is being made
-	traits   transport.Traits
-	fallback error
-	redialAt *target // nil if this side has never dialed
+	mu         sync.Mutex
+	err        error
+	unusable   error // what its handles give: err, or that it has been closed since
+	final      bool  // it will have no more sessions
+	link       *link // nil while it is being made
+	traits     transport.Traits
+	fallback   error
+	redialAt   *target    // nil if this side knows no address
+	calledFrom netip.Addr // if it has ever dialed this agent by TCP
 
 	small, bulk dataQueue
 	piped       runQueue // runs that the pipeline is carrying, by copies of its own
@@ -62,6 +57,7 @@ type Peer struct {
 	credit      [wire.Channels]credit
 	strays      int    // writes of failed runs that have not been answered
 	unfenced    uint64 // how often those have fallen to none
+	oldWrites   bool   // some that were sent on an earlier link may yet land
 	tallies     [wire.Channels]tally
 	failures    []failure
 	reportsMade uint64
@@ -82,10 +78,10 @@ type query struct {
 // Name returns the name that the other agent gave itself.
 func (p *Peer) Name() string { return p.id.Name }
 
-// Done is closed when the peer is lost or closed.
-func (p *Peer) Done() <-chan struct{} { return p.done }
+// Done is closed when the present session ends.
+func (p *Peer) Done() <-chan struct{} { return p.session.Load().ctx.Done() }
 
-// Err returns why Done is closed, or nil.
+// Err returns why the latest session has ended, or nil.
 func (p *Peer) Err() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -172,111 +168,6 @@ func (p *Peer) Notify(ctx context.Context, channel uint8, message []byte) error 
 		message = []byte{}
 	}
 	return p.newRequest(kindNotify).perform(ctx, channel, message)
-}
-
-// Close ends the session, and waits until nothing of it is left.
-func (p *Peer) Close() {
-	p.end(errPeerClosed)
-	<-p.gone
-}
-
-// end fails the peer's runs, and has its supervisor clean up. The first cause stands.
-func (p *Peer) end(cause error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.err == nil || errors.Is(cause, errs.ErrClosed) {
-		p.unusable = cause
-	}
-	if p.err == nil {
-		p.err = cause
-		p.countEnd()
-		close(p.done)
-		for _, r := range p.runs() {
-			r.abort(cause)
-		}
-	}
-}
-
-// A route is a link that is ready to be attached, and how it was chosen.
-type route struct {
-	ports    *transport.Link
-	fallback error
-}
-
-// attach gives a link to a peer that has none. It closes the link if the peer has ended.
-func (p *Peer) attach(r route) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.err != nil {
-		abandon(r.ports)
-		return p.err
-	}
-	p.handInRuns()
-	p.epoch.Add(1)
-	if r.ports.Shortfall != nil {
-		r.fallback = errs.Also(r.fallback, fmt.Errorf("%s lacks a rail: %w", r.ports.Path, r.ports.Shortfall))
-	}
-	p.agent.ledger.Link(r.ports.Path, r.fallback != nil)
-	p.link, p.traits, p.fallback = newLink(p, r.ports), r.ports.Traits, r.fallback
-	for _, queued := range p.runs() {
-		queued.path = p.traits.Path
-	}
-	p.link.start()
-	select {
-	case p.relinked <- struct{}{}:
-	default:
-	}
-	return nil
-}
-
-// addPeer starts a session on its first link. The caller has the turn for that run, and has seen any
-// earlier session with it go.
-func (a *Agent) addPeer(id handshake.Identity, session string, r route, redialAt *target) (*Peer, error) {
-	a.mu.Lock()
-	defer a.mu.Unlock() // so that nobody sees a new peer before it has its link
-	p, err := a.peerFor(id, nil)
-	if err != nil {
-		abandon(r.ports)
-		return nil, err
-	}
-	if p.begin(id, session, r, redialAt) != nil {
-		return nil, errSessionGone
-	}
-	return p, nil
-}
-
-// begin gives a peer its session and its first link. The caller has the turn for that run.
-func (p *Peer) begin(id handshake.Identity, session string, r route, redialAt *target) error {
-	p.mu.Lock()
-	p.id.PeerTimeout, p.session, p.redialAt = id.PeerTimeout, session, redialAt
-	p.mu.Unlock()
-	return p.attach(r)
-}
-
-// peerFor returns the live peer for a run. One that it has to make has no link, and dials first if that is not nil.
-// The caller holds mu, which is let go while an earlier peer for the run is being torn down.
-func (a *Agent) peerFor(id handshake.Identity, first *target) (*Peer, error) {
-	for p := a.peers[id.Run]; p != nil; p = a.peers[id.Run] {
-		if p.Err() == nil {
-			return p, nil
-		}
-		a.mu.Unlock()
-		<-p.gone // which needs no help from the other agent
-		a.mu.Lock()
-	}
-	if a.tasks.Barred() {
-		return nil, errAgentClosed
-	}
-	p := &Peer{
-		agent: a, id: id, tenant: a.tenants[id.Run], traits: unlinked,
-		done: make(chan struct{}), gone: make(chan struct{}), relinked: make(chan struct{}, 1),
-		pulls: make(chan struct{}, maxPulls), scratch: scratch{turns: make(chan struct{}, pipeWidth)},
-	}
-	delete(a.tenants, id.Run)
-	a.post(Event{Kind: PeerJoined, Peer: p}, 0) // before a link can bring other news of it
-	a.peers[id.Run] = p
-	a.spawn(func() { p.supervise(first) }) // tasks is barred only under mu, so this cannot be refused
-	return p, nil
 }
 
 func (a *Agent) peerOf(run wire.RunID) *Peer {

@@ -86,6 +86,9 @@ func (l *lane) receiveHead() (arrived bool, err error) {
 	}
 	switch header.Op {
 	case wire.OpWrite, wire.OpRead, wire.OpOpen, wire.OpNote, wire.OpReport, wire.OpPull:
+		if header.Op == wire.OpPull && !l.mayApply() {
+			return false, nil
+		}
 		err = l.beginRequest(header, rest)
 	case wire.OpReply:
 		err = l.beginReply(header, rest)
@@ -95,10 +98,13 @@ func (l *lane) receiveHead() (arrived bool, err error) {
 		l.receiveCancel(header.Tag)
 	case wire.OpGoodbye:
 		// Only the first lane's ends the peer, because answers may still be waiting on that one.
-		if l.end(nil); l.takesSmall {
+		if l.end(nil); l.takesSmall && header.Arg == wire.GoodbyeLost {
+			l.peer.lose(errGivenUp)
+		} else if l.takesSmall {
 			l.peer.end(errGoodbye)
 		}
 	case wire.OpPing:
+		err = l.link.receivePing(rest)
 	}
 	return err == nil, err
 }
@@ -146,6 +152,9 @@ func (l *lane) receiveBody() (arrived bool, err error) {
 		n, err := l.tenant.ReceiveBody(b.left)
 		l.moved, b.left = l.moved+n, b.left-n
 		return n > 0, err
+	}
+	if b.header.Op == wire.OpWrite && !l.mayApply() {
+		return false, nil
 	}
 	var r *Request
 	if b.header.Op == wire.OpReply && b.err == nil {

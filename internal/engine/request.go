@@ -245,7 +245,7 @@ func (r *Request) finishIfDone() (woke bool) {
 	r.active, r.ctx, r.cancelled, r.took = false, nil, nil, clock.Now()-r.began
 	r.count()
 	if r.err != nil && r.peer != nil {
-		if r.kind == kindWrite && r.peer.strays > 0 {
+		if r.kind == kindWrite && (r.peer.strays > 0 || r.peer.oldWrites) {
 			r.settlesAt = r.peer.unfenced + 1
 		}
 		r.peer.reportFailure(r, r.note, r.hasNote)
@@ -275,7 +275,7 @@ func (r *Request) Stats() Stats {
 }
 
 // MayStillLand reports whether a failed run may have left writes that the peer has yet to answer. It turns false
-// once they are answered or their link has stopped.
+// once they are answered, or the peer has taken a new link or been lost.
 func (r *Request) MayStillLand() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()

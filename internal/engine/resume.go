@@ -9,14 +9,19 @@ import (
 
 // This file carries runs from a broken link to the next, under the peer's lock.
 //
-// A dead connection is often found by the first copy that uses it. So a run of which nothing has landed
-// starts again on the next link, once. Bytes can be sent twice, but a note cannot, nor the bytes that it
-// vouches for: a run whose note has left is in doubt until the peer says how many notes it has seen.
+// The chunks that were in flight are sent again. Bytes can be sent twice, but a note cannot, nor the bytes that it
+// vouches for: a run whose note has left is in doubt until the peer says which notes it has delivered.
+
+// maxBreaks is how many links in a row may break under a run that gets no further. Its own chunks may be what the path cannot carry.
+const maxBreaks = 8
+
+// A gap is a part of a run that must be issued again.
+type gap struct{ off, size int64 }
 
 // A tally counts the notes that have started on one channel, in the whole session.
 type tally struct {
 	started uint64
-	// broke is why the latest link did, until the peer's count has come on the next.
+	// broke is why the latest link did, until the peer's receipts have come on the next.
 	broke error
 }
 
@@ -50,13 +55,14 @@ func (p *Peer) runs() (runs []*Request) {
 	return runs
 }
 
-// interrupt fails the runs that cannot outlive the link, which has just broken.
+// interrupt fails the runs that may not outlive the link, which has just broken.
 func (p *Peer) interrupt(cause error) {
 	for _, r := range p.runs() {
-		if r.landed > 0 || r.interrupted {
+		if r.inFlight == 0 {
+			continue
+		}
+		if r.breaks++; r.breaks == maxBreaks {
 			r.abort(cause)
-		} else {
-			r.interrupted = true
 		}
 	}
 }
@@ -65,8 +71,14 @@ func (p *Peer) interrupt(cause error) {
 // only after it has stopped its end of the old one.
 func (p *Peer) forgetLink(cause error) {
 	runs := p.runs()
-	p.link, p.strays, p.credit = nil, 0, [wire.Channels]credit{}
-	p.unfenced++
+	for _, l := range p.link.lanes {
+		for _, s := range &l.slots {
+			if r := s.request; r != nil && s.op != wire.OpNote {
+				r.gaps, r.issued = append(r.gaps, gap{s.off, int64(s.size)}), r.issued-int64(s.size)
+			}
+		}
+	}
+	p.link, p.strays, p.oldWrites, p.credit = nil, 0, true, [wire.Channels]credit{}
 	for i := range p.tallies {
 		p.tallies[i].broke = cause
 	}
@@ -80,15 +92,20 @@ func (p *Peer) forgetLink(cause error) {
 	}
 }
 
-func (p *Peer) rewind(r *Request) {
-	if r.issued == 0 && r.ordinal == 0 {
-		return // nothing of it has left
+// forgetOldWrites follows a frame on a new link, or the session's end.
+func (p *Peer) forgetOldWrites() {
+	if p.oldWrites && p.strays == 0 {
+		p.unfenced++
 	}
-	if r.pipe == nil { // or else its inner copies start again by themselves
-		r.issued, r.landed = 0, 0
-		if r.dataEntry.Leave(); r.size > 0 {
-			p.queueFor(r.bulk).push(r)
-		}
+	p.oldWrites = false
+}
+
+// rewind leaves alone the bytes that the pipeline carries, since its inner copies are runs too.
+func (p *Peer) rewind(r *Request) {
+	if len(r.gaps) > 0 {
+		slices.SortFunc(r.gaps, func(g, h gap) int { return cmp.Compare(g.off, h.off) })
+		r.dataEntry.Leave()
+		p.queueFor(r.bulk).push(r)
 	}
 	if r.ordinal != 0 {
 		r.noting, r.noteSent = true, 0
@@ -97,23 +114,38 @@ func (p *Peer) rewind(r *Request) {
 	}
 }
 
+// fillGap follows a chunk from the start of the first.
+func (r *Request) fillGap(size int64) {
+	g := &r.gaps[0]
+	if g.off, g.size = g.off+size, g.size-size; g.size == 0 {
+		r.gaps = r.gaps[1:]
+	}
+}
+
 // inDoubt is for a run that has bytes to issue, whose note can have started only on an earlier link.
 func (r *Request) inDoubt() bool { return r.ordinal != 0 }
 
 // endDoubt follows each grant of credit. No note leaves before a link's first, so by then the peer's
-// count is final.
-func (p *Peer) endDoubt(channel uint8, seen uint64) {
+// receipts are final.
+func (p *Peer) endDoubt(channel uint8, receipts wire.Receipts) {
 	t := &p.tallies[channel]
 	if t.broke == nil {
 		return
 	}
 	for e := p.notes[channel].First(); e != nil; {
 		r := e.Value
-		if e = e.Next(); r.ordinal != 0 && r.ordinal <= seen {
+		switch e = e.Next(); {
+		case r.ordinal == 0 || r.ordinal > receipts.Started:
+			r.ordinal = 0
+		case receipts.HasDelivered(r.ordinal): // only the reply was lost
+			r.issued, r.landed, r.noting = r.size, r.size, false
+			r.dataEntry.Leave()
+			r.noteEntry.Leave()
+			r.finishIfDone()
+		default: // it was refused, and to send it again would put it out of order
 			r.abort(t.broke)
 		}
-		r.ordinal = 0
 	}
-	*t = tally{started: seen}
+	*t = tally{started: receipts.Started}
 	p.link.kickAll()
 }

@@ -99,7 +99,8 @@ var frameOffences = []offence{
 	{"report with a huge note", "a note of 4294967295 bytes", sends(frameOf(wire.Header{Op: wire.OpReport}, 0, littleEndian(1, 0, 0, 0, 0, 0, math.MaxUint32)))},
 	{"short pull", "a pull of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpPull}, 0))},
 	{"pull that overflows", "a pull of 2 bytes at offset", sends(frameOf(wire.Header{Op: wire.OpPull}, 0, wire.Pull{Into: wire.Extent{Off: math.MaxInt64, Len: 2}}.Append(nil)))},
-	{"credit with no count", "a count of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpCredit, Arg: 1}, 0))},
+	{"ping with no stamp", "a ping of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpPing}, 0))},
+	{"credit with no receipts", "receipts of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpCredit, Arg: 1}, 0))},
 }
 
 // Only TCP has a stream of bytes, and stripes.

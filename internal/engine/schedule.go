@@ -25,12 +25,14 @@ const (
 
 // A schedule is where a request's run stands with its peer.
 type schedule struct {
-	bulk        bool // larger than MinChunk, or slowed by a store
-	dataEntry   queue.Entry[*Request]
-	queuedAt    uint64 // its place in a dataQueue
-	inFlight    int
-	staging     int  // those of them that pass through a staging buffer
-	interrupted bool // the run has outlived one link already
+	bulk      bool // larger than MinChunk, or slowed by a store
+	dataEntry queue.Entry[*Request]
+	queuedAt  uint64 // its place in a dataQueue
+	inFlight  int
+	staging   int // those of them that pass through a staging buffer
+	breaks    int // how many links have broken under it since a chunk last landed
+	// gaps are the chunks that were in flight then, in order. They do not count as issued, and go before the rest.
+	gaps []gap
 	// settlesAt is the peer's unfenced count from which no write of the latest failed run can land.
 	settlesAt uint64
 	// uncarriable is why no card can move its bytes in place, and unmapped why no mapping can, though a share opts
@@ -94,7 +96,7 @@ func (p *Peer) enqueue(r *Request, channel uint8, note []byte) *link {
 		p.queueFor(r.bulk).push(r)
 	}
 	r.note, r.hasNote = append(r.note[:0], note...), note != nil
-	r.interrupted, r.ordinal, r.staging = false, 0, 0
+	r.breaks, r.gaps, r.ordinal, r.staging = 0, nil, 0, 0
 	if r.noting = r.hasNote; r.noting {
 		r.noteSent, r.channel = 0, channel
 		p.notes[channel].Push(&r.noteEntry, r)
@@ -169,18 +171,24 @@ func (p *Peer) chooseData(l *lane, q *dataQueue, c *chunk) bool {
 	if r == nil {
 		return false
 	}
-	c.request, c.bulk, c.staged, c.object, c.off = r, r.bulk, r.hasStores() && !l.mayCarry(r), r.objectsThere, r.issued
+	off, limit := r.issued, l.chunkFor(r)
+	if len(r.gaps) > 0 {
+		off, limit = r.gaps[0].off, min(limit, r.gaps[0].size)
+	}
+	c.request, c.bulk, c.staged, c.object, c.off = r, r.bulk, r.hasStores() && !l.mayCarry(r), r.objectsThere, off
 	switch r.kind {
 	case kindWrite:
-		c.op, c.size = wire.OpWrite, int(r.dst.Reach(r.issued, l.chunkFor(r), wire.MaxExtents))
+		c.op, c.size = wire.OpWrite, int(r.dst.Reach(off, limit, wire.MaxExtents))
 		c.startsNote = r.noting && int64(c.size) == r.size &&
 			(!l.mayCarry(r) || r.size <= maxRidingWrite) && p.letNoteRide(r)
 	case kindRead:
-		c.op, c.size = wire.OpRead, int(r.src.Reach(r.issued, l.chunkFor(r), wire.MaxExtents))
+		c.op, c.size = wire.OpRead, int(r.src.Reach(off, limit, wire.MaxExtents))
 	default:
 		c.op, c.size = r.query.op, int(r.size)
 	}
-	r.dataEntry.Leave()
+	if r.dataEntry.Leave(); len(r.gaps) > 0 {
+		r.fillGap(int64(c.size))
+	}
 	if r.issued += int64(c.size); r.issued < r.size {
 		q.push(r)
 	}

@@ -142,7 +142,9 @@ func (l *lane) finishRequest() {
 		return
 	}
 	if b.header.Op == wire.OpNote || b.header.Flags&wire.FlagNote != 0 {
-		if b.err == nil {
+		if !l.mayApply() {
+			return
+		} else if b.err == nil {
 			l.deliverIfWhole(b.header.Channel)
 		} else {
 			l.dropNote(b.header.Channel)

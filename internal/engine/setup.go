@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 
+	"github.com/ferry-xfer/ferry/internal/clofork"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/socketdir"
@@ -27,7 +28,7 @@ type setup struct {
 	// The dialer's. The address is nil if the acceptor was reached through the socket directory.
 	address *net.TCPAddr
 	name    string
-	resumed *Peer // nil for a new session
+	former  *Peer // the one that the link is for, or nil for a new one
 	// The acceptor's.
 	streams chan net.Conn
 }
@@ -83,7 +84,7 @@ func (s *setup) DialStream(ctx context.Context) (net.Conn, error) {
 	if s.address == nil {
 		return nil, errors.New("the peer's port cannot be reached, only its socket in Config.SocketDir")
 	}
-	conn, err := s.agent.open(ctx, s.address.String(), s.name, s.credential())
+	conn, err := s.agent.open(ctx, clofork.Dialer{}, s.address.String(), s.name, s.credential())
 	if err != nil {
 		return nil, err
 	}

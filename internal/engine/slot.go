@@ -89,7 +89,7 @@ func (p *Peer) settle(l *lane, tag uint8, err error) (woke bool) {
 	if err != nil {
 		return r.fail(err)
 	}
-	if s.op != wire.OpNote {
+	if r.breaks = 0; s.op != wire.OpNote {
 		r.landed += int64(s.size)
 	}
 	if r.noting && r.landed == r.size {

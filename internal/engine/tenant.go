@@ -14,10 +14,11 @@ import (
 const lingerDelay = time.Millisecond
 
 // A Tenant runs a protocol of its own on a peer's first lane, in frames of wire.OpMail. The engine still
-// connects, watches and drives the lane. It cannot tell what a tenant's frames did, so a peer that has one
-// is lost when its link breaks.
+// connects, watches and drives the lane. It cannot tell what a tenant's frames did, so the tenant must make up for
+// those that are lost with a link. A peer that has one does not come back once it is lost.
 //
-// Between MoveIn and MoveOut, only the lane's driver calls the other methods, and none may block.
+// MoveIn is called for each link, while no lane is driven. Only the lane's driver calls the methods between that and
+// MoveOut, and none may block.
 type Tenant interface {
 	MoveIn(*Line)
 	// Receive takes the head of a frame. ReceiveBody is then called until it has read size bytes.
@@ -33,21 +34,31 @@ type Tenant interface {
 	MoveOut(cause error)
 }
 
+// Expected is what an agent is told of a run that has yet to connect.
+type Expected struct {
+	Tenant    Tenant
+	Addresses []string
+}
+
 // Expect gives each of the runs its tenant for the first session with it. It comes before they connect.
-func (a *Agent) Expect(tenants map[wire.RunID]Tenant) {
+func (a *Agent) Expect(runs map[wire.RunID]Expected) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.tenants = tenants
+	a.tenants = runs
 }
 
 // ConnectRun is Connect to some addresses, where only the given run will do. It reaches the agent itself even if
 // that has no secret.
 func (a *Agent) ConnectRun(ctx context.Context, addresses []string, run wire.RunID) (*Peer, error) {
+	return a.connect(ctx, a.targetOf(run, addresses))
+}
+
+func (a *Agent) targetOf(run wire.RunID, addresses []string) *target {
 	credential, _ := a.ownCredential()
 	if run == a.self.Run {
 		credential = handshake.Credential{Kind: handshake.Ticket, Key: a.ticket.Key[:]}
 	}
-	return a.connect(ctx, &target{addresses: addresses, credential: credential, run: &run})
+	return &target{addresses: addresses, credential: credential, run: &run}
 }
 
 // A Line is a lane, as its tenant sees it.
@@ -64,10 +75,13 @@ func (n *Line) HasRoom(size int) bool { return (*lane)(n).hasRoom(size) }
 // NewHead starts the head of a frame.
 func (n *Line) NewHead(h wire.Header) []byte { return (*lane)(n).newHead(h) }
 
-// Send sends a frame, and keeps none of its memory. If that faults, the link breaks.
+// Send sends a frame, and keeps none of its memory. If that faults, the peer is lost.
 func (n *Line) Send(head []byte, body [][]byte, size int) error {
 	return (*lane)(n).sendOrEnd(head, body, size)
 }
+
+// Break is for a frame that has faulted before Send.
+func (n *Line) Break(fault error) { (*lane)(n).end(fault) }
 
 // Woke tells the driver that a parked goroutine has been woken.
 func (n *Line) Woke() { n.woke = true }

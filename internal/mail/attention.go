@@ -65,6 +65,12 @@ func (s *lineSet) add(line *engine.Line, limit int) bool {
 	return true
 }
 
+func (s *lineSet) replace(old, line *engine.Line) {
+	if i := slices.Index(s.all(), old); i >= 0 {
+		s.lines[i] = line
+	}
+}
+
 // include has waiters poll the lanes that an operation depends on, if there is room. The last place is
 // kept for a waiter's own.
 func (o *Office) include(op *Op) bool {
@@ -111,19 +117,23 @@ func (o *Office) launch(op *Op, staying bool) {
 			p = o.admit()
 		}
 	}
+	var line *engine.Line
+	if due {
+		line = r.line
+	}
 	o.unlock()
 
 	switch {
 	case o.sleepers.Load() > 0:
 		var own lineSet
 		if due {
-			own.add(r.line, 1)
+			own.add(line, 1)
 		}
 		o.rest(&own)
 	case p.awake:
-		r.line.Push()
+		line.Push()
 	case due:
-		r.line.Visit()
+		line.Visit()
 	}
 	o.noteLeaving(p)
 }

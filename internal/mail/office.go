@@ -66,7 +66,11 @@ func (o *Office) AwaitRoutes(ctx context.Context) (missing int) {
 }
 
 // Line returns the one to a rank.
-func (o *Office) Line(rank int) *engine.Line { return o.routes[rank].line }
+func (o *Office) Line(rank int) *engine.Line {
+	o.mu.Lock()
+	defer o.unlock()
+	return o.routes[rank].line
+}
 
 func (o *Office) await(ctx context.Context, condition func() bool) bool {
 	defer context.AfterFunc(ctx, func() {

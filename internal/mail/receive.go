@@ -24,6 +24,11 @@ func (r *route) Receive(h wire.Header, rest []byte, size int) error {
 	if err := m.Parse(h, rest, size); err != nil {
 		return err
 	}
+	if r.keeps && m.Kind != wire.MailRewind {
+		if err := r.confirm(m.Seen); err != nil {
+			return err
+		}
+	}
 	if r.size = size; m.Kind == wire.MailEager && size > 0 {
 		return nil
 	}
@@ -54,9 +59,15 @@ func (r *route) read(into []byte) (int, error) {
 
 func (r *route) handle(m *wire.Mail, body []byte) (err error) {
 	r.lock()
-	r.note(m.Kind)
-	r.hear(&m.Counts)
+	if r.note(m.Kind); m.Kind < wire.MailRewind {
+		r.hear(&m.Counts)
+	}
+	if m.IsNumbered() {
+		r.seen++
+	}
 	switch m.Kind {
+	case wire.MailRewind, wire.MailResume:
+		err = r.receiveResume(m)
 	case wire.MailEager, wire.MailOffer:
 		err = r.receiveLetter(m, body)
 	case wire.MailAccept, wire.MailLanded, wire.MailRefuse:

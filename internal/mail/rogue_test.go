@@ -102,8 +102,8 @@ func withScene(t *testing.T, over transport.Transport, test func(*scene)) {
 	ctx, office := Context(t), NewOffice(2, 1, Pinning{})
 	s := &scene{box: office.Open(0), rogue: &rogue{content: Filled(1, wire.MaxBody)}, memory: make([]byte, 7*room)}
 	s.box.Admit([]int{0, 1}, 0)
-	agents[0].Expect(map[wire.RunID]engine.Tenant{runs[0]: office.Tenant(0), runs[1]: office.Tenant(1)})
-	agents[1].Expect(map[wire.RunID]engine.Tenant{runs[0]: s.rogue})
+	agents[0].Expect(map[wire.RunID]engine.Expected{runs[0]: {Tenant: office.Tenant(0)}, runs[1]: {Tenant: office.Tenant(1)}})
+	agents[1].Expect(map[wire.RunID]engine.Expected{runs[0]: {Tenant: s.rogue}})
 	for _, agent := range agents {
 		Must(agent.Connect(ctx, agents[0].Ticket()))
 	}
@@ -164,6 +164,7 @@ func TestARankThatBreaksTheRulesIsLost(t *testing.T) {
 			{"not asked for", []frame{toCombine, {wire.Mail{Kind: wire.MailData, ID: 1}, 7}}},
 			{"an answer", []frame{{Mail: wire.Mail{Kind: wire.MailLanded, ID: 1}}}},
 			{"an answer", []frame{{Mail: wire.Mail{Kind: wire.MailAccept, ID: 1, Size: 2*wire.MaxEager + 1}}}},
+			{"has not just replaced", []frame{{Mail: wire.Mail{Kind: wire.MailRewind, ID: 1}}}},
 			{"news of rank 2", []frame{{Mail: wire.Mail{Kind: wire.MailBreak, ID: 2}}}},
 		} {
 			t.Run(c.phrase, func(t *testing.T) {
@@ -193,7 +194,7 @@ func TestRandomFramesStayWithinTheBuffers(t *testing.T) {
 					}
 					s.send(f)
 				}
-				s.send(frame{Mail: wire.Mail{Kind: wire.MailBreak + 1}})
+				s.send(frame{Mail: wire.Mail{Kind: wire.MailResume + 1}})
 				for _, op := range s.ops[:3] {
 					if err := op.Wait().Err; err == nil {
 						landed++

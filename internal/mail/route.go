@@ -46,16 +46,23 @@ type route struct {
 	transmitter
 	creditor
 	receiver
+	resumer
 }
 
 func (r *route) MoveIn(line *engine.Line) {
 	o := r.office
 	o.mu.Lock()
 	defer o.unlock()
+	if r.line == nil {
+		r.offered, r.accepted, r.offers = make(map[uint32]*Op), make(map[uint32]*Op), make(map[uint32]*letter)
+		r.keeps = line.Traits().Resumable
+	} else {
+		o.awake.replace(r.line, line)
+		r.beginResume()
+	}
 	r.line = line
 	r.meetCards()
 	r.lender, _ = line.Port().(transport.Lender)
-	r.offered, r.accepted, r.offers = make(map[uint32]*Op), make(map[uint32]*Op), make(map[uint32]*letter)
 	o.changed.Broadcast()
 }
 
@@ -70,7 +77,13 @@ func (r *route) MoveOut(cause error) {
 	o.changed.Broadcast()
 }
 
-func (r *route) HasOutput() bool { return r.work.Load() || r.counts.Taken != r.told.Taken }
+func (r *route) HasOutput() bool {
+	if r.isResuming() {
+		return len(r.opening) > 0 || r.stage == replaying
+	}
+	return r.work.Load() || r.counts.Taken != r.told.Taken
+}
+
 func (r *route) Pressed() bool   { return r.work.Load() }
 func (r *route) Streaming() bool { return r.midStream && r.office.ranksPerCore == 1 }
 

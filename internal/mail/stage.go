@@ -14,11 +14,11 @@ const windowSize = int64(len(staging.Buffer{}))
 // A stage joins a list with stores in it to a route, one window at a time. Stores may block, so a worker
 // calls them, under a hold.
 type stage struct {
-	stored      bool
-	staged      *staging.Buffer
-	loaded      int64 // how far a send has been read
-	loading     context.Context
-	stopLoading context.CancelFunc
+	stored               bool
+	staged               *staging.Buffer
+	loadedFrom, loadedTo int64 // the part of a send that is in the window
+	loading              context.Context
+	stopLoading          context.CancelFunc
 }
 
 func (op *Op) window() *staging.Buffer {
@@ -45,16 +45,17 @@ func (op *Op) place() (b Buffer, off int64) {
 	return unguarded(op.window()[:size]), off
 }
 
-// load reads the next window of a send.
+// load reads the window that has the next bytes of a send.
 func (op *Op) load() {
-	window, _ := op.place()
-	from := op.Buffer.Range(op.moved, window.size)
+	window, off := op.place()
+	start := op.moved - off
+	from := op.Buffer.Range(start, window.size)
 	if op.stopLoading == nil {
 		op.loading, op.stopLoading = context.WithCancel(region.WithPins(op.ctx))
 	}
 	ctx := op.loading
 	op.onWorker(func() error { return from.Load(ctx, window.memory) }, func() {
-		op.loaded += window.size
+		op.loadedFrom, op.loadedTo = start, start+window.size
 		op.proceed()
 	})
 }

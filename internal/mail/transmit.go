@@ -13,6 +13,10 @@ type transmitter struct {
 
 // Transmit sends one frame, if there is room.
 func (r *route) Transmit() {
+	if r.isResuming() {
+		r.transmitResume()
+		return
+	}
 	r.lock()
 	defer r.unlock()
 	op := r.nextSend()
@@ -58,18 +62,27 @@ func (r *route) mayBeEager(op *Op) bool {
 // sendAtOnce sends a message for its starter, if nothing is in its way.
 func (r *route) sendAtOnce(op *Op) (sent bool) {
 	if len(r.notices) == 0 && r.sends[op.class].First() == nil && r.mayBeEager(op) && r.line.Borrow() {
-		sent = r.line.HasRoom(int(op.Buffer.size)) && r.putEager(op) == nil
+		sent = !r.isResuming() && r.line.HasRoom(int(op.Buffer.size)) && r.putEager(op) == nil
 		r.line.Return()
 	}
 	return sent
 }
 
 func (r *route) send(m *wire.Mail) {
-	_ = r.line.Send(r.newHead(m, &r.counts), nil, 0) // it has no body to fault
+	_ = r.put(m, &r.counts, nil, 0) // it has no body to fault
+}
+
+// put sends any frame but a chunk of a large message.
+func (r *route) put(m *wire.Mail, counts *wire.Counts, body [][]byte, size int) error {
+	head := r.newHead(m, counts)
+	if r.keeps && m.IsNumbered() {
+		return r.keep(head, body, size)
+	}
+	return r.line.Send(head, body, size)
 }
 
 func (r *route) newHead(m *wire.Mail, counts *wire.Counts) []byte {
-	m.Freed, m.Taken = counts.Freed, counts.Taken
+	m.Freed, m.Taken, m.Seen = counts.Freed, counts.Taken, r.seen
 	r.told.Freed, r.told.Taken = counts.Freed, counts.Taken
 	if r.note(m.Kind); m.WantsAck() {
 		r.sent.Taken++
@@ -83,7 +96,7 @@ func (r *route) sendNotice() {
 		return
 	}
 	m := &r.notices[r.noticed]
-	_ = r.line.Send(r.newHead(m, &wire.Counts{Taken: m.Taken, Freed: r.told.Freed}), nil, 0)
+	_ = r.put(m, &wire.Counts{Taken: m.Taken, Freed: r.told.Freed}, nil, 0)
 	if r.noticed++; r.noticed == len(r.notices) {
 		if r.notices, r.noticed = r.notices[:0], 0; r.office.closing {
 			r.office.changed.Broadcast()
@@ -111,7 +124,7 @@ func (r *route) putEager(op *Op) error {
 		return view.ErrRegionClosed
 	}
 	m := wire.Mail{Kind: wire.MailEager, Class: op.class, Box: op.box.id, Tag: uint32(op.Tag)}
-	err := r.line.Send(r.newHead(&m, &r.counts), body, int(size))
+	err := r.put(&m, &r.counts, body, int(size))
 	r.source.release()
 	r.sent.Freed[op.class] += wire.EnvelopeCost + uint32(size)
 	return err
@@ -182,7 +195,7 @@ func (op *Op) proceed() {
 	case op.holds > op.loans: // it comes back here when the hold ends
 	case op.moved == op.allowed:
 		op.inQueue.Leave()
-	case op.stored && op.moved == op.loaded:
+	case op.stored && (op.moved < op.loadedFrom || op.moved >= op.loadedTo):
 		op.inQueue.Leave()
 		op.load()
 	case !op.inQueue.Queued():

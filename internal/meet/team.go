@@ -5,6 +5,7 @@
 package meet
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -163,7 +164,7 @@ func (t *Team) admit(peer *ferry.Peer) {
 	t.watchers.Go(func() {
 		select {
 		case <-peer.Done():
-			t.stopListening(gone(rank, peer.Err()))
+			t.stopListening(gone(rank, cmp.Or(peer.Err(), ferry.ErrPeerLost)))
 		case <-t.listening.Done():
 		}
 	})

@@ -138,6 +138,14 @@ type Lane interface {
 	Close()
 }
 
+// A Revoker is a lane on which a flag overtakes the frames. Anyone may call its methods until Close.
+type Revoker interface {
+	// Revoke says that the frames which are on their way must not take effect.
+	Revoke()
+	// Revoked reports whether the other end has called Revoke.
+	Revoked() bool
+}
+
 // A Lender is a lane whose bodies lie whole in memory, so that they can be used without a copy.
 type Lender interface {
 	// Lend returns the rest of the body, which the peer may yet change. It is valid until Return, which

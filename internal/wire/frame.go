@@ -4,6 +4,7 @@ package wire
 
 import (
 	"encoding/binary"
+	"time"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 )
@@ -36,14 +37,17 @@ const (
 	OpOpen                  // rest: a share's name
 	OpNote                  // Arg: the whole note's size; body: a fragment of it
 	OpReply                 // Arg: a Status; rest: a Grant, or why it failed; body: the bytes read
-	OpCredit                // Arg: more credit on Channel; rest: how many notes have started to arrive on it
-	OpPing                  // a sign of life
-	OpGoodbye               // the sender has closed this peer
+	OpCredit                // Arg: more credit on Channel; rest: its Receipts
+	OpPing                  // rest: a Ping
+	OpGoodbye               // the sender has ended the session; Arg: GoodbyeLost, or 0 if it has closed this peer
 	OpReport                // rest: a Report
 	OpPull                  // rest: a Pull
 	OpCancel                // the request with this tag may as well fail
 	OpMail                  // between the ranks of a group: see Mail
 )
+
+// GoodbyeLost says that the sender has taken the receiver for lost, and will have it back.
+const GoodbyeLost = 1
 
 // Flags qualify an Op.
 type Flags uint8
@@ -92,15 +96,53 @@ func CheckFrame(head, body uint32) error {
 	return nil
 }
 
-// AppendCount encodes the rest of an OpCredit.
-func AppendCount(b []byte, count uint64) []byte { return le.AppendUint64(b, count) }
+// Receipts say what has become of a session's notes on one channel, which are numbered from 1.
+type Receipts struct {
+	Started uint64 // how many have started to arrive
+	// Delivered has a bit for each of the latest, from the lowest. No more than Tags can be unanswered.
+	Delivered uint64
+}
 
-// ParseCount undoes AppendCount.
-func ParseCount(b []byte) (uint64, error) {
-	if len(b) < 8 {
-		return 0, Violation("a count of %d bytes", len(b))
+// Start counts a note.
+func (r *Receipts) Start() { r.Started, r.Delivered = r.Started+1, r.Delivered<<1 }
+
+// Unstart undoes Start.
+func (r *Receipts) Unstart() { r.Started, r.Delivered = r.Started-1, r.Delivered>>1 }
+
+// Deliver marks the latest note.
+func (r *Receipts) Deliver() { r.Delivered |= 1 }
+
+// HasDelivered is for a note that has started.
+func (r Receipts) HasDelivered(note uint64) bool { return r.Delivered>>(r.Started-note)&1 != 0 }
+
+// Append encodes the rest of an OpCredit.
+func (r Receipts) Append(b []byte) []byte {
+	return le.AppendUint64(le.AppendUint64(b, r.Started), r.Delivered)
+}
+
+// ParseReceipts undoes Append.
+func ParseReceipts(b []byte) (Receipts, error) {
+	if len(b) < 16 {
+		return Receipts{}, Violation("receipts of %d bytes", len(b))
 	}
-	return le.Uint64(b), nil
+	return Receipts{le.Uint64(b), le.Uint64(b[8:])}, nil
+}
+
+// A Ping is a sign of life. Its stamp is the age of the link on the sender's clock, and its echo the latest stamp that
+// the sender has had, or zero.
+type Ping struct{ Stamp, Echo time.Duration }
+
+// Append encodes the rest of an OpPing.
+func (p Ping) Append(b []byte) []byte {
+	return le.AppendUint64(le.AppendUint64(b, uint64(p.Stamp)), uint64(p.Echo))
+}
+
+// ParsePing undoes Append.
+func ParsePing(b []byte) (Ping, error) {
+	if len(b) < 16 {
+		return Ping{}, Violation("a ping of %d bytes", len(b))
+	}
+	return Ping{time.Duration(le.Uint64(b)), time.Duration(le.Uint64(b[8:]))}, nil
 }
 
 // NoteCost is the credit that a note uses. The overhead bounds the number of empty ones.

@@ -69,7 +69,7 @@ func FuzzSetUpMessage(f *testing.F) {
 		Hello{"stream", "S", key, key},
 		Welcome{key},
 		Identity{"name", 1e9, key, key},
-		Join{"S", true},
+		Join{"S", true, true},
 		Joined{true, true, "S", []string{"shm", "tcp"}},
 		Try{"tcp", "why"},
 		Offer{"3", "S"},
@@ -282,14 +282,16 @@ func FuzzReport(f *testing.F) {
 	})
 }
 
-func FuzzCount(f *testing.F) {
-	seed(f, AppendCount(nil, 1), AppendCount(nil, math.MaxUint64))
+func FuzzReceiptsAndPing(f *testing.F) {
+	seed(f, Receipts{1, math.MaxUint64}.Append(nil), Ping{1, -1}.Append(nil))
 	f.Fuzz(func(t *testing.T, b []byte) {
-		count, err := ParseCount(b)
-		if valid := len(b) >= 8; refused(t, err) == valid {
-			t.Fatalf("got %d and error %v", count, err)
+		receipts, err := ParseReceipts(b)
+		ping, pingErr := ParsePing(b)
+		if valid := len(b) >= 16; refused(t, err) == valid || refused(t, pingErr) == valid {
+			t.Fatalf("got errors %v and %v", err, pingErr)
 		} else if valid {
-			WantBytes(t, AppendCount(nil, count), b[:8])
+			WantBytes(t, receipts.Append(nil), b[:16])
+			WantBytes(t, ping.Append(nil), b[:16])
 		}
 	})
 }

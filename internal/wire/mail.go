@@ -38,6 +38,9 @@ const (
 	MailWithdraw                 // ID, Text: the sender has
 	MailLeave                    // Box: the sender has closed this group
 	MailBreak                    // Box, Text: the group is of no more use. ID is the rank at fault, and Tag is 1 if it was lost
+	// These two come first on a link that replaces another.
+	MailRewind // ID, Size: send an accepted message again from this offset
+	MailResume // there are no more of those; send the numbered frames after Seen again
 )
 
 // Counts ride on every frame between two ranks. They are totals, and wrap around.
@@ -51,6 +54,8 @@ type Counts struct {
 // Mail is the head of an OpMail.
 type Mail struct {
 	Counts
+	// Seen is how many numbered frames have come from the other rank, and wraps around.
+	Seen  uint32
 	Kind  MailKind
 	Class Class
 	Box   uint64 // the group
@@ -61,13 +66,18 @@ type Mail struct {
 }
 
 const (
-	shortMail = 20 // the bytes after the header, in the kinds that every small message needs
-	longMail  = 32
+	shortMail = 24 // the bytes after the header, in the kinds that every small message needs
+	longMail  = 36
 )
 
 // WantsAck reports whether the frame counts towards Taken.
 func (m *Mail) WantsAck() bool {
 	return m.Kind == MailLeave || (m.Kind == MailEager && m.Class == Tagged)
+}
+
+// IsNumbered reports whether the frame counts towards Seen.
+func (m *Mail) IsNumbered() bool {
+	return m.Kind != MailCounts && m.Kind != MailData && m.Kind < MailRewind
 }
 
 // Header returns the header that Append follows.
@@ -78,7 +88,7 @@ func (m *Mail) Header() Header {
 // Append encodes the rest of the head.
 func (m *Mail) Append(b []byte) []byte {
 	b = le.AppendUint64(b, uint64(m.Freed[Tagged])|uint64(m.Freed[Collective])<<32)
-	b = le.AppendUint32(le.AppendUint64(b, m.Box), m.Tag)
+	b = le.AppendUint64(le.AppendUint64(b, m.Box), uint64(m.Tag)|uint64(m.Seen)<<32)
 	if m.Kind > MailEager {
 		b = append(le.AppendUint64(le.AppendUint32(b, m.ID), uint64(m.Size)), m.Text...)
 	}
@@ -90,15 +100,15 @@ func (m *Mail) Parse(h Header, rest []byte, body int) error {
 	m.Kind, m.Class, m.Taken = MailKind(h.Tag), Class(h.Channel), h.Arg
 	long := m.Kind > MailEager
 	switch {
-	case m.Kind > MailBreak || m.Class >= Classes || len(rest) < shortMail || (long && len(rest) < longMail):
+	case m.Kind > MailResume || m.Class >= Classes || len(rest) < shortMail || (long && len(rest) < longMail):
 		return Violation("mail of kind %d and class %d with a head of %d bytes", m.Kind, m.Class, len(rest))
 	case m.Kind == MailData && body == 0, m.Kind == MailEager && body > MaxEager, m.Kind != MailData && m.Kind != MailEager && body > 0:
 		return Violation("mail of kind %d with a body of %d bytes", m.Kind, body)
 	}
 	m.Freed[Tagged], m.Freed[Collective] = le.Uint32(rest), le.Uint32(rest[4:])
-	m.Box, m.Tag = le.Uint64(rest[8:]), le.Uint32(rest[16:])
+	m.Box, m.Tag, m.Seen = le.Uint64(rest[8:]), le.Uint32(rest[16:]), le.Uint32(rest[20:])
 	if long {
-		m.ID, m.Size = le.Uint32(rest[shortMail:]), int64(le.Uint64(rest[24:]))
+		m.ID, m.Size = le.Uint32(rest[shortMail:]), int64(le.Uint64(rest[shortMail+4:]))
 		m.Text = string(rest[longMail:min(len(rest), longMail+MaxDetail)])
 	}
 	if m.Tag > math.MaxInt32 || (long && m.Size < 0) {

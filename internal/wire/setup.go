@@ -79,6 +79,8 @@ type (
 	Join struct {
 		Session string `json:"session,omitempty"`
 		Linked  bool   `json:"linked,omitempty"` // the dialer has a link, and only asks if the session stands
+		// Returning asks for a new session only if the acceptor has lost the dialer too, and has not closed it.
+		Returning bool `json:"returning,omitempty"`
 	}
 	// Joined answers Join.
 	Joined struct {

@@ -134,6 +134,10 @@ func (l *lane) Read(into [][]byte, size int, mode memcopy.Mode) (int, error) {
 	return size, err
 }
 
+func (l *lane) Revoke() { l.tx.control.revoked.Store(1) }
+
+func (l *lane) Revoked() bool { return l.rx.control.revoked.Load() != 0 }
+
 func (l *lane) Lend() []byte { return l.rx.unread }
 
 func (l *lane) Return() {

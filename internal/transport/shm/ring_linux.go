@@ -42,7 +42,9 @@ const (
 // fetch lines in pairs.
 type control struct {
 	probe [probeSize]byte
-	_     [120]byte
+	// revoked is set by the producer, once.
+	revoked atomic.Uint32
+	_       [116]byte
 	// consumed counts the frames that the consumer is done with.
 	consumed atomic.Uint32
 	_        [124]byte

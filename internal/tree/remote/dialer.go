@@ -87,7 +87,7 @@ func (t *Tree) call(ctx context.Context, request message) (*message, error) {
 	case reply := <-replies:
 		return reply, reply.Err
 	case <-t.peer.Done():
-		return nil, t.peer.Err()
+		return nil, cmp.Or(t.peer.Err(), ferry.ErrPeerLost) // it may be back already
 	case <-lingering.Done():
 		return nil, context.Cause(ctx)
 	}

@@ -1,0 +1,113 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/clock"
+	"github.com/ferry-xfer/ferry/internal/queue"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// This file keeps the peers that have been lost, so that one which comes back is the same peer, with the same handles.
+
+const (
+	// minAbsence lets a program that has seen Done closed read Err before the peer can come back.
+	minAbsence = 100 * time.Millisecond
+	// A lost peer is dialed at a sixteenth of the time that it has been away, up to maxSearchPause, for maxSearch.
+	maxSearchPause = 10 * time.Second
+	maxSearch      = 24 * time.Hour
+)
+
+// absentees are guarded by the agent's lock.
+type absentees struct {
+	byRun map[wire.RunID]*Peer
+	byAge queue.Of[*Peer]
+}
+
+// An absence is a peer's place among the absentees.
+type absence struct {
+	entry      queue.Entry[*Peer]
+	since      time.Duration
+	stopSearch context.CancelFunc
+}
+
+// remember is called under mu, as a session goes.
+func (a *Agent) remember(p *Peer) {
+	if p.isFinal() {
+		return
+	}
+	if len(a.absent.byRun) >= a.config.Limits.Peers {
+		a.absent.remove(a.absent.byAge.First().Value)
+	}
+	a.absent.byRun[p.id.Run], p.absence.since = p, clock.Now()
+	a.absent.byAge.Push(&p.absence.entry, p)
+	if p.target() != nil {
+		ctx, cancel := context.WithTimeout(a.ctx, maxSearch)
+		p.absence.stopSearch = cancel
+		a.spawn(func() {
+			defer cancel()
+			p.search(ctx)
+		})
+	}
+}
+
+func (s *absentees) remove(p *Peer) {
+	delete(s.byRun, p.id.Run)
+	if p.absence.entry.Leave(); p.absence.stopSearch != nil {
+		p.absence.stopSearch()
+		p.absence.stopSearch = nil
+	}
+}
+
+func (a *Agent) forget(p *Peer) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.absent.byRun[p.id.Run] == p {
+		a.absent.remove(p)
+	}
+}
+
+// MayReturn reports whether the peer is live, or is lost and may come back.
+func (p *Peer) MayReturn() bool {
+	a := p.agent
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return (a.peers[p.id.Run] == p || a.absent.byRun[p.id.Run] == p) && !p.isFinal()
+}
+
+func (p *Peer) isFinal() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.final || p.tenant != nil || p.isSelf()
+}
+
+// absenceOf returns how long ago a run was lost, if it is welcome back.
+func (a *Agent) absenceOf(run wire.RunID) (_ time.Duration, welcome bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if p := a.absent.byRun[run]; p != nil {
+		return clock.Now() - p.absence.since, true
+	}
+	return 0, false
+}
+
+// search dials a lost peer until it is back or is known to have gone. If only its address has gone, as that of a port
+// forward may, it can still come back by a Connect on either side.
+func (p *Peer) search(ctx context.Context) {
+	for began := clock.Now(); ; {
+		pause := min(max((clock.Now()-began)/16, minAbsence), maxSearchPause)
+		if !clock.Sleep(ctx, pause+rand.N(pause/2)) {
+			return
+		}
+		attempt, cancel := context.WithTimeout(ctx, p.agent.pace())
+		_, err := p.agent.dial(attempt, p.target(), p)
+		if cancel(); errors.Is(err, errUnwelcome) {
+			p.agent.forget(p)
+		} else if errors.Is(err, errRunGone) {
+			return
+		}
+	}
+}

@@ -1,0 +1,78 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/clock"
+	"github.com/ferry-xfer/ferry/internal/errs"
+)
+
+// This file makes new links for a session. A link that is only in doubt stays in use until the next is ready.
+
+const (
+	firstRedialPause = 2 * time.Millisecond
+	maxRedialPause   = 250 * time.Millisecond
+)
+
+// startRedialing is called under the peer's lock. A side that knows no address waits for the other to dial.
+func (p *Peer) startRedialing() {
+	if s := p.session.Load(); !s.dialing && s.id != "" && p.redialAt != nil && p.needsLink() {
+		s.dialing = true
+		s.dialers.Go(func() { p.redial(s) })
+	}
+}
+
+func (p *Peer) needsLink() bool { return p.err == nil && (p.link == nil || p.link.doubted) }
+
+func (p *Peer) redial(s *session) {
+	timeout := p.agent.pace()
+	longestPause := min(maxRedialPause, timeout/ticksPerTimeout)
+	pause := firstRedialPause
+	if !p.target().proven {
+		clock.Sleep(s.ctx, longestPause) // the side that has dialed before goes first
+	}
+	for ; p.keepsDialing(s); pause = min(2*pause, longestPause) {
+		ctx, cancel := context.WithTimeout(s.ctx, timeout)
+		_, err := p.agent.dial(ctx, p.target(), p)
+		cancel()
+		p.mu.Lock()
+		if errors.Is(err, errRunGone) && p.link == nil {
+			// Formatted, not wrapped: a lost peer must not also look like a denied credential.
+			p.endSession(errs.New(errs.ErrPeerLost, "the connection broke (%w), and %s", s.broke, err.Error()))
+		}
+		p.mu.Unlock()
+		if err != nil {
+			clock.Sleep(s.ctx, pause/2+rand.N(pause/2))
+		}
+	}
+}
+
+func (p *Peer) keepsDialing(s *session) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s.dialing = p.needsLink()
+	return s.dialing
+}
+
+// target returns where to dial the peer, or nil.
+func (p *Peer) target() *target {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.redialAt == nil || p.redialAt.proven {
+		return p.redialAt
+	}
+	return p.redialAt.seenFrom(p.calledFrom)
+}
+
+// learn keeps the best way to the peer that is known.
+func (p *Peer) learn(t *target) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if known := p.redialAt; known == nil || (t.proven && (!known.proven || !t.unrouted)) {
+		p.redialAt = t
+		p.startRedialing()
+	}
+}

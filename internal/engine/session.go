@@ -1,0 +1,229 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/handshake"
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// This file begins and ends sessions. A peer has one at a time, and a session has one link at a time.
+
+var (
+	errPeerClosed = errs.New(errs.ErrClosed, "the peer has been closed")
+	errGoodbye    = errs.New(errs.ErrPeerLost, "it has closed its end")
+	errGivenUp    = errs.New(errs.ErrPeerLost, "it has taken this agent for lost")
+)
+
+// A session lasts from a peer's joining until it is lost or closed.
+type session struct {
+	ctx    context.Context // ends when the peer's err is set
+	cancel context.CancelFunc
+	gone   chan struct{} // closed after that, once nothing of the session is left
+
+	// id is empty until the first link. It is written under both the peer's lock and the turn for its run.
+	id       string
+	relinked chan struct{}
+	dialers  sync.WaitGroup
+
+	// Guarded by the peer's lock.
+	dialing  bool
+	broke    error // why the latest link did
+	watchdog watchdog
+}
+
+// A route is a link that is ready to be attached, and how it was chosen.
+type route struct {
+	ports    *transport.Link
+	fallback error
+	// began is a time after which the other agent attaches its end, or zero for now.
+	began time.Duration
+}
+
+// addPeer starts a session on its first link. The caller has the turn for that run, and has seen any
+// earlier session with it go. If former is not nil, no other peer will do.
+func (a *Agent) addPeer(id handshake.Identity, session string, r route, former *Peer) (*Peer, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock() // so that nobody sees a new peer before it has its link
+	if former != nil && a.peers[id.Run] != former && a.absent.byRun[id.Run] != former {
+		abandon(r.ports, false)
+		return nil, errPeerClosed
+	}
+	p, err := a.peerFor(id)
+	if err != nil {
+		abandon(r.ports, false)
+		return nil, err
+	}
+	if err := p.begin(p.session.Load(), id, session, r); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// peerFor returns the live peer for a run. If there is none, it opens a session with no link, for the peer that was lost
+// or else for a new one. The caller holds mu, which is let go while an earlier session is being torn down.
+func (a *Agent) peerFor(id handshake.Identity) (*Peer, error) {
+	for p := a.peers[id.Run]; p != nil; p = a.peers[id.Run] {
+		gone := p.gone()
+		if p.Err() == nil {
+			return p, nil
+		}
+		a.mu.Unlock()
+		<-gone // which needs no help from the other agent
+		a.mu.Lock()
+	}
+	if a.tasks.Barred() {
+		return nil, errAgentClosed
+	}
+	p := a.absent.byRun[id.Run]
+	if p != nil {
+		a.absent.remove(p)
+	}
+	if p == nil || p.Name() != id.Name || !p.reopen() {
+		p = &Peer{
+			agent: a, id: id, tenant: a.tenants[id.Run].Tenant, traits: unlinked,
+			pulls: make(chan struct{}, maxPulls), scratch: scratch{turns: make(chan struct{}, pipeWidth)},
+		}
+		p.session.Store(newSession())
+		if addresses := a.tenants[id.Run].Addresses; addresses != nil {
+			p.redialAt = a.targetOf(id.Run, addresses)
+		}
+		delete(a.tenants, id.Run)
+	}
+	a.post(Event{Kind: PeerJoined, Peer: p}, 0) // before a link can bring other news of it
+	a.peers[id.Run] = p
+	a.spawn(p.supervise) // tasks is barred only under mu, so this cannot be refused
+	return p, nil
+}
+
+func newSession() *session {
+	s := &session{gone: make(chan struct{}), relinked: make(chan struct{}, 1)}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	return s
+}
+
+// reopen gives a lost peer a new session, unless it has been closed.
+func (p *Peer) reopen() bool {
+	p.imports.resume()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.final {
+		return false
+	}
+	p.err, p.unusable = nil, nil
+	p.tallies, p.receipts, p.reportsSeen = [wire.Channels]tally{}, [wire.Channels]wire.Receipts{}, 0
+	p.session.Store(newSession())
+	return true
+}
+
+// begin gives a session its ID and its first link. The caller has the turn for that run.
+func (p *Peer) begin(s *session, id handshake.Identity, sessionID string, r route) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s.ctx.Err() == nil {
+		p.id.PeerTimeout, s.id = id.PeerTimeout, sessionID
+		p.startWatchdog(s)
+	}
+	return p.attach(s, r)
+}
+
+// relink replaces the session's link, if it has one. The other side has given that up, or will as it takes the new one.
+func (p *Peer) relink(ctx context.Context, s *session, r route) error {
+	if old := p.currentLink(); old != nil {
+		old.abort(errReplaced)
+		if err := await(ctx, old.retired); err != nil {
+			r.ports.Close()
+			return err
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.attach(s, r)
+}
+
+// attach gives a link to a session that has none, under the peer's lock. It closes the link if the session has ended.
+func (p *Peer) attach(s *session, r route) error {
+	if s.ctx.Err() != nil {
+		abandon(r.ports, !p.final)
+		return errSessionGone
+	}
+	s.watchdog.heard = true
+	p.handInRuns()
+	p.epoch.Add(1)
+	if r.ports.Shortfall != nil {
+		r.fallback = errs.Also(r.fallback, fmt.Errorf("%s lacks a rail: %w", r.ports.Path, r.ports.Shortfall))
+	}
+	p.agent.ledger.Link(r.ports.Path, r.fallback != nil)
+	p.link, p.traits, p.fallback = newLink(p, r), r.ports.Traits, r.fallback
+	for _, queued := range p.runs() {
+		queued.path = p.traits.Path
+	}
+	p.link.start()
+	select {
+	case s.relinked <- struct{}{}:
+	default:
+	}
+	return nil
+}
+
+// Close ends the session and any hope of another, and waits until nothing of it is left.
+func (p *Peer) Close() {
+	p.end(errPeerClosed)
+	<-p.gone()
+	p.agent.forget(p)
+}
+
+// end ends the session, for good.
+func (p *Peer) end(cause error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.final = true
+	p.endSession(cause)
+}
+
+// loseSession ends a session, if it is still the latest, with a peer that may yet come back.
+func (p *Peer) loseSession(s *session, cause error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s.ctx.Err() == nil {
+		p.endSession(cause)
+	}
+}
+
+// lose is loseSession for a link's own goroutines, which its session outlasts.
+func (p *Peer) lose(cause error) { p.loseSession(p.session.Load(), cause) }
+
+// endSession fails the peer's runs, and has its supervisor clean up. The first cause stands.
+func (p *Peer) endSession(cause error) {
+	if p.err == nil || errors.Is(cause, errs.ErrClosed) {
+		p.unusable = cause
+	}
+	if p.err != nil {
+		return
+	}
+	if p.link != nil && !p.link.dead && errors.Is(cause, errs.ErrPeerLost) {
+		p.link.revoke() // before anyone hears of the loss
+	}
+	p.err = cause
+	p.countEnd()
+	p.session.Load().cancel()
+	for _, r := range p.runs() {
+		r.abort(cause)
+	}
+}
+
+// goodbye tells the other agent whether it has been given up for lost, or closed.
+func goodbye(lost bool) wire.Header {
+	if lost {
+		return wire.Header{Op: wire.OpGoodbye, Arg: wire.GoodbyeLost}
+	}
+	return wire.Header{Op: wire.OpGoodbye}
+}
+
+func (p *Peer) gone() <-chan struct{} { return p.session.Load().gone }

@@ -1,0 +1,127 @@
+package engine
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/clock"
+	"github.com/ferry-xfer/ferry/internal/errs"
+)
+
+// This file sends heartbeats, and decides when a link is in doubt and when a peer is lost.
+
+const (
+	// usualTimeout is the longest from which shorter waits are derived. A longer timeout must not slow a recovery down.
+	usualTimeout = 10 * time.Second
+	// The shorter of the two agents' timeouts is cut into ticks: ticksPerTimeout up to usualTimeout, and then more.
+	ticksPerTimeout, maxTicksPerTimeout = 20, 300
+
+	ticksPerPing = 2
+	// A stripe's pings show only that the stripe works, so they are fewer.
+	ticksPerStripePing = 4 * ticksPerPing
+	// A peer that has been silent for doubtfulTicks is dialed again. After an outage a new connection works at once,
+	// while TCP's back-off can keep an old one silent for as long again.
+	doubtfulTicks = 3 * ticksPerPing
+	// A peer is lost after the timeout and graceTicks. Silence counts from the last heartbeat, and a new connection takes
+	// time, so with less grace an outage that is shorter than the timeout could lose the peer.
+	graceTicks = ticksPerPing + 3
+)
+
+// pace is the agent's timeout, up to usualTimeout.
+func (a *Agent) pace() time.Duration { return min(a.config.PeerTimeout, usualTimeout) }
+
+// tick is the same on both sides.
+func (p *Peer) tick() time.Duration {
+	timeout := min(p.agent.config.PeerTimeout, p.id.PeerTimeout)
+	return max(min(timeout, usualTimeout)/ticksPerTimeout, timeout/maxTicksPerTimeout)
+}
+
+// A watchdog is guarded by its peer's lock.
+type watchdog struct {
+	timer      *time.Timer
+	tick, last time.Duration
+	ticks      int
+	heard      bool          // the peer has answered on a connection that is not a lane
+	silence    time.Duration // on every connection
+	unlinked   time.Duration // how long there has been no link
+}
+
+func (p *Peer) startWatchdog(s *session) {
+	w := &s.watchdog
+	w.tick, w.last = p.tick(), clock.Now()
+	w.timer = time.AfterFunc(w.tick, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if s.ctx.Err() == nil {
+			p.watch(s)
+			w.timer.Reset(w.tick)
+		}
+	})
+}
+
+func (p *Peer) stopWatchdog() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if timer := p.session.Load().watchdog.timer; timer != nil {
+		timer.Stop()
+	}
+}
+
+// hear counts a handshake as a sign of life.
+func (p *Peer) hear() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.session.Load().watchdog.heard = true
+}
+
+// watch is one tick.
+func (p *Peer) watch(s *session) {
+	w, now, timeout := &s.watchdog, clock.Now(), p.agent.config.PeerTimeout
+	// A late tick counts for little, so that a process that was itself frozen does not blame its peers when it wakes.
+	elapsed := min(now-w.last, 2*w.tick)
+	w.last, w.ticks, w.silence, w.unlinked = now, w.ticks+1, w.silence+elapsed, w.unlinked+elapsed
+	k := p.link
+	if k != nil && !k.dead {
+		w.unlinked = 0
+		w.heard = k.listen(elapsed, w.silence < doubtfulTicks*w.tick) || w.heard
+		k.ping(w.ticks)
+	}
+	if w.heard {
+		w.heard, w.silence = false, 0
+	}
+	switch silent := w.silence >= timeout+graceTicks*w.tick; {
+	case p.isSelf():
+	case silent && w.unlinked == 0:
+		p.endSession(errs.New(errs.ErrPeerLost, "it has been silent for %v", timeout))
+	case silent || w.unlinked >= 2*timeout:
+		p.endSession(errs.New(errs.ErrPeerLost, "the connection broke, and was not made again in time: %w", s.broke))
+	case w.unlinked > 0 || !k.Resumable:
+	case k.longestSilence >= 3*timeout: // no new link could be made beside it, and its copies must not wait for ever
+		k.abort(fmt.Errorf("one of its lanes has been silent for %v", 3*timeout))
+	default:
+		k.doubted = k.longestSilence >= ticksPerTimeout*w.tick || w.silence >= doubtfulTicks*w.tick
+		p.startRedialing()
+	}
+}
+
+// listen reports whether anything has come since the last tick. A lane's silence counts only while others are heard.
+func (k *link) listen(elapsed time.Duration, othersLive bool) (heard bool) {
+	heard, k.longestSilence = k.confirmStamp(), 0
+	for _, l := range k.lanes {
+		if l.heard.Swap(false) {
+			heard, l.silence = true, 0
+		} else if othersLive {
+			l.silence += elapsed
+		}
+		k.longestSilence = max(k.longestSilence, l.silence)
+	}
+	return heard
+}
+
+func (k *link) ping(ticks int) {
+	for i, l := range k.lanes {
+		if ticks%ticksPerStripePing == 0 || (i == 0 && ticks%ticksPerPing == 0) {
+			l.assign(chorePing)
+		}
+	}
+}

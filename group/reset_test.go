@@ -94,7 +94,7 @@ func TestReductionsAndStoredMessagesSurviveResets(t *testing.T) {
 		return errors.Join(err, equal(sum, slices.Repeat([]int64{7}, count)))
 	})
 	agent, got := newAgent(t), make([]byte, 3*large)
-	stored := []Buffer{List(fileOf(t, agent, Noise(1, len(got))).All()), List(fileOf(t, agent, got).All())}
+	stored := []Buffer{List(inFile(t, agent, Noise(1, len(got))).All()), List(inFile(t, agent, got).All())}
 	run(t, ranks, func(ctx context.Context, g *Group) error {
 		switch g.Rank() {
 		case 0:

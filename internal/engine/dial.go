@@ -82,7 +82,7 @@ func (a *Agent) call(ctx context.Context, t *target, way int, former *Peer, hurr
 	var dialer clofork.Dialer
 	if hurried {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithCancel(ctx) //nolint:govet // the connection lasts as long as ctx, which its parent ends
+		ctx, cancel = context.WithCancel(ctx) // the connection lasts as long as this, which its parent ends
 		defer time.AfterFunc(max(a.pace()/4, time.Second), cancel).Stop()
 		if way < len(t.addresses) && ipOf(t.addresses[way]).IsValid() { // a name's lookup may be slow
 			dialer.Timeout = max(a.pace()/ticksPerTimeout, 20*time.Millisecond)

@@ -144,7 +144,8 @@ func (l *lane) finishRequest() {
 	if b.header.Op == wire.OpNote || b.header.Flags&wire.FlagNote != 0 {
 		if !l.mayApply() {
 			return
-		} else if b.err == nil {
+		}
+		if b.err == nil {
 			l.deliverIfWhole(b.header.Channel)
 		} else {
 			l.dropNote(b.header.Channel)

@@ -14,7 +14,7 @@ const (
 	// usualTimeout is the longest from which shorter waits are derived. A longer timeout must not slow a recovery down.
 	usualTimeout = 10 * time.Second
 	// The shorter of the two agents' timeouts is cut into ticks: ticksPerTimeout up to usualTimeout, and then more.
-	ticksPerTimeout, maxTicksPerTimeout = 20, 300
+	ticksPerTimeout, maxTicksPerTimeout = 20, 60
 
 	ticksPerPing = 2
 	// A stripe's pings show only that the stripe works, so they are fewer.

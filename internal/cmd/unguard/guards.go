@@ -150,7 +150,7 @@ var guards = []guard{
 	},
 	{
 		2, "an old link stops before a new one starts", root, "AWriteOnAnOldConnection",
-		"engine/join.go", "old := p.currentLink(); old != nil", "old := p.currentLink(); false",
+		"engine/session.go", "old := p.currentLink(); old != nil", "old := p.currentLink(); false",
 	},
 	{
 		2, "a link's stores finish before it is replaced", root, "ANewConnectionWaits",
@@ -309,7 +309,39 @@ var guards = []guard{
 	},
 	{
 		5, "a note that has arrived is not sent again", root, "AResetNeverRepeats",
-		"engine/resume.go", "r.ordinal <= seen", "false",
+		"engine/resume.go", "r.ordinal == 0 || r.ordinal > receipts.Started", "true",
+	},
+	{
+		1, "a note that was refused is not taken for delivered", root, "ARefusedNotification",
+		"engine/resume.go", "receipts.HasDelivered(r.ordinal)", "true",
+	},
+	{
+		1, "a chunk that was in flight on a broken link is sent again", root, "CopiesOutliveResets",
+		"engine/schedule.go", "off, limit = r.gaps[0].off, min", "limit = min",
+	},
+	{
+		2, "a write in a ring does not land after the loss", suite, "Shm/aFrozenPeerStalls",
+		"engine/session.go", "p.link.revoke()", "",
+	},
+	{
+		2, "nor does one in a socket", root, "AWriteThatWasHeldUp",
+		"engine/writelease.go", "case k.Resumable && ", "case false && ",
+	},
+	{
+		5, "a group's frames are sent again after a reset", groups, "MessagesArriveOnceAndInOrderThroughResets",
+		"mail/resume.go", "case len(rest) > 0:", "case false:",
+	},
+	{
+		5, "a large message goes on from where it had landed", groups, "ReductionsAndStoredMessages",
+		"mail/resume.go", "op.moved = m.Size", "",
+	},
+	{
+		6, "a silent connection is replaced", root, "ASilentConnection",
+		"engine/watchdog.go", "l.silence += elapsed", "",
+	},
+	{
+		8, "a peer that was closed does not come back", root, "APeerThatWasClosedWhileItWasLost",
+		"engine/join.go", ", join.Returning && p == nil && !welcome", "",
 	},
 	{
 		5, "no note is delivered with a spoiled write", suite, "AFaultFailsOnlyItsOwnCopy/tcp",
@@ -329,8 +361,8 @@ var guards = []guard{
 		"engine/carry.go", "batch.Write && len(l.link.lanes) > 1", "false",
 	},
 	{
-		6, "silence loses a peer", suite, "Shm/aFrozenPeerIsLost",
-		"engine/supervise.go", "longest+tick > timeout", "false",
+		6, "silence loses a peer", suite, "Shm/aFrozenPeerStalls",
+		"engine/watchdog.go", "w.silence >= timeout+graceTicks*w.tick", "false",
 	},
 	{
 		6, "closing ends a wait on an object", objects, "NothingWaitsOn/memory",
@@ -346,23 +378,23 @@ var guards = []guard{
 	},
 	{
 		6, "heartbeats keep one", root, "AFloodOfMessages",
-		"engine/supervise.go", "l.assign(chorePing)", "",
+		"engine/watchdog.go", "l.assign(chorePing)", "",
 	},
 	{
 		6, "a link that is not made again loses its peer", suite, "TCP/aTargetLearnsThatItsWriter",
-		"engine/supervise.go", "a.config.PeerTimeout-silence", "time.Hour-silence",
+		"engine/watchdog.go", "silent || w.unlinked >= 2*timeout", "false",
 	},
 	{
 		6, "a refused redial loses it at once", suite, "TCP/aKilledPeerIsLost",
-		"engine/dial.go", "errors.Is(err, syscall.ECONNREFUSED)", "errors.Is(err, syscall.EDOM)",
+		"engine/target.go", "errors.Is(err, syscall.ECONNREFUSED)", "errors.Is(err, syscall.EDOM)",
 	},
 	{
 		6, "a wait ends with its context", suite, "Shm/aFrozenPeerHoldsNoMemory",
 		"engine/wait.go", "r.cancel(run)\n\t\t<-w.wake", "<-w.wake",
 	},
 	{
-		6, "a run outlives only one link", root, "ARunIsNotTriedForEver",
-		"engine/resume.go", " || r.interrupted", "",
+		6, "a run outlives only so many links", root, "ARunIsNotTriedForEver",
+		"engine/resume.go", "r.breaks == maxBreaks", "false",
 	},
 	{
 		6, "a full queue does not leave a run in doubt", root, "ARunInDoubtEnds",
@@ -370,7 +402,7 @@ var guards = []guard{
 	},
 	{
 		6, "a redial that breaks is made again", root, "ARedialThatIsCut",
-		"engine/negotiate.go", "s.resumed != nil && ", "false && ",
+		"engine/negotiate.go", "s.former != nil && ", "false && ",
 	},
 	{
 		6, "a failed push is reported", suite, "Shm/aTargetLearnsThatAPushFailed",
@@ -419,7 +451,7 @@ var guards = []guard{
 	},
 	{
 		7, "a dialer that gives up says goodbye", suite, "TCP/aConnectThatIsCutShort",
-		"engine/negotiate.go", "abandon(ports)", "ports.Close()",
+		"engine/negotiate.go", "abandon(ports, s.former != nil)", "ports.Close()",
 	},
 	{
 		7, "a group's ranks agree on each round", groups, "EveryStepCanFail",
@@ -561,7 +593,7 @@ var guards = []guard{
 	},
 	{
 		9, "the dialer keeps the reason", root, "Containers/port_alone",
-		"engine/negotiate.go", "route{ports, fallbackError(fallback)}", "route{ports, nil}",
+		"engine/negotiate.go", "route{ports, fallbackError(fallback), began}", "route{ports, nil, began}",
 	},
 	{
 		9, "the acceptor is told it", suite, "Shm/thePathAndAnyFallback",

@@ -102,6 +102,7 @@ ferry_status ferry_get_text(ferry_handle handle, int32_t which, char *buffer, in
 /*
  * Waits for a request's run or a task, and returns its result; for a share to end, and returns FERRY_OK; or for
  * a peer to go, and returns why. After FERRY_PENDING a run goes on. After any other result, its memory is yours.
+ * A peer that was lost comes back if the same process can be reached again, and can then be waited for anew.
  */
 ferry_status ferry_wait(ferry_handle handle, int64_t timeout);
 
@@ -236,7 +237,7 @@ ferry_status ferry_open_share(ferry_peer peer, const char *name, ferry_task *tas
 ferry_status ferry_await_share(ferry_peer peer, const char *name, ferry_task *task);
 /* The task ends once the bytes are queued at the peer. Only then do later notifications keep behind them. */
 ferry_status ferry_notify(ferry_peer peer, const void *data, int64_t length, ferry_task *task);
-/* Disconnects. The handle stays open, and gives FERRY_CLOSED. */
+/* Disconnects for good, even a peer that is lost at present. The handle stays open, and gives FERRY_CLOSED. */
 ferry_status ferry_disconnect(ferry_peer peer);
 
 /* Both inboxes together give their messages in the order of arrival. */

@@ -216,7 +216,8 @@ func ferry_nixl_wait(handle C.ferry_request, timeout C.int64_t) C.ferry_status {
 	return call(func() error {
 		r := lookUp[*request](handle)
 		err := r.wait(timeout)
-		if errors.Is(err, ferry.ErrRevoked) && hook.Follow(r.Request).MayStillLand() {
+		// These two become nixlRemoteDisconnectError, which tells an engine that nothing more can land.
+		if (errors.Is(err, ferry.ErrRevoked) || errors.Is(err, ferry.ErrPeerLost)) && hook.Follow(r.Request).MayStillLand() {
 			return errPending
 		}
 		return err

@@ -25,7 +25,10 @@ func (p *peer) wait(timeout C.int64_t) error {
 	if err := await(p.Done(), timeout); err != nil {
 		return err
 	}
-	return p.Err()
+	if err := p.Err(); err != nil {
+		return err
+	}
+	return fmt.Errorf("ferry: %w: %q was lost, and has come back since", ferry.ErrPeerLost, p.Name())
 }
 
 //export ferry_connect

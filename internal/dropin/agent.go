@@ -52,6 +52,7 @@ type Agent struct {
 	config    ferry.Config
 	log       *slog.Logger
 	directory io.Closer // or nil
+	tenure    time.Duration
 	local     registry
 	inbox     inbox
 
@@ -76,7 +77,7 @@ func New(options Options) (*Agent, error) {
 		return nil, err
 	}
 	a := &Agent{config: s.Server(options.Log), remotes: make(map[string]*remote), inbox: inbox{room: inboxRoom}}
-	a.outboxes = make(map[*engine.Peer]*outbox)
+	a.outboxes, a.tenure = make(map[*engine.Peer]*outbox), defaultTenure
 	a.log = a.config.Logger.With("agent", options.Name)
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 	if err := a.start(options, s); err != nil {

@@ -23,15 +23,7 @@ func (a *Agent) Send(address, label string, blob []byte) error {
 	if address != "" {
 		return a.tell(address, true, append([]byte{askLoad}, blob...))
 	}
-	return a.inDirectory(func(x *exchange) {
-		x.published[label] = append([]byte{askLoad}, blob...)
-		for peer, awaited := range x.contacts {
-			if awaited[label] {
-				delete(awaited, label)
-				x.post(peer, x.published[label])
-			}
-		}
-	})
+	return a.inDirectory(func(x *exchange) { x.published[label] = append([]byte{askLoad}, blob...) })
 }
 
 // Fetch adds the metadata of the agent at an address or, with none, what the named one publishes under the label.
@@ -55,12 +47,13 @@ func (a *Agent) Withdraw(address string) error {
 	}
 	return a.inDirectory(func(x *exchange) {
 		clear(x.published)
-		for peer := range x.contacts {
-			x.post(peer, message)
+		for _, c := range x.contacts {
+			c.withdrawal = message
 		}
 	})
 }
 
+// inDirectory changes what is published, and tells the contacts.
 func (a *Agent) inDirectory(change func(*exchange)) error {
 	x := a.byName
 	if x == nil {
@@ -68,7 +61,11 @@ func (a *Agent) inDirectory(change func(*exchange)) error {
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
+	x.review()
 	change(x)
+	for peer := range x.contacts {
+		x.catchUp(peer)
+	}
 	return nil
 }
 

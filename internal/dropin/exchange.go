@@ -3,9 +3,7 @@ package dropin
 import (
 	"context"
 	"errors"
-	"maps"
 	"net"
-	"slices"
 	"strconv"
 	"sync"
 
@@ -51,20 +49,20 @@ type exchange struct {
 
 	mu        sync.Mutex
 	published map[string][]byte
-	// contacts are those who have fetched, with the labels that they wait for.
-	contacts map[*engine.Peer]map[string]bool
-	untaken  map[*engine.Peer][]*engine.Request
+	contacts  map[*engine.Peer]*contact // those who have fetched
+	untaken   map[*engine.Peer][]reply
 }
 
 // newExchange is called under the agent's lock.
 func (a *Agent) newExchange(through *engine.Agent, s service) *exchange {
 	x := &exchange{
 		agent: a, engine: through, service: s, published: make(map[string][]byte),
-		contacts: make(map[*engine.Peer]map[string]bool), errands: make(map[string]chan struct{}),
-		untaken: make(map[*engine.Peer][]*engine.Request),
+		contacts: make(map[*engine.Peer]*contact), errands: make(map[string]chan struct{}),
+		untaken: make(map[*engine.Peer][]reply),
 	}
 	through.OpenChannel(exchangeChannel)
 	a.workers.Go(x.serve)
+	a.workers.Go(x.watch)
 	return x
 }
 
@@ -94,37 +92,6 @@ func (x *exchange) call(ctx context.Context, target string, message []byte) erro
 		return err
 	}
 	return peer.Notify(ctx, exchangeChannel, message)
-}
-
-// meet returns the labels that a contact waits for.
-func (x *exchange) meet(peer *engine.Peer) map[string]bool {
-	if x.contacts[peer] == nil {
-		maps.DeleteFunc(x.contacts, func(p *engine.Peer, _ map[string]bool) bool { return p.Err() != nil })
-		x.contacts[peer] = make(map[string]bool)
-	}
-	return x.contacts[peer]
-}
-
-func (x *exchange) post(peer *engine.Peer, message []byte) {
-	if sent, err := peer.Post(x.agent.ctx, exchangeChannel, message); err == nil {
-		x.untaken[peer] = append(x.untaken[peer], sent)
-	} else if peer.Err() == nil {
-		x.agent.log.Error("metadata could not be sent", "peer", peer.Name(), "cause", err)
-	}
-}
-
-// backlog forgets the messages that have arrived or failed, and returns how many to one peer are left.
-func (x *exchange) backlog(of *engine.Peer) int {
-	for peer, sent := range x.untaken {
-		x.untaken[peer] = slices.DeleteFunc(sent, func(r *engine.Request) bool {
-			done, _ := r.Poll()
-			return done
-		})
-		if len(x.untaken[peer]) == 0 {
-			delete(x.untaken, peer)
-		}
-	}
-	return len(x.untaken[of])
 }
 
 func (x *exchange) serve() {
@@ -158,23 +125,17 @@ func (x *exchange) answer(from *engine.Peer, message []byte) error {
 	return errors.New("its kind is unknown")
 }
 
-func (x *exchange) answerFetch(from *engine.Peer, label string) (err error) {
+func (x *exchange) answerFetch(from *engine.Peer, label string) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	switch {
-	case x.backlog(from) >= maxReplies:
+	if x.review(); len(x.untaken[from]) >= maxReplies {
 		return errors.New("it has not taken the earlier replies")
-	case x.service == servesCurrent:
-		x.post(from, append([]byte{askLoad}, x.agent.Metadata()...))
-	default:
-		awaited := x.meet(from)
-		if reply := x.published[label]; reply != nil {
-			x.post(from, reply)
-		} else if len(awaited) < maxLabels && len(label) <= wire.MaxName {
-			awaited[label] = true
-		} else {
-			err = errors.New("it waits for too many labels, or too long a one")
-		}
 	}
-	return err
+	c := x.meet(from)
+	if x.published[label] == nil && (len(c.awaited) >= maxLabels || len(label) > wire.MaxName) {
+		return errors.New("it waits for too many labels, or too long a one")
+	}
+	c.awaited[label] = true
+	x.catchUp(from)
+	return nil
 }

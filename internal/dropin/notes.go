@@ -150,6 +150,7 @@ func (a *Agent) outboxTo(peer *engine.Peer) *outbox {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.outboxes[peer] == nil {
+		// A lost peer's notes have all failed, so it needs no outbox until it comes back.
 		maps.DeleteFunc(a.outboxes, func(p *engine.Peer, _ *outbox) bool { return p.Err() != nil })
 		a.outboxes[peer] = new(outbox)
 	}

@@ -13,15 +13,14 @@ import (
 
 // A remote is an agent whose metadata has been added.
 type remote struct {
-	peer   *engine.Peer
-	ticket string
-	run    wire.RunID
+	peer *engine.Peer
+	run  wire.RunID
 	table
 }
 
-// AddRemote adds to what is known of an agent, and returns its name. Metadata that comes after the peer was lost takes
-// the place of all that was known. It waits on the network only if another agent of that name is known and has not
-// been lost: until that one has gone, or answers, which is ErrExists.
+// AddRemote adds to what is known of an agent, and returns its name. What is known outlasts a loss, since the same run
+// may come back. It waits on the network only if another agent of that name is known and is not lost: until that one
+// has gone or been silent for its tenure, or answers, which is ErrExists.
 func (a *Agent) AddRemote(ctx context.Context, blob []byte) (string, error) {
 	m, err := parseMetadata(blob)
 	if err != nil {
@@ -59,7 +58,7 @@ func (a *Agent) supersede(old *remote, m *metadata) (added bool, err error) {
 	}
 	r := old
 	if r == nil || r.peer != peer {
-		r = &remote{peer: peer, ticket: m.ticket, run: m.run}
+		r = &remote{peer: peer, run: m.run}
 		r.blank = peer.Redeem(wire.Grant{Readable: true, Writable: true})
 	}
 	r.learn(m) // first, so that nobody finds the agent without its registrations
@@ -166,7 +165,7 @@ func notAdded(name string) error {
 	return errs.New(errs.ErrNotFound, "the metadata of agent %.64q has not been added", name)
 }
 
-// Check fails unless the agent is known, has not been lost, and has registrations that cover the rows.
+// Check fails unless the agent is known, is not lost at present, and has registrations that cover the rows.
 func (a *Agent) Check(name string, kind Kind, rows []Row) error {
 	if name == a.engine.Name() {
 		_, err := a.local.resolve(kind, rows)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/fault"
@@ -122,6 +123,16 @@ func TestANameWaitsForItsSilentHolderToAnswerOrBeLost(t *testing.T) {
 	}
 }
 
+func TestASilentAgentLosesItsNameLongBeforeItsTimeout(t *testing.T) {
+	first, second, reader := start(t, "owner"), start(t, "owner"), start(t, "reader")
+	memory := second.register(second.alloc(Noise(1, 100)))
+	_, metadata := first.stalled()
+	reader.add(metadata)
+	reader.tenure = time.Millisecond
+	reader.add(second.Metadata())
+	reader.wantToRead("owner", memory)
+}
+
 func TestARunThatDialedAndCrashedIsReplacedBeforeItsTimeout(t *testing.T) {
 	const tcp = "FERRY_TRANSPORT=tcp"
 	first, second, reader := start(t, "owner", tcp), start(t, "owner", tcp), start(t, "reader", tcp)
@@ -138,7 +149,7 @@ func TestARunThatDialedAndCrashedIsReplacedBeforeItsTimeout(t *testing.T) {
 	WantError(t, ErrOf(reader.AddRemote(Context(t), second.Metadata())), errs.ErrExists) // since the link still works
 	link.Close()
 	reader.add(second.Metadata())
-	Check(t, old.Err())
+	WantError(t, old.Err(), errs.ErrPeerLost)
 }
 
 func TestASenderThatGivesUpOnAFullOutboxHasSentNothing(t *testing.T) {

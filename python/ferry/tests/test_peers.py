@@ -1,7 +1,10 @@
 """One peer: its link, and several users of it."""
 
 import asyncio
+import signal
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -29,6 +32,29 @@ def test_the_peer_timeout_is_the_argument_or_else_the_variable(monkeypatch):
                 agent.connect(f"127.0.0.1:{silent.getsockname()[1]}")
     with pytest.raises(ferry.InvalidError, match='FERRY_PEER_TIMEOUT="soon": it must be a time'):
         ferry.Agent("here", settings={"FERRY_PEER_TIMEOUT": "soon"})
+
+
+@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def test_a_lost_peer_comes_back_as_the_same_object(transport):
+    source = "import ferry; a = ferry.Agent('there'); print(a.ticket, flush=True); input()"
+    command, pipe = [sys.executable, "-c", source], subprocess.PIPE
+    with (
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process,
+        ferry.Agent("here", settings={"FERRY_TRANSPORT": transport}, peer_timeout=1) as agent,
+    ):
+        try:
+            peer = agent.connect(ticket := process.stdout.readline())
+            process.send_signal(signal.SIGSTOP)
+            assert peer.wait_closed(60)
+            assert isinstance(peer.error, ferry.PeerLostError)
+            process.send_signal(signal.SIGCONT)
+            for kind in ferry.EventKind.PEER_JOINED, ferry.EventKind.PEER_LEFT, ferry.EventKind.PEER_JOINED:
+                event = agent.next_event(60)
+                assert (event.kind, event.peer) == (kind, peer)
+            assert (peer.error, peer.wait_closed(0), agent.connect(ticket)) == (None, False, peer)
+            peer.notify(b"")
+        finally:
+            process.kill()
 
 
 def test_a_full_queue_that_was_never_read_is_an_error(peer):

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -122,6 +123,16 @@ def child(main: Callable[..., None], *args: Any) -> Iterator[tuple[Connection, A
         process.kill()
         process.join()
         ours.close()
+
+
+@contextmanager
+def frozen(process: Any) -> Iterator[None]:
+    os.kill(process.pid, signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+    try:
+        yield
+    finally:
+        os.kill(process.pid, signal.SIGCONT)
 
 
 def lend(pipe: Connection, size: int) -> None:

@@ -23,19 +23,24 @@ from nixl._bindings import (
 
 from nixl import nixl_agent, nixl_agent_config
 
-from .kit import ON_NIXL, Pair, child, collect, eventually, finish, lend, noise, prepare, receive, register, row, run
+from .kit import (
+    ON_NIXL,
+    Pair,
+    child,
+    collect,
+    eventually,
+    finish,
+    frozen,
+    lend,
+    noise,
+    prepare,
+    receive,
+    register,
+    row,
+    run,
+)
 
 SIZE = 16 << 20
-
-
-@contextmanager
-def frozen(process: Any) -> Iterator[None]:
-    os.kill(process.pid, signal.SIGSTOP)
-    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
-    try:
-        yield
-    finally:
-        os.kill(process.pid, signal.SIGCONT)
 
 
 @pytest.mark.differs("Releasing a transfer in flight", run_on_nixl=False)

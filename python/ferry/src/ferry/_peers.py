@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 class Peer(Resource):
     """One run of another agent. There is one object for each, wherever it comes from.
 
+    One that is lost comes back by itself once the same process can be reached again, with its regions and requests.
+
     It stays connected when it is collected. Its close disconnects, whoever else is using it. The end of a with does so
     only for its last user. Each running with is a user, and so is each caller of connect that has not begun one.
     """
@@ -52,7 +54,7 @@ class Peer(Resource):
 
     @property
     def error(self) -> _errors.Error | None:
-        """Why it has gone, or None while it is live."""
+        """Why it has gone, or None while it is live. It is None again once a lost peer has come back."""
         status = _waiting.wait(self._handle, 0)
         return None if status == _lib.PENDING else _lib.exception(status)
 
@@ -85,7 +87,7 @@ class Peer(Resource):
         await _waiting.wait_async(self._handle)
 
     def close(self) -> None:
-        """Disconnects. Either side may connect again, which makes a new peer."""
+        """Disconnects for good, even while it is lost. Either side may connect again, which makes a new peer."""
         if not _lib.forked():
             _lib.call("ferry_disconnect", self._handle)
 
@@ -149,8 +151,9 @@ class EventKind(enum.IntEnum):
     """What an Event is about. Later releases may add more.
 
     Attributes:
-        PEER_JOINED: There is a new peer, whichever side connected.
-        PEER_LEFT: The peer has been lost or closed. No more of its bytes or notifications will come.
+        PEER_JOINED: There is a new peer, whichever side connected, or a lost one has come back.
+        PEER_LEFT: The peer has been lost or closed. No more of its bytes or notifications will come, unless it
+            joins again.
         COPY_FAILED: The peer's write to this agent, or its read that was to notify, has failed or been cancelled.
             Its bytes may still land until the share is closed.
     """

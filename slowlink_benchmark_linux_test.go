@@ -38,6 +38,7 @@ type slowRun struct {
 	silent                 atomic.Int64 // plain sockets that carried nothing for nine tenths of the timeout
 	copied, plain          atomic.Int64 // bytes, while the link was slow
 	took                   time.Duration
+	lag                    fault.Lag
 }
 
 func (r *slowRun) String() string {
@@ -102,6 +103,7 @@ func (l slowLink) run(t testing.TB, router *fault.Router, during func(*slowRun))
 
 	router.Shape(l.rate, l.queue)
 	began := time.Now()
+	measuring := Begin(func() error { r.lag.Measure(patience); return nil })
 	for _, start := range starts {
 		running.Go(start)
 	}
@@ -111,6 +113,8 @@ func (l slowLink) run(t testing.TB, router *fault.Router, during func(*slowRun))
 	router.Unshape()
 	defer time.AfterFunc(Patience, giveUp).Stop()
 	running.Wait()
+	giveUp()
+	<-measuring
 	r.lost.Store(max(countClosed(ends[:l.clients]), countClosed(ends[l.clients:])))
 	return r
 }
@@ -187,7 +191,7 @@ func countClosed(channels []<-chan struct{}) (closed int64) {
 	return closed
 }
 
-// BenchmarkSlowLink takes ten minutes. Ferry and the plain sockets share the link, and Ferry's bytes count in whole chunks.
+// BenchmarkSlowLink takes eight minutes. Ferry and the plain sockets share the link, and Ferry's bytes count in whole chunks.
 func BenchmarkSlowLink(b *testing.B) {
 	if testing.Short() {
 		b.Skip("it waits out real timeouts")

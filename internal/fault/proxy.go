@@ -5,6 +5,7 @@ package fault
 import (
 	"bytes"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -17,15 +18,20 @@ const (
 	recorded = 16 << 10
 )
 
+type buffer [64 << 10]byte
+
+// buffers are reused, since the soak makes hundreds of connections a second.
+var buffers = sync.Pool{New: func() any { return new(buffer) }}
+
 // A Proxy is a port forward on loopback that can delay, stall, cut and reset its connections. It
 // numbers them from 0 as they come.
 type Proxy struct {
 	listener net.Listener
-	to       string
 	running  sync.WaitGroup
 
 	mu      sync.Mutex
 	changed sync.Cond
+	to      string
 	flows   []*flow
 	budget  int // bytes that may still pass, or -1 for any number
 	passed  int
@@ -69,7 +75,22 @@ func Forward(listener net.Listener, to string) *Proxy {
 func (p *Proxy) Addr() string { return p.listener.Addr().String() }
 
 // Reroute returns the ticket of the agent behind the proxy, with the proxy's address for its own.
-func (p *Proxy) Reroute(ticket string) string { return strings.Replace(ticket, p.to, p.Addr(), 1) }
+func (p *Proxy) Reroute(ticket string) string {
+	return strings.Replace(ticket, p.target(), p.Addr(), 1)
+}
+
+// Aim changes where new connections go. It is for an agent that advertises its proxy, which has to come first.
+func (p *Proxy) Aim(to string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.to = to
+}
+
+func (p *Proxy) target() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.to
+}
 
 // Close stops listening, resets every connection and waits for them.
 func (p *Proxy) Close() {
@@ -78,7 +99,7 @@ func (p *Proxy) Close() {
 }
 
 func (p *Proxy) forward(near *net.TCPConn) {
-	far, err := net.Dial("tcp", p.to)
+	far, err := net.Dial("tcp", p.target())
 	if err != nil {
 		_ = near.Close()
 		return
@@ -104,9 +125,10 @@ func (p *Proxy) pipe(f *flow, side int) {
 		p.awaitRelease(f)
 		_ = to.CloseWrite()
 	}()
-	buffer := make([]byte, 64<<10)
+	buffer := buffers.Get().(*buffer)
+	defer buffers.Put(buffer)
 	for {
-		n, err := from.Read(buffer)
+		n, err := from.Read(buffer[:])
 		for rest := buffer[:n]; len(rest) > 0 && err == nil; {
 			part, delay, then := p.admit(f, side, rest)
 			time.Sleep(delay)
@@ -238,6 +260,14 @@ func (p *Proxy) Holding(connection int) (holding bool) {
 func (p *Proxy) Connections() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	return len(p.flows)
+}
+
+// Forget drops the connections that have ended, numbers the others from 0 again, and returns how many they are.
+func (p *Proxy) Forget() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.flows = slices.DeleteFunc(p.flows, func(f *flow) bool { return f.ended })
 	return len(p.flows)
 }
 

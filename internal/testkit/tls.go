@@ -13,7 +13,7 @@ import (
 // Certified returns a configuration with a new certificate for loopback, which trusts only the authority
 // that issued it. An authority follows from its number, so that processes can agree on one.
 func Certified(authority byte) *tls.Config {
-	expiry := time.Now().Add(time.Hour)
+	expiry := time.Now().AddDate(1, 0, 0) // outlasts a soak
 	signer := ed25519.NewKeyFromSeed(Filled(authority, ed25519.SeedSize))
 	root := &x509.Certificate{
 		Subject: pkix.Name{CommonName: "test authority"}, IsCA: true, BasicConstraintsValid: true,

@@ -6,10 +6,11 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/clock"
 )
 
 // borrow makes the copy that a lease is for, and tells the owner what came of it.
-func (e *endpoint) borrow(peer *ferry.Peer, t terms) {
+func (e *endpoint) borrow(peer contact, t terms) {
 	defer e.watch("a copy with " + peer.Name())()
 	var o outcome
 	if remote, err := peer.Open(e.ctx, t.Share); e.failed(err, peer, ferry.ErrNotFound) {
@@ -24,15 +25,16 @@ func (e *endpoint) borrow(peer *ferry.Peer, t terms) {
 		o = e.transfer(peer, remote, t, !oneIn(3), oneIn(4))
 		check(remote.Close())
 	}
-	for e.ctx.Err() == nil && peer.Err() == nil {
-		if e.notify(peer, note{Step: returned, Lease: t, outcome: o}) {
+	// A peer that was lost may come back, and still be waiting.
+	for pause := time.Millisecond; pause < e.patience()/4; pause *= 2 {
+		if e.notify(peer, note{Step: returned, Lease: t, outcome: o}) || !clock.Sleep(e.ctx, pause) {
 			return
 		}
 	}
 }
 
 // transfer makes one copy, and poisons its buffer as soon as it has returned.
-func (e *endpoint) transfer(peer *ferry.Peer, remote *ferry.Region, t terms, notify, interrupt bool) (o outcome) {
+func (e *endpoint) transfer(peer contact, remote *ferry.Region, t terms, notify, interrupt bool) (o outcome) {
 	local := e.pool.take(t.Size)
 	dst, src := local.list, remote.All()
 	if t.Access == ferry.Write {
@@ -69,11 +71,16 @@ func (e *endpoint) transfer(peer *ferry.Peer, remote *ferry.Region, t terms, not
 		err = request.Wait()
 	}
 
+	// A reset that takes the reply to a refused write and its notification hides the reason. The owner checks that there was one.
+	if refusalLost := notify && t.Access == ferry.Write && errors.Is(err, ferry.ErrPeerLost) && !isClosed(peer.Done()); refusalLost {
+		e.add("failures: refused, and a reset hid why", 1)
+		return outcome{Refused: true}
+	}
 	var flaw error
 	if t.Access == ferry.Read {
 		flaw = local.compare(t.content())
 	}
-	o = outcome{Succeeded: err == nil, Refused: errors.Is(err, ferry.ErrRevoked), Whole: flaw == nil}
+	o = outcome{Succeeded: err == nil, Notified: err == nil && notify, Refused: errors.Is(err, ferry.ErrRevoked), Whole: flaw == nil}
 	switch {
 	case e.failed(err, peer, expected...):
 		if request.Stats().Bytes > 0 {

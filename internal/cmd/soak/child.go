@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -17,21 +16,25 @@ import (
 
 // A child is the parent's handle on one run of a worker.
 type child struct {
+	role       role
 	index, run int
+	process    *fault.Process
 	cmd        *exec.Cmd
 	orders     io.Writer
 	complaints bytes.Buffer
 	proxies    []*fault.Proxy // in front of its agents that use TCP
 
-	killed, dismissed      atomic.Bool
-	ready, recovered, gone chan struct{}
+	killed, dismissed atomic.Bool
+	ready, gone       chan struct{}
+	results           map[task]chan result
 }
 
-func (c *child) name() string { return fmt.Sprintf("worker %d.%d", c.index, c.run) }
+func (c *child) name() string { return fmt.Sprintf("%s worker %d.%d", c.role, c.index, c.run) }
 
-// start returns once the worker is listening and the others have been told, or the soak has failed.
-func (s *soak) start(index, run int) {
-	c := &child{index: index, run: run, ready: make(chan struct{}), recovered: make(chan struct{}), gone: make(chan struct{})}
+// start returns once a worker of the mesh is listening and the others have been told, or the soak has failed.
+func (s *soak) start(role role, index, run int) {
+	c := &child{role: role, index: index, run: run, ready: make(chan struct{}), gone: make(chan struct{})}
+	c.results = map[task]chan result{lendOnce: make(chan result, 1), probeVictim: make(chan result, 1)}
 	reports, err := s.launch(c)
 	if err != nil {
 		s.fail(fmt.Errorf("starting %s: %w", c.name(), err))
@@ -39,9 +42,11 @@ func (s *soak) start(index, run int) {
 	}
 	s.announce(func(*order) { s.children[index] = c })
 	s.running.Go(func() { s.follow(c, reports) })
-	select {
-	case <-c.ready:
-	case <-c.gone:
+	if role == inMesh {
+		select {
+		case <-c.ready:
+		case <-c.gone:
+		}
 	}
 }
 
@@ -52,6 +57,9 @@ func (s *soak) launch(c *child) (reports io.Reader, err error) {
 	}
 	c.cmd = exec.CommandContext(s.ctx, self)
 	c.cmd.Env = append(os.Environ(), workerVariable+"=1", "GORACE=halt_on_error=1 atexit_sleep_ms=0")
+	if c.role == plainWires {
+		c.cmd.Env = append(c.cmd.Env, "GOMAXPROCS=1")
+	}
 	c.cmd.Stderr, c.cmd.SysProcAttr = &c.complaints, tiedToParent()
 	if c.orders, err = c.cmd.StdinPipe(); err != nil {
 		return nil, err
@@ -59,13 +67,13 @@ func (s *soak) launch(c *child) (reports io.Reader, err error) {
 	if reports, err = c.cmd.StdoutPipe(); err != nil {
 		return nil, err
 	}
-	return reports, c.cmd.Start()
+	c.process, err = fault.Start(c.cmd)
+	return reports, err
 }
 
 // follow takes a worker's reports until it has gone, and then judges how it went.
 func (s *soak) follow(c *child, reports io.Reader) {
 	defer close(c.gone)
-	recovered := sync.OnceFunc(func() { close(c.recovered) })
 	for decoder := json.NewDecoder(reports); ; {
 		var r report
 		if decoder.Decode(&r) != nil {
@@ -77,8 +85,8 @@ func (s *soak) follow(c *child, reports io.Reader) {
 		if r.Doors != nil {
 			s.admit(c, r.Doors)
 		}
-		if r.Recovered {
-			recovered()
+		if r.Task != "" {
+			c.results[r.Task] <- r.Result
 		}
 	}
 	exit := c.cmd.Wait()
@@ -120,11 +128,11 @@ func (c *child) judge(exit error) error {
 	return fmt.Errorf("%s ended by itself: %v", c.name(), c.cmd.ProcessState)
 }
 
-// tell and signal fail only if the process has gone, which follow deals with.
+// tell fails only if the process has gone, which follow deals with.
 func (c *child) tell(o order) {
-	o.Name, o.Index = c.name(), c.index
-	c.dismissed.Store(o.Stop)
+	o.Name, o.Role, o.Index = c.name(), c.role, c.index
+	if o.Task == stop {
+		c.dismissed.Store(true)
+	}
 	_ = json.NewEncoder(c.orders).Encode(o)
 }
-
-func (c *child) signal(signal os.Signal) { _ = c.cmd.Process.Signal(signal) }

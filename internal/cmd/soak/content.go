@@ -37,12 +37,20 @@ func content(key, size int) []byte { return noise[key:][:size] }
 
 func randomKey() int { return rand.N(keys) }
 
-// randomSize gives every order of magnitude its turn, and more to those that take several chunks.
-func randomSize() int {
+// anySize gives every order of magnitude its turn, and more to those that take several chunks.
+func anySize() int {
 	if oneIn(4) {
 		return 1 + rand.N(maxSize)
 	}
 	return spread(sizeBits)
+}
+
+// modestSize leaves the processors to the faults. It takes several chunks only now and then.
+func modestSize() int {
+	if oneIn(64) {
+		return 1 + rand.N(maxSize/2)
+	}
+	return spread(17)
 }
 
 // moment is a time that often ends in the middle of a transfer, however fast the machine.

@@ -8,21 +8,46 @@ import "time"
 // workerVariable is set in the environment of a worker.
 const workerVariable = "FERRY_SOAK_WORKER"
 
+// A role is what a worker is for.
+type role string
+
+// Workers outside the mesh have arenas of their own, and deal the faults themselves.
+const (
+	inMesh     role = "mesh"  // lends to the others like it, and is killed and frozen by the parent
+	slowWires  role = "slow"  // faults that take about PeerTimeout
+	mixedWires role = "mixed" // faults that are over at once, on every kind of link
+	plainWires role = "plain" // the same on TCP in clear and one processor, where they cost least
+)
+
+var outsideMesh = []role{slowWires, mixedWires, plainWires, plainWires, plainWires}
+
+// A task is something to do once.
+type task string
+
+const (
+	lendOnce    task = "lend"  // make one round, and report
+	probeVictim task = "probe" // write to a worker that is frozen, and report once that has failed
+	stop        task = "stop"
+)
+
 // An order is the whole of what a worker has to know. Each replaces the one before.
 type order struct {
 	Name        string // of this run of the worker
+	Role        role
 	Index       int
+	Seed        uint64
 	PeerTimeout time.Duration
-	Tickets     []map[link]string // of each worker, once it has started
-	// Calm says that the faults have stopped, and that Tickets is final.
-	Calm bool
-	Stop bool
+	Tickets     []map[link]string // of each worker of the mesh, once it has started
+
+	Task   task
+	Victim int
 }
 
 type report struct {
-	Doors     map[link]door `json:",omitempty"` // only in the first
-	Counts    counts        // since the last report
-	Recovered bool          // every link has worked since the calm began
+	Doors  map[link]door `json:",omitempty"` // only in the first
+	Counts counts        // since the last report
+	Task   task          // that is done, if any
+	Result result
 }
 
 // A door is the way to one agent.

@@ -5,6 +5,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 )
 
@@ -33,6 +34,23 @@ func (t *tally) take() (taken counts) {
 	return taken
 }
 
+const faultPrefix = "faults: "
+
+func (c counts) faults() (all int64) {
+	for what, n := range c {
+		if strings.HasPrefix(what, faultPrefix) {
+			all += n
+		}
+	}
+	return all
+}
+
+func (t *tally) faults() int64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.counts.faults()
+}
+
 func bytesVerified(l link) string { return "bytes verified: " + string(l) }
 
 func (c counts) checkVerified() error {
@@ -45,7 +63,9 @@ func (c counts) checkVerified() error {
 }
 
 func (c counts) print(out io.Writer) {
+	const row = "%-48s %14d\n"
 	for _, what := range slices.Sorted(maps.Keys(c)) {
-		fmt.Fprintf(out, "%-36s %14d\n", what, c[what])
+		fmt.Fprintf(out, row, what, c[what])
 	}
+	fmt.Fprintf(out, row, "faults in all", c.faults())
 }

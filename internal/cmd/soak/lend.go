@@ -32,10 +32,10 @@ type lease struct {
 	flaw     error // what was missing of a write when access ended
 }
 
-// lend sees one lease through, and returns its access if the copy was verified.
-func (e *endpoint) lend(peer *ferry.Peer) (verified ferry.Access) {
+// lend sees one lease through, and reports whether the copy was verified.
+func (e *endpoint) lend(peer contact) (verified bool) {
 	defer e.watch("a lease to " + peer.Name())()
-	l := &lease{owner: e, terms: terms{Access: ferry.Write, Size: randomSize(), Key: randomKey()}, notes: make(chan note, 2)}
+	l := &lease{owner: e, terms: terms{Access: ferry.Write, Size: e.randomSize(), Key: randomKey()}, notes: make(chan note, 2)}
 	if l.buffer = e.pool.take(l.Size); oneIn(2) {
 		l.Access = ferry.Read
 		l.buffer.fill(l.content())
@@ -95,11 +95,11 @@ func (e *endpoint) lend(peer *ferry.Peer) (verified ferry.Access) {
 			}
 			l.hear()
 		case <-lost:
-			return 0
+			return false
 		case <-peer.Done():
-			return 0
+			return false
 		case <-e.ctx.Done():
-			return 0
+			return false
 		}
 	}
 }
@@ -115,18 +115,20 @@ func (l *lease) hear() {
 }
 
 // settle compares the borrower's account with the owner's.
-func (l *lease) settle(o outcome) (verified ferry.Access) {
+func (l *lease) settle(o outcome) (verified bool) {
 	switch {
 	case o.Refused && l.share.Renew(0) == nil:
 		check(broke(3, "a peer was turned away from a share that is open"))
 	case l.Access == ferry.Read && l.notified && !o.Whole:
 		check(broke(5, "a read was notified, and had not wholly landed"))
+	case o.Notified && !l.notified:
+		check(broke(5, "a copy succeeded, and its notification never came"))
 	case !o.Succeeded:
-		return 0
+		return false
 	case l.Access == ferry.Write:
 		l.verifyWrite(1, "succeeded")
 	}
-	return l.Access
+	return true
 }
 
 func (l *lease) verifyWrite(guarantee int, claim string) {

@@ -8,7 +8,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/testkit"
 )
 
-// A link is a way to connect. A worker has an agent for each, so every pair of workers uses them all.
+// A link is a way to connect. A worker of the mesh has an agent for each.
 type link string
 
 const (

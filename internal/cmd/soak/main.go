@@ -1,12 +1,14 @@
 // Soak tests Ferry's guarantees for as long as it is asked to:
 //
 //	go run ./internal/cmd/soak --duration 15m
+//	go run ./internal/cmd/soak --faults 100000
 //
-// Worker processes lend each other memory over shared memory, TCP and TLS, and check every byte, while
-// their parent kills and freezes them and breaks their connections. Everything stays on loopback.
+// Agents lend each other memory over shared memory, TCP and TLS, and check every byte, while their processes are
+// killed and frozen, their connections broken and their memory taken away. Everything stays on loopback.
 package main
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -19,6 +21,7 @@ import (
 
 type options struct {
 	duration    time.Duration
+	faults      int64
 	workers     int
 	seed        uint64
 	peerTimeout time.Duration
@@ -28,15 +31,20 @@ func main() {
 	becomeWorkerIfAsked()
 
 	var o options
-	flag.DurationVar(&o.duration, "duration", 30*time.Second, "how long the faults go on")
-	flag.IntVar(&o.workers, "workers", 4, "the number of worker processes, from 2 to 16")
+	flag.DurationVar(&o.duration, "duration", 0, "how long the faults go on: 30s by default, or with --faults a day at most")
+	flag.Int64Var(&o.faults, "faults", 0, "stop after this many faults")
+	flag.IntVar(&o.workers, "workers", 3, "the number of processes to kill and freeze, from 2 to 16")
 	flag.Uint64Var(&o.seed, "seed", rand.Uint64N(1e9), "chooses the faults, and is random unless given")
 	flag.DurationVar(&o.peerTimeout, "peer-timeout", time.Second, "the agents' PeerTimeout, at least 100ms, which also paces the faults")
 	flag.Parse()
-	if flag.NArg() > 0 || o.duration <= 0 || o.workers < 2 || o.workers > 16 || o.peerTimeout < 100*time.Millisecond {
+	if flag.NArg() > 0 || o.duration < 0 || o.faults < 0 || o.workers < 2 || o.workers > maxWorkers || o.peerTimeout < 100*time.Millisecond {
 		flag.Usage()
 		os.Exit(2)
 	}
+	if o.faults > 0 {
+		o.duration = cmp.Or(o.duration, 24*time.Hour)
+	}
+	o.duration = cmp.Or(o.duration, 30*time.Second)
 
 	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, restore) // a second signal does not wait for the final checks

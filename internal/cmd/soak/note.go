@@ -4,9 +4,10 @@ import (
 	"encoding/json"
 	"maps"
 	"sync"
-
-	"github.com/ferry-xfer/ferry"
 )
+
+// never is the notification of a copy that is bound to fail.
+const never = "never"
 
 // A step is one of the three notes in a lease's life.
 type step int
@@ -30,6 +31,7 @@ type note struct {
 // An outcome is what the borrower saw.
 type outcome struct {
 	Succeeded bool
+	Notified  bool // it succeeded with a notification
 	Refused   bool // the share was said to have ended
 	Whole     bool // a read left every byte in place, even if it then failed
 }
@@ -44,7 +46,7 @@ type outbox struct {
 }
 
 // post numbers a note and hands it to send. The caller calls confirm if Ferry reports success.
-func (e *endpoint) post(peer *ferry.Peer, n note, send func([]byte) error) (confirm func(), err error) {
+func (e *endpoint) post(peer contact, n note, send func([]byte) error) (confirm func(), err error) {
 	found, _ := e.outboxes.LoadOrStore(peer.Name(), new(outbox))
 	o := found.(*outbox)
 	o.turn.Lock()
@@ -64,7 +66,7 @@ func (e *endpoint) post(peer *ferry.Peer, n note, send func([]byte) error) (conf
 	}, err
 }
 
-func (e *endpoint) notify(peer *ferry.Peer, n note) (ok bool) {
+func (e *endpoint) notify(peer contact, n note) (ok bool) {
 	confirm, err := e.post(peer, n, func(message []byte) error { return peer.Notify(e.ctx, message) })
 	if e.failed(err, peer) {
 		return false
@@ -103,6 +105,9 @@ func (e *endpoint) receive() {
 			return
 		}
 		check(err)
+		if string(message.Data) == never {
+			check(broke(5, "a copy over %s failed, and its notification came all the same", e.link))
+		}
 		var n note
 		if err := json.Unmarshal(message.Data, &n); err != nil {
 			check(broke(5, "a note arrived as %q", message.Data))
@@ -113,7 +118,7 @@ func (e *endpoint) receive() {
 		e.add("notifications", 1)
 
 		if n.Step == offered {
-			e.tasks.Go(func() { e.borrow(message.From, n.Lease) })
+			e.tasks.Go(func() { e.borrow(contactOf(message.From), n.Lease) })
 		} else if found, ok := e.leases.Load(n.Lease.Share); ok {
 			select {
 			case found.(*lease).notes <- n:

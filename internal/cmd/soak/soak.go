@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"sync"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/clock"
+	"github.com/ferry-xfer/ferry/internal/fault"
 )
 
 // A soak is the parent's side of a whole run.
@@ -16,18 +19,20 @@ type soak struct {
 	// ctx ends with the first failure, which kills every worker.
 	ctx     context.Context
 	fail    context.CancelCauseFunc
+	lag     fault.Lag
 	running sync.WaitGroup // of the goroutines that wait for a process
 
 	mu       sync.Mutex
-	children []*child // the latest run of each worker
+	children []*child // the latest run of each worker, with the mesh first
 	standing order
 }
 
 // run returns once every process that it started has gone. If interrupt ends, the faults stop early.
 func run(interrupt context.Context, o options, out io.Writer) error {
-	fmt.Fprintf(out, "soak: %d workers for %v, seed %d\n", o.workers, o.duration, o.seed)
-	s := &soak{options: o, children: make([]*child, o.workers)}
-	s.standing = order{PeerTimeout: o.peerTimeout, Tickets: make([]map[link]string, o.workers)}
+	fmt.Fprintf(out, "soak: seed %d\n", o.seed)
+	began := time.Now()
+	s := &soak{options: o, children: make([]*child, o.workers+len(outsideMesh))}
+	s.standing = order{Seed: o.seed, PeerTimeout: o.peerTimeout, Tickets: make([]map[link]string, o.workers)}
 	// Starting, recovering and closing may each take a worker's patience.
 	limit := o.duration + 3*patience(o.peerTimeout)
 	bounded, cancel := context.WithTimeoutCause(context.Background(), limit, broke(6, "the soak has not ended after %v", limit))
@@ -35,7 +40,6 @@ func run(interrupt context.Context, o options, out io.Writer) error {
 	s.ctx, s.fail = context.WithCancelCause(bounded)
 
 	s.storm(interrupt)
-	s.finish()
 	s.running.Wait()
 
 	total := s.take()
@@ -50,40 +54,40 @@ func run(interrupt context.Context, o options, out io.Writer) error {
 	case interrupt.Err() != nil:
 		return errors.New("interrupted, with no violation so far")
 	}
-	fmt.Fprintln(out, "ok")
+	fmt.Fprintf(out, "ok, after %v\n", time.Since(began).Round(time.Second))
 	return nil
 }
 
-// storm starts the workers, and does harm to each until the time is up.
+// storm starts the workers, and has the faults go on until there are enough or the time is up.
 func (s *soak) storm(interrupt context.Context) {
-	var all sync.WaitGroup
-	for i := range s.workers {
-		all.Go(func() { s.start(i, 1) })
-	}
-	all.Wait()
 	ctx, cancel := context.WithTimeout(s.ctx, s.duration)
 	defer cancel()
 	defer context.AfterFunc(interrupt, cancel)()
+	var all sync.WaitGroup
 	for i := range s.workers {
-		all.Go(func() { s.torment(ctx, i, rand.New(rand.NewPCG(s.seed, uint64(i)))) })
+		all.Go(func() { s.start(inMesh, i, 1) })
 	}
 	all.Wait()
-}
+	for i, role := range outsideMesh {
+		s.start(role, s.workers+i, 1)
+	}
 
-// finish waits until every link works again, and then has the workers close.
-func (s *soak) finish() {
-	if s.ctx.Err() != nil {
-		return
-	}
-	s.announce(func(o *order) { o.Calm = true })
-	for _, c := range s.children {
-		select {
-		case <-c.recovered:
-		case <-s.ctx.Done():
-			return
+	metered, unmeter := context.WithCancel(s.ctx)
+	all.Go(func() { s.lag.Measure(metered) })
+	all.Go(func() {
+		for clock.Sleep(ctx, reportEvery) {
+			if s.options.faults > 0 && s.tally.faults() >= s.options.faults {
+				cancel()
+			}
 		}
+		s.assign(order{Task: stop}, func(c *child) bool { return c.role != inMesh })
+	})
+	if err := s.mesh().torment(ctx, s.seed, 0); err != nil {
+		s.fail(err)
 	}
-	s.announce(func(o *order) { o.Stop = true })
+	unmeter()
+	all.Wait()
+	s.assign(order{Task: stop}, func(c *child) bool { return c.role == inMesh })
 }
 
 // announce changes the standing order, and sends it to every worker.
@@ -96,4 +100,19 @@ func (s *soak) announce(change func(*order)) {
 			c.tell(s.standing)
 		}
 	}
+}
+
+// assign gives the task of an order to the chosen workers, and returns them.
+func (s *soak) assign(o order, chosen func(*child) bool) (assigned []*child) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	whole := s.standing
+	whole.Task, whole.Victim = o.Task, o.Victim
+	for _, c := range s.children {
+		if c != nil && chosen(c) {
+			c.tell(whole)
+			assigned = append(assigned, c)
+		}
+	}
+	return assigned
 }

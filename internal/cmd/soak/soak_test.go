@@ -4,13 +4,16 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/fault"
 	"github.com/ferry-xfer/ferry/internal/leaktest"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
@@ -35,8 +38,10 @@ func brief(duration time.Duration) options {
 
 func TestSoakPasses(t *testing.T) {
 	var out strings.Builder
-	Check(t, run(t.Context(), brief(2*time.Second), &out))
-	for _, row := range []string{"seed 7", "copies: ok", "notifications", "poison checks", "leak checks"} {
+	o := brief(time.Hour)
+	o.faults = 150
+	Check(t, run(t.Context(), o, &out))
+	for _, row := range []string{"seed 7", "copies: ok", "notifications", "poison checks", "leak checks", "faults in all", "group: messages"} {
 		if !strings.Contains(out.String(), row) {
 			t.Errorf("no %q in:\n%s", row, &out)
 		}
@@ -97,6 +102,24 @@ func TestOnlyExpectedErrorsPass(t *testing.T) {
 	for _, err := range []error{ferry.ErrRevoked, context.Canceled, errs.New(ferry.ErrPeerLost, "%w", errs.New(errs.ErrProtocol, "a bad tag"))} {
 		WantError(t, ErrOf(kindOf(err)), err, "unexpected")
 	}
+}
+
+func TestOnlyAFaultThatMayLoseAPeerDoes(t *testing.T) {
+	suffer := func(h harm, silence, lag time.Duration) error {
+		var lost atomic.Bool
+		a := &arena{tally: new(tally), timeout: time.Second, patience: Patience, lag: new(fault.Lag), proxies: func() []*fault.Proxy { return nil }}
+		a.round = func() (r result, _ error) {
+			if lost.Swap(false) {
+				r = result{"the other", lag}
+			}
+			return r, nil
+		}
+		deal := func(blow) time.Duration { lost.Store(true); return silence }
+		return a.suffer(kind{"test", h, deal}, blow{times: 1, random: rand.New(rand.NewPCG(1, 1))})
+	}
+	Check(t, suffer(losing, 0, 0))
+	Check(t, suffer(lasting, 900*time.Millisecond, 100*time.Millisecond))
+	WantError(t, suffer(lasting, 900*time.Millisecond, 0), nil, "a healthy peer was lost", "the other")
 }
 
 func TestVerifyingNothingFails(t *testing.T) {

@@ -45,12 +45,16 @@ func must[T any](value T, err error) T {
 
 // watch ends the worker with every stack, unless the function that it returns is called in time.
 func (w *worker) watch(what string) (done func() bool) {
-	limit := patience(w.order().PeerTimeout)
+	limit := w.patience()
 	return time.AfterFunc(limit, func() {
-		var stacks strings.Builder
-		_ = pprof.Lookup("goroutine").WriteTo(&stacks, 2)
-		check(broke(6, "%s has taken more than %v\n\n%s", what, limit, &stacks))
+		check(broke(6, "%s has taken more than %v\n\n%s", what, limit, stacks()))
 	}).Stop
+}
+
+func stacks() string {
+	var text strings.Builder
+	_ = pprof.Lookup("goroutine").WriteTo(&text, 2)
+	return text.String()
 }
 
 // protocolBreach marks a peer that was dropped for what it sent. The public API has no kind for that,
@@ -67,17 +71,46 @@ func kindOf(err error, expected ...error) (kind, unexpected error) {
 	return nil, fmt.Errorf("an error of an unexpected kind: %w", err)
 }
 
-// failed reports whether a call did, and counts it or ends the worker. peer is nil for Connect.
-func (w *worker) failed(err error, peer *ferry.Peer, expected ...error) bool {
+// A contact is a peer from some moment on. Its Done stays closed though the peer comes back.
+type contact struct {
+	*ferry.Peer
+	done <-chan struct{}
+}
+
+func contactOf(peer *ferry.Peer) contact { return contact{peer, peer.Done()} }
+
+func (c contact) Done() <-chan struct{} { return c.done }
+
+// failed reports whether a call did, and counts it or ends the worker. No fault here breaks enough links in a row
+// to fail a call, so ErrPeerLost passes only if the peer has been lost.
+func (w *worker) failed(err error, peer contact, expected ...error) bool {
 	if err == nil {
 		return false
 	}
 	if w.ctx.Err() != nil {
 		expected = append(expected, context.Canceled)
 	}
-	if peer != nil && peer.Err() != nil {
+	if peer.Err() != nil {
 		expected = append(expected, ferry.ErrClosed) // see hangUp
 	}
-	w.add("failures: "+must(kindOf(err, expected...)).Error(), 1)
+	kind := must(kindOf(err, expected...))
+	if errors.Is(kind, ferry.ErrPeerLost) {
+		select {
+		case <-peer.Done():
+		case <-w.ctx.Done():
+		case <-time.After(w.order().PeerTimeout):
+			check(fmt.Errorf("a call failed, though its peer was not lost: %w", err))
+		}
+	}
+	w.add("failures: "+kind.Error(), 1)
 	return true
+}
+
+func isClosed(channel <-chan struct{}) bool {
+	select {
+	case <-channel:
+		return true
+	default:
+		return false
+	}
 }

@@ -4,46 +4,64 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"math/rand/v2"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/clock"
+	"github.com/ferry-xfer/ferry/internal/fault"
 	"github.com/ferry-xfer/ferry/internal/leaktest"
 )
 
-const (
-	// lendersPerPeer is above one so that runs share a link.
-	lendersPerPeer = 2
-	// reportEvery bounds the counts that are lost with a killed worker.
-	reportEvery = 100 * time.Millisecond
-)
+// reportEvery bounds the counts that are lost with a killed worker.
+const reportEvery = 100 * time.Millisecond
 
 // A worker is the state of one child process.
 type worker struct {
 	tally
-	ctx      context.Context // ends when it is told to stop
-	tasks    sync.WaitGroup
-	latest   atomic.Pointer[order]
-	proving  sync.Mutex
-	unproven atomic.Int64 // lenders that have not yet had both a read and a write verified in the calm
+	ctx    context.Context // ends once the faults have
+	tasks  sync.WaitGroup
+	atEnd  []func() // in reverse, once the tasks have ended
+	lag    fault.Lag
+	orders *json.Decoder
+	latest atomic.Pointer[order]
+
+	reporting sync.Mutex
 }
 
-// An endpoint is a worker's agent for one link.
+// An endpoint is an agent that lends and borrows.
 type endpoint struct {
 	*worker
-	link  link
-	agent *ferry.Agent
-	pool  pool
+	link       link
+	agent      *ferry.Agent
+	pool       pool
+	randomSize func() int
+	pit        []byte // see shareForGood
 
 	outboxes sync.Map // a peer's name to its *outbox
 	leases   sync.Map // a share's name to its *lease
 }
 
 func (w *worker) order() *order { return w.latest.Load() }
+
+func (w *worker) patience() time.Duration { return patience(w.order().PeerTimeout) }
+
+func (w *worker) nextOrder() *order {
+	o := new(order)
+	check(w.orders.Decode(o)) // fails if the parent has gone
+	w.latest.Store(o)
+	return o
+}
+
+func (w *worker) report(r report) {
+	w.reporting.Lock()
+	defer w.reporting.Unlock()
+	r.Counts = w.take()
+	check(json.NewEncoder(os.Stdout).Encode(r))
+}
 
 func becomeWorkerIfAsked() {
 	if os.Getenv(workerVariable) != "" {
@@ -53,110 +71,68 @@ func becomeWorkerIfAsked() {
 }
 
 func work() {
-	ctx, stop := context.WithCancel(context.Background())
-	w := &worker{ctx: ctx}
-	orders, reports := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
-	obey := func() {
-		var o order
-		check(orders.Decode(&o)) // fails if the parent has gone
-		w.latest.Store(&o)
-	}
-	obey()
-
-	before := leaktest.Take()
-	var endpoints []*endpoint
-	doors := map[link]door{}
-	for _, l := range links() {
-		e := w.open(l)
-		endpoints, doors[l] = append(endpoints, e), door{e.agent.Addr(), e.agent.Ticket()}
-	}
-	check(reports.Encode(report{Doors: doors}))
+	ctx, end := context.WithCancel(context.Background())
+	w := &worker{ctx: ctx, orders: json.NewDecoder(os.Stdin)}
+	role, before := w.nextOrder().Role, leaktest.Take()
+	w.tasks.Go(func() { w.lag.Measure(ctx) })
 	w.tasks.Go(func() {
 		for clock.Sleep(ctx, reportEvery) {
-			check(reports.Encode(report{Counts: w.take(), Recovered: w.unproven.Load() == 0}))
+			w.report(report{})
 		}
 	})
-	for !w.order().Stop {
-		obey()
+	if role == inMesh {
+		w.serveMesh()
+	} else {
+		w.runArenas()
 	}
 
 	defer w.watch("closing")()
-	stop()
+	end()
 	w.tasks.Wait()
-	for _, e := range endpoints {
-		e.pool.checkAll()
-		check(e.agent.Close())
+	for _, release := range slices.Backward(w.atEnd) {
+		release()
 	}
 	if err := before.Await(); err != nil {
 		check(broke(4, "after closing everything: %v", err))
 	}
 	w.add("leak checks", 1)
-	check(reports.Encode(report{Counts: w.take()}))
+	w.report(report{})
 }
 
-func (w *worker) open(l link) *endpoint {
+func (w *worker) serveMesh() {
+	m := w.joinMesh()
+	for o := w.nextOrder(); o.Task != stop; o = w.nextOrder() {
+		switch o.Task {
+		case lendOnce:
+			w.tasks.Go(m.round)
+		case probeVictim:
+			w.tasks.Go(func() { m.probe(o.Victim) })
+		}
+	}
+}
+
+func (w *worker) runArenas() {
+	storm, calm := context.WithCancel(w.ctx)
+	var all sync.WaitGroup
 	o := w.order()
-	agent := must(ferry.NewAgent(fmt.Sprintf("%s over %s", o.Name, l), l.config(o.PeerTimeout)))
-	e := &endpoint{worker: w, link: l, agent: agent, pool: pool{agent: agent, tally: &w.tally}}
+	for i, a := range w.arenas() {
+		all.Go(func() { check(a.torment(storm, o.Seed, uint64(o.Index<<8+i))) })
+	}
+	for w.nextOrder().Task != stop {
+		continue
+	}
+	calm()
+	all.Wait()
+}
+
+func (w *worker) open(name string, l link, config ferry.Config, randomSize func() int) *endpoint {
+	agent := must(ferry.NewAgent(fmt.Sprintf("%s over %s", name, l), config))
+	e := &endpoint{worker: w, link: l, agent: agent, pool: pool{agent: agent, tally: &w.tally}, randomSize: randomSize}
+	e.shareForGood()
 	w.tasks.Go(e.receive)
-	w.tasks.Go(e.hangUp)
-	for other := range o.Tickets {
-		for range lendersPerPeer {
-			if other != o.Index {
-				w.unproven.Add(1)
-				w.tasks.Go(func() { e.keepLending(other) })
-			}
-		}
-	}
+	w.atEnd = append(w.atEnd, func() {
+		e.pool.checkAll()
+		check(agent.Close())
+	})
 	return e
-}
-
-// keepLending lends to one other worker, and connects whenever it has to, until that has worked in the calm.
-func (e *endpoint) keepLending(other int) {
-	var peer *ferry.Peer
-	lendOnce := func() (verified ferry.Access) {
-		if peer == nil || peer.Err() != nil {
-			if peer = e.connect(other); peer == nil {
-				clock.Sleep(e.ctx, 20*time.Millisecond)
-				return 0
-			}
-		}
-		return e.lend(peer)
-	}
-	for !e.order().Calm {
-		lendOnce()
-	}
-	// Lenders take turns, since on a small machine those that work would starve those that are connecting.
-	e.proving.Lock()
-	defer e.proving.Unlock()
-	defer e.watch(fmt.Sprintf("getting %s to work with worker %d after the faults", e.link, other))()
-	for proven := ferry.Access(0); proven != ferry.Read|ferry.Write; {
-		proven |= lendOnce()
-	}
-	e.unproven.Add(-1)
-}
-
-func (e *endpoint) connect(other int) *ferry.Peer {
-	ticket := e.order().Tickets[other][e.link]
-	if ticket == "" {
-		return nil
-	}
-	defer e.watch("Connect")()
-	peer, err := e.agent.Connect(e.ctx, ticket)
-	if e.failed(err, nil) {
-		return nil
-	}
-	return peer
-}
-
-// hangUp closes a peer now and then, whatever is going on with it.
-func (e *endpoint) hangUp() {
-	for clock.Sleep(e.ctx, rand.N(8*e.order().PeerTimeout)) && !e.order().Calm {
-		if peers := e.agent.Peers(); len(peers) > 0 {
-			done := e.watch("Peer.Close")
-			check(peers[rand.N(len(peers))].Close())
-			done()
-			e.add("faults: Peer.Close", 1)
-		}
-	}
 }

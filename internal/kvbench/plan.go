@@ -13,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/ferry-xfer/ferry/internal/bench"
+	"github.com/ferry-xfer/ferry/internal/cgroup"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
@@ -33,7 +34,7 @@ func NewPlan(c Config) (*Plan, error) {
 	if _, err := settings.Paths(c.Transport, os.Getenv); err != nil {
 		return nil, err
 	}
-	return planFor(c, memoryLimit(os.DirFS("/"), memory))
+	return planFor(c, min(memory, cgroup.Memory(os.DirFS("/"))))
 }
 
 func planFor(c Config, memory int64) (p *Plan, err error) {

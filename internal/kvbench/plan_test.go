@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/fstest"
 
 	"github.com/ferry-xfer/ferry/internal/bench"
 	"github.com/ferry-xfer/ferry/internal/kvbench/model"
@@ -126,21 +125,4 @@ func TestPoolsFitTheMachineAndSaySo(t *testing.T) {
 		}
 	}
 	WantError(t, ErrOf(planFor(configFor("llama-3.1-8b", 1, 1), 1<<20)), nil, "too much for this machine's 1 MiB")
-}
-
-func TestMemoryLimitIsTheLeastOfAnyControlGroup(t *testing.T) {
-	for want, files := range map[int64]map[string]string{
-		1000: {},
-		300:  {"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/memory.max": "300\n"},
-		200:  {"proc/self/cgroup": "0::/job/task\n", "sys/fs/cgroup/job/task/memory.max": "max\n", "sys/fs/cgroup/job/memory.max": "200\n"},
-		100:  {"proc/self/cgroup": "5:cpu:/a\n4:memory:/a\n", "sys/fs/cgroup/memory/a/memory.limit_in_bytes": "100\n"},
-	} {
-		root := fstest.MapFS{}
-		for name, text := range files {
-			root[name] = &fstest.MapFile{Data: []byte(text)}
-		}
-		if got := memoryLimit(root, 1000); got != want {
-			t.Errorf("%v: got %d, want %d", files, got, want)
-		}
-	}
 }

@@ -65,6 +65,7 @@ type lane struct {
 	pausedAt    int         // what moved was then
 	servedBytes servedBytes // which a scrape may empty
 	idleness
+	thrift
 	transmitter
 	receiver
 	server
@@ -246,7 +247,7 @@ func (l *lane) drive() {
 		return
 	}
 	l.woke, l.served = false, false
-	var spinner spin.Spinner
+	spinner := spin.Spinner{History: &l.spins}
 	defer spinner.Stop()
 	for steps, relieved := 1, false; ; {
 		progressed := l.step()
@@ -265,7 +266,7 @@ func (l *lane) drive() {
 				spin.Cede()
 			}
 			steps++
-		case expectsMore && l.mayGoOn() && l.hasCore() && spinner.Spin():
+		case expectsMore && l.mayGoOn() && l.hasCore() && l.spinFor(&spinner):
 			l.port.Awake()
 		case l.release(false):
 			return
@@ -276,7 +277,7 @@ func (l *lane) drive() {
 // driveFor works on a waiter's behalf, until it is done or had better park. It lingers for a lane that has a driver
 // only if that may bring what it awaits at any moment.
 func (l *lane) driveFor(done *atomic.Bool, cancelled <-chan struct{}, awaited awaited) {
-	var spinner spin.Spinner
+	spinner := spin.Spinner{History: &l.spins}
 	defer spinner.Stop()
 	for !l.take() {
 		if awaited == aLargeRun && !l.poke() { // the driver may be a launch, which would send only one chunk

@@ -38,6 +38,7 @@ type attention struct {
 
 	leftAt   atomic.Int64 // when a caller left the lanes, if that was noted
 	sleepers atomic.Int32 // how many depend on the background
+	spins    spin.History
 }
 
 // A pass says how a caller is to leave the lanes.
@@ -151,11 +152,11 @@ func (o *Office) arrive(op *Op, lines *lineSet, staying bool) (p pass) {
 }
 
 // poll reports whether the waiter has been told, or else had better park.
-func (s *lineSet) poll(ctx context.Context, w *waiter, ranksPerCore int) bool {
+func (s *lineSet) poll(ctx context.Context, w *waiter, ranksPerCore int, spins *spin.History) bool {
 	if ranksPerCore > maxTurnTakers {
 		return false
 	}
-	spinner := spin.Spinner{Company: spin.Apart}
+	spinner := spin.Spinner{Company: spin.Apart, History: spins}
 	defer spinner.Stop()
 	looks := 1
 	if ranksPerCore > 1 {

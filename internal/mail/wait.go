@@ -114,7 +114,7 @@ func (op *Op) await(staying bool) Result {
 	p := o.arrive(op, &lines, staying)
 	o.unlock()
 
-	if lines.poll(ctx, w, o.ranksPerCore) {
+	if lines.poll(ctx, w, o.ranksPerCore, &o.spins) {
 		o.leave(&lines, p)
 	} else {
 		op.park(ctx, w, &lines, run)

@@ -4,6 +4,9 @@
 // come. It does harm when the poller takes the core, or the Go processor, from whoever would
 // produce that answer. Three rules prevent this: spinners number fewer than GOMAXPROCS, they offer
 // their core to the kernel between polls, and they stand down while the kernel takes up the offer.
+//
+// It also wastes a core when nothing comes soon. So a spinner with a History spins only while recent
+// spins have saved more than they cost, and a CPU quota lowers both their number and what a spin is worth.
 package spin
 
 import (
@@ -61,10 +64,15 @@ const (
 // A Spinner paces one polling loop. The zero value is ready; call Stop when the loop ends.
 type Spinner struct {
 	Company Company
+	// History, if not nil, stops spins that have not been paying.
+	History *History
+	// Speculative says that the wait is for a new request, and not for something that is under way.
+	Speculative bool
 
 	admitted  bool
 	polls     uint          // since there was progress
 	idleSince time.Duration // zero until the first glance at the clock
+	idle      time.Duration // at the latest glance
 }
 
 // Spin follows a poll that found nothing, and reports whether to poll again.
@@ -77,7 +85,7 @@ func (s *Spinner) Spin() bool {
 
 func (s *Spinner) takeTurn() bool {
 	if s.polls > maxTurns || (!s.admitted && !s.admit()) {
-		s.Stop()
+		s.quit()
 		return false
 	}
 	s.share()
@@ -87,20 +95,27 @@ func (s *Spinner) takeTurn() bool {
 
 func (s *Spinner) glance() bool {
 	now := clock.Now()
-	if now < time.Duration(bannedUntil.Load()) || (!s.admitted && !s.admit()) {
-		s.Stop()
+	if !s.goesOn(now) {
+		return false
+	}
+	if s.idle >= eagerness {
+		s.share()
+		s.offerCore(now)
+	}
+	return true
+}
+
+func (s *Spinner) goesOn(now time.Duration) bool {
+	if now < time.Duration(bannedUntil.Load()) || (!s.admitted && !s.admit()) || (s.idleSince == 0 && !s.pays(now)) {
+		s.quit()
 		return false
 	}
 	if s.idleSince == 0 {
 		s.idleSince = now
 	}
-	switch idle := now - s.idleSince; {
-	case idle < eagerness:
-	case idle < patience:
-		s.share()
-		s.offerCore(now)
-	default:
-		s.Stop()
+	if s.idle = now - s.idleSince; s.idle >= patience {
+		s.lost()
+		s.quit()
 		countProcessors()
 		return false
 	}
@@ -146,14 +161,24 @@ func Offer() {
 }
 
 // Progress follows a poll that found work, and renews the spinner's patience.
-func (s *Spinner) Progress() { s.polls, s.idleSince = 0, 0 }
+func (s *Spinner) Progress() {
+	if s.polls != 0 {
+		s.won()
+		s.polls, s.idleSince, s.idle = 0, 0, 0
+	}
+}
 
-// Stop gives up the spinner's place.
+// Stop gives up the spinner's place. A spin that it cuts short counts as having ended in work.
 func (s *Spinner) Stop() {
+	s.Progress()
+	s.quit()
+}
+
+func (s *Spinner) quit() {
 	if s.admitted {
 		spinners.Add(-1)
 	}
-	*s = Spinner{Company: s.Company}
+	s.admitted, s.polls, s.idleSince, s.idle = false, 0, 0, 0
 }
 
 func (s *Spinner) admit() bool {
@@ -165,9 +190,6 @@ func (s *Spinner) admit() bool {
 	}
 	return s.admitted
 }
-
-// countProcessors takes a lock in the scheduler, so it runs only when the caller is about to park.
-func countProcessors() { maxSpinners.Store(int32(runtime.GOMAXPROCS(0) - 1)) }
 
 // Cede lets other goroutines run, if there is no other processor for them to run on.
 func Cede() {

@@ -1,6 +1,7 @@
 package spin
 
 import (
+	"math"
 	"runtime"
 	"testing"
 	"time"
@@ -11,10 +12,8 @@ import (
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
 func TestSpinnersNumberFewerThanProcessors(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
 	for _, processors := range []int{1, 2, 4} {
-		runtime.GOMAXPROCS(processors)
-		countProcessors()
+		withQuota(t, math.Inf(1), processors)
 		bannedUntil.Store(0)
 		crowd, admitted := make([]Spinner, 6), 0
 		for i := range crowd {

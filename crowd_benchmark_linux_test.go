@@ -3,6 +3,7 @@ package ferry_test
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"sync"
 	"testing"
 	"time"
@@ -56,11 +57,12 @@ type turnout struct {
 func dialAtOnce(b *testing.B, owner *hub, config ferry.Config, crowd int) (got turnout) {
 	defer owner.stop()
 	var (
-		dials    sync.WaitGroup
-		mu       sync.Mutex
-		began    time.Time
-		start    = make(chan struct{})
-		failures = make(map[string]int)
+		dials     sync.WaitGroup
+		mu        sync.Mutex
+		began     time.Time
+		start     = make(chan struct{})
+		failures  = make(map[string]int)
+		addresses = regexp.MustCompile(`[0-9.]+:[0-9]+`)
 	)
 	config.Listen = "none"
 	for i := range crowd {
@@ -77,7 +79,7 @@ func dialAtOnce(b *testing.B, owner *hub, config ferry.Config, crowd int) (got t
 			case errors.Is(err, ferry.ErrLimit):
 				got.lastRefused = time.Since(began)
 			default:
-				failures[err.Error()]++
+				failures[addresses.ReplaceAllString(err.Error(), "ADDRESS")]++
 			}
 		})
 	}

@@ -165,29 +165,41 @@ func (a *Agent) acceptLoop(listener net.Listener) {
 	}
 }
 
-func (a *Agent) admit(ctx context.Context, raw net.Conn, caller *fdlimit.Caller, leaveStrangers func(), cancel context.CancelFunc) {
+func (a *Agent) admit(ctx context.Context, raw net.Conn, caller *fdlimit.Caller, leaveStrangers func(passed bool), cancel context.CancelFunc) {
 	defer cancel()
 	defer caller.Leave()
+	caller.Allow(a.strangers.stay, cancel)
 	conn, err := handshake.Accept(ctx, raw, a.policy, a.findKey)
-	leaveStrangers()
+	leaveStrangers(err == nil)
 	switch {
 	case err != nil:
 	case conn.Claim.Kind == handshake.Stream:
 		err = a.handOver(conn)
 	default:
-		// It must not wait here, or in the first lobby, which the streams of earlier joiners have to pass.
-		if leave := a.joiners.enter(cancel); leave == nil {
-			err = conn.Refuse(errs.New(errs.ErrBusy, "%d peers are connecting", a.joiners.places))
-		} else {
-			err = a.answer(ctx, conn, caller)
-			leave()
-		}
+		err = a.answerInTurn(ctx, conn, caller, cancel)
 		conn.Drop()
 	}
 	routine := err == nil || errors.Is(err, io.EOF) || errors.Is(err, errs.ErrBusy) || a.ctx.Err() != nil
 	if !routine || errors.Is(err, errs.ErrDenied) {
 		a.config.Logger.Warn("connection not admitted", "from", raw.RemoteAddr(), "cause", err)
 	}
+}
+
+// answerInTurn has a joiner queue outside the first lobby, which the streams of earlier joiners have to pass. If it were
+// sent away at once, its next call would be in their way too.
+func (a *Agent) answerInTurn(ctx context.Context, conn *handshake.Conn, caller *fdlimit.Caller, turnOut context.CancelFunc) error {
+	caller.Allow(a.config.PeerTimeout, turnOut)
+	deadline, _ := ctx.Deadline()
+	queueing, cancel := context.WithDeadline(ctx, deadline.Add(-a.config.PeerTimeout/4)) // the rest is for the set-up
+	defer cancel()
+	leave := a.joiners.queue(queueing, turnOut)
+	if leave == nil {
+		return conn.Refuse(errs.New(errs.ErrBusy, "%d peers are connecting", a.joiners.places))
+	}
+	caller.Allow(a.joiners.stay, turnOut)
+	err := a.answer(ctx, conn, caller)
+	leave(err == nil)
+	return err
 }
 
 // findKey decides who may come in.

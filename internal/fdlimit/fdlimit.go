@@ -39,6 +39,17 @@ var process struct {
 	reserved  int64 // those that have not
 }
 
+// awaited are the callers that have yet to say what they want.
+var awaited = struct {
+	sync.Mutex
+	callers map[*Caller]stay
+}{callers: make(map[*Caller]stay)}
+
+type stay struct {
+	until   time.Duration
+	turnOut func()
+}
+
 // A Caller is a connection that has been accepted.
 type Caller struct{ reserved bool }
 
@@ -46,6 +57,36 @@ type Caller struct{ reserved bool }
 func Arrive() *Caller {
 	callers.Add(1)
 	return new(Caller)
+}
+
+// Allow gives the caller so long to take its next step. After that, turnOut is called if it keeps others from being accepted.
+func (c *Caller) Allow(span time.Duration, turnOut func()) {
+	awaited.Lock()
+	defer awaited.Unlock()
+	awaited.callers[c] = stay{clock.Now() + span, turnOut}
+}
+
+func (c *Caller) forget() {
+	awaited.Lock()
+	defer awaited.Unlock()
+	delete(awaited.callers, c)
+}
+
+// turnOutOne picks the caller that is most overdue, whichever agent it has called.
+func turnOutOne() {
+	awaited.Lock()
+	defer awaited.Unlock()
+	var worst *Caller
+	due := clock.Now()
+	for c, s := range awaited.callers {
+		if s.until < due {
+			worst, due = c, s.until
+		}
+	}
+	if worst != nil {
+		awaited.callers[worst].turnOut()
+		delete(awaited.callers, worst)
+	}
 }
 
 // Reserve sets descriptors aside for the caller's link. It is ErrLimit if there are too few, or ErrBusy if that will be
@@ -73,6 +114,7 @@ func (c *Caller) Replace() {
 }
 
 func (c *Caller) reserve() {
+	c.forget()
 	c.reserved = true
 	process.reserved++
 	callers.Add(-1)
@@ -81,6 +123,7 @@ func (c *Caller) reserve() {
 // Leave follows the caller's refusal, or the end of its set-up.
 func (c *Caller) Leave() {
 	if !c.reserved {
+		c.forget()
 		callers.Add(-1)
 		return
 	}
@@ -92,12 +135,17 @@ func (c *Caller) Leave() {
 
 // AwaitRoom returns once another connection may be accepted, or ctx ends. Callers wait in the kernel meanwhile.
 func AwaitRoom(ctx context.Context) {
-	for callers.Load() >= fewCallers && isCrowded() && ctx.Err() == nil {
+	for IsCrowded() && ctx.Err() == nil {
+		turnOutOne()
 		clock.Sleep(ctx, time.Millisecond)
 	}
 }
 
-func isCrowded() bool {
+// IsCrowded reports whether no connection may be accepted until a caller has left.
+func IsCrowded() bool {
+	if callers.Load() < fewCallers {
+		return false
+	}
 	process.Lock()
 	defer process.Unlock()
 	room, _ := room()
@@ -122,6 +170,10 @@ func room() (free, limit int64) {
 
 // count returns zero if the system does not say, as in a container without /proc.
 func count(limit int64) int64 {
+	// From Linux 6.2 the directory's size is the count, which saves listing it.
+	if info, err := os.Stat("/proc/self/fd"); err == nil && info.Size() > 0 {
+		return info.Size()
+	}
 	listing, err := os.Open("/dev/fd")
 	if errors.Is(err, syscall.EMFILE) {
 		return limit

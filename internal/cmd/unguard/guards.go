@@ -551,6 +551,14 @@ var guards = []guard{
 		"engine/lobby.go", "< l.stay", "< time.Hour",
 	},
 	{
+		8, "silent callers are turned out near the descriptor limit", engine, "NearTheDescriptorLimit",
+		"fdlimit/fdlimit.go", "if worst != nil {", "if false {",
+	},
+	{
+		8, "the queue for a lobby is bounded", engine, "QueueForALobby",
+		"engine/lobby.go", "> queuedPerPlace*l.places", "< 0",
+	},
+	{
 		8, "events are bounded", engine, "EventsThatNobodyReads",
 		"engine/event.go", "len(j.events) >= limit", "false",
 	},

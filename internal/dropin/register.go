@@ -24,6 +24,7 @@ type ownership struct {
 	share       *engine.Share      // or nil
 	sharedSince uint64             // an edition
 	told        bool               // metadata has had the share's key
+	leanedOn    bool               // it has been found around a view that was being settled
 	retainedAt  *list.Element      // or nil
 	conditions  []region.Condition // of its own registrations
 }

@@ -27,8 +27,10 @@ func (r *registry) settleAround(e *entry, ended *ending) {
 		return
 	}
 	r.dropRetained(e)
-	for _, view := range slices.Collect(r.views.overlapping(e)) {
-		r.settle(view, ended)
+	if e.leanedOn { // or else its views rest on others, and there may be thousands
+		for _, view := range slices.Collect(r.views.overlapping(e)) {
+			r.settle(view, ended)
+		}
 	}
 	r.settle(e, ended)
 }
@@ -39,7 +41,7 @@ func (r *registry) settle(e *entry, ended *ending) {
 	var inherited []region.Condition
 	for outer := range r.inForce.spanning(e.space(), e.Addr, e.end) {
 		if outer != e && outer.source == e.source && e.end > e.Addr {
-			covered, coveredForPeers = true, outer.told && outer.isShared()
+			covered, coveredForPeers, outer.leanedOn = true, outer.told && outer.isShared(), true
 			if inherited == nil {
 				inherited = outer.conditions
 			}

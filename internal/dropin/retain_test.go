@@ -188,3 +188,16 @@ func TestOnlySoManyViewsAreRetained(t *testing.T) {
 		t.Errorf("%d regions are left", a.regions())
 	}
 }
+
+// BenchmarkPassingViews registers prefixes of a pool one at a time, and peers have been told of each.
+func BenchmarkPassingViews(b *testing.B) {
+	a := Closing(b, Must(New(Options{Name: "owner", Networked: true, ListenPort: NoListener, Getenv: environment(), Log: b.Output()})))
+	pool := make([]byte, 1<<16)
+	Check(b, a.Register(Registration{Kind: DRAM, Rows: rowsOf(pool), Backends: ucx}))
+	for size := 0; b.Loop(); size++ {
+		view := rowsOf(pool[:1+size%(len(pool)-1)])
+		Check(b, a.Register(Registration{Kind: DRAM, Rows: view, Backends: ucx}))
+		a.Metadata()
+		Must(a.Deregister(DRAM, view, 0))
+	}
+}

@@ -65,7 +65,8 @@ func (a *Agent) post(e Event, omitted int) {
 
 func (j *journal) take(i int) Event {
 	e := j.events[i]
-	if j.events = slices.Delete(j.events, i, i+1); e.Kind == CopyFailed {
+	copy(j.events[1:], j.events[:i]) // the earlier ones move, since there mostly are none
+	if j.events[0], j.events = (Event{}), j.events[1:]; e.Kind == CopyFailed {
 		e.Peer.failuresQueued--
 	}
 	return e

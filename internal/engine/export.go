@@ -85,9 +85,16 @@ func (a *Agent) offersMappings(l *list.List) bool {
 	return true
 }
 
+func (r *Region) offer(s *Share) {
+	if r.offered == nil {
+		r.offered = make(map[*Share]struct{})
+	}
+	r.offered[s] = struct{}{}
+}
+
 func (r *Region) offersMapping() bool {
-	for s := range r.shares {
-		if s.layout != nil && !s.inner && !s.guard.Barred() {
+	for s := range r.offered {
+		if !s.guard.Barred() {
 			return true
 		}
 	}

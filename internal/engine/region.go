@@ -26,6 +26,7 @@ type Region struct {
 	*region.Region
 	agent     *Agent
 	shares    map[*Share]struct{} // guarded by agent.mu
+	offered   map[*Share]struct{} // those of them that peers may map
 	pins      pin.Set
 	free      func() error
 	closeOnce sync.Once

@@ -128,7 +128,9 @@ func (a *Agent) publish(s *Share) error {
 		if r.shares == nil {
 			r.shares = make(map[*Share]struct{})
 		}
-		r.shares[s] = struct{}{}
+		if r.shares[s] = struct{}{}; s.layout != nil && !s.inner {
+			r.offer(s)
+		}
 	}
 	return nil
 }
@@ -141,7 +143,9 @@ func (a *Agent) withdraw(s *Share) {
 	}
 	delete(a.sharesKeyed, s.grant.Key)
 	for _, bytes := range s.list.Regions() {
-		delete(a.regions[bytes].shares, s)
+		r := a.regions[bytes]
+		delete(r.shares, s)
+		delete(r.offered, s)
 	}
 }
 

@@ -48,7 +48,8 @@ type Config struct {
 	// Transports lists those that may be used. When this agent connects, it tries them in this order.
 	// The default is [Shm], then [TCP].
 	Transports []Transport
-	// PeerTimeout is the silence after which a peer is lost, and it bounds Connect too. The default is
+	// PeerTimeout is the silence after which a peer is lost, and it bounds Connect too. No shorter
+	// pause or outage loses a peer, and a longer one is reported at most 30% later. The default is
 	// 10 seconds, and the least is 10 milliseconds.
 	PeerTimeout time.Duration
 	// Logger hears of peers that come and go, fallbacks and refused connections. The default is silent.

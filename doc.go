@@ -37,7 +37,8 @@
 //  1. Done means done. Success means that every byte is in place at the destination.
 //  2. Returned means released. Once Copy or Wait returns, for any reason, Ferry no longer touches that
 //     request's local memory. A failed remote write may still land until the owner closes the share,
-//     but never over a later copy by the same agent.
+//     but never over a later copy by the same agent. Once the owner has been reported lost, it applies
+//     nothing that was still queued.
 //  3. Closed means closed. Once a share, a region or an agent is closed, no peer's byte lands there,
 //     and no read of it succeeds with bytes from after that moment. Closing needs no help from the peer.
 //  4. Any order of closing is safe.

@@ -7,9 +7,9 @@ type EventKind uint8
 
 // The kinds of event.
 const (
-	// PeerJoined means that there is a new peer, whichever side connected.
+	// PeerJoined means that there is a new peer, whichever side connected, or that a lost one has come back.
 	PeerJoined EventKind = iota + 1
-	// PeerLeft means that the peer has been lost or closed. It is the last event of that peer: no more
+	// PeerLeft means that the peer has been lost or closed. Unless it joins again, no more
 	// of its bytes will land, and all of its notifications have been queued.
 	PeerLeft
 	// CopyFailed means that the peer has started a write to this agent, or a read that was to notify it,

@@ -12,9 +12,11 @@ import (
 // fail. There is one *Peer for each run, whether it comes from [Agent.Connect], [Agent.Peers] or a
 // notification.
 //
-// If a TCP connection breaks, the agent that connected does so again, and the peer and its regions carry
-// on. A run that was under way fails with [ErrPeerLost]. One of which nothing had landed goes on over the
-// new connection, and fails only if that breaks too.
+// If a connection breaks or falls silent, it is made again, and the runs that were under way go on.
+//
+// A peer that is silent for [Config.PeerTimeout] is lost: its runs fail with [ErrPeerLost], and so do new
+// ones. If the same run of it is heard again, it comes back by itself, and its regions and requests work
+// as before. After [Peer.Close] on either side it does not.
 type Peer struct {
 	impl *engine.Peer
 	peerHook
@@ -74,10 +76,11 @@ func (p *Peer) Open(ctx context.Context, share string) (*Region, error) {
 	return &Region{impl}, nil
 }
 
-// Done is closed when the peer is lost or closed.
+// Done is closed when the peer is lost or closed. A peer that has come back has a new channel.
 func (p *Peer) Done() <-chan struct{} { return p.impl.Done() }
 
-// Err returns why Done is closed, as an [ErrPeerLost] or an [ErrClosed]. Until then it is nil.
+// Err returns why Done is closed, as an [ErrPeerLost] or an [ErrClosed]. It is nil until then, and
+// again once the peer has come back.
 func (p *Peer) Err() error {
 	if err := p.impl.Err(); err != nil {
 		return failed(err, "peer %q", p.Name())

@@ -232,7 +232,7 @@ func TestARefusedNotificationIsNotTakenForDeliveredAfterAReset(t *testing.T) {
 	time.Sleep(Pause)
 	forward.Reset(fault.Any)
 	forward.Resume()
-	WantError(t, refused.Wait(), nil)
+	WantError(t, refused.Wait(), ferry.ErrRevoked)
 	p.WantNoNotification()
 }
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -15,14 +16,16 @@ import (
 // maxBreaks is how many links in a row may break under a run that gets no further. Its own chunks may be what the path cannot carry.
 const maxBreaks = 8
 
+var errNoteRefused = errors.New("the peer refused the notification, and its reason was lost with a connection")
+
 // A gap is a part of a run that must be issued again.
 type gap struct{ off, size int64 }
 
 // A tally counts the notes that have started on one channel, in the whole session.
 type tally struct {
 	started uint64
-	// broke is why the latest link did, until the peer's receipts have come on the next.
-	broke error
+	// inDoubt lasts from a link's end until the peer's receipts have come on the next.
+	inDoubt bool
 }
 
 // runs returns every run that is queued or in flight.
@@ -69,7 +72,7 @@ func (p *Peer) interrupt(cause error) {
 
 // forgetLink lets go of a link that has stopped. It lifts the fence too: the peer takes a new link
 // only after it has stopped its end of the old one.
-func (p *Peer) forgetLink(cause error) {
+func (p *Peer) forgetLink() {
 	runs := p.runs()
 	for _, l := range p.link.lanes {
 		for _, s := range &l.slots {
@@ -80,7 +83,7 @@ func (p *Peer) forgetLink(cause error) {
 	}
 	p.link, p.strays, p.oldWrites, p.credit = nil, 0, true, [wire.Channels]credit{}
 	for i := range p.tallies {
-		p.tallies[i].broke = cause
+		p.tallies[i].inDoubt = true
 	}
 	// Notes go back to the front of their queues, so the latest goes first.
 	slices.SortStableFunc(runs, func(r, s *Request) int { return cmp.Compare(s.ordinal, r.ordinal) })
@@ -129,7 +132,7 @@ func (r *Request) inDoubt() bool { return r.ordinal != 0 }
 // receipts are final.
 func (p *Peer) endDoubt(channel uint8, receipts wire.Receipts) {
 	t := &p.tallies[channel]
-	if t.broke == nil {
+	if !t.inDoubt {
 		return
 	}
 	for e := p.notes[channel].First(); e != nil; {
@@ -142,8 +145,12 @@ func (p *Peer) endDoubt(channel uint8, receipts wire.Receipts) {
 			r.dataEntry.Leave()
 			r.noteEntry.Leave()
 			r.finishIfDone()
-		default: // it was refused, and to send it again would put it out of order
-			r.abort(t.broke)
+		default: // to send it again would put it out of order, so only the write that it rode on goes, to fetch the reason
+			r.ordinal, r.noting, r.noteRefused = 0, false, true
+			r.noteEntry.Leave()
+			if r.issued == r.size {
+				r.fail(errNoteRefused)
+			}
 		}
 	}
 	*t = tally{started: receipts.Started}

@@ -47,7 +47,8 @@ type schedule struct {
 	channel   uint8
 	noteEntry queue.Entry[*Request]
 	// ordinal is the note's place among those that have started on its channel, from 1, or else zero.
-	ordinal uint64
+	ordinal     uint64
+	noteRefused bool // on a link that has broken since
 }
 
 // A chunk is a claim to send one frame. It comes with a hold on the request.
@@ -96,7 +97,7 @@ func (p *Peer) enqueue(r *Request, channel uint8, note []byte) *link {
 		p.queueFor(r.bulk).push(r)
 	}
 	r.note, r.hasNote = append(r.note[:0], note...), note != nil
-	r.breaks, r.gaps, r.ordinal, r.staging = 0, nil, 0, 0
+	r.breaks, r.gaps, r.ordinal, r.staging, r.noteRefused = 0, nil, 0, 0, false
 	if r.noting = r.hasNote; r.noting {
 		r.noteSent, r.channel = 0, channel
 		p.notes[channel].Push(&r.noteEntry, r)

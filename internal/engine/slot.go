@@ -92,6 +92,9 @@ func (p *Peer) settle(l *lane, tag uint8, err error) (woke bool) {
 	if r.breaks = 0; s.op != wire.OpNote {
 		r.landed += int64(s.size)
 	}
+	if r.noteRefused && r.landed == r.size {
+		return r.fail(errNoteRefused)
+	}
 	if r.noting && r.landed == r.size {
 		l.link.lanes[0].kick()
 	}

@@ -88,7 +88,7 @@ func (p *Peer) retire(k *link) {
 	k.close()
 
 	p.mu.Lock()
-	p.forgetLink(lost)
+	p.forgetLink()
 	p.startRedialing()
 	p.mu.Unlock()
 	close(k.retired)

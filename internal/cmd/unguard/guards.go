@@ -324,7 +324,7 @@ var guards = []guard{
 		"engine/session.go", "p.link.revoke()", "",
 	},
 	{
-		2, "nor does one in a socket", root, "AWriteThatWasHeldUp",
+		2, "a write in a socket does not land after the loss", root, "AWriteThatWasHeldUp",
 		"engine/writelease.go", "case k.Resumable && ", "case false && ",
 	},
 	{
@@ -334,14 +334,6 @@ var guards = []guard{
 	{
 		5, "a large message goes on from where it had landed", groups, "ReductionsAndStoredMessages",
 		"mail/resume.go", "op.moved = m.Size", "",
-	},
-	{
-		6, "a silent connection is replaced", root, "ASilentConnection",
-		"engine/watchdog.go", "l.silence += elapsed", "",
-	},
-	{
-		8, "a peer that was closed does not come back", root, "APeerThatWasClosedWhileItWasLost",
-		"engine/join.go", ", join.Returning && p == nil && !welcome", "",
 	},
 	{
 		5, "no note is delivered with a spoiled write", suite, "AFaultFailsOnlyItsOwnCopy/tcp",
@@ -428,6 +420,10 @@ var guards = []guard{
 	{
 		6, "a stripe that rests hands its runs on", engine, "AStripeThatRests",
 		"engine/slot.go", "l.spare && r.issued < r.size", "false",
+	},
+	{
+		6, "a silent connection is replaced", root, "ASilentConnection",
+		"engine/watchdog.go", "l.silence += elapsed", "",
 	},
 	{
 		7, "NewAgent closes its port", root, "EverySystemCall",
@@ -598,6 +594,10 @@ var guards = []guard{
 	{
 		8, "leases on mappings are bounded", memfds, "ReadersLeaveTheOwner",
 		"lease/lessor.go", " || !chargeCaller()", "",
+	},
+	{
+		8, "a peer that was closed does not come back", root, "APeerThatWasClosedWhileItWasLost",
+		"engine/join.go", ", join.Returning && p == nil && !welcome", "",
 	},
 	{
 		9, "the dialer keeps the reason", root, "Containers/port_alone",

@@ -16,6 +16,15 @@ import (
 
 var impatient = ferry.Config{PeerTimeout: time.Second}
 
+// newPatientlyOwnedPair has an impatient initiator, and an owner that never gives up.
+func newPatientlyOwnedPair(t *testing.T) (*conformance.Pair, *fault.Proxy) {
+	owner := newAgent(t, "owner", ferry.Config{PeerTimeout: time.Hour, Transports: tcpOnly().Transports})
+	forward := newProxy(t, owner.Addr())
+	p := conformance.Connect(t, newAgent(t, "initiator", impatient), forward.Reroute(owner.Ticket()))
+	p.Owner = owner
+	return p, forward
+}
+
 func TestASilentConnectionIsReplacedAndItsCopiesFinish(t *testing.T) {
 	if !Aside(t) {
 		return
@@ -65,10 +74,7 @@ func TestAWriteThatWasHeldUpOnTheWayDoesNotLandAfterTheLoss(t *testing.T) {
 	if !Aside(t) {
 		return
 	}
-	owner := newAgent(t, "owner", ferry.Config{PeerTimeout: time.Hour, Transports: tcpOnly().Transports})
-	forward := newProxy(t, owner.Addr())
-	p := conformance.Connect(t, newAgent(t, "initiator", impatient), forward.Reroute(owner.Ticket()))
-	p.Owner = owner
+	p, forward := newPatientlyOwnedPair(t)
 	theirs := make([]byte, stalledSize)
 	remote, local := p.Remote(theirs), p.Local(Filled(1, stalledSize))
 	forward.StallAfter(0)
@@ -107,4 +113,36 @@ func TestAPeerThatWasClosedWhileItWasLostDoesNotComeBack(t *testing.T) {
 			Check(t, Must(p.Initiator.Connect(p.Ctx, forward.Reroute(p.Owner.Ticket()))).Notify(p.Ctx, nil))
 		})
 	}
+}
+
+// The owner would wait for an hour for the rest of that handshake.
+func TestAHandshakeThatFallsSilentDoesNotHoldUpTheNext(t *testing.T) {
+	if !Aside(t) {
+		return
+	}
+	p, forward := newPatientlyOwnedPair(t)
+	lost := p.Peer.Done()
+	for _, message := range []string{`"session"`, `"transport"`} {
+		forward.HoldAt(message)
+		forward.Reset(fault.Any)
+		Check(t, p.Peer.Notify(p.Ctx, nil))
+	}
+	WantPending(t, lost, "the peer's loss")
+}
+
+func TestALateRequestToComeBackDoesNotEndTheNewSession(t *testing.T) {
+	if !Aside(t) {
+		return
+	}
+	p, forward := newPatientlyOwnedPair(t)
+	forward.StallAfter(0)
+	forward.HoldAt(`"returning"`)
+	Await(t, p.Peer.Done(), "the peer to be lost")
+	forward.StallAfter(-1)
+	Eventually(t, "the peer to come back", func() bool { return p.Peer.Err() == nil })
+	lost := p.Peer.Done()
+	forward.Resume()
+	time.Sleep(Pause)
+	Check(t, p.Peer.Notify(p.Ctx, nil))
+	WantPending(t, lost, "the peer's loss")
 }

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/fault"
 	. "github.com/ferry-xfer/ferry/internal/testkit"
 )
@@ -85,7 +86,7 @@ func TestReductionsAndStoredMessagesSurviveResets(t *testing.T) {
 	ranks, proxies := overTCP.joinByProxies(t, 3)
 	var resets atomic.Int32
 	for _, forward := range proxies {
-		keepResetting(forward, 600<<10, 2<<20, &resets)
+		keepResetting(forward, 1200<<10, 2<<20, &resets)
 	}
 	run(t, ranks, func(ctx context.Context, g *Group) error {
 		const count = 1 << 19
@@ -107,4 +108,13 @@ func TestReductionsAndStoredMessagesSurviveResets(t *testing.T) {
 	if WantBytes(t, got, Noise(1, len(got))); resets.Load() < 10 {
 		t.Fatalf("there were only %d resets", resets.Load())
 	}
+}
+
+func TestAMessageIsNotTriedForEverOnLinksThatKeepBreaking(t *testing.T) {
+	ranks, proxies := overTCP.joinByProxies(t, 2)
+	var resets atomic.Int32
+	for _, forward := range proxies {
+		keepResetting(forward, 12<<10, 13<<10, &resets)
+	}
+	WantError(t, ranks[0].Send(Context(t), 1, 0, Slice(make([]byte, 32<<10))), ferry.ErrPeerLost)
 }

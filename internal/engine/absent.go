@@ -84,14 +84,17 @@ func (p *Peer) isFinal() bool {
 	return p.final || p.tenant != nil || p.isSelf()
 }
 
-// absenceOf returns how long ago a run was lost, if it is welcome back.
-func (a *Agent) absenceOf(run wire.RunID) (_ time.Duration, welcome bool) {
+// absentee returns the lost peer for a run, or nil.
+func (a *Agent) absentee(run wire.RunID) *Peer {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if p := a.absent.byRun[run]; p != nil {
-		return clock.Now() - p.absence.since, true
-	}
-	return 0, false
+	return a.absent.byRun[run]
+}
+
+func (p *Peer) hasJustLeft() bool {
+	p.agent.mu.Lock()
+	defer p.agent.mu.Unlock()
+	return clock.Now()-p.absence.since < minAbsence
 }
 
 // search dials a lost peer until it is back or is known to have gone. If only its address has gone, as that of a port

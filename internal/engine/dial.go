@@ -76,18 +76,7 @@ func (found pickup) drop() {
 }
 
 // call tries one address or, after the last, the agent's socket in the socket directory.
-//
-// A hurried call gives up early on packets that get no answer. TCP would send them again too late to save the session.
 func (a *Agent) call(ctx context.Context, t *target, way int, former *Peer, hurried bool) (found pickup, err error) {
-	var dialer clofork.Dialer
-	if hurried {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithCancel(ctx) // the connection lasts as long as this, which its parent ends
-		defer time.AfterFunc(max(a.pace()/4, time.Second), cancel).Stop()
-		if way < len(t.addresses) && ipOf(t.addresses[way]).IsValid() { // a name's lookup may be slow
-			dialer.Timeout = max(a.pace()/ticksPerTimeout, 20*time.Millisecond)
-		}
-	}
 	found.at = &target{addresses: t.addresses, credential: t.credential, run: t.run, proven: true, unrouted: way == len(t.addresses)}
 	if found.at.unrouted {
 		var raw net.Conn
@@ -96,7 +85,7 @@ func (a *Agent) call(ctx context.Context, t *target, way int, former *Peer, hurr
 		}
 	} else {
 		found.at.addresses = slices.Concat(t.addresses[way:way+1], t.addresses[:way], t.addresses[way+1:])
-		found.conn, err = a.open(ctx, dialer, t.addresses[way], t.addresses[way], t.credential)
+		found.conn, err = a.open(ctx, t.addresses[way], t.addresses[way], t.credential, hurried)
 	}
 	if err == nil {
 		found.id, err = found.conn.Identify()
@@ -111,11 +100,29 @@ func (a *Agent) call(ctx context.Context, t *target, way int, former *Peer, hurr
 }
 
 // open returns a connection to address that has been admitted. TLS expects the certificate of the host in name.
-func (a *Agent) open(ctx context.Context, dialer clofork.Dialer, address, name string, credential handshake.Credential) (*handshake.Conn, error) {
-	dialer.KeepAlive = -1
-	raw, err := dialer.DialContext(ctx, "tcp", address)
-	if err != nil {
-		return nil, err
+//
+// In a hurry it starts another connection each tick until one is answered. After an outage, TCP would send its own next
+// SYN too late to save a session.
+func (a *Agent) open(ctx context.Context, address, name string, credential handshake.Credential, hurried bool) (*handshake.Conn, error) {
+	type answer struct {
+		raw net.Conn
+		err error
 	}
-	return handshake.Dial(ctx, raw, a.policy.ForAddress(name), credential)
+	connect := func(ctx context.Context, _ int) (answer, error) {
+		raw, err := clofork.Dialer{KeepAlive: -1}.DialContext(ctx, "tcp", address)
+		return answer{raw, err}, nil
+	}
+	tries := 1
+	if hurried {
+		tries = ticksPerTimeout
+	}
+	first, release, _ := crew.First(ctx, tries, func(int) time.Duration { return a.pace() / ticksPerTimeout }, connect, func(late answer) {
+		if late.err == nil {
+			_ = late.raw.Close()
+		}
+	})
+	if release(); first.err != nil {
+		return nil, first.err
+	}
+	return handshake.Dial(ctx, first.raw, a.policy.ForAddress(name), credential)
 }

@@ -26,14 +26,17 @@ var (
 
 // A turn is the right to set up a link with one run. Both agents hold theirs throughout a set-up.
 type turn struct {
-	dialing bool
-	over    chan struct{}
+	over   chan struct{}
+	cancel context.CancelFunc // nil for a dialer's
 }
 
 // takeTurn waits for the turn. When two agents dial each other, each holds the turn that the other
 // needs, and the one with the lower run ID ends the deadlock by making the other yield.
-func (a *Agent) takeTurn(ctx context.Context, run wire.RunID, dialing bool) (release func(), err error) {
-	mine := &turn{dialing, make(chan struct{})}
+//
+// An acceptor passes what cancels its set-up. The next call from that run does so, since its dialer has given the last one up.
+func (a *Agent) takeTurn(ctx context.Context, run wire.RunID, cancel context.CancelFunc) (release func(), err error) {
+	dialing := cancel == nil
+	mine := &turn{make(chan struct{}), cancel}
 	for {
 		a.mu.Lock()
 		held := a.turns[run]
@@ -49,7 +52,9 @@ func (a *Agent) takeTurn(ctx context.Context, run wire.RunID, dialing bool) (rel
 				a.mu.Unlock()
 				close(mine.over)
 			}, nil
-		case held.dialing && !dialing && bytes.Compare(a.self.Run[:], run[:]) < 0:
+		case held.cancel != nil && !dialing:
+			held.cancel()
+		case held.cancel == nil && !dialing && bytes.Compare(a.self.Run[:], run[:]) < 0:
 			return nil, errYielded
 		}
 		if err := await(ctx, held.over); err != nil {
@@ -93,7 +98,7 @@ func (a *Agent) standing(ctx context.Context, id handshake.Identity) (p *Peer, l
 
 // join is the dialer's half, on a connection whose acceptor has named itself.
 func (a *Agent) join(ctx context.Context, conn *handshake.Conn, id handshake.Identity, t *target, former *Peer) (*Peer, error) {
-	release, err := a.takeTurn(ctx, id.Run, true)
+	release, err := a.takeTurn(ctx, id.Run, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -111,10 +116,12 @@ func (a *Agent) join(ctx context.Context, conn *handshake.Conn, id handshake.Ide
 	}
 
 	var s *session
-	join := wire.Join{Linked: linked, Returning: p == nil && former != nil && former.epoch.Load() > 0}
+	join := wire.Join{Linked: linked}
 	if p != nil {
 		s = p.session.Load()
 		join.Session = s.id
+	} else if former != nil {
+		join.Returning = former.lastSessionID
 	}
 	joined, err := a.askToJoin(conn, join)
 	if errors.Is(err, errSessionGone) && p != nil {
@@ -124,7 +131,7 @@ func (a *Agent) join(ctx context.Context, conn *handshake.Conn, id handshake.Ide
 		return nil, err
 	}
 	if !linked {
-		r, err := a.proposeTransports(ctx, conn, t.addresses[0], joined, cmp.Or(p, former))
+		r, err := a.proposeTransports(ctx, conn, t.addresses[0], joined, cmp.Or(p, a.absentee(id.Run)))
 		switch {
 		case err != nil && p != nil && !errors.Is(err, errNoTransport):
 			return nil, errors.Join(errNotResumed, err) // the other side may have closed the session just now
@@ -154,16 +161,18 @@ func (a *Agent) askToJoin(conn *handshake.Conn, join wire.Join) (joined wire.Joi
 		return joined, err
 	case joined.Retry:
 		return joined, errYielded
-	case joined.Gone && join.Returning:
+	case joined.Gone && join.Returning != "":
 		return joined, errUnwelcome
 	case joined.Gone:
 		return joined, errSessionGone
+	case joined.Session == "" || (join.Session != "" && joined.Session != join.Session):
+		return joined, wire.Violation("the answer is not for the session that was asked for")
 	}
 	return joined, nil
 }
 
 // answer is the acceptor's half.
-func (a *Agent) answer(ctx context.Context, conn *handshake.Conn, caller *fdlimit.Caller) error {
+func (a *Agent) answer(ctx context.Context, cancel context.CancelFunc, conn *handshake.Conn, caller *fdlimit.Caller) error {
 	if err := conn.Introduce(a.self); err != nil {
 		return err
 	}
@@ -175,7 +184,7 @@ func (a *Agent) answer(ctx context.Context, conn *handshake.Conn, caller *fdlimi
 	if err != nil {
 		return err
 	}
-	release, err := a.takeTurn(ctx, id.Run, false)
+	release, err := a.takeTurn(ctx, id.Run, cancel)
 	if errors.Is(err, errYielded) {
 		return wire.Send(conn, wire.Joined{Retry: true})
 	} else if err != nil {
@@ -191,19 +200,22 @@ func (a *Agent) answer(ctx context.Context, conn *handshake.Conn, caller *fdlimi
 	if p != nil && p.session.Load().id != "" {
 		s = p.session.Load()
 	}
-	absence, welcome := a.absenceOf(id.Run)
+	var former *Peer // if the dialer is returning
+	if join.Returning != "" {
+		former = cmp.Or(p, a.absentee(id.Run))
+	}
 	switch resuming, limits := join.Session != "", a.config.Limits; {
-	case resuming && (s == nil || s.id != join.Session), join.Returning && p == nil && !welcome:
+	case resuming && (s == nil || s.id != join.Session), join.Returning != "" && former == nil:
 		return wire.Send(conn, wire.Joined{Gone: true})
 	case resuming && join.Linked:
 		return wire.Send(conn, wire.Joined{Session: s.id})
 	case resuming:
 		caller.Replace()
 		return a.acceptTransport(ctx, conn, s.id, func(r route) error { return p.relink(ctx, s, r) })
-	case join.Returning && s != nil:
+	case s != nil && s.id == join.Returning:
 		p.loseSession(s, errGivenUp)
 		return wire.Send(conn, wire.Joined{Retry: true})
-	case join.Returning && welcome && absence < minAbsence:
+	case p == nil && former != nil && former.hasJustLeft():
 		return wire.Send(conn, wire.Joined{Retry: true})
 	case a.unread() > limits.Unread:
 		return conn.Refuse(errs.New(errs.ErrLimit, "the agent has over %d bytes of unread notifications", limits.Unread))
@@ -222,7 +234,7 @@ func (a *Agent) answer(ctx context.Context, conn *handshake.Conn, caller *fdlimi
 				return err
 			}
 		}
-		p, err := a.addPeer(id, session, r, nil)
+		p, err := a.addPeer(id, session, r, former)
 		if err == nil {
 			p.mu.Lock()
 			p.calledFrom = ipOf(conn.RemoteAddr().String())

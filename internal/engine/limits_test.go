@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/clofork"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/list"
@@ -63,7 +62,7 @@ func TestSilentCallersCannotLockAPeerOut(t *testing.T) {
 	}
 	var joiners, strangers []<-chan error
 	for range places {
-		conn := Must(dialer.open(t.Context(), clofork.Dialer{}, owner.Addr(), "", handshake.Credential{Kind: handshake.Ticket, Key: owner.ticket.Key[:]}))
+		conn := Must(dialer.open(t.Context(), owner.Addr(), "", handshake.Credential{Kind: handshake.Ticket, Key: owner.ticket.Key[:]}, false))
 		Must(conn.Identify())
 		joiners = append(joiners, Begin(func() error { return ErrOf(io.ReadAll(conn)) }))
 	}

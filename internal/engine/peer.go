@@ -22,6 +22,8 @@ type Peer struct {
 	// session is the latest. It is replaced under both the agent's lock and the peer's, once the one before has gone.
 	session atomic.Pointer[session]
 	absence absence
+	// lastSessionID is that of the latest session that had a link. It is guarded by the turn for its run.
+	lastSessionID string
 
 	pulls   chan struct{} // has a value for each that is asked of it
 	imports imports

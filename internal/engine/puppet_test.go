@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/clofork"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/list"
@@ -90,7 +89,7 @@ type puppet struct {
 // approach goes as far as the owner's offer of a transport.
 func (s *scene) approach(t *testing.T) *puppet {
 	a := newAgent(t)
-	conn := Must(a.open(Context(t), clofork.Dialer{}, s.Addr(), s.Addr(), handshake.Credential{Kind: handshake.Ticket, Key: s.ticket.Key[:]}))
+	conn := Must(a.open(Context(t), s.Addr(), s.Addr(), handshake.Credential{Kind: handshake.Ticket, Key: s.ticket.Key[:]}, false))
 	t.Cleanup(conn.Drop)
 	Must(conn.Identify())
 	Must(a.askToJoin(conn, wire.Join{}))

@@ -30,13 +30,17 @@ func (p *Peer) needsLink() bool { return p.err == nil && (p.link == nil || p.lin
 func (p *Peer) redial(s *session) {
 	timeout := p.agent.pace()
 	longestPause := min(maxRedialPause, timeout/ticksPerTimeout)
-	pause := firstRedialPause
+	// An attempt that is stuck on one bad connection must leave time for another. But the path may only be slow.
+	pause, allowed := firstRedialPause, timeout/4
 	if !p.target().proven {
 		clock.Sleep(s.ctx, longestPause) // the side that has dialed before goes first
 	}
 	for ; p.keepsDialing(s); pause = min(2*pause, longestPause) {
-		ctx, cancel := context.WithTimeout(s.ctx, timeout)
+		ctx, cancel := context.WithTimeout(s.ctx, allowed)
 		_, err := p.agent.dial(ctx, p.target(), p)
+		if deadline, _ := ctx.Deadline(); !time.Now().Before(deadline) {
+			allowed = min(2*allowed, timeout)
+		}
 		cancel()
 		p.mu.Lock()
 		if errors.Is(err, errRunGone) && p.link == nil {

@@ -13,8 +13,8 @@ import (
 // The chunks that were in flight are sent again. Bytes can be sent twice, but a note cannot, nor the bytes that it
 // vouches for: a run whose note has left is in doubt until the peer says which notes it has delivered.
 
-// maxBreaks is how many links in a row may break under a run that gets no further. Its own chunks may be what the path cannot carry.
-const maxBreaks = 8
+// MaxBreaks is how many links in a row may break under a run that gets no further. Its own chunks may be what the path cannot carry.
+const MaxBreaks = 8
 
 var errNoteRefused = errors.New("the peer refused the notification, and its reason was lost with a connection")
 
@@ -64,7 +64,7 @@ func (p *Peer) interrupt(cause error) {
 		if r.inFlight == 0 {
 			continue
 		}
-		if r.breaks++; r.breaks == maxBreaks {
+		if r.breaks++; r.breaks == MaxBreaks {
 			r.abort(cause)
 		}
 	}

@@ -82,7 +82,9 @@ func (a *Agent) peerFor(id handshake.Identity) (*Peer, error) {
 		return nil, errAgentClosed
 	}
 	p := a.absent.byRun[id.Run]
-	if p != nil {
+	if p != nil && p.Name() != id.Name && p.epoch.Load() > 0 { // it has given its name itself
+		return nil, errs.New(errs.ErrDenied, "that run is named %q", p.Name())
+	} else if p != nil {
 		a.absent.remove(p)
 	}
 	if p == nil || p.Name() != id.Name || !p.reopen() {
@@ -127,7 +129,7 @@ func (p *Peer) begin(s *session, id handshake.Identity, sessionID string, r rout
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if s.ctx.Err() == nil {
-		p.id.PeerTimeout, s.id = id.PeerTimeout, sessionID
+		p.id.PeerTimeout, s.id, p.lastSessionID = id.PeerTimeout, sessionID, sessionID
 		p.startWatchdog(s)
 	}
 	return p.attach(s, r)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net"
 
-	"github.com/ferry-xfer/ferry/internal/clofork"
 	"github.com/ferry-xfer/ferry/internal/errs"
 	"github.com/ferry-xfer/ferry/internal/handshake"
 	"github.com/ferry-xfer/ferry/internal/socketdir"
@@ -84,7 +83,7 @@ func (s *setup) DialStream(ctx context.Context) (net.Conn, error) {
 	if s.address == nil {
 		return nil, errors.New("the peer's port cannot be reached, only its socket in Config.SocketDir")
 	}
-	conn, err := s.agent.open(ctx, clofork.Dialer{}, s.address.String(), s.name, s.credential())
+	conn, err := s.agent.open(ctx, s.address.String(), s.name, s.credential(), false)
 	if err != nil {
 		return nil, err
 	}

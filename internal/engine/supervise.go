@@ -71,7 +71,7 @@ func (p *Peer) retire(k *link) {
 	case errors.Is(k.cause, errs.ErrProtocol):
 		p.end(lost)
 	// A tenant's frame that has faulted would do so again.
-	case !k.Resumable, errors.Is(k.cause, syscall.EFAULT), errors.Is(k.cause, transport.ErrSpoiled):
+	case !k.Resumable, errors.Is(k.cause, syscall.EFAULT), errors.Is(k.cause, transport.ErrSpoiled), errors.Is(k.cause, ErrStuck):
 		p.lose(lost)
 	}
 	p.mu.Lock()

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/card"
@@ -12,6 +13,9 @@ import (
 
 // lingerDelay bounds how long a lane goes unwatched after a poller has left it awake.
 const lingerDelay = time.Millisecond
+
+// ErrStuck is for a tenant whose frames have got no further on MaxBreaks links.
+var ErrStuck = errors.New("it keeps breaking before anything more has arrived")
 
 // A Tenant runs a protocol of its own on a peer's first lane, in frames of wire.OpMail. The engine still
 // connects, watches and drives the lane. It cannot tell what a tenant's frames did, so the tenant must make up for
@@ -80,8 +84,8 @@ func (n *Line) Send(head []byte, body [][]byte, size int) error {
 	return (*lane)(n).sendOrEnd(head, body, size)
 }
 
-// Break is for a frame that has faulted before Send.
-func (n *Line) Break(fault error) { (*lane)(n).end(fault) }
+// Break loses the peer, for a frame that has faulted before Send, or for ErrStuck.
+func (n *Line) Break(cause error) { (*lane)(n).end(cause) }
 
 // Woke tells the driver that a parked goroutine has been woken.
 func (n *Line) Woke() { n.woke = true }

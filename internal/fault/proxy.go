@@ -37,6 +37,7 @@ type Proxy struct {
 	passed  int
 	// whenSpent runs once the budget is gone. Without it the connections stall.
 	whenSpent func()
+	trap      []byte // or nil
 }
 
 // A flow is one forwarded connection.
@@ -156,6 +157,9 @@ func (p *Proxy) awaitRelease(f *flow) {
 func (p *Proxy) admit(f *flow, side int, data []byte) (part []byte, delay time.Duration, then func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.trap != nil && bytes.Contains(data, p.trap) {
+		p.trap, f.held = nil, true
+	}
 	for (p.budget == 0 || f.held) && !f.ended {
 		f.waiting[side] = true
 		p.changed.Wait()
@@ -200,6 +204,13 @@ func (p *Proxy) Delay(connection int, d time.Duration) {
 
 // Hold passes nothing on a connection, not even its end, until Release or Resume.
 func (p *Proxy) Hold(connection int) { p.change(connection, func(f *flow) { f.held = true }) }
+
+// HoldAt is Hold for the next connection on which text is about to pass.
+func (p *Proxy) HoldAt(text string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.trap = []byte(text)
+}
 
 // Release undoes Hold.
 func (p *Proxy) Release(connection int) { p.change(connection, func(f *flow) { f.held = false }) }

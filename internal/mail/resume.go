@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 
+	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/internal/memcopy"
 	"github.com/ferry-xfer/ferry/internal/staging"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -35,6 +36,16 @@ type resumer struct {
 	stage    resumeStage
 	opening  []wire.Mail // what has yet to be said on the new link
 	replayed int         // the bytes of unseen that have been sent on it
+
+	// breaks counts the links since the other rank last reported another place, or lacked nothing.
+	breaks          int
+	place, reported place
+}
+
+// A place is how far the other rank says that it has come, as a link begins.
+type place struct {
+	seen   uint32
+	landed int64 // summed over the large messages that lack bytes which were sent, plus one for each
 }
 
 type resumeStage uint8
@@ -48,6 +59,7 @@ const (
 // beginResume is part of moving in for any link but the first.
 func (r *route) beginResume() {
 	r.stage, r.opening, r.replayed = awaiting, r.opening[:0], 0
+	r.breaks, r.reported = r.breaks+1, place{}
 	for id, op := range r.accepted {
 		r.opening = append(r.opening, wire.Mail{Kind: wire.MailRewind, ID: id, Size: op.moved})
 	}
@@ -63,6 +75,8 @@ func (r *resumer) isResuming() bool { return r.stage != current || len(r.opening
 // transmitResume sends one frame, if there is room.
 func (r *route) transmitResume() {
 	switch rest := r.unseen.Bytes()[r.replayed:]; {
+	case r.breaks > engine.MaxBreaks:
+		r.line.Break(engine.ErrStuck)
 	case len(r.opening) > 0:
 		if m := &r.opening[0]; r.line.HasRoom(0) {
 			_ = r.line.Send(m.Append(r.line.NewHead(m.Header())), nil, 0)
@@ -86,11 +100,15 @@ func (r *route) receiveResume(m *wire.Mail) error {
 	case r.stage != awaiting:
 		return wire.Violation("mail of kind %d on a link that has not just replaced another", m.Kind)
 	case m.Kind == wire.MailResume:
-		r.stage = replaying
+		r.stage, r.reported.seen = replaying, m.Seen
+		if r.reported != r.place || (r.reported.landed == 0 && r.unseen.Len() == 0) {
+			r.breaks, r.place = 0, r.reported
+		}
 	case op == nil: // it has been withdrawn
 	case m.Size > op.moved:
 		return wire.Violation("a rewind to %d, when %d bytes have gone", m.Size, op.moved)
-	default:
+	case m.Size < op.moved:
+		r.reported.landed += m.Size + 1
 		op.moved = m.Size
 		op.proceed()
 	}

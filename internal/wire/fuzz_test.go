@@ -69,7 +69,7 @@ func FuzzSetUpMessage(f *testing.F) {
 		Hello{"stream", "S", key, key},
 		Welcome{key},
 		Identity{"name", 1e9, key, key},
-		Join{"S", true, true},
+		Join{"S", true, "R"},
 		Joined{true, true, "S", []string{"shm", "tcp"}},
 		Try{"tcp", "why"},
 		Offer{"3", "S"},

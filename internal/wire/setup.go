@@ -79,8 +79,8 @@ type (
 	Join struct {
 		Session string `json:"session,omitempty"`
 		Linked  bool   `json:"linked,omitempty"` // the dialer has a link, and only asks if the session stands
-		// Returning asks for a new session only if the acceptor has lost the dialer too, and has not closed it.
-		Returning bool `json:"returning,omitempty"`
+		// Returning is a session that the dialer has lost. It then wants a new one only if the acceptor has not closed the peer.
+		Returning string `json:"returning,omitempty"`
 	}
 	// Joined answers Join.
 	Joined struct {

@@ -386,7 +386,7 @@ var guards = []guard{
 	},
 	{
 		6, "a run outlives only so many links", root, "ARunIsNotTriedForEver",
-		"engine/resume.go", "r.breaks == maxBreaks", "false",
+		"engine/resume.go", "r.breaks == MaxBreaks", "false",
 	},
 	{
 		6, "a full queue does not leave a run in doubt", root, "ARunInDoubtEnds",
@@ -597,7 +597,7 @@ var guards = []guard{
 	},
 	{
 		8, "a peer that was closed does not come back", root, "APeerThatWasClosedWhileItWasLost",
-		"engine/join.go", ", join.Returning && p == nil && !welcome", "",
+		"engine/join.go", ", join.Returning != \"\" && former == nil", "",
 	},
 	{
 		9, "the dialer keeps the reason", root, "Containers/port_alone",

@@ -1,0 +1,27 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"net"
+	"testing"
+
+	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/handshake"
+	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+func TestAnAcceptorThatNamesNoSessionIsRefused(t *testing.T) {
+	dialer, rogue := newAgent(t), newAgent(t)
+	listener := Closing(t, Must(net.Listen("tcp", "127.0.0.1:0")))
+	answered := Begin(func() error {
+		conn := Must(handshake.Accept(context.Background(), Must(listener.Accept()), rogue.policy, rogue.findKey))
+		defer conn.Drop()
+		return errors.Join(conn.Introduce(rogue.self), ErrOf(conn.Identify()), ErrOf(wire.Receive[wire.Join](conn)), wire.Send(conn, wire.Joined{}))
+	})
+	at := Must(dialer.parseTarget(rogue.Ticket()))
+	at.addresses = []string{listener.Addr().String()}
+	WantError(t, ErrOf(dialer.connect(Context(t), at)), errs.ErrProtocol, "not for the session")
+	Check(t, <-answered)
+}

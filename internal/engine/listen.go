@@ -197,7 +197,7 @@ func (a *Agent) answerInTurn(ctx context.Context, conn *handshake.Conn, caller *
 		return conn.Refuse(errs.New(errs.ErrBusy, "%d peers are connecting", a.joiners.places))
 	}
 	caller.Allow(a.joiners.stay, turnOut)
-	err := a.answer(ctx, cancel, conn, caller)
+	err := a.answer(ctx, turnOut, conn, caller)
 	leave(err == nil)
 	return err
 }

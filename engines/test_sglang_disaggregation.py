@@ -159,6 +159,37 @@ def test_aborts(pair, alone):
     serve(*pair, alone, 2)
 
 
+@both_transports
+def test_decoder_stalls(pair, alone):
+    prefill, decode = pair
+    serve(*pair, alone, 1)  # so that the two are connected
+    request = Request(*pair).send(decode)
+    await_waiting(decode, 1)
+    with decode.process.stalled():
+        batches = prefill.process.log.count("Prefill batch")
+        request.send(prefill)
+        wait_until("a chunk is on its way", lambda: prefill.process.log.count("Prefill batch") > batches)
+    check(request.reply(decode), request, alone)
+    assert request.reply(prefill)
+    serve(*pair, alone, 1)
+
+
+@both_transports
+def test_prefill_server_stalls(pair, alone):
+    prefill, decode = pair
+    serve(*pair, alone, 1)
+    request = Request(*pair).send(decode)
+    await_waiting(decode, 1)
+    with prefill.process.stalled():
+        request.send(prefill)
+    # The decoder gives this request up once two of its own health checks have failed, on NIXL too. It loses no other.
+    if answer := request.reply(decode):
+        check(answer, request, alone)
+    request.reply(prefill)
+    await_empty(*pair)
+    serve(*pair, alone, 1)
+
+
 def kill_under_load(victim, prefill, decode):
     """Returns the requests that were under way, and one that only the decoder has been sent."""
     *sent, unsent = [Request(prefill, decode).send(decode) for _ in range(5)]

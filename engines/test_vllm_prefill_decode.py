@@ -100,6 +100,14 @@ def test_aborts_give_the_blocks_back(pair):
     pair.check_requests(1)
 
 
+@pytest.mark.parametrize("pair", ["pull-shm", "pull-tcp"], indirect=True)
+def test_the_prefill_server_stalls_while_idle(pair):
+    pair.check_requests(1)  # so that the two are connected
+    with pair.prefill.process.stalled():
+        pass
+    pair.check_requests(1)
+
+
 def test_the_prefill_server_is_killed_and_restarted(pair):
     pair.check_requests(1)  # so that the two are connected
     secret = next(pair.secrets)

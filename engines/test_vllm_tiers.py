@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import start_s3
+from harness import STALL, start_s3
 from vllm_servers import BLOCK_BYTES, BLOCK_TOKENS, CPU, SECRETS, Server, carried_by, hosts_for, question, tokens
 
 PROGRAMS = Path(__file__).parent / "vllm_programs"
@@ -65,6 +65,14 @@ def test_p2p_tier_settles_a_write_that_the_peer_refused(environment, host):
     assert writes["before"] == {"state": "done", "landed": 1}
     # NVIDIA's NIXL refuses nothing.
     assert writes["after"] == ({"state": "failed", "landed": 0} if vllm.ferry else {"state": "done", "landed": 1})
+
+
+def test_p2p_tier_completes_a_write_to_a_receiver_that_stalls(environment, host):
+    vllm = environment("vllm")
+    output = host.run("stalled-write", [vllm.python, PROGRAMS / "stalled_write.py", STALL], CPU)
+    vllm.check_library(output)
+    writes = json.loads(re.search(r'^{"before".*', output, re.M)[0])
+    assert writes == {"before": "done", "during": "done", "after": "done", "landed": 1}
 
 
 def test_object_tier_finds_what_another_server_stored(environment, host):

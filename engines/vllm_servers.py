@@ -19,8 +19,8 @@ BLOCK_BYTES = BLOCK_TOKENS * TOKEN_BYTES
 MAX_RUNNING = 4
 
 SECRETS = (
-    *("tiger", "apple", "river", "candle", "planet", "violin", "garden", "rocket"),
-    *("pepper", "island", "marble", "falcon", "window", "forest", "copper", "lemon"),
+    *("castle", "silver", "tiger", "apple", "river", "candle", "planet", "violin", "garden"),
+    *("rocket", "pepper", "island", "marble", "falcon", "window", "forest", "copper", "lemon"),
 )
 FILLER = (
     "The ferry leaves the harbour at seven each morning and comes back before dark. On the way it passes two "

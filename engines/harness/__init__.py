@@ -2,13 +2,14 @@
 
 from .environments import FERRY_IN_USE, MODEL, Environment
 from .hosts import Host, one_host, two_hosts
-from .processes import Process, wait_until
+from .processes import STALL, Process, wait_until
 from .s3 import S3, start_s3
 
 __all__ = [
     "FERRY_IN_USE",
     "MODEL",
     "S3",
+    "STALL",
     "Environment",
     "Host",
     "Process",

@@ -13,6 +13,9 @@ from .environments import prepared
 
 type Command = Sequence[str | int | Path]
 
+# In seconds. It is longer than the peer timeout that Ferry has outside the drop-in.
+STALL = 15
+
 # Those whose logs a failure prints: all that have run during the current test.
 recent: list["Process"] = []
 _numbers = itertools.count(1)
@@ -29,8 +32,8 @@ def wait_until[T](what: str, condition: Callable[[], T | None], *watched: "Proce
     return result
 
 
-def kill_all(belongs: Callable[[int], bool]) -> None:
-    """Kills the processes that belong, and waits until they have let go of their ports and memory."""
+def signal_all(belongs: Callable[[int], bool], number: signal.Signals) -> bool:
+    """Signals the living processes that belong, and reports whether there were any."""
 
     def living() -> Iterator[int]:
         for entry in Path("/proc").glob("[0-9]*"):
@@ -40,14 +43,16 @@ def kill_all(belongs: Callable[[int], bool]) -> None:
                 if not ended and belongs(int(entry.name)):
                     yield int(entry.name)
 
-    def none_left() -> bool:
-        pids = list(living())
-        for pid in pids:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-        return not pids
+    pids = list(living())
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+    return bool(pids)
 
-    wait_until("the killed processes have ended", none_left)
+
+def kill_all(belongs: Callable[[int], bool]) -> None:
+    """Kills the processes that belong, and waits until they have let go of their ports and memory."""
+    wait_until("the killed processes have ended", lambda: not signal_all(belongs, signal.SIGKILL))
 
 
 class Process:
@@ -82,5 +87,18 @@ class Process:
 
     def kill(self) -> None:
         """Ends it and its workers with SIGKILL."""
-        kill_all(lambda pid: os.getsid(pid) == self.pid)
+        kill_all(self._owns)
         self._child.wait()
+
+    @contextlib.contextmanager
+    def stalled(self) -> Iterator[None]:
+        """Stops it and its workers for the block, and for STALL seconds more."""
+        signal_all(self._owns, signal.SIGSTOP)
+        try:
+            yield
+            time.sleep(STALL)
+        finally:
+            signal_all(self._owns, signal.SIGCONT)
+
+    def _owns(self, pid: int) -> bool:
+        return os.getsid(pid) == self.pid

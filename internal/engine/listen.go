@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"sync"
 	"time"
@@ -179,7 +178,8 @@ func (a *Agent) admit(ctx context.Context, raw net.Conn, caller *fdlimit.Caller,
 		err = a.answerInTurn(ctx, conn, caller, cancel)
 		conn.Drop()
 	}
-	routine := err == nil || errors.Is(err, io.EOF) || errors.Is(err, errs.ErrBusy) || a.ctx.Err() != nil
+	// An agent that wakes finds the calls that its peers have given up.
+	routine := err == nil || isHangUp(err) || errors.Is(err, errs.ErrBusy) || a.ctx.Err() != nil
 	if !routine || errors.Is(err, errs.ErrDenied) {
 		a.config.Logger.Warn("connection not admitted", "from", raw.RemoteAddr(), "cause", err)
 	}

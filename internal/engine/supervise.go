@@ -80,9 +80,12 @@ func (p *Peer) retire(k *link) {
 	ended, mayReturn := p.err != nil, !p.final
 	p.mu.Unlock()
 
-	if k.halt(); ended {
-		for _, l := range k.lanes {
+	k.halt()
+	for _, l := range k.lanes {
+		if ended {
 			l.sayGoodbye(mayReturn)
+		} else if port, ok := l.port.(transport.Aborter); ok {
+			port.Abort() // or its chunks, which will be sent again, would add to any congestion
 		}
 	}
 	k.close()

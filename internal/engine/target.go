@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"os"
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/ferry-xfer/ferry/internal/errs"
@@ -48,8 +47,7 @@ func ipOf(address string) netip.Addr {
 func (t *target) explain(failures []error, redialing bool) (all error) {
 	for way, err := range failures {
 		loopback := way < len(t.addresses) && ipOf(t.addresses[way]).IsLoopback()
-		repeated := all != nil && strings.Contains(all.Error(), err.Error())
-		if way == 0 || (!redialing && !loopback && !repeated) {
+		if way == 0 || (!redialing && !loopback) {
 			all = errs.Also(all, err)
 		}
 	}

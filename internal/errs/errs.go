@@ -4,6 +4,7 @@ package errs
 import (
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // The root package exports these and documents them.
@@ -33,10 +34,12 @@ func New(kind error, format string, args ...any) error {
 	return fmt.Errorf("%w: %w", kind, fmt.Errorf(format, args...))
 }
 
-// Also joins two errors on one line. The first may be nil.
+// Also joins two errors on one line. The first may be nil. The second is left out if the first says it already.
 func Also(first, second error) error {
 	if first == nil {
 		return second
+	} else if second != nil && strings.Contains(first.Error(), second.Error()) {
+		return first
 	}
 	return fmt.Errorf("%w; %w", first, second)
 }

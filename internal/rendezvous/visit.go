@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
-	"strings"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/clock"
@@ -68,9 +67,7 @@ func knock(ctx context.Context, config *Config) (l line, first notice, err error
 	}, func(a admission) { a.conn.Drop() })
 	if release == nil {
 		for _, failure := range failures {
-			if err == nil || !strings.Contains(err.Error(), failure.Error()) {
-				err = errs.Also(err, failure)
-			}
+			err = errs.Also(err, failure)
 		}
 		return l, first, err
 	}

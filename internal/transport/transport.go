@@ -146,6 +146,12 @@ type Revoker interface {
 	Revoked() bool
 }
 
+// An Aborter is a lane that would go on sending after Close.
+type Aborter interface {
+	// Abort makes the Close that follows drop what has not been sent.
+	Abort()
+}
+
 // A Lender is a lane whose bodies lie whole in memory, so that they can be used without a copy.
 type Lender interface {
 	// Lend returns the rest of the body, which the peer may yet change. It is valid until Return, which

@@ -1,6 +1,12 @@
 package tcp
 
-import "github.com/ferry-xfer/ferry/internal/memcopy"
+import (
+	"crypto/tls"
+	"net"
+
+	"github.com/ferry-xfer/ferry/internal/handshake"
+	"github.com/ferry-xfer/ferry/internal/memcopy"
+)
 
 const (
 	// prefixSize is the bytes before each frame: the sizes of its head and its body.
@@ -13,6 +19,7 @@ const (
 // A lane is one connection.
 type lane struct {
 	socket socket
+	conn   net.Conn // the socket's
 	copier memcopy.Copier
 	pieces [][]byte // scratch for one system call
 
@@ -54,6 +61,19 @@ func (l *lane) Trim() {
 		l.in, l.unread, l.busy = nil, nil, false
 	}
 	l.socket.trim()
+}
+
+func (l *lane) Abort() {
+	conn := l.conn
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	if underlay, ok := conn.(*handshake.Underlay); ok {
+		conn = underlay.Conn
+	}
+	if plain, ok := conn.(*net.TCPConn); ok {
+		_ = plain.SetLinger(0) // it fails only if there is nothing left to send
+	}
 }
 
 func (l *lane) Close() { l.socket.close() }

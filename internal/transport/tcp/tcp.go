@@ -91,7 +91,8 @@ func assemble(ctx context.Context, lanes int, open func(context.Context) (net.Co
 		}
 		_, secure := conn.(*tls.Conn)
 		link.Encrypted = link.Encrypted && secure
-		link.Lanes[index] = newLane(newSocket(conn))
+		l := newLane(newSocket(conn))
+		l.conn, link.Lanes[index] = conn, l
 		opened.Lanes = append(opened.Lanes, link.Lanes[index])
 	}
 	return link, nil

@@ -280,3 +280,22 @@ func TestSendingFromARegionAgainPinsNothing(t *testing.T) {
 		t.Errorf("%d registrations", made)
 	}
 }
+
+func TestMessagesSurviveRingsThatFail(t *testing.T) {
+	s, network := overSoft(softcard.Options{})
+	ranks, agent := s.join(t, 2), newAgent(t)
+	run(t, ranks, func(ctx context.Context, g *Group) (err error) {
+		me, other := g.Rank(), 1-g.Rank()
+		out, in, want := noisyRegion(agent, byte(me), large), make([]byte, large), Noise(byte(other), large)
+		for round := range lessIfRacing(20) {
+			clear(in)
+			send, receive := Must(g.StartSend(ctx, other, 0, Slice(out.Bytes()))), Must(g.StartRecv(ctx, other, 0, Slice(in)))
+			if me == 0 {
+				time.Sleep(time.Duration(round) * 50 * time.Microsecond)
+				network.Break(true)
+			}
+			err = errors.Join(err, ErrOf(receive.Wait()), ErrOf(send.Wait()), equal(in, want), g.Barrier(ctx))
+		}
+		return err
+	})
+}

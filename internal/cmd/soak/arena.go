@@ -48,8 +48,8 @@ const (
 	losing              // a peer is lost
 )
 
-// maxVolley is how many passing faults may follow each other at once. It is far from the 8 broken links that fail a run.
-const maxVolley = 3
+// maxVolley is how many passing faults may follow each other at once. It takes 8 broken links to fail a run.
+const maxVolley = 4
 
 // A blow is one fault, or a volley of them.
 type blow struct {

@@ -39,7 +39,7 @@ func randomKey() int { return rand.N(keys) }
 
 // anySize gives every order of magnitude its turn, and more to those that take several chunks.
 func anySize() int {
-	if oneIn(4) {
+	if oneIn(8) {
 		return 1 + rand.N(maxSize)
 	}
 	return spread(sizeBits)

@@ -17,9 +17,10 @@ const (
 	slowWires  role = "slow"  // faults that take about PeerTimeout
 	mixedWires role = "mixed" // faults that are over at once, on every kind of link
 	plainWires role = "plain" // the same on TCP in clear and one processor, where they cost least
+	teams      role = "group" // the same in groups, whose waits give the processor away and would slow the wires
 )
 
-var outsideMesh = []role{slowWires, mixedWires, plainWires, plainWires, plainWires}
+var outsideMesh = []role{slowWires, mixedWires, plainWires, plainWires, teams}
 
 // A task is something to do once.
 type task string

@@ -29,7 +29,7 @@ type team struct {
 	tag     int // of the round's first message, so that one which comes twice or out of turn shows
 }
 
-func (w *worker) newTeam(l link, timeout time.Duration) *arena {
+func (w *worker) newTeam(index int, l link, timeout time.Duration) *arena {
 	t := &team{worker: w}
 	proxies, err := t.join(l, timeout)
 	for tries := 0; errors.Is(err, syscall.EADDRINUSE) && tries < 10; tries++ {
@@ -40,7 +40,7 @@ func (w *worker) newTeam(l link, timeout time.Duration) *arena {
 		t.inboxes[rank] = make([]byte, teamSize*maxSize/2)
 		w.atEnd = append(w.atEnd, func() { check(g.Close()) })
 	}
-	a := w.newArena("the group over "+string(l), timeout, proxies, t.round)
+	a := w.newArena(fmt.Sprintf("group %d over %s", index, l), timeout, proxies, t.round)
 	a.kinds = []kind{
 		{"group: reset", passing, blow.reset},
 		{"group: cut", passing, blow.cut},

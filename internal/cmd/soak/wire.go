@@ -31,9 +31,14 @@ func (w *worker) arenas() (all []*arena) {
 		for i, l := range links() {
 			all = append(all, w.quickWire(i, l, timeout))
 		}
-		all = append(all, w.newTeam(overTLS, timeout))
-	default:
-		all = append(all, w.quickWire(0, overTCP, timeout), w.quickWire(1, overTCP, timeout), w.newTeam(overTCP, timeout))
+	case plainWires:
+		for i := range 3 {
+			all = append(all, w.quickWire(i, overTCP, timeout))
+		}
+	case teams:
+		for i, l := range []link{overTCP, overTCP, overTCP, overTLS} {
+			all = append(all, w.newTeam(i, l, timeout))
+		}
 	}
 	return all
 }

@@ -43,12 +43,15 @@ func InChild(t testing.TB, run func(*exec.Cmd) error) bool {
 	return false
 }
 
-// repeatMetrics reports the figures in a child's output as the benchmark's own, and whether there were any.
+// repeatMetrics makes the figures and logs in a child's output the benchmark's own, and reports whether there were figures.
 func repeatMetrics(b *testing.B, output string) bool {
 	b.ReportMetric(0, "ns/op") // the child's, if it has one, replaces this
 	figures := regexp.MustCompile(`\t *([0-9.]+) (\S+)`).FindAllStringSubmatch(output, -1)
 	for _, figure := range figures {
 		b.ReportMetric(Must(strconv.ParseFloat(figure[1], 64)), figure[2])
+	}
+	for _, logged := range regexp.MustCompile(`\w+_test\.go:.*`).FindAllString(output, -1) {
+		b.Log(logged)
 	}
 	return len(figures) > 0
 }

@@ -3,6 +3,7 @@ package ferry_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -35,10 +36,12 @@ type slowLink struct {
 // A slowRun is what came of one.
 type slowRun struct {
 	lost, replaced, failed atomic.Int64 // peers, links and copies
-	silent                 atomic.Int64 // plain sockets that carried nothing for nine tenths of the timeout
-	copied, plain          atomic.Int64 // bytes, while the link was slow
-	took                   time.Duration
-	lag                    fault.Lag
+	// BBR can take the router for a policer, and hold a connection to a few kbit/s long after the link is free.
+	unfinished    atomic.Int64 // copies that were still going when patience ran out
+	silent        atomic.Int64 // plain sockets that carried nothing for nine tenths of the timeout
+	copied, plain atomic.Int64 // bytes, while the link was slow
+	took          time.Duration
+	lag           fault.Lag
 }
 
 func (r *slowRun) String() string {
@@ -148,7 +151,9 @@ func (r *slowRun) copy(ctx, slow context.Context, t testing.TB, request *ferry.R
 	}
 	r.copied.Add(request.Stats().Bytes)
 	err := request.Wait()
-	if err != nil {
+	if errors.Is(err, context.Canceled) {
+		r.unfinished.Add(1)
+	} else if err != nil {
 		if r.failed.Add(1) == 1 {
 			t.Log("the first failure:", err)
 		}
@@ -207,6 +212,7 @@ func BenchmarkSlowLink(b *testing.B) {
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(float64(r.lost.Load()), "peers-lost")
 			b.ReportMetric(float64(r.failed.Load()), "copies-failed")
+			b.ReportMetric(float64(r.unfinished.Load()), "copies-unfinished")
 			b.ReportMetric(float64(r.replaced.Load()), "links-replaced")
 			b.ReportMetric(float64(r.silent.Load()), "plain-silent")
 			b.ReportMetric(float64(r.copied.Load())/1e6/r.took.Seconds(), "MB/s")

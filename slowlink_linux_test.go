@@ -20,6 +20,8 @@ func (r *slowRun) awaitTraffic(t *testing.T) {
 // wantLosses allows so many, and more only if the machine has held this process up for as long as the test can spare.
 func (r *slowRun) wantLosses(t *testing.T, most int64, spare time.Duration) {
 	switch t.Log(r); {
+	case r.unfinished.Load() > 0:
+		t.Error("a copy has not finished")
 	case max(r.lost.Load(), r.failed.Load()) <= most:
 	case r.lag.Total() >= spare:
 		t.Skipf("this machine is too busy: it took %v, and there were %v to spare", r.lag.Total(), spare)
@@ -33,7 +35,7 @@ func outlastOutage(t *testing.T, outage time.Duration, write bool) {
 	if !ok {
 		return
 	}
-	r := slowLink{clients: 1, write: write, rate: 1e6, queue: 10 * time.Millisecond, timeout: slowTimeout}.run(t, router, func(r *slowRun) {
+	r := slowLink{clients: 1, write: write, control: "cubic", rate: 1e6, queue: 10 * time.Millisecond, timeout: slowTimeout}.run(t, router, func(r *slowRun) {
 		r.awaitTraffic(t)
 		outage = router.Outage(outage)
 	})
@@ -76,7 +78,7 @@ func TestACopyOutlastsOneConnectionThatIsSwallowed(t *testing.T) {
 		ports := slices.DeleteFunc(router.Ports(7400), func(port int) bool { return slices.Contains(known, port) })
 		known, doomed = append(known, ports...), append(doomed, ports[len(doomed)])
 	}
-	slowLink{clients: 5, rate: 10e6, queue: 50 * time.Millisecond, timeout: slowTimeout, joined: choose}.run(t, router, func(r *slowRun) {
+	slowLink{clients: 5, control: "cubic", rate: 10e6, queue: 50 * time.Millisecond, timeout: slowTimeout, joined: choose}.run(t, router, func(r *slowRun) {
 		r.awaitTraffic(t)
 		for _, port := range doomed {
 			router.Swallow(port)

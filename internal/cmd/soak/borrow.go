@@ -71,11 +71,6 @@ func (e *endpoint) transfer(peer contact, remote *ferry.Region, t terms, notify,
 		err = request.Wait()
 	}
 
-	// A reset that takes the reply to a refused write and its notification hides the reason. The owner checks that there was one.
-	if refusalLost := notify && t.Access == ferry.Write && errors.Is(err, ferry.ErrPeerLost) && !isClosed(peer.Done()); refusalLost {
-		e.add("failures: refused, and a reset hid why", 1)
-		return outcome{Refused: true}
-	}
 	var flaw error
 	if t.Access == ferry.Read {
 		flaw = local.compare(t.content())

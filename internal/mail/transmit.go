@@ -13,12 +13,12 @@ type transmitter struct {
 
 // Transmit sends one frame, if there is room.
 func (r *route) Transmit() {
+	r.lock()
+	defer r.unlock()
 	if r.isResuming() {
 		r.transmitResume()
 		return
 	}
-	r.lock()
-	defer r.unlock()
 	op := r.nextSend()
 	switch stream := r.streams.First(); {
 	case len(r.notices) > 0:

@@ -21,6 +21,7 @@ type Box struct {
 
 	active   queue.Of[*Op]
 	wild     queue.Of[*Op] // the receives from any source
+	hashed   hashedReceives
 	probes   queue.Of[*Op]
 	letters  int // how many are queued
 	departed int // how many members have closed their end

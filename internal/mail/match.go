@@ -119,40 +119,9 @@ func (b *Box) find(op *Op) (found *letter) {
 	return found
 }
 
-// post has a receive or a probe wait for a letter.
-func (b *Box) post(op *Op) {
-	b.office.serial++
-	op.serial = b.office.serial
-	switch {
-	case op.Verb == Probe:
-		b.probes.Push(&op.inQueue, op)
-	case op.Peer == Any:
-		b.wild.Push(&op.inQueue, op)
-	default:
-		b.slots[op.route.rank].posted[op.class].Push(&op.inQueue, op)
-	}
-}
-
-func firstToWant(q *queue.Of[*Op], l *letter) *Op {
-	for e := q.First(); e != nil; e = e.Next() {
-		if op := e.Value; op.class == l.class && op.wants(l) && (op.route == nil || op.route == l.route) {
-			return op
-		}
-	}
-	return nil
-}
-
 // deliver gives a letter to the earliest receive that matches it, or else queues it.
 func (b *Box) deliver(l *letter) {
-	s := &b.slots[l.route.rank]
-	for {
-		op := firstToWant(&s.posted[l.class], l)
-		if wild := firstToWant(&b.wild, l); op == nil || (wild != nil && wild.serial < op.serial) {
-			op = wild
-		}
-		if op == nil {
-			break
-		}
+	for op := b.receiveFor(l); op != nil; op = b.receiveFor(l) {
 		if op.match(l) {
 			return
 		}
@@ -161,7 +130,7 @@ func (b *Box) deliver(l *letter) {
 	b.office.serial++
 	l.box, l.serial = b, b.office.serial
 	b.letters++
-	s.letters[l.class].Push(&l.entry, l)
+	b.slots[l.route.rank].letters[l.class].Push(&l.entry, l)
 	if l.offered {
 		l.route.offers[l.id] = l
 	}

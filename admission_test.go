@@ -148,7 +148,8 @@ func TestARecordedConnectionCannotBeReplayed(t *testing.T) {
 			Check(t, conn.SetDeadline(time.Now().Add(Patience)))
 			Must(conn.Write(forward.Dialed(i)))
 			answer, err := io.ReadAll(conn)
-			if Check(t, conn.Close()); errors.Is(err, os.ErrDeadlineExceeded) || bytes.Contains(answer, []byte(`"proof"`)) {
+			Check(t, conn.Close())
+			if errors.Is(err, os.ErrDeadlineExceeded) || bytes.Contains(answer, []byte(`"proof"`)) {
 				t.Fatalf("connection %d was let in again: %q, %v", i, answer, err)
 			}
 		}

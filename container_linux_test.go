@@ -81,7 +81,8 @@ func (c container) test(t *testing.T) {
 	// Inside and outside, the port has the same number. It is held, so that nothing else can answer on it.
 	port, address := reservePort(t)
 	listen := ""
-	if command.ExtraFiles = []*os.File{port}; c.ownNetwork {
+	command.ExtraFiles = []*os.File{port}
+	if c.ownNetwork {
 		listen = address
 	}
 	if c.published {

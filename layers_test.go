@@ -36,7 +36,8 @@ func (l layering) rowOf(t *testing.T, dir string) int {
 		if row, ok := l[listed]; ok {
 			return row
 		}
-		if listed = path.Dir(listed); listed == "." {
+		listed = path.Dir(listed)
+		if listed == "." {
 			t.Fatalf("the table in docs/architecture.md lacks %s", dir)
 		}
 	}

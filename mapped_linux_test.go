@@ -30,7 +30,8 @@ func lendMappable(p *conformance.Pair, l ferry.List) (*ferry.Share, *ferry.Regio
 
 func wantPath(t *testing.T, request *ferry.Request, path string) {
 	t.Helper()
-	if Check(t, request.Wait()); request.Stats().Path != path {
+	Check(t, request.Wait())
+	if request.Stats().Path != path {
 		t.Fatalf("got %+v, want path %s; fallback: %v", request.Stats(), path, request.Fallback())
 	}
 }
@@ -77,7 +78,8 @@ func TestAMappingOfHostMemoryOutlivesItsShareButNotItsRegion(t *testing.T) {
 		WantError(t, p.Start(mine.All(), remote.All(), "read").Wait(), ferry.ErrRevoked)
 		Check(t, remote.Close())
 	}
-	if p.WantNoNotification(); readOnlyMappings() != 1 {
+	p.WantNoNotification()
+	if readOnlyMappings() != 1 {
 		t.Fatalf("the pool is mapped %d times", readOnlyMappings())
 	}
 
@@ -102,7 +104,8 @@ func TestOnlyAShareThatOptsInIsMapped(t *testing.T) {
 	}
 	mixed := p.Start(mine.All(), ferry.Concat(opted.Range(0, 1), plain.Range(1, mappedSize-1)), "")
 	wantPath(t, mixed, "shm")
-	if WantError(t, mixed.Fallback(), nil, "is not Mappable"); readOnlyMappings() != 0 {
+	WantError(t, mixed.Fallback(), nil, "is not Mappable")
+	if readOnlyMappings() != 0 {
 		t.Fatal("the pool has been mapped")
 	}
 }

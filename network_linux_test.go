@@ -68,7 +68,8 @@ func TestTCPBetweenHostsIsEncryptedUnlessBothSidesTurnItOff(t *testing.T) {
 	acrossCables(t, off, func(_ *fault.Network, far *conformance.Puppet) {
 		for want, config := range map[bool]ferry.Config{true: {}, false: off} {
 			p := conformance.Connect(t, newAgent(t, "near", config), far.Ticket)
-			if wantPool(t, p); p.Peer.Encrypted() != want {
+			wantPool(t, p)
+			if p.Peer.Encrypted() != want {
 				t.Errorf("Encrypted should be %v", want)
 			}
 		}

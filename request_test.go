@@ -104,7 +104,8 @@ func TestALocalCopyCanBeCancelled(t *testing.T) {
 	cancel()
 	WantError(t, request.Wait(), context.Canceled, "local copy")
 	took := request.Stats().Duration
-	if time.Sleep(time.Millisecond); request.Stats().Duration != took {
+	time.Sleep(time.Millisecond)
+	if request.Stats().Duration != took {
 		t.Error("the duration of a finished run still grows")
 	}
 

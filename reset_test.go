@@ -36,7 +36,8 @@ func TestCopiesOutliveResetsWithEveryByteInPlace(t *testing.T) {
 			var breaks atomic.Int32
 			var breakAgain func()
 			breakAgain = func() {
-				if sever(fault.Any); breaks.Add(1) < 4 {
+				sever(fault.Any)
+				if breaks.Add(1) < 4 {
 					forward.After(between, breakAgain)
 				} else {
 					forward.Resume()
@@ -50,7 +51,8 @@ func TestCopiesOutliveResetsWithEveryByteInPlace(t *testing.T) {
 			WantBytes(t, theirs, want)
 			Check(t, errors.Join(write.Wait(), read.Wait()))
 			WantBytes(t, mine, want)
-			if p.WantNoNotification(); breaks.Load() != 4 || write.Stats().Bytes != size {
+			p.WantNoNotification()
+			if breaks.Load() != 4 || write.Stats().Bytes != size {
 				t.Fatalf("after %d breaks: %+v", breaks.Load(), write.Stats())
 			}
 		}

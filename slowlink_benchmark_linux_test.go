@@ -94,7 +94,8 @@ func (l slowLink) run(t testing.TB, router *fault.Router, during func(*slowRun))
 		}
 		starts = append(starts, func() { pour(slow, from, content) }, func() { r.drain(slow, to, l.timeout*9/10) }, func() {
 			for ok := true; ok; ok = slow.Err() == nil {
-				if clear(got); r.copy(patience, slow, t, request, peer) && !bytes.Equal(got, content) {
+				clear(got)
+				if r.copy(patience, slow, t, request, peer) && !bytes.Equal(got, content) {
 					t.Error("a copy succeeded with the wrong bytes")
 				}
 			}

@@ -19,7 +19,8 @@ func (r *slowRun) awaitTraffic(t *testing.T) {
 
 // wantLosses allows so many, and more only if the machine has held this process up for as long as the test can spare.
 func (r *slowRun) wantLosses(t *testing.T, most int64, spare time.Duration) {
-	switch t.Log(r); {
+	t.Log(r)
+	switch {
 	case r.unfinished.Load() > 0:
 		t.Error("a copy has not finished")
 	case max(r.lost.Load(), r.failed.Load()) <= most:

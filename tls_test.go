@@ -49,7 +49,8 @@ func TestTLSHidesTheBytes(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{TLS: Certified(trusted)})
 	theirs, mine := make([]byte, 8), []byte("in clear")
 	Check(t, p.Copy(p.Remote(theirs).All(), p.Local(mine).All()))
-	if WantBytes(t, theirs, mine); forward.Saw(mine) || !forward.Saw([]byte("FERRY")) {
+	WantBytes(t, theirs, mine)
+	if forward.Saw(mine) || !forward.Saw([]byte("FERRY")) {
 		t.Fatal("the proxy should have seen the preamble, and not the bytes")
 	}
 }

@@ -19,7 +19,8 @@ func parseEndpoints(endpoints []string, hasTLS bool) (addresses []string, secure
 	secure = hasTLS
 	var plain string
 	for endpoint := range strings.SplitSeq(all, ",") {
-		if endpoint = strings.TrimSpace(endpoint); endpoint == "" {
+		endpoint = strings.TrimSpace(endpoint)
+		if endpoint == "" {
 			continue
 		}
 		scheme, address, ok := hostaddr.SplitEndpoint(endpoint)

@@ -16,7 +16,8 @@ func TestEndpointsAsPeopleTypeThem(t *testing.T) {
 		"etcd-0.etcd_set.svc.:1":  "[etcd-0.etcd_set.svc.:1] false",
 	} {
 		addresses, secure, err := parseEndpoints(strings.Split(typed, ";"), false)
-		if Check(t, err); fmt.Sprint(addresses, secure) != want {
+		Check(t, err)
+		if fmt.Sprint(addresses, secure) != want {
 			t.Errorf("%q gives %v %v, want %s", typed, addresses, secure, want)
 		}
 	}

@@ -120,7 +120,8 @@ func (s *store) beginWatch(ctx, try context.Context, m *member, keys span) (_ *w
 func (w *watch) relay(yield func(update, error) bool) bool {
 	defer w.cancel()
 	listed, records := w.listing.GetHeader().GetRevision(), w.listing.Kvs
-	if w.listing = nil; !yield(update{true, records}, nil) {
+	w.listing = nil
+	if !yield(update{true, records}, nil) {
 		return false
 	}
 	for {

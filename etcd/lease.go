@@ -45,7 +45,8 @@ func (p *publication) renew(ctx context.Context, m *member) error {
 	_ = stream.CloseSend()
 	// Reading to the end lets etcd finish the stream. It logs one that is cancelled.
 	for range 2 {
-		if _, err = stream.Recv(); err != nil {
+		_, err = stream.Recv()
+		if err != nil {
 			break
 		}
 	}

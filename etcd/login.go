@@ -51,24 +51,28 @@ func newLogin(auth pb.AuthClient, cfg Config, accepted *atomic.Bool) *login {
 // with makes a call with the token, and once more with a new one if that was stale.
 func (l *login) with(ctx context.Context, call func(context.Context) error) (err error) {
 	if l.username == "" {
-		if err = call(ctx); errors.Is(rpctypes.Error(err), rpctypes.ErrUserEmpty) {
+		err = call(ctx)
+		if errors.Is(rpctypes.Error(err), rpctypes.ErrUserEmpty) {
 			return errNeedsLogin
 		}
 		return err
 	}
 	for range 2 {
 		var t *token
-		if t, err = l.token(ctx); err != nil {
+		t, err = l.token(ctx)
+		if err != nil {
 			return err
 		}
 		signed := ctx
 		if t.text != "" {
 			signed = metadata.AppendToOutgoingContext(ctx, rpctypes.TokenFieldNameGRPC, t.text)
 		}
-		if err = call(signed); err == nil || errors.Is(ctx.Err(), context.Canceled) {
+		err = call(signed)
+		if err == nil || errors.Is(ctx.Err(), context.Canceled) {
 			break
 		}
-		if t.note(err); !isStaleToken(err) {
+		t.note(err)
+		if !isStaleToken(err) {
 			break
 		}
 	}

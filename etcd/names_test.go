@@ -196,7 +196,8 @@ func TestTwoHundredAgents(t *testing.T) {
 		Check(t, all.Wait())
 	}
 	each(func(i int) (err error) {
-		if agents[i], err = ferry.NewAgent(names[i], ferry.Config{Directory: dir, PeerTimeout: Patience}); err != nil {
+		agents[i], err = ferry.NewAgent(names[i], ferry.Config{Directory: dir, PeerTimeout: Patience})
+		if err != nil {
 			return err
 		}
 		t.Cleanup(func() { agents[i].Close() })

@@ -19,7 +19,8 @@ func wantRefused(t *testing.T, cfg etcd.Config, kind error, phrases ...string) {
 	err := ErrOf(etcd.Open(Context(t), cfg))
 	WantError(t, err, kind, phrases...)
 	WantPlainText(t, err)
-	if t.Log(err); strings.Contains(err.Error(), "sesame") {
+	t.Log(err)
+	if strings.Contains(err.Error(), "sesame") {
 		t.Fatal("the error holds the password")
 	}
 }

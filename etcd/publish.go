@@ -74,7 +74,8 @@ func (p *publication) run(call, life context.Context, acquired chan<- error) {
 	call, release := p.store.bind(call)
 	err := p.acquire(call)
 	release()
-	if acquired <- err; err == nil {
+	acquired <- err
+	if err == nil {
 		p.hold(life)
 	}
 	renewing.Wait()

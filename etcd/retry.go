@@ -74,7 +74,8 @@ func (s *store) round(ctx context.Context, limit time.Duration, c call, failures
 	first := s.turn.Load()
 	for turn := first; turn < first+uint64(len(s.members)); turn++ {
 		i := turn % uint64(len(s.members))
-		if err = s.members[i].try(ctx, limit, c); err == nil || isDenied(err) {
+		err = s.members[i].try(ctx, limit, c)
+		if err == nil || isDenied(err) {
 			return err
 		}
 		if errors.Is(ctx.Err(), context.Canceled) {

@@ -70,7 +70,8 @@ func (r roster) apply(s *store, u update) (changes []Change) {
 		if old := r[key]; ok && old.Run == e.Run && slices.Equal(old.Addresses, e.Addresses) {
 			continue // a knock, an answer, or one that is listed again
 		}
-		if leave(key); ok {
+		leave(key)
+		if ok {
 			e.Key = nil
 			r[key] = e
 			changes = append(changes, Change{Agent{e.Name, slices.Clone(e.Addresses)}, false})

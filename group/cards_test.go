@@ -111,7 +111,8 @@ func wantInPlace(t *testing.T, g *Group, what string, send func()) {
 	t.Helper()
 	before := g.PinStats().InPlace
 	for range 3 {
-		if send(); g.PinStats().InPlace > before {
+		send()
+		if g.PinStats().InPlace > before {
 			return
 		}
 	}

@@ -87,7 +87,8 @@ func join(ctx context.Context, cfg Config, rounds [][]step) (*Group, error) {
 	for _, steps := range rounds {
 		j.said = nil
 		failure := j.take(meeting.Context(), steps)
-		if j.heard, err = meeting.Agree(j.said, failure); err != nil {
+		j.heard, err = meeting.Agree(j.said, failure)
+		if err != nil {
 			return nil, errors.Join(err, j.world.abandon())
 		}
 	}

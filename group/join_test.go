@@ -173,7 +173,8 @@ func TestATicketForARootIsNotPrinted(t *testing.T) {
 		t.Setenv(name, value)
 	}
 	for _, err := range []error{ErrOf(FromEnv()), ErrOf(Join(Context(t), Config{Size: 2, Root: ticket}))} {
-		if WantError(t, err, nil, "a ticket"); strings.Contains(err.Error(), filepath.Base(ticket)) {
+		WantError(t, err, nil, "a ticket")
+		if strings.Contains(err.Error(), filepath.Base(ticket)) {
 			t.Errorf("%q has the credential", err)
 		}
 	}

@@ -59,7 +59,8 @@ func TestMessagesDoNotOvertakeEachOther(t *testing.T) {
 			for range 2 * messages {
 				status := Must(g.Recv(ctx, AnySource, AnyTag, Slice(room)))
 				i := next[status.Source]
-				if next[status.Source]++; status.Tag != i%3 || equal(room[:status.Size], Filled(byte(i), sizeOf(i))) != nil {
+				next[status.Source]++
+				if status.Tag != i%3 || equal(room[:status.Size], Filled(byte(i), sizeOf(i))) != nil {
 					return fmt.Errorf("got %+v in place of message %d", status, i)
 				}
 			}
@@ -276,12 +277,14 @@ func (s *storm) perform(ctx context.Context, random *rand.Rand, c *call, impatie
 		defer cancel()
 	}
 	way := random.IntN(5)
-	if c.first = s.ticks.Add(1); way == 0 {
+	c.first = s.ticks.Add(1)
+	if way == 0 {
 		status, c.err = block(ctx)
 	} else {
 		c.err = request.Start(ctx)
 	}
-	if c.last = s.ticks.Add(1); way == 0 || c.err != nil {
+	c.last = s.ticks.Add(1)
+	if way == 0 || c.err != nil {
 		return status
 	}
 	switch {
@@ -337,7 +340,8 @@ func unlessGivenUp(err error) error {
 func (s *storm) check(t *testing.T) {
 	for i := range s.sends {
 		send, receive := &s.sends[i], s.receives[i].Load()
-		if Check(t, unlessGivenUp(send.err)); receive == nil && send.err == nil {
+		Check(t, unlessGivenUp(send.err))
+		if receive == nil && send.err == nil {
 			t.Fatalf("message %d is lost: %+v", i, send)
 		}
 		for j := range s.sends {
@@ -368,7 +372,8 @@ func TestAStormOfMessagesKeepsMPIsOrderAndLosesNone(t *testing.T) {
 		checkAll(t, atOnce(goroutines, func(i int) (err error) {
 			random := rand.New(rand.NewPCG(2, uint64(i)))
 			for n := 0; n < each && err == nil; n++ {
-				if s.send(ctx, random, i%size, i*each+n); i < size && n%10 == 0 {
+				s.send(ctx, random, i%size, i*each+n)
+				if i < size && n%10 == 0 {
 					err = s.ranks[i].Barrier(ctx)
 				}
 			}

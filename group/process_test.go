@@ -111,7 +111,8 @@ func TestARankThatFreezesInMidMessageGetsNoLaterByteAndLandsNone(t *testing.T) {
 		Check(t, g.Send(ctx, victim, bulk, Buffer{}))
 		report := make([]byte, 1000)
 		status := Must(g.Recv(ctx, victim, bulk+100, Slice(report)))
-		if report = report[:status.Size]; report[len(report)-1] == '2' {
+		report = report[:status.Size]
+		if report[len(report)-1] == '2' {
 			t.Errorf("the victim got bytes from after the close: %s", report)
 		}
 		WantBytes(t, in, make([]byte, huge))

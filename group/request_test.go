@@ -115,8 +115,10 @@ func relay(ctx context.Context, r *Request, runs int, between func(run int) erro
 		if err == nil {
 			err = between(run)
 		}
-		if run++; err == nil && run < runs {
-			if err = r.Start(ctx); err == nil {
+		run++
+		if err == nil && run < runs {
+			err = r.Start(ctx)
+			if err == nil {
 				return
 			}
 		}
@@ -189,7 +191,8 @@ func TestEveryRunHasOneCallbackWhateverRacesWithIt(t *testing.T) {
 				}
 				r.OnDone(func(Status, error) {
 					defer called.Add(1)
-					if start(); rand.N(20) == 0 {
+					start()
+					if rand.N(20) == 0 {
 						closeIt()
 					}
 				})
@@ -242,11 +245,13 @@ func TestPollingFindsAMessageWithNoHelpFromTheBackground(t *testing.T) {
 				for !hasCome() && ctx.Err() == nil {
 					polls[round]++
 				}
-				if Must(send.Wait()); tag != 0 {
+				Must(send.Wait())
+				if tag != 0 {
 					Must(ranks[0].Recv(ctx, 1, tag, Buffer{}))
 				}
 			}
-			if slices.Sort(polls); polls[len(polls)/2] > 10 {
+			slices.Sort(polls)
+			if polls[len(polls)/2] > 10 {
 				t.Errorf("over %s, messages with tag %d took %v polls", s.name, tag, polls)
 			}
 		}

@@ -63,7 +63,8 @@ func TestMessagesArriveOnceAndInOrderThroughResets(t *testing.T) {
 				got := make([]byte, large)
 				for i, size := range sizes {
 					status, err := g.Recv(ctx, other, AnyTag, Slice(got))
-					if err = errors.Join(err, equal([]int{status.Tag}, []int{i}), equal(got[:status.Size], Noise(byte(i), size))); err != nil {
+					err = errors.Join(err, equal([]int{status.Tag}, []int{i}), equal(got[:status.Size], Noise(byte(i), size)))
+					if err != nil {
 						return err
 					}
 				}
@@ -105,7 +106,8 @@ func TestReductionsAndStoredMessagesSurviveResets(t *testing.T) {
 		}
 		return ErrOf(g.Recv(ctx, 1, 0, Slice(got)))
 	})
-	if WantBytes(t, got, Noise(1, len(got))); resets.Load() < 10 {
+	WantBytes(t, got, Noise(1, len(got)))
+	if resets.Load() < 10 {
 		t.Fatalf("there were only %d resets", resets.Load())
 	}
 }

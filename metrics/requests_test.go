@@ -148,7 +148,8 @@ func TestTheHistogramHoldsTheDurationsOfTheRunsThatSucceeded(t *testing.T) {
 			sum += took
 			for bound := time.Microsecond; bound < 20*time.Second; bound *= 4 {
 				name := fmt.Sprintf("request_duration_seconds_bucket{write,PATH,%v}", float64(bound)/1e9)
-				if want[name] += 0; took <= bound {
+				want[name] += 0
+				if took <= bound {
 					want[name]++
 				}
 			}

@@ -119,7 +119,8 @@ func (b *copyBench) run(command *cobra.Command) error {
 		return err
 	}
 	report := bench.NewReporter(command.OutOrStdout(), command.ErrOrStderr())
-	if report.Command = typedCommand(fromFile...); b.output.encode != nil {
+	report.Command = typedCommand(fromFile...)
+	if b.output.encode != nil {
 		report.Format = func(row bench.Row) error { return b.output.encode(row) }
 	}
 	given := givenFlags{flags, report.Notices, new(error)}

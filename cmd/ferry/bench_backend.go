@@ -95,7 +95,8 @@ func (b *backendFlags) farSide(command *cobra.Command, config *bench.Config, giv
 	if err := b.placeBlocks(config, given); err != nil {
 		return nil, err
 	}
-	if b.posix.Unaligned = b.randomize == "bytealigned"; b.backend == "POSIX" {
+	b.posix.Unaligned = b.randomize == "bytealigned"
+	if b.backend == "POSIX" {
 		return b.posix.files(given)
 	}
 	if b.posix.Unaligned {

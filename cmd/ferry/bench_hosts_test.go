@@ -42,7 +42,8 @@ func (p player) await(t *testing.T, phrase string) {
 	t.Helper()
 	for said := ""; !strings.Contains(said, phrase); {
 		line, err := p.output.ReadString('\n')
-		if said += line; err != nil {
+		said += line
+		if err != nil {
 			t.Fatalf("%q does not have %q", said, phrase)
 		}
 	}
@@ -52,7 +53,8 @@ func (p player) await(t *testing.T, phrase string) {
 func (p player) end(t *testing.T, status int) string {
 	t.Helper()
 	said := string(Must(io.ReadAll(p.output)))
-	if _ = p.Wait(); p.ProcessState.ExitCode() != status {
+	_ = p.Wait()
+	if p.ProcessState.ExitCode() != status {
 		t.Errorf("got %v and %q", p.ProcessState, said)
 	}
 	return said

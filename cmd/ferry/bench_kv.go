@@ -116,7 +116,8 @@ func (b *kvBench) settle(flags *pflag.FlagSet) (err error) {
 	if !flags.Changed("decode_tp") {
 		c.DecodeTP = c.PrefillTP
 	}
-	if c.Model, err = model.Find(b.model); err != nil {
+	c.Model, err = model.Find(b.model)
+	if err != nil {
 		return err
 	}
 	return cmp.Or(
@@ -132,7 +133,8 @@ func (b *kvBench) run(command *cobra.Command) (err error) {
 		return err
 	}
 	if command.Flags().Changed("trace") {
-		if b.config.Trace, err = kvbench.ReadTrace(command.Context(), b.trace); err != nil {
+		b.config.Trace, err = kvbench.ReadTrace(command.Context(), b.trace)
+		if err != nil {
 			return err
 		}
 		defer b.config.Trace.Close()
@@ -169,7 +171,8 @@ func (b *kvBench) measure(command *cobra.Command, plan *kvbench.Plan) error {
 		row.Command = typedCommand()
 		notices.Fallback(row.Fallback)
 		notices.Encryption(row.Path, row.Encrypted)
-		if rows = append(rows, row); b.encode != nil {
+		rows = append(rows, row)
+		if b.encode != nil {
 			return b.encode(row)
 		}
 		_, err := fmt.Fprintln(command.OutOrStdout(), row.Text(len(rows) == 1))

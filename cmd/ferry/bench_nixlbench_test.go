@@ -17,7 +17,8 @@ func tableOf(t *testing.T, flags string) (headings string, rows [][]string) {
 	command := benchProcess(t, flags)
 	lines := strings.Split(strings.TrimSpace(terminal{T: t}.output(command)), "\n")
 	for _, line := range lines[4:] {
-		if rows = append(rows, strings.Fields(line)); strings.Contains(line, "race build") != race.Enabled {
+		rows = append(rows, strings.Fields(line))
+		if strings.Contains(line, "race build") != race.Enabled {
 			t.Errorf("got the row %q", line)
 		}
 	}

@@ -110,7 +110,8 @@ func TestBenchNamesWhatIsWrongWithObjectsAndKeepsSecrets(t *testing.T) {
 		"--obj_ca_bundle nowhere.pem": "--obj_ca_bundle",
 	} {
 		said, err := benchHere(t, bucket+flags)
-		if WantError(t, err, nil, cause); strings.Contains(said+err.Error(), "hush") {
+		WantError(t, err, nil, cause)
+		if strings.Contains(said+err.Error(), "hush") {
 			t.Errorf("a secret is in %q", said)
 		}
 	}

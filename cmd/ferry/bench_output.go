@@ -34,7 +34,8 @@ func declareFormat(command *cobra.Command, format *string) {
 
 // open checks both flags, before anything is measured.
 func (o *output) open(out io.Writer) (err error) {
-	if o.encode, err = encoderFor(o.format, out); err == nil && o.reportPath != "" {
+	o.encode, err = encoderFor(o.format, out)
+	if err == nil && o.reportPath != "" {
 		o.report, err = results.NewReport(o.reportPath)
 	}
 	return err

@@ -32,7 +32,8 @@ func (p *posixFlags) files(given givenFlags) (*bench.Files, error) {
 	if err := checkChoice("posix_api_type", p.api); err != nil {
 		return nil, err
 	}
-	if p.NoRing = p.api != "URING"; p.NoRing {
+	p.NoRing = p.api != "URING"
+	if p.NoRing {
 		given.Notice("--posix_api_type %s is served by threads that call preadv and pwritev", p.api)
 	}
 	given.ignore("here: Ferry sizes its own queues", "posix_ios_pool_size", "posix_kernel_queue_size")

@@ -46,7 +46,8 @@ func (p *processFlags) declareMeeting(flags *pflag.FlagSet) {
 }
 
 func (p *processFlags) farSide(command *cobra.Command, backend string, config *bench.Config, given givenFlags) (bench.FarSide, error) {
-	if p.runtime = strings.ToUpper(p.runtime); p.runtime == "" && (p.endpoints != "" || given.Changed("benchmark_group")) {
+	p.runtime = strings.ToUpper(p.runtime)
+	if p.runtime == "" && (p.endpoints != "" || given.Changed("benchmark_group")) {
 		p.runtime = "ETCD"
 	}
 	if err := p.checkMeeting(config, given); err != nil {
@@ -77,7 +78,8 @@ func (p *processFlags) farSide(command *cobra.Command, backend string, config *b
 		}
 		return far, err
 	}
-	if far.Agent, err = p.agent(env, command); err != nil {
+	far.Agent, err = p.agent(env, command)
+	if err != nil {
 		return nil, err
 	}
 	far.Meet = func(ctx context.Context, c meet.Config) (*meet.Team, error) {
@@ -173,7 +175,8 @@ func (p *processFlags) meetsOnLoopback() bool {
 func (p *processFlags) meet(ctx context.Context, env *settings.Settings, c meet.Config) (*meet.Team, error) {
 	if p.runtime == "ASIO" {
 		if c.Agent.Secret == nil && c.Agent.TLS == nil {
-			if c.Agent.Secret = []byte(handshake.NoSecret); !p.meetsOnLoopback() {
+			c.Agent.Secret = []byte(handshake.NoSecret)
+			if !p.meetsOnLoopback() {
 				c.Notice("%s is not set, so only processes on one host can meet", settings.Secret)
 			}
 		}

@@ -39,7 +39,8 @@ other relative link that leads out of what is copied needs -L or -P.`,
 		RunE: func(command *cobra.Command, args []string) (err error) {
 			places := make([]place.Place, len(args))
 			for i, arg := range args {
-				if places[i], err = place.Parse(arg); err != nil {
+				places[i], err = place.Parse(arg)
+				if err != nil {
 					return err
 				}
 			}

@@ -70,7 +70,8 @@ func (t terminal) start(server *exec.Cmd) string {
 	output := bufio.NewScanner(Must(server.StdoutPipe()))
 	Check(t, server.Start())
 	t.Cleanup(func() {
-		if _ = server.Wait(); !server.ProcessState.Success() {
+		_ = server.Wait()
+		if !server.ProcessState.Success() {
 			t.Errorf("the server ended with %v\n%s", server.ProcessState, server.Stderr)
 		}
 	})

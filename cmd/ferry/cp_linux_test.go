@@ -106,7 +106,8 @@ func TestAFallbackIsMentionedOnlyIfSharedMemoryWasPossible(t *testing.T) {
 	url := sh.serve("--listen", "10.1.0.1:0", "--transport", "tcp", ".")
 	near, far := sh.ferry("cp", url+"f", "near"), network.Far(sh.ferry("cp", url+"f", "far"))
 	wantText(t, sh.output(near)+fmt.Sprint(near.Stderr), "via tcp", "A faster transport was not used: shm")
-	if wantText(t, sh.output(far), "via tcp"); fmt.Sprint(far.Stderr) != "" {
+	wantText(t, sh.output(far), "via tcp")
+	if fmt.Sprint(far.Stderr) != "" {
 		t.Fatalf("got %q", far.Stderr)
 	}
 }

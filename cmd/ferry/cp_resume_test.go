@@ -50,7 +50,8 @@ func TestAnInterruptedLargeFileIsResumed(t *testing.T) {
 			}
 			Check(t, first.Process.Signal(c.signal))
 			WantError(t, first.Wait(), nil)
-			if proxy.Resume(); !synced() {
+			proxy.Resume()
+			if !synced() {
 				t.Fatalf("got %v", Must(os.ReadDir(sh.dir+"/b")))
 			}
 

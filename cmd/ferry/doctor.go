@@ -35,11 +35,13 @@ that is missing is only a warning, and hardware that is missing is skipped.`,
 			if err := bench.OneOf("format", format, "text", "json"); err != nil {
 				return err
 			}
-			if options.Settings, err = settings.ReadWith(transport, os.Getenv); err != nil {
+			options.Settings, err = settings.ReadWith(transport, os.Getenv)
+			if err != nil {
 				return err
 			}
 			if len(args) > 0 {
-				if options.Peer, err = place.ParsePeer(args[0]); err != nil {
+				options.Peer, err = place.ParsePeer(args[0])
+				if err != nil {
 					return err
 				}
 			}

@@ -81,7 +81,8 @@ func (s *service) run(ctx context.Context, out, notes io.Writer) error {
 	// The port comes first, so that a server that cannot have it is never published.
 	var exporter *metricsServer
 	if s.metrics != "" {
-		if exporter, err = listenForMetrics(s.metrics); err != nil {
+		exporter, err = listenForMetrics(s.metrics)
+		if err != nil {
 			return fmt.Errorf("--metrics: %w", err)
 		}
 		defer exporter.close()

@@ -37,7 +37,8 @@ func TestRanksTakeOnlyTheHostToListenOn(t *testing.T) {
 	env := Must(settings.Read(func(name string) string { return map[string]string{settings.Listen: "127.0.0.2:7400"}[name] }))
 	for root, want := range map[string]string{"127.0.0.1:7": "127.0.0.2:0", "/run/root": ""} {
 		seat := group.Config{Root: root}
-		if applySettings(&seat, env, io.Discard); seat.Agent.Listen != want {
+		applySettings(&seat, env, io.Discard)
+		if seat.Agent.Listen != want {
 			t.Errorf("with the root %s, a rank listens on %q", root, seat.Agent.Listen)
 		}
 	}

@@ -67,7 +67,8 @@ func (q *queue) post(w watch) {
 		return
 	}
 	delete(q.watches, w)
-	if q.ready = append(q.ready, w.handle); len(q.ready) == 1 {
+	q.ready = append(q.ready, w.handle)
+	if len(q.ready) == 1 {
 		_, _ = q.clapper.Write([]byte{0}) // the pipe is empty, and both of its ends are ours
 	}
 }
@@ -76,7 +77,8 @@ func (q *queue) take(room []C.ferry_handle) (taken int, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	taken = copy(room, q.ready)
-	if q.ready = q.ready[taken:]; taken > 0 && len(q.ready) == 0 {
+	q.ready = q.ready[taken:]
+	if taken > 0 && len(q.ready) == 0 {
 		_, err = q.bell.Read(make([]byte, 1))
 	}
 	return taken, err

@@ -86,7 +86,8 @@ func (t *table) remove(handle uint64) {
 	if t.slots[index].handle != handle {
 		return
 	}
-	if t.slots[index] = (slot{}); generation < 1<<generationBits-1 {
+	t.slots[index] = (slot{})
+	if generation < 1<<generationBits-1 {
 		t.free = append(t.free, handle)
 	}
 }

@@ -36,7 +36,8 @@ func (in *initiator) assemble(legs []leg) (_ prepared, err error) {
 	for i, l := range legs {
 		region, near := l.pool.Region, l.near
 		if in.config.Reregister {
-			if region, near, err = l.pool.registerAgain(in.agent, near); err != nil {
+			region, near, err = l.pool.registerAgain(in.agent, near)
+			if err != nil {
 				return nil, err
 			}
 			b.regions = append(b.regions, region)

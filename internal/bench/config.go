@@ -116,7 +116,8 @@ func (c *Config) terms() map[string]string {
 	_ = json.Unmarshal(text, &values)
 	terms := make(map[string]string)
 	for name, value := range values {
-		if terms["--"+name] = string(value); string(value) == strconv.Itoa(Auto) {
+		terms["--"+name] = string(value)
+		if string(value) == strconv.Itoa(Auto) {
 			terms["--"+name] = "not given"
 		}
 	}

@@ -26,7 +26,8 @@ type dataFile struct {
 // open makes the file, with the stored edition from offset base, unless it exists. Call close even if it fails.
 func (d *dataFile) open(ctx context.Context, agent *ferry.Agent, options file.Options, base int) (err error) {
 	d.plain, err = os.OpenFile(d.path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
-	switch d.made = err == nil; {
+	d.made = err == nil
+	switch {
 	case d.made:
 		err = d.fill(ctx, int(options.Size), base)
 	case errors.Is(err, fs.ErrExist) && options.Write:
@@ -37,10 +38,12 @@ func (d *dataFile) open(ctx context.Context, agent *ferry.Agent, options file.Op
 	if err != nil {
 		return err
 	}
-	if d.store, err = file.Open(d.path, options); err != nil {
+	d.store, err = file.Open(d.path, options)
+	if err != nil {
 		return err
 	}
-	if d.region, err = attach(agent, d.store); err != nil {
+	d.region, err = attach(agent, d.store)
+	if err != nil {
 		return err
 	}
 	return d.uncache()
@@ -64,7 +67,8 @@ func (d *dataFile) fill(ctx context.Context, size, base int) error {
 
 func (d *dataFile) openExisting(need int64) (err error) {
 	// Without O_NONBLOCK, a named pipe would wait here for a writer.
-	if d.plain, err = os.OpenFile(d.path, os.O_RDONLY|syscall.O_NONBLOCK, 0); err != nil {
+	d.plain, err = os.OpenFile(d.path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
 		return err
 	}
 	size, err := d.plain.Seek(0, io.SeekEnd) // a device's size is not in its Stat

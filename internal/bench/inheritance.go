@@ -26,7 +26,8 @@ func newInheritances() (mine, theirs inheritance, err error) {
 			theirs.close()
 		}
 	}()
-	if mine.line, err = os.CreateTemp("", "ferry-line-"); err != nil {
+	mine.line, err = os.CreateTemp("", "ferry-line-")
+	if err != nil {
 		return mine, theirs, fmt.Errorf("the baseline needs a file in TMPDIR: %w", err)
 	}
 	theirs.line = mine.line
@@ -38,7 +39,8 @@ func newInheritances() (mine, theirs inheritance, err error) {
 		return mine, theirs, err
 	}
 	defer listener.Close()
-	if mine.socket, err = fileOf(net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))); err == nil {
+	mine.socket, err = fileOf(net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr)))
+	if err == nil {
 		theirs.socket, err = fileOf(listener.AcceptTCP())
 	}
 	return mine, theirs, err

@@ -33,7 +33,8 @@ func newInitiator(n *node, far FarSide) *initiator {
 func (in *initiator) obey(ctx context.Context, o order) (a answer, err error) {
 	switch o.Verb {
 	case connect:
-		if err = in.far.open(ctx, in.node, o.Tickets); err == nil {
+		err = in.far.open(ctx, in.node, o.Tickets)
+		if err == nil {
 			a.Fallback = in.fallback(in.far.fallback())
 		}
 	case prepare:
@@ -85,7 +86,8 @@ func (in *initiator) prepareRound(ctx context.Context, p plan) error {
 
 func (in *initiator) release(i int) error {
 	old := in.requests[i]
-	if in.requests[i] = nil; old == nil {
+	in.requests[i] = nil
+	if old == nil {
 		return nil
 	}
 	return old.Close()

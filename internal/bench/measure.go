@@ -120,7 +120,8 @@ func (w *worker) run(ctx context.Context) error {
 			if err := s.Start(ctx, w.load.options); err != nil {
 				return err
 			}
-			if s.split = untilSplit == 0; s.split {
+			s.split = untilSplit == 0
+			if s.split {
 				s.post, untilSplit = s.Stats().Duration, w.load.splitEvery
 			}
 			untilSplit, next = untilSplit-1, w.after(next)

@@ -107,7 +107,8 @@ func TestThreadsAndDepthChangeThroughputButNotLatency(t *testing.T) {
 func TestPercentilesComeFromSingleRequests(t *testing.T) {
 	started := 0
 	row := measureFake(t, fakeLoad(1, 1, 100, fakeRequest{takes: func() time.Duration {
-		if started++; started == 50 {
+		started++
+		if started == 50 {
 			return 101 * time.Millisecond
 		}
 		return time.Millisecond

@@ -32,14 +32,16 @@ func (n *node) open(rank int, memory int64) (err error) {
 			n.profile.pools, c.poolSize, memory)
 	}
 	terminusOf, index, count := c.initiatorOf, rank, c.initiators()
-	if n.end = c.nearEnd(); rank >= count {
+	n.end = c.nearEnd()
+	if rank >= count {
 		terminusOf, index, count, n.end = c.targetOf, rank-count, c.targets(), c.farEnd()
 	}
 	settings, err := n.profile.agent(index, count)
 	if err != nil {
 		return err
 	}
-	if n.agent, err = ferry.NewAgent(fmt.Sprintf("rank %d", rank), settings); err != nil {
+	n.agent, err = ferry.NewAgent(fmt.Sprintf("rank %d", rank), settings)
+	if err != nil {
 		return err
 	}
 	for flow := range c.flows() {

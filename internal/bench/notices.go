@@ -50,7 +50,8 @@ func (n *Notices) Encryption(paths string, encrypted bool) {
 	if n.toldEncryption || !strings.Contains(paths, "tcp") {
 		return
 	}
-	if n.toldEncryption = true; encrypted {
+	n.toldEncryption = true
+	if encrypted {
 		n.Notice("TCP is encrypted. On a trusted network, FERRY_ENCRYPTION=off is faster")
 	} else {
 		n.Notice("TCP is not encrypted")

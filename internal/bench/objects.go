@@ -36,7 +36,8 @@ func (o *Objects) profile(c *Config) (profile, error) {
 
 func (o *Objects) open(ctx context.Context, initiator *node, _ []string) (err error) {
 	o.node, o.regions = initiator, make(map[int]*ferry.Region)
-	if o.bucket, err = s3.NewBucket(ctx, o.Bucket, o.Config); err != nil {
+	o.bucket, err = s3.NewBucket(ctx, o.Bucket, o.Config)
+	if err != nil {
 		return err
 	}
 	o.plain = newPlainBucket(o.Bucket, *o.Config.AWS, o.bucket.Client().Options())

@@ -37,7 +37,8 @@ func (e edition) matches(buf []byte, off int) bool {
 	var scratch [1 << 10]byte
 	for part := range slices.Chunk(buf, len(scratch)) {
 		want := scratch[:len(part)]
-		if e.fill(want, off); !bytes.Equal(part, want) {
+		e.fill(want, off)
+		if !bytes.Equal(part, want) {
 			return false
 		}
 		off += len(part)

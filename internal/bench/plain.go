@@ -54,7 +54,8 @@ func (p *Processes) roundTrip(name string, echo verb, trips int, bounce func(cou
 // plainCopy is one goroutine calling copy, between two pools of this process.
 func (p *Processes) plainCopy(_ context.Context, t turn) (_ float64, err error) {
 	if p.secondPool.Region == nil {
-		if p.secondPool, err = newPool(p.agent, p.config, 0, p.config.initiatorOf(0)); err != nil {
+		p.secondPool, err = newPool(p.agent, p.config, 0, p.config.initiatorOf(0))
+		if err != nil {
 			return 0, err
 		}
 	}

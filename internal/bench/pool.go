@@ -28,9 +28,11 @@ type pool struct {
 
 // newPool touches every page, so that no round pays for page faults. The agent closes the pool.
 func newPool(agent *ferry.Agent, c *Config, flow int, at terminus) (p pool, err error) {
-	switch p.flow = flow; {
+	p.flow = flow
+	switch {
 	case at.segment == gpuMemory:
-		if p.gpu, err = cuda.Alloc(at.device, c.poolSize); err != nil {
+		p.gpu, err = cuda.Alloc(at.device, c.poolSize)
+		if err != nil {
 			return p, fmt.Errorf("a pool in %s: %w", gpuMemory, err)
 		}
 		p.Region, err = attach(agent, p.gpu)
@@ -49,7 +51,8 @@ func newPool(agent *ferry.Agent, c *Config, flow int, at terminus) (p pool, err 
 // that is all of the pool.
 func (p pool) registerAgain(agent *ferry.Agent, c choice) (*ferry.Region, choice, error) {
 	off, size := c.first*c.Block, c.bytes()
-	if c.first = 0; c.picked != nil {
+	c.first = 0
+	if c.picked != nil {
 		size = int(p.Size())
 	}
 	if p.gpu == nil {

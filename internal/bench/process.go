@@ -90,10 +90,12 @@ func (p *Processes) open(ctx context.Context, initiator *node, tickets []string)
 			latest = rank
 		}
 		peer := p.peers[len(p.peers)-1]
-		if p.remotePools[pool.flow], err = peer.Open(ctx, poolShare(pool.flow, p.maps(peer))); err != nil {
+		p.remotePools[pool.flow], err = peer.Open(ctx, poolShare(pool.flow, p.maps(peer)))
+		if err != nil {
 			return err
 		}
-		if p.pools[i].lent = p.maps(peer) && p.config.betweenGPUs() && p.config.writes(); p.pools[i].lent {
+		p.pools[i].lent = p.maps(peer) && p.config.betweenGPUs() && p.config.writes()
+		if p.pools[i].lent {
 			if err := lend(p.agent, pool.Region); err != nil {
 				return err
 			}

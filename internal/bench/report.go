@@ -66,7 +66,8 @@ func (r *Reporter) row(row Row) error {
 	r.Fallback(row.Fallback)
 	r.Encryption(row.Path, row.Encrypted)
 	row.Command, row.Machine = r.Command, ThisMachine()
-	if r.rows = append(r.rows, row); r.Format != nil {
+	r.rows = append(r.rows, row)
+	if r.Format != nil {
 		return r.Format(row)
 	}
 	text := layOut(r.columns, func(c column) string { return c.cell(row) })

@@ -88,7 +88,8 @@ func combine(initiators, targets []answer, wall time.Duration) outcome {
 		result.add(a.Tally)
 		result.initiators = append(result.initiators, a.Tally)
 	}
-	if result.Wall = wall; len(initiators) == 1 {
+	result.Wall = wall
+	if len(initiators) == 1 {
 		result.Wall = initiators[0].Tally.Wall
 	}
 	for _, a := range targets {
@@ -103,7 +104,8 @@ func (s *session) agree(ctx context.Context, answers []answer, latest int64) (in
 	initiators := s.config.initiators()
 	var completed int64
 	for _, a := range answers[:initiators] {
-		if completed += a.Moved; !a.Counted {
+		completed += a.Moved
+		if !a.Counted {
 			return 0, nil
 		}
 	}
@@ -121,7 +123,8 @@ func (s *session) agree(ctx context.Context, answers []answer, latest int64) (in
 		}
 		clock.Sleep(ctx, pause)
 		var err error
-		if answers, err = s.askAll(ctx, order{Verb: countBytes}); err != nil {
+		answers, err = s.askAll(ctx, order{Verb: countBytes})
+		if err != nil {
 			return 0, err
 		}
 	}

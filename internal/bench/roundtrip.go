@@ -62,7 +62,8 @@ func (l *line) bounce(count int, serves bool) error {
 				return errors.New("the line round trip is not getting through: it needs a free core for each process")
 			}
 		}
-		if l.turns += 2; !serves {
+		l.turns += 2
+		if !serves {
 			counter.Store(l.turns)
 		}
 	}

@@ -59,14 +59,16 @@ func withSession(ctx context.Context, config Config, far FarSide, lead sweep) (e
 	if err := config.settle(memory); err != nil {
 		return err
 	}
-	if s.profile, err = far.profile(&config); err != nil {
+	s.profile, err = far.profile(&config)
+	if err != nil {
 		return err
 	}
 	if err := config.sizePools(memory, s.profile.scatterPool); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.close(), far.close(ctx)) }()
-	if s.team, err = far.gather(ctx, &config); err != nil {
+	s.team, err = far.gather(ctx, &config)
+	if err != nil {
 		return err
 	}
 	return s.team.Leave(s.takePart(s.team.Context(), memory, lead))

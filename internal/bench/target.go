@@ -36,7 +36,8 @@ type target struct {
 func (t *target) obey(_ context.Context, o order) (a answer, err error) {
 	switch o.Verb {
 	case introduce:
-		if a.Ticket, err = t.agent.Ticket(), t.share(); t.config.Notify {
+		a.Ticket, err = t.agent.Ticket(), t.share()
+		if t.config.Notify {
 			go t.readNotifications()
 		}
 	case getReady:

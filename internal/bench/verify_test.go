@@ -150,7 +150,8 @@ func TestAnyPartOfAnEditionMatchesTheWhole(t *testing.T) {
 	for off := range 20 {
 		for size := range 30 {
 			part := make([]byte, size)
-			if edition(5).fill(part, off); !bytes.Equal(part, whole[off:off+size]) {
+			edition(5).fill(part, off)
+			if !bytes.Equal(part, whole[off:off+size]) {
 				t.Fatalf("%d bytes at offset %d differ", size, off)
 			}
 		}

@@ -90,7 +90,8 @@ func Listen(config net.ListenConfig, network, address string) (net.Listener, err
 		return nil, err
 	}
 	l := &listener{socket: plain.(socket)}
-	if l.twin, err = l.File(); err == nil {
+	l.twin, err = l.File()
+	if err == nil {
 		err = errors.Join(mark(l.socket), mark(l.twin))
 	}
 	if err != nil {

@@ -35,12 +35,14 @@ func TestSmallOperationsTakeOneRound(t *testing.T) {
 	w := newWorldWith(t, dealt(8, 3), false, ScratchSize)
 	round := w.barrierTraffic().messages
 	for _, o := range []operation{broadcast, reduceToRoot, allreduce, gather, scatter, allgather, reduceScatter, fence} {
-		if w.play(scenario{operation: o, count: smallSize / width}); w.total().messages != round {
+		w.play(scenario{operation: o, count: smallSize / width})
+		if w.total().messages != round {
 			t.Errorf("%s took %d messages, want %d", operationNames[o], w.total().messages, round)
 		}
 	}
 	const cell = 80
-	if w.play(scenario{operation: allreduce, count: 2}); w.boxes[0].largest > cell {
+	w.play(scenario{operation: allreduce, count: 2})
+	if w.boxes[0].largest > cell {
 		t.Errorf("8 bytes make a message of %d", w.boxes[0].largest)
 	}
 }

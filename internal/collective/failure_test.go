@@ -154,7 +154,8 @@ func TestRefusal(t *testing.T) {
 		}
 	}
 	for _, err := range refuse(3, errors.New(strings.Repeat("long ", smallSize))) {
-		if WantError(t, err, nil, "rank 3: long"); !Clean(fmt.Errorf("wrapped: %w", err)) || errors.Is(err, ErrMismatch) {
+		WantError(t, err, nil, "rank 3: long")
+		if !Clean(fmt.Errorf("wrapped: %w", err)) || errors.Is(err, ErrMismatch) {
 			t.Fatal("a refusal of no known kind should be clean, and of no kind")
 		}
 	}
@@ -173,7 +174,8 @@ func TestMailErrorAtEveryWait(t *testing.T) {
 				w := newWorld(t, hosts, false)
 				w.boxes[victim].failAt = wait + 1
 				err := w.make(s.calls(hosts))[victim]
-				if WantError(t, err, errInjected); Clean(err) {
+				WantError(t, err, errInjected)
+				if Clean(err) {
 					t.Fatal("a failure of the mail counts as clean")
 				}
 				WantError(t, w.teams[victim].Barrier(), errInjected)

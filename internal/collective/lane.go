@@ -112,11 +112,13 @@ func (l *lane) drain() (size int) {
 		if l.err != nil {
 			break
 		}
-		if size, l.err = l.mail.Wait(s.transfer); l.err == nil && size < s.least {
+		size, l.err = l.mail.Wait(s.transfer)
+		if l.err == nil && size < s.least {
 			l.err = wrongSize(s.peer, size, s.least)
 		}
 	}
-	if l.count = 0; l.err != nil {
+	l.count = 0
+	if l.err != nil {
 		return 0
 	}
 	return size

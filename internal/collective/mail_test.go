@@ -109,7 +109,8 @@ func (w *world) total() (sum traffic) {
 }
 
 func (w *world) pause() {
-	if w.running--; w.running == 0 {
+	w.running--
+	if w.running == 0 {
 		for _, box := range w.boxes {
 			w.stuck = w.stuck || box.awaited != nil
 			box.wake.Signal()
@@ -204,7 +205,8 @@ func (m *mailbox) Wait(transfer Transfer) (int, error) {
 	l := m.slots[transfer]
 	m.require(l.busy, "waited twice")
 	m.require(!m.failed, "waited after an error")
-	if m.waits++; m.waits == m.failAt {
+	m.waits++
+	if m.waits == m.failAt {
 		return m.fail(errInjected)
 	}
 	if l.match == nil {

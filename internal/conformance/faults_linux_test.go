@@ -106,7 +106,8 @@ func wantCopyFailed(t *testing.T, p *conformance.Pair) {
 	if event.Kind == ferry.PeerJoined {
 		event = Must(p.Owner.NextEvent(p.Ctx))
 	}
-	if WantError(t, event.Err, nil, faultText); event.Kind != ferry.CopyFailed {
+	WantError(t, event.Err, nil, faultText)
+	if event.Kind != ferry.CopyFailed {
 		t.Fatalf("got %+v, want a failed copy", event)
 	}
 }

@@ -108,7 +108,8 @@ func (p *program) release(c *claim, stray bool) {
 			cell.written, cell.strays = false, append(cell.strays, c.loan)
 		default:
 			// Only what no stray can touch is looked at. A write that succeeds has followed them all.
-			if cell.written = false; cell.settled() {
+			cell.written = false
+			if cell.settled() {
 				c.seen = append(c.seen, cell.content())
 			} else {
 				c.seen = append(c.seen, nil)

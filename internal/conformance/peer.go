@@ -20,7 +20,8 @@ func aTargetLearnsThatAPushFailed(t *testing.T, p *Pair) {
 	wantFailure := func(share, notification, cause string) {
 		t.Helper()
 		event := WantEvent(t, p.Owner, ferry.CopyFailed, writer)
-		if WantError(t, event.Err, nil, cause); event.Share != share || string(event.Notify) != notification {
+		WantError(t, event.Err, nil, cause)
+		if event.Share != share || string(event.Notify) != notification {
 			t.Fatalf("got %+v", event)
 		}
 	}
@@ -90,7 +91,8 @@ func thePathAndAnyFallbackCanBeAskedFor(t *testing.T, p *Pair) {
 	plain.Transports, hopeful.Transports = []ferry.Transport{ferry.TCP()}, append(hopeful.Transports, ferry.TCP())
 	owner := NewAgent(t, "plain", plain)
 	for _, peer := range []*ferry.Peer{Connect(t, NewAgent(t, "hopeful", hopeful), owner.Ticket()).Peer, owner.Peers()[0]} {
-		if WantError(t, peer.Fallback(), nil, p.harness.Path+": "); peer.Path() != "tcp" {
+		WantError(t, peer.Fallback(), nil, p.harness.Path+": ")
+		if peer.Path() != "tcp" {
 			t.Errorf("the path is %s", peer.Path())
 		}
 	}

@@ -59,7 +59,8 @@ func aWriteToAFrozenPeerIsNotDone(t *testing.T, p *Pair) {
 		notification = "written"
 	}
 	write := q.Start(small.All(), q.mine(Noise(2, 1000)).All(), notification)
-	if WantPending(t, write.Done(), "the write"); write.Stats().Bytes != 0 {
+	WantPending(t, write.Done(), "the write")
+	if write.Stats().Bytes != 0 {
 		t.Fatalf("%+v", write.Stats())
 	}
 	Check(t, errors.Join(puppet.Thaw(), write.Wait()))
@@ -175,7 +176,8 @@ func aKilledPeerIsLostWithoutWaitingForItsTimeout(t *testing.T, p *Pair) {
 	WantError(t, request.Wait(), ferry.ErrPeerLost)
 	Await(t, q.Peer.Done(), "the peer to be lost")
 	WantError(t, request.Start(q.Ctx, noOptions), ferry.ErrPeerLost)
-	if WantError(t, q.Peer.Err(), ferry.ErrPeerLost, `peer "puppet"`); len(q.Initiator.Peers()) != 0 {
+	WantError(t, q.Peer.Err(), ferry.ErrPeerLost, `peer "puppet"`)
+	if len(q.Initiator.Peers()) != 0 {
 		t.Fatal("the peer is still listed")
 	}
 }
@@ -188,7 +190,8 @@ func aTargetLearnsThatItsWriterJoinedAndWasKilled(t *testing.T, p *Pair) {
 	joined := WantEvent(t, target, ferry.PeerJoined, "puppet")
 	Check(t, puppet.Kill())
 	left := WantEvent(t, target, ferry.PeerLeft, "puppet")
-	if WantError(t, left.Err, ferry.ErrPeerLost, "connection broke"); left.Peer != joined.Peer {
+	WantError(t, left.Err, ferry.ErrPeerLost, "connection broke")
+	if left.Peer != joined.Peer {
 		t.Fatal("the two events are of different peers")
 	}
 }

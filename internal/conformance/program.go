@@ -79,7 +79,8 @@ func (p *program) execute() {
 	for _, side := range p.sides {
 		side.Settle()
 	}
-	if p.verifyAll(); p.succeeded == 0 {
+	p.verifyAll()
+	if p.succeeded == 0 {
 		p.fail("no copy has succeeded")
 	}
 }

@@ -66,7 +66,8 @@ func (p *program) start() {
 	p.log("run %d on side %d: cells %v of pool %d and %v of %p, outward %v", r.number, r.side, nearPicks[:count], slices.Index(p.pools, near), farPicks[:count], l, outward)
 
 	var err error
-	if r.Request, err = p.sides[r.side].Initiator.Prepare(r.dst.list, r.src.list); l != nil && l.access&needed == 0 {
+	r.Request, err = p.sides[r.side].Initiator.Prepare(r.dst.list, r.src.list)
+	if l != nil && l.access&needed == 0 {
 		WantError(p.t, err, ferry.ErrDenied)
 		return
 	}

@@ -33,10 +33,12 @@ type Service struct {
 // Listen starts the agent, which never gives up on a peer.
 func (s *Service) Listen(o Order, ticket *string) (err error) {
 	config := s.harness.Config()
-	if config.PeerTimeout = time.Hour; o.Target != "" {
+	config.PeerTimeout = time.Hour
+	if o.Target != "" {
 		config.Listen = o.Target
 	}
-	if s.agent, err = ferry.NewAgent("puppet", config); err == nil {
+	s.agent, err = ferry.NewAgent("puppet", config)
+	if err == nil {
 		*ticket = s.agent.Ticket()
 	}
 	return err

@@ -35,7 +35,8 @@ func byEveryEnding(t *testing.T, p *Pair, test func(*testing.T, *Pair, ending)) 
 			return ferry.ErrRevoked
 		},
 		"agent": func(p *Pair, _ *ferry.Region, _ *ferry.Share) error {
-			if Check(p.t, p.Owner.Close()); p.harness.Self {
+			Check(p.t, p.Owner.Close())
+			if p.harness.Self {
 				return ferry.ErrClosed
 			}
 			return ferry.ErrPeerLost

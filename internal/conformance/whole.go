@@ -70,7 +70,8 @@ func closingARegionUnderLiveIO(t *testing.T, p *Pair) {
 		wantIntact := stored.poison(t)
 		WantError(t, Await(t, ended, "the copies to end"), want)
 		// A read from a mapping learns only afterwards that it has failed.
-		if wantIntact(); !bytes.Equal(memory.Bytes(), content) && (!throughPeer || !p.harness.Mappable) {
+		wantIntact()
+		if !bytes.Equal(memory.Bytes(), content) && (!throughPeer || !p.harness.Mappable) {
 			t.Fatalf("in round %d, the store was read after it had closed", round)
 		}
 		Check(t, memory.Close())
@@ -83,7 +84,8 @@ func (p *Pair) keepCopying(dst, src ferry.List) <-chan error {
 	request := p.Start(dst, src, "")
 	return Begin(func() (err error) {
 		for err == nil { // until the pair's context ends, at the latest
-			if err = request.Wait(); err == nil {
+			err = request.Wait()
+			if err == nil {
 				err = request.Start(p.Ctx, noOptions)
 			}
 		}
@@ -101,8 +103,8 @@ func aCancelledLocalCopyLetsGoOfBothSides(t *testing.T, p *Pair) {
 		err := request.Wait()
 		if errors.Is(err, context.Canceled) {
 			failures++
-		} else if Check(t, err); round == 1000 {
-			t.Fatal("no run was cancelled")
+		} else if err != nil || round == 1000 {
+			t.Fatalf("no run was cancelled: %v", err)
 		}
 		copy(memory, Filled(0xdd, busySize))
 		p.Settle()

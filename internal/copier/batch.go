@@ -183,7 +183,8 @@ func (c *Copier) record(it item, from, to tree.Entry) {
 		c.DryRun(it.source.place.Join(it.Path), c.dst.placeOf(to.Path))
 	default:
 		c.Copied.Add(1)
-		if c.Resumed.Add(to.Resume); to.Landed == nil { // it is known only now that those bytes did not have to move
+		c.Resumed.Add(to.Resume)
+		if to.Landed == nil { // it is known only now that those bytes did not have to move
 			c.Moved.Add(-to.Resume)
 			c.Passed.Add(to.Resume)
 		}

@@ -69,7 +69,8 @@ type Tally struct {
 
 // Copy copies the sources to dst. It returns an error only if it has had to stop.
 func (c *Copier) Copy(ctx context.Context, sources []place.Place, dst place.Place) (err error) {
-	if c.dst, err = c.findDestination(ctx, dst, sources); err != nil {
+	c.dst, err = c.findDestination(ctx, dst, sources)
+	if err != nil {
 		return fmt.Errorf("cannot write to %q: %w", dst, err)
 	}
 	c.siblings, c.reported = siblingsOf(sources), make(map[string]bool)
@@ -109,7 +110,8 @@ func (c *Copier) settle(ctx context.Context) error {
 			return fmt.Errorf("cannot write to %q: %w", c.dst.place, err)
 		}
 		for _, e := range batch {
-			if c.warn(e); e.Err != nil {
+			c.warn(e)
+			if e.Err != nil {
 				c.fail(fmt.Errorf("cannot set the mode and time of %q: %w", c.dst.placeOf(e.Path), e.Err))
 			}
 		}

@@ -195,7 +195,8 @@ func TestSmallFilesShareRoundTrips(t *testing.T) {
 	var turns atomic.Int64
 	Check(t, cp(t, countTurns(t, serve(t, src, trickster{}), &turns), countTurns(t, serve(t, dst, trickster{}), &turns)))
 	treetest.Want(t, treetest.Read(t, dst), files)
-	if t.Log(turns.Load(), "round trips"); turns.Load() > count/4 { // a low descriptor limit makes batches smaller
+	t.Log(turns.Load(), "round trips")
+	if turns.Load() > count/4 { // a low descriptor limit makes batches smaller
 		t.Fatal("too many")
 	}
 }

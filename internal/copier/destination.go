@@ -66,7 +66,8 @@ func (d *destination) lookAbove(ctx context.Context) error {
 		if prefix && errors.Is(err, ferry.ErrDenied) { // we may have no right above our prefix
 			return nil
 		}
-		if d.Lineage = parent.Lineage; !prefix || !errors.Is(err, fs.ErrNotExist) || above == "." {
+		d.Lineage = parent.Lineage
+		if !prefix || !errors.Is(err, fs.ErrNotExist) || above == "." {
 			return err
 		}
 	}

@@ -103,7 +103,8 @@ func (c *Copier) admit(ctx context.Context, feed *feed, s *source) (err error) {
 	if s.Mode.IsDir() && !c.Recursive {
 		return errors.New("it is a directory, and -r was not given")
 	}
-	if s.target, s.origin, err = c.dst.aim(s.place, s.Info); err != nil {
+	s.target, s.origin, err = c.dst.aim(s.place, s.Info)
+	if err != nil {
 		return err
 	}
 	if s.IsLink() && s.place.Scheme != "" && c.dst.name != "" { // or a second run would follow it anywhere
@@ -130,7 +131,8 @@ func (c *Copier) add(ctx context.Context, feed *feed, s *source, e tree.Entry) e
 	}
 	if e.Err == nil && e.IsLink() && e.Path != "." {
 		var follow bool
-		if follow, e.Err = c.follows(ctx, s, e); follow {
+		follow, e.Err = c.follows(ctx, s, e)
+		if follow {
 			s.links = append(s.links, e)
 			return nil
 		}

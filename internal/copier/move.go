@@ -40,7 +40,8 @@ func (ps *pieces) cut(n int64) (head pieces) {
 		taken := *first
 		taken.Size = min(taken.Size, n)
 		head, n = append(head, taken), n-taken.Size
-		if first.Offset, first.Size = taken.End(), first.Size-taken.Size; first.Size == 0 {
+		first.Offset, first.Size = taken.End(), first.Size-taken.Size
+		if first.Size == 0 {
 			*ps = (*ps)[1:]
 		}
 	}
@@ -168,7 +169,8 @@ func (c *Copier) relay(ctx context.Context, rest pieces, count func(int64)) erro
 			defer buffer.Close() //nolint:errcheck // only memory
 			for ; err == nil && dst.Size() > 0; dst, src = next() {
 				part := buffer.Range(0, dst.Size())
-				if err = agent.Copy(ctx, part, src, ferry.CopyOptions{}); err == nil {
+				err = agent.Copy(ctx, part, src, ferry.CopyOptions{})
+				if err == nil {
 					err = c.run(ctx, dst, part, count)
 				}
 			}

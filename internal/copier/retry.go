@@ -52,7 +52,8 @@ func (c *Copier) persist(ctx context.Context, sources []place.Place) error {
 		}
 		pause := c.FirstPause << inARow
 		c.Warn(fmt.Errorf("%w; trying again in %v", cause, pause))
-		if c.Finder.Disconnect(); !clock.Sleep(ctx, pause) {
+		c.Finder.Disconnect()
+		if !clock.Sleep(ctx, pause) {
 			err = ctx.Err()
 			break
 		}

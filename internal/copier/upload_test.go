@@ -95,7 +95,8 @@ func testUploads(t *testing.T, direct *s3test.Server) {
 	WantError(t, cp(t, src, dst+"forgotten"), ferry.ErrDenied)
 	Check(t, os.Chtimes(journal(), time.Time{}, time.Now().Add(-tree.KeptFor-time.Minute)))
 	expired.Store(false)
-	if Check(t, cp(t, src, dst+"another")); len(uploads()) > 0 {
+	Check(t, cp(t, src, dst+"another"))
+	if len(uploads()) > 0 {
 		t.Fatal("an upload that nobody has come back for is left")
 	}
 }

@@ -37,14 +37,16 @@ func Each[T any](ctx context.Context, width int, items iter.Seq[T], work func(co
 			})
 		}
 		places <- struct{}{}
-		if latest = &item; failed.Load() {
+		latest = &item
+		if failed.Load() {
 			break
 		}
 	}
 	if latest != nil {
 		do(*latest)
 	}
-	if others.Wait(); failed.Load() {
+	others.Wait()
+	if failed.Load() {
 		return context.Cause(ctx)
 	}
 	return nil

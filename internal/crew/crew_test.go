@@ -29,7 +29,8 @@ func TestExactlyTheWidthIsAtWork(t *testing.T) {
 		}
 		WantPending(t, entered, "one call too many")
 		close(release)
-		if Check(t, Await(t, ended, "the job")); len(entered) != 20-width {
+		Check(t, Await(t, ended, "the job"))
+		if len(entered) != 20-width {
 			t.Fatalf("%d calls were made", width+len(entered))
 		}
 	}

@@ -15,7 +15,8 @@ func TestFirstStaggersItsAttemptsAndKeepsOneSuccess(t *testing.T) {
 		var undone []int
 		winner, release, _ := First(t.Context(), len(starts), func(int) time.Duration { return time.Second },
 			func(ctx context.Context, i int) (int, error) {
-				switch starts[i] = time.Since(began); i {
+				starts[i] = time.Since(began)
+				switch i {
 				case 0: // it succeeds too late
 					<-ctx.Done()
 				case 1:

@@ -86,7 +86,8 @@ func (m machine) run(p program, registers map[string]uint64) {
 			}
 			return uint64(testkit.Must(strconv.ParseInt(in.operands[i], 10, 64))) // or else a register has not been set
 		}
-		if next++; in.predicate != "" && registers[in.predicate] == 0 {
+		next++
+		if in.predicate != "" && registers[in.predicate] == 0 {
 			continue
 		}
 		switch size := in.bits / 8; in.name {

@@ -19,7 +19,8 @@ func Load(library string, required, optional Symbols) error {
 		return fmt.Errorf("cannot load %s: %w", library, err)
 	}
 	for name, address := range required {
-		if *address, err = purego.Dlsym(handle, name); err != nil {
+		*address, err = purego.Dlsym(handle, name)
+		if err != nil {
 			return fmt.Errorf("%s is too old: %w", library, err)
 		}
 	}

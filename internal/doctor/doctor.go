@@ -59,7 +59,8 @@ type exam struct {
 // Run makes every check. Its error is for options that are wrong, or a context that has ended.
 func Run(ctx context.Context, options Options) (_ *Report, err error) {
 	e := &exam{Options: options, report: Report{OK: true}}
-	if e.Dir, err = chooseDir(e.Dir); err != nil {
+	e.Dir, err = chooseDir(e.Dir)
+	if err != nil {
 		return nil, fmt.Errorf("--dir: %w", err)
 	}
 	defer e.closeDirectory()

@@ -15,7 +15,8 @@ func (e *exam) etcd(ctx context.Context) Result {
 		return skipped(settings.EtcdEndpoints + " is not set")
 	}
 	var err error
-	if e.directory, err = e.Settings.OpenDirectory(ctx); err != nil {
+	e.directory, err = e.Settings.OpenDirectory(ctx)
+	if err != nil {
 		return failed(err, "Most of etcd's members must be up, and reachable at those endpoints. If it wants a login, set "+
 			settings.EtcdUser+" and "+settings.EtcdPassword+"; if TLS, "+settings.EtcdCA+", "+settings.EtcdCert+" and "+settings.EtcdKey+".")
 	}

@@ -49,7 +49,8 @@ func TestCardsAreTriedAndMeasured(t *testing.T) {
 	cardtest.Guest(t)
 	e := newExam(t, environment{settings.Transport: "rdma"})
 	result := e.rdma(Context(t))
-	if t.Log(result.Detail); result.Status != Works || !strings.Contains(result.Detail, "Gb/s, MTU") || !strings.HasSuffix(result.Detail, verified) {
+	t.Log(result.Detail)
+	if result.Status != Works || !strings.Contains(result.Detail, "Gb/s, MTU") || !strings.HasSuffix(result.Detail, verified) {
 		t.Fatalf("got %+v", result)
 	}
 	newExam(t, environment{settings.Transport: "rdma", settings.RDMADevices: strings.Join(cardtest.OneDevice(), ",")}).wantPath(t, "rdma")

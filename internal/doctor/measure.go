@@ -30,10 +30,12 @@ type probe struct {
 
 func (p *Peer) measure(ctx context.Context, agent *ferry.Agent, peer *ferry.Peer) (err error) {
 	reader := probe{agent: agent}
-	if reader.far, err = peer.Open(ctx, wire.ProbeName); err != nil {
+	reader.far, err = peer.Open(ctx, wire.ProbeName)
+	if err != nil {
 		return err
 	}
-	if reader.near, err = agent.Alloc(lastLargeRead); err != nil {
+	reader.near, err = agent.Alloc(lastLargeRead)
+	if err != nil {
 		return err
 	}
 	latency, err := reader.median(ctx, smallRead, maxReads)

@@ -67,7 +67,8 @@ func betweenTwoAgents(ctx context.Context, config ferry.Config) (t trial, err er
 	if err != nil {
 		return t, err
 	}
-	if t.address, err = netip.ParseAddrPort(lender.Addr()); err != nil {
+	t.address, err = netip.ParseAddrPort(lender.Addr())
+	if err != nil {
 		return t, err
 	}
 	ticket.Addresses = []string{t.address.String()}

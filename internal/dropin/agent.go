@@ -103,7 +103,8 @@ func (a *Agent) start(options Options, s *settings.Settings) error {
 		return settings.Blame(err, settings.Listen)
 	}
 	a.front, a.engine = front, hook.Follow(front)
-	if a.local.blank, err = a.engine.Register(nil); err != nil {
+	a.local.blank, err = a.engine.Register(nil)
+	if err != nil {
 		return err
 	}
 	a.mu.Lock()

@@ -39,7 +39,8 @@ func TestChecksumParametersAreHonoured(t *testing.T) {
 		memory := a.register(a.alloc(Noise(1, 100)))
 		Check(t, a.run(Must(a.Prepare(Must(a.List("agent", Object, rows)), Must(a.List("", DRAM, rowsOf(memory)))))))
 		read, _ := a.prepareRead("agent", Object, rows)
-		if Check(t, a.run(read)); sent.Load() != c.sent || asked.Load() != c.asked {
+		Check(t, a.run(read))
+		if sent.Load() != c.sent || asked.Load() != c.asked {
 			t.Errorf("%+v: a checksum was sent: %v; one was asked for: %v", c, sent.Load(), asked.Load())
 		}
 	}

@@ -46,7 +46,8 @@ type callersFile struct {
 
 func examine(fd int, name string) (c *callersFile, isRegular bool, err error) {
 	c = &callersFile{fd: fd, name: name}
-	if c.flags, err = unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0); err == nil {
+	c.flags, err = unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
+	if err == nil {
 		c.identity, isRegular, err = identify(fd, "")
 	}
 	if err != nil {

@@ -105,7 +105,8 @@ func (a *Agent) tell(target string, isAddress bool, message []byte) (err error) 
 		}
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		if close(mine); x.errands[target] == mine {
+		close(mine)
+		if x.errands[target] == mine {
 			delete(x.errands, target)
 		}
 	})

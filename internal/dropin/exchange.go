@@ -128,7 +128,8 @@ func (x *exchange) answer(from *engine.Peer, message []byte) error {
 func (x *exchange) answerFetch(from *engine.Peer, label string) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.review(); len(x.untaken[from]) >= maxReplies {
+	x.review()
+	if len(x.untaken[from]) >= maxReplies {
 		return errors.New("it has not taken the earlier replies")
 	}
 	c := x.meet(from)

@@ -64,12 +64,14 @@ func TestCardsTakeOverOnceAFrameHasVouchedForTheKeysInMetadata(t *testing.T) {
 	memory := owner.register(owner.alloc(Noise(1, 64<<10)))
 	reader.add(owner.Metadata())
 	r, got := reader.prepareRead("owner", DRAM, rowsOf(memory))
-	if Check(t, reader.run(r)); r.Stats().Path != "fabric" {
+	Check(t, reader.run(r))
+	if r.Stats().Path != "fabric" {
 		Lacks(t, "libfabric", Must(reader.remote("owner")).peer.Fallback())
 	}
 	WantError(t, r.Fallback(), nil, "keys hold")
 	clear(got)
-	if Check(t, reader.run(r)); r.Fallback() != nil { // an older library stages every read, once its keys have passed
+	Check(t, reader.run(r))
+	if r.Fallback() != nil { // an older library stages every read, once its keys have passed
 		WantError(t, r.Fallback(), nil, "before libfabric 1.18")
 	}
 	WantBytes(t, got, memory)

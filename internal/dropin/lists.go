@@ -24,7 +24,8 @@ func (a *Agent) StridedList(owner string, kind Kind, rows []StridedRow) (ferry.L
 
 func (a *Agent) listIn(owner string, resolve func(*table) (*list.List, error)) (front ferry.List, err error) {
 	t := &a.local.table
-	if owner = cmp.Or(owner, a.engine.Name()); owner != a.engine.Name() {
+	owner = cmp.Or(owner, a.engine.Name())
+	if owner != a.engine.Name() {
 		r, err := a.remote(owner)
 		if err != nil {
 			return front, err
@@ -84,7 +85,8 @@ func evenRows(rows []Row, limit uint64) (count int, stride uint64) {
 	}
 	stride = rows[1].Addr - want.Addr
 	for count = 1; count < len(rows) && stride <= limit-want.Addr; count++ {
-		if want.Addr += stride; rows[count] != want {
+		want.Addr += stride
+		if rows[count] != want {
 			break
 		}
 	}

@@ -65,7 +65,8 @@ func (a *Agent) PartialMetadata(kind Kind, rows []Row) ([]byte, error) {
 	defer a.local.mu.Unlock()
 	entries := make([]*entry, len(rows))
 	for i, row := range rows {
-		if entries[i] = a.local.latest(kind, row); entries[i] == nil || !entries[i].isShared() {
+		entries[i] = a.local.latest(kind, row)
+		if entries[i] == nil || !entries[i].isShared() {
 			return nil, notRegistered(i, kind, row)
 		}
 	}
@@ -147,7 +148,8 @@ func parseMetadata(blob []byte) (*metadata, error) {
 		m.withheld = append(m.withheld, withheldRange{Kind(in.number()), Row{in.number(), in.number(), in.number()}, in.number()})
 	}
 	ticket, err := wire.ParseTicket(m.ticket)
-	if m.run = ticket.Run; in.damaged || err != nil || m.name == "" || len(m.name) > wire.MaxName {
+	m.run = ticket.Run
+	if in.damaged || err != nil || m.name == "" || len(m.name) > wire.MaxName {
 		return nil, errs.New(errs.ErrProtocol, "the metadata is damaged or cut short")
 	}
 	return m, nil

@@ -81,7 +81,8 @@ func (a *Agent) keep(note Note) {
 	for in.cost > in.room {
 		in.cost -= wire.NoteCost(len(in.notes[0].Data))
 		in.notes[0], in.notes = Note{}, in.notes[1:]
-		if in.dropped++; in.dropped&(in.dropped-1) == 0 {
+		in.dropped++
+		if in.dropped&(in.dropped-1) == 0 {
 			a.log.Warn("notifications are not being taken, so the oldest are dropped", "dropped", in.dropped)
 		}
 	}

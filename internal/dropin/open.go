@@ -55,7 +55,8 @@ func (a *Agent) open(kind Kind, row Row, info string, maps *procmaps.Reader) (e 
 		return nil, err
 	}
 	e.end = min(e.end, e.base+uint64(store.Size()))
-	if e.region, err = a.engine.Attach(store); err != nil {
+	e.region, err = a.engine.Attach(store)
+	if err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
 	return e, nil
@@ -101,7 +102,8 @@ func (e *entry) openCallers(name string) (*fileStore, error) {
 		if err != nil {
 			return nil, err
 		}
-		if s.size = o.store.Size(); e.Len > 0 && int64(e.end) > s.size {
+		s.size = o.store.Size()
+		if e.Len > 0 && int64(e.end) > s.size {
 			err = errs.New(errs.ErrRange, "the device holds %d bytes", s.size)
 		}
 		if err := errors.Join(err, o.release()); err != nil {
@@ -137,7 +139,8 @@ func (e *entry) openOwn(path, access, extras string) (*fileStore, error) {
 func openPath(path, access, extras string) (*os.File, file.Options, error) {
 	var options file.Options
 	flags := os.O_RDONLY
-	if options.Write = access == "rw"; options.Write {
+	options.Write = access == "rw"
+	if options.Write {
 		flags = os.O_RDWR
 	}
 	for extra := range strings.SplitSeq(extras, ",") {

@@ -57,7 +57,8 @@ func (a *Agent) Register(r Registration) error {
 	for i, row := range r.Rows {
 		e, err := a.open(r.Kind, row, r.Texts[i], &maps)
 		if err == nil {
-			if made = append(made, e); r.Backends&Networked != 0 && r.Kind.isMemory() {
+			made = append(made, e)
+			if r.Backends&Networked != 0 && r.Kind.isMemory() {
 				e.share, err = a.share(e)
 			}
 		}
@@ -99,7 +100,8 @@ func (a *Agent) enter(made []*entry, asked Registration) (spare []*entry, err er
 		}
 		e.region.Require(e.conditions)
 		e.holds.add(asked.Backends, 1)
-		if e.edition = r.edition; e.share == nil || e.isShared() {
+		e.edition = r.edition
+		if e.share == nil || e.isShared() {
 			r.dropRetained(e)
 		}
 	}
@@ -122,7 +124,8 @@ func (a *Agent) shareEarlier(made []*entry) (err error) {
 		if e.share == nil || earlier == nil || earlier.share != nil {
 			continue
 		}
-		if earlier.share, err = a.share(earlier); err != nil {
+		earlier.share, err = a.share(earlier)
+		if err != nil {
 			for _, undone := range shared {
 				undone.takeShare().Close()
 			}

@@ -41,7 +41,8 @@ func TestAReadWorksForExactlyAsLongAsARegistrationCoversIt(t *testing.T) {
 		}
 		deregister := func(r registration) {
 			Must(owner.Deregister(DRAM, []Row{r.Row}, r.Backends))
-			if counts[r]--; counts[r] == 0 {
+			counts[r]--
+			if counts[r] == 0 {
 				delete(counts, r)
 			}
 		}
@@ -63,7 +64,8 @@ func TestAReadWorksForExactlyAsLongAsARegistrationCoversIt(t *testing.T) {
 					t.Fatal(err)
 				}
 				by, needs := owner, ucx|posix
-				if peer.add(owner.Metadata()); r.Backends == ucx && rapid.Bool().Draw(t, "by the peer") {
+				peer.add(owner.Metadata())
+				if r.Backends == ucx && rapid.Bool().Draw(t, "by the peer") {
 					by, needs = peer, ucx
 				}
 				dst := Must(by.List("", DRAM, rowsOf(into[by][:r.Len])))
@@ -180,11 +182,13 @@ func TestOnlySoManyViewsAreRetained(t *testing.T) {
 			Must(a.List("", DRAM, rowsOf(views...)))
 			want += maxRetained
 		}
-		if a.deregister(views...); a.regions() != want {
+		a.deregister(views...)
+		if a.regions() != want {
 			t.Errorf("%d regions are open, not %d", a.regions(), want)
 		}
 	}
-	if a.deregister(pool); a.regions() != 0 {
+	a.deregister(pool)
+	if a.regions() != 0 {
 		t.Errorf("%d regions are left", a.regions())
 	}
 }

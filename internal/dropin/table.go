@@ -100,7 +100,8 @@ func (t *table) add(e *entry) {
 func (t *table) remove(e *entry) {
 	key, wasInForce := rowKey{e.kind, e.Row}, t.latest(e.kind, e.Row) == e
 	at := slices.Index(t.rows[key], e)
-	if t.rows[key] = slices.Delete(t.rows[key], at, at+1); len(t.rows[key]) == 0 {
+	t.rows[key] = slices.Delete(t.rows[key], at, at+1)
+	if len(t.rows[key]) == 0 {
 		delete(t.rows, key)
 	}
 	if !wasInForce {

@@ -17,7 +17,8 @@ import (
 func (t *table) pretend(row Row) *entry {
 	e := &entry{Row: row, base: row.Addr, end: row.Addr + row.Len, region: new(engine.Region)}
 	e.region.Region = region.New(region.Host, int64(row.Len), e)
-	if t.add(e); t.blank == nil {
+	t.add(e)
+	if t.blank == nil {
 		t.blank = &engine.Region{Region: region.New(region.Host, 0, nil)}
 	}
 	return e

@@ -56,7 +56,8 @@ func (a *Agent) remember(p *Peer) {
 
 func (s *absentees) remove(p *Peer) {
 	delete(s.byRun, p.id.Run)
-	if p.absence.entry.Leave(); p.absence.stopSearch != nil {
+	p.absence.entry.Leave()
+	if p.absence.stopSearch != nil {
 		p.absence.stopSearch()
 		p.absence.stopSearch = nil
 	}
@@ -107,7 +108,8 @@ func (p *Peer) search(ctx context.Context) {
 		}
 		attempt, cancel := context.WithTimeout(ctx, p.agent.pace())
 		_, err := p.agent.dial(attempt, p.target(), p)
-		if cancel(); errors.Is(err, errUnwelcome) {
+		cancel()
+		if errors.Is(err, errUnwelcome) {
 			p.agent.forget(p)
 		} else if errors.Is(err, errRunGone) {
 			return

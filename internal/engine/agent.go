@@ -98,10 +98,12 @@ func NewAgent(config Config) (*Agent, error) {
 	}
 	a.OpenChannel(ApplicationChannel)
 	var err error
-	if a.policy, err = handshake.NewPolicy(config.TLS, config.Encryption); err != nil {
+	a.policy, err = handshake.NewPolicy(config.TLS, config.Encryption)
+	if err != nil {
 		return nil, err
 	}
-	if a.self, err = handshake.NewSelf(config.Name, config.PeerTimeout); err != nil {
+	a.self, err = handshake.NewSelf(config.Name, config.PeerTimeout)
+	if err != nil {
 		return nil, err
 	}
 	a.ticket.Run = a.self.Run

@@ -47,7 +47,8 @@ func (p *Peer) dialFirst(s *session, at *target) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// The other agent may have dialed meanwhile, and then the failure of this dial does not matter.
-	if s.dialing = false; err != nil && s.id == "" {
+	s.dialing = false
+	if err != nil && s.id == "" {
 		p.endSession(errs.New(errs.ErrPeerLost, "cannot connect to %v: %s", at.addresses, err.Error()))
 	}
 	p.startRedialing()

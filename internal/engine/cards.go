@@ -115,7 +115,8 @@ func (s *Share) makeKeys() {
 		access |= card.RemoteRead
 	}
 	if s.grant.Writable {
-		if s.unkeyed = s.whyNoWriteKeys(); s.unkeyed == nil {
+		s.unkeyed = s.whyNoWriteKeys()
+		if s.unkeyed == nil {
 			access |= card.RemoteWrite
 		}
 	}

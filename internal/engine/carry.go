@@ -140,7 +140,8 @@ func (l *lane) post(c *chunk) (whyNot *error) {
 		if e.Region == share {
 			continue
 		}
-		switch share = e.Region; {
+		share = e.Region
+		switch {
 		case share.Guard.Barred():
 			return &errRegionClosed // which the frame finds too
 		case rail.There >= share.ShareKeys.Rails:
@@ -159,7 +160,8 @@ func (l *lane) post(c *chunk) (whyNot *error) {
 	if isFine(len(l.remote), c.size) {
 		return &errPacked
 	}
-	if l.source.Cover(local, c.off, int64(c.size)); isFine(len(l.source.Extents), c.size) {
+	l.source.Cover(local, c.off, int64(c.size))
+	if isFine(len(l.source.Extents), c.size) {
 		return &errPacked
 	}
 	batch := l.carrier.Begin()
@@ -173,7 +175,8 @@ func (l *lane) post(c *chunk) (whyNot *error) {
 	batch.Flush = batch.Write && len(l.link.lanes) > 1 // what follows may leave by another card
 	pin.Fill(batch, rail, l.source.Extents, l.remote)
 	cargo.request, cargo.guards, l.source.Guards = r, l.source.Guards, cargo.guards
-	if cargo.flushes = nil; !batch.Write && r.stagedHere {
+	cargo.flushes = nil
+	if !batch.Write && r.stagedHere {
 		cargo.flushes = appendFlushes(nil, l.source.Extents)
 	}
 	l.carried |= 1 << c.tag
@@ -250,7 +253,8 @@ func (l *lane) auditCargo() {
 	l.peer.mu.Lock()
 	for tag := range tagsIn(l.carried &^ l.lent) {
 		cargo := &l.cargo[tag]
-		if cargo.request.failIfCancelled(); cargo.request.err != nil || slices.ContainsFunc(cargo.guards, (*guard.Guard).Barred) {
+		cargo.request.failIfCancelled()
+		if cargo.request.err != nil || slices.ContainsFunc(cargo.guards, (*guard.Guard).Barred) {
 			unwanted |= 1 << tag
 		}
 	}
@@ -258,7 +262,8 @@ func (l *lane) auditCargo() {
 	if unwanted&l.condemned != 0 {
 		l.carrier.Replace(errNobodyWaits)
 	}
-	if l.condemned, l.auditArmed = unwanted, false; l.carried != 0 {
+	l.condemned, l.auditArmed = unwanted, false
+	if l.carried != 0 {
 		l.armAudit()
 	}
 }
@@ -277,7 +282,8 @@ func (l *lane) sendAgain() {
 // vouch follows a reply to a frame that was sent in place of keys that are in doubt. After any queue breaks, a
 // share may have ended and its keys may have gone to another. Success shows that the share was open since.
 func (l *lane) vouch(tag uint8, status wire.Status) {
-	if l.vouching &^= 1 << tag; status != wire.StatusOK {
+	l.vouching &^= 1 << tag
+	if status != wire.StatusOK {
 		return
 	}
 	if r := l.peer.hold(l, tag); r != nil {

@@ -50,7 +50,8 @@ func (l *lane) doChore() {
 	if !l.hasRoom(room) {
 		return
 	}
-	switch l.chores.And(^chore); chore {
+	l.chores.And(^chore)
+	switch chore {
 	case chorePing:
 		l.trimIfIdle()
 		l.send(l.link.nextPing().Append(l.newHead(wire.Header{Op: wire.OpPing})))

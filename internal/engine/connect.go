@@ -28,7 +28,8 @@ var errHungUp = errors.New("the other end has hung up")
 
 // Connect returns the peer for the agent at a ticket, an address or a name.
 func (a *Agent) Connect(ctx context.Context, where string) (*Peer, error) {
-	if where = strings.TrimSpace(where); a.config.Directory != nil && directory.CheckName(where) == nil {
+	where = strings.TrimSpace(where)
+	if a.config.Directory != nil && directory.CheckName(where) == nil {
 		return a.connectByName(ctx, where)
 	}
 	t, err := a.parseTarget(where)

@@ -82,7 +82,8 @@ func (l *lane) pause() bool {
 	if l.moved-l.pausedAt < pauseEvery || !l.takesBulk || l.link.Cards {
 		return false
 	}
-	if l.pausedAt = l.moved; l.spare {
+	l.pausedAt = l.moved
+	if l.spare {
 		l.link.wideUntil.Store(int64(clock.Now() + wideFor))
 	}
 	if l.hasCore() {

@@ -33,7 +33,8 @@ func TestSpareStripesRestOnceASmallRequestMeetsALargeOne(t *testing.T) {
 			return p.link.lanes[2].bulkBytes > 0
 		}
 		alone := start(1)
-		if Check(t, alone.Wait()); alone.bulk {
+		Check(t, alone.Wait())
+		if alone.bulk {
 			t.Fatal("a short run on an idle link went by the stripes")
 		}
 
@@ -50,7 +51,8 @@ func TestSpareStripesRestOnceASmallRequestMeetsALargeOne(t *testing.T) {
 			return p.link.lanes[2].rests() && p.link.lanes[2].bulkBytes == 0
 		})
 		before, beside := large.Stats().Bytes, start(1)
-		if Check(t, beside.Wait()); !beside.bulk {
+		Check(t, beside.Wait())
+		if !beside.bulk {
 			t.Fatal("a short run on a busy link took the first lane")
 		}
 		Eventually(t, "the large run to go on", func() bool { return large.Stats().Bytes > before })

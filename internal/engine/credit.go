@@ -73,7 +73,8 @@ func (p *Peer) checkStalls() {
 			waited, c.logged = stalled, true
 		}
 	}
-	if p.watchingStalls = false; p.link != nil {
+	p.watchingStalls = false
+	if p.link != nil {
 		p.link.lanes[0].kick()
 	}
 	p.mu.Unlock()

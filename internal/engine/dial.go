@@ -80,7 +80,8 @@ func (a *Agent) call(ctx context.Context, t *target, way int, former *Peer, hurr
 	found.at = &target{addresses: t.addresses, credential: t.credential, run: t.run, proven: true, unrouted: way == len(t.addresses)}
 	if found.at.unrouted {
 		var raw net.Conn
-		if raw, err = a.socketDir.Dial(ctx, t.run.SocketID()); err == nil {
+		raw, err = a.socketDir.Dial(ctx, t.run.SocketID())
+		if err == nil {
 			found.conn, err = handshake.Dial(ctx, raw, a.policy.ForAddress(t.addresses[0]), t.credential)
 		}
 	} else {
@@ -121,7 +122,8 @@ func (a *Agent) open(ctx context.Context, address, name string, credential hands
 			_ = late.raw.Close()
 		}
 	})
-	if release(); first.err != nil {
+	release()
+	if first.err != nil {
 		return nil, first.err
 	}
 	return handshake.Dial(ctx, first.raw, a.policy.ForAddress(name), credential)

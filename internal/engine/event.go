@@ -54,7 +54,8 @@ func (a *Agent) post(e Event, omitted int) {
 		j.take(0)
 		j.missed++
 	}
-	if j.events = append(j.events, e); e.Kind == CopyFailed {
+	j.events = append(j.events, e)
+	if e.Kind == CopyFailed {
 		e.Peer.failuresQueued++
 	}
 	if j.changed != nil {
@@ -66,7 +67,8 @@ func (a *Agent) post(e Event, omitted int) {
 func (j *journal) take(i int) Event {
 	e := j.events[i]
 	copy(j.events[1:], j.events[:i]) // the earlier ones move, since there mostly are none
-	if j.events[0], j.events = (Event{}), j.events[1:]; e.Kind == CopyFailed {
+	j.events[0], j.events = (Event{}), j.events[1:]
+	if e.Kind == CopyFailed {
 		e.Peer.failuresQueued--
 	}
 	return e

@@ -43,7 +43,8 @@ func layOut(l *list.List) (_ *wire.Layout, kind wire.MappingKind, _ error) {
 			if err != nil {
 				return nil, 0, err
 			}
-			if kind = cmp.Or(kind, mapping.Kind); mapping.Kind != kind {
+			kind = cmp.Or(kind, mapping.Kind)
+			if mapping.Kind != kind {
 				return nil, 0, errors.New("it has both host and GPU memory")
 			}
 			place = uint16(len(layout.Mappings))

@@ -24,7 +24,8 @@ var (
 func (a *Agent) pinDevice(r *region.Region) (pins pin.Set) {
 	exposure, err := r.Device.Expose()
 	if err == nil {
-		if r.Pinned, pins, err = a.rails.Pin(exposure.Memory, card.LocalWrite); err == nil {
+		r.Pinned, pins, err = a.rails.Pin(exposure.Memory, card.LocalWrite)
+		if err == nil {
 			r.Pinned.Exposure = exposure
 			return pins
 		}

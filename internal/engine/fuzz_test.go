@@ -93,10 +93,12 @@ func (p *stagePort) Send(f *transport.Frame) error {
 	defer p.mu.Unlock()
 	body := slices.Concat(f.Body...)
 	h, rest, err := wire.ParseHeader(f.Head)
-	if err = errors.Join(err, wire.CheckFrame(uint32(len(f.Head)), uint32(f.Size))); err != nil || len(body) != f.Size {
+	err = errors.Join(err, wire.CheckFrame(uint32(len(f.Head)), uint32(f.Size)))
+	if err != nil || len(body) != f.Size {
 		p.t.Errorf("the agent sent %d bytes as %d, in a frame with error %v", len(body), f.Size, err)
 	} else if h.Op == wire.OpReply {
-		if p.owed[h.Tag]--; p.owed[h.Tag] < 0 {
+		p.owed[h.Tag]--
+		if p.owed[h.Tag] < 0 {
 			p.t.Errorf("the agent answered tag %d unasked", h.Tag)
 		} else if p.forbidden[h.Tag] && wire.Status(h.Arg) == wire.StatusOK {
 			p.t.Errorf("the agent granted tag %d more than is shared", h.Tag)
@@ -207,13 +209,15 @@ func FuzzLane(f *testing.F) {
 
 		released := make(map[int][]byte) // what a zone held when the peer lost its right to it
 		release := func(zone int, end func()) {
-			if end(); released[zone] == nil {
+			end()
+			if released[zone] == nil {
 				released[zone] = bytes.Clone(zoneOf(memory, zone))
 			}
 		}
 		for range 2 * wire.Tags {
 			directions, frame, rest := cutPlay(play)
-			if play = rest; frame.head == nil || p.Err() != nil || isClosed(k.broken) {
+			play = rest
+			if frame.head == nil || p.Err() != nil || isClosed(k.broken) {
 				break
 			}
 			if directions&revokeFirst != 0 {
@@ -223,7 +227,8 @@ func FuzzLane(f *testing.F) {
 				release(landingZone, requests[0].Close)
 			}
 			ports[frame.lane].feed(frame, wire.MaxBody/(1+512*int(directions>>3)))
-			if comeToRest(t, k); frame.head[0] == byte(wire.OpGoodbye) && frame.lane == 0 {
+			comeToRest(t, k)
+			if frame.head[0] == byte(wire.OpGoodbye) && frame.lane == 0 {
 				break
 			}
 		}

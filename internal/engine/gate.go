@@ -49,7 +49,8 @@ func (r *Request) passGate(ctx context.Context, wait func(context.Context) error
 	}
 	var link *link
 	if r.err == nil {
-		if link = r.peer.link; r.size > 0 {
+		link = r.peer.link
+		if r.size > 0 {
 			r.peer.queueFor(r.bulk).push(r)
 		}
 	}

@@ -69,7 +69,8 @@ func (m *imports) hold(holder *region.Region, key importKey, fresh *imported) (*
 		if len(m.all) == wire.MaxMappings {
 			return nil, fmt.Errorf("%d of the peer's regions are mapped already", wire.MaxMappings)
 		}
-		if held = fresh; held == nil {
+		held = fresh
+		if held == nil {
 			return nil, nil
 		}
 		if m.all == nil {

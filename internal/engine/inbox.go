@@ -196,7 +196,8 @@ func (a *Agent) NextNote(ctx context.Context, channel uint8) (*Note, error) {
 		}
 		return nil, ctx.Err()
 	}
-	if q.first, n.next = n.next, nil; q.first == nil {
+	q.first, n.next = n.next, nil
+	if q.first == nil {
 		q.last = nil
 		q.filled.Store(false)
 	}

@@ -38,7 +38,8 @@ type wiretap struct {
 var errIntercepted = errors.New("intercepted")
 
 func (w *wiretap) Write(p []byte) (int, error) {
-	if w.recording.Write(p); w.recording.Len() > len(p) {
+	w.recording.Write(p)
+	if w.recording.Len() > len(p) {
 		return 0, errIntercepted
 	}
 	return w.Conn.Write(p)

@@ -75,7 +75,8 @@ func await(ctx context.Context, event <-chan struct{}) error {
 // standing returns the live peer for a run, if any, and whether its link works. It first waits for
 // whatever is being torn down, so that nothing old can land after something new.
 func (a *Agent) standing(ctx context.Context, id handshake.Identity) (p *Peer, linked bool, err error) {
-	if p = a.peerOf(id.Run); p == nil {
+	p = a.peerOf(id.Run)
+	if p == nil {
 		return nil, false, nil
 	}
 	s := p.session.Load()
@@ -156,7 +157,8 @@ func (a *Agent) askToJoin(conn *handshake.Conn, join wire.Join) (joined wire.Joi
 	if err := errors.Join(conn.Introduce(a.self), wire.Send(conn, join)); err != nil {
 		return joined, err
 	}
-	switch joined, err = wire.Receive[wire.Joined](conn); {
+	joined, err = wire.Receive[wire.Joined](conn)
+	switch {
 	case err != nil:
 		return joined, err
 	case joined.Retry:

@@ -262,7 +262,8 @@ func (l *lane) drive() {
 				relievePoller()
 				relieved = true
 			}
-			if spinner.Progress(); steps%16 == 0 {
+			spinner.Progress()
+			if steps%16 == 0 {
 				spin.Cede()
 			}
 			steps++
@@ -287,7 +288,8 @@ func (l *lane) driveFor(done *atomic.Bool, cancelled <-chan struct{}, awaited aw
 			return
 		}
 	}
-	if l.woke = false; l.eager || !l.link.Selective || awaited == aNote {
+	l.woke = false
+	if l.eager || !l.link.Selective || awaited == aNote {
 		l.port.Awake()
 	}
 	for !done.Load() && !isClosed(cancelled) {

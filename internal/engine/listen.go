@@ -96,7 +96,8 @@ func (a *Agent) bind(address string) error {
 	if err != nil {
 		return err
 	}
-	if a.ticket.Addresses, err = hostaddr.Of(port.Addr(), a.config.Advertise); err != nil {
+	a.ticket.Addresses, err = hostaddr.Of(port.Addr(), a.config.Advertise)
+	if err != nil {
 		return errors.Join(err, port.Close())
 	}
 	listeners := []net.Listener{port}

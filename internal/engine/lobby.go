@@ -56,7 +56,8 @@ func (l *lobby) enter(turnOut context.CancelFunc) (leave func(passed bool)) {
 	return func(passed bool) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if l.guests.Remove(place); passed {
+		l.guests.Remove(place)
+		if passed {
 			now := clock.Now()
 			l.reprieveUntil = min(max(l.reprieveUntil, now)+l.stay/briskPasses, now+l.stay)
 		}

@@ -56,7 +56,8 @@ func (r *Request) planMapping() {
 	if ofHost && (r.kind == kindWrite || r.size < mapFrom) {
 		return
 	}
-	if r.unmapped = whyUnmapped(local.Regions(), remote.Regions(), ofHost); r.unmapped != nil {
+	r.unmapped = whyUnmapped(local.Regions(), remote.Regions(), ofHost)
+	if r.unmapped != nil {
 		return
 	}
 	r.pipe = &pipe{importer: mappable.Importer{}, legs: []leg{{dst: r.dst, src: r.src}}, stride: deviceStride, width: pipeWidth}
@@ -163,7 +164,8 @@ func (r *Request) chartSource(ctx context.Context) (err error) {
 		if r.pipe.byDevice {
 			holder = remote
 		}
-		if charts[remote], err = r.peer.chart(ctx, remote, holder, r.pipe.importer); err != nil {
+		charts[remote], err = r.peer.chart(ctx, remote, holder, r.pipe.importer)
+		if err != nil {
 			return err
 		}
 	}
@@ -196,7 +198,8 @@ func (a atlas) carry(to *view.View, remote []list.Extent) (err error) {
 		return errRegionClosed
 	}
 	defer to.Guards.Release()
-	if err = staging.Carry(to.Extents, from.Extents, false); errors.Is(err, errs.ErrClosed) {
+	err = staging.Carry(to.Extents, from.Extents, false)
+	if errors.Is(err, errs.ErrClosed) {
 		return errMappingClosed
 	}
 	return err

@@ -144,7 +144,8 @@ func (a *Agent) entertain(ctx context.Context, conn *handshake.Conn, t transport
 	}()
 	ports, failure := listener.Accept(ctx)
 	listener.Close() // before the verdict, which a dialer that is still knocking would never give
-	if err = <-verdict; err == nil && failure == nil {
+	err = <-verdict
+	if err == nil && failure == nil {
 		return ports, nil
 	}
 	if ports != nil {

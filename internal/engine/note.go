@@ -50,7 +50,8 @@ func (l *lane) beginFragment(header wire.Header) error {
 func (l *lane) deliverIfWhole(channel uint8) {
 	if note := &l.notes[channel]; note.arrived == len(note.data) {
 		woke, grantDue := l.inbox(channel).deliver(&Note{From: l.peer, Data: note.data}, l, &l.peer.accounts[channel])
-		if l.woke = l.woke || woke; grantDue {
+		l.woke = l.woke || woke
+		if grantDue {
 			l.chores.Or(choreGrant << channel)
 		}
 		*note = arrivingNote{}

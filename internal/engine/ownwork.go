@@ -22,7 +22,8 @@ func (r *Request) startOwnWork(willWait bool) {
 
 // leaveUnclaimed is called under the lock.
 func (r *Request) leaveUnclaimed(ctx context.Context, willWait bool) {
-	if r.unclaimed = ctx; r.background == nil && !willWait {
+	r.unclaimed = ctx
+	if r.background == nil && !willWait {
 		r.background = func() {
 			defer r.agent.tasks.Release()
 			r.claimOwnWork()

@@ -148,10 +148,12 @@ func (p *Peer) regionOf(grant wire.Grant) *region.Region {
 	remote := region.New(region.Remote, grant.Size, p)
 	remote.Readable, remote.Writable = grant.Readable, grant.Writable
 	remote.ShareKey, remote.ShareStaged, remote.ShareObjects = grant.Key, grant.Staged, grant.Objects
-	if remote.ShareKeys = grant.Keys; grant.Unkeyed != "" {
+	remote.ShareKeys = grant.Keys
+	if grant.Unkeyed != "" {
 		remote.ShareUnkeyed = fmt.Errorf("%w: %w", errNoKeys, wire.ParseFailure(wire.StatusFailed, grant.Unkeyed))
 	}
-	if remote.ShareMappable = grant.Mappable; grant.Unmapped != "" {
+	remote.ShareMappable = grant.Mappable
+	if grant.Unmapped != "" {
 		remote.ShareUnmapped = fmt.Errorf("%w: %w", wire.ErrUnmapped, wire.ParseFailure(wire.StatusFailed, grant.Unmapped))
 	}
 	return remote

@@ -95,7 +95,8 @@ func (r *Request) endPipe(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.leavePipe(err)
-	if r.holds--; r.err != nil {
+	r.holds--
+	if r.err != nil {
 		if r.leftBehind != nil { // formatted, not wrapped: the kind is that of the cause
 			r.err, r.leftBehind = fmt.Errorf("%w; %s", r.err, r.leftBehind.Error()), nil
 		}

@@ -98,7 +98,8 @@ func (l *lane) receiveHead() (arrived bool, err error) {
 		l.receiveCancel(header.Tag)
 	case wire.OpGoodbye:
 		// Only the first lane's ends the peer, because answers may still be waiting on that one.
-		if l.end(nil); l.takesSmall && header.Arg == wire.GoodbyeLost {
+		l.end(nil)
+		if l.takesSmall && header.Arg == wire.GoodbyeLost {
 			l.peer.lose(errGivenUp)
 		} else if l.takesSmall {
 			l.peer.end(errGoodbye)
@@ -158,7 +159,8 @@ func (l *lane) receiveBody() (arrived bool, err error) {
 	}
 	var r *Request
 	if b.header.Op == wire.OpReply && b.err == nil {
-		if r = l.peer.hold(l, b.header.Tag); r == nil {
+		r = l.peer.hold(l, b.header.Tag)
+		if r == nil {
 			b.discard(errRequestClosed) // the run has failed already, and keeps its cause
 		} else if b.left == b.size && b.private == nil {
 			b.aimAt(r, l.slots[b.header.Tag].off)
@@ -170,7 +172,8 @@ func (l *lane) receiveBody() (arrived bool, err error) {
 		err = nil
 	}
 	l.moved += n
-	if b.left -= n; b.left == 0 {
+	b.left -= n
+	if b.left == 0 {
 		switch {
 		case b.header.Op != wire.OpReply:
 			if spoiled {
@@ -236,7 +239,8 @@ func (l *lane) finishReply(r *Request) *Request {
 
 func (b *body) aimAt(r *Request, off int64) {
 	b.view.Cover(r.dst, off, int64(b.size))
-	if b.mode = r.mode; r.stagedHere {
+	b.mode = r.mode
+	if r.stagedHere {
 		b.stage()
 	}
 }

@@ -143,7 +143,8 @@ func (r *Region) Close() (err error) {
 
 		closeShares(shares)
 		r.Guard.Close()
-		if err = errors.Join(unpin(r.Region, r.pins), r.PageLock.Release()); r.free != nil {
+		err = errors.Join(unpin(r.Region, r.pins), r.PageLock.Release())
+		if r.free != nil {
 			err = errors.Join(err, r.free())
 		}
 		r.Memory, r.Store, r.free = nil, nil, nil

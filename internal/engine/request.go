@@ -115,7 +115,8 @@ func (r *Request) performAfter(ctx context.Context, gate Gate, channel uint8, no
 func (r *Request) start(ctx context.Context, gate Gate, channel uint8, note []byte, willWait bool) error {
 	cancelled, ctxErr := ctx.Done(), ctx.Err()
 	r.mu.Lock()
-	if r.failIfCancelled(); r.active || r.closed {
+	r.failIfCancelled()
+	if r.active || r.closed {
 		err := errRequestClosed
 		if !r.closed {
 			err = errs.New(errs.ErrActive, "the previous run has not ended")
@@ -126,7 +127,8 @@ func (r *Request) start(ctx context.Context, gate Gate, channel uint8, note []by
 	r.runs++
 	r.issued, r.landed, r.took = 0, 0, 0
 	// A run that cannot begin is still the latest, so that Wait never reports an older success.
-	if r.err = r.checkStart(ctxErr, note); r.err != nil {
+	r.err = r.checkStart(ctxErr, note)
+	if r.err != nil {
 		defer r.mu.Unlock()
 		r.count()
 		if r.peer != nil {
@@ -137,7 +139,8 @@ func (r *Request) start(ctx context.Context, gate Gate, channel uint8, note []by
 	r.active, r.ctx, r.cancelled, r.began = true, ctx, cancelled, clock.Now()
 	var link *link
 	if r.peer != nil {
-		if link = r.peer.enqueue(r, channel, note); gate != nil {
+		link = r.peer.enqueue(r, channel, note)
+		if gate != nil {
 			r.peer.holdAtGate(r)
 		}
 	} else {
@@ -148,7 +151,8 @@ func (r *Request) start(ctx context.Context, gate Gate, channel uint8, note []by
 	}
 	ownWork, bulk := r.peer == nil || r.stopPipe != nil, r.bulk
 	if ownWork {
-		if r.holds = 1; gate == nil {
+		r.holds = 1
+		if gate == nil {
 			r.leaveUnclaimed(ctx, willWait)
 		}
 	} else {

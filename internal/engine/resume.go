@@ -64,7 +64,8 @@ func (p *Peer) interrupt(cause error) {
 		if r.inFlight == 0 {
 			continue
 		}
-		if r.breaks++; r.breaks == MaxBreaks {
+		r.breaks++
+		if r.breaks == MaxBreaks {
 			r.abort(cause)
 		}
 	}
@@ -88,7 +89,8 @@ func (p *Peer) forgetLink() {
 	// Notes go back to the front of their queues, so the latest goes first.
 	slices.SortStableFunc(runs, func(r, s *Request) int { return cmp.Compare(s.ordinal, r.ordinal) })
 	for _, r := range runs {
-		if r.inFlight, r.staging = 0, 0; r.err == nil {
+		r.inFlight, r.staging = 0, 0
+		if r.err == nil {
 			p.rewind(r)
 		}
 		r.finishIfDone()
@@ -120,7 +122,8 @@ func (p *Peer) rewind(r *Request) {
 // fillGap follows a chunk from the start of the first.
 func (r *Request) fillGap(size int64) {
 	g := &r.gaps[0]
-	if g.off, g.size = g.off+size, g.size-size; g.size == 0 {
+	g.off, g.size = g.off+size, g.size-size
+	if g.size == 0 {
 		r.gaps = r.gaps[1:]
 	}
 }
@@ -137,7 +140,8 @@ func (p *Peer) endDoubt(channel uint8, receipts wire.Receipts) {
 	}
 	for e := p.notes[channel].First(); e != nil; {
 		r := e.Value
-		switch e = e.Next(); {
+		e = e.Next()
+		switch {
 		case r.ordinal == 0 || r.ordinal > receipts.Started:
 			r.ordinal = 0
 		case receipts.HasDelivered(r.ordinal): // only the reply was lost

@@ -131,7 +131,8 @@ func (s *scene) punishes(t *testing.T, offences []offence) {
 func TestAPeerThatBreaksTheProtocolIsDroppedAlone(t *testing.T) {
 	onRealTransports(t, func(t *testing.T, over transport.Transport) {
 		s := newScene(t, over, Patience)
-		if s.punishes(t, frameOffences); over.Name() == "tcp" {
+		s.punishes(t, frameOffences)
+		if over.Name() == "tcp" {
 			s.punishes(t, streamOffences)
 		}
 	})

@@ -78,7 +78,8 @@ func (r *Request) hasStores() bool { return r.stagedHere || r.stagedThere }
 
 // enqueue returns the link that must be told of the new run, or nil.
 func (p *Peer) enqueue(r *Request, channel uint8, note []byte) *link {
-	if r.path = p.traits.Path; r.staged.Load() != nil {
+	r.path = p.traits.Path
+	if r.staged.Load() != nil {
 		r.staged.Store(nil)
 	}
 	inPlace := p.traits.Cards && r.uncarriable == nil
@@ -98,7 +99,8 @@ func (p *Peer) enqueue(r *Request, channel uint8, note []byte) *link {
 	}
 	r.note, r.hasNote = append(r.note[:0], note...), note != nil
 	r.breaks, r.gaps, r.ordinal, r.staging, r.noteRefused = 0, nil, 0, 0, false
-	if r.noting = r.hasNote; r.noting {
+	r.noting = r.hasNote
+	if r.noting {
 		r.noteSent, r.channel = 0, channel
 		p.notes[channel].Push(&r.noteEntry, r)
 	}
@@ -129,7 +131,8 @@ func (p *Peer) claim(l *lane, c *chunk) (backlog bool) {
 		l.freeTags &^= 1 << c.tag
 		l.slots[c.tag] = slot{request: c.request, loading: c.staged && c.op == wire.OpWrite && c.request.stagedHere, chunkSpan: c.chunkSpan}
 		l.account(&c.chunkSpan, 1)
-		if c.request.inFlight++; c.staged {
+		c.request.inFlight++
+		if c.staged {
 			c.request.staging++
 		}
 		c.request.holds++
@@ -187,10 +190,12 @@ func (p *Peer) chooseData(l *lane, q *dataQueue, c *chunk) bool {
 	default:
 		c.op, c.size = r.query.op, int(r.size)
 	}
-	if r.dataEntry.Leave(); len(r.gaps) > 0 {
+	r.dataEntry.Leave()
+	if len(r.gaps) > 0 {
 		r.fillGap(int64(c.size))
 	}
-	if r.issued += int64(c.size); r.issued < r.size {
+	r.issued += int64(c.size)
+	if r.issued < r.size {
 		q.push(r)
 	}
 	return true
@@ -255,7 +260,8 @@ func (p *Peer) chooseNote(l *lane, q *runQueue, c *chunk) bool {
 		}
 		c.request, c.startsNote = r, r.noteSent == 0
 		c.op, c.off, c.size = wire.OpNote, int64(r.noteSent), min(len(r.note)-r.noteSent, l.link.Chunk)
-		if r.noteSent += c.size; r.noteSent == len(r.note) {
+		r.noteSent += c.size
+		if r.noteSent == len(r.note) {
 			r.noting = false
 			r.noteEntry.Leave()
 		}

@@ -62,7 +62,8 @@ func (l *lane) beginRequest(header wire.Header, rest []byte) (err error) {
 		return wire.Violation("tag %d is still in use", tag)
 	}
 	l.serving |= 1 << tag
-	if l.served = true; l.takesSmall && l.link.hasSpares {
+	l.served = true
+	if l.takesSmall && l.link.hasSpares {
 		l.peer.mu.Lock()
 		l.link.noticeSmall()
 		l.peer.mu.Unlock()
@@ -81,7 +82,8 @@ func (l *lane) beginRequest(header wire.Header, rest []byte) (err error) {
 			return err
 		}
 	case wire.OpRead:
-		if a.wanted, a.size, err = wire.ParseExtents(a.wanted[:0], rest); err != nil {
+		a.wanted, a.size, err = wire.ParseExtents(a.wanted[:0], rest)
+		if err != nil {
 			return err
 		}
 		a.errand = l.readErrand(a)
@@ -115,7 +117,8 @@ func (l *lane) beginWrite(header wire.Header, rest []byte) (err error) {
 		rest = rest[note.arrived:]
 	}
 	var size int
-	if l.wanted, size, err = wire.ParseExtents(l.wanted[:0], rest); err != nil {
+	l.wanted, size, err = wire.ParseExtents(l.wanted[:0], rest)
+	if err != nil {
 		return err
 	}
 	if size != b.size {
@@ -222,7 +225,8 @@ func (l *lane) findShare(key uint64) *Share {
 	}
 	cached := &l.recent[uint8(key)]
 	if *cached == nil || (*cached).grant.Key != key {
-		if *cached = l.peer.agent.shareKeyed(key); *cached != nil {
+		*cached = l.peer.agent.shareKeyed(key)
+		if *cached != nil {
 			(*cached).grantTo(l.peer) // it may have had the keys by other means than an open
 		}
 	}
@@ -287,7 +291,8 @@ func (l *lane) answerRead(tag uint8, head []byte) bool {
 	}
 	if err == nil {
 		// The reader ignores a reply that is spoiled, so the tag is answered again either way.
-		if _, err = l.sendSource(head, a.size, errShareEnded); err == nil {
+		_, err = l.sendSource(head, a.size, errShareEnded)
+		if err == nil {
 			return true
 		}
 	}

@@ -128,7 +128,8 @@ func (a *Agent) publish(s *Share) error {
 		if r.shares == nil {
 			r.shares = make(map[*Share]struct{})
 		}
-		if r.shares[s] = struct{}{}; s.layout != nil && !s.inner {
+		r.shares[s] = struct{}{}
+		if s.layout != nil && !s.inner {
 			r.offer(s)
 		}
 	}
@@ -200,7 +201,8 @@ func (s *Share) expireIfOverdue() {
 func (s *Share) Renew(ttl time.Duration) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch s.expireIfOverdue(); {
+	s.expireIfOverdue()
+	switch {
 	case s.expired:
 		return errs.New(errs.ErrRevoked, "the share has expired")
 	case s.guard.Barred():

@@ -71,7 +71,8 @@ func (p *Peer) settle(l *lane, tag uint8, err error) (woke bool) {
 	l.account(&s.chunkSpan, -1)
 	if s.stray {
 		s.stray = false
-		if p.strays--; p.strays == 0 {
+		p.strays--
+		if p.strays == 0 {
 			p.unfenced++
 			l.link.kickAll()
 		}
@@ -81,15 +82,18 @@ func (p *Peer) settle(l *lane, tag uint8, err error) (woke bool) {
 		return false
 	}
 	s.request = nil
-	if r.inFlight--; s.staged {
-		if r.staging--; l.spare && r.issued < r.size {
+	r.inFlight--
+	if s.staged {
+		r.staging--
+		if l.spare && r.issued < r.size {
 			l.link.lanesFor(true)[0].kick() // this stripe may rest, and the run may have no chunk on any other
 		}
 	}
 	if err != nil {
 		return r.fail(err)
 	}
-	if r.breaks = 0; s.op != wire.OpNote {
+	r.breaks = 0
+	if s.op != wire.OpNote {
 		r.landed += int64(s.size)
 	}
 	if r.noteRefused && r.landed == r.size {
@@ -126,7 +130,8 @@ func (p *Peer) detach(r *Request) {
 			}
 			s.request = nil
 			r.inFlight--
-			if s.stray = mayLand; s.stray {
+			s.stray = mayLand
+			if s.stray {
 				p.strays++
 			}
 		}

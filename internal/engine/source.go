@@ -88,7 +88,8 @@ func (s *source) fill(memory [][]byte, n int64) error {
 			return err
 		}
 	}
-	if s.streamLeft -= n; s.streamLeft == 0 {
+	s.streamLeft -= n
+	if s.streamLeft == 0 {
 		s.closeStream()
 	}
 	return nil

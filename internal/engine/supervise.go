@@ -23,7 +23,8 @@ func (p *Peer) supervise() {
 		case <-s.ctx.Done():
 		}
 		k.abort(nil)
-		if p.retire(k); p.Err() == nil {
+		p.retire(k)
+		if p.Err() == nil {
 			log.Warn("connection broken", "cause", k.cause)
 		}
 	}

@@ -179,7 +179,8 @@ func (n *Line) Push() {
 // linger gives the lane up without putting it to sleep. The timer is checked last, so that one which has
 // fired in vain meanwhile is set again.
 func (l *lane) linger() {
-	if l.drop(); !l.standbyArmed.Load() && l.standbyArmed.CompareAndSwap(false, true) {
+	l.drop()
+	if !l.standbyArmed.Load() && l.standbyArmed.CompareAndSwap(false, true) {
 		l.standby.Reset(lingerDelay)
 	}
 }

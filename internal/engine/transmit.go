@@ -132,7 +132,8 @@ func (l *lane) sendChunk(c *chunk) {
 		l.sendBytes(l.newHead(header), r.note[c.off:][:c.size])
 	default:
 		var deferred bool
-		if deferred, err = l.sendData(header, c); deferred {
+		deferred, err = l.sendData(header, c)
+		if deferred {
 			return
 		}
 	}

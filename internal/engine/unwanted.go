@@ -20,7 +20,8 @@ func (l *lane) markUnwanted(tag int) {
 func (l *lane) sendCancel() {
 	l.peer.mu.Lock()
 	lowest := l.unwanted & -l.unwanted
-	if l.unwanted &^= lowest; l.unwanted != 0 {
+	l.unwanted &^= lowest
+	if l.unwanted != 0 {
 		l.chores.Or(choreCancel)
 	}
 	l.peer.mu.Unlock()

@@ -65,10 +65,12 @@ func sortOut(l *list.List, limit int) (tiles map[*region.Region][]tile, rest []l
 		}
 		switch last := len(rest) - 1; {
 		case e.Region.HasObjects():
-			if covered[e.Region] += e.Len; covered[e.Region] > e.Region.Size {
+			covered[e.Region] += e.Len
+			if covered[e.Region] > e.Region.Size {
 				return nil, nil, notWhole("the pieces overlap")
 			}
-			if count++; count > limit {
+			count++
+			if count > limit {
 				return nil, nil, errs.New(errs.ErrLimit, "the objects of one copy may be written in at most %d separate stretches", limit)
 			}
 			tiles[e.Region] = append(tiles[e.Region], tile{e.Off, list.Span{Off: at, Len: e.Len}})
@@ -85,7 +87,8 @@ func sortOut(l *list.List, limit int) (tiles map[*region.Region][]tile, rest []l
 // join puts a region's tiles in order. Where objects start in a peer's share is for that peer to check.
 func join(r *region.Region, tiles []tile) (whole list.Extent, spans []list.Span, err error) {
 	slices.SortFunc(tiles, func(s, t tile) int { return cmp.Compare(s.off, t.off) })
-	if whole.Region = r; r.Kind == region.Remote && tiles != nil {
+	whole.Region = r
+	if r.Kind == region.Remote && tiles != nil {
 		whole.Off = tiles[0].off
 	}
 	for _, t := range tiles {

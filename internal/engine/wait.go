@@ -55,7 +55,8 @@ func (r *Request) Wait() error {
 	r.unclaimed = nil
 	r.mu.Unlock()
 
-	if r.doOwnWork(ownWork); lane != nil && !w.done.Load() {
+	r.doOwnWork(ownWork)
+	if lane != nil && !w.done.Load() {
 		lane.driveFor(&w.done, cancelled, awaited)
 	}
 	if !w.done.Load() {
@@ -145,7 +146,8 @@ func (r *Request) Poll() (done bool, err error) {
 		spin.Cede()
 		r.mu.Lock()
 	}
-	if r.failIfCancelled(); r.active {
+	r.failIfCancelled()
+	if r.active {
 		return false, nil
 	}
 	return true, r.err
@@ -154,7 +156,8 @@ func (r *Request) Poll() (done bool, err error) {
 // Done returns a channel that is closed when the present run has ended.
 func (r *Request) Done() <-chan struct{} {
 	r.mu.Lock()
-	if r.failIfCancelled(); !r.active {
+	r.failIfCancelled()
+	if !r.active {
 		r.mu.Unlock()
 		return alreadyDone
 	}

@@ -33,7 +33,8 @@ type writeLease struct {
 }
 
 func (w *writeLease) startLease(r route, theirTimeout, tick time.Duration) {
-	if w.began = r.began; w.began == 0 {
+	w.began = r.began
+	if w.began == 0 {
 		w.began = clock.Now()
 	}
 	w.term = theirTimeout + (graceTicks-1)*tick - theirTimeout/1000 // which allows for clocks that run at different rates

@@ -39,7 +39,8 @@ func (m *member) start(binary string, flags []string) error {
 		if err == nil {
 			m.process, m.killed = process, killed
 		}
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			<-killed
 		}
 	}()

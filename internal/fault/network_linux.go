@@ -17,7 +17,8 @@ type Network struct{ t testing.TB }
 
 // TwoHosts runs the test again in a child with a network of its own. Only there is ok true.
 func TwoHosts(t *testing.T) (n *Network, ok bool) {
-	if n, ok = newNetwork(t, nil); !ok {
+	n, ok = newNetwork(t, nil)
+	if !ok {
 		return nil, false
 	}
 	for cable := 1; cable <= 2; cable++ {

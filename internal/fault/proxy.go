@@ -134,7 +134,8 @@ func (p *Proxy) pipe(f *flow, side int) {
 			part, delay, then := p.admit(f, side, rest)
 			time.Sleep(delay)
 			_, err = to.Write(part)
-			if rest = rest[len(part):]; then != nil {
+			rest = rest[len(part):]
+			if then != nil {
 				then()
 			}
 		}
@@ -164,12 +165,14 @@ func (p *Proxy) admit(f *flow, side int, data []byte) (part []byte, delay time.D
 		f.waiting[side] = true
 		p.changed.Wait()
 	}
-	if f.waiting[side] = false; f.ended {
+	f.waiting[side] = false
+	if f.ended {
 		return data, 0, nil // the write will fail
 	}
 	if p.budget > 0 {
 		data = data[:min(len(data), p.budget)]
-		if p.budget -= len(data); p.budget == 0 {
+		p.budget -= len(data)
+		if p.budget == 0 {
 			then = p.whenSpent
 		}
 	}

@@ -138,7 +138,8 @@ func answerCalls(filter int, calls []Call) {
 	var left int64 // uses of it, up to the one that fails
 	for {
 		events := []unix.PollFd{{Fd: int32(filter), Events: unix.POLLIN}}
-		if _, _ = unix.Poll(events, -1); events[0].Revents&unix.POLLHUP != 0 {
+		_, _ = unix.Poll(events, -1)
+		if events[0].Revents&unix.POLLHUP != 0 {
 			return
 		}
 		var n notice
@@ -149,7 +150,8 @@ func answerCalls(filter int, calls []Call) {
 		if n.number == control.Number {
 			v.flags, v.value, nextTarget, nextLeft = 0, left, calls[n.args[0]], int64(n.args[1])
 		} else if left > 0 && n.number == target.Number && (target.Arg == 0 || uint32(n.args[target.Arg-1]) == target.Value) {
-			if nextLeft--; nextLeft == 0 {
+			nextLeft--
+			if nextLeft == 0 {
 				v.flags, v.errno = 0, -int32(Injected)
 			}
 		}

@@ -37,7 +37,8 @@ func Respell(flags *pflag.FlagSet, args []string, takesOperands bool) (respelt, 
 		name, value, hasValue := strings.Cut(strings.TrimPrefix(word[1:], "-"), "=")
 		name = strings.ReplaceAll(name, "-", "_")
 		flag, implied := lookUp(flags, name)
-		if previous = flag; flag == nil && name != "undefok" {
+		previous = flag
+		if flag == nil && name != "undefok" {
 			switch {
 			case name == "flagfile", name == "fromenv", name == "tryfromenv":
 				return nil, nil, fmt.Errorf("--%s is refused, as by nixlbench: use --config_file", name)
@@ -85,14 +86,16 @@ func lookUp(flags *pflag.FlagSet, name string) (flag *pflag.Flag, implied string
 	if name == "helpfull" || name == "helpshort" { //nolint:misspell // gflags' own
 		name = "help"
 	}
-	if flag = flags.Lookup(name); flag == nil && len(name) == 1 {
+	flag = flags.Lookup(name)
+	if flag == nil && len(name) == 1 {
 		flag = flags.ShorthandLookup(name)
 	}
 	if flag != nil {
 		return flag, flag.NoOptDefVal
 	}
 	if negated, ok := strings.CutPrefix(name, "no"); ok {
-		if flag = flags.Lookup(negated); flag != nil && isSwitch(flag) {
+		flag = flags.Lookup(negated)
+		if flag != nil && isSwitch(flag) {
 			return flag, "false"
 		}
 	}

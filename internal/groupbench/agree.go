@@ -32,7 +32,8 @@ func firstFailure(ctx context.Context, g *group.Group, own error) (rank int, rea
 		reason = own.Error()
 	}
 	reasons, err := exchange(ctx, g, reason)
-	if rank = slices.IndexFunc(reasons, func(reason string) bool { return reason != "" }); rank < 0 {
+	rank = slices.IndexFunc(reasons, func(reason string) bool { return reason != "" })
+	if rank < 0 {
 		return rank, "", err
 	}
 	return rank, reasons[rank], nil
@@ -80,7 +81,8 @@ func survey(ctx context.Context, g *group.Group) (path, fallback string, err err
 			continue
 		}
 		path, why := g.Path(rank), g.Fallback(rank)
-		if own = append(own, path); why != nil && reason == nil {
+		own = append(own, path)
+		if why != nil && reason == nil {
 			reason = fmt.Errorf("rank %d to rank %d: %w", g.Rank(), rank, why)
 		}
 	}

@@ -28,7 +28,8 @@ func join(t *testing.T, size int, lastRanksTransports ...ferry.Transport) ranks 
 		if rank == size-1 {
 			agent.Transports = lastRanksTransports
 		}
-		if all[rank], err = group.Join(ctx, group.Config{Rank: rank, Size: size, Root: root, Agent: agent}); err == nil {
+		all[rank], err = group.Join(ctx, group.Config{Rank: rank, Size: size, Root: root, Agent: agent})
+		if err == nil {
 			Closing(t, all[rank])
 		}
 		return err

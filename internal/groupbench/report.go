@@ -22,7 +22,8 @@ func (r *Reporter) row(c *Config, row Row) error {
 	r.Notices.Fallback(row.Fallback)
 	r.Notices.Encryption(row.Path, row.Encrypted)
 	row.Command, row.Machine = r.Command, bench.ThisMachine()
-	if r.Rows = append(r.Rows, row); r.Encode != nil {
+	r.Rows = append(r.Rows, row)
+	if r.Encode != nil {
 		return r.Encode(row)
 	}
 	var headings, cells string

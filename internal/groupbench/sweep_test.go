@@ -28,7 +28,8 @@ func TestEveryOperationPassesItsCheck(t *testing.T) {
 				c.MaxSize, c.StepFactor = 1<<20, 1500 // a second row, whose parts are longer than the pattern's period
 			}
 			all.sweep(t, c, io.Discard)
-			if c.InPlace = true; o.WorksInPlace() {
+			c.InPlace = true
+			if o.WorksInPlace() {
 				all.sweep(t, c, io.Discard)
 			}
 		}

@@ -41,7 +41,8 @@ func (s Set) Watch(ctx context.Context, cause error) (_ context.Context, stop fu
 	evict := func() { cancel(cause) }
 	for _, g := range s {
 		// Bar sets its bit before it evicts, so it finds this watcher or has been seen here.
-		if g.watchers.add(&evict); g.Barred() {
+		g.watchers.add(&evict)
+		if g.Barred() {
 			evict()
 		}
 	}

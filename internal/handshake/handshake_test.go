@@ -106,7 +106,8 @@ func TestAnIdentityCannotBePassedOnToAThirdAgent(t *testing.T) {
 	selves := make(map[string]*Self)
 	for _, name := range []string{"dialer", "middle", "third"} {
 		var err error
-		if selves[name], err = NewSelf(name, time.Second); err != nil {
+		selves[name], err = NewSelf(name, time.Second)
+		if err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -45,7 +45,8 @@ type Policy struct {
 
 // NewPolicy checks a user's settings. The configuration may be nil.
 func NewPolicy(certificates *tls.Config, encryption Encryption) (p Policy, err error) {
-	switch p.Encryption = encryption; {
+	p.Encryption = encryption
+	switch {
 	case encryption > EncryptionOff:
 		err = errs.New(errs.ErrRange, "Config.Encryption is %d, which is not one of the choices", encryption)
 	case certificates == nil:

@@ -40,7 +40,8 @@ func Split(text string) (host string, port uint16, err error) {
 func SplitEndpoint(endpoint string) (scheme, address string, ok bool) {
 	address = endpoint
 	if before, after, found := strings.Cut(endpoint, "://"); found {
-		if scheme, address = strings.ToLower(before), after; scheme != "http" && scheme != "https" {
+		scheme, address = strings.ToLower(before), after
+		if scheme != "http" && scheme != "https" {
 			return "", "", false
 		}
 	}

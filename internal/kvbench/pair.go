@@ -26,13 +26,16 @@ func withPair(ctx context.Context, plan *Plan, command *exec.Cmd, use func(conte
 	p := new(pair)
 	var child meet.Children
 	defer child.Stop()
-	if p.team, err = child.Lead(ctx, twoProcesses, setupFor(far), func() *exec.Cmd { return command }); err != nil {
+	p.team, err = child.Lead(ctx, twoProcesses, setupFor(far), func() *exec.Cmd { return command })
+	if err != nil {
 		return err
 	}
-	if p.near, err = newRank(setupFor(near)); err != nil {
+	p.near, err = newRank(setupFor(near))
+	if err != nil {
 		return p.team.Leave(err)
 	}
-	if err = p.connect(p.team.Context(), setupFor(far)); err == nil {
+	err = p.connect(p.team.Context(), setupFor(far))
+	if err == nil {
 		err = use(p.team.Context(), p)
 	}
 	return errors.Join(p.team.Leave(err), p.near.agent.Close())
@@ -43,14 +46,16 @@ func (p *pair) connect(ctx context.Context, far setup) (err error) {
 	if err := p.team.Receive(target, &ticket); err != nil {
 		return err
 	}
-	if p.peer, err = p.near.agent.Connect(ctx, ticket); err != nil {
+	p.peer, err = p.near.agent.Connect(ctx, ticket)
+	if err != nil {
 		return err
 	}
 	p.caches[p.near.role] = p.near.cache
 	p.caches[far.Role], err = newCache(far.Pools, func(theirs pool) (regions []*ferry.Region, err error) {
 		regions = make([]*ferry.Region, theirs.Group.Regions)
 		for i := range regions {
-			if regions[i], err = p.peer.Open(ctx, theirs.shareName(i)); err != nil {
+			regions[i], err = p.peer.Open(ctx, theirs.shareName(i))
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -67,7 +72,8 @@ func (p *pair) move(ctx context.Context, pages []span) (moved, error) {
 	}
 	defer request.Close()
 	preparing := time.Since(begun)
-	if err = request.Start(ctx, ferry.CopyOptions{}); err == nil {
+	err = request.Start(ctx, ferry.CopyOptions{})
+	if err == nil {
 		err = request.Wait()
 	}
 	return moved{request.Stats(), preparing, request.Fallback()}, err

@@ -42,11 +42,13 @@ func planFor(c Config, memory int64) (p *Plan, err error) {
 	if err := p.settle(); err != nil {
 		return nil, err
 	}
-	if p.shape, err = p.newShape(); err != nil {
+	p.shape, err = p.newShape()
+	if err != nil {
 		return nil, err
 	}
 	var scaling string
-	if p.capacity, scaling, err = p.shape.chooseCapacity(p.PoolSize, p.longest(), p.typical(), memory); err != nil {
+	p.capacity, scaling, err = p.shape.chooseCapacity(p.PoolSize, p.longest(), p.typical(), memory)
+	if err != nil {
 		return nil, err
 	}
 	if scaling != "" {

@@ -28,10 +28,12 @@ func newRank(s setup) (*rank, error) {
 		return nil, err
 	}
 	r := &rank{role: s.Role}
-	if r.agent, err = ferry.NewAgent(r.role.String(), config); err != nil {
+	r.agent, err = ferry.NewAgent(r.role.String(), config)
+	if err != nil {
 		return nil, err
 	}
-	if r.cache, err = newCache(s.Pools, func(p pool) ([]*ferry.Region, error) { return p.allocate(r.agent, s.Memory) }); err != nil {
+	r.cache, err = newCache(s.Pools, func(p pool) ([]*ferry.Region, error) { return p.allocate(r.agent, s.Memory) })
+	if err != nil {
 		return nil, errors.Join(err, r.agent.Close())
 	}
 	return r, nil

@@ -115,7 +115,8 @@ func (r *replay) await(ctx context.Context, due time.Duration) (time.Duration, e
 
 func (r *replay) start(ctx context.Context, next arrival) error {
 	p, left := &prompt{due: next.At}, r.shape.pagesFor(next.Tokens)
-	if r.stateBytes += r.shape.loadOf(left).state; !r.capacity.holds(left) {
+	r.stateBytes += r.shape.loadOf(left).state
+	if !r.capacity.holds(left) {
 		r.split++
 	}
 	for first, last := true, false; !last; first = false {
@@ -167,7 +168,8 @@ func (r *replay) end(e ending) error {
 		return e.err
 	}
 	r.bytes, r.path, r.fallback = r.bytes+e.Bytes, e.Path, cmp.Or(r.fallback, e.fallback)
-	if e.of.preparing += e.preparing; e.last {
+	e.of.preparing += e.preparing
+	if e.last {
 		r.record(e.of, e.at.Sub(r.origin))
 	}
 	return nil

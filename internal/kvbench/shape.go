@@ -105,7 +105,8 @@ func (s shape) wholePages(tokens int64) int { return int((tokens + s.pageTokens 
 func (s shape) pagesFor(tokens int64) []int {
 	pages := make([]int, len(s.groups))
 	for i, g := range s.groups {
-		if pages[i] = s.wholePages(tokens) - int(g.Reach.First(tokens)/s.pageTokens); g.Reach.State {
+		pages[i] = s.wholePages(tokens) - int(g.Reach.First(tokens)/s.pageTokens)
+		if g.Reach.State {
 			pages[i] = min(pages[i], 1)
 		}
 	}
@@ -123,7 +124,8 @@ func (s shape) loadOf(pages []int) (l load) {
 	for i, g := range s.groups {
 		pieces := pages[i] * g.Rows * g.Regions
 		bytes := int64(pieces) * int64(g.Piece)
-		if l.pieces, l.bytes = l.pieces+pieces, l.bytes+bytes; g.Reach.State {
+		l.pieces, l.bytes = l.pieces+pieces, l.bytes+bytes
+		if g.Reach.State {
 			l.state += bytes
 		} else if g.Reach.Window > 0 {
 			l.windowed += bytes

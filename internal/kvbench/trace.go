@@ -49,7 +49,8 @@ func ReadTrace(ctx context.Context, path string) (*Trace, error) {
 	defer file.Close()                                          //nolint:errcheck // it was only read
 	defer context.AfterFunc(ctx, func() { _ = file.Close() })() // ends the reading
 	t := &Trace{name: path}
-	if t.spool, err = os.CreateTemp("", "ferry-trace-"); err != nil {
+	t.spool, err = os.CreateTemp("", "ferry-trace-")
+	if err != nil {
 		return nil, fmt.Errorf("a trace needs a file in TMPDIR: %w", err)
 	}
 	if err := cmp.Or(os.Remove(t.spool.Name()), t.read(file)); err != nil {

@@ -51,7 +51,8 @@ func (g *gate) open() (err error) {
 	defer g.theirs.Close() //nolint:errcheck // open until now, so that a rank that has died causes no SIGPIPE
 	input := g.input
 	if input == nil {
-		if input, err = os.Open(os.DevNull); err != nil {
+		input, err = os.Open(os.DevNull)
+		if err != nil {
 			return err
 		}
 		defer input.Close() //nolint:errcheck // never used here

@@ -49,7 +49,8 @@ func (o *output) attach(rank int, command *exec.Cmd) (started relays, err error)
 		return started.add(func(text []byte) { c.print(rank, label, text) })
 	}
 	command.Stdout, err = pipeTo(o.stdout)
-	if command.Stderr = command.Stdout; err == nil && o.stderr != o.stdout {
+	command.Stderr = command.Stdout
+	if err == nil && o.stderr != o.stdout {
 		command.Stderr, err = pipeTo(o.stderr)
 	}
 	return started, err
@@ -94,7 +95,8 @@ func (c *console) print(rank int, label string, text []byte) {
 		if c.midLine == nobody {
 			c.scratch = append(c.scratch, label...)
 		}
-		if c.scratch, c.midLine = append(c.scratch, line...), rank; line[len(line)-1] == '\n' {
+		c.scratch, c.midLine = append(c.scratch, line...), rank
+		if line[len(line)-1] == '\n' {
 			c.midLine = nobody
 		}
 	}

@@ -70,29 +70,36 @@ func FromEnv(getenv func(string) string) (Place, error) {
 		return Place{}, err
 	}
 	var p Place
-	if p.Rank, p.Size, err = l.rankAndSize(env); err != nil {
+	p.Rank, p.Size, err = l.rankAndSize(env)
+	if err != nil {
 		return Place{}, err
 	}
 	if l.rank == slurmRankVariable && p.Rank == 0 && p.Size > 1 && outsideSrun(env) {
 		return Place{}, errs.New(errs.ErrNotFound, "this is the script or shell of a Slurm job with %d tasks, and nothing has started the others: put srun in front", p.Size)
 	}
-	if p.Root, err = l.findRoot(env); err != nil {
+	p.Root, err = l.findRoot(env)
+	if err != nil {
 		return Place{}, err
 	}
-	if p.Secret, err = l.findSecret(env); err != nil {
+	p.Secret, err = l.findSecret(env)
+	if err != nil {
 		return Place{}, err
 	}
-	if p.Transports, err = findTransports(env); err != nil {
+	p.Transports, err = findTransports(env)
+	if err != nil {
 		return Place{}, err
 	}
-	if p.Encryption, err = handshake.ParseEncryption(cmp.Or(env.get(EncryptionVariable), "auto")); err != nil {
+	p.Encryption, err = handshake.ParseEncryption(cmp.Or(env.get(EncryptionVariable), "auto"))
+	if err != nil {
 		return Place{}, env.malformed(EncryptionVariable, "auto, on or off")
 	}
-	if p.PeerTimeout, err = findPeerTimeout(env); err != nil {
+	p.PeerTimeout, err = findPeerTimeout(env)
+	if err != nil {
 		return Place{}, err
 	}
 	if !strings.HasPrefix(p.Root, "/") { // ranks that meet at a socket stay on loopback, which a certificate seldom names
-		if p.TLS, err = findTLS(env); err != nil {
+		p.TLS, err = findTLS(env)
+		if err != nil {
 			return Place{}, err
 		}
 	}
@@ -121,7 +128,8 @@ func findLauncher(env environment) (launcher, error) {
 		}
 		// Batch scripts often export WORLD_SIZE and leave the rank to Slurm, so only our own is final.
 		if size := env.firstSet(l.sizes...); size != "" {
-			if halfSet = cmp.Or(halfSet, env.lacks(l.rank, size)); size == SizeVariable {
+			halfSet = cmp.Or(halfSet, env.lacks(l.rank, size))
+			if size == SizeVariable {
 				break
 			}
 		}
@@ -136,10 +144,12 @@ func (l launcher) rankAndSize(env environment) (rank, size int, err error) {
 	if sizeVariable == "" {
 		return 0, 0, env.lacks(strings.Join(l.sizes, " or "), l.rank)
 	}
-	if size, err = env.number(sizeVariable, 1); err != nil {
+	size, err = env.number(sizeVariable, 1)
+	if err != nil {
 		return 0, 0, err
 	}
-	if rank, err = env.number(l.rank, 0); err == nil && rank >= size {
+	rank, err = env.number(l.rank, 0)
+	if err == nil && rank >= size {
 		err = env.malformed(l.rank, "less than "+env.show(sizeVariable))
 	}
 	return rank, size, err

@@ -65,7 +65,8 @@ func startRank(number int, command *exec.Cmd, out *output, gateLine []string, re
 	}
 	if err == nil {
 		reaper.watch(command.Process.Pid)
-		if err = gate.open(); err != nil {
+		err = gate.open()
+		if err != nil {
 			_, _ = command.Process.Kill(), command.Wait()
 			reaper.forget(command.Process.Pid)
 		}

@@ -29,7 +29,8 @@ func TestRanksThatMeetOverTCPTakeTheCertificates(t *testing.T) {
 		return FromEnv(func(name string) string { return env[name] })
 	}
 	got := Must(with(RankVariable, "1")).TLS
-	if WantBytes(t, got.Certificates[0].Certificate[0], chain.Certificate[0]); !got.RootCAs.Equal(want.RootCAs) {
+	WantBytes(t, got.Certificates[0].Certificate[0], chain.Certificate[0])
+	if !got.RootCAs.Equal(want.RootCAs) {
 		t.Error("the authority is another")
 	}
 	if Must(with(RootVariable, "/run/root")).TLS != nil {
@@ -41,7 +42,8 @@ func TestRanksThatMeetOverTCPTakeTheCertificates(t *testing.T) {
 	tooFar := TempFile(t, "long.pem", append(Filled('\n', 4<<20), Must(os.ReadFile(good[TLSCAVariable]))...))
 	WantError(t, ErrOf(with(TLSCAVariable, tooFar)), nil, TLSCAVariable, "no PEM certificate")
 	_, err := with(TLSKeyVariable, "-----BEGIN private")
-	if WantError(t, err, nil, "no such file"); strings.Contains(err.Error(), "private") {
+	WantError(t, err, nil, "no such file")
+	if strings.Contains(err.Error(), "private") {
 		t.Errorf("%q quotes the key", err)
 	}
 }

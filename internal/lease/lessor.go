@@ -59,7 +59,8 @@ type Lessor struct {
 func Offer(send Terms) (l *Lessor, err error) {
 	l = &Lessor{send: send, strangers: make(map[*net.UnixConn]struct{}), holders: make(map[*net.UnixConn]struct{})}
 	rand.Read(l.Ticket[:])
-	if l.listener, err = clofork.Listen(net.ListenConfig{}, "unix", l.Ticket.address()); err != nil {
+	l.listener, err = clofork.Listen(net.ListenConfig{}, "unix", l.Ticket.address())
+	if err != nil {
 		return nil, err
 	}
 	l.admitted.Go(l.accept)

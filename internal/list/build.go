@@ -24,7 +24,8 @@ func (b *Builder) Add(r *region.Region, off, size, stride int64, count int) {
 	if size != b.size || count >= minStrided {
 		b.flush()
 	}
-	if b.size = size; count >= minStrided {
+	b.size = size
+	if count >= minStrided {
 		b.out.add(run{count: count, size: size, origin: place{r, off}, stride: stride})
 		return
 	}

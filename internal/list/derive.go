@@ -59,7 +59,8 @@ func (l *List) Slice(i, j int) *List {
 
 // addPieces appends count pieces of r, after the first skip.
 func (l *List) addPieces(r run, skip, count int, touched *regionSet) {
-	switch r.count = count; {
+	r.count = count
+	switch {
 	case r.isStrided():
 		r.origin = r.place(skip)
 		touched.add(l, r.origin.region)
@@ -120,7 +121,8 @@ func (l *List) Pick(indices []int) *List {
 		}
 		if !source.holds(index) {
 			// Pools are mostly made of runs of one length, so a guess is mostly right.
-			if source = &l.runs[min(int(float64(index)*runsPerPiece), len(l.runs)-1)]; !source.holds(index) {
+			source = &l.runs[min(int(float64(index)*runsPerPiece), len(l.runs)-1)]
+			if !source.holds(index) {
 				source = l.runOfPiece(index)
 			}
 		}

@@ -36,7 +36,8 @@ func (r *run) appendExtents(extents []Extent, off, n int64) []Extent {
 	for i, skip := int(off/r.size), off%r.size; n > 0; i, skip = i+1, 0 {
 		take := min(n, r.size-skip)
 		extents = appendMerged(extents, r.place(i), skip, take)
-		if n -= take; !r.isStrided() && n >= r.size {
+		n -= take
+		if !r.isStrided() && n >= r.size {
 			whole := n / r.size
 			extents = r.appendWhole(extents, i+1, int(whole))
 			i, n = i+int(whole), n-whole*r.size

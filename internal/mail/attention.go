@@ -91,7 +91,8 @@ func (o *Office) include(op *Op) bool {
 
 // admit notes that a caller has come to the lanes.
 func (o *Office) admit() pass {
-	if o.streak++; o.leftAt.Load() != 0 && clock.Now()-time.Duration(o.leftAt.Swap(0)) > briskGap {
+	o.streak++
+	if o.leftAt.Load() != 0 && clock.Now()-time.Duration(o.leftAt.Swap(0)) > briskGap {
 		o.streak = 0
 	}
 	if o.streak < briskStreak {
@@ -114,7 +115,8 @@ func (o *Office) launch(op *Op, staying bool) {
 	r, p := op.route, pass{}
 	due := r != nil && (op.Verb == Send || r.work.Load())
 	if (due || op.active) && o.include(op) && due {
-		if p.awake = staying; !staying {
+		p.awake = staying
+		if !staying {
 			p = o.admit()
 		}
 	}
@@ -141,7 +143,8 @@ func (o *Office) launch(op *Op, staying bool) {
 
 // arrive gives a waiter the lanes to poll.
 func (o *Office) arrive(op *Op, lines *lineSet, staying bool) (p pass) {
-	if p.awake = o.include(op); p.awake && !staying {
+	p.awake = o.include(op)
+	if p.awake && !staying {
 		p = o.admit()
 	}
 	lines.count = copy(lines.lines[:], o.awake.all())
@@ -171,7 +174,8 @@ func (s *lineSet) poll(ctx context.Context, w *waiter, ranksPerCore int, spins *
 			if w.state.Load() == told {
 				return true
 			}
-			if progressed = progressed || moved; woke {
+			progressed = progressed || moved
+			if woke {
 				spinner.Stop()
 				runtime.Gosched() // left for another processor to steal, it would wait many times longer
 			}

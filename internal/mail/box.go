@@ -61,7 +61,8 @@ func (b *Box) Admit(members []int, rank int) {
 	defer b.office.unlock()
 	b.members, b.rank = members, rank
 	for i, member := range members {
-		if b.slots[member].rank = i; b.slots[member].departed {
+		b.slots[member].rank = i
+		if b.slots[member].departed {
 			b.departed++
 		}
 	}
@@ -116,7 +117,8 @@ func (b *Box) announce(m wire.Mail) {
 func (b *Box) endActive(concerns func(*Op) bool, err error) {
 	for e := b.active.First(); e != nil; {
 		op := e.Value
-		if e = e.Next(); concerns(op) {
+		e = e.Next()
+		if concerns(op) {
 			op.end(err)
 		}
 	}
@@ -165,7 +167,8 @@ func (b *Box) depart(r *route) {
 	if s.departed {
 		return
 	}
-	if s.departed = true; s.rank >= 0 {
+	s.departed = true
+	if s.rank >= 0 {
 		b.departed++
 	}
 	err := b.errDeparted(r.rank)

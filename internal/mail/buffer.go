@@ -129,7 +129,8 @@ type lens struct {
 
 // acquire returns n bytes at off, which may be used until release. It fails if a region has been closed.
 func (l *lens) acquire(b *Buffer, off, n int64) (pieces [][]byte, ok bool) {
-	if l.listed = b.list != nil; l.listed {
+	l.listed = b.list != nil
+	if l.listed {
 		l.view.Cover(b.list, b.off+off, n)
 		return l.view.Acquire()
 	}

@@ -99,7 +99,8 @@ func (x *Exchange) start(s *Spec, lease *pin.Lease, err error) collective.Transf
 	op, o := x.ops[transfer], x.box.office
 	o.mu.Lock()
 	shared := lease == x.lease
-	if op.Spec, op.sharesLease = *s, shared; err == nil {
+	op.Spec, op.sharesLease = *s, shared
+	if err == nil {
 		err = op.start(x.ctx, lease)
 	}
 	if err == nil {
@@ -107,7 +108,8 @@ func (x *Exchange) start(s *Spec, lease *pin.Lease, err error) collective.Transf
 		return transfer
 	}
 	op.result = Result{Err: err}
-	if o.unlock(); !shared {
+	o.unlock()
+	if !shared {
 		lease.Release()
 	}
 	return transfer

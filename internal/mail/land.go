@@ -26,7 +26,8 @@ func (op *Op) askForMore() {
 		op.end(nil)
 		return
 	}
-	if op.allowed = op.result.Size; op.stored {
+	op.allowed = op.result.Size
+	if op.stored {
 		op.allowed = min(op.allowed, op.moved+windowSize)
 	}
 	op.route.tell(wire.Mail{Kind: wire.MailAccept, ID: op.id, Size: op.allowed})
@@ -61,7 +62,8 @@ func (r *route) land(left int) (n int, err error) {
 
 	r.lock()
 	defer r.unlock()
-	if op.moved += int64(landed); !op.letGo(fault) || op.moved < op.allowed {
+	op.moved += int64(landed)
+	if !op.letGo(fault) || op.moved < op.allowed {
 		return n, err
 	}
 	if op.stored {
@@ -77,7 +79,8 @@ func (r *route) land(left int) (n int, err error) {
 func (r *route) aim(left int) (op *Op, into [][]byte, size int, err error) {
 	r.lock()
 	defer r.unlock()
-	if op = r.accepted[r.frame.ID]; op == nil || op.endIfCancelled() {
+	op = r.accepted[r.frame.ID]
+	if op == nil || op.endIfCancelled() {
 		return nil, nil, 0, nil
 	}
 	if op.op != 0 {

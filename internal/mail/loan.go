@@ -28,7 +28,8 @@ type creditor struct {
 // meetCards is part of moving in.
 func (r *route) meetCards() {
 	o := r.office
-	if r.hasCards = r.line.Rail() != nil; !r.hasCards {
+	r.hasCards = r.line.Rail() != nil
+	if !r.hasCards {
 		return
 	}
 	if o.cache == nil {
@@ -83,7 +84,8 @@ func (n *loan) Repay() {
 // unpin ends the lease of a run that is over. It reports whether that has been left to a worker, under a hold.
 func (op *Op) unpin() (deferred bool) {
 	lease := op.lease
-	if op.lease = nil; op.sharesLease {
+	op.lease = nil
+	if op.sharesLease {
 		return false
 	}
 	if !lease.Blocks() {

@@ -43,7 +43,8 @@ func roomIndex(size int) int { return bits.Len(uint(max(size, 1)-1) / leastRoom)
 func (l *letter) keep() *letter {
 	index := roomIndex(len(l.data))
 	kept := l.route.office.spares[index]
-	if l.route.office.spares[index] = nil; kept == nil {
+	l.route.office.spares[index] = nil
+	if kept == nil {
 		kept, _ = spareLetters[index].Get().(*letter)
 	}
 	if kept == nil {
@@ -61,7 +62,8 @@ func isOffer(l *letter) bool { return l.offered }
 
 // retire gives back the letter's credit and its memory.
 func (l *letter) retire() {
-	if l.route.free(l.class, l.cost()); l.box == nil {
+	l.route.free(l.class, l.cost())
+	if l.box == nil {
 		return
 	}
 	l.box.letters--
@@ -70,7 +72,8 @@ func (l *letter) retire() {
 		delete(l.route.offers, l.id)
 	}
 	o, index := l.route.office, roomIndex(len(l.data))
-	if l.box, l.route = nil, nil; o.spares[index] == nil {
+	l.box, l.route = nil, nil
+	if o.spares[index] == nil {
 		o.spares[index] = l
 	} else {
 		spareLetters[index].Put(l)
@@ -89,7 +92,8 @@ func (s *slot) discard(concerns func(*letter) bool, why error) {
 	for class := range s.letters {
 		for e := s.letters[class].First(); e != nil; {
 			l := e.Value
-			if e = e.Next(); concerns(l) {
+			e = e.Next()
+			if concerns(l) {
 				l.decline(why)
 			}
 		}
@@ -149,7 +153,8 @@ func (op *Op) takeAtOnce(l *letter) bool {
 		return false
 	}
 	op.route, op.result = l.route, op.box.resultOf(l)
-	if l.retire(); op.callback != nil {
+	l.retire()
+	if op.callback != nil {
 		op.signal()
 	}
 	return true

@@ -109,7 +109,8 @@ func (op *Op) Start(ctx context.Context) error {
 		return err
 	}
 	o := op.box.office
-	if o.mu.Lock(); op.active {
+	o.mu.Lock()
+	if op.active {
 		op.endIfCancelled()
 	}
 	if err := op.start(ctx, lease); err != nil {
@@ -249,7 +250,8 @@ func (op *Op) finishIfReleased() {
 	if op.stored {
 		op.unstage()
 	}
-	if op.inBox.Leave(); op.box.closed {
+	op.inBox.Leave()
+	if op.box.closed {
 		op.box.removeIfIdle()
 	}
 	op.signal()
@@ -260,7 +262,8 @@ func (op *Op) Close() { op.retire(errRequestClosed) }
 
 func (op *Op) retire(why error) {
 	op.box.office.mu.Lock()
-	if op.closed = true; op.active {
+	op.closed = true
+	if op.active {
 		op.end(why)
 	}
 	op.await(false)

@@ -29,7 +29,8 @@ func (r *route) Receive(h wire.Header, rest []byte, size int) error {
 			return err
 		}
 	}
-	if r.size = size; m.Kind == wire.MailEager && size > 0 {
+	r.size = size
+	if m.Kind == wire.MailEager && size > 0 {
 		return nil
 	}
 	return r.handle(m, nil)
@@ -59,7 +60,8 @@ func (r *route) read(into []byte) (int, error) {
 
 func (r *route) handle(m *wire.Mail, body []byte) (err error) {
 	r.lock()
-	if r.note(m.Kind); m.Kind < wire.MailRewind {
+	r.note(m.Kind)
+	if m.Kind < wire.MailRewind {
 		r.hear(&m.Counts)
 	}
 	if m.IsNumbered() {
@@ -133,7 +135,8 @@ func (r *route) receiveLetter(m *wire.Mail, body []byte) error {
 		}
 		l.offered, l.id, l.size, limit = true, m.ID, m.Size, wire.OfferCredit
 	}
-	if r.charged[l.class] += l.cost(); r.charged[l.class]-r.told.Freed[l.class] > limit {
+	r.charged[l.class] += l.cost()
+	if r.charged[l.class]-r.told.Freed[l.class] > limit {
 		return wire.Violation("a message without credit")
 	}
 	switch b := r.box(m.Box); {

@@ -132,7 +132,8 @@ func (r *route) tell(m wire.Mail) {
 }
 
 func (r *route) free(class wire.Class, cost uint32) {
-	if r.counts.Freed[class] += cost; r.owesCredit(class) {
+	r.counts.Freed[class] += cost
+	if r.owesCredit(class) {
 		r.stir()
 	}
 }
@@ -145,7 +146,8 @@ func (r *route) owesCredit(class wire.Class) bool {
 func (r *route) forget(op *Op) {
 	switch err := op.result.Err; {
 	case op.Verb == Send:
-		if delete(r.offered, op.id); err != nil {
+		delete(r.offered, op.id)
+		if err != nil {
 			r.tell(wire.Mail{Kind: wire.MailWithdraw, ID: op.id, Text: err.Error()})
 		}
 	case err != nil:

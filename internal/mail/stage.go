@@ -75,7 +75,8 @@ func (op *Op) onWorker(work func() error, then func()) {
 		err := work()
 		o.mu.Lock()
 		defer o.unlock()
-		if op.endIfCancelled(); op.letGo(err) {
+		op.endIfCancelled()
+		if op.letGo(err) {
 			then()
 		}
 	}()

@@ -84,7 +84,8 @@ func (r *route) put(m *wire.Mail, counts *wire.Counts, body [][]byte, size int) 
 func (r *route) newHead(m *wire.Mail, counts *wire.Counts) []byte {
 	m.Freed, m.Taken, m.Seen = counts.Freed, counts.Taken, r.seen
 	r.told.Freed, r.told.Taken = counts.Freed, counts.Taken
-	if r.note(m.Kind); m.WantsAck() {
+	r.note(m.Kind)
+	if m.WantsAck() {
 		r.sent.Taken++
 	}
 	return m.Append(r.line.NewHead(m.Header()))
@@ -97,8 +98,10 @@ func (r *route) sendNotice() {
 	}
 	m := &r.notices[r.noticed]
 	_ = r.put(m, &wire.Counts{Taken: m.Taken, Freed: r.told.Freed}, nil, 0)
-	if r.noticed++; r.noticed == len(r.notices) {
-		if r.notices, r.noticed = r.notices[:0], 0; r.office.closing {
+	r.noticed++
+	if r.noticed == len(r.notices) {
+		r.notices, r.noticed = r.notices[:0], 0
+		if r.office.closing {
 			r.office.changed.Broadcast()
 		}
 	}
@@ -182,7 +185,8 @@ func (r *route) sendData(op *Op) {
 	} else if r.hasCards {
 		r.office.staged += size
 	}
-	if op.moved += size; op.letGo(err) {
+	op.moved += size
+	if op.letGo(err) {
 		op.proceed()
 	}
 }

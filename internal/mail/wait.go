@@ -87,7 +87,8 @@ func (b *Box) Do(ctx context.Context, s *Spec) (result Result) {
 // Wait returns the result of the run that is current now.
 func (op *Op) Wait() Result {
 	o := op.box.office
-	if o.mu.Lock(); op.active {
+	o.mu.Lock()
+	if op.active {
 		return op.await(false)
 	}
 	result := op.result
@@ -135,7 +136,8 @@ func (op *Op) park(ctx context.Context, w *waiter, lines *lineSet, run uint64) {
 		o.unlock()
 		return
 	}
-	if w.parked = true; w.wake == nil {
+	w.parked = true
+	if w.wake == nil {
 		w.wake = make(chan struct{}, 1)
 	}
 	o.unlock()
@@ -165,7 +167,8 @@ func (op *Op) Poll() (result Result, done bool) {
 	if op.active {
 		o.glance(op)
 	}
-	if op.endIfCancelled(); op.active {
+	op.endIfCancelled()
+	if op.active {
 		return Result{}, false
 	}
 	return op.result, true
@@ -175,7 +178,8 @@ func (op *Op) Poll() (result Result, done bool) {
 func (op *Op) Done() <-chan struct{} {
 	o := op.box.office
 	o.mu.Lock()
-	if op.endIfCancelled(); !op.active {
+	op.endIfCancelled()
+	if !op.active {
 		o.unlock()
 		return alreadyDone
 	}
@@ -193,7 +197,8 @@ func (op *Op) Done() <-chan struct{} {
 func (op *Op) OnDone(callback func(Result)) {
 	o := op.box.office
 	o.mu.Lock()
-	if op.callback = callback; op.callAll == nil {
+	op.callback = callback
+	if op.callAll == nil {
 		op.callAll = op.callBack
 	}
 	if op.active {
@@ -233,7 +238,8 @@ func (op *Op) signal() {
 		op.done, o.woke = nil, true
 	}
 	if op.callback != nil {
-		if op.due = append(op.due, call{op.callback, op.result}); !op.calling {
+		op.due = append(op.due, call{op.callback, op.result})
+		if !op.calling {
 			op.calling, o.woke = true, true
 			go op.callAll()
 		}
@@ -241,7 +247,8 @@ func (op *Op) signal() {
 	next, result := op.waiters, op.result
 	for op.waiters = nil; next != nil; {
 		w := next
-		if next, w.result = w.next, result; w.parked {
+		next, w.result = w.next, result
+		if w.parked {
 			w.parked, o.woke = false, true
 			w.wake <- struct{}{}
 		} else {
@@ -260,7 +267,8 @@ func (op *Op) callBack() {
 	}()
 	for more {
 		var c call
-		if c, more = op.nextCall(); more {
+		c, more = op.nextCall()
+		if more {
 			c.callback(c.result)
 		}
 	}
@@ -270,10 +278,12 @@ func (op *Op) nextCall() (c call, ok bool) {
 	o := op.box.office
 	o.mu.Lock()
 	defer o.unlock()
-	if op.calling = len(op.due) > 0; !op.calling {
+	op.calling = len(op.due) > 0
+	if !op.calling {
 		return call{}, false
 	}
-	if c, op.due[0] = op.due[0], (call{}); len(op.due) == 1 {
+	c, op.due[0] = op.due[0], (call{})
+	if len(op.due) == 1 {
 		op.due = op.due[:0] // which keeps room for the next
 	} else {
 		op.due = op.due[1:]

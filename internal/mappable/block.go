@@ -32,7 +32,8 @@ func Alloc(size int) (*Block, error) {
 	if size < minSize {
 		return b, nil
 	}
-	if b.file, b.private = newFile(size); b.file != nil {
+	b.file, b.private = newFile(size)
+	if b.file != nil {
 		b.Memory = b.file.memory
 		_ = hostmem.Free(memory) // it was never touched
 	}

@@ -33,7 +33,8 @@ func (Importer) Import(ctx context.Context, ticket lease.Ticket) (region.Import,
 		return nil, err
 	}
 	i := &imported{lease: held, unmapped: make(chan struct{})}
-	if i.bytes, err = mapForReading(fd); err != nil {
+	i.bytes, err = mapForReading(fd)
+	if err != nil {
 		held.Close()
 		return nil, err
 	}

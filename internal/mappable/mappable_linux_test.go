@@ -155,7 +155,8 @@ func TestOnlyTouchedPagesBecomeHugeUntilTheBlockIsPinned(t *testing.T) {
 	wantHuge(2)
 	wantHuge(0, 2)
 	var stat unix.Stat_t
-	if Check(t, unix.Fstat(b.file.fd, &stat)); stat.Blocks*512 != int64(2*hugeSize) {
+	Check(t, unix.Fstat(b.file.fd, &stat))
+	if stat.Blocks*512 != int64(2*hugeSize) {
 		t.Fatalf("%d bytes are in use", stat.Blocks*512)
 	}
 	inOrder := newBlock(t, 8*hugeSize)
@@ -163,7 +164,8 @@ func TestOnlyTouchedPagesBecomeHugeUntilTheBlockIsPinned(t *testing.T) {
 	Eventually(t, "a page to be made ahead", func() bool { return unix.Fstat(inOrder.file.fd, &stat) == nil && stat.Blocks*512 == int64(3*hugeSize) })
 
 	b.PrepareForPinning()
-	if b.Memory[hugeSize], b.Memory[3*hugeSize] = 1, 1; hugePagesOf(b) != 4 {
+	b.Memory[hugeSize], b.Memory[3*hugeSize] = 1, 1
+	if hugePagesOf(b) != 4 {
 		t.Fatalf("%d pages are huge", hugePagesOf(b))
 	}
 }
@@ -181,7 +183,8 @@ func TestAFailureToMakeAPageAheadIsNotTakenForATouch(t *testing.T) {
 		Check(t, unix.Madvise(b.Memory[page*hugeSize:][:hugeSize], unix.MADV_HUGEPAGE))
 	}
 	var stat unix.Stat_t
-	if Check(t, unix.Fstat(b.file.fd, &stat)); stat.Blocks*512 > int64(3*hugeSize) {
+	Check(t, unix.Fstat(b.file.fd, &stat))
+	if stat.Blocks*512 > int64(3*hugeSize) {
 		t.Fatalf("two huge pages were touched, and %d are in use", stat.Blocks*512/int64(hugeSize))
 	}
 }

@@ -56,7 +56,8 @@ func (f *file) startPromoting() {
 }
 
 func (f *file) stopPromoting() {
-	if f.open.Close(); f.timer != nil {
+	f.open.Close()
+	if f.timer != nil {
 		f.timer.Stop()
 	}
 }
@@ -69,7 +70,8 @@ func (f *file) sweep() {
 		if f.tries[i] >= maxTries {
 			continue
 		}
-		if i = f.nextTouched(i); i < len(f.tries) && f.tries[i] < maxTries {
+		i = f.nextTouched(i)
+		if i < len(f.tries) && f.tries[i] < maxTries {
 			if f.tries[i] == 0 { // or else the touch may be that of an earlier try
 				for last := min(i+f.madeBefore(i), len(f.tries)-1); i < last; i++ {
 					f.promote(i)
@@ -106,7 +108,8 @@ func (f *file) promote(i int) {
 	}
 	defer f.open.Release()
 	page := f.memory[i*hugeSize:][:hugeSize]
-	if f.tries[i]++; unix.Madvise(page[:pageSize], unix.MADV_POPULATE_READ) == nil && unix.Madvise(page, unix.MADV_COLLAPSE) == nil {
+	f.tries[i]++
+	if unix.Madvise(page[:pageSize], unix.MADV_POPULATE_READ) == nil && unix.Madvise(page, unix.MADV_COLLAPSE) == nil {
 		f.tries[i], f.pause = made, firstPause
 	}
 }

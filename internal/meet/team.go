@@ -176,8 +176,8 @@ func (t *Team) listen() {
 	for t.verdict == nil {
 		if note, err := t.agent.NextNotification(t.listening); err == nil {
 			t.verdict = t.hear(note)
-		} else if t.verdict = context.Cause(t.listening); t.verdict == nil {
-			t.verdict = err
+		} else {
+			t.verdict = cmp.Or(context.Cause(t.listening), err)
 		}
 	}
 	t.stopListening(t.verdict)

@@ -18,7 +18,8 @@ func TestACopierKeepsNoMemoryAliveAfterAFault(t *testing.T) {
 	copier, good := new(Copier), make([]byte, size)
 	kept := weak.Make(&good[0])
 	WantError(t, copier.Gather(good, [][]byte{bad}, Cached), syscall.EFAULT)
-	if runtime.GC(); kept.Value() != nil {
+	runtime.GC()
+	if kept.Value() != nil {
 		t.Error("the destination is still reachable")
 	}
 	runtime.KeepAlive(copier)

@@ -19,7 +19,8 @@ func Create(name string, size int64) (fd int, err error) {
 	if unix.Getrlimit(unix.RLIMIT_FSIZE, &limit) == nil && uint64(size) > limit.Cur {
 		return -1, fmt.Errorf("a memfd of %d bytes is larger than this process's files may be (ulimit -f)", size)
 	}
-	if fd, err = unix.MemfdCreate(name, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING); err != nil {
+	fd, err = unix.MemfdCreate(name, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
 		return -1, os.NewSyscallError("memfd_create", err)
 	}
 	if err := unix.Ftruncate(fd, size); err != nil {

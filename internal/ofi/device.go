@@ -28,7 +28,8 @@ type device struct {
 }
 
 func (l *library) openDevice(o offer) (_ *device, err error) {
-	if o.info = callFor[info](l.dupinfo, address(o.info)); o.info == nil {
+	o.info = callFor[info](l.dupinfo, address(o.info))
+	if o.info == nil {
 		return nil, failure("fi_dupinfo", -int(errNoMemory))
 	}
 	d := &device{offer: o, library: l, facts: describe(o), knocks: needsKnocks(o.provider), efa: isEFA(o.provider)}
@@ -45,14 +46,17 @@ func (l *library) openDevice(o offer) (_ *device, err error) {
 	if overVerbs(o.provider) {
 		setForVerbs(o.gpu)
 	}
-	if d.fabric, err = l.openFabric(o.info.fabricAttr); err != nil {
+	d.fabric, err = l.openFabric(o.info.fabricAttr)
+	if err != nil {
 		return nil, err
 	}
-	if d.handle, err = create[fidDomain]("fi_domain", d.fabric.ops.domain, &d.fabric.fid, o.info); err != nil {
+	d.handle, err = create[fidDomain]("fi_domain", d.fabric.ops.domain, &d.fabric.fid, o.info)
+	if err != nil {
 		return nil, err
 	}
 	if d.efa {
-		if err = d.findEmulated(); err != nil {
+		err = d.findEmulated()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -105,7 +109,8 @@ func (d *device) refuseCache() (err error) {
 	register := d.Register
 	var q card.Queue
 	if d.facts.QueueBound {
-		if q, err = d.NewQueue(nil); err != nil {
+		q, err = d.NewQueue(nil)
+		if err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, q.Close()) }()

@@ -115,12 +115,14 @@ func (d *double) read(args [6]uintptr) int {
 		op := e.started[len(e.started)-1]
 		e.started = e.started[:len(e.started)-1]
 		d.must(*pointer[context2](op.context) == op.stamp, "a context is the provider's until the completion")
-		if cq.failed = cq.failed || !d.perform(op, target); !cq.failed {
+		cq.failed = cq.failed || !d.perform(op, target)
+		if !cq.failed {
 			cq.entries = append(cq.entries, cqEntry{opContext: op.context, flags: op.flags & fiRemoteCQData})
 		}
 	}
 	n := copy(unsafe.Slice(pointer[cqEntry](args[1]), args[2]), cq.entries)
-	switch cq.entries = cq.entries[n:]; {
+	cq.entries = cq.entries[n:]
+	switch {
 	case n > 0:
 		return n
 	case cq.failed:

@@ -279,7 +279,8 @@ func (d *double) regattr(args [6]uintptr) int {
 		slices.ContainsFunc(d.registrations(), func(other *doubleMR) bool { return other.trueKey == mr.trueKey }):
 		return -int(errNoKey)
 	}
-	if mr.key = mr.trueKey; d.mrMode&fiMREndpoint != 0 {
+	mr.key = mr.trueKey
+	if d.mrMode&fiMREndpoint != 0 {
 		mr.key = fiNotAvailable
 	}
 	if d.mrMode&fiMRLocal != 0 {

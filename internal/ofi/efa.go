@@ -48,7 +48,8 @@ func (e *fidEP) emulates(option int) bool {
 
 func (q *queue) openEQ() (err error) {
 	fabric := q.device.fabric
-	if q.eq, err = create[fidEQ]("fi_eq_open", fabric.ops.eqOpen, &fabric.fid, &eqAttr{waitObj: fiWaitNone}); err != nil {
+	q.eq, err = create[fidEQ]("fi_eq_open", fabric.ops.eqOpen, &fabric.fid, &eqAttr{waitObj: fiWaitNone})
+	if err != nil {
 		return err
 	}
 	return q.endpoint.bind(&q.eq.fid, 0)

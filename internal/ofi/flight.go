@@ -78,7 +78,8 @@ func (f *flight) complete(entry *cqEntry) (_ card.Event, ok bool) {
 	f.freeContexts, f.freed, f.refusedSince = append(f.freeContexts, uint16(context)), true, 0
 	index := f.postOf[context]
 	post := &f.posts[index]
-	if post.pending--; post.pending > 0 {
+	post.pending--
+	if post.pending > 0 {
 		return card.Event{}, false
 	}
 	f.freePosts = append(f.freePosts, index)

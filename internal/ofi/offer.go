@@ -139,7 +139,8 @@ func (o offer) merit(listen netip.Addr) (merit int) {
 	for _, good := range []bool{
 		o.ip.IsValid() && o.ip == listen.Unmap(), o.ip.IsValid() && !o.ip.IsLinkLocalUnicast(), o.ip.Is4(), o.gpu,
 	} {
-		if merit *= 2; good {
+		merit *= 2
+		if good {
 			merit++
 		}
 	}

@@ -27,7 +27,8 @@ func (q *queue) Signal(id uint32, to card.Target, from card.Segment, number uint
 }
 
 func (q *queue) start(id uint32, write bool, flags uintptr, ops []card.Op, segments []card.Segment) (started int, err error) {
-	if q.knock(); q.err != nil {
+	q.knock()
+	if q.err != nil {
 		return 0, q.err
 	} else if q.peer == fiNotAvailable {
 		return 0, q.fail(errors.New("the endpoint has no peer"))
@@ -42,7 +43,8 @@ func (q *queue) start(id uint32, write bool, flags uintptr, ops []card.Op, segme
 	}
 	for flags |= fiCompletion | fiMore; started < room; started++ {
 		op := ops[started]
-		if err = q.compose(op, segments, write); err != nil {
+		err = q.compose(op, segments, write)
+		if err != nil {
 			return started, q.fail(err)
 		}
 		segments = segments[op.Segments:]

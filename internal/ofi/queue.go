@@ -36,27 +36,34 @@ func (d *device) NewQueue(wake chan<- struct{}) (card.Queue, error) {
 
 func (q *queue) open() (err error) {
 	d, domain := q.device, q.device.handle
-	if err = q.openCQ(); err != nil {
+	err = q.openCQ()
+	if err != nil {
 		return err
 	}
-	if q.av, err = create[fidAV]("fi_av_open", domain.ops.avOpen, &domain.fid, &avAttr{kind: d.info.domainAttr.avType, count: 1}); err != nil {
+	q.av, err = create[fidAV]("fi_av_open", domain.ops.avOpen, &domain.fid, &avAttr{kind: d.info.domainAttr.avType, count: 1})
+	if err != nil {
 		return err
 	}
-	if q.endpoint, err = create[fidEP]("fi_endpoint", domain.ops.endpoint, &domain.fid, d.info); err != nil {
+	q.endpoint, err = create[fidEP]("fi_endpoint", domain.ops.endpoint, &domain.fid, d.info)
+	if err != nil {
 		return err
 	}
-	if err = q.endpoint.bind(&q.av.fid, 0); err != nil {
+	err = q.endpoint.bind(&q.av.fid, 0)
+	if err != nil {
 		return err
 	}
-	if err = q.endpoint.bind(&q.cq.fid, fiTransmit|fiRecv); err != nil {
+	err = q.endpoint.bind(&q.cq.fid, fiTransmit|fiRecv)
+	if err != nil {
 		return err
 	}
 	if d.efa {
-		if err = q.openEQ(); err != nil {
+		err = q.openEQ()
+		if err != nil {
 			return err
 		}
 	}
-	if err = q.endpoint.enable(); err != nil {
+	err = q.endpoint.enable()
+	if err != nil {
 		return err
 	}
 	if d.knocks {
@@ -79,7 +86,8 @@ func (q *queue) openCQ() (err error) {
 		q.cq, err = open(efaCompletions, fiWaitNone)
 		return err
 	}
-	if q.cq, err = open(maxDepth+receives, fiWaitFD); err != nil {
+	q.cq, err = open(maxDepth+receives, fiWaitFD)
+	if err != nil {
 		q.cq, err = open(maxDepth+receives, fiWaitNone)
 		return err
 	}
@@ -133,7 +141,8 @@ func (q *queue) Close() error {
 		err := q.endpoint.close()
 		// Versions of the manual differ on whether bound registrations are closed before their endpoint or after.
 		if errors.Is(err, errBusy) && q.device.facts.QueueBound {
-			if err = q.device.locals.closeBound(q); err == nil {
+			err = q.device.locals.closeBound(q)
+			if err == nil {
 				err = q.endpoint.close()
 			}
 		}

@@ -109,7 +109,8 @@ func TestMovingBytesAllocatesNothing(t *testing.T) {
 		for deadline := clock.Now() + Patience; seen < 3; {
 			posted = posted || Must(p.a.Post(1, true, p.ops, p.segments)) > 0
 			signalled = signalled || Must(p.a.Signal(2, p.there.Remote(), p.segments[0], 7))
-			if seen += Must(p.a.Poll(events)) + Must(p.b.Poll(events)); clock.Now() > deadline {
+			seen += Must(p.a.Poll(events)) + Must(p.b.Poll(events))
+			if clock.Now() > deadline {
 				t.Fatal("the events did not come")
 			}
 		}

@@ -33,7 +33,8 @@ func (d *device) register(memory card.Memory, access card.Access, q *queue) (car
 		return nil, err
 	}
 	if q != nil {
-		if err = mr.bind(&q.endpoint.fid, 0); err == nil {
+		err = mr.bind(&q.endpoint.fid, 0)
+		if err == nil {
 			err = mr.enable()
 		}
 	}
@@ -74,7 +75,8 @@ func (d *device) pin(memory card.Memory, access card.Access) (mr *fidMR, err err
 		if !d.needs(fiMRProvKey) {
 			attr.requestedKey = randomKey(d.info.domainAttr.mrKeySize)
 		}
-		if mr, err = d.handle.register(&attr, flags); !errors.Is(err, errNoKey) {
+		mr, err = d.handle.register(&attr, flags)
+		if !errors.Is(err, errNoKey) {
 			break
 		}
 	}

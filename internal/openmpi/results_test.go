@@ -93,7 +93,8 @@ func compare(t *testing.T, all []testCase, dir, transport string, rank int) {
 		Check(t, ErrOf(io.ReadFull(theirs, want)))
 		if err := c.difference(got, want); err != nil {
 			t.Errorf("rank %d, %v: %v", rank, c, err)
-			if differences++; differences == 5 {
+			differences++
+			if differences == 5 {
 				return
 			}
 		}

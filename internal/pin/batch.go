@@ -34,14 +34,16 @@ func Fill(b *transport.Batch, rail *transport.Rail, local, remote []list.Extent)
 				b.Segments = append(b.Segments, card.Segment{
 					Address: uint64(pinned.Address) + uint64(from.Off+used), Size: uint32(n), Local: pinned.Local[rail.Here],
 				})
-				if used += n; used == from.Len {
+				used += n
+				if used == from.Len {
 					local, used = local[1:], 0
 				}
 				room, e.Off, e.Len = room-n, e.Off+n, e.Len-n
 			}
 			b.Ops = append(b.Ops, op)
 		}
-		if remote = remote[1:]; used == 0 && len(remote) > 0 && remote[0].Region == e.Region {
+		remote = remote[1:]
+		if used == 0 && len(remote) > 0 && remote[0].Region == e.Region {
 			n := fillPairs(b, rail, &place, local, remote)
 			local, remote = local[n:], remote[n:]
 		}

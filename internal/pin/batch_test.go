@@ -59,7 +59,8 @@ func TestBatchesAgreeWithTheirExtents(t *testing.T) {
 				here = appendBytes(here, s.Address, uint64(s.Local), int(s.Size))
 			}
 			n := len(here) - len(there)
-			if b.Segments = b.Segments[op.Segments:]; n == 0 || n > rail.MaxMessage || op.Segments > 3 || (!b.Write && op.Segments > 2) {
+			b.Segments = b.Segments[op.Segments:]
+			if n == 0 || n > rail.MaxMessage || op.Segments > 3 || (!b.Write && op.Segments > 2) {
 				t.Fatalf("seed %d: an operation of %d bytes in %d segments", seed, n, op.Segments)
 			}
 			there = appendBytes(there, op.Address, op.Key, n)

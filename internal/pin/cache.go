@@ -169,7 +169,8 @@ func (c *Cache) remove(e *entry) {
 		return
 	}
 	e.guard.Bar()
-	if e.place.Leave(); e.region != nil {
+	e.place.Leave()
+	if e.region != nil {
 		delete(c.byRegion, e.region)
 		c.bytes -= e.region.Size
 	}

@@ -64,7 +64,8 @@ func (f *Finder) Find(ctx context.Context, p Place, how tree.Lookup) (Spot, erro
 		how = tree.Directory
 	}
 	top, path := p, p.inTree()
-	if top.path = ""; p.Scheme == "" {
+	top.path = ""
+	if p.Scheme == "" {
 		top.path, path = splitLocal(p.path, how)
 	}
 	if f.trees[top] == nil {
@@ -102,7 +103,8 @@ func (f *Finder) Follow(ctx context.Context, p Place, link Spot) (_ Spot, err er
 		if path.IsAbs(link.Target) || tree.CheckPath(key) != nil {
 			return Spot{}, errors.New("it leads out of the bucket")
 		}
-		if link, err = stat(ctx, link.Tree, key, tree.Itself); err != nil || !link.IsLink() {
+		link, err = stat(ctx, link.Tree, key, tree.Itself)
+		if err != nil || !link.IsLink() {
 			return link, err
 		}
 	}

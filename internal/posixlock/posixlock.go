@@ -57,7 +57,8 @@ func sweep() {
 		_ = unix.Close(fd) // its user has gone, so there is nobody to tell
 		return true
 	})
-	if kept.sweeping = len(kept.descriptors) > 0; kept.sweeping {
+	kept.sweeping = len(kept.descriptors) > 0
+	if kept.sweeping {
 		time.AfterFunc(period, sweep)
 	}
 }

@@ -36,14 +36,16 @@ func (x *index) add(m mapping) {
 	}
 	leaf, at := x.find(m)
 	grown := slices.Insert(x.leaves[leaf], at, m)
-	if x.leaves[leaf] = grown; len(grown) > maxLeaf {
+	x.leaves[leaf] = grown
+	if len(grown) > maxLeaf {
 		x.leaves = slices.Replace(x.leaves, leaf, leaf+1, slices.Clone(grown[:maxLeaf/2]), slices.Clone(grown[maxLeaf/2:]))
 	}
 }
 
 func (x *index) remove(m mapping) {
 	leaf, at := x.find(m)
-	if x.leaves[leaf] = slices.Delete(x.leaves[leaf], at, at+1); len(x.leaves[leaf]) == 0 {
+	x.leaves[leaf] = slices.Delete(x.leaves[leaf], at, at+1)
+	if len(x.leaves[leaf]) == 0 {
 		x.leaves = slices.Delete(x.leaves, leaf, leaf+1)
 	}
 }
@@ -59,7 +61,8 @@ func (x *index) backFrom(address uintptr) iter.Seq[mapping] {
 				leaf--
 				at = len(x.leaves[leaf])
 			}
-			if at--; !yield(x.leaves[leaf][at]) {
+			at--
+			if !yield(x.leaves[leaf][at]) {
 				return
 			}
 		}

@@ -14,7 +14,8 @@ func TestAnIndexAgreesWithOneSortedSlice(t *testing.T) {
 		t.Helper()
 		address := uintptr(rand.IntN(addresses))
 		want := slices.DeleteFunc(slices.Clone(model), func(m mapping) bool { return m.start > address })
-		if slices.Reverse(want); !slices.Equal(slices.Collect(x.backFrom(address)), want) {
+		slices.Reverse(want)
+		if !slices.Equal(slices.Collect(x.backFrom(address)), want) {
 			t.Fatalf("the index differs at %d, with %d mappings", address, len(model))
 		}
 	}

@@ -50,7 +50,8 @@ func (t *table) list(r *Region) (unlist func()) {
 func (t *table) remove(m mapping) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.regions.remove(m); len(t.regions.leaves) == 0 {
+	t.regions.remove(m)
+	if len(t.regions.leaves) == 0 {
 		t.longest = 0
 		t.any.Store(false)
 	}

@@ -39,14 +39,16 @@ func (m *Meeting) follow(n notice) error {
 		case len(m.rounds) > 0 || len(n.Agreed.Contribution) > MaxContribution:
 			return wire.Violation("rank 0 sent a contribution too many, or too large")
 		default:
-			if round = append(round, n.Agreed.Contribution); len(round) == m.config.Size {
+			round = append(round, n.Agreed.Contribution)
+			if len(round) == m.config.Size {
 				m.rounds <- round
 				round = nil
 			}
 		}
 		heard := time.Now()
 		var err error
-		if n, err = wire.Receive[notice](input); err != nil && m.ctx.Err() != nil {
+		n, err = wire.Receive[notice](input)
+		if err != nil && m.ctx.Err() != nil {
 			return m.leave(roll, time.Since(heard))
 		} else if err != nil {
 			return lost(0, err)

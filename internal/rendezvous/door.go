@@ -71,16 +71,19 @@ func (h *host) listen() (listener net.Listener, withdraw func(), err error) {
 	}
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
-	if listener, err = config.Listen(h.door, h.config.network(), address); err == nil && !ipOf(listener.Addr()).IsUnspecified() {
+	listener, err = config.Listen(h.door, h.config.network(), address)
+	if err == nil && !ipOf(listener.Addr()).IsUnspecified() {
 		h.ip = ipOf(listener.Addr())
 	}
 	if err != nil || listing == nil {
 		return listener, func() {}, err
 	}
-	if h.entry = h.config.describe(); h.entry.Key != nil {
+	h.entry = h.config.describe()
+	if h.entry.Key != nil {
 		h.config.Secret = h.entry.Key
 	}
-	if withdraw, err = listing.publish(h.door, h.entry, listener.Addr()); err != nil {
+	withdraw, err = listing.publish(h.door, h.entry, listener.Addr())
+	if err != nil {
 		_ = listener.Close()
 	}
 	return listener, withdraw, err
@@ -128,7 +131,8 @@ func (h *host) admit(ctx context.Context, raw net.Conn) error {
 	case a.Meeting != h.entry.Run:
 		err = errs.New(errs.ErrBusy, "another meeting has that address now")
 	default:
-		if _, err = conn.Detach(); err == nil {
+		_, err = conn.Detach()
+		if err == nil {
 			err = h.seat(line{conn.Conn, raw}, a)
 		}
 	}

@@ -23,7 +23,8 @@ func upset(ctx context.Context, t *testing.T, configs []Config, rank, round int,
 		if now < round {
 			return nil
 		}
-		if reached.Done(); m.config.Rank != rank {
+		reached.Done()
+		if m.config.Rank != rank {
 			return awaitEnd(m, now)
 		}
 		reached.Wait()
@@ -94,7 +95,8 @@ func TestThoseWhoLeaveAfterTheVerdictAreNotBlamed(t *testing.T) {
 	first, second := open(t.Context(), t, configs[0]), open(t.Context(), t, configs[1])
 	verdict := ErrOf(first.Agree(nil, errs.ErrLimit))
 	err := ErrOf(second.Agree(nil, errs.New(errs.ErrPeerLost, "another rank has hung up")))
-	if WantError(t, err, errs.ErrLimit, "rank 0 failed"); errors.Is(err, errs.ErrPeerLost) {
+	WantError(t, err, errs.ErrLimit, "rank 0 failed")
+	if errors.Is(err, errs.ErrPeerLost) {
 		t.Errorf("got %q after %q", err, verdict)
 	}
 }

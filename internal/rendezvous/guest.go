@@ -38,7 +38,8 @@ func (h *host) serve(l line, rank int) *guest {
 		defer context.AfterFunc(h.ctx, func() { _ = g.SetDeadline(time.Now().Add(grace)) })()
 		for {
 			r, err := wire.Receive[report](g)
-			if h.hear(rank, r, err); err != nil {
+			h.hear(rank, r, err)
+			if err != nil {
 				return
 			}
 		}

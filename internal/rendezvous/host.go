@@ -93,7 +93,8 @@ func (h *host) hear(rank int, r report, err error) {
 	case again || len(r.Contribution) > MaxContribution:
 		h.fail(errs.New(errs.ErrProtocol, "rank %d sent a contribution too many, or too large", rank))
 	default:
-		if h.parts[rank] = r.Contribution; len(h.parts) == h.config.Size {
+		h.parts[rank] = r.Contribution
+		if len(h.parts) == h.config.Size {
 			h.finishRound()
 		}
 	}
@@ -136,7 +137,8 @@ func (h *host) tellAll(notices []byte) {
 func (h *host) noteRefusal(cause error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.refusals++; !errors.Is(h.refusal, errs.ErrDenied) {
+	h.refusals++
+	if !errors.Is(h.refusal, errs.ErrDenied) {
 		h.refusal = cause
 	}
 }

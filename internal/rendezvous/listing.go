@@ -26,7 +26,8 @@ type Listing struct {
 // describe returns rank 0's entry, but for its addresses.
 func (c *Config) describe() directory.Entry {
 	e := directory.Entry{Kind: directory.Groups, Name: c.Root}
-	if rand.Read(e.Run[:]); !c.hasCredential() {
+	rand.Read(e.Run[:])
+	if !c.hasCredential() {
 		e.Key = handshake.NewKey(c.Listing.Directory.Private())
 	}
 	return e

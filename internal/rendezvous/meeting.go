@@ -53,7 +53,8 @@ func Open(ctx context.Context, config Config) (*Meeting, error) {
 	}
 	var first notice
 	if config.Rank == 0 {
-		if m.host, m.line, first, err = convene(ctx, config); m.host != nil {
+		m.host, m.line, first, err = convene(ctx, config)
+		if m.host != nil {
 			m.config.Secret = m.host.config.Secret
 		}
 	} else {
@@ -69,7 +70,8 @@ func Open(ctx context.Context, config Config) (*Meeting, error) {
 	select {
 	case rootIP := <-m.located:
 		// Loopback leads to rank 0 only on its own host.
-		if m.localIP = ipOf(m.line.LocalAddr()); m.localIP.IsLoopback() {
+		m.localIP = ipOf(m.line.LocalAddr())
+		if m.localIP.IsLoopback() {
 			m.localIP = rootIP
 		}
 		return m, nil

@@ -75,7 +75,8 @@ func knock(ctx context.Context, config *Config) (l line, first notice, err error
 
 	conn := admitted.conn
 	l.raw = admitted.raw
-	if err = wire.Send(conn, arrival{version, config.Rank, config.Size, e.Run}); err == nil {
+	err = wire.Send(conn, arrival{version, config.Rank, config.Size, e.Run})
+	if err == nil {
 		first, err = wire.Receive[notice](conn)
 	}
 	if err == nil && first.Version != version {
@@ -93,7 +94,8 @@ func knock(ctx context.Context, config *Config) (l line, first notice, err error
 }
 
 func (c Config) dial(ctx context.Context, address string) (raw net.Conn, conn *handshake.Conn, err error) {
-	if raw, err = (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, c.network(), address); err != nil {
+	raw, err = (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, c.network(), address)
+	if err != nil {
 		return nil, nil, err
 	}
 	if c.network() == "unix" {

@@ -125,7 +125,8 @@ func newCharts(up measure, across column, note string, all []series) []chart {
 	c := chart{Title: up.title, Across: across.heading, Note: note}
 	var xs, ys []float64
 	for _, s := range all {
-		if s.Points = slices.DeleteFunc(s.Points, func(p point) bool { return p.x <= 0 || p.y <= 0 }); len(s.Points) > 0 {
+		s.Points = slices.DeleteFunc(s.Points, func(p point) bool { return p.x <= 0 || p.y <= 0 })
+		if len(s.Points) > 0 {
 			c.Series = append(c.Series, s)
 		}
 		for _, p := range s.Points {

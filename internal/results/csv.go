@@ -79,14 +79,16 @@ func readCSV(lines []string, start int, separator rune) (records []record, err e
 		}
 		r := record{}
 		for i, name := range names {
-			if r[name] = strings.TrimSpace(cells[i]); looksLikeFormula(r[name]) {
+			r[name] = strings.TrimSpace(cells[i])
+			if looksLikeFormula(r[name]) {
 				r[name] = strings.TrimPrefix(r[name], "'")
 			}
 			if separator == ';' && slices.Contains(figures, name) {
 				r[name] = strings.Replace(r[name], ",", ".", 1)
 			}
 		}
-		if records, err = appendChecked(records, r, number); err != nil {
+		records, err = appendChecked(records, r, number)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -47,7 +47,8 @@ func readNixlbench(lines []string) (records []record, err error) {
 				r[name] = cells[j]
 			}
 		}
-		if records, err = appendChecked(records, r, i+1); err != nil {
+		records, err = appendChecked(records, r, i+1)
+		if err != nil {
 			return nil, err
 		}
 	}

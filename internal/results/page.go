@@ -88,7 +88,8 @@ func title(rows []record) string {
 		return fmt.Sprintf("KV cache of %s, TP %s to TP %s, over %s", r["model"], r["tp"], r["decode_tp"], path)
 	}
 	blocks := map[string]string{"hot": "the same blocks", "scatter": "cold, scattered blocks"}[r["layout"]]
-	if blocks = cmp.Or(blocks, "blocks"); len(valuesOf(rows, "batch_size")) == 1 {
+	blocks = cmp.Or(blocks, "blocks")
+	if len(valuesOf(rows, "batch_size")) == 1 {
 		blocks += ", " + batchColumn.of(r) + " in a request"
 	}
 	return fmt.Sprintf("%s of %s, over %s", r["op_type"], blocks, path)

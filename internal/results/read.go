@@ -91,7 +91,8 @@ func readJSON(lines []string, start int) (records []record, err error) {
 		for _, row := range rows {
 			r := record{}
 			r.flatten("", row)
-			if records, err = appendChecked(records, r, number); err != nil {
+			records, err = appendChecked(records, r, number)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -45,7 +45,8 @@ func appendFields(fields []field, prefix string, row reflect.Value) []field {
 }
 
 func cell(value reflect.Value) string {
-	switch value = reflect.Indirect(value); value.Kind() {
+	value = reflect.Indirect(value)
+	switch value.Kind() {
 	case reflect.Float64:
 		return strconv.FormatFloat(value.Float(), 'f', -1, 64)
 	case reflect.Slice:

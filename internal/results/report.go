@@ -28,7 +28,8 @@ func NewReport(path string) (*Report, error) {
 	probe, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		// Under another name, since every rank of a job may be asking at once.
-		if probe, err = os.CreateTemp(filepath.Dir(path), ".ferry-report-"); err == nil {
+		probe, err = os.CreateTemp(filepath.Dir(path), ".ferry-report-")
+		if err == nil {
 			err = os.Remove(probe.Name())
 		}
 	}

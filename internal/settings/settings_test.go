@@ -161,7 +161,8 @@ func TestAnErrorNamesTheVariableAndNoSecret(t *testing.T) {
 	} {
 		_, err := c.env.read()
 		WantError(t, err, nil, c.want)
-		if WantPlainText(t, err); strings.Contains(err.Error(), "hunter2") {
+		WantPlainText(t, err)
+		if strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q shows the secret", err)
 		}
 	}

@@ -22,7 +22,8 @@ func TestTheOrderOfTransportsIsKept(t *testing.T) {
 		config := Must(Paths(c.flag, env.get))
 		a, b := Must(ferry.NewAgent("a", config)), Must(ferry.NewAgent("b", config))
 		peer := Must(a.Connect(Context(t), b.Ticket()))
-		if want(t, peer.Path(), `"`+c.path+`"`); c.fallback == "" {
+		want(t, peer.Path(), `"`+c.path+`"`)
+		if c.fallback == "" {
 			Check(t, peer.Fallback())
 		} else {
 			WantError(t, peer.Fallback(), nil, c.fallback)

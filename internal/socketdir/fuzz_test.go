@@ -24,7 +24,8 @@ func FuzzIDStaysInTheDirectory(f *testing.F) {
 		path, err := Dir(longest).path(id)
 		if len(id) != maxID || strings.Trim(id, "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567") != "" {
 			WantError(t, err, errs.ErrProtocol)
-			if WantPlainText(t, err); len(err.Error()) > 1024 {
+			WantPlainText(t, err)
+			if len(err.Error()) > 1024 {
 				t.Fatalf("an error of %d bytes", len(err.Error()))
 			}
 		} else if filepath.Dir(path) != longest || filepath.Base(path) != prefix+id || len(path) > MaxPath {

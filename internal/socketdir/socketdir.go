@@ -86,7 +86,8 @@ func (d Dir) Listen(id string) (net.Listener, error) {
 		_ = os.Remove(draft) // it exists if only the last step failed
 		return nil, err
 	}
-	if err = os.Chmod(draft, 0o666); err == nil {
+	err = os.Chmod(draft, 0o666)
+	if err == nil {
 		err = os.Rename(draft, path)
 	}
 	if err != nil {

@@ -49,7 +49,8 @@ func (s *simulation) wait(length time.Duration) (spun time.Duration) {
 	began := s.now
 	s.now += length
 	defer s.Stop()
-	if s.polls++; !s.goesOn(began) {
+	s.polls++
+	if !s.goesOn(began) {
 		return 0
 	}
 	s.goesOn(s.now)
@@ -105,14 +106,16 @@ func TestIdleRequestsDoNotStopSpinsForAnswers(t *testing.T) {
 	s := simulate(true)
 	s.run(50*time.Millisecond, 200*us)
 	probeDue.Store(math.MaxInt64)
-	if s.Speculative = false; s.wait(us) == 0 {
+	s.Speculative = false
+	if s.wait(us) == 0 {
 		t.Error("it did not spin")
 	}
 }
 
 func TestAQuotaLimitsSpinnersAsProcessorsDo(t *testing.T) {
 	for cores, want := range map[float64]int32{0.25: 1, 2.5: 1, 4: 3, 64: 7} {
-		if withQuota(t, cores, 8); maxSpinners.Load() != want {
+		withQuota(t, cores, 8)
+		if maxSpinners.Load() != want {
 			t.Errorf("%v cores allow %d spinners, want %d", cores, maxSpinners.Load(), want)
 		}
 	}

@@ -77,7 +77,8 @@ type Spinner struct {
 
 // Spin follows a poll that found nothing, and reports whether to poll again.
 func (s *Spinner) Spin() bool {
-	if s.polls++; s.Company == Crowd {
+	s.polls++
+	if s.Company == Crowd {
 		return s.takeTurn()
 	}
 	return (s.admitted && s.polls%pollsPerGlance != 0) || s.glance()
@@ -113,7 +114,8 @@ func (s *Spinner) goesOn(now time.Duration) bool {
 	if s.idleSince == 0 {
 		s.idleSince = now
 	}
-	if s.idle = now - s.idleSince; s.idle >= patience {
+	s.idle = now - s.idleSince
+	if s.idle >= patience {
 		s.lost()
 		s.quit()
 		countProcessors()
@@ -196,7 +198,8 @@ func Cede() {
 	if maxSpinners.Load() > 0 {
 		return
 	}
-	if countProcessors(); maxSpinners.Load() == 0 {
+	countProcessors()
+	if maxSpinners.Load() == 0 {
 		runtime.Gosched()
 	}
 }

@@ -71,7 +71,8 @@ func TestOnlyRepeatedLossesBanSpinning(t *testing.T) {
 		{202 * long, (203 + penalty) * long},
 		{208 * long, (209 + penalty) * long}, // the first after a ban
 	} {
-		if s.judge(yield.began, long); time.Duration(bannedUntil.Load()) != yield.wantUntil {
+		s.judge(yield.began, long)
+		if time.Duration(bannedUntil.Load()) != yield.wantUntil {
 			t.Fatalf("after a loss at %v, the ban lasts until %v", yield.began, time.Duration(bannedUntil.Load()))
 		}
 	}

@@ -96,7 +96,8 @@ func (j *Job) claim(helping bool) (off, n int64) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	off, n = j.next, min(Part, j.end-j.next)
-	if j.next += n; helping && n > 0 {
+	j.next += n
+	if helping && n > 0 {
 		j.working.Add(1)
 		j.parts.Add(1)
 	}
@@ -108,7 +109,8 @@ func (j *Job) do(off, n int64) {
 	if err := j.work(off, n); err != nil {
 		j.mu.Lock()
 		defer j.mu.Unlock()
-		if j.next = j.end; j.err == nil {
+		j.next = j.end
+		if j.err == nil {
 			j.err = err
 		}
 	}

@@ -44,7 +44,8 @@ func TestAFailedRunWaitsForItsHelperAndBeginsNothingMore(t *testing.T) {
 	var calls atomic.Int32
 	helps := sync.OnceFunc(func() { close(helping) })
 	job := New(func(off, _ int64) error {
-		if calls.Add(1); off == 0 { // the caller's part
+		calls.Add(1)
+		if off == 0 { // the caller's part
 			<-helping
 			return failure
 		}
@@ -60,7 +61,8 @@ func TestAFailedRunWaitsForItsHelperAndBeginsNothingMore(t *testing.T) {
 	})
 	WantPending(t, ran, "the run")
 	close(goOn)
-	if WantError(t, Await(t, ran, "the run"), failure); calls.Load() != 2 {
+	WantError(t, Await(t, ran, "the run"), failure)
+	if calls.Load() != 2 {
 		t.Fatalf("%d parts were begun", calls.Load())
 	}
 }

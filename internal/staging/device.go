@@ -33,7 +33,8 @@ func Carry(to, from []list.Extent, lock bool) error {
 				if dst.Region.Device == nil && src.Region.Device == nil {
 					copy(dst.Region.Memory[dst.Off:][:n], src.Region.Memory[src.Off:])
 				} else {
-					if device = dst.Region.Device; device == nil {
+					device = dst.Region.Device
+					if device == nil {
 						device = src.Region.Device
 					}
 					moves = append(moves, region.Move{Dst: dst.Region, Src: src.Region, DstOff: dst.Off, SrcOff: src.Off, Len: n})

@@ -16,7 +16,8 @@ func TestTheReserveIsBoundedAndGetsDroppedBuffersBack(t *testing.T) {
 		var taken []*Buffer
 		for i := range reserveSize + 1 {
 			b := Get()
-			if taken = append(taken, b); r.Holds(b[:]) != (i < reserveSize) || r.Holds(b[len(b)-1:]) != (i < reserveSize) {
+			taken = append(taken, b)
+			if r.Holds(b[:]) != (i < reserveSize) || r.Holds(b[len(b)-1:]) != (i < reserveSize) {
 				t.Fatalf("buffer %d is on the wrong side of the reserve", i)
 			}
 		}

@@ -38,7 +38,8 @@ func persist(move func([]byte, int64) (int, error), part []byte, off int64) (don
 		if n < 0 || n > len(part)-done {
 			return done, errors.Join(err, fmt.Errorf("the store returned a count of %d for %d bytes", n, len(part)-done))
 		}
-		if done += n; err != nil || n == 0 {
+		done += n
+		if err != nil || n == 0 {
 			return done, err
 		}
 	}

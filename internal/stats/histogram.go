@@ -65,7 +65,8 @@ func (h *Histogram) PercentileUs(percent float64) float64 {
 // At returns the value at an index, counting from 0 in sorted order and rounding up. Past the end it is zero.
 func (h *Histogram) At(index int64) time.Duration {
 	for bucket, count := range h.counts {
-		if index -= count; index < 0 {
+		index -= count
+		if index < 0 {
 			return h.longestIn(bucket)
 		}
 	}

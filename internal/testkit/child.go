@@ -36,7 +36,8 @@ func InChild(t testing.TB, run func(*exec.Cmd) error) bool {
 	if b, ok := t.(*testing.B); ok && err == nil && repeatMetrics(b, output.String()) {
 		return false
 	}
-	if t.Log(output.String()); err == nil && strings.Contains(output.String(), "--- SKIP") {
+	t.Log(output.String())
+	if err == nil && strings.Contains(output.String(), "--- SKIP") {
 		t.SkipNow()
 	}
 	Check(t, err)
@@ -68,7 +69,8 @@ func Aside(t *testing.T) bool {
 	Check(t, command.Start())
 	t.Parallel()
 	err := command.Wait()
-	if t.Log(output.String()); err == nil && strings.Contains(output.String(), "--- SKIP: "+t.Name()+" (") {
+	t.Log(output.String())
+	if err == nil && strings.Contains(output.String(), "--- SKIP: "+t.Name()+" (") {
 		t.SkipNow()
 	}
 	Check(t, err)

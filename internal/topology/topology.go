@@ -29,7 +29,8 @@ func Hosts(seats []Seat) (hosts, perCore []int) {
 		}
 		hosts = append(hosts, number)
 		t := tallies[number]
-		if t.seats++; seat.Cores != nil {
+		t.seats++
+		if seat.Cores != nil {
 			t.cores.Or(&t.cores, seat.Cores)
 		}
 	}

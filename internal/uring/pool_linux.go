@@ -49,7 +49,8 @@ func put(r *ring) {
 	idle.Lock()
 	defer idle.Unlock()
 	r.idleSince = clock.Now()
-	if idle.rings = append(idle.rings, r); !idle.sweeping {
+	idle.rings = append(idle.rings, r)
+	if !idle.sweeping {
 		idle.sweeping = true
 		time.AfterFunc(linger, sweep)
 	}
@@ -62,7 +63,8 @@ func sweep() {
 		idle.rings[0].close()
 		idle.rings = slices.Delete(idle.rings, 0, 1)
 	}
-	if idle.sweeping = len(idle.rings) > 0; idle.sweeping {
+	idle.sweeping = len(idle.rings) > 0
+	if idle.sweeping {
 		time.AfterFunc(linger-(clock.Now()-idle.rings[0].idleSince), sweep)
 	}
 }

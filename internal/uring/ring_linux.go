@@ -70,7 +70,8 @@ func (r *ring) mapQueues(p *params) (err error) {
 	}
 	const access, flags = unix.PROT_READ | unix.PROT_WRITE, unix.MAP_SHARED | unix.MAP_POPULATE
 	size := max(p.sq.array+4*depth, p.cq.cqes+uint32(unsafe.Sizeof(*r.completions)))
-	if r.queues, err = unix.Mmap(r.fd, offSQRing, int(size), access, flags); err == nil {
+	r.queues, err = unix.Mmap(r.fd, offSQRing, int(size), access, flags)
+	if err == nil {
 		r.slots, err = unix.Mmap(r.fd, offSQEs, int(unsafe.Sizeof(*r.submissions)), access, flags)
 	}
 	if err != nil {

@@ -56,10 +56,12 @@ func newDevice(p port, options Options) (*device, error) {
 }
 
 func (d *device) open() (err error) {
-	if d.context, err = d.own(&openDevice, &closeDevice, d.port.handle); err != nil {
+	d.context, err = d.own(&openDevice, &closeDevice, d.port.handle)
+	if err != nil {
 		return err
 	}
-	if d.domain, err = d.own(&allocPD, &deallocPD, d.context); err != nil {
+	d.domain, err = d.own(&allocPD, &deallocPD, d.context)
+	if err != nil {
 		return err
 	}
 	if err := d.watch(at[ibvContext](d.context).asyncFD, d.takeEvent); err != nil {
@@ -68,7 +70,8 @@ func (d *device) open() (err error) {
 	for _, s := range shapes {
 		d.shape = s.within(d.port.limits)
 		var trial *pair
-		if trial, err = newPair(d, nil); err == nil {
+		trial, err = newPair(d, nil)
+		if err == nil {
 			return trial.Close()
 		}
 	}

@@ -63,11 +63,13 @@ func newPair(d *device, wake chan<- struct{}) (*pair, error) {
 
 func (p *pair) open(wake func()) (err error) {
 	d, depth := p.device, p.device.shape.depth
-	if p.channel, err = p.own(&createCompChannel, &destroyCompChannel, d.context); err != nil {
+	p.channel, err = p.own(&createCompChannel, &destroyCompChannel, d.context)
+	if err != nil {
 		return err
 	}
 	// There is room for every send and every receive, as a failure flushes them all.
-	if p.cq, err = p.own(&createCQ, &destroyCQ, d.context, uintptr(2*depth), 0, p.channel, 0); err != nil {
+	p.cq, err = p.own(&createCQ, &destroyCQ, d.context, uintptr(2*depth), 0, p.channel, 0)
+	if err != nil {
 		return err
 	}
 	// If every request were signalled, mlx5 would deliver small reads by the CPU, which cannot reach a GPU's memory.
@@ -75,7 +77,8 @@ func (p *pair) open(wake func()) (err error) {
 		maxSendWR: uint32(depth), maxSendSGE: uint32(d.shape.segments), maxInlineData: uint32(d.shape.inline),
 		maxRecvWR: uint32(depth), maxRecvSGE: 1,
 	}}
-	if p.qp, err = p.own(&createQP, &destroyQP, d.domain, uintptr(unsafe.Pointer(&wanted))); err != nil {
+	p.qp, err = p.own(&createQP, &destroyQP, d.domain, uintptr(unsafe.Pointer(&wanted)))
+	if err != nil {
 		return err
 	}
 	p.local = d.port.address(at[ibvQP](p.qp).qpNum)

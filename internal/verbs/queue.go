@@ -73,7 +73,8 @@ func (q *queue) Post(id uint32, write bool, ops []card.Op, segments []card.Segme
 }
 
 func (q *queue) Signal(id uint32, to card.Target, from card.Segment, number uint32) (bool, error) {
-	if q.starved = q.room == 0; q.starved || q.err != nil {
+	q.starved = q.room == 0
+	if q.starved || q.err != nil {
 		return false, q.err
 	}
 	q.single[0] = from

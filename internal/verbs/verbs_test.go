@@ -183,7 +183,8 @@ func TestCardAndGPUMemory(t *testing.T) {
 	}
 	unmapped := card.Memory{Address: 4096, Size: 4096, GPU: &card.GPU{Ordinal: 3, DMABuf: -1}}
 	WantError(t, ErrOf(d.Register(unmapped, 0)), nil, "GPU 3", "nvidia-peermem", "bad address")
-	if unmapped.GPU.DMABuf = notABuffer; regDMABufMR.address != 0 {
+	unmapped.GPU.DMABuf = notABuffer
+	if regDMABufMR.address != 0 {
 		WantError(t, ErrOf(d.Register(unmapped, 0)), nil, "GPU 3", "ibv_reg_dmabuf_mr", "ibv_reg_mr")
 	}
 }

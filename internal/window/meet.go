@@ -38,7 +38,8 @@ func (w *Window) meet(ctx context.Context, phase, target int, mine []Access, ori
 		if err != nil {
 			return err
 		}
-		if theirs, err = parseList(theirs[:0], list, w.exposed); err != nil {
+		theirs, err = parseList(theirs[:0], list, w.exposed)
+		if err != nil {
 			return err
 		}
 		out, in := &w.out, &w.in
@@ -104,7 +105,8 @@ func (a *Access) isDirect() bool { return a.Type == 0 && a.Local.Size() >= direc
 
 // nextParcel takes the accesses that travel next, and returns their message. Both ends cut alike.
 func (s *side) nextParcel() mail.Buffer {
-	if s.direct = len(s.left) > 0 && s.left[0].isDirect(); s.direct {
+	s.direct = len(s.left) > 0 && s.left[0].isDirect()
+	if s.direct {
 		s.parcel, s.left = s.left[:1], s.left[1:]
 		return s.parcel[0].Local
 	}

@@ -101,7 +101,8 @@ func receives[M any](t *testing.T, b []byte) {
 	message, err := Receive[M](in)
 	switch taken := len(b) - in.Len(); {
 	case len(b) >= 4 && le.Uint32(b) > maxMessage:
-		if WantError(t, err, errs.ErrProtocol); taken != 4 {
+		WantError(t, err, errs.ErrProtocol)
+		if taken != 4 {
 			t.Fatalf("%d bytes of an overlong message were read", taken)
 		}
 	case len(b) < 4 || int(le.Uint32(b)) > len(b)-4:
@@ -114,7 +115,8 @@ func receives[M any](t *testing.T, b []byte) {
 		WantPlainText(t, err)
 	case !refused(t, err):
 		var first, second bytes.Buffer
-		if Check(t, Send(&first, message)); first.Len() <= maxMessage { // escapes can make it longer
+		Check(t, Send(&first, message))
+		if first.Len() <= maxMessage { // escapes can make it longer
 			Check(t, Send(&second, Must(Receive[M](bytes.NewReader(first.Bytes())))))
 			WantBytes(t, second.Bytes(), first.Bytes())
 		}
@@ -151,7 +153,8 @@ func FuzzExtents(f *testing.F) {
 		}
 		sum := 0
 		for _, e := range extents {
-			if sum += int(e.Len); e.Off < 0 || e.Len < 1 || e.Off+e.Len < 0 {
+			sum += int(e.Len)
+			if e.Off < 0 || e.Len < 1 || e.Off+e.Len < 0 {
 				t.Fatalf("got %+v", e)
 			}
 		}
@@ -205,7 +208,8 @@ func FuzzLayout(f *testing.F) {
 			}
 			reached = r.End
 		}
-		if WantBytes(t, l.Append(nil), b); reached != 4096 {
+		WantBytes(t, l.Append(nil), b)
+		if reached != 4096 {
 			t.Fatalf("got %+v", l)
 		}
 	})
@@ -228,12 +232,14 @@ func FuzzPull(f *testing.F) {
 		}
 		want, left := slices.Concat(b[:32], []byte{b[32] & 3}), p.Into.Len
 		for _, e := range p.Scatter {
-			if left -= e.Len; e.Off < 0 || e.Len <= 0 || e.Off+e.Len < 0 {
+			left -= e.Len
+			if e.Off < 0 || e.Len <= 0 || e.Off+e.Len < 0 {
 				t.Fatalf("got %+v", p)
 			}
 		}
 		if p.Scatter != nil {
-			if want = append(want, b[pullSize:]...); left != 0 || p.Into.Len > MaxMappedPull {
+			want = append(want, b[pullSize:]...)
+			if left != 0 || p.Into.Len > MaxMappedPull {
 				t.Fatalf("got %+v", p)
 			}
 		}
@@ -273,10 +279,12 @@ func FuzzReport(f *testing.F) {
 	f.Fuzz(func(t *testing.T, b []byte) {
 		lent := bytes.Clone(b)
 		r, err := ParseReport(lent)
-		if clear(lent); refused(t, err) {
+		clear(lent)
+		if refused(t, err) {
 			return
 		}
-		if WantBytes(t, r.Append(nil), b); len(r.Note) > MaxReportedNote || len(r.Detail) > MaxDetail {
+		WantBytes(t, r.Append(nil), b)
+		if len(r.Note) > MaxReportedNote || len(r.Detail) > MaxDetail {
 			t.Fatalf("got a note of %d bytes and a detail of %d", len(r.Note), len(r.Detail))
 		}
 	})
@@ -311,7 +319,8 @@ func FuzzTicket(f *testing.F) {
 	f.Fuzz(func(t *testing.T, b []byte) {
 		ticket, err := ParseTicket(string(b))
 		if err != nil {
-			if WantError(t, err, errs.ErrDenied); !slices.Contains(refusals, err.Error()) {
+			WantError(t, err, errs.ErrDenied)
+			if !slices.Contains(refusals, err.Error()) {
 				t.Fatalf("the error depends on the ticket: %v", err)
 			}
 			return

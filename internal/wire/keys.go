@@ -38,13 +38,15 @@ func parseKeys(b []byte, size int64) (*Keys, error) {
 		return nil, Violation("a grant's keys are cut short")
 	}
 	k, ranges := &Keys{Rails: int(le.Uint16(b)), ReadOnly: b[4]&1 != 0, OnGPU: b[4]&2 != 0}, int(le.Uint16(b[2:]))
-	if b = b[keysSize:]; ranges*rangeSize(k.Rails) > len(b) {
+	b = b[keysSize:]
+	if ranges*rangeSize(k.Rails) > len(b) {
 		return nil, Violation("keys for %d ranges on %d rails in %d bytes", ranges, k.Rails, len(b))
 	}
 	var reached int64
 	for range ranges {
 		end := int64(le.Uint64(b))
-		if b = b[8:]; end <= reached {
+		b = b[8:]
+		if end <= reached {
 			return nil, Violation("a keyed range from %d to %d", reached, end)
 		}
 		k.Ends, reached = append(k.Ends, end), end

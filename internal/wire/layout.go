@@ -93,7 +93,8 @@ func ParseLayout(b []byte, size int64) (*Layout, error) {
 		return nil, Violation("a layout is cut short")
 	}
 	count := int(le.Uint16(b))
-	if b = b[2:]; count > MaxMappings || len(b) < count*mappingSize || (len(b)-count*mappingSize)%mappedRangeSize != 0 {
+	b = b[2:]
+	if count > MaxMappings || len(b) < count*mappingSize || (len(b)-count*mappingSize)%mappedRangeSize != 0 {
 		return nil, Violation("a layout of %d mappings in %d bytes", count, len(b))
 	}
 	l := &Layout{Mappings: make([]lease.Ticket, count)}

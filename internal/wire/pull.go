@@ -24,7 +24,8 @@ func (p Pull) Append(b []byte) []byte {
 	for _, field := range [...]uint64{p.Into.Share, uint64(p.Into.Off), uint64(p.Into.Len), p.Source} {
 		b = le.AppendUint64(b, field)
 	}
-	if b = appendFlags(b, p.SourceStaged, p.Scatter != nil); p.Scatter != nil {
+	b = appendFlags(b, p.SourceStaged, p.Scatter != nil)
+	if p.Scatter != nil {
 		b = p.Mappable.append(b)
 	}
 	for _, e := range p.Scatter {
@@ -54,7 +55,8 @@ func ParsePull(b []byte) (Pull, error) {
 const MaxMappedPull = 8 << 20
 
 func (p *Pull) parseScatter(b []byte) (err error) {
-	if p.Mappable, b, err = parseMappable(b, p.Into.Len); err != nil {
+	p.Mappable, b, err = parseMappable(b, p.Into.Len)
+	if err != nil {
 		return err
 	}
 	if len(b) == 0 || len(b)%scatteredSize != 0 || len(b) > MaxExtents*scatteredSize || p.Into.Len > MaxMappedPull ||

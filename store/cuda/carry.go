@@ -20,7 +20,8 @@ func (*block) Carry(moves []region.Move, lock bool) error {
 	var sources guard.Set
 	for i := range moves {
 		near, _, far, _, _ := ends(&moves[i])
-		if p.add(near); far.Device != nil {
+		p.add(near)
+		if far.Device != nil {
 			sources.Add(&far.Device.(*block).guard)
 		}
 	}

@@ -210,7 +210,8 @@ func TestHostRegionsAreLockedOnceOrElseBounced(t *testing.T) {
 	WantError(t, to.memory.Fallback(), ferry.ErrLimit, "page-locking a host region")
 
 	live := double.Live()
-	if Check(t, errors.Join(overlapping.Close(), first.Close())); double.Live() != live-1 {
+	Check(t, errors.Join(overlapping.Close(), first.Close()))
+	if double.Live() != live-1 {
 		t.Fatal("closing the region did not unlock it")
 	}
 }
@@ -324,7 +325,8 @@ func TestBlocksGoToAnObjectAndComeBack(t *testing.T) {
 	WantBytes(t, server.Get("prompt"), want())
 	request := Must(s.Prepare(dst, object.All()))
 	Check(t, errors.Join(request.Start(Context(t), ferry.CopyOptions{}), request.Wait()))
-	if WantBytes(t, got(), want()); request.Stats().Path != "s3" {
+	WantBytes(t, got(), want())
+	if request.Stats().Path != "s3" {
 		t.Fatalf("got %+v", request.Stats())
 	}
 }

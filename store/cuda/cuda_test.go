@@ -116,7 +116,8 @@ func TestWrappedMemoryIsFoundAndNeverFreed(t *testing.T) {
 		own := s.driver.GPU(device.Ordinal).Tensor(Noise(1, 1000))
 		m := Must(cuda.Wrap(uintptr(own.Start)+3, 990))
 		Must(m.WriteAt(Filled(7, 990), 0))
-		if Check(t, m.Close()); m.Device() != device.Ordinal {
+		Check(t, m.Close())
+		if m.Device() != device.Ordinal {
 			t.Fatalf("memory of GPU %d was found on %d", device.Ordinal, m.Device())
 		}
 		want := Noise(1, 1000)

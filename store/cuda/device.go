@@ -78,14 +78,16 @@ func (d *device) release() error {
 }
 
 func (d *device) open() (err error) {
-	if d.driver, err = cu.Open(); err != nil {
+	d.driver, err = cu.Open()
+	if err != nil {
 		return err
 	}
 	handle, err := d.driver.Device(d.ordinal)
 	if err != nil {
 		return err
 	}
-	if d.context, err = handle.Retain(); err != nil {
+	d.context, err = handle.Retain()
+	if err != nil {
 		return err
 	}
 	if err := d.context.Do(d.furnish); err != nil {
@@ -96,7 +98,8 @@ func (d *device) open() (err error) {
 
 // furnish makes all that copies need, since the driver may wait for running kernels when it loads or allocates.
 func (d *device) furnish(c cu.Current) (err error) {
-	if d.kernel, err = c.LoadKernel(); err != nil {
+	d.kernel, err = c.LoadKernel()
+	if err != nil {
 		return fmt.Errorf("the driver cannot compile the copy kernel: %w", err)
 	}
 	d.undo = append(d.undo, func(c cu.Current) error { return c.UnloadKernel(d.kernel) })
@@ -109,11 +112,13 @@ func (d *device) furnish(c cu.Current) (err error) {
 
 	for part := range slices.Chunk(locked, tableSize+bounceSize) {
 		q := &queue{kernel: d.kernel, table: cu.TableIn(part[:tableSize]), bounce: bounce{buffer: part[tableSize:]}}
-		if q.stream, err = c.NewStream(); err != nil {
+		q.stream, err = c.NewStream()
+		if err != nil {
 			return err
 		}
 		d.undo = append(d.undo, func(c cu.Current) error { return c.DestroyStream(q.stream) })
-		if q.event, err = c.NewEvent(); err != nil {
+		q.event, err = c.NewEvent()
+		if err != nil {
 			return err
 		}
 		d.undo = append(d.undo, func(c cu.Current) error { return c.DestroyEvent(q.event) })

@@ -27,7 +27,8 @@ func (b *block) Export() (wire.Mapping, error) {
 	defer b.exporting.Unlock()
 	if b.lessor == nil {
 		var err error
-		if b.lessor, err = b.offer(); err != nil {
+		b.lessor, err = b.offer()
+		if err != nil {
 			return wire.Mapping{}, fmt.Errorf("GPU %d: %w", b.device.ordinal, err)
 		}
 	}

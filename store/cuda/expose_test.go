@@ -48,7 +48,8 @@ func (f *fabric) config() ferry.Config {
 		}
 		devices, err := ofi.Open(ofi.Options{Provider: "tcp", Listen: listen})
 		for i := 0; i < len(devices) && !f.blind; i++ {
-			if devices[i] = f.Card(devices[i], &f.CardCounts); !f.risky {
+			devices[i] = f.Card(devices[i], &f.CardCounts)
+			if !f.risky {
 				devices[i] = readingCard{devices[i]}
 			}
 		}
@@ -160,7 +161,8 @@ func TestCardsMoveGPUMemoryInPlace(t *testing.T) {
 
 			read := f.Reads.Load()
 			request := s.Start(s.remote.Range(0, 100), s.local.Range(0, 100), "")
-			if Check(t, errors.Join(request.Wait(), request.Fallback())); f.Reads.Load() != read+1 {
+			Check(t, errors.Join(request.Wait(), request.Fallback()))
+			if f.Reads.Load() != read+1 {
 				t.Fatalf("%d bytes of a write were read back", f.Reads.Load()-read)
 			}
 		})

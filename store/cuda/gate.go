@@ -41,7 +41,8 @@ func (m *Memory) Event(event uintptr) ferry.Gate {
 		if err != nil {
 			return err
 		}
-		if err = c.Follow(stream, cu.Event(event)); err == nil {
+		err = c.Follow(stream, cu.Event(event))
+		if err == nil {
 			err = c.Record(mark, stream)
 		}
 		return errors.Join(err, c.DestroyStream(stream))
@@ -63,7 +64,8 @@ func (g gate) Mark() func(context.Context) error {
 
 	var mark cu.Event
 	err := d.context.Do(func(c cu.Current) (err error) {
-		if mark, err = c.NewEvent(); err != nil {
+		mark, err = c.NewEvent()
+		if err != nil {
 			mark = 0
 			return err
 		}

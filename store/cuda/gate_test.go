@@ -50,7 +50,8 @@ func TestACopyFollowsTheWorkThatWasQueuedBeforeIt(t *testing.T) {
 				later()
 				record()
 				WantPending(t, request.Done(), "the copy")
-				if finish(); cudatest.Real {
+				finish()
+				if cudatest.Real {
 					finishLater() // streams share the hardware's queues, so one that is stuck may hold up any other
 				}
 				Check(t, request.Wait())

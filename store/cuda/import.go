@@ -41,7 +41,8 @@ func (ordinal importer) Import(ctx context.Context, ticket lease.Ticket) (region
 	}
 	i := &imported{lease: held, done: make(chan struct{})}
 	b := &block{size: t.Size}
-	if i.memory, err = b.open(int(ordinal), func() error { return b.mapFrom(t) }); err != nil {
+	i.memory, err = b.open(int(ordinal), func() error { return b.mapFrom(t) })
+	if err != nil {
 		held.Close()
 		return nil, fmt.Errorf("GPU %d: %w", ordinal, err)
 	}
@@ -78,12 +79,14 @@ type mapping struct {
 
 func (b *block) mapFrom(t terms) error {
 	return b.device.context.Do(func(c cu.Current) (err error) {
-		if b.mapping, err = b.device.openMapping(c, t.Handle); err != nil {
+		b.mapping, err = b.device.openMapping(c, t.Handle)
+		if err != nil {
 			return err
 		}
 		// The terms are a peer's word, and a kernel that strayed would crash the context.
 		start, size, err := c.Mapping(b.mapping.start)
-		if size -= int64(b.mapping.start - start); err == nil && (t.Off < 0 || t.Off > size-t.Size) {
+		size -= int64(b.mapping.start - start)
+		if err == nil && (t.Off < 0 || t.Off > size-t.Size) {
 			err = fmt.Errorf("%d bytes at offset %d do not lie in an allocation of %d", t.Size, t.Off, size)
 		}
 		b.start = b.mapping.start.Plus(t.Off)
@@ -110,7 +113,8 @@ func (d *device) openMapping(c cu.Current, handle cu.Handle) (*mapping, error) {
 func (d *device) closeMapping(c cu.Current, m *mapping) error {
 	d.mappings.Lock()
 	defer d.mappings.Unlock()
-	if m.users--; m.users > 0 {
+	m.users--
+	if m.users > 0 {
 		return nil
 	}
 	delete(d.mappings.open, m.handle)

@@ -17,7 +17,8 @@ const opens, closes = "cuIpcOpenMemHandle", "cuIpcCloseMemHandle"
 
 func wantMapped(t *testing.T, request *ferry.Request) {
 	t.Helper()
-	if Check(t, errors.Join(request.Wait(), request.Fallback())); request.Stats().Path != "cuda" {
+	Check(t, errors.Join(request.Wait(), request.Fallback()))
+	if request.Stats().Path != "cuda" {
 		t.Fatalf("got %+v", request.Stats())
 	}
 }
@@ -25,7 +26,8 @@ func wantMapped(t *testing.T, request *ferry.Request) {
 func wantStaged(t *testing.T, request *ferry.Request, reason ...string) {
 	t.Helper()
 	Check(t, request.Wait())
-	if WantError(t, request.Fallback(), nil, reason...); request.Stats().Path == "cuda" {
+	WantError(t, request.Fallback(), nil, reason...)
+	if request.Stats().Path == "cuda" {
 		t.Fatalf("got %+v", request.Stats())
 	}
 }

@@ -52,7 +52,8 @@ func lockPages(d *device, start cu.Address, size int64) (unlock func() error, er
 	return func() error {
 		locked.Lock()
 		err := d.context.Do(func(c cu.Current) error { return c.Unlock(start) })
-		if locked.spans[pages] = false; err == nil {
+		locked.spans[pages] = false
+		if err == nil {
 			delete(locked.spans, pages)
 		}
 		locked.Unlock()
@@ -75,7 +76,8 @@ type lockedReserve struct {
 func (r *lockedReserve) join(d *device) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.blocks++; r.blocks == 1 {
+	r.blocks++
+	if r.blocks == 1 {
 		r.buffers = staging.SetAside()
 		r.err = d.context.Do(func(c cu.Current) error { return r.lock(d, c) })
 	}
@@ -102,7 +104,8 @@ func (r *lockedReserve) lock(d *device, c cu.Current) error {
 func (r *lockedReserve) leave() (first error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.blocks--; r.blocks > 0 {
+	r.blocks--
+	if r.blocks > 0 {
 		return nil
 	}
 	for _, unlock := range r.unlocks {

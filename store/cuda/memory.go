@@ -116,7 +116,8 @@ func (b *block) open(ordinal int, setUp func() error) (_ *Memory, err error) {
 	if b.size < 0 {
 		return nil, errs.New(errs.ErrRange, "the size is negative")
 	}
-	if b.device, err = openDevice(ordinal); err != nil {
+	b.device, err = openDevice(ordinal)
+	if err != nil {
 		return nil, err
 	}
 	reserve.join(b.device)
@@ -136,7 +137,8 @@ func (b *block) allocate() error {
 	}
 	return b.device.withQueue(func(q *queue) (err error) {
 		size := int64(pagesOf(0, b.size).end) // a dma-buf has only whole pages
-		if b.start, err = q.Alloc(size); err != nil {
+		b.start, err = q.Alloc(size)
+		if err != nil {
 			return err
 		}
 		b.owned, q.busy = true, true
@@ -218,7 +220,8 @@ func (m *Memory) Close() (err error) {
 	m.b.closeOnce.Do(func() {
 		m.b.guard.Close()
 		m.b.recall()
-		if err = m.b.letGo(); err != nil {
+		err = m.b.letGo()
+		if err != nil {
 			err = fmt.Errorf("close memory of GPU %d: %w", m.Device(), err)
 		}
 	})

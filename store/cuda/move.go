@@ -81,7 +81,8 @@ func relay(moves []region.Move) error {
 			n := min(m.Len, int64(len(room)))
 			reads = append(reads, region.Piece{Store: m.Src.Batcher, Off: m.SrcOff, Memory: room[:n]})
 			writes = append(writes, region.Piece{Store: m.Dst.Batcher, Off: m.DstOff, Memory: room[:n]})
-			if room, m.SrcOff, m.DstOff, m.Len = room[n:], m.SrcOff+n, m.DstOff+n, m.Len-n; m.Len == 0 {
+			room, m.SrcOff, m.DstOff, m.Len = room[n:], m.SrcOff+n, m.DstOff+n, m.Len-n
+			if m.Len == 0 {
 				moves = moves[1:]
 			}
 		}

@@ -188,7 +188,8 @@ func (b *batch) finish(i int) error {
 			fd, op.Vector = h.fd, memcopy.Advance(op.Vector, n) // the rest need not be aligned
 		}
 		var err error
-		if n, err = b.plainCall(fd, op.Vector, op.Off+int64(c.done)); err == nil && n == 0 && b.write {
+		n, err = b.plainCall(fd, op.Vector, op.Off+int64(c.done))
+		if err == nil && n == 0 && b.write {
 			err = io.ErrShortWrite
 		}
 		switch {

@@ -42,7 +42,8 @@ func TestClosingAFileLeavesTheProgramsLock(t *testing.T) {
 			Check(t, Must(file.New(ours, file.Options{Direct: true})).Close())
 
 			lock := unix.Flock_t{Type: unix.F_WRLCK}
-			if Check(t, unix.FcntlFlock(others.Fd(), unix.F_OFD_GETLK, &lock)); int(lock.Pid) != os.Getpid() {
+			Check(t, unix.FcntlFlock(others.Fd(), unix.F_OFD_GETLK, &lock))
+			if int(lock.Pid) != os.Getpid() {
 				t.Errorf("the lock has gone: %+v", lock)
 			}
 			Check(t, ours.Close())

@@ -34,7 +34,8 @@ func (h *handle) setUpDirect(path string, stat *unix.Stat_t, flags int, wanted b
 
 func (h *handle) useDirect(fd int, err error) {
 	if err == nil {
-		if h.direct, err = newDirect(fd); err == nil {
+		h.direct, err = newDirect(fd)
+		if err == nil {
 			return
 		}
 		_ = posixlock.Close(fd)
@@ -48,7 +49,8 @@ func reopen(path string, want *unix.Stat_t, flags int) (int, error) {
 		return -1, os.NewSyscallError("open", err)
 	}
 	var got unix.Stat_t
-	if err = unix.Fstat(fd, &got); err == nil && (got.Dev != want.Dev || got.Ino != want.Ino) {
+	err = unix.Fstat(fd, &got)
+	if err == nil && (got.Dev != want.Dev || got.Ino != want.Ino) {
 		err = errors.New("the file was replaced while it was being opened")
 	}
 	if err != nil {
@@ -72,7 +74,8 @@ func directFor(fd int, stat *unix.Statx_t) (*direct, error) {
 		}
 		d.address, d.block = int(stat.Dio_mem_align), int(stat.Dio_offset_align)
 	}
-	if d.page = max(d.block, os.Getpagesize()); d.page > maxAlignment {
+	d.page = max(d.block, os.Getpagesize())
+	if d.page > maxAlignment {
 		return nil, fmt.Errorf("the device needs blocks of %d bytes", d.block)
 	}
 	// Since Linux 6.12 a file system's block may be several pages, which the cache reads and writes back as one.

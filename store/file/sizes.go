@@ -18,7 +18,8 @@ const Missing = -1
 func Sizes(ctx context.Context, paths []string) ([]int64, error) {
 	sizes := make([]int64, len(paths))
 	err := inThreads(ctx, len(paths), func(i int) (err error) {
-		if sizes[i], err = sizeOf(paths[i]); errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
+		sizes[i], err = sizeOf(paths[i])
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
 			sizes[i], err = Missing, nil
 		}
 		return failed("stat", paths[i], err)
@@ -36,7 +37,8 @@ func sizeOf(path string) (int64, error) {
 		return 0, err
 	}
 	if stat.Mode&unix.S_IFMT == unix.S_IFBLK {
-		if fd, err = open(path, unix.O_RDONLY); err != nil {
+		fd, err = open(path, unix.O_RDONLY)
+		if err != nil {
 			return 0, err
 		}
 		defer func() { _ = unix.Close(fd) }()
@@ -53,7 +55,8 @@ func inThreads(ctx context.Context, n int, call func(i int) error) error {
 	shares := min(n, threads)
 	return crew.Each(ctx, threads, crew.Range(shares), func(ctx context.Context, share int) (err error) {
 		for i := share * n / shares; i < (share+1)*n/shares && err == nil; i++ {
-			if err = ctx.Err(); err == nil {
+			err = ctx.Err()
+			if err == nil {
 				err = call(i)
 			}
 		}

@@ -87,7 +87,8 @@ func TestDirectIOKeepsAllButTheEndsOutOfThePageCache(t *testing.T) {
 	b, path := newBench(t), fileOf(t, nil)
 	opts := file.Options{Write: true, Size: size + 3}
 	var system unix.Statfs_t
-	if Check(t, unix.Statfs(path, &system)); system.Type == unix.TMPFS_MAGIC {
+	Check(t, unix.Statfs(path, &system))
+	if system.Type == unix.TMPFS_MAGIC {
 		Lacks(t, "disk under TMPDIR", errors.New("it is a tmpfs"))
 	}
 	needAll(t, path, file.Options{Direct: true})
@@ -225,7 +226,8 @@ func loopDevice(t *testing.T, backing string, block uint32) string {
 		if err != nil {
 			Lacks(t, "loop devices for this user", err)
 		}
-		if err = unix.IoctlLoopConfigure(int(device.Fd()), &config); err == nil {
+		err = unix.IoctlLoopConfigure(int(device.Fd()), &config)
+		if err == nil {
 			Closing(t, device)
 			return device.Name()
 		}

@@ -52,7 +52,8 @@ type role struct {
 }
 
 func (r *role) GetMetadata(context.Context, *imds.GetMetadataInput, ...func(*imds.Options)) (*imds.GetMetadataOutput, error) {
-	if r.asked.Add(1); !r.attached.Load() {
+	r.asked.Add(1)
+	if !r.attached.Load() {
 		return nil, errNoRole
 	}
 	const both = `{"Code": "Success", "AccessKeyId": "a", "SecretAccessKey": "b"}` // the role's name, and its keys
@@ -67,7 +68,8 @@ func TestARoleIsLookedForAgainOnlyAfterADenial(t *testing.T) {
 		c.AWS.Credentials = ec2rolecreds.New(func(o *ec2rolecreds.Options) { o.Client = &r })
 	})
 	s.wantRead("key", Noise(1, 10))
-	if s.wantRead("key", Noise(1, 10)); r.asked.Load() != 1 {
+	s.wantRead("key", Noise(1, 10))
+	if r.asked.Load() != 1 {
 		t.Errorf("it was asked %d times", r.asked.Load())
 	}
 	WantError(t, s.write("key", Noise(2, 10)), ferry.ErrDenied)
@@ -126,14 +128,16 @@ func TestAnotherRegionIsFollowed(t *testing.T) {
 			var misplaced atomic.Int32
 			s := elsewhere(status, "eu-west-3", &misplaced)
 			Check(t, first(s))
-			if s.wantRead("key", Noise(1, 10)); misplaced.Load() != 1 {
+			s.wantRead("key", Noise(1, 10))
+			if misplaced.Load() != 1 {
 				t.Errorf("%s, %d: %d requests went to the wrong region", name, status, misplaced.Load())
 			}
 		}
 	}
 	for region, want := range map[string]int32{"us-east-1": 1, "eu-west-1": 2, "example.com/": 1} {
 		var misplaced atomic.Int32
-		if WantError(t, ErrOf(elsewhere(http.StatusMovedPermanently, region, &misplaced).read("key", 10)), nil, "another region"); misplaced.Load() != want {
+		WantError(t, ErrOf(elsewhere(http.StatusMovedPermanently, region, &misplaced).read("key", 10)), nil, "another region")
+		if misplaced.Load() != want {
 			t.Errorf("%q: %d requests", region, misplaced.Load())
 		}
 	}

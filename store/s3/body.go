@@ -35,7 +35,8 @@ func (b *body) Read(p []byte) (int, error) {
 		b.reader = b.open(b.at)
 	}
 	n, err := b.reader.Read(p)
-	if b.at += int64(n); b.at == b.size {
+	b.at += int64(n)
+	if b.at == b.size {
 		b.drained = true
 		b.drop()
 	} else if err != nil {
@@ -48,7 +49,8 @@ func (b *body) Read(p []byte) (int, error) {
 func (b *body) Seek(off int64, whence int) (int64, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if off += [...]int64{io.SeekStart: 0, io.SeekCurrent: b.at, io.SeekEnd: b.size}[whence]; off != b.at {
+	off += [...]int64{io.SeekStart: 0, io.SeekCurrent: b.at, io.SeekEnd: b.size}[whence]
+	if off != b.at {
 		b.drop()
 		b.at = off
 	}

@@ -62,7 +62,8 @@ func flipping(method string, count *atomic.Int32) meddler {
 			body[len(body)/2] ^= 1
 		}
 		answer := httptest.NewRecorder()
-		if store.ServeHTTP(answer, r); flip && method == http.MethodGet {
+		store.ServeHTTP(answer, r)
+		if flip && method == http.MethodGet {
 			answer.Body.Bytes()[answer.Body.Len()/2] ^= 1
 		}
 		replay(w, answer, math.MaxInt)

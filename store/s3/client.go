@@ -20,7 +20,8 @@ const attempts = 10
 // configure sets up the SDK's client. What is done here also holds for the users of [Bucket.Client].
 func (b *Bucket) configure(o *sdk.Options) {
 	c := &b.config
-	if o.Region = cmp.Or(o.Region, "us-east-1"); c.Endpoint != "" {
+	o.Region = cmp.Or(o.Region, "us-east-1")
+	if c.Endpoint != "" {
 		o.BaseEndpoint = aws.String(c.Endpoint)
 	}
 	o.UsePathStyle = o.BaseEndpoint != nil && !c.VirtualHosts
@@ -32,7 +33,8 @@ func (b *Bucket) configure(o *sdk.Options) {
 	b.checksumsUp = c.Checksums || o.RequestChecksumCalculation != aws.RequestChecksumCalculationWhenRequired
 	b.checksumsDown = c.Checksums || o.ResponseChecksumValidation != aws.ResponseChecksumValidationWhenRequired
 	o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired // the SDK would put it in a trailer
-	if o.DisableLogOutputChecksumValidationSkipped = true; b.checksumsDown {
+	o.DisableLogOutputChecksumValidationSkipped = true
+	if b.checksumsDown {
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenSupported
 	}
 

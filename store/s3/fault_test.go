@@ -99,7 +99,8 @@ func together(n int32, count *atomic.Int32) meddler {
 func stalling() (m meddler, entered <-chan struct{}) {
 	calls := make(chan struct{}, 100)
 	return func(store http.Handler, w http.ResponseWriter, r *http.Request) {
-		if _, _ = io.Copy(io.Discard, r.Body); r.Method == http.MethodGet {
+		_, _ = io.Copy(io.Discard, r.Body)
+		if r.Method == http.MethodGet {
 			answerInPart(store, w, r, 1000)
 		}
 		calls <- struct{}{}
@@ -153,7 +154,8 @@ func TestEachPartIsOneRequestAndAllAreInFlightAtOnce(t *testing.T) {
 	} {
 		t.Run(kind, func(t *testing.T) {
 			var count atomic.Int32
-			if Check(t, work(meddled(t, kind, together(3, &count)))); count.Load() != 3 {
+			Check(t, work(meddled(t, kind, together(3, &count))))
+			if count.Load() != 3 {
 				t.Errorf("%d requests", count.Load())
 			}
 		})
@@ -287,7 +289,8 @@ func TestASourceThatFailsIsNamedAndNotRetried(t *testing.T) {
 		for _, dst := range []*ferry.Region{s.object("key", large), remote} {
 			WantError(t, s.Copy(dst.Range(0, size), Must(s.Initiator.Attach(source)).Range(large-size, size)), errWornOut)
 		}
-		if s.wantOldObject(); source.reads.Load() != 2 {
+		s.wantOldObject()
+		if source.reads.Load() != 2 {
 			t.Errorf("two copies tried it %d times", source.reads.Load())
 		}
 	}
@@ -363,7 +366,8 @@ func TestACancelledWriteWaitsForARequestThatMayLand(t *testing.T) {
 			release()
 			Check(t, Await(t, closed, "Close"))
 			WantError(t, request.Wait(), ferry.ErrClosed)
-			if s.wantNoUploads(); kind == "CreateMultipartUpload" {
+			s.wantNoUploads()
+			if kind == "CreateMultipartUpload" {
 				s.wantOldObject()
 			} else {
 				WantBytes(t, s.Get("key"), Noise(2, size))

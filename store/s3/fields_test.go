@@ -21,7 +21,8 @@ func omitting(field string) meddler {
 	return func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 		answer := httptest.NewRecorder()
 		store.ServeHTTP(answer, r)
-		if answer.Header().Del(field); answer.Header().Get("Content-Length") == "" {
+		answer.Header().Del(field)
+		if answer.Header().Get("Content-Length") == "" {
 			answer.Body = bytes.NewBuffer(element.ReplaceAll(answer.Body.Bytes(), nil))
 		}
 		replay(w, answer, math.MaxInt)

@@ -63,7 +63,8 @@ const unknown = -1
 func (s *stream) begin() error {
 	a, err := s.ask()
 	if err == nil && s.object.bucket.checksumsDown {
-		if err = s.addVerifiers(a); err != nil {
+		err = s.addVerifiers(a)
+		if err != nil {
 			_ = s.body.Close()
 		}
 	}

@@ -118,7 +118,8 @@ func TestAnUploadsMemoryGrowsWithNeitherItsSizeNorItsParts(t *testing.T) {
 	Check(t, os.Truncate(sparse, 1<<20))
 	source := Must(s.Initiator.Attach(Must(file.Open(sparse, file.Options{}))))
 	before = live()
-	if Check(t, s.Copy(s.object("key", size).All(), source.Strided(0, 1<<20, 0, size>>20))); received.Load() != size {
+	Check(t, s.Copy(s.object("key", size).All(), source.Strided(0, 1<<20, 0, size>>20)))
+	if received.Load() != size {
 		t.Fatalf("%d bytes have come", received.Load())
 	}
 }

@@ -118,7 +118,8 @@ func (o *object) head(ctx context.Context) error {
 	if err == nil {
 		b.found.Store(true)
 		o.size, o.found = *out.ContentLength, out.Metadata
-		if delete(o.found, tokenField); bare(out.ETag) != "" {
+		delete(o.found, tokenField)
+		if bare(out.ETag) != "" {
 			o.version.Load().etag.Store(out.ETag)
 		}
 		return nil

@@ -102,7 +102,8 @@ func (u *upload) inParts(ctx context.Context, partSize int64) error {
 		return err
 	}
 	parts, crcs, err := u.sendParts(ctx, begun.UploadId, partSize)
-	if err = cmp.Or(err, ctx.Err()); err == nil {
+	err = cmp.Or(err, ctx.Err())
+	if err == nil {
 		end := &sdk.CompleteMultipartUploadInput{
 			Bucket: &u.bucket.name, Key: &u.key, UploadId: begun.UploadId, MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
 		}
@@ -173,7 +174,8 @@ func (u *upload) sendParts(ctx context.Context, id *string, partSize int64) ([]t
 			}, options...)
 			if err == nil {
 				parts[i] = types.CompletedPart{PartNumber: number, ETag: out.ETag}
-				if crcs[i] = (digest{n, sums.crc32}); u.withCRC {
+				crcs[i] = (digest{n, sums.crc32})
+				if u.withCRC {
 					parts[i].ChecksumCRC32 = out.ChecksumCRC32 // nil from a store that ignores it
 				}
 			}

@@ -68,7 +68,8 @@ func TestARequestThatStallsIsTriedAgain(t *testing.T) {
 			s := meddled(t, c.kind, func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 				switch {
 				case stalls.Add(-1) >= 0:
-					if _, _ = r.Body.Read(make([]byte, 1)); c.answered >= 0 {
+					_, _ = r.Body.Read(make([]byte, 1))
+					if c.answered >= 0 {
 						answerInPart(store, w, r, c.answered)
 					}
 					<-t.Context().Done()
@@ -113,7 +114,8 @@ func TestASlowSourceOrDestinationIsNoStall(t *testing.T) {
 		Await(t, entered, "the store to be in use")
 		time.Sleep(1200 * time.Millisecond)
 		unblock()
-		if Check(t, request.Wait()); requests.Load() != 1 {
+		Check(t, request.Wait())
+		if requests.Load() != 1 {
 			t.Errorf("%d requests of %s", requests.Load(), kind)
 		}
 	}
@@ -176,7 +178,8 @@ func TestFewerRequestsAreMadeAtOnceAfterA503(t *testing.T) {
 	WantPending(t, entered, "another request")
 	s.wantRead("key", oldObject()) // reads are counted apart
 	release()
-	if Check(t, request.Wait()); retried.Load() != objects {
+	Check(t, request.Wait())
+	if retried.Load() != objects {
 		t.Errorf("%d retries", retried.Load())
 	}
 }
@@ -234,7 +237,8 @@ func TestABadCertificateIsNotTriedAgain(t *testing.T) {
 	server.StartTLS()
 	defer server.Close()
 	bucket := newBucket(t, "bucket", (&s3test.Server{Endpoint: server.URL}).Config())
-	if WantError(t, ErrOf(bucket.Open(Context(t), "key")), nil, "certificate"); connections.Load() != 1 {
+	WantError(t, ErrOf(bucket.Open(Context(t), "key")), nil, "certificate")
+	if connections.Load() != 1 {
 		t.Errorf("%d connections", connections.Load())
 	}
 }

@@ -133,7 +133,8 @@ func TestScatteredBlocksGoThereAndBack(t *testing.T) {
 				key := fmt.Sprint(checksums, size)
 				object := s.object(key, size)
 				write := s.Start(object.All(), scattered, "")
-				if Check(t, write.Wait()); write.Stats().Path != "s3" || write.Stats().Bytes != int64(size) {
+				Check(t, write.Wait())
+				if write.Stats().Path != "s3" || write.Stats().Bytes != int64(size) {
 					t.Fatalf("got %+v", write.Stats())
 				}
 				WantBytes(t, s.Get(key), content)
@@ -282,7 +283,8 @@ func TestWrongCredentialsAreNamed(t *testing.T) {
 			s.Copy(memory.Range(0, 9), object.Range(0, 9)), s.Copy(object.Range(0, 9), memory.Range(0, 9)),
 			s.Copy(object.Range(0, part), memory.Range(0, part)), s.Copy(object.All(), memory.All()),
 		} {
-			if WantError(t, err, ferry.ErrDenied, "wrong credentials", cause); strings.Contains(err.Error(), keys[1]) {
+			WantError(t, err, ferry.ErrDenied, "wrong credentials", cause)
+			if strings.Contains(err.Error(), keys[1]) {
 				t.Fatalf("%q has the secret", err)
 			}
 		}

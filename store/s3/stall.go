@@ -44,7 +44,8 @@ func (c stallClient) Do(request *http.Request) (*http.Response, error) {
 		}
 	})
 	defer timer.Stop()
-	if request = request.WithContext(ctx); request.Body != nil && request.Body != http.NoBody {
+	request = request.WithContext(ctx)
+	if request.Body != nil && request.Body != http.NoBody {
 		request.Body = watchedRequest{request.Body, timer, timeout}
 	}
 	answer, err := c.next.Do(request)

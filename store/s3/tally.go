@@ -32,7 +32,8 @@ func (t *tally) add(off int64, d digest, size int64) (all []digest, err error) {
 	t.ranges[off] = d
 	for next, ok := t.ranges[t.end]; ok; next, ok = t.ranges[t.end] {
 		t.covered = append(t.covered, next)
-		if t.end += next.size; t.end == size {
+		t.end += next.size
+		if t.end == size {
 			return t.covered, nil
 		}
 	}

@@ -25,7 +25,8 @@ import (
 func (b *Bucket) withChecksums(request func(option func(*sdk.Options)) error) error {
 	return b.checksumMode.try(func(with bool) error {
 		return request(func(o *sdk.Options) {
-			if o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired; with && b.checksumsDown {
+			o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+			if with && b.checksumsDown {
 				o.APIOptions = append(o.APIOptions, smithyhttp.SetHeaderValue("X-Amz-Checksum-Mode", "ENABLED"))
 			}
 		})
@@ -64,7 +65,8 @@ func (v *verifier) take(p []byte) error {
 		stop := min(v.end, v.from-v.from%v.partSize+v.partSize)
 		n := min(int64(len(p)), stop-v.off)
 		v.hash.Write(p[:n])
-		if p, v.off = p[n:], v.off+n; v.off < stop {
+		p, v.off = p[n:], v.off+n
+		if v.off < stop {
 			break
 		}
 		if err := v.report(v.from, digest{stop - v.from, v.hash.Sum(nil)}); err != nil {
@@ -149,7 +151,8 @@ func (s *stream) compareWhole(whole *summary, all []digest) error {
 	}
 	composite, first, size := whole.new(), 0, int64(0)
 	for i, d := range all {
-		if size += d.size; size%whole.partSize == 0 || size == whole.size {
+		size += d.size
+		if size%whole.partSize == 0 || size == whole.size {
 			composite.Write(whole.join(all[first : i+1]))
 			first = i + 1
 		}
@@ -203,7 +206,8 @@ func (o *object) summarize(ctx context.Context, v *version) (*summary, error) {
 	size := *out.ContentLength
 	s := &summary{o.bucket.objectChecksum(headerOf(out.ResultMetadata)), size, size}
 	if s.checksum != nil && s.composite && s.parts != 1 {
-		if s.partSize, err = o.sizeOfPart(ctx, v, 1); err != nil {
+		s.partSize, err = o.sizeOfPart(ctx, v, 1)
+		if err != nil {
 			return nil, err
 		}
 		if s.partSize > 0 && divideUp(size, s.partSize) != int64(s.parts) {
@@ -227,7 +231,8 @@ func (o *object) sizeOfPart(ctx context.Context, v *version, number int) (int64,
 	} else if err != nil {
 		return 0, err
 	}
-	if _ = out.Body.Close(); !v.has(out.ETag) {
+	_ = out.Body.Close()
+	if !v.has(out.ETag) {
 		return 0, s3error.ErrReplaced
 	}
 	return aws.ToInt64(out.ContentLength), nil

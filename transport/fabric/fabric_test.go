@@ -36,7 +36,8 @@ func TestAMissingProvider(t *testing.T) {
 	missing := fabric.Options{Provider: "pigeon"}
 	WantError(t, ErrOf(ferry.NewAgent("alone", config(missing))), ferry.ErrNotFound, "fabric: ")
 	p := conformance.Harness{Config: func() ferry.Config { return config(missing, ferry.TCP()) }}.NewPair(t)
-	if WantError(t, p.Peer.Fallback(), nil, "fabric: "); p.Peer.Path() != "tcp" {
+	WantError(t, p.Peer.Fallback(), nil, "fabric: ")
+	if p.Peer.Path() != "tcp" {
 		t.Errorf("the path is %s", p.Peer.Path())
 	}
 }

@@ -28,7 +28,8 @@ func TestAMissingDevice(t *testing.T) {
 	missing := rdma.Options{Devices: []string{"pigeon0"}}
 	WantError(t, ErrOf(ferry.NewAgent("alone", harness(missing).Config())), nil, "rdma: ")
 	p := harness(missing, ferry.TCP()).NewPair(t)
-	if WantError(t, p.Peer.Fallback(), nil, "rdma: "); p.Peer.Path() != "tcp" {
+	WantError(t, p.Peer.Fallback(), nil, "rdma: ")
+	if p.Peer.Path() != "tcp" {
 		t.Errorf("the path is %s", p.Peer.Path())
 	}
 }
@@ -57,7 +58,8 @@ func TestCardsShareALargeCopyAndItsNotificationFollows(t *testing.T) {
 	WantBytes(t, theirs, Noise(1, size))
 	Check(t, errors.Join(write.Wait(), write.Fallback(), p.Peer.Fallback()))
 	for device, sent := range before {
-		if sent = packetsSent(device) - sent; sent < size/packet/8 {
+		sent = packetsSent(device) - sent
+		if sent < size/packet/8 {
 			t.Errorf("%s sent %d packets", device, sent)
 		}
 	}

@@ -114,7 +114,8 @@ func (e *end) post(w *work) bool {
 		return len(w.ops) == 0
 	}
 	var started int
-	if started, e.err = e.queue.Post(e.lastID+1, w.write, w.ops, w.segments); started > 0 {
+	started, e.err = e.queue.Post(e.lastID+1, w.write, w.ops, w.segments)
+	if started > 0 {
 		e.expectDone()
 	}
 	for _, op := range w.ops[:started] {
@@ -128,7 +129,8 @@ func (e *end) post(w *work) bool {
 
 func (e *end) signal(to card.Target, from card.Segment, number uint32) (started bool) {
 	if e.err == nil {
-		if started, e.err = e.queue.Signal(e.lastID+1, to, from, number); started {
+		started, e.err = e.queue.Signal(e.lastID+1, to, from, number)
+		if started {
 			e.expectDone()
 		}
 	}

@@ -47,7 +47,8 @@ func (d *Device) NewQueue(wake chan<- struct{}) (card.Queue, error) {
 	n := d.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.serial++; n.queues == nil {
+	n.serial++
+	if n.queues == nil {
 		n.queues = make(map[uint64]*queue)
 	}
 	q := &queue{Network: n, device: d, id: n.serial, wake: wake, work: make(chan struct{}, 1)}
@@ -96,7 +97,8 @@ func (q *queue) Post(id uint32, write bool, ops []card.Op, segments []card.Segme
 func (q *queue) Signal(id uint32, to card.Target, from card.Segment, number uint32) (bool, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.signalling = true; len(q.pending) == depth {
+	q.signalling = true
+	if len(q.pending) == depth {
 		return false, nil
 	}
 	q.accept(operation{to, []card.Segment{from}, true, true, number, &post{id, 1}})
@@ -110,7 +112,8 @@ func (q *queue) accept(op operation) {
 	}
 	size := 0
 	for _, s := range op.segments {
-		if size += int(s.Size); s.Size == 0 {
+		size += int(s.Size)
+		if s.Size == 0 {
 			panic("softcard: an empty segment")
 		}
 	}
@@ -152,7 +155,8 @@ func (q *queue) step() bool {
 	if op.signal {
 		peer.tell(card.Event{Kind: card.Signalled, Number: op.number})
 	}
-	if op.post.left--; op.post.left == 0 {
+	op.post.left--
+	if op.post.left == 0 {
 		q.tell(card.Event{Kind: card.Done, Number: op.post.id})
 	}
 	q.rouse() // there is room
@@ -180,7 +184,8 @@ func (q *queue) perform(op operation, there *Device) error {
 	}
 	for _, s := range op.segments {
 		local, place := q.device.reach(uint64(s.Local), s.Address, s.Size, localAccess), remote
-		switch remote = remote[s.Size:]; {
+		remote = remote[s.Size:]
+		switch {
 		case local == nil:
 			panic("softcard: local memory is not registered, or was let go of too soon")
 		case buffered:
@@ -219,7 +224,8 @@ func (q *queue) Poll(events []card.Event) (int, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	n := copy(events, q.events)
-	if q.events = slices.Delete(q.events, 0, n); len(q.events) > 0 {
+	q.events = slices.Delete(q.events, 0, n)
+	if len(q.events) > 0 {
 		return n, nil
 	}
 	return n, q.err

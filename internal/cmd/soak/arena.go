@@ -126,7 +126,8 @@ func (a *arena) strike(k kind, b blow) (all result, silence time.Duration, err e
 			for _, proxy := range b.proxies {
 				proxy.StallAfter(0)
 			}
-			if silence = k.deal(b); left > 1 {
+			silence = k.deal(b)
+			if left > 1 {
 				struck = b.arm() // often in the next link's handshake
 			}
 		}
@@ -134,10 +135,12 @@ func (a *arena) strike(k kind, b blow) (all result, silence time.Duration, err e
 	})
 	for deadline := time.Now().Add(a.patience); err == nil && !isClosed(over); {
 		var r result
-		if r, err = a.round(); time.Now().After(deadline) {
+		r, err = a.round()
+		if time.Now().After(deadline) {
 			return all, 0, broke(6, "the fault has not ended after %v\n\n%s", a.patience, stacks())
 		}
-		if all.add(r); begun.Load() && k.harm != passing { // the links that still work must not take every processor meanwhile
+		all.add(r)
+		if begun.Load() && k.harm != passing { // the links that still work must not take every processor meanwhile
 			select {
 			case <-over:
 			case <-time.After(min(a.timeout/3, time.Second)):
@@ -166,7 +169,8 @@ func (b blow) arm() <-chan *fault.Proxy {
 func (a *arena) settle() (all result, err error) {
 	for deadline := time.Now().Add(a.patience); ; time.Sleep(10 * time.Millisecond) {
 		r, err := a.round()
-		if all.add(r); err != nil || r.Loss == "" {
+		all.add(r)
+		if err != nil || r.Loss == "" {
 			return all, err
 		}
 		if time.Now().After(deadline) {
@@ -176,7 +180,8 @@ func (a *arena) settle() (all result, err error) {
 }
 
 func (r *result) add(more result) {
-	if r.Lag += more.Lag; r.Loss == "" {
+	r.Lag += more.Lag
+	if r.Loss == "" {
 		r.Loss = more.Loss
 	}
 }

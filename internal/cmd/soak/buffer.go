@@ -74,7 +74,8 @@ func (b *buffer) closeRegion() {
 	if b.region != nil {
 		check(b.region.Close())
 	}
-	if b.region = nil; b.mapped {
+	b.region = nil
+	if b.mapped {
 		b.memory, b.pieces = nil, nil
 	}
 }

@@ -61,10 +61,12 @@ func (s *soak) launch(c *child) (reports io.Reader, err error) {
 		c.cmd.Env = append(c.cmd.Env, "GOMAXPROCS=1")
 	}
 	c.cmd.Stderr, c.cmd.SysProcAttr = &c.complaints, tiedToParent()
-	if c.orders, err = c.cmd.StdinPipe(); err != nil {
+	c.orders, err = c.cmd.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
-	if reports, err = c.cmd.StdoutPipe(); err != nil {
+	reports, err = c.cmd.StdoutPipe()
+	if err != nil {
 		return nil, err
 	}
 	c.process, err = fault.Start(c.cmd)
@@ -103,7 +105,8 @@ func (s *soak) admit(c *child, doors map[link]door) {
 	defer close(c.ready)
 	tickets := map[link]string{}
 	for _, l := range links() {
-		if tickets[l] = doors[l].Ticket; l == overShm {
+		tickets[l] = doors[l].Ticket
+		if l == overShm {
 			continue
 		}
 		proxy, err := fault.NewProxy(doors[l].Addr)

@@ -49,7 +49,8 @@ func (e *endpoint) connect(ticket string, slot int) *keepsake {
 func (e *endpoint) keep(peer *ferry.Peer, slot int) *keepsake {
 	k := &keepsake{peer: contactOf(peer)}
 	var err error
-	if k.slots, err = peer.Open(e.ctx, "slots"); err == nil {
+	k.slots, err = peer.Open(e.ctx, "slots")
+	if err == nil {
 		k.pit, err = peer.Open(e.ctx, "pit")
 	}
 	if err == nil {

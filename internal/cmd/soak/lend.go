@@ -36,7 +36,8 @@ type lease struct {
 func (e *endpoint) lend(peer contact) (verified bool) {
 	defer e.watch("a lease to " + peer.Name())()
 	l := &lease{owner: e, terms: terms{Access: ferry.Write, Size: e.randomSize(), Key: randomKey()}, notes: make(chan note, 2)}
-	if l.buffer = e.pool.take(l.Size); oneIn(2) {
+	l.buffer = e.pool.take(l.Size)
+	if oneIn(2) {
 		l.Access = ferry.Read
 		l.buffer.fill(l.content())
 	} else {
@@ -161,7 +162,8 @@ func (l *lease) end() {
 func (l *lease) reclaim() {
 	if l.Access == ferry.Write {
 		// A note can come after the share has ended, so this is kept to check it by.
-		if l.flaw = l.buffer.compare(l.content()); l.flaw != nil && l.verified {
+		l.flaw = l.buffer.compare(l.content())
+		if l.flaw != nil && l.verified {
 			check(broke(2, "a failed write landed over a later one: %v", l.flaw))
 		}
 		if l.buffer.holdsPoison() {

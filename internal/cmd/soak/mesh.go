@@ -58,7 +58,8 @@ func (s *soak) kill(b blow) time.Duration {
 func (s *soak) pause(b blow, while func(victim *child)) time.Duration {
 	victim := s.victim(b)
 	err := victim.process.Freeze()
-	if b.resume(); err == nil {
+	b.resume()
+	if err == nil {
 		while(victim)
 		err = victim.process.Thaw()
 	}

@@ -48,7 +48,8 @@ func (p *pool) take(size int) *buffer {
 // put poisons a buffer that Ferry, by the given guarantee, will no longer touch.
 func (p *pool) put(b *buffer, guarantee int32) {
 	b.idleUnder.Store(guarantee)
-	if b.fill(poisons); oneIn(8) {
+	b.fill(poisons)
+	if oneIn(8) {
 		b.closeRegion()
 	}
 	if b.memory == nil {

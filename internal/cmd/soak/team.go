@@ -121,7 +121,8 @@ func (t *team) collect(rank int, parts [][]byte, reduce bool) {
 		}
 	}
 	got := t.inboxes[rank][:len(want)]
-	if clear(got); reduce {
+	clear(got)
+	if reduce {
 		check(group.Allreduce(t.ctx, t.ranks[rank], got, parts[rank], group.Sum))
 	} else {
 		check(group.Allgather(t.ctx, t.ranks[rank], got, parts[rank], nil))

@@ -88,7 +88,8 @@ func (w *worker) newWire(index int, l link, timeout time.Duration) (*arena, *wir
 			proxies = append(proxies, w.newProxy(""))
 			config.Advertise = []string{proxies[i].Addr()}
 		}
-		if r.ends[i] = w.open(name+part, l, config, modestSize); l != overShm {
+		r.ends[i] = w.open(name+part, l, config, modestSize)
+		if l != overShm {
 			proxies[i].Aim(r.ends[i].agent.Addr())
 		}
 	}

@@ -114,7 +114,7 @@ var guards = []guard{
 	},
 	{
 		2, "a run waits for all its spans", "./internal/crew", "TheFirstFailure",
-		"crew/crew.go", "others.Wait(); failed", "failed",
+		"crew/crew.go", "others.Wait()", "",
 	},
 	{
 		2, "a ring that fails is drained", "./internal/uring", "ARingThatFails",
@@ -451,7 +451,7 @@ var guards = []guard{
 	},
 	{
 		7, "a group's ranks agree on each round", groups, "EveryStepCanFail",
-		"../group/join.go", "meeting.Agree(j.said, failure); err != nil", "meeting.Agree(j.said, nil); cmp.Or(err, failure) != nil",
+		"../group/join.go", "meeting.Agree(j.said, failure)", "meeting.Agree(j.said, nil); err = cmp.Or(err, failure)",
 	},
 	{
 		7, "pins for a loan are rolled back at the limit", groups, "AtTheLockedMemoryLimit",

@@ -48,7 +48,8 @@ func main() {
 		}
 		fmt.Printf("%d  %-52s %s\n", g.guarantee, g.description, result)
 	}
-	if fmt.Printf("%d of %d guards are held by a test\n", tried-missed, tried); missed > 0 || tried == 0 {
+	fmt.Printf("%d of %d guards are held by a test\n", tried-missed, tried)
+	if missed > 0 || tried == 0 {
 		os.Exit(1)
 	}
 }

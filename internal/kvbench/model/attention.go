@@ -30,13 +30,15 @@ func (s *section) attention(k kind, layer, count int, element int64) Attention {
 		a.KeyDim = a.Rank + s.within(0, maxDimension, "qk_rope_head_dim")
 		return a
 	}
-	if a.Heads = s.optional(kvHeadKeys...); s.get("multi_query") == true && s.get("new_decoder_architecture") != true {
+	a.Heads = s.optional(kvHeadKeys...)
+	if s.get("multi_query") == true && s.get("new_decoder_architecture") != true {
 		a.Heads = 1
 	} else if a.Heads == 0 {
 		a.Heads = s.required(headKeys...)
 	}
 	a.KeyDim = s.headDim()
-	if a.ValueDim = a.KeyDim; s.has("v_head_dim") {
+	a.ValueDim = a.KeyDim
+	if s.has("v_head_dim") {
 		a.ValueDim = s.required("v_head_dim")
 	}
 	return a

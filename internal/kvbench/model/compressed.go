@@ -42,7 +42,8 @@ func (s *section) ratios(count int) []int64 {
 		return ratios
 	}
 	for i, name := range s.perLayer("layer_types", count) {
-		if ratios[i] = 1; name != "sliding_attention" {
+		ratios[i] = 1
+		if name != "sliding_attention" {
 			ratios[i] = s.object("compress_rates").required(fmt.Sprintf("%.40v", name))
 		}
 	}

@@ -136,7 +136,8 @@ func (s *section) layers(element int64) []Layer {
 		if kind&recurs != 0 {
 			layers[i].State = own.state(element)
 		}
-		if own.refuseUnknown(); s.err != nil {
+		own.refuseUnknown()
+		if s.err != nil {
 			break
 		}
 	}

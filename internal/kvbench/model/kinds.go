@@ -62,7 +62,8 @@ func (s *section) kinds(count int) []kind {
 	for _, p := range patterns {
 		// Without chunks, these two say only where positions are encoded.
 		idle := (p.key == "no_rope_layers" || p.key == "nope_layer_interval") && !s.has("attention_chunk_size")
-		if s.account(p.key); kinds == nil && !idle && s.has(p.key) {
+		s.account(p.key)
+		if kinds == nil && !idle && s.has(p.key) {
 			kinds = p.kinds(s, p.key, count)
 		}
 	}
@@ -99,7 +100,8 @@ func listed(meanings map[string]kind) func(*section, string, int) []kind {
 		kinds := make([]kind, count)
 		for i, item := range s.perLayer(key, count) {
 			var known bool
-			if kinds[i], known = meanings[fmt.Sprint(item)]; !known {
+			kinds[i], known = meanings[fmt.Sprint(item)]
+			if !known {
 				s.fail("%s has %.40q, and Ferry cannot account for such a layer", key, fmt.Sprint(item))
 			}
 		}

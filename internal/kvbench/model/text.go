@@ -12,7 +12,8 @@ func (m Model) Describe() []string {
 	var kinds []Layer
 	counts := make(map[Layer]int)
 	for _, layer := range m.Layers {
-		if counts[layer]++; counts[layer] == 1 {
+		counts[layer]++
+		if counts[layer] == 1 {
 			kinds = append(kinds, layer)
 		}
 	}

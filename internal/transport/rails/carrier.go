@@ -143,7 +143,8 @@ func (c *carrier) reap() transport.Harvest {
 func (c *carrier) needsPolling() bool { return c.carried != 0 || (c.rail.Manual && c.connected) }
 
 func (c *carrier) finish(tag uint8) {
-	if c.posts[tag]--; c.posts[tag] == 0 && (tag != c.rest.tag || c.rest.empty()) {
+	c.posts[tag]--
+	if c.posts[tag] == 0 && (tag != c.rest.tag || c.rest.empty()) {
 		c.carried &^= 1 << tag
 		c.harvest.Landed |= 1 << tag
 	}

@@ -161,7 +161,8 @@ func TestAStaleKeyDoesNotFitALaterShare(t *testing.T) {
 	for range 3 {
 		WantError(t, p.Copy(stale.All(), local.All()), ferry.ErrRevoked)
 	}
-	if WantBytes(t, memory, make([]byte, 1000)); network.Counts().Queues != queues {
+	WantBytes(t, memory, make([]byte, 1000))
+	if network.Counts().Queues != queues {
 		t.Error("using a revoked share broke another queue")
 	}
 }
@@ -242,7 +243,8 @@ func TestMemoryIsTakenBackFromACardThatIsStuck(t *testing.T) {
 			if err := read.Wait(); !errors.Is(err, context.Canceled) && !errors.Is(err, ferry.ErrClosed) {
 				t.Fatalf("got %v", err)
 			}
-			if network.Stall(false); how != "close the peer" {
+			network.Stall(false)
+			if how != "close the peer" {
 				awaitCard(t, p, remote)
 			}
 			WantBytes(t, memory, make([]byte, 1000))

@@ -35,7 +35,8 @@ func (c *consumer) arrive(number uint32) error {
 		return nil
 	}
 	for span > 0 {
-		if c.arrived += span; c.arrived-c.reported > ringUnits {
+		c.arrived += span
+		if c.arrived-c.reported > ringUnits {
 			return wire.Violation("more was written to the ring than it has room for")
 		}
 		span = c.early[c.arrived%ringUnits]

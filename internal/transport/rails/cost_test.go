@@ -25,7 +25,8 @@ func (d *dryCard) Info() card.Info {
 }
 
 func (d *dryCard) NewQueue(wake chan<- struct{}) (card.Queue, error) {
-	if d.queues++; d.queues%2 == 0 { // a lane makes its ring's first
+	d.queues++
+	if d.queues%2 == 0 { // a lane makes its ring's first
 		return verbs.DryQueue(), nil
 	}
 	return d.Device.NewQueue(wake)

@@ -30,7 +30,8 @@ func FuzzConsumer(f *testing.F) {
 		defer clear(c.at(at)[:copy(c.at(at), content)])
 		err := c.arrive(number &^ creditFlag)
 		for whole := true; whole && err == nil; c.finish() {
-			if _, whole, err = c.open(); whole && (c.units == 0 || c.units > c.arrived-c.consumed) {
+			_, whole, err = c.open()
+			if whole && (c.units == 0 || c.units > c.arrived-c.consumed) {
 				t.Fatalf("a record of %d units, where %d have come", c.units, c.arrived-c.consumed)
 			}
 			c.unread = nil

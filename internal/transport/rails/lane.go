@@ -45,14 +45,16 @@ type lane struct {
 func newLane(device card.Device, line *lifeline) (l *lane, mine end, err error) {
 	line.hold()
 	l = &lane{line: line, wake: make(chan struct{}, 1), closing: make(chan struct{})}
-	if l.queue, err = device.NewQueue(l.wake); err != nil {
+	l.queue, err = device.NewQueue(l.wake)
+	if err != nil {
 		return l, mine, err
 	}
 	info, register := device.Info(), l.queue.Register
 	if !info.QueueBound {
 		register = device.Register // the carrier's flushes use the rings too
 		l.carrier = &carrier{lane: l, device: device, wake: l.wake, rail: transport.Rail{Info: info}}
-		if l.carrier.queue, err = device.NewQueue(l.wake); err != nil {
+		l.carrier.queue, err = device.NewQueue(l.wake)
+		if err != nil {
 			return l, mine, err
 		}
 		mine.Carrier = l.carrier.queue.Address()
@@ -89,7 +91,8 @@ func (l *lane) poll() bool {
 			l.fail(l.rx.arrive(e.Number))
 		}
 	}
-	if l.fail(err); hungUp && n == 0 {
+	l.fail(err)
+	if hungUp && n == 0 {
 		l.fail(errHungUp)
 	}
 	l.Flush()
@@ -160,7 +163,8 @@ func (l *lane) Flush() {
 	}
 	if l.err == nil && l.rx.owesCredit {
 		started, err := l.queue.Signal(0, l.tx.scratchThere(), l.tx.scratch(), creditFlag|l.rx.consumed)
-		if l.fail(err); started {
+		l.fail(err)
+		if started {
 			l.unfinished++
 			l.rx.reported, l.rx.owesCredit = l.rx.consumed, false
 		}
@@ -180,7 +184,8 @@ func (l *lane) Next() (head []byte, size int, err error) {
 			return nil, 0, l.err
 		}
 		race.Received()
-		if l.rx.finish(); k == kindFrame {
+		l.rx.finish()
+		if k == kindFrame {
 			return l.rx.head, len(l.rx.unread), nil
 		}
 		if k != kindSkip {

@@ -80,12 +80,15 @@ func (l *lane) settle(h *transport.Harvest) (more bool) {
 func (p *producer) settle(h *transport.Harvest) (more bool, fault error) {
 	for e := p.unposted.First(); e != nil; {
 		n, tag := e.Value, uint64(1)<<e.Value.tag
-		if e = e.Next(); n.landed || (h.Landed|h.Dropped)&tag == 0 {
+		e = e.Next()
+		if n.landed || (h.Landed|h.Dropped)&tag == 0 {
 			continue
 		}
-		if n.landed = h.Landed&tag != 0; !n.landed {
+		n.landed = h.Landed&tag != 0
+		if !n.landed {
 			fault = cmp.Or(fault, p.copier.Gather(p.at(n.body)[:n.size], n.pieces, memcopy.Cached))
-			if n.entry.Leave(); p.unfenced == 0 {
+			n.entry.Leave()
+			if p.unfenced == 0 {
 				p.staleAt = n.start
 			}
 			p.unfenced |= tag

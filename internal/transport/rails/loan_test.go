@@ -21,7 +21,8 @@ func TestADroppedLoansPlaceIsNotReusedUntilItIsFenced(t *testing.T) {
 
 	// The peer consumes it all, and the smallest frames that are allowed fill the ring.
 	for range ringUnits {
-		if p.posted, p.credited = p.written, p.written; p.fits(1, spareUnits) {
+		p.posted, p.credited = p.written, p.written
+		if p.fits(1, spareUnits) {
 			p.write(kindFrame, nil)
 		}
 	}
@@ -35,7 +36,8 @@ func TestADroppedLoansPlaceIsNotReusedUntilItIsFenced(t *testing.T) {
 	if p.hasRoom(0) {
 		t.Error("there is room before the fence")
 	}
-	if _, _ = p.settle(&transport.Harvest{Fenced: 1 << 5}); !p.hasRoom(maxChunk) {
+	_, _ = p.settle(&transport.Harvest{Fenced: 1 << 5})
+	if !p.hasRoom(maxChunk) {
 		t.Error("there is no room after the fence")
 	}
 }

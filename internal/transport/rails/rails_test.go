@@ -60,7 +60,8 @@ func wantCopies(t *testing.T, p *conformance.Pair, reason ...string) {
 
 func wantRun(t *testing.T, request *ferry.Request, reason ...string) {
 	t.Helper()
-	if Check(t, request.Wait()); reason == nil {
+	Check(t, request.Wait())
+	if reason == nil {
 		Check(t, request.Fallback())
 	} else {
 		WantError(t, request.Fallback(), nil, reason...)
@@ -106,7 +107,8 @@ func TestATransportThatCannotBeOpened(t *testing.T) {
 	working, lacking := config(new(softcard.Network), cards{{}}, ferry.TCP()), over(missing, ferry.TCP())
 	for _, p := range []*conformance.Pair{connect(t, working, lacking), connect(t, lacking, working)} {
 		for _, side := range []*conformance.Pair{p, p.Reversed()} {
-			if WantError(t, side.Peer.Fallback(), nil, "soft: ", "no such library"); side.Peer.Path() != "tcp" {
+			WantError(t, side.Peer.Fallback(), nil, "soft: ", "no such library")
+			if side.Peer.Path() != "tcp" {
 				t.Errorf("the path is %s", side.Peer.Path())
 			}
 			wantCopies(t, side)

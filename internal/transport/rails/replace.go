@@ -37,7 +37,8 @@ func (c *carrier) replace(number uint64, cause error) {
 		return
 	}
 	err := c.closeQueue()
-	if c.dropAll(); c.harvest.Broke == nil {
+	c.dropAll()
+	if c.harvest.Broke == nil {
 		c.harvest.Broke = cause
 	}
 	c.generation = generation{number: number, owesOffer: true, unfenced: c.unfenced}
@@ -52,7 +53,8 @@ func (c *carrier) replace(number uint64, cause error) {
 
 func (c *carrier) closeQueue() error {
 	queue := c.queue
-	if c.queue, c.connected, c.ready = nil, false, false; queue == nil {
+	c.queue, c.connected, c.ready = nil, false, false
+	if queue == nil {
 		return nil
 	}
 	return queue.Close()

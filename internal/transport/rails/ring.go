@@ -64,7 +64,8 @@ type buffer struct {
 }
 
 func (b *buffer) pin(register func(card.Memory, card.Access) (card.Registration, error), access card.Access) (err error) {
-	if b.bytes, err = hostmem.Alloc(ringMemory); err == nil {
+	b.bytes, err = hostmem.Alloc(ringMemory)
+	if err == nil {
 		b.registration, err = register(card.Memory{Address: hostmem.Address(b.bytes), Size: ringMemory}, access)
 	}
 	return err

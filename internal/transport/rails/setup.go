@@ -85,9 +85,13 @@ func (s *setup) makeLanes(striped bool) (lanes []*lane, shortfall error) {
 	}
 	rails, first := max(len(s.devices), theirs.Devices), -1
 	add := func(device, tries int) {
-		if l, err := s.makeLane(device, tries); err != nil {
+		l, err := s.makeLane(device, tries)
+		if err != nil {
 			shortfall = errs.Also(shortfall, fmt.Errorf("%s: %w", s.devices[device].Info().Name, err))
-		} else if lanes = append(lanes, l); first < 0 {
+			return
+		}
+		lanes = append(lanes, l)
+		if first < 0 {
 			first = device
 		}
 	}

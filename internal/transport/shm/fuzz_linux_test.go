@@ -131,7 +131,8 @@ func FuzzProducer(f *testing.F) {
 				WantError(t, nextError(l), errs.ErrProtocol)
 				return
 			} else if !hasRoom {
-				if Check(t, nextError(l)); int(count) == len(spans) {
+				Check(t, nextError(l))
+				if int(count) == len(spans) {
 					t.Fatalf("an empty ring has no room for %d bytes", size)
 				}
 				continue

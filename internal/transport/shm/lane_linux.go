@@ -55,7 +55,8 @@ func (l *lane) Sleep(urgentOnly bool) bool {
 		l.wakeFor(wakeForAll)
 	}
 	if l.refused {
-		if l.tx.control.wantsRoom.Store(1); l.tx.hasRoom(l.lacked) {
+		l.tx.control.wantsRoom.Store(1)
+		if l.tx.hasRoom(l.lacked) {
 			return false
 		}
 	}
@@ -142,7 +143,8 @@ func (l *lane) Lend() []byte { return l.rx.unread }
 
 func (l *lane) Return() {
 	l.tx.anticipate() // an answer
-	if l.rx.unread = nil; l.rx.finish() {
+	l.rx.unread = nil
+	if l.rx.finish() {
 		l.ringDoorbell()
 	}
 }

@@ -130,7 +130,8 @@ func (p *producer) gather(to []byte, from [][]byte) error {
 // trim gives the data area's pages back, if no frame lies in it.
 func (p *producer) trim() {
 	p.copier = memcopy.Copier{}
-	if p.reclaim(); p.hasPages && p.head == p.tail {
+	p.reclaim()
+	if p.hasPages && p.head == p.tail {
 		_ = unix.Madvise(p.data, unix.MADV_REMOVE) // if refused, the pages merely stay
 		p.hasPages = false
 	}

@@ -77,7 +77,8 @@ type ring struct {
 }
 
 func createRing() (fd int, err error) {
-	if fd, err = memfd.Create("ferry-ring", dataStart+dataSize); err != nil {
+	fd, err = memfd.Create("ferry-ring", dataStart+dataSize)
+	if err != nil {
 		return -1, err
 	}
 	if err := memfd.Seal(fd, 0); err != nil {

@@ -83,10 +83,12 @@ func TestFramesSurviveManyLapsOfTheRing(t *testing.T) {
 func TestAwaitFindsOnlyAFrameOfThisLap(t *testing.T) {
 	_, p, c := newRing(t)
 	for frame := range 2 * cellCount {
-		if p.anticipate(); c.await(3) || !p.hasRoom(0) {
+		p.anticipate()
+		if c.await(3) || !p.hasRoom(0) {
 			t.Fatalf("the ring is not empty before frame %d", frame)
 		}
-		if _ = p.send(&transport.Frame{Head: make([]byte, wire.HeaderSize)}); !c.await(1) {
+		_ = p.send(&transport.Frame{Head: make([]byte, wire.HeaderSize)})
+		if !c.await(1) {
 			t.Fatalf("frame %d was missed", frame)
 		}
 		take(t, c)
@@ -109,7 +111,8 @@ func TestPagesAreMadeOnFirstUseAndGivenBackWhenIdle(t *testing.T) {
 	if _, got := take(t, c); !bytes.Equal(got, body) {
 		t.Fatal("a frame was trimmed before it was read")
 	}
-	if p.trim(); unused != 0 || resident() > dataStart {
+	p.trim()
+	if unused != 0 || resident() > dataStart {
 		t.Fatalf("the ring holds %d bytes when new, and %d when idle", unused, resident())
 	}
 }
@@ -155,7 +158,8 @@ func TestTheTunerFollowsTheCostOfEachMode(t *testing.T) {
 			if frame%3 == 0 {
 				cost *= 50 // an interruption
 			}
-			if tuner.observe(cost); mode == machine.want {
+			tuner.observe(cost)
+			if mode == machine.want {
 				wanted++
 			}
 		}

@@ -34,7 +34,8 @@ func (Transport) Listen(setup transport.Setup) (transport.Listener, error) {
 	}
 	l.sockets = append(l.sockets, socket)
 	if dir := setup.SocketDir(); dir != "" {
-		if socket, err = dir.Listen(l.id); err != nil {
+		socket, err = dir.Listen(l.id)
+		if err != nil {
 			l.Close()
 			return nil, err
 		}
@@ -69,7 +70,8 @@ func (l *listener) Accept(ctx context.Context) (*transport.Link, error) {
 		if l.setup.Authenticate(auditions, conn) != nil {
 			return
 		}
-		if stop(nil); !peer.CompareAndSwap(nil, conn.(*net.UnixConn)) {
+		stop(nil)
+		if !peer.CompareAndSwap(nil, conn.(*net.UnixConn)) {
 			_ = conn.Close()
 		}
 	}
@@ -86,7 +88,8 @@ func (l *listener) Accept(ctx context.Context) (*transport.Link, error) {
 			stop(errors.New("too many strangers called at the socket"))
 		})
 	}
-	if callers.Wait(); peer.Load() == nil {
+	callers.Wait()
+	if peer.Load() == nil {
 		return nil, context.Cause(auditions)
 	}
 	return establish(ctx, peer.Load())
@@ -100,7 +103,8 @@ func (Transport) Dial(ctx context.Context, setup transport.Setup, address string
 	}
 	conn, err := clofork.Dialer{}.DialContext(ctx, "unix", address)
 	if dir := setup.SocketDir(); err != nil && dir != "" {
-		if conn, err = dir.Dial(ctx, id); err != nil {
+		conn, err = dir.Dial(ctx, id)
+		if err != nil {
 			return nil, fmt.Errorf("the peer is on another host, or in another network namespace and does not share Config.SocketDir: %w", err)
 		}
 	} else if err != nil {
@@ -129,7 +133,8 @@ func establish(ctx context.Context, conn *net.UnixConn) (*transport.Link, error)
 // exchangeRings passes this side's ring to the peer, and maps the peer's. A random word goes both
 // through the socket and through the ring, to prove that the mapping really is shared.
 func (l *lane) exchangeRings() (err error) {
-	if l.doorbell, err = l.conn.SyscallConn(); err != nil {
+	l.doorbell, err = l.conn.SyscallConn()
+	if err != nil {
 		return err
 	}
 	mine, err := createRing()
@@ -137,7 +142,8 @@ func (l *lane) exchangeRings() (err error) {
 		return err
 	}
 	defer memfd.Close(mine)
-	if l.tx.ring, err = mapRing(mine); err != nil {
+	l.tx.ring, err = mapRing(mine)
+	if err != nil {
 		return err
 	}
 	rand.Read(l.tx.control.probe[:])
@@ -151,7 +157,8 @@ func (l *lane) exchangeRings() (err error) {
 		return err
 	}
 	defer memfd.Close(theirs)
-	if l.rx.ring, err = mapRing(theirs); err != nil {
+	l.rx.ring, err = mapRing(theirs)
+	if err != nil {
 		return err
 	}
 	if l.rx.control.probe != probe {

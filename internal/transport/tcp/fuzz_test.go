@@ -83,7 +83,8 @@ func cutFrame(stream *[]byte) (head, body []byte, err error) {
 		return nil, nil, io.EOF
 	}
 	headSize, bodySize := int(binary.LittleEndian.Uint32(b)), int(binary.LittleEndian.Uint32(b[4:]))
-	switch b = b[prefixSize:]; {
+	b = b[prefixSize:]
+	switch {
 	case headSize < wire.HeaderSize || headSize > wire.MaxHead || bodySize > wire.MaxBody:
 		return nil, nil, errs.ErrProtocol
 	case len(b) < headSize+bodySize:
@@ -95,7 +96,8 @@ func cutFrame(stream *[]byte) (head, body []byte, err error) {
 
 func nextFrame(t *testing.T, l *lane, pieceSize int, patience *int) (head, body []byte, err error) {
 	for size, done := 0, 0; err == nil && (head == nil || done < size); {
-		if *patience--; *patience < 0 {
+		*patience--
+		if *patience < 0 {
 			t.Fatal("the lane makes no progress")
 		}
 		if head == nil {

@@ -73,7 +73,8 @@ func receive(t *testing.T, l *lane, pieceSize int) (head, body []byte) {
 	var err error
 	for tries := 0; head == nil; tries++ {
 		l.Flush()
-		if head, size, err = l.Next(); err != nil || tries == 1000 {
+		head, size, err = l.Next()
+		if err != nil || tries == 1000 {
 			t.Fatalf("no frame came: %v", err)
 		}
 	}
@@ -81,7 +82,8 @@ func receive(t *testing.T, l *lane, pieceSize int) (head, body []byte) {
 	for done, tries := 0, 0; done < size; tries++ {
 		l.Flush()
 		n, err := l.Read(split(body[done:], pieceSize), size-done, memcopy.Cached)
-		if done += n; err != nil || tries == 10000 {
+		done += n
+		if err != nil || tries == 10000 {
 			t.Fatalf("the body stopped after %d bytes: %v", done, err)
 		}
 	}

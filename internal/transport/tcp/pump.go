@@ -122,7 +122,8 @@ func (p *pump) read(into [][]byte) (n int, err error) {
 		n += copy(piece, p.in.Next(len(piece)))
 	}
 	race.EndCopy()
-	if p.drained.Signal(); p.readErr != nil {
+	p.drained.Signal()
+	if p.readErr != nil {
 		p.wake() // the error's own wake-up has been spent on these bytes
 	}
 	return n, nil
@@ -152,7 +153,8 @@ func (p *pump) writable() bool {
 func (p *pump) wakeWhenWritable() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.wantsRoom = len(p.out) >= pumpBacklog; !p.wantsRoom {
+	p.wantsRoom = len(p.out) >= pumpBacklog
+	if !p.wantsRoom {
 		p.wake()
 	}
 }

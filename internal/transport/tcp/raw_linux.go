@@ -49,7 +49,8 @@ func newRawSocket(conn net.Conn) *rawSocket {
 	}
 	s := &rawSocket{conn: conn}
 	var err error
-	if s.poller, err = plain.SyscallConn(); err != nil || s.poller.Control(func(fd uintptr) { s.fd = fd }) != nil {
+	s.poller, err = plain.SyscallConn()
+	if err != nil || s.poller.Control(func(fd uintptr) { s.fd = fd }) != nil {
 		return nil
 	}
 	hasRoom := func(uintptr) bool { return s.writable() }
@@ -80,7 +81,8 @@ func (s *rawSocket) mute(muted bool) {
 		return
 	}
 	mark := 1
-	if s.muted = muted; muted {
+	s.muted = muted
+	if muted {
 		mark = 32 << 10
 	}
 	_ = unix.SetsockoptInt(int(s.fd), unix.SOL_SOCKET, unix.SO_RCVLOWAT, mark) // if refused, it only wakes more often

@@ -73,7 +73,8 @@ func (l *lane) Next() ([]byte, int, error) {
 
 // buffer tries once to have n bytes unread.
 func (l *lane) buffer(n int) (bool, error) {
-	if l.wanted = n; len(l.unread) < n {
+	l.wanted = n
+	if len(l.unread) < n {
 		if _, err := l.read(nil, 0, n+l.ahead()); err != nil {
 			return false, err
 		}
@@ -89,7 +90,8 @@ func (l *lane) Read(into [][]byte, size int, mode memcopy.Mode) (int, error) {
 		return l.readTrailer(1)
 	}
 	n, err := l.readBody(into, size, mode)
-	switch l.bodyLeft -= n; {
+	l.bodyLeft -= n
+	switch {
 	case l.bodyLeft > 0:
 		return n, err
 	case err != nil:
@@ -132,7 +134,8 @@ func (l *lane) read(into [][]byte, size, buffered int) (int, error) {
 	clear(l.pieces)
 
 	full := n == size+buffered-kept
-	if l.emptied = n > 0 && !full; full {
+	l.emptied = n > 0 && !full
+	if full {
 		l.busy = true
 		l.arrived.Store(true)
 	} else if n > 0 && n < size { // it may have stopped at a fault

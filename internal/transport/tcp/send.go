@@ -90,7 +90,8 @@ func (l *lane) Flush() {
 	}
 	l.pieces = append(l.pieces[:0], l.out[l.sent:])
 	l.sent += l.write(len(l.out) - l.sent)
-	if l.stalled = l.sent < len(l.out); !l.stalled {
+	l.stalled = l.sent < len(l.out)
+	if !l.stalled {
 		l.out, l.sent = l.out[:0], 0
 	}
 }

@@ -59,7 +59,8 @@ func (s *tlsSocket) read(into [][]byte) (total int, _ error) {
 func (s *tlsSocket) write(from [][]byte, size int) (taken int) {
 	plain := from[0]
 	for s.records.flush() {
-		if taken, s.sealed = taken+s.sealed, 0; taken == size {
+		taken, s.sealed = taken+s.sealed, 0
+		if taken == size {
 			break
 		}
 		s.sealed = min(size-taken, tlsBatch)

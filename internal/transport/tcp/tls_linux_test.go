@@ -70,7 +70,8 @@ func exchange(ctx context.Context, l *lane, bodies [][]byte) error {
 			if err != nil {
 				return err
 			}
-			if done += n; i%7 == 0 {
+			done += n
+			if i%7 == 0 {
 				l.Trim()
 			}
 			if n == 0 && l.Sleep(false) {

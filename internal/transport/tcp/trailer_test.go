@@ -27,7 +27,8 @@ func awaitHead(t *testing.T, l *lane) (size int) {
 	for range 1000 {
 		l.Flush()
 		head, size, err := l.Next()
-		if Check(t, err); head != nil {
+		Check(t, err)
+		if head != nil {
 			return size
 		}
 	}

@@ -48,17 +48,20 @@ func (t *Tree) open(ctx context.Context, e *tree.Entry) error {
 	if err != nil {
 		return err
 	}
-	if *e = describe(key, object.Size(), e.ModTime, object.Metadata()); e.Err != nil {
+	*e = describe(key, object.Size(), e.ModTime, object.Metadata())
+	if e.Err != nil {
 		return e.Err
 	}
 	inner := hook.Follow[*region.Driver](object).Object.(versioned)
-	if e.Verify = inner.Verify; e.Size > tree.ResumeAbove && inner.ETag() != "" {
+	e.Verify = inner.Verify
+	if e.Size > tree.ResumeAbove && inner.ETag() != "" {
 		e.Version = tree.Fingerprint(inner.ETag())
 	}
 	tree.AwaitTick(ctx, e.ModTime, time.Second)
 	if compare {
 		defer context.AfterFunc(ctx, func() { _ = object.Close() })()
-		if e.Digest, err = tree.Digest(ctx, object, e.Size); err != nil {
+		e.Digest, err = tree.Digest(ctx, object, e.Size)
+		if err != nil {
 			return err
 		}
 	}
@@ -190,7 +193,8 @@ func (t *Tree) create(ctx context.Context, key string, e *tree.Entry) error {
 }
 
 func (t *Tree) attach(e *tree.Entry, object *s3.Object) (err error) {
-	if e.Bytes.Region, err = t.agent.Attach(object); err != nil {
+	e.Bytes.Region, err = t.agent.Attach(object)
+	if err != nil {
 		_ = object.Close()
 	}
 	return err
@@ -218,7 +222,8 @@ func (t *Tree) each(ctx context.Context, batch []tree.Entry, do func(context.Con
 	group.SetLimit(requestsAtOnce)
 	for _, e := range tree.Pending(batch) {
 		group.Go(func() error {
-			if e.Err = do(ctx, e); isUnanswered(e.Err) || t.streak.Note(IsPassing(e.Err)) {
+			e.Err = do(ctx, e)
+			if isUnanswered(e.Err) || t.streak.Note(IsPassing(e.Err)) {
 				return e.Err
 			}
 			return nil

@@ -57,7 +57,8 @@ func (t *Tree) Stat(ctx context.Context, p string, how tree.Lookup) (tree.Info, 
 	info := tree.Info{Lineage: t.lineage(p)}
 	objectErr := error(syscall.ENOENT)
 	if p != "." {
-		if info.Entry, objectErr = t.head(ctx, p); objectErr == nil && how != tree.Directory {
+		info.Entry, objectErr = t.head(ctx, p)
+		if objectErr == nil && how != tree.Directory {
 			return info, nil
 		} else if isUnanswered(objectErr) {
 			return info, objectErr
@@ -89,7 +90,8 @@ func (t *Tree) hasKeys(ctx context.Context, prefix string) (bool, error) {
 
 func (t *Tree) lineage(p string) (ids []uint64) {
 	for ; ; p = path.Dir(p) {
-		if ids = append(ids, tree.Identify("s3://"+t.name+"/"+p)); p == "." {
+		ids = append(ids, tree.Identify("s3://"+t.name+"/"+p))
+		if p == "." {
 			return ids
 		}
 	}

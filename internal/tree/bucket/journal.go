@@ -50,7 +50,8 @@ func openJournal(path string) (*journal, error) {
 	for err := lines.Decode(&j.upload); err == nil; {
 		whole = lines.InputOffset()
 		var p part
-		if err = lines.Decode(&p); err == nil {
+		err = lines.Decode(&p)
+		if err == nil {
 			j.parts[p.Number] = p
 		}
 	}
@@ -67,7 +68,8 @@ func (j *journal) restart(next upload) (old upload) {
 	defer j.mu.Unlock()
 	old, j.upload = j.upload, next
 	clear(j.parts)
-	if _ = j.file.Truncate(0); next.ID != "" {
+	_ = j.file.Truncate(0)
+	if next.ID != "" {
 		j.reused = 0
 		j.write(next)
 	}

@@ -102,7 +102,8 @@ func (l *listing) entriesOf(page *awss3.ListObjectsV2Output) (entries []tree.Ent
 				entries = append(entries, unmarked(key[:i]))
 			}
 		}
-		if l.latest = key; !isMarker {
+		l.latest = key
+		if !isMarker {
 			entries = append(entries, describe(key, aws.ToInt64(object.Size), uploadTime(object.LastModified), nil))
 		}
 	}

@@ -88,13 +88,15 @@ func describe(key string, size int64, uploaded time.Time, metadata map[string]st
 		e.Mode, e.Size = fs.ModeDir|0o755, 0
 		e.Origin, _ = url.QueryUnescape(metadata[originField])
 	} else if escaped, isLink := metadata[targetField]; isLink && size == 0 {
-		if e.Target, _ = url.QueryUnescape(escaped); e.Target == "" {
+		e.Target, _ = url.QueryUnescape(escaped)
+		if e.Target == "" {
 			return tree.Entry{Path: key, Err: errors.New("the object is a link, and its target is damaged")}
 		}
 		e.Mode, e.Cached = fs.ModeSymlink|fs.ModePerm, tree.LeadsToBlob(path.Dir(key), e.Target)
 	}
 	if mode, err := strconv.ParseUint(metadata[modeField], 8, 12); err == nil {
-		if e.Mode = e.Mode.Type() | fs.FileMode(mode).Perm(); mode&stickyBit != 0 {
+		e.Mode = e.Mode.Type() | fs.FileMode(mode).Perm()
+		if mode&stickyBit != 0 {
 			e.Mode |= fs.ModeSticky
 		}
 	}

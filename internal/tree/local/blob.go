@@ -99,10 +99,12 @@ func (t *Tree) locate(dir string) (absolute, below string, err error) {
 	if err != nil {
 		return "", "", err
 	}
-	if absolute, err = filepath.EvalSymlinks(top + "/" + dir); err != nil {
+	absolute, err = filepath.EvalSymlinks(top + "/" + dir)
+	if err != nil {
 		return "", "", err
 	}
-	if below, err = filepath.Rel(top, absolute); err != nil {
+	below, err = filepath.Rel(top, absolute)
+	if err != nil {
 		return "", "", err
 	}
 	return absolute, below, tree.CheckPath(below) // a link on the way may have been replaced since it was opened

@@ -19,7 +19,8 @@ func (t *Tree) Preview(ctx context.Context, dir string, batch []tree.Entry) erro
 	}
 	defer top.Close() //nolint:errcheck // a directory
 	for _, e := range tree.Pending(batch) {
-		if e.Err = cause(preview(ctx, top, *e)); errors.Is(e.Err, fs.ErrNotExist) {
+		e.Err = cause(preview(ctx, top, *e))
+		if errors.Is(e.Err, fs.ErrNotExist) {
 			e.Err = nil
 		}
 	}

@@ -115,7 +115,8 @@ func (c *creation) moveTo(dir string) (err error) {
 		return nil
 	}
 	c.leave()
-	if c.dir, err = enter(c.top, dir, makeDirectory); err == nil {
+	c.dir, err = enter(c.top, dir, makeDirectory)
+	if err == nil {
 		c.dirPath = dir
 		c.tree.sweep(c.dir, path.Join(c.topPath, dir))
 	}

@@ -30,7 +30,8 @@ func newDraft(ctx context.Context, agent *ferry.Agent, dir *os.Root, e *tree.Ent
 	}
 	d := &draft{entry: e, dir: dir, temporary: temporary, file: f}
 	// Where there are no locks, a draft that was kept could not be told from one that is in use.
-	if e.Resume = 0; e.Version != "" && lock(f, syscall.LOCK_EX) == nil {
+	e.Resume = 0
+	if e.Version != "" && lock(f, syscall.LOCK_EX) == nil {
 		d.resumable, e.Err = resume(ctx, d)
 	}
 	if e.HasBytes() {
@@ -74,7 +75,8 @@ func (d *draft) finish(sync bool) {
 	if d.resumable != nil {
 		kept, err = d.resumable.end(err)
 	}
-	if e.Err = cmp.Or(e.Err, cause(err)); e.Err == nil {
+	e.Err = cmp.Or(e.Err, cause(err))
+	if e.Err == nil {
 		e.Err = cause(d.commit(sync))
 	}
 	if e.Err != nil && !kept {

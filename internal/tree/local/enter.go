@@ -67,7 +67,8 @@ func findDirectory(parent *os.Root, name string) (fs.FileInfo, error) {
 func makeDirectory(parent *os.Root, name string) (fs.FileInfo, error) {
 	info, err := findDirectory(parent, name)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = parent.Mkdir(name, ownerAccess); err == nil || errors.Is(err, fs.ErrExist) {
+		err = parent.Mkdir(name, ownerAccess)
+		if err == nil || errors.Is(err, fs.ErrExist) {
 			info, err = findDirectory(parent, name)
 		}
 	}

@@ -25,7 +25,8 @@ func findHoles(f *os.File, size int64, limit int) (holes []tree.Range) {
 			break
 		}
 		at = min(end, size)
-		if holes = append(holes, tree.Range{Offset: start, Size: at - start}); len(holes) > 2*tree.MaxHoles {
+		holes = append(holes, tree.Range{Offset: start, Size: at - start})
+		if len(holes) > 2*tree.MaxHoles {
 			holes = largest(holes, limit)
 		}
 	}

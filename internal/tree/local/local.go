@@ -83,7 +83,8 @@ func (t *Tree) Stat(_ context.Context, path string, how tree.Lookup) (tree.Info,
 		return tree.Info{}, syscall.ENOTDIR
 	}
 	e := describe(root, path, info)
-	if e.Cached = t.isCached(".", e); info.IsDir() {
+	e.Cached = t.isCached(".", e)
+	if info.IsDir() {
 		e.Origin = readMark(root, path)
 	}
 	return tree.Info{Entry: e, Lineage: lineage(t.top+"/"+path, info)}, e.Err

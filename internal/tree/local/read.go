@@ -36,7 +36,10 @@ func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error
 		}
 		if !room.grow() {
 			e.Err = tree.ErrBusy
-		} else if e.Err = cause(t.openFile(ctx, root, e, holes)); e.Err == nil {
+			continue
+		}
+		e.Err = cause(t.openFile(ctx, root, e, holes))
+		if e.Err == nil {
 			regions, holes = append(regions, e.Bytes.Region), holes-len(e.Holes)
 		}
 	}

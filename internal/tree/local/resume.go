@@ -175,7 +175,8 @@ func (r *resumable) saveEvery(ctx context.Context) error {
 // save fails only if bytes may be lost. The kernel reports that once, so the draft is then of no use.
 func (r *resumable) save() error {
 	next := r.latest
-	if next.synced = r.landed.Load(); next.synced <= r.latest.synced {
+	next.synced = r.landed.Load()
+	if next.synced <= r.latest.synced {
 		return nil
 	}
 	err := r.file.Sync()

@@ -45,7 +45,8 @@ func (w writer) end(err error) {
 }
 
 func (w writer) wantResume(offset int64) {
-	if w.Helper(); w.Resume != offset {
+	w.Helper()
+	if w.Resume != offset {
 		w.Errorf("it resumes from %d, want %d", w.Resume, offset)
 	}
 }
@@ -122,7 +123,8 @@ func TestAFinishedCopyLeavesNoDraftOfOneThatItOverlaps(t *testing.T) {
 		if lostFirst {
 			lost.end(tree.ErrInterrupted)
 		}
-		if next.end(nil); !lostFirst {
+		next.end(nil)
+		if !lostFirst {
 			lost.end(tree.ErrInterrupted)
 		}
 		treetest.Want(t, treetest.Read(t, dir), treetest.Files{"f": "abcdefgh"})

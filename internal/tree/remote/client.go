@@ -45,7 +45,8 @@ func (t *Tree) List(ctx context.Context, dir string, deep bool) iter.Seq2[tree.E
 		}
 		for {
 			page, err := t.call(ctx, request)
-			if err = cmp.Or(err, ctx.Err()); err != nil {
+			err = cmp.Or(err, ctx.Err())
+			if err != nil {
 				yield(tree.Entry{}, err)
 				return
 			}
@@ -122,7 +123,8 @@ func (t *Tree) Settle(ctx context.Context, dir string, batch []tree.Entry) error
 func (t *Tree) exchange(ctx context.Context, request message, batch []tree.Entry) (*message, error) {
 	request.Entries = make([]tree.Entry, len(batch))
 	for i, e := range batch {
-		if request.Entries[i] = e; e.Err != nil {
+		request.Entries[i] = e
+		if e.Err != nil {
 			request.Entries[i] = tree.Entry{Err: verdictFor(e.Err)} // what it failed for may be a path too long to send
 		}
 	}

@@ -34,7 +34,8 @@ func (c *codec) flag(set *bool) {
 	if *set {
 		bit = 1
 	}
-	if number(c, &bit); c.reading {
+	number(c, &bit)
+	if c.reading {
 		*set = bit != 0
 	}
 }
@@ -42,7 +43,8 @@ func (c *codec) flag(set *bool) {
 // length codes a count of things that take at least a byte each.
 func (c *codec) length(n, limit int) int {
 	count := uint64(n)
-	if number(c, &count); c.reading && !c.require(count <= uint64(min(limit, len(c.data))), "a length past its limit") {
+	number(c, &count)
+	if c.reading && !c.require(count <= uint64(min(limit, len(c.data))), "a length past its limit") {
 		return 0
 	}
 	return int(count)

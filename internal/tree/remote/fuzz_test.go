@@ -65,7 +65,8 @@ func TestTheLargestBatchFitsInAMessage(t *testing.T) {
 		e.Holes = append(e.Holes, tree.Range{Offset: 1<<52 + i<<45, Size: 1 << 44})
 	}
 	data := (&message{Path: long, Entries: slices.Repeat([]tree.Entry{e}, tree.MaxBatch)}).encode()
-	if Must(decode(data)); len(data) > wire.MaxNote {
+	Must(decode(data))
+	if len(data) > wire.MaxNote {
 		t.Fatalf("it takes %d bytes", len(data))
 	}
 }

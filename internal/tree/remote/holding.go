@@ -38,7 +38,8 @@ func (l *listing) answer(ctx context.Context, request, reply *message) (more boo
 	for size := 0; more && size < pageBytes && len(reply.Entries) < maxPage; {
 		var e tree.Entry
 		e, err, more = l.next()
-		if more = more && err == nil; more {
+		more = more && err == nil
+		if more {
 			reply.Entries = append(reply.Entries, e)
 			size += len(e.Path) + len(e.Target)
 		}

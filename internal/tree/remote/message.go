@@ -148,7 +148,8 @@ func (c *codec) failure(err *error) {
 			}
 		}
 	}
-	if number(c, &kind); kind == 0 {
+	number(c, &kind)
+	if kind == 0 {
 		return
 	}
 	c.text(&text, maxFailure)

@@ -66,7 +66,8 @@ func (s *session) perform(ctx context.Context, request, reply *message) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if delete(s.held, handle); more {
+	delete(s.held, handle)
+	if more {
 		s.held[handle], reply.Handle = h, handle
 	}
 	return err
@@ -78,7 +79,8 @@ func (s *session) take(request *message) (handle uint64, h holding, err error) {
 	defer s.mu.Unlock()
 	switch request.Op {
 	case opNext, opFinish, opLanded:
-		if handle, h = request.Handle, s.held[request.Handle]; h == nil {
+		handle, h = request.Handle, s.held[request.Handle]
+		if h == nil {
 			return 0, nil, errors.New("there is no such listing or batch")
 		}
 		s.held[handle] = nil

@@ -52,7 +52,8 @@ func Read(t testing.TB, dir string) Files {
 		case fs.ModeSymlink:
 			files[name] = "-> " + Must(os.Readlink(path))
 		case 0:
-			if files[name] = string(Must(os.ReadFile(path))); info.Size() > 100 {
+			files[name] = string(Must(os.ReadFile(path)))
+			if info.Size() > 100 {
 				files[name] = fmt.Sprintf("%x", sha256.Sum256([]byte(files[name])))
 			}
 		default:

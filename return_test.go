@@ -146,3 +146,18 @@ func TestALateRequestToComeBackDoesNotEndTheNewSession(t *testing.T) {
 	Check(t, p.Peer.Notify(p.Ctx, nil))
 	WantPending(t, lost, "the peer's loss")
 }
+
+func TestAPeerIsClosedForGoodThoughTheGoodbyeIsOvertaken(t *testing.T) {
+	for closer := range 2 {
+		p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Hour})
+		back := p.Reversed().Peer
+		Check(t, errors.Join(p.Peer.Notify(p.Ctx, nil), back.Notify(p.Ctx, nil)))
+		forward.Hold(fault.Any)
+		Check(t, []*ferry.Peer{p.Peer, back}[closer].Close())
+		again := Must(p.Initiator.Connect(p.Ctx, forward.Reroute(p.Owner.Ticket())))
+		if again == p.Peer || p.Reversed().Peer == back {
+			t.Fatal("a peer has come back")
+		}
+		WantError(t, []*ferry.Peer{back, p.Peer}[closer].Err(), ferry.ErrPeerLost, "closed its end")
+	}
+}

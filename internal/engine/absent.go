@@ -85,6 +85,24 @@ func (p *Peer) isFinal() bool {
 	return p.final || p.tenant != nil || p.isSelf()
 }
 
+// beForgotten follows a handshake in which the other agent knew of no session with this one. It has then closed this
+// peer, though its goodbye has not come, unless it never got as far as having one. The caller has the turn for that run.
+func (p *Peer) beForgotten() {
+	p.mu.Lock()
+	p.lastSessionID = ""
+	if p.acquainted {
+		p.final = true
+	}
+	final := p.final
+	if final || p.session.Load().id != "" {
+		p.endSession(errGoodbye)
+	}
+	p.mu.Unlock()
+	if final {
+		p.agent.forget(p)
+	}
+}
+
 // absentee returns the lost peer for a run, or nil.
 func (a *Agent) absentee(run wire.RunID) *Peer {
 	a.mu.Lock()
@@ -109,9 +127,7 @@ func (p *Peer) search(ctx context.Context) {
 		attempt, cancel := context.WithTimeout(ctx, p.agent.pace())
 		_, err := p.agent.dial(attempt, p.target(), p)
 		cancel()
-		if errors.Is(err, errUnwelcome) {
-			p.agent.forget(p)
-		} else if errors.Is(err, errRunGone) {
+		if errors.Is(err, errRunGone) {
 			return
 		}
 	}

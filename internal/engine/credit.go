@@ -112,6 +112,7 @@ func (p *Peer) refund(r *Request) {
 func (p *Peer) addCredit(grant wire.Header, receipts wire.Receipts) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.acquainted = true
 	p.forgetOldWrites()
 	p.endDoubt(grant.Channel, receipts)
 	c := &p.credit[grant.Channel]

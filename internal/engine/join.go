@@ -21,7 +21,6 @@ var (
 	errSessionGone = errors.New("the other agent has ended the session")
 	errNotResumed  = errors.New("the session could not be resumed")
 	errReplaced    = errors.New("a new link has taken its place")
-	errUnwelcome   = errors.New("the other agent has closed this peer")
 )
 
 // A turn is the right to set up a link with one run. Both agents hold theirs throughout a set-up.
@@ -117,22 +116,26 @@ func (a *Agent) join(ctx context.Context, conn *handshake.Conn, id handshake.Ide
 	}
 
 	var s *session
-	join := wire.Join{Linked: linked}
+	known, join := cmp.Or(p, a.absentee(id.Run)), wire.Join{Linked: linked}
 	if p != nil {
 		s = p.session.Load()
 		join.Session = s.id
-	} else if former != nil {
-		join.Returning = former.lastSessionID
+	}
+	if join.Session == "" && known != nil {
+		join.Returning = known.lastSessionID
 	}
 	joined, err := a.askToJoin(conn, join)
-	if errors.Is(err, errSessionGone) && p != nil {
+	switch {
+	case joined.Closed && known != nil:
+		known.beForgotten()
+	case joined.Gone && p != nil:
 		p.loseSession(s, errs.New(errs.ErrPeerLost, "%w", errSessionGone))
 	}
 	if err != nil {
 		return nil, err
 	}
 	if !linked {
-		r, err := a.proposeTransports(ctx, conn, t.addresses[0], joined, cmp.Or(p, a.absentee(id.Run)))
+		r, err := a.proposeTransports(ctx, conn, t.addresses[0], joined, known)
 		switch {
 		case err != nil && p != nil && !errors.Is(err, errNoTransport):
 			return nil, errors.Join(errNotResumed, err) // the other side may have closed the session just now
@@ -163,8 +166,6 @@ func (a *Agent) askToJoin(conn *handshake.Conn, join wire.Join) (joined wire.Joi
 		return joined, err
 	case joined.Retry:
 		return joined, errYielded
-	case joined.Gone && join.Returning != "":
-		return joined, errUnwelcome
 	case joined.Gone:
 		return joined, errSessionGone
 	case joined.Session == "" || (join.Session != "" && joined.Session != join.Session):
@@ -202,12 +203,15 @@ func (a *Agent) answer(ctx context.Context, cancel context.CancelFunc, conn *han
 	if p != nil && p.session.Load().id != "" {
 		s = p.session.Load()
 	}
+	known := cmp.Or(p, a.absentee(id.Run))
 	var former *Peer // if the dialer is returning
 	if join.Returning != "" {
-		former = cmp.Or(p, a.absentee(id.Run))
+		former = known
 	}
 	switch resuming, limits := join.Session != "", a.config.Limits; {
-	case resuming && (s == nil || s.id != join.Session), join.Returning != "" && former == nil:
+	case (resuming || join.Returning != "") && (known == nil || known.lastSessionID == ""):
+		return wire.Send(conn, wire.Joined{Gone: true, Closed: true})
+	case resuming && (s == nil || s.id != join.Session):
 		return wire.Send(conn, wire.Joined{Gone: true})
 	case resuming && join.Linked:
 		return wire.Send(conn, wire.Joined{Session: s.id})
@@ -229,8 +233,11 @@ func (a *Agent) answer(ctx context.Context, cancel context.CancelFunc, conn *han
 	}
 	session := rand.Text()
 	return a.acceptTransport(ctx, conn, session, func(r route) error {
+		if known != nil && join.Returning == "" {
+			known.beForgotten()
+		}
 		if s != nil {
-			p.loseSession(s, errs.New(errs.ErrPeerLost, "it has closed its end and connected again"))
+			p.loseSession(s, errGivenUp)
 			if err := await(ctx, s.gone); err != nil {
 				r.ports.Close()
 				return err

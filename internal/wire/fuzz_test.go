@@ -70,7 +70,7 @@ func FuzzSetUpMessage(f *testing.F) {
 		Welcome{key},
 		Identity{"name", 1e9, key, key},
 		Join{"S", true, "R"},
-		Joined{true, true, "S", []string{"shm", "tcp"}},
+		Joined{true, true, true, "S", []string{"shm", "tcp"}},
 		Try{"tcp", "why"},
 		Offer{"3", "S"},
 		Ready{},

@@ -84,8 +84,9 @@ type (
 	}
 	// Joined answers Join.
 	Joined struct {
-		Retry      bool     `json:"retry,omitempty"` // the acceptor is dialing too, and goes first
-		Gone       bool     `json:"gone,omitempty"`  // the session has ended
+		Retry      bool     `json:"retry,omitempty"`  // the acceptor is dialing too, and goes first
+		Gone       bool     `json:"gone,omitempty"`   // the session has ended
+		Closed     bool     `json:"closed,omitempty"` // with Gone: the acceptor knows of none with the dialer, so it has closed the peer
 		Session    string   `json:"session,omitempty"`
 		Transports []string `json:"transports,omitempty"`
 	}

@@ -597,7 +597,7 @@ var guards = []guard{
 	},
 	{
 		8, "a peer that was closed does not come back", root, "APeerThatWasClosedWhileItWasLost",
-		"engine/join.go", ", join.Returning != \"\" && former == nil", "",
+		"engine/join.go", "(resuming || join.Returning != \"\") && ", "resuming && ",
 	},
 	{
 		9, "the dialer keeps the reason", root, "Containers/port_alone",

@@ -96,8 +96,8 @@ func TestAPeerThatWasClosedWhileItWasLostDoesNotComeBack(t *testing.T) {
 				return
 			}
 			p, forward := newProxiedPair(t, impatient)
-			peers := []*ferry.Peer{p.Peer, p.Reversed().Peer}
 			forward.StallAfter(0)
+			peers := []*ferry.Peer{p.Peer, p.Reversed().Peer}
 			for _, peer := range peers {
 				Await(t, peer.Done(), "the peer to be lost")
 			}

@@ -152,6 +152,9 @@ func (a *Agent) join(ctx context.Context, conn *handshake.Conn, id handshake.Ide
 			return nil, err
 		}
 	}
+	p.mu.Lock()
+	p.acquainted = true // an acceptor has its session before it answers
+	p.mu.Unlock()
 	p.learn(t)
 	return p, nil
 }

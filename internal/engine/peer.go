@@ -47,7 +47,7 @@ type Peer struct {
 	err        error
 	unusable   error // what its handles give: err, or that it has been closed since
 	final      bool  // it will have no more sessions
-	acquainted bool  // a frame has come from it, so the other agent has had a session too
+	acquainted bool  // the other agent is known to have had a session too
 	link       *link // nil while it is being made
 	traits     transport.Traits
 	fallback   error

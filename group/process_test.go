@@ -60,6 +60,9 @@ func withVictim(t *testing.T, s setting, peerTimeout time.Duration) (ranks, part
 }
 
 func TestWhenARankDiesEverythingPendingFailsAndNamesIt(t *testing.T) {
+	if !Aside(t) {
+		return
+	}
 	onEveryTransport(t, func(t *testing.T, s setting) {
 		for _, how := range []string{"killed", "frozen"} {
 			if how == "frozen" && s.name == overTLS.name {
@@ -145,6 +148,8 @@ func TestSixtyFourProcessesShareTheCores(t *testing.T) {
 	size := 64
 	if race.Enabled || runtime.GOOS != "linux" {
 		size = 16 // for the detector's memory, or the limit on descriptors
+	} else if os.Getenv("FERRY_TEST_NO_SKIP") == "" {
+		size = 32 // a quarter of the links, so that only CI waits for them all
 	}
 	Check(t, launch.Job{Size: size, Program: os.Args[0], Env: []string{roleVariable + "=crowd"}, Stderr: t.Output(), Label: true}.Run(t.Context()))
 }

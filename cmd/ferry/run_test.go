@@ -46,8 +46,10 @@ func TestRunKeepsHangUpsIgnored(t *testing.T) {
 }
 
 func TestNothingOutlivesRun(t *testing.T) {
+	t.Parallel()
 	for _, sent := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGKILL} {
 		t.Run(sent.String(), func(t *testing.T) {
+			t.Parallel()
 			if sent == syscall.SIGHUP && signal.Ignored(sent) {
 				t.Skip("the signal cannot stop the ranks here")
 			}

@@ -31,7 +31,7 @@ linters:
     rules:
       # The one package that is made to be dot-imported.
       - linters: [revive, staticcheck]
-        source: '^\s*\. "github.com/ferry-xfer/ferry/internal/testkit"'
+        source: '^\s*\. "github.com/ferry-xfer/ferry/internal/test/testkit"'
       # Examples close things as a reader would.
       - linters: [errcheck]
         path: example_test\.go

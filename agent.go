@@ -1,8 +1,8 @@
 package ferry
 
 import (
+	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/engine"
-	"github.com/ferry-xfer/ferry/internal/hook"
 )
 
 // An Agent is one endpoint. It owns its regions, shares, peers and requests, and serves its peers on

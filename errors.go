@@ -3,7 +3,7 @@ package ferry
 import (
 	"fmt"
 
-	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
 // The kinds of error, for [errors.Is]. Each error also names the operation, the peer or store, and the

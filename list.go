@@ -3,8 +3,8 @@ package ferry
 import (
 	"cmp"
 
-	"github.com/ferry-xfer/ferry/internal/hook"
-	"github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
 )
 
 // A List is an ordered, immutable choice of byte ranges, its pieces, from regions. The zero value is

@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/engine"
-	"github.com/ferry-xfer/ferry/internal/hook"
 )
 
 // A Peer is one run of another agent: a restarted process is a new peer, and handles to its earlier run

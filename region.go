@@ -4,7 +4,7 @@ import (
 	"io"
 
 	"github.com/ferry-xfer/ferry/internal/engine"
-	"github.com/ferry-xfer/ferry/internal/list"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
 )
 
 // A Region is bytes with a size: host memory, a store, or a peer's share. It may be empty.

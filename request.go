@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/engine"
-	"github.com/ferry-xfer/ferry/internal/hook"
 )
 
 // CopyOptions holds the settings of one run.

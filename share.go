@@ -3,8 +3,8 @@ package ferry
 import (
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/engine"
-	"github.com/ferry-xfer/ferry/internal/errs"
 )
 
 // Access is what peers may do with a share.

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/directory"
-	"github.com/ferry-xfer/ferry/internal/hook"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/conn/directory"
 )
 
 type front = hook.To[directory.Directory]

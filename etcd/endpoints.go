@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ferry-xfer/ferry/internal/hostaddr"
+	"github.com/ferry-xfer/ferry/internal/conn/hostaddr"
 )
 
 // parseEndpoints returns each endpoint as host:port, and whether they need TLS. The schemes must not reach the

@@ -6,7 +6,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
-	"github.com/ferry-xfer/ferry/internal/directory"
+	"github.com/ferry-xfer/ferry/internal/conn/directory"
 )
 
 // Find implements [directory.Directory]. Its errors leave the name to the caller, who may not want it printed.

@@ -5,7 +5,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/clock"
+	"github.com/ferry-xfer/ferry/internal/base/clock"
 )
 
 // hold keeps the entry in place, and answers knocks, until the context ends.

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
-	"github.com/ferry-xfer/ferry/internal/clofork"
+	"github.com/ferry-xfer/ferry/internal/base/clofork"
 )
 
 const (

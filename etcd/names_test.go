@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/etcdtest"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/etcdtest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestConnectByName(t *testing.T) {

@@ -14,12 +14,12 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/etcd"
-	"github.com/ferry-xfer/ferry/internal/directory"
-	"github.com/ferry-xfer/ferry/internal/etcdtest"
-	"github.com/ferry-xfer/ferry/internal/handshake"
-	"github.com/ferry-xfer/ferry/internal/hook"
-	"github.com/ferry-xfer/ferry/internal/rendezvous"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/conn/directory"
+	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	"github.com/ferry-xfer/ferry/internal/group/bootstrap"
+	"github.com/ferry-xfer/ferry/internal/test/etcdtest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -85,7 +85,7 @@ func TestARankTakesNoSecretForOtherHostsFromAnEtcdThatAsksForNothing(t *testing.
 	dir := hook.Follow(open(t, configFor(etcdtest.Start(t, 1))))
 	entry := directory.Entry{Kind: directory.Groups, Name: "job", Addresses: []string{newAgent(t, "other", ferry.Config{}).Addr()}, Key: handshake.NewKey(true)}
 	t.Cleanup(Must(dir.Publish(Context(t), entry, slog.New(slog.DiscardHandler))))
-	_, err := rendezvous.Open(Context(t), rendezvous.Config{Rank: 1, Size: 2, Root: "job", Listing: &rendezvous.Listing{Directory: dir}})
+	_, err := bootstrap.Open(Context(t), bootstrap.Config{Rank: 1, Size: 2, Root: "job", Listing: &bootstrap.Listing{Directory: dir}})
 	WantError(t, err, ferry.ErrDenied, "asks for no login or certificate", "FERRY_SECRET")
 }
 

@@ -11,9 +11,9 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/etcd"
-	"github.com/ferry-xfer/ferry/internal/etcdtest"
-	"github.com/ferry-xfer/ferry/internal/fault"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/etcdtest"
+	"github.com/ferry-xfer/ferry/internal/test/fault"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 const childVariable = "FERRY_TEST_ETCD_CHILD"

@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/etcdtest"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/etcdtest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // A peer reaches named shares whichever side has dialed, so being listed must not stand in for the secret.

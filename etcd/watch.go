@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/ferry-xfer/ferry/internal/directory"
+	"github.com/ferry-xfer/ferry/internal/conn/directory"
 )
 
 // A Change is an agent's joining or leaving.

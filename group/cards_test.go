@@ -10,14 +10,14 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
-	cards "github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/card/cardtest"
-	"github.com/ferry-xfer/ferry/internal/card/fabrictest"
-	"github.com/ferry-xfer/ferry/internal/card/softcard"
-	"github.com/ferry-xfer/ferry/internal/hook"
-	"github.com/ferry-xfer/ferry/internal/hostmem"
-	"github.com/ferry-xfer/ferry/internal/leaktest"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/base/hostmem"
+	cards "github.com/ferry-xfer/ferry/internal/nic"
+	"github.com/ferry-xfer/ferry/internal/test/fabrictest"
+	"github.com/ferry-xfer/ferry/internal/test/leaktest"
+	"github.com/ferry-xfer/ferry/internal/test/nictest"
+	"github.com/ferry-xfer/ferry/internal/test/softnic"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/transport/rails"
 	"github.com/ferry-xfer/ferry/transport/fabric"
 	"github.com/ferry-xfer/ferry/transport/rdma"
@@ -30,8 +30,8 @@ func over(name string, transport ferry.Transport) setting {
 var overFabric = over("fabric", fabric.New(fabric.Options{Provider: "tcp"}))
 
 // overSoft has cards that panic if they meet memory that is not pinned, and fail to close while any is.
-func overSoft(options softcard.Options) (setting, *softcard.Network) {
-	network := new(softcard.Network)
+func overSoft(options softnic.Options) (setting, *softnic.Network) {
+	network := new(softnic.Network)
 	var transport ferry.Transport
 	hook.Point(&transport, rails.New("soft", func(netip.Addr) ([]cards.Device, error) {
 		return []cards.Device{network.NewDevice(options)}, nil
@@ -49,7 +49,7 @@ func rerun(t *testing.T, s setting, tests map[string]func(*testing.T)) {
 }
 
 func TestOnSoftCards(t *testing.T) {
-	s, _ := overSoft(softcard.Options{Buffers: true})
+	s, _ := overSoft(softnic.Options{Buffers: true})
 	rerun(t, s, map[string]func(*testing.T){
 		"in place":       func(t *testing.T) { sendsLeaveInPlace(t, s) },
 		"same address":   func(t *testing.T) { aClosedRegionIsForgotten(t, s) },
@@ -61,7 +61,7 @@ func TestOnSoftCards(t *testing.T) {
 }
 
 func TestOnCardsThatCannotPinForAGroup(t *testing.T) {
-	s, _ := overSoft(softcard.Options{QueueBound: true})
+	s, _ := overSoft(softnic.Options{QueueBound: true})
 	ranks := s.join(t, 2)
 	pass(t, ranks, Slice(Noise(1, large)), Noise(1, large))
 	wantStats(t, ranks[0], PinStats{})
@@ -82,7 +82,7 @@ func TestOnFabric(t *testing.T) {
 }
 
 func TestCardGroups(t *testing.T) {
-	cardtest.Guest(t)
+	nictest.Guest(t)
 	leaktest.Foreign = regexp.MustCompile(`infiniband`)
 	s := over("rdma", rdma.New(rdma.Options{}))
 	sendsLeaveInPlace(t, s)
@@ -189,8 +189,8 @@ func aRankFreezesAndDiesWhileItIsWrittenTo(t *testing.T) {
 }
 
 // stuck returns a message whose first chunks a stalled card has.
-func stuck(ctx context.Context, t *testing.T, b Buffer) (ranks []*Group, network *softcard.Network, send, receive *Request, got []byte) {
-	s, network := overSoft(softcard.Options{})
+func stuck(ctx context.Context, t *testing.T, b Buffer) (ranks []*Group, network *softnic.Network, send, receive *Request, got []byte) {
+	s, network := overSoft(softnic.Options{})
 	ranks, got = s.join(t, 2), make([]byte, large)
 	network.Stall(true)
 	send, receive = Must(ranks[0].StartSend(ctx, 1, 0, b)), Must(ranks[1].StartRecv(Context(t), 0, 0, Slice(got)))
@@ -244,7 +244,7 @@ func TestAGroupClosesUnderAStuckCard(t *testing.T) {
 }
 
 func TestMessagesSurviveCardsQueuesThatKeepFailing(t *testing.T) {
-	s, network := overSoft(softcard.Options{})
+	s, network := overSoft(softnic.Options{})
 	ranks, agent := s.join(t, 2), newAgent(t)
 	ctx, stop := context.WithCancel(Context(t))
 	breaker := Begin(func() error {
@@ -267,7 +267,7 @@ func TestMessagesSurviveCardsQueuesThatKeepFailing(t *testing.T) {
 }
 
 func TestSendingFromARegionAgainPinsNothing(t *testing.T) {
-	s, network := overSoft(softcard.Options{})
+	s, network := overSoft(softnic.Options{})
 	ranks, ctx := s.join(t, 2), Context(t)
 	const size, runs = 256 << 10, 20
 	send := Must(ranks[0].PrepareSend(1, 0, Slice(noisyRegion(newAgent(t), 1, large).Bytes()[7:][:size])))
@@ -283,7 +283,7 @@ func TestSendingFromARegionAgainPinsNothing(t *testing.T) {
 }
 
 func TestMessagesSurviveRingsThatFail(t *testing.T) {
-	s, network := overSoft(softcard.Options{})
+	s, network := overSoft(softnic.Options{})
 	ranks, agent := s.join(t, 2), newAgent(t)
 	run(t, ranks, func(ctx context.Context, g *Group) (err error) {
 		me, other := g.Rank(), 1-g.Rank()

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 
-	"github.com/ferry-xfer/ferry/internal/collective"
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/mail"
-	"github.com/ferry-xfer/ferry/internal/reduce"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/group/collective"
+	"github.com/ferry-xfer/ferry/internal/group/reduce"
+	"github.com/ferry-xfer/ferry/internal/group/tagged"
 )
 
 // Barrier returns once every rank has called it.
@@ -90,11 +90,11 @@ type operands struct {
 	relays   bool // it sends from dst too
 }
 
-func (o *operands) dstAccess() mail.Access {
+func (o *operands) dstAccess() tagged.Access {
 	if o.relays {
-		return mail.Read | mail.Write
+		return tagged.Read | tagged.Write
 	}
-	return mail.Write
+	return tagged.Write
 }
 
 // ifRoot leaves out a slice that is ignored on other ranks.
@@ -115,7 +115,7 @@ func (g *Group) collective(ctx context.Context, name string, o operands, algorit
 		return failed(errBusy, name)
 	}
 	defer g.busy.Store(false)
-	held, release, err := mail.Hold(ctx, o.dst, o.src)
+	held, release, err := tagged.Hold(ctx, o.dst, o.src)
 	if err != nil {
 		return failed(err, name)
 	}

@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/reduce"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/group/reduce"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // The algorithms have their own tests, at every size and arrangement. These run them on real lanes.

@@ -7,13 +7,13 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/directory"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/conn/directory"
+	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 	"github.com/ferry-xfer/ferry/internal/engine"
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/handshake"
-	"github.com/ferry-xfer/ferry/internal/launch"
-	"github.com/ferry-xfer/ferry/internal/pin"
-	"github.com/ferry-xfer/ferry/internal/rendezvous"
+	"github.com/ferry-xfer/ferry/internal/group/bootstrap"
+	"github.com/ferry-xfer/ferry/internal/group/launch"
+	"github.com/ferry-xfer/ferry/internal/mem/reg"
 )
 
 const defaultTimeout = time.Minute
@@ -38,7 +38,7 @@ type Config struct {
 
 	noRoot, noSecret error      // from FromEnv, for the case that the program does not fill the gap
 	transports       []string   // from FromEnv
-	cacheBounds      pin.Bounds // for tests
+	cacheBounds      reg.Bounds // for tests
 }
 
 // FromEnv returns the Rank, Size, Root and Agent.Secret that a launcher has put in the environment: ferry
@@ -60,8 +60,8 @@ func FromEnv() (Config, error) {
 }
 
 // meeting returns the settings for meeting the other ranks.
-func (c *Config) meeting() (rendezvous.Config, error) {
-	m := rendezvous.Config{
+func (c *Config) meeting() (bootstrap.Config, error) {
+	m := bootstrap.Config{
 		Rank: c.Rank, Size: c.Size, Root: c.Root, Secret: c.Agent.Secret, TLS: c.Agent.TLS,
 		Encryption: handshake.Encryption(c.Agent.Encryption), Timeout: cmp.Or(c.Timeout, defaultTimeout),
 	}
@@ -75,7 +75,7 @@ func (c *Config) meeting() (rendezvous.Config, error) {
 	if err != nil || names == nil || directory.CheckName(c.Root) != nil {
 		return m, cmp.Or(err, c.gap())
 	}
-	m.Listing = &rendezvous.Listing{
+	m.Listing = &bootstrap.Listing{
 		Directory: names, Listen: c.Agent.Listen, Advertise: c.Agent.Advertise,
 		Logger: cmp.Or(c.Agent.Logger, slog.New(slog.DiscardHandler)),
 	}

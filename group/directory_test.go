@@ -12,8 +12,8 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/etcd"
-	"github.com/ferry-xfer/ferry/internal/etcdtest"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/etcdtest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // A venue is a real etcd, which must be empty once the test's groups have met.

@@ -3,7 +3,7 @@ package group
 import (
 	"fmt"
 
-	"github.com/ferry-xfer/ferry/internal/collective"
+	"github.com/ferry-xfer/ferry/internal/group/collective"
 )
 
 // ErrMismatch means that ranks have asked for different collectives. The error says what two of them asked

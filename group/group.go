@@ -4,22 +4,22 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/ferry-xfer/ferry/internal/collective"
 	"github.com/ferry-xfer/ferry/internal/engine"
-	"github.com/ferry-xfer/ferry/internal/mail"
+	"github.com/ferry-xfer/ferry/internal/group/collective"
+	"github.com/ferry-xfer/ferry/internal/group/tagged"
 )
 
 // A Group is one rank's end of a set of ranks. Its messages and collectives never mix with another group's.
 type Group struct {
 	world *world
-	box   *mail.Box
+	box   *tagged.Box
 	id    uint64 // zero for the group that was joined
 	rank  int
 	hosts []int
 
 	// The rest belongs to the one collective that has set busy.
 	busy            atomic.Bool
-	exchange        *mail.Exchange
+	exchange        *tagged.Exchange
 	team            *collective.Team
 	splits, windows uint64 // how many have succeeded, which all ranks know alike
 }
@@ -59,7 +59,7 @@ func (g *Group) Fallback(rank int) error {
 }
 
 func (g *Group) lineTo(rank int) (*engine.Line, error) {
-	if err := g.box.Check(&mail.Spec{Verb: mail.Send, Peer: rank}); err != nil {
+	if err := g.box.Check(&tagged.Spec{Verb: tagged.Send, Peer: rank}); err != nil {
 		return nil, failed(err, "find the path")
 	}
 	return g.world.office.Line(g.box.Members()[rank]), nil

@@ -11,13 +11,13 @@ import (
 	"strings"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/crew"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/base/parallel"
+	"github.com/ferry-xfer/ferry/internal/base/topology"
 	"github.com/ferry-xfer/ferry/internal/engine"
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/hook"
-	"github.com/ferry-xfer/ferry/internal/mail"
-	"github.com/ferry-xfer/ferry/internal/rendezvous"
-	"github.com/ferry-xfer/ferry/internal/topology"
+	"github.com/ferry-xfer/ferry/internal/group/bootstrap"
+	"github.com/ferry-xfer/ferry/internal/group/tagged"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -68,7 +68,7 @@ type joiner struct {
 	heard   [][]byte // in the last one, by rank
 	cards   []card
 	world   *world
-	box     *mail.Box
+	box     *tagged.Box
 }
 
 func join(ctx context.Context, cfg Config, rounds [][]step) (*Group, error) {
@@ -76,7 +76,7 @@ func join(ctx context.Context, cfg Config, rounds [][]step) (*Group, error) {
 	if err != nil {
 		return nil, err
 	}
-	meeting, err := rendezvous.Open(ctx, settings)
+	meeting, err := bootstrap.Open(ctx, settings)
 	if err != nil {
 		return nil, err
 	}
@@ -147,7 +147,7 @@ func (j *joiner) openOffice(context.Context) error {
 		seats = append(seats, c.Seat)
 	}
 	w.hosts, w.ranksPerCore = topology.Hosts(seats)
-	w.office = mail.NewOffice(j.Size, w.ranksPerCore[w.hosts[j.Rank]], pinning)
+	w.office = tagged.NewOffice(j.Size, w.ranksPerCore[w.hosts[j.Rank]], pinning)
 
 	tenants := make(map[wire.RunID]engine.Expected)
 	for rank, c := range j.cards {
@@ -155,7 +155,7 @@ func (j *joiner) openOffice(context.Context) error {
 	}
 	w.agent.Expect(tenants)
 	j.box = w.office.Open(0)
-	j.box.Admit(slices.Collect(crew.Range(j.Size)), j.Rank)
+	j.box.Admit(slices.Collect(parallel.Range(j.Size)), j.Rank)
 	return nil
 }
 
@@ -166,7 +166,7 @@ func (j *joiner) connect(ctx context.Context) error {
 	if j.Size%2 == 0 && j.Rank < j.Size/2 {
 		dials++ // the rank opposite
 	}
-	return crew.Each(ctx, dialsAtOnce, crew.Range(dials), func(ctx context.Context, ahead int) error {
+	return parallel.Each(ctx, dialsAtOnce, parallel.Range(dials), func(ctx context.Context, ahead int) error {
 		rank := (j.Rank + ahead) % j.Size
 		c := j.cards[rank]
 		if _, err := w.agent.ConnectRun(ctx, c.Addresses, c.Run); err != nil {

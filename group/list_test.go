@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/store/file"
 )
 
@@ -141,7 +141,7 @@ func TestClosingARegionEndsTheCollectiveThatWaitsOnIt(t *testing.T) {
 	region := Must(newAgent(t).Alloc(large))
 	memory := region.Bytes()[5:]
 	ended := Begin(func() error { return Broadcast(ctx, ranks[0], memory, 1) })
-	Eventually(t, "the broadcast waits", func() bool { return GoroutinesIn("mail.(*Op).park") > 0 })
+	Eventually(t, "the broadcast waits", func() bool { return GoroutinesIn("tagged.(*Op).park") > 0 })
 	Check(t, region.Close())
 	WantError(t, Await(t, ended, "the broadcast"), ferry.ErrClosed, "broadcast", "a region has been closed")
 	WantError(t, Broadcast(ctx, ranks[1], make([]byte, large-5), 1), ferry.ErrRevoked, "rank 0", "a region has been closed")

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/leaktest"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/leaktest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // These make the test binary a rank.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/ferry-xfer/ferry/internal/mail"
+	"github.com/ferry-xfer/ferry/internal/group/tagged"
 )
 
 // A receive or a probe may take these for its source and its tag. Other tags run from 0 to 2³¹-1.
@@ -29,7 +29,7 @@ type Status struct {
 // If ctx ends first the message is withdrawn. It may have arrived even so, whatever its size. A receive that has
 // matched it and not got all of it fails with [ferry.ErrRevoked].
 func (g *Group) Send(ctx context.Context, to, tag int, b Buffer) error {
-	_, err := g.do(ctx, &mail.Spec{Verb: mail.Send, Peer: to, Tag: tag, Buffer: b.impl})
+	_, err := g.do(ctx, &tagged.Spec{Verb: tagged.Send, Peer: to, Tag: tag, Buffer: b.impl})
 	return err
 }
 
@@ -40,31 +40,31 @@ func (g *Group) Send(ctx context.Context, to, tag int, b Buffer) error {
 // unless it is over. If ctx ends before a message has matched, none is lost. If it ends later the send fails
 // with [ferry.ErrRevoked], unless it is over, and the bytes of b are unspecified.
 func (g *Group) Recv(ctx context.Context, from, tag int, b Buffer) (Status, error) {
-	return g.do(ctx, &mail.Spec{Verb: mail.Receive, Peer: from, Tag: tag, Buffer: b.impl})
+	return g.do(ctx, &tagged.Spec{Verb: tagged.Receive, Peer: from, Tag: tag, Buffer: b.impl})
 }
 
 // Probe waits for a message that Recv would match, and leaves it there. It returns one that has come even if
 // ctx is done, which is the way to poll.
 func (g *Group) Probe(ctx context.Context, from, tag int) (Status, error) {
-	return g.do(ctx, &mail.Spec{Verb: mail.Probe, Peer: from, Tag: tag})
+	return g.do(ctx, &tagged.Spec{Verb: tagged.Probe, Peer: from, Tag: tag})
 }
 
-func (g *Group) do(ctx context.Context, s *mail.Spec) (Status, error) {
+func (g *Group) do(ctx context.Context, s *tagged.Spec) (Status, error) {
 	if err := g.box.Check(s); err != nil {
-		return outcome(s, mail.Result{Err: err})
+		return outcome(s, tagged.Result{Err: err})
 	}
 	return outcome(s, g.box.Do(ctx, s))
 }
 
-func outcome(s *mail.Spec, r mail.Result) (Status, error) {
+func outcome(s *tagged.Spec, r tagged.Result) (Status, error) {
 	if r.Err != nil {
 		r.Err = failed(r.Err, describe(s))
 	}
 	return Status{int(r.Source), int(r.Tag), r.Size}, r.Err
 }
 
-func describe(s *mail.Spec) string {
-	verb := [...]string{mail.Send: "send to", mail.Receive: "receive from", mail.Probe: "probe"}[s.Verb]
+func describe(s *tagged.Spec) string {
+	verb := [...]string{tagged.Send: "send to", tagged.Receive: "receive from", tagged.Probe: "probe"}[s.Verb]
 	rank, tag := fmt.Sprint("rank ", s.Peer), fmt.Sprint("tag ", s.Tag)
 	if s.Peer == AnySource {
 		rank = "any rank"

@@ -5,8 +5,8 @@ import (
 	"os/exec"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/fault"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/fault"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // Ranks 0 and 1 reach the root by loopback, which rank 2 could not dial them at.

@@ -5,7 +5,7 @@ import (
 	"reflect"
 	"unsafe"
 
-	"github.com/ferry-xfer/ferry/internal/reduce"
+	"github.com/ferry-xfer/ferry/internal/group/reduce"
 )
 
 // A Number is a type of element. Types derived from uint16 are left out, since one derived from [Float16]

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"log/slog"
 
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/mail"
-	"github.com/ferry-xfer/ferry/internal/pin"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/group/tagged"
+	"github.com/ferry-xfer/ferry/internal/mem/reg"
 )
 
 // A PinPolicy says what becomes of an unregistered buffer: a slice of over 32 KiB that lies in no open region, in a
@@ -41,17 +41,17 @@ func (g *Group) PinStats() PinStats {
 	return PinStats{Hits: c.Hits, Misses: c.Misses, Evictions: c.Evictions, Implicit: c.Implicit, InPlace: c.InPlace, Staged: c.Staged}
 }
 
-var defaultCacheBounds = pin.Bounds{Entries: 1024, Bytes: 64 << 30}
+var defaultCacheBounds = reg.Bounds{Entries: 1024, Bytes: 64 << 30}
 
-func (c *Config) pinning() (mail.Pinning, error) {
+func (c *Config) pinning() (tagged.Pinning, error) {
 	if c.Unregistered > RefuseUnregistered {
-		return mail.Pinning{}, errs.New(errs.ErrRange, "Config.Unregistered is %d, which is no policy", c.Unregistered)
+		return tagged.Pinning{}, errs.New(errs.ErrRange, "Config.Unregistered is %d, which is no policy", c.Unregistered)
 	}
 	logger := slog.New(slog.DiscardHandler)
 	if c.Unregistered == LogUnregistered {
 		logger = slog.Default()
 	}
-	return mail.Pinning{
-		Policy: mail.Policy(c.Unregistered), Bounds: cmp.Or(c.cacheBounds, defaultCacheBounds), Logger: cmp.Or(c.Agent.Logger, logger),
+	return tagged.Pinning{
+		Policy: tagged.Policy(c.Unregistered), Bounds: cmp.Or(c.cacheBounds, defaultCacheBounds), Logger: cmp.Or(c.Agent.Logger, logger),
 	}, nil
 }

@@ -11,10 +11,10 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/card/softcard"
-	"github.com/ferry-xfer/ferry/internal/hostmem"
-	"github.com/ferry-xfer/ferry/internal/pin"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/base/hostmem"
+	"github.com/ferry-xfer/ferry/internal/mem/reg"
+	"github.com/ferry-xfer/ferry/internal/test/softnic"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 )
 
 // joinSoft returns two ranks, of which the first has had its settings adjusted.
-func joinSoft(t *testing.T, options softcard.Options, adjust func(*Config)) []*Group {
+func joinSoft(t *testing.T, options softnic.Options, adjust func(*Config)) []*Group {
 	s, _ := overSoft(options)
 	configs := s.configs(t, 2)
 	adjust(&configs[0])
@@ -39,8 +39,8 @@ func wantStats(t *testing.T, g *Group, want PinStats) {
 }
 
 func TestTheCacheEvictsWhatWasUsedLongestAgoAndNothingInUse(t *testing.T) {
-	for _, bounds := range []pin.Bounds{{Entries: 2, Bytes: 1 << 40}, {Entries: 100, Bytes: 2*medium + 1}} {
-		ranks, agent := joinSoft(t, softcard.Options{}, func(c *Config) { c.cacheBounds = bounds }), newAgent(t)
+	for _, bounds := range []reg.Bounds{{Entries: 2, Bytes: 1 << 40}, {Entries: 100, Bytes: 2*medium + 1}} {
+		ranks, agent := joinSoft(t, softnic.Options{}, func(c *Config) { c.cacheBounds = bounds }), newAgent(t)
 		var buffers []Buffer
 		for seed := range byte(3) {
 			buffers = append(buffers, Slice(noisyRegion(agent, seed, medium).Bytes()))
@@ -64,8 +64,8 @@ func TestTheCacheEvictsWhatWasUsedLongestAgoAndNothingInUse(t *testing.T) {
 }
 
 func TestWhatIsStagedWhateverThePolicy(t *testing.T) {
-	ranks := joinSoft(t, softcard.Options{}, func(c *Config) {
-		c.Unregistered, c.cacheBounds = RefuseUnregistered, pin.Bounds{Entries: 10, Bytes: medium}
+	ranks := joinSoft(t, softnic.Options{}, func(c *Config) {
+		c.Unregistered, c.cacheBounds = RefuseUnregistered, reg.Bounds{Entries: 10, Bytes: medium}
 	})
 	agent := newAgent(t)
 	pass(t, ranks, Slice(noisyRegion(agent, 1, medium+1).Bytes()[:medium]), Noise(1, medium+1)[:medium])
@@ -74,7 +74,7 @@ func TestWhatIsStagedWhateverThePolicy(t *testing.T) {
 }
 
 func TestAnUnregisteredSliceIsPinnedForOneCallIfThatPays(t *testing.T) {
-	ranks := joinSoft(t, softcard.Options{MaxPins: rings + mega}, func(*Config) {})
+	ranks := joinSoft(t, softnic.Options{MaxPins: rings + mega}, func(*Config) {})
 	pass(t, ranks, Slice(Noise(1, medium)), Noise(1, medium))
 	wantStats(t, ranks[0], PinStats{Staged: medium})
 	for seed := range byte(3) { // there is room for only one at a time
@@ -109,7 +109,7 @@ func (l *logBook) want(t *testing.T, count int, phrase string) {
 
 func TestAnUnregisteredSliceIsLoggedOnce(t *testing.T) {
 	var log logBook
-	ranks := joinSoft(t, softcard.Options{}, func(c *Config) {
+	ranks := joinSoft(t, softnic.Options{}, func(c *Config) {
 		c.Unregistered, c.Agent.Logger = LogUnregistered, slog.New(slog.NewTextHandler(&log, nil))
 	})
 	memory := Noise(1, medium)
@@ -129,7 +129,7 @@ func TestAnUnregisteredSliceIsLoggedOnce(t *testing.T) {
 }
 
 func TestAnUnregisteredSliceIsRefusedBeforeAnythingIsSent(t *testing.T) {
-	ranks, ctx := joinSoft(t, softcard.Options{}, func(c *Config) { c.Unregistered = RefuseUnregistered }), Context(t)
+	ranks, ctx := joinSoft(t, softnic.Options{}, func(c *Config) { c.Unregistered = RefuseUnregistered }), Context(t)
 	g, memory, agent := ranks[0], Noise(1, 2*medium), newAgent(t)
 	Must(agent.Register(memory[:medium]))
 	Must(agent.Register(memory[100:][:medium]))
@@ -169,7 +169,7 @@ func TestAnUnknownPolicyFailsTheJoinOfAll(t *testing.T) {
 }
 
 func TestAtTheLockedMemoryLimit(t *testing.T) {
-	ranks, agent, ctx := joinSoft(t, softcard.Options{MaxPins: rings + mega}, func(*Config) {}), newAgent(t), Context(t)
+	ranks, agent, ctx := joinSoft(t, softnic.Options{MaxPins: rings + mega}, func(*Config) {}), newAgent(t), Context(t)
 	g, first, second := ranks[0], noisyRegion(agent, 1, 5*medium), noisyRegion(agent, 2, 5*medium)
 	pass(t, ranks, List(first.All()), first.Bytes())
 	pass(t, ranks, List(second.All()), second.Bytes())

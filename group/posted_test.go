@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestAMessageGoesToTheEarliestOfManyReceivesThatWantIt(t *testing.T) {

@@ -3,42 +3,42 @@ package group
 import (
 	"context"
 
-	"github.com/ferry-xfer/ferry/internal/mail"
+	"github.com/ferry-xfer/ferry/internal/group/tagged"
 )
 
 // A Request is a send or a receive that runs by itself, and can be started again and again with no allocation.
 // Its buffer belongs to it from each start until that run is seen to be done. One that is not running holds
 // nothing, so it need not be closed.
-type Request struct{ op *mail.Op }
+type Request struct{ op *tagged.Op }
 
 // PrepareSend returns a request that does what [Group.Send] does, each time that it is started.
 func (g *Group) PrepareSend(to, tag int, b Buffer) (*Request, error) {
-	return g.prepare(mail.Spec{Verb: mail.Send, Peer: to, Tag: tag, Buffer: b.impl})
+	return g.prepare(tagged.Spec{Verb: tagged.Send, Peer: to, Tag: tag, Buffer: b.impl})
 }
 
 // PrepareRecv returns a request that does what [Group.Recv] does, each time that it is started.
 func (g *Group) PrepareRecv(from, tag int, b Buffer) (*Request, error) {
-	return g.prepare(mail.Spec{Verb: mail.Receive, Peer: from, Tag: tag, Buffer: b.impl})
+	return g.prepare(tagged.Spec{Verb: tagged.Receive, Peer: from, Tag: tag, Buffer: b.impl})
 }
 
 // StartSend prepares a send and starts it.
 func (g *Group) StartSend(ctx context.Context, to, tag int, b Buffer) (*Request, error) {
-	return g.start(ctx, mail.Spec{Verb: mail.Send, Peer: to, Tag: tag, Buffer: b.impl})
+	return g.start(ctx, tagged.Spec{Verb: tagged.Send, Peer: to, Tag: tag, Buffer: b.impl})
 }
 
 // StartRecv prepares a receive and starts it.
 func (g *Group) StartRecv(ctx context.Context, from, tag int, b Buffer) (*Request, error) {
-	return g.start(ctx, mail.Spec{Verb: mail.Receive, Peer: from, Tag: tag, Buffer: b.impl})
+	return g.start(ctx, tagged.Spec{Verb: tagged.Receive, Peer: from, Tag: tag, Buffer: b.impl})
 }
 
-func (g *Group) prepare(s mail.Spec) (*Request, error) {
+func (g *Group) prepare(s tagged.Spec) (*Request, error) {
 	if err := g.box.Check(&s); err != nil {
 		return nil, failed(err, describe(&s))
 	}
 	return &Request{g.box.Prepare(s)}, nil
 }
 
-func (g *Group) start(ctx context.Context, s mail.Spec) (*Request, error) {
+func (g *Group) start(ctx context.Context, s tagged.Spec) (*Request, error) {
 	r, err := g.prepare(s)
 	if err == nil {
 		err = r.Start(ctx)
@@ -83,7 +83,7 @@ func (r *Request) OnDone(callback func(Status, error)) {
 		r.op.OnDone(nil)
 		return
 	}
-	r.op.OnDone(func(result mail.Result) { callback(outcome(&r.op.Spec, result)) })
+	r.op.OnDone(func(result tagged.Result) { callback(outcome(&r.op.Spec, result)) })
 }
 
 // Close ends a run with [ferry.ErrClosed], and returns once its buffer is no longer touched. It does not wait

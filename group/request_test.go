@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/race"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/base/race"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestTheStatesOfARequest(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/ferry-xfer/ferry/internal/collective"
+	"github.com/ferry-xfer/ferry/internal/group/collective"
 )
 
 // Split is a collective that returns a group of the ranks that gave the same color, in order of key and then

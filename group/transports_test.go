@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // launched returns two ranks' settings, as a launcher that sets FERRY_TRANSPORT gives them.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/ferry-xfer/ferry/internal/reduce"
-	"github.com/ferry-xfer/ferry/internal/window"
+	"github.com/ferry-xfer/ferry/internal/group/reduce"
+	"github.com/ferry-xfer/ferry/internal/group/window"
 )
 
 // A Window is a buffer on each rank, which the others put into, get from and accumulate into.

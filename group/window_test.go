@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 type access struct {

@@ -3,20 +3,20 @@ package group
 import (
 	"slices"
 
-	"github.com/ferry-xfer/ferry/internal/collective"
 	"github.com/ferry-xfer/ferry/internal/engine"
-	"github.com/ferry-xfer/ferry/internal/mail"
+	"github.com/ferry-xfer/ferry/internal/group/collective"
+	"github.com/ferry-xfer/ferry/internal/group/tagged"
 )
 
 // A world is what a joined group shares with all that are split from it.
 type world struct {
 	agent        *engine.Agent
-	office       *mail.Office
+	office       *tagged.Office
 	hosts        []int // by rank in the joined group
 	ranksPerCore []int // by host
 }
 
-func (w *world) newGroup(box *mail.Box, id uint64, rank int) *Group {
+func (w *world) newGroup(box *tagged.Box, id uint64, rank int) *Group {
 	g := &Group{world: w, box: box, id: id, rank: rank, exchange: box.NewExchange()}
 	var seen []int
 	crowded := false

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ferry-xfer/ferry/internal/bench"
-	"github.com/ferry-xfer/ferry/internal/gflags"
+	"github.com/ferry-xfer/ferry/internal/bench/gflags"
 )
 
 // A copyBench is bench without a subcommand.

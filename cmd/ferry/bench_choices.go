@@ -4,9 +4,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ferry-xfer/ferry/internal/bench"
-	"github.com/ferry-xfer/ferry/internal/groupbench"
-	"github.com/ferry-xfer/ferry/internal/kvbench"
-	"github.com/ferry-xfer/ferry/internal/kvbench/model"
+	"github.com/ferry-xfer/ferry/internal/bench/groupbench"
+	"github.com/ferry-xfer/ferry/internal/bench/kvbench"
+	"github.com/ferry-xfer/ferry/internal/bench/kvbench/model"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferry-xfer/ferry/internal/results"
+	"github.com/ferry-xfer/ferry/internal/bench/results"
 )
 
 func benchCompareCommand() *cobra.Command {

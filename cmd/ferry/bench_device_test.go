@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/card/fabrictest"
-	"github.com/ferry-xfer/ferry/internal/cu/cudatest"
+	"github.com/ferry-xfer/ferry/internal/test/cudatest"
+	"github.com/ferry-xfer/ferry/internal/test/fabrictest"
 )
 
 func TestBenchMovesBlocksOfGPUMemory(t *testing.T) {

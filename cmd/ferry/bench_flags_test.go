@@ -3,7 +3,7 @@ package main
 import (
 	"testing"
 
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestAFlagThatHasNoEffectIsAnError(t *testing.T) {

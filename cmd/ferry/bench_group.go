@@ -13,12 +13,12 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ferry-xfer/ferry/group"
+	"github.com/ferry-xfer/ferry/internal/base/parallel"
 	"github.com/ferry-xfer/ferry/internal/bench"
-	"github.com/ferry-xfer/ferry/internal/crew"
-	"github.com/ferry-xfer/ferry/internal/gflags"
-	"github.com/ferry-xfer/ferry/internal/groupbench"
-	"github.com/ferry-xfer/ferry/internal/launch"
-	"github.com/ferry-xfer/ferry/internal/rendezvous"
+	"github.com/ferry-xfer/ferry/internal/bench/gflags"
+	"github.com/ferry-xfer/ferry/internal/bench/groupbench"
+	"github.com/ferry-xfer/ferry/internal/group/bootstrap"
+	"github.com/ferry-xfer/ferry/internal/group/launch"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
@@ -83,7 +83,7 @@ func (b *groupBench) run(command *cobra.Command) error {
 	err := b.open(command.OutOrStdout())
 	report := &groupbench.Reporter{Out: command.OutOrStdout(), Notices: bench.NewNotices(command.ErrOrStderr()), Encode: b.encode, Command: typedCommand()}
 	err = cmp.Or(err,
-		bench.Within("ranks", int64(c.Ranks), 1, rendezvous.MaxSize),
+		bench.Within("ranks", int64(c.Ranks), 1, bootstrap.MaxSize),
 		autoUnlessGiven(flags, "num_iter", &c.Iterations, 1),
 		autoUnlessGiven(flags, "warmup_iter", &c.Warmup, 0),
 	)
@@ -106,7 +106,7 @@ func (b *groupBench) run(command *cobra.Command) error {
 	if seat != nil {
 		return b.runAsRank(command, *seat, env, report)
 	}
-	if err := c.Validate(slices.Collect(crew.Range(c.Ranks))); err != nil {
+	if err := c.Validate(slices.Collect(parallel.Range(c.Ranks))); err != nil {
 		return err
 	}
 	return startOwnRanks(command, c.Ranks)

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/bench"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 const briefly = " --num_iter 2 --warmup_iter 1"

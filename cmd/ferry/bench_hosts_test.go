@@ -11,8 +11,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/ferry-xfer/ferry/internal/etcdtest"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/etcdtest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 const (

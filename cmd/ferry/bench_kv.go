@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ferry-xfer/ferry/internal/bench"
-	"github.com/ferry-xfer/ferry/internal/gflags"
-	"github.com/ferry-xfer/ferry/internal/kvbench"
-	"github.com/ferry-xfer/ferry/internal/kvbench/model"
+	"github.com/ferry-xfer/ferry/internal/bench/gflags"
+	"github.com/ferry-xfer/ferry/internal/bench/kvbench"
+	"github.com/ferry-xfer/ferry/internal/bench/kvbench/model"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 

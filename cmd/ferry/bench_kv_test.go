@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // tinyKV has 4 regions, in which a token of one head takes 32 bytes. Its pool is small enough to split a prompt.

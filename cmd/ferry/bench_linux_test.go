@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ferry-xfer/ferry/internal/fault"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/fault"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestABenchmarkBetweenHostsNeedsASecretAndIsEncrypted(t *testing.T) {

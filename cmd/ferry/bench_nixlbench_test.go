@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/race"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/base/race"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // tableOf returns the headings, and each row's cells as a script would find them.

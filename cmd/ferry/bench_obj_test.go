@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/s3test"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/s3test"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // benchBucket starts a server, and returns the flags that lead to it. When the test ends, its bucket must

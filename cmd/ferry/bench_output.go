@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ferry-xfer/ferry/internal/bench"
-	"github.com/ferry-xfer/ferry/internal/results"
+	"github.com/ferry-xfer/ferry/internal/bench/results"
 )
 
 var formats = []string{"text", "json", "csv"}

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // benchSays runs a sweep, and returns all that it printed and, if it failed, the same as an error.

@@ -20,9 +20,9 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/bench"
-	"github.com/ferry-xfer/ferry/internal/handshake"
-	"github.com/ferry-xfer/ferry/internal/hostaddr"
-	"github.com/ferry-xfer/ferry/internal/meet"
+	"github.com/ferry-xfer/ferry/internal/bench/team"
+	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	"github.com/ferry-xfer/ferry/internal/conn/hostaddr"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
@@ -82,7 +82,7 @@ func (p *processFlags) farSide(command *cobra.Command, backend string, config *b
 	if err != nil {
 		return nil, err
 	}
-	far.Meet = func(ctx context.Context, c meet.Config) (*meet.Team, error) {
+	far.Meet = func(ctx context.Context, c team.Config) (*team.Team, error) {
 		c.Agent, c.Timeout, c.Notice = far.Agent, p.timeout, given.Notice
 		return p.meet(ctx, env, c)
 	}
@@ -172,7 +172,7 @@ func (p *processFlags) meetsOnLoopback() bool {
 	return p.runtime == "ASIO" && (address.IsLoopback() || p.address == "localhost")
 }
 
-func (p *processFlags) meet(ctx context.Context, env *settings.Settings, c meet.Config) (*meet.Team, error) {
+func (p *processFlags) meet(ctx context.Context, env *settings.Settings, c team.Config) (*team.Team, error) {
 	if p.runtime == "ASIO" {
 		if c.Agent.Secret == nil && c.Agent.TLS == nil {
 			c.Agent.Secret = []byte(handshake.NoSecret)
@@ -180,7 +180,7 @@ func (p *processFlags) meet(ctx context.Context, env *settings.Settings, c meet.
 				c.Notice("%s is not set, so only processes on one host can meet", settings.Secret)
 			}
 		}
-		return meet.AtAddress(ctx, c, net.JoinHostPort(p.address, strconv.Itoa(int(p.port))))
+		return team.AtAddress(ctx, c, net.JoinHostPort(p.address, strconv.Itoa(int(p.port))))
 	}
 	directory, err := env.OpenDirectory(ctx)
 	if err != nil {
@@ -188,7 +188,7 @@ func (p *processFlags) meet(ctx context.Context, env *settings.Settings, c meet.
 	}
 	defer directory.Close() //nolint:errcheck // the lease ends by itself
 	c.Agent.Directory = directory
-	return meet.InGroup(ctx, c, p.group)
+	return team.InGroup(ctx, c, p.group)
 }
 
 func benchTargetCommand() *cobra.Command {

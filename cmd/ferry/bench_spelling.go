@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferry-xfer/ferry/internal/gflags"
+	"github.com/ferry-xfer/ferry/internal/bench/gflags"
 )
 
 var (

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/leaktest"
-	"github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/leaktest"
+	"github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 const commandVariable = "FERRY_TEST_COMMAND"

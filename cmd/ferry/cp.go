@@ -14,13 +14,13 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/ferry-xfer/ferry/internal/copier"
-	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/cp"
+	"github.com/ferry-xfer/ferry/internal/cp/location"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
 func cpCommand() *cobra.Command {
-	c := copier.Copier{FirstPause: 500 * time.Millisecond}
+	c := cp.Copier{FirstPause: 500 * time.Millisecond}
 	var transport string
 	var follow, keep, dryRun bool
 	command := &cobra.Command{
@@ -37,9 +37,9 @@ other relative link that leads out of what is copied needs -L or -P.`,
   ferry cp -r checkpoints s3://models/run-17/`,
 		Args: operands(2, math.MaxInt),
 		RunE: func(command *cobra.Command, args []string) (err error) {
-			places := make([]place.Place, len(args))
+			places := make([]location.Place, len(args))
 			for i, arg := range args {
-				places[i], err = place.Parse(arg)
+				places[i], err = location.Parse(arg)
 				if err != nil {
 					return err
 				}
@@ -49,23 +49,23 @@ other relative link that leads out of what is copied needs -L or -P.`,
 			}
 			sources, dst := places[:len(places)-1], places[len(places)-1]
 			switch {
-			case transport != "" && !hasScheme(places, place.Ferry):
+			case transport != "" && !hasScheme(places, location.Ferry):
 				return errors.New("--transport has no effect, since no place is ferry://")
 			case follow && keep:
 				return errors.New("-L and -P cannot both be given")
-			case follow && !c.Recursive && !hasScheme(sources, place.S3):
+			case follow && !c.Recursive && !hasScheme(sources, location.S3):
 				return errors.New("-L has no effect without -r, since a link that is named is followed anyway")
 			case follow:
-				c.Links = copier.FollowLinks
+				c.Links = cp.FollowLinks
 			case keep:
-				c.Links = copier.KeepLinks
+				c.Links = cp.KeepLinks
 			}
 			if dryRun {
-				c.DryRun = func(src, dst place.Place) {
+				c.DryRun = func(src, dst location.Place) {
 					fmt.Fprintln(command.OutOrStdout(), quoteIfNeeded(src.String()), "->", quoteIfNeeded(dst.String()))
 				}
 			}
-			return withFinder(command, places, transport, func(finder *place.Finder) error {
+			return withFinder(command, places, transport, func(finder *location.Finder) error {
 				c.Finder = finder
 				return copyAndSummarize(command, &c, sources, dst)
 			})
@@ -81,8 +81,8 @@ other relative link that leads out of what is copied needs -L or -P.`,
 	return command
 }
 
-func hasScheme(places []place.Place, scheme string) bool {
-	return slices.ContainsFunc(places, func(p place.Place) bool { return p.Scheme == scheme })
+func hasScheme(places []location.Place, scheme string) bool {
+	return slices.ContainsFunc(places, func(p location.Place) bool { return p.Scheme == scheme })
 }
 
 // refuseBlankFlags catches a flag whose value is a shell variable that was not set.
@@ -95,7 +95,7 @@ func refuseBlankFlags(command *cobra.Command) (err error) {
 	return err
 }
 
-func copyAndSummarize(command *cobra.Command, c *copier.Copier, sources []place.Place, dst place.Place) error {
+func copyAndSummarize(command *cobra.Command, c *cp.Copier, sources []location.Place, dst location.Place) error {
 	start := time.Now()
 	notes, stopBar := command.ErrOrStderr(), func() {}
 	if c.DryRun == nil {
@@ -122,7 +122,7 @@ func copyAndSummarize(command *cobra.Command, c *copier.Copier, sources []place.
 	return err
 }
 
-func copySummary(c *copier.Copier, took time.Duration) string {
+func copySummary(c *cp.Copier, took time.Duration) string {
 	moved := c.Moved.Load()
 	files := fmt.Sprintf("%s (%s)", english.Plural(int(c.Copied.Load()), "file", ""), humanize.Bytes(uint64(moved)))
 	text := fmt.Sprintf("Copied %s via %s in %v, %s/s", files, strings.Join(c.Via(), " and "), took.Round(time.Millisecond),

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/ferry-xfer/ferry/internal/testkit"
-	"github.com/ferry-xfer/ferry/internal/tree/treetest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/treetest"
 )
 
 // BenchmarkCp fetches from ferry serve and from rsync's daemon in turn, and reports the medians of the rounds.

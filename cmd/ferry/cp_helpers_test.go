@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // A terminal runs the real command, in a directory and with variables of its own.

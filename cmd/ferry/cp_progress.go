@@ -9,11 +9,11 @@ import (
 	"github.com/vbauerster/mpb/v8/decor"
 	"golang.org/x/term"
 
-	"github.com/ferry-xfer/ferry/internal/copier"
+	"github.com/ferry-xfer/ferry/internal/cp"
 )
 
 // showProgress draws a bar if out is a terminal. Until it is stopped, lines written to notes go above it.
-func showProgress(out *os.File, tally *copier.Tally) (notes io.Writer, stop func()) {
+func showProgress(out *os.File, tally *cp.Tally) (notes io.Writer, stop func()) {
 	width, height, err := term.GetSize(int(out.Fd()))
 	if err != nil {
 		return out, func() {}

@@ -7,11 +7,11 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/fault"
-	"github.com/ferry-xfer/ferry/internal/place"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
-	"github.com/ferry-xfer/ferry/internal/tree"
-	"github.com/ferry-xfer/ferry/internal/tree/treetest"
+	"github.com/ferry-xfer/ferry/internal/cp/location"
+	"github.com/ferry-xfer/ferry/internal/cp/tree"
+	"github.com/ferry-xfer/ferry/internal/test/fault"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/treetest"
 )
 
 func TestAnInterruptedLargeFileIsResumed(t *testing.T) {
@@ -31,7 +31,7 @@ func TestAnInterruptedLargeFileIsResumed(t *testing.T) {
 			t.Parallel()
 			sh := terminal{t, treetest.Write(t, treetest.Files{"a/f": string(Noise(1, size)), "b/": ""}), []string{"FERRY_TRANSPORT=tcp"}}
 			url := sh.serve("--write", ".")
-			address := Must(place.Parse(url)).Host()
+			address := Must(location.Parse(url)).Host()
 			proxy := Must(fault.NewProxy(address))
 			defer proxy.Close()
 			url = strings.Replace(url, address, proxy.Addr(), 1)

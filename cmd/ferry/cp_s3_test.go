@@ -14,9 +14,9 @@ import (
 
 	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"github.com/ferry-xfer/ferry/internal/s3test"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
-	"github.com/ferry-xfer/ferry/internal/tree/treetest"
+	"github.com/ferry-xfer/ferry/internal/test/s3test"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/treetest"
 )
 
 func TestARealStoreKeepsATree(t *testing.T) {

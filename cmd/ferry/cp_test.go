@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/s3test"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
-	"github.com/ferry-xfer/ferry/internal/tree/treetest"
+	"github.com/ferry-xfer/ferry/internal/test/s3test"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/treetest"
 )
 
 // awkwardTree has a directory "a" with all that every kind of place can hold, and with the extra names.

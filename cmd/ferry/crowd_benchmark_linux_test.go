@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ferry-xfer/ferry/internal/base/stats"
 	"github.com/ferry-xfer/ferry/internal/bench"
-	"github.com/ferry-xfer/ferry/internal/stats"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // BenchmarkEightAgents has four pairs of processes copy cold blocks of 4 KiB at once, in turn with one pair.

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ferry-xfer/ferry/internal/bench"
+	"github.com/ferry-xfer/ferry/internal/cp/location"
 	"github.com/ferry-xfer/ferry/internal/doctor"
-	"github.com/ferry-xfer/ferry/internal/place"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
@@ -40,7 +40,7 @@ that is missing is only a warning, and hardware that is missing is skipped.`,
 				return err
 			}
 			if len(args) > 0 {
-				options.Peer, err = place.ParsePeer(args[0])
+				options.Peer, err = location.ParsePeer(args[0])
 				if err != nil {
 					return err
 				}

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/place"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/cp/location"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestDoctorMeasuresAPeerAndDoesNotObeyIt(t *testing.T) {
@@ -43,7 +43,7 @@ func TestDoctorSaysWhatIsWrong(t *testing.T) {
 	sh := terminal{T: t, dir: t.TempDir()}
 	for _, c := range [][]string{
 		{"Remedy: The peer must be running", "doctor", ticket},
-		{`"ok":false`, "doctor", "--format", "json", place.URL(ticket)},
+		{`"ok":false`, "doctor", "--format", "json", location.URL(ticket)},
 		{"cut short", "doctor", ticket[:len(ticket)-1]},
 		{"a peer is a ticket", "doctor", ticket[1:]},
 		{"a peer is a ticket", "doctor", credential + gone.Addr()},

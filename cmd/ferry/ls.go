@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferry-xfer/ferry/internal/place"
-	"github.com/ferry-xfer/ferry/internal/tree"
+	"github.com/ferry-xfer/ferry/internal/cp/location"
+	"github.com/ferry-xfer/ferry/internal/cp/tree"
 )
 
 func lsCommand() *cobra.Command {
@@ -25,11 +25,11 @@ func lsCommand() *cobra.Command {
   ferry ls s3://models/llama/`,
 		Args: operands(1, 1),
 		RunE: func(command *cobra.Command, args []string) error {
-			p, err := place.Parse(args[0])
+			p, err := location.Parse(args[0])
 			if err != nil {
 				return err
 			}
-			return withFinder(command, []place.Place{p}, "", func(finder *place.Finder) error {
+			return withFinder(command, []location.Place{p}, "", func(finder *location.Finder) error {
 				if err := listPlace(command, finder, p); err != nil {
 					return fmt.Errorf("cannot list %q: %w", p, err)
 				}
@@ -39,7 +39,7 @@ func lsCommand() *cobra.Command {
 	}
 }
 
-func listPlace(command *cobra.Command, finder *place.Finder, p place.Place) error {
+func listPlace(command *cobra.Command, finder *location.Finder, p location.Place) error {
 	ctx, out := command.Context(), bufio.NewWriter(command.OutOrStdout())
 	spot, err := finder.Find(ctx, p, tree.Itself)
 	if err != nil {

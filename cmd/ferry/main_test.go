@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestAMisspeltCommandGetsASuggestionInPlainText(t *testing.T) {

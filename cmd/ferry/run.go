@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferry-xfer/ferry/internal/launch"
-	"github.com/ferry-xfer/ferry/internal/rendezvous"
+	"github.com/ferry-xfer/ferry/internal/group/bootstrap"
+	"github.com/ferry-xfer/ferry/internal/group/launch"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
@@ -36,8 +36,8 @@ When a rank fails, or on Ctrl-C or SIGTERM, all ranks and their children get SIG
 			if !command.Flags().Changed("ranks") {
 				return errors.New("-n is missing: say how many ranks to start, before the program's name")
 			}
-			if size < 1 || size > rendezvous.MaxSize {
-				return fmt.Errorf("-n must be from 1 to %d, not %d", rendezvous.MaxSize, size)
+			if size < 1 || size > bootstrap.MaxSize {
+				return fmt.Errorf("-n must be from 1 to %d, not %d", bootstrap.MaxSize, size)
 			}
 			var env []string
 			if transport != "" {

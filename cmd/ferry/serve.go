@@ -12,11 +12,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/cp/location"
+	"github.com/ferry-xfer/ferry/internal/cp/tree"
+	"github.com/ferry-xfer/ferry/internal/cp/tree/local"
+	"github.com/ferry-xfer/ferry/internal/cp/tree/remote"
 	"github.com/ferry-xfer/ferry/internal/settings"
-	"github.com/ferry-xfer/ferry/internal/tree"
-	"github.com/ferry-xfer/ferry/internal/tree/local"
-	"github.com/ferry-xfer/ferry/internal/tree/remote"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -41,7 +41,7 @@ ferry://HOST:PORT/ instead, and clients need the same secret. With --name it is 
 		Args: operands(1, 1),
 		RunE: func(command *cobra.Command, args []string) error {
 			if command.Flags().Changed("name") {
-				if err := place.CheckName(s.name); err != nil {
+				if err := location.CheckName(s.name); err != nil {
 					return fmt.Errorf("--name: %w", err)
 				}
 			}
@@ -126,10 +126,10 @@ func (s *service) announce(agent *ferry.Agent, hasSecret bool, out, notes io.Wri
 	if at, _ := netip.ParseAddrPort(agent.Addr()); at.Addr().IsLoopback() {
 		fmt.Fprintln(notes, "That is loopback, which only this host can reach. For others, give --listen :PORT.")
 	}
-	url := place.URL(agent.Ticket())
+	url := location.URL(agent.Ticket())
 	switch {
 	case s.name != "":
-		url = place.Ferry + "://" + s.name + "/" // a named server's output tends to go to a log
+		url = location.Ferry + "://" + s.name + "/" // a named server's output tends to go to a log
 	case hasSecret:
 		// The ticket would admit a client that lacks the secret. A secret does not tell one server from another, so
 		// the URL has only one address.
@@ -137,7 +137,7 @@ func (s *service) announce(agent *ferry.Agent, hasSecret bool, out, notes io.Wri
 		if err != nil {
 			return err
 		}
-		url = place.Ferry + "://" + ticket.Addresses[0] + "/"
+		url = location.Ferry + "://" + ticket.Addresses[0] + "/"
 		if others := ticket.Addresses[1:]; len(others) > 0 {
 			fmt.Fprintf(notes, "It is also at %s.\n", strings.Join(others, ", "))
 		}

@@ -4,9 +4,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/etcdtest"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
-	"github.com/ferry-xfer/ferry/internal/tree/treetest"
+	"github.com/ferry-xfer/ferry/internal/test/etcdtest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/treetest"
 )
 
 func TestAServerIsFoundByName(t *testing.T) {

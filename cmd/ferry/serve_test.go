@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/ferry-xfer/ferry/internal/testkit"
-	"github.com/ferry-xfer/ferry/internal/tree/treetest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/treetest"
 )
 
 func TestThePrintedCommandCanBePasted(t *testing.T) {

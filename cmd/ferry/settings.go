@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/cp/location"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
@@ -21,16 +21,16 @@ func settingsTopic() *cobra.Command {
 }
 
 // withFinder lends a finder that can reach the places. It goes to etcd only if one of them is a name.
-func withFinder(command *cobra.Command, places []place.Place, transport string, use func(*place.Finder) error) error {
+func withFinder(command *cobra.Command, places []location.Place, transport string, use func(*location.Finder) error) error {
 	env, err := settings.ReadWith(transport, os.Getenv)
 	if err != nil {
 		return err
 	}
 	config := env.Client(command.ErrOrStderr())
-	if !hasScheme(places, place.Ferry) {
+	if !hasScheme(places, location.Ferry) {
 		config.SocketDir = ""
 	}
-	if i := slices.IndexFunc(places, place.Place.IsNamed); i >= 0 {
+	if i := slices.IndexFunc(places, location.Place.IsNamed); i >= 0 {
 		directory, err := env.OpenDirectory(command.Context())
 		if err != nil {
 			return fmt.Errorf("%q has no port, so it is a name: %w", places[i].Host(), err)
@@ -38,7 +38,7 @@ func withFinder(command *cobra.Command, places []place.Place, transport string, 
 		defer directory.Close() //nolint:errcheck // the lease ends by itself
 		config.Directory = directory
 	}
-	finder, err := place.NewFinder(command.CommandPath(), config)
+	finder, err := location.NewFinder(command.CommandPath(), config)
 	if err != nil {
 		return settings.Blame(err, "")
 	}

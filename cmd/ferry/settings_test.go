@@ -7,8 +7,8 @@ import (
 
 	"github.com/ferry-xfer/ferry/group"
 	"github.com/ferry-xfer/ferry/internal/settings"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
-	"github.com/ferry-xfer/ferry/internal/tree/treetest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/treetest"
 )
 
 func TestClientsNeedNeitherThePortNorEtcd(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/ferry-xfer/ferry/internal/gflags"
+	"github.com/ferry-xfer/ferry/internal/bench/gflags"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 

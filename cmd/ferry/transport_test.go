@@ -5,9 +5,9 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/card/fabrictest"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
-	"github.com/ferry-xfer/ferry/internal/tree/treetest"
+	"github.com/ferry-xfer/ferry/internal/test/fabrictest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/treetest"
 )
 
 func TestFilesGoOverTheTransportThatIsNamed(t *testing.T) {

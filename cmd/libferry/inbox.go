@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/hook"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
 )
 
 // A message is an event, or a notification in the form of an event of kind zero.

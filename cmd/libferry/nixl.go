@@ -12,20 +12,20 @@ import (
 	"unsafe"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/dropin"
-	"github.com/ferry-xfer/ferry/internal/hook"
-	regions "github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/compat/nixl"
+	regions "github.com/ferry-xfer/ferry/internal/mem/region"
 )
 
 // This file is what the Python package nixl calls, beside the usual functions of lists and requests.
 
-type nixl struct{ *dropin.Agent }
+type nixlAgent struct{ *nixl.Agent }
 
-func (*nixl) noun() string { return "NIXL agent" }
+func (*nixlAgent) noun() string { return "NIXL agent" }
 
 // rowsAt returns the caller's own memory, which must not be kept.
-func rowsAt(first *C.const_nixl_row, count C.int64_t) []dropin.Row {
-	return array((*dropin.Row)(unsafe.Pointer(first)), count, "rows")
+func rowsAt(first *C.const_nixl_row, count C.int64_t) []nixl.Row {
+	return array((*nixl.Row)(unsafe.Pointer(first)), count, "rows")
 }
 
 func textsAt(first *C.const_text, count C.int64_t, name string) []string {
@@ -43,16 +43,16 @@ func messageOf(data []byte) *message { return &message{ferry.Event{Notify: data}
 func ferry_nixl_new(name, backend *C.const_char, networked, listenPort C.int32_t, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
 		refreshEnvironment()
-		options := dropin.Options{
+		options := nixl.Options{
 			Name: text(name, "name"), Backend: text(backend, "backend"), Networked: networked != 0, ListenPort: int(listenPort),
 			Getenv: getenv, Log: theLog,
 		}
 		return begin(out, abandonable("start agent", func(context.Context) (object, error) {
-			a, err := dropin.New(options)
+			a, err := nixl.New(options)
 			if err != nil {
 				return nil, err
 			}
-			return &nixl{a}, nil
+			return &nixlAgent{a}, nil
 		}))
 	})
 }
@@ -60,7 +60,7 @@ func ferry_nixl_new(name, backend *C.const_char, networked, listenPort C.int32_t
 //export ferry_nixl_listen
 func ferry_nixl_listen(handle C.ferry_nixl, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
-		a := lookUp[*nixl](handle)
+		a := lookUp[*nixlAgent](handle)
 		return begin(out, abandonable("listen", func(context.Context) (object, error) { return nil, a.Listen() }))
 	})
 }
@@ -74,14 +74,14 @@ func ferry_nixl_use_bucket(handle C.ferry_nixl, first *C.const_text, count C.int
 			params[name] = value
 		}
 		refreshEnvironment()
-		return lookUp[*nixl](handle).UseBucket(params)
+		return lookUp[*nixlAgent](handle).UseBucket(params)
 	})
 }
 
 //export ferry_nixl_object_sizes
 func ferry_nixl_object_sizes(handle C.ferry_nixl, first *C.const_text, count C.int64_t, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
-		a, keys := lookUp[*nixl](handle), textsAt(first, count, "keys")
+		a, keys := lookUp[*nixlAgent](handle), textsAt(first, count, "keys")
 		return begin(out, func(ctx context.Context) (object, error) {
 			sizes, err := a.ObjectSizes(ctx, keys)
 			if err != nil {
@@ -98,7 +98,7 @@ func ferry_nixl_register(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl
 	conditions *C.const_condition, backends C.int32_t,
 ) C.ferry_status {
 	return call(func() error {
-		r := dropin.Registration{Kind: dropin.Kind(kind), Rows: rowsAt(rows, count), Backends: dropin.Backends(backends)}
+		r := nixl.Registration{Kind: nixl.Kind(kind), Rows: rowsAt(rows, count), Backends: nixl.Backends(backends)}
 		if texts != nil {
 			r.Texts = textsAt(texts, count, "texts")
 		}
@@ -110,7 +110,7 @@ func ferry_nixl_register(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl
 				}
 			}
 		}
-		return lookUp[*nixl](handle).Register(r)
+		return lookUp[*nixlAgent](handle).Register(r)
 	})
 }
 
@@ -118,7 +118,7 @@ func ferry_nixl_register(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl
 func ferry_nixl_deregister(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl_row, count C.int64_t, backends C.int32_t, out *C.uint8_t) C.ferry_status {
 	return call(func() error {
 		room := array((*bool)(unsafe.Pointer(out)), count, "gone")
-		gone, err := lookUp[*nixl](handle).Deregister(dropin.Kind(kind), rowsAt(rows, count), dropin.Backends(backends))
+		gone, err := lookUp[*nixlAgent](handle).Deregister(nixl.Kind(kind), rowsAt(rows, count), nixl.Backends(backends))
 		copy(room, gone)
 		return err
 	})
@@ -128,11 +128,11 @@ func ferry_nixl_deregister(handle C.ferry_nixl, kind C.int32_t, rows *C.const_ni
 func ferry_nixl_metadata(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl_row, count C.int64_t, out *C.ferry_message) C.ferry_status {
 	return call(func() error {
 		needed(out, "metadata")
-		a := lookUp[*nixl](handle)
+		a := lookUp[*nixlAgent](handle)
 		if count == -1 {
 			return issue(out, messageOf(a.Metadata()))
 		}
-		blob, err := a.PartialMetadata(dropin.Kind(kind), rowsAt(rows, count))
+		blob, err := a.PartialMetadata(nixl.Kind(kind), rowsAt(rows, count))
 		if err != nil {
 			return err
 		}
@@ -143,7 +143,7 @@ func ferry_nixl_metadata(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl
 //export ferry_nixl_add_remote
 func ferry_nixl_add_remote(handle C.ferry_nixl, first *C.const_void, length C.int64_t, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
-		a, blob := lookUp[*nixl](handle), bytes.Clone(bytesAt(unsafe.Pointer(first), length, "metadata"))
+		a, blob := lookUp[*nixlAgent](handle), bytes.Clone(bytesAt(unsafe.Pointer(first), length, "metadata"))
 		return begin(out, func(ctx context.Context) (object, error) {
 			name, err := a.AddRemote(ctx, blob)
 			return messageOf([]byte(name)), err
@@ -153,20 +153,20 @@ func ferry_nixl_add_remote(handle C.ferry_nixl, first *C.const_void, length C.in
 
 //export ferry_nixl_remove_remote
 func ferry_nixl_remove_remote(handle C.ferry_nixl, name *C.const_char) C.ferry_status {
-	return call(func() error { return lookUp[*nixl](handle).RemoveRemote(text(name, "name")) })
+	return call(func() error { return lookUp[*nixlAgent](handle).RemoveRemote(text(name, "name")) })
 }
 
 //export ferry_nixl_check
 func ferry_nixl_check(handle C.ferry_nixl, name *C.const_char, kind C.int32_t, rows *C.const_nixl_row, count C.int64_t) C.ferry_status {
 	return call(func() error {
-		return lookUp[*nixl](handle).Check(text(name, "name"), dropin.Kind(kind), rowsAt(rows, count))
+		return lookUp[*nixlAgent](handle).Check(text(name, "name"), nixl.Kind(kind), rowsAt(rows, count))
 	})
 }
 
 //export ferry_nixl_list
 func ferry_nixl_list(handle C.ferry_nixl, owner *C.const_char, kind C.int32_t, rows *C.const_nixl_row, count C.int64_t, out *C.ferry_list) C.ferry_status {
 	return call(func() error {
-		l, err := lookUp[*nixl](handle).List(text(owner, "owner"), dropin.Kind(kind), rowsAt(rows, count))
+		l, err := lookUp[*nixlAgent](handle).List(text(owner, "owner"), nixl.Kind(kind), rowsAt(rows, count))
 		if err != nil {
 			return err
 		}
@@ -177,8 +177,8 @@ func ferry_nixl_list(handle C.ferry_nixl, owner *C.const_char, kind C.int32_t, r
 //export ferry_nixl_strided_list
 func ferry_nixl_strided_list(handle C.ferry_nixl, owner *C.const_char, kind C.int32_t, first *C.const_nixl_strided_row, count C.int64_t, out *C.ferry_list) C.ferry_status {
 	return call(func() error {
-		rows := array((*dropin.StridedRow)(unsafe.Pointer(first)), count, "rows")
-		l, err := lookUp[*nixl](handle).StridedList(text(owner, "owner"), dropin.Kind(kind), rows)
+		rows := array((*nixl.StridedRow)(unsafe.Pointer(first)), count, "rows")
+		l, err := lookUp[*nixlAgent](handle).StridedList(text(owner, "owner"), nixl.Kind(kind), rows)
 		if err != nil {
 			return err
 		}
@@ -200,7 +200,7 @@ func ferry_nixl_prepare(handle C.ferry_nixl, dst C.ferry_list, dstIndices *C.con
 		needed(size, "size")
 		needed(out, "request")
 		to := pick(dst, dstIndices)
-		r, err := lookUp[*nixl](handle).Prepare(to, pick(src, srcIndices))
+		r, err := lookUp[*nixlAgent](handle).Prepare(to, pick(src, srcIndices))
 		if err == nil {
 			err = issue(out, &request{Request: r})
 		}
@@ -229,7 +229,7 @@ func ferry_nixl_notify(handle C.ferry_nixl, name *C.const_char, data *C.const_vo
 	return call(func() error {
 		ctx, stop := within(timeout)
 		defer stop()
-		err := lookUp[*nixl](handle).Notify(ctx, text(name, "name"), bytesAt(unsafe.Pointer(data), length, "data"))
+		err := lookUp[*nixlAgent](handle).Notify(ctx, text(name, "name"), bytesAt(unsafe.Pointer(data), length, "data"))
 		if err != nil && errors.Is(err, ctx.Err()) {
 			return errPending
 		}
@@ -242,7 +242,7 @@ func ferry_nixl_notifications(handle C.ferry_nixl, out *C.ferry_message) C.ferry
 	return call(func() error {
 		needed(out, "notifications")
 		var packed []byte
-		for _, note := range lookUp[*nixl](handle).Notes() {
+		for _, note := range lookUp[*nixlAgent](handle).Notes() {
 			packed = binary.NativeEndian.AppendUint32(packed, uint32(len(note.From)))
 			packed = binary.NativeEndian.AppendUint32(packed, uint32(len(note.Data)))
 			packed = append(append(packed, note.From...), note.Data...)
@@ -258,18 +258,18 @@ func ferry_nixl_notifications(handle C.ferry_nixl, out *C.ferry_message) C.ferry
 //export ferry_nixl_send
 func ferry_nixl_send(handle C.ferry_nixl, address, label *C.const_char, blob *C.const_void, length C.int64_t) C.ferry_status {
 	return call(func() error {
-		return lookUp[*nixl](handle).Send(text(address, "address"), text(label, "label"), bytesAt(unsafe.Pointer(blob), length, "metadata"))
+		return lookUp[*nixlAgent](handle).Send(text(address, "address"), text(label, "label"), bytesAt(unsafe.Pointer(blob), length, "metadata"))
 	})
 }
 
 //export ferry_nixl_fetch
 func ferry_nixl_fetch(handle C.ferry_nixl, name, address, label *C.const_char) C.ferry_status {
 	return call(func() error {
-		return lookUp[*nixl](handle).Fetch(text(name, "name"), text(address, "address"), text(label, "label"))
+		return lookUp[*nixlAgent](handle).Fetch(text(name, "name"), text(address, "address"), text(label, "label"))
 	})
 }
 
 //export ferry_nixl_withdraw
 func ferry_nixl_withdraw(handle C.ferry_nixl, address *C.const_char) C.ferry_status {
-	return call(func() error { return lookUp[*nixl](handle).Withdraw(text(address, "address")) })
+	return call(func() error { return lookUp[*nixlAgent](handle).Withdraw(text(address, "address")) })
 }

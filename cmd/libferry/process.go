@@ -6,7 +6,7 @@ import "C"
 import (
 	"syscall"
 
-	"github.com/ferry-xfer/ferry/internal/clofork"
+	"github.com/ferry-xfer/ferry/internal/base/clofork"
 )
 
 func init() {

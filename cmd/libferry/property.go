@@ -6,7 +6,7 @@ import "C"
 import (
 	"unsafe"
 
-	"github.com/ferry-xfer/ferry/internal/hostmem"
+	"github.com/ferry-xfer/ferry/internal/base/hostmem"
 )
 
 // A describer has properties: an int64 for each of its numbers, a string for each text, and nil for the rest.

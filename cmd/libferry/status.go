@@ -13,7 +13,7 @@ import (
 	"unsafe"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
 const pendingText = "ferry: not done yet"

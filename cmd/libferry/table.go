@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
 // A handle holds, from the top, the type of its object, the generation of its slot and that slot's number.

@@ -5,7 +5,7 @@ package main
 import (
 	"testing"
 
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestAStaleHandleNeverReachesItsSlotsNextObject(t *testing.T) {

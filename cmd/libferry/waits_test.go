@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/fault"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/fault"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func agentOnTCP(t *testing.T, name string) *ferry.Agent {

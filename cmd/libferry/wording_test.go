@@ -16,7 +16,7 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/store/cuda"
 	"github.com/ferry-xfer/ferry/store/file"
 	"github.com/ferry-xfer/ferry/store/s3"

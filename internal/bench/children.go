@@ -6,17 +6,17 @@ import (
 	"os"
 	"os/exec"
 
-	"github.com/ferry-xfer/ferry/internal/meet"
+	"github.com/ferry-xfer/ferry/internal/bench/team"
 )
 
 // ServeChild is the whole life of a process that [Processes] has started. It sets far.Meet. It returns only
 // those errors that its parent cannot hear of.
 func ServeChild(ctx context.Context, input io.Reader, far *Processes) error {
-	given, err := meet.ReadInvitation[Config](input)
+	given, err := team.ReadInvitation[Config](input)
 	if err != nil {
 		return err
 	}
-	far.Meet = func(ctx context.Context, c meet.Config) (*meet.Team, error) {
+	far.Meet = func(ctx context.Context, c team.Config) (*team.Team, error) {
 		if given.Settings.Baseline {
 			files := inheritance{os.NewFile(3, "socket"), os.NewFile(4, "line")}
 			defer files.close()
@@ -33,7 +33,7 @@ func ServeChild(ctx context.Context, input io.Reader, far *Processes) error {
 	return err
 }
 
-func (p *Processes) startChildren(ctx context.Context, c *Config, wanted meet.Config) (*meet.Team, error) {
+func (p *Processes) startChildren(ctx context.Context, c *Config, wanted team.Config) (*team.Team, error) {
 	var files []*os.File
 	if c.Baseline {
 		mine, theirs, err := newInheritances()

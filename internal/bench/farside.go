@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/meet"
+	"github.com/ferry-xfer/ferry/internal/bench/team"
 )
 
 // A FarSide is what the initiators' pools are copied to or from. It holds as many blocks as they do, and
@@ -13,7 +13,7 @@ type FarSide interface {
 	// profile checks the far side's own settings against the sweep's, which are settled, and touches nothing.
 	profile(c *Config) (profile, error)
 	// gather returns the processes of the run.
-	gather(ctx context.Context, c *Config) (*meet.Team, error)
+	gather(ctx context.Context, c *Config) (*team.Team, error)
 	// close leaves nothing behind. It follows gather even if that failed, once the process's agent is closed.
 	close(ctx context.Context) error
 

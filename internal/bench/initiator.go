@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/stats"
+	"github.com/ferry-xfer/ferry/internal/base/stats"
 )
 
 // An initiator is the role that starts requests. Each moves a batch for every one of its flows.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // A fakeRequest takes a set time on the fake clock, however many others are in flight.

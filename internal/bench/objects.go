@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/crew"
+	"github.com/ferry-xfer/ferry/internal/base/parallel"
 	"github.com/ferry-xfer/ferry/store/s3"
 )
 
@@ -58,7 +58,7 @@ func (o *Objects) close(ctx context.Context) error {
 	if ctx.Err() != nil {
 		time.Sleep(lastUpload)
 	}
-	err := crew.Each(context.WithoutCancel(ctx), choresAtOnce, maps.Keys(o.regions), o.plain.remove)
+	err := parallel.Each(context.WithoutCancel(ctx), choresAtOnce, maps.Keys(o.regions), o.plain.remove)
 	if err != nil {
 		err = leftBehind{fmt.Errorf("objects may be left under %s in the bucket %s: %w", o.plain.prefix, o.Bucket, err)}
 	}
@@ -98,7 +98,7 @@ func (o *Objects) provide(ctx context.Context, p plan) error {
 	if o.config.writes() {
 		return nil
 	}
-	return crew.Each(ctx, choresAtOnce, slices.Values(fresh), func(ctx context.Context, block int) error {
+	return parallel.Each(ctx, choresAtOnce, slices.Values(fresh), func(ctx context.Context, block int) error {
 		content := make([]byte, size)
 		stored.fill(content, block*size)
 		return o.plain.put(ctx, block, content)

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/meet"
+	"github.com/ferry-xfer/ferry/internal/bench/team"
 )
 
 // Processes is the far side that is the pools of other processes.
@@ -19,14 +19,14 @@ type Processes struct {
 	// Paths returns the Transports, the Encryption and the PeerTimeout of one of a side's processes.
 	Paths func(index, count int) (ferry.Config, error)
 	// Meet finds the other processes, which the user has started. It is given the team's size and terms.
-	Meet func(context.Context, meet.Config) (*meet.Team, error)
+	Meet func(context.Context, team.Config) (*team.Team, error)
 	// Command, if Meet is nil, makes each of them on this host. It must call [ServeChild].
 	Command func() *exec.Cmd
 
 	*node
 	plainEnds
-	children    meet.Children
-	team        *meet.Team
+	children    team.Children
+	team        *team.Team
 	peers       []*ferry.Peer
 	tinyCopies  []*ferry.Request      // one to each peer
 	remotePools map[int]*ferry.Region // by flow
@@ -61,8 +61,8 @@ func (p *Processes) agentFor(index, count int) (ferry.Config, error) {
 	return config, err
 }
 
-func (p *Processes) gather(ctx context.Context, c *Config) (_ *meet.Team, err error) {
-	wanted := meet.Config{Size: c.initiators() + c.targets(), Terms: c.terms()}
+func (p *Processes) gather(ctx context.Context, c *Config) (_ *team.Team, err error) {
+	wanted := team.Config{Size: c.initiators() + c.targets(), Terms: c.terms()}
 	if p.Meet != nil {
 		p.team, err = p.Meet(ctx, wanted)
 	} else {

@@ -5,7 +5,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/stats"
+	"github.com/ferry-xfer/ferry/internal/base/stats"
 )
 
 const (

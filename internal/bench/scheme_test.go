@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestSchemesJoinTheRightDevices(t *testing.T) {

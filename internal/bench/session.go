@@ -6,14 +6,14 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ferry-xfer/ferry/internal/meet"
+	"github.com/ferry-xfer/ferry/internal/bench/team"
 )
 
 // A session is one process's part in a whole sweep. Rank 0's gives the orders, and obeys them too.
 type session struct {
 	node
 	far      FarSide
-	team     *meet.Team
+	team     *team.Team
 	editions edition
 	seeds    uint64
 	// progress is told of each round before it is prepared. Round 0 is the warm-up.

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/crew"
-	"github.com/ferry-xfer/ferry/internal/meet"
+	"github.com/ferry-xfer/ferry/internal/base/parallel"
+	"github.com/ferry-xfer/ferry/internal/bench/team"
 )
 
 const (
@@ -26,8 +26,8 @@ const (
 // storage is what the far sides that need no second process have in common.
 type storage struct{ *node }
 
-func (storage) gather(ctx context.Context, _ *Config) (*meet.Team, error) { //nolint:unparam // as FarSide has it
-	return meet.Alone(ctx), nil
+func (storage) gather(ctx context.Context, _ *Config) (*team.Team, error) { //nolint:unparam // as FarSide has it
+	return team.Alone(ctx), nil
 }
 func (storage) joinBaseline(order, []byte) func() error                  { return nil }
 func (storage) leadIn(context.Context, ferry.CopyOptions) (int64, error) { return 0, nil }
@@ -54,7 +54,7 @@ func (s storage) blocks(p plan, request int) []int {
 // verifyBy takes a way to read a stored block without Ferry. A read is held to those bytes and not to an
 // edition, since they may be the user's own.
 func (s storage) verifyBy(ctx context.Context, p plan, e edition, read func(ctx context.Context, block int, buf []byte) error) error {
-	return crew.Each(ctx, choresAtOnce, p.moves(), func(ctx context.Context, m move) error {
+	return parallel.Each(ctx, choresAtOnce, p.moves(), func(ctx context.Context, m move) error {
 		buf := make([]byte, p.Shape.Block)
 		var arrived bool
 		var err error

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestFilesAreWrittenInFullBeforeTheyAreRead(t *testing.T) {

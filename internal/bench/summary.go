@@ -3,7 +3,7 @@ package bench
 import (
 	"cmp"
 
-	"github.com/ferry-xfer/ferry/internal/stats"
+	"github.com/ferry-xfer/ferry/internal/base/stats"
 )
 
 // A summary is what a row's rounds came to.

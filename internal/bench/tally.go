@@ -3,7 +3,7 @@ package bench
 import (
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/stats"
+	"github.com/ferry-xfer/ferry/internal/base/stats"
 )
 
 // A tally is what some requests came to. Its size does not depend on their number.

@@ -10,10 +10,10 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/leaktest"
-	"github.com/ferry-xfer/ferry/internal/meet"
-	"github.com/ferry-xfer/ferry/internal/s3test"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/bench/team"
+	"github.com/ferry-xfer/ferry/internal/test/leaktest"
+	"github.com/ferry-xfer/ferry/internal/test/s3test"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
@@ -26,11 +26,11 @@ func tcp(int, int) (ferry.Config, error) {
 func inGoroutines(t *testing.T, config Config) *Processes {
 	var others sync.WaitGroup
 	t.Cleanup(others.Wait)
-	return &Processes{Paths: tcp, Meet: func(ctx context.Context, c meet.Config) (*meet.Team, error) {
+	return &Processes{Paths: tcp, Meet: func(ctx context.Context, c team.Config) (*team.Team, error) {
 		c.Timeout = Patience
-		return meet.Lead(ctx, c, func(ticket string) error {
+		return team.Lead(ctx, c, func(ticket string) error {
 			for range c.Size - 1 {
-				follow := func(ctx context.Context, _ meet.Config) (*meet.Team, error) { return meet.Follow(ctx, c, ticket) }
+				follow := func(ctx context.Context, _ team.Config) (*team.Team, error) { return team.Follow(ctx, c, ticket) }
 				others.Go(func() { _ = withSession(ctx, config, &Processes{Paths: tcp, Meet: follow}, nil) }) // rank 0 hears of it
 			}
 			return nil

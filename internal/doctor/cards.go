@@ -7,10 +7,10 @@ import (
 	"strings"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/ofi"
+	"github.com/ferry-xfer/ferry/internal/driver/ofi"
+	"github.com/ferry-xfer/ferry/internal/driver/verbs"
+	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/settings"
-	"github.com/ferry-xfer/ferry/internal/verbs"
 	"github.com/ferry-xfer/ferry/transport/fabric"
 	"github.com/ferry-xfer/ferry/transport/rdma"
 )
@@ -18,7 +18,7 @@ import (
 // A cardLibrary is one of the two ways to drive RDMA cards.
 type cardLibrary struct {
 	name      string
-	open      func() ([]card.Device, error)
+	open      func() ([]nic.Device, error)
 	transport func(devices []string) ferry.Transport
 	named     []string // the devices in the settings
 	// The remedies for finding no device, and for one that moves no bytes.
@@ -29,7 +29,7 @@ func (e *exam) rdma(ctx context.Context) Result {
 	options := e.Settings.RDMAOptions()
 	return e.tryCards(ctx, cardLibrary{
 		name: "libibverbs", named: options.Devices,
-		open: func() ([]card.Device, error) {
+		open: func() ([]nic.Device, error) {
 			driver := verbs.Options{Devices: options.Devices, GID: -1, TrafficClass: options.TrafficClass, ServiceLevel: options.ServiceLevel}
 			if options.GIDIndex != nil {
 				driver.GID = *options.GIDIndex
@@ -51,7 +51,7 @@ func (e *exam) fabric(ctx context.Context) Result {
 	options := e.Settings.FabricOptions()
 	return e.tryCards(ctx, cardLibrary{
 		name: "libfabric", named: options.Devices,
-		open: func() ([]card.Device, error) {
+		open: func() ([]nic.Device, error) {
 			return ofi.Open(ofi.Options{Provider: options.Provider, Domains: options.Devices})
 		},
 		transport: func(devices []string) ferry.Transport {
@@ -104,7 +104,7 @@ func (e *exam) tryCards(ctx context.Context, library cardLibrary) Result {
 	return result
 }
 
-func survey(open func() ([]card.Device, error)) (found []card.Info, err error) {
+func survey(open func() ([]nic.Device, error)) (found []nic.Info, err error) {
 	devices, err := open()
 	for _, device := range devices {
 		found = append(found, device.Info())

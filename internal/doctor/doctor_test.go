@@ -9,11 +9,11 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/cu"
-	"github.com/ferry-xfer/ferry/internal/leaktest"
-	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/cp/location"
+	"github.com/ferry-xfer/ferry/internal/driver/cu"
 	"github.com/ferry-xfer/ferry/internal/settings"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/leaktest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestMain(m *testing.M) {
@@ -83,7 +83,7 @@ func TestWrongBytesAreNoticed(t *testing.T) {
 
 func TestAFallbackIsExplained(t *testing.T) {
 	e := newExam(t, nil)
-	e.Peer = Must(place.ParsePeer(newAgent(t, ferry.Config{Transports: []ferry.Transport{ferry.TCP()}}).Ticket()))
+	e.Peer = Must(location.ParsePeer(newAgent(t, ferry.Config{Transports: []ferry.Transport{ferry.TCP()}}).Ticket()))
 	e.want(t, "peer", Works, `"patient" over tcp`, "cache-hot", "a faster transport was not used")
 	if p := e.report.Peer; p.Path != "tcp" || !strings.Contains(p.Fallback, "shm") || p.Latency <= 0 || p.Speed <= 0 {
 		t.Fatalf("got %+v", p)
@@ -98,12 +98,12 @@ func TestAPeerThatCannotBeReachedFails(t *testing.T) {
 		{"", "prefill-0", settings.EtcdEndpoints},
 	} {
 		e := newExam(t, environment{settings.Secret: c.secret})
-		e.Peer = Must(place.ParsePeer(c.peer))
+		e.Peer = Must(location.ParsePeer(c.peer))
 		e.want(t, "peer", Failed, c.cause)
 	}
 	Check(t, agent.Close())
 	e := newExam(t, nil)
-	e.Peer = Must(place.ParsePeer(agent.Ticket()))
+	e.Peer = Must(location.ParsePeer(agent.Ticket()))
 	e.want(t, "peer", Failed, "refused", "must be running")
 }
 

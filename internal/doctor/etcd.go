@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/cp/location"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
@@ -30,7 +30,7 @@ func (e *exam) etcd(ctx context.Context) Result {
 func (e *exam) findSelf(ctx context.Context) error {
 	config := e.Settings.Client(e.Log)
 	config.Directory, config.SocketDir, config.Transports = e.directory, "", nil
-	agent, err := ferry.NewAgent(place.UniqueName(agentName), config)
+	agent, err := ferry.NewAgent(location.UniqueName(agentName), config)
 	if err != nil {
 		return err
 	}

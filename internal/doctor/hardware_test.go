@@ -5,19 +5,19 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/card/cardtest"
-	"github.com/ferry-xfer/ferry/internal/card/fabrictest"
-	"github.com/ferry-xfer/ferry/internal/cu"
-	"github.com/ferry-xfer/ferry/internal/cu/cudatest"
-	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/cp/location"
+	"github.com/ferry-xfer/ferry/internal/driver/cu"
 	"github.com/ferry-xfer/ferry/internal/settings"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/cudatest"
+	"github.com/ferry-xfer/ferry/internal/test/fabrictest"
+	"github.com/ferry-xfer/ferry/internal/test/nictest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // wantPath measures a peer that has the same settings.
 func (e *exam) wantPath(t *testing.T, path string) {
 	t.Helper()
-	e.Peer = Must(place.ParsePeer(newAgent(t, e.Settings.Client(io.Discard)).Ticket()))
+	e.Peer = Must(location.ParsePeer(newAgent(t, e.Settings.Client(io.Discard)).Ticket()))
 	e.want(t, "peer", Works, `"patient" over `+path)
 	if p := e.report.Peer; p.Path != path || p.Fallback != "" || p.Latency <= 0 || p.Speed <= 0 {
 		t.Fatalf("got %+v", p)
@@ -41,19 +41,19 @@ func TestFabricIsTriedAndMeasured(t *testing.T) {
 
 func TestAFallbackFromACardHasItsOwnRemedy(t *testing.T) {
 	e := newExam(t, environment{settings.RDMADevices: "absent", settings.Transport: "rdma,tcp"})
-	e.Peer = Must(place.ParsePeer(newAgent(t, e.Settings.Client(io.Discard)).Ticket()))
+	e.Peer = Must(location.ParsePeer(newAgent(t, e.Settings.Client(io.Discard)).Ticket()))
 	e.want(t, "peer", Works, "over tcp", "not used: rdma", "ask for that transport too")
 }
 
 func TestCardsAreTriedAndMeasured(t *testing.T) {
-	cardtest.Guest(t)
+	nictest.Guest(t)
 	e := newExam(t, environment{settings.Transport: "rdma"})
 	result := e.rdma(Context(t))
 	t.Log(result.Detail)
 	if result.Status != Works || !strings.Contains(result.Detail, "Gb/s, MTU") || !strings.HasSuffix(result.Detail, verified) {
 		t.Fatalf("got %+v", result)
 	}
-	newExam(t, environment{settings.Transport: "rdma", settings.RDMADevices: strings.Join(cardtest.OneDevice(), ",")}).wantPath(t, "rdma")
+	newExam(t, environment{settings.Transport: "rdma", settings.RDMADevices: strings.Join(nictest.OneDevice(), ",")}).wantPath(t, "rdma")
 	newExam(t, environment{settings.Transport: "rdma", settings.GID: "255"}).want(t, "rdma", Failed, "no GID index 255")
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
-	"github.com/ferry-xfer/ferry/internal/hostmem"
+	"github.com/ferry-xfer/ferry/internal/base/hostmem"
 )
 
 const (

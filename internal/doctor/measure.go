@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/stats"
+	"github.com/ferry-xfer/ferry/internal/base/stats"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 

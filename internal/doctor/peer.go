@@ -9,7 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/place"
+	"github.com/ferry-xfer/ferry/internal/cp/location"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
@@ -23,7 +23,7 @@ func (e *exam) peer(ctx context.Context) Result {
 			return failed(fmt.Errorf("%q has no port, so it is a name, and there is no etcd to look it up in", e.Peer.Host()),
 				"Set "+settings.EtcdEndpoints+" to an etcd that works, or give the peer's ticket or HOST:PORT.")
 		}
-		config.Directory, name = e.directory, place.UniqueName(name)
+		config.Directory, name = e.directory, location.UniqueName(name)
 	}
 	agent, err := ferry.NewAgent(name, config)
 	if err != nil {

@@ -9,10 +9,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ferry-xfer/ferry/internal/card/fabrictest"
-	"github.com/ferry-xfer/ferry/internal/fault"
 	"github.com/ferry-xfer/ferry/internal/settings"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/fabrictest"
+	"github.com/ferry-xfer/ferry/internal/test/fault"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestWhatThisHostHasWorks(t *testing.T) {

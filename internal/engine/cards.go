@@ -10,11 +10,11 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/hostmem"
-	"github.com/ferry-xfer/ferry/internal/pin"
-	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/hostmem"
+	"github.com/ferry-xfer/ferry/internal/mem/reg"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/transport"
 )
 
@@ -27,7 +27,7 @@ var (
 
 type cards struct {
 	opened []transport.Opened
-	rails  pin.Rails
+	rails  reg.Rails
 	// revoking keeps a key that lingers from going to a new share, until its holders' queues have been replaced.
 	revoking sync.RWMutex
 
@@ -75,7 +75,7 @@ func (c *cards) closeCards() (err error) {
 
 // pin fails only at the locked-memory limit. Memory that cards refuse for another reason, such as a file's
 // mapping, is staged.
-func (a *Agent) pin(r *region.Region) (pins pin.Set, err error) {
+func (a *Agent) pin(r *region.Region) (pins reg.Set, err error) {
 	switch {
 	case len(a.rails) == 0:
 		return nil, nil
@@ -88,7 +88,7 @@ func (a *Agent) pin(r *region.Region) (pins pin.Set, err error) {
 	case r.Device != nil:
 		return a.pinDevice(r), nil
 	}
-	r.Pinned, pins, err = a.rails.Pin(card.Memory{Address: hostmem.Address(r.Memory), Size: r.Size}, card.LocalWrite)
+	r.Pinned, pins, err = a.rails.Pin(nic.Memory{Address: hostmem.Address(r.Memory), Size: r.Size}, nic.LocalWrite)
 	if err != nil && !errors.Is(err, errs.ErrLimit) {
 		r.Unpinned = fmt.Errorf("a region could not be pinned: %w", err)
 		a.config.Logger.Warn("a region will be staged", "bytes", r.Size, "reason", err)
@@ -99,7 +99,7 @@ func (a *Agent) pin(r *region.Region) (pins pin.Set, err error) {
 
 // keying is a share's part in this.
 type keying struct {
-	keys    pin.Set
+	keys    reg.Set
 	unkeyed error
 	// holders are the peers that have been given keys which linger. The share's lock guards it.
 	holders map[*Peer]struct{}
@@ -110,14 +110,14 @@ func (s *Share) makeKeys() {
 	if len(rails) == 0 || s.inner || s.grant.Size == 0 {
 		return
 	}
-	var access card.Access
+	var access nic.Access
 	if s.grant.Readable {
-		access |= card.RemoteRead
+		access |= nic.RemoteRead
 	}
 	if s.grant.Writable {
 		s.unkeyed = s.whyNoWriteKeys()
 		if s.unkeyed == nil {
-			access |= card.RemoteWrite
+			access |= nic.RemoteWrite
 		}
 	}
 	if access != 0 {

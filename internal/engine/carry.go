@@ -10,10 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/guard"
-	"github.com/ferry-xfer/ferry/internal/list"
-	"github.com/ferry-xfer/ferry/internal/pin"
-	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/base/guard"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/mem/reg"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -173,7 +173,7 @@ func (l *lane) post(c *chunk) (whyNot *error) {
 	}
 	batch.Write = c.op == wire.OpWrite
 	batch.Flush = batch.Write && len(l.link.lanes) > 1 // what follows may leave by another card
-	pin.Fill(batch, rail, l.source.Extents, l.remote)
+	reg.Fill(batch, rail, l.source.Extents, l.remote)
 	cargo.request, cargo.guards, l.source.Guards = r, l.source.Guards, cargo.guards
 	cargo.flushes = nil
 	if !batch.Write && r.stagedHere {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/clock"
+	"github.com/ferry-xfer/ferry/internal/base/clock"
 )
 
 // conditionsPeriod is how long a peer's NIC may go on reaching a region whose conditions have failed.

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"sync/atomic"
 
-	"github.com/ferry-xfer/ferry/internal/counters"
-	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/engine/counters"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 

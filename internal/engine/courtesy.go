@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/clock"
-	"github.com/ferry-xfer/ferry/internal/spin"
+	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/base/spin"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 

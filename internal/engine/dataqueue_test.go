@@ -4,8 +4,8 @@ import (
 	"context"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/list"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // A lane ends every cancelled run that it looks at, so those that are left show that it has not.

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/clofork"
-	"github.com/ferry-xfer/ferry/internal/crew"
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/handshake"
+	"github.com/ferry-xfer/ferry/internal/base/clofork"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/parallel"
+	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 )
 
 var errRunGone = errors.New("that run no longer answers")
@@ -44,7 +44,7 @@ func (a *Agent) dial(ctx context.Context, t *target, former *Peer) (*Peer, error
 		}
 		return min(handshake.HeadStart, timeout/time.Duration(2*ways))
 	}
-	first, release, failures := crew.First(ctx, ways, headStart, func(ctx context.Context, way int) (pickup, error) {
+	first, release, failures := parallel.First(ctx, ways, headStart, func(ctx context.Context, way int) (pickup, error) {
 		found, err := a.call(ctx, t, way, former, hurried)
 		// What the agent itself has said holds for all of its addresses.
 		if errors.Is(err, errs.ErrBusy) {
@@ -117,7 +117,7 @@ func (a *Agent) open(ctx context.Context, address, name string, credential hands
 	if hurried {
 		tries = ticksPerTimeout
 	}
-	first, release, _ := crew.First(ctx, tries, func(int) time.Duration { return a.pace() / ticksPerTimeout }, connect, func(late answer) {
+	first, release, _ := parallel.First(ctx, tries, func(int) time.Duration { return a.pace() / ticksPerTimeout }, connect, func(late answer) {
 		if late.err == nil {
 			_ = late.raw.Close()
 		}

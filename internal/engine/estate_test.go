@@ -6,8 +6,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/list"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/ferry-xfer/ferry/internal/lease"
-	"github.com/ferry-xfer/ferry/internal/list"
-	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/base/mapref"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -30,7 +30,7 @@ func (s *Share) export() {
 		return
 	}
 	s.layout = s.agent.listOf(layout.Append(nil))
-	s.grant.Mappable = wire.Mappable{LayoutSize: s.layout.Size(), Owner: lease.Here(), Kind: kind}
+	s.grant.Mappable = wire.Mappable{LayoutSize: s.layout.Size(), Owner: mapref.Here(), Kind: kind}
 }
 
 func layOut(l *list.List) (_ *wire.Layout, kind wire.MappingKind, _ error) {

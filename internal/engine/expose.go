@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/list"
-	"github.com/ferry-xfer/ferry/internal/pin"
-	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/mem/reg"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
 // This file has what cards need for a GPU's memory, beyond what they do for the host's. A card's write may have
@@ -21,10 +21,10 @@ var (
 )
 
 // pinDevice never fails, since registering is the probe, and a region that fails it is staged.
-func (a *Agent) pinDevice(r *region.Region) (pins pin.Set) {
+func (a *Agent) pinDevice(r *region.Region) (pins reg.Set) {
 	exposure, err := r.Device.Expose()
 	if err == nil {
-		r.Pinned, pins, err = a.rails.Pin(exposure.Memory, card.LocalWrite)
+		r.Pinned, pins, err = a.rails.Pin(exposure.Memory, nic.LocalWrite)
 		if err == nil {
 			r.Pinned.Exposure = exposure
 			return pins
@@ -36,7 +36,7 @@ func (a *Agent) pinDevice(r *region.Region) (pins pin.Set) {
 	return nil
 }
 
-func unpin(r *region.Region, pins pin.Set) error {
+func unpin(r *region.Region, pins reg.Set) error {
 	err := pins.Close()
 	if r.Pinned != nil && r.Pinned.Close != nil {
 		err = errors.Join(err, r.Pinned.Close())

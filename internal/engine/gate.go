@@ -3,7 +3,7 @@ package engine
 import (
 	"context"
 
-	"github.com/ferry-xfer/ferry/internal/guard"
+	"github.com/ferry-xfer/ferry/internal/base/guard"
 )
 
 // This file holds runs back. One that waits at a gate stands as if the pipeline were carrying it: it has one

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/lease"
-	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/base/mapref"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -22,7 +22,7 @@ type imports struct {
 }
 
 type importKey struct {
-	ticket lease.Ticket
+	ticket mapref.Ticket
 	by     region.Importer
 }
 

@@ -5,16 +5,16 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/lease"
-	"github.com/ferry-xfer/ferry/internal/region"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/base/mapref"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 // An unansweredImporter has reached a socket that nobody serves.
 type unansweredImporter struct{ region.Importer }
 
-func (unansweredImporter) Import(ctx context.Context, _ lease.Ticket) (region.Import, error) {
+func (unansweredImporter) Import(ctx context.Context, _ mapref.Ticket) (region.Import, error) {
 	<-ctx.Done()
 	return nil, ctx.Err()
 }
@@ -22,7 +22,7 @@ func (unansweredImporter) Import(ctx context.Context, _ lease.Ticket) (region.Im
 func TestALeaseThatALivePeerNeverGrantsIsGivenUp(t *testing.T) {
 	p := &Peer{agent: &Agent{config: Config{PeerTimeout: time.Millisecond}}}
 	remote := p.regionOf(wire.Grant{})
-	remote.ShareLayout.Store(&wire.Layout{Mappings: make([]lease.Ticket, 1)})
+	remote.ShareLayout.Store(&wire.Layout{Mappings: make([]mapref.Ticket, 1)})
 	charted := Begin(func() error { return ErrOf(p.chart(t.Context(), remote, remote, unansweredImporter{})) })
 	WantError(t, Await(t, charted, "the mapping"), wire.ErrUnmapped)
 }

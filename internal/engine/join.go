@@ -7,10 +7,10 @@ import (
 	"crypto/rand"
 	"errors"
 
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/fdlimit"
-	"github.com/ferry-xfer/ferry/internal/handshake"
-	"github.com/ferry-xfer/ferry/internal/transport/loop"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/fdlimit"
+	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	"github.com/ferry-xfer/ferry/internal/transport/self"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -112,7 +112,7 @@ func (a *Agent) join(ctx context.Context, conn *handshake.Conn, id handshake.Ide
 	case id.Run == a.self.Run && linked:
 		return p, nil
 	case id.Run == a.self.Run:
-		return a.addPeer(id, "", route{ports: loop.New()}, nil)
+		return a.addPeer(id, "", route{ports: self.New()}, nil)
 	}
 
 	var s *session

@@ -8,13 +8,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/clock"
-	"github.com/ferry-xfer/ferry/internal/clofork"
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/fdlimit"
-	"github.com/ferry-xfer/ferry/internal/handshake"
-	"github.com/ferry-xfer/ferry/internal/hostaddr"
-	"github.com/ferry-xfer/ferry/internal/socketdir"
+	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/base/clofork"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/fdlimit"
+	"github.com/ferry-xfer/ferry/internal/base/socketdir"
+	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	"github.com/ferry-xfer/ferry/internal/conn/hostaddr"
 )
 
 // acceptPause follows a failed accept, which usually means that descriptors have run out.

@@ -3,8 +3,8 @@ package engine
 import (
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/errs"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestAnAgentCanDialWithoutListeningAndListenLater(t *testing.T) {

@@ -3,6 +3,7 @@ package engine
 import (
 	"math/bits"
 
+	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -22,7 +23,7 @@ type Loan interface {
 }
 
 // Rail returns the cards of a lane that can take loans, or nil.
-func (n *Line) Rail() *transport.Rail {
+func (n *Line) Rail() *nic.Rail {
 	if n.carrier == nil {
 		return nil
 	}

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestSilentCallersNearTheDescriptorLimitAreTurnedOut(t *testing.T) {

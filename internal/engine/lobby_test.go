@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestALobbyThatIsMovingTurnsNobodyOut(t *testing.T) {

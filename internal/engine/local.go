@@ -3,9 +3,9 @@ package engine
 import (
 	"sync"
 
-	"github.com/ferry-xfer/ferry/internal/memcopy"
-	"github.com/ferry-xfer/ferry/internal/spread"
-	"github.com/ferry-xfer/ferry/internal/view"
+	"github.com/ferry-xfer/ferry/internal/base/memcopy"
+	"github.com/ferry-xfer/ferry/internal/base/parallel"
+	"github.com/ferry-xfer/ferry/internal/mem/view"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -24,11 +24,11 @@ var localCopiers = sync.Pool{New: func() any { return new(localCopier) }}
 func (r *Request) copyLocal() error { return r.copyStretch(0, r.size) }
 
 func (r *Request) copyStretch(start, end int64) error {
-	if end-start <= spread.Part {
+	if end-start <= parallel.JobPart {
 		return r.copyPart(start, end-start)
 	}
 	if r.job == nil {
-		r.job = spread.New(r.copyPart)
+		r.job = parallel.NewJob(r.copyPart)
 	}
 	return r.job.Run(start, end)
 }

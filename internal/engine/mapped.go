@@ -7,14 +7,14 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ferry-xfer/ferry/internal/crew"
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/lease"
-	"github.com/ferry-xfer/ferry/internal/list"
-	"github.com/ferry-xfer/ferry/internal/mappable"
-	"github.com/ferry-xfer/ferry/internal/region"
-	"github.com/ferry-xfer/ferry/internal/staging"
-	"github.com/ferry-xfer/ferry/internal/view"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/mapref"
+	"github.com/ferry-xfer/ferry/internal/base/parallel"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/internal/mem/shared"
+	"github.com/ferry-xfer/ferry/internal/mem/staging"
+	"github.com/ferry-xfer/ferry/internal/mem/view"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -60,7 +60,7 @@ func (r *Request) planMapping() {
 	if r.unmapped != nil {
 		return
 	}
-	r.pipe = &pipe{importer: mappable.Importer{}, legs: []leg{{dst: r.dst, src: r.src}}, stride: deviceStride, width: pipeWidth}
+	r.pipe = &pipe{importer: shared.Importer{}, legs: []leg{{dst: r.dst, src: r.src}}, stride: deviceStride, width: pipeWidth}
 	if !ofHost {
 		r.pipe.importer, r.pipe.byDevice = local.Regions()[0].Importer, true
 	}
@@ -79,7 +79,7 @@ func whyUnmapped(local, remote []*region.Region, ofHost bool) error {
 		isUnlike = func(r *region.Region) bool { return r.Kind != region.Host }
 	}
 	for _, s := range remote {
-		switch owner, here := s.ShareMappable.Owner, lease.Here(); {
+		switch owner, here := s.ShareMappable.Owner, mapref.Here(); {
 		case s.ShareUnmapped != nil:
 			return s.ShareUnmapped
 		case s.ShareMappable.LayoutSize == 0:
@@ -137,7 +137,7 @@ func (r *Request) readMapped(ctx context.Context) (err error) {
 	var end int64
 	for start := int64(0); start < r.size; start = end {
 		if r.pipe.byDevice {
-			end, err = r.size, crew.Each(ctx, r.pipe.width, r.pipe.spans(r.pipe.legs[0]), r.readByDevice)
+			end, err = r.size, parallel.Each(ctx, r.pipe.width, r.pipe.spans(r.pipe.legs[0]), r.readByDevice)
 		} else {
 			end = start + min(confirmEvery, r.size-start)
 			err = r.copyStretch(start, end)
@@ -209,7 +209,7 @@ func (r *Request) writeMapped(ctx context.Context) error {
 	if !r.agent.offersMappings(r.src) {
 		return errSourceHidden
 	}
-	return crew.Each(ctx, r.pipe.width, r.pipe.spans(r.pipe.legs[0]), func(ctx context.Context, s list.Span) error {
+	return parallel.Each(ctx, r.pipe.width, r.pipe.spans(r.pipe.legs[0]), func(ctx context.Context, s list.Span) error {
 		var pull wire.Pull
 		for _, e := range r.dst.AppendExtents(nil, s.Off, s.Len) {
 			if e.Region.Guard.Barred() {

@@ -4,10 +4,10 @@ import (
 	"net"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/directory"
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/handshake"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/conn/directory"
+	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // A fickleDirectory can stop asking for a credential.

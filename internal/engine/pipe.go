@@ -7,12 +7,12 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/ferry-xfer/ferry/internal/crew"
-	"github.com/ferry-xfer/ferry/internal/guard"
-	"github.com/ferry-xfer/ferry/internal/list"
-	"github.com/ferry-xfer/ferry/internal/region"
-	"github.com/ferry-xfer/ferry/internal/staging"
-	"github.com/ferry-xfer/ferry/internal/view"
+	"github.com/ferry-xfer/ferry/internal/base/guard"
+	"github.com/ferry-xfer/ferry/internal/base/parallel"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/internal/mem/staging"
+	"github.com/ferry-xfer/ferry/internal/mem/view"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -143,7 +143,7 @@ func (r *Request) carryLegs(ctx context.Context) error {
 	if len(legs) == 1 {
 		return causeOr(ctx, r.carry(ctx, legs[0], width))
 	}
-	return crew.Each(ctx, width, slices.Values(legs), func(ctx context.Context, l leg) error {
+	return parallel.Each(ctx, width, slices.Values(legs), func(ctx context.Context, l leg) error {
 		return r.carry(ctx, l, (width+len(legs)-1)/len(legs))
 	})
 }
@@ -151,7 +151,7 @@ func (r *Request) carryLegs(ctx context.Context) error {
 func (r *Request) carry(ctx context.Context, l leg, width int) error {
 	switch {
 	case l.whole.Region == nil:
-		err := crew.Each(ctx, width, r.pipe.spans(l), func(ctx context.Context, s list.Span) error { return r.move(ctx, l, s) })
+		err := parallel.Each(ctx, width, r.pipe.spans(l), func(ctx context.Context, s list.Span) error { return r.move(ctx, l, s) })
 		if err == nil && r.pipe.hasObjects && r.peer == nil {
 			err = l.verify(ctx, width)
 		}

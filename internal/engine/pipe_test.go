@@ -4,10 +4,10 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/hook"
-	"github.com/ferry-xfer/ferry/internal/list"
-	"github.com/ferry-xfer/ferry/internal/region"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // A slowDisk keeps the memory that it is lent until it is told to go on.

@@ -6,8 +6,8 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/clock"
-	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
 // This file makes new links for a session. A link that is only in doubt stays in use until the next is ready.

@@ -6,13 +6,13 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/hostmem"
-	"github.com/ferry-xfer/ferry/internal/mappable"
-	"github.com/ferry-xfer/ferry/internal/pin"
-	"github.com/ferry-xfer/ferry/internal/procmaps"
-	"github.com/ferry-xfer/ferry/internal/region"
-	"github.com/ferry-xfer/ferry/internal/view"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/hostmem"
+	"github.com/ferry-xfer/ferry/internal/base/procmaps"
+	"github.com/ferry-xfer/ferry/internal/mem/reg"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/internal/mem/shared"
+	"github.com/ferry-xfer/ferry/internal/mem/view"
 )
 
 // readMapsFrom is the size from which the kernel is asked whether memory can be written. That takes several times as
@@ -27,7 +27,7 @@ type Region struct {
 	agent     *Agent
 	shares    map[*Share]struct{} // guarded by agent.mu
 	offered   map[*Share]struct{} // those of them that peers may map
-	pins      pin.Set
+	pins      reg.Set
 	free      func() error
 	closeOnce sync.Once
 }
@@ -37,7 +37,7 @@ func (a *Agent) Alloc(size int64) (*Region, error) {
 	if size < 0 {
 		return nil, errs.New(errs.ErrRange, "the size is negative")
 	}
-	block, err := mappable.Alloc(int(size))
+	block, err := shared.Alloc(int(size))
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 

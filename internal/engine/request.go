@@ -6,11 +6,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/clock"
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/list"
-	"github.com/ferry-xfer/ferry/internal/memcopy"
-	"github.com/ferry-xfer/ferry/internal/spread"
+	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/memcopy"
+	"github.com/ferry-xfer/ferry/internal/base/parallel"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -48,7 +48,7 @@ type Request struct {
 	localPath    string
 	// These two are made once, so that starting a copy again does not allocate.
 	background func()
-	job        *spread.Job
+	job        *parallel.Job
 
 	// mu guards the rest. It is the peer's, so that one lock covers a request and its queues.
 	mu    *sync.Mutex

@@ -4,8 +4,8 @@ import (
 	"math/bits"
 	"sync/atomic"
 
-	"github.com/ferry-xfer/ferry/internal/list"
-	"github.com/ferry-xfer/ferry/internal/queue"
+	"github.com/ferry-xfer/ferry/internal/base/queue"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 

@@ -3,8 +3,8 @@ package engine
 import (
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/list"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/transport/shm"
 )
 

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"net"
 
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/handshake"
-	"github.com/ferry-xfer/ferry/internal/socketdir"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/socketdir"
+	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 )
 
 // maxStreams is how many connections may wait for a transport to accept them.

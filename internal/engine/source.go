@@ -5,10 +5,10 @@ import (
 	"io"
 	"sync"
 
-	"github.com/ferry-xfer/ferry/internal/list"
-	"github.com/ferry-xfer/ferry/internal/region"
-	"github.com/ferry-xfer/ferry/internal/staging"
-	"github.com/ferry-xfer/ferry/internal/view"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/internal/mem/staging"
+	"github.com/ferry-xfer/ferry/internal/mem/view"
 )
 
 var views = sync.Pool{New: func() any { return new(view.View) }}

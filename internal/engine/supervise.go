@@ -4,7 +4,7 @@ import (
 	"errors"
 	"syscall"
 
-	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/transport"
 )
 

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/handshake"
+	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -99,7 +99,7 @@ func (n *Line) Peer() *Peer { return n.peer }
 func (n *Line) Traits() *transport.Traits { return &n.link.Traits }
 
 // Device returns the card of a line that has a Rail.
-func (n *Line) Device() card.Device { return n.peer.agent.rails[n.carrier.Rail().Here] }
+func (n *Line) Device() nic.Device { return n.peer.agent.rails[n.carrier.Rail().Here] }
 
 // Kick has the background look at the lane. It does not block.
 func (n *Line) Kick() { (*lane)(n).kick() }

@@ -1,6 +1,6 @@
 package engine
 
-import "github.com/ferry-xfer/ferry/internal/spin"
+import "github.com/ferry-xfer/ferry/internal/base/spin"
 
 // bulkyFrom is how many bytes a lane moves between two waits for the second to count as part of a large transfer.
 const bulkyFrom = 32 << 10

@@ -9,10 +9,10 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/ferry-xfer/ferry/internal/crew"
-	"github.com/ferry-xfer/ferry/internal/list"
-	"github.com/ferry-xfer/ferry/internal/region"
-	"github.com/ferry-xfer/ferry/internal/view"
+	"github.com/ferry-xfer/ferry/internal/base/parallel"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/internal/mem/view"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -23,7 +23,7 @@ func (l leg) verify(ctx context.Context, width int) error {
 	if slices.ContainsFunc(l.dst.Regions(), func(r *region.Region) bool { return r.Kind == region.Stored && r.Batcher == nil }) {
 		return nil
 	}
-	return crew.Each(ctx, width, l.longObjects(), func(ctx context.Context, s list.Span) error {
+	return parallel.Each(ctx, width, l.longObjects(), func(ctx context.Context, s list.Span) error {
 		verifier := l.src.ExtentAt(s.Off, 1).Region.Object.(region.Verifier)
 		err := verifier.Verify(ctx, io.NewSectionReader(listReader{ctx, l.dst}, s.Off, s.Len), s.Len)
 		// A file that is open only for writing has no copy to read back, nor have pieces that were written over.

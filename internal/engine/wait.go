@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/ferry-xfer/ferry/internal/spin"
+	"github.com/ferry-xfer/ferry/internal/base/spin"
 )
 
 // An audience is whoever is to be told when a request's run ends.

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/clock"
-	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
 // This file sends heartbeats, and decides when a link is in doubt and when a peer is lost.

@@ -9,8 +9,8 @@ import (
 	"unicode"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/handshake"
-	"github.com/ferry-xfer/ferry/internal/hostaddr"
+	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	"github.com/ferry-xfer/ferry/internal/conn/hostaddr"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 

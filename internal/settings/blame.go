@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
 // Blame makes the error of starting an agent name the variable at fault. listenSource is the variable or the

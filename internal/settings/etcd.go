@@ -10,7 +10,7 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/etcd"
-	"github.com/ferry-xfer/ferry/internal/hostaddr"
+	"github.com/ferry-xfer/ferry/internal/conn/hostaddr"
 )
 
 // Endpoints returns etcd's, with commas between, or "" if none is set.

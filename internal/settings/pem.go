@@ -3,7 +3,7 @@ package settings
 import (
 	"crypto/tls"
 
-	"github.com/ferry-xfer/ferry/internal/pemfile"
+	"github.com/ferry-xfer/ferry/internal/base/pemfile"
 )
 
 // A tlsOwner returns the configuration that three variables fill: etcd's, or the agent's. It turns that TLS on.

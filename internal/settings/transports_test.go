@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func (env environment) get(name string) string { return env[name] }

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/ferry-xfer/ferry/internal/launch"
+	"github.com/ferry-xfer/ferry/internal/group/launch"
 )
 
 // The names of the variables. Package launch has those of a rank, so that package group need not link this one.

@@ -3,7 +3,7 @@ package transport
 import (
 	"net/netip"
 
-	"github.com/ferry-xfer/ferry/internal/card"
+	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
 // An Opener is a transport that drives cards. It only stands for the one that each agent opens for itself.
@@ -16,28 +16,9 @@ type Opener interface {
 type Opened interface {
 	Transport
 	// Rails returns the devices on which the agent pins its regions and keys its shares.
-	Rails() []card.Device
+	Rails() []nic.Device
 	// Close waits for its links. Every registration has been closed.
 	Close() error
-}
-
-// A Rail is the two cards that a lane joins.
-type Rail struct {
-	card.Info // of the local one
-	// Here and There are their places among each agent's rails.
-	Here, There int
-}
-
-// A Batch is one chunk, as a card's operations.
-type Batch struct {
-	Write bool
-	// Flush asks that the writes land only once they are in the peer's memory, not just in its card.
-	Flush bool
-	// ReadBack has a place in each registration of a GPU's that is written. A GPU has its own way from the card, so
-	// the writes land only once those places have been read.
-	ReadBack []card.Target
-	Ops      []card.Op
-	Segments []card.Segment
 }
 
 // MinCarriedBody is the size below which a frame's body is quicker copied than waited for.
@@ -49,9 +30,9 @@ const MinCarriedBody = 16 << 10
 //
 // The lane's Sleep covers it, and the lane's Close lets go of all its chunks.
 type Carrier interface {
-	Rail() *Rail
+	Rail() *nic.Rail
 	// Begin returns an empty batch for Carry, or nil while the queue is being replaced. The carrier must not be full.
-	Begin() *Batch
+	Begin() *nic.Batch
 	// Carry posts the batch. It reports whether the carrier is full, which it stays until Reap says otherwise.
 	Carry(tag uint8) (full bool)
 	// Send takes the place of Carry, and of the lane's Send. The card writes the frame's body from where it lies,

@@ -10,8 +10,8 @@ import (
 	"errors"
 	"net"
 
-	"github.com/ferry-xfer/ferry/internal/memcopy"
-	"github.com/ferry-xfer/ferry/internal/socketdir"
+	"github.com/ferry-xfer/ferry/internal/base/memcopy"
+	"github.com/ferry-xfer/ferry/internal/base/socketdir"
 )
 
 // A Transport makes links between two agents that have already admitted each other.

@@ -11,10 +11,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/lease"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/mapref"
+	"github.com/ferry-xfer/ferry/internal/nic"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // seed adds each encoding with its near misses: one byte short, and one byte over.
@@ -168,7 +168,7 @@ func FuzzExtents(f *testing.F) {
 }
 
 func FuzzGrant(f *testing.F) {
-	keys := &Keys{Rails: 2, Ends: []int64{10, 4096}, Targets: []card.Target{{Address: 1, Key: 2}, {Key: 3}, {Key: 4}, {Key: 5}}}
+	keys := &Keys{Rails: 2, Ends: []int64{10, 4096}, Targets: []nic.Target{{Address: 1, Key: 2}, {Key: 3}, {Key: 4}, {Key: 5}}}
 	seed(f, Grant{Key: 7, Size: 4096, Readable: true, Staged: true, Objects: true}.Append(nil), Grant{Size: math.MaxInt64, Writable: true}.Append(nil),
 		Grant{Size: -1}.Append(nil), Grant{Size: 4096, Keys: keys}.Append(nil), Grant{Size: 4097, Keys: keys}.Append(nil),
 		Grant{Size: 1, Unkeyed: "why"}.Append(nil), Grant{Size: 4096, Keys: keys, Mappable: Mappable{LayoutSize: 53}}.Append(nil),
@@ -193,7 +193,7 @@ func FuzzGrant(f *testing.F) {
 }
 
 func FuzzLayout(f *testing.F) {
-	layout := func(ranges ...MappedRange) []byte { return (&Layout{make([]lease.Ticket, 2), ranges}).Append(nil) }
+	layout := func(ranges ...MappedRange) []byte { return (&Layout{make([]mapref.Ticket, 2), ranges}).Append(nil) }
 	seed(f, layout(MappedRange{10, 5, 1}, MappedRange{4096, 0, 0}), layout(MappedRange{4096, 0, 2}), layout(MappedRange{4095, 0, 0}),
 		layout(MappedRange{4096, math.MaxInt64, 0}), layout(MappedRange{4096, -1, 0}), layout(MappedRange{5000, 0, 0}, MappedRange{4096, 0, 0}))
 	f.Fuzz(func(t *testing.T, b []byte) {

@@ -1,12 +1,12 @@
 package wire
 
-import "github.com/ferry-xfer/ferry/internal/card"
+import "github.com/ferry-xfer/ferry/internal/nic"
 
 // Keys let a peer's cards reach a share, which is some ranges of memory end to end.
 type Keys struct {
 	Rails   int
-	Ends    []int64       // of each range, in the share
-	Targets []card.Target // of each range's first byte, on each of the owner's rails in turn
+	Ends    []int64      // of each range, in the share
+	Targets []nic.Target // of each range's first byte, on each of the owner's rails in turn
 	// ReadOnly keys leave the writes of a writable share to frames. OnGPU says that some range is a GPU's memory.
 	ReadOnly, OnGPU bool
 }
@@ -51,7 +51,7 @@ func parseKeys(b []byte, size int64) (*Keys, error) {
 		}
 		k.Ends, reached = append(k.Ends, end), end
 		for range k.Rails {
-			k.Targets, b = append(k.Targets, card.Target{Address: le.Uint64(b), Key: le.Uint64(b[8:])}), b[16:]
+			k.Targets, b = append(k.Targets, nic.Target{Address: le.Uint64(b), Key: le.Uint64(b[8:])}), b[16:]
 		}
 	}
 	if reached != size {

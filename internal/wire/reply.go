@@ -6,7 +6,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
 // A Status is the outcome of a request.

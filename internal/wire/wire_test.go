@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/leaktest"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/test/leaktest"
 )
 
 func TestMain(m *testing.M) { leaktest.Main(m) }

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/cu"
-	"github.com/ferry-xfer/ferry/internal/cu/cudatest"
-	"github.com/ferry-xfer/ferry/internal/stats"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/base/stats"
+	"github.com/ferry-xfer/ferry/internal/driver/cu"
+	"github.com/ferry-xfer/ferry/internal/test/cudatest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // BenchmarkBesideMemcpy takes turns with one cuMemcpy of as many bytes, to or from memory of cuMemHostAlloc, and

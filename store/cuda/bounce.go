@@ -1,8 +1,8 @@
 package cuda
 
 import (
-	"github.com/ferry-xfer/ferry/internal/cu"
-	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/base/memcopy"
+	"github.com/ferry-xfer/ferry/internal/driver/cu"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/ferry-xfer/ferry/internal/cu"
+	"github.com/ferry-xfer/ferry/internal/driver/cu"
 )
 
 // queuesPerDevice bounds a device's page-locked buffers, and the threads that wait for it.

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/ferry-xfer/ferry/internal/cu"
-	"github.com/ferry-xfer/ferry/internal/lease"
+	"github.com/ferry-xfer/ferry/internal/base/mapref"
+	"github.com/ferry-xfer/ferry/internal/driver/cu"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -35,7 +35,7 @@ func (b *block) Export() (wire.Mapping, error) {
 	return wire.Mapping{Kind: wire.MappingCUDA, Ticket: b.lessor.Ticket}, nil
 }
 
-func (b *block) offer() (*lease.Lessor, error) {
+func (b *block) offer() (*mapref.Lessor, error) {
 	if !b.plain {
 		return nil, errors.New("the memory is managed, or from a pool or cuMemMap, which CUDA IPC does not export")
 	}
@@ -51,7 +51,7 @@ func (b *block) offer() (*lease.Lessor, error) {
 	if err != nil {
 		return nil, err
 	}
-	return lease.Offer(func(conn *net.UnixConn) error { return binary.Write(conn, binary.LittleEndian, t) })
+	return mapref.Offer(func(conn *net.UnixConn) error { return binary.Write(conn, binary.LittleEndian, t) })
 }
 
 // recall follows the closing of the guard. It asks importers to unmap, and holds the block until they have.

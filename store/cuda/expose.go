@@ -6,9 +6,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/cu"
-	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/driver/cu"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
 // Expose holds the block until the exposure is closed, so that it is never freed under a card.
@@ -25,7 +25,7 @@ func (b *block) Expose() (e region.Exposure, err error) {
 	if support.Refused {
 		return e, fmt.Errorf("GPU %d does not support GPUDirect RDMA", d.ordinal)
 	}
-	gpu := &card.GPU{Ordinal: d.ordinal, DMABuf: -1}
+	gpu := &nic.GPU{Ordinal: d.ordinal, DMABuf: -1}
 	err = d.context.Do(func(c cu.Current) error {
 		// What cuMemMap has made does not have the attribute.
 		if err := c.SyncCopies(b.start); err != nil && (b.plain || cu.ResultOf(err) != cu.NotSupported) {
@@ -40,7 +40,7 @@ func (b *block) Expose() (e region.Exposure, err error) {
 		return e, fmt.Errorf("GPU %d: %w", d.ordinal, err)
 	}
 
-	e.Memory = card.Memory{Address: uintptr(b.start), Size: b.size, GPU: gpu}
+	e.Memory = nic.Memory{Address: uintptr(b.start), Size: b.size, GPU: gpu}
 	switch {
 	case support.Ordered:
 	case support.Flushes:
@@ -59,7 +59,7 @@ func (b *block) Expose() (e region.Exposure, err error) {
 }
 
 // findDMABuf leaves a block for which there is none to be registered as peer memory.
-func (b *block) findDMABuf(c cu.Current, gpu *card.GPU) {
+func (b *block) findDMABuf(c cu.Current, gpu *nic.GPU) {
 	pages := pagesOf(b.start, b.size)
 	size := int64(pages.end - pages.start)
 	if found, err := b.device.driver.Find(b.start); err != nil || !found.Holds(pages.start, size) {

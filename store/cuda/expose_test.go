@@ -6,15 +6,15 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/card/fabrictest"
-	"github.com/ferry-xfer/ferry/internal/card/softcard"
-	"github.com/ferry-xfer/ferry/internal/conformance"
-	"github.com/ferry-xfer/ferry/internal/cu"
-	"github.com/ferry-xfer/ferry/internal/cu/cudatest"
-	"github.com/ferry-xfer/ferry/internal/hook"
-	"github.com/ferry-xfer/ferry/internal/ofi"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/driver/cu"
+	"github.com/ferry-xfer/ferry/internal/driver/ofi"
+	"github.com/ferry-xfer/ferry/internal/nic"
+	"github.com/ferry-xfer/ferry/internal/test/conformance"
+	"github.com/ferry-xfer/ferry/internal/test/cudatest"
+	"github.com/ferry-xfer/ferry/internal/test/fabrictest"
+	"github.com/ferry-xfer/ferry/internal/test/softnic"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/transport/rails"
 	"github.com/ferry-xfer/ferry/store/cuda"
 )
@@ -31,8 +31,8 @@ type fabric struct {
 	blind bool
 	risky bool // the test cuts reads short
 
-	soft    *softcard.Network // stands in for the provider, unless it is nil
-	options softcard.Options
+	soft    *softnic.Network // stands in for the provider, unless it is nil
+	options softnic.Options
 }
 
 func newFabric(t *testing.T) *fabric {
@@ -42,9 +42,9 @@ func newFabric(t *testing.T) *fabric {
 
 func (f *fabric) config() ferry.Config {
 	var t ferry.Transport
-	hook.Point(&t, rails.New("fabric", func(listen netip.Addr) ([]card.Device, error) {
+	hook.Point(&t, rails.New("fabric", func(listen netip.Addr) ([]nic.Device, error) {
 		if f.soft != nil {
-			return []card.Device{f.Card(f.soft.NewDevice(f.options), &f.CardCounts)}, nil
+			return []nic.Device{f.Card(f.soft.NewDevice(f.options), &f.CardCounts)}, nil
 		}
 		devices, err := ofi.Open(ofi.Options{Provider: "tcp", Listen: listen})
 		for i := 0; i < len(devices) && !f.blind; i++ {
@@ -58,9 +58,9 @@ func (f *fabric) config() ferry.Config {
 	return ferry.Config{Transports: []ferry.Transport{t}}
 }
 
-type readingCard struct{ card.Device }
+type readingCard struct{ nic.Device }
 
-func (c readingCard) Info() card.Info {
+func (c readingCard) Info() nic.Info {
 	info := c.Device.Info()
 	info.UnsafeReads = nil
 	return info
@@ -131,11 +131,11 @@ func (f *fabric) harness() conformance.Harness {
 func TestConformanceOnLibfabric(t *testing.T) { conformance.Run(t, newFabric(t).harness()) }
 
 func TestConformanceOnSoftCards(t *testing.T) {
-	conformance.Run(t, (&fabric{Double: cudatest.UseDouble(t), soft: new(softcard.Network)}).harness())
+	conformance.Run(t, (&fabric{Double: cudatest.UseDouble(t), soft: new(softnic.Network)}).harness())
 }
 
 func TestAWriteToAGPUIsNotDoneWhileItIsInTheCard(t *testing.T) {
-	f := &fabric{Double: cudatest.UseDouble(t), soft: new(softcard.Network), options: softcard.Options{Buffers: true}}
+	f := &fabric{Double: cudatest.UseDouble(t), soft: new(softnic.Network), options: softnic.Options{Buffers: true}}
 	s := f.scene(t, ferry.Read|ferry.Write)
 	Must(s.mine.WriteAt(Noise(2, cardSize), 0))
 	request := s.Start(s.remote.All(), s.local.All(), "")
@@ -229,7 +229,7 @@ func TestWhatCardsCannotDoIsStagedAndSaysWhy(t *testing.T) {
 }
 
 func TestManagedMemoryIsKeptFromCards(t *testing.T) {
-	f := &fabric{Double: cudatest.UseDouble(t), soft: new(softcard.Network)}
+	f := &fabric{Double: cudatest.UseDouble(t), soft: new(softnic.Network)}
 	s, own := f.scene(t, ferry.Read), f.GPU(0).Tensor(make([]byte, cardSize))
 	f.Manage(own.Start)
 	s.mine = Must(cuda.Wrap(uintptr(own.Start), cardSize))

@@ -8,10 +8,10 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/conformance"
-	"github.com/ferry-xfer/ferry/internal/cu"
-	"github.com/ferry-xfer/ferry/internal/cu/cudatest"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/driver/cu"
+	"github.com/ferry-xfer/ferry/internal/test/conformance"
+	"github.com/ferry-xfer/ferry/internal/test/cudatest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/store/cuda"
 )
 

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/clock"
-	"github.com/ferry-xfer/ferry/internal/cu"
+	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/driver/cu"
 )
 
 // A gate is polled, since a wait in the driver could not be cancelled. It does that less often as time goes by.

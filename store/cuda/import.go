@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/ferry-xfer/ferry/internal/cu"
-	"github.com/ferry-xfer/ferry/internal/lease"
-	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/base/mapref"
+	"github.com/ferry-xfer/ferry/internal/driver/cu"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
 )
 
 // An importer maps the memory of other processes for the GPU with its ordinal.
@@ -29,13 +29,13 @@ func (i inner) Close() error  { return i.memory.Close() }
 // An imported block is another process's. Its lease ends only after it has been unmapped.
 type imported struct {
 	inner
-	lease *lease.Lease
+	lease *mapref.Lease
 	done  chan struct{}
 }
 
-func (ordinal importer) Import(ctx context.Context, ticket lease.Ticket) (region.Import, error) {
+func (ordinal importer) Import(ctx context.Context, ticket mapref.Ticket) (region.Import, error) {
 	var t terms
-	held, err := lease.Take(ctx, ticket, func(conn *net.UnixConn) error { return binary.Read(conn, binary.LittleEndian, &t) })
+	held, err := mapref.Take(ctx, ticket, func(conn *net.UnixConn) error { return binary.Read(conn, binary.LittleEndian, &t) })
 	if err != nil {
 		return nil, err
 	}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/ferry-xfer/ferry/internal/cu"
+	"github.com/ferry-xfer/ferry/internal/driver/cu"
 )
 
 // A Device describes a GPU.

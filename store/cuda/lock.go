@@ -5,8 +5,8 @@ import (
 	"os"
 	"sync"
 
-	"github.com/ferry-xfer/ferry/internal/cu"
-	"github.com/ferry-xfer/ferry/internal/staging"
+	"github.com/ferry-xfer/ferry/internal/driver/cu"
+	"github.com/ferry-xfer/ferry/internal/mem/staging"
 )
 
 // smallestLock is the size of region below which bouncing costs less than locking.

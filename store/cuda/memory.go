@@ -24,12 +24,12 @@ import (
 	"sync/atomic"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/cu"
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/guard"
-	"github.com/ferry-xfer/ferry/internal/hook"
-	"github.com/ferry-xfer/ferry/internal/lease"
-	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/guard"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/base/mapref"
+	"github.com/ferry-xfer/ferry/internal/driver/cu"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
 )
 
 // Memory is a store for [ferry.Agent.Attach]. Its methods may be called from any goroutine, at the same time, and
@@ -58,7 +58,7 @@ type block struct {
 	closeOnce sync.Once
 
 	exporting sync.Mutex
-	lessor    *lease.Lessor
+	lessor    *mapref.Lessor
 	// holds counts the Memory until it is closed, its exposures to cards, and all its importers as one.
 	holds    atomic.Int32
 	released chan struct{}

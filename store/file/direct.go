@@ -3,8 +3,8 @@ package file
 import (
 	"cmp"
 
-	"github.com/ferry-xfer/ferry/internal/hostmem"
-	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/base/hostmem"
+	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 )
 
 // This file fits unaligned calls to direct I/O, by way of a bounce buffer.

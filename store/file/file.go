@@ -21,12 +21,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/guard"
-	"github.com/ferry-xfer/ferry/internal/hook"
-	"github.com/ferry-xfer/ferry/internal/posixlock"
-	"github.com/ferry-xfer/ferry/internal/region"
-	"github.com/ferry-xfer/ferry/internal/uring"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/guard"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/base/posixlock"
+	"github.com/ferry-xfer/ferry/internal/driver/uring"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
 )
 
 // A File is a store for [ferry.Agent.Attach]. Its methods are safe for concurrent use, with copies too.

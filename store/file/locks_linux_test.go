@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/store/file"
 )
 

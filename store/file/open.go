@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/posixlock"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/posixlock"
 )
 
 // Options says how a file is opened. The zero value reads all of a file that exists.

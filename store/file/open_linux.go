@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ferry-xfer/ferry/internal/posixlock"
+	"github.com/ferry-xfer/ferry/internal/base/posixlock"
 )
 
 func deviceSize(fd int) (int64, error) {

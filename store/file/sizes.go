@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ferry-xfer/ferry/internal/crew"
+	"github.com/ferry-xfer/ferry/internal/base/parallel"
 )
 
 // Missing is what [Sizes] gives for a file that does not exist.
@@ -53,7 +53,7 @@ const threads = 16
 // that finds its answer in a cache.
 func inThreads(ctx context.Context, n int, call func(i int) error) error {
 	shares := min(n, threads)
-	return crew.Each(ctx, threads, crew.Range(shares), func(ctx context.Context, share int) (err error) {
+	return parallel.Each(ctx, threads, parallel.Range(shares), func(ctx context.Context, share int) (err error) {
 		for i := share * n / shares; i < (share+1)*n/shares && err == nil; i++ {
 			err = ctx.Err()
 			if err == nil {

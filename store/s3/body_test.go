@@ -6,8 +6,8 @@ import (
 	"io"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/region"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // The request leaves a reader behind, as net/http does when the answer comes before the body has gone.

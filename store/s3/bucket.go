@@ -28,10 +28,10 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go/logging"
 
-	"github.com/ferry-xfer/ferry/internal/crew"
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/guard"
-	"github.com/ferry-xfer/ferry/internal/s3error"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/guard"
+	"github.com/ferry-xfer/ferry/internal/base/parallel"
+	"github.com/ferry-xfer/ferry/internal/driver/s3error"
 )
 
 // The limits of S3.
@@ -135,7 +135,7 @@ const Missing = -1
 // [Config.Concurrency] at once. A bucket that does not exist is an error.
 func (b *Bucket) Sizes(ctx context.Context, keys []string) ([]int64, error) {
 	sizes := make([]int64, len(keys))
-	err := crew.Each(ctx, 4*b.config.Concurrency, crew.Range(len(keys)), func(ctx context.Context, i int) error {
+	err := parallel.Each(ctx, 4*b.config.Concurrency, parallel.Range(len(keys)), func(ctx context.Context, i int) error {
 		switch o, err := b.Open(ctx, keys[i]); {
 		case err == nil:
 			sizes[i] = o.Size()

@@ -13,7 +13,7 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"github.com/ferry-xfer/ferry/internal/clofork"
+	"github.com/ferry-xfer/ferry/internal/base/clofork"
 )
 
 // idleConnections replaces the SDK's 10, with which most parallel requests would dial afresh.

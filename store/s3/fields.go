@@ -11,7 +11,7 @@ import (
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
-	"github.com/ferry-xfer/ferry/internal/s3error"
+	"github.com/ferry-xfer/ferry/internal/driver/s3error"
 )
 
 // requireFields refuses an answer that lacks a field. The SDK leaves it nil, which would pass for an empty

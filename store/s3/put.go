@@ -18,10 +18,10 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
-	"github.com/ferry-xfer/ferry/internal/crew"
-	"github.com/ferry-xfer/ferry/internal/guard"
-	"github.com/ferry-xfer/ferry/internal/region"
-	"github.com/ferry-xfer/ferry/internal/s3error"
+	"github.com/ferry-xfer/ferry/internal/base/guard"
+	"github.com/ferry-xfer/ferry/internal/base/parallel"
+	"github.com/ferry-xfer/ferry/internal/driver/s3error"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
 )
 
 const (
@@ -164,7 +164,7 @@ func (u *upload) sendParts(ctx context.Context, id *string, partSize int64) ([]t
 	options := append(slices.Clip(u.options), func(o *sdk.Options) { o.ContinueHeaderThresholdBytes = -1 })
 	parts := make([]types.CompletedPart, divideUp(u.content.Size, partSize))
 	crcs := make([]digest, len(parts))
-	return parts, crcs, crew.Each(ctx, u.content.Width, crew.Range(len(parts)), func(ctx context.Context, i int) error {
+	return parts, crcs, parallel.Each(ctx, u.content.Width, parallel.Range(len(parts)), func(ctx context.Context, i int) error {
 		number, off := aws.Int32(int32(i+1)), int64(i)*partSize
 		n := min(partSize, u.content.Size-off)
 		return u.sendChecked(ctx, off, n, func(ctx context.Context, body io.Reader, sums bodySums) error {

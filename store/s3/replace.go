@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
 )
 
 // This file says when a cancelled write is over. A request that the store may act on is not simply dropped,

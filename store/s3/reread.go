@@ -5,8 +5,8 @@ import (
 	"io"
 	"slices"
 
-	"github.com/ferry-xfer/ferry/internal/crew"
-	"github.com/ferry-xfer/ferry/internal/region"
+	"github.com/ferry-xfer/ferry/internal/base/parallel"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
 )
 
 const (
@@ -32,7 +32,7 @@ func (o *object) Verify(ctx context.Context, copied io.ReaderAt, size int64) err
 		return nil
 	}
 	gaps := slices.Values(r.tally.gaps(whole.size, whole.partSize))
-	return o.failed(ctx, "read", crew.Each(ctx, rereadWidth, gaps, func(ctx context.Context, g gap) error {
+	return o.failed(ctx, "read", parallel.Each(ctx, rereadWidth, gaps, func(ctx context.Context, g gap) error {
 		s := &stream{ctx: ctx, object: o, reading: r, off: g.off, left: g.size}
 		return s.reread(copied)
 	}))

@@ -11,7 +11,7 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go/middleware"
 
-	"github.com/ferry-xfer/ferry/internal/s3error"
+	"github.com/ferry-xfer/ferry/internal/driver/s3error"
 )
 
 // This file gives uploads their checksums. They go in headers, since many stores refuse trailers, so each body

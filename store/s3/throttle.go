@@ -11,7 +11,7 @@ import (
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
-	"github.com/ferry-xfer/ferry/internal/s3error"
+	"github.com/ferry-xfer/ferry/internal/driver/s3error"
 )
 
 // throttleTime is how long a window is kept after the store last asked for fewer requests. So nothing waits

@@ -9,9 +9,9 @@ import (
 	"slices"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/hook"
-	"github.com/ferry-xfer/ferry/internal/ofi"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/driver/ofi"
+	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/transport/rails"
 )
 
@@ -28,7 +28,7 @@ type Options struct {
 // New returns the transport, for [ferry.Config.Transports]. Its path is "fabric".
 func New(opts Options) (t ferry.Transport) {
 	domains := slices.Clone(opts.Devices)
-	hook.Point(&t, rails.New("fabric", func(listen netip.Addr) ([]card.Device, error) {
+	hook.Point(&t, rails.New("fabric", func(listen netip.Addr) ([]nic.Device, error) {
 		return ofi.Open(ofi.Options{Provider: opts.Provider, Domains: domains, Listen: listen})
 	}))
 	return t

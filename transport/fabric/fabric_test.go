@@ -5,11 +5,11 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/card/cardtest"
-	"github.com/ferry-xfer/ferry/internal/card/fabrictest"
-	"github.com/ferry-xfer/ferry/internal/conformance"
-	"github.com/ferry-xfer/ferry/internal/leaktest"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/conformance"
+	"github.com/ferry-xfer/ferry/internal/test/fabrictest"
+	"github.com/ferry-xfer/ferry/internal/test/leaktest"
+	"github.com/ferry-xfer/ferry/internal/test/nictest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/transport/fabric"
 )
 
@@ -43,8 +43,8 @@ func TestAMissingProvider(t *testing.T) {
 }
 
 func TestCardConformance(t *testing.T) {
-	cardtest.Guest(t)
-	h := harness(fabric.Options{Devices: cardtest.OneDevice()})
-	h.Emulated = cardtest.Emulated()
+	nictest.Guest(t)
+	h := harness(fabric.Options{Devices: nictest.OneDevice()})
+	h.Emulated = nictest.Emulated()
 	conformance.Run(t, h)
 }

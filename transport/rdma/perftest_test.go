@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/card/cardtest"
-	"github.com/ferry-xfer/ferry/internal/conformance"
-	"github.com/ferry-xfer/ferry/internal/stats"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/base/stats"
+	"github.com/ferry-xfer/ferry/internal/test/conformance"
+	"github.com/ferry-xfer/ferry/internal/test/nictest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/transport/rdma"
 )
 
@@ -22,13 +22,13 @@ const roundBytes, inFlight = 32 << 20, 4 << 20
 
 // BenchmarkBesidePerftest alternates rounds of Ferry and of perftest, and reports medians.
 func BenchmarkBesidePerftest(b *testing.B) {
-	if !cardtest.Emulated() {
+	if !nictest.Emulated() {
 		b.Skip("perftest listens on every interface, so this runs only in the guest: use go test -exec .ci/rdma-vm")
 	}
 	for _, op := range []string{"write", "read"} {
 		for _, size := range []int{64 << 10, 1 << 20} {
 			b.Run(fmt.Sprintf("%s/%dKiB", op, size>>10), func(b *testing.B) {
-				p := harness(rdma.Options{Devices: cardtest.OneDevice()}).NewPair(b)
+				p := harness(rdma.Options{Devices: nictest.OneDevice()}).NewPair(b)
 				requests := prepare(p, op, size)
 				var ours, theirs, ratios []float64
 				for b.Loop() {

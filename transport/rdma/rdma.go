@@ -15,10 +15,10 @@ import (
 	"slices"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/hook"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/driver/verbs"
+	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/transport/rails"
-	"github.com/ferry-xfer/ferry/internal/verbs"
 )
 
 // Options choose the cards. The zero value suits most hosts.
@@ -39,6 +39,6 @@ func New(opts Options) (t ferry.Transport) {
 	if opts.GIDIndex != nil {
 		options.GID = *opts.GIDIndex
 	}
-	hook.Point(&t, rails.New("rdma", func(netip.Addr) ([]card.Device, error) { return verbs.Open(options) }))
+	hook.Point(&t, rails.New("rdma", func(netip.Addr) ([]nic.Device, error) { return verbs.Open(options) }))
 	return t
 }

@@ -8,17 +8,17 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/card/cardtest"
-	"github.com/ferry-xfer/ferry/internal/conformance"
-	"github.com/ferry-xfer/ferry/internal/leaktest"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/conformance"
+	"github.com/ferry-xfer/ferry/internal/test/leaktest"
+	"github.com/ferry-xfer/ferry/internal/test/nictest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/transport/rdma"
 )
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
 func harness(options rdma.Options, others ...ferry.Transport) conformance.Harness {
-	return conformance.Harness{Path: "rdma", OneSided: true, Emulated: cardtest.Emulated(), Config: func() ferry.Config {
+	return conformance.Harness{Path: "rdma", OneSided: true, Emulated: nictest.Emulated(), Config: func() ferry.Config {
 		return ferry.Config{Transports: append([]ferry.Transport{rdma.New(options)}, others...)}
 	}}
 }
@@ -35,8 +35,8 @@ func TestAMissingDevice(t *testing.T) {
 }
 
 func TestCardConformance(t *testing.T) {
-	cardtest.Guest(t)
-	conformance.Run(t, harness(rdma.Options{Devices: cardtest.OneDevice()}))
+	nictest.Guest(t)
+	conformance.Run(t, harness(rdma.Options{Devices: nictest.OneDevice()}))
 }
 
 func packetsSent(device string) int {
@@ -45,12 +45,12 @@ func packetsSent(device string) int {
 }
 
 func TestCardsShareALargeCopyAndItsNotificationFollows(t *testing.T) {
-	cardtest.Guest(t)
+	nictest.Guest(t)
 	const size, packet = 16 << 20, 1024
 	p := harness(rdma.Options{}).NewPair(t)
 	theirs := make([]byte, size)
 	before := make(map[string]int)
-	if cardtest.Emulated() {
+	if nictest.Emulated() {
 		before["rxe0"], before["rxe1"] = packetsSent("rxe0"), packetsSent("rxe1")
 	}
 	write := p.Start(p.Remote(theirs).Blocks(4096), p.Local(Noise(1, size)).All(), "written")
@@ -66,8 +66,8 @@ func TestCardsShareALargeCopyAndItsNotificationFollows(t *testing.T) {
 }
 
 func TestCardRefusesAStaleKeyAndItsQueueIsMadeAgain(t *testing.T) {
-	cardtest.Guest(t)
-	p := harness(rdma.Options{Devices: cardtest.OneDevice()}).NewPair(t)
+	nictest.Guest(t)
+	p := harness(rdma.Options{Devices: nictest.OneDevice()}).NewPair(t)
 	const size = 4 << 20
 	doomed, spared := make([]byte, 1000), make([]byte, size)
 	pool, remote, local := Must(p.Owner.Register(doomed)), p.Remote(spared), p.Local(Noise(1, size))

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/fault"
+	"github.com/ferry-xfer/ferry/internal/test/fault"
 )
 
 // An arena is some agents that suffer one fault at a time, so that it is known which is to blame for a loss. Many

@@ -3,8 +3,8 @@ package main
 import (
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/clock"
-	"github.com/ferry-xfer/ferry/internal/fault"
+	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/test/fault"
 )
 
 // This file has the faults of the network. A short one lasts for less than PeerTimeout.

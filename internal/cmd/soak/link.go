@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // A link is a way to connect. A worker of the mesh has an agent for each.

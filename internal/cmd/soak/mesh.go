@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/fault"
+	"github.com/ferry-xfer/ferry/internal/test/fault"
 )
 
 // The mesh is the parent's arena: workers that each lend to all the others, over every kind of link.

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/clock"
-	"github.com/ferry-xfer/ferry/internal/fault"
+	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/test/fault"
 )
 
 // A soak is the parent's side of a whole run.

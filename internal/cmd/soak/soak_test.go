@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/fault"
-	"github.com/ferry-xfer/ferry/internal/leaktest"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/test/fault"
+	"github.com/ferry-xfer/ferry/internal/test/leaktest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // sabotageVariable makes the workers of a test misbehave.

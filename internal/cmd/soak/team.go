@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry/group"
-	"github.com/ferry-xfer/ferry/internal/fault"
+	"github.com/ferry-xfer/ferry/internal/test/fault"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/fault"
+	"github.com/ferry-xfer/ferry/internal/test/fault"
 )
 
 // A wire is two agents in one process, with a link that no others use.

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/clock"
-	"github.com/ferry-xfer/ferry/internal/fault"
-	"github.com/ferry-xfer/ferry/internal/leaktest"
+	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/test/fault"
+	"github.com/ferry-xfer/ferry/internal/test/leaktest"
 )
 
 // reportEvery bounds the counts that are lost with a killed worker.

@@ -1,614 +1,614 @@
 package main
 
 const (
-	root    = "."
-	suite   = "./internal/conformance"
+	e2e     = "./internal/test/e2e"
+	suite   = "./internal/test/conformance"
 	engine  = "./internal/engine"
 	files   = "./store/file"
 	objects = "./store/s3"
 	gpus    = "./store/cuda"
 	groups  = "./group"
-	mail    = "./internal/mail"
+	tagged  = "./internal/group/tagged"
 	cards   = "./internal/transport/rails"
 	sockets = "./internal/transport/tcp"
-	memfds  = "./internal/mappable"
+	memfds  = "./internal/mem/shared"
 )
 
 var guards = []guard{
 	{
 		1, "a run waits for its replies", suite, "Shm/aWriteToAFrozenPeerIsNotDone",
-		"engine/request.go", "r.inFlight > 0 || ", "",
+		"internal/engine/request.go", "r.inFlight > 0 || ", "",
 	},
 	{
 		1, "a refusal fails the run", suite, "TCP/aFailedCopySendsNoNotification",
-		"engine/receive.go", "l.settle(tag, wire.ParseFailure(status, string(rest)))", "l.settle(tag, nil)",
+		"internal/engine/receive.go", "l.settle(tag, wire.ParseFailure(status, string(rest)))", "l.settle(tag, nil)",
 	},
 	{
 		1, "a body that faulted is marked as spoiled", sockets, "FaultsAreReported",
-		"transport/tcp/send.go", "append(l.out, trailerSpoiled)", "append(l.out, trailerGood)",
+		"internal/transport/tcp/send.go", "append(l.out, trailerSpoiled)", "append(l.out, trailerGood)",
 	},
 	{
 		1, "a spoiled reply does not end its read", suite, "AFaultFailsOnlyItsOwnCopy/tcp",
-		"engine/receive.go", "case spoiled:", "case false:",
+		"internal/engine/receive.go", "case spoiled:", "case false:",
 	},
 	{
 		1, "a spoiled message is not received", groups, "ThatFaults/tcp",
-		"mail/land.go", "n == left && err == nil", "n == left",
+		"internal/group/tagged/land.go", "n == left && err == nil", "n == left",
 	},
 	{
 		1, "a fault in a copy is an error", suite, "AFaultFailsOnlyItsOwnCopy/shm",
-		"memcopy/fault.go", "err = &Fault{cause.Addr()}", "_ = cause",
+		"internal/base/memcopy/fault.go", "err = &Fault{cause.Addr()}", "_ = cause",
 	},
 	{
 		1, "a store is written before the reply", suite, "Shm/aStoresFailuresAreNamed",
-		"engine/serve.go", "l.replyLater(tag, save())", "l.replyLater(tag, nil); _ = save()",
+		"internal/engine/serve.go", "l.replyLater(tag, save())", "l.replyLater(tag, nil); _ = save()",
 	},
 	{
 		1, "a short write is an error", suite, "Shm/aStoreThatMovesHalf",
-		"staging/user.go", "err = io.ErrShortWrite", "err = nil",
+		"internal/mem/staging/user.go", "err = io.ErrShortWrite", "err = nil",
 	},
 	{
 		1, "a short read is an error", suite, "Shm/aStoresFailuresAreNamed",
-		"staging/user.go", "case n < len(p.memory):", "case false:",
+		"internal/mem/staging/user.go", "case n < len(p.memory):", "case false:",
 	},
 	{
 		1, "a short call on a file is carried on", files, "ASizeLimit",
-		"../store/file/batch.go", "c.done < c.need; c.done += n", "c.done == 0; c.done += n",
+		"store/file/batch.go", "c.done < c.need; c.done += n", "c.done == 0; c.done += n",
 	},
 	{
 		1, "a short range of an object is an error", objects, "WhatIsMissing/fake",
-		"../store/s3/get.go", "a.length < s.left", "false",
+		"store/s3/get.go", "a.length < s.left", "false",
 	},
 	{
 		1, "a read is of one version", objects, "AReadNeverMixes/ignored",
-		"../store/s3/get.go", "!s.version.has(a.ETag)", "false",
+		"store/s3/get.go", "!s.version.has(a.ETag)", "false",
 	},
 	{
 		1, "an object is written only whole", objects, "OtherWritesAreRefused",
-		"engine/upload.go", "t.off > end", "false",
+		"internal/engine/upload.go", "t.off > end", "false",
 	},
 	{
-		1, "chunks lost with a link are sent again", root, "CopiesThatFindAConnectionDead/clear",
-		"engine/resume.go", "r.err == nil {", "false {",
+		1, "chunks lost with a link are sent again", e2e, "CopiesThatFindAConnectionDead/clear",
+		"internal/engine/resume.go", "r.err == nil {", "false {",
 	},
 	{
 		1, "a group's send waits to be acknowledged", groups, "WhenARankDies/shm",
-		"mail/transmit.go", "if op.class == wire.Collective {", "if true {",
+		"internal/group/tagged/transmit.go", "if op.class == wire.Collective {", "if true {",
 	},
 	{
 		1, "a group's ranks compare their collectives", groups, "RanksThatDisagree",
-		"collective/agree.go", "case !bytes.Equal(left[:balanceAt], right[:balanceAt]):", "case bytes.Equal(nil, left):",
+		"internal/group/collective/agree.go", "case !bytes.Equal(left[:balanceAt], right[:balanceAt]):", "case bytes.Equal(nil, left):",
 	},
 	{
 		1, "a loan's head waits for its body", groups, "OnSoftCards/in_place",
-		"transport/rails/loan.go", "case e.Value.landed:", "case true:",
+		"internal/transport/rails/loan.go", "case e.Value.landed:", "case true:",
 	},
 	{
 		1, "a dropped loan is sent from a copy", groups, "ASliceOutlives",
-		"transport/rails/loan.go", "p.copier.Gather(p.at(n.body)[:n.size], n.pieces, memcopy.Cached)", "p.copier.Gather(nil, nil, memcopy.Cached)",
+		"internal/transport/rails/loan.go", "p.copier.Gather(p.at(n.body)[:n.size], n.pieces, memcopy.Cached)", "p.copier.Gather(nil, nil, memcopy.Cached)",
 	},
 	{
 		1, "a dropped loan's place waits for the fence", "./internal/transport/rails", "ADroppedLoans",
-		"transport/rails/producer.go", "if p.unfenced != 0 {", "if false {",
+		"internal/transport/rails/producer.go", "if p.unfenced != 0 {", "if false {",
 	},
 	{
 		1, "a card's read waits for the GPU's flush", gpus, "AReadIsDoneOnlyOnce",
-		"engine/carry.go", "l.cargo[tag].flushes != nil", "false",
+		"internal/engine/carry.go", "l.cargo[tag].flushes != nil", "false",
 	},
 	{
 		1, "a card's write to a GPU is read back", gpus, "NotDoneWhileItIsInTheCard",
-		"pin/batch.go", "b.Write && place.keys.OnGPU", "false",
+		"internal/mem/reg/batch.go", "b.Write && place.keys.OnGPU", "false",
 	},
 	{
 		1, "a GPU that needs a flush gives no write keys", gpus, "AReadIsDoneOnlyOnce",
-		"engine/expose.go", "r.Pinned.Flush != nil || ", "",
+		"internal/engine/expose.go", "r.Pinned.Flush != nil || ", "",
 	},
 
 	{
 		2, "a run waits for the chunks being copied", suite, "TCP/aFailedPieceWaitsForASlowOne",
-		"engine/request.go", "r.holds > 0 || ", "",
+		"internal/engine/request.go", "r.holds > 0 || ", "",
 	},
 	{
-		2, "the rest of a dead run's reply is discarded", root, "ACancelledReadNeverTouches",
-		"engine/receive.go", "b.discard(errRequestClosed) //", "//",
+		2, "the rest of a dead run's reply is discarded", e2e, "ACancelledReadNeverTouches",
+		"internal/engine/receive.go", "b.discard(errRequestClosed) //", "//",
 	},
 	{
-		2, "a run waits for all its spans", "./internal/crew", "TheFirstFailure",
-		"crew/crew.go", "others.Wait()", "",
+		2, "a run waits for all its spans", "./internal/base/parallel", "TheFirstFailure",
+		"internal/base/parallel/each.go", "others.Wait()", "",
 	},
 	{
-		2, "a ring that fails is drained", "./internal/uring", "ARingThatFails",
-		"uring/ring_linux.go", "r.drain(ops, pending-r.unsubmitted())", "",
+		2, "a ring that fails is drained", "./internal/driver/uring", "ARingThatFails",
+		"internal/driver/uring/ring_linux.go", "r.drain(ops, pending-r.unsubmitted())", "",
 	},
 	{
 		2, "a request's body is shut", objects, "ABodyIsNotRead",
-		"../store/s3/put.go", "return b.shut()", "return false",
+		"store/s3/put.go", "return b.shut()", "return false",
 	},
 	{
 		2, "a request that may land is waited for", objects, "ACancelledWriteWaits",
-		"../store/s3/replace.go", "if mayLand() {", "if false {",
+		"store/s3/replace.go", "if mayLand() {", "if false {",
 	},
 	{
 		2, "later writes wait for a straggling upload", objects, "AWriteThatIsNotAnswered",
-		"../store/s3/replace.go", "others.uploads.Store(u, nil)", "",
+		"store/s3/replace.go", "others.uploads.Store(u, nil)", "",
 	},
 	{
 		2, "later writes wait for a stray pull", objects, "ALaterWriteWaits",
-		"engine/slot.go", "!s.loading) || s.op == wire.OpPull", "!s.loading)",
+		"internal/engine/slot.go", "!s.loading) || s.op == wire.OpPull", "!s.loading)",
 	},
 	{
-		2, "a half-sent frame is finished from a copy", root, "ANotificationWaitsForADelayedStripe",
-		"transport/tcp/send.go", "l.hold(memcopy.Advance(f.Body, taken), f.Size-taken)", "l.hold([][]byte{make([]byte, f.Size-taken)}, f.Size-taken)",
+		2, "a half-sent frame is finished from a copy", e2e, "ANotificationWaitsForADelayedStripe",
+		"internal/transport/tcp/send.go", "l.hold(memcopy.Advance(f.Body, taken), f.Size-taken)", "l.hold([][]byte{make([]byte, f.Size-taken)}, f.Size-taken)",
 	},
 	{
 		2, "later writes wait for stray ones", suite, "TCP/aSlowWriteThatWasCancelled",
-		"engine/dataqueue.go", "l.peer.strays > 0", "false",
+		"internal/engine/dataqueue.go", "l.peer.strays > 0", "false",
 	},
 	{
 		2, "an agent waits for its writes to itself", suite, "Self/aSlowWriteThatWasCancelled",
-		"engine/slot.go", "mayLand && p.isSelf()", "false",
+		"internal/engine/slot.go", "mayLand && p.isSelf()", "false",
 	},
 	{
-		2, "an old link stops before a new one starts", root, "AWriteOnAnOldConnection",
-		"engine/session.go", "old := p.currentLink(); old != nil", "old := p.currentLink(); false",
+		2, "an old link stops before a new one starts", e2e, "AWriteOnAnOldConnection",
+		"internal/engine/session.go", "old := p.currentLink(); old != nil", "old := p.currentLink(); false",
 	},
 	{
-		2, "a link's stores finish before it is replaced", root, "ANewConnectionWaits",
-		"engine/link.go", "k.workers.Wait()", "",
+		2, "a link's stores finish before it is replaced", e2e, "ANewConnectionWaits",
+		"internal/engine/link.go", "k.workers.Wait()", "",
 	},
 	{
 		2, "a group's request waits for its holds", groups, "ASlowStoreHoldsUp",
-		"mail/op.go", "!op.ended || op.holds > 0", "!op.ended",
+		"internal/group/tagged/op.go", "!op.ended || op.holds > 0", "!op.ended",
 	},
 	{
 		2, "a loan keeps its send from returning", groups, "AStuckCardGives/cancelled",
-		"mail/op.go", "if !op.ended || op.holds > 0 ||", "if !op.ended || op.holds > op.loans ||",
+		"internal/group/tagged/op.go", "if !op.ended || op.holds > 0 ||", "if !op.ended || op.holds > op.loans ||",
 	},
 
 	{
 		2, "a stuck card is made to let go", cards, "MemoryIsTakenBack/cancel",
-		"engine/carry.go", "l.carrier.Replace(errNobodyWaits)", "_ = errNobodyWaits",
+		"internal/engine/carry.go", "l.carrier.Replace(errNobodyWaits)", "_ = errNobodyWaits",
 	},
 	{
 		2, "a mapped write is confirmed before it lands", gpus, "AWriteThatIsCancelledUnderItsOwner",
-		"engine/mapped.go", "err := p.confirmation(source).perform(ctx, 0, nil); err != nil", "err := error(nil); err != nil",
+		"internal/engine/mapped.go", "err := p.confirmation(source).perform(ctx, 0, nil); err != nil", "err := error(nil); err != nil",
 	},
 	{
-		2, "a copy waits for its helpers", "./internal/spread", "AFailedRunWaits",
-		"spread/spread.go", "j.parts.Wait()", "",
+		2, "a copy waits for its helpers", "./internal/base/parallel", "AFailedRunWaits",
+		"internal/base/parallel/job.go", "j.parts.Wait()", "",
 	},
 	{
-		3, "a peer's chunk holds the share", root, "AWriteOnItsWayDoesNotLand",
-		"engine/serve.go", "v.Guards.Add(&s.guard)", "",
+		3, "a peer's chunk holds the share", e2e, "AWriteOnItsWayDoesNotLand",
+		"internal/engine/serve.go", "v.Guards.Add(&s.guard)", "",
 	},
 	{
 		3, "closing a share waits for its chunks", suite, "Shm/closingWaitsForASlowStore",
-		"engine/share.go", "s.guard.Close()", "s.guard.Bar()",
+		"internal/engine/share.go", "s.guard.Close()", "s.guard.Bar()",
 	},
 	{
 		3, "expiry is checked on access", engine, "AShareHasExpiredEven",
-		"engine/serve.go", "s == nil || !s.live()", "s == nil",
+		"internal/engine/serve.go", "s == nil || !s.live()", "s == nil",
 	},
 	{
 		3, "expiry closes the share", suite, "Shm/nothingLandsOnce/expiry",
-		"engine/share.go", "if !s.live() {", "if false {",
+		"internal/engine/share.go", "if !s.live() {", "if false {",
 	},
 	{
 		3, "a region closes its shares", suite, "Shm/randomPrograms",
-		"engine/region.go", "closeShares(shares)", "_ = shares",
+		"internal/engine/region.go", "closeShares(shares)", "_ = shares",
 	},
 	{
-		3, "an agent closes its shares", root, "AClosedAgentRefuses",
-		"engine/agent.go", "closeShares(shares)", "_ = shares",
+		3, "an agent closes its shares", e2e, "AClosedAgentRefuses",
+		"internal/engine/agent.go", "closeShares(shares)", "_ = shares",
 	},
 	{
 		3, "a pull holds the share", objects, "ClosingAShareWaits",
-		"engine/pull.go", "if !s.guard.Acquire() {\n\t\treturn errShareEnded\n\t}\n\tdefer s.guard.Release()", "",
+		"internal/engine/pull.go", "if !s.guard.Acquire() {\n\t\treturn errShareEnded\n\t}\n\tdefer s.guard.Release()", "",
 	},
 	{
 		3, "a key names one share", suite, "Shm/listsSpanManyRegions",
-		"engine/serve.go", " || (*cached).grant.Key != key", "",
+		"internal/engine/serve.go", " || (*cached).grant.Key != key", "",
 	},
 	{
 		3, "a group's message guards a plain slice", groups, "ARegionMayBeClosedUnderAMessage/shm",
-		"mail/buffer.go", "b.guard = &r.Guard", "_ = r",
+		"internal/group/tagged/buffer.go", "b.guard = &r.Guard", "_ = r",
 	},
 	{
 		3, "a group's collective guards a plain slice", groups, "ClosingARegionEndsTheCollective",
-		"mail/buffer.go", "guards.Add(&r.Guard)", "_ = r",
+		"internal/group/tagged/buffer.go", "guards.Add(&r.Guard)", "_ = r",
 	},
 	{
 		3, "a loan keeps its region from closing", groups, "AStuckCardGives/region",
-		"pin/lease.go", "guards.Add(&e.guard)", "*guards = nil",
+		"internal/mem/reg/lease.go", "guards.Add(&e.guard)", "*guards = nil",
 	},
 
 	{
 		3, "a closing region takes its memory back from a card", cards, "MemoryIsTakenBack/close_the_region",
-		"engine/carry.go", "slices.ContainsFunc(cargo.guards, (*guard.Guard).Barred)", "slices.Contains(cargo.guards, nil)",
+		"internal/engine/carry.go", "slices.ContainsFunc(cargo.guards, (*guard.Guard).Barred)", "slices.Contains(cargo.guards, nil)",
 	},
 	{
 		3, "a card's keys end with their share", cards, "Conformance/nothingLandsOnce",
-		"engine/share.go", "s.revokeKeys()", "",
+		"internal/engine/share.go", "s.revokeKeys()", "",
 	},
 	{
 		3, "a card's lingering keys cost their holders a queue", cards, "AStaleKey",
-		"engine/cards.go", "l.carrier.Replace(errKeyRevoked)", "_ = errKeyRevoked",
+		"internal/engine/cards.go", "l.carrier.Replace(errKeyRevoked)", "_ = errKeyRevoked",
 	},
 	{
 		3, "a card's keys are vouched for after a break", cards, "AStaleKey",
-		"engine/carry.go", "share.KeysVouched.Load() < epoch", "false",
+		"internal/engine/carry.go", "share.KeysVouched.Load() < epoch", "false",
 	},
 	{
 		3, "a mapped read is confirmed", gpus, "AMappingOutlivesItsShare",
-		"engine/mapped.go", "err = r.pipe.confirmation.perform(ctx, 0, nil)", "_ = ctx",
+		"internal/engine/mapped.go", "err = r.pipe.confirmation.perform(ctx, 0, nil)", "_ = ctx",
 	},
 	{
-		3, "a mapped read of host memory is confirmed", root, "AMappingOfHostMemoryOutlives",
-		"engine/mapped.go", "if err == nil {\n\t\t\terr = r.pipe.confirmation", "if err == nil && r.pipe.byDevice {\n\t\t\terr = r.pipe.confirmation",
+		3, "a mapped read of host memory is confirmed", e2e, "AMappingOfHostMemoryOutlives",
+		"internal/engine/mapped.go", "if err == nil {\n\t\t\terr = r.pipe.confirmation", "if err == nil && r.pipe.byDevice {\n\t\t\terr = r.pipe.confirmation",
 	},
 	{
 		4, "a mapping waits for its copies before it goes", memfds, "AnImportStaysMapped",
-		"mappable/import_linux.go", "i.bytes.Guard.Close()", "i.bytes.Guard.Bar()",
+		"internal/mem/shared/import_linux.go", "i.bytes.Guard.Close()", "i.bytes.Guard.Bar()",
 	},
 	{
 		4, "a copy holds the mappings that it reads", engine, "ACopyFromAMappingThatHasGone",
-		"engine/chart.go", "v.Guards.Add(&e.Region.Guard)", "",
+		"internal/engine/chart.go", "v.Guards.Add(&e.Region.Guard)", "",
 	},
 	{
 		4, "a chunk holds its regions", suite, "Shm/everyOrderOfClosing",
-		"view/view.go", "append(v.Guards, &e.Region.Guard)", "v.Guards",
+		"internal/mem/view/view.go", "append(v.Guards, &e.Region.Guard)", "v.Guards",
 	},
 	{
 		4, "a region waits before it lets go", suite, "Shm/closingWaitsForASlowStore",
-		"engine/region.go", "r.Guard.Close()", "",
+		"internal/engine/region.go", "r.Guard.Close()", "",
 	},
 	{
 		4, "memory that is lent to a store is held", engine, "BothSidesStayOpen",
-		"view/view.go", "defer v.Release()\n\treturn v.Blame(use(memory))", "v.Guards.Release()\n\treturn v.Blame(use(memory))",
+		"internal/mem/view/view.go", "defer v.Release()\n\treturn v.Blame(use(memory))", "v.Guards.Release()\n\treturn v.Blame(use(memory))",
 	},
 	{
-		4, "each waiter has its own result", root, "WaitReportsTheRunThatWasCurrent",
-		"engine/wait.go", "err := w.err", "err := r.err",
+		4, "each waiter has its own result", e2e, "WaitReportsTheRunThatWasCurrent",
+		"internal/engine/wait.go", "err := w.err", "err := r.err",
 	},
 	{
-		4, "an active request cannot be started", root, "AWriteIsNotDoneWhile",
-		"engine/request.go", "r.active || r.closed {", "r.closed {",
+		4, "an active request cannot be started", e2e, "AWriteIsNotDoneWhile",
+		"internal/engine/request.go", "r.active || r.closed {", "r.closed {",
 	},
 	{
 		4, "a region that closes is unpinned, loan or not", groups, "ASliceOutlives",
-		"region/mapped.go", "k.Forget(r)", "_ = k",
+		"internal/mem/region/mapped.go", "k.Forget(r)", "_ = k",
 	},
 	{
 		4, "a region that may be on loan is not evicted", groups, "TheCacheEvicts",
-		"pin/cache.go", "at.Value.leases.Load() == 0", "true",
+		"internal/mem/reg/cache.go", "at.Value.leases.Load() == 0", "true",
 	},
 	{
 		4, "GPU memory is not freed under an importer", gpus, "MemoryIsFreedOnlyOnce/killed",
-		"../store/cuda/export.go", "if !b.lessor.Withdraw(func() { _ = b.letGo() }) {", "if b.lessor.Withdraw(func() {}); true {",
+		"store/cuda/export.go", "if !b.lessor.Withdraw(func() { _ = b.letGo() }) {", "if b.lessor.Withdraw(func() {}); true {",
 	},
 	{
 		4, "GPU memory is not freed under a card", gpus, "NotFreedUnderACard",
-		"../store/cuda/expose.go", "b.holds.Add(1)", "",
+		"store/cuda/expose.go", "b.holds.Add(1)", "",
 	},
 
 	{
-		5, "a note waits for every byte", root, "ANotificationWaitsForADelayedStripe",
-		"engine/schedule.go", "r.landed < r.size || ", "",
+		5, "a note waits for every byte", e2e, "ANotificationWaitsForADelayedStripe",
+		"internal/engine/schedule.go", "r.landed < r.size || ", "",
 	},
 	{
 		5, "a note waits for an upload to be completed", objects, "ANotificationWaits",
-		"engine/schedule.go", " || r.stopPipe != nil) {", ") {",
+		"internal/engine/schedule.go", " || r.stopPipe != nil) {", ") {",
 	},
 	{
 		5, "a note is dropped with the write that it rides on", suite, "Shm/aFailedCopySendsNoNotification",
-		"engine/serve.go", "if b.err == nil {", "if true {",
+		"internal/engine/serve.go", "if b.err == nil {", "if true {",
 	},
 	{
 		5, "a note does not ride past an earlier one", suite, "TCP/notificationsArriveInTheOrder",
-		"engine/schedule.go", "p.notes[r.channel].First() != &r.noteEntry || ", "",
+		"internal/engine/schedule.go", "p.notes[r.channel].First() != &r.noteEntry || ", "",
 	},
 	{
-		5, "a note that has arrived is not sent again", root, "AResetNeverRepeats",
-		"engine/resume.go", "r.ordinal == 0 || r.ordinal > receipts.Started", "true",
+		5, "a note that has arrived is not sent again", e2e, "AResetNeverRepeats",
+		"internal/engine/resume.go", "r.ordinal == 0 || r.ordinal > receipts.Started", "true",
 	},
 	{
-		1, "a note that was refused is not taken for delivered", root, "ARefusedNotification",
-		"engine/resume.go", "receipts.HasDelivered(r.ordinal)", "true",
+		1, "a note that was refused is not taken for delivered", e2e, "ARefusedNotification",
+		"internal/engine/resume.go", "receipts.HasDelivered(r.ordinal)", "true",
 	},
 	{
-		1, "a chunk that was in flight on a broken link is sent again", root, "CopiesOutliveResets",
-		"engine/schedule.go", "off, limit = r.gaps[0].off, min", "limit = min",
+		1, "a chunk that was in flight on a broken link is sent again", e2e, "CopiesOutliveResets",
+		"internal/engine/schedule.go", "off, limit = r.gaps[0].off, min", "limit = min",
 	},
 	{
 		2, "a write in a ring does not land after the loss", suite, "Shm/aFrozenPeerStalls",
-		"engine/session.go", "p.link.revoke()", "",
+		"internal/engine/session.go", "p.link.revoke()", "",
 	},
 	{
-		2, "a write in a socket does not land after the loss", root, "AWriteThatWasHeldUp",
-		"engine/writelease.go", "case k.Resumable && ", "case false && ",
+		2, "a write in a socket does not land after the loss", e2e, "AWriteThatWasHeldUp",
+		"internal/engine/writelease.go", "case k.Resumable && ", "case false && ",
 	},
 	{
 		5, "a group's frames are sent again after a reset", groups, "MessagesArriveOnceAndInOrderThroughResets",
-		"mail/resume.go", "case len(rest) > 0:", "case false:",
+		"internal/group/tagged/resume.go", "case len(rest) > 0:", "case false:",
 	},
 	{
 		5, "a large message goes on from where it had landed", groups, "ReductionsAndStoredMessages",
-		"mail/resume.go", "op.moved = m.Size", "",
+		"internal/group/tagged/resume.go", "op.moved = m.Size", "",
 	},
 	{
 		5, "no note is delivered with a spoiled write", suite, "AFaultFailsOnlyItsOwnCopy/tcp",
-		"engine/receive.go", "b.err = transport.ErrSpoiled", "_ = b.err",
+		"internal/engine/receive.go", "b.err = transport.ErrSpoiled", "_ = b.err",
 	},
 	{
-		5, "bytes wait while their note is in doubt", root, "AResetNeverRepeats",
-		"engine/dataqueue.go", "r.inDoubt() || ", "",
+		5, "bytes wait while their note is in doubt", e2e, "AResetNeverRepeats",
+		"internal/engine/dataqueue.go", "r.inDoubt() || ", "",
 	},
 	{
-		5, "notes keep their order across links", root, "CopiesThatFindAConnectionDead/clear",
-		"engine/resume.go", "cmp.Compare(s.ordinal, r.ordinal)", "cmp.Compare(r.ordinal, s.ordinal)",
+		5, "notes keep their order across links", e2e, "CopiesThatFindAConnectionDead/clear",
+		"internal/engine/resume.go", "cmp.Compare(s.ordinal, r.ordinal)", "cmp.Compare(r.ordinal, s.ordinal)",
 	},
 
 	{
 		5, "a card's writes on a stripe are flushed", cards, "OnEveryRail",
-		"engine/carry.go", "batch.Write && len(l.link.lanes) > 1", "false",
+		"internal/engine/carry.go", "batch.Write && len(l.link.lanes) > 1", "false",
 	},
 	{
 		6, "silence loses a peer", suite, "Shm/aFrozenPeerStalls",
-		"engine/watchdog.go", "w.silence >= timeout+graceTicks*w.tick", "false",
+		"internal/engine/watchdog.go", "w.silence >= timeout+graceTicks*w.tick", "false",
 	},
 	{
 		6, "closing ends a wait on an object", objects, "NothingWaitsOn/memory",
-		"guard/guard.go", "g.watchers.evictAll()", "",
+		"internal/base/guard/guard.go", "g.watchers.evictAll()", "",
 	},
 	{
 		6, "a failed run calls off a peer's requests", objects, "CancelledCopiesOfAPeers",
-		"engine/slot.go", "l.markUnwanted(tag)", "",
+		"internal/engine/slot.go", "l.markUnwanted(tag)", "",
 	},
 	{
 		6, "pulls leave tags for their reads", objects, "UploadsInBothDirections/one",
-		"engine/pull.go", "maxPulls = 16", "maxPulls = 1000",
+		"internal/engine/pull.go", "maxPulls = 16", "maxPulls = 1000",
 	},
 	{
-		6, "heartbeats keep one", root, "AFloodOfMessages",
-		"engine/watchdog.go", "l.assign(chorePing)", "",
+		6, "heartbeats keep one", e2e, "AFloodOfMessages",
+		"internal/engine/watchdog.go", "l.assign(chorePing)", "",
 	},
 	{
 		6, "a link that is not made again loses its peer", suite, "TCP/aTargetLearnsThatItsWriter",
-		"engine/watchdog.go", "silent || w.unlinked >= 2*timeout", "false",
+		"internal/engine/watchdog.go", "silent || w.unlinked >= 2*timeout", "false",
 	},
 	{
 		6, "a refused redial loses it at once", suite, "TCP/aKilledPeerIsLost",
-		"engine/target.go", "errors.Is(err, syscall.ECONNREFUSED)", "errors.Is(err, syscall.EDOM)",
+		"internal/engine/target.go", "errors.Is(err, syscall.ECONNREFUSED)", "errors.Is(err, syscall.EDOM)",
 	},
 	{
 		6, "a wait ends with its context", suite, "Shm/aFrozenPeerHoldsNoMemory",
-		"engine/wait.go", "r.cancel(run)\n\t\t<-w.wake", "<-w.wake",
+		"internal/engine/wait.go", "r.cancel(run)\n\t\t<-w.wake", "<-w.wake",
 	},
 	{
-		6, "a run outlives only so many links", root, "ARunIsNotTriedForEver",
-		"engine/resume.go", "r.breaks == MaxBreaks", "false",
+		6, "a run outlives only so many links", e2e, "ARunIsNotTriedForEver",
+		"internal/engine/resume.go", "r.breaks == MaxBreaks", "false",
 	},
 	{
-		6, "a full queue does not leave a run in doubt", root, "ARunInDoubtEnds",
-		"engine/inbox.go", " || !a.told", "",
+		6, "a full queue does not leave a run in doubt", e2e, "ARunInDoubtEnds",
+		"internal/engine/inbox.go", " || !a.told", "",
 	},
 	{
-		6, "a redial that breaks is made again", root, "ARedialThatIsCut",
-		"engine/negotiate.go", "s.former != nil && ", "false && ",
+		6, "a redial that breaks is made again", e2e, "ARedialThatIsCut",
+		"internal/engine/negotiate.go", "s.former != nil && ", "false && ",
 	},
 	{
 		6, "a failed push is reported", suite, "Shm/aTargetLearnsThatAPushFailed",
-		"engine/request.go", "r.peer.reportFailure(r, r.note, r.hasNote)", "",
+		"internal/engine/request.go", "r.peer.reportFailure(r, r.note, r.hasNote)", "",
 	},
 	{
-		6, "a report is taken once", root, "AReportOfAFailure",
-		"engine/report.go", " || report.Serial <= p.reportsSeen", "",
+		6, "a report is taken once", e2e, "AReportOfAFailure",
+		"internal/engine/report.go", " || report.Serial <= p.reportsSeen", "",
 	},
 	{
 		6, "a group's lost rank breaks it", groups, "WhenARankDies/shm",
-		"mail/route.go", "b.checkRoute(r)", "_ = b",
+		"internal/group/tagged/route.go", "b.checkRoute(r)", "_ = b",
 	},
 	{
 		6, "a loan is taken back from a stuck card", groups, "AStuckCardGives/request",
-		"engine/carry.go", "unwanted := l.recalledLoans()", "unwanted := uint64(0)",
+		"internal/engine/carry.go", "unwanted := l.recalledLoans()", "unwanted := uint64(0)",
 	},
 
 	{
 		6, "a chunk that a card dropped is sent again", cards, "ARevocationDisturbs",
-		"engine/carry.go", "l.resend |= h.Fenced &^ l.lent", "",
+		"internal/engine/carry.go", "l.resend |= h.Fenced &^ l.lent", "",
 	},
 	{
 		6, "a stripe that rests hands its runs on", engine, "AStripeThatRests",
-		"engine/slot.go", "l.spare && r.issued < r.size", "false",
+		"internal/engine/slot.go", "l.spare && r.issued < r.size", "false",
 	},
 	{
-		6, "a silent connection is replaced", root, "ASilentConnection",
-		"engine/watchdog.go", "l.silence += elapsed", "",
+		6, "a silent connection is replaced", e2e, "ASilentConnection",
+		"internal/engine/watchdog.go", "l.silence += elapsed", "",
 	},
 	{
-		7, "NewAgent closes its port", root, "EverySystemCall",
-		"engine/listen.go", "return errors.Join(inSocketDir(err), port.Close())", "return inSocketDir(err)",
+		7, "NewAgent closes its port", e2e, "EverySystemCall",
+		"internal/engine/listen.go", "return errors.Join(inSocketDir(err), port.Close())", "return inSocketDir(err)",
 	},
 	{
-		7, "Alloc frees what it cannot adopt", root, "AConstructorThatIsRefused",
-		"engine/region.go", "errors.Join(err, free())", "err",
+		7, "Alloc frees what it cannot adopt", e2e, "AConstructorThatIsRefused",
+		"internal/engine/region.go", "errors.Join(err, free())", "err",
 	},
 	{
-		7, "a ring that fails is unmapped", root, "EverySystemCall",
-		"transport/shm/lane_linux.go", "l.tx.unmap()", "",
+		7, "a ring that fails is unmapped", e2e, "EverySystemCall",
+		"internal/transport/shm/lane_linux.go", "l.tx.unmap()", "",
 	},
 	{
-		7, "a memfd that fails is closed", root, "EverySystemCall",
-		"transport/shm/ring_linux.go", "memfd.Close(fd)", "",
+		7, "a memfd that fails is closed", e2e, "EverySystemCall",
+		"internal/transport/shm/ring_linux.go", "memfd.Close(fd)", "",
 	},
 	{
-		7, "half a link is closed", root, "EverySystemCall",
-		"transport/tcp/tcp.go", "opened.Close()\n\t\t\treturn nil, err\n\t\t}\n\t\tunbind :=", "return nil, err\n\t\t}\n\t\tunbind :=",
+		7, "half a link is closed", e2e, "EverySystemCall",
+		"internal/transport/tcp/tcp.go", "opened.Close()\n\t\t\treturn nil, err\n\t\t}\n\t\tunbind :=", "return nil, err\n\t\t}\n\t\tunbind :=",
 	},
 	{
 		7, "a dialer that gives up says goodbye", suite, "TCP/aConnectThatIsCutShort",
-		"engine/negotiate.go", "abandon(ports, s.former != nil)", "ports.Close()",
+		"internal/engine/negotiate.go", "abandon(ports, s.former != nil)", "ports.Close()",
 	},
 	{
 		7, "a group's ranks agree on each round", groups, "EveryStepCanFail",
-		"../group/join.go", "meeting.Agree(j.said, failure)", "meeting.Agree(j.said, nil); err = cmp.Or(err, failure)",
+		"group/join.go", "meeting.Agree(j.said, failure)", "meeting.Agree(j.said, nil); err = cmp.Or(err, failure)",
 	},
 	{
 		7, "pins for a loan are rolled back at the limit", groups, "AtTheLockedMemoryLimit",
-		"mail/pins.go", "lease.RollBack()", "lease.Release()",
+		"internal/group/tagged/pins.go", "lease.RollBack()", "lease.Release()",
 	},
 
 	{
-		8, "the dialer's proof is checked", root, "ARecordedConnection",
-		"handshake/handshake.go", "!hmac.Equal(hello.Proof, keys.dialer)", "false",
+		8, "the dialer's proof is checked", e2e, "ARecordedConnection",
+		"internal/conn/handshake/handshake.go", "!hmac.Equal(hello.Proof, keys.dialer)", "false",
 	},
 	{
-		8, "the acceptor's proof is checked", "./internal/handshake", "ARecordedHandshake",
-		"handshake/handshake.go", "!hmac.Equal(welcome.Proof, keys.acceptor)", "len(welcome.Proof) == 0",
+		8, "the acceptor's proof is checked", "./internal/conn/handshake", "ARecordedHandshake",
+		"internal/conn/handshake/handshake.go", "!hmac.Equal(welcome.Proof, keys.acceptor)", "len(welcome.Proof) == 0",
 	},
 	{
-		8, "nonces are new", root, "ARecordedConnection",
-		"handshake/handshake.go", "rand.Read(nonce)", "rand.Read(nil)",
+		8, "nonces are new", e2e, "ARecordedConnection",
+		"internal/conn/handshake/handshake.go", "rand.Read(nonce)", "rand.Read(nil)",
 	},
 	{
-		8, "the proofs cover the TLS session", "./internal/handshake", "SomeoneInTheMiddle",
-		"handshake/handshake.go", "acceptorNonce, dialerNonce, binding))", "acceptorNonce, dialerNonce))",
+		8, "the proofs cover the TLS session", "./internal/conn/handshake", "SomeoneInTheMiddle",
+		"internal/conn/handshake/handshake.go", "acceptorNonce, dialerNonce, binding))", "acceptorNonce, dialerNonce))",
 	},
 	{
-		8, "an end that asks for TLS insists on it", "./internal/handshake", "EncryptedIfEitherEndAsks",
-		"handshake/policy.go", "ours.Encrypt || theirs.Encrypt", "ours.Encrypt && theirs.Encrypt",
+		8, "an end that asks for TLS insists on it", "./internal/conn/handshake", "EncryptedIfEitherEndAsks",
+		"internal/conn/handshake/policy.go", "ours.Encrypt || theirs.Encrypt", "ours.Encrypt && theirs.Encrypt",
 	},
 	{
-		8, "a local key admits no other host", "./internal/handshake", "ALocalKeyCounts",
-		"handshake/handshake.go", "c.policy.confines(hello.Credential, key) && !withinHost(c.raw)", "false",
+		8, "a local key admits no other host", "./internal/conn/handshake", "ALocalKeyCounts",
+		"internal/conn/handshake/handshake.go", "c.policy.confines(hello.Credential, key) && !withinHost(c.raw)", "false",
 	},
 	{
-		8, "a local key is shown to no other host", "./internal/handshake", "ALocalKeyCounts",
-		"handshake/handshake.go", "c.policy.confines(claim.Kind, claim.Key) && !withinHost(c.raw)", "false",
+		8, "a local key is shown to no other host", "./internal/conn/handshake", "ALocalKeyCounts",
+		"internal/conn/handshake/handshake.go", "c.policy.confines(claim.Kind, claim.Key) && !withinHost(c.raw)", "false",
 	},
 	{
 		8, "a key in an open directory counts only within one host", engine, "AListedKeyCounts",
-		"handshake/policy.go", "p.Private != nil && !p.Private()", "false",
+		"internal/conn/handshake/policy.go", "p.Private != nil && !p.Private()", "false",
 	},
 	{
-		8, "a dialer's certificate is verified", root, "OnlyATrustedCertificate",
-		"handshake/tls.go", "config.ClientAuth = tls.RequireAndVerifyClientCert", "config.ClientAuth = tls.RequestClientCert",
+		8, "a dialer's certificate is verified", e2e, "OnlyATrustedCertificate",
+		"internal/conn/handshake/tls.go", "config.ClientAuth = tls.RequireAndVerifyClientCert", "config.ClientAuth = tls.RequestClientCert",
 	},
 	{
 		8, "a stream belongs to a set-up", engine, "AStreamThatDoesNotBelong",
-		"engine/setup.go", "return nil, errNoSuchSetup\n}", "return nil, nil\n}",
+		"internal/engine/setup.go", "return nil, errNoSuchSetup\n}", "return nil, nil\n}",
 	},
 	{
-		8, "a damaged ticket is not printed", root, "NoCredentialReaches",
-		"wire/ticket.go", "portErr == nil", "(portErr == nil || true)",
+		8, "a damaged ticket is not printed", e2e, "NoCredentialReaches",
+		"internal/wire/ticket.go", "portErr == nil", "(portErr == nil || true)",
 	},
 	{
 		8, "the owner checks write access", engine, "TheOwnerEnforces",
-		"engine/serve.go", "write && !s.grant.Writable", "false",
+		"internal/engine/serve.go", "write && !s.grant.Writable", "false",
 	},
 	{
 		8, "the owner checks read access", engine, "TheOwnerEnforces",
-		"engine/serve.go", "!write && !s.grant.Readable", "false",
+		"internal/engine/serve.go", "!write && !s.grant.Readable", "false",
 	},
 	{
 		8, "the owner checks ranges", engine, "TheOwnerEnforces",
-		"engine/serve.go", "e.Off+e.Len <= s.grant.Size", "true",
+		"internal/engine/serve.go", "e.Off+e.Len <= s.grant.Size", "true",
 	},
 	{
 		8, "objects take no plain writes", engine, "AShareOfObjects",
-		"engine/serve.go", "write && s.grant.Objects", "false",
+		"internal/engine/serve.go", "write && s.grant.Objects", "false",
 	},
 	{
 		8, "the owner checks a pull", engine, "AShareOfObjects",
-		"engine/pull.go", "s.allows(true)", "s.allows(false)",
+		"internal/engine/pull.go", "s.allows(true)", "s.allows(false)",
 	},
 	{
 		8, "offsets cannot overflow", "./internal/wire", "FuzzExtents",
-		"wire/extent.go", "off > math.MaxInt64-MaxBody", "off > math.MaxUint64",
+		"internal/wire/extent.go", "off > math.MaxInt64-MaxBody", "off > math.MaxUint64",
 	},
 	{
 		8, "a frame lies in its ring", "./internal/transport/shm", "FuzzConsumer",
-		"transport/shm/consumer_linux.go", "offset+int(headSize+bodySize) > len(c.data)", "false",
+		"internal/transport/shm/consumer_linux.go", "offset+int(headSize+bodySize) > len(c.data)", "false",
 	},
 	{
 		8, "a sender waits for credit", suite, "Shm/aFullQueueHoldsUp",
-		"engine/credit.go", "c.bytes < cost", "false",
+		"internal/engine/credit.go", "c.bytes < cost", "false",
 	},
 	{
 		8, "a receiver enforces credit", engine, "APeerThatBreaksTheProtocol/tcp/note_beyond_credit",
-		"engine/inbox.go", " || cost > a.granted", "",
+		"internal/engine/inbox.go", " || cost > a.granted", "",
 	},
 	{
 		8, "lobbies are bounded", engine, "AFullLobby",
-		"engine/lobby.go", "l.guests.Len() >= l.places", "false",
+		"internal/engine/lobby.go", "l.guests.Len() >= l.places", "false",
 	},
 	{
 		8, "silent callers are turned out", engine, "SilentCallers",
-		"engine/lobby.go", "< l.stay", "< time.Hour",
+		"internal/engine/lobby.go", "< l.stay", "< time.Hour",
 	},
 	{
 		8, "silent callers are turned out near the descriptor limit", engine, "NearTheDescriptorLimit",
-		"fdlimit/fdlimit.go", "if worst != nil {", "if false {",
+		"internal/base/fdlimit/fdlimit.go", "if worst != nil {", "if false {",
 	},
 	{
 		8, "the queue for a lobby is bounded", engine, "QueueForALobby",
-		"engine/lobby.go", "> queuedPerPlace*l.places", "< 0",
+		"internal/engine/lobby.go", "> queuedPerPlace*l.places", "< 0",
 	},
 	{
 		8, "events are bounded", engine, "EventsThatNobodyReads",
-		"engine/event.go", "len(j.events) >= limit", "false",
+		"internal/engine/event.go", "len(j.events) >= limit", "false",
 	},
 	{
-		8, "pieces are bounded", root, "ACopyOfTooManyPieces",
-		"engine/prepare.go", "pieces > a.config.Limits.Pieces", "false",
+		8, "pieces are bounded", e2e, "ACopyOfTooManyPieces",
+		"internal/engine/prepare.go", "pieces > a.config.Limits.Pieces", "false",
 	},
 	{
 		8, "a group's sender keeps within credit", groups, "UnexpectedMessages",
-		"mail/transmit.go", " && r.creditWith(op)+op.Buffer.size <= wire.EagerCredit", "",
+		"internal/group/tagged/transmit.go", " && r.creditWith(op)+op.Buffer.size <= wire.EagerCredit", "",
 	},
 	{
-		8, "a group's receiver enforces credit", mail, "ARankThatBreaksTheRules/tcp",
-		"mail/receive.go", "r.told.Freed[l.class] > limit", "r.told.Freed[l.class] > limit<<8",
+		8, "a group's receiver enforces credit", tagged, "ARankThatBreaksTheRules/tcp",
+		"internal/group/tagged/receive.go", "r.told.Freed[l.class] > limit", "r.told.Freed[l.class] > limit<<8",
 	},
 
 	{
 		8, "a card's ring holds each record", cards, "FuzzConsumer",
-		"transport/rails/consumer.go", "int(units)*unit > len(record)", "false",
+		"internal/transport/rails/consumer.go", "int(units)*unit > len(record)", "false",
 	},
 	{
 		8, "a write's source must opt in to mapping", gpus, "CopiesThatCannotBeMapped",
-		"engine/mapped.go", "!r.agent.offersMappings(r.src)", "false",
+		"internal/engine/mapped.go", "!r.agent.offersMappings(r.src)", "false",
 	},
 	{
-		8, "a share must opt in to mapping", root, "OnlyAShareThatOptsIn",
-		"engine/share.go", "if options.Mappable {", "if options.Readable {",
+		8, "a share must opt in to mapping", e2e, "OnlyAShareThatOptsIn",
+		"internal/engine/share.go", "if options.Mappable {", "if options.Readable {",
 	},
 	{
 		8, "a mapping is sealed against writes", memfds, "NobodyElseCanWrite",
-		"mappable/file_linux.go", "unix.F_SEAL_FUTURE_WRITE", "0",
+		"internal/mem/shared/file_linux.go", "unix.F_SEAL_FUTURE_WRITE", "0",
 	},
 	{
 		8, "a layout lies in its mappings", engine, "AnOwnerWhoseLayoutLies",
-		"engine/chart.go", "e.Off+e.Len > e.Region.Size", "false",
+		"internal/engine/chart.go", "e.Off+e.Len > e.Region.Size", "false",
 	},
 	{
 		8, "leases on mappings are bounded", memfds, "ReadersLeaveTheOwner",
-		"lease/lessor.go", " || !chargeCaller()", "",
+		"internal/base/mapref/lessor.go", " || !chargeCaller()", "",
 	},
 	{
-		8, "a peer that was closed does not come back", root, "APeerThatWasClosedWhileItWasLost",
-		"engine/join.go", "(resuming || join.Returning != \"\") && ", "resuming && ",
+		8, "a peer that was closed does not come back", e2e, "APeerThatWasClosedWhileItWasLost",
+		"internal/engine/join.go", "(resuming || join.Returning != \"\") && ", "resuming && ",
 	},
 	{
-		9, "the dialer keeps the reason", root, "Containers/port_alone",
-		"engine/negotiate.go", "route{ports, fallbackError(fallback), began}", "route{ports, nil, began}",
+		9, "the dialer keeps the reason", e2e, "Containers/port_alone",
+		"internal/engine/negotiate.go", "route{ports, fallbackError(fallback), began}", "route{ports, nil, began}",
 	},
 	{
 		9, "the acceptor is told it", suite, "Shm/thePathAndAnyFallback",
-		"engine/negotiate.go", "fallbackError(try.Fallback)", "nil",
+		"internal/engine/negotiate.go", "fallbackError(try.Fallback)", "nil",
 	},
 	{
 		9, "a failed mapping is reported", gpus, "CopiesThatCannotBeMapped",
-		"engine/mapped.go", "r.staged.Store(plain.staged.Load())", "",
+		"internal/engine/mapped.go", "r.staged.Store(plain.staged.Load())", "",
 	},
 }

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/leaktest"
+	"github.com/ferry-xfer/ferry/internal/test/leaktest"
 )
 
 func TestMain(m *testing.M) { leaktest.Main(m) }

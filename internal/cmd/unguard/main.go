@@ -22,7 +22,7 @@ type guard struct {
 	guarantee   int
 	description string
 	pkg, test   string
-	// In file, from the directory internal, old is replaced by new.
+	// In file, old is replaced by new.
 	file, old, new string
 }
 
@@ -86,7 +86,7 @@ func (g guard) runTest(flags ...string) (string, error) {
 
 // writeOverlay returns the path of a file in dir that has the go command build module without the guard.
 func (g guard) writeOverlay(module, dir string) (string, error) {
-	original, edited, overlay := filepath.Join(module, "internal", g.file), filepath.Join(dir, editedFile), filepath.Join(dir, "overlay.json")
+	original, edited, overlay := filepath.Join(module, g.file), filepath.Join(dir, editedFile), filepath.Join(dir, "overlay.json")
 	source, err := os.ReadFile(original)
 	if err != nil {
 		return "", err

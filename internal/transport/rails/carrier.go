@@ -4,8 +4,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/race"
+	"github.com/ferry-xfer/ferry/internal/base/race"
+	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -13,20 +13,20 @@ import (
 // A carrier posts chunks on a queue of its own. replace.go has how that queue is made again.
 type carrier struct {
 	lane   *lane
-	device card.Device
-	rail   transport.Rail
+	device nic.Device
+	rail   nic.Rail
 	wake   chan<- struct{}
 	// A flush is a read between the rings' spare units.
-	flushFrom card.Target
-	flushInto card.Segment
+	flushFrom nic.Target
+	flushInto nic.Segment
 
-	batch transport.Batch // the driver's, from Begin to Carry
-	owes  atomic.Bool     // the peer a record, or the lane an error
+	batch nic.Batch   // the driver's, from Begin to Carry
+	owes  atomic.Bool // the peer a record, or the lane an error
 
 	// mu is for Replace. Every other caller is the lane's driver.
 	mu      sync.Mutex
-	queue   card.Queue // nil once it is closed, or could not be made again
-	events  [32]card.Event
+	queue   nic.Queue // nil once it is closed, or could not be made again
+	events  [32]nic.Event
 	harvest transport.Harvest
 	rest    remainder
 	carried uint64            // the tags that the card has
@@ -38,22 +38,22 @@ type carrier struct {
 type remainder struct {
 	tag      uint8
 	write    bool
-	flushes  []card.Target // to read, once the operations are posted
-	ops      []card.Op
-	segments []card.Segment
+	flushes  []nic.Target // to read, once the operations are posted
+	ops      []nic.Op
+	segments []nic.Segment
 }
 
 func (r *remainder) empty() bool { return len(r.ops) == 0 && len(r.flushes) == 0 }
 
-func (c *carrier) Rail() *transport.Rail { return &c.rail }
+func (c *carrier) Rail() *nic.Rail { return &c.rail }
 
-func (c *carrier) Begin() *transport.Batch {
+func (c *carrier) Begin() *nic.Batch {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.usable() {
 		return nil
 	}
-	c.batch = transport.Batch{Ops: c.batch.Ops[:0], Segments: c.batch.Segments[:0], ReadBack: c.batch.ReadBack[:0]}
+	c.batch = nic.Batch{Ops: c.batch.Ops[:0], Segments: c.batch.Segments[:0], ReadBack: c.batch.ReadBack[:0]}
 	return &c.batch
 }
 
@@ -87,7 +87,7 @@ func (c *carrier) post() {
 			flushes, into := r.flushes, c.flushInto
 			*r, into.Size = remainder{tag: r.tag, ops: c.batch.Ops[:0], segments: c.batch.Segments[:0]}, 1
 			for _, from := range flushes {
-				r.ops, r.segments = append(r.ops, card.Op{Target: from, Segments: 1}), append(r.segments, into)
+				r.ops, r.segments = append(r.ops, nic.Op{Target: from, Segments: 1}), append(r.segments, into)
 			}
 		}
 		started, err := c.queue.Post(uint32(r.tag), r.write, r.ops, r.segments)
@@ -123,7 +123,7 @@ func (c *carrier) reap() transport.Harvest {
 	if c.needsPolling() {
 		n, err := c.queue.Poll(c.events[:])
 		for _, e := range c.events[:n] {
-			if e.Kind == card.Done { // a peer has no reason to signal here
+			if e.Kind == nic.Done { // a peer has no reason to signal here
 				c.finish(uint8(e.Number))
 			}
 		}

@@ -10,26 +10,26 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/card/softcard"
-	"github.com/ferry-xfer/ferry/internal/conformance"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/nic"
+	"github.com/ferry-xfer/ferry/internal/test/conformance"
+	"github.com/ferry-xfer/ferry/internal/test/softnic"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-func newPair(t *testing.T, each ...softcard.Options) (*softcard.Network, *conformance.Pair) {
-	network := new(softcard.Network)
+func newPair(t *testing.T, each ...softnic.Options) (*softnic.Network, *conformance.Pair) {
+	network := new(softnic.Network)
 	return network, harness(network, each).NewPair(t)
 }
 
 func TestAccessThatCannotBeRevokedGetsNoKeys(t *testing.T) {
-	_, p := newPair(t, softcard.Options{}, softcard.Options{Name: "older", Irrevocable: card.RemoteWrite})
+	_, p := newPair(t, softnic.Options{}, softnic.Options{Name: "older", Irrevocable: nic.RemoteWrite})
 	wantCopies(t, p, "older", "in software")
 	readOnly := Must(p.Owner.Share(Must(p.Owner.Alloc(4096)).All(), ferry.ShareOptions{Access: ferry.Read}))
 	Check(t, readOnly.Fallback())
 }
 
 func TestWhichSharesGetKeys(t *testing.T) {
-	_, p := newPair(t, softcard.Options{}, softcard.Options{})
+	_, p := newPair(t, softnic.Options{}, softnic.Options{})
 	pool := Must(p.Owner.Register(Noise(1, 1<<20)))
 	var layers []ferry.List
 	for seed := range 1000 {
@@ -65,7 +65,7 @@ func TestWhichSharesGetKeys(t *testing.T) {
 }
 
 func TestPiecesAreMergedGatheredOrPacked(t *testing.T) {
-	network, p := newPair(t, softcard.Options{})
+	network, p := newPair(t, softnic.Options{})
 	const size = 96_000
 	remote, local := p.Remote(make([]byte, 2*size)), p.Local(make([]byte, 2*size))
 	before := network.Counts()
@@ -96,7 +96,7 @@ func TestPiecesAreMergedGatheredOrPacked(t *testing.T) {
 }
 
 func TestANotificationFollowsItsDataOnEveryRail(t *testing.T) {
-	_, p := newPair(t, softcard.Options{Buffers: true}, softcard.Options{Buffers: true})
+	_, p := newPair(t, softnic.Options{Buffers: true}, softnic.Options{Buffers: true})
 	const size = 8 << 20
 	theirs := make([]byte, size)
 	remote := p.Remote(theirs)
@@ -108,14 +108,14 @@ func TestANotificationFollowsItsDataOnEveryRail(t *testing.T) {
 }
 
 func TestASmallWriteIsNotPassedByALaterOneOnAnotherRail(t *testing.T) {
-	_, p := newPair(t, softcard.Options{Buffers: true}, softcard.Options{Buffers: true})
+	_, p := newPair(t, softnic.Options{Buffers: true}, softnic.Options{Buffers: true})
 	theirs := make([]byte, 1000)
 	wantRun(t, p.Start(p.Remote(theirs).All(), p.Local(Noise(1, 1000)).All(), ""))
 	WantBytes(t, theirs, Noise(1, 1000)) // and not still in one card, of which the other knows nothing
 }
 
 // stalled starts a copy, and returns once the card has some of it.
-func stalled(t *testing.T, network *softcard.Network, p *conformance.Pair, dst, src ferry.List) *ferry.Request {
+func stalled(t *testing.T, network *softnic.Network, p *conformance.Pair, dst, src ferry.List) *ferry.Request {
 	network.Stall(true)
 	before := network.Counts().Operations
 	request := p.Start(dst, src, "")
@@ -133,7 +133,7 @@ func awaitCard(t *testing.T, p *conformance.Pair, remote *ferry.Region) {
 }
 
 func TestARequestThatARevocationDisturbsIsRetried(t *testing.T) {
-	network, p := newPair(t, softcard.Options{})
+	network, p := newPair(t, softnic.Options{})
 	doomed, spared := make([]byte, 1000), make([]byte, 1000)
 	share, revoked := p.Lend(Must(p.Owner.Register(doomed)).All())
 	remote, local := p.Remote(spared), p.Local(Noise(1, 1000))
@@ -149,7 +149,7 @@ func TestARequestThatARevocationDisturbsIsRetried(t *testing.T) {
 }
 
 func TestAStaleKeyDoesNotFitALaterShare(t *testing.T) {
-	network, p := newPair(t, softcard.Options{})
+	network, p := newPair(t, softnic.Options{})
 	memory := make([]byte, 1000)
 	pool, other, local := Must(p.Owner.Register(memory)), p.Remote(make([]byte, 8)), p.Local(Noise(1, 1000))
 	share, stale := p.Lend(pool.All())
@@ -169,18 +169,18 @@ func TestAStaleKeyDoesNotFitALaterShare(t *testing.T) {
 
 // A watchedCard calls a function each time that a key for writing, and for nothing else, has been closed.
 type watchedCard struct {
-	card.Device
+	nic.Device
 	closed func()
 }
 
 type watchedKey struct {
-	card.Registration
+	nic.Registration
 	closed func()
 }
 
-func (c *watchedCard) Register(memory card.Memory, access card.Access) (card.Registration, error) {
+func (c *watchedCard) Register(memory nic.Memory, access nic.Access) (nic.Registration, error) {
 	r, err := c.Device.Register(memory, access)
-	if err != nil || access != card.RemoteWrite {
+	if err != nil || access != nic.RemoteWrite {
 		return r, err
 	}
 	return watchedKey{r, c.closed}, nil
@@ -192,9 +192,9 @@ func (k watchedKey) Close() error {
 }
 
 func TestAKeyIsNotReusedWhileItsShareIsClosing(t *testing.T) {
-	network, watched := new(softcard.Network), new(watchedCard)
-	watched.Device = network.NewDevice(softcard.Options{})
-	p := connect(t, config(network, cards{{}}), over(func(netip.Addr) ([]card.Device, error) { return []card.Device{watched}, nil }))
+	network, watched := new(softnic.Network), new(watchedCard)
+	watched.Device = network.NewDevice(softnic.Options{})
+	p := connect(t, config(network, cards{{}}), over(func(netip.Addr) ([]nic.Device, error) { return []nic.Device{watched}, nil }))
 	memory, local := make([]byte, 1000), p.Local(Noise(1, 1000))
 	pool := Must(p.Owner.Register(memory))
 	var stale *ferry.Region
@@ -222,7 +222,7 @@ func TestAKeyIsNotReusedWhileItsShareIsClosing(t *testing.T) {
 func TestMemoryIsTakenBackFromACardThatIsStuck(t *testing.T) {
 	for _, how := range []string{"cancel", "close the request", "close the region", "close the peer"} {
 		t.Run(how, func(t *testing.T) {
-			network, p := newPair(t, softcard.Options{})
+			network, p := newPair(t, softnic.Options{})
 			memory := make([]byte, 1000)
 			local, remote := p.Local(memory), p.Remote(Noise(1, 1000))
 			q := *p
@@ -253,7 +253,7 @@ func TestMemoryIsTakenBackFromACardThatIsStuck(t *testing.T) {
 }
 
 func TestCopiesOutliveQueuesThatKeepFailing(t *testing.T) {
-	network, p := newPair(t, softcard.Options{}, softcard.Options{})
+	network, p := newPair(t, softnic.Options{}, softnic.Options{})
 	const size, block = 2 << 20, 4096
 	order := rand.Perm(size / block)
 	churn := func(p *conformance.Pair) <-chan error {
@@ -277,7 +277,7 @@ func TestCopiesOutliveQueuesThatKeepFailing(t *testing.T) {
 }
 
 func TestALinkWhoseRingsFailIsMadeAgain(t *testing.T) {
-	network, p := newPair(t, softcard.Options{})
+	network, p := newPair(t, softnic.Options{})
 	theirs := make([]byte, 1000)
 	remote := p.Remote(theirs)
 	write := stalled(t, network, p, remote.All(), p.Local(Noise(1, 1000)).All())

@@ -5,14 +5,14 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/card/softcard"
-	"github.com/ferry-xfer/ferry/internal/hook"
-	"github.com/ferry-xfer/ferry/internal/region"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/internal/test/softnic"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestAShareWithKeysEndsWhenAConditionFails(t *testing.T) {
-	_, p := newPair(t, softcard.Options{})
+	_, p := newPair(t, softnic.Options{})
 	pool, local := Must(p.Owner.Register(Noise(1, 2<<20))).All(), p.Local(make([]byte, 2<<20)).All()
 	share, remote := p.Lend(pool)
 	var word atomic.Uint64

@@ -1,7 +1,7 @@
 package rails
 
 import (
-	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 

@@ -6,25 +6,25 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/card/softcard"
-	"github.com/ferry-xfer/ferry/internal/conformance"
-	"github.com/ferry-xfer/ferry/internal/race"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
-	"github.com/ferry-xfer/ferry/internal/verbs"
+	"github.com/ferry-xfer/ferry/internal/base/race"
+	"github.com/ferry-xfer/ferry/internal/driver/verbs"
+	"github.com/ferry-xfer/ferry/internal/nic"
+	"github.com/ferry-xfer/ferry/internal/test/conformance"
+	"github.com/ferry-xfer/ferry/internal/test/softnic"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // A dryCard's carriers build libibverbs' work requests, and drop them.
 type dryCard struct {
-	card.Device
+	nic.Device
 	queues int
 }
 
-func (d *dryCard) Info() card.Info {
-	return card.Info{Name: "dry", MaxSegments: 16, MaxReadSegments: 16, MaxMessage: 1 << 30}
+func (d *dryCard) Info() nic.Info {
+	return nic.Info{Name: "dry", MaxSegments: 16, MaxReadSegments: 16, MaxMessage: 1 << 30}
 }
 
-func (d *dryCard) NewQueue(wake chan<- struct{}) (card.Queue, error) {
+func (d *dryCard) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
 	d.queues++
 	if d.queues%2 == 0 { // a lane makes its ring's first
 		return verbs.DryQueue(), nil
@@ -36,10 +36,10 @@ const layers, blockSize = 160, 4096
 
 // dryPull prepares a read of random blocks from each layer of one pool into another.
 func dryPull(t testing.TB, blocksInLayer, picked int) (run func()) {
-	network := new(softcard.Network)
+	network := new(softnic.Network)
 	p := conformance.Harness{Config: func() ferry.Config {
-		return over(func(netip.Addr) ([]card.Device, error) {
-			return []card.Device{&dryCard{Device: network.NewDevice(softcard.Options{})}}, nil
+		return over(func(netip.Addr) ([]nic.Device, error) {
+			return []nic.Device{&dryCard{Device: network.NewDevice(softnic.Options{})}}, nil
 		})
 	}}.NewPair(t)
 	pool := func(agent *ferry.Agent) ferry.List {

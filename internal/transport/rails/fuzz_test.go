@@ -4,8 +4,8 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/errs"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 

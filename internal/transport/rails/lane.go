@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/memcopy"
-	"github.com/ferry-xfer/ferry/internal/race"
+	"github.com/ferry-xfer/ferry/internal/base/memcopy"
+	"github.com/ferry-xfer/ferry/internal/base/race"
+	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/transport"
 )
 
@@ -21,7 +21,7 @@ var errHungUp = errors.New("the process has exited or hung up")
 
 // A lane is a ring each way over one queue, and a carrier.
 type lane struct {
-	queue   card.Queue
+	queue   nic.Queue
 	carrier *carrier // nil if registrations are bound to queues
 	line    *lifeline
 	tx      producer
@@ -31,7 +31,7 @@ type lane struct {
 	closing chan struct{}
 	watcher sync.WaitGroup
 
-	events     [32]card.Event
+	events     [32]nic.Event
 	unfinished int // writes
 	err        error
 	// stirred says that something has come since Next last found no frame.
@@ -42,7 +42,7 @@ type lane struct {
 }
 
 // newLane returns a lane that must be closed, even with an error.
-func newLane(device card.Device, line *lifeline) (l *lane, mine end, err error) {
+func newLane(device nic.Device, line *lifeline) (l *lane, mine end, err error) {
 	line.hold()
 	l = &lane{line: line, wake: make(chan struct{}, 1), closing: make(chan struct{})}
 	l.queue, err = device.NewQueue(l.wake)
@@ -52,7 +52,7 @@ func newLane(device card.Device, line *lifeline) (l *lane, mine end, err error) 
 	info, register := device.Info(), l.queue.Register
 	if !info.QueueBound {
 		register = device.Register // the carrier's flushes use the rings too
-		l.carrier = &carrier{lane: l, device: device, wake: l.wake, rail: transport.Rail{Info: info}}
+		l.carrier = &carrier{lane: l, device: device, wake: l.wake, rail: nic.Rail{Info: info}}
 		l.carrier.queue, err = device.NewQueue(l.wake)
 		if err != nil {
 			return l, mine, err
@@ -60,10 +60,10 @@ func newLane(device card.Device, line *lifeline) (l *lane, mine end, err error) 
 		mine.Carrier = l.carrier.queue.Address()
 	}
 	l.tx.maxUnits = uint32(min(info.MaxMessage, ringSize) / unit)
-	if err := l.tx.pin(register, card.LocalWrite); err != nil {
+	if err := l.tx.pin(register, nic.LocalWrite); err != nil {
 		return l, mine, err
 	}
-	if err := l.rx.pin(register, card.RemoteRead|card.RemoteWrite); err != nil {
+	if err := l.rx.pin(register, nic.RemoteRead|nic.RemoteWrite); err != nil {
 		return l, mine, err
 	}
 	ring := l.rx.registration.Remote()
@@ -82,7 +82,7 @@ func (l *lane) poll() bool {
 	n, err := l.queue.Poll(l.events[:])
 	for _, e := range l.events[:n] {
 		switch {
-		case e.Kind == card.Done:
+		case e.Kind == nic.Done:
 			l.unfinished--
 		case e.Number&creditFlag != 0:
 			l.fail(l.tx.credit(e.Number))

@@ -5,17 +5,17 @@ import (
 	"net"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/card/softcard"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/softnic"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // newLanes returns the two ends of a link, which nothing drives.
-func newLanes(t *testing.T) (network *softcard.Network, lanes [2]*lane) {
-	network = new(softcard.Network)
+func newLanes(t *testing.T) (network *softnic.Network, lanes [2]*lane) {
+	network = new(softnic.Network)
 	var ends [2]end
 	for i := range lanes {
 		conn, _ := net.Pipe()
-		l, mine, err := newLane(network.NewDevice(softcard.Options{}), &lifeline{conn: conn, cut: func() {}})
+		l, mine, err := newLane(network.NewDevice(softnic.Options{}), &lifeline{conn: conn, cut: func() {}})
 		t.Cleanup(func() {
 			l.fail(errHungUp)
 			l.Close()

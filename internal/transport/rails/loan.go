@@ -3,10 +3,10 @@ package rails
 import (
 	"cmp"
 
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/hostmem"
-	"github.com/ferry-xfer/ferry/internal/memcopy"
-	"github.com/ferry-xfer/ferry/internal/queue"
+	"github.com/ferry-xfer/ferry/internal/base/hostmem"
+	"github.com/ferry-xfer/ferry/internal/base/memcopy"
+	"github.com/ferry-xfer/ferry/internal/base/queue"
+	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -43,10 +43,10 @@ func (c *carrier) Send(tag uint8, f *transport.Frame, locals []uint32) (full boo
 	for i, piece := range f.Body {
 		for len(piece) > 0 {
 			if room == 0 || b.Ops[len(b.Ops)-1].Segments == c.rail.MaxSegments {
-				b.Ops, room = append(b.Ops, card.Op{Target: to}), c.rail.MaxMessage
+				b.Ops, room = append(b.Ops, nic.Op{Target: to}), c.rail.MaxMessage
 			}
 			n := min(len(piece), room)
-			b.Segments = append(b.Segments, card.Segment{Address: uint64(hostmem.Address(piece)), Size: uint32(n), Local: locals[i]})
+			b.Segments = append(b.Segments, nic.Segment{Address: uint64(hostmem.Address(piece)), Size: uint32(n), Local: locals[i]})
 			b.Ops[len(b.Ops)-1].Segments++
 			piece, room, to.Address = piece[n:], room-n, to.Address+uint64(n)
 		}
@@ -55,7 +55,7 @@ func (c *carrier) Send(tag uint8, f *transport.Frame, locals []uint32) (full boo
 }
 
 // lend writes a frame's head, and returns where its body belongs.
-func (p *producer) lend(tag uint8, f *transport.Frame) card.Target {
+func (p *producer) lend(tag uint8, f *transport.Frame) nic.Target {
 	if p.byTag[tag] == nil {
 		p.byTag[tag] = new(loan)
 	}

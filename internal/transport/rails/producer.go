@@ -1,9 +1,9 @@
 package rails
 
 import (
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/hostmem"
-	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/base/hostmem"
+	"github.com/ferry-xfer/ferry/internal/base/memcopy"
+	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -11,7 +11,7 @@ import (
 // A producer fills the peer's ring.
 type producer struct {
 	buffer
-	ring     card.Target
+	ring     nic.Target
 	maxUnits uint32 // in one write
 	copier   memcopy.Copier
 
@@ -74,7 +74,7 @@ func (p *producer) reserve(k kind, head []byte, size int) (start uint32, bodyAt 
 }
 
 // post sends all that has been written in as few writes as it can, and returns how many it has started.
-func (p *producer) post(queue card.Queue) (writes int, err error) {
+func (p *producer) post(queue nic.Queue) (writes int, err error) {
 	for ; ; writes++ {
 		to, landed := p.postable()
 		if p.posted == to {
@@ -112,13 +112,13 @@ func (p *producer) credit(consumed uint32) error {
 	return nil
 }
 
-func (p *producer) there(at uint32) card.Target {
-	return card.Target{Address: p.ring.Address + uint64(at)*unit, Key: p.ring.Key}
+func (p *producer) there(at uint32) nic.Target {
+	return nic.Target{Address: p.ring.Address + uint64(at)*unit, Key: p.ring.Key}
 }
 
-func (p *producer) segment(at, size uint32) card.Segment {
-	return card.Segment{Address: uint64(hostmem.Address(p.bytes)) + uint64(at)*unit, Size: size, Local: p.registration.Local()}
+func (p *producer) segment(at, size uint32) nic.Segment {
+	return nic.Segment{Address: uint64(hostmem.Address(p.bytes)) + uint64(at)*unit, Size: size, Local: p.registration.Local()}
 }
 
-func (p *producer) scratch() card.Segment     { return p.segment(ringUnits, 8) }
-func (p *producer) scratchThere() card.Target { return p.there(ringUnits) }
+func (p *producer) scratch() nic.Segment     { return p.segment(ringUnits, 8) }
+func (p *producer) scratchThere() nic.Target { return p.there(ringUnits) }

@@ -11,9 +11,9 @@ import (
 	"errors"
 	"net/netip"
 
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/errs"
-	"github.com/ferry-xfer/ferry/internal/guard"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/guard"
+	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/transport"
 )
 
@@ -23,7 +23,7 @@ const MaxDevices = 16
 var errClosed = errs.New(errs.ErrClosed, "the agent has been closed")
 
 // A Driver opens the devices for one agent, which listens on the given address.
-type Driver func(listen netip.Addr) ([]card.Device, error)
+type Driver func(listen netip.Addr) ([]nic.Device, error)
 
 // New returns a transport that has yet to be opened.
 func New(name string, driver Driver) transport.Transport {
@@ -49,14 +49,14 @@ func (o opener) Open(listen netip.Addr, firstRail int) (transport.Opened, error)
 
 type opened struct {
 	name      string
-	devices   []card.Device
+	devices   []nic.Device
 	firstRail int
 	users     guard.Guard // each link, from its set-up on
 }
 
 func (t *opened) Name() string { return t.name }
 
-func (t *opened) Rails() []card.Device {
+func (t *opened) Rails() []nic.Device {
 	if t.devices[0].Info().QueueBound {
 		return nil
 	}

@@ -7,18 +7,18 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/card/softcard"
-	"github.com/ferry-xfer/ferry/internal/conformance"
-	"github.com/ferry-xfer/ferry/internal/hook"
-	"github.com/ferry-xfer/ferry/internal/leaktest"
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/nic"
+	"github.com/ferry-xfer/ferry/internal/test/conformance"
+	"github.com/ferry-xfer/ferry/internal/test/leaktest"
+	"github.com/ferry-xfer/ferry/internal/test/softnic"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/transport/rails"
 )
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
-type cards = []softcard.Options
+type cards = []softnic.Options
 
 func over(driver rails.Driver, others ...ferry.Transport) ferry.Config {
 	var t ferry.Transport
@@ -26,8 +26,8 @@ func over(driver rails.Driver, others ...ferry.Transport) ferry.Config {
 	return ferry.Config{Transports: append([]ferry.Transport{t}, others...)}
 }
 
-func config(network *softcard.Network, each cards, others ...ferry.Transport) ferry.Config {
-	return over(func(netip.Addr) (devices []card.Device, _ error) {
+func config(network *softnic.Network, each cards, others ...ferry.Transport) ferry.Config {
+	return over(func(netip.Addr) (devices []nic.Device, _ error) {
 		for _, options := range each {
 			devices = append(devices, network.NewDevice(options))
 		}
@@ -35,7 +35,7 @@ func config(network *softcard.Network, each cards, others ...ferry.Transport) fe
 	}, others...)
 }
 
-func harness(network *softcard.Network, each cards) conformance.Harness {
+func harness(network *softnic.Network, each cards) conformance.Harness {
 	return conformance.Harness{Path: "soft", OneProcess: true, Config: func() ferry.Config { return config(network, each) }}
 }
 
@@ -69,11 +69,11 @@ func wantRun(t *testing.T, request *ferry.Request, reason ...string) {
 }
 
 func TestConformance(t *testing.T) {
-	conformance.Run(t, harness(new(softcard.Network), cards{{}, {}}))
+	conformance.Run(t, harness(new(softnic.Network), cards{{}, {}}))
 }
 
 func TestAgentsWithDifferentNumbersOfCards(t *testing.T) {
-	network := new(softcard.Network)
+	network := new(softnic.Network)
 	p := connect(t, config(network, cards{{}, {}, {}}), config(network, cards{{}}))
 	wantCopies(t, p)
 	wantCopies(t, p.Reversed())
@@ -83,7 +83,7 @@ func TestAgentsWithDifferentNumbersOfCards(t *testing.T) {
 }
 
 func TestARailThatDoesNotWorkIsLeftOutAndNamed(t *testing.T) {
-	network := new(softcard.Network)
+	network := new(softnic.Network)
 	initiator, owner := config(network, cards{{Name: "cut"}, {}}), config(network, cards{{Name: "cut", Deaf: true}, {}})
 	owner.PeerTimeout = 3 * time.Second
 	p := connect(t, initiator, owner)
@@ -94,17 +94,17 @@ func TestARailThatDoesNotWorkIsLeftOutAndNamed(t *testing.T) {
 }
 
 func TestCardsThatBindMemoryToAQueueStageEverything(t *testing.T) {
-	network := new(softcard.Network)
+	network := new(softnic.Network)
 	p := connect(t, config(network, cards{{QueueBound: true}}), config(network, cards{{}}))
 	wantCopies(t, p, "only for a single queue")
 	wantCopies(t, p.Reversed(), "only for a single queue")
 }
 
 func TestATransportThatCannotBeOpened(t *testing.T) {
-	missing := func(netip.Addr) ([]card.Device, error) { return nil, errors.New("no such library") }
+	missing := func(netip.Addr) ([]nic.Device, error) { return nil, errors.New("no such library") }
 	WantError(t, ErrOf(ferry.NewAgent("alone", over(missing))), nil, "soft: no such library")
 
-	working, lacking := config(new(softcard.Network), cards{{}}, ferry.TCP()), over(missing, ferry.TCP())
+	working, lacking := config(new(softnic.Network), cards{{}}, ferry.TCP()), over(missing, ferry.TCP())
 	for _, p := range []*conformance.Pair{connect(t, working, lacking), connect(t, lacking, working)} {
 		for _, side := range []*conformance.Pair{p, p.Reversed()} {
 			WantError(t, side.Peer.Fallback(), nil, "soft: ", "no such library")
@@ -114,13 +114,13 @@ func TestATransportThatCannotBeOpened(t *testing.T) {
 			wantCopies(t, side)
 		}
 	}
-	tooMany := config(new(softcard.Network), make(cards, rails.MaxDevices+1))
+	tooMany := config(new(softnic.Network), make(cards, rails.MaxDevices+1))
 	WantError(t, ErrOf(ferry.NewAgent("crowded", tooMany)), ferry.ErrLimit, "17 devices")
 }
 
 // Closing a soft card fails if anything is still pinned on it, so the clean-up checks each roll-back.
 func TestTheLockedMemoryLimit(t *testing.T) {
-	network := new(softcard.Network)
+	network := new(softnic.Network)
 	tight := config(network, cards{{}, {Name: "tight", MaxPins: 1 << 20}}, ferry.TCP())
 	agent := conformance.NewAgent(t, "agent", tight)
 	WantError(t, ErrOf(agent.Alloc(2<<20)), ferry.ErrLimit, "tight", "locked-memory limit")

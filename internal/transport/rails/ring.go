@@ -4,8 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/hostmem"
+	"github.com/ferry-xfer/ferry/internal/base/hostmem"
+	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
 // A ring is a stream of records, which the producer builds in a twin of it and then writes across. Positions count
@@ -60,13 +60,13 @@ func layout(head, body int) (bodyAt int, units uint32) {
 // A buffer is one ring's memory.
 type buffer struct {
 	bytes        []byte
-	registration card.Registration
+	registration nic.Registration
 }
 
-func (b *buffer) pin(register func(card.Memory, card.Access) (card.Registration, error), access card.Access) (err error) {
+func (b *buffer) pin(register func(nic.Memory, nic.Access) (nic.Registration, error), access nic.Access) (err error) {
 	b.bytes, err = hostmem.Alloc(ringMemory)
 	if err == nil {
-		b.registration, err = register(card.Memory{Address: hostmem.Address(b.bytes), Size: ringMemory}, access)
+		b.registration, err = register(nic.Memory{Address: hostmem.Address(b.bytes), Size: ringMemory}, access)
 	}
 	return err
 }

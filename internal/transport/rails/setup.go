@@ -8,8 +8,8 @@ import (
 	"net"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/card"
-	"github.com/ferry-xfer/ferry/internal/errs"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -164,7 +164,7 @@ func agree[M any](s *setup, mine M, failure error) (theirs M, err error) {
 }
 
 func (l *lane) connect(mine, theirs end) error {
-	l.tx.ring = card.Target{Address: theirs.RingAddress, Key: theirs.RingKey}
+	l.tx.ring = nic.Target{Address: theirs.RingAddress, Key: theirs.RingKey}
 	if err := l.queue.Connect(theirs.Queue); err != nil {
 		return err
 	}

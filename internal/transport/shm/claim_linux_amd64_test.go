@@ -7,7 +7,7 @@ import (
 	"os"
 	"testing"
 
-	. "github.com/ferry-xfer/ferry/internal/testkit"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestPrefetchWIsUsedWhereTheKernelListsIt(t *testing.T) {

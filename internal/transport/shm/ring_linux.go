@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ferry-xfer/ferry/internal/memfd"
+	"github.com/ferry-xfer/ferry/internal/base/memfd"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 

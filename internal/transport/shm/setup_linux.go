@@ -10,8 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/ferry-xfer/ferry/internal/clofork"
-	"github.com/ferry-xfer/ferry/internal/memfd"
+	"github.com/ferry-xfer/ferry/internal/base/clofork"
+	"github.com/ferry-xfer/ferry/internal/base/memfd"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )

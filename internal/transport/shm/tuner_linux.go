@@ -1,6 +1,6 @@
 package shm
 
-import "github.com/ferry-xfer/ferry/internal/memcopy"
+import "github.com/ferry-xfer/ferry/internal/base/memcopy"
 
 const (
 	// tuneFrom is the least body that is timed. Smaller ones always go through the cache.

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/race"
+	"github.com/ferry-xfer/ferry/internal/base/race"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ferry-xfer/ferry/internal/race"
+	"github.com/ferry-xfer/ferry/internal/base/race"
 )
 
 // A rawSocket makes the system calls itself, and uses Go's poller only to sleep. The descriptor is

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/ferry-xfer/ferry/internal/memcopy"
+	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 	"github.com/ferry-xfer/ferry/internal/transport"
 )
 

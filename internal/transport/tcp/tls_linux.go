@@ -5,7 +5,7 @@ import (
 	"errors"
 	"os"
 
-	"github.com/ferry-xfer/ferry/internal/handshake"
+	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 )
 
 // tlsBatch is how much is encrypted for one system call, and the most that one receives. It stays in the cache.

@@ -1,0 +1,15 @@
+//go:build !amd64 || race || purego
+
+package memcopy
+
+import "github.com/ferry-xfer/ferry/internal/base/race"
+
+type plan struct{}
+
+func (plan) copy(dst, src [][]byte, _ Mode) {
+	race.BeginCopy()
+	defer race.EndCopy()
+	copyPlain(dst, src)
+}
+
+func warm([][]byte) {}

@@ -1,0 +1,116 @@
+package parallel
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/base/spin"
+)
+
+const (
+	// JobPart is how much a worker takes at a time.
+	JobPart = 256 << 10
+	// A helper takes about as long to wake as helpFrom bytes take to copy.
+	helpFrom = 1 << 20
+	// maxHelpers are enough to use up the bandwidth of one socket's memory.
+	maxHelpers = 7
+	// A helper leaves after one stint, and is called again. Go looks at the network only on a processor that has
+	// nothing to run, so one that stayed would keep every peer waiting.
+	stint = 500 * time.Microsecond
+)
+
+// workers counts the callers and the helpers of all jobs. Helpers are called only while they number fewer than GOMAXPROCS.
+var workers atomic.Int32
+
+// A Job splits work on bytes between its caller and idle cores. It can be run again and again without allocating.
+type Job struct {
+	work func(off, n int64) error
+	help func()
+
+	called  atomic.Int32 // the helpers that are on their way or at work
+	working atomic.Int32 // those that have a part
+	parts   sync.WaitGroup
+
+	mu        sync.Mutex
+	next, end int64 // are equal between runs
+	err       error
+}
+
+// NewJob returns a job that calls work for each part, on several goroutines at once.
+func NewJob(work func(off, n int64) error) *Job {
+	j := &Job{work: work}
+	j.help = j.serveStint
+	return j
+}
+
+// Run works from start to end, and returns once no call of work is left, with the first error. It never waits for a
+// helper to start.
+func (j *Job) Run(start, end int64) error {
+	workers.Add(1)
+	defer workers.Add(-1)
+	j.mu.Lock()
+	j.next, j.end, j.err = start, end, nil
+	j.mu.Unlock()
+
+	var processors int32
+	if end-start > helpFrom {
+		processors = int32(runtime.GOMAXPROCS(0))
+	}
+	for off, n := j.claim(false); n > 0; off, n = j.claim(false) {
+		if called := j.called.Load(); called < maxHelpers && end-off > int64(called+1)*helpFrom && workers.Load() < processors {
+			workers.Add(1)
+			j.called.Add(1)
+			go j.help()
+		}
+		j.do(off, n)
+	}
+
+	var spinner spin.Spinner
+	for j.working.Load() > 0 && spinner.Spin() { //nolint:revive // the condition is the loop's work
+	}
+	spinner.Stop()
+	j.parts.Wait()
+	return j.err
+}
+
+// serveStint may begin after the run that called it has ended. It then helps the next, or finds nothing to claim.
+func (j *Job) serveStint() {
+	defer j.called.Add(-1)
+	defer workers.Add(-1)
+	for end := clock.Now() + stint; clock.Now() < end; {
+		off, n := j.claim(true)
+		if n == 0 {
+			return
+		}
+		j.do(off, n)
+		j.parts.Done()
+		j.working.Add(-1)
+	}
+}
+
+func (j *Job) claim(helping bool) (off, n int64) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	off, n = j.next, min(JobPart, j.end-j.next)
+	j.next += n
+	if helping && n > 0 {
+		j.working.Add(1)
+		j.parts.Add(1)
+	}
+	return off, n
+}
+
+func (j *Job) do(off, n int64) {
+	spin.Offer()
+	if err := j.work(off, n); err != nil {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.next = j.end
+		if j.err == nil {
+			j.err = err
+		}
+	}
+}

@@ -1,0 +1,9 @@
+package socketdir
+
+import (
+	"testing"
+
+	"github.com/ferry-xfer/ferry/internal/test/leaktest"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }

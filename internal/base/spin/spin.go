@@ -1,0 +1,205 @@
+// Package spin decides when polling is better than parking.
+//
+// Parking and waking cost tens of microseconds, so it pays to poll for an answer that is about to
+// come. It does harm when the poller takes the core, or the Go processor, from whoever would
+// produce that answer. Three rules prevent this: spinners number fewer than GOMAXPROCS, they offer
+// their core to the kernel between polls, and they stand down while the kernel takes up the offer.
+//
+// It also wastes a core when nothing comes soon. So a spinner with a History spins only while recent
+// spins have saved more than they cost, and a CPU quota lowers both their number and what a spin is worth.
+package spin
+
+import (
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/base/clock"
+)
+
+const (
+	// patience must exceed the time that a parked peer takes to wake. Otherwise each side would
+	// park just before the other answers, on every exchange.
+	patience = 150 * time.Microsecond
+	// eagerness is how long a spinner polls before it starts to offer its core.
+	eagerness = 20 * time.Microsecond
+	// A yield that takes longer than switched has run another thread. One such is a passing
+	// disturbance, even a long one like a garbage collection. Several in a row, or two long ones close together, mean that
+	// the core is shared. Parking is then better, not least because the kernel moves a thread to an idle core as it wakes it.
+	switched    = 5 * time.Microsecond
+	maxSwitches = 3
+	preempted   = 500 * time.Microsecond
+	// Spinning then stops for penalty times the time lost, which bounds that loss to a fifth.
+	penalty    = 4
+	maxPenalty = 20 * time.Millisecond
+	// Reading the clock takes longer than a poll of shared memory, so most polls skip it.
+	pollsPerGlance = 16
+	// maxTurns is how often a spinner in a crowd lets the others run, before it parks.
+	maxTurns = 32
+)
+
+var (
+	spinners      atomic.Int32
+	maxSpinners   atomic.Int32
+	switches      atomic.Int32
+	suspectUntil  atomic.Int64
+	bannedUntil   atomic.Int64
+	withheldUntil atomic.Int64
+)
+
+// Company is what is known of the processes that a spinner waits for. If anything is, it may spin on Go's
+// only processor too, and yields that to other goroutines as it yields its core.
+type Company uint8
+
+// The kinds of company.
+const (
+	Unknown Company = iota
+	// Apart means that each has a core. A brief guest on this one is then a peer, and no reason to stand
+	// down: the kernel moves it away only if both stay runnable.
+	Apart
+	// Crowd means that a few share each core. A turn for each costs far less than parking and waking each.
+	Crowd
+)
+
+// A Spinner paces one polling loop. The zero value is ready; call Stop when the loop ends.
+type Spinner struct {
+	Company Company
+	// History, if not nil, stops spins that have not been paying.
+	History *History
+	// Speculative says that the wait is for a new request, and not for something that is under way.
+	Speculative bool
+
+	admitted  bool
+	polls     uint          // since there was progress
+	idleSince time.Duration // zero until the first glance at the clock
+	idle      time.Duration // at the latest glance
+}
+
+// Spin follows a poll that found nothing, and reports whether to poll again.
+func (s *Spinner) Spin() bool {
+	s.polls++
+	if s.Company == Crowd {
+		return s.takeTurn()
+	}
+	return (s.admitted && s.polls%pollsPerGlance != 0) || s.glance()
+}
+
+func (s *Spinner) takeTurn() bool {
+	if s.polls > maxTurns || (!s.admitted && !s.admit()) {
+		s.quit()
+		return false
+	}
+	s.share()
+	yieldCore()
+	return true
+}
+
+func (s *Spinner) glance() bool {
+	now := clock.Now()
+	if !s.goesOn(now) {
+		return false
+	}
+	if s.idle >= eagerness {
+		s.share()
+		s.offerCore(now)
+	}
+	return true
+}
+
+func (s *Spinner) goesOn(now time.Duration) bool {
+	if now < time.Duration(bannedUntil.Load()) || (!s.admitted && !s.admit()) || (s.idleSince == 0 && !s.pays(now)) {
+		s.quit()
+		return false
+	}
+	if s.idleSince == 0 {
+		s.idleSince = now
+	}
+	s.idle = now - s.idleSince
+	if s.idle >= patience {
+		s.lost()
+		s.quit()
+		countProcessors()
+		return false
+	}
+	return true
+}
+
+// share lets other goroutines run, if the spinner has the only processor.
+func (s *Spinner) share() {
+	if s.Company != Unknown {
+		Cede()
+	}
+}
+
+func (s *Spinner) offerCore(now time.Duration) {
+	yieldCore()
+	s.judge(now, clock.Now()-now)
+}
+
+// judge follows a yield that began at the given time.
+func (s *Spinner) judge(began, lost time.Duration) {
+	ban := min(penalty*lost, maxPenalty)
+	switch {
+	case lost < switched || (s.Company == Apart && lost <= preempted):
+		switches.Store(0)
+	case lost > preempted && began > time.Duration(suspectUntil.Swap(int64(began+lost+2*ban))):
+	case switches.Add(1) > maxSwitches || lost > preempted:
+		switches.Store(0)
+		bannedUntil.Store(int64(began + lost + ban))
+	}
+}
+
+// Offer comes between two steps of long work. A thread that wakes on a busy core can otherwise wait milliseconds for
+// it. An offer that other long work takes up loses a whole turn, so a pause follows that bounds the loss to a twentieth.
+func Offer() {
+	now := clock.Now()
+	if now < time.Duration(withheldUntil.Load()) {
+		return
+	}
+	yieldCore()
+	if lost := clock.Now() - now; lost > preempted {
+		withheldUntil.Store(int64(now + min(20*lost, 5*maxPenalty)))
+	}
+}
+
+// Progress follows a poll that found work, and renews the spinner's patience.
+func (s *Spinner) Progress() {
+	if s.polls != 0 {
+		s.won()
+		s.polls, s.idleSince, s.idle = 0, 0, 0
+	}
+}
+
+// Stop gives up the spinner's place. A spin that it cuts short counts as having ended in work.
+func (s *Spinner) Stop() {
+	s.Progress()
+	s.quit()
+}
+
+func (s *Spinner) quit() {
+	if s.admitted {
+		spinners.Add(-1)
+	}
+	s.admitted, s.polls, s.idleSince, s.idle = false, 0, 0, 0
+}
+
+func (s *Spinner) admit() bool {
+	count := spinners.Add(1)
+	s.admitted = count <= maxSpinners.Load() || (count == 1 && s.Company != Unknown)
+	if !s.admitted {
+		spinners.Add(-1)
+		countProcessors()
+	}
+	return s.admitted
+}
+
+// Cede lets other goroutines run, if there is no other processor for them to run on.
+func Cede() {
+	if maxSpinners.Load() > 0 {
+		return
+	}
+	countProcessors()
+	if maxSpinners.Load() == 0 {
+		runtime.Gosched()
+	}
+}

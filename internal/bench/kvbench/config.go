@@ -1,0 +1,82 @@
+// Package kvbench measures the hand-over of KV caches from a prefill rank to a decode rank, a prompt at a
+// time or as a trace has them arrive. It moves bytes only by the public API. docs/bench-kv.md defines
+// every figure.
+package kvbench
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/ferry-xfer/ferry/internal/bench"
+	"github.com/ferry-xfer/ferry/internal/bench/kvbench/model"
+)
+
+const (
+	maxRanks      = 1 << 12
+	maxPageTokens = 1 << 12
+	maxTokens     = 1 << 26
+	maxDepth      = 1 << 10
+)
+
+// Layouts are the values of --kv_layout.
+var Layouts = []string{"NHD", "HND"}
+
+// Config describes a run. Its errors name the flags that set it.
+type Config struct {
+	Model               model.Model
+	PrefillTP, DecodeTP int64
+	PageTokens          int64  // may be bench.Auto
+	Layout              string // "NHD" or "HND"
+
+	Op        string // "READ" or "WRITE"
+	Transport string // the value of --transport
+	Memory    string // one of bench.Memories
+	PoolSize  int64  // may be bench.Auto
+	Check     bool
+
+	// Either each length is measured by itself,
+	Lengths    []int64
+	Iterations int64
+	// or a trace is replayed.
+	Trace *Trace
+	Speed float64
+	Depth int64
+}
+
+// settle fills in defaults, and checks each setting by itself.
+func (c *Config) settle() error {
+	c.Op, c.Layout = strings.ToUpper(c.Op), strings.ToUpper(c.Layout)
+	if c.PageTokens == bench.Auto {
+		c.PageTokens = c.Model.PageTokens()
+	}
+	problems := []error{
+		bench.Within("tp", c.PrefillTP, 1, maxRanks),
+		bench.Within("decode_tp", c.DecodeTP, 1, maxRanks),
+		bench.Within("page_size", c.PageTokens, 1, maxPageTokens),
+		bench.OneOf("kv_layout", c.Layout, Layouts...),
+		bench.OneOf("op_type", c.Op, bench.Ops...),
+		bench.OneOf("memory", c.Memory, bench.Memories...),
+		bench.Within("num_iter", c.Iterations, 1, 1<<40),
+		bench.Within("pipeline_depth", c.Depth, 1, maxDepth),
+	}
+	for _, length := range c.Lengths {
+		problems = append(problems, bench.Within("isl", length, 1, maxTokens))
+	}
+	if c.Trace == nil && len(c.Lengths) == 0 {
+		problems = append(problems, errors.New("--isl has no length"))
+	}
+	if !(c.Speed >= 1e-3 && c.Speed <= 1e9) {
+		problems = append(problems, fmt.Errorf("--speed is %g, and must be from 0.001 to 1e9", c.Speed))
+	}
+	return cmp.Or(problems...)
+}
+
+// roles returns those of this process and of the target.
+func (c *Config) roles() (near, far role) {
+	if c.Op == "READ" {
+		return decode, prefill
+	}
+	return prefill, decode
+}

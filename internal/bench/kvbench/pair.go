@@ -1,0 +1,90 @@
+package kvbench
+
+import (
+	"context"
+	"errors"
+	"os/exec"
+	"time"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/bench/team"
+)
+
+// A pair is the link between this process's rank and the target's.
+type pair struct {
+	near   *rank
+	team   *team.Team
+	peer   *ferry.Peer
+	caches [2]*cache // for each role
+}
+
+// withPair starts the target, which must call ServeTarget, and leaves nothing behind. The context of use ends if
+// the target fails.
+func withPair(ctx context.Context, plan *Plan, command *exec.Cmd, use func(context.Context, *pair) error) (err error) {
+	setupFor := func(r role) setup { return setup{r, plan.shape.pools(plan.capacity, r), plan.Transport, plan.Memory} }
+	near, far := plan.roles()
+	p := new(pair)
+	var child team.Children
+	defer child.Stop()
+	p.team, err = child.Lead(ctx, twoProcesses, setupFor(far), func() *exec.Cmd { return command })
+	if err != nil {
+		return err
+	}
+	p.near, err = newRank(setupFor(near))
+	if err != nil {
+		return p.team.Leave(err)
+	}
+	err = p.connect(p.team.Context(), setupFor(far))
+	if err == nil {
+		err = use(p.team.Context(), p)
+	}
+	return errors.Join(p.team.Leave(err), p.near.agent.Close())
+}
+
+func (p *pair) connect(ctx context.Context, far setup) (err error) {
+	var ticket string
+	if err := p.team.Receive(target, &ticket); err != nil {
+		return err
+	}
+	p.peer, err = p.near.agent.Connect(ctx, ticket)
+	if err != nil {
+		return err
+	}
+	p.caches[p.near.role] = p.near.cache
+	p.caches[far.Role], err = newCache(far.Pools, func(theirs pool) (regions []*ferry.Region, err error) {
+		regions = make([]*ferry.Region, theirs.Group.Regions)
+		for i := range regions {
+			regions[i], err = p.peer.Open(ctx, theirs.shareName(i))
+			if err != nil {
+				return nil, err
+			}
+		}
+		return regions, nil
+	})
+	return err
+}
+
+func (p *pair) move(ctx context.Context, pages []span) (moved, error) {
+	begun := time.Now()
+	request, err := p.near.agent.Prepare(p.caches[decode].pick(pages), p.caches[prefill].pick(pages))
+	if err != nil {
+		return moved{}, err
+	}
+	defer request.Close()
+	preparing := time.Since(begun)
+	err = request.Start(ctx, ferry.CopyOptions{})
+	if err == nil {
+		err = request.Wait()
+	}
+	return moved{request.Stats(), preparing, request.Fallback()}, err
+}
+
+func (p *pair) verify(pages []span) error {
+	if p.near.role == decode {
+		return p.near.verify(pages)
+	}
+	if err := p.team.Send(target, pages); err != nil {
+		return err
+	}
+	return p.team.Receive(target, &pages)
+}

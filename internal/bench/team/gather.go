@@ -1,0 +1,146 @@
+package team
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ferry-xfer/ferry"
+)
+
+// Config is what every process of a team is given.
+type Config struct {
+	Size int // at least 2
+	// Terms are named values on which all must agree.
+	Terms map[string]string
+	// Timeout is how long a process waits for the others to come.
+	Timeout time.Duration
+	// Agent says how rank 0 can be reached, and who may.
+	Agent ferry.Config
+	// Notice, if it is not nil, tells the user what a process is waiting for.
+	Notice func(format string, args ...any)
+}
+
+func (c Config) terms() map[string]string {
+	terms := map[string]string{"the number of processes": strconv.Itoa(c.Size)}
+	maps.Copy(terms, c.Terms)
+	return terms
+}
+
+func (c Config) notice(format string, args ...any) {
+	if c.Notice != nil {
+		c.Notice(format, args...)
+	}
+}
+
+func (c Config) newAgent(name string) (*ferry.Agent, error) {
+	c.Agent.Transports = nil // whichever are measured, these work
+	return ferry.NewAgent(name, c.Agent)
+}
+
+// Lead makes this process rank 0. It has invite pass a ticket to the others, for [Follow].
+func Lead(ctx context.Context, c Config, invite func(ticket string) error) (*Team, error) {
+	agent, err := c.newAgent("rank 0")
+	if err != nil {
+		return nil, err
+	}
+	if err := invite(agent.Ticket()); err != nil {
+		return nil, errors.Join(err, agent.Close())
+	}
+	return lead(ctx, agent, c)
+}
+
+// lead takes the agent over.
+func lead(ctx context.Context, agent *ferry.Agent, c Config) (*Team, error) {
+	t := newTeam(ctx, agent, 0, c)
+	t.members = make([]member, 1, c.Size)
+	go t.listen()
+	select {
+	case <-t.complete:
+		return t, nil
+	case <-t.ctx.Done():
+		return nil, t.Leave(context.Cause(t.ctx))
+	case <-time.After(c.Timeout):
+		return nil, t.Leave(fmt.Errorf("only %d of %d processes have come in %v", 1+len(agent.Peers()), c.Size, c.Timeout))
+	}
+}
+
+// greet answers a hello. A newcomer with other terms is let in, so that it hears the verdict too.
+func (t *Team) greet(peer *ferry.Peer, terms map[string]string) error {
+	ctx, cancel := context.WithTimeout(t.listening, farewell)
+	defer cancel()
+	rank := len(t.members)
+	if rank == t.Size || ctx.Err() != nil {
+		_ = tell(ctx, peer, message{Kind: full}) // it tries again in any case
+		return nil
+	}
+	t.admit(peer)
+	_ = tell(ctx, peer, message{Kind: welcome, Rank: rank}) // its watcher notices if it has gone
+	var differences []string
+	for _, name := range slices.Sorted(maps.Keys(t.terms)) {
+		if terms[name] != t.terms[name] {
+			differences = append(differences, fmt.Sprintf("%s is %s on rank 0 and %s on rank %d", name, t.terms[name], terms[name], rank))
+		}
+	}
+	if differences != nil {
+		return fmt.Errorf("the processes must be given the same settings, but %s", strings.Join(differences, "; "))
+	}
+	if len(t.members) == t.Size {
+		close(t.complete)
+	}
+	return nil
+}
+
+var errFull = errors.New("another run is under way there")
+
+// Follow joins the team of the rank 0 at target, which is whatever [ferry.Agent.Connect] takes.
+func Follow(ctx context.Context, c Config, target string) (*Team, error) {
+	c.Agent.Listen, c.Agent.Advertise = "", nil // it only dials
+	agent, err := c.newAgent(freshName())
+	if err != nil {
+		return nil, err
+	}
+	leader, rank, err := knock(ctx, agent, target, c)
+	if err != nil {
+		return nil, errors.Join(err, agent.Close())
+	}
+	t := newTeam(ctx, agent, rank, c)
+	t.admit(leader)
+	go t.listen()
+	return t, nil
+}
+
+func knock(ctx context.Context, agent *ferry.Agent, target string, c Config) (_ *ferry.Peer, rank int, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, min(c.Timeout, farewell))
+	defer cancel()
+	leader, err := agent.Connect(ctx, target)
+	if err != nil {
+		return nil, 0, err
+	}
+	if err := tell(ctx, leader, message{Kind: hello, Terms: c.terms()}); err != nil {
+		return nil, 0, err
+	}
+	go func() { // a rank 0 that is just leaving never answers
+		select {
+		case <-leader.Done():
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	note, err := agent.NextNotification(ctx)
+	if err != nil {
+		return nil, 0, cmp.Or(leader.Err(), err)
+	}
+	var reply message
+	if json.Unmarshal(note.Data, &reply) != nil || reply.Kind != welcome || reply.Rank < 1 {
+		return nil, 0, errFull
+	}
+	return leader, reply.Rank, nil
+}

@@ -1,0 +1,184 @@
+// Package nixl is the part of the Python package nixl that is not Python. It turns NIXL's addresses into the
+// engine's regions, shares and lists, and carries its metadata and notifications. Copies are the engine's own requests.
+package nixl
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/engine"
+	"github.com/ferry-xfer/ferry/internal/settings"
+	"github.com/ferry-xfer/ferry/store/s3"
+)
+
+// farewell bounds how long Close waits for notifications that are on their way.
+const farewell = 2 * time.Second
+
+// defaultPeerTimeout rides out a stall of two minutes, since engines have deadlines of their own. It finds a silent peer
+// before SGLang gives up on a transfer, at five.
+const defaultPeerTimeout = 150 * time.Second
+
+var errClosed = errs.New(errs.ErrClosed, "the agent has been closed")
+
+// NoListener is the ListenPort of an agent that does not hand out its metadata by address.
+const NoListener = -1
+
+// Options are what NIXL's configuration comes to.
+type Options struct {
+	Name string
+	// Backend is NIXL's name for the first one, which chooses the transports unless the environment does.
+	Backend string
+	// Networked says that it reaches other agents. If not, the agent listens only once Listen is called.
+	Networked  bool
+	ListenPort int
+	Getenv     func(string) string
+	Log        io.Writer
+}
+
+// An Agent stands for one of NIXL's. Its methods are safe for concurrent use.
+type Agent struct {
+	front     *ferry.Agent
+	engine    *engine.Agent
+	config    ferry.Config
+	log       *slog.Logger
+	directory io.Closer // or nil
+	tenure    time.Duration
+	local     registry
+	inbox     inbox
+
+	ctx       context.Context // ends as it closes
+	cancel    context.CancelFunc
+	workers   sync.WaitGroup // joined under mu
+	closeOnce sync.Once
+
+	mu      sync.Mutex
+	remotes map[string]*remote
+	// outboxes outlast the removal of an agent, which often comes straight after the last note to it.
+	outboxes map[*engine.Peer]*outbox
+	bucket   *s3.Bucket
+	// Metadata goes by name or by address. The first is nil without a directory, and the second until it is needed.
+	byName, byAddress *exchange
+}
+
+// New starts an agent.
+func New(options Options) (*Agent, error) {
+	s, err := settings.Read(options.environment)
+	if err != nil {
+		return nil, err
+	}
+	a := &Agent{config: s.Server(options.Log), remotes: make(map[string]*remote), inbox: inbox{room: inboxRoom}}
+	a.outboxes, a.tenure = make(map[*engine.Peer]*outbox), defaultTenure
+	a.log = a.config.Logger.With("agent", options.Name)
+	a.ctx, a.cancel = context.WithCancel(context.Background())
+	if err := a.start(options, s); err != nil {
+		return nil, errors.Join(err, a.Close())
+	}
+	return a, nil
+}
+
+func (a *Agent) start(options Options, s *settings.Settings) error {
+	if s.Endpoints() != "" {
+		directory, err := s.OpenDirectory(a.ctx)
+		if err != nil {
+			return err
+		}
+		a.config.Directory, a.directory = directory, directory
+	}
+	config := a.config
+	if !options.Networked {
+		config.Listen = engine.NoListen
+	}
+	front, err := ferry.NewAgent(options.Name, config)
+	if err != nil {
+		return settings.Blame(err, settings.Listen)
+	}
+	a.front, a.engine = front, hook.Follow(front)
+	a.local.blank, err = a.engine.Register(nil)
+	if err != nil {
+		return err
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.workers.Go(a.keepDraining)
+	if a.directory != nil {
+		a.byName = a.newExchange(a.engine, servesPublished)
+	}
+	if options.ListenPort != NoListener {
+		a.byAddress, err = a.openDesk(options.ListenPort)
+	}
+	return err
+}
+
+// Listen lets other agents connect, if they cannot yet.
+func (a *Agent) Listen() error {
+	return settings.Blame(a.engine.Listen(a.config.Listen), settings.Listen)
+}
+
+// environment gives Ferry's variables the defaults that NIXL's users expect.
+func (o Options) environment(name string) string {
+	get := func(name string) string { return strings.TrimSpace(o.Getenv(name)) }
+	if get(name) != "" {
+		return o.Getenv(name)
+	}
+	switch name {
+	case settings.Listen:
+		return ":0"
+	case settings.PeerTimeout:
+		return defaultPeerTimeout.String()
+	case settings.Transport:
+		return transportsFor(strings.ToUpper(o.Backend))
+	case settings.EtcdEndpoints:
+		return get("NIXL_ETCD_ENDPOINTS")
+	case settings.EtcdPrefix:
+		if cmp.Or(get(settings.EtcdEndpoints), get("NIXL_ETCD_ENDPOINTS")) != "" {
+			return get("NIXL_ETCD_NAMESPACE")
+		}
+	}
+	return ""
+}
+
+func transportsFor(backend string) string {
+	switch cards, _ := os.ReadDir("/sys/class/infiniband"); {
+	case backend == "LIBFABRIC":
+		return "shm,fabric,tcp"
+	case len(cards) > 0 && (backend == "UCX" || backend == "MOONCAKE" || backend == "UCCL"):
+		return "shm,rdma,tcp"
+	default:
+		return "shm,tcp"
+	}
+}
+
+// Close gives notifications a moment to leave, and then closes everything. Nothing touches registered memory afterwards.
+func (a *Agent) Close() (err error) {
+	a.closeOnce.Do(func() {
+		a.flush()
+		a.mu.Lock()
+		a.cancel()
+		desk, bucket := a.byAddress, a.bucket
+		a.mu.Unlock()
+		if a.engine != nil {
+			err = a.engine.Close()
+		}
+		if desk != nil {
+			err = errors.Join(err, desk.engine.Close())
+		}
+		a.workers.Wait()
+		if bucket != nil {
+			err = errors.Join(err, bucket.Close())
+		}
+		if a.directory != nil {
+			err = errors.Join(err, a.directory.Close())
+		}
+	})
+	return err
+}

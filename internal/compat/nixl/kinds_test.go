@@ -1,0 +1,82 @@
+package nixl
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/test/cudatest"
+	"github.com/ferry-xfer/ferry/internal/test/s3test"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/store/s3"
+)
+
+func TestObjectsAreWrittenQueriedAndReadInPart(t *testing.T) {
+	store, a := s3test.Fake(t, nil), start(t, "agent")
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	Check(t, a.UseBucket(map[string]string{
+		"bucket": store.Bucket, "endpoint_override": store.Endpoint, "access_key": s3test.AccessKey, "secret_key": s3test.SecretKey,
+	}))
+	Check(t, a.Register(Registration{Kind: Object, Rows: []Row{{0, 0, 1}, {0, 100, 2}}, Texts: []string{"named", ""}, Backends: ucx}))
+	memory := a.register(a.alloc(Noise(1, 300)))
+	objects := Must(a.List("agent", Object, []Row{{0, 200, 1}, {}, {0, 100, 2}}))
+	Check(t, a.run(Must(a.Prepare(objects, Must(a.List("", DRAM, rowsOf(memory[:200], nil, memory[200:])))))))
+	WantBytes(t, store.Get("2"), memory[200:])
+	if sizes := Must(a.ObjectSizes(Context(t), []string{"named", "absent", strings.Repeat("k", 1025)})); !slices.Equal(sizes, []int64{200, s3.Missing, s3.Missing}) {
+		t.Errorf("the sizes are %v", sizes)
+	}
+
+	r, got := a.prepareRead("agent", Object, []Row{{50, 100, 1}})
+	Check(t, a.run(r))
+	WantBytes(t, got, memory[50:150])
+	short, _ := a.prepareRead("agent", Object, []Row{{150, 100, 1}})
+	WantError(t, a.run(short), errs.ErrRange)
+}
+
+func TestARegistrationThatFailsPartWayLeavesNothing(t *testing.T) {
+	a := start(t, "agent")
+	good := rowsOf(a.alloc(make([]byte, 100)))
+	for _, bad := range []Row{{0, 100, 0}, {1 << 46, 100, 0}, {1 << 62, 1 << 62, 0}} {
+		WantError(t, a.Register(Registration{Kind: DRAM, Rows: append(good, bad), Backends: ucx}), errs.ErrRange, "descriptor 1")
+	}
+	WantError(t, ErrOf(a.List("", DRAM, good)), errs.ErrNotFound)
+	if regions := a.regions(); regions != 0 {
+		t.Errorf("%d regions are left", regions)
+	}
+}
+
+func TestGPUMemoryIsReadByAPeer(t *testing.T) {
+	tensor := cudatest.Use(t).GPU(0).Tensor(Noise(1, 3000))
+	owner, reader := start(t, "owner"), start(t, "reader")
+	Check(t, owner.Register(Registration{Kind: VRAM, Rows: []Row{{uint64(tensor.Start), 3000, 0}}, Backends: ucx}))
+	reader.add(owner.Metadata())
+	part := []Row{{uint64(tensor.Start) + 1000, 500, 0}}
+	r, got := reader.prepareRead("owner", VRAM, part)
+	Check(t, reader.run(r))
+	WantBytes(t, got, Noise(1, 3000)[1000:1500])
+	WantError(t, reader.Check("owner", DRAM, part), errs.ErrNotFound)
+}
+
+func TestCardsTakeOverOnceAFrameHasVouchedForTheKeysInMetadata(t *testing.T) {
+	fabric := []string{"FERRY_TRANSPORT=fabric,tcp", "FERRY_FABRIC_PROVIDER=tcp"}
+	owner, reader := start(t, "owner", fabric...), start(t, "reader", fabric...)
+	memory := owner.register(owner.alloc(Noise(1, 64<<10)))
+	reader.add(owner.Metadata())
+	r, got := reader.prepareRead("owner", DRAM, rowsOf(memory))
+	Check(t, reader.run(r))
+	if r.Stats().Path != "fabric" {
+		Lacks(t, "libfabric", Must(reader.remote("owner")).peer.Fallback())
+	}
+	WantError(t, r.Fallback(), nil, "keys hold")
+	clear(got)
+	Check(t, reader.run(r))
+	if r.Fallback() != nil { // an older library stages every read, once its keys have passed
+		WantError(t, r.Fallback(), nil, "before libfabric 1.18")
+	}
+	WantBytes(t, got, memory)
+
+	// This provider's keys outlast their registration, so the owner must know who has used them.
+	owner.deregister(memory)
+	WantError(t, reader.run(r), errs.ErrRevoked)
+}

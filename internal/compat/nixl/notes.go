@@ -1,0 +1,187 @@
+package nixl
+
+import (
+	"bytes"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/engine"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// Both rooms are in the engine's measure, where a note costs 256 bytes more than its length.
+const (
+	inboxRoom  = 256 << 20
+	outboxRoom = 16 << 20 // for each peer
+	// drainPeriod is how long a sender can be kept waiting by a program that does not take its notifications.
+	drainPeriod = 100 * time.Millisecond
+)
+
+// A Note is a notification that has arrived.
+type Note struct {
+	From string
+	Data []byte
+}
+
+// An inbox holds the notes that have been taken from the engine, whose own queue would make senders wait.
+type inbox struct {
+	mu         sync.Mutex
+	notes      []Note
+	cost, room int
+	dropped    int
+}
+
+// expired makes the engine hand over only what it has.
+var expired = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()
+
+// Notes takes every notification that has arrived, oldest first.
+func (a *Agent) Notes() []Note {
+	in := &a.inbox
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	a.drain()
+	notes := in.notes
+	in.notes, in.cost = nil, 0
+	return notes
+}
+
+// keepDraining looks now and then, since a goroutine that waited could be holding a note when Notes is called.
+func (a *Agent) keepDraining() {
+	for clock.Sleep(a.ctx, drainPeriod) {
+		a.inbox.mu.Lock()
+		a.drain()
+		a.inbox.mu.Unlock()
+	}
+}
+
+func (a *Agent) drain() {
+	for taken := 0; taken < inboxRoom; {
+		note, err := a.engine.NextNote(expired, engine.ApplicationChannel)
+		if err != nil {
+			return
+		}
+		taken += wire.NoteCost(len(note.Data))
+		a.keep(Note{note.From.Name(), note.Data})
+	}
+}
+
+// keep adds a note to the inbox. It logs the first drop, and then each doubling of their number.
+func (a *Agent) keep(note Note) {
+	in := &a.inbox
+	in.notes, in.cost = append(in.notes, note), in.cost+wire.NoteCost(len(note.Data))
+	for in.cost > in.room {
+		in.cost -= wire.NoteCost(len(in.notes[0].Data))
+		in.notes[0], in.notes = Note{}, in.notes[1:]
+		in.dropped++
+		if in.dropped&(in.dropped-1) == 0 {
+			a.log.Warn("notifications are not being taken, so the oldest are dropped", "dropped", in.dropped)
+		}
+	}
+}
+
+// An outbox holds the notes to one peer that are not known to have arrived.
+type outbox struct {
+	mu     sync.Mutex
+	posted []posted
+	cost   int
+}
+
+type posted struct {
+	*engine.Request
+	cost int
+}
+
+// Notify sends a message to an agent that has been added, or to this one. It waits only if that peer's outbox is full.
+// If ctx ends that wait, nothing has been sent.
+func (a *Agent) Notify(ctx context.Context, name string, message []byte) error {
+	if name == a.engine.Name() {
+		return a.notifySelf(message)
+	}
+	r, err := a.remote(name)
+	if err != nil {
+		return err
+	}
+	out := a.outboxTo(r.peer)
+	out.mu.Lock()
+	for oldest := a.blocker(out, r.peer); oldest != nil; oldest = a.blocker(out, r.peer) {
+		out.mu.Unlock() // so that each caller can give up by itself
+		select {
+		case <-oldest.Done():
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		out.mu.Lock()
+	}
+	defer out.mu.Unlock()
+	request, err := r.peer.Post(a.ctx, engine.ApplicationChannel, message)
+	if err == nil {
+		cost := wire.NoteCost(len(message))
+		out.posted, out.cost = append(out.posted, posted{request, cost}), out.cost+cost
+	}
+	return err
+}
+
+// blocker forgets the notes that have arrived or failed. If the outbox is still full, it returns the oldest.
+func (a *Agent) blocker(out *outbox, to *engine.Peer) *engine.Request {
+	for len(out.posted) > 0 {
+		oldest := out.posted[0]
+		switch done, err := oldest.Poll(); {
+		case !done && out.cost < outboxRoom:
+			return nil
+		case !done:
+			return oldest.Request
+		case err != nil && to.Err() == nil: // or else the caller is about to hear of it
+			a.log.Warn("a notification may not have arrived", "peer", to.Name(), "cause", err)
+		}
+		out.posted[0], out.posted, out.cost = posted{}, out.posted[1:], out.cost-oldest.cost
+	}
+	return nil
+}
+
+func (a *Agent) outboxTo(peer *engine.Peer) *outbox {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.outboxes[peer] == nil {
+		// A lost peer's notes have all failed, so it needs no outbox until it comes back.
+		maps.DeleteFunc(a.outboxes, func(p *engine.Peer, _ *outbox) bool { return p.Err() != nil })
+		a.outboxes[peer] = new(outbox)
+	}
+	return a.outboxes[peer]
+}
+
+func (a *Agent) notifySelf(message []byte) error {
+	switch {
+	case a.ctx.Err() != nil:
+		return errClosed
+	case len(message) > wire.MaxNote:
+		return errs.New(errs.ErrLimit, "a notification of %d bytes is longer than %d", len(message), wire.MaxNote)
+	}
+	a.inbox.mu.Lock()
+	defer a.inbox.mu.Unlock()
+	a.keep(Note{a.engine.Name(), bytes.Clone(message)})
+	return nil
+}
+
+// flush waits a little for the last note to each peer, which follows the others.
+func (a *Agent) flush() {
+	defer time.AfterFunc(farewell, a.cancel).Stop()
+	a.mu.Lock()
+	outboxes := slices.Collect(maps.Values(a.outboxes))
+	a.mu.Unlock()
+	for _, out := range outboxes {
+		out.mu.Lock()
+		if n := len(out.posted); n > 0 {
+			_ = out.posted[n-1].Wait() // there is nobody left to tell
+		}
+		out.mu.Unlock()
+	}
+}

@@ -1,0 +1,245 @@
+package nixl
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/settings"
+	"github.com/ferry-xfer/ferry/internal/test/fault"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+func TestNothingWaitsForAnAgentThatHasYetToAnswer(t *testing.T) {
+	owner, reader := start(t, "owner"), start(t, "reader")
+	memory := owner.register(owner.alloc(Noise(1, 1<<20)))
+	proxy, metadata := owner.stalled()
+	reader.add(metadata)
+	r, got := reader.prepareRead("owner", DRAM, rowsOf(memory))
+	Check(t, reader.Notify(Context(t), "owner", []byte("hello")))
+	result := Begin(func() error { return reader.run(r) })
+	WantPending(t, result, "the read")
+	proxy.Resume()
+	Check(t, Await(t, result, "the read"))
+	WantBytes(t, got, memory)
+	Eventually(t, "the notification", func() bool { return len(owner.Notes()) == 1 })
+}
+
+func TestMetadataMayComeInAnyOrder(t *testing.T) {
+	owner := start(t, "owner")
+	outer := owner.register(owner.alloc(Noise(1, 300)))
+	blobs := [][]byte{owner.Metadata()}
+	owner.deregister(outer)
+	inner := owner.register(outer[100:200])
+	blobs = append(blobs, owner.Metadata())
+	later := owner.register(outer[200:])
+	blobs = append(blobs, Must(owner.PartialMetadata(DRAM, rowsOf(later))))
+
+	for _, order := range [][]int{{0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0, 1}} {
+		reader := start(t, "reader")
+		for _, i := range order {
+			reader.add(blobs[i])
+		}
+		reader.wantToRead("owner", inner)
+		reader.wantToRead("owner", later)
+		WantError(t, reader.Check("owner", DRAM, rowsOf(outer)), errs.ErrNotFound)
+	}
+}
+
+func TestPartialMetadataDropsOnlyWhatHasBeenDeregistered(t *testing.T) {
+	owner, reader := start(t, "owner"), start(t, "reader")
+	pool := owner.alloc(Noise(1, 300))
+	tell := func(memory []byte) []byte {
+		reader.add(Must(owner.PartialMetadata(DRAM, rowsOf(owner.register(memory)))))
+		return memory
+	}
+	outer, inner := tell(pool[:200]), tell(pool[50:100])
+	tell(pool[200:])
+	reader.wantToRead("owner", outer)
+	owner.deregister(outer, inner)
+	reader.wantToRead("owner", tell(pool[:150])) // as when an allocator gives the address to a smaller tensor
+	reader.wantToRead("owner", pool[200:])
+}
+
+func TestCloseWaitsForANotificationToAnAgentThatHasBeenRemoved(t *testing.T) {
+	receiver, sender := start(t, "receiver"), start(t, "sender")
+	proxy, metadata := receiver.stalled()
+	sender.add(metadata)
+	Check(t, sender.Notify(Context(t), "receiver", []byte("done")))
+	Check(t, sender.RemoveRemote("receiver"))
+	closed := Begin(sender.Close)
+	WantPending(t, closed, "Close")
+	proxy.Resume()
+	Check(t, Await(t, closed, "Close"))
+}
+
+func TestARestartedAgentTakesThePlaceOfItsEarlierRunButALiveOneKeepsIt(t *testing.T) {
+	first, second, reader := start(t, "owner"), start(t, "owner"), start(t, "reader")
+	memory := second.register(first.register(reader.alloc(Noise(1, 100))))
+	t.Cleanup(func() { Check(t, second.Close()) })
+	old := first.Metadata()
+	reader.add(old)
+	r, _ := reader.prepareRead("owner", DRAM, rowsOf(memory))
+	WantError(t, ErrOf(reader.AddRemote(Context(t), second.Metadata())), errs.ErrExists, `"owner"`)
+	Check(t, reader.run(r))
+
+	Check(t, first.Close())
+	reader.add(second.Metadata())
+	WantError(t, reader.run(r), errs.ErrClosed)
+	WantError(t, ErrOf(reader.AddRemote(Context(t), old)), errs.ErrExists) // which comes late
+	reader.wantToRead("owner", memory)
+}
+
+// stalled returns metadata whose agent does not answer until the proxy resumes.
+func (a *testAgent) stalled() (*fault.Proxy, []byte) {
+	proxy := Must(fault.NewProxy(a.engine.Addr()))
+	a.t.Cleanup(proxy.Close)
+	proxy.StallAfter(0)
+	m := Must(parseMetadata(a.Metadata()))
+	m.ticket = proxy.Reroute(m.ticket)
+	return proxy, m.encode()
+}
+
+func TestANameWaitsForItsSilentHolderToAnswerOrBeLost(t *testing.T) {
+	for _, answers := range []bool{true, false} {
+		first, second, reader := start(t, "owner"), start(t, "owner"), start(t, "reader")
+		proxy, metadata := first.stalled()
+		reader.add(metadata)
+		WantError(t, ErrOf(reader.AddRemote(Cancelled(), second.Metadata())), context.Canceled)
+		added := Begin(func() error { return ErrOf(reader.AddRemote(Context(t), second.Metadata())) })
+		WantPending(t, added, "AddRemote")
+		if answers {
+			proxy.Resume()
+			WantError(t, Await(t, added, "AddRemote"), errs.ErrExists)
+		} else {
+			proxy.Close()
+			Check(t, Await(t, added, "AddRemote"))
+		}
+	}
+}
+
+func TestASilentAgentLosesItsNameLongBeforeItsTimeout(t *testing.T) {
+	first, second, reader := start(t, "owner"), start(t, "owner"), start(t, "reader")
+	memory := second.register(second.alloc(Noise(1, 100)))
+	_, metadata := first.stalled()
+	reader.add(metadata)
+	reader.tenure = time.Millisecond
+	reader.add(second.Metadata())
+	reader.wantToRead("owner", memory)
+}
+
+func TestARunThatDialedAndCrashedIsReplacedBeforeItsTimeout(t *testing.T) {
+	const tcp = "FERRY_TRANSPORT=tcp"
+	first, second, reader := start(t, "owner", tcp), start(t, "owner", tcp), start(t, "reader", tcp)
+	link, readers := reader.stalled()
+	address, firsts := first.stalled()
+	link.Resume()
+	first.add(readers)
+	Check(t, first.Notify(Context(t), "reader", nil))
+	Eventually(t, "the link", func() bool { return len(reader.Notes()) == 1 })
+	reader.add(firsts)
+	old := Must(reader.remote("owner")).peer
+
+	address.Close()
+	WantError(t, ErrOf(reader.AddRemote(Context(t), second.Metadata())), errs.ErrExists) // since the link still works
+	link.Close()
+	reader.add(second.Metadata())
+	WantError(t, old.Err(), errs.ErrPeerLost)
+}
+
+func TestASenderThatGivesUpOnAFullOutboxHasSentNothing(t *testing.T) {
+	receiver, sender := start(t, "receiver"), start(t, "sender")
+	proxy, metadata := receiver.stalled()
+	sender.add(metadata)
+	for range outboxRoom / wire.MaxNote {
+		Check(t, sender.Notify(Cancelled(), "receiver", make([]byte, wire.MaxNote)))
+	}
+	patient := Begin(func() error { return sender.Notify(Context(t), "receiver", []byte("patient")) })
+	WantPending(t, patient, "Notify")
+	WantError(t, sender.Notify(Cancelled(), "receiver", []byte("impatient")), context.Canceled)
+	proxy.Resume()
+	Check(t, Await(t, patient, "Notify"))
+	var got []Note
+	Eventually(t, "all arrive", func() bool {
+		got = append(got, receiver.Notes()...)
+		return len(got) > outboxRoom/wire.MaxNote
+	})
+	WantBytes(t, got[outboxRoom/wire.MaxNote].Data, []byte("patient"))
+}
+
+func TestRemovingAnAgentLeavesItsOwnTransfersAlone(t *testing.T) {
+	left, right := start(t, "left"), start(t, "right")
+	mine, theirs := left.register(left.alloc(Noise(1, 100))), right.register(right.alloc(Noise(2, 100)))
+	left.add(right.Metadata())
+	right.add(left.Metadata())
+	left.wantToRead("right", theirs)
+	Check(t, left.RemoveRemote("right"))
+	right.wantToRead("left", mine)
+}
+
+func TestAFullInboxDropsTheOldestAndSaysSo(t *testing.T) {
+	receiver, sender := start(t, "receiver"), start(t, "sender")
+	receiver.inbox.mu.Lock()
+	receiver.inbox.room = 2 * wire.NoteCost(wire.MaxNote)
+	receiver.inbox.mu.Unlock()
+	sender.add(receiver.Metadata())
+	for i := range byte(6) { // more than the engine and the outbox hold
+		Check(t, sender.Notify(Context(t), "receiver", Filled(i, wire.MaxNote)))
+	}
+	Check(t, Must(sender.remote("receiver")).peer.Notify(Context(t), 0, Filled(6, wire.MaxNote)))
+	var got []byte
+	for _, note := range receiver.Notes() {
+		got = append(got, note.Data[0])
+	}
+	if !slices.Equal(got, []byte{5, 6}) || !receiver.hasLogged("dropped=4") {
+		t.Errorf("kept %v, and logged %s", got, &receiver.logged)
+	}
+}
+
+func TestTheEnvironmentHasTheDefaultsOfNIXL(t *testing.T) {
+	for _, c := range []struct{ backend, given, name, want string }{
+		{"UCX", "FERRY_LISTEN=", settings.Listen, ":0"},
+		{"UCX", "", settings.Listen, "127.0.0.1:0"},
+		{"UCX", "", settings.PeerTimeout, "2m30s"},
+		{"UCX", "FERRY_PEER_TIMEOUT=5", settings.PeerTimeout, "5"},
+		{"LIBFABRIC", "", settings.Transport, "shm,fabric,tcp"},
+		{"LIBFABRIC", "FERRY_TRANSPORT=tcp", settings.Transport, "tcp"},
+		{"UCX", "NIXL_ETCD_ENDPOINTS=a:1", settings.EtcdEndpoints, "a:1"},
+		{"UCX", "NIXL_ETCD_ENDPOINTS=a:1 FERRY_ETCD_ENDPOINTS=b:1", settings.EtcdEndpoints, "b:1"},
+		{"UCX", "NIXL_ETCD_ENDPOINTS=a:1 NIXL_ETCD_NAMESPACE=/n", settings.EtcdPrefix, "/n"},
+		{"UCX", "NIXL_ETCD_NAMESPACE=/n", settings.EtcdPrefix, ""},
+	} {
+		options := Options{Backend: c.backend, Getenv: environment(strings.Fields(c.given)...)}
+		if got := options.environment(c.name); got != c.want {
+			t.Errorf("with %q, %s is %q, not %q", c.given, c.name, got, c.want)
+		}
+	}
+}
+
+func FuzzMetadata(f *testing.F) {
+	ticket := wire.Ticket{Addresses: []string{"127.0.0.1:1"}}.Encode()
+	whole := (&metadata{
+		name: "name", ticket: ticket, edition: 3,
+		ranges:   []sharedRange{{VRAM, Row{1 << 40, 100, 2}, wire.Grant{Key: 7, Size: 100}}},
+		withheld: []withheldRange{{VRAM, Row{1 << 40, 200, 2}, 1}},
+	}).encode()
+	for n := range whole {
+		if _, err := parseMetadata(whole[:n]); err == nil {
+			f.Errorf("%d bytes of %d are enough", n, len(whole))
+		}
+	}
+	f.Add(whole)
+	f.Fuzz(func(t *testing.T, blob []byte) {
+		m, err := parseMetadata(blob)
+		if err != nil && !errors.Is(err, errs.ErrProtocol) {
+			t.Fatal(err)
+		} else if err == nil {
+			WantBytes(t, Must(parseMetadata(m.encode())).encode(), m.encode())
+		}
+	})
+}

@@ -1,0 +1,207 @@
+package nixl
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+)
+
+// A read is prepared for a whole registration, by its owner or by a peer.
+type preparedRead struct {
+	*ferry.Request
+	row    Row
+	by     *testAgent
+	needs  Backends
+	lapsed bool // at some time no registration has covered it
+}
+
+func TestAReadWorksForExactlyAsLongAsARegistrationCoversIt(t *testing.T) {
+	owner, peer := start(t, "owner"), start(t, "peer")
+	pool := owner.alloc(Noise(1, 8))
+	into := map[*testAgent][]byte{owner: owner.register(owner.alloc(pool)), peer: peer.register(peer.alloc(pool))}
+	views := rowsOf(pool, pool[:4], pool[4:], pool[:2], pool[1:2], pool[2:6], pool[6:])
+	type registration struct {
+		Row
+		Backends
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		counts := make(map[registration]int)
+		var reads []*preparedRead
+		draw := func(t *rapid.T) registration {
+			return registration{rapid.SampledFrom(views).Draw(t, "view"), rapid.SampledFrom([]Backends{ucx, posix}).Draw(t, "back end")}
+		}
+		deregister := func(r registration) {
+			Must(owner.Deregister(DRAM, []Row{r.Row}, r.Backends))
+			counts[r]--
+			if counts[r] == 0 {
+				delete(counts, r)
+			}
+		}
+		defer func() {
+			for r, n := range counts {
+				for range n {
+					deregister(r)
+				}
+			}
+			if owner.regions() != 1 || owner.local.queue.Len() != 0 {
+				t.Errorf("%d regions are left", owner.regions()-1)
+			}
+		}()
+		t.Repeat(map[string]func(*rapid.T){
+			"register": func(t *rapid.T) {
+				r := draw(t)
+				counts[r]++
+				if err := owner.Register(Registration{Kind: DRAM, Rows: []Row{r.Row}, Backends: r.Backends}); err != nil {
+					t.Fatal(err)
+				}
+				by, needs := owner, ucx|posix
+				peer.add(owner.Metadata())
+				if r.Backends == ucx && rapid.Bool().Draw(t, "by the peer") {
+					by, needs = peer, ucx
+				}
+				dst := Must(by.List("", DRAM, rowsOf(into[by][:r.Len])))
+				reads = append(reads[max(0, len(reads)-4):], &preparedRead{Must(by.Prepare(dst, Must(by.List("owner", DRAM, []Row{r.Row})))), r.Row, by, needs, false})
+			},
+			"deregister": func(t *rapid.T) {
+				if r := draw(t); counts[r] > 0 {
+					deregister(r)
+				} else if ErrOf(owner.Deregister(DRAM, []Row{r.Row}, r.Backends)) == nil {
+					t.Fatal("it was not registered")
+				}
+			},
+			"": func(t *rapid.T) {
+				for _, read := range reads {
+					read.lapsed = read.lapsed || !slices.ContainsFunc(slices.Collect(maps.Keys(counts)), func(r registration) bool {
+						return r.Backends&read.needs != 0 && covers(r.Row, read.row)
+					})
+					if err := read.by.run(read.Request); (err != nil) != read.lapsed {
+						t.Fatalf("a read of %v that needs %#x, beside %v: %v", read.row, read.needs, counts, err)
+					}
+				}
+			},
+		})
+	})
+}
+
+func TestPartialMetadataOfAPoolAndAViewServesWhicheverIsLeft(t *testing.T) {
+	for _, order := range [][2]int{{0, 1}, {1, 0}} {
+		for gone := range 2 {
+			owner, reader := start(t, "owner"), start(t, "reader")
+			pool := owner.alloc(Noise(1, 300))
+			both := [][]byte{pool, pool[100:200]}
+			for _, i := range order {
+				reader.add(Must(owner.PartialMetadata(DRAM, rowsOf(owner.register(both[i])))))
+			}
+			r, got := reader.prepareRead("owner", DRAM, rowsOf(pool[120:150]))
+			owner.deregister(both[gone])
+			Check(t, reader.run(r))
+			WantBytes(t, got, pool[120:150])
+		}
+	}
+}
+
+func TestAViewOfAPoolThatNoPeerKnowsIsRevokedAndHidesNothing(t *testing.T) {
+	owner, reader := start(t, "owner"), start(t, "reader")
+	pool := owner.register(owner.alloc(Noise(1, 300)))
+	for _, view := range [][]byte{pool[50:100], pool[:200], pool[60:80], pool[:250]} {
+		reader.add(Must(owner.PartialMetadata(DRAM, rowsOf(owner.register(view)))))
+		r, _ := reader.prepareRead("owner", DRAM, rowsOf(pool[60:70]))
+		Check(t, reader.run(r))
+		owner.deregister(view)
+		WantError(t, reader.run(r), errs.ErrRevoked)
+	}
+}
+
+func TestNoPeerWritesThroughAViewOnceAllIsDeregistered(t *testing.T) {
+	owner, writer := start(t, "owner"), start(t, "writer")
+	pool, ones := owner.alloc(make([]byte, 3<<16)), writer.register(writer.alloc(Filled(1, 1<<16)))
+	nested := [][]byte{pool, pool[1<<16:], pool[1<<16 : 2<<16]}
+	for range 50 {
+		Check(t, owner.Register(Registration{Kind: DRAM, Rows: rowsOf(nested...), Backends: ucx | posix}))
+		writer.add(owner.Metadata())
+		write := Must(writer.Prepare(Must(writer.List("owner", DRAM, rowsOf(nested[2]))), Must(writer.List("", DRAM, rowsOf(ones)))))
+		Check(t, writer.run(write))
+		refused := Begin(func() (err error) {
+			for ctx := Context(t); err == nil && ctx.Err() == nil; {
+				err = writer.run(write)
+			}
+			return err
+		})
+		var callers sync.WaitGroup
+		for _, memory := range nested {
+			for _, backend := range []Backends{ucx, posix} {
+				callers.Go(func() { Must(owner.Deregister(DRAM, rowsOf(memory), backend)) })
+			}
+		}
+		callers.Wait()
+		clear(pool)
+		WantError(t, Await(t, refused, "the writes"), errs.ErrRevoked)
+		WantBytes(t, pool, make([]byte, len(pool)))
+	}
+}
+
+func TestAViewHasThePoolsConditionOnlyWhileItIsRetainedUnderIt(t *testing.T) {
+	a := start(t, "agent")
+	memory := a.alloc(Noise(1, 300))
+	pool, view := memory[:200], memory[:100]
+	var ofPool, ofView atomic.Uint64
+	conditions := [][]region.Condition{{{Word: &ofPool}}, {{Word: &ofView}}}
+	Check(t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(pool, view), Conditions: conditions, Backends: ucx}))
+	r, _ := a.prepareRead("", DRAM, rowsOf(view))
+	a.deregister(view)
+	ofView.Store(1) // as if it had been freed
+	Check(t, a.run(r))
+
+	ofPool.Store(1)
+	WantError(t, a.run(r), errs.ErrRevoked)
+	Check(t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(view), Backends: posix}))
+	Check(t, a.run(r))
+	a.deregister(view)
+	a.register(memory)
+	a.deregister(pool)
+	Check(t, a.run(r))
+}
+
+func TestOnlySoManyViewsAreRetained(t *testing.T) {
+	a := start(t, "agent")
+	pool := a.register(a.alloc(make([]byte, maxRetained+10)))
+	views := slices.Collect(slices.Chunk(pool, 1))
+	for _, listed := range []bool{false, true, true} {
+		Check(t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(views...), Backends: posix}))
+		want := 1
+		if listed {
+			Must(a.List("", DRAM, rowsOf(views...)))
+			want += maxRetained
+		}
+		a.deregister(views...)
+		if a.regions() != want {
+			t.Errorf("%d regions are open, not %d", a.regions(), want)
+		}
+	}
+	a.deregister(pool)
+	if a.regions() != 0 {
+		t.Errorf("%d regions are left", a.regions())
+	}
+}
+
+// BenchmarkPassingViews registers prefixes of a pool one at a time, and peers have been told of each.
+func BenchmarkPassingViews(b *testing.B) {
+	a := Closing(b, Must(New(Options{Name: "owner", Networked: true, ListenPort: NoListener, Getenv: environment(), Log: b.Output()})))
+	pool := make([]byte, 1<<16)
+	Check(b, a.Register(Registration{Kind: DRAM, Rows: rowsOf(pool), Backends: ucx}))
+	for size := 0; b.Loop(); size++ {
+		view := rowsOf(pool[:1+size%(len(pool)-1)])
+		Check(b, a.Register(Registration{Kind: DRAM, Rows: view, Backends: ucx}))
+		a.Metadata()
+		Must(a.Deregister(DRAM, view, 0))
+	}
+}

@@ -1,0 +1,102 @@
+package handshake
+
+import (
+	"bytes"
+	"crypto/tls"
+	"io"
+	"net"
+	"testing"
+
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// An addressed connection claims other addresses than its own.
+type addressed struct {
+	net.Conn
+	local, remote string
+}
+
+func (c addressed) LocalAddr() net.Addr  { return &net.TCPAddr{IP: net.ParseIP(c.local)} }
+func (c addressed) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.ParseIP(c.remote)} }
+
+// admit returns the errors of both ends.
+func admit(t *testing.T, near, far net.Conn, dialer, acceptor Policy, claim Credential) (dialErr, acceptErr error) {
+	accepted := Begin(func() error {
+		return ErrOf(Accept(t.Context(), far, acceptor, func(string, string) ([]byte, error) { return claim.Key, nil }))
+	})
+	return ErrOf(Dial(t.Context(), near, dialer, claim)), Await(t, accepted, "the acceptor")
+}
+
+func TestAConnectionIsEncryptedIfEitherEndAsks(t *testing.T) {
+	const auto, on, off = EncryptionAuto, EncryptionOn, EncryptionOff
+	for _, c := range []struct {
+		dialer, acceptor Encryption
+		dialed, caller   string // as each end sees the other
+		want             bool
+	}{
+		{auto, auto, "127.0.0.1", "::1", false},
+		{auto, auto, "10.0.0.2", "10.0.0.1", true},
+		{auto, auto, "127.0.0.1", "172.17.0.1", true}, // a container's published port
+		{auto, auto, "10.0.0.2", "127.0.0.6", true},   // a proxy beside the acceptor
+		{off, auto, "10.0.0.2", "10.0.0.1", true},
+		{auto, off, "10.0.0.2", "10.0.0.1", true},
+		{off, off, "10.0.0.2", "10.0.0.1", false},
+		{on, off, "127.0.0.1", "127.0.0.1", true},
+		{auto, on, "127.0.0.1", "127.0.0.1", true},
+	} {
+		near, far := socketPair(t)
+		dialErr, acceptErr := admit(t, addressed{near, c.caller, c.dialed}, addressed{far, c.dialed, c.caller},
+			Policy{Encryption: c.dialer}, Policy{Encryption: c.acceptor}, secret)
+		if got := !bytes.Contains(near.written.Bytes(), []byte("proof")); dialErr != nil || acceptErr != nil || got != c.want {
+			t.Errorf("%+v: encrypted is %v, with errors %v and %v", c, got, dialErr, acceptErr)
+		}
+	}
+}
+
+// Nobody checks the certificate, so someone in the middle can end TLS on both sides. The proofs must then fail.
+func TestSomeoneInTheMiddleCannotRelayTheProofs(t *testing.T) {
+	for _, acceptor := range []Encryption{EncryptionOn, EncryptionOff} {
+		near, middleIn := socketPair(t)
+		middleOut, far := socketPair(t)
+		go func() {
+			// It says that it does not ask for TLS, which takes an acceptor that does not either into the clear.
+			_, _ = wire.ExchangePreambles(middleIn, wire.Preamble{})
+			theirs, _ := wire.ExchangePreambles(middleOut, wire.Preamble{})
+			in, out := tls.Server(middleIn, Must(anonymousTLS())), middleOut.Conn
+			if theirs.Encrypt {
+				out = tls.Client(out, Must(anonymousTLS()))
+			}
+			go func() { _, _ = io.Copy(in, out) }()
+			_, _ = io.Copy(out, in)
+		}()
+		dialErr, acceptErr := admit(t, near, far, Policy{Encryption: EncryptionOn}, Policy{Encryption: acceptor}, secret)
+		WantError(t, dialErr, errs.ErrDenied, "the secret is wrong")
+		WantError(t, acceptErr, errs.ErrDenied)
+	}
+}
+
+func TestALocalKeyCountsOnlyWithinOneHost(t *testing.T) {
+	const here, there = "10.0.0.1", "10.0.0.2"
+	private := NewKey(true)
+	for _, key := range [][]byte{[]byte(NoSecret), NewKey(false), private} {
+		for _, c := range []struct{ dialed, caller string }{
+			{here, here},
+			{"127.0.0.1", "127.0.0.1"},
+			{there, here}, // only the dialer can tell
+			{here, there}, // only the acceptor can
+		} {
+			near, far := socketPair(t)
+			dialErr, acceptErr := admit(t, addressed{near, here, c.dialed}, addressed{far, here, c.caller}, Policy{}, Policy{},
+				Credential{Kind: Listed, Key: key})
+			for _, err := range []error{dialErr, acceptErr} {
+				if c.dialed == c.caller || bytes.Equal(key, private) {
+					Check(t, err)
+				} else {
+					WantError(t, err, errs.ErrDenied, "set FERRY_SECRET")
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,172 @@
+// Package cp is "ferry cp": it copies between any two trees, with the habits of cp.
+//
+// One goroutine lists the sources and cuts them into batches, a few others move each batch with a single
+// copy, and directories get their modes and times last.
+package cp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ferry-xfer/ferry/internal/cp/location"
+	"github.com/ferry-xfer/ferry/internal/cp/tree"
+)
+
+const (
+	// workers is how many batches are under way, so that round trips overlap with copies.
+	workers = 4
+	// lookahead is how many batches may be listed and waiting, so that the total is known early.
+	lookahead = 256
+)
+
+// A Copier makes one copy.
+type Copier struct {
+	Finder    *location.Finder
+	Recursive bool
+	Links     LinkPolicy
+	// Checksum skips a file only if it has the same content, whatever its time.
+	Checksum bool
+	// DryRun, unless it is nil, hears of each file that would be copied, and nothing is written.
+	DryRun func(src, dst location.Place)
+	// Report hears of each entry that cannot be copied. The others still are.
+	Report func(error)
+	// Warn hears of retries, and of the first entry that lacks its mode or time. These three are called one at a time.
+	Warn func(error)
+	// FirstPause is the wait before the first retry in a row, and is doubled for each further one.
+	FirstPause time.Duration
+	Tally
+
+	dst      destination
+	siblings map[string]bool // the sources that keep their names, by their identities
+	advanced atomic.Bool     // this attempt has done something that the next need not
+	streak   tree.Streak
+
+	mu          sync.Mutex
+	directories map[string]tree.Entry // those to be settled, by their paths at the destination
+	broken      map[string]bool       // directories that could not be made
+	vias        []string
+	warned      bool
+	reported    map[string]bool // so that a retry does not repeat itself
+	postponed   []error         // failures that a retry may mend
+}
+
+// A Tally counts what has been done so far. Files include links.
+type Tally struct {
+	Copied, Skipped, Failed atomic.Int64 // files, and among the failed directories too
+	Listed, Moved, Passed   atomic.Int64 // bytes, where those that need no moving or have failed are passed
+	Resumed                 atomic.Int64 // bytes that interrupted copies had left
+	Unfinished              atomic.Bool  // a file that can be resumed has been interrupted
+}
+
+// Copy copies the sources to dst. It returns an error only if it has had to stop.
+func (c *Copier) Copy(ctx context.Context, sources []location.Place, dst location.Place) (err error) {
+	c.dst, err = c.findDestination(ctx, dst, sources)
+	if err != nil {
+		return fmt.Errorf("cannot write to %q: %w", dst, err)
+	}
+	c.siblings, c.reported = siblingsOf(sources), make(map[string]bool)
+	return c.persist(ctx, sources)
+}
+
+func (c *Copier) attempt(ctx context.Context, sources []location.Place) error {
+	c.directories, c.broken = make(map[string]tree.Entry), make(map[string]bool)
+	group, copying := errgroup.WithContext(ctx)
+	feed := newFeed()
+	group.Go(func() error {
+		defer close(feed.batches)
+		for _, source := range sources {
+			if err := c.list(copying, feed, source); err != nil {
+				return err
+			}
+		}
+		return feed.flush(copying)
+	})
+	for range workers {
+		group.Go(func() error { return feed.consume(copying, c.copy) })
+	}
+	if err := group.Wait(); err != nil || c.DryRun != nil {
+		return err
+	}
+	return c.settle(ctx)
+}
+
+// settle goes from the bottom up, since a directory's mode may shut us out of it.
+func (c *Copier) settle(ctx context.Context) error {
+	directories := slices.SortedFunc(maps.Values(c.directories), func(a, b tree.Entry) int { return len(b.Path) - len(a.Path) })
+	for batch := range slices.Chunk(directories, tree.MaxBatch) {
+		if c.Failed.Load() == 0 && c.dst.place.Scheme != location.S3 {
+			batch[len(batch)-1].Origin = "" // only the top can have one, and it comes last
+		}
+		if err := errors.Join(ctx.Err(), c.dst.Tree.Settle(ctx, c.dst.dir, batch)); err != nil {
+			return fmt.Errorf("cannot write to %q: %w", c.dst.place, err)
+		}
+		for _, e := range batch {
+			c.warn(e)
+			if e.Err != nil {
+				c.fail(fmt.Errorf("cannot set the mode and time of %q: %w", c.dst.placeOf(e.Path), e.Err))
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Copier) fail(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.Failed.Add(1)
+	if isPassing(err) {
+		c.postponed = append(c.postponed, err)
+	} else if !c.reported[err.Error()] {
+		c.reported[err.Error()] = true
+		c.Report(err)
+	}
+}
+
+// warn speaks only once, since a file system that refuses one entry's mode or time refuses them all.
+func (c *Copier) warn(e tree.Entry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e.Warning != nil && !c.warned {
+		c.warned = true
+		c.Warn(fmt.Errorf("%q is in place, but %w; any others like it are not listed", c.dst.placeOf(e.Path), e.Warning))
+	}
+}
+
+// failToWrite says nothing of what lies in a directory that it has already reported.
+func (c *Copier) failToWrite(e tree.Entry) {
+	c.mu.Lock()
+	known := c.broken[path.Dir(e.Path)]
+	if e.Mode.IsDir() {
+		c.broken[e.Path] = true
+	}
+	c.mu.Unlock()
+	if !known {
+		c.fail(fmt.Errorf("cannot write %q: %w", c.dst.placeOf(e.Path), e.Err))
+	}
+}
+
+// Via names what has carried the bytes. Local files go without saying, unless that is all.
+func (c *Copier) Via() []string {
+	vias := slices.DeleteFunc(slices.Clone(c.vias), func(via string) bool { return via == "file" })
+	if len(vias) == 0 {
+		return c.vias
+	}
+	return vias
+}
+
+func (c *Copier) noteVia(trees ...tree.Tree) {
+	for _, t := range trees {
+		if !slices.Contains(c.vias, t.Via()) {
+			c.vias = append(c.vias, t.Via())
+		}
+	}
+}

@@ -1,0 +1,84 @@
+package cp
+
+import (
+	"context"
+
+	"github.com/ferry-xfer/ferry/internal/cp/tree"
+)
+
+// batchBytes is the most that files may hold and share a batch. It bounds what an interruption wastes.
+const batchBytes = 16 << 20
+
+// An item is an entry as it was listed, with a path that starts from its source.
+type item struct {
+	source *source
+	tree.Entry
+}
+
+// A feed cuts items into batches, each from one tree, and hands them to the workers.
+type feed struct {
+	targets map[string]bool // of the sources so far, and whether they are directories
+	open    []item
+	bytes   int64
+
+	batches    chan []item
+	finished   chan struct{}
+	unfinished int
+}
+
+func newFeed() *feed {
+	return &feed{
+		targets:  make(map[string]bool),
+		batches:  make(chan []item, lookahead),
+		finished: make(chan struct{}, lookahead),
+	}
+}
+
+func (f *feed) add(ctx context.Context, it item) (err error) {
+	if n := len(f.open); n == tree.MaxBatch || f.bytes+it.Size > batchBytes || (n > 0 && f.open[0].source.Tree != it.source.Tree) {
+		err = f.flush(ctx)
+	}
+	f.open, f.bytes = append(f.open, it), f.bytes+it.Size
+	return err
+}
+
+func (f *feed) flush(ctx context.Context) error {
+	if err := f.await(ctx, lookahead-1); err != nil || len(f.open) == 0 {
+		return err
+	}
+	f.batches <- f.open
+	f.open, f.bytes = nil, 0
+	f.unfinished++
+	return nil
+}
+
+// drain returns once all that has been added is done.
+func (f *feed) drain(ctx context.Context) error {
+	if err := f.flush(ctx); err != nil {
+		return err
+	}
+	return f.await(ctx, 0)
+}
+
+func (f *feed) await(ctx context.Context, unfinished int) error {
+	for ; f.unfinished > unfinished && ctx.Err() == nil; f.unfinished-- {
+		select {
+		case <-f.finished:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
+
+func (f *feed) consume(ctx context.Context, do func(context.Context, []item) error) error {
+	for batch := range f.batches {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := do(ctx, batch); err != nil {
+			return err
+		}
+		f.finished <- struct{}{}
+	}
+	return nil
+}

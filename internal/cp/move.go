@@ -1,0 +1,181 @@
+package cp
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/cp/tree"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+)
+
+const (
+	// A relay has two buffers, so that one fills while the other empties.
+	relayBuffers = 2
+	relayBuffer  = 4 << 20
+
+	quickSegment = 2 * time.Second
+	maxSegment   = 2 << 30
+
+	progressInterval = 100 * time.Millisecond
+)
+
+// A piece is some bytes of a file, and where they go.
+type piece struct {
+	to, from tree.Span
+	tree.Range
+}
+
+type pieces []piece
+
+// cut removes the first n bytes, or all if there are fewer, and returns them.
+func (ps *pieces) cut(n int64) (head pieces) {
+	for len(*ps) > 0 && n > 0 {
+		first := &(*ps)[0]
+		taken := *first
+		taken.Size = min(taken.Size, n)
+		head, n = append(head, taken), n-taken.Size
+		first.Offset, first.Size = taken.End(), first.Size-taken.Size
+		if first.Size == 0 {
+			*ps = (*ps)[1:]
+		}
+	}
+	return head
+}
+
+func (ps pieces) lists() (dst, src ferry.List) {
+	var to, from []ferry.List
+	for _, p := range ps {
+		to = append(to, p.to.Region.Range(p.to.Offset+p.Offset, p.Size))
+		from = append(from, p.from.Region.Range(p.from.Offset+p.Offset, p.Size))
+	}
+	return ferry.Concat(to...), ferry.Concat(from...)
+}
+
+// move copies the bytes that the files in to lack from those in from. At most one side of a copy may be a peer's,
+// so between two servers they must be relayed.
+func (c *Copier) move(ctx context.Context, to, from []tree.Entry, relayed bool) error {
+	ctx = region.WithPins(ctx) // so that the segments of an object are checked against its checksum together
+	var counted atomic.Int64
+	count := func(n int64) {
+		counted.Add(n)
+		c.Moved.Add(n)
+	}
+	transfer := func(ps pieces) error {
+		if relayed {
+			return c.relay(ctx, ps, count)
+		}
+		dst, src := ps.lists()
+		return c.run(ctx, dst, src, count)
+	}
+	var together pieces
+	var err error
+	for i, e := range to {
+		if !e.HasBytes() || err != nil {
+			continue
+		}
+		var own pieces
+		for missing := range e.Missing() {
+			own = append(own, piece{e.Bytes, from[i].Bytes, missing})
+		}
+		if e.Landed != nil {
+			err = c.inSegments(ctx, e, own, transfer)
+		} else {
+			together = append(together, own...)
+		}
+	}
+	if err == nil && len(together) > 0 {
+		err = transfer(together)
+	}
+	if err == nil {
+		err = c.verify(ctx, to, from)
+	}
+	if err != nil {
+		c.Moved.Add(-counted.Load())
+	} else {
+		c.Passed.Add(tree.Size(to) - counted.Load())
+	}
+	return err
+}
+
+// inSegments moves a file that can be resumed. The bytes of one transfer land in any order, so only the end of a
+// segment is a point to resume from. Segments grow while they are quick, since each end leaves the link idle.
+func (c *Copier) inSegments(ctx context.Context, e tree.Entry, rest pieces, transfer func(pieces) error) error {
+	for size := int64(tree.ResumeAbove); len(rest) > 0; {
+		segment, start := rest.cut(size), time.Now()
+		end := segment[len(segment)-1].End()
+		if err := transfer(segment); err != nil {
+			return err
+		}
+		if err := e.Landed(ctx, end); err != nil {
+			return err
+		}
+		c.advanced.Store(true)
+		if time.Since(start) < quickSegment {
+			size = min(2*size, maxSegment)
+		}
+	}
+	return nil
+}
+
+// run is a copy that counts its bytes as they land.
+func (c *Copier) run(ctx context.Context, dst, src ferry.List, count func(int64)) error {
+	request, err := c.Finder.Agent.Prepare(dst, src)
+	if err != nil {
+		return err
+	}
+	defer request.Close()
+	if err := request.Start(ctx, ferry.CopyOptions{}); err != nil {
+		return err
+	}
+	ticks := time.Tick(progressInterval)
+	for counted := int64(0); ; {
+		select {
+		case <-request.Done():
+			count(dst.Size() - counted)
+			return request.Wait()
+		case <-ticks:
+			landed := request.Stats().Bytes
+			count(landed - counted)
+			counted = landed
+		}
+	}
+}
+
+func (c *Copier) relay(ctx context.Context, rest pieces, count func(int64)) error {
+	var mu sync.Mutex
+	next := func() (dst, src ferry.List) {
+		mu.Lock()
+		defer mu.Unlock()
+		return rest.cut(relayBuffer).lists()
+	}
+	agent := c.Finder.Agent
+	group, ctx := errgroup.WithContext(ctx)
+	for range relayBuffers {
+		group.Go(func() error {
+			dst, src := next()
+			if dst.Size() == 0 {
+				return cmp.Or(dst.Err(), src.Err())
+			}
+			buffer, err := agent.Register(make([]byte, dst.Size())) // no later cut is larger
+			if err != nil {
+				return err
+			}
+			defer buffer.Close() //nolint:errcheck // only memory
+			for ; err == nil && dst.Size() > 0; dst, src = next() {
+				part := buffer.Range(0, dst.Size())
+				err = agent.Copy(ctx, part, src, ferry.CopyOptions{})
+				if err == nil {
+					err = c.run(ctx, dst, part, count)
+				}
+			}
+			return cmp.Or(err, dst.Err())
+		})
+	}
+	return group.Wait()
+}

@@ -1,0 +1,115 @@
+package bucket
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/ferry-xfer/ferry/internal/cp/tree"
+)
+
+const (
+	modeField   = "ferry-mode"
+	timeField   = "ferry-mtime"
+	targetField = "ferry-link"
+	originField = "ferry-origin"
+	// markerType has a marker's metadata again as its parameters, since SeaweedFS keeps only the type.
+	markerType = "application/x-directory"
+
+	stickyBit = 0o1000
+	// S3 takes keys of 1,024 bytes, and 2 KB of metadata.
+	maxKey    = 1024
+	maxTarget = 1900
+)
+
+// prefix returns what the keys in a directory start with, which is also the key of its marker.
+func prefix(dir string) string {
+	if dir == "." {
+		return ""
+	}
+	return dir + "/"
+}
+
+func keyOf(dir string, e tree.Entry) string {
+	if e.Mode.IsDir() {
+		return prefix(dir) + prefix(e.Path)
+	}
+	return prefix(dir) + e.Path
+}
+
+func checkKey(key string) error {
+	switch {
+	case !utf8.ValidString(key):
+		return errors.New("S3 cannot hold a name that is not UTF-8")
+	case len(key) > maxKey:
+		return fmt.Errorf("S3 cannot hold a key of %d bytes, which is more than %d", len(key), maxKey)
+	case strings.Contains("/"+strings.ReplaceAll(key, `\`, "/")+"/", "/../"):
+		return errors.New(`some stores take a backslash for a slash, and the ".." beside it would then lead outside`)
+	}
+	return nil
+}
+
+// metadataOf escapes names, since they travel as HTTP headers.
+func metadataOf(e tree.Entry) (map[string]string, error) {
+	mode := e.Mode.Perm()
+	if e.Mode&fs.ModeSticky != 0 {
+		mode |= stickyBit
+	}
+	metadata := map[string]string{modeField: fmt.Sprintf("%04o", uint32(mode)), timeField: e.ModTime.UTC().Format(time.RFC3339Nano)}
+	if e.IsLink() {
+		metadata[targetField] = url.QueryEscape(e.Target)
+	} else if e.Origin != "" {
+		metadata[originField] = url.QueryEscape(e.Origin)
+	}
+	if len(metadata[targetField]) > maxTarget {
+		return nil, fmt.Errorf("S3 cannot hold a link whose target takes more than %d bytes", maxTarget)
+	}
+	return metadata, nil
+}
+
+// uploadTime takes an object that a store gives no time for to be new, so that it never matches an earlier copy.
+func uploadTime(given *time.Time) time.Time {
+	if given == nil {
+		return time.Now()
+	}
+	return given.Truncate(time.Second) // a listing is finer than a HEAD
+}
+
+// describe makes do with what S3 itself knows where other programs have written the object.
+func describe(key string, size int64, uploaded time.Time, metadata map[string]string) tree.Entry {
+	e := tree.Entry{Path: key, Mode: 0o644, Size: size, ModTime: uploaded}
+	if strings.HasSuffix(key, "/") {
+		e.Mode, e.Size = fs.ModeDir|0o755, 0
+		e.Origin, _ = url.QueryUnescape(metadata[originField])
+	} else if escaped, isLink := metadata[targetField]; isLink && size == 0 {
+		e.Target, _ = url.QueryUnescape(escaped)
+		if e.Target == "" {
+			return tree.Entry{Path: key, Err: errors.New("the object is a link, and its target is damaged")}
+		}
+		e.Mode, e.Cached = fs.ModeSymlink|fs.ModePerm, tree.LeadsToBlob(path.Dir(key), e.Target)
+	}
+	if mode, err := strconv.ParseUint(metadata[modeField], 8, 12); err == nil {
+		e.Mode = e.Mode.Type() | fs.FileMode(mode).Perm()
+		if mode&stickyBit != 0 {
+			e.Mode |= fs.ModeSticky
+		}
+	}
+	if modified, err := time.Parse(time.RFC3339Nano, metadata[timeField]); err == nil {
+		e.ModTime = modified
+	}
+	if size < 0 || size > tree.MaxSize || max(len(e.Target), len(e.Origin)) > tree.MaxPath {
+		return tree.Entry{Path: key, Err: errors.New("the object's size or metadata is out of range")}
+	}
+	return e
+}
+
+// unmarked describes a directory that is only the start of some keys.
+func unmarked(dir string) tree.Entry {
+	return tree.Entry{Path: dir, Mode: fs.ModeDir | 0o755, ModTime: time.Now()}
+}

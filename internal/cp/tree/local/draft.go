@@ -1,0 +1,116 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path"
+	"syscall"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/cp/tree"
+	"github.com/ferry-xfer/ferry/store/file"
+)
+
+// A draft is a file that is being written under a temporary name.
+type draft struct {
+	entry     *tree.Entry
+	dir       *os.Root
+	temporary string
+	file      *os.File // holds the lock
+	region    *ferry.Region
+	resumable *resumable // nil if it is not
+}
+
+func newDraft(ctx context.Context, agent *ferry.Agent, dir *os.Root, e *tree.Entry) (*draft, error) {
+	f, temporary, err := createLocked(dir)
+	if err != nil {
+		return nil, err
+	}
+	d := &draft{entry: e, dir: dir, temporary: temporary, file: f}
+	// Where there are no locks, a draft that was kept could not be told from one that is in use.
+	e.Resume = 0
+	if e.Version != "" && lock(f, syscall.LOCK_EX) == nil {
+		d.resumable, e.Err = resume(ctx, d)
+	}
+	if e.HasBytes() {
+		if len(e.Holes) == 0 {
+			reserve(d.file, e.Size)
+		}
+		d.region, e.Err = attach(agent, d.file, e.Size)
+	}
+	if e.Err != nil {
+		d.finish(false)
+		return nil, e.Err
+	}
+	e.Bytes = tree.Span{Region: d.region}
+	return d, nil
+}
+
+func attach(agent *ferry.Agent, f *os.File, size int64) (*ferry.Region, error) {
+	store, err := file.New(f, file.Options{Write: true, Size: size})
+	if err != nil {
+		return nil, err
+	}
+	region, err := agent.Attach(store)
+	if err != nil {
+		_ = store.Close()
+	}
+	return region, err
+}
+
+// destination describes what has the draft's final name now.
+func (d *draft) destination() tree.Entry { return lstat(d.dir, path.Base(d.entry.Path)) }
+
+// finish gives the file its name. If its entry has an error, it is removed or kept to be resumed. A file that
+// replaces another must be synced first, or a crash could lose both.
+func (d *draft) finish(sync bool) {
+	e, kept := d.entry, false
+	var err error
+	if d.region != nil {
+		// From here on no peer's byte can land. A network file system reports failed writes only now.
+		err = d.region.Close()
+	}
+	if d.resumable != nil {
+		kept, err = d.resumable.end(err)
+	}
+	e.Err = cmp.Or(e.Err, cause(err))
+	if e.Err == nil {
+		e.Err = cause(d.commit(sync))
+	}
+	if e.Err != nil && !kept {
+		_ = d.dir.Remove(d.temporary)
+	}
+	_ = d.file.Close()
+}
+
+func (d *draft) commit(sync bool) error {
+	e := d.entry
+	written := e.Resume
+	for data := range e.Missing() {
+		written = data.End()
+	}
+	if info, err := d.file.Stat(); err != nil {
+		return err
+	} else if info.Size() != written {
+		return fmt.Errorf("only %d of its %d bytes were written", info.Size(), e.Size)
+	}
+	if written < e.Size { // it ends in a hole
+		if err := d.file.Truncate(e.Size); err != nil {
+			return err
+		}
+	}
+	if err := setTime(d.dir, d.temporary, d.file, e); err != nil {
+		return err
+	}
+	if err := tolerate(e, "mode", d.file.Chmod(e.Mode&tree.Permissions)); err != nil {
+		return err
+	}
+	if sync {
+		if err := d.file.Sync(); err != nil && !isUnsupported(err) {
+			return err
+		}
+	}
+	return d.dir.Rename(d.temporary, path.Base(d.entry.Path))
+}

@@ -1,0 +1,103 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"slices"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/cp/tree"
+)
+
+// pageBytes is the size from which a page takes no more entries.
+const pageBytes = 1 << 20
+
+var errAbandoned = errors.New("the client has given the file up")
+
+// verdictFor returns all that a server needs to know of a client's error.
+func verdictFor(err error) error {
+	if errors.Is(err, tree.ErrInterrupted) {
+		return tree.ErrInterrupted
+	}
+	return errAbandoned
+}
+
+// A listing is a walk that waits between pages.
+type listing struct {
+	tree tree.Tree
+	next func() (tree.Entry, error, bool)
+	stop func()
+}
+
+func (l *listing) answer(ctx context.Context, request, reply *message) (more bool, err error) {
+	if request.Op == opList {
+		l.next, l.stop = iter.Pull2(l.tree.List(ctx, request.Path, request.Option == 1))
+	}
+	more = request.Op != opFinish
+	for size := 0; more && size < pageBytes && len(reply.Entries) < maxPage; {
+		var e tree.Entry
+		e, err, more = l.next()
+		more = more && err == nil
+		if more {
+			reply.Entries = append(reply.Entries, e)
+			size += len(e.Path) + len(e.Target)
+		}
+	}
+	if !more {
+		l.stop()
+	}
+	return more, err
+}
+
+// A loan is a batch whose bytes the client can reach. Finishing it closes its regions, and so its share.
+type loan struct {
+	tree   tree.Tree
+	agent  *ferry.Agent
+	batch  []tree.Entry
+	finish tree.Finish
+}
+
+func (l *loan) answer(ctx context.Context, request, reply *message) (more bool, err error) {
+	access := ferry.Read
+	switch request.Op {
+	case opOpen:
+		l.finish, err = l.tree.Open(ctx, request.Entries)
+	case opCreate:
+		l.finish, err = l.tree.Create(ctx, request.Path, request.Entries)
+		access |= ferry.Write // the client may read the files back to verify them
+	case opLanded:
+		if i := int(request.Option); i < len(l.batch) && l.batch[i].Landed != nil {
+			return true, l.batch[i].Landed(ctx, request.Offset)
+		}
+		return true, nil // it cannot be resumed
+	default:
+		reply.Entries = l.batch
+		return false, l.end(ctx, request.Entries)
+	}
+	if err != nil {
+		return false, err
+	}
+	l.batch = request.Entries
+	if tree.Size(l.batch) > 0 {
+		share, err := l.agent.Share(tree.Bytes(l.batch), ferry.ShareOptions{Access: access})
+		if err != nil {
+			return false, errors.Join(err, l.end(ctx, nil))
+		}
+		reply.Path = share.Name()
+	}
+	reply.Entries = slices.Clone(l.batch) // a client that guesses the handle can finish it before this is sent
+	return true, nil
+}
+
+// end keeps only the files that the client vouches for. Nothing else is taken from its entries.
+func (l *loan) end(ctx context.Context, verdicts []tree.Entry) error {
+	for i, e := range tree.Pending(l.batch) {
+		if i >= len(verdicts) { // the client is lost
+			e.Err = tree.ErrInterrupted
+		} else if verdicts[i].Err != nil {
+			e.Err = verdictFor(verdicts[i].Err)
+		}
+	}
+	return l.finish(ctx)
+}

@@ -1,0 +1,159 @@
+// Package remote offers a tree to peers, and is the tree that such a peer sees. Names travel as messages,
+// a batch at a time, and bytes as one share for each batch. docs/cp.md has the format.
+package remote
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/cp/tree"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+const (
+	channel = 1
+	version = 2
+
+	// maxPage is the most entries in a page of a listing.
+	maxPage = 4096
+	// maxFailure is the most text in an error. With tree.MaxPath, it makes any batch fit in a message.
+	maxFailure = 1024
+	// maxHash is the most text in a digest or a version.
+	maxHash = 32
+)
+
+type op uint8
+
+const (
+	opStat    op = 1 + iota // describes Path, where Option is the lookup
+	opList                  // starts to list Path, deeply if Option is 1, and gives the first page
+	opNext                  // gives the next page of Handle
+	opOpen                  // opens Entries, and shares them for reading
+	opCreate                // creates Entries below Path, and shares them for writing
+	opFinish                // lets go of Handle, and keeps those of its Entries that have no error
+	opSettle                // settles Entries below Path
+	opPreview               // previews Entries below Path
+	opLanded                // says that the first Offset bytes have landed of the file whose index in Handle is Option
+	opGreet                 // asks for the server's Kernel and Host
+)
+
+// A message is a request, or the reply that has the same ID. Each operation uses the fields that it needs.
+type message struct {
+	ID           uint64
+	Op           op
+	Option       uint8
+	Handle       uint64 // a listing that has more pages, or a batch
+	Path         string // in a reply, the name of the batch's share
+	Err          error
+	Entries      []tree.Entry
+	Lineage      []uint64
+	Offset       int64
+	Kernel, Host uint64
+}
+
+// errVersion comes with the message's ID, which every version has in the same place.
+var errVersion = errors.New("the two sides speak different versions of the file protocol")
+
+func (m *message) encode() []byte {
+	c := codec{}
+	m.code(&c)
+	return c.data
+}
+
+func decode(data []byte) (*message, error) {
+	m, c := new(message), codec{data: data, reading: true}
+	m.code(&c)
+	if c.err == nil && len(c.data) > 0 {
+		c.err = wire.Violation("%d bytes follow a message", len(c.data))
+	}
+	return m, c.err
+}
+
+func (m *message) code(c *codec) {
+	theirs := uint64(version)
+	number(c, &theirs)
+	number(c, &m.ID)
+	if c.err == nil && theirs != version {
+		c.err = fmt.Errorf("%w: %d and %d", errVersion, theirs, version)
+	}
+	number(c, &m.Op)
+	number(c, &m.Option)
+	number(c, &m.Handle)
+	c.text(&m.Path, tree.MaxPath)
+	c.failure(&m.Err)
+	sequence(c, &m.Entries, maxPage, codeEntry)
+	sequence(c, &m.Lineage, tree.MaxPath, number)
+	number(c, &m.Offset)
+	number(c, &m.Kernel)
+	number(c, &m.Host)
+}
+
+func codeEntry(c *codec, e *tree.Entry) {
+	seconds, nanoseconds := e.ModTime.Unix(), uint32(e.ModTime.Nanosecond())
+	c.text(&e.Path, tree.MaxPath)
+	number(c, &e.Mode)
+	number(c, &e.Size)
+	number(c, &seconds)
+	number(c, &nanoseconds)
+	c.text(&e.Target, tree.MaxPath)
+	c.text(&e.Origin, tree.MaxPath)
+	c.flag(&e.Cached)
+	c.flag(&e.Compare)
+	c.text(&e.Digest, maxHash)
+	sequence(c, &e.Holes, tree.MaxHoles, codeRange)
+	c.text(&e.Version, maxHash)
+	number(c, &e.Resume)
+	c.failure(&e.Err)
+	c.failure(&e.Warning)
+	if c.reading {
+		e.ModTime = time.Unix(seconds, int64(nanoseconds))
+		c.require(0 <= e.Size && e.Size <= tree.MaxSize && nanoseconds < 1e9, "a size or time out of range")
+		c.require(0 <= e.Resume && e.Resume <= e.Size, "an offset to resume from that is outside its file")
+		end := int64(0)
+		for _, hole := range e.Holes {
+			c.require(end <= hole.Offset && hole.Size > 0 && hole.Size <= e.Size-hole.Offset, "holes out of order or outside their file")
+			end = hole.End()
+		}
+	}
+}
+
+func codeRange(c *codec, r *tree.Range) {
+	number(c, &r.Offset)
+	number(c, &r.Size)
+}
+
+// kinds are the errors that the other side acts on, by their numbers. Zero is success, and one any other.
+var kinds = [...]error{2: fs.ErrNotExist, 3: tree.ErrCurrent, 4: tree.ErrBusy, 5: tree.ErrUnsure, 6: tree.ErrInterrupted}
+
+// A failure is an error that the other side has sent.
+type failure struct {
+	kind error
+	text string
+}
+
+func (f failure) Error() string { return f.text }
+func (f failure) Unwrap() error { return f.kind }
+
+func (c *codec) failure(err *error) {
+	var kind uint8
+	var text string
+	if *err != nil {
+		kind, text = 1, (*err).Error()
+		text = text[:min(len(text), maxFailure)]
+		for i := range kinds {
+			if errors.Is(*err, kinds[i]) {
+				kind = uint8(i)
+			}
+		}
+	}
+	number(c, &kind)
+	if kind == 0 {
+		return
+	}
+	c.text(&text, maxFailure)
+	if c.reading && c.require(int(kind) < len(kinds), "an unknown kind of error") {
+		*err = failure{kinds[kind], text}
+	}
+}

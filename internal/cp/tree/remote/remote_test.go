@@ -1,0 +1,189 @@
+package remote
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/cp/tree"
+	"github.com/ferry-xfer/ferry/internal/cp/tree/local"
+	"github.com/ferry-xfer/ferry/internal/engine"
+	"github.com/ferry-xfer/ferry/internal/test/leaktest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/internal/test/treetest"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
+
+func newAgent(t testing.TB) *ferry.Agent {
+	return Closing(t, Must(ferry.NewAgent("test", ferry.Config{})))
+}
+
+// serve returns the ticket of a writable server.
+func serve(t *testing.T, dir string) (ticket string, stop func()) {
+	agent := newAgent(t)
+	server := Server{Agent: agent, Tree: local.New(agent, dir).Fresh, Writable: true, Logger: slog.New(slog.DiscardHandler)}
+	ctx, cancel := context.WithCancel(t.Context())
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		_ = server.Serve(ctx)
+	}()
+	stop = func() { cancel(); <-done }
+	t.Cleanup(stop)
+	return agent.Ticket(), stop
+}
+
+func dial(t *testing.T, ticket string) *Tree {
+	agent := newAgent(t)
+	return Must(NewDialer(agent).Greet(Context(t), Must(agent.Connect(Context(t), ticket))))
+}
+
+func TestALyingClientStaysInside(t *testing.T) {
+	outer := treetest.Write(t, treetest.Files{"secret": "secret", "served/up": "-> ..", "served/leak": "-> ../secret", "served/f": "f"})
+	ticket, _ := serve(t, outer+"/served")
+	client, ctx := dial(t, ticket), Context(t)
+	Check(t, os.Symlink(outer, outer+"/served/absolute"))
+	files, attributes := treetest.Read(t, outer), treetest.Attributes(t, outer)
+
+	for _, dir := range []string{"..", "up", "absolute", outer, "f/../..", "up/served/..", "", "..\x00"} {
+		WantError(t, ErrOf(client.Stat(ctx, dir+"/secret", tree.Follow)), nil)
+		for e, err := range client.List(ctx, dir, true) {
+			if err == nil && e.Err == nil {
+				t.Fatalf("listing %q gives %q", dir, e.Path)
+			}
+		}
+		read := []tree.Entry{{Path: dir + "/secret"}, {Path: "leak"}}
+		Check(t, Must(client.Open(ctx, read))(ctx))
+		for _, e := range read {
+			WantError(t, e.Err, nil)
+		}
+		for _, mode := range []fs.FileMode{0o777, fs.ModeDir | 0o777, fs.ModeSymlink} {
+			written := []tree.Entry{{Path: dir + "/secret", Mode: mode, Target: "x"}, {Path: ".", Mode: mode, Target: "x"}}
+			settled := append(slices.Clone(written), tree.Entry{Path: dir, Mode: mode})
+			Check(t, Must(client.Create(ctx, ".", written))(ctx))
+			Check(t, client.Settle(ctx, ".", settled))
+			for _, e := range append(written, settled...) {
+				WantError(t, e.Err, nil)
+			}
+			WantError(t, ErrOf(client.Create(ctx, dir, []tree.Entry{{Path: "planted", Mode: mode, Target: "x"}})), nil)
+		}
+	}
+	treetest.Want(t, treetest.Read(t, outer), files)
+	treetest.Want(t, treetest.Attributes(t, outer), attributes)
+}
+
+func TestAClientCannotCommitWhatItHasNotWritten(t *testing.T) {
+	dir := treetest.Write(t, treetest.Files{"f": "old"})
+	ticket, _ := serve(t, dir)
+	client, ctx := dial(t, ticket), Context(t)
+	batch := []tree.Entry{{Path: "f", Size: 5}, {Path: "tool", Mode: fs.ModeSetuid | fs.ModeSetgid | 0o755}, {Path: "device", Mode: fs.ModeDevice}}
+	Check(t, Must(client.Create(ctx, ".", batch))(ctx))
+	WantError(t, batch[0].Err, nil, "only 0 of its 5 bytes")
+	treetest.Want(t, treetest.Read(t, dir), treetest.Files{"f": "old", "tool": ""})
+	if mode := Must(os.Stat(dir + "/tool")).Mode(); mode != 0o755 {
+		t.Fatalf("got mode %v", mode)
+	}
+}
+
+func TestAFileCannotBeWrittenOnceItIsInPlace(t *testing.T) {
+	ticket, _ := serve(t, t.TempDir())
+	client, ctx := dial(t, ticket), Context(t)
+	reply := Must(client.call(ctx, message{Op: opCreate, Path: ".", Entries: []tree.Entry{{Path: "f", Size: 1}}}))
+	agent, share := client.dialer.agent, Must(client.peer.Open(ctx, reply.Path))
+	write := func() error { return agent.Copy(ctx, share.All(), Must(agent.Alloc(1)).All(), ferry.CopyOptions{}) }
+	Check(t, write())
+	Check(t, Must(client.call(ctx, message{Op: opFinish, Handle: reply.Handle, Entries: reply.Entries})).Entries[0].Err)
+	WantError(t, write(), ferry.ErrRevoked)
+}
+
+func TestWhatAClientHoldsIsBoundedAndTakenBack(t *testing.T) {
+	dir := t.TempDir()
+	ticket, stop := serve(t, dir)
+	hoard := func() *Tree {
+		client := dial(t, ticket)
+		create := func(n int) error {
+			return ErrOf(client.Create(Context(t), ".", slices.Repeat([]tree.Entry{{Path: "f", Size: 1}}, n)))
+		}
+		WantError(t, create(tree.MaxBatch+1), nil, "a batch may have 256")
+		for range maxHandles {
+			Check(t, create(1))
+		}
+		WantError(t, create(1), nil, "may hold only 16")
+		return client
+	}
+	first, _ := hoard(), hoard()
+	if drafts := Must(os.ReadDir(dir)); len(drafts) != 2*maxHandles {
+		t.Fatalf("the second client's sweep has left %d files", len(drafts))
+	}
+	WantError(t, ErrOf(dial(t, ticket).call(Context(t), message{Op: opFinish, Handle: 1})), nil, "no such listing or batch")
+
+	Check(t, first.peer.Close())
+	Eventually(t, "only the second client's files to be left", func() bool { return len(Must(os.ReadDir(dir))) == maxHandles })
+	stop()
+	treetest.Want(t, treetest.Read(t, dir), nil)
+}
+
+func TestAClientThatDoesNotListenStallsNoOther(t *testing.T) {
+	ticket, _ := serve(t, t.TempDir())
+	deaf := hook.Follow[*engine.Peer](Must(newAgent(t).Connect(Context(t), ticket)))
+	ask := func() error { return deaf.Notify(Context(t), channel, (&message{Op: opStat, Path: "."}).encode()) }
+	for range maxWaiting {
+		Check(t, ask())
+	}
+	dial(t, ticket)
+
+	for range maxWorking + 1 {
+		_ = ask() // it fails once the client has been dropped
+	}
+	Await(t, deaf.Done(), "the client to be dropped")
+	dial(t, ticket)
+}
+
+func TestAListingIsPaged(t *testing.T) {
+	files := make(treetest.Files)
+	for i := range 1500 {
+		files[fmt.Sprintf("%04d", i)] = "-> " + strings.Repeat("t", 1000)
+	}
+	ticket, _ := serve(t, treetest.Write(t, files))
+	client, got := dial(t, ticket), make(treetest.Files)
+	for range maxHandles { // a listing that is left early must not keep its handle
+		for range client.List(Context(t), ".", true) {
+			break
+		}
+	}
+	before := client.dialer.lastID.Load()
+	for e, err := range client.List(Context(t), ".", true) {
+		Check(t, err)
+		got[e.Path] = "-> " + e.Target
+	}
+	treetest.Want(t, got, files)
+	if pages := client.dialer.lastID.Load() - before; pages != 2 {
+		t.Fatalf("got %d pages", pages)
+	}
+}
+
+func TestAServerThatAnswersAmissIsAnError(t *testing.T) {
+	server := newAgent(t)
+	inner := hook.Follow[*engine.Agent](server)
+	inner.OpenChannel(channel)
+	dialer, ctx := NewDialer(newAgent(t)), Context(t)
+	client := &Tree{dialer: dialer, peer: Must(dialer.agent.Connect(ctx, server.Ticket()))}
+	for cause, spoil := range map[string]func([]byte) []byte{
+		"answers for 0 entries of 1": func(reply []byte) []byte { return reply },
+		"different versions":         func(reply []byte) []byte { return append([]byte{version + 1}, reply[1:]...) },
+		"a bad number":               func(reply []byte) []byte { return reply[:3] },
+	} {
+		opened := Begin(func() error { return ErrOf(client.Open(ctx, make([]tree.Entry, 1))) })
+		note := Must(inner.NextNote(ctx, channel))
+		Check(t, note.From.Notify(ctx, channel, spoil((&message{ID: Must(decode(note.Data)).ID}).encode())))
+		WantError(t, Await(t, opened, "the call"), nil, cause)
+	}
+}

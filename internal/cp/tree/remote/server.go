@@ -1,0 +1,102 @@
+package remote
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/cp/tree"
+	"github.com/ferry-xfer/ferry/internal/engine"
+)
+
+// What one client can have a server hold.
+const (
+	maxWorking = 4  // requests that are being answered
+	maxWaiting = 8  // requests behind those
+	maxHandles = 16 // listings and batches
+)
+
+// A Server offers a tree to the peers of an agent.
+type Server struct {
+	Agent *ferry.Agent
+	// Tree returns a client's tree. Each has a new one, so that it sweeps up after those before it.
+	Tree     func() tree.Tree
+	Writable bool
+	Logger   *slog.Logger
+}
+
+// Serve answers clients until ctx is done or the agent is closed. By the time it returns, it has
+// discarded their unfinished files, or synced those that can be resumed.
+func (s *Server) Serve(ctx context.Context) error {
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	agent := hook.Follow[*engine.Agent](s.Agent)
+	agent.OpenChannel(channel)
+	var queues sync.Map // of each client's requests
+	for ctx.Err() == nil {
+		note, err := agent.NextNote(ctx, channel)
+		if err != nil {
+			return err
+		}
+		client := note.From
+		queue, known := queues.LoadOrStore(client, make(chan []byte, maxWaiting))
+		requests := queue.(chan []byte)
+		if !known {
+			running.Go(func() {
+				defer queues.Delete(client)
+				s.attend(ctx, client, requests)
+			})
+		}
+		select {
+		case requests <- note.Data:
+		default:
+			// To wait for room would be to stall the others.
+			if client.Err() == nil {
+				running.Go(func() { s.expel(client, "too many requests at once") })
+			}
+		}
+	}
+	return ctx.Err()
+}
+
+// attend answers one client for as long as it is there, and then cleans up after it.
+func (s *Server) attend(ctx context.Context, client *engine.Peer, requests <-chan []byte) {
+	session := &session{Server: s, tree: s.Tree(), held: make(map[uint64]holding)}
+	defer session.abandon(ctx)
+	// A request may be reading a whole file for its digest.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var workers sync.WaitGroup
+	for range maxWorking {
+		workers.Go(func() {
+			for {
+				select {
+				case request := <-requests:
+					if err := client.Notify(ctx, channel, session.answer(ctx, request)); err != nil && ctx.Err() == nil {
+						s.expel(client, err) // or it would wait for ever
+					}
+				case <-ctx.Done():
+					return
+				}
+			}
+		})
+	}
+	select {
+	case <-client.Done():
+		cancel()
+	case <-ctx.Done():
+	}
+	workers.Wait()
+}
+
+func (s *Server) expel(client *engine.Peer, cause any) {
+	if client.Err() == nil {
+		s.Logger.Warn("client dropped", "client", client.Name(), "cause", cause)
+		client.Close()
+	}
+}

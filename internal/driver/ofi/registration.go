@@ -1,0 +1,184 @@
+package ofi
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ferry-xfer/ferry/internal/nic"
+)
+
+type registration struct {
+	start, size uint64
+	descriptor  uintptr
+	access      nic.Access
+	queue       *queue // that it is bound to, or nil
+	local       uint32
+	remote      nic.Target
+	device      *device
+
+	mu sync.Mutex // since its queue may close it too
+	mr *fidMR
+}
+
+// register binds the memory to the queue, unless that is nil.
+func (d *device) register(memory nic.Memory, access nic.Access, q *queue) (nic.Registration, error) {
+	mr, err := d.pin(memory, access)
+	if errors.Is(err, errNoMemory) && memory.GPU == nil {
+		return nil, nic.LockedMemoryError(memory.Size, err)
+	} else if err != nil {
+		return nil, err
+	}
+	if q != nil {
+		err = mr.bind(&q.endpoint.fid, 0)
+		if err == nil {
+			err = mr.enable()
+		}
+	}
+	if err != nil {
+		_ = mr.close()
+		return nil, err
+	}
+	// A key may be valid only once its registration is enabled.
+	r := &registration{
+		start: uint64(memory.Address), size: uint64(memory.Size), descriptor: mr.memDesc, access: access, queue: q,
+		remote: nic.Target{Key: mr.key}, device: d, mr: mr,
+	}
+	if d.needs(fiMRVirtAddr) {
+		r.remote.Address = r.start
+	}
+	d.locals.add(r)
+	return r, nil
+}
+
+func (d *device) pin(memory nic.Memory, access nic.Access) (mr *fidMR, err error) {
+	if memory.Size <= 0 {
+		return nil, fmt.Errorf("cannot register %d bytes", memory.Size)
+	}
+	attr := mrAttr{iov: &iovec{memory.Address, uintptr(memory.Size)}, iovCount: 1, access: rights(access)}
+	var flags uintptr
+	if gpu := memory.GPU; gpu != nil {
+		if !d.gpu {
+			return nil, fmt.Errorf("libfabric's provider %s cannot reach GPU memory: it lacks FI_HMEM", d.provider)
+		}
+		attr.iface, attr.cuda = fiHMemCUDA, int32(gpu.Ordinal)
+		if gpu.DMABuf >= 0 && d.library.version >= versionDMABuf {
+			attr.setDMABuf(&dmabuf{int32(gpu.DMABuf), uint64(gpu.Offset), uintptr(memory.Size), memory.Address - uintptr(gpu.Offset)})
+			flags = fiMRDMABuf
+		}
+	}
+	const attempts = 16 // at a key that is not taken, which matters only where keys are short
+	for range attempts {
+		if !d.needs(fiMRProvKey) {
+			attr.requestedKey = randomKey(d.info.domainAttr.mrKeySize)
+		}
+		mr, err = d.handle.register(&attr, flags)
+		if !errors.Is(err, errNoKey) {
+			break
+		}
+	}
+	return mr, err
+}
+
+// rights never has FI_SEND or FI_RECV, which providers widen to remote access for their own protocols.
+func rights(access nic.Access) uint64 {
+	rights := uint64(fiWrite)
+	if access&nic.LocalWrite != 0 {
+		rights |= fiRead
+	}
+	if access&nic.RemoteRead != 0 {
+		rights |= fiRemoteRead
+	}
+	if access&nic.RemoteWrite != 0 {
+		rights |= fiRemoteWrite
+	}
+	return rights
+}
+
+func randomKey(size uintptr) uint64 {
+	var key [8]byte
+	_, _ = rand.Read(key[:min(size, 8)]) // which never fails
+	return min(binary.LittleEndian.Uint64(key[:]), fiNotAvailable-1)
+}
+
+func (r *registration) Local() uint32      { return r.local }
+func (r *registration) Remote() nic.Target { return r.remote }
+
+func (r *registration) Close() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.mr == nil {
+		return nil
+	}
+	if err := r.mr.close(); err != nil {
+		return err
+	}
+	r.mr = nil
+	r.device.locals.remove(r)
+	return nil
+}
+
+// A localTable finds a registration from the number in a segment, without a lock. No number is zero.
+type localTable struct {
+	entries atomic.Pointer[[]atomic.Pointer[registration]]
+
+	mu   sync.Mutex
+	free []uint32
+}
+
+func (t *localTable) all() []atomic.Pointer[registration] {
+	if entries := t.entries.Load(); entries != nil {
+		return *entries
+	}
+	return nil
+}
+
+func (t *localTable) find(local uint32) *registration {
+	if entries := t.all(); int(local) < len(entries) {
+		return entries[local].Load()
+	}
+	return nil
+}
+
+func (t *localTable) add(r *registration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.free) == 0 {
+		t.grow()
+	}
+	r.local, t.free = t.free[len(t.free)-1], t.free[:len(t.free)-1]
+	t.all()[r.local].Store(r)
+}
+
+func (t *localTable) grow() {
+	old := t.all()
+	entries := make([]atomic.Pointer[registration], max(2*len(old), 16))
+	for i := range old {
+		entries[i].Store(old[i].Load())
+	}
+	for i := len(entries) - 1; i >= max(len(old), 1); i-- {
+		t.free = append(t.free, uint32(i))
+	}
+	t.entries.Store(&entries)
+}
+
+func (t *localTable) remove(r *registration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.all()[r.local].Store(nil)
+	t.free = append(t.free, r.local)
+}
+
+// closeBound closes the registrations that are bound to a queue.
+func (t *localTable) closeBound(q *queue) (err error) {
+	entries := t.all()
+	for i := range entries {
+		if r := entries[i].Load(); r != nil && r.queue == q {
+			err = errors.Join(err, r.Close())
+		}
+	}
+	return err
+}

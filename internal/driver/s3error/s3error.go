@@ -1,0 +1,127 @@
+// Package s3error says what the answers of S3 mean to a user.
+package s3error
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+)
+
+// The causes that callers act on, or find out for themselves.
+var (
+	ErrNoObject = errs.New(errs.ErrNotFound, "there is no such object")
+	ErrReplaced = errs.New(errs.ErrRevoked, "the object has been replaced since it was opened or first read")
+	ErrArchived = errs.New(errs.ErrDenied, "the object is archived, and must be restored first")
+	// ErrNoCredentials is joined to the store's denial of an unsigned request.
+	ErrNoCredentials = errs.New(errs.ErrDenied, "no AWS credentials were found, and the store does not allow this without; set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+	// ErrDamaged is an upload that did not match its checksum.
+	ErrDamaged = errors.New("the bytes were damaged on their way to the store, or changed while they were being sent")
+	// ErrLacking is the kind of [Lacks].
+	ErrLacking = errors.New("the store's answer lacks a field")
+)
+
+var (
+	errNoBucket    = errs.New(errs.ErrNotFound, "there is no such bucket")
+	errCredentials = errs.New(errs.ErrDenied, "wrong credentials")
+	errToken       = errs.New(errCredentials, "the session token is bad or has expired")
+)
+
+var causes = map[string]error{
+	"NoSuchKey":                   ErrNoObject,
+	"NoSuchBucket":                errNoBucket,
+	"InvalidAccessKeyId":          errs.New(errCredentials, "the store does not know the access key"),
+	"SignatureDoesNotMatch":       errs.New(errCredentials, "the secret key does not match the access key"),
+	"ExpiredToken":                errToken,
+	"InvalidToken":                errToken,
+	"InvalidRange":                errs.New(errs.ErrRange, "the object ends before the bytes that were asked for"),
+	"InvalidObjectState":          ErrArchived,
+	"RequestTimeTooSkewed":        errs.New(errs.ErrDenied, "this machine's clock is too far from the store's"),
+	"PreconditionFailed":          ErrReplaced,
+	"BadDigest":                   ErrDamaged,
+	"XAmzContentChecksumMismatch": ErrDamaged,
+	"XAmzContentSHA256Mismatch":   ErrDamaged,
+	"NoSuchUpload":                errors.New("the store no longer has the upload"),
+	"SlowDown":                    errors.New("the store is overloaded"),
+	"PermanentRedirect":           errors.New("the bucket is in another region than the configured one"),
+}
+
+// A refusal is a store's answer. It has the SDK's error behind it, whose text is long and not quoted.
+type refusal struct {
+	cause  error
+	status int
+	api    smithy.APIError
+	sdk    error
+}
+
+func (r *refusal) Error() string {
+	return fmt.Sprintf("%v (HTTP %d, %.64q, %.256q)", r.cause, r.status, r.api.ErrorCode(), r.api.ErrorMessage())
+}
+
+func (r *refusal) Unwrap() []error { return []error{r.cause, r.sdk} }
+
+// Explain gives an error of the SDK its cause and kind.
+func Explain(err error) error {
+	api, ok := errors.AsType[smithy.APIError](err)
+	if !ok || errors.As(err, new(*refusal)) { // the source of an upload may be an object too
+		return err
+	}
+	r := &refusal{cause: causes[api.ErrorCode()], status: StatusOf(err), api: api, sdk: err}
+	switch {
+	case r.cause != nil:
+	case errors.Is(err, ErrNoCredentials):
+		r.cause = ErrNoCredentials
+	case IsDenial(err):
+		r.cause = errs.New(errs.ErrDenied, "the credentials are wrong, or do not allow it")
+	default:
+		r.cause = errors.New("the store has refused")
+	}
+	return r
+}
+
+// Lacks returns the error for an answer without a field that it must have.
+func Lacks(field string) error { return errs.New(ErrLacking, "the store's answer has no %s", field) }
+
+// IsDenial reports whether a request was refused for who made it.
+func IsDenial(err error) bool {
+	status := StatusOf(err)
+	return status == http.StatusForbidden || status == http.StatusUnauthorized
+}
+
+// IsUnsupported reports whether a request may have been refused for a header that the store does not implement.
+// Stores agree on no code for that.
+func IsUnsupported(err error) bool {
+	if errors.As(err, new(*refusal)) { // it is that of an upload's source
+		return false
+	}
+	status := StatusOf(err)
+	return status == http.StatusNotImplemented || (status == http.StatusBadRequest &&
+		slices.Contains([]string{"InvalidArgument", "InvalidRequest", "NotImplemented", "BadRequest"}, CodeOf(err)))
+}
+
+// CodeOf returns the code with which the store has refused a request, if it has.
+func CodeOf(err error) string {
+	if api, ok := errors.AsType[smithy.APIError](err); ok {
+		return api.ErrorCode()
+	}
+	return ""
+}
+
+// RefusesEverything reports whether any other request would have met the same error.
+func RefusesEverything(err error) bool {
+	err = Explain(err)
+	return errors.Is(err, errCredentials) || errors.Is(err, errNoBucket)
+}
+
+// StatusOf returns the HTTP status of a failed request, or zero if there was no answer.
+func StatusOf(err error) int {
+	if response, ok := errors.AsType[*smithyhttp.ResponseError](err); ok {
+		return response.HTTPStatusCode()
+	}
+	return 0
+}

@@ -1,0 +1,110 @@
+package verbs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"unsafe"
+
+	"github.com/ferry-xfer/ferry/internal/nic"
+)
+
+// A shape is the size of a queue pair.
+type shape struct {
+	depth    int // of sends, and of receives
+	segments int
+	inline   int // bytes that a request can carry in itself, which saves the card a trip to memory
+}
+
+// shapes are tried in turn. No query gives the inline limit, and a card may not allow all its limits at once.
+var shapes = []shape{{1024, 16, 220}, {1024, 16, 64}, {1024, 8, 0}, {256, 4, 0}, {64, 1, 0}}
+
+func (s shape) within(limits ibvDeviceAttr) shape {
+	return shape{min(s.depth, int(limits.maxQPWR), int(limits.maxCQE)/2), min(s.segments, int(limits.maxSGE)), s.inline}
+}
+
+// largestMessage fits any int, and is far more than it takes to fill a link.
+const largestMessage = 1 << 30
+
+var errFatal = errors.New("the card has failed, or has been removed")
+
+type device struct {
+	undo
+	port    port
+	path    ibvAHAttr // the local half
+	shape   shape
+	context uintptr
+	domain  uintptr
+	gpuKeys sync.Map // the local keys of memory that the CPU cannot read
+
+	// health ends with a fatal event, after which completions may never come.
+	health context.Context
+	fail   context.CancelFunc
+}
+
+func newDevice(p port, options Options) (*device, error) {
+	d := &device{port: p, path: ibvAHAttr{
+		portNum: p.number, sgidIndex: uint8(p.gid.index), trafficClass: options.TrafficClass, sl: options.ServiceLevel,
+	}}
+	d.health, d.fail = context.WithCancel(context.Background())
+	if err := d.open(); err != nil {
+		_ = d.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *device) open() (err error) {
+	d.context, err = d.own(&openDevice, &closeDevice, d.port.handle)
+	if err != nil {
+		return err
+	}
+	d.domain, err = d.own(&allocPD, &deallocPD, d.context)
+	if err != nil {
+		return err
+	}
+	if err := d.watch(at[ibvContext](d.context).asyncFD, d.takeEvent); err != nil {
+		return err
+	}
+	for _, s := range shapes {
+		d.shape = s.within(d.port.limits)
+		var trial *pair
+		trial, err = newPair(d, nil)
+		if err == nil {
+			return trial.Close()
+		}
+	}
+	return fmt.Errorf("cannot make a reliable connection: %w", err)
+}
+
+// takeEvent drops most events, since a queue pair that fails also flushes its receives, which Poll sees.
+func (d *device) takeEvent() bool {
+	var event ibvAsyncEvent
+	if int32(getAsyncEvent.call(d.context, uintptr(unsafe.Pointer(&event)))) != 0 {
+		return false
+	}
+	ackAsyncEvent.call(uintptr(unsafe.Pointer(&event)))
+	if event.eventType == eventDeviceFatal {
+		d.fail()
+	}
+	return true
+}
+
+func (d *device) Info() nic.Info {
+	return nic.Info{
+		Name:            d.port.name(),
+		Detail:          d.port.detail(),
+		MaxSegments:     d.shape.segments,
+		MaxReadSegments: max(1, min(d.shape.segments, int(d.port.limits.maxSGERead))), // some cards leave it at zero
+		MaxMessage:      int(min(d.port.link.maxMsgSz, largestMessage)),
+	}
+}
+
+func (d *device) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
+	p, err := newPair(d, wake)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", d.port.name(), err)
+	}
+	return newQueue(p, d.shape.depth), nil
+}

@@ -1,0 +1,136 @@
+// Package verbs drives InfiniBand and RoCE cards through libibverbs, which it loads at run time.
+package verbs
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/nic"
+)
+
+// Options choose the ports, and how their packets are marked.
+type Options struct {
+	// Devices are named as "mlx5_0", for its first active port, or as "mlx5_0:2". The default is the fastest
+	// active ports, all of one link layer.
+	Devices []string
+	// GID is an index into each port's table of addresses. If it is negative, the best is chosen.
+	GID int
+	// TrafficClass goes in the IP header on RoCE v2: four times the DSCP, plus the ECN bits.
+	TrafficClass uint8
+	// ServiceLevel is at most 15.
+	ServiceLevel uint8
+}
+
+const maxServiceLevel = 15
+
+// Open returns at least one device: those named, in that order, or else the chosen ones by name.
+func Open(options Options) ([]nic.Device, error) {
+	if options.ServiceLevel > maxServiceLevel {
+		return nil, errs.New(errs.ErrRange, "service level %d is over %d", options.ServiceLevel, maxServiceLevel)
+	}
+	if err := load(); err != nil {
+		return nil, err
+	}
+	handles, free, err := listCards()
+	if err != nil {
+		return nil, errs.New(errs.ErrNotFound, "no RDMA device, as the kernel's RDMA modules may not be loaded: %w", err)
+	}
+	defer free()
+	var present []port
+	for _, handle := range handles {
+		present = append(present, survey(handle, options)...)
+	}
+	chosen, err := choosePorts(present, options.Devices)
+	if err != nil {
+		return nil, err
+	}
+	var devices []nic.Device
+	var opened undo
+	for _, port := range chosen {
+		d, err := newDevice(port, options)
+		if err != nil {
+			_ = opened.Close()
+			return nil, fmt.Errorf("%s: %w", port.name(), err)
+		}
+		opened.add(d.Close)
+		devices = append(devices, d)
+	}
+	return devices, nil
+}
+
+func choosePorts(present []port, names []string) ([]port, error) {
+	if len(present) == 0 {
+		return nil, errs.New(errs.ErrNotFound, "no RDMA device: libibverbs lists none, for want of a card, of its provider library, or of /dev/infiniband")
+	}
+	slices.SortStableFunc(present, func(a, b port) int { // mlx5_2 comes before mlx5_10
+		return cmp.Or(cmp.Compare(len(a.card), len(b.card)), cmp.Compare(a.card, b.card))
+	})
+	if len(names) == 0 {
+		return bestPorts(present)
+	}
+	var chosen []port
+	for _, name := range names {
+		matches := slices.DeleteFunc(slices.Clone(present), func(p port) bool { return !p.answersTo(name) })
+		if len(matches) == 0 {
+			return nil, errs.New(errs.ErrNotFound, "no RDMA device %q; this host has %s", name, listed(present, ", ", port.name))
+		}
+		working, err := usable(matches)
+		if err != nil {
+			return nil, err
+		}
+		chosen = append(chosen, working[0])
+	}
+	return chosen, nil
+}
+
+// bestPorts leaves out slower ports, which would hold up a stripe and often lead to another network, and
+// ports that nobody has given an address.
+func bestPorts(present []port) ([]port, error) {
+	working, err := usable(present)
+	if err != nil {
+		return nil, err
+	}
+	compare := func(a, b port) int {
+		return cmp.Or(cmp.Compare(a.gbps(), b.gbps()), prefer(!a.ethernet(), !b.ethernet()),
+			prefer(a.ethernet() && a.gid.routable(), b.ethernet() && b.gid.routable()))
+	}
+	best := slices.MaxFunc(working, compare)
+	return slices.DeleteFunc(working, func(p port) bool { return compare(p, best) < 0 }), nil
+}
+
+// usable returns at least one port, or says what is wrong with each.
+func usable(ports []port) ([]port, error) {
+	working := slices.DeleteFunc(slices.Clone(ports), func(p port) bool { return p.unusable != nil })
+	if len(working) == 0 {
+		return nil, errs.New(errs.ErrNotFound, "no usable RDMA port: %s",
+			listed(ports, "; ", func(p port) string { return p.name() + ": " + p.unusable.Error() }))
+	}
+	return working, nil
+}
+
+func (p port) answersTo(name string) bool {
+	return name == p.card || name == p.card+":"+strconv.Itoa(int(p.number))
+}
+
+// prefer orders true above false.
+func prefer(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
+	}
+	return -1
+}
+
+func listed[T any](items []T, separator string, describe func(T) string) string {
+	words := make([]string, len(items))
+	for i, item := range items {
+		words[i] = describe(item)
+	}
+	return strings.Join(words, separator)
+}

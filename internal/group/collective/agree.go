@@ -1,0 +1,144 @@
+package collective
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"math/bits"
+
+	"github.com/ferry-xfer/ferry/internal/base/memcopy"
+	"github.com/ferry-xfer/ferry/internal/group/reduce"
+)
+
+// branchSize returns how many positions agree through one leader. The leaders double recursively, which
+// takes the fewest steps, but needs a power of two of them and sends more messages than a tree does.
+func branchSize(ranks, hosts int, crowded bool) int {
+	most := ranks
+	if crowded {
+		most = 1
+	} else if hosts > 1 {
+		most = hosts
+	}
+	for branch := 1; ; branch *= 2 {
+		if leaders := divideUp(ranks, branch); leaders <= most && bits.OnesCount(uint(leaders)) == 1 {
+			return branch
+		}
+	}
+}
+
+// agree checks that all ranks have the same signature, and that none refuses.
+//
+// A small operation is carried out on the way. Each rank puts its data at an offset in a buffer of zeros,
+// and the result is the reduction of those buffers. It lies in the scratch space, and is nil if the
+// operation is too large.
+func (t *Team) agree(s *signature, refusal error, data []byte, offset int) (result []byte, err error) {
+	ours, err := t.confer(s, refusal, data, offset)
+	if err != nil || s.size > t.small {
+		return nil, err
+	}
+	return ours.payload(), nil
+}
+
+// confer is agree, but returns the whole of the final message.
+func (t *Team) confer(s *signature, refusal error, data []byte, offset int) (message, error) {
+	ours := t.blank(0)
+	refusal = cmp.Or(s.check(t.size), refusal)
+	if refusal == nil && s.size <= t.small {
+		ours = ours[:headerSize+s.size]
+		if len(data) < s.size {
+			clear(ours.payload())
+		}
+		refusal = memcopy.One(ours.payload()[offset:], data)
+	}
+	if refusal != nil {
+		refusal = fmt.Errorf("rank %d: %w", t.rank, refusal)
+		return t.settle(s, ours.object(refused, refusal), refusal)
+	}
+	s.encode(ours)
+	return t.settle(s, ours, nil)
+}
+
+// blank returns a header's worth of a lane's scratch space, with room for any message.
+func (t *Team) blank(lane int) message {
+	return t.lanes[lane].scratch[: headerSize : headerSize+smallSize]
+}
+
+// settle merges all ranks' messages: up each branch, among the leaders, and down again.
+func (t *Team) settle(s *signature, ours message, refusal error) (message, error) {
+	l := &t.lanes[0]
+	distance := 1
+	for ; distance < t.branch && t.position&distance == 0; distance *= 2 {
+		if t.position+distance < t.size {
+			ours = t.merge(s, ours, distance)
+		}
+	}
+	if distance < t.branch {
+		parent := t.ranks[t.position-distance]
+		l.send(parent, ours)
+		final := message(l.hear(parent, t.blank(1).whole(), headerSize))
+		if l.err == nil && final.verdict() == agreed && len(final) != len(ours) {
+			l.err = wrongSize(parent, len(final), len(ours))
+		}
+		ours = final
+	} else {
+		for across := t.branch; across < t.size; across *= 2 {
+			l.send(t.ranks[t.position^across], ours)
+			ours = t.merge(s, ours, across)
+		}
+	}
+	for distance /= 2; distance > 0; distance /= 2 {
+		if t.position+distance < t.size {
+			l.send(t.ranks[t.position+distance], ours)
+		}
+	}
+	if err := l.wait(); err != nil {
+		return nil, err
+	}
+	if ours.verdict() != agreed {
+		return nil, ours.objection(refusal)
+	}
+	return ours, nil
+}
+
+// merge takes in the message of the neighbouring run of positions. Both sides come to the same bytes.
+func (t *Team) merge(s *signature, ours message, distance int) message {
+	l, peer := &t.lanes[0], t.ranks[t.position^distance]
+	theirs := message(l.hear(peer, t.blank(1).whole(), headerSize))
+	if l.err != nil {
+		return ours
+	}
+	left, right := ours, theirs
+	if t.position&distance != 0 {
+		left, right = right, left
+	}
+	switch {
+	case right.verdict() > left.verdict():
+		return append(ours[:0], right...)
+	case left.verdict() != agreed:
+		return append(ours[:0], left...)
+	case !bytes.Equal(left[:balanceAt], right[:balanceAt]):
+		first := t.position &^ (2*distance - 1)
+		return ours.object(mismatched, mismatch(t.ranks[first], left.signature(), t.ranks[first+distance], right.signature()))
+	case len(left) != len(right):
+		l.err = wrongSize(peer, len(theirs), len(ours))
+	case s.operation.reduces():
+		reduce.Combine(s.typ, s.op, ours.payload(), left.payload(), right.payload())
+	default:
+		reduce.Combine(reduce.Uint8, reduce.Sum, ours.payload(), left.payload(), right.payload())
+	}
+	ours.setBalance(left.balance() + right.balance())
+	return ours
+}
+
+// Refuse stands in for any operation that this rank cannot take part in. All ranks get the cause, as for a bad
+// argument.
+func (t *Team) Refuse(cause error) error {
+	_, err := t.agree(&signature{operation: barrier, typ: reduce.Uint8}, cause, nil, 0)
+	return err
+}
+
+// Barrier returns once every rank has called it.
+func (t *Team) Barrier() error {
+	_, err := t.agree(&signature{operation: barrier, typ: reduce.Uint8}, nil, nil, 0)
+	return err
+}

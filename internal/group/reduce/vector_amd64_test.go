@@ -1,0 +1,25 @@
+//go:build !race && !purego
+
+package reduce
+
+import (
+	"errors"
+	"testing"
+
+	"golang.org/x/sys/cpu"
+
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+)
+
+func TestTheKernelsTakeEveryWholeVectorInBoundedRuns(t *testing.T) {
+	if !cpu.X86.HasAVX2 || !cpu.X86.HasF16C {
+		Lacks(t, "AVX2 and F16C", errors.ErrUnsupported)
+	}
+	memory := make([]byte, 1<<20+40)
+	if done := combineVectors(Float32, Sum, memory, memory, memory); done != 1<<20+32 {
+		t.Errorf("the kernels take %d of %d bytes", done, len(memory))
+	}
+	if done := combineRun(Float32, Sum, memory, memory, memory); done > 256<<10 {
+		t.Errorf("one run takes %d bytes", done)
+	}
+}

@@ -1,0 +1,162 @@
+package tagged
+
+import (
+	"context"
+
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/guard"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/internal/mem/view"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// A Buffer is where a message lies: plain memory, or a stretch of a list. The zero value is empty.
+type Buffer struct {
+	memory []byte
+	guard  *guard.Guard // of the region that would unmap memory
+
+	list      *list.List
+	off, size int64
+}
+
+// OfMemory returns a buffer of memory. If that is part of an allocated region, it is used under its guard.
+func OfMemory(memory []byte) Buffer {
+	b := unguarded(memory)
+	if r := region.Containing(memory); r != nil {
+		b.guard = &r.Guard
+	}
+	return b
+}
+
+func unguarded(memory []byte) Buffer { return Buffer{memory: memory, size: int64(len(memory))} }
+
+// OfList returns a buffer of a whole list, which Check must pass before it is used.
+func OfList(l *list.List) Buffer { return Buffer{list: l, size: l.Size()} }
+
+// Hold keeps the regions of plain slices from being unmapped until release. The context that it returns
+// ends if one is being closed, and its cause says so.
+func Hold(ctx context.Context, a, b []byte) (_ context.Context, release func(), err error) {
+	var guards guard.Set
+	for _, memory := range [...][]byte{a, b} {
+		if r := region.Containing(memory); r != nil {
+			guards.Add(&r.Guard)
+		}
+	}
+	if guards == nil {
+		return ctx, func() {}, nil
+	}
+	return hold(ctx, guards)
+}
+
+func hold(ctx context.Context, guards guard.Set) (_ context.Context, release func(), err error) {
+	if !guards.Acquire() {
+		return nil, nil, view.ErrRegionClosed
+	}
+	ctx, stop := guards.Watch(ctx, view.ErrRegionClosed)
+	return ctx, func() {
+		stop()
+		guards.Release()
+	}, nil
+}
+
+// Size returns the number of bytes.
+func (b *Buffer) Size() int64 { return b.size }
+
+// Range returns n bytes at off, which must lie in the buffer.
+func (b Buffer) Range(off, n int64) Buffer {
+	if b.list == nil {
+		b.memory = b.memory[off:][:n]
+	}
+	b.off, b.size = b.off+off, n
+	return b
+}
+
+// Check returns why the buffer cannot be read, or written.
+func (b *Buffer) Check(write bool) error {
+	if b.list == nil {
+		return nil
+	}
+	for _, r := range b.list.Regions() {
+		switch {
+		case r.Kind == region.Remote:
+			return errs.New(errs.ErrRange, "the list has a peer's region, and a group takes only local ones")
+		case write && !r.Writable:
+			return errs.New(errs.ErrDenied, "the list has a region that cannot be written")
+		case write && r.Object != nil:
+			return errs.New(errs.ErrRange, "the list has an object, which is written only whole, by a copy")
+		}
+	}
+	return b.list.Err()
+}
+
+// isBare reports whether the buffer is plain memory that needs no guard.
+func (b *Buffer) isBare() bool { return b.list == nil && b.guard == nil }
+
+// IsOpen reports whether none of the buffer's regions has been closed.
+func (b *Buffer) IsOpen() bool {
+	_, open := b.survey()
+	return open
+}
+
+// survey reports whether any of the buffer lies in a store, and whether its regions are all open.
+func (b *Buffer) survey() (stored, open bool) {
+	if b.list == nil {
+		return false, b.guard == nil || !b.guard.Barred()
+	}
+	open = true
+	for _, r := range b.list.Regions() {
+		stored, open = stored || r.Kind == region.Stored, open && !r.Guard.Barred()
+	}
+	return stored, open
+}
+
+// reach returns how many of n bytes at off are few enough pieces for one step.
+func (b *Buffer) reach(off, n int64) int64 {
+	if b.list == nil {
+		return n
+	}
+	return b.list.Reach(b.off+off, n, wire.MaxExtents)
+}
+
+// A lens lends out a stretch of a buffer in host memory.
+type lens struct {
+	view   view.View
+	listed bool
+	guard  *guard.Guard
+	one    [1][]byte
+}
+
+// acquire returns n bytes at off, which may be used until release. It fails if a region has been closed.
+func (l *lens) acquire(b *Buffer, off, n int64) (pieces [][]byte, ok bool) {
+	l.listed = b.list != nil
+	if l.listed {
+		l.view.Cover(b.list, b.off+off, n)
+		return l.view.Acquire()
+	}
+	if b.guard != nil && !b.guard.Acquire() {
+		return nil, false
+	}
+	l.guard, l.one[0] = b.guard, b.memory[off:][:n]
+	return l.one[:], true
+}
+
+// appendGuards adds the guards that have been acquired.
+func (l *lens) appendGuards(guards guard.Set) guard.Set {
+	if l.listed {
+		return append(guards, l.view.Guards...)
+	}
+	if l.guard != nil {
+		return append(guards, l.guard)
+	}
+	return guards
+}
+
+func (l *lens) release() {
+	if l.listed {
+		l.view.Release()
+	} else if l.guard != nil {
+		l.guard.Release()
+	}
+	l.guard, l.one[0] = nil, nil
+}

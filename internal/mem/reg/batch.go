@@ -1,0 +1,89 @@
+package reg
+
+import (
+	"slices"
+
+	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/nic"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// Fill adds the operations that join local extents, which are pinned, to as many bytes of remote ones, which have
+// keys. Each covers one stretch of the peer's memory, and gathers or scatters as many segments as the card allows.
+func Fill(b *nic.Batch, rail *nic.Rail, local, remote []list.Extent) {
+	maxSegments := rail.MaxReadSegments
+	if b.Write {
+		maxSegments = rail.MaxSegments
+	}
+	var place keyedRange
+	var used int64 // of local[0]
+	for len(remote) > 0 {
+		e := remote[0]
+		for e.Len > 0 {
+			if e.Region.ShareKeys != place.keys || e.Off < place.start || e.Off >= place.end {
+				place = rangeAt(e.Region.ShareKeys, e.Off, rail.There)
+			}
+			op := nic.Op{Target: nic.Target{Address: place.Address + uint64(e.Off-place.start), Key: place.Key}}
+			if b.Write && place.keys.OnGPU && !slices.Contains(b.ReadBack, place.Target) {
+				b.ReadBack = append(b.ReadBack, place.Target)
+			}
+			for room := min(e.Len, place.end-e.Off, int64(rail.MaxMessage)); room > 0 && op.Segments < maxSegments; op.Segments++ {
+				from := &local[0]
+				n, pinned := min(room, from.Len-used), from.Region.Pinned
+				b.Segments = append(b.Segments, nic.Segment{
+					Address: uint64(pinned.Address) + uint64(from.Off+used), Size: uint32(n), Local: pinned.Local[rail.Here],
+				})
+				used += n
+				if used == from.Len {
+					local, used = local[1:], 0
+				}
+				room, e.Off, e.Len = room-n, e.Off+n, e.Len-n
+			}
+			b.Ops = append(b.Ops, op)
+		}
+		remote = remote[1:]
+		if used == 0 && len(remote) > 0 && remote[0].Region == e.Region {
+			n := fillPairs(b, rail, &place, local, remote)
+			local, remote = local[n:], remote[n:]
+		}
+	}
+}
+
+// fillPairs is Fill for the usual case, at a third of its cost: blocks of one size, from one region to one keyed
+// range. It returns how many leading extents are like that.
+func fillPairs(b *nic.Batch, rail *nic.Rail, place *keyedRange, local, remote []list.Extent) (n int) {
+	here, there, size, most := local[0].Region, remote[0].Region, remote[0].Len, min(len(local), len(remote))
+	if size > min(int64(rail.MaxMessage), place.end-place.start) {
+		return 0
+	}
+	b.Ops, b.Segments = slices.Grow(b.Ops, most), slices.Grow(b.Segments, most)
+	ops, segments := b.Ops[len(b.Ops):][:most], b.Segments[len(b.Segments):][:most]
+	address, key, lastStart := uint64(here.Pinned.Address), here.Pinned.Local[rail.Here], uint64(place.end-place.start-size)
+	local, remote = local[:most], remote[:most]
+	for ; n < most; n++ {
+		l, r := &local[n], &remote[n]
+		off := uint64(r.Off - place.start)
+		if l.Region != here || r.Region != there || l.Len != size || r.Len != size || off > lastStart {
+			break
+		}
+		ops[n] = nic.Op{Target: nic.Target{Address: place.Address + off, Key: place.Key}, Segments: 1}
+		segments[n] = nic.Segment{Address: address + uint64(l.Off), Size: uint32(size), Local: key}
+	}
+	b.Ops, b.Segments = b.Ops[:len(b.Ops)+n], b.Segments[:len(b.Segments)+n]
+	return n
+}
+
+type keyedRange struct {
+	nic.Target
+	keys       *wire.Keys
+	start, end int64
+}
+
+func rangeAt(keys *wire.Keys, off int64, rail int) keyedRange {
+	i, _ := slices.BinarySearch(keys.Ends, off+1)
+	r := keyedRange{Target: keys.Targets[i*keys.Rails+rail], keys: keys, end: keys.Ends[i]}
+	if i > 0 {
+		r.start = keys.Ends[i-1]
+	}
+	return r
+}

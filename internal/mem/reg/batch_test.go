@@ -1,0 +1,78 @@
+package reg
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/internal/nic"
+	"github.com/ferry-xfer/ferry/internal/test/leaktest"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
+
+// A batch must pair each local byte with the remote one that the extents do, within the card's limits.
+func TestBatchesAgreeWithTheirExtents(t *testing.T) {
+	const size, total = 100, 200
+	var locals, remotes [2]*region.Region
+	for i := range uint64(2) {
+		locals[i] = &region.Region{Pinned: &region.Pinned{Exposure: region.Exposure{Memory: nic.Memory{Address: uintptr(1000 * (i + 1))}}, Local: []uint32{0, uint32(i + 1)}}}
+		remotes[i] = &region.Region{ShareKeys: &wire.Keys{Rails: 1, Ends: []int64{3, 60, size}, Targets: []nic.Target{
+			{Address: 500, Key: 10*i + 1}, {Address: 300, Key: 10*i + 2}, {Address: 700, Key: 10*i + 3},
+		}}}
+	}
+	for seed := range uint64(3000) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		rail := &nic.Rail{Here: 1, Info: nic.Info{MaxSegments: 3, MaxReadSegments: 2, MaxMessage: 1 + random.IntN(20)}}
+		usual := 1 + random.Int64N(8)
+		cut := func(from [2]*region.Region) (extents []list.Extent) {
+			for left, r := int64(total), from[0]; left > 0; left -= extents[len(extents)-1].Len {
+				n := usual
+				if random.IntN(12) == 0 {
+					n, r = 1+random.Int64N(30), from[random.IntN(2)]
+				}
+				extents = append(extents, list.Extent{Region: r, Off: random.Int64N(size - n + 1), Len: min(n, left)})
+			}
+			return extents
+		}
+		local, remote := cut(locals), cut(remotes)
+		var wantHere, wantThere, here, there []nic.Target
+		for _, e := range local {
+			wantHere = appendBytes(wantHere, uint64(e.Region.Pinned.Address)+uint64(e.Off), uint64(e.Region.Pinned.Local[1]), int(e.Len))
+		}
+		for _, e := range remote {
+			var share []nic.Target
+			for i, target := range e.Region.ShareKeys.Targets {
+				share = appendBytes(share, target.Address, target.Key, int(e.Region.ShareKeys.Ends[i])-len(share))
+			}
+			wantThere = append(wantThere, share[e.Off:][:e.Len]...)
+		}
+
+		b := nic.Batch{Write: seed%2 == 0}
+		Fill(&b, rail, local, remote)
+		for _, op := range b.Ops {
+			for _, s := range b.Segments[:op.Segments] {
+				here = appendBytes(here, s.Address, uint64(s.Local), int(s.Size))
+			}
+			n := len(here) - len(there)
+			b.Segments = b.Segments[op.Segments:]
+			if n == 0 || n > rail.MaxMessage || op.Segments > 3 || (!b.Write && op.Segments > 2) {
+				t.Fatalf("seed %d: an operation of %d bytes in %d segments", seed, n, op.Segments)
+			}
+			there = appendBytes(there, op.Address, op.Key, n)
+		}
+		if !slices.Equal(here, wantHere) || !slices.Equal(there, wantThere) || len(b.Segments) > 0 {
+			t.Fatalf("seed %d: the batch differs from its extents", seed)
+		}
+	}
+}
+
+func appendBytes(bytes []nic.Target, address, key uint64, n int) []nic.Target {
+	for i := range uint64(n) {
+		bytes = append(bytes, nic.Target{Address: address + i, Key: key})
+	}
+	return bytes
+}

@@ -1,0 +1,62 @@
+package shared
+
+import (
+	"errors"
+	"net"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ferry-xfer/ferry/internal/base/mapref"
+	"github.com/ferry-xfer/ferry/internal/base/memfd"
+)
+
+// A file is a memfd that can be written only through its maker's own mapping.
+type file struct {
+	fd     int
+	memory []byte
+	promoter
+
+	mu     sync.Mutex
+	lessor *mapref.Lessor // nil until it is first offered
+}
+
+func newFile(size int) (*file, error) {
+	fd, err := memfd.Create("ferry-region", int64(size))
+	if err != nil {
+		return nil, err
+	}
+	memory, err := mapFile(fd, int64(size), unix.PROT_READ|unix.PROT_WRITE)
+	if err != nil {
+		memfd.Close(fd)
+		return nil, err
+	}
+	f := &file{fd: fd, memory: memory}
+	// A descriptor that is only readable would not do, since it can be opened again through /proc.
+	if err := memfd.Seal(fd, unix.F_SEAL_FUTURE_WRITE); err != nil {
+		return nil, errors.Join(err, f.close())
+	}
+	f.startPromoting()
+	return f, nil
+}
+
+func (f *file) offer() (_ mapref.Ticket, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.lessor == nil {
+		f.lessor, err = mapref.Offer(func(conn *net.UnixConn) error { return memfd.Send(conn, []byte{0}, f.fd) })
+		if err != nil {
+			return mapref.Ticket{}, err
+		}
+	}
+	return f.lessor.Ticket, nil
+}
+
+func (f *file) close() error {
+	f.stopPromoting()
+	if f.lessor != nil {
+		f.lessor.Close()
+	}
+	memfd.Close(f.fd)
+	return unmapFile(f.memory)
+}

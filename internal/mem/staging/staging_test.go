@@ -1,0 +1,34 @@
+package staging
+
+import (
+	"testing"
+
+	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+func BenchmarkAChunkOfSmallPieces(b *testing.B) {
+	const piece = 64
+	scattered := func() (extents []list.Extent) {
+		r := region.New(region.Host, 2*piece*wire.MaxExtents, nil)
+		r.Memory = make([]byte, r.Size)
+		for off := int64(0); off < r.Size; off += 2 * piece {
+			extents = append(extents, list.Extent{Region: r, Off: off, Len: piece})
+		}
+		return extents
+	}
+	to, from, memory := scattered(), scattered(), [][]byte{make([]byte, piece*wire.MaxExtents)}
+	for name, move := range map[string]func() error{
+		"Load":  func() error { return Load(b.Context(), memory, from) },
+		"Save":  func() error { return Save(to, memory) },
+		"Carry": func() error { return Carry(to, from, false) },
+	} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				Check(b, move())
+			}
+		})
+	}
+}

@@ -1,0 +1,163 @@
+// Package nic is the contract with the libraries that drive RDMA network cards: libibverbs and libfabric.
+//
+// A driver only translates. Keys, batching, completion and revocation are written once, above it. Nothing
+// above assumes that a queue keeps operations in order.
+package nic
+
+// A Device is one port of one card. It is safe for concurrent use.
+type Device interface {
+	Info() Info
+	// Register pins memory, which is not empty. The registration covers exactly those bytes, with exactly
+	// that access. It fails with [LockedMemoryError] if that limit is the cause.
+	Register(Memory, Access) (Registration, error)
+	// NewQueue returns one end of a connection. It signals wake, without blocking, as [Queue.Sleep] says.
+	NewQueue(wake chan<- struct{}) (Queue, error)
+	// Close follows that of every queue and registration.
+	Close() error
+}
+
+// Info describes a device.
+type Info struct {
+	Name   string // as users choose it
+	Detail string // for people: the link, the address and the like
+
+	MaxSegments     int // in one write
+	MaxReadSegments int
+	MaxMessage      int // bytes in one operation
+
+	// Delivers says that a write's completion proves its bytes to be in the target's memory. Otherwise they
+	// may still be on their way from its card, until a later read on the same queue completes.
+	Delivers bool
+	// Lingers says that closing a registration may not shut a peer out: an operation that has begun goes on, or a
+	// later registration is given the same Target. Only closing the queue does.
+	Lingers bool
+	// Manual says that peers' operations make progress only while this side polls.
+	Manual bool
+	// QueueBound says that a registration serves one queue, so that only [Queue.Register] works.
+	QueueBound bool
+	// UnsafeReads says why a queue must not close or fail in the middle of a read, or is nil.
+	UnsafeReads error
+	// Irrevocable is the remote access that a registration may have only if it outlasts the queues that use it.
+	Irrevocable Access
+}
+
+// Memory is a stretch of host or GPU memory, which the caller keeps alive while it is registered.
+type Memory struct {
+	Address uintptr
+	Size    int64
+	GPU     *GPU // nil for host memory
+}
+
+// Part returns n of the bytes, from off on.
+func (m Memory) Part(off, n int64) Memory {
+	if m.GPU != nil {
+		gpu := *m.GPU
+		gpu.Offset += off
+		m.GPU = &gpu
+	}
+	return Memory{m.Address + uintptr(off), n, m.GPU}
+}
+
+// GPU says how a card can reach device memory: by a dma-buf if there is one, and else as peer memory.
+type GPU struct {
+	Ordinal int
+	DMABuf  int   // a descriptor, or -1
+	Offset  int64 // of Memory.Address in the dma-buf
+}
+
+// Access is what a registration allows, beside being the source of this side's writes.
+type Access uint8
+
+// The kinds of access.
+const (
+	LocalWrite Access = 1 << iota // the destination of this side's reads
+	RemoteRead
+	RemoteWrite
+)
+
+// A Registration is pinned memory.
+type Registration interface {
+	// Local goes in the segments that lie in the memory. It is of no use with remote access but no LocalWrite.
+	Local() uint32
+	// Remote is how a peer names the memory's first byte. Later bytes follow on from the address.
+	Remote() Target
+	// Close returns once no new operation can touch the memory. See [Info.Lingers].
+	Close() error
+}
+
+// A Target is a place in a peer's registered memory.
+type Target struct{ Address, Key uint64 }
+
+// A Segment is local memory. It is laid out as libibverbs wants it.
+type Segment struct {
+	Address uint64
+	Size    uint32
+	Local   uint32
+}
+
+// An Op moves the next Segments segments, none of them empty, to or from one stretch of a peer's memory.
+type Op struct {
+	Target
+	Segments int
+}
+
+// A Queue is one end of a reliable connection to one other. No method waits on the peer, and one goroutine
+// at a time calls them. After an error from Post, Signal or Poll, only Close is of use.
+type Queue interface {
+	// Address is passed to the other end's Connect. Nothing is posted until both have connected.
+	Address() []byte
+	// Connect takes the words of a peer, which may be malformed.
+	Connect(address []byte) error
+	// Register is [Device.Register] for memory that only this queue uses. Close the queue first.
+	Register(Memory, Access) (Registration, error)
+
+	// Post starts as many of the operations as there is room for, and keeps neither slice. If it starts any,
+	// one Done event with the ID follows, once the card has let go of the memory of all those.
+	Post(id uint32, write bool, ops []Op, segments []Segment) (started int, err error)
+	// Signal is Post for one write of one segment. The other end gets a Signalled event with the number,
+	// once the bytes are in place.
+	Signal(id uint32, to Target, from Segment, number uint32) (started bool, err error)
+	// Poll fills in the events that are ready.
+	Poll(events []Event) (n int, err error)
+	// Sleep asks for a wake-up when Poll next has something to do, or when there may be the room that Post
+	// or Signal last lacked. It returns false if Poll should be called first. Other wake-ups may come too.
+	Sleep() bool
+
+	// Close needs no help from the peer. Once it returns, even with an error, no operation of either end touches
+	// this side's memory through the queue. It waits for a card that will not let go.
+	Close() error
+}
+
+// An Event is a completion.
+type Event struct {
+	Kind   EventKind
+	Number uint32
+}
+
+// An EventKind says what an event's number is.
+type EventKind uint8
+
+// The kinds of event.
+const (
+	Done      EventKind = iota // the ID of a post
+	Signalled                  // the other end's number
+)
+
+// A Rail is the two cards that a lane joins.
+type Rail struct {
+	Info // of the local one
+	// Here and There are their places among each agent's rails.
+	Here, There int
+}
+
+// A Batch is one chunk, as a card's operations.
+type Batch struct {
+	Write bool
+	// Flush asks that the writes land only once they are in the peer's memory, not just in its card.
+	Flush bool
+	// ReadBack has a place in each registration of a GPU's that is written. A GPU has its own way from the card, so
+	// the writes land only once those places have been read.
+	ReadBack []Target
+	Ops      []Op
+	Segments []Segment
+}

@@ -1,9 +1,0 @@
-package socketdir
-
-import (
-	"testing"
-
-	"github.com/ferry-xfer/ferry/internal/leaktest"
-)
-
-func TestMain(m *testing.M) { leaktest.Main(m) }

@@ -1,0 +1,106 @@
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/ferry-xfer/ferry"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+)
+
+// An Order is the argument of every method of Service.
+type Order struct {
+	Target, Share string
+	Seed          byte
+	Size          int
+	Write         bool
+	TTL           time.Duration
+}
+
+// Service is the puppet's end. It is exported for net/rpc, and the methods of Puppet explain it.
+type Service struct {
+	t       testing.TB
+	harness Harness
+	agent   *ferry.Agent
+	lent    buffer
+	share   *ferry.Share
+	churned <-chan error
+}
+
+// Listen starts the agent, which never gives up on a peer.
+func (s *Service) Listen(o Order, ticket *string) (err error) {
+	config := s.harness.Config()
+	config.PeerTimeout = time.Hour
+	if o.Target != "" {
+		config.Listen = o.Target
+	}
+	s.agent, err = ferry.NewAgent("puppet", config)
+	if err == nil {
+		*ticket = s.agent.Ticket()
+	}
+	return err
+}
+
+// Lend shares a new buffer.
+func (s *Service) Lend(o Order, _ *string) (err error) {
+	s.lent = s.harness.newBuffer(s.t, s.agent, Noise(o.Seed, o.Size))
+	s.share, err = s.agent.Share(s.lent.All(), ferry.ShareOptions{Name: o.Share, Access: ferry.Read | ferry.Write, Mappable: s.harness.Mappable})
+	return err
+}
+
+// Renew renews its share.
+func (s *Service) Renew(o Order, _ *string) error { return s.share.Renew(o.TTL) }
+
+// Verify checks the latest buffer that was lent.
+func (s *Service) Verify(o Order, _ *string) error { return verify(s.lent, o.Seed) }
+
+func verify(b buffer, seed byte) error {
+	if !bytes.Equal(b.content(), Noise(seed, int(b.Size()))) {
+		return errors.New("the puppet has the wrong bytes")
+	}
+	return nil
+}
+
+// NextNotification waits for one.
+func (s *Service) NextNotification(_ Order, text *string) error {
+	note, err := s.agent.NextNotification(context.Background())
+	*text = string(note.Data)
+	return err
+}
+
+// Churn starts to copy.
+func (s *Service) Churn(o Order, _ *string) error {
+	ctx := context.Background()
+	remote := Must(Must(s.agent.Connect(ctx, o.Target)).Open(ctx, o.Share))
+	local := s.harness.newBuffer(s.t, s.agent, Noise(o.Seed, int(remote.Size())))
+	once := func() error {
+		if o.Write {
+			return s.agent.Copy(ctx, remote.All(), local.All(), noOptions)
+		}
+		if err := s.agent.Copy(ctx, local.All(), remote.All(), noOptions); err != nil {
+			return err
+		}
+		return verify(local, o.Seed)
+	}
+	if err := once(); err != nil {
+		return err
+	}
+	s.churned = Begin(func() (err error) {
+		for deadline := time.Now().Add(Patience); err == nil && time.Now().Before(deadline); {
+			err = once()
+		}
+		return err
+	})
+	return nil
+}
+
+// Outcome waits for the churn to end.
+func (s *Service) Outcome(_ Order, text *string) error {
+	if err := <-s.churned; err != nil {
+		*text = err.Error()
+	}
+	return nil
+}

@@ -1,0 +1,194 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/test/conformance"
+	"github.com/ferry-xfer/ferry/internal/test/fault"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+)
+
+const (
+	// volumeVariable names the directory that is mounted at volume in a container.
+	volumeVariable = "FERRY_TEST_VOLUME"
+	volume         = "/volume"
+)
+
+// A container has its own user, mount, PID and IPC namespaces, an empty root, no right to reach into other
+// processes, and 64 KiB of locked memory.
+type container struct {
+	devShm     bool // it has a /dev/shm of 1 MiB
+	ownNetwork bool
+	published  bool // its port is forwarded from outside
+	socketDir  bool // both agents are given the volume
+	tls        bool
+	denied     []fault.Call
+	only       []ferry.Transport
+
+	wantPath, wantReason string
+}
+
+func TestContainers(t *testing.T) {
+	noMemfd := []fault.Call{{Number: unix.SYS_MEMFD_CREATE}}
+	for name, c := range map[string]container{
+		"no_dev_shm":             {wantPath: "shm"},
+		"small_dev_shm":          {devShm: true, wantPath: "shm"},
+		"directory_alone":        {ownNetwork: true, socketDir: true, wantPath: "shm"},
+		"directory_and_tls":      {ownNetwork: true, socketDir: true, tls: true, wantPath: "shm"},
+		"directory_and_port":     {ownNetwork: true, published: true, socketDir: true, wantPath: "shm"},
+		"port_alone":             {ownNetwork: true, published: true, wantPath: "tcp", wantReason: "another network namespace and Config.SocketDir is not set"},
+		"port_but_shm_required":  {ownNetwork: true, published: true, only: []ferry.Transport{ferry.Shm()}, wantReason: "no transport works"},
+		"no_memfd":               {denied: noMemfd, wantPath: "tcp", wantReason: "memfd_create: operation not permitted"},
+		"no_memfd_and_no_route":  {ownNetwork: true, socketDir: true, denied: noMemfd, wantReason: "only its socket in Config.SocketDir"},
+		"no_directory_nor_route": {ownNetwork: true, wantReason: "connection refused"},
+	} {
+		t.Run(name, c.test)
+	}
+}
+
+func (c container) config(volume string) ferry.Config {
+	config := ferry.Config{Transports: c.only}
+	if c.socketDir {
+		config.SocketDir = volume
+	}
+	if c.tls {
+		config.TLS = Certified(trusted)
+	}
+	return config
+}
+
+func (c container) test(t *testing.T) {
+	if conformance.IsPuppet() {
+		c.enter(t)
+	}
+	puppeteer := harnessOf(c.config(volume)).Puppeteer(t)
+	dir, command := ShortTempDir(t), puppeteer.Command(t)
+	command.Env = append(command.Env, volumeVariable+"="+dir)
+	c.confine(t, command)
+
+	// Inside and outside, the port has the same number. It is held, so that nothing else can answer on it.
+	port, address := reservePort(t)
+	listen := ""
+	command.ExtraFiles = []*os.File{port}
+	if c.ownNetwork {
+		listen = address
+	}
+	if c.published {
+		Check(t, unix.Listen(int(port.Fd()), 16))
+	}
+	puppet := puppeteer.Start(t, command, listen)
+	const size = 8 << 20
+	puppet.Lend("pool", 1, size)
+
+	agent := newAgent(t, "outside", c.config(dir))
+	if c.wantPath == "" {
+		WantError(t, ErrOf(agent.Connect(Context(t), puppet.Ticket)), nil, c.wantReason)
+		return
+	}
+	p := conformance.Connect(t, agent, puppet.Ticket)
+	if fallback := p.Peer.Fallback(); p.Peer.Path() != c.wantPath || (c.wantReason == "") != (fallback == nil) {
+		t.Fatalf("the path is %s, because %v", p.Peer.Path(), fallback)
+	} else if fallback != nil {
+		WantError(t, fallback, nil, c.wantReason)
+	}
+	pool, mine := Must(p.Peer.Open(p.Ctx, "pool")), Must(agent.Alloc(1<<30))
+	Check(t, p.Copy(mine.Range(0, size), pool.All()))
+	WantBytes(t, mine.Bytes()[:size], Noise(1, size))
+	Check(t, p.Copy(pool.All(), p.Local(Noise(2, size)).All()))
+	puppet.WantNoise(2)
+
+	// All that a killed container leaves is its socket, which the next agent removes.
+	Check(t, errors.Join(puppet.Kill(), agent.Close(), newAgent(t, "next", c.config(dir)).Close()))
+	if left := Must(os.ReadDir(dir)); len(left) != 0 {
+		t.Fatalf("%v are left", left)
+	}
+}
+
+func TestAShareExpiresByItsOwnersClockHoweverFarOffThatIs(t *testing.T) {
+	const skewedVariable, skew = "FERRY_TEST_SKEWED", 1000 * time.Hour
+	if _, err := os.Stat("/proc/self/ns/time"); err != nil {
+		Lacks(t, "time namespaces", err)
+	}
+	if conformance.IsPuppet() && os.Getenv(skewedVariable) == "" {
+		runtime.LockOSThread() // the namespace is this thread's, and takes effect when it starts a program
+		Check(t, unix.Unshare(unix.CLONE_NEWTIME))
+		offsets := "/proc/" + filepath.Base(Must(os.Readlink("/proc/thread-self"))) + "/timens_offsets"
+		Check(t, os.WriteFile(offsets, fmt.Appendf(nil, "monotonic %.0f 0", skew.Seconds()), 0))
+		Check(t, unix.Exec(os.Args[0], os.Args, append(os.Environ(), skewedVariable+"=1")))
+	}
+	puppeteer := harnessOf(ferry.Config{}).Puppeteer(t)
+	command := puppeteer.Command(t)
+	container{}.confine(t, command)
+	puppet := puppeteer.Start(t, command, "")
+	puppet.Lend("pool", 1, 8)
+	p := conformance.Connect(t, newAgent(t, "outside", ferry.Config{}), puppet.Ticket)
+	pool, mine := Must(p.Peer.Open(p.Ctx, "pool")), p.Local(make([]byte, 8))
+	puppet.Renew(time.Hour)
+	Check(t, p.Copy(mine.All(), pool.All()))
+	puppet.Renew(100 * time.Millisecond)
+	time.Sleep(200 * time.Millisecond)
+	WantError(t, p.Copy(mine.All(), pool.All()), ferry.ErrRevoked, "expired")
+}
+
+// reservePort returns a socket that is bound on loopback, and refuses connections until it listens. Until
+// then an agent may listen on the port, which the kernel gives to nobody else.
+func reservePort(t *testing.T) (*os.File, string) {
+	fd := Must(unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0))
+	socket := Closing(t, os.NewFile(uintptr(fd), "port"))
+	Check(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1))
+	Check(t, unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	return socket, "127.0.0.1:" + strconv.Itoa(Must(unix.Getsockname(fd)).(*unix.SockaddrInet4).Port)
+}
+
+func (c container) confine(t *testing.T, command *exec.Cmd) {
+	command.SysProcAttr = fault.AsUser(0)
+	command.SysProcAttr.Cloneflags |= unix.CLONE_NEWPID | unix.CLONE_NEWIPC
+	if c.ownNetwork {
+		command.SysProcAttr.Cloneflags |= unix.CLONE_NEWNET
+	}
+	// Some systems make the namespaces and then deny the mounts.
+	probe, attributes := exec.Command(command.Path, "-test.list", "none"), *command.SysProcAttr
+	probe.SysProcAttr, attributes.Unshareflags, probe.Env = &attributes, unix.CLONE_NEWNS, []string{RaceOptions()}
+	if err := probe.Run(); err != nil {
+		Lacks(t, "user namespaces", err)
+	}
+}
+
+// enter runs in the puppet.
+func (c container) enter(t *testing.T) {
+	root := os.TempDir()
+	Check(t, errors.Join(unix.Mount("none", root, "tmpfs", 0, "size=1m"), os.Mkdir(root+volume, 0o700)))
+	Check(t, unix.Mount(os.Getenv(volumeVariable), root+volume, "", unix.MS_BIND, ""))
+	if c.devShm {
+		Check(t, os.MkdirAll(root+"/dev/shm", 0o700))
+	}
+	Check(t, errors.Join(unix.Chroot(root), unix.Chdir("/")))
+	Check(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 64 << 10, Max: 64 << 10}))
+	denied := c.denied
+	for _, number := range []uint32{unix.SYS_PTRACE, unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV, unix.SYS_PIDFD_GETFD} {
+		denied = append(denied, fault.Call{Number: number})
+	}
+	Check(t, fault.Deny(unix.EPERM, denied...))
+	if !c.ownNetwork {
+		return
+	}
+	loopback := Must(unix.NewIfreq("lo"))
+	loopback.SetUint16(unix.IFF_UP)
+	Check(t, unix.IoctlIfreq(Must(unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)), unix.SIOCSIFFLAGS, loopback))
+	if c.published {
+		outside := Must(net.FileListener(os.NewFile(conformance.FirstExtraFile, "port")))
+		fault.Forward(outside, outside.Addr().String())
+	}
+}

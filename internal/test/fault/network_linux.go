@@ -1,0 +1,91 @@
+package fault
+
+import (
+	"fmt"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+)
+
+// A Network is two network namespaces, joined by two veth cables. This process is in the near one. On cable n,
+// which is 1 or 2, the near address is 10.n.0.1 and the far one 10.n.0.2.
+type Network struct{ t testing.TB }
+
+// TwoHosts runs the test again in a child with a network of its own. Only there is ok true.
+func TwoHosts(t *testing.T) (n *Network, ok bool) {
+	n, ok = newNetwork(t, nil)
+	if !ok {
+		return nil, false
+	}
+	for cable := 1; cable <= 2; cable++ {
+		n.lay(cable, "", "far")
+	}
+	return n, true
+}
+
+// newNetwork makes the near and far hosts, with no cable.
+func newNetwork(t testing.TB, started func()) (n *Network, ok bool) {
+	if _, err := exec.LookPath("ip"); err != nil {
+		Lacks(t, "iproute2", err)
+	}
+	if !inNamespaces(t, unix.CLONE_NEWNET, started) {
+		return nil, false
+	}
+	if err := unix.Mount("none", "/run", "tmpfs", 0, ""); err != nil {
+		Lacks(t, "right to mount in a user namespace", err)
+	}
+	n = &Network{t}
+	n.IP("netns add far", "link set lo up", "-n far link set lo up")
+	return n, true
+}
+
+// lay joins two hosts, which get the addresses 10.cable.0.1 and 10.cable.0.2. The near host's name is empty.
+func (n *Network) lay(cable int, first, second string) {
+	prefixes := []string{"", "-n " + second + " "}
+	if first != "" {
+		prefixes[0] = "-n " + first + " "
+	}
+	if err := run("ip", fmt.Sprintf("%slink add cable%d type veth peer name cable%[2]d netns %s", prefixes[0], cable, second)); err != nil {
+		Lacks(n.t, "veth", err)
+	}
+	// Without ARP, a cable that is cut swallows packets, as a partition does.
+	for side, prefix := range prefixes {
+		n.IP(fmt.Sprintf("%saddress add 10.%d.0.%d/24 dev cable%[2]d", prefix, cable, side+1),
+			fmt.Sprintf("%slink set cable%d address 02:00:00:00:00:0%[2]d arp off up", prefix, cable))
+	}
+}
+
+func run(program, arguments string) error {
+	if out, err := exec.Command(program, strings.Fields(arguments)...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s %s: %w: %s", program, arguments, err, out)
+	}
+	return nil
+}
+
+// IP runs the ip command with each of the given lines, on the near host.
+func (n *Network) IP(commands ...string) {
+	n.t.Helper()
+	for _, command := range commands {
+		Check(n.t, run("ip", command))
+	}
+}
+
+// Far makes a command run on the far host.
+func (*Network) Far(command *exec.Cmd) *exec.Cmd {
+	command.Path, command.Args = Must(exec.LookPath("ip")), append([]string{"ip", "netns", "exec", "far", command.Path}, command.Args[1:]...)
+	return command
+}
+
+// Cut makes a cable lose every packet, in both directions, until Heal.
+func (n *Network) Cut(cable int) {
+	n.IP(fmt.Sprintf("-n far link set cable%d address 02:00:00:00:00:ff", cable))
+}
+
+// Heal undoes Cut.
+func (n *Network) Heal(cable int) {
+	n.IP(fmt.Sprintf("-n far link set cable%d address 02:00:00:00:00:0%[1]d", cable))
+}

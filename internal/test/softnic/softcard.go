@@ -1,0 +1,182 @@
+// Package softnic is RDMA cards for tests, within one process. They do all that the contract allows and real ones
+// seldom do: operations run in any order, limits are small, keys are reused at once, and writes can linger in the
+// target's card after they have completed. Misuse of the contract panics.
+package softnic
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"unsafe"
+
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/nic"
+)
+
+// A Network joins devices. One lock covers them all, so each operation happens at once.
+type Network struct {
+	mu      sync.Mutex
+	queues  map[uint64]*queue
+	serial  uint64
+	stalled bool
+	counts  Counts
+}
+
+// Counts are a network's totals.
+type Counts struct {
+	Queues, Registrations int
+	Operations, Segments  int // that have been posted, but for signals
+}
+
+// Counts returns the totals so far.
+func (n *Network) Counts() Counts {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.counts
+}
+
+// Stall holds back every operation but signals, or lets them go on.
+func (n *Network) Stall(stalled bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.stalled = stalled
+	for _, q := range n.queues {
+		q.stir()
+	}
+}
+
+// Break fails the queues that have ever carried signals, or else those that have not.
+func (n *Network) Break(signalling bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, q := range n.queues {
+		if q.signalling == signalling {
+			q.fail(errors.New("the cable was pulled"))
+		}
+	}
+}
+
+// Options describe a device.
+type Options struct {
+	Name        string
+	QueueBound  bool
+	Irrevocable nic.Access
+	// Buffers keeps each write in the card, until the next read or signal reaches that card.
+	Buffers bool
+	Deaf    bool  // nothing reaches it
+	MaxPins int64 // bytes, or zero for no limit
+}
+
+// A Device is a nic.Device.
+type Device struct {
+	network *Network
+	options Options
+	keyed   []*registration // by key
+	pinned  int64
+	queues  int
+	unsent  []func() // the writes that it buffers
+}
+
+// NewDevice returns a device on the network.
+func (n *Network) NewDevice(options Options) *Device { return &Device{network: n, options: options} }
+
+// Info implements nic.Device.
+func (d *Device) Info() nic.Info {
+	return nic.Info{
+		Name: cmp.Or(d.options.Name, "soft"), MaxSegments: 3, MaxReadSegments: 2, MaxMessage: 100_000,
+		Delivers: !d.options.Buffers, Lingers: true, QueueBound: d.options.QueueBound, Irrevocable: d.options.Irrevocable,
+	}
+}
+
+// Close implements nic.Device.
+func (d *Device) Close() error {
+	d.network.mu.Lock()
+	defer d.network.mu.Unlock()
+	if d.pinned > 0 || d.queues > 0 {
+		return fmt.Errorf("%s was closed with %d bytes pinned and %d queues", d.Info().Name, d.pinned, d.queues)
+	}
+	return nil
+}
+
+// Register implements nic.Device.
+func (d *Device) Register(memory nic.Memory, access nic.Access) (nic.Registration, error) {
+	if d.options.QueueBound {
+		panic("softcard: a registration that is bound to no queue")
+	}
+	return d.register(memory, access)
+}
+
+func (d *Device) register(memory nic.Memory, access nic.Access) (nic.Registration, error) {
+	d.network.mu.Lock()
+	defer d.network.mu.Unlock()
+	switch most := d.options.MaxPins; {
+	case memory.Size <= 0 || memory.GPU != nil:
+		return nil, errors.New("the card cannot reach that memory")
+	case most > 0 && d.pinned+memory.Size > most:
+		return nil, errs.New(errs.ErrLimit, "the locked-memory limit")
+	}
+	r := &registration{device: d, memory: memory, access: access, key: slices.Index(d.keyed, nil)}
+	if r.key < 0 {
+		r.key, d.keyed = len(d.keyed), append(d.keyed, nil)
+	}
+	d.keyed[r.key] = r
+	d.pinned += memory.Size
+	d.network.counts.Registrations++
+	return r, nil
+}
+
+// reach returns registered memory, or nil.
+func (d *Device) reach(key, address uint64, size uint32, access nic.Access) []byte {
+	if key >= uint64(len(d.keyed)) || d.keyed[key] == nil {
+		return nil
+	}
+	r := d.keyed[key]
+	if off := address - uint64(r.memory.Address); r.access&access != access || off > uint64(r.memory.Size) || off+uint64(size) > uint64(r.memory.Size) {
+		return nil
+	}
+	return unsafe.Slice(*(**byte)(unsafe.Pointer(&address)), size)
+}
+
+func (d *Device) drain() {
+	for _, write := range d.unsent {
+		write()
+	}
+	d.unsent = nil
+}
+
+type registration struct {
+	device *Device
+	memory nic.Memory
+	access nic.Access
+	key    int
+}
+
+func (r *registration) Local() uint32 { return uint32(r.key) }
+
+func (r *registration) Remote() nic.Target {
+	return nic.Target{Address: uint64(r.memory.Address), Key: uint64(r.key)}
+}
+
+func (r *registration) Close() error {
+	d := r.device
+	d.network.mu.Lock()
+	defer d.network.mu.Unlock()
+	if d.keyed[r.key] != r {
+		panic("softcard: a registration is closed twice")
+	}
+	d.drain()
+	d.keyed[r.key] = nil
+	d.pinned -= r.memory.Size
+	return nil
+}
+
+// pick removes one of the first few operations. That reorders them, but starves none for long.
+func pick(ops *[]operation) operation {
+	i := rand.N(min(len(*ops), 4))
+	op := (*ops)[i]
+	*ops = slices.Delete(*ops, i, i+1)
+	return op
+}

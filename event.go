@@ -41,7 +41,7 @@ func (a *Agent) NextEvent(ctx context.Context) (Event, error) {
 	if err != nil {
 		return Event{}, failed(err, "next event")
 	}
-	event := Event{Kind: EventKind(e.Kind), Peer: peerOf(e.Peer), Share: e.Share, Notify: e.Note, Missed: e.Missed}
+	event := Event{Kind: EventKind(e.Kind), Peer: peerOf(e.Peer), Share: e.Share, Notify: e.Notification, Missed: e.Missed}
 	switch event.Kind {
 	case PeerLeft:
 		event.Err = failed(e.Err, "peer %q", e.Peer.Name())

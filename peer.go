@@ -25,7 +25,7 @@ type Peer struct {
 type peerHook = hook.To[*engine.Peer]
 
 func peerOf(impl *engine.Peer) *Peer {
-	return impl.Front(func(impl *engine.Peer) any { return &Peer{impl, hook.New(impl)} }).(*Peer)
+	return impl.PublicHandle(func(impl *engine.Peer) any { return &Peer{impl, hook.New(impl)} }).(*Peer)
 }
 
 // Connect returns the peer at target: a ticket, a name in [Config.Directory] or, with [Config.Secret] or

@@ -29,7 +29,7 @@ type value struct {
 }
 
 func encode(e directory.Entry, stamp int64) string {
-	text, _ := json.Marshal(value{formatVersion, e.Addresses, hex.EncodeToString(e.Run[:]), e.Key, stamp}) // these types cannot fail
+	text, _ := json.Marshal(value{formatVersion, e.Addresses, hex.EncodeToString(e.Instance[:]), e.Key, stamp}) // these types cannot fail
 	return string(text)
 }
 
@@ -47,14 +47,14 @@ func decode(kind directory.Kind, name string, text []byte) (directory.Entry, err
 		err = fmt.Errorf("the entry has format version %d, and this Ferry reads only version %d", v.Version, formatVersion)
 	case jsonErr != nil || v.Version != formatVersion:
 		err = errors.New("the entry is damaged: it is not JSON in Ferry's format")
-	case runErr != nil || len(run) != len(wire.RunID{}):
+	case runErr != nil || len(run) != len(wire.InstanceID{}):
 		err = errors.New("the entry is damaged: it names no run")
 	case v.Key != nil && len(v.Key) != len(wire.Ticket{}.Key):
 		err = errors.New("the entry is damaged: its key has the wrong length")
 	case !areAddresses(v.Addresses):
 		err = errors.New("the entry is damaged: its addresses are missing, too many or not host:port")
 	default:
-		return directory.Entry{Kind: kind, Name: name, Addresses: v.Addresses, Run: wire.RunID(run), Key: v.Key}, nil
+		return directory.Entry{Kind: kind, Name: name, Addresses: v.Addresses, Instance: wire.InstanceID(run), Key: v.Key}, nil
 	}
 	return directory.Entry{}, err
 }

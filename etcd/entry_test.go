@@ -17,7 +17,7 @@ func decodeText(text string) (directory.Entry, error) {
 }
 
 func TestTheEntryFormat(t *testing.T) {
-	e := directory.Entry{Kind: directory.Agents, Name: "name", Addresses: []string{"a:1", "[::1]:2"}, Run: wire.RunID{1, 2}}
+	e := directory.Entry{Kind: directory.Agents, Name: "name", Addresses: []string{"a:1", "[::1]:2"}, Instance: wire.InstanceID{1, 2}}
 	if got := encode(e, 3); got != sample {
 		t.Errorf("got %s", got)
 	}

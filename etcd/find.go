@@ -34,7 +34,7 @@ func (s *store) IsLive(ctx context.Context, e directory.Entry) (bool, error) {
 	defer release()
 	live, err := s.knock(ctx, s.key(e.Kind, e.Name), forever, func(record *mvccpb.KeyValue) bool {
 		listed, err := decode(e.Kind, e.Name, record.Value)
-		return err == nil && listed.Run == e.Run
+		return err == nil && listed.Instance == e.Instance
 	})
 	return live, s.explain("wait for its entry to be confirmed or to expire", err)
 }

@@ -67,7 +67,7 @@ func (r roster) apply(s *store, u update) (changes []Change) {
 	for _, record := range u.records {
 		key := string(record.Key)
 		e, ok := s.agentIn(record)
-		if old := r[key]; ok && old.Run == e.Run && slices.Equal(old.Addresses, e.Addresses) {
+		if old := r[key]; ok && old.Instance == e.Instance && slices.Equal(old.Addresses, e.Addresses) {
 			continue // a knock, an answer, or one that is listed again
 		}
 		leave(key)

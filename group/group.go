@@ -39,13 +39,13 @@ func (g *Group) Path(rank int) string {
 	if err != nil {
 		return ""
 	}
-	return line.Traits().Path
+	return line.Attributes().Path
 }
 
 // Encrypted reports whether messages to a rank are encrypted, as [ferry.Peer.Encrypted] does.
 func (g *Group) Encrypted(rank int) bool {
 	line, err := g.lineTo(rank)
-	return err == nil && line.Traits().Encrypted
+	return err == nil && line.Attributes().Encrypted
 }
 
 // Fallback returns why a preferred transport to a rank is not in use, as [ferry.Peer.Fallback] does, or
@@ -58,7 +58,7 @@ func (g *Group) Fallback(rank int) error {
 	return line.Peer().Fallback()
 }
 
-func (g *Group) lineTo(rank int) (*engine.Line, error) {
+func (g *Group) lineTo(rank int) (*engine.Endpoint, error) {
 	if err := g.box.Check(&tagged.Spec{Verb: tagged.Send, Peer: rank}); err != nil {
 		return nil, failed(err, "find the path")
 	}

@@ -57,7 +57,7 @@ var rounds = [][]step{
 // A card is what a rank tells the others about itself.
 type card struct {
 	Addresses []string
-	Run       wire.RunID
+	Run       wire.InstanceID
 	topology.Seat
 }
 
@@ -120,7 +120,7 @@ func (j *joiner) writeCard(context.Context) error {
 	}
 	ticket, err := wire.ParseTicket(j.world.agent.Ticket())
 	if err == nil {
-		j.said, err = json.Marshal(card{ticket.Addresses, ticket.Run, seat})
+		j.said, err = json.Marshal(card{ticket.Addresses, ticket.Instance, seat})
 	}
 	return err
 }
@@ -149,9 +149,9 @@ func (j *joiner) openOffice(context.Context) error {
 	w.hosts, w.ranksPerCore = topology.Hosts(seats)
 	w.office = tagged.NewOffice(j.Size, w.ranksPerCore[w.hosts[j.Rank]], pinning)
 
-	tenants := make(map[wire.RunID]engine.Expected)
+	tenants := make(map[wire.InstanceID]engine.Expected)
 	for rank, c := range j.cards {
-		tenants[c.Run] = engine.Expected{Tenant: w.office.Tenant(rank), Addresses: c.Addresses}
+		tenants[c.Run] = engine.Expected{Handler: w.office.Tenant(rank), Addresses: c.Addresses}
 	}
 	w.agent.Expect(tenants)
 	j.box = w.office.Open(0)
@@ -169,7 +169,7 @@ func (j *joiner) connect(ctx context.Context) error {
 	return parallel.Each(ctx, dialsAtOnce, parallel.Range(dials), func(ctx context.Context, ahead int) error {
 		rank := (j.Rank + ahead) % j.Size
 		c := j.cards[rank]
-		if _, err := w.agent.ConnectRun(ctx, c.Addresses, c.Run); err != nil {
+		if _, err := w.agent.ConnectInstance(ctx, c.Addresses, c.Run); err != nil {
 			return fmt.Errorf("to rank %d at %q: %w", rank, strings.Join(c.Addresses, ","), err)
 		}
 		return nil

@@ -127,7 +127,7 @@ func inboxesOf(a *ferry.Agent) inboxes {
 		}),
 		events: newInbox(func(ctx context.Context) (*arrival, error) {
 			event, err := a.NextEvent(ctx)
-			return &arrival{message: message{event}, notesBefore: hook.Follow(a).NotesBeforeEvent()}, err
+			return &arrival{message: message{event}, notesBefore: hook.Follow(a).NotificationsBeforeEvent()}, err
 		}),
 	}
 }

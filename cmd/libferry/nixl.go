@@ -217,7 +217,7 @@ func ferry_nixl_wait(handle C.ferry_request, timeout C.int64_t) C.ferry_status {
 		r := lookUp[*request](handle)
 		err := r.wait(timeout)
 		// These two become nixlRemoteDisconnectError, which tells an engine that nothing more can land.
-		if (errors.Is(err, ferry.ErrRevoked) || errors.Is(err, ferry.ErrPeerLost)) && hook.Follow(r.Request).MayStillLand() {
+		if (errors.Is(err, ferry.ErrRevoked) || errors.Is(err, ferry.ErrPeerLost)) && hook.Follow(r.Request).WritesPending() {
 			return errPending
 		}
 		return err

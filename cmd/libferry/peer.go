@@ -113,8 +113,8 @@ func awaitShare(ctx context.Context, p *ferry.Peer, name string) (*ferry.Region,
 func ferry_notify(handle C.ferry_peer, data *C.const_void, length C.int64_t, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
 		p, note := lookUp[*peer](handle), bytesAt(unsafe.Pointer(data), length, "data")
-		if len(note) > wire.MaxNote { // or it would be copied first
-			refuse(ferry.ErrLimit, "a notification of %d bytes is longer than %d", len(note), wire.MaxNote)
+		if len(note) > wire.MaxNotification { // or it would be copied first
+			refuse(ferry.ErrLimit, "a notification of %d bytes is longer than %d", len(note), wire.MaxNotification)
 		}
 		note = bytes.Clone(note)
 		return begin(out, func(ctx context.Context) (object, error) { return nil, p.Notify(ctx, note) })

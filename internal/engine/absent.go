@@ -23,7 +23,7 @@ const (
 
 // absentees are guarded by the agent's lock.
 type absentees struct {
-	byRun map[wire.RunID]*Peer
+	byRun map[wire.InstanceID]*Peer
 	byAge queue.Of[*Peer]
 }
 
@@ -42,7 +42,7 @@ func (a *Agent) remember(p *Peer) {
 	if len(a.absent.byRun) >= a.config.Limits.Peers {
 		a.absent.remove(a.absent.byAge.First().Value)
 	}
-	a.absent.byRun[p.id.Run], p.absence.since = p, clock.Now()
+	a.absent.byRun[p.id.Instance], p.absence.since = p, clock.Now()
 	a.absent.byAge.Push(&p.absence.entry, p)
 	if p.target() != nil {
 		ctx, cancel := context.WithTimeout(a.ctx, maxSearch)
@@ -55,7 +55,7 @@ func (a *Agent) remember(p *Peer) {
 }
 
 func (s *absentees) remove(p *Peer) {
-	delete(s.byRun, p.id.Run)
+	delete(s.byRun, p.id.Instance)
 	p.absence.entry.Leave()
 	if p.absence.stopSearch != nil {
 		p.absence.stopSearch()
@@ -66,7 +66,7 @@ func (s *absentees) remove(p *Peer) {
 func (a *Agent) forget(p *Peer) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.absent.byRun[p.id.Run] == p {
+	if a.absent.byRun[p.id.Instance] == p {
 		a.absent.remove(p)
 	}
 }
@@ -76,13 +76,13 @@ func (p *Peer) MayReturn() bool {
 	a := p.agent
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return (a.peers[p.id.Run] == p || a.absent.byRun[p.id.Run] == p) && !p.isFinal()
+	return (a.peers[p.id.Instance] == p || a.absent.byRun[p.id.Instance] == p) && !p.isFinal()
 }
 
 func (p *Peer) isFinal() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.final || p.tenant != nil || p.isSelf()
+	return p.final || p.handler != nil || p.isSelf()
 }
 
 // beForgotten follows a handshake in which the other agent knew of no session with this one. It has then closed this
@@ -104,7 +104,7 @@ func (p *Peer) beForgotten() {
 }
 
 // absentee returns the lost peer for a run, or nil.
-func (a *Agent) absentee(run wire.RunID) *Peer {
+func (a *Agent) absentee(run wire.InstanceID) *Peer {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.absent.byRun[run]

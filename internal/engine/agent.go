@@ -50,10 +50,10 @@ type Agent struct {
 	ticket    wire.Ticket // its addresses are under the lock of listening
 	listedKey []byte      // for its entry in the directory, if it has no secret or TLS
 	inboxes   [wire.Channels]inbox
-	journal   journal
-	ledger    counters.Ledger
+	events    eventQueue
+	counters  counters.Set
 
-	cards
+	nics
 	socketDir socketdir.Dir
 	listening listening
 	// Connections wait in the first lobby until they have shown a credential, and then in the second.
@@ -65,15 +65,15 @@ type Agent struct {
 	tasks     guard.Guard
 	closeOnce sync.Once
 
-	mu          sync.Mutex
-	regions     map[*region.Region]*Region
-	sharesNamed map[string]*Share
-	sharesKeyed map[uint64]*Share
-	peers       map[wire.RunID]*Peer
-	absent      absentees
-	turns       map[wire.RunID]*turn
-	setups      map[string]*setup
-	tenants     map[wire.RunID]Expected // for the runs that have yet to connect; nil unless Expect was called
+	mu           sync.Mutex
+	regions      map[*region.Region]*Region
+	sharesByName map[string]*Share
+	sharesByID   map[uint64]*Share
+	peers        map[wire.InstanceID]*Peer
+	absent       absentees
+	turns        map[wire.InstanceID]*turn
+	setups       map[string]*setup
+	expected     map[wire.InstanceID]Expected // for the runs that have yet to connect; nil unless Expect was called
 }
 
 // NewAgent starts an agent.
@@ -82,16 +82,16 @@ func NewAgent(config Config) (*Agent, error) {
 		return nil, err
 	}
 	a := &Agent{
-		config:      config,
-		regions:     make(map[*region.Region]*Region),
-		sharesNamed: make(map[string]*Share),
-		sharesKeyed: make(map[uint64]*Share),
-		peers:       make(map[wire.RunID]*Peer),
-		absent:      absentees{byRun: make(map[wire.RunID]*Peer)},
-		turns:       make(map[wire.RunID]*turn),
-		setups:      make(map[string]*setup),
-		strangers:   lobby{places: config.Limits.Handshakes, stay: config.PeerTimeout / 20},
-		joiners:     lobby{places: config.Limits.Handshakes, stay: config.PeerTimeout / 2},
+		config:       config,
+		regions:      make(map[*region.Region]*Region),
+		sharesByName: make(map[string]*Share),
+		sharesByID:   make(map[uint64]*Share),
+		peers:        make(map[wire.InstanceID]*Peer),
+		absent:       absentees{byRun: make(map[wire.InstanceID]*Peer)},
+		turns:        make(map[wire.InstanceID]*turn),
+		setups:       make(map[string]*setup),
+		strangers:    lobby{places: config.Limits.Handshakes, stay: config.PeerTimeout / 20},
+		joiners:      lobby{places: config.Limits.Handshakes, stay: config.PeerTimeout / 2},
 	}
 	for i := range a.inboxes {
 		a.inboxes[i].ready = make(chan struct{}, 1)
@@ -106,7 +106,7 @@ func NewAgent(config Config) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.ticket.Run = a.self.Run
+	a.ticket.Instance = a.self.Instance
 	rand.Read(a.ticket.Key[:])
 	if _, ok := a.ownCredential(); !ok && config.Directory != nil {
 		a.listedKey, a.policy.Private = handshake.NewKey(config.Directory.Private()), config.Directory.Private
@@ -117,7 +117,7 @@ func NewAgent(config Config) (*Agent, error) {
 	if err := a.bind(config.Listen); err != nil {
 		return nil, err
 	}
-	if err := a.openCards(); err != nil {
+	if err := a.openNICs(); err != nil {
 		return nil, errors.Join(err, a.listening.close())
 	}
 	a.ctx, a.cancel = context.WithCancelCause(context.Background())
@@ -170,9 +170,9 @@ func (a *Agent) spawn(f func()) bool {
 func (a *Agent) Close() (err error) {
 	a.closeOnce.Do(func() {
 		a.mu.Lock()
-		a.tasks.Bar()
+		a.tasks.StartClose()
 		peers := slices.AppendSeq(slices.Collect(maps.Values(a.peers)), maps.Values(a.absent.byRun))
-		shares := slices.Collect(maps.Values(a.sharesKeyed))
+		shares := slices.Collect(maps.Values(a.sharesByID))
 		regions := slices.Collect(maps.Values(a.regions))
 		a.mu.Unlock()
 
@@ -185,14 +185,14 @@ func (a *Agent) Close() (err error) {
 		a.cancel(errAgentClosed)
 		err = a.stopListening()
 		for _, r := range regions {
-			r.Guard.Bar() // all at once, so that one slow store does not keep the others open
+			r.Guard.StartClose() // all at once, so that one slow store does not keep the others open
 		}
 		closeShares(shares)
 		for _, r := range regions {
 			err = errors.Join(err, r.Close())
 		}
 		a.tasks.Close()
-		err = errors.Join(err, a.closeCards())
+		err = errors.Join(err, a.closeNICs())
 	})
 	return err
 }

@@ -12,11 +12,11 @@ import (
 // This file is for callers that must not wait on the network. They get the usual peers, regions and requests.
 
 // unlinked are the traits of a peer that has never had a link.
-var unlinked = transport.Traits{Path: "none", MinChunk: 64 << 10}
+var unlinked = transport.Attributes{Path: "none", MinChunk: 64 << 10}
 
-// Approach returns the peer for the run in a ticket at once. Until its first link is made, by either side, it is
+// ConnectAsync returns the peer for the run in a ticket at once. Until its first link is made, by either side, it is
 // like a peer whose link has broken: runs queue up. If the link cannot be made, it is lost, and they get the reason.
-func (a *Agent) Approach(ticket, name string) (*Peer, error) {
+func (a *Agent) ConnectAsync(ticket, name string) (*Peer, error) {
 	if !wire.LooksLikeTicket(ticket) {
 		return nil, errs.New(errs.ErrDenied, "the text is not a ticket")
 	}
@@ -26,7 +26,7 @@ func (a *Agent) Approach(ticket, name string) (*Peer, error) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	p, err := a.peerFor(handshake.Identity{Run: *t.run, Name: name})
+	p, err := a.peerFor(handshake.Identity{Instance: *t.run, Name: name})
 	if err != nil {
 		return nil, err
 	} else if p.Name() != name {
@@ -54,17 +54,17 @@ func (p *Peer) dialFirst(s *session, at *target) {
 	p.startRedialing()
 }
 
-// Grant returns what a peer would get by opening the share. Whoever has it and can connect may use the share.
-func (s *Share) Grant() wire.Grant { return s.grant }
+// Descriptor returns what a peer would get by opening the share. Whoever has it and can connect may use the share.
+func (s *Share) Descriptor() wire.Descriptor { return s.descriptor }
 
-// Redeem is Open for a grant that has come by other means. The owner checks it with each chunk, so a stale or false
+// OpenDescriptor is Open for a grant that has come by other means. The owner checks it with each chunk, so a stale or false
 // one gives a region whose copies fail. Cards use its keys only once a frame has shown that the share is open.
-func (p *Peer) Redeem(grant wire.Grant) *Region {
-	return p.handleOf(p.regionOf(grant))
+func (p *Peer) OpenDescriptor(descriptor wire.Descriptor) *Region {
+	return p.handleOf(p.regionOf(descriptor))
 }
 
-// Post is Notify without the wait. It returns the request, which is under way.
-func (p *Peer) Post(ctx context.Context, channel uint8, message []byte) (*Request, error) {
+// StartNotify is Notify without the wait. It returns the request, which is under way.
+func (p *Peer) StartNotify(ctx context.Context, channel uint8, message []byte) (*Request, error) {
 	if message == nil {
 		message = []byte{}
 	}

@@ -17,15 +17,15 @@ import (
 func wholeOf(r *Region) *list.List { return list.Range(r.Region, 0, r.Size) }
 
 // lendByGrant shares the memory, and returns its grant as it is after a trip through bytes.
-func lendByGrant(owner *Agent, memory []byte) (*Share, wire.Grant) {
+func lendByGrant(owner *Agent, memory []byte) (*Share, wire.Descriptor) {
 	share := Must(owner.Share(wholeOf(Must(owner.Register(memory))), ShareOptions{Readable: true}))
-	return share, Must(wire.ParseGrant(share.Grant().Append(nil)))
+	return share, Must(wire.ParseDescriptor(share.Descriptor().Append(nil)))
 }
 
-func startRead(t *testing.T, p *Peer, grant wire.Grant, note []byte) (*Request, []byte) {
-	got := make([]byte, grant.Size)
-	r := Must(p.agent.Prepare(wholeOf(Must(p.agent.Register(got))), wholeOf(p.Redeem(grant))))
-	Check(t, r.Start(Context(t), note))
+func startRead(t *testing.T, p *Peer, descriptor wire.Descriptor, notification []byte) (*Request, []byte) {
+	got := make([]byte, descriptor.Size)
+	r := Must(p.agent.Prepare(wholeOf(Must(p.agent.Register(got))), wholeOf(p.OpenDescriptor(descriptor))))
+	Check(t, r.Start(Context(t), notification))
 	return r, got
 }
 
@@ -41,11 +41,11 @@ func TestRunsQueueUntilAnApproachedPeerIsLinkedByEitherSide(t *testing.T) {
 	for _, size := range []int{100, 2 << 20} {
 		for _, ownerDials := range []bool{false, true} {
 			owner, reader := newAgent(t), newAgent(t)
-			_, grant := lendByGrant(owner, Noise(1, size))
+			_, descriptor := lendByGrant(owner, Noise(1, size))
 			ticket, proxy := stalledTicket(t, owner)
-			peer := Must(reader.Approach(ticket, owner.Name()))
-			r, got := startRead(t, peer, grant, []byte("first"))
-			posted := Must(peer.Post(Context(t), ApplicationChannel, []byte("second")))
+			peer := Must(reader.ConnectAsync(ticket, owner.Name()))
+			r, got := startRead(t, peer, descriptor, []byte("first"))
+			posted := Must(peer.StartNotify(Context(t), ApplicationChannel, []byte("second")))
 			WantPending(t, r.Done(), "the read")
 
 			if ownerDials {
@@ -56,7 +56,7 @@ func TestRunsQueueUntilAnApproachedPeerIsLinkedByEitherSide(t *testing.T) {
 			Check(t, errors.Join(r.Wait(), posted.Wait()))
 			WantBytes(t, got, Noise(1, size))
 			for _, want := range []string{"first", "second"} {
-				WantBytes(t, Must(owner.NextNote(Context(t), ApplicationChannel)).Data, []byte(want))
+				WantBytes(t, Must(owner.NextNotification(Context(t), ApplicationChannel)).Data, []byte(want))
 			}
 			if again := Must(reader.Connect(Context(t), owner.Ticket())); again != peer || r.Stats().Path != "tcp" {
 				t.Errorf("Connect gave %p for %p, and the path is %q", again, peer, r.Stats().Path)
@@ -74,7 +74,7 @@ func TestAgentsThatApproachAndConnectAtOnceKeepOnePeerEach(t *testing.T) {
 			other := agents[1-i]
 			all.Go(func() {
 				time.Sleep(time.Duration(i*round) * 50 * time.Microsecond) // to meet each step of the other's set-up
-				approached[i] = Must(a.Approach(other.Ticket(), other.Name()))
+				approached[i] = Must(a.ConnectAsync(other.Ticket(), other.Name()))
 			})
 			if round%2 == 0 {
 				all.Go(func() { connected[i] = Must(a.Connect(Context(t), other.Ticket())) })
@@ -83,7 +83,7 @@ func TestAgentsThatApproachAndConnectAtOnceKeepOnePeerEach(t *testing.T) {
 		all.Wait()
 		for i, p := range approached {
 			Check(t, p.Notify(Context(t), ApplicationChannel, nil))
-			from := Must(agents[1-i].NextNote(Context(t), ApplicationChannel)).From
+			from := Must(agents[1-i].NextNotification(Context(t), ApplicationChannel)).From
 			if from != approached[1-i] || (connected[i] != nil && connected[i] != p) {
 				t.Fatalf("round %d: one run has two peers", round)
 			}
@@ -107,25 +107,25 @@ func TestAnApproachThatCannotConnectLosesThePeerWithTheReason(t *testing.T) {
 			config.PeerTimeout = Pause
 		}
 		reader := Must(NewAgent(config))
-		peer := Must(reader.Approach(c.ticket, c.name))
+		peer := Must(reader.ConnectAsync(c.ticket, c.name))
 		WantError(t, peer.Notify(Context(t), ApplicationChannel, nil), errs.ErrPeerLost, c.reason)
 		Check(t, reader.Close())
 	}
-	WantError(t, ErrOf(owner.Approach(owner.Addr(), "agent")), errs.ErrDenied, "not a ticket")
-	WantError(t, ErrOf(closed.Approach(owner.Ticket(), "agent")), errs.ErrClosed)
+	WantError(t, ErrOf(owner.ConnectAsync(owner.Addr(), "agent")), errs.ErrDenied, "not a ticket")
+	WantError(t, ErrOf(closed.ConnectAsync(owner.Ticket(), "agent")), errs.ErrClosed)
 }
 
 func TestAPeerCanBeClosedBeforeItsFirstLinkAndApproachedAgain(t *testing.T) {
 	owner, reader := newAgent(t), newAgent(t)
-	_, grant := lendByGrant(owner, Noise(1, 100))
+	_, descriptor := lendByGrant(owner, Noise(1, 100))
 	ticket, _ := stalledTicket(t, owner)
-	peer := Must(reader.Approach(ticket, "agent"))
-	r, _ := startRead(t, peer, grant, nil)
+	peer := Must(reader.ConnectAsync(ticket, "agent"))
+	r, _ := startRead(t, peer, descriptor, nil)
 	peer.Close()
 	WantError(t, r.Wait(), errs.ErrClosed)
 
 	for _, a := range []*Agent{reader, owner} { // an agent may approach itself
-		r, got := startRead(t, Must(a.Approach(owner.Ticket(), "agent")), grant, nil)
+		r, got := startRead(t, Must(a.ConnectAsync(owner.Ticket(), "agent")), descriptor, nil)
 		Check(t, r.Wait())
 		WantBytes(t, got, Noise(1, 100))
 	}
@@ -133,13 +133,13 @@ func TestAPeerCanBeClosedBeforeItsFirstLinkAndApproachedAgain(t *testing.T) {
 
 func TestAStaleOrFalseGrantReachesNothing(t *testing.T) {
 	owner := newAgent(t)
-	share, grant := lendByGrant(owner, Noise(1, 100))
-	peer := Must(newAgent(t).Approach(owner.Ticket(), "agent"))
-	larger := grant
+	share, descriptor := lendByGrant(owner, Noise(1, 100))
+	peer := Must(newAgent(t).ConnectAsync(owner.Ticket(), "agent"))
+	larger := descriptor
 	larger.Size++
 	r, _ := startRead(t, peer, larger, nil)
 	WantError(t, r.Wait(), errs.ErrRange)
 	share.Close()
-	r, _ = startRead(t, peer, grant, nil)
+	r, _ = startRead(t, peer, descriptor, nil)
 	WantError(t, r.Wait(), errs.ErrRevoked)
 }

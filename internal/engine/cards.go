@@ -25,7 +25,7 @@ var (
 	errKeyRevoked = errors.New("a share that the peer had keys to has ended")
 )
 
-type cards struct {
+type nics struct {
 	opened []transport.Opened
 	rails  reg.Rails
 	// revoking keeps a key that lingers from going to a new share, until its holders' queues have been replaced.
@@ -34,8 +34,8 @@ type cards struct {
 	watchingConditions atomic.Bool
 }
 
-// openCards puts a stand-in for each transport that cannot be opened, unless that would leave none.
-func (a *Agent) openCards() error {
+// openNICs puts a stand-in for each transport that cannot be opened, unless that would leave none.
+func (a *Agent) openNICs() error {
 	listen := netip.IPv6Unspecified() // it may dial, or come to listen, on any interface
 	if address, err := netip.ParseAddrPort(a.Addr()); err == nil {
 		listen = address.Addr().Unmap()
@@ -66,35 +66,35 @@ func (a *Agent) openCards() error {
 	return nil
 }
 
-func (c *cards) closeCards() (err error) {
+func (c *nics) closeNICs() (err error) {
 	for _, t := range c.opened {
 		err = errors.Join(err, t.Close())
 	}
 	return err
 }
 
-// pin fails only at the locked-memory limit. Memory that cards refuse for another reason, such as a file's
+// register fails only at the locked-memory limit. Memory that cards refuse for another reason, such as a file's
 // mapping, is staged.
-func (a *Agent) pin(r *region.Region) (pins reg.Set, err error) {
+func (a *Agent) register(r *region.Region) (registrations reg.Set, err error) {
 	switch {
 	case len(a.rails) == 0:
 		return nil, nil
 	case r.Kind != region.Host && r.Device == nil:
-		r.Unpinned = errNotMemory
+		r.Unregistered = errNotMemory
 		return nil, nil
 	case r.Size == 0:
-		r.Pinned = new(region.Pinned)
+		r.Registration = new(region.Registration)
 		return nil, nil
 	case r.Device != nil:
-		return a.pinDevice(r), nil
+		return a.registerDevice(r), nil
 	}
-	r.Pinned, pins, err = a.rails.Pin(nic.Memory{Address: hostmem.Address(r.Memory), Size: r.Size}, nic.LocalWrite)
+	r.Registration, registrations, err = a.rails.Register(nic.Memory{Address: hostmem.Address(r.Memory), Size: r.Size}, nic.LocalWrite)
 	if err != nil && !errors.Is(err, errs.ErrLimit) {
-		r.Unpinned = fmt.Errorf("a region could not be pinned: %w", err)
+		r.Unregistered = fmt.Errorf("a region could not be pinned: %w", err)
 		a.config.Logger.Warn("a region will be staged", "bytes", r.Size, "reason", err)
 		return nil, nil
 	}
-	return pins, err
+	return registrations, err
 }
 
 // keying is a share's part in this.
@@ -107,14 +107,14 @@ type keying struct {
 
 func (s *Share) makeKeys() {
 	rails := s.agent.rails
-	if len(rails) == 0 || s.inner || s.grant.Size == 0 {
+	if len(rails) == 0 || s.inner || s.descriptor.Size == 0 {
 		return
 	}
 	var access nic.Access
-	if s.grant.Readable {
+	if s.descriptor.Readable {
 		access |= nic.RemoteRead
 	}
-	if s.grant.Writable {
+	if s.descriptor.Writable {
 		s.unkeyed = s.whyNoWriteKeys()
 		if s.unkeyed == nil {
 			access |= nic.RemoteWrite
@@ -123,13 +123,13 @@ func (s *Share) makeKeys() {
 	if access != 0 {
 		var err error
 		s.agent.revoking.RLock()
-		s.grant.Keys, s.keys, err = rails.Key(s.list, access)
+		s.descriptor.Keys, s.keys, err = rails.Key(s.list, access)
 		s.agent.revoking.RUnlock()
 		s.unkeyed = cmp.Or(err, s.unkeyed)
 	}
-	if s.grant.Keys == nil {
-		s.grant.Unkeyed = s.unkeyed.Error()
-	} else if rails.Lingers() {
+	if s.descriptor.Keys == nil {
+		s.descriptor.Unkeyed = s.unkeyed.Error()
+	} else if rails.KeysOutliveClose() {
 		s.holders = make(map[*Peer]struct{})
 	}
 }
@@ -142,8 +142,8 @@ func (s *Share) Fallback() error {
 	return errs.Also(s.unkeyed, s.unmapped)
 }
 
-// grantTo comes before the check that the share is live. So a peer that passes it is among those that a Close finds.
-func (s *Share) grantTo(p *Peer) {
+// addKeyHolder comes before the check that the share is live. So a peer that passes it is among those that a Close finds.
+func (s *Share) addKeyHolder(p *Peer) {
 	if s.holders == nil {
 		return
 	}
@@ -177,8 +177,8 @@ func (s *Share) closeKeys() error {
 	for _, p := range holders {
 		if k := p.currentLink(); k != nil {
 			for _, l := range k.lanes {
-				if l.carrier != nil {
-					l.carrier.Replace(errKeyRevoked)
+				if l.queue != nil {
+					l.queue.Reset(errKeyRevoked)
 				}
 			}
 		}

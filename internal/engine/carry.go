@@ -25,68 +25,68 @@ import (
 const (
 	// A chunk of more than fewPieces, whose mean size is under minPiece, is packed into a frame.
 	fewPieces, minPiece = 4, 512
-	// maxRidingWrite is the size up to which saving a round trip for the note is worth a copy at each end.
-	maxRidingWrite = 8 << 10
-	// auditPeriod is how long a card may keep a chunk that nobody wants, at least and half of at most.
-	auditPeriod = 50 * time.Millisecond
+	// maxPiggybackWrite is the size up to which saving a round trip for the note is worth a copy at each end.
+	maxPiggybackWrite = 8 << 10
+	// stuckPeriod is how long a card may keep a chunk that nobody wants, at least and half of at most.
+	stuckPeriod = 50 * time.Millisecond
 )
 
 // Why a chunk went as a frame, beside a lack of pins or keys.
 var (
-	errPacked      = fmt.Errorf("pieces of under %d bytes are packed", minPiece)
-	errRidingNote  = fmt.Errorf("a write of up to %d bytes shares a frame with its notification", maxRidingWrite)
-	errQueueBroke  = errors.New("the card's queue was being replaced")
-	errUnvouched   = errors.New("a frame had yet to show that the share's keys hold")
-	errOwnBuffer   = errors.New("the bytes pass through a staging buffer")
-	errOtherRails  = errors.New("the share's keys are not for the card in use")
-	errNoCarrier   = errors.New("one of the cards can register memory only for a single queue")
-	errNobodyWaits = errors.New("it kept memory that had to be given back")
-	errNoKeys      = errors.New("the share has no keys")
+	errPacked          = fmt.Errorf("pieces of under %d bytes are packed", minPiece)
+	errPiggyback       = fmt.Errorf("a write of up to %d bytes shares a frame with its notification", maxPiggybackWrite)
+	errQueueReset      = errors.New("the card's queue was being replaced")
+	errKeysUnvalidated = errors.New("a frame had yet to show that the share's keys hold")
+	errOwnBuffer       = errors.New("the bytes pass through a staging buffer")
+	errOtherRails      = errors.New("the share's keys are not for the card in use")
+	errNoRMAQueue      = errors.New("one of the cards can register memory only for a single queue")
+	errNobodyWaits     = errors.New("it kept memory that had to be given back")
+	errNoKeys          = errors.New("the share has no keys")
 )
 
-// carrying is the driver's, but for the timer.
-type carrying struct {
-	carrier transport.Carrier // or nil
-	cargo   *[wire.Tags]cargo
+// rmaQueue is the driver's, but for the timer.
+type rmaQueue struct {
+	queue transport.RMAQueue // or nil
+	ops   *[wire.Slots]postedOp
 	// Sets of tags: those that the card has, those of them that the last audit found unwanted, those that must
 	// be sent again as frames, and the frames whose replies will vouch for keys.
-	carried, condemned, resend, vouching uint64
-	lent                                 uint64 // the tags of loans, until they have landed or are fenced
-	cardFull                             bool
-	remote                               []list.Extent
+	posted, stuck, resend, validating uint64
+	zeroCopy                          uint64 // the tags of loans, until they have landed or are fenced
+	full                              bool
+	remote                            []list.Extent
 
-	audit      *time.Timer
-	auditArmed bool
-	auditDue   atomic.Bool
+	stuckTimer      *time.Timer
+	stuckTimerArmed bool
+	stuckCheckDue   atomic.Bool
 }
 
-type cargo struct {
+type postedOp struct {
 	request *Request
 	guards  guard.Set
-	flushes []*region.Pinned // that are due once it has landed
-	epoch   uint64           // of a frame that vouches
-	loan    Loan
+	flushes []*region.Registration // that are due once it has landed
+	epoch   uint64                 // of a frame that vouches
+	send    ZeroCopySend
 }
 
-func (l *lane) takeCarrier(carrier transport.Carrier) {
-	l.carrier, l.cargo = carrier, new([wire.Tags]cargo)
-	l.audit = time.AfterFunc(time.Hour, func() {
-		l.auditDue.Store(true)
-		l.drive()
+func (l *lane) attachRMA(queue transport.RMAQueue) {
+	l.queue, l.ops = queue, new([wire.Slots]postedOp)
+	l.stuckTimer = time.AfterFunc(time.Hour, func() {
+		l.stuckCheckDue.Store(true)
+		l.progress()
 	})
-	l.audit.Stop()
+	l.stuckTimer.Stop()
 }
 
-// whyStaged returns why no card could carry a copy between the lists, or nil.
-func (r *Request) whyStaged() error {
+// whyNoRMA returns why no card could carry a copy between the lists, or nil.
+func (r *Request) whyNoRMA() error {
 	local, remote := r.sides()
 	writes := r.kind == kindWrite
 	for _, r := range local.Regions() {
-		if r.Pinned == nil {
-			return cmp.Or(r.Unpinned, errOwnBuffer)
+		if r.Registration == nil {
+			return cmp.Or(r.Unregistered, errOwnBuffer)
 		}
-		if !writes && r.Pinned.Unseen != nil {
-			return r.Pinned.Unseen
+		if !writes && r.Registration.Unseen != nil {
+			return r.Registration.Unseen
 		}
 	}
 	for _, r := range remote.Regions() {
@@ -102,17 +102,17 @@ func (r *Request) whyStaged() error {
 
 // Fallback returns why some of the latest run's bytes were staged though cards or a mapping were on offer, or nil.
 func (r *Request) Fallback() error {
-	if why := r.staged.Load(); why != nil {
+	if why := r.fallback.Load(); why != nil {
 		return *why
 	}
 	return nil
 }
 
-// carry passes a chunk, and its hold, to the card. If it returns false the chunk is left for a frame.
-func (l *lane) carry(c *chunk) bool {
+// tryRMA passes a chunk, and its hold, to the card. If it returns false the chunk is left for a frame.
+func (l *lane) tryRMA(c *chunk) bool {
 	why := l.post(c)
 	if why != nil {
-		c.request.staged.CompareAndSwap(nil, why)
+		c.request.fallback.CompareAndSwap(nil, why)
 		if !c.staged && c.request.hasStores() {
 			l.peer.restage(l, c)
 		}
@@ -123,17 +123,17 @@ func (l *lane) carry(c *chunk) bool {
 func (l *lane) post(c *chunk) (whyNot *error) {
 	r := c.request
 	switch {
-	case l.carrier == nil:
-		return &errNoCarrier
+	case l.queue == nil:
+		return &errNoRMAQueue
 	case c.again:
-		return &errQueueBroke
-	case r.uncarriable != nil:
-		return &r.uncarriable
-	case c.startsNote:
-		return &errRidingNote
+		return &errQueueReset
+	case r.noRMA != nil:
+		return &r.noRMA
+	case c.startsNotification:
+		return &errPiggyback
 	}
 	local, remote := r.sides()
-	rail, cargo, epoch := l.carrier.Rail(), &l.cargo[c.tag], l.peer.epoch.Load()
+	rail, posted, epoch := l.queue.Rail(), &l.ops[c.id], l.peer.epoch.Load()
 	l.remote = remote.AppendExtents(l.remote[:0], c.off, int64(c.size))
 	var share *region.Region
 	for _, e := range l.remote {
@@ -142,16 +142,16 @@ func (l *lane) post(c *chunk) (whyNot *error) {
 		}
 		share = e.Region
 		switch {
-		case share.Guard.Barred():
+		case share.Guard.Closing():
 			return &errRegionClosed // which the frame finds too
 		case rail.There >= share.ShareKeys.Rails:
 			return &errOtherRails
-		case share.KeysVouched.Load() < epoch:
-			l.vouching, cargo.epoch = l.vouching|1<<c.tag, epoch
-			if share.KeysVouched.Load() == 0 {
-				return &errUnvouched
+		case share.KeysValidated.Load() < epoch:
+			l.validating, posted.epoch = l.validating|1<<c.id, epoch
+			if share.KeysValidated.Load() == 0 {
+				return &errKeysUnvalidated
 			}
-			return &errQueueBroke
+			return &errQueueReset
 		}
 	}
 	if c.op == wire.OpRead && rail.UnsafeReads != nil {
@@ -164,9 +164,9 @@ func (l *lane) post(c *chunk) (whyNot *error) {
 	if isFine(len(l.source.Extents), c.size) {
 		return &errPacked
 	}
-	batch := l.carrier.Begin()
+	batch := l.queue.Begin()
 	if batch == nil {
-		return &errQueueBroke
+		return &errQueueReset
 	}
 	if !l.source.Guards.Acquire() {
 		return &errRegionClosed
@@ -174,24 +174,24 @@ func (l *lane) post(c *chunk) (whyNot *error) {
 	batch.Write = c.op == wire.OpWrite
 	batch.Flush = batch.Write && len(l.link.lanes) > 1 // what follows may leave by another card
 	reg.Fill(batch, rail, l.source.Extents, l.remote)
-	cargo.request, cargo.guards, l.source.Guards = r, l.source.Guards, cargo.guards
-	cargo.flushes = nil
+	posted.request, posted.guards, l.source.Guards = r, l.source.Guards, posted.guards
+	posted.flushes = nil
 	if !batch.Write && r.stagedHere {
-		cargo.flushes = appendFlushes(nil, l.source.Extents)
+		posted.flushes = appendFlushes(nil, l.source.Extents)
 	}
-	l.carried |= 1 << c.tag
-	l.cardFull = l.carrier.Carry(c.tag)
-	l.moved += frameCost + c.size/carriedPerCopied
-	l.armAudit()
+	l.posted |= 1 << c.id
+	l.full = l.queue.Post(c.id)
+	l.moved += frameCost + c.size/postedPerCopied
+	l.armStuckTimer()
 	return nil
 }
 
-// carriedPerCopied is about how many bytes can be posted in the time that it takes to copy one.
-const carriedPerCopied = 8
+// postedPerCopied is about how many bytes can be posted in the time that it takes to copy one.
+const postedPerCopied = 8
 
 func isFine(pieces, size int) bool { return pieces > fewPieces && size < pieces*minPiece }
 
-func tagsIn(set uint64) iter.Seq[uint8] {
+func slotsIn(set uint64) iter.Seq[uint8] {
 	return func(yield func(uint8) bool) {
 		for set != 0 && yield(uint8(bits.TrailingZeros64(set))) {
 			set &= set - 1
@@ -199,100 +199,100 @@ func tagsIn(set uint64) iter.Seq[uint8] {
 	}
 }
 
-// reap reports whether the card had any news.
-func (l *lane) reap() bool {
-	if l.auditDue.Load() {
-		l.auditCargo()
+// pollRMA reports whether the card had any news.
+func (l *lane) pollRMA() bool {
+	if l.stuckCheckDue.Load() {
+		l.checkStuck()
 	}
-	h := l.carrier.Reap()
-	if h.Broke != nil {
+	h := l.queue.Poll()
+	if h.ResetCause != nil {
 		l.peer.epoch.Add(1)
-		l.peer.agent.config.Logger.Info("replacing a queue", "peer", l.peer.Name(), "device", l.carrier.Rail().Name, "cause", h.Broke)
+		l.peer.agent.config.Logger.Info("replacing a queue", "peer", l.peer.Name(), "device", l.queue.Rail().Name, "cause", h.ResetCause)
 	}
-	for tag := range tagsIn(h.Landed &^ l.lent) {
-		if l.cargo[tag].flushes != nil {
-			l.flushLater(tag)
+	for id := range slotsIn(h.Completed &^ l.zeroCopy) {
+		if l.ops[id].flushes != nil {
+			l.flushLater(id)
 		} else {
-			l.settle(tag, nil)
+			l.completeSlot(id, nil)
 		}
 	}
-	l.unload((h.Landed | h.Dropped) & l.carried)
-	l.resend |= h.Fenced &^ l.lent
-	l.lent &^= h.Landed | h.Fenced
-	if l.cardFull && !h.Full {
+	l.releasePosted((h.Completed | h.Dropped) & l.posted)
+	l.resend |= h.Drained &^ l.zeroCopy
+	l.zeroCopy &^= h.Completed | h.Drained
+	if l.full && !h.Full {
 		l.mayClaim = true
 	}
-	l.cardFull = h.Full
-	return h.Landed|h.Dropped|h.Fenced != 0
+	l.full = h.Full
+	return h.Completed|h.Dropped|h.Drained != 0
 }
 
-// unload gives back the memory of chunks that the card has let go of.
-func (l *lane) unload(tags uint64) {
-	l.repay(tags & l.lent)
-	for tag := range tagsIn(tags &^ l.lent) {
-		cargo := &l.cargo[tag]
-		cargo.guards.Release()
-		l.woke = cargo.request.letGo(nil) || l.woke
-		cargo.request = nil
+// releasePosted gives back the memory of chunks that the card has let go of.
+func (l *lane) releasePosted(tags uint64) {
+	l.completeSends(tags & l.zeroCopy)
+	for id := range slotsIn(tags &^ l.zeroCopy) {
+		posted := &l.ops[id]
+		posted.guards.Release()
+		l.woke = posted.request.unref(nil) || l.woke
+		posted.request = nil
 	}
-	l.carried &^= tags
-	l.condemned &^= tags
+	l.posted &^= tags
+	l.stuck &^= tags
 }
 
-func (l *lane) armAudit() {
-	if !l.auditArmed {
-		l.auditArmed = true
-		l.audit.Reset(auditPeriod)
+func (l *lane) armStuckTimer() {
+	if !l.stuckTimerArmed {
+		l.stuckTimerArmed = true
+		l.stuckTimer.Reset(stuckPeriod)
 	}
 }
 
-// auditCargo takes memory back from a card that is stuck, as some are with a frozen peer, if someone is waiting for it.
-func (l *lane) auditCargo() {
-	l.auditDue.Store(false)
-	unwanted := l.recalledLoans()
+// checkStuck takes memory back from a card that is stuck, as some are with a frozen peer, if someone is waiting for it.
+func (l *lane) checkStuck() {
+	l.stuckCheckDue.Store(false)
+	unwanted := l.cancelledSends()
 	l.peer.mu.Lock()
-	for tag := range tagsIn(l.carried &^ l.lent) {
-		cargo := &l.cargo[tag]
-		cargo.request.failIfCancelled()
-		if cargo.request.err != nil || slices.ContainsFunc(cargo.guards, (*guard.Guard).Barred) {
-			unwanted |= 1 << tag
+	for id := range slotsIn(l.posted &^ l.zeroCopy) {
+		posted := &l.ops[id]
+		posted.request.failIfCancelled()
+		if posted.request.err != nil || slices.ContainsFunc(posted.guards, (*guard.Guard).Closing) {
+			unwanted |= 1 << id
 		}
 	}
 	l.peer.mu.Unlock()
-	if unwanted&l.condemned != 0 {
-		l.carrier.Replace(errNobodyWaits)
+	if unwanted&l.stuck != 0 {
+		l.queue.Reset(errNobodyWaits)
 	}
-	l.condemned, l.auditArmed = unwanted, false
-	if l.carried != 0 {
-		l.armAudit()
+	l.stuck, l.stuckTimerArmed = unwanted, false
+	if l.posted != 0 {
+		l.armStuckTimer()
 	}
 }
 
 // sendAgain sends a frame for a chunk that the card dropped, or frees its tag if its run has failed.
 func (l *lane) sendAgain() {
-	tag := uint8(bits.TrailingZeros64(l.resend))
-	l.resend &^= 1 << tag
-	if r := l.peer.hold(l, tag); r != nil {
-		l.sendChunk(&chunk{request: r, tag: tag, again: true, chunkSpan: l.slots[tag].chunkSpan})
+	id := uint8(bits.TrailingZeros64(l.resend))
+	l.resend &^= 1 << id
+	if r := l.peer.refSlot(l, id); r != nil {
+		l.sendChunk(&chunk{request: r, id: id, again: true, chunkSpan: l.slots[id].chunkSpan})
 	} else {
-		l.settle(tag, errRequestClosed)
+		l.completeSlot(id, errRequestClosed)
 	}
 }
 
-// vouch follows a reply to a frame that was sent in place of keys that are in doubt. After any queue breaks, a
+// revalidateKeys follows a reply to a frame that was sent in place of keys that are in doubt. After any queue breaks, a
 // share may have ended and its keys may have gone to another. Success shows that the share was open since.
-func (l *lane) vouch(tag uint8, status wire.Status) {
-	l.vouching &^= 1 << tag
+func (l *lane) revalidateKeys(id uint8, status wire.Status) {
+	l.validating &^= 1 << id
 	if status != wire.StatusOK {
 		return
 	}
-	if r := l.peer.hold(l, tag); r != nil {
+	if r := l.peer.refSlot(l, id); r != nil {
 		_, remote := r.sides()
-		span := &l.slots[tag].chunkSpan
+		span := &l.slots[id].chunkSpan
 		l.remote = remote.AppendExtents(l.remote[:0], span.off, int64(span.size))
 		for _, e := range l.remote {
-			e.Region.KeysVouched.Store(l.cargo[tag].epoch)
+			e.Region.KeysValidated.Store(l.ops[id].epoch)
 		}
-		r.letGo(nil)
+		r.unref(nil)
 	}
 }

@@ -60,7 +60,7 @@ func (p *Peer) layoutOf(ctx context.Context, remote *region.Region) (*wire.Layou
 
 // pastTheEnd returns the first n bytes of a share's layout.
 func (p *Peer) pastTheEnd(remote *region.Region, n int64) *list.List {
-	return list.Range(p.regionOf(wire.Grant{Key: remote.ShareKey, Size: remote.Size + n, Readable: true}), remote.Size, n)
+	return list.Range(p.regionOf(wire.Descriptor{ID: remote.ShareID, Size: remote.Size + n, Readable: true}), remote.Size, n)
 }
 
 // confirmation returns a request that succeeds if the shares are still live, and so were during all that came before.
@@ -71,7 +71,7 @@ func (p *Peer) confirmation(remotes ...*region.Region) *Request {
 	}
 	r := p.newRequest(kindRead)
 	r.dst, r.src, r.size = p.agent.listOf(make([]byte, len(remotes))), list.Concat(firstBytes), int64(len(remotes))
-	r.inner, r.uncarriable = true, errOwnBuffer
+	r.inner, r.noRMA = true, errOwnBuffer
 	return r
 }
 

@@ -12,11 +12,11 @@ import (
 // Chores are what other goroutines leave for a lane's driver, as bits of one word. The first bits are
 // one for each channel: credit is due on it.
 const (
-	choreGrant    = 1
-	choreGrantAll = 1<<wire.Channels - 1
-	chorePing     = 1 << wire.Channels
-	choreFinish   = chorePing << 1 // a staging worker has left something in finished
-	choreCancel   = chorePing << 2 // some tags are unwanted
+	controlCredit    = 1
+	controlAllCredit = 1<<wire.Channels - 1
+	controlPing      = 1 << wire.Channels
+	controlFinish    = controlPing << 1 // a staging worker has left something in finished
+	controlCancel    = controlPing << 2 // some tags are unwanted
 )
 
 // trimAfter is how long a lane must have been idle to give its buffers back.
@@ -28,43 +28,43 @@ type idleness struct {
 	trimmed           bool
 }
 
-func (l *lane) assign(chores uint32) {
-	l.chores.Or(chores)
-	l.kick()
+func (l *lane) queueControl(control uint32) {
+	l.control.Or(control)
+	l.wake()
 }
 
 // later has the driver call f, with room for one frame. A worker calls it once for its tag, so the
 // channel is never full.
 func (l *lane) later(f func()) {
 	l.finished <- f
-	l.assign(choreFinish)
+	l.queueControl(controlFinish)
 }
 
-// doChore sends at most one frame.
-func (l *lane) doChore() {
-	index, room := bits.TrailingZeros32(l.chores.Load()), 0
-	chore := uint32(1) << index
-	if chore == choreFinish {
+// sendControl sends at most one frame.
+func (l *lane) sendControl() {
+	index, room := bits.TrailingZeros32(l.control.Load()), 0
+	bit := uint32(1) << index
+	if bit == controlFinish {
 		room = l.link.Chunk
 	}
 	if !l.hasRoom(room) {
 		return
 	}
-	l.chores.And(^chore)
-	switch chore {
-	case chorePing:
+	l.control.And(^bit)
+	switch bit {
+	case controlPing:
 		l.trimIfIdle()
 		l.send(l.link.nextPing().Append(l.newHead(wire.Header{Op: wire.OpPing})))
-	case choreCancel:
+	case controlCancel:
 		l.sendCancel()
-	case choreFinish:
+	case controlFinish:
 		if len(l.finished) > 0 {
-			l.chores.Or(choreFinish) // there may be more
+			l.control.Or(controlFinish) // there may be more
 			(<-l.finished)()
 		}
 	default:
 		channel := uint8(index)
-		credit, flags, due := l.inbox(channel).grant(&l.peer.accounts[channel])
+		credit, flags, due := l.inbox(channel).returnCredit(&l.peer.inboxCredit[channel])
 		if due {
 			head := l.newHead(wire.Header{Op: wire.OpCredit, Channel: channel, Flags: flags, Arg: uint32(credit)})
 			l.send(l.peer.receipts[channel].Append(head))
@@ -78,7 +78,7 @@ func (l *lane) trimIfIdle() {
 		l.idleness = idleness{movedWhenLastBusy: l.moved, lastBusy: now}
 	} else if !l.trimmed && now-l.lastBusy >= trimAfter {
 		l.trimmed = true
-		l.port.Trim()
+		l.transport.Trim()
 		l.frame.Head, l.source, l.body.view = nil, view.View{}, view.View{}
 		l.server = server{}
 	}
@@ -87,13 +87,13 @@ func (l *lane) trimIfIdle() {
 // sayGoodbye follows stop. It sends the answers that need no memory, so that a peer whose note or
 // write has arrived does not take it for lost, and then tells the peer not to wait for a redial.
 func (l *lane) sayGoodbye(lost bool) {
-	for l.replies.count > 0 && l.port.CanSend(0) {
-		if tag := l.replies.pop(); l.answers[tag].size == 0 {
-			l.answer(tag)
+	for l.replies.count > 0 && l.transport.CanSend(0) {
+		if id := l.replies.pop(); l.answers[id].size == 0 {
+			l.answer(id)
 		}
 	}
-	if l.port.CanSend(0) {
+	if l.transport.CanSend(0) {
 		l.send(l.newHead(goodbye(lost)))
 	}
-	l.port.Flush()
+	l.transport.Flush()
 }

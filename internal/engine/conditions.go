@@ -20,10 +20,10 @@ func (a *Agent) WatchConditions() {
 	a.spawn(func() {
 		for clock.Sleep(a.ctx, conditionsPeriod) {
 			a.mu.Lock()
-			shares := slices.Collect(maps.Values(a.sharesKeyed))
+			shares := slices.Collect(maps.Values(a.sharesByID))
 			a.mu.Unlock()
 			for _, s := range shares {
-				if s.grant.Keys != nil {
+				if s.descriptor.Keys != nil {
 					s.closeIfConditionsFail()
 				}
 			}

@@ -47,7 +47,7 @@ func (a *Agent) parseTarget(where string) (*target, error) {
 	if wire.LooksLikeTicket(where) {
 		ticket, err := wire.ParseTicket(where)
 		credential := handshake.Credential{Kind: handshake.Ticket, Key: ticket.Key[:]}
-		return &target{addresses: ticket.Addresses, credential: credential, run: &ticket.Run}, err
+		return &target{addresses: ticket.Addresses, credential: credential, run: &ticket.Instance}, err
 	}
 	if !wire.IsAddress(where) {
 		if len(where) > maxQuotedName {
@@ -82,7 +82,7 @@ func (a *Agent) connect(caller context.Context, t *target) (*Peer, error) {
 	switch deadline, _ := ctx.Deadline(); {
 	case err == nil:
 		return p, nil
-	case a.tasks.Barred():
+	case a.tasks.Closing():
 		return nil, errAgentClosed
 	case !time.Now().Before(deadline):
 		<-ctx.Done() // a dial can see the deadline just before the context does

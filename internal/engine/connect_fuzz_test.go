@@ -16,7 +16,7 @@ import (
 
 // This only parses. Nothing that the fuzzer makes up is dialed.
 func FuzzConnectTarget(f *testing.F) {
-	ticket := wire.Ticket{Addresses: []string{"127.0.0.1:1"}, Run: wire.RunID(Noise(1, 16)), Key: [32]byte(Noise(2, 32))}.Encode()
+	ticket := wire.Ticket{Addresses: []string{"127.0.0.1:1"}, Instance: wire.InstanceID(Noise(1, 16)), Key: [32]byte(Noise(2, 32))}.Encode()
 	credential := ticket[strings.LastIndex(ticket, "/")+1:]
 	for _, start := range []string{
 		"", "name", "127.0.0.1:1", "[::1]:1", "::1", "ferry1/127.0.0.1:1/", "ferry1/127.0.0.1:1,[::1]:1/", "ferry1/127.0.0.1/",
@@ -36,7 +36,7 @@ func FuzzConnectTarget(f *testing.F) {
 						WantError(t, err, errs.ErrDenied)
 					}
 				case target.run != nil:
-					if parsed := Must(wire.ParseTicket(where)); *target.run != parsed.Run || !bytes.Equal(target.credential.Key, parsed.Key[:]) {
+					if parsed := Must(wire.ParseTicket(where)); *target.run != parsed.Instance || !bytes.Equal(target.credential.Key, parsed.Key[:]) {
 						t.Fatalf("got %+v", target)
 					}
 				case secret == "" || string(target.credential.Key) != secret || !slices.Equal(target.addresses, []string{where}):

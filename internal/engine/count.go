@@ -17,8 +17,8 @@ var operations = [kindQuery]counters.Operation{
 	kindLocal: counters.Copy, kindWrite: counters.Write, kindRead: counters.Read, kindNotify: counters.Notify,
 }
 
-// peerRuns holds a peer's successes on its present path until the ledger takes them, by kind from kindWrite.
-type peerRuns [kindQuery - kindWrite]counters.Runs
+// peerTransfers holds a peer's successes on its present path until the ledger takes them, by kind from kindWrite.
+type peerTransfers [kindQuery - kindWrite]counters.Transfers
 
 // servedBytes holds what a lane has served until the ledger takes it.
 type servedBytes struct{ read, written atomic.Uint64 }
@@ -28,64 +28,64 @@ func (r *Request) count() {
 	if r.inner || r.kind == kindQuery {
 		return
 	}
-	p, bytes := r.peer, r.landed
+	p, bytes := r.peer, r.completed
 	if r.kind == kindNotify && r.err == nil {
-		bytes = int64(len(r.note))
+		bytes = int64(len(r.notification))
 	}
 	if p != nil && p.err == nil && r.err == nil {
 		p.succeeded[r.kind-kindWrite].Add(bytes, r.took)
 		return
 	}
-	ledger, key := &r.agent.ledger, counters.Key{Path: r.localPath, Operation: operations[r.kind]}
+	ledger, key := &r.agent.counters, counters.Key{Path: r.localPath, Operation: operations[r.kind]}
 	if p != nil {
-		key.Path = p.traits.Path
+		key.Path = p.attrs.Path
 	}
 	switch {
 	case r.err != nil:
 		ledger.Fail(key, bytes, r.err)
 	case p == nil && key.Path == counters.LocalPath:
-		ledger.SucceedLocally(r.stripe, bytes, r.took)
+		ledger.SucceedLocally(r.shard, bytes, r.took)
 	default: // a store's copy, or one that outlived its peer
 		ledger.Succeed(key, bytes, r.took)
 	}
 }
 
-// handInRuns is called under the peer's lock: for a scrape, before its path changes, and as it ends.
-func (p *Peer) handInRuns() {
+// mergeTransfers is called under the peer's lock: for a scrape, before its path changes, and as it ends.
+func (p *Peer) mergeTransfers() {
 	for i := range p.succeeded {
-		p.agent.ledger.Take(counters.Key{Path: p.traits.Path, Operation: operations[kindWrite+kind(i)]}, &p.succeeded[i])
+		p.agent.counters.Merge(counters.Key{Path: p.attrs.Path, Operation: operations[kindWrite+kind(i)]}, &p.succeeded[i])
 	}
 }
 
 // countEnd is called under the peer's lock, once its err is set.
 func (p *Peer) countEnd() {
-	p.handInRuns()
+	p.mergeTransfers()
 	if errors.Is(p.err, errs.ErrPeerLost) {
-		p.agent.ledger.Lose(p.traits.Path, errors.Is(p.err, errGoodbye))
+		p.agent.counters.Lose(p.attrs.Path, errors.Is(p.err, errGoodbye))
 	}
 }
 
-// An errand is what an answer counts as. The zero value counts as nothing.
-type errand struct {
+// An servedOp is what an answer counts as. The zero value counts as nothing.
+type servedOp struct {
 	op    wire.Op // OpRead, OpWrite or OpOpen
 	bytes int64
 }
 
-// readErrand leaves out the reads that a pull causes, whose bytes count as this agent's own write, and those of layouts.
-func (l *lane) readErrand(a *answer) errand {
+// servedRead leaves out the reads that a pull causes, whose bytes count as this agent's own write, and those of layouts.
+func (l *lane) servedRead(a *answer) servedOp {
 	if len(a.wanted) > 0 {
 		if s := l.findShare(a.wanted[0].Share); s != nil && (s.inner || s.inLayout(a.wanted[0])) {
-			return errand{}
+			return servedOp{}
 		}
 	}
-	return errand{wire.OpRead, int64(a.size)}
+	return servedOp{wire.OpRead, int64(a.size)}
 }
 
 func (l *lane) countAnswer(a *answer) {
-	switch e := a.errand; {
+	switch e := a.op; {
 	case a.err != nil:
 		if op, counted := servedOperations[e.op]; counted {
-			l.peer.agent.ledger.Refuse(counters.Key{Path: l.link.Path, Operation: op}, e.bytes, a.err)
+			l.peer.agent.counters.Refuse(counters.Key{Path: l.link.Path, Operation: op}, e.bytes, a.err)
 		}
 	case e.op == wire.OpWrite:
 		l.servedBytes.written.Add(uint64(e.bytes))
@@ -98,11 +98,11 @@ var servedOperations = map[wire.Op]counters.Operation{
 	wire.OpRead: counters.Read, wire.OpWrite: counters.Write, wire.OpOpen: counters.Open,
 }
 
-// handInServed is called for a scrape, and once the link has stopped.
-func (k *link) handInServed() {
+// mergeServed is called for a scrape, and once the link has stopped.
+func (k *link) mergeServed() {
 	handIn := func(op counters.Operation, bytes *atomic.Uint64) {
 		if bytes.Load() != 0 {
-			k.peer.agent.ledger.Serve(counters.Key{Path: k.Path, Operation: op}, bytes.Swap(0))
+			k.peer.agent.counters.Serve(counters.Key{Path: k.Path, Operation: op}, bytes.Swap(0))
 		}
 	}
 	for _, l := range k.lanes {
@@ -111,15 +111,15 @@ func (k *link) handInServed() {
 	}
 }
 
-// handIn brings the ledger up to date with a peer.
-func (p *Peer) handIn() (path string, live bool) {
+// mergeCounters brings the ledger up to date with a peer.
+func (p *Peer) mergeCounters() (path string, live bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.handInRuns()
+	p.mergeTransfers()
 	if p.link != nil {
-		p.link.handInServed()
+		p.link.mergeServed()
 	}
-	return p.traits.Path, p.err == nil
+	return p.attrs.Path, p.err == nil
 }
 
 // Totals returns the agent's counters, even once it has closed. It holds no lock for more than one peer's
@@ -129,7 +129,7 @@ func (a *Agent) Totals() counters.Totals {
 	a.mu.Lock()
 	for _, p := range a.peers { // a map may change between the steps of a range
 		a.mu.Unlock()
-		if path, ok := p.handIn(); ok {
+		if path, ok := p.mergeCounters(); ok {
 			live[path]++
 		}
 		a.mu.Lock()
@@ -137,7 +137,7 @@ func (a *Agent) Totals() counters.Totals {
 	regions := len(a.regions)
 	a.mu.Unlock()
 
-	totals := a.ledger.Totals()
+	totals := a.counters.Totals()
 	totals.Regions = regions
 	for path, n := range live {
 		totals.Peers.At(path).Live = n

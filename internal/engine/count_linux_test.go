@@ -42,7 +42,7 @@ func BenchmarkCostOfCounting(b *testing.B) {
 		began = time.Now()
 		for range batch {
 			write.count()
-			answered.errand = errand{wire.OpWrite, 8}
+			answered.op = servedOp{wire.OpWrite, 8}
 			serving.countAnswer(answered)
 		}
 		counting += time.Since(began)

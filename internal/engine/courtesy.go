@@ -16,20 +16,20 @@ import (
 const (
 	// pauseEvery is how many bytes a driver moves between two looks at what else is waiting.
 	pauseEvery = 128 << 10
-	// narrowFor is how long spare stripes rest, once a small request has met a large one.
-	narrowFor = time.Second
+	// throttleFor is how long spare stripes rest, once a small request has met a large one.
+	throttleFor = time.Second
 	// A spare stripe counts as at work for wideFor after its last pause.
-	wideFor = 5 * time.Millisecond
+	extraBusyFor = 5 * time.Millisecond
 )
 
-// courtesy is a link's. If it has a stripe for each processor, all but the first are spare. They add a tenth to its
+// fairness is a link's. If it has a stripe for each processor, all but the first are spare. They add a tenth to its
 // speed, but leave a small request no processor.
-type courtesy struct {
-	hasSpares bool
-	wideUntil atomic.Int64
+type fairness struct {
+	hasExtraLanes  bool
+	extraBusyUntil atomic.Int64
 	// These are guarded by the peer's lock.
-	narrowUntil time.Duration
-	rouseDue    bool // a timer will kick the stripes
+	throttledUntil time.Duration
+	unthrottleDue  bool // a timer will kick the stripes
 }
 
 // The next four are called under the peer's lock.
@@ -37,57 +37,57 @@ type courtesy struct {
 // noticeSmall is for a request of one chunk from either side, before it has a tag.
 func (k *link) noticeSmall() {
 	if !k.isIdle() {
-		k.narrowUntil = clock.Now() + narrowFor
+		k.throttledUntil = clock.Now() + throttleFor
 	}
 }
 
 func (k *link) isIdle() bool {
-	return !slices.ContainsFunc(k.lanes, func(l *lane) bool { return l.freeTags != 1<<wire.Tags-1 })
+	return !slices.ContainsFunc(k.lanes, func(l *lane) bool { return l.freeSlots != 1<<wire.Slots-1 })
 }
 
 // passesForSmall reports whether a run may have the first lane, since it is in nobody's way there. That saves more in
 // wake-ups than spare stripes would add.
 func (k *link) passesForSmall(r *Request) bool {
-	return k.hasSpares && r.size <= int64(k.Window) && !r.hasStores() && !k.peer.hasBacklog() && k.isIdle() && clock.Now() >= k.narrowUntil
+	return k.hasExtraLanes && r.size <= int64(k.MaxInFlight) && !r.hasStores() && !k.peer.hasBacklog() && k.isIdle() && clock.Now() >= k.throttledUntil
 }
 
-// rests sees to it that a stripe which does is looked at again when its time is up.
-func (l *lane) rests() bool {
-	if !l.spare {
+// throttled sees to it that a stripe which does is looked at again when its time is up.
+func (l *lane) throttled() bool {
+	if !l.extra {
 		return false
 	}
-	k, left := l.link, l.link.narrowUntil-clock.Now()
-	if left > 0 && !k.rouseDue {
-		k.rouseDue = true
-		time.AfterFunc(left, k.rouse)
+	k, left := l.link, l.link.throttledUntil-clock.Now()
+	if left > 0 && !k.unthrottleDue {
+		k.unthrottleDue = true
+		time.AfterFunc(left, k.unthrottle)
 	}
 	return left > 0
 }
 
-func (k *link) rouse() {
+func (k *link) unthrottle() {
 	k.peer.mu.Lock()
 	defer k.peer.mu.Unlock()
-	k.rouseDue = false
-	k.kickAll()
+	k.unthrottleDue = false
+	k.wakeAll()
 }
 
 // hasCore reports whether the lane's driver can expect a core to itself. If not, polling or yielding only takes time
 // from the other stripes.
 func (l *lane) hasCore() bool {
-	return l.takesSmall || !l.link.hasSpares || (!l.spare && int64(clock.Now()) >= l.link.wideUntil.Load())
+	return l.takesSmall || !l.link.hasExtraLanes || (!l.extra && int64(clock.Now()) >= l.link.extraBusyUntil.Load())
 }
 
 // pause follows a step that has moved something, and reports whether one was due.
 func (l *lane) pause() bool {
-	if l.moved-l.pausedAt < pauseEvery || !l.takesBulk || l.link.Cards {
+	if l.moved-l.pausedAt < pauseEvery || !l.takesBulk || l.link.RMA {
 		return false
 	}
 	l.pausedAt = l.moved
-	if l.spare {
-		l.link.wideUntil.Store(int64(clock.Now() + wideFor))
+	if l.extra {
+		l.link.extraBusyUntil.Store(int64(clock.Now() + extraBusyFor))
 	}
 	if l.hasCore() {
-		spin.Offer()
+		spin.YieldCore()
 	} else {
 		l.link.lanes[0].poll() // Go looks at the network only on a processor that has nothing to run
 	}

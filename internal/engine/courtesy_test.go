@@ -48,7 +48,7 @@ func TestSpareStripesRestOnceASmallRequestMeetsALargeOne(t *testing.T) {
 			Check(t, sender.Notify(t.Context(), ApplicationChannel, nil))
 			p.mu.Lock()
 			defer p.mu.Unlock()
-			return p.link.lanes[2].rests() && p.link.lanes[2].bulkBytes == 0
+			return p.link.lanes[2].throttled() && p.link.lanes[2].bulkBytes == 0
 		})
 		before, beside := large.Stats().Bytes, start(1)
 		Check(t, beside.Wait())
@@ -68,7 +68,7 @@ func TestARestingStripeWakesWithNoHeartbeat(t *testing.T) {
 	share := Must(owner.Share(list.Range(Must(owner.Alloc(size)).Region, 0, size), ShareOptions{Readable: true}))
 	remote, local := Must(p.Open(t.Context(), share.Name())).Region, Must(initiator.Alloc(size)).Region
 	p.mu.Lock()
-	p.link.narrowUntil = clock.Now() + 100*time.Millisecond
+	p.link.throttledUntil = clock.Now() + 100*time.Millisecond
 	p.mu.Unlock()
 	large := Must(initiator.Prepare(list.Strided(local, 0, size, 0, 1<<24), list.Strided(remote, 0, size, 0, 1<<24)))
 	defer large.Close()
@@ -143,14 +143,14 @@ func TestAShortRunWhoseStarterSendsASlowRunsChunkGoesOn(t *testing.T) {
 
 	// The slow run is a Copy, which comes to wait just when the other's starter has the only stripe that does not rest.
 	lead := p.currentLink().lanes[1]
-	Eventually(t, "the first stripe", func() bool { return !lead.summoned.Load() && lead.take() })
-	lead.port = interruptedPort{lead.port, sync.OnceFunc(func() {
+	Eventually(t, "the first stripe", func() bool { return !lead.helperStarted.Load() && lead.take() })
+	lead.transport = interruptedPort{lead.transport, sync.OnceFunc(func() {
 		Begin(slow.Wait)
-		Eventually(t, "the waiter to park", func() bool { return p.watchers.Load() > 0 })
+		Eventually(t, "the waiter to park", func() bool { return p.sleepers.Load() > 0 })
 	})}
 	lead.leave()
 	p.mu.Lock()
-	p.link.narrowUntil = clock.Now() + time.Hour
+	p.link.throttledUntil = clock.Now() + time.Hour
 	p.mu.Unlock()
 	Check(t, slow.start(t.Context(), nil, ApplicationChannel, nil, true))
 	Check(t, short.Start(t.Context(), nil))
@@ -165,7 +165,7 @@ func TestAReaderThatDrivesALaneLeavesItServed(t *testing.T) {
 		q.mu.Lock()
 		q.brisk = true
 		q.mu.Unlock()
-		return Begin(func() error { return ErrOf(reader.NextNote(ctx, ApplicationChannel)) })
+		return Begin(func() error { return ErrOf(reader.NextNotification(ctx, ApplicationChannel)) })
 	}
 	for range 100 {
 		noted := read(t.Context())

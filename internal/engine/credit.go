@@ -35,21 +35,21 @@ func (c *credit) endStall() { c.stalledSince, c.logged = 0, false }
 
 // charge starts a note, if there is credit for it.
 func (p *Peer) charge(r *Request) bool {
-	c, cost := &p.credit[r.channel], wire.NoteCost(len(r.note))
+	c, cost := &p.credit[r.channel], wire.NotificationCost(len(r.notification))
 	if c.bytes < cost {
 		return false
 	}
 	c.bytes -= cost
 	c.endStall()
-	p.tallies[r.channel].started++
-	r.ordinal = p.tallies[r.channel].started
+	p.sequences[r.channel].started++
+	r.ordinal = p.sequences[r.channel].started
 	return true
 }
 
 // stall follows a charge that has failed. It returns an error if waiting would be in vain.
 func (p *Peer) stall(r *Request) error {
 	c, now := &p.credit[r.channel], clock.Now()
-	c.wanted = wire.NoteCost(len(r.note))
+	c.wanted = wire.NotificationCost(len(r.notification))
 	if c.stalledSince == 0 {
 		c.stalledSince = now
 	}
@@ -69,13 +69,13 @@ func (p *Peer) checkStalls() {
 	var waited time.Duration
 	for channel := range p.credit {
 		c := &p.credit[channel]
-		if stalled := p.stalledFor(uint8(channel)); stalled >= longStall && !c.logged && p.notes[channel].First() != nil {
+		if stalled := p.stalledFor(uint8(channel)); stalled >= longStall && !c.logged && p.notifications[channel].First() != nil {
 			waited, c.logged = stalled, true
 		}
 	}
 	p.watchingStalls = false
 	if p.link != nil {
-		p.link.lanes[0].kick()
+		p.link.lanes[0].wake()
 	}
 	p.mu.Unlock()
 	if waited > 0 {
@@ -85,15 +85,15 @@ func (p *Peer) checkStalls() {
 
 // stalledFor returns how long the peer's queue has been full, or zero. The wait for a session's first credit does not count.
 func (p *Peer) stalledFor(channel uint8) time.Duration {
-	if since := p.credit[channel].stalledSince; since != 0 && p.tallies[channel].started > 0 {
+	if since := p.credit[channel].stalledSince; since != 0 && p.sequences[channel].started > 0 {
 		return clock.Now() - since
 	}
 	return 0
 }
 
-// blameStall adds to the error of a run's context, if all that the run lacked was credit.
-func (r *Request) blameStall(err error) error {
-	if r.peer == nil || !r.noting || r.noteSent > 0 || r.landed < r.size || r.peer.stalledFor(r.channel) == 0 {
+// explainStall adds to the error of a run's context, if all that the run lacked was credit.
+func (r *Request) explainStall(err error) error {
+	if r.peer == nil || !r.notifyPending || r.notifySent > 0 || r.completed < r.size || r.peer.stalledFor(r.channel) == 0 {
 		return err
 	}
 	return fmt.Errorf("waiting for room in the peer's queue of notifications, which has been full for %v: %w",
@@ -104,23 +104,23 @@ func (r *Request) blameStall(err error) error {
 func (p *Peer) refund(r *Request) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.credit[r.channel].bytes += wire.NoteCost(len(r.note))
-	p.tallies[r.channel].started--
+	p.credit[r.channel].bytes += wire.NotificationCost(len(r.notification))
+	p.sequences[r.channel].started--
 }
 
 // addCredit takes a grant from the peer.
-func (p *Peer) addCredit(grant wire.Header, receipts wire.Receipts) {
+func (p *Peer) addCredit(descriptor wire.Header, receipts wire.Receipts) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.acquainted = true
 	p.forgetOldWrites()
-	p.endDoubt(grant.Channel, receipts)
-	c := &p.credit[grant.Channel]
-	c.bytes += int(grant.Arg)
+	p.acknowledge(descriptor.Channel, receipts)
+	c := &p.credit[descriptor.Channel]
+	c.bytes += int(descriptor.Arg)
 	if c.bytes >= c.wanted {
 		c.endStall() // the note may have been given up, and then no charge would
 	}
-	if grant.Flags&wire.FlagUnread == 0 {
+	if descriptor.Flags&wire.FlagUnread == 0 {
 		c.unreadSince = 0
 	} else if c.unreadSince == 0 {
 		c.unreadSince = clock.Now()

@@ -21,14 +21,14 @@ func (l lines) Write(line []byte) (int, error) {
 }
 
 func TestALongWaitForRoomIsLoggedOnceAndGoesOn(t *testing.T) {
-	log, ctx, largest := make(lines, 100), Context(t), make([]byte, wire.MaxNote)
+	log, ctx, largest := make(lines, 100), Context(t), make([]byte, wire.MaxNotification)
 	receiver := newAgent(t)
 	sender := newAgentWith(t, func(c *Config) {
 		c.Logger = slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	})
 	peer := Must(sender.Connect(ctx, receiver.Ticket()))
 	Check(t, peer.Notify(ctx, ApplicationChannel, largest))
-	Must(receiver.NextNote(ctx, ApplicationChannel))
+	Must(receiver.NextNotification(ctx, ApplicationChannel))
 	for range 2 {
 		Check(t, peer.Notify(ctx, ApplicationChannel, largest))
 	}
@@ -49,7 +49,7 @@ func TestALongWaitForRoomIsLoggedOnceAndGoesOn(t *testing.T) {
 	time.Sleep(readerGrace + readerGrace/4)
 	WantPending(t, blocked, "a note to a receiver that has taken one")
 	WantPending(t, log, "a second line")
-	Must(receiver.NextNote(ctx, ApplicationChannel))
+	Must(receiver.NextNotification(ctx, ApplicationChannel))
 	Check(t, Await(t, blocked, "the note"))
 }
 
@@ -64,7 +64,7 @@ func (shutGate) Mark() func(context.Context) error {
 }
 
 func TestAQueueThatHasRoomAgainIsNotBlamed(t *testing.T) {
-	ctx, largest, receiver := Context(t), make([]byte, wire.MaxNote), newAgent(t)
+	ctx, largest, receiver := Context(t), make([]byte, wire.MaxNotification), newAgent(t)
 	peer := Must(newAgent(t).Connect(ctx, receiver.Ticket()))
 	giveUp := func() error {
 		brief, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
@@ -73,12 +73,12 @@ func TestAQueueThatHasRoomAgainIsNotBlamed(t *testing.T) {
 	}
 	blames := func(err error) bool { return strings.Contains(err.Error(), "waiting for room") }
 	Check(t, peer.Notify(ctx, ApplicationChannel, nil))
-	Must(receiver.NextNote(ctx, ApplicationChannel))
+	Must(receiver.NextNotification(ctx, ApplicationChannel))
 	for range 2 {
 		Check(t, peer.Notify(ctx, ApplicationChannel, largest))
 	}
 	Eventually(t, "the full queue to be blamed", func() bool { return blames(giveUp()) })
-	Must(receiver.NextNote(ctx, ApplicationChannel))
+	Must(receiver.NextNotification(ctx, ApplicationChannel))
 	Eventually(t, "credit", func() bool {
 		peer.mu.Lock()
 		defer peer.mu.Unlock()

@@ -5,7 +5,7 @@ import "math/bits"
 // A dataQueue holds the runs that have chunks to send, oldest first. It keeps them apart by class, so that a lane can
 // pass over all that wait for the same thing at once.
 type dataQueue struct {
-	byClass [classes]runQueue
+	byClass [classes]requestQueue
 	used    uint16 // has a bit for each class that may have runs
 	pushes  uint64
 }
@@ -15,7 +15,7 @@ const (
 	classWrites = 1 << iota
 	classStores
 	classObjects
-	classCarriable
+	classRMA
 	classes
 )
 
@@ -29,8 +29,8 @@ func (r *Request) class() (class int) {
 	if r.objectsThere {
 		class |= classObjects
 	}
-	if r.uncarriable == nil {
-		class |= classCarriable
+	if r.noRMA == nil {
+		class |= classRMA
 	}
 	return class
 }
@@ -64,7 +64,7 @@ func (q *dataQueue) oldestFor(l *lane) (oldest *Request) {
 }
 
 // firstReady looks through one class. It passes only runs that have or had chunks in flight, which the tags bound.
-func (l *lane) firstReady(class *runQueue) *Request {
+func (l *lane) firstReady(class *requestQueue) *Request {
 	for e := class.First(); e != nil; {
 		r := e.Value
 		e = e.Next()
@@ -72,12 +72,12 @@ func (l *lane) firstReady(class *runQueue) *Request {
 			continue
 		}
 		// The fence: no write goes out while one of a failed run could still land over it.
-		fenced := r.writes() && l.peer.strays > 0
-		staged := r.hasStores() && !l.mayCarry(r)
-		if fenced || (staged && !l.hasStagingFor(r)) || (l.cardFull && l.mayCarry(r)) {
+		fenced := r.writes() && l.peer.abandonedWrites > 0
+		staged := r.hasStores() && !l.mayUseRMA(r)
+		if fenced || (staged && !l.hasStagingFor(r)) || (l.full && l.mayUseRMA(r)) {
 			return nil
 		}
-		if r.inDoubt() || ((staged || r.staging > 0) && !l.mayStage(r)) {
+		if r.unacknowledged() || ((staged || r.staging > 0) && !l.mayStage(r)) {
 			continue
 		}
 		return r

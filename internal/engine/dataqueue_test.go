@@ -18,7 +18,7 @@ func TestRunsThatWaitForStagingAreNotLookedThrough(t *testing.T) {
 	defer close(store.goOn)
 	stored := list.Range(Must(initiator.Attach(store)).Region, 0, size)
 	start := func(ctx context.Context) *Request {
-		r := Must(initiator.Prepare(remote.Cut(list.Span{Len: size}), stored))
+		r := Must(initiator.Prepare(remote.Cut(list.ByteRange{Len: size}), stored))
 		Check(t, r.Start(ctx, nil))
 		return r
 	}

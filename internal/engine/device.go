@@ -18,7 +18,7 @@ func devicesReach(l *list.List) bool {
 	return !slices.ContainsFunc(l.Regions(), func(r *region.Region) bool { return r.Kind != region.Host && r.Device == nil })
 }
 
-func (r *Request) moveByDevice(l leg, s list.Span) error {
+func (r *Request) moveByDevice(l leg, s list.ByteRange) error {
 	to, from := views.Get().(*view.View), views.Get().(*view.View)
 	defer views.Put(to)
 	defer views.Put(from)
@@ -29,9 +29,9 @@ func (r *Request) moveByDevice(l leg, s list.Span) error {
 		return errRegionClosed
 	}
 	defer to.Guards.Release()
-	if err := staging.Carry(to.Extents, from.Extents, r.size >= lockFrom); err != nil {
-		return to.Blame(from.Blame(err))
+	if err := staging.DeviceCopy(to.Extents, from.Extents, r.size >= lockFrom); err != nil {
+		return to.LocateFault(from.LocateFault(err))
 	}
-	r.addLanded(s.Len)
+	r.advance(s.Len)
 	return nil
 }

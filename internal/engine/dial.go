@@ -91,7 +91,7 @@ func (a *Agent) call(ctx context.Context, t *target, way int, former *Peer, hurr
 	if err == nil {
 		found.id, err = found.conn.Identify()
 	}
-	if err == nil && ((t.run != nil && found.id.Run != *t.run) || (former != nil && found.id.Run != former.id.Run)) {
+	if err == nil && ((t.run != nil && found.id.Instance != *t.run) || (former != nil && found.id.Instance != former.id.Instance)) {
 		err = errs.New(errs.ErrDenied, "agent %q answered, but it is not the run that the credential is for", found.id.Name)
 	}
 	if err != nil {

@@ -44,8 +44,8 @@ func TestAFullChannelDoesNotHoldUpAnother(t *testing.T) {
 	receiver.OpenChannel(internal)
 	peer := Must(newAgent(t).Connect(t.Context(), receiver.Ticket()))
 	Check(t, peer.Notify(t.Context(), ApplicationChannel, nil))
-	Must(receiver.NextNote(t.Context(), ApplicationChannel))
-	largest := make([]byte, wire.MaxNote)
+	Must(receiver.NextNotification(t.Context(), ApplicationChannel))
+	largest := make([]byte, wire.MaxNotification)
 	if err := errors.Join(peer.Notify(t.Context(), ApplicationChannel, largest), peer.Notify(t.Context(), ApplicationChannel, largest)); err != nil {
 		t.Fatal(err)
 	}
@@ -55,8 +55,8 @@ func TestAFullChannelDoesNotHoldUpAnother(t *testing.T) {
 		t.Fatal(err)
 	}
 	done, _ := blocked.Poll()
-	if note := Must(receiver.NextNote(t.Context(), internal)); string(note.Data) != "internal" || done {
-		t.Fatalf("got %.20q, and the blocked note is done: %v", note.Data, done)
+	if notification := Must(receiver.NextNotification(t.Context(), internal)); string(notification.Data) != "internal" || done {
+		t.Fatalf("got %.20q, and the blocked note is done: %v", notification.Data, done)
 	}
 }
 

@@ -51,9 +51,9 @@ func newEstate(t *testing.T, a *Agent) *estate {
 	for i, zone := range []*list.List{zoneIn(e.memory, readOnlyZone), zoneIn(e.memory, writeOnlyZone), zoneIn(e.stored, readOnlyZone), zoneIn(e.stored, writeOnlyZone)} {
 		s := Must(a.Share(zone, ShareOptions{Name: string(rune('1' + i)), Readable: i%2 == 0, Writable: i%2 == 1}))
 		a.mu.Lock()
-		delete(a.sharesKeyed, s.grant.Key)
-		s.grant.Key = uint64(readOnlyKey + i)
-		a.sharesKeyed[s.grant.Key] = s
+		delete(a.sharesByID, s.descriptor.ID)
+		s.descriptor.ID = uint64(readOnlyKey + i)
+		a.sharesByID[s.descriptor.ID] = s
 		a.mu.Unlock()
 	}
 
@@ -126,33 +126,33 @@ func extentsOf(key uint64, off, length int64, count int) []byte {
 	return w.Bytes
 }
 
-func readFrame(tag uint8, key uint64, off, length int64) rawFrame {
-	return frameOf(wire.Header{Op: wire.OpRead, Tag: tag}, 0, extentsOf(key, off, length, 1))
+func readFrame(id uint8, key uint64, off, length int64) rawFrame {
+	return frameOf(wire.Header{Op: wire.OpRead, Slot: id}, 0, extentsOf(key, off, length, 1))
 }
 
-func largestRead(tag uint8, key uint64) rawFrame {
-	return frameOf(wire.Header{Op: wire.OpRead, Tag: tag}, 0, extentsOf(key, 0, zoneSize, wire.MaxBody/zoneSize))
+func largestRead(id uint8, key uint64) rawFrame {
+	return frameOf(wire.Header{Op: wire.OpRead, Slot: id}, 0, extentsOf(key, 0, zoneSize, wire.MaxBody/zoneSize))
 }
 
-func writeFrame(tag uint8, key uint64, off, length int64) rawFrame {
-	return frameOf(wire.Header{Op: wire.OpWrite, Tag: tag}, int(length), extentsOf(key, off, length, 1))
+func writeFrame(id uint8, key uint64, off, length int64) rawFrame {
+	return frameOf(wire.Header{Op: wire.OpWrite, Slot: id}, int(length), extentsOf(key, off, length, 1))
 }
 
 // ridingFrame is a write of 8 bytes with a note, which it claims is of the given size.
-func ridingFrame(key uint64, note []byte, claimed uint32) rawFrame {
-	return frameOf(wire.Header{Op: wire.OpWrite, Flags: wire.FlagNote, Arg: claimed}, 8, note, extentsOf(key, 0, 8, 1))
+func ridingFrame(key uint64, notification []byte, claimed uint32) rawFrame {
+	return frameOf(wire.Header{Op: wire.OpWrite, Flags: wire.FlagNotify, Arg: claimed}, 8, notification, extentsOf(key, 0, 8, 1))
 }
 
-func noteFrame(tag, channel uint8, whole uint32, size int) rawFrame {
-	return frameOf(wire.Header{Op: wire.OpNote, Tag: tag, Channel: channel, Flags: wire.FlagNote, Arg: whole}, size)
+func noteFrame(id, channel uint8, whole uint32, size int) rawFrame {
+	return frameOf(wire.Header{Op: wire.OpNotify, Slot: id, Channel: channel, Flags: wire.FlagNotify, Arg: whole}, size)
 }
 
-func fragmentFrame(tag uint8, size int) rawFrame {
-	return frameOf(wire.Header{Op: wire.OpNote, Tag: tag}, size)
+func fragmentFrame(id uint8, size int) rawFrame {
+	return frameOf(wire.Header{Op: wire.OpNotify, Slot: id}, size)
 }
 
-func replyFrame(tag uint8, status wire.Status, size int, rest ...[]byte) rawFrame {
-	return frameOf(wire.Header{Op: wire.OpReply, Tag: tag, Arg: uint32(status)}, size, rest...)
+func replyFrame(id uint8, status wire.Status, size int, rest ...[]byte) rawFrame {
+	return frameOf(wire.Header{Op: wire.OpReply, Slot: id, Arg: uint32(status)}, size, rest...)
 }
 
 func creditFrame(credit uint32, seen uint64) rawFrame {

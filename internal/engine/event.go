@@ -18,34 +18,34 @@ const (
 
 // An Event is news of a peer.
 type Event struct {
-	Kind   EventKind
-	Peer   *Peer
-	Err    error
-	Share  string
-	Note   []byte
-	Missed int
+	Kind         EventKind
+	Peer         *Peer
+	Err          error
+	Share        string
+	Notification []byte
+	Missed       int
 
-	notesBefore uint64
+	notificationsBefore uint64
 }
 
-// A journal is the queue of events. Many programs never read it, so it drops the oldest rather than
+// A eventQueue is the queue of events. Many programs never read it, so it drops the oldest rather than
 // hold anyone up.
-type journal struct {
+type eventQueue struct {
 	mu      sync.Mutex
 	events  []Event
 	missed  int
 	changed chan struct{} // made by a reader that waits
 
-	notesBefore uint64 // of the event that was read last
+	notificationsBefore uint64 // of the event that was read last
 }
 
 // post queues an event, and counts some that never got this far.
 func (a *Agent) post(e Event, omitted int) {
-	j, limit := &a.journal, a.config.Limits.Events
+	j, limit := &a.events, a.config.Limits.Events
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.missed += omitted
-	e.notesBefore = a.inboxes[ApplicationChannel].delivered.Load()
+	e.notificationsBefore = a.inboxes[ApplicationChannel].delivered.Load()
 	// A peer that fails again and again can take only a quarter of the room.
 	if e.Kind == CopyFailed && e.Peer.failuresQueued >= limit/4 {
 		j.take(slices.IndexFunc(j.events, func(old Event) bool { return old.Kind == CopyFailed && old.Peer == e.Peer }))
@@ -64,7 +64,7 @@ func (a *Agent) post(e Event, omitted int) {
 	}
 }
 
-func (j *journal) take(i int) Event {
+func (j *eventQueue) take(i int) Event {
 	e := j.events[i]
 	copy(j.events[1:], j.events[:i]) // the earlier ones move, since there mostly are none
 	j.events[0], j.events = (Event{}), j.events[1:]
@@ -76,16 +76,16 @@ func (j *journal) take(i int) Event {
 
 // NextEvent returns the oldest event. One that is queued is returned even if ctx is done.
 func (a *Agent) NextEvent(ctx context.Context) (Event, error) {
-	j := &a.journal
+	j := &a.events
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for {
 		switch {
-		case a.tasks.Barred():
+		case a.tasks.Closing():
 			return Event{}, errAgentClosed
 		case len(j.events) > 0:
 			e := j.take(0)
-			e.Missed, j.missed, j.notesBefore = j.missed, 0, e.notesBefore
+			e.Missed, j.missed, j.notificationsBefore = j.missed, 0, e.notificationsBefore
 			return e, nil
 		case ctx.Err() != nil:
 			return Event{}, ctx.Err()
@@ -103,10 +103,10 @@ func (a *Agent) NextEvent(ctx context.Context) (Event, error) {
 	}
 }
 
-// NotesBeforeEvent returns how many of the application's notes arrived before the event that NextEvent returned last.
+// NotificationsBeforeEvent returns how many of the application's notes arrived before the event that NextEvent returned last.
 // With it, the only reader of both queues can merge them in order.
-func (a *Agent) NotesBeforeEvent() uint64 {
-	a.journal.mu.Lock()
-	defer a.journal.mu.Unlock()
-	return a.journal.notesBefore
+func (a *Agent) NotificationsBeforeEvent() uint64 {
+	a.events.mu.Lock()
+	defer a.events.mu.Unlock()
+	return a.events.notificationsBefore
 }

@@ -21,16 +21,16 @@ type exporting struct {
 }
 
 func (s *Share) export() {
-	if s.grant.Size == 0 {
+	if s.descriptor.Size == 0 {
 		return
 	}
 	layout, kind, err := layOut(s.list)
 	if err != nil {
-		s.unmapped, s.grant.Unmapped = fmt.Errorf("%w: %w", wire.ErrUnmapped, err), err.Error()
+		s.unmapped, s.descriptor.Unmapped = fmt.Errorf("%w: %w", wire.ErrUnmapped, err), err.Error()
 		return
 	}
 	s.layout = s.agent.listOf(layout.Append(nil))
-	s.grant.Mappable = wire.Mappable{LayoutSize: s.layout.Size(), Owner: mapref.Here(), Kind: kind}
+	s.descriptor.Mappable = wire.Mappable{LayoutSize: s.layout.Size(), Owner: mapref.Here(), Kind: kind}
 }
 
 func layOut(l *list.List) (_ *wire.Layout, kind wire.MappingKind, _ error) {
@@ -48,7 +48,7 @@ func layOut(l *list.List) (_ *wire.Layout, kind wire.MappingKind, _ error) {
 				return nil, 0, errors.New("it has both host and GPU memory")
 			}
 			place = uint16(len(layout.Mappings))
-			places[e.Region], layout.Mappings = place, append(layout.Mappings, mapping.Ticket)
+			places[e.Region], layout.Mappings = place, append(layout.Mappings, mapping.Token)
 		}
 		off += e.Len
 		layout.Ranges = append(layout.Ranges, wire.MappedRange{End: off, Off: e.Off, Mapping: place})
@@ -71,7 +71,7 @@ func exportRegion(r *region.Region) (wire.Mapping, error) {
 }
 
 func (s *Share) inLayout(e wire.Extent) bool {
-	return s.layout != nil && e.Off >= s.grant.Size && e.Off+e.Len <= s.grant.Size+s.layout.Size()
+	return s.layout != nil && e.Off >= s.descriptor.Size && e.Off+e.Len <= s.descriptor.Size+s.layout.Size()
 }
 
 // offersMappings reports whether each of a list's regions is in a share that has opted in, and is live.
@@ -95,7 +95,7 @@ func (r *Region) offer(s *Share) {
 
 func (r *Region) offersMapping() bool {
 	for s := range r.offered {
-		if !s.guard.Barred() {
+		if !s.guard.Closing() {
 			return true
 		}
 	}

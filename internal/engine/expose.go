@@ -20,26 +20,26 @@ var (
 	errKeysOnlyRead  = errors.New("the share's keys are only for reading, since its GPU must be flushed after a card's writes")
 )
 
-// pinDevice never fails, since registering is the probe, and a region that fails it is staged.
-func (a *Agent) pinDevice(r *region.Region) (pins reg.Set) {
+// registerDevice never fails, since registering is the probe, and a region that fails it is staged.
+func (a *Agent) registerDevice(r *region.Region) (registrations reg.Set) {
 	exposure, err := r.Device.Expose()
 	if err == nil {
-		r.Pinned, pins, err = a.rails.Pin(exposure.Memory, nic.LocalWrite)
+		r.Registration, registrations, err = a.rails.Register(exposure.Memory, nic.LocalWrite)
 		if err == nil {
-			r.Pinned.Exposure = exposure
-			return pins
+			r.Registration.Exposure = exposure
+			return registrations
 		}
 		err = errors.Join(err, exposure.Close())
 	}
-	r.Unpinned = fmt.Errorf("cards cannot reach the GPU's memory: %w", err)
-	a.config.Logger.Warn("a region will be staged", "bytes", r.Size, "reason", r.Unpinned)
+	r.Unregistered = fmt.Errorf("cards cannot reach the GPU's memory: %w", err)
+	a.config.Logger.Warn("a region will be staged", "bytes", r.Size, "reason", r.Unregistered)
 	return nil
 }
 
-func unpin(r *region.Region, pins reg.Set) error {
-	err := pins.Close()
-	if r.Pinned != nil && r.Pinned.Close != nil {
-		err = errors.Join(err, r.Pinned.Close())
+func deregister(r *region.Region, registrations reg.Set) error {
+	err := registrations.Close()
+	if r.Registration != nil && r.Registration.Close != nil {
+		err = errors.Join(err, r.Registration.Close())
 	}
 	return err
 }
@@ -48,10 +48,10 @@ func unpin(r *region.Region, pins reg.Set) error {
 func (s *Share) whyNoWriteKeys() error {
 	for _, r := range s.list.Regions() {
 		switch {
-		case r.Pinned == nil || r.Pinned.GPU == nil:
-		case r.Pinned.Flush != nil || r.Pinned.Unseen != nil:
-			return cmp.Or(r.Pinned.Unseen, errNeedsFlush)
-		case !s.grant.Readable:
+		case r.Registration == nil || r.Registration.GPU == nil:
+		case r.Registration.Flush != nil || r.Registration.Unseen != nil:
+			return cmp.Or(r.Registration.Unseen, errNeedsFlush)
+		case !s.descriptor.Readable:
 			return errNeedsReadBack
 		}
 	}
@@ -59,10 +59,10 @@ func (s *Share) whyNoWriteKeys() error {
 }
 
 // appendFlushes adds a region for each GPU that must be flushed once a card has filled the extents.
-func appendFlushes(flushes []*region.Pinned, extents []list.Extent) []*region.Pinned {
+func appendFlushes(flushes []*region.Registration, extents []list.Extent) []*region.Registration {
 	var flushed uint64 // by ordinal. One beyond the word is flushed for each of its extents
 	for _, e := range extents {
-		if p := e.Region.Pinned; p.Flush != nil && flushed&(1<<p.GPU.Ordinal) == 0 {
+		if p := e.Region.Registration; p.Flush != nil && flushed&(1<<p.GPU.Ordinal) == 0 {
 			flushes, flushed = append(flushes, p), flushed|1<<p.GPU.Ordinal
 		}
 	}
@@ -70,19 +70,19 @@ func appendFlushes(flushes []*region.Pinned, extents []list.Extent) []*region.Pi
 }
 
 // flushLater passes a chunk that the card has read, with its hold and its guards, to a worker.
-func (l *lane) flushLater(tag uint8) {
-	c := l.cargo[tag]
-	l.cargo[tag] = cargo{}
-	l.carried &^= 1 << tag
-	l.condemned &^= 1 << tag
+func (l *lane) flushLater(id uint8) {
+	c := l.ops[id]
+	l.ops[id] = postedOp{}
+	l.posted &^= 1 << id
+	l.stuck &^= 1 << id
 	l.link.workers.Go(func() {
 		var err error
 		for _, p := range c.flushes {
 			err = cmp.Or(err, p.Flush())
 		}
 		c.guards.Release()
-		l.peer.settle(l, tag, err)
-		c.request.letGo(nil)
-		l.kick()
+		l.peer.completeSlot(l, id, err)
+		c.request.unref(nil)
+		l.wake()
 	})
 }

@@ -28,9 +28,9 @@ type stagePort struct {
 
 	mu           sync.Mutex
 	next         *rawFrame
-	unread, step int             // of the body, and the most that one Read takes
-	owed         [wire.Tags]int  // replies
-	forbidden    [wire.Tags]bool // the request must not succeed
+	unread, step int              // of the body, and the most that one Read takes
+	owed         [wire.Slots]int  // replies
+	forbidden    [wire.Slots]bool // the request must not succeed
 }
 
 func (p *stagePort) feed(f rawFrame, step int) {
@@ -55,9 +55,9 @@ func (p *stagePort) Next() ([]byte, int, error) {
 	if f == nil {
 		return nil, 0, nil
 	}
-	if h, rest, err := wire.ParseHeader(f.head); err == nil && (h.Op <= wire.OpNote || h.Op == wire.OpReport || h.Op == wire.OpPull) {
-		p.owed[h.Tag]++
-		p.forbidden[h.Tag] = oversteps(h, rest)
+	if h, rest, err := wire.ParseHeader(f.head); err == nil && (h.Op <= wire.OpNotify || h.Op == wire.OpReport || h.Op == wire.OpDelegate) {
+		p.owed[h.Slot]++
+		p.forbidden[h.Slot] = oversteps(h, rest)
 	}
 	p.next, p.unread = nil, f.size
 	return f.head, f.size, nil
@@ -66,7 +66,7 @@ func (p *stagePort) Next() ([]byte, int, error) {
 // oversteps reports whether a request reaches beyond what an estate shares.
 func oversteps(h wire.Header, rest []byte) bool {
 	keys := map[wire.Op][]uint64{wire.OpRead: {readOnlyKey, readOnlyStoreKey}, wire.OpWrite: {writeOnlyKey, writeOnlyStoreKey}}[h.Op]
-	if h.Op == wire.OpWrite && h.Flags&wire.FlagNote != 0 {
+	if h.Op == wire.OpWrite && h.Flags&wire.FlagNotify != 0 {
 		rest = rest[min(int(h.Arg), len(rest)):]
 	}
 	extents, _, _ := wire.ParseExtents(nil, rest)
@@ -97,11 +97,11 @@ func (p *stagePort) Send(f *transport.Frame) error {
 	if err != nil || len(body) != f.Size {
 		p.t.Errorf("the agent sent %d bytes as %d, in a frame with error %v", len(body), f.Size, err)
 	} else if h.Op == wire.OpReply {
-		p.owed[h.Tag]--
-		if p.owed[h.Tag] < 0 {
-			p.t.Errorf("the agent answered tag %d unasked", h.Tag)
-		} else if p.forbidden[h.Tag] && wire.Status(h.Arg) == wire.StatusOK {
-			p.t.Errorf("the agent granted tag %d more than is shared", h.Tag)
+		p.owed[h.Slot]--
+		if p.owed[h.Slot] < 0 {
+			p.t.Errorf("the agent answered tag %d unasked", h.Slot)
+		} else if p.forbidden[h.Slot] && wire.Status(h.Arg) == wire.StatusOK {
+			p.t.Errorf("the agent granted tag %d more than is shared", h.Slot)
 		}
 	}
 	if bytes.IndexByte(body, privateByte) >= 0 || bytes.IndexByte(body, foreignByte) >= 0 || bytes.Contains(rest, Filled(privateByte, 4)) {
@@ -111,7 +111,7 @@ func (p *stagePort) Send(f *transport.Frame) error {
 }
 
 func (*stagePort) CanSend(int) bool { return true }
-func (*stagePort) Watch(func())     {}
+func (*stagePort) OnReady(func())     {}
 func (*stagePort) Awake()           {}
 func (*stagePort) Flush()           {}
 func (*stagePort) Trim()            {}
@@ -151,8 +151,8 @@ func startRequests(t *testing.T, e *estate, p *Peer) []*Request {
 		Must(e.Prepare(zoneIn(e.memory, landingZone), remote)), Must(e.Prepare(remote, zoneIn(e.memory, readOnlyZone))), open,
 		Must(e.Prepare(zoneIn(e.stored, landingZone), remote)),
 	}
-	for i, note := range [][]byte{nil, []byte("note"), nil, nil} {
-		Check(t, requests[i].Start(t.Context(), note))
+	for i, notification := range [][]byte{nil, []byte("note"), nil, nil} {
+		Check(t, requests[i].Start(t.Context(), notification))
 	}
 	return requests
 }
@@ -187,7 +187,7 @@ func FuzzLane(f *testing.F) {
 		{writeFrame(0, 99, 0, 8), writeFrame(0, writeOnlyKey, math.MaxInt64, 8)},
 		{ridingFrame(writeOnlyKey, []byte("note"), 4), ridingFrame(readOnlyKey, nil, 0), ridingFrame(writeOnlyStoreKey, nil, 0)},
 		{noteFrame(0, 0, 9, 4), noteFrame(0, 0, 9, 5), fragmentFrame(0, 4), noteFrame(0, 0, 0, 0), noteFrame(0, 1, 0, 0)},
-		{replyFrame(0, 0, zoneSize), replyFrame(1, 0, 0), replyFrame(2, 0, 0, wire.Grant{Size: 9}.Append(nil)), creditFrame(1000, 0), replyFrame(0, 0, 0)},
+		{replyFrame(0, 0, zoneSize), replyFrame(1, 0, 0), replyFrame(2, 0, 0, wire.Descriptor{Size: 9}.Append(nil)), creditFrame(1000, 0), replyFrame(0, 0, 0)},
 		{replyFrame(0, 0, zoneSize).onStripe(), replyFrame(0, 2, 0, []byte(terminalCommands)), replyFrame(1, 9, 0), replyFrame(2, 0, 0)},
 		{replyFrame(0, 0, zoneSize+1)},
 		{replyFrame(0, 0, 0)},
@@ -200,10 +200,10 @@ func FuzzLane(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, play []byte) {
 		e := newEstate(t, newAgent(t))
-		memory, revocable := e.memory.Bytes(), e.shareKeyed(writeOnlyKey)
+		memory, revocable := e.memory.Bytes(), e.shareByID(writeOnlyKey)
 		ports := []*stagePort{{t: t}, {t: t}}
-		traits := transport.Traits{Path: "stage", MinChunk: zoneSize, Chunk: wire.MaxBody, Window: wire.MaxBody}
-		p := Must(e.addPeer(handshake.Identity{Name: "fuzzer", PeerTimeout: time.Hour}, "", route{ports: &transport.Link{Lanes: []transport.Lane{ports[0], ports[1]}, Traits: traits}}, nil))
+		traits := transport.Attributes{Path: "stage", MinChunk: zoneSize, Chunk: wire.MaxBody, MaxInFlight: wire.MaxBody}
+		p := Must(e.addPeer(handshake.Identity{Name: "fuzzer", PeerTimeout: time.Hour}, "", route{ports: &transport.Link{Lanes: []transport.Lane{ports[0], ports[1]}, Attributes: traits}}, nil))
 		k, requests := p.currentLink(), startRequests(t, e, p)
 		comeToRest(t, k)
 
@@ -214,7 +214,7 @@ func FuzzLane(f *testing.F) {
 				released[zone] = bytes.Clone(zoneOf(memory, zone))
 			}
 		}
-		for range 2 * wire.Tags {
+		for range 2 * wire.Slots {
 			directions, frame, rest := cutPlay(play)
 			play = rest
 			if frame.head == nil || p.Err() != nil || isClosed(k.broken) {
@@ -262,11 +262,11 @@ func wantSoundQueues(t *testing.T, a *Agent, p *Peer) {
 	if a.unread() > quota {
 		t.Fatalf("%d bytes of notes are queued", a.unread())
 	}
-	for ErrOf(a.NextNote(Cancelled(), ApplicationChannel)) == nil {
+	for ErrOf(a.NextNotification(Cancelled(), ApplicationChannel)) == nil {
 		continue
 	}
-	if a.unread() != 0 || p.accounts != [wire.Channels]account{} {
-		t.Fatalf("%d bytes of notes are left, and the accounts are %+v", a.unread(), p.accounts)
+	if a.unread() != 0 || p.inboxCredit != [wire.Channels]creditState{} {
+		t.Fatalf("%d bytes of notes are left, and the accounts are %+v", a.unread(), p.inboxCredit)
 	}
 	for event, err := a.NextEvent(Cancelled()); err == nil; event, err = a.NextEvent(Cancelled()) {
 		if event.Err != nil {

@@ -44,7 +44,7 @@ func (r *Request) passGate(ctx context.Context, wait func(context.Context) error
 	r.failIfCancelled()
 	if r.peer == nil && r.err == nil {
 		r.mu.Unlock()
-		r.letGo(r.copyLocal())
+		r.unref(r.copyLocal())
 		return
 	}
 	var link *link
@@ -55,7 +55,7 @@ func (r *Request) passGate(ctx context.Context, wait func(context.Context) error
 		}
 	}
 	bulk := r.bulk
-	r.holds--
+	r.refs--
 	r.finishIfDone()
 	r.mu.Unlock()
 	if link != nil {

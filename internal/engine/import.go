@@ -22,7 +22,7 @@ type imports struct {
 }
 
 type importKey struct {
-	ticket mapref.Ticket
+	ticket mapref.Token
 	by     region.Importer
 }
 
@@ -60,7 +60,7 @@ func (m *imports) take(ctx context.Context, patience time.Duration, holder *regi
 func (m *imports) hold(holder *region.Region, key importKey, fresh *imported) (*imported, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.ended || (holder != nil && holder.Guard.Barred()) {
+	if m.ended || (holder != nil && holder.Guard.Closing()) {
 		return nil, errRegionClosed
 	}
 	held := m.all[key]

@@ -16,15 +16,15 @@ const ApplicationChannel = 0
 
 // quota is the credit that one peer has on one channel. It covers the largest note twice, since one
 // that was cancelled half-way is refunded only when the next one starts.
-var quota = 2 * wire.NoteCost(wire.MaxNote)
+var quota = 2 * wire.NotificationCost(wire.MaxNotification)
 
 const briskWait = 100 * time.Microsecond
 
-// A Note is a message from a peer.
-type Note struct {
+// A Notification is a message from a peer.
+type Notification struct {
 	From *Peer
 	Data []byte
-	next *Note
+	next *Notification
 }
 
 // An inbox is the queue of one channel. A peer sends only on credit, so a note always has room, and a
@@ -33,7 +33,7 @@ type inbox struct {
 	mu          sync.Mutex
 	open        bool // it has a reader, so credit may be granted
 	everTaken   bool
-	first, last *Note
+	first, last *Notification
 	queued      int // the cost of all the notes
 	waiting     int
 	ready       chan struct{}
@@ -47,43 +47,43 @@ type inbox struct {
 	brisk  bool
 }
 
-// An account is one peer's standing with one inbox, under that inbox's lock.
-type account struct {
+// An creditState is one peer's standing with one inbox, under that inbox's lock.
+type creditState struct {
 	held    int  // by its notes that are queued or arriving
 	granted int  // to it on the present link, and not yet used
 	told    bool // it has had a grant on the present link
 	warned  bool // the latest of those had wire.FlagUnread
 }
 
-// grantDue batches credit, unless the peer may be waiting for it.
-func (a *account) grantDue() bool {
+// returnDue batches credit, unless the peer may be waiting for it.
+func (a *creditState) returnDue() bool {
 	free := quota - a.held - a.granted
-	return free >= quota/8 || (free > 0 && a.granted < wire.NoteCost(wire.MaxNote))
+	return free >= quota/8 || (free > 0 && a.granted < wire.NotificationCost(wire.MaxNotification))
 }
 
 // admit takes the credit for a note that starts to arrive, which may make a grant due.
-func (q *inbox) admit(a *account, size int) (grantDue bool, err error) {
+func (q *inbox) admit(a *creditState, size int) (returnDue bool, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	cost := wire.NoteCost(size)
-	if size > wire.MaxNote || cost > a.granted {
+	cost := wire.NotificationCost(size)
+	if size > wire.MaxNotification || cost > a.granted {
 		return false, wire.Violation("a note of %d bytes on credit of %d", size, a.granted)
 	}
 	a.granted -= cost
 	a.held += cost
-	return a.grantDue(), nil
+	return a.returnDue(), nil
 }
 
 // refund is for a note that was admitted and will not be delivered.
-func (q *inbox) refund(a *account, size int) {
+func (q *inbox) refund(a *creditState, size int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	a.held -= wire.NoteCost(size)
+	a.held -= wire.NotificationCost(size)
 }
 
-// grant returns the credit to send to the peer, and whether a frame is due. A link's first is due even
+// returnCredit returns the credit to send to the peer, and whether a frame is due. A link's first is due even
 // with no credit, for the sake of its count, and so is one whose flags have changed.
-func (q *inbox) grant(a *account) (credit int, flags wire.Flags, due bool) {
+func (q *inbox) returnCredit(a *creditState) (credit int, flags wire.Flags, due bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !q.open {
@@ -100,14 +100,14 @@ func (q *inbox) grant(a *account) (credit int, flags wire.Flags, due bool) {
 }
 
 // revoke takes back the credit that was granted on a link that has stopped.
-func (q *inbox) revoke(a *account) {
+func (q *inbox) revoke(a *creditState) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	a.granted, a.told, a.warned, q.latest = 0, false, false, nil
 }
 
 // deliver queues an admitted note, and reports whether that woke a parked goroutine.
-func (q *inbox) deliver(n *Note, by *lane, a *account) (woke, grantDue bool) {
+func (q *inbox) deliver(n *Notification, by *lane, a *creditState) (woke, returnDue bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.last == nil {
@@ -118,7 +118,7 @@ func (q *inbox) deliver(n *Note, by *lane, a *account) (woke, grantDue bool) {
 	}
 	q.last, q.latest = n, by
 	q.delivered.Add(1)
-	q.queued += wire.NoteCost(len(n.Data))
+	q.queued += wire.NotificationCost(len(n.Data))
 	return q.wakeOne(), !q.everTaken && !a.warned
 }
 
@@ -140,18 +140,18 @@ func (a *Agent) OpenChannel(channel uint8) {
 	q.mu.Lock()
 	q.open = true
 	q.mu.Unlock()
-	a.grantToAll(channel)
+	a.returnCreditToAll(channel)
 }
 
-func (a *Agent) grantToAll(channel uint8) {
+func (a *Agent) returnCreditToAll(channel uint8) {
 	for _, p := range a.Peers() {
-		p.grantLater(channel)
+		p.returnCreditLater(channel)
 	}
 }
 
-func (p *Peer) grantLater(channel uint8) {
+func (p *Peer) returnCreditLater(channel uint8) {
 	if link := p.currentLink(); link != nil {
-		link.lanes[0].assign(choreGrant << channel)
+		link.lanes[0].queueControl(controlCredit << channel)
 	}
 }
 
@@ -166,16 +166,16 @@ func (a *Agent) unread() (queued int) {
 	return queued
 }
 
-// NextNote returns the oldest note of a channel. One that is queued is returned even if ctx is done.
-func (a *Agent) NextNote(ctx context.Context, channel uint8) (*Note, error) {
+// NextNotification returns the oldest note of a channel. One that is queued is returned even if ctx is done.
+func (a *Agent) NextNotification(ctx context.Context, channel uint8) (*Notification, error) {
 	q := &a.inboxes[channel]
 	q.mu.Lock()
 	if l := q.latest; q.first == nil && q.brisk && l != nil && ctx.Err() == nil {
 		q.mu.Unlock()
-		l.driveFor(&q.filled, ctx.Done(), aNote)
+		l.progressUntil(&q.filled, ctx.Done(), aNotification)
 		q.mu.Lock()
 	}
-	for q.first == nil && ctx.Err() == nil && !a.tasks.Barred() {
+	for q.first == nil && ctx.Err() == nil && !a.tasks.Closing() {
 		q.waiting++
 		q.mu.Unlock()
 		parked := clock.Now()
@@ -189,7 +189,7 @@ func (a *Agent) NextNote(ctx context.Context, channel uint8) (*Note, error) {
 		q.brisk = clock.Now()-parked < briskWait
 	}
 	n := q.first
-	if closed := a.tasks.Barred(); closed || n == nil {
+	if closed := a.tasks.Closing(); closed || n == nil {
 		q.mu.Unlock()
 		if closed {
 			return nil, errAgentClosed
@@ -201,18 +201,18 @@ func (a *Agent) NextNote(ctx context.Context, channel uint8) (*Note, error) {
 		q.last = nil
 		q.filled.Store(false)
 	}
-	cost, account := wire.NoteCost(len(n.Data)), &n.From.accounts[channel]
+	cost, account := wire.NotificationCost(len(n.Data)), &n.From.inboxCredit[channel]
 	q.queued -= cost
 	account.held -= cost
-	grantDue, isFirst := account.grantDue(), !q.everTaken
+	returnDue, isFirst := account.returnDue(), !q.everTaken
 	q.everTaken = true
 	q.wakeOne()
 	q.mu.Unlock()
 
 	if isFirst {
-		a.grantToAll(channel)
-	} else if grantDue {
-		n.From.grantLater(channel)
+		a.returnCreditToAll(channel)
+	} else if returnDue {
+		n.From.returnCreditLater(channel)
 	}
 	return n, nil
 }

@@ -33,7 +33,7 @@ type turn struct {
 // needs, and the one with the lower run ID ends the deadlock by making the other yield.
 //
 // An acceptor passes what cancels its set-up. The next call from that run does so, since its dialer has given the last one up.
-func (a *Agent) takeTurn(ctx context.Context, run wire.RunID, cancel context.CancelFunc) (release func(), err error) {
+func (a *Agent) takeTurn(ctx context.Context, run wire.InstanceID, cancel context.CancelFunc) (release func(), err error) {
 	dialing := cancel == nil
 	mine := &turn{make(chan struct{}), cancel}
 	for {
@@ -53,7 +53,7 @@ func (a *Agent) takeTurn(ctx context.Context, run wire.RunID, cancel context.Can
 			}, nil
 		case held.cancel != nil && !dialing:
 			held.cancel()
-		case held.cancel == nil && !dialing && bytes.Compare(a.self.Run[:], run[:]) < 0:
+		case held.cancel == nil && !dialing && bytes.Compare(a.self.Instance[:], run[:]) < 0:
 			return nil, errYielded
 		}
 		if err := await(ctx, held.over); err != nil {
@@ -74,7 +74,7 @@ func await(ctx context.Context, event <-chan struct{}) error {
 // standing returns the live peer for a run, if any, and whether its link works. It first waits for
 // whatever is being torn down, so that nothing old can land after something new.
 func (a *Agent) standing(ctx context.Context, id handshake.Identity) (p *Peer, linked bool, err error) {
-	p = a.peerOf(id.Run)
+	p = a.peerOf(id.Instance)
 	if p == nil {
 		return nil, false, nil
 	}
@@ -98,7 +98,7 @@ func (a *Agent) standing(ctx context.Context, id handshake.Identity) (p *Peer, l
 
 // join is the dialer's half, on a connection whose acceptor has named itself.
 func (a *Agent) join(ctx context.Context, conn *handshake.Conn, id handshake.Identity, t *target, former *Peer) (*Peer, error) {
-	release, err := a.takeTurn(ctx, id.Run, nil)
+	release, err := a.takeTurn(ctx, id.Instance, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -109,14 +109,14 @@ func (a *Agent) join(ctx context.Context, conn *handshake.Conn, id handshake.Ide
 		return nil, err
 	case former != nil && p != nil && p != former:
 		return nil, errSessionGone
-	case id.Run == a.self.Run && linked:
+	case id.Instance == a.self.Instance && linked:
 		return p, nil
-	case id.Run == a.self.Run:
+	case id.Instance == a.self.Instance:
 		return a.addPeer(id, "", route{ports: self.New()}, nil)
 	}
 
 	var s *session
-	known, join := cmp.Or(p, a.absentee(id.Run)), wire.Join{Linked: linked}
+	known, join := cmp.Or(p, a.absentee(id.Instance)), wire.Join{Linked: linked}
 	if p != nil {
 		s = p.session.Load()
 		join.Session = s.id
@@ -190,7 +190,7 @@ func (a *Agent) answer(ctx context.Context, cancel context.CancelFunc, conn *han
 	if err != nil {
 		return err
 	}
-	release, err := a.takeTurn(ctx, id.Run, cancel)
+	release, err := a.takeTurn(ctx, id.Instance, cancel)
 	if errors.Is(err, errYielded) {
 		return wire.Send(conn, wire.Joined{Retry: true})
 	} else if err != nil {
@@ -206,7 +206,7 @@ func (a *Agent) answer(ctx context.Context, cancel context.CancelFunc, conn *han
 	if p != nil && p.session.Load().id != "" {
 		s = p.session.Load()
 	}
-	known := cmp.Or(p, a.absentee(id.Run))
+	known := cmp.Or(p, a.absentee(id.Instance))
 	var former *Peer // if the dialer is returning
 	if join.Returning != "" {
 		former = known

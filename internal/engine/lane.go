@@ -12,49 +12,49 @@ import (
 
 // The bits of a lane's state.
 const (
-	driven  = 1 << iota // a goroutine has the lane
-	poked               // there is new work, which the driver must see before it leaves
+	taken   = 1 << iota // a goroutine has the lane
+	pending             // there is new work, which the driver must see before it leaves
 	stopped             // nobody may take the lane again
 )
 
 const (
-	// standbyDelay bounds how long a reply lies unread if its request's starter never comes back.
-	standbyDelay = 2 * time.Millisecond
-	// maxFavours is how many steps a passing caller takes before it leaves the rest to the background.
-	maxFavours = 16
+	// idleDelay bounds how long a reply lies unread if its request's starter never comes back.
+	idleDelay = 2 * time.Millisecond
+	// inlineBudget is how many steps a passing caller takes before it leaves the rest to the background.
+	inlineBudget = 16
 )
 
 // A lane runs the protocol over one of a link's lanes. It has no goroutine of its own. Whoever finds
 // it free becomes its driver: a caller that starts or waits for a request, which saves two
 // hand-overs between goroutines, or else the transport's watcher or a short-lived helper.
 type lane struct {
-	link   *link
-	peer   *Peer
-	port   transport.Lane
-	tenant Tenant // the peer's, on its first lane
+	link      *link
+	peer      *Peer
+	transport transport.Lane
+	handler   Handler // the peer's, on its first lane
 
-	takesSmall, takesBulk, spare bool
+	takesSmall, takesBulk, extra bool
 
-	state    atomic.Uint32
-	chores   atomic.Uint32
-	finished chan func()
-	heard    atomic.Bool   // something has come since the last heartbeat tick
-	summoned atomic.Bool   // a helper is on its way
-	helper   func()        // made once, so that summoning does not allocate
-	vacated  chan struct{} // closed by the driver that finds the lane stopped
+	state         atomic.Uint32
+	control       atomic.Uint32
+	finished      chan func()
+	heard         atomic.Bool   // something has come since the last heartbeat tick
+	helperStarted atomic.Bool   // a helper is on its way
+	helper        func()        // made once, so that summoning does not allocate
+	vacated       chan struct{} // closed by the driver that finds the lane stopped
 
-	standby      *time.Timer
-	standbyArmed atomic.Bool
+	idleTimer      *time.Timer
+	idleTimerArmed atomic.Bool
 
 	// Guarded by the peer's lock.
-	slots        [wire.Tags]slot
-	freeTags     uint64
-	bulkBytes    int
-	bulkWentLast bool
-	stagedChunks int
-	objectChunks int
-	silence      time.Duration // as the watchdog counts it
-	unwanted     uint64        // the tags for which a cancel is due
+	slots         [wire.Slots]slot
+	freeSlots     uint64
+	bulkBytes     int
+	bulkWentLast  bool
+	stagedChunks  int
+	objectChunks  int
+	silence       time.Duration // as the watchdog counts it
+	cancelPending uint64        // the tags for which a cancel is due
 
 	// The rest is the driver's.
 	ended       bool        // by an error or a goodbye
@@ -65,52 +65,52 @@ type lane struct {
 	pausedAt    int         // what moved was then
 	servedBytes servedBytes // which a scrape may empty
 	idleness
-	thrift
+	spinPolicy
 	transmitter
 	receiver
 	server
-	carrying
+	rmaQueue
 }
 
 func newLane(k *link, port transport.Lane) *lane {
-	l := &lane{link: k, peer: k.peer, port: port, freeTags: 1<<wire.Tags - 1, vacated: make(chan struct{})}
-	l.finished = make(chan func(), 2*wire.Tags)
+	l := &lane{link: k, peer: k.peer, transport: port, freeSlots: 1<<wire.Slots - 1, vacated: make(chan struct{})}
+	l.finished = make(chan func(), 2*wire.Slots)
 	l.helper = func() {
-		l.summoned.Store(false)
-		l.drive()
+		l.helperStarted.Store(false)
+		l.progress()
 	}
-	l.standby = time.AfterFunc(time.Hour, func() {
-		l.standbyArmed.Store(false)
-		l.drive()
+	l.idleTimer = time.AfterFunc(time.Hour, func() {
+		l.idleTimerArmed.Store(false)
+		l.progress()
 	})
-	l.standby.Stop()
+	l.idleTimer.Stop()
 	return l
 }
 
 // take makes the caller the driver, if there is none.
 func (l *lane) take() bool {
-	if l.state.Load() != 0 || !l.state.CompareAndSwap(0, driven) {
+	if l.state.Load() != 0 || !l.state.CompareAndSwap(0, taken) {
 		return false
 	}
 	l.mayClaim = true
 	return true
 }
 
-// poke tells the driver that there is new work. It returns false if the lane is free.
-func (l *lane) poke() bool {
+// markPending tells the driver that there is new work. It returns false if the lane is free.
+func (l *lane) markPending() bool {
 	for {
 		state := l.state.Load()
-		if state != driven {
+		if state != taken {
 			return state != 0
 		}
-		if l.state.CompareAndSwap(driven, driven|poked) {
+		if l.state.CompareAndSwap(taken, taken|pending) {
 			return true
 		}
 	}
 }
 
-func (l *lane) takeOrPoke() bool {
-	for !l.poke() {
+func (l *lane) takeOrMark() bool {
+	for !l.markPending() {
 		if l.take() {
 			return true
 		}
@@ -118,9 +118,9 @@ func (l *lane) takeOrPoke() bool {
 	return false
 }
 
-// kick has someone else look at the lane. It does not block, so it is safe under a lock.
-func (l *lane) kick() {
-	if !l.poke() && l.summoned.CompareAndSwap(false, true) {
+// wake has someone else look at the lane. It does not block, so it is safe under a lock.
+func (l *lane) wake() {
+	if !l.markPending() && l.helperStarted.CompareAndSwap(false, true) {
 		go l.helper()
 	}
 }
@@ -141,28 +141,28 @@ func (l *lane) release(expected bool) bool {
 		l.drop()
 		return true
 	}
-	if (l.hasOutput() && !l.blocked) || l.auditDue.Load() {
+	if (l.hasOutput() && !l.blocked) || l.stuckCheckDue.Load() {
 		return false
 	}
 	unanswered := l.unanswered != 0
-	l.eager = l.backlog || l.unansweredBulk != 0 || (unanswered && (!expected || l.peer.watchers.Load() > 0))
-	if !l.port.Sleep(!l.eager) {
+	l.eager = l.backlog || l.unansweredBulk != 0 || (unanswered && (!expected || l.peer.sleepers.Load() > 0))
+	if !l.transport.Sleep(!l.eager) {
 		return false
 	}
-	if unanswered && !l.eager && l.link.Selective && !l.standbyArmed.Load() {
-		l.standbyArmed.Store(true)
-		l.standby.Reset(standbyDelay)
+	if unanswered && !l.eager && l.link.SolicitedWakeups && !l.idleTimerArmed.Load() {
+		l.idleTimerArmed.Store(true)
+		l.idleTimer.Reset(idleDelay)
 	}
-	return l.state.CompareAndSwap(driven, 0)
+	return l.state.CompareAndSwap(taken, 0)
 }
 
 // leave ends a caller's turn as the driver, after a bounded amount of work.
 func (l *lane) leave() {
 	limit := l.moved + l.link.MinChunk
-	for favours := 0; !l.release(true); favours++ {
-		if favours == maxFavours || l.moved >= limit {
+	for steps := 0; !l.release(true); steps++ {
+		if steps == inlineBudget || l.moved >= limit {
 			l.drop()
-			l.kick()
+			l.wake()
 			return
 		}
 		l.step()
@@ -171,18 +171,18 @@ func (l *lane) leave() {
 
 // stop waits for the driver to leave, and keeps the lane for the caller for good.
 func (l *lane) stop() {
-	if l.state.Or(stopped)&driven != 0 {
+	if l.state.Or(stopped)&taken != 0 {
 		<-l.vacated
 	}
-	l.standby.Stop()
+	l.idleTimer.Stop()
 }
 
 // step receives and sends about one chunk each, and reports whether anything moved.
 func (l *lane) step() bool {
 	if state := l.state.Load(); state&stopped != 0 || l.ended {
 		return false
-	} else if state&poked != 0 {
-		l.state.And(^uint32(poked))
+	} else if state&pending != 0 {
+		l.state.And(^uint32(pending))
 		l.mayClaim = true
 	}
 	received := l.receive()
@@ -206,12 +206,12 @@ func (l *lane) yield(spinner *spin.Spinner) bool {
 	spinner.Stop()
 	l.drop()
 	runtime.Gosched()
-	return l.takeOrPoke()
+	return l.takeOrMark()
 }
 
-// visit sends what is queued, without waiting for anything.
-func (l *lane) visit() {
-	if l.takeOrPoke() {
+// flush sends what is queued, without waiting for anything.
+func (l *lane) flush() {
+	if l.takeOrMark() {
 		if !l.ended {
 			l.transmit()
 		}
@@ -219,15 +219,15 @@ func (l *lane) visit() {
 	}
 }
 
-// launch sends one chunk of a large run, and leaves the lane asleep. The reply wakes its watcher, unless a waiter has
+// sendFirstChunk sends one chunk of a large run, and leaves the lane asleep. The reply wakes its watcher, unless a waiter has
 // taken the lane by then, as one mostly has. No thread is then woken at all.
-func (l *lane) launch() {
-	if !l.takeOrPoke() {
+func (l *lane) sendFirstChunk() {
+	if !l.takeOrMark() {
 		return
 	}
 	if !l.ended && l.hasRoom(l.link.Chunk) {
 		l.sendRequest()
-		l.port.Flush()
+		l.transport.Flush()
 		l.mayClaim = l.mayClaim && l.unansweredBulk == 0
 	}
 	l.leave()
@@ -241,9 +241,9 @@ func (l *lane) poll() {
 	}
 }
 
-// drive is the background: it works until there is nothing to do and nothing is expected soon.
-func (l *lane) drive() {
-	if !l.takeOrPoke() {
+// progress is the background: it works until there is nothing to do and nothing is expected soon.
+func (l *lane) progress() {
+	if !l.takeOrMark() {
 		return
 	}
 	l.woke, l.served = false, false
@@ -251,7 +251,7 @@ func (l *lane) drive() {
 	defer spinner.Stop()
 	for steps, relieved := 1, false; ; {
 		progressed := l.step()
-		expectsMore := l.served || l.unansweredBulk|l.carried != 0 || (l.tenant != nil && l.tenant.Streaming())
+		expectsMore := l.served || l.unansweredBulk|l.posted != 0 || (l.handler != nil && l.handler.Streaming())
 		switch {
 		case l.woke && expectsMore:
 			if !l.yield(&spinner) {
@@ -264,33 +264,33 @@ func (l *lane) drive() {
 			}
 			spinner.Progress()
 			if steps%16 == 0 {
-				spin.Cede()
+				spin.Yield()
 			}
 			steps++
 		case expectsMore && l.mayGoOn() && l.hasCore() && l.spinFor(&spinner):
-			l.port.Awake()
+			l.transport.Awake()
 		case l.release(false):
 			return
 		}
 	}
 }
 
-// driveFor works on a waiter's behalf, until it is done or had better park. It lingers for a lane that has a driver
+// progressUntil works on a waiter's behalf, until it is done or had better park. It lingers for a lane that has a driver
 // only if that may bring what it awaits at any moment.
-func (l *lane) driveFor(done *atomic.Bool, cancelled <-chan struct{}, awaited awaited) {
+func (l *lane) progressUntil(done *atomic.Bool, cancelled <-chan struct{}, awaited awaited) {
 	spinner := spin.Spinner{History: &l.spins}
 	defer spinner.Stop()
 	for !l.take() {
-		if awaited == aLargeRun && !l.poke() { // the driver may be a launch, which would send only one chunk
+		if awaited == aBulkTransfer && !l.markPending() { // the driver may be a launch, which would send only one chunk
 			continue
 		}
-		if awaited != aSmallRun || done.Load() || isClosed(cancelled) || !spinner.Spin() {
+		if awaited != aSmallTransfer || done.Load() || isClosed(cancelled) || !spinner.Spin() {
 			return
 		}
 	}
 	l.woke = false
-	if l.eager || !l.link.Selective || awaited == aNote {
-		l.port.Awake()
+	if l.eager || !l.link.SolicitedWakeups || awaited == aNotification {
+		l.transport.Awake()
 	}
 	for !done.Load() && !isClosed(cancelled) {
 		if l.woke && !l.yield(&spinner) {
@@ -309,7 +309,7 @@ func (l *lane) driveFor(done *atomic.Bool, cancelled <-chan struct{}, awaited aw
 type awaited uint8
 
 const (
-	aSmallRun awaited = iota
-	aLargeRun
-	aNote
+	aSmallTransfer awaited = iota
+	aBulkTransfer
+	aNotification
 )

@@ -3,10 +3,10 @@ package engine
 // Limits bound what an agent takes on. Those that both sides enforce are in package wire, and
 // docs/reliability.md states them all.
 type Limits struct {
-	Pieces     int // in each list of a request
-	Tiles      int // separate stretches in which one request writes objects
-	Handshakes int // in each lobby
-	Peers      int // from which no new one is admitted
+	Pieces       int // in each list of a request
+	ObjectRanges int // separate stretches in which one request writes objects
+	Handshakes   int // in each lobby
+	Peers        int // from which no new one is admitted
 	// Unread is the cost of queued notes from which no new peer is admitted. Notes outlive their
 	// senders, so each peer's quota alone would not bound it.
 	Unread int
@@ -16,4 +16,4 @@ type Limits struct {
 }
 
 // DefaultLimits are every agent's, but for tests that need smaller ones.
-var DefaultLimits = Limits{Pieces: 1 << 28, Tiles: 1 << 22, Handshakes: 1024, Peers: 16384, Unread: 1 << 30, Events: 4096}
+var DefaultLimits = Limits{Pieces: 1 << 28, ObjectRanges: 1 << 22, Handshakes: 1024, Peers: 16384, Unread: 1 << 30, Events: 4096}

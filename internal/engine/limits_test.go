@@ -102,7 +102,7 @@ func TestNoPeerIsAdmittedPastTheLimits(t *testing.T) {
 	Eventually(t, "the peer to go", func() bool { return owner.peerCount() == 1 })
 	WantError(t, ErrOf(connect()), errs.ErrLimit, "unread notifications")
 	Must(second.agent.Connect(t.Context(), owner.Ticket()))
-	Must(owner.NextNote(t.Context(), ApplicationChannel))
+	Must(owner.NextNotification(t.Context(), ApplicationChannel))
 	Must(connect())
 }
 
@@ -136,12 +136,12 @@ func TestEventsThatNobodyReadsAreBoundedAndCounted(t *testing.T) {
 		return len(peer.failures)
 	}
 
-	owner.journal.mu.Lock() // which holds the answers up
+	owner.events.mu.Lock() // which holds the answers up
 	for range failures {
 		WantError(t, writer.Copy(Cancelled(), dst, src, nil), context.Canceled)
 	}
 	waiting := reportsWaiting()
-	owner.journal.mu.Unlock()
+	owner.events.mu.Unlock()
 	Eventually(t, "the reports", func() bool { return reportsWaiting() == 0 })
 	if kinds, total := drain(); waiting != limit || kinds != "133" || total != 1+failures {
 		t.Fatalf("%d reports waited, and events of kinds %s stand for %d", waiting, kinds, total)

@@ -12,7 +12,7 @@ import (
 
 // A link is one connection's worth of lanes to a peer. A peer has at most one, and may outlive it.
 type link struct {
-	transport.Traits
+	transport.Attributes
 	peer    *Peer
 	lanes   []*lane
 	workers sync.WaitGroup  // the goroutines that call stores for its lanes
@@ -29,44 +29,44 @@ type link struct {
 	// retired is closed once nothing that came by this link can land any more.
 	retired chan struct{}
 
-	courtesy
+	fairness
 	writeLease
 }
 
 func newLink(p *Peer, r route) *link {
 	ports := r.ports
-	k := &link{Traits: ports.Traits, peer: p, broken: make(chan struct{}), retired: make(chan struct{})}
+	k := &link{Attributes: ports.Attributes, peer: p, broken: make(chan struct{}), retired: make(chan struct{})}
 	k.ctx, k.cancel = context.WithCancel(context.Background())
 	k.startLease(r, p.id.PeerTimeout, p.tick())
 	for _, port := range ports.Lanes {
 		k.lanes = append(k.lanes, newLane(k, port))
 	}
-	for i, carrier := range ports.Carriers {
-		k.lanes[i].takeCarrier(carrier)
+	for i, queue := range ports.RMAQueues {
+		k.lanes[i].attachRMA(queue)
 	}
-	k.lanes[0].takesSmall, k.lanes[0].tenant = true, p.tenant
-	if p.tenant != nil && len(ports.Carriers) > 0 {
-		k.lanes[0].freeTags &^= loanTags
+	k.lanes[0].takesSmall, k.lanes[0].handler = true, p.handler
+	if p.handler != nil && len(ports.RMAQueues) > 0 {
+		k.lanes[0].freeSlots &^= zeroCopySlots
 	}
-	stripes := k.lanesFor(true)
-	k.hasSpares = !k.Cards && len(stripes) >= max(runtime.GOMAXPROCS(0), 2)
-	for i, l := range stripes {
-		l.takesBulk, l.spare = true, k.hasSpares && i > 0
+	bulkLanes := k.lanesFor(true)
+	k.hasExtraLanes = !k.RMA && len(bulkLanes) >= max(runtime.GOMAXPROCS(0), 2)
+	for i, l := range bulkLanes {
+		l.takesBulk, l.extra = true, k.hasExtraLanes && i > 0
 	}
 	return k
 }
 
 func (k *link) start() {
 	for _, l := range k.lanes {
-		l.state.Store(driven) // a watcher may call back before Watch returns
-		if l.tenant != nil {
-			l.tenant.MoveIn((*Line)(l))
+		l.state.Store(taken) // a watcher may call back before Watch returns
+		if l.handler != nil {
+			l.handler.Connected((*Endpoint)(l))
 		}
-		l.port.Watch(l.drive)
+		l.transport.OnReady(l.progress)
 		l.drop()
 	}
-	k.lanes[0].chores.Or(choreGrantAll)
-	k.kickAll()
+	k.lanes[0].control.Or(controlAllCredit)
+	k.wakeAll()
 }
 
 func (k *link) lanesFor(bulk bool) []*lane {
@@ -97,25 +97,25 @@ func (k *link) announce(r *Request, bulk, willWait bool) {
 	lanes := k.lanesFor(bulk)
 	lead, others := lanes[0], lanes[1:]
 	switch {
-	case !bulk || (willWait && k.Cards && k.Selective && len(others) == 0):
-		lead.visit()
-	case k.Cards:
-		lead.kick()
+	case !bulk || (willWait && k.RMA && k.SolicitedWakeups && len(others) == 0):
+		lead.flush()
+	case k.RMA:
+		lead.wake()
 	case willWait:
-		lead.poke()
+		lead.markPending()
 	case k.isShort(r.size) && !r.hasStores():
-		lead.launch()
+		lead.sendFirstChunk()
 	default:
-		lead.kick()
+		lead.wake()
 	}
 	for _, l := range others {
-		l.kick()
+		l.wake()
 	}
 }
 
-func (k *link) kickAll() {
+func (k *link) wakeAll() {
 	for _, l := range k.lanes {
-		l.kick()
+		l.wake()
 	}
 }
 
@@ -123,7 +123,7 @@ func (k *link) kickAll() {
 // redial.
 func abandon(ports *transport.Link, lost bool) {
 	for _, port := range ports.Lanes {
-		port.Watch(func() {})
+		port.OnReady(func() {})
 		if port.CanSend(0) {
 			_ = port.Send(&transport.Frame{Head: goodbye(lost).Append(nil), Urgent: true})
 			port.Flush()
@@ -150,18 +150,18 @@ func (k *link) halt() {
 // close returns once nothing is running on the link's behalf.
 func (k *link) close() {
 	for _, l := range k.lanes {
-		l.port.Close()
+		l.transport.Close()
 		l.body.unstage()
-		if l.carrier != nil {
-			l.audit.Stop()
-			l.unload(l.carried)
+		if l.queue != nil {
+			l.stuckTimer.Stop()
+			l.releasePosted(l.posted)
 		}
 	}
 	for channel := range uint8(wire.Channels) {
-		k.lanes[0].forgetNote(channel)
-		k.lanes[0].inbox(channel).revoke(&k.peer.accounts[channel])
+		k.lanes[0].forgetNotification(channel)
+		k.lanes[0].inbox(channel).revoke(&k.peer.inboxCredit[channel])
 	}
-	k.handInServed()
+	k.mergeServed()
 	k.cancel()
 	k.workers.Wait()
 }

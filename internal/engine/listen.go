@@ -56,7 +56,7 @@ func (a *Agent) Listen(address string) error {
 	a.listening.mu.Lock()
 	defer a.listening.mu.Unlock()
 	switch {
-	case a.tasks.Barred():
+	case a.tasks.Closing():
 		return errAgentClosed
 	case a.listening.listeners != nil:
 		return nil
@@ -102,7 +102,7 @@ func (a *Agent) bind(address string) error {
 	}
 	listeners := []net.Listener{port}
 	if a.socketDir != "" {
-		socket, err := a.socketDir.Listen(a.self.Run.SocketID())
+		socket, err := a.socketDir.Listen(a.self.Instance.SocketID())
 		if err != nil {
 			return errors.Join(inSocketDir(err), port.Close())
 		}

@@ -37,7 +37,7 @@ func (r *Request) copyPart(start, size int64) error {
 	c := localCopiers.Get().(*localCopier)
 	defer localCopiers.Put(c)
 	for off, end := start, start+size; off < end; {
-		n := r.dst.Reach(off, r.src.Reach(off, end-off, wire.MaxExtents), wire.MaxExtents)
+		n := r.dst.Fit(off, r.src.Fit(off, end-off, wire.MaxExtents), wire.MaxExtents)
 		c.to.Cover(r.dst, off, n)
 		c.from.Cover(r.src, off, n)
 		if err := c.copyChunk(r); err != nil {
@@ -48,19 +48,19 @@ func (r *Request) copyPart(start, size int64) error {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.issued, r.landed = r.issued+size, r.landed+size
+	r.issued, r.completed = r.issued+size, r.completed+size
 	r.failIfCancelled()
 	return r.err
 }
 
 func (c *localCopier) copyChunk(r *Request) error {
-	source, barred := &c.from, errRegionClosed
+	source, errClosing := &c.from, errRegionClosed
 	if r.peer != nil {
 		if err := r.pipe.atlas.cover(&c.mapped, c.from.Extents); err != nil {
 			return err
 		}
 		c.to.Guards = append(c.to.Guards, c.from.Guards...)
-		source, barred = &c.mapped, errMappingClosed
+		source, errClosing = &c.mapped, errMappingClosed
 	}
 	to, ok := c.to.Acquire()
 	if !ok {
@@ -69,8 +69,8 @@ func (c *localCopier) copyChunk(r *Request) error {
 	defer c.to.Release()
 	from, ok := source.Acquire()
 	if !ok {
-		return barred
+		return errClosing
 	}
 	defer source.Release()
-	return c.to.Blame(source.Blame(c.copier.Copy(to, from, r.mode)))
+	return c.to.LocateFault(source.LocateFault(c.copier.Copy(to, from, r.mode)))
 }

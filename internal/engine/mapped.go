@@ -42,7 +42,7 @@ const (
 )
 
 // A pull's extents must fit in its head.
-var pulledStride = stride{wire.MaxMappedPull, wire.MaxExtents}
+var pulledStride = stride{wire.MaxMappedWrite, wire.MaxExtents}
 
 // planMapping has the pipeline carry a copy with a peer, if its shares opt in and nothing is known to be in the way.
 func (r *Request) planMapping() {
@@ -122,11 +122,11 @@ func (r *Request) carryUnmapped(ctx context.Context, why error) error {
 		return err
 	}
 	r.mu.Lock()
-	r.issued, r.landed = 0, 0
+	r.issued, r.completed = 0, 0
 	r.mu.Unlock()
 	plain.inner, plain.unmapped = true, why
 	err = plain.perform(ctx, 0, nil)
-	r.staged.Store(plain.staged.Load())
+	r.fallback.Store(plain.fallback.Load())
 	return err
 }
 
@@ -173,7 +173,7 @@ func (r *Request) chartSource(ctx context.Context) (err error) {
 	return nil
 }
 
-func (r *Request) readByDevice(_ context.Context, s list.Span) error {
+func (r *Request) readByDevice(_ context.Context, s list.ByteRange) error {
 	to, from := views.Get().(*view.View), views.Get().(*view.View)
 	defer views.Put(to)
 	defer views.Put(from)
@@ -183,7 +183,7 @@ func (r *Request) readByDevice(_ context.Context, s list.Span) error {
 	if err := r.pipe.atlas.carry(to, from.Extents); err != nil {
 		return err
 	}
-	r.addLanded(s.Len)
+	r.advance(s.Len)
 	return nil
 }
 
@@ -198,7 +198,7 @@ func (a atlas) carry(to *view.View, remote []list.Extent) (err error) {
 		return errRegionClosed
 	}
 	defer to.Guards.Release()
-	err = staging.Carry(to.Extents, from.Extents, false)
+	err = staging.DeviceCopy(to.Extents, from.Extents, false)
 	if errors.Is(err, errs.ErrClosed) {
 		return errMappingClosed
 	}
@@ -209,43 +209,43 @@ func (r *Request) writeMapped(ctx context.Context) error {
 	if !r.agent.offersMappings(r.src) {
 		return errSourceHidden
 	}
-	return parallel.Each(ctx, r.pipe.width, r.pipe.spans(r.pipe.legs[0]), func(ctx context.Context, s list.Span) error {
-		var pull wire.Pull
+	return parallel.Each(ctx, r.pipe.width, r.pipe.spans(r.pipe.legs[0]), func(ctx context.Context, s list.ByteRange) error {
+		var delegation wire.Delegation
 		for _, e := range r.dst.AppendExtents(nil, s.Off, s.Len) {
-			if e.Region.Guard.Barred() {
+			if e.Region.Guard.Closing() {
 				return errRegionClosed
 			}
-			pull.Scatter = append(pull.Scatter, wire.Extent{Share: e.Region.ShareKey, Off: e.Off, Len: e.Len})
+			delegation.Scatter = append(delegation.Scatter, wire.Extent{Share: e.Region.ShareID, Off: e.Off, Len: e.Len})
 		}
-		pull.Into.Len = s.Len
-		return r.lendFor(ctx, pull, r.src.Cut(s))
+		delegation.Into.Len = s.Len
+		return r.delegate(ctx, delegation, r.src.Cut(s))
 	})
 }
 
-// beginMappedPull holds the shares only for the copy itself, and never while it waits for the writer.
-func (l *lane) beginMappedPull(tag uint8, pull wire.Pull) {
+// beginMappedWrite holds the shares only for the copy itself, and never while it waits for the writer.
+func (l *lane) beginMappedWrite(id uint8, delegation wire.Delegation) {
 	to := new(view.View)
-	_, err := l.resolve(to, pull.Scatter, true)
-	for _, e := range pull.Scatter {
+	_, err := l.resolve(to, delegation.Scatter, true)
+	for _, e := range delegation.Scatter {
 		switch s := l.findShare(e.Share); {
 		case err != nil:
 		case s == nil: // it has just ended, and may not have been Mappable
 			err = errShareEnded
-		case s.grant.Mappable.Kind != wire.MappingCUDA:
+		case s.descriptor.Mappable.Kind != wire.MappingCUDA:
 			err = errs.New(errs.ErrDenied, "the share is not Mappable GPU memory, so it takes plain writes")
 		}
 	}
-	ctx := l.contextOf(tag)
+	ctx := l.contextOf(id)
 	l.link.workers.Go(func() {
 		if err == nil {
-			err = l.peer.pullMapped(ctx, to, pull)
+			err = l.peer.writeFromMapping(ctx, to, delegation)
 		}
-		l.replyLater(tag, err)
+		l.replyLater(id, err)
 	})
 }
 
-func (p *Peer) pullMapped(ctx context.Context, to *view.View, pull wire.Pull) error {
-	source := p.regionOf(wire.Grant{Key: pull.Source, Size: pull.Into.Len, Readable: true, Mappable: pull.Mappable})
+func (p *Peer) writeFromMapping(ctx context.Context, to *view.View, delegation wire.Delegation) error {
+	source := p.regionOf(wire.Descriptor{ID: delegation.Source, Size: delegation.Into.Len, Readable: true, Mappable: delegation.Mappable})
 	by := to.Extents[0].Region.Importer
 	c, err := p.chart(ctx, source, nil, by)
 	if err != nil {
@@ -263,6 +263,6 @@ func (p *Peer) pullMapped(ctx context.Context, to *view.View, pull wire.Pull) er
 			return errShareEnded
 		}
 		defer to.Guards.Release()
-		return staging.Carry(to.Extents, private.Extents, false)
+		return staging.DeviceCopy(to.Extents, private.Extents, false)
 	})
 }

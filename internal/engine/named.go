@@ -19,7 +19,7 @@ func (a *Agent) enlist() (err error) {
 	if err := directory.CheckName(a.Name()); err != nil {
 		return err
 	}
-	e := directory.Entry{Kind: directory.Agents, Name: a.Name(), Addresses: a.ticket.Addresses, Run: a.self.Run, Key: a.listedKey}
+	e := directory.Entry{Kind: directory.Agents, Name: a.Name(), Addresses: a.ticket.Addresses, Instance: a.self.Instance, Key: a.listedKey}
 	a.listening.withdraw, err = a.config.Directory.Publish(a.ctx, e, a.config.Logger)
 	return err
 }
@@ -41,7 +41,7 @@ func (a *Agent) connectByName(caller context.Context, name string) (*Peer, error
 	if err == nil {
 		return p, nil
 	}
-	if a.tasks.Barred() {
+	if a.tasks.Closing() {
 		err = errAgentClosed
 	}
 	if len(name) >= wire.CredentialLength { // it may be a ticket that has lost its slashes
@@ -65,7 +65,7 @@ func (a *Agent) followName(ctx context.Context, name string) (*Peer, error) {
 		case !ok:
 			credential = handshake.Credential{Kind: handshake.Listed, Key: e.Key}
 		}
-		p, failure := a.connectWhileListed(ctx, e, &target{addresses: e.Addresses, credential: credential, run: &e.Run})
+		p, failure := a.connectWhileListed(ctx, e, &target{addresses: e.Addresses, credential: credential, run: &e.Instance})
 		if !errors.Is(failure, errDelisted) {
 			return p, failure
 		}

@@ -46,6 +46,6 @@ func (r *Request) doOwnWork(claimed context.Context) {
 	case r.pipe != nil:
 		r.endPipe(r.carryLegs(claimed))
 	default:
-		r.letGo(r.copyLocal())
+		r.unref(r.copyLocal())
 	}
 }

@@ -16,32 +16,32 @@ import (
 
 // A Peer is one run of another agent.
 type Peer struct {
-	agent  *Agent
-	id     handshake.Identity
-	tenant Tenant // or nil
+	agent   *Agent
+	id      handshake.Identity
+	handler Handler // or nil
 	// session is the latest. It is replaced under both the agent's lock and the peer's, once the one before has gone.
 	session atomic.Pointer[session]
 	absence absence
 	// lastSessionID is that of the latest session that had a link. It is guarded by the turn for its run.
 	lastSessionID string
 
-	pulls   chan struct{} // has a value for each that is asked of it
-	imports imports
-	scratch scratch
-	// watchers counts the runs that someone sleeps on.
-	watchers atomic.Int32
+	delegations chan struct{} // has a value for each that is asked of it
+	imports     imports
+	scratch     scratch
+	// sleepers counts the runs that someone sleeps on.
+	sleepers atomic.Int32
 	// epoch counts its links, and the breaks of their cards' queues.
 	epoch atomic.Uint64
-	// accounts are guarded by the locks of their inboxes.
-	accounts [wire.Channels]account
+	// inboxCredit are guarded by the locks of their inboxes.
+	inboxCredit [wire.Channels]creditState
 	// failuresQueued counts its CopyFailed events, under the journal's lock.
 	failuresQueued int
 	// What has come in this session. These belong to the driver of the link's first lane.
 	receipts    [wire.Channels]wire.Receipts
 	reportsSeen uint64
 
-	frontOnce sync.Once
-	front     any
+	handleOnce sync.Once
+	handle     any
 
 	mu         sync.Mutex
 	err        error
@@ -49,33 +49,33 @@ type Peer struct {
 	final      bool  // it will have no more sessions
 	acquainted bool  // the other agent is known to have had a session too
 	link       *link // nil while it is being made
-	traits     transport.Traits
+	attrs      transport.Attributes
 	fallback   error
 	redialAt   *target    // nil if this side knows no address
 	calledFrom netip.Addr // if it has ever dialed this agent by TCP
 
-	small, bulk dataQueue
-	piped       runQueue // runs that the pipeline is carrying, by copies of its own
-	notes       [wire.Channels]runQueue
-	credit      [wire.Channels]credit
-	strays      int    // writes of failed runs that have not been answered
-	unfenced    uint64 // how often those have fallen to none
-	oldWrites   bool   // some that were sent on an earlier link may yet land
-	tallies     [wire.Channels]tally
-	failures    []failure
-	reportsMade uint64
-	succeeded   peerRuns
+	small, bulk     dataQueue
+	piped           requestQueue // runs that the pipeline is carrying, by copies of its own
+	notifications   [wire.Channels]requestQueue
+	credit          [wire.Channels]credit
+	abandonedWrites int    // writes of failed runs that have not been answered
+	fenceLifts      uint64 // how often those have fallen to none
+	oldWrites       bool   // some that were sent on an earlier link may yet land
+	sequences       [wire.Channels]sequence
+	failures        []failure
+	reportsMade     uint64
+	succeeded       peerTransfers
 	// watchingStalls says that a call to checkStalls is due.
 	watchingStalls bool
 }
 
-type runQueue = queue.Of[*Request]
+type requestQueue = queue.Of[*Request]
 
 // A query is a request of one frame with no body.
 type query struct {
-	op    wire.Op
-	rest  []byte
-	grant wire.Grant // the answer to OpOpen
+	op         wire.Op
+	rest       []byte
+	descriptor wire.Descriptor // the answer to OpOpen
 }
 
 // Name returns the name that the other agent gave itself.
@@ -95,14 +95,14 @@ func (p *Peer) Err() error {
 func (p *Peer) Path() string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.traits.Path
+	return p.attrs.Path
 }
 
 // Encrypted reports whether the link is under TLS.
 func (p *Peer) Encrypted() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.traits.Encrypted
+	return p.attrs.Encrypted
 }
 
 // Fallback returns why no transport that was preferred to Path is in use, or nil.
@@ -112,13 +112,13 @@ func (p *Peer) Fallback() error {
 	return p.fallback
 }
 
-// Front returns the one public handle of this peer, which create makes the first time.
-func (p *Peer) Front(create func(*Peer) any) any {
-	p.frontOnce.Do(func() { p.front = create(p) })
-	return p.front
+// PublicHandle returns the one public handle of this peer, which create makes the first time.
+func (p *Peer) PublicHandle(create func(*Peer) any) any {
+	p.handleOnce.Do(func() { p.handle = create(p) })
+	return p.handle
 }
 
-func (p *Peer) isSelf() bool { return p.id.Run == p.agent.self.Run }
+func (p *Peer) isSelf() bool { return p.id.Instance == p.agent.self.Instance }
 
 func (p *Peer) currentLink() *link {
 	p.mu.Lock()
@@ -132,12 +132,12 @@ func (p *Peer) Open(ctx context.Context, name string) (*Region, error) {
 		return nil, err
 	}
 	epoch := p.epoch.Load()
-	grant, err := p.ask(ctx, wire.OpOpen, []byte(name))
+	descriptor, err := p.ask(ctx, wire.OpOpen, []byte(name))
 	if err != nil {
 		return nil, err
 	}
-	remote := p.regionOf(grant)
-	remote.KeysVouched.Store(epoch)
+	remote := p.regionOf(descriptor)
+	remote.KeysValidated.Store(epoch)
 	return p.handleOf(remote), nil
 }
 
@@ -145,26 +145,26 @@ func (p *Peer) handleOf(remote *region.Region) *Region {
 	return &Region{Region: remote, agent: p.agent, free: func() error { return p.imports.drop(remote) }}
 }
 
-func (p *Peer) regionOf(grant wire.Grant) *region.Region {
-	remote := region.New(region.Remote, grant.Size, p)
-	remote.Readable, remote.Writable = grant.Readable, grant.Writable
-	remote.ShareKey, remote.ShareStaged, remote.ShareObjects = grant.Key, grant.Staged, grant.Objects
-	remote.ShareKeys = grant.Keys
-	if grant.Unkeyed != "" {
-		remote.ShareUnkeyed = fmt.Errorf("%w: %w", errNoKeys, wire.ParseFailure(wire.StatusFailed, grant.Unkeyed))
+func (p *Peer) regionOf(descriptor wire.Descriptor) *region.Region {
+	remote := region.New(region.Remote, descriptor.Size, p)
+	remote.Readable, remote.Writable = descriptor.Readable, descriptor.Writable
+	remote.ShareID, remote.ShareStaged, remote.ShareObjects = descriptor.ID, descriptor.Staged, descriptor.Objects
+	remote.ShareKeys = descriptor.Keys
+	if descriptor.Unkeyed != "" {
+		remote.ShareUnkeyed = fmt.Errorf("%w: %w", errNoKeys, wire.ParseFailure(wire.StatusFailed, descriptor.Unkeyed))
 	}
-	remote.ShareMappable = grant.Mappable
-	if grant.Unmapped != "" {
-		remote.ShareUnmapped = fmt.Errorf("%w: %w", wire.ErrUnmapped, wire.ParseFailure(wire.StatusFailed, grant.Unmapped))
+	remote.ShareMappable = descriptor.Mappable
+	if descriptor.Unmapped != "" {
+		remote.ShareUnmapped = fmt.Errorf("%w: %w", wire.ErrUnmapped, wire.ParseFailure(wire.StatusFailed, descriptor.Unmapped))
 	}
 	return remote
 }
 
-func (p *Peer) ask(ctx context.Context, op wire.Op, rest []byte) (wire.Grant, error) {
+func (p *Peer) ask(ctx context.Context, op wire.Op, rest []byte) (wire.Descriptor, error) {
 	r := p.newRequest(kindQuery)
 	r.query, r.size = &query{op: op, rest: rest}, 1
 	err := r.perform(ctx, 0, nil)
-	return r.query.grant, err
+	return r.query.descriptor, err
 }
 
 // Notify returns once the message is queued on the given channel of the peer.
@@ -175,7 +175,7 @@ func (p *Peer) Notify(ctx context.Context, channel uint8, message []byte) error 
 	return p.newRequest(kindNotify).perform(ctx, channel, message)
 }
 
-func (a *Agent) peerOf(run wire.RunID) *Peer {
+func (a *Agent) peerOf(run wire.InstanceID) *Peer {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.peers[run]

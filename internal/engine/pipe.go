@@ -95,7 +95,7 @@ func (r *Request) endPipe(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.leavePipe(err)
-	r.holds--
+	r.refs--
 	if r.err != nil {
 		if r.leftBehind != nil { // formatted, not wrapped: the kind is that of the cause
 			r.err, r.leftBehind = fmt.Errorf("%w; %s", r.err, r.leftBehind.Error()), nil
@@ -103,9 +103,9 @@ func (r *Request) endPipe(err error) {
 		r.finishIfDone()
 		return
 	}
-	r.issued, r.landed = r.size, r.size
-	if r.noting && r.peer.link != nil {
-		r.peer.link.lanes[0].kick()
+	r.issued, r.completed = r.size, r.size
+	if r.notifyPending && r.peer.link != nil {
+		r.peer.link.lanes[0].wake()
 	}
 	r.finishIfDone()
 }
@@ -137,7 +137,7 @@ func (r *Request) carryLegs(ctx context.Context) error {
 	if r.pipe.hasObjects {
 		// These wait on a network while they hold their regions, so closing one must end the wait.
 		var stop func()
-		ctx, stop = r.regionGuards().Watch(region.WithPins(ctx), errRegionClosed)
+		ctx, stop = r.regionGuards().Watch(region.WithSnapshot(ctx), errRegionClosed)
 		defer stop()
 	}
 	if len(legs) == 1 {
@@ -151,13 +151,13 @@ func (r *Request) carryLegs(ctx context.Context) error {
 func (r *Request) carry(ctx context.Context, l leg, width int) error {
 	switch {
 	case l.whole.Region == nil:
-		err := parallel.Each(ctx, width, r.pipe.spans(l), func(ctx context.Context, s list.Span) error { return r.move(ctx, l, s) })
+		err := parallel.Each(ctx, width, r.pipe.spans(l), func(ctx context.Context, s list.ByteRange) error { return r.move(ctx, l, s) })
 		if err == nil && r.pipe.hasObjects && r.peer == nil {
 			err = l.verify(ctx, width)
 		}
 		return err
 	case l.whole.Region.Kind == region.Remote:
-		return r.havePulled(ctx, l)
+		return r.delegateObjects(ctx, l)
 	default:
 		return r.upload(ctx, l, width)
 	}
@@ -167,14 +167,14 @@ func (p *pipe) loadsInPlace() bool { return p.dstIs == inMemory && p.srcIs != bu
 func (p *pipe) savesInPlace() bool { return p.srcIs == inMemory && p.dstIs == lending }
 
 // spans cuts a leg so that a span of an object is one request, and any other is one step.
-func (p *pipe) spans(l leg) iter.Seq[list.Span] {
-	return func(yield func(list.Span) bool) {
-		for s := (list.Span{}); s.Off < l.src.Size(); s.Off += s.Len {
+func (p *pipe) spans(l leg) iter.Seq[list.ByteRange] {
+	return func(yield func(list.ByteRange) bool) {
+		for s := (list.ByteRange{}); s.Off < l.src.Size(); s.Off += s.Len {
 			if object := l.src.ExtentAt(s.Off, 1).Region.Object; object != nil {
 				part, _ := object.Parts(l.src.Size())
 				s.Len = l.src.ExtentAt(s.Off, part).Len
 			} else {
-				s.Len = l.dst.Reach(s.Off, l.src.Reach(s.Off, p.stride.bytes, p.stride.extents), p.stride.extents)
+				s.Len = l.dst.Fit(s.Off, l.src.Fit(s.Off, p.stride.bytes, p.stride.extents), p.stride.extents)
 			}
 			if !yield(s) {
 				return
@@ -183,7 +183,7 @@ func (p *pipe) spans(l leg) iter.Seq[list.Span] {
 	}
 }
 
-func (r *Request) move(ctx context.Context, l leg, s list.Span) error {
+func (r *Request) move(ctx context.Context, l leg, s list.ByteRange) error {
 	if r.pipe.byDevice {
 		return r.moveByDevice(l, s)
 	}
@@ -196,7 +196,7 @@ func (r *Request) move(ctx context.Context, l leg, s list.Span) error {
 		if err := r.step(from, to, l.dst); err != nil {
 			return err
 		}
-		r.addLanded(before - from.left)
+		r.advance(before - from.left)
 	}
 	return nil
 }
@@ -204,13 +204,13 @@ func (r *Request) move(ctx context.Context, l leg, s list.Span) error {
 // step moves the source's next bytes to the same offset of dst.
 func (r *Request) step(from *source, to *view.View, dst *list.List) error {
 	off, most := from.off, r.pipe.stride
-	n, err := from.next(dst.Reach(off, min(most.bytes, from.left), most.extents))
+	n, err := from.next(dst.Fit(off, min(most.bytes, from.left), most.extents))
 	if err != nil {
 		return err
 	}
 	to.Cover(dst, off, n)
 	if r.pipe.loadsInPlace() {
-		return to.Lend(func(memory [][]byte) error { return from.fill(memory, n) })
+		return to.WithMemory(func(memory [][]byte) error { return from.fill(memory, n) })
 	}
 	if r.pipe.savesInPlace() {
 		return from.lend(n, func(memory [][]byte) error { return to.Save(memory, errRegionClosed) })
@@ -223,15 +223,15 @@ func (r *Request) step(from *source, to *view.View, dst *list.List) error {
 		return err
 	}
 	if r.kind == kindWrite {
-		return r.agent.copyWithin(from.ctx, dst.Cut(list.Span{Off: off, Len: n}), r.agent.listOf(memory[0]))
+		return r.agent.copyWithin(from.ctx, dst.Cut(list.ByteRange{Off: off, Len: n}), r.agent.listOf(memory[0]))
 	}
 	return to.Save(memory, errRegionClosed)
 }
 
-func (r *Request) addLanded(n int64) {
+func (r *Request) advance(n int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.landed += n
+	r.completed += n
 }
 
 // copyWithin makes a copy that is part of another, whose failure alone is reported to the peer.

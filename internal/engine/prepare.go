@@ -32,9 +32,9 @@ type side struct {
 func (a *Agent) survey(l *list.List) (side, error) {
 	s := side{readable: true, writable: true}
 	for i, r := range l.Regions() {
-		peer, remote := r.Home.(*Peer)
+		peer, remote := r.Owner.(*Peer)
 		switch {
-		case r.Home != a && (!remote || peer.agent != a):
+		case r.Owner != a && (!remote || peer.agent != a):
 			return s, errs.New(errs.ErrRange, "a region belongs to another agent")
 		case i > 0 && peer != s.peer:
 			return s, errs.New(errs.ErrRange, "the regions of a list must all be local, or all be one peer's")
@@ -55,7 +55,7 @@ func (a *Agent) survey(l *list.List) (side, error) {
 
 func checkOpen(l *list.List) error {
 	for _, r := range l.Regions() {
-		if r.Guard.Barred() {
+		if r.Guard.Closing() {
 			return errRegionClosed
 		}
 		if err := r.CheckConditions(); err != nil {
@@ -80,17 +80,17 @@ func (a *Agent) Prepare(dst, src *list.List) (*Request, error) {
 }
 
 // Copy carries out one copy, with the caller doing the work where it can.
-func (a *Agent) Copy(ctx context.Context, dst, src *list.List, note []byte) error {
-	return a.CopyAfter(ctx, nil, dst, src, note)
+func (a *Agent) Copy(ctx context.Context, dst, src *list.List, notification []byte) error {
+	return a.CopyAfter(ctx, nil, dst, src, notification)
 }
 
 // CopyAfter is Copy with a gate, which may be nil.
-func (a *Agent) CopyAfter(ctx context.Context, gate Gate, dst, src *list.List, note []byte) error {
+func (a *Agent) CopyAfter(ctx context.Context, gate Gate, dst, src *list.List, notification []byte) error {
 	r, err := a.plan(dst, src)
 	if err != nil {
 		return fmt.Errorf("copy: %w", err)
 	}
-	if err := r.performAfter(ctx, gate, ApplicationChannel, note); err != nil {
+	if err := r.performAfter(ctx, gate, ApplicationChannel, notification); err != nil {
 		return fmt.Errorf("%v: %w", r, err)
 	}
 	return nil
@@ -138,11 +138,11 @@ func (a *Agent) planUnmapped(dst, src *list.List) (*Request, error) {
 		r.stagedHere, r.stagedThere, r.objectsThere = to.staged, from.staged, from.objects
 	default:
 		r = &Request{agent: a, kind: kindLocal, stagedHere: to.staged || from.staged, localPath: localPath(to, from)}
-		r.mu, r.stripe = &r.ownMu, uint8(rand.Uint32())
+		r.mu, r.shard = &r.ownMu, uint8(rand.Uint32())
 	}
 	r.dst, r.src, r.size = dst, src, src.Size()
 	if r.peer != nil && len(a.rails) > 0 {
-		r.uncarriable = r.whyStaged()
+		r.noRMA = r.whyNoRMA()
 	}
 	r.mode = memcopy.Mode(r.size >= streamFrom)
 

@@ -14,5 +14,5 @@ var zeros [wire.MaxBody]byte
 var probe = func() *Share {
 	block := list.Range(&region.Region{Size: int64(len(zeros)), Memory: zeros[:]}, 0, int64(len(zeros)))
 	all := list.Concat(slices.Repeat([]*list.List{block}, wire.ProbeSize/len(zeros)))
-	return &Share{name: wire.ProbeName, list: all, grant: wire.Grant{Key: wire.ProbeKey, Size: all.Size(), Readable: true}}
+	return &Share{name: wire.ProbeName, list: all, descriptor: wire.Descriptor{ID: wire.ProbeID, Size: all.Size(), Readable: true}}
 }()

@@ -13,8 +13,8 @@ import (
 // This file writes a peer's objects. An upload needs to know where a write ends, and an owner keeps no
 // state for a peer's runs. So the writer lends its source, and the owner makes the copy as its own.
 
-// maxPulls is how many an agent asks of one peer at once. It leaves tags for the reads that they cause.
-const maxPulls = 16
+// maxDelegations is how many an agent asks of one peer at once. It leaves tags for the reads that they cause.
+const maxDelegations = 16
 
 // checkWholeObjects is for a list that peers may write, since a write to part of an object does away with
 // the rest.
@@ -28,20 +28,20 @@ func (a *Agent) checkWholeObjects(l *list.List) error {
 	return err
 }
 
-func (r *Request) havePulled(ctx context.Context, l leg) error {
-	return r.lendFor(ctx, wire.Pull{Into: wire.Extent{Share: l.whole.Region.ShareKey, Off: l.whole.Off, Len: l.whole.Len}}, l.src)
+func (r *Request) delegateObjects(ctx context.Context, l leg) error {
+	return r.delegate(ctx, wire.Delegation{Into: wire.Extent{Share: l.whole.Region.ShareID, Off: l.whole.Off, Len: l.whole.Len}}, l.src)
 }
 
-// lendFor shares the source of a pull for as long as the peer works on it.
-func (r *Request) lendFor(ctx context.Context, pull wire.Pull, src *list.List) error {
+// delegate shares the source of a pull for as long as the peer works on it.
+func (r *Request) delegate(ctx context.Context, delegation wire.Delegation, src *list.List) error {
 	p := r.peer
 	select {
-	case p.pulls <- struct{}{}:
-		defer func() { <-p.pulls }()
+	case p.delegations <- struct{}{}:
+		defer func() { <-p.delegations }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	lent, err := r.agent.Share(src, ShareOptions{Readable: true, Mappable: pull.Scatter != nil, inner: true})
+	lent, err := r.agent.Share(src, ShareOptions{Readable: true, Mappable: delegation.Scatter != nil, inner: true})
 	if err != nil {
 		return err
 	}
@@ -50,14 +50,14 @@ func (r *Request) lendFor(ctx context.Context, pull wire.Pull, src *list.List) e
 		return lent.unmapped
 	}
 
-	pull.Source, pull.SourceStaged, pull.Mappable = lent.grant.Key, lent.grant.Staged, lent.grant.Mappable
-	if _, err := p.ask(ctx, wire.OpPull, pull.Append(nil)); err != nil {
+	delegation.Source, delegation.SourceStaged, delegation.Mappable = lent.descriptor.ID, lent.descriptor.Staged, lent.descriptor.Mappable
+	if _, err := p.ask(ctx, wire.OpDelegate, delegation.Append(nil)); err != nil {
 		if own := lent.loadFailure.Load(); own != nil {
 			return *own // of which the owner's error is an echo
 		}
 		return err
 	}
-	r.addLanded(pull.Into.Len)
+	r.advance(delegation.Into.Len)
 	return nil
 }
 
@@ -69,29 +69,29 @@ func causeOr(ctx context.Context, err error) error {
 	return err
 }
 
-func (l *lane) beginPull(tag uint8, rest []byte) error {
-	pull, err := wire.ParsePull(rest)
+func (l *lane) beginDelegated(id uint8, rest []byte) error {
+	delegation, err := wire.ParseDelegation(rest)
 	if err != nil {
 		return err
 	}
-	l.answers[tag].errand = errand{wire.OpWrite, pull.Into.Len}
-	if pull.Scatter != nil {
-		l.beginMappedPull(tag, pull)
+	l.answers[id].op = servedOp{wire.OpWrite, delegation.Into.Len}
+	if delegation.Scatter != nil {
+		l.beginMappedWrite(id, delegation)
 		return nil
 	}
-	ctx, s := l.contextOf(tag), l.findShare(pull.Into.Share)
-	l.link.workers.Go(func() { l.replyLater(tag, l.pull(ctx, s, pull)) })
+	ctx, s := l.contextOf(id), l.findShare(delegation.Into.Share)
+	l.link.workers.Go(func() { l.replyLater(id, l.serveDelegated(ctx, s, delegation)) })
 	return nil
 }
 
-func (l *lane) pull(ctx context.Context, s *Share, pull wire.Pull) error {
+func (l *lane) serveDelegated(ctx context.Context, s *Share, delegation wire.Delegation) error {
 	if err := s.allows(true); err != nil {
 		return err
 	}
-	if !s.holds(pull.Into) {
-		return s.outside(pull.Into)
+	if !s.holds(delegation.Into) {
+		return s.outside(delegation.Into)
 	}
-	if !s.grant.Objects {
+	if !s.descriptor.Objects {
 		return errs.New(errs.ErrDenied, "the share has no objects, so it takes plain writes")
 	}
 	if !s.guard.Acquire() {
@@ -101,10 +101,10 @@ func (l *lane) pull(ctx context.Context, s *Share, pull wire.Pull) error {
 	ctx, stop := guard.Set{&s.guard}.Watch(ctx, errShareEnded)
 	defer stop()
 
-	source := l.peer.regionOf(wire.Grant{Key: pull.Source, Size: pull.Into.Len, Readable: true, Staged: pull.SourceStaged})
+	source := l.peer.regionOf(wire.Descriptor{ID: delegation.Source, Size: delegation.Into.Len, Readable: true, Staged: delegation.SourceStaged})
 	dst := s.list // which may have objects of no bytes
-	if pull.Into.Len < dst.Size() {
-		dst = dst.Cut(list.Span{Off: pull.Into.Off, Len: pull.Into.Len})
+	if delegation.Into.Len < dst.Size() {
+		dst = dst.Cut(list.ByteRange{Off: delegation.Into.Off, Len: delegation.Into.Len})
 	}
 	err := s.agent.copyWithin(ctx, dst, list.Range(source, 0, source.Size))
 	if errors.Is(err, errRegionClosed) { // a region is barred just before its shares

@@ -110,11 +110,11 @@ func (p *puppet) link() *puppet {
 	Check(p.t, err)
 	p.t.Cleanup(ports.Close)
 	for _, lane := range ports.Lanes {
-		lane.Watch(func() {})
+		lane.OnReady(func() {})
 	}
 	Check(p.t, wire.Send(p.conn, wire.Ready{}))
 	Check(p.t, ErrOf(wire.Receive[wire.Ready](p.conn)))
-	p.lanes, p.seen = ports.Lanes, p.scene.peerOf(p.agent.self.Run)
+	p.lanes, p.seen = ports.Lanes, p.scene.peerOf(p.agent.self.Instance)
 	p.expect(wire.OpCredit)
 	return p
 }

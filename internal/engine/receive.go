@@ -12,8 +12,8 @@ import (
 
 // A receiver is the receiving half of a lane's driver.
 type receiver struct {
-	body  body
-	notes [wire.Channels]arrivingNote
+	body          body
+	notifications [wire.Channels]arrivingNotification
 }
 
 // A body is the part of a frame that is still arriving. Between reads it holds no guard and no
@@ -54,14 +54,14 @@ func (l *lane) receive() (progressed bool) {
 	if progressed && !l.heard.Load() {
 		l.heard.Store(true)
 	}
-	if l.carrier != nil && l.reap() {
+	if l.queue != nil && l.pollRMA() {
 		return true
 	}
 	return progressed
 }
 
 func (l *lane) receiveHead() (arrived bool, err error) {
-	head, size, err := l.port.Next()
+	head, size, err := l.transport.Next()
 	if head == nil {
 		return false, err
 	}
@@ -74,19 +74,19 @@ func (l *lane) receiveHead() (arrived bool, err error) {
 	if header.Op != wire.OpPing {
 		l.moved += frameCost
 	}
-	if header.Op == wire.OpMail {
-		if l.tenant == nil {
+	if header.Op == wire.OpMessage {
+		if l.handler == nil {
 			return false, wire.Violation("a group's message to an agent that is in no group with the sender")
 		}
-		err = l.tenant.Receive(header, rest, size)
+		err = l.handler.Receive(header, rest, size)
 		return err == nil, err
 	}
-	if size > 0 && header.Op != wire.OpWrite && header.Op != wire.OpNote && header.Op != wire.OpReply {
+	if size > 0 && header.Op != wire.OpWrite && header.Op != wire.OpNotify && header.Op != wire.OpReply {
 		return false, wire.Violation("operation %d with a body", header.Op)
 	}
 	switch header.Op {
-	case wire.OpWrite, wire.OpRead, wire.OpOpen, wire.OpNote, wire.OpReport, wire.OpPull:
-		if header.Op == wire.OpPull && !l.mayApply() {
+	case wire.OpWrite, wire.OpRead, wire.OpOpen, wire.OpNotify, wire.OpReport, wire.OpDelegate:
+		if header.Op == wire.OpDelegate && !l.mayApply() {
 			return false, nil
 		}
 		err = l.beginRequest(header, rest)
@@ -95,7 +95,7 @@ func (l *lane) receiveHead() (arrived bool, err error) {
 	case wire.OpCredit:
 		err = l.receiveCredit(header, rest)
 	case wire.OpCancel:
-		l.receiveCancel(header.Tag)
+		l.receiveCancel(header.Slot)
 	case wire.OpGoodbye:
 		// Only the first lane's ends the peer, because answers may still be waiting on that one.
 		l.end(nil)
@@ -111,15 +111,15 @@ func (l *lane) receiveHead() (arrived bool, err error) {
 }
 
 func (l *lane) beginReply(header wire.Header, rest []byte) error {
-	tag := header.Tag
-	if l.unanswered&(1<<tag) == 0 {
-		return wire.Violation("a reply to tag %d, which was not sent", tag)
+	id := header.Slot
+	if l.unanswered&(1<<id) == 0 {
+		return wire.Violation("a reply to tag %d, which was not sent", id)
 	}
-	l.unanswered &^= 1 << tag
-	l.unansweredBulk &^= 1 << tag
-	span, status := l.slots[tag].chunkSpan, wire.Status(header.Arg)
-	if l.vouching&(1<<tag) != 0 {
-		l.vouch(tag, status)
+	l.unanswered &^= 1 << id
+	l.unansweredBulk &^= 1 << id
+	span, status := l.slots[id].chunkSpan, wire.Status(header.Arg)
+	if l.validating&(1<<id) != 0 {
+		l.revalidateKeys(id, status)
 	}
 	due := 0
 	if span.op == wire.OpRead && status == wire.StatusOK {
@@ -129,19 +129,19 @@ func (l *lane) beginReply(header wire.Header, rest []byte) error {
 	case l.body.size != due:
 		return wire.Violation("a reply of %d bytes where %d were due", l.body.size, due)
 	case status != wire.StatusOK:
-		l.settle(tag, wire.ParseFailure(status, string(rest)))
+		l.completeSlot(id, wire.ParseFailure(status, string(rest)))
 	case span.op == wire.OpOpen:
-		grant, err := wire.ParseGrant(rest)
+		descriptor, err := wire.ParseDescriptor(rest)
 		if err != nil {
 			return err
 		}
-		if r := l.peer.hold(l, tag); r != nil {
-			r.query.grant = grant
-			r.letGo(nil)
+		if r := l.peer.refSlot(l, id); r != nil {
+			r.query.descriptor = descriptor
+			r.unref(nil)
 		}
-		l.settle(tag, nil)
+		l.completeSlot(id, nil)
 	case span.op != wire.OpRead:
-		l.settle(tag, nil)
+		l.completeSlot(id, nil)
 	}
 	return nil
 }
@@ -149,8 +149,8 @@ func (l *lane) beginReply(header wire.Header, rest []byte) error {
 // receiveBody reads as much of the body as has come.
 func (l *lane) receiveBody() (arrived bool, err error) {
 	b := &l.body
-	if b.header.Op == wire.OpMail {
-		n, err := l.tenant.ReceiveBody(b.left)
+	if b.header.Op == wire.OpMessage {
+		n, err := l.handler.ReceiveBody(b.left)
 		l.moved, b.left = l.moved+n, b.left-n
 		return n > 0, err
 	}
@@ -159,11 +159,11 @@ func (l *lane) receiveBody() (arrived bool, err error) {
 	}
 	var r *Request
 	if b.header.Op == wire.OpReply && b.err == nil {
-		r = l.peer.hold(l, b.header.Tag)
+		r = l.peer.refSlot(l, b.header.Slot)
 		if r == nil {
 			b.discard(errRequestClosed) // the run has failed already, and keeps its cause
 		} else if b.left == b.size && b.private == nil {
-			b.aimAt(r, l.slots[b.header.Tag].off)
+			b.aimAt(r, l.slots[b.header.Slot].off)
 		}
 	}
 	n, err := l.readBody()
@@ -181,14 +181,14 @@ func (l *lane) receiveBody() (arrived bool, err error) {
 			}
 			l.finishRequest()
 		case spoiled:
-			l.awaitReply(b.header.Tag) // the next one says why
+			l.awaitReply(b.header.Slot) // the next one says why
 		default:
 			r = l.finishReply(r)
 		}
 		b.unstage()
 	}
 	if r != nil {
-		l.woke = r.letGo(b.err) || l.woke
+		l.woke = r.unref(b.err) || l.woke
 	}
 	return n > 0, err
 }
@@ -197,9 +197,9 @@ func (l *lane) readBody() (int, error) {
 	b := &l.body
 	if b.private == nil {
 		if into, ok := b.view.Acquire(); ok {
-			n, err := l.port.Read(into, b.left, b.mode)
+			n, err := l.transport.Read(into, b.left, b.mode)
 			if _, faulted := err.(*memcopy.Fault); faulted { //nolint:errorlint // a lane does not wrap it
-				b.discard(b.view.Blame(err))
+				b.discard(b.view.LocateFault(err))
 				b.view.Release()
 				return n, nil
 			}
@@ -216,23 +216,23 @@ func (l *lane) readBody() (int, error) {
 		}
 	}
 	l.onePart[0] = b.private[b.size-b.left:]
-	n, err := l.port.Read(l.onePart[:], b.left, memcopy.Cached)
+	n, err := l.transport.Read(l.onePart[:], b.left, memcopy.Cached)
 	l.onePart[0] = nil
 	return n, err
 }
 
 // finishReply ends a chunk of a read. It returns r, or nil if a worker has taken over the hold on it.
 func (l *lane) finishReply(r *Request) *Request {
-	b, tag := &l.body, l.body.header.Tag
+	b, id := &l.body, l.body.header.Slot
 	if b.err != nil || b.staged == nil {
-		l.settle(tag, b.err)
+		l.completeSlot(id, b.err)
 		return r
 	}
 	save := b.takeForSaving(errRegionClosed)
 	l.link.workers.Go(func() {
-		l.peer.settle(l, tag, save())
-		r.letGo(nil)
-		l.kick()
+		l.peer.completeSlot(l, id, save())
+		r.unref(nil)
+		l.wake()
 	})
 	return nil
 }
@@ -265,11 +265,11 @@ func (b *body) unstage() {
 }
 
 // takeForSaving returns the work of writing a staged body to its view, for a worker to do.
-func (b *body) takeForSaving(barred error) func() error {
+func (b *body) takeForSaving(errClosing error) func() error {
 	to, buffer, size := b.view.Take(), b.staged, b.size
 	b.staged = nil
 	return func() error {
 		defer staging.Put(buffer)
-		return to.Save([][]byte{buffer[:size]}, barred)
+		return to.Save([][]byte{buffer[:size]}, errClosing)
 	}
 }

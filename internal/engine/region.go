@@ -24,12 +24,12 @@ var errRegionClosed = view.ErrRegionClosed
 // A Region adds to the bytes what it takes to close them.
 type Region struct {
 	*region.Region
-	agent     *Agent
-	shares    map[*Share]struct{} // guarded by agent.mu
-	offered   map[*Share]struct{} // those of them that peers may map
-	pins      reg.Set
-	free      func() error
-	closeOnce sync.Once
+	agent         *Agent
+	shares        map[*Share]struct{} // guarded by agent.mu
+	offered       map[*Share]struct{} // those of them that peers may map
+	registrations reg.Set
+	free          func() error
+	closeOnce     sync.Once
 }
 
 // Alloc returns a region of zeroed memory off the Go heap.
@@ -109,16 +109,16 @@ func (a *Agent) adopt(bytes *region.Region, free func() error) (*Region, error) 
 		return nil, errAgentClosed
 	}
 	defer a.tasks.Release()
-	pins, err := a.pin(bytes)
+	registrations, err := a.register(bytes)
 	if err != nil {
 		return nil, err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.tasks.Barred() {
-		return nil, errors.Join(errAgentClosed, unpin(bytes, pins))
+	if a.tasks.Closing() {
+		return nil, errors.Join(errAgentClosed, deregister(bytes, registrations))
 	}
-	r := &Region{Region: bytes, agent: a, pins: pins, free: free}
+	r := &Region{Region: bytes, agent: a, registrations: registrations, free: free}
 	a.regions[bytes] = r
 	return r, nil
 }
@@ -137,13 +137,13 @@ func (r *Region) Close() (err error) {
 	r.closeOnce.Do(func() {
 		a := r.agent
 		a.mu.Lock()
-		r.Guard.Bar() // under mu, so that no share is added after this
+		r.Guard.StartClose() // under mu, so that no share is added after this
 		shares := slices.Collect(maps.Keys(r.shares))
 		a.mu.Unlock()
 
 		closeShares(shares)
 		r.Guard.Close()
-		err = errors.Join(unpin(r.Region, r.pins), r.PageLock.Release())
+		err = errors.Join(deregister(r.Region, r.registrations), r.PageLock.Release())
 		if r.free != nil {
 			err = errors.Join(err, r.free())
 		}

@@ -19,8 +19,8 @@ type failure struct {
 
 // reportFailure is called under the peer's lock, as a run ends with an error. Nobody waits for a read
 // that has no note.
-func (p *Peer) reportFailure(r *Request, note []byte, hasNote bool) {
-	if p.err != nil || r.inner || (r.kind != kindWrite && (r.kind != kindRead || !hasNote)) {
+func (p *Peer) reportFailure(r *Request, notification []byte, notifies bool) {
+	if p.err != nil || r.inner || (r.kind != kindWrite && (r.kind != kindRead || !notifies)) {
 		return
 	}
 	if len(p.failures) >= p.agent.config.Limits.Events {
@@ -30,9 +30,9 @@ func (p *Peer) reportFailure(r *Request, note []byte, hasNote bool) {
 	_, remote := r.sides()
 	p.reportsMade++
 	p.failures = append(p.failures, failure{cause: r.err, Report: wire.Report{
-		Serial: p.reportsMade,
-		Share:  remote.Regions()[0].ShareKey,
-		Note:   bytes.Clone(note[:min(len(note), wire.MaxReportedNote)]),
+		Serial:       p.reportsMade,
+		Share:        remote.Regions()[0].ShareID,
+		Notification: bytes.Clone(notification[:min(len(notification), wire.MaxReportedNotification)]),
 	}})
 	if len(p.failures) == 1 {
 		p.agent.spawn(p.sendReports)
@@ -67,8 +67,8 @@ func (l *lane) receiveReport(rest []byte) error {
 		return err
 	}
 	p.reportsSeen = report.Serial
-	e := Event{Kind: CopyFailed, Peer: p, Err: wire.ParseFailure(report.Status, report.Detail), Note: report.Note}
-	if s := p.agent.shareKeyed(report.Share); s != nil {
+	e := Event{Kind: CopyFailed, Peer: p, Err: wire.ParseFailure(report.Status, report.Detail), Notification: report.Notification}
+	if s := p.agent.shareByID(report.Share); s != nil {
 		e.Share = s.name
 	}
 	p.agent.post(e, int(report.Omitted))

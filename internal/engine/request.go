@@ -42,7 +42,7 @@ type Request struct {
 	stagedThere  bool
 	objectsThere bool
 	inner        bool  // it is part of another request
-	stripe       uint8 // where the ledger counts it, if it is local
+	shard        uint8 // where the ledger counts it, if it is local
 	query        *query
 	pipe         *pipe // nil unless the pipeline carries it
 	localPath    string
@@ -54,18 +54,18 @@ type Request struct {
 	mu    *sync.Mutex
 	ownMu sync.Mutex
 
-	runs           uint64
-	active, closed bool
-	err            error
-	ctx            context.Context
-	cancelled      <-chan struct{}
-	path           string
-	began, took    time.Duration
-	issued, landed int64
-	holds          int
-	stopPipe       context.CancelFunc // not nil while the pipeline is at work, or the run waits at a gate
-	unclaimed      context.Context    // not nil until someone begins the work of a run that no lane carries
-	leftBehind     error              // by its failure, in a store
+	starts            uint64
+	active, closed    bool
+	err               error
+	ctx               context.Context
+	cancelled         <-chan struct{}
+	path              string
+	began, took       time.Duration
+	issued, completed int64
+	refs              int
+	stopPipe          context.CancelFunc // not nil while the pipeline is at work, or the run waits at a gate
+	unclaimed         context.Context    // not nil until someone begins the work of a run that no lane carries
+	leftBehind        error              // by its failure, in a store
 
 	schedule
 	audience
@@ -91,28 +91,28 @@ func (r *Request) String() string {
 }
 
 // Start begins a run. A note that is not nil follows the bytes.
-func (r *Request) Start(ctx context.Context, note []byte) error {
-	return r.StartAfter(ctx, nil, note)
+func (r *Request) Start(ctx context.Context, notification []byte) error {
+	return r.StartAfter(ctx, nil, notification)
 }
 
 // StartAfter is Start with a gate, which may be nil.
-func (r *Request) StartAfter(ctx context.Context, gate Gate, note []byte) error {
-	return r.start(ctx, gate, ApplicationChannel, note, false)
+func (r *Request) StartAfter(ctx context.Context, gate Gate, notification []byte) error {
+	return r.start(ctx, gate, ApplicationChannel, notification, false)
 }
 
 // perform is Start and Wait by one caller, who can be counted on to do the work.
-func (r *Request) perform(ctx context.Context, channel uint8, note []byte) error {
-	return r.performAfter(ctx, nil, channel, note)
+func (r *Request) perform(ctx context.Context, channel uint8, notification []byte) error {
+	return r.performAfter(ctx, nil, channel, notification)
 }
 
-func (r *Request) performAfter(ctx context.Context, gate Gate, channel uint8, note []byte) error {
-	if err := r.start(ctx, gate, channel, note, true); err != nil {
+func (r *Request) performAfter(ctx context.Context, gate Gate, channel uint8, notification []byte) error {
+	if err := r.start(ctx, gate, channel, notification, true); err != nil {
 		return err
 	}
 	return r.Wait()
 }
 
-func (r *Request) start(ctx context.Context, gate Gate, channel uint8, note []byte, willWait bool) error {
+func (r *Request) start(ctx context.Context, gate Gate, channel uint8, notification []byte, willWait bool) error {
 	cancelled, ctxErr := ctx.Done(), ctx.Err()
 	r.mu.Lock()
 	r.failIfCancelled()
@@ -124,22 +124,22 @@ func (r *Request) start(ctx context.Context, gate Gate, channel uint8, note []by
 		r.mu.Unlock()
 		return err
 	}
-	r.runs++
-	r.issued, r.landed, r.took = 0, 0, 0
+	r.starts++
+	r.issued, r.completed, r.took = 0, 0, 0
 	// A run that cannot begin is still the latest, so that Wait never reports an older success.
-	r.err = r.checkStart(ctxErr, note)
+	r.err = r.checkStart(ctxErr, notification)
 	if r.err != nil {
 		defer r.mu.Unlock()
 		r.count()
 		if r.peer != nil {
-			r.peer.reportFailure(r, note, note != nil)
+			r.peer.reportFailure(r, notification, notification != nil)
 		}
 		return r.err
 	}
 	r.active, r.ctx, r.cancelled, r.began = true, ctx, cancelled, clock.Now()
 	var link *link
 	if r.peer != nil {
-		link = r.peer.enqueue(r, channel, note)
+		link = r.peer.enqueue(r, channel, notification)
 		if gate != nil {
 			r.peer.holdAtGate(r)
 		}
@@ -151,7 +151,7 @@ func (r *Request) start(ctx context.Context, gate Gate, channel uint8, note []by
 	}
 	ownWork, bulk := r.peer == nil || r.stopPipe != nil, r.bulk
 	if ownWork {
-		r.holds = 1
+		r.refs = 1
 		if gate == nil {
 			r.leaveUnclaimed(ctx, willWait)
 		}
@@ -170,12 +170,12 @@ func (r *Request) start(ctx context.Context, gate Gate, channel uint8, note []by
 	return nil
 }
 
-func (r *Request) checkStart(ctxErr error, note []byte) error {
+func (r *Request) checkStart(ctxErr error, notification []byte) error {
 	switch {
-	case note != nil && r.peer == nil:
+	case notification != nil && r.peer == nil:
 		return errs.New(errs.ErrRange, "a local copy has no peer to notify")
-	case len(note) > wire.MaxNote:
-		return errs.New(errs.ErrLimit, "a notification of %d bytes is longer than %d", len(note), wire.MaxNote)
+	case len(notification) > wire.MaxNotification:
+		return errs.New(errs.ErrLimit, "a notification of %d bytes is longer than %d", len(notification), wire.MaxNotification)
 	}
 	if err := r.checkUsable(); err != nil {
 		return err
@@ -184,7 +184,7 @@ func (r *Request) checkStart(ctxErr error, note []byte) error {
 }
 
 func (r *Request) checkUsable() error {
-	if r.agent.tasks.Barred() {
+	if r.agent.tasks.Closing() {
 		return errAgentClosed
 	}
 	if err := checkOpen(r.dst); err != nil {
@@ -205,7 +205,7 @@ func (r *Request) failIfCancelled() bool {
 	if !isClosed(r.cancelled) {
 		return false
 	}
-	r.fail(r.blameStall(r.ctx.Err()))
+	r.fail(r.explainStall(r.ctx.Err()))
 	return true
 }
 
@@ -243,25 +243,25 @@ func (r *Request) abort(cause error) {
 
 // finishIfDone reports whether it woke a parked goroutine.
 func (r *Request) finishIfDone() (woke bool) {
-	if !r.active || r.holds > 0 || r.inFlight > 0 || (r.err == nil && (r.issued < r.size || r.noting)) {
+	if !r.active || r.refs > 0 || r.inFlight > 0 || (r.err == nil && (r.issued < r.size || r.notifyPending)) {
 		return false
 	}
 	r.active, r.ctx, r.cancelled, r.took = false, nil, nil, clock.Now()-r.began
 	r.count()
 	if r.err != nil && r.peer != nil {
-		if r.kind == kindWrite && (r.peer.strays > 0 || r.peer.oldWrites) {
-			r.settlesAt = r.peer.unfenced + 1
+		if r.kind == kindWrite && (r.peer.abandonedWrites > 0 || r.peer.oldWrites) {
+			r.drainedAt = r.peer.fenceLifts + 1
 		}
-		r.peer.reportFailure(r, r.note, r.hasNote)
+		r.peer.reportFailure(r, r.notification, r.notifies)
 	}
 	return r.signal()
 }
 
-// letGo ends a hold, and fails the run if the holder met an error.
-func (r *Request) letGo(err error) (woke bool) {
+// unref ends a hold, and fails the run if the holder met an error.
+func (r *Request) unref(err error) (woke bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.holds--
+	r.refs--
 	if err != nil {
 		return r.fail(err)
 	}
@@ -273,17 +273,17 @@ func (r *Request) Stats() Stats {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.active {
-		return Stats{r.path, r.landed, clock.Now() - r.began}
+		return Stats{r.path, r.completed, clock.Now() - r.began}
 	}
-	return Stats{r.path, r.landed, r.took}
+	return Stats{r.path, r.completed, r.took}
 }
 
-// MayStillLand reports whether a failed run may have left writes that the peer has yet to answer. It turns false
+// WritesPending reports whether a failed run may have left writes that the peer has yet to answer. It turns false
 // once they are answered, or the peer has taken a new link or been lost.
-func (r *Request) MayStillLand() bool {
+func (r *Request) WritesPending() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.peer != nil && r.peer.unfenced < r.settlesAt
+	return r.peer != nil && r.peer.fenceLifts < r.drainedAt
 }
 
 // Close cancels the present run and waits for it, and refuses later ones.

@@ -16,32 +16,32 @@ import (
 // MaxBreaks is how many links in a row may break under a run that gets no further. Its own chunks may be what the path cannot carry.
 const MaxBreaks = 8
 
-var errNoteRefused = errors.New("the peer refused the notification, and its reason was lost with a connection")
+var errNotificationRefused = errors.New("the peer refused the notification, and its reason was lost with a connection")
 
 // A gap is a part of a run that must be issued again.
 type gap struct{ off, size int64 }
 
-// A tally counts the notes that have started on one channel, in the whole session.
-type tally struct {
+// A sequence counts the notes that have started on one channel, in the whole session.
+type sequence struct {
 	started uint64
-	// inDoubt lasts from a link's end until the peer's receipts have come on the next.
-	inDoubt bool
+	// unacknowledged lasts from a link's end until the peer's receipts have come on the next.
+	unacknowledged bool
 }
 
-// runs returns every run that is queued or in flight.
-func (p *Peer) runs() (runs []*Request) {
+// transfers returns every run that is queued or in flight.
+func (p *Peer) transfers() (runs []*Request) {
 	seen := make(map[*Request]bool)
 	add := func(r *Request) {
 		if r != nil && !seen[r] {
 			seen[r], runs = true, append(runs, r)
 		}
 	}
-	queues := []*runQueue{&p.piped}
+	queues := []*requestQueue{&p.piped}
 	for class := range classes {
 		queues = append(queues, &p.small.byClass[class], &p.bulk.byClass[class])
 	}
-	for i := range p.notes {
-		queues = append(queues, &p.notes[i])
+	for i := range p.notifications {
+		queues = append(queues, &p.notifications[i])
 	}
 	for _, q := range queues {
 		for e := q.First(); e != nil; e = e.Next() {
@@ -50,8 +50,8 @@ func (p *Peer) runs() (runs []*Request) {
 	}
 	if p.link != nil {
 		for _, l := range p.link.lanes {
-			for tag := range l.slots {
-				add(l.slots[tag].request)
+			for id := range l.slots {
+				add(l.slots[id].request)
 			}
 		}
 	}
@@ -60,7 +60,7 @@ func (p *Peer) runs() (runs []*Request) {
 
 // interrupt fails the runs that may not outlive the link, which has just broken.
 func (p *Peer) interrupt(cause error) {
-	for _, r := range p.runs() {
+	for _, r := range p.transfers() {
 		if r.inFlight == 0 {
 			continue
 		}
@@ -74,17 +74,17 @@ func (p *Peer) interrupt(cause error) {
 // forgetLink lets go of a link that has stopped. It lifts the fence too: the peer takes a new link
 // only after it has stopped its end of the old one.
 func (p *Peer) forgetLink() {
-	runs := p.runs()
+	runs := p.transfers()
 	for _, l := range p.link.lanes {
 		for _, s := range &l.slots {
-			if r := s.request; r != nil && s.op != wire.OpNote {
+			if r := s.request; r != nil && s.op != wire.OpNotify {
 				r.gaps, r.issued = append(r.gaps, gap{s.off, int64(s.size)}), r.issued-int64(s.size)
 			}
 		}
 	}
-	p.link, p.strays, p.oldWrites, p.credit = nil, 0, true, [wire.Channels]credit{}
-	for i := range p.tallies {
-		p.tallies[i].inDoubt = true
+	p.link, p.abandonedWrites, p.oldWrites, p.credit = nil, 0, true, [wire.Channels]credit{}
+	for i := range p.sequences {
+		p.sequences[i].unacknowledged = true
 	}
 	// Notes go back to the front of their queues, so the latest goes first.
 	slices.SortStableFunc(runs, func(r, s *Request) int { return cmp.Compare(s.ordinal, r.ordinal) })
@@ -99,8 +99,8 @@ func (p *Peer) forgetLink() {
 
 // forgetOldWrites follows a frame on a new link, or the session's end.
 func (p *Peer) forgetOldWrites() {
-	if p.oldWrites && p.strays == 0 {
-		p.unfenced++
+	if p.oldWrites && p.abandonedWrites == 0 {
+		p.fenceLifts++
 	}
 	p.oldWrites = false
 }
@@ -113,9 +113,9 @@ func (p *Peer) rewind(r *Request) {
 		p.queueFor(r.bulk).push(r)
 	}
 	if r.ordinal != 0 {
-		r.noting, r.noteSent = true, 0
-		r.noteEntry.Leave()
-		p.notes[r.channel].PushFront(&r.noteEntry, r)
+		r.notifyPending, r.notifySent = true, 0
+		r.notifyEntry.Leave()
+		p.notifications[r.channel].PushFront(&r.notifyEntry, r)
 	}
 }
 
@@ -128,35 +128,35 @@ func (r *Request) fillGap(size int64) {
 	}
 }
 
-// inDoubt is for a run that has bytes to issue, whose note can have started only on an earlier link.
-func (r *Request) inDoubt() bool { return r.ordinal != 0 }
+// unacknowledged is for a run that has bytes to issue, whose note can have started only on an earlier link.
+func (r *Request) unacknowledged() bool { return r.ordinal != 0 }
 
-// endDoubt follows each grant of credit. No note leaves before a link's first, so by then the peer's
+// acknowledge follows each grant of credit. No note leaves before a link's first, so by then the peer's
 // receipts are final.
-func (p *Peer) endDoubt(channel uint8, receipts wire.Receipts) {
-	t := &p.tallies[channel]
-	if !t.inDoubt {
+func (p *Peer) acknowledge(channel uint8, receipts wire.Receipts) {
+	t := &p.sequences[channel]
+	if !t.unacknowledged {
 		return
 	}
-	for e := p.notes[channel].First(); e != nil; {
+	for e := p.notifications[channel].First(); e != nil; {
 		r := e.Value
 		e = e.Next()
 		switch {
 		case r.ordinal == 0 || r.ordinal > receipts.Started:
 			r.ordinal = 0
 		case receipts.HasDelivered(r.ordinal): // only the reply was lost
-			r.issued, r.landed, r.noting = r.size, r.size, false
+			r.issued, r.completed, r.notifyPending = r.size, r.size, false
 			r.dataEntry.Leave()
-			r.noteEntry.Leave()
+			r.notifyEntry.Leave()
 			r.finishIfDone()
 		default: // to send it again would put it out of order, so only the write that it rode on goes, to fetch the reason
-			r.ordinal, r.noting, r.noteRefused = 0, false, true
-			r.noteEntry.Leave()
+			r.ordinal, r.notifyPending, r.notifyRefused = 0, false, true
+			r.notifyEntry.Leave()
 			if r.issued == r.size {
-				r.fail(errNoteRefused)
+				r.fail(errNotificationRefused)
 			}
 		}
 	}
-	*t = tally{started: receipts.Started}
-	p.link.kickAll()
+	*t = sequence{started: receipts.Started}
+	p.link.wakeAll()
 }

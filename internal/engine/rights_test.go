@@ -36,7 +36,7 @@ func TestTheOwnerEnforcesAShareItself(t *testing.T) {
 		"guessed key":          {ShareOptions{Writable: true}, true, 0, 256, errs.ErrRevoked},
 	} {
 		forged := Must(peer.Open(t.Context(), Must(owner.Share(middle, c.given)).Name())).Region
-		forged.Readable, forged.Writable, forged.Size, forged.ShareKey = true, true, 1<<50, forged.ShareKey+c.keyDelta
+		forged.Readable, forged.Writable, forged.Size, forged.ShareID = true, true, 1<<50, forged.ShareID+c.keyDelta
 		dst, src := local, list.Range(forged, c.off, 8)
 		if c.writes {
 			dst, src = src, dst
@@ -99,7 +99,7 @@ func TestTheOwnerEnforcesAShareOfObjectsItself(t *testing.T) {
 	} {
 		share := Must(owner.Share(c.shared, ShareOptions{Readable: true, Writable: c.writable}))
 		forged := Must(peer.Open(t.Context(), share.Name())).Region
-		forged.Writable, forged.ShareObjects, forged.Size, forged.ShareKey = true, c.pulls, 1<<50, forged.ShareKey+c.keyDelta
+		forged.Writable, forged.ShareObjects, forged.Size, forged.ShareID = true, c.pulls, 1<<50, forged.ShareID+c.keyDelta
 		if err := initiator.Copy(t.Context(), list.Range(forged, c.off, 8), local, nil); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v", name, err)
 		}
@@ -108,7 +108,7 @@ func TestTheOwnerEnforcesAShareOfObjectsItself(t *testing.T) {
 		t.Fatalf("the object was written %d times", n)
 	}
 
-	initiator.config.Limits.Tiles = 3
+	initiator.config.Limits.ObjectRanges = 3
 	remote := Must(peer.Open(t.Context(), Must(owner.Share(objects, ShareOptions{Writable: true})).Name())).Region
 	WantError(t, initiator.Copy(t.Context(), list.Blocks(remote, 2).Pick([]int{3, 2, 1, 0}), local, nil), errs.ErrLimit, "at most 3")
 }

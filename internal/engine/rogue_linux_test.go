@@ -38,8 +38,8 @@ func TestAPeerThatScribblesOnARingIsDroppedAlone(t *testing.T) {
 		{"frame over the end", "outside the ring", func(p *puppet) { announces(1, 8, 4096, uint32(len(p.ring("tx"))-1<<16-4096))(p) }},
 		{"consumed count", "cannot be true", func(p *puppet) {
 			copy(p.ring("rx")[consumedAt:], littleEndian(1<<20))
-			for tag := range uint8(8) { // the count is read when the ring seems full
-				p.send(largestRead(tag, readOnlyKey))
+			for id := range uint8(8) { // the count is read when the ring seems full
+				p.send(largestRead(id, readOnlyKey))
 			}
 		}},
 	})
@@ -51,9 +51,9 @@ func TestNoiseOverBothRingsDuringATransferHarmsNobodyElse(t *testing.T) {
 		p := s.approach(t).link()
 		noise := Noise(seed, len(p.ring("tx")))
 		s.undisturbedBy(t, func() {
-			for tag := range uint8(3) {
-				p.send(largestRead(tag, readOnlyKey), largestRead(8+tag, readOnlyStoreKey),
-					frameOf(wire.Header{Op: wire.OpWrite, Tag: 16 + tag}, wire.MaxBody, extentsOf(writeOnlyKey, 0, zoneSize, wire.MaxBody/zoneSize)))
+			for id := range uint8(3) {
+				p.send(largestRead(id, readOnlyKey), largestRead(8+id, readOnlyStoreKey),
+					frameOf(wire.Header{Op: wire.OpWrite, Slot: 16 + id}, wire.MaxBody, extentsOf(writeOnlyKey, 0, zoneSize, wire.MaxBody/zoneSize)))
 			}
 			copy(p.ring("tx"), noise)
 			copy(p.ring("rx"), noise)

@@ -51,7 +51,7 @@ func readOfGroup(length, count uint32) rawFrame {
 var frameOffences = []offence{
 	{"unknown operation", "operation 99", sends(frameOf(wire.Header{Op: 99}, 0))},
 	{"junk in a frame", "with tag", sends(rawFrame{head: Noise(1, 100), size: 100})},
-	{"tag too high", "tag 64", sends(readFrame(wire.Tags, readOnlyKey, 0, 8))},
+	{"tag too high", "tag 64", sends(readFrame(wire.Slots, readOnlyKey, 0, 8))},
 	{"channel too high", "channel 4", sends(noteFrame(0, wire.Channels, 0, 0))},
 	{"ping with a body", "with a body", sends(frameOf(wire.Header{Op: wire.OpPing}, 1))},
 
@@ -73,18 +73,18 @@ var frameOffences = []offence{
 	{"long reply", "4097 bytes where 4096", answers(wire.OpRead, replyFrame(0, wire.StatusOK, zoneSize+1))},
 	{"short reply", "4095 bytes where 4096", answers(wire.OpRead, replyFrame(0, wire.StatusOK, zoneSize-1))},
 	{"failure with a body", "4096 bytes where 0", answers(wire.OpRead, replyFrame(0, wire.StatusFailed, zoneSize))},
-	{"bad grant", "malformed grant", answers(wire.OpOpen, replyFrame(0, wire.StatusOK, 0, wire.Grant{Size: -1}.Append(nil)))},
+	{"bad grant", "malformed grant", answers(wire.OpOpen, replyFrame(0, wire.StatusOK, 0, wire.Descriptor{Size: -1}.Append(nil)))},
 
 	{"huge note", "a note of 2147483648 bytes", sends(noteFrame(0, 0, 1<<31, 0))},
-	{"note just too large", "a note of 4194305 bytes", sends(noteFrame(0, 0, wire.MaxNote+1, 0))},
+	{"note just too large", "a note of 4194305 bytes", sends(noteFrame(0, 0, wire.MaxNotification+1, 0))},
 	{"channel never opened", "on credit of 0", sends(noteFrame(0, 1, 0, 0))},
 	{"note beyond credit", "a note of 1 bytes on credit of 0", func(p *puppet) {
-		const fragments = wire.MaxNote / wire.MaxBody
-		for tag := range uint8(2 * fragments) {
-			if tag%fragments == 0 {
-				p.send(noteFrame(tag, 0, wire.MaxNote, wire.MaxBody))
+		const fragments = wire.MaxNotification / wire.MaxBody
+		for id := range uint8(2 * fragments) {
+			if id%fragments == 0 {
+				p.send(noteFrame(id, 0, wire.MaxNotification, wire.MaxBody))
 			} else {
-				p.send(fragmentFrame(tag, wire.MaxBody))
+				p.send(fragmentFrame(id, wire.MaxBody))
 			}
 		}
 		p.send(noteFrame(2*fragments, 0, 1, 1))
@@ -97,8 +97,8 @@ var frameOffences = []offence{
 
 	{"short report", "a report of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpReport}, 0))},
 	{"report with a huge note", "a note of 4294967295 bytes", sends(frameOf(wire.Header{Op: wire.OpReport}, 0, littleEndian(1, 0, 0, 0, 0, 0, math.MaxUint32)))},
-	{"short pull", "a pull of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpPull}, 0))},
-	{"pull that overflows", "a pull of 2 bytes at offset", sends(frameOf(wire.Header{Op: wire.OpPull}, 0, wire.Pull{Into: wire.Extent{Off: math.MaxInt64, Len: 2}}.Append(nil)))},
+	{"short pull", "a pull of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpDelegate}, 0))},
+	{"pull that overflows", "a pull of 2 bytes at offset", sends(frameOf(wire.Header{Op: wire.OpDelegate}, 0, wire.Delegation{Into: wire.Extent{Off: math.MaxInt64, Len: 2}}.Append(nil)))},
 	{"ping with no stamp", "a ping of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpPing}, 0))},
 	{"credit with no receipts", "receipts of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpCredit, Arg: 1}, 0))},
 }
@@ -165,16 +165,16 @@ func TestAPeerThatNeverReadsCostsBoundedMemory(t *testing.T) {
 		s := newScene(t, over, Patience)
 		// Memory is sent from where it lies. A store takes at most one buffer for each tag.
 		const slack = 16 << 20
-		for key, limit := range map[uint64]uint64{readOnlyKey: slack, readOnlyStoreKey: slack + wire.Tags*wire.MaxBody} {
+		for key, limit := range map[uint64]uint64{readOnlyKey: slack, readOnlyStoreKey: slack + wire.Slots*wire.MaxBody} {
 			p := s.approach(t).link()
 			allocated := AllocatedBy(func() {
-				for tag := range uint8(wire.Tags) {
-					p.send(largestRead(tag, key))
+				for id := range uint8(wire.Slots) {
+					p.send(largestRead(id, key))
 				}
 				s.undisturbedBy(t, func() { WantPending(t, p.seen.Done(), "a peer that is only slow") })
 				// It can ask for no more without using a tag again.
-				for tag := range uint8(wire.Tags) {
-					p.send(largestRead(tag, key))
+				for id := range uint8(wire.Slots) {
+					p.send(largestRead(id, key))
 				}
 				p.wantDropped("still in use")
 			})
@@ -195,7 +195,7 @@ func TestAPeersWordsStayQuotedText(t *testing.T) {
 		owner, rogue := newAgent(t, over), newAgent(t, over)
 		rogue.self.Name = terminalCommands
 		peer := Must(rogue.Connect(Context(t), owner.Ticket()))
-		seen := owner.peerOf(rogue.self.Run)
+		seen := owner.peerOf(rogue.self.Instance)
 		wantQuoted(owner.Copy(Cancelled(), list.Empty, list.Range(region.New(region.Remote, 0, seen), 0, 0), nil))
 
 		// The rogue is dropped by itself when the answer comes, since its engine never asked.

@@ -12,15 +12,15 @@ import (
 // This file decides which chunk a lane sends next, under the peer's lock.
 
 const (
-	// bulkTags leaves some of a lane's tags for small requests.
-	bulkTags = wire.Tags * 3 / 4
+	// bulkSlots leaves some of a lane's tags for small requests.
+	bulkSlots = wire.Slots * 3 / 4
 	// Chunks that involve a store are bounded by number, for each run and for each lane, which bounds
 	// the staging buffers too. They do not count against the window, so a slow store cannot fill it.
 	stagedDepth = 4
-	stagedTags  = bulkTags / 2
+	stagedSlots = bulkSlots / 2
 	// Each chunk of a peer's object waits on a network, so one run may have many. They leave some tags to
 	// other stores.
-	objectTags = stagedTags * 2 / 3
+	objectSlots = stagedSlots * 2 / 3
 )
 
 // A schedule is where a request's run stands with its peer.
@@ -33,31 +33,31 @@ type schedule struct {
 	breaks    int // how many links have broken under it since a chunk last landed
 	// gaps are the chunks that were in flight then, in order. They do not count as issued, and go before the rest.
 	gaps []gap
-	// settlesAt is the peer's unfenced count from which no write of the latest failed run can land.
-	settlesAt uint64
-	// uncarriable is why no card can move its bytes in place, and unmapped why no mapping can, though a share opts
+	// drainedAt is the peer's unfenced count from which no write of the latest failed run can land.
+	drainedAt uint64
+	// noRMA is why no card can move its bytes in place, and unmapped why no mapping can, though a share opts
 	// in. staged is why neither has in this run.
-	uncarriable, unmapped error
-	staged                atomic.Pointer[error]
+	noRMA, unmapped error
+	fallback        atomic.Pointer[error]
 
-	note      []byte
-	hasNote   bool
-	noting    bool // some of the note has yet to be issued
-	noteSent  int
-	channel   uint8
-	noteEntry queue.Entry[*Request]
+	notification  []byte
+	notifies      bool
+	notifyPending bool // some of the note has yet to be issued
+	notifySent    int
+	channel       uint8
+	notifyEntry   queue.Entry[*Request]
 	// ordinal is the note's place among those that have started on its channel, from 1, or else zero.
-	ordinal     uint64
-	noteRefused bool // on a link that has broken since
+	ordinal       uint64
+	notifyRefused bool // on a link that has broken since
 }
 
 // A chunk is a claim to send one frame. It comes with a hold on the request.
 type chunk struct {
 	request *Request
-	tag     uint8
-	// startsNote says that the frame starts the request's note, and has used credit for it.
-	startsNote bool
-	again      bool // a card has dropped it
+	id      uint8
+	// startsNotification says that the frame starts the request's note, and has used credit for it.
+	startsNotification bool
+	again              bool // a card has dropped it
 	chunkSpan
 }
 
@@ -77,18 +77,18 @@ func (r *Request) sides() (local, remote *list.List) {
 func (r *Request) hasStores() bool { return r.stagedHere || r.stagedThere }
 
 // enqueue returns the link that must be told of the new run, or nil.
-func (p *Peer) enqueue(r *Request, channel uint8, note []byte) *link {
-	r.path = p.traits.Path
-	if r.staged.Load() != nil {
-		r.staged.Store(nil)
+func (p *Peer) enqueue(r *Request, channel uint8, notification []byte) *link {
+	r.path = p.attrs.Path
+	if r.fallback.Load() != nil {
+		r.fallback.Store(nil)
 	}
-	inPlace := p.traits.Cards && r.uncarriable == nil
+	inPlace := p.attrs.RMA && r.noRMA == nil
 	if r.unmapped != nil && !inPlace {
-		r.staged.Store(&r.unmapped)
-	} else if r.pipe != nil && r.pipe.importer == nil && p.traits.Cards {
-		r.staged.Store(&errOwnBuffer)
+		r.fallback.Store(&r.unmapped)
+	} else if r.pipe != nil && r.pipe.importer == nil && p.attrs.RMA {
+		r.fallback.Store(&errOwnBuffer)
 	}
-	r.bulk = r.size > int64(p.traits.MinChunk) || (r.size > 0 && r.hasStores() && !inPlace)
+	r.bulk = r.size > int64(p.attrs.MinChunk) || (r.size > 0 && r.hasStores() && !inPlace)
 	if r.bulk && p.link != nil && p.link.passesForSmall(r) {
 		r.bulk = false
 	}
@@ -97,12 +97,12 @@ func (p *Peer) enqueue(r *Request, channel uint8, note []byte) *link {
 	} else if r.size > 0 {
 		p.queueFor(r.bulk).push(r)
 	}
-	r.note, r.hasNote = append(r.note[:0], note...), note != nil
-	r.breaks, r.gaps, r.ordinal, r.staging, r.noteRefused = 0, nil, 0, 0, false
-	r.noting = r.hasNote
-	if r.noting {
-		r.noteSent, r.channel = 0, channel
-		p.notes[channel].Push(&r.noteEntry, r)
+	r.notification, r.notifies = append(r.notification[:0], notification...), notification != nil
+	r.breaks, r.gaps, r.ordinal, r.staging, r.notifyRefused = 0, nil, 0, 0, false
+	r.notifyPending = r.notifies
+	if r.notifyPending {
+		r.notifySent, r.channel = 0, channel
+		p.notifications[channel].Push(&r.notifyEntry, r)
 	}
 	return p.link
 }
@@ -122,27 +122,27 @@ func (p *Peer) claim(l *lane, c *chunk) (backlog bool) {
 	if l.link.dead || !p.hasBacklog() {
 		return false
 	}
-	if l.freeTags != 0 && p.choose(l, c) {
-		if l.takesSmall && l.link.hasSpares && c.request.size <= int64(l.link.MinChunk) {
+	if l.freeSlots != 0 && p.choose(l, c) {
+		if l.takesSmall && l.link.hasExtraLanes && c.request.size <= int64(l.link.MinChunk) {
 			l.link.noticeSmall()
 		}
 		l.bulkWentLast = c.bulk
-		c.tag = uint8(bits.TrailingZeros64(l.freeTags))
-		l.freeTags &^= 1 << c.tag
-		l.slots[c.tag] = slot{request: c.request, loading: c.staged && c.op == wire.OpWrite && c.request.stagedHere, chunkSpan: c.chunkSpan}
+		c.id = uint8(bits.TrailingZeros64(l.freeSlots))
+		l.freeSlots &^= 1 << c.id
+		l.slots[c.id] = slot{request: c.request, loading: c.staged && c.op == wire.OpWrite && c.request.stagedHere, chunkSpan: c.chunkSpan}
 		l.account(&c.chunkSpan, 1)
 		c.request.inFlight++
 		if c.staged {
 			c.request.staging++
 		}
-		c.request.holds++
+		c.request.refs++
 	}
 	return p.hasBacklog()
 }
 
 func (p *Peer) hasBacklog() bool {
-	for i := range p.notes {
-		if p.notes[i].First() != nil {
+	for i := range p.notifications {
+		if p.notifications[i].First() != nil {
 			return true
 		}
 	}
@@ -150,15 +150,15 @@ func (p *Peer) hasBacklog() bool {
 }
 
 func (p *Peer) choose(l *lane, c *chunk) bool {
-	roomForBulk := !p.bulk.isEmpty() && l.takesBulk && l.bulkBytes < l.link.Window && !l.rests()
+	roomForBulk := !p.bulk.isEmpty() && l.takesBulk && l.bulkBytes < l.link.MaxInFlight && !l.throttled()
 	// Small requests go first, but a stream of them must not starve a large one, even of tags. Nor
 	// may a large one starve them, on a lane whose window is one chunk.
 	if roomForBulk && l.bulkBytes == 0 && !l.bulkWentLast && p.chooseData(l, &p.bulk, c) {
 		return true
 	}
 	if l.takesSmall {
-		for i := range p.notes {
-			if q := &p.notes[i]; q.First() != nil && p.chooseNote(l, q, c) {
+		for i := range p.notifications {
+			if q := &p.notifications[i]; q.First() != nil && p.chooseNotification(l, q, c) {
 				return true
 			}
 		}
@@ -166,7 +166,7 @@ func (p *Peer) choose(l *lane, c *chunk) bool {
 			return true
 		}
 	}
-	return roomForBulk && (l.bulkBytes == 0 || bits.OnesCount64(l.freeTags) > wire.Tags-bulkTags) && p.chooseData(l, &p.bulk, c)
+	return roomForBulk && (l.bulkBytes == 0 || bits.OnesCount64(l.freeSlots) > wire.Slots-bulkSlots) && p.chooseData(l, &p.bulk, c)
 }
 
 // chooseData takes a chunk from each run in turn.
@@ -179,14 +179,14 @@ func (p *Peer) chooseData(l *lane, q *dataQueue, c *chunk) bool {
 	if len(r.gaps) > 0 {
 		off, limit = r.gaps[0].off, min(limit, r.gaps[0].size)
 	}
-	c.request, c.bulk, c.staged, c.object, c.off = r, r.bulk, r.hasStores() && !l.mayCarry(r), r.objectsThere, off
+	c.request, c.bulk, c.staged, c.object, c.off = r, r.bulk, r.hasStores() && !l.mayUseRMA(r), r.objectsThere, off
 	switch r.kind {
 	case kindWrite:
-		c.op, c.size = wire.OpWrite, int(r.dst.Reach(off, limit, wire.MaxExtents))
-		c.startsNote = r.noting && int64(c.size) == r.size &&
-			(!l.mayCarry(r) || r.size <= maxRidingWrite) && p.letNoteRide(r)
+		c.op, c.size = wire.OpWrite, int(r.dst.Fit(off, limit, wire.MaxExtents))
+		c.startsNotification = r.notifyPending && int64(c.size) == r.size &&
+			(!l.mayUseRMA(r) || r.size <= maxPiggybackWrite) && p.piggyback(r)
 	case kindRead:
-		c.op, c.size = wire.OpRead, int(r.src.Reach(off, limit, wire.MaxExtents))
+		c.op, c.size = wire.OpRead, int(r.src.Fit(off, limit, wire.MaxExtents))
 	default:
 		c.op, c.size = r.query.op, int(r.size)
 	}
@@ -201,22 +201,22 @@ func (p *Peer) chooseData(l *lane, q *dataQueue, c *chunk) bool {
 	return true
 }
 
-func (l *lane) mayCarry(r *Request) bool { return l.carrier != nil && r.uncarriable == nil }
+func (l *lane) mayUseRMA(r *Request) bool { return l.queue != nil && r.noRMA == nil }
 
 // chunkFor lets a card have large chunks, since it overlaps the two sides by itself.
 func (l *lane) chunkFor(r *Request) int64 {
-	if l.mayCarry(r) {
+	if l.mayUseRMA(r) {
 		return int64(l.link.Chunk)
 	}
 	// A store's calls are costly, and so is the round trip for a note that could have ridden with its write.
-	if (r.hasStores() && l.link.isShort(r.size)) || (r.noting && r.kind == kindWrite && r.size <= int64(l.link.MinChunk)) {
+	if (r.hasStores() && l.link.isShort(r.size)) || (r.notifyPending && r.kind == kindWrite && r.size <= int64(l.link.MinChunk)) {
 		return int64(l.link.MinChunk)
 	}
 	return l.link.chunkFor(r.size)
 }
 
 func (r *Request) writes() bool {
-	return r.kind == kindWrite || (r.kind == kindQuery && r.query.op == wire.OpPull)
+	return r.kind == kindWrite || (r.kind == kindQuery && r.query.op == wire.OpDelegate)
 }
 
 func (l *lane) mayStage(r *Request) bool {
@@ -225,32 +225,32 @@ func (l *lane) mayStage(r *Request) bool {
 
 // hasStagingFor is the same for all runs of a class.
 func (l *lane) hasStagingFor(r *Request) bool {
-	return l.stagedChunks < stagedTags && (!r.objectsThere || l.objectChunks < objectTags)
+	return l.stagedChunks < stagedSlots && (!r.objectsThere || l.objectChunks < objectSlots)
 }
 
-// letNoteRide saves a round trip, by sending a short note with the only chunk of a write. The owner
+// piggyback saves a round trip, by sending a short note with the only chunk of a write. The owner
 // delivers it once that chunk has landed.
-func (p *Peer) letNoteRide(r *Request) bool {
-	if r.bulk || r.hasStores() || len(r.note) > wire.MaxRidingNote || p.notes[r.channel].First() != &r.noteEntry || !p.charge(r) {
+func (p *Peer) piggyback(r *Request) bool {
+	if r.bulk || r.hasStores() || len(r.notification) > wire.MaxPiggyback || p.notifications[r.channel].First() != &r.notifyEntry || !p.charge(r) {
 		return false
 	}
-	r.noting = false
-	r.noteEntry.Leave()
+	r.notifyPending = false
+	r.notifyEntry.Leave()
 	return true
 }
 
-// chooseNote looks only at the channel's oldest note, which keeps notes in the order of their calls.
+// chooseNotification looks only at the channel's oldest note, which keeps notes in the order of their calls.
 // It goes out once every byte of its copy is known to be in place.
-func (p *Peer) chooseNote(l *lane, q *runQueue, c *chunk) bool {
+func (p *Peer) chooseNotification(l *lane, q *requestQueue, c *chunk) bool {
 	for q.First() != nil {
 		r := q.First().Value
 		if r.failIfCancelled() {
 			continue
 		}
-		if r.noteSent == 0 && (r.landed < r.size || r.stopPipe != nil) {
+		if r.notifySent == 0 && (r.completed < r.size || r.stopPipe != nil) {
 			break
 		}
-		if r.noteSent == 0 && !p.charge(r) {
+		if r.notifySent == 0 && !p.charge(r) {
 			err := p.stall(r)
 			if err == nil {
 				break
@@ -258,12 +258,12 @@ func (p *Peer) chooseNote(l *lane, q *runQueue, c *chunk) bool {
 			r.fail(err)
 			continue
 		}
-		c.request, c.startsNote = r, r.noteSent == 0
-		c.op, c.off, c.size = wire.OpNote, int64(r.noteSent), min(len(r.note)-r.noteSent, l.link.Chunk)
-		r.noteSent += c.size
-		if r.noteSent == len(r.note) {
-			r.noting = false
-			r.noteEntry.Leave()
+		c.request, c.startsNotification = r, r.notifySent == 0
+		c.op, c.off, c.size = wire.OpNotify, int64(r.notifySent), min(len(r.notification)-r.notifySent, l.link.Chunk)
+		r.notifySent += c.size
+		if r.notifySent == len(r.notification) {
+			r.notifyPending = false
+			r.notifyEntry.Leave()
 		}
 		return true
 	}

@@ -29,7 +29,7 @@ func (s *scratch) borrow(ctx context.Context, by region.DeviceImporter, use func
 	}
 	buffer := s.take(by)
 	if buffer == nil {
-		made, err := by.Scratch(wire.MaxMappedPull)
+		made, err := by.Scratch(wire.MaxMappedWrite)
 		if err != nil {
 			return errs.New(wire.ErrUnmapped, "%s", err.Error()) // of no other kind
 		}

@@ -18,8 +18,8 @@ var errNoSuchShare = errs.New(errs.ErrNotFound, "no share has that name; it may 
 // state for the peer's runs, and its memory is bounded by the tags.
 type server struct {
 	serving uint64 // the tags that have not been answered
-	answers [wire.Tags]answer
-	replies tagQueue
+	answers [wire.Slots]answer
+	replies slotQueue
 
 	wanted []wire.Extent // of the write that is arriving
 	recent *[256]*Share  // by the low byte of the key, to spare the agent's lock
@@ -28,55 +28,55 @@ type server struct {
 // An answer is what a reply will say. The bytes of a read are looked up only when there is room to
 // send them, so that the share is not held meanwhile.
 type answer struct {
-	errand errand
-	err    error
-	grant  *wire.Grant
-	size   int
-	wanted []wire.Extent
-	loaded *staging.Buffer
-	ctx    context.Context // made only for work that calls a store
-	cancel context.CancelFunc
+	op         servedOp
+	err        error
+	descriptor *wire.Descriptor
+	size       int
+	wanted     []wire.Extent
+	loaded     *staging.Buffer
+	ctx        context.Context // made only for work that calls a store
+	cancel     context.CancelFunc
 }
 
-type tagQueue struct {
-	tags         [wire.Tags]uint8
+type slotQueue struct {
+	ids          [wire.Slots]uint8
 	first, count int
 }
 
-func (q *tagQueue) push(tag uint8) {
-	q.tags[(q.first+q.count)%wire.Tags] = tag
+func (q *slotQueue) push(id uint8) {
+	q.ids[(q.first+q.count)%wire.Slots] = id
 	q.count++
 }
 
-func (q *tagQueue) peek() uint8 { return q.tags[q.first] }
+func (q *slotQueue) peek() uint8 { return q.ids[q.first] }
 
-func (q *tagQueue) pop() uint8 {
-	tag := q.peek()
-	q.first, q.count = (q.first+1)%wire.Tags, q.count-1
-	return tag
+func (q *slotQueue) pop() uint8 {
+	id := q.peek()
+	q.first, q.count = (q.first+1)%wire.Slots, q.count-1
+	return id
 }
 
 func (l *lane) beginRequest(header wire.Header, rest []byte) (err error) {
-	tag := header.Tag
-	if l.serving&(1<<tag) != 0 {
-		return wire.Violation("tag %d is still in use", tag)
+	id := header.Slot
+	if l.serving&(1<<id) != 0 {
+		return wire.Violation("tag %d is still in use", id)
 	}
-	l.serving |= 1 << tag
+	l.serving |= 1 << id
 	l.served = true
-	if l.takesSmall && l.link.hasSpares {
+	if l.takesSmall && l.link.hasExtraLanes {
 		l.peer.mu.Lock()
 		l.link.noticeSmall()
 		l.peer.mu.Unlock()
 	}
-	a := &l.answers[tag]
+	a := &l.answers[id]
 	switch header.Op {
 	case wire.OpWrite:
-		a.errand = errand{wire.OpWrite, int64(l.body.size)}
+		a.op = servedOp{wire.OpWrite, int64(l.body.size)}
 		return l.beginWrite(header, rest)
-	case wire.OpNote:
+	case wire.OpNotify:
 		return l.beginFragment(header)
-	case wire.OpPull:
-		return l.beginPull(tag, rest)
+	case wire.OpDelegate:
+		return l.beginDelegated(id, rest)
 	case wire.OpReport:
 		if err := l.receiveReport(rest); err != nil {
 			return err
@@ -86,35 +86,35 @@ func (l *lane) beginRequest(header wire.Header, rest []byte) (err error) {
 		if err != nil {
 			return err
 		}
-		a.errand = l.readErrand(a)
+		a.op = l.servedRead(a)
 	default:
-		a.errand = errand{op: wire.OpOpen}
-		s := l.peer.agent.shareNamed(rest)
+		a.op = servedOp{op: wire.OpOpen}
+		s := l.peer.agent.shareByName(rest)
 		if s != nil {
-			s.grantTo(l.peer)
+			s.addKeyHolder(l.peer)
 		}
 		if s != nil && s.live() {
-			a.grant = &s.grant
+			a.descriptor = &s.descriptor
 		} else {
 			a.err = errNoSuchShare
 		}
 	}
-	l.replies.push(tag)
+	l.replies.push(id)
 	return nil
 }
 
 func (l *lane) beginWrite(header wire.Header, rest []byte) (err error) {
 	b := &l.body
-	if header.Flags&wire.FlagNote != 0 {
-		if header.Arg > wire.MaxRidingNote || int(header.Arg) > len(rest) {
+	if header.Flags&wire.FlagNotify != 0 {
+		if header.Arg > wire.MaxPiggyback || int(header.Arg) > len(rest) {
 			return wire.Violation("a note of %d bytes rides with a write", header.Arg)
 		}
-		if err := l.beginNote(header); err != nil {
+		if err := l.beginNotification(header); err != nil {
 			return err
 		}
-		note := &l.notes[header.Channel]
-		note.arrived = copy(note.data, rest)
-		rest = rest[note.arrived:]
+		notification := &l.notifications[header.Channel]
+		notification.arrived = copy(notification.data, rest)
+		rest = rest[notification.arrived:]
 	}
 	var size int
 	l.wanted, size, err = wire.ParseExtents(l.wanted[:0], rest)
@@ -128,7 +128,7 @@ func (l *lane) beginWrite(header wire.Header, rest []byte) (err error) {
 	switch staged, err := l.resolve(&b.view, l.wanted, true); {
 	case err != nil:
 		b.discard(err)
-	case staged != nil && header.Flags&wire.FlagNote != 0:
+	case staged != nil && header.Flags&wire.FlagNotify != 0:
 		return wire.Violation("a note rides with a write to a store")
 	case staged != nil:
 		b.stage()
@@ -138,30 +138,30 @@ func (l *lane) beginWrite(header wire.Header, rest []byte) (err error) {
 
 // finishRequest follows the last byte of a write or of a note's fragment.
 func (l *lane) finishRequest() {
-	b, tag := &l.body, l.body.header.Tag
+	b, id := &l.body, l.body.header.Slot
 	if b.err == nil && b.staged != nil {
 		save := b.takeForSaving(errShareEnded)
-		l.link.workers.Go(func() { l.replyLater(tag, save()) })
+		l.link.workers.Go(func() { l.replyLater(id, save()) })
 		return
 	}
-	if b.header.Op == wire.OpNote || b.header.Flags&wire.FlagNote != 0 {
+	if b.header.Op == wire.OpNotify || b.header.Flags&wire.FlagNotify != 0 {
 		if !l.mayApply() {
 			return
 		}
 		if b.err == nil {
 			l.deliverIfWhole(b.header.Channel)
 		} else {
-			l.dropNote(b.header.Channel)
+			l.dropNotification(b.header.Channel)
 		}
 	}
-	l.answers[tag].err = b.err
-	l.replies.push(tag)
+	l.answers[id].err = b.err
+	l.replies.push(id)
 }
 
-func (l *lane) replyLater(tag uint8, err error) {
+func (l *lane) replyLater(id uint8, err error) {
 	l.later(func() {
-		l.answers[tag].err = err
-		l.replies.push(tag)
+		l.answers[id].err = err
+		l.replies.push(id)
 	})
 }
 
@@ -172,12 +172,12 @@ func (l *lane) resolve(v *view.View, wanted []wire.Extent, write bool) (staged *
 	v.Reset()
 	var s *Share
 	for _, e := range wanted {
-		if s == nil || s.grant.Key != e.Share {
+		if s == nil || s.descriptor.ID != e.Share {
 			s = l.findShare(e.Share)
 			if err := s.allows(write); err != nil {
 				return nil, err
 			}
-			if write && s.grant.Objects {
+			if write && s.descriptor.Objects {
 				return nil, errs.New(errs.ErrDenied, "the share has objects, which are written only by a pull")
 			}
 			v.Guards.Add(&s.guard)
@@ -186,10 +186,10 @@ func (l *lane) resolve(v *view.View, wanted []wire.Extent, write bool) (staged *
 			if write || !s.inLayout(e) {
 				return nil, s.outside(e)
 			}
-			v.Extents = s.layout.AppendExtents(v.Extents, e.Off-s.grant.Size, e.Len)
+			v.Extents = s.layout.AppendExtents(v.Extents, e.Off-s.descriptor.Size, e.Len)
 			continue
 		}
-		if s.grant.Staged {
+		if s.descriptor.Staged {
 			staged = s
 		}
 		v.Extents = s.list.AppendExtents(v.Extents, e.Off, e.Len)
@@ -205,18 +205,18 @@ func (s *Share) allows(write bool) error {
 	switch {
 	case s == nil || !s.live():
 		return errShareEnded
-	case write && !s.grant.Writable:
+	case write && !s.descriptor.Writable:
 		return errs.New(errs.ErrDenied, "the share may not be written")
-	case !write && !s.grant.Readable:
+	case !write && !s.descriptor.Readable:
 		return errs.New(errs.ErrDenied, "the share may not be read")
 	}
 	return nil
 }
 
-func (s *Share) holds(e wire.Extent) bool { return e.Off+e.Len <= s.grant.Size }
+func (s *Share) holds(e wire.Extent) bool { return e.Off+e.Len <= s.descriptor.Size }
 
 func (s *Share) outside(e wire.Extent) error {
-	return errs.New(errs.ErrRange, "%d bytes at offset %d do not lie in a share of %d", e.Len, e.Off, s.grant.Size)
+	return errs.New(errs.ErrRange, "%d bytes at offset %d do not lie in a share of %d", e.Len, e.Off, s.descriptor.Size)
 }
 
 func (l *lane) findShare(key uint64) *Share {
@@ -224,10 +224,10 @@ func (l *lane) findShare(key uint64) *Share {
 		l.recent = new([256]*Share)
 	}
 	cached := &l.recent[uint8(key)]
-	if *cached == nil || (*cached).grant.Key != key {
-		*cached = l.peer.agent.shareKeyed(key)
+	if *cached == nil || (*cached).descriptor.ID != key {
+		*cached = l.peer.agent.shareByID(key)
 		if *cached != nil {
-			(*cached).grantTo(l.peer) // it may have had the keys by other means than an open
+			(*cached).addKeyHolder(l.peer) // it may have had the keys by other means than an open
 		}
 	}
 	return *cached
@@ -242,23 +242,23 @@ func (l *lane) sendReply() bool {
 	return true
 }
 
-func (l *lane) answer(tag uint8) {
-	a := &l.answers[tag]
-	head := l.newHead(wire.Header{Op: wire.OpReply, Tag: tag})
+func (l *lane) answer(id uint8) {
+	a := &l.answers[id]
+	head := l.newHead(wire.Header{Op: wire.OpReply, Slot: id})
 	switch {
 	case a.err != nil:
 		if errors.Is(a.err, syscall.EFAULT) {
 			l.peer.agent.config.Logger.Error("shared memory has faulted under a peer's copy", "peer", l.peer.Name(), "cause", a.err)
 		}
 		status, detail := wire.EncodeFailure(a.err)
-		l.send(append(l.newHead(wire.Header{Op: wire.OpReply, Tag: tag, Arg: uint32(status)}), detail...))
-	case a.grant != nil:
-		l.send(a.grant.Append(head))
+		l.send(append(l.newHead(wire.Header{Op: wire.OpReply, Slot: id, Arg: uint32(status)}), detail...))
+	case a.descriptor != nil:
+		l.send(a.descriptor.Append(head))
 	case a.loaded != nil:
 		l.sendBytes(head, a.loaded[:a.size])
 	case a.size == 0:
 		l.send(head)
-	case !l.answerRead(tag, head):
+	case !l.answerRead(id, head):
 		return
 	}
 	l.countAnswer(a)
@@ -269,23 +269,23 @@ func (l *lane) answer(tag uint8) {
 		a.cancel()
 	}
 	*a = answer{wanted: a.wanted}
-	l.serving &^= 1 << tag
+	l.serving &^= 1 << id
 }
 
 // answerRead sends the bytes and returns true, or arranges for the tag to be answered again.
-func (l *lane) answerRead(tag uint8, head []byte) bool {
-	a := &l.answers[tag]
+func (l *lane) answerRead(id uint8, head []byte) bool {
+	a := &l.answers[id]
 	staged, err := l.resolve(&l.source, a.wanted, false)
 	if staged != nil {
 		a.loaded = staging.Get()
 		source, into := l.source.Take(), [][]byte{a.loaded[:a.size]}
-		ctx := l.contextOf(tag)
+		ctx := l.contextOf(id)
 		l.link.workers.Go(func() {
 			err := source.Load(ctx, into, errShareEnded)
 			if err != nil && ctx.Err() == nil {
 				staged.loadFailure.CompareAndSwap(nil, &err)
 			}
-			l.replyLater(tag, err)
+			l.replyLater(id, err)
 		})
 		return false
 	}
@@ -297,6 +297,6 @@ func (l *lane) answerRead(tag uint8, head []byte) bool {
 		}
 	}
 	a.err = err
-	l.replies.push(tag)
+	l.replies.push(id)
 	return false
 }

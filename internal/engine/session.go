@@ -51,7 +51,7 @@ type route struct {
 func (a *Agent) addPeer(id handshake.Identity, session string, r route, former *Peer) (*Peer, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock() // so that nobody sees a new peer before it has its link
-	if former != nil && a.peers[id.Run] != former && a.absent.byRun[id.Run] != former {
+	if former != nil && a.peers[id.Instance] != former && a.absent.byRun[id.Instance] != former {
 		abandon(r.ports, false)
 		return nil, errPeerClosed
 	}
@@ -69,7 +69,7 @@ func (a *Agent) addPeer(id handshake.Identity, session string, r route, former *
 // peerFor returns the live peer for a run. If there is none, it opens a session with no link, for the peer that was lost
 // or else for a new one. The caller holds mu, which is let go while an earlier session is being torn down.
 func (a *Agent) peerFor(id handshake.Identity) (*Peer, error) {
-	for p := a.peers[id.Run]; p != nil; p = a.peers[id.Run] {
+	for p := a.peers[id.Instance]; p != nil; p = a.peers[id.Instance] {
 		gone := p.gone()
 		if p.Err() == nil {
 			return p, nil
@@ -78,10 +78,10 @@ func (a *Agent) peerFor(id handshake.Identity) (*Peer, error) {
 		<-gone // which needs no help from the other agent
 		a.mu.Lock()
 	}
-	if a.tasks.Barred() {
+	if a.tasks.Closing() {
 		return nil, errAgentClosed
 	}
-	p := a.absent.byRun[id.Run]
+	p := a.absent.byRun[id.Instance]
 	if p != nil && p.Name() != id.Name && p.epoch.Load() > 0 { // it has given its name itself
 		return nil, errs.New(errs.ErrDenied, "that run is named %q", p.Name())
 	} else if p != nil {
@@ -89,17 +89,17 @@ func (a *Agent) peerFor(id handshake.Identity) (*Peer, error) {
 	}
 	if p == nil || p.Name() != id.Name || !p.reopen() {
 		p = &Peer{
-			agent: a, id: id, tenant: a.tenants[id.Run].Tenant, traits: unlinked,
-			pulls: make(chan struct{}, maxPulls), scratch: scratch{turns: make(chan struct{}, pipeWidth)},
+			agent: a, id: id, handler: a.expected[id.Instance].Handler, attrs: unlinked,
+			delegations: make(chan struct{}, maxDelegations), scratch: scratch{turns: make(chan struct{}, pipeWidth)},
 		}
 		p.session.Store(newSession())
-		if addresses := a.tenants[id.Run].Addresses; addresses != nil {
-			p.redialAt = a.targetOf(id.Run, addresses)
+		if addresses := a.expected[id.Instance].Addresses; addresses != nil {
+			p.redialAt = a.targetOf(id.Instance, addresses)
 		}
-		delete(a.tenants, id.Run)
+		delete(a.expected, id.Instance)
 	}
 	a.post(Event{Kind: PeerJoined, Peer: p}, 0) // before a link can bring other news of it
-	a.peers[id.Run] = p
+	a.peers[id.Instance] = p
 	a.spawn(p.supervise) // tasks is barred only under mu, so this cannot be refused
 	return p, nil
 }
@@ -119,7 +119,7 @@ func (p *Peer) reopen() bool {
 		return false
 	}
 	p.err, p.unusable = nil, nil
-	p.tallies, p.receipts, p.reportsSeen = [wire.Channels]tally{}, [wire.Channels]wire.Receipts{}, 0
+	p.sequences, p.receipts, p.reportsSeen = [wire.Channels]sequence{}, [wire.Channels]wire.Receipts{}, 0
 	p.session.Store(newSession())
 	return true
 }
@@ -156,15 +156,15 @@ func (p *Peer) attach(s *session, r route) error {
 		return errSessionGone
 	}
 	s.watchdog.heard = true
-	p.handInRuns()
+	p.mergeTransfers()
 	p.epoch.Add(1)
-	if r.ports.Shortfall != nil {
-		r.fallback = errs.Also(r.fallback, fmt.Errorf("%s lacks a rail: %w", r.ports.Path, r.ports.Shortfall))
+	if r.ports.MissingRails != nil {
+		r.fallback = errs.Also(r.fallback, fmt.Errorf("%s lacks a rail: %w", r.ports.Path, r.ports.MissingRails))
 	}
-	p.agent.ledger.Link(r.ports.Path, r.fallback != nil)
-	p.link, p.traits, p.fallback = newLink(p, r), r.ports.Traits, r.fallback
-	for _, queued := range p.runs() {
-		queued.path = p.traits.Path
+	p.agent.counters.Link(r.ports.Path, r.fallback != nil)
+	p.link, p.attrs, p.fallback = newLink(p, r), r.ports.Attributes, r.fallback
+	for _, queued := range p.transfers() {
+		queued.path = p.attrs.Path
 	}
 	p.link.start()
 	select {
@@ -215,7 +215,7 @@ func (p *Peer) endSession(cause error) {
 	p.err = cause
 	p.countEnd()
 	p.session.Load().cancel()
-	for _, r := range p.runs() {
+	for _, r := range p.transfers() {
 		r.abort(cause)
 	}
 }

@@ -122,7 +122,7 @@ func (s *setup) findKey(kind, id string) ([]byte, error) {
 func (s *setup) Striped() bool {
 	s.agent.mu.Lock()
 	defer s.agent.mu.Unlock()
-	return s.agent.tenants == nil
+	return s.agent.expected == nil
 }
 
 func (s *setup) SocketDir() socketdir.Dir { return s.agent.socketDir }

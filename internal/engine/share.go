@@ -30,12 +30,12 @@ type ShareOptions struct {
 // A Share lends a list to peers. Its guard stands in for those of its regions, since a region closes
 // its shares before it lets go of anything.
 type Share struct {
-	agent *Agent
-	name  string
-	list  *list.List
-	grant wire.Grant
-	guard guard.Guard
-	inner bool // it is part of a request, and is not counted
+	agent      *Agent
+	name       string
+	list       *list.List
+	descriptor wire.Descriptor
+	guard      guard.Guard
+	inner      bool // it is part of a request, and is not counted
 	// loadFailure is the first error of a store that a peer has read, for the share that a pull is lent.
 	loadFailure atomic.Pointer[error]
 	keying
@@ -77,7 +77,7 @@ func (a *Agent) Share(l *list.List, options ShareOptions) (*Share, error) {
 	if s.name == "" {
 		s.name = rand.Text()
 	}
-	s.grant = wire.Grant{Size: l.Size(), Readable: options.Readable, Writable: options.Writable, Staged: side.staged, Objects: side.objects}
+	s.descriptor = wire.Descriptor{Size: l.Size(), Readable: options.Readable, Writable: options.Writable, Staged: side.staged, Objects: side.objects}
 	if !a.tasks.Acquire() {
 		return nil, errAgentClosed
 	}
@@ -105,23 +105,23 @@ func checkShareName(name string) error {
 func (a *Agent) publish(s *Share) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.tasks.Barred() {
+	if a.tasks.Closing() {
 		return errAgentClosed
 	}
 	if err := checkOpen(s.list); err != nil {
 		return err
 	}
-	if holder := a.sharesNamed[s.name]; (holder != nil && holder.live()) || s.name == probe.name {
+	if holder := a.sharesByName[s.name]; (holder != nil && holder.live()) || s.name == probe.name {
 		return errs.New(errs.ErrExists, "another share is named %q", s.name)
 	}
-	for s.grant.Key == 0 || s.grant.Key == wire.ProbeKey || a.sharesKeyed[s.grant.Key] != nil {
+	for s.descriptor.ID == 0 || s.descriptor.ID == wire.ProbeID || a.sharesByID[s.descriptor.ID] != nil {
 		var key [8]byte
 		rand.Read(key[:])
-		s.grant.Key = binary.LittleEndian.Uint64(key[:])
+		s.descriptor.ID = binary.LittleEndian.Uint64(key[:])
 	}
-	a.sharesNamed[s.name], a.sharesKeyed[s.grant.Key] = s, s
+	a.sharesByName[s.name], a.sharesByID[s.descriptor.ID] = s, s
 	if !s.inner {
-		a.ledger.BeginShare()
+		a.counters.BeginShare()
 	}
 	for _, bytes := range s.list.Regions() {
 		r := a.regions[bytes]
@@ -139,10 +139,10 @@ func (a *Agent) publish(s *Share) error {
 func (a *Agent) withdraw(s *Share) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.sharesNamed[s.name] == s {
-		delete(a.sharesNamed, s.name)
+	if a.sharesByName[s.name] == s {
+		delete(a.sharesByName, s.name)
 	}
-	delete(a.sharesKeyed, s.grant.Key)
+	delete(a.sharesByID, s.descriptor.ID)
 	for _, bytes := range s.list.Regions() {
 		r := a.regions[bytes]
 		delete(r.shares, s)
@@ -150,22 +150,22 @@ func (a *Agent) withdraw(s *Share) {
 	}
 }
 
-func (a *Agent) shareNamed(name []byte) *Share {
+func (a *Agent) shareByName(name []byte) *Share {
 	if string(name) == probe.name {
 		return probe
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.sharesNamed[string(name)]
+	return a.sharesByName[string(name)]
 }
 
-func (a *Agent) shareKeyed(key uint64) *Share {
-	if key == wire.ProbeKey {
+func (a *Agent) shareByID(key uint64) *Share {
+	if key == wire.ProbeID {
 		return probe
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.sharesKeyed[key]
+	return a.sharesByID[key]
 }
 
 // Name returns the name that peers open.
@@ -181,7 +181,7 @@ func (s *Share) live() bool {
 		s.expireIfOverdue()
 		s.mu.Unlock()
 	}
-	return !s.guard.Barred()
+	return !s.guard.Closing()
 }
 
 func (s *Share) overdue() bool {
@@ -191,9 +191,9 @@ func (s *Share) overdue() bool {
 
 // expireIfOverdue runs under mu, so that a share cannot be both renewed and expired.
 func (s *Share) expireIfOverdue() {
-	if s.overdue() && !s.guard.Barred() {
+	if s.overdue() && !s.guard.Closing() {
 		s.expired = true
-		s.guard.Bar()
+		s.guard.StartClose()
 	}
 }
 
@@ -205,7 +205,7 @@ func (s *Share) Renew(ttl time.Duration) error {
 	switch {
 	case s.expired:
 		return errs.New(errs.ErrRevoked, "the share has expired")
-	case s.guard.Barred():
+	case s.guard.Closing():
 		return errs.New(errs.ErrClosed, "the share has been closed")
 	case ttl < 0:
 		return errs.New(errs.ErrRange, "the TTL is %v", ttl)
@@ -234,13 +234,13 @@ func (s *Share) stopTimer() {
 // Close bars peers, and waits for the chunks that are being copied right now.
 func (s *Share) Close() {
 	s.closeOnce.Do(func() {
-		s.guard.Bar()
+		s.guard.StartClose()
 		s.revokeKeys()
 		s.guard.Close()
 		s.mu.Lock()
 		s.stopTimer()
 		if !s.inner {
-			s.agent.ledger.EndShare(s.expired)
+			s.agent.counters.EndShare(s.expired)
 		}
 		s.mu.Unlock()
 		s.agent.withdraw(s)
@@ -250,7 +250,7 @@ func (s *Share) Close() {
 
 func closeShares(shares []*Share) {
 	for _, s := range shares {
-		s.guard.Bar()
+		s.guard.StartClose()
 	}
 	for _, s := range shares {
 		s.Close()

@@ -7,8 +7,8 @@ import "github.com/ferry-xfer/ferry/internal/wire"
 // A slot remembers the chunk that was sent with one tag, until its reply.
 type slot struct {
 	request *Request // nil once the run has failed
-	// stray marks the write of a failed run, which may still land.
-	stray bool
+	// abandoned marks the write of a failed run, which may still land.
+	abandoned bool
 	// loading marks a write that is still being read from its store, and will not leave if its run fails.
 	loading bool
 	chunkSpan
@@ -36,16 +36,16 @@ func (l *lane) account(c *chunkSpan, sign int) {
 	}
 }
 
-// hold returns the request that a tag belongs to, with a hold on it, or nil if its run has failed.
-func (p *Peer) hold(l *lane, tag uint8) *Request {
+// refSlot returns the request that a tag belongs to, with a hold on it, or nil if its run has failed.
+func (p *Peer) refSlot(l *lane, id uint8) *Request {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	r := l.slots[tag].request
+	r := l.slots[id].request
 	if r == nil || r.failIfCancelled() {
 		return nil
 	}
-	l.slots[tag].loading = false
-	r.holds++
+	l.slots[id].loading = false
+	r.refs++
 	return r
 }
 
@@ -53,28 +53,28 @@ func (p *Peer) hold(l *lane, tag uint8) *Request {
 func (p *Peer) restage(l *lane, c *chunk) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s := &l.slots[c.tag]
+	s := &l.slots[c.id]
 	l.account(&s.chunkSpan, -1)
 	s.staged, s.loading = true, c.op == wire.OpWrite && c.request.stagedHere
 	l.account(&s.chunkSpan, 1)
 	c.request.staging++
 }
 
-// settle frees a tag whose chunk has landed, or has failed with err and can no longer land. It
+// completeSlot frees a tag whose chunk has landed, or has failed with err and can no longer land. It
 // reports whether it woke a parked goroutine.
-func (p *Peer) settle(l *lane, tag uint8, err error) (woke bool) {
+func (p *Peer) completeSlot(l *lane, id uint8, err error) (woke bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s := &l.slots[tag]
-	l.freeTags |= 1 << tag
-	l.unwanted &^= 1 << tag
+	s := &l.slots[id]
+	l.freeSlots |= 1 << id
+	l.cancelPending &^= 1 << id
 	l.account(&s.chunkSpan, -1)
-	if s.stray {
-		s.stray = false
-		p.strays--
-		if p.strays == 0 {
-			p.unfenced++
-			l.link.kickAll()
+	if s.abandoned {
+		s.abandoned = false
+		p.abandonedWrites--
+		if p.abandonedWrites == 0 {
+			p.fenceLifts++
+			l.link.wakeAll()
 		}
 	}
 	r := s.request
@@ -85,22 +85,22 @@ func (p *Peer) settle(l *lane, tag uint8, err error) (woke bool) {
 	r.inFlight--
 	if s.staged {
 		r.staging--
-		if l.spare && r.issued < r.size {
-			l.link.lanesFor(true)[0].kick() // this stripe may rest, and the run may have no chunk on any other
+		if l.extra && r.issued < r.size {
+			l.link.lanesFor(true)[0].wake() // this stripe may rest, and the run may have no chunk on any other
 		}
 	}
 	if err != nil {
 		return r.fail(err)
 	}
 	r.breaks = 0
-	if s.op != wire.OpNote {
-		r.landed += int64(s.size)
+	if s.op != wire.OpNotify {
+		r.completed += int64(s.size)
 	}
-	if r.noteRefused && r.landed == r.size {
-		return r.fail(errNoteRefused)
+	if r.notifyRefused && r.completed == r.size {
+		return r.fail(errNotificationRefused)
 	}
-	if r.noting && r.landed == r.size {
-		l.link.lanes[0].kick()
+	if r.notifyPending && r.completed == r.size {
+		l.link.lanes[0].wake()
 	}
 	r.failIfCancelled()
 	return r.finishIfDone()
@@ -109,20 +109,20 @@ func (p *Peer) settle(l *lane, tag uint8, err error) (woke bool) {
 // detach removes every pointer that the peer has to a failed run. Replies to it are then discarded.
 func (p *Peer) detach(r *Request) {
 	r.dataEntry.Leave()
-	r.noteEntry.Leave()
+	r.notifyEntry.Leave()
 	if p.link == nil {
 		return
 	}
-	if r.noting {
-		p.link.lanes[0].kick() // the next note may be free to go
+	if r.notifyPending {
+		p.link.lanes[0].wake() // the next note may be free to go
 	}
 	for _, l := range p.link.lanes {
-		for tag := 0; tag < wire.Tags && r.inFlight > 0; tag++ {
-			s := &l.slots[tag]
-			if s.request == r && (s.object || s.op == wire.OpPull) {
-				l.markUnwanted(tag)
+		for id := 0; id < wire.Slots && r.inFlight > 0; id++ {
+			s := &l.slots[id]
+			if s.request == r && (s.object || s.op == wire.OpDelegate) {
+				l.queueCancel(id)
 			}
-			mayLand := (s.op == wire.OpWrite && !s.loading) || s.op == wire.OpPull
+			mayLand := (s.op == wire.OpWrite && !s.loading) || s.op == wire.OpDelegate
 			// A write to this same agent is waited for instead. No peer can hang it, and a fence would
 			// not keep it from landing over a later local copy.
 			if s.request != r || (mayLand && p.isSelf()) {
@@ -130,9 +130,9 @@ func (p *Peer) detach(r *Request) {
 			}
 			s.request = nil
 			r.inFlight--
-			s.stray = mayLand
-			if s.stray {
-				p.strays++
+			s.abandoned = mayLand
+			if s.abandoned {
+				p.abandonedWrites++
 			}
 		}
 	}

@@ -27,7 +27,7 @@ type source struct {
 	streamLeft int64
 }
 
-func (r *Request) newSource(ctx context.Context, l *list.List, s list.Span) *source {
+func (r *Request) newSource(ctx context.Context, l *list.List, s list.ByteRange) *source {
 	return &source{ctx: ctx, request: r, list: l, off: s.Off, left: s.Len, view: views.Get().(*view.View)}
 }
 
@@ -44,7 +44,7 @@ func (s *source) next(most int64) (int64, error) {
 	if s.stream != nil {
 		return min(most, s.streamLeft), nil
 	}
-	return s.list.Reach(s.off, min(most, s.left), s.request.pipe.stride.extents), nil
+	return s.list.Fit(s.off, min(most, s.left), s.request.pipe.stride.extents), nil
 }
 
 func (s *source) openStream(e list.Extent) error {
@@ -68,9 +68,9 @@ func (s *source) closeStream() {
 	}
 }
 
-func (s *source) take(n int64) list.Span {
+func (s *source) take(n int64) list.ByteRange {
 	s.off, s.left = s.off+n, s.left-n
-	return list.Span{Off: s.off - n, Len: n}
+	return list.ByteRange{Off: s.off - n, Len: n}
 }
 
 // fill takes a step by reading it into memory, which is one piece if the list is a peer's.
@@ -98,7 +98,7 @@ func (s *source) fill(memory [][]byte, n int64) error {
 // lend takes a step of a list of host memory, by lending it.
 func (s *source) lend(n int64, use func([][]byte) error) error {
 	s.view.Cover(s.list, s.take(n).Off, n)
-	return s.view.Lend(use)
+	return s.view.WithMemory(use)
 }
 
 func (s *source) Read(p []byte) (int, error) {

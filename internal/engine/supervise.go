@@ -34,12 +34,12 @@ func (p *Peer) supervise() {
 	if err := errors.Join(p.imports.end(), p.scratch.free()); err != nil {
 		log.Warn("the peer's memory could not be unmapped", "cause", err)
 	}
-	if p.tenant != nil {
-		p.tenant.MoveOut(p.Err())
+	if p.handler != nil {
+		p.handler.Disconnected(p.Err())
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock() // so that the event comes before the run joins again
-	delete(a.peers, p.id.Run)
+	delete(a.peers, p.id.Instance)
 	a.post(Event{Kind: PeerLeft, Peer: p, Err: p.Err()}, 0)
 	a.remember(p)
 	close(s.gone)
@@ -85,7 +85,7 @@ func (p *Peer) retire(k *link) {
 	for _, l := range k.lanes {
 		if ended {
 			l.sayGoodbye(mayReturn)
-		} else if port, ok := l.port.(transport.Aborter); ok {
+		} else if port, ok := l.transport.(transport.Aborter); ok {
 			port.Abort() // or its chunks, which will be sent again, would add to any congestion
 		}
 	}

@@ -16,7 +16,7 @@ import (
 type target struct {
 	addresses  []string
 	credential handshake.Credential
-	run        *wire.RunID // if only one run will do
+	run        *wire.InstanceID // if only one run will do
 	// proven says that the agent has answered at the first address or, if it is unrouted, in the socket directory.
 	proven, unrouted bool
 }

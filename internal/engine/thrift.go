@@ -5,8 +5,8 @@ import "github.com/ferry-xfer/ferry/internal/base/spin"
 // bulkyFrom is how many bytes a lane moves between two waits for the second to count as part of a large transfer.
 const bulkyFrom = 32 << 10
 
-// thrift is what a lane knows of whether spinning on it pays.
-type thrift struct {
+// spinPolicy is what a lane knows of whether spinning on it pays.
+type spinPolicy struct {
 	spins spin.History
 	// These are the driver's.
 	movedAtWait int
@@ -19,6 +19,6 @@ func (l *lane) spinFor(spinner *spin.Spinner) bool {
 	if l.moved != l.movedAtWait {
 		l.afterBulk, l.movedAtWait = l.moved-l.movedAtWait >= bulkyFrom, l.moved
 	}
-	spinner.Speculative = l.served && !l.afterBulk && l.unansweredBulk|l.carried == 0
+	spinner.Speculative = l.served && !l.afterBulk && l.unansweredBulk|l.posted == 0
 	return spinner.Spin()
 }

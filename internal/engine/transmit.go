@@ -29,7 +29,7 @@ type transmitter struct {
 }
 
 func (l *lane) hasOutput() bool {
-	return l.mayClaim || l.replies.count > 0 || l.resend != 0 || l.chores.Load() != 0 || (l.tenant != nil && l.tenant.HasOutput())
+	return l.mayClaim || l.replies.count > 0 || l.resend != 0 || l.control.Load() != 0 || (l.handler != nil && l.handler.HasOutput())
 }
 
 // transmit sends about one chunk's worth of frames, and reports whether it sent any.
@@ -38,8 +38,8 @@ func (l *lane) transmit() bool {
 	l.blocked = false
 	for !l.ended && !l.blocked && l.moved-start < l.link.MinChunk && l.hasOutput() {
 		switch {
-		case l.chores.Load() != 0:
-			l.doChore()
+		case l.control.Load() != 0:
+			l.sendControl()
 		case l.replies.count > 0 && (l.repliesTurn || !l.mayClaim):
 			l.repliesTurn = !l.sendReply()
 		case l.resend != 0:
@@ -47,18 +47,18 @@ func (l *lane) transmit() bool {
 				l.sendAgain()
 			}
 		case !l.mayClaim:
-			l.tenant.Transmit()
+			l.handler.Transmit()
 		case l.hasRoom(l.link.Chunk):
 			l.repliesTurn = true
 			l.sendRequest()
 		}
 	}
-	l.port.Flush()
+	l.transport.Flush()
 	return l.moved != start
 }
 
 func (l *lane) hasRoom(size int) bool {
-	l.blocked = !l.port.CanSend(size)
+	l.blocked = !l.transport.CanSend(size)
 	return !l.blocked
 }
 
@@ -87,7 +87,7 @@ func (l *lane) sendOrEnd(head []byte, body [][]byte, size int) error {
 func (l *lane) sendBody(head []byte, body [][]byte, size int) error {
 	f, op := &l.frame, wire.Op(head[0])
 	f.Head, f.Body, f.Size, f.Urgent = head, body, size, op != wire.OpReply && op != wire.OpCredit
-	err := l.port.Send(f)
+	err := l.transport.Send(f)
 	f.Body = nil
 	if op != wire.OpPing {
 		l.moved += frameCost + size
@@ -96,14 +96,14 @@ func (l *lane) sendBody(head []byte, body [][]byte, size int) error {
 }
 
 // sendSource sends the lane's source view as a body. It reports whether the frame has left, as it may have after a fault.
-func (l *lane) sendSource(head []byte, size int, barred error) (left bool, err error) {
+func (l *lane) sendSource(head []byte, size int, errClosing error) (left bool, err error) {
 	body, ok := l.source.Acquire()
 	if !ok {
-		return false, barred
+		return false, errClosing
 	}
 	err = l.sendBody(head, body, size)
 	left = err == nil || errors.Is(err, transport.ErrSpoiled)
-	err = l.source.Blame(err)
+	err = l.source.LocateFault(err)
 	l.source.Release()
 	return left, err
 }
@@ -120,16 +120,16 @@ func (l *lane) sendRequest() {
 
 func (l *lane) sendChunk(c *chunk) {
 	r := c.request
-	header := wire.Header{Op: c.op, Tag: c.tag, Channel: r.channel}
-	if c.startsNote {
-		header.Flags, header.Arg = wire.FlagNote, uint32(len(r.note))
+	header := wire.Header{Op: c.op, Slot: c.id, Channel: r.channel}
+	if c.startsNotification {
+		header.Flags, header.Arg = wire.FlagNotify, uint32(len(r.notification))
 	}
 	var err error
 	switch c.op {
-	case wire.OpOpen, wire.OpReport, wire.OpPull:
+	case wire.OpOpen, wire.OpReport, wire.OpDelegate:
 		l.send(append(l.newHead(header), r.query.rest...))
-	case wire.OpNote:
-		l.sendBytes(l.newHead(header), r.note[c.off:][:c.size])
+	case wire.OpNotify:
+		l.sendBytes(l.newHead(header), r.notification[c.off:][:c.size])
 	default:
 		var deferred bool
 		deferred, err = l.sendData(header, c)
@@ -138,20 +138,20 @@ func (l *lane) sendChunk(c *chunk) {
 		}
 	}
 	if err == nil {
-		l.awaitReply(c.tag)
+		l.awaitReply(c.id)
 	} else {
-		if c.startsNote {
+		if c.startsNotification {
 			l.peer.refund(r)
 		}
-		l.vouching &^= 1 << c.tag
-		l.settle(c.tag, err)
+		l.validating &^= 1 << c.id
+		l.completeSlot(c.id, err)
 	}
-	l.woke = r.letGo(nil) || l.woke
+	l.woke = r.unref(nil) || l.woke
 }
 
 // sendData reports deferred if it has seen to the chunk and its hold, as by passing them to a worker or a card.
 func (l *lane) sendData(header wire.Header, c *chunk) (deferred bool, err error) {
-	if l.link.Cards && l.carry(c) {
+	if l.link.RMA && l.tryRMA(c) {
 		return true, nil
 	}
 	r := c.request
@@ -160,15 +160,15 @@ func (l *lane) sendData(header wire.Header, c *chunk) (deferred bool, err error)
 		header.Flags |= wire.FlagStreamed
 	}
 	extents := wire.ExtentWriter{Bytes: l.newHead(header)}
-	if c.startsNote {
-		extents.Bytes = append(extents.Bytes, r.note...)
+	if c.startsNotification {
+		extents.Bytes = append(extents.Bytes, r.notification...)
 	}
 	l.source.Extents = remote.AppendExtents(l.source.Extents[:0], c.off, int64(c.size))
 	for _, e := range l.source.Extents {
-		if e.Region.Guard.Barred() {
+		if e.Region.Guard.Closing() {
 			return false, errRegionClosed
 		}
-		extents.Add(wire.Extent{Share: e.Region.ShareKey, Off: e.Off, Len: e.Len})
+		extents.Add(wire.Extent{Share: e.Region.ShareID, Off: e.Off, Len: e.Len})
 	}
 	if c.op == wire.OpRead {
 		l.send(extents.Bytes)
@@ -183,8 +183,8 @@ func (l *lane) sendData(header wire.Header, c *chunk) (deferred bool, err error)
 	}
 	left, err := l.sendSource(extents.Bytes, c.size, errRegionClosed)
 	if left && err != nil { // the chunk becomes a stray, since its zeros may yet land
-		l.awaitReply(c.tag)
-		l.woke = r.letGo(err) || l.woke
+		l.awaitReply(c.id)
+		l.woke = r.unref(err) || l.woke
 		return true, nil
 	}
 	return false, err
@@ -194,30 +194,30 @@ func (l *lane) sendData(header wire.Header, c *chunk) (deferred bool, err error)
 func (l *lane) stageWrite(c chunk, head []byte, source *view.View) {
 	l.link.workers.Go(func() {
 		buffer := staging.Get()
-		c.request.letGo(source.Load(l.link.ctx, [][]byte{buffer[:c.size]}, errRegionClosed))
+		c.request.unref(source.Load(l.link.ctx, [][]byte{buffer[:c.size]}, errRegionClosed))
 		l.later(func() {
 			defer staging.Put(buffer)
-			r := l.peer.hold(l, c.tag)
+			r := l.peer.refSlot(l, c.id)
 			if r == nil { // the run has failed, perhaps in this very load, and keeps its cause
-				l.vouching &^= 1 << c.tag
-				l.settle(c.tag, errRequestClosed)
+				l.validating &^= 1 << c.id
+				l.completeSlot(c.id, errRequestClosed)
 				return
 			}
 			l.sendBytes(head, buffer[:c.size])
-			l.awaitReply(c.tag)
-			r.letGo(nil)
+			l.awaitReply(c.id)
+			r.unref(nil)
 		})
 	})
 }
 
-func (l *lane) awaitReply(tag uint8) {
-	l.unanswered |= 1 << tag
-	if l.slots[tag].bulk {
-		l.unansweredBulk |= 1 << tag
+func (l *lane) awaitReply(id uint8) {
+	l.unanswered |= 1 << id
+	if l.slots[id].bulk {
+		l.unansweredBulk |= 1 << id
 	}
 }
 
-func (l *lane) settle(tag uint8, err error) {
-	l.woke = l.peer.settle(l, tag, err) || l.woke
+func (l *lane) completeSlot(id uint8, err error) {
+	l.woke = l.peer.completeSlot(l, id, err) || l.woke
 	l.mayClaim = l.mayClaim || l.backlog
 }

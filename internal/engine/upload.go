@@ -25,13 +25,13 @@ type leg struct {
 // A tile is an extent of a list, and where it lies in the list.
 type tile struct {
 	off int64
-	list.Span
+	list.ByteRange
 }
 
 // split returns the legs of a copy, or why dst cannot be written. The pieces of an object may come in any
 // order. An object of no bytes is written by any piece of it, and no other object by an empty one.
 func (a *Agent) split(dst, src *list.List) ([]leg, error) {
-	tiles, rest, err := sortOut(dst, a.config.Limits.Tiles)
+	tiles, rest, err := sortOut(dst, a.config.Limits.ObjectRanges)
 	if err != nil {
 		return nil, err
 	}
@@ -53,15 +53,15 @@ func (a *Agent) split(dst, src *list.List) ([]leg, error) {
 }
 
 // sortOut returns the tiles of each region that has objects, and where the rest of the list lies.
-func sortOut(l *list.List, limit int) (tiles map[*region.Region][]tile, rest []list.Span, err error) {
+func sortOut(l *list.List, limit int) (tiles map[*region.Region][]tile, rest []list.ByteRange, err error) {
 	tiles = make(map[*region.Region][]tile)
 	covered := make(map[*region.Region]int64)
 	handles := make(map[uint64]*region.Region) // a share that was opened twice is still written once
 	for at, count := int64(0), 0; at < l.Size(); {
 		e := l.ExtentAt(at, l.Size()-at)
 		if e.Region.ShareObjects {
-			e.Region = cmp.Or(handles[e.Region.ShareKey], e.Region)
-			handles[e.Region.ShareKey] = e.Region
+			e.Region = cmp.Or(handles[e.Region.ShareID], e.Region)
+			handles[e.Region.ShareID] = e.Region
 		}
 		switch last := len(rest) - 1; {
 		case e.Region.HasObjects():
@@ -73,11 +73,11 @@ func sortOut(l *list.List, limit int) (tiles map[*region.Region][]tile, rest []l
 			if count > limit {
 				return nil, nil, errs.New(errs.ErrLimit, "the objects of one copy may be written in at most %d separate stretches", limit)
 			}
-			tiles[e.Region] = append(tiles[e.Region], tile{e.Off, list.Span{Off: at, Len: e.Len}})
+			tiles[e.Region] = append(tiles[e.Region], tile{e.Off, list.ByteRange{Off: at, Len: e.Len}})
 		case last >= 0 && rest[last].Off+rest[last].Len == at:
 			rest[last].Len += e.Len
 		default:
-			rest = append(rest, list.Span{Off: at, Len: e.Len})
+			rest = append(rest, list.ByteRange{Off: at, Len: e.Len})
 		}
 		at += e.Len
 	}
@@ -85,7 +85,7 @@ func sortOut(l *list.List, limit int) (tiles map[*region.Region][]tile, rest []l
 }
 
 // join puts a region's tiles in order. Where objects start in a peer's share is for that peer to check.
-func join(r *region.Region, tiles []tile) (whole list.Extent, spans []list.Span, err error) {
+func join(r *region.Region, tiles []tile) (whole list.Extent, spans []list.ByteRange, err error) {
 	slices.SortFunc(tiles, func(s, t tile) int { return cmp.Compare(s.off, t.off) })
 	whole.Region = r
 	if r.Kind == region.Remote && tiles != nil {
@@ -99,7 +99,7 @@ func join(r *region.Region, tiles []tile) (whole list.Extent, spans []list.Span,
 			return whole, nil, notWhole("the pieces overlap at offset %d", t.off)
 		}
 		whole.Len += t.Len
-		spans = append(spans, t.Span)
+		spans = append(spans, t.ByteRange)
 	}
 	return whole, spans, nil
 }
@@ -115,7 +115,7 @@ func (r *Request) upload(ctx context.Context, l leg, width int) error {
 	}
 	defer target.Guard.Release()
 	open := func(ctx context.Context, off, n int64) io.ReadCloser {
-		from := r.newSource(ctx, l.src, list.Span{Off: off, Len: n})
+		from := r.newSource(ctx, l.src, list.ByteRange{Off: off, Len: n})
 		if r.pipe.srcIs == inMemory {
 			return part{from, from}
 		}
@@ -123,7 +123,7 @@ func (r *Request) upload(ctx context.Context, l leg, width int) error {
 		return part{bufio.NewReaderSize(from, int(min(n, int64(len(staging.Buffer{}))))), from}
 	}
 	return target.Object.Replace(ctx, region.Content{
-		Size: l.whole.Len, Width: width, Open: open, Sent: r.addLanded, Warn: r.warn,
+		Size: l.whole.Len, Width: width, Open: open, Sent: r.advance, Warn: r.warn,
 		MustSettle: r.inner, // the only uploads within another copy are pulls
 	})
 }

@@ -23,7 +23,7 @@ func (l leg) verify(ctx context.Context, width int) error {
 	if slices.ContainsFunc(l.dst.Regions(), func(r *region.Region) bool { return r.Kind == region.Stored && r.Batcher == nil }) {
 		return nil
 	}
-	return parallel.Each(ctx, width, l.longObjects(), func(ctx context.Context, s list.Span) error {
+	return parallel.Each(ctx, width, l.longObjects(), func(ctx context.Context, s list.ByteRange) error {
 		verifier := l.src.ExtentAt(s.Off, 1).Region.Object.(region.Verifier)
 		err := verifier.Verify(ctx, io.NewSectionReader(listReader{ctx, l.dst}, s.Off, s.Len), s.Len)
 		// A file that is open only for writing has no copy to read back, nor have pieces that were written over.
@@ -35,13 +35,13 @@ func (l leg) verify(ctx context.Context, width int) error {
 }
 
 // longObjects yields where src has more than one request's worth of an object, in order from its start.
-func (l leg) longObjects() iter.Seq[list.Span] {
-	return func(yield func(list.Span) bool) {
+func (l leg) longObjects() iter.Seq[list.ByteRange] {
+	return func(yield func(list.ByteRange) bool) {
 		for off := int64(0); off < l.src.Size(); {
 			e := l.src.ExtentAt(off, l.src.Size()-off)
 			if _, ok := e.Region.Object.(region.Verifier); ok && e.Off == 0 {
 				part, _ := e.Region.Object.Parts(l.src.Size())
-				if e.Len > part && !yield(list.Span{Off: off, Len: e.Len}) {
+				if e.Len > part && !yield(list.ByteRange{Off: off, Len: e.Len}) {
 					return
 				}
 			}
@@ -62,7 +62,7 @@ func (r listReader) ReadAt(p []byte, off int64) (done int, err error) {
 	var v view.View
 	for done < len(p) && r.ctx.Err() == nil {
 		at := off + int64(done)
-		n := r.list.Reach(at, int64(len(p)-done), wire.MaxExtents)
+		n := r.list.Fit(at, int64(len(p)-done), wire.MaxExtents)
 		v.Cover(r.list, at, n)
 		if err := v.Load(r.ctx, [][]byte{p[done:][:n]}, errRegionClosed); err != nil {
 			return done, fmt.Errorf("%w: %w", errReadBack, err)

@@ -47,9 +47,9 @@ func (r *Request) Wait() error {
 		w = new(waiter)
 	}
 	w.next, r.waiters = r.waiters, w
-	run, cancelled, awaited, lane := r.runs, r.cancelled, aSmallRun, r.leadLane()
+	run, cancelled, awaited, lane := r.starts, r.cancelled, aSmallTransfer, r.leadLane()
 	if r.bulk {
-		awaited = aLargeRun
+		awaited = aBulkTransfer
 	}
 	ownWork := r.unclaimed
 	r.unclaimed = nil
@@ -57,7 +57,7 @@ func (r *Request) Wait() error {
 
 	r.doOwnWork(ownWork)
 	if lane != nil && !w.done.Load() {
-		lane.driveFor(&w.done, cancelled, awaited)
+		lane.progressUntil(&w.done, cancelled, awaited)
 	}
 	if !w.done.Load() {
 		r.park(w, run, cancelled)
@@ -84,7 +84,7 @@ func (r *Request) park(w *waiter, run uint64, cancelled <-chan struct{}) {
 	r.mu.Unlock()
 
 	if lane != nil {
-		lane.visit()
+		lane.flush()
 	}
 	select {
 	case <-w.wake:
@@ -98,7 +98,7 @@ func (r *Request) park(w *waiter, run uint64, cancelled <-chan struct{}) {
 func (r *Request) cancel(run uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.runs == run {
+	if r.starts == run {
 		r.failIfCancelled()
 	}
 }
@@ -109,8 +109,8 @@ func (r *Request) watch() *lane {
 		return nil
 	}
 	r.watched = true
-	r.peer.watchers.Add(1)
-	if link := r.peer.link; link != nil && link.Selective {
+	r.peer.sleepers.Add(1)
+	if link := r.peer.link; link != nil && link.SolicitedWakeups {
 		return link.lanes[0]
 	}
 	return nil
@@ -127,7 +127,7 @@ func (r *Request) lanes() []*lane {
 // leadLane returns the one that a waiter drives, or nil. Cards share the work out between their lanes unaided.
 func (r *Request) leadLane() *lane {
 	lanes := r.lanes()
-	if len(lanes) == 0 || (len(lanes) > 1 && r.peer.link.Cards) {
+	if len(lanes) == 0 || (len(lanes) > 1 && r.peer.link.RMA) {
 		return nil
 	}
 	return lanes[0]
@@ -143,7 +143,7 @@ func (r *Request) Poll() (done bool, err error) {
 		for _, l := range lanes {
 			l.poll()
 		}
-		spin.Cede()
+		spin.Yield()
 		r.mu.Lock()
 	}
 	r.failIfCancelled()
@@ -162,14 +162,14 @@ func (r *Request) Done() <-chan struct{} {
 		return alreadyDone
 	}
 	if r.done == nil {
-		run := r.runs
+		run := r.starts
 		r.done = make(chan struct{})
 		r.stopWatcher = context.AfterFunc(r.ctx, func() { r.cancel(run) })
 	}
 	done, lane := r.done, r.watch()
 	r.mu.Unlock()
 	if lane != nil {
-		lane.visit()
+		lane.flush()
 	}
 	return done
 }
@@ -178,7 +178,7 @@ func (r *Request) Done() <-chan struct{} {
 func (r *Request) signal() (woke bool) {
 	if r.watched {
 		r.watched = false
-		r.peer.watchers.Add(-1)
+		r.peer.sleepers.Add(-1)
 	}
 	if r.done != nil {
 		r.stopWatcher()

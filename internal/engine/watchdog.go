@@ -18,7 +18,7 @@ const (
 
 	ticksPerPing = 2
 	// A stripe's pings show only that the stripe works, so they are fewer.
-	ticksPerStripePing = 4 * ticksPerPing
+	ticksPerBulkPing = 4 * ticksPerPing
 	// A peer that has been silent for doubtfulTicks is dialed again. After an outage a new connection works at once,
 	// while TCP's back-off can keep an old one silent for as long again.
 	doubtfulTicks = 3 * ticksPerPing
@@ -120,8 +120,8 @@ func (k *link) listen(elapsed time.Duration, othersLive bool) (heard bool) {
 
 func (k *link) ping(ticks int) {
 	for i, l := range k.lanes {
-		if ticks%ticksPerStripePing == 0 || (i == 0 && ticks%ticksPerPing == 0) {
-			l.assign(chorePing)
+		if ticks%ticksPerBulkPing == 0 || (i == 0 && ticks%ticksPerPing == 0) {
+			l.queueControl(controlPing)
 		}
 	}
 }

@@ -28,9 +28,9 @@ type Info struct {
 	// Delivers says that a write's completion proves its bytes to be in the target's memory. Otherwise they
 	// may still be on their way from its card, until a later read on the same queue completes.
 	Delivers bool
-	// Lingers says that closing a registration may not shut a peer out: an operation that has begun goes on, or a
+	// KeysOutliveClose says that closing a registration may not shut a peer out: an operation that has begun goes on, or a
 	// later registration is given the same Target. Only closing the queue does.
-	Lingers bool
+	KeysOutliveClose bool
 	// Manual says that peers' operations make progress only while this side polls.
 	Manual bool
 	// QueueBound says that a registration serves one queue, so that only [Queue.Register] works.

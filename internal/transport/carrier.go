@@ -21,34 +21,34 @@ type Opened interface {
 	Close() error
 }
 
-// MinCarriedBody is the size below which a frame's body is quicker copied than waited for.
-const MinCarriedBody = 16 << 10
+// MinZeroCopyBody is the size below which a frame's body is quicker copied than waited for.
+const MinZeroCopyBody = 16 << 10
 
-// A Carrier has a card move chunks straight between the memory of two agents, beside a lane's frames. It is the
+// A RMAQueue has a card move chunks straight between the memory of two agents, beside a lane's frames. It is the
 // exception to this package's rule: it keeps the user's memory until it says otherwise. So that it can always
 // be made to, it has a queue of its own, which either end may replace while the lane lives on.
 //
 // The lane's Sleep covers it, and the lane's Close lets go of all its chunks.
-type Carrier interface {
+type RMAQueue interface {
 	Rail() *nic.Rail
 	// Begin returns an empty batch for Carry, or nil while the queue is being replaced. The carrier must not be full.
 	Begin() *nic.Batch
-	// Carry posts the batch. It reports whether the carrier is full, which it stays until Reap says otherwise.
-	Carry(tag uint8) (full bool)
+	// Post posts the batch. It reports whether the carrier is full, which it stays until Reap says otherwise.
+	Post(tag uint8) (full bool)
 	// Send takes the place of Carry, and of the lane's Send. The card writes the frame's body from where it lies,
 	// under the registration that locals gives for each piece. The frame keeps its turn, and arrives even if the
 	// body is Dropped. The body has at least MinCarriedBody bytes.
 	Send(tag uint8, f *Frame, locals []uint32) (full bool)
-	Reap() Harvest
-	// Replace lets go of every chunk, and stops those of the peer. Any goroutine may call it.
-	Replace(cause error)
+	Poll() Completions
+	// Reset lets go of every chunk, and stops those of the peer. Any goroutine may call it.
+	Reset(cause error)
 }
 
-// A Harvest is what has become of chunks, as sets of tags. Each is Landed, or else Dropped and later Fenced.
-type Harvest struct {
-	Landed  uint64
-	Dropped uint64 // the card has let go of it, but some of a write may yet land
-	Fenced  uint64 // no more of it can land
-	Broke   error  // why the queue is being replaced, if either end has begun that since the last harvest
-	Full    bool
+// A Completions is what has become of chunks, as sets of tags. Each is Landed, or else Dropped and later Fenced.
+type Completions struct {
+	Completed  uint64
+	Dropped    uint64 // the card has let go of it, but some of a write may yet land
+	Drained    uint64 // no more of it can land
+	ResetCause error  // why the queue is being replaced, if either end has begun that since the last harvest
+	Full       bool
 }

@@ -53,11 +53,11 @@ type Setup interface {
 // transfers are striped over the others, or share the first if it is alone.
 type Link struct {
 	Lanes []Lane
-	// Carriers has one for each lane, or none if no card can reach the agents' memory.
-	Carriers []Carrier
-	// Shortfall says why the link has fewer lanes than it might, or is nil.
-	Shortfall error
-	Traits
+	// RMAQueues has one for each lane, or none if no card can reach the agents' memory.
+	RMAQueues []RMAQueue
+	// MissingRails says why the link has fewer lanes than it might, or is nil.
+	MissingRails error
+	Attributes
 }
 
 // Close closes every lane.
@@ -67,8 +67,8 @@ func (l *Link) Close() {
 	}
 }
 
-// Traits tell the engine how to use a link.
-type Traits struct {
+// Attributes tell the engine how to use a link.
+type Attributes struct {
 	Path string
 	// Encrypted says that every lane is under TLS.
 	Encrypted bool
@@ -77,14 +77,14 @@ type Traits struct {
 	MinChunk, Chunk int
 	// Overlap, if it is not zero, is the least chunk worth cutting off so that the receiver can begin sooner.
 	Overlap int
-	// Window is the bytes of large transfers to keep in flight on each lane.
-	Window int
+	// MaxInFlight is the bytes of large transfers to keep in flight on each lane.
+	MaxInFlight int
 	// Resumable says that the link can break while the peer lives, so that it is worth a redial.
 	Resumable bool
-	// Selective says that the lanes can sleep through frames that are not urgent.
-	Selective bool
-	// Cards says that frames are the slower way, beside which a Carrier is expected.
-	Cards bool
+	// SolicitedWakeups says that the lanes can sleep through frames that are not urgent.
+	SolicitedWakeups bool
+	// RMA says that frames are the slower way, beside which a Carrier is expected.
+	RMA bool
 }
 
 // A Frame is a head for the engine to read, and a body to be put in place.
@@ -102,9 +102,9 @@ var ErrSpoiled = errors.New("the sender's memory faulted in the middle of a fram
 // A Lane carries frames both ways, in order. No method waits on the peer. The engine lets one
 // goroutine at a time use a lane.
 type Lane interface {
-	// Watch makes the lane call wake, on a goroutine that may block, when there is something to do
+	// OnReady makes the lane call wake, on a goroutine that may block, when there is something to do
 	// after a Sleep. It may call it at other times too.
-	Watch(wake func())
+	OnReady(wake func())
 	// Sleep asks to be woken for the next frame, or only for an urgent one, and for the room that
 	// CanSend last lacked. It returns false if there is something to do already.
 	Sleep(urgentOnly bool) bool
@@ -152,16 +152,16 @@ type Aborter interface {
 	Abort()
 }
 
-// A Lender is a lane whose bodies lie whole in memory, so that they can be used without a copy.
-type Lender interface {
-	// Lend returns the rest of the body, which the peer may yet change. It is valid until Return, which
+// A Peeker is a lane whose bodies lie whole in memory, so that they can be used without a copy.
+type Peeker interface {
+	// Peek returns the rest of the body, which the peer may yet change. It is valid until Return, which
 	// takes the place of Read.
-	Lend() []byte
-	Return()
+	Peek() []byte
+	Discard()
 }
 
-// A Lookout is a lane for which a look is one load from memory.
-type Lookout interface {
+// A BusyPoller is a lane for which a look is one load from memory.
+type BusyPoller interface {
 	// Await takes up to so many looks for a frame, and reports whether Next has one.
 	Await(looks int) bool
 }

@@ -124,12 +124,12 @@ func receives[M any](t *testing.T, b []byte) {
 }
 
 func FuzzHeader(f *testing.F) {
-	for _, h := range []Header{{OpWrite, Tags - 1, Channels - 1, 0xff, 9}, {Op: OpMail}, {}, {Op: OpMail + 1}, {Op: OpRead, Tag: Tags}, {Op: OpNote, Channel: Channels}} {
+	for _, h := range []Header{{OpWrite, Slots - 1, Channels - 1, 0xff, 9}, {Op: OpMessage}, {}, {Op: OpMessage + 1}, {Op: OpRead, Slot: Slots}, {Op: OpNotify, Channel: Channels}} {
 		seed(f, h.Append(nil))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
 		h, rest, err := ParseHeader(b)
-		if valid := len(b) >= 8 && b[0] >= 1 && Op(b[0]) <= OpMail && b[1] < Tags && b[2] < Channels; refused(t, err) == valid {
+		if valid := len(b) >= 8 && b[0] >= 1 && Op(b[0]) <= OpMessage && b[1] < Slots && b[2] < Channels; refused(t, err) == valid {
 			t.Fatalf("got %+v and error %v", h, err)
 		} else if valid {
 			WantBytes(t, append(h.Append(nil), rest...), b)
@@ -169,13 +169,13 @@ func FuzzExtents(f *testing.F) {
 
 func FuzzGrant(f *testing.F) {
 	keys := &Keys{Rails: 2, Ends: []int64{10, 4096}, Targets: []nic.Target{{Address: 1, Key: 2}, {Key: 3}, {Key: 4}, {Key: 5}}}
-	seed(f, Grant{Key: 7, Size: 4096, Readable: true, Staged: true, Objects: true}.Append(nil), Grant{Size: math.MaxInt64, Writable: true}.Append(nil),
-		Grant{Size: -1}.Append(nil), Grant{Size: 4096, Keys: keys}.Append(nil), Grant{Size: 4097, Keys: keys}.Append(nil),
-		Grant{Size: 1, Unkeyed: "why"}.Append(nil), Grant{Size: 4096, Keys: keys, Mappable: Mappable{LayoutSize: 53}}.Append(nil),
-		Grant{Unkeyed: "why", Unmapped: "because"}.Append(nil), Grant{Size: math.MaxInt64, Mappable: Mappable{LayoutSize: 1}}.Append(nil))
+	seed(f, Descriptor{ID: 7, Size: 4096, Readable: true, Staged: true, Objects: true}.Append(nil), Descriptor{Size: math.MaxInt64, Writable: true}.Append(nil),
+		Descriptor{Size: -1}.Append(nil), Descriptor{Size: 4096, Keys: keys}.Append(nil), Descriptor{Size: 4097, Keys: keys}.Append(nil),
+		Descriptor{Size: 1, Unkeyed: "why"}.Append(nil), Descriptor{Size: 4096, Keys: keys, Mappable: Mappable{LayoutSize: 53}}.Append(nil),
+		Descriptor{Unkeyed: "why", Unmapped: "because"}.Append(nil), Descriptor{Size: math.MaxInt64, Mappable: Mappable{LayoutSize: 1}}.Append(nil))
 	f.Fuzz(func(t *testing.T, b []byte) {
-		g, err := ParseGrant(b)
-		malformed := len(b) < grantSize || b[15] >= 0x80
+		g, err := ParseDescriptor(b)
+		malformed := len(b) < descriptorSize || b[15] >= 0x80
 		if refused(t, err) {
 			if !malformed && b[16] < 16 {
 				t.Fatal(err)
@@ -186,14 +186,14 @@ func FuzzGrant(f *testing.F) {
 			t.Fatalf("got %+v with keys %+v", g, k)
 		}
 		WantBytes(t, g.Append(nil)[:16], b[:16])
-		if again, err := ParseGrant(g.Append(nil)); !reflect.DeepEqual(again, g) || g.Size+g.Mappable.LayoutSize < 0 {
+		if again, err := ParseDescriptor(g.Append(nil)); !reflect.DeepEqual(again, g) || g.Size+g.Mappable.LayoutSize < 0 {
 			t.Fatalf("%+v came back as %+v, with error %v", g, again, err)
 		}
 	})
 }
 
 func FuzzLayout(f *testing.F) {
-	layout := func(ranges ...MappedRange) []byte { return (&Layout{make([]mapref.Ticket, 2), ranges}).Append(nil) }
+	layout := func(ranges ...MappedRange) []byte { return (&Layout{make([]mapref.Token, 2), ranges}).Append(nil) }
 	seed(f, layout(MappedRange{10, 5, 1}, MappedRange{4096, 0, 0}), layout(MappedRange{4096, 0, 2}), layout(MappedRange{4095, 0, 0}),
 		layout(MappedRange{4096, math.MaxInt64, 0}), layout(MappedRange{4096, -1, 0}), layout(MappedRange{5000, 0, 0}, MappedRange{4096, 0, 0}))
 	f.Fuzz(func(t *testing.T, b []byte) {
@@ -217,13 +217,13 @@ func FuzzLayout(f *testing.F) {
 
 func FuzzPull(f *testing.F) {
 	mapped := func(n int64, into ...Extent) []byte {
-		return Pull{Into: Extent{Len: n}, Mappable: Mappable{LayoutSize: 53}, Scatter: into}.Append(nil)
+		return Delegation{Into: Extent{Len: n}, Mappable: Mappable{LayoutSize: 53}, Scatter: into}.Append(nil)
 	}
-	seed(f, Pull{Into: Extent{7, 1, 4096}, Source: 9, SourceStaged: true}.Append(nil), mapped(4, Extent{7, 1, 3}, Extent{8, 0, 1}),
-		mapped(4, Extent{7, 1, 3}), mapped(4, Extent{7, -1, 4}), mapped(MaxMappedPull+1, Extent{Len: MaxMappedPull + 1}),
-		Pull{Into: Extent{Off: 1, Len: math.MaxInt64}}.Append(nil), Pull{Into: Extent{Len: -1}}.Append(nil))
+	seed(f, Delegation{Into: Extent{7, 1, 4096}, Source: 9, SourceStaged: true}.Append(nil), mapped(4, Extent{7, 1, 3}, Extent{8, 0, 1}),
+		mapped(4, Extent{7, 1, 3}), mapped(4, Extent{7, -1, 4}), mapped(MaxMappedWrite+1, Extent{Len: MaxMappedWrite + 1}),
+		Delegation{Into: Extent{Off: 1, Len: math.MaxInt64}}.Append(nil), Delegation{Into: Extent{Len: -1}}.Append(nil))
 	f.Fuzz(func(t *testing.T, b []byte) {
-		p, err := ParsePull(b)
+		p, err := ParseDelegation(b)
 		if refused(t, err) {
 			return
 		}
@@ -239,7 +239,7 @@ func FuzzPull(f *testing.F) {
 		}
 		if p.Scatter != nil {
 			want = append(want, b[pullSize:]...)
-			if left != 0 || p.Into.Len > MaxMappedPull {
+			if left != 0 || p.Into.Len > MaxMappedWrite {
 				t.Fatalf("got %+v", p)
 			}
 		}
@@ -272,8 +272,8 @@ func FuzzFailure(f *testing.F) {
 }
 
 func FuzzReport(f *testing.F) {
-	longest := Report{1, 2, 3, 4, Noise(1, MaxReportedNote), strings.Repeat("x", MaxDetail)}
-	for _, r := range []Report{{}, {Serial: 1, Note: []byte("note")}, longest, {Note: Noise(1, MaxReportedNote+1)}} {
+	longest := Report{1, 2, 3, 4, Noise(1, MaxReportedNotification), strings.Repeat("x", MaxDetail)}
+	for _, r := range []Report{{}, {Serial: 1, Notification: []byte("note")}, longest, {Notification: Noise(1, MaxReportedNotification+1)}} {
 		seed(f, r.Append(nil))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
@@ -284,8 +284,8 @@ func FuzzReport(f *testing.F) {
 			return
 		}
 		WantBytes(t, r.Append(nil), b)
-		if len(r.Note) > MaxReportedNote || len(r.Detail) > MaxDetail {
-			t.Fatalf("got a note of %d bytes and a detail of %d", len(r.Note), len(r.Detail))
+		if len(r.Notification) > MaxReportedNotification || len(r.Detail) > MaxDetail {
+			t.Fatalf("got a note of %d bytes and a detail of %d", len(r.Notification), len(r.Detail))
 		}
 	})
 }
@@ -345,7 +345,7 @@ func FuzzMail(f *testing.F) {
 	f.Fuzz(func(t *testing.T, head []byte) {
 		var m Mail
 		h, rest, err := ParseHeader(head)
-		if err != nil || h.Op != OpMail || refused(t, m.Parse(h, rest, 0)) {
+		if err != nil || h.Op != OpMessage || refused(t, m.Parse(h, rest, 0)) {
 			return
 		}
 		if m.Size < 0 || m.Class >= Classes || len(m.Text) > MaxDetail || !bytes.HasPrefix(rest, m.Append(nil)) {

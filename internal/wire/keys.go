@@ -17,7 +17,7 @@ func rangeSize(rails int) int { return 8 + 16*rails }
 
 // MaxKeyedRanges returns how many ranges fit in a grant.
 func MaxKeyedRanges(rails int) int {
-	return (MaxHead - HeaderSize - grantSize - maxReasonSize - keysSize) / rangeSize(rails)
+	return (MaxHead - HeaderSize - descriptorSize - maxReasonSize - keysSize) / rangeSize(rails)
 }
 
 func (k *Keys) append(b []byte) []byte {

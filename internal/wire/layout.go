@@ -12,7 +12,7 @@ const (
 	MaxMappings     = 1 << 12
 	MaxMappedRanges = 1 << 20
 
-	mappingSize     = len(mapref.Ticket{})
+	mappingSize     = len(mapref.Token{})
 	mappedRangeSize = 18
 	maxLayoutSize   = int64(2 + MaxMappings*mappingSize + MaxMappedRanges*mappedRangeSize)
 )
@@ -24,7 +24,7 @@ var ErrUnmapped = errors.New("the memory cannot be mapped")
 // share's own. The zero value says that there is none.
 type Mappable struct {
 	LayoutSize int64
-	Owner      mapref.Site
+	Owner      mapref.ProcessID
 	Kind       MappingKind
 }
 
@@ -39,7 +39,7 @@ func parseMappable(b []byte, shareSize int64) (m Mappable, rest []byte, err erro
 	if len(b) < mappableSize {
 		return m, nil, Violation("the offer of a mapping is cut short")
 	}
-	m = Mappable{int64(le.Uint32(b)), mapref.Site{Host: le.Uint64(b[4:]), Process: le.Uint64(b[12:])}, MappingKind(b[20])}
+	m = Mappable{int64(le.Uint32(b)), mapref.ProcessID{Host: le.Uint64(b[4:]), Process: le.Uint64(b[12:])}, MappingKind(b[20])}
 	if m.LayoutSize == 0 || m.LayoutSize > min(maxLayoutSize, math.MaxInt64-shareSize) {
 		return m, nil, Violation("a layout of %d bytes", m.LayoutSize)
 	}
@@ -57,13 +57,13 @@ const (
 
 // A Mapping is how another process on the host maps one region.
 type Mapping struct {
-	Kind   MappingKind
-	Ticket mapref.Ticket
+	Kind  MappingKind
+	Token mapref.Token
 }
 
 // A Layout says where each byte of a share lies in mappings.
 type Layout struct {
-	Mappings []mapref.Ticket
+	Mappings []mapref.Token
 	Ranges   []MappedRange
 }
 
@@ -97,9 +97,9 @@ func ParseLayout(b []byte, size int64) (*Layout, error) {
 	if count > MaxMappings || len(b) < count*mappingSize || (len(b)-count*mappingSize)%mappedRangeSize != 0 {
 		return nil, Violation("a layout of %d mappings in %d bytes", count, len(b))
 	}
-	l := &Layout{Mappings: make([]mapref.Ticket, count)}
+	l := &Layout{Mappings: make([]mapref.Token, count)}
 	for i := range l.Mappings {
-		l.Mappings[i], b = mapref.Ticket(b), b[mappingSize:]
+		l.Mappings[i], b = mapref.Token(b), b[mappingSize:]
 	}
 	var reached int64
 	for l.Ranges = make([]MappedRange, 0, len(b)/mappedRangeSize); len(b) > 0; b = b[mappedRangeSize:] {

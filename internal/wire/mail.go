@@ -82,7 +82,7 @@ func (m *Mail) IsNumbered() bool {
 
 // Header returns the header that Append follows.
 func (m *Mail) Header() Header {
-	return Header{Op: OpMail, Tag: uint8(m.Kind), Channel: uint8(m.Class), Arg: m.Taken}
+	return Header{Op: OpMessage, Slot: uint8(m.Kind), Channel: uint8(m.Class), Arg: m.Taken}
 }
 
 // Append encodes the rest of the head.
@@ -97,7 +97,7 @@ func (m *Mail) Append(b []byte) []byte {
 
 // Parse undoes Header and Append, for a frame with a body of the given size.
 func (m *Mail) Parse(h Header, rest []byte, body int) error {
-	m.Kind, m.Class, m.Taken = MailKind(h.Tag), Class(h.Channel), h.Arg
+	m.Kind, m.Class, m.Taken = MailKind(h.Slot), Class(h.Channel), h.Arg
 	long := m.Kind > MailEager
 	switch {
 	case m.Kind > MailResume || m.Class >= Classes || len(rest) < shortMail || (long && len(rest) < longMail):

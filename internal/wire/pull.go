@@ -2,10 +2,10 @@ package wire
 
 import "math"
 
-// A Pull asks the owner of a share to fill a stretch of it, by reading the whole of one of the sender's.
+// A Delegation asks the owner of a share to fill a stretch of it, by reading the whole of one of the sender's.
 // It is how a peer writes objects, whose owner must know where the write starts and ends, and how it
 // writes from memory that the owner maps.
-type Pull struct {
+type Delegation struct {
 	Into         Extent
 	Source       uint64 // the key of the sender's share, which holds Into.Len bytes
 	SourceStaged bool
@@ -20,7 +20,7 @@ const (
 )
 
 // Append encodes the pull.
-func (p Pull) Append(b []byte) []byte {
+func (p Delegation) Append(b []byte) []byte {
 	for _, field := range [...]uint64{p.Into.Share, uint64(p.Into.Off), uint64(p.Into.Len), p.Source} {
 		b = le.AppendUint64(b, field)
 	}
@@ -34,16 +34,16 @@ func (p Pull) Append(b []byte) []byte {
 	return b
 }
 
-// ParsePull decodes a pull. Its offset does not overflow when its length is added.
-func ParsePull(b []byte) (Pull, error) {
+// ParseDelegation decodes a pull. Its offset does not overflow when its length is added.
+func ParseDelegation(b []byte) (Delegation, error) {
 	if len(b) < pullSize {
-		return Pull{}, Violation("a pull of %d bytes", len(b))
+		return Delegation{}, Violation("a pull of %d bytes", len(b))
 	}
 	off, n := le.Uint64(b[8:]), le.Uint64(b[16:])
 	if n > math.MaxInt64 || off > math.MaxInt64-n {
-		return Pull{}, Violation("a pull of %d bytes at offset %d", n, off)
+		return Delegation{}, Violation("a pull of %d bytes at offset %d", n, off)
 	}
-	p := Pull{Into: Extent{le.Uint64(b), int64(off), int64(n)}, Source: le.Uint64(b[24:]), SourceStaged: b[32]&1 != 0}
+	p := Delegation{Into: Extent{le.Uint64(b), int64(off), int64(n)}, Source: le.Uint64(b[24:]), SourceStaged: b[32]&1 != 0}
 	if b[32]&2 == 0 {
 		return p, nil
 	}
@@ -51,15 +51,15 @@ func ParsePull(b []byte) (Pull, error) {
 	return p, err
 }
 
-// MaxMappedPull bounds what an owner holds for one pull from a mapping.
-const MaxMappedPull = 8 << 20
+// MaxMappedWrite bounds what an owner holds for one pull from a mapping.
+const MaxMappedWrite = 8 << 20
 
-func (p *Pull) parseScatter(b []byte) (err error) {
+func (p *Delegation) parseScatter(b []byte) (err error) {
 	p.Mappable, b, err = parseMappable(b, p.Into.Len)
 	if err != nil {
 		return err
 	}
-	if len(b) == 0 || len(b)%scatteredSize != 0 || len(b) > MaxExtents*scatteredSize || p.Into.Len > MaxMappedPull ||
+	if len(b) == 0 || len(b)%scatteredSize != 0 || len(b) > MaxExtents*scatteredSize || p.Into.Len > MaxMappedWrite ||
 		p.Mappable.LayoutSize > int64(2+MaxExtents*(mappingSize+mappedRangeSize)) {
 		return Violation("a pull of %d bytes, with %d of extents and %d of layout", p.Into.Len, len(b), p.Mappable.LayoutSize)
 	}

@@ -41,9 +41,9 @@ func ParseFailure(status Status, detail string) error {
 	return cause
 }
 
-// A Grant is the answer to OpOpen.
-type Grant struct {
-	Key                        uint64 // random, so that knowing it is the right to use the share
+// A Descriptor is the answer to OpOpen.
+type Descriptor struct {
+	ID                         uint64 // random, so that knowing it is the right to use the share
 	Size                       int64
 	Readable, Writable, Staged bool
 	Objects                    bool // it is written by OpPull, not OpWrite
@@ -55,11 +55,11 @@ type Grant struct {
 	Unmapped string
 }
 
-const grantSize = 17
+const descriptorSize = 17
 
 // Append encodes the grant.
-func (g Grant) Append(b []byte) []byte {
-	b = le.AppendUint64(le.AppendUint64(b, g.Key), uint64(g.Size))
+func (g Descriptor) Append(b []byte) []byte {
+	b = le.AppendUint64(le.AppendUint64(b, g.ID), uint64(g.Size))
 	b = appendFlags(b, g.Readable, g.Writable, g.Staged, g.Objects, g.Keys != nil, g.Unkeyed != "",
 		g.Mappable.LayoutSize > 0, g.Unmapped != "")
 	if g.Mappable.LayoutSize > 0 {
@@ -100,14 +100,14 @@ func appendFlags(b []byte, bits ...bool) []byte {
 	return append(b, flags)
 }
 
-// ParseGrant decodes a grant. It ignores what follows, which leaves room to say more.
-func ParseGrant(b []byte) (g Grant, err error) {
-	if len(b) < grantSize || le.Uint64(b[8:]) > math.MaxInt64 {
-		return Grant{}, Violation("a malformed grant")
+// ParseDescriptor decodes a grant. It ignores what follows, which leaves room to say more.
+func ParseDescriptor(b []byte) (g Descriptor, err error) {
+	if len(b) < descriptorSize || le.Uint64(b[8:]) > math.MaxInt64 {
+		return Descriptor{}, Violation("a malformed grant")
 	}
-	flags, rest := b[16], b[grantSize:]
-	g = Grant{
-		Key: le.Uint64(b), Size: int64(le.Uint64(b[8:])),
+	flags, rest := b[16], b[descriptorSize:]
+	g = Descriptor{
+		ID: le.Uint64(b), Size: int64(le.Uint64(b[8:])),
 		Readable: flags&1 != 0, Writable: flags&2 != 0, Staged: flags&4 != 0, Objects: flags&8 != 0,
 	}
 	if flags&64 != 0 {

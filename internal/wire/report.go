@@ -2,17 +2,17 @@ package wire
 
 import "bytes"
 
-// MaxReportedNote is how much of a failed copy's note a report carries.
-const MaxReportedNote = 1024
+// MaxReportedNotification is how much of a failed copy's note a report carries.
+const MaxReportedNotification = 1024
 
 // A Report tells an owner that a copy which it may be waiting for has failed.
 type Report struct {
-	Serial  uint64 // counts from 1 in each session, so that a report can be sent again
-	Share   uint64 // the key of the copy's first share
-	Omitted uint32 // later failures for which the sender had no room
-	Status  Status
-	Note    []byte
-	Detail  string
+	Serial       uint64 // counts from 1 in each session, so that a report can be sent again
+	Share        uint64 // the key of the copy's first share
+	Omitted      uint32 // later failures for which the sender had no room
+	Status       Status
+	Notification []byte
+	Detail       string
 }
 
 // reportSize is the bytes before the note, which end with its length.
@@ -21,8 +21,8 @@ const reportSize = 28
 // Append encodes the report.
 func (r *Report) Append(b []byte) []byte {
 	b = le.AppendUint64(le.AppendUint64(b, r.Serial), r.Share)
-	b = le.AppendUint32(le.AppendUint32(le.AppendUint32(b, r.Omitted), uint32(r.Status)), uint32(len(r.Note)))
-	return append(append(b, r.Note...), r.Detail...)
+	b = le.AppendUint32(le.AppendUint32(le.AppendUint32(b, r.Omitted), uint32(r.Status)), uint32(len(r.Notification)))
+	return append(append(b, r.Notification...), r.Detail...)
 }
 
 // ParseReport decodes a report, which does not refer to b.
@@ -32,11 +32,11 @@ func ParseReport(b []byte) (Report, error) {
 	}
 	r := Report{Serial: le.Uint64(b), Share: le.Uint64(b[8:]), Omitted: le.Uint32(b[16:]), Status: Status(le.Uint32(b[20:]))}
 	noteSize, rest := int(le.Uint32(b[24:])), b[reportSize:]
-	if noteSize > min(len(rest), MaxReportedNote) || len(rest)-noteSize > MaxDetail {
+	if noteSize > min(len(rest), MaxReportedNotification) || len(rest)-noteSize > MaxDetail {
 		return Report{}, Violation("a report with a note of %d bytes in %d", noteSize, len(rest))
 	}
 	if noteSize > 0 {
-		r.Note = bytes.Clone(rest[:noteSize])
+		r.Notification = bytes.Clone(rest[:noteSize])
 	}
 	r.Detail = string(rest[noteSize:])
 	return r, nil

@@ -10,18 +10,18 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
-// A RunID names one run of an agent. It is derived from the run's public key.
-type RunID [16]byte
+// A InstanceID names one run of an agent. It is derived from the run's public key.
+type InstanceID [16]byte
 
 // SocketID names the run's socket in a socket directory.
-func (r RunID) SocketID() string {
+func (r InstanceID) SocketID() string {
 	return base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString(r[:])
 }
 
 // A Ticket lets its holder connect to one run of an agent.
 type Ticket struct {
 	Addresses []string
-	Run       RunID
+	Instance  InstanceID
 	Key       [32]byte
 }
 
@@ -37,7 +37,7 @@ const CredentialLength = 64
 // Encode returns the ticket as text. The addresses are left readable, so that they can be swapped
 // for the near end of a port forward.
 func (t Ticket) Encode() string {
-	credential := base64.RawURLEncoding.EncodeToString(append(t.Run[:], t.Key[:]...))
+	credential := base64.RawURLEncoding.EncodeToString(append(t.Instance[:], t.Key[:]...))
 	return TicketPrefix + "/" + strings.Join(t.Addresses, ",") + "/" + credential
 }
 
@@ -60,10 +60,10 @@ func ParseTicket(text string) (Ticket, error) {
 		return t, errs.New(errs.ErrDenied, "the ticket does not have the form %s/ADDRESSES/CREDENTIAL", TicketPrefix)
 	}
 	credential, err := base64.RawURLEncoding.DecodeString(fields[2])
-	if err != nil || len(credential) != len(t.Run)+len(t.Key) {
+	if err != nil || len(credential) != len(t.Instance)+len(t.Key) {
 		return t, errs.New(errs.ErrDenied, "the ticket's credential is damaged or cut short")
 	}
-	copy(t.Key[:], credential[copy(t.Run[:], credential):])
+	copy(t.Key[:], credential[copy(t.Instance[:], credential):])
 	t.Addresses = strings.Split(fields[1], ",")
 	if len(t.Addresses) > MaxAddresses {
 		return t, errs.New(errs.ErrDenied, "the ticket has more than %d addresses", MaxAddresses)

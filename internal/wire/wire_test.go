@@ -38,9 +38,9 @@ func TestTheEncodingIsFixed(t *testing.T) {
 	}
 	for want, got := range map[string][]byte{
 		"4645525259 03 0200": preamble.Bytes(),
-		"01020301 04000000":  Header{OpWrite, 2, 3, FlagNote, 4}.Append(nil),
+		"01020301 04000000":  Header{OpWrite, 2, 3, FlagNotify, 4}.Append(nil),
 		"0700000000000000 10000000 02000000 2000000000000000 0001000000000000": encode(Extent{7, 32, 16}, Extent{7, 256, 16}),
-		"0700000000000000 0010000000000000 05":                                 Grant{Key: 7, Size: 4096, Readable: true, Staged: true}.Append(nil),
+		"0700000000000000 0010000000000000 05":                                 Descriptor{ID: 7, Size: 4096, Readable: true, Staged: true}.Append(nil),
 		"18000000" + hex.EncodeToString([]byte(`{"body":{"session":"s"}}`)):    message.Bytes(),
 	} {
 		if hex.EncodeToString(got) != strings.ReplaceAll(want, " ", "") {
@@ -59,7 +59,7 @@ func TestExtentsSurviveTheWire(t *testing.T) {
 func TestMalformedFramesAreViolations(t *testing.T) {
 	extents := func(b []byte) error { _, _, err := ParseExtents(nil, b); return err }
 	header := func(b []byte) error { _, _, err := ParseHeader(b); return err }
-	grant := func(b []byte) error { _, err := ParseGrant(b); return err }
+	grant := func(b []byte) error { _, err := ParseDescriptor(b); return err }
 	message := func(text string) error { _, err := Receive[Join](strings.NewReader(text)); return err }
 	one := encode(Extent{1, 0, 8})
 	for name, err := range map[string]error{
@@ -72,13 +72,13 @@ func TestMalformedFramesAreViolations(t *testing.T) {
 		"too many bytes":     extents(encode(Extent{1, 0, MaxBody}, Extent{1, 0, 1})),
 		"too many extents":   extents(bytes.Repeat(one, MaxExtents+1)),
 		"short header":       header(make([]byte, 7)),
-		"unknown operation":  header(Header{Op: OpMail + 1}.Append(nil)),
-		"tag too high":       header(Header{Op: OpRead, Tag: Tags}.Append(nil)),
-		"channel too high":   header(Header{Op: OpNote, Channel: Channels}.Append(nil)),
+		"unknown operation":  header(Header{Op: OpMessage + 1}.Append(nil)),
+		"tag too high":       header(Header{Op: OpRead, Slot: Slots}.Append(nil)),
+		"channel too high":   header(Header{Op: OpNotify, Channel: Channels}.Append(nil)),
 		"huge head":          CheckFrame(MaxHead+1, 0),
 		"huge body":          CheckFrame(HeaderSize, math.MaxUint32),
 		"short grant":        grant(make([]byte, 16)),
-		"negative grant":     grant(Grant{Size: -1}.Append(nil)),
+		"negative grant":     grant(Descriptor{Size: -1}.Append(nil)),
 		"huge message":       message("\xff\xff\xff\x7f"),
 		"not JSON":           message("\x01\x00\x00\x00{"),
 	} {
@@ -103,7 +103,7 @@ func TestAFailureKeepsItsKindAndStaysText(t *testing.T) {
 }
 
 func TestATicketSurvivesAsText(t *testing.T) {
-	want := Ticket{Addresses: []string{"127.0.0.1:1", "[fe80::1%lo]:2"}, Run: RunID{1, 0xff}, Key: [32]byte{31: 0xfe}}
+	want := Ticket{Addresses: []string{"127.0.0.1:1", "[fe80::1%lo]:2"}, Instance: InstanceID{1, 0xff}, Key: [32]byte{31: 0xfe}}
 	if got, err := ParseTicket(want.Encode()); err != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %v and error %v", got, err)
 	}

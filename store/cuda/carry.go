@@ -14,9 +14,9 @@ func ends(m *region.Move) (near *block, nearOff int64, far *region.Region, farOf
 	return m.Src.Device.(*block), m.SrcOff, m.Dst, m.DstOff, false
 }
 
-// Carry copies between blocks of any devices and host regions.
-func (*block) Carry(moves []region.Move, lock bool) error {
-	var p party
+// Copy copies between blocks of any devices and host regions.
+func (*block) Copy(moves []region.Move, lock bool) error {
+	var p blockSet
 	var sources guard.Set
 	for i := range moves {
 		near, _, far, _, _ := ends(&moves[i])
@@ -29,7 +29,7 @@ func (*block) Carry(moves []region.Move, lock bool) error {
 
 	var relayed []region.Move
 	err := p.visit(func(d *device, q *queue) (err error) {
-		s := survey{queue: q, lock: lock}
+		s := reachability{queue: q, lock: lock}
 		for i := 0; i < len(moves) && err == nil; i++ {
 			m := &moves[i]
 			switch near, nearOff, far, farOff, write := ends(m); {
@@ -50,8 +50,8 @@ func (*block) Carry(moves []region.Move, lock bool) error {
 	return relay(relayed)
 }
 
-// A survey finds which regions one device reaches by itself. It asks the driver once for each in a batch.
-type survey struct {
+// A reachability finds which regions one device reaches by itself. It asks the driver once for each in a batch.
+type reachability struct {
 	queue *queue
 	lock  bool
 
@@ -60,7 +60,7 @@ type survey struct {
 	known   map[*region.Region]bool
 }
 
-func (s *survey) reaches(near *block, far *region.Region) bool {
+func (s *reachability) reaches(near *block, far *region.Region) bool {
 	if far == s.latest {
 		return s.reached
 	}
@@ -76,7 +76,7 @@ func (s *survey) reaches(near *block, far *region.Region) bool {
 	return reached
 }
 
-func (s *survey) ask(near *block, far *region.Region) bool {
+func (s *reachability) ask(near *block, far *region.Region) bool {
 	if far.Device != nil {
 		source := far.Device.(*block)
 		err := near.device.checkReach(s.queue, source)

@@ -90,14 +90,14 @@ func (d *device) open() (err error) {
 	if err != nil {
 		return err
 	}
-	if err := d.context.Do(d.furnish); err != nil {
+	if err := d.context.Do(d.setUp); err != nil {
 		return errors.Join(err, d.close())
 	}
 	return nil
 }
 
-// furnish makes all that copies need, since the driver may wait for running kernels when it loads or allocates.
-func (d *device) furnish(c cu.Current) (err error) {
+// setUp makes all that copies need, since the driver may wait for running kernels when it loads or allocates.
+func (d *device) setUp(c cu.Current) (err error) {
 	d.kernel, err = c.LoadKernel()
 	if err != nil {
 		return fmt.Errorf("the driver cannot compile the copy kernel: %w", err)

@@ -11,8 +11,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// terms come with a lease on a block. The handle is of its whole allocation.
-type terms struct {
+// exportInfo come with a lease on a block. The handle is of its whole allocation.
+type exportInfo struct {
 	Handle    cu.Handle
 	Off, Size int64
 }
@@ -25,21 +25,21 @@ func (b *block) Export() (wire.Mapping, error) {
 	defer b.guard.Release()
 	b.exporting.Lock()
 	defer b.exporting.Unlock()
-	if b.lessor == nil {
+	if b.server == nil {
 		var err error
-		b.lessor, err = b.offer()
+		b.server, err = b.offer()
 		if err != nil {
 			return wire.Mapping{}, fmt.Errorf("GPU %d: %w", b.device.ordinal, err)
 		}
 	}
-	return wire.Mapping{Kind: wire.MappingCUDA, Ticket: b.lessor.Ticket}, nil
+	return wire.Mapping{Kind: wire.MappingCUDA, Token: b.server.Token}, nil
 }
 
-func (b *block) offer() (*mapref.Lessor, error) {
+func (b *block) offer() (*mapref.Server, error) {
 	if !b.plain {
 		return nil, errors.New("the memory is managed, or from a pool or cuMemMap, which CUDA IPC does not export")
 	}
-	t := terms{Size: b.size}
+	t := exportInfo{Size: b.size}
 	err := b.device.context.Do(func(c cu.Current) error {
 		base, _, err := c.Mapping(b.start)
 		if err == nil {
@@ -51,18 +51,18 @@ func (b *block) offer() (*mapref.Lessor, error) {
 	if err != nil {
 		return nil, err
 	}
-	return mapref.Offer(func(conn *net.UnixConn) error { return binary.Write(conn, binary.LittleEndian, t) })
+	return mapref.Serve(func(conn *net.UnixConn) error { return binary.Write(conn, binary.LittleEndian, t) })
 }
 
-// recall follows the closing of the guard. It asks importers to unmap, and holds the block until they have.
-func (b *block) recall() {
-	if b.lessor == nil {
+// revokeMappings follows the closing of the guard. It asks importers to unmap, and holds the block until they have.
+func (b *block) revokeMappings() {
+	if b.server == nil {
 		return
 	}
-	b.holds.Add(1)
+	b.refs.Add(1)
 	// Nobody is left to hear of a failure, which means that the context has crashed.
-	if !b.lessor.Withdraw(func() { _ = b.letGo() }) {
-		b.holds.Add(-1)
+	if !b.server.Withdraw(func() { _ = b.unref() }) {
+		b.refs.Add(-1)
 	}
 }
 

@@ -48,12 +48,12 @@ func (b *block) Expose() (e region.Exposure, err error) {
 	default:
 		e.Unseen = fmt.Errorf("GPU %d neither orders a card's writes before its kernels, nor can be flushed", d.ordinal)
 	}
-	b.holds.Add(1)
+	b.refs.Add(1)
 	e.Close = func() (err error) {
 		if gpu.DMABuf >= 0 {
 			err = unix.Close(gpu.DMABuf)
 		}
-		return errors.Join(err, b.letGo())
+		return errors.Join(err, b.unref())
 	}
 	return e, nil
 }

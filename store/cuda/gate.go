@@ -12,7 +12,7 @@ import (
 )
 
 // A gate is polled, since a wait in the driver could not be cancelled. It does that less often as time goes by.
-const longestNap = time.Millisecond
+const longestSleep = time.Millisecond
 
 // Stream returns a gate for [ferry.CopyOptions.After]. A run waits for the work that was queued on the stream
 // before its Start or Copy was called, and for none that comes later. The gate may be used again and again.
@@ -99,7 +99,7 @@ func (d *device) await(ctx context.Context, mark cu.Event) error {
 		if reached || err != nil {
 			return err
 		}
-		if waited := clock.Now() - began; waited > spinFor && !clock.Sleep(ctx, min(waited/4, longestNap)) {
+		if waited := clock.Now() - began; waited > spinFor && !clock.Sleep(ctx, min(waited/4, longestSleep)) {
 			return ctx.Err()
 		}
 	}

@@ -23,23 +23,23 @@ func (i inner) Bytes() *region.Region {
 	return r
 }
 
-func (i inner) Closing() bool { return i.memory.b.guard.Barred() }
+func (i inner) Closing() bool { return i.memory.b.guard.Closing() }
 func (i inner) Close() error  { return i.memory.Close() }
 
 // An imported block is another process's. Its lease ends only after it has been unmapped.
 type imported struct {
 	inner
-	lease *mapref.Lease
-	done  chan struct{}
+	ref  *mapref.Ref
+	done chan struct{}
 }
 
-func (ordinal importer) Import(ctx context.Context, ticket mapref.Ticket) (region.Import, error) {
-	var t terms
-	held, err := mapref.Take(ctx, ticket, func(conn *net.UnixConn) error { return binary.Read(conn, binary.LittleEndian, &t) })
+func (ordinal importer) Import(ctx context.Context, ticket mapref.Token) (region.Import, error) {
+	var t exportInfo
+	held, err := mapref.Acquire(ctx, ticket, func(conn *net.UnixConn) error { return binary.Read(conn, binary.LittleEndian, &t) })
 	if err != nil {
 		return nil, err
 	}
-	i := &imported{lease: held, done: make(chan struct{})}
+	i := &imported{ref: held, done: make(chan struct{})}
 	b := &block{size: t.Size}
 	i.memory, err = b.open(int(ordinal), func() error { return b.mapFrom(t) })
 	if err != nil {
@@ -65,7 +65,7 @@ func (ordinal importer) Scratch(size int64) (region.Import, error) {
 
 func (i *imported) Close() error {
 	err := i.memory.Close()
-	i.lease.Close()
+	i.ref.Close()
 	<-i.done
 	return err
 }
@@ -77,7 +77,7 @@ type mapping struct {
 	users  int
 }
 
-func (b *block) mapFrom(t terms) error {
+func (b *block) mapFrom(t exportInfo) error {
 	return b.device.context.Do(func(c cu.Current) (err error) {
 		b.mapping, err = b.device.openMapping(c, t.Handle)
 		if err != nil {

@@ -58,9 +58,9 @@ type block struct {
 	closeOnce sync.Once
 
 	exporting sync.Mutex
-	lessor    *mapref.Lessor
-	// holds counts the Memory until it is closed, its exposures to cards, and all its importers as one.
-	holds    atomic.Int32
+	server    *mapref.Server
+	// refs counts the Memory until it is closed, its exposures to cards, and all its importers as one.
+	refs     atomic.Int32
 	released chan struct{}
 }
 
@@ -124,7 +124,7 @@ func (b *block) open(ordinal int, setUp func() error) (_ *Memory, err error) {
 	if err := setUp(); err != nil {
 		return nil, errors.Join(err, b.release())
 	}
-	b.holds.Store(1)
+	b.refs.Store(1)
 	b.released = make(chan struct{})
 	m := &Memory{b: b}
 	m.driverHook = hook.New(&region.Driver{Of: m, Path: "cuda", Batcher: b, Device: b, Exporter: b, Importer: importer(ordinal)})
@@ -219,8 +219,8 @@ func (b *block) noteFallback(what string, cause error) {
 func (m *Memory) Close() (err error) {
 	m.b.closeOnce.Do(func() {
 		m.b.guard.Close()
-		m.b.recall()
-		err = m.b.letGo()
+		m.b.revokeMappings()
+		err = m.b.unref()
 		if err != nil {
 			err = fmt.Errorf("close memory of GPU %d: %w", m.Device(), err)
 		}
@@ -228,8 +228,8 @@ func (m *Memory) Close() (err error) {
 	return err
 }
 
-func (b *block) letGo() error {
-	if b.holds.Add(-1) > 0 {
+func (b *block) unref() error {
+	if b.refs.Add(-1) > 0 {
 		return nil
 	}
 	defer close(b.released)

@@ -10,13 +10,13 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/staging"
 )
 
-// A party is the blocks that one batch touches.
-type party struct {
+// A blockSet is the blocks that one batch touches.
+type blockSet struct {
 	guards  guard.Set
 	devices []*device
 }
 
-func (p *party) add(b *block) {
+func (p *blockSet) add(b *block) {
 	p.guards.Add(&b.guard)
 	if !slices.Contains(p.devices, b.device) {
 		p.devices = append(p.devices, b.device)
@@ -24,7 +24,7 @@ func (p *party) add(b *block) {
 }
 
 // visit gives each device its turn. It holds one queue at a time, so batches cannot wait for each other in a ring.
-func (p *party) visit(work func(*device, *queue) error) error {
+func (p *blockSet) visit(work func(*device, *queue) error) error {
 	if !p.guards.Acquire() {
 		return errMemoryClosed
 	}
@@ -39,7 +39,7 @@ func (p *party) visit(work func(*device, *queue) error) error {
 
 // Move copies between blocks of any devices and host memory, which is most often a staging buffer.
 func (*block) Move(write bool, pieces []region.Piece) error {
-	var p party
+	var p blockSet
 	for i := range pieces {
 		p.add(pieces[i].Store.(*block))
 	}

@@ -70,7 +70,7 @@ func (*handle) Move(write bool, pieces []region.Piece) error {
 
 func (h *handle) check(write bool) error {
 	switch {
-	case h.guard.Barred():
+	case h.guard.Closing():
 		return errFileClosed
 	case write && !h.writable:
 		return errs.New(errs.ErrDenied, "it was opened without Options.Write")

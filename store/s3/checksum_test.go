@@ -256,7 +256,7 @@ func TestVerifyReadsBackOnlyWhatWasNotHashed(t *testing.T) {
 	etag := func(h http.Header, _ *http.Request) { h.Set("ETag", fmt.Sprintf(`"%x-5"`, md5.Sum(sums))) }
 	s := sumStore{parts, etag}.scene(t, new(atomic.Int32))
 	for _, damaged := range []int{0, 2 * uploaded, len(content) - 1} {
-		object, memory, ctx := Must(s.bucket.Open(s.Ctx, "key")), make([]byte, len(content)), region.WithPins(s.Ctx)
+		object, memory, ctx := Must(s.bucket.Open(s.Ctx, "key")), make([]byte, len(content)), region.WithSnapshot(s.Ctx)
 		src, dst := Must(s.Initiator.Attach(object)), s.Local(memory)
 		for _, get := range [][2]int64{{0, 2 * uploaded}, {2 * uploaded, uploaded + 1}, {3*uploaded + 1, 2*uploaded - 1}} {
 			Check(t, s.Initiator.Copy(ctx, dst.Range(get[0], get[1]), src.Range(get[0], get[1]), ferry.CopyOptions{}))

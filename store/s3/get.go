@@ -44,7 +44,7 @@ func (o *object) Get(ctx context.Context, off, n int64) (io.ReadCloser, error) {
 		return nil, o.failed(ctx, "read", err)
 	}
 	s := &stream{ctx: ctx, object: o, off: off, left: n, leave: leave}
-	s.reading = region.Pin(ctx, o, &reading{version: o.version.Load()})
+	s.reading = region.Snapshot(ctx, o, &reading{version: o.version.Load()})
 	if err := s.begin(); err != nil {
 		defer leave()
 		return nil, o.failed(ctx, "read", err)

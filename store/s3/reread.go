@@ -20,7 +20,7 @@ var _ region.Verifier = (*object)(nil)
 // Verify implements [region.Verifier]. It reads only the ranges that the run of ctx has not hashed: those that an
 // earlier run copied, and those whose MD5 or SHA could not be taken from parallel GETs.
 func (o *object) Verify(ctx context.Context, copied io.ReaderAt, size int64) error {
-	r := region.Pin(ctx, o, &reading{version: o.version.Load()})
+	r := region.Snapshot(ctx, o, &reading{version: o.version.Load()})
 	if !o.bucket.checksumsDown || r.inOneGet.Load() {
 		return nil
 	}

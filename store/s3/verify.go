@@ -105,7 +105,7 @@ func (s *stream) addVerifiers(a answer) error {
 			s.verifyAlone(c, a)
 		}
 	}
-	if inTransfer := region.Pin(s.ctx, o, (*reading)(nil)) != nil; inTransfer {
+	if inTransfer := region.Snapshot(s.ctx, o, (*reading)(nil)) != nil; inTransfer {
 		return s.verifyWithOthers()
 	}
 	return nil

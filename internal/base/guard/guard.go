@@ -7,24 +7,24 @@ import (
 	"sync/atomic"
 )
 
-const barred = 1 << 62
+const closing = 1 << 62
 
 // A Guard admits users until it is barred. The zero value is open.
 //
 // A user holds it for one bounded piece of work. One that waits on a network does so under [Set.Watch].
 // That is what lets Close return without a peer's help.
 type Guard struct {
-	state    atomic.Int64
-	bar      sync.Once
-	drained  sync.WaitGroup
-	watchers watchers
+	state     atomic.Int64
+	closeOnce sync.Once
+	drained   sync.WaitGroup
+	watchers  watchers
 }
 
 // Acquire admits one user, unless the guard is barred.
 func (g *Guard) Acquire() bool {
 	for {
 		state := g.state.Load()
-		if state&barred != 0 {
+		if state&closing != 0 {
 			return false
 		}
 		if g.state.CompareAndSwap(state, state+1) {
@@ -35,19 +35,19 @@ func (g *Guard) Acquire() bool {
 
 // Release ends one use.
 func (g *Guard) Release() {
-	if g.state.Add(-1) == barred {
+	if g.state.Add(-1) == closing {
 		g.drained.Done()
 	}
 }
 
-// Barred reports whether new users are turned away.
-func (g *Guard) Barred() bool { return g.state.Load()&barred != 0 }
+// Closing reports whether new users are turned away.
+func (g *Guard) Closing() bool { return g.state.Load()&closing != 0 }
 
-// Bar turns new users away, without waiting for the present ones.
-func (g *Guard) Bar() {
-	g.bar.Do(func() {
+// StartClose turns new users away, without waiting for the present ones.
+func (g *Guard) StartClose() {
+	g.closeOnce.Do(func() {
 		g.drained.Add(1)
-		if g.state.Or(barred) == 0 {
+		if g.state.Or(closing) == 0 {
 			g.drained.Done()
 		}
 		g.watchers.evictAll()
@@ -56,7 +56,7 @@ func (g *Guard) Bar() {
 
 // Close bars the guard and waits until the last user has left.
 func (g *Guard) Close() {
-	g.Bar()
+	g.StartClose()
 	g.drained.Wait()
 }
 

@@ -24,7 +24,7 @@ func TestCloseWaitsForUsersAndBarsNewOnes(t *testing.T) {
 			}()
 		}
 		synctest.Wait()
-		if len(closed) > 0 || g.Acquire() || !g.Barred() {
+		if len(closed) > 0 || g.Acquire() || !g.Closing() {
 			t.Fatal("Close returned under a user, or lets new ones in")
 		}
 		g.Release()
@@ -36,10 +36,10 @@ func TestCloseWaitsForUsersAndBarsNewOnes(t *testing.T) {
 }
 
 func TestASetIsTakenWholeOrNotAtAll(t *testing.T) {
-	var open, barred Guard
-	barred.Bar()
+	var open, errClosing Guard
+	errClosing.StartClose()
 	var set Set
-	for _, g := range []*Guard{&open, &open, &barred} {
+	for _, g := range []*Guard{&open, &open, &errClosing} {
 		set.Add(g)
 	}
 	if len(set) != 2 || set.Acquire() || open.state.Load() != 0 {

@@ -42,7 +42,7 @@ func (s Set) Watch(ctx context.Context, cause error) (_ context.Context, stop fu
 	for _, g := range s {
 		// Bar sets its bit before it evicts, so it finds this watcher or has been seen here.
 		g.watchers.add(&evict)
-		if g.Barred() {
+		if g.Closing() {
 			evict()
 		}
 	}

@@ -21,49 +21,49 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/clofork"
 )
 
-// A Ticket is the right to take a lease. Its first half names the socket, which anyone can list, and the second is
+// A Token is the right to take a lease. Its first half names the socket, which anyone can list, and the second is
 // a secret.
-type Ticket [32]byte
+type Token [32]byte
 
-func (t *Ticket) address() string { return "@ferry-lease-" + hex.EncodeToString(t[:len(t)/2]) }
-func (t *Ticket) secret() []byte  { return t[len(t)/2:] }
+func (t *Token) address() string { return "@ferry-lease-" + hex.EncodeToString(t[:len(t)/2]) }
+func (t *Token) secret() []byte  { return t[len(t)/2:] }
 
-// knock is what a taker says, and the lessor answers with the secret. Once a lessor has gone anyone can listen under
+// proof is what a taker says, and the lessor answers with the secret. Once a lessor has gone anyone can listen under
 // its name, so the taker must not give the answer away.
-func (t *Ticket) knock() []byte {
+func (t *Token) proof() []byte {
 	sum := sha256.Sum256(t.secret())
 	return sum[:]
 }
 
-// A Site says where a process is. Leases can be taken between those that have the same Host.
-type Site struct{ Host, Process uint64 }
+// A ProcessID says where a process is. Leases can be taken between those that have the same Host.
+type ProcessID struct{ Host, Process uint64 }
 
 // Here returns this process's site. Each network namespace counts as a host.
-var Here = sync.OnceValue(func() Site {
+var Here = sync.OnceValue(func() ProcessID {
 	// If these cannot be read, it is Take that tells hosts apart.
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	namespace, _ := os.Readlink("/proc/self/ns/net")
 	host := sha256.Sum256(append(boot, namespace...))
 	var process [8]byte
 	rand.Read(process[:])
-	return Site{binary.LittleEndian.Uint64(host[:]), binary.LittleEndian.Uint64(process[:])}
+	return ProcessID{binary.LittleEndian.Uint64(host[:]), binary.LittleEndian.Uint64(process[:])}
 })
 
-// A Lease is the holder's end.
-type Lease struct{ conn *net.UnixConn }
+// A Ref is the holder's end.
+type Ref struct{ conn *net.UnixConn }
 
-// Terms sends or receives what comes with a lease.
-type Terms func(*net.UnixConn) error
+// Exchange sends or receives what comes with a lease.
+type Exchange func(*net.UnixConn) error
 
-// Take waits for the lessor's process.
-func Take(ctx context.Context, ticket Ticket, receive Terms) (*Lease, error) {
-	conn, err := clofork.Dialer{}.DialContext(ctx, "unix", ticket.address())
+// Acquire waits for the lessor's process.
+func Acquire(ctx context.Context, token Token, receive Exchange) (*Ref, error) {
+	conn, err := clofork.Dialer{}.DialContext(ctx, "unix", token.address())
 	if err != nil {
 		return nil, fmt.Errorf("its owner has withdrawn it, or is out of reach: %w", err)
 	}
-	l := &Lease{conn.(*net.UnixConn)}
+	l := &Ref{conn.(*net.UnixConn)}
 	stop := context.AfterFunc(ctx, l.Close)
-	err = l.ask(ticket, receive)
+	err = l.ask(token, receive)
 	if !stop() {
 		err = ctx.Err()
 	}
@@ -74,26 +74,26 @@ func Take(ctx context.Context, ticket Ticket, receive Terms) (*Lease, error) {
 	return l, nil
 }
 
-func (l *Lease) ask(ticket Ticket, receive Terms) error {
-	secret := make([]byte, len(ticket.secret()))
-	_, err := l.conn.Write(ticket.knock())
+func (l *Ref) ask(token Token, receive Exchange) error {
+	secret := make([]byte, len(token.secret()))
+	_, err := l.conn.Write(token.proof())
 	if err == nil {
 		_, err = io.ReadFull(l.conn, secret)
 	}
 	if err != nil {
 		return fmt.Errorf("it has withdrawn the offer, or can spare no more descriptors (ulimit -n): %w", err)
 	}
-	if subtle.ConstantTimeCompare(secret, ticket.secret()) != 1 {
+	if subtle.ConstantTimeCompare(secret, token.secret()) != 1 {
 		return errors.New("a stranger has answered in its place")
 	}
 	return receive(l.conn)
 }
 
 // Wait returns once the lessor has withdrawn its offer or died, or the lease has been closed.
-func (l *Lease) Wait() { awaitEnd(l.conn) }
+func (l *Ref) Wait() { awaitEnd(l.conn) }
 
 // Close tells the lessor that nothing is in use any more.
-func (l *Lease) Close() {
+func (l *Ref) Close() {
 	_ = l.conn.CloseWrite() // which is heard even if a forked child has the socket too
 	_ = l.conn.Close()
 }

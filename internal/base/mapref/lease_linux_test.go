@@ -14,13 +14,13 @@ func TestMain(m *testing.M) { leaktest.Main(m) }
 
 func sendTerms(conn *net.UnixConn) error { return ErrOf(conn.Write([]byte("terms"))) }
 
-func into(terms []byte) Terms {
+func into(terms []byte) Exchange {
 	return func(conn *net.UnixConn) error { return ErrOf(io.ReadFull(conn, terms)) }
 }
 
 func TestALessorHearsOfItsLastHolder(t *testing.T) {
-	lessor, terms, vacated := Must(Offer(sendTerms)), make([]byte, 5), make(chan struct{})
-	first, second := Must(Take(Context(t), lessor.Ticket, into(terms))), Must(Take(Context(t), lessor.Ticket, into(terms)))
+	lessor, terms, vacated := Must(Serve(sendTerms)), make([]byte, 5), make(chan struct{})
+	first, second := Must(Acquire(Context(t), lessor.Token, into(terms))), Must(Acquire(Context(t), lessor.Token, into(terms)))
 	WantBytes(t, terms, []byte("terms"))
 	asked := Begin(func() error { first.Wait(); return nil })
 	WantPending(t, asked, "the recall")
@@ -28,7 +28,7 @@ func TestALessorHearsOfItsLastHolder(t *testing.T) {
 		t.Fatal("no lease is held")
 	}
 	Check(t, Await(t, asked, "the recall"))
-	WantError(t, ErrOf(Take(Context(t), lessor.Ticket, into(terms))), nil, "withdrawn")
+	WantError(t, ErrOf(Acquire(Context(t), lessor.Token, into(terms))), nil, "withdrawn")
 	first.Close()
 	WantPending(t, vacated, "the last lease")
 	second.Close()
@@ -36,34 +36,34 @@ func TestALessorHearsOfItsLastHolder(t *testing.T) {
 }
 
 func TestAStrangerGetsNothingAndHoldsNothing(t *testing.T) {
-	lessor := Must(Offer(sendTerms))
-	silent := Must(net.Dial("unix", lessor.Ticket.address()))
+	lessor := Must(Serve(sendTerms))
+	silent := Must(net.Dial("unix", lessor.Token.address()))
 	defer silent.Close()
-	wrong := lessor.Ticket
+	wrong := lessor.Token
 	wrong[len(wrong)-1]++
-	WantError(t, ErrOf(Take(Context(t), wrong, into(make([]byte, 1)))), nil, "not granted")
+	WantError(t, ErrOf(Acquire(Context(t), wrong, into(make([]byte, 1)))), nil, "not granted")
 	if lessor.Withdraw(nil) {
 		t.Fatal("a lease is held")
 	}
 }
 
 func TestTakingFromAFrozenLessorEndsWithItsContext(t *testing.T) {
-	lessor := Must(Offer(sendTerms))
+	lessor := Must(Serve(sendTerms))
 	lessor.Withdraw(nil)
-	defer Must(net.Listen("unix", lessor.Ticket.address())).Close()
+	defer Must(net.Listen("unix", lessor.Token.address())).Close()
 	ctx, cancel := context.WithCancel(t.Context())
-	taken := Begin(func() error { return ErrOf(Take(ctx, lessor.Ticket, into(make([]byte, 1)))) })
+	taken := Begin(func() error { return ErrOf(Acquire(ctx, lessor.Token, into(make([]byte, 1)))) })
 	WantPending(t, taken, "the lease")
 	cancel()
 	WantError(t, Await(t, taken, "the lease"), context.Canceled)
 }
 
 func TestAStrangerThatTakesOverTheNameIsNotBelieved(t *testing.T) {
-	lessor := Must(Offer(sendTerms))
+	lessor := Must(Serve(sendTerms))
 	lessor.Withdraw(nil)
-	stranger := Must(net.Listen("unix", lessor.Ticket.address()))
+	stranger := Must(net.Listen("unix", lessor.Token.address()))
 	defer stranger.Close()
-	taken := Begin(func() error { return ErrOf(Take(Context(t), lessor.Ticket, into(make([]byte, 1)))) })
+	taken := Begin(func() error { return ErrOf(Acquire(Context(t), lessor.Token, into(make([]byte, 1)))) })
 	conn := Must(stranger.Accept())
 	defer conn.Close()
 	heard := make([]byte, 64)
@@ -73,8 +73,8 @@ func TestAStrangerThatTakesOverTheNameIsNotBelieved(t *testing.T) {
 }
 
 func TestALeaseEndsThoughAForkedChildHasItsSocket(t *testing.T) {
-	lessor, vacated := Must(Offer(sendTerms)), make(chan struct{})
-	held := Must(Take(Context(t), lessor.Ticket, into(make([]byte, 5))))
+	lessor, vacated := Must(Serve(sendTerms)), make(chan struct{})
+	held := Must(Acquire(Context(t), lessor.Token, into(make([]byte, 5))))
 	inherited := Must(held.conn.File())
 	defer func() { Check(t, inherited.Close()) }()
 	lessor.Withdraw(func() { close(vacated) })

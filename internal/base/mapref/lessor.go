@@ -41,10 +41,10 @@ func dismiss(caller *net.UnixConn) {
 	callers.Add(-1)
 }
 
-// A Lessor grants leases to those who have its ticket.
-type Lessor struct {
-	Ticket   Ticket
-	send     Terms
+// A Server grants leases to those who have its ticket.
+type Server struct {
+	Token    Token
+	send     Exchange
 	listener net.Listener
 	admitted sync.WaitGroup // the goroutines that serve no holder
 	serving  sync.WaitGroup // those that do
@@ -55,11 +55,11 @@ type Lessor struct {
 	vacated            func()
 }
 
-// Offer starts granting leases.
-func Offer(send Terms) (l *Lessor, err error) {
-	l = &Lessor{send: send, strangers: make(map[*net.UnixConn]struct{}), holders: make(map[*net.UnixConn]struct{})}
-	rand.Read(l.Ticket[:])
-	l.listener, err = clofork.Listen(net.ListenConfig{}, "unix", l.Ticket.address())
+// Serve starts granting leases.
+func Serve(send Exchange) (l *Server, err error) {
+	l = &Server{send: send, strangers: make(map[*net.UnixConn]struct{}), holders: make(map[*net.UnixConn]struct{})}
+	rand.Read(l.Token[:])
+	l.listener, err = clofork.Listen(net.ListenConfig{}, "unix", l.Token.address())
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +67,7 @@ func Offer(send Terms) (l *Lessor, err error) {
 	return l, nil
 }
 
-func (l *Lessor) accept() {
+func (l *Server) accept() {
 	for {
 		accepted, err := l.listener.Accept()
 		switch conn, _ := accepted.(*net.UnixConn); {
@@ -84,7 +84,7 @@ func (l *Lessor) accept() {
 	}
 }
 
-func (l *Lessor) letIn(conn *net.UnixConn) bool {
+func (l *Server) letIn(conn *net.UnixConn) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.withdrawn || len(l.strangers) == maxStrangers || !chargeCaller() {
@@ -94,14 +94,14 @@ func (l *Lessor) letIn(conn *net.UnixConn) bool {
 	return true
 }
 
-func (l *Lessor) serve(conn *net.UnixConn) {
+func (l *Server) serve(conn *net.UnixConn) {
 	granted := l.admit(conn)
 	l.admitted.Done()
 	if !granted {
 		return
 	}
 	defer l.serving.Done()
-	if _, err := conn.Write(l.Ticket.secret()); err == nil && l.send(conn) == nil {
+	if _, err := conn.Write(l.Token.secret()); err == nil && l.send(conn) == nil {
 		awaitEnd(conn)
 	}
 	dismiss(conn)
@@ -115,8 +115,8 @@ func (l *Lessor) serve(conn *net.UnixConn) {
 	}
 }
 
-func (l *Lessor) admit(conn *net.UnixConn) bool {
-	knock := make([]byte, len(l.Ticket.knock()))
+func (l *Server) admit(conn *net.UnixConn) bool {
+	knock := make([]byte, len(l.Token.proof()))
 	err := conn.SetReadDeadline(time.Now().Add(strangerStay))
 	if err == nil {
 		_, err = io.ReadFull(conn, knock)
@@ -126,7 +126,7 @@ func (l *Lessor) admit(conn *net.UnixConn) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.strangers, conn)
-	if err != nil || l.withdrawn || subtle.ConstantTimeCompare(knock, l.Ticket.knock()) != 1 {
+	if err != nil || l.withdrawn || subtle.ConstantTimeCompare(knock, l.Token.proof()) != 1 {
 		dismiss(conn)
 		return false
 	}
@@ -137,7 +137,7 @@ func (l *Lessor) admit(conn *net.UnixConn) bool {
 
 // Withdraw grants no more leases, and asks for those that are held. It waits for no holder. If there are any it
 // returns true, and vacated is called on another goroutine once the last has let go. Call it once.
-func (l *Lessor) Withdraw(vacated func()) (held bool) {
+func (l *Server) Withdraw(vacated func()) (held bool) {
 	_ = l.listener.Close()
 	defer l.admitted.Wait()
 	l.mu.Lock()
@@ -153,7 +153,7 @@ func (l *Lessor) Withdraw(vacated func()) (held bool) {
 }
 
 // Close takes the place of Withdraw, for a lessor that need not know when its holders let go.
-func (l *Lessor) Close() {
+func (l *Server) Close() {
 	l.Withdraw(func() {})
 	l.mu.Lock()
 	for conn := range l.holders {

@@ -104,7 +104,7 @@ func (j *Job) claim(helping bool) (off, n int64) {
 }
 
 func (j *Job) do(off, n int64) {
-	spin.Offer()
+	spin.YieldCore()
 	if err := j.work(off, n); err != nil {
 		j.mu.Lock()
 		defer j.mu.Unlock()

@@ -12,7 +12,7 @@ import (
 
 // It only makes paths, so that an ID which did escape would touch nothing.
 func FuzzIDStaysInTheDirectory(f *testing.F) {
-	valid := wire.RunID(Noise(1, 16)).SocketID()
+	valid := wire.InstanceID(Noise(1, 16)).SocketID()
 	for _, id := range []string{
 		valid, "", valid[1:], valid + "A", valid + "\n", strings.ToLower(valid), valid[1:] + "\x00",
 		"/../../" + valid, valid + "/../..", "/../../" + valid[7:], strings.Repeat("\x1b", 1000),

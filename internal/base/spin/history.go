@@ -59,7 +59,7 @@ func takeProbe(now time.Duration) bool {
 
 // won follows a spin that has ended in work.
 func (s *Spinner) won() {
-	if s.History == nil || s.Company == Crowd {
+	if s.History == nil || s.Oversubscription == Crowd {
 		return
 	}
 	worth := answerWorth

@@ -47,13 +47,13 @@ var (
 	withheldUntil atomic.Int64
 )
 
-// Company is what is known of the processes that a spinner waits for. If anything is, it may spin on Go's
+// Oversubscription is what is known of the processes that a spinner waits for. If anything is, it may spin on Go's
 // only processor too, and yields that to other goroutines as it yields its core.
-type Company uint8
+type Oversubscription uint8
 
 // The kinds of company.
 const (
-	Unknown Company = iota
+	Unknown Oversubscription = iota
 	// Apart means that each has a core. A brief guest on this one is then a peer, and no reason to stand
 	// down: the kernel moves it away only if both stay runnable.
 	Apart
@@ -63,7 +63,7 @@ const (
 
 // A Spinner paces one polling loop. The zero value is ready; call Stop when the loop ends.
 type Spinner struct {
-	Company Company
+	Oversubscription Oversubscription
 	// History, if not nil, stops spins that have not been paying.
 	History *History
 	// Speculative says that the wait is for a new request, and not for something that is under way.
@@ -78,7 +78,7 @@ type Spinner struct {
 // Spin follows a poll that found nothing, and reports whether to poll again.
 func (s *Spinner) Spin() bool {
 	s.polls++
-	if s.Company == Crowd {
+	if s.Oversubscription == Crowd {
 		return s.takeTurn()
 	}
 	return (s.admitted && s.polls%pollsPerGlance != 0) || s.glance()
@@ -126,8 +126,8 @@ func (s *Spinner) goesOn(now time.Duration) bool {
 
 // share lets other goroutines run, if the spinner has the only processor.
 func (s *Spinner) share() {
-	if s.Company != Unknown {
-		Cede()
+	if s.Oversubscription != Unknown {
+		Yield()
 	}
 }
 
@@ -140,7 +140,7 @@ func (s *Spinner) offerCore(now time.Duration) {
 func (s *Spinner) judge(began, lost time.Duration) {
 	ban := min(penalty*lost, maxPenalty)
 	switch {
-	case lost < switched || (s.Company == Apart && lost <= preempted):
+	case lost < switched || (s.Oversubscription == Apart && lost <= preempted):
 		switches.Store(0)
 	case lost > preempted && began > time.Duration(suspectUntil.Swap(int64(began+lost+2*ban))):
 	case switches.Add(1) > maxSwitches || lost > preempted:
@@ -149,9 +149,9 @@ func (s *Spinner) judge(began, lost time.Duration) {
 	}
 }
 
-// Offer comes between two steps of long work. A thread that wakes on a busy core can otherwise wait milliseconds for
+// YieldCore comes between two steps of long work. A thread that wakes on a busy core can otherwise wait milliseconds for
 // it. An offer that other long work takes up loses a whole turn, so a pause follows that bounds the loss to a twentieth.
-func Offer() {
+func YieldCore() {
 	now := clock.Now()
 	if now < time.Duration(withheldUntil.Load()) {
 		return
@@ -185,7 +185,7 @@ func (s *Spinner) quit() {
 
 func (s *Spinner) admit() bool {
 	count := spinners.Add(1)
-	s.admitted = count <= maxSpinners.Load() || (count == 1 && s.Company != Unknown)
+	s.admitted = count <= maxSpinners.Load() || (count == 1 && s.Oversubscription != Unknown)
 	if !s.admitted {
 		spinners.Add(-1)
 		countProcessors()
@@ -193,8 +193,8 @@ func (s *Spinner) admit() bool {
 	return s.admitted
 }
 
-// Cede lets other goroutines run, if there is no other processor for them to run on.
-func Cede() {
+// Yield lets other goroutines run, if there is no other processor for them to run on.
+func Yield() {
 	if maxSpinners.Load() > 0 {
 		return
 	}

@@ -33,8 +33,8 @@ func TestSpinnersNumberFewerThanProcessors(t *testing.T) {
 func TestASpinnerGivesUpWithoutProgress(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
 	countProcessors()
-	for _, company := range []Company{Unknown, Apart, Crowd} {
-		s := Spinner{Company: company}
+	for _, company := range []Oversubscription{Unknown, Apart, Crowd} {
+		s := Spinner{Oversubscription: company}
 		for polls := 0; s.Spin(); polls++ {
 			if polls == 1e8 {
 				t.Fatal("it spins for ever")
@@ -49,9 +49,9 @@ func TestASpinnerGivesUpWithoutProgress(t *testing.T) {
 func TestOneSpinnerThatKnowsItsCompanyMayHaveTheOnlyProcessor(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	countProcessors()
-	for _, company := range []Company{Apart, Crowd} {
+	for _, company := range []Oversubscription{Apart, Crowd} {
 		bannedUntil.Store(0)
-		first, second := Spinner{Company: company}, Spinner{Company: company}
+		first, second := Spinner{Oversubscription: company}, Spinner{Oversubscription: company}
 		if !first.Spin() || second.Spin() {
 			t.Errorf("in company %d, it is not just the first that spins", company)
 		}

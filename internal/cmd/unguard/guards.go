@@ -21,7 +21,7 @@ var guards = []guard{
 	},
 	{
 		1, "a refusal fails the run", suite, "TCP/aFailedCopySendsNoNotification",
-		"internal/engine/receive.go", "l.settle(tag, wire.ParseFailure(status, string(rest)))", "l.settle(tag, nil)",
+		"internal/engine/receive.go", "l.completeSlot(id, wire.ParseFailure(status, string(rest)))", "l.completeSlot(id, nil)",
 	},
 	{
 		1, "a body that faulted is marked as spoiled", sockets, "FaultsAreReported",
@@ -41,7 +41,7 @@ var guards = []guard{
 	},
 	{
 		1, "a store is written before the reply", suite, "Shm/aStoresFailuresAreNamed",
-		"internal/engine/serve.go", "l.replyLater(tag, save())", "l.replyLater(tag, nil); _ = save()",
+		"internal/engine/serve.go", "l.replyLater(id, save())", "l.replyLater(id, nil); _ = save()",
 	},
 	{
 		1, "a short write is an error", suite, "Shm/aStoreThatMovesHalf",
@@ -93,7 +93,7 @@ var guards = []guard{
 	},
 	{
 		1, "a card's read waits for the GPU's flush", gpus, "AReadIsDoneOnlyOnce",
-		"internal/engine/carry.go", "l.cargo[tag].flushes != nil", "false",
+		"internal/engine/carry.go", "l.ops[id].flushes != nil", "false",
 	},
 	{
 		1, "a card's write to a GPU is read back", gpus, "NotDoneWhileItIsInTheCard",
@@ -101,12 +101,12 @@ var guards = []guard{
 	},
 	{
 		1, "a GPU that needs a flush gives no write keys", gpus, "AReadIsDoneOnlyOnce",
-		"internal/engine/expose.go", "r.Pinned.Flush != nil || ", "",
+		"internal/engine/expose.go", "r.Registration.Flush != nil || ", "",
 	},
 
 	{
 		2, "a run waits for the chunks being copied", suite, "TCP/aFailedPieceWaitsForASlowOne",
-		"internal/engine/request.go", "r.holds > 0 || ", "",
+		"internal/engine/request.go", "r.refs > 0 || ", "",
 	},
 	{
 		2, "the rest of a dead run's reply is discarded", e2e, "ACancelledReadNeverTouches",
@@ -134,7 +134,7 @@ var guards = []guard{
 	},
 	{
 		2, "later writes wait for a stray pull", objects, "ALaterWriteWaits",
-		"internal/engine/slot.go", "!s.loading) || s.op == wire.OpPull", "!s.loading)",
+		"internal/engine/slot.go", "!s.loading) || s.op == wire.OpDelegate", "!s.loading)",
 	},
 	{
 		2, "a half-sent frame is finished from a copy", e2e, "ANotificationWaitsForADelayedStripe",
@@ -142,7 +142,7 @@ var guards = []guard{
 	},
 	{
 		2, "later writes wait for stray ones", suite, "TCP/aSlowWriteThatWasCancelled",
-		"internal/engine/dataqueue.go", "l.peer.strays > 0", "false",
+		"internal/engine/dataqueue.go", "l.peer.abandonedWrites > 0", "false",
 	},
 	{
 		2, "an agent waits for its writes to itself", suite, "Self/aSlowWriteThatWasCancelled",
@@ -167,7 +167,7 @@ var guards = []guard{
 
 	{
 		2, "a stuck card is made to let go", cards, "MemoryIsTakenBack/cancel",
-		"internal/engine/carry.go", "l.carrier.Replace(errNobodyWaits)", "_ = errNobodyWaits",
+		"internal/engine/carry.go", "l.queue.Reset(errNobodyWaits)", "_ = errNobodyWaits",
 	},
 	{
 		2, "a mapped write is confirmed before it lands", gpus, "AWriteThatIsCancelledUnderItsOwner",
@@ -183,7 +183,7 @@ var guards = []guard{
 	},
 	{
 		3, "closing a share waits for its chunks", suite, "Shm/closingWaitsForASlowStore",
-		"internal/engine/share.go", "s.guard.Close()", "s.guard.Bar()",
+		"internal/engine/share.go", "s.guard.Close()", "s.guard.StartClose()",
 	},
 	{
 		3, "expiry is checked on access", engine, "AShareHasExpiredEven",
@@ -207,7 +207,7 @@ var guards = []guard{
 	},
 	{
 		3, "a key names one share", suite, "Shm/listsSpanManyRegions",
-		"internal/engine/serve.go", " || (*cached).grant.Key != key", "",
+		"internal/engine/serve.go", " || (*cached).descriptor.ID != key", "",
 	},
 	{
 		3, "a group's message guards a plain slice", groups, "ARegionMayBeClosedUnderAMessage/shm",
@@ -224,7 +224,7 @@ var guards = []guard{
 
 	{
 		3, "a closing region takes its memory back from a card", cards, "MemoryIsTakenBack/close_the_region",
-		"internal/engine/carry.go", "slices.ContainsFunc(cargo.guards, (*guard.Guard).Barred)", "slices.Contains(cargo.guards, nil)",
+		"internal/engine/carry.go", "slices.ContainsFunc(posted.guards, (*guard.Guard).Closing)", "slices.Contains(postedOp.guards, nil)",
 	},
 	{
 		3, "a card's keys end with their share", cards, "Conformance/nothingLandsOnce",
@@ -232,11 +232,11 @@ var guards = []guard{
 	},
 	{
 		3, "a card's lingering keys cost their holders a queue", cards, "AStaleKey",
-		"internal/engine/cards.go", "l.carrier.Replace(errKeyRevoked)", "_ = errKeyRevoked",
+		"internal/engine/cards.go", "l.queue.Reset(errKeyRevoked)", "_ = errKeyRevoked",
 	},
 	{
 		3, "a card's keys are vouched for after a break", cards, "AStaleKey",
-		"internal/engine/carry.go", "share.KeysVouched.Load() < epoch", "false",
+		"internal/engine/carry.go", "share.KeysValidated.Load() < epoch", "false",
 	},
 	{
 		3, "a mapped read is confirmed", gpus, "AMappingOutlivesItsShare",
@@ -264,7 +264,7 @@ var guards = []guard{
 	},
 	{
 		4, "memory that is lent to a store is held", engine, "BothSidesStayOpen",
-		"internal/mem/view/view.go", "defer v.Release()\n\treturn v.Blame(use(memory))", "v.Guards.Release()\n\treturn v.Blame(use(memory))",
+		"internal/mem/view/view.go", "defer v.Release()\n\treturn v.LocateFault(use(memory))", "v.Guards.Release()\n\treturn v.LocateFault(use(memory))",
 	},
 	{
 		4, "each waiter has its own result", e2e, "WaitReportsTheRunThatWasCurrent",
@@ -284,16 +284,16 @@ var guards = []guard{
 	},
 	{
 		4, "GPU memory is not freed under an importer", gpus, "MemoryIsFreedOnlyOnce/killed",
-		"store/cuda/export.go", "if !b.lessor.Withdraw(func() { _ = b.letGo() }) {", "if b.lessor.Withdraw(func() {}); true {",
+		"store/cuda/export.go", "if !b.server.Withdraw(func() { _ = b.unref() }) {", "if b.server.Withdraw(func() {}); true {",
 	},
 	{
 		4, "GPU memory is not freed under a card", gpus, "NotFreedUnderACard",
-		"store/cuda/expose.go", "b.holds.Add(1)", "",
+		"store/cuda/expose.go", "b.refs.Add(1)", "",
 	},
 
 	{
 		5, "a note waits for every byte", e2e, "ANotificationWaitsForADelayedStripe",
-		"internal/engine/schedule.go", "r.landed < r.size || ", "",
+		"internal/engine/schedule.go", "r.completed < r.size || ", "",
 	},
 	{
 		5, "a note waits for an upload to be completed", objects, "ANotificationWaits",
@@ -305,7 +305,7 @@ var guards = []guard{
 	},
 	{
 		5, "a note does not ride past an earlier one", suite, "TCP/notificationsArriveInTheOrder",
-		"internal/engine/schedule.go", "p.notes[r.channel].First() != &r.noteEntry || ", "",
+		"internal/engine/schedule.go", "p.notifications[r.channel].First() != &r.notifyEntry || ", "",
 	},
 	{
 		5, "a note that has arrived is not sent again", e2e, "AResetNeverRepeats",
@@ -341,7 +341,7 @@ var guards = []guard{
 	},
 	{
 		5, "bytes wait while their note is in doubt", e2e, "AResetNeverRepeats",
-		"internal/engine/dataqueue.go", "r.inDoubt() || ", "",
+		"internal/engine/dataqueue.go", "r.unacknowledged() || ", "",
 	},
 	{
 		5, "notes keep their order across links", e2e, "CopiesThatFindAConnectionDead/clear",
@@ -362,15 +362,15 @@ var guards = []guard{
 	},
 	{
 		6, "a failed run calls off a peer's requests", objects, "CancelledCopiesOfAPeers",
-		"internal/engine/slot.go", "l.markUnwanted(tag)", "",
+		"internal/engine/slot.go", "l.queueCancel(id)", "",
 	},
 	{
 		6, "pulls leave tags for their reads", objects, "UploadsInBothDirections/one",
-		"internal/engine/pull.go", "maxPulls = 16", "maxPulls = 1000",
+		"internal/engine/pull.go", "maxDelegations = 16", "maxDelegations = 1000",
 	},
 	{
 		6, "heartbeats keep one", e2e, "AFloodOfMessages",
-		"internal/engine/watchdog.go", "l.assign(chorePing)", "",
+		"internal/engine/watchdog.go", "l.queueControl(controlPing)", "",
 	},
 	{
 		6, "a link that is not made again loses its peer", suite, "TCP/aTargetLearnsThatItsWriter",
@@ -398,7 +398,7 @@ var guards = []guard{
 	},
 	{
 		6, "a failed push is reported", suite, "Shm/aTargetLearnsThatAPushFailed",
-		"internal/engine/request.go", "r.peer.reportFailure(r, r.note, r.hasNote)", "",
+		"internal/engine/request.go", "r.peer.reportFailure(r, r.notification, r.notifies)", "",
 	},
 	{
 		6, "a report is taken once", e2e, "AReportOfAFailure",
@@ -410,16 +410,16 @@ var guards = []guard{
 	},
 	{
 		6, "a loan is taken back from a stuck card", groups, "AStuckCardGives/request",
-		"internal/engine/carry.go", "unwanted := l.recalledLoans()", "unwanted := uint64(0)",
+		"internal/engine/carry.go", "unwanted := l.cancelledSends()", "unwanted := uint64(0)",
 	},
 
 	{
 		6, "a chunk that a card dropped is sent again", cards, "ARevocationDisturbs",
-		"internal/engine/carry.go", "l.resend |= h.Fenced &^ l.lent", "",
+		"internal/engine/carry.go", "l.resend |= h.Drained &^ l.zeroCopy", "",
 	},
 	{
 		6, "a stripe that rests hands its runs on", engine, "AStripeThatRests",
-		"internal/engine/slot.go", "l.spare && r.issued < r.size", "false",
+		"internal/engine/slot.go", "l.extra && r.issued < r.size", "false",
 	},
 	{
 		6, "a silent connection is replaced", e2e, "ASilentConnection",
@@ -504,19 +504,19 @@ var guards = []guard{
 	},
 	{
 		8, "the owner checks write access", engine, "TheOwnerEnforces",
-		"internal/engine/serve.go", "write && !s.grant.Writable", "false",
+		"internal/engine/serve.go", "write && !s.descriptor.Writable", "false",
 	},
 	{
 		8, "the owner checks read access", engine, "TheOwnerEnforces",
-		"internal/engine/serve.go", "!write && !s.grant.Readable", "false",
+		"internal/engine/serve.go", "!write && !s.descriptor.Readable", "false",
 	},
 	{
 		8, "the owner checks ranges", engine, "TheOwnerEnforces",
-		"internal/engine/serve.go", "e.Off+e.Len <= s.grant.Size", "true",
+		"internal/engine/serve.go", "e.Off+e.Len <= s.descriptor.Size", "true",
 	},
 	{
 		8, "objects take no plain writes", engine, "AShareOfObjects",
-		"internal/engine/serve.go", "write && s.grant.Objects", "false",
+		"internal/engine/serve.go", "write && s.descriptor.Objects", "false",
 	},
 	{
 		8, "the owner checks a pull", engine, "AShareOfObjects",
@@ -609,6 +609,6 @@ var guards = []guard{
 	},
 	{
 		9, "a failed mapping is reported", gpus, "CopiesThatCannotBeMapped",
-		"internal/engine/mapped.go", "r.staged.Store(plain.staged.Load())", "",
+		"internal/engine/mapped.go", "r.fallback.Store(plain.fallback.Load())", "",
 	},
 }

@@ -95,7 +95,7 @@ func (x *exchange) metadataFor(label string) []byte {
 }
 
 func (x *exchange) post(peer *engine.Peer, message []byte, owe func()) {
-	switch sent, err := peer.Post(x.agent.ctx, exchangeChannel, message); {
+	switch sent, err := peer.StartNotify(x.agent.ctx, exchangeChannel, message); {
 	case err == nil:
 		x.untaken[peer] = append(x.untaken[peer], reply{sent, owe})
 	case errors.Is(err, errs.ErrPeerLost):

@@ -41,7 +41,7 @@ func (a *Agent) Withdraw(address string) error {
 	if err != nil {
 		return err
 	}
-	message := append([]byte{askDiscard}, ticket.Run[:]...)
+	message := append([]byte{askDiscard}, ticket.Instance[:]...)
 	if address != "" {
 		return a.tell(address, true, message)
 	}

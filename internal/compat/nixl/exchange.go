@@ -96,7 +96,7 @@ func (x *exchange) call(ctx context.Context, target string, message []byte) erro
 
 func (x *exchange) serve() {
 	for {
-		note, err := x.engine.NextNote(x.agent.ctx, exchangeChannel)
+		note, err := x.engine.NextNotification(x.agent.ctx, exchangeChannel)
 		if err != nil {
 			return
 		}

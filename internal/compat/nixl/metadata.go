@@ -32,7 +32,7 @@ func nixlField(tag, value string) string {
 // metadata is what an agent tells others of itself. docs/protocol.md has its bytes.
 type metadata struct {
 	name, ticket string
-	run          wire.RunID // the ticket's
+	run          wire.InstanceID // the ticket's
 	edition      uint64
 	whole        bool // it has every registration of that edition
 	ranges       []sharedRange
@@ -49,7 +49,7 @@ type withheldRange struct {
 type sharedRange struct {
 	kind Kind
 	Row
-	grant wire.Grant
+	grant wire.Descriptor
 }
 
 // Metadata returns what lets another agent connect, and reach all the memory that is shared now.
@@ -78,7 +78,7 @@ func (a *Agent) describe(entries []*entry, whole bool) []byte {
 	named := make(map[*entry]bool)
 	for _, e := range entries {
 		if e.isShared() {
-			m.ranges, e.told = append(m.ranges, sharedRange{e.kind, e.Row, e.share.Grant()}), true
+			m.ranges, e.told = append(m.ranges, sharedRange{e.kind, e.Row, e.share.Descriptor()}), true
 		}
 		if !whole {
 			named[e] = true
@@ -139,7 +139,7 @@ func parseMetadata(blob []byte) (*metadata, error) {
 	m := &metadata{name: string(in.text()), ticket: string(in.text()), edition: in.number(), whole: in.number() != 0}
 	for left := in.number(); left > 0 && !in.damaged; left-- {
 		kind, row := in.number(), Row{Addr: in.number(), Device: in.number()}
-		grant, err := wire.ParseGrant(in.text())
+		grant, err := wire.ParseDescriptor(in.text())
 		row.Len = uint64(grant.Size)
 		in.damaged = in.damaged || err != nil || kind > uint64(VRAM) || row.Addr > math.MaxInt64-row.Len
 		m.ranges = append(m.ranges, sharedRange{Kind(kind), row, grant})
@@ -148,7 +148,7 @@ func parseMetadata(blob []byte) (*metadata, error) {
 		m.withheld = append(m.withheld, withheldRange{Kind(in.number()), Row{in.number(), in.number(), in.number()}, in.number()})
 	}
 	ticket, err := wire.ParseTicket(m.ticket)
-	m.run = ticket.Run
+	m.run = ticket.Instance
 	if in.damaged || err != nil || m.name == "" || len(m.name) > wire.MaxName {
 		return nil, errs.New(errs.ErrProtocol, "the metadata is damaged or cut short")
 	}

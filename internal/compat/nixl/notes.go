@@ -65,11 +65,11 @@ func (a *Agent) keepDraining() {
 
 func (a *Agent) drain() {
 	for taken := 0; taken < inboxRoom; {
-		note, err := a.engine.NextNote(expired, engine.ApplicationChannel)
+		note, err := a.engine.NextNotification(expired, engine.ApplicationChannel)
 		if err != nil {
 			return
 		}
-		taken += wire.NoteCost(len(note.Data))
+		taken += wire.NotificationCost(len(note.Data))
 		a.keep(Note{note.From.Name(), note.Data})
 	}
 }
@@ -77,9 +77,9 @@ func (a *Agent) drain() {
 // keep adds a note to the inbox. It logs the first drop, and then each doubling of their number.
 func (a *Agent) keep(note Note) {
 	in := &a.inbox
-	in.notes, in.cost = append(in.notes, note), in.cost+wire.NoteCost(len(note.Data))
+	in.notes, in.cost = append(in.notes, note), in.cost+wire.NotificationCost(len(note.Data))
 	for in.cost > in.room {
-		in.cost -= wire.NoteCost(len(in.notes[0].Data))
+		in.cost -= wire.NotificationCost(len(in.notes[0].Data))
 		in.notes[0], in.notes = Note{}, in.notes[1:]
 		in.dropped++
 		if in.dropped&(in.dropped-1) == 0 {
@@ -122,9 +122,9 @@ func (a *Agent) Notify(ctx context.Context, name string, message []byte) error {
 		out.mu.Lock()
 	}
 	defer out.mu.Unlock()
-	request, err := r.peer.Post(a.ctx, engine.ApplicationChannel, message)
+	request, err := r.peer.StartNotify(a.ctx, engine.ApplicationChannel, message)
 	if err == nil {
-		cost := wire.NoteCost(len(message))
+		cost := wire.NotificationCost(len(message))
 		out.posted, out.cost = append(out.posted, posted{request, cost}), out.cost+cost
 	}
 	return err
@@ -162,8 +162,8 @@ func (a *Agent) notifySelf(message []byte) error {
 	switch {
 	case a.ctx.Err() != nil:
 		return errClosed
-	case len(message) > wire.MaxNote:
-		return errs.New(errs.ErrLimit, "a notification of %d bytes is longer than %d", len(message), wire.MaxNote)
+	case len(message) > wire.MaxNotification:
+		return errs.New(errs.ErrLimit, "a notification of %d bytes is longer than %d", len(message), wire.MaxNotification)
 	}
 	a.inbox.mu.Lock()
 	defer a.inbox.mu.Unlock()

@@ -14,7 +14,7 @@ import (
 // A remote is an agent whose metadata has been added.
 type remote struct {
 	peer *engine.Peer
-	run  wire.RunID
+	run  wire.InstanceID
 	table
 }
 
@@ -47,7 +47,7 @@ func (a *Agent) AddRemote(ctx context.Context, blob []byte) (string, error) {
 
 // supersede adds the metadata, unless old is no longer what is known by its name.
 func (a *Agent) supersede(old *remote, m *metadata) (added bool, err error) {
-	peer, err := a.engine.Approach(m.ticket, m.name)
+	peer, err := a.engine.ConnectAsync(m.ticket, m.name)
 	if err != nil {
 		return false, err
 	}
@@ -59,7 +59,7 @@ func (a *Agent) supersede(old *remote, m *metadata) (added bool, err error) {
 	r := old
 	if r == nil || r.peer != peer {
 		r = &remote{peer: peer, run: m.run}
-		r.blank = peer.Redeem(wire.Grant{Readable: true, Writable: true})
+		r.blank = peer.OpenDescriptor(wire.Descriptor{Readable: true, Writable: true})
 	}
 	r.learn(m) // first, so that nobody finds the agent without its registrations
 	a.remotes[m.name] = r
@@ -104,14 +104,14 @@ func (r *remote) learn(m *metadata) {
 // learnRange returns the entry that is in force for a range's row.
 func (r *remote) learnRange(shared sharedRange, edition uint64) *entry {
 	if known := r.latest(shared.kind, shared.Row); known != nil {
-		if known.edition > edition || known.region.ShareKey == shared.grant.Key {
+		if known.edition > edition || known.region.ShareID == shared.grant.ID {
 			known.edition = max(known.edition, edition)
 			return known
 		}
 		r.remove(known)
 	}
 	e := &entry{
-		kind: shared.kind, Row: shared.Row, region: r.peer.Redeem(shared.grant),
+		kind: shared.kind, Row: shared.Row, region: r.peer.OpenDescriptor(shared.grant),
 		base: shared.Addr, end: shared.Addr + shared.Len, edition: edition,
 	}
 	r.add(e)

@@ -156,8 +156,8 @@ func TestASenderThatGivesUpOnAFullOutboxHasSentNothing(t *testing.T) {
 	receiver, sender := start(t, "receiver"), start(t, "sender")
 	proxy, metadata := receiver.stalled()
 	sender.add(metadata)
-	for range outboxRoom / wire.MaxNote {
-		Check(t, sender.Notify(Cancelled(), "receiver", make([]byte, wire.MaxNote)))
+	for range outboxRoom / wire.MaxNotification {
+		Check(t, sender.Notify(Cancelled(), "receiver", make([]byte, wire.MaxNotification)))
 	}
 	patient := Begin(func() error { return sender.Notify(Context(t), "receiver", []byte("patient")) })
 	WantPending(t, patient, "Notify")
@@ -167,9 +167,9 @@ func TestASenderThatGivesUpOnAFullOutboxHasSentNothing(t *testing.T) {
 	var got []Note
 	Eventually(t, "all arrive", func() bool {
 		got = append(got, receiver.Notes()...)
-		return len(got) > outboxRoom/wire.MaxNote
+		return len(got) > outboxRoom/wire.MaxNotification
 	})
-	WantBytes(t, got[outboxRoom/wire.MaxNote].Data, []byte("patient"))
+	WantBytes(t, got[outboxRoom/wire.MaxNotification].Data, []byte("patient"))
 }
 
 func TestRemovingAnAgentLeavesItsOwnTransfersAlone(t *testing.T) {
@@ -185,13 +185,13 @@ func TestRemovingAnAgentLeavesItsOwnTransfersAlone(t *testing.T) {
 func TestAFullInboxDropsTheOldestAndSaysSo(t *testing.T) {
 	receiver, sender := start(t, "receiver"), start(t, "sender")
 	receiver.inbox.mu.Lock()
-	receiver.inbox.room = 2 * wire.NoteCost(wire.MaxNote)
+	receiver.inbox.room = 2 * wire.NotificationCost(wire.MaxNotification)
 	receiver.inbox.mu.Unlock()
 	sender.add(receiver.Metadata())
 	for i := range byte(6) { // more than the engine and the outbox hold
-		Check(t, sender.Notify(Context(t), "receiver", Filled(i, wire.MaxNote)))
+		Check(t, sender.Notify(Context(t), "receiver", Filled(i, wire.MaxNotification)))
 	}
-	Check(t, Must(sender.remote("receiver")).peer.Notify(Context(t), 0, Filled(6, wire.MaxNote)))
+	Check(t, Must(sender.remote("receiver")).peer.Notify(Context(t), 0, Filled(6, wire.MaxNotification)))
 	var got []byte
 	for _, note := range receiver.Notes() {
 		got = append(got, note.Data[0])
@@ -225,7 +225,7 @@ func FuzzMetadata(f *testing.F) {
 	ticket := wire.Ticket{Addresses: []string{"127.0.0.1:1"}}.Encode()
 	whole := (&metadata{
 		name: "name", ticket: ticket, edition: 3,
-		ranges:   []sharedRange{{VRAM, Row{1 << 40, 100, 2}, wire.Grant{Key: 7, Size: 100}}},
+		ranges:   []sharedRange{{VRAM, Row{1 << 40, 100, 2}, wire.Descriptor{ID: 7, Size: 100}}},
 		withheld: []withheldRange{{VRAM, Row{1 << 40, 200, 2}, 1}},
 	}).encode()
 	for n := range whole {

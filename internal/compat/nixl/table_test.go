@@ -53,7 +53,7 @@ func TestRowsResolveExactlyWhenARegistrationCoversEach(t *testing.T) {
 		}
 		for i := 0; covered && i < len(rows); i++ {
 			for _, e := range l.Slice(i, i+1).AppendExtents(nil, 0, int64(rows[i].Len)) {
-				in := e.Region.Home.(*entry)
+				in := e.Region.Owner.(*entry)
 				if got := (Row{in.base + uint64(e.Off), uint64(e.Len), in.Device}); got != rows[i] || e.Off+e.Len > e.Region.Size {
 					t.Fatalf("piece %d is %v in %v, not %v", i, got, in.Row, rows[i])
 				}

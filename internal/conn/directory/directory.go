@@ -28,7 +28,7 @@ type Entry struct {
 	Kind      Kind
 	Name      string // it has passed CheckName
 	Addresses []string
-	Run       wire.RunID
+	Instance  wire.InstanceID
 	// Key admits its holder, from any host only if the directory is private. It is nil if there is a secret or TLS, and otherwise has 32 bytes.
 	Key []byte
 }

@@ -136,10 +136,10 @@ func FuzzIdentify(f *testing.F) {
 		// A key of small order verifies for anyone, but it then names a run that is nobody's.
 		if id, err := identify(b); err != nil {
 			WantPlainText(t, err)
-		} else if id.Run == honest.Run && id != honest {
+		} else if id.Instance == honest.Instance && id != honest {
 			t.Fatalf("%+v was forged", id)
 		}
-		want := Identity{honest.Run, strings.ToValidUTF8(name, ""), time.Duration(timeout)}
+		want := Identity{honest.Instance, strings.ToValidUTF8(name, ""), time.Duration(timeout)}
 		got, err := identify(signed(t, "this connection", want))
 		if len(want.Name) > wire.MaxName || want.PeerTimeout < MinPeerTimeout {
 			WantError(t, err, errs.ErrProtocol)

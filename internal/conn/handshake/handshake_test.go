@@ -89,7 +89,7 @@ func TestAnIdentityNeedsItsPrivateKey(t *testing.T) {
 	if err := errors.Join(err1, err2, dialer.Introduce(honest)); err != nil {
 		t.Fatal(err)
 	}
-	if id, err := acceptor.Identify(); err != nil || id != honest.Identity || id.Run == (wire.RunID{}) {
+	if id, err := acceptor.Identify(); err != nil || id != honest.Identity || id.Instance == (wire.InstanceID{}) {
 		t.Fatalf("got %+v and error %v", id, err)
 	}
 

@@ -14,7 +14,7 @@ const MinPeerTimeout = 10 * time.Millisecond
 
 // An Identity is one run of an agent.
 type Identity struct {
-	Run         wire.RunID
+	Instance    wire.InstanceID
 	Name        string
 	PeerTimeout time.Duration
 }
@@ -64,7 +64,7 @@ func (c *Conn) Identify() (Identity, error) {
 	return Identity{runOf(id.PublicKey), id.Name, id.PeerTimeout}, nil
 }
 
-func runOf(public []byte) wire.RunID {
+func runOf(public []byte) wire.InstanceID {
 	digest := sha256.Sum256(public)
-	return wire.RunID(digest[:len(wire.RunID{})])
+	return wire.InstanceID(digest[:len(wire.InstanceID{})])
 }

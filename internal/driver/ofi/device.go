@@ -79,15 +79,15 @@ func describe(o offer) nic.Info {
 		segments = 1
 	}
 	return nic.Info{
-		Name:            o.domain,
-		Detail:          o.String(),
-		MaxSegments:     segments,
-		MaxReadSegments: segments,
-		MaxMessage:      int(min(o.info.epAttr.maxMsgSize, math.MaxInt32/2+1)),
-		Delivers:        !verbs,
-		Lingers:         true, // software goes on, and cards reuse their keys
-		Manual:          polled || o.info.domainAttr.dataProgress != fiProgressAuto,
-		QueueBound:      o.info.domainAttr.mrMode&fiMREndpoint != 0,
+		Name:             o.domain,
+		Detail:           o.String(),
+		MaxSegments:      segments,
+		MaxReadSegments:  segments,
+		MaxMessage:       int(min(o.info.epAttr.maxMsgSize, math.MaxInt32/2+1)),
+		Delivers:         !verbs,
+		KeysOutliveClose: true, // software goes on, and cards reuse their keys
+		Manual:           polled || o.info.domainAttr.dataProgress != fiProgressAuto,
+		QueueBound:       o.info.domainAttr.mrMode&fiMREndpoint != 0,
 	}
 }
 

@@ -85,7 +85,7 @@ func TestCardUnderVerbsNeedsAndPromises(t *testing.T) {
 	if core(d.provider) != "verbs" {
 		t.Skip("the card is driven by", d.provider)
 	}
-	if info := d.Info(); d.info.domainAttr.mrMode != likeEFA || info.Delivers || !info.Lingers || !info.Manual {
+	if info := d.Info(); d.info.domainAttr.mrMode != likeEFA || info.Delivers || !info.KeysOutliveClose || !info.Manual {
 		t.Fatalf("%+v, with mr_mode %#x", info, d.info.domainAttr.mrMode)
 	}
 }

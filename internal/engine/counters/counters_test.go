@@ -26,13 +26,13 @@ func TestABucketIncludesItsBound(t *testing.T) {
 }
 
 func TestTheSumOfDurationsDoesNotOverflow(t *testing.T) {
-	var ledger Ledger
-	var runs Runs
+	var ledger Set
+	var runs Transfers
 	for range 2 {
 		for range 7 {
 			runs.Add(0, 1<<62)
 		}
-		ledger.Take(Key{}, &runs)
+		ledger.Merge(Key{}, &runs)
 	}
 	if got, want := ledger.Totals().Started[Key{}].Succeeded.Seconds(), 14*(1<<62)/1e9; got != want {
 		t.Errorf("got %v seconds, want %v", got, want)
@@ -52,7 +52,7 @@ func TestAnErrorHasOneKind(t *testing.T) {
 }
 
 func TestTheBytesOfAFailedRunAreKept(t *testing.T) {
-	var ledger Ledger
+	var ledger Set
 	ledger.Fail(Key{}, 5, io.EOF)
 	earlier := ledger.Totals()
 	ledger.Fail(Key{}, 2, io.EOF)

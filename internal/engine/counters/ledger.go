@@ -13,28 +13,28 @@ import (
 // LocalPath is the path of a copy from memory to memory.
 const LocalPath = "local"
 
-// A Ledger holds one agent's totals. The zero value is ready. Its methods may be called under any lock.
-type Ledger struct {
+// A Set holds one agent's totals. The zero value is ready. Its methods may be called under any lock.
+type Set struct {
 	mu     sync.Mutex
 	totals Totals
 
 	// A local copy has no peer to keep its counts, and is too quick for all cores to share one lock.
 	local [16]struct {
 		mu   sync.Mutex
-		runs Runs
+		runs Transfers
 		_    [64]byte // keeps the next off this cache line
 	}
 }
 
 // Succeed counts a run.
-func (l *Ledger) Succeed(key Key, bytes int64, took time.Duration) {
+func (l *Set) Succeed(key Key, bytes int64, took time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.totals.Started.At(key).Succeeded.Add(bytes, took)
 }
 
 // SucceedLocally counts a copy on LocalPath. Callers with different stripes seldom meet.
-func (l *Ledger) SucceedLocally(stripe uint8, bytes int64, took time.Duration) {
+func (l *Set) SucceedLocally(stripe uint8, bytes int64, took time.Duration) {
 	s := &l.local[int(stripe)%len(l.local)]
 	s.mu.Lock()
 	s.runs.Add(bytes, took)
@@ -42,7 +42,7 @@ func (l *Ledger) SucceedLocally(stripe uint8, bytes int64, took time.Duration) {
 }
 
 // Fail counts a run that ended with err, after some bytes had landed.
-func (l *Ledger) Fail(key Key, bytes int64, err error) {
+func (l *Set) Fail(key Key, bytes int64, err error) {
 	kind := kindOf(err)
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -51,26 +51,26 @@ func (l *Ledger) Fail(key Key, bytes int64, err error) {
 	started.FailedBytes += uint64(bytes)
 }
 
-// Take empties runs into the ledger. The caller holds the lock that guards them.
-func (l *Ledger) Take(key Key, runs *Runs) {
-	if *runs == (Runs{}) {
+// Merge empties runs into the ledger. The caller holds the lock that guards them.
+func (l *Set) Merge(key Key, runs *Transfers) {
+	if *runs == (Transfers{}) {
 		return
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.totals.Started.At(key).Succeeded.merge(runs)
-	*runs = Runs{}
+	*runs = Transfers{}
 }
 
 // Serve counts bytes that peers have read or written.
-func (l *Ledger) Serve(key Key, bytes uint64) {
+func (l *Set) Serve(key Key, bytes uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.totals.Served.At(key).Bytes += bytes
 }
 
 // Refuse counts a peer's request for some bytes that was answered with err.
-func (l *Ledger) Refuse(key Key, bytes int64, err error) {
+func (l *Set) Refuse(key Key, bytes int64, err error) {
 	kind := kindOf(err)
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -80,7 +80,7 @@ func (l *Ledger) Refuse(key Key, bytes int64, err error) {
 }
 
 // Link counts a new link to a peer.
-func (l *Ledger) Link(path string, fallback bool) {
+func (l *Set) Link(path string, fallback bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	peers := l.totals.Peers.At(path) // made in any case, so that its gauge ends at zero and does not vanish
@@ -90,7 +90,7 @@ func (l *Ledger) Link(path string, fallback bool) {
 }
 
 // Lose counts a peer that this agent did not close.
-func (l *Ledger) Lose(path string, saidGoodbye bool) {
+func (l *Set) Lose(path string, saidGoodbye bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if peers := l.totals.Peers.At(path); saidGoodbye {
@@ -101,14 +101,14 @@ func (l *Ledger) Lose(path string, saidGoodbye bool) {
 }
 
 // BeginShare counts a new share.
-func (l *Ledger) BeginShare() {
+func (l *Set) BeginShare() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.totals.Shares++
 }
 
 // EndShare counts one that has expired, or else been revoked.
-func (l *Ledger) EndShare(expired bool) {
+func (l *Set) EndShare(expired bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.totals.Shares--
@@ -120,11 +120,11 @@ func (l *Ledger) EndShare(expired bool) {
 }
 
 // Totals returns a copy, in which live peers and regions are left for the caller to count.
-func (l *Ledger) Totals() Totals {
+func (l *Set) Totals() Totals {
 	for i := range l.local {
 		s := &l.local[i]
 		s.mu.Lock()
-		l.Take(Key{LocalPath, Copy}, &s.runs)
+		l.Merge(Key{LocalPath, Copy}, &s.runs)
 		s.mu.Unlock()
 	}
 	l.mu.Lock()

@@ -17,8 +17,8 @@ func bucketOf(d time.Duration) int {
 	return min((bits.Len64(micros)+1)/2, Bounds)
 }
 
-// Runs counts runs that succeeded. It has no lock, so that it can lie under one that is held anyway.
-type Runs struct {
+// Transfers counts runs that succeeded. It has no lock, so that it can lie under one that is held anyway.
+type Transfers struct {
 	Bytes uint64
 	// The sum of the durations has 128 bits: 10,000 runs at a time would overflow 64 in three weeks.
 	nanosLow, nanosHigh uint64
@@ -26,19 +26,19 @@ type Runs struct {
 }
 
 // Add counts one run.
-func (r *Runs) Add(bytes int64, took time.Duration) {
+func (r *Transfers) Add(bytes int64, took time.Duration) {
 	r.Bytes += uint64(bytes)
 	r.addNanos(uint64(took), 0)
 	r.Buckets[bucketOf(took)]++
 }
 
-func (r *Runs) addNanos(low, high uint64) {
+func (r *Transfers) addNanos(low, high uint64) {
 	var carry uint64
 	r.nanosLow, carry = bits.Add64(r.nanosLow, low, 0)
 	r.nanosHigh += high + carry
 }
 
-func (r *Runs) merge(other *Runs) {
+func (r *Transfers) merge(other *Transfers) {
 	r.Bytes += other.Bytes
 	r.addNanos(other.nanosLow, other.nanosHigh)
 	for i, n := range other.Buckets {
@@ -47,7 +47,7 @@ func (r *Runs) merge(other *Runs) {
 }
 
 // Count returns how many runs there were.
-func (r *Runs) Count() (count uint64) {
+func (r *Transfers) Count() (count uint64) {
 	for _, n := range r.Buckets {
 		count += n
 	}
@@ -55,6 +55,6 @@ func (r *Runs) Count() (count uint64) {
 }
 
 // Seconds returns how long they took in all.
-func (r *Runs) Seconds() float64 {
+func (r *Transfers) Seconds() float64 {
 	return (float64(r.nanosHigh)*(1<<64) + float64(r.nanosLow)) / float64(time.Second)
 }

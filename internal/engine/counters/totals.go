@@ -12,7 +12,7 @@ type Totals struct {
 
 // Started counts the agent's own runs that have ended.
 type Started struct {
-	Succeeded   Runs
+	Succeeded   Transfers
 	Failed      Errors
 	FailedBytes uint64 // that landed before their runs failed
 }

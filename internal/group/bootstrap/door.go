@@ -128,7 +128,7 @@ func (h *host) admit(ctx context.Context, raw net.Conn) error {
 		err = wire.Violation("the caller speaks meeting version %d, and rank 0 speaks %d", a.Version, version)
 	case a.Rank < 0 || a.Rank >= a.Size || a.Size > MaxSize:
 		err = wire.Violation("the caller claims rank %d of %d", a.Rank, a.Size)
-	case a.Meeting != h.entry.Run:
+	case a.Meeting != h.entry.Instance:
 		err = errs.New(errs.ErrBusy, "another meeting has that address now")
 	default:
 		_, err = conn.Detach()

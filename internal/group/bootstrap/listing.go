@@ -26,7 +26,7 @@ type Listing struct {
 // describe returns rank 0's entry, but for its addresses.
 func (c *Config) describe() directory.Entry {
 	e := directory.Entry{Kind: directory.Groups, Name: c.Root}
-	rand.Read(e.Run[:])
+	rand.Read(e.Instance[:])
 	if !c.hasCredential() {
 		e.Key = handshake.NewKey(c.Listing.Directory.Private())
 	}

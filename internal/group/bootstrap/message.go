@@ -23,7 +23,7 @@ type (
 		Rank    int `json:"rank"`
 		Size    int `json:"size"`
 		// Meeting is the run in rank 0's entry, whose port some other meeting may have by now.
-		Meeting wire.RunID `json:"meeting,omitzero"`
+		Meeting wire.InstanceID `json:"meeting,omitzero"`
 	}
 	// A report is a rank's part in a round, or its farewell.
 	report struct {

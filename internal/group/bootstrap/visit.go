@@ -75,7 +75,7 @@ func knock(ctx context.Context, config *Config) (l line, first notice, err error
 
 	conn := admitted.conn
 	l.raw = admitted.raw
-	err = wire.Send(conn, arrival{version, config.Rank, config.Size, e.Run})
+	err = wire.Send(conn, arrival{version, config.Rank, config.Size, e.Instance})
 	if err == nil {
 		first, err = wire.Receive[notice](conn)
 	}

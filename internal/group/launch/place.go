@@ -28,8 +28,8 @@ const (
 	PeerTimeoutVariable = "FERRY_PEER_TIMEOUT"
 )
 
-// A Place is where a process stands in its job.
-type Place struct {
+// A RankInfo is where a process stands in its job.
+type RankInfo struct {
 	Rank, Size int
 	Root       string // rank 0's host:port, the absolute path of its Unix socket, or a name in a directory
 	Secret     []byte
@@ -63,44 +63,44 @@ var launchers = []launcher{
 
 // FromEnv reads the variables of the innermost launcher. It is ErrNotFound if there is none or a variable is
 // missing, and ErrRange if one is malformed. Under mpirun it may leave a file in the job's directory.
-func FromEnv(getenv func(string) string) (Place, error) {
+func FromEnv(getenv func(string) string) (RankInfo, error) {
 	env := environment(getenv)
 	l, err := findLauncher(env)
 	if err != nil {
-		return Place{}, err
+		return RankInfo{}, err
 	}
-	var p Place
+	var p RankInfo
 	p.Rank, p.Size, err = l.rankAndSize(env)
 	if err != nil {
-		return Place{}, err
+		return RankInfo{}, err
 	}
 	if l.rank == slurmRankVariable && p.Rank == 0 && p.Size > 1 && outsideSrun(env) {
-		return Place{}, errs.New(errs.ErrNotFound, "this is the script or shell of a Slurm job with %d tasks, and nothing has started the others: put srun in front", p.Size)
+		return RankInfo{}, errs.New(errs.ErrNotFound, "this is the script or shell of a Slurm job with %d tasks, and nothing has started the others: put srun in front", p.Size)
 	}
 	p.Root, err = l.findRoot(env)
 	if err != nil {
-		return Place{}, err
+		return RankInfo{}, err
 	}
 	p.Secret, err = l.findSecret(env)
 	if err != nil {
-		return Place{}, err
+		return RankInfo{}, err
 	}
 	p.Transports, err = findTransports(env)
 	if err != nil {
-		return Place{}, err
+		return RankInfo{}, err
 	}
 	p.Encryption, err = handshake.ParseEncryption(cmp.Or(env.get(EncryptionVariable), "auto"))
 	if err != nil {
-		return Place{}, env.malformed(EncryptionVariable, "auto, on or off")
+		return RankInfo{}, env.malformed(EncryptionVariable, "auto, on or off")
 	}
 	p.PeerTimeout, err = findPeerTimeout(env)
 	if err != nil {
-		return Place{}, err
+		return RankInfo{}, err
 	}
 	if !strings.HasPrefix(p.Root, "/") { // ranks that meet at a socket stay on loopback, which a certificate seldom names
 		p.TLS, err = findTLS(env)
 		if err != nil {
-			return Place{}, err
+			return RankInfo{}, err
 		}
 	}
 	if p.Size > 1 && p.Root == "" {

@@ -15,7 +15,7 @@ import (
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
 // placeIn takes NAME=VALUE; for each variable. The last of a name wins.
-func placeIn(settings string) (Place, error) {
+func placeIn(settings string) (RankInfo, error) {
 	env := make(map[string]string)
 	for setting := range strings.SplitSeq(settings, ";") {
 		name, value, _ := strings.Cut(setting, "=")
@@ -109,7 +109,7 @@ func mpirunJob(t *testing.T, name string) (dir, settings string) {
 func TestMpirunOnOneHostNeedsNoSetting(t *testing.T) {
 	dir, settings := mpirunJob(t, "1")
 	var ranks sync.WaitGroup
-	places := make([]Place, 8)
+	places := make([]RankInfo, 8)
 	for i := range places {
 		ranks.Go(func() { places[i] = Must(placeIn(settings)) })
 	}

@@ -23,7 +23,7 @@ func TestRanksThatMeetOverTCPTakeTheCertificates(t *testing.T) {
 		TLSCertVariable: file("CERTIFICATE", chain.Certificate[0]),
 		TLSKeyVariable:  file("PRIVATE KEY", Must(x509.MarshalPKCS8PrivateKey(chain.PrivateKey))),
 	}
-	with := func(name, value string) (Place, error) {
+	with := func(name, value string) (RankInfo, error) {
 		env := maps.Clone(good)
 		env[name] = value
 		return FromEnv(func(name string) string { return env[name] })

@@ -49,12 +49,12 @@ type pass struct {
 
 type lineSet struct {
 	count int
-	lines [maxLines]*engine.Line
+	lines [maxLines]*engine.Endpoint
 }
 
-func (s *lineSet) all() []*engine.Line { return s.lines[:s.count] }
+func (s *lineSet) all() []*engine.Endpoint { return s.lines[:s.count] }
 
-func (s *lineSet) add(line *engine.Line, limit int) bool {
+func (s *lineSet) add(line *engine.Endpoint, limit int) bool {
 	if slices.Contains(s.all(), line) {
 		return true
 	}
@@ -66,7 +66,7 @@ func (s *lineSet) add(line *engine.Line, limit int) bool {
 	return true
 }
 
-func (s *lineSet) replace(old, line *engine.Line) {
+func (s *lineSet) replace(old, line *engine.Endpoint) {
 	if i := slices.Index(s.all(), old); i >= 0 {
 		s.lines[i] = line
 	}
@@ -120,7 +120,7 @@ func (o *Office) launch(op *Op, staying bool) {
 			p = o.admit()
 		}
 	}
-	var line *engine.Line
+	var line *engine.Endpoint
 	if due {
 		line = r.line
 	}
@@ -136,7 +136,7 @@ func (o *Office) launch(op *Op, staying bool) {
 	case p.awake:
 		line.Push()
 	case due:
-		line.Visit()
+		line.Flush()
 	}
 	o.noteLeaving(p)
 }
@@ -159,11 +159,11 @@ func (s *lineSet) poll(ctx context.Context, w *waiter, ranksPerCore int, spins *
 	if ranksPerCore > maxTurnTakers {
 		return false
 	}
-	spinner := spin.Spinner{Company: spin.Apart, History: spins}
+	spinner := spin.Spinner{Oversubscription: spin.Apart, History: spins}
 	defer spinner.Stop()
 	looks := 1
 	if ranksPerCore > 1 {
-		spinner.Company = spin.Crowd
+		spinner.Oversubscription = spin.Crowd
 	} else if s.count == 1 {
 		looks = looksInARow
 	}
@@ -199,7 +199,7 @@ func (o *Office) glance(op *Op) {
 		line.Poll(1)
 	}
 	o.rest(&lines)
-	spin.Cede()
+	spin.Yield()
 	o.mu.Lock()
 }
 
@@ -218,11 +218,11 @@ func (o *Office) rest(lines *lineSet) {
 	o.awake.count = 0
 	o.unlock()
 	for _, line := range awake.all() {
-		line.Visit()
+		line.Flush()
 	}
 	for _, line := range lines.all() {
 		if !slices.Contains(awake.all(), line) {
-			line.Visit()
+			line.Flush()
 		}
 	}
 }

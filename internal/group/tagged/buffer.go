@@ -102,11 +102,11 @@ func (b *Buffer) IsOpen() bool {
 // survey reports whether any of the buffer lies in a store, and whether its regions are all open.
 func (b *Buffer) survey() (stored, open bool) {
 	if b.list == nil {
-		return false, b.guard == nil || !b.guard.Barred()
+		return false, b.guard == nil || !b.guard.Closing()
 	}
 	open = true
 	for _, r := range b.list.Regions() {
-		stored, open = stored || r.Kind == region.Stored, open && !r.Guard.Barred()
+		stored, open = stored || r.Kind == region.Stored, open && !r.Guard.Closing()
 	}
 	return stored, open
 }
@@ -116,7 +116,7 @@ func (b *Buffer) reach(off, n int64) int64 {
 	if b.list == nil {
 		return n
 	}
-	return b.list.Reach(b.off+off, n, wire.MaxExtents)
+	return b.list.Fit(b.off+off, n, wire.MaxExtents)
 }
 
 // A lens lends out a stretch of a buffer in host memory.

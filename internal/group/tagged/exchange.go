@@ -18,8 +18,8 @@ type Exchange struct {
 	box   *Box
 	ctx   context.Context
 	pass  pass
-	lease *reg.Lease // of the collective's slices, or nil
-	ops   []*Op      // by transfer
+	lease *reg.Handle // of the collective's slices, or nil
+	ops   []*Op       // by transfer
 	spare []collective.Transfer
 }
 
@@ -80,7 +80,7 @@ func (x *Exchange) Combine(from int, dst, with []byte, t reduce.Type, op reduce.
 
 // Move is Send or Receive for any buffer that has passed Check. It pins what it sends.
 func (x *Exchange) Move(verb Verb, peer int, b Buffer) collective.Transfer {
-	var lease *reg.Lease
+	var lease *reg.Handle
 	var err error
 	if verb == Send {
 		lease, err = x.box.pin(peer, Use{b, Read})
@@ -89,7 +89,7 @@ func (x *Exchange) Move(verb Verb, peer int, b Buffer) collective.Transfer {
 }
 
 // start makes a transfer that has failed, if err is set.
-func (x *Exchange) start(s *Spec, lease *reg.Lease, err error) collective.Transfer {
+func (x *Exchange) start(s *Spec, lease *reg.Handle, err error) collective.Transfer {
 	if len(x.spare) == 0 {
 		x.spare = append(x.spare, collective.Transfer(len(x.ops)))
 		x.ops = append(x.ops, &Op{box: x.box})

@@ -15,7 +15,7 @@ const streamFrom = 4 << 20
 // A lander puts the chunks of large messages in place.
 type lander struct {
 	target lens
-	lender transport.Lender // the lane, if it is one
+	lender transport.Peeker // the lane, if it is one
 	// aside collects a body that cannot be read straight into place.
 	aside *staging.Buffer
 }
@@ -50,7 +50,7 @@ func (r *route) land(left int) (n int, err error) {
 			landed = size
 		})
 	} else {
-		n, err = r.line.Port().Read(into, size, op.mode())
+		n, err = r.line.Transport().Read(into, size, op.mode())
 		landed = n
 		if _, faulted := err.(*memcopy.Fault); faulted { //nolint:errorlint // a lane does not wrap it
 			fault, err = err, nil
@@ -110,8 +110,8 @@ func (op *Op) mode() memcopy.Mode {
 // collect calls use once it has the chunk in one piece, which is where it lies if the lane can lend that.
 func (r *route) collect(left int, use func(chunk []byte)) (int, error) {
 	if r.lender != nil {
-		use(r.lender.Lend())
-		r.lender.Return()
+		use(r.lender.Peek())
+		r.lender.Discard()
 		return left, nil
 	}
 	if r.aside == nil {

@@ -49,7 +49,7 @@ func (r *route) lend(op *Op, head []byte, body [][]byte, size int) (lent bool) {
 	n := r.spareLoans[len(r.spareLoans)-1]
 	n.guards, r.locals = r.source.appendGuards(n.guards), r.locals[:0]
 	if op.lease.Name(body, r.rail, &r.locals, &n.guards) && n.guards.Acquire() {
-		if r.line.Lend(head, body, size, r.locals, n) {
+		if r.line.SendZeroCopy(head, body, size, r.locals, n) {
 			n.op, r.spareLoans = op, r.spareLoans[:len(r.spareLoans)-1]
 			return true
 		}
@@ -64,13 +64,13 @@ func (n *loan) empty() {
 	n.op, n.guards = nil, n.guards[:0]
 }
 
-func (n *loan) Recalled() bool {
+func (n *loan) Cancelled() bool {
 	n.route.lock()
 	defer n.route.unlock()
-	return n.op.endIfCancelled() || slices.ContainsFunc(n.guards, (*guard.Guard).Barred)
+	return n.op.endIfCancelled() || slices.ContainsFunc(n.guards, (*guard.Guard).Closing)
 }
 
-func (n *loan) Repay() {
+func (n *loan) Complete() {
 	r, op := n.route, n.op
 	n.guards.Release()
 	n.empty()

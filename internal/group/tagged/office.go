@@ -50,7 +50,7 @@ func NewOffice(size, ranksPerCore int, pinning Pinning) *Office {
 }
 
 // Tenant returns what carries the mail to and from a rank.
-func (o *Office) Tenant(rank int) engine.Tenant { return o.routes[rank] }
+func (o *Office) Tenant(rank int) engine.Handler { return o.routes[rank] }
 
 // AwaitRoutes returns -1 once every tenant has moved in, or a rank whose has not if ctx ends first. No
 // operation may start before that.
@@ -66,7 +66,7 @@ func (o *Office) AwaitRoutes(ctx context.Context) (missing int) {
 }
 
 // Line returns the one to a rank.
-func (o *Office) Line(rank int) *engine.Line {
+func (o *Office) Line(rank int) *engine.Endpoint {
 	o.mu.Lock()
 	defer o.unlock()
 	return o.routes[rank].line

@@ -79,9 +79,9 @@ type run struct {
 	moved, allowed int64
 	stage
 
-	lease       *reg.Lease // what is pinned of a send's buffer, or nil
-	sharesLease bool       // it is a collective's
-	loans       int        // how many of the holds are a card's
+	lease       *reg.Handle // what is pinned of a send's buffer, or nil
+	sharesLease bool        // it is a collective's
+	loans       int         // how many of the holds are a card's
 }
 
 // Check returns what is wrong with an operation, whenever it might run.
@@ -126,7 +126,7 @@ func (op *Op) Start(ctx context.Context) error {
 }
 
 // start leaves it to the caller to see to the output of the operation's route. If it succeeds, the run has the lease.
-func (op *Op) start(ctx context.Context, lease *reg.Lease) error {
+func (op *Op) start(ctx context.Context, lease *reg.Handle) error {
 	b := op.box
 	stored, open := op.Buffer.survey()
 	switch {

@@ -138,7 +138,7 @@ func (p *pins) remember(s stranger) int {
 }
 
 // prepare vets the buffers, and then pins them. The lease may be nil.
-func (b *Box) prepare(peer int, uses ...Use) (*reg.Lease, error) {
+func (b *Box) prepare(peer int, uses ...Use) (*reg.Handle, error) {
 	for _, u := range uses {
 		if err := b.vet(u, peer); err != nil {
 			return nil, err
@@ -147,13 +147,13 @@ func (b *Box) prepare(peer int, uses ...Use) (*reg.Lease, error) {
 	return b.pin(peer, uses...)
 }
 
-func (b *Box) pin(peer int, uses ...Use) (lease *reg.Lease, err error) {
+func (b *Box) pin(peer int, uses ...Use) (lease *reg.Handle, err error) {
 	for _, u := range uses {
 		if u.Access&Read == 0 || !b.mayPin(u.Buffer.size, peer) {
 			continue
 		}
 		if lease == nil {
-			lease = b.office.cache.NewLease()
+			lease = b.office.cache.NewHandle()
 		}
 		if err := u.Buffer.addTo(lease); err != nil {
 			lease.RollBack()
@@ -163,7 +163,7 @@ func (b *Box) pin(peer int, uses ...Use) (lease *reg.Lease, err error) {
 	return lease, nil
 }
 
-func (b *Buffer) addTo(lease *reg.Lease) error {
+func (b *Buffer) addTo(lease *reg.Handle) error {
 	stored, open := b.survey()
 	switch {
 	case stored || !open:
@@ -186,7 +186,7 @@ func (b *Buffer) addTo(lease *reg.Lease) error {
 }
 
 // prepareRun is prepare for a send or a receive.
-func (b *Box) prepareRun(s *Spec) (*reg.Lease, error) {
+func (b *Box) prepareRun(s *Spec) (*reg.Handle, error) {
 	switch {
 	case s.Buffer.size <= wire.MaxEager:
 		return nil, nil

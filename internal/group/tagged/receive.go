@@ -41,8 +41,8 @@ func (r *route) ReceiveBody(left int) (int, error) {
 		return r.land(left)
 	}
 	if r.lender != nil {
-		err := r.handle(&r.frame, r.lender.Lend())
-		r.lender.Return()
+		err := r.handle(&r.frame, r.lender.Peek())
+		r.lender.Discard()
 		return left, err
 	}
 	var violation error
@@ -53,7 +53,7 @@ func (r *route) ReceiveBody(left int) (int, error) {
 // read reads as much of the body as has come into private memory.
 func (r *route) read(into []byte) (int, error) {
 	r.onePart[0] = into
-	n, err := r.line.Port().Read(r.onePart[:], len(into), memcopy.Cached)
+	n, err := r.line.Transport().Read(r.onePart[:], len(into), memcopy.Cached)
 	r.onePart[0] = nil
 	return n, err
 }

@@ -34,27 +34,27 @@ type frame struct {
 
 // A rogue is a rank that sends what it is told to, and ignores what it gets.
 type rogue struct {
-	line    *engine.Line
+	line    *engine.Endpoint
 	mu      sync.Mutex
 	frames  []frame
 	content []byte
 	offered atomic.Bool
 }
 
-func (r *rogue) MoveIn(line *engine.Line) { r.line = line }
-func (r *rogue) MoveOut(error)            {}
-func (r *rogue) Pressed() bool            { return r.HasOutput() }
-func (r *rogue) Streaming() bool          { return false }
+func (r *rogue) Connected(line *engine.Endpoint) { r.line = line }
+func (r *rogue) Disconnected(error)              {}
+func (r *rogue) Urgent() bool                    { return r.HasOutput() }
+func (r *rogue) Streaming() bool                 { return false }
 
 func (r *rogue) Receive(h wire.Header, _ []byte, _ int) error {
-	if wire.MailKind(h.Tag) == wire.MailOffer {
+	if wire.MailKind(h.Slot) == wire.MailOffer {
 		r.offered.Store(true)
 	}
 	return nil
 }
 
 func (r *rogue) ReceiveBody(left int) (int, error) {
-	return r.line.Port().Read([][]byte{make([]byte, left)}, left, memcopy.Cached)
+	return r.line.Transport().Read([][]byte{make([]byte, left)}, left, memcopy.Cached)
 }
 
 func (r *rogue) HasOutput() bool {
@@ -91,19 +91,19 @@ func onRealTransports(t *testing.T, test func(*testing.T, transport.Transport)) 
 
 func withScene(t *testing.T, over transport.Transport, test func(*scene)) {
 	var agents [2]*engine.Agent
-	var runs [2]wire.RunID
+	var runs [2]wire.InstanceID
 	for i := range agents {
 		agents[i] = Must(engine.NewAgent(engine.Config{
 			Name: "rank", Listen: "127.0.0.1:0", PeerTimeout: time.Hour, Logger: slog.New(slog.DiscardHandler),
 			Transports: []transport.Transport{over}, Limits: engine.DefaultLimits,
 		}))
-		runs[i] = Must(wire.ParseTicket(agents[i].Ticket())).Run
+		runs[i] = Must(wire.ParseTicket(agents[i].Ticket())).Instance
 	}
 	ctx, office := Context(t), NewOffice(2, 1, Pinning{})
 	s := &scene{box: office.Open(0), rogue: &rogue{content: Filled(1, wire.MaxBody)}, memory: make([]byte, 7*room)}
 	s.box.Admit([]int{0, 1}, 0)
-	agents[0].Expect(map[wire.RunID]engine.Expected{runs[0]: {Tenant: office.Tenant(0)}, runs[1]: {Tenant: office.Tenant(1)}})
-	agents[1].Expect(map[wire.RunID]engine.Expected{runs[0]: {Tenant: s.rogue}})
+	agents[0].Expect(map[wire.InstanceID]engine.Expected{runs[0]: {Handler: office.Tenant(0)}, runs[1]: {Handler: office.Tenant(1)}})
+	agents[1].Expect(map[wire.InstanceID]engine.Expected{runs[0]: {Handler: s.rogue}})
 	for _, agent := range agents {
 		Must(agent.Connect(ctx, agents[0].Ticket()))
 	}
@@ -141,7 +141,7 @@ func (s *scene) send(frames ...frame) {
 	s.rogue.mu.Lock()
 	s.rogue.frames = append(s.rogue.frames, frames...)
 	s.rogue.mu.Unlock()
-	s.rogue.line.Visit()
+	s.rogue.line.Flush()
 }
 
 func TestARankThatBreaksTheRulesIsLost(t *testing.T) {

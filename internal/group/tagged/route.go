@@ -23,7 +23,7 @@ type route struct {
 	work atomic.Bool
 
 	// Guarded by the office's lock.
-	line *engine.Line
+	line *engine.Endpoint
 	lost error
 
 	notices  []wire.Mail // the frames that settle things, which go first
@@ -49,24 +49,24 @@ type route struct {
 	resumer
 }
 
-func (r *route) MoveIn(line *engine.Line) {
+func (r *route) Connected(line *engine.Endpoint) {
 	o := r.office
 	o.mu.Lock()
 	defer o.unlock()
 	if r.line == nil {
 		r.offered, r.accepted, r.offers = make(map[uint32]*Op), make(map[uint32]*Op), make(map[uint32]*letter)
-		r.keeps = line.Traits().Resumable
+		r.keeps = line.Attributes().Resumable
 	} else {
 		o.awake.replace(r.line, line)
 		r.beginResume()
 	}
 	r.line = line
 	r.meetCards()
-	r.lender, _ = line.Port().(transport.Lender)
+	r.lender, _ = line.Transport().(transport.Peeker)
 	o.changed.Broadcast()
 }
 
-func (r *route) MoveOut(cause error) {
+func (r *route) Disconnected(cause error) {
 	o := r.office
 	o.mu.Lock()
 	defer o.unlock()
@@ -84,7 +84,7 @@ func (r *route) HasOutput() bool {
 	return r.work.Load() || r.counts.Taken != r.told.Taken
 }
 
-func (r *route) Pressed() bool   { return r.work.Load() }
+func (r *route) Urgent() bool    { return r.work.Load() }
 func (r *route) Streaming() bool { return r.midStream && r.office.ranksPerCore == 1 }
 
 // lock and unlock are the driver's.
@@ -116,7 +116,7 @@ func (r *route) stir() {
 		r.work.Store(true)
 	}
 	if r != r.office.tended {
-		r.line.Kick()
+		r.line.Wake()
 	}
 }
 

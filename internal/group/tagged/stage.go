@@ -51,7 +51,7 @@ func (op *Op) load() {
 	start := op.moved - off
 	from := op.Buffer.Range(start, window.size)
 	if op.stopLoading == nil {
-		op.loading, op.stopLoading = context.WithCancel(region.WithPins(op.ctx))
+		op.loading, op.stopLoading = context.WithCancel(region.WithSnapshot(op.ctx))
 	}
 	ctx := op.loading
 	op.onWorker(func() error { return from.Load(ctx, window.memory) }, func() {

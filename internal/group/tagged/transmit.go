@@ -61,9 +61,9 @@ func (r *route) mayBeEager(op *Op) bool {
 
 // sendAtOnce sends a message for its starter, if nothing is in its way.
 func (r *route) sendAtOnce(op *Op) (sent bool) {
-	if len(r.notices) == 0 && r.sends[op.class].First() == nil && r.mayBeEager(op) && r.line.Borrow() {
+	if len(r.notices) == 0 && r.sends[op.class].First() == nil && r.mayBeEager(op) && r.line.TryAcquire() {
 		sent = !r.isResuming() && r.line.HasRoom(int(op.Buffer.size)) && r.putEager(op) == nil
-		r.line.Return()
+		r.line.Release()
 	}
 	return sent
 }
@@ -191,7 +191,7 @@ func (r *route) sendData(op *Op) {
 	}
 }
 
-func (r *route) chunk() int64 { return int64(r.line.Traits().MinChunk) }
+func (r *route) chunk() int64 { return int64(r.line.Attributes().MinChunk) }
 
 // proceed puts a large send in its route's queue of streams for just as long as it has bytes ready to go.
 func (op *Op) proceed() {

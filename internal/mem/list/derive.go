@@ -76,11 +76,11 @@ func (l *List) addPieces(r run, skip, count int, touched *regionSet) {
 	l.add(r)
 }
 
-// A Span is a stretch of a list's bytes.
-type Span struct{ Off, Len int64 }
+// A ByteRange is a stretch of a list's bytes.
+type ByteRange struct{ Off, Len int64 }
 
 // Cut returns the bytes of the spans, which must lie in the list, end to end. It has no empty pieces.
-func (l *List) Cut(spans ...Span) *List {
+func (l *List) Cut(spans ...ByteRange) *List {
 	out := newList()
 	var touched regionSet
 	for _, s := range spans {

@@ -98,7 +98,7 @@ func TestListsAgreeWithAPlainModel(t *testing.T) {
 
 			off := rapid.Int64Range(0, l.Size()).Draw(t, "off")
 			maxBytes, maxExtents := rapid.Int64Range(1, 100).Draw(t, "bytes"), rapid.IntRange(1, 8).Draw(t, "extents")
-			n := l.Reach(off, maxBytes, maxExtents)
+			n := l.Fit(off, maxBytes, maxExtents)
 			extents := l.AppendExtents(nil, off, n)
 			if n > maxBytes || len(extents) > maxExtents || (n == 0) != (off == l.Size()) {
 				t.Fatalf("reached %d bytes in %d extents", n, len(extents))
@@ -172,12 +172,12 @@ func TestCutAndExtentAtAgreeWithAPlainModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		l, pieces := drawList(t, []*region.Region{newRegion(40), newRegion(64)}, 3)
 		bytes := eachByte(pieces)
-		var spans []Span
+		var spans []ByteRange
 		var want []place
 		for range rapid.IntRange(0, 3).Draw(t, "spans") {
 			off := rapid.Int64Range(0, l.Size()).Draw(t, "off")
 			n := rapid.Int64Range(0, l.Size()-off).Draw(t, "n")
-			spans, want = append(spans, Span{off, n}), append(want, bytes[off:off+n]...)
+			spans, want = append(spans, ByteRange{off, n}), append(want, bytes[off:off+n]...)
 			if n > 0 && l.ExtentAt(off, n) != l.AppendExtents(nil, off, n)[0] {
 				t.Fatalf("the extent at %d is %v", off, l.ExtentAt(off, n))
 			}

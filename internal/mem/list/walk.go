@@ -102,9 +102,9 @@ func (l *List) locate(off int64) (r *run, piece int, skip int64) {
 	return r, int((off - r.bytesBefore) / r.size), (off - r.bytesBefore) % r.size
 }
 
-// Reach returns how many bytes from off on, up to maxBytes, are sure to lie in at most maxExtents
+// Fit returns how many bytes from off on, up to maxBytes, are sure to lie in at most maxExtents
 // extents. It looks at runs, not pieces, so it is cheap enough to call under a lock.
-func (l *List) Reach(off, maxBytes int64, maxExtents int) int64 {
+func (l *List) Fit(off, maxBytes int64, maxExtents int) int64 {
 	end := off + min(maxBytes, l.size-off)
 	reached, left := off, int64(maxExtents)
 	for at := l.indexOfByte(off); reached < end && left > 0; at++ {

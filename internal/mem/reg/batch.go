@@ -29,7 +29,7 @@ func Fill(b *nic.Batch, rail *nic.Rail, local, remote []list.Extent) {
 			}
 			for room := min(e.Len, place.end-e.Off, int64(rail.MaxMessage)); room > 0 && op.Segments < maxSegments; op.Segments++ {
 				from := &local[0]
-				n, pinned := min(room, from.Len-used), from.Region.Pinned
+				n, pinned := min(room, from.Len-used), from.Region.Registration
 				b.Segments = append(b.Segments, nic.Segment{
 					Address: uint64(pinned.Address) + uint64(from.Off+used), Size: uint32(n), Local: pinned.Local[rail.Here],
 				})
@@ -58,7 +58,7 @@ func fillPairs(b *nic.Batch, rail *nic.Rail, place *keyedRange, local, remote []
 	}
 	b.Ops, b.Segments = slices.Grow(b.Ops, most), slices.Grow(b.Segments, most)
 	ops, segments := b.Ops[len(b.Ops):][:most], b.Segments[len(b.Segments):][:most]
-	address, key, lastStart := uint64(here.Pinned.Address), here.Pinned.Local[rail.Here], uint64(place.end-place.start-size)
+	address, key, lastStart := uint64(here.Registration.Address), here.Registration.Local[rail.Here], uint64(place.end-place.start-size)
 	local, remote = local[:most], remote[:most]
 	for ; n < most; n++ {
 		l, r := &local[n], &remote[n]

@@ -19,7 +19,7 @@ func TestBatchesAgreeWithTheirExtents(t *testing.T) {
 	const size, total = 100, 200
 	var locals, remotes [2]*region.Region
 	for i := range uint64(2) {
-		locals[i] = &region.Region{Pinned: &region.Pinned{Exposure: region.Exposure{Memory: nic.Memory{Address: uintptr(1000 * (i + 1))}}, Local: []uint32{0, uint32(i + 1)}}}
+		locals[i] = &region.Region{Registration: &region.Registration{Exposure: region.Exposure{Memory: nic.Memory{Address: uintptr(1000 * (i + 1))}}, Local: []uint32{0, uint32(i + 1)}}}
 		remotes[i] = &region.Region{ShareKeys: &wire.Keys{Rails: 1, Ends: []int64{3, 60, size}, Targets: []nic.Target{
 			{Address: 500, Key: 10*i + 1}, {Address: 300, Key: 10*i + 2}, {Address: 700, Key: 10*i + 3},
 		}}}
@@ -41,7 +41,7 @@ func TestBatchesAgreeWithTheirExtents(t *testing.T) {
 		local, remote := cut(locals), cut(remotes)
 		var wantHere, wantThere, here, there []nic.Target
 		for _, e := range local {
-			wantHere = appendBytes(wantHere, uint64(e.Region.Pinned.Address)+uint64(e.Off), uint64(e.Region.Pinned.Local[1]), int(e.Len))
+			wantHere = appendBytes(wantHere, uint64(e.Region.Registration.Address)+uint64(e.Off), uint64(e.Region.Registration.Local[1]), int(e.Len))
 		}
 		for _, e := range remote {
 			var share []nic.Target

@@ -57,7 +57,7 @@ type entry struct {
 // NewCache returns a cache with no cards yet. It must be closed.
 func NewCache(bounds Bounds, logger *slog.Logger) *Cache {
 	c := &Cache{bounds: bounds, logger: logger, byRegion: make(map[*region.Region]*entry)}
-	c.stop = region.AddKeeper(c)
+	c.stop = region.AddCloseListener(c)
 	return c
 }
 
@@ -126,7 +126,7 @@ func (c *Cache) register(e *entry) error {
 	// Cards only read it. But some kernels pin a page that has yet to be written, and not the copy that then is.
 	memory, access := nic.Memory{Address: hostmem.Address(e.memory), Size: int64(len(e.memory))}, nic.LocalWrite
 	for {
-		pinned, set, err := c.rails.Pin(memory, access)
+		pinned, set, err := c.rails.Register(memory, access)
 		switch {
 		case err == nil:
 			e.locals, e.set = pinned.Local, set
@@ -168,7 +168,7 @@ func (c *Cache) remove(e *entry) {
 	if !e.place.Queued() {
 		return
 	}
-	e.guard.Bar()
+	e.guard.StartClose()
 	e.place.Leave()
 	if e.region != nil {
 		delete(c.byRegion, e.region)

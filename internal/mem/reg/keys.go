@@ -39,12 +39,12 @@ func (rails Rails) Key(l *list.List, access nic.Access) (*wire.Keys, Set, error)
 	var all Set
 	var end int64
 	for _, e := range ranges {
-		set, err := rails.register(e.Region.Pinned.Part(e.Off, e.Len), access)
+		set, err := rails.registerOnEach(e.Region.Registration.Part(e.Off, e.Len), access)
 		if err != nil {
 			return nil, nil, errors.Join(err, all.Close())
 		}
 		end += e.Len
-		keys.OnGPU = keys.OnGPU || e.Region.Pinned.GPU != nil
+		keys.OnGPU = keys.OnGPU || e.Region.Registration.GPU != nil
 		all, keys.Ends = append(all, set...), append(keys.Ends, end)
 		for _, r := range set {
 			keys.Targets = append(keys.Targets, r.Remote())
@@ -61,8 +61,8 @@ func (rails Rails) rangesOf(l *list.List) (ranges []list.Extent, err error) {
 			parts++
 		}
 		switch {
-		case e.Region.Pinned == nil:
-			return nil, e.Region.Unpinned
+		case e.Region.Registration == nil:
+			return nil, e.Region.Unregistered
 		case parts > maxParts:
 			return nil, fmt.Errorf("it has over %d separate ranges that are not whole regions", maxParts)
 		case len(ranges) == most:

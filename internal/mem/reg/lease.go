@@ -9,29 +9,29 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 )
 
-// A Lease is what one operation has of a cache. It need not cover all that was asked for: the rest is staged.
+// A Handle is what one operation has of a cache. It need not cover all that was asked for: the rest is staged.
 // Between the last addition and Release it is safe for concurrent use.
-type Lease struct {
+type Handle struct {
 	cache   *Cache
 	entries []*entry
 }
 
-var spareLeases = sync.Pool{New: func() any { return new(Lease) }}
+var spareLeases = sync.Pool{New: func() any { return new(Handle) }}
 
-// NewLease returns an empty lease, which must be released.
-func (c *Cache) NewLease() *Lease {
-	l := spareLeases.Get().(*Lease)
+// NewHandle returns an empty lease, which must be released.
+func (c *Cache) NewHandle() *Handle {
+	l := spareLeases.Get().(*Handle)
 	l.cache = c
 	return l
 }
 
 // AddRegion includes a host region. It fails only at the locked-memory limit, and so does AddMemory.
-func (l *Lease) AddRegion(r *region.Region) error { return l.add(l.cache.find(r)) }
+func (l *Handle) AddRegion(r *region.Region) error { return l.add(l.cache.find(r)) }
 
 // AddMemory pins memory until Release. The caller keeps it mapped for that long.
-func (l *Lease) AddMemory(memory []byte) error { return l.add(l.cache.pinOnce(memory)) }
+func (l *Handle) AddMemory(memory []byte) error { return l.add(l.cache.pinOnce(memory)) }
 
-func (l *Lease) add(e *entry, err error) error {
+func (l *Handle) add(e *entry, err error) error {
 	if e != nil {
 		l.entries = append(l.entries, e)
 	}
@@ -39,7 +39,7 @@ func (l *Lease) add(e *entry, err error) error {
 }
 
 // Covers reports whether memory has been included.
-func (l *Lease) Covers(memory []byte) bool {
+func (l *Handle) Covers(memory []byte) bool {
 	return slices.ContainsFunc(l.entries, func(e *entry) bool { return e.covers(memory) })
 }
 
@@ -50,7 +50,7 @@ func (e *entry) covers(memory []byte) bool {
 
 // Name appends how a rail names each piece to locals, and the guards under which that holds to guards. It reports
 // whether all the pieces are pinned.
-func (l *Lease) Name(pieces [][]byte, rail int, locals *[]uint32, guards *guard.Set) bool {
+func (l *Handle) Name(pieces [][]byte, rail int, locals *[]uint32, guards *guard.Set) bool {
 	at := 0
 	for _, piece := range pieces {
 		for tries := 0; ; tries, at = tries+1, (at+1)%len(l.entries) { // a piece is most often in the last one's region, or the next
@@ -68,12 +68,12 @@ func (l *Lease) Name(pieces [][]byte, rail int, locals *[]uint32, guards *guard.
 }
 
 // Blocks reports whether Release has memory to unpin, which takes a lock and a system call.
-func (l *Lease) Blocks() bool {
+func (l *Handle) Blocks() bool {
 	return slices.ContainsFunc(l.entries, func(e *entry) bool { return e.region == nil })
 }
 
 // Release follows the cards' last use of the memory. A nil lease needs none.
-func (l *Lease) Release() {
+func (l *Handle) Release() {
 	if l == nil {
 		return
 	}
@@ -92,7 +92,7 @@ func (l *Lease) Release() {
 }
 
 // RollBack is Release after an addition has failed. That has evicted all else that it could, and this evicts the rest.
-func (l *Lease) RollBack() {
+func (l *Handle) RollBack() {
 	c := l.cache
 	l.Release()
 	c.mu.Lock()

@@ -24,8 +24,8 @@ func (s Set) Close() (err error) {
 	return err
 }
 
-// register returns one registration for each rail, or none.
-func (rails Rails) register(memory nic.Memory, access nic.Access) (Set, error) {
+// registerOnEach returns one registration for each rail, or none.
+func (rails Rails) registerOnEach(memory nic.Memory, access nic.Access) (Set, error) {
 	var set Set
 	for _, device := range rails {
 		r, err := device.Register(memory, access)
@@ -37,23 +37,23 @@ func (rails Rails) register(memory nic.Memory, access nic.Access) (Set, error) {
 	return set, nil
 }
 
-// Pin registers memory for this agent's own operations. No peer can reach it that way.
-func (rails Rails) Pin(memory nic.Memory, access nic.Access) (*region.Pinned, Set, error) {
-	set, err := rails.register(memory, access)
+// Register registers memory for this agent's own operations. No peer can reach it that way.
+func (rails Rails) Register(memory nic.Memory, access nic.Access) (*region.Registration, Set, error) {
+	set, err := rails.registerOnEach(memory, access)
 	if err != nil {
 		return nil, nil, err
 	}
-	pinned := &region.Pinned{Exposure: region.Exposure{Memory: memory}}
+	pinned := &region.Registration{Exposure: region.Exposure{Memory: memory}}
 	for _, r := range set {
 		pinned.Local = append(pinned.Local, r.Local())
 	}
 	return pinned, set, nil
 }
 
-// Lingers reports whether keys on any of the rails can outlive their registrations.
-func (rails Rails) Lingers() bool {
+// KeysOutliveClose reports whether keys on any of the rails can outlive their registrations.
+func (rails Rails) KeysOutliveClose() bool {
 	for _, device := range rails {
-		if device.Info().Lingers {
+		if device.Info().KeysOutliveClose {
 			return true
 		}
 	}

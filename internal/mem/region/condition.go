@@ -25,8 +25,8 @@ func (r *Region) Require(conditions []Condition) {
 		return
 	}
 	r.conditions.Store(&conditions)
-	if home, ok := r.Home.(interface{ WatchConditions() }); ok {
-		home.WatchConditions()
+	if owner, ok := r.Owner.(interface{ WatchConditions() }); ok {
+		owner.WatchConditions()
 	}
 }
 

@@ -8,10 +8,10 @@ import (
 // A Device is a GPU's memory. As a Batcher it meets staging buffers.
 type Device interface {
 	Batcher
-	// Carry makes every move. Each has a device on one side, this or another, and a device or host memory on
+	// Copy makes every move. Each has a device on one side, this or another, and a device or host memory on
 	// the other. If lock is set, they are part of a copy for which it pays to take the host's [PageLock].
 	// Whatever the result, it returns only once nothing touches their memory.
-	Carry(moves []Move, lock bool) error
+	Copy(moves []Move, lock bool) error
 	// Expose makes the memory, which is not empty, ready for RDMA cards, or says why it cannot be.
 	Expose() (Exposure, error)
 }

@@ -17,7 +17,7 @@ type Exporter interface {
 // An Importer maps what others export, as the source of copies to its own regions. Equal ones serve the same regions.
 type Importer interface {
 	// Import waits for the exporter's process, and needs no guard.
-	Import(context.Context, mapref.Ticket) (Import, error)
+	Import(context.Context, mapref.Token) (Import, error)
 }
 
 // A DeviceImporter takes writes from mappings too.

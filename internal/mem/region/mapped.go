@@ -41,7 +41,7 @@ func (t *table) list(r *Region) (unlist func()) {
 	t.any.Store(true)
 	return func() {
 		t.remove(m)
-		for _, k := range keepers.all() {
+		for _, k := range closeListeners.all() {
 			k.Forget(r)
 		}
 	}
@@ -88,43 +88,43 @@ func Covering(memory []byte) *Region {
 		if end-m.start > registered.longest {
 			break
 		}
-		if end-m.start <= uintptr(m.region.Size) && !m.region.Guard.Barred() {
+		if end-m.start <= uintptr(m.region.Size) && !m.region.Guard.Closing() {
 			return m.region
 		}
 	}
 	return nil
 }
 
-// A Keeper keeps something of listed regions beyond the use of their guards, as a cache of registrations does.
-type Keeper interface {
+// A CloseListener keeps something of listed regions beyond the use of their guards, as a cache of registrations does.
+type CloseListener interface {
 	// Forget is called for every region as it is unlisted.
 	Forget(*Region)
 }
 
-var keepers keeperSet
+var closeListeners listenerSet
 
-type keeperSet struct {
+type listenerSet struct {
 	mu  sync.Mutex
-	set map[Keeper]struct{}
+	set map[CloseListener]struct{}
 }
 
-func (s *keeperSet) all() []Keeper {
+func (s *listenerSet) all() []CloseListener {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Collect(maps.Keys(s.set))
 }
 
-// AddKeeper has k told of the regions that close until remove is called, and perhaps just after.
-func AddKeeper(k Keeper) (remove func()) {
-	keepers.mu.Lock()
-	defer keepers.mu.Unlock()
-	if keepers.set == nil {
-		keepers.set = make(map[Keeper]struct{})
+// AddCloseListener has k told of the regions that close until remove is called, and perhaps just after.
+func AddCloseListener(k CloseListener) (remove func()) {
+	closeListeners.mu.Lock()
+	defer closeListeners.mu.Unlock()
+	if closeListeners.set == nil {
+		closeListeners.set = make(map[CloseListener]struct{})
 	}
-	keepers.set[k] = struct{}{}
+	closeListeners.set[k] = struct{}{}
 	return func() {
-		keepers.mu.Lock()
-		defer keepers.mu.Unlock()
-		delete(keepers.set, k)
+		closeListeners.mu.Lock()
+		defer closeListeners.mu.Unlock()
+		delete(closeListeners.set, k)
 	}
 }

@@ -46,6 +46,6 @@ func TestASliceLeadsToAnOpenRegistrationThatHoldsAllOfIt(t *testing.T) {
 	want(55, 70, astride)
 	want(9, 20, nil)
 	want(49, 61, nil)
-	twin.Guard.Bar()
+	twin.Guard.StartClose()
 	want(10, 60, long)
 }

@@ -41,14 +41,14 @@ type Region struct {
 	conditions   atomic.Pointer[[]Condition]
 	conditionsMu sync.RWMutex // held while their words are read
 
-	// Pinned is how the agent's cards name a local region, or else Unpinned is why they cannot.
-	Pinned   *Pinned
-	Unpinned error
+	// Registration is how the agent's cards name a local region, or else Unpinned is why they cannot.
+	Registration *Registration
+	Unregistered error
 
-	// Home is the agent that owns a local region, or the peer that owns a remote one.
-	Home any
-	// ShareKey names a remote region on the wire.
-	ShareKey uint64
+	// Owner is the agent that owns a local region, or the peer that owns a remote one.
+	Owner any
+	// ShareID names a remote region on the wire.
+	ShareID uint64
 	// ShareStaged says that the owner of a remote region serves it through staging buffers.
 	ShareStaged bool
 	// ShareObjects says that some of a remote region lies in objects.
@@ -56,8 +56,8 @@ type Region struct {
 	// ShareKeys let cards reach a remote region, or else ShareUnkeyed is why they cannot.
 	ShareKeys    *wire.Keys
 	ShareUnkeyed error
-	// KeysVouched is the latest of the peer's epochs in which the share is known to have been open.
-	KeysVouched atomic.Uint64
+	// KeysValidated is the latest of the peer's epochs in which the share is known to have been open.
+	KeysValidated atomic.Uint64
 	// A remote region that opts in to mapping has ShareMappable, or else ShareUnmapped is why not. Its layout is
 	// fetched when it is first needed.
 	ShareMappable wire.Mappable
@@ -65,8 +65,8 @@ type Region struct {
 	ShareLayout   atomic.Pointer[wire.Layout]
 }
 
-// Pinned is a region's memory, as an agent's cards know it.
-type Pinned struct {
+// Registration is a region's memory, as an agent's cards know it.
+type Registration struct {
 	Exposure          // of host memory, only the place
 	Local    []uint32 // for each rail
 }
@@ -77,6 +77,6 @@ func (r *Region) HasObjects() bool { return r.Object != nil || r.ShareObjects }
 var serials atomic.Uint32
 
 // New returns an open region that can be read and written.
-func New(kind Kind, size int64, home any) *Region {
-	return &Region{Serial: serials.Add(1), Kind: kind, Size: size, Home: home, Readable: true, Writable: true}
+func New(kind Kind, size int64, owner any) *Region {
+	return &Region{Serial: serials.Add(1), Kind: kind, Size: size, Owner: owner, Readable: true, Writable: true}
 }

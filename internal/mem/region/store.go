@@ -93,20 +93,20 @@ type Verifier interface {
 	Verify(ctx context.Context, copied io.ReaderAt, size int64) error
 }
 
-type pinsKey struct{}
+type snapshotKey struct{}
 
-// WithPins returns a context for one run, which keeps to one version of each object. Transfers that start from
+// WithSnapshot returns a context for one run, which keeps to one version of each object. Transfers that start from
 // such a context count as that one.
-func WithPins(ctx context.Context) context.Context {
-	if ctx.Value(pinsKey{}) != nil {
+func WithSnapshot(ctx context.Context) context.Context {
+	if ctx.Value(snapshotKey{}) != nil {
 		return ctx
 	}
-	return context.WithValue(ctx, pinsKey{}, new(sync.Map))
+	return context.WithValue(ctx, snapshotKey{}, new(sync.Map))
 }
 
-// Pin returns the version of an object that was current when the run first asked.
-func Pin[V any](ctx context.Context, o Object, current V) V {
-	pins, ok := ctx.Value(pinsKey{}).(*sync.Map)
+// Snapshot returns the version of an object that was current when the run first asked.
+func Snapshot[V any](ctx context.Context, o Object, current V) V {
+	pins, ok := ctx.Value(snapshotKey{}).(*sync.Map)
 	if !ok {
 		return current
 	}

@@ -46,7 +46,7 @@ func (b *Block) Export() (wire.Mapping, error) {
 		return wire.Mapping{}, b.private
 	}
 	ticket, err := b.file.offer()
-	return wire.Mapping{Kind: wire.MappingHost, Ticket: ticket}, err
+	return wire.Mapping{Kind: wire.MappingHost, Token: ticket}, err
 }
 
 // PrepareForPinning makes every page now, and huge if it can be. A page that has been pinned stays small.

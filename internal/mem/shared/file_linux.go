@@ -18,7 +18,7 @@ type file struct {
 	promoter
 
 	mu     sync.Mutex
-	lessor *mapref.Lessor // nil until it is first offered
+	lessor *mapref.Server // nil until it is first offered
 }
 
 func newFile(size int) (*file, error) {
@@ -40,16 +40,16 @@ func newFile(size int) (*file, error) {
 	return f, nil
 }
 
-func (f *file) offer() (_ mapref.Ticket, err error) {
+func (f *file) offer() (_ mapref.Token, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.lessor == nil {
-		f.lessor, err = mapref.Offer(func(conn *net.UnixConn) error { return memfd.Send(conn, []byte{0}, f.fd) })
+		f.lessor, err = mapref.Serve(func(conn *net.UnixConn) error { return memfd.Send(conn, []byte{0}, f.fd) })
 		if err != nil {
-			return mapref.Ticket{}, err
+			return mapref.Token{}, err
 		}
 	}
-	return f.lessor.Ticket, nil
+	return f.lessor.Token, nil
 }
 
 func (f *file) close() error {

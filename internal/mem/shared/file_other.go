@@ -15,11 +15,11 @@ var errNeedsLinux = errors.New("mapping host memory needs Linux")
 type file struct{ memory []byte }
 
 func newFile(int) (*file, error)            { return nil, errNeedsLinux }
-func (*file) offer() (mapref.Ticket, error) { return mapref.Ticket{}, errNeedsLinux }
+func (*file) offer() (mapref.Token, error) { return mapref.Token{}, errNeedsLinux }
 func (*file) makeHuge()                     {}
 func (*file) close() error                  { return nil }
 
 // Import always fails.
-func (Importer) Import(context.Context, mapref.Ticket) (region.Import, error) {
+func (Importer) Import(context.Context, mapref.Token) (region.Import, error) {
 	return nil, errNeedsLinux
 }

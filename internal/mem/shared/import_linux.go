@@ -14,15 +14,15 @@ import (
 // An imported block is mapped for as long as its lease lasts.
 type imported struct {
 	bytes    *region.Region
-	lease    *mapref.Lease
+	lease    *mapref.Ref
 	unmapped chan struct{}
 	err      error
 }
 
 // Import waits for the block's owner.
-func (Importer) Import(ctx context.Context, ticket mapref.Ticket) (region.Import, error) {
+func (Importer) Import(ctx context.Context, ticket mapref.Token) (region.Import, error) {
 	fd := -1
-	held, err := mapref.Take(ctx, ticket, func(conn *net.UnixConn) (err error) {
+	held, err := mapref.Acquire(ctx, ticket, func(conn *net.UnixConn) (err error) {
 		fd, err = memfd.Receive(conn, make([]byte, 1))
 		return err
 	})
@@ -59,7 +59,7 @@ func mapForReading(fd int) (*region.Region, error) {
 }
 
 func (i *imported) Bytes() *region.Region { return i.bytes }
-func (i *imported) Closing() bool         { return i.bytes.Guard.Barred() }
+func (i *imported) Closing() bool         { return i.bytes.Guard.Closing() }
 
 func (i *imported) Close() error {
 	i.lease.Close()

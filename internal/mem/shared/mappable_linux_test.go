@@ -35,7 +35,7 @@ func TestNobodyElseCanWriteABlock(t *testing.T) {
 	WantError(t, unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, minSize), unix.EPERM)
 	WantError(t, reopened.Truncate(0), unix.EPERM)
 
-	seen := Must(Importer{}.Import(Context(t), Must(b.Export()).Ticket))
+	seen := Must(Importer{}.Import(Context(t), Must(b.Export()).Token))
 	defer func() { Check(t, seen.Close()) }()
 	WantError(t, unix.Mprotect(seen.Bytes().Memory, unix.PROT_WRITE), unix.EACCES)
 	copy(b.Memory, Noise(1, minSize+1))
@@ -45,7 +45,7 @@ func TestNobodyElseCanWriteABlock(t *testing.T) {
 func TestAnImportStaysMappedWhileItIsInUse(t *testing.T) {
 	b := Must(Alloc(minSize))
 	b.Memory[0] = 7
-	seen := Must(Importer{}.Import(Context(t), Must(b.Export()).Ticket))
+	seen := Must(Importer{}.Import(Context(t), Must(b.Export()).Token))
 	bytes := seen.Bytes()
 	bytes.Guard.Acquire()
 	Check(t, b.Free())
@@ -63,8 +63,8 @@ func TestAFileThatCouldShrinkOrSwampTheAddressSpaceIsNotMapped(t *testing.T) {
 		if size > minSize {
 			Check(t, memfd.Seal(fd, 0))
 		}
-		lessor := Must(mapref.Offer(func(conn *net.UnixConn) error { return memfd.Send(conn, []byte{0}, fd) }))
-		WantError(t, ErrOf(Importer{}.Import(Context(t), lessor.Ticket)), nil, reason)
+		lessor := Must(mapref.Serve(func(conn *net.UnixConn) error { return memfd.Send(conn, []byte{0}, fd) }))
+		WantError(t, ErrOf(Importer{}.Import(Context(t), lessor.Token)), nil, reason)
 		lessor.Close()
 		memfd.Close(fd)
 	}
@@ -93,11 +93,11 @@ func TestABlockOverTheLimitOnFilesIsPrivateAndRaisesNoSignal(t *testing.T) {
 func TestReadersLeaveTheOwnerMostOfItsDescriptors(t *testing.T) {
 	const descriptors = 128
 	defer lowerLimit(t, unix.RLIMIT_NOFILE, descriptors)()
-	ticket := Must(newBlock(t, minSize).Export()).Ticket
-	take := func() (*mapref.Lease, error) {
-		return mapref.Take(Context(t), ticket, func(conn *net.UnixConn) error { return ErrOf(conn.Read(make([]byte, 1))) })
+	ticket := Must(newBlock(t, minSize).Export()).Token
+	take := func() (*mapref.Ref, error) {
+		return mapref.Acquire(Context(t), ticket, func(conn *net.UnixConn) error { return ErrOf(conn.Read(make([]byte, 1))) })
 	}
-	var last *mapref.Lease
+	var last *mapref.Ref
 	for range descriptors / 4 {
 		last = Must(take())
 		defer last.Close()

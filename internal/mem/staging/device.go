@@ -10,9 +10,9 @@ import (
 
 var moveLists = sync.Pool{New: func() any { return new([]region.Move) }}
 
-// Carry copies between extents of the same size that lie in devices and host memory, with no buffer between
+// DeviceCopy copies between extents of the same size that lie in devices and host memory, with no buffer between
 // them. The caller holds their guards. See [region.Device] for lock.
-func Carry(to, from []list.Extent, lock bool) error {
+func DeviceCopy(to, from []list.Extent, lock bool) error {
 	kept := moveLists.Get().(*[]region.Move)
 	moves := (*kept)[:0]
 	defer func() {
@@ -46,5 +46,5 @@ func Carry(to, from []list.Extent, lock bool) error {
 	if err != nil || device == nil {
 		return err
 	}
-	return device.Carry(moves, lock)
+	return device.Copy(moves, lock)
 }

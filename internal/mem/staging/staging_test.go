@@ -23,7 +23,7 @@ func BenchmarkAChunkOfSmallPieces(b *testing.B) {
 	for name, move := range map[string]func() error{
 		"Load":  func() error { return Load(b.Context(), memory, from) },
 		"Save":  func() error { return Save(to, memory) },
-		"Carry": func() error { return Carry(to, from, false) },
+		"Carry": func() error { return DeviceCopy(to, from, false) },
 	} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {

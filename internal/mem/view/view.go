@@ -84,8 +84,8 @@ func (v *View) Release() {
 	v.Guards.Release()
 }
 
-// Blame says where in the view's regions err has happened, if it is a fault in one. The caller holds the guards.
-func (v *View) Blame(err error) error {
+// LocateFault says where in the view's regions err has happened, if it is a fault in one. The caller holds the guards.
+func (v *View) LocateFault(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -117,35 +117,35 @@ func (v *View) Take() *View {
 	return &taken
 }
 
-// Lend calls use with the view's host memory.
-func (v *View) Lend(use func([][]byte) error) error {
+// WithMemory calls use with the view's host memory.
+func (v *View) WithMemory(use func([][]byte) error) error {
 	memory, ok := v.Acquire()
 	if !ok {
 		return ErrRegionClosed
 	}
 	defer v.Release()
-	return v.Blame(use(memory))
+	return v.LocateFault(use(memory))
 }
 
 // Load copies the view into memory. It reaches stores too, and so may block. It returns barred if a guard is.
-func (v *View) Load(ctx context.Context, into [][]byte, barred error) error {
+func (v *View) Load(ctx context.Context, into [][]byte, errClosing error) error {
 	if !v.Guards.Acquire() {
-		return barred
+		return errClosing
 	}
 	defer v.Guards.Release()
 	if slices.ContainsFunc(v.Extents, func(e list.Extent) bool { return e.Region.Object != nil }) {
 		var stop func()
-		ctx, stop = v.Guards.Watch(ctx, barred)
+		ctx, stop = v.Guards.Watch(ctx, errClosing)
 		defer stop()
 	}
-	return v.Blame(staging.Load(ctx, into, v.Extents))
+	return v.LocateFault(staging.Load(ctx, into, v.Extents))
 }
 
 // Save is the reverse of Load.
-func (v *View) Save(from [][]byte, barred error) error {
+func (v *View) Save(from [][]byte, errClosing error) error {
 	if !v.Guards.Acquire() {
-		return barred
+		return errClosing
 	}
 	defer v.Guards.Release()
-	return v.Blame(staging.Save(v.Extents, from))
+	return v.LocateFault(staging.Save(v.Extents, from))
 }

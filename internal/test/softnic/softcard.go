@@ -87,7 +87,7 @@ func (n *Network) NewDevice(options Options) *Device { return &Device{network: n
 func (d *Device) Info() nic.Info {
 	return nic.Info{
 		Name: cmp.Or(d.options.Name, "soft"), MaxSegments: 3, MaxReadSegments: 2, MaxMessage: 100_000,
-		Delivers: !d.options.Buffers, Lingers: true, QueueBound: d.options.QueueBound, Irrevocable: d.options.Irrevocable,
+		Delivers: !d.options.Buffers, KeysOutliveClose: true, QueueBound: d.options.QueueBound, Irrevocable: d.options.Irrevocable,
 	}
 }
 

@@ -27,10 +27,10 @@ type carrier struct {
 	mu      sync.Mutex
 	queue   nic.Queue // nil once it is closed, or could not be made again
 	events  [32]nic.Event
-	harvest transport.Harvest
+	harvest transport.Completions
 	rest    remainder
-	carried uint64            // the tags that the card has
-	posts   [wire.Tags]uint32 // how many are not done, for each of those
+	carried uint64             // the tags that the card has
+	posts   [wire.Slots]uint32 // how many are not done, for each of those
 	generation
 }
 
@@ -58,9 +58,9 @@ func (c *carrier) Begin() *nic.Batch {
 }
 
 // usable waits for the engine to hear of a break, since that is when it stops trusting its keys.
-func (c *carrier) usable() bool { return c.ready && c.harvest.Broke == nil }
+func (c *carrier) usable() bool { return c.ready && c.harvest.ResetCause == nil }
 
-func (c *carrier) Carry(tag uint8) (full bool) {
+func (c *carrier) Post(tag uint8) (full bool) {
 	race.Sent()
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -109,15 +109,15 @@ func (c *carrier) post() {
 	}
 }
 
-func (c *carrier) Reap() transport.Harvest {
+func (c *carrier) Poll() transport.Completions {
 	h := c.reap()
-	if h.Landed|h.Dropped|h.Fenced != 0 && c.lane.settle(&h) {
+	if h.Completed|h.Dropped|h.Drained != 0 && c.lane.settle(&h) {
 		c.lane.Flush()
 	}
 	return h
 }
 
-func (c *carrier) reap() transport.Harvest {
+func (c *carrier) reap() transport.Completions {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.needsPolling() {
@@ -133,8 +133,8 @@ func (c *carrier) reap() transport.Harvest {
 		c.post()
 	}
 	h := c.harvest
-	c.harvest, h.Full = transport.Harvest{}, !c.rest.empty()
-	if h.Landed != 0 {
+	c.harvest, h.Full = transport.Completions{}, !c.rest.empty()
+	if h.Completed != 0 {
 		race.Received()
 	}
 	return h
@@ -146,7 +146,7 @@ func (c *carrier) finish(tag uint8) {
 	c.posts[tag]--
 	if c.posts[tag] == 0 && (tag != c.rest.tag || c.rest.empty()) {
 		c.carried &^= 1 << tag
-		c.harvest.Landed |= 1 << tag
+		c.harvest.Completed |= 1 << tag
 	}
 }
 
@@ -154,7 +154,7 @@ func (c *carrier) finish(tag uint8) {
 func (c *carrier) sleep(canSpeak bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if h := &c.harvest; h.Landed|h.Dropped|h.Fenced != 0 || h.Broke != nil || (canSpeak && c.owes.Load()) {
+	if h := &c.harvest; h.Completed|h.Dropped|h.Drained != 0 || h.ResetCause != nil || (canSpeak && c.owes.Load()) {
 		return false
 	}
 	return !c.needsPolling() || c.queue.Sleep()

@@ -11,7 +11,7 @@ import (
 )
 
 func TestABodyThatFaultsLeavesNothingToPost(t *testing.T) {
-	body := Must(unix.Mmap(-1, 0, transport.MinCarriedBody, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON))
+	body := Must(unix.Mmap(-1, 0, transport.MinZeroCopyBody, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON))
 	defer func() { Check(t, unix.Munmap(body)) }()
 	frame := &transport.Frame{Head: []byte("head"), Body: [][]byte{body}, Size: len(body)}
 
@@ -22,6 +22,6 @@ func TestABodyThatFaultsLeavesNothingToPost(t *testing.T) {
 	}
 
 	l.tx.lend(5, frame)
-	l.settle(&transport.Harvest{Dropped: 1 << 5})
+	l.settle(&transport.Completions{Dropped: 1 << 5})
 	WantError(t, l.err, syscall.EFAULT)
 }

@@ -118,7 +118,7 @@ func (l *lane) pump(ctx context.Context, done func() bool) error {
 	}
 }
 
-func (l *lane) Watch(wake func()) {
+func (l *lane) OnReady(wake func()) {
 	l.watcher.Go(func() {
 		for {
 			select {
@@ -203,9 +203,9 @@ func (l *lane) Read(into [][]byte, size int, mode memcopy.Mode) (int, error) {
 	return size, err
 }
 
-func (l *lane) Lend() []byte { return l.rx.unread }
+func (l *lane) Peek() []byte { return l.rx.unread }
 
-func (l *lane) Return() {
+func (l *lane) Discard() {
 	l.rx.unread = nil
 	l.rx.finish()
 }
@@ -220,7 +220,7 @@ func (l *lane) Close() {
 	l.watcher.Wait()
 	if l.carrier != nil {
 		_ = l.carrier.close()
-		l.settle(&transport.Harvest{Dropped: math.MaxUint64}) // so that the last frames are not held up
+		l.settle(&transport.Completions{Dropped: math.MaxUint64}) // so that the last frames are not held up
 	}
 	if l.line.closeBy.IsZero() && l.err == nil {
 		l.line.closeBy = time.Now().Add(farewell)

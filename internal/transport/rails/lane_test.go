@@ -31,8 +31,8 @@ func newLanes(t *testing.T) (network *softnic.Network, lanes [2]*lane) {
 func TestAnOfferThatCrossesAnotherIsNews(t *testing.T) {
 	_, lanes := newLanes(t)
 	for _, l := range lanes {
-		l.carrier.Replace(errors.New("its own cause"))
-		WantError(t, l.carrier.Reap().Broke, nil, "its own cause")
+		l.carrier.Reset(errors.New("its own cause"))
+		WantError(t, l.carrier.Poll().ResetCause, nil, "its own cause")
 	}
 	var broke error
 	Eventually(t, "the queues to be ready", func() bool {
@@ -41,7 +41,7 @@ func TestAnOfferThatCrossesAnotherIsNews(t *testing.T) {
 			_, _, err := l.Next()
 			Check(t, err)
 		}
-		broke = errors.Join(broke, lanes[0].carrier.Reap().Broke)
+		broke = errors.Join(broke, lanes[0].carrier.Poll().ResetCause)
 		return lanes[0].carrier.Begin() != nil
 	})
 	WantError(t, broke, errReplacedThere)
@@ -51,7 +51,7 @@ func TestAFloodOfOffersDoesNotHoldAStep(t *testing.T) {
 	network, lanes := newLanes(t)
 	from, to := lanes[0], lanes[1]
 	for range 100 {
-		from.carrier.Replace(errHungUp)
+		from.carrier.Reset(errHungUp)
 		Check(t, from.carrier.speak(&from.tx))
 	}
 	from.Flush()

@@ -29,7 +29,7 @@ type loan struct {
 }
 
 type loans struct {
-	byTag    [wire.Tags]*loan
+	byTag    [wire.Slots]*loan
 	unposted queue.Of[*loan]
 	// While any dropped loans are unfenced, the ring is not reused from staleAt on.
 	unfenced uint64
@@ -51,7 +51,7 @@ func (c *carrier) Send(tag uint8, f *transport.Frame, locals []uint32) (full boo
 			piece, room, to.Address = piece[n:], room-n, to.Address+uint64(n)
 		}
 	}
-	return c.Carry(tag)
+	return c.Post(tag)
 }
 
 // lend writes a frame's head, and returns where its body belongs.
@@ -71,20 +71,20 @@ func (p *producer) lend(tag uint8, f *transport.Frame) nic.Target {
 }
 
 // settle takes the carrier's news, before the engine gives the memory back. It reports whether more can be posted.
-func (l *lane) settle(h *transport.Harvest) (more bool) {
+func (l *lane) settle(h *transport.Completions) (more bool) {
 	more, err := l.tx.settle(h)
 	l.fail(err) // after which nothing is posted
 	return more
 }
 
-func (p *producer) settle(h *transport.Harvest) (more bool, fault error) {
+func (p *producer) settle(h *transport.Completions) (more bool, fault error) {
 	for e := p.unposted.First(); e != nil; {
 		n, tag := e.Value, uint64(1)<<e.Value.tag
 		e = e.Next()
-		if n.landed || (h.Landed|h.Dropped)&tag == 0 {
+		if n.landed || (h.Completed|h.Dropped)&tag == 0 {
 			continue
 		}
-		n.landed = h.Landed&tag != 0
+		n.landed = h.Completed&tag != 0
 		if !n.landed {
 			fault = cmp.Or(fault, p.copier.Gather(p.at(n.body)[:n.size], n.pieces, memcopy.Cached))
 			n.entry.Leave()
@@ -96,7 +96,7 @@ func (p *producer) settle(h *transport.Harvest) (more bool, fault error) {
 		clear(n.pieces)
 		more = true
 	}
-	p.unfenced &^= h.Fenced
+	p.unfenced &^= h.Drained
 	return more, fault
 }
 

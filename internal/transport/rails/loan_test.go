@@ -8,13 +8,13 @@ import (
 )
 
 func TestADroppedLoansPlaceIsNotReusedUntilItIsFenced(t *testing.T) {
-	p, body := producer{buffer: buffer{bytes: make([]byte, ringMemory)}}, Noise(1, transport.MinCarriedBody)
+	p, body := producer{buffer: buffer{bytes: make([]byte, ringMemory)}}, Noise(1, transport.MinZeroCopyBody)
 	p.write(kindFrame, nil)
 	p.lend(5, &transport.Frame{Head: []byte("head"), Body: [][]byte{body[:9], body[9:]}, Size: len(body)})
 	if to, _ := p.postable(); to != 1 {
 		t.Fatalf("%d units can be posted before the body has landed", to)
 	}
-	_, _ = p.settle(&transport.Harvest{Dropped: 1 << 5})
+	_, _ = p.settle(&transport.Completions{Dropped: 1 << 5})
 	if to, _ := p.postable(); to != p.written {
 		t.Fatalf("only %d units of %d can be posted", to, p.written)
 	}
@@ -36,7 +36,7 @@ func TestADroppedLoansPlaceIsNotReusedUntilItIsFenced(t *testing.T) {
 	if p.hasRoom(0) {
 		t.Error("there is room before the fence")
 	}
-	_, _ = p.settle(&transport.Harvest{Fenced: 1 << 5})
+	_, _ = p.settle(&transport.Completions{Drained: 1 << 5})
 	if !p.hasRoom(maxChunk) {
 		t.Error("there is no room after the fence")
 	}

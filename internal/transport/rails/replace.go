@@ -25,7 +25,7 @@ type generation struct {
 	err              error  // why there is no queue
 }
 
-func (c *carrier) Replace(cause error) {
+func (c *carrier) Reset(cause error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.replace(c.number+1, cause)
@@ -38,8 +38,8 @@ func (c *carrier) replace(number uint64, cause error) {
 	}
 	err := c.closeQueue()
 	c.dropAll()
-	if c.harvest.Broke == nil {
-		c.harvest.Broke = cause
+	if c.harvest.ResetCause == nil {
+		c.harvest.ResetCause = cause
 	}
 	c.generation = generation{number: number, owesOffer: true, unfenced: c.unfenced}
 	if err == nil {
@@ -98,9 +98,9 @@ func (c *carrier) hear(k kind, head []byte) error {
 		c.replace(number, errReplacedThere)
 	}
 	if k == kindOffer {
-		c.harvest.Fenced, c.unfenced = c.harvest.Fenced|c.unfenced, 0
+		c.harvest.Drained, c.unfenced = c.harvest.Drained|c.unfenced, 0
 		// One that has crossed this side's own may stand for a revocation, which the engine must not miss.
-		c.harvest.Broke = cmp.Or(c.harvest.Broke, errReplacedThere)
+		c.harvest.ResetCause = cmp.Or(c.harvest.ResetCause, errReplacedThere)
 	}
 	switch {
 	case number < c.number || c.queue == nil:

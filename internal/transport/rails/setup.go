@@ -53,16 +53,16 @@ func (t *opened) link(ctx context.Context, conn net.Conn, striped bool) (*transp
 		s.lost = ctx.Err()
 	}
 
-	link := &transport.Link{Shortfall: shortfall, Traits: transport.Traits{
-		Path: t.name, MinChunk: maxChunk / 2, Chunk: maxChunk, Window: 4 << 20, Resumable: true, Cards: true,
+	link := &transport.Link{MissingRails: shortfall, Attributes: transport.Attributes{
+		Path: t.name, MinChunk: maxChunk / 2, Chunk: maxChunk, MaxInFlight: 4 << 20, Resumable: true, RMA: true,
 	}}
 	for _, l := range lanes {
 		link.Lanes = append(link.Lanes, l)
 		if l.carrier != nil {
-			link.Carriers = append(link.Carriers, l.carrier)
+			link.RMAQueues = append(link.RMAQueues, l.carrier)
 		}
 	}
-	if s.lost == nil && len(link.Carriers)%max(len(lanes), 1) != 0 {
+	if s.lost == nil && len(link.RMAQueues)%max(len(lanes), 1) != 0 {
 		s.lost = wire.Violation("only some lanes have carriers")
 	}
 	if s.lost != nil || len(lanes) == 0 {

@@ -11,8 +11,8 @@ const chunk = 128 << 10
 // New returns a link of one lane, with room for one frame.
 func New() *transport.Link {
 	return &transport.Link{
-		Lanes:  []transport.Lane{new(lane)},
-		Traits: transport.Traits{Path: "local", MinChunk: chunk, Chunk: chunk, Window: chunk},
+		Lanes:      []transport.Lane{new(lane)},
+		Attributes: transport.Attributes{Path: "local", MinChunk: chunk, Chunk: chunk, MaxInFlight: chunk},
 	}
 }
 
@@ -67,7 +67,7 @@ func (l *lane) Trim() {
 
 // The engine that sends is the one that receives, so there is nobody to wake or to hand over to.
 
-func (*lane) Watch(func()) {}
-func (*lane) Awake()       {}
-func (*lane) Flush()       {}
-func (*lane) Close()       {}
+func (*lane) OnReady(func()) {}
+func (*lane) Awake()         {}
+func (*lane) Flush()         {}
+func (*lane) Close()         {}

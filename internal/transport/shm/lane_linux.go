@@ -36,7 +36,7 @@ type lane struct {
 	lacked  int
 }
 
-func (l *lane) Watch(wake func()) {
+func (l *lane) OnReady(wake func()) {
 	l.watcher.Go(func() {
 		rings := make([]byte, 64)
 		for !l.hungUp.Load() {
@@ -139,9 +139,9 @@ func (l *lane) Revoke() { l.tx.control.revoked.Store(1) }
 
 func (l *lane) Revoked() bool { return l.rx.control.revoked.Load() != 0 }
 
-func (l *lane) Lend() []byte { return l.rx.unread }
+func (l *lane) Peek() []byte { return l.rx.unread }
 
-func (l *lane) Return() {
+func (l *lane) Discard() {
 	l.tx.anticipate() // an answer
 	l.rx.unread = nil
 	if l.rx.finish() {

@@ -22,7 +22,7 @@ const (
 	maxCallers   = 64
 )
 
-var traits = transport.Traits{Path: "shm", MinChunk: 128 << 10, Overlap: 16 << 10, Chunk: 512 << 10, Window: 3 << 20, Selective: true}
+var traits = transport.Attributes{Path: "shm", MinChunk: 128 << 10, Overlap: 16 << 10, Chunk: 512 << 10, MaxInFlight: 3 << 20, SolicitedWakeups: true}
 
 // Listen opens Unix sockets that live for this one set-up: an abstract one, and one in the socket
 // directory if there is one.
@@ -127,7 +127,7 @@ func establish(ctx context.Context, conn *net.UnixConn) (*transport.Link, error)
 		l.Close()
 		return nil, err
 	}
-	return &transport.Link{Lanes: []transport.Lane{l}, Traits: traits}, nil
+	return &transport.Link{Lanes: []transport.Lane{l}, Attributes: traits}, nil
 }
 
 // exchangeRings passes this side's ring to the peer, and maps the peer's. A random word goes both

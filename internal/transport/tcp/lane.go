@@ -33,7 +33,7 @@ func (l *lane) worthPacking(pieces [][]byte, size int) bool {
 	return size < len(pieces)*packBelow || !l.socket.vectored()
 }
 
-func (l *lane) Watch(wake func()) {
+func (l *lane) OnReady(wake func()) {
 	l.socket.watch(func() {
 		l.arrived.Store(true)
 		wake()

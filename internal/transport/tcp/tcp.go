@@ -19,7 +19,7 @@ import (
 // maxLanes is the most connections that either side will agree to.
 const maxLanes = 9
 
-var traits = transport.Traits{Path: "tcp", MinChunk: 512 << 10, Chunk: 512 << 10, Window: 4 << 20, Resumable: true}
+var traits = transport.Attributes{Path: "tcp", MinChunk: 512 << 10, Chunk: 512 << 10, MaxInFlight: 4 << 20, Resumable: true}
 
 // Transport is the TCP transport.
 type Transport struct{}
@@ -68,7 +68,7 @@ func (Transport) Dial(ctx context.Context, setup transport.Setup, address string
 func assemble(ctx context.Context, lanes int, open func(context.Context) (net.Conn, error),
 	number func(conn net.Conn, opened int) (int, error),
 ) (*transport.Link, error) {
-	link := &transport.Link{Lanes: make([]transport.Lane, lanes), Traits: traits}
+	link := &transport.Link{Lanes: make([]transport.Lane, lanes), Attributes: traits}
 	link.Encrypted = true
 	opened := new(transport.Link)
 	for i := range lanes {

@@ -39,7 +39,7 @@ func encryptedLanes(t *testing.T) (near, far *lane) {
 // exchange sends each body and an empty frame, once the two before have come from the other end too. Only the lane ends its sleeps.
 func exchange(ctx context.Context, l *lane, bodies [][]byte) error {
 	woken := make(chan struct{}, 1)
-	l.Watch(func() {
+	l.OnReady(func() {
 		select {
 		case woken <- struct{}{}:
 		default:

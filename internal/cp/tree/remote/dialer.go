@@ -40,7 +40,7 @@ func NewDialer(agent *ferry.Agent) *Dialer {
 	inner.OpenChannel(channel)
 	go func() {
 		for {
-			note, err := inner.NextNote(context.Background(), channel)
+			note, err := inner.NextNotification(context.Background(), channel)
 			if err != nil {
 				return
 			}

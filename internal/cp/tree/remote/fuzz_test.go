@@ -66,7 +66,7 @@ func TestTheLargestBatchFitsInAMessage(t *testing.T) {
 	}
 	data := (&message{Path: long, Entries: slices.Repeat([]tree.Entry{e}, tree.MaxBatch)}).encode()
 	Must(decode(data))
-	if len(data) > wire.MaxNote {
+	if len(data) > wire.MaxNotification {
 		t.Fatalf("it takes %d bytes", len(data))
 	}
 }

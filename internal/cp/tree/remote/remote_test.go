@@ -182,7 +182,7 @@ func TestAServerThatAnswersAmissIsAnError(t *testing.T) {
 		"a bad number":               func(reply []byte) []byte { return reply[:3] },
 	} {
 		opened := Begin(func() error { return ErrOf(client.Open(ctx, make([]tree.Entry, 1))) })
-		note := Must(inner.NextNote(ctx, channel))
+		note := Must(inner.NextNotification(ctx, channel))
 		Check(t, note.From.Notify(ctx, channel, spoil((&message{ID: Must(decode(note.Data)).ID}).encode())))
 		WantError(t, Await(t, opened, "the call"), nil, cause)
 	}

@@ -39,7 +39,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	agent.OpenChannel(channel)
 	var queues sync.Map // of each client's requests
 	for ctx.Err() == nil {
-		note, err := agent.NextNote(ctx, channel)
+		note, err := agent.NextNotification(ctx, channel)
 		if err != nil {
 			return err
 		}

@@ -1,5 +1,5 @@
 // Package metrics reports an agent's counters to Prometheus: what it copies and serves and by which path,
-// how long that takes, what fails, and its peers, regions and shares. The repository's docs/metrics.md lists
+// how long that takes, what fails, and its peers, regions and shares. The repository's docs/reference/metrics.md lists
 // every metric.
 package metrics
 

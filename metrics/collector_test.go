@@ -128,7 +128,7 @@ func TestPromtoolFindsNothing(t *testing.T) {
 }
 
 func TestEveryMetricIsDocumented(t *testing.T) {
-	docs := string(Must(os.ReadFile("../docs/metrics.md")))
+	docs := string(Must(os.ReadFile("../docs/reference/metrics.md")))
 	for _, family := range Must(registryOf(conformance.NewAgent(t, "agent", ferry.Config{})).Gather()) {
 		if !strings.Contains(docs, "| `"+family.GetName()+"` |") {
 			t.Errorf("the table lacks %s", family.GetName())

@@ -1,5 +1,5 @@
 /*
- * Ferry moves bytes between processes, GPUs, files and object stores. docs/c.md is the guide to this header.
+ * Ferry moves bytes between processes, GPUs, files and object stores. docs/guides/c.md is the guide to this header.
  *
  * Every function may be called from any thread. None keeps a pointer that it is given, but for the memory and conditions
  * of a region. Outputs are written only on success. Strings end in a zero byte unless they come with a length.

@@ -1,6 +1,6 @@
 //go:build cgo
 
-// Command libferry is Ferry as a C library. ferry.h is its interface, and docs/c.md its guide.
+// Command libferry is Ferry as a C library. ferry.h is its interface, and docs/guides/c.md its guide.
 //
 //	go build -buildmode=c-shared -o libferry.so ./cmd/libferry
 //

@@ -1,5 +1,5 @@
 /*
- * These functions serve the Python package nixl alone, and may change with it. docs/nixl.md says what they do.
+ * These functions serve the Python package nixl alone, and may change with it. docs/guides/from-nixl.md says what they do.
  * Bytes come as a message's FERRY_DATA.
  */
 #ifndef FERRY_NIXL_H

@@ -1,7 +1,7 @@
 package bench
 
 // A Row is the result for one block size and batch size, with all that is needed to repeat it. The result of a
-// run is its rows, and --format json prints one on each line. The JSON names are a public format, and docs/bench.md
+// run is its rows, and --format json prints one on each line. The JSON names are a public format, and docs/reference/bench.md
 // has every formula.
 type Row struct {
 	BlockSize int `json:"block_size"`

@@ -11,7 +11,7 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
-	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 const (
@@ -60,7 +60,7 @@ func (ps pieces) lists() (dst, src ferry.List) {
 // move copies the bytes that the files in to lack from those in from. At most one side of a copy may be a peer's,
 // so between two servers they must be relayed.
 func (c *Copier) move(ctx context.Context, to, from []tree.Entry, relayed bool) error {
-	ctx = region.WithSnapshot(ctx) // so that the segments of an object are checked against its checksum together
+	ctx = store.WithSnapshot(ctx) // so that the segments of an object are checked against its checksum together
 	var counted atomic.Int64
 	count := func(n int64) {
 		counted.Add(n)

@@ -108,10 +108,10 @@ func TestAPeerThatCannotBeReachedFails(t *testing.T) {
 }
 
 func TestTheDocsListEveryCheck(t *testing.T) {
-	page := string(Must(os.ReadFile("../../docs/doctor.md")))
+	page := string(Must(os.ReadFile("../../docs/guides/troubleshooting.md")))
 	for _, c := range checks {
 		if !strings.Contains(page, fmt.Sprintf("`%s`", c.name)) {
-			t.Errorf("docs/doctor.md lacks %s", c.name)
+			t.Errorf("docs/guides/troubleshooting.md lacks %s", c.name)
 		}
 	}
 }

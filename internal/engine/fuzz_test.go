@@ -111,7 +111,7 @@ func (p *stagePort) Send(f *transport.Frame) error {
 }
 
 func (*stagePort) CanSend(int) bool { return true }
-func (*stagePort) OnReady(func())     {}
+func (*stagePort) OnReady(func())   {}
 func (*stagePort) Awake()           {}
 func (*stagePort) Flush()           {}
 func (*stagePort) Trim()            {}

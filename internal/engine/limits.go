@@ -1,7 +1,7 @@
 package engine
 
 // Limits bound what an agent takes on. Those that both sides enforce are in package wire, and
-// docs/reliability.md states them all.
+// docs/reference/failures.md states them all.
 type Limits struct {
 	Pieces       int // in each list of a request
 	ObjectRanges int // separate stretches in which one request writes objects

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"sync"
@@ -77,6 +78,17 @@ type query struct {
 	rest       []byte
 	descriptor wire.Descriptor // the answer to OpOpen
 }
+
+func newPeer(a *Agent, id handshake.Identity, handler Handler) *Peer {
+	return &Peer{
+		agent: a, id: id, handler: handler, attrs: unlinked,
+		delegations: make(chan struct{}, maxDelegations), scratch: scratch{turns: make(chan struct{}, pipeWidth)},
+	}
+}
+
+// closeMappings unmaps the peer's memory when a session ends, and allowMappings undoes that for the next.
+func (p *Peer) closeMappings() error { return errors.Join(p.imports.end(), p.scratch.free()) }
+func (p *Peer) allowMappings()       { p.imports.resume() }
 
 // Name returns the name that the other agent gave itself.
 func (p *Peer) Name() string { return p.id.Name }

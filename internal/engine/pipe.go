@@ -14,6 +14,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/staging"
 	"github.com/ferry-xfer/ferry/internal/mem/view"
 	"github.com/ferry-xfer/ferry/internal/wire"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 // This file is the pipeline. It carries local copies that involve a store, and those with a peer that
@@ -137,7 +138,7 @@ func (r *Request) carryLegs(ctx context.Context) error {
 	if r.pipe.hasObjects {
 		// These wait on a network while they hold their regions, so closing one must end the wait.
 		var stop func()
-		ctx, stop = r.regionGuards().Watch(region.WithSnapshot(ctx), errRegionClosed)
+		ctx, stop = r.regionGuards().Watch(store.WithSnapshot(ctx), errRegionClosed)
 		defer stop()
 	}
 	if len(legs) == 1 {

@@ -8,6 +8,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 // A slowDisk keeps the memory that it is lent until it is told to go on.
@@ -18,7 +19,7 @@ type slowDisk struct {
 	goOn chan struct{}
 }
 
-func (d *slowDisk) Move(_ bool, pieces []region.Piece) error {
+func (d *slowDisk) Move(_ bool, pieces []store.Piece) error {
 	d.lent <- pieces[0].Memory
 	<-d.goOn
 	clear(pieces[0].Memory) // which faults if it has been unmapped

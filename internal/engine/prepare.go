@@ -11,6 +11,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/engine/counters"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 // streamFrom is the size from which a copy's destination would only flush the cache.
@@ -20,10 +21,10 @@ const streamFrom = 1 << 20
 type side struct {
 	peer               *Peer // nil if they are local
 	readable, writable bool
-	staged             bool          // the owner reaches some of them through staging buffers
-	objects            bool          // some are objects, or shares with any
-	object             region.Object // the first that is local
-	queued             bool          // some are files with direct I/O
+	staged             bool         // the owner reaches some of them through staging buffers
+	objects            bool         // some are objects, or shares with any
+	object             store.Object // the first that is local
+	queued             bool         // some are files with direct I/O
 	reach              reach
 	path               string // of the slowest kind of store among them
 	pathIsDevice       bool

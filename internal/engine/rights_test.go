@@ -12,6 +12,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 // An initiator checks its copies first, but the owner cannot count on that.
@@ -63,13 +64,13 @@ func TestAShareHasExpiredEvenIfItsTimerIsLate(t *testing.T) {
 type replaceable struct {
 	hook.To[*region.Driver]
 	sliceStore
-	region.Object
+	store.Object
 	writes atomic.Int32
 }
 
 func (*replaceable) Parts(int64) (int64, int) { return 1 << 20, 1 }
 
-func (o *replaceable) Replace(context.Context, region.Content) error {
+func (o *replaceable) Replace(context.Context, store.Content) error {
 	o.writes.Add(1)
 	return nil
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// Offsets in a ring, from docs/protocol.md.
+// Offsets in a ring, from docs/reference/protocol.md.
 const consumedAt, firstCellAt = 128, 512
 
 // ring returns the puppet's mapping of the ring that it produces into ("tx") or consumes ("rx").

@@ -88,10 +88,7 @@ func (a *Agent) peerFor(id handshake.Identity) (*Peer, error) {
 		a.absent.remove(p)
 	}
 	if p == nil || p.Name() != id.Name || !p.reopen() {
-		p = &Peer{
-			agent: a, id: id, handler: a.expected[id.Instance].Handler, attrs: unlinked,
-			delegations: make(chan struct{}, maxDelegations), scratch: scratch{turns: make(chan struct{}, pipeWidth)},
-		}
+		p = newPeer(a, id, a.expected[id.Instance].Handler)
 		p.session.Store(newSession())
 		if addresses := a.expected[id.Instance].Addresses; addresses != nil {
 			p.redialAt = a.targetOf(id.Instance, addresses)
@@ -112,7 +109,7 @@ func newSession() *session {
 
 // reopen gives a lost peer a new session, unless it has been closed.
 func (p *Peer) reopen() bool {
-	p.imports.resume()
+	p.allowMappings()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.final {

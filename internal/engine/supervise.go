@@ -31,7 +31,7 @@ func (p *Peer) supervise() {
 	p.stopWatchdog()
 	s.dialers.Wait()
 	log.Info("disconnected", "cause", p.Err())
-	if err := errors.Join(p.imports.end(), p.scratch.free()); err != nil {
+	if err := p.closeMappings(); err != nil {
 		log.Warn("the peer's memory could not be unmapped", "cause", err)
 	}
 	if p.handler != nil {

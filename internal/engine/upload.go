@@ -11,6 +11,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/mem/staging"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 // This file turns a copy to objects, which are written only whole, into one upload for each.
@@ -122,7 +123,7 @@ func (r *Request) upload(ctx context.Context, l leg, width int) error {
 		// HTTP asks for a few pages at a time, each of which would be a call to a store or a peer.
 		return part{bufio.NewReaderSize(from, int(min(n, int64(len(staging.Buffer{}))))), from}
 	}
-	return target.Object.Replace(ctx, region.Content{
+	return target.Object.Replace(ctx, store.Content{
 		Size: l.whole.Len, Width: width, Open: open, Sent: r.advance, Warn: r.warn,
 		MustSettle: r.inner, // the only uploads within another copy are pulls
 	})

@@ -14,6 +14,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/mem/view"
 	"github.com/ferry-xfer/ferry/internal/wire"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 // verify checks the objects that a local copy has read in several requests. An MD5 or SHA cannot be taken from
@@ -24,10 +25,10 @@ func (l leg) verify(ctx context.Context, width int) error {
 		return nil
 	}
 	return parallel.Each(ctx, width, l.longObjects(), func(ctx context.Context, s list.ByteRange) error {
-		verifier := l.src.ExtentAt(s.Off, 1).Region.Object.(region.Verifier)
+		verifier := l.src.ExtentAt(s.Off, 1).Region.Object.(store.Verifier)
 		err := verifier.Verify(ctx, io.NewSectionReader(listReader{ctx, l.dst}, s.Off, s.Len), s.Len)
 		// A file that is open only for writing has no copy to read back, nor have pieces that were written over.
-		if errors.Is(err, region.ErrWriteOnly) || err != nil && !errors.Is(err, errReadBack) && overlapsItself(l.dst) {
+		if errors.Is(err, store.ErrWriteOnly) || err != nil && !errors.Is(err, errReadBack) && overlapsItself(l.dst) {
 			return ctx.Err()
 		}
 		return err
@@ -39,7 +40,7 @@ func (l leg) longObjects() iter.Seq[list.ByteRange] {
 	return func(yield func(list.ByteRange) bool) {
 		for off := int64(0); off < l.src.Size(); {
 			e := l.src.ExtentAt(off, l.src.Size()-off)
-			if _, ok := e.Region.Object.(region.Verifier); ok && e.Off == 0 {
+			if _, ok := e.Region.Object.(store.Verifier); ok && e.Off == 0 {
 				part, _ := e.Region.Object.Parts(l.src.Size())
 				if e.Len > part && !yield(list.ByteRange{Off: off, Len: e.Len}) {
 					return

@@ -185,8 +185,8 @@ func TestTheDocsListEveryVariable(t *testing.T) {
 	for _, v := range variables {
 		rows += "| " + v.name + " | " + v.meaning + " |\n"
 	}
-	page := strings.ReplaceAll(string(Must(os.ReadFile("../../docs/settings.md"))), "`", "")
+	page := strings.ReplaceAll(string(Must(os.ReadFile("../../docs/reference/settings.md"))), "`", "")
 	if !strings.Contains(page, "|---|---|\n"+rows+"\n") {
-		t.Fatalf("the table in docs/settings.md should be:\n%s", rows)
+		t.Fatalf("the table in docs/reference/settings.md should be:\n%s", rows)
 	}
 }

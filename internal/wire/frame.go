@@ -1,4 +1,4 @@
-// Package wire is the format of everything that crosses between agents, as docs/protocol.md
+// Package wire is the format of everything that crosses between agents, as docs/reference/protocol.md
 // describes it. Every decoder here takes its input from a peer that is not trusted to behave.
 package wire
 

@@ -30,6 +30,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/mapref"
 	"github.com/ferry-xfer/ferry/internal/driver/cu"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 // Memory is a store for [ferry.Agent.Attach]. Its methods may be called from any goroutine, at the same time, and
@@ -189,7 +190,7 @@ func (b *block) moveOne(write bool, p []byte, off int64, short error) (int, erro
 		return 0, errs.New(errs.ErrRange, "offset %d of GPU memory is negative", off)
 	}
 	n := int(min(int64(len(p)), max(b.size-off, 0)))
-	if err := b.Move(write, []region.Piece{{Store: b, Off: off, Memory: p[:n]}}); err != nil {
+	if err := b.Move(write, []store.Piece{{Store: b, Off: off, Memory: p[:n]}}); err != nil {
 		return 0, err
 	}
 	if n < len(p) {

@@ -8,6 +8,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/driver/cu"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/mem/staging"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 // A blockSet is the blocks that one batch touches.
@@ -38,7 +39,7 @@ func (p *blockSet) visit(work func(*device, *queue) error) error {
 }
 
 // Move copies between blocks of any devices and host memory, which is most often a staging buffer.
-func (*block) Move(write bool, pieces []region.Piece) error {
+func (*block) Move(write bool, pieces []store.Piece) error {
 	var p blockSet
 	for i := range pieces {
 		p.add(pieces[i].Store.(*block))
@@ -73,14 +74,14 @@ func (q *queue) addHost(write bool, b *block, off int64, memory []byte, reached 
 func relay(moves []region.Move) error {
 	buffer := staging.Get()
 	defer staging.Put(buffer)
-	var reads, writes []region.Piece
+	var reads, writes []store.Piece
 	for len(moves) > 0 {
 		reads, writes = reads[:0], writes[:0]
 		for room := buffer[:]; len(room) > 0 && len(moves) > 0; {
 			m := &moves[0]
 			n := min(m.Len, int64(len(room)))
-			reads = append(reads, region.Piece{Store: m.Src.Batcher, Off: m.SrcOff, Memory: room[:n]})
-			writes = append(writes, region.Piece{Store: m.Dst.Batcher, Off: m.DstOff, Memory: room[:n]})
+			reads = append(reads, store.Piece{Store: m.Src.Batcher, Off: m.SrcOff, Memory: room[:n]})
+			writes = append(writes, store.Piece{Store: m.Dst.Batcher, Off: m.DstOff, Memory: room[:n]})
 			room, m.SrcOff, m.DstOff, m.Len = room[n:], m.SrcOff+n, m.DstOff+n, m.Len-n
 			if m.Len == 0 {
 				moves = moves[1:]

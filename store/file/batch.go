@@ -17,7 +17,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/guard"
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 	"github.com/ferry-xfer/ferry/internal/driver/uring"
-	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 // maxCall is the most bytes in one call, so that the parts of a long piece are in flight together.
@@ -47,7 +47,7 @@ type call struct {
 var batches = sync.Pool{New: func() any { return new(batch) }}
 
 // Move reads or writes pieces of any files.
-func (*handle) Move(write bool, pieces []region.Piece) error {
+func (*handle) Move(write bool, pieces []store.Piece) error {
 	b := batches.Get().(*batch)
 	defer batches.Put(b)
 	b.write, b.guards = write, b.guards[:0]
@@ -75,7 +75,7 @@ func (h *handle) check(write bool) error {
 	case write && !h.writable:
 		return errs.New(errs.ErrDenied, "it was opened without Options.Write")
 	case !write && !h.readable:
-		return region.ErrWriteOnly
+		return store.ErrWriteOnly
 	}
 	return nil
 }
@@ -88,7 +88,7 @@ func (h *handle) moveOne(write bool, p []byte, off int64) (done int, err error) 
 	for done < len(p) {
 		at := off + int64(done)
 		n := min(len(p)-done, toBoundary(at))
-		if err := h.Move(write, []region.Piece{{Store: h, Off: at, Memory: p[done : done+n]}}); err != nil {
+		if err := h.Move(write, []store.Piece{{Store: h, Off: at, Memory: p[done : done+n]}}); err != nil {
 			if ended := new(endedError); errors.As(err, &ended) {
 				done += int(max(ended.at-at, 0))
 			}
@@ -104,7 +104,7 @@ func (h *handle) moveOne(write bool, p []byte, off int64) (done int, err error) 
 func toBoundary(off int64) int { return maxCall - int(off%maxCall) }
 
 // move joins pieces that adjoin in a file, and cuts those that are long.
-func (b *batch) move(pieces []region.Piece) error {
+func (b *batch) move(pieces []store.Piece) error {
 	// Growing these a piece at a time would cost a tenth of the I/O, whenever the pool has been emptied.
 	b.memory, b.ops, b.calls = slices.Grow(b.memory, len(pieces)), slices.Grow(b.ops, len(pieces)), slices.Grow(b.calls, len(pieces))
 	var file *handle

@@ -6,14 +6,14 @@ import (
 	"io"
 	"testing"
 
-	"github.com/ferry-xfer/ferry/internal/mem/region"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 // The request leaves a reader behind, as net/http does when the answer comes before the body has gone.
 func TestABodyIsNotReadOnceItsRequestHasReturned(t *testing.T) {
 	source, feed := io.Pipe()
-	u := upload{content: region.Content{Size: 100, Open: func(context.Context, int64, int64) io.ReadCloser { return io.NopCloser(source) }}}
+	u := upload{content: store.Content{Size: 100, Open: func(context.Context, int64, int64) io.ReadCloser { return io.NopCloser(source) }}}
 	refused := errors.New("refused")
 	var left io.Reader
 	sent := Begin(func() error {

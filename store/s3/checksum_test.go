@@ -32,6 +32,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/test/s3test"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/store"
 	"github.com/ferry-xfer/ferry/store/file"
 	"github.com/ferry-xfer/ferry/store/s3"
 )
@@ -256,13 +257,13 @@ func TestVerifyReadsBackOnlyWhatWasNotHashed(t *testing.T) {
 	etag := func(h http.Header, _ *http.Request) { h.Set("ETag", fmt.Sprintf(`"%x-5"`, md5.Sum(sums))) }
 	s := sumStore{parts, etag}.scene(t, new(atomic.Int32))
 	for _, damaged := range []int{0, 2 * uploaded, len(content) - 1} {
-		object, memory, ctx := Must(s.bucket.Open(s.Ctx, "key")), make([]byte, len(content)), region.WithSnapshot(s.Ctx)
+		object, memory, ctx := Must(s.bucket.Open(s.Ctx, "key")), make([]byte, len(content)), store.WithSnapshot(s.Ctx)
 		src, dst := Must(s.Initiator.Attach(object)), s.Local(memory)
 		for _, get := range [][2]int64{{0, 2 * uploaded}, {2 * uploaded, uploaded + 1}, {3*uploaded + 1, 2*uploaded - 1}} {
 			Check(t, s.Initiator.Copy(ctx, dst.Range(get[0], get[1]), src.Range(get[0], get[1]), ferry.CopyOptions{}))
 		}
 		memory[damaged] ^= 1
-		if err := region.DriverOf(object).Object.(region.Verifier).Verify(ctx, bytes.NewReader(memory), object.Size()); damaged == 0 {
+		if err := region.DriverOf(object).Object.(store.Verifier).Verify(ctx, bytes.NewReader(memory), object.Size()); damaged == 0 {
 			Check(t, err)
 		} else {
 			WantError(t, err, nil, "checksum did not match")

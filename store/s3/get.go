@@ -14,7 +14,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/driver/s3error"
-	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 // A reading is what the streams of one transfer share.
@@ -44,7 +44,7 @@ func (o *object) Get(ctx context.Context, off, n int64) (io.ReadCloser, error) {
 		return nil, o.failed(ctx, "read", err)
 	}
 	s := &stream{ctx: ctx, object: o, off: off, left: n, leave: leave}
-	s.reading = region.Snapshot(ctx, o, &reading{version: o.version.Load()})
+	s.reading = store.Snapshot(ctx, o, &reading{version: o.version.Load()})
 	if err := s.begin(); err != nil {
 		defer leave()
 		return nil, o.failed(ctx, "read", err)

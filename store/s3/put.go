@@ -21,7 +21,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/guard"
 	"github.com/ferry-xfer/ferry/internal/base/parallel"
 	"github.com/ferry-xfer/ferry/internal/driver/s3error"
-	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 const (
@@ -40,14 +40,14 @@ type upload struct {
 	withCRC bool
 
 	// The content's functions may be called only under borrowed, which closes as Replace returns.
-	content  region.Content
+	content  store.Content
 	borrowed guard.Guard
 
 	done chan struct{}
 	err  error
 }
 
-func (o *object) newUpload(content region.Content) *upload {
+func (o *object) newUpload(content store.Content) *upload {
 	u := &upload{object: o, client: o.bucket.client, content: content, done: make(chan struct{})}
 	if metadata := o.metadata.Load(); metadata != nil {
 		u.metadata = *metadata

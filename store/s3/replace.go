@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 // This file says when a cancelled write is over. A request that the store may act on is not simply dropped,
@@ -47,7 +47,7 @@ func (s *stragglers) close() {
 }
 
 // Replace sends one PUT, or a multipart upload.
-func (o *object) Replace(ctx context.Context, content region.Content) error {
+func (o *object) Replace(ctx context.Context, content store.Content) error {
 	ctx, leave, err := o.enter(ctx)
 	if err != nil {
 		return o.failed(ctx, "write", err)

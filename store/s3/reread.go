@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/ferry-xfer/ferry/internal/base/parallel"
-	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 const (
@@ -15,12 +15,12 @@ const (
 	rereadWidth  = 4
 )
 
-var _ region.Verifier = (*object)(nil)
+var _ store.Verifier = (*object)(nil)
 
-// Verify implements [region.Verifier]. It reads only the ranges that the run of ctx has not hashed: those that an
+// Verify implements [store.Verifier]. It reads only the ranges that the run of ctx has not hashed: those that an
 // earlier run copied, and those whose MD5 or SHA could not be taken from parallel GETs.
 func (o *object) Verify(ctx context.Context, copied io.ReaderAt, size int64) error {
-	r := region.Snapshot(ctx, o, &reading{version: o.version.Load()})
+	r := store.Snapshot(ctx, o, &reading{version: o.version.Load()})
 	if !o.bucket.checksumsDown || r.inOneGet.Load() {
 		return nil
 	}

@@ -16,7 +16,7 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/ferry-xfer/ferry/internal/driver/s3error"
-	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 // This file checks downloads. The SDK checks only a whole object that one GET returns without a break.
@@ -105,7 +105,7 @@ func (s *stream) addVerifiers(a answer) error {
 			s.verifyAlone(c, a)
 		}
 	}
-	if inTransfer := region.Snapshot(s.ctx, o, (*reading)(nil)) != nil; inTransfer {
+	if inTransfer := store.Snapshot(s.ctx, o, (*reading)(nil)) != nil; inTransfer {
 		return s.verifyWithOthers()
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/store"
 	"github.com/ferry-xfer/ferry/store/file"
 )
 
@@ -40,7 +41,7 @@ func (s *fileStore) withDriver(d region.Driver) *fileStore {
 func (s *fileStore) Size() int64 { return s.size }
 
 func (s *fileStore) ReadAt(p []byte, off int64) (int, error) {
-	if err := s.Move(false, []region.Piece{{Store: s, Off: off, Memory: p}}); err != nil {
+	if err := s.Move(false, []store.Piece{{Store: s, Off: off, Memory: p}}); err != nil {
 		return 0, err
 	}
 	return len(p), nil
@@ -54,7 +55,7 @@ func (s *fileStore) Close() error {
 }
 
 // Move reads or writes pieces of any fileStores.
-func (*fileStore) Move(write bool, pieces []region.Piece) error {
+func (*fileStore) Move(write bool, pieces []store.Piece) error {
 	for len(pieces) > 0 {
 		var needed []*callersFile
 		n := 0
@@ -75,7 +76,7 @@ func (*fileStore) Move(write bool, pieces []region.Piece) error {
 }
 
 // moveWith opens the callers' files that the pieces need, for as long as it takes to move them.
-func moveWith(needed []*callersFile, write bool, pieces []region.Piece) (err error) {
+func moveWith(needed []*callersFile, write bool, pieces []store.Piece) (err error) {
 	if slots := int64(len(needed)); slots > 0 {
 		_ = openSlots.Acquire(context.Background(), slots) // only a context can fail it
 		defer openSlots.Release(slots)

@@ -29,7 +29,7 @@ func nixlField(tag, value string) string {
 	return string(binary.LittleEndian.AppendUint64([]byte(tag), uint64(len(value)))) + value + "|"
 }
 
-// metadata is what an agent tells others of itself. docs/protocol.md has its bytes.
+// metadata is what an agent tells others of itself. docs/reference/protocol.md has its bytes.
 type metadata struct {
 	name, ticket string
 	run          wire.InstanceID // the ticket's

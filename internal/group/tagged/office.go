@@ -1,7 +1,7 @@
 // Package tagged carries tagged messages between the ranks of a group, as the tenant of an engine's lanes.
 //
 // A small message is sent at once, within credit, and waits at the receiver until it is matched. A large
-// one is offered, and its bytes move only once a receive has accepted it. docs/protocol.md has the frames.
+// one is offered, and its bytes move only once a receive has accepted it. docs/reference/protocol.md has the frames.
 //
 // One lock guards all matching and all state of operations. Large copies are made outside it, under a
 // hold that keeps the operation from being seen to end.

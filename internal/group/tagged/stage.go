@@ -4,9 +4,9 @@ import (
 	"context"
 
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
-	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/mem/staging"
 	"github.com/ferry-xfer/ferry/internal/mem/view"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 const windowSize = int64(len(staging.Buffer{}))
@@ -51,7 +51,7 @@ func (op *Op) load() {
 	start := op.moved - off
 	from := op.Buffer.Range(start, window.size)
 	if op.stopLoading == nil {
-		op.loading, op.stopLoading = context.WithCancel(region.WithSnapshot(op.ctx))
+		op.loading, op.stopLoading = context.WithCancel(store.WithSnapshot(op.ctx))
 	}
 	ctx := op.loading
 	op.onWorker(func() error { return from.Load(ctx, window.memory) }, func() {

@@ -3,11 +3,13 @@ package region
 import (
 	"sync"
 	"sync/atomic"
+
+	"github.com/ferry-xfer/ferry/store"
 )
 
 // A Device is a GPU's memory. As a Batcher it meets staging buffers.
 type Device interface {
-	Batcher
+	store.Batcher
 	// Copy makes every move. Each has a device on one side, this or another, and a device or host memory on
 	// the other. If lock is set, they are part of a copy for which it pays to take the host's [PageLock].
 	// Whatever the result, it returns only once nothing touches their memory.

@@ -14,10 +14,10 @@ var errNeedsLinux = errors.New("mapping host memory needs Linux")
 
 type file struct{ memory []byte }
 
-func newFile(int) (*file, error)            { return nil, errNeedsLinux }
+func newFile(int) (*file, error)           { return nil, errNeedsLinux }
 func (*file) offer() (mapref.Token, error) { return mapref.Token{}, errNeedsLinux }
-func (*file) makeHuge()                     {}
-func (*file) close() error                  { return nil }
+func (*file) makeHuge()                    {}
+func (*file) close() error                 { return nil }
 
 // Import always fails.
 func (Importer) Import(context.Context, mapref.Token) (region.Import, error) {

@@ -18,6 +18,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/wire"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 // A Buffer holds one chunk on its way to or from a store.
@@ -145,7 +146,7 @@ func pair(extents []list.Extent, memory [][]byte) iter.Seq[pairing] {
 }
 
 // A batch keeps apart the kinds of batcher, since each moves only its own.
-type batch struct{ files, devices []region.Piece }
+type batch struct{ files, devices []store.Piece }
 
 var batches = sync.Pool{New: func() any { return new(batch) }}
 
@@ -160,11 +161,11 @@ func (b *batch) add(p pairing) {
 	if p.region.Device != nil {
 		kind = &b.devices
 	}
-	*kind = append(*kind, region.Piece{Store: p.region.Batcher, Off: p.off, Memory: p.memory})
+	*kind = append(*kind, store.Piece{Store: p.region.Batcher, Off: p.off, Memory: p.memory})
 }
 
 func (b *batch) move(write bool) error {
-	for _, pieces := range [...][]region.Piece{b.files, b.devices} {
+	for _, pieces := range [...][]store.Piece{b.files, b.devices} {
 		if len(pieces) == 0 {
 			continue
 		}

@@ -21,22 +21,25 @@ type group struct {
 }
 
 // front is what stands on the public API, and may be used by commands and by other such packages.
-var front = []string{".", "store", "transport", "group", "etcd", "metrics"}
+var front = []string{".", "store", "store/file", "store/s3", "store/cuda", "transport", "group", "etcd", "metrics"}
 
-// groups is the architecture, from the bottom up. docs/architecture.md says what each group is for.
+// groups is the architecture, from the bottom up. docs/internals/architecture.md says what each group is for.
 var groups = []group{
 	{"internal/base", nil},
+	{"store", nil},
 	{"internal/nic", nil},
 	{"internal/wire", []string{"internal/nic"}},
 	{"internal/driver", []string{"internal/nic"}},
-	{"internal/mem", []string{"internal/nic", "internal/wire"}},
+	{"internal/mem", []string{"store", "internal/nic", "internal/wire"}},
 	{"internal/conn", []string{"internal/wire"}},
 	{"internal/transport", []string{"internal/nic", "internal/wire", "internal/conn"}},
-	{"internal/engine", []string{"internal/nic", "internal/wire", "internal/mem", "internal/conn", "internal/transport"}},
+	{"internal/engine", []string{"store", "internal/nic", "internal/wire", "internal/mem", "internal/conn", "internal/transport"}},
 	{"internal/group", []string{"internal/wire", "internal/mem", "internal/conn", "internal/transport", "internal/engine"}},
 
 	{".", []string{"internal/mem", "internal/conn", "internal/transport", "internal/engine"}},
-	{"store", []string{".", "internal/nic", "internal/wire", "internal/driver", "internal/mem"}},
+	{"store/file", []string{".", "store", "internal/driver", "internal/mem"}},
+	{"store/s3", []string{".", "store", "internal/driver", "internal/mem"}},
+	{"store/cuda", []string{".", "store", "internal/nic", "internal/wire", "internal/driver", "internal/mem"}},
 	{"transport", []string{".", "internal/nic", "internal/driver", "internal/transport"}},
 	{"group", []string{".", "internal/wire", "internal/mem", "internal/conn", "internal/transport", "internal/engine", "internal/group"}},
 	{"etcd", []string{".", "internal/wire", "internal/conn"}},

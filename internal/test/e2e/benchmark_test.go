@@ -13,7 +13,7 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-// These measure what "ferry bench" cannot see from outside. docs/performance.md has their results.
+// These measure what "ferry bench" cannot see from outside. docs/reference/performance.md has their results.
 
 // The KV cache of Llama-3.1-70B at TP8, and one prompt of 8,192 tokens in it.
 const (

@@ -9,7 +9,7 @@ import (
 )
 
 // A ring is a stream of records, which the producer builds in a twin of it and then writes across. Positions count
-// units since the start, and wrap around. docs/protocol.md has the layout.
+// units since the start, and wrap around. docs/reference/protocol.md has the layout.
 const (
 	unit      = 64
 	ringUnits = 1 << 14

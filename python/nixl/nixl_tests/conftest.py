@@ -1,6 +1,6 @@
 """These tests run on Ferry, and again on NVIDIA's wheel, which shows that they describe NIXL.
 
-A test of something that Ferry does otherwise is marked with its row of docs/nixl.md, and must fail on NIXL.
+A test of something that Ferry does otherwise is marked with its row of docs/guides/from-nixl.md, and must fail on NIXL.
 It is not run there if NIXL could crash, hang or pass by luck.
 """
 
@@ -14,7 +14,7 @@ from .kit import ON_NIXL, Pair
 
 sys.path.append(str(Path(__file__).parents[1]))  # which the processes that tests start inherit
 
-MANUAL = Path(__file__).parents[3] / "docs" / "nixl.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "guides" / "from-nixl.md"
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
@@ -23,7 +23,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
         for mark in item.iter_markers("differs"):
             (row,) = mark.args
             if f"\n| {row} |" not in manual:
-                raise pytest.UsageError(f"{item.nodeid}: docs/nixl.md has no row {row!r}")
+                raise pytest.UsageError(f"{item.nodeid}: docs/guides/from-nixl.md has no row {row!r}")
             if ON_NIXL and not mark.kwargs.get("asserts_both"):
                 item.add_marker(pytest.mark.xfail(reason=row, strict=True, run=mark.kwargs.get("run_on_nixl", True)))
         if ON_NIXL and item.get_closest_marker("internals"):

@@ -139,7 +139,7 @@ SAME = {
     'run(agent, agent.initialize_xfer("READ", descs((X, 0, 0)), descs((Y, 0, 0)), "owner"))': None,
 }
 
-# For each row of docs/nixl.md, what NIXL does and then what Ferry does.
+# For each row of docs/guides/from-nixl.md, what NIXL does and then what Ferry does.
 DIFFERENT = {
     "Error text": {
         'text_of(lambda: agent.send_notif("nobody", b""))': (

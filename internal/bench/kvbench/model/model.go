@@ -1,5 +1,5 @@
 // Package model says what each layer of a language model keeps of a prompt, from a Hugging Face config.json.
-// docs/bench-kv.md lists the keys that it reads.
+// docs/reference/bench-kv.md lists the keys that it reads.
 package model
 
 import (

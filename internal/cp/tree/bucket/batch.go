@@ -19,6 +19,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
 	"github.com/ferry-xfer/ferry/internal/driver/s3error"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/store"
 	"github.com/ferry-xfer/ferry/store/s3"
 )
 
@@ -38,7 +39,7 @@ func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error
 
 // A versioned object is what an [s3.Object] has behind it.
 type versioned interface {
-	region.Verifier
+	store.Verifier
 	ETag() string
 }
 

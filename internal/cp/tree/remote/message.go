@@ -1,5 +1,5 @@
 // Package remote offers a tree to peers, and is the tree that such a peer sees. Names travel as messages,
-// a batch at a time, and bytes as one share for each batch. docs/cp.md has the format.
+// a batch at a time, and bytes as one share for each batch. docs/guides/cp.md has the format.
 package remote
 
 import (

@@ -34,7 +34,7 @@ var groups = []group{
 	{"internal/conn", []string{"internal/wire"}},
 	{"internal/transport", []string{"internal/nic", "internal/wire", "internal/conn"}},
 	{"internal/engine", []string{"store", "internal/nic", "internal/wire", "internal/mem", "internal/conn", "internal/transport"}},
-	{"internal/group", []string{"internal/wire", "internal/mem", "internal/conn", "internal/transport", "internal/engine"}},
+	{"internal/group", []string{"store", "internal/wire", "internal/mem", "internal/conn", "internal/transport", "internal/engine"}},
 
 	{".", []string{"internal/mem", "internal/conn", "internal/transport", "internal/engine"}},
 	{"store/file", []string{".", "store", "internal/driver", "internal/mem"}},

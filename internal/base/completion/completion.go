@@ -1,0 +1,96 @@
+// Package completion tells the waiters of an operation its result. The operation may be started again as soon as one
+// of them has seen that, so each gets its own copy.
+package completion
+
+import "sync/atomic"
+
+// Waiters are those of one operation. Its lock guards every method.
+type Waiters[R any] struct {
+	first *Waiter[R]
+	// inline serves the first waiter, so that the usual wait does not allocate.
+	inline      Waiter[R]
+	inlineTaken atomic.Bool
+	done        chan struct{} // made only if Done is called
+}
+
+// A Waiter is one call that waits. It polls Ready, and may then park.
+type Waiter[R any] struct {
+	// Ready is set when the result has come, unless the waiter has parked.
+	Ready atomic.Bool
+
+	owner  *Waiters[R] // if it is the inline one
+	next   *Waiter[R]
+	result R
+	parked bool
+	wake   chan struct{}
+}
+
+// Closed is the Done channel of an operation that is not in progress.
+var Closed = func() <-chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return c
+}()
+
+// Add returns a waiter for the next Signal.
+func (s *Waiters[R]) Add() *Waiter[R] {
+	w := &s.inline
+	if s.inlineTaken.CompareAndSwap(false, true) {
+		w.owner = s
+	} else {
+		w = new(Waiter[R])
+	}
+	w.next, s.first = s.first, w
+	return w
+}
+
+// Done returns a channel that the next Signal closes, and reports whether this call has made it.
+func (s *Waiters[R]) Done() (done <-chan struct{}, made bool) {
+	made = s.done == nil
+	if made {
+		s.done = make(chan struct{})
+	}
+	return s.done, made
+}
+
+// Signal gives every waiter the result, and reports whether that has woken a goroutine.
+func (s *Waiters[R]) Signal(result R) (woke bool) {
+	if s.done != nil {
+		close(s.done)
+		s.done, woke = nil, true
+	}
+	next := s.first
+	for s.first = nil; next != nil; {
+		w := next
+		next, w.result = w.next, result
+		if w.parked {
+			w.parked, woke = false, true
+			w.wake <- struct{}{}
+		} else {
+			w.Ready.Store(true)
+		}
+	}
+	return woke
+}
+
+// Park returns the channel to receive from in place of polling, or nil if the result has come. It needs the operation's lock.
+func (w *Waiter[R]) Park() <-chan struct{} {
+	if w.Ready.Load() {
+		return nil
+	}
+	if w.wake == nil {
+		w.wake = make(chan struct{}, 1)
+	}
+	w.parked = true
+	return w.wake
+}
+
+// Take returns the result once it has come, and ends the waiter. It needs no lock.
+func (w *Waiter[R]) Take() R {
+	result := w.result
+	if s := w.owner; s != nil {
+		w.Ready.Store(false)
+		s.inlineTaken.Store(false)
+	}
+	return result
+}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/compat/addr"
 	"github.com/ferry-xfer/ferry/internal/compat/nixl"
 	regions "github.com/ferry-xfer/ferry/internal/mem/region"
 )
@@ -24,8 +25,8 @@ type nixlAgent struct{ *nixl.Agent }
 func (*nixlAgent) noun() string { return "NIXL agent" }
 
 // rowsAt returns the caller's own memory, which must not be kept.
-func rowsAt(first *C.const_nixl_row, count C.int64_t) []nixl.Row {
-	return array((*nixl.Row)(unsafe.Pointer(first)), count, "rows")
+func rowsAt(first *C.const_nixl_row, count C.int64_t) []addr.Row {
+	return array((*addr.Row)(unsafe.Pointer(first)), count, "rows")
 }
 
 func textsAt(first *C.const_text, count C.int64_t, name string) []string {
@@ -98,7 +99,7 @@ func ferry_nixl_register(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl
 	conditions *C.const_condition, backends C.int32_t,
 ) C.ferry_status {
 	return call(func() error {
-		r := nixl.Registration{Kind: nixl.Kind(kind), Rows: rowsAt(rows, count), Backends: nixl.Backends(backends)}
+		r := addr.Registration{Kind: addr.Kind(kind), Rows: rowsAt(rows, count), Backends: addr.Backends(backends)}
 		if texts != nil {
 			r.Texts = textsAt(texts, count, "texts")
 		}
@@ -118,7 +119,7 @@ func ferry_nixl_register(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl
 func ferry_nixl_deregister(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl_row, count C.int64_t, backends C.int32_t, out *C.uint8_t) C.ferry_status {
 	return call(func() error {
 		room := array((*bool)(unsafe.Pointer(out)), count, "gone")
-		gone, err := lookUp[*nixlAgent](handle).Deregister(nixl.Kind(kind), rowsAt(rows, count), nixl.Backends(backends))
+		gone, err := lookUp[*nixlAgent](handle).Deregister(addr.Kind(kind), rowsAt(rows, count), addr.Backends(backends))
 		copy(room, gone)
 		return err
 	})
@@ -132,7 +133,7 @@ func ferry_nixl_metadata(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl
 		if count == -1 {
 			return issue(out, messageOf(a.Metadata()))
 		}
-		blob, err := a.PartialMetadata(nixl.Kind(kind), rowsAt(rows, count))
+		blob, err := a.PartialMetadata(addr.Kind(kind), rowsAt(rows, count))
 		if err != nil {
 			return err
 		}
@@ -159,14 +160,14 @@ func ferry_nixl_remove_remote(handle C.ferry_nixl, name *C.const_char) C.ferry_s
 //export ferry_nixl_check
 func ferry_nixl_check(handle C.ferry_nixl, name *C.const_char, kind C.int32_t, rows *C.const_nixl_row, count C.int64_t) C.ferry_status {
 	return call(func() error {
-		return lookUp[*nixlAgent](handle).Check(text(name, "name"), nixl.Kind(kind), rowsAt(rows, count))
+		return lookUp[*nixlAgent](handle).Check(text(name, "name"), addr.Kind(kind), rowsAt(rows, count))
 	})
 }
 
 //export ferry_nixl_list
 func ferry_nixl_list(handle C.ferry_nixl, owner *C.const_char, kind C.int32_t, rows *C.const_nixl_row, count C.int64_t, out *C.ferry_list) C.ferry_status {
 	return call(func() error {
-		l, err := lookUp[*nixlAgent](handle).List(text(owner, "owner"), nixl.Kind(kind), rowsAt(rows, count))
+		l, err := lookUp[*nixlAgent](handle).List(text(owner, "owner"), addr.Kind(kind), rowsAt(rows, count))
 		if err != nil {
 			return err
 		}
@@ -177,8 +178,8 @@ func ferry_nixl_list(handle C.ferry_nixl, owner *C.const_char, kind C.int32_t, r
 //export ferry_nixl_strided_list
 func ferry_nixl_strided_list(handle C.ferry_nixl, owner *C.const_char, kind C.int32_t, first *C.const_nixl_strided_row, count C.int64_t, out *C.ferry_list) C.ferry_status {
 	return call(func() error {
-		rows := array((*nixl.StridedRow)(unsafe.Pointer(first)), count, "rows")
-		l, err := lookUp[*nixlAgent](handle).StridedList(text(owner, "owner"), nixl.Kind(kind), rows)
+		rows := array((*addr.StridedRow)(unsafe.Pointer(first)), count, "rows")
+		l, err := lookUp[*nixlAgent](handle).StridedList(text(owner, "owner"), addr.Kind(kind), rows)
 		if err != nil {
 			return err
 		}

@@ -1,5 +1,5 @@
-// Package nixl is the part of the Python package nixl that is not Python. It turns NIXL's addresses into the
-// engine's regions, shares and lists, and carries its metadata and notifications. Copies are the engine's own requests.
+// Package nixl is the part of the Python package nixl that is not Python. It has NIXL's metadata, notifications
+// and storage back ends. Package addr resolves its addresses, and its transfers are ordinary requests.
 package nixl
 
 import (
@@ -16,6 +16,7 @@ import (
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/compat/addr"
 	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/internal/settings"
 	"github.com/ferry-xfer/ferry/store/s3"
@@ -53,7 +54,7 @@ type Agent struct {
 	log       *slog.Logger
 	directory io.Closer // or nil
 	tenure    time.Duration
-	local     registry
+	local     *addr.Registry
 	inbox     inbox
 
 	ctx       context.Context // ends as it closes
@@ -103,7 +104,7 @@ func (a *Agent) start(options Options, s *settings.Settings) error {
 		return settings.Blame(err, settings.Listen)
 	}
 	a.front, a.engine = front, hook.Follow(front)
-	a.local.blank, err = a.engine.Register(nil)
+	a.local, err = addr.NewRegistry(a.engine, a.openStore, a.log)
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/ferry-xfer/ferry/internal/compat/addr"
 	"github.com/ferry-xfer/ferry/internal/test/s3test"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
@@ -34,11 +35,11 @@ func TestChecksumParametersAreHonoured(t *testing.T) {
 		store.Setenv(t, "AWS_REQUEST_CHECKSUM_CALCULATION="+c.variable, "AWS_RESPONSE_CHECKSUM_VALIDATION="+c.variable)
 		a := start(t, "agent")
 		Check(t, a.UseBucket(map[string]string{"bucket": store.Bucket, "req_checksum": c.req, "resp_checksum": c.resp}))
-		rows := []Row{{0, 100, 1}}
-		Check(t, a.Register(Registration{Kind: Object, Rows: rows, Texts: []string{"key"}, Backends: ucx}))
+		rows := []addr.Row{{Len: 100, Device: 1}}
+		Check(t, a.Register(addr.Registration{Kind: addr.Object, Rows: rows, Texts: []string{"key"}, Backends: ucx}))
 		memory := a.register(a.alloc(Noise(1, 100)))
-		Check(t, a.run(Must(a.Prepare(Must(a.List("agent", Object, rows)), Must(a.List("", DRAM, rowsOf(memory)))))))
-		read, _ := a.prepareRead("agent", Object, rows)
+		Check(t, a.run(Must(a.Prepare(Must(a.List("agent", addr.Object, rows)), Must(a.List("", addr.DRAM, rowsOf(memory)))))))
+		read, _ := a.prepareRead("agent", addr.Object, rows)
 		Check(t, a.run(read))
 		if sent.Load() != c.sent || asked.Load() != c.asked {
 			t.Errorf("%+v: a checksum was sent: %v; one was asked for: %v", c, sent.Load(), asked.Load())

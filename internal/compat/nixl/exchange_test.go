@@ -9,6 +9,7 @@ import (
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/compat/addr"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 	"github.com/ferry-xfer/ferry/internal/test/etcdtest"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
@@ -37,7 +38,7 @@ func TestAListenerWithASecretTellsOnlyThoseWhoHaveIt(t *testing.T) {
 	Check(t, friend.Fetch("listener", listener.desk(), ""))
 	Check(t, stranger.Fetch("listener", listener.desk(), ""))
 	Eventually(t, "both are answered", func() bool { return friend.knows("listener") && stranger.hasLogged("denied") })
-	WantError(t, stranger.Check("listener", DRAM, nil), errs.ErrNotFound)
+	WantError(t, stranger.Check("listener", addr.DRAM, nil), errs.ErrNotFound)
 }
 
 func TestAWithdrawalByAnotherAgentOfTheNameIsIgnored(t *testing.T) {
@@ -93,12 +94,12 @@ func TestMetadataIsPublishedAndWithdrawnByName(t *testing.T) {
 
 	owner, late := startOn(t, "owner", 0, etcd...), start(t, "late", etcd...)
 	first, second := owner.register(owner.alloc(Noise(1, 100))), owner.register(owner.alloc(Noise(2, 100)))
-	Check(t, owner.Send("", "part", Must(owner.PartialMetadata(DRAM, rowsOf(first)))))
+	Check(t, owner.Send("", "part", Must(owner.PartialMetadata(addr.DRAM, rowsOf(first)))))
 	Check(t, late.Fetch("owner", "", "part"))
 	Eventually(t, "the part is fetched", func() bool { return late.knows("owner") })
 	late.wantToRead("owner", first)
-	WantError(t, late.Check("owner", DRAM, rowsOf(second)), errs.ErrNotFound)
-	WantError(t, early.Check("owner", DRAM, nil), errs.ErrNotFound)
+	WantError(t, late.Check("owner", addr.DRAM, rowsOf(second)), errs.ErrNotFound)
+	WantError(t, early.Check("owner", addr.DRAM, nil), errs.ErrNotFound)
 
 	Check(t, owner.Send("", "all", owner.Metadata()))
 	Eventually(t, "the early fetch is answered", func() bool { return early.knows("owner") })

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/hostmem"
+	"github.com/ferry-xfer/ferry/internal/compat/addr"
 	"github.com/ferry-xfer/ferry/internal/test/cudatest"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
@@ -16,7 +17,7 @@ import (
 
 func TestMain(m *testing.M) { cudatest.Main(m) }
 
-const ucx, posix Backends = 1, 1 << 8
+const ucx, posix addr.Backends = 1, 1 << 8
 
 type testAgent struct {
 	*Agent
@@ -70,25 +71,25 @@ func (a *testAgent) alloc(content []byte) []byte {
 	return memory
 }
 
-func rowsOf(pieces ...[]byte) (rows []Row) {
+func rowsOf(pieces ...[]byte) (rows []addr.Row) {
 	for _, piece := range pieces {
-		rows = append(rows, Row{Addr: uint64(hostmem.Address(piece)), Len: uint64(len(piece))})
+		rows = append(rows, addr.Row{Addr: uint64(hostmem.Address(piece)), Len: uint64(len(piece))})
 	}
 	return rows
 }
 
 func (a *testAgent) register(memory []byte) []byte {
-	Check(a.t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(memory), Backends: ucx}))
+	Check(a.t, a.Register(addr.Registration{Kind: addr.DRAM, Rows: rowsOf(memory), Backends: ucx}))
 	return memory
 }
 
-func (a *testAgent) deregister(memory ...[]byte) { Must(a.Deregister(DRAM, rowsOf(memory...), 0)) }
+func (a *testAgent) deregister(memory ...[]byte) { Must(a.Deregister(addr.DRAM, rowsOf(memory...), 0)) }
 
 func (a *testAgent) add(metadata []byte) { Must(a.AddRemote(Context(a.t), metadata)) }
 
-func (a *testAgent) prepareRead(owner string, kind Kind, from []Row) (*ferry.Request, []byte) {
+func (a *testAgent) prepareRead(owner string, kind addr.Kind, from []addr.Row) (*ferry.Request, []byte) {
 	got := a.register(a.alloc(make([]byte, from[0].Len)))
-	return Must(a.Prepare(Must(a.List("", DRAM, rowsOf(got))), Must(a.List(owner, kind, from)))), got
+	return Must(a.Prepare(Must(a.List("", addr.DRAM, rowsOf(got))), Must(a.List(owner, kind, from)))), got
 }
 
 func (a *testAgent) run(r *ferry.Request) error {
@@ -101,12 +102,9 @@ func (a *testAgent) run(r *ferry.Request) error {
 // wantToRead checks that the memory, which is the owner's, can be read.
 func (a *testAgent) wantToRead(owner string, memory []byte) {
 	a.t.Helper()
-	r, got := a.prepareRead(owner, DRAM, rowsOf(memory))
+	r, got := a.prepareRead(owner, addr.DRAM, rowsOf(memory))
 	Check(a.t, a.run(r))
 	WantBytes(a.t, got, memory)
 }
 
-func (a *testAgent) knows(name string) bool { return a.Check(name, DRAM, nil) == nil }
-
-// regions counts those that registrations have made.
-func (a *testAgent) regions() int { return a.engine.Totals().Regions - 1 }
+func (a *testAgent) knows(name string) bool { return a.Check(name, addr.DRAM, nil) == nil }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/compat/addr"
 	"github.com/ferry-xfer/ferry/internal/test/fault"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
@@ -17,7 +18,7 @@ func TestAListenerAnswersAnotherHostOnlyWithASecret(t *testing.T) {
 		Check(t, stranger.Fetch("open", "10.1.0.1:7001", ""))
 		Check(t, friend.Fetch("private", "10.1.0.1:7002", ""))
 		Eventually(t, "both are answered", func() bool { return friend.knows("private") && stranger.hasLogged("set FERRY_SECRET") })
-		WantError(t, stranger.Check("open", DRAM, nil), errs.ErrNotFound)
+		WantError(t, stranger.Check("open", addr.DRAM, nil), errs.ErrNotFound)
 		return
 	}
 	network, ok := fault.TwoHosts(t)

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/compat/addr"
 	"github.com/ferry-xfer/ferry/internal/test/cudatest"
 	"github.com/ferry-xfer/ferry/internal/test/s3test"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
@@ -18,44 +19,32 @@ func TestObjectsAreWrittenQueriedAndReadInPart(t *testing.T) {
 	Check(t, a.UseBucket(map[string]string{
 		"bucket": store.Bucket, "endpoint_override": store.Endpoint, "access_key": s3test.AccessKey, "secret_key": s3test.SecretKey,
 	}))
-	Check(t, a.Register(Registration{Kind: Object, Rows: []Row{{0, 0, 1}, {0, 100, 2}}, Texts: []string{"named", ""}, Backends: ucx}))
+	Check(t, a.Register(addr.Registration{Kind: addr.Object, Rows: []addr.Row{{Device: 1}, {Len: 100, Device: 2}}, Texts: []string{"named", ""}, Backends: ucx}))
 	memory := a.register(a.alloc(Noise(1, 300)))
-	objects := Must(a.List("agent", Object, []Row{{0, 200, 1}, {}, {0, 100, 2}}))
-	Check(t, a.run(Must(a.Prepare(objects, Must(a.List("", DRAM, rowsOf(memory[:200], nil, memory[200:])))))))
+	objects := Must(a.List("agent", addr.Object, []addr.Row{{Len: 200, Device: 1}, {}, {Len: 100, Device: 2}}))
+	Check(t, a.run(Must(a.Prepare(objects, Must(a.List("", addr.DRAM, rowsOf(memory[:200], nil, memory[200:])))))))
 	WantBytes(t, store.Get("2"), memory[200:])
 	if sizes := Must(a.ObjectSizes(Context(t), []string{"named", "absent", strings.Repeat("k", 1025)})); !slices.Equal(sizes, []int64{200, s3.Missing, s3.Missing}) {
 		t.Errorf("the sizes are %v", sizes)
 	}
 
-	r, got := a.prepareRead("agent", Object, []Row{{50, 100, 1}})
+	r, got := a.prepareRead("agent", addr.Object, []addr.Row{{Addr: 50, Len: 100, Device: 1}})
 	Check(t, a.run(r))
 	WantBytes(t, got, memory[50:150])
-	short, _ := a.prepareRead("agent", Object, []Row{{150, 100, 1}})
+	short, _ := a.prepareRead("agent", addr.Object, []addr.Row{{Addr: 150, Len: 100, Device: 1}})
 	WantError(t, a.run(short), errs.ErrRange)
-}
-
-func TestARegistrationThatFailsPartWayLeavesNothing(t *testing.T) {
-	a := start(t, "agent")
-	good := rowsOf(a.alloc(make([]byte, 100)))
-	for _, bad := range []Row{{0, 100, 0}, {1 << 46, 100, 0}, {1 << 62, 1 << 62, 0}} {
-		WantError(t, a.Register(Registration{Kind: DRAM, Rows: append(good, bad), Backends: ucx}), errs.ErrRange, "descriptor 1")
-	}
-	WantError(t, ErrOf(a.List("", DRAM, good)), errs.ErrNotFound)
-	if regions := a.regions(); regions != 0 {
-		t.Errorf("%d regions are left", regions)
-	}
 }
 
 func TestGPUMemoryIsReadByAPeer(t *testing.T) {
 	tensor := cudatest.Use(t).GPU(0).Tensor(Noise(1, 3000))
 	owner, reader := start(t, "owner"), start(t, "reader")
-	Check(t, owner.Register(Registration{Kind: VRAM, Rows: []Row{{uint64(tensor.Start), 3000, 0}}, Backends: ucx}))
+	Check(t, owner.Register(addr.Registration{Kind: addr.VRAM, Rows: []addr.Row{{Addr: uint64(tensor.Start), Len: 3000}}, Backends: ucx}))
 	reader.add(owner.Metadata())
-	part := []Row{{uint64(tensor.Start) + 1000, 500, 0}}
-	r, got := reader.prepareRead("owner", VRAM, part)
+	part := []addr.Row{{Addr: uint64(tensor.Start) + 1000, Len: 500}}
+	r, got := reader.prepareRead("owner", addr.VRAM, part)
 	Check(t, reader.run(r))
 	WantBytes(t, got, Noise(1, 3000)[1000:1500])
-	WantError(t, reader.Check("owner", DRAM, part), errs.ErrNotFound)
+	WantError(t, reader.Check("owner", addr.DRAM, part), errs.ErrNotFound)
 }
 
 func TestCardsTakeOverOnceAFrameHasVouchedForTheKeysInMetadata(t *testing.T) {
@@ -63,7 +52,7 @@ func TestCardsTakeOverOnceAFrameHasVouchedForTheKeysInMetadata(t *testing.T) {
 	owner, reader := start(t, "owner", fabric...), start(t, "reader", fabric...)
 	memory := owner.register(owner.alloc(Noise(1, 64<<10)))
 	reader.add(owner.Metadata())
-	r, got := reader.prepareRead("owner", DRAM, rowsOf(memory))
+	r, got := reader.prepareRead("owner", addr.DRAM, rowsOf(memory))
 	Check(t, reader.run(r))
 	if r.Stats().Path != "fabric" {
 		Lacks(t, "libfabric", Must(reader.remote("owner")).peer.Fallback())

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/compat/addr"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -33,64 +34,23 @@ func nixlField(tag, value string) string {
 type metadata struct {
 	name, ticket string
 	run          wire.InstanceID // the ticket's
-	edition      uint64
-	whole        bool // it has every registration of that edition
-	ranges       []sharedRange
-	// withheld are the others that overlap those, so that the reader can tell what has been deregistered.
-	withheld []withheldRange
-}
-
-type withheldRange struct {
-	kind Kind
-	Row
-	since uint64 // the edition in which its share was made
-}
-
-type sharedRange struct {
-	kind Kind
-	Row
-	grant wire.Descriptor
+	addr.Snapshot
 }
 
 // Metadata returns what lets another agent connect, and reach all the memory that is shared now.
-func (a *Agent) Metadata() []byte {
-	a.local.mu.Lock()
-	defer a.local.mu.Unlock()
-	return a.describe(a.local.all(), true)
-}
+func (a *Agent) Metadata() []byte { return a.describe(a.local.Snapshot()) }
 
 // PartialMetadata is Metadata for some registrations.
-func (a *Agent) PartialMetadata(kind Kind, rows []Row) ([]byte, error) {
-	a.local.mu.Lock()
-	defer a.local.mu.Unlock()
-	entries := make([]*entry, len(rows))
-	for i, row := range rows {
-		entries[i] = a.local.latest(kind, row)
-		if entries[i] == nil || !entries[i].isShared() {
-			return nil, notRegistered(i, kind, row)
-		}
+func (a *Agent) PartialMetadata(kind addr.Kind, rows []addr.Row) ([]byte, error) {
+	snapshot, err := a.local.PartialSnapshot(kind, rows)
+	if err != nil {
+		return nil, err
 	}
-	return a.describe(entries, false), nil
+	return a.describe(snapshot), nil
 }
 
-func (a *Agent) describe(entries []*entry, whole bool) []byte {
-	m := metadata{name: a.engine.Name(), ticket: a.engine.Ticket(), edition: a.local.edition, whole: whole}
-	named := make(map[*entry]bool)
-	for _, e := range entries {
-		if e.isShared() {
-			m.ranges, e.told = append(m.ranges, sharedRange{e.kind, e.Row, e.share.Descriptor()}), true
-		}
-		if !whole {
-			named[e] = true
-		}
-	}
-	for i := 0; !whole && i < len(entries); i++ {
-		for e := range a.local.inForce.overlapping(entries[i]) {
-			if e.isShared() && !named[e] {
-				m.withheld, named[e] = append(m.withheld, withheldRange{e.kind, e.Row, e.sharedSince}), true
-			}
-		}
-	}
+func (a *Agent) describe(snapshot *addr.Snapshot) []byte {
+	m := metadata{name: a.engine.Name(), ticket: a.engine.Ticket(), Snapshot: *snapshot}
 	return m.encode()
 }
 
@@ -108,17 +68,17 @@ func (m *metadata) encode() []byte {
 	text([]byte(m.name))
 	text([]byte(m.ticket))
 	var whole uint64
-	if m.whole {
+	if m.Whole {
 		whole = 1
 	}
-	numbers(m.edition, whole, uint64(len(m.ranges)))
-	for _, r := range m.ranges {
-		numbers(uint64(r.kind), r.Addr, r.Device)
-		text(r.grant.Append(nil))
+	numbers(m.Edition, whole, uint64(len(m.Shared)))
+	for _, r := range m.Shared {
+		numbers(uint64(r.Kind), r.Addr, r.Device)
+		text(r.Descriptor.Append(nil))
 	}
-	numbers(uint64(len(m.withheld)))
-	for _, r := range m.withheld {
-		numbers(uint64(r.kind), r.Addr, r.Len, r.Device, r.since)
+	numbers(uint64(len(m.Withheld)))
+	for _, r := range m.Withheld {
+		numbers(uint64(r.Kind), r.Addr, r.Len, r.Device, r.Since)
 	}
 	return b
 }
@@ -136,16 +96,18 @@ func parseMetadata(blob []byte) (*metadata, error) {
 		return nil, errs.New(errs.ErrProtocol, "the metadata has version %d, and this Ferry reads version %d", rest[0], metadataVersion)
 	}
 	in := reader{rest: rest[1:]}
-	m := &metadata{name: string(in.text()), ticket: string(in.text()), edition: in.number(), whole: in.number() != 0}
+	m := &metadata{name: string(in.text()), ticket: string(in.text())}
+	m.Edition, m.Whole = in.number(), in.number() != 0
 	for left := in.number(); left > 0 && !in.damaged; left-- {
-		kind, row := in.number(), Row{Addr: in.number(), Device: in.number()}
+		kind, row := in.number(), addr.Row{Addr: in.number(), Device: in.number()}
 		grant, err := wire.ParseDescriptor(in.text())
 		row.Len = uint64(grant.Size)
-		in.damaged = in.damaged || err != nil || kind > uint64(VRAM) || row.Addr > math.MaxInt64-row.Len
-		m.ranges = append(m.ranges, sharedRange{Kind(kind), row, grant})
+		in.damaged = in.damaged || err != nil || kind > uint64(addr.VRAM) || row.Addr > math.MaxInt64-row.Len
+		m.Shared = append(m.Shared, addr.SharedRange{Kind: addr.Kind(kind), Row: row, Descriptor: grant})
 	}
 	for left := in.number(); left > 0 && !in.damaged; left-- {
-		m.withheld = append(m.withheld, withheldRange{Kind(in.number()), Row{in.number(), in.number(), in.number()}, in.number()})
+		kind, row := in.number(), addr.Row{Addr: in.number(), Len: in.number(), Device: in.number()}
+		m.Withheld = append(m.Withheld, addr.WithheldRange{Kind: addr.Kind(kind), Row: row, Since: in.number()})
 	}
 	ticket, err := wire.ParseTicket(m.ticket)
 	m.run = ticket.Instance

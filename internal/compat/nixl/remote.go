@@ -3,10 +3,9 @@ package nixl
 import (
 	"bytes"
 	"context"
-	"errors"
-	"slices"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/compat/addr"
 	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -15,7 +14,7 @@ import (
 type remote struct {
 	peer *engine.Peer
 	run  wire.InstanceID
-	table
+	*addr.Remote
 }
 
 // AddRemote adds to what is known of an agent, and returns its name. What is known outlasts a loss, since the same run
@@ -58,64 +57,15 @@ func (a *Agent) supersede(old *remote, m *metadata) (added bool, err error) {
 	}
 	r := old
 	if r == nil || r.peer != peer {
-		r = &remote{peer: peer, run: m.run}
-		r.blank = peer.OpenDescriptor(wire.Descriptor{Readable: true, Writable: true})
+		r = &remote{peer: peer, run: m.run, Remote: addr.NewRemote(peer)}
 	}
-	r.learn(m) // first, so that nobody finds the agent without its registrations
+	r.Load(&m.Snapshot) // first, so that nobody finds the agent without its registrations
 	a.remotes[m.name] = r
 	a.mu.Unlock()
 	if old != nil && old != r {
-		err = old.forget()
+		err = old.Close()
 	}
 	return true, err
-}
-
-// learn takes metadata in any order. What the owner has deregistered is dropped, lest it hide what has taken its place.
-func (r *remote) learn(m *metadata) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if m.edition < r.edition {
-		return
-	}
-	told := make([]*entry, len(m.ranges))
-	for i, shared := range m.ranges {
-		told[i] = r.learnRange(shared, m.edition)
-	}
-	for _, other := range m.withheld {
-		if known := r.latest(other.kind, other.Row); known != nil && known.edition >= other.since {
-			known.edition = max(known.edition, m.edition)
-		}
-	}
-	var suspects []*entry // those that it would have named, if they were still registered
-	if m.whole {
-		r.edition, suspects = m.edition, r.all()
-	} else {
-		for _, e := range told {
-			suspects = slices.AppendSeq(suspects, r.inForce.overlapping(e))
-		}
-	}
-	for _, e := range suspects {
-		if e.edition < m.edition && r.latest(e.kind, e.Row) == e {
-			r.remove(e)
-		}
-	}
-}
-
-// learnRange returns the entry that is in force for a range's row.
-func (r *remote) learnRange(shared sharedRange, edition uint64) *entry {
-	if known := r.latest(shared.kind, shared.Row); known != nil {
-		if known.edition > edition || known.region.ShareID == shared.grant.ID {
-			known.edition = max(known.edition, edition)
-			return known
-		}
-		r.remove(known)
-	}
-	e := &entry{
-		kind: shared.kind, Row: shared.Row, region: r.peer.OpenDescriptor(shared.grant),
-		base: shared.Addr, end: shared.Addr + shared.Len, edition: edition,
-	}
-	r.add(e)
-	return e
 }
 
 // RemoveRemote forgets an agent, and fails the transfers and lists that were made for it. The link stays, since that
@@ -128,7 +78,7 @@ func (a *Agent) RemoveRemote(name string) error {
 	if r == nil {
 		return notAdded(name)
 	}
-	return r.forget()
+	return r.Close()
 }
 
 // discard is RemoveRemote at the agent's own request, which does nothing to another of its name.
@@ -141,15 +91,7 @@ func (a *Agent) discard(name string, run []byte) error {
 	}
 	delete(a.remotes, name)
 	a.mu.Unlock()
-	return r.forget()
-}
-
-func (r *remote) forget() error {
-	r.mu.Lock()
-	entries := r.all()
-	r.rows, r.inForce = nil, index{}
-	r.mu.Unlock()
-	return errors.Join(closeEntries(entries), r.blank.Close())
+	return r.Close()
 }
 
 func (a *Agent) remote(name string) (*remote, error) {
@@ -166,9 +108,9 @@ func notAdded(name string) error {
 }
 
 // Check fails unless the agent is known, is not lost at present, and has registrations that cover the rows.
-func (a *Agent) Check(name string, kind Kind, rows []Row) error {
+func (a *Agent) Check(name string, kind addr.Kind, rows []addr.Row) error {
 	if name == a.engine.Name() {
-		_, err := a.local.resolve(kind, rows)
+		_, err := a.local.List(kind, rows)
 		return err
 	}
 	r, err := a.remote(name)
@@ -178,6 +120,6 @@ func (a *Agent) Check(name string, kind Kind, rows []Row) error {
 	if err := r.peer.Err(); err != nil {
 		return err
 	}
-	_, err = r.resolve(kind, rows)
+	_, err = r.List(kind, rows)
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/compat/addr"
 	"github.com/ferry-xfer/ferry/internal/settings"
 	"github.com/ferry-xfer/ferry/internal/test/fault"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
@@ -20,7 +21,7 @@ func TestNothingWaitsForAnAgentThatHasYetToAnswer(t *testing.T) {
 	memory := owner.register(owner.alloc(Noise(1, 1<<20)))
 	proxy, metadata := owner.stalled()
 	reader.add(metadata)
-	r, got := reader.prepareRead("owner", DRAM, rowsOf(memory))
+	r, got := reader.prepareRead("owner", addr.DRAM, rowsOf(memory))
 	Check(t, reader.Notify(Context(t), "owner", []byte("hello")))
 	result := Begin(func() error { return reader.run(r) })
 	WantPending(t, result, "the read")
@@ -38,7 +39,7 @@ func TestMetadataMayComeInAnyOrder(t *testing.T) {
 	inner := owner.register(outer[100:200])
 	blobs = append(blobs, owner.Metadata())
 	later := owner.register(outer[200:])
-	blobs = append(blobs, Must(owner.PartialMetadata(DRAM, rowsOf(later))))
+	blobs = append(blobs, Must(owner.PartialMetadata(addr.DRAM, rowsOf(later))))
 
 	for _, order := range [][]int{{0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0, 1}} {
 		reader := start(t, "reader")
@@ -47,7 +48,7 @@ func TestMetadataMayComeInAnyOrder(t *testing.T) {
 		}
 		reader.wantToRead("owner", inner)
 		reader.wantToRead("owner", later)
-		WantError(t, reader.Check("owner", DRAM, rowsOf(outer)), errs.ErrNotFound)
+		WantError(t, reader.Check("owner", addr.DRAM, rowsOf(outer)), errs.ErrNotFound)
 	}
 }
 
@@ -55,7 +56,7 @@ func TestPartialMetadataDropsOnlyWhatHasBeenDeregistered(t *testing.T) {
 	owner, reader := start(t, "owner"), start(t, "reader")
 	pool := owner.alloc(Noise(1, 300))
 	tell := func(memory []byte) []byte {
-		reader.add(Must(owner.PartialMetadata(DRAM, rowsOf(owner.register(memory)))))
+		reader.add(Must(owner.PartialMetadata(addr.DRAM, rowsOf(owner.register(memory)))))
 		return memory
 	}
 	outer, inner := tell(pool[:200]), tell(pool[50:100])
@@ -84,7 +85,7 @@ func TestARestartedAgentTakesThePlaceOfItsEarlierRunButALiveOneKeepsIt(t *testin
 	t.Cleanup(func() { Check(t, second.Close()) })
 	old := first.Metadata()
 	reader.add(old)
-	r, _ := reader.prepareRead("owner", DRAM, rowsOf(memory))
+	r, _ := reader.prepareRead("owner", addr.DRAM, rowsOf(memory))
 	WantError(t, ErrOf(reader.AddRemote(Context(t), second.Metadata())), errs.ErrExists, `"owner"`)
 	Check(t, reader.run(r))
 
@@ -224,9 +225,12 @@ func TestTheEnvironmentHasTheDefaultsOfNIXL(t *testing.T) {
 func FuzzMetadata(f *testing.F) {
 	ticket := wire.Ticket{Addresses: []string{"127.0.0.1:1"}}.Encode()
 	whole := (&metadata{
-		name: "name", ticket: ticket, edition: 3,
-		ranges:   []sharedRange{{VRAM, Row{1 << 40, 100, 2}, wire.Descriptor{ID: 7, Size: 100}}},
-		withheld: []withheldRange{{VRAM, Row{1 << 40, 200, 2}, 1}},
+		name: "name", ticket: ticket,
+		Snapshot: addr.Snapshot{
+			Edition:  3,
+			Shared:   []addr.SharedRange{{Kind: addr.VRAM, Row: addr.Row{Addr: 1 << 40, Len: 100, Device: 2}, Descriptor: wire.Descriptor{ID: 7, Size: 100}}},
+			Withheld: []addr.WithheldRange{{Kind: addr.VRAM, Row: addr.Row{Addr: 1 << 40, Len: 200, Device: 2}, Since: 1}},
+		},
 	}).encode()
 	for n := range whole {
 		if _, err := parseMetadata(whole[:n]); err == nil {

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/compat/addr"
 	"github.com/ferry-xfer/ferry/internal/test/etcdtest"
 	"github.com/ferry-xfer/ferry/internal/test/fault"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
@@ -19,13 +20,13 @@ func TestWhatWasMadeForALostAgentWorksOnceItIsBack(t *testing.T) {
 	memory := owner.register(owner.alloc(Noise(1, 100)))
 	proxy, metadata := owner.stalled()
 	reader.add(metadata)
-	r, got := reader.prepareRead("owner", DRAM, rowsOf(memory))
+	r, got := reader.prepareRead("owner", addr.DRAM, rowsOf(memory))
 	for _, addsAgain := range []bool{false, false, true} { // the first stall is that of the first connection
 		WantError(t, reader.run(r), errs.ErrPeerLost)
 		if addsAgain {
 			reader.add(metadata)
 		} else {
-			WantError(t, reader.Check("owner", DRAM, nil), errs.ErrPeerLost)
+			WantError(t, reader.Check("owner", addr.DRAM, nil), errs.ErrPeerLost)
 		}
 		proxy.Resume()
 		clear(got)

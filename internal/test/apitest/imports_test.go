@@ -47,12 +47,13 @@ var groups = []group{
 	{"examples", front},
 
 	{"internal/settings", with(front, "internal/wire", "internal/conn", "internal/group")},
-	{"internal/compat", with(front, "internal/wire", "internal/mem", "internal/conn", "internal/engine", "internal/settings")},
+	{"internal/compat/addr", with(front, "internal/wire", "internal/mem", "internal/engine")},
+	{"internal/compat", with(front, "internal/wire", "internal/mem", "internal/conn", "internal/engine", "internal/settings", "internal/compat/addr")},
 	{"internal/cp", with(front, "internal/wire", "internal/driver", "internal/mem", "internal/conn", "internal/engine", "internal/group")},
 	{"internal/doctor", with(front, "internal/nic", "internal/wire", "internal/driver", "internal/settings", "internal/cp")},
 	{"internal/bench", with(front, "internal/driver", "internal/settings")},
 	{"cmd", with(front, "internal/wire", "internal/mem", "internal/conn", "internal/group", "internal/settings",
-		"internal/compat", "internal/cp", "internal/doctor", "internal/bench")},
+		"internal/compat/addr", "internal/compat", "internal/cp", "internal/doctor", "internal/bench")},
 
 	{"internal/test", with(front, "internal/nic", "internal/driver")},
 	{"internal/cmd", with(front, "internal/test")},

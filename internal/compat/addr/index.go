@@ -1,4 +1,4 @@
-package nixl
+package addr
 
 import (
 	"cmp"

@@ -1,4 +1,4 @@
-package nixl
+package addr
 
 import (
 	"math"
@@ -14,7 +14,7 @@ import (
 )
 
 // pretend enters a registration with no memory behind it.
-func (t *table) pretend(row Row) *entry {
+func (t *Table) pretend(row Row) *entry {
 	e := &entry{Row: row, base: row.Addr, end: row.Addr + row.Len, region: new(engine.Region)}
 	e.region.Region = region.New(region.Host, int64(row.Len), e)
 	t.add(e)
@@ -32,7 +32,7 @@ func covers(outer, row Row) bool {
 func TestRowsResolveExactlyWhenARegistrationCoversEach(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		upTo := func(most uint64) uint64 { return rapid.Uint64Range(0, most).Draw(t, "n") }
-		var registered table
+		var registered Table
 		var model, rows []Row
 		for range 1 + upTo(6) {
 			model = append(model, registered.pretend(Row{upTo(40), upTo(100), upTo(1)}).Row)
@@ -68,7 +68,7 @@ func TestRowsResolveExactlyWhenARegistrationCoversEach(t *testing.T) {
 func TestAStridedRowIsItsPiecesIfOneRegistrationCoversThem(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		number := rapid.OneOf(rapid.Uint64Range(0, 12), rapid.SampledFrom([]uint64{1 << 62, 1 << 63, math.MaxUint64}))
-		var registered table
+		var registered Table
 		pool := registered.pretend(Row{Addr: 4, Len: 60})
 		registered.pretend(Row{Addr: 4 + rapid.Uint64Range(0, 30).Draw(t, "view"), Len: 20})
 		row := StridedRow{Row{Addr: number.Draw(t, "address"), Len: max(1, number.Draw(t, "length"))}, number.Draw(t, "stride"), number.Draw(t, "count")}
@@ -93,7 +93,7 @@ func TestAStridedRowIsItsPiecesIfOneRegistrationCoversThem(t *testing.T) {
 
 func TestStridedRowsStayCompressed(t *testing.T) {
 	const layers, blocks, size = 160, 81_920, 4096
-	var registered table
+	var registered Table
 	var rows []StridedRow
 	for layer := range uint64(layers) {
 		pool := registered.pretend(Row{Addr: layer << 32, Len: 2 * blocks * size})
@@ -106,7 +106,7 @@ func TestStridedRowsStayCompressed(t *testing.T) {
 
 func TestRegularRowsTakeNoSpace(t *testing.T) {
 	const layers, blocks, size = 8, 1 << 15, 4096
-	var registered table
+	var registered Table
 	var rows []Row
 	for layer := range uint64(layers) {
 		pool := registered.pretend(Row{Addr: (layers - layer) << 32, Len: blocks * size})
@@ -123,24 +123,39 @@ func TestRegularRowsTakeNoSpace(t *testing.T) {
 
 func TestOnePageCostsLittleBesideManyOthers(t *testing.T) {
 	const pages, size, rounds = 1 << 14, 64, 100
-	owner, reader := start(t, "owner"), start(t, "reader")
+	owner, reader := startPair(t)
 	rows := rowsOf(slices.Collect(slices.Chunk(owner.alloc(make([]byte, pages*size)), size))...)
 	page := slices.Clone(rows[pages/2:][:1])
-	Check(t, owner.Register(Registration{Kind: DRAM, Rows: slices.Delete(rows, pages/2, pages/2+1), Backends: ucx}))
-	reader.add(owner.Metadata())
-	visits := func() int { return owner.local.inForce.visits + Must(reader.remote("owner")).inForce.visits }
+	Check(t, owner.Register(Registration{Kind: DRAM, Rows: slices.Delete(rows, pages/2, pages/2+1), Backends: network}))
+	reader.remote.Load(owner.Snapshot())
+	visits := func() int { return owner.inForce.visits + reader.remote.inForce.visits }
 	before := visits()
 	allocated := AllocatedBy(func() {
 		for range rounds {
-			Check(t, owner.Register(Registration{Kind: DRAM, Rows: page, Backends: ucx}))
-			reader.add(Must(owner.PartialMetadata(DRAM, page)))
-			Must(owner.List("", DRAM, page))
-			Must(reader.List("owner", DRAM, page))
+			Check(t, owner.Register(Registration{Kind: DRAM, Rows: page, Backends: network}))
+			reader.remote.Load(Must(owner.PartialSnapshot(DRAM, page)))
+			Must(owner.List(DRAM, page))
+			Must(reader.ownersTable().List(DRAM, page))
 			Must(owner.Deregister(DRAM, page, 0))
 		}
 	})
 	// Any pass over the others would visit each, and a copy of them would take 8 bytes for each.
 	if visited := (visits() - before) / rounds; visited > pages/8 || allocated/rounds > 4*pages {
 		t.Errorf("one page took %d visits and %d bytes", visited, allocated/rounds)
+	}
+}
+
+func TestObjectsWithOneDeviceAreToldApartByTheirRows(t *testing.T) {
+	var objects Table
+	small, large := Row{0, 100, 0}, Row{0, 200, 0}
+	for edition, name := range []string{"small", "large"} {
+		e := &entry{kind: Object, Row: Row{Len: 100 << edition}, end: 100 << edition, edition: uint64(edition), source: name}
+		e.region = &engine.Region{Region: region.New(region.Stored, 0, nil)}
+		objects.add(e)
+	}
+	for row, want := range map[Row]string{small: "small", large: "large"} {
+		if got, _ := objects.find(Object, row); got.source != want {
+			t.Errorf("%v is in %q, not %q", row, got.source, want)
+		}
 	}
 }

@@ -1,21 +1,44 @@
-package nixl
+package addr
 
 import (
 	"container/list"
 	"errors"
 	"fmt"
+	"log/slog"
+	"math"
 
+	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/hostmem"
 	"github.com/ferry-xfer/ferry/internal/base/procmaps"
 	"github.com/ferry-xfer/ferry/internal/engine"
 	pieces "github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/store/cuda"
 )
 
-// A registry is the table of an agent's own registrations.
-type registry struct {
-	table
+// A Registry is the table of an agent's own registrations. Its methods are safe for concurrent use.
+// Closing the agent closes them all.
+type Registry struct {
+	Table
 	retained
+
+	agent     *engine.Agent
+	openStore StoreOpener
+	log       *slog.Logger
+}
+
+// A StoreOpener opens the file, block device or object that a row and its text name. The store starts at offset 0, and
+// has size bytes unless it cannot grow to that. Two stores have the same source only if they are the same bytes.
+type StoreOpener func(kind Kind, row Row, text string, size int64) (store ferry.Store, source string, err error)
+
+// NewRegistry returns an empty registry. Without openStore, only memory can be registered.
+func NewRegistry(agent *engine.Agent, openStore StoreOpener, log *slog.Logger) (*Registry, error) {
+	blank, err := agent.Register(nil)
+	if err != nil {
+		return nil, err
+	}
+	return &Registry{Table: Table{blank: blank}, agent: agent, openStore: openStore, log: log}, nil
 }
 
 // ownership is what an agent keeps of an entry of its own.
@@ -44,47 +67,96 @@ type Registration struct {
 
 // Register registers all of the rows or none. Memory that a networked back end has can be read by whoever has the
 // metadata, and written unless it is mapped read-only.
-func (a *Agent) Register(r Registration) error {
-	if r.Texts == nil {
-		r.Texts = make([]string, len(r.Rows))
+func (r *Registry) Register(reg Registration) error {
+	if reg.Texts == nil {
+		reg.Texts = make([]string, len(reg.Rows))
 	}
-	if r.Backends == 0 {
+	if reg.Backends == 0 {
 		return errs.New(errs.ErrRange, "a registration needs a back end")
 	}
 	var maps procmaps.Reader
 	defer maps.Close()
-	made := make([]*entry, 0, len(r.Rows))
-	for i, row := range r.Rows {
-		e, err := a.open(r.Kind, row, r.Texts[i], &maps)
+	made := make([]*entry, 0, len(reg.Rows))
+	for i, row := range reg.Rows {
+		e, err := r.open(reg.Kind, row, reg.Texts[i], &maps)
 		if err == nil {
 			made = append(made, e)
-			if r.Backends&Networked != 0 && r.Kind.isMemory() {
-				e.share, err = a.share(e)
+			if reg.Backends&Networked != 0 && reg.Kind.isMemory() {
+				e.share, err = r.share(e)
 			}
 		}
 		if err != nil {
-			return errors.Join(fmt.Errorf("descriptor %d, %v %v: %w", i, r.Kind, row, err), closeEntries(made))
+			return errors.Join(fmt.Errorf("descriptor %d, %v %v: %w", i, reg.Kind, row, err), closeEntries(made))
 		}
 	}
-	spare, err := a.enter(made, r)
+	spare, err := r.enter(made, reg)
 	if err := closeEntries(spare); err != nil { // not returned, since an error says that nothing has been registered
-		a.log.Warn("a spare region could not be closed", "cause", err)
+		r.log.Warn("a spare region could not be closed", "cause", err)
 	}
 	return err
 }
 
-func (a *Agent) share(e *entry) (*engine.Share, error) {
-	return a.engine.Share(pieces.Range(e.region.Region, 0, e.region.Size), engine.ShareOptions{Readable: true, Writable: e.region.Writable})
+// unbounded is the extent of storage that is registered with no length.
+var unbounded = map[Kind]uint64{File: 1 << 62, Block: 1 << 62, Object: 10_000 * 5 << 30}
+
+// open makes the region that a registration stands for. That of storage starts at offset 0.
+func (r *Registry) open(kind Kind, row Row, text string, maps *procmaps.Reader) (e *entry, err error) {
+	if row.Addr > math.MaxInt64 || row.Len > math.MaxInt64-row.Addr {
+		return nil, errs.New(errs.ErrRange, "it ends past 2^63")
+	}
+	e = &entry{kind: kind, Row: row, end: row.Addr + row.Len}
+	if kind.isMemory() {
+		e.base = row.Addr
+	} else if row.Len == 0 {
+		e.end = max(unbounded[kind], row.Addr)
+	}
+	var store ferry.Store
+	switch {
+	case kind == DRAM || (kind == VRAM && row.Len == 0):
+		e.region, err = r.openHost(row, maps)
+		return e, err
+	case kind == VRAM:
+		store, err = cuda.Wrap(uintptr(row.Addr), int64(row.Len))
+	case kind <= File && r.openStore != nil:
+		store, e.source, err = r.openStore(kind, row, text, int64(e.end))
+	default:
+		err = errs.New(errs.ErrRange, "there is no such memory type")
+	}
+	if err != nil {
+		return nil, err
+	}
+	e.end = min(e.end, e.base+uint64(store.Size()))
+	e.region, err = r.agent.Attach(store)
+	if err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	return e, nil
+}
+
+// openHost makes a read-only region of a mapping that is read-only.
+func (r *Registry) openHost(row Row, maps *procmaps.Reader) (*engine.Region, error) {
+	memory, err := hostmem.At(uintptr(row.Addr), int(row.Len))
+	if err != nil {
+		return nil, err
+	}
+	access := maps.Access(row.Addr, row.Len)
+	if access == procmaps.None {
+		return nil, errs.New(errs.ErrRange, "not all of it can be read, so it is not host memory")
+	}
+	return r.agent.RegisterAs(memory, access == procmaps.ReadWrite)
+}
+
+func (r *Registry) share(e *entry) (*engine.Share, error) {
+	return r.agent.Share(pieces.Range(e.region.Region, 0, e.region.Size), engine.ShareOptions{Readable: true, Writable: e.region.Writable})
 }
 
 // enter adds the entries, and returns those that it does not need. A repeated registration only holds the first one,
 // so that the lists and metadata made for either last until both have gone.
-func (a *Agent) enter(made []*entry, asked Registration) (spare []*entry, err error) {
-	r := &a.local
+func (r *Registry) enter(made []*entry, asked Registration) (spare []*entry, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.edition++
-	if err := a.shareEarlier(made); err != nil {
+	if err := r.shareEarlier(made); err != nil {
 		return made, err
 	}
 	for i, e := range made {
@@ -109,7 +181,7 @@ func (a *Agent) enter(made []*entry, asked Registration) (spare []*entry, err er
 }
 
 // earlier returns the entry that e repeats, or nil.
-func (r *registry) earlier(e *entry) *entry {
+func (r *Registry) earlier(e *entry) *entry {
 	if same := r.latest(e.kind, e.Row); same != nil && same.source == e.source {
 		return same
 	}
@@ -117,21 +189,21 @@ func (r *registry) earlier(e *entry) *entry {
 }
 
 // shareEarlier gives a share to each entry that lacks one and is repeated by one that has, or else to none.
-func (a *Agent) shareEarlier(made []*entry) (err error) {
+func (r *Registry) shareEarlier(made []*entry) (err error) {
 	var shared []*entry
 	for _, e := range made {
-		earlier := a.local.earlier(e)
+		earlier := r.earlier(e)
 		if e.share == nil || earlier == nil || earlier.share != nil {
 			continue
 		}
-		earlier.share, err = a.share(earlier)
+		earlier.share, err = r.share(earlier)
 		if err != nil {
 			for _, undone := range shared {
 				undone.takeShare().Close()
 			}
 			return err
 		}
-		shared, earlier.sharedSince = append(shared, earlier), a.local.edition
+		shared, earlier.sharedSince = append(shared, earlier), r.edition
 	}
 	return nil
 }
@@ -144,24 +216,24 @@ func (e *entry) takeShare() (s *engine.Share) {
 // Deregister undoes one registration of each row with each of the back ends or, if none is named, with each that has
 // it. It reports for each row whether no registration of it is left. Once it returns, nothing touches what is no
 // longer registered, and no peer what no networked back end has: transfers that still need it fail.
-func (a *Agent) Deregister(kind Kind, rows []Row, from Backends) (gone []bool, err error) {
+func (r *Registry) Deregister(kind Kind, rows []Row, from Backends) (gone []bool, err error) {
 	var ended ending
 	gone = make([]bool, len(rows))
-	a.local.mu.Lock()
-	a.local.edition++
+	r.mu.Lock()
+	r.edition++
 	for i, row := range rows {
-		if !a.local.leave(kind, row, from, &ended) {
+		if !r.leave(kind, row, from, &ended) {
 			err = notRegistered(i, kind, row)
 		}
-		gone[i] = a.local.latest(kind, row) == nil
+		gone[i] = r.latest(kind, row) == nil
 	}
-	err = errors.Join(err, a.local.trim())
-	a.local.mu.Unlock()
+	err = errors.Join(err, r.trim())
+	r.mu.Unlock()
 	return gone, errors.Join(err, ended.close())
 }
 
 // leave takes each back end's hold from the oldest entry that has one, and reports whether all had.
-func (r *registry) leave(kind Kind, row Row, from Backends, ended *ending) bool {
+func (r *Registry) leave(kind Kind, row Row, from Backends, ended *ending) bool {
 	same := r.at(kind, row)
 	if len(same) == 0 {
 		return false
@@ -208,4 +280,24 @@ func closeEntries(entries []*entry) (err error) {
 		err = errors.Join(err, e.region.Close())
 	}
 	return err
+}
+
+// holds counts how often each back end has registered an entry.
+type holds [16]int32
+
+func (h *holds) add(to Backends, n int32) {
+	for i := range h {
+		if to&(1<<i) != 0 {
+			h[i] += n
+		}
+	}
+}
+
+func (h *holds) backends() (set Backends) {
+	for i, n := range h {
+		if n > 0 {
+			set |= 1 << i
+		}
+	}
+	return set
 }

@@ -1,4 +1,4 @@
-package nixl
+package addr
 
 import (
 	"container/list"
@@ -22,7 +22,7 @@ type retained struct {
 }
 
 // settleAround follows the loss of a hold, which may end the entry and the views in it.
-func (r *registry) settleAround(e *entry, ended *ending) {
+func (r *Registry) settleAround(e *entry, ended *ending) {
 	if e.isShared() {
 		return
 	}
@@ -36,7 +36,7 @@ func (r *registry) settleAround(e *entry, ended *ending) {
 }
 
 // settle retains or ends what the entry's back ends no longer hold.
-func (r *registry) settle(e *entry, ended *ending) {
+func (r *Registry) settle(e *entry, ended *ending) {
 	var covered, coveredForPeers bool
 	var inherited []region.Condition
 	for outer := range r.inForce.spanning(e.space(), e.Addr, e.end) {
@@ -68,7 +68,7 @@ func (r *registry) settle(e *entry, ended *ending) {
 }
 
 // end ends the entry, or only its share if storage back ends still hold it.
-func (r *registry) end(e *entry, ended *ending) {
+func (r *Registry) end(e *entry, ended *ending) {
 	r.dropRetained(e)
 	if e.holds.backends() == 0 {
 		e.region.Require(nil)
@@ -80,7 +80,7 @@ func (r *registry) end(e *entry, ended *ending) {
 
 // trim ends the oldest views beyond the limit. It does so under the table's lock, or else a caller that deregisters
 // what lies around one could return while that is still open.
-func (r *registry) trim() error {
+func (r *Registry) trim() error {
 	var ended ending
 	for r.queue.Len() > maxRetained {
 		r.end(r.queue.Front().Value.(*entry), &ended)

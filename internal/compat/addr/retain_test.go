@@ -1,4 +1,4 @@
-package nixl
+package addr
 
 import (
 	"maps"
@@ -25,7 +25,7 @@ type preparedRead struct {
 }
 
 func TestAReadWorksForExactlyAsLongAsARegistrationCoversIt(t *testing.T) {
-	owner, peer := start(t, "owner"), start(t, "peer")
+	owner, peer := startPair(t)
 	pool := owner.alloc(Noise(1, 8))
 	into := map[*testAgent][]byte{owner: owner.register(owner.alloc(pool)), peer: peer.register(peer.alloc(pool))}
 	views := rowsOf(pool, pool[:4], pool[4:], pool[:2], pool[1:2], pool[2:6], pool[6:])
@@ -37,7 +37,7 @@ func TestAReadWorksForExactlyAsLongAsARegistrationCoversIt(t *testing.T) {
 		counts := make(map[registration]int)
 		var reads []*preparedRead
 		draw := func(t *rapid.T) registration {
-			return registration{rapid.SampledFrom(views).Draw(t, "view"), rapid.SampledFrom([]Backends{ucx, posix}).Draw(t, "back end")}
+			return registration{rapid.SampledFrom(views).Draw(t, "view"), rapid.SampledFrom([]Backends{network, storage}).Draw(t, "back end")}
 		}
 		deregister := func(r registration) {
 			Must(owner.Deregister(DRAM, []Row{r.Row}, r.Backends))
@@ -52,7 +52,7 @@ func TestAReadWorksForExactlyAsLongAsARegistrationCoversIt(t *testing.T) {
 					deregister(r)
 				}
 			}
-			if owner.regions() != 1 || owner.local.queue.Len() != 0 {
+			if owner.regions() != 1 || owner.queue.Len() != 0 {
 				t.Errorf("%d regions are left", owner.regions()-1)
 			}
 		}()
@@ -63,13 +63,13 @@ func TestAReadWorksForExactlyAsLongAsARegistrationCoversIt(t *testing.T) {
 				if err := owner.Register(Registration{Kind: DRAM, Rows: []Row{r.Row}, Backends: r.Backends}); err != nil {
 					t.Fatal(err)
 				}
-				by, needs := owner, ucx|posix
-				peer.add(owner.Metadata())
-				if r.Backends == ucx && rapid.Bool().Draw(t, "by the peer") {
-					by, needs = peer, ucx
+				by, needs := owner, network|storage
+				peer.remote.Load(owner.Snapshot())
+				if r.Backends == network && rapid.Bool().Draw(t, "by the peer") {
+					by, needs = peer, network
 				}
-				dst := Must(by.List("", DRAM, rowsOf(into[by][:r.Len])))
-				reads = append(reads[max(0, len(reads)-4):], &preparedRead{Must(by.Prepare(dst, Must(by.List("owner", DRAM, []Row{r.Row})))), r.Row, by, needs, false})
+				dst := Must(by.List(DRAM, rowsOf(into[by][:r.Len])))
+				reads = append(reads[max(0, len(reads)-4):], &preparedRead{Must(by.public.Prepare(dst, Must(by.ownersTable().List(DRAM, []Row{r.Row})))), r.Row, by, needs, false})
 			},
 			"deregister": func(t *rapid.T) {
 				if r := draw(t); counts[r] > 0 {
@@ -95,13 +95,13 @@ func TestAReadWorksForExactlyAsLongAsARegistrationCoversIt(t *testing.T) {
 func TestPartialMetadataOfAPoolAndAViewServesWhicheverIsLeft(t *testing.T) {
 	for _, order := range [][2]int{{0, 1}, {1, 0}} {
 		for gone := range 2 {
-			owner, reader := start(t, "owner"), start(t, "reader")
+			owner, reader := startPair(t)
 			pool := owner.alloc(Noise(1, 300))
 			both := [][]byte{pool, pool[100:200]}
 			for _, i := range order {
-				reader.add(Must(owner.PartialMetadata(DRAM, rowsOf(owner.register(both[i])))))
+				reader.remote.Load(Must(owner.PartialSnapshot(DRAM, rowsOf(owner.register(both[i])))))
 			}
-			r, got := reader.prepareRead("owner", DRAM, rowsOf(pool[120:150]))
+			r, got := reader.prepareRead(rowsOf(pool[120:150]))
 			owner.deregister(both[gone])
 			Check(t, reader.run(r))
 			WantBytes(t, got, pool[120:150])
@@ -110,11 +110,11 @@ func TestPartialMetadataOfAPoolAndAViewServesWhicheverIsLeft(t *testing.T) {
 }
 
 func TestAViewOfAPoolThatNoPeerKnowsIsRevokedAndHidesNothing(t *testing.T) {
-	owner, reader := start(t, "owner"), start(t, "reader")
+	owner, reader := startPair(t)
 	pool := owner.register(owner.alloc(Noise(1, 300)))
 	for _, view := range [][]byte{pool[50:100], pool[:200], pool[60:80], pool[:250]} {
-		reader.add(Must(owner.PartialMetadata(DRAM, rowsOf(owner.register(view)))))
-		r, _ := reader.prepareRead("owner", DRAM, rowsOf(pool[60:70]))
+		reader.remote.Load(Must(owner.PartialSnapshot(DRAM, rowsOf(owner.register(view)))))
+		r, _ := reader.prepareRead(rowsOf(pool[60:70]))
 		Check(t, reader.run(r))
 		owner.deregister(view)
 		WantError(t, reader.run(r), errs.ErrRevoked)
@@ -122,13 +122,13 @@ func TestAViewOfAPoolThatNoPeerKnowsIsRevokedAndHidesNothing(t *testing.T) {
 }
 
 func TestNoPeerWritesThroughAViewOnceAllIsDeregistered(t *testing.T) {
-	owner, writer := start(t, "owner"), start(t, "writer")
+	owner, writer := startPair(t)
 	pool, ones := owner.alloc(make([]byte, 3<<16)), writer.register(writer.alloc(Filled(1, 1<<16)))
 	nested := [][]byte{pool, pool[1<<16:], pool[1<<16 : 2<<16]}
 	for range 50 {
-		Check(t, owner.Register(Registration{Kind: DRAM, Rows: rowsOf(nested...), Backends: ucx | posix}))
-		writer.add(owner.Metadata())
-		write := Must(writer.Prepare(Must(writer.List("owner", DRAM, rowsOf(nested[2]))), Must(writer.List("", DRAM, rowsOf(ones)))))
+		Check(t, owner.Register(Registration{Kind: DRAM, Rows: rowsOf(nested...), Backends: network | storage}))
+		writer.remote.Load(owner.Snapshot())
+		write := Must(writer.public.Prepare(Must(writer.ownersTable().List(DRAM, rowsOf(nested[2]))), Must(writer.List(DRAM, rowsOf(ones)))))
 		Check(t, writer.run(write))
 		refused := Begin(func() (err error) {
 			for ctx := Context(t); err == nil && ctx.Err() == nil; {
@@ -138,7 +138,7 @@ func TestNoPeerWritesThroughAViewOnceAllIsDeregistered(t *testing.T) {
 		})
 		var callers sync.WaitGroup
 		for _, memory := range nested {
-			for _, backend := range []Backends{ucx, posix} {
+			for _, backend := range []Backends{network, storage} {
 				callers.Go(func() { Must(owner.Deregister(DRAM, rowsOf(memory), backend)) })
 			}
 		}
@@ -155,15 +155,15 @@ func TestAViewHasThePoolsConditionOnlyWhileItIsRetainedUnderIt(t *testing.T) {
 	pool, view := memory[:200], memory[:100]
 	var ofPool, ofView atomic.Uint64
 	conditions := [][]region.Condition{{{Word: &ofPool}}, {{Word: &ofView}}}
-	Check(t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(pool, view), Conditions: conditions, Backends: ucx}))
-	r, _ := a.prepareRead("", DRAM, rowsOf(view))
+	Check(t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(pool, view), Conditions: conditions, Backends: network}))
+	r, _ := a.prepareRead(rowsOf(view))
 	a.deregister(view)
 	ofView.Store(1) // as if it had been freed
 	Check(t, a.run(r))
 
 	ofPool.Store(1)
 	WantError(t, a.run(r), errs.ErrRevoked)
-	Check(t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(view), Backends: posix}))
+	Check(t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(view), Backends: storage}))
 	Check(t, a.run(r))
 	a.deregister(view)
 	a.register(memory)
@@ -176,10 +176,10 @@ func TestOnlySoManyViewsAreRetained(t *testing.T) {
 	pool := a.register(a.alloc(make([]byte, maxRetained+10)))
 	views := slices.Collect(slices.Chunk(pool, 1))
 	for _, listed := range []bool{false, true, true} {
-		Check(t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(views...), Backends: posix}))
+		Check(t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(views...), Backends: storage}))
 		want := 1
 		if listed {
-			Must(a.List("", DRAM, rowsOf(views...)))
+			Must(a.List(DRAM, rowsOf(views...)))
 			want += maxRetained
 		}
 		a.deregister(views...)
@@ -195,13 +195,25 @@ func TestOnlySoManyViewsAreRetained(t *testing.T) {
 
 // BenchmarkPassingViews registers prefixes of a pool one at a time, and peers have been told of each.
 func BenchmarkPassingViews(b *testing.B) {
-	a := Closing(b, Must(New(Options{Name: "owner", Networked: true, ListenPort: NoListener, Getenv: environment(), Log: b.Output()})))
+	a := start(b, "owner")
 	pool := make([]byte, 1<<16)
-	Check(b, a.Register(Registration{Kind: DRAM, Rows: rowsOf(pool), Backends: ucx}))
+	Check(b, a.Register(Registration{Kind: DRAM, Rows: rowsOf(pool), Backends: network}))
 	for size := 0; b.Loop(); size++ {
 		view := rowsOf(pool[:1+size%(len(pool)-1)])
-		Check(b, a.Register(Registration{Kind: DRAM, Rows: view, Backends: ucx}))
-		a.Metadata()
+		Check(b, a.Register(Registration{Kind: DRAM, Rows: view, Backends: network}))
+		a.Snapshot()
 		Must(a.Deregister(DRAM, view, 0))
+	}
+}
+
+func TestARegistrationThatFailsPartWayLeavesNothing(t *testing.T) {
+	a := start(t, "agent")
+	good := rowsOf(a.alloc(make([]byte, 100)))
+	for _, bad := range []Row{{0, 100, 0}, {1 << 46, 100, 0}, {1 << 62, 1 << 62, 0}} {
+		WantError(t, a.Register(Registration{Kind: DRAM, Rows: append(good, bad), Backends: network}), errs.ErrRange, "descriptor 1")
+	}
+	WantError(t, ErrOf(a.List(DRAM, good)), errs.ErrNotFound)
+	if regions := a.regions(); regions != 0 {
+		t.Errorf("%d regions are left", regions)
 	}
 }

@@ -33,7 +33,7 @@ func TestPeersAndSharesAddNoSeries(t *testing.T) {
 		}
 		p := conformance.Connect(t, conformance.NewAgent(t, fmt.Sprint("peer-", i), config), owner.Ticket())
 		p.Owner = owner
-		_, remote := p.Lend(memory.All())
+		_, remote := p.Share(memory.All())
 		Check(t, p.Copy(p.Local(make([]byte, 8)).All(), remote.All()))
 		WantError(t, ErrOf(p.Peer.Open(p.Ctx, fmt.Sprint("missing-", i))), ferry.ErrNotFound)
 	}

@@ -13,9 +13,9 @@ import (
 func TestRevocationsAndExpiriesAreCountedWithWhatTheyRefuse(t *testing.T) {
 	onBothTransports(t, func(t *testing.T, p *conformance.Pair, path string) {
 		memory, local := Must(p.Owner.Alloc(8)), p.Local(make([]byte, 8))
-		closed, wasClosed := p.Lend(memory.All())
-		expiring, hasExpired := p.Lend(memory.All())
-		p.Lend(memory.All())
+		closed, wasClosed := p.Share(memory.All())
+		expiring, hasExpired := p.Share(memory.All())
+		p.Share(memory.All())
 		Check(t, closed.Close())
 		Check(t, closed.Close())
 		Check(t, expiring.Renew(time.Nanosecond))

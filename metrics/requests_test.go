@@ -76,7 +76,7 @@ func TestLocalCopiesAreCountedByStore(t *testing.T) {
 
 func TestAPeersFileIsCountedOnThePeersPath(t *testing.T) {
 	onBothTransports(t, func(t *testing.T, p *conformance.Pair, path string) {
-		_, remote := p.Lend(attachFile(t, p.Owner).All())
+		_, remote := p.Share(attachFile(t, p.Owner).All())
 		local := p.Local(make([]byte, large))
 		WantError(t, p.Copy(local.Range(0, 8), remote.Range(0, 8)), ferry.ErrRange)
 		Check(t, p.Copy(remote.All(), local.All()))
@@ -95,7 +95,7 @@ func TestACopyThatIsCarriedByOthersIsCountedOnce(t *testing.T) {
 	p := newPair(t, "tcp")
 	object := Must(p.Initiator.Attach(Must(bucket.Object("mine", large))))
 	memory := p.Remote(make([]byte, large))
-	_, theirs := p.Lend(Must(p.Owner.Attach(Must(bucket.Object("theirs", large)))).All())
+	_, theirs := p.Share(Must(p.Owner.Attach(Must(bucket.Object("theirs", large)))).All())
 	local := p.Local(make([]byte, large))
 
 	Check(t, p.Copy(object.All(), memory.All())) // by inner reads, for the checksum and again for the upload

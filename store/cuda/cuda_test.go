@@ -75,7 +75,7 @@ func TestConformance(t *testing.T) {
 			count, made := Must(driver.Count()), 0
 			conformance.Run(t, conformance.Harness{
 				Config: func() ferry.Config { return ferry.Config{Transports: transports} },
-				Backer: func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, conformance.Backing) {
+				NewRegion: func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, conformance.Backing) {
 					made++
 					m := scene{agent, t, driver.For(t)}.tensor(made/2%count, content)
 					return m.Region, m.Tensor

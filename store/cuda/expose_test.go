@@ -117,7 +117,7 @@ func (f *fabric) harness() conformance.Harness {
 	f.risky = true
 	return conformance.Harness{
 		Path: "fabric", Config: f.config, OneProcess: f.soft != nil,
-		Backer: func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, conformance.Backing) {
+		NewRegion: func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, conformance.Backing) {
 			made++
 			driver := f.For(t)
 			// The attribute counts when a region is attached, so every third is on a GPU that needs flushes.

@@ -124,7 +124,7 @@ func TestACrashFailsCopiesOnBothSidesAndLeaksNothing(t *testing.T) {
 	double := cudatest.UseDouble(t)
 	p := conformance.Harness{Config: func() ferry.Config { return ferry.Config{} }}.NewPair(t)
 	device := Must(p.Owner.Attach(Must(cuda.Alloc(0, size))))
-	_, remote := p.Lend(device.All())
+	_, remote := p.Share(device.All())
 	resume, before := double.Pause(), double.Calls("cuEventSynchronize")
 	write := p.Start(remote.All(), p.Local(Noise(1, size)).All(), "stored")
 	Eventually(t, "the copy to sleep", func() bool { return double.Calls("cuEventSynchronize") > before })

@@ -42,8 +42,8 @@ func (s scene) source(content []byte) tensor {
 func TestConformanceOfMappings(t *testing.T) {
 	driver := cudatest.Use(t)
 	conformance.Run(t, conformance.Harness{
-		Config: func() ferry.Config { return ferry.Config{} }, Mappable: true, OnlyApart: true,
-		Backer: func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, conformance.Backing) {
+		Config: func() ferry.Config { return ferry.Config{} }, Mappable: true, OnlyTwoAgents: true,
+		NewRegion: func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, conformance.Backing) {
 			m := scene{agent, t, driver.For(t)}.source(content)
 			return m.Region, m.Tensor
 		},

@@ -75,7 +75,7 @@ func TestConformance(t *testing.T) {
 					}
 					return config
 				},
-				Backer: conformance.InFiles(func(path string) ferry.Store { return Must(file.Open(path, ways[name])) }),
+				NewRegion: conformance.InFiles(func(path string) ferry.Store { return Must(file.Open(path, ways[name])) }),
 			})
 		})
 	}

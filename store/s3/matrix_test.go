@@ -58,7 +58,7 @@ func TestAnyRegionIsCopiedToAnyOther(t *testing.T) {
 							return k(s, s.Initiator, name, content)
 						}
 						r, read := k(s, s.Owner, name, content)
-						_, r = s.Lend(r.All())
+						_, r = s.Share(r.All())
 						return r, read
 					}
 					src, _ := reach(source, "src", Clone(content), way == "pulled")

@@ -69,7 +69,7 @@ func TestAnOwnerHearsOnceOfAPushThatFailed(t *testing.T) {
 		refuse(w, r, http.StatusForbidden, "AccessDenied")
 	})
 	conformance.WantEvent(t, s.Owner, ferry.PeerJoined, "initiator")
-	share, revoked := s.Lend(Must(s.Owner.Alloc(large)).All())
+	share, revoked := s.Share(Must(s.Owner.Alloc(large)).All())
 	WantError(t, s.Start(revoked.All(), s.object("key", large).All(), "refused").Wait(), ferry.ErrDenied, "AccessDenied")
 	if event := conformance.WantEvent(t, s.Owner, ferry.CopyFailed, "initiator"); event.Share != share.Name() || string(event.Notify) != "refused" {
 		t.Fatalf("got %+v", event)

@@ -64,7 +64,7 @@ func (s *scene) theirs(size int, keys ...string) (*ferry.Share, *ferry.Region) {
 	for _, key := range keys {
 		objects = append(objects, Must(s.Owner.Attach(Must(s.bucket.Object(key, int64(size))))).All())
 	}
-	return s.Lend(ferry.Concat(objects...))
+	return s.Share(ferry.Concat(objects...))
 }
 
 func (s *scene) wantNoUploads() {
@@ -88,14 +88,14 @@ func TestConformance(t *testing.T) {
 		return
 	}
 	onEveryServer(t, func(t *testing.T, server *s3test.Server) {
-		if conformance.IsPuppet() && strings.HasSuffix(t.Name(), "real") {
+		if conformance.IsHelper() && strings.HasSuffix(t.Name(), "real") {
 			Check(t, server.Remove()) // a puppet is killed, and would leave its own bucket behind
 			server = s3test.Fake(t, nil)
 		}
 		var serial atomic.Int32
 		conformance.Run(t, conformance.Harness{
 			Config: func() ferry.Config { return ferry.Config{} }, Objects: true,
-			Backer: func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, conformance.Backing) {
+			NewRegion: func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, conformance.Backing) {
 				b := backing{server, fmt.Sprint(serial.Add(1))}
 				server.Put(b.key, content)
 				return Must(agent.Attach(Must(newBucket(t, server.Bucket, server.Config()).Open(Context(t), b.key)))), b

@@ -71,9 +71,9 @@ func TestCardRefusesAStaleKeyAndItsQueueIsMadeAgain(t *testing.T) {
 	const size = 4 << 20
 	doomed, spared := make([]byte, 1000), make([]byte, size)
 	pool, remote, local := Must(p.Owner.Register(doomed)), p.Remote(spared), p.Local(Noise(1, size))
-	share, stale := p.Lend(pool.All())
+	share, stale := p.Share(pool.All())
 	Check(t, share.Close())
-	p.Lend(pool.All())
+	p.Share(pool.All())
 
 	refused, bystander := p.Start(stale.All(), local.Range(0, 1000), ""), p.Start(remote.All(), local.All(), "")
 	WantError(t, refused.Wait(), ferry.ErrRevoked)

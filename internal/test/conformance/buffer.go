@@ -15,11 +15,11 @@ type Backing interface {
 	io.WriterAt
 }
 
-// A Backer returns a region of the kind under test, which holds content. It may keep content.
-type Backer func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, Backing)
+// A RegionFactory returns a region of the kind under test, which holds content. It may keep content.
+type RegionFactory func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, Backing)
 
 // InFiles returns the Backer of a store that opens files.
-func InFiles(open func(path string) ferry.Store) Backer {
+func InFiles(open func(path string) ferry.Store) RegionFactory {
 	return func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, Backing) {
 		backing := Closing(t, Must(os.CreateTemp(t.TempDir(), "store")))
 		Must(backing.Write(content))
@@ -53,10 +53,10 @@ type buffer struct {
 
 func (h Harness) newBuffer(t testing.TB, agent *ferry.Agent, content []byte) buffer {
 	content = Clone(content)
-	if h.Backer == nil {
+	if h.NewRegion == nil {
 		return buffer{Must(agent.Register(content)), PlainMemory(content)}
 	}
-	region, backing := h.Backer(t, agent, content)
+	region, backing := h.NewRegion(t, agent, content)
 	return buffer{region, backing}
 }
 
@@ -66,13 +66,13 @@ func (p *Pair) mine(content []byte) buffer   { return p.harness.newBuffer(p.t, p
 // lent returns a new buffer of the owner's, and the initiator's region for it.
 func (p *Pair) lent(content []byte) (buffer, *ferry.Region) {
 	theirs := p.theirs(content)
-	_, remote := p.Lend(theirs.All())
+	_, remote := p.Share(theirs.All())
 	return theirs, remote
 }
 
 // fragile returns a region whose memory or store is gone once it is closed, so that a late touch fails.
 func (p *Pair) fragile(agent *ferry.Agent, size int) *ferry.Region {
-	if p.harness.Backer == nil {
+	if p.harness.NewRegion == nil {
 		return Must(agent.Alloc(int64(size)))
 	}
 	return p.harness.newBuffer(p.t, agent, make([]byte, size)).Region

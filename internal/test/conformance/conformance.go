@@ -20,17 +20,17 @@ type Harness struct {
 	Config func() ferry.Config
 	// Self has one agent connect to itself.
 	Self bool
-	// Backer makes the regions under test, on both sides of each copy. If it is nil they are registered
+	// NewRegion makes the regions under test, on both sides of each copy. If it is nil they are registered
 	// memory, and the cases that concern only the transport are run too.
-	Backer Backer
+	NewRegion RegionFactory
 	// Objects says that those regions can be written only whole.
 	Objects bool
 	// OneSided says that a card serves shares of memory while their owner is frozen.
 	OneSided bool
 	// Mappable has shares opt in to mapping.
 	Mappable bool
-	// OnlyApart leaves out the cases that need no second agent.
-	OnlyApart bool
+	// OnlyTwoAgents leaves out the cases that need no second agent.
+	OnlyTwoAgents bool
 	// OneProcess says that the transport cannot reach another.
 	OneProcess bool
 	// Emulated says that connecting may take seconds, and bytes move slowly.
@@ -127,13 +127,13 @@ var cases = []struct {
 
 // Run runs the suite. Call it first in a test or subtest: see [Harness.Puppeteer].
 func Run(t *testing.T, h Harness) {
-	puppeteer := h.Puppeteer(t)
+	puppeteer := h.Launcher(t)
 	for _, c := range cases {
-		if (h.Backer != nil && c.needs&anyRegion == 0) || (h.Objects && c.needs&wholeWrites == 0) || (h.Self && c.needs&twoAgents != 0) ||
+		if (h.NewRegion != nil && c.needs&anyRegion == 0) || (h.Objects && c.needs&wholeWrites == 0) || (h.Self && c.needs&twoAgents != 0) ||
 			(h.OneProcess && c.needs&processes != 0) {
 			continue
 		}
-		if h.OnlyApart && c.needs&twoAgents == 0 {
+		if h.OnlyTwoAgents && c.needs&twoAgents == 0 {
 			continue
 		}
 		name := path.Ext(runtime.FuncForPC(reflect.ValueOf(c.run).Pointer()).Name())[1:]

@@ -68,7 +68,7 @@ func TestAUsersStore(t *testing.T) {
 	}
 	for name, config := range map[string]ferry.Config{"default": {}, "tcp": only(ferry.TCP())()} {
 		t.Run(name, func(t *testing.T) {
-			conformance.Run(t, conformance.Harness{Config: func() ferry.Config { return config }, Backer: usersFile})
+			conformance.Run(t, conformance.Harness{Config: func() ferry.Config { return config }, NewRegion: usersFile})
 		})
 	}
 }

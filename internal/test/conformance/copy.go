@@ -43,7 +43,7 @@ func piecesNeedNotLineUp(t *testing.T, p *Pair) {
 	const rows, size = 2000, 2000 * 700
 	source, middle, back := Noise(1, size), p.theirs(make([]byte, rows*1000)), p.mine(make([]byte, size+5))
 	// The share is 700 bytes of every 1,000, and the initiator cuts it up differently again.
-	_, remote := p.Lend(middle.Strided(100, 700, 1000, rows))
+	_, remote := p.Share(middle.Strided(100, 700, 1000, rows))
 	Check(t, p.Copy(remote.Blocks(333), p.mine(source).Blocks(4099)))
 	want := make([]byte, middle.Size())
 	for row := range rows {

@@ -73,7 +73,7 @@ func TestAFaultFailsOnlyItsOwnCopy(t *testing.T) {
 		goodHere, goodThere, into := p.Local(make([]byte, mappingSize)), p.Remote(make([]byte, mappingSize)), p.Local(got)
 		for _, damage := range damages {
 			badHere := damaged(t, p.Initiator, damage)
-			_, badThere := p.Lend(damaged(t, p.Owner, damage).All())
+			_, badThere := p.Share(damaged(t, p.Owner, damage).All())
 			for _, shape := range shapes {
 				for _, c := range []struct {
 					dst, src *ferry.Region
@@ -146,7 +146,7 @@ func TestAReadOnlyMappingIsOnlyASource(t *testing.T) {
 
 // lendMapping closes the owner's region before the memory is unmapped.
 func lendMapping(t *testing.T, p *conformance.Pair, memory []byte) *ferry.Region {
-	_, remote := p.Lend(Closing(t, Must(p.Owner.Register(memory))).All())
+	_, remote := p.Share(Closing(t, Must(p.Owner.Register(memory))).All())
 	return remote
 }
 

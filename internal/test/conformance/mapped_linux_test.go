@@ -13,7 +13,7 @@ import (
 
 func TestMappedMemory(t *testing.T) {
 	if Aside(t) {
-		conformance.Run(t, conformance.Harness{Path: "shm", Config: only(ferry.Shm()), Mappable: true, Backer: allocated})
+		conformance.Run(t, conformance.Harness{Path: "shm", Config: only(ferry.Shm()), Mappable: true, NewRegion: allocated})
 	}
 }
 

@@ -32,7 +32,7 @@ func aNotificationFollowsItsData(t *testing.T, p *Pair) {
 }
 
 func aFailedCopySendsNoNotification(t *testing.T, p *Pair) {
-	share, revoked := p.Lend(p.theirs(make([]byte, 8)).All())
+	share, revoked := p.Share(p.theirs(make([]byte, 8)).All())
 	Check(t, share.Close())
 	for _, size := range []int{8, busySize} {
 		_, good := p.lent(make([]byte, size))

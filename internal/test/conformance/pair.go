@@ -18,7 +18,7 @@ type Pair struct {
 
 	t         testing.TB
 	harness   Harness
-	puppeteer *Puppeteer
+	puppeteer *Launcher
 }
 
 // NewAgent returns an agent that is closed when the test ends.
@@ -59,15 +59,15 @@ func (p *Pair) Reversed() *Pair {
 	return &q
 }
 
-// Lend shares a list of the owner's for reading and writing, and opens it at the initiator.
-func (p *Pair) Lend(l ferry.List) (*ferry.Share, *ferry.Region) {
+// Share shares a list of the owner's for reading and writing, and opens it at the initiator.
+func (p *Pair) Share(l ferry.List) (*ferry.Share, *ferry.Region) {
 	share := Must(p.Owner.Share(l, ferry.ShareOptions{Access: ferry.Read | ferry.Write, Mappable: p.harness.Mappable}))
 	return share, Must(p.Peer.Open(p.Ctx, share.Name()))
 }
 
 // Remote registers memory with the owner, and returns the initiator's region for it.
 func (p *Pair) Remote(memory []byte) *ferry.Region {
-	_, region := p.Lend(Must(p.Owner.Register(memory)).All())
+	_, region := p.Share(Must(p.Owner.Register(memory)).All())
 	return region
 }
 
@@ -88,8 +88,8 @@ func (p *Pair) Start(dst, src ferry.List, notification string) *ferry.Request {
 	return request
 }
 
-// Settle returns once whatever is left of the initiator's failed copies has arrived.
-func (p *Pair) Settle() {
+// Drain returns once whatever is left of the initiator's failed copies has arrived.
+func (p *Pair) Drain() {
 	p.t.Helper()
 	// A write waits for stray writes, and a read of several chunks follows stray replies on every lane.
 	const size = 4 << 20

@@ -15,7 +15,7 @@ import (
 func aTargetLearnsThatAPushFailed(t *testing.T, p *Pair) {
 	writer := p.Initiator.Name()
 	WantEvent(t, p.Owner, ferry.PeerJoined, writer)
-	share, remote := p.Lend(p.theirs(make([]byte, busySize)).All())
+	share, remote := p.Share(p.theirs(make([]byte, busySize)).All())
 	mine := p.mine(Noise(1, busySize))
 	wantFailure := func(share, notification, cause string) {
 		t.Helper()

@@ -16,9 +16,9 @@ import (
 const poolSize = 4 << 20
 
 // puppetPool starts a puppet that lends Noise(1), and returns a pair with it as the owner.
-func (p *Pair) puppetPool(t *testing.T, initiator *ferry.Agent) (*Puppet, *Pair, *ferry.Region) {
+func (p *Pair) puppetPool(t *testing.T, initiator *ferry.Agent) (*Helper, *Pair, *ferry.Region) {
 	puppet := p.puppeteer.Start(t, p.puppeteer.Command(t), "")
-	puppet.Lend("pool", 1, poolSize)
+	puppet.Share("pool", 1, poolSize)
 	q := Connect(t, initiator, puppet.Ticket+"\n") // the line's end is left on, as a user would leave it
 	q.harness = p.harness
 	return puppet, q, Must(q.Peer.Open(q.Ctx, "pool"))
@@ -50,7 +50,7 @@ func anotherProcessIsServedWithoutCallingTheLibrary(t *testing.T, p *Pair) {
 
 func aWriteToAFrozenPeerIsNotDone(t *testing.T, p *Pair) {
 	puppet, q, _ := p.puppetPool(t, p.Initiator)
-	puppet.Lend("small", 1, 1000)
+	puppet.Share("small", 1, 1000)
 	small := Must(q.Peer.Open(q.Ctx, "small"))
 	Check(t, puppet.Freeze())
 	notification := ""
@@ -131,7 +131,7 @@ func aFrozenPeerStallsNobodyElseAndIsLostUntilItWakes(t *testing.T, p *Pair) {
 	healthy := Connect(t, agent, p.Owner.Ticket())
 	healthy.Owner = p.Owner
 	puppet, q, pool := p.puppetPool(t, agent)
-	puppet.Lend("small", 1, 1000)
+	puppet.Share("small", 1, 1000)
 	small, mine := Must(q.Peer.Open(q.Ctx, "small")), q.mine(Noise(1, 1000))
 	late := q.Start(small.All(), mine.All(), "early")
 	Check(t, late.Wait())
@@ -146,11 +146,11 @@ func aFrozenPeerStallsNobodyElseAndIsLostUntilItWakes(t *testing.T, p *Pair) {
 		Begin(func() error { return q.Peer.Notify(q.Ctx, nil) }),
 		Begin(func() error { return ErrOf(q.Peer.Open(q.Ctx, "pool")) }),
 	}
-	healthy.Settle()
+	healthy.Drain()
 	for _, wait := range waits {
 		WantError(t, Await(t, wait, "the peer to be lost"), ferry.ErrPeerLost, `peer "puppet"`, "silent for "+p.shortTimeout().String())
 	}
-	healthy.Settle()
+	healthy.Drain()
 	lost := q.Peer.Done()
 	Await(t, lost, "the peer to be lost")
 	WantError(t, q.Copy(mine.All(), small.All()), ferry.ErrPeerLost)

@@ -77,7 +77,7 @@ func (p *program) execute() {
 	}
 	p.readNotes()
 	for _, side := range p.sides {
-		side.Settle()
+		side.Drain()
 	}
 	p.verifyAll()
 	if p.succeeded == 0 {

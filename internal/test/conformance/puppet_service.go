@@ -11,8 +11,8 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-// An Order is the argument of every method of Service.
-type Order struct {
+// An Args is the argument of every method of Service.
+type Args struct {
 	Target, Share string
 	Seed          byte
 	Size          int
@@ -31,7 +31,7 @@ type Service struct {
 }
 
 // Listen starts the agent, which never gives up on a peer.
-func (s *Service) Listen(o Order, ticket *string) (err error) {
+func (s *Service) Listen(o Args, ticket *string) (err error) {
 	config := s.harness.Config()
 	config.PeerTimeout = time.Hour
 	if o.Target != "" {
@@ -44,18 +44,18 @@ func (s *Service) Listen(o Order, ticket *string) (err error) {
 	return err
 }
 
-// Lend shares a new buffer.
-func (s *Service) Lend(o Order, _ *string) (err error) {
+// Share shares a new buffer.
+func (s *Service) Share(o Args, _ *string) (err error) {
 	s.lent = s.harness.newBuffer(s.t, s.agent, Noise(o.Seed, o.Size))
 	s.share, err = s.agent.Share(s.lent.All(), ferry.ShareOptions{Name: o.Share, Access: ferry.Read | ferry.Write, Mappable: s.harness.Mappable})
 	return err
 }
 
 // Renew renews its share.
-func (s *Service) Renew(o Order, _ *string) error { return s.share.Renew(o.TTL) }
+func (s *Service) Renew(o Args, _ *string) error { return s.share.Renew(o.TTL) }
 
 // Verify checks the latest buffer that was lent.
-func (s *Service) Verify(o Order, _ *string) error { return verify(s.lent, o.Seed) }
+func (s *Service) Verify(o Args, _ *string) error { return verify(s.lent, o.Seed) }
 
 func verify(b buffer, seed byte) error {
 	if !bytes.Equal(b.content(), Noise(seed, int(b.Size()))) {
@@ -65,14 +65,14 @@ func verify(b buffer, seed byte) error {
 }
 
 // NextNotification waits for one.
-func (s *Service) NextNotification(_ Order, text *string) error {
+func (s *Service) NextNotification(_ Args, text *string) error {
 	note, err := s.agent.NextNotification(context.Background())
 	*text = string(note.Data)
 	return err
 }
 
 // Churn starts to copy.
-func (s *Service) Churn(o Order, _ *string) error {
+func (s *Service) Churn(o Args, _ *string) error {
 	ctx := context.Background()
 	remote := Must(Must(s.agent.Connect(ctx, o.Target)).Open(ctx, o.Share))
 	local := s.harness.newBuffer(s.t, s.agent, Noise(o.Seed, int(remote.Size())))
@@ -98,7 +98,7 @@ func (s *Service) Churn(o Order, _ *string) error {
 }
 
 // Outcome waits for the churn to end.
-func (s *Service) Outcome(_ Order, text *string) error {
+func (s *Service) Outcome(_ Args, text *string) error {
 	if err := <-s.churned; err != nil {
 		*text = err.Error()
 	}

@@ -44,7 +44,7 @@ func aCancelledCopyLeavesItsMemoryAlone(t *testing.T, p *Pair) {
 
 		wantIntact := mine.poison(t)
 		Check(t, other.Wait())
-		p.Settle()
+		p.Drain()
 		wantIntact()
 		WantBytes(t, theirs.content(), Filled(1, busySize)) // none of the poison was sent
 		WantBytes(t, spared.content(), Noise(1, busySize))
@@ -59,7 +59,7 @@ func aCancelledWriteNeverLandsOverALaterOne(t *testing.T, p *Pair) {
 		Check(t, underway(t, p.Start(Endless(remote), Endless(mine.Region), "")).Close())
 		// A small write goes ahead of large ones, and by another lane if there is one.
 		Check(t, p.Copy(remote.Strided(stride-1, 1, stride, busySize/stride), marks.All()))
-		p.Settle()
+		p.Drain()
 		for at := stride - 1; at < busySize; at += stride {
 			WantBytes(t, theirs.read(at, 1), []byte{2})
 		}

@@ -57,14 +57,14 @@ func wantEnded(t *testing.T, err, want error) {
 func nothingLandsOnceAccessHasEnded(t *testing.T, p *Pair) {
 	byEveryEnding(t, p, func(t *testing.T, p *Pair, end ending) {
 		theirs := p.theirs(make([]byte, busySize))
-		share, remote := p.Lend(theirs.All())
+		share, remote := p.Share(theirs.All())
 		write := underway(t, p.Start(Endless(remote), Endless(p.mine(Filled(1, busySize)).Region), "no"))
 		want := end(p, theirs.Region, share)
 		wantIntact := theirs.poison(t)
 		wantEnded(t, write.Wait(), want)
 		if errors.Is(want, ferry.ErrRevoked) {
 			WantError(t, p.Copy(remote.Range(0, 8), p.mine(make([]byte, 8)).All()), ferry.ErrRevoked)
-			p.Settle()
+			p.Drain()
 			p.WantNoNotification()
 		}
 		wantIntact()
@@ -75,7 +75,7 @@ func noReadSucceedsWithLaterBytes(t *testing.T, p *Pair) {
 	byEveryEnding(t, p, func(t *testing.T, p *Pair, end ending) {
 		const size, readers = 600 << 10, 6
 		theirs := p.theirs(Noise(1, size))
-		share, remote := p.Lend(theirs.All())
+		share, remote := p.Share(theirs.All())
 		var mine []buffer
 		var reads []*ferry.Request
 		for range readers {
@@ -149,7 +149,7 @@ func everyOrderOfClosingIsSafeUnderLoad(t *testing.T, p *Pair) {
 	for order := range orders {
 		p := p.harness.NewPair(t)
 		theirs, mine, back := p.fragile(p.Owner, size), p.fragile(p.Initiator, size), p.Reversed().Peer
-		share, remote := p.Lend(theirs.All())
+		share, remote := p.Share(theirs.All())
 		read, write := p.Start(Endless(mine), Endless(remote), ""), p.Start(Endless(remote), Endless(mine), "")
 		request := []*ferry.Request{read, write}[order%2]
 		underway(t, request)
@@ -197,8 +197,8 @@ func aShareExpiresUnlessItIsRenewed(t *testing.T, p *Pair) {
 func closingARegionClosesTheSharesThatTouchIt(t *testing.T, p *Pair) {
 	a, b, local := p.fragile(p.Owner, 16), p.fragile(p.Owner, 16), p.Local(make([]byte, 16))
 	blocks := ferry.Concat(a.Blocks(8), b.Blocks(8))
-	touching, revoked := p.Lend(blocks.Pick([]int{3, 0}))
-	_, untouched := p.Lend(blocks.Pick([]int{3, 2}))
+	touching, revoked := p.Share(blocks.Pick([]int{3, 0}))
+	_, untouched := p.Share(blocks.Pick([]int{3, 2}))
 
 	Check(t, errors.Join(a.Close(), a.Close()))
 	Await(t, touching.Done(), "Done")

@@ -17,7 +17,7 @@ func aStoreThatMovesHalfAtATimeStillCompletes(t *testing.T, p *Pair) {
 	theirs, mine := storeOf(make([]byte, size)), storeOf(Noise(1, size))
 	theirs.most = func(n int) int { return (n + 1) / 2 }
 	mine.most = theirs.most
-	_, remote := p.Lend(Must(p.Owner.Attach(theirs)).All())
+	_, remote := p.Share(Must(p.Owner.Attach(theirs)).All())
 	local := Must(p.Initiator.Attach(mine)).All()
 	Check(t, p.Copy(remote.All(), local))
 	WantBytes(t, theirs.content, Noise(1, size))
@@ -55,7 +55,7 @@ func aFailedPieceWaitsForASlowOne(t *testing.T, p *Pair) {
 
 func aSlowWriteThatWasCancelledHoldsBackLaterOnes(t *testing.T, p *Pair) {
 	slow, entered, unblock := BlockedStore(t, 8)
-	_, remote := p.Lend(Must(p.Owner.Attach(slow)).All())
+	_, remote := p.Share(Must(p.Owner.Attach(slow)).All())
 	first := p.Start(remote.All(), p.Local(Filled(1, 8)).All(), "")
 	Await(t, entered, "the store to be called")
 	closed := Begin(first.Close)
@@ -82,7 +82,7 @@ func closingWaitsForASlowStoreAndHoldsUpNothingElse(t *testing.T, p *Pair) {
 		slow, entered, unblock := BlockedStore(t, 0)
 		slow.size = size
 		region := Must(p.Owner.Attach(slow))
-		share, remote := p.Lend(region.All())
+		share, remote := p.Share(region.All())
 		request := p.Start(remote.All(), p.Local(make([]byte, size/16)).Strided(0, size/16, 0, 16), "")
 		Await(t, entered, "the store to be called")
 		Check(t, p.Copy(p.Local(make([]byte, busySize)).All(), p.Remote(make([]byte, busySize)).All()))
@@ -116,7 +116,7 @@ func storesWorkOnEverySideOfACopy(t *testing.T, p *Pair) {
 	content := Noise(1, size)
 	empty := func() *MemoryStore { s := storeOf(nil); s.size = size; return s }
 	theirs, mine, last := empty(), empty(), make([]byte, size)
-	_, remote := p.Lend(Must(p.Owner.Attach(theirs)).All())
+	_, remote := p.Share(Must(p.Owner.Attach(theirs)).All())
 	first, second := Must(p.Initiator.Attach(storeOf(content))), Must(p.Initiator.Attach(mine))
 
 	Check(t, p.Initiator.Copy(p.Ctx, remote.Blocks(5000), first.All(), ferry.CopyOptions{Notify: []byte("stored")}))
@@ -138,7 +138,7 @@ func aStoresFailuresAreNamed(t *testing.T, p *Pair) {
 	short.size, broken.before = 100, func() error { return diskFull }
 	memory, remoteMemory := p.Local(make([]byte, 100)).All(), p.Remote(make([]byte, 100)).All()
 	here := func(s ferry.Store) ferry.List { return Must(p.Initiator.Attach(s)).All() }
-	there := func(s ferry.Store) ferry.List { _, r := p.Lend(Must(p.Owner.Attach(s)).All()); return r.All() }
+	there := func(s ferry.Store) ferry.List { _, r := p.Share(Must(p.Owner.Attach(s)).All()); return r.All() }
 
 	for _, lists := range [][2]ferry.List{{memory, here(short)}, {remoteMemory, here(short)}, {memory, there(short)}} {
 		WantError(t, p.Copy(lists[0], lists[1]), ferry.ErrRange, "only 60 of the 100 bytes")

@@ -107,7 +107,7 @@ func aCancelledLocalCopyLetsGoOfBothSides(t *testing.T, p *Pair) {
 			t.Fatalf("no run was cancelled: %v", err)
 		}
 		copy(memory, Filled(0xdd, busySize))
-		p.Settle()
+		p.Drain()
 		WantBytes(t, memory, Filled(0xdd, busySize))
 	}
 	Check(t, errors.Join(request.Start(p.Ctx, noOptions), request.Wait()))

@@ -70,10 +70,10 @@ func (c container) config(volume string) ferry.Config {
 }
 
 func (c container) test(t *testing.T) {
-	if conformance.IsPuppet() {
+	if conformance.IsHelper() {
 		c.enter(t)
 	}
-	puppeteer := harnessOf(c.config(volume)).Puppeteer(t)
+	puppeteer := harnessOf(c.config(volume)).Launcher(t)
 	dir, command := ShortTempDir(t), puppeteer.Command(t)
 	command.Env = append(command.Env, volumeVariable+"="+dir)
 	c.confine(t, command)
@@ -90,7 +90,7 @@ func (c container) test(t *testing.T) {
 	}
 	puppet := puppeteer.Start(t, command, listen)
 	const size = 8 << 20
-	puppet.Lend("pool", 1, size)
+	puppet.Share("pool", 1, size)
 
 	agent := newAgent(t, "outside", c.config(dir))
 	if c.wantPath == "" {
@@ -121,18 +121,18 @@ func TestAShareExpiresByItsOwnersClockHoweverFarOffThatIs(t *testing.T) {
 	if _, err := os.Stat("/proc/self/ns/time"); err != nil {
 		Lacks(t, "time namespaces", err)
 	}
-	if conformance.IsPuppet() && os.Getenv(skewedVariable) == "" {
+	if conformance.IsHelper() && os.Getenv(skewedVariable) == "" {
 		runtime.LockOSThread() // the namespace is this thread's, and takes effect when it starts a program
 		Check(t, unix.Unshare(unix.CLONE_NEWTIME))
 		offsets := "/proc/" + filepath.Base(Must(os.Readlink("/proc/thread-self"))) + "/timens_offsets"
 		Check(t, os.WriteFile(offsets, fmt.Appendf(nil, "monotonic %.0f 0", skew.Seconds()), 0))
 		Check(t, unix.Exec(os.Args[0], os.Args, append(os.Environ(), skewedVariable+"=1")))
 	}
-	puppeteer := harnessOf(ferry.Config{}).Puppeteer(t)
+	puppeteer := harnessOf(ferry.Config{}).Launcher(t)
 	command := puppeteer.Command(t)
 	container{}.confine(t, command)
 	puppet := puppeteer.Start(t, command, "")
-	puppet.Lend("pool", 1, 8)
+	puppet.Share("pool", 1, 8)
 	p := conformance.Connect(t, newAgent(t, "outside", ferry.Config{}), puppet.Ticket)
 	pool, mine := Must(p.Peer.Open(p.Ctx, "pool")), p.Local(make([]byte, 8))
 	puppet.Renew(time.Hour)

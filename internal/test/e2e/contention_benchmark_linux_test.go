@@ -31,12 +31,12 @@ func BenchmarkSmallWritesBesideBulk(b *testing.B) {
 		{name: "tcp read", config: tcpOnly()},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			puppeteer := conformance.Harness{Config: func() ferry.Config { return c.config }, Mappable: c.mapped, Backer: allocated}.Puppeteer(b)
+			puppeteer := conformance.Harness{Config: func() ferry.Config { return c.config }, Mappable: c.mapped, NewRegion: allocated}.Launcher(b)
 			command := puppeteer.Command(b)
 			command.Stdout = nil // where it would name the machine again
 			owner := puppeteer.Start(b, command, "")
-			owner.Lend("pool", 1, size)
-			owner.Lend("word", 1, 8)
+			owner.Share("pool", 1, size)
+			owner.Share("word", 1, 8)
 			p := conformance.Connect(b, newAgent(b, "initiator", c.config), owner.Ticket)
 			scattered := func(r *ferry.Region) ferry.List { return r.Blocks(blockSize).Pick(rand.Perm(promptBlocks)) }
 			dst, src := scattered(p.Local(Filled(1, size))), scattered(Must(p.Peer.Open(p.Ctx, "pool")))

@@ -95,7 +95,7 @@ func TestOnlyAShareThatOptsInIsMapped(t *testing.T) {
 	p := newPair(t, ferry.Config{})
 	pool, mine := allocate(p.Owner, Noise(1, mappedSize)), p.Local(make([]byte, mappedSize))
 	_, opted := lendMappable(p, pool.All())
-	_, plain := p.Lend(pool.All())
+	_, plain := p.Share(pool.All())
 	for _, request := range []*ferry.Request{
 		p.Start(mine.All(), plain.All(), ""), p.Start(opted.All(), mine.All(), ""), p.Start(mine.Range(0, 8), opted.Range(0, 8), ""),
 	} {
@@ -136,13 +136,13 @@ func TestHostMemoryThatCannotBeMappedSaysWhy(t *testing.T) {
 func TestAMappedReadWaitsForItsFrozenOwnerAndHoldsNothing(t *testing.T) {
 	puppeteer := conformance.Harness{
 		Config: func() ferry.Config { return ferry.Config{} }, Mappable: true,
-		Backer: func(_ testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, conformance.Backing) {
+		NewRegion: func(_ testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, conformance.Backing) {
 			region := allocate(agent, content)
 			return region, conformance.PlainMemory(region.Bytes())
 		},
-	}.Puppeteer(t)
+	}.Launcher(t)
 	owner := puppeteer.Start(t, puppeteer.Command(t), "")
-	owner.Lend("pool", 1, mappedSize)
+	owner.Share("pool", 1, mappedSize)
 	p := conformance.Connect(t, newAgent(t, "reader", ferry.Config{}), owner.Ticket)
 	pool, mine := Must(p.Peer.Open(p.Ctx, "pool")), Must(p.Initiator.Alloc(mappedSize))
 	read := p.Start(mine.All(), pool.All(), "")

@@ -20,12 +20,12 @@ const (
 )
 
 // acrossCables has an agent on the far host lend a pool, and listen on every interface.
-func acrossCables(t *testing.T, config ferry.Config, test func(*fault.Network, *conformance.Puppet)) {
+func acrossCables(t *testing.T, config ferry.Config, test func(*fault.Network, *conformance.Helper)) {
 	t.Parallel()
-	puppeteer := harnessOf(config).Puppeteer(t)
+	puppeteer := harnessOf(config).Launcher(t)
 	if network, ok := fault.TwoHosts(t); ok {
 		far := puppeteer.Start(t, network.Far(puppeteer.Command(t)), farPort)
-		far.Lend("pool", 1, farSize)
+		far.Share("pool", 1, farSize)
 		test(network, far)
 	}
 }
@@ -41,7 +41,7 @@ func wantPool(t *testing.T, p *conformance.Pair) {
 var patient = ferry.Config{PeerTimeout: time.Hour}
 
 func TestAHostIsReachedByWhicheverOfItsInterfacesWorks(t *testing.T) {
-	acrossCables(t, patient, func(network *fault.Network, far *conformance.Puppet) {
+	acrossCables(t, patient, func(network *fault.Network, far *conformance.Helper) {
 		if !strings.Contains(far.Ticket, "/10.1.0.2:7400,10.2.0.2:7400,127.0.0.1:7400/") {
 			t.Fatalf("the ticket is %s", far.Ticket)
 		}
@@ -65,7 +65,7 @@ func TestAHostIsReachedByWhicheverOfItsInterfacesWorks(t *testing.T) {
 
 func TestTCPBetweenHostsIsEncryptedUnlessBothSidesTurnItOff(t *testing.T) {
 	off := ferry.Config{Encryption: ferry.EncryptionOff}
-	acrossCables(t, off, func(_ *fault.Network, far *conformance.Puppet) {
+	acrossCables(t, off, func(_ *fault.Network, far *conformance.Helper) {
 		for want, config := range map[bool]ferry.Config{true: {}, false: off} {
 			p := conformance.Connect(t, newAgent(t, "near", config), far.Ticket)
 			wantPool(t, p)
@@ -105,7 +105,7 @@ func TestATicketHasTheAddressesThatCanBeReached(t *testing.T) {
 }
 
 func TestACopyOutlastsAShortPartition(t *testing.T) {
-	acrossCables(t, patient, func(network *fault.Network, far *conformance.Puppet) {
+	acrossCables(t, patient, func(network *fault.Network, far *conformance.Helper) {
 		p := conformance.Connect(t, newAgent(t, "near", patient), strings.Replace(far.Ticket, ",10.2.0.2:7400", "", 1))
 		pool, mine := Must(p.Peer.Open(p.Ctx, "pool")), p.Local(Noise(2, farSize))
 		network.Cut(1)
@@ -119,7 +119,7 @@ func TestACopyOutlastsAShortPartition(t *testing.T) {
 
 func TestAfterALongPartitionThePeerIsLostAndComesBack(t *testing.T) {
 	config := ferry.Config{PeerTimeout: 3 * time.Second}
-	acrossCables(t, config, func(network *fault.Network, far *conformance.Puppet) {
+	acrossCables(t, config, func(network *fault.Network, far *conformance.Helper) {
 		near := newAgent(t, "near", config)
 		p := conformance.Connect(t, near, far.Ticket)
 		pool, got := Must(p.Peer.Open(p.Ctx, "pool")), make([]byte, farSize)

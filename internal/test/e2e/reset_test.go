@@ -106,7 +106,7 @@ func resetAtEachPoint(t *testing.T, p *conformance.Pair, forward *fault.Proxy) {
 	for n, whole := 1, false; !whole; n += 3 {
 		Check(t, p.Peer.Notify(p.Ctx, nil)) // the link is up, and its credit has come
 		p.WantNotification("")
-		p.Settle()
+		p.Drain()
 		forward.StallAfter(n)
 		request := p.Start(remote.All(), local.All(), fmt.Sprint(n))
 		Eventually(t, "the stall", func() bool { whole, _ = request.Poll(); return whole || forward.Stalled() })
@@ -124,7 +124,7 @@ func resetAtEachPoint(t *testing.T, p *conformance.Pair, forward *fault.Proxy) {
 		forward.Reset(fault.Any)
 		forward.Resume()
 		Check(t, errors.Join(request.Wait(), <-notified))
-		p.Settle()
+		p.Drain()
 		p.WantNoNotification()
 		WantBytes(t, theirs, make([]byte, 8))
 	}
@@ -142,14 +142,14 @@ func TestAWriteOnAnOldConnectionNeverLandsOverOneOnTheNew(t *testing.T) {
 	Check(t, p.Copy(remote.All(), p.Local(Filled(2, 8)).All()))
 	forward.Release(1) // the old link's first lane
 	time.Sleep(Pause)
-	p.Settle()
+	p.Drain()
 	WantBytes(t, theirs, Filled(2, 8))
 }
 
 func TestANewConnectionWaitsForAWriteThatTheOldOneLeftInAStore(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Hour})
 	slow, entered, unblock := conformance.BlockedStore(t, 8)
-	_, remote := p.Lend(Must(p.Owner.Attach(slow)).All())
+	_, remote := p.Share(Must(p.Owner.Attach(slow)).All())
 	first := p.Start(remote.All(), p.Local(Filled(1, 8)).All(), "")
 	Await(t, entered, "the store to be called")
 	Check(t, first.Close())
@@ -167,7 +167,7 @@ func TestARunInDoubtEndsThoughTheQueueIsFull(t *testing.T) {
 	for _, size := range []int{4 << 20, 4<<20 - 256} { // which leaves room for one empty message
 		Check(t, p.Peer.Notify(p.Ctx, make([]byte, size)))
 	}
-	p.Settle()
+	p.Drain()
 	forward.StallAfter(16) // its frame, and not the reply
 	last := Begin(func() error { return p.Peer.Notify(p.Ctx, nil) })
 	Eventually(t, "the stall", forward.Stalled)
@@ -220,10 +220,10 @@ func TestARunIsNotTriedForEverOnLinksThatKeepBreaking(t *testing.T) {
 
 func TestARefusedNotificationIsNotTakenForDeliveredAfterAReset(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Hour})
-	share, closed := p.Lend(Must(p.Owner.Register(make([]byte, 8))).All())
+	share, closed := p.Share(Must(p.Owner.Register(make([]byte, 8))).All())
 	open, local := p.Remote(make([]byte, 8)), p.Local(make([]byte, 8))
 	Check(t, share.Close())
-	p.Settle()
+	p.Drain()
 	before := forward.Passed()
 	Check(t, p.Start(open.All(), local.All(), "0").Wait())
 	p.WantNotification("0")
@@ -251,7 +251,7 @@ func TestAReportOfAFailureSurvivesResetsAndComesOnce(t *testing.T) {
 			t.Fatalf("got %+v, want %q", event, note)
 		}
 	}
-	p.Settle()
+	p.Drain()
 
 	// The report arrives, and its answer does not.
 	const reportSize = 8 + 8 + 28 + len("1") + len("context canceled")

@@ -11,13 +11,13 @@ import (
 // Each run has the same name, port and share name, and is killed in the middle of a read and a write.
 func TestAPeerIsKilledAndRestartedAHundredTimesUnderLoad(t *testing.T) {
 	const size = 1 << 20
-	puppeteer := harnessOf(ferry.Config{}).Puppeteer(t)
+	puppeteer := harnessOf(ferry.Config{}).Launcher(t)
 	agents := []*ferry.Agent{newAgent(t, "default", ferry.Config{}), newAgent(t, "tcp", tcpOnly())}
 	_, address := reservePort(t)
 	var stale []*ferry.Request
 	for run := range byte(100) {
 		puppet := puppeteer.Start(t, puppeteer.Command(t), address)
-		puppet.Lend("pool", run, size)
+		puppet.Share("pool", run, size)
 		p := conformance.Connect(t, agents[run%2], puppet.Ticket)
 		for _, request := range stale[max(len(stale)-8, 0):] {
 			WantError(t, request.Start(p.Ctx, noOptions), ferry.ErrPeerLost)

@@ -84,7 +84,7 @@ func TestAWriteThatWasHeldUpOnTheWayDoesNotLandAfterTheLoss(t *testing.T) {
 	}
 	forward.Resume()
 	Eventually(t, "the peer to come back", func() bool { return p.Peer.Err() == nil })
-	p.Settle()
+	p.Drain()
 	WantBytes(t, theirs, make([]byte, stalledSize))
 	p.WantNoNotification()
 }

@@ -53,7 +53,7 @@ func BenchmarkTenTimes(b *testing.B) {
 const scaleBlock = 256
 
 func lendPieces(p *conformance.Pair, pool *ferry.Region, order []int) (ferry.List, []io.Closer) {
-	share, remote := p.Lend(pool.All())
+	share, remote := p.Share(pool.All())
 	return remote.Blocks(scaleBlock).Pick(order), []io.Closer{remote, share}
 }
 
@@ -64,7 +64,7 @@ func lendRegions(p *conformance.Pair, pool *ferry.Region, order []int) (ferry.Li
 		region := Must(p.Owner.Register(pool.Bytes()[i*scaleBlock:][:scaleBlock]))
 		lists, regions = append(lists, region.All()), append(regions, region)
 	}
-	_, remote := p.Lend(ferry.Concat(lists...))
+	_, remote := p.Share(ferry.Concat(lists...))
 	return remote.All(), append(regions, remote)
 }
 
@@ -72,7 +72,7 @@ func lendShares(p *conformance.Pair, pool *ferry.Region, order []int) (ferry.Lis
 	var lists []ferry.List
 	var opened []io.Closer
 	for _, i := range order {
-		share, remote := p.Lend(pool.Range(int64(i)*scaleBlock, scaleBlock))
+		share, remote := p.Share(pool.Range(int64(i)*scaleBlock, scaleBlock))
 		lists, opened = append(lists, remote.All()), append(opened, remote, share)
 	}
 	return ferry.Concat(lists...), opened

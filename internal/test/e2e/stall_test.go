@@ -43,7 +43,7 @@ func TestAWriteIsNotDoneWhileItIsOnTheWay(t *testing.T) {
 func TestAWriteOnItsWayDoesNotLandInAClosedShare(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{})
 	theirs := make([]byte, stalledSize)
-	share, remote := p.Lend(Must(p.Owner.Register(theirs)).All())
+	share, remote := p.Share(Must(p.Owner.Register(theirs)).All())
 	forward.StallAfter(stallPoint)
 	request := p.Start(remote.All(), p.Local(Filled(1, stalledSize)).All(), "no")
 	Eventually(t, "the stall", forward.Stalled)
@@ -52,7 +52,7 @@ func TestAWriteOnItsWayDoesNotLandInAClosedShare(t *testing.T) {
 	copy(theirs, Filled(2, stalledSize))
 	forward.Resume()
 	WantError(t, request.Wait(), ferry.ErrRevoked, `write to peer "owner"`)
-	p.Settle()
+	p.Drain()
 	WantBytes(t, theirs, Filled(2, stalledSize))
 	p.WantNoNotification()
 }
@@ -95,7 +95,7 @@ func TestACancelledWriteNeverLandsOverALaterOne(t *testing.T) {
 	time.Sleep(Pause)
 	forward.Resume()
 	Check(t, second.Wait())
-	p.Settle()
+	p.Drain()
 	for part := range slices.Chunk(theirs, stride) {
 		if bytes.IndexByte(part, 3) >= 0 || bytes.IndexByte(part, 2) != stride-1 {
 			t.Fatal("the first write has landed over the second, or with bytes from after it was closed")
@@ -135,7 +135,7 @@ func TestABlockedStoreDoesNotKeepADeadPeerAlive(t *testing.T) {
 	}
 	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Second})
 	slow, entered, _ := conformance.BlockedStore(t, 8)
-	_, remote := p.Lend(Must(p.Owner.Attach(slow)).All())
+	_, remote := p.Share(Must(p.Owner.Attach(slow)).All())
 	back := p.Reversed().Peer
 	p.Start(p.Local(make([]byte, 8)).All(), remote.All(), "")
 	Await(t, entered, "the store to be called")

@@ -50,7 +50,7 @@ func TestWhichSharesGetKeys(t *testing.T) {
 		"a store":          {ferry.Concat(pool.All(), stored.All()), []string{"a store is not memory"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			share, remote := p.Lend(c.list)
+			share, remote := p.Share(c.list)
 			if c.reason == nil {
 				Check(t, share.Fallback())
 			} else {
@@ -135,7 +135,7 @@ func awaitCard(t *testing.T, p *conformance.Pair, remote *ferry.Region) {
 func TestARequestThatARevocationDisturbsIsRetried(t *testing.T) {
 	network, p := newPair(t, softnic.Options{})
 	doomed, spared := make([]byte, 1000), make([]byte, 1000)
-	share, revoked := p.Lend(Must(p.Owner.Register(doomed)).All())
+	share, revoked := p.Share(Must(p.Owner.Register(doomed)).All())
 	remote, local := p.Remote(spared), p.Local(Noise(1, 1000))
 	first, second := stalled(t, network, p, revoked.All(), local.All()), stalled(t, network, p, remote.All(), local.All())
 	Check(t, share.Close())
@@ -152,9 +152,9 @@ func TestAStaleKeyDoesNotFitALaterShare(t *testing.T) {
 	network, p := newPair(t, softnic.Options{})
 	memory := make([]byte, 1000)
 	pool, other, local := Must(p.Owner.Register(memory)), p.Remote(make([]byte, 8)), p.Local(Noise(1, 1000))
-	share, stale := p.Lend(pool.All())
+	share, stale := p.Share(pool.All())
 	Check(t, share.Close())
-	p.Lend(pool.All()) // with the same key, at the same address
+	p.Share(pool.All()) // with the same key, at the same address
 	awaitCard(t, p, other)
 
 	queues := network.Counts().Queues

@@ -14,7 +14,7 @@ import (
 func TestAShareWithKeysEndsWhenAConditionFails(t *testing.T) {
 	_, p := newPair(t, softnic.Options{})
 	pool, local := Must(p.Owner.Register(Noise(1, 2<<20))).All(), p.Local(make([]byte, 2<<20)).All()
-	share, remote := p.Lend(pool)
+	share, remote := p.Share(pool)
 	var word atomic.Uint64
 	hook.Follow(pool).Regions()[0].Require([]region.Condition{{Word: &word}})
 	wantRun(t, p.Start(local, remote.All(), ""))

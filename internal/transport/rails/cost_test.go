@@ -59,7 +59,7 @@ func dryPull(t testing.TB, blocksInLayer, picked int) (run func()) {
 		}
 		return blocks.Pick(indices)
 	}
-	_, remote := p.Lend(pool(p.Owner))
+	_, remote := p.Share(pool(p.Owner))
 	request := Must(p.Initiator.Prepare(pick(pool(p.Initiator)), pick(remote.Blocks(blockSize))))
 	return func() {
 		Check(t, request.Start(p.Ctx, ferry.CopyOptions{}))

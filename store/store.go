@@ -21,9 +21,9 @@ var ErrWriteOnly = errs.New(errs.ErrDenied, "it is open only for writing")
 
 // A Piece pairs memory with as many bytes of a store.
 type Piece struct {
-	Store  Batcher
-	Off    int64
-	Memory []byte
+	Batcher Batcher
+	Offset  int64
+	Memory  []byte
 }
 
 // An Object is a store across a network, which is read in long ranges and written only whole.
@@ -39,8 +39,8 @@ type Object interface {
 
 // Content is what an object is replaced with.
 type Content struct {
-	Size  int64
-	Width int // how many parts to send at once
+	Size        int64
+	Concurrency int // how many parts to send at once
 	// Open returns n of the bytes. Once Replace returns, each reader has been closed and none of these
 	// functions is called.
 	Open func(ctx context.Context, off, n int64) io.ReadCloser
@@ -48,8 +48,8 @@ type Content struct {
 	Sent func(n int64)
 	// Warn is told of what a failure leaves behind.
 	Warn func(error)
-	// MustSettle has a cancelled Replace wait until it can no longer land, as a peer's write must.
-	MustSettle bool
+	// MustWait has a cancelled Replace wait until it can no longer land, as a peer's write must.
+	MustWait bool
 }
 
 // A Verifier is an [Object] that can check a whole copy of itself, if its store has a checksum. A copy whose size is

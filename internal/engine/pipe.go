@@ -84,7 +84,7 @@ func reachOf(r *region.Region) reach {
 	switch {
 	case r.Kind == region.Host:
 		return inMemory
-	case r.Of != nil:
+	case r.Self != nil:
 		return lending
 	default:
 		return buffered

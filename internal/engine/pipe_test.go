@@ -13,7 +13,7 @@ import (
 
 // A slowDisk keeps the memory that it is lent until it is told to go on.
 type slowDisk struct {
-	hook.To[*region.Driver]
+	hook.To[*region.Capabilities]
 	sliceStore
 	lent chan []byte
 	goOn chan struct{}
@@ -30,7 +30,7 @@ func TestBothSidesStayOpenWhileAStoreHasTheMemory(t *testing.T) {
 	for _, writes := range []bool{false, true} {
 		a := newAgent(t)
 		disk := &slowDisk{sliceStore: sliceStore{content: make([]byte, 8)}, lent: make(chan []byte), goOn: make(chan struct{})}
-		disk.To = hook.New(&region.Driver{Of: disk, Batcher: disk})
+		disk.To = hook.New(&region.Capabilities{Self: disk, Batcher: disk})
 		memory, stored := Must(a.Alloc(8)), Must(a.Attach(disk))
 		dst, src := list.Range(memory.Region, 0, 8), list.Range(stored.Region, 0, 8)
 		if writes {

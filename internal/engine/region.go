@@ -93,7 +93,7 @@ func (a *Agent) Attach(store region.Store) (*Region, error) {
 	if r.Size < 0 {
 		return nil, errs.New(errs.ErrRange, "the store's size is %d", r.Size)
 	}
-	r.Store, r.Driver = store, region.DriverOf(store)
+	r.Store, r.Capabilities = store, region.CapabilitiesOf(store)
 	r.Writable = !r.ReadOnly
 	return a.adopt(r, store.Close)
 }

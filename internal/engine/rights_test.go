@@ -62,7 +62,7 @@ func TestAShareHasExpiredEvenIfItsTimerIsLate(t *testing.T) {
 
 // A replaceable is an object that counts its writes.
 type replaceable struct {
-	hook.To[*region.Driver]
+	hook.To[*region.Capabilities]
 	sliceStore
 	store.Object
 	writes atomic.Int32
@@ -79,7 +79,7 @@ func TestTheOwnerEnforcesAShareOfObjectsItself(t *testing.T) {
 	owner, initiator := newAgent(t), newAgent(t)
 	peer := Must(initiator.Connect(t.Context(), owner.Ticket()))
 	object := &replaceable{sliceStore: sliceStore{content: make([]byte, 8)}}
-	object.To = hook.New(&region.Driver{Of: object, Object: object})
+	object.To = hook.New(&region.Capabilities{Self: object, Object: object})
 	objects, memory := list.Range(Must(owner.Attach(object)).Region, 0, 8), list.Range(Must(owner.Alloc(8)).Region, 0, 8)
 	local := list.Range(Must(initiator.Alloc(8)).Region, 0, 8)
 

@@ -124,8 +124,8 @@ func (r *Request) upload(ctx context.Context, l leg, width int) error {
 		return part{bufio.NewReaderSize(from, int(min(n, int64(len(staging.Buffer{}))))), from}
 	}
 	return target.Object.Replace(ctx, store.Content{
-		Size: l.whole.Len, Width: width, Open: open, Sent: r.advance, Warn: r.warn,
-		MustSettle: r.inner, // the only uploads within another copy are pulls
+		Size: l.whole.Len, Concurrency: width, Open: open, Sent: r.advance, Warn: r.warn,
+		MustWait: r.inner, // the only uploads within another copy are pulls
 	})
 }
 

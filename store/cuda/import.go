@@ -19,7 +19,7 @@ type inner struct{ memory *Memory }
 
 func (i inner) Bytes() *region.Region {
 	r := region.New(region.Stored, i.memory.Size(), nil)
-	r.Driver = region.DriverOf(i.memory)
+	r.Capabilities = region.CapabilitiesOf(i.memory)
 	return r
 }
 

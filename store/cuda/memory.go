@@ -42,7 +42,7 @@ type Memory struct {
 
 var _ ferry.Store = (*Memory)(nil)
 
-type driverHook = hook.To[*region.Driver]
+type driverHook = hook.To[*region.Capabilities]
 
 // A block is a stretch of device memory. It and its device may be used only under its guard.
 type block struct {
@@ -128,7 +128,7 @@ func (b *block) open(ordinal int, setUp func() error) (_ *Memory, err error) {
 	b.refs.Store(1)
 	b.released = make(chan struct{})
 	m := &Memory{b: b}
-	m.driverHook = hook.New(&region.Driver{Of: m, Path: "cuda", Batcher: b, Device: b, Exporter: b, Importer: importer(ordinal)})
+	m.driverHook = hook.New(&region.Capabilities{Self: m, Path: "cuda", Batcher: b, Device: b, Exporter: b, Importer: importer(ordinal)})
 	return m, nil
 }
 
@@ -190,7 +190,7 @@ func (b *block) moveOne(write bool, p []byte, off int64, short error) (int, erro
 		return 0, errs.New(errs.ErrRange, "offset %d of GPU memory is negative", off)
 	}
 	n := int(min(int64(len(p)), max(b.size-off, 0)))
-	if err := b.Move(write, []store.Piece{{Store: b, Off: off, Memory: p[:n]}}); err != nil {
+	if err := b.Move(write, []store.Piece{{Batcher: b, Offset: off, Memory: p[:n]}}); err != nil {
 		return 0, err
 	}
 	if n < len(p) {

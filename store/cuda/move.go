@@ -42,15 +42,15 @@ func (p *blockSet) visit(work func(*device, *queue) error) error {
 func (*block) Move(write bool, pieces []store.Piece) error {
 	var p blockSet
 	for i := range pieces {
-		p.add(pieces[i].Store.(*block))
+		p.add(pieces[i].Batcher.(*block))
 	}
 	return p.visit(func(d *device, q *queue) error {
 		for _, piece := range pieces {
-			b := piece.Store.(*block)
+			b := piece.Batcher.(*block)
 			if b.device != d {
 				continue
 			}
-			if err := q.addHost(write, b, piece.Off, piece.Memory, reserve.reaches(b, piece.Memory)); err != nil {
+			if err := q.addHost(write, b, piece.Offset, piece.Memory, reserve.reaches(b, piece.Memory)); err != nil {
 				return err
 			}
 		}
@@ -80,17 +80,17 @@ func relay(moves []region.Move) error {
 		for room := buffer[:]; len(room) > 0 && len(moves) > 0; {
 			m := &moves[0]
 			n := min(m.Len, int64(len(room)))
-			reads = append(reads, store.Piece{Store: m.Src.Batcher, Off: m.SrcOff, Memory: room[:n]})
-			writes = append(writes, store.Piece{Store: m.Dst.Batcher, Off: m.DstOff, Memory: room[:n]})
+			reads = append(reads, store.Piece{Batcher: m.Src.Batcher, Offset: m.SrcOff, Memory: room[:n]})
+			writes = append(writes, store.Piece{Batcher: m.Dst.Batcher, Offset: m.DstOff, Memory: room[:n]})
 			room, m.SrcOff, m.DstOff, m.Len = room[n:], m.SrcOff+n, m.DstOff+n, m.Len-n
 			if m.Len == 0 {
 				moves = moves[1:]
 			}
 		}
-		if err := reads[0].Store.Move(false, reads); err != nil {
+		if err := reads[0].Batcher.Move(false, reads); err != nil {
 			return err
 		}
-		if err := writes[0].Store.Move(true, writes); err != nil {
+		if err := writes[0].Batcher.Move(true, writes); err != nil {
 			return err
 		}
 	}

@@ -52,7 +52,7 @@ func (*handle) Move(write bool, pieces []store.Piece) error {
 	defer batches.Put(b)
 	b.write, b.guards = write, b.guards[:0]
 	for _, p := range pieces {
-		h := p.Store.(*handle)
+		h := p.Batcher.(*handle)
 		if err := h.check(write); err != nil {
 			return b.failed(h, err)
 		}
@@ -88,7 +88,7 @@ func (h *handle) moveOne(write bool, p []byte, off int64) (done int, err error) 
 	for done < len(p) {
 		at := off + int64(done)
 		n := min(len(p)-done, toBoundary(at))
-		if err := h.Move(write, []store.Piece{{Store: h, Off: at, Memory: p[done : done+n]}}); err != nil {
+		if err := h.Move(write, []store.Piece{{Batcher: h, Offset: at, Memory: p[done : done+n]}}); err != nil {
 			if ended := new(endedError); errors.As(err, &ended) {
 				done += int(max(ended.at-at, 0))
 			}
@@ -111,16 +111,16 @@ func (b *batch) move(pieces []store.Piece) error {
 	var off int64
 	var first, size int // of the call that is being gathered
 	for _, p := range pieces {
-		for h := p.Store.(*handle); len(p.Memory) > 0; {
-			if h != file || p.Off != off+int64(size) || size == toBoundary(off) || len(b.memory)-first == uring.MaxVector {
+		for h := p.Batcher.(*handle); len(p.Memory) > 0; {
+			if h != file || p.Offset != off+int64(size) || size == toBoundary(off) || len(b.memory)-first == uring.MaxVector {
 				if err := b.plan(file, off, b.memory[first:], size); err != nil {
 					return err
 				}
-				file, off, first, size = h, p.Off, len(b.memory), 0
+				file, off, first, size = h, p.Offset, len(b.memory), 0
 			}
 			n := min(len(p.Memory), toBoundary(off)-size)
 			b.memory = append(b.memory, p.Memory[:n])
-			p.Memory, p.Off, size = p.Memory[n:], p.Off+int64(n), size+n
+			p.Memory, p.Offset, size = p.Memory[n:], p.Offset+int64(n), size+n
 		}
 	}
 	if err := b.plan(file, off, b.memory[first:], size); err != nil {

@@ -39,7 +39,7 @@ type File struct {
 
 var _ ferry.Store = (*File)(nil)
 
-type driverHook = hook.To[*region.Driver]
+type driverHook = hook.To[*region.Capabilities]
 
 // A handle is a file's descriptors, which may be used only under its guard.
 type handle struct {
@@ -58,7 +58,7 @@ type handle struct {
 
 func (h *handle) front() *File {
 	f := &File{h: h}
-	f.driverHook = hook.New(&region.Driver{Of: f, Path: "file", ReadOnly: !h.writable, Queued: h.direct != nil, Batcher: h})
+	f.driverHook = hook.New(&region.Capabilities{Self: f, Path: "file", ReadOnly: !h.writable, Queued: h.direct != nil, Batcher: h})
 	return f
 }
 

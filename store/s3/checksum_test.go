@@ -263,7 +263,7 @@ func TestVerifyReadsBackOnlyWhatWasNotHashed(t *testing.T) {
 			Check(t, s.Initiator.Copy(ctx, dst.Range(get[0], get[1]), src.Range(get[0], get[1]), ferry.CopyOptions{}))
 		}
 		memory[damaged] ^= 1
-		if err := region.DriverOf(object).Object.(store.Verifier).Verify(ctx, bytes.NewReader(memory), object.Size()); damaged == 0 {
+		if err := region.CapabilitiesOf(object).Object.(store.Verifier).Verify(ctx, bytes.NewReader(memory), object.Size()); damaged == 0 {
 			Check(t, err)
 		} else {
 			WantError(t, err, nil, "checksum did not match")

@@ -35,7 +35,7 @@ type Object struct {
 
 var _ ferry.Store = (*Object)(nil)
 
-type driverHook = hook.To[*region.Driver]
+type driverHook = hook.To[*region.Capabilities]
 
 type object struct {
 	bucket *Bucket
@@ -75,7 +75,7 @@ func (b *Bucket) Object(key string, size int64) (*Object, error) {
 	}
 	o.version.Store(newVersion())
 	front := &Object{o: o}
-	front.driverHook = hook.New(&region.Driver{Of: front, Path: "s3", Object: o})
+	front.driverHook = hook.New(&region.Capabilities{Self: front, Path: "s3", Object: o})
 	return front, nil
 }
 

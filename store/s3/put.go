@@ -70,7 +70,7 @@ func (u *upload) run(ctx context.Context) error {
 
 func (u *upload) put(ctx context.Context) error {
 	size := u.content.Size
-	if partSize := max(u.partSize(size, u.content.Width), divideUp(size, maxParts)); size > partSize {
+	if partSize := max(u.partSize(size, u.content.Concurrency), divideUp(size, maxParts)); size > partSize {
 		return u.inParts(ctx, partSize)
 	}
 	err := u.sendChecked(ctx, 0, size, func(ctx context.Context, body io.Reader, sums bodySums) error {
@@ -164,7 +164,7 @@ func (u *upload) sendParts(ctx context.Context, id *string, partSize int64) ([]t
 	options := append(slices.Clip(u.options), func(o *sdk.Options) { o.ContinueHeaderThresholdBytes = -1 })
 	parts := make([]types.CompletedPart, divideUp(u.content.Size, partSize))
 	crcs := make([]digest, len(parts))
-	return parts, crcs, parallel.Each(ctx, u.content.Width, parallel.Range(len(parts)), func(ctx context.Context, i int) error {
+	return parts, crcs, parallel.Each(ctx, u.content.Concurrency, parallel.Range(len(parts)), func(ctx context.Context, i int) error {
 		number, off := aws.Int32(int32(i+1)), int64(i)*partSize
 		n := min(partSize, u.content.Size-off)
 		return u.sendChecked(ctx, off, n, func(ctx context.Context, body io.Reader, sums bodySums) error {

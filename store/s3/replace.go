@@ -71,7 +71,7 @@ func (o *object) Replace(ctx context.Context, content store.Content) error {
 	case <-ctx.Done():
 	}
 	var overdue <-chan time.Time
-	if !content.MustSettle {
+	if !content.MustWait {
 		overdue = time.After(grace)
 	}
 	select {

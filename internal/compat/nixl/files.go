@@ -26,14 +26,14 @@ type fileStore struct {
 	callers *callersFile
 }
 
-type driverHook = hook.To[*region.Driver]
+type driverHook = hook.To[*region.Capabilities]
 
 func storeOfOwn(f *file.File) *fileStore {
-	return (&fileStore{size: f.Size(), own: f}).withDriver(region.DriverOf(f))
+	return (&fileStore{size: f.Size(), own: f}).withDriver(region.CapabilitiesOf(f))
 }
 
-func (s *fileStore) withDriver(d region.Driver) *fileStore {
-	d.Of, d.Batcher = s, s
+func (s *fileStore) withDriver(d region.Capabilities) *fileStore {
+	d.Self, d.Batcher = s, s
 	s.driverHook = hook.New(&d)
 	return s
 }
@@ -41,7 +41,7 @@ func (s *fileStore) withDriver(d region.Driver) *fileStore {
 func (s *fileStore) Size() int64 { return s.size }
 
 func (s *fileStore) ReadAt(p []byte, off int64) (int, error) {
-	if err := s.Move(false, []store.Piece{{Store: s, Off: off, Memory: p}}); err != nil {
+	if err := s.Move(false, []store.Piece{{Batcher: s, Offset: off, Memory: p}}); err != nil {
 		return 0, err
 	}
 	return len(p), nil
@@ -60,7 +60,7 @@ func (*fileStore) Move(write bool, pieces []store.Piece) error {
 		var needed []*callersFile
 		n := 0
 		for ; n < len(pieces); n++ {
-			if c := pieces[n].Store.(*fileStore).callers; c != nil && !slices.Contains(needed, c) {
+			if c := pieces[n].Batcher.(*fileStore).callers; c != nil && !slices.Contains(needed, c) {
 				if len(needed) == maxOpenInBatch {
 					break
 				}
@@ -95,12 +95,12 @@ func moveWith(needed []*callersFile, write bool, pieces []store.Piece) (err erro
 		opened = append(opened, o)
 	}
 	for i, p := range pieces {
-		s := p.Store.(*fileStore)
+		s := p.Batcher.(*fileStore)
 		f := s.own
 		if f == nil {
 			f = opened[slices.Index(needed, s.callers)].store
 		}
-		pieces[i].Store = hook.Follow(f).Batcher
+		pieces[i].Batcher = hook.Follow(f).Batcher
 	}
-	return pieces[0].Store.Move(write, pieces)
+	return pieces[0].Batcher.Move(write, pieces)
 }

@@ -58,7 +58,7 @@ func (r *fileRow) openCallers(name string) (*fileStore, error) {
 			return nil, err
 		}
 	}
-	return s.withDriver(region.Driver{Path: "file", ReadOnly: !c.writable(), Queued: c.flags&directFlag != 0}), nil
+	return s.withDriver(region.Capabilities{Path: "file", ReadOnly: !c.writable(), Queued: c.flags&directFlag != 0}), nil
 }
 
 func (r *fileRow) openOwn(path, access, extras string) (*fileStore, error) {

@@ -34,7 +34,7 @@ type Region struct {
 	// of the region.
 	Memory []byte
 	Store  Store
-	Driver
+	Capabilities
 	Guard    guard.Guard
 	PageLock PageLock
 

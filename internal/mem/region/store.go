@@ -14,11 +14,11 @@ type Store interface {
 	Size() int64
 }
 
-// A Driver is the faster way into one of Ferry's own stores, which embeds a hook to it. Unlike a user's
+// A Capabilities is the faster way into one of Ferry's own stores, which embeds a hook to it. Unlike a user's
 // store, it may be lent the user's memory. Either Batcher or Object is set, and a Device is the
 // Batcher too.
-type Driver struct {
-	Of       Store
+type Capabilities struct {
+	Self     Store
 	Path     string // as users see it in Stats
 	ReadOnly bool
 	Queued   bool // a device moves the bytes, not the calling thread
@@ -30,14 +30,14 @@ type Driver struct {
 	Importer DeviceImporter
 }
 
-// DriverOf returns a store's driver. That of a user's store is zero, but for ReadOnly.
-func DriverOf(s Store) Driver {
+// CapabilitiesOf returns a store's driver. That of a user's store is zero, but for ReadOnly.
+func CapabilitiesOf(s Store) Capabilities {
 	// A user's type that embeds one of ours has the hook too, but its own methods must not be bypassed.
-	if front, ok := s.(hook.Front[*Driver]); ok {
-		if d := hook.Follow(front); d != nil && d.Of == s {
+	if front, ok := s.(hook.Front[*Capabilities]); ok {
+		if d := hook.Follow(front); d != nil && d.Self == s {
 			return *d
 		}
 	}
 	_, writable := s.(io.WriterAt)
-	return Driver{ReadOnly: !writable}
+	return Capabilities{ReadOnly: !writable}
 }

@@ -161,7 +161,7 @@ func (b *batch) add(p pairing) {
 	if p.region.Device != nil {
 		kind = &b.devices
 	}
-	*kind = append(*kind, store.Piece{Store: p.region.Batcher, Off: p.off, Memory: p.memory})
+	*kind = append(*kind, store.Piece{Batcher: p.region.Batcher, Offset: p.off, Memory: p.memory})
 }
 
 func (b *batch) move(write bool) error {
@@ -169,7 +169,7 @@ func (b *batch) move(write bool) error {
 		if len(pieces) == 0 {
 			continue
 		}
-		if err := pieces[0].Store.Move(write, pieces); err != nil {
+		if err := pieces[0].Batcher.Move(write, pieces); err != nil {
 			return err
 		}
 	}

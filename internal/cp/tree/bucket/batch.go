@@ -53,7 +53,7 @@ func (t *Tree) open(ctx context.Context, e *tree.Entry) error {
 	if e.Err != nil {
 		return e.Err
 	}
-	inner := hook.Follow[*region.Driver](object).Object.(versioned)
+	inner := hook.Follow[*region.Capabilities](object).Object.(versioned)
 	e.Verify = inner.Verify
 	if e.Size > tree.ResumeAbove && inner.ETag() != "" {
 		e.Version = tree.Fingerprint(inner.ETag())

@@ -93,7 +93,11 @@ func (a *Agent) Attach(store region.Store) (*Region, error) {
 	if r.Size < 0 {
 		return nil, errs.New(errs.ErrRange, "the store's size is %d", r.Size)
 	}
-	r.Store, r.Capabilities = store, region.CapabilitiesOf(store)
+	capabilities, err := region.CapabilitiesOf(store)
+	if err != nil {
+		return nil, err
+	}
+	r.Store, r.Capabilities = store, capabilities
 	r.Writable = !r.ReadOnly
 	return a.adopt(r, store.Close)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 
+	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/base/mapref"
 	"github.com/ferry-xfer/ferry/internal/driver/cu"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
@@ -19,7 +20,7 @@ type inner struct{ memory *Memory }
 
 func (i inner) Bytes() *region.Region {
 	r := region.New(region.Stored, i.memory.Size(), nil)
-	r.Capabilities = region.CapabilitiesOf(i.memory)
+	r.Capabilities = *hook.Follow(i.memory)
 	return r
 }
 

@@ -128,7 +128,7 @@ func (b *block) open(ordinal int, setUp func() error) (_ *Memory, err error) {
 	b.refs.Store(1)
 	b.released = make(chan struct{})
 	m := &Memory{b: b}
-	m.driverHook = hook.New(&region.Capabilities{Self: m, Path: "cuda", Batcher: b, Device: b, Exporter: b, Importer: importer(ordinal)})
+	m.driverHook = hook.New(&region.Capabilities{Self: m, Path: "cuda", Batcher: b, MultiStore: true, Device: b, Exporter: b, Importer: importer(ordinal)})
 	return m, nil
 }
 

@@ -23,23 +23,22 @@ import (
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/guard"
-	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/base/posixlock"
 	"github.com/ferry-xfer/ferry/internal/driver/uring"
-	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 // A File is a store for [ferry.Agent.Attach]. Its methods are safe for concurrent use, with copies too.
 //
 // A copy to it is done once any reader would see the bytes. They survive a crash after [File.Sync].
 type File struct {
-	driverHook
 	h *handle
 }
 
-var _ ferry.Store = (*File)(nil)
-
-type driverHook = hook.To[*region.Capabilities]
+var (
+	_ ferry.Store    = (*File)(nil)
+	_ store.Provider = (*File)(nil)
+)
 
 // A handle is a file's descriptors, which may be used only under its guard.
 type handle struct {
@@ -56,10 +55,10 @@ type handle struct {
 	closeOnce             sync.Once
 }
 
-func (h *handle) front() *File {
-	f := &File{h: h}
-	f.driverHook = hook.New(&region.Capabilities{Self: f, Path: "file", ReadOnly: !h.writable, Queued: h.direct != nil, Batcher: h})
-	return f
+// Capabilities implements [store.Provider]. A File is a batcher.
+func (f *File) Capabilities() store.Capabilities {
+	h := f.h
+	return store.Capabilities{Self: f, Path: "file", ReadOnly: !h.writable, Batcher: h, MultiStore: true, Queued: h.direct != nil}
 }
 
 // Size returns the extent that may be addressed: [Options.Size], or the length when it was opened.

@@ -72,7 +72,7 @@ func adopt(name string, opts Options, descriptor func() (fd int, path string, er
 	if err := h.examine(path, opts.Direct); err != nil {
 		return nil, h.failed("open", errors.Join(err, h.closeDescriptors()))
 	}
-	return h.front(), nil
+	return &File{h}, nil
 }
 
 func (h *handle) examine(path string, wantsDirect bool) error {

@@ -29,7 +29,6 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/test/s3test"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/store"
@@ -263,7 +262,7 @@ func TestVerifyReadsBackOnlyWhatWasNotHashed(t *testing.T) {
 			Check(t, s.Initiator.Copy(ctx, dst.Range(get[0], get[1]), src.Range(get[0], get[1]), ferry.CopyOptions{}))
 		}
 		memory[damaged] ^= 1
-		if err := region.CapabilitiesOf(object).Object.(store.Verifier).Verify(ctx, bytes.NewReader(memory), object.Size()); damaged == 0 {
+		if err := object.Capabilities().Object.(store.Verifier).Verify(ctx, bytes.NewReader(memory), object.Size()); damaged == 0 {
 			Check(t, err)
 		} else {
 			WantError(t, err, nil, "checksum did not match")

@@ -16,9 +16,8 @@ import (
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/guard"
-	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/driver/s3error"
-	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/store"
 )
 
 var errClosed = errs.New(errs.ErrClosed, "the object or its bucket has been closed")
@@ -29,13 +28,13 @@ var errClosed = errs.New(errs.ErrClosed, "the object or its bucket has been clos
 // else has replaced that, reads give [ferry.ErrRevoked]. So does a copy that is reading it while it is
 // written, but for a peer's: as with memory, that may have bytes from before and after.
 type Object struct {
-	driverHook
 	o *object
 }
 
-var _ ferry.Store = (*Object)(nil)
-
-type driverHook = hook.To[*region.Capabilities]
+var (
+	_ ferry.Store    = (*Object)(nil)
+	_ store.Provider = (*Object)(nil)
+)
 
 type object struct {
 	bucket *Bucket
@@ -74,9 +73,12 @@ func (b *Bucket) Object(key string, size int64) (*Object, error) {
 		return nil, o.failed(context.Background(), "open", err)
 	}
 	o.version.Store(newVersion())
-	front := &Object{o: o}
-	front.driverHook = hook.New(&region.Capabilities{Self: front, Path: "s3", Object: o})
-	return front, nil
+	return &Object{o}, nil
+}
+
+// Capabilities implements [store.Provider].
+func (o *Object) Capabilities() store.Capabilities {
+	return store.Capabilities{Self: o, Path: "s3", Object: o.o}
 }
 
 func (o *object) check() error {

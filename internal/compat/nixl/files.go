@@ -7,8 +7,6 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/ferry-xfer/ferry/internal/base/hook"
-	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/store"
 	"github.com/ferry-xfer/ferry/store/file"
 )
@@ -20,23 +18,23 @@ var openSlots = semaphore.NewWeighted(maxOpen)
 
 // A fileStore is a registered file. Either it was opened by its path, or it is the caller's.
 type fileStore struct {
-	driverHook
-	size    int64
-	own     *file.File
-	callers *callersFile
+	capabilities store.Capabilities
+	size         int64
+	own          *file.File
+	callers      *callersFile
 }
-
-type driverHook = hook.To[*region.Capabilities]
 
 func storeOfOwn(f *file.File) *fileStore {
-	return (&fileStore{size: f.Size(), own: f}).withDriver(region.CapabilitiesOf(f))
+	return (&fileStore{size: f.Size(), own: f}).with(f.Capabilities())
 }
 
-func (s *fileStore) withDriver(d region.Capabilities) *fileStore {
-	d.Self, d.Batcher = s, s
-	s.driverHook = hook.New(&d)
+func (s *fileStore) with(c store.Capabilities) *fileStore {
+	c.Self, c.Batcher, c.MultiStore = s, s, true
+	s.capabilities = c
 	return s
 }
+
+func (s *fileStore) Capabilities() store.Capabilities { return s.capabilities }
 
 func (s *fileStore) Size() int64 { return s.size }
 
@@ -100,7 +98,7 @@ func moveWith(needed []*callersFile, write bool, pieces []store.Piece) (err erro
 		if f == nil {
 			f = opened[slices.Index(needed, s.callers)].store
 		}
-		pieces[i].Batcher = hook.Follow(f).Batcher
+		pieces[i].Batcher = f.Capabilities().Batcher
 	}
 	return pieces[0].Batcher.Move(write, pieces)
 }

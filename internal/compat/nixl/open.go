@@ -13,7 +13,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/posixlock"
 	"github.com/ferry-xfer/ferry/internal/compat/addr"
-	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/store"
 	"github.com/ferry-xfer/ferry/store/file"
 )
 
@@ -58,7 +58,7 @@ func (r *fileRow) openCallers(name string) (*fileStore, error) {
 			return nil, err
 		}
 	}
-	return s.withDriver(region.Capabilities{Path: "file", ReadOnly: !c.writable(), Queued: c.flags&directFlag != 0}), nil
+	return s.with(store.Capabilities{Path: "file", ReadOnly: !c.writable(), Queued: c.flags&directFlag != 0}), nil
 }
 
 func (r *fileRow) openOwn(path, access, extras string) (*fileStore, error) {

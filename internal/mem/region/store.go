@@ -1,8 +1,15 @@
 package region
 
 import (
+	"errors"
+	"fmt"
 	"io"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
 
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/store"
 )
@@ -14,30 +21,97 @@ type Store interface {
 	Size() int64
 }
 
-// A Capabilities is the faster way into one of Ferry's own stores, which embeds a hook to it. Unlike a user's
-// store, it may be lent the user's memory. Either Batcher or Object is set, and a Device is the
-// Batcher too.
+// Capabilities are a store's [store.Capabilities] once they have been checked, and those that are not public. A plain
+// store has only ReadOnly. Any other has a Batcher or an Object, and may be given the user's memory.
 type Capabilities struct {
-	Self     Store
-	Path     string // as users see it in Stats
-	ReadOnly bool
-	Queued   bool // a device moves the bytes, not the calling thread
-	Batcher  store.Batcher
-	Object   store.Object
-	Device   Device
-	// A device that can be mapped between processes has both of these, and memory from Alloc the first.
+	Self       Store
+	Path       string
+	ReadOnly   bool
+	Batcher    store.Batcher
+	MultiStore bool
+	Queued     bool
+	Object     store.Object
+
+	// Device is also the Batcher.
+	Device Device
+	// A device that can be mapped between processes has both of these. Memory from Alloc has the first.
 	Exporter Exporter
 	Importer DeviceImporter
 }
 
-// CapabilitiesOf returns a store's driver. That of a user's store is zero, but for ReadOnly.
-func CapabilitiesOf(s Store) Capabilities {
-	// A user's type that embeds one of ours has the hook too, but its own methods must not be bypassed.
+// CapabilitiesOf asks a store how to call it. A device answers through a hook, and any other as a [store.Provider].
+//
+// A type that embeds a store inherits either way of answering. Its own methods must not be bypassed, so the answer
+// counts only if its Self is s.
+func CapabilitiesOf(s Store) (Capabilities, error) {
 	if front, ok := s.(hook.Front[*Capabilities]); ok {
-		if d := hook.Follow(front); d != nil && d.Self == s {
-			return *d
+		if c := hook.Follow(front); c != nil && c.Self == s {
+			return *c, nil
 		}
 	}
-	_, writable := s.(io.WriterAt)
-	return Capabilities{ReadOnly: !writable}
+	var c store.Capabilities
+	if provider, ok := s.(store.Provider); ok {
+		c = provider.Capabilities()
+	}
+	fast := c.Batcher != nil || c.Object != nil
+	if fast && (c.Self == nil || !reflect.ValueOf(c.Self).Comparable()) {
+		return Capabilities{}, errors.New("its capabilities need Self to be the store, and comparable, as a pointer is")
+	}
+	if !fast || c.Self != any(s) {
+		_, writable := s.(io.WriterAt)
+		return Capabilities{ReadOnly: !writable}, nil
+	}
+	if err := checkCapabilities(c, s.Size()); err != nil {
+		return Capabilities{}, err
+	}
+	return Capabilities{
+		Self: s, Path: c.Path, ReadOnly: c.ReadOnly,
+		Batcher: c.Batcher, MultiStore: c.MultiStore, Queued: c.Queued, Object: c.Object,
+	}, nil
+}
+
+func checkCapabilities(c store.Capabilities, size int64) error {
+	if c.Batcher != nil && c.Object != nil {
+		return errors.New("its capabilities have both a Batcher and an Object")
+	}
+	if c.Object != nil {
+		for _, n := range [...]int64{0, size} { // a copy would never end
+			if partSize, concurrency := c.Object.Parts(n); partSize <= 0 || concurrency <= 0 {
+				return fmt.Errorf("its Parts(%d) returns %d and %d, which must both be positive", n, partSize, concurrency)
+			}
+		}
+	}
+	return storePaths.add(c.Path)
+}
+
+// maxPaths bounds the series in the metrics, which have a store's path as a label and never drop one.
+const maxPaths = 32
+
+var (
+	storePaths = pathSet{names: []string{"file", "s3"}} // so that other stores cannot crowd these out
+	// reservedPaths already mean something else in Stats.
+	reservedPaths = []string{"local", "mapped", "cuda", "shm", "tcp", "rdma", "fabric"}
+)
+
+// A pathSet is the paths that stores have used.
+type pathSet struct {
+	mu    sync.Mutex
+	names []string
+}
+
+func (s *pathSet) add(path string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case slices.Contains(s.names, path):
+		return nil
+	case path == "" || len(path) > 16 || strings.Trim(path, "abcdefghijklmnopqrstuvwxyz0123456789_") != "":
+		return fmt.Errorf("its path %.32q is not 1 to 16 lower-case letters, digits and underscores", path)
+	case slices.Contains(reservedPaths, path):
+		return fmt.Errorf("its path %q is reserved", path)
+	case len(s.names) == maxPaths:
+		return errs.New(errs.ErrLimit, "its path is %q, and this process's stores already have %d others", path, maxPaths)
+	}
+	s.names = append(s.names, path)
+	return nil
 }

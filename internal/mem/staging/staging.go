@@ -13,12 +13,12 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 	"github.com/ferry-xfer/ferry/internal/base/parallel"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/wire"
-	"github.com/ferry-xfer/ferry/store"
 )
 
 // A Buffer holds one chunk on its way to or from a store.
@@ -52,7 +52,7 @@ func Load(ctx context.Context, into [][]byte, from []list.Extent) error {
 	if stored, err := copyHost(from, into, false); err != nil || !stored {
 		return err
 	}
-	b := newBatch(max(len(into), len(from)))
+	b := newBatches(max(len(into), len(from)))
 	defer b.release()
 	var fetches []pairing
 	for p := range pair(from, into) {
@@ -81,7 +81,7 @@ func Save(to []list.Extent, from [][]byte) error {
 	if stored, err := copyHost(to, from, true); err != nil || !stored {
 		return err
 	}
-	b := newBatch(max(len(to), len(from)))
+	b := newBatches(max(len(to), len(from)))
 	defer b.release()
 	for p := range pair(to, from) {
 		switch r := p.region; {
@@ -145,44 +145,6 @@ func pair(extents []list.Extent, memory [][]byte) iter.Seq[pairing] {
 	}
 }
 
-// A batch keeps apart the kinds of batcher, since each moves only its own.
-type batch struct{ files, devices []store.Piece }
-
-var batches = sync.Pool{New: func() any { return new(batch) }}
-
-func newBatch(pieces int) *batch {
-	b := batches.Get().(*batch)
-	b.files = slices.Grow(b.files, pieces)
-	return b
-}
-
-func (b *batch) add(p pairing) {
-	kind := &b.files
-	if p.region.Device != nil {
-		kind = &b.devices
-	}
-	*kind = append(*kind, store.Piece{Batcher: p.region.Batcher, Offset: p.off, Memory: p.memory})
-}
-
-func (b *batch) move(write bool) error {
-	for _, pieces := range [...][]store.Piece{b.files, b.devices} {
-		if len(pieces) == 0 {
-			continue
-		}
-		if err := pieces[0].Batcher.Move(write, pieces); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (b *batch) release() {
-	clear(b.files)
-	clear(b.devices)
-	b.files, b.devices = b.files[:0], b.devices[:0]
-	batches.Put(b)
-}
-
 func fetch(ctx context.Context, p pairing) error {
 	stream, err := p.region.Object.Get(ctx, p.off, int64(len(p.memory)))
 	if err != nil {
@@ -194,5 +156,9 @@ func fetch(ctx context.Context, p pairing) error {
 // ReadFull fills memory that may fault from an object's stream. After an error the stream can only be closed.
 func ReadFull(stream io.Reader, memory []byte) (err error) {
 	fault := memcopy.Catch(func() { _, err = io.ReadFull(stream, memory) })
+	if err == io.EOF || err == io.ErrUnexpectedEOF { //nolint:errorlint // a wrapped one is the store's own error
+		// Passed on as it is, io.EOF would end an upload of these bytes early and without an error.
+		err = errs.New(errs.ErrRange, "the object's stream ended early")
+	}
 	return cmp.Or(fault, err)
 }

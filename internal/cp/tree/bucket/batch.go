@@ -15,10 +15,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
 	"github.com/ferry-xfer/ferry/internal/driver/s3error"
-	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/store"
 	"github.com/ferry-xfer/ferry/store/s3"
 )
@@ -53,7 +51,7 @@ func (t *Tree) open(ctx context.Context, e *tree.Entry) error {
 	if e.Err != nil {
 		return e.Err
 	}
-	inner := hook.Follow[*region.Capabilities](object).Object.(versioned)
+	inner := object.Capabilities().Object.(versioned)
 	e.Verify = inner.Verify
 	if e.Size > tree.ResumeAbove && inner.ETag() != "" {
 		e.Version = tree.Fingerprint(inner.ETag())

@@ -8,6 +8,7 @@ package transport
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
@@ -48,6 +49,16 @@ type Setup interface {
 	// Striped reports whether the acceptor has a use for lanes beside the first.
 	Striped() bool
 }
+
+// An Underlay is the connection below a stream's TLS. After the handshake a transport may replace Records, to make
+// the system calls itself.
+type Underlay struct {
+	net.Conn
+	Records io.ReadWriter
+}
+
+func (u *Underlay) Read(p []byte) (int, error)  { return u.Records.Read(p) }
+func (u *Underlay) Write(p []byte) (int, error) { return u.Records.Write(p) }
 
 // A Link is the lanes between two agents. The first carries messages and small transfers. Large
 // transfers are striped over the others, or share the first if it is alone.

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -60,7 +61,7 @@ func run(ctx context.Context, raw net.Conn, policy Policy, wrap func(net.Conn, *
 	config, err := policy.negotiate(raw)
 	var binding []byte
 	if err == nil && config != nil {
-		secure := wrap(&Underlay{raw, raw}, config)
+		secure := wrap(&transport.Underlay{Conn: raw, Records: raw}, config)
 		c.Conn = secure
 		binding, err = secureChannel(secure)
 	}

@@ -4,7 +4,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
@@ -44,16 +43,6 @@ func mutualTLS(user *tls.Config) (*tls.Config, error) {
 func tune(config *tls.Config) {
 	config.MinVersion, config.SessionTicketsDisabled, config.DynamicRecordSizingDisabled = tls.VersionTLS13, true, true
 }
-
-// An Underlay is the connection below TLS. After the handshake a transport may replace Records, to make
-// the system calls itself.
-type Underlay struct {
-	net.Conn
-	Records io.ReadWriter
-}
-
-func (u *Underlay) Read(p []byte) (int, error)  { return u.Records.Read(p) }
-func (u *Underlay) Write(p []byte) (int, error) { return u.Records.Write(p) }
 
 func secureChannel(conn *tls.Conn) (binding []byte, err error) {
 	if err := conn.Handshake(); err != nil {

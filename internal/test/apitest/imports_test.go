@@ -31,8 +31,8 @@ var groups = []group{
 	{"internal/wire", []string{"internal/nic"}},
 	{"internal/driver", []string{"internal/nic"}},
 	{"internal/mem", []string{"store", "internal/nic", "internal/wire"}},
-	{"internal/conn", []string{"internal/wire"}},
-	{"internal/transport", []string{"internal/nic", "internal/wire", "internal/conn"}},
+	{"internal/transport", []string{"internal/nic", "internal/wire"}},
+	{"internal/conn", []string{"internal/wire", "internal/transport"}},
 	{"internal/engine", []string{"store", "internal/nic", "internal/wire", "internal/mem", "internal/conn", "internal/transport"}},
 	{"internal/group", []string{"store", "internal/wire", "internal/mem", "internal/conn", "internal/transport", "internal/engine"}},
 

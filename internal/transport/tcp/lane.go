@@ -5,7 +5,7 @@ import (
 	"net"
 
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
-	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	"github.com/ferry-xfer/ferry/internal/transport"
 )
 
 const (
@@ -68,7 +68,7 @@ func (l *lane) Abort() {
 	if secure, ok := conn.(*tls.Conn); ok {
 		conn = secure.NetConn()
 	}
-	if underlay, ok := conn.(*handshake.Underlay); ok {
+	if underlay, ok := conn.(*transport.Underlay); ok {
 		conn = underlay.Conn
 	}
 	if plain, ok := conn.(*net.TCPConn); ok {

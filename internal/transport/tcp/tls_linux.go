@@ -5,7 +5,7 @@ import (
 	"errors"
 	"os"
 
-	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	"github.com/ferry-xfer/ferry/internal/transport"
 )
 
 // tlsBatch is how much is encrypted for one system call, and the most that one receives. It stays in the cache.
@@ -23,7 +23,7 @@ type tlsSocket struct {
 }
 
 func newTLSSocket(conn *tls.Conn) socket {
-	underlay, ok := conn.NetConn().(*handshake.Underlay)
+	underlay, ok := conn.NetConn().(*transport.Underlay)
 	if !ok {
 		return newPump(conn)
 	}

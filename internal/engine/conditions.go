@@ -14,7 +14,7 @@ const conditionsPeriod = 100 * time.Millisecond
 // WatchConditions is called once a region has conditions. They are checked on every access but that of a peer's NIC,
 // which runs no code here. So an agent with NICs checks them by a timer too, and closes the shares that have keys.
 func (a *Agent) WatchConditions() {
-	if len(a.rails) == 0 || !a.watchingConditions.CompareAndSwap(false, true) {
+	if !a.regTable.HasNICs() || !a.watchingConditions.CompareAndSwap(false, true) {
 		return
 	}
 	a.spawn(func() {

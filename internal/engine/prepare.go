@@ -142,7 +142,7 @@ func (a *Agent) planUnmapped(dst, src *list.List) (*Request, error) {
 		r.mu, r.shard = &r.ownMu, uint8(rand.Uint32())
 	}
 	r.dst, r.src, r.size = dst, src, src.Size()
-	if r.peer != nil && len(a.rails) > 0 {
+	if r.peer != nil && a.regTable.HasNICs() {
 		r.noRMA = r.whyNoRMA()
 	}
 	r.mode = memcopy.Mode(r.size >= streamFrom)

@@ -41,7 +41,7 @@ func (a *Agent) Alloc(size int64) (*Region, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(a.rails) > 0 {
+	if a.regTable.HasNICs() {
 		block.PrepareForPinning()
 	}
 	bytes := a.hostRegion(block.Memory)
@@ -113,14 +113,14 @@ func (a *Agent) adopt(bytes *region.Region, free func() error) (*Region, error) 
 		return nil, errAgentClosed
 	}
 	defer a.tasks.Release()
-	registrations, err := a.register(bytes)
+	registrations, err := a.regTable.Register(bytes)
 	if err != nil {
 		return nil, err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.tasks.Closing() {
-		return nil, errors.Join(errAgentClosed, deregister(bytes, registrations))
+		return nil, errors.Join(errAgentClosed, a.regTable.Deregister(bytes, registrations))
 	}
 	r := &Region{Region: bytes, agent: a, registrations: registrations, free: free}
 	a.regions[bytes] = r
@@ -147,7 +147,7 @@ func (r *Region) Close() (err error) {
 
 		closeShares(shares)
 		r.Guard.Close()
-		err = errors.Join(deregister(r.Region, r.registrations), r.PageLock.Release())
+		err = errors.Join(a.regTable.Deregister(r.Region, r.registrations), r.PageLock.Release())
 		if r.free != nil {
 			err = errors.Join(err, r.free())
 		}

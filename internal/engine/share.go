@@ -13,6 +13,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/guard"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/mem/reg"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -38,7 +39,7 @@ type Share struct {
 	inner      bool // it is part of a request, and is not counted
 	// loadFailure is the first error of a store that a peer has read, for the share that a pull is lent.
 	loadFailure atomic.Pointer[error]
-	keying
+	keys        *reg.ShareKeys
 	exporting
 
 	mu       sync.Mutex
@@ -85,9 +86,12 @@ func (a *Agent) Share(l *list.List, options ShareOptions) (*Share, error) {
 	if options.Mappable {
 		s.export()
 	}
-	s.makeKeys()
+	if !s.inner {
+		s.keys = a.regTable.MakeKeys(l, options.Readable, options.Writable)
+		s.keys.Describe(&s.descriptor)
+	}
 	if err := a.publish(s); err != nil {
-		return nil, errors.Join(err, s.keys.Close())
+		return nil, errors.Join(err, s.keys.Revoke())
 	}
 	if options.TTL > 0 {
 		_ = s.Renew(options.TTL) // fails only if a region has just closed the share
@@ -174,6 +178,17 @@ func (s *Share) Name() string { return s.name }
 // Done is closed once no peer is touching the share, and none can.
 func (s *Share) Done() <-chan struct{} { return s.done }
 
+// Fallback returns why the share lacks keys though its agent has NICs, and why it cannot be mapped though it opts in.
+func (s *Share) Fallback() error {
+	if s.unmapped == nil {
+		return s.keys.Fallback()
+	}
+	return errs.Also(s.keys.Fallback(), s.unmapped)
+}
+
+// addKeyHolder records that p may have the share's keys. Call it before live.
+func (s *Share) addKeyHolder(p *Peer) { s.keys.AddHolder((*keyHolder)(p)) }
+
 // live reports whether access goes on. It reads the clock itself, because a timer can be late.
 func (s *Share) live() bool {
 	if s.overdue() {
@@ -246,6 +261,15 @@ func (s *Share) Close() {
 		s.agent.withdraw(s)
 		close(s.done)
 	})
+}
+
+func (s *Share) revokeKeys() {
+	if err := s.keys.Revoke(); err != nil { // a key may still work, and any peer may have it
+		s.agent.config.Logger.Error("a share's keys could not be revoked, so every peer is dropped", "cause", err)
+		for _, p := range s.agent.Peers() {
+			p.Close()
+		}
+	}
 }
 
 func closeShares(shares []*Share) {

@@ -99,7 +99,7 @@ func (n *Endpoint) Peer() *Peer { return n.peer }
 func (n *Endpoint) Attributes() *transport.Attributes { return &n.link.Attributes }
 
 // Device returns the card of a line that has a Rail.
-func (n *Endpoint) Device() nic.Device { return n.peer.agent.rails[n.queue.Rail().Here] }
+func (n *Endpoint) Device() nic.Device { return n.peer.agent.regTable.NIC(n.queue.Rail().Here) }
 
 // Wake has the background look at the lane. It does not block.
 func (n *Endpoint) Wake() { (*lane)(n).wake() }

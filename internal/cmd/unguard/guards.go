@@ -101,7 +101,7 @@ var guards = []guard{
 	},
 	{
 		1, "a GPU that needs a flush gives no write keys", gpus, "AReadIsDoneOnlyOnce",
-		"internal/engine/expose.go", "r.Registration.Flush != nil || ", "",
+		"internal/mem/reg/keys.go", "r.Registration.Flush != nil || ", "",
 	},
 
 	{
@@ -232,7 +232,7 @@ var guards = []guard{
 	},
 	{
 		3, "a card's lingering keys cost their holders a queue", cards, "AStaleKey",
-		"internal/engine/cards.go", "l.queue.Reset(errKeyRevoked)", "_ = errKeyRevoked",
+		"internal/mem/reg/keys.go", "h.ResetQueues(errKeyRevoked)", "_, _ = h, errKeyRevoked",
 	},
 	{
 		3, "a card's keys are vouched for after a break", cards, "AStaleKey",

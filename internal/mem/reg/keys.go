@@ -1,8 +1,12 @@
 package reg
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"sync"
 
 	"github.com/ferry-xfer/ferry/internal/base/guard"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
@@ -15,8 +19,130 @@ import (
 // call for each rail when the share is made, and again when it is closed.
 const maxParts = 16
 
-// Key registers exactly the bytes of a list that is not empty, for peers. An error says why it gets no keys.
-func (rails Rails) Key(l *list.List, access nic.Access) (*wire.Keys, Set, error) {
+var (
+	errNeedsFlush    = errors.New("the GPU must be flushed after a card's writes, of which its owner does not hear")
+	errNeedsReadBack = errors.New("a card's write to a GPU is known to have landed only by reading it back, which needs Read access")
+	errKeyRevoked    = errors.New("a share that the peer had keys to has ended")
+)
+
+// ShareKeys are the remote keys of one share, at its owner. A nil pointer stands for a share that needs none.
+type ShareKeys struct {
+	table    *Table
+	keys     *wire.Keys
+	set      Set
+	fallback error
+
+	mu sync.Mutex
+	// holders are the peers that may have the keys. It is nil unless keys can outlive their registrations.
+	holders map[Holder]struct{}
+}
+
+// A Holder is a peer that may have a share's keys. It is comparable.
+type Holder interface {
+	// Gone reports whether the peer has been closed or lost.
+	Gone() bool
+	// ResetQueues closes this side of every RMA queue to the peer before it returns.
+	ResetQueues(cause error)
+}
+
+// MakeKeys registers a share's bytes for peers, with as much of the access as can be given safely.
+func (t *Table) MakeKeys(l *list.List, readable, writable bool) *ShareKeys {
+	if !t.HasNICs() || l.Size() == 0 {
+		return nil
+	}
+	k := &ShareKeys{table: t}
+	var access nic.Access
+	if readable {
+		access |= nic.RemoteRead
+	}
+	if writable {
+		k.fallback = whyNoWriteKeys(l, readable)
+		if k.fallback == nil {
+			access |= nic.RemoteWrite
+		}
+	}
+	if access != 0 {
+		var err error
+		t.revoking.RLock()
+		k.keys, k.set, err = t.rails.registerRanges(l, access)
+		t.revoking.RUnlock()
+		k.fallback = cmp.Or(err, k.fallback)
+	}
+	if k.keys != nil && t.rails.KeysOutliveClose() {
+		k.holders = make(map[Holder]struct{})
+	}
+	return k
+}
+
+// whyNoWriteKeys returns why a peer could not tell that GPU kernels see its writes, or nil. A completed RDMA write
+// may still be on the bus, or the GPU may need a flush.
+func whyNoWriteKeys(l *list.List, readable bool) error {
+	for _, r := range l.Regions() {
+		switch {
+		case r.Registration == nil || r.Registration.GPU == nil:
+		case r.Registration.Flush != nil || r.Registration.Unseen != nil:
+			return cmp.Or(r.Registration.Unseen, errNeedsFlush)
+		case !readable:
+			return errNeedsReadBack
+		}
+	}
+	return nil
+}
+
+// Describe puts the keys in a share descriptor, or else the reason that there are none.
+func (k *ShareKeys) Describe(d *wire.Descriptor) {
+	switch {
+	case k == nil:
+	case k.keys == nil:
+		d.Unkeyed = k.fallback.Error()
+	default:
+		d.Keys = k.keys
+	}
+}
+
+// Fallback returns why some of the share's access has no keys, or nil.
+func (k *ShareKeys) Fallback() error {
+	if k == nil {
+		return nil
+	}
+	return k.fallback
+}
+
+// AddHolder records that a peer may have the keys. Call it before checking that the share is open, so that Revoke
+// finds every peer that passed the check.
+func (k *ShareKeys) AddHolder(h Holder) {
+	if k == nil || k.holders == nil {
+		return
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if _, known := k.holders[h]; !known {
+		maps.DeleteFunc(k.holders, func(other Holder, _ struct{}) bool { return other.Gone() })
+		k.holders[h] = struct{}{}
+	}
+}
+
+// Revoke returns once no NIC can reach the share. It needs no help from a peer. After an error a key may still work.
+func (k *ShareKeys) Revoke() error {
+	if k == nil {
+		return nil
+	}
+	k.mu.Lock()
+	holders := slices.Collect(maps.Keys(k.holders))
+	k.mu.Unlock()
+	if len(holders) > 0 {
+		k.table.revoking.Lock()
+		defer k.table.revoking.Unlock()
+	}
+	err := k.set.Close()
+	for _, h := range holders {
+		h.ResetQueues(errKeyRevoked)
+	}
+	return err
+}
+
+// registerRanges registers exactly the bytes of a list, for peers. An error says why the list gets no keys.
+func (rails Rails) registerRanges(l *list.List, access nic.Access) (*wire.Keys, Set, error) {
 	for _, device := range rails {
 		if info := device.Info(); info.Irrevocable&access != 0 {
 			return nil, nil, fmt.Errorf("%s serves that access in software, which may crash on a key that has been revoked", info.Name)

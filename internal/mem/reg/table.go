@@ -1,0 +1,83 @@
+package reg
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/hostmem"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/internal/nic"
+)
+
+var errNotMemory = errors.New("a store is not memory that a card can reach")
+
+// A Table registers one agent's regions with its NICs, and makes and revokes the remote keys of its shares.
+// The zero value has no NICs and registers nothing. It is safe for concurrent use.
+type Table struct {
+	rails  Rails
+	logger *slog.Logger
+	// revoking keeps a NIC from giving a revoked key to a new share before the key's holders have had their queues reset.
+	revoking sync.RWMutex
+}
+
+// Init gives the table its NICs, which the caller still owns. It comes before any other use.
+func (t *Table) Init(rails Rails, logger *slog.Logger) { t.rails, t.logger = rails, logger }
+
+// HasNICs reports whether there is anything to register with.
+func (t *Table) HasNICs() bool { return len(t.rails) > 0 }
+
+// NIC returns the device of a rail.
+func (t *Table) NIC(rail int) nic.Device { return t.rails[rail] }
+
+// Register registers a region with every NIC, for the agent's own operations. It sets either r.Registration or
+// r.Unregistered. It fails only at the locked-memory limit: memory that a NIC refuses for another reason, such as a
+// file's mapping, is copied through the ring.
+func (t *Table) Register(r *region.Region) (set Set, err error) {
+	switch {
+	case !t.HasNICs():
+		return nil, nil
+	case r.Kind != region.Host && r.Device == nil:
+		r.Unregistered = errNotMemory
+		return nil, nil
+	case r.Size == 0:
+		r.Registration = new(region.Registration)
+		return nil, nil
+	case r.Device != nil:
+		return t.registerGPU(r), nil
+	}
+	r.Registration, set, err = t.rails.Register(nic.Memory{Address: hostmem.Address(r.Memory), Size: r.Size}, nic.LocalWrite)
+	if err != nil && !errors.Is(err, errs.ErrLimit) {
+		r.Unregistered = fmt.Errorf("a region could not be pinned: %w", err)
+		t.logger.Warn("a region will be staged", "bytes", r.Size, "reason", err)
+		return nil, nil
+	}
+	return set, err
+}
+
+// registerGPU never fails. Registering is the probe for GPUDirect RDMA, and a region that fails it is staged.
+func (t *Table) registerGPU(r *region.Region) (set Set) {
+	exposure, err := r.Device.Expose()
+	if err == nil {
+		r.Registration, set, err = t.rails.Register(exposure.Memory, nic.LocalWrite)
+		if err == nil {
+			r.Registration.Exposure = exposure
+			return set
+		}
+		err = errors.Join(err, exposure.Close())
+	}
+	r.Unregistered = fmt.Errorf("cards cannot reach the GPU's memory: %w", err)
+	t.logger.Warn("a region will be staged", "bytes", r.Size, "reason", r.Unregistered)
+	return nil
+}
+
+// Deregister undoes Register, once no NIC is using the region.
+func (t *Table) Deregister(r *region.Region, set Set) error {
+	err := set.Close()
+	if r.Registration != nil && r.Registration.Close != nil {
+		err = errors.Join(err, r.Registration.Close())
+	}
+	return err
+}

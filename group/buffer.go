@@ -10,7 +10,8 @@ import (
 // same type or the same pieces. The zero value is empty.
 type Buffer struct{ impl tagged.Buffer }
 
-// Slice returns a buffer of the memory of s, which need not be registered. See [PinPolicy] for what that costs on RDMA cards.
+// Slice returns a buffer of the memory of s, which need not be registered. See
+// [PinPolicy] for what that costs on RDMA NICs.
 func Slice[T Number](s []T) Buffer { return Buffer{tagged.OfMemory(bytesOf(s))} }
 
 // List returns a buffer of the pieces of l, end to end. They may lie in the memory and stores of any agent of

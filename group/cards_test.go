@@ -29,7 +29,8 @@ func over(name string, transport ferry.Transport) setting {
 
 var overFabric = over("fabric", fabric.New(fabric.Options{Provider: "tcp"}))
 
-// overSoft has cards that panic if they meet memory that is not pinned, and fail to close while any is.
+// overSoft has NICs that panic on unregistered memory, and fail to close while
+// any is registered.
 func overSoft(options softnic.Options) (setting, *softnic.Network) {
 	network := new(softnic.Network)
 	var transport ferry.Transport
@@ -48,10 +49,10 @@ func rerun(t *testing.T, s setting, tests map[string]func(*testing.T)) {
 	}
 }
 
-func TestOnSoftCards(t *testing.T) {
+func TestOnSoftNICs(t *testing.T) {
 	s, _ := overSoft(softnic.Options{Buffers: true})
 	rerun(t, s, map[string]func(*testing.T){
-		"in place":       func(t *testing.T) { sendsLeaveInPlace(t, s) },
+		"zero-copy":      func(t *testing.T) { sendsAreZeroCopy(t, s) },
 		"same address":   func(t *testing.T) { aClosedRegionIsForgotten(t, s) },
 		"lists":          TestListsOfMemoryAndFilesGoIntoEachOther,
 		"giving up":      TestReturnedMeansReleasedWheneverEitherEndGivesUp,
@@ -60,7 +61,7 @@ func TestOnSoftCards(t *testing.T) {
 	})
 }
 
-func TestOnCardsThatCannotPinForAGroup(t *testing.T) {
+func TestOnNICsThatCannotRegisterForAGroup(t *testing.T) {
 	s, _ := overSoft(softnic.Options{QueueBound: true})
 	ranks := s.join(t, 2)
 	pass(t, ranks, Slice(Noise(1, large)), Noise(1, large))
@@ -74,7 +75,7 @@ func TestOnFabric(t *testing.T) {
 	leaktest.Foreign = regexp.MustCompile(`socket:`) // the provider loses one if an endpoint closes while it connects
 	fabrictest.Need(t)
 	rerun(t, overFabric, map[string]func(*testing.T){
-		"in place":       func(t *testing.T) { sendsLeaveInPlace(t, overFabric) },
+		"zero-copy":      func(t *testing.T) { sendsAreZeroCopy(t, overFabric) },
 		"giving up":      TestReturnedMeansReleasedWheneverEitherEndGivesUp,
 		"closed regions": TestARegionMayBeClosedUnderAMessage,
 		"frozen, killed": aRankFreezesAndDiesWhileItIsWrittenTo,
@@ -85,7 +86,7 @@ func TestCardGroups(t *testing.T) {
 	nictest.Guest(t)
 	leaktest.Foreign = regexp.MustCompile(`infiniband`)
 	s := over("rdma", rdma.New(rdma.Options{}))
-	sendsLeaveInPlace(t, s)
+	sendsAreZeroCopy(t, s)
 	aClosedRegionIsForgotten(t, s)
 }
 
@@ -105,9 +106,10 @@ func noisyRegion(agent *ferry.Agent, seed byte, size int) *ferry.Region {
 	return region
 }
 
-// wantInPlace runs something that must have rank 0 hand some bytes to its card. It tries more than once, since a
-// card that is busy, or still connecting, is passed over.
-func wantInPlace(t *testing.T, g *Group, what string, send func()) {
+// wantZeroCopy runs something that must have rank 0 hand some bytes to its NIC.
+// It tries more than once, since a NIC that is busy, or still connecting, is
+// passed over.
+func wantZeroCopy(t *testing.T, g *Group, what string, send func()) {
 	t.Helper()
 	before := g.PinStats().InPlace
 	for range 3 {
@@ -116,10 +118,10 @@ func wantInPlace(t *testing.T, g *Group, what string, send func()) {
 			return
 		}
 	}
-	t.Errorf("%s: nothing left in place: %+v", what, g.PinStats())
+	t.Errorf("%s: nothing was sent zero-copy: %+v", what, g.PinStats())
 }
 
-func sendsLeaveInPlace(t *testing.T, s setting) {
+func sendsAreZeroCopy(t *testing.T, s setting) {
 	const size = mega + 4
 	ranks, agent := s.join(t, 3), newAgent(t)
 	noise, region := Noise(1, size), noisyRegion(agent, 1, size)
@@ -130,12 +132,12 @@ func sendsLeaveInPlace(t *testing.T, s setting) {
 		"unregistered": Slice(noise),
 		"a list":       List(ferry.Concat(region.Range(0, 1001), registered.Range(1001, 5000), region.Range(6001, size-6001))),
 	} {
-		wantInPlace(t, ranks[0], what, func() { pass(t, ranks, b, noise) })
+		wantZeroCopy(t, ranks[0], what, func() { pass(t, ranks, b, noise) })
 	}
-	wantInPlace(t, ranks[0], "collectives", func() {
+	wantZeroCopy(t, ranks[0], "collectives", func() {
 		run(t, ranks, func(ctx context.Context, g *Group) error { return everyCollective(ctx, g, unevenCounts(3, size/8)) })
 	})
-	wantInPlace(t, ranks[0], "a window", func() {
+	wantZeroCopy(t, ranks[0], "a window", func() {
 		run(t, ranks, func(ctx context.Context, g *Group) error {
 			me, next := byte(g.Rank()), (g.Rank()+1)%3
 			exposed, got := noisyRegion(agent, me, size), make([]byte, size)
@@ -188,17 +190,17 @@ func aRankFreezesAndDiesWhileItIsWrittenTo(t *testing.T) {
 	WantError(t, g.Barrier(ctx), ferry.ErrPeerLost, "rank 3")
 }
 
-// stuck returns a message whose first chunks a stalled card has.
+// stuck returns a message whose first chunks a stalled NIC holds.
 func stuck(ctx context.Context, t *testing.T, b Buffer) (ranks []*Group, network *softnic.Network, send, receive *Request, got []byte) {
 	s, network := overSoft(softnic.Options{})
 	ranks, got = s.join(t, 2), make([]byte, large)
 	network.Stall(true)
 	send, receive = Must(ranks[0].StartSend(ctx, 1, 0, b)), Must(ranks[1].StartRecv(Context(t), 0, 0, Slice(got)))
-	Eventually(t, "the card has some of it", func() bool { return ranks[0].PinStats().InPlace > 0 })
+	Eventually(t, "the NIC has some of it", func() bool { return ranks[0].PinStats().InPlace > 0 })
 	return ranks, network, send, receive, got
 }
 
-func TestAStuckCardGivesMemoryBackAndTheRankIsKept(t *testing.T) {
+func TestAStuckNICGivesMemoryBackAndTheRankIsKept(t *testing.T) {
 	for _, how := range []string{"cancelled", "request closed", "region closed"} {
 		t.Run(how, func(t *testing.T) {
 			ctx, cancel := context.WithCancel(Context(t))
@@ -220,7 +222,7 @@ func TestAStuckCardGivesMemoryBackAndTheRankIsKept(t *testing.T) {
 			network.Stall(false)
 			WantError(t, ErrOf(receive.Wait()), ferry.ErrRevoked)
 			WantBytes(t, got[:100_000], Noise(1, large)[:100_000])
-			wantInPlace(t, ranks[0], "afterwards", func() { pass(t, ranks, Slice(Noise(2, large)), Noise(2, large)) })
+			wantZeroCopy(t, ranks[0], "afterwards", func() { pass(t, ranks, Slice(Noise(2, large)), Noise(2, large)) })
 		})
 	}
 }
@@ -232,18 +234,18 @@ func TestASliceOutlivesItsRegistration(t *testing.T) {
 	Check(t, errors.Join(region.Close(), ErrOf(send.Wait()), ErrOf(receive.Wait())))
 	WantBytes(t, got, memory)
 	if stats := ranks[0].PinStats(); stats.Staged == 0 {
-		t.Errorf("the rest was not staged: %+v", stats)
+		t.Errorf("the rest was not copied: %+v", stats)
 	}
 }
 
-func TestAGroupClosesUnderAStuckCard(t *testing.T) {
+func TestAGroupClosesUnderAStuckNIC(t *testing.T) {
 	ranks, _, send, receive, _ := stuck(Context(t), t, Slice(Noise(1, large)))
 	Check(t, ranks[0].Close())
 	WantError(t, ErrOf(send.Wait()), ferry.ErrClosed)
 	WantError(t, ErrOf(receive.Wait()), ferry.ErrPeerLost, "closed the group")
 }
 
-func TestMessagesSurviveCardsQueuesThatKeepFailing(t *testing.T) {
+func TestMessagesSurviveNICQueuesThatKeepFailing(t *testing.T) {
 	s, network := overSoft(softnic.Options{})
 	ranks, agent := s.join(t, 2), newAgent(t)
 	ctx, stop := context.WithCancel(Context(t))
@@ -266,17 +268,17 @@ func TestMessagesSurviveCardsQueuesThatKeepFailing(t *testing.T) {
 	})
 }
 
-func TestSendingFromARegionAgainPinsNothing(t *testing.T) {
+func TestSendingFromARegionAgainRegistersNothing(t *testing.T) {
 	s, network := overSoft(softnic.Options{})
 	ranks, ctx := s.join(t, 2), Context(t)
-	const size, runs = 256 << 10, 20
+	const size, starts = 256 << 10, 20
 	send := Must(ranks[0].PrepareSend(1, 0, Slice(noisyRegion(newAgent(t), 1, large).Bytes()[7:][:size])))
 	receive := Must(ranks[1].PrepareRecv(0, 0, Slice(make([]byte, size))))
 	before := network.Counts().Registrations
-	for range runs {
+	for range starts {
 		Check(t, errors.Join(receive.Start(ctx), send.Start(ctx), ErrOf(send.Wait()), ErrOf(receive.Wait())))
 	}
-	wantStats(t, ranks[0], PinStats{Misses: 1, Hits: runs - 1, InPlace: runs * size})
+	wantStats(t, ranks[0], PinStats{Misses: 1, Hits: starts - 1, InPlace: starts * size})
 	if made := network.Counts().Registrations - before; made != 1 {
 		t.Errorf("%d registrations", made)
 	}

@@ -115,32 +115,33 @@ func (g *Group) collective(ctx context.Context, name string, o operands, algorit
 		return failed(errBusy, name)
 	}
 	defer g.busy.Store(false)
-	held, release, err := tagged.Hold(ctx, o.dst, o.src)
+	guarded, release, err := tagged.Guard(ctx, o.dst, o.src)
 	if err != nil {
 		return failed(err, name)
 	}
 	defer release()
-	return failed(g.runHeld(ctx, held, &o, algorithm), name)
+	return failed(g.runGuarded(ctx, guarded, &o, algorithm), name)
 }
 
-// runHeld takes the caller's context, and one that also ends if an operand's region is being closed.
-func (g *Group) runHeld(ctx, held context.Context, o *operands, algorithm func() error) error {
-	if err := g.exchange.Begin(held); err != nil {
+// runGuarded takes the caller's context, and one that also ends if an operand's
+// region starts closing.
+func (g *Group) runGuarded(ctx, guarded context.Context, o *operands, algorithm func() error) error {
+	if err := g.exchange.Begin(guarded); err != nil {
 		return err
 	}
 	defer g.exchange.End()
-	err := g.exchange.Pin(o.dst, o.src, o.dstAccess())
+	err := g.exchange.Register(o.dst, o.src, o.dstAccess())
 	if err != nil {
 		err = g.team.Refuse(err)
 	} else {
 		err = algorithm()
 	}
-	if collective.Clean(err) {
+	if collective.Recoverable(err) {
 		return err
 	}
-	if ctx.Err() == nil && errors.Is(err, held.Err()) {
-		err = context.Cause(held)
+	if ctx.Err() == nil && errors.Is(err, guarded.Err()) {
+		err = context.Cause(guarded)
 	}
-	g.box.Abandon(err)
+	g.comm.Abandon(err)
 	return err
 }

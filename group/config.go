@@ -33,7 +33,8 @@ type Config struct {
 	// hosts only if the directory asks for a login or a certificate. Listen defaults
 	// to any port of the address from which this rank reaches rank 0. The agent itself is not listed.
 	Agent ferry.Config
-	// Unregistered matters only between ranks that are joined by RDMA cards. The default allows such buffers.
+	// Unregistered matters only between ranks that are joined by RDMA NICs. The
+	// default allows such buffers.
 	Unregistered PinPolicy
 
 	noRoot, noSecret error      // from FromEnv, for the case that the program does not fill the gap
@@ -59,8 +60,8 @@ func FromEnv() (Config, error) {
 	}, failed(err, "find the rank")
 }
 
-// meeting returns the settings for meeting the other ranks.
-func (c *Config) meeting() (bootstrap.Config, error) {
+// bootstrapConfig returns the settings for finding the other ranks.
+func (c *Config) bootstrapConfig() (bootstrap.Config, error) {
 	m := bootstrap.Config{
 		Rank: c.Rank, Size: c.Size, Root: c.Root, Secret: c.Agent.Secret, TLS: c.Agent.TLS,
 		Encryption: handshake.Encryption(c.Agent.Encryption), Timeout: cmp.Or(c.Timeout, defaultTimeout),
@@ -73,7 +74,7 @@ func (c *Config) meeting() (bootstrap.Config, error) {
 	}
 	names, err := directory.Behind(c.Agent.Directory)
 	if err != nil || names == nil || directory.CheckName(c.Root) != nil {
-		return m, cmp.Or(err, c.gap())
+		return m, cmp.Or(err, c.missingSetting())
 	}
 	m.Listing = &bootstrap.Listing{
 		Directory: names, Listen: c.Agent.Listen, Advertise: c.Agent.Advertise,
@@ -82,8 +83,9 @@ func (c *Config) meeting() (bootstrap.Config, error) {
 	return m, nil
 }
 
-// gap returns what the launcher has left open, and the program too.
-func (c *Config) gap() error {
+// missingSetting returns what neither the launcher nor the program has
+// supplied.
+func (c *Config) missingSetting() error {
 	if c.Root == "" && c.noRoot != nil {
 		return c.noRoot
 	}

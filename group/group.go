@@ -12,7 +12,7 @@ import (
 // A Group is one rank's end of a set of ranks. Its messages and collectives never mix with another group's.
 type Group struct {
 	world *world
-	box   *tagged.Box
+	comm  *tagged.Comm
 	id    uint64 // zero for the group that was joined
 	rank  int
 	hosts []int
@@ -35,49 +35,50 @@ func (g *Group) Hosts() []int { return slices.Clone(g.hosts) }
 
 // Path returns the transport to a rank, as [ferry.Peer.Path] does, or "" if the group has no such rank.
 func (g *Group) Path(rank int) string {
-	line, err := g.lineTo(rank)
+	endpoint, err := g.endpointTo(rank)
 	if err != nil {
 		return ""
 	}
-	return line.Attributes().Path
+	return endpoint.Attributes().Path
 }
 
 // Encrypted reports whether messages to a rank are encrypted, as [ferry.Peer.Encrypted] does.
 func (g *Group) Encrypted(rank int) bool {
-	line, err := g.lineTo(rank)
-	return err == nil && line.Attributes().Encrypted
+	endpoint, err := g.endpointTo(rank)
+	return err == nil && endpoint.Attributes().Encrypted
 }
 
 // Fallback returns why a preferred transport to a rank is not in use, as [ferry.Peer.Fallback] does, or
 // [ferry.ErrRange] if the group has no such rank.
 func (g *Group) Fallback(rank int) error {
-	line, err := g.lineTo(rank)
+	endpoint, err := g.endpointTo(rank)
 	if err != nil {
 		return err
 	}
-	return line.Peer().Fallback()
+	return endpoint.Peer().Fallback()
 }
 
-func (g *Group) lineTo(rank int) (*engine.Endpoint, error) {
-	if err := g.box.Check(&tagged.Spec{Verb: tagged.Send, Peer: rank}); err != nil {
+func (g *Group) endpointTo(rank int) (*engine.Endpoint, error) {
+	if err := g.comm.Check(&tagged.Spec{Kind: tagged.Send, Peer: rank}); err != nil {
 		return nil, failed(err, "find the path")
 	}
-	return g.world.office.Line(g.box.Members()[rank]), nil
+	return g.world.matcher.Endpoint(g.comm.Members()[rank]), nil
 }
 
 // Err returns why the group is closed or broken, or nil.
-func (g *Group) Err() error { return failed(g.box.Err(), "group") }
+func (g *Group) Err() error { return failed(g.comm.Err(), "group") }
 
-// Close ends this rank's operations in the group with [ferry.ErrClosed]. It needs no other rank, and what it
-// has sent can still be received.
+// Close ends this rank's operations in the group with [ferry.ErrClosed]. It
+// needs no other rank, and what it has sent can still be received.
 //
-// Closing the group that [Join] returned also closes all that were split from it, and the connections. It
-// gives the other ranks up to half a second to take the news, so that they can tell it from a crash.
+// Closing the group that [Join] returned also closes all that were split from
+// it, and the connections. It gives the other ranks up to half a second to
+// acknowledge that, so that they can tell it from a crash.
 func (g *Group) Close() error {
 	if g.id != 0 {
-		g.box.Close()
+		g.comm.Close()
 		return nil
 	}
-	g.world.office.Close()
+	g.world.matcher.Close()
 	return failed(g.world.closeAgent(), "close group")
 }

@@ -21,7 +21,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// dialsAtOnce keeps a crowded host from starting more handshakes than it can finish in time.
+// dialsAtOnce keeps an oversubscribed host from starting more handshakes than
+// it can finish in time.
 const dialsAtOnce = 4
 
 // Join forms a group, all or nothing. It returns once every rank is connected to every other. If a step
@@ -38,7 +39,7 @@ func Join(ctx context.Context, cfg Config) (*Group, error) {
 // A step is something that a rank does by itself.
 type step struct {
 	name string
-	take func(*joiner, context.Context) error
+	run  func(*joiner, context.Context) error
 }
 
 // After each round of steps the ranks agree on the outcome, so a step can rely on all earlier rounds having
@@ -47,57 +48,57 @@ var rounds = [][]step{
 	{
 		{"choosing its transports", (*joiner).chooseTransports},
 		{"starting its transports", (*joiner).startAgent},
-		{"finding its host and cores", (*joiner).writeCard},
+		{"finding its host and cores", (*joiner).encodeAddress},
 	},
-	{{"reading the ranks' addresses", (*joiner).readCards}, {"preparing for messages", (*joiner).openOffice}},
+	{{"reading the ranks' addresses", (*joiner).decodeAddresses}, {"preparing for messages", (*joiner).startMatcher}},
 	{{"connecting", (*joiner).connect}},
-	{{"taking the others' calls", (*joiner).awaitCalls}}, // apart, so that none is late merely for waiting on one that is
+	{{"accepting connections", (*joiner).awaitConnections}}, // separate, so that a rank that waits for a late one is not reported as late
 }
 
-// A card is what a rank tells the others about itself.
-type card struct {
+// A rankAddress is what a rank tells the others about itself.
+type rankAddress struct {
 	Addresses []string
-	Run       wire.InstanceID
+	Instance  wire.InstanceID `json:"Run"`
 	topology.Seat
 }
 
 type joiner struct {
 	Config
-	localIP netip.Addr
-	said    []byte   // in the present round
-	heard   [][]byte // in the last one, by rank
-	cards   []card
-	world   *world
-	box     *tagged.Box
+	localIP       netip.Addr
+	contribution  []byte   // in the current round
+	contributions [][]byte // in the last one, by rank
+	addresses     []rankAddress
+	world         *world
+	comm          *tagged.Comm
 }
 
 func join(ctx context.Context, cfg Config, rounds [][]step) (*Group, error) {
-	settings, err := cfg.meeting()
+	settings, err := cfg.bootstrapConfig()
 	if err != nil {
 		return nil, err
 	}
-	meeting, err := bootstrap.Open(ctx, settings)
+	client, err := bootstrap.Open(ctx, settings)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = meeting.Close() }() // the outcome has been agreed
+	defer func() { _ = client.Close() }() // the outcome has been agreed
 
-	cfg.Agent.Directory, cfg.Agent.Secret = nil, meeting.Secret()
-	j := &joiner{Config: cfg, localIP: meeting.LocalIP(), world: new(world)}
+	cfg.Agent.Directory, cfg.Agent.Secret = nil, client.Secret()
+	j := &joiner{Config: cfg, localIP: client.LocalIP(), world: new(world)}
 	for _, steps := range rounds {
-		j.said = nil
-		failure := j.take(meeting.Context(), steps)
-		j.heard, err = meeting.Agree(j.said, failure)
+		j.contribution = nil
+		failure := j.runSteps(client.Context(), steps)
+		j.contributions, err = client.Agree(j.contribution, failure)
 		if err != nil {
 			return nil, errors.Join(err, j.world.abandon())
 		}
 	}
-	return j.world.newGroup(j.box, 0, cfg.Rank), nil
+	return j.world.newGroup(j.comm, 0, cfg.Rank), nil
 }
 
-func (j *joiner) take(ctx context.Context, steps []step) error {
+func (j *joiner) runSteps(ctx context.Context, steps []step) error {
 	for _, s := range steps {
-		if err := s.take(j, ctx); err != nil {
+		if err := s.run(j, ctx); err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
 	}
@@ -113,53 +114,54 @@ func (j *joiner) startAgent(context.Context) error {
 	return err
 }
 
-func (j *joiner) writeCard(context.Context) error {
+func (j *joiner) encodeAddress(context.Context) error {
 	seat, err := topology.Here()
 	if err != nil {
 		return err
 	}
 	ticket, err := wire.ParseTicket(j.world.agent.Ticket())
 	if err == nil {
-		j.said, err = json.Marshal(card{ticket.Addresses, ticket.Instance, seat})
+		j.contribution, err = json.Marshal(rankAddress{ticket.Addresses, ticket.Instance, seat})
 	}
 	return err
 }
 
-func (j *joiner) readCards(context.Context) error {
-	j.cards = make([]card, j.Size)
-	for rank := range j.cards {
-		c := &j.cards[rank]
-		if json.Unmarshal(j.heard[rank], c) != nil || len(c.Addresses) == 0 || len(c.Addresses) > wire.MaxAddresses {
+func (j *joiner) decodeAddresses(context.Context) error {
+	j.addresses = make([]rankAddress, j.Size)
+	for rank := range j.addresses {
+		c := &j.addresses[rank]
+		if json.Unmarshal(j.contributions[rank], c) != nil || len(c.Addresses) == 0 || len(c.Addresses) > wire.MaxAddresses {
 			return wire.Violation("rank %d's cannot be read", rank)
 		}
 	}
 	return nil
 }
 
-func (j *joiner) openOffice(context.Context) error {
-	pinning, err := j.pinning()
+func (j *joiner) startMatcher(context.Context) error {
+	regConfig, err := j.regConfig()
 	if err != nil {
 		return err
 	}
 	w := j.world
 	var seats []topology.Seat
-	for _, c := range j.cards {
+	for _, c := range j.addresses {
 		seats = append(seats, c.Seat)
 	}
 	w.hosts, w.ranksPerCore = topology.Hosts(seats)
-	w.office = tagged.NewOffice(j.Size, w.ranksPerCore[w.hosts[j.Rank]], pinning)
+	w.matcher = tagged.NewMatcher(j.Size, w.ranksPerCore[w.hosts[j.Rank]], regConfig)
 
-	tenants := make(map[wire.InstanceID]engine.Expected)
-	for rank, c := range j.cards {
-		tenants[c.Run] = engine.Expected{Handler: w.office.Tenant(rank), Addresses: c.Addresses}
+	handlers := make(map[wire.InstanceID]engine.Expected)
+	for rank, c := range j.addresses {
+		handlers[c.Instance] = engine.Expected{Handler: w.matcher.Handler(rank), Addresses: c.Addresses}
 	}
-	w.agent.Expect(tenants)
-	j.box = w.office.Open(0)
-	j.box.Admit(slices.Collect(parallel.Range(j.Size)), j.Rank)
+	w.agent.Expect(handlers)
+	j.comm = w.matcher.Open(0)
+	j.comm.SetMembers(slices.Collect(parallel.Range(j.Size)), j.Rank)
 	return nil
 }
 
-// connect dials this rank and the half of the ring that follows it. The other half calls.
+// connect dials this rank and the half of the ring that follows it. The other
+// half dials this one.
 func (j *joiner) connect(ctx context.Context) error {
 	w := j.world
 	dials := 1 + (j.Size-1)/2
@@ -168,17 +170,17 @@ func (j *joiner) connect(ctx context.Context) error {
 	}
 	return parallel.Each(ctx, dialsAtOnce, parallel.Range(dials), func(ctx context.Context, ahead int) error {
 		rank := (j.Rank + ahead) % j.Size
-		c := j.cards[rank]
-		if _, err := w.agent.ConnectInstance(ctx, c.Addresses, c.Run); err != nil {
+		c := j.addresses[rank]
+		if _, err := w.agent.ConnectInstance(ctx, c.Addresses, c.Instance); err != nil {
 			return fmt.Errorf("to rank %d at %q: %w", rank, strings.Join(c.Addresses, ","), err)
 		}
 		return nil
 	})
 }
 
-func (j *joiner) awaitCalls(ctx context.Context) error {
-	if missing := j.world.office.AwaitRoutes(ctx); missing >= 0 {
-		return errs.New(errs.ErrPeerLost, "rank %d has not called: %w", missing, ctx.Err())
+func (j *joiner) awaitConnections(ctx context.Context) error {
+	if missing := j.world.matcher.AwaitConnected(ctx); missing >= 0 {
+		return errs.New(errs.ErrPeerLost, "rank %d has not connected: %w", missing, ctx.Err())
 	}
-	return j.box.Err()
+	return j.comm.Err()
 }

@@ -38,9 +38,9 @@ func failToJoin(t *testing.T, configs []Config, join func(context.Context, Confi
 func sabotaged(round, index int, afterwards bool, cause error) [][]step {
 	changed := slices.Clone(rounds)
 	changed[round] = slices.Clone(changed[round])
-	changed[round][index].take = func(j *joiner, ctx context.Context) error {
+	changed[round][index].run = func(j *joiner, ctx context.Context) error {
 		if afterwards {
-			return errors.Join(rounds[round][index].take(j, ctx), cause)
+			return errors.Join(rounds[round][index].run(j, ctx), cause)
 		}
 		return cause
 	}
@@ -107,7 +107,7 @@ func TestARankThatGivesUpIsNamed(t *testing.T) {
 	}
 }
 
-func TestRanksMeetAtAPortAndKnowTheirPlaces(t *testing.T) {
+func TestRanksMeetAtAPortAndKnowTheirRanksAndHosts(t *testing.T) {
 	ctx, root := Context(t), FreeAddress(t).String()
 	checkAll(t, atOnce(4, func(rank int) error {
 		g, err := Join(ctx, Config{Rank: rank, Size: 4, Root: root, Agent: overTCP.agent()})

@@ -53,31 +53,31 @@ func TestListsOfMemoryAndFilesGoIntoEachOther(t *testing.T) {
 	})
 }
 
-// A gate is a store whose calls wait to be let through.
-type gate struct {
+// A blockingStore is a store whose calls wait for the test.
+type blockingStore struct {
 	entered chan struct{}
-	verdict chan error
+	result  chan error
 }
 
-func (g gate) ReadAt(b []byte, _ int64) (int, error) {
+func (g blockingStore) ReadAt(b []byte, _ int64) (int, error) {
 	g.entered <- struct{}{}
-	if err := <-g.verdict; err != nil {
+	if err := <-g.result; err != nil {
 		return 0, err
 	}
 	return len(b), nil
 }
-func (g gate) WriteAt(b []byte, off int64) (int, error) { return g.ReadAt(b, off) }
-func (gate) Size() int64                                { return small }
-func (gate) Close() error                               { return nil }
+func (g blockingStore) WriteAt(b []byte, off int64) (int, error) { return g.ReadAt(b, off) }
+func (blockingStore) Size() int64                                { return small }
+func (blockingStore) Close() error                               { return nil }
 
 func TestASlowStoreHoldsUpOnlyItsOwnMessageAndItsFailureReachesBothEnds(t *testing.T) {
 	ranks, ctx, cause := overShm.join(t, 2), Context(t), errors.New("the disk is on fire")
-	store := gate{make(chan struct{}), make(chan error)}
+	store := blockingStore{make(chan struct{}), make(chan error)}
 	stored := List(Must(newAgent(t).Attach(store)).All())
 	send, receive := Must(ranks[0].StartSend(ctx, 1, 0, stored)), Must(ranks[1].StartRecv(ctx, 0, 0, Slice(make([]byte, small))))
 	Await(t, store.entered, "the read")
 	run(t, ranks, func(ctx context.Context, g *Group) error { return everyCollective(ctx, g, []int{1, 50_000}) })
-	store.verdict <- cause
+	store.result <- cause
 	WantError(t, ErrOf(send.Wait()), cause)
 	WantError(t, ErrOf(receive.Wait()), ferry.ErrRevoked, "rank 0 has withdrawn", cause.Error())
 
@@ -87,7 +87,7 @@ func TestASlowStoreHoldsUpOnlyItsOwnMessageAndItsFailureReachesBothEnds(t *testi
 	closed, left := Begin(receive.Close), Begin(ranks[1].Close)
 	WantPending(t, closed, "closing a request whose store is being written")
 	WantPending(t, left, "closing its group")
-	store.verdict <- nil
+	store.result <- nil
 	Check(t, errors.Join(Await(t, closed, "closing"), Await(t, left, "leaving")))
 }
 

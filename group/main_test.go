@@ -41,5 +41,5 @@ func play(role string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(map[string]func(context.Context, *Group) error{"victim": beVictim, "crowd": beInCrowd, "member": beMember}[role](ctx, g), g.Close())
+	return errors.Join(map[string]func(context.Context, *Group) error{"victim": beVictim, "oversubscribed": beOversubscribed, "member": beMember}[role](ctx, g), g.Close())
 }

@@ -29,7 +29,7 @@ type Status struct {
 // If ctx ends first the message is withdrawn. It may have arrived even so, whatever its size. A receive that has
 // matched it and not got all of it fails with [ferry.ErrRevoked].
 func (g *Group) Send(ctx context.Context, to, tag int, b Buffer) error {
-	_, err := g.do(ctx, &tagged.Spec{Verb: tagged.Send, Peer: to, Tag: tag, Buffer: b.impl})
+	_, err := g.do(ctx, &tagged.Spec{Kind: tagged.Send, Peer: to, Tag: tag, Buffer: b.impl})
 	return err
 }
 
@@ -40,20 +40,20 @@ func (g *Group) Send(ctx context.Context, to, tag int, b Buffer) error {
 // unless it is over. If ctx ends before a message has matched, none is lost. If it ends later the send fails
 // with [ferry.ErrRevoked], unless it is over, and the bytes of b are unspecified.
 func (g *Group) Recv(ctx context.Context, from, tag int, b Buffer) (Status, error) {
-	return g.do(ctx, &tagged.Spec{Verb: tagged.Receive, Peer: from, Tag: tag, Buffer: b.impl})
+	return g.do(ctx, &tagged.Spec{Kind: tagged.Receive, Peer: from, Tag: tag, Buffer: b.impl})
 }
 
 // Probe waits for a message that Recv would match, and leaves it there. It returns one that has come even if
 // ctx is done, which is the way to poll.
 func (g *Group) Probe(ctx context.Context, from, tag int) (Status, error) {
-	return g.do(ctx, &tagged.Spec{Verb: tagged.Probe, Peer: from, Tag: tag})
+	return g.do(ctx, &tagged.Spec{Kind: tagged.Probe, Peer: from, Tag: tag})
 }
 
 func (g *Group) do(ctx context.Context, s *tagged.Spec) (Status, error) {
-	if err := g.box.Check(s); err != nil {
+	if err := g.comm.Check(s); err != nil {
 		return outcome(s, tagged.Result{Err: err})
 	}
-	return outcome(s, g.box.Do(ctx, s))
+	return outcome(s, g.comm.Do(ctx, s))
 }
 
 func outcome(s *tagged.Spec, r tagged.Result) (Status, error) {
@@ -64,7 +64,7 @@ func outcome(s *tagged.Spec, r tagged.Result) (Status, error) {
 }
 
 func describe(s *tagged.Spec) string {
-	verb := [...]string{tagged.Send: "send to", tagged.Receive: "receive from", tagged.Probe: "probe"}[s.Verb]
+	verb := [...]string{tagged.Send: "send to", tagged.Receive: "receive from", tagged.Probe: "probe"}[s.Kind]
 	rank, tag := fmt.Sprint("rank ", s.Peer), fmt.Sprint("tag ", s.Tag)
 	if s.Peer == AnySource {
 		rank = "any rank"

@@ -244,7 +244,8 @@ func TestReturnedMeansReleasedWheneverEitherEndGivesUp(t *testing.T) {
 	})
 }
 
-// A call is a send or a receive in a storm. It was started at some tick between first and last.
+// A call is a send or a receive in a storm. It was started at some tick between
+// first and last.
 type call struct {
 	from, to, tag, length int
 	first, last           int64
@@ -311,11 +312,11 @@ func (s *storm) send(ctx context.Context, random *rand.Rand, from, index int) {
 
 func (s *storm) receive(ctx context.Context, random *rand.Rand, to int, room []int) error {
 	g, c, b := s.ranks[to], &call{from: AnySource, to: to, tag: AnyTag}, Slice(room)
-	choosy := random.IntN(2) == 0
-	if choosy {
+	selective := random.IntN(2) == 0
+	if selective {
 		c.from, c.tag = random.IntN(g.Size()+1)-1, random.IntN(4)-1
 	}
-	status := s.perform(ctx, random, c, choosy,
+	status := s.perform(ctx, random, c, selective,
 		func(ctx context.Context) (Status, error) { return g.Recv(ctx, c.from, c.tag, b) }, Must(g.PrepareRecv(c.from, c.tag, b)))
 	if c.err != nil {
 		return unlessGivenUp(c.err)

@@ -20,7 +20,7 @@ import (
 const (
 	medium = 128 << 10 // one chunk
 	mega   = 1 << 20
-	rings  = 2*mega + 128 // what a card has pinned for each other rank
+	rings  = 2*mega + 128 // what a NIC has registered for each other rank
 )
 
 // joinSoft returns two ranks, of which the first has had its settings adjusted.
@@ -63,7 +63,7 @@ func TestTheCacheEvictsWhatWasUsedLongestAgoAndNothingInUse(t *testing.T) {
 	}
 }
 
-func TestWhatIsStagedWhateverThePolicy(t *testing.T) {
+func TestWhatIsCopiedWhateverThePolicy(t *testing.T) {
 	ranks := joinSoft(t, softnic.Options{}, func(c *Config) {
 		c.Unregistered, c.cacheBounds = RefuseUnregistered, reg.Bounds{Entries: 10, Bytes: medium}
 	})
@@ -73,7 +73,7 @@ func TestWhatIsStagedWhateverThePolicy(t *testing.T) {
 	wantStats(t, ranks[0], PinStats{Staged: 2 * medium})
 }
 
-func TestAnUnregisteredSliceIsPinnedForOneCallIfThatPays(t *testing.T) {
+func TestAnUnregisteredSliceIsRegisteredForOneCallIfThatPays(t *testing.T) {
 	ranks := joinSoft(t, softnic.Options{MaxPins: rings + mega}, func(*Config) {})
 	pass(t, ranks, Slice(Noise(1, medium)), Noise(1, medium))
 	wantStats(t, ranks[0], PinStats{Staged: medium})
@@ -87,18 +87,18 @@ func TestAnUnregisteredSliceIsPinnedForOneCallIfThatPays(t *testing.T) {
 	wantStats(t, ranks[0], PinStats{Implicit: 5, InPlace: 5 * mega, Staged: medium})
 }
 
-type logBook struct {
+type logBuffer struct {
 	mu sync.Mutex
 	bytes.Buffer
 }
 
-func (l *logBook) Write(line []byte) (int, error) {
+func (l *logBuffer) Write(endpoint []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.Buffer.Write(line)
+	return l.Buffer.Write(endpoint)
 }
 
-func (l *logBook) want(t *testing.T, count int, phrase string) {
+func (l *logBuffer) want(t *testing.T, count int, phrase string) {
 	t.Helper()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -108,7 +108,7 @@ func (l *logBook) want(t *testing.T, count int, phrase string) {
 }
 
 func TestAnUnregisteredSliceIsLoggedOnce(t *testing.T) {
-	var log logBook
+	var log logBuffer
 	ranks := joinSoft(t, softnic.Options{}, func(c *Config) {
 		c.Unregistered, c.Agent.Logger = LogUnregistered, slog.New(slog.NewTextHandler(&log, nil))
 	})
@@ -154,7 +154,7 @@ func TestAnUnregisteredSliceIsRefusedBeforeAnythingIsSent(t *testing.T) {
 	wantStats(t, g, PinStats{Misses: 1, InPlace: medium})
 }
 
-func TestWithoutCardsNothingIsRefused(t *testing.T) {
+func TestWithoutNICsNothingIsRefused(t *testing.T) {
 	configs := overTCP.configs(t, 2)
 	configs[0].Unregistered = RefuseUnregistered
 	ranks := joinAll(t, configs)

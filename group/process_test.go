@@ -30,7 +30,8 @@ const (
 	never
 )
 
-// beVictim offers rank 0 a message and asks it for one, and then waits to be ended.
+// beVictim starts a send to rank 0 and a receive from it, and then waits to be
+// ended.
 func beVictim(ctx context.Context, g *Group) error {
 	Must(g.Split(ctx, 1, 0))
 	Must(g.StartSend(ctx, 0, bulk, Slice(Filled(1, huge))))
@@ -98,7 +99,7 @@ func TestWhenARankDiesEverythingPendingFailsAndNamesIt(t *testing.T) {
 	})
 }
 
-func TestARankThatFreezesInMidMessageGetsNoLaterByteAndLandsNone(t *testing.T) {
+func TestARankThatFreezesInMidMessageNeitherGetsNorWritesALaterByte(t *testing.T) {
 	onEveryTransport(t, func(t *testing.T, s setting) {
 		ranks, _, process := withVictim(t, s, time.Hour)
 		g, ctx, out, in := ranks[0], Context(t), Filled(1, huge), make([]byte, huge)
@@ -110,7 +111,7 @@ func TestARankThatFreezesInMidMessageGetsNoLaterByteAndLandsNone(t *testing.T) {
 		copy(out, Filled(2, huge))
 		Check(t, process.Thaw())
 
-		// If the victim had not yet seen the offer, this is the message that it gets.
+		// If the victim had not yet seen the RTS, this is the message that it gets.
 		Check(t, g.Send(ctx, victim, bulk, Buffer{}))
 		report := make([]byte, 1000)
 		status := Must(g.Recv(ctx, victim, bulk+100, Slice(report)))
@@ -135,7 +136,7 @@ func beMember(ctx context.Context, g *Group) error {
 	return everyCollective(ctx, g, unevenCounts(g.Size(), 50_000))
 }
 
-func beInCrowd(ctx context.Context, g *Group) error {
+func beOversubscribed(ctx context.Context, g *Group) error {
 	err := errors.Join(everyCollective(ctx, g, unevenCounts(g.Size(), 2)), everyCollective(ctx, g, unevenCounts(g.Size(), 1000)))
 	row, sum := Must(g.Split(ctx, g.Rank()/8, 0)), []int{1}
 	for range 3 {
@@ -151,5 +152,5 @@ func TestSixtyFourProcessesShareTheCores(t *testing.T) {
 	} else if os.Getenv("FERRY_TEST_NO_SKIP") == "" {
 		size = 32 // a quarter of the links, so that only CI waits for them all
 	}
-	Check(t, launch.Job{Size: size, Program: os.Args[0], Env: []string{roleVariable + "=crowd"}, Stderr: t.Output(), Label: true}.Run(t.Context()))
+	Check(t, launch.Job{Size: size, Program: os.Args[0], Env: []string{roleVariable + "=oversubscribed"}, Stderr: t.Output(), Label: true}.Run(t.Context()))
 }

@@ -43,12 +43,12 @@ func TestTheStatesOfARequest(t *testing.T) {
 	Check(t, r.Start(brief))
 	done := r.Done()
 	cancel()
-	Await(t, done, "a cancelled run that nobody waits for")
+	Await(t, done, "a cancelled transfer that nobody waits for")
 	wantDone(Status{}, context.Canceled)
 
 	brief, cancel = context.WithCancel(ctx)
 	Check(t, r.Start(brief))
-	cancel() // which ends the run, although nobody has looked
+	cancel() // which ends the transfer, although nobody has looked
 	Check(t, r.Start(ctx))
 	waited := Begin(func() error { return ErrOf(r.Wait()) })
 	Check(t, errors.Join(r.Close(), r.Close()))
@@ -59,7 +59,8 @@ func TestTheStatesOfARequest(t *testing.T) {
 func TestRequestsFinishWhileNobodyWaits(t *testing.T) {
 	onEveryTransport(t, func(t *testing.T, s setting) {
 		ranks, ctx := s.join(t, 2), Context(t)
-		// Callers that keep coming straight back are trusted with the lanes, and then do not.
+		// Lanes stay awake for callers that keep calling again at once. These then
+		// stop.
 		for _, rounds := range []int{0, 300} {
 			run(t, ranks, func(ctx context.Context, g *Group) (err error) {
 				for range rounds {
@@ -83,7 +84,7 @@ func TestPersistentRequestsAndCollectivesDoNotAllocate(t *testing.T) {
 	for _, s := range []setting{overShm, overTCP} {
 		for _, size := range []int{8, 200_000} {
 			ranks, ctx := s.join(t, 2), Context(t)
-			runs := lessIfRacing(400)
+			starts := lessIfRacing(400)
 			var rounds [2]func()
 			for rank, g := range ranks {
 				out, in := make([]byte, size), make([]byte, size)
@@ -94,13 +95,13 @@ func TestPersistentRequestsAndCollectivesDoNotAllocate(t *testing.T) {
 				}
 			}
 			other := Begin(func() error {
-				for range runs + 1 {
+				for range starts + 1 {
 					rounds[1]()
 				}
 				return nil
 			})
 			// The race detector makes pools forgetful.
-			if allocations := testing.AllocsPerRun(runs, rounds[0]); allocations > 0 && !race.Enabled {
+			if allocations := testing.AllocsPerRun(starts, rounds[0]); allocations > 0 && !race.Enabled {
 				t.Errorf("%d bytes over %s: %v allocations in a round", size, s.name, allocations)
 			}
 			Check(t, Await(t, other, "the other rank"))
@@ -108,15 +109,16 @@ func TestPersistentRequestsAndCollectivesDoNotAllocate(t *testing.T) {
 	}
 }
 
-// relay has a request's callback restart it until it has run often enough, and then close it.
-func relay(ctx context.Context, r *Request, runs int, between func(run int) error) <-chan error {
-	result, run := make(chan error, 1), 0 // unguarded, since calls do not overlap
+// restartLoop has a request's callback restart it so many times, and then close
+// it.
+func restartLoop(ctx context.Context, r *Request, starts int, between func(start int) error) <-chan error {
+	result, start := make(chan error, 1), 0 // unguarded, since calls do not overlap
 	r.OnDone(func(_ Status, err error) {
 		if err == nil {
-			err = between(run)
+			err = between(start)
 		}
-		run++
-		if err == nil && run < runs {
+		start++
+		if err == nil && start < starts {
 			err = r.Start(ctx)
 			if err == nil {
 				return
@@ -133,24 +135,24 @@ func relay(ctx context.Context, r *Request, runs int, between func(run int) erro
 func TestACallbackMayRestartAndCloseItsOwnRequest(t *testing.T) {
 	onEveryTransport(t, func(t *testing.T, s setting) {
 		ranks, ctx := s.join(t, 2), Context(t)
-		var relays []<-chan error
+		var loops []<-chan error
 		for tag := range 8 {
-			from, to, count, runs := tag%2, tag/2%2, 1, 1000
+			from, to, count, starts := tag%2, tag/2%2, 1, 1000
 			if tag >= 4 {
-				count, runs = 10_000, 100
+				count, starts = 10_000, 100
 			}
 			out, in := make([]int, count), make([]int, count)
-			relays = append(relays,
-				relay(ctx, Must(ranks[from].PrepareSend(to, tag, Slice(out))), runs, func(run int) error {
-					out[0], out[count-1] = run+1, run+1
+			loops = append(loops,
+				restartLoop(ctx, Must(ranks[from].PrepareSend(to, tag, Slice(out))), starts, func(start int) error {
+					out[0], out[count-1] = start+1, start+1
 					return nil
 				}),
-				relay(ctx, Must(ranks[to].PrepareRecv(from, tag, Slice(in))), runs, func(run int) error {
-					return equal([]int{in[0], in[count-1]}, []int{run, run})
+				restartLoop(ctx, Must(ranks[to].PrepareRecv(from, tag, Slice(in))), starts, func(start int) error {
+					return equal([]int{in[0], in[count-1]}, []int{start, start})
 				}))
 		}
-		for _, result := range relays {
-			Check(t, Await(t, result, "a relay"))
+		for _, result := range loops {
+			Check(t, Await(t, result, "a request"))
 		}
 	})
 }
@@ -168,13 +170,13 @@ func TestAReceiveWhoseMessageHasComeIsDoneAtOnceAndCallsBack(t *testing.T) {
 	}
 }
 
-func TestEveryRunHasOneCallbackWhateverRacesWithIt(t *testing.T) {
+func TestEveryTransferHasOneCallbackWhateverRacesWithIt(t *testing.T) {
 	onEveryTransport(t, func(t *testing.T, s setting) {
 		ranks := s.join(t, 2)
 		for round := range 150 {
 			ctx, cancel := context.WithCancel(Context(t))
 			var started, called atomic.Int32
-			var meddlers sync.WaitGroup
+			var racers sync.WaitGroup
 			size := []int{8, 40_000}[round%2]
 			buffers := [][]byte{make([]byte, size), make([]byte, size)}
 			requests := []*Request{Must(ranks[0].PrepareSend(1, round, Slice(buffers[0]))), Must(ranks[1].PrepareRecv(0, round, Slice(buffers[1])))}
@@ -185,7 +187,7 @@ func TestEveryRunHasOneCallbackWhateverRacesWithIt(t *testing.T) {
 					}
 				}
 				closeIt := func() { _ = r.Close() }
-				deeds := []func(){
+				actions := []func(){
 					start, start, start, start, start, start, runtime.Gosched, runtime.Gosched,
 					func() { _, _ = r.Poll() }, func() { r.Done() },
 				}
@@ -196,9 +198,9 @@ func TestEveryRunHasOneCallbackWhateverRacesWithIt(t *testing.T) {
 						closeIt()
 					}
 				})
-				meddlers.Go(func() {
+				racers.Go(func() {
 					for range 40 {
-						deeds[rand.N(len(deeds))]()
+						actions[rand.N(len(actions))]()
 					}
 					if round%3 == 0 {
 						cancel()
@@ -208,7 +210,7 @@ func TestEveryRunHasOneCallbackWhateverRacesWithIt(t *testing.T) {
 					clear(buffers[i])
 				})
 			}
-			meddlers.Wait()
+			racers.Wait()
 			cancel()
 			Eventually(t, fmt.Sprint("the callbacks of round ", round), func() bool { return called.Load() == started.Load() })
 		}

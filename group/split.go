@@ -22,17 +22,18 @@ func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 }
 
 func (g *Group) split(color, key int) (*Group, error) {
-	// Each member finds the same identity by itself, so it can listen before any other knows to speak.
+	// Each member computes the same ID, so it can open the communicator before
+	// any other sends on it.
 	digest := sha256.Sum256(bytesOf([]uint64{g.id, g.splits, uint64(color)}))
 	id := binary.LittleEndian.Uint64(digest[:]) | 1
-	box := g.world.office.Open(id)
+	comm := g.world.matcher.Open(id)
 
 	choices := make([]int, 2*g.Size())
-	if err := g.team.Share(collective.Split, g.splits, bytesOf(choices), bytesOf([]int{color, key}), nil); err != nil {
-		if collective.Clean(err) {
-			box.Withdraw()
+	if err := g.team.AllgatherRecords(collective.Split, g.splits, bytesOf(choices), bytesOf([]int{color, key}), nil); err != nil {
+		if collective.Recoverable(err) {
+			comm.Discard()
 		} else {
-			box.Close()
+			comm.Close()
 		}
 		return nil, err
 	}
@@ -47,9 +48,9 @@ func (g *Group) split(color, key int) (*Group, error) {
 	slices.SortStableFunc(ranks, func(a, b int) int { return cmp.Compare(choices[2*a+1], choices[2*b+1]) })
 	members := make([]int, len(ranks))
 	for i, rank := range ranks {
-		members[i] = g.box.Members()[rank]
+		members[i] = g.comm.Members()[rank]
 	}
 	rank := slices.Index(ranks, g.rank)
-	box.Admit(members, rank)
-	return g.world.newGroup(box, id, rank), nil
+	comm.SetMembers(members, rank)
+	return g.world.newGroup(comm, id, rank), nil
 }

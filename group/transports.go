@@ -12,8 +12,9 @@ import (
 	"github.com/ferry-xfer/ferry/internal/transport"
 )
 
-// chooseTransports keeps those of the program's transports that the launcher names, in the launcher's order. One
-// that the program lacks is treated as a missing card is: an error if no other is left, and otherwise a fallback.
+// chooseTransports keeps those of the program's transports that the launcher
+// names, in the launcher's order. One that the program lacks is treated as a
+// missing NIC is: an error if no other is left, and otherwise a fallback.
 func (j *joiner) chooseTransports(context.Context) error {
 	if j.transports == nil {
 		return nil

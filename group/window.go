@@ -9,11 +9,13 @@ import (
 	"github.com/ferry-xfer/ferry/internal/group/window"
 )
 
-// A Window is a buffer on each rank, which the others put into, get from and accumulate into.
+// A Window is a buffer on each rank, which the others put into, get from and
+// accumulate into.
 //
-// Those three only take note, and the next [Window.Fence] carries them out. Their buffers belong to the window
-// until it returns. Outside Fence nothing touches the exposed buffer, so a window needs no closing. Offsets
-// are in bytes, and the rank may be this one.
+// Those three only queue an access, and the next [Window.Fence] carries it out.
+// Their buffers belong to the window until it returns. Outside Fence nothing
+// touches the exposed buffer, so a window needs no closing. Offsets are in
+// bytes, and the rank may be this one.
 type Window struct {
 	group *Group
 	impl  *window.Window

@@ -36,8 +36,9 @@ func randomAccesses(random *rand.Rand, windows [][]int32, count int) (accesses [
 	return accesses
 }
 
-// foretell applies an epoch to the windows, and returns what each rank's gets see.
-func foretell(windows [][]int32, accesses [][]access) (seen [][]int32) {
+// applyToModel applies an epoch to the windows, and returns what each rank's
+// gets see.
+func applyToModel(windows [][]int32, accesses [][]access) (seen [][]int32) {
 	for _, own := range accesses {
 		var values []int32
 		for _, a := range own {
@@ -83,7 +84,7 @@ func TestOverlappingAccessesHaveTheDocumentedOutcome(t *testing.T) {
 				for range ranks {
 					accesses = append(accesses, randomAccesses(random, model, count))
 				}
-				seen := foretell(model, accesses)
+				seen := applyToModel(model, accesses)
 				run(t, ranks, func(ctx context.Context, g *Group) (err error) {
 					me := g.Rank()
 					w, got := windows[me], make([]int32, 0, len(seen[me]))

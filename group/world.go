@@ -11,32 +11,32 @@ import (
 // A world is what a joined group shares with all that are split from it.
 type world struct {
 	agent        *engine.Agent
-	office       *tagged.Office
+	matcher      *tagged.Matcher
 	hosts        []int // by rank in the joined group
 	ranksPerCore []int // by host
 }
 
-func (w *world) newGroup(box *tagged.Box, id uint64, rank int) *Group {
-	g := &Group{world: w, box: box, id: id, rank: rank, exchange: box.NewExchange()}
+func (w *world) newGroup(comm *tagged.Comm, id uint64, rank int) *Group {
+	g := &Group{world: w, comm: comm, id: id, rank: rank, exchange: comm.NewExchange()}
 	var seen []int
-	crowded := false
-	for _, member := range box.Members() {
+	oversubscribed := false
+	for _, member := range comm.Members() {
 		host := w.hosts[member]
 		if !slices.Contains(seen, host) {
 			seen = append(seen, host)
 		}
 		g.hosts = append(g.hosts, slices.Index(seen, host))
-		crowded = crowded || w.ranksPerCore[host] > 1
+		oversubscribed = oversubscribed || w.ranksPerCore[host] > 1
 	}
-	g.team = collective.New(g.exchange, rank, g.hosts, crowded, make([]byte, collective.ScratchSize))
+	g.team = collective.New(g.exchange, rank, g.hosts, oversubscribed, make([]byte, collective.ScratchSize))
 	return g
 }
 
 // abandon undoes a join that has failed.
 func (w *world) abandon() error {
 	err := w.closeAgent()
-	if w.office != nil {
-		w.office.Abandon()
+	if w.matcher != nil {
+		w.matcher.Abandon()
 	}
 	return err
 }

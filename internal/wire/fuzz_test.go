@@ -334,16 +334,16 @@ func FuzzTicket(f *testing.F) {
 	})
 }
 
-func FuzzMail(f *testing.F) {
-	for _, m := range []Mail{
-		{Counts: Counts{[Classes]uint32{2, 3}, 1}, Kind: MailEager, Class: Collective, Box: 4, Tag: 5},
-		{Kind: MailOffer, Tag: math.MaxInt32, ID: 6, Size: math.MaxInt64},
-		{Kind: MailBreak, Text: "why"},
+func FuzzMessageHead(f *testing.F) {
+	for _, m := range []Message{
+		{Counts: Counts{[Classes]uint32{2, 3}, 1}, Kind: MessageEager, Class: Collective, Comm: 4, Tag: 5},
+		{Kind: MessageRTS, Tag: math.MaxInt32, ID: 6, Size: math.MaxInt64},
+		{Kind: MessageRevoke, Text: "why"},
 	} {
 		seed(f, m.Append(m.Header().Append(nil)))
 	}
 	f.Fuzz(func(t *testing.T, head []byte) {
-		var m Mail
+		var m Message
 		h, rest, err := ParseHeader(head)
 		if err != nil || h.Op != OpMessage || refused(t, m.Parse(h, rest, 0)) {
 			return

@@ -80,7 +80,7 @@ var guards = []guard{
 		"internal/group/collective/agree.go", "case !bytes.Equal(left[:balanceAt], right[:balanceAt]):", "case bytes.Equal(nil, left):",
 	},
 	{
-		1, "a loan's head waits for its body", groups, "OnSoftCards/in_place",
+		1, "a loan's head waits for its body", groups, "OnSoftNICs/zero-copy",
 		"internal/transport/rails/loan.go", "case e.Value.landed:", "case true:",
 	},
 	{
@@ -157,12 +157,12 @@ var guards = []guard{
 		"internal/engine/link.go", "k.workers.Wait()", "",
 	},
 	{
-		2, "a group's request waits for its holds", groups, "ASlowStoreHoldsUp",
-		"internal/group/tagged/op.go", "!op.ended || op.holds > 0", "!op.ended",
+		2, "a group's request waits for its references", groups, "ASlowStoreHoldsUp",
+		"internal/group/tagged/op.go", "!op.ended || op.refs > 0", "!op.ended",
 	},
 	{
-		2, "a loan keeps its send from returning", groups, "AStuckCardGives/cancelled",
-		"internal/group/tagged/op.go", "if !op.ended || op.holds > 0 ||", "if !op.ended || op.holds > op.loans ||",
+		2, "a zero-copy chunk keeps its send from returning", groups, "AStuckNICGives/cancelled",
+		"internal/group/tagged/op.go", "if !op.ended || op.refs > 0 ||", "if !op.ended || op.refs > op.zeroCopyRefs ||",
 	},
 
 	{
@@ -218,7 +218,7 @@ var guards = []guard{
 		"internal/group/tagged/buffer.go", "guards.Add(&r.Guard)", "_ = r",
 	},
 	{
-		3, "a loan keeps its region from closing", groups, "AStuckCardGives/region",
+		3, "a loan keeps its region from closing", groups, "AStuckNICGives/region",
 		"internal/mem/reg/lease.go", "guards.Add(&e.guard)", "*guards = nil",
 	},
 
@@ -332,8 +332,8 @@ var guards = []guard{
 		"internal/group/tagged/resume.go", "case len(rest) > 0:", "case false:",
 	},
 	{
-		5, "a large message goes on from where it had landed", groups, "ReductionsAndStoredMessages",
-		"internal/group/tagged/resume.go", "op.moved = m.Size", "",
+		5, "a large message goes on from what had arrived", groups, "ReductionsAndStoredMessages",
+		"internal/group/tagged/resume.go", "op.moved = frame.Size", "",
 	},
 	{
 		5, "no note is delivered with a spoiled write", suite, "AFaultFailsOnlyItsOwnCopy/tcp",
@@ -406,10 +406,10 @@ var guards = []guard{
 	},
 	{
 		6, "a group's lost rank breaks it", groups, "WhenARankDies/shm",
-		"internal/group/tagged/route.go", "b.checkRoute(r)", "_ = b",
+		"internal/group/tagged/route.go", "c.checkLost(r)", "_ = c",
 	},
 	{
-		6, "a loan is taken back from a stuck card", groups, "AStuckCardGives/request",
+		6, "a loan is taken back from a stuck card", groups, "AStuckNICGives/request",
 		"internal/engine/carry.go", "unwanted := l.cancelledSends()", "unwanted := uint64(0)",
 	},
 
@@ -451,11 +451,11 @@ var guards = []guard{
 	},
 	{
 		7, "a group's ranks agree on each round", groups, "EveryStepCanFail",
-		"group/join.go", "meeting.Agree(j.said, failure)", "meeting.Agree(j.said, nil); err = cmp.Or(err, failure)",
+		"group/join.go", "client.Agree(j.contribution, failure)", "client.Agree(j.contribution, nil); err = cmp.Or(err, failure)",
 	},
 	{
-		7, "pins for a loan are rolled back at the limit", groups, "AtTheLockedMemoryLimit",
-		"internal/group/tagged/pins.go", "lease.RollBack()", "lease.Release()",
+		7, "a send's registrations are rolled back at the limit", groups, "AtTheLockedMemoryLimit",
+		"internal/group/tagged/pins.go", "regs.RollBack()", "regs.Release()",
 	},
 
 	{
@@ -568,7 +568,7 @@ var guards = []guard{
 	},
 	{
 		8, "a group's receiver enforces credit", tagged, "ARankThatBreaksTheRules/tcp",
-		"internal/group/tagged/receive.go", "r.told.Freed[l.class] > limit", "r.told.Freed[l.class] > limit<<8",
+		"internal/group/tagged/receive.go", "r.reported.Freed[msg.class] > limit", "r.reported.Freed[msg.class] > limit<<8",
 	},
 
 	{

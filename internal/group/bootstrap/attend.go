@@ -11,68 +11,69 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// attend follows the meeting to its end.
-func (m *Meeting) attend(first notice) {
-	// These fail only on a closed line.
-	unbind := context.AfterFunc(m.ctx, func() {
-		_ = m.line.SetWriteDeadline(time.Now().Add(grace))
-		_ = m.line.SetReadDeadline(time.Now())
+// run reads from the server until the bootstrap ends.
+func (c *Client) run(first update) {
+	// These fail only on a closed connection.
+	unbind := context.AfterFunc(c.ctx, func() {
+		_ = c.conn.SetWriteDeadline(time.Now().Add(grace))
+		_ = c.conn.SetReadDeadline(time.Now())
 	})
-	m.cause = m.follow(first)
+	c.cause = c.follow(first)
 	unbind()
-	m.line.hangUp()
-	m.end(m.cause)
-	close(m.over)
+	c.conn.abort()
+	c.end(c.cause)
+	close(c.over)
 }
 
-func (m *Meeting) follow(n notice) error {
+func (c *Client) follow(u update) error {
 	var round [][]byte
-	var roll string
-	for input := bufio.NewReader(m.line); ; {
+	var status string
+	for input := bufio.NewReader(c.conn); ; {
 		switch {
-		case n.Verdict != nil:
-			return n.Verdict
-		case n.RootIP.IsValid() && len(m.located) == 0:
-			m.located <- n.RootIP
-		case n.Agreed == nil:
-			roll = n.Roll
-		case len(m.rounds) > 0 || len(n.Agreed.Contribution) > MaxContribution:
+		case u.Outcome != nil:
+			return u.Outcome
+		case u.RootIP.IsValid() && len(c.located) == 0:
+			c.located <- u.RootIP
+		case u.Agreed == nil:
+			status = u.Status
+		case len(c.rounds) > 0 || len(u.Agreed.Contribution) > MaxContribution:
 			return wire.Violation("rank 0 sent a contribution too many, or too large")
 		default:
-			round = append(round, n.Agreed.Contribution)
-			if len(round) == m.config.Size {
-				m.rounds <- round
+			round = append(round, u.Agreed.Contribution)
+			if len(round) == c.config.Size {
+				c.rounds <- round
 				round = nil
 			}
 		}
 		heard := time.Now()
 		var err error
-		n, err = wire.Receive[notice](input)
-		if err != nil && m.ctx.Err() != nil {
-			return m.leave(roll, time.Since(heard))
+		u, err = wire.Receive[update](input)
+		if err != nil && c.ctx.Err() != nil {
+			return c.leave(status, time.Since(heard))
 		} else if err != nil {
 			return lost(0, err)
 		}
 	}
 }
 
-// leave tells rank 0 why this rank's context has ended. It waits for no answer: the latest roll says as much.
-func (m *Meeting) leave(roll string, silence time.Duration) (err error) {
-	if m.host != nil { // rank 0 need not go by a roll that may be out of date
-		roll, silence = m.host.currentRoll(), 0
+// leave tells rank 0 why this rank's context has ended. It waits for no answer,
+// since the latest status says who is missing.
+func (c *Client) leave(status string, silence time.Duration) (err error) {
+	if c.server != nil { // rank 0 has a fresher status
+		status, silence = c.server.currentStatus(), 0
 	}
 	var reason string
 	switch {
-	case errors.Is(context.Cause(m.ctx), errMeetingClosed):
-		reason, err = closed, errMeetingClosed
-	case errors.Is(m.ctx.Err(), context.Canceled):
-		reason, err = cancelled, gaveUp(m.config.Rank)
-	case silence > grace+2*rollInterval(m.config.Size):
-		reason, err = timedOut, timeout("rank 0 has been silent for %v, and last said: %s", silence.Round(time.Millisecond), plain(roll))
+	case errors.Is(context.Cause(c.ctx), errClosed):
+		reason, err = closed, errClosed
+	case errors.Is(c.ctx.Err(), context.Canceled):
+		reason, err = cancelled, gaveUp(c.config.Rank)
+	case silence > grace+2*statusInterval(c.config.Size):
+		reason, err = timedOut, timeout("rank 0 has been silent for %v, and last said: %s", silence.Round(time.Millisecond), plain(status))
 	default:
-		reason, err = timedOut, timeout("%s", plain(roll))
+		reason, err = timedOut, timeout("%s", plain(status))
 	}
-	_ = wire.Send(m.line, report{Leaving: reason}) // without it, this rank counts as lost
+	_ = wire.Send(c.conn, report{Leaving: reason}) // without it, this rank counts as lost
 	return err
 }
 

@@ -14,7 +14,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// The limits of a meeting.
+// The limits of a bootstrap.
 const (
 	MaxSize         = 4096
 	MaxContribution = 4 << 10
@@ -22,7 +22,7 @@ const (
 
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
-// A Config is one rank's view of a meeting. A Size of 1 needs no Root, Secret or TLS.
+// A Config is one rank's settings. A Size of 1 needs no Root, Secret or TLS.
 type Config struct {
 	Rank, Size int
 	Root       string   // rank 0's host:port, or the path of its Unix socket if it starts with "/"
@@ -30,7 +30,7 @@ type Config struct {
 	Secret     []byte
 	TLS        *tls.Config
 	Encryption handshake.Encryption
-	Timeout    time.Duration // for the whole meeting; if zero, only the context bounds it
+	Timeout    time.Duration // for the whole bootstrap; if zero, only the context bounds it
 
 	policy handshake.Policy // made from TLS and Encryption
 }

@@ -15,125 +15,127 @@ import (
 )
 
 const (
-	// spareHandshakes may go on beside one for each rank.
+	// spareHandshakes may be in progress, beside one for each rank.
 	spareHandshakes = 256
 	// acceptPause follows a failed accept, which usually means that descriptors have run out.
 	acceptPause = 50 * time.Millisecond
-	// rivalPatience is how long a rank 0 that cannot listen looks for another.
-	rivalPatience = 2 * time.Second
+	// duplicateTimeout is how long a rank 0 that cannot listen looks for another
+	// rank 0.
+	duplicateTimeout = 2 * time.Second
 )
 
-// errUnderWay makes a caller try again: it is most likely early for the next meeting at this root.
-var errUnderWay = errs.New(errs.ErrBusy, "an earlier meeting has not ended")
+// errUnderWay makes a client try again: it is most likely early for the next
+// bootstrap at this root.
+var errUnderWay = errs.New(errs.ErrBusy, "an earlier bootstrap has not ended")
 
-// convene starts the host, and returns rank 0's own line to it.
-func convene(ctx context.Context, config Config) (*host, line, notice, error) {
-	h := newHost(ctx, config)
-	listener, withdraw, err := h.listen()
+// startServer starts the server, and returns rank 0's own connection to it.
+func startServer(ctx context.Context, config Config) (*server, connection, update, error) {
+	s := newServer(ctx, config)
+	listener, withdraw, err := s.listen()
 	if err != nil && config.Listing != nil {
-		h.shutDoor()
-		return nil, line{}, notice{}, fmt.Errorf("rank 0 cannot be listed as %q: %w", config.Root, err)
+		s.stopAccepting()
+		return nil, connection{}, update{}, fmt.Errorf("rank 0 cannot be listed as %q: %w", config.Root, err)
 	} else if err != nil {
-		h.shutDoor()
-		// If another rank 0 has the address, calling on it lets every rank know.
-		ctx, cancel := context.WithTimeout(ctx, rivalPatience)
+		s.stopAccepting()
+		// If another rank 0 has the address, connecting to it lets every rank know.
+		ctx, cancel := context.WithTimeout(ctx, duplicateTimeout)
 		defer cancel()
-		if l, first, knockErr := knock(ctx, &config); knockErr == nil {
-			return nil, l, first, nil
+		if link, first, connectErr := connectOnce(ctx, &config); connectErr == nil {
+			return nil, link, first, nil
 		}
-		return nil, line{}, notice{}, fmt.Errorf("rank 0 cannot listen at %s: %w", config.Root, err)
+		return nil, connection{}, update{}, fmt.Errorf("rank 0 cannot listen at %s: %w", config.Root, err)
 	}
 	near, far := net.Pipe()
-	_ = h.seat(line{far, far}, arrival{Version: version, Size: config.Size}) // the first seat is always free
-	h.tasks.Go(h.callRoll)
+	_ = s.admit(connection{far, far}, hello{Version: version, Size: config.Size}) // the first client is always admitted
+	s.tasks.Go(s.broadcastStatus)
 	if listener != nil {
-		h.tasks.Go(func() { h.accept(listener) })
-		h.tasks.Go(func() {
-			<-h.door.Done()
+		s.tasks.Go(func() { s.accept(listener) })
+		s.tasks.Go(func() {
+			<-s.accepting.Done()
 			_ = listener.Close()
 			withdraw()
 		})
 	}
-	return h, line{near, near}, notice{Roll: "rank 0 had only just begun"}, nil
+	return s, connection{near, near}, update{Status: "rank 0 had only just begun"}, nil
 }
 
-func (h *host) listen() (listener net.Listener, withdraw func(), err error) {
-	address, listing := h.config.Root, h.config.Listing
+func (s *server) listen() (listener net.Listener, withdraw func(), err error) {
+	address, listing := s.config.Root, s.config.Listing
 	switch {
-	case h.config.Size == 1:
+	case s.config.Size == 1:
 		return nil, nil, nil
 	case listing != nil:
 		address = listing.listenAddress()
-	case h.config.network() == "unix":
+	case s.config.network() == "unix":
 		socketdir.RemoveIfDead(address)
 	default:
 		address = listenAddress(address)
 	}
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
-	listener, err = config.Listen(h.door, h.config.network(), address)
+	listener, err = config.Listen(s.accepting, s.config.network(), address)
 	if err == nil && !ipOf(listener.Addr()).IsUnspecified() {
-		h.ip = ipOf(listener.Addr())
+		s.ip = ipOf(listener.Addr())
 	}
 	if err != nil || listing == nil {
 		return listener, func() {}, err
 	}
-	h.entry = h.config.describe()
-	if h.entry.Key != nil {
-		h.config.Secret = h.entry.Key
+	s.entry = s.config.describe()
+	if s.entry.Key != nil {
+		s.config.Secret = s.entry.Key
 	}
-	withdraw, err = listing.publish(h.door, h.entry, listener.Addr())
+	withdraw, err = listing.publish(s.accepting, s.entry, listener.Addr())
 	if err != nil {
 		_ = listener.Close()
 	}
 	return listener, withdraw, err
 }
 
-// accept bounds the handshakes by turning out the oldest caller. A stranger thus keeps nobody waiting,
-// and a rank that is turned out calls again.
-func (h *host) accept(listener net.Listener) {
-	turnOut := make([]context.CancelFunc, h.config.Size+spareHandshakes)
-	for place := 0; h.door.Err() == nil; {
+// accept bounds the handshakes by dropping the oldest. An unauthenticated
+// client thus keeps nobody waiting, and a rank that is dropped dials again.
+func (s *server) accept(listener net.Listener) {
+	cancels := make([]context.CancelFunc, s.config.Size+spareHandshakes)
+	for next := 0; s.accepting.Err() == nil; {
 		raw, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil {
-			h.noteRefusal(err)
-			clock.Sleep(h.door, acceptPause)
+			s.recordRefusal(err)
+			clock.Sleep(s.accepting, acceptPause)
 			continue
 		}
-		if turnOut[place] != nil {
-			turnOut[place]()
+		if cancels[next] != nil {
+			cancels[next]()
 		}
-		ctx, cancel := context.WithCancel(h.door)
-		turnOut[place], place = cancel, (place+1)%len(turnOut)
-		h.tasks.Go(func() {
+		ctx, cancel := context.WithCancel(s.accepting)
+		cancels[next], next = cancel, (next+1)%len(cancels)
+		s.tasks.Go(func() {
 			defer cancel()
-			if err := h.admit(ctx, raw); errors.Is(err, errs.ErrDenied) || errors.Is(err, errs.ErrProtocol) {
-				h.noteRefusal(fmt.Errorf("from %v: %w", ipOf(raw.RemoteAddr()), err))
+			if err := s.authenticate(ctx, raw); errors.Is(err, errs.ErrDenied) || errors.Is(err, errs.ErrProtocol) {
+				s.recordRefusal(fmt.Errorf("from %v: %w", ipOf(raw.RemoteAddr()), err))
 			}
 		})
 	}
 }
 
-func (h *host) admit(ctx context.Context, raw net.Conn) error {
-	conn, err := handshake.Accept(ctx, raw, h.config.policy, h.findKey)
+func (s *server) authenticate(ctx context.Context, raw net.Conn) error {
+	conn, err := handshake.Accept(ctx, raw, s.config.policy, s.findKey)
 	if err != nil {
 		return err
 	}
-	a, err := wire.Receive[arrival](conn)
+	a, err := wire.Receive[hello](conn)
 	switch {
 	case err != nil:
 	case a.Version != version:
-		err = wire.Violation("the caller speaks meeting version %d, and rank 0 speaks %d", a.Version, version)
+		err = wire.Violation("the client speaks bootstrap version %d, and rank 0 speaks %d", a.Version, version)
 	case a.Rank < 0 || a.Rank >= a.Size || a.Size > MaxSize:
-		err = wire.Violation("the caller claims rank %d of %d", a.Rank, a.Size)
-	case a.Meeting != h.entry.Instance:
-		err = errs.New(errs.ErrBusy, "another meeting has that address now")
+		err = wire.Violation("the client claims rank %d of %d", a.Rank, a.Size)
+	case a.Instance != s.entry.Instance:
+		err = errs.New(errs.ErrBusy, "another bootstrap has that address now")
 	default:
 		_, err = conn.Detach()
 		if err == nil {
-			err = h.seat(line{conn.Conn, raw}, a)
+			err = s.admit(connection{conn.Conn, raw}, a)
 		}
 	}
 	if errors.Is(err, errs.ErrProtocol) || errors.Is(err, errs.ErrBusy) {
@@ -145,11 +147,11 @@ func (h *host) admit(ctx context.Context, raw net.Conn) error {
 	return err
 }
 
-func (h *host) findKey(kind, _ string) ([]byte, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	switch want := h.config.credential(); {
-	case h.round > 0: // and the next meeting may have another secret
+func (s *server) findKey(kind, _ string) ([]byte, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch want := s.config.credential(); {
+	case s.round > 0: // and the next bootstrap may have another secret
 		return nil, errUnderWay
 	case kind != want.Kind && want.Kind == handshake.Local:
 		return nil, errs.New(errs.ErrDenied, "rank 0 has no secret: set FERRY_SECRET there too")

@@ -22,7 +22,7 @@ var kinds = slices.Concat(errs.Kinds, []error{errs.ErrProtocol, errs.ErrBusy, co
 type failure struct {
 	Text  string   `json:"text"`
 	Kinds []string `json:"kinds,omitempty"`
-	Rank  *int     `json:"rank,omitempty"` // in a verdict, the rank whose step failed
+	Rank  *int     `json:"rank,omitempty"` // in an outcome, the rank whose step failed
 }
 
 func failureOf(err error, limit int) *failure {
@@ -41,11 +41,12 @@ func (f *failure) Is(kind error) bool {
 	return slices.Contains(kinds, kind) && slices.Contains(f.Kinds, kind.Error())
 }
 
-// blame is the verdict on a rank that has reported f. Its words are quoted, so that they cannot pass for rank 0's.
-func (f *failure) blame(rank int) *failure {
-	verdict := failureOf(f, 0)
-	verdict.Text, verdict.Rank = fmt.Sprintf("rank %d failed: %q", rank, clip(f.Text, wire.MaxDetail)), &rank
-	return verdict
+// asOutcome is the outcome for a rank that has reported f. Its text is quoted,
+// so that it cannot pass for rank 0's.
+func (f *failure) asOutcome(rank int) *failure {
+	outcome := failureOf(f, 0)
+	outcome.Text, outcome.Rank = fmt.Sprintf("rank %d failed: %q", rank, clip(f.Text, wire.MaxDetail)), &rank
+	return outcome
 }
 
 // timeout is both kinds: time has run out, and for want of a peer.

@@ -14,12 +14,12 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-// upset runs a meeting in which one rank does harm once all have reached a round. The others are then in
-// the middle of their steps.
-func upset(ctx context.Context, t *testing.T, configs []Config, rank, round int, harm func(*Meeting) error) (others []<-chan error, own error) {
+// disrupt runs a bootstrap in which one rank does harm once all have reached a
+// round. The others are then in the middle of their steps.
+func disrupt(ctx context.Context, t *testing.T, configs []Config, rank, round int, harm func(*Client) error) (others []<-chan error, own error) {
 	var reached sync.WaitGroup
 	reached.Add(len(configs))
-	do := func(m *Meeting, now int) error {
+	do := func(m *Client, now int) error {
 		if now < round {
 			return nil
 		}
@@ -31,13 +31,13 @@ func upset(ctx context.Context, t *testing.T, configs []Config, rank, round int,
 		return harm(m)
 	}
 	others = begin(t, do, slices.Delete(slices.Clone(configs), rank, rank+1)...)
-	return others, attend(ctx, configs[rank], do)
+	return others, runRank(ctx, configs[rank], do)
 }
 
 func TestEveryRankHearsOfAFailedStep(t *testing.T) {
 	eachRankAndRound(t, func(t *testing.T, configs []Config, rank, round int) {
 		cause, phrase := errs.New(errs.ErrExists, "no luck"), fmt.Sprintf("rank %d failed", rank)
-		others, own := upset(t.Context(), t, configs, rank, round, func(*Meeting) error { return cause })
+		others, own := disrupt(t.Context(), t, configs, rank, round, func(*Client) error { return cause })
 		WantError(t, own, cause, phrase)
 		for _, err := range wantFailure(t, others, errs.ErrExists, phrase, "no luck") {
 			if errors.Is(err, context.Canceled) {
@@ -49,15 +49,15 @@ func TestEveryRankHearsOfAFailedStep(t *testing.T) {
 
 func TestEveryRankHearsOfADeath(t *testing.T) {
 	eachRankAndRound(t, func(t *testing.T, configs []Config, rank, round int) {
-		others, _ := upset(t.Context(), t, configs, rank, round, func(m *Meeting) error {
-			if m.host != nil {
-				m.host.mu.Lock()
-				defer m.host.mu.Unlock()
-				for _, g := range m.host.guests {
-					g.hangUp()
+		others, _ := disrupt(t.Context(), t, configs, rank, round, func(m *Client) error {
+			if m.server != nil {
+				m.server.mu.Lock()
+				defer m.server.mu.Unlock()
+				for _, client := range m.server.clients {
+					client.abort()
 				}
 			}
-			m.line.hangUp()
+			m.conn.abort()
 			return nil
 		})
 		wantFailure(t, others, errs.ErrPeerLost, fmt.Sprintf("rank %d died", rank))
@@ -67,7 +67,7 @@ func TestEveryRankHearsOfADeath(t *testing.T) {
 func TestEveryRankHearsOfACancellation(t *testing.T) {
 	eachRankAndRound(t, func(t *testing.T, configs []Config, rank, round int) {
 		ctx, cancel := context.WithCancel(t.Context())
-		others, own := upset(ctx, t, configs, rank, round, func(*Meeting) error { cancel(); return nil })
+		others, own := disrupt(ctx, t, configs, rank, round, func(*Client) error { cancel(); return nil })
 		WantError(t, own, context.Canceled)
 		wantFailure(t, others, errs.ErrPeerLost, fmt.Sprintf("rank %d gave up", rank))
 	})
@@ -75,7 +75,7 @@ func TestEveryRankHearsOfACancellation(t *testing.T) {
 
 func TestEveryRankHearsOfAnEarlyClose(t *testing.T) {
 	eachRankAndRound(t, func(t *testing.T, configs []Config, rank, round int) {
-		others, own := upset(t.Context(), t, configs, rank, round, (*Meeting).Close)
+		others, own := disrupt(t.Context(), t, configs, rank, round, (*Client).Close)
 		WantError(t, own, errs.ErrClosed)
 		wantFailure(t, others, errs.ErrPeerLost, fmt.Sprintf("rank %d left", rank))
 	})
@@ -90,26 +90,26 @@ func TestARankKeepsItsOwnFailureBesideTheFirst(t *testing.T) {
 	WantError(t, err, errs.ErrRange, "rank 1 failed")
 }
 
-func TestThoseWhoLeaveAfterTheVerdictAreNotBlamed(t *testing.T) {
+func TestThoseWhoLeaveAfterTheOutcomeAreNotBlamed(t *testing.T) {
 	configs := ranks(t, 2)
 	first, second := open(t.Context(), t, configs[0]), open(t.Context(), t, configs[1])
-	verdict := ErrOf(first.Agree(nil, errs.ErrLimit))
-	err := ErrOf(second.Agree(nil, errs.New(errs.ErrPeerLost, "another rank has hung up")))
+	outcome := ErrOf(first.Agree(nil, errs.ErrLimit))
+	err := ErrOf(second.Agree(nil, errs.New(errs.ErrPeerLost, "another rank has disconnected")))
 	WantError(t, err, errs.ErrLimit, "rank 0 failed")
 	if errors.Is(err, errs.ErrPeerLost) {
-		t.Errorf("got %q after %q", err, verdict)
+		t.Errorf("got %q after %q", err, outcome)
 	}
 }
 
 func TestLatecomersHearTheCause(t *testing.T) {
 	for failing := range 2 {
 		configs := ranks(t, 4)
-		early := []*Meeting{open(t.Context(), t, configs[0]), open(t.Context(), t, configs[1])}
+		early := []*Client{open(t.Context(), t, configs[0]), open(t.Context(), t, configs[1])}
 		WantError(t, ErrOf(early[failing].Agree(nil, errs.ErrLimit)), errs.ErrLimit)
 		closing := Begin(early[0].Close)
 		for _, late := range configs[2:] {
 			WantPending(t, closing, "rank 0")
-			WantError(t, attend(t.Context(), late, succeed), errs.ErrLimit, fmt.Sprintf("rank %d failed", failing))
+			WantError(t, runRank(t.Context(), late, succeed), errs.ErrLimit, fmt.Sprintf("rank %d failed", failing))
 		}
 		Check(t, Await(t, closing, "rank 0"))
 	}
@@ -167,33 +167,33 @@ func TestAFrozenRankZeroIsNamed(t *testing.T) {
 	configs := ranks(t, 2)
 	configs[1].Timeout = time.Second
 	root, m := open(t.Context(), t, configs[0]), open(t.Context(), t, configs[1])
-	root.host.mu.Lock()
-	defer root.host.mu.Unlock()
+	root.server.mu.Lock()
+	defer root.server.mu.Unlock()
 	WantError(t, ErrOf(m.Agree(nil, nil)), errs.ErrPeerLost, "rank 0 has been silent")
 }
 
 func TestAnAbsentRankZeroIsNamed(t *testing.T) {
 	config := ranks(t, 2)[1]
-	WantError(t, attend(Cancelled(), config, succeed), context.Canceled)
+	WantError(t, runRank(Cancelled(), config, succeed), context.Canceled)
 	config.Timeout = Pause
-	WantError(t, attend(t.Context(), config, succeed), context.DeadlineExceeded, "rank 0 never came to "+config.Root)
+	WantError(t, runRank(t.Context(), config, succeed), context.DeadlineExceeded, "rank 0 never came to "+config.Root)
 }
 
-func TestALongRollIsCutShort(t *testing.T) {
+func TestALongStatusIsCutShort(t *testing.T) {
 	config := ranks(t, MaxSize)[0]
 	config.Timeout = Pause
-	WantError(t, attend(t.Context(), config, succeed), errs.ErrPeerLost, "rank 1, rank 2", "rank 16 and 4079 more never came")
+	WantError(t, runRank(t.Context(), config, succeed), errs.ErrPeerLost, "rank 1, rank 2", "rank 16 and 4079 more never came")
 }
 
 func TestAWrongSecretIsDeniedAndMentioned(t *testing.T) {
 	configs, limit := ranks(t, 3), newDeadline()
 	root := open(limit, t, configs[0])
 	configs[2].Secret = []byte("other, and long enough")
-	WantError(t, attend(t.Context(), configs[2], succeed), errs.ErrDenied, "the secret is wrong")
-	Eventually(t, "rank 0 to take note", func() bool {
-		root.host.mu.Lock()
-		defer root.host.mu.Unlock()
-		return root.host.refusals == 1
+	WantError(t, runRank(t.Context(), configs[2], succeed), errs.ErrDenied, "the secret is wrong")
+	Eventually(t, "rank 0 to count the refusal", func() bool {
+		root.server.mu.Lock()
+		defer root.server.mu.Unlock()
+		return root.server.refusals == 1
 	})
 	m := open(t.Context(), t, configs[1])
 	close(limit.passed)
@@ -201,12 +201,12 @@ func TestAWrongSecretIsDeniedAndMentioned(t *testing.T) {
 }
 
 func TestTwoProcessesWithOneRank(t *testing.T) {
-	for twin := range 2 {
+	for duplicate := range 2 {
 		configs := ranks(t, 3)
-		early := []*Meeting{open(t.Context(), t, configs[0]), open(t.Context(), t, configs[1])}
-		phrase := fmt.Sprintf("two processes have rank %d", twin)
-		for _, late := range []Config{configs[twin], configs[twin], configs[2]} {
-			WantError(t, attend(t.Context(), late, succeed), errs.ErrExists, phrase)
+		early := []*Client{open(t.Context(), t, configs[0]), open(t.Context(), t, configs[1])}
+		phrase := fmt.Sprintf("two processes have rank %d", duplicate)
+		for _, late := range []Config{configs[duplicate], configs[duplicate], configs[2]} {
+			WantError(t, runRank(t.Context(), late, succeed), errs.ErrExists, phrase)
 		}
 		for _, m := range early {
 			WantError(t, ErrOf(m.Agree(nil, nil)), errs.ErrExists, phrase)
@@ -227,7 +227,7 @@ func TestSizesThatDiffer(t *testing.T) {
 func TestAnotherRanksWordsAreBoundedAndQuoted(t *testing.T) {
 	configs := ranks(t, 2)
 	cause := errors.New("\x1b[2J\n" + strings.Repeat("\x00\xff", 1<<16))
-	others, _ := upset(t.Context(), t, configs, 1, 0, func(*Meeting) error { return cause })
+	others, _ := disrupt(t.Context(), t, configs, 1, 0, func(*Client) error { return cause })
 	if err := wantFailure(t, others, nil, `rank 1 failed: "\x1b[2J\n`)[0]; len(err.Error()) > maxText {
 		t.Fatalf("an error of %d bytes", len(err.Error()))
 	}

@@ -10,39 +10,41 @@ import (
 // outboxSize is more than can be waiting for a rank that reads each round before it reports for the next.
 const outboxSize = 8
 
-// A guest is the host's end of a line. Its outbox keeps a slow rank from holding up the others.
-type guest struct {
-	line
-	outbox chan []byte // closed after the verdict
+// A clientConn is the server's end of a connection. Its outbox keeps a slow
+// rank from holding up the others.
+type clientConn struct {
+	connection
+	outbox chan []byte // closed after the outcome
 }
 
-func (g *guest) tell(notices []byte) {
+func (client *clientConn) send(updates []byte) {
 	select {
-	case g.outbox <- notices:
+	case client.outbox <- updates:
 	default:
-		g.hangUp()
+		client.abort()
 	}
 }
 
-// serve runs a line until the rank hangs up. To hang up first could reset the connection, and lose the verdict.
-func (h *host) serve(l line, rank int) *guest {
-	g := &guest{l, make(chan []byte, outboxSize)}
-	h.tasks.Go(func() {
-		for notices := range g.outbox {
-			_, _ = g.Write(notices) // the reader sees a failure too, after the rank's last words
+// serve runs a connection until the rank closes it. Closing first could reset
+// the connection, and lose the outcome.
+func (s *server) serve(link connection, rank int) *clientConn {
+	client := &clientConn{link, make(chan []byte, outboxSize)}
+	s.tasks.Go(func() {
+		for updates := range client.outbox {
+			_, _ = client.Write(updates) // the reader sees a failure too, after the rank's last report
 		}
-		_ = g.SetReadDeadline(time.Now().Add(grace))
+		_ = client.SetReadDeadline(time.Now().Add(grace))
 	})
-	h.tasks.Go(func() {
-		defer g.hangUp()
-		defer context.AfterFunc(h.ctx, func() { _ = g.SetDeadline(time.Now().Add(grace)) })()
+	s.tasks.Go(func() {
+		defer client.abort()
+		defer context.AfterFunc(s.ctx, func() { _ = client.SetDeadline(time.Now().Add(grace)) })()
 		for {
-			r, err := wire.Receive[report](g)
-			h.hear(rank, r, err)
+			r, err := wire.Receive[report](client)
+			s.handle(rank, r, err)
 			if err != nil {
 				return
 			}
 		}
 	})
-	return g
+	return client
 }

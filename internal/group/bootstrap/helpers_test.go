@@ -12,7 +12,7 @@ import (
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
-// ranks returns the configurations for a meeting at a Unix socket.
+// ranks returns the configurations for a bootstrap at a Unix socket.
 func ranks(t *testing.T, size int) []Config {
 	configs, root := make([]Config, size), ShortTempDir(t)+"/root"
 	for rank := range configs {
@@ -31,17 +31,17 @@ func overTCP(configs []Config) []Config {
 }
 
 // A step is what a rank does before each of two rounds.
-type step func(m *Meeting, round int) error
+type step func(m *Client, round int) error
 
-func succeed(*Meeting, int) error { return nil }
+func succeed(*Client, int) error { return nil }
 
-// awaitEnd is a step that lasts for as long as the meeting lets it.
-func awaitEnd(m *Meeting, _ int) error {
+// awaitEnd is a step that lasts until the bootstrap ends.
+func awaitEnd(m *Client, _ int) error {
 	<-m.Context().Done()
 	return fmt.Errorf("step: %w", m.Context().Err())
 }
 
-func attend(ctx context.Context, config Config, do step) error {
+func runRank(ctx context.Context, config Config, do step) error {
 	m, err := Open(ctx, config)
 	if err != nil {
 		return err
@@ -63,7 +63,7 @@ func attend(ctx context.Context, config Config, do step) error {
 
 func begin(t *testing.T, do step, configs ...Config) (results []<-chan error) {
 	for _, config := range configs {
-		results = append(results, Begin(func() error { return attend(t.Context(), config, do) }))
+		results = append(results, Begin(func() error { return runRank(t.Context(), config, do) }))
 	}
 	return results
 }
@@ -86,8 +86,8 @@ func wantFailure(t *testing.T, results []<-chan error, kind error, phrases ...st
 	return errors
 }
 
-// open seats one rank, for a test that drives it by hand.
-func open(ctx context.Context, t *testing.T, config Config) *Meeting {
+// open connects one rank, for a test that steps it by hand.
+func open(ctx context.Context, t *testing.T, config Config) *Client {
 	ctx, cancel := context.WithCancel(ctx)
 	m := Must(Open(ctx, config))
 	t.Cleanup(func() {

@@ -13,9 +13,10 @@ import (
 	"github.com/ferry-xfer/ferry/internal/conn/hostaddr"
 )
 
-// A Listing makes the root a name. Rank 0 listens on any port, and keeps that in a directory while the ranks
-// meet. If they have no secret or TLS, it makes a secret up and puts that there too. Unless the directory
-// is private, that secret admits only ranks on its own host.
+// A Listing makes the root a name. Rank 0 listens on any port, and publishes
+// that in a directory during the bootstrap. If the ranks have no secret or TLS,
+// it generates a secret and publishes that too. Unless the directory is
+// private, that secret admits only ranks on its own host.
 type Listing struct {
 	Directory directory.Directory
 	Listen    string   // only its host counts; the default is every interface
@@ -33,14 +34,14 @@ func (c *Config) describe() directory.Entry {
 	return e
 }
 
-func (l *Listing) listenAddress() string {
-	host, _, _ := net.SplitHostPort(l.Listen) // a bad one fails the rank's first step, which every rank hears of
+func (link *Listing) listenAddress() string {
+	host, _, _ := net.SplitHostPort(link.Listen) // a bad one fails the rank's first step, which every rank hears of
 	return net.JoinHostPort(host, "0")
 }
 
-func (l *Listing) publish(ctx context.Context, e directory.Entry, listener net.Addr) (withdraw func(), err error) {
+func (link *Listing) publish(ctx context.Context, e directory.Entry, listener net.Addr) (withdraw func(), err error) {
 	var hosts []string
-	for _, address := range l.Advertise {
+	for _, address := range link.Advertise {
 		host, _, splitErr := hostaddr.Split(address)
 		hosts, err = append(hosts, host), errors.Join(err, splitErr)
 	}
@@ -50,7 +51,7 @@ func (l *Listing) publish(ctx context.Context, e directory.Entry, listener net.A
 	if err != nil {
 		return nil, err
 	}
-	return l.Directory.Publish(ctx, e, l.Logger)
+	return link.Directory.Publish(ctx, e, link.Logger)
 }
 
 // locate returns where rank 0 is. It gives the configuration the entry's key, if there is one.
@@ -64,7 +65,7 @@ func (c *Config) locate(ctx context.Context) (directory.Entry, error) {
 	case e.Key == nil && !c.hasCredential():
 		err = errs.New(errs.ErrDenied, "rank 0 has a secret or TLS, and this rank has neither: set FERRY_SECRET here too")
 	case c.hasCredential(): // a rank that has its own trusts no other
-	case !handshake.IsLocal(e.Key) && !c.Listing.Directory.Private(): // a stranger may have put it there
+	case !handshake.IsLocal(e.Key) && !c.Listing.Directory.Private(): // anyone may have put it there
 		err = errs.New(errs.ErrDenied,
 			"the directory asks for no login or certificate, so its secret for other hosts is not trusted: set FERRY_SECRET to the same value on every rank")
 	default:

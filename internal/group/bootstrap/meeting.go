@@ -1,7 +1,9 @@
-// Package bootstrap is how ranks meet at rank 0's address and agree, all or nothing.
+// Package bootstrap lets ranks find each other at rank 0's address and agree,
+// all or nothing.
 //
-// Rank 0 runs a host, to which every rank has a line, rank 0 included. The host collects each round's
-// contributions and hands them out. The first failure that it hears of is the verdict for everyone.
+// Rank 0 runs a server, and every rank is its client, rank 0 included. The
+// server collects each round's contributions and sends them to all. The first
+// failure that it learns of is the outcome for everyone.
 package bootstrap
 
 import (
@@ -15,16 +17,17 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-var errMeetingClosed = errs.New(errs.ErrClosed, "the meeting is over")
+var errClosed = errs.New(errs.ErrClosed, "the bootstrap is over")
 
-// A Meeting is one rank's part in it. Calls to Agree must not overlap.
-type Meeting struct {
+// A Client is one rank's part in the bootstrap. Calls to Agree must not
+// overlap.
+type Client struct {
 	config  Config
-	host    *host // on rank 0
-	line    line
+	server  *server // on rank 0
+	conn    connection
 	localIP netip.Addr
 
-	release context.CancelFunc // ends the timeout's context, which the host shares
+	release context.CancelFunc // ends the timeout's context, which the server shares
 	ctx     context.Context
 	end     context.CancelCauseFunc
 
@@ -37,7 +40,7 @@ type Meeting struct {
 // Open listens at the root on rank 0, and elsewhere dials it until rank 0 is there. If rank 0 listens on
 // every interface, the ranks on its host also wait for one from another host, or else for all, to learn
 // their LocalIP. A failed Open may linger as Close does.
-func Open(ctx context.Context, config Config) (*Meeting, error) {
+func Open(ctx context.Context, config Config) (*Client, error) {
 	err := config.check()
 	if err == nil && config.Size > 1 {
 		config.policy, err = handshake.NewPolicy(config.TLS, config.Encryption)
@@ -45,105 +48,109 @@ func Open(ctx context.Context, config Config) (*Meeting, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Meeting{config: config, located: make(chan netip.Addr, 1), rounds: make(chan [][]byte, 1), over: make(chan struct{})}
+	c := &Client{config: config, located: make(chan netip.Addr, 1), rounds: make(chan [][]byte, 1), over: make(chan struct{})}
 	if config.Timeout != 0 {
-		ctx, m.release = context.WithTimeout(ctx, config.Timeout)
+		ctx, c.release = context.WithTimeout(ctx, config.Timeout)
 	} else {
-		ctx, m.release = context.WithCancel(ctx)
+		ctx, c.release = context.WithCancel(ctx)
 	}
-	var first notice
+	var first update
 	if config.Rank == 0 {
-		m.host, m.line, first, err = convene(ctx, config)
-		if m.host != nil {
-			m.config.Secret = m.host.config.Secret
+		c.server, c.conn, first, err = startServer(ctx, config)
+		if c.server != nil {
+			c.config.Secret = c.server.config.Secret
 		}
 	} else {
-		m.line, first, err = visit(ctx, &m.config)
+		c.conn, first, err = connect(ctx, &c.config)
 	}
 	if err != nil {
-		m.release()
+		c.release()
 		return nil, err
 	}
-	m.ctx, m.end = context.WithCancelCause(ctx)
-	go m.attend(first)
+	c.ctx, c.end = context.WithCancelCause(ctx)
+	go c.run(first)
 
 	select {
-	case rootIP := <-m.located:
+	case rootIP := <-c.located:
 		// Loopback leads to rank 0 only on its own host.
-		m.localIP = ipOf(m.line.LocalAddr())
-		if m.localIP.IsLoopback() {
-			m.localIP = rootIP
+		c.localIP = ipOf(c.conn.LocalAddr())
+		if c.localIP.IsLoopback() {
+			c.localIP = rootIP
 		}
-		return m, nil
-	case <-m.over:
-		_ = m.Close()
-		return nil, m.cause
+		return c, nil
+	case <-c.over:
+		_ = c.Close()
+		return nil, c.cause
 	}
 }
 
-// Agree is one round. Each rank gives its contribution, or the failure of its own step. Either every rank
-// gets all the contributions by rank, or every rank gets an error that names the first rank to fail and
-// has its kind. A rank's error wraps its own failure too, unless the meeting's end brought that about.
+// Agree is one round. Each rank gives its contribution, or the failure of its
+// own step. Either every rank gets all the contributions by rank, or every rank
+// gets an error that names the first rank to fail and has its kind. A rank's
+// error wraps its own failure too, unless the end of the bootstrap caused that.
 //
-// No protocol can spare the last round: a rank that is cut off after it has contributed fails alone.
-func (m *Meeting) Agree(contribution []byte, stepFailure error) ([][]byte, error) {
+// No protocol can protect the last round: a rank that is cut off after it has
+// contributed fails alone.
+func (c *Client) Agree(contribution []byte, stepFailure error) ([][]byte, error) {
 	if stepFailure == nil && len(contribution) > MaxContribution {
 		stepFailure = errs.New(errs.ErrLimit, "a contribution of %d bytes is more than %d", len(contribution), MaxContribution)
 	}
-	part, rounds := report{Contribution: contribution}, m.rounds
+	part, rounds := report{Contribution: contribution}, c.rounds
 	if stepFailure != nil {
 		part, rounds = report{Failure: failureOf(stepFailure, wire.MaxDetail)}, nil
 	}
-	if m.ctx.Err() == nil {
-		_ = wire.Send(m.line, part) // attend finds out why it failed
+	if c.ctx.Err() == nil {
+		_ = wire.Send(c.conn, part) // run finds out why it failed
 	}
 	select {
 	case all := <-rounds:
 		return all, nil
-	case <-m.over:
+	case <-c.over:
 	}
 	select {
 	case all := <-rounds: // a faster rank has finished this round, and left
 		return all, nil
 	default:
-		return nil, m.explain(stepFailure)
+		return nil, c.explain(stepFailure)
 	}
 }
 
-func (m *Meeting) explain(stepFailure error) error {
-	verdict, _ := errors.AsType[*failure](m.cause)
+func (c *Client) explain(stepFailure error) error {
+	outcome, _ := errors.AsType[*failure](c.cause)
 	switch {
 	case stepFailure == nil:
-		return m.cause
-	case verdict != nil && verdict.Rank != nil && *verdict.Rank == m.config.Rank:
-		return fmt.Errorf("rank %d failed: %w", m.config.Rank, stepFailure)
-	case errors.Is(stepFailure, m.ctx.Err()) || errors.Is(stepFailure, context.Cause(m.ctx)):
-		return m.cause
-	case errors.Is(stepFailure, errs.ErrPeerLost): // ranks that have heard the verdict hang up
-		return m.cause
+		return c.cause
+	case outcome != nil && outcome.Rank != nil && *outcome.Rank == c.config.Rank:
+		return fmt.Errorf("rank %d failed: %w", c.config.Rank, stepFailure)
+	case errors.Is(stepFailure, c.ctx.Err()) || errors.Is(stepFailure, context.Cause(c.ctx)):
+		return c.cause
+	case errors.Is(stepFailure, errs.ErrPeerLost): // ranks that have the outcome disconnect
+		return c.cause
 	default:
-		return fmt.Errorf("%w; rank %d failed too: %w", m.cause, m.config.Rank, stepFailure)
+		return fmt.Errorf("%w; rank %d failed too: %w", c.cause, c.config.Rank, stepFailure)
 	}
 }
 
-// Context is for the steps between rounds. It ends with Open's, with the timeout, and when the meeting fails
-// or any rank closes it. The next Agree says why.
-func (m *Meeting) Context() context.Context { return m.ctx }
+// Context is for the steps between rounds. It ends with Open's, with the
+// timeout, and when the bootstrap fails or any rank closes it. The next Agree
+// says why.
+func (c *Client) Context() context.Context { return c.ctx }
 
-// Secret is the ranks' own, or the one that rank 0 has made up for them.
-func (m *Meeting) Secret() []byte { return m.config.Secret }
+// Secret is the ranks' own, or the one that rank 0 has generated for them.
+func (c *Client) Secret() []byte { return c.config.Secret }
 
 // LocalIP is this rank's address on the route to the others.
-func (m *Meeting) LocalIP() netip.Addr { return m.localIP }
+func (c *Client) LocalIP() netip.Addr { return c.localIP }
 
-// Close leaves the meeting, which fails any later round. If it has failed, rank 0 first waits for the ranks
-// that have yet to come and hear why, until the timeout or the end of Open's context.
-func (m *Meeting) Close() error {
-	m.end(errMeetingClosed)
-	<-m.over
-	if m.host != nil {
-		m.host.tasks.Wait()
+// Close leaves the bootstrap, which fails any later round. After a failure,
+// rank 0 first waits to tell the ranks that have yet to connect, until the
+// timeout or the end of Open's context.
+func (c *Client) Close() error {
+	c.end(errClosed)
+	<-c.over
+	if c.server != nil {
+		c.server.tasks.Wait()
 	}
-	m.release()
+	c.release()
 	return nil
 }

@@ -18,7 +18,7 @@ func TestRanksAgree(t *testing.T) {
 	for _, size := range []int{1, 2, 5, 64} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
 			leaktest.During(t)
-			onLoopback := func(m *Meeting, _ int) error {
+			onLoopback := func(m *Client, _ int) error {
 				if m.LocalIP() != loopback {
 					return fmt.Errorf("the local IP is %v", m.LocalIP())
 				}
@@ -48,12 +48,12 @@ func TestCertificatesStandInForTheSecret(t *testing.T) {
 		outsider := configs[1]
 		outsider.TLS = Certified(2)
 		outsider.TLS.RootCAs = configs[0].TLS.RootCAs
-		WantError(t, attend(t.Context(), outsider, succeed), errs.ErrDenied)
+		WantError(t, runRank(t.Context(), outsider, succeed), errs.ErrDenied)
 		wantSuccess(t, append(first, begin(t, succeed, configs[1])...))
 	}
 }
 
-func TestAFastRankWaitsForTheNextMeeting(t *testing.T) {
+func TestAFastRankWaitsForTheNextBootstrap(t *testing.T) {
 	for _, configs := range [][]Config{ranks(t, 2), overTCP(ranks(t, 2))} {
 		slow, fast := open(t.Context(), t, configs[0]), open(t.Context(), t, configs[1])
 		agreed := Begin(func() error { return ErrOf(slow.Agree(nil, nil)) })
@@ -62,19 +62,19 @@ func TestAFastRankWaitsForTheNextMeeting(t *testing.T) {
 
 		configs[0].Secret, configs[1].Secret = []byte("next, and long enough"), []byte("next, and long enough")
 		next := begin(t, succeed, configs[1])
-		WantPending(t, next[0], "the next meeting")
+		WantPending(t, next[0], "the next bootstrap")
 		Check(t, slow.Close())
 		wantSuccess(t, append(next, begin(t, succeed, configs[0])...))
 	}
 }
 
-func TestARetryDoesNotHearTheOldVerdict(t *testing.T) {
+func TestARetryDoesNotGetTheOldOutcome(t *testing.T) {
 	configs := ranks(t, 3)
 	root := open(t.Context(), t, configs[0])
-	WantError(t, attend(t.Context(), configs[1], func(*Meeting, int) error { return errs.ErrLimit }), errs.ErrLimit)
+	WantError(t, runRank(t.Context(), configs[1], func(*Client, int) error { return errs.ErrLimit }), errs.ErrLimit)
 	retry := begin(t, succeed, configs[1])
 	WantPending(t, retry[0], "the retry")
-	WantError(t, attend(t.Context(), configs[2], succeed), errs.ErrLimit)
+	WantError(t, runRank(t.Context(), configs[2], succeed), errs.ErrLimit)
 	Check(t, root.Close())
 	wantSuccess(t, append(retry, begin(t, succeed, configs[0], configs[2])...))
 }
@@ -87,7 +87,7 @@ func TestOnlyAStaleSocketIsReplaced(t *testing.T) {
 	wantSuccess(t, begin(t, succeed, configs...))
 
 	Check(t, os.WriteFile(configs[0].Root, []byte("kept"), 0o600))
-	WantError(t, attend(t.Context(), configs[0], succeed), nil, "rank 0 cannot listen at "+configs[0].Root)
+	WantError(t, runRank(t.Context(), configs[0], succeed), nil, "rank 0 cannot listen at "+configs[0].Root)
 	WantBytes(t, Must(os.ReadFile(configs[0].Root)), []byte("kept"))
 }
 
@@ -136,14 +136,14 @@ func TestRankZeroLearnsItsAddressFromAnotherHost(t *testing.T) {
 		"192.0.2.1": {"127.0.0.1", "127.0.1.1", "192.0.2.1", "127.0.1.1"},
 		"127.0.1.1": {"127.0.0.1", "127.0.1.1"},
 	} {
-		h := newHost(t.Context(), Config{Size: len(reached)})
+		s := newServer(t.Context(), Config{Size: len(reached)})
 		for rank, ip := range reached {
 			near, far := net.Pipe()
 			defer near.Close()
-			Check(t, h.seat(line{reachedAt{far, ip}, far}, arrival{Version: version, Rank: rank, Size: len(reached)}))
+			Check(t, s.admit(connection{reachedAt{far, ip}, far}, hello{Version: version, Rank: rank, Size: len(reached)}))
 		}
-		if h.ip != netip.MustParseAddr(want) {
-			t.Errorf("reached at %v, rank 0 chose %v", reached, h.ip)
+		if s.ip != netip.MustParseAddr(want) {
+			t.Errorf("reached at %v, rank 0 chose %v", reached, s.ip)
 		}
 	}
 }

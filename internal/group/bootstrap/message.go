@@ -16,28 +16,29 @@ const grace = 500 * time.Millisecond
 
 // The messages that follow the handshake, in the framing of [wire.Send].
 type (
-	// An arrival is a rank's first message. Rank 0 answers with a refusal, or with a notice that has
-	// its version.
-	arrival struct {
+	// A hello is a rank's first message. Rank 0 answers with a refusal, or with
+	// an update that has its version.
+	hello struct {
 		Version int `json:"version"`
 		Rank    int `json:"rank"`
 		Size    int `json:"size"`
-		// Meeting is the run in rank 0's entry, whose port some other meeting may have by now.
-		Meeting wire.InstanceID `json:"meeting,omitzero"`
+		// Instance is the one in rank 0's entry, whose port another bootstrap may
+		// have by now.
+		Instance wire.InstanceID `json:"meeting,omitzero"`
 	}
-	// A report is a rank's part in a round, or its farewell.
+	// A report is a rank's part in a round, or says why it is leaving.
 	report struct {
 		Contribution []byte   `json:"contribution,omitempty"`
 		Failure      *failure `json:"failure,omitempty"`
 		Leaving      string   `json:"leaving,omitempty"`
 	}
-	// A notice is from rank 0.
-	notice struct {
+	// An update is from rank 0.
+	update struct {
 		Version int        `json:"version,omitempty"`
 		RootIP  netip.Addr `json:"root_ip,omitzero"`
-		Roll    string     `json:"roll,omitempty"`    // whom the meeting is waiting for
+		Status  string     `json:"roll,omitempty"`    // which ranks the server is waiting for
 		Agreed  *report    `json:"agreed,omitempty"`  // a round ends with one from each rank, in order
-		Verdict *failure   `json:"verdict,omitempty"` // the last notice
+		Outcome *failure   `json:"verdict,omitempty"` // the last update
 	}
 )
 
@@ -49,24 +50,25 @@ const (
 )
 
 // encode lets many ranks be sent the same bytes.
-func encode(notices ...notice) []byte {
+func encode(updates ...update) []byte {
 	var encoded bytes.Buffer
-	for _, n := range notices {
-		_ = wire.Send(&encoded, n) // neither the encoding nor the buffer can fail
+	for _, u := range updates {
+		_ = wire.Send(&encoded, u) // neither the encoding nor the buffer can fail
 	}
 	return encoded.Bytes()
 }
 
-// A line joins one rank to the host.
-type line struct {
+// A connection joins one rank to the server.
+type connection struct {
 	net.Conn
 	raw net.Conn
 }
 
-// hangUp skips TLS's closing alert, which could wait on the other end.
-func (l line) hangUp() { _ = l.raw.Close() }
+// abort closes without TLS's closing alert, which could wait on the other end.
+func (link connection) abort() { _ = link.raw.Close() }
 
-// rollInterval grows with the size, so that rank 0 sends at most 4000 rolls a second in all.
-func rollInterval(size int) time.Duration {
+// statusInterval grows with the size, so that rank 0 sends at most 4000
+// statuses a second in all.
+func statusInterval(size int) time.Duration {
 	return max(20*time.Millisecond, time.Duration(size)*time.Second/4000)
 }

@@ -6,45 +6,46 @@ import (
 	"time"
 )
 
-// maxNamed keeps a roll short, however many ranks are missing.
+// maxNamed keeps a status short, however many ranks are missing.
 const maxNamed = 16
 
-// callRoll keeps every rank able to say whom the meeting was waiting for, should its own deadline pass first.
-func (h *host) callRoll() {
-	ticker := time.NewTicker(rollInterval(h.config.Size))
+// broadcastStatus keeps every rank able to say who was missing, should its own
+// deadline pass first.
+func (s *server) broadcastStatus() {
+	ticker := time.NewTicker(statusInterval(s.config.Size))
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ticker.C:
-		case <-h.door.Done():
+		case <-s.accepting.Done():
 			return
 		}
-		h.mu.Lock()
-		roll := encode(notice{Roll: h.roll()})
-		for _, g := range h.guests {
-			if len(g.outbox) == 0 {
-				g.tell(roll)
+		s.mu.Lock()
+		status := encode(update{Status: s.status()})
+		for _, client := range s.clients {
+			if len(client.outbox) == 0 {
+				client.send(status)
 			}
 		}
-		h.mu.Unlock()
+		s.mu.Unlock()
 	}
 }
 
-func (h *host) currentRoll() string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.roll()
+func (s *server) currentStatus() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.status()
 }
 
-func (h *host) roll() string {
-	if len(h.came) >= h.config.Size {
-		return fmt.Sprintf("%s did not finish step %d", missingFrom(h.parts, h.config.Size), h.round+1)
+func (s *server) status() string {
+	if len(s.connected) >= s.config.Size {
+		return fmt.Sprintf("%s did not finish step %d", missingFrom(s.parts, s.config.Size), s.round+1)
 	}
-	roll := missingFrom(h.came, h.config.Size) + " never came"
-	if h.refusals > 0 {
-		roll += fmt.Sprintf("; rank 0 refused %d of its callers (%.200s)", h.refusals, h.refusal)
+	status := missingFrom(s.connected, s.config.Size) + " never came"
+	if s.refusals > 0 {
+		status += fmt.Sprintf("; rank 0 refused %d of its clients (%.200s)", s.refusals, s.refusal)
 	}
-	return roll
+	return status
 }
 
 func missingFrom[V any](present map[int]V, size int) string {

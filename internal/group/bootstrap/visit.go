@@ -22,39 +22,40 @@ const (
 	dialTimeout = 10 * time.Second
 )
 
-// visit knocks until rank 0 gives this rank a seat, or turns it away for good.
-func visit(ctx context.Context, config *Config) (line, notice, error) {
-	obstacle := errors.New("no answer")
+// connect tries until rank 0 admits this rank, or refuses it for good.
+func connect(ctx context.Context, config *Config) (connection, update, error) {
+	lastErr := errors.New("no answer")
 	for pause := firstPause; ctx.Err() == nil; pause = min(2*pause, maxPause) {
-		l, first, err := knock(ctx, config)
+		link, first, err := connectOnce(ctx, config)
 		switch {
 		case err == nil:
-			return l, first, nil
+			return link, first, nil
 		case errors.Is(err, errs.ErrBusy):
-			obstacle = err
+			lastErr = err
 		case errors.Is(err, errs.ErrDenied) || errors.Is(err, errs.ErrProtocol) || errors.Is(err, errs.ErrClosed) || wire.IsRefusal(err):
-			return line{}, notice{}, fmt.Errorf("rank %d cannot meet rank 0 at %s: %w", config.Rank, config.Root, err)
-		case (ctx.Err() == nil || pause == firstPause) && !errors.Is(obstacle, errs.ErrBusy):
-			obstacle = err
+			return connection{}, update{}, fmt.Errorf("rank %d cannot connect to rank 0 at %s: %w", config.Rank, config.Root, err)
+		case (ctx.Err() == nil || pause == firstPause) && !errors.Is(lastErr, errs.ErrBusy):
+			lastErr = err
 		}
 		clock.Sleep(ctx, pause/2+rand.N(pause))
 	}
 	switch {
 	case errors.Is(ctx.Err(), context.Canceled):
-		return line{}, notice{}, gaveUp(config.Rank)
-	case errors.Is(obstacle, errs.ErrBusy):
-		return line{}, notice{}, timeout("rank 0 at %s had no seat for this process; do two have rank %d? (%v)", config.Root, config.Rank, obstacle)
+		return connection{}, update{}, gaveUp(config.Rank)
+	case errors.Is(lastErr, errs.ErrBusy):
+		return connection{}, update{}, timeout("rank 0 at %s did not admit this process; do two have rank %d? (%v)", config.Root, config.Rank, lastErr)
 	default:
-		return line{}, notice{}, timeout("rank 0 never came to %s (%v)", config.Root, obstacle)
+		return connection{}, update{}, timeout("rank 0 never came to %s (%v)", config.Root, lastErr)
 	}
 }
 
-// knock gives the configuration the secret that has got it a seat.
-func knock(ctx context.Context, config *Config) (l line, first notice, err error) {
+// connectOnce stores in the configuration the secret with which it was
+// admitted.
+func connectOnce(ctx context.Context, config *Config) (link connection, first update, err error) {
 	located := *config
 	e, err := located.locate(ctx)
 	if err != nil {
-		return l, first, err
+		return link, first, err
 	}
 	type admission struct {
 		raw  net.Conn
@@ -69,28 +70,28 @@ func knock(ctx context.Context, config *Config) (l line, first notice, err error
 		for _, failure := range failures {
 			err = errs.Also(err, failure)
 		}
-		return l, first, err
+		return link, first, err
 	}
 	defer release()
 
 	conn := admitted.conn
-	l.raw = admitted.raw
-	err = wire.Send(conn, arrival{version, config.Rank, config.Size, e.Instance})
+	link.raw = admitted.raw
+	err = wire.Send(conn, hello{version, config.Rank, config.Size, e.Instance})
 	if err == nil {
-		first, err = wire.Receive[notice](conn)
+		first, err = wire.Receive[update](conn)
 	}
 	if err == nil && first.Version != version {
-		err = wire.Violation("what answered is not a meeting of version %d", version)
+		err = wire.Violation("what answered is not a bootstrap of version %d", version)
 	}
 	if err == nil {
-		l.Conn, err = conn.Detach()
+		link.Conn, err = conn.Detach()
 	}
 	if err != nil {
 		conn.Drop()
-		return l, first, err
+		return link, first, err
 	}
 	config.Secret = located.Secret
-	return l, first, nil
+	return link, first, nil
 }
 
 func (c Config) dial(ctx context.Context, address string) (raw net.Conn, conn *handshake.Conn, err error) {

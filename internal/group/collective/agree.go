@@ -10,11 +10,12 @@ import (
 	"github.com/ferry-xfer/ferry/internal/group/reduce"
 )
 
-// branchSize returns how many positions agree through one leader. The leaders double recursively, which
-// takes the fewest steps, but needs a power of two of them and sends more messages than a tree does.
-func branchSize(ranks, hosts int, crowded bool) int {
+// branchSize returns how many positions agree through one leader. The leaders
+// use recursive doubling, which takes the fewest steps, but needs a power of
+// two of them and sends more messages than a tree does.
+func branchSize(ranks, hosts int, oversubscribed bool) int {
 	most := ranks
-	if crowded {
+	if oversubscribed {
 		most = 1
 	} else if hosts > 1 {
 		most = hosts
@@ -32,15 +33,15 @@ func branchSize(ranks, hosts int, crowded bool) int {
 // and the result is the reduction of those buffers. It lies in the scratch space, and is nil if the
 // operation is too large.
 func (t *Team) agree(s *signature, refusal error, data []byte, offset int) (result []byte, err error) {
-	ours, err := t.confer(s, refusal, data, offset)
+	ours, err := t.agreeMessage(s, refusal, data, offset)
 	if err != nil || s.size > t.small {
 		return nil, err
 	}
 	return ours.payload(), nil
 }
 
-// confer is agree, but returns the whole of the final message.
-func (t *Team) confer(s *signature, refusal error, data []byte, offset int) (message, error) {
+// agreeMessage is agree, but returns the whole final message.
+func (t *Team) agreeMessage(s *signature, refusal error, data []byte, offset int) (message, error) {
 	ours := t.blank(0)
 	refusal = cmp.Or(s.check(t.size), refusal)
 	if refusal == nil && s.size <= t.small {
@@ -52,20 +53,22 @@ func (t *Team) confer(s *signature, refusal error, data []byte, offset int) (mes
 	}
 	if refusal != nil {
 		refusal = fmt.Errorf("rank %d: %w", t.rank, refusal)
-		return t.settle(s, ours.object(refused, refusal), refusal)
+		return t.mergeAll(s, ours.setError(refused, refusal), refusal)
 	}
 	s.encode(ours)
-	return t.settle(s, ours, nil)
+	return t.mergeAll(s, ours, nil)
 }
 
-// blank returns a header's worth of a lane's scratch space, with room for any message.
-func (t *Team) blank(lane int) message {
-	return t.lanes[lane].scratch[: headerSize : headerSize+smallSize]
+// blank returns a header's worth of a request set's scratch space, with room
+// for any message.
+func (t *Team) blank(index int) message {
+	return t.sets[index].scratch[: headerSize : headerSize+smallSize]
 }
 
-// settle merges all ranks' messages: up each branch, among the leaders, and down again.
-func (t *Team) settle(s *signature, ours message, refusal error) (message, error) {
-	l := &t.lanes[0]
+// mergeAll merges all ranks' messages: up each branch, among the leaders, and
+// down again.
+func (t *Team) mergeAll(s *signature, ours message, refusal error) (message, error) {
+	rs := &t.sets[0]
 	distance := 1
 	for ; distance < t.branch && t.position&distance == 0; distance *= 2 {
 		if t.position+distance < t.size {
@@ -74,37 +77,38 @@ func (t *Team) settle(s *signature, ours message, refusal error) (message, error
 	}
 	if distance < t.branch {
 		parent := t.ranks[t.position-distance]
-		l.send(parent, ours)
-		final := message(l.hear(parent, t.blank(1).whole(), headerSize))
-		if l.err == nil && final.verdict() == agreed && len(final) != len(ours) {
-			l.err = wrongSize(parent, len(final), len(ours))
+		rs.send(parent, ours)
+		final := message(rs.receiveAndWait(parent, t.blank(1).whole(), headerSize))
+		if rs.err == nil && final.outcome() == agreed && len(final) != len(ours) {
+			rs.err = wrongSize(parent, len(final), len(ours))
 		}
 		ours = final
 	} else {
 		for across := t.branch; across < t.size; across *= 2 {
-			l.send(t.ranks[t.position^across], ours)
+			rs.send(t.ranks[t.position^across], ours)
 			ours = t.merge(s, ours, across)
 		}
 	}
 	for distance /= 2; distance > 0; distance /= 2 {
 		if t.position+distance < t.size {
-			l.send(t.ranks[t.position+distance], ours)
+			rs.send(t.ranks[t.position+distance], ours)
 		}
 	}
-	if err := l.wait(); err != nil {
+	if err := rs.wait(); err != nil {
 		return nil, err
 	}
-	if ours.verdict() != agreed {
-		return nil, ours.objection(refusal)
+	if ours.outcome() != agreed {
+		return nil, ours.err(refusal)
 	}
 	return ours, nil
 }
 
-// merge takes in the message of the neighbouring run of positions. Both sides come to the same bytes.
+// merge receives the message of the neighbouring range of positions. Both sides
+// compute the same bytes.
 func (t *Team) merge(s *signature, ours message, distance int) message {
-	l, peer := &t.lanes[0], t.ranks[t.position^distance]
-	theirs := message(l.hear(peer, t.blank(1).whole(), headerSize))
-	if l.err != nil {
+	rs, peer := &t.sets[0], t.ranks[t.position^distance]
+	theirs := message(rs.receiveAndWait(peer, t.blank(1).whole(), headerSize))
+	if rs.err != nil {
 		return ours
 	}
 	left, right := ours, theirs
@@ -112,15 +116,15 @@ func (t *Team) merge(s *signature, ours message, distance int) message {
 		left, right = right, left
 	}
 	switch {
-	case right.verdict() > left.verdict():
+	case right.outcome() > left.outcome():
 		return append(ours[:0], right...)
-	case left.verdict() != agreed:
+	case left.outcome() != agreed:
 		return append(ours[:0], left...)
 	case !bytes.Equal(left[:balanceAt], right[:balanceAt]):
 		first := t.position &^ (2*distance - 1)
-		return ours.object(mismatched, mismatch(t.ranks[first], left.signature(), t.ranks[first+distance], right.signature()))
+		return ours.setError(mismatched, mismatch(t.ranks[first], left.signature(), t.ranks[first+distance], right.signature()))
 	case len(left) != len(right):
-		l.err = wrongSize(peer, len(theirs), len(ours))
+		rs.err = wrongSize(peer, len(theirs), len(ours))
 	case s.operation.reduces():
 		reduce.Combine(s.typ, s.op, ours.payload(), left.payload(), right.payload())
 	default:

@@ -11,7 +11,7 @@ func (t *Team) Allgather(typ reduce.Type, dst, src []byte, counts []int) error {
 	return t.allgather(&signature{operation: allgather, typ: typ}, dst, src, counts, nil)
 }
 
-// A Purpose names an operation that is built on Share.
+// A Purpose names an operation that is built on AllgatherRecords.
 type Purpose uint8
 
 // The purposes.
@@ -21,9 +21,10 @@ const (
 	Fence  = Purpose(fence)
 )
 
-// Share is an allgather of equal records, for which the ranks must also agree on the purpose and the id.
-// A refusal is this rank's own failure. All ranks then get its text and its kind, as for a bad argument.
-func (t *Team) Share(purpose Purpose, id uint64, all, mine []byte, refusal error) error {
+// AllgatherRecords is an allgather of equal records, for which the ranks must
+// also agree on the purpose and the id. A refusal is this rank's own failure.
+// All ranks then get its text and its kind, as for a bad argument.
+func (t *Team) AllgatherRecords(purpose Purpose, id uint64, all, mine []byte, refusal error) error {
 	return t.allgather(&signature{operation: operation(purpose), typ: reduce.Uint8, digest: id}, all, mine, nil, refusal)
 }
 
@@ -34,15 +35,15 @@ func (t *Team) allgather(s *signature, dst, src []byte, counts []int, refusal er
 	s.size = parts.total()
 	s.digest += parts.digest()
 	if result, err := t.agree(s, refusal, src, parts[t.rank]); err != nil || result != nil {
-		return cmp.Or(err, t.post.move(dst, result))
+		return cmp.Or(err, t.sticky.move(dst, result))
 	}
-	if err := t.post.move(parts.part(dst, t.rank), src); err != nil {
+	if err := t.sticky.move(parts.part(dst, t.rank), src); err != nil {
 		return err
 	}
-	l := &t.lanes[0]
+	rs := &t.sets[0]
 	for step := range t.size - 1 {
-		l.exchange(t.rankAt(1), parts.part(dst, t.rankAt(-step)), t.rankAt(-1), parts.part(dst, t.rankAt(-step-1)))
-		if err := l.wait(); err != nil {
+		rs.exchange(t.rankAt(1), parts.part(dst, t.rankAt(-step)), t.rankAt(-1), parts.part(dst, t.rankAt(-step-1)))
+		if err := rs.wait(); err != nil {
 			return err
 		}
 	}

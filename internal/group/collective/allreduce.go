@@ -11,9 +11,9 @@ import (
 func (t *Team) Allreduce(typ reduce.Type, dst, src []byte, op reduce.Op) error {
 	s := &signature{operation: allreduce, typ: typ, op: op, size: len(src)}
 	if result, err := t.agree(s, checkLength("dst", dst, len(src)), src, 0); err != nil || result != nil {
-		return cmp.Or(err, t.post.move(dst, result))
+		return cmp.Or(err, t.sticky.move(dst, result))
 	}
-	src, err := t.post.untangle(dst, src)
+	src, err := t.sticky.unalias(dst, src)
 	if err != nil {
 		return err
 	}
@@ -27,18 +27,19 @@ func (t *Team) Allreduce(typ reduce.Type, dst, src []byte, op reduce.Op) error {
 	return t.sendDown(t.hostTree(root), dst)
 }
 
-// halveAndDouble halves each segment with a partner for every factor of two in the team's size, reduces
-// what is left in a circle, and retraces its steps with the result. The nearest partner comes first, so
-// the most data stays within a host.
+// halveAndDouble is recursive halving and doubling. It halves each segment with
+// a partner for every factor of two in the team's size, reduces what is left in
+// a subgroup, and retraces its steps with the result. The nearest partner comes
+// first, so the most data stays within a host.
 func (t *Team) halveAndDouble(s *signature, dst, src []byte) error {
 	levels := bits.TrailingZeros(uint(t.size))
-	c := t.circle(1 << levels)
+	c := t.subgroup(1 << levels)
 	stages := 2 * levels
 	if c.members > 1 {
 		stages += 2
 	}
 	size := t.size * t.pieceSize()
-	return t.pipeline(divideUp(len(src), size), stages, func(l *lane, segment, stage int) {
+	return t.pipeline(divideUp(len(src), size), stages, func(rs *requestSet, segment, stage int) {
 		level := min(stage, stages-1-stage)
 		outward := stage == level
 		sum := segmentOf(dst, segment, size)
@@ -55,17 +56,17 @@ func (t *Team) halveAndDouble(s *signature, dst, src []byte) error {
 			ours, theirs := t.halves(sum, s.typ, level)
 			if outward {
 				kept, given := t.halves(sofar, s.typ, level)
-				l.send(partner, given)
-				l.combine(partner, ours, kept, s.typ, s.op)
+				rs.send(partner, given)
+				rs.combine(partner, ours, kept, s.typ, s.op)
 			} else {
-				l.exchange(partner, ours, partner, theirs)
+				rs.exchange(partner, ours, partner, theirs)
 			}
 		case outward:
-			c.collect(l, s, func(member int) []byte { return shareOf(sofar, s.typ, member, c.members) })
+			c.collect(rs, s, func(member int) []byte { return portionOf(sofar, s.typ, member, c.members) })
 		default:
-			pieceOf := func(member int) []byte { return shareOf(sum, s.typ, member, c.members) }
-			c.fold(l, s, pieceOf(c.member))
-			c.spread(l, pieceOf)
+			pieceOf := func(member int) []byte { return portionOf(sum, s.typ, member, c.members) }
+			c.fold(rs, s, pieceOf(c.member))
+			c.allgather(rs, pieceOf)
 		}
 	})
 }
@@ -73,5 +74,5 @@ func (t *Team) halveAndDouble(s *signature, dst, src []byte) error {
 // halves splits b between this rank and its partner at a level.
 func (t *Team) halves(b []byte, typ reduce.Type, level int) (ours, theirs []byte) {
 	side := t.position >> level & 1
-	return shareOf(b, typ, side, 2), shareOf(b, typ, 1-side, 2)
+	return portionOf(b, typ, side, 2), portionOf(b, typ, 1-side, 2)
 }

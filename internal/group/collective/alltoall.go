@@ -18,7 +18,7 @@ func (t *Team) AllToAll(typ reduce.Type, dst, src []byte, dstCounts, srcCounts [
 	for peer := range t.size {
 		s.balance += hash(t.rank, peer, out.size(peer)) - hash(peer, t.rank, in.size(peer))
 	}
-	final, err := t.confer(s, refusal, nil, 0)
+	final, err := t.agreeMessage(s, refusal, nil, 0)
 	if err != nil {
 		return err
 	}
@@ -27,18 +27,18 @@ func (t *Team) AllToAll(typ reduce.Type, dst, src []byte, dstCounts, srcCounts [
 	}
 	inPlace := startTogether(dst, src) && slices.Equal(in, out)
 	if !inPlace && overlap(dst, src) {
-		t.post.touch(func() { src = append(t.scratch[:0], src...) })
+		t.sticky.access(func() { src = append(t.scratch[:0], src...) })
 	}
 	return t.swap(dst, src, in, out, inPlace)
 }
 
-// swap has the ranks meet in pairs. It goes by segments, as either of a pair may be working in place, and
-// then has to put aside what it sends.
+// swap is a pairwise exchange. It goes by segments, since a rank that works in
+// place must first copy what it sends.
 func (t *Team) swap(dst, src []byte, in, out layout, inPlace bool) error {
-	if err := t.post.move(in.part(dst, t.rank), out.part(src, t.rank)); err != nil {
+	if err := t.sticky.move(in.part(dst, t.rank), out.part(src, t.rank)); err != nil {
 		return err
 	}
-	l, aside := &t.lanes[0], t.scratch[:0]
+	rs, spare := &t.sets[0], t.scratch[:0]
 	for step := range t.size {
 		peer := t.ranks[(step-t.position+t.size)%t.size]
 		if peer == t.rank {
@@ -47,22 +47,22 @@ func (t *Team) swap(dst, src []byte, in, out layout, inPlace bool) error {
 		for segment := range divideUp(max(in.size(peer), out.size(peer)), t.segment) {
 			given := segmentOf(out.part(src, peer), segment, t.segment)
 			if inPlace {
-				if len(aside)+len(given) > cap(aside) {
-					if err := l.wait(); err != nil {
+				if len(spare)+len(given) > cap(spare) {
+					if err := rs.wait(); err != nil {
 						return err
 					}
-					aside = aside[:0]
+					spare = spare[:0]
 				}
-				place := aside[len(aside):][:len(given)]
-				if err := l.move(place, given); err != nil {
+				place := spare[len(spare):][:len(given)]
+				if err := rs.move(place, given); err != nil {
 					return err
 				}
-				aside, given = aside[:len(aside)+len(given)], place
+				spare, given = spare[:len(spare)+len(given)], place
 			}
-			l.exchange(peer, given, peer, segmentOf(in.part(dst, peer), segment, t.segment))
+			rs.exchange(peer, given, peer, segmentOf(in.part(dst, peer), segment, t.segment))
 		}
 	}
-	return l.wait()
+	return rs.wait()
 }
 
 // findImbalance names a pair of ranks whose counts differ, which the balance alone cannot do.
@@ -80,12 +80,12 @@ func (t *Team) findImbalance(s *signature) error {
 	s.encode(ours)
 	for peer := range t.size {
 		if sent, due := int(binary.LittleEndian.Uint64(parts.part(sizes, peer))), t.dstParts.size(peer); sent != due {
-			ours = ours.object(mismatched, mismatch(
+			ours = ours.setError(mismatched, mismatch(
 				peer, fmt.Sprintf("all-to-all with %d %v to rank %d", sent/s.typ.Size(), s.typ, t.rank),
 				t.rank, fmt.Sprintf("%d from rank %d", due/s.typ.Size(), peer)))
 			break
 		}
 	}
-	_, err := t.settle(s, ours, nil)
+	_, err := t.mergeAll(s, ours, nil)
 	return cmp.Or(err, ErrMismatch)
 }

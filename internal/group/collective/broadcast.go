@@ -18,7 +18,7 @@ func (t *Team) Broadcast(typ reduce.Type, buf []byte, root int) error {
 		return err
 	case result != nil:
 		if t.rank != root {
-			return t.post.move(buf, result)
+			return t.sticky.move(buf, result)
 		}
 		return nil
 	case len(buf) >= t.size*t.segment:
@@ -29,13 +29,13 @@ func (t *Team) Broadcast(typ reduce.Type, buf []byte, root int) error {
 }
 
 func (t *Team) sendDown(tr *tree, buf []byte) error {
-	return t.relay(divideUp(len(buf), t.segment), func(l *lane, segment int) {
+	return t.relay(divideUp(len(buf), t.segment), func(rs *requestSet, segment int) {
 		if tr.parent != nobody {
-			l.receive(tr.parent, segmentOf(buf, segment, t.segment))
+			rs.receive(tr.parent, segmentOf(buf, segment, t.segment))
 		}
-	}, func(l *lane, segment int) {
+	}, func(rs *requestSet, segment int) {
 		for _, child := range slices.Backward(tr.children) {
-			l.send(child, segmentOf(buf, segment, t.segment))
+			rs.send(child, segmentOf(buf, segment, t.segment))
 		}
 	})
 }

@@ -15,8 +15,8 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-// A slip changes one rank's call in the operations that it applies to.
-type slip struct {
+// A mistake changes one rank's call in the operations that it applies to.
+type mistake struct {
 	name    string
 	applies func(operation) bool
 	change  func(c *call, s scenario, hosts []int, rank int)
@@ -41,8 +41,8 @@ func replay(change func(*scenario)) func(*call, scenario, []int, int) {
 	}
 }
 
-// wantObjection checks that all ranks get the same error, that no memory changes and that the team goes on.
-func (w *world) wantObjection(calls []*call, kind error, phrases ...string) {
+// wantAgreedError checks that all ranks get the same error, that no memory changes and that the team goes on.
+func (w *world) wantAgreedError(calls []*call, kind error, phrases ...string) {
 	w.t.Helper()
 	for _, c := range calls {
 		c.want = bytes.Clone(c.memory)
@@ -51,25 +51,25 @@ func (w *world) wantObjection(calls []*call, kind error, phrases ...string) {
 	for rank, err := range failures {
 		WantError(w.t, err, kind, phrases...)
 		WantBytes(w.t, calls[rank].memory, calls[rank].want)
-		if !Clean(err) || err.Error() != failures[0].Error() {
-			w.t.Fatalf("rank %d got %q (clean: %v), and rank 0 got %q", rank, err, Clean(err), failures[0])
+		if !Recoverable(err) || err.Error() != failures[0].Error() {
+			w.t.Fatalf("rank %d got %q (recoverable: %v), and rank 0 got %q", rank, err, Recoverable(err), failures[0])
 		}
 	}
 	w.play(scenario{operation: allreduce, count: 3})
 }
 
-// trySlips makes each slip on each rank, in small operations and large.
-func trySlips(t *testing.T, slips []slip, check func(w *world, calls []*call, culprit int, phrase string)) {
-	for _, slip := range slips {
-		t.Run(slip.name, func(t *testing.T) {
-			for _, a := range []arrangement{{oneHost(2), false}, {oneHost(4), true}, {dealt(7, 3), false}} {
-				w, ranks := newWorld(t, a.hosts, a.crowded), len(a.hosts)
+// tryMistakes makes each mistake on each rank, in small operations and large.
+func tryMistakes(t *testing.T, mistakes []mistake, check func(w *world, calls []*call, culprit int, phrase string)) {
+	for _, mistake := range mistakes {
+		t.Run(mistake.name, func(t *testing.T) {
+			for _, a := range []arrangement{{oneHost(2), false}, {oneHost(4), true}, {roundRobin(7, 3), false}} {
+				w, ranks := newWorld(t, a.hosts, a.oversubscribed), len(a.hosts)
 				for _, o := range withData {
-					for culprit := 0; culprit < ranks && slip.applies(o); culprit++ {
+					for culprit := 0; culprit < ranks && mistake.applies(o); culprit++ {
 						s := scenario{operation: o, count: ranks * []int{3, 40}[(culprit+int(o))%2], root: culprit}
 						calls := s.calls(a.hosts)
-						slip.change(calls[culprit], s, a.hosts, culprit)
-						check(w, calls, culprit, slip.phrase)
+						mistake.change(calls[culprit], s, a.hosts, culprit)
+						check(w, calls, culprit, mistake.phrase)
 					}
 				}
 			}
@@ -78,7 +78,7 @@ func trySlips(t *testing.T, slips []slip, check func(w *world, calls []*call, cu
 }
 
 func TestMismatches(t *testing.T) {
-	trySlips(t, []slip{
+	tryMistakes(t, []mistake{
 		{"operation", always, set(func(c *call) { c.operation = barrier }), "for barrier"},
 		{"type", always, set(func(c *call) { c.typ = reduce.Uint32 }), reduce.Uint32.String()},
 		{"op", operation.reduces, set(func(c *call) { c.op = reduce.Max }), reduce.Max.String()},
@@ -87,7 +87,7 @@ func TestMismatches(t *testing.T) {
 		{"none", always, replay(func(s *scenario) { s.count = 0 }), " 0 "},
 		{"counts", operation.hasParts, replay(func(s *scenario) { s.uneven = true }), reduce.Float32.String()},
 	}, func(w *world, calls []*call, culprit int, phrase string) {
-		w.wantObjection(calls, ErrMismatch, phrase, fmt.Sprintf("rank %d ", culprit))
+		w.wantAgreedError(calls, ErrMismatch, phrase, fmt.Sprintf("rank %d ", culprit))
 	})
 }
 
@@ -98,7 +98,7 @@ func TestBadArguments(t *testing.T) {
 		}
 	}
 	notBroadcast := func(o operation) bool { return o != broadcast }
-	trySlips(t, []slip{
+	tryMistakes(t, []mistake{
 		{"type", always, set(func(c *call) { c.typ = 0 }), "unknown type"},
 		{"op", operation.reduces, set(func(c *call) { c.op = 99 }), "unknown op"},
 		{"negative root", operation.hasRoot, set(func(c *call) { c.root = -1 }), "root -1"},
@@ -112,37 +112,37 @@ func TestBadArguments(t *testing.T) {
 		{"huge count", operation.hasParts, counts(math.MaxInt/2, 0), "counts[0]"},
 		{"huge total", operation.hasParts, counts(math.MaxInt/width, 1), "counts[1]"},
 	}, func(w *world, calls []*call, culprit int, phrase string) {
-		w.wantObjection(calls, errs.ErrRange, phrase, fmt.Sprintf("rank %d:", culprit))
+		w.wantAgreedError(calls, errs.ErrRange, phrase, fmt.Sprintf("rank %d:", culprit))
 	})
 }
 
 func TestMismatchSaysWhatEachAskedFor(t *testing.T) {
 	w := newWorld(t, oneHost(2), false)
 	pair := func(a, b scenario) []*call { return []*call{a.calls(w.hosts)[0], b.calls(w.hosts)[1]} }
-	w.wantObjection(pair(scenario{operation: allreduce, count: 4}, scenario{operation: gather, count: 6, root: 1}), ErrMismatch,
+	w.wantAgreedError(pair(scenario{operation: allreduce, count: 4}, scenario{operation: gather, count: 6, root: 1}), ErrMismatch,
 		"rank 0 asked for allreduce (sum) of 4 float32, but rank 1 for gather of 6 float32 with root 1")
-	w.wantObjection(pair(scenario{operation: allToAll, count: 4}, scenario{operation: allToAll, count: 6}), ErrMismatch,
+	w.wantAgreedError(pair(scenario{operation: allToAll, count: 4}, scenario{operation: allToAll, count: 6}), ErrMismatch,
 		"rank 1 asked for all-to-all with 3 float32 to rank 0, but rank 0 for 2 from rank 1")
-	w.wantObjection(pair(scenario{operation: fence}, scenario{operation: barrier}), ErrMismatch, "fence (id 0, 0 bytes)", "barrier")
+	w.wantAgreedError(pair(scenario{operation: fence}, scenario{operation: barrier}), ErrMismatch, "fence (id 0, 0 bytes)", "barrier")
 
 	calls := scenario{operation: fence}.calls(w.hosts)
 	calls[1].id = 7
-	w.wantObjection(calls, ErrMismatch, "id 0", "id 7")
+	w.wantAgreedError(calls, ErrMismatch, "id 0", "id 7")
 
 	calls = scenario{operation: reduceScatter, count: 6}.calls(w.hosts)
 	calls[0].srcCounts, calls[0].dst = []int{2, 4}, calls[0].dst[:2*width]
 	calls[1].srcCounts, calls[1].dst = []int{4, 2}, calls[1].dst[:2*width]
-	w.wantObjection(calls, ErrMismatch, "of 6 float32 in uneven parts")
+	w.wantAgreedError(calls, ErrMismatch, "of 6 float32 in uneven parts")
 }
 
 func TestRefusal(t *testing.T) {
-	w := newWorld(t, dealt(6, 2), false)
+	w := newWorld(t, roundRobin(6, 2), false)
 	refuse := func(culprit int, refusal error) []error {
 		return w.run(func(team *Team) error {
 			if team.rank == culprit {
-				return team.Share(Expose, 1, nil, nil, refusal)
+				return team.AllgatherRecords(Expose, 1, nil, nil, refusal)
 			}
-			return team.Share(Expose, 1, nil, nil, nil)
+			return team.AllgatherRecords(Expose, 1, nil, nil, nil)
 		})
 	}
 	for culprit := range w.teams {
@@ -155,28 +155,28 @@ func TestRefusal(t *testing.T) {
 	}
 	for _, err := range refuse(3, errors.New(strings.Repeat("long ", smallSize))) {
 		WantError(t, err, nil, "rank 3: long")
-		if !Clean(fmt.Errorf("wrapped: %w", err)) || errors.Is(err, ErrMismatch) {
-			t.Fatal("a refusal of no known kind should be clean, and of no kind")
+		if !Recoverable(fmt.Errorf("wrapped: %w", err)) || errors.Is(err, ErrMismatch) {
+			t.Fatal("a refusal of no known kind should be recoverable, and of no kind")
 		}
 	}
 }
 
-// The mailbox checks that nothing is started or waited for after an error.
-func TestMailErrorAtEveryWait(t *testing.T) {
+// The fake checks that nothing is started or waited for after an error.
+func TestAnErrorAtEveryWait(t *testing.T) {
 	const victim = 2
-	hosts := dealt(6, 2)
+	hosts := roundRobin(6, 2)
 	for _, o := range withData {
 		for _, count := range []int{100, 500} {
 			s := scenario{operation: o, count: count, root: victim, placement: ownPart}
 			healthy := newWorld(t, hosts, false)
 			healthy.play(s)
-			for wait := range healthy.boxes[victim].waits {
+			for wait := range healthy.fakes[victim].waits {
 				w := newWorld(t, hosts, false)
-				w.boxes[victim].failAt = wait + 1
+				w.fakes[victim].failAt = wait + 1
 				err := w.make(s.calls(hosts))[victim]
 				WantError(t, err, errInjected)
-				if Clean(err) {
-					t.Fatal("a failure of the mail counts as clean")
+				if Recoverable(err) {
+					t.Fatal("a failed message counts as recoverable")
 				}
 				WantError(t, w.teams[victim].Barrier(), errInjected)
 			}
@@ -193,7 +193,7 @@ func TestShortMessages(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			w := newWorld(t, oneHost(2), true)
-			w.boxes[c.rank].shortenAt = c.wait
+			w.fakes[c.rank].shortenAt = c.wait
 			WantError(t, w.make(scenario{operation: broadcast, count: c.count}.calls(w.hosts))[c.rank], errs.ErrProtocol, "were due")
 		})
 	}

@@ -19,7 +19,8 @@ func (c *call) moveTo(memory []byte) {
 	}
 }
 
-// The mail keeps quiet about its own faults, so that the team gets as far as each of its copies and reductions.
+// The fake hides its own faults, so that the team gets as far as each of its
+// copies and reductions.
 func TestMemoryThatFaultsFailsTheOperation(t *testing.T) {
 	for _, protection := range []int{unix.PROT_NONE, unix.PROT_READ} {
 		bad := Must(unix.Mmap(-1, 0, 1<<16, protection, unix.MAP_PRIVATE|unix.MAP_ANON))
@@ -37,7 +38,8 @@ func TestMemoryThatFaultsFailsTheOperation(t *testing.T) {
 	}
 }
 
-// wantFault gives the last rank bad memory. That rank may succeed only if it has nothing to write, or the mail met the fault.
+// wantFault gives the last rank bad memory. That rank may succeed only if it
+// has nothing to write, or the fake met the fault.
 func wantFault(t *testing.T, s scenario, ranks int, bad []byte) {
 	w := newWorld(t, oneHost(ranks), false)
 	calls := s.calls(w.hosts)

@@ -17,21 +17,21 @@ func (t *Team) Gather(typ reduce.Type, dst, src []byte, counts []int, root int) 
 	}
 	s := &signature{operation: gather, typ: typ, root: root, size: parts.total(), digest: parts.digest()}
 	if result, err := t.agree(s, refusal, src, parts[t.rank]); err != nil || result != nil {
-		return cmp.Or(err, t.post.move(dst, result))
+		return cmp.Or(err, t.sticky.move(dst, result))
 	}
-	l := &t.lanes[0]
+	rs := &t.sets[0]
 	if t.rank != root {
-		l.send(root, src)
-		return l.wait()
+		rs.send(root, src)
+		return rs.wait()
 	}
-	if err := t.post.move(parts.part(dst, root), src); err != nil { // first, as src may lie in another part
+	if err := t.sticky.move(parts.part(dst, root), src); err != nil { // first, as src may lie in another part
 		return err
 	}
 	for step := 1; step < t.size; step++ {
 		from := t.rankAt(step)
-		l.receive(from, parts.part(dst, from))
+		rs.receive(from, parts.part(dst, from))
 	}
-	return l.wait()
+	return rs.wait()
 }
 
 // Scatter puts each rank's part of the root's src in its dst. Other ranks' src is ignored.
@@ -49,19 +49,19 @@ func (t *Team) Scatter(typ reduce.Type, dst, src []byte, counts []int, root int)
 		return err
 	}
 	if result != nil {
-		return t.post.move(dst, parts.part(result, t.rank))
+		return t.sticky.move(dst, parts.part(result, t.rank))
 	}
-	l := &t.lanes[0]
+	rs := &t.sets[0]
 	if t.rank != root {
-		l.receive(root, dst)
-		return l.wait()
+		rs.receive(root, dst)
+		return rs.wait()
 	}
 	for step := 1; step < t.size; step++ {
 		to := t.rankAt(step)
-		l.send(to, parts.part(src, to))
+		rs.send(to, parts.part(src, to))
 	}
-	if err := l.wait(); err != nil {
+	if err := rs.wait(); err != nil {
 		return err
 	}
-	return t.post.move(dst, parts.part(src, root)) // last, as dst may lie in another part
+	return t.sticky.move(dst, parts.part(src, root)) // last, as dst may lie in another part
 }

@@ -6,119 +6,126 @@ import (
 	"github.com/ferry-xfer/ferry/internal/group/reduce"
 )
 
-// laneWidth is the most transfers that each of a team's two lanes has outstanding.
-const laneWidth = 32
+// maxOutstanding is the most requests in each of a team's two sets.
+const maxOutstanding = 32
 
-// post is the mail and its first error, after which nothing is started or waited for.
-type post struct {
-	mail Mail
-	err  error
+// A sticky is the point-to-point layer and its first error, after which nothing
+// is started or waited for.
+type sticky struct {
+	p2p PointToPoint
+	err error
 }
 
-// touch works on the caller's memory. A fault there counts as an error of the mail, since this rank cannot go on.
-func (p *post) touch(work func()) {
-	if p.err == nil {
-		p.err = memcopy.Catch(work)
+// access touches the caller's memory. A fault there is a sticky error, since
+// this rank cannot go on.
+func (s *sticky) access(work func()) {
+	if s.err == nil {
+		s.err = memcopy.Catch(work)
 	}
 }
 
 // move is copy, but free if the bytes are already in place. It returns the first error.
-func (p *post) move(dst, src []byte) error {
+func (s *sticky) move(dst, src []byte) error {
 	if !startTogether(dst, src) {
-		p.touch(func() { copy(dst, src) })
+		s.access(func() { copy(dst, src) })
 	}
-	return p.err
+	return s.err
 }
 
-// untangle returns a source, as long as dst, that is either dst itself or clear of it.
-func (p *post) untangle(dst, src []byte) ([]byte, error) {
+// unalias returns a source, as long as dst, that is either dst itself or does
+// not overlap it.
+func (s *sticky) unalias(dst, src []byte) ([]byte, error) {
 	if !overlap(dst, src) {
 		return src, nil
 	}
-	return dst, p.move(dst, src)
+	return dst, s.move(dst, src)
 }
 
-// A lane is a set of transfers that are waited for together, with scratch space of their own. Empty
-// messages are left out, as both sides know them to be empty.
+// A requestSet is sends and receives that are waited for together, with their
+// own scratch space. Empty messages are left out, as both sides know them to be
+// empty.
 //
-// No algorithm relies on buffering. Each is a series of steps on whose order all ranks agree, and a rank
-// starts all of its transfers of one step before it waits for any of them.
-type lane struct {
-	*post
+// No algorithm relies on buffering. Each is a series of steps on whose order
+// all ranks agree, and a rank starts all the requests of one step before it
+// waits for any.
+type requestSet struct {
+	*sticky
 	scratch []byte
 	count   int
-	started [laneWidth]started
+	started [maxOutstanding]started
 }
 
 type started struct {
-	transfer    Transfer
+	request     Request
 	peer, least int // least is the size below which a message is wrong
 }
 
-func (l *lane) send(to int, b []byte) {
-	if len(b) > 0 && l.reserve(1) {
-		l.add(l.mail.Send(to, b), to, 0)
+func (rs *requestSet) send(to int, b []byte) {
+	if len(b) > 0 && rs.reserve(1) {
+		rs.add(rs.p2p.Send(to, b), to, 0)
 	}
 }
 
-func (l *lane) receive(from int, b []byte) {
-	if len(b) > 0 && l.reserve(1) {
-		l.add(l.mail.Receive(from, b), from, len(b))
+func (rs *requestSet) receive(from int, b []byte) {
+	if len(b) > 0 && rs.reserve(1) {
+		rs.add(rs.p2p.Receive(from, b), from, len(b))
 	}
 }
 
-func (l *lane) combine(from int, dst, with []byte, typ reduce.Type, op reduce.Op) {
-	if len(dst) > 0 && l.reserve(1) {
-		l.add(l.mail.Combine(from, dst, with, typ, op), from, 0)
+func (rs *requestSet) combine(from int, dst, with []byte, typ reduce.Type, op reduce.Op) {
+	if len(dst) > 0 && rs.reserve(1) {
+		rs.add(rs.p2p.Combine(from, dst, with, typ, op), from, 0)
 	}
 }
 
 // exchange starts a send and a receive with no wait between them.
-func (l *lane) exchange(to int, out []byte, from int, in []byte) {
-	l.reserve(2)
-	l.send(to, out)
-	l.receive(from, in)
+func (rs *requestSet) exchange(to int, out []byte, from int, in []byte) {
+	rs.reserve(2)
+	rs.send(to, out)
+	rs.receive(from, in)
 }
 
-// hear receives a message of unknown size, and waits for it and for the rest of the lane.
-func (l *lane) hear(from int, b []byte, least int) []byte {
-	if l.reserve(1) {
-		l.add(l.mail.Receive(from, b), from, least)
+// receiveAndWait receives a message of unknown size, and waits for the whole
+// set.
+func (rs *requestSet) receiveAndWait(from int, b []byte, least int) []byte {
+	if rs.reserve(1) {
+		rs.add(rs.p2p.Receive(from, b), from, least)
 	}
-	return b[:l.drain()]
+	return b[:rs.drain()]
 }
 
-func (l *lane) wait() error {
-	l.drain()
-	return l.err
+func (rs *requestSet) wait() error {
+	rs.drain()
+	return rs.err
 }
 
-// reserve makes room for more transfers, and reports whether they may be started.
-func (l *lane) reserve(transfers int) bool {
-	if l.count+transfers > laneWidth {
-		l.drain()
+// reserve makes room for more requests, and reports whether they may be
+// started.
+func (rs *requestSet) reserve(requests int) bool {
+	if rs.count+requests > maxOutstanding {
+		rs.drain()
 	}
-	return l.err == nil
+	return rs.err == nil
 }
 
-func (l *lane) add(transfer Transfer, peer, least int) {
-	l.started[l.count] = started{transfer, peer, least}
-	l.count++
+func (rs *requestSet) add(request Request, peer, least int) {
+	rs.started[rs.count] = started{request, peer, least}
+	rs.count++
 }
 
-// drain waits for every transfer, and returns the size of the last.
-func (l *lane) drain() (size int) {
-	for _, s := range l.started[:l.count] {
-		if l.err != nil {
+// drain waits for every request, and returns the size of the last.
+func (rs *requestSet) drain() (size int) {
+	for _, s := range rs.started[:rs.count] {
+		if rs.err != nil {
 			break
 		}
-		size, l.err = l.mail.Wait(s.transfer)
-		if l.err == nil && size < s.least {
-			l.err = wrongSize(s.peer, size, s.least)
+		size, rs.err = rs.p2p.Wait(s.request)
+		if rs.err == nil && size < s.least {
+			rs.err = wrongSize(s.peer, size, s.least)
 		}
 	}
-	l.count = 0
-	if l.err != nil {
+	rs.count = 0
+	if rs.err != nil {
 		return 0
 	}
 	return size

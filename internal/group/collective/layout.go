@@ -84,11 +84,11 @@ func segmentOf(b []byte, segment, size int) []byte {
 	return b[min(segment*size, len(b)):min((segment+1)*size, len(b))]
 }
 
-// shareOf returns one of the nearly equal shares of b's elements.
-func shareOf(b []byte, typ reduce.Type, share, shares int) []byte {
+// portionOf returns one of the nearly equal portions of b's elements.
+func portionOf(b []byte, typ reduce.Type, portion, portions int) []byte {
 	width := typ.Size()
 	count := len(b) / width
-	return b[count*share/shares*width : count*(share+1)/shares*width]
+	return b[count*portion/portions*width : count*(portion+1)/portions*width]
 }
 
 func divideUp(a, b int) int { return (a + b - 1) / b }

@@ -21,26 +21,27 @@ var (
 	errInjected = errors.New("injected failure")
 )
 
-// A world is a group of goroutines whose sends wait for their receives. It fails the test if a team breaks
-// the mail's contract, and ends all waits if no rank can go on.
+// A world is a group of goroutines whose sends wait for their receives. It
+// fails the test if a team breaks the contract of PointToPoint, and ends all
+// waits if no rank can go on.
 type world struct {
 	t       testing.TB
 	hosts   []int
 	teams   []*Team
-	boxes   []*mailbox
+	fakes   []*fakeP2P
 	mutex   sync.Mutex
 	running int
 	stuck   bool
-	faulted bool // the mail has met memory that faults, and has said nothing
+	faulted bool // a fake has met memory that faults, and has not reported it
 }
 
-type mailbox struct {
+type fakeP2P struct {
 	*world
 	rank        int
 	wake        sync.Cond
-	slots       []*letter // by Transfer
-	outstanding []*letter
-	awaited     *letter
+	requests    []*fakeRequest // indexed by Request
+	outstanding []*fakeRequest
+	awaited     *fakeRequest
 	traffic
 
 	// The Wait with this number fails, or reports a byte too few.
@@ -48,34 +49,34 @@ type mailbox struct {
 	failed                   bool
 }
 
-type traffic struct{ messages, bytes, largest, abroad, bytesAbroad int }
+type traffic struct{ messages, bytes, largest, crossHost, crossHostBytes int }
 
-type letter struct {
+type fakeRequest struct {
 	busy, sending, delivered bool
 	peer, size               int
 	b, with                  []byte
 	typ                      reduce.Type
 	op                       reduce.Op
-	match                    *letter
+	match                    *fakeRequest
 }
 
 // tiny reaches every algorithm with little data, and with scratch space that has nothing to spare.
 var tiny = tuning{small: 128, leastPiece: 80, segment: 256}
 
-func newWorld(t testing.TB, hosts []int, crowded bool) *world {
-	w := newWorldWith(t, hosts, crowded, 2*(headerSize+smallSize))
+func newWorld(t testing.TB, hosts []int, oversubscribed bool) *world {
+	w := newWorldWith(t, hosts, oversubscribed, 2*(headerSize+smallSize))
 	for _, team := range w.teams {
 		team.tuning = tiny
 	}
 	return w
 }
 
-func newWorldWith(t testing.TB, hosts []int, crowded bool, scratchSize int) *world {
+func newWorldWith(t testing.TB, hosts []int, oversubscribed bool, scratchSize int) *world {
 	w := &world{t: t, hosts: hosts}
 	for rank := range hosts {
-		box := &mailbox{world: w, rank: rank, wake: sync.Cond{L: &w.mutex}}
-		w.boxes = append(w.boxes, box)
-		w.teams = append(w.teams, New(box, rank, hosts, crowded, Filled(0xa5, scratchSize)))
+		fake := &fakeP2P{world: w, rank: rank, wake: sync.Cond{L: &w.mutex}}
+		w.fakes = append(w.fakes, fake)
+		w.teams = append(w.teams, New(fake, rank, hosts, oversubscribed, Filled(0xa5, scratchSize)))
 	}
 	return w
 }
@@ -85,13 +86,13 @@ func (w *world) run(work func(*Team) error) []error {
 	failures := make([]error, len(w.teams))
 	w.running = len(w.teams)
 	var ranks sync.WaitGroup
-	for rank, box := range w.boxes {
-		box.traffic, box.waits = traffic{}, 0
+	for rank, fake := range w.fakes {
+		fake.traffic, fake.waits = traffic{}, 0
 		ranks.Go(func() {
 			failures[rank] = work(w.teams[rank])
 			w.mutex.Lock()
 			defer w.mutex.Unlock()
-			box.require(len(box.outstanding) == 0 || !Clean(failures[rank]), "left transfers outstanding")
+			fake.require(len(fake.outstanding) == 0 || !Recoverable(failures[rank]), "left requests outstanding")
 			w.pause()
 		})
 	}
@@ -100,10 +101,10 @@ func (w *world) run(work func(*Team) error) []error {
 }
 
 func (w *world) total() (sum traffic) {
-	for _, box := range w.boxes {
-		sum.messages += box.messages
-		sum.abroad += box.abroad
-		sum.bytesAbroad += box.bytesAbroad
+	for _, fake := range w.fakes {
+		sum.messages += fake.messages
+		sum.crossHost += fake.crossHost
+		sum.crossHostBytes += fake.crossHostBytes
 	}
 	return sum
 }
@@ -111,52 +112,52 @@ func (w *world) total() (sum traffic) {
 func (w *world) pause() {
 	w.running--
 	if w.running == 0 {
-		for _, box := range w.boxes {
-			w.stuck = w.stuck || box.awaited != nil
-			box.wake.Signal()
+		for _, fake := range w.fakes {
+			w.stuck = w.stuck || fake.awaited != nil
+			fake.wake.Signal()
 		}
 	}
 }
 
-func (m *mailbox) require(ok bool, breach string) bool {
+func (m *fakeP2P) require(ok bool, breach string) bool {
 	if !ok {
 		m.t.Errorf("rank %d %s", m.rank, breach)
 	}
 	return ok
 }
 
-func (m *mailbox) Send(to int, b []byte) Transfer {
+func (m *fakeP2P) Send(to int, b []byte) Request {
 	m.messages, m.bytes, m.largest = m.messages+1, m.bytes+len(b), max(m.largest, len(b))
 	if m.hosts[to] != m.hosts[m.rank] {
-		m.abroad, m.bytesAbroad = m.abroad+1, m.bytesAbroad+len(b)
+		m.crossHost, m.crossHostBytes = m.crossHost+1, m.crossHostBytes+len(b)
 	}
-	return m.start(letter{sending: true, peer: to, b: b})
+	return m.start(fakeRequest{sending: true, peer: to, b: b})
 }
 
-func (m *mailbox) Receive(from int, b []byte) Transfer { return m.start(letter{peer: from, b: b}) }
+func (m *fakeP2P) Receive(from int, b []byte) Request { return m.start(fakeRequest{peer: from, b: b}) }
 
-func (m *mailbox) Combine(from int, dst, with []byte, t reduce.Type, op reduce.Op) Transfer {
+func (m *fakeP2P) Combine(from int, dst, with []byte, t reduce.Type, op reduce.Op) Request {
 	m.require(startTogether(dst, with) || !overlap(dst, with), "combined buffers that partly overlap")
-	return m.start(letter{peer: from, b: dst, with: with, typ: t, op: op})
+	return m.start(fakeRequest{peer: from, b: dst, with: with, typ: t, op: op})
 }
 
-func (m *mailbox) start(started letter) Transfer {
+func (m *fakeP2P) start(started fakeRequest) Request {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	m.require(!m.failed, "started a transfer after an error")
+	m.require(!m.failed, "started a request after an error")
 	m.require(started.peer != m.rank, "wrote to itself")
-	m.require(len(m.outstanding) < mostOutstanding, "has too many transfers outstanding")
-	m.require(!slices.ContainsFunc(m.outstanding, func(l *letter) bool { return l.clobbers(&started) || started.clobbers(l) }),
-		"has two transfers using the same bytes")
+	m.require(len(m.outstanding) < mostOutstanding, "has too many requests outstanding")
+	m.require(!slices.ContainsFunc(m.outstanding, func(l *fakeRequest) bool { return l.clobbers(&started) || started.clobbers(l) }),
+		"has two requests using the same bytes")
 
-	slot := slices.IndexFunc(m.slots, func(l *letter) bool { return !l.busy })
+	slot := slices.IndexFunc(m.requests, func(l *fakeRequest) bool { return !l.busy })
 	if slot < 0 {
-		slot, m.slots = len(m.slots), append(m.slots, new(letter))
+		slot, m.requests = len(m.requests), append(m.requests, new(fakeRequest))
 	}
-	l, peer := m.slots[slot], m.boxes[started.peer]
+	l, peer := m.requests[slot], m.fakes[started.peer]
 	*l, l.busy = started, true
 	m.outstanding = append(m.outstanding, l)
-	if at := slices.IndexFunc(peer.outstanding, func(other *letter) bool {
+	if at := slices.IndexFunc(peer.outstanding, func(other *fakeRequest) bool {
 		return other.match == nil && other.peer == m.rank && other.sending != l.sending
 	}); at >= 0 {
 		l.match = peer.outstanding[at]
@@ -171,14 +172,14 @@ func (m *mailbox) start(started letter) Transfer {
 			peer.wake.Signal()
 		}
 	}
-	return Transfer(slot)
+	return Request(slot)
 }
 
-func (l *letter) clobbers(other *letter) bool {
+func (l *fakeRequest) clobbers(other *fakeRequest) bool {
 	return !l.sending && (overlap(l.b, other.b) || overlap(l.b, other.with))
 }
 
-func (m *mailbox) deliver(l *letter) {
+func (m *fakeP2P) deliver(l *fakeRequest) {
 	if l.delivered {
 		return
 	}
@@ -187,11 +188,11 @@ func (m *mailbox) deliver(l *letter) {
 		from, to = to, from
 	}
 	from.delivered, to.delivered, from.size, to.size = true, true, len(from.b), len(from.b)
-	fault := memcopy.Catch(func() { m.land(to, from) })
+	fault := memcopy.Catch(func() { m.copyMessage(to, from) })
 	m.faulted = m.faulted || fault != nil
 }
 
-func (m *mailbox) land(to, from *letter) {
+func (m *fakeP2P) copyMessage(to, from *fakeRequest) {
 	if to.with == nil {
 		m.require(copy(to.b, from.b) == len(from.b), "met a message that is too long")
 	} else if m.require(len(to.b) == len(from.b), "met a message of the wrong size to combine") {
@@ -199,10 +200,10 @@ func (m *mailbox) land(to, from *letter) {
 	}
 }
 
-func (m *mailbox) Wait(transfer Transfer) (int, error) {
+func (m *fakeP2P) Wait(request Request) (int, error) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	l := m.slots[transfer]
+	l := m.requests[request]
 	m.require(l.busy, "waited twice")
 	m.require(!m.failed, "waited after an error")
 	m.waits++
@@ -220,14 +221,14 @@ func (m *mailbox) Wait(transfer Transfer) (int, error) {
 	}
 	m.deliver(l)
 	l.busy = false
-	m.outstanding = slices.DeleteFunc(m.outstanding, func(other *letter) bool { return other == l })
+	m.outstanding = slices.DeleteFunc(m.outstanding, func(other *fakeRequest) bool { return other == l })
 	if m.waits == m.shortenAt {
 		return l.size - 1, nil
 	}
 	return l.size, nil
 }
 
-func (m *mailbox) fail(err error) (int, error) {
+func (m *fakeP2P) fail(err error) (int, error) {
 	m.failed = true
 	return 0, err
 }

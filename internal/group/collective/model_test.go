@@ -76,7 +76,7 @@ func (c *call) on(t *Team) error {
 	case allToAll:
 		return t.AllToAll(c.typ, c.dst, c.src, c.dstCounts, c.srcCounts)
 	}
-	return t.Share(Purpose(c.operation), c.id, c.dst, c.src, nil)
+	return t.AllgatherRecords(Purpose(c.operation), c.id, c.dst, c.src, nil)
 }
 
 // floats differ enough in size that their sum depends on its order.
@@ -234,12 +234,12 @@ func (w *world) play(s scenario) {
 }
 
 type arrangement struct {
-	hosts   []int
-	crowded bool
+	hosts          []int
+	oversubscribed bool
 }
 
 func (a arrangement) String() string {
-	return fmt.Sprintf("%d ranks,%d hosts,crowded=%v", len(a.hosts), len(slices.Compact(slices.Sorted(slices.Values(a.hosts)))), a.crowded)
+	return fmt.Sprintf("%d ranks,%d hosts,oversubscribed=%v", len(a.hosts), len(slices.Compact(slices.Sorted(slices.Values(a.hosts)))), a.oversubscribed)
 }
 
 func hostsBy(ranks int, hostOf func(rank int) int) []int {
@@ -252,8 +252,8 @@ func hostsBy(ranks int, hostOf func(rank int) int) []int {
 
 func oneHost(ranks int) []int { return make([]int, ranks) }
 
-// dealt goes round the hosts backwards, so that positions are not ranks.
-func dealt(ranks, hosts int) []int {
+// roundRobin assigns hosts backwards, so that positions are not ranks.
+func roundRobin(ranks, hosts int) []int {
 	return hostsBy(ranks, func(rank int) int { return -rank % hosts })
 }
 
@@ -261,9 +261,9 @@ func arrangements(ranks int) []arrangement {
 	return []arrangement{
 		{oneHost(ranks), false},
 		{oneHost(ranks), true},
-		{dealt(ranks, 3), false},
-		{dealt(ranks, 2), true},
-		{dealt(ranks, ranks), false},
+		{roundRobin(ranks, 3), false},
+		{roundRobin(ranks, 2), true},
+		{roundRobin(ranks, ranks), false},
 		{hostsBy(ranks, func(rank int) int { return rank / 5 }), false},
 	}
 }

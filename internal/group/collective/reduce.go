@@ -16,9 +16,9 @@ func (t *Team) Reduce(typ reduce.Type, dst, src []byte, op reduce.Op, root int) 
 	}
 	s := &signature{operation: reduceToRoot, typ: typ, op: op, root: root, size: len(src)}
 	if result, err := t.agree(s, refusal, src, 0); err != nil || result != nil {
-		return cmp.Or(err, t.post.move(dst, result))
+		return cmp.Or(err, t.sticky.move(dst, result))
 	}
-	src, err := t.post.untangle(dst, src)
+	src, err := t.sticky.unalias(dst, src)
 	if err != nil {
 		return err
 	}
@@ -28,15 +28,15 @@ func (t *Team) Reduce(typ reduce.Type, dst, src []byte, op reduce.Op, root int) 
 // reduceUp combines each segment with that of one child after another, and passes it to the parent.
 func (t *Team) reduceUp(s *signature, tr *tree, dst, src []byte) error {
 	if t.size == 1 {
-		return t.post.move(dst, src)
+		return t.sticky.move(dst, src)
 	}
 	stages := len(tr.children)
 	if tr.parent != nobody {
 		stages++
 	}
-	return t.pipeline(divideUp(len(src), t.segment), stages, func(l *lane, segment, stage int) {
+	return t.pipeline(divideUp(len(src), t.segment), stages, func(rs *requestSet, segment, stage int) {
 		sofar := segmentOf(src, segment, t.segment)
-		sum := l.scratch[:len(sofar)]
+		sum := rs.scratch[:len(sofar)]
 		if tr.parent == nobody {
 			sum = segmentOf(dst, segment, t.segment)
 		}
@@ -44,9 +44,9 @@ func (t *Team) reduceUp(s *signature, tr *tree, dst, src []byte) error {
 			sofar = sum
 		}
 		if stage < len(tr.children) {
-			l.combine(tr.children[stage], sum, sofar, s.typ, s.op)
+			rs.combine(tr.children[stage], sum, sofar, s.typ, s.op)
 		} else {
-			l.send(tr.parent, sofar)
+			rs.send(tr.parent, sofar)
 		}
 	})
 }

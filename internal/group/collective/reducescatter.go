@@ -18,28 +18,28 @@ func (t *Team) ReduceScatter(typ reduce.Type, dst, src []byte, counts []int, op 
 		return err
 	}
 	if result != nil {
-		return t.post.move(dst, parts.part(result, t.rank))
+		return t.sticky.move(dst, parts.part(result, t.rank))
 	}
 
 	// At the start of src, a segment of dst covers only that segment and earlier ones of any part, so it
 	// may be written once they have been sent.
 	shifted := overlap(dst, src) && !startTogether(dst, parts.part(src, t.rank))
 	if shifted && !startTogether(dst, src) {
-		t.post.touch(func() { src, shifted = bytes.Clone(src), false })
+		t.sticky.access(func() { src, shifted = bytes.Clone(src), false })
 	}
-	c, size := t.circle(1), t.pieceSize()
+	c, size := t.subgroup(1), t.pieceSize()
 	segments := divideUp(parts.largest(), size)
 	pieceOf := func(rank, segment int) []byte { return segmentOf(parts.part(src, rank), segment, size) }
 	if t.size == 2 && !shifted {
 		peer := t.rankAt(1)
-		return t.pipeline(segments, 1, func(l *lane, segment, _ int) {
-			l.send(peer, pieceOf(peer, segment))
-			l.combine(peer, segmentOf(dst, segment, size), pieceOf(t.rank, segment), typ, op)
+		return t.pipeline(segments, 1, func(rs *requestSet, segment, _ int) {
+			rs.send(peer, pieceOf(peer, segment))
+			rs.combine(peer, segmentOf(dst, segment, size), pieceOf(t.rank, segment), typ, op)
 		})
 	}
-	return t.relay(segments, func(l *lane, segment int) {
-		c.collect(l, s, func(member int) []byte { return pieceOf(t.ranks[member], segment) })
-	}, func(l *lane, segment int) {
-		c.fold(l, s, segmentOf(dst, segment, size))
+	return t.relay(segments, func(rs *requestSet, segment int) {
+		c.collect(rs, s, func(member int) []byte { return pieceOf(t.ranks[member], segment) })
+	}, func(rs *requestSet, segment int) {
+		c.fold(rs, s, segmentOf(dst, segment, size))
 	})
 }

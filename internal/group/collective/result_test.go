@@ -32,7 +32,7 @@ func TestEverySizeAndArrangement(t *testing.T) {
 				continue // too slow, and a team has no goroutines of its own
 			}
 			t.Run(a.String(), func(t *testing.T) {
-				w := newWorld(t, a.hosts, a.crowded)
+				w := newWorld(t, a.hosts, a.oversubscribed)
 				for i, count := range countsAround(w.teams[0]) {
 					for _, o := range withData {
 						w.play(scenario{o, count, (turn+i)%2 == 0, (turn + i) % ranks, placement(turn+i/2) % (mixed + 1)})
@@ -45,7 +45,7 @@ func TestEverySizeAndArrangement(t *testing.T) {
 
 func TestEveryPlacementAndRoot(t *testing.T) {
 	for _, ranks := range []int{1, 2, 3, 4, 6, 7} {
-		w := newWorld(t, dealt(ranks, 3), false)
+		w := newWorld(t, roundRobin(ranks, 3), false)
 		for _, o := range withData {
 			for _, count := range []int{2 * ranks, 18 * ranks, 170*ranks + 1} {
 				for where := range mixed + 1 {
@@ -57,14 +57,14 @@ func TestEveryPlacementAndRoot(t *testing.T) {
 	}
 }
 
-// These have more peers than a lane has room for.
+// These have more peers than a request set has room for.
 func TestLargeTeams(t *testing.T) {
-	for _, a := range []arrangement{{oneHost(64), true}, {dealt(64, 5), false}, {dealt(67, 2), false}, {oneHost(70), false}} {
+	for _, a := range []arrangement{{oneHost(64), true}, {roundRobin(64, 5), false}, {roundRobin(67, 2), false}, {oneHost(70), false}} {
 		t.Run(a.String(), func(t *testing.T) {
-			w := newWorld(t, a.hosts, a.crowded)
+			w := newWorld(t, a.hosts, a.oversubscribed)
 			for _, o := range withData {
 				w.play(scenario{o, 20, true, 63, mixed})
-				w.play(scenario{o, 70*64 + 1, a.crowded, 37, mixed})
+				w.play(scenario{o, 70*64 + 1, a.oversubscribed, 37, mixed})
 			}
 			w.play(scenario{allreduce, 500, false, 0, mixed})
 			w.play(scenario{broadcast, 500, false, 11, mixed})
@@ -74,7 +74,7 @@ func TestLargeTeams(t *testing.T) {
 
 func TestRealThresholds(t *testing.T) {
 	for _, ranks := range []int{2, 3} {
-		w := newWorldWith(t, dealt(ranks, 2), false, ScratchSize)
+		w := newWorldWith(t, roundRobin(ranks, 2), false, ScratchSize)
 		for _, size := range []int{smallSize, smallSize + width, ranks * leastPiece, ranks*segmentSize + 5*width} {
 			for _, o := range withData {
 				w.play(scenario{o, size / width, false, 1, mixed})
@@ -94,7 +94,7 @@ func TestAllToAllLargerThanScratch(t *testing.T) {
 }
 
 func TestTheModelDependsOnOrder(t *testing.T) {
-	if bytes.Equal(canonicalSum(oneHost(4), 10), canonicalSum(dealt(4, 2), 10)) {
+	if bytes.Equal(canonicalSum(oneHost(4), 10), canonicalSum(roundRobin(4, 2), 10)) {
 		t.Fatal("these numbers would not show a reduction in the wrong order")
 	}
 }
@@ -125,7 +125,7 @@ func TestBarrierWaitsForAll(t *testing.T) {
 	for _, ranks := range append(teamSizes, 64) {
 		for _, a := range arrangements(ranks) {
 			var arrivals atomic.Int64
-			Check(t, errors.Join(newWorld(t, a.hosts, a.crowded).run(func(team *Team) error {
+			Check(t, errors.Join(newWorld(t, a.hosts, a.oversubscribed).run(func(team *Team) error {
 				for round := 1; round <= 3; round++ {
 					arrivals.Add(1)
 					if err := team.Barrier(); err != nil {
@@ -141,8 +141,8 @@ func TestBarrierWaitsForAll(t *testing.T) {
 	}
 }
 
-func TestShare(t *testing.T) {
-	w := newWorld(t, dealt(5, 2), false)
+func TestAllgatherRecords(t *testing.T) {
+	w := newWorld(t, roundRobin(5, 2), false)
 	for _, o := range []operation{split, expose, fence} {
 		for _, count := range []int{0, 5, 500} {
 			w.play(scenario{operation: o, count: count, placement: mixed})

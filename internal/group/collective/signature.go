@@ -43,11 +43,12 @@ type signature struct {
 	op        reduce.Op
 	root      int
 	size      int    // in bytes, of all parts together
-	digest    uint64 // of uneven counts, or the id of a Share
+	digest    uint64 // of uneven counts, or the id given to AllgatherRecords
 	balance   uint64 // of an all-to-all: summed over the ranks, it must come to zero
 }
 
-// A signature's encoding is a message's first bytes, of which the very first is the verdict.
+// A signature's encoding is a message's first bytes, of which the very first is
+// the outcome.
 const (
 	balanceAt  = 24
 	headerSize = 32

@@ -12,9 +12,10 @@ type tree struct {
 
 func (tr *tree) reset() { tr.parent, tr.children = nobody, tr.children[:0] }
 
-// graft adds the neighbours of one member in a binomial tree. Whatever the root, the same runs of members
-// are joined in the same order: the root merely stands in for the first member of each run that it is in.
-func (tr *tree) graft(members, member, root int, rankOf func(member int) int) {
+// addBinomial adds the neighbours of one member in a binomial tree. Whatever
+// the root, the same ranges of members are joined in the same order: the root
+// merely stands in for the first member of each range that it is in.
+func (tr *tree) addBinomial(members, member, root int, rankOf func(member int) int) {
 	for distance := 1; distance < members; distance *= 2 {
 		head := member &^ (2*distance - 1)
 		if head == root&^(2*distance-1) {
@@ -33,7 +34,7 @@ func (tr *tree) graft(members, member, root int, rankOf func(member int) int) {
 // canonicalTree is the tree that defines the order of every reduction.
 func (t *Team) canonicalTree(root int) *tree {
 	t.tree.reset()
-	t.tree.graft(t.size, t.position, t.positions[root], func(position int) int { return t.ranks[position] })
+	t.tree.addBinomial(t.size, t.position, t.positions[root], func(position int) int { return t.ranks[position] })
 	return &t.tree
 }
 
@@ -48,9 +49,9 @@ func (t *Team) hostTree(root int) *tree {
 	}
 	start, end, leader := t.hostStarts[host], t.hostStarts[host+1], leaderOf(host)
 	t.tree.reset()
-	t.tree.graft(end-start, t.position-start, t.positions[leader]-start, func(member int) int { return t.ranks[start+member] })
+	t.tree.addBinomial(end-start, t.position-start, t.positions[leader]-start, func(member int) int { return t.ranks[start+member] })
 	if t.rank == leader {
-		t.tree.graft(len(t.hostStarts)-1, host, rootHost, leaderOf)
+		t.tree.addBinomial(len(t.hostStarts)-1, host, rootHost, leaderOf)
 	}
 	return &t.tree
 }

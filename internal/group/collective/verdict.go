@@ -13,11 +13,13 @@ import (
 // ErrMismatch means that ranks asked for different things.
 var ErrMismatch = errors.New("ranks disagree")
 
-// A message of the round of agreement speaks for a run of positions. While they agree, it holds their
-// signature and their combined payload. Otherwise it holds a kind of error and its text.
+// A message of the round of agreement covers a range of positions. While they
+// agree, it holds their signature and their combined payload. Otherwise it
+// holds a kind of error and its text.
 type message []byte
 
-// The verdicts. A greater one prevails, since a bad argument may well be the cause of a mismatch.
+// The outcomes. A greater one prevails, since a bad argument may well be the
+// cause of a mismatch.
 const (
 	agreed byte = iota
 	mismatched
@@ -27,25 +29,26 @@ const (
 // kinds are the errors that errors.Is still finds on another rank.
 var kinds = append([]error{ErrMismatch}, errs.Kinds...)
 
-func (m message) verdict() byte   { return m[0] }
+func (m message) outcome() byte   { return m[0] }
 func (m message) payload() []byte { return m[headerSize:] }
 func (m message) whole() message  { return m[:cap(m)] }
 
-// object overwrites the message with an error, whose text is cut to fit.
-func (m message) object(verdict byte, err error) message {
+// setError overwrites the message with an error, whose text is cut to fit.
+func (m message) setError(outcome byte, err error) message {
 	m = m.whole()
 	clear(m[:headerSize])
-	m[0] = verdict
+	m[0] = outcome
 	m[1] = byte(slices.IndexFunc(kinds, func(kind error) bool { return errors.Is(err, kind) }))
 	return m[:headerSize+copy(m.payload(), err.Error())]
 }
 
-// objection is the error that a message stands for. Where it is this rank's own, it keeps its causes.
-func (m message) objection(own error) error {
+// err returns the error that a message holds. If that is this rank's own, it
+// keeps its causes.
+func (m message) err(own error) error {
 	if own != nil && own.Error() == string(m.payload()) {
-		return &objection{plain(own.Error()), own}
+		return &agreedError{plain(own.Error()), own}
 	}
-	o := &objection{text: plain(string(m.payload()))}
+	o := &agreedError{text: plain(string(m.payload()))}
 	if int(m[1]) < len(kinds) {
 		o.cause = kinds[m[1]]
 	}
@@ -54,20 +57,20 @@ func (m message) objection(own error) error {
 
 func plain(text string) string { return strings.Join(strings.FieldsFunc(text, unicode.IsControl), " ") }
 
-// An objection is an error that all ranks have learnt of together.
-type objection struct {
+// An agreedError is one that all ranks have learnt of together.
+type agreedError struct {
 	text  string
 	cause error
 }
 
-func (o *objection) Error() string { return o.text }
-func (o *objection) Unwrap() error { return o.cause }
+func (o *agreedError) Error() string { return o.text }
+func (o *agreedError) Unwrap() error { return o.cause }
 
-// Clean reports whether err, returned by a Team, left every rank in step, so that the group stays usable.
+// Recoverable reports whether err, returned by a Team, left every rank in step, so that the group stays usable.
 // A mismatch, a bad argument and a refusal do, and so does success.
-func Clean(err error) bool {
-	_, clean := errors.AsType[*objection](err)
-	return clean || err == nil
+func Recoverable(err error) bool {
+	_, ok := errors.AsType[*agreedError](err)
+	return ok || err == nil
 }
 
 func mismatch(rank int, asked any, other int, otherAsked any) error {

@@ -56,11 +56,11 @@ func TestAGateChangesNothingForTheProgram(t *testing.T) {
 	inherited := Must(syscall.Open(os.DevNull, syscall.O_RDONLY, 0))
 	defer func() { Check(t, syscall.Close(inherited)) }()
 	seenThrough := func(gate []string) []byte {
-		outlet, inlet := pipe(t)
-		Must(inlet.WriteString("input\n"))
-		Check(t, inlet.Close())
+		readEnd, writeEnd := pipe(t)
+		Must(writeEnd.WriteString("input\n"))
+		Check(t, writeEnd.Close())
 		job := script(1, `echo $0; cat; ls /dev/fd; ulimit -n; env | grep -v -e ^FERRY_ROOT -e ^FERRY_SECRET`)
-		job.Gate, job.Stdin, job.Env = gate, outlet, []string{"EXTRA=a b"}
+		job.Gate, job.Stdin, job.Env = gate, readEnd, []string{"EXTRA=a b"}
 		return []byte(outputOf(t, job))
 	}
 	WantBytes(t, seenThrough(gateLine()), seenThrough(nil))

@@ -38,26 +38,26 @@ func wantLines(t *testing.T, text string, sorted ...string) {
 	}
 }
 
-func pipe(t *testing.T) (outlet, inlet *os.File) {
-	outlet, inlet, err := os.Pipe()
+func pipe(t *testing.T) (readEnd, writeEnd *os.File) {
+	readEnd, writeEnd, err := os.Pipe()
 	Check(t, err)
-	t.Cleanup(func() { _, _ = outlet.Close(), inlet.Close() })
-	return outlet, inlet
+	t.Cleanup(func() { _, _ = readEnd.Close(), writeEnd.Close() })
+	return readEnd, writeEnd
 }
 
 // begin returns once the job has printed a line for each rank.
 func begin(ctx context.Context, t *testing.T, job Job) (result <-chan error, rest io.Reader) {
-	outlet, inlet := pipe(t)
-	job.Stdout = inlet
-	result = Begin(func() error { return errors.Join(job.Run(ctx), inlet.Close()) })
-	lines := bufio.NewReader(outlet)
+	readEnd, writeEnd := pipe(t)
+	job.Stdout = writeEnd
+	result = Begin(func() error { return errors.Join(job.Run(ctx), writeEnd.Close()) })
+	lines := bufio.NewReader(readEnd)
 	for range job.Size {
 		Must(lines.ReadString('\n'))
 	}
 	return result, lines
 }
 
-func TestRanksLearnTheirPlaces(t *testing.T) {
+func TestRanksLearnTheirRankInfo(t *testing.T) {
 	t.Setenv(RankVariable, "7")
 	t.Setenv(SecretVariable, "inherited")
 	var secrets []string
@@ -78,11 +78,11 @@ func TestRanksLearnTheirPlaces(t *testing.T) {
 }
 
 func TestOnlyRankZeroHasTheInput(t *testing.T) {
-	outlet, inlet := pipe(t)
+	readEnd, writeEnd := pipe(t)
 	job := script(3, `echo "read $(cat)"`)
-	job.Stdin, job.Label = outlet, true
-	Must(inlet.WriteString("this"))
-	Check(t, inlet.Close())
+	job.Stdin, job.Label = readEnd, true
+	Must(writeEnd.WriteString("this"))
+	Check(t, writeEnd.Close())
 	wantLines(t, outputOf(t, job), "[0] read this\n", "[1] read \n", "[2] read \n")
 }
 
@@ -120,11 +120,12 @@ func TestRanksMayCleanUpEvenIfSuspended(t *testing.T) {
 	wantLines(t, string(Must(io.ReadAll(rest))), "tidied\n")
 }
 
-// lifeline has a script's processes hold a FIFO open, and returns a function that waits for all to have ended.
-func lifeline(t *testing.T, job *Job) (awaitEnd func()) {
-	path := t.TempDir() + "/lifeline"
+// watchProcesses has a script's processes hold a FIFO open, and returns a
+// function that waits for all to have ended.
+func watchProcesses(t *testing.T, job *Job) (awaitEnd func()) {
+	path := t.TempDir() + "/fifo"
 	Check(t, exec.Command("mkfifo", path).Run())
-	job.Env, job.Args[1] = []string{"LIFELINE=" + path}, `exec 3>"$LIFELINE"; `+job.Args[1]
+	job.Env, job.Args[1] = []string{"FIFO=" + path}, `exec 3>"$FIFO"; `+job.Args[1]
 	ended := Begin(func() error { return ErrOf(os.ReadFile(path)) })
 	return func() { Check(t, Await(t, ended, "every process to end")) }
 }
@@ -133,7 +134,7 @@ func TestStubbornRanksAndTheirChildrenAreKilled(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	job := script(1, `trap '' TERM; sleep 600 & echo ready; wait`)
 	job.Grace = Pause
-	awaitEnd := lifeline(t, &job)
+	awaitEnd := watchProcesses(t, &job)
 	result, _ := begin(ctx, t, job)
 	cancel()
 	WantError(t, Await(t, result, "the job"), context.Canceled)
@@ -143,7 +144,7 @@ func TestStubbornRanksAndTheirChildrenAreKilled(t *testing.T) {
 func TestARankThatSucceedsLeavesNoChild(t *testing.T) {
 	job := script(1, `sleep 600 &`)
 	job.Grace = Pause
-	awaitEnd := lifeline(t, &job)
+	awaitEnd := watchProcesses(t, &job)
 	outputOf(t, job)
 	awaitEnd()
 }

@@ -46,9 +46,9 @@ func TestLongLinesAreNotLostOrMixed(t *testing.T) {
 
 func TestOutputThatCannotBeWrittenStopsTheJob(t *testing.T) {
 	job := Job{Size: 2, Program: "yes"}
-	_, inlet := pipe(t)
-	Check(t, inlet.Close())
-	job.Stdout = inlet
+	_, writeEnd := pipe(t)
+	Check(t, writeEnd.Close())
+	job.Stdout = writeEnd
 	WantError(t, job.Run(Context(t)), os.ErrClosed, "output")
 }
 
@@ -56,13 +56,13 @@ func TestDrainingNeitherLosesNorWaits(t *testing.T) {
 	var all relays
 	var delivered []byte
 	busy, proceed := make(chan struct{}, 3), make(chan struct{})
-	inlet := Must(all.add(func(text []byte) {
+	writeEnd := Must(all.add(func(text []byte) {
 		busy <- struct{}{}
 		<-proceed
 		delivered = append(delivered, text...)
 	}))
 	// The daemon keeps the pipe open.
-	daemon := os.NewFile(uintptr(Must(unix.Dup(int(inlet.(*os.File).Fd())))), "daemon")
+	daemon := os.NewFile(uintptr(Must(unix.Dup(int(writeEnd.(*os.File).Fd())))), "daemon")
 	defer daemon.Close() //nolint:errcheck // a pipe
 	Must(io.WriteString(daemon, "first\n"))
 	Await(t, busy, "the first line")

@@ -28,7 +28,7 @@ const (
 	PeerTimeoutVariable = "FERRY_PEER_TIMEOUT"
 )
 
-// A RankInfo is where a process stands in its job.
+// A RankInfo is what a launcher tells a process about its job.
 type RankInfo struct {
 	Rank, Size int
 	Root       string // rank 0's host:port, the absolute path of its Unix socket, or a name in a directory
@@ -51,8 +51,9 @@ type launcher struct {
 	sizes  []string // the first that is set counts
 	root   func(environment) (string, error)
 	secret func(environment) ([]byte, error)
-	// stray, if not nil, reports whether the rank's variable is set though this launcher has started no ranks.
-	stray func(environment) bool
+	// spurious, if not nil, reports whether the rank's variable is set though
+	// this launcher has started no ranks.
+	spurious func(environment) bool
 }
 
 // launchers has the inner ones first, since a process inherits the variables of those outside.
@@ -116,7 +117,7 @@ func FromEnv(getenv func(string) string) (RankInfo, error) {
 // FromEnv cannot say, since it takes no launcher and half of one's variables for the same kind of error.
 func Started(getenv func(string) string) bool {
 	env := environment(getenv)
-	return slices.ContainsFunc(launchers, func(l launcher) bool { return env.get(l.rank) != "" && (l.stray == nil || !l.stray(env)) })
+	return slices.ContainsFunc(launchers, func(l launcher) bool { return env.get(l.rank) != "" && (l.spurious == nil || !l.spurious(env)) })
 }
 
 func findLauncher(env environment) (launcher, error) {

@@ -14,8 +14,8 @@ import (
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
-// placeIn takes NAME=VALUE; for each variable. The last of a name wins.
-func placeIn(settings string) (RankInfo, error) {
+// infoFrom takes NAME=VALUE; for each variable. The last of a name wins.
+func infoFrom(settings string) (RankInfo, error) {
 	env := make(map[string]string)
 	for setting := range strings.SplitSeq(settings, ";") {
 		name, value, _ := strings.Cut(setting, "=")
@@ -31,7 +31,7 @@ const (
 	underSlurm    = "SLURM_PROCID=4;SLURM_NTASKS=8;SLURM_JOB_ID=9001;SLURM_JOB_NODELIST=gpu[01-04];"
 )
 
-func TestPlaces(t *testing.T) {
+func TestRankInfoFromEachLauncher(t *testing.T) {
 	for _, c := range []struct {
 		settings     string
 		rank, size   int
@@ -53,7 +53,7 @@ func TestPlaces(t *testing.T) {
 		{"RANK=2;WORLD_SIZE=3", 2, 3, "", ""},
 		{underTorchrun + "MASTER_PORT=bad;FERRY_ROOT=/run/root;FERRY_SECRET= as is ", 2, 3, "/run/root", " as is "},
 	} {
-		p, err := placeIn(c.settings)
+		p, err := infoFrom(c.settings)
 		if err != nil || p.Rank != c.rank || p.Size != c.size || p.Root != c.root || string(p.Secret) != c.secret {
 			t.Errorf("%q gave %+v, %v", c.settings, p, err)
 		}
@@ -92,7 +92,7 @@ func TestABadVariableIsNamed(t *testing.T) {
 		},
 	} {
 		for settings, phrase := range cases {
-			err := ErrOf(placeIn(settings))
+			err := ErrOf(infoFrom(settings))
 			WantError(t, err, kind, phrase)
 			WantPlainText(t, err)
 		}
@@ -109,18 +109,18 @@ func mpirunJob(t *testing.T, name string) (dir, settings string) {
 func TestMpirunOnOneHostNeedsNoSetting(t *testing.T) {
 	dir, settings := mpirunJob(t, "1")
 	var ranks sync.WaitGroup
-	places := make([]RankInfo, 8)
-	for i := range places {
-		ranks.Go(func() { places[i] = Must(placeIn(settings)) })
+	infos := make([]RankInfo, 8)
+	for i := range infos {
+		ranks.Go(func() { infos[i] = Must(infoFrom(settings)) })
 	}
 	ranks.Wait()
-	for _, p := range places {
+	for _, p := range infos {
 		if filepath.Dir(p.Root) != dir || len(p.Secret) < 26 {
 			t.Fatalf("got %+v", p)
 		}
-		WantBytes(t, p.Secret, places[0].Secret)
+		WantBytes(t, p.Secret, infos[0].Secret)
 	}
-	if _, other := mpirunJob(t, "1"); string(Must(placeIn(other)).Secret) == string(places[0].Secret) {
+	if _, other := mpirunJob(t, "1"); string(Must(infoFrom(other)).Secret) == string(infos[0].Secret) {
 		t.Fatal("two jobs have one secret")
 	}
 }
@@ -128,7 +128,7 @@ func TestMpirunOnOneHostNeedsNoSetting(t *testing.T) {
 func TestMpirunOffersNothingUnsafe(t *testing.T) {
 	wantNothing := func(settings string) {
 		t.Helper()
-		p := Must(placeIn(settings))
+		p := Must(infoFrom(settings))
 		WantError(t, p.NoRoot, errs.ErrNotFound, "mpirun", RootVariable)
 		WantError(t, p.NoSecret, errs.ErrDenied, "mpirun", SecretVariable)
 	}
@@ -142,5 +142,5 @@ func TestMpirunOffersNothingUnsafe(t *testing.T) {
 	wantNothing(settings)
 
 	_, settings = mpirunJob(t, strings.Repeat("long", 25))
-	WantError(t, Must(placeIn(settings)).NoRoot, errs.ErrNotFound, RootVariable)
+	WantError(t, Must(infoFrom(settings)).NoRoot, errs.ErrNotFound, RootVariable)
 }

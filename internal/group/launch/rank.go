@@ -76,7 +76,7 @@ func startRank(number int, command *exec.Cmd, out *output, gateLine []string, re
 		relays.drain()
 		return nil, err
 	}
-	relays.closeInlets()
+	relays.closeWriteEnds()
 	return &rank{number, command, relays, gate, make(chan struct{})}, nil
 }
 

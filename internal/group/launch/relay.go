@@ -20,20 +20,20 @@ const (
 
 // A relay passes on what a rank writes to a pipe.
 type relay struct {
-	inlet, outlet *os.File
-	drained       int
-	done          chan struct{}
+	writeEnd, readEnd *os.File
+	drained           int
+	done              chan struct{}
 }
 
 type relays []*relay
 
-// add returns the inlet of a new relay.
+// add returns the write end of a new relay's pipe.
 func (all *relays) add(deliver func([]byte)) (io.Writer, error) {
-	outlet, inlet, err := os.Pipe()
+	readEnd, writeEnd, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	r := &relay{inlet: inlet, outlet: outlet, done: make(chan struct{})}
+	r := &relay{writeEnd: writeEnd, readEnd: readEnd, done: make(chan struct{})}
 	go func() {
 		defer close(r.done)
 		lines := bufio.NewScanner(r)
@@ -43,7 +43,7 @@ func (all *relays) add(deliver func([]byte)) (io.Writer, error) {
 		}
 	}()
 	*all = append(*all, r)
-	return inlet, nil
+	return writeEnd, nil
 }
 
 // wholeLines takes all that have come. It takes part of one only if that is the last, or too long.
@@ -60,11 +60,11 @@ func wholeLines(data []byte, atEOF bool) (int, []byte, error) {
 
 // Read stops waiting once drain has set the deadline, but still takes what the pipe holds.
 func (r *relay) Read(p []byte) (int, error) {
-	n, err := r.outlet.Read(p)
+	n, err := r.readEnd.Read(p)
 	if !errors.Is(err, os.ErrDeadlineExceeded) {
 		return n, err
 	}
-	if raw, err := r.outlet.SyscallConn(); err == nil && r.drained < maxPipe {
+	if raw, err := r.readEnd.SyscallConn(); err == nil && r.drained < maxPipe {
 		_ = raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), p) })
 	}
 	if n <= 0 {
@@ -74,18 +74,18 @@ func (r *relay) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (all relays) closeInlets() {
+func (all relays) closeWriteEnds() {
 	for _, r := range all {
-		_ = r.inlet.Close()
+		_ = r.writeEnd.Close()
 	}
 }
 
 // drain delivers what has been written. It does not wait for a pipe's end, which a daemon could put off for ever.
 func (all relays) drain() {
-	all.closeInlets()
+	all.closeWriteEnds()
 	for _, r := range all {
-		_ = r.outlet.SetReadDeadline(time.Now())
+		_ = r.readEnd.SetReadDeadline(time.Now())
 		<-r.done
-		_ = r.outlet.Close()
+		_ = r.readEnd.Close()
 	}
 }

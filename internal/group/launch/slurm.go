@@ -19,7 +19,7 @@ const (
 // A step may have fewer tasks and nodes than its job, so its variables come first.
 var slurm = launcher{
 	name: "Slurm", rank: slurmRankVariable, sizes: []string{slurmStepSizeVariable, "SLURM_NTASKS"}, root: slurmRoot,
-	stray: func(env environment) bool { return InSlurmShell(env) },
+	spurious: func(env environment) bool { return InSlurmShell(env) },
 }
 
 // InSlurmShell reports whether this is a job's batch script or interactive shell. It has the variables of

@@ -14,7 +14,7 @@ const torchrunSizeVariable = "WORLD_SIZE"
 // TORCHELASTIC_RUN_ID is no secret: it is "none" by default, and often a job's number.
 var torchrun = launcher{
 	name: "torchrun", rank: "RANK", sizes: []string{torchrunSizeVariable}, root: torchrunRoot,
-	stray: func(env environment) bool { return env.get(torchrunSizeVariable) == "" }, // RANK alone may mean anything
+	spurious: func(env environment) bool { return env.get(torchrunSizeVariable) == "" }, // RANK alone may mean anything
 }
 
 // torchrunRoot is one port above that of PyTorch's own store.

@@ -12,10 +12,11 @@ import (
 
 type combiner func(t Type, op Op, dst, a, b []byte)
 
-// eachWay measures the kernels, their twin, and a copy of one operand as a yardstick.
+// eachWay measures the kernels, the generic version, and a copy of one operand
+// as a baseline.
 func eachWay(b *testing.B, name string, measure func(*testing.B, combiner)) {
 	b.Run(name+"/kernel", func(b *testing.B) { measure(b, Combine) })
-	b.Run(name+"/twin", func(b *testing.B) { measure(b, combinePlain) })
+	b.Run(name+"/generic", func(b *testing.B) { measure(b, combineGeneric) })
 	b.Run(name+"/copy", func(b *testing.B) { measure(b, func(_ Type, _ Op, dst, _, y []byte) { copy(dst, y) }) })
 }
 

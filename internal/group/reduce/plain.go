@@ -11,8 +11,8 @@ type integer interface {
 
 type float interface{ float32 | float64 }
 
-// combinePlain is the twin of the kernels in plain Go.
-func combinePlain(t Type, op Op, dst, a, b []byte) {
+// combineGeneric is the generic version of the kernels, in plain Go.
+func combineGeneric(t Type, op Op, dst, a, b []byte) {
 	switch t {
 	case Int8:
 		combineIntegers[int8](op, dst, a, b)

@@ -133,12 +133,12 @@ func expected(typ Type, op Op, a, b uint64) uint64 {
 	return expectedInteger(typ, op, a, b)
 }
 
-func TestTheTwinAgreesWithExactArithmetic(t *testing.T) {
+func TestTheGenericVersionAgreesWithExactArithmetic(t *testing.T) {
 	eachReduction(t, func(t *testing.T, typ Type, op Op) {
 		size := typ.Size()
 		a, b := operands(typ, 2000*size)
 		dst := make([]byte, len(a))
-		combinePlain(typ, op, dst, a, b)
+		combineGeneric(typ, op, dst, a, b)
 		for i := 0; i < len(dst); i += size {
 			x, y, got := decode(a[i:i+size]), decode(b[i:i+size]), dst[i:i+size]
 			if want := encode(typ, expected(typ, op, x, y)); !bytes.Equal(got, want) {

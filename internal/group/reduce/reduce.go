@@ -21,6 +21,6 @@ func Combine(t Type, op Op, dst, a, b []byte) {
 		panic(fmt.Sprintf("reduce: no %v of %v from %d and %d bytes into %d", op, t, len(a), len(b), len(dst)))
 	}
 	if done := combineVectors(t, op, dst, a, b); done < len(dst) {
-		combinePlain(t, op, dst[done:], a[done:], b[done:])
+		combineGeneric(t, op, dst[done:], a[done:], b[done:])
 	}
 }

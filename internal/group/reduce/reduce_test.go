@@ -10,11 +10,12 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-// wantTwin checks Combine against the twin, with the operands in both orders.
-func wantTwin(t *testing.T, typ Type, op Op, a, b []byte) {
+// wantGeneric checks Combine against the generic version, with the operands in
+// both orders.
+func wantGeneric(t *testing.T, typ Type, op Op, a, b []byte) {
 	t.Helper()
 	want := make([]byte, len(a))
-	combinePlain(typ, op, want, a, b)
+	combineGeneric(typ, op, want, a, b)
 	for _, pair := range [][2][]byte{{a, b}, {b, a}} {
 		got := Filled(0xa5, len(a))
 		Combine(typ, op, got, pair[0], pair[1])
@@ -22,14 +23,14 @@ func wantTwin(t *testing.T, typ Type, op Op, a, b []byte) {
 	}
 }
 
-func TestTheKernelsAgreeWithTheirPlainTwin(t *testing.T) {
+func TestTheKernelsAgreeWithTheGenericVersion(t *testing.T) {
 	eachReduction(t, func(t *testing.T, typ Type, op Op) {
 		a, b := operands(typ, 256<<10+104) // more than one call to a kernel
-		wantTwin(t, typ, op, a, b)
+		wantGeneric(t, typ, op, a, b)
 	})
 }
 
-func TestEveryHalfAgreesWithTheTwin(t *testing.T) {
+func TestEveryHalfAgreesWithTheGenericVersion(t *testing.T) {
 	var every []byte
 	for half := range uint64(1 << 16) {
 		every = append(every, encode(Float16, half)...)
@@ -38,7 +39,7 @@ func TestEveryHalfAgreesWithTheTwin(t *testing.T) {
 		for op := Sum; op.Valid(); op++ {
 			// Neighbours' sums are ties, and the further ones shift the fractions against each other.
 			for _, shift := range []int{2, 602, 5000, len(every)/2 + 2} {
-				wantTwin(t, typ, op, every, slices.Concat(every[shift:], every[:shift]))
+				wantGeneric(t, typ, op, every, slices.Concat(every[shift:], every[:shift]))
 			}
 		}
 	}
@@ -54,7 +55,7 @@ func TestAnyLengthAlignmentAndAliasing(t *testing.T) {
 			for _, at := range [][3]int{{apart, a, b}, {a, a, b}, {b, a, b}, {a, a, a}} {
 				got, want := bytes.Clone(noise), bytes.Clone(noise)
 				Combine(typ, op, got[at[0]:][:n], got[at[1]:][:n], got[at[2]:][:n])
-				combinePlain(typ, op, want[at[0]:][:n], noise[at[1]:][:n], noise[at[2]:][:n])
+				combineGeneric(typ, op, want[at[0]:][:n], noise[at[1]:][:n], noise[at[2]:][:n])
 				if !bytes.Equal(got, want) {
 					t.Fatalf("%d bytes, with dst, a and b at %v", n, at)
 				}

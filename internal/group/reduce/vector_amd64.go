@@ -7,8 +7,8 @@ import "golang.org/x/sys/cpu"
 const (
 	// vectorSize is the bytes in a register. The kernels take whole ones.
 	vectorSize = 32
-	// maxRun bounds the bytes of one call to a kernel, which cannot be preempted.
-	maxRun = 256 << 10
+	// maxBatch bounds the bytes of one call to a kernel, which cannot be preempted.
+	maxBatch = 256 << 10
 )
 
 // combineVectors combines as much of the front of the slices as the kernels can.
@@ -17,16 +17,17 @@ func combineVectors(t Type, op Op, dst, a, b []byte) (done int) {
 		return 0
 	}
 	for len(dst)-done >= vectorSize {
-		done += combineRun(t, op, dst[done:], a[done:], b[done:])
+		done += combineBatch(t, op, dst[done:], a[done:], b[done:])
 	}
 	return done
 }
 
-// combineRun stays a function because its stack check is where the scheduler gets in between runs.
+// combineBatch stays a function because its stack check lets the scheduler in
+// between batches.
 //
 //go:noinline
-func combineRun(t Type, op Op, dst, a, b []byte) (done int) {
-	size := min(len(dst), maxRun) &^ (vectorSize - 1)
+func combineBatch(t Type, op Op, dst, a, b []byte) (done int) {
+	size := min(len(dst), maxBatch) &^ (vectorSize - 1)
 	runKernel(t, op, &dst[0], &a[0], &b[0], size)
 	return size
 }

@@ -11,7 +11,7 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-func TestTheKernelsTakeEveryWholeVectorInBoundedRuns(t *testing.T) {
+func TestTheKernelsTakeEveryWholeVectorInBoundedBatches(t *testing.T) {
 	if !cpu.X86.HasAVX2 || !cpu.X86.HasF16C {
 		Lacks(t, "AVX2 and F16C", errors.ErrUnsupported)
 	}
@@ -19,7 +19,7 @@ func TestTheKernelsTakeEveryWholeVectorInBoundedRuns(t *testing.T) {
 	if done := combineVectors(Float32, Sum, memory, memory, memory); done != 1<<20+32 {
 		t.Errorf("the kernels take %d of %d bytes", done, len(memory))
 	}
-	if done := combineRun(Float32, Sum, memory, memory, memory); done > 256<<10 {
-		t.Errorf("one run takes %d bytes", done)
+	if done := combineBatch(Float32, Sum, memory, memory, memory); done > 256<<10 {
+		t.Errorf("one batch takes %d bytes", done)
 	}
 }

@@ -12,172 +12,177 @@ import (
 	"github.com/ferry-xfer/ferry/internal/engine"
 )
 
-// This file decides who looks after the lanes. It bears only on speed: a lane that a caller has left awake
-// goes back to the background by a timer.
+// This file decides whether callers or background goroutines poll the lanes. It
+// affects only speed: a timer hands any lane that a caller has left awake back
+// to the background.
 //
-// Putting a lane to sleep between two calls can cost more than a message, and so can sending an
-// acknowledgement by itself. So a caller that has been coming straight back is trusted to do so again. If
-// it does not, the other ranks wait for that timer, which is why the trust takes a long streak to earn.
+// Putting a lane to sleep between two calls can cost more than a message, and
+// so can a separate acknowledgement. So lanes stay awake for a caller that
+// keeps calling again at once. If it stops, the other ranks wait for the timer,
+// which is why this takes a long streak of such calls.
 
 const (
-	briskGap    = 10 * time.Microsecond
-	briskStreak = 128
-	// Several lanes are put to sleep now and then even so, or those no longer in use would be polled for ever.
-	restEvery = 256
-	// maxLines is how many lanes one waiter polls. The background has the others.
-	maxLines = 16
-	// looksInARow lasts a few round trips of a small message.
-	looksInARow = 4096
-	// maxTurnTakers is the most ranks that poll on one core. With more, a lap takes longer than waking one.
-	maxTurnTakers = 8
+	maxCallGap = 10 * time.Microsecond
+	minStreak  = 128
+	// With several lanes awake, all are put to sleep this often. Otherwise unused
+	// ones would be polled for ever.
+	sleepEvery = 256
+	// maxPolled is how many lanes one waiter polls. The background polls the
+	// others.
+	maxPolled = 16
+	// busyPolls lasts a few round trips of a small message.
+	busyPolls = 4096
+	// maxPollersPerCore is the most ranks that poll on one core. With more,
+	// waiting for the core takes longer than a wake-up.
+	maxPollersPerCore = 8
 )
 
-type attention struct {
-	awake  lineSet // those that recent operations have used
-	streak uint32  // how many times in a row a caller has come straight back
+type pollingPolicy struct {
+	awake  endpointSet // the lanes that recent operations have used
+	streak uint32      // how many calls in a row came within maxCallGap of the last
 
-	leftAt   atomic.Int64 // when a caller left the lanes, if that was noted
-	sleepers atomic.Int32 // how many depend on the background
+	leftAt   atomic.Int64 // when the last caller stopped polling, if that was recorded
+	sleepers atomic.Int32 // how many waiters and callbacks depend on the background
 	spins    spin.History
 }
 
-// A pass says how a caller is to leave the lanes.
-type pass struct {
+// An exitMode says how a caller leaves the lanes.
+type exitMode struct {
 	awake bool
-	timed bool // it notes when
+	timed bool // it records the time
 }
 
-type lineSet struct {
-	count int
-	lines [maxLines]*engine.Endpoint
+type endpointSet struct {
+	count     int
+	endpoints [maxPolled]*engine.Endpoint
 }
 
-func (s *lineSet) all() []*engine.Endpoint { return s.lines[:s.count] }
+func (s *endpointSet) all() []*engine.Endpoint { return s.endpoints[:s.count] }
 
-func (s *lineSet) add(line *engine.Endpoint, limit int) bool {
-	if slices.Contains(s.all(), line) {
+func (s *endpointSet) add(endpoint *engine.Endpoint, limit int) bool {
+	if slices.Contains(s.all(), endpoint) {
 		return true
 	}
 	if s.count >= limit {
 		return false
 	}
-	s.lines[s.count] = line
+	s.endpoints[s.count] = endpoint
 	s.count++
 	return true
 }
 
-func (s *lineSet) replace(old, line *engine.Endpoint) {
+func (s *endpointSet) replace(old, endpoint *engine.Endpoint) {
 	if i := slices.Index(s.all(), old); i >= 0 {
-		s.lines[i] = line
+		s.endpoints[i] = endpoint
 	}
 }
 
-// include has waiters poll the lanes that an operation depends on, if there is room. The last place is
-// kept for a waiter's own.
-func (o *Office) include(op *Op) bool {
-	if o.ranksPerCore > maxTurnTakers {
+// include adds an operation's lanes to the awake set, if there is room. The
+// last entry is kept for a waiter's own lane.
+func (m *Matcher) include(op *Op) bool {
+	if m.ranksPerCore > maxPollersPerCore {
 		return false
 	}
-	if op.route != nil {
-		return o.awake.add(op.route.line, maxLines-1)
+	if op.remote != nil {
+		return m.awake.add(op.remote.endpoint, maxPolled-1)
 	}
-	for _, member := range op.box.members {
-		if !o.awake.add(o.routes[member].line, maxLines-1) {
+	for _, member := range op.comm.members {
+		if !m.awake.add(m.remotes[member].endpoint, maxPolled-1) {
 			return false
 		}
 	}
 	return true
 }
 
-// admit notes that a caller has come to the lanes.
-func (o *Office) admit() pass {
-	o.streak++
-	if o.leftAt.Load() != 0 && clock.Now()-time.Duration(o.leftAt.Swap(0)) > briskGap {
-		o.streak = 0
+// enter counts a call towards the streak.
+func (m *Matcher) enter() exitMode {
+	m.streak++
+	if m.leftAt.Load() != 0 && clock.Now()-time.Duration(m.leftAt.Swap(0)) > maxCallGap {
+		m.streak = 0
 	}
-	if o.streak < briskStreak {
-		return pass{timed: true}
+	if m.streak < minStreak {
+		return exitMode{timed: true}
 	}
-	// Reading the clock is a good part of a message's cost. The golden ratio picks one turn in sixteen, in
-	// step with no loop.
-	return pass{awake: o.awake.count <= 1 || o.streak%restEvery != 0, timed: o.streak*0x9e3779b9>>28 == 0}
+	// Reading the clock is a large part of a message's cost. The golden ratio
+	// samples one call in sixteen, without falling in step with a loop.
+	return exitMode{awake: m.awake.count <= 1 || m.streak%sleepEvery != 0, timed: m.streak*0x9e3779b9>>28 == 0}
 }
 
-func (o *Office) noteLeaving(p pass) {
-	if p.timed {
-		o.leftAt.Store(int64(clock.Now()))
+func (m *Matcher) recordExit(exit exitMode) {
+	if exit.timed {
+		m.leftAt.Store(int64(clock.Now()))
 	}
 }
 
-// launch follows a start, and releases the lock. It sends what the start has made due. A caller that is sure
-// to be straight back passes staying.
-func (o *Office) launch(op *Op, staying bool) {
-	r, p := op.route, pass{}
-	due := r != nil && (op.Verb == Send || r.work.Load())
-	if (due || op.active) && o.include(op) && due {
-		p.awake = staying
+// flushStart sends the frames that a start has queued, and releases the lock. A
+// caller that is sure to poll next passes staying.
+func (m *Matcher) flushStart(op *Op, staying bool) {
+	r, exit := op.remote, exitMode{}
+	due := r != nil && (op.Kind == Send || r.work.Load())
+	if (due || op.active) && m.include(op) && due {
+		exit.awake = staying
 		if !staying {
-			p = o.admit()
+			exit = m.enter()
 		}
 	}
-	var line *engine.Endpoint
+	var endpoint *engine.Endpoint
 	if due {
-		line = r.line
+		endpoint = r.endpoint
 	}
-	o.unlock()
+	m.unlock()
 
 	switch {
-	case o.sleepers.Load() > 0:
-		var own lineSet
+	case m.sleepers.Load() > 0:
+		var own endpointSet
 		if due {
-			own.add(line, 1)
+			own.add(endpoint, 1)
 		}
-		o.rest(&own)
-	case p.awake:
-		line.Push()
+		m.handOff(&own)
+	case exit.awake:
+		endpoint.Push()
 	case due:
-		line.Flush()
+		endpoint.Flush()
 	}
-	o.noteLeaving(p)
+	m.recordExit(exit)
 }
 
-// arrive gives a waiter the lanes to poll.
-func (o *Office) arrive(op *Op, lines *lineSet, staying bool) (p pass) {
-	p.awake = o.include(op)
-	if p.awake && !staying {
-		p = o.admit()
+// beginPolling gives a waiter the lanes to poll.
+func (m *Matcher) beginPolling(op *Op, endpoints *endpointSet, staying bool) (exit exitMode) {
+	exit.awake = m.include(op)
+	if exit.awake && !staying {
+		exit = m.enter()
 	}
-	lines.count = copy(lines.lines[:], o.awake.all())
-	if op.route != nil {
-		lines.add(op.route.line, maxLines)
+	endpoints.count = copy(endpoints.endpoints[:], m.awake.all())
+	if op.remote != nil {
+		endpoints.add(op.remote.endpoint, maxPolled)
 	}
-	return p
+	return exit
 }
 
-// poll reports whether the waiter has been told, or else had better park.
-func (s *lineSet) poll(ctx context.Context, w *waiter, ranksPerCore int, spins *spin.History) bool {
-	if ranksPerCore > maxTurnTakers {
+// poll reports whether the waiter has its result. If not, it should park.
+func (s *endpointSet) poll(ctx context.Context, w *waiter, ranksPerCore int, spins *spin.History) bool {
+	if ranksPerCore > maxPollersPerCore {
 		return false
 	}
 	spinner := spin.Spinner{Oversubscription: spin.Apart, History: spins}
 	defer spinner.Stop()
-	looks := 1
+	polls := 1
 	if ranksPerCore > 1 {
 		spinner.Oversubscription = spin.Crowd
 	} else if s.count == 1 {
-		looks = looksInARow
+		polls = busyPolls
 	}
 	for {
 		progressed := false
-		for _, line := range s.all() {
-			moved, woke := line.Poll(looks)
+		for _, endpoint := range s.all() {
+			moved, woke := endpoint.Poll(polls)
 			if w.state.Load() == told {
 				return true
 			}
 			progressed = progressed || moved
 			if woke {
 				spinner.Stop()
-				runtime.Gosched() // left for another processor to steal, it would wait many times longer
+				runtime.Gosched() // waiting for another processor to steal it would take many times longer
 			}
 		}
 		if ctx.Err() != nil || (!progressed && !spinner.Spin()) {
@@ -189,40 +194,41 @@ func (s *lineSet) poll(ctx context.Context, w *waiter, ranksPerCore int, spins *
 	}
 }
 
-// glance is for a caller that polls and does not wait. It releases the lock meanwhile. A loop of such calls may
-// leave Go no idle processor to watch the network, so it reads the lanes itself.
-func (o *Office) glance(op *Op) {
-	var lines lineSet
-	o.arrive(op, &lines, true)
-	o.unlock()
-	for _, line := range lines.all() {
-		line.Poll(1)
+// pollOnce is for a caller that polls without waiting. It releases the lock
+// meanwhile. A loop of such calls may leave Go no idle processor for the
+// network poller, so it reads the lanes itself.
+func (m *Matcher) pollOnce(op *Op) {
+	var endpoints endpointSet
+	m.beginPolling(op, &endpoints, true)
+	m.unlock()
+	for _, endpoint := range endpoints.all() {
+		endpoint.Poll(1)
 	}
-	o.rest(&lines)
+	m.handOff(&endpoints)
 	spin.Yield()
-	o.mu.Lock()
+	m.mu.Lock()
 }
 
-// leave ends a caller's turn at the lanes.
-func (o *Office) leave(lines *lineSet, p pass) {
-	if !p.awake || o.sleepers.Load() > 0 {
-		o.rest(lines)
+// endPolling undoes beginPolling or enter.
+func (m *Matcher) endPolling(endpoints *endpointSet, exit exitMode) {
+	if !exit.awake || m.sleepers.Load() > 0 {
+		m.handOff(endpoints)
 	}
-	o.noteLeaving(p)
+	m.recordExit(exit)
 }
 
-// rest hands the given lanes, and all that are awake, to the background.
-func (o *Office) rest(lines *lineSet) {
-	o.mu.Lock()
-	awake := o.awake
-	o.awake.count = 0
-	o.unlock()
-	for _, line := range awake.all() {
-		line.Flush()
+// handOff gives these lanes, and all that are awake, to the background.
+func (m *Matcher) handOff(endpoints *endpointSet) {
+	m.mu.Lock()
+	awake := m.awake
+	m.awake.count = 0
+	m.unlock()
+	for _, endpoint := range awake.all() {
+		endpoint.Flush()
 	}
-	for _, line := range lines.all() {
-		if !slices.Contains(awake.all(), line) {
-			line.Flush()
+	for _, endpoint := range endpoints.all() {
+		if !slices.Contains(awake.all(), endpoint) {
+			endpoint.Flush()
 		}
 	}
 }

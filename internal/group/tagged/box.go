@@ -11,90 +11,91 @@ import (
 
 var errGroupClosed = errs.New(errs.ErrClosed, "the group has been closed")
 
-// A Box is one group's part of an office. Messages match only within a box.
-type Box struct {
-	office  *Office
+// A Comm is a communicator: one group's part of a matcher. Messages match only
+// within one.
+type Comm struct {
+	matcher *Matcher
 	id      uint64
-	slots   []slot // by the office's ranks
-	members []int  // the office's rank of each of the group's; nil until Admit
+	byRank  []memberState // indexed by world rank
+	members []int         // the world rank of each member; nil until SetMembers
 	rank    int
 
-	active   queue.Of[*Op]
-	wild     queue.Of[*Op] // the receives from any source
-	hashed   hashedReceives
-	probes   queue.Of[*Op]
-	letters  int // how many are queued
-	departed int // how many members have closed their end
+	active     queue.Of[*Op]
+	anySource  queue.Of[*Op] // the receives from any source
+	hashed     hashedReceives
+	probes     queue.Of[*Op]
+	unexpected int // how many unexpected messages are queued
+	departed   int // how many members have closed their end
 
 	err    error // why nothing more can be sent
 	closed bool
 }
 
-// A slot is what a box keeps for one other rank.
-type slot struct {
-	rank     int // in the group, or -1
-	letters  [wire.Classes]queue.Of[*letter]
-	posted   [wire.Classes]queue.Of[*Op]
-	departed bool
+// A memberState is what a communicator keeps for one world rank.
+type memberState struct {
+	rank       int // in the group, or -1
+	unexpected [wire.Classes]queue.Of[*message]
+	posted     [wire.Classes]queue.Of[*Op]
+	departed   bool
 }
 
-// Open returns a box whose members are not known yet. Messages for it queue from now on, so a rank opens it
-// before any other can learn that they share it.
-func (o *Office) Open(id uint64) *Box {
-	b := &Box{office: o, id: id, slots: make([]slot, len(o.routes))}
-	for i := range b.slots {
-		b.slots[i].rank = -1
+// Open returns a communicator whose members are not known yet. Messages for it
+// queue from now on, so a rank must open it before any other can send on it.
+func (m *Matcher) Open(id uint64) *Comm {
+	c := &Comm{matcher: m, id: id, byRank: make([]memberState, len(m.remotes))}
+	for i := range c.byRank {
+		c.byRank[i].rank = -1
 	}
-	o.mu.Lock()
-	defer o.unlock()
-	if o.closing {
-		b.closed, b.err = true, errGroupClosed
+	m.mu.Lock()
+	defer m.unlock()
+	if m.closing {
+		c.closed, c.err = true, errGroupClosed
 	} else {
-		o.boxes[id] = b
+		m.comms[id] = c
 	}
-	return b
+	return c
 }
 
-// Admit names the members by their ranks in the office, and says which of them this one is.
-func (b *Box) Admit(members []int, rank int) {
-	b.office.mu.Lock()
-	defer b.office.unlock()
-	b.members, b.rank = members, rank
+// SetMembers takes the members' world ranks, and this rank's index among them.
+func (c *Comm) SetMembers(members []int, rank int) {
+	c.matcher.mu.Lock()
+	defer c.matcher.unlock()
+	c.members, c.rank = members, rank
 	for i, member := range members {
-		b.slots[member].rank = i
-		if b.slots[member].departed {
-			b.departed++
+		c.byRank[member].rank = i
+		if c.byRank[member].departed {
+			c.departed++
 		}
 	}
 	for _, member := range members {
-		b.checkRoute(b.office.routes[member])
+		c.checkLost(c.matcher.remotes[member])
 	}
 }
 
-// Members returns what was given to Admit.
-func (b *Box) Members() []int { return b.members }
+// Members returns what was given to SetMembers.
+func (c *Comm) Members() []int { return c.members }
 
-// Err returns why the box is broken or closed, or nil.
-func (b *Box) Err() error {
-	b.office.mu.Lock()
-	defer b.office.unlock()
-	return b.err
+// Err returns why the communicator has failed or is closed, or nil.
+func (c *Comm) Err() error {
+	c.matcher.mu.Lock()
+	defer c.matcher.unlock()
+	return c.err
 }
 
-// routeTo returns nil for Any.
-func (b *Box) routeTo(rank int) *route {
+// remoteOf returns nil for Any.
+func (c *Comm) remoteOf(rank int) *remoteRank {
 	if rank == Any {
 		return nil
 	}
-	return b.office.routes[b.members[rank]]
+	return c.matcher.remotes[c.members[rank]]
 }
 
-// has reports whether a route leads to a member, or to a rank that may turn out to be one.
-func (b *Box) has(r *route) bool { return b.members == nil || b.slots[r.rank].rank >= 0 }
+// has reports whether a rank is a member, or may turn out to be one.
+func (c *Comm) has(r *remoteRank) bool { return c.members == nil || c.byRank[r.rank].rank >= 0 }
 
-// name tells people which of the office's ranks is meant.
-func (b *Box) name(member int) string {
-	switch rank := b.slots[member].rank; rank {
+// name describes a world rank in an error.
+func (c *Comm) name(member int) string {
+	switch rank := c.byRank[member].rank; rank {
 	case member:
 		return fmt.Sprintf("rank %d", rank)
 	case -1:
@@ -104,18 +105,18 @@ func (b *Box) name(member int) string {
 	}
 }
 
-func (b *Box) announce(m wire.Mail) {
-	m.Box = b.id
-	for _, r := range b.office.routes {
-		if b.has(r) && !b.slots[r.rank].departed {
-			r.tell(m)
+func (c *Comm) announce(frame wire.Message) {
+	frame.Comm = c.id
+	for _, r := range c.matcher.remotes {
+		if c.has(r) && !c.byRank[r.rank].departed {
+			r.queueControl(frame)
 		}
 	}
 }
 
-// endActive fails the operations that concerns picks.
-func (b *Box) endActive(concerns func(*Op) bool, err error) {
-	for e := b.active.First(); e != nil; {
+// endActive fails the active operations for which concerns is true.
+func (c *Comm) endActive(concerns func(*Op) bool, err error) {
+	for e := c.active.First(); e != nil; {
 		op := e.Value
 		e = e.Next()
 		if concerns(op) {
@@ -124,113 +125,119 @@ func (b *Box) endActive(concerns func(*Op) bool, err error) {
 	}
 }
 
-// Abandon breaks the group on every rank, because this one has given up a step that the others wait for.
-func (b *Box) Abandon(cause error) {
-	b.office.mu.Lock()
-	defer b.office.unlock()
-	if d, ok := errors.AsType[*departure](cause); ok {
-		b.breakDown(d.member, true, "it has closed the group")
+// Abandon revokes the group on every rank, because this one has given up a step
+// that the others wait for.
+func (c *Comm) Abandon(cause error) {
+	c.matcher.mu.Lock()
+	defer c.matcher.unlock()
+	if d, ok := errors.AsType[*departedError](cause); ok {
+		c.revoke(d.member, true, "it has closed the group")
 	} else {
-		b.breakDown(b.members[b.rank], false, cause.Error())
+		c.revoke(c.members[c.rank], false, cause.Error())
 	}
 }
 
-// checkRoute breaks the group if a member has gone without closing it.
-func (b *Box) checkRoute(r *route) {
-	if s := &b.slots[r.rank]; r.lost != nil && s.rank >= 0 && !s.departed {
-		b.breakDown(r.rank, true, withoutKind(r.lost, errs.ErrPeerLost))
+// checkLost revokes the group if a member was lost without closing it.
+func (c *Comm) checkLost(r *remoteRank) {
+	if s := &c.byRank[r.rank]; r.lost != nil && s.rank >= 0 && !s.departed {
+		c.revoke(r.rank, true, withoutKind(r.lost, errs.ErrPeerLost))
 	}
 }
 
-// breakDown fails everything but the receiving of eager messages that have come. Each rank passes the news
-// on before it does, so that none hears of an effect before the cause.
-func (b *Box) breakDown(culprit int, lost bool, cause string) {
-	if b.err != nil {
+// revoke fails everything but receives of eager messages that have arrived.
+// Each rank tells the others first, so that none sees an effect before its
+// cause.
+func (c *Comm) revoke(culprit int, lost bool, cause string) {
+	if c.err != nil {
 		return
 	}
-	m := wire.Mail{Kind: wire.MailBreak, ID: uint32(culprit), Text: cause}
+	frame := wire.Message{Kind: wire.MessageRevoke, ID: uint32(culprit), Text: cause}
 	if lost {
-		m.Tag, b.err = 1, errs.New(errs.ErrPeerLost, "%s: %q", b.name(culprit), cause)
+		frame.Tag, c.err = 1, errs.New(errs.ErrPeerLost, "%s: %q", c.name(culprit), cause)
 	} else {
-		b.err = errs.New(errs.ErrRevoked, "%s has broken off a collective: %q", b.name(culprit), cause)
+		c.err = errs.New(errs.ErrRevoked, "%s has broken off a collective: %q", c.name(culprit), cause)
 	}
-	b.announce(m)
-	b.endActive((*Op).needsPeer, b.err)
-	for i := range b.slots {
-		b.slots[i].discard(isOffer, b.err)
+	c.announce(frame)
+	c.endActive((*Op).needsPeer, c.err)
+	for i := range c.byRank {
+		c.byRank[i].discard(isRendezvous, c.err)
 	}
 }
 
-// depart follows a rank's closing of its end, which concerns only those who wait for that rank.
-func (b *Box) depart(r *route) {
-	s := &b.slots[r.rank]
+// depart handles a rank that has closed its end. Only operations that need that
+// rank fail.
+func (c *Comm) depart(r *remoteRank) {
+	s := &c.byRank[r.rank]
 	if s.departed {
 		return
 	}
 	s.departed = true
 	if s.rank >= 0 {
-		b.departed++
+		c.departed++
 	}
-	err := b.errDeparted(r.rank)
-	b.endActive(func(op *Op) bool { return op.route == r && op.needsPeer() }, err)
-	if b.isDeserted() {
-		b.endActive(func(op *Op) bool { return op.route == nil }, errDeserted)
+	err := c.errDeparted(r.rank)
+	c.endActive(func(op *Op) bool { return op.remote == r && op.needsPeer() }, err)
+	if c.allDeparted() {
+		c.endActive(func(op *Op) bool { return op.remote == nil }, errAllDeparted)
 	}
-	s.discard(isOffer, err)
+	s.discard(isRendezvous, err)
 }
 
-var errDeserted = errs.New(errs.ErrPeerLost, "every other rank has closed the group")
+var errAllDeparted = errs.New(errs.ErrPeerLost, "every other rank has closed the group")
 
-func (b *Box) isDeserted() bool { return b.departed > 0 && b.departed >= len(b.members)-1 }
+func (c *Comm) allDeparted() bool { return c.departed > 0 && c.departed >= len(c.members)-1 }
 
-// A departure is the failure of an operation that needs a member which has closed its end.
-type departure struct {
+// A departedError fails an operation that needs a member which has closed its
+// end.
+type departedError struct {
 	member int
 	name   string
 }
 
-func (d *departure) Error() string { return d.name + " has closed the group" }
+func (d *departedError) Error() string { return d.name + " has closed the group" }
 
-func (b *Box) errDeparted(member int) error {
-	return errs.New(errs.ErrPeerLost, "%w", &departure{member, b.name(member)})
+func (c *Comm) errDeparted(member int) error {
+	return errs.New(errs.ErrPeerLost, "%w", &departedError{member, c.name(member)})
 }
 
-// Close returns once no operation of the box touches its buffer. It needs no other rank.
-func (b *Box) Close() {
-	o := b.office
-	o.mu.Lock()
-	defer o.unlock()
-	for b.close(); b.active.First() != nil; {
-		o.changed.Wait()
+// Close returns once no operation of the communicator touches its buffer. It
+// needs no other rank.
+func (c *Comm) Close() {
+	m := c.matcher
+	m.mu.Lock()
+	defer m.unlock()
+	for c.close(); c.active.First() != nil; {
+		m.changed.Wait()
 	}
 }
 
-// Withdraw undoes Open, if no rank has admitted the box. Its identity can then be used again.
-func (b *Box) Withdraw() {
-	b.office.mu.Lock()
-	defer b.office.unlock()
-	b.closed = true
-	b.removeIfIdle()
+// Discard undoes Open, if no rank has called SetMembers. The ID can then be
+// used again.
+func (c *Comm) Discard() {
+	c.matcher.mu.Lock()
+	defer c.matcher.unlock()
+	c.closed = true
+	c.removeIfIdle()
 }
 
-func (b *Box) close() {
-	if b.closed {
+func (c *Comm) close() {
+	if c.closed {
 		return
 	}
-	b.announce(wire.Mail{Kind: wire.MailLeave})
-	b.closed, b.err = true, errGroupClosed
-	b.endActive(func(*Op) bool { return true }, b.err)
-	for i := range b.slots {
-		b.slots[i].discard(func(*letter) bool { return true }, b.err)
+	c.announce(wire.Message{Kind: wire.MessageLeave})
+	c.closed, c.err = true, errGroupClosed
+	c.endActive(func(*Op) bool { return true }, c.err)
+	for i := range c.byRank {
+		c.byRank[i].discard(func(*message) bool { return true }, c.err)
 	}
-	b.removeIfIdle()
+	c.removeIfIdle()
 }
 
-func (b *Box) removeIfIdle() {
-	if o := b.office; b.closed && b.active.First() == nil {
-		if o.boxes[b.id] == b {
-			delete(o.boxes, b.id)
+func (c *Comm) removeIfIdle() {
+	if m := c.matcher; c.closed && c.active.First() == nil {
+		if m.comms[c.id] == c {
+			delete(m.comms, c.id)
 		}
-		o.changed.Broadcast()
+		m.changed.Broadcast()
 	}
 }

@@ -11,7 +11,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// A Buffer is where a message lies: plain memory, or a stretch of a list. The zero value is empty.
+// A Buffer is where a message lies: plain memory, or a range of a list. The
+// zero value is empty.
 type Buffer struct {
 	memory []byte
 	guard  *guard.Guard // of the region that would unmap memory
@@ -32,11 +33,12 @@ func OfMemory(memory []byte) Buffer {
 func unguarded(memory []byte) Buffer { return Buffer{memory: memory, size: int64(len(memory))} }
 
 // OfList returns a buffer of a whole list, which Check must pass before it is used.
-func OfList(l *list.List) Buffer { return Buffer{list: l, size: l.Size()} }
+func OfList(pieces *list.List) Buffer { return Buffer{list: pieces, size: pieces.Size()} }
 
-// Hold keeps the regions of plain slices from being unmapped until release. The context that it returns
-// ends if one is being closed, and its cause says so.
-func Hold(ctx context.Context, a, b []byte) (_ context.Context, release func(), err error) {
+// Guard keeps the regions of plain slices from being unmapped until release.
+// The context that it returns ends if one starts closing, and its cause says
+// so.
+func Guard(ctx context.Context, a, b []byte) (_ context.Context, release func(), err error) {
 	var guards guard.Set
 	for _, memory := range [...][]byte{a, b} {
 		if r := region.Containing(memory); r != nil {
@@ -46,10 +48,10 @@ func Hold(ctx context.Context, a, b []byte) (_ context.Context, release func(), 
 	if guards == nil {
 		return ctx, func() {}, nil
 	}
-	return hold(ctx, guards)
+	return acquireGuards(ctx, guards)
 }
 
-func hold(ctx context.Context, guards guard.Set) (_ context.Context, release func(), err error) {
+func acquireGuards(ctx context.Context, guards guard.Set) (_ context.Context, release func(), err error) {
 	if !guards.Acquire() {
 		return nil, nil, view.ErrRegionClosed
 	}
@@ -95,12 +97,13 @@ func (b *Buffer) isBare() bool { return b.list == nil && b.guard == nil }
 
 // IsOpen reports whether none of the buffer's regions has been closed.
 func (b *Buffer) IsOpen() bool {
-	_, open := b.survey()
+	_, open := b.inspect()
 	return open
 }
 
-// survey reports whether any of the buffer lies in a store, and whether its regions are all open.
-func (b *Buffer) survey() (stored, open bool) {
+// inspect reports whether any of the buffer lies in a store, and whether all
+// its regions are open.
+func (b *Buffer) inspect() (stored, open bool) {
 	if b.list == nil {
 		return false, b.guard == nil || !b.guard.Closing()
 	}
@@ -111,8 +114,9 @@ func (b *Buffer) survey() (stored, open bool) {
 	return stored, open
 }
 
-// reach returns how many of n bytes at off are few enough pieces for one step.
-func (b *Buffer) reach(off, n int64) int64 {
+// fit returns how many of n bytes at off lie in at most wire.MaxExtents
+// extents.
+func (b *Buffer) fit(off, n int64) int64 {
 	if b.list == nil {
 		return n
 	}
@@ -128,35 +132,35 @@ type lens struct {
 }
 
 // acquire returns n bytes at off, which may be used until release. It fails if a region has been closed.
-func (l *lens) acquire(b *Buffer, off, n int64) (pieces [][]byte, ok bool) {
-	l.listed = b.list != nil
-	if l.listed {
-		l.view.Cover(b.list, b.off+off, n)
-		return l.view.Acquire()
+func (v *lens) acquire(b *Buffer, off, n int64) (pieces [][]byte, ok bool) {
+	v.listed = b.list != nil
+	if v.listed {
+		v.view.Cover(b.list, b.off+off, n)
+		return v.view.Acquire()
 	}
 	if b.guard != nil && !b.guard.Acquire() {
 		return nil, false
 	}
-	l.guard, l.one[0] = b.guard, b.memory[off:][:n]
-	return l.one[:], true
+	v.guard, v.one[0] = b.guard, b.memory[off:][:n]
+	return v.one[:], true
 }
 
 // appendGuards adds the guards that have been acquired.
-func (l *lens) appendGuards(guards guard.Set) guard.Set {
-	if l.listed {
-		return append(guards, l.view.Guards...)
+func (v *lens) appendGuards(guards guard.Set) guard.Set {
+	if v.listed {
+		return append(guards, v.view.Guards...)
 	}
-	if l.guard != nil {
-		return append(guards, l.guard)
+	if v.guard != nil {
+		return append(guards, v.guard)
 	}
 	return guards
 }
 
-func (l *lens) release() {
-	if l.listed {
-		l.view.Release()
-	} else if l.guard != nil {
-		l.guard.Release()
+func (v *lens) release() {
+	if v.listed {
+		v.view.Release()
+	} else if v.guard != nil {
+		v.guard.Release()
 	}
-	l.guard, l.one[0] = nil, nil
+	v.guard, v.one[0] = nil, nil
 }

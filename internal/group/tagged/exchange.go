@@ -10,117 +10,122 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-var errGivenUp = errs.New(errs.ErrRevoked, "the collective has failed")
+var errCollectiveFailed = errs.New(errs.ErrRevoked, "the collective has failed")
 
-// An Exchange is the [collective.Mail] of a box. Its messages have credit of their own, and never match
-// tagged ones. It serves one collective at a time, between Begin and End.
+// An Exchange is a communicator's [collective.PointToPoint]. Its messages have
+// their own credit, and never match tagged ones. It serves one collective at a
+// time, between Begin and End.
 type Exchange struct {
-	box   *Box
+	comm  *Comm
 	ctx   context.Context
-	pass  pass
-	lease *reg.Handle // of the collective's slices, or nil
-	ops   []*Op       // by transfer
-	spare []collective.Transfer
+	exit  exitMode
+	regs  *reg.Handle // the registrations of the collective's slices, or nil
+	ops   []*Op       // indexed by request
+	spare []collective.Request
 }
 
-// NewExchange returns the box's only exchange.
-func (b *Box) NewExchange() *Exchange { return &Exchange{box: b} }
+// NewExchange returns the communicator's only exchange.
+func (c *Comm) NewExchange() *Exchange { return &Exchange{comm: c} }
 
-// Begin sets the context of the transfers that follow.
-// It fails if the box is broken or closed.
+// Begin sets the context of the requests that follow. It fails if the
+// communicator has failed or is closed.
 func (x *Exchange) Begin(ctx context.Context) error {
-	o := x.box.office
-	o.mu.Lock()
-	defer o.unlock()
-	if x.box.err != nil {
-		return x.box.err
+	m := x.comm.matcher
+	m.mu.Lock()
+	defer m.unlock()
+	if x.comm.err != nil {
+		return x.comm.err
 	}
-	x.ctx, x.pass = ctx, o.admit()
+	x.ctx, x.exit = ctx, m.enter()
 	return nil
 }
 
-// Pin applies the policy to a collective's slices, and pins those that it sends from until End.
-func (x *Exchange) Pin(dst, src []byte, dstAccess Access) (err error) {
-	if x.box.mayPin(int64(max(len(dst), len(src))), Any) {
-		x.lease, err = x.box.prepare(Any, Use{unguarded(dst), dstAccess}, Use{unguarded(src), Read})
+// Register applies the policy to a collective's slices, and registers those
+// that it sends from until End.
+func (x *Exchange) Register(dst, src []byte, dstAccess Access) (err error) {
+	if x.comm.mayRegister(int64(max(len(dst), len(src))), Any) {
+		x.regs, err = x.comm.checkAndRegister(Any, Use{unguarded(dst), dstAccess}, Use{unguarded(src), Read})
 	}
 	return err
 }
 
-// Vet applies the policy to a buffer that Move will be given, for a rank or for Any. It is safe at any time.
-func (x *Exchange) Vet(u Use, peer int) error { return x.box.vet(u, peer) }
+// CheckPolicy applies the policy to a buffer that Start will be given, for a
+// rank or for Any. It is safe at any time.
+func (x *Exchange) CheckPolicy(u Use, peer int) error { return x.comm.checkPolicy(u, peer) }
 
-// End cancels the transfers that have not been waited for, and returns once none touches its buffer.
+// End cancels the requests that have not been waited for, and returns once none
+// touches its buffer.
 func (x *Exchange) End() {
 	if len(x.spare) < len(x.ops) {
 		for _, op := range x.ops {
-			op.retire(errGivenUp)
+			op.closeWith(errCollectiveFailed)
 		}
 		x.ops, x.spare = nil, nil
 	}
-	x.lease.Release()
-	x.ctx, x.lease = nil, nil
-	x.box.office.leave(new(lineSet), x.pass)
+	x.regs.Release()
+	x.ctx, x.regs = nil, nil
+	x.comm.matcher.endPolling(new(endpointSet), x.exit)
 }
 
 // Send takes memory whose guard, if it has one, the caller holds. So do Receive and Combine.
-func (x *Exchange) Send(to int, b []byte) collective.Transfer {
-	return x.start(&Spec{Verb: Send, Peer: to, Buffer: unguarded(b), class: wire.Collective}, x.lease, nil)
+func (x *Exchange) Send(to int, b []byte) collective.Request {
+	return x.start(&Spec{Kind: Send, Peer: to, Buffer: unguarded(b), class: wire.Collective}, x.regs, nil)
 }
 
-// Receive implements [collective.Mail].
-func (x *Exchange) Receive(from int, b []byte) collective.Transfer {
-	return x.Move(Receive, from, unguarded(b))
+// Receive implements [collective.PointToPoint].
+func (x *Exchange) Receive(from int, b []byte) collective.Request {
+	return x.Start(Receive, from, unguarded(b))
 }
 
-// Combine implements [collective.Mail].
-func (x *Exchange) Combine(from int, dst, with []byte, t reduce.Type, op reduce.Op) collective.Transfer {
-	return x.start(&Spec{Verb: Receive, Peer: from, Buffer: unguarded(dst), class: wire.Collective, with: with, typ: t, op: op}, nil, nil)
+// Combine implements [collective.PointToPoint].
+func (x *Exchange) Combine(from int, dst, with []byte, t reduce.Type, op reduce.Op) collective.Request {
+	return x.start(&Spec{Kind: Receive, Peer: from, Buffer: unguarded(dst), class: wire.Collective, with: with, typ: t, op: op}, nil, nil)
 }
 
-// Move is Send or Receive for any buffer that has passed Check. It pins what it sends.
-func (x *Exchange) Move(verb Verb, peer int, b Buffer) collective.Transfer {
-	var lease *reg.Handle
+// Start is Send or Receive for any buffer that has passed Check. It registers
+// what it sends.
+func (x *Exchange) Start(kind Kind, peer int, b Buffer) collective.Request {
+	var regs *reg.Handle
 	var err error
-	if verb == Send {
-		lease, err = x.box.pin(peer, Use{b, Read})
+	if kind == Send {
+		regs, err = x.comm.register(peer, Use{b, Read})
 	}
-	return x.start(&Spec{Verb: verb, Peer: peer, Buffer: b, class: wire.Collective}, lease, err)
+	return x.start(&Spec{Kind: kind, Peer: peer, Buffer: b, class: wire.Collective}, regs, err)
 }
 
-// start makes a transfer that has failed, if err is set.
-func (x *Exchange) start(s *Spec, lease *reg.Handle, err error) collective.Transfer {
+// start returns a request that has already failed, if err is set.
+func (x *Exchange) start(s *Spec, regs *reg.Handle, err error) collective.Request {
 	if len(x.spare) == 0 {
-		x.spare = append(x.spare, collective.Transfer(len(x.ops)))
-		x.ops = append(x.ops, &Op{box: x.box})
+		x.spare = append(x.spare, collective.Request(len(x.ops)))
+		x.ops = append(x.ops, &Op{comm: x.comm})
 	}
-	transfer := x.spare[len(x.spare)-1]
+	request := x.spare[len(x.spare)-1]
 	x.spare = x.spare[:len(x.spare)-1]
-	op, o := x.ops[transfer], x.box.office
-	o.mu.Lock()
-	shared := lease == x.lease
-	op.Spec, op.sharesLease = *s, shared
+	op, m := x.ops[request], x.comm.matcher
+	m.mu.Lock()
+	shared := regs == x.regs
+	op.Spec, op.sharesRegs = *s, shared
 	if err == nil {
-		err = op.start(x.ctx, lease)
+		err = op.start(x.ctx, regs)
 	}
 	if err == nil {
-		o.launch(op, true)
-		return transfer
+		m.flushStart(op, true)
+		return request
 	}
 	op.result = Result{Err: err}
-	o.unlock()
+	m.unlock()
 	if !shared {
-		lease.Release()
+		regs.Release()
 	}
-	return transfer
+	return request
 }
 
-// Wait implements [collective.Mail].
-func (x *Exchange) Wait(transfer collective.Transfer) (int, error) {
-	op := x.ops[transfer]
-	x.box.office.mu.Lock()
+// Wait implements [collective.PointToPoint].
+func (x *Exchange) Wait(request collective.Request) (int, error) {
+	op := x.ops[request]
+	x.comm.matcher.mu.Lock()
 	result := op.await(true)
 	op.Buffer, op.with = Buffer{}, nil
-	x.spare = append(x.spare, transfer)
+	x.spare = append(x.spare, request)
 	return int(result.Size), result.Err
 }

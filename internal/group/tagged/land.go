@@ -9,61 +9,63 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// streamFrom is the size from which a message would only flush the cache.
+// streamFrom is the size from which a receive bypasses the cache, which it
+// would only flush.
 const streamFrom = 4 << 20
 
-// A lander puts the chunks of large messages in place.
-type lander struct {
+// A dataReceiver reads the chunks of rendezvous messages into their buffers.
+type dataReceiver struct {
 	target lens
-	lender transport.Peeker // the lane, if it is one
-	// aside collects a body that cannot be read straight into place.
-	aside *staging.Buffer
+	peeker transport.Peeker // the lane, if it can peek
+	// bounce collects a body that cannot be read straight into its buffer.
+	bounce *staging.Buffer
 }
 
-// askForMore lets the sender of a large message go on, or ends the receive if all of it is in place.
-func (op *Op) askForMore() {
+// sendCTS lets the sender of a rendezvous message go on, or completes the
+// receive if all of it has arrived.
+func (op *Op) sendCTS() {
 	if op.moved == op.result.Size {
 		op.end(nil)
 		return
 	}
 	op.allowed = op.result.Size
 	if op.stored {
-		op.allowed = min(op.allowed, op.moved+windowSize)
+		op.allowed = min(op.allowed, op.moved+stagingSize)
 	}
-	op.route.tell(wire.Mail{Kind: wire.MailAccept, ID: op.id, Size: op.allowed})
+	op.remote.queueControl(wire.Message{Kind: wire.MessageCTS, ID: op.id, Size: op.allowed})
 }
 
-// land reads as much of a chunk as has come, without the lock.
-func (r *route) land(left int) (n int, err error) {
-	op, into, size, err := r.aim(left)
+// receiveData reads as much of a chunk as has arrived, without the lock.
+func (r *remoteRank) receiveData(left int) (n int, err error) {
+	op, into, size, err := r.acquireTarget(left)
 	if err != nil {
 		return 0, err
 	} else if op == nil {
 		return r.collect(left, func([]byte) {})
 	}
 
-	landed := 0
+	received := 0
 	var fault error
 	if op.op != 0 {
 		n, err = r.collect(left, func(chunk []byte) {
 			fault = memcopy.Catch(func() { reduce.Combine(op.typ, op.op, into[0], op.with[op.moved:][:size], chunk) })
-			landed = size
+			received = size
 		})
 	} else {
-		n, err = r.line.Transport().Read(into, size, op.mode())
-		landed = n
+		n, err = r.endpoint.Transport().Read(into, size, op.mode())
+		received = n
 		if _, faulted := err.(*memcopy.Fault); faulted { //nolint:errorlint // a lane does not wrap it
 			fault, err = err, nil
 		} else if err != nil {
-			landed = 0 // they may be the zeros of a spoiled frame
+			received = 0 // they may be the zeros that pad a faulted frame
 		}
 	}
 	r.target.release()
 
 	r.lock()
 	defer r.unlock()
-	op.moved += int64(landed)
-	if !op.letGo(fault) || op.moved < op.allowed {
+	op.moved += int64(received)
+	if !op.unref(fault) || op.moved < op.allowed {
 		return n, err
 	}
 	if op.stored {
@@ -74,12 +76,12 @@ func (r *route) land(left int) (n int, err error) {
 	return n, err
 }
 
-// aim holds the receive that the chunk is for, and the memory for its next bytes. It returns no receive if
-// that has ended.
-func (r *route) aim(left int) (op *Op, into [][]byte, size int, err error) {
+// acquireTarget references the chunk's receive, and acquires the memory for its
+// next bytes. It returns no receive if that has ended.
+func (r *remoteRank) acquireTarget(left int) (op *Op, into [][]byte, size int, err error) {
 	r.lock()
 	defer r.unlock()
-	op = r.accepted[r.frame.ID]
+	op = r.rendezvousReceives[r.frame.ID]
 	if op == nil || op.endIfCancelled() {
 		return nil, nil, 0, nil
 	}
@@ -89,15 +91,15 @@ func (r *route) aim(left int) (op *Op, into [][]byte, size int, err error) {
 	if int64(left) > op.allowed-op.moved || (op.op != 0 && left%op.typ.Size() != 0) {
 		return nil, nil, 0, wire.Violation("a chunk of %d bytes that was not asked for", r.size)
 	}
-	buffer, off := op.place()
-	reach := buffer.reach(off, int64(left))
-	into, ok := r.target.acquire(&buffer, off, reach)
+	buffer, off := op.hostBuffer()
+	fitting := buffer.fit(off, int64(left))
+	into, ok := r.target.acquire(&buffer, off, fitting)
 	if !ok {
 		op.end(view.ErrRegionClosed)
 		return nil, nil, 0, nil
 	}
-	op.holds++
-	return op, into, int(reach), nil
+	op.refs++
+	return op, into, int(fitting), nil
 }
 
 func (op *Op) mode() memcopy.Mode {
@@ -107,21 +109,22 @@ func (op *Op) mode() memcopy.Mode {
 	return memcopy.Cached
 }
 
-// collect calls use once it has the chunk in one piece, which is where it lies if the lane can lend that.
-func (r *route) collect(left int, use func(chunk []byte)) (int, error) {
-	if r.lender != nil {
-		use(r.lender.Peek())
-		r.lender.Discard()
+// collect calls use once the whole chunk has arrived. If the lane can peek, use
+// sees it in the lane's own memory.
+func (r *remoteRank) collect(left int, use func(chunk []byte)) (int, error) {
+	if r.peeker != nil {
+		use(r.peeker.Peek())
+		r.peeker.Discard()
 		return left, nil
 	}
-	if r.aside == nil {
-		r.aside = staging.Get()
+	if r.bounce == nil {
+		r.bounce = staging.Get()
 	}
-	n, err := r.read(r.aside[r.size-left : r.size])
-	if n == left && err == nil { // a spoiled frame comes whole
-		use(r.aside[:r.size])
-		staging.Put(r.aside)
-		r.aside = nil
+	n, err := r.read(r.bounce[r.size-left : r.size])
+	if n == left && err == nil { // a faulted frame has its full length too
+		use(r.bounce[:r.size])
+		staging.Put(r.bounce)
+		r.bounce = nil
 	}
 	return n, err
 }

@@ -7,93 +7,96 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/reg"
 )
 
-// A loan is a chunk that a card is reading from a send's buffer. It keeps a hold on the send, and the guards of the
-// memory and its registrations. The engine takes it back from a card that is stuck.
-type loan struct {
-	route  *route
+// A zeroCopySend is a chunk that a NIC is reading from a send's buffer. It
+// holds a reference to the send, and the guards of the memory and its
+// registrations. The engine cancels it if the NIC is stuck.
+type zeroCopySend struct {
+	remote *remoteRank
 	op     *Op
 	guards guard.Set
 }
 
-// A creditor is the part of a route that makes loans.
-type creditor struct {
-	hasCards bool
-	rail     int // the cache's number for the card
+// A zeroCopyState is the part of a remoteRank that makes zero-copy sends.
+type zeroCopyState struct {
+	hasNIC bool
+	rail   int // the NIC's index in the registration cache
 
-	// These are the driver's.
-	spareLoans []*loan
-	locals     []uint32
+	// Only the poller uses these.
+	spareSends []*zeroCopySend
+	localKeys  []uint32
 }
 
-// meetCards is part of moving in.
-func (r *route) meetCards() {
-	o := r.office
-	r.hasCards = r.line.Rail() != nil
-	if !r.hasCards {
+// attachNIC is part of Connected.
+func (r *remoteRank) attachNIC() {
+	m := r.matcher
+	r.hasNIC = r.endpoint.Rail() != nil
+	if !r.hasNIC {
 		return
 	}
-	if o.cache == nil {
-		o.cache = reg.NewCache(o.Bounds, o.Logger)
+	if m.cache == nil {
+		m.cache = reg.NewCache(m.Bounds, m.Logger)
 	}
-	r.rail = o.cache.AddRail(r.line.Device())
+	r.rail = m.cache.AddRail(r.endpoint.Device())
 }
 
-// lend sends a chunk that r.source has acquired, if it is pinned and the card can take it.
-func (r *route) lend(op *Op, head []byte, body [][]byte, size int) (lent bool) {
-	if !r.hasCards || op.lease == nil {
+// sendZeroCopy sends a chunk that r.source has acquired, if it is registered
+// and the NIC has room.
+func (r *remoteRank) sendZeroCopy(op *Op, head []byte, body [][]byte, size int) (posted bool) {
+	if !r.hasNIC || op.regs == nil {
 		return false
 	}
-	if len(r.spareLoans) == 0 {
-		r.spareLoans = append(r.spareLoans, &loan{route: r})
+	if len(r.spareSends) == 0 {
+		r.spareSends = append(r.spareSends, &zeroCopySend{remote: r})
 	}
-	n := r.spareLoans[len(r.spareLoans)-1]
-	n.guards, r.locals = r.source.appendGuards(n.guards), r.locals[:0]
-	if op.lease.Name(body, r.rail, &r.locals, &n.guards) && n.guards.Acquire() {
-		if r.line.SendZeroCopy(head, body, size, r.locals, n) {
-			n.op, r.spareLoans = op, r.spareLoans[:len(r.spareLoans)-1]
+	n := r.spareSends[len(r.spareSends)-1]
+	n.guards, r.localKeys = r.source.appendGuards(n.guards), r.localKeys[:0]
+	if op.regs.Name(body, r.rail, &r.localKeys, &n.guards) && n.guards.Acquire() {
+		if r.endpoint.SendZeroCopy(head, body, size, r.localKeys, n) {
+			n.op, r.spareSends = op, r.spareSends[:len(r.spareSends)-1]
 			return true
 		}
 		n.guards.Release()
 	}
-	n.empty()
+	n.reset()
 	return false
 }
 
-func (n *loan) empty() {
+func (n *zeroCopySend) reset() {
 	clear(n.guards)
 	n.op, n.guards = nil, n.guards[:0]
 }
 
-func (n *loan) Cancelled() bool {
-	n.route.lock()
-	defer n.route.unlock()
+func (n *zeroCopySend) Cancelled() bool {
+	n.remote.lock()
+	defer n.remote.unlock()
 	return n.op.endIfCancelled() || slices.ContainsFunc(n.guards, (*guard.Guard).Closing)
 }
 
-func (n *loan) Complete() {
-	r, op := n.route, n.op
+func (n *zeroCopySend) Complete() {
+	r, op := n.remote, n.op
 	n.guards.Release()
-	n.empty()
-	r.spareLoans = append(r.spareLoans, n)
+	n.reset()
+	r.spareSends = append(r.spareSends, n)
 	r.lock()
 	defer r.unlock()
-	op.loans--
-	op.letGo(nil)
+	op.zeroCopyRefs--
+	op.unref(nil)
 }
 
-// unpin ends the lease of a run that is over. It reports whether that has been left to a worker, under a hold.
-func (op *Op) unpin() (deferred bool) {
-	lease := op.lease
-	op.lease = nil
-	if op.sharesLease {
+// releaseRegistrations ends a transfer's use of the cache. If that may block,
+// it leaves it to a worker with a reference, and returns true.
+func (op *Op) releaseRegistrations() (deferred bool) {
+	regs := op.regs
+	op.regs = nil
+	if op.sharesRegs {
 		return false
 	}
-	if !lease.Blocks() {
-		lease.Release()
+	if !regs.Blocks() {
+		regs.Release()
 		return false
 	}
 	op.onWorker(func() error {
-		lease.Release()
+		regs.Release()
 		return nil
 	}, nil)
 	return true

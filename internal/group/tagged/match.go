@@ -12,108 +12,112 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// A letter is a message that has come and not been matched: an eager one with its bytes, or an offer.
-type letter struct {
+// A message has arrived and has not been matched. It is an eager one with its
+// bytes, or an RTS. One that finds no posted receive is queued as unexpected.
+type message struct {
 	envelope
 	data []byte
 
 	// These are set while it is queued.
-	box    *Box
+	comm   *Comm
 	serial uint64
-	entry  queue.Entry[*letter]
+	entry  queue.Entry[*message]
 }
 
 type envelope struct {
-	route   *route
-	class   wire.Class
-	offered bool
-	id      uint32
-	tag     int
-	size    int64
+	remote     *remoteRank
+	class      wire.Class
+	rendezvous bool
+	id         uint32
+	tag        int
+	size       int64
 }
 
-// Letters are kept by the room in them, which is a power of two from leastRoom up.
-const leastRoom, rooms = 64, 10
+// Unexpected messages are pooled by capacity, which is a power of two from
+// minCapacity up.
+const minCapacity, sizeClasses = 64, 10
 
-var spareLetters [rooms]sync.Pool
+var messagePools [sizeClasses]sync.Pool
 
-func roomIndex(size int) int { return bits.Len(uint(max(size, 1)-1) / leastRoom) }
+func sizeClass(size int) int { return bits.Len(uint(max(size, 1)-1) / minCapacity) }
 
-// keep returns a copy that has its own bytes.
-func (l *letter) keep() *letter {
-	index := roomIndex(len(l.data))
-	kept := l.route.office.spares[index]
-	l.route.office.spares[index] = nil
+// clone returns a copy that owns its bytes.
+func (msg *message) clone() *message {
+	index := sizeClass(len(msg.data))
+	kept := msg.remote.matcher.spares[index]
+	msg.remote.matcher.spares[index] = nil
 	if kept == nil {
-		kept, _ = spareLetters[index].Get().(*letter)
+		kept, _ = messagePools[index].Get().(*message)
 	}
 	if kept == nil {
-		kept = &letter{data: make([]byte, leastRoom<<index)}
+		kept = &message{data: make([]byte, minCapacity<<index)}
 	}
 	// Field by field, since a wide load of what has just been stored in pieces stalls.
-	kept.route, kept.class, kept.offered, kept.id, kept.tag, kept.size = l.route, l.class, l.offered, l.id, l.tag, l.size
-	kept.data = append(kept.data[:0], l.data...)
+	kept.remote, kept.class, kept.rendezvous, kept.id, kept.tag, kept.size = msg.remote, msg.class, msg.rendezvous, msg.id, msg.tag, msg.size
+	kept.data = append(kept.data[:0], msg.data...)
 	return kept
 }
 
-func (l *letter) cost() uint32 { return wire.EnvelopeCost + uint32(len(l.data)) }
+func (msg *message) cost() uint32 { return wire.EnvelopeCost + uint32(len(msg.data)) }
 
-func isOffer(l *letter) bool { return l.offered }
+func isRendezvous(msg *message) bool { return msg.rendezvous }
 
-// retire gives back the letter's credit and its memory.
-func (l *letter) retire() {
-	l.route.free(l.class, l.cost())
-	if l.box == nil {
+// release returns the message's credit and its memory.
+func (msg *message) release() {
+	msg.remote.free(msg.class, msg.cost())
+	if msg.comm == nil {
 		return
 	}
-	l.box.letters--
-	l.entry.Leave()
-	if l.offered {
-		delete(l.route.offers, l.id)
+	msg.comm.unexpected--
+	msg.entry.Leave()
+	if msg.rendezvous {
+		delete(msg.remote.unexpectedRTS, msg.id)
 	}
-	o, index := l.route.office, roomIndex(len(l.data))
-	l.box, l.route = nil, nil
-	if o.spares[index] == nil {
-		o.spares[index] = l
+	m, index := msg.remote.matcher, sizeClass(len(msg.data))
+	msg.comm, msg.remote = nil, nil
+	if m.spares[index] == nil {
+		m.spares[index] = msg
 	} else {
-		spareLetters[index].Put(l)
+		messagePools[index].Put(msg)
 	}
 }
 
-// decline retires a letter that will not be received. The sender of an offer is told why.
-func (l *letter) decline(why error) {
-	if l.offered {
-		l.route.refuse(l.id, why)
+// decline releases a message that will not be received. The sender of an RTS is
+// told why.
+func (msg *message) decline(why error) {
+	if msg.rendezvous {
+		msg.remote.refuse(msg.id, why)
 	}
-	l.retire()
+	msg.release()
 }
 
-func (s *slot) discard(concerns func(*letter) bool, why error) {
-	for class := range s.letters {
-		for e := s.letters[class].First(); e != nil; {
-			l := e.Value
+func (s *memberState) discard(concerns func(*message) bool, why error) {
+	for class := range s.unexpected {
+		for e := s.unexpected[class].First(); e != nil; {
+			msg := e.Value
 			e = e.Next()
-			if concerns(l) {
-				l.decline(why)
+			if concerns(msg) {
+				msg.decline(why)
 			}
 		}
 	}
 }
 
-func (op *Op) wants(l *letter) bool { return op.Tag == l.tag || op.Tag == Any }
+func (op *Op) matches(msg *message) bool { return op.Tag == msg.tag || op.Tag == Any }
 
-// find returns the earliest letter that a receive or a probe matches.
-func (b *Box) find(op *Op) (found *letter) {
-	if b.letters == 0 {
+// find returns the earliest unexpected message that a receive or a probe
+// matches.
+func (c *Comm) find(op *Op) (found *message) {
+	if c.unexpected == 0 {
 		return nil
 	}
-	sources := b.members
+	sources := c.members
 	if op.Peer != Any {
 		sources = sources[op.Peer : op.Peer+1]
 	}
 	for _, member := range sources {
-		e := b.slots[member].letters[op.class].First()
-		for e != nil && !op.wants(e.Value) {
+		e := c.byRank[member].unexpected[op.class].First()
+		for e != nil && !op.matches(e.Value) {
 			e = e.Next()
 		}
 		if e != nil && (found == nil || e.Value.serial < found.serial) {
@@ -123,47 +127,50 @@ func (b *Box) find(op *Op) (found *letter) {
 	return found
 }
 
-// deliver gives a letter to the earliest receive that matches it, or else queues it.
-func (b *Box) deliver(l *letter) {
-	for op := b.receiveFor(l); op != nil; op = b.receiveFor(l) {
-		if op.match(l) {
+// deliver gives a message to the earliest posted receive that matches it, or
+// else queues it as unexpected.
+func (c *Comm) deliver(msg *message) {
+	for op := c.receiveFor(msg); op != nil; op = c.receiveFor(msg) {
+		if op.match(msg) {
 			return
 		}
 	}
-	l = l.keep()
-	b.office.serial++
-	l.box, l.serial = b, b.office.serial
-	b.letters++
-	b.slots[l.route.rank].letters[l.class].Push(&l.entry, l)
-	if l.offered {
-		l.route.offers[l.id] = l
+	msg = msg.clone()
+	c.matcher.serial++
+	msg.comm, msg.serial = c, c.matcher.serial
+	c.unexpected++
+	c.byRank[msg.remote.rank].unexpected[msg.class].Push(&msg.entry, msg)
+	if msg.rendezvous {
+		msg.remote.unexpectedRTS[msg.id] = msg
 	}
-	for op := firstToWant(&b.probes, l); op != nil; op = firstToWant(&b.probes, l) {
-		op.match(l)
+	for op := firstMatch(&c.probes, msg); op != nil; op = firstMatch(&c.probes, msg) {
+		op.match(msg)
 	}
 }
 
-func (b *Box) resultOf(l *letter) Result {
-	return Result{Source: int32(b.slots[l.route.rank].rank), Tag: int32(l.tag), Size: l.size}
+func (c *Comm) resultOf(msg *message) Result {
+	return Result{Source: int32(c.byRank[msg.remote.rank].rank), Tag: int32(msg.tag), Size: msg.size}
 }
 
-// takeAtOnce is the whole run of the usual receive whose message has come. It reports whether this is one.
-func (op *Op) takeAtOnce(l *letter) bool {
-	if op.Verb != Receive || l.offered || op.stored || !op.fits(l) || op.fill(l.data) != nil {
+// receiveInline is the fast path for a receive that matches an unexpected eager
+// message. It reports whether it has completed the receive.
+func (op *Op) receiveInline(msg *message) bool {
+	if op.Kind != Receive || msg.rendezvous || op.stored || !op.fits(msg) || op.fill(msg.data) != nil {
 		return false
 	}
-	op.route, op.result = l.route, op.box.resultOf(l)
-	l.retire()
+	op.remote, op.result = msg.remote, op.comm.resultOf(msg)
+	msg.release()
 	if op.callback != nil {
 		op.signal()
 	}
 	return true
 }
 
-// match reports whether the operation has taken the letter. If not it has ended, and the letter is as it was.
-func (op *Op) match(l *letter) (taken bool) {
-	result := op.box.resultOf(l)
-	if op.Verb == Probe {
+// match reports whether the operation has taken the message. If not, the
+// operation has ended and the message is unchanged.
+func (op *Op) match(msg *message) (taken bool) {
+	result := op.comm.resultOf(msg)
+	if op.Kind == Probe {
 		op.result = result
 		op.end(nil)
 		return false
@@ -171,63 +178,63 @@ func (op *Op) match(l *letter) (taken bool) {
 	if op.endIfCancelled() {
 		return false
 	}
-	misfit := op.misfit(l)
+	sizeErr := op.checkFit(msg)
 	var err error
 	if !op.Buffer.IsOpen() {
 		err = view.ErrRegionClosed
-	} else if misfit == nil && !l.offered && !op.stored {
-		err = op.fill(l.data)
+	} else if sizeErr == nil && !msg.rendezvous && !op.stored {
+		err = op.fill(msg.data)
 	}
 	if err != nil {
 		op.end(err)
 		return false
 	}
 	op.inQueue.Leave()
-	op.route, op.result = l.route, result
+	op.remote, op.result = msg.remote, result
 	switch {
-	case misfit != nil:
-		l.decline(misfit)
-		op.end(misfit)
-	case l.offered:
-		op.large, op.id = true, l.id
-		l.retire()
-		op.route.accepted[op.id] = op
-		op.askForMore()
-	case op.stored && l.size > 0:
-		op.moved = int64(copy(op.window()[:], l.data))
-		l.retire()
+	case sizeErr != nil:
+		msg.decline(sizeErr)
+		op.end(sizeErr)
+	case msg.rendezvous:
+		op.rendezvous, op.id = true, msg.id
+		msg.release()
+		op.remote.rendezvousReceives[op.id] = op
+		op.sendCTS()
+	case op.stored && msg.size > 0:
+		op.moved = int64(copy(op.stagingBuffer()[:], msg.data))
+		msg.release()
 		op.save()
 	default:
-		l.retire()
+		msg.release()
 		op.end(nil)
 	}
 	return true
 }
 
-func (op *Op) fits(l *letter) bool {
-	return l.size == op.Buffer.size || (l.size < op.Buffer.size && op.op == 0)
+func (op *Op) fits(msg *message) bool {
+	return msg.size == op.Buffer.size || (msg.size < op.Buffer.size && op.op == 0)
 }
 
-func (op *Op) misfit(l *letter) error {
-	if !op.fits(l) {
+func (op *Op) checkFit(msg *message) error {
+	if !op.fits(msg) {
 		return errs.New(errs.ErrRange, "a message of %d bytes from %s does not fit a receive of %d",
-			l.size, op.box.name(l.route.rank), op.Buffer.size)
+			msg.size, op.comm.name(msg.remote.rank), op.Buffer.size)
 	}
 	return nil
 }
 
-// A filler is the scratch space for filling buffers under the office's lock.
+// A filler is scratch space for filling buffers under the matcher's lock.
 type filler struct {
 	lens
 	copier memcopy.Copier
 }
 
-// fill puts an eager message in place.
+// fill copies an eager message into the receive's buffer.
 func (op *Op) fill(data []byte) error {
 	if op.Buffer.isBare() && op.op == 0 {
 		return memcopy.One(op.Buffer.memory, data)
 	}
-	f := &op.box.office.filler
+	f := &op.comm.matcher.filler
 	into, ok := f.acquire(&op.Buffer, 0, int64(len(data)))
 	if !ok {
 		return view.ErrRegionClosed

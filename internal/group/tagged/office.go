@@ -1,10 +1,14 @@
-// Package tagged carries tagged messages between the ranks of a group, as the tenant of an engine's lanes.
+// Package tagged sends tagged messages between the ranks of a group. It is an
+// [engine.Handler] on each peer's first lane.
 //
-// A small message is sent at once, within credit, and waits at the receiver until it is matched. A large
-// one is offered, and its bytes move only once a receive has accepted it. docs/reference/protocol.md has the frames.
+// A small message is eager: it is sent at once, within credit, and waits in the
+// receiver's unexpected queue until it is matched. A large one uses a
+// rendezvous: the sender announces it with an RTS (ready to send), and its
+// bytes move only once a matching receive has answered with a CTS (clear to
+// send). docs/reference/protocol.md has the frames.
 //
-// One lock guards all matching and all state of operations. Large copies are made outside it, under a
-// hold that keeps the operation from being seen to end.
+// One lock guards all matching and the state of all operations. Large copies
+// run outside it, with a reference that keeps the operation from completing.
 package tagged
 
 import (
@@ -15,109 +19,114 @@ import (
 	"github.com/ferry-xfer/ferry/internal/engine"
 )
 
-// farewell bounds how long Close waits for the other ranks to confirm that its last frames have come.
-const farewell = 500 * time.Millisecond
+// closeTimeout bounds how long Close waits for the other ranks to acknowledge
+// its last frames.
+const closeTimeout = 500 * time.Millisecond
 
-// An Office is all the mail of one rank. Its ranks are those of the group that was joined.
-type Office struct {
-	routes       []*route
+// A Matcher holds all the messages, operations and communicators of one rank.
+// It numbers ranks as the joined group does: those are world ranks.
+type Matcher struct {
+	remotes      []*remoteRank
 	ranksPerCore int // on this host, rounded up
 
 	mu sync.Mutex
-	// changed wakes those who wait for routes to open, or for a box or the office to close.
+	// changed wakes those who wait for ranks to connect, or for a communicator or
+	// the matcher to close.
 	changed sync.Cond
-	boxes   map[uint64]*Box
-	serial  uint64 // orders letters and receives
+	comms   map[uint64]*Comm
+	serial  uint64 // orders unexpected messages and posted receives
 	closing bool
 	// These two last until the lock is released.
-	tended *route // the holder of the lock sees to this route's output
-	woke   bool   // a parked goroutine has been woken
+	serviced *remoteRank // the lock's holder will send this rank's output, so it needs no wake-up
+	woke     bool        // a parked goroutine has been woken
 
-	spares [rooms]*letter // quicker to reach than the pools
+	spares [sizeClasses]*message // quicker to reach than the pools
 	filler filler
-	attention
-	pins
+	pollingPolicy
+	registrar
 }
 
-// NewOffice returns an office for the given number of ranks.
-func NewOffice(size, ranksPerCore int, pinning Pinning) *Office {
-	o := &Office{ranksPerCore: ranksPerCore, boxes: make(map[uint64]*Box)}
-	o.changed.L, o.Pinning, o.logged = &o.mu, pinning, make(map[stranger]struct{})
+// NewMatcher returns a matcher for the given number of ranks.
+func NewMatcher(size, ranksPerCore int, config RegConfig) *Matcher {
+	m := &Matcher{ranksPerCore: ranksPerCore, comms: make(map[uint64]*Comm)}
+	m.changed.L, m.RegConfig, m.logged = &m.mu, config, make(map[unregisteredBuffer]struct{})
 	for rank := range size {
-		o.routes = append(o.routes, &route{office: o, rank: rank})
+		m.remotes = append(m.remotes, &remoteRank{matcher: m, rank: rank})
 	}
-	return o
+	return m
 }
 
-// Tenant returns what carries the mail to and from a rank.
-func (o *Office) Tenant(rank int) engine.Handler { return o.routes[rank] }
+// Handler returns the handler for the lane to a rank.
+func (m *Matcher) Handler(rank int) engine.Handler { return m.remotes[rank] }
 
-// AwaitRoutes returns -1 once every tenant has moved in, or a rank whose has not if ctx ends first. No
-// operation may start before that.
-func (o *Office) AwaitRoutes(ctx context.Context) (missing int) {
-	o.mu.Lock()
-	defer o.unlock()
-	for _, r := range o.routes {
-		if !o.await(ctx, func() bool { return r.line != nil }) {
+// AwaitConnected returns -1 once every rank is connected, or one that is not if
+// ctx ends first. No operation may start before that.
+func (m *Matcher) AwaitConnected(ctx context.Context) (missing int) {
+	m.mu.Lock()
+	defer m.unlock()
+	for _, r := range m.remotes {
+		if !m.await(ctx, func() bool { return r.endpoint != nil }) {
 			return r.rank
 		}
 	}
 	return -1
 }
 
-// Line returns the one to a rank.
-func (o *Office) Line(rank int) *engine.Endpoint {
-	o.mu.Lock()
-	defer o.unlock()
-	return o.routes[rank].line
+// Endpoint returns the endpoint to a rank.
+func (m *Matcher) Endpoint(rank int) *engine.Endpoint {
+	m.mu.Lock()
+	defer m.unlock()
+	return m.remotes[rank].endpoint
 }
 
-func (o *Office) await(ctx context.Context, condition func() bool) bool {
+func (m *Matcher) await(ctx context.Context, condition func() bool) bool {
 	defer context.AfterFunc(ctx, func() {
-		o.mu.Lock()
-		defer o.unlock()
-		o.changed.Broadcast()
+		m.mu.Lock()
+		defer m.unlock()
+		m.changed.Broadcast()
 	})()
 	for !condition() && ctx.Err() == nil {
-		o.changed.Wait()
+		m.changed.Wait()
 	}
 	return condition()
 }
 
-func (o *Office) unlock() {
-	o.tended, o.woke = nil, false
-	o.mu.Unlock()
+func (m *Matcher) unlock() {
+	m.serviced, m.woke = nil, false
+	m.mu.Unlock()
 }
 
-// Close closes every box. The engine's agent is closed next, which would discard what is still in a
-// socket, so this gives the other ranks a moment to confirm that they have it all.
-func (o *Office) Close() {
-	o.mu.Lock()
-	defer o.unlock()
-	o.closing = true
-	for _, b := range o.boxes {
-		b.close()
+// Close closes every communicator. The agent is closed next, which would
+// discard what is still in a socket, so this waits briefly for the other ranks
+// to acknowledge it all.
+func (m *Matcher) Close() {
+	m.mu.Lock()
+	defer m.unlock()
+	m.closing = true
+	for _, c := range m.comms {
+		c.close()
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), farewell)
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
-	for _, r := range o.routes {
-		o.await(ctx, r.isSettled)
+	for _, r := range m.remotes {
+		m.await(ctx, r.isDrained)
 	}
-	for len(o.boxes) > 0 {
-		o.changed.Wait()
+	for len(m.comms) > 0 {
+		m.changed.Wait()
 	}
-	o.closeCache()
+	m.closeCache()
 }
 
-// Abandon is Close for an office in which no operation has started, and whose agent has been closed.
-func (o *Office) Abandon() {
-	o.mu.Lock()
-	defer o.unlock()
-	o.closeCache()
+// Abandon is Close for a matcher in which no operation has started, and whose
+// agent has been closed.
+func (m *Matcher) Abandon() {
+	m.mu.Lock()
+	defer m.unlock()
+	m.closeCache()
 }
 
-func (o *Office) closeCache() {
-	if o.cache != nil {
-		o.cache.Close()
+func (m *Matcher) closeCache() {
+	if m.cache != nil {
+		m.cache.Close()
 	}
 }

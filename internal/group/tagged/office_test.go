@@ -7,15 +7,16 @@ import (
 	"github.com/ferry-xfer/ferry/internal/transport/tcp"
 )
 
-// An offer that crosses the farewell is refused, and nothing acknowledges that.
-func TestClosingGoesOnOnceItsLastNoticeHasGone(t *testing.T) {
-	withScene(t, tcp.Transport{}, func(s *scene) {
-		o, ctx := s.box.office, Context(t)
-		o.mu.Lock()
-		o.closing = true
-		o.routes[1].refuse(1, errGroupClosed)
-		o.await(ctx, o.routes[1].isSettled)
-		o.unlock()
+// An RTS that crosses the last frame is refused, and nothing acknowledges a
+// refusal.
+func TestClosingGoesOnOnceItsLastControlFrameIsSent(t *testing.T) {
+	withFixture(t, tcp.Transport{}, func(s *fixture) {
+		m, ctx := s.comm.matcher, Context(t)
+		m.mu.Lock()
+		m.closing = true
+		m.remotes[1].refuse(1, errGroupClosed)
+		m.await(ctx, m.remotes[1].isDrained)
+		m.unlock()
 		if ctx.Err() != nil {
 			t.Error("it was not woken")
 		}

@@ -17,22 +17,22 @@ const Any = -1
 
 var (
 	errRequestClosed = errs.New(errs.ErrClosed, "the request has been closed")
-	errActive        = errs.New(errs.ErrActive, "its previous run is still going")
+	errActive        = errs.New(errs.ErrActive, "its previous transfer is still going")
 )
 
-// A Verb is what an operation does.
-type Verb uint8
+// A Kind is what an operation does.
+type Kind uint8
 
-// The verbs.
+// The kinds.
 const (
-	Send Verb = iota
+	Send Kind = iota
 	Receive
 	Probe
 )
 
-// A Spec says what an operation does on every run.
+// A Spec says what an operation does each time that it is started.
 type Spec struct {
-	Verb      Verb
+	Kind      Kind
 	Peer, Tag int
 	Buffer    Buffer
 
@@ -43,92 +43,96 @@ type Spec struct {
 	op   reduce.Op
 }
 
-// A Result is the outcome of one run. At four words, the compiler keeps it in registers.
+// A Result is the outcome of one transfer. At four words, the compiler keeps it
+// in registers.
 type Result struct {
 	Source, Tag int32
 	Size        int64
 	Err         error
 }
 
-// An Op is a send, a receive or a probe, which can be run again and again.
+// An Op is a send, a receive or a probe, which can be started again and again.
 type Op struct {
 	Spec
-	box *Box
+	comm *Comm
 
-	// The rest is guarded by the office's lock.
+	// The matcher's lock guards the rest.
 	closed bool
-	runs   uint64
-	run
-	audience
+	starts uint64
+	transfer
+	waiters
 }
 
-// A run is active from its start until it has ended and nothing holds it. Only then is anyone told.
-type run struct {
+// A transfer is one start of an operation. It is active until it has ended and
+// has no references. Only then are waiters told.
+type transfer struct {
 	active, ended bool
-	holds         int // copies and workers that are touching the buffer outside the lock
+	refs          int // copies and workers that are touching the buffer outside the lock
 	ctx           context.Context
 	result        Result
 
-	inBox, inQueue queue.Entry[*Op]
-	route          *route // nil while a receive from any source is unmatched
-	serial         uint64 // of a posted receive, or of an eager send among its route's
+	inComm, inQueue queue.Entry[*Op]
+	remote          *remoteRank // nil while a receive from any source is unmatched
+	serial          uint64      // of a posted receive, or the count that acknowledges an eager send
 
-	// A large message is known to its route by id. It may move up to allowed.
-	large          bool
+	// Both ranks know a rendezvous message by id. A CTS has cleared it up to
+	// allowed.
+	rendezvous     bool
 	id             uint32
 	moved, allowed int64
 	stage
 
-	lease       *reg.Handle // what is pinned of a send's buffer, or nil
-	sharesLease bool        // it is a collective's
-	loans       int         // how many of the holds are a card's
+	regs         *reg.Handle // of a send's buffer, or nil
+	sharesRegs   bool        // regs belongs to a collective
+	zeroCopyRefs int         // how many of the references are zero-copy sends
 }
 
 // Check returns what is wrong with an operation, whenever it might run.
-func (b *Box) Check(s *Spec) error {
+func (c *Comm) Check(s *Spec) error {
 	least := Any
-	if s.Verb == Send {
+	if s.Kind == Send {
 		least = 0
 	}
 	switch {
-	case s.Peer < least || s.Peer >= len(b.members):
-		return errs.New(errs.ErrRange, "the group has ranks 0 to %d", len(b.members)-1)
+	case s.Peer < least || s.Peer >= len(c.members):
+		return errs.New(errs.ErrRange, "the group has ranks 0 to %d", len(c.members)-1)
 	case s.Tag < least || s.Tag > math.MaxInt32:
 		return errs.New(errs.ErrRange, "tags run from 0 to %d", math.MaxInt32)
 	}
-	return s.Buffer.Check(s.Verb == Receive)
+	return s.Buffer.Check(s.Kind == Receive)
 }
 
 // Prepare returns an operation that has passed Check.
-func (b *Box) Prepare(s Spec) *Op { return &Op{Spec: s, box: b} }
+func (c *Comm) Prepare(s Spec) *Op { return &Op{Spec: s, comm: c} }
 
-// Start begins a run. If it returns an error, there is none.
+// Start begins a transfer. If it returns an error, there is none.
 func (op *Op) Start(ctx context.Context) error {
-	lease, err := op.box.prepareRun(&op.Spec)
+	regs, err := op.comm.registerFor(&op.Spec)
 	if err != nil {
 		return err
 	}
-	o := op.box.office
-	o.mu.Lock()
+	m := op.comm.matcher
+	m.mu.Lock()
 	if op.active {
 		op.endIfCancelled()
 	}
-	if err := op.start(ctx, lease); err != nil {
-		o.unlock()
-		lease.Release()
+	if err := op.start(ctx, regs); err != nil {
+		m.unlock()
+		regs.Release()
 		return err
 	}
 	if op.active && op.callback != nil {
 		op.watch()
 	}
-	o.launch(op, false)
+	m.flushStart(op, false)
 	return nil
 }
 
-// start leaves it to the caller to see to the output of the operation's route. If it succeeds, the run has the lease.
-func (op *Op) start(ctx context.Context, lease *reg.Handle) error {
-	b := op.box
-	stored, open := op.Buffer.survey()
+// start leaves it to the caller to send the frames that it queues. If it
+// succeeds, the transfer owns regs.
+func (op *Op) start(ctx context.Context, regs *reg.Handle) error {
+	c := op.comm
+	stored, open := op.Buffer.inspect()
 	switch {
 	case op.closed:
 		return errRequestClosed
@@ -136,68 +140,68 @@ func (op *Op) start(ctx context.Context, lease *reg.Handle) error {
 		return errActive
 	case !open:
 		return view.ErrRegionClosed
-	case op.Verb != Probe && ctx.Err() != nil:
+	case op.Kind != Probe && ctx.Err() != nil:
 		return ctx.Err()
 	}
-	var found *letter
-	if op.Verb != Send {
-		found = b.find(op)
+	var found *message
+	if op.Kind != Send {
+		found = c.find(op)
 	}
 	if found == nil {
-		if err := b.obstacle(ctx, op); err != nil {
+		if err := c.checkWait(ctx, op); err != nil {
 			return err
 		}
 	}
 
-	var r *route
+	var r *remoteRank
 	if found != nil {
-		r = found.route
+		r = found.remote
 	} else {
-		r = b.routeTo(op.Peer)
+		r = c.remoteOf(op.Peer)
 	}
-	op.stored, b.office.tended = stored, r
-	op.runs++
-	if found != nil && lease == nil && op.takeAtOnce(found) {
+	op.stored, c.matcher.serviced = stored, r
+	op.starts++
+	if found != nil && regs == nil && op.receiveInline(found) {
 		return nil
 	}
-	sent := op.Verb == Send && r.sendAtOnce(op) // first, so that the rest is done while it travels
+	sent := op.Kind == Send && r.sendInline(op) // first, so that the rest is done while it travels
 
-	op.active, op.ended, op.large, op.lease = true, false, false, lease
-	op.ctx, op.route, op.result, op.moved, op.allowed = ctx, r, Result{}, 0, 0
-	b.active.Push(&op.inBox, op)
+	op.active, op.ended, op.rendezvous, op.regs = true, false, false, regs
+	op.ctx, op.remote, op.result, op.moved, op.allowed = ctx, r, Result{}, 0, 0
+	c.active.Push(&op.inComm, op)
 	switch {
 	case found != nil:
 		op.match(found)
-	case op.Verb != Send:
-		b.post(op)
+	case op.Kind != Send:
+		c.post(op)
 	default:
-		op.result.Source, op.result.Tag, op.result.Size = int32(b.rank), int32(op.Tag), op.Buffer.size
+		op.result.Source, op.result.Tag, op.result.Size = int32(c.rank), int32(op.Tag), op.Buffer.size
 		if sent {
 			r.awaitAck(op)
 		} else {
 			r.sends[op.class].Push(&op.inQueue, op)
-			r.stir()
+			r.markPending()
 		}
 	}
 	return nil
 }
 
-// obstacle returns why it is of no use for an operation to wait.
-func (b *Box) obstacle(ctx context.Context, op *Op) error {
+// checkWait returns why an operation could never complete by waiting.
+func (c *Comm) checkWait(ctx context.Context, op *Op) error {
 	switch {
-	case b.err != nil:
-		return b.err
-	case op.Peer == Any && b.isDeserted():
-		return errDeserted
-	case op.Peer != Any && b.slots[b.members[op.Peer]].departed:
-		return b.errDeparted(b.members[op.Peer])
-	case op.Verb == Probe:
+	case c.err != nil:
+		return c.err
+	case op.Peer == Any && c.allDeparted():
+		return errAllDeparted
+	case op.Peer != Any && c.byRank[c.members[op.Peer]].departed:
+		return c.errDeparted(c.members[op.Peer])
+	case op.Kind == Probe:
 		return ctx.Err()
 	}
 	return nil
 }
 
-// endIfCancelled reports whether the run has ended.
+// endIfCancelled reports whether the transfer has ended.
 func (op *Op) endIfCancelled() bool {
 	if !op.active || op.ended {
 		return true
@@ -211,57 +215,60 @@ func (op *Op) endIfCancelled() bool {
 
 // needsPeer is false for a receive that has its whole message, and is only saving it to a store.
 func (op *Op) needsPeer() bool {
-	return op.Verb != Receive || op.staged == nil || op.moved < op.result.Size
+	return op.Kind != Receive || op.staged == nil || op.moved < op.result.Size
 }
 
-// end settles the run's outcome, if it has none, and takes it out of every place where it could be found.
-// Unless the caller has a hold, the operation may be someone else's by the time this returns.
+// end sets the transfer's result, if it has none, and removes it from every
+// queue. Unless the caller has a reference, the operation may be in use
+// elsewhere by the time this returns.
 func (op *Op) end(err error) {
 	if op.ended {
 		return
 	}
 	op.ended, op.result.Err = true, err
 	op.inQueue.Leave()
-	if op.large {
-		op.route.forget(op)
+	if op.rendezvous {
+		op.remote.endRendezvous(op)
 	}
 	if op.stopLoading != nil {
 		op.stopLoading()
 	}
-	op.finishIfReleased()
+	op.completeIfUnused()
 }
 
-// letGo ends a hold, and the run too if err is not nil. It reports whether the run goes on.
-func (op *Op) letGo(err error) bool {
+// unref drops a reference, and ends the transfer if err is not nil. It reports
+// whether the transfer goes on.
+func (op *Op) unref(err error) bool {
 	if err != nil {
 		op.end(err)
 	}
-	op.holds--
+	op.refs--
 	goesOn := !op.ended
-	op.finishIfReleased()
+	op.completeIfUnused()
 	return goesOn
 }
 
-func (op *Op) finishIfReleased() {
-	if !op.ended || op.holds > 0 || (op.lease != nil && op.unpin()) {
+func (op *Op) completeIfUnused() {
+	if !op.ended || op.refs > 0 || (op.regs != nil && op.releaseRegistrations()) {
 		return
 	}
 	op.active, op.ctx = false, nil
 	if op.stored {
 		op.unstage()
 	}
-	op.inBox.Leave()
-	if op.box.closed {
-		op.box.removeIfIdle()
+	op.inComm.Leave()
+	if op.comm.closed {
+		op.comm.removeIfIdle()
 	}
 	op.signal()
 }
 
-// Close cancels a run, and waits until its buffer is no longer touched. It does not wait for callbacks.
-func (op *Op) Close() { op.retire(errRequestClosed) }
+// Close cancels a transfer, and waits until its buffer is no longer touched. It
+// does not wait for callbacks.
+func (op *Op) Close() { op.closeWith(errRequestClosed) }
 
-func (op *Op) retire(why error) {
-	op.box.office.mu.Lock()
+func (op *Op) closeWith(why error) {
+	op.comm.matcher.mu.Lock()
 	op.closed = true
 	if op.active {
 		op.end(why)

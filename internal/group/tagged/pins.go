@@ -13,14 +13,17 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// This file decides what is pinned for the routes that have cards. It does so before an operation starts, and
-// without the office's lock. Only what is sent from is pinned, since a receive is copied out of the ring.
+// This file registers send buffers with NICs. That happens before an operation
+// starts, and without the matcher's lock. Receive buffers are not registered,
+// since a receive is copied out of the ring.
 
 const (
-	// implicitFrom is the size below which a copy costs less than pinning for one call.
+	// implicitFrom is the size below which a copy costs less than registering for
+	// one call.
 	implicitFrom = 1 << 20
-	// A list whose pieces are smaller than leastPiece, on average, is quicker copied.
-	leastPiece = 512
+	// A list whose pieces are smaller than minPiece, on average, is quicker to
+	// copy.
+	minPiece = 512
 	// maxLogged bounds the buffers that are logged, and so the memory for telling them apart.
 	maxLogged = 1024
 )
@@ -35,31 +38,32 @@ const (
 	Refuse
 )
 
-// Pinning is an office's settings for its routes with cards.
-type Pinning struct {
+// RegConfig says how a matcher registers memory with NICs.
+type RegConfig struct {
 	Policy Policy
 	Bounds reg.Bounds
 	Logger *slog.Logger
 }
 
-// PinCounts adds to the cache's how the bytes of large messages have left by routes with cards.
-type PinCounts struct {
+// RegCounts is the cache's counts, and how many bytes of rendezvous messages
+// went to NICs each way.
+type RegCounts struct {
 	reg.Counts
-	InPlace, Staged int64
+	ZeroCopy, Copied int64
 }
 
-type pins struct {
-	Pinning
-	cache *reg.Cache // nil unless some route has cards; settled once all have moved in
+type registrar struct {
+	RegConfig
+	cache *reg.Cache // nil unless a NIC leads to some rank; fixed once all are connected
 
-	inPlace, staged int64 // guarded by the office's lock
+	zeroCopyBytes, copiedBytes int64 // guarded by the matcher's lock
 
 	logMu  sync.Mutex
-	logged map[stranger]struct{}
+	logged map[unregisteredBuffer]struct{}
 }
 
-// A stranger is a slice that lies in no region.
-type stranger struct {
+// An unregisteredBuffer is a slice that lies in no region.
+type unregisteredBuffer struct {
 	address uintptr
 	length  int
 	access  Access
@@ -84,115 +88,118 @@ type Use struct {
 	Access Access
 }
 
-// PinCounts returns the totals so far.
-func (o *Office) PinCounts() (counts PinCounts) {
-	if o.cache != nil {
-		counts.Counts = o.cache.Counts()
+// RegCounts returns the totals so far.
+func (m *Matcher) RegCounts() (counts RegCounts) {
+	if m.cache != nil {
+		counts.Counts = m.cache.Counts()
 	}
-	o.mu.Lock()
-	defer o.unlock()
-	counts.InPlace, counts.Staged = o.inPlace, o.staged
+	m.mu.Lock()
+	defer m.unlock()
+	counts.ZeroCopy, counts.Copied = m.zeroCopyBytes, m.copiedBytes
 	return counts
 }
 
-// mayPin reports whether a buffer is large, and may travel by a card to or from the peer, which may be Any.
-func (b *Box) mayPin(size int64, peer int) bool {
-	if size <= wire.MaxEager || b.office.cache == nil {
+// mayRegister reports whether a buffer is large, and a NIC may carry it to or
+// from the peer, which may be Any.
+func (c *Comm) mayRegister(size int64, peer int) bool {
+	if size <= wire.MaxEager || c.matcher.cache == nil {
 		return false
 	}
 	if peer != Any {
-		return b.routeTo(peer).hasCards
+		return c.remoteOf(peer).hasNIC
 	}
-	return slices.ContainsFunc(b.members, func(member int) bool { return b.office.routes[member].hasCards })
+	return slices.ContainsFunc(c.members, func(member int) bool { return c.matcher.remotes[member].hasNIC })
 }
 
-// vet applies the policy.
-func (b *Box) vet(u Use, peer int) error {
-	o, memory := b.office, u.Buffer.memory
-	if o.Policy == Allow || u.Buffer.guard != nil || !b.mayPin(int64(len(memory)), peer) || region.Covering(memory) != nil {
+// checkPolicy logs or refuses an unregistered buffer.
+func (c *Comm) checkPolicy(u Use, peer int) error {
+	m, memory := c.matcher, u.Buffer.memory
+	if m.Policy == Allow || u.Buffer.guard != nil || !c.mayRegister(int64(len(memory)), peer) || region.Covering(memory) != nil {
 		return nil
 	}
-	s := stranger{hostmem.Address(memory), len(memory), u.Access}
-	if o.Policy == Refuse {
+	s := unregisteredBuffer{hostmem.Address(memory), len(memory), u.Access}
+	if m.Policy == Refuse {
 		return errs.New(errs.ErrDenied, "the %d bytes at %#x, to %v, lie in no region, and the group refuses unregistered buffers",
 			s.length, s.address, s.access)
 	}
-	if count := o.remember(s); count > 0 {
-		o.Logger.Warn("a buffer is unregistered", "address", fmt.Sprintf("%#x", s.address), "length", s.length, "access", s.access.String())
+	if count := m.remember(s); count > 0 {
+		m.Logger.Warn("a buffer is unregistered", "address", fmt.Sprintf("%#x", s.address), "length", s.length, "access", s.access.String())
 		if count == maxLogged {
-			o.Logger.Warn("no more unregistered buffers will be logged", "logged", count)
+			m.Logger.Warn("no more unregistered buffers will be logged", "logged", count)
 		}
 	}
 	return nil
 }
 
-// remember returns how many there now are, or 0 if it is known or there is no room.
-func (p *pins) remember(s stranger) int {
-	p.logMu.Lock()
-	defer p.logMu.Unlock()
-	if _, known := p.logged[s]; known || len(p.logged) == maxLogged {
+// remember returns how many buffers have now been logged, or 0 if this one is
+// known or there is no room.
+func (r *registrar) remember(s unregisteredBuffer) int {
+	r.logMu.Lock()
+	defer r.logMu.Unlock()
+	if _, known := r.logged[s]; known || len(r.logged) == maxLogged {
 		return 0
 	}
-	p.logged[s] = struct{}{}
-	return len(p.logged)
+	r.logged[s] = struct{}{}
+	return len(r.logged)
 }
 
-// prepare vets the buffers, and then pins them. The lease may be nil.
-func (b *Box) prepare(peer int, uses ...Use) (*reg.Handle, error) {
+// checkAndRegister applies the policy to the buffers, and then registers them.
+// The handle may be nil.
+func (c *Comm) checkAndRegister(peer int, uses ...Use) (*reg.Handle, error) {
 	for _, u := range uses {
-		if err := b.vet(u, peer); err != nil {
+		if err := c.checkPolicy(u, peer); err != nil {
 			return nil, err
 		}
 	}
-	return b.pin(peer, uses...)
+	return c.register(peer, uses...)
 }
 
-func (b *Box) pin(peer int, uses ...Use) (lease *reg.Handle, err error) {
+func (c *Comm) register(peer int, uses ...Use) (regs *reg.Handle, err error) {
 	for _, u := range uses {
-		if u.Access&Read == 0 || !b.mayPin(u.Buffer.size, peer) {
+		if u.Access&Read == 0 || !c.mayRegister(u.Buffer.size, peer) {
 			continue
 		}
-		if lease == nil {
-			lease = b.office.cache.NewHandle()
+		if regs == nil {
+			regs = c.matcher.cache.NewHandle()
 		}
-		if err := u.Buffer.addTo(lease); err != nil {
-			lease.RollBack()
+		if err := u.Buffer.addTo(regs); err != nil {
+			regs.RollBack()
 			return nil, err
 		}
 	}
-	return lease, nil
+	return regs, nil
 }
 
-func (b *Buffer) addTo(lease *reg.Handle) error {
-	stored, open := b.survey()
+func (b *Buffer) addTo(regs *reg.Handle) error {
+	stored, open := b.inspect()
 	switch {
 	case stored || !open:
-	case b.list != nil && b.list.Size() < int64(b.list.Len())*leastPiece:
+	case b.list != nil && b.list.Size() < int64(b.list.Len())*minPiece:
 	case b.list != nil:
 		for _, r := range b.list.Regions() {
-			if err := lease.AddRegion(r); err != nil {
+			if err := regs.AddRegion(r); err != nil {
 				return err
 			}
 		}
-	case lease.Covers(b.memory):
+	case regs.Covers(b.memory):
 	default:
 		if r := region.Covering(b.memory); r != nil {
-			return lease.AddRegion(r)
+			return regs.AddRegion(r)
 		} else if b.guard == nil && b.size >= implicitFrom {
-			return lease.AddMemory(b.memory)
+			return regs.AddMemory(b.memory)
 		}
 	}
 	return nil
 }
 
-// prepareRun is prepare for a send or a receive.
-func (b *Box) prepareRun(s *Spec) (*reg.Handle, error) {
+// registerFor is checkAndRegister for a send or a receive.
+func (c *Comm) registerFor(s *Spec) (*reg.Handle, error) {
 	switch {
 	case s.Buffer.size <= wire.MaxEager:
 		return nil, nil
-	case s.Verb == Send:
-		return b.prepare(s.Peer, Use{s.Buffer, Read})
+	case s.Kind == Send:
+		return c.checkAndRegister(s.Peer, Use{s.Buffer, Read})
 	default:
-		return b.prepare(s.Peer, Use{s.Buffer, Write})
+		return c.checkAndRegister(s.Peer, Use{s.Buffer, Write})
 	}
 }

@@ -7,12 +7,14 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// This file keeps the receives that wait for a letter. A few for each source are in a list, which is quickest to search.
-// Any more are hashed, so that a letter never passes many that do not want it.
+// This file holds the posted receives. The first few for each source are in a
+// list, which is quickest to search. The rest are hashed, so that a message
+// never scans many that do not match it.
 
 const maxListed = 8
 
-// A pattern is what a receive wants. Its source is a rank of the office. That and its tag may be Any.
+// A pattern is what a receive matches. Its source is a world rank. That and its
+// tag may be Any.
 type pattern struct {
 	source, tag int
 	class       wire.Class
@@ -23,18 +25,18 @@ type hashedReceives struct {
 	sweepAt   int // a receive that is cancelled may leave an empty queue behind
 }
 
-// post has a receive or a probe wait for a letter.
-func (b *Box) post(op *Op) {
-	b.office.serial++
-	op.serial = b.office.serial
-	q, source := &b.wild, Any
+// post queues a receive or a probe until a message matches it.
+func (c *Comm) post(op *Op) {
+	c.matcher.serial++
+	op.serial = c.matcher.serial
+	q, source := &c.anySource, Any
 	if op.Peer != Any {
-		q, source = &b.slots[op.route.rank].posted[op.class], op.route.rank
+		q, source = &c.byRank[op.remote.rank].posted[op.class], op.remote.rank
 	}
-	if op.Verb == Probe {
-		q = &b.probes
+	if op.Kind == Probe {
+		q = &c.probes
 	} else if isFull(q) {
-		q = b.hashed.queueFor(pattern{source, op.Tag, op.class})
+		q = c.hashed.queueFor(pattern{source, op.Tag, op.class})
 	}
 	q.Push(&op.inQueue, op)
 }
@@ -47,7 +49,7 @@ func isFull(list *queue.Of[*Op]) bool {
 	return n == maxListed
 }
 
-func (h *hashedReceives) queueFor(p pattern) *queue.Of[*Op] {
+func (h *hashedReceives) queueFor(key pattern) *queue.Of[*Op] {
 	if len(h.byPattern) >= h.sweepAt {
 		maps.DeleteFunc(h.byPattern, func(_ pattern, q *queue.Of[*Op]) bool { return q.First() == nil })
 		h.sweepAt = 2*len(h.byPattern) + maxListed
@@ -55,22 +57,23 @@ func (h *hashedReceives) queueFor(p pattern) *queue.Of[*Op] {
 	if h.byPattern == nil {
 		h.byPattern = make(map[pattern]*queue.Of[*Op])
 	}
-	if h.byPattern[p] == nil {
-		h.byPattern[p] = new(queue.Of[*Op])
+	if h.byPattern[key] == nil {
+		h.byPattern[key] = new(queue.Of[*Op])
 	}
-	return h.byPattern[p]
+	return h.byPattern[key]
 }
 
-// receiveFor returns the earliest that matches a letter, or nil.
-func (b *Box) receiveFor(l *letter) *Op {
-	op := earlier(firstToWant(&b.slots[l.route.rank].posted[l.class], l), firstToWant(&b.wild, l))
-	if len(b.hashed.byPattern) == 0 {
+// receiveFor returns the earliest posted receive that matches a message, or
+// nil.
+func (c *Comm) receiveFor(msg *message) *Op {
+	op := earlier(firstMatch(&c.byRank[msg.remote.rank].posted[msg.class], msg), firstMatch(&c.anySource, msg))
+	if len(c.hashed.byPattern) == 0 {
 		return op
 	}
-	for _, source := range [...]int{l.route.rank, Any} {
-		for _, tag := range [...]int{l.tag, Any} {
-			if q := b.hashed.byPattern[pattern{source, tag, l.class}]; q != nil {
-				op = earlier(op, firstToWant(q, l))
+	for _, source := range [...]int{msg.remote.rank, Any} {
+		for _, tag := range [...]int{msg.tag, Any} {
+			if q := c.hashed.byPattern[pattern{source, tag, msg.class}]; q != nil {
+				op = earlier(op, firstMatch(q, msg))
 			}
 		}
 	}
@@ -84,9 +87,9 @@ func earlier(op, other *Op) *Op {
 	return op
 }
 
-func firstToWant(q *queue.Of[*Op], l *letter) *Op {
+func firstMatch(q *queue.Of[*Op], msg *message) *Op {
 	for e := q.First(); e != nil; e = e.Next() {
-		if op := e.Value; op.class == l.class && op.wants(l) && (op.route == nil || op.route == l.route) {
+		if op := e.Value; op.class == msg.class && op.matches(msg) && (op.remote == nil || op.remote == msg.remote) {
 			return op
 		}
 	}

@@ -8,41 +8,42 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// A receiver is the receiving half of a route's driver. Between two reads of a body it holds no operation
-// and no guard, so a rank that freezes in the middle of one holds nothing up.
+// A receiver is the poller's state for frames from one rank. Between two reads
+// of a body it holds no reference and no guard, so a rank that freezes in
+// mid-frame blocks nothing.
 type receiver struct {
-	frame    wire.Mail
-	recent   *Box
-	size     int    // of the frame's body
-	arriving letter // its bytes are only on loan
+	frame    wire.Message
+	recent   *Comm
+	size     int     // of the frame's body
+	arriving message // its data belongs to the lane
 	onePart  [1][]byte
-	lander
+	dataReceiver
 }
 
-func (r *route) Receive(h wire.Header, rest []byte, size int) error {
-	m := &r.frame
-	if err := m.Parse(h, rest, size); err != nil {
+func (r *remoteRank) Receive(h wire.Header, rest []byte, size int) error {
+	frame := &r.frame
+	if err := frame.Parse(h, rest, size); err != nil {
 		return err
 	}
-	if r.keeps && m.Kind != wire.MailRewind {
-		if err := r.confirm(m.Seen); err != nil {
+	if r.resumable && frame.Kind != wire.MessageRewind {
+		if err := r.confirm(frame.Seen); err != nil {
 			return err
 		}
 	}
 	r.size = size
-	if m.Kind == wire.MailEager && size > 0 {
+	if frame.Kind == wire.MessageEager && size > 0 {
 		return nil
 	}
-	return r.handle(m, nil)
+	return r.handle(frame, nil)
 }
 
-func (r *route) ReceiveBody(left int) (int, error) {
-	if r.frame.Kind == wire.MailData {
-		return r.land(left)
+func (r *remoteRank) ReceiveBody(left int) (int, error) {
+	if r.frame.Kind == wire.MessageData {
+		return r.receiveData(left)
 	}
-	if r.lender != nil {
-		err := r.handle(&r.frame, r.lender.Peek())
-		r.lender.Discard()
+	if r.peeker != nil {
+		err := r.handle(&r.frame, r.peeker.Peek())
+		r.peeker.Discard()
 		return left, err
 	}
 	var violation error
@@ -51,122 +52,122 @@ func (r *route) ReceiveBody(left int) (int, error) {
 }
 
 // read reads as much of the body as has come into private memory.
-func (r *route) read(into []byte) (int, error) {
+func (r *remoteRank) read(into []byte) (int, error) {
 	r.onePart[0] = into
-	n, err := r.line.Transport().Read(r.onePart[:], len(into), memcopy.Cached)
+	n, err := r.endpoint.Transport().Read(r.onePart[:], len(into), memcopy.Cached)
 	r.onePart[0] = nil
 	return n, err
 }
 
-func (r *route) handle(m *wire.Mail, body []byte) (err error) {
+func (r *remoteRank) handle(frame *wire.Message, body []byte) (err error) {
 	r.lock()
-	r.note(m.Kind)
-	if m.Kind < wire.MailRewind {
-		r.hear(&m.Counts)
+	r.trackStream(frame.Kind)
+	if frame.Kind < wire.MessageRewind {
+		r.applyCounts(&frame.Counts)
 	}
-	if m.IsNumbered() {
+	if frame.IsNumbered() {
 		r.seen++
 	}
-	switch m.Kind {
-	case wire.MailRewind, wire.MailResume:
-		err = r.receiveResume(m)
-	case wire.MailEager, wire.MailOffer:
-		err = r.receiveLetter(m, body)
-	case wire.MailAccept, wire.MailLanded, wire.MailRefuse:
-		err = r.receiveAnswer(m)
-	case wire.MailWithdraw:
-		if l := r.offers[m.ID]; l != nil {
-			l.retire()
-		} else if op := r.accepted[m.ID]; op != nil {
-			op.end(errs.New(errs.ErrRevoked, "%s has withdrawn the message: %q", op.box.name(r.rank), m.Text))
+	switch frame.Kind {
+	case wire.MessageRewind, wire.MessageResume:
+		err = r.receiveResume(frame)
+	case wire.MessageEager, wire.MessageRTS:
+		err = r.receiveMessage(frame, body)
+	case wire.MessageCTS, wire.MessageComplete, wire.MessageRefuse:
+		err = r.receiveReply(frame)
+	case wire.MessageWithdraw:
+		if msg := r.unexpectedRTS[frame.ID]; msg != nil {
+			msg.release()
+		} else if op := r.rendezvousReceives[frame.ID]; op != nil {
+			op.end(errs.New(errs.ErrRevoked, "%s has withdrawn the message: %q", op.comm.name(r.rank), frame.Text))
 		}
-	case wire.MailLeave:
-		if b := r.box(m.Box); b != nil {
-			b.depart(r)
+	case wire.MessageLeave:
+		if c := r.comm(frame.Comm); c != nil {
+			c.depart(r)
 		}
-	case wire.MailBreak:
-		if int64(m.ID) >= int64(len(r.office.routes)) {
-			err = wire.Violation("news of rank %d", m.ID)
-		} else if b := r.box(m.Box); b != nil {
-			b.breakDown(int(m.ID), m.Tag == 1, m.Text)
+	case wire.MessageRevoke:
+		if int64(frame.ID) >= int64(len(r.matcher.remotes)) {
+			err = wire.Violation("a revocation by rank %d", frame.ID)
+		} else if c := r.comm(frame.Comm); c != nil {
+			c.revoke(int(frame.ID), frame.Tag == 1, frame.Text)
 		}
 	}
-	if m.WantsAck() {
-		r.counts.Taken++
+	if frame.WantsAck() {
+		r.counts.Acked++
 	}
 	r.unlock()
 	return err
 }
 
-// hear takes the other rank's acknowledgements and credit.
-func (r *route) hear(counts *wire.Counts) {
-	if *counts == r.heard {
+// applyCounts takes the other rank's acknowledgements and credit.
+func (r *remoteRank) applyCounts(counts *wire.Counts) {
+	if *counts == r.received {
 		return
 	}
-	r.heard = *counts
-	for e := r.unacked.First(); e != nil && int32(counts.Taken-uint32(e.Value.serial)) >= 0; e = r.unacked.First() {
+	r.received = *counts
+	for e := r.unacked.First(); e != nil && int32(counts.Acked-uint32(e.Value.serial)) >= 0; e = r.unacked.First() {
 		e.Value.end(nil)
 	}
 	if r.nextSend() != nil {
-		r.stir()
+		r.markPending()
 	}
-	if r.office.closing {
-		r.office.changed.Broadcast()
+	if r.matcher.closing {
+		r.matcher.changed.Broadcast()
 	}
 }
 
-// box returns the open box with that identity, if the route belongs to it.
-func (r *route) box(id uint64) *Box {
+// comm returns the open communicator with that ID, if this rank belongs to it.
+func (r *remoteRank) comm(id uint64) *Comm {
 	if r.recent == nil || r.recent.id != id || r.recent.closed {
-		r.recent = r.office.boxes[id]
+		r.recent = r.matcher.comms[id]
 	}
-	if b := r.recent; b != nil && !b.closed && b.has(r) {
-		return b
+	if c := r.recent; c != nil && !c.closed && c.has(r) {
+		return c
 	}
 	return nil
 }
 
-func (r *route) receiveLetter(m *wire.Mail, body []byte) error {
-	l, limit := &r.arriving, uint32(wire.EagerCredit)
-	l.route, l.class, l.offered, l.tag, l.size, l.data = r, m.Class, false, int(m.Tag), int64(len(body)), body
-	if m.Kind == wire.MailOffer {
-		if r.offers[m.ID] != nil || r.accepted[m.ID] != nil {
-			return wire.Violation("a second offer numbered %d", m.ID)
+func (r *remoteRank) receiveMessage(frame *wire.Message, body []byte) error {
+	msg, limit := &r.arriving, uint32(wire.EagerCredit)
+	msg.remote, msg.class, msg.rendezvous, msg.tag, msg.size, msg.data = r, frame.Class, false, int(frame.Tag), int64(len(body)), body
+	if frame.Kind == wire.MessageRTS {
+		if r.unexpectedRTS[frame.ID] != nil || r.rendezvousReceives[frame.ID] != nil {
+			return wire.Violation("a second RTS numbered %d", frame.ID)
 		}
-		l.offered, l.id, l.size, limit = true, m.ID, m.Size, wire.OfferCredit
+		msg.rendezvous, msg.id, msg.size, limit = true, frame.ID, frame.Size, wire.RendezvousCredit
 	}
-	r.charged[l.class] += l.cost()
-	if r.charged[l.class]-r.told.Freed[l.class] > limit {
+	r.charged[msg.class] += msg.cost()
+	if r.charged[msg.class]-r.reported.Freed[msg.class] > limit {
 		return wire.Violation("a message without credit")
 	}
-	switch b := r.box(m.Box); {
-	case b == nil || b.slots[r.rank].departed:
-		l.decline(errGroupClosed)
-	case b.err != nil && l.offered:
-		l.decline(b.err)
+	switch c := r.comm(frame.Comm); {
+	case c == nil || c.byRank[r.rank].departed:
+		msg.decline(errGroupClosed)
+	case c.err != nil && msg.rendezvous:
+		msg.decline(c.err)
 	default:
-		b.deliver(l)
+		c.deliver(msg)
 	}
-	l.data = nil
+	msg.data = nil
 	return nil
 }
 
-// receiveAnswer ignores one to an offer that has been withdrawn meanwhile.
-func (r *route) receiveAnswer(m *wire.Mail) error {
-	op := r.offered[m.ID]
+// receiveReply ignores a reply to an RTS that has been withdrawn meanwhile.
+func (r *remoteRank) receiveReply(frame *wire.Message) error {
+	op := r.rendezvousSends[frame.ID]
 	switch {
 	case op == nil:
-	case m.Kind == wire.MailRefuse && m.Tag == 1:
-		op.end(errs.New(errs.ErrRange, "%s says %q", op.box.name(r.rank), m.Text))
-	case m.Kind == wire.MailRefuse:
-		op.end(errs.New(errs.ErrRevoked, "%s has given up receiving: %q", op.box.name(r.rank), m.Text))
-	case m.Kind == wire.MailLanded && op.moved == op.Buffer.size:
+	case frame.Kind == wire.MessageRefuse && frame.Tag == 1:
+		op.end(errs.New(errs.ErrRange, "%s says %q", op.comm.name(r.rank), frame.Text))
+	case frame.Kind == wire.MessageRefuse:
+		op.end(errs.New(errs.ErrRevoked, "%s has given up receiving: %q", op.comm.name(r.rank), frame.Text))
+	case frame.Kind == wire.MessageComplete && op.moved == op.Buffer.size:
 		op.end(nil)
-	case m.Kind == wire.MailAccept && m.Size > op.allowed && m.Size <= op.Buffer.size:
-		op.allowed = m.Size
+	case frame.Kind == wire.MessageCTS && frame.Size > op.allowed && frame.Size <= op.Buffer.size:
+		op.allowed = frame.Size
 		op.proceed()
 	default:
-		return wire.Violation("an answer of kind %d and size %d, when %d of %d bytes have gone", m.Kind, m.Size, op.moved, op.Buffer.size)
+		return wire.Violation("a reply of kind %d and size %d, when %d of %d bytes have gone", frame.Kind, frame.Size, op.moved, op.Buffer.size)
 	}
 	return nil
 }

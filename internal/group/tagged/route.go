@@ -12,164 +12,170 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// reportCredit is how much credit is worth a frame of its own to give back.
+// reportCredit is how much freed credit is worth a frame of its own.
 const reportCredit = wire.EagerCredit / 4
 
-// A route is the mail to and from one rank, and the tenant of the lane between them.
-type route struct {
-	office *Office
-	rank   int
-	// work says that there may be a frame to send. It is written under the office's lock.
+// A remoteRank is the state of the messages to and from one rank, and the
+// [engine.Handler] of the lane to it.
+type remoteRank struct {
+	matcher *Matcher
+	rank    int
+	// work says that there may be a frame to send. It is written under the
+	// matcher's lock.
 	work atomic.Bool
 
-	// Guarded by the office's lock.
-	line *engine.Endpoint
-	lost error
+	// The matcher's lock guards these.
+	endpoint *engine.Endpoint
+	lost     error
 
-	notices  []wire.Mail // the frames that settle things, which go first
-	noticed  int         // how many of them have gone
-	sends    [wire.Classes]queue.Of[*Op]
-	streams  queue.Of[*Op] // accepted, with bytes ready to go
-	unacked  queue.Of[*Op]
-	offered  map[uint32]*Op
-	lastID   uint32
-	sent     wire.Counts // what the other rank's counts will be, once it has dealt with everything
-	heard    wire.Counts
-	offers   map[uint32]*letter // queued here
-	accepted map[uint32]*Op
-	charged  [wire.Classes]uint32
-	// Only the driver writes counts.Taken and told, so it may read them without the lock.
-	counts, told wire.Counts
+	control            []wire.Message // pending control frames, which go first
+	controlSent        int            // how many of them have been sent
+	sends              [wire.Classes]queue.Of[*Op]
+	streams            queue.Of[*Op] // rendezvous sends with bytes that are cleared to go
+	unacked            queue.Of[*Op]
+	rendezvousSends    map[uint32]*Op
+	lastID             uint32
+	sent               wire.Counts // what the other rank's counts will be, once it has handled everything
+	received           wire.Counts
+	unexpectedRTS      map[uint32]*message // each RTS that is queued as unexpected
+	rendezvousReceives map[uint32]*Op
+	charged            [wire.Classes]uint32
+	// Only the poller writes counts.Acked and reported, so it may read them
+	// without the lock.
+	counts, reported wire.Counts
 
-	// The rest is the driver's.
+	// Only the poller uses the rest.
 	midStream bool
 	transmitter
-	creditor
+	zeroCopyState
 	receiver
 	resumer
 }
 
-func (r *route) Connected(line *engine.Endpoint) {
-	o := r.office
-	o.mu.Lock()
-	defer o.unlock()
-	if r.line == nil {
-		r.offered, r.accepted, r.offers = make(map[uint32]*Op), make(map[uint32]*Op), make(map[uint32]*letter)
-		r.keeps = line.Attributes().Resumable
+func (r *remoteRank) Connected(endpoint *engine.Endpoint) {
+	m := r.matcher
+	m.mu.Lock()
+	defer m.unlock()
+	if r.endpoint == nil {
+		r.rendezvousSends, r.rendezvousReceives, r.unexpectedRTS = make(map[uint32]*Op), make(map[uint32]*Op), make(map[uint32]*message)
+		r.resumable = endpoint.Attributes().Resumable
 	} else {
-		o.awake.replace(r.line, line)
+		m.awake.replace(r.endpoint, endpoint)
 		r.beginResume()
 	}
-	r.line = line
-	r.meetCards()
-	r.lender, _ = line.Transport().(transport.Peeker)
-	o.changed.Broadcast()
+	r.endpoint = endpoint
+	r.attachNIC()
+	r.peeker, _ = endpoint.Transport().(transport.Peeker)
+	m.changed.Broadcast()
 }
 
-func (r *route) Disconnected(cause error) {
-	o := r.office
-	o.mu.Lock()
-	defer o.unlock()
-	r.lost, r.notices, r.noticed = cause, nil, 0
-	for _, b := range o.boxes {
-		b.checkRoute(r)
+func (r *remoteRank) Disconnected(cause error) {
+	m := r.matcher
+	m.mu.Lock()
+	defer m.unlock()
+	r.lost, r.control, r.controlSent = cause, nil, 0
+	for _, c := range m.comms {
+		c.checkLost(r)
 	}
-	o.changed.Broadcast()
+	m.changed.Broadcast()
 }
 
-func (r *route) HasOutput() bool {
+func (r *remoteRank) HasOutput() bool {
 	if r.isResuming() {
 		return len(r.opening) > 0 || r.stage == replaying
 	}
-	return r.work.Load() || r.counts.Taken != r.told.Taken
+	return r.work.Load() || r.counts.Acked != r.reported.Acked
 }
 
-func (r *route) Urgent() bool    { return r.work.Load() }
-func (r *route) Streaming() bool { return r.midStream && r.office.ranksPerCore == 1 }
+func (r *remoteRank) Urgent() bool    { return r.work.Load() }
+func (r *remoteRank) Streaming() bool { return r.midStream && r.matcher.ranksPerCore == 1 }
 
-// lock and unlock are the driver's.
-func (r *route) lock() {
-	r.office.mu.Lock()
-	r.office.tended = r
+// lock and unlock are for the poller.
+func (r *remoteRank) lock() {
+	r.matcher.mu.Lock()
+	r.matcher.serviced = r
 }
 
-func (r *route) unlock() {
-	if r.office.woke {
-		r.line.Woke()
+func (r *remoteRank) unlock() {
+	if r.matcher.woke {
+		r.endpoint.Woke()
 	}
-	r.office.unlock()
+	r.matcher.unlock()
 }
 
-// note follows each frame, in either direction.
-func (r *route) note(kind wire.MailKind) {
+// trackStream follows each frame, in either direction.
+func (r *remoteRank) trackStream(kind wire.MessageKind) {
 	switch kind {
-	case wire.MailAccept, wire.MailData:
+	case wire.MessageCTS, wire.MessageData:
 		r.midStream = true
-	case wire.MailLanded, wire.MailRefuse, wire.MailWithdraw:
+	case wire.MessageComplete, wire.MessageRefuse, wire.MessageWithdraw:
 		r.midStream = false
 	}
 }
 
-// stir follows whatever may have given the route a frame to send.
-func (r *route) stir() {
+// markPending follows whatever may have queued a frame.
+func (r *remoteRank) markPending() {
 	if !r.work.Load() {
 		r.work.Store(true)
 	}
-	if r != r.office.tended {
-		r.line.Wake()
+	if r != r.matcher.serviced {
+		r.endpoint.Wake()
 	}
 }
 
-// tell queues a notice. It acknowledges only what has been dealt with so far, so that a sender hears that
-// a group has been closed after the last message that it took, and before the first that it dropped.
-func (r *route) tell(m wire.Mail) {
-	if r.line == nil || r.lost != nil {
+// queueControl queues a control frame. It acknowledges only what has been
+// handled so far. A sender thus learns that a group was closed after the last
+// message that was delivered, and before the first that was dropped.
+func (r *remoteRank) queueControl(frame wire.Message) {
+	if r.endpoint == nil || r.lost != nil {
 		return
 	}
-	m.Taken, m.Text = r.counts.Taken, m.Text[:min(len(m.Text), wire.MaxDetail)]
-	r.notices = append(r.notices, m)
-	r.stir()
+	frame.Acked, frame.Text = r.counts.Acked, frame.Text[:min(len(frame.Text), wire.MaxDetail)]
+	r.control = append(r.control, frame)
+	r.markPending()
 }
 
-func (r *route) free(class wire.Class, cost uint32) {
+func (r *remoteRank) free(class wire.Class, cost uint32) {
 	r.counts.Freed[class] += cost
 	if r.owesCredit(class) {
-		r.stir()
+		r.markPending()
 	}
 }
 
-func (r *route) owesCredit(class wire.Class) bool {
-	return r.counts.Freed[class]-r.told.Freed[class] >= reportCredit
+func (r *remoteRank) owesCredit(class wire.Class) bool {
+	return r.counts.Freed[class]-r.reported.Freed[class] >= reportCredit
 }
 
-// forget ends a large message, and tells the other rank how.
-func (r *route) forget(op *Op) {
+// endRendezvous forgets a rendezvous message, and tells the other rank how it
+// ended.
+func (r *remoteRank) endRendezvous(op *Op) {
 	switch err := op.result.Err; {
-	case op.Verb == Send:
-		delete(r.offered, op.id)
+	case op.Kind == Send:
+		delete(r.rendezvousSends, op.id)
 		if err != nil {
-			r.tell(wire.Mail{Kind: wire.MailWithdraw, ID: op.id, Text: err.Error()})
+			r.queueControl(wire.Message{Kind: wire.MessageWithdraw, ID: op.id, Text: err.Error()})
 		}
 	case err != nil:
-		delete(r.accepted, op.id)
+		delete(r.rendezvousReceives, op.id)
 		r.refuse(op.id, err)
 	default:
-		delete(r.accepted, op.id)
-		r.tell(wire.Mail{Kind: wire.MailLanded, ID: op.id})
+		delete(r.rendezvousReceives, op.id)
+		r.queueControl(wire.Message{Kind: wire.MessageComplete, ID: op.id})
 	}
 }
 
-func (r *route) refuse(id uint32, why error) {
-	m := wire.Mail{Kind: wire.MailRefuse, ID: id, Text: why.Error()}
+func (r *remoteRank) refuse(id uint32, why error) {
+	frame := wire.Message{Kind: wire.MessageRefuse, ID: id, Text: why.Error()}
 	if errors.Is(why, errs.ErrRange) {
-		m.Tag, m.Text = 1, withoutKind(why, errs.ErrRange)
+		frame.Tag, frame.Text = 1, withoutKind(why, errs.ErrRange)
 	}
-	r.tell(m)
+	r.queueControl(frame)
 }
 
-// isSettled reports whether the other rank has confirmed everything that it ever will.
-func (r *route) isSettled() bool {
-	return r.lost != nil || (len(r.notices) == 0 && r.heard.Taken == r.sent.Taken)
+// isDrained reports whether the other rank has acknowledged everything that it
+// ever will.
+func (r *remoteRank) isDrained() bool {
+	return r.lost != nil || (len(r.control) == 0 && r.received.Acked == r.sent.Acked)
 }
 
 func withoutKind(err, kind error) string { return strings.TrimPrefix(err.Error(), kind.Error()+": ") }

@@ -9,19 +9,19 @@ import (
 	"github.com/ferry-xfer/ferry/store"
 )
 
-const windowSize = int64(len(staging.Buffer{}))
+const stagingSize = int64(len(staging.Buffer{}))
 
-// A stage joins a list with stores in it to a route, one window at a time. Stores may block, so a worker
-// calls them, under a hold.
+// A stage moves a list that has stores through a staging buffer. Stores may
+// block, so a worker calls them, with a reference.
 type stage struct {
 	stored               bool
 	staged               *staging.Buffer
-	loadedFrom, loadedTo int64 // the part of a send that is in the window
+	loadedFrom, loadedTo int64 // the part of a send that is in the staging buffer
 	loading              context.Context
 	stopLoading          context.CancelFunc
 }
 
-func (op *Op) window() *staging.Buffer {
+func (op *Op) stagingBuffer() *staging.Buffer {
 	if op.staged == nil {
 		op.staged = staging.Get()
 	}
@@ -35,48 +35,50 @@ func (op *Op) unstage() {
 	op.stage = stage{}
 }
 
-// place returns the host memory that the next bytes of a large message leave or land in, and where.
-func (op *Op) place() (b Buffer, off int64) {
+// hostBuffer returns the host memory for the next bytes of a rendezvous
+// message, and their offset in it.
+func (op *Op) hostBuffer() (b Buffer, off int64) {
 	if !op.stored {
 		return op.Buffer, op.moved
 	}
-	off = op.moved % windowSize
-	size := min(windowSize, op.result.Size-(op.moved-off))
-	return unguarded(op.window()[:size]), off
+	off = op.moved % stagingSize
+	size := min(stagingSize, op.result.Size-(op.moved-off))
+	return unguarded(op.stagingBuffer()[:size]), off
 }
 
-// load reads the window that has the next bytes of a send.
+// load fills the staging buffer with the next bytes of a send.
 func (op *Op) load() {
-	window, off := op.place()
+	staged, off := op.hostBuffer()
 	start := op.moved - off
-	from := op.Buffer.Range(start, window.size)
+	from := op.Buffer.Range(start, staged.size)
 	if op.stopLoading == nil {
 		op.loading, op.stopLoading = context.WithCancel(store.WithSnapshot(op.ctx))
 	}
 	ctx := op.loading
-	op.onWorker(func() error { return from.Load(ctx, window.memory) }, func() {
-		op.loadedFrom, op.loadedTo = start, start+window.size
+	op.onWorker(func() error { return from.Load(ctx, staged.memory) }, func() {
+		op.loadedFrom, op.loadedTo = start, start+staged.size
 		op.proceed()
 	})
 }
 
-// save writes the window that a receive has just filled.
+// save writes out the staging buffer that a receive has just filled.
 func (op *Op) save() {
-	size := (op.moved-1)%windowSize + 1
-	into, window := op.Buffer.Range(op.moved-size, size), op.staged[:size]
-	op.onWorker(func() error { return into.Save(window) }, op.askForMore)
+	size := (op.moved-1)%stagingSize + 1
+	into, staged := op.Buffer.Range(op.moved-size, size), op.staged[:size]
+	op.onWorker(func() error { return into.Save(staged) }, op.sendCTS)
 }
 
-// onWorker calls then under the lock, if the work has succeeded and the run goes on.
+// onWorker runs work on a goroutine. It calls then under the lock, if the work
+// has succeeded and the transfer goes on.
 func (op *Op) onWorker(work func() error, then func()) {
-	o := op.box.office
-	op.holds++
+	m := op.comm.matcher
+	op.refs++
 	go func() {
 		err := work()
-		o.mu.Lock()
-		defer o.unlock()
+		m.mu.Lock()
+		defer m.unlock()
 		op.endIfCancelled()
-		if op.letGo(err) {
+		if op.unref(err) {
 			then()
 		}
 	}()
@@ -85,7 +87,7 @@ func (op *Op) onWorker(work func() error, then func()) {
 // Load copies the whole buffer into memory, and may block.
 func (b *Buffer) Load(ctx context.Context, into []byte) error {
 	if b.list == nil {
-		return b.lend(func() { copy(into, b.memory) })
+		return b.withMemory(func() { copy(into, b.memory) })
 	}
 	var v view.View
 	v.Cover(b.list, b.off, b.size)
@@ -95,14 +97,14 @@ func (b *Buffer) Load(ctx context.Context, into []byte) error {
 // Save is the reverse of Load.
 func (b *Buffer) Save(from []byte) error {
 	if b.list == nil {
-		return b.lend(func() { copy(b.memory, from) })
+		return b.withMemory(func() { copy(b.memory, from) })
 	}
 	var v view.View
 	v.Cover(b.list, b.off, b.size)
 	return v.Save([][]byte{from}, view.ErrRegionClosed)
 }
 
-func (b *Buffer) lend(use func()) error {
+func (b *Buffer) withMemory(use func()) error {
 	if b.guard != nil {
 		if !b.guard.Acquire() {
 			return view.ErrRegionClosed

@@ -7,11 +7,11 @@ import (
 	"sync/atomic"
 )
 
-// An audience is whoever is to be told when a run is over.
-type audience struct {
-	waiters *waiter
-	// resident serves the first waiter, so that the usual wait does not allocate.
-	resident waiter
+// waiters is everyone to tell when a transfer completes.
+type waiters struct {
+	first *waiter
+	// inline serves the first waiter, so that the usual wait does not allocate.
+	inline waiter
 
 	done        chan struct{} // made only if Done is called
 	watched     bool          // a callback or a channel depends on the background
@@ -52,120 +52,121 @@ var alreadyDone = func() chan struct{} {
 
 var spareOps = sync.Pool{New: func() any { return new(Op) }}
 
-// Do runs an operation that has passed Check, once, and waits for it.
-func (b *Box) Do(ctx context.Context, s *Spec) (result Result) {
-	lease, err := b.prepareRun(s)
+// Do starts an operation that has passed Check, and waits for it.
+func (c *Comm) Do(ctx context.Context, s *Spec) (result Result) {
+	regs, err := c.registerFor(s)
 	if err != nil {
 		return Result{Err: err}
 	}
 	op := spareOps.Get().(*Op)
-	op.Spec, op.box = *s, b
-	o := b.office
-	o.mu.Lock()
-	err = op.start(ctx, lease)
-	if err != nil && s.Verb == Probe && errors.Is(err, ctx.Err()) {
-		op.route = b.routeTo(s.Peer)
-		o.glance(op)
+	op.Spec, op.comm = *s, c
+	m := c.matcher
+	m.mu.Lock()
+	err = op.start(ctx, regs)
+	if err != nil && s.Kind == Probe && errors.Is(err, ctx.Err()) {
+		op.remote = c.remoteOf(s.Peer)
+		m.pollOnce(op)
 		err = op.start(ctx, nil)
 	}
 	switch {
 	case err != nil:
-		o.unlock()
-		lease.Release()
+		m.unlock()
+		regs.Release()
 		result.Err = err
 	case op.active:
 		result = op.await(false)
 	default:
 		result = op.result
-		o.launch(op, false)
+		m.flushStart(op, false)
 	}
-	op.Buffer, op.box = Buffer{}, nil
+	op.Buffer, op.comm = Buffer{}, nil
 	spareOps.Put(op)
 	return result
 }
 
-// Wait returns the result of the run that is current now.
+// Wait returns the result of the current transfer.
 func (op *Op) Wait() Result {
-	o := op.box.office
-	o.mu.Lock()
+	m := op.comm.matcher
+	m.mu.Lock()
 	if op.active {
 		return op.await(false)
 	}
 	result := op.result
-	o.mu.Unlock()
+	m.mu.Unlock()
 	return result
 }
 
-// await is called with the lock, and releases it. A caller that will be straight back passes staying.
+// await is called with the lock, and releases it. A caller that will poll again
+// at once passes staying.
 func (op *Op) await(staying bool) Result {
-	o := op.box.office
+	m := op.comm.matcher
 	if !op.active {
 		result := op.result
-		o.unlock()
+		m.unlock()
 		return result
 	}
-	w := &op.resident
+	w := &op.inline
 	if w.state.Load() != vacant {
 		w = new(waiter)
 	}
 	w.state.Store(waiting)
-	w.next, op.waiters = op.waiters, w
-	run, ctx := op.runs, op.ctx
-	var lines lineSet
-	p := o.arrive(op, &lines, staying)
-	o.unlock()
+	w.next, op.first = op.first, w
+	start, ctx := op.starts, op.ctx
+	var endpoints endpointSet
+	exit := m.beginPolling(op, &endpoints, staying)
+	m.unlock()
 
-	if lines.poll(ctx, w, o.ranksPerCore, &o.spins) {
-		o.leave(&lines, p)
+	if endpoints.poll(ctx, w, m.ranksPerCore, &m.spins) {
+		m.endPolling(&endpoints, exit)
 	} else {
-		op.park(ctx, w, &lines, run)
+		op.park(ctx, w, &endpoints, start)
 	}
 	result := w.result
 	w.state.Store(vacant)
 	return result
 }
 
-func (op *Op) park(ctx context.Context, w *waiter, lines *lineSet, run uint64) {
-	o := op.box.office
-	o.sleepers.Add(1)
-	defer o.sleepers.Add(-1)
-	o.rest(lines)
+func (op *Op) park(ctx context.Context, w *waiter, endpoints *endpointSet, start uint64) {
+	m := op.comm.matcher
+	m.sleepers.Add(1)
+	defer m.sleepers.Add(-1)
+	m.handOff(endpoints)
 
-	o.mu.Lock()
+	m.mu.Lock()
 	if w.state.Load() == told {
-		o.unlock()
+		m.unlock()
 		return
 	}
 	w.parked = true
 	if w.wake == nil {
 		w.wake = make(chan struct{}, 1)
 	}
-	o.unlock()
+	m.unlock()
 	select {
 	case <-w.wake:
 	case <-ctx.Done():
-		op.cancel(run)
+		op.cancel(start)
 		<-w.wake
 	}
 }
 
-// cancel makes the given run notice that its context has ended.
-func (op *Op) cancel(run uint64) {
-	o := op.box.office
-	o.mu.Lock()
-	defer o.unlock()
-	if op.runs == run {
+// cancel makes the given transfer notice that its context has ended.
+func (op *Op) cancel(start uint64) {
+	m := op.comm.matcher
+	m.mu.Lock()
+	defer m.unlock()
+	if op.starts == start {
 		op.endIfCancelled()
 	}
 }
 
-// Poll reports whether the latest run is over.
+// Poll reports whether the latest transfer has completed.
 func (op *Op) Poll() (result Result, done bool) {
-	o := op.box.office
-	o.mu.Lock()
-	defer o.unlock()
+	m := op.comm.matcher
+	m.mu.Lock()
+	defer m.unlock()
 	if op.active {
-		o.glance(op)
+		m.pollOnce(op)
 	}
 	op.endIfCancelled()
 	if op.active {
@@ -174,13 +175,13 @@ func (op *Op) Poll() (result Result, done bool) {
 	return op.result, true
 }
 
-// Done returns a channel that is closed when the present run is over.
+// Done returns a channel that is closed when the current transfer completes.
 func (op *Op) Done() <-chan struct{} {
-	o := op.box.office
-	o.mu.Lock()
+	m := op.comm.matcher
+	m.mu.Lock()
 	op.endIfCancelled()
 	if !op.active {
-		o.unlock()
+		m.unlock()
 		return alreadyDone
 	}
 	if op.done == nil {
@@ -188,15 +189,15 @@ func (op *Op) Done() <-chan struct{} {
 	}
 	done := op.done
 	op.watch()
-	o.unlock()
-	o.rest(new(lineSet))
+	m.unlock()
+	m.handOff(new(endpointSet))
 	return done
 }
 
-// OnDone sets the callback for the runs that end from now on.
+// OnDone sets the callback for the transfers that complete from now on.
 func (op *Op) OnDone(callback func(Result)) {
-	o := op.box.office
-	o.mu.Lock()
+	m := op.comm.matcher
+	m.mu.Lock()
 	op.callback = callback
 	if op.callAll == nil {
 		op.callAll = op.callBack
@@ -204,30 +205,31 @@ func (op *Op) OnDone(callback func(Result)) {
 	if op.active {
 		op.watch()
 	}
-	o.unlock()
-	o.rest(new(lineSet))
+	m.unlock()
+	m.handOff(new(endpointSet))
 }
 
-// watch has the run end by itself, although nobody waits for it.
+// watch makes the transfer complete in the background, although nobody waits
+// for it.
 func (op *Op) watch() {
 	if op.watched {
 		return
 	}
 	op.watched = true
-	op.box.office.sleepers.Add(1)
+	op.comm.matcher.sleepers.Add(1)
 	if op.ctx.Done() != nil {
-		run := op.runs
-		op.stopWatcher = context.AfterFunc(op.ctx, func() { op.cancel(run) })
+		start := op.starts
+		op.stopWatcher = context.AfterFunc(op.ctx, func() { op.cancel(start) })
 	}
 }
 
-// signal tells the audience the result. A waiter may give the operation away as soon as it is told, so
-// waiters come last.
+// signal publishes the result. A waiter may reuse the operation as soon as it
+// is told, so waiters come last.
 func (op *Op) signal() {
-	o := op.box.office
+	m := op.comm.matcher
 	if op.watched {
 		op.watched = false
-		o.sleepers.Add(-1)
+		m.sleepers.Add(-1)
 		if op.stopWatcher != nil {
 			op.stopWatcher()
 			op.stopWatcher = nil
@@ -235,21 +237,21 @@ func (op *Op) signal() {
 	}
 	if op.done != nil {
 		close(op.done)
-		op.done, o.woke = nil, true
+		op.done, m.woke = nil, true
 	}
 	if op.callback != nil {
 		op.due = append(op.due, call{op.callback, op.result})
 		if !op.calling {
-			op.calling, o.woke = true, true
+			op.calling, m.woke = true, true
 			go op.callAll()
 		}
 	}
-	next, result := op.waiters, op.result
-	for op.waiters = nil; next != nil; {
+	next, result := op.first, op.result
+	for op.first = nil; next != nil; {
 		w := next
 		next, w.result = w.next, result
 		if w.parked {
-			w.parked, o.woke = false, true
+			w.parked, m.woke = false, true
 			w.wake <- struct{}{}
 		} else {
 			w.state.Store(told)
@@ -275,9 +277,9 @@ func (op *Op) callBack() {
 }
 
 func (op *Op) nextCall() (c call, ok bool) {
-	o := op.box.office
-	o.mu.Lock()
-	defer o.unlock()
+	m := op.comm.matcher
+	m.mu.Lock()
+	defer m.unlock()
 	op.calling = len(op.due) > 0
 	if !op.calling {
 		return call{}, false

@@ -52,7 +52,7 @@ func parseList(batch []Access, list []byte, exposed tagged.Buffer) ([]Access, er
 	}
 	for ; len(list) > 0; list = list[entrySize:] {
 		e := entry{int64(binary.LittleEndian.Uint64(list)), int64(binary.LittleEndian.Uint64(list[8:])), reduce.Type(list[16]), reduce.Op(list[17])}
-		if err := e.check(exposed.Size()); err != nil || e.size == 0 || (e.typ != 0 && e.size > parcelSize) {
+		if err := e.check(exposed.Size()); err != nil || e.size == 0 || (e.typ != 0 && e.size > packSize) {
 			return nil, wire.Violation("an access of %d bytes at %d, of type %d", e.size, e.offset, e.typ)
 		}
 		batch = append(batch, Access{Local: exposed.Range(e.offset, e.size), Type: e.typ, Op: e.op})

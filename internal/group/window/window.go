@@ -18,7 +18,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/view"
 )
 
-// An Access joins a local buffer with a stretch of a rank's exposed one. It is a put, unless Get or Type is set.
+// An Access pairs a local buffer with a range of a rank's exposed one. It is a
+// put, unless Get or Type is set.
 type Access struct {
 	Offset int64
 	Local  tagged.Buffer
@@ -49,16 +50,16 @@ type Window struct {
 	mu      sync.Mutex
 	pending plan
 
-	out, in side
-	aside   []byte // for the exposed elements that are being combined
+	out, in direction
+	operand []byte // for the exposed elements that are being combined
 }
 
 // Expose is a collective. The id tells the group's windows apart.
 func Expose(team *collective.Team, exchange *tagged.Exchange, rank, ranks int, id uint64, b tagged.Buffer) (*Window, error) {
 	w := &Window{team: team, exchange: exchange, rank: rank, id: id, exposed: b, sizes: make([]int64, ranks)}
 	all, mine := make([]byte, 8*ranks), binary.LittleEndian.AppendUint64(nil, uint64(b.Size()))
-	refusal := cmp.Or(check(&b, true), exchange.Vet(tagged.Use{Buffer: b, Access: tagged.Read | tagged.Write}, tagged.Any))
-	if err := team.Share(collective.Expose, id, all, mine, refusal); err != nil {
+	refusal := cmp.Or(check(&b, true), exchange.CheckPolicy(tagged.Use{Buffer: b, Access: tagged.Read | tagged.Write}, tagged.Any))
+	if err := team.AllgatherRecords(collective.Expose, id, all, mine, refusal); err != nil {
 		return nil, err
 	}
 	_, err := binary.Decode(all, binary.LittleEndian, w.sizes)
@@ -72,7 +73,7 @@ func check(b *tagged.Buffer, write bool) error {
 	return view.ErrRegionClosed
 }
 
-// Add notes an access for the next fence.
+// Add queues an access for the next fence.
 func (w *Window) Add(target int, a Access) error {
 	if target < 0 || target >= len(w.sizes) {
 		return errs.New(errs.ErrRange, "the group has ranks 0 to %d", len(w.sizes)-1)
@@ -84,7 +85,7 @@ func (w *Window) Add(target int, a Access) error {
 	if a.Get {
 		phase, access = reading, tagged.Write
 	}
-	if err := w.exchange.Vet(tagged.Use{Buffer: a.Local, Access: access}, target); err != nil {
+	if err := w.exchange.CheckPolicy(tagged.Use{Buffer: a.Local, Access: access}, target); err != nil {
 		return err
 	}
 	w.mu.Lock()
@@ -93,17 +94,17 @@ func (w *Window) Add(target int, a Access) error {
 		w.pending[phase] = make(map[int][]Access)
 	}
 	// An accumulate passes through private memory, so it is cut to fit. Each cut is between elements.
-	for a.Type != 0 && a.Local.Size() > parcelSize {
+	for a.Type != 0 && a.Local.Size() > packSize {
 		head := a
-		head.Local = a.Local.Range(0, parcelSize)
+		head.Local = a.Local.Range(0, packSize)
 		w.pending[phase][target] = append(w.pending[phase][target], head)
-		a.Offset, a.Local = a.Offset+parcelSize, a.Local.Range(parcelSize, a.Local.Size()-parcelSize)
+		a.Offset, a.Local = a.Offset+packSize, a.Local.Range(packSize, a.Local.Size()-packSize)
 	}
 	w.pending[phase][target] = append(w.pending[phase][target], a)
 	return nil
 }
 
-// Drop forgets the accesses that have been noted.
+// Drop forgets the queued accesses.
 func (w *Window) Drop() { w.take() }
 
 func (w *Window) take() (p plan) {
@@ -117,7 +118,8 @@ func (w *Window) take() (p plan) {
 func (w *Window) Fence(ctx context.Context) error {
 	p, ranks := w.take(), len(w.sizes)
 
-	// Each rank has a bit for every phase and target, so that pairs with nothing to say need not meet.
+	// Each rank has a bit for every phase and target, so that pairs with no
+	// accesses exchange nothing.
 	mine := make([]byte, (phases*ranks+7)/8)
 	for phase, targets := range p {
 		for target := range targets {
@@ -126,15 +128,15 @@ func (w *Window) Fence(ctx context.Context) error {
 		}
 	}
 	all := make([]byte, ranks*len(mine))
-	if err := w.team.Share(collective.Fence, w.id, all, mine, check(&w.exposed, true)); err != nil {
+	if err := w.team.AllgatherRecords(collective.Fence, w.id, all, mine, check(&w.exposed, true)); err != nil {
 		return err
 	}
 	for phase := range phases {
 		bit := phase*ranks + w.rank
 		for step := range ranks {
 			target, origin := (w.rank+step)%ranks, (w.rank-step+ranks)%ranks
-			visited := all[origin*len(mine)+bit/8]>>(bit%8)&1 != 0
-			if err := w.meet(ctx, phase, target, p[phase][target], origin, visited); err != nil {
+			isTarget := all[origin*len(mine)+bit/8]>>(bit%8)&1 != 0
+			if err := w.step(ctx, phase, target, p[phase][target], origin, isTarget); err != nil {
 				return err
 			}
 		}

@@ -7,7 +7,7 @@ import (
 	"math/rand/v2"
 )
 
-// A pool is a stretch of the file of inputs that holds one kind of number.
+// A pool is a range of the file of inputs that holds one kind of number.
 type pool int
 
 const (

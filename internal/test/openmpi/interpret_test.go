@@ -16,7 +16,8 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-// interpretCommand makes the test binary Ferry's twin of testdata/interpret.c.
+// interpretCommand makes the test binary Ferry's counterpart of
+// testdata/interpret.c.
 const interpretCommand = "interpret"
 
 var elements = map[string]struct {

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"fmt"
 	"slices"
 	"sync/atomic"
 
@@ -81,4 +82,56 @@ func (g *Group) Close() error {
 	}
 	g.world.matcher.Close()
 	return failed(g.world.closeAgent(), "close group")
+}
+
+// A world is what a joined group shares with all that are split from it.
+type world struct {
+	agent        *engine.Agent
+	matcher      *tagged.Matcher
+	hosts        []int // by rank in the joined group
+	ranksPerCore []int // by host
+}
+
+func (w *world) newGroup(comm *tagged.Comm, id uint64, rank int) *Group {
+	g := &Group{world: w, comm: comm, id: id, rank: rank, exchange: comm.NewExchange()}
+	var seen []int
+	oversubscribed := false
+	for _, member := range comm.Members() {
+		host := w.hosts[member]
+		if !slices.Contains(seen, host) {
+			seen = append(seen, host)
+		}
+		g.hosts = append(g.hosts, slices.Index(seen, host))
+		oversubscribed = oversubscribed || w.ranksPerCore[host] > 1
+	}
+	g.team = collective.New(g.exchange, rank, g.hosts, oversubscribed, make([]byte, collective.ScratchSize))
+	return g
+}
+
+// abandon undoes a join that has failed.
+func (w *world) abandon() error {
+	err := w.closeAgent()
+	if w.matcher != nil {
+		w.matcher.Abandon()
+	}
+	return err
+}
+
+func (w *world) closeAgent() error {
+	if w.agent == nil {
+		return nil
+	}
+	return w.agent.Close()
+}
+
+// ErrMismatch means that ranks have asked for different collectives. The error says what two of them asked
+// for. The other kinds of error are package ferry's.
+var ErrMismatch = collective.ErrMismatch
+
+// failed names the operation that met err, if there is one.
+func failed(err error, operation string) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("ferry: %s: %w", operation, err)
 }

@@ -33,7 +33,7 @@ var guards = []guard{
 	},
 	{
 		1, "a spoiled message is not received", groups, "ThatFaults/tcp",
-		"internal/group/tagged/land.go", "n == left && err == nil", "n == left",
+		"internal/group/tagged/receive.go", "n == left && err == nil", "n == left",
 	},
 	{
 		1, "a fault in a copy is an error", suite, "AFaultFailsOnlyItsOwnCopy/shm",
@@ -73,7 +73,7 @@ var guards = []guard{
 	},
 	{
 		1, "a group's send waits to be acknowledged", groups, "WhenARankDies/shm",
-		"internal/group/tagged/transmit.go", "if op.class == wire.Collective {", "if true {",
+		"internal/group/tagged/send.go", "if op.class == wire.Collective {", "if true {",
 	},
 	{
 		1, "a group's ranks compare their collectives", groups, "RanksThatDisagree",
@@ -406,7 +406,7 @@ var guards = []guard{
 	},
 	{
 		6, "a group's lost rank breaks it", groups, "WhenARankDies/shm",
-		"internal/group/tagged/route.go", "c.checkLost(r)", "_ = c",
+		"internal/group/tagged/remote.go", "c.checkLost(r)", "_ = c",
 	},
 	{
 		6, "a loan is taken back from a stuck card", groups, "AStuckNICGives/request",
@@ -455,7 +455,7 @@ var guards = []guard{
 	},
 	{
 		7, "a send's registrations are rolled back at the limit", groups, "AtTheLockedMemoryLimit",
-		"internal/group/tagged/pins.go", "regs.RollBack()", "regs.Release()",
+		"internal/group/tagged/register.go", "regs.RollBack()", "regs.Release()",
 	},
 
 	{
@@ -564,7 +564,7 @@ var guards = []guard{
 	},
 	{
 		8, "a group's sender keeps within credit", groups, "UnexpectedMessages",
-		"internal/group/tagged/transmit.go", " && r.creditWith(op)+op.Buffer.size <= wire.EagerCredit", "",
+		"internal/group/tagged/send.go", " && r.creditWith(op)+op.Buffer.size <= wire.EagerCredit", "",
 	},
 	{
 		8, "a group's receiver enforces credit", tagged, "ARankThatBreaksTheRules/tcp",

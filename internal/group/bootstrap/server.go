@@ -3,11 +3,15 @@ package bootstrap
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
+	"strings"
 	"sync"
+	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/conn/directory"
+	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 // A server runs the bootstrap, on rank 0. It ends by itself, some time after it
@@ -145,4 +149,101 @@ func (s *server) recordRefusal(cause error) {
 	if !errors.Is(s.refusal, errs.ErrDenied) {
 		s.refusal = cause
 	}
+}
+
+// outboxSize is more than can be waiting for a rank that reads each round before it reports for the next.
+const outboxSize = 8
+
+// A clientConn is the server's end of a connection. Its outbox keeps a slow
+// rank from holding up the others.
+type clientConn struct {
+	connection
+	outbox chan []byte // closed after the outcome
+}
+
+func (client *clientConn) send(updates []byte) {
+	select {
+	case client.outbox <- updates:
+	default:
+		client.abort()
+	}
+}
+
+// serve runs a connection until the rank closes it. Closing first could reset
+// the connection, and lose the outcome.
+func (s *server) serve(link connection, rank int) *clientConn {
+	client := &clientConn{link, make(chan []byte, outboxSize)}
+	s.tasks.Go(func() {
+		for updates := range client.outbox {
+			_, _ = client.Write(updates) // the reader sees a failure too, after the rank's last report
+		}
+		_ = client.SetReadDeadline(time.Now().Add(grace))
+	})
+	s.tasks.Go(func() {
+		defer client.abort()
+		defer context.AfterFunc(s.ctx, func() { _ = client.SetDeadline(time.Now().Add(grace)) })()
+		for {
+			r, err := wire.Receive[report](client)
+			s.handle(rank, r, err)
+			if err != nil {
+				return
+			}
+		}
+	})
+	return client
+}
+
+// maxNamed keeps a status short, however many ranks are missing.
+const maxNamed = 16
+
+// broadcastStatus keeps every rank able to say who was missing, should its own
+// deadline pass first.
+func (s *server) broadcastStatus() {
+	ticker := time.NewTicker(statusInterval(s.config.Size))
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-s.accepting.Done():
+			return
+		}
+		s.mu.Lock()
+		status := encode(update{Status: s.status()})
+		for _, client := range s.clients {
+			if len(client.outbox) == 0 {
+				client.send(status)
+			}
+		}
+		s.mu.Unlock()
+	}
+}
+
+func (s *server) currentStatus() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.status()
+}
+
+func (s *server) status() string {
+	if len(s.connected) >= s.config.Size {
+		return fmt.Sprintf("%s did not finish step %d", missingFrom(s.parts, s.config.Size), s.round+1)
+	}
+	status := missingFrom(s.connected, s.config.Size) + " never came"
+	if s.refusals > 0 {
+		status += fmt.Sprintf("; rank 0 refused %d of its clients (%.200s)", s.refusals, s.refusal)
+	}
+	return status
+}
+
+func missingFrom[V any](present map[int]V, size int) string {
+	var names []string
+	for rank := 0; rank < size && len(names) < maxNamed; rank++ {
+		if _, ok := present[rank]; !ok {
+			names = append(names, fmt.Sprint("rank ", rank))
+		}
+	}
+	if more := size - len(present) - len(names); more > 0 {
+		return fmt.Sprintf("%s and %d more", strings.Join(names, ", "), more)
+	}
+	return strings.Join(names, ", ")
 }

@@ -5,12 +5,15 @@ package launch
 import (
 	"cmp"
 	"crypto/tls"
+	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 	"unicode"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/pemfile"
 	"github.com/ferry-xfer/ferry/internal/conn/directory"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -204,4 +207,70 @@ func findTransports(env environment) ([]string, error) {
 		return nil, env.malformed(TransportVariable, "shm, tcp, rdma or fabric, or several different ones with commas between")
 	}
 	return names, nil
+}
+
+// An environment looks up variables. A blank one counts as not set.
+type environment func(name string) string
+
+func (env environment) get(name string) string { return strings.TrimSpace(env(name)) }
+
+// firstSet returns a name, or "" if none is set.
+func (env environment) firstSet(names ...string) string {
+	for _, name := range names {
+		if env.get(name) != "" {
+			return name
+		}
+	}
+	return ""
+}
+
+func (env environment) number(name string, least int) (int, error) {
+	n, err := strconv.Atoi(env.get(name))
+	if err != nil || n < least {
+		return 0, env.malformed(name, fmt.Sprintf("a whole number of at least %d", least))
+	}
+	return n, nil
+}
+
+func (env environment) show(name string) string { return fmt.Sprintf("%s=%.200q", name, env(name)) }
+
+func (env environment) malformed(name, want string) error {
+	return errs.New(errs.ErrRange, "%s is not %s", env.show(name), want)
+}
+
+func (env environment) lacks(missing, present string) error {
+	return errs.New(errs.ErrNotFound, "%s needs %s to be set too", env.show(present), missing)
+}
+
+// The variables that name PEM files.
+const (
+	TLSCAVariable   = "FERRY_TLS_CA_FILE"
+	TLSCertVariable = "FERRY_TLS_CERT_FILE"
+	TLSKeyVariable  = "FERRY_TLS_KEY_FILE"
+)
+
+// findTLS returns nil if none of the variables is set. Its errors quote no value, which may be a key itself.
+func findTLS(env environment) (*tls.Config, error) {
+	names := []string{TLSCAVariable, TLSCertVariable, TLSKeyVariable}
+	if env.firstSet(names...) == "" {
+		return nil, nil
+	}
+	for _, name := range names {
+		if env.get(name) == "" {
+			return nil, errs.New(errs.ErrNotFound, "%s needs %s to be set too", env.firstSet(names...), name)
+		}
+	}
+	authorities, err := pemfile.Authorities(env.get(TLSCAVariable))
+	if err != nil {
+		return nil, errs.New(errs.ErrRange, "%s: %w", TLSCAVariable, err)
+	}
+	chain, err := pemfile.Chain(env.get(TLSCertVariable))
+	if err != nil {
+		return nil, errs.New(errs.ErrRange, "%s: %w", TLSCertVariable, err)
+	}
+	pair, err := pemfile.Pair(chain, env.get(TLSKeyVariable))
+	if err != nil {
+		return nil, errs.New(errs.ErrRange, "%s: %w", TLSKeyVariable, err)
+	}
+	return &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: authorities}, nil
 }

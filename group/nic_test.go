@@ -12,7 +12,7 @@ import (
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/base/hostmem"
-	cards "github.com/ferry-xfer/ferry/internal/nic"
+	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/test/fabrictest"
 	"github.com/ferry-xfer/ferry/internal/test/leaktest"
 	"github.com/ferry-xfer/ferry/internal/test/nictest"
@@ -34,8 +34,8 @@ var overFabric = over("fabric", fabric.New(fabric.Options{Provider: "tcp"}))
 func overSoft(options softnic.Options) (setting, *softnic.Network) {
 	network := new(softnic.Network)
 	var transport ferry.Transport
-	hook.Point(&transport, rails.New("soft", func(netip.Addr) ([]cards.Device, error) {
-		return []cards.Device{network.NewDevice(options)}, nil
+	hook.Point(&transport, rails.New("soft", func(netip.Addr) ([]nic.Device, error) {
+		return []nic.Device{network.NewDevice(options)}, nil
 	}))
 	return over("soft", transport), network
 }

@@ -126,8 +126,9 @@ func (b *Buffer) fit(off, n int64) int64 {
 	return b.list.Fit(b.off+off, n, wire.MaxExtents)
 }
 
-// A lens lends out a stretch of a buffer in host memory.
-type lens struct {
+// A bufferView is a [view.View] that also covers plain slices, which have no
+// region. It builds no extents for them, since small messages take that path.
+type bufferView struct {
 	view   view.View
 	listed bool
 	guard  *guard.Guard
@@ -135,7 +136,7 @@ type lens struct {
 }
 
 // acquire returns n bytes at off, which may be used until release. It fails if a region has been closed.
-func (v *lens) acquire(b *Buffer, off, n int64) (pieces [][]byte, ok bool) {
+func (v *bufferView) acquire(b *Buffer, off, n int64) (pieces [][]byte, ok bool) {
 	v.listed = b.list != nil
 	if v.listed {
 		v.view.Cover(b.list, b.off+off, n)
@@ -149,7 +150,7 @@ func (v *lens) acquire(b *Buffer, off, n int64) (pieces [][]byte, ok bool) {
 }
 
 // appendGuards adds the guards that have been acquired.
-func (v *lens) appendGuards(guards guard.Set) guard.Set {
+func (v *bufferView) appendGuards(guards guard.Set) guard.Set {
 	if v.listed {
 		return append(guards, v.view.Guards...)
 	}
@@ -159,7 +160,7 @@ func (v *lens) appendGuards(guards guard.Set) guard.Set {
 	return guards
 }
 
-func (v *lens) release() {
+func (v *bufferView) release() {
 	if v.listed {
 		v.view.Release()
 	} else if v.guard != nil {

@@ -226,7 +226,7 @@ func (op *Op) checkFit(msg *message) error {
 
 // A filler is scratch space for filling buffers under the matcher's lock.
 type filler struct {
-	lens
+	bufferView
 	copier memcopy.Copier
 }
 
@@ -247,10 +247,9 @@ func (op *Op) fill(data []byte) error {
 	return f.copier.Scatter(into, data, memcopy.Cached)
 }
 
-// This file holds the posted receives. The first few for each source are in a
-// list, which is quickest to search. The rest are hashed, so that a message
-// never scans many that do not match it.
-
+// maxListed is how many posted receives for each source are in a list, which is
+// quickest to search. The rest are hashed, so that a message never scans many
+// that do not match it.
 const maxListed = 8
 
 // A pattern is what a receive matches. Its source is a world rank. That and its

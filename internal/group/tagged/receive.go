@@ -182,7 +182,7 @@ const streamFrom = 4 << 20
 
 // A dataReceiver reads the chunks of rendezvous messages into their buffers.
 type dataReceiver struct {
-	target lens
+	target bufferView
 	peeker transport.Peeker // the lane, if it can peek
 	// bounce collects a body that cannot be read straight into its buffer.
 	bounce *staging.Buffer

@@ -11,7 +11,7 @@ import (
 
 // A transmitter is the poller's state for frames to one rank.
 type transmitter struct {
-	source       lens
+	source       bufferView
 	preferStream bool
 }
 

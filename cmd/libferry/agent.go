@@ -24,7 +24,7 @@ type agent struct {
 	inboxes   inboxes
 }
 
-func (*agent) noun() string { return "agent" }
+func (*agent) typeName() string { return "agent" }
 
 func (a *agent) Close() error {
 	err := a.Agent.Close()
@@ -37,16 +37,16 @@ func (a *agent) Close() error {
 
 //export ferry_agent_new
 func ferry_agent_new(name *C.const_char, given *C.const_agent_options, out *C.ferry_agent) C.ferry_status {
-	return call(func() error { return perform(needed(out, "agent"), startingAgent(name, given)) })
+	return call(func() error { return runSync(nonNull(out, "agent"), newAgentWork(name, given)) })
 }
 
 //export ferry_begin_agent_new
 func ferry_begin_agent_new(name *C.const_char, given *C.const_agent_options, out *C.ferry_task) C.ferry_status {
-	return call(func() error { return begin(needed(out, "task"), startingAgent(name, given)) })
+	return call(func() error { return begin(nonNull(out, "task"), newAgentWork(name, given)) })
 }
 
-func startingAgent(called *C.const_char, given *C.const_agent_options) work {
-	name, opts := text(called, "name"), options(given)
+func newAgentWork(cName *C.const_char, given *C.const_agent_options) work {
+	name, opts := text(cName, "name"), options(given)
 	chosen := readSettings(array(opts.settings, opts.setting_count, "settings"))
 	return func(ctx context.Context) (object, error) {
 		return newAgent(ctx, name, chosen, time.Duration(opts.peer_timeout))
@@ -54,7 +54,7 @@ func startingAgent(called *C.const_char, given *C.const_agent_options) work {
 }
 
 func newAgent(ctx context.Context, name string, chosen *settings.Settings, peerTimeout time.Duration) (_ *agent, err error) {
-	a, config := new(agent), chosen.Server(theLog)
+	a, config := new(agent), chosen.Server(sharedLog)
 	config.PeerTimeout = cmp.Or(peerTimeout, config.PeerTimeout)
 	inTime := func() bool { return true }
 	if chosen.Endpoints() != "" {
@@ -82,7 +82,7 @@ func newAgent(ctx context.Context, name string, chosen *settings.Settings, peerT
 	return a, nil
 }
 
-// readSettings reads the environment, but for the variables that are assigned here.
+// readSettings reads the environment, overridden by the assignments.
 func readSettings(assignments []*C.char) *settings.Settings {
 	assigned := make(map[string]string)
 	for i, assignment := range assignments {

@@ -10,7 +10,7 @@ import (
 	"unsafe"
 )
 
-// These check what a caller has passed, and refuse what is wrong. They are for use within [call].
+// These check a caller's arguments. They panic on a bad one, so they are only for use within [call].
 
 const (
 	// maxBytes is all that a process can address.
@@ -19,8 +19,8 @@ const (
 	maxOptions = 1024
 )
 
-// needed returns a pointer that must not be null.
-func needed[T any](pointer *T, name string) *T {
+// nonNull returns a pointer that must not be null.
+func nonNull[T any](pointer *T, name string) *T {
 	if pointer == nil {
 		refuse(errInvalid, "%s is NULL", name)
 	}
@@ -29,7 +29,7 @@ func needed[T any](pointer *T, name string) *T {
 
 // text copies a string that must not be null.
 func text(pointer *C.const_char, name string) string {
-	return C.GoString(needed(pointer, name))
+	return C.GoString(nonNull(pointer, name))
 }
 
 // array returns the caller's own memory, which must not be kept.
@@ -38,7 +38,7 @@ func array[T any](first *T, count C.int64_t, name string) []T {
 	case count < 0 || count > maxBytes/C.int64_t(unsafe.Sizeof(*first)):
 		refuse(errInvalid, "%s cannot have a length of %d", name, count)
 	case count > 0:
-		needed(first, name)
+		nonNull(first, name)
 	}
 	return unsafe.Slice(first, count)
 }
@@ -74,8 +74,8 @@ func flags(given, known C.uint32_t) C.uint32_t {
 	return given
 }
 
-// within returns a context for a timeout, of which a negative one never runs out.
-func within(timeout C.int64_t) (context.Context, context.CancelFunc) {
+// timeoutContext returns a context for a timeout. A negative timeout never expires.
+func timeoutContext(timeout C.int64_t) (context.Context, context.CancelFunc) {
 	if timeout < 0 {
 		return context.Background(), func() {}
 	}

@@ -11,12 +11,12 @@ import (
 
 type bucket struct{ *s3.Bucket }
 
-func (*bucket) noun() string { return "bucket" }
+func (*bucket) typeName() string { return "bucket" }
 
 //export ferry_bucket_new
 func ferry_bucket_new(name *C.const_char, given *C.const_bucket_options, out *C.ferry_bucket) C.ferry_status {
 	return call(func() error {
-		needed(out, "bucket")
+		nonNull(out, "bucket")
 		opts := options(given)
 		refreshEnvironment()
 		b, err := s3.NewBucket(context.Background(), text(name, "name"), s3.Config{
@@ -26,7 +26,7 @@ func ferry_bucket_new(name *C.const_char, given *C.const_bucket_options, out *C.
 		if err != nil {
 			return err
 		}
-		return issue(out, &bucket{b})
+		return newHandle(out, &bucket{b})
 	})
 }
 

@@ -21,7 +21,7 @@ extern "C" {
 typedef int32_t ferry_status;
 enum {
 	FERRY_OK = 0,
-	FERRY_PENDING = 1,    /* a wait has run out of time, and what it waited for goes on */
+	FERRY_PENDING = 1,    /* a wait has timed out, and the operation goes on */
 	FERRY_CLOSED = 2,     /* this process has closed something that the call needs */
 	FERRY_RANGE = 3,      /* a range, index or size is out of bounds, or two lists do not go together */
 	FERRY_DENIED = 4,     /* a bad credential, or access that was not given */
@@ -29,10 +29,10 @@ enum {
 	FERRY_EXISTS = 6,     /* the name is in use */
 	FERRY_REVOKED = 7,    /* the share has expired, or its owner has closed it */
 	FERRY_PEER_LOST = 8,  /* the peer cannot be reached, or the connection broke under the call */
-	FERRY_ACTIVE = 9,     /* the request's previous run is still going */
+	FERRY_ACTIVE = 9,     /* the request's previous transfer has not ended */
 	FERRY_LIMIT = 10,     /* input past a stated limit */
 	FERRY_CANCELLED = 11, /* ferry_cancel has ended it */
-	FERRY_TIMEOUT = 12,   /* it has run out of time, and has been ended */
+	FERRY_TIMEOUT = 12,   /* the operation has timed out, and has been cancelled */
 	FERRY_BAD_HANDLE = 13, /* a handle has been closed, is of another type, or never was one */
 	FERRY_INVALID = 14,   /* a null pointer, a negative count, or an unknown option */
 	FERRY_FAILED = 15     /* anything else */
@@ -69,8 +69,8 @@ enum { /* numbers */
 	FERRY_PIECES = 2,    /* list */
 	FERRY_ADDRESS = 3,   /* region: where its host memory starts, or 0 */
 	FERRY_IDENTITY = 4,  /* peer: the same for two open handles only if they stand for the same peer */
-	FERRY_MOVED = 5,     /* request: the bytes of the latest run that are in place so far */
-	FERRY_ELAPSED = 6,   /* request: the nanoseconds of the latest run so far */
+	FERRY_MOVED = 5,     /* request: the bytes of the latest transfer that have completed so far */
+	FERRY_ELAPSED = 6,   /* request: the nanoseconds of the latest transfer so far */
 	FERRY_KIND = 7,      /* message: FERRY_NOTIFICATION or the kind of event */
 	FERRY_MISSED = 8,    /* message: how many events were dropped before it */
 	FERRY_CAUSE = 9,     /* message: the ferry_status of why the peer left or the copy failed */
@@ -82,7 +82,7 @@ enum { /* texts */
 	FERRY_NAME = 101,      /* agent, share, peer. Message: the first share of a failed copy */
 	FERRY_LISTENING = 102, /* agent: its host:port */
 	FERRY_TICKET = 103,    /* agent: what a peer needs to connect. Treat it as a password */
-	FERRY_PATH = 104,      /* peer, request: what carries the bytes, such as "shm" */
+	FERRY_PATH = 104,      /* peer, request: the transport or store in use, such as "shm" */
 	FERRY_FALLBACK = 105,  /* region, share, peer, request: why a better path is not in use, or nothing */
 	FERRY_DATA = 106,      /* message: the notification, which may be any bytes */
 	FERRY_REASON = 107     /* message: FERRY_CAUSE in words */
@@ -100,24 +100,24 @@ ferry_status ferry_get_text(ferry_handle handle, int32_t which, char *buffer, in
 #define FERRY_SECOND ((int64_t)1000000000)
 
 /*
- * Waits for a request's run or a task, and returns its result; for a share to end, and returns FERRY_OK; or for
- * a peer to go, and returns why. After FERRY_PENDING a run goes on. After any other result, its memory is yours.
+ * Waits for a request's transfer or a task, and returns its result; for a share to end, and returns FERRY_OK; or for
+ * a peer to leave, and returns why. After FERRY_PENDING a transfer goes on. After any other result, its memory is yours.
  * A peer that was lost comes back if the same process can be reached again, and can then be waited for anew.
  */
 ferry_status ferry_wait(ferry_handle handle, int64_t timeout);
 
-/* Ends a request's run or a task, and returns once it has ended. Its result is FERRY_CANCELLED, unless it had one. */
+/* Ends a request's transfer or a task, and returns once it has ended. Its result is FERRY_CANCELLED, unless it had one. */
 ferry_status ferry_cancel(ferry_handle handle);
 
 /*
- * A task is a call that is waiting on the network. This waits for it, ends it if it runs out of time, and closes
+ * A task is a call that is waiting on the network. This waits for it, cancels it if it times out, and closes
  * it. The handle that it has made goes to *result, or is closed if that is NULL.
  */
 ferry_status ferry_finish(ferry_task task, int64_t timeout, ferry_handle *result);
 
 /* A queue is for event loops. Its descriptor is readable while it has handles to take. Do not read or close that. */
 ferry_status ferry_queue_new(ferry_queue *queue, int32_t *descriptor);
-/* Has the handle queued, once, when ferry_wait would no longer wait for it. */
+/* Queues the handle once, as soon as ferry_wait would not block on it. */
 ferry_status ferry_queue_watch(ferry_queue queue, ferry_handle handle);
 /* Takes up to capacity handles, and never waits. Some may have been closed meanwhile. */
 ferry_status ferry_queue_take(ferry_queue queue, ferry_handle *handles, int64_t capacity, int64_t *count);
@@ -166,8 +166,8 @@ typedef struct {
 } ferry_condition;
 
 /*
- * For memory that its owner can leave, as a tensor does when it is given another storage. While any word differs from
- * its value, every use of the local region gives FERRY_REVOKED, a peer's too. The words must last as long as the region.
+ * For memory that can go stale, as a tensor's does when it is given another storage. While any word differs from its
+ * value, every use of the local region gives FERRY_REVOKED, a peer's too. The words must last as long as the region.
  */
 ferry_status ferry_region_require(ferry_region region, const ferry_condition *conditions, int64_t count);
 
@@ -220,7 +220,7 @@ typedef struct {
 	int64_t ttl;      /* how long it lasts. The default is until it is closed */
 } ferry_share_options;
 
-/* Lends a local list to peers. The access is FERRY_READ, FERRY_WRITE or both. */
+/* Shares a local list with peers. The access is FERRY_READ, FERRY_WRITE or both. */
 ferry_status ferry_share_new(ferry_agent agent, ferry_list list, uint32_t access, const ferry_share_options *options, ferry_share *share);
 /* Makes it last for ttl from now, or without expiry if that is zero. */
 ferry_status ferry_share_renew(ferry_share share, int64_t ttl);
@@ -233,9 +233,9 @@ ferry_status ferry_connect(ferry_agent agent, const char *target, ferry_task *ta
 ferry_status ferry_peers(ferry_agent agent, ferry_peer *peers, int64_t capacity, int64_t *count);
 /* The task makes a region of the pieces of the peer's share, end to end. */
 ferry_status ferry_open_share(ferry_peer peer, const char *name, ferry_task *task);
-/* The same, but while there is no such share the task asks again, at most 50 ms apart, until the peer goes. */
+/* The same, but while there is no such share the task asks again, at most 50 ms apart, until the peer leaves. */
 ferry_status ferry_await_share(ferry_peer peer, const char *name, ferry_task *task);
-/* The task ends once the bytes are queued at the peer. Only then do later notifications keep behind them. */
+/* The task ends once the bytes are queued at the peer. Notifications are ordered only if each waits for the last. */
 ferry_status ferry_notify(ferry_peer peer, const void *data, int64_t length, ferry_task *task);
 /* Disconnects for good, even a peer that is lost at present. The handle stays open, and gives FERRY_CLOSED. */
 ferry_status ferry_disconnect(ferry_peer peer);
@@ -258,7 +258,7 @@ typedef struct {
 	/* Unless it is NULL, this goes to the remote side once every byte is in place. */
 	const void *notify;
 	int64_t notify_length;
-	/* With a FERRY_AFTER_ kind, the run waits for the work that a CUstream or CUevent stands for now. */
+	/* With a FERRY_AFTER_ kind, the transfer waits for the work now queued on a CUstream, or for a CUevent. */
 	int64_t after_kind;
 	uint64_t after;
 	ferry_region after_region; /* GPU memory on the device of that stream */
@@ -271,7 +271,7 @@ typedef struct {
 ferry_status ferry_copy(ferry_agent agent, ferry_list dst, ferry_list src, const ferry_copy_options *options, int64_t timeout);
 /* Checks a copy, and returns it to be started any number of times. */
 ferry_status ferry_prepare(ferry_agent agent, ferry_list dst, ferry_list src, ferry_request *request);
-/* Begins a run, and does not do a large one's work. */
+/* Starts a transfer. A large one goes on in the background. */
 ferry_status ferry_start(ferry_request request, const ferry_copy_options *options);
 
 #ifdef __cplusplus

@@ -5,8 +5,8 @@ import "C"
 
 import "context"
 
-// issue gives an object a handle, or else closes it.
-func issue(out *C.ferry_handle, o object) error {
+// newHandle gives an object a handle, or else closes it.
+func newHandle(out *C.ferry_handle, o object) error {
 	handle, err := handles.add(o)
 	if err != nil {
 		_ = o.Close()
@@ -16,10 +16,10 @@ func issue(out *C.ferry_handle, o object) error {
 	return nil
 }
 
-// issueAll gives each object a handle, or none of them. They must need no closing.
-func issueAll(out []C.ferry_handle, objects []object) error {
+// newHandles gives each object a handle, or none of them. They must need no closing.
+func newHandles(out []C.ferry_handle, objects []object) error {
 	for i, o := range objects {
-		if err := issue(&out[i], o); err != nil {
+		if err := newHandle(&out[i], o); err != nil {
 			for _, handle := range out[:i] {
 				handles.remove(uint64(handle))
 			}
@@ -29,31 +29,31 @@ func issueAll(out []C.ferry_handle, objects []object) error {
 	return nil
 }
 
-// anything returns the object of a handle, or refuses it.
-func anything(handle C.ferry_handle) object {
+// lookUpAny returns the object of a handle, or refuses it.
+func lookUpAny(handle C.ferry_handle) object {
 	o, err := handles.find(uint64(handle))
 	if err != nil {
-		panic(refusal{err})
+		panic(argumentError{err})
 	}
 	return o
 }
 
-// lookUp is anything for a handle that must be of one type.
+// lookUp is lookUpAny for a handle that must be of one type.
 func lookUp[T object](handle C.ferry_handle) T {
-	o := anything(handle)
+	o := lookUpAny(handle)
 	wanted, ok := o.(T)
 	if !ok {
-		refuse(errBadHandle, "wanted the handle of type %s, and got one of type %s", wanted.noun(), o.noun())
+		refuse(errBadHandle, "wanted the handle of type %s, and got one of type %s", wanted.typeName(), o.typeName())
 	}
 	return wanted
 }
 
-// able is anything for a handle that may be of any type with an ability.
-func able[T any](handle C.ferry_handle, ability string) T {
-	o := anything(handle)
+// lookUpAs is lookUpAny for a handle whose type must implement an interface.
+func lookUpAs[T any](handle C.ferry_handle, ability string) T {
+	o := lookUpAny(handle)
 	wanted, ok := o.(T)
 	if !ok {
-		refuse(errBadHandle, "a handle of type %s cannot be %s", o.noun(), ability)
+		refuse(errBadHandle, "a handle of type %s cannot be %s", o.typeName(), ability)
 	}
 	return wanted
 }
@@ -70,14 +70,14 @@ func ferry_close(handle C.ferry_handle) C.ferry_status {
 		if handle == 0 {
 			return nil
 		}
-		return closeHandle(handle, anything(handle))
+		return closeHandle(handle, lookUpAny(handle))
 	})
 }
 
 //export ferry_begin_close
 func ferry_begin_close(handle C.ferry_handle, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
-		o := anything(handle)
+		o := lookUpAny(handle)
 		end := o.Close
 		if p, ok := o.(*peer); ok {
 			end = p.Peer.Close

@@ -51,5 +51,5 @@ func TestNoExportLetsAPanicOut(t *testing.T) {
 		}
 	}
 	var missing *agent
-	WantError(t, contain(func() error { return missing.Close() }), nil, "internal error", "nil pointer")
+	WantError(t, catchPanic(func() error { return missing.Close() }), nil, "internal error", "nil pointer")
 }

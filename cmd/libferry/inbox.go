@@ -16,20 +16,20 @@ import (
 // A message is an event, or a notification in the form of an event of kind zero.
 type message struct{ ferry.Event }
 
-func (*message) noun() string { return "message" }
-func (*message) Close() error { return nil }
+func (*message) typeName() string { return "message" }
+func (*message) Close() error     { return nil }
 
-// An arrival is a message that has left the agent's queue, and that an inbox holds until it is taken.
-type arrival struct {
+// A peeked is a message that has left the agent's queue, and stays in an inbox until it is taken.
+type peeked struct {
 	message
-	inbox       *inbox
-	notesBefore uint64 // for an event, how many notifications arrived before it
+	inbox               *inbox
+	notificationsBefore uint64 // for an event, how many notifications arrived before it
 }
 
 // A source is one inbox, or both.
 type source interface {
 	// peek waits for the oldest message, and leaves it there. One that has arrived is returned even if ctx is done.
-	peek(ctx context.Context) (*arrival, error)
+	peek(ctx context.Context) (*peeked, error)
 }
 
 // receive is peek, but takes the message.
@@ -47,33 +47,33 @@ func receive(ctx context.Context, from source) (*message, error) {
 
 // An inbox adds to one of an agent's queues a way to wait for a message without taking it.
 type inbox struct {
-	next func(context.Context) (*arrival, error)
-	turn chan struct{} // full while someone is in next, so that messages stay in order
+	next    func(context.Context) (*peeked, error)
+	reading chan struct{} // a lock around next, so that messages stay in order
 
 	mu     sync.Mutex
-	oldest *arrival // or nil
+	oldest *peeked // or nil
 	taken  uint64
 }
 
-func newInbox(next func(context.Context) (*arrival, error)) *inbox {
-	return &inbox{next: next, turn: make(chan struct{}, 1)}
+func newInbox(next func(context.Context) (*peeked, error)) *inbox {
+	return &inbox{next: next, reading: make(chan struct{}, 1)}
 }
 
-func (b *inbox) peek(ctx context.Context) (*arrival, error) {
+func (b *inbox) peek(ctx context.Context) (*peeked, error) {
 	select {
-	case b.turn <- struct{}{}:
+	case b.reading <- struct{}{}:
 	default:
 		select {
-		case b.turn <- struct{}{}:
+		case b.reading <- struct{}{}:
 		case <-ctx.Done():
-			if oldest := b.held(); oldest != nil {
+			if oldest := b.getOldest(); oldest != nil {
 				return oldest, nil
 			}
 			return nil, ctx.Err()
 		}
 	}
-	defer func() { <-b.turn }()
-	if oldest := b.held(); oldest != nil {
+	defer func() { <-b.reading }()
+	if oldest := b.getOldest(); oldest != nil {
 		return oldest, nil
 	}
 	oldest, err := b.next(ctx)
@@ -81,24 +81,24 @@ func (b *inbox) peek(ctx context.Context) (*arrival, error) {
 		return nil, err
 	}
 	oldest.inbox = b
-	b.hold(oldest)
+	b.setOldest(oldest)
 	return oldest, nil
 }
 
-func (b *inbox) hold(oldest *arrival) {
+func (b *inbox) setOldest(oldest *peeked) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.oldest = oldest
 }
 
-func (b *inbox) held() *arrival {
+func (b *inbox) getOldest() *peeked {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.oldest
 }
 
 // take fails if another thread has taken that message first.
-func (b *inbox) take(oldest *arrival) bool {
+func (b *inbox) take(oldest *peeked) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.oldest != oldest {
@@ -109,45 +109,45 @@ func (b *inbox) take(oldest *arrival) bool {
 	return true
 }
 
-func (b *inbox) hasGiven(count uint64) bool {
+func (b *inbox) hasDelivered(count uint64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.taken >= count
 }
 
 // inboxes are an agent's two. As one source they give their messages in the order of arrival, so that a peer's last
-// notification comes before the news that it has left, and neither kind can starve the other.
+// notification comes before its PeerLeft event, and neither kind can starve the other.
 type inboxes struct{ notifications, events *inbox }
 
 func inboxesOf(a *ferry.Agent) inboxes {
 	return inboxes{
-		notifications: newInbox(func(ctx context.Context) (*arrival, error) {
-			note, err := a.NextNotification(ctx)
-			return &arrival{message: message{ferry.Event{Peer: note.From, Notify: note.Data}}}, err
+		notifications: newInbox(func(ctx context.Context) (*peeked, error) {
+			notification, err := a.NextNotification(ctx)
+			return &peeked{message: message{ferry.Event{Peer: notification.From, Notify: notification.Data}}}, err
 		}),
-		events: newInbox(func(ctx context.Context) (*arrival, error) {
+		events: newInbox(func(ctx context.Context) (*peeked, error) {
 			event, err := a.NextEvent(ctx)
-			return &arrival{message: message{event}, notesBefore: hook.Follow(a).NotificationsBeforeEvent()}, err
+			return &peeked{message: message{event}, notificationsBefore: hook.Follow(a).NotificationsBeforeEvent()}, err
 		}),
 	}
 }
 
-func (both inboxes) peek(ctx context.Context) (*arrival, error) {
+func (both inboxes) peek(ctx context.Context) (*peeked, error) {
 	now, stop := context.WithCancel(ctx)
 	stop()
 	for {
 		// In this order, an event that arrived before the notification is seen too.
-		note, noteErr := both.notifications.peek(now)
+		notification, notificationErr := both.notifications.peek(now)
 		event, eventErr := both.events.peek(now)
 		switch {
-		case errors.Is(noteErr, ferry.ErrClosed):
-			return nil, noteErr
+		case errors.Is(notificationErr, ferry.ErrClosed):
+			return nil, notificationErr
 		case errors.Is(eventErr, ferry.ErrClosed):
 			return nil, eventErr
-		case event != nil && both.notifications.hasGiven(event.notesBefore):
+		case event != nil && both.notifications.hasDelivered(event.notificationsBefore):
 			return event, nil
-		case note != nil:
-			return note, nil
+		case notification != nil:
+			return notification, nil
 		case event != nil:
 			runtime.Gosched() // an earlier notification has just arrived, or another waiter is moving it to its inbox
 		case ctx.Err() != nil:
@@ -170,10 +170,10 @@ func (both inboxes) awaitEither(ctx context.Context) {
 	_, _ = both.notifications.peek(ctx)
 }
 
-// close drops what is held, as the agent has dropped the rest.
+// close drops the peeked messages, as the agent has dropped the rest.
 func (both inboxes) close() {
-	both.notifications.hold(nil)
-	both.events.hold(nil)
+	both.notifications.setOldest(nil)
+	both.events.setOldest(nil)
 }
 
 func sourceOf(handle C.ferry_agent, which C.int32_t) source {
@@ -193,8 +193,8 @@ func sourceOf(handle C.ferry_agent, which C.int32_t) source {
 //export ferry_receive
 func ferry_receive(handle C.ferry_agent, which C.int32_t, timeout C.int64_t, out *C.ferry_message, from *C.ferry_peer) C.ferry_status {
 	return call(func() error {
-		needed(out, "message")
-		ctx, stop := within(timeout)
+		nonNull(out, "message")
+		ctx, stop := timeoutContext(timeout)
 		defer stop()
 		m, err := receive(ctx, sourceOf(handle, which))
 		if errors.Is(err, context.DeadlineExceeded) {
@@ -203,10 +203,10 @@ func ferry_receive(handle C.ferry_agent, which C.int32_t, timeout C.int64_t, out
 			return err
 		}
 		if from == nil {
-			return issue(out, m)
+			return newHandle(out, m)
 		}
 		var both [2]C.ferry_handle
-		if err := issueAll(both[:], []object{m, &peer{m.Peer}}); err != nil {
+		if err := newHandles(both[:], []object{m, &peer{m.Peer}}); err != nil {
 			return err
 		}
 		*out, *from = both[0], both[1]

@@ -12,34 +12,34 @@ import (
 
 type list struct{ ferry.List }
 
-func (*list) noun() string { return "list" }
-func (*list) Close() error { return nil }
+func (*list) typeName() string { return "list" }
+func (*list) Close() error     { return nil }
 
-// issueList reports a bad range at once, where Go leaves it in the list.
-func issueList(out *C.ferry_list, l ferry.List) error {
+// newListHandle reports a bad range at once. The Go API keeps the error in the list.
+func newListHandle(out *C.ferry_list, l ferry.List) error {
 	if err := l.Err(); err != nil {
 		return fmt.Errorf("ferry: %w", err)
 	}
-	return issue(needed(out, "list"), &list{l})
+	return newHandle(nonNull(out, "list"), &list{l})
 }
 
 //export ferry_list_strided
 func ferry_list_strided(handle C.ferry_region, offset, size, stride, count C.int64_t, out *C.ferry_list) C.ferry_status {
 	return call(func() error {
-		return issueList(out, lookUp[*region](handle).Strided(int64(offset), int64(size), int64(stride), int(count)))
+		return newListHandle(out, lookUp[*region](handle).Strided(int64(offset), int64(size), int64(stride), int(count)))
 	})
 }
 
 //export ferry_list_blocks
 func ferry_list_blocks(handle C.ferry_region, size C.int64_t, out *C.ferry_list) C.ferry_status {
-	return call(func() error { return issueList(out, lookUp[*region](handle).Blocks(int64(size))) })
+	return call(func() error { return newListHandle(out, lookUp[*region](handle).Blocks(int64(size))) })
 }
 
 //export ferry_list_ranges
 func ferry_list_ranges(handle C.ferry_region, first *C.const_range, count C.int64_t, out *C.ferry_list) C.ferry_status {
 	return call(func() error {
 		r, ranges := lookUp[*region](handle), array(first, count, "ranges")
-		parts := []ferry.List{r.Strided(0, 0, 0, 0)} // even a list of nothing knows whose it is
+		parts := []ferry.List{r.Strided(0, 0, 0, 0)} // so that even an empty list has its region
 		for len(ranges) > 0 {
 			stride, n := pattern(ranges)
 			if n == 1 {
@@ -49,7 +49,7 @@ func ferry_list_ranges(handle C.ferry_region, first *C.const_range, count C.int6
 			}
 			ranges = ranges[n:]
 		}
-		return issueList(out, ferry.Concat(parts...))
+		return newListHandle(out, ferry.Concat(parts...))
 	})
 }
 
@@ -72,13 +72,13 @@ var _ [unsafe.Sizeof(int(0)) - 8]struct{}
 //export ferry_list_pick
 func ferry_list_pick(handle C.ferry_list, indices *C.const_int64, count C.int64_t, out *C.ferry_list) C.ferry_status {
 	return call(func() error {
-		return issueList(out, lookUp[*list](handle).Pick(array((*int)(unsafe.Pointer(indices)), count, "indices")))
+		return newListHandle(out, lookUp[*list](handle).Pick(array((*int)(unsafe.Pointer(indices)), count, "indices")))
 	})
 }
 
 //export ferry_list_slice
 func ferry_list_slice(handle C.ferry_list, start, end C.int64_t, out *C.ferry_list) C.ferry_status {
-	return call(func() error { return issueList(out, lookUp[*list](handle).Slice(int(start), int(end))) })
+	return call(func() error { return newListHandle(out, lookUp[*list](handle).Slice(int(start), int(end))) })
 }
 
 //export ferry_list_concat
@@ -88,6 +88,6 @@ func ferry_list_concat(first *C.const_handle, count C.int64_t, out *C.ferry_list
 		for _, handle := range array(first, count, "lists") {
 			parts = append(parts, lookUp[*list](handle).List)
 		}
-		return issueList(out, ferry.Concat(parts...))
+		return newListHandle(out, ferry.Concat(parts...))
 	})
 }

@@ -30,11 +30,11 @@ type processLog struct {
 	dropped    int
 }
 
-var theLog = &processLog{descriptor: unix.Stderr}
+var sharedLog = &processLog{descriptor: unix.Stderr}
 
 // Go's HTTP client and gRPC have logs of their own, which would go to [os.Stderr].
 func init() {
-	logger := slog.New(slog.NewTextHandler(theLog, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	logger := slog.New(slog.NewTextHandler(sharedLog, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	slog.SetDefault(logger)
 	slog.SetLogLoggerLevel(slog.LevelWarn)
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, slog.NewLogLogger(logger.Handler(), slog.LevelError).Writer()))
@@ -68,9 +68,9 @@ func getenv(name string) string {
 	if name != settings.LogLevel || strings.TrimSpace(value) != "" {
 		return value
 	}
-	theLog.mu.Lock()
-	defer theLog.mu.Unlock()
-	return theLog.level
+	sharedLog.mu.Lock()
+	defer sharedLog.mu.Unlock()
+	return sharedLog.level
 }
 
 //export ferry_log_to
@@ -83,9 +83,9 @@ func ferry_log_to(descriptor C.int32_t, level *C.const_char) C.ferry_status {
 		if _, err := unix.FcntlInt(uintptr(descriptor), unix.F_GETFL, 0); err != nil {
 			refuse(errInvalid, "descriptor %d: %w", descriptor, err)
 		}
-		theLog.mu.Lock()
-		defer theLog.mu.Unlock()
-		theLog.descriptor, theLog.level = int(descriptor), given[settings.LogLevel]
+		sharedLog.mu.Lock()
+		defer sharedLog.mu.Unlock()
+		sharedLog.descriptor, sharedLog.level = int(descriptor), given[settings.LogLevel]
 		return nil
 	})
 }

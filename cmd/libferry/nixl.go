@@ -22,7 +22,7 @@ import (
 
 type nixlAgent struct{ *nixl.Agent }
 
-func (*nixlAgent) noun() string { return "NIXL agent" }
+func (*nixlAgent) typeName() string { return "NIXL agent" }
 
 // rowsAt returns the caller's own memory, which must not be kept.
 func rowsAt(first *C.const_nixl_row, count C.int64_t) []addr.Row {
@@ -46,7 +46,7 @@ func ferry_nixl_new(name, backend *C.const_char, networked, listenPort C.int32_t
 		refreshEnvironment()
 		options := nixl.Options{
 			Name: text(name, "name"), Backend: text(backend, "backend"), Networked: networked != 0, ListenPort: int(listenPort),
-			Getenv: getenv, Log: theLog,
+			Getenv: getenv, Log: sharedLog,
 		}
 		return begin(out, abandonable("start agent", func(context.Context) (object, error) {
 			a, err := nixl.New(options)
@@ -118,9 +118,9 @@ func ferry_nixl_register(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl
 //export ferry_nixl_deregister
 func ferry_nixl_deregister(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl_row, count C.int64_t, backends C.int32_t, out *C.uint8_t) C.ferry_status {
 	return call(func() error {
-		room := array((*bool)(unsafe.Pointer(out)), count, "gone")
+		into := array((*bool)(unsafe.Pointer(out)), count, "gone")
 		gone, err := lookUp[*nixlAgent](handle).Deregister(addr.Kind(kind), rowsAt(rows, count), addr.Backends(backends))
-		copy(room, gone)
+		copy(into, gone)
 		return err
 	})
 }
@@ -128,16 +128,16 @@ func ferry_nixl_deregister(handle C.ferry_nixl, kind C.int32_t, rows *C.const_ni
 //export ferry_nixl_metadata
 func ferry_nixl_metadata(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl_row, count C.int64_t, out *C.ferry_message) C.ferry_status {
 	return call(func() error {
-		needed(out, "metadata")
+		nonNull(out, "metadata")
 		a := lookUp[*nixlAgent](handle)
 		if count == -1 {
-			return issue(out, messageOf(a.Metadata()))
+			return newHandle(out, messageOf(a.Metadata()))
 		}
 		blob, err := a.PartialMetadata(addr.Kind(kind), rowsAt(rows, count))
 		if err != nil {
 			return err
 		}
-		return issue(out, messageOf(blob))
+		return newHandle(out, messageOf(blob))
 	})
 }
 
@@ -171,7 +171,7 @@ func ferry_nixl_list(handle C.ferry_nixl, owner *C.const_char, kind C.int32_t, r
 		if err != nil {
 			return err
 		}
-		return issueList(out, l)
+		return newListHandle(out, l)
 	})
 }
 
@@ -183,7 +183,7 @@ func ferry_nixl_strided_list(handle C.ferry_nixl, owner *C.const_char, kind C.in
 		if err != nil {
 			return err
 		}
-		return issueList(out, l)
+		return newListHandle(out, l)
 	})
 }
 
@@ -198,12 +198,12 @@ func ferry_nixl_prepare(handle C.ferry_nixl, dst C.ferry_list, dstIndices *C.con
 		return lookUp[*list](from).Pick(array((*int)(unsafe.Pointer(indices)), count, "indices"))
 	}
 	return call(func() error {
-		needed(size, "size")
-		needed(out, "request")
+		nonNull(size, "size")
+		nonNull(out, "request")
 		to := pick(dst, dstIndices)
 		r, err := lookUp[*nixlAgent](handle).Prepare(to, pick(src, srcIndices))
 		if err == nil {
-			err = issue(out, &request{Request: r})
+			err = newHandle(out, &request{Request: r})
 		}
 		if err == nil {
 			*size = C.int64_t(to.Size())
@@ -217,7 +217,7 @@ func ferry_nixl_wait(handle C.ferry_request, timeout C.int64_t) C.ferry_status {
 	return call(func() error {
 		r := lookUp[*request](handle)
 		err := r.wait(timeout)
-		// These two become nixlRemoteDisconnectError, which tells an engine that nothing more can land.
+		// These two become nixlRemoteDisconnectError, which tells an engine that no more bytes can arrive.
 		if (errors.Is(err, ferry.ErrRevoked) || errors.Is(err, ferry.ErrPeerLost)) && hook.Follow(r.Request).WritesPending() {
 			return errPending
 		}
@@ -228,7 +228,7 @@ func ferry_nixl_wait(handle C.ferry_request, timeout C.int64_t) C.ferry_status {
 //export ferry_nixl_notify
 func ferry_nixl_notify(handle C.ferry_nixl, name *C.const_char, data *C.const_void, length, timeout C.int64_t) C.ferry_status {
 	return call(func() error {
-		ctx, stop := within(timeout)
+		ctx, stop := timeoutContext(timeout)
 		defer stop()
 		err := lookUp[*nixlAgent](handle).Notify(ctx, text(name, "name"), bytesAt(unsafe.Pointer(data), length, "data"))
 		if err != nil && errors.Is(err, ctx.Err()) {
@@ -241,18 +241,18 @@ func ferry_nixl_notify(handle C.ferry_nixl, name *C.const_char, data *C.const_vo
 //export ferry_nixl_notifications
 func ferry_nixl_notifications(handle C.ferry_nixl, out *C.ferry_message) C.ferry_status {
 	return call(func() error {
-		needed(out, "notifications")
+		nonNull(out, "notifications")
 		var packed []byte
-		for _, note := range lookUp[*nixlAgent](handle).Notes() {
-			packed = binary.NativeEndian.AppendUint32(packed, uint32(len(note.From)))
-			packed = binary.NativeEndian.AppendUint32(packed, uint32(len(note.Data)))
-			packed = append(append(packed, note.From...), note.Data...)
+		for _, notification := range lookUp[*nixlAgent](handle).Notifications() {
+			packed = binary.NativeEndian.AppendUint32(packed, uint32(len(notification.From)))
+			packed = binary.NativeEndian.AppendUint32(packed, uint32(len(notification.Data)))
+			packed = append(append(packed, notification.From...), notification.Data...)
 		}
 		if packed == nil {
 			*out = 0
 			return nil
 		}
-		return issue(out, messageOf(packed))
+		return newHandle(out, messageOf(packed))
 	})
 }
 

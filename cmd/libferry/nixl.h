@@ -1,6 +1,6 @@
 /*
  * These functions serve the Python package nixl alone, and may change with it. docs/guides/from-nixl.md says what they do.
- * Bytes come as a message's FERRY_DATA.
+ * Bytes are returned as a message's FERRY_DATA.
  */
 #ifndef FERRY_NIXL_H
 #define FERRY_NIXL_H
@@ -42,9 +42,9 @@ ferry_status ferry_nixl_list(ferry_nixl agent, const char *owner, int32_t type, 
 ferry_status ferry_nixl_strided_list(ferry_nixl agent, const char *owner, int32_t type, const ferry_nixl_strided_row *rows, int64_t count, ferry_list *list);
 /* Picks pieces that must pair up, where NULL is all of them, and gives their bytes in all. */
 ferry_status ferry_nixl_prepare(ferry_nixl agent, ferry_list dst, const int64_t *dst_indices, ferry_list src, const int64_t *src_indices, int64_t count, int64_t *size, ferry_request *request);
-/* This is ferry_wait, but a write that the peer has refused in part is pending until the rest can no longer land. */
+/* This is ferry_wait, but a write that the peer has refused in part is pending until its other chunks can no longer arrive. */
 ferry_status ferry_nixl_wait(ferry_request request, int64_t timeout);
-/* Is pending, and has sent nothing, if no room has come within the timeout. */
+/* Gives FERRY_PENDING, and has sent nothing, if the outbox stays full for the timeout. */
 ferry_status ferry_nixl_notify(ferry_nixl agent, const char *name, const void *data, int64_t length, int64_t timeout);
 /* Takes them all, or gives zero. Each is the lengths of its sender's name and its bytes, as two uint32_t, and then those. */
 ferry_status ferry_nixl_notifications(ferry_nixl agent, ferry_message *notifications);

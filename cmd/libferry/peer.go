@@ -15,11 +15,11 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// A peer is one of any number of references, since each message brings its own.
+// A peer is one of many references to a [ferry.Peer], since each message has its own.
 type peer struct{ *ferry.Peer }
 
-func (*peer) noun() string { return "peer" }
-func (*peer) Close() error { return nil }
+func (*peer) typeName() string { return "peer" }
+func (*peer) Close() error     { return nil }
 
 func (p *peer) wait(timeout C.int64_t) error {
 	if err := await(p.Done(), timeout); err != nil {
@@ -45,14 +45,14 @@ func ferry_connect(handle C.ferry_agent, to *C.const_char, out *C.ferry_task) C.
 //export ferry_peers
 func ferry_peers(handle C.ferry_agent, first *C.ferry_peer, capacity C.int64_t, count *C.int64_t) C.ferry_status {
 	return call(func() error {
-		needed(count, "count")
-		room := array(first, capacity, "peers")
+		nonNull(count, "count")
+		into := array(first, capacity, "peers")
 		var live []object
 		for _, p := range lookUp[*agent](handle).Peers() {
 			live = append(live, &peer{p})
 		}
-		if len(live) <= len(room) {
-			if err := issueAll(room, live); err != nil {
+		if len(live) <= len(into) {
+			if err := newHandles(into, live); err != nil {
 				return err
 			}
 		}
@@ -62,9 +62,9 @@ func ferry_peers(handle C.ferry_agent, first *C.ferry_peer, capacity C.int64_t, 
 }
 
 //export ferry_open_share
-func ferry_open_share(handle C.ferry_peer, called *C.const_char, out *C.ferry_task) C.ferry_status {
+func ferry_open_share(handle C.ferry_peer, cName *C.const_char, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
-		p, name := lookUp[*peer](handle), text(called, "name")
+		p, name := lookUp[*peer](handle), text(cName, "name")
 		return begin(out, func(ctx context.Context) (object, error) {
 			r, err := p.Open(ctx, name)
 			return &region{Region: r}, err
@@ -73,9 +73,9 @@ func ferry_open_share(handle C.ferry_peer, called *C.const_char, out *C.ferry_ta
 }
 
 //export ferry_await_share
-func ferry_await_share(handle C.ferry_peer, called *C.const_char, out *C.ferry_task) C.ferry_status {
+func ferry_await_share(handle C.ferry_peer, cName *C.const_char, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
-		p, name := lookUp[*peer](handle), text(called, "name")
+		p, name := lookUp[*peer](handle), text(cName, "name")
 		return begin(out, func(ctx context.Context) (object, error) {
 			r, err := awaitShare(ctx, p.Peer, name)
 			return &region{Region: r}, err
@@ -89,7 +89,7 @@ const (
 	maxOpenPause = 50 * time.Millisecond
 )
 
-// awaitShare opens a share once it exists. It asks again and again, since an owner does not announce its shares.
+// awaitShare opens a share once it exists. It polls, since an owner does not announce its shares.
 func awaitShare(ctx context.Context, p *ferry.Peer, name string) (*ferry.Region, error) {
 	for began := time.Now(); ; {
 		r, err := p.Open(ctx, name)
@@ -112,12 +112,12 @@ func awaitShare(ctx context.Context, p *ferry.Peer, name string) (*ferry.Region,
 //export ferry_notify
 func ferry_notify(handle C.ferry_peer, data *C.const_void, length C.int64_t, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
-		p, note := lookUp[*peer](handle), bytesAt(unsafe.Pointer(data), length, "data")
-		if len(note) > wire.MaxNotification { // or it would be copied first
-			refuse(ferry.ErrLimit, "a notification of %d bytes is longer than %d", len(note), wire.MaxNotification)
+		p, notification := lookUp[*peer](handle), bytesAt(unsafe.Pointer(data), length, "data")
+		if len(notification) > wire.MaxNotification { // or it would be copied first
+			refuse(ferry.ErrLimit, "a notification of %d bytes is longer than %d", len(notification), wire.MaxNotification)
 		}
-		note = bytes.Clone(note)
-		return begin(out, func(ctx context.Context) (object, error) { return nil, p.Notify(ctx, note) })
+		notification = bytes.Clone(notification)
+		return begin(out, func(ctx context.Context) (object, error) { return nil, p.Notify(ctx, notification) })
 	})
 }
 

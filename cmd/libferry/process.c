@@ -16,7 +16,7 @@
 static struct rlimit first_limit;
 
 /* The priority puts this before the constructor that starts Go, which raises the limit. */
-__attribute__((constructor(101))) static void note_limit(void) { getrlimit(RLIMIT_NOFILE, &first_limit); }
+__attribute__((constructor(101))) static void save_limit(void) { getrlimit(RLIMIT_NOFILE, &first_limit); }
 
 uint64_t first_descriptor_limit(void) { return first_limit.rlim_cur; }
 
@@ -24,7 +24,7 @@ uint64_t first_descriptor_limit(void) { return first_limit.rlim_cur; }
 
 /*
  * A socket's mark is the signal that it would send for O_ASYNC, which Ferry never sets. The kernel keeps that with the
- * socket and not with its number, so a number that has passed to a descriptor of the program's has no mark.
+ * socket and not with its number, so a number that the program has reused has no mark.
  */
 #ifdef F_SETSIG
 static void set_mark(int fd) { fcntl(fd, F_SETSIG, SIGSTKFLT); }
@@ -34,7 +34,7 @@ static void set_mark(int fd) {}
 static int has_mark(int fd) { return 0; }
 #endif
 
-/* Each side counts itself in before it looks at the other. This is no mutex, since a goroutine may change threads. */
+/* Each side increments its counter before it reads the other's. This is not a mutex, since a goroutine may change threads. */
 static atomic_int holds, forks;
 static atomic_int highest_marked = -1;
 

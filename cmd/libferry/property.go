@@ -9,26 +9,26 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/hostmem"
 )
 
-// A describer has properties: an int64 for each of its numbers, a string for each text, and nil for the rest.
-type describer interface {
+// A propertyGetter has properties: an int64 for each of its numbers, a string for each text, and nil for the rest.
+type propertyGetter interface {
 	property(which C.int32_t) any
 }
 
 func propertyOf[T any](handle C.ferry_handle, which C.int32_t, sort string) T {
-	o := anything(handle)
-	if d, ok := o.(describer); ok {
+	o := lookUpAny(handle)
+	if d, ok := o.(propertyGetter); ok {
 		if value, ok := d.property(which).(T); ok {
 			return value
 		}
 	}
-	refuse(errInvalid, "a handle of type %s has no %s %d", o.noun(), sort, which)
+	refuse(errInvalid, "a handle of type %s has no %s %d", o.typeName(), sort, which)
 	panic("not reached")
 }
 
 //export ferry_get_number
 func ferry_get_number(handle C.ferry_handle, which C.int32_t, number *C.int64_t) C.ferry_status {
 	return call(func() error {
-		*needed(number, "number") = C.int64_t(propertyOf[int64](handle, which, "number"))
+		*nonNull(number, "number") = C.int64_t(propertyOf[int64](handle, which, "number"))
 		return nil
 	})
 }
@@ -36,9 +36,9 @@ func ferry_get_number(handle C.ferry_handle, which C.int32_t, number *C.int64_t)
 //export ferry_get_text
 func ferry_get_text(handle C.ferry_handle, which C.int32_t, buffer *C.char, capacity C.int64_t, length *C.int64_t) C.ferry_status {
 	return call(func() error {
-		room, value := bytesAt(unsafe.Pointer(buffer), capacity, "buffer"), propertyOf[string](handle, which, "text")
-		if len(room) > 0 {
-			room[copy(room[:len(room)-1], value)] = 0
+		into, value := bytesAt(unsafe.Pointer(buffer), capacity, "buffer"), propertyOf[string](handle, which, "text")
+		if len(into) > 0 {
+			into[copy(into[:len(into)-1], value)] = 0
 		}
 		if length != nil {
 			*length = C.int64_t(len(value))
@@ -67,7 +67,7 @@ func (r *region) property(which C.int32_t) any {
 		return int64(hostmem.Address(r.Bytes()))
 	case C.FERRY_FALLBACK:
 		if store, ok := r.store.(interface{ Fallback() error }); ok {
-			return words(store.Fallback())
+			return errorText(store.Fallback())
 		}
 		return ""
 	}
@@ -89,7 +89,7 @@ func (s *share) property(which C.int32_t) any {
 	case C.FERRY_NAME:
 		return s.Name()
 	case C.FERRY_FALLBACK:
-		return words(s.Fallback())
+		return errorText(s.Fallback())
 	}
 	return nil
 }
@@ -108,7 +108,7 @@ func (p *peer) property(which C.int32_t) any {
 	case C.FERRY_PATH:
 		return p.Path()
 	case C.FERRY_FALLBACK:
-		return words(p.Fallback())
+		return errorText(p.Fallback())
 	}
 	return nil
 }
@@ -122,7 +122,7 @@ func (r *request) property(which C.int32_t) any {
 	case C.FERRY_PATH:
 		return r.Stats().Path
 	case C.FERRY_FALLBACK:
-		return words(r.Fallback())
+		return errorText(r.Fallback())
 	}
 	return nil
 }
@@ -140,7 +140,7 @@ func (m *message) property(which C.int32_t) any {
 	case C.FERRY_DATA:
 		return unsafe.String(unsafe.SliceData(m.Notify), len(m.Notify))
 	case C.FERRY_REASON:
-		return words(m.Err)
+		return errorText(m.Err)
 	}
 	return nil
 }

@@ -14,21 +14,21 @@ import (
 
 // A queue tells an event loop which handles are done. Its pipe holds one byte while it has any.
 type queue struct {
-	bell, clapper *os.File
-	closed        chan struct{}
+	reader, writer *os.File
+	closed         chan struct{}
 
 	mu      sync.Mutex
 	watches map[watch]struct{} // nil once it is closed
 	ready   []C.ferry_handle
 }
 
-// A watch names the channel too, because each run of a request has its own.
+// A watch names the channel too, because each transfer of a request has its own.
 type watch struct {
 	handle C.ferry_handle
 	done   <-chan struct{}
 }
 
-func (*queue) noun() string { return "queue" }
+func (*queue) typeName() string { return "queue" }
 
 func (q *queue) Close() error {
 	q.mu.Lock()
@@ -38,7 +38,7 @@ func (q *queue) Close() error {
 	}
 	q.watches, q.ready = nil, nil
 	close(q.closed)
-	return errors.Join(q.bell.Close(), q.clapper.Close())
+	return errors.Join(q.reader.Close(), q.writer.Close())
 }
 
 func (q *queue) add(w watch) error {
@@ -69,17 +69,17 @@ func (q *queue) post(w watch) {
 	delete(q.watches, w)
 	q.ready = append(q.ready, w.handle)
 	if len(q.ready) == 1 {
-		_, _ = q.clapper.Write([]byte{0}) // the pipe is empty, and both of its ends are ours
+		_, _ = q.writer.Write([]byte{0}) // the pipe is empty, and both of its ends are ours
 	}
 }
 
-func (q *queue) take(room []C.ferry_handle) (taken int, err error) {
+func (q *queue) take(into []C.ferry_handle) (taken int, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	taken = copy(room, q.ready)
+	taken = copy(into, q.ready)
 	q.ready = q.ready[taken:]
 	if taken > 0 && len(q.ready) == 0 {
-		_, err = q.bell.Read(make([]byte, 1))
+		_, err = q.reader.Read(make([]byte, 1))
 	}
 	return taken, err
 }
@@ -87,16 +87,16 @@ func (q *queue) take(room []C.ferry_handle) (taken int, err error) {
 //export ferry_queue_new
 func ferry_queue_new(out *C.ferry_queue, descriptor *C.int32_t) C.ferry_status {
 	return call(func() error {
-		needed(out, "queue")
-		needed(descriptor, "descriptor")
-		bell, clapper, err := os.Pipe()
+		nonNull(out, "queue")
+		nonNull(descriptor, "descriptor")
+		reader, writer, err := os.Pipe()
 		if err != nil {
 			return fmt.Errorf("ferry: new queue: %w", err)
 		}
-		if err := issue(out, &queue{bell: bell, clapper: clapper, closed: make(chan struct{}), watches: make(map[watch]struct{})}); err != nil {
+		if err := newHandle(out, &queue{reader: reader, writer: writer, closed: make(chan struct{}), watches: make(map[watch]struct{})}); err != nil {
 			return err
 		}
-		*descriptor = C.int32_t(bell.Fd())
+		*descriptor = C.int32_t(reader.Fd())
 		return nil
 	})
 }
@@ -104,14 +104,14 @@ func ferry_queue_new(out *C.ferry_queue, descriptor *C.int32_t) C.ferry_status {
 //export ferry_queue_watch
 func ferry_queue_watch(handle C.ferry_queue, watched C.ferry_handle) C.ferry_status {
 	return call(func() error {
-		return lookUp[*queue](handle).add(watch{watched, able[waitable](watched, "waited for").Done()})
+		return lookUp[*queue](handle).add(watch{watched, lookUpAs[waitable](watched, "waited for").Done()})
 	})
 }
 
 //export ferry_queue_take
 func ferry_queue_take(handle C.ferry_queue, first *C.ferry_handle, capacity C.int64_t, count *C.int64_t) C.ferry_status {
 	return call(func() error {
-		needed(count, "count")
+		nonNull(count, "count")
 		taken, err := lookUp[*queue](handle).take(array(first, capacity, "handles"))
 		*count = C.int64_t(taken)
 		return err

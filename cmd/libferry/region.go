@@ -21,7 +21,7 @@ type region struct {
 	store ferry.Store // or nil
 }
 
-func (*region) noun() string { return "region" }
+func (*region) typeName() string { return "region" }
 
 // attach closes the store if it fails.
 func attach(a *agent, store ferry.Store) (*region, error) {
@@ -45,7 +45,7 @@ func isWritable(access C.uint32_t) bool {
 	return flags(access, C.FERRY_READ|C.FERRY_WRITE)&C.FERRY_WRITE != 0
 }
 
-// setWritable is for a region that nobody else has yet. It can only take the right away.
+// setWritable is for a region that nobody else has yet. It cannot make a read-only one writable.
 func (r *region) setWritable(writable bool) *region {
 	r.inner().Writable = r.inner().Writable && writable
 	return r
@@ -56,32 +56,32 @@ func (r *region) inner() *regions.Region { return hook.Follow(r.All()).Regions()
 //export ferry_alloc
 func ferry_alloc(handle C.ferry_agent, size C.int64_t, out *C.ferry_region) C.ferry_status {
 	return call(func() error {
-		needed(out, "region")
+		nonNull(out, "region")
 		r, err := lookUp[*agent](handle).Alloc(int64(size))
 		if err != nil {
 			return err
 		}
-		return issue(out, &region{Region: r})
+		return newHandle(out, &region{Region: r})
 	})
 }
 
 //export ferry_register
 func ferry_register(handle C.ferry_agent, memory unsafe.Pointer, size C.int64_t, access C.uint32_t, out *C.ferry_region) C.ferry_status {
 	return call(func() error {
-		needed(out, "region")
+		nonNull(out, "region")
 		writable := isWritable(access)
 		r, err := lookUp[*agent](handle).Register(bytesAt(memory, size, "memory"))
 		if err != nil {
 			return err
 		}
-		return issue(out, (&region{Region: r}).setWritable(writable))
+		return newHandle(out, (&region{Region: r}).setWritable(writable))
 	})
 }
 
 //export ferry_register_cuda
 func ferry_register_cuda(handle C.ferry_agent, pointer C.uint64_t, size C.int64_t, access C.uint32_t, out *C.ferry_region) C.ferry_status {
 	return call(func() error {
-		needed(out, "region")
+		nonNull(out, "region")
 		a, writable := lookUp[*agent](handle), isWritable(access)
 		memory, err := cuda.Wrap(uintptr(pointer), int64(size))
 		if err != nil {
@@ -91,7 +91,7 @@ func ferry_register_cuda(handle C.ferry_agent, pointer C.uint64_t, size C.int64_
 		if err != nil {
 			return err
 		}
-		return issue(out, r.setWritable(writable))
+		return newHandle(out, r.setWritable(writable))
 	})
 }
 
@@ -100,7 +100,7 @@ func conditionsAt(first *C.const_condition, count C.int64_t) []regions.Condition
 	given := array(first, count, "conditions")
 	conditions := make([]regions.Condition, len(given))
 	for i, c := range given {
-		word := needed(c.word, "the word of a condition")
+		word := nonNull(c.word, "the word of a condition")
 		conditions[i] = regions.Condition{Word: (*atomic.Uint64)(unsafe.Pointer(word)), Value: uint64(c.value)}
 	}
 	return conditions
@@ -117,15 +117,15 @@ func ferry_region_require(handle C.ferry_region, first *C.const_condition, count
 
 //export ferry_open_file
 func ferry_open_file(handle C.ferry_agent, path *C.const_char, size C.int64_t, how C.uint32_t, out *C.ferry_region) C.ferry_status {
-	return call(func() error { return perform(needed(out, "region"), openingFile(handle, path, size, how)) })
+	return call(func() error { return runSync(nonNull(out, "region"), openFileWork(handle, path, size, how)) })
 }
 
 //export ferry_begin_open_file
 func ferry_begin_open_file(handle C.ferry_agent, path *C.const_char, size C.int64_t, how C.uint32_t, out *C.ferry_task) C.ferry_status {
-	return call(func() error { return begin(out, abandonable("open file", openingFile(handle, path, size, how))) })
+	return call(func() error { return begin(out, abandonable("open file", openFileWork(handle, path, size, how))) })
 }
 
-func openingFile(handle C.ferry_agent, at *C.const_char, size C.int64_t, how C.uint32_t) work {
+func openFileWork(handle C.ferry_agent, at *C.const_char, size C.int64_t, how C.uint32_t) work {
 	flags(how, C.FERRY_READ|C.FERRY_WRITE|C.FERRY_CREATE|C.FERRY_DIRECT)
 	a, path := lookUp[*agent](handle), text(at, "path")
 	return func(context.Context) (object, error) {
@@ -147,7 +147,7 @@ func ferry_sync(handle C.ferry_region) C.ferry_status {
 //export ferry_begin_sync
 func ferry_begin_sync(handle C.ferry_region, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
-		needed(out, "task")
+		nonNull(out, "task")
 		f := storeOf[*file.File](handle, "a file")
 		return begin(out, abandonable("sync file", func(context.Context) (object, error) { return nil, f.Sync() }))
 	})

@@ -13,18 +13,18 @@ import (
 	"github.com/ferry-xfer/ferry/store/cuda"
 )
 
-// pollFor is how long a wait with a timeout does the work itself, which is all that a small run needs.
+// pollFor is how long a wait with a timeout polls before it blocks. That is enough for a small transfer.
 const pollFor = 100 * time.Microsecond
 
 type request struct {
 	*ferry.Request
 
 	mu   sync.Mutex      // keeps a start from coming between a cancellation and its end
-	ctx  context.Context // of every run until one is cancelled
+	ctx  context.Context // of every transfer until one is cancelled
 	stop context.CancelFunc
 }
 
-func (*request) noun() string { return "request" }
+func (*request) typeName() string { return "request" }
 
 func (r *request) start(opts ferry.CopyOptions) error {
 	r.mu.Lock()
@@ -49,7 +49,7 @@ func (r *request) wait(timeout C.int64_t) error {
 	if timeout < 0 {
 		return r.Wait()
 	}
-	// Done is closed only once a run has ended, so this goes round again only for another thread's start.
+	// Done is closed only once a transfer has ended, so this waits twice only if another thread restarts it.
 	for began := clock.Now(); ; {
 		if done, err := r.Poll(); done {
 			return err
@@ -79,7 +79,7 @@ func copyOptions(given *C.const_copy_options) (opts ferry.CopyOptions) {
 //export ferry_copy
 func ferry_copy(handle C.ferry_agent, dst, src C.ferry_list, given *C.const_copy_options, timeout C.int64_t) C.ferry_status {
 	return call(func() error {
-		ctx, stop := within(timeout)
+		ctx, stop := timeoutContext(timeout)
 		defer stop()
 		return lookUp[*agent](handle).Copy(ctx, lookUp[*list](dst).List, lookUp[*list](src).List, copyOptions(given))
 	})
@@ -88,12 +88,12 @@ func ferry_copy(handle C.ferry_agent, dst, src C.ferry_list, given *C.const_copy
 //export ferry_prepare
 func ferry_prepare(handle C.ferry_agent, dst, src C.ferry_list, out *C.ferry_request) C.ferry_status {
 	return call(func() error {
-		needed(out, "request")
+		nonNull(out, "request")
 		r, err := lookUp[*agent](handle).Prepare(lookUp[*list](dst).List, lookUp[*list](src).List)
 		if err != nil {
 			return err
 		}
-		return issue(out, &request{Request: r})
+		return newHandle(out, &request{Request: r})
 	})
 }
 

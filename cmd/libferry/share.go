@@ -11,22 +11,22 @@ import (
 
 type share struct{ *ferry.Share }
 
-func (*share) noun() string { return "share" }
+func (*share) typeName() string { return "share" }
 
 func (s *share) wait(timeout C.int64_t) error { return await(s.Done(), timeout) }
 
 //export ferry_share_new
-func ferry_share_new(handle C.ferry_agent, lent C.ferry_list, access C.uint32_t, given *C.const_share_options, out *C.ferry_share) C.ferry_status {
+func ferry_share_new(handle C.ferry_agent, pieces C.ferry_list, access C.uint32_t, given *C.const_share_options, out *C.ferry_share) C.ferry_status {
 	return call(func() error {
-		needed(out, "share")
+		nonNull(out, "share")
 		opts := options(given)
-		s, err := lookUp[*agent](handle).Share(lookUp[*list](lent).List, ferry.ShareOptions{
+		s, err := lookUp[*agent](handle).Share(lookUp[*list](pieces).List, ferry.ShareOptions{
 			Name: C.GoString(opts.name), Access: ferry.Access(flags(access, C.FERRY_READ|C.FERRY_WRITE)), TTL: time.Duration(opts.ttl),
 		})
 		if err != nil {
 			return err
 		}
-		return issue(out, &share{s})
+		return newHandle(out, &share{s})
 	})
 }
 

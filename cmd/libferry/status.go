@@ -60,7 +60,7 @@ func statusOf(err error) C.ferry_status {
 
 // call runs the body of an exported function, and leaves its error for ferry_error and its like.
 func call(body func() error) C.ferry_status {
-	err := contain(body)
+	err := catchPanic(body)
 	if err == nil {
 		return C.FERRY_OK
 	}
@@ -68,7 +68,7 @@ func call(body func() error) C.ferry_status {
 		C.set_error(bytesOf(pendingText), C.int64_t(len(pendingText)))
 		return C.FERRY_PENDING
 	}
-	text, path := words(err), pathOf(err)
+	text, path := errorText(err), pathOf(err)
 	number, _ := errors.AsType[syscall.Errno](err)
 	C.set_error(bytesOf(text), C.int64_t(len(text)))
 	C.set_cause(C.int32_t(number), bytesOf(path), C.int64_t(len(path)))
@@ -88,12 +88,12 @@ func pathOf(err error) string {
 
 func bytesOf(text string) *C.char { return (*C.char)(unsafe.Pointer(unsafe.StringData(text))) }
 
-// contain turns a panic into an error, since it would end a process that is not ours.
-func contain(body func() error) (err error) {
+// catchPanic turns a panic into an error, since it would end a process that is not ours.
+func catchPanic(body func() error) (err error) {
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:
-		case refusal:
+		case argumentError:
 			err = cause.error
 		default:
 			err = fmt.Errorf("ferry: internal error: %v", cause)
@@ -102,9 +102,9 @@ func contain(body func() error) (err error) {
 	return body()
 }
 
-// A refusal is how the check of an argument leaves the function, so that each check can be an expression.
-type refusal struct{ error }
+// An argumentError is the panic of a failed argument check. Panicking lets each check be an expression.
+type argumentError struct{ error }
 
 func refuse(kind error, format string, args ...any) {
-	panic(refusal{fmt.Errorf("ferry: %w", errs.New(kind, format, args...))})
+	panic(argumentError{fmt.Errorf("ferry: %w", errs.New(kind, format, args...))})
 }

@@ -18,18 +18,18 @@ const (
 
 // An object is what a handle stands for.
 type object interface {
-	// noun names the type, for errors. It is called on nil.
-	noun() string
+	// typeName names the type, for errors. It is called on nil.
+	typeName() string
 	// Close may be called again, and at the same time. Every call returns only once the object is closed.
 	Close() error
 }
 
 // A table gives out handles, and never the same one twice.
 type table struct {
-	mu    sync.RWMutex
-	slots []slot
-	free  []uint64 // the latest handles of the empty slots
-	nouns []string // a type's number is its place here, from 1
+	mu        sync.RWMutex
+	slots     []slot
+	free      []uint64 // the latest handles of the empty slots
+	typeNames []string // a type's number is its index here, from 1
 }
 
 type slot struct {
@@ -56,9 +56,9 @@ func (t *table) add(o object) (uint64, error) {
 	default:
 		t.slots = append(t.slots, slot{})
 	}
-	kind := slices.Index(t.nouns, o.noun())
+	kind := slices.Index(t.typeNames, o.typeName())
 	if kind < 0 {
-		kind, t.nouns = len(t.nouns), append(t.nouns, o.noun())
+		kind, t.typeNames = len(t.typeNames), append(t.typeNames, o.typeName())
 	}
 	handle := (uint64(kind+1)<<generationBits|(generation+1))<<slotBits | index
 	t.slots[index] = slot{handle, o}
@@ -70,10 +70,10 @@ func (t *table) find(handle uint64) (object, error) {
 	defer t.mu.RUnlock()
 	kind, _, index := split(handle)
 	switch {
-	case kind == 0 || kind > uint64(len(t.nouns)) || index >= uint64(len(t.slots)):
+	case kind == 0 || kind > uint64(len(t.typeNames)) || index >= uint64(len(t.slots)):
 		return nil, fmt.Errorf("ferry: %w: %#x is not a handle", errBadHandle, handle)
 	case t.slots[index].handle != handle:
-		return nil, fmt.Errorf("ferry: %w: the %s has been closed", errBadHandle, t.nouns[kind-1])
+		return nil, fmt.Errorf("ferry: %w: the %s has been closed", errBadHandle, t.typeNames[kind-1])
 	}
 	return t.slots[index].object, nil
 }

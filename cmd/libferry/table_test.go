@@ -25,7 +25,7 @@ func TestAStaleHandleNeverReachesItsSlotsNextObject(t *testing.T) {
 	}
 }
 
-func TestASlotRetiresBeforeItsGenerationWraps(t *testing.T) {
+func TestASlotGoesOutOfUseBeforeItsGenerationWraps(t *testing.T) {
 	handles := table{slots: make([]slot, 1), free: []uint64{(1<<generationBits - 2) << slotBits}}
 	last := Must(handles.add(new(list)))
 	handles.remove(last)

@@ -52,18 +52,18 @@ type task struct {
 	claimed bool
 }
 
-func (*task) noun() string { return "task" }
+func (*task) typeName() string { return "task" }
 
 // Work is a call that may wait, and may make an object. If it fails, its object is ignored.
 type work = func(context.Context) (object, error)
 
-// perform does work that makes an object, on the caller's thread.
-func perform(out *C.ferry_handle, work work) error {
+// runSync does work that makes an object, on the caller's thread.
+func runSync(out *C.ferry_handle, work work) error {
 	made, err := work(context.Background())
 	if err != nil {
 		return err
 	}
-	return issue(out, made)
+	return newHandle(out, made)
 }
 
 // abandonable is for a system call that cannot be interrupted, such as one on a stalled disk. Cancelling leaves it to
@@ -77,7 +77,7 @@ func abandonable(what string, work work) work {
 		results := make(chan result)
 		go func() {
 			var r result
-			r.err = contain(func() (err error) {
+			r.err = catchPanic(func() (err error) {
 				r.made, err = work(ctx)
 				return err
 			})
@@ -100,12 +100,12 @@ func abandonable(what string, work work) work {
 
 // begin starts a task.
 func begin(out *C.ferry_task, work work) error {
-	needed(out, "task")
+	nonNull(out, "task")
 	ctx, stop := context.WithCancel(context.Background())
 	t := &task{stop: stop, done: make(chan struct{})}
 	go func() {
 		defer close(t.done)
-		t.err = contain(func() error {
+		t.err = catchPanic(func() error {
 			result, err := work(ctx)
 			if err == nil {
 				t.result = result
@@ -113,7 +113,7 @@ func begin(out *C.ferry_task, work work) error {
 			return err
 		})
 	}()
-	return issue(out, t)
+	return newHandle(out, t)
 }
 
 func (t *task) Done() <-chan struct{} { return t.done }
@@ -130,7 +130,7 @@ func (t *task) cancel() {
 	<-t.done
 }
 
-// claim ends the task, and gives its result to the first who asks.
+// claim ends the task, and gives its result to the first caller.
 func (t *task) claim() (result object, first bool) {
 	t.cancel()
 	t.mu.Lock()
@@ -149,13 +149,13 @@ func (t *task) Close() error {
 
 //export ferry_wait
 func ferry_wait(handle C.ferry_handle, timeout C.int64_t) C.ferry_status {
-	return call(func() error { return able[waitable](handle, "waited for").wait(timeout) })
+	return call(func() error { return lookUpAs[waitable](handle, "waited for").wait(timeout) })
 }
 
 //export ferry_cancel
 func ferry_cancel(handle C.ferry_handle) C.ferry_status {
 	return call(func() error {
-		able[interface{ cancel() }](handle, "cancelled").cancel()
+		lookUpAs[interface{ cancel() }](handle, "cancelled").cancel()
 		return nil
 	})
 }
@@ -174,7 +174,7 @@ func ferry_finish(handle C.ferry_task, timeout C.int64_t, out *C.ferry_handle) C
 		case !first:
 			return fmt.Errorf("ferry: %w: another thread has closed the task", ferry.ErrClosed)
 		case result != nil && out != nil:
-			return issue(out, result)
+			return newHandle(out, result)
 		case result != nil:
 			return result.Close()
 		case out != nil:

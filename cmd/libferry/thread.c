@@ -8,9 +8,9 @@
  * Go runs an exported function on its caller's thread, and so also the C that this calls. The error is on the heap
  * because Go puts the library's thread-local variables in the static block, where dlopen has very little room.
  */
-enum { ROOM = 8192 }; /* for the longest path that Linux takes, and a sentence about it */
+enum { CAPACITY = 8192 }; /* for the longest path that Linux takes, and a sentence about it */
 struct failure {
-	char text[ROOM], path[ROOM];
+	char text[CAPACITY], path[CAPACITY];
 	int32_t number;
 };
 static pthread_key_t key;
@@ -26,10 +26,10 @@ const char *ferry_error_path(void) { return latest() ? latest()->path : ""; }
 
 int32_t ferry_errno(void) { return latest() ? latest()->number : 0; }
 
-static void fill(char room[ROOM], const char *text, int64_t length) {
-	if (length >= ROOM) length = ROOM - 1;
-	if (length > 0) memcpy(room, text, length);
-	room[length] = 0;
+static void fill(char buffer[CAPACITY], const char *text, int64_t length) {
+	if (length >= CAPACITY) length = CAPACITY - 1;
+	if (length > 0) memcpy(buffer, text, length);
+	buffer[length] = 0;
 }
 
 void set_error(const char *text, int64_t length) {

@@ -38,10 +38,10 @@ func TestAWaitForAShareOutlivesABrokenConnection(t *testing.T) {
 }
 
 func TestThreadsThatWaitOnBothInboxesTakeEachMessageOnce(t *testing.T) {
-	const senders, notes, threads = 8, 50, 4
+	const senders, notifications, threads = 8, 50, 4
 	a := agentOnTCP(t, "receiver")
 	both := inboxesOf(a)
-	taken := make(chan *message, senders*(notes+2)+1)
+	taken := make(chan *message, senders*(notifications+2)+1)
 	var receivers sync.WaitGroup
 	for range threads {
 		receivers.Go(func() {
@@ -57,7 +57,7 @@ func TestThreadsThatWaitOnBothInboxesTakeEachMessageOnce(t *testing.T) {
 	for i := range senders {
 		sender := agentOnTCP(t, strconv.Itoa(i))
 		p := Must(sender.Connect(Context(t), a.Ticket()))
-		for n := range notes {
+		for n := range notifications {
 			Check(t, p.Notify(Context(t), []byte{byte(n)}))
 		}
 		Check(t, sender.Close())
@@ -68,29 +68,29 @@ func TestThreadsThatWaitOnBothInboxesTakeEachMessageOnce(t *testing.T) {
 		kind       ferry.EventKind
 	}
 	seen := make(map[key]bool)
-	for range senders * (notes + 2) {
+	for range senders * (notifications + 2) {
 		m := Await(t, taken, "a message")
 		seen[key{m.Peer.Name(), string(m.Notify), m.Kind}] = true
 	}
 	Check(t, a.Close())
 	receivers.Wait()
-	if len(seen) != senders*(notes+2) || len(taken) != 0 {
-		t.Errorf("took %d different messages of %d, and then %d more", len(seen), senders*(notes+2), len(taken))
+	if len(seen) != senders*(notifications+2) || len(taken) != 0 {
+		t.Errorf("took %d different messages of %d, and then %d more", len(seen), senders*(notifications+2), len(taken))
 	}
 }
 
-// closings is an object that reports being closed.
-type closings chan struct{}
+// closeSpy is an object that reports being closed.
+type closeSpy chan struct{}
 
-func (closings) noun() string { return "closings" }
+func (closeSpy) typeName() string { return "spy" }
 
-func (c closings) Close() error {
+func (c closeSpy) Close() error {
 	close(c)
 	return nil
 }
 
 func TestAStalledCallIsAbandonedAndWhatItMakesIsClosed(t *testing.T) {
-	stalled, made := make(chan struct{}), make(closings)
+	stalled, made := make(chan struct{}), make(closeSpy)
 	_, err := abandonable("open file", func(context.Context) (object, error) {
 		<-stalled
 		return made, nil

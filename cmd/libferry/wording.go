@@ -39,8 +39,8 @@ var rewordings = []string{
 
 var reworder = strings.NewReplacer(rewordings...)
 
-// words is the text of an error for a caller of this library, or "" for nil.
-func words(err error) string {
+// errorText is the text of an error for a caller of this library, or "" for nil.
+func errorText(err error) string {
 	if err == nil {
 		return ""
 	}

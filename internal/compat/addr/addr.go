@@ -46,5 +46,5 @@ func (r StridedRow) String() string {
 // Backends is a set of a front end's back ends, with a bit for each.
 type Backends uint16
 
-// Networked are the bits of those that reach other agents.
+// Networked are the back ends that reach other agents. Only their memory is shared.
 const Networked Backends = 0xff

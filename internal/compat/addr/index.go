@@ -10,10 +10,10 @@ import (
 // An index is an interval tree of entries for each space. A change or a search takes logarithmic time.
 type index struct {
 	roots  map[space]*node
-	visits int // to nodes, which is the work that tests count
+	visits int // nodes visited, which tests count
 }
 
-// A space is where addresses can be compared.
+// A space is an address space: a kind of memory on one device.
 type space struct {
 	kind   Kind
 	device uint64
@@ -26,10 +26,10 @@ type node struct {
 	*entry
 	left, right *node
 	priority    uint64
-	reach       uint64 // the greatest end in its subtree
+	maxEnd      uint64 // the greatest end in its subtree
 }
 
-// before puts an entry after those that lie around it.
+// before orders entries by address, with outer ones first.
 func (e *entry) before(f *entry) bool {
 	return cmp.Or(cmp.Compare(e.Addr, f.Addr), cmp.Compare(f.end, e.end), cmp.Compare(e.region.Serial, f.region.Serial)) < 0
 }
@@ -39,7 +39,7 @@ func (x *index) add(e *entry) {
 		x.roots = make(map[space]*node)
 	}
 	left, right := x.split(x.roots[e.space()], e)
-	x.roots[e.space()] = x.join(x.join(left, &node{entry: e, priority: rand.Uint64(), reach: e.end}), right)
+	x.roots[e.space()] = x.join(x.join(left, &node{entry: e, priority: rand.Uint64(), maxEnd: e.end}), right)
 }
 
 // remove takes out an entry that has been added.
@@ -82,22 +82,22 @@ func (x *index) join(left, right *node) *node {
 
 func (x *index) update(n *node) *node {
 	x.visits++
-	n.reach = n.end
+	n.maxEnd = n.end
 	for _, child := range [...]*node{n.left, n.right} {
 		if child != nil {
-			n.reach = max(n.reach, child.reach)
+			n.maxEnd = max(n.maxEnd, child.maxEnd)
 		}
 	}
 	return n
 }
 
-// spanning yields the entries that start at start or before, and end at end or after. Inner ones come first.
-func (x *index) spanning(where space, start, end uint64) iter.Seq[*entry] {
+// covering yields the entries that start at start or before, and end at end or after. Inner ones come first.
+func (x *index) covering(where space, start, end uint64) iter.Seq[*entry] {
 	return func(yield func(*entry) bool) { x.walk(x.roots[where], start, end, yield) }
 }
 
 func (x *index) walk(n *node, start, end uint64, yield func(*entry) bool) bool {
-	for ; n != nil && n.reach >= end; n = n.left {
+	for ; n != nil && n.maxEnd >= end; n = n.left {
 		x.visits++
 		if n.Addr <= start && (!x.walk(n.right, start, end, yield) || (n.end >= end && !yield(n.entry))) {
 			return false
@@ -106,12 +106,12 @@ func (x *index) walk(n *node, start, end uint64, yield func(*entry) bool) bool {
 	return true
 }
 
-// overlapping yields the entries that have one of e's bytes.
+// overlapping yields the entries that have a byte in common with e.
 func (x *index) overlapping(e *entry) iter.Seq[*entry] {
 	if e.end <= e.Addr {
 		return func(func(*entry) bool) {}
 	}
-	return x.spanning(e.space(), e.end-1, e.Addr+1)
+	return x.covering(e.space(), e.end-1, e.Addr+1)
 }
 
 // nextStart returns the first address after the given one at which an entry starts.

@@ -34,39 +34,40 @@ type StoreOpener func(kind Kind, row Row, text string, size int64) (store ferry.
 
 // NewRegistry returns an empty registry. Without openStore, only memory can be registered.
 func NewRegistry(agent *engine.Agent, openStore StoreOpener, log *slog.Logger) (*Registry, error) {
-	blank, err := agent.Register(nil)
+	empty, err := agent.Register(nil)
 	if err != nil {
 		return nil, err
 	}
-	return &Registry{Table: Table{blank: blank}, agent: agent, openStore: openStore, log: log}, nil
+	return &Registry{Table: Table{empty: empty}, agent: agent, openStore: openStore, log: log}, nil
 }
 
-// ownership is what an agent keeps of an entry of its own.
-type ownership struct {
-	holds       holds
+// localState is the part of an entry that only its owner has.
+type localState struct {
+	refs        refCounts
 	share       *engine.Share      // or nil
-	sharedSince uint64             // an edition
-	told        bool               // metadata has had the share's key
-	leanedOn    bool               // it has been found around a view that was being settled
+	sharedSince uint64             // a generation
+	exported    bool               // a snapshot has had the share's descriptor
+	hasNested   bool               // retainOrClose has found it around another entry
 	retainedAt  *list.Element      // or nil
 	conditions  []region.Condition // of its own registrations
 }
 
 // isShared reports whether the entry is registered for peers to reach.
-func (e *entry) isShared() bool { return e.share != nil && e.holds.backends()&Networked != 0 }
+func (e *entry) isShared() bool { return e.share != nil && e.refs.backends()&Networked != 0 }
 
 // A Registration is what one call registers.
 type Registration struct {
 	Kind Kind
 	Rows []Row
-	// These two are nil, or have an element for each row. A row's conditions may be nil, and are read until it has gone.
+	// These two are nil, or have an element for each row. A row's conditions may be nil. They are read until the row is
+	// deregistered.
 	Texts      []string
 	Conditions [][]region.Condition
 	Backends   Backends
 }
 
-// Register registers all of the rows or none. Memory that a networked back end has can be read by whoever has the
-// metadata, and written unless it is mapped read-only.
+// Register registers all of the rows or none. Any peer with a snapshot can read the memory of a networked back end, and
+// write it unless it is mapped read-only.
 func (r *Registry) Register(reg Registration) error {
 	if reg.Texts == nil {
 		reg.Texts = make([]string, len(reg.Rows))
@@ -89,9 +90,9 @@ func (r *Registry) Register(reg Registration) error {
 			return errors.Join(fmt.Errorf("descriptor %d, %v %v: %w", i, reg.Kind, row, err), closeEntries(made))
 		}
 	}
-	spare, err := r.enter(made, reg)
-	if err := closeEntries(spare); err != nil { // not returned, since an error says that nothing has been registered
-		r.log.Warn("a spare region could not be closed", "cause", err)
+	duplicates, err := r.insert(made, reg)
+	if err := closeEntries(duplicates); err != nil { // not returned, since an error says that nothing has been registered
+		r.log.Warn("a duplicate region could not be closed", "cause", err)
 	}
 	return err
 }
@@ -99,7 +100,7 @@ func (r *Registry) Register(reg Registration) error {
 // unbounded is the extent of storage that is registered with no length.
 var unbounded = map[Kind]uint64{File: 1 << 62, Block: 1 << 62, Object: 10_000 * 5 << 30}
 
-// open makes the region that a registration stands for. That of storage starts at offset 0.
+// open makes the region that a registration stands for. A store's region starts at offset 0.
 func (r *Registry) open(kind Kind, row Row, text string, maps *procmaps.Reader) (e *entry, err error) {
 	if row.Addr > math.MaxInt64 || row.Len > math.MaxInt64-row.Addr {
 		return nil, errs.New(errs.ErrRange, "it ends past 2^63")
@@ -150,49 +151,49 @@ func (r *Registry) share(e *entry) (*engine.Share, error) {
 	return r.agent.Share(pieces.Range(e.region.Region, 0, e.region.Size), engine.ShareOptions{Readable: true, Writable: e.region.Writable})
 }
 
-// enter adds the entries, and returns those that it does not need. A repeated registration only holds the first one,
-// so that the lists and metadata made for either last until both have gone.
-func (r *Registry) enter(made []*entry, asked Registration) (spare []*entry, err error) {
+// insert adds the entries, and returns the duplicates. A duplicate only adds a reference to the earlier entry, so that
+// lists and snapshots stay valid until both are deregistered.
+func (r *Registry) insert(made []*entry, reg Registration) (duplicates []*entry, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.edition++
-	if err := r.shareEarlier(made); err != nil {
+	r.generation++
+	if err := r.shareDuplicates(made); err != nil {
 		return made, err
 	}
 	for i, e := range made {
-		e.sharedSince = r.edition
-		if earlier := r.earlier(e); earlier != nil {
-			spare, e = append(spare, e), earlier
+		e.sharedSince = r.generation
+		if earlier := r.duplicateOf(e); earlier != nil {
+			duplicates, e = append(duplicates, e), earlier
 		}
-		if e.holds.backends() == 0 {
+		if e.refs.backends() == 0 {
 			r.add(e)
 		}
-		if asked.Conditions != nil && asked.Conditions[i] != nil {
-			e.conditions = asked.Conditions[i]
+		if reg.Conditions != nil && reg.Conditions[i] != nil {
+			e.conditions = reg.Conditions[i]
 		}
 		e.region.Require(e.conditions)
-		e.holds.add(asked.Backends, 1)
-		e.edition = r.edition
+		e.refs.add(reg.Backends, 1)
+		e.generation = r.generation
 		if e.share == nil || e.isShared() {
 			r.dropRetained(e)
 		}
 	}
-	return spare, nil
+	return duplicates, nil
 }
 
-// earlier returns the entry that e repeats, or nil.
-func (r *Registry) earlier(e *entry) *entry {
+// duplicateOf returns the earlier entry that e repeats, or nil.
+func (r *Registry) duplicateOf(e *entry) *entry {
 	if same := r.latest(e.kind, e.Row); same != nil && same.source == e.source {
 		return same
 	}
 	return r.retainedLike(e)
 }
 
-// shareEarlier gives a share to each entry that lacks one and is repeated by one that has, or else to none.
-func (r *Registry) shareEarlier(made []*entry) (err error) {
+// shareDuplicates shares each unshared entry that a shared one in made repeats. If one fails, it shares none.
+func (r *Registry) shareDuplicates(made []*entry) (err error) {
 	var shared []*entry
 	for _, e := range made {
-		earlier := r.earlier(e)
+		earlier := r.duplicateOf(e)
 		if e.share == nil || earlier == nil || earlier.share != nil {
 			continue
 		}
@@ -203,57 +204,59 @@ func (r *Registry) shareEarlier(made []*entry) (err error) {
 			}
 			return err
 		}
-		shared, earlier.sharedSince = append(shared, earlier), r.edition
+		shared, earlier.sharedSince = append(shared, earlier), r.generation
 	}
 	return nil
 }
 
 func (e *entry) takeShare() (s *engine.Share) {
-	s, e.share, e.told = e.share, nil, false
+	s, e.share, e.exported = e.share, nil, false
 	return s
 }
 
 // Deregister undoes one registration of each row with each of the back ends or, if none is named, with each that has
-// it. It reports for each row whether no registration of it is left. Once it returns, nothing touches what is no
-// longer registered, and no peer what no networked back end has: transfers that still need it fail.
+// it. It reports for each row whether its last registration has gone.
+//
+// Once it returns, nothing touches deregistered memory, and no peer touches memory that has no networked back end.
+// Transfers that still need it fail.
 func (r *Registry) Deregister(kind Kind, rows []Row, from Backends) (gone []bool, err error) {
-	var ended ending
+	var closing closeList
 	gone = make([]bool, len(rows))
 	r.mu.Lock()
-	r.edition++
+	r.generation++
 	for i, row := range rows {
-		if !r.leave(kind, row, from, &ended) {
+		if !r.unref(kind, row, from, &closing) {
 			err = notRegistered(i, kind, row)
 		}
 		gone[i] = r.latest(kind, row) == nil
 	}
 	err = errors.Join(err, r.trim())
 	r.mu.Unlock()
-	return gone, errors.Join(err, ended.close())
+	return gone, errors.Join(err, closing.close())
 }
 
-// leave takes each back end's hold from the oldest entry that has one, and reports whether all had.
-func (r *Registry) leave(kind Kind, row Row, from Backends, ended *ending) bool {
+// unref drops each back end's reference from the oldest entry that has one, and reports whether all had one.
+func (r *Registry) unref(kind Kind, row Row, from Backends, closing *closeList) bool {
 	same := r.at(kind, row)
 	if len(same) == 0 {
 		return false
 	}
 	if from == 0 {
-		from = same[0].holds.backends()
+		from = same[0].refs.backends()
 	}
 	var changed []*entry
 	for i := 0; i < len(same) && from != 0; i++ {
-		if had := same[i].holds.backends() & from; had != 0 {
-			same[i].holds.add(had, -1)
+		if had := same[i].refs.backends() & from; had != 0 {
+			same[i].refs.add(had, -1)
 			changed, from = append(changed, same[i]), from&^had
 		}
 	}
 	for _, e := range changed {
-		if e.holds.backends() == 0 {
+		if e.refs.backends() == 0 {
 			r.remove(e)
 			e.conditions = nil
 		}
-		r.settleAround(e, ended)
+		r.afterUnref(e, closing)
 	}
 	return from == 0
 }
@@ -262,13 +265,13 @@ func notRegistered(index int, kind Kind, row Row) error {
 	return errs.New(errs.ErrNotFound, "descriptor %d, %v %v, is not exactly one that is registered with those back ends", index, kind, row)
 }
 
-// An ending is what is left to close once the table's lock has been let go, since closing waits for chunks.
-type ending struct {
+// A closeList is what to close after the table is unlocked, since closing waits for chunks in flight.
+type closeList struct {
 	shares  []*engine.Share
 	entries []*entry
 }
 
-func (x *ending) close() error {
+func (x *closeList) close() error {
 	for _, s := range x.shares {
 		s.Close()
 	}
@@ -282,19 +285,19 @@ func closeEntries(entries []*entry) (err error) {
 	return err
 }
 
-// holds counts how often each back end has registered an entry.
-type holds [16]int32
+// refCounts counts how many times each back end has registered an entry.
+type refCounts [16]int32
 
-func (h *holds) add(to Backends, n int32) {
-	for i := range h {
+func (c *refCounts) add(to Backends, n int32) {
+	for i := range c {
 		if to&(1<<i) != 0 {
-			h[i] += n
+			c[i] += n
 		}
 	}
 }
 
-func (h *holds) backends() (set Backends) {
-	for i, n := range h {
+func (c *refCounts) backends() (set Backends) {
+	for i, n := range c {
 		if n > 0 {
 			set |= 1 << i
 		}

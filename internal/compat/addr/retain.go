@@ -7,41 +7,41 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 )
 
-// Lists and peers reach memory through the innermost registration that covers it. When that view is deregistered and
-// one around it is not, the memory is still registered, and they must go on working. So the view's region, and its
-// share if the one around it is open to peers too, are retained until nothing covers them.
-// Meanwhile it has the conditions of one around it, since the caller frees the words of its own.
+// Lists and peers reach memory through the innermost registration that covers it. If a nested one is deregistered and
+// an outer one is not, the memory is still registered, so they must keep working. The nested entry's region is
+// therefore retained until nothing covers it, and so is its share if peers know the outer one. Meanwhile it uses the
+// outer entry's conditions, since the caller frees the words of its own.
 
-// maxRetained bounds the views that are retained, since an agent cannot know when its peers are done with one.
+// maxRetained bounds the retained entries, since an agent cannot know when its peers are done with one.
 const maxRetained = 1 << 14
 
-// retained are the entries that have a region or a share which none of their back ends holds.
+// retained are the entries that have a region or a share to which no back end has a reference.
 type retained struct {
-	views index
-	queue list.List // oldest first
+	nested index
+	queue  list.List // oldest first
 }
 
-// settleAround follows the loss of a hold, which may end the entry and the views in it.
-func (r *Registry) settleAround(e *entry, ended *ending) {
+// afterUnref retains or closes an entry that has lost a reference, and the retained entries inside it.
+func (r *Registry) afterUnref(e *entry, closing *closeList) {
 	if e.isShared() {
 		return
 	}
 	r.dropRetained(e)
-	if e.leanedOn { // or else its views rest on others, and there may be thousands
-		for _, view := range slices.Collect(r.views.overlapping(e)) {
-			r.settle(view, ended)
+	if e.hasNested { // otherwise other entries cover them, and there may be thousands
+		for _, inner := range slices.Collect(r.nested.overlapping(e)) {
+			r.retainOrClose(inner, closing)
 		}
 	}
-	r.settle(e, ended)
+	r.retainOrClose(e, closing)
 }
 
-// settle retains or ends what the entry's back ends no longer hold.
-func (r *Registry) settle(e *entry, ended *ending) {
+// retainOrClose deals with the region and the share of an entry, if no back end needs them.
+func (r *Registry) retainOrClose(e *entry, closing *closeList) {
 	var covered, coveredForPeers bool
 	var inherited []region.Condition
-	for outer := range r.inForce.spanning(e.space(), e.Addr, e.end) {
+	for outer := range r.active.covering(e.space(), e.Addr, e.end) {
 		if outer != e && outer.source == e.source && e.end > e.Addr {
-			covered, coveredForPeers, outer.leanedOn = true, outer.told && outer.isShared(), true
+			covered, coveredForPeers, outer.hasNested = true, outer.exported && outer.isShared(), true
 			if inherited == nil {
 				inherited = outer.conditions
 			}
@@ -50,59 +50,59 @@ func (r *Registry) settle(e *entry, ended *ending) {
 			break
 		}
 	}
-	keepsShare, keepsRegion := e.told && coveredForPeers, covered && e.listed && e.holds.backends() == 0
+	keepsShare, keepsRegion := e.exported && coveredForPeers, covered && e.listed && e.refs.backends() == 0
 	switch {
 	case !keepsShare && !keepsRegion:
-		r.end(e, ended)
+		r.closeEntry(e, closing)
 		return
 	case !keepsShare && e.share != nil:
-		ended.shares = append(ended.shares, e.takeShare())
+		closing.shares = append(closing.shares, e.takeShare())
 	}
-	if e.holds.backends() == 0 {
+	if e.refs.backends() == 0 {
 		e.region.Require(inherited)
 	}
 	if e.retainedAt == nil {
 		e.retainedAt = r.queue.PushBack(e)
-		r.views.add(e)
+		r.nested.add(e)
 	}
 }
 
-// end ends the entry, or only its share if storage back ends still hold it.
-func (r *Registry) end(e *entry, ended *ending) {
+// closeEntry closes the entry, or only its share if storage back ends still refer to it.
+func (r *Registry) closeEntry(e *entry, closing *closeList) {
 	r.dropRetained(e)
-	if e.holds.backends() == 0 {
+	if e.refs.backends() == 0 {
 		e.region.Require(nil)
-		ended.entries = append(ended.entries, e)
+		closing.entries = append(closing.entries, e)
 	} else if e.share != nil {
-		ended.shares = append(ended.shares, e.takeShare())
+		closing.shares = append(closing.shares, e.takeShare())
 	}
 }
 
-// trim ends the oldest views beyond the limit. It does so under the table's lock, or else a caller that deregisters
-// what lies around one could return while that is still open.
+// trim closes the oldest retained entries beyond the limit. It does so under the table's lock. Otherwise a caller that
+// deregisters the outer entry could return while one is still open.
 func (r *Registry) trim() error {
-	var ended ending
+	var closing closeList
 	for r.queue.Len() > maxRetained {
-		r.end(r.queue.Front().Value.(*entry), &ended)
+		r.closeEntry(r.queue.Front().Value.(*entry), &closing)
 	}
-	return ended.close()
+	return closing.close()
 }
 
 func (r *retained) dropRetained(e *entry) {
 	if e.retainedAt != nil {
 		r.queue.Remove(e.retainedAt)
-		r.views.remove(e)
+		r.nested.remove(e)
 		e.retainedAt = nil
 	}
 }
 
-// retainedLike returns a view with e's row and source, or nil.
+// retainedLike returns a retained entry with e's row and source, or nil.
 func (r *retained) retainedLike(e *entry) *entry {
-	for view := range r.views.spanning(e.space(), e.Addr, e.end) {
-		if view.Addr < e.Addr || view.end > e.end {
+	for inner := range r.nested.covering(e.space(), e.Addr, e.end) {
+		if inner.Addr < e.Addr || inner.end > e.end {
 			break
-		} else if view.Row == e.Row && view.source == e.source {
-			return view
+		} else if inner.Row == e.Row && inner.source == e.source {
+			return inner
 		}
 	}
 	return nil

@@ -15,20 +15,20 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-// A read is prepared for a whole registration, by its owner or by a peer.
+// A preparedRead is a request for a whole registration, by its owner or by a peer.
 type preparedRead struct {
 	*ferry.Request
-	row    Row
-	by     *testAgent
-	needs  Backends
-	lapsed bool // at some time no registration has covered it
+	row     Row
+	by      *testAgent
+	needs   Backends
+	revoked bool // at some time no registration has covered it
 }
 
 func TestAReadWorksForExactlyAsLongAsARegistrationCoversIt(t *testing.T) {
 	owner, peer := startPair(t)
 	pool := owner.alloc(Noise(1, 8))
 	into := map[*testAgent][]byte{owner: owner.register(owner.alloc(pool)), peer: peer.register(peer.alloc(pool))}
-	views := rowsOf(pool, pool[:4], pool[4:], pool[:2], pool[1:2], pool[2:6], pool[6:])
+	parts := rowsOf(pool, pool[:4], pool[4:], pool[:2], pool[1:2], pool[2:6], pool[6:])
 	type registration struct {
 		Row
 		Backends
@@ -37,7 +37,7 @@ func TestAReadWorksForExactlyAsLongAsARegistrationCoversIt(t *testing.T) {
 		counts := make(map[registration]int)
 		var reads []*preparedRead
 		draw := func(t *rapid.T) registration {
-			return registration{rapid.SampledFrom(views).Draw(t, "view"), rapid.SampledFrom([]Backends{network, storage}).Draw(t, "back end")}
+			return registration{rapid.SampledFrom(parts).Draw(t, "row"), rapid.SampledFrom([]Backends{network, storage}).Draw(t, "back end")}
 		}
 		deregister := func(r registration) {
 			Must(owner.Deregister(DRAM, []Row{r.Row}, r.Backends))
@@ -80,10 +80,10 @@ func TestAReadWorksForExactlyAsLongAsARegistrationCoversIt(t *testing.T) {
 			},
 			"": func(t *rapid.T) {
 				for _, read := range reads {
-					read.lapsed = read.lapsed || !slices.ContainsFunc(slices.Collect(maps.Keys(counts)), func(r registration) bool {
+					read.revoked = read.revoked || !slices.ContainsFunc(slices.Collect(maps.Keys(counts)), func(r registration) bool {
 						return r.Backends&read.needs != 0 && covers(r.Row, read.row)
 					})
-					if err := read.by.run(read.Request); (err != nil) != read.lapsed {
+					if err := read.by.run(read.Request); (err != nil) != read.revoked {
 						t.Fatalf("a read of %v that needs %#x, beside %v: %v", read.row, read.needs, counts, err)
 					}
 				}
@@ -92,7 +92,7 @@ func TestAReadWorksForExactlyAsLongAsARegistrationCoversIt(t *testing.T) {
 	})
 }
 
-func TestPartialMetadataOfAPoolAndAViewServesWhicheverIsLeft(t *testing.T) {
+func TestPartialSnapshotsOfAPoolAndAPartServeWhicheverIsLeft(t *testing.T) {
 	for _, order := range [][2]int{{0, 1}, {1, 0}} {
 		for gone := range 2 {
 			owner, reader := startPair(t)
@@ -109,19 +109,19 @@ func TestPartialMetadataOfAPoolAndAViewServesWhicheverIsLeft(t *testing.T) {
 	}
 }
 
-func TestAViewOfAPoolThatNoPeerKnowsIsRevokedAndHidesNothing(t *testing.T) {
+func TestAPartOfAPoolThatNoPeerKnowsIsRevokedAndHidesNothing(t *testing.T) {
 	owner, reader := startPair(t)
 	pool := owner.register(owner.alloc(Noise(1, 300)))
-	for _, view := range [][]byte{pool[50:100], pool[:200], pool[60:80], pool[:250]} {
-		reader.remote.Load(Must(owner.PartialSnapshot(DRAM, rowsOf(owner.register(view)))))
+	for _, inner := range [][]byte{pool[50:100], pool[:200], pool[60:80], pool[:250]} {
+		reader.remote.Load(Must(owner.PartialSnapshot(DRAM, rowsOf(owner.register(inner)))))
 		r, _ := reader.prepareRead(rowsOf(pool[60:70]))
 		Check(t, reader.run(r))
-		owner.deregister(view)
+		owner.deregister(inner)
 		WantError(t, reader.run(r), errs.ErrRevoked)
 	}
 }
 
-func TestNoPeerWritesThroughAViewOnceAllIsDeregistered(t *testing.T) {
+func TestNoPeerWritesThroughANestedEntryOnceAllIsDeregistered(t *testing.T) {
 	owner, writer := startPair(t)
 	pool, ones := owner.alloc(make([]byte, 3<<16)), writer.register(writer.alloc(Filled(1, 1<<16)))
 	nested := [][]byte{pool, pool[1<<16:], pool[1<<16 : 2<<16]}
@@ -149,40 +149,40 @@ func TestNoPeerWritesThroughAViewOnceAllIsDeregistered(t *testing.T) {
 	}
 }
 
-func TestAViewHasThePoolsConditionOnlyWhileItIsRetainedUnderIt(t *testing.T) {
+func TestANestedEntryHasThePoolsConditionOnlyWhileItIsRetainedUnderIt(t *testing.T) {
 	a := start(t, "agent")
 	memory := a.alloc(Noise(1, 300))
-	pool, view := memory[:200], memory[:100]
-	var ofPool, ofView atomic.Uint64
-	conditions := [][]region.Condition{{{Word: &ofPool}}, {{Word: &ofView}}}
-	Check(t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(pool, view), Conditions: conditions, Backends: network}))
-	r, _ := a.prepareRead(rowsOf(view))
-	a.deregister(view)
-	ofView.Store(1) // as if it had been freed
+	pool, inner := memory[:200], memory[:100]
+	var ofPool, ofInner atomic.Uint64
+	conditions := [][]region.Condition{{{Word: &ofPool}}, {{Word: &ofInner}}}
+	Check(t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(pool, inner), Conditions: conditions, Backends: network}))
+	r, _ := a.prepareRead(rowsOf(inner))
+	a.deregister(inner)
+	ofInner.Store(1) // as if it had been freed
 	Check(t, a.run(r))
 
 	ofPool.Store(1)
 	WantError(t, a.run(r), errs.ErrRevoked)
-	Check(t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(view), Backends: storage}))
+	Check(t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(inner), Backends: storage}))
 	Check(t, a.run(r))
-	a.deregister(view)
+	a.deregister(inner)
 	a.register(memory)
 	a.deregister(pool)
 	Check(t, a.run(r))
 }
 
-func TestOnlySoManyViewsAreRetained(t *testing.T) {
+func TestRetainedEntriesAreBounded(t *testing.T) {
 	a := start(t, "agent")
 	pool := a.register(a.alloc(make([]byte, maxRetained+10)))
-	views := slices.Collect(slices.Chunk(pool, 1))
+	parts := slices.Collect(slices.Chunk(pool, 1))
 	for _, listed := range []bool{false, true, true} {
-		Check(t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(views...), Backends: storage}))
+		Check(t, a.Register(Registration{Kind: DRAM, Rows: rowsOf(parts...), Backends: storage}))
 		want := 1
 		if listed {
-			Must(a.List(DRAM, rowsOf(views...)))
+			Must(a.List(DRAM, rowsOf(parts...)))
 			want += maxRetained
 		}
-		a.deregister(views...)
+		a.deregister(parts...)
 		if a.regions() != want {
 			t.Errorf("%d regions are open, not %d", a.regions(), want)
 		}
@@ -193,16 +193,16 @@ func TestOnlySoManyViewsAreRetained(t *testing.T) {
 	}
 }
 
-// BenchmarkPassingViews registers prefixes of a pool one at a time, and peers have been told of each.
-func BenchmarkPassingViews(b *testing.B) {
+// BenchmarkNestedRegistrations registers prefixes of a pool one at a time, and takes a snapshot of each.
+func BenchmarkNestedRegistrations(b *testing.B) {
 	a := start(b, "owner")
 	pool := make([]byte, 1<<16)
 	Check(b, a.Register(Registration{Kind: DRAM, Rows: rowsOf(pool), Backends: network}))
 	for size := 0; b.Loop(); size++ {
-		view := rowsOf(pool[:1+size%(len(pool)-1)])
-		Check(b, a.Register(Registration{Kind: DRAM, Rows: view, Backends: network}))
+		inner := rowsOf(pool[:1+size%(len(pool)-1)])
+		Check(b, a.Register(Registration{Kind: DRAM, Rows: inner, Backends: network}))
 		a.Snapshot()
-		Must(a.Deregister(DRAM, view, 0))
+		Must(a.Deregister(DRAM, inner, 0))
 	}
 }
 

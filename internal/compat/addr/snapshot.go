@@ -10,11 +10,11 @@ import (
 
 // A Snapshot is what a peer needs to reach some or all of a registry's memory.
 type Snapshot struct {
-	Edition uint64 // the registry's, when the snapshot was taken
-	Whole   bool   // it has every shared registration
-	Shared  []SharedRange
-	// Withheld are the other shared registrations that overlap those. They let the peer tell what has been deregistered.
-	Withheld []WithheldRange
+	Generation uint64 // the registry's, when the snapshot was taken
+	Complete   bool   // it has every shared registration
+	Shared     []SharedRange
+	// Omitted are the other shared registrations that overlap those. They let the peer tell what has been deregistered.
+	Omitted []OmittedRange
 }
 
 // A SharedRange is a registration, with the descriptor of its share.
@@ -24,18 +24,18 @@ type SharedRange struct {
 	Descriptor wire.Descriptor
 }
 
-// A WithheldRange is a registration that a partial snapshot gives no access to.
-type WithheldRange struct {
+// An OmittedRange is a registration that a partial snapshot gives no access to.
+type OmittedRange struct {
 	Kind Kind
 	Row
-	Since uint64 // the edition in which its share was made
+	Since uint64 // the generation in which its share was made
 }
 
 // Snapshot describes all the memory that is shared now.
 func (r *Registry) Snapshot() *Snapshot {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.describe(r.all(), true)
+	return r.snapshot(r.all(), true)
 }
 
 // PartialSnapshot is Snapshot for some registrations.
@@ -49,24 +49,24 @@ func (r *Registry) PartialSnapshot(kind Kind, rows []Row) (*Snapshot, error) {
 			return nil, notRegistered(i, kind, row)
 		}
 	}
-	return r.describe(entries, false), nil
+	return r.snapshot(entries, false), nil
 }
 
-func (r *Registry) describe(entries []*entry, whole bool) *Snapshot {
-	s := &Snapshot{Edition: r.edition, Whole: whole}
+func (r *Registry) snapshot(entries []*entry, complete bool) *Snapshot {
+	s := &Snapshot{Generation: r.generation, Complete: complete}
 	named := make(map[*entry]bool)
 	for _, e := range entries {
 		if e.isShared() {
-			s.Shared, e.told = append(s.Shared, SharedRange{e.kind, e.Row, e.share.Descriptor()}), true
+			s.Shared, e.exported = append(s.Shared, SharedRange{e.kind, e.Row, e.share.Descriptor()}), true
 		}
-		if !whole {
+		if !complete {
 			named[e] = true
 		}
 	}
-	for i := 0; !whole && i < len(entries); i++ {
-		for e := range r.inForce.overlapping(entries[i]) {
+	for i := 0; !complete && i < len(entries); i++ {
+		for e := range r.active.overlapping(entries[i]) {
 			if e.isShared() && !named[e] {
-				s.Withheld, named[e] = append(s.Withheld, WithheldRange{e.kind, e.Row, e.sharedSince}), true
+				s.Omitted, named[e] = append(s.Omitted, OmittedRange{e.kind, e.Row, e.sharedSince}), true
 			}
 		}
 	}
@@ -81,52 +81,53 @@ type Remote struct {
 
 // NewRemote returns an empty table. The peer need not have answered yet.
 func NewRemote(peer *engine.Peer) *Remote {
-	return &Remote{Table{blank: peer.OpenDescriptor(wire.Descriptor{Readable: true, Writable: true})}, peer}
+	return &Remote{Table{empty: peer.OpenDescriptor(wire.Descriptor{Readable: true, Writable: true})}, peer}
 }
 
-// Load takes snapshots in any order. What the owner has deregistered is dropped, lest it hide what has taken its place.
+// Load adds a snapshot. Snapshots may come in any order. It drops what the owner has deregistered, which could hide a
+// later registration.
 func (r *Remote) Load(s *Snapshot) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if s.Edition < r.edition {
+	if s.Generation < r.generation {
 		return
 	}
-	told := make([]*entry, len(s.Shared))
+	loaded := make([]*entry, len(s.Shared))
 	for i, shared := range s.Shared {
-		told[i] = r.learnRange(shared, s.Edition)
+		loaded[i] = r.loadRange(shared, s.Generation)
 	}
-	for _, other := range s.Withheld {
-		if known := r.latest(other.Kind, other.Row); known != nil && known.edition >= other.Since {
-			known.edition = max(known.edition, s.Edition)
+	for _, other := range s.Omitted {
+		if known := r.latest(other.Kind, other.Row); known != nil && known.generation >= other.Since {
+			known.generation = max(known.generation, s.Generation)
 		}
 	}
-	var suspects []*entry // those that it would have named, if they were still registered
-	if s.Whole {
-		r.edition, suspects = s.Edition, r.all()
+	var maybeStale []*entry // the snapshot would have these, if they were still registered
+	if s.Complete {
+		r.generation, maybeStale = s.Generation, r.all()
 	} else {
-		for _, e := range told {
-			suspects = slices.AppendSeq(suspects, r.inForce.overlapping(e))
+		for _, e := range loaded {
+			maybeStale = slices.AppendSeq(maybeStale, r.active.overlapping(e))
 		}
 	}
-	for _, e := range suspects {
-		if e.edition < s.Edition && r.latest(e.kind, e.Row) == e {
+	for _, e := range maybeStale {
+		if e.generation < s.Generation && r.latest(e.kind, e.Row) == e {
 			r.remove(e)
 		}
 	}
 }
 
-// learnRange returns the entry that is in force for a range's row.
-func (r *Remote) learnRange(shared SharedRange, edition uint64) *entry {
+// loadRange returns the active entry for a range's row.
+func (r *Remote) loadRange(shared SharedRange, generation uint64) *entry {
 	if known := r.latest(shared.Kind, shared.Row); known != nil {
-		if known.edition > edition || known.region.ShareID == shared.Descriptor.ID {
-			known.edition = max(known.edition, edition)
+		if known.generation > generation || known.region.ShareID == shared.Descriptor.ID {
+			known.generation = max(known.generation, generation)
 			return known
 		}
 		r.remove(known)
 	}
 	e := &entry{
 		kind: shared.Kind, Row: shared.Row, region: r.peer.OpenDescriptor(shared.Descriptor),
-		base: shared.Addr, end: shared.Addr + shared.Len, edition: edition,
+		base: shared.Addr, end: shared.Addr + shared.Len, generation: generation,
 	}
 	r.add(e)
 	return e
@@ -136,7 +137,7 @@ func (r *Remote) learnRange(shared SharedRange, edition uint64) *entry {
 func (r *Remote) Close() error {
 	r.mu.Lock()
 	entries := r.all()
-	r.rows, r.inForce = nil, index{}
+	r.rows, r.active = nil, index{}
 	r.mu.Unlock()
-	return errors.Join(closeEntries(entries), r.blank.Close())
+	return errors.Join(closeEntries(entries), r.empty.Close())
 }

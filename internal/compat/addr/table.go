@@ -16,23 +16,23 @@ import (
 type entry struct {
 	kind Kind
 	Row
-	region    *engine.Region
-	base, end uint64 // the address of the region's first byte, and the one after the registration's last
-	edition   uint64 // of its owner's table, when it was made or last heard of
-	source    string // tells apart files or objects that are registered under one device
-	listed    bool   // a list may refer to its region
+	region     *engine.Region
+	base, end  uint64 // the address of the region's first byte, and the one after the registration's last
+	generation uint64 // of its owner's registry, when it was registered or last in a snapshot
+	source     string // tells apart files or objects that are registered under one device
+	listed     bool   // a list may refer to its region
 
-	ownership // of a local one
+	localState // unused in a Remote
 }
 
 // A Table finds the registration that an address lies in.
 type Table struct {
-	mu      sync.Mutex
-	rows    map[rowKey][]*entry
-	inForce index          // the last entry of each row
-	blank   *engine.Region // has no bytes, and stands in for every descriptor that has none
-	// edition counts the changes to a local table. For a peer's, it is that of the latest metadata that told of all.
-	edition uint64
+	mu     sync.Mutex
+	rows   map[rowKey][]*entry
+	active index          // the last entry of each row
+	empty  *engine.Region // the region of every row of length zero
+	// generation counts the changes to a Registry. In a Remote, it is that of the latest complete snapshot.
+	generation uint64
 }
 
 type rowKey struct {
@@ -43,7 +43,7 @@ type rowKey struct {
 // at returns the entries with exactly this row, oldest first. Only files and objects have more than one.
 func (t *Table) at(kind Kind, row Row) []*entry { return t.rows[rowKey{kind, row}] }
 
-// latest returns the one of them that is in force, or nil.
+// latest returns the active one of them, or nil.
 func (t *Table) latest(kind Kind, row Row) *entry {
 	if same := t.at(kind, row); len(same) > 0 {
 		return same[len(same)-1]
@@ -51,60 +51,60 @@ func (t *Table) latest(kind Kind, row Row) *entry {
 	return nil
 }
 
-// add puts an entry in force.
+// add makes an entry the active one for its row.
 func (t *Table) add(e *entry) {
 	if t.rows == nil {
 		t.rows = make(map[rowKey][]*entry)
 	}
 	if earlier := t.latest(e.kind, e.Row); earlier != nil {
-		t.inForce.remove(earlier)
+		t.active.remove(earlier)
 	}
 	t.rows[rowKey{e.kind, e.Row}] = append(t.at(e.kind, e.Row), e)
-	t.inForce.add(e)
+	t.active.add(e)
 }
 
 // remove undoes add.
 func (t *Table) remove(e *entry) {
-	key, wasInForce := rowKey{e.kind, e.Row}, t.latest(e.kind, e.Row) == e
+	key, wasActive := rowKey{e.kind, e.Row}, t.latest(e.kind, e.Row) == e
 	at := slices.Index(t.rows[key], e)
 	t.rows[key] = slices.Delete(t.rows[key], at, at+1)
 	if len(t.rows[key]) == 0 {
 		delete(t.rows, key)
 	}
-	if !wasInForce {
+	if !wasActive {
 		return
 	}
-	t.inForce.remove(e)
+	t.active.remove(e)
 	if earlier := t.latest(e.kind, e.Row); earlier != nil {
-		t.inForce.add(earlier)
+		t.active.add(earlier)
 	}
 }
 
-// all returns the entries that are in force.
+// all returns the active entries.
 func (t *Table) all() (all []*entry) {
-	for where := range t.inForce.roots {
-		all = slices.AppendSeq(all, t.inForce.spanning(where, math.MaxUint64, 0))
+	for where := range t.active.roots {
+		all = slices.AppendSeq(all, t.active.covering(where, math.MaxUint64, 0))
 	}
 	return all
 }
 
-// find returns the innermost entry that covers the row, or nil. So what is made for a view does not depend on the
-// registration around it. The answer is the same for a row of this length that starts further on, up to limit.
+// find returns the innermost entry that covers the row, or nil, so that a list for a nested registration does not
+// depend on the outer one. The result is the same for any row of this length that starts later, up to limit.
 func (t *Table) find(kind Kind, row Row) (found *entry, limit uint64) {
 	where, end := space{kind, row.Device}, row.Addr+row.Len
 	if end < row.Addr {
 		return nil, 0
 	}
-	limit = t.inForce.nextStart(where, row.Addr) - 1
+	limit = t.active.nextStart(where, row.Addr) - 1
 	var source string
 	if !kind.isMemory() {
-		meant := t.meant(kind, row)
-		if meant == nil {
+		store := t.storeFor(kind, row)
+		if store == nil {
 			return nil, 0
 		}
-		source, limit = meant.source, min(limit, meant.end-row.Len)
+		source, limit = store.source, min(limit, store.end-row.Len)
 	}
-	for e := range t.inForce.spanning(where, row.Addr, end) {
+	for e := range t.active.covering(where, row.Addr, end) {
 		if e.source == source {
 			return e, min(limit, e.end-row.Len)
 		}
@@ -112,13 +112,13 @@ func (t *Table) find(kind Kind, row Row) (found *entry, limit uint64) {
 	return nil, 0
 }
 
-// meant returns an entry of the file or object that a row stands for, or nil. A device's number may have passed
-// from one to another, so that is the latest to cover the row, unless an object has exactly this row.
-func (t *Table) meant(kind Kind, row Row) (latest *entry) {
-	for e := range t.inForce.spanning(space{kind, row.Device}, row.Addr, row.Addr+row.Len) {
+// storeFor returns an entry of the file or object that a row refers to, or nil. Device numbers get reused, so that is
+// the latest entry to cover the row, unless an object has exactly this row.
+func (t *Table) storeFor(kind Kind, row Row) (latest *entry) {
+	for e := range t.active.covering(space{kind, row.Device}, row.Addr, row.Addr+row.Len) {
 		if kind == Object && e.Row == row {
 			return e
-		} else if latest == nil || e.edition > latest.edition {
+		} else if latest == nil || e.generation > latest.generation {
 			latest = e
 		}
 	}
@@ -148,7 +148,7 @@ func (t *Table) resolve(kind Kind, rows []Row) (*list.List, error) {
 	for at := 0; at < len(rows); {
 		first := rows[at]
 		if first.Len == 0 { // wherever it points, as an empty tensor's descriptor points nowhere
-			out.Add(t.blank.Region, 0, 0, 0, 1)
+			out.Add(t.empty.Region, 0, 0, 0, 1)
 			at++
 			continue
 		}
@@ -191,17 +191,17 @@ func (t *Table) resolveStrided(kind Kind, rows []StridedRow) (*list.List, error)
 			return nil, errs.New(errs.ErrNotFound, "row %d, %v %v, needs a count, and a stride of at least its length", i, kind, row)
 		}
 		if row.Len == 0 {
-			out.Add(t.blank.Region, 0, 0, 0, int(row.Count))
+			out.Add(t.empty.Region, 0, 0, 0, int(row.Count))
 			continue
 		}
-		var around *entry
+		var outer *entry
 		if row.Stride <= math.MaxInt64 && row.Count-1 <= (math.MaxInt64-row.Len)/row.Stride {
-			around, _ = t.find(kind, Row{row.Addr, (row.Count-1)*row.Stride + row.Len, row.Device})
+			outer, _ = t.find(kind, Row{row.Addr, (row.Count-1)*row.Stride + row.Len, row.Device})
 		}
-		if around == nil {
+		if outer == nil {
 			return nil, errs.New(errs.ErrNotFound, "row %d, %v %v, does not lie in one registration", i, kind, row)
 		}
-		for row.Count > 0 { // once, unless views lie in its way
+		for row.Count > 0 { // once, unless it crosses nested registrations
 			e, limit := t.find(kind, row.Row)
 			count := min(row.Count, (limit-row.Addr)/row.Stride+1)
 			e.addTo(out, StridedRow{row.Row, row.Stride, count})

@@ -13,13 +13,13 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-// pretend enters a registration with no memory behind it.
-func (t *Table) pretend(row Row) *entry {
+// addFake adds a registration with no memory behind it.
+func (t *Table) addFake(row Row) *entry {
 	e := &entry{Row: row, base: row.Addr, end: row.Addr + row.Len, region: new(engine.Region)}
 	e.region.Region = region.New(region.Host, int64(row.Len), e)
 	t.add(e)
-	if t.blank == nil {
-		t.blank = &engine.Region{Region: region.New(region.Host, 0, nil)}
+	if t.empty == nil {
+		t.empty = &engine.Region{Region: region.New(region.Host, 0, nil)}
 	}
 	return e
 }
@@ -35,7 +35,7 @@ func TestRowsResolveExactlyWhenARegistrationCoversEach(t *testing.T) {
 		var registered Table
 		var model, rows []Row
 		for range 1 + upTo(6) {
-			model = append(model, registered.pretend(Row{upTo(40), upTo(100), upTo(1)}).Row)
+			model = append(model, registered.addFake(Row{upTo(40), upTo(100), upTo(1)}).Row)
 		}
 		for range upTo(4) {
 			in := rapid.SampledFrom(model).Draw(t, "registration")
@@ -69,8 +69,8 @@ func TestAStridedRowIsItsPiecesIfOneRegistrationCoversThem(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		number := rapid.OneOf(rapid.Uint64Range(0, 12), rapid.SampledFrom([]uint64{1 << 62, 1 << 63, math.MaxUint64}))
 		var registered Table
-		pool := registered.pretend(Row{Addr: 4, Len: 60})
-		registered.pretend(Row{Addr: 4 + rapid.Uint64Range(0, 30).Draw(t, "view"), Len: 20})
+		pool := registered.addFake(Row{Addr: 4, Len: 60})
+		registered.addFake(Row{Addr: 4 + rapid.Uint64Range(0, 30).Draw(t, "nested"), Len: 20})
 		row := StridedRow{Row{Addr: number.Draw(t, "address"), Len: max(1, number.Draw(t, "length"))}, number.Draw(t, "stride"), number.Draw(t, "count")}
 		var want []Row
 		fits := row.Count > 0 && row.Stride >= row.Len && row.Stride <= math.MaxInt64
@@ -96,7 +96,7 @@ func TestStridedRowsStayCompressed(t *testing.T) {
 	var registered Table
 	var rows []StridedRow
 	for layer := range uint64(layers) {
-		pool := registered.pretend(Row{Addr: layer << 32, Len: 2 * blocks * size})
+		pool := registered.addFake(Row{Addr: layer << 32, Len: 2 * blocks * size})
 		rows = append(rows, StridedRow{Row{Addr: pool.Addr, Len: size}, 2 * size, blocks})
 	}
 	if used := AllocatedBy(func() { Must(registered.resolveStrided(DRAM, rows)) }); used > 1024*layers {
@@ -109,7 +109,7 @@ func TestRegularRowsTakeNoSpace(t *testing.T) {
 	var registered Table
 	var rows []Row
 	for layer := range uint64(layers) {
-		pool := registered.pretend(Row{Addr: (layers - layer) << 32, Len: blocks * size})
+		pool := registered.addFake(Row{Addr: (layers - layer) << 32, Len: blocks * size})
 		for block := range uint64(blocks) {
 			rows = append(rows, Row{Addr: pool.Addr + block*size, Len: size / 2})
 		}
@@ -128,7 +128,7 @@ func TestOnePageCostsLittleBesideManyOthers(t *testing.T) {
 	page := slices.Clone(rows[pages/2:][:1])
 	Check(t, owner.Register(Registration{Kind: DRAM, Rows: slices.Delete(rows, pages/2, pages/2+1), Backends: network}))
 	reader.remote.Load(owner.Snapshot())
-	visits := func() int { return owner.inForce.visits + reader.remote.inForce.visits }
+	visits := func() int { return owner.active.visits + reader.remote.active.visits }
 	before := visits()
 	allocated := AllocatedBy(func() {
 		for range rounds {
@@ -148,8 +148,8 @@ func TestOnePageCostsLittleBesideManyOthers(t *testing.T) {
 func TestObjectsWithOneDeviceAreToldApartByTheirRows(t *testing.T) {
 	var objects Table
 	small, large := Row{0, 100, 0}, Row{0, 200, 0}
-	for edition, name := range []string{"small", "large"} {
-		e := &entry{kind: Object, Row: Row{Len: 100 << edition}, end: 100 << edition, edition: uint64(edition), source: name}
+	for generation, name := range []string{"small", "large"} {
+		e := &entry{kind: Object, Row: Row{Len: 100 << generation}, end: 100 << generation, generation: uint64(generation), source: name}
 		e.region = &engine.Region{Region: region.New(region.Stored, 0, nil)}
 		objects.add(e)
 	}

@@ -22,49 +22,49 @@ import (
 	"github.com/ferry-xfer/ferry/store/s3"
 )
 
-// farewell bounds how long Close waits for notifications that are on their way.
-const farewell = 2 * time.Second
+// flushTimeout bounds how long Close waits for notifications in flight.
+const flushTimeout = 2 * time.Second
 
-// defaultPeerTimeout rides out a stall of two minutes, since engines have deadlines of their own. It finds a silent peer
-// before SGLang gives up on a transfer, at five.
+// defaultPeerTimeout survives a stall of two minutes, since inference engines have their own deadlines. It still
+// detects a silent peer before SGLang times a transfer out, at five minutes.
 const defaultPeerTimeout = 150 * time.Second
 
 var errClosed = errs.New(errs.ErrClosed, "the agent has been closed")
 
-// NoListener is the ListenPort of an agent that does not hand out its metadata by address.
+// NoListener is the ListenPort of an agent that does not serve its metadata by address.
 const NoListener = -1
 
-// Options are what NIXL's configuration comes to.
+// Options are the parts of NIXL's agent configuration that have an effect.
 type Options struct {
 	Name string
-	// Backend is NIXL's name for the first one, which chooses the transports unless the environment does.
+	// Backend is NIXL's name for the first back end. It chooses the transports, unless the environment does.
 	Backend string
-	// Networked says that it reaches other agents. If not, the agent listens only once Listen is called.
+	// Networked says that this back end reaches other agents. If not, the agent listens only once Listen is called.
 	Networked  bool
 	ListenPort int
 	Getenv     func(string) string
 	Log        io.Writer
 }
 
-// An Agent stands for one of NIXL's. Its methods are safe for concurrent use.
+// An Agent implements a nixlAgent. Its methods are safe for concurrent use.
 type Agent struct {
-	front     *ferry.Agent
-	engine    *engine.Agent
-	config    ferry.Config
-	log       *slog.Logger
-	directory io.Closer // or nil
-	tenure    time.Duration
-	local     *addr.Registry
-	inbox     inbox
+	public       *ferry.Agent
+	engine       *engine.Agent
+	config       ferry.Config
+	log          *slog.Logger
+	directory    io.Closer // or nil
+	replaceAfter time.Duration
+	local        *addr.Registry
+	inbox        inbox
 
-	ctx       context.Context // ends as it closes
+	ctx       context.Context // cancelled by Close
 	cancel    context.CancelFunc
-	workers   sync.WaitGroup // joined under mu
+	workers   sync.WaitGroup // added to under mu
 	closeOnce sync.Once
 
 	mu      sync.Mutex
 	remotes map[string]*remote
-	// outboxes outlast the removal of an agent, which often comes straight after the last note to it.
+	// outboxes outlast the removal of an agent, which often comes right after the last notification to it.
 	outboxes map[*engine.Peer]*outbox
 	bucket   *s3.Bucket
 	// Metadata goes by name or by address. The first is nil without a directory, and the second until it is needed.
@@ -77,8 +77,8 @@ func New(options Options) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &Agent{config: s.Server(options.Log), remotes: make(map[string]*remote), inbox: inbox{room: inboxRoom}}
-	a.outboxes, a.tenure = make(map[*engine.Peer]*outbox), defaultTenure
+	a := &Agent{config: s.Server(options.Log), remotes: make(map[string]*remote), inbox: inbox{limit: inboxLimit}}
+	a.outboxes, a.replaceAfter = make(map[*engine.Peer]*outbox), defaultReplaceAfter
 	a.log = a.config.Logger.With("agent", options.Name)
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 	if err := a.start(options, s); err != nil {
@@ -99,23 +99,23 @@ func (a *Agent) start(options Options, s *settings.Settings) error {
 	if !options.Networked {
 		config.Listen = engine.NoListen
 	}
-	front, err := ferry.NewAgent(options.Name, config)
+	public, err := ferry.NewAgent(options.Name, config)
 	if err != nil {
 		return settings.Blame(err, settings.Listen)
 	}
-	a.front, a.engine = front, hook.Follow(front)
+	a.public, a.engine = public, hook.Follow(public)
 	a.local, err = addr.NewRegistry(a.engine, a.openStore, a.log)
 	if err != nil {
 		return err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.workers.Go(a.keepDraining)
+	a.workers.Go(a.drainLoop)
 	if a.directory != nil {
 		a.byName = a.newExchange(a.engine, servesPublished)
 	}
 	if options.ListenPort != NoListener {
-		a.byAddress, err = a.openDesk(options.ListenPort)
+		a.byAddress, err = a.startListener(options.ListenPort)
 	}
 	return err
 }
@@ -149,10 +149,10 @@ func (o Options) environment(name string) string {
 }
 
 func transportsFor(backend string) string {
-	switch cards, _ := os.ReadDir("/sys/class/infiniband"); {
+	switch nics, _ := os.ReadDir("/sys/class/infiniband"); {
 	case backend == "LIBFABRIC":
 		return "shm,fabric,tcp"
-	case len(cards) > 0 && (backend == "UCX" || backend == "MOONCAKE" || backend == "UCCL"):
+	case len(nics) > 0 && (backend == "UCX" || backend == "MOONCAKE" || backend == "UCCL"):
 		return "shm,rdma,tcp"
 	default:
 		return "shm,tcp"
@@ -165,13 +165,13 @@ func (a *Agent) Close() (err error) {
 		a.flush()
 		a.mu.Lock()
 		a.cancel()
-		desk, bucket := a.byAddress, a.bucket
+		listener, bucket := a.byAddress, a.bucket
 		a.mu.Unlock()
 		if a.engine != nil {
 			err = a.engine.Close()
 		}
-		if desk != nil {
-			err = errors.Join(err, desk.engine.Close())
+		if listener != nil {
+			err = errors.Join(err, listener.engine.Close())
 		}
 		a.workers.Wait()
 		if bucket != nil {

@@ -54,7 +54,7 @@ func (a *Agent) UseBucket(params map[string]string) error {
 func (a *Agent) awsConfig(params map[string]string) (aws.Config, error) {
 	options := []func(*config.LoadOptions) error{
 		config.WithRegion(params["region"]), config.WithDefaultRegion("us-east-1"),
-		config.WithLogger(logging.StandardLogger{Logger: log.Default()}), // the SDK's own writes to standard error
+		config.WithLogger(logging.StandardLogger{Logger: log.Default()}), // the SDK's default writes to standard error
 	}
 	if key := params["access_key"]; key != "" {
 		options = append(options, config.WithCredentialsProvider(credentials.NewStaticCredentialsProvider(key, params["secret_key"], params["session_token"])))
@@ -109,7 +109,7 @@ func concurrencyOf(params map[string]string) (int, error) {
 	return 0, nil
 }
 
-func (a *Agent) theBucket() (*s3.Bucket, error) {
+func (a *Agent) requireBucket() (*s3.Bucket, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.bucket == nil {
@@ -119,7 +119,7 @@ func (a *Agent) theBucket() (*s3.Bucket, error) {
 }
 
 func (a *Agent) openObject(key string, size int64) (*s3.Object, error) {
-	bucket, err := a.theBucket()
+	bucket, err := a.requireBucket()
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +128,7 @@ func (a *Agent) openObject(key string, size int64) (*s3.Object, error) {
 
 // ObjectSizes returns the size of each object, or s3.Missing.
 func (a *Agent) ObjectSizes(ctx context.Context, keys []string) ([]int64, error) {
-	bucket, err := a.theBucket()
+	bucket, err := a.requireBucket()
 	if err != nil {
 		return nil, err
 	}

@@ -14,11 +14,11 @@ import (
 	"github.com/ferry-xfer/ferry/store/file"
 )
 
-// A file that is registered by its descriptor stays the caller's: closing that must free its space and its locks. So
-// the registration has only the file's identity. Each batch works on a duplicate that has been checked against it,
-// which no reuse of the number can turn to another file.
+// A file that is registered by its descriptor stays the caller's: closing the descriptor must free the file's space and
+// locks. So the registration keeps only the file's identity. Each batch works on a duplicate that has been checked
+// against the identity, so reuse of the number cannot redirect it to another file.
 
-// lockPeriod is how often a duplicate that cannot be closed yet is looked at.
+// lockPeriod is how often to retry closing a duplicate of a locked file.
 const lockPeriod = 100 * time.Millisecond
 
 // An identity tells a file from every other, even from a later one with its inode number.
@@ -27,24 +27,24 @@ type identity struct {
 	generation    string // empty if the file system does not say
 }
 
-// An opening is a file, and the flags that it was opened with.
-type opening struct {
+// An openKey is a file, and the flags that it was opened with.
+type openKey struct {
 	identity
 	flags int
 }
 
-func (o opening) writable() bool {
+func (o openKey) writable() bool {
 	return o.flags&unix.O_ACCMODE != unix.O_RDONLY && o.flags&unix.O_APPEND == 0
 }
 
-// A callersFile is what a descriptor stood for when it was registered.
+// A callersFile is what a descriptor referred to when it was registered.
 type callersFile struct {
-	opening
+	openKey
 	fd         int
 	name, path string // the path is empty if it is not known
 }
 
-func examine(fd int, name string) (c *callersFile, isRegular bool, err error) {
+func statDescriptor(fd int, name string) (c *callersFile, isRegular bool, err error) {
 	c = &callersFile{fd: fd, name: name}
 	c.flags, err = unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
 	if err == nil {
@@ -57,15 +57,15 @@ func examine(fd int, name string) (c *callersFile, isRegular bool, err error) {
 	return c, isRegular, nil
 }
 
-// isAt reports whether a descriptor stands for the file, with the same access.
+// isAt reports whether a descriptor refers to the file, with the same access.
 func (c *callersFile) isAt(fd int) bool {
 	id, _, err := identify(fd, "")
 	flags, flagsErr := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
 	return err == nil && flagsErr == nil && id == c.identity && (flags^c.flags)&(unix.O_ACCMODE|unix.O_APPEND) == 0
 }
 
-// open duplicates the descriptor or, if the caller has closed it, opens the path that it had. It looks before it
-// does either, so as not to open what is none of its business.
+// open duplicates the descriptor or, if the caller has closed it, opens the path that it had. It checks the identity
+// first, so that it opens no other file.
 func (c *callersFile) open() (*os.File, error) {
 	var fd int
 	err := error(unix.EBADF)
@@ -86,7 +86,7 @@ func (c *callersFile) open() (*os.File, error) {
 	return os.NewFile(uintptr(fd), c.name), nil
 }
 
-// checked passes on a new descriptor, unless another thread has put some other file in the way.
+// checked returns a new descriptor, unless another thread has replaced the file meanwhile.
 func (c *callersFile) checked(fd int, err error) (int, error) {
 	if err == nil && !c.isAt(fd) {
 		return -1, errors.Join(unix.EBADF, posixlock.Close(fd))
@@ -94,9 +94,9 @@ func (c *callersFile) checked(fd int, err error) (int, error) {
 	return fd, err
 }
 
-// An openFile is a caller's file while batches use it. They share it, so that few are kept for the sake of a lock.
+// An openFile is a caller's file while batches use it. They share it, so that a lock keeps few duplicates open.
 type openFile struct {
-	opening
+	openKey
 	users int // under openFiles.mu
 
 	mu    sync.Mutex // for opening these
@@ -106,15 +106,15 @@ type openFile struct {
 
 var openFiles = struct {
 	mu  sync.Mutex
-	all map[opening]*openFile
-}{all: make(map[opening]*openFile)}
+	all map[openKey]*openFile
+}{all: make(map[openKey]*openFile)}
 
 func (c *callersFile) acquire() (*openFile, error) {
 	openFiles.mu.Lock()
-	o := openFiles.all[c.opening]
+	o := openFiles.all[c.openKey]
 	if o == nil {
-		o = &openFile{opening: c.opening}
-		openFiles.all[c.opening] = o
+		o = &openFile{openKey: c.openKey}
+		openFiles.all[c.openKey] = o
 	}
 	o.users++
 	openFiles.mu.Unlock()
@@ -138,7 +138,7 @@ func (o *openFile) open(c *callersFile) (err error) {
 
 // release ends one use. After the last it closes the descriptors, as soon as that would drop no lock.
 func (o *openFile) release() (err error) {
-	if o.leaveUnlessLast() {
+	if o.unrefUnlessLast() {
 		return nil
 	}
 	if o.isLocked() {
@@ -149,7 +149,7 @@ func (o *openFile) release() (err error) {
 	o.users--
 	last := o.users == 0
 	if last {
-		delete(openFiles.all, o.opening)
+		delete(openFiles.all, o.openKey)
 	}
 	openFiles.mu.Unlock()
 	if last && o.store != nil {
@@ -161,7 +161,7 @@ func (o *openFile) release() (err error) {
 	return err
 }
 
-func (o *openFile) leaveUnlessLast() bool {
+func (o *openFile) unrefUnlessLast() bool {
 	openFiles.mu.Lock()
 	defer openFiles.mu.Unlock()
 	if o.users == 1 {

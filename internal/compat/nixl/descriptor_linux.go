@@ -8,8 +8,8 @@ import (
 
 const (
 	directFlag = unix.O_DIRECT
-	// handleOnlyToCompare is AT_HANDLE_FID, with which overlays too give handles, on recent kernels.
-	handleOnlyToCompare = 0x200
+	// atHandleFID is AT_HANDLE_FID, with which overlayfs gives handles too, on recent kernels.
+	atHandleFID = 0x200
 )
 
 // identify looks at a path or, if that is empty, at the descriptor.
@@ -21,10 +21,10 @@ func identify(fd int, path string) (id identity, isRegular bool, err error) {
 	id.device, id.inode = unix.Mkdev(stat.Dev_major, stat.Dev_minor), stat.Ino
 	handle, _, err := unix.NameToHandleAt(fd, path, unix.AT_EMPTY_PATH)
 	if err != nil {
-		handle, _, err = unix.NameToHandleAt(fd, path, unix.AT_EMPTY_PATH|handleOnlyToCompare)
+		handle, _, err = unix.NameToHandleAt(fd, path, unix.AT_EMPTY_PATH|atHandleFID)
 	}
 	if err == nil {
-		id.generation = string(handle.Bytes()) // which has the inode's
+		id.generation = string(handle.Bytes()) // which includes the inode's generation
 	} else if stat.Mask&unix.STATX_BTIME != 0 {
 		id.generation = fmt.Sprint(stat.Btime)
 	}

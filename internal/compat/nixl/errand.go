@@ -12,7 +12,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// nameTimeout is how long an errand has for a name to appear. It has the peer timeout on top, for a stall of either side.
+// nameTimeout is how long a metadata request waits for a name to appear. The peer timeout is added, for a stall of
+// either side.
 const nameTimeout = time.Minute
 
 var errNoDirectory = errs.New(errs.ErrRange, "there is no address, and NIXL_ETCD_ENDPOINTS is not set")
@@ -21,56 +22,56 @@ var errNoDirectory = errs.New(errs.ErrRange, "there is no address, and NIXL_ETCD
 // Like Fetch and Withdraw, it does not wait, and only logs what goes wrong later.
 func (a *Agent) Send(address, label string, blob []byte) error {
 	if address != "" {
-		return a.tell(address, true, append([]byte{askLoad}, blob...))
+		return a.sendAsync(address, true, append([]byte{msgLoad}, blob...))
 	}
-	return a.inDirectory(func(x *exchange) { x.published[label] = append([]byte{askLoad}, blob...) })
+	return a.updatePublished(func(x *exchange) { x.published[label] = append([]byte{msgLoad}, blob...) })
 }
 
 // Fetch adds the metadata of the agent at an address or, with none, what the named one publishes under the label.
 func (a *Agent) Fetch(name, address, label string) error {
 	if address != "" {
-		return a.tell(address, true, []byte{askFetch})
+		return a.sendAsync(address, true, []byte{msgFetch})
 	}
-	return a.tell(name, false, append([]byte{askFetch}, label...))
+	return a.sendAsync(name, false, append([]byte{msgFetch}, label...))
 }
 
-// Withdraw has the agent at an address forget this one. With no address, all who have fetched do, and nothing is
-// published any more.
+// Withdraw makes the agent at an address forget this one. With no address, it unpublishes everything, and all
+// subscribers forget this agent.
 func (a *Agent) Withdraw(address string) error {
 	ticket, err := wire.ParseTicket(a.engine.Ticket())
 	if err != nil {
 		return err
 	}
-	message := append([]byte{askDiscard}, ticket.Instance[:]...)
+	message := append([]byte{msgInvalidate}, ticket.Instance[:]...)
 	if address != "" {
-		return a.tell(address, true, message)
+		return a.sendAsync(address, true, message)
 	}
-	return a.inDirectory(func(x *exchange) {
+	return a.updatePublished(func(x *exchange) {
 		clear(x.published)
-		for _, c := range x.contacts {
-			c.withdrawal = message
+		for _, c := range x.subscribers {
+			c.invalidation = message
 		}
 	})
 }
 
-// inDirectory changes what is published, and tells the contacts.
-func (a *Agent) inDirectory(change func(*exchange)) error {
+// updatePublished changes what is published, and tells the subscribers.
+func (a *Agent) updatePublished(change func(*exchange)) error {
 	x := a.byName
 	if x == nil {
 		return errNoDirectory
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.review()
+	x.reapReplies()
 	change(x)
-	for peer := range x.contacts {
-		x.catchUp(peer)
+	for peer := range x.subscribers {
+		x.sendPending(peer)
 	}
 	return nil
 }
 
-// tell sends a message in the background, after the earlier ones for that target.
-func (a *Agent) tell(target string, isAddress bool, message []byte) (err error) {
+// sendAsync sends a message in the background, after the earlier ones for that target.
+func (a *Agent) sendAsync(target string, isAddress bool, message []byte) (err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.ctx.Err() != nil {
@@ -79,7 +80,7 @@ func (a *Agent) tell(target string, isAddress bool, message []byte) (err error) 
 	x := a.byName
 	if isAddress {
 		if a.byAddress == nil {
-			a.byAddress, err = a.openDesk(NoListener)
+			a.byAddress, err = a.startListener(NoListener)
 		}
 		x = a.byAddress
 	} else if x == nil {
@@ -88,8 +89,8 @@ func (a *Agent) tell(target string, isAddress bool, message []byte) (err error) 
 	if err != nil {
 		return err
 	}
-	earlier, mine := x.errands[target], make(chan struct{})
-	x.errands[target] = mine
+	earlier, mine := x.lastRequest[target], make(chan struct{})
+	x.lastRequest[target] = mine
 	ctx, cancel := context.WithTimeout(a.ctx, nameTimeout+a.config.PeerTimeout)
 	a.workers.Go(func() {
 		defer cancel()
@@ -106,8 +107,8 @@ func (a *Agent) tell(target string, isAddress bool, message []byte) (err error) 
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		close(mine)
-		if x.errands[target] == mine {
-			delete(x.errands, target)
+		if x.lastRequest[target] == mine {
+			delete(x.lastRequest, target)
 		}
 	})
 	return nil

@@ -16,58 +16,59 @@ import (
 
 const (
 	exchangeChannel = 2
-	// maxLabels is how many that have not been published one peer may wait for.
+	// maxLabels is how many unpublished labels one peer may wait for.
 	maxLabels = 1024
-	// maxReplies is how many one peer may leave untaken. Each holds a copy of the metadata.
+	// maxReplies is how many replies one peer may leave unacknowledged. Each holds a copy of the metadata.
 	maxReplies = 64
 )
 
 // The first byte of a message.
 const (
-	askFetch   = 'F' // a label follows
-	askLoad    = 'L' // metadata follows
-	askDiscard = 'D' // the sender's, whose RunID follows
+	msgFetch      = 'F' // a label follows
+	msgLoad       = 'L' // metadata follows
+	msgInvalidate = 'D' // the sender's instance ID follows
 )
 
-// A service is what an exchange does for those who fetch.
+// A service is how an exchange answers a fetch.
 type service uint8
 
 const (
 	servesNothing   service = iota // it only dials
-	servesCurrent                  // all the metadata, as it is then
-	servesPublished                // what has been published under the label, once it has
+	servesCurrent                  // all the current metadata
+	servesPublished                // the metadata under the label, once that is published
 )
 
 // An exchange moves metadata between agents that have no channel of their own for it. With a directory, they find
-// each other by name. By address they use a desk: a second agent on NIXL's listen port, which shares no memory.
+// each other by name. By address they use a listener: a second agent on NIXL's listen port, which shares no memory.
 type exchange struct {
 	agent   *Agent
 	engine  *engine.Agent
 	service service
-	// errands has a channel that is closed when the latest for that target is over. It is under the agent's lock.
-	errands map[string]chan struct{}
+	// lastRequest has a channel for each target, which is closed when the latest request to it ends. The agent's lock
+	// guards it.
+	lastRequest map[string]chan struct{}
 
-	mu        sync.Mutex
-	published map[string][]byte
-	contacts  map[*engine.Peer]*contact // those who have fetched
-	untaken   map[*engine.Peer][]reply
+	mu             sync.Mutex
+	published      map[string][]byte
+	subscribers    map[*engine.Peer]*subscriber
+	unacknowledged map[*engine.Peer][]reply
 }
 
 // newExchange is called under the agent's lock.
-func (a *Agent) newExchange(through *engine.Agent, s service) *exchange {
+func (a *Agent) newExchange(via *engine.Agent, s service) *exchange {
 	x := &exchange{
-		agent: a, engine: through, service: s, published: make(map[string][]byte),
-		contacts: make(map[*engine.Peer]*contact), errands: make(map[string]chan struct{}),
-		untaken: make(map[*engine.Peer][]reply),
+		agent: a, engine: via, service: s, published: make(map[string][]byte),
+		subscribers: make(map[*engine.Peer]*subscriber), lastRequest: make(map[string]chan struct{}),
+		unacknowledged: make(map[*engine.Peer][]reply),
 	}
-	through.OpenChannel(exchangeChannel)
+	via.OpenChannel(exchangeChannel)
 	a.workers.Go(x.serve)
 	a.workers.Go(x.watch)
 	return x
 }
 
-// openDesk admits those who have the agent's secret or a certificate or, if it has neither, callers on this host.
-func (a *Agent) openDesk(port int) (*exchange, error) {
+// startListener admits callers with the agent's secret or a certificate or, if it has neither, those on this host.
+func (a *Agent) startListener(port int) (*exchange, error) {
 	s, config := servesNothing, ferry.Config{
 		Listen: engine.NoListen, Secret: a.config.Secret, TLS: a.config.TLS, Encryption: a.config.Encryption,
 		Transports: []ferry.Transport{ferry.TCP()}, PeerTimeout: a.config.PeerTimeout, Logger: a.config.Logger,
@@ -79,11 +80,11 @@ func (a *Agent) openDesk(port int) (*exchange, error) {
 	if len(config.Secret) == 0 && config.TLS == nil {
 		config.Secret = []byte(handshake.NoSecret)
 	}
-	desk, err := ferry.NewAgent(a.engine.Name(), config)
+	listener, err := ferry.NewAgent(a.engine.Name(), config)
 	if err != nil {
 		return nil, err
 	}
-	return a.newExchange(hook.Follow(desk), s), nil
+	return a.newExchange(hook.Follow(listener), s), nil
 }
 
 func (x *exchange) call(ctx context.Context, target string, message []byte) error {
@@ -96,47 +97,47 @@ func (x *exchange) call(ctx context.Context, target string, message []byte) erro
 
 func (x *exchange) serve() {
 	for {
-		note, err := x.engine.NextNotification(x.agent.ctx, exchangeChannel)
+		notification, err := x.engine.NextNotification(x.agent.ctx, exchangeChannel)
 		if err != nil {
 			return
 		}
-		if err := x.answer(note.From, note.Data); err != nil {
-			x.agent.log.Error("a message about metadata was refused", "peer", note.From.Name(), "cause", err)
+		if err := x.handle(notification.From, notification.Data); err != nil {
+			x.agent.log.Error("a message about metadata was refused", "peer", notification.From.Name(), "cause", err)
 		}
 	}
 }
 
-func (x *exchange) answer(from *engine.Peer, message []byte) error {
+func (x *exchange) handle(from *engine.Peer, message []byte) error {
 	switch {
 	case len(message) == 0:
 		return errors.New("it is empty")
-	case x.service == servesNothing && message[0] != askLoad:
+	case x.service == servesNothing && message[0] != msgLoad:
 		return errors.New("this agent has no listener")
 	case x.agent.engine.Addr() == "":
 		return errors.New("this agent has no back end that reaches others")
-	case message[0] == askLoad:
+	case message[0] == msgLoad:
 		_, err := x.agent.AddRemote(x.agent.ctx, message[1:])
 		return err
-	case message[0] == askDiscard:
-		return x.agent.discard(from.Name(), message[1:])
-	case message[0] == askFetch:
-		return x.answerFetch(from, string(message[1:]))
+	case message[0] == msgInvalidate:
+		return x.agent.invalidate(from.Name(), message[1:])
+	case message[0] == msgFetch:
+		return x.handleFetch(from, string(message[1:]))
 	}
 	return errors.New("its kind is unknown")
 }
 
-func (x *exchange) answerFetch(from *engine.Peer, label string) error {
+func (x *exchange) handleFetch(from *engine.Peer, label string) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.review()
-	if len(x.untaken[from]) >= maxReplies {
+	x.reapReplies()
+	if len(x.unacknowledged[from]) >= maxReplies {
 		return errors.New("it has not taken the earlier replies")
 	}
-	c := x.meet(from)
-	if x.published[label] == nil && (len(c.awaited) >= maxLabels || len(label) > wire.MaxName) {
+	c := x.subscribe(from)
+	if x.published[label] == nil && (len(c.pendingLabels) >= maxLabels || len(label) > wire.MaxName) {
 		return errors.New("it waits for too many labels, or too long a one")
 	}
-	c.awaited[label] = true
-	x.catchUp(from)
+	c.pendingLabels[label] = true
+	x.sendPending(from)
 	return nil
 }

@@ -15,39 +15,39 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-func (a *testAgent) desk() string { return a.byAddress.engine.Addr() }
+func (a *testAgent) listener() string { return a.byAddress.engine.Addr() }
 
 func TestMetadataIsFetchedSentAndWithdrawnByAddress(t *testing.T) {
 	listener, caller := startOn(t, "listener", 0), start(t, "caller")
 	theirs, mine := listener.register(listener.alloc(Noise(1, 100))), caller.register(caller.alloc(Noise(2, 100)))
-	Check(t, caller.Fetch("listener", listener.desk(), ""))
-	Check(t, caller.Send(listener.desk(), "", caller.Metadata()))
+	Check(t, caller.Fetch("listener", listener.listener(), ""))
+	Check(t, caller.Send(listener.listener(), "", caller.Metadata()))
 	Eventually(t, "both know each other", func() bool { return caller.knows("listener") && listener.knows("caller") })
 	caller.wantToRead("listener", theirs)
 	listener.wantToRead("caller", mine)
-	Check(t, caller.Withdraw(listener.desk()))
+	Check(t, caller.Withdraw(listener.listener()))
 	Eventually(t, "the caller is forgotten", func() bool { return !listener.knows("caller") })
-	if address := caller.desk(); address != "" {
+	if address := caller.listener(); address != "" {
 		t.Errorf("an agent with no listener has opened %s", address)
 	}
 }
 
 func TestAListenerWithASecretTellsOnlyThoseWhoHaveIt(t *testing.T) {
 	listener := startOn(t, "listener", 0, "FERRY_SECRET=ours, and long enough")
-	friend, stranger := start(t, "friend", "FERRY_SECRET=ours, and long enough"), start(t, "stranger")
-	Check(t, friend.Fetch("listener", listener.desk(), ""))
-	Check(t, stranger.Fetch("listener", listener.desk(), ""))
-	Eventually(t, "both are answered", func() bool { return friend.knows("listener") && stranger.hasLogged("denied") })
-	WantError(t, stranger.Check("listener", addr.DRAM, nil), errs.ErrNotFound)
+	member, outsider := start(t, "member", "FERRY_SECRET=ours, and long enough"), start(t, "outsider")
+	Check(t, member.Fetch("listener", listener.listener(), ""))
+	Check(t, outsider.Fetch("listener", listener.listener(), ""))
+	Eventually(t, "both are answered", func() bool { return member.knows("listener") && outsider.hasLogged("denied") })
+	WantError(t, outsider.Check("listener", addr.DRAM, nil), errs.ErrNotFound)
 }
 
 func TestAWithdrawalByAnotherAgentOfTheNameIsIgnored(t *testing.T) {
 	listener, first, second := startOn(t, "listener", 0), start(t, "caller"), start(t, "caller")
 	listener.add(first.Metadata())
-	Check(t, second.Withdraw(listener.desk()))
-	Check(t, second.Send(listener.desk(), "", second.Metadata()))
+	Check(t, second.Withdraw(listener.listener()))
+	Check(t, second.Send(listener.listener(), "", second.Metadata()))
 	Eventually(t, "the second is refused", func() bool { return listener.hasLogged("and is alive") })
-	if Must(listener.remote("caller")).run != Must(parseMetadata(first.Metadata())).run {
+	if Must(listener.remote("caller")).instance != Must(parseMetadata(first.Metadata())).instance {
 		t.Error("the first has been displaced")
 	}
 }
@@ -58,9 +58,9 @@ func TestAnAgentIsNeitherReachedNorListedUntilItListens(t *testing.T) {
 	if address := late.engine.Addr(); address != "" {
 		t.Fatalf("it listens on %s", address)
 	}
-	namesake := start(t, "late", etcd)
+	sameName := start(t, "late", etcd)
 	WantError(t, late.Listen(), errs.ErrExists)
-	Check(t, namesake.Close())
+	Check(t, sameName.Close())
 	Check(t, late.Listen())
 	Check(t, late.Send("", "all", late.Metadata()))
 	caller := start(t, "caller", etcd)
@@ -70,11 +70,11 @@ func TestAnAgentIsNeitherReachedNorListedUntilItListens(t *testing.T) {
 
 func TestACallerThatTakesNoRepliesGetsNoMore(t *testing.T) {
 	listener := startOn(t, "listener", 0)
-	deaf := Must(ferry.NewAgent("deaf", ferry.Config{Secret: []byte(handshake.NoSecret)}))
-	defer deaf.Close()
-	peer := Must(hook.Follow(deaf).Connect(Context(t), listener.desk()))
+	stalled := Must(ferry.NewAgent("stalled", ferry.Config{Secret: []byte(handshake.NoSecret)}))
+	defer stalled.Close()
+	peer := Must(hook.Follow(stalled).Connect(Context(t), listener.listener()))
 	for range maxReplies + 1 {
-		Check(t, peer.Notify(Context(t), exchangeChannel, []byte{askFetch}))
+		Check(t, peer.Notify(Context(t), exchangeChannel, []byte{msgFetch}))
 	}
 	Eventually(t, "a refusal", func() bool { return listener.hasLogged("has not taken the earlier replies") })
 }

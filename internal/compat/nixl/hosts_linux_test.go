@@ -14,11 +14,11 @@ import (
 func TestAListenerAnswersAnotherHostOnlyWithASecret(t *testing.T) {
 	const farVariable, everywhere, secret = "FERRY_TEST_FAR", "FERRY_LISTEN=", "FERRY_SECRET=ours, and long enough"
 	if os.Getenv(farVariable) != "" {
-		stranger, friend := start(t, "stranger", everywhere), start(t, "friend", everywhere, secret)
-		Check(t, stranger.Fetch("open", "10.1.0.1:7001", ""))
-		Check(t, friend.Fetch("private", "10.1.0.1:7002", ""))
-		Eventually(t, "both are answered", func() bool { return friend.knows("private") && stranger.hasLogged("set FERRY_SECRET") })
-		WantError(t, stranger.Check("open", addr.DRAM, nil), errs.ErrNotFound)
+		outsider, member := start(t, "outsider", everywhere), start(t, "member", everywhere, secret)
+		Check(t, outsider.Fetch("open", "10.1.0.1:7001", ""))
+		Check(t, member.Fetch("private", "10.1.0.1:7002", ""))
+		Eventually(t, "both are answered", func() bool { return member.knows("private") && outsider.hasLogged("set FERRY_SECRET") })
+		WantError(t, outsider.Check("open", addr.DRAM, nil), errs.ErrNotFound)
 		return
 	}
 	network, ok := fault.TwoHosts(t)

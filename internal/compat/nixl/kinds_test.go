@@ -47,7 +47,7 @@ func TestGPUMemoryIsReadByAPeer(t *testing.T) {
 	WantError(t, reader.Check("owner", addr.DRAM, part), errs.ErrNotFound)
 }
 
-func TestCardsTakeOverOnceAFrameHasVouchedForTheKeysInMetadata(t *testing.T) {
+func TestRMAStartsOnceAFrameHasValidatedTheRemoteKeysInMetadata(t *testing.T) {
 	fabric := []string{"FERRY_TRANSPORT=fabric,tcp", "FERRY_FABRIC_PROVIDER=tcp"}
 	owner, reader := start(t, "owner", fabric...), start(t, "reader", fabric...)
 	memory := owner.register(owner.alloc(Noise(1, 64<<10)))
@@ -60,7 +60,7 @@ func TestCardsTakeOverOnceAFrameHasVouchedForTheKeysInMetadata(t *testing.T) {
 	WantError(t, r.Fallback(), nil, "keys hold")
 	clear(got)
 	Check(t, reader.run(r))
-	if r.Fallback() != nil { // an older library stages every read, once its keys have passed
+	if r.Fallback() != nil { // an older library copies every read, even with valid keys
 		WantError(t, r.Fallback(), nil, "before libfabric 1.18")
 	}
 	WantBytes(t, got, memory)

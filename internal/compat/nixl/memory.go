@@ -69,5 +69,5 @@ func (a *Agent) Prepare(dst, src ferry.List) (*ferry.Request, error) {
 			return nil, errs.New(errs.ErrRange, "the descriptors of pair %d differ in length", at)
 		}
 	}
-	return a.front.Prepare(dst, src)
+	return a.public.Prepare(dst, src)
 }

@@ -19,9 +19,9 @@ const (
 	nixlMagic = "nixlSerDes|"
 )
 
-// notice starts all metadata. NIXL reads it as an agent's name, no connections and the start of a memory section.
-// It then fails, and its error quotes the name, which is how a NIXL user learns that the peer runs Ferry.
-var notice = nixlMagic +
+// nixlPreamble starts all metadata. NIXL parses it as an agent's name, no connections and the start of a memory
+// section. It then fails with an error that quotes the name, which tells its user that the peer runs Ferry.
+var nixlPreamble = nixlMagic +
 	nixlField("Agent", "runs Ferry and this one runs NIXL: both sides must run the same") +
 	nixlField("Conns", string(make([]byte, 8))) +
 	nixlField("", "MemSection")
@@ -30,10 +30,10 @@ func nixlField(tag, value string) string {
 	return string(binary.LittleEndian.AppendUint64([]byte(tag), uint64(len(value)))) + value + "|"
 }
 
-// metadata is what an agent tells others of itself. docs/reference/protocol.md has its bytes.
+// metadata is an agent's ticket and registrations. docs/reference/protocol.md has the format.
 type metadata struct {
 	name, ticket string
-	run          wire.InstanceID // the ticket's
+	instance     wire.InstanceID // the ticket's
 	addr.Snapshot
 }
 
@@ -55,7 +55,7 @@ func (a *Agent) describe(snapshot *addr.Snapshot) []byte {
 }
 
 func (m *metadata) encode() []byte {
-	b := append([]byte(notice+metadataMagic), metadataVersion)
+	b := append([]byte(nixlPreamble+metadataMagic), metadataVersion)
 	numbers := func(values ...uint64) {
 		for _, v := range values {
 			b = binary.AppendUvarint(b, v)
@@ -68,16 +68,16 @@ func (m *metadata) encode() []byte {
 	text([]byte(m.name))
 	text([]byte(m.ticket))
 	var whole uint64
-	if m.Whole {
+	if m.Complete {
 		whole = 1
 	}
-	numbers(m.Edition, whole, uint64(len(m.Shared)))
+	numbers(m.Generation, whole, uint64(len(m.Shared)))
 	for _, r := range m.Shared {
 		numbers(uint64(r.Kind), r.Addr, r.Device)
 		text(r.Descriptor.Append(nil))
 	}
-	numbers(uint64(len(m.Withheld)))
-	for _, r := range m.Withheld {
+	numbers(uint64(len(m.Omitted)))
+	for _, r := range m.Omitted {
 		numbers(uint64(r.Kind), r.Addr, r.Len, r.Device, r.Since)
 	}
 	return b
@@ -85,10 +85,10 @@ func (m *metadata) encode() []byte {
 
 // parseMetadata fails with ErrProtocol. Its errors never quote the blob, which holds a ticket.
 func parseMetadata(blob []byte) (*metadata, error) {
-	blob = bytes.TrimPrefix(blob, []byte(notice))
+	blob = bytes.TrimPrefix(blob, []byte(nixlPreamble))
 	rest, ours := bytes.CutPrefix(blob, []byte(metadataMagic))
 	switch {
-	case bytes.HasPrefix(blob, []byte(nixlMagic)) && !strings.HasPrefix(notice, string(blob)):
+	case bytes.HasPrefix(blob, []byte(nixlMagic)) && !strings.HasPrefix(nixlPreamble, string(blob)):
 		return nil, errs.New(errs.ErrProtocol, "the other agent runs NIXL and this one runs Ferry: both sides must run the same")
 	case !ours || len(rest) == 0:
 		return nil, errs.New(errs.ErrProtocol, "this is not Ferry's metadata, and both sides must run Ferry")
@@ -97,27 +97,27 @@ func parseMetadata(blob []byte) (*metadata, error) {
 	}
 	in := reader{rest: rest[1:]}
 	m := &metadata{name: string(in.text()), ticket: string(in.text())}
-	m.Edition, m.Whole = in.number(), in.number() != 0
+	m.Generation, m.Complete = in.number(), in.number() != 0
 	for left := in.number(); left > 0 && !in.damaged; left-- {
 		kind, row := in.number(), addr.Row{Addr: in.number(), Device: in.number()}
-		grant, err := wire.ParseDescriptor(in.text())
-		row.Len = uint64(grant.Size)
+		descriptor, err := wire.ParseDescriptor(in.text())
+		row.Len = uint64(descriptor.Size)
 		in.damaged = in.damaged || err != nil || kind > uint64(addr.VRAM) || row.Addr > math.MaxInt64-row.Len
-		m.Shared = append(m.Shared, addr.SharedRange{Kind: addr.Kind(kind), Row: row, Descriptor: grant})
+		m.Shared = append(m.Shared, addr.SharedRange{Kind: addr.Kind(kind), Row: row, Descriptor: descriptor})
 	}
 	for left := in.number(); left > 0 && !in.damaged; left-- {
 		kind, row := in.number(), addr.Row{Addr: in.number(), Len: in.number(), Device: in.number()}
-		m.Withheld = append(m.Withheld, addr.WithheldRange{Kind: addr.Kind(kind), Row: row, Since: in.number()})
+		m.Omitted = append(m.Omitted, addr.OmittedRange{Kind: addr.Kind(kind), Row: row, Since: in.number()})
 	}
 	ticket, err := wire.ParseTicket(m.ticket)
-	m.run = ticket.Instance
+	m.instance = ticket.Instance
 	if in.damaged || err != nil || m.name == "" || len(m.name) > wire.MaxName {
 		return nil, errs.New(errs.ErrProtocol, "the metadata is damaged or cut short")
 	}
 	return m, nil
 }
 
-// A reader notes that its input is damaged, and carries on.
+// A reader parses metadata. It records damage in a flag, so that callers check only once.
 type reader struct {
 	rest    []byte
 	damaged bool

@@ -14,48 +14,48 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// Both rooms are in the engine's measure, where a note costs 256 bytes more than its length.
+// Both limits are in [wire.NotificationCost], which is a notification's length plus 256 bytes.
 const (
-	inboxRoom  = 256 << 20
-	outboxRoom = 16 << 20 // for each peer
+	inboxLimit  = 256 << 20
+	outboxLimit = 16 << 20 // for each peer
 	// drainPeriod is how long a sender can be kept waiting by a program that does not take its notifications.
 	drainPeriod = 100 * time.Millisecond
 )
 
-// A Note is a notification that has arrived.
-type Note struct {
+// A Notification is a message that has arrived.
+type Notification struct {
 	From string
 	Data []byte
 }
 
-// An inbox holds the notes that have been taken from the engine, whose own queue would make senders wait.
+// An inbox holds notifications taken from the engine, whose own queue would block senders when full.
 type inbox struct {
-	mu         sync.Mutex
-	notes      []Note
-	cost, room int
-	dropped    int
+	mu          sync.Mutex
+	queue       []Notification
+	cost, limit int
+	dropped     int
 }
 
-// expired makes the engine hand over only what it has.
+// expired makes NextNotification return without waiting.
 var expired = func() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
 	return ctx
 }()
 
-// Notes takes every notification that has arrived, oldest first.
-func (a *Agent) Notes() []Note {
+// Notifications takes every notification that has arrived, oldest first.
+func (a *Agent) Notifications() []Notification {
 	in := &a.inbox
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	a.drain()
-	notes := in.notes
-	in.notes, in.cost = nil, 0
-	return notes
+	all := in.queue
+	in.queue, in.cost = nil, 0
+	return all
 }
 
-// keepDraining looks now and then, since a goroutine that waited could be holding a note when Notes is called.
-func (a *Agent) keepDraining() {
+// drainLoop polls. A goroutine that blocked could have a notification in hand when Notifications is called.
+func (a *Agent) drainLoop() {
 	for clock.Sleep(a.ctx, drainPeriod) {
 		a.inbox.mu.Lock()
 		a.drain()
@@ -64,23 +64,23 @@ func (a *Agent) keepDraining() {
 }
 
 func (a *Agent) drain() {
-	for taken := 0; taken < inboxRoom; {
-		note, err := a.engine.NextNotification(expired, engine.ApplicationChannel)
+	for taken := 0; taken < inboxLimit; {
+		notification, err := a.engine.NextNotification(expired, engine.ApplicationChannel)
 		if err != nil {
 			return
 		}
-		taken += wire.NotificationCost(len(note.Data))
-		a.keep(Note{note.From.Name(), note.Data})
+		taken += wire.NotificationCost(len(notification.Data))
+		a.enqueue(Notification{notification.From.Name(), notification.Data})
 	}
 }
 
-// keep adds a note to the inbox. It logs the first drop, and then each doubling of their number.
-func (a *Agent) keep(note Note) {
+// enqueue adds a notification to the inbox. It logs the first drop, and then each doubling of their number.
+func (a *Agent) enqueue(notification Notification) {
 	in := &a.inbox
-	in.notes, in.cost = append(in.notes, note), in.cost+wire.NotificationCost(len(note.Data))
-	for in.cost > in.room {
-		in.cost -= wire.NotificationCost(len(in.notes[0].Data))
-		in.notes[0], in.notes = Note{}, in.notes[1:]
+	in.queue, in.cost = append(in.queue, notification), in.cost+wire.NotificationCost(len(notification.Data))
+	for in.cost > in.limit {
+		in.cost -= wire.NotificationCost(len(in.queue[0].Data))
+		in.queue[0], in.queue = Notification{}, in.queue[1:]
 		in.dropped++
 		if in.dropped&(in.dropped-1) == 0 {
 			a.log.Warn("notifications are not being taken, so the oldest are dropped", "dropped", in.dropped)
@@ -88,7 +88,7 @@ func (a *Agent) keep(note Note) {
 	}
 }
 
-// An outbox holds the notes to one peer that are not known to have arrived.
+// An outbox holds the notifications to one peer that are not known to have arrived.
 type outbox struct {
 	mu     sync.Mutex
 	posted []posted
@@ -112,7 +112,7 @@ func (a *Agent) Notify(ctx context.Context, name string, message []byte) error {
 	}
 	out := a.outboxTo(r.peer)
 	out.mu.Lock()
-	for oldest := a.blocker(out, r.peer); oldest != nil; oldest = a.blocker(out, r.peer) {
+	for oldest := a.oldestIfFull(out, r.peer); oldest != nil; oldest = a.oldestIfFull(out, r.peer) {
 		out.mu.Unlock() // so that each caller can give up by itself
 		select {
 		case <-oldest.Done():
@@ -130,16 +130,16 @@ func (a *Agent) Notify(ctx context.Context, name string, message []byte) error {
 	return err
 }
 
-// blocker forgets the notes that have arrived or failed. If the outbox is still full, it returns the oldest.
-func (a *Agent) blocker(out *outbox, to *engine.Peer) *engine.Request {
+// oldestIfFull forgets the notifications that have arrived or failed. If the outbox is still full, it returns the oldest.
+func (a *Agent) oldestIfFull(out *outbox, to *engine.Peer) *engine.Request {
 	for len(out.posted) > 0 {
 		oldest := out.posted[0]
 		switch done, err := oldest.Poll(); {
-		case !done && out.cost < outboxRoom:
+		case !done && out.cost < outboxLimit:
 			return nil
 		case !done:
 			return oldest.Request
-		case err != nil && to.Err() == nil: // or else the caller is about to hear of it
+		case err != nil && to.Err() == nil: // or else the caller is about to get that error
 			a.log.Warn("a notification may not have arrived", "peer", to.Name(), "cause", err)
 		}
 		out.posted[0], out.posted, out.cost = posted{}, out.posted[1:], out.cost-oldest.cost
@@ -151,7 +151,7 @@ func (a *Agent) outboxTo(peer *engine.Peer) *outbox {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.outboxes[peer] == nil {
-		// A lost peer's notes have all failed, so it needs no outbox until it comes back.
+		// A lost peer's notifications have all failed, so it needs no outbox until it comes back.
 		maps.DeleteFunc(a.outboxes, func(p *engine.Peer, _ *outbox) bool { return p.Err() != nil })
 		a.outboxes[peer] = new(outbox)
 	}
@@ -167,13 +167,13 @@ func (a *Agent) notifySelf(message []byte) error {
 	}
 	a.inbox.mu.Lock()
 	defer a.inbox.mu.Unlock()
-	a.keep(Note{a.engine.Name(), bytes.Clone(message)})
+	a.enqueue(Notification{a.engine.Name(), bytes.Clone(message)})
 	return nil
 }
 
-// flush waits a little for the last note to each peer, which follows the others.
+// flush waits a little for the last notification to each peer, which follows the others.
 func (a *Agent) flush() {
-	defer time.AfterFunc(farewell, a.cancel).Stop()
+	defer time.AfterFunc(flushTimeout, a.cancel).Stop()
 	a.mu.Lock()
 	outboxes := slices.Collect(maps.Values(a.outboxes))
 	a.mu.Unlock()

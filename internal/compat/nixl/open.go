@@ -26,8 +26,8 @@ type fileRow struct {
 }
 
 // open opens the path in a text of the form MODES:path, or else takes the device for an open file.
-func (r *fileRow) open(info string) (*fileStore, error) {
-	modes, path, hasPath := strings.Cut(info, ":")
+func (r *fileRow) open(text string) (*fileStore, error) {
+	modes, path, hasPath := strings.Cut(text, ":")
 	access, extras, _ := strings.Cut(modes, ",")
 	switch {
 	case hasPath && (access == "ro" || access == "rw"):
@@ -35,15 +35,15 @@ func (r *fileRow) open(info string) (*fileStore, error) {
 	case r.kind == addr.Block || r.Device > math.MaxInt32:
 		return nil, errs.New(errs.ErrNotFound, "no path is known for device %d", r.Device)
 	}
-	return r.openCallers(cmp.Or(info, fmt.Sprint("file descriptor ", r.Device)))
+	return r.openCallers(cmp.Or(text, fmt.Sprint("file descriptor ", r.Device)))
 }
 
 func (r *fileRow) openCallers(name string) (*fileStore, error) {
-	c, isRegular, err := examine(int(r.Device), name)
+	c, isRegular, err := statDescriptor(int(r.Device), name)
 	if err != nil {
 		return nil, err
 	}
-	r.source = fmt.Sprint(c.opening, c.path)
+	r.source = fmt.Sprint(c.openKey, c.path)
 	s := &fileStore{size: r.size, callers: c}
 	if !isRegular { // then only a block device opens, and it cannot grow
 		o, err := c.acquire()

@@ -12,14 +12,16 @@ import (
 
 // A remote is an agent whose metadata has been added.
 type remote struct {
-	peer *engine.Peer
-	run  wire.InstanceID
+	peer     *engine.Peer
+	instance wire.InstanceID
 	*addr.Remote
 }
 
-// AddRemote adds to what is known of an agent, and returns its name. What is known outlasts a loss, since the same run
-// may come back. It waits on the network only if another agent of that name is known and is not lost: until that one
-// has gone or been silent for its tenure, or answers, which is ErrExists.
+// AddRemote loads an agent's metadata, and returns its name. The metadata outlasts a loss of the peer, since the same
+// instance may come back.
+//
+// It waits on the network only if another instance of that name is known and not lost. If that one answers, the result
+// is ErrExists. If it is lost or stays silent for replaceAfter, it is replaced.
 func (a *Agent) AddRemote(ctx context.Context, blob []byte) (string, error) {
 	m, err := parseMetadata(blob)
 	if err != nil {
@@ -34,18 +36,18 @@ func (a *Agent) AddRemote(ctx context.Context, blob []byte) (string, error) {
 		a.mu.Unlock()
 		if old == nil && known >= engine.DefaultLimits.Peers {
 			err = errs.New(errs.ErrLimit, "%d remote agents are known; remove some first", engine.DefaultLimits.Peers)
-		} else if old != nil && old.run != m.run {
-			err = a.awaitEnd(ctx, old)
+		} else if old != nil && old.instance != m.instance {
+			err = a.awaitReplaceable(ctx, old)
 		}
 		if err == nil {
-			added, err = a.supersede(old, m)
+			added, err = a.addOrReplace(old, m)
 		}
 	}
 	return m.name, err
 }
 
-// supersede adds the metadata, unless old is no longer what is known by its name.
-func (a *Agent) supersede(old *remote, m *metadata) (added bool, err error) {
+// addOrReplace adds the metadata, unless old is no longer what is known by its name.
+func (a *Agent) addOrReplace(old *remote, m *metadata) (added bool, err error) {
 	peer, err := a.engine.ConnectAsync(m.ticket, m.name)
 	if err != nil {
 		return false, err
@@ -57,7 +59,7 @@ func (a *Agent) supersede(old *remote, m *metadata) (added bool, err error) {
 	}
 	r := old
 	if r == nil || r.peer != peer {
-		r = &remote{peer: peer, run: m.run, Remote: addr.NewRemote(peer)}
+		r = &remote{peer: peer, instance: m.instance, Remote: addr.NewRemote(peer)}
 	}
 	r.Load(&m.Snapshot) // first, so that nobody finds the agent without its registrations
 	a.remotes[m.name] = r
@@ -81,11 +83,11 @@ func (a *Agent) RemoveRemote(name string) error {
 	return r.Close()
 }
 
-// discard is RemoveRemote at the agent's own request, which does nothing to another of its name.
-func (a *Agent) discard(name string, run []byte) error {
+// invalidate is RemoveRemote at the remote agent's own request. It ignores other instances of the name.
+func (a *Agent) invalidate(name string, instance []byte) error {
 	a.mu.Lock()
 	r := a.remotes[name]
-	if r == nil || !bytes.Equal(r.run[:], run) {
+	if r == nil || !bytes.Equal(r.instance[:], instance) {
 		a.mu.Unlock()
 		return nil
 	}

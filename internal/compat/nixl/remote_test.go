@@ -19,7 +19,7 @@ import (
 func TestNothingWaitsForAnAgentThatHasYetToAnswer(t *testing.T) {
 	owner, reader := start(t, "owner"), start(t, "reader")
 	memory := owner.register(owner.alloc(Noise(1, 1<<20)))
-	proxy, metadata := owner.stalled()
+	proxy, metadata := owner.behindStalledProxy()
 	reader.add(metadata)
 	r, got := reader.prepareRead("owner", addr.DRAM, rowsOf(memory))
 	Check(t, reader.Notify(Context(t), "owner", []byte("hello")))
@@ -28,7 +28,7 @@ func TestNothingWaitsForAnAgentThatHasYetToAnswer(t *testing.T) {
 	proxy.Resume()
 	Check(t, Await(t, result, "the read"))
 	WantBytes(t, got, memory)
-	Eventually(t, "the notification", func() bool { return len(owner.Notes()) == 1 })
+	Eventually(t, "the notification", func() bool { return len(owner.Notifications()) == 1 })
 }
 
 func TestMetadataMayComeInAnyOrder(t *testing.T) {
@@ -69,7 +69,7 @@ func TestPartialMetadataDropsOnlyWhatHasBeenDeregistered(t *testing.T) {
 
 func TestCloseWaitsForANotificationToAnAgentThatHasBeenRemoved(t *testing.T) {
 	receiver, sender := start(t, "receiver"), start(t, "sender")
-	proxy, metadata := receiver.stalled()
+	proxy, metadata := receiver.behindStalledProxy()
 	sender.add(metadata)
 	Check(t, sender.Notify(Context(t), "receiver", []byte("done")))
 	Check(t, sender.RemoveRemote("receiver"))
@@ -79,7 +79,7 @@ func TestCloseWaitsForANotificationToAnAgentThatHasBeenRemoved(t *testing.T) {
 	Check(t, Await(t, closed, "Close"))
 }
 
-func TestARestartedAgentTakesThePlaceOfItsEarlierRunButALiveOneKeepsIt(t *testing.T) {
+func TestARestartedAgentReplacesItsEarlierInstanceButNotALiveOne(t *testing.T) {
 	first, second, reader := start(t, "owner"), start(t, "owner"), start(t, "reader")
 	memory := second.register(first.register(reader.alloc(Noise(1, 100))))
 	t.Cleanup(func() { Check(t, second.Close()) })
@@ -96,8 +96,8 @@ func TestARestartedAgentTakesThePlaceOfItsEarlierRunButALiveOneKeepsIt(t *testin
 	reader.wantToRead("owner", memory)
 }
 
-// stalled returns metadata whose agent does not answer until the proxy resumes.
-func (a *testAgent) stalled() (*fault.Proxy, []byte) {
+// behindStalledProxy returns metadata whose agent does not answer until the proxy resumes.
+func (a *testAgent) behindStalledProxy() (*fault.Proxy, []byte) {
 	proxy := Must(fault.NewProxy(a.engine.Addr()))
 	a.t.Cleanup(proxy.Close)
 	proxy.StallAfter(0)
@@ -106,10 +106,10 @@ func (a *testAgent) stalled() (*fault.Proxy, []byte) {
 	return proxy, m.encode()
 }
 
-func TestANameWaitsForItsSilentHolderToAnswerOrBeLost(t *testing.T) {
+func TestANameWaitsForItsSilentOwnerToAnswerOrBeLost(t *testing.T) {
 	for _, answers := range []bool{true, false} {
 		first, second, reader := start(t, "owner"), start(t, "owner"), start(t, "reader")
-		proxy, metadata := first.stalled()
+		proxy, metadata := first.behindStalledProxy()
 		reader.add(metadata)
 		WantError(t, ErrOf(reader.AddRemote(Cancelled(), second.Metadata())), context.Canceled)
 		added := Begin(func() error { return ErrOf(reader.AddRemote(Context(t), second.Metadata())) })
@@ -127,22 +127,22 @@ func TestANameWaitsForItsSilentHolderToAnswerOrBeLost(t *testing.T) {
 func TestASilentAgentLosesItsNameLongBeforeItsTimeout(t *testing.T) {
 	first, second, reader := start(t, "owner"), start(t, "owner"), start(t, "reader")
 	memory := second.register(second.alloc(Noise(1, 100)))
-	_, metadata := first.stalled()
+	_, metadata := first.behindStalledProxy()
 	reader.add(metadata)
-	reader.tenure = time.Millisecond
+	reader.replaceAfter = time.Millisecond
 	reader.add(second.Metadata())
 	reader.wantToRead("owner", memory)
 }
 
-func TestARunThatDialedAndCrashedIsReplacedBeforeItsTimeout(t *testing.T) {
+func TestAnInstanceThatDialedAndCrashedIsReplacedBeforeItsTimeout(t *testing.T) {
 	const tcp = "FERRY_TRANSPORT=tcp"
 	first, second, reader := start(t, "owner", tcp), start(t, "owner", tcp), start(t, "reader", tcp)
-	link, readers := reader.stalled()
-	address, firsts := first.stalled()
+	link, readers := reader.behindStalledProxy()
+	address, firsts := first.behindStalledProxy()
 	link.Resume()
 	first.add(readers)
 	Check(t, first.Notify(Context(t), "reader", nil))
-	Eventually(t, "the link", func() bool { return len(reader.Notes()) == 1 })
+	Eventually(t, "the link", func() bool { return len(reader.Notifications()) == 1 })
 	reader.add(firsts)
 	old := Must(reader.remote("owner")).peer
 
@@ -155,9 +155,9 @@ func TestARunThatDialedAndCrashedIsReplacedBeforeItsTimeout(t *testing.T) {
 
 func TestASenderThatGivesUpOnAFullOutboxHasSentNothing(t *testing.T) {
 	receiver, sender := start(t, "receiver"), start(t, "sender")
-	proxy, metadata := receiver.stalled()
+	proxy, metadata := receiver.behindStalledProxy()
 	sender.add(metadata)
-	for range outboxRoom / wire.MaxNotification {
+	for range outboxLimit / wire.MaxNotification {
 		Check(t, sender.Notify(Cancelled(), "receiver", make([]byte, wire.MaxNotification)))
 	}
 	patient := Begin(func() error { return sender.Notify(Context(t), "receiver", []byte("patient")) })
@@ -165,12 +165,12 @@ func TestASenderThatGivesUpOnAFullOutboxHasSentNothing(t *testing.T) {
 	WantError(t, sender.Notify(Cancelled(), "receiver", []byte("impatient")), context.Canceled)
 	proxy.Resume()
 	Check(t, Await(t, patient, "Notify"))
-	var got []Note
+	var got []Notification
 	Eventually(t, "all arrive", func() bool {
-		got = append(got, receiver.Notes()...)
-		return len(got) > outboxRoom/wire.MaxNotification
+		got = append(got, receiver.Notifications()...)
+		return len(got) > outboxLimit/wire.MaxNotification
 	})
-	WantBytes(t, got[outboxRoom/wire.MaxNotification].Data, []byte("patient"))
+	WantBytes(t, got[outboxLimit/wire.MaxNotification].Data, []byte("patient"))
 }
 
 func TestRemovingAnAgentLeavesItsOwnTransfersAlone(t *testing.T) {
@@ -186,7 +186,7 @@ func TestRemovingAnAgentLeavesItsOwnTransfersAlone(t *testing.T) {
 func TestAFullInboxDropsTheOldestAndSaysSo(t *testing.T) {
 	receiver, sender := start(t, "receiver"), start(t, "sender")
 	receiver.inbox.mu.Lock()
-	receiver.inbox.room = 2 * wire.NotificationCost(wire.MaxNotification)
+	receiver.inbox.limit = 2 * wire.NotificationCost(wire.MaxNotification)
 	receiver.inbox.mu.Unlock()
 	sender.add(receiver.Metadata())
 	for i := range byte(6) { // more than the engine and the outbox hold
@@ -194,8 +194,8 @@ func TestAFullInboxDropsTheOldestAndSaysSo(t *testing.T) {
 	}
 	Check(t, Must(sender.remote("receiver")).peer.Notify(Context(t), 0, Filled(6, wire.MaxNotification)))
 	var got []byte
-	for _, note := range receiver.Notes() {
-		got = append(got, note.Data[0])
+	for _, notification := range receiver.Notifications() {
+		got = append(got, notification.Data[0])
 	}
 	if !slices.Equal(got, []byte{5, 6}) || !receiver.hasLogged("dropped=4") {
 		t.Errorf("kept %v, and logged %s", got, &receiver.logged)
@@ -227,9 +227,9 @@ func FuzzMetadata(f *testing.F) {
 	whole := (&metadata{
 		name: "name", ticket: ticket,
 		Snapshot: addr.Snapshot{
-			Edition:  3,
-			Shared:   []addr.SharedRange{{Kind: addr.VRAM, Row: addr.Row{Addr: 1 << 40, Len: 100, Device: 2}, Descriptor: wire.Descriptor{ID: 7, Size: 100}}},
-			Withheld: []addr.WithheldRange{{Kind: addr.VRAM, Row: addr.Row{Addr: 1 << 40, Len: 200, Device: 2}, Since: 1}},
+			Generation: 3,
+			Shared:     []addr.SharedRange{{Kind: addr.VRAM, Row: addr.Row{Addr: 1 << 40, Len: 100, Device: 2}, Descriptor: wire.Descriptor{ID: 7, Size: 100}}},
+			Omitted:    []addr.OmittedRange{{Kind: addr.VRAM, Row: addr.Row{Addr: 1 << 40, Len: 200, Device: 2}, Since: 1}},
 		},
 	}).encode()
 	for n := range whole {

@@ -10,15 +10,15 @@ import (
 )
 
 const (
-	// defaultTenure is how long a silent agent keeps its name from another. It is far less than the peer timeout, since
-	// a second agent of the name most likely means that the first one's host has failed.
-	defaultTenure = 10 * time.Second
-	retryPause    = 10 * time.Millisecond
+	// defaultReplaceAfter is how long a silent agent keeps its name against a new instance. It is far less than the
+	// peer timeout, since a second instance most likely means that the first one's host has failed.
+	defaultReplaceAfter = 10 * time.Second
+	retryPause          = 10 * time.Millisecond
 )
 
-// awaitEnd tells an agent that has been restarted from one that is alive beside another of its name.
-func (a *Agent) awaitEnd(caller context.Context, r *remote) error {
-	ctx, cancel := context.WithTimeout(caller, a.tenure)
+// awaitReplaceable probes a known agent, to tell a restart from two live agents with one name.
+func (a *Agent) awaitReplaceable(caller context.Context, r *remote) error {
+	ctx, cancel := context.WithTimeout(caller, a.replaceAfter)
 	defer cancel()
 	for r.peer.Err() == nil {
 		if probe, err := r.peer.Open(ctx, wire.ProbeName); err == nil {

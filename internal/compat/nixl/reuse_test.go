@@ -9,7 +9,7 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-func TestADescriptorThatHasPassedToAnotherFileStandsForThatOne(t *testing.T) {
+func TestAReusedFileDescriptorRefersToItsNewFile(t *testing.T) {
 	a := start(t, "agent")
 	open := func(content []byte) int {
 		path := TempFile(t, "file", content)

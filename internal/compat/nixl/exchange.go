@@ -3,11 +3,18 @@ package nixl
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
+	"maps"
 	"net"
+	"slices"
 	"strconv"
 	"sync"
+	"syscall"
+	"time"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 	"github.com/ferry-xfer/ferry/internal/engine"
@@ -140,4 +147,202 @@ func (x *exchange) handleFetch(from *engine.Peer, label string) error {
 	c.pendingLabels[label] = true
 	x.sendPending(from)
 	return nil
+}
+
+// nameTimeout is how long a metadata request waits for a name to appear. The peer timeout is added, for a stall of
+// either side.
+const nameTimeout = time.Minute
+
+var errNoDirectory = errs.New(errs.ErrRange, "there is no address, and NIXL_ETCD_ENDPOINTS is not set")
+
+// Send has the agent at an address add the metadata. With no address, it publishes it under the label.
+// Like Fetch and Withdraw, it does not wait, and only logs what goes wrong later.
+func (a *Agent) Send(address, label string, blob []byte) error {
+	if address != "" {
+		return a.sendAsync(address, true, append([]byte{msgLoad}, blob...))
+	}
+	return a.updatePublished(func(x *exchange) { x.published[label] = append([]byte{msgLoad}, blob...) })
+}
+
+// Fetch adds the metadata of the agent at an address or, with none, what the named one publishes under the label.
+func (a *Agent) Fetch(name, address, label string) error {
+	if address != "" {
+		return a.sendAsync(address, true, []byte{msgFetch})
+	}
+	return a.sendAsync(name, false, append([]byte{msgFetch}, label...))
+}
+
+// Withdraw makes the agent at an address forget this one. With no address, it unpublishes everything, and all
+// subscribers forget this agent.
+func (a *Agent) Withdraw(address string) error {
+	ticket, err := wire.ParseTicket(a.engine.Ticket())
+	if err != nil {
+		return err
+	}
+	message := append([]byte{msgInvalidate}, ticket.Instance[:]...)
+	if address != "" {
+		return a.sendAsync(address, true, message)
+	}
+	return a.updatePublished(func(x *exchange) {
+		clear(x.published)
+		for _, c := range x.subscribers {
+			c.invalidation = message
+		}
+	})
+}
+
+// updatePublished changes what is published, and tells the subscribers.
+func (a *Agent) updatePublished(change func(*exchange)) error {
+	x := a.byName
+	if x == nil {
+		return errNoDirectory
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.reapReplies()
+	change(x)
+	for peer := range x.subscribers {
+		x.sendPending(peer)
+	}
+	return nil
+}
+
+// sendAsync sends a message in the background, after the earlier ones for that target.
+func (a *Agent) sendAsync(target string, isAddress bool, message []byte) (err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.ctx.Err() != nil {
+		return errClosed
+	}
+	x := a.byName
+	if isAddress {
+		if a.byAddress == nil {
+			a.byAddress, err = a.startListener(NoListener)
+		}
+		x = a.byAddress
+	} else if x == nil {
+		err = errNoDirectory
+	}
+	if err != nil {
+		return err
+	}
+	earlier, mine := x.lastRequest[target], make(chan struct{})
+	x.lastRequest[target] = mine
+	ctx, cancel := context.WithTimeout(a.ctx, nameTimeout+a.config.PeerTimeout)
+	a.workers.Go(func() {
+		defer cancel()
+		if earlier != nil {
+			<-earlier
+		}
+		err := x.call(ctx, target, message)
+		if isAddress && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)) {
+			err = fmt.Errorf("%w; the listener hung up, as one that runs NIXL does, and both sides must run the same", err)
+		}
+		if err != nil && a.ctx.Err() == nil {
+			a.log.Error("metadata could not be exchanged", "with", target, "cause", err)
+		}
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		close(mine)
+		if x.lastRequest[target] == mine {
+			delete(x.lastRequest, target)
+		}
+	})
+	return nil
+}
+
+// The rest of the exchange serves subscribers. One that is lost gets its pending messages when it comes back. All
+// methods below but watch need the exchange's lock.
+
+// A subscriber is a peer that has fetched metadata, with the messages that are pending for it.
+type subscriber struct {
+	pendingLabels map[string]bool
+	invalidation  []byte // or nil
+}
+
+// A reply is a message that is not known to have arrived.
+type reply struct {
+	*engine.Request
+	requeue func() // makes it pending again
+}
+
+// subscribe returns the peer's subscriber. Adding a new one drops those whose peers cannot come back.
+func (x *exchange) subscribe(peer *engine.Peer) *subscriber {
+	if x.subscribers[peer] == nil {
+		maps.DeleteFunc(x.subscribers, func(p *engine.Peer, _ *subscriber) bool { return !p.MayReturn() })
+		x.subscribers[peer] = &subscriber{pendingLabels: make(map[string]bool)}
+	}
+	return x.subscribers[peer]
+}
+
+// watch serves the subscribers that come back.
+func (x *exchange) watch() {
+	for {
+		event, err := x.engine.NextEvent(x.agent.ctx)
+		if err != nil {
+			return
+		}
+		if event.Kind == engine.PeerJoined {
+			x.mu.Lock()
+			x.reapReplies()
+			x.sendPending(event.Peer)
+			x.mu.Unlock()
+		}
+	}
+}
+
+// reapReplies forgets the replies that have arrived or failed. Those to a peer that was lost are requeued.
+func (x *exchange) reapReplies() {
+	for peer, sent := range x.unacknowledged {
+		x.unacknowledged[peer] = slices.DeleteFunc(sent, func(r reply) bool {
+			done, err := r.Poll()
+			if errors.Is(err, errs.ErrPeerLost) {
+				r.requeue()
+			}
+			return done
+		})
+		if len(x.unacknowledged[peer]) == 0 {
+			delete(x.unacknowledged, peer)
+		}
+	}
+}
+
+// sendPending sends an invalidation first, since whatever is published is newer.
+func (x *exchange) sendPending(peer *engine.Peer) {
+	c := x.subscribers[peer]
+	if c == nil || peer.Err() != nil {
+		return
+	}
+	if message := c.invalidation; message != nil {
+		c.invalidation = nil
+		x.post(peer, message, func() { x.subscribe(peer).invalidation = message })
+	}
+	for _, label := range slices.Collect(maps.Keys(c.pendingLabels)) {
+		if message := x.metadataFor(label); message != nil {
+			delete(c.pendingLabels, label)
+			x.post(peer, message, func() { x.subscribe(peer).pendingLabels[label] = true })
+		}
+	}
+	if x.service == servesCurrent && len(c.pendingLabels) == 0 { // it sends no invalidations
+		delete(x.subscribers, peer)
+	}
+}
+
+// metadataFor returns the answer to a fetch, or nil if there is none yet.
+func (x *exchange) metadataFor(label string) []byte {
+	if x.service == servesCurrent {
+		return append([]byte{msgLoad}, x.agent.Metadata()...)
+	}
+	return x.published[label]
+}
+
+func (x *exchange) post(peer *engine.Peer, message []byte, requeue func()) {
+	switch sent, err := peer.StartNotify(x.agent.ctx, exchangeChannel, message); {
+	case err == nil:
+		x.unacknowledged[peer] = append(x.unacknowledged[peer], reply{sent, requeue})
+	case errors.Is(err, errs.ErrPeerLost):
+		requeue()
+	case peer.Err() == nil:
+		x.agent.log.Error("metadata could not be sent", "peer", peer.Name(), "cause", err)
+	}
 }

@@ -26,6 +26,7 @@ import (
 var onlyInGo = []string{
 	"Config.Directory holds", "Config.TLS has", "Config.Transports holds", "the store is nil", "open file: the *os.File",
 	"a peer that maps a share can read it", "Config.Encryption is", "Config.StallTimeout is",
+	"its capabilities ", "its Parts(",
 }
 
 // A linkedSource is what the test needs of the packages of this module that the library links.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/mem/reg"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/transport"
 )
 
@@ -67,10 +68,21 @@ type keyHolder Peer
 func (h *keyHolder) Gone() bool { return isClosed((*Peer)(h).gone()) }
 
 func (h *keyHolder) ResetQueues(cause error) {
-	if k := (*Peer)(h).currentLink(); k != nil {
+	(*Peer)(h).eachRMAQueue(func(q transport.RMAQueue) { q.Reset(cause) })
+}
+
+// releaseImportedKeys follows the closing of a remote region. The queues of earlier links release theirs as they close.
+func releaseImportedKeys(r *region.Region) {
+	if r.ShareKeys != nil {
+		r.Owner.(*Peer).eachRMAQueue(func(q transport.RMAQueue) { q.ReleaseKeys(r.ShareKeys) })
+	}
+}
+
+func (p *Peer) eachRMAQueue(f func(transport.RMAQueue)) {
+	if k := p.currentLink(); k != nil {
 		for _, l := range k.lanes {
 			if l.queue != nil {
-				l.queue.Reset(cause)
+				f(l.queue)
 			}
 		}
 	}

@@ -168,12 +168,14 @@ func (l *lane) post(c *chunk) (whyNot *error) {
 	if batch == nil {
 		return &errQueueReset
 	}
+	batch.Write = c.op == wire.OpWrite
+	batch.Flush = batch.Write && len(l.link.lanes) > 1 // what follows may leave by another card
+	if err := reg.Fill(batch, l.queue, l.source.Extents, l.remote); err != nil {
+		return new(err)
+	}
 	if !l.source.Guards.Acquire() {
 		return &errRegionClosed
 	}
-	batch.Write = c.op == wire.OpWrite
-	batch.Flush = batch.Write && len(l.link.lanes) > 1 // what follows may leave by another card
-	reg.Fill(batch, rail, l.source.Extents, l.remote)
 	posted.request, posted.guards, l.source.Guards = r, l.source.Guards, posted.guards
 	posted.flushes = nil
 	if !batch.Write && r.stagedHere {

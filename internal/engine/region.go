@@ -147,6 +147,7 @@ func (r *Region) Close() (err error) {
 
 		closeShares(shares)
 		r.Guard.Close()
+		releaseImportedKeys(r.Region)
 		err = errors.Join(a.regTable.Deregister(r.Region, r.registrations), r.PageLock.Release())
 		if r.free != nil {
 			err = errors.Join(err, r.free())

@@ -79,13 +79,15 @@ const (
 type Registration interface {
 	// Local goes in the segments that lie in the memory. It is of no use with remote access but no LocalWrite.
 	Local() uint32
-	// Remote is how a peer names the memory's first byte. Later bytes follow on from the address.
-	Remote() Target
+	// PackKey returns what a peer's [Queue.ImportKey] needs to reach the memory: its address and its remote key, in
+	// any form and of any length but zero. The caller keeps the bytes, and does not change them.
+	PackKey() []byte
 	// Close returns once no new operation can touch the memory. See [Info.Lingers].
 	Close() error
 }
 
-// A Target is a place in a peer's registered memory.
+// A Target is a place in a peer's registered memory. Later bytes follow on from Address. Key means something only
+// to the queue that imported it: it may be the NIC's own key, or a handle.
 type Target struct{ Address, Key uint64 }
 
 // A Segment is local memory. It is laid out as libibverbs wants it.
@@ -101,15 +103,25 @@ type Op struct {
 	Segments int
 }
 
+// MaxAddress bounds the size of a queue's address.
+const MaxAddress = 1000
+
 // A Queue is one end of a reliable connection to one other. No method waits on the peer, and one goroutine
-// at a time calls them. After an error from Post, Signal or Poll, only Close is of use.
+// at a time calls them. After an error from Post, Signal or Poll, only Close and ReleaseKey are of use.
 type Queue interface {
-	// Address is passed to the other end's Connect. Nothing is posted until both have connected.
+	// Address, of up to MaxAddress bytes, is passed to the other end's Connect. Nothing is posted until both have connected.
 	Address() []byte
 	// Connect takes the words of a peer, which may be malformed.
 	Connect(address []byte) error
 	// Register is [Device.Register] for memory that only this queue uses. Close the queue first.
 	Register(Memory, Access) (Registration, error)
+
+	// ImportKey follows Connect. It takes a peer's [Registration.PackKey], which may be malformed, and returns the
+	// place of that memory's first byte. An error does not harm the queue.
+	ImportKey(packed []byte) (Target, error)
+	// ReleaseKey is called once for each imported key, with the Target as it was returned, when no operation uses it:
+	// after their Done events, or else just after Close.
+	ReleaseKey(Target)
 
 	// Post starts as many of the operations as there is room for, and keeps neither slice. If it starts any,
 	// one Done event with the ID follows, once the card has let go of the memory of all those.

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/ferry-xfer/ferry/internal/nic"
+	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 // An Opener is a transport that drives cards. It only stands for the one that each agent opens for itself.
@@ -33,6 +34,11 @@ type RMAQueue interface {
 	Rail() *nic.Rail
 	// Begin returns an empty batch for Carry, or nil while the queue is being replaced. The carrier must not be full.
 	Begin() *nic.Batch
+	// ImportKeys returns the place of each of a share's ranges, for the batch that has been begun. The share has keys
+	// for the rail. They are imported once, and kept until ReleaseKeys or until the queue is reset or closed.
+	ImportKeys(*wire.Keys) ([]nic.Target, error)
+	// ReleaseKeys has a share's keys released, once the chunks that use them are over. Any goroutine may call it.
+	ReleaseKeys(*wire.Keys)
 	// Post posts the batch. It reports whether the carrier is full, which it stays until Reap says otherwise.
 	Post(tag uint8) (full bool)
 	// Send takes the place of Carry, and of the lane's Send. The card writes the frame's body from where it lies,

@@ -13,7 +13,6 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/mapref"
-	"github.com/ferry-xfer/ferry/internal/nic"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
@@ -168,7 +167,7 @@ func FuzzExtents(f *testing.F) {
 }
 
 func FuzzGrant(f *testing.F) {
-	keys := &Keys{Rails: 2, Ends: []int64{10, 4096}, Targets: []nic.Target{{Address: 1, Key: 2}, {Key: 3}, {Key: 4}, {Key: 5}}}
+	keys := &Keys{Rails: 2, Ends: []int64{10, 4096}, Packed: [][]byte{{1, 2}, {3, 4}, {5, 6}, {7, 8}}}
 	seed(f, Descriptor{ID: 7, Size: 4096, Readable: true, Staged: true, Objects: true}.Append(nil), Descriptor{Size: math.MaxInt64, Writable: true}.Append(nil),
 		Descriptor{Size: -1}.Append(nil), Descriptor{Size: 4096, Keys: keys}.Append(nil), Descriptor{Size: 4097, Keys: keys}.Append(nil),
 		Descriptor{Size: 1, Unkeyed: "why"}.Append(nil), Descriptor{Size: 4096, Keys: keys, Mappable: Mappable{LayoutSize: 53}}.Append(nil),
@@ -182,7 +181,7 @@ func FuzzGrant(f *testing.F) {
 			}
 			return
 		}
-		if k := g.Keys; malformed || (k != nil && (len(k.Targets) != k.Rails*len(k.Ends) || !slices.IsSorted(k.Ends) || (g.Size > 0 && k.Ends[len(k.Ends)-1] != g.Size))) {
+		if k := g.Keys; malformed || (k != nil && (len(k.Packed) != k.Rails*len(k.Ends) || !slices.IsSorted(k.Ends) || (g.Size > 0 && k.Ends[len(k.Ends)-1] != g.Size))) {
 			t.Fatalf("got %+v with keys %+v", g, k)
 		}
 		WantBytes(t, g.Append(nil)[:16], b[:16])

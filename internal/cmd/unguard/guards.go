@@ -283,6 +283,14 @@ var guards = []guard{
 		"internal/mem/reg/cache.go", "at.Value.leases.Load() == 0", "true",
 	},
 	{
+		4, "an imported key outlasts the operations that use it", cards, "AKeyOutlasts",
+		"internal/transport/rails/keys.go", "k.users &= posted", "k.users = 0",
+	},
+	{
+		4, "a remote region releases its imported keys", cards, "KeysAreImportedOnce",
+		"internal/engine/region.go", "releaseImportedKeys(r.Region)", "",
+	},
+	{
 		4, "GPU memory is not freed under an importer", gpus, "MemoryIsFreedOnlyOnce/killed",
 		"store/cuda/export.go", "if !b.server.Withdraw(func() { _ = b.unref() }) {", "if b.server.Withdraw(func() {}); true {",
 	},
@@ -578,6 +586,10 @@ var guards = []guard{
 	{
 		8, "a write's source must opt in to mapping", gpus, "CopiesThatCannotBeMapped",
 		"internal/engine/mapped.go", "!r.agent.offersMappings(r.src)", "false",
+	},
+	{
+		8, "a remote key lies within its share descriptor", "./internal/wire", "FuzzKeys",
+		"internal/wire/keys.go", "n == 0 || n > len(b)", "n == 0",
 	},
 	{
 		8, "a share must opt in to mapping", e2e, "OnlyAShareThatOptsIn",

@@ -122,7 +122,7 @@ func (d *device) refuseCache() (err error) {
 		if err != nil {
 			return err
 		}
-		keys[i], closers = r.Remote().Key, append(closers, r.Close)
+		keys[i], closers = r.(*registration).remote.Key, append(closers, r.Close)
 	}
 	if keys[0] == keys[1] {
 		return errCache

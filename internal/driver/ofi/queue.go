@@ -135,6 +135,9 @@ func (q *queue) Register(memory nic.Memory, access nic.Access) (nic.Registration
 	return q.device.register(memory, access, q)
 }
 
+func (*queue) ImportKey(packed []byte) (nic.Target, error) { return nic.UnpackTarget(packed, keySize) }
+func (*queue) ReleaseKey(nic.Target)                       {}
+
 func (q *queue) Close() error {
 	q.alarm.stop()
 	if q.endpoint != nil {

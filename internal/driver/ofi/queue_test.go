@@ -23,6 +23,7 @@ type pair struct {
 	a, b        nic.Queue
 	wake        chan struct{} // the first's
 	here, there nic.Registration
+	target      nic.Target // of there
 	ops         []nic.Op
 	segments    []nic.Segment
 }
@@ -38,8 +39,9 @@ func newPair(t *testing.T, first, second nic.Device) *pair {
 		Check(t, errors.Join(p.a.Close(), p.b.Close(), p.here.Close(), p.there.Close(), hostmem.Free(memory)))
 	})
 	Check(t, errors.Join(p.a.Connect(p.b.Address()), p.b.Connect(p.a.Address())))
+	p.target = Must(p.a.ImportKey(p.there.PackKey()))
 	for range 8 {
-		p.ops = append(p.ops, nic.Op{Target: p.there.Remote(), Segments: 1})
+		p.ops = append(p.ops, nic.Op{Target: p.target, Segments: 1})
 		p.segments = append(p.segments, nic.Segment{Address: uint64(start), Size: 8, Local: p.here.Local()})
 	}
 	return p
@@ -49,7 +51,7 @@ func newPair(t *testing.T, first, second nic.Device) *pair {
 func (p *pair) signal(t *testing.T) {
 	started, seen, events := false, 0, make([]nic.Event, 1)
 	Eventually(t, "a signal", func() bool {
-		started = started || Must(p.a.Signal(1, p.there.Remote(), p.segments[0], 0))
+		started = started || Must(p.a.Signal(1, p.target, p.segments[0], 0))
 		seen += Must(p.a.Poll(events)) + Must(p.b.Poll(events))
 		return seen == 2
 	})
@@ -80,11 +82,11 @@ func closeAtAnyMoment(t *testing.T, options Options) {
 			p := newPair(t, d, d)
 			for step := range moment / 2 {
 				q := []nic.Queue{p.a, p.b}[step%2]
-				Must(p.a.Signal(1, p.there.Remote(), p.segments[0], 0))
+				Must(p.a.Signal(1, p.target, p.segments[0], 0))
 				Must(q.Poll(events))
 				time.Sleep(2 * time.Millisecond) // so that ofi_rxm looks at its connections again
 			}
-			Must(p.a.Signal(1, p.there.Remote(), p.segments[0], 0))
+			Must(p.a.Signal(1, p.target, p.segments[0], 0))
 			Check(t, []nic.Queue{p.a, p.b}[moment%2].Close())
 		})
 	}
@@ -92,7 +94,7 @@ func closeAtAnyMoment(t *testing.T, options Options) {
 	t.Run("Unread", func(t *testing.T) {
 		p := newPair(t, d, d)
 		p.signal(t)
-		Must(p.a.Signal(1, p.there.Remote(), p.segments[0], 0))
+		Must(p.a.Signal(1, p.target, p.segments[0], 0))
 		time.Sleep(Pause)
 		Check(t, p.b.Close())
 	})
@@ -108,7 +110,7 @@ func TestMovingBytesAllocatesNothing(t *testing.T) {
 		posted, signalled, seen := false, false, 0
 		for deadline := clock.Now() + Patience; seen < 3; {
 			posted = posted || Must(p.a.Post(1, true, p.ops, p.segments)) > 0
-			signalled = signalled || Must(p.a.Signal(2, p.there.Remote(), p.segments[0], 7))
+			signalled = signalled || Must(p.a.Signal(2, p.target, p.segments[0], 7))
 			seen += Must(p.a.Poll(events)) + Must(p.b.Poll(events))
 			if clock.Now() > deadline {
 				t.Fatal("the events did not come")

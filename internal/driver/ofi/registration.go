@@ -11,6 +11,9 @@ import (
 	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
+// keySize is that of fi_mr_key's result. The driver does not ask for raw keys, which may be longer.
+const keySize = 8
+
 type registration struct {
 	start, size uint64
 	descriptor  uintptr
@@ -104,8 +107,8 @@ func randomKey(size uintptr) uint64 {
 	return min(binary.LittleEndian.Uint64(key[:]), fiNotAvailable-1)
 }
 
-func (r *registration) Local() uint32      { return r.local }
-func (r *registration) Remote() nic.Target { return r.remote }
+func (r *registration) Local() uint32   { return r.local }
+func (r *registration) PackKey() []byte { return nic.PackTarget(r.remote, keySize) }
 
 func (r *registration) Close() error {
 	r.mu.Lock()

@@ -12,14 +12,16 @@ import (
 	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
+const rkeySize = 4
+
 type registration struct {
 	undo
 	local  uint32
 	remote nic.Target
 }
 
-func (r *registration) Local() uint32      { return r.local }
-func (r *registration) Remote() nic.Target { return r.remote }
+func (r *registration) Local() uint32   { return r.local }
+func (r *registration) PackKey() []byte { return nic.PackTarget(r.remote, rkeySize) }
 
 func (d *device) Register(memory nic.Memory, access nic.Access) (nic.Registration, error) {
 	r := new(registration)

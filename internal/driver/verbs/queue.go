@@ -44,6 +44,9 @@ func newQueue(e endpoint, depth int) *queue {
 	return q
 }
 
+func (*queue) ImportKey(packed []byte) (nic.Target, error) { return nic.UnpackTarget(packed, rkeySize) }
+func (*queue) ReleaseKey(nic.Target)                       {}
+
 func (q *queue) Post(id uint32, write bool, ops []nic.Op, segments []nic.Segment) (int, error) {
 	q.starved = len(ops) > q.room
 	chain := q.requests[:min(len(ops), q.room)]

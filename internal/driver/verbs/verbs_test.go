@@ -92,11 +92,11 @@ func newLoop(t *testing.T, a, b *device, size int) *loop {
 	source, target := closing(t, Must(a.Register(memory, nic.LocalWrite))), closing(t, Must(b.Register(memory, nic.RemoteRead|nic.RemoteWrite)))
 	l := &loop{wake: make(chan struct{}, 1), bytes: bytes, events: make([]nic.Event, 1)}
 	l.from = []nic.Segment{{Address: uint64(memory.Address), Size: uint32(size), Local: source.Local()}}
-	l.to = []nic.Op{{Target: target.Remote(), Segments: 1}}
-	l.to[0].Address += uint64(size)
 	l.a, l.b = closing(t, Must(a.NewQueue(l.wake))), closing(t, Must(b.NewQueue(nil)))
 	Check(t, l.a.Connect(l.b.Address()))
 	Check(t, l.b.Connect(l.a.Address()))
+	l.to = []nic.Op{{Target: Must(l.a.ImportKey(target.PackKey())), Segments: 1}}
+	l.to[0].Address += uint64(size)
 	return l
 }
 

@@ -4,13 +4,23 @@ import (
 	"slices"
 
 	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// Fill adds the operations that join local extents, which are pinned, to as many bytes of remote ones, which have
-// keys. Each covers one stretch of the peer's memory, and gathers or scatters as many segments as the card allows.
-func Fill(b *nic.Batch, rail *nic.Rail, local, remote []list.Extent) {
+// A Queue is the part of a lane's RMA queue that Fill needs.
+type Queue interface {
+	Rail() *nic.Rail
+	ImportKeys(*wire.Keys) ([]nic.Target, error)
+	ReleaseKeys(*wire.Keys)
+}
+
+// Fill adds the operations that join registered local extents to as many bytes of remote ones, which have keys for
+// the queue's rail. Each operation covers one range of the peer's memory, and gathers or scatters as many segments as
+// the NIC allows. After an error the batch must not be posted.
+func Fill(b *nic.Batch, q Queue, local, remote []list.Extent) error {
+	rail := q.Rail()
 	maxSegments := rail.MaxReadSegments
 	if b.Write {
 		maxSegments = rail.MaxSegments
@@ -19,9 +29,16 @@ func Fill(b *nic.Batch, rail *nic.Rail, local, remote []list.Extent) {
 	var used int64 // of local[0]
 	for len(remote) > 0 {
 		e := remote[0]
+		if e.Region.ShareKeys != place.keys && e.Len > 0 {
+			targets, err := importKeys(q, e.Region)
+			if err != nil {
+				return err
+			}
+			place = keyedRange{keys: e.Region.ShareKeys, targets: targets}
+		}
 		for e.Len > 0 {
-			if e.Region.ShareKeys != place.keys || e.Off < place.start || e.Off >= place.end {
-				place = rangeAt(e.Region.ShareKeys, e.Off, rail.There)
+			if e.Off < place.start || e.Off >= place.end {
+				place.seek(e.Off)
 			}
 			op := nic.Op{Target: nic.Target{Address: place.Address + uint64(e.Off-place.start), Key: place.Key}}
 			if b.Write && place.keys.OnGPU && !slices.Contains(b.ReadBack, place.Target) {
@@ -47,6 +64,15 @@ func Fill(b *nic.Batch, rail *nic.Rail, local, remote []list.Extent) {
 			local, remote = local[n:], remote[n:]
 		}
 	}
+	return nil
+}
+
+func importKeys(q Queue, r *region.Region) ([]nic.Target, error) {
+	targets, err := q.ImportKeys(r.ShareKeys)
+	if r.Guard.Closing() { // its Close may have called ReleaseKeys already
+		q.ReleaseKeys(r.ShareKeys)
+	}
+	return targets, err
 }
 
 // fillPairs is Fill for the usual case, at a third of its cost: blocks of one size, from one region to one keyed
@@ -73,17 +99,19 @@ func fillPairs(b *nic.Batch, rail *nic.Rail, place *keyedRange, local, remote []
 	return n
 }
 
+// A keyedRange is a cursor over the ranges of a share.
 type keyedRange struct {
 	nic.Target
-	keys       *wire.Keys
 	start, end int64
+	keys       *wire.Keys
+	targets    []nic.Target // of all the ranges
 }
 
-func rangeAt(keys *wire.Keys, off int64, rail int) keyedRange {
-	i, _ := slices.BinarySearch(keys.Ends, off+1)
-	r := keyedRange{Target: keys.Targets[i*keys.Rails+rail], keys: keys, end: keys.Ends[i]}
+func (r *keyedRange) seek(off int64) {
+	ends := r.keys.Ends
+	i, _ := slices.BinarySearch(ends, off+1)
+	r.Target, r.start, r.end = r.targets[i], 0, ends[i]
 	if i > 0 {
-		r.start = keys.Ends[i-1]
+		r.start = ends[i-1]
 	}
-	return r
 }

@@ -9,24 +9,45 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/test/leaktest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
+type fakeQueue struct {
+	rail     *nic.Rail
+	targets  map[*wire.Keys][]nic.Target
+	released int
+}
+
+func (q *fakeQueue) Rail() *nic.Rail                               { return q.rail }
+func (q *fakeQueue) ImportKeys(k *wire.Keys) ([]nic.Target, error) { return q.targets[k], nil }
+func (q *fakeQueue) ReleaseKeys(*wire.Keys)                        { q.released++ }
+
+func TestKeysImportedAfterTheirRegionClosedAreReleased(t *testing.T) {
+	q, remote := new(fakeQueue), new(region.Region)
+	remote.Guard.Close()
+	Must(importKeys(q, remote))
+	if q.released != 1 {
+		t.Errorf("the keys were released %d times", q.released)
+	}
+}
+
 // A batch must pair each local byte with the remote one that the extents do, within the card's limits.
 func TestBatchesAgreeWithTheirExtents(t *testing.T) {
 	const size, total = 100, 200
+	q := &fakeQueue{targets: map[*wire.Keys][]nic.Target{}}
 	var locals, remotes [2]*region.Region
 	for i := range uint64(2) {
 		locals[i] = &region.Region{Registration: &region.Registration{Exposure: region.Exposure{Memory: nic.Memory{Address: uintptr(1000 * (i + 1))}}, Local: []uint32{0, uint32(i + 1)}}}
-		remotes[i] = &region.Region{ShareKeys: &wire.Keys{Rails: 1, Ends: []int64{3, 60, size}, Targets: []nic.Target{
-			{Address: 500, Key: 10*i + 1}, {Address: 300, Key: 10*i + 2}, {Address: 700, Key: 10*i + 3},
-		}}}
+		remotes[i] = &region.Region{ShareKeys: &wire.Keys{Rails: 1, Ends: []int64{3, 60, size}}}
+		q.targets[remotes[i].ShareKeys] = []nic.Target{{Address: 500, Key: 10*i + 1}, {Address: 300, Key: 10*i + 2}, {Address: 700, Key: 10*i + 3}}
 	}
 	for seed := range uint64(3000) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		rail := &nic.Rail{Here: 1, Info: nic.Info{MaxSegments: 3, MaxReadSegments: 2, MaxMessage: 1 + random.IntN(20)}}
+		q.rail = rail
 		usual := 1 + random.Int64N(8)
 		cut := func(from [2]*region.Region) (extents []list.Extent) {
 			for left, r := int64(total), from[0]; left > 0; left -= extents[len(extents)-1].Len {
@@ -45,14 +66,14 @@ func TestBatchesAgreeWithTheirExtents(t *testing.T) {
 		}
 		for _, e := range remote {
 			var share []nic.Target
-			for i, target := range e.Region.ShareKeys.Targets {
+			for i, target := range q.targets[e.Region.ShareKeys] {
 				share = appendBytes(share, target.Address, target.Key, int(e.Region.ShareKeys.Ends[i])-len(share))
 			}
 			wantThere = append(wantThere, share[e.Off:][:e.Len]...)
 		}
 
 		b := nic.Batch{Write: seed%2 == 0}
-		Fill(&b, rail, local, remote)
+		Check(t, Fill(&b, q, local, remote))
 		for _, op := range b.Ops {
 			for _, s := range b.Segments[:op.Segments] {
 				here = appendBytes(here, s.Address, uint64(s.Local), int(s.Size))

@@ -148,7 +148,7 @@ func (rails Rails) registerRanges(l *list.List, access nic.Access) (*wire.Keys, 
 			return nil, nil, fmt.Errorf("%s serves that access in software, which may crash on a key that has been revoked", info.Name)
 		}
 	}
-	ranges, err := rails.rangesOf(l)
+	ranges, err := rangesOf(l)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -164,7 +164,7 @@ func (rails Rails) registerRanges(l *list.List, access nic.Access) (*wire.Keys, 
 	keys := &wire.Keys{Rails: len(rails), ReadOnly: access&nic.RemoteWrite == 0}
 	var all Set
 	var end int64
-	for _, e := range ranges {
+	for i, e := range ranges {
 		set, err := rails.registerOnEach(e.Region.Registration.Part(e.Off, e.Len), access)
 		if err != nil {
 			return nil, nil, errors.Join(err, all.Close())
@@ -173,14 +173,20 @@ func (rails Rails) registerRanges(l *list.List, access nic.Access) (*wire.Keys, 
 		keys.OnGPU = keys.OnGPU || e.Region.Registration.GPU != nil
 		all, keys.Ends = append(all, set...), append(keys.Ends, end)
 		for _, r := range set {
-			keys.Targets = append(keys.Targets, r.Remote())
+			keys.Packed = append(keys.Packed, r.PackKey())
+		}
+		// The first range shows how long keys are, which saves registering the rest in vain.
+		if (i == 0 || i == len(ranges)-1) && len(ranges) > keys.Capacity() {
+			return nil, nil, errors.Join(tooManyRanges(keys.Capacity()), all.Close())
 		}
 	}
 	return keys, all, nil
 }
 
-func (rails Rails) rangesOf(l *list.List) (ranges []list.Extent, err error) {
-	most, parts := wire.MaxKeyedRanges(len(rails)), 0
+func tooManyRanges(most int) error { return fmt.Errorf("it has over %d separate ranges", most) }
+
+func rangesOf(l *list.List) (ranges []list.Extent, err error) {
+	parts := 0
 	for off := int64(0); off < l.Size(); {
 		e := l.ExtentAt(off, l.Size())
 		if e.Len < e.Region.Size {
@@ -191,8 +197,8 @@ func (rails Rails) rangesOf(l *list.List) (ranges []list.Extent, err error) {
 			return nil, e.Region.Unregistered
 		case parts > maxParts:
 			return nil, fmt.Errorf("it has over %d separate ranges that are not whole regions", maxParts)
-		case len(ranges) == most:
-			return nil, fmt.Errorf("it has over %d separate ranges", most)
+		case len(ranges) == wire.MaxKeyedRanges:
+			return nil, tooManyRanges(wire.MaxKeyedRanges)
 		}
 		ranges, off = append(ranges, e), off+e.Len
 	}

@@ -28,7 +28,7 @@ var groups = []group{
 	{"internal/base", nil},
 	{"store", nil},
 	{"internal/nic", nil},
-	{"internal/wire", []string{"internal/nic"}},
+	{"internal/wire", nil},
 	{"internal/driver", []string{"internal/nic"}},
 	{"internal/mem", []string{"store", "internal/nic", "internal/wire"}},
 	{"internal/transport", []string{"internal/nic", "internal/wire"}},

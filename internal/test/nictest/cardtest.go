@@ -57,6 +57,8 @@ func Run(t *testing.T, open func(t *testing.T) (a, b nic.Device)) {
 		{"TargetClosesMidWrite", func(t *testing.T, a, b *end) { closeInFlight(t, a, b, write) }},
 		{"InitiatorClosesMidRead", func(t *testing.T, a, b *end) { closeInFlight(t, a, b, read) }},
 		{"MalformedAddress", malformedAddress},
+		{"MalformedKey", malformedKey},
+		{"KeyImportedTwice", keyImportedTwice},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			if i > 0 { // a library may keep for good what it opens on first use

@@ -26,6 +26,7 @@ type end struct {
 	wake   chan struct{}
 	other  *end
 
+	imported []nic.Target
 	lastID   uint32
 	pending  map[uint32]bool // posts that are owed a Done event
 	signals  int
@@ -55,6 +56,9 @@ func (e *end) close() {
 	if queue := e.queue; queue != nil {
 		e.queue = nil
 		Check(e.t, queue.Close())
+		for _, target := range e.imported {
+			queue.ReleaseKey(target)
+		}
 	}
 }
 
@@ -63,6 +67,7 @@ type buffer struct {
 	nic.Registration
 	bytes      []byte
 	deregister func() error
+	start      nic.Target // as the other end has imported it
 }
 
 // register returns a copy of the content, registered but for a margin at each end.
@@ -76,11 +81,16 @@ func (e *end) register(content []byte, margin int, access nic.Access) buffer {
 	}
 	registration, err := register(nic.Memory{Address: hostmem.Address(bytes[margin:]), Size: int64(len(bytes) - 2*margin)}, access)
 	Check(e.t, err)
-	b := buffer{registration, bytes, sync.OnceValue(registration.Close)}
+	b := buffer{Registration: registration, bytes: bytes, deregister: sync.OnceValue(registration.Close)}
 	e.t.Cleanup(func() {
 		e.close()
 		Check(e.t, b.deregister())
 	})
+	if access&(nic.RemoteRead|nic.RemoteWrite) != 0 {
+		b.start, err = e.other.queue.ImportKey(registration.PackKey())
+		Check(e.t, err)
+		e.other.imported = append(e.other.imported, b.start)
+	}
 	return b
 }
 
@@ -90,7 +100,7 @@ func (b buffer) segment(offset, size int) nic.Segment {
 
 // target counts from the first registered byte.
 func (b buffer) target(offset int) nic.Target {
-	target := b.Remote()
+	target := b.start
 	target.Address += uint64(offset)
 	return target
 }

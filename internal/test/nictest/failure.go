@@ -73,6 +73,9 @@ func closeInFlight(t *testing.T, a, b *end, write bool) {
 
 func malformedAddress(t *testing.T, a, b *end) {
 	good := b.queue.Address()
+	if len(good) > nic.MaxAddress {
+		t.Fatalf("an address has %d bytes", len(good))
+	}
 	for name, address := range map[string][]byte{
 		"empty":     nil,
 		"one byte":  good[:1],
@@ -89,4 +92,22 @@ func malformedAddress(t *testing.T, a, b *end) {
 		WantPlainText(t, err)
 		e.close()
 	}
+}
+
+func malformedKey(t *testing.T, a, b *end) {
+	here, there := a.register(make([]byte, 8), 0, nic.LocalWrite), b.register(Noise(1, 8), 0, nic.RemoteRead)
+	good := there.PackKey()
+	for name, key := range map[string][]byte{
+		"empty":     nil,
+		"cut short": good[:len(good)-1],
+		"too long":  append(slices.Clone(good), Noise(1, 4096)...),
+	} {
+		_, err := a.queue.ImportKey(key)
+		if err == nil {
+			t.Fatalf("a key that is %s was accepted", name)
+		}
+		WantPlainText(t, err)
+	}
+	a.complete(pieces(read, here, there, 8))
+	WantBytes(t, here.bytes, there.bytes)
 }

@@ -84,3 +84,11 @@ func largestMessage(t *testing.T, a, b *end) {
 	const affordable = 8 << 20
 	thereAndBack(t, a, b, min(a.MaxMessage, b.MaxMessage, affordable), 1, a.complete)
 }
+
+// keyImportedTwice releases one import of a key, and uses the other. A peer may open a share twice.
+func keyImportedTwice(t *testing.T, a, b *end) {
+	here, there := a.register(make([]byte, 8), 0, nic.LocalWrite), b.register(Noise(1, 8), 0, nic.RemoteRead)
+	a.queue.ReleaseKey(Must(a.queue.ImportKey(there.PackKey())))
+	a.complete(pieces(read, here, there, 8))
+	WantBytes(t, here.bytes, there.bytes)
+}

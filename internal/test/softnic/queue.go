@@ -23,6 +23,7 @@ type queue struct {
 	work   chan struct{}
 	worker sync.WaitGroup
 
+	imported          map[uint64]nic.Target // by handle
 	pending           []operation
 	events            []nic.Event
 	armed, signalling bool
@@ -123,6 +124,9 @@ func (q *queue) accept(op operation) {
 	if peer := q.queues[q.peer]; q.peer == 0 || (peer != nil && peer.peer != q.id) {
 		panic("softcard: a post before both ends have connected")
 	}
+	if _, ok := q.imported[op.Key]; !ok {
+		panic("softcard: a post with a key that this queue has not imported, or has released")
+	}
 	q.pending = append(q.pending, op)
 	q.stir()
 }
@@ -172,7 +176,7 @@ func (q *queue) perform(op operation, there *Device) error {
 	for _, s := range op.segments {
 		size += s.Size
 	}
-	remote := there.reach(op.Key, op.Address, size, remoteAccess)
+	remote := there.reach(q.imported[op.Key].Key, op.Address, size, remoteAccess)
 	if remote == nil {
 		return errors.New("remote access error")
 	}

@@ -29,6 +29,7 @@ type Network struct {
 type Counts struct {
 	Queues, Registrations int
 	Operations, Segments  int // that have been posted, but for signals
+	Imports, Releases     int // of remote keys
 }
 
 // Counts returns the totals so far.
@@ -65,9 +66,11 @@ type Options struct {
 	QueueBound  bool
 	Irrevocable nic.Access
 	// Buffers keeps each write in the card, until the next read or signal reaches that card.
-	Buffers bool
-	Deaf    bool  // nothing reaches it
-	MaxPins int64 // bytes, or zero for no limit
+	Buffers    bool
+	Deaf       bool  // nothing reaches it
+	MaxPins    int64 // bytes, or zero for no limit
+	KeySize    int   // of a packed key, at least 16, which is the default
+	MaxImports int   // that a queue holds at once, or zero for no limit
 }
 
 // A Device is a nic.Device.
@@ -77,6 +80,7 @@ type Device struct {
 	keyed   []*registration // by key
 	pinned  int64
 	queues  int
+	imports int      // not yet released
 	unsent  []func() // the writes that it buffers
 }
 
@@ -95,8 +99,8 @@ func (d *Device) Info() nic.Info {
 func (d *Device) Close() error {
 	d.network.mu.Lock()
 	defer d.network.mu.Unlock()
-	if d.pinned > 0 || d.queues > 0 {
-		return fmt.Errorf("%s was closed with %d bytes pinned and %d queues", d.Info().Name, d.pinned, d.queues)
+	if d.pinned > 0 || d.queues > 0 || d.imports > 0 {
+		return fmt.Errorf("%s was closed with %d bytes registered, %d queues and %d imported keys", d.Info().Name, d.pinned, d.queues, d.imports)
 	}
 	return nil
 }
@@ -156,8 +160,8 @@ type registration struct {
 
 func (r *registration) Local() uint32 { return uint32(r.key) }
 
-func (r *registration) Remote() nic.Target {
-	return nic.Target{Address: uint64(r.memory.Address), Key: uint64(r.key)}
+func (r *registration) PackKey() []byte {
+	return packKey(nic.Target{Address: uint64(r.memory.Address), Key: uint64(r.key)}, r.device.options.KeySize)
 }
 
 func (r *registration) Close() error {

@@ -14,6 +14,6 @@ func TestMain(m *testing.M) { leaktest.Main(m) }
 func TestContract(t *testing.T) {
 	nictest.Run(t, func(*testing.T) (a, b nic.Device) {
 		var network softnic.Network
-		return network.NewDevice(softnic.Options{}), network.NewDevice(softnic.Options{})
+		return network.NewDevice(softnic.Options{}), network.NewDevice(softnic.Options{KeySize: 200})
 	})
 }

@@ -16,9 +16,10 @@ type carrier struct {
 	device nic.Device
 	rail   nic.Rail
 	wake   chan<- struct{}
-	// A flush is a read between the rings' spare units.
-	flushFrom nic.Target
-	flushInto nic.Segment
+	// The key of the peer's ring is imported anew for each queue.
+	packedRing []byte
+	ring       ringKey
+	flushInto  nic.Segment // a flush is a read between the rings' spare units
 
 	batch nic.Batch   // the driver's, from Begin to Carry
 	owes  atomic.Bool // the peer a record, or the lane an error
@@ -26,6 +27,7 @@ type carrier struct {
 	// mu is for Replace. Every other caller is the lane's driver.
 	mu      sync.Mutex
 	queue   nic.Queue // nil once it is closed, or could not be made again
+	keys    keyCache
 	events  [32]nic.Event
 	harvest transport.Completions
 	rest    remainder
@@ -60,6 +62,23 @@ func (c *carrier) Begin() *nic.Batch {
 // usable waits for the engine to hear of a break, since that is when it stops trusting its keys.
 func (c *carrier) usable() bool { return c.ready && c.harvest.ResetCause == nil }
 
+func (c *carrier) ImportKeys(share *wire.Keys) ([]nic.Target, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.usable() {
+		return nil, errResetMeanwhile
+	}
+	return c.keys.get(c.queue, share, c.rail.There)
+}
+
+func (c *carrier) ReleaseKeys(share *wire.Keys) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.keys.evict(share) {
+		signal(c.wake) // for a Poll
+	}
+}
+
 func (c *carrier) Post(tag uint8) (full bool) {
 	race.Sent()
 	c.mu.Lock()
@@ -73,7 +92,7 @@ func (c *carrier) Post(tag uint8) (full bool) {
 	if c.rail.Delivers {
 		b.ReadBack = b.ReadBack[:0]
 	} else if b.Flush {
-		b.ReadBack = append(b.ReadBack, c.flushFrom)
+		b.ReadBack = append(b.ReadBack, c.ring.at(ringUnits))
 	}
 	c.rest = remainder{tag, b.Write, b.ReadBack, b.Ops, b.Segments}
 	c.post()
@@ -132,6 +151,9 @@ func (c *carrier) reap() transport.Completions {
 		}
 		c.post()
 	}
+	if len(c.keys.evicted) > 0 {
+		c.keys.releaseUnused(c.queue, c.carried)
+	}
 	h := c.harvest
 	c.harvest, h.Full = transport.Completions{}, !c.rest.empty()
 	if h.Completed != 0 {
@@ -155,6 +177,9 @@ func (c *carrier) sleep(canSpeak bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if h := &c.harvest; h.Completed|h.Dropped|h.Drained != 0 || h.ResetCause != nil || (canSpeak && c.owes.Load()) {
+		return false
+	}
+	if c.carried == 0 && len(c.keys.evicted) > 0 {
 		return false
 	}
 	return !c.needsPolling() || c.queue.Sleep()

@@ -27,10 +27,15 @@ func (d *dryCard) Info() nic.Info {
 func (d *dryCard) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
 	d.queues++
 	if d.queues%2 == 0 { // a lane makes its ring's first
-		return verbs.DryQueue(), nil
+		return dryQueue{verbs.DryQueue()}, nil
 	}
 	return d.Device.NewQueue(wake)
 }
+
+// A dryQueue takes the soft NIC's keys, which are not those of libibverbs.
+type dryQueue struct{ nic.Queue }
+
+func (dryQueue) ImportKey(packed []byte) (nic.Target, error) { return nic.UnpackTarget(packed, 8) }
 
 const layers, blockSize = 160, 4096
 

@@ -66,8 +66,7 @@ func newLane(device nic.Device, line *lifeline) (l *lane, mine end, err error) {
 	if err := l.rx.pin(register, nic.RemoteRead|nic.RemoteWrite); err != nil {
 		return l, mine, err
 	}
-	ring := l.rx.registration.Remote()
-	mine.Queue, mine.RingAddress, mine.RingKey = l.queue.Address(), ring.Address, ring.Key
+	mine.Queue, mine.RingKey = l.queue.Address(), l.rx.registration.PackKey()
 	return l, mine, nil
 }
 
@@ -162,7 +161,7 @@ func (l *lane) Flush() {
 		l.fail(err)
 	}
 	if l.err == nil && l.rx.owesCredit {
-		started, err := l.queue.Signal(0, l.tx.scratchThere(), l.tx.scratch(), creditFlag|l.rx.consumed)
+		started, err := l.queue.Signal(0, l.tx.ring.at(ringUnits), l.tx.scratch(), creditFlag|l.rx.consumed)
 		l.fail(err)
 		if started {
 			l.unfinished++
@@ -231,6 +230,7 @@ func (l *lane) Close() {
 
 	if l.queue != nil {
 		_ = l.queue.Close()
+		l.tx.ring.release(l.queue)
 	}
 	l.rx.unread = nil
 	_, _ = l.tx.close(), l.rx.close()

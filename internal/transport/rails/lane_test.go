@@ -3,10 +3,13 @@ package rails
 import (
 	"errors"
 	"net"
+	"slices"
 	"testing"
 
+	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/test/softnic"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 // newLanes returns the two ends of a link, which nothing drives.
@@ -81,4 +84,46 @@ func TestRoomThatNobodyWantsDoesNotKeepALaneAwake(t *testing.T) {
 	if first, second := l.Sleep(false), l.Sleep(false); first || !second {
 		t.Errorf("Sleep returned %t and then %t", first, second)
 	}
+}
+
+// ringAsShare returns keys of a share whose ranges are all the lane's ring.
+func ringAsShare(l *lane, ranges int) *wire.Keys {
+	return &wire.Keys{Rails: 1, Ends: make([]int64, ranges), Packed: slices.Repeat([][]byte{l.rx.registration.PackKey()}, ranges)}
+}
+
+// A soft NIC panics if a key is posted after its release, or is released while it is posted.
+func TestAKeyOutlastsTheBatchThatUsesIt(t *testing.T) {
+	network, lanes := newLanes(t)
+	q, share := lanes[0].carrier, ringAsShare(lanes[1], 1)
+	network.Stall(true)
+	b := q.Begin()
+	b.Ops, b.Segments = []nic.Op{{Target: Must(q.ImportKeys(share))[0], Segments: 1}}, []nic.Segment{lanes[0].tx.scratch()}
+	q.ReleaseKeys(share)
+	q.Post(3)
+	q.Poll()
+	network.Stall(false)
+	Eventually(t, "the completion", func() bool { return q.Poll().Completed == 1<<3 })
+	if released := network.Counts().Releases; released != 1 {
+		t.Errorf("%d keys were released", released)
+	}
+}
+
+func TestImportedKeysAreBounded(t *testing.T) {
+	network, lanes := newLanes(t)
+	q, before := lanes[0].carrier, network.Counts().Imports
+	for range maxImportedKeys/1024 + 3 {
+		Must(q.ImportKeys(ringAsShare(lanes[1], 1024)))
+		q.Poll()
+	}
+	if c := network.Counts(); c.Imports-c.Releases-before != maxImportedKeys {
+		t.Errorf("%d keys are held", c.Imports-c.Releases-before)
+	}
+}
+
+func TestNoKeyIsImportedOnAQueueThatWasJustReset(t *testing.T) {
+	_, lanes := newLanes(t)
+	q := lanes[0].carrier
+	q.Begin()
+	q.Reset(errHungUp)
+	WantError(t, ErrOf(q.ImportKeys(ringAsShare(lanes[1], 1))), errResetMeanwhile)
 }

@@ -37,7 +37,7 @@ type loans struct {
 }
 
 func (c *carrier) Send(tag uint8, f *transport.Frame, locals []uint32) (full bool) {
-	b, to := &c.batch, c.lane.tx.lend(tag, f)
+	b, to := &c.batch, c.ring.at(c.lane.tx.lend(tag, f))
 	b.Write, b.Flush = true, true // the head goes by another queue
 	room := 0
 	for i, piece := range f.Body {
@@ -54,8 +54,8 @@ func (c *carrier) Send(tag uint8, f *transport.Frame, locals []uint32) (full boo
 	return c.Post(tag)
 }
 
-// lend writes a frame's head, and returns where its body belongs.
-func (p *producer) lend(tag uint8, f *transport.Frame) nic.Target {
+// lend writes a frame's head, and returns the unit at which its body belongs.
+func (p *producer) lend(tag uint8, f *transport.Frame) uint32 {
 	if p.byTag[tag] == nil {
 		p.byTag[tag] = new(loan)
 	}
@@ -67,7 +67,7 @@ func (p *producer) lend(tag uint8, f *transport.Frame) nic.Target {
 	start, bodyAt := p.reserve(kindFrame, f.Head, f.Size)
 	*n = loan{tag: tag, start: start, body: start + uint32(bodyAt/unit), to: p.written, pieces: append(n.pieces[:0], f.Body...), size: f.Size}
 	p.unposted.Push(&n.entry, n)
-	return p.there(n.body % ringUnits)
+	return n.body % ringUnits
 }
 
 // settle takes the carrier's news, before the engine gives the memory back. It reports whether more can be posted.

@@ -11,7 +11,7 @@ import (
 // A producer fills the peer's ring.
 type producer struct {
 	buffer
-	ring     nic.Target
+	ring     ringKey
 	maxUnits uint32 // in one write
 	copier   memcopy.Copier
 
@@ -90,7 +90,7 @@ func (p *producer) post(queue nic.Queue) (writes int, err error) {
 		if coversBody {
 			span = landed.to - p.posted
 		}
-		if started, err := queue.Signal(0, p.there(at), p.segment(at, units*unit), at<<spanBits|span); !started {
+		if started, err := queue.Signal(0, p.ring.at(at), p.segment(at, units*unit), at<<spanBits|span); !started {
 			return writes, err
 		}
 		p.posted, p.skipping = p.posted+span, p.skipping && !skips
@@ -112,13 +112,8 @@ func (p *producer) credit(consumed uint32) error {
 	return nil
 }
 
-func (p *producer) there(at uint32) nic.Target {
-	return nic.Target{Address: p.ring.Address + uint64(at)*unit, Key: p.ring.Key}
-}
-
 func (p *producer) segment(at, size uint32) nic.Segment {
 	return nic.Segment{Address: uint64(hostmem.Address(p.bytes)) + uint64(at)*unit, Size: size, Local: p.registration.Local()}
 }
 
-func (p *producer) scratch() nic.Segment     { return p.segment(ringUnits, 8) }
-func (p *producer) scratchThere() nic.Target { return p.there(ringUnits) }
+func (p *producer) scratch() nic.Segment { return p.segment(ringUnits, 8) }

@@ -69,7 +69,13 @@ func wantRun(t *testing.T, request *ferry.Request, reason ...string) {
 }
 
 func TestConformance(t *testing.T) {
-	conformance.Run(t, harness(new(softnic.Network), cards{{}, {}}))
+	network := new(softnic.Network)
+	t.Cleanup(func() {
+		if c := network.Counts(); c.Imports == 0 || c.Releases != c.Imports {
+			t.Errorf("%d keys were imported, and %d released", c.Imports, c.Releases)
+		}
+	})
+	conformance.Run(t, harness(network, cards{{KeySize: 200}, {KeySize: 200}}))
 }
 
 func TestAgentsWithDifferentNumbersOfCards(t *testing.T) {

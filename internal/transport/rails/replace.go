@@ -57,7 +57,17 @@ func (c *carrier) closeQueue() error {
 	if queue == nil {
 		return nil
 	}
-	return queue.Close()
+	err := queue.Close()
+	c.ring.release(queue)
+	c.keys.releaseAll(queue)
+	return err
+}
+
+func (c *carrier) connect(address []byte) error {
+	if err := c.queue.Connect(address); err != nil {
+		return err
+	}
+	return c.ring.importOn(c.queue, c.packedRing)
 }
 
 func (c *carrier) dropAll() {
@@ -113,5 +123,5 @@ func (c *carrier) hear(k kind, head []byte) error {
 	}
 	c.connected, c.owesReady = true, true
 	c.owes.Store(true)
-	return c.queue.Connect(head[8:])
+	return c.connect(head[8:])
 }

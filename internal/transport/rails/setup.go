@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
-	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -24,11 +23,10 @@ type (
 		Striped bool `json:"striped,omitempty"`
 	}
 	end struct {
-		Queue       []byte `json:"queue"`
-		RingAddress uint64 `json:"ring_address"`
-		RingKey     uint64 `json:"ring_key"`
-		Carrier     []byte `json:"carrier,omitempty"`
-		Rail        int    `json:"rail,omitempty"`
+		Queue   []byte `json:"queue"`
+		RingKey []byte `json:"ring_key"`
+		Carrier []byte `json:"rma_queue,omitempty"`
+		Rail    int    `json:"rail,omitempty"`
 	}
 )
 
@@ -164,8 +162,10 @@ func agree[M any](s *setup, mine M, failure error) (theirs M, err error) {
 }
 
 func (l *lane) connect(mine, theirs end) error {
-	l.tx.ring = nic.Target{Address: theirs.RingAddress, Key: theirs.RingKey}
 	if err := l.queue.Connect(theirs.Queue); err != nil {
+		return err
+	}
+	if err := l.tx.ring.importOn(l.queue, theirs.RingKey); err != nil {
 		return err
 	}
 	switch c := l.carrier; {
@@ -178,8 +178,8 @@ func (l *lane) connect(mine, theirs end) error {
 		return c.close()
 	default:
 		c.rail.Here, c.rail.There = mine.Rail, theirs.Rail
-		c.flushFrom, c.flushInto = l.tx.scratchThere(), l.tx.scratch()
+		c.packedRing, c.flushInto = theirs.RingKey, l.tx.scratch()
 		c.connected, c.ready = true, true
-		return c.queue.Connect(theirs.Carrier)
+		return c.connect(theirs.Carrier)
 	}
 }

@@ -3,11 +3,11 @@ package engine
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/queue"
+	"github.com/ferry-xfer/ferry/internal/conn"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -121,13 +121,13 @@ func (p *Peer) hasJustLeft() bool {
 func (p *Peer) search(ctx context.Context) {
 	for began := clock.Now(); ; {
 		pause := min(max((clock.Now()-began)/16, minAbsence), maxSearchPause)
-		if !clock.Sleep(ctx, pause+rand.N(pause/2)) {
+		if !conn.SleepBetween(ctx, pause, 3*pause/2) {
 			return
 		}
-		attempt, cancel := context.WithTimeout(ctx, p.agent.pace())
-		_, err := p.agent.dial(attempt, p.target(), p)
+		attempt, cancel := context.WithTimeout(ctx, p.agent.conns.BaseTimeout())
+		err := p.dial(attempt)
 		cancel()
-		if errors.Is(err, errRunGone) {
+		if errors.Is(err, conn.ErrInstanceGone) {
 			return
 		}
 	}

@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"log/slog"
@@ -15,7 +14,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/guard"
-	"github.com/ferry-xfer/ferry/internal/base/socketdir"
+	"github.com/ferry-xfer/ferry/internal/conn"
 	"github.com/ferry-xfer/ferry/internal/conn/directory"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 	"github.com/ferry-xfer/ferry/internal/engine/counters"
@@ -24,7 +23,10 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-var errAgentClosed = errs.New(errs.ErrClosed, "the agent has been closed")
+var errAgentClosed = conn.ErrAgentClosed
+
+// NoListen is the Listen of an agent that only dials.
+const NoListen = conn.NoListen
 
 // Config is the root package's Config, with the defaults filled in.
 type Config struct {
@@ -44,20 +46,14 @@ type Config struct {
 
 // An Agent is one endpoint, and owns everything else.
 type Agent struct {
-	config    Config
-	self      *handshake.Self
-	policy    handshake.Policy
-	ticket    wire.Ticket // its addresses are under the lock of listening
-	listedKey []byte      // for its entry in the directory, if it has no secret or TLS
-	inboxes   [wire.Channels]inbox
-	events    eventQueue
-	counters  counters.Set
+	config   Config
+	self     *handshake.Self
+	conns    *conn.Manager
+	inboxes  [wire.Channels]inbox
+	events   eventQueue
+	counters counters.Set
 
 	nics
-	socketDir socketdir.Dir
-	listening listening
-	// Connections wait in the first lobby until they have shown a credential, and then in the second.
-	strangers, joiners lobby
 
 	ctx    context.Context // ends when the agent starts to close
 	cancel context.CancelCauseFunc
@@ -71,8 +67,6 @@ type Agent struct {
 	sharesByID   map[uint64]*Share
 	peers        map[wire.InstanceID]*Peer
 	absent       absentees
-	turns        map[wire.InstanceID]*turn
-	setups       map[string]*setup
 	expected     map[wire.InstanceID]Expected // for the runs that have yet to connect; nil unless Expect was called
 }
 
@@ -88,40 +82,29 @@ func NewAgent(config Config) (*Agent, error) {
 		sharesByID:   make(map[uint64]*Share),
 		peers:        make(map[wire.InstanceID]*Peer),
 		absent:       absentees{byRun: make(map[wire.InstanceID]*Peer)},
-		turns:        make(map[wire.InstanceID]*turn),
-		setups:       make(map[string]*setup),
-		strangers:    lobby{places: config.Limits.Handshakes, stay: config.PeerTimeout / 20},
-		joiners:      lobby{places: config.Limits.Handshakes, stay: config.PeerTimeout / 2},
 	}
 	for i := range a.inboxes {
 		a.inboxes[i].ready = make(chan struct{}, 1)
 	}
 	a.OpenChannel(ApplicationChannel)
 	var err error
-	a.policy, err = handshake.NewPolicy(config.TLS, config.Encryption)
-	if err != nil {
-		return nil, err
-	}
 	a.self, err = handshake.NewSelf(config.Name, config.PeerTimeout)
 	if err != nil {
 		return nil, err
 	}
-	a.ticket.Instance = a.self.Instance
-	rand.Read(a.ticket.Key[:])
-	if _, ok := a.ownCredential(); !ok && config.Directory != nil {
-		a.listedKey, a.policy.Private = handshake.NewKey(config.Directory.Private()), config.Directory.Private
-	}
-	if err := a.openSocketDir(); err != nil {
-		return nil, err
-	}
-	if err := a.bind(config.Listen); err != nil {
+	a.ctx, a.cancel = context.WithCancelCause(context.Background())
+	a.conns, err = conn.NewManager(a.ctx, &a.tasks, conn.Config{
+		Self: a.self, Listen: config.Listen, Advertise: config.Advertise, Directory: config.Directory, SocketDir: config.SocketDir,
+		Secret: config.Secret, TLS: config.TLS, Encryption: config.Encryption,
+		Logger: config.Logger, MaxHandshakes: config.Limits.Handshakes,
+	}, sessions{a})
+	if err != nil {
 		return nil, err
 	}
 	if err := a.openNICs(); err != nil {
-		return nil, errors.Join(err, a.listening.close())
+		return nil, errors.Join(err, a.conns.StopListening())
 	}
-	a.ctx, a.cancel = context.WithCancelCause(context.Background())
-	if err := a.serve(); err != nil {
+	if err := a.conns.Start(a.config.Transports); err != nil {
 		return nil, errors.Join(err, a.Close())
 	}
 	return a, nil
@@ -143,6 +126,15 @@ func (c *Config) check() error {
 
 // Name returns the agent's name.
 func (a *Agent) Name() string { return a.config.Name }
+
+// Addr returns the address that the agent listens on, or "" if there is none.
+func (a *Agent) Addr() string { return a.conns.Addr() }
+
+// Ticket returns the text that lets a peer connect to this instance, or "" if it does not listen.
+func (a *Agent) Ticket() string { return a.conns.Ticket() }
+
+// Listen makes an agent that was started with [NoListen] listen. It does nothing if the agent listens already.
+func (a *Agent) Listen(address string) error { return a.conns.Listen(address) }
 
 // Peers returns the live peers, in order of name.
 func (a *Agent) Peers() []*Peer {
@@ -176,14 +168,14 @@ func (a *Agent) Close() (err error) {
 		regions := slices.Collect(maps.Values(a.regions))
 		a.mu.Unlock()
 
-		var delisted sync.WaitGroup // beside the rest, so that a directory that is down delays no revocation
-		defer delisted.Wait()
-		delisted.Go(a.delist)
+		var withdrawn sync.WaitGroup // beside the rest, so that a directory that is down delays no revocation
+		defer withdrawn.Wait()
+		withdrawn.Go(a.conns.Withdraw)
 		for _, p := range peers {
 			p.end(errAgentClosed)
 		}
 		a.cancel(errAgentClosed)
-		err = a.stopListening()
+		err = a.conns.StopListening()
 		for _, r := range regions {
 			r.Guard.StartClose() // all at once, so that one slow store does not keep the others open
 		}

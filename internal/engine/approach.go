@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/conn"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -20,13 +21,13 @@ func (a *Agent) ConnectAsync(ticket, name string) (*Peer, error) {
 	if !wire.LooksLikeTicket(ticket) {
 		return nil, errs.New(errs.ErrDenied, "the text is not a ticket")
 	}
-	t, err := a.parseTarget(ticket)
+	t, err := a.conns.ParseTarget(ticket)
 	if err != nil {
 		return nil, err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	p, err := a.peerFor(handshake.Identity{Instance: *t.run, Name: name})
+	p, err := a.peerFor(handshake.Identity{Instance: *t.Instance, Name: name})
 	if err != nil {
 		return nil, err
 	} else if p.Name() != name {
@@ -42,14 +43,14 @@ func (a *Agent) ConnectAsync(ticket, name string) (*Peer, error) {
 	return p, nil
 }
 
-func (p *Peer) dialFirst(s *session, at *target) {
+func (p *Peer) dialFirst(s *session, at *conn.Target) {
 	_, err := p.agent.connect(s.ctx, at)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// The other agent may have dialed meanwhile, and then the failure of this dial does not matter.
 	s.dialing = false
 	if err != nil && s.id == "" {
-		p.endSession(errs.New(errs.ErrPeerLost, "cannot connect to %v: %s", at.addresses, err.Error()))
+		p.endSession(errs.New(errs.ErrPeerLost, "cannot connect to %v: %s", at.Addresses, err.Error()))
 	}
 	p.startRedialing()
 }

@@ -1,133 +1,215 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
-	"fmt"
-	"io"
-	"math/rand/v2"
-	"slices"
-	"strings"
-	"syscall"
-	"time"
 
-	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
-	"github.com/ferry-xfer/ferry/internal/conn/directory"
+	"github.com/ferry-xfer/ferry/internal/conn"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/transport/self"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// A target with no port is quoted in errors only if it is too short to be part of a ticket.
-const maxQuotedName = 32
-
-// maxHangUps is how many end a Connect.
-const maxHangUps = 5
-
-var errHungUp = errors.New("the other end has hung up")
+// This file is the engine's side of package conn. It keeps two agents at one session and one link between them, whoever
+// dials and however often.
 
 // Connect returns the peer for the agent at a ticket, an address or a name.
-func (a *Agent) Connect(ctx context.Context, where string) (*Peer, error) {
-	where = strings.TrimSpace(where)
-	if a.config.Directory != nil && directory.CheckName(where) == nil {
-		return a.connectByName(ctx, where)
+func (a *Agent) Connect(ctx context.Context, where string) (p *Peer, err error) {
+	err = a.conns.Connect(ctx, where, a.joinInto(&p))
+	return p, err
+}
+
+func (a *Agent) connect(ctx context.Context, t *conn.Target) (p *Peer, err error) {
+	err = a.conns.ConnectTarget(ctx, t, a.joinInto(&p))
+	return p, err
+}
+
+// joinInto returns a function that joins any agent, and stores its peer in result.
+func (a *Agent) joinInto(result **Peer) conn.JoinFunc {
+	return func(ctx context.Context, out *conn.Outgoing) (err error) {
+		*result, err = a.join(ctx, out, nil)
+		return err
 	}
-	t, err := a.parseTarget(where)
+}
+
+// dial tries once to give the peer a link: in its session if that is live, and otherwise in a new one.
+func (p *Peer) dial(ctx context.Context) error {
+	return p.agent.conns.Redial(ctx, p.target(), p.id.Instance, p.Err() == nil, func(ctx context.Context, out *conn.Outgoing) error {
+		_, err := p.agent.join(ctx, out, p)
+		return err
+	})
+}
+
+// peerState returns the live peer for an instance, if any, and whether its link works. It first waits for whatever is
+// being torn down, so that no old write can arrive after a new one. The caller holds the connect lock.
+func (a *Agent) peerState(ctx context.Context, id handshake.Identity) (p *Peer, linked bool, err error) {
+	p = a.peerOf(id.Instance)
+	if p == nil {
+		return nil, false, nil
+	}
+	s := p.session.Load()
+	if p.Name() != id.Name { // ConnectAsync was given a wrong one
+		p.end(errs.New(errs.ErrPeerLost, "that instance is named %q", id.Name))
+	}
+	p.hear()
+	if k := p.currentLink(); k != nil && isClosed(k.broken) {
+		if err := await(ctx, k.retired); err != nil {
+			return nil, false, err
+		}
+	}
+	if s.ctx.Err() != nil {
+		return nil, false, await(ctx, s.gone)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p, p.link != nil && !p.link.doubted, nil
+}
+
+func await(ctx context.Context, event <-chan struct{}) error {
+	select {
+	case <-event:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// join is the dialer's half. If former is not nil, no other peer will do.
+func (a *Agent) join(ctx context.Context, out *conn.Outgoing, former *Peer) (*Peer, error) {
+	id := out.ID
+	p, linked, err := a.peerState(ctx, id)
+	switch {
+	case err != nil:
+		return nil, err
+	case former != nil && p != nil && p != former:
+		return nil, conn.ErrSessionGone
+	case id.Instance == a.self.Instance && linked:
+		return p, nil
+	case id.Instance == a.self.Instance:
+		return a.addPeer(id, "", conn.Link{Link: self.New()}, nil)
+	}
+
+	var s *session
+	known, join := cmp.Or(p, a.absentee(id.Instance)), wire.Join{Linked: linked}
+	if p != nil {
+		s = p.session.Load()
+		join.Session = s.id
+	}
+	if join.Session == "" && known != nil {
+		join.Returning = known.lastSessionID
+	}
+	joined, err := out.Join(join)
+	switch {
+	case joined.Closed && known != nil:
+		known.beForgotten()
+	case joined.Gone && p != nil:
+		p.loseSession(s, errs.New(errs.ErrPeerLost, "%w", conn.ErrSessionGone))
+	}
 	if err != nil {
-		return nil, fmt.Errorf("connect: %w", err)
+		return nil, err
 	}
-	p, err := a.connect(ctx, t)
-	if err != nil {
-		return nil, fmt.Errorf("connect to %s: %w", strings.Join(t.addresses, ","), err)
+	if !linked {
+		made, err := out.Negotiate(ctx, joined, func(unused *transport.Link) {
+			if known != nil && known.Err() == nil {
+				unused.Close() // with no goodbye, since there will be another redial
+			} else {
+				abandon(unused, known != nil)
+			}
+		})
+		switch {
+		case err != nil && p != nil && !errors.Is(err, conn.ErrNoTransport):
+			return nil, errors.Join(conn.ErrNotResumed, err) // the other side may have closed the session just now
+		case err != nil:
+			return nil, err
+		case p == nil:
+			p, err = a.addPeer(id, joined.Session, made, former)
+		case join.Session == "":
+			err = p.begin(s, id, joined.Session, made)
+		default:
+			err = p.relink(ctx, s, made)
+		}
+		if err != nil {
+			return nil, err
+		}
 	}
+	p.mu.Lock()
+	p.acquainted = true // an acceptor has its session before it answers
+	p.mu.Unlock()
+	p.learn(out.Target)
 	return p, nil
 }
 
-func (a *Agent) parseTarget(where string) (*target, error) {
-	if wire.LooksLikeTicket(where) {
-		ticket, err := wire.ParseTicket(where)
-		credential := handshake.Credential{Kind: handshake.Ticket, Key: ticket.Key[:]}
-		return &target{addresses: ticket.Addresses, credential: credential, run: &ticket.Instance}, err
-	}
-	if !wire.IsAddress(where) {
-		if len(where) > maxQuotedName {
-			where = where[:maxQuotedName/2] + "..."
-		}
-		if a.config.Directory != nil {
-			return nil, errs.New(errs.ErrNotFound, "%q is not a ticket, host:port, [IPv6]:port or a name", where)
-		}
-		return nil, errs.New(errs.ErrNotFound, "%q is not a ticket, host:port or [IPv6]:port, and there is no directory of names", where)
-	}
-	credential, ok := a.ownCredential()
-	if !ok {
-		return nil, errs.New(errs.ErrDenied, "connecting to %s by address needs Config.Secret or Config.TLS; without them, use the agent's ticket", where)
-	}
-	return &target{addresses: []string{where}, credential: credential}, nil
+// sessions implements [conn.Sessions] for an agent.
+type sessions struct{ agent *Agent }
+
+// WantsBulkLanes is false for an agent whose peers have handlers, which use only the first lane.
+func (v sessions) WantsBulkLanes() bool {
+	v.agent.mu.Lock()
+	defer v.agent.mu.Unlock()
+	return v.agent.expected == nil
 }
 
-func (a *Agent) ownCredential() (_ handshake.Credential, ok bool) {
-	return handshake.OwnCredential(a.config.Secret, a.config.TLS)
-}
-
-func (a *Agent) connect(caller context.Context, t *target) (*Peer, error) {
-	if !a.tasks.Acquire() {
-		return nil, errAgentClosed
+// Answer is the acceptor's half.
+func (v sessions) Answer(ctx context.Context, in conn.Incoming) (answer conn.Answer, err error) {
+	a := v.agent
+	p, _, err := a.peerState(ctx, in.ID)
+	if err != nil {
+		return answer, err
 	}
-	defer a.tasks.Release()
-	ctx, cancel := context.WithTimeout(caller, a.config.PeerTimeout)
-	defer cancel()
-	defer context.AfterFunc(a.ctx, cancel)()
-
-	p, err := a.dialPatiently(ctx, t)
-	switch deadline, _ := ctx.Deadline(); {
-	case err == nil:
-		return p, nil
-	case a.tasks.Closing():
-		return nil, errAgentClosed
-	case !time.Now().Before(deadline):
-		<-ctx.Done() // a dial can see the deadline just before the context does
+	var s *session // nil unless one has begun
+	if p != nil && p.session.Load().id != "" {
+		s = p.session.Load()
 	}
-	switch {
-	case caller.Err() != nil:
-		return nil, caller.Err()
-	case errors.Is(err, errs.ErrDenied) || errors.Is(err, errs.ErrLimit):
-		return nil, err
-	case ctx.Err() != nil && !errors.Is(err, errs.ErrBusy):
-		return nil, errs.New(errs.ErrPeerLost, "no answer within %v", a.config.PeerTimeout)
+	known := cmp.Or(p, a.absentee(in.ID.Instance))
+	var former *Peer // if the dialer is returning
+	if in.Returning != "" {
+		former = known
+	}
+	switch resuming, limits := in.Session != "", a.config.Limits; {
+	case (resuming || in.Returning != "") && (known == nil || known.lastSessionID == ""):
+		answer.Reply = wire.Joined{Gone: true, Closed: true}
+	case resuming && (s == nil || s.id != in.Session):
+		answer.Reply.Gone = true
+	case resuming && in.Linked:
+		answer.Reply.Session = s.id
+	case resuming:
+		answer.Reply.Session = s.id
+		answer.Install = func(made conn.Link) error { return p.relink(ctx, s, made) }
+	case s != nil && s.id == in.Returning:
+		p.loseSession(s, errGivenUp)
+		answer.Reply.Retry = true
+	case p == nil && former != nil && former.hasJustLeft():
+		answer.Reply.Retry = true
+	case a.unread() > limits.Unread:
+		answer.Refusal = errs.New(errs.ErrLimit, "the agent has over %d bytes of unread notifications", limits.Unread)
+	case p == nil && a.peerCount() >= limits.Peers:
+		answer.Refusal = errs.New(errs.ErrLimit, "the agent has %d peers", limits.Peers)
 	default:
-		return nil, errs.New(errs.ErrPeerLost, "%w", err)
+		sessionID := rand.Text()
+		answer.Reply.Session = sessionID
+		answer.Install = func(made conn.Link) error {
+			if known != nil && in.Returning == "" {
+				known.beForgotten()
+			}
+			if s != nil {
+				p.loseSession(s, errGivenUp)
+				if err := await(ctx, s.gone); err != nil {
+					made.Close()
+					return err
+				}
+			}
+			added, err := a.addPeer(in.ID, sessionID, made, former)
+			if err == nil {
+				added.mu.Lock()
+				added.calledFrom = in.From
+				added.mu.Unlock()
+			}
+			return err
+		}
 	}
-}
-
-// dialPatiently tries again after a refusal that will pass, with jitter so that a crowd spreads out.
-func (a *Agent) dialPatiently(ctx context.Context, t *target) (*Peer, error) {
-	for pause, hangUps := firstRedialPause, 0; ; pause = min(2*pause, maxRedialPause) {
-		began := clock.Now()
-		p, err := a.dial(ctx, t, nil)
-		again := isPassing(err)
-		if errors.Is(err, errs.ErrBusy) {
-			// The wait for that answer shows how long the agent's queue is. Coming straight back would keep it so,
-			// and the connections of those who have been admitted wait in it too.
-			pause = max(pause, min(2*(clock.Now()-began), a.pace()/8))
-		}
-		if !again && isHangUp(err) {
-			hangUps++
-			again = hangUps < maxHangUps
-		}
-		if !again || !clock.Sleep(ctx, pause/2+rand.N(pause)) {
-			return p, err
-		}
-	}
-}
-
-// isHangUp reports whether the other end has closed a connection without a word. An agent does that to its slowest
-// caller when it has too many, but so may a server that is no agent.
-func isHangUp(err error) bool {
-	return slices.ContainsFunc([]error{errHungUp, io.EOF, io.ErrUnexpectedEOF, syscall.ECONNRESET, syscall.EPIPE},
-		func(kind error) bool { return errors.Is(err, kind) })
-}
-
-// isPassing reports whether another attempt may well get further.
-func isPassing(err error) bool {
-	return errors.Is(err, errYielded) || errors.Is(err, errSessionGone) || errors.Is(err, errNotResumed) || errors.Is(err, errs.ErrBusy)
+	return answer, nil
 }

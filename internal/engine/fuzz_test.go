@@ -14,6 +14,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
+	"github.com/ferry-xfer/ferry/internal/conn"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
@@ -203,7 +204,7 @@ func FuzzLane(f *testing.F) {
 		memory, revocable := e.memory.Bytes(), e.shareByID(writeOnlyKey)
 		ports := []*stagePort{{t: t}, {t: t}}
 		traits := transport.Attributes{Path: "stage", MinChunk: zoneSize, Chunk: wire.MaxBody, MaxInFlight: wire.MaxBody}
-		p := Must(e.addPeer(handshake.Identity{Name: "fuzzer", PeerTimeout: time.Hour}, "", route{ports: &transport.Link{Lanes: []transport.Lane{ports[0], ports[1]}, Attributes: traits}}, nil))
+		p := Must(e.addPeer(handshake.Identity{Name: "fuzzer", PeerTimeout: time.Hour}, "", conn.Link{Link: &transport.Link{Lanes: []transport.Lane{ports[0], ports[1]}, Attributes: traits}}, nil))
 		k, requests := p.currentLink(), startRequests(t, e, p)
 		comeToRest(t, k)
 

@@ -49,22 +49,22 @@ func TestAStreamThatDoesNotBelongIsRefusedAndSpoilsNothing(t *testing.T) {
 	onRealTransports(t, func(t *testing.T, over transport.Transport) {
 		s := newScene(t, over, Patience)
 		for name, intrude := range map[string]func(p *puppet) error{
-			"wrong key":            func(p *puppet) error { return p.claim(p.id, Noise(1, 32)) },
-			"no key":               func(p *puppet) error { return p.claim(p.id, nil) },
-			"the ticket's key":     func(p *puppet) error { return p.claim(p.id, s.ticket.Key[:]) },
+			"wrong key":            func(p *puppet) error { return p.claim(p.offer.Setup, Noise(1, 32)) },
+			"no key":               func(p *puppet) error { return p.claim(p.offer.Setup, nil) },
+			"the ticket's key":     func(p *puppet) error { return p.claim(p.offer.Setup, s.ticketKey()) },
 			"no set-up and no key": func(p *puppet) error { return p.claim("", nil) },
-			"another peer's key":   func(p *puppet) error { return p.claim(p.id, s.approach(p.t).key) },
+			"another peer's key":   func(p *puppet) error { return p.claim(p.offer.Setup, s.approach(p.t).conn.Key) },
 			"another peer's set-up": func(p *puppet) error {
 				other := s.approach(p.t)
 				defer other.link()
-				return p.claim(other.id, p.key)
+				return p.claim(other.offer.Setup, p.conn.Key)
 			},
 			"ended set-up": func(p *puppet) error {
-				ended := p.id
+				ended := p.offer.Setup
 				Check(p.t, wire.Refuse(p.conn, errors.New("the first attempt failed")))
 				Must(wire.Receive[wire.Ready](p.conn))
 				p.try()
-				return p.claim(ended, p.key)
+				return p.claim(ended, p.conn.Key)
 			},
 			"replay": func(p *puppet) error {
 				tap := &wiretap{Conn: p.knock()}

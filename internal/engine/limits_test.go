@@ -3,14 +3,11 @@ package engine
 import (
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
-	"net"
 	"testing"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
-	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/transport"
@@ -26,68 +23,6 @@ func newLimitedAgent(t *testing.T, shrink func(*Limits)) *Agent {
 	a := Must(NewAgent(config))
 	t.Cleanup(func() { Check(t, a.Close()) })
 	return a
-}
-
-// call opens a connection that says nothing, and returns when the agent has greeted it and hung up.
-func call(t *testing.T, a *Agent) (conn net.Conn, greeted, hungUp <-chan error) {
-	conn = Must(net.Dial("tcp", a.Addr()))
-	t.Cleanup(func() { _ = conn.Close() })
-	greeting := make(chan error, 1)
-	return conn, greeting, Begin(func() error {
-		greeting <- ErrOf(conn.Read(make([]byte, 1)))
-		return ErrOf(io.ReadAll(conn))
-	})
-}
-
-func TestAFullLobbyMakesCallersWait(t *testing.T) {
-	owner := newLimitedAgent(t, func(l *Limits) { l.Handshakes = 2 })
-	first, greeted, _ := call(t, owner)
-	Check(t, Await(t, greeted, "a greeting"))
-	_, greeted, hungUp := call(t, owner)
-	Check(t, Await(t, greeted, "a greeting"))
-	_, greeted, _ = call(t, owner)
-	WantPending(t, greeted, "a third caller")
-	WantPending(t, hungUp, "a caller that has time left")
-	Check(t, first.Close())
-	Check(t, Await(t, greeted, "the place to be taken"))
-}
-
-func TestSilentCallersCannotLockAPeerOut(t *testing.T) {
-	const places = 8
-	owner, dialer := newLimitedAgent(t, func(l *Limits) { l.Handshakes = places }), newAgent(t)
-	for _, lobby := range []*lobby{&owner.strangers, &owner.joiners} {
-		lobby.mu.Lock()
-		lobby.stay = 500 * time.Millisecond
-		lobby.mu.Unlock()
-	}
-	var joiners, strangers []<-chan error
-	for range places {
-		conn := Must(dialer.open(t.Context(), owner.Addr(), "", handshake.Credential{Kind: handshake.Ticket, Key: owner.ticket.Key[:]}, false))
-		Must(conn.Identify())
-		joiners = append(joiners, Begin(func() error { return ErrOf(io.ReadAll(conn)) }))
-	}
-	for range places {
-		_, greeted, hungUp := call(t, owner)
-		Check(t, Await(t, greeted, "a greeting"))
-		strangers = append(strangers, hungUp)
-	}
-	Must(dialer.Connect(t.Context(), owner.Ticket()))
-	for _, lobby := range [][]<-chan error{joiners, strangers} {
-		Check(t, Await(t, lobby[0], "the oldest caller to be turned out"))
-		WantPending(t, lobby[places-1], "the latest caller")
-	}
-}
-
-func TestABurstOfDialersWaitsItsTurn(t *testing.T) {
-	owner := newLimitedAgent(t, func(l *Limits) { l.Handshakes = 4 })
-	var dials []<-chan error
-	for range 24 {
-		dialer := newAgent(t)
-		dials = append(dials, Begin(func() error { return ErrOf(dialer.Connect(t.Context(), owner.Ticket())) }))
-	}
-	for _, dial := range dials {
-		Check(t, Await(t, dial, "a dialer"))
-	}
 }
 
 func TestNoPeerIsAdmittedPastTheLimits(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/conn"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -33,8 +34,8 @@ type link struct {
 	writeLease
 }
 
-func newLink(p *Peer, r route) *link {
-	ports := r.ports
+func newLink(p *Peer, r conn.Link) *link {
+	ports := r.Link
 	k := &link{Attributes: ports.Attributes, peer: p, broken: make(chan struct{}), retired: make(chan struct{})}
 	k.ctx, k.cancel = context.WithCancel(context.Background())
 	k.startLease(r, p.id.PeerTimeout, p.tick())

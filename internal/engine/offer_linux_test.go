@@ -3,6 +3,7 @@ package engine
 import (
 	"testing"
 
+	"github.com/ferry-xfer/ferry/internal/conn"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/transport/shm"
@@ -17,10 +18,9 @@ func TestAnOfferedAddressStaysPlainText(t *testing.T) {
 	}
 
 	// With nothing to fall back on, the reason is in Connect's error.
-	dialer = newAgent(t, shm.Transport{})
-	dialer.config.Transports = dialer.config.Transports[:1]
+	dialer = newAgentWith(t, func(c *Config) { c.Transports = []transport.Transport{shm.Transport{}} })
 	_, err := dialer.Connect(Context(t), owner.Ticket())
-	WantError(t, err, errNoTransport, "forged line")
+	WantError(t, err, conn.ErrNoTransport, "forged line")
 	WantPlainText(t, err)
 }
 

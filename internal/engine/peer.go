@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ferry-xfer/ferry/internal/base/queue"
+	"github.com/ferry-xfer/ferry/internal/conn"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/transport"
@@ -52,8 +53,8 @@ type Peer struct {
 	link       *link // nil while it is being made
 	attrs      transport.Attributes
 	fallback   error
-	redialAt   *target    // nil if this side knows no address
-	calledFrom netip.Addr // if it has ever dialed this agent by TCP
+	redialAt   *conn.Target // nil if this side knows no address
+	calledFrom netip.Addr   // if it has ever dialed this agent by TCP
 
 	small, bulk     dataQueue
 	piped           requestQueue // runs that the pipeline is carrying, by copies of its own

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"runtime"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/socketdir"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
@@ -79,21 +81,28 @@ type puppet struct {
 	scene *scene
 	conn  *handshake.Conn
 	offer wire.Offer
-	setup
+	self  *handshake.Self
 
 	lanes []transport.Lane
 	conns []net.Conn // under the lanes
 	seen  *Peer      // as the owner has it
 }
 
+func (s *scene) ticketKey() []byte {
+	ticket := Must(wire.ParseTicket(s.Ticket()))
+	return ticket.Key[:]
+}
+
 // approach goes as far as the owner's offer of a transport.
 func (s *scene) approach(t *testing.T) *puppet {
-	a := newAgent(t)
-	conn := Must(a.open(Context(t), s.Addr(), s.Addr(), handshake.Credential{Kind: handshake.Ticket, Key: s.ticket.Key[:]}, false))
-	t.Cleanup(conn.Drop)
-	Must(conn.Identify())
-	Must(a.askToJoin(conn, wire.Join{}))
-	p := &puppet{t: t, scene: s, conn: conn, setup: setup{agent: a, key: conn.Key, dialing: true, address: conn.RemoteAddr().(*net.TCPAddr)}}
+	p := &puppet{t: t, scene: s, self: Must(handshake.NewSelf("puppet", 30*time.Second))}
+	ticket := handshake.Credential{Kind: handshake.Ticket, Key: s.ticketKey()}
+	p.conn = Must(handshake.Dial(Context(t), Must(net.Dial("tcp", s.Addr())), handshake.Policy{}, ticket))
+	t.Cleanup(p.conn.Drop)
+	Must(p.conn.Identify())
+	Check(t, p.conn.Introduce(p.self))
+	Check(t, wire.Send(p.conn, wire.Join{}))
+	Must(wire.Receive[wire.Joined](p.conn))
 	p.try()
 	return p
 }
@@ -101,7 +110,6 @@ func (s *scene) approach(t *testing.T) *puppet {
 func (p *puppet) try() {
 	Check(p.t, wire.Send(p.conn, wire.Try{Transport: p.scene.transport.Name()}))
 	p.offer = Must(wire.Receive[wire.Offer](p.conn))
-	p.id = p.offer.Setup
 }
 
 // link finishes the set-up, and waits for the credit that the owner starts with.
@@ -114,20 +122,34 @@ func (p *puppet) link() *puppet {
 	}
 	Check(p.t, wire.Send(p.conn, wire.Ready{}))
 	Check(p.t, ErrOf(wire.Receive[wire.Ready](p.conn)))
-	p.lanes, p.seen = ports.Lanes, p.scene.peerOf(p.agent.self.Instance)
+	p.lanes, p.seen = ports.Lanes, p.scene.peerOf(p.self.Instance)
 	p.expect(wire.OpCredit)
 	return p
 }
 
+// A puppet is the [transport.Setup] of its own link.
+
+func (p *puppet) SocketDir() socketdir.Dir { return "" }
+func (p *puppet) Striped() bool            { return true }
+
+func (p *puppet) AcceptStream(context.Context) (net.Conn, error) { return nil, errors.ErrUnsupported }
+
 func (p *puppet) DialStream(ctx context.Context) (net.Conn, error) {
-	conn, err := p.setup.DialStream(ctx)
-	p.conns = append(p.conns, conn)
-	return conn, err
+	conn := Must(net.Dial("tcp", p.scene.Addr()))
+	return conn, p.Authenticate(ctx, conn)
 }
 
 func (p *puppet) Authenticate(ctx context.Context, conn net.Conn) error {
 	p.conns = append(p.conns, conn)
-	return p.setup.Authenticate(ctx, conn)
+	admitted, err := handshake.Dial(ctx, conn, handshake.Policy{}, p.credential())
+	if err != nil {
+		return err
+	}
+	return ErrOf(admitted.Detach())
+}
+
+func (p *puppet) credential() handshake.Credential {
+	return handshake.Credential{Kind: handshake.Stream, Setup: p.offer.Setup, Key: p.conn.Key}
 }
 
 // send returns once the frames have left, or the puppet has been dropped.

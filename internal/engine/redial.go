@@ -3,19 +3,14 @@ package engine
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/conn"
 )
 
 // This file makes new links for a session. A link that is only in doubt stays in use until the next is ready.
-
-const (
-	firstRedialPause = 2 * time.Millisecond
-	maxRedialPause   = 250 * time.Millisecond
-)
 
 // startRedialing is called under the peer's lock. A side that knows no address waits for the other to dial.
 func (p *Peer) startRedialing() {
@@ -28,28 +23,28 @@ func (p *Peer) startRedialing() {
 func (p *Peer) needsLink() bool { return p.err == nil && (p.link == nil || p.link.doubted) }
 
 func (p *Peer) redial(s *session) {
-	timeout := p.agent.pace()
-	longestPause := min(maxRedialPause, timeout/ticksPerTimeout)
+	timeout := p.agent.conns.BaseTimeout()
+	longestPause := min(conn.MaxRetryPause, timeout/ticksPerTimeout)
 	// An attempt that is stuck on one bad connection must leave time for another. But the path may only be slow.
-	pause, allowed := firstRedialPause, timeout/4
-	if !p.target().proven {
+	pause, allowed := conn.MinRetryPause, timeout/4
+	if !p.target().Reached {
 		clock.Sleep(s.ctx, longestPause) // the side that has dialed before goes first
 	}
 	for ; p.keepsDialing(s); pause = min(2*pause, longestPause) {
 		ctx, cancel := context.WithTimeout(s.ctx, allowed)
-		_, err := p.agent.dial(ctx, p.target(), p)
+		err := p.dial(ctx)
 		if deadline, _ := ctx.Deadline(); !time.Now().Before(deadline) {
 			allowed = min(2*allowed, timeout)
 		}
 		cancel()
 		p.mu.Lock()
-		if errors.Is(err, errRunGone) && p.link == nil {
+		if errors.Is(err, conn.ErrInstanceGone) && p.link == nil {
 			// Formatted, not wrapped: a lost peer must not also look like a denied credential.
 			p.endSession(errs.New(errs.ErrPeerLost, "the connection broke (%w), and %s", s.broke, err.Error()))
 		}
 		p.mu.Unlock()
 		if err != nil {
-			clock.Sleep(s.ctx, pause/2+rand.N(pause/2))
+			conn.SleepBetween(s.ctx, pause/2, pause)
 		}
 	}
 }
@@ -62,20 +57,20 @@ func (p *Peer) keepsDialing(s *session) bool {
 }
 
 // target returns where to dial the peer, or nil.
-func (p *Peer) target() *target {
+func (p *Peer) target() *conn.Target {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.redialAt == nil || p.redialAt.proven {
+	if p.redialAt == nil || p.redialAt.Reached {
 		return p.redialAt
 	}
-	return p.redialAt.seenFrom(p.calledFrom)
+	return p.redialAt.SeenFrom(p.calledFrom)
 }
 
 // learn keeps the best way to the peer that is known.
-func (p *Peer) learn(t *target) {
+func (p *Peer) learn(t *conn.Target) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if known := p.redialAt; known == nil || (t.proven && (!known.proven || !t.unrouted)) {
+	if t.Replaces(p.redialAt) {
 		p.redialAt = t
 		p.startRedialing()
 	}

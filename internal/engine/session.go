@@ -5,11 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/conn"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
-	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -19,6 +18,7 @@ var (
 	errPeerClosed = errs.New(errs.ErrClosed, "the peer has been closed")
 	errGoodbye    = errs.New(errs.ErrPeerLost, "it has closed its end")
 	errGivenUp    = errs.New(errs.ErrPeerLost, "it has taken this agent for lost")
+	errReplaced   = errors.New("a new link has taken its place")
 )
 
 // A session lasts from a peer's joining until it is lost or closed.
@@ -38,29 +38,21 @@ type session struct {
 	watchdog watchdog
 }
 
-// A route is a link that is ready to be attached, and how it was chosen.
-type route struct {
-	ports    *transport.Link
-	fallback error
-	// began is a time after which the other agent attaches its end, or zero for now.
-	began time.Duration
-}
-
 // addPeer starts a session on its first link. The caller has the turn for that run, and has seen any
 // earlier session with it go. If former is not nil, no other peer will do.
-func (a *Agent) addPeer(id handshake.Identity, session string, r route, former *Peer) (*Peer, error) {
+func (a *Agent) addPeer(id handshake.Identity, session string, made conn.Link, former *Peer) (*Peer, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock() // so that nobody sees a new peer before it has its link
 	if former != nil && a.peers[id.Instance] != former && a.absent.byRun[id.Instance] != former {
-		abandon(r.ports, false)
+		abandon(made.Link, false)
 		return nil, errPeerClosed
 	}
 	p, err := a.peerFor(id)
 	if err != nil {
-		abandon(r.ports, false)
+		abandon(made.Link, false)
 		return nil, err
 	}
-	if err := p.begin(p.session.Load(), id, session, r); err != nil {
+	if err := p.begin(p.session.Load(), id, session, made); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -91,7 +83,7 @@ func (a *Agent) peerFor(id handshake.Identity) (*Peer, error) {
 		p = newPeer(a, id, a.expected[id.Instance].Handler)
 		p.session.Store(newSession())
 		if addresses := a.expected[id.Instance].Addresses; addresses != nil {
-			p.redialAt = a.targetOf(id.Instance, addresses)
+			p.redialAt = a.conns.TargetOf(id.Instance, addresses)
 		}
 		delete(a.expected, id.Instance)
 	}
@@ -122,44 +114,44 @@ func (p *Peer) reopen() bool {
 }
 
 // begin gives a session its ID and its first link. The caller has the turn for that run.
-func (p *Peer) begin(s *session, id handshake.Identity, sessionID string, r route) error {
+func (p *Peer) begin(s *session, id handshake.Identity, sessionID string, made conn.Link) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if s.ctx.Err() == nil {
 		p.id.PeerTimeout, s.id, p.lastSessionID = id.PeerTimeout, sessionID, sessionID
 		p.startWatchdog(s)
 	}
-	return p.attach(s, r)
+	return p.attach(s, made)
 }
 
 // relink replaces the session's link, if it has one. The other side has given that up, or will as it takes the new one.
-func (p *Peer) relink(ctx context.Context, s *session, r route) error {
+func (p *Peer) relink(ctx context.Context, s *session, made conn.Link) error {
 	if old := p.currentLink(); old != nil {
 		old.abort(errReplaced)
 		if err := await(ctx, old.retired); err != nil {
-			r.ports.Close()
+			made.Close()
 			return err
 		}
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.attach(s, r)
+	return p.attach(s, made)
 }
 
 // attach gives a link to a session that has none, under the peer's lock. It closes the link if the session has ended.
-func (p *Peer) attach(s *session, r route) error {
+func (p *Peer) attach(s *session, made conn.Link) error {
 	if s.ctx.Err() != nil {
-		abandon(r.ports, !p.final)
-		return errSessionGone
+		abandon(made.Link, !p.final)
+		return conn.ErrSessionGone
 	}
 	s.watchdog.heard = true
 	p.mergeTransfers()
 	p.epoch.Add(1)
-	if r.ports.MissingRails != nil {
-		r.fallback = errs.Also(r.fallback, fmt.Errorf("%s lacks a rail: %w", r.ports.Path, r.ports.MissingRails))
+	if made.MissingRails != nil {
+		made.Fallback = errs.Also(made.Fallback, fmt.Errorf("%s lacks a rail: %w", made.Path, made.MissingRails))
 	}
-	p.agent.counters.Link(r.ports.Path, r.fallback != nil)
-	p.link, p.attrs, p.fallback = newLink(p, r), r.ports.Attributes, r.fallback
+	p.agent.counters.Link(made.Path, made.Fallback != nil)
+	p.link, p.attrs, p.fallback = newLink(p, made), made.Attributes, made.Fallback
 	for _, queued := range p.transfers() {
 		queued.path = p.attrs.Path
 	}

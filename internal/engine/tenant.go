@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -54,15 +53,7 @@ func (a *Agent) Expect(runs map[wire.InstanceID]Expected) {
 // ConnectInstance is Connect to some addresses, where only the given run will do. It reaches the agent itself even if
 // that has no secret.
 func (a *Agent) ConnectInstance(ctx context.Context, addresses []string, run wire.InstanceID) (*Peer, error) {
-	return a.connect(ctx, a.targetOf(run, addresses))
-}
-
-func (a *Agent) targetOf(run wire.InstanceID, addresses []string) *target {
-	credential, _ := a.ownCredential()
-	if run == a.self.Instance {
-		credential = handshake.Credential{Kind: handshake.Ticket, Key: a.ticket.Key[:]}
-	}
-	return &target{addresses: addresses, credential: credential, run: &run}
+	return a.connect(ctx, a.conns.TargetOf(run, addresses))
 }
 
 // A Endpoint is a lane, as its tenant sees it.

@@ -6,15 +6,14 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/conn"
 )
 
 // This file sends heartbeats, and decides when a link is in doubt and when a peer is lost.
 
 const (
-	// usualTimeout is the longest from which shorter waits are derived. A longer timeout must not slow a recovery down.
-	usualTimeout = 10 * time.Second
-	// The shorter of the two agents' timeouts is cut into ticks: ticksPerTimeout up to usualTimeout, and then more.
-	ticksPerTimeout, maxTicksPerTimeout = 20, 60
+	// The shorter of the two agents' timeouts is cut into ticks: ticksPerTimeout up to conn.MaxBaseTimeout, and then more.
+	ticksPerTimeout, maxTicksPerTimeout = conn.TicksPerTimeout, 60
 
 	ticksPerPing = 2
 	// A stripe's pings show only that the stripe works, so they are fewer.
@@ -27,13 +26,10 @@ const (
 	graceTicks = ticksPerPing + 3
 )
 
-// pace is the agent's timeout, up to usualTimeout.
-func (a *Agent) pace() time.Duration { return min(a.config.PeerTimeout, usualTimeout) }
-
 // tick is the same on both sides.
 func (p *Peer) tick() time.Duration {
 	timeout := min(p.agent.config.PeerTimeout, p.id.PeerTimeout)
-	return max(min(timeout, usualTimeout)/ticksPerTimeout, timeout/maxTicksPerTimeout)
+	return max(min(timeout, conn.MaxBaseTimeout)/ticksPerTimeout, timeout/maxTicksPerTimeout)
 }
 
 // A watchdog is guarded by its peer's lock.

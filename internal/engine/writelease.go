@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/conn"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -32,13 +33,13 @@ type writeLease struct {
 	confirmed atomic.Int64 // the latest that the watchdog has counted as a sign of life, and so may be echoed
 }
 
-func (w *writeLease) startLease(r route, theirTimeout, tick time.Duration) {
-	w.began = r.began
+func (w *writeLease) startLease(made conn.Link, theirTimeout, tick time.Duration) {
+	w.began = made.Began
 	if w.began == 0 {
 		w.began = clock.Now()
 	}
 	w.term = theirTimeout + (graceTicks-1)*tick - theirTimeout/1000 // which allows for clocks that run at different rates
-	w.revoker, _ = r.ports.Lanes[0].(transport.Revoker)
+	w.revoker, _ = made.Lanes[0].(transport.Revoker)
 }
 
 func (w *writeLease) nextPing() wire.Ping {

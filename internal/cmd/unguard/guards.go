@@ -4,6 +4,7 @@ const (
 	e2e     = "./internal/test/e2e"
 	suite   = "./internal/test/conformance"
 	engine  = "./internal/engine"
+	conns   = "./internal/conn"
 	files   = "./store/file"
 	objects = "./store/s3"
 	gpus    = "./store/cuda"
@@ -386,7 +387,7 @@ var guards = []guard{
 	},
 	{
 		6, "a refused redial loses it at once", suite, "TCP/aKilledPeerIsLost",
-		"internal/engine/target.go", "errors.Is(err, syscall.ECONNREFUSED)", "errors.Is(err, syscall.EDOM)",
+		"internal/conn/dial.go", "syscall.ECONNREFUSED", "syscall.EDOM",
 	},
 	{
 		6, "a wait ends with its context", suite, "Shm/aFrozenPeerHoldsNoMemory",
@@ -402,7 +403,7 @@ var guards = []guard{
 	},
 	{
 		6, "a redial that breaks is made again", e2e, "ARedialThatIsCut",
-		"internal/engine/negotiate.go", "s.former != nil && ", "false && ",
+		"internal/engine/connect.go", "known != nil && known.Err() == nil", "false",
 	},
 	{
 		6, "a failed push is reported", suite, "Shm/aTargetLearnsThatAPushFailed",
@@ -435,7 +436,7 @@ var guards = []guard{
 	},
 	{
 		7, "NewAgent closes its port", e2e, "EverySystemCall",
-		"internal/engine/listen.go", "return errors.Join(inSocketDir(err), port.Close())", "return inSocketDir(err)",
+		"internal/conn/listen.go", "return errors.Join(inSocketDir(err), port.Close())", "return inSocketDir(err)",
 	},
 	{
 		7, "Alloc frees what it cannot adopt", e2e, "AConstructorThatIsRefused",
@@ -455,7 +456,7 @@ var guards = []guard{
 	},
 	{
 		7, "a dialer that gives up says goodbye", suite, "TCP/aConnectThatIsCutShort",
-		"internal/engine/negotiate.go", "abandon(ports, s.former != nil)", "ports.Close()",
+		"internal/engine/connect.go", "abandon(unused, known != nil)", "unused.Close()",
 	},
 	{
 		7, "a group's ranks agree on each round", groups, "EveryStepCanFail",
@@ -495,7 +496,7 @@ var guards = []guard{
 		"internal/conn/handshake/handshake.go", "c.policy.confines(claim.Kind, claim.Key) && !withinHost(c.raw)", "false",
 	},
 	{
-		8, "a key in an open directory counts only within one host", engine, "AListedKeyCounts",
+		8, "a key in an open directory counts only within one host", conns, "AListedKeyCounts",
 		"internal/conn/handshake/policy.go", "p.Private != nil && !p.Private()", "false",
 	},
 	{
@@ -504,7 +505,7 @@ var guards = []guard{
 	},
 	{
 		8, "a stream belongs to a set-up", engine, "AStreamThatDoesNotBelong",
-		"internal/engine/setup.go", "return nil, errNoSuchSetup\n}", "return nil, nil\n}",
+		"internal/conn/negotiate.go", "return nil, errNoSuchSetup\n}", "return nil, nil\n}",
 	},
 	{
 		8, "a damaged ticket is not printed", e2e, "NoCredentialReaches",
@@ -547,20 +548,20 @@ var guards = []guard{
 		"internal/engine/inbox.go", " || cost > a.granted", "",
 	},
 	{
-		8, "lobbies are bounded", engine, "AFullLobby",
-		"internal/engine/lobby.go", "l.guests.Len() >= l.places", "false",
+		8, "handshake queues are bounded", conns, "AFullQueue",
+		"internal/conn/queue.go", "q.pending.Len() >= q.capacity", "false",
 	},
 	{
-		8, "silent callers are turned out", engine, "SilentCallers",
-		"internal/engine/lobby.go", "< l.stay", "< time.Hour",
+		8, "silent connections are evicted", conns, "SilentConnectionsCannot",
+		"internal/conn/queue.go", "< q.grace", "< time.Hour",
 	},
 	{
-		8, "silent callers are turned out near the descriptor limit", engine, "NearTheDescriptorLimit",
+		8, "silent connections are evicted near the descriptor limit", conns, "NearTheDescriptorLimit",
 		"internal/base/fdlimit/fdlimit.go", "if worst != nil {", "if false {",
 	},
 	{
-		8, "the queue for a lobby is bounded", engine, "QueueForALobby",
-		"internal/engine/lobby.go", "> queuedPerPlace*l.places", "< 0",
+		8, "the backlog of a handshake queue is bounded", conns, "TheBacklogIsBounded",
+		"internal/conn/queue.go", "> backlogFactor*q.capacity", "< 0",
 	},
 	{
 		8, "events are bounded", engine, "EventsThatNobodyReads",
@@ -609,15 +610,15 @@ var guards = []guard{
 	},
 	{
 		8, "a peer that was closed does not come back", e2e, "APeerThatWasClosedWhileItWasLost",
-		"internal/engine/join.go", "(resuming || join.Returning != \"\") && ", "resuming && ",
+		"internal/engine/connect.go", "(resuming || in.Returning != \"\") && ", "resuming && ",
 	},
 	{
 		9, "the dialer keeps the reason", e2e, "Containers/port_alone",
-		"internal/engine/negotiate.go", "route{ports, fallbackError(fallback), began}", "route{ports, nil, began}",
+		"internal/conn/negotiate.go", "Link{link, fallbackError(fallback), began}", "Link{link, nil, began}",
 	},
 	{
 		9, "the acceptor is told it", suite, "Shm/thePathAndAnyFallback",
-		"internal/engine/negotiate.go", "fallbackError(try.Fallback)", "nil",
+		"internal/conn/negotiate.go", "fallbackError(try.Fallback)", "nil",
 	},
 	{
 		9, "a failed mapping is reported", gpus, "CopiesThatCannotBeMapped",

@@ -34,7 +34,7 @@ func TestABadTicketIsDeniedAndNeverPrinted(t *testing.T) {
 	}
 	for bad, cause := range map[string]string{
 		changed(len(ticket) - 1):               "the ticket is wrong",
-		changed(len(ticket) - len(credential)): "not the run",
+		changed(len(ticket) - len(credential)): "not the instance",
 		ticket[:len(ticket)-3]:                 "cut short",
 		ticket[3:]:                             "does not have the form",
 		"ferry1/nowhere/" + credential:         "not host:port",

@@ -1,4 +1,4 @@
-package engine
+package conn
 
 import (
 	"bytes"
@@ -27,27 +27,27 @@ func FuzzConnectTarget(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, before, after string) {
 		for _, secret := range []string{"", "the key"} {
-			a := &Agent{config: Config{Secret: []byte(secret)}}
+			m := &Manager{config: Config{Secret: []byte(secret)}}
 			for _, where := range []string{before + after, before + credential + after} {
-				target, err := a.parseTarget(where)
+				target, err := m.ParseTarget(where)
 				switch {
 				case err != nil:
 					if !errors.Is(err, errs.ErrNotFound) {
 						WantError(t, err, errs.ErrDenied)
 					}
-				case target.run != nil:
-					if parsed := Must(wire.ParseTicket(where)); *target.run != parsed.Instance || !bytes.Equal(target.credential.Key, parsed.Key[:]) {
+				case target.Instance != nil:
+					if parsed := Must(wire.ParseTicket(where)); *target.Instance != parsed.Instance || !bytes.Equal(target.credential.Key, parsed.Key[:]) {
 						t.Fatalf("got %+v", target)
 					}
-				case secret == "" || string(target.credential.Key) != secret || !slices.Equal(target.addresses, []string{where}):
+				case secret == "" || string(target.credential.Key) != secret || !slices.Equal(target.Addresses, []string{where}):
 					t.Fatalf("got %+v", target)
 				}
 				// Connect's errors name the addresses. A host's name may be anything, so the key is safe
 				// only after the last colon, which is where it stands in a ticket.
 				printed := fmt.Sprint(err)
 				if err == nil {
-					printed = strings.Join(target.addresses, ",")
-					for _, address := range target.addresses {
+					printed = strings.Join(target.Addresses, ",")
+					for _, address := range target.Addresses {
 						_, _, err := net.SplitHostPort(address)
 						Check(t, err)
 					}

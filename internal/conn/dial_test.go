@@ -1,4 +1,4 @@
-package engine
+package conn
 
 import (
 	"context"
@@ -13,15 +13,15 @@ import (
 )
 
 func TestAnAcceptorThatNamesNoSessionIsRefused(t *testing.T) {
-	dialer, rogue := newAgent(t), newAgent(t)
+	dialer, rogue := newManager(t, nil), newManager(t, nil)
 	listener := Closing(t, Must(net.Listen("tcp", "127.0.0.1:0")))
 	answered := Begin(func() error {
 		conn := Must(handshake.Accept(context.Background(), Must(listener.Accept()), rogue.policy, rogue.findKey))
 		defer conn.Drop()
-		return errors.Join(conn.Introduce(rogue.self), ErrOf(conn.Identify()), ErrOf(wire.Receive[wire.Join](conn)), wire.Send(conn, wire.Joined{}))
+		return errors.Join(conn.Introduce(rogue.config.Self), ErrOf(conn.Identify()), ErrOf(wire.Receive[wire.Join](conn)), wire.Send(conn, wire.Joined{}))
 	})
-	at := Must(dialer.parseTarget(rogue.Ticket()))
-	at.addresses = []string{listener.Addr().String()}
-	WantError(t, ErrOf(dialer.connect(Context(t), at)), errs.ErrProtocol, "not for the session")
+	at := Must(dialer.ParseTarget(rogue.Ticket()))
+	at.Addresses = []string{listener.Addr().String()}
+	WantError(t, dialer.ConnectTarget(Context(t), at, join), errs.ErrProtocol, "not for the session")
 	Check(t, <-answered)
 }

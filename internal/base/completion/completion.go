@@ -9,16 +9,15 @@ type Waiters[R any] struct {
 	first *Waiter[R]
 	// inline serves the first waiter, so that the usual wait does not allocate.
 	inline      Waiter[R]
-	inlineTaken atomic.Bool
+	inlineAdded bool          // since the latest Signal
 	done        chan struct{} // made only if Done is called
 }
 
 // A Waiter is one call that waits. It polls Ready, and may then park.
 type Waiter[R any] struct {
-	// Ready is set when the result has come, unless the waiter has parked.
+	// Ready is set from when the result has come until it is taken.
 	Ready atomic.Bool
 
-	owner  *Waiters[R] // if it is the inline one
 	next   *Waiter[R]
 	result R
 	parked bool
@@ -35,10 +34,10 @@ var Closed = func() <-chan struct{} {
 // Add returns a waiter for the next Signal.
 func (s *Waiters[R]) Add() *Waiter[R] {
 	w := &s.inline
-	if s.inlineTaken.CompareAndSwap(false, true) {
-		w.owner = s
-	} else {
+	if s.inlineAdded || w.Ready.Load() {
 		w = new(Waiter[R])
+	} else {
+		s.inlineAdded = true
 	}
 	w.next, s.first = s.first, w
 	return w
@@ -60,14 +59,13 @@ func (s *Waiters[R]) Signal(result R) (woke bool) {
 		s.done, woke = nil, true
 	}
 	next := s.first
-	for s.first = nil; next != nil; {
-		w := next
-		next, w.result = w.next, result
-		if w.parked {
-			w.parked, woke = false, true
+	for s.first, s.inlineAdded = nil, false; next != nil; {
+		w, parked := next, next.parked
+		next, w.result, w.parked = w.next, result, false
+		w.Ready.Store(true)
+		if parked {
 			w.wake <- struct{}{}
-		} else {
-			w.Ready.Store(true)
+			woke = true
 		}
 	}
 	return woke
@@ -85,12 +83,10 @@ func (w *Waiter[R]) Park() <-chan struct{} {
 	return w.wake
 }
 
-// Take returns the result once it has come, and ends the waiter. It needs no lock.
+// Take returns the result once it has come, and ends the waiter. One that has parked must first receive from its channel.
+// It needs no lock.
 func (w *Waiter[R]) Take() R {
 	result := w.result
-	if s := w.owner; s != nil {
-		w.Ready.Store(false)
-		s.inlineTaken.Store(false)
-	}
+	w.Ready.Store(false)
 	return result
 }

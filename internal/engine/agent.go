@@ -57,7 +57,7 @@ type Agent struct {
 
 	ctx    context.Context // ends when the agent starts to close
 	cancel context.CancelCauseFunc
-	// tasks counts the goroutines that Close waits for. It is barred under mu.
+	// tasks counts the goroutines that Close waits for. It starts to close under mu.
 	tasks     guard.Guard
 	closeOnce sync.Once
 
@@ -67,7 +67,7 @@ type Agent struct {
 	sharesByID   map[uint64]*Share
 	peers        map[wire.InstanceID]*Peer
 	absent       absentees
-	expected     map[wire.InstanceID]Expected // for the runs that have yet to connect; nil unless Expect was called
+	expected     map[wire.InstanceID]Expected // for the instances that have yet to connect; nil unless Expect was called
 }
 
 // NewAgent starts an agent.
@@ -168,7 +168,7 @@ func (a *Agent) Close() (err error) {
 		regions := slices.Collect(maps.Values(a.regions))
 		a.mu.Unlock()
 
-		var withdrawn sync.WaitGroup // beside the rest, so that a directory that is down delays no revocation
+		var withdrawn sync.WaitGroup // concurrently, so that a directory that is down delays no revocation
 		defer withdrawn.Wait()
 		withdrawn.Go(a.conns.Withdraw)
 		for _, p := range peers {

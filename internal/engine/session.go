@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"syscall"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/conn"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -27,19 +29,19 @@ type session struct {
 	cancel context.CancelFunc
 	gone   chan struct{} // closed after that, once nothing of the session is left
 
-	// id is empty until the first link. It is written under both the peer's lock and the turn for its run.
+	// id is empty until the first link. It is written under both the peer's lock and the connect lock.
 	id       string
 	relinked chan struct{}
 	dialers  sync.WaitGroup
 
 	// Guarded by the peer's lock.
 	dialing  bool
-	broke    error // why the latest link did
+	broke    error // of the latest link
 	watchdog watchdog
 }
 
-// addPeer starts a session on its first link. The caller has the turn for that run, and has seen any
-// earlier session with it go. If former is not nil, no other peer will do.
+// addPeer starts a session on its first link. The caller holds the connect lock, and has seen any
+// earlier session with that instance go. If former is not nil, no other peer will do.
 func (a *Agent) addPeer(id handshake.Identity, session string, made conn.Link, former *Peer) (*Peer, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock() // so that nobody sees a new peer before it has its link
@@ -58,8 +60,8 @@ func (a *Agent) addPeer(id handshake.Identity, session string, made conn.Link, f
 	return p, nil
 }
 
-// peerFor returns the live peer for a run. If there is none, it opens a session with no link, for the peer that was lost
-// or else for a new one. The caller holds mu, which is let go while an earlier session is being torn down.
+// peerFor returns the live peer for an instance. If there is none, it opens a session with no link, for the peer that was lost
+// or else for a new one. The caller holds mu, which is released while an earlier session is being torn down.
 func (a *Agent) peerFor(id handshake.Identity) (*Peer, error) {
 	for p := a.peers[id.Instance]; p != nil; p = a.peers[id.Instance] {
 		gone := p.gone()
@@ -75,7 +77,7 @@ func (a *Agent) peerFor(id handshake.Identity) (*Peer, error) {
 	}
 	p := a.absent.byRun[id.Instance]
 	if p != nil && p.Name() != id.Name && p.epoch.Load() > 0 { // it has given its name itself
-		return nil, errs.New(errs.ErrDenied, "that run is named %q", p.Name())
+		return nil, errs.New(errs.ErrDenied, "that instance is named %q", p.Name())
 	} else if p != nil {
 		a.absent.remove(p)
 	}
@@ -89,7 +91,7 @@ func (a *Agent) peerFor(id handshake.Identity) (*Peer, error) {
 	}
 	a.post(Event{Kind: PeerJoined, Peer: p}, 0) // before a link can bring other news of it
 	a.peers[id.Instance] = p
-	a.spawn(p.supervise) // tasks is barred only under mu, so this cannot be refused
+	a.spawn(p.supervise) // tasks starts to close only under mu, so this cannot be refused
 	return p, nil
 }
 
@@ -113,7 +115,7 @@ func (p *Peer) reopen() bool {
 	return true
 }
 
-// begin gives a session its ID and its first link. The caller has the turn for that run.
+// begin gives a session its ID and its first link. The caller holds the connect lock.
 func (p *Peer) begin(s *session, id handshake.Identity, sessionID string, made conn.Link) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -163,7 +165,7 @@ func (p *Peer) attach(s *session, made conn.Link) error {
 	return nil
 }
 
-// Close ends the session and any hope of another, and waits until nothing of it is left.
+// Close ends the session and rules out another, and waits until nothing of it is left.
 func (p *Peer) Close() {
 	p.end(errPeerClosed)
 	<-p.gone()
@@ -190,7 +192,7 @@ func (p *Peer) loseSession(s *session, cause error) {
 // lose is loseSession for a link's own goroutines, which its session outlasts.
 func (p *Peer) lose(cause error) { p.loseSession(p.session.Load(), cause) }
 
-// endSession fails the peer's runs, and has its supervisor clean up. The first cause stands.
+// endSession fails the peer's transfers, and has its supervisor clean up. The first cause stands.
 func (p *Peer) endSession(cause error) {
 	if p.err == nil || errors.Is(cause, errs.ErrClosed) {
 		p.unusable = cause
@@ -218,3 +220,93 @@ func goodbye(lost bool) wire.Header {
 }
 
 func (p *Peer) gone() <-chan struct{} { return p.session.Load().gone }
+
+// supervise is a session's one goroutine. It tears down each link that breaks, and cleans up at the end.
+func (p *Peer) supervise() {
+	a, s := p.agent, p.session.Load()
+	log := a.config.Logger.With("peer", p.Name())
+	for k := p.awaitLink(s); k != nil; k = p.awaitLink(s) {
+		if fallback := p.Fallback(); fallback != nil {
+			log.Warn("connected on a fallback path", "path", k.Path, "reason", fallback)
+		} else {
+			log.Info("connected", "path", k.Path)
+		}
+		select {
+		case <-k.broken:
+		case <-s.ctx.Done():
+		}
+		k.abort(nil)
+		p.retire(k)
+		if p.Err() == nil {
+			log.Warn("connection broken", "cause", k.cause)
+		}
+	}
+	p.stopWatchdog()
+	s.dialers.Wait()
+	log.Info("disconnected", "cause", p.Err())
+	if err := p.closeMappings(); err != nil {
+		log.Warn("the peer's memory could not be unmapped", "cause", err)
+	}
+	if p.handler != nil {
+		p.handler.Disconnected(p.Err())
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock() // so that the event comes before the instance joins again
+	delete(a.peers, p.id.Instance)
+	a.post(Event{Kind: PeerLeft, Peer: p, Err: p.Err()}, 0)
+	a.remember(p)
+	close(s.gone)
+}
+
+// awaitLink returns the next link, or nil once the session has ended. The watchdog sees to it that one of them happens.
+func (p *Peer) awaitLink(s *session) *link {
+	for {
+		p.mu.Lock()
+		k, ended := p.link, p.err != nil
+		if k == nil && ended {
+			p.forgetOldWrites()
+		}
+		p.mu.Unlock()
+		if k != nil || ended {
+			return k
+		}
+		select {
+		case <-s.relinked:
+		case <-s.ctx.Done():
+		}
+	}
+}
+
+// retire stops a link that has broken or whose session has ended, and asks for another if the session goes on.
+func (p *Peer) retire(k *link) {
+	lost := errs.New(errs.ErrPeerLost, "the %s connection broke: %w", k.Path, k.cause)
+	switch {
+	case k.cause == nil:
+	case errors.Is(k.cause, errs.ErrProtocol):
+		p.end(lost)
+	// A handler's frame that has faulted would do so again.
+	case !k.Resumable, errors.Is(k.cause, syscall.EFAULT), errors.Is(k.cause, transport.ErrSpoiled), errors.Is(k.cause, ErrStuck):
+		p.lose(lost)
+	}
+	p.mu.Lock()
+	k.dead, p.session.Load().broke = true, k.cause
+	p.interrupt(lost)
+	ended, mayReturn := p.err != nil, !p.final
+	p.mu.Unlock()
+
+	k.halt()
+	for _, l := range k.lanes {
+		if ended {
+			l.sayGoodbye(mayReturn)
+		} else if aborter, ok := l.transport.(transaborter.Aborter); ok {
+			aborter.Abort() // or its chunks, which will be sent again, would add to any congestion
+		}
+	}
+	k.close()
+
+	p.mu.Lock()
+	p.forgetLink()
+	p.startRedialing()
+	p.mu.Unlock()
+	close(k.retired)
+}

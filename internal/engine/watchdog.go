@@ -9,14 +9,14 @@ import (
 	"github.com/ferry-xfer/ferry/internal/conn"
 )
 
-// This file sends heartbeats, and decides when a link is in doubt and when a peer is lost.
+// This file sends heartbeats, and decides when a link is suspect and when a peer is lost.
 
 const (
 	// The shorter of the two agents' timeouts is cut into ticks: ticksPerTimeout up to conn.MaxBaseTimeout, and then more.
 	ticksPerTimeout, maxTicksPerTimeout = conn.TicksPerTimeout, 60
 
 	ticksPerPing = 2
-	// A stripe's pings show only that the stripe works, so they are fewer.
+	// A bulk lane's pings show only that it works, so they are fewer.
 	ticksPerBulkPing = 4 * ticksPerPing
 	// A peer that has been silent for doubtfulTicks is dialed again. After an outage a new connection works at once,
 	// while TCP's back-off can keep an old one silent for as long again.

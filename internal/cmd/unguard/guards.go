@@ -334,7 +334,7 @@ var guards = []guard{
 	},
 	{
 		2, "a write in a socket does not land after the loss", e2e, "AWriteThatWasHeldUp",
-		"internal/engine/writelease.go", "case k.Resumable && ", "case false && ",
+		"internal/engine/writedeadline.go", "case k.Resumable && ", "case false && ",
 	},
 	{
 		5, "a group's frames are sent again after a reset", groups, "MessagesArriveOnceAndInOrderThroughResets",

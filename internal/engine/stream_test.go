@@ -14,8 +14,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// knock opens a connection to where the owner expects the streams of the puppet's set-up.
-func (p *puppet) knock() net.Conn {
+// dialStream opens a connection to where the owner expects the streams of the puppet's set-up.
+func (p *puppet) dialStream() net.Conn {
 	network, address := "tcp", p.scene.Addr()
 	if p.scene.transport.Name() == "shm" {
 		network, address = "unix", p.offer.Address
@@ -26,18 +26,18 @@ func (p *puppet) knock() net.Conn {
 }
 
 func (p *puppet) claim(setup string, key []byte) error {
-	return ErrOf(handshake.Dial(Context(p.t), p.knock(), handshake.Policy{}, handshake.Credential{Kind: handshake.Stream, Setup: setup, Key: key}))
+	return ErrOf(handshake.Dial(Context(p.t), p.dialStream(), handshake.Policy{}, handshake.Credential{Kind: handshake.Stream, Setup: setup, Key: key}))
 }
 
-// A wiretap records a dialer's preamble and its proof, and keeps the proof from arriving.
-type wiretap struct {
+// A recorder records a dialer's preamble and its proof, and keeps the proof from arriving.
+type recorder struct {
 	net.Conn
 	recording bytes.Buffer
 }
 
 var errIntercepted = errors.New("intercepted")
 
-func (w *wiretap) Write(p []byte) (int, error) {
+func (w *recorder) Write(p []byte) (int, error) {
 	w.recording.Write(p)
 	if w.recording.Len() > len(p) {
 		return 0, errIntercepted
@@ -45,10 +45,10 @@ func (w *wiretap) Write(p []byte) (int, error) {
 	return w.Conn.Write(p)
 }
 
-func TestAStreamThatDoesNotBelongIsRefusedAndSpoilsNothing(t *testing.T) {
+func TestAStreamThatDoesNotBelongIsRefusedAndDisturbsNothing(t *testing.T) {
 	onRealTransports(t, func(t *testing.T, over transport.Transport) {
 		s := newScene(t, over, Patience)
-		for name, intrude := range map[string]func(p *puppet) error{
+		for name, connect := range map[string]func(p *puppet) error{
 			"wrong key":            func(p *puppet) error { return p.claim(p.offer.Setup, Noise(1, 32)) },
 			"no key":               func(p *puppet) error { return p.claim(p.offer.Setup, nil) },
 			"the ticket's key":     func(p *puppet) error { return p.claim(p.offer.Setup, s.ticketKey()) },
@@ -67,10 +67,10 @@ func TestAStreamThatDoesNotBelongIsRefusedAndSpoilsNothing(t *testing.T) {
 				return p.claim(ended, p.conn.Key)
 			},
 			"replay": func(p *puppet) error {
-				tap := &wiretap{Conn: p.knock()}
-				WantError(p.t, ErrOf(handshake.Dial(Context(p.t), tap, handshake.Policy{}, p.credential())), errIntercepted)
-				conn := p.knock()
-				Must(conn.Write(tap.recording.Bytes()))
+				rec := &recorder{Conn: p.dialStream()}
+				WantError(p.t, ErrOf(handshake.Dial(Context(p.t), rec, handshake.Policy{}, p.credential())), errIntercepted)
+				conn := p.dialStream()
+				Must(conn.Write(rec.recording.Bytes()))
 				Must(io.ReadFull(conn, make([]byte, 8))) // the preamble
 				Must(wire.Receive[wire.Challenge](conn))
 				return ErrOf(wire.Receive[wire.Welcome](conn))
@@ -79,7 +79,7 @@ func TestAStreamThatDoesNotBelongIsRefusedAndSpoilsNothing(t *testing.T) {
 			t.Run(name, func(t *testing.T) {
 				p := s.approach(t)
 				s.undisturbedBy(t, func() {
-					if err := intrude(p); !wire.IsRefusal(err) || !errors.Is(err, errs.ErrDenied) {
+					if err := connect(p); !wire.IsRefusal(err) || !errors.Is(err, errs.ErrDenied) {
 						t.Fatalf("got %v", err)
 					}
 				})

@@ -12,11 +12,11 @@ import (
 
 // This file is for callers that must not wait on the network. They get the usual peers, regions and requests.
 
-// unlinked are the traits of a peer that has never had a link.
+// unlinked are those of a peer that has never had a link.
 var unlinked = transport.Attributes{Path: "none", MinChunk: 64 << 10}
 
-// ConnectAsync returns the peer for the run in a ticket at once. Until its first link is made, by either side, it is
-// like a peer whose link has broken: runs queue up. If the link cannot be made, it is lost, and they get the reason.
+// ConnectAsync returns the peer for the instance in a ticket at once. Until its first link is made, by either side, it is
+// like a peer whose link has broken: transfers queue up. If the link cannot be made, it is lost, and they get the reason.
 func (a *Agent) ConnectAsync(ticket, name string) (*Peer, error) {
 	if !wire.LooksLikeTicket(ticket) {
 		return nil, errs.New(errs.ErrDenied, "the text is not a ticket")
@@ -31,7 +31,7 @@ func (a *Agent) ConnectAsync(ticket, name string) (*Peer, error) {
 	if err != nil {
 		return nil, err
 	} else if p.Name() != name {
-		return nil, errs.New(errs.ErrDenied, "that run is named %q", p.Name())
+		return nil, errs.New(errs.ErrDenied, "that instance is named %q", p.Name())
 	}
 	p.learn(t)
 	p.mu.Lock()
@@ -58,8 +58,8 @@ func (p *Peer) dialFirst(s *session, at *conn.Target) {
 // Descriptor returns what a peer would get by opening the share. Whoever has it and can connect may use the share.
 func (s *Share) Descriptor() wire.Descriptor { return s.descriptor }
 
-// OpenDescriptor is Open for a grant that has come by other means. The owner checks it with each chunk, so a stale or false
-// one gives a region whose copies fail. Cards use its keys only once a frame has shown that the share is open.
+// OpenDescriptor is Open for a descriptor that has come by other means. The owner checks it with each chunk, so a stale or
+// false one gives a region whose copies fail. NICs use its remote keys only once a frame has shown that the share is open.
 func (p *Peer) OpenDescriptor(descriptor wire.Descriptor) *Region {
 	return p.handleOf(p.regionOf(descriptor))
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// This file keeps a write from landing after its sender has reported the owner lost. Such a write may wait in a
+// This file keeps a write from being applied after its sender has reported the owner lost. Such a write may wait in a
 // socket or a ring for as long as the owner is frozen, and by then the sender's program may have given the
 // destination to someone else.
 //
@@ -73,7 +73,7 @@ func (w *writeLease) revoke() {
 	}
 }
 
-// mayApply reports whether the peer's writes and notes may take effect now. If not, it ends the lane.
+// mayApply reports whether the peer's writes and notifications may take effect now. If not, it ends the lane.
 func (l *lane) mayApply() bool {
 	switch k := l.link; {
 	case k.revoker != nil && k.revoker.Revoked():

@@ -16,7 +16,7 @@ import (
 
 func wholeOf(r *Region) *list.List { return list.Range(r.Region, 0, r.Size) }
 
-// lendByGrant shares the memory, and returns its grant as it is after a trip through bytes.
+// lendByGrant shares the memory, and returns its descriptor, encoded and parsed again.
 func lendByGrant(owner *Agent, memory []byte) (*Share, wire.Descriptor) {
 	share := Must(owner.Share(wholeOf(Must(owner.Register(memory))), ShareOptions{Readable: true}))
 	return share, Must(wire.ParseDescriptor(share.Descriptor().Append(nil)))
@@ -37,7 +37,7 @@ func stalledTicket(t *testing.T, owner *Agent) (string, *fault.Proxy) {
 	return proxy.Reroute(owner.Ticket()), proxy
 }
 
-func TestRunsQueueUntilAnApproachedPeerIsLinkedByEitherSide(t *testing.T) {
+func TestTransfersQueueAfterConnectAsyncUntilEitherSideMakesALink(t *testing.T) {
 	for _, size := range []int{100, 2 << 20} {
 		for _, ownerDials := range []bool{false, true} {
 			owner, reader := newAgent(t), newAgent(t)
@@ -65,34 +65,34 @@ func TestRunsQueueUntilAnApproachedPeerIsLinkedByEitherSide(t *testing.T) {
 	}
 }
 
-func TestAgentsThatApproachAndConnectAtOnceKeepOnePeerEach(t *testing.T) {
+func TestConcurrentConnectAndConnectAsyncKeepOnePeerEach(t *testing.T) {
 	for round := range 40 {
 		agents := []*Agent{newAgent(t), newAgent(t)}
-		var approached, connected [2]*Peer
+		var async, connected [2]*Peer
 		var all sync.WaitGroup
 		for i, a := range agents {
 			other := agents[1-i]
 			all.Go(func() {
 				time.Sleep(time.Duration(i*round) * 50 * time.Microsecond) // to meet each step of the other's set-up
-				approached[i] = Must(a.ConnectAsync(other.Ticket(), other.Name()))
+				async[i] = Must(a.ConnectAsync(other.Ticket(), other.Name()))
 			})
 			if round%2 == 0 {
 				all.Go(func() { connected[i] = Must(a.Connect(Context(t), other.Ticket())) })
 			}
 		}
 		all.Wait()
-		for i, p := range approached {
+		for i, p := range async {
 			Check(t, p.Notify(Context(t), ApplicationChannel, nil))
 			from := Must(agents[1-i].NextNotification(Context(t), ApplicationChannel)).From
-			if from != approached[1-i] || (connected[i] != nil && connected[i] != p) {
-				t.Fatalf("round %d: one run has two peers", round)
+			if from != async[1-i] || (connected[i] != nil && connected[i] != p) {
+				t.Fatalf("round %d: one instance has two peers", round)
 			}
 		}
 		Check(t, errors.Join(agents[0].Close(), agents[1].Close()))
 	}
 }
 
-func TestAnApproachThatCannotConnectLosesThePeerWithTheReason(t *testing.T) {
+func TestAConnectAsyncThatFailsLosesThePeerWithTheReason(t *testing.T) {
 	owner, closed := newAgent(t), newAgent(t)
 	Check(t, closed.Close())
 	silent, _ := stalledTicket(t, owner)
@@ -115,7 +115,7 @@ func TestAnApproachThatCannotConnectLosesThePeerWithTheReason(t *testing.T) {
 	WantError(t, ErrOf(closed.ConnectAsync(owner.Ticket(), "agent")), errs.ErrClosed)
 }
 
-func TestAPeerCanBeClosedBeforeItsFirstLinkAndApproachedAgain(t *testing.T) {
+func TestAPeerCanBeClosedBeforeItsFirstLinkAndConnectedAgain(t *testing.T) {
 	owner, reader := newAgent(t), newAgent(t)
 	_, descriptor := lendByGrant(owner, Noise(1, 100))
 	ticket, _ := stalledTicket(t, owner)
@@ -124,14 +124,14 @@ func TestAPeerCanBeClosedBeforeItsFirstLinkAndApproachedAgain(t *testing.T) {
 	peer.Close()
 	WantError(t, r.Wait(), errs.ErrClosed)
 
-	for _, a := range []*Agent{reader, owner} { // an agent may approach itself
+	for _, a := range []*Agent{reader, owner} { // an agent may connect to itself
 		r, got := startRead(t, Must(a.ConnectAsync(owner.Ticket(), "agent")), descriptor, nil)
 		Check(t, r.Wait())
 		WantBytes(t, got, Noise(1, 100))
 	}
 }
 
-func TestAStaleOrFalseGrantReachesNothing(t *testing.T) {
+func TestAStaleOrFalseDescriptorReachesNothing(t *testing.T) {
 	owner := newAgent(t)
 	share, descriptor := lendByGrant(owner, Noise(1, 100))
 	peer := Must(newAgent(t).ConnectAsync(owner.Ticket(), "agent"))

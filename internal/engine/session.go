@@ -298,7 +298,7 @@ func (p *Peer) retire(k *link) {
 	for _, l := range k.lanes {
 		if ended {
 			l.sayGoodbye(mayReturn)
-		} else if aborter, ok := l.transport.(transaborter.Aborter); ok {
+		} else if aborter, ok := l.transport.(transport.Aborter); ok {
 			aborter.Abort() // or its chunks, which will be sent again, would add to any congestion
 		}
 	}

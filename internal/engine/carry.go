@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -37,11 +36,9 @@ var (
 	errPiggyback       = fmt.Errorf("a write of up to %d bytes shares a frame with its notification", maxPiggybackWrite)
 	errQueueReset      = errors.New("the card's queue was being replaced")
 	errKeysUnvalidated = errors.New("a frame had yet to show that the share's keys hold")
-	errOwnBuffer       = errors.New("the bytes pass through a staging buffer")
 	errOtherRails      = errors.New("the share's keys are not for the card in use")
 	errNoRMAQueue      = errors.New("one of the cards can register memory only for a single queue")
 	errNobodyWaits     = errors.New("it kept memory that had to be given back")
-	errNoKeys          = errors.New("the share has no keys")
 )
 
 // rmaQueue is the driver's, but for the timer.
@@ -77,43 +74,12 @@ func (l *lane) attachRMA(queue transport.RMAQueue) {
 	l.stuckTimer.Stop()
 }
 
-// whyNoRMA returns why no card could carry a copy between the lists, or nil.
-func (r *Request) whyNoRMA() error {
-	local, remote := r.sides()
-	writes := r.kind == kindWrite
-	for _, r := range local.Regions() {
-		if r.Registration == nil {
-			return cmp.Or(r.Unregistered, errOwnBuffer)
-		}
-		if !writes && r.Registration.Unseen != nil {
-			return r.Registration.Unseen
-		}
-	}
-	for _, r := range remote.Regions() {
-		if r.ShareKeys == nil && r.Size > 0 {
-			return cmp.Or(r.ShareUnkeyed, errNoKeys)
-		}
-		if writes && r.ShareKeys != nil && r.ShareKeys.ReadOnly {
-			return errKeysOnlyRead
-		}
-	}
-	return nil
-}
-
-// Fallback returns why some of the latest run's bytes were staged though cards or a mapping were on offer, or nil.
-func (r *Request) Fallback() error {
-	if why := r.fallback.Load(); why != nil {
-		return *why
-	}
-	return nil
-}
-
 // tryRMA passes a chunk, and its hold, to the card. If it returns false the chunk is left for a frame.
 func (l *lane) tryRMA(c *chunk) bool {
 	why := l.post(c)
 	if why != nil {
 		c.request.fallback.CompareAndSwap(nil, why)
-		if !c.staged && c.request.hasStores() {
+		if !c.staged && c.request.plan.HasStores() {
 			l.peer.restage(l, c)
 		}
 	}
@@ -127,12 +93,12 @@ func (l *lane) post(c *chunk) (whyNot *error) {
 		return &errNoRMAQueue
 	case c.again:
 		return &errQueueReset
-	case r.noRMA != nil:
-		return &r.noRMA
+	case r.plan.NoRMA != nil:
+		return &r.plan.NoRMA
 	case c.startsNotification:
 		return &errPiggyback
 	}
-	local, remote := r.sides()
+	local, remote := r.plan.Sides()
 	rail, posted, epoch := l.queue.Rail(), &l.ops[c.id], l.peer.epoch.Load()
 	l.remote = remote.AppendExtents(l.remote[:0], c.off, int64(c.size))
 	var share *region.Region
@@ -178,7 +144,7 @@ func (l *lane) post(c *chunk) (whyNot *error) {
 	}
 	posted.request, posted.guards, l.source.Guards = r, l.source.Guards, posted.guards
 	posted.flushes = nil
-	if !batch.Write && r.stagedHere {
+	if !batch.Write && r.plan.StagedHere {
 		posted.flushes = appendFlushes(nil, l.source.Extents)
 	}
 	l.posted |= 1 << c.id
@@ -289,7 +255,7 @@ func (l *lane) revalidateKeys(id uint8, status wire.Status) {
 		return
 	}
 	if r := l.peer.refSlot(l, id); r != nil {
-		_, remote := r.sides()
+		_, remote := r.plan.Sides()
 		span := &l.slots[id].chunkSpan
 		l.remote = remote.AppendExtents(l.remote[:0], span.off, int64(span.size))
 		for _, e := range l.remote {

@@ -36,7 +36,7 @@ func (r *Request) count() {
 		p.succeeded[r.kind-kindWrite].Add(bytes, r.took)
 		return
 	}
-	ledger, key := &r.agent.counters, counters.Key{Path: r.localPath, Operation: operations[r.kind]}
+	ledger, key := &r.agent.counters, counters.Key{Path: r.plan.Path, Operation: operations[r.kind]}
 	if p != nil {
 		key.Path = p.attrs.Path
 	}

@@ -48,7 +48,7 @@ func (k *link) isIdle() bool {
 // passesForSmall reports whether a run may have the first lane, since it is in nobody's way there. That saves more in
 // wake-ups than spare stripes would add.
 func (k *link) passesForSmall(r *Request) bool {
-	return k.hasExtraLanes && r.size <= int64(k.MaxInFlight) && !r.hasStores() && !k.peer.hasBacklog() && k.isIdle() && clock.Now() >= k.throttledUntil
+	return k.hasExtraLanes && r.size <= int64(k.MaxInFlight) && !r.plan.HasStores() && !k.peer.hasBacklog() && k.isIdle() && clock.Now() >= k.throttledUntil
 }
 
 // throttled sees to it that a stripe which does is looked at again when its time is up.

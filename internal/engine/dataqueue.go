@@ -23,13 +23,13 @@ func (r *Request) class() (class int) {
 	if r.writes() {
 		class |= classWrites
 	}
-	if r.hasStores() {
+	if r.plan.HasStores() {
 		class |= classStores
 	}
-	if r.objectsThere {
+	if r.plan.ObjectsThere {
 		class |= classObjects
 	}
-	if r.noRMA == nil {
+	if r.plan.NoRMA == nil {
 		class |= classRMA
 	}
 	return class
@@ -73,7 +73,7 @@ func (l *lane) firstReady(class *requestQueue) *Request {
 		}
 		// The fence: no write goes out while one of a failed run could still land over it.
 		fenced := r.writes() && l.peer.abandonedWrites > 0
-		staged := r.hasStores() && !l.mayUseRMA(r)
+		staged := r.plan.HasStores() && !l.mayUseRMA(r)
 		if fenced || (staged && !l.hasStagingFor(r)) || (l.full && l.mayUseRMA(r)) {
 			return nil
 		}

@@ -2,13 +2,10 @@ package engine
 
 import (
 	"cmp"
-	"errors"
 
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 )
-
-var errKeysOnlyRead = errors.New("the share's keys are only for reading, since its GPU must be flushed after a card's writes")
 
 // appendFlushes adds a region for each GPU that must be flushed once a card has filled the extents.
 func appendFlushes(flushes []*region.Registration, extents []list.Extent) []*region.Registration {

@@ -104,7 +104,7 @@ func (k *link) announce(r *Request, bulk, willWait bool) {
 		lead.wake()
 	case willWait:
 		lead.markPending()
-	case k.isShort(r.size) && !r.hasStores():
+	case k.isShort(r.size) && !r.plan.HasStores():
 		lead.sendFirstChunk()
 	default:
 		lead.wake()

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"sync"
@@ -11,6 +10,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/queue"
 	"github.com/ferry-xfer/ferry/internal/conn"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	"github.com/ferry-xfer/ferry/internal/engine/ipc"
+	"github.com/ferry-xfer/ferry/internal/engine/plan"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -28,8 +29,7 @@ type Peer struct {
 	lastSessionID string
 
 	delegations chan struct{} // has a value for each that is asked of it
-	imports     imports
-	scratch     scratch
+	mappings    *ipc.Mappings
 	// sleepers counts the runs that someone sleeps on.
 	sleepers atomic.Int32
 	// epoch counts its links, and the breaks of their cards' queues.
@@ -81,15 +81,17 @@ type query struct {
 }
 
 func newPeer(a *Agent, id handshake.Identity, handler Handler) *Peer {
-	return &Peer{
-		agent: a, id: id, handler: handler, attrs: unlinked,
-		delegations: make(chan struct{}, maxDelegations), scratch: scratch{turns: make(chan struct{}, pipeWidth)},
-	}
+	p := &Peer{agent: a, id: id, handler: handler, attrs: unlinked, delegations: make(chan struct{}, maxDelegations)}
+	p.mappings = ipc.NewMappings(remote{p}, a.config.PeerTimeout)
+	return p
 }
 
 // closeMappings unmaps the peer's memory when a session ends, and allowMappings undoes that for the next.
-func (p *Peer) closeMappings() error { return errors.Join(p.imports.end(), p.scratch.free()) }
-func (p *Peer) allowMappings()       { p.imports.resume() }
+func (p *Peer) closeMappings() error { return p.mappings.Close() }
+func (p *Peer) allowMappings()       { p.mappings.Reopen() }
+
+// BelongsTo is that of [plan.Peer].
+func (p *Peer) BelongsTo(agent any) bool { return agent == p.agent }
 
 // Name returns the name that the other agent gave itself.
 func (p *Peer) Name() string { return p.id.Name }
@@ -155,7 +157,7 @@ func (p *Peer) Open(ctx context.Context, name string) (*Region, error) {
 }
 
 func (p *Peer) handleOf(remote *region.Region) *Region {
-	return &Region{Region: remote, agent: p.agent, free: func() error { return p.imports.drop(remote) }}
+	return &Region{Region: remote, agent: p.agent, free: func() error { return p.mappings.Drop(remote) }}
 }
 
 func (p *Peer) regionOf(descriptor wire.Descriptor) *region.Region {
@@ -164,7 +166,7 @@ func (p *Peer) regionOf(descriptor wire.Descriptor) *region.Region {
 	remote.ShareID, remote.ShareStaged, remote.ShareObjects = descriptor.ID, descriptor.Staged, descriptor.Objects
 	remote.ShareKeys = descriptor.Keys
 	if descriptor.Unkeyed != "" {
-		remote.ShareUnkeyed = fmt.Errorf("%w: %w", errNoKeys, wire.ParseFailure(wire.StatusFailed, descriptor.Unkeyed))
+		remote.ShareUnkeyed = fmt.Errorf("%w: %w", plan.ErrNoKeys, wire.ParseFailure(wire.StatusFailed, descriptor.Unkeyed))
 	}
 	remote.ShareMappable = descriptor.Mappable
 	if descriptor.Unmapped != "" {

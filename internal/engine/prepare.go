@@ -1,74 +1,42 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
 
-	"github.com/ferry-xfer/ferry/internal/base/errs"
-	"github.com/ferry-xfer/ferry/internal/base/memcopy"
-	"github.com/ferry-xfer/ferry/internal/engine/counters"
+	"github.com/ferry-xfer/ferry/internal/base/mapref"
+	"github.com/ferry-xfer/ferry/internal/engine/local"
+	"github.com/ferry-xfer/ferry/internal/engine/pipeline"
+	"github.com/ferry-xfer/ferry/internal/engine/plan"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
-	"github.com/ferry-xfer/ferry/store"
+	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// streamFrom is the size from which a copy's destination would only flush the cache.
-const streamFrom = 1 << 20
-
-// A side is what the regions of one list have in common.
-type side struct {
-	peer               *Peer // nil if they are local
-	readable, writable bool
-	staged             bool         // the owner reaches some of them through staging buffers
-	objects            bool         // some are objects, or shares with any
-	object             store.Object // the first that is local
-	queued             bool         // some are files with direct I/O
-	reach              reach
-	path               string // of the slowest kind of store among them
-	pathIsDevice       bool
-}
-
-func (a *Agent) survey(l *list.List) (side, error) {
-	s := side{readable: true, writable: true}
-	for i, r := range l.Regions() {
-		peer, remote := r.Owner.(*Peer)
-		switch {
-		case r.Owner != a && (!remote || peer.agent != a):
-			return s, errs.New(errs.ErrRange, "a region belongs to another agent")
-		case i > 0 && peer != s.peer:
-			return s, errs.New(errs.ErrRange, "the regions of a list must all be local, or all be one peer's")
+// newMover is where each kind of plan gets its mover. The lanes need none.
+func (r *Request) newMover() plan.Mover {
+	switch p := &r.plan; p.Kind {
+	case plan.Memcpy:
+		return &local.Memcpy{Plan: p}
+	case plan.Device:
+		return local.Device{Plan: p}
+	case plan.Pipeline:
+		m := &pipeline.Mover{Plan: p, ForPeer: r.inner} // the only inner uploads are delegated writes
+		if r.peer != nil {
+			m.Peer = remote{r.peer}
 		}
-		s.peer = peer
-		s.readable = s.readable && r.Readable
-		s.writable = s.writable && r.Writable
-		s.staged = s.staged || r.Kind == region.Stored || r.ShareStaged
-		s.objects = s.objects || r.HasObjects()
-		s.object, s.queued = cmp.Or(s.object, r.Object), s.queued || r.Queued
-		s.reach = max(s.reach, reachOf(r))
-		if s.path == "" || r.Object != nil || (s.pathIsDevice && r.Path != "") {
-			s.path, s.pathIsDevice = r.Path, r.Device != nil
-		}
+		return m
+	case plan.IPC:
+		return r.peer.mappings.NewMover(p)
+	default:
+		return nil
 	}
-	return s, l.Err()
-}
-
-func checkOpen(l *list.List) error {
-	for _, r := range l.Regions() {
-		if r.Guard.Closing() {
-			return errRegionClosed
-		}
-		if err := r.CheckConditions(); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // Prepare checks a copy, and returns the request that carries it out.
 func (a *Agent) Prepare(dst, src *list.List) (*Request, error) {
-	r, err := a.plan(dst, src)
+	r, err := a.newCopy(dst, src, false)
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +55,7 @@ func (a *Agent) Copy(ctx context.Context, dst, src *list.List, notification []by
 
 // CopyAfter is Copy with a gate, which may be nil.
 func (a *Agent) CopyAfter(ctx context.Context, gate Gate, dst, src *list.List, notification []byte) error {
-	r, err := a.plan(dst, src)
+	r, err := a.newCopy(dst, src, false)
 	if err != nil {
 		return fmt.Errorf("copy: %w", err)
 	}
@@ -97,72 +65,125 @@ func (a *Agent) CopyAfter(ctx context.Context, gate Gate, dst, src *list.List, n
 	return nil
 }
 
-func (a *Agent) plan(dst, src *list.List) (*Request, error) {
-	r, err := a.planUnmapped(dst, src)
-	if err == nil && r.peer != nil {
-		r.planMapping()
+// copyInner makes a copy that is part of another. It is not counted, does not go by IPC, and its failure is not
+// reported to the peer.
+func (a *Agent) copyInner(ctx context.Context, dst, src *list.List) error {
+	r, err := a.newCopy(dst, src, true)
+	if err != nil {
+		return err
 	}
-	return r, err
+	return r.perform(ctx, 0, nil)
 }
 
-func (a *Agent) planUnmapped(dst, src *list.List) (*Request, error) {
-	to, err := a.survey(dst)
+func (a *Agent) newCopy(dst, src *list.List, inner bool) (*Request, error) {
+	env := plan.Env{Agent: a, MaxPieces: a.config.Limits.Pieces, MaxObjectRanges: a.config.Limits.ObjectRanges, HasNICs: a.regTable.HasNICs()}
+	if !inner {
+		env.Process = mapref.Here
+	}
+	p, err := plan.Make(dst, src, env)
 	if err != nil {
-		return nil, fmt.Errorf("dst: %w", err)
+		return nil, err
 	}
-	from, err := a.survey(src)
-	if err != nil {
-		return nil, fmt.Errorf("src: %w", err)
-	}
-	switch pieces := max(dst.Len(), src.Len()); {
-	case pieces > a.config.Limits.Pieces:
-		return nil, errs.New(errs.ErrLimit, "a list of %d pieces is longer than the %d that one copy may have", pieces, a.config.Limits.Pieces)
-	case dst.Size() != src.Size():
-		return nil, errs.New(errs.ErrRange, "dst holds %d bytes and src holds %d", dst.Size(), src.Size())
-	case to.peer != nil && from.peer != nil:
-		return nil, errs.New(errs.ErrRange, "dst and src are both remote")
-	case !from.readable:
-		return nil, errs.New(errs.ErrDenied, "peer %q has not shared src for reading", from.peer.Name())
-	case !to.writable && to.peer != nil:
-		return nil, errs.New(errs.ErrDenied, "peer %q has not shared dst for writing", to.peer.Name())
-	case !to.writable:
-		return nil, errs.New(errs.ErrDenied, "dst has a region that cannot be written")
-	}
-
-	var r *Request
-	switch {
-	case to.peer != nil:
-		r = to.peer.newRequest(kindWrite)
-		r.stagedHere, r.stagedThere = from.staged, to.staged
-	case from.peer != nil:
-		r = from.peer.newRequest(kindRead)
-		r.stagedHere, r.stagedThere, r.objectsThere = to.staged, from.staged, from.objects
-	default:
-		r = &Request{agent: a, kind: kindLocal, stagedHere: to.staged || from.staged, localPath: localPath(to, from)}
+	r := &Request{agent: a, plan: p, kind: kind(p.Direction), size: src.Size(), inner: inner}
+	if p.Peer != nil {
+		r.peer = p.Peer.(*Peer)
+		r.mu = &r.peer.mu
+	} else {
 		r.mu, r.shard = &r.ownMu, uint8(rand.Uint32())
 	}
-	r.dst, r.src, r.size = dst, src, src.Size()
-	if r.peer != nil && a.regTable.HasNICs() {
-		r.noRMA = r.whyNoRMA()
-	}
-	r.mode = memcopy.Mode(r.size >= streamFrom)
-
-	switch {
-	case to.objects:
-		legs, err := a.split(dst, src)
-		if err != nil {
-			return nil, fmt.Errorf("dst: %w", err)
-		}
-		r.pipe = newPipe(legs, to, from)
-	case from.object != nil || (r.peer == nil && r.stagedHere):
-		r.pipe = newPipe([]leg{{dst: dst, src: src}}, to, from)
-	}
+	r.mover = r.newMover()
 	return r, nil
 }
 
-func localPath(to, from side) string {
-	if from.objects || (to.pathIsDevice && from.path != "") {
-		return from.path
+// listOf returns a list of private memory.
+func (a *Agent) listOf(memory []byte) *list.List {
+	return list.Range(a.hostRegion(memory), 0, int64(len(memory)))
+}
+
+func checkOpen(l *list.List) error {
+	for _, r := range l.Regions() {
+		if r.Guard.Closing() {
+			return errRegionClosed
+		}
+		if err := r.CheckConditions(); err != nil {
+			return err
+		}
 	}
-	return cmp.Or(to.path, from.path, counters.LocalPath)
+	return nil
+}
+
+// maxDelegations is how many an agent asks of one peer at once. It leaves slots for the reads that they cause.
+const maxDelegations = 16
+
+// A remote is a peer as movers see it: a [pipeline.Peer] and an [ipc.Peer].
+type remote struct{ peer *Peer }
+
+func (m remote) Read(ctx context.Context, into []byte, src *list.List) error {
+	return m.peer.agent.copyInner(ctx, m.peer.agent.listOf(into), src)
+}
+
+func (m remote) Write(ctx context.Context, dst *list.List, from []byte) error {
+	return m.peer.agent.copyInner(ctx, dst, m.peer.agent.listOf(from))
+}
+
+// Delegate shares the source for as long as the peer works on it.
+func (m remote) Delegate(ctx context.Context, d wire.Delegation, src *list.List) error {
+	p := m.peer
+	select {
+	case p.delegations <- struct{}{}:
+		defer func() { <-p.delegations }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	source, err := p.agent.Share(src, ShareOptions{Readable: true, Mappable: d.Scatter != nil, inner: true})
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	if source.unmapped != nil {
+		return source.unmapped
+	}
+
+	d.Source, d.SourceStaged, d.Mappable = source.descriptor.ID, source.descriptor.Staged, source.descriptor.Mappable
+	_, err = p.ask(ctx, wire.OpDelegate, d.Append(nil))
+	if own := source.loadFailure.Load(); err != nil && own != nil {
+		return *own // which the owner's error only repeats
+	}
+	return err
+}
+
+func (m remote) MayMap(l *list.List) bool { return m.peer.agent.offersMappings(l) }
+
+func (m remote) Layout(ctx context.Context, share *region.Region) (*wire.Layout, error) {
+	if layout := share.ShareLayout.Load(); layout != nil {
+		return layout, nil
+	}
+	encoded := make([]byte, share.ShareMappable.LayoutSize)
+	if err := m.Read(ctx, encoded, m.pastTheEnd(share, share.ShareMappable.LayoutSize)); err != nil {
+		return nil, err
+	}
+	layout, err := wire.ParseLayout(encoded, share.Size)
+	if err != nil {
+		m.peer.end(err)
+		return nil, err
+	}
+	share.ShareLayout.Store(layout)
+	return layout, nil
+}
+
+// Confirmation reads the first byte of each share's layout, in a frame, so that the owner checks the share.
+func (m remote) Confirmation(shares ...*region.Region) func(context.Context) error {
+	var firstBytes []*list.List
+	for _, share := range shares {
+		firstBytes = append(firstBytes, m.pastTheEnd(share, 1))
+	}
+	r := m.peer.newRequest(kindRead)
+	r.plan = plan.Plan{Direction: plan.Read, Dst: m.peer.agent.listOf(make([]byte, len(shares))), Src: list.Concat(firstBytes), NoRMA: plan.ErrStaged}
+	r.size, r.inner = int64(len(shares)), true
+	return func(ctx context.Context) error { return r.perform(ctx, 0, nil) }
+}
+
+// pastTheEnd returns the first n bytes of a share's layout.
+func (m remote) pastTheEnd(share *region.Region, n int64) *list.List {
+	return list.Range(m.peer.regionOf(wire.Descriptor{ID: share.ShareID, Size: share.Size + n, Readable: true}), share.Size, n)
 }

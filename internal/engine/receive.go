@@ -238,9 +238,9 @@ func (l *lane) finishReply(r *Request) *Request {
 }
 
 func (b *body) aimAt(r *Request, off int64) {
-	b.view.Cover(r.dst, off, int64(b.size))
-	b.mode = r.mode
-	if r.stagedHere {
+	b.view.Cover(r.plan.Dst, off, int64(b.size))
+	b.mode = r.plan.Mode
+	if r.plan.StagedHere {
 		b.stage()
 	}
 }

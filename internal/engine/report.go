@@ -27,7 +27,7 @@ func (p *Peer) reportFailure(r *Request, notification []byte, notifies bool) {
 		p.failures[len(p.failures)-1].Omitted++
 		return
 	}
-	_, remote := r.sides()
+	_, remote := r.plan.Sides()
 	p.reportsMade++
 	p.failures = append(p.failures, failure{cause: r.err, Report: wire.Report{
 		Serial:       p.reportsMade,

@@ -4,13 +4,13 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/base/completion"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
-	"github.com/ferry-xfer/ferry/internal/base/memcopy"
-	"github.com/ferry-xfer/ferry/internal/base/parallel"
-	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/engine/plan"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -19,63 +19,68 @@ var errRequestClosed = errs.New(errs.ErrClosed, "the request has been closed")
 type kind uint8
 
 const (
-	kindLocal kind = iota
-	kindWrite
-	kindRead
-	kindNotify // no bytes, only a note
-	kindQuery  // one chunk, which is all head
+	kindLocal  = kind(plan.Local)
+	kindWrite  = kind(plan.Write)
+	kindRead   = kind(plan.Read)
+	kindNotify = kindRead + 1 // no bytes, only a notification
+	kindQuery  = kindRead + 2 // one chunk, which is all head
 )
 
-// A Request is the one state machine behind copies, messages and opening shares.
+// A Request is the one state machine behind copies, notifications and opening shares. Each start of it is a transfer.
 //
-// A run ends when it has failed or issued everything, and has no chunk in flight and no hold.
-// Failing detaches it from the queues and slots that point at it, so all that is left to wait for is
-// its holds: the chunks being copied at that moment. Completion is signalled last.
+// A transfer has up to two phases. In the first, one goroutine waits for the gate and calls the mover: that is its
+// work. In the second, the lanes send whatever is left, which is the bytes if no mover has moved them, and the
+// notification. Waiters are told last, when nothing touches the request's memory any more.
 type Request struct {
-	agent        *Agent
-	peer         *Peer // nil for a local copy
-	dst, src     *list.List
-	size         int64
-	kind         kind
-	mode         memcopy.Mode
-	stagedHere   bool
-	stagedThere  bool
-	objectsThere bool
-	inner        bool  // it is part of another request
-	shard        uint8 // where the ledger counts it, if it is local
-	query        *query
-	pipe         *pipe // nil unless the pipeline carries it
-	localPath    string
-	// These two are made once, so that starting a copy again does not allocate.
+	agent *Agent
+	peer  *Peer // nil for a local copy
+	plan  plan.Plan
+	mover plan.Mover // nil if the lanes move the bytes
+	query *query
+	size  int64
+	kind  kind
+	inner bool  // it is part of another request
+	shard uint8 // of the agent's counters, if it is local
+	// background is made once, so that starting again does not allocate.
 	background func()
-	job        *parallel.Job
+	fallback   atomic.Pointer[error]
 
 	// mu guards the rest. It is the peer's, so that one lock covers a request and its queues.
 	mu    *sync.Mutex
 	ownMu sync.Mutex
 
-	starts            uint64
-	active, closed    bool
-	err               error
-	ctx               context.Context
-	cancelled         <-chan struct{}
-	path              string
-	began, took       time.Duration
-	issued, completed int64
-	refs              int
-	stopPipe          context.CancelFunc // not nil while the pipeline is at work, or the run waits at a gate
-	unclaimed         context.Context    // not nil until someone begins the work of a run that no lane carries
-	leftBehind        error              // by its failure, in a store
+	starts         uint64
+	active, closed bool
+	err            error
+	ctx            context.Context
+	cancelled      <-chan struct{}
+	path           string
+	began, took    time.Duration
+	completed      int64
+
+	working    bool
+	unclaimed  context.Context    // of the work, until a goroutine begins it
+	stopWork   context.CancelFunc // nil unless the work may block
+	leftBehind error              // in a store, by its failure
+
+	waiters     completion.Waiters[error]
+	stopWatcher func() bool // of the context, while there is a Done channel
+	// watched says that someone sleeps on the transfer, so that every reply must wake its lane.
+	watched bool
 
 	schedule
-	audience
 }
 
-// Stats describes a run.
+// Stats describes a transfer.
 type Stats struct {
 	Path     string
 	Bytes    int64
 	Duration time.Duration
+}
+
+// A Gate is the root package's.
+type Gate interface {
+	Mark() (wait func(context.Context) error)
 }
 
 // String names the operation, for errors.
@@ -90,7 +95,7 @@ func (r *Request) String() string {
 	}
 }
 
-// Start begins a run. A note that is not nil follows the bytes.
+// Start begins a transfer. A notification that is not nil follows the bytes.
 func (r *Request) Start(ctx context.Context, notification []byte) error {
 	return r.StartAfter(ctx, nil, notification)
 }
@@ -119,14 +124,14 @@ func (r *Request) start(ctx context.Context, gate Gate, channel uint8, notificat
 	if r.active || r.closed {
 		err := errRequestClosed
 		if !r.closed {
-			err = errs.New(errs.ErrActive, "the previous run has not ended")
+			err = errs.New(errs.ErrActive, "the previous transfer has not ended")
 		}
 		r.mu.Unlock()
 		return err
 	}
 	r.starts++
 	r.issued, r.completed, r.took = 0, 0, 0
-	// A run that cannot begin is still the latest, so that Wait never reports an older success.
+	// A transfer that cannot begin is still the latest, so that Wait never reports an older success.
 	r.err = r.checkStart(ctxErr, notification)
 	if r.err != nil {
 		defer r.mu.Unlock()
@@ -137,33 +142,25 @@ func (r *Request) start(ctx context.Context, gate Gate, channel uint8, notificat
 		return r.err
 	}
 	r.active, r.ctx, r.cancelled, r.began = true, ctx, cancelled, clock.Now()
+	r.path, r.working = r.plan.Path, r.mover != nil || gate != nil
+	if r.plan.Blocks || gate != nil {
+		ctx, r.stopWork = context.WithCancel(ctx)
+	}
+	if r.mover != nil && gate == nil {
+		r.leaveUnclaimed(ctx, willWait)
+	}
 	var link *link
 	if r.peer != nil {
 		link = r.peer.enqueue(r, channel, notification)
-		if gate != nil {
-			r.peer.holdAtGate(r)
-		}
-	} else {
-		r.path = r.localPath
 	}
-	if r.pipe != nil || gate != nil {
-		ctx, r.stopPipe = context.WithCancel(ctx)
-	}
-	ownWork, bulk := r.peer == nil || r.stopPipe != nil, r.bulk
-	if ownWork {
-		r.refs = 1
-		if gate == nil {
-			r.leaveUnclaimed(ctx, willWait)
-		}
-	} else {
-		r.finishIfDone()
-	}
+	bulk := r.bulk
+	r.finishIfDone()
 	r.mu.Unlock()
 	switch {
 	case gate != nil:
 		r.startAtGate(ctx, gate, willWait)
-	case ownWork:
-		r.startOwnWork(willWait)
+	case r.mover != nil:
+		r.startWork(willWait)
 	case link != nil:
 		link.announce(r, bulk, willWait)
 	}
@@ -187,10 +184,10 @@ func (r *Request) checkUsable() error {
 	if r.agent.tasks.Closing() {
 		return errAgentClosed
 	}
-	if err := checkOpen(r.dst); err != nil {
+	if err := checkOpen(r.plan.Dst); err != nil {
 		return fmt.Errorf("dst: %w", err)
 	}
-	if err := checkOpen(r.src); err != nil {
+	if err := checkOpen(r.plan.Src); err != nil {
 		return fmt.Errorf("src: %w", err)
 	}
 	if r.peer != nil {
@@ -199,8 +196,8 @@ func (r *Request) checkUsable() error {
 	return nil
 }
 
-// failIfCancelled is how a run notices its context, since registering with one would allocate. It is
-// called for each chunk, and by everything that can observe the run.
+// failIfCancelled is how a transfer notices its context, since registering with one would allocate. It is
+// called for each chunk, and by everything that can observe the transfer.
 func (r *Request) failIfCancelled() bool {
 	if !isClosed(r.cancelled) {
 		return false
@@ -221,12 +218,12 @@ func isClosed(c <-chan struct{}) bool {
 	}
 }
 
-// fail ends the present run, if there is one, as soon as its holds allow. The first cause stands.
+// fail ends the present transfer, if there is one, as soon as nothing touches its memory. The first cause stands.
 func (r *Request) fail(cause error) (woke bool) {
 	if r.active && r.err == nil {
 		r.err = cause
-		if r.stopPipe != nil {
-			r.stopPipe()
+		if r.stopWork != nil {
+			r.stopWork()
 		}
 		if r.peer != nil {
 			r.peer.detach(r)
@@ -235,7 +232,7 @@ func (r *Request) fail(cause error) (woke bool) {
 	return r.finishIfDone()
 }
 
-// abort fails the run from outside. A cancellation that nobody has noticed yet came first, and stands.
+// abort fails the transfer from outside. A cancellation that nobody has noticed yet came first, and stands.
 func (r *Request) abort(cause error) {
 	r.failIfCancelled()
 	r.fail(cause)
@@ -243,7 +240,7 @@ func (r *Request) abort(cause error) {
 
 // finishIfDone reports whether it woke a parked goroutine.
 func (r *Request) finishIfDone() (woke bool) {
-	if !r.active || r.refs > 0 || r.inFlight > 0 || (r.err == nil && (r.issued < r.size || r.notifyPending)) {
+	if !r.active || r.working || r.refs > 0 || r.inFlight > 0 || (r.err == nil && (r.issued < r.size || r.notifyPending)) {
 		return false
 	}
 	r.active, r.ctx, r.cancelled, r.took = false, nil, nil, clock.Now()-r.began
@@ -254,10 +251,18 @@ func (r *Request) finishIfDone() (woke bool) {
 		}
 		r.peer.reportFailure(r, r.notification, r.notifies)
 	}
-	return r.signal()
+	if r.watched {
+		r.watched = false
+		r.peer.sleepers.Add(-1)
+	}
+	if r.stopWatcher != nil {
+		r.stopWatcher()
+		r.stopWatcher = nil
+	}
+	return r.waiters.Signal(r.err)
 }
 
-// unref ends a hold, and fails the run if the holder met an error.
+// unref ends a chunk's use of the request's memory, and fails the transfer if err is not nil.
 func (r *Request) unref(err error) (woke bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -268,7 +273,7 @@ func (r *Request) unref(err error) (woke bool) {
 	return r.finishIfDone()
 }
 
-// Stats describes the latest run.
+// Stats describes the latest transfer.
 func (r *Request) Stats() Stats {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -278,7 +283,15 @@ func (r *Request) Stats() Stats {
 	return Stats{r.path, r.completed, r.took}
 }
 
-// WritesPending reports whether a failed run may have left writes that the peer has yet to answer. It turns false
+// Fallback returns why some of the latest transfer's bytes were copied though RMA or a mapping was on offer, or nil.
+func (r *Request) Fallback() error {
+	if why := r.fallback.Load(); why != nil {
+		return *why
+	}
+	return nil
+}
+
+// WritesPending reports whether a failed transfer may have left writes that the peer has yet to answer. It turns false
 // once they are answered, or the peer has taken a new link or been lost.
 func (r *Request) WritesPending() bool {
 	r.mu.Lock()
@@ -286,7 +299,7 @@ func (r *Request) WritesPending() bool {
 	return r.peer != nil && r.peer.fenceLifts < r.drainedAt
 }
 
-// Close cancels the present run and waits for it, and refuses later ones.
+// Close cancels the present transfer and waits for it, and refuses later ones.
 func (r *Request) Close() {
 	r.mu.Lock()
 	r.closed = true

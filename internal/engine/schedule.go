@@ -2,9 +2,9 @@ package engine
 
 import (
 	"math/bits"
-	"sync/atomic"
 
 	"github.com/ferry-xfer/ferry/internal/base/queue"
+	"github.com/ferry-xfer/ferry/internal/engine/plan"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -35,10 +35,8 @@ type schedule struct {
 	gaps []gap
 	// drainedAt is the peer's unfenced count from which no write of the latest failed run can land.
 	drainedAt uint64
-	// noRMA is why no card can move its bytes in place, and unmapped why no mapping can, though a share opts
-	// in. staged is why neither has in this run.
-	noRMA, unmapped error
-	fallback        atomic.Pointer[error]
+	issued    int64
+	refs      int // chunks that are using its memory
 
 	notification  []byte
 	notifies      bool
@@ -62,37 +60,20 @@ type chunk struct {
 }
 
 func (p *Peer) newRequest(k kind) *Request {
-	return &Request{agent: p.agent, peer: p, mu: &p.mu, kind: k, dst: list.Empty, src: list.Empty}
+	return &Request{agent: p.agent, peer: p, mu: &p.mu, kind: k, plan: plan.Plan{Dst: list.Empty, Src: list.Empty}}
 }
-
-// sides returns the request's lists as this agent's and the peer's.
-func (r *Request) sides() (local, remote *list.List) {
-	if r.kind == kindWrite {
-		return r.src, r.dst
-	}
-	return r.dst, r.src
-}
-
-// hasStores reports whether the request's frames need staging buffers, at either end. Cards may not: see restage.
-func (r *Request) hasStores() bool { return r.stagedHere || r.stagedThere }
 
 // enqueue returns the link that must be told of the new run, or nil.
 func (p *Peer) enqueue(r *Request, channel uint8, notification []byte) *link {
 	r.path = p.attrs.Path
-	if r.fallback.Load() != nil {
-		r.fallback.Store(nil)
+	if why := r.plan.Fallback(p.attrs.RMA); why != r.fallback.Load() {
+		r.fallback.Store(why)
 	}
-	inPlace := p.attrs.RMA && r.noRMA == nil
-	if r.unmapped != nil && !inPlace {
-		r.fallback.Store(&r.unmapped)
-	} else if r.pipe != nil && r.pipe.importer == nil && p.attrs.RMA {
-		r.fallback.Store(&errOwnBuffer)
-	}
-	r.bulk = r.size > int64(p.attrs.MinChunk) || (r.size > 0 && r.hasStores() && !inPlace)
+	r.bulk = r.size > int64(p.attrs.MinChunk) || (r.size > 0 && r.plan.HasStores() && !r.plan.UsesRMA(p.attrs.RMA))
 	if r.bulk && p.link != nil && p.link.passesForSmall(r) {
 		r.bulk = false
 	}
-	if r.pipe != nil {
+	if r.working {
 		p.piped.Push(&r.dataEntry, r)
 	} else if r.size > 0 {
 		p.queueFor(r.bulk).push(r)
@@ -129,7 +110,7 @@ func (p *Peer) claim(l *lane, c *chunk) (backlog bool) {
 		l.bulkWentLast = c.bulk
 		c.id = uint8(bits.TrailingZeros64(l.freeSlots))
 		l.freeSlots &^= 1 << c.id
-		l.slots[c.id] = slot{request: c.request, loading: c.staged && c.op == wire.OpWrite && c.request.stagedHere, chunkSpan: c.chunkSpan}
+		l.slots[c.id] = slot{request: c.request, loading: c.staged && c.op == wire.OpWrite && c.request.plan.StagedHere, chunkSpan: c.chunkSpan}
 		l.account(&c.chunkSpan, 1)
 		c.request.inFlight++
 		if c.staged {
@@ -179,14 +160,14 @@ func (p *Peer) chooseData(l *lane, q *dataQueue, c *chunk) bool {
 	if len(r.gaps) > 0 {
 		off, limit = r.gaps[0].off, min(limit, r.gaps[0].size)
 	}
-	c.request, c.bulk, c.staged, c.object, c.off = r, r.bulk, r.hasStores() && !l.mayUseRMA(r), r.objectsThere, off
+	c.request, c.bulk, c.staged, c.object, c.off = r, r.bulk, r.plan.HasStores() && !l.mayUseRMA(r), r.plan.ObjectsThere, off
 	switch r.kind {
 	case kindWrite:
-		c.op, c.size = wire.OpWrite, int(r.dst.Fit(off, limit, wire.MaxExtents))
+		c.op, c.size = wire.OpWrite, int(r.plan.Dst.Fit(off, limit, wire.MaxExtents))
 		c.startsNotification = r.notifyPending && int64(c.size) == r.size &&
 			(!l.mayUseRMA(r) || r.size <= maxPiggybackWrite) && p.piggyback(r)
 	case kindRead:
-		c.op, c.size = wire.OpRead, int(r.src.Fit(off, limit, wire.MaxExtents))
+		c.op, c.size = wire.OpRead, int(r.plan.Src.Fit(off, limit, wire.MaxExtents))
 	default:
 		c.op, c.size = r.query.op, int(r.size)
 	}
@@ -201,7 +182,7 @@ func (p *Peer) chooseData(l *lane, q *dataQueue, c *chunk) bool {
 	return true
 }
 
-func (l *lane) mayUseRMA(r *Request) bool { return l.queue != nil && r.noRMA == nil }
+func (l *lane) mayUseRMA(r *Request) bool { return l.queue != nil && r.plan.NoRMA == nil }
 
 // chunkFor lets a card have large chunks, since it overlaps the two sides by itself.
 func (l *lane) chunkFor(r *Request) int64 {
@@ -209,7 +190,7 @@ func (l *lane) chunkFor(r *Request) int64 {
 		return int64(l.link.Chunk)
 	}
 	// A store's calls are costly, and so is the round trip for a note that could have ridden with its write.
-	if (r.hasStores() && l.link.isShort(r.size)) || (r.notifyPending && r.kind == kindWrite && r.size <= int64(l.link.MinChunk)) {
+	if (r.plan.HasStores() && l.link.isShort(r.size)) || (r.notifyPending && r.kind == kindWrite && r.size <= int64(l.link.MinChunk)) {
 		return int64(l.link.MinChunk)
 	}
 	return l.link.chunkFor(r.size)
@@ -220,18 +201,18 @@ func (r *Request) writes() bool {
 }
 
 func (l *lane) mayStage(r *Request) bool {
-	return (r.objectsThere || r.inFlight < stagedDepth) && l.hasStagingFor(r)
+	return (r.plan.ObjectsThere || r.inFlight < stagedDepth) && l.hasStagingFor(r)
 }
 
 // hasStagingFor is the same for all runs of a class.
 func (l *lane) hasStagingFor(r *Request) bool {
-	return l.stagedChunks < stagedSlots && (!r.objectsThere || l.objectChunks < objectSlots)
+	return l.stagedChunks < stagedSlots && (!r.plan.ObjectsThere || l.objectChunks < objectSlots)
 }
 
 // piggyback saves a round trip, by sending a short note with the only chunk of a write. The owner
 // delivers it once that chunk has landed.
 func (p *Peer) piggyback(r *Request) bool {
-	if r.bulk || r.hasStores() || len(r.notification) > wire.MaxPiggyback || p.notifications[r.channel].First() != &r.notifyEntry || !p.charge(r) {
+	if r.bulk || r.plan.HasStores() || len(r.notification) > wire.MaxPiggyback || p.notifications[r.channel].First() != &r.notifyEntry || !p.charge(r) {
 		return false
 	}
 	r.notifyPending = false
@@ -247,7 +228,7 @@ func (p *Peer) chooseNotification(l *lane, q *requestQueue, c *chunk) bool {
 		if r.failIfCancelled() {
 			continue
 		}
-		if r.notifySent == 0 && (r.completed < r.size || r.stopPipe != nil) {
+		if r.notifySent == 0 && (r.completed < r.size || r.working) {
 			break
 		}
 		if r.notifySent == 0 && !p.charge(r) {

@@ -12,6 +12,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/guard"
+	"github.com/ferry-xfer/ferry/internal/engine/plan"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/reg"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -53,13 +54,13 @@ type Share struct {
 
 // Share lends l to peers.
 func (a *Agent) Share(l *list.List, options ShareOptions) (*Share, error) {
-	side, err := a.survey(l)
+	side, err := plan.Inspect(l, a)
 	switch {
 	case err != nil:
 		return nil, err
-	case side.peer != nil:
-		return nil, errs.New(errs.ErrRange, "the list belongs to peer %q, and only its owner can share it", side.peer.Name())
-	case options.Writable && !side.writable:
+	case side.Peer != nil:
+		return nil, errs.New(errs.ErrRange, "the list belongs to peer %q, and only its owner can share it", side.Peer.Name())
+	case options.Writable && !side.Writable:
 		return nil, errs.New(errs.ErrDenied, "the list has a region that cannot be written")
 	case options.Mappable && !options.Readable:
 		return nil, errs.New(errs.ErrDenied, "a peer that maps a share can read it, so Mappable needs Read access")
@@ -69,8 +70,8 @@ func (a *Agent) Share(l *list.List, options ShareOptions) (*Share, error) {
 	if err := checkShareName(options.Name); err != nil {
 		return nil, err
 	}
-	if options.Writable && side.objects {
-		if err := a.checkWholeObjects(l); err != nil {
+	if options.Writable && side.Objects {
+		if err := plan.CheckWholeObjects(l, a.config.Limits.ObjectRanges); err != nil {
 			return nil, err
 		}
 	}
@@ -78,7 +79,7 @@ func (a *Agent) Share(l *list.List, options ShareOptions) (*Share, error) {
 	if s.name == "" {
 		s.name = rand.Text()
 	}
-	s.descriptor = wire.Descriptor{Size: l.Size(), Readable: options.Readable, Writable: options.Writable, Staged: side.staged, Objects: side.objects}
+	s.descriptor = wire.Descriptor{Size: l.Size(), Readable: options.Readable, Writable: options.Writable, Staged: side.Staged, Objects: side.Objects}
 	if !a.tasks.Acquire() {
 		return nil, errAgentClosed
 	}

@@ -55,7 +55,7 @@ func (p *Peer) restage(l *lane, c *chunk) {
 	defer p.mu.Unlock()
 	s := &l.slots[c.id]
 	l.account(&s.chunkSpan, -1)
-	s.staged, s.loading = true, c.op == wire.OpWrite && c.request.stagedHere
+	s.staged, s.loading = true, c.op == wire.OpWrite && c.request.plan.StagedHere
 	l.account(&s.chunkSpan, 1)
 	c.request.staging++
 }

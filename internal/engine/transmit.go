@@ -155,8 +155,8 @@ func (l *lane) sendData(header wire.Header, c *chunk) (deferred bool, err error)
 		return true, nil
 	}
 	r := c.request
-	local, remote := r.sides()
-	if r.mode == memcopy.Streamed {
+	local, remote := r.plan.Sides()
+	if r.plan.Mode == memcopy.Streamed {
 		header.Flags |= wire.FlagStreamed
 	}
 	extents := wire.ExtentWriter{Bytes: l.newHead(header)}
@@ -176,7 +176,7 @@ func (l *lane) sendData(header wire.Header, c *chunk) (deferred bool, err error)
 	}
 
 	l.source.Cover(local, c.off, int64(c.size))
-	if r.stagedHere {
+	if r.plan.StagedHere {
 		l.frame.Head = nil // the worker keeps the buffer
 		l.stageWrite(*c, extents.Bytes, l.source.Take())
 		return true, nil

@@ -2,84 +2,48 @@ package engine
 
 import (
 	"context"
-	"sync/atomic"
 
+	"github.com/ferry-xfer/ferry/internal/base/completion"
 	"github.com/ferry-xfer/ferry/internal/base/spin"
 )
 
-// An audience is whoever is to be told when a request's run ends.
-type audience struct {
-	waiters *waiter
-	// resident serves the first waiter, so that the usual wait does not allocate.
-	resident      waiter
-	residentTaken atomic.Bool
+// This file is how callers wait for a transfer. A waiter makes progress itself, and then parks.
 
-	done        chan struct{} // made only if Done is called
-	stopWatcher func() bool
-	// watched says that someone sleeps on the run, so that every reply must wake its lane.
-	watched bool
-}
-
-// A waiter gets its own copy of the result, because the request may be started again before it wakes.
-type waiter struct {
-	next   *waiter
-	err    error
-	done   atomic.Bool
-	parked bool
-	wake   chan struct{}
-}
-
-var alreadyDone = func() chan struct{} {
-	c := make(chan struct{})
-	close(c)
-	return c
-}()
-
-// Wait returns the result of the run that is current now.
+// Wait returns the result of the transfer that is current now.
 func (r *Request) Wait() error {
 	r.mu.Lock()
 	if !r.active {
 		defer r.mu.Unlock()
 		return r.err
 	}
-	w := &r.resident
-	if !r.residentTaken.CompareAndSwap(false, true) {
-		w = new(waiter)
-	}
-	w.next, r.waiters = r.waiters, w
-	run, cancelled, awaited, lane := r.starts, r.cancelled, aSmallTransfer, r.leadLane()
+	w := r.waiters.Add()
+	start, cancelled, awaited, lane := r.starts, r.cancelled, aSmallTransfer, r.leadLane()
 	if r.bulk {
 		awaited = aBulkTransfer
 	}
-	ownWork := r.unclaimed
+	unclaimed := r.unclaimed
 	r.unclaimed = nil
 	r.mu.Unlock()
 
-	r.doOwnWork(ownWork)
-	if lane != nil && !w.done.Load() {
-		lane.progressUntil(&w.done, cancelled, awaited)
+	if unclaimed != nil {
+		r.work(unclaimed, nil, true)
 	}
-	if !w.done.Load() {
-		r.park(w, run, cancelled)
+	if lane != nil && !w.Ready.Load() {
+		lane.progressUntil(&w.Ready, cancelled, awaited)
 	}
-	err := w.err
-	if w == &r.resident {
-		w.done.Store(false)
-		r.residentTaken.Store(false)
+	if !w.Ready.Load() {
+		r.park(w, start, cancelled)
 	}
-	return err
+	return w.Take()
 }
 
-func (r *Request) park(w *waiter, run uint64, cancelled <-chan struct{}) {
+func (r *Request) park(w *completion.Waiter[error], start uint64, cancelled <-chan struct{}) {
 	r.mu.Lock()
-	if w.done.Load() {
+	wake := w.Park()
+	if wake == nil {
 		r.mu.Unlock()
 		return
 	}
-	if w.wake == nil {
-		w.wake = make(chan struct{}, 1)
-	}
-	w.parked = true
 	lane := r.watch()
 	r.mu.Unlock()
 
@@ -87,18 +51,18 @@ func (r *Request) park(w *waiter, run uint64, cancelled <-chan struct{}) {
 		lane.flush()
 	}
 	select {
-	case <-w.wake:
+	case <-wake:
 	case <-cancelled:
-		r.cancel(run)
-		<-w.wake
+		r.cancel(start)
+		<-wake
 	}
 }
 
-// cancel makes the given run notice that its context has ended.
-func (r *Request) cancel(run uint64) {
+// cancel makes the given transfer notice that its context has ended.
+func (r *Request) cancel(start uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.starts == run {
+	if r.starts == start {
 		r.failIfCancelled()
 	}
 }
@@ -116,7 +80,7 @@ func (r *Request) watch() *lane {
 	return nil
 }
 
-// lanes returns those that carry the present run.
+// lanes returns those of the present transfer.
 func (r *Request) lanes() []*lane {
 	if r.peer == nil || r.peer.link == nil {
 		return nil
@@ -124,7 +88,7 @@ func (r *Request) lanes() []*lane {
 	return r.peer.link.lanesFor(r.bulk)
 }
 
-// leadLane returns the one that a waiter drives, or nil. Cards share the work out between their lanes unaided.
+// leadLane returns the one that a waiter polls, or nil. Several NICs share the work out unaided.
 func (r *Request) leadLane() *lane {
 	lanes := r.lanes()
 	if len(lanes) == 0 || (len(lanes) > 1 && r.peer.link.RMA) {
@@ -133,7 +97,7 @@ func (r *Request) leadLane() *lane {
 	return lanes[0]
 }
 
-// Poll does a little of the work, and reports whether the latest run has ended.
+// Poll makes a little progress, and reports whether the latest transfer has ended.
 func (r *Request) Poll() (done bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -153,47 +117,23 @@ func (r *Request) Poll() (done bool, err error) {
 	return true, r.err
 }
 
-// Done returns a channel that is closed when the present run has ended.
+// Done returns a channel that is closed when the present transfer has ended.
 func (r *Request) Done() <-chan struct{} {
 	r.mu.Lock()
 	r.failIfCancelled()
 	if !r.active {
 		r.mu.Unlock()
-		return alreadyDone
+		return completion.Closed
 	}
-	if r.done == nil {
-		run := r.starts
-		r.done = make(chan struct{})
-		r.stopWatcher = context.AfterFunc(r.ctx, func() { r.cancel(run) })
+	done, made := r.waiters.Done()
+	if made {
+		start := r.starts
+		r.stopWatcher = context.AfterFunc(r.ctx, func() { r.cancel(start) })
 	}
-	done, lane := r.done, r.watch()
+	lane := r.watch()
 	r.mu.Unlock()
 	if lane != nil {
 		lane.flush()
 	}
 	return done
-}
-
-// signal tells the audience the result, and reports whether that woke anyone.
-func (r *Request) signal() (woke bool) {
-	if r.watched {
-		r.watched = false
-		r.peer.sleepers.Add(-1)
-	}
-	if r.done != nil {
-		r.stopWatcher()
-		close(r.done)
-		r.done, r.stopWatcher, woke = nil, nil, true
-	}
-	for r.waiters != nil {
-		w := r.waiters
-		r.waiters, w.err = w.next, r.err
-		if w.parked {
-			w.parked, woke = false, true
-			w.wake <- struct{}{}
-		} else {
-			w.done.Store(true)
-		}
-	}
-	return woke
 }

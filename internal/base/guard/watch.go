@@ -53,3 +53,11 @@ func (s Set) Watch(ctx context.Context, cause error) (_ context.Context, stop fu
 		cancel(nil)
 	}
 }
+
+// CauseOr returns why a context of Watch has ended, of which err is then a consequence, or else err.
+func CauseOr(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}

@@ -66,7 +66,7 @@ var guards = []guard{
 	},
 	{
 		1, "an object is written only whole", objects, "OtherWritesAreRefused",
-		"internal/engine/upload.go", "t.off > end", "false",
+		"internal/engine/plan/stages.go", "t.off > end", "false",
 	},
 	{
 		1, "chunks lost with a link are sent again", e2e, "CopiesThatFindAConnectionDead/clear",
@@ -172,7 +172,7 @@ var guards = []guard{
 	},
 	{
 		2, "a mapped write is confirmed before it lands", gpus, "AWriteThatIsCancelledUnderItsOwner",
-		"internal/engine/mapped.go", "err := p.confirmation(source).perform(ctx, 0, nil); err != nil", "err := error(nil); err != nil",
+		"internal/engine/ipc/ipc.go", "err := ms.peer.Confirmation(source)(ctx); err != nil", "err := error(nil); err != nil",
 	},
 	{
 		2, "a copy waits for its helpers", "./internal/base/parallel", "AFailedRunWaits",
@@ -204,7 +204,7 @@ var guards = []guard{
 	},
 	{
 		3, "a pull holds the share", objects, "ClosingAShareWaits",
-		"internal/engine/pull.go", "if !s.guard.Acquire() {\n\t\treturn errShareEnded\n\t}\n\tdefer s.guard.Release()", "",
+		"internal/engine/delegate.go", "if !s.guard.Acquire() {\n\t\treturn errShareEnded\n\t}\n\tdefer s.guard.Release()", "",
 	},
 	{
 		3, "a key names one share", suite, "Shm/listsSpanManyRegions",
@@ -241,11 +241,11 @@ var guards = []guard{
 	},
 	{
 		3, "a mapped read is confirmed", gpus, "AMappingOutlivesItsShare",
-		"internal/engine/mapped.go", "err = r.pipe.confirmation.perform(ctx, 0, nil)", "_ = ctx",
+		"internal/engine/ipc/ipc.go", "return m.confirm(ctx)", "return nil",
 	},
 	{
 		3, "a mapped read of host memory is confirmed", e2e, "AMappingOfHostMemoryOutlives",
-		"internal/engine/mapped.go", "if err == nil {\n\t\t\terr = r.pipe.confirmation", "if err == nil && r.pipe.byDevice {\n\t\t\terr = r.pipe.confirmation",
+		"internal/engine/ipc/ipc.go", "err := m.confirm(ctx); err != nil", "err := ctx.Err(); err != nil",
 	},
 	{
 		4, "a mapping waits for its copies before it goes", memfds, "AnImportStaysMapped",
@@ -253,7 +253,7 @@ var guards = []guard{
 	},
 	{
 		4, "a copy holds the mappings that it reads", engine, "ACopyFromAMappingThatHasGone",
-		"internal/engine/chart.go", "v.Guards.Add(&e.Region.Guard)", "",
+		"internal/engine/ipc/layout.go", "v.Guards.Add(&e.Region.Guard)", "",
 	},
 	{
 		4, "a chunk holds its regions", suite, "Shm/everyOrderOfClosing",
@@ -269,7 +269,7 @@ var guards = []guard{
 	},
 	{
 		4, "each waiter has its own result", e2e, "WaitReportsTheRunThatWasCurrent",
-		"internal/engine/wait.go", "err := w.err", "err := r.err",
+		"internal/engine/wait.go", "return w.Take()", "w.Take(); return r.err",
 	},
 	{
 		4, "an active request cannot be started", e2e, "AWriteIsNotDoneWhile",
@@ -306,7 +306,7 @@ var guards = []guard{
 	},
 	{
 		5, "a note waits for an upload to be completed", objects, "ANotificationWaits",
-		"internal/engine/schedule.go", " || r.stopPipe != nil) {", ") {",
+		"internal/engine/schedule.go", " || r.working) {", ") {",
 	},
 	{
 		5, "a note is dropped with the write that it rides on", suite, "Shm/aFailedCopySendsNoNotification",
@@ -375,7 +375,7 @@ var guards = []guard{
 	},
 	{
 		6, "pulls leave tags for their reads", objects, "UploadsInBothDirections/one",
-		"internal/engine/pull.go", "maxDelegations = 16", "maxDelegations = 1000",
+		"internal/engine/prepare.go", "maxDelegations = 16", "maxDelegations = 1000",
 	},
 	{
 		6, "heartbeats keep one", e2e, "AFloodOfMessages",
@@ -391,7 +391,7 @@ var guards = []guard{
 	},
 	{
 		6, "a wait ends with its context", suite, "Shm/aFrozenPeerHoldsNoMemory",
-		"internal/engine/wait.go", "r.cancel(run)\n\t\t<-w.wake", "<-w.wake",
+		"internal/engine/wait.go", "r.cancel(start)\n\t\t<-wake", "<-wake",
 	},
 	{
 		6, "a run outlives only so many links", e2e, "ARunIsNotTriedForEver",
@@ -529,7 +529,7 @@ var guards = []guard{
 	},
 	{
 		8, "the owner checks a pull", engine, "AShareOfObjects",
-		"internal/engine/pull.go", "s.allows(true)", "s.allows(false)",
+		"internal/engine/delegate.go", "s.allows(true)", "s.allows(false)",
 	},
 	{
 		8, "offsets cannot overflow", "./internal/wire", "FuzzExtents",
@@ -569,7 +569,7 @@ var guards = []guard{
 	},
 	{
 		8, "pieces are bounded", e2e, "ACopyOfTooManyPieces",
-		"internal/engine/prepare.go", "pieces > a.config.Limits.Pieces", "false",
+		"internal/engine/plan/plan.go", "pieces > env.MaxPieces", "false",
 	},
 	{
 		8, "a group's sender keeps within credit", groups, "UnexpectedMessages",
@@ -586,7 +586,7 @@ var guards = []guard{
 	},
 	{
 		8, "a write's source must opt in to mapping", gpus, "CopiesThatCannotBeMapped",
-		"internal/engine/mapped.go", "!r.agent.offersMappings(r.src)", "false",
+		"internal/engine/ipc/ipc.go", "!peer.MayMap(p.Src)", "false",
 	},
 	{
 		8, "a remote key lies within its share descriptor", "./internal/wire", "FuzzKeys",
@@ -602,7 +602,7 @@ var guards = []guard{
 	},
 	{
 		8, "a layout lies in its mappings", engine, "AnOwnerWhoseLayoutLies",
-		"internal/engine/chart.go", "e.Off+e.Len > e.Region.Size", "false",
+		"internal/engine/ipc/layout.go", "e.Off+e.Len > e.Region.Size", "false",
 	},
 	{
 		8, "leases on mappings are bounded", memfds, "ReadersLeaveTheOwner",
@@ -622,6 +622,6 @@ var guards = []guard{
 	},
 	{
 		9, "a failed mapping is reported", gpus, "CopiesThatCannotBeMapped",
-		"internal/engine/mapped.go", "r.fallback.Store(plain.fallback.Load())", "",
+		"internal/engine/work.go", "r.fallback.Store(why)", "",
 	},
 }

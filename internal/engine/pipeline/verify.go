@@ -1,4 +1,4 @@
-package engine
+package pipeline
 
 import (
 	"cmp"
@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/ferry-xfer/ferry/internal/base/parallel"
+	"github.com/ferry-xfer/ferry/internal/engine/plan"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/mem/view"
@@ -19,16 +20,16 @@ import (
 
 // verify checks the objects that a local copy has read in several requests. An MD5 or SHA cannot be taken from
 // those, so the store reads back from dst what it has not hashed.
-func (l leg) verify(ctx context.Context, width int) error {
+func verify(ctx context.Context, c plan.Child, width int) error {
 	// A user's store need not give back what it was given.
-	if slices.ContainsFunc(l.dst.Regions(), func(r *region.Region) bool { return r.Kind == region.Stored && r.Batcher == nil }) {
+	if slices.ContainsFunc(c.Dst.Regions(), func(r *region.Region) bool { return r.Kind == region.Stored && r.Batcher == nil }) {
 		return nil
 	}
-	return parallel.Each(ctx, width, l.longObjects(), func(ctx context.Context, s list.ByteRange) error {
-		verifier := l.src.ExtentAt(s.Off, 1).Region.Object.(store.Verifier)
-		err := verifier.Verify(ctx, io.NewSectionReader(listReader{ctx, l.dst}, s.Off, s.Len), s.Len)
+	return parallel.Each(ctx, width, longObjects(c.Src), func(ctx context.Context, s list.ByteRange) error {
+		verifier := c.Src.ExtentAt(s.Off, 1).Region.Object.(store.Verifier)
+		err := verifier.Verify(ctx, io.NewSectionReader(listReader{ctx, c.Dst}, s.Off, s.Len), s.Len)
 		// A file that is open only for writing has no copy to read back, nor have pieces that were written over.
-		if errors.Is(err, store.ErrWriteOnly) || err != nil && !errors.Is(err, errReadBack) && overlapsItself(l.dst) {
+		if errors.Is(err, store.ErrWriteOnly) || err != nil && !errors.Is(err, errReadBack) && overlapsItself(c.Dst) {
 			return ctx.Err()
 		}
 		return err
@@ -36,12 +37,12 @@ func (l leg) verify(ctx context.Context, width int) error {
 }
 
 // longObjects yields where src has more than one request's worth of an object, in order from its start.
-func (l leg) longObjects() iter.Seq[list.ByteRange] {
+func longObjects(src *list.List) iter.Seq[list.ByteRange] {
 	return func(yield func(list.ByteRange) bool) {
-		for off := int64(0); off < l.src.Size(); {
-			e := l.src.ExtentAt(off, l.src.Size()-off)
+		for off := int64(0); off < src.Size(); {
+			e := src.ExtentAt(off, src.Size()-off)
 			if _, ok := e.Region.Object.(store.Verifier); ok && e.Off == 0 {
-				part, _ := e.Region.Object.Parts(l.src.Size())
+				part, _ := e.Region.Object.Parts(src.Size())
 				if e.Len > part && !yield(list.ByteRange{Off: off, Len: e.Len}) {
 					return
 				}
@@ -65,7 +66,7 @@ func (r listReader) ReadAt(p []byte, off int64) (done int, err error) {
 		at := off + int64(done)
 		n := r.list.Fit(at, int64(len(p)-done), wire.MaxExtents)
 		v.Cover(r.list, at, n)
-		if err := v.Load(r.ctx, [][]byte{p[done:][:n]}, errRegionClosed); err != nil {
+		if err := v.Load(r.ctx, [][]byte{p[done:][:n]}, view.ErrRegionClosed); err != nil {
 			return done, fmt.Errorf("%w: %w", errReadBack, err)
 		}
 		done += int(n)

@@ -1,23 +1,21 @@
-package engine
+package pipeline
 
 import (
 	"context"
 	"io"
-	"sync"
 
+	"github.com/ferry-xfer/ferry/internal/engine/plan"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/mem/staging"
 	"github.com/ferry-xfer/ferry/internal/mem/view"
 )
 
-var views = sync.Pool{New: func() any { return new(view.View) }}
-
-// A source reads a span of any list, from start to end. An extent of an object is one stream however
+// A source reads a range of any list, from start to end. An extent of an object is one stream however
 // many steps it takes, so that a long request needs only a small buffer.
 type source struct {
 	ctx       context.Context
-	request   *Request
+	mover     *Mover
 	list      *list.List
 	off, left int64
 	view      *view.View
@@ -27,8 +25,8 @@ type source struct {
 	streamLeft int64
 }
 
-func (r *Request) newSource(ctx context.Context, l *list.List, s list.ByteRange) *source {
-	return &source{ctx: ctx, request: r, list: l, off: s.Off, left: s.Len, view: views.Get().(*view.View)}
+func (m *Mover) newSource(ctx context.Context, l *list.List, s list.ByteRange) *source {
+	return &source{ctx: ctx, mover: m, list: l, off: s.Off, left: s.Len, view: views.Get().(*view.View)}
 }
 
 // next returns how many bytes, up to most, the next step takes.
@@ -44,12 +42,12 @@ func (s *source) next(most int64) (int64, error) {
 	if s.stream != nil {
 		return min(most, s.streamLeft), nil
 	}
-	return s.list.Fit(s.off, min(most, s.left), s.request.pipe.stride.extents), nil
+	return s.list.Fit(s.off, min(most, s.left), s.mover.Plan.Limit.Extents), nil
 }
 
 func (s *source) openStream(e list.Extent) error {
 	if !e.Region.Guard.Acquire() {
-		return errRegionClosed
+		return view.ErrRegionClosed
 	}
 	stream, err := e.Region.Object.Get(s.ctx, e.Off, e.Len)
 	if err != nil {
@@ -75,13 +73,13 @@ func (s *source) take(n int64) list.ByteRange {
 
 // fill takes a step by reading it into memory, which is one piece if the list is a peer's.
 func (s *source) fill(memory [][]byte, n int64) error {
-	step, agent := s.take(n), s.request.agent
+	step := s.take(n)
 	switch {
-	case s.request.kind == kindRead:
-		return agent.copyWithin(s.ctx, agent.listOf(memory[0]), s.list.Cut(step))
+	case s.mover.Plan.Direction == plan.Read:
+		return s.mover.Peer.Read(s.ctx, memory[0], s.list.Cut(step))
 	case s.stream == nil:
 		s.view.Cover(s.list, step.Off, n)
-		return s.view.Load(s.ctx, memory, errRegionClosed)
+		return s.view.Load(s.ctx, memory, view.ErrRegionClosed)
 	}
 	for _, piece := range memory {
 		if err := staging.ReadFull(s.stream, piece); err != nil {
@@ -95,8 +93,8 @@ func (s *source) fill(memory [][]byte, n int64) error {
 	return nil
 }
 
-// lend takes a step of a list of host memory, by lending it.
-func (s *source) lend(n int64, use func([][]byte) error) error {
+// withMemory takes a step of a list of host memory, by calling use with it.
+func (s *source) withMemory(n int64, use func([][]byte) error) error {
 	s.view.Cover(s.list, s.take(n).Off, n)
 	return s.view.WithMemory(use)
 }

@@ -1,0 +1,149 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/ferry-xfer/ferry/internal/base/guard"
+)
+
+// This file is the first phase of a transfer: its gate and its mover. Start calls a goroutine for the mover, but a
+// waiter that comes sooner does the work itself, which saves waking two. Meanwhile the transfer's notification keeps its
+// place in the peer's queue, and no lane sees its bytes.
+
+// leaveUnclaimed is called under the lock.
+func (r *Request) leaveUnclaimed(ctx context.Context, willWait bool) {
+	r.unclaimed = ctx
+	if r.background == nil && !willWait {
+		r.background = func() {
+			defer r.agent.tasks.Release()
+			r.claimWork(false)
+		}
+	}
+}
+
+func (r *Request) startWork(willWait bool) {
+	switch {
+	case willWait || r.plan.Inline:
+		r.claimWork(willWait)
+	case r.agent.tasks.Acquire():
+		go r.background()
+	default:
+		r.mu.Lock()
+		r.abort(errAgentClosed)
+		r.mu.Unlock()
+		r.claimWork(false)
+	}
+}
+
+// claimWork does the present transfer's work, unless someone else has begun it.
+func (r *Request) claimWork(willWait bool) {
+	r.mu.Lock()
+	ctx := r.unclaimed
+	r.unclaimed = nil
+	r.mu.Unlock()
+	if ctx != nil {
+		r.work(ctx, nil, willWait)
+	}
+}
+
+func (r *Request) startAtGate(ctx context.Context, gate Gate, willWait bool) {
+	wait := gate.Mark()
+	// Once the agent is closing the wait ends by itself, and it may have something to free.
+	if willWait || !r.agent.spawn(func() { r.work(ctx, wait, false) }) {
+		r.work(ctx, wait, willWait)
+	}
+}
+
+// work waits at the gate if there is one, calls the mover if there is one, and leaves the rest to the lanes.
+func (r *Request) work(ctx context.Context, gate func(context.Context) error, willWait bool) {
+	var err error
+	if gate != nil {
+		err = r.awaitGate(ctx, gate)
+	}
+	moved := false
+	if err == nil && r.mover != nil {
+		err = r.mover.Move(ctx, (*progress)(r))
+		moved = err == nil
+		if why := r.plan.FallsBack(err); why != nil && ctx.Err() == nil {
+			r.fallback.Store(why)
+			err = nil
+		}
+	}
+	r.endWork(moved, err, willWait)
+}
+
+// awaitGate gives up as soon as the transfer cannot succeed.
+func (r *Request) awaitGate(ctx context.Context, wait func(context.Context) error) error {
+	ctx, stop := r.plan.Guards().Watch(ctx, errRegionClosed)
+	defer stop()
+	ctx, stop = guard.Set{&r.agent.tasks}.Watch(ctx, errAgentClosed)
+	defer stop()
+	if err := wait(ctx); err != nil {
+		return guard.CauseOr(ctx, err)
+	}
+	return (*progress)(r).Err()
+}
+
+func (r *Request) endWork(moved bool, err error, willWait bool) {
+	r.mu.Lock()
+	if r.stopWork != nil {
+		r.stopWork()
+		r.stopWork = nil
+	}
+	r.dataEntry.Leave()
+	if err != nil {
+		r.abort(err)
+	}
+	r.working = false
+	var link *link
+	switch {
+	case r.err != nil:
+		if r.leftBehind != nil { // formatted, not wrapped: the kind is that of the cause
+			r.err, r.leftBehind = fmt.Errorf("%w; %s", r.err, r.leftBehind.Error()), nil
+		}
+	case moved:
+		r.issued, r.completed, r.path = r.size, r.size, cmp.Or(r.plan.Path, r.path)
+		if r.notifyPending && r.peer.link != nil {
+			r.peer.link.lanes[0].wake()
+		}
+	default:
+		r.completed, link = 0, r.peer.link
+		if r.plan.UsesRMA(r.peer.attrs.RMA) {
+			r.fallback.Store(nil) // which is as good as a mapping
+		}
+		if r.size > 0 {
+			r.peer.queueFor(r.bulk).push(r)
+		}
+	}
+	bulk := r.bulk
+	r.finishIfDone()
+	r.mu.Unlock()
+	if link != nil {
+		link.announce(r, bulk, willWait)
+	}
+}
+
+// progress is a request as a [plan.Transfer].
+type progress Request
+
+func (t *progress) Advance(n int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.completed += n
+}
+
+func (t *progress) Err() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	(*Request)(t).failIfCancelled()
+	return t.err
+}
+
+func (t *progress) LeftBehind(what error) {
+	t.agent.config.Logger.Warn("an upload has not been cleaned up", "cause", what)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.leftBehind = cmp.Or(t.leftBehind, what)
+}

@@ -82,8 +82,8 @@ func TestOnFabric(t *testing.T) {
 	})
 }
 
-func TestCardGroups(t *testing.T) {
-	nictest.Guest(t)
+func TestNICGroups(t *testing.T) {
+	nictest.NeedNIC(t)
 	leaktest.Foreign = regexp.MustCompile(`infiniband`)
 	s := over("rdma", rdma.New(rdma.Options{}))
 	sendsAreZeroCopy(t, s)

@@ -74,7 +74,7 @@ func TestWhatIsCopiedWhateverThePolicy(t *testing.T) {
 }
 
 func TestAnUnregisteredSliceIsRegisteredForOneCallIfThatPays(t *testing.T) {
-	ranks := joinSoft(t, softnic.Options{MaxPins: rings + mega}, func(*Config) {})
+	ranks := joinSoft(t, softnic.Options{MaxRegistered: rings + mega}, func(*Config) {})
 	pass(t, ranks, Slice(Noise(1, medium)), Noise(1, medium))
 	wantStats(t, ranks[0], PinStats{Staged: medium})
 	for seed := range byte(3) { // there is room for only one at a time
@@ -169,7 +169,7 @@ func TestAnUnknownPolicyFailsTheJoinOfAll(t *testing.T) {
 }
 
 func TestAtTheLockedMemoryLimit(t *testing.T) {
-	ranks, agent, ctx := joinSoft(t, softnic.Options{MaxPins: rings + mega}, func(*Config) {}), newAgent(t), Context(t)
+	ranks, agent, ctx := joinSoft(t, softnic.Options{MaxRegistered: rings + mega}, func(*Config) {}), newAgent(t), Context(t)
 	g, first, second := ranks[0], noisyRegion(agent, 1, 5*medium), noisyRegion(agent, 2, 5*medium)
 	pass(t, ranks, List(first.All()), first.Bytes())
 	pass(t, ranks, List(second.All()), second.Bytes())

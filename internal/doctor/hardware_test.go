@@ -45,8 +45,8 @@ func TestAFallbackFromACardHasItsOwnRemedy(t *testing.T) {
 	e.want(t, "peer", Works, "over tcp", "not used: rdma", "ask for that transport too")
 }
 
-func TestCardsAreTriedAndMeasured(t *testing.T) {
-	nictest.Guest(t)
+func TestNICsAreTriedAndMeasured(t *testing.T) {
+	nictest.NeedNIC(t)
 	e := newExam(t, environment{settings.Transport: "rdma"})
 	result := e.rdma(Context(t))
 	t.Log(result.Detail)

@@ -143,7 +143,7 @@ func TestAWriteToAGPUIsNotDoneWhileItIsInTheCard(t *testing.T) {
 	s.want(s.theirs, blockSize, 2)
 }
 
-func TestCardsMoveGPUMemoryInPlace(t *testing.T) {
+func TestNICsMoveGPUMemoryInPlace(t *testing.T) {
 	for name, dmaBuf := range map[string]int32{"dma-buf": 1, "peer_memory": -1} {
 		t.Run(name, func(t *testing.T) {
 			f := newFabric(t)

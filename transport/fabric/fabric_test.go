@@ -42,8 +42,8 @@ func TestAMissingProvider(t *testing.T) {
 	}
 }
 
-func TestCardConformance(t *testing.T) {
-	nictest.Guest(t)
+func TestNICConformance(t *testing.T) {
+	nictest.NeedNIC(t)
 	h := harness(fabric.Options{Devices: nictest.OneDevice()})
 	h.Emulated = nictest.Emulated()
 	conformance.Run(t, h)

@@ -34,8 +34,8 @@ func TestAMissingDevice(t *testing.T) {
 	}
 }
 
-func TestCardConformance(t *testing.T) {
-	nictest.Guest(t)
+func TestNICConformance(t *testing.T) {
+	nictest.NeedNIC(t)
 	conformance.Run(t, harness(rdma.Options{Devices: nictest.OneDevice()}))
 }
 
@@ -44,8 +44,8 @@ func packetsSent(device string) int {
 	return Must(strconv.Atoi(strings.TrimSpace(string(text))))
 }
 
-func TestCardsShareALargeCopyAndItsNotificationFollows(t *testing.T) {
-	nictest.Guest(t)
+func TestNICsShareALargeCopyAndItsNotificationFollows(t *testing.T) {
+	nictest.NeedNIC(t)
 	const size, packet = 16 << 20, 1024
 	p := harness(rdma.Options{}).NewPair(t)
 	theirs := make([]byte, size)
@@ -65,8 +65,8 @@ func TestCardsShareALargeCopyAndItsNotificationFollows(t *testing.T) {
 	}
 }
 
-func TestCardRefusesAStaleKeyAndItsQueueIsMadeAgain(t *testing.T) {
-	nictest.Guest(t)
+func TestNICRefusesAStaleKeyAndItsQueueIsMadeAgain(t *testing.T) {
+	nictest.NeedNIC(t)
 	p := harness(rdma.Options{Devices: nictest.OneDevice()}).NewPair(t)
 	const size = 4 << 20
 	doomed, spared := make([]byte, 1000), make([]byte, size)

@@ -62,8 +62,8 @@ func TestAProvidersThreadMayTakeASignal(t *testing.T) {
 	}
 }
 
-func TestCardWithACacheThatOthersStartedIsRefused(t *testing.T) {
-	nictest.Guest(t)
+func TestNICWithACacheThatOthersStartedIsRefused(t *testing.T) {
+	nictest.NeedNIC(t)
 	t.Setenv("IPATH_NO_BACKTRACE", "1")
 	if !beforeLoading(t) {
 		return

@@ -73,13 +73,13 @@ func TestTCP(t *testing.T) {
 	})
 }
 
-func TestCard(t *testing.T) {
-	nictest.Guest(t)
+func TestNIC(t *testing.T) {
+	nictest.NeedNIC(t)
 	nictest.Run(t, func(t *testing.T) (a, b nic.Device) { return openOne(t, Options{}), openOne(t, Options{}) })
 }
 
-func TestCardUnderVerbsNeedsAndPromises(t *testing.T) {
-	nictest.Guest(t)
+func TestNICUnderVerbsNeedsAndPromises(t *testing.T) {
+	nictest.NeedNIC(t)
 	d := openOne(t, Options{})
 	defer func() { Check(t, d.Close()) }()
 	if core(d.provider) != "verbs" {

@@ -65,8 +65,8 @@ func openTCP(t *testing.T, listen netip.Addr) *device {
 
 func TestClosingAtAnyMoment(t *testing.T) { closeAtAnyMoment(t, Options{Provider: "tcp"}) }
 
-func TestCardClosingAtAnyMoment(t *testing.T) {
-	nictest.Guest(t)
+func TestNICClosingAtAnyMoment(t *testing.T) {
+	nictest.NeedNIC(t)
 	closeAtAnyMoment(t, Options{})
 }
 

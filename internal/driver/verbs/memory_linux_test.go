@@ -12,8 +12,8 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-func TestCardNamesTheLockedMemoryLimit(t *testing.T) {
-	nictest.Guest(t)
+func TestNICNamesTheLockedMemoryLimit(t *testing.T) {
+	nictest.NeedNIC(t)
 	if !InChild(t, (*exec.Cmd).Run) {
 		return
 	}

@@ -25,7 +25,7 @@ func hasEvent(context uintptr) bool {
 	return n > 0
 }
 
-func TestCardWhosePortGoesDown(t *testing.T) {
+func TestNICWhosePortGoesDown(t *testing.T) {
 	if os.Getenv("RDMA_VM") != "1" {
 		t.Skip("adds a device, so it runs only under .ci/rdma-vm")
 	}

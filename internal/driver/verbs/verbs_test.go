@@ -22,7 +22,7 @@ func closing[T interface{ Close() error }](t *testing.T, value T) T {
 }
 
 func openAll(t *testing.T) []nic.Device {
-	nictest.Guest(t)
+	nictest.NeedNIC(t)
 	devices, err := Open(Options{GID: -1})
 	Check(t, err)
 	for _, d := range devices {
@@ -33,8 +33,8 @@ func openAll(t *testing.T) []nic.Device {
 
 func openOne(t *testing.T) *device { return openAll(t)[0].(*device) }
 
-func TestCardContract(t *testing.T) {
-	nictest.Guest(t)
+func TestNICContract(t *testing.T) {
+	nictest.NeedNIC(t)
 	nictest.Run(t, func(t *testing.T) (a, b nic.Device) {
 		devices := openAll(t)
 		if os.Getenv("RDMA_VM") == "1" {
@@ -44,7 +44,7 @@ func TestCardContract(t *testing.T) {
 	})
 }
 
-func TestCardOpensByName(t *testing.T) {
+func TestNICOpensByName(t *testing.T) {
 	d := openOne(t)
 	leaktest.During(t)
 	name := d.Info().Name
@@ -57,8 +57,8 @@ func TestCardOpensByName(t *testing.T) {
 	WantError(t, ErrOf(Open(Options{Devices: []string{name}, GID: 256})), errs.ErrNotFound, name, "no GID index 256")
 }
 
-func TestCardFallsBackToASmallerQueue(t *testing.T) {
-	nictest.Guest(t)
+func TestNICFallsBackToASmallerQueue(t *testing.T) {
+	nictest.NeedNIC(t)
 	usual := shapes
 	defer func() { shapes = usual }()
 	shapes = []shape{{1024, 16, 1 << 24}, {100, 2, 0}}
@@ -112,7 +112,7 @@ func (l *loop) await(q nic.Queue) error {
 	}
 }
 
-func TestCardAllocatesNothing(t *testing.T) {
+func TestNICAllocatesNothing(t *testing.T) {
 	if race.Enabled {
 		t.Skip("the race detector empties the pool that calls into C draw on")
 	}
@@ -129,7 +129,7 @@ func TestCardAllocatesNothing(t *testing.T) {
 	}
 }
 
-func TestCardsWithDifferentLimitsAgree(t *testing.T) {
+func TestNICsWithDifferentLimitsAgree(t *testing.T) {
 	const size, reads = 5000, 20
 	large, small := openOne(t), openOne(t)
 	small.port.link.activeMTU, small.port.limits.maxQPRdAtom = mtu256, 1
@@ -143,7 +143,7 @@ func TestCardsWithDifferentLimitsAgree(t *testing.T) {
 	WantError(t, l.a.Connect(l.b.Address()), nil, "already connected")
 }
 
-func TestCardFailuresWakeASleeperAndAreNamed(t *testing.T) {
+func TestNICFailuresWakeASleeperAndAreNamed(t *testing.T) {
 	t.Run("BadKey", func(t *testing.T) {
 		d := openOne(t)
 		l := newLoop(t, d, d, 8)
@@ -169,7 +169,7 @@ func TestCardFailuresWakeASleeperAndAreNamed(t *testing.T) {
 }
 
 // Host memory stands in for a GPU's, as peer memory is registered by the same call.
-func TestCardAndGPUMemory(t *testing.T) {
+func TestNICAndGPUMemory(t *testing.T) {
 	d := openOne(t)
 	p := closing(t, Must(newPair(d, nil)))
 	_, memory := allocate(t, 4096)

@@ -260,7 +260,7 @@ func (r *remoteRank) sendZeroCopy(op *Op, head []byte, body [][]byte, size int) 
 	}
 	n := r.spareSends[len(r.spareSends)-1]
 	n.guards, r.localKeys = r.source.appendGuards(n.guards), r.localKeys[:0]
-	if op.regs.Name(body, r.rail, &r.localKeys, &n.guards) && n.guards.Acquire() {
+	if op.regs.AppendLocalKeys(body, r.rail, &r.localKeys, &n.guards) && n.guards.Acquire() {
 		if r.endpoint.SendZeroCopy(head, body, size, r.localKeys, n) {
 			n.op, r.spareSends = op, r.spareSends[:len(r.spareSends)-1]
 			return true

@@ -48,9 +48,9 @@ func (e *entry) covers(memory []byte) bool {
 	return at >= start && at-start+uintptr(len(memory)) <= uintptr(len(e.memory))
 }
 
-// Name appends how a rail names each piece to locals, and the guards under which that holds to guards. It reports
+// AppendLocalKeys appends how a rail names each piece to locals, and the guards under which that holds to guards. It reports
 // whether all the pieces are pinned.
-func (l *Handle) Name(pieces [][]byte, rail int, locals *[]uint32, guards *guard.Set) bool {
+func (l *Handle) AppendLocalKeys(pieces [][]byte, rail int, locals *[]uint32, guards *guard.Set) bool {
 	at := 0
 	for _, piece := range pieces {
 		for tries := 0; ; tries, at = tries+1, (at+1)%len(l.entries) { // a piece is most often in the last one's region, or the next

@@ -11,9 +11,9 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-// Guest skips a test that needs an RDMA device, unless it runs under .ci/rdma-vm or has been told that this
+// NeedNIC skips a test that needs an RDMA device, unless it runs under .ci/rdma-vm or has been told that this
 // machine's cards may be used.
-func Guest(t *testing.T) {
+func NeedNIC(t *testing.T) {
 	t.Helper()
 	if !Emulated() && os.Getenv("FERRY_TEST_RDMA") != "1" {
 		t.Skip("needs an RDMA device: use go test -exec .ci/rdma-vm, or FERRY_TEST_RDMA=1 on real hardware")

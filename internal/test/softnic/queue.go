@@ -143,7 +143,7 @@ func (q *queue) step() bool {
 	defer q.mu.Unlock()
 	peer := q.queues[q.peer]
 	// A peer that has gone is silent, as in libfabric.
-	if q.err != nil || len(q.pending) == 0 || peer == nil || peer.device.options.Deaf || (q.stalled && !q.signalling) {
+	if q.err != nil || len(q.pending) == 0 || peer == nil || peer.device.options.Unreachable || (q.stalled && !q.signalling) {
 		return false
 	}
 	op := q.pending[0]

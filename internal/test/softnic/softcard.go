@@ -66,11 +66,11 @@ type Options struct {
 	QueueBound  bool
 	Irrevocable nic.Access
 	// Buffers keeps each write in the card, until the next read or signal reaches that card.
-	Buffers    bool
-	Deaf       bool  // nothing reaches it
-	MaxPins    int64 // bytes, or zero for no limit
-	KeySize    int   // of a packed key, at least 16, which is the default
-	MaxImports int   // that a queue holds at once, or zero for no limit
+	Buffers       bool
+	Unreachable   bool  // nothing reaches it
+	MaxRegistered int64 // bytes, or zero for no limit
+	KeySize       int   // of a packed key, at least 16, which is the default
+	MaxImports    int   // that a queue holds at once, or zero for no limit
 }
 
 // A Device is a nic.Device.
@@ -116,7 +116,7 @@ func (d *Device) Register(memory nic.Memory, access nic.Access) (nic.Registratio
 func (d *Device) register(memory nic.Memory, access nic.Access) (nic.Registration, error) {
 	d.network.mu.Lock()
 	defer d.network.mu.Unlock()
-	switch most := d.options.MaxPins; {
+	switch most := d.options.MaxRegistered; {
 	case memory.Size <= 0 || memory.GPU != nil:
 		return nil, errors.New("the card cannot reach that memory")
 	case most > 0 && d.pinned+memory.Size > most:

@@ -142,7 +142,7 @@ func TestARequestThatARevocationDisturbsIsRetried(t *testing.T) {
 	network.Stall(false)
 
 	WantError(t, first.Wait(), ferry.ErrRevoked)
-	wantRun(t, second, "being replaced")
+	wantRun(t, second, "queue was being")
 	WantBytes(t, doomed, make([]byte, 1000))
 	WantBytes(t, spared, Noise(1, 1000))
 	awaitCard(t, p, remote)
@@ -282,7 +282,7 @@ func TestALinkWhoseRingsFailIsMadeAgain(t *testing.T) {
 	remote := p.Remote(theirs)
 	write := stalled(t, network, p, remote.All(), p.Local(Noise(1, 1000)).All())
 	network.Break(true)
-	wantRun(t, write, "being replaced")
+	wantRun(t, write, "queue was being")
 	network.Stall(false)
 	WantBytes(t, theirs, Noise(1, 1000))
 	awaitCard(t, p, remote)

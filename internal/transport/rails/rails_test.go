@@ -90,7 +90,7 @@ func TestAgentsWithDifferentNumbersOfCards(t *testing.T) {
 
 func TestARailThatDoesNotWorkIsLeftOutAndNamed(t *testing.T) {
 	network := new(softnic.Network)
-	initiator, owner := config(network, cards{{Name: "cut"}, {}}), config(network, cards{{Name: "cut", Deaf: true}, {}})
+	initiator, owner := config(network, cards{{Name: "cut"}, {}}), config(network, cards{{Name: "cut", Unreachable: true}, {}})
 	owner.PeerTimeout = 3 * time.Second
 	p := connect(t, initiator, owner)
 	for _, side := range []*conformance.Pair{p, p.Reversed()} {
@@ -99,7 +99,7 @@ func TestARailThatDoesNotWorkIsLeftOutAndNamed(t *testing.T) {
 	}
 }
 
-func TestCardsThatBindMemoryToAQueueStageEverything(t *testing.T) {
+func TestNICsThatBindMemoryToAQueueStageEverything(t *testing.T) {
 	network := new(softnic.Network)
 	p := connect(t, config(network, cards{{QueueBound: true}}), config(network, cards{{}}))
 	wantCopies(t, p, "only for a single queue")
@@ -127,7 +127,7 @@ func TestATransportThatCannotBeOpened(t *testing.T) {
 // Closing a soft card fails if anything is still pinned on it, so the clean-up checks each roll-back.
 func TestTheLockedMemoryLimit(t *testing.T) {
 	network := new(softnic.Network)
-	tight := config(network, cards{{}, {Name: "tight", MaxPins: 1 << 20}}, ferry.TCP())
+	tight := config(network, cards{{}, {Name: "tight", MaxRegistered: 1 << 20}}, ferry.TCP())
 	agent := conformance.NewAgent(t, "agent", tight)
 	WantError(t, ErrOf(agent.Alloc(2<<20)), ferry.ErrLimit, "tight", "locked-memory limit")
 	WantError(t, ErrOf(agent.Register(make([]byte, 2<<20))), ferry.ErrLimit, "tight", "locked-memory limit")

@@ -66,7 +66,7 @@ type Agent struct {
 	sharesByName map[string]*Share
 	sharesByID   map[uint64]*Share
 	peers        map[wire.InstanceID]*Peer
-	absent       absentees
+	lost         lostPeers
 	expected     map[wire.InstanceID]Expected // for the instances that have yet to connect; nil unless Expect was called
 }
 
@@ -81,7 +81,7 @@ func NewAgent(config Config) (*Agent, error) {
 		sharesByName: make(map[string]*Share),
 		sharesByID:   make(map[uint64]*Share),
 		peers:        make(map[wire.InstanceID]*Peer),
-		absent:       absentees{byRun: make(map[wire.InstanceID]*Peer)},
+		lost:         lostPeers{byInstance: make(map[wire.InstanceID]*Peer)},
 	}
 	for i := range a.inboxes {
 		a.inboxes[i].ready = make(chan struct{}, 1)
@@ -163,7 +163,7 @@ func (a *Agent) Close() (err error) {
 	a.closeOnce.Do(func() {
 		a.mu.Lock()
 		a.tasks.StartClose()
-		peers := slices.AppendSeq(slices.Collect(maps.Values(a.peers)), maps.Values(a.absent.byRun))
+		peers := slices.AppendSeq(slices.Collect(maps.Values(a.peers)), maps.Values(a.lost.byInstance))
 		shares := slices.Collect(maps.Values(a.sharesByID))
 		regions := slices.Collect(maps.Values(a.regions))
 		a.mu.Unlock()

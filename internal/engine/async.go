@@ -12,8 +12,8 @@ import (
 
 // This file is for callers that must not wait on the network. They get the usual peers, regions and requests.
 
-// unlinked are those of a peer that has never had a link.
-var unlinked = transport.Attributes{Path: "none", MinChunk: 64 << 10}
+// noLinkAttributes are those of a peer that has never had a link.
+var noLinkAttributes = transport.Attributes{Path: "none", MinChunk: 64 << 10}
 
 // ConnectAsync returns the peer for the instance in a ticket at once. Until its first link is made, by either side, it is
 // like a peer whose link has broken: transfers queue up. If the link cannot be made, it is lost, and they get the reason.
@@ -33,7 +33,7 @@ func (a *Agent) ConnectAsync(ticket, name string) (*Peer, error) {
 	} else if p.Name() != name {
 		return nil, errs.New(errs.ErrDenied, "that instance is named %q", p.Name())
 	}
-	p.learn(t)
+	p.updateTarget(t)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if s := p.session.Load(); s.id == "" && !s.dialing && p.err == nil {

@@ -16,8 +16,8 @@ import (
 
 func wholeOf(r *Region) *list.List { return list.Range(r.Region, 0, r.Size) }
 
-// lendByGrant shares the memory, and returns its descriptor, encoded and parsed again.
-func lendByGrant(owner *Agent, memory []byte) (*Share, wire.Descriptor) {
+// shareByDescriptor shares the memory, and returns its descriptor, encoded and parsed again.
+func shareByDescriptor(owner *Agent, memory []byte) (*Share, wire.Descriptor) {
 	share := Must(owner.Share(wholeOf(Must(owner.Register(memory))), ShareOptions{Readable: true}))
 	return share, Must(wire.ParseDescriptor(share.Descriptor().Append(nil)))
 }
@@ -41,7 +41,7 @@ func TestTransfersQueueAfterConnectAsyncUntilEitherSideMakesALink(t *testing.T) 
 	for _, size := range []int{100, 2 << 20} {
 		for _, ownerDials := range []bool{false, true} {
 			owner, reader := newAgent(t), newAgent(t)
-			_, descriptor := lendByGrant(owner, Noise(1, size))
+			_, descriptor := shareByDescriptor(owner, Noise(1, size))
 			ticket, proxy := stalledTicket(t, owner)
 			peer := Must(reader.ConnectAsync(ticket, owner.Name()))
 			r, got := startRead(t, peer, descriptor, []byte("first"))
@@ -117,7 +117,7 @@ func TestAConnectAsyncThatFailsLosesThePeerWithTheReason(t *testing.T) {
 
 func TestAPeerCanBeClosedBeforeItsFirstLinkAndConnectedAgain(t *testing.T) {
 	owner, reader := newAgent(t), newAgent(t)
-	_, descriptor := lendByGrant(owner, Noise(1, 100))
+	_, descriptor := shareByDescriptor(owner, Noise(1, 100))
 	ticket, _ := stalledTicket(t, owner)
 	peer := Must(reader.ConnectAsync(ticket, "agent"))
 	r, _ := startRead(t, peer, descriptor, nil)
@@ -133,7 +133,7 @@ func TestAPeerCanBeClosedBeforeItsFirstLinkAndConnectedAgain(t *testing.T) {
 
 func TestAStaleOrFalseDescriptorReachesNothing(t *testing.T) {
 	owner := newAgent(t)
-	share, descriptor := lendByGrant(owner, Noise(1, 100))
+	share, descriptor := shareByDescriptor(owner, Noise(1, 100))
 	peer := Must(newAgent(t).ConnectAsync(owner.Ticket(), "agent"))
 	larger := descriptor
 	larger.Size++

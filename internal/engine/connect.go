@@ -55,9 +55,9 @@ func (a *Agent) peerState(ctx context.Context, id handshake.Identity) (p *Peer, 
 	if p.Name() != id.Name { // ConnectAsync was given a wrong one
 		p.end(errs.New(errs.ErrPeerLost, "that instance is named %q", id.Name))
 	}
-	p.hear()
+	p.markHeard()
 	if k := p.currentLink(); k != nil && isClosed(k.broken) {
-		if err := await(ctx, k.retired); err != nil {
+		if err := await(ctx, k.tornDown); err != nil {
 			return nil, false, err
 		}
 	}
@@ -66,7 +66,7 @@ func (a *Agent) peerState(ctx context.Context, id handshake.Identity) (p *Peer, 
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p, p.link != nil && !p.link.doubted, nil
+	return p, p.link != nil && !p.link.suspect, nil
 }
 
 func await(ctx context.Context, event <-chan struct{}) error {
@@ -94,7 +94,7 @@ func (a *Agent) join(ctx context.Context, out *conn.Outgoing, former *Peer) (*Pe
 	}
 
 	var s *session
-	known, join := cmp.Or(p, a.absentee(id.Instance)), wire.Join{Linked: linked}
+	known, join := cmp.Or(p, a.lostPeer(id.Instance)), wire.Join{Linked: linked}
 	if p != nil {
 		s = p.session.Load()
 		join.Session = s.id
@@ -105,7 +105,7 @@ func (a *Agent) join(ctx context.Context, out *conn.Outgoing, former *Peer) (*Pe
 	joined, err := out.Join(join)
 	switch {
 	case joined.Closed && known != nil:
-		known.beForgotten()
+		known.forgetSession()
 	case joined.Gone && p != nil:
 		p.loseSession(s, errs.New(errs.ErrPeerLost, "%w", conn.ErrSessionGone))
 	}
@@ -137,9 +137,9 @@ func (a *Agent) join(ctx context.Context, out *conn.Outgoing, former *Peer) (*Pe
 		}
 	}
 	p.mu.Lock()
-	p.acquainted = true // an acceptor has its session before it answers
+	p.sessionConfirmed = true // an acceptor has its session before it answers
 	p.mu.Unlock()
-	p.learn(out.Target)
+	p.updateTarget(out.Target)
 	return p, nil
 }
 
@@ -164,7 +164,7 @@ func (v sessions) Answer(ctx context.Context, in conn.Incoming) (answer conn.Ans
 	if p != nil && p.session.Load().id != "" {
 		s = p.session.Load()
 	}
-	known := cmp.Or(p, a.absentee(in.ID.Instance))
+	known := cmp.Or(p, a.lostPeer(in.ID.Instance))
 	var former *Peer // if the dialer is returning
 	if in.Returning != "" {
 		former = known
@@ -182,7 +182,7 @@ func (v sessions) Answer(ctx context.Context, in conn.Incoming) (answer conn.Ans
 	case s != nil && s.id == in.Returning:
 		p.loseSession(s, errGivenUp)
 		answer.Reply.Retry = true
-	case p == nil && former != nil && former.hasJustLeft():
+	case p == nil && former != nil && former.wasJustLost():
 		answer.Reply.Retry = true
 	case a.unread() > limits.Unread:
 		answer.Refusal = errs.New(errs.ErrLimit, "the agent has over %d bytes of unread notifications", limits.Unread)
@@ -193,7 +193,7 @@ func (v sessions) Answer(ctx context.Context, in conn.Incoming) (answer conn.Ans
 		answer.Reply.Session = sessionID
 		answer.Install = func(made conn.Link) error {
 			if known != nil && in.Returning == "" {
-				known.beForgotten()
+				known.forgetSession()
 			}
 			if s != nil {
 				p.loseSession(s, errGivenUp)
@@ -205,7 +205,7 @@ func (v sessions) Answer(ctx context.Context, in conn.Incoming) (answer conn.Ans
 			added, err := a.addPeer(in.ID, sessionID, made, former)
 			if err == nil {
 				added.mu.Lock()
-				added.calledFrom = in.From
+				added.dialedFrom = in.From
 				added.mu.Unlock()
 			}
 			return err

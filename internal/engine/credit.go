@@ -112,7 +112,7 @@ func (p *Peer) refund(r *Request) {
 func (p *Peer) addCredit(descriptor wire.Header, receipts wire.Receipts) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.acquainted = true
+	p.sessionConfirmed = true
 	p.forgetOldWrites()
 	p.acknowledge(descriptor.Channel, receipts)
 	c := &p.credit[descriptor.Channel]

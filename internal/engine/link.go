@@ -24,21 +24,21 @@ type link struct {
 	cause     error
 	broken    chan struct{}
 	dead      bool // its runs have been failed; guarded by the peer's lock
-	// doubted says that it is worth replacing. These two are guarded by the peer's lock too.
-	doubted        bool
+	// suspect says that it is worth replacing. These two are guarded by the peer's lock too.
+	suspect        bool
 	longestSilence time.Duration // of any lane
-	// retired is closed once nothing that came by this link can land any more.
-	retired chan struct{}
+	// tornDown is closed once nothing that came by this link can land any more.
+	tornDown chan struct{}
 
 	fairness
-	writeLease
+	writeDeadline
 }
 
 func newLink(p *Peer, r conn.Link) *link {
 	ports := r.Link
-	k := &link{Attributes: ports.Attributes, peer: p, broken: make(chan struct{}), retired: make(chan struct{})}
+	k := &link{Attributes: ports.Attributes, peer: p, broken: make(chan struct{}), tornDown: make(chan struct{})}
 	k.ctx, k.cancel = context.WithCancel(context.Background())
-	k.startLease(r, p.id.PeerTimeout, p.tick())
+	k.startDeadline(r, p.id.PeerTimeout, p.tick())
 	for _, port := range ports.Lanes {
 		k.lanes = append(k.lanes, newLane(k, port))
 	}

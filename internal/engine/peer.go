@@ -24,7 +24,7 @@ type Peer struct {
 	handler Handler // or nil
 	// session is the latest. It is replaced under both the agent's lock and the peer's, once the one before has gone.
 	session atomic.Pointer[session]
-	absence absence
+	lost    lostEntry
 	// lastSessionID is that of the latest session that had a link. It is guarded by the turn for its run.
 	lastSessionID string
 
@@ -45,16 +45,16 @@ type Peer struct {
 	handleOnce sync.Once
 	handle     any
 
-	mu         sync.Mutex
-	err        error
-	unusable   error // what its handles give: err, or that it has been closed since
-	final      bool  // it will have no more sessions
-	acquainted bool  // the other agent is known to have had a session too
-	link       *link // nil while it is being made
-	attrs      transport.Attributes
-	fallback   error
-	redialAt   *conn.Target // nil if this side knows no address
-	calledFrom netip.Addr   // if it has ever dialed this agent by TCP
+	mu               sync.Mutex
+	err              error
+	unusable         error // what its handles give: err, or that it has been closed since
+	final            bool  // it will have no more sessions
+	sessionConfirmed bool  // the other agent is known to have had a session too
+	link             *link // nil while it is being made
+	attrs            transport.Attributes
+	fallback         error
+	redialAt         *conn.Target // nil if this side knows no address
+	dialedFrom       netip.Addr   // if it has ever dialed this agent by TCP
 
 	small, bulk     dataQueue
 	piped           requestQueue // runs that the pipeline is carrying, by copies of its own
@@ -81,7 +81,7 @@ type query struct {
 }
 
 func newPeer(a *Agent, id handshake.Identity, handler Handler) *Peer {
-	p := &Peer{agent: a, id: id, handler: handler, attrs: unlinked, delegations: make(chan struct{}, maxDelegations)}
+	p := &Peer{agent: a, id: id, handler: handler, attrs: noLinkAttributes, delegations: make(chan struct{}, maxDelegations)}
 	p.mappings = ipc.NewMappings(remote{p}, a.config.PeerTimeout)
 	return p
 }

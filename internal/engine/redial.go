@@ -23,7 +23,7 @@ func (p *Peer) startRedialing() {
 	}
 }
 
-func (p *Peer) needsLink() bool { return p.err == nil && (p.link == nil || p.link.doubted) }
+func (p *Peer) needsLink() bool { return p.err == nil && (p.link == nil || p.link.suspect) }
 
 func (p *Peer) redial(s *session) {
 	timeout := p.agent.conns.BaseTimeout()
@@ -43,7 +43,7 @@ func (p *Peer) redial(s *session) {
 		p.mu.Lock()
 		if errors.Is(err, conn.ErrInstanceGone) && p.link == nil {
 			// Formatted, not wrapped: a lost peer must not also look like a denied credential.
-			p.endSession(errs.New(errs.ErrPeerLost, "the connection broke (%w), and %s", s.broke, err.Error()))
+			p.endSession(errs.New(errs.ErrPeerLost, "the connection broke (%w), and %s", s.breakCause, err.Error()))
 		}
 		p.mu.Unlock()
 		if err != nil {
@@ -66,11 +66,11 @@ func (p *Peer) target() *conn.Target {
 	if p.redialAt == nil || p.redialAt.Reached {
 		return p.redialAt
 	}
-	return p.redialAt.SeenFrom(p.calledFrom)
+	return p.redialAt.SeenFrom(p.dialedFrom)
 }
 
-// learn keeps the best way to the peer that is known.
-func (p *Peer) learn(t *conn.Target) {
+// updateTarget keeps the best way to the peer that is known.
+func (p *Peer) updateTarget(t *conn.Target) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if t.Replaces(p.redialAt) {
@@ -83,57 +83,57 @@ const (
 	// minLostTime lets a program that has seen Done closed read Err before the peer can come back.
 	minLostTime = 100 * time.Millisecond
 	// A lost peer is dialed for maxReconnectTime, with pauses of a sixteenth of the time since the loss, up to maxReconnectPause.
-	maxSearchPause = 10 * time.Second
-	maxSearch      = 24 * time.Hour
+	maxReconnectPause = 10 * time.Second
+	maxReconnectTime  = 24 * time.Hour
 )
 
-// absentees are guarded by the agent's lock.
-type absentees struct {
-	byRun map[wire.InstanceID]*Peer
-	byAge queue.Of[*Peer]
+// lostPeers are kept so that one which comes back is the same peer, with the same handles. The agent's lock guards them.
+type lostPeers struct {
+	byInstance map[wire.InstanceID]*Peer
+	byAge      queue.Of[*Peer]
 }
 
-// An absence is a peer's place among the absentees.
-type absence struct {
-	entry      queue.Entry[*Peer]
-	since      time.Duration
-	stopSearch context.CancelFunc
+// An lostEntry is a peer's entry in lostPeers.
+type lostEntry struct {
+	entry       queue.Entry[*Peer]
+	since       time.Duration
+	stopDialing context.CancelFunc
 }
 
-// remember is called under mu, as a session goes.
-func (a *Agent) remember(p *Peer) {
+// rememberLost is called under mu, as a session goes.
+func (a *Agent) rememberLost(p *Peer) {
 	if p.isFinal() {
 		return
 	}
-	if len(a.absent.byRun) >= a.config.Limits.Peers {
-		a.absent.remove(a.absent.byAge.First().Value)
+	if len(a.lost.byInstance) >= a.config.Limits.Peers {
+		a.lost.remove(a.lost.byAge.First().Value)
 	}
-	a.absent.byRun[p.id.Instance], p.absence.since = p, clock.Now()
-	a.absent.byAge.Push(&p.absence.entry, p)
+	a.lost.byInstance[p.id.Instance], p.lost.since = p, clock.Now()
+	a.lost.byAge.Push(&p.lost.entry, p)
 	if p.target() != nil {
-		ctx, cancel := context.WithTimeout(a.ctx, maxSearch)
-		p.absence.stopSearch = cancel
+		ctx, cancel := context.WithTimeout(a.ctx, maxReconnectTime)
+		p.lost.stopDialing = cancel
 		a.spawn(func() {
 			defer cancel()
-			p.search(ctx)
+			p.reconnect(ctx)
 		})
 	}
 }
 
-func (s *absentees) remove(p *Peer) {
-	delete(s.byRun, p.id.Instance)
-	p.absence.entry.Leave()
-	if p.absence.stopSearch != nil {
-		p.absence.stopSearch()
-		p.absence.stopSearch = nil
+func (s *lostPeers) remove(p *Peer) {
+	delete(s.byInstance, p.id.Instance)
+	p.lost.entry.Leave()
+	if p.lost.stopDialing != nil {
+		p.lost.stopDialing()
+		p.lost.stopDialing = nil
 	}
 }
 
-func (a *Agent) forget(p *Peer) {
+func (a *Agent) forgetLost(p *Peer) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.absent.byRun[p.id.Instance] == p {
-		a.absent.remove(p)
+	if a.lost.byInstance[p.id.Instance] == p {
+		a.lost.remove(p)
 	}
 }
 
@@ -142,7 +142,7 @@ func (p *Peer) MayReturn() bool {
 	a := p.agent
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return (a.peers[p.id.Instance] == p || a.absent.byRun[p.id.Instance] == p) && !p.isFinal()
+	return (a.peers[p.id.Instance] == p || a.lost.byInstance[p.id.Instance] == p) && !p.isFinal()
 }
 
 func (p *Peer) isFinal() bool {
@@ -151,12 +151,12 @@ func (p *Peer) isFinal() bool {
 	return p.final || p.handler != nil || p.isSelf()
 }
 
-// beForgotten follows a handshake in which the other agent knew of no session with this one. It has then closed this
+// forgetSession follows a handshake in which the other agent knew of no session with this one. It has then closed this
 // peer, though its goodbye has not come, unless it never got as far as having one. The caller holds the connect lock.
-func (p *Peer) beForgotten() {
+func (p *Peer) forgetSession() {
 	p.mu.Lock()
 	p.lastSessionID = ""
-	if p.acquainted {
+	if p.sessionConfirmed {
 		p.final = true
 	}
 	final := p.final
@@ -165,28 +165,28 @@ func (p *Peer) beForgotten() {
 	}
 	p.mu.Unlock()
 	if final {
-		p.agent.forget(p)
+		p.agent.forgetLost(p)
 	}
 }
 
-// absentee returns the lost peer for an instance, or nil.
-func (a *Agent) absentee(instance wire.InstanceID) *Peer {
+// lostPeer returns the lost peer for an instance, or nil.
+func (a *Agent) lostPeer(instance wire.InstanceID) *Peer {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.absent.byRun[instance]
+	return a.lost.byInstance[instance]
 }
 
-func (p *Peer) hasJustLeft() bool {
+func (p *Peer) wasJustLost() bool {
 	p.agent.mu.Lock()
 	defer p.agent.mu.Unlock()
-	return clock.Now()-p.absence.since < minLostTime
+	return clock.Now()-p.lost.since < minLostTime
 }
 
-// search dials a lost peer until it is back or is known to have gone. If only its address has gone, as that of a port
+// reconnect dials a lost peer until it is back or is known to have gone. If only its address has gone, as that of a port
 // forward may, it can still come back by a Connect on either side.
-func (p *Peer) search(ctx context.Context) {
+func (p *Peer) reconnect(ctx context.Context) {
 	for began := clock.Now(); ; {
-		pause := min(max((clock.Now()-began)/16, minLostTime), maxSearchPause)
+		pause := min(max((clock.Now()-began)/16, minLostTime), maxReconnectPause)
 		if !conn.SleepBetween(ctx, pause, 3*pause/2) {
 			return
 		}

@@ -35,9 +35,9 @@ type session struct {
 	dialers  sync.WaitGroup
 
 	// Guarded by the peer's lock.
-	dialing  bool
-	broke    error // of the latest link
-	watchdog watchdog
+	dialing    bool
+	breakCause error // of the latest link
+	watchdog   watchdog
 }
 
 // addPeer starts a session on its first link. The caller holds the connect lock, and has seen any
@@ -45,7 +45,7 @@ type session struct {
 func (a *Agent) addPeer(id handshake.Identity, session string, made conn.Link, former *Peer) (*Peer, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock() // so that nobody sees a new peer before it has its link
-	if former != nil && a.peers[id.Instance] != former && a.absent.byRun[id.Instance] != former {
+	if former != nil && a.peers[id.Instance] != former && a.lost.byInstance[id.Instance] != former {
 		abandon(made.Link, false)
 		return nil, errPeerClosed
 	}
@@ -75,11 +75,11 @@ func (a *Agent) peerFor(id handshake.Identity) (*Peer, error) {
 	if a.tasks.Closing() {
 		return nil, errAgentClosed
 	}
-	p := a.absent.byRun[id.Instance]
+	p := a.lost.byInstance[id.Instance]
 	if p != nil && p.Name() != id.Name && p.epoch.Load() > 0 { // it has given its name itself
 		return nil, errs.New(errs.ErrDenied, "that instance is named %q", p.Name())
 	} else if p != nil {
-		a.absent.remove(p)
+		a.lost.remove(p)
 	}
 	if p == nil || p.Name() != id.Name || !p.reopen() {
 		p = newPeer(a, id, a.expected[id.Instance].Handler)
@@ -130,7 +130,7 @@ func (p *Peer) begin(s *session, id handshake.Identity, sessionID string, made c
 func (p *Peer) relink(ctx context.Context, s *session, made conn.Link) error {
 	if old := p.currentLink(); old != nil {
 		old.abort(errReplaced)
-		if err := await(ctx, old.retired); err != nil {
+		if err := await(ctx, old.tornDown); err != nil {
 			made.Close()
 			return err
 		}
@@ -169,7 +169,7 @@ func (p *Peer) attach(s *session, made conn.Link) error {
 func (p *Peer) Close() {
 	p.end(errPeerClosed)
 	<-p.gone()
-	p.agent.forget(p)
+	p.agent.forgetLost(p)
 }
 
 // end ends the session, for good.
@@ -236,7 +236,7 @@ func (p *Peer) supervise() {
 		case <-s.ctx.Done():
 		}
 		k.abort(nil)
-		p.retire(k)
+		p.tearDown(k)
 		if p.Err() == nil {
 			log.Warn("connection broken", "cause", k.cause)
 		}
@@ -254,7 +254,7 @@ func (p *Peer) supervise() {
 	defer a.mu.Unlock() // so that the event comes before the instance joins again
 	delete(a.peers, p.id.Instance)
 	a.post(Event{Kind: PeerLeft, Peer: p, Err: p.Err()}, 0)
-	a.remember(p)
+	a.rememberLost(p)
 	close(s.gone)
 }
 
@@ -277,8 +277,8 @@ func (p *Peer) awaitLink(s *session) *link {
 	}
 }
 
-// retire stops a link that has broken or whose session has ended, and asks for another if the session goes on.
-func (p *Peer) retire(k *link) {
+// tearDown stops a link that has broken or whose session has ended, and asks for another if the session goes on.
+func (p *Peer) tearDown(k *link) {
 	lost := errs.New(errs.ErrPeerLost, "the %s connection broke: %w", k.Path, k.cause)
 	switch {
 	case k.cause == nil:
@@ -289,7 +289,7 @@ func (p *Peer) retire(k *link) {
 		p.lose(lost)
 	}
 	p.mu.Lock()
-	k.dead, p.session.Load().broke = true, k.cause
+	k.dead, p.session.Load().breakCause = true, k.cause
 	p.interrupt(lost)
 	ended, mayReturn := p.err != nil, !p.final
 	p.mu.Unlock()
@@ -308,5 +308,5 @@ func (p *Peer) retire(k *link) {
 	p.forgetLink()
 	p.startRedialing()
 	p.mu.Unlock()
-	close(k.retired)
+	close(k.tornDown)
 }

@@ -18,9 +18,9 @@ const (
 	ticksPerPing = 2
 	// A bulk lane's pings show only that it works, so they are fewer.
 	ticksPerBulkPing = 4 * ticksPerPing
-	// A peer that has been silent for doubtfulTicks is dialed again. After an outage a new connection works at once,
+	// A peer that has been silent for suspectTicks is dialed again. After an outage a new connection works at once,
 	// while TCP's back-off can keep an old one silent for as long again.
-	doubtfulTicks = 3 * ticksPerPing
+	suspectTicks = 3 * ticksPerPing
 	// A peer is lost after the timeout and graceTicks. Silence counts from the last heartbeat, and a new connection takes
 	// time, so with less grace an outage that is shorter than the timeout could lose the peer.
 	graceTicks = ticksPerPing + 3
@@ -49,7 +49,7 @@ func (p *Peer) startWatchdog(s *session) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if s.ctx.Err() == nil {
-			p.watch(s)
+			p.watchdogTick(s)
 			w.timer.Reset(w.tick)
 		}
 	})
@@ -63,15 +63,15 @@ func (p *Peer) stopWatchdog() {
 	}
 }
 
-// hear counts a handshake as a sign of life.
-func (p *Peer) hear() {
+// markHeard counts a handshake as a sign of life.
+func (p *Peer) markHeard() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.session.Load().watchdog.heard = true
 }
 
-// watch is one tick.
-func (p *Peer) watch(s *session) {
+// watchdogTick is one tick.
+func (p *Peer) watchdogTick(s *session) {
 	w, now, timeout := &s.watchdog, clock.Now(), p.agent.config.PeerTimeout
 	// A late tick counts for little, so that a process that was itself frozen does not blame its peers when it wakes.
 	elapsed := min(now-w.last, 2*w.tick)
@@ -79,7 +79,7 @@ func (p *Peer) watch(s *session) {
 	k := p.link
 	if k != nil && !k.dead {
 		w.unlinked = 0
-		w.heard = k.listen(elapsed, w.silence < doubtfulTicks*w.tick) || w.heard
+		w.heard = k.updateSilence(elapsed, w.silence < suspectTicks*w.tick) || w.heard
 		k.ping(w.ticks)
 	}
 	if w.heard {
@@ -90,18 +90,18 @@ func (p *Peer) watch(s *session) {
 	case silent && w.unlinked == 0:
 		p.endSession(errs.New(errs.ErrPeerLost, "it has been silent for %v", timeout))
 	case silent || w.unlinked >= 2*timeout:
-		p.endSession(errs.New(errs.ErrPeerLost, "the connection broke, and was not made again in time: %w", s.broke))
+		p.endSession(errs.New(errs.ErrPeerLost, "the connection broke, and was not made again in time: %w", s.breakCause))
 	case w.unlinked > 0 || !k.Resumable:
 	case k.longestSilence >= 3*timeout: // no new link could be made beside it, and its copies must not wait for ever
 		k.abort(fmt.Errorf("one of its lanes has been silent for %v", 3*timeout))
 	default:
-		k.doubted = k.longestSilence >= ticksPerTimeout*w.tick || w.silence >= doubtfulTicks*w.tick
+		k.suspect = k.longestSilence >= ticksPerTimeout*w.tick || w.silence >= suspectTicks*w.tick
 		p.startRedialing()
 	}
 }
 
-// listen reports whether anything has come since the last tick. A lane's silence counts only while others are heard.
-func (k *link) listen(elapsed time.Duration, othersLive bool) (heard bool) {
+// updateSilence reports whether anything has come since the last tick. A lane's silence counts only while others are heard.
+func (k *link) updateSilence(elapsed time.Duration, othersLive bool) (heard bool) {
 	heard, k.longestSilence = k.confirmStamp(), 0
 	for _, l := range k.lanes {
 		if l.heard.Swap(false) {

@@ -21,32 +21,32 @@ import (
 //
 // A link that cannot be replaced needs no clock, since its lanes are [transport.Revoker]s.
 
-var errLeaseLapsed = errors.New("a write has come so late that its sender may have given up")
+var errLateWrite = errors.New("a write has come so late that its sender may have given up")
 
-// A writeLease is part of a link. Its stamps count from the link's beginning.
-type writeLease struct {
-	began, term time.Duration
-	revoker     transport.Revoker // or nil
+// A writeDeadline is part of a link. Its stamps count from the link's beginning.
+type writeDeadline struct {
+	began, timeout time.Duration
+	revoker        transport.Revoker // or nil
 
 	echoed    atomic.Int64 // the latest stamp of this agent's that has come back
 	received  atomic.Int64 // the latest of the peer's
 	confirmed atomic.Int64 // the latest that the watchdog has counted as a sign of life, and so may be echoed
 }
 
-func (w *writeLease) startLease(made conn.Link, theirTimeout, tick time.Duration) {
+func (w *writeDeadline) startDeadline(made conn.Link, theirTimeout, tick time.Duration) {
 	w.began = made.Began
 	if w.began == 0 {
 		w.began = clock.Now()
 	}
-	w.term = theirTimeout + (graceTicks-1)*tick - theirTimeout/1000 // which allows for clocks that run at different rates
+	w.timeout = theirTimeout + (graceTicks-1)*tick - theirTimeout/1000 // which allows for clocks that run at different rates
 	w.revoker, _ = made.Lanes[0].(transport.Revoker)
 }
 
-func (w *writeLease) nextPing() wire.Ping {
+func (w *writeDeadline) nextPing() wire.Ping {
 	return wire.Ping{Stamp: clock.Now() - w.began, Echo: time.Duration(w.confirmed.Load())}
 }
 
-func (w *writeLease) receivePing(rest []byte) error {
+func (w *writeDeadline) receivePing(rest []byte) error {
 	ping, err := wire.ParsePing(rest)
 	if err == nil {
 		raise(&w.received, int64(ping.Stamp))
@@ -62,12 +62,12 @@ func raise(word *atomic.Int64, to int64) {
 }
 
 // confirmStamp reports whether a new one has come.
-func (w *writeLease) confirmStamp() bool {
+func (w *writeDeadline) confirmStamp() bool {
 	latest := w.received.Load()
 	return w.confirmed.Swap(latest) != latest
 }
 
-func (w *writeLease) revoke() {
+func (w *writeDeadline) revoke() {
 	if w.revoker != nil {
 		w.revoker.Revoke()
 	}
@@ -79,8 +79,8 @@ func (l *lane) mayApply() bool {
 	case k.revoker != nil && k.revoker.Revoked():
 		l.peer.lose(errGivenUp)
 		l.end(nil)
-	case k.Resumable && clock.Now()-k.began-time.Duration(k.echoed.Load()) > k.term:
-		l.end(errLeaseLapsed)
+	case k.Resumable && clock.Now()-k.began-time.Duration(k.echoed.Load()) > k.timeout:
+		l.end(errLateWrite)
 	default:
 		return true
 	}

@@ -27,6 +27,8 @@ type Peer struct {
 	lost    lostEntry
 	// lastSessionID is that of the latest session that had a link. It is guarded by the turn for its run.
 	lastSessionID string
+	// nameConfirmed says that the name is from a handshake, and not only from ConnectAsync. It changes only during a session.
+	nameConfirmed bool
 
 	delegations chan struct{} // has a value for each that is asked of it
 	mappings    *ipc.Mappings

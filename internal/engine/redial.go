@@ -102,7 +102,7 @@ type lostEntry struct {
 
 // rememberLost is called under mu, as a session goes.
 func (a *Agent) rememberLost(p *Peer) {
-	if p.isFinal() {
+	if !p.canHaveNewSession() {
 		return
 	}
 	if len(a.lost.byInstance) >= a.config.Limits.Peers {
@@ -142,13 +142,14 @@ func (p *Peer) MayReturn() bool {
 	a := p.agent
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return (a.peers[p.id.Instance] == p || a.lost.byInstance[p.id.Instance] == p) && !p.isFinal()
+	return (a.peers[p.id.Instance] == p || a.lost.byInstance[p.id.Instance] == p) && p.canHaveNewSession()
 }
 
-func (p *Peer) isFinal() bool {
+// canHaveNewSession reports whether the peer is worth keeping once it is lost.
+func (p *Peer) canHaveNewSession() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.final || p.handler != nil || p.isSelf()
+	return !p.final && p.handler == nil && !p.isSelf()
 }
 
 // forgetSession follows a handshake in which the other agent knew of no session with this one. It has then closed this

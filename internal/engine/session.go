@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"syscall"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/conn"
@@ -76,7 +75,7 @@ func (a *Agent) peerFor(id handshake.Identity) (*Peer, error) {
 		return nil, errAgentClosed
 	}
 	p := a.lost.byInstance[id.Instance]
-	if p != nil && p.Name() != id.Name && p.epoch.Load() > 0 { // it has given its name itself
+	if p != nil && p.Name() != id.Name && p.nameConfirmed {
 		return nil, errs.New(errs.ErrDenied, "that instance is named %q", p.Name())
 	} else if p != nil {
 		a.lost.remove(p)
@@ -121,6 +120,7 @@ func (p *Peer) begin(s *session, id handshake.Identity, sessionID string, made c
 	defer p.mu.Unlock()
 	if s.ctx.Err() == nil {
 		p.id.PeerTimeout, s.id, p.lastSessionID = id.PeerTimeout, sessionID, sessionID
+		p.nameConfirmed = true
 		p.startWatchdog(s)
 	}
 	return p.attach(s, made)
@@ -284,8 +284,7 @@ func (p *Peer) tearDown(k *link) {
 	case k.cause == nil:
 	case errors.Is(k.cause, errs.ErrProtocol):
 		p.end(lost)
-	// A handler's frame that has faulted would do so again.
-	case !k.Resumable, errors.Is(k.cause, syscall.EFAULT), errors.Is(k.cause, transport.ErrSpoiled), errors.Is(k.cause, ErrStuck):
+	case !k.Resumable, errs.IsPermanent(k.cause): // a handler would send the same frame on the next link
 		p.lose(lost)
 	}
 	p.mu.Lock()

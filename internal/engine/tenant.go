@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -14,7 +15,7 @@ import (
 const lingerDelay = time.Millisecond
 
 // ErrStuck is for a tenant whose frames have got no further on MaxBreaks links.
-var ErrStuck = errors.New("it keeps breaking before anything more has arrived")
+var ErrStuck = errs.Permanent(errors.New("it keeps breaking before anything more has arrived"))
 
 // A Handler runs a protocol of its own on a peer's first lane, in frames of wire.OpMail. The engine still
 // connects, watches and drives the lane. It cannot tell what a tenant's frames did, so the tenant must make up for

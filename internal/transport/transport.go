@@ -11,6 +11,7 @@ import (
 	"io"
 	"net"
 
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 	"github.com/ferry-xfer/ferry/internal/base/socketdir"
 )
@@ -108,7 +109,7 @@ type Frame struct {
 }
 
 // ErrSpoiled is for a frame whose body faulted when some of it had left. The rest is zeros.
-var ErrSpoiled = errors.New("the sender's memory faulted in the middle of a frame")
+var ErrSpoiled = errs.Permanent(errors.New("the sender's memory faulted in the middle of a frame"))
 
 // A Lane carries frames both ways, in order. No method waits on the peer. The engine lets one
 // goroutine at a time use a lane.

@@ -43,3 +43,13 @@ func Also(first, second error) error {
 	}
 	return fmt.Errorf("%w; %w", first, second)
 }
+
+type permanent struct{ error }
+
+func (p permanent) Unwrap() error { return p.error }
+
+// Permanent marks an error that a new link would not cure, and adds nothing to its text.
+func Permanent(err error) error { return permanent{err} }
+
+// IsPermanent reports whether err has the mark of [Permanent].
+func IsPermanent(err error) bool { return errors.As(err, new(permanent)) }

@@ -3,6 +3,8 @@ package memcopy
 import (
 	"runtime/debug"
 	"syscall"
+
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
 // A Fault is an access to memory that the system refused with SIGSEGV or SIGBUS. It is [syscall.EFAULT] too.
@@ -13,7 +15,7 @@ const FaultCauses = "it is read-only or unmapped, or its file has been truncated
 
 func (*Fault) Error() string { return "memory has faulted: " + FaultCauses }
 
-func (*Fault) Unwrap() error { return syscall.EFAULT }
+func (*Fault) Unwrap() error { return errs.Permanent(syscall.EFAULT) }
 
 // Catch calls touch, and returns a [*Fault] in place of a crash. Touch ends at the fault, so it must leave nothing
 // half done but the bytes that it copies.

@@ -27,7 +27,7 @@ func (f *RegionFault) Error() string {
 	return fmt.Sprintf("the memory at offset %d of a region of %d bytes has faulted: %s", f.Offset, f.Size, memcopy.FaultCauses)
 }
 
-func (*RegionFault) Unwrap() error { return syscall.EFAULT }
+func (*RegionFault) Unwrap() error { return errs.Permanent(syscall.EFAULT) }
 
 // A View is where one chunk lies, and the guards under which it may be touched.
 type View struct {

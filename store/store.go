@@ -62,8 +62,9 @@ type Batcher interface {
 	// It returns nil only if every byte has been moved, and a later read would return what was written. A read past
 	// the end of the stored bytes is an error that wraps ferry.ErrRange.
 	//
-	// The caller owns the slice and the memory. A write does not change the memory. Move returns only once nothing
-	// uses either, even if it fails. It cannot be cancelled, so cancelling a copy or closing a region waits for it.
+	// The caller owns the slice and the memory. Move may change the slice, but a write does not change the memory. Even
+	// if it fails, Move returns only once nothing uses either, and it retains neither. It cannot be cancelled, so
+	// cancelling a copy or closing a region waits for it.
 	//
 	// If the memory maps a file that has been truncated, Go code that touches it crashes. A system call returns EFAULT.
 	Move(write bool, pieces []Piece) error
@@ -87,9 +88,9 @@ type Object interface {
 	Parts(n int64) (size int64, concurrency int)
 
 	// Get returns a stream of the n bytes at off. The caller closes it. If the object ends before they do, Get or
-	// Read returns an error that wraps ferry.ErrRange. If others can replace the object, use [Snapshot].
+	// Read returns an error that wraps ferry.ErrRange. The Gets of one transfer read one version: see [Snapshot].
 	//
-	// Read uses its buffer only until it returns. Get and Read return promptly once ctx ends. If the buffer maps a file
+	// Read does not retain its buffer. Get and Read return promptly once ctx ends. If the buffer maps a file
 	// that has been truncated, touching it panics. Ferry recovers and calls Close, so Read should unlock with defer.
 	Get(ctx context.Context, off, n int64) (io.ReadCloser, error)
 
@@ -110,8 +111,9 @@ type Content struct {
 	// Concurrency is how many parts to send at once. It is at least 1.
 	Concurrency int
 
-	// Open returns a reader of the n bytes at off, for one goroutine at a time. A range may be opened again, for a retry
-	// or a checksum. Pass Replace's ctx, or one derived from it. If a Read fails, Replace returns that error, or wraps it.
+	// Open returns a reader of the n bytes at off. Use it from one goroutine at a time, and close it exactly once. A range
+	// may be opened again, for a retry or a checksum. Pass Replace's ctx, or one derived from it. If a Read fails, Replace
+	// returns an error that wraps the Read's.
 	Open func(ctx context.Context, off, n int64) io.ReadCloser
 	// Sent reports that the store has accepted n more bytes, for ferry.Stats. Report each byte at most once.
 	Sent func(n int64)

@@ -81,6 +81,18 @@ func TestConformance(t *testing.T) {
 	}
 }
 
+func TestTheStoreContract(t *testing.T) {
+	if !Aside(t) {
+		return
+	}
+	inEveryWay(t, func(t *testing.T, opts file.Options) {
+		conformance.StoreHarness{New: func(t testing.TB, content []byte) (ferry.Store, conformance.Backing) {
+			path := TempFile(t, "store", content)
+			return Must(file.Open(path, opts)), Closing(t, Must(os.OpenFile(path, os.O_RDWR, 0)))
+		}}.CheckRules(t)
+	})
+}
+
 // Address, offset and length are each aligned, nearly so or anything, and the file grows on the way.
 func TestAnyAlignmentMovesExactlyItsBytes(t *testing.T) {
 	if !Aside(t) {

@@ -104,6 +104,20 @@ func TestConformance(t *testing.T) {
 	})
 }
 
+func TestTheStoreContract(t *testing.T) {
+	if !Aside(t) {
+		return
+	}
+	onEveryServer(t, func(t *testing.T, server *s3test.Server) {
+		var serial atomic.Int32
+		conformance.StoreHarness{New: func(t testing.TB, content []byte) (ferry.Store, conformance.Backing) {
+			b := backing{server, fmt.Sprint(serial.Add(1))}
+			server.Put(b.key, content)
+			return Must(newBucket(t, server.Bucket, server.Config()).Open(Context(t), b.key)), b
+		}}.CheckRules(t)
+	})
+}
+
 type backing struct {
 	*s3test.Server
 	key string

@@ -1,13 +1,21 @@
 package staging
 
 import (
+	"strings"
 	"testing"
 
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
+
+func TestAStreamThatEndsEarlyIsErrRange(t *testing.T) {
+	for _, short := range []string{"", "abc"} {
+		WantError(t, ReadFull(strings.NewReader(short), make([]byte, 4)), errs.ErrRange)
+	}
+}
 
 func BenchmarkAChunkOfSmallPieces(b *testing.B) {
 	const piece = 64
@@ -21,9 +29,9 @@ func BenchmarkAChunkOfSmallPieces(b *testing.B) {
 	}
 	to, from, memory := scattered(), scattered(), [][]byte{make([]byte, piece*wire.MaxExtents)}
 	for name, move := range map[string]func() error{
-		"Load":  func() error { return Load(b.Context(), memory, from) },
-		"Save":  func() error { return Save(to, memory) },
-		"Carry": func() error { return DeviceCopy(to, from, false) },
+		"Load":       func() error { return Load(b.Context(), memory, from) },
+		"Save":       func() error { return Save(to, memory) },
+		"DeviceCopy": func() error { return DeviceCopy(to, from, false) },
 	} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {

@@ -56,6 +56,7 @@ var groups = []group{
 		"internal/compat/addr", "internal/compat", "internal/cp", "internal/doctor", "internal/bench")},
 
 	{"internal/test", with(front, "internal/nic", "internal/driver")},
+	{"store/storetest", []string{".", "internal/test"}},
 	{"internal/cmd", with(front, "internal/test")},
 }
 

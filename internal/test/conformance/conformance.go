@@ -35,6 +35,8 @@ type Harness struct {
 	OneProcess bool
 	// Emulated says that connecting may take seconds, and bytes move slowly.
 	Emulated bool
+	// SkipLeakCheck lets a case leave goroutines and descriptors behind.
+	SkipLeakCheck bool
 }
 
 // What a case needs.
@@ -138,7 +140,9 @@ func Run(t *testing.T, h Harness) {
 		}
 		name := path.Ext(runtime.FuncForPC(reflect.ValueOf(c.run).Pointer()).Name())[1:]
 		t.Run(name, func(t *testing.T) {
-			leaktest.During(t)
+			if !h.SkipLeakCheck {
+				leaktest.During(t)
+			}
 			p := h.NewPair(t)
 			p.puppeteer = puppeteer
 			c.run(t, p)

@@ -35,7 +35,7 @@ func TestEveryKindOfLeakIsNamed(t *testing.T) {
 func TestEveryPackageWithTestsChecksForLeaks(t *testing.T) {
 	checks, callsMain := make(map[string]bool), regexp.MustCompile(`(leaktest|cudatest)\.Main\(m\)`) // the second ends in the first
 	Check(t, filepath.WalkDir("../../..", func(path string, _ fs.DirEntry, err error) error {
-		if dir := filepath.Dir(path); strings.HasSuffix(path, "_test.go") && filepath.Base(dir) != "leaktest" {
+		if dir := filepath.Dir(path); strings.HasSuffix(path, "_test.go") && filepath.Base(dir) != "leaktest" && !strings.Contains(dir, "/testdata/") {
 			checks[dir] = checks[dir] || callsMain.Match(Must(os.ReadFile(path)))
 		}
 		return err

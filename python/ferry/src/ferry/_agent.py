@@ -227,7 +227,7 @@ class Agent(Resource):
         identity = _lib.number(handle, _lib.IDENTITY)
         with self._lock:
             if (peer := self._peers.get(identity)) is None:
-                peer = self._peers[identity] = Peer(handle, self)
+                peer = self._peers[identity] = Peer(handle, self._adopt)
             else:
                 _lib.call("ferry_close", handle)
         return peer

@@ -2,16 +2,14 @@
 
 import enum
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from . import _errors, _lib, _waiting
-from ._handle import Resource
+from ._handle import Handle, Resource
 from ._regions import Region
 from ._waiting import Task
-
-if TYPE_CHECKING:
-    from ._agent import Agent
 
 
 class Peer(Resource):
@@ -23,9 +21,9 @@ class Peer(Resource):
     only for its last user. Each running with is a user, and so is each caller of connect that has not begun one.
     """
 
-    def __init__(self, handle: int, agent: "Agent") -> None:
+    def __init__(self, handle: int, adopt: Callable[[int, Handle], Region]) -> None:
         super().__init__(handle)
-        self._agent = agent
+        self._adopt = adopt  # makes a region of the agent's from a handle, and so keeps the agent alive
         self._name = _lib.text(handle, _lib.NAME)
         self._lock = threading.Lock()  # for the three below
         self._claims = 0  # results of connect that no with has taken
@@ -64,11 +62,11 @@ class Peer(Resource):
         If the peer has no share of that name, it raises NotFoundError. With wait it waits for one to appear, until the
         timeout or until the peer goes.
         """
-        return self._agent._adopt(self._opening(share, wait).result(timeout), self)
+        return self._adopt(self._opening(share, wait).result(timeout), self)
 
     async def open_async(self, share: str, *, wait: bool = False) -> Region:
         """Is open for asyncio."""
-        return self._agent._adopt(await self._opening(share, wait).result_async(), self)
+        return self._adopt(await self._opening(share, wait).result_async(), self)
 
     def notify(self, data: Any, *, timeout: float | None = None) -> None:
         """Sends a buffer of at most 4 MiB, and returns once that is queued at the peer."""

@@ -8,9 +8,9 @@ import pytest
 
 from harness import MODEL, one_host, wait_until
 from sglang_servers import PROGRAMS, Server, generation, reply, secrets
-from vllm_servers import TOKEN_BYTES, carried_by, hosts_for
+from vllm_servers import TOKEN_BYTES, check_transport, hosts_for
 
-CROWD = 8
+CONCURRENT = 8
 rooms = itertools.count(1)
 
 
@@ -98,7 +98,7 @@ def serve(prefill, decode, alone, count):
     size = sum(alone(request)["prompt_tokens"] for request in requests) * TOKEN_BYTES
     sent = prefill.metric("kv_transfer_total_mb_sum")
     # The ranks of one server send far more than that to each other through loopback.
-    with carried_by(transport, decode.host, size) if prefill.tp == decode.tp == 1 else contextlib.nullcontext():
+    with check_transport(transport, decode.host, size) if prefill.tp == decode.tp == 1 else contextlib.nullcontext():
         for request in requests:
             request.send()
         for request in requests:
@@ -125,8 +125,8 @@ def test_one_request(pair, alone):
 
 
 @both_transports
-def test_crowd(pair, alone):
-    serve(*pair, alone, CROWD)
+def test_concurrent_requests(pair, alone):
+    serve(*pair, alone, CONCURRENT)
 
 
 @both_transports

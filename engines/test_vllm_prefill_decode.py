@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from vllm_servers import BLOCK_BYTES, MAX_RUNNING, SECRETS, Server, carried_by, hosts_for, question, tokens
+from vllm_servers import BLOCK_BYTES, MAX_RUNNING, SECRETS, Server, check_transport, hosts_for, question, tokens
 
 CONNECTORS = {"pull": "NixlConnector", "push": "NixlPushConnector"}
 PROMPT_BYTES = 4 * BLOCK_BYTES
@@ -28,7 +28,7 @@ class Pair:
         self.initiator = self.decoder if mode == "pull" else self.prefill
         # No pair is asked for a secret twice, so that what is left in the decoder's blocks cannot answer.
         self.secrets = iter(SECRETS)
-        self.stranded = 0  # the share of the decoder's blocks that wait for a dead server's push
+        self.stranded = 0  # the fraction of the decoder's blocks that wait for a dead server's push
 
     def answer_alone(self, secret):
         if secret not in answers:
@@ -57,7 +57,10 @@ class Pair:
         hits = self.decoder.metric("external_prefix_cache_hits_total")
         moved = self.initiator.metric("nixl_bytes_transferred_sum")
 
-        with carried_by(self.transport, self.decoder.host, count * PROMPT_BYTES), ThreadPoolExecutor(count) as clients:
+        with (
+            check_transport(self.transport, self.decoder.host, count * PROMPT_BYTES),
+            ThreadPoolExecutor(count) as clients,
+        ):
             replies = list(clients.map(lambda secret: self.decoder.complete(self.prefilled(secret)), secrets))
 
         assert [tokens(reply) for reply in replies] == expected
@@ -82,7 +85,7 @@ def test_one_request(pair):
     pair.check_requests(1)
 
 
-def test_a_crowd(pair):
+def test_concurrent_requests(pair):
     pair.check_requests(2 * MAX_RUNNING)
 
 

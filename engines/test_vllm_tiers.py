@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import STALL, start_s3
-from vllm_servers import BLOCK_BYTES, BLOCK_TOKENS, CPU, SECRETS, Server, carried_by, hosts_for, question, tokens
+from vllm_servers import BLOCK_BYTES, BLOCK_TOKENS, CPU, SECRETS, Server, check_transport, hosts_for, question, tokens
 
 PROGRAMS = Path(__file__).parent / "vllm_programs"
 WHOLE_BLOCKS = 3  # of a prompt. The tiers hold no others.
@@ -53,18 +53,18 @@ def test_p2p_tier_fetches_a_prompt_from_either_peer(environment, transport):
             expected = source.answer_alone(secret)
             peer = {"kv_request_id": secret, "remote_host": source.host.address, "remote_port": source.side_port}
             body = question(secret) | {"kv_transfer_params": {"remote_kv_source": peer}}
-            with loaded_from_tier(target), carried_by(transport, target.host, WHOLE_BLOCKS * BLOCK_BYTES):
+            with loaded_from_tier(target), check_transport(transport, target.host, WHOLE_BLOCKS * BLOCK_BYTES):
                 assert tokens(target.complete(body)) == expected
 
 
-def test_p2p_tier_settles_a_write_that_the_peer_refused(environment, host):
+def test_p2p_tier_fails_a_write_that_the_peer_refused(environment, host):
     vllm = environment("vllm")
     output = host.run("refused-write", [vllm.python, PROGRAMS / "refused_write.py"], CPU)
     vllm.check_library(output)
     writes = json.loads(re.search(r'^{"before".*', output, re.M)[0])
-    assert writes["before"] == {"state": "done", "landed": 1}
+    assert writes["before"] == {"state": "done", "written": 1}
     # NVIDIA's NIXL refuses nothing.
-    assert writes["after"] == ({"state": "failed", "landed": 0} if vllm.ferry else {"state": "done", "landed": 1})
+    assert writes["after"] == ({"state": "failed", "written": 0} if vllm.ferry else {"state": "done", "written": 1})
 
 
 def test_p2p_tier_completes_a_write_to_a_receiver_that_stalls(environment, host):
@@ -72,7 +72,7 @@ def test_p2p_tier_completes_a_write_to_a_receiver_that_stalls(environment, host)
     output = host.run("stalled-write", [vllm.python, PROGRAMS / "stalled_write.py", STALL], CPU)
     vllm.check_library(output)
     writes = json.loads(re.search(r'^{"before".*', output, re.M)[0])
-    assert writes == {"before": "done", "during": "done", "after": "done", "landed": 1}
+    assert writes == {"before": "done", "during": "done", "after": "done", "written": 1}
 
 
 def test_object_tier_finds_what_another_server_stored(environment, host):

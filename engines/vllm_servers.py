@@ -65,7 +65,7 @@ def hosts_for(transport):
 
 
 @contextlib.contextmanager
-def carried_by(transport, receiver, size):
+def check_transport(transport, receiver, size):
     """Checks by the kernel's counters that size bytes reach a host through its network, or else without it."""
     interface = "eth0" if transport == "tcp" else "lo"
     before = receiver.received(interface)

@@ -51,7 +51,7 @@ def signal_all(belongs: Callable[[int], bool], number: signal.Signals) -> bool:
 
 
 def kill_all(belongs: Callable[[int], bool]) -> None:
-    """Kills the processes that belong, and waits until they have let go of their ports and memory."""
+    """Kills the processes that belong, and waits until they have released their ports and memory."""
     wait_until("the killed processes have ended", lambda: not signal_all(belongs, signal.SIGKILL))
 
 

@@ -81,7 +81,7 @@ def server_read(port):
 
 
 def prefill_write(port, mode):
-    """The backend for prefill and decode. The destination also plays the proxy, which is told when all has landed."""
+    """The backend for prefill and decode. The destination also plays the proxy, which is told when all has arrived."""
     config = LMCacheEngineConfig.from_defaults(
         chunk_size=chunks.TOKENS,
         local_cpu=False,

@@ -10,9 +10,10 @@ import nixl
 directory, name, other, port, other_port = sys.argv[1:]
 agent = nixl.nixl_agent(name, nixl.nixl_agent_config(enable_listen_thread=True, listen_port=int(port)))
 descs = agent.get_xfer_descs([(1, 2, 0)], "DRAM")
-draft = Path(directory, name + ".draft")
-draft.write_bytes(pickle.dumps([agent.get_agent_metadata(), agent.get_serialized_descs(descs), pickle.dumps(descs)]))
-draft.rename(draft.with_suffix(""))
+temporary = Path(directory, name + ".tmp")
+ours = [agent.get_agent_metadata(), agent.get_serialized_descs(descs), pickle.dumps(descs)]
+temporary.write_bytes(pickle.dumps(ours))
+temporary.rename(temporary.with_suffix(""))
 
 for _ in range(3000):
     if Path(directory, other).exists():

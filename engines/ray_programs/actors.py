@@ -42,7 +42,7 @@ class Worker:
     def digest(self, tensors):
         return digest(tensors)
 
-    def lend(self, seed, size):
+    def share(self, seed, size):
         self.weights = make(seed, size)
         for tensor in self.weights:
             register_nixl_memory(tensor)
@@ -87,7 +87,7 @@ def results(sender, receiver):
 
 def weights(sender, receiver):
     """Reads give what the sender's memory holds now, so they cannot have come from a copy in Ray's object store."""
-    refs = ray.get(sender.lend.remote(0, 16 * MIB))
+    refs = ray.get(sender.share.remote(0, 16 * MIB))
     for seed in 1, 2, 3:
         ray.get(sender.overwrite.remote(seed, 16 * MIB))
         check(receiver.read_in_place.remote(refs, 16 * MIB), seed, 16 * MIB)
@@ -129,7 +129,7 @@ def restarted(sender, receiver):
     for seed in range(2):
         if seed:
             kill(sender)
-        refs = ray.get(sender.lend.remote(seed, 16 * MIB))
+        refs = ray.get(sender.share.remote(seed, 16 * MIB))
         check(receiver.read_in_place.remote(refs, 16 * MIB), seed, 16 * MIB)
 
 

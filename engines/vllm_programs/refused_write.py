@@ -27,7 +27,7 @@ def write(block):
             state = "done"
         elif transfer in result.failed:
             state = "failed"
-    return {"state": state, "landed": int(np.count_nonzero(target[block])) / target[block].size}
+    return {"state": state, "written": int(np.count_nonzero(target[block])) / target[block].size}
 
 
 before = write(0)

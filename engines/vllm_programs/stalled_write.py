@@ -60,6 +60,6 @@ if states["during"] == "in flight":  # NVIDIA's NIXL may need no help from a rec
     states["during"] = follow(stalled)
 
 states["after"] = follow(write(2))
-print(json.dumps(states | {"landed": float(np.mean(target == source))}), flush=True)
+print(json.dumps(states | {"written": float(np.mean(target == source))}), flush=True)
 receiver.kill()
 os._exit(0)  # since NVIDIA's NIXL may crash while it shuts down

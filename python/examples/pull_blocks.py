@@ -1,4 +1,4 @@
-"""One process lends the blocks of a prompt, and another pulls them into its own pool."""
+"""One process shares the blocks of a prompt, and another reads them into its own pool."""
 
 import multiprocessing
 

@@ -69,7 +69,7 @@ def peer(agent, other):
 
 @pytest.fixture
 def stuck(agent, other, peer):
-    """A run that cannot end until the other agent takes its notifications."""
+    """A transfer that cannot end until the other agent takes its notifications."""
     peer.notify(b"")
     other.next_notification()  # a full queue is an error at an agent that has never taken one
     with other.share(other.alloc(8).all(), ferry.READ) as share:

@@ -68,7 +68,7 @@ def valid(agent, peer):
     region, descriptor = agent.alloc(8), c_int32()
     pieces, queue = region.all(), c_uint64()
     _lib.call("ferry_queue_new", byref(queue), byref(descriptor))
-    held = {
+    owners = {
         "ferry_agent": agent,
         "ferry_region": region,
         "ferry_list": pieces,
@@ -76,14 +76,14 @@ def valid(agent, peer):
         "ferry_share": agent.share(pieces, ferry.READ),
         "ferry_request": agent.prepare(pieces, pieces),
     }
-    yield {name: owner._handle for name, owner in held.items()} | {"ferry_queue": queue.value}
+    yield {name: owner._handle for name, owner in owners.items()} | {"ferry_queue": queue.value}
     _lib.call("ferry_close", queue)
 
 
 def arguments_for(parameters, valid):
     """Good handles, small numbers, and for every pointer some memory that serves as a string or as options."""
-    room = [(c_uint64 * 8)(8) for _ in parameters]
-    return [room[i] if "*" in t else valid.get(t, 1) for i, (t, _) in enumerate(parameters)]
+    buffer = [(c_uint64 * 8)(8) for _ in parameters]
+    return [buffer[i] if "*" in t else valid.get(t, 1) for i, (t, _) in enumerate(parameters)]
 
 
 def test_every_function_refuses_a_stale_foreign_or_made_up_handle(public, valid):
@@ -136,9 +136,9 @@ def test_options_may_be_older_or_newer(valid):
 
 
 def test_a_text_is_cut_as_by_snprintf(agent):
-    room, length = ctypes.create_string_buffer(b"?????"), c_int64()
-    _lib.call("ferry_get_text", agent._handle, _lib.NAME, room, 3, byref(length))
-    assert (room.raw, length.value) == (b"he\0??\0", 4)
+    buffer, length = ctypes.create_string_buffer(b"?????"), c_int64()
+    _lib.call("ferry_get_text", agent._handle, _lib.NAME, buffer, 3, byref(length))
+    assert (buffer.raw, length.value) == (b"he\0??\0", 4)
 
 
 def test_a_blocking_copy_ends_with_its_timeout(agent, stuck):

@@ -27,7 +27,7 @@ def test_scattered_blocks_go_both_ways(transport, other):
         agent.copy(remote.all(), local.all(), notify=b"")
         assert theirs == wanted
         assert (peer.name, peer.path, peer.fallback) == ("there", transport, None)
-        assert [(note.peer.name, note.data) for note in other.notifications()] == [("here", b"read\0"), ("here", b"")]
+        assert [(n.peer.name, n.data) for n in other.notifications()] == [("here", b"read\0"), ("here", b"")]
 
 
 def content(agent, pieces):
@@ -156,9 +156,9 @@ def test_the_environment_is_read_for_each_agent(agent, monkeypatch):
     with ferry.Agent("a") as a, ferry.Agent("b") as b, ferry.Agent("c", settings={"FERRY_SECRET": "x" * 16}) as c:
         assert a.connect(b.address).name == "b"
         monkeypatch.delenv("FERRY_SECRET")
-        for stranger in (c, ferry.Agent("d")):
+        for outsider in (c, ferry.Agent("d")):
             with pytest.raises(ferry.DeniedError):
-                stranger.connect(b.address)
+                outsider.connect(b.address)
 
 
 def test_threads_get_their_own_bytes_and_errors(agent, other, peer):

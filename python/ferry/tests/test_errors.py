@@ -82,9 +82,9 @@ def test_an_error_without_a_system_call_is_no_oserror(agent, peer, tmp_path):
 
 def test_an_oserror_can_go_to_another_process(agent, tmp_path):
     error = caught(OSError, lambda: agent.open_file(tmp_path / "missing"))
-    for twin in (pickle.loads(pickle.dumps(error)), copy.copy(error)):
-        assert (type(twin), twin.errno, twin.filename) == (type(error), errno.ENOENT, error.filename)
-        assert str(twin) == str(error)
+    for clone in (pickle.loads(pickle.dumps(error)), copy.copy(error)):
+        assert (type(clone), clone.errno, clone.filename) == (type(error), errno.ENOENT, error.filename)
+        assert str(clone) == str(error)
 
 
 def test_the_class_of_an_oserror_can_go_too_as_a_dataloaders_worker_sends_it(agent, tmp_path):
@@ -141,8 +141,8 @@ def test_a_tensor_without_its_memory_is_refused(agent, torch):
         def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
             raise NotImplementedError(function)
 
-    for hollow in (torch.Tensor._make_wrapper_subclass(Wrapper, (4,)), FakeTensorMode().from_tensor(torch.ones(4))):
-        assert "no memory of its own" in str(caught(TypeError, lambda hollow=hollow: agent.register(hollow)))
+    for wrapper in (torch.Tensor._make_wrapper_subclass(Wrapper, (4,)), FakeTensorMode().from_tensor(torch.ones(4))):
+        assert "no memory of its own" in str(caught(TypeError, lambda wrapper=wrapper: agent.register(wrapper)))
     for left in (0, 20):  # FSDP frees a parameter in this way
         tail = torch.ones(8)[4:]
         tail.untyped_storage().resize_(left)

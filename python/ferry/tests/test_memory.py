@@ -43,9 +43,9 @@ def test_read_only_memory_is_only_a_source(agent, np):
 
 
 def test_what_is_not_plain_bytes_is_refused(agent, np, torch):
-    for gappy in (memoryview(bytearray(8))[::2], np.zeros((2, 3)).T, torch.zeros(2, 3).T, torch.zeros(1).expand(9)):
+    for strided in (memoryview(bytearray(8))[::2], np.zeros((2, 3)).T, torch.zeros(2, 3).T, torch.zeros(1).expand(9)):
         with pytest.raises(ferry.InvalidError, match="not contiguous"):
-            agent.register(gappy)
+            agent.register(strided)
     for objects in (np.array([None]), memoryview(np.array([None]))):
         with pytest.raises(TypeError, match="Python objects"):
             agent.register(objects)
@@ -76,7 +76,7 @@ def test_an_array_cannot_be_resized_until_its_region_ends(agent, np, view):
     values.resize(1 << 20)
 
 
-def test_the_buffer_behind_an_array_is_held(agent, np):
+def test_the_buffer_behind_an_array_stays_in_place(agent, np):
     mapping, buffer = mmap.mmap(-1, 8), bytearray(8)
     with agent.register(np.ndarray(1, buffer=mapping)), agent.register(memoryview(np.ndarray(1, buffer=buffer))):
         for free in (mapping.close, lambda: mapping.resize(1 << 20), buffer.clear):

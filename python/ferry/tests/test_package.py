@@ -20,7 +20,7 @@ def test_all_lists_every_public_name():
 @pytest.mark.parametrize("name", PUBLIC)
 def test_all_that_is_public_has_a_docstring(name):
     public = type(PUBLIC[name]) if isinstance(PUBLIC[name], enum.Enum) else PUBLIC[name]
-    # Dataclasses, named tuples and enums make up one of their own, so the source is the witness.
+    # Dataclasses, named tuples and enums make up one of their own, so this looks in the source.
     assert public.__doc__
     assert f'"""{public.__doc__.splitlines()[0]}' in "".join(map(inspect.getsource, modules()))
     if not inspect.isclass(public):

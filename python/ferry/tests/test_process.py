@@ -164,7 +164,7 @@ def test_a_child_keeps_neither_the_port_nor_the_peers_of_a_parent_that_is_killed
         peer = other.next_event(30).peer
         parent.kill()
         parent.wait()
-        ferry.Agent("heir", settings={"FERRY_LISTEN": address}).close()
+        ferry.Agent("successor", settings={"FERRY_LISTEN": address}).close()
         assert peer.wait_closed(30)
 
 
@@ -197,7 +197,7 @@ def test_agents_close_after_every_atexit_hook_and_before_anything_is_freed(progr
     output = program("""
         import atexit, os, socket
 
-        class Witness:
+        class Probe:
             def __del__(self, write=os.write, probe=socket.socket()):
                 write(1, b"listening\\n" if probe.connect_ex(self.address) == 0 else b"closed\\n")
 
@@ -207,7 +207,7 @@ def test_agents_close_after_every_atexit_hook_and_before_anything_is_freed(progr
             print(agent.next_notification(30).data, flush=True)
 
         import ferry
-        witness, agent = Witness(), ferry.Agent("a")
-        witness.address = "127.0.0.1", int(agent.address.rpartition(":")[2])
+        checker, agent = Probe(), ferry.Agent("a")
+        checker.address = "127.0.0.1", int(agent.address.rpartition(":")[2])
     """)
     assert output == "b'bye'\nclosed\n"

@@ -1,4 +1,4 @@
-"""A region and its tensor never part in silence, and the tensor comes back as it was."""
+"""A region fails once its tensor has other memory, and closing the region restores the tensor."""
 
 import copy
 import io
@@ -69,7 +69,7 @@ def test_a_region_works_again_once_its_tensor_is_back(agent, other, peer, torch)
     assert read(agent, peer, share) == 1
 
 
-def test_an_array_of_a_tensor_holds_the_tensors_memory(agent, np, torch):
+def test_an_array_of_a_tensor_keeps_the_tensors_memory(agent, np, torch):
     tensor = torch.ones(COUNT)
     region = agent.register(memoryview(tensor.numpy()[1:]))
     view = region.view()
@@ -111,9 +111,9 @@ def test_a_registered_tensor_can_be_saved_and_copied(agent, torch):
     tensor, saved = torch.arange(4), io.BytesIO()
     with agent.register(tensor):
         torch.save(tensor, saved)
-        twin = copy.deepcopy(tensor)
+        clone = copy.deepcopy(tensor)
     saved.seek(0)
-    assert torch.load(saved).tolist() == twin.resize_(5)[:4].tolist() == [0, 1, 2, 3]
+    assert torch.load(saved).tolist() == clone.resize_(5)[:4].tolist() == [0, 1, 2, 3]
 
 
 def test_the_last_region_or_view_gives_the_storage_back(agent, other, torch):

@@ -46,7 +46,7 @@ def assert_cancelled(request):
         request.poll()
 
 
-def test_a_run_is_active_until_it_ends(other, stuck):
+def test_a_transfer_is_active_until_it_ends(other, stuck):
     assert not stuck.poll()
     with pytest.raises(ferry.ActiveError):
         stuck.start()
@@ -55,14 +55,14 @@ def test_a_run_is_active_until_it_ends(other, stuck):
     assert stuck.poll()
 
 
-def test_a_timeout_ends_the_run_and_the_request_starts_again(stuck):
+def test_a_timeout_ends_the_transfer_and_the_request_starts_again(stuck):
     with pytest.raises(TimeoutError, match="within"):
         stuck.wait(0.01)
     assert_cancelled(stuck)
     stuck.start().wait()
 
 
-def test_ctrl_c_ends_the_run_before_it_is_raised(stuck):
+def test_ctrl_c_ends_the_transfer_before_it_is_raised(stuck):
     interrupted(stuck.wait)
     assert_cancelled(stuck)
 
@@ -102,11 +102,11 @@ def test_timeouts_end_the_other_waits(patient, silent):
 
 def test_another_thread_can_end_a_wait(agent, stuck):
     with ThreadPoolExecutor(2) as threads:
-        run, note = threads.submit(stuck.wait), threads.submit(agent.next_notification)
+        transfer, notification = threads.submit(stuck.wait), threads.submit(agent.next_notification)
         stuck.cancel()
-        assert isinstance(run.exception(30), ferry.CancelledError)
+        assert isinstance(transfer.exception(30), ferry.CancelledError)
         agent.close()
-        assert isinstance(note.exception(30), ferry.ClosedError)
+        assert isinstance(notification.exception(30), ferry.ClosedError)
 
 
 def test_many_copies_are_awaited_at_once_with_no_thread(agent, other):
@@ -123,9 +123,9 @@ def test_many_copies_are_awaited_at_once_with_no_thread(agent, other):
         copies = asyncio.gather(*(agent.copy_async(pieces[i], remote[i], notify=b"%d" % i) for i in range(300)))
         await asyncio.sleep(0.01)
         assert (copies.done(), threading.active_count()) == (False, threads)
-        notes = [(await other.next_notification_async()).data for _ in range(302)]
+        received = [(await other.next_notification_async()).data for _ in range(302)]
         await copies
-        assert (local.view(), notes[2:]) == (source, [b"%d" % i for i in range(300)])
+        assert (local.view(), received[2:]) == (source, [b"%d" % i for i in range(300)])
 
     threads = threading.active_count()
     with other.share(other.register(source).all(), ferry.READ, name="s"):
@@ -148,7 +148,7 @@ def test_an_await_does_not_poll(stuck, other, monkeypatch):
     asyncio.run(main())
 
 
-def test_cancelling_an_await_ends_the_run(stuck, patient, silent):
+def test_cancelling_an_await_ends_the_transfer(stuck, patient, silent):
     for waiter in (stuck.wait_async(), patient.connect_async(silent)):
         with pytest.raises(asyncio.TimeoutError):
             asyncio.run(asyncio.wait_for(waiter, 0.02))
@@ -163,7 +163,7 @@ def test_a_cancelled_await_loses_no_notification(other, peer):
             peer.notify(b"%d" % i)  # while the loop stands still
             waiter.cancel()
             await asyncio.wait([waiter])
-            assert [note.data for note in other.notifications()] == [b"%d" % i]
+            assert [n.data for n in other.notifications()] == [b"%d" % i]
 
     asyncio.run(main())
 
@@ -201,7 +201,7 @@ def test_a_loop_that_has_ended_keeps_no_descriptor(agent):
     assert descriptors_after_a_loop() <= before
 
 
-def test_poll_leaves_the_run_going_however_it_ends(other, stuck):
+def test_poll_leaves_the_transfer_going_however_it_ends(other, stuck):
     async def main():
         assert not await stuck.poll_async()
         assert not await stuck.poll_async(0.01)
@@ -218,7 +218,7 @@ def test_poll_leaves_the_run_going_however_it_ends(other, stuck):
     assert stuck.poll(None)
 
 
-def test_a_run_that_poll_has_left_keeps_its_memory(agent, other, peer, stuck):
+def test_a_transfer_that_poll_has_left_keeps_its_memory(agent, other, peer, stuck):
     memory = array.array("b", bytes(4))
     alive = weakref.ref(memory)
     with other.share(other.register(b"kept").all(), ferry.READ) as share:

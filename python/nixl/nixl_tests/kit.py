@@ -1,4 +1,4 @@
-"""The few words that these tests are written in."""
+"""Helpers for the tests."""
 
 import multiprocessing
 import os
@@ -18,7 +18,7 @@ import numpy.typing as npt
 from nixl import nixl_agent, nixl_agent_config, nixl_xfer_handle
 
 ON_NIXL = nixl_agent.__module__.startswith("nixl_cu")
-PATIENCE = 30.0
+TIMEOUT = 30.0
 
 T = TypeVar("T")
 Bytes = npt.NDArray[np.uint8]
@@ -36,8 +36,8 @@ def register(agent: nixl_agent, *arrays: npt.NDArray[Any]) -> Any:
     return agent.register_memory([(*row(array), "") for array in arrays], "DRAM")
 
 
-def eventually(condition: Callable[[], T], patience: float = PATIENCE, pause: float = 0.0005) -> T:
-    deadline = time.monotonic() + patience
+def eventually(condition: Callable[[], T], timeout: float = TIMEOUT, pause: float = 0.0005) -> T:
+    deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, "it did not happen"
         time.sleep(pause)
@@ -102,11 +102,11 @@ def open_files() -> list[str]:
 def python(*scripts: str, interpreter: Any = sys.executable, stdin: bytes = b"") -> str:
     """Run the scripts in one new process, and return what it printed."""
     command = [interpreter, "-u", "-c", "\n".join(map(textwrap.dedent, scripts))]
-    return subprocess.check_output(command, input=stdin, timeout=4 * PATIENCE).decode()
+    return subprocess.check_output(command, input=stdin, timeout=4 * TIMEOUT).decode()
 
 
 def receive(pipe: Connection) -> Any:
-    assert pipe.poll(PATIENCE), "the other process has sent nothing"
+    assert pipe.poll(TIMEOUT), "the other process has sent nothing"
     return pipe.recv()
 
 
@@ -135,9 +135,9 @@ def frozen(process: Any) -> Iterator[None]:
         os.kill(process.pid, signal.SIGCONT)
 
 
-def lend(pipe: Connection, size: int) -> None:
+def serve_pool(pipe: Connection, size: int) -> None:
     """Register noise(1, size), and then make no call of the agent."""
-    agent, pool = nixl_agent("lender", nixl_agent_config()), noise(1, size)
+    agent, pool = nixl_agent("server", nixl_agent_config()), noise(1, size)
     register(agent, pool)
     pipe.send((agent.get_agent_metadata(), row(pool)))
     pipe.recv()

@@ -19,7 +19,6 @@ from .kit import (
     collect,
     eventually,
     finish,
-    lend,
     noise,
     open_files,
     prepare,
@@ -28,6 +27,7 @@ from .kit import (
     register,
     row,
     run,
+    serve_pool,
 )
 
 # A difference on NIXL shows as something that never happens, and that need not be awaited for long.
@@ -128,11 +128,11 @@ def test_removing_an_agent_fails_its_transfers_and_lists(pair: Pair) -> None:
 
 @pytest.mark.differs("A restarted peer")
 @pytest.mark.usefixtures("transport")
-def test_a_restarted_agent_replaces_its_earlier_run() -> None:
+def test_a_restarted_agent_replaces_its_earlier_instance() -> None:
     agent, got = nixl_agent("agent"), np.zeros(100, np.uint8)
     register(agent, got)
     for _ in range(2):
-        with child(lend, 100) as (pipe, _):
+        with child(serve_pool, 100) as (pipe, _):
             metadata, pool = receive(pipe)
             got[:] = 0
             run(agent, prepare(agent, "READ", got, pool, agent.add_remote_agent(metadata)))
@@ -141,14 +141,14 @@ def test_a_restarted_agent_replaces_its_earlier_run() -> None:
 
 @pytest.mark.usefixtures("transport")
 def test_a_second_live_agent_of_a_name_is_refused_until_the_first_is_removed(pair: Pair) -> None:
-    namesake = nixl_agent("owner")
+    same_name = nixl_agent("owner")
     with pytest.raises(bind.nixlNotAllowedError):
-        pair.agent.add_remote_agent(namesake.get_agent_metadata())
+        pair.agent.add_remote_agent(same_name.get_agent_metadata())
     pair.agent.send_notif("owner", b"for the first")
     assert collect(pair.owner, 1) == {"agent": [b"for the first"]}
     pair.agent.remove_remote_agent("owner")
-    pair.agent.send_notif(pair.agent.add_remote_agent(namesake.get_agent_metadata()), b"for the second")
-    assert collect(namesake, 1) == {"agent": [b"for the second"]}
+    pair.agent.send_notif(pair.agent.add_remote_agent(same_name.get_agent_metadata()), b"for the second")
+    assert collect(same_name, 1) == {"agent": [b"for the second"]}
 
 
 @pytest.mark.differs("Passing metadata")
@@ -188,15 +188,15 @@ def test_an_agent_listens_only_once_it_has_a_back_end_that_reaches_others() -> N
         rows = [line.split() for table in tables if table.exists() for line in table.read_text().splitlines()]
         return {f"socket:[{fields[9]}]" for fields in rows if fields[3] == "0A"} & set(open_files())
 
-    before, got, lent = listeners(), np.zeros(100, np.uint8), noise(1, 100)
+    before, got, shared = listeners(), np.zeros(100, np.uint8), noise(1, 100)
     owner = nixl_agent("owner", nixl_agent_config(backends=["POSIX"]))
     assert listeners() <= before
     owner.create_backend("UCX")
-    register(owner, lent)
+    register(owner, shared)
     agent = nixl_agent("agent")
     register(agent, got)
-    run(agent, prepare(agent, "READ", got, lent, agent.add_remote_agent(owner.get_agent_metadata())))
-    assert np.array_equal(got, lent)
+    run(agent, prepare(agent, "READ", got, shared, agent.add_remote_agent(owner.get_agent_metadata())))
+    assert np.array_equal(got, shared)
 
 
 @pytest.mark.differs("Harmless input")

@@ -49,7 +49,7 @@ def test_a_file_is_read_up_to_its_end_and_no_further(closed: bool, agent: nixl_a
 
 
 @pytest.mark.parametrize("flags", [0, os.O_DIRECT], ids=["cached", "direct"])
-def test_files_that_are_closed_and_never_deregistered_are_not_held(flags: int, agent: Any, tmp_path: Path) -> None:
+def test_files_that_are_closed_and_never_deregistered_are_not_kept_open(flags: int, agent: Any, tmp_path: Path) -> None:
     """Some releases of SGLang's HiCache do this. The numbers come round again, and so do the inodes'."""
     memory = noise(1, 41 * 4096)
     register(agent, pages := memory[-memory.ctypes.data % 4096 :][: 40 * 4096].reshape(40, 4096))

@@ -31,13 +31,13 @@ from .kit import (
     eventually,
     finish,
     frozen,
-    lend,
     noise,
     prepare,
     receive,
     register,
     row,
     run,
+    serve_pool,
 )
 
 SIZE = 16 << 20
@@ -45,12 +45,12 @@ SIZE = 16 << 20
 
 @pytest.mark.differs("Releasing a transfer in flight", run_on_nixl=False)
 @pytest.mark.usefixtures("transport")
-def test_nothing_waits_for_a_frozen_peer_and_what_is_let_go_is_left_alone() -> None:
+def test_nothing_waits_for_a_frozen_peer_and_what_is_released_is_left_alone() -> None:
     agent, buffers = nixl_agent("agent"), np.zeros((4, SIZE), np.uint8)
     registered = [register(agent, buffer) for buffer in buffers]
-    with child(lend, SIZE) as (pipe, lender):
+    with child(serve_pool, SIZE) as (pipe, server):
         metadata, pool = receive(pipe)
-        with frozen(lender):  # before there is any connection
+        with frozen(server):  # before there is any connection
             name = agent.add_remote_agent(metadata)
             handles = [prepare(agent, "READ", buffer, pool, name) for buffer in buffers]
             agent.send_notif(name, b"hello")
@@ -60,7 +60,7 @@ def test_nothing_waits_for_a_frozen_peer_and_what_is_let_go_is_left_alone() -> N
         finish(agent, handles[0])
         assert np.array_equal(buffers[0], noise(1, SIZE))
 
-        with frozen(lender):
+        with frozen(server):
             for handle in handles:
                 agent.transfer(handle)
             time.sleep(0.05)  # for the requests to leave
@@ -75,15 +75,15 @@ def test_nothing_waits_for_a_frozen_peer_and_what_is_let_go_is_left_alone() -> N
 
 @pytest.mark.differs("Releasing a transfer in flight")
 @pytest.mark.usefixtures("transport")
-def test_a_read_that_is_released_does_not_land() -> None:
+def test_a_read_that_is_released_writes_nothing() -> None:
     agent, (released, kept) = nixl_agent("agent"), np.zeros((2, 100), np.uint8)
     register(agent, released, kept)
-    with child(lend, 100) as (pipe, lender):
+    with child(serve_pool, 100) as (pipe, server):
         metadata, pool = receive(pipe)
         name = agent.add_remote_agent(metadata)
         first, second = (prepare(agent, "READ", buffer, pool, name) for buffer in (released, kept))
         run(agent, second)
-        with frozen(lender):
+        with frozen(server):
             agent.transfer(first)
             agent.release_xfer_handle(first)
         run(agent, second)
@@ -95,13 +95,13 @@ def test_a_read_that_is_released_does_not_land() -> None:
 def test_a_peer_that_dies_is_a_disconnect(checked: bool) -> None:
     agent, buffer = nixl_agent("agent"), np.zeros(100, np.uint8)
     register(agent, buffer)
-    with child(lend, 100) as (pipe, _):
+    with child(serve_pool, 100) as (pipe, _):
         metadata, pool = receive(pipe)
         run(agent, handle := prepare(agent, "READ", buffer, pool, agent.add_remote_agent(metadata)))
     with pytest.raises(nixlRemoteDisconnectError):
         run(agent, handle)
     if checked:
-        eventually(lambda: not agent.check_remote_metadata("lender"), 1.0 if ON_NIXL else 30.0)
+        eventually(lambda: not agent.check_remote_metadata("server"), 1.0 if ON_NIXL else 30.0)
 
 
 @pytest.mark.differs("`transfer`", run_on_nixl=False)  # there it depends on whether the post had to wait
@@ -131,7 +131,7 @@ def test_no_peer_reaches_memory_that_is_only_for_storage(pair: Pair) -> None:
 
 @pytest.mark.differs("`deregister_memory`")
 @pytest.mark.usefixtures("transport")
-def test_a_write_to_deregistered_memory_ends_as_one_of_which_nothing_more_can_land(pair: Pair) -> None:
+def test_a_write_to_deregistered_memory_is_a_disconnect(pair: Pair) -> None:
     """vLLM's P2P tier takes any other exception to mean that the write is still in flight."""
     handle = prepare(pair.agent, "WRITE", pair.here, pair.there, "owner", message=b"written")
     pair.owner.deregister_memory(pair.registered)
@@ -144,8 +144,8 @@ def test_a_write_to_deregistered_memory_ends_as_one_of_which_nothing_more_can_la
     assert pair.owner.get_new_notifs() == {}
 
 
-def lend_with_a_part_gone(pipe: Any, path: Path) -> None:
-    agent, gone, kept = nixl_agent("lender"), np.zeros(100, np.uint8), np.memmap(path, np.uint8, "r+")
+def serve_with_a_part_deregistered(pipe: Any, path: Path) -> None:
+    agent, gone, kept = nixl_agent("server"), np.zeros(100, np.uint8), np.memmap(path, np.uint8, "r+")
     registered, _ = register(agent, gone), register(agent, kept)
     metadata = agent.get_agent_metadata()
     agent.deregister_memory(registered)
@@ -155,12 +155,12 @@ def lend_with_a_part_gone(pipe: Any, path: Path) -> None:
 
 @pytest.mark.differs("`deregister_memory`")
 @pytest.mark.usefixtures("transport")
-def test_nothing_lands_after_a_write_is_refused_in_part(tmp_path: Path) -> None:
+def test_nothing_arrives_after_a_write_is_refused_in_part(tmp_path: Path) -> None:
     """The refusal overtakes the other chunks in about one try of ten."""
     agent, content = nixl_agent("agent"), np.ones(100 + 4 * SIZE, np.uint8)
     register(agent, content)
     pool = np.memmap(tmp_path / "pool", np.uint8, "w+", shape=4 * SIZE)
-    with child(lend_with_a_part_gone, tmp_path / "pool") as (pipe, _):
+    with child(serve_with_a_part_deregistered, tmp_path / "pool") as (pipe, _):
         metadata, gone, kept = receive(pipe)
         name = agent.add_remote_agent(metadata)
         sides = [
@@ -175,9 +175,9 @@ def test_nothing_lands_after_a_write_is_refused_in_part(tmp_path: Path) -> None:
             agent.transfer(refused)
             with pytest.raises(nixlRemoteDisconnectError):
                 finish(agent, refused, pause=0)
-            landed = pool[4096::4096].sum()
+            written = pool[4096::4096].sum()
             run(agent, fenced)  # which follows all that is left of the other
-            assert pool[4096::4096].sum() == landed
+            assert pool[4096::4096].sum() == written
 
 
 @pytest.mark.differs("Nested registrations")
@@ -201,13 +201,13 @@ def test_nested_and_repeated_registrations_hide_nothing() -> None:
 @pytest.mark.usefixtures("transport")
 @pytest.mark.parametrize("owner", ["owner", "agent"])
 def test_a_view_outlives_the_registration_around_it(owner: str, pair: Pair) -> None:
-    agent, holder, pool = pair.agent, getattr(pair, owner), noise(2, 4, 100)
-    around, _ = register(holder, pool), register(holder, pool[1])
+    agent, registrant, pool = pair.agent, getattr(pair, owner), noise(2, 4, 100)
+    around, _ = register(registrant, pool), register(registrant, pool[1])
     agent.add_remote_agent(pair.owner.get_agent_metadata())
     local = agent.prep_xfer_dlist("", [row(pair.here[0])], "DRAM")
     remote = agent.prep_xfer_dlist(owner, [row(pool[0]), row(pool[1])], "DRAM")
     early = prepare(agent, "READ", pair.here[1], pool[1], owner)
-    holder.deregister_memory(around)
+    registrant.deregister_memory(around)
     run(agent, early)
     run(agent, agent.make_prepped_xfer("READ", local, [0], remote, [1]))
     run(agent, prepare(agent, "READ", pair.here[2], pool[1], owner))
@@ -290,15 +290,15 @@ def interrupted() -> Iterator[None]:
 
 @pytest.mark.differs("Threads", run_on_nixl=False)
 def test_ctrl_c_ends_a_wait_for_a_frozen_peer() -> None:
-    agent, namesake = nixl_agent("agent"), nixl_agent("lender")
-    with child(lend, 100) as (pipe, lender):
+    agent, same_name = nixl_agent("agent"), nixl_agent("server")
+    with child(serve_pool, 100) as (pipe, server):
         name = agent.add_remote_agent(receive(pipe)[0])
-        with frozen(lender):
+        with frozen(server):
             with interrupted():
                 for _ in range(20):
                     agent.send_notif(name, bytes(1 << 20))
             with interrupted():
-                agent.add_remote_agent(namesake.get_agent_metadata())
+                agent.add_remote_agent(same_name.get_agent_metadata())
             assert agent.check_remote_metadata(name), "a wait lasted until the peer was lost"
         agent.send_notif(name, b"it still works")
 
@@ -334,7 +334,7 @@ def test_a_notification_does_not_pass_that_of_an_earlier_transfer() -> None:
     assert collect(owner, 2) == {"agent": [b"first", b"second"]}
 
 
-def test_a_receiver_that_takes_no_notifications_holds_up_no_sender() -> None:
+def test_a_receiver_that_takes_no_notifications_blocks_no_sender() -> None:
     sender, receiver, here, there = nixl_agent("sender"), nixl_agent("receiver"), noise(1, 100), noise(2, 100)
     register(sender, here)
     register(receiver, there)

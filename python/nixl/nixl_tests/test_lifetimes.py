@@ -14,7 +14,7 @@ from nixl._bindings import nixlBackendError, nixlInvalidParamError, nixlRemoteDi
 
 from nixl import nixl_agent, nixl_agent_config
 
-from .kit import PATIENCE, Pair, prepare, python, register, run
+from .kit import TIMEOUT, Pair, prepare, python, register, run
 
 
 @pytest.mark.differs("Tensors")
@@ -156,7 +156,7 @@ def test_fsdp2_trains_after_its_parameters_have_been_registered(monkeypatch: pyt
 
 
 @pytest.mark.differs("Tensors", run_on_nixl=False)
-def test_a_registration_that_fails_holds_only_what_was_held_before() -> None:
+def test_a_registration_that_fails_keeps_no_new_tensor() -> None:
     import torch
 
     agent, old, new = nixl_agent("agent"), torch.ones(8), torch.ones(8)
@@ -177,7 +177,7 @@ def test_a_tensors_destructor_may_wait_for_a_thread_that_registers() -> None:
     def destructor() -> None:
         thread = threading.Thread(target=agent.register_memory, args=[torch.ones(8)])
         thread.start()
-        thread.join(PATIENCE)
+        thread.join(TIMEOUT)
         stuck.append(thread.is_alive())
 
     registered = agent.register_memory(tensor)
@@ -212,7 +212,7 @@ def test_ctrl_c_frees_no_tensor_that_is_registered(call: str, monkeypatch: pytes
 
 
 @pytest.mark.differs("Bad input", run_on_nixl=False)
-def test_a_handle_has_no_twin_that_could_release_it() -> None:
+def test_a_handle_has_no_copy_that_could_release_it() -> None:
     agent, pool = nixl_agent("agent"), np.zeros((2, 8), np.uint8)
     register(agent, pool)
     handle = prepare(agent, "READ", pool[0], pool[1], "agent")
@@ -231,7 +231,7 @@ def test_a_child_forked_during_a_poll_gets_an_error() -> None:
     with agent._notifs_lock:
         if (child := os.fork()) == 0:
             try:
-                signal.alarm(int(PATIENCE))
+                signal.alarm(int(TIMEOUT))
                 agent.update_notifs()
             except ferry.ForkError:
                 os._exit(0)

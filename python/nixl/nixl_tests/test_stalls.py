@@ -11,12 +11,12 @@ from nixl._bindings import nixlRemoteDisconnectError
 
 from nixl import nixl_agent
 
-from .kit import child, collect, eventually, finish, frozen, lend, noise, prepare, receive, register, row, run
+from .kit import child, collect, eventually, finish, frozen, noise, prepare, receive, register, row, run, serve_pool
 
 pytestmark = [pytest.mark.differs("A lost peer", run_on_nixl=False), pytest.mark.usefixtures("transport")]
 
 
-def impatient(name: str) -> nixl_agent:
+def with_short_timeout(name: str) -> nixl_agent:
     """Return an agent that may lose a peer at any time on a busy machine."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FERRY_PEER_TIMEOUT", "0.3")
@@ -40,8 +40,8 @@ def receive_writes(pipe: Connection, path: Path) -> None:
 
 
 @pytest.mark.parametrize("size", [100, 8 << 20])
-def test_nothing_of_a_write_lands_after_a_disconnect(size: int, tmp_path: Path) -> None:
-    agent, content = impatient("agent"), noise(1, size)
+def test_nothing_of_a_write_arrives_after_a_disconnect(size: int, tmp_path: Path) -> None:
+    agent, content = with_short_timeout("agent"), noise(1, size)
     register(agent, content)
     pool = np.memmap(tmp_path / "pool", np.uint8, "w+", shape=size + 1)
     with child(receive_writes, tmp_path / "pool") as (pipe, receiver):
@@ -59,19 +59,19 @@ def test_nothing_of_a_write_lands_after_a_disconnect(size: int, tmp_path: Path) 
 
 
 def test_metadata_lists_and_handles_work_again_after_a_long_stall() -> None:
-    agent, got = impatient("agent"), np.zeros((3, 100), np.uint8)
+    agent, got = with_short_timeout("agent"), np.zeros((3, 100), np.uint8)
     register(agent, got)
-    with child(lend, 100) as (pipe, lender):
+    with child(serve_pool, 100) as (pipe, server):
         metadata, pool = receive(pipe)
         name = agent.add_remote_agent(metadata)
         local, remote = agent.prep_xfer_dlist("", [row(got[1])], "DRAM"), agent.prep_xfer_dlist(name, [pool], "DRAM")
         early = prepare(agent, "READ", got[0], pool, name)
         eventually(lambda: works(agent, early))
-        with frozen(lender):
+        with frozen(server):
             assert not works(agent, early)
-            assert not agent.check_remote_metadata("lender")
+            assert not agent.check_remote_metadata("server")
         got[:] = 0
-        eventually(lambda: agent.check_remote_metadata("lender"))
+        eventually(lambda: agent.check_remote_metadata("server"))
         picked = agent.make_prepped_xfer("READ", local, [0], remote, [0])
         for handle in early, picked, prepare(agent, "READ", got[2], pool, name):
             eventually(lambda h=handle: works(agent, h))
@@ -89,7 +89,7 @@ def write_on_demand(pipe: Connection, metadata: bytes, pool: tuple[int, int, int
 
 
 def test_the_side_that_stalled_goes_on_too() -> None:
-    owner, pool = impatient("owner"), np.zeros(100, np.uint8)
+    owner, pool = with_short_timeout("owner"), np.zeros(100, np.uint8)
     register(owner, pool)
     with child(write_on_demand, owner.get_agent_metadata(), row(pool)) as (pipe, writer):
         owner.add_remote_agent(receive(pipe)[0])
@@ -113,19 +113,19 @@ def test_the_death_of_a_peer_that_dialed_is_noticed_at_once() -> None:
             owner.transfer(handle)
             writer.kill()
     with pytest.raises(nixlRemoteDisconnectError):
-        finish(owner, handle)  # whose patience is far less than the peer timeout
+        finish(owner, handle)  # which gives up far sooner than the peer timeout
 
 
 def test_tearing_down_does_not_wait_for_a_stalled_peer() -> None:
     agent, content = nixl_agent("agent"), noise(2, 8 << 20)
     registered = register(agent, content)
-    with child(lend, content.size) as (pipe, lender):
+    with child(serve_pool, content.size) as (pipe, server):
         metadata, pool = receive(pipe)
         run(agent, handle := prepare(agent, "WRITE", content, pool, agent.add_remote_agent(metadata)))
-        with frozen(lender):
+        with frozen(server):
             began = time.monotonic()
             agent.transfer(handle, b"unheard")
-            agent.remove_remote_agent("lender")
+            agent.remove_remote_agent("server")
             agent.release_xfer_handle(handle)
             agent.deregister_memory(registered)
             del handle, agent

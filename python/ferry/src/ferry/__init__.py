@@ -2,7 +2,7 @@
 
 There are six nouns: Agent, Region, List, Share, Peer and Request. There is one verb, Agent.copy. Whether it is a
 remote read, a remote write, a file load or an upload follows from the regions. Every method may be called from any
-thread, and those that wait on a peer have a twin for asyncio whose name ends in _async.
+thread, and those that wait on a peer have an asyncio version whose name ends in _async.
 
 Importing this package does not load libferry. The first Agent or Bucket does.
 """

@@ -25,7 +25,7 @@ _Message = TypeVar("_Message")
 class Agent(Resource):
     """One endpoint. It serves its peers on threads of its own, which never need the GIL.
 
-    Each of its settings, such as {"FERRY_LISTEN": ":7000"}, takes the place of that variable of the environment.
+    Each of its settings, such as {"FERRY_LISTEN": ":7000"}, overrides that environment variable.
     A peer that is silent for peer_timeout is lost. The default is FERRY_PEER_TIMEOUT, or else 10.
     Durations are in seconds, here and everywhere.
     """
@@ -111,7 +111,7 @@ class Agent(Resource):
         return self._adopt(await self._opening(bucket, key, size).result_async(), bucket)
 
     def share(self, pieces: List, access: Access, *, name: str | None = None, ttl: float | None = None) -> Share:
-        """Lends a local list to peers, for ttl seconds or until it is closed. Keep a reference to the share.
+        """Shares a local list with peers, for ttl seconds or until it is closed. Keep a reference to the share.
 
         The default name is an unguessable token.
         """
@@ -172,8 +172,8 @@ class Agent(Resource):
     def notifications(self) -> list[Notification]:
         """Takes those that are queued, up to 4,096, and never waits."""
         taken: list[Notification] = []
-        while len(taken) < 4096 and (note := self._receive(_lib.NOTIFICATION_INBOX, notification_of)):
-            taken.append(note)
+        while len(taken) < 4096 and (message := self._receive(_lib.NOTIFICATION_INBOX, notification_of)):
+            taken.append(message)
         return taken
 
     def next_event(self, timeout: float | None = None) -> Event:
@@ -196,7 +196,7 @@ class Agent(Resource):
         return await self._next_async(_lib.BOTH_INBOXES, message_of)
 
     def close(self) -> None:
-        """Closes its peers, shares and regions, and lets go of their memory."""
+        """Closes its peers, shares and regions, and releases their memory."""
         try:
             self._close()
         finally:

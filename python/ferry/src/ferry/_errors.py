@@ -8,7 +8,7 @@ from typing import Any, cast
 
 
 class Error(Exception):
-    """What every failure of Ferry's is. Its text names the operation, the peer or store, and the cause.
+    """The base of Ferry's exceptions. Its text names the operation, the peer or store, and the cause.
 
     One that a system call has caused is also the OSError for its errno, such as FileNotFoundError.
     """
@@ -43,7 +43,7 @@ class PeerLostError(Error, ConnectionError):
 
 
 class ActiveError(Error):
-    """The request's previous run is still going."""
+    """The request's previous transfer has not ended."""
 
 
 class LimitError(Error):
@@ -51,7 +51,7 @@ class LimitError(Error):
 
 
 class CancelledError(Error):
-    """Request.cancel has ended the run. This is not asyncio's, which would end the task that saw it."""
+    """Request.cancel has ended the transfer. This is not asyncio's, which would end the task that saw it."""
 
 
 class TimeoutError(Error, builtins.TimeoutError):
@@ -59,7 +59,7 @@ class TimeoutError(Error, builtins.TimeoutError):
 
 
 class InvalidError(Error, ValueError):
-    """An argument or a setting makes no sense."""
+    """An argument or a setting is not valid."""
 
 
 class ForkError(Error):

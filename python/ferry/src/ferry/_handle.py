@@ -7,24 +7,24 @@ from ._exit import Finalizer
 
 _Self = TypeVar("_Self", bound="Resource")
 
-# What libferry may touch, by handle. An entry goes only after its handle has been closed, so that an exception at
-# the worst moment leaks memory and does not free it too early.
-_lent: dict[int, object] = {}
+# The memory that libferry may touch, by handle. An entry is removed only after its handle has been closed, so that an
+# exception at the worst moment leaks memory and does not free it too early.
+_referenced: dict[int, object] = {}
 
 
 def _release(handle: int) -> int:
     status = _lib.OK if _lib.forked() else _lib.attempt("ferry_close", handle)
-    _lent.pop(handle, None)
+    _referenced.pop(handle, None)
     return status
 
 
 class Handle:
     """Owns a handle, which is closed on collection or else after the last atexit hook."""
 
-    def __init__(self, handle: int, lent: object = None) -> None:
+    def __init__(self, handle: int, memory: object = None) -> None:
         self._handle = handle
-        if lent is not None:
-            _lent[handle] = lent
+        if memory is not None:
+            _referenced[handle] = memory
         self._finalizer = Finalizer(self, _release, handle)
 
     def _close(self) -> None:
@@ -71,5 +71,5 @@ class Resource(Handle):
         await self.close_async()
 
 
-def lent_to(owner: Handle) -> object:
-    return _lent.get(owner._handle)
+def memory_of(owner: Handle) -> object:
+    return _referenced.get(owner._handle)

@@ -188,10 +188,10 @@ def number(handle: int, which: int) -> int:
 def data(handle: int, which: int) -> bytes:
     length = c_int64(255)
     while True:
-        room = ctypes.create_string_buffer(length.value + 1)
-        call("ferry_get_text", handle, which, room, len(room), byref(length))
-        if length.value < len(room):
-            return ctypes.string_at(room, length.value)
+        buffer = ctypes.create_string_buffer(length.value + 1)
+        call("ferry_get_text", handle, which, buffer, len(buffer), byref(length))
+        if length.value < len(buffer):
+            return ctypes.string_at(buffer, length.value)
 
 
 def text(handle: int, which: int) -> str:

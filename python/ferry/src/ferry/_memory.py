@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _errors
-from ._tensors import Condition, Hold
+from ._tensors import Condition, StorageRef
 
 _UNWRAPPERS = {"DTensor": "to_local()", "ShardedTensor": "local_tensor()", "AsyncCollectiveTensor": "wait()"}
 
@@ -26,15 +26,15 @@ class Memory:
     on_gpu: bool = False
     stream: int | None = None  # on which they may still be being written
     device: Any = None  # PyTorch's, if this is a tensor on a GPU
-    conditions: tuple[Condition, ...] = ()  # which hold while the bytes are still their tensor's
+    conditions: tuple[Condition, ...] = ()  # which are true while the bytes are still their tensor's
 
     def view(self) -> memoryview:
         """Returns a view of host memory that keeps the owner."""
         if any(ctypes.c_uint64.from_address(address).value != value for address, value in self.conditions):
             raise _errors.RevokedError("ferry: the region's tensor has been given other memory; register it again")
-        window: Any = (ctypes.c_ubyte * self.size).from_address(self.address)
-        window.owner = self.owner
-        view = memoryview(window).cast("B") if self.size else memoryview(bytearray())
+        array: Any = (ctypes.c_ubyte * self.size).from_address(self.address)
+        array.owner = self.owner
+        view = memoryview(array).cast("B") if self.size else memoryview(bytearray())
         return view if self.writable else view.toreadonly()
 
 
@@ -76,7 +76,7 @@ def allocate(size: int) -> mmap.mmap | bytearray:
 
 
 def locate(value: Any) -> Memory:
-    """Returns where the bytes are, and holds them there until the result has gone."""
+    """Returns where the bytes are, and keeps them there until the result has gone."""
     if is_from("torch", "Tensor", value):
         return _of_tensor(value)
     if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
@@ -108,21 +108,21 @@ def _of_array(array: Any) -> Memory:
 
 
 def _of_host(value: Any, address: int, size: int, writable: bool) -> Memory:
-    """Holds a view or an array, and each object behind it, down to the one that could free the memory."""
-    held: list[object] = []
+    """References a view or an array, and each object behind it, down to the one that could free the memory."""
+    owners: list[object] = []
     while isinstance(value, memoryview) or is_from("numpy", "ndarray", value):
         if isinstance(value, memoryview):
-            held.append(memoryview(value))  # a second view, since the caller may release the first
+            owners.append(memoryview(value))  # a second view, since the caller may release the first
             value = value.obj
         else:
-            held += value, weakref.ref(value)  # NumPy resizes no array that has one, even with refcheck=False
+            owners += value, weakref.ref(value)  # NumPy resizes no array that has one, even with refcheck=False
             value = value.base
     if size and is_from("torch", "Tensor", value):
-        hold = Hold(value)
-        return Memory(address, size, writable, (held, hold), conditions=hold.conditions)
+        ref = StorageRef(value)
+        return Memory(address, size, writable, (owners, ref), conditions=ref.conditions)
     with suppress(TypeError, ValueError, BufferError):
-        held.append(memoryview(value))  # an array does not always keep its export of the buffer that it was made from
-    return Memory(address, size, writable, held)
+        owners.append(memoryview(value))  # an array does not always keep its export of the buffer that it was made from
+    return Memory(address, size, writable, owners)
 
 
 def refuse_distributed(tensor: Any) -> None:
@@ -159,9 +159,9 @@ def _of_tensor(tensor: Any) -> Memory:
     if not size:
         return Memory(tensor.data_ptr(), 0, True, None, on_gpu)
     _check_storage(tensor, tensor.untyped_storage(), size)
-    hold = Hold(tensor)
+    ref = StorageRef(tensor)
     device = tensor.device if on_gpu else None
-    return Memory(tensor.data_ptr(), size, True, hold, on_gpu, device=device, conditions=hold.conditions)
+    return Memory(tensor.data_ptr(), size, True, ref, on_gpu, device=device, conditions=ref.conditions)
 
 
 def _of_cuda_array(array: object, interface: Mapping[str, Any]) -> Memory:

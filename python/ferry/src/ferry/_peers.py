@@ -13,7 +13,7 @@ from ._waiting import Task
 
 
 class Peer(Resource):
-    """One run of another agent. There is one object for each, wherever it comes from.
+    """One instance of another agent. There is one object for each, wherever it comes from.
 
     One that is lost comes back by itself once the same process can be reached again, with its regions and requests.
 
@@ -37,7 +37,7 @@ class Peer(Resource):
 
     @property
     def path(self) -> str:
-        """The transport that carries its bytes, such as "shm"."""
+        """The transport in use, such as "shm"."""
         return _lib.text(self._handle, _lib.PATH)
 
     @property
@@ -126,8 +126,8 @@ class Peer(Resource):
         return Task("ferry_await_share" if wait else "ferry_open_share", self._handle, _lib.string(share))
 
     def _notifying(self, data: Any) -> Task:
-        note = bytes(memoryview(data))
-        return Task("ferry_notify", self._handle, note, len(note))
+        message = bytes(memoryview(data))
+        return Task("ferry_notify", self._handle, message, len(message))
 
     def __repr__(self) -> str:
         return f"<ferry.Peer {self._name!r}>"
@@ -153,7 +153,7 @@ class EventKind(enum.IntEnum):
         PEER_LEFT: The peer has been lost or closed. No more of its bytes or notifications will come, unless it
             joins again.
         COPY_FAILED: The peer's write to this agent, or its read that was to notify, has failed or been cancelled.
-            Its bytes may still land until the share is closed.
+            Its bytes may still arrive until the share is closed.
     """
 
     PEER_JOINED = 1
@@ -163,7 +163,7 @@ class EventKind(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Event:
-    """News of a peer. It is how an agent that waits for a notification learns that none will come.
+    """Something that has happened to a peer. It tells an agent when a notification will not come.
 
     Attributes:
         kind: What has happened.

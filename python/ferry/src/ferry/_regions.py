@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, SupportsIndex
 
 from . import _errors, _lib
-from ._handle import Handle, Resource, lent_to
+from ._handle import Handle, Resource, memory_of
 from ._lib import int64
 from ._lists import List, int64s
 from ._memory import Memory, address_of
@@ -17,7 +17,7 @@ from ._waiting import Task
 class Region(Resource):
     """Bytes with a size: host or GPU memory, a file, an object, or a peer's share.
 
-    Closing it closes its shares and fails the copies that need it. Only then does it let go of the memory.
+    Closing it closes its shares and fails the copies that need it. Only then does it release the memory.
     """
 
     def __init__(self, handle: int, parents: tuple[Handle, ...], memory: Memory | None = None) -> None:
@@ -68,7 +68,7 @@ class Region(Resource):
         Task("ferry_begin_sync", self._handle).result(None)
 
     def stream(self, stream: Any) -> "Gate":
-        """Returns a gate that waits for the work that is on a stream of this GPU when a run starts.
+        """Returns a gate that waits for the work that is on a stream of this GPU when a transfer starts.
 
         The stream is PyTorch's, CuPy's or a CUstream as an int, where 0 is the default stream.
         """
@@ -86,7 +86,7 @@ class Region(Resource):
         return Gate(self, kind, int64(value), source)
 
     def _memory(self) -> Memory | None:
-        memory = lent_to(self)
+        memory = memory_of(self)
         _lib.number(self._handle, _lib.SIZE)  # which fails if it is closed
         return memory if isinstance(memory, Memory) else None
 
@@ -99,7 +99,7 @@ class Region(Resource):
 
 @dataclass(frozen=True)
 class Gate:
-    """What a run waits for before it touches either list. See Region.stream."""
+    """What a transfer waits for before it touches either list. See Region.stream."""
 
     _region: Region
     _kind: int

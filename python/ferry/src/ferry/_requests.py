@@ -6,17 +6,17 @@ from ctypes import byref
 from typing import Any, NamedTuple
 
 from . import _errors, _lib, _waiting
-from ._handle import Handle, Resource, lent_to
+from ._handle import Handle, Resource, memory_of
 from ._lists import List
 from ._memory import Memory
 from ._regions import Gate, Region
 
 
 class Stats(NamedTuple):
-    """Describes one run.
+    """Describes one transfer.
 
     Attributes:
-        path: What carries the bytes, such as "shm" or "file".
+        path: The transport or store in use, such as "shm" or "file".
         bytes: How many are in place so far.
         duration: The seconds until it was done, or until now.
     """
@@ -37,7 +37,7 @@ def _gpu_tensors(parents: tuple[Handle, ...]) -> dict[Any, Region]:
     found = {}
     for parent in parents:
         for region in parent._sources if isinstance(parent, List) else ():
-            memory = lent_to(region)
+            memory = memory_of(region)
             if isinstance(memory, Memory) and memory.device is not None and isinstance(region, Region):
                 found[memory.device] = region
     return found
@@ -56,10 +56,10 @@ def _current_streams(tensors: dict[Any, Region]) -> Gate | None:
 
 
 class Request(Resource):
-    """A prepared copy, which can be started again and again. Closing or collecting it cancels its run.
+    """A prepared copy, which can be started again and again. Closing or collecting it cancels its transfer.
 
-    However wait or an await of it ends, by a timeout, Ctrl-C or asyncio's cancellation too, the run has ended first,
-    and Ferry no longer touches its local memory. Only poll and poll_async leave a run going.
+    When wait or an await ends, even by a timeout, Ctrl-C or asyncio's cancellation, the transfer has ended and Ferry
+    no longer touches its local memory. Only poll and poll_async leave a transfer in progress.
     """
 
     def __init__(self, handle: int, parents: tuple[Handle, ...]) -> None:
@@ -68,16 +68,16 @@ class Request(Resource):
         self._gpu_tensors = _gpu_tensors(parents)
 
     def start(self, *, notify: Any = None, after: Gate | None = None) -> "Request":
-        """Begins a run, and returns the request. The remote side is sent notify once every byte is in place.
+        """Starts a transfer, and returns the request. The peer is sent notify once every byte is in place.
 
-        The run waits for the gate after. By default, one with a CUDA tensor waits for PyTorch's current stream.
+        It waits for the gate after. By default, one with a CUDA tensor waits for PyTorch's current stream.
         """
         options = _lib.CopyOptions()
         if after is None and self._gpu_tensors:
             after = _current_streams(self._gpu_tensors)
         if notify is not None:
-            note = bytes(memoryview(notify))
-            options.notify, options.notify_length = note, len(note)
+            data = bytes(memoryview(notify))
+            options.notify, options.notify_length = data, len(data)
         if after is not None:
             if not isinstance(after, Gate):
                 raise TypeError(f"ferry: after must be a Gate, such as region.stream(s), not {type(after).__name__}")
@@ -86,20 +86,20 @@ class Request(Resource):
         return self
 
     def poll(self, timeout: float | None = 0) -> bool:
-        """Reports whether the latest run is done within the timeout, and raises its error if it has failed.
+        """Reports whether the latest transfer is done within the timeout, and raises its error if it has failed.
 
-        It never cancels. After False or Ctrl-C the run goes on, and its memory is still in use. None is no limit.
+        It never cancels. After False or Ctrl-C the transfer goes on, and still uses its memory. None is no limit.
         """
         if timeout == 0:
             return _is_done(_lib.attempt("ferry_wait", self._handle, 0))
         return _is_done(_waiting.wait(self._handle, timeout))
 
     async def poll_async(self, timeout: float | None = 0) -> bool:
-        """Is poll for asyncio. The run goes on even if this is cancelled."""
+        """Is poll for asyncio. The transfer goes on even if this is cancelled."""
         return _is_done(await _waiting.wait_async(self._handle, timeout))
 
     def wait(self, timeout: float | None = None) -> None:
-        """Waits for the latest run, and raises its error. One that runs out of time is cancelled: see poll."""
+        """Waits for the latest transfer, and raises its error. One that times out is cancelled: see poll."""
         try:
             status = _waiting.wait(self._handle, timeout)
             if status == _lib.PENDING:
@@ -111,13 +111,13 @@ class Request(Resource):
             try:
                 self.poll()  # it may have ended by itself at the last moment
             except _errors.CancelledError as error:
-                cause = str(error).removesuffix(": cancelled")  # which says what the run was waiting for
+                cause = str(error).removesuffix(": cancelled")  # which says what the transfer was waiting for
                 raise _errors.TimeoutError(f"{cause}: not done within {timeout} seconds") from None
         elif status:
             raise _lib.exception(status)
 
     async def wait_async(self) -> None:
-        """Is wait for asyncio, and what awaiting the request does. Cancelling it cancels the run."""
+        """Is wait for asyncio, and what awaiting the request does. Cancelling it cancels the transfer."""
         try:
             status = await _waiting.wait_async(self._handle)
         except BaseException:
@@ -130,7 +130,7 @@ class Request(Resource):
         return self.wait_async().__await__()
 
     def cancel(self) -> None:
-        """Ends the run, if it is still going, and returns once its memory is released."""
+        """Ends the transfer, if it is in progress, and returns once its memory is released."""
         _lib.call("ferry_cancel", self._handle)
 
     def _abandon(self) -> None:
@@ -140,7 +140,7 @@ class Request(Resource):
 
     @property
     def stats(self) -> Stats:
-        """The path, bytes and duration of the latest run, so far."""
+        """The path, bytes and duration of the latest transfer, so far."""
         handle = self._handle
         return Stats(
             _lib.text(handle, _lib.PATH), _lib.number(handle, _lib.MOVED), _lib.number(handle, _lib.ELAPSED) / 1e9
@@ -148,5 +148,5 @@ class Request(Resource):
 
     @property
     def fallback(self) -> str | None:
-        """Why bytes of the latest run were staged, where RDMA cards could have moved them in place."""
+        """Why the latest transfer was copied or staged, where RDMA NICs could have made it zero-copy."""
         return _lib.text(self._handle, _lib.FALLBACK) or None

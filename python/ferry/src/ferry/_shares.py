@@ -31,7 +31,7 @@ def bits_of(access: Access) -> int:
 class Share(Resource):
     """A list that peers may read or write, until it is closed, is collected or expires.
 
-    Once it has been closed no peer's byte lands in it, whatever the peer does.
+    Once it has been closed no peer writes to it, whatever the peer does.
     """
 
     def __init__(self, handle: int, parents: tuple[Handle, ...]) -> None:
@@ -46,7 +46,7 @@ class Share(Resource):
 
     @property
     def fallback(self) -> str | None:
-        """Why RDMA cards have no keys to it, if they could have had."""
+        """Why it has no remote keys for RDMA, if it could have had them."""
         return _lib.text(self._handle, _lib.FALLBACK) or None
 
     def renew(self, ttl: float | None) -> None:

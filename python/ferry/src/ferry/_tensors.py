@@ -72,18 +72,18 @@ def _refuse_move() -> NoReturn:
     )
 
 
-class _HeldStorage:
+class _FixedStorage:
     """A storage that cannot be resized, and cannot free its allocation, until restore is called."""
 
     def __init__(self, storage: Any) -> None:
-        self.holds = 0
+        self.refs = 0
         self._storage = storage
         self._resizable = c_uint8.from_address(storage._cdata + _layout().resizable)
         self._was_resizable = False
         self._owner: Any = None
 
-    def secure(self) -> None:
-        """Is called for each hold, since the storage may have moved since the last."""
+    def fix(self) -> None:
+        """Is called for each reference, since the storage may have moved since the last."""
         storage, torch = self._storage, sys.modules["torch"]
         self._was_resizable |= storage.resizable()
         self._resizable.value = False
@@ -121,54 +121,54 @@ class _HeldStorage:
             vars(self._storage).pop(method, None)
 
 
-_lock = threading.RLock()  # the collector may release a hold while this thread has it
-_held: dict[int, _HeldStorage] = {}  # by the address of the StorageImpl
+_lock = threading.RLock()  # the collector may release a reference while this thread has it
+_fixed: dict[int, _FixedStorage] = {}  # by the address of the StorageImpl
 
 
-def _acquire(storage: Any) -> _HeldStorage:
-    key, fresh = storage._cdata, _HeldStorage(storage)
+def _acquire(storage: Any) -> _FixedStorage:
+    key, fresh = storage._cdata, _FixedStorage(storage)
     with _lock:
-        # No call comes between finding the entry and counting the hold, so neither can the release of the last.
-        if key not in _held:
-            _held[key] = fresh
-        held = _held[key]
-        held.holds += 1
-        held.secure()
-    return held
+        # No call comes between finding the entry and counting the reference, so the last one cannot be released there.
+        if key not in _fixed:
+            _fixed[key] = fresh
+        fixed = _fixed[key]
+        fixed.refs += 1
+        fixed.fix()
+    return fixed
 
 
-def _release(key: int, held: _HeldStorage) -> None:
+def _release(key: int, fixed: _FixedStorage) -> None:
     with _lock:
-        held.holds -= 1
-        if held.holds == 0 and _held.get(key) is held:
-            del _held[key]
-            held.restore()
+        fixed.refs -= 1
+        if fixed.refs == 0 and _fixed.get(key) is fixed:
+            del _fixed[key]
+            fixed.restore()
 
 
 def _restore_all() -> None:
     """Runs in a forked child, which has no regions. A DataLoader's worker may then send its tensors."""
     global _lock
     _lock = threading.RLock()
-    while _held:
-        _held.popitem()[1].restore()
+    while _fixed:
+        _fixed.popitem()[1].restore()
 
 
 os.register_at_fork(after_in_child=_restore_all)
 
 
-class Hold:
-    """While this lives, the allocation under a tensor is not freed. The last hold leaves the storage as it was.
+class StorageRef:
+    """While this lives, the allocation under a tensor is not freed. The last reference restores the storage.
 
     The tensor can still be given other memory, by set_, by assigning to data, or by a move to shared memory. Its
-    conditions hold for as long as it has not been.
+    conditions are true as long as that has not happened.
     """
 
     def __init__(self, tensor: Any) -> None:
         storage, layout = tensor.untyped_storage(), _layout()
         self._tensor = tensor
         self._no_swap = weakref.ref(tensor)  # torch.utils.swap_tensors would free the TensorImpl, but for this
-        self._held = _acquire(storage)
-        Finalizer(self, _release, storage._cdata, self._held)
+        self._fixed = _acquire(storage)
+        Finalizer(self, _release, storage._cdata, self._fixed)
         offset, data = tensor._cdata + layout.storage_offset, storage._cdata + layout.data
         self.conditions: tuple[Condition, ...] = (
             (tensor._cdata + layout.storage, storage._cdata),
@@ -176,6 +176,6 @@ class Hold:
             (data, _word(data)),
         )
 
-    def stands_for(self, other: "Hold") -> bool:
-        """Reports whether both keep one storage, and this one's tensor has not left it."""
-        return self._held is other._held and all(_word(address) == value for address, value in self.conditions)
+    def covers(self, other: "StorageRef") -> bool:
+        """Reports whether both keep one storage, and this one's tensor still uses it."""
+        return self._fixed is other._fixed and all(_word(address) == value for address, value in self.conditions)

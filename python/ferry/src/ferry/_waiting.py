@@ -39,7 +39,7 @@ async def wait_async(handle: int, timeout: float | None = None) -> int:
     while (status := _lib.attempt("ferry_wait", handle, 0)) == _lib.PENDING:
         if (left := deadline - time.monotonic()) <= 0:
             break
-        await _woken(handle, left)
+        await _wait_for_wake_up(handle, left)
     return status
 
 
@@ -73,14 +73,14 @@ class _Queue(Handle):
         handle, descriptor = c_uint64(), c_int32()
         _lib.call("ferry_queue_new", byref(handle), byref(descriptor))
         super().__init__(handle.value)
-        self.sleepers: dict[int, set[asyncio.Future[None]]] = {}
+        self.waiters: dict[int, set[asyncio.Future[None]]] = {}
         loop.add_reader(descriptor.value, self._wake)  # the loop holds this queue until it is closed
 
     def _wake(self) -> None:
         handles, count = (c_uint64 * 256)(), c_int64()
         _lib.call("ferry_queue_take", self._handle, handles, len(handles), byref(count))
         for handle in handles[: count.value]:
-            for future in self.sleepers.get(handle, ()):
+            for future in self.waiters.get(handle, ()):
                 _wake_up(future)
 
 
@@ -92,7 +92,7 @@ def _wake_up(future: "asyncio.Future[None]") -> None:
 _queues: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, weakref.ref[_Queue]]" = weakref.WeakKeyDictionary()
 
 
-async def _woken(handle: int, within: float) -> None:
+async def _wait_for_wake_up(handle: int, within: float) -> None:
     """Returns once the handle may be done, or the time has passed."""
     import asyncio  # which is slow to import, and most programs never need
 
@@ -103,14 +103,14 @@ async def _woken(handle: int, within: float) -> None:
         _queues[loop] = weakref.ref(queue)
     _lib.call("ferry_queue_watch", queue._handle, handle)
     future: asyncio.Future[None] = loop.create_future()
-    sleepers = queue.sleepers.setdefault(handle, set())
+    waiters = queue.waiters.setdefault(handle, set())
     timer = loop.call_later(within, _wake_up, future) if within < math.inf else None
-    sleepers.add(future)
+    waiters.add(future)
     try:
         await future
     finally:
         if timer:
             timer.cancel()
-        sleepers.remove(future)
-        if not sleepers:
-            del queue.sleepers[handle]
+        waiters.remove(future)
+        if not waiters:
+            del queue.waiters[handle]

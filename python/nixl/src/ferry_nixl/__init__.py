@@ -1,4 +1,4 @@
-"""NIXL's Python API, carried out by Ferry. Programs import it as nixl. docs/guides/from-nixl.md says what differs."""
+"""NIXL's Python API, implemented by Ferry. Programs import it as nixl. docs/guides/from-nixl.md says what differs."""
 
 import sys
 

@@ -37,7 +37,7 @@ Backends = Sequence[int]
 Notifications = dict[str, list[bytes]]
 
 _SUCCESS, _IN_PROGRESS = nixl_status_t.NIXL_SUCCESS, nixl_status_t.NIXL_IN_PROG
-_WHOLE = "metadata"  # the label of all of an agent's
+_WHOLE = "metadata"  # the label of an agent's complete metadata
 _backend_handles = itertools.count(1)
 
 
@@ -116,14 +116,14 @@ class nixlAgent:
         except KeyError as error:
             raise failure(nixlInvalidParamError, f"{error} is not one of this agent's back ends") from None
 
-    def _able(self, backends: Backends, *types: nixl_mem_t, networked: bool = False) -> list[int]:
+    def _supporting(self, backends: Backends, *types: nixl_mem_t, networked: bool = False) -> list[int]:
         """Return those of the named back ends that take the types. There is at least one."""
         named = self._named(backends)
-        able = [handle for handle, backend in named.items() if backend.plugin.takes(types, networked)]
-        if not able:
+        found = [handle for handle, backend in named.items() if backend.plugin.takes(types, networked)]
+        if not found:
             wanted = " and ".join(kind.name for kind in types) + (" to another agent" if networked else "")
-            raise failure(nixlNotFoundError, f"none of the back ends {_names(named)} carries {wanted}")
-        return able
+            raise failure(nixlNotFoundError, f"none of the back ends {_names(named)} supports {wanted}")
+        return found
 
     def _network(self, backends: Backends, otherwise: type[Exception]) -> Core:
         named = self._named(backends)
@@ -138,15 +138,15 @@ class nixlAgent:
         """Register all of the descriptors or none."""
         expect(descs, nixlRegDList)
         kind = descs.getType()
-        able = self._bits(self._able(backends, kind))
+        bits = self._bits(self._supporting(backends, kind))
         texts = None if kind in (DRAM, VRAM) else descs.texts
         if kind == BLOCK:
             texts = [self._devices.get(device) or text for _, _, device, text in descs]
-        self._core.register(descs, texts, able)
+        self._core.register(descs, texts, bits)
         return _SUCCESS
 
     def deregisterMem(self, descs: nixlRegDList, backends: Backends = ()) -> nixl_status_t:
-        """Undo one registration with each back end. Once this returns, no transfer touches what none has left."""
+        """Undo one registration with each back end. Once this returns, no transfer touches deregistered memory."""
         expect(descs, nixlRegDList)
         named = self._bits(self._named(backends)) if backends else 0
         self._core.deregister(descs, named)
@@ -188,7 +188,7 @@ class nixlAgent:
         return prepared.handle
 
     def _resolve(self, owner: str, kind: nixl_mem_t, rows: Rows, backends: Backends) -> PreparedList:
-        self._able(backends, kind)
+        self._supporting(backends, kind)
         return PreparedList(self._core, self._core.resolve(owner, kind, rows), owner, kind)
 
     def releasedDlistH(self, handle: int, /) -> nixl_status_t:
@@ -256,7 +256,7 @@ class nixlAgent:
     ) -> int:
         expect(operation, nixl_xfer_op_t)
         core, message, is_local = self._core, as_bytes(message or b""), remote.owner == self._name
-        backend = self._able(backends, local.mem_type, remote.mem_type, networked=not is_local)[0]
+        backend = self._supporting(backends, local.mem_type, remote.mem_type, networked=not is_local)[0]
         here, there = (local.handle, picks[0]), (remote.handle, picks[1])
         handle, size = (
             core.prepare(there, here) if operation == nixl_xfer_op_t.NIXL_WRITE else core.prepare(here, there)

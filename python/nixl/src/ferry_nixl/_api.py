@@ -139,7 +139,7 @@ class nixl_agent:
         return descs
 
     def deregister_memory(self, dereg_list: nixlRegDList, backends: Names = ()) -> None:
-        """Undo one registration with each back end. Once this returns, no transfer touches what none has left."""
+        """Undo one registration with each back end. Once this returns, no transfer touches deregistered memory."""
         self.agent.deregisterMem(dereg_list, self._handles(backends))
 
     def query_memory(self, reg_list: Any, backend: str, mem_type: str | None = None) -> list[dict[str, str] | None]:

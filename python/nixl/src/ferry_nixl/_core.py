@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 import numpy.typing as npt
 from ferry._exit import Finalizer
-from ferry._tensors import Condition, Hold
+from ferry._tensors import Condition, StorageRef
 
 import ferry
 from ferry import _lib, _waiting
@@ -37,16 +37,16 @@ Meanings = Mapping[type[ferry.Error], type[Exception]]
 
 # What an error means depends on the call. Any that is not named is the back end's.
 _OF_SET_UP: Meanings = {}
-_OF_RUN: Meanings = {
+_OF_TRANSFER: Meanings = {
     ferry.ClosedError: nixlNotFoundError,  # the memory has been deregistered, or the agent removed
     ferry.PeerLostError: nixlRemoteDisconnectError,
     ferry.ActiveError: nixlRepostActiveError,
     ferry.LimitError: nixlInvalidParamError,
 }
-# A peer refuses memory that it has deregistered. To engines, only this class says that nothing more can land.
-_OF_REMOTE_RUN: Meanings = {**_OF_RUN, ferry.RevokedError: nixlRemoteDisconnectError}
+# A peer refuses memory that it has deregistered. To engines, only this class says that no more bytes can arrive.
+_OF_REMOTE_TRANSFER: Meanings = {**_OF_TRANSFER, ferry.RevokedError: nixlRemoteDisconnectError}
 _OF_CALL: Meanings = {
-    **_OF_RUN,
+    **_OF_TRANSFER,
     ferry.RangeError: nixlInvalidParamError,
     ferry.InvalidError: nixlInvalidParamError,
     ferry.NotFoundError: nixlNotFoundError,
@@ -55,7 +55,7 @@ _OF_CALL: Meanings = {
 _OF_METADATA: Meanings = {**_OF_CALL, ferry.Error: nixlMismatchError, ferry.ExistsError: nixlNotAllowedError}
 
 _SLICE_NS = 50_000_000  # of a wait, since Python runs its signal handlers only between calls
-_NOTE_HEAD = struct.Struct("=II")
+_NOTIFICATION_HEADER = struct.Struct("=II")
 _NO_CONDITIONS = ((0, 0),) * 3
 _Key = tuple[int, ...]  # a memory type, an address, a length and a device
 
@@ -108,7 +108,7 @@ def _string(text: str | bytes) -> bytes:
     try:
         return _lib.string(text)
     except ferry.InvalidError:
-        raise _errors.failure(nixlInvalidParamError, f"{text!r} holds a zero byte") from None
+        raise _errors.failure(nixlInvalidParamError, f"{text!r} has a zero byte") from None
 
 
 def _strings(texts: Sequence[bytes]) -> "ctypes.Array[ctypes.c_char_p]":
@@ -120,12 +120,12 @@ def _rows(kind: nixl_mem_t, rows: Rows) -> tuple[int, object, int]:
 
 
 @contextmanager
-def _emptied(holds: list[Hold | None]) -> Iterator[list[Hold | None]]:
-    """Drop the holds at the end, even if a traceback keeps the list."""
+def _emptied(refs: list[StorageRef | None]) -> Iterator[list[StorageRef | None]]:
+    """Drop the references at the end, even if a traceback keeps the list."""
     try:
-        yield holds
+        yield refs
     finally:
-        holds.clear()
+        refs.clear()
 
 
 class Core:
@@ -136,10 +136,12 @@ class Core:
             raise _errors.failure(nixlInvalidParamError, f"there is no port {listen_port}")
         port = -1 if listen_port is None else listen_port
         self.name = name
-        # A tensor is held from before the call that registers it until after the one that undoes the last
+        # A tensor is referenced from before the call that registers it until after the one that undoes the last
         # registration of its row, so Ctrl-C can only leak it. The lock keeps another thread from coming in between.
-        # Holds are made and dropped outside it, since they have a lock of their own and may run destructors.
-        self._tensors: dict[_Key, tuple[Hold, ...]] = {}  # one for each storage that has been registered as that row
+        # References are made and dropped outside it, since they have a lock of their own and may run destructors.
+        self._tensors: dict[
+            _Key, tuple[StorageRef, ...]
+        ] = {}  # one for each storage that has been registered as that row
         self._tensors_lock = threading.RLock()  # since a destructor may deregister
         self._handle = _await(_OF_SET_UP, "ferry_nixl_new", _string(name), _string(backend), networked, port)
         self._finalizer = Finalizer(self, _release, self._handle, self._tensors)
@@ -170,15 +172,15 @@ class Core:
 
         self.check_process()  # first, since a fork may have come while another thread held the lock
         keys = [(kind, *row) for row in rows.tolist()]
-        with _emptied(descs._origins.hold([key[1:] for key in keys])) as holds, self._tensors_lock:
+        with _emptied(descs._origins.reference([key[1:] for key in keys])) as refs, self._tensors_lock:
             before = {key: self._tensors.get(key, ()) for key in keys}
-            conditions = np.array([*map(self._hold, keys, holds)], np.uint64)
+            conditions = np.array([*map(self._keep, keys, refs)], np.uint64)
             if status := _lib.attempt("ferry_nixl_register", *arguments, conditions.ctypes, backends):
                 error = _failure(status, _OF_SET_UP)
                 self._tensors.update(before)
                 self._forget([key for key, earlier in before.items() if not earlier])
                 raise error
-        descs._origins.let_go()
+        descs._origins.release_tensors()
 
     def deregister(self, descs: nixlRegDList, backends: int) -> None:
         kind, rows = descs.getType(), descs.rows
@@ -188,26 +190,26 @@ class Core:
             return self._tear_down("ferry_nixl_deregister", *arguments)
 
         self.check_process()
-        with _emptied([]) as holds, self._tensors_lock:
+        with _emptied([]) as refs, self._tensors_lock:
             try:
                 self._tear_down("ferry_nixl_deregister", *arguments)
             finally:
-                holds += self._forget([(kind, *row) for row in rows[gone].tolist()] if self._tensors else [])
-        descs._origins.let_go()
+                refs += self._forget([(kind, *row) for row in rows[gone].tolist()] if self._tensors else [])
+        descs._origins.release_tensors()
 
-    def _hold(self, key: _Key, hold: Hold | None) -> tuple[Condition, ...]:
-        """Keep a hold unless an earlier one does its work, and return the row's conditions."""
-        if hold is None:
+    def _keep(self, key: _Key, ref: StorageRef | None) -> tuple[Condition, ...]:
+        """Keep a reference unless an earlier one covers it, and return the row's conditions."""
+        if ref is None:
             return _NO_CONDITIONS
         earlier = self._tensors.get(key, ())
         for other in earlier:
-            if other.stands_for(hold):
+            if other.covers(ref):
                 return other.conditions
-        self._tensors[key] = (*earlier, hold)
-        return hold.conditions
+        self._tensors[key] = (*earlier, ref)
+        return ref.conditions
 
-    def _forget(self, keys: list[_Key]) -> list[Hold]:
-        return [held for key in keys for held in self._tensors.pop(key, ())]
+    def _forget(self, keys: list[_Key]) -> list[StorageRef]:
+        return [ref for key in keys for ref in self._tensors.pop(key, ())]
 
     def metadata(self, kind: nixl_mem_t, rows: Rows | None) -> bytes:
         chosen = (kind, None, -1) if rows is None else _rows(kind, rows)
@@ -234,12 +236,12 @@ class Core:
 
     def start(self, request: int, is_local: bool, message: bytes) -> None:
         options = ctypes.byref(_lib.CopyOptions(message, len(message))) if message else None
-        _call(_OF_RUN if is_local else _OF_REMOTE_RUN, "ferry_start", request, options)
+        _call(_OF_TRANSFER if is_local else _OF_REMOTE_TRANSFER, "ferry_start", request, options)
 
-    def poll(self, request: int, is_local: bool, patience_ns: int) -> bool:
-        status = _lib.attempt("ferry_nixl_wait", request, patience_ns)
+    def poll(self, request: int, is_local: bool, timeout_ns: int) -> bool:
+        status = _lib.attempt("ferry_nixl_wait", request, timeout_ns)
         if status > _lib.PENDING:
-            raise _failure(status, _OF_RUN if is_local else _OF_REMOTE_RUN)
+            raise _failure(status, _OF_TRANSFER if is_local else _OF_REMOTE_TRANSFER)
         return status == _lib.OK
 
     def elapsed_ns(self, request: int) -> int:
@@ -256,8 +258,8 @@ class Core:
         message = _make(_OF_CALL, "ferry_nixl_notifications", self._handle)
         packed, at = _take(message) if message else b"", 0
         while at < len(packed):
-            name_length, length = _NOTE_HEAD.unpack_from(packed, at)
-            name = at + _NOTE_HEAD.size
+            name_length, length = _NOTIFICATION_HEADER.unpack_from(packed, at)
+            name = at + _NOTIFICATION_HEADER.size
             data, at = name + name_length, name + name_length + length
             into.setdefault(packed[name:data].decode(errors="replace"), []).append(packed[data:at])
         return into

@@ -161,8 +161,8 @@ class nixlRemoteDList(_DescriptorList):
         return (*numbers, agent.decode())
 
 
-# docs/reference/protocol.md has the format. NIXL gives such bytes to pickle, which takes the first two lines for a module and a
-# name to import. That fails, with an error that quotes the first.
+# docs/reference/protocol.md has the format. NIXL gives such bytes to pickle, which takes the first two lines for a
+# module and a name to import. That fails, with an error that quotes the first.
 _MAGIC = b"cthe other agent runs Ferry and this one runs NIXL: both sides must run the same\nFERRYDL\n\x01"
 _HEAD = struct.Struct(f"<{len(_MAGIC)}sBBQ")
 

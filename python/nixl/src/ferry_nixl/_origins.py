@@ -1,11 +1,11 @@
-"""The tensors that descriptors were made from, so that registering those can hold their memory."""
+"""The tensors that descriptors were made from, so that registering those can keep their memory in place."""
 
 import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ferry._tensors import Hold
+from ferry._tensors import StorageRef
 
 from ._errors import failure, nixlInvalidParamError
 
@@ -27,22 +27,22 @@ class Origins:
             storage = tensor.untyped_storage()
             self._storages[row], self._kept[row] = weakref.ref(storage), (tensor, storage)
 
-    def let_go(self) -> None:
+    def release_tensors(self) -> None:
         self._kept = {}
 
-    def hold(self, rows: list[Row]) -> list[Hold | None]:
-        """Hold the memory of each row that has come from a tensor."""
-        return [self._hold(row) if row in self._storages else None for row in rows]
+    def reference(self, rows: list[Row]) -> list[StorageRef | None]:
+        """Reference the memory of each row that has come from a tensor."""
+        return [self._reference(row) if row in self._storages else None for row in rows]
 
-    def _hold(self, row: Row) -> Hold:
+    def _reference(self, row: Row) -> StorageRef:
         (address, length, _), storage = row, self._storages[row]()
         if storage is not None and _lies_in(storage, address, length):
             tensor = self._kept.get(row, [None])[0]
-            hold = Hold(_tensor_of(storage) if tensor is None else tensor)
-            # It is checked again, since only a storage that is held stays in place.
+            ref = StorageRef(_tensor_of(storage) if tensor is None else tensor)
+            # It is checked again, since only a referenced storage stays in place.
             if _lies_in(storage, address, length) and (tensor is None or _starts_at(tensor, storage, address)):
-                return hold
-            del hold  # which the traceback would keep
+                return ref
+            del ref  # which the traceback would keep
         raise failure(nixlInvalidParamError, f"the tensor of descriptor {row} has been freed, resized or moved")
 
 
@@ -55,6 +55,6 @@ def _starts_at(tensor: Any, storage: Any, address: int) -> bool:
 
 
 def _tensor_of(storage: Any) -> Any:
-    """Stands for a tensor that the list has let go of. Even a weak reference to that would break swap_tensors."""
+    """Stands for a tensor that the list has released. Even a weak reference to that would break swap_tensors."""
     torch = sys.modules["torch"]
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)

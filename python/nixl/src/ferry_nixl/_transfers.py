@@ -19,12 +19,12 @@ _BYTES_PER_US = 5000
 # waits a little for the end.
 _LONG_BYTES = 16 << 20
 _STRAIGHT_AFTER_NS = 250_000
-_PATIENCE_NS = 8_000_000
+_SPIN_WAIT_NS = 8_000_000
 
 
 @dataclass(frozen=True)
 class nixlXferTelemetry:
-    """The figures of a transfer's latest run. Times are in microseconds."""
+    """The figures of a transfer's latest post. Times are in microseconds."""
 
     startTime: int = 0
     postDuration: int = 0
@@ -70,22 +70,22 @@ class Shape(NamedTuple):
 class Transfer(_Resource):
     """A transfer, which can be posted again once it has ended. Releasing one in flight cancels it."""
 
-    __slots__ = ("_due", "_message", "_polled_ns", "_post_ns", "_started_ns", "shape")
+    __slots__ = ("_message", "_polled_ns", "_post_ns", "_started_ns", "_unsent", "shape")
 
     def __init__(self, core: Core, handle: int, shape: Shape, message: bytes) -> None:
         super().__init__(core, handle)
         self.shape, self._message = shape, message
         self._started_ns = self._post_ns = self._polled_ns = 0
-        self._due: list[bytes] = []  # a local transfer's notification, until the run is seen to have succeeded
+        self._unsent: list[bytes] = []  # a local transfer's notification, until a poll sees it succeed
 
     def post(self, message: bytes) -> None:
         began, message = time.monotonic_ns(), message or self._message
         if message and self.shape.is_storage:
             raise failure(nixlBackendError, "storage has no notifications")
         if self._started_ns and not self._has_ended():
-            raise failure(nixlRepostActiveError, "the previous run has not ended")
+            raise failure(nixlRepostActiveError, "the transfer is still in progress")
         self._core.start(self.handle, self.shape.is_local, b"" if self.shape.is_local else message)
-        self._message, self._due = message, [message] if message and self.shape.is_local else []
+        self._message, self._unsent = message, [message] if message and self.shape.is_local else []
         self._started_ns, self._post_ns = began, time.monotonic_ns() - began
 
     def _has_ended(self) -> bool:
@@ -102,11 +102,11 @@ class Transfer(_Resource):
 
     def poll(self) -> bool:
         spinning = self.shape.size >= _LONG_BYTES and time.monotonic_ns() - self._polled_ns < _STRAIGHT_AFTER_NS
-        done = self._core.poll(self._posted(), self.shape.is_local, _PATIENCE_NS if spinning else 0)
+        done = self._core.poll(self._posted(), self.shape.is_local, _SPIN_WAIT_NS if spinning else 0)
         self._polled_ns = 0 if done else time.monotonic_ns()
-        if done and self._due:
+        if done and self._unsent:
             with contextlib.suppress(IndexError):  # another thread has sent it
-                self._core.notify(self._core.name, self._due.pop())
+                self._core.notify(self._core.name, self._unsent.pop())
         return done
 
     def telemetry(self) -> nixlXferTelemetry:

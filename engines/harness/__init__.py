@@ -1,4 +1,4 @@
-"""What the engines' tests share. They run under .ci/engines, which docs/guides/engines.md describes."""
+"""What the engines' tests share. They run under .ci/engines, which engines/README.md describes."""
 
 from .environments import FERRY_IN_USE, MODEL, Environment
 from .hosts import Host, one_host, two_hosts

@@ -37,7 +37,7 @@ other relative link that leads out of what is copied needs -L or -P.`,
   ferry cp -r checkpoints s3://models/run-17/`,
 		Args: operands(2, math.MaxInt),
 		RunE: func(command *cobra.Command, args []string) (err error) {
-			places := make([]location.Place, len(args))
+			places := make([]location.Location, len(args))
 			for i, arg := range args {
 				places[i], err = location.Parse(arg)
 				if err != nil {
@@ -61,7 +61,7 @@ other relative link that leads out of what is copied needs -L or -P.`,
 				c.Links = cp.KeepLinks
 			}
 			if dryRun {
-				c.DryRun = func(src, dst location.Place) {
+				c.DryRun = func(src, dst location.Location) {
 					fmt.Fprintln(command.OutOrStdout(), quoteIfNeeded(src.String()), "->", quoteIfNeeded(dst.String()))
 				}
 			}
@@ -81,8 +81,8 @@ other relative link that leads out of what is copied needs -L or -P.`,
 	return command
 }
 
-func hasScheme(places []location.Place, scheme string) bool {
-	return slices.ContainsFunc(places, func(p location.Place) bool { return p.Scheme == scheme })
+func hasScheme(places []location.Location, scheme string) bool {
+	return slices.ContainsFunc(places, func(p location.Location) bool { return p.Scheme == scheme })
 }
 
 // refuseBlankFlags catches a flag whose value is a shell variable that was not set.
@@ -95,11 +95,11 @@ func refuseBlankFlags(command *cobra.Command) (err error) {
 	return err
 }
 
-func copyAndSummarize(command *cobra.Command, c *cp.Copier, sources []location.Place, dst location.Place) error {
+func copyAndSummarize(command *cobra.Command, c *cp.Copier, sources []location.Location, dst location.Location) error {
 	start := time.Now()
 	notes, stopBar := command.ErrOrStderr(), func() {}
 	if c.DryRun == nil {
-		notes, stopBar = showProgress(os.Stderr, &c.Tally)
+		notes, stopBar = showProgress(os.Stderr, &c.Totals)
 	}
 	c.Report = func(err error) { printError(notes, err) }
 	c.Warn = func(err error) { fmt.Fprintln(notes, "Warning:", safeToShow(err.Error())) }

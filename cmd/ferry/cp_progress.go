@@ -13,7 +13,7 @@ import (
 )
 
 // showProgress draws a bar if out is a terminal. Until it is stopped, lines written to notes go above it.
-func showProgress(out *os.File, tally *cp.Tally) (notes io.Writer, stop func()) {
+func showProgress(out *os.File, tally *cp.Totals) (notes io.Writer, stop func()) {
 	width, height, err := term.GetSize(int(out.Fd()))
 	if err != nil {
 		return out, func() {}
@@ -31,7 +31,7 @@ func showProgress(out *os.File, tally *cp.Tally) (notes io.Writer, stop func()) 
 		))
 	update := func() {
 		bar.SetTotal(tally.Listed.Load(), false)
-		bar.SetCurrent(tally.Moved.Load() + tally.Passed.Load())
+		bar.SetCurrent(tally.Moved.Load() + tally.Omitted.Load())
 	}
 	stopped := make(chan struct{})
 	go func() {

@@ -29,7 +29,7 @@ func lsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return withFinder(command, []location.Place{p}, "", func(finder *location.Finder) error {
+			return withFinder(command, []location.Location{p}, "", func(finder *location.Finder) error {
 				if err := listPlace(command, finder, p); err != nil {
 					return fmt.Errorf("cannot list %q: %w", p, err)
 				}
@@ -39,7 +39,7 @@ func lsCommand() *cobra.Command {
 	}
 }
 
-func listPlace(command *cobra.Command, finder *location.Finder, p location.Place) error {
+func listPlace(command *cobra.Command, finder *location.Finder, p location.Location) error {
 	ctx, out := command.Context(), bufio.NewWriter(command.OutOrStdout())
 	spot, err := finder.Find(ctx, p, tree.Itself)
 	if err != nil {

@@ -101,7 +101,7 @@ func (s *service) run(ctx context.Context, out, notes io.Writer) error {
 	}
 	defer agent.Close()
 	top := local.New(agent, s.dir)
-	server := remote.Server{Agent: agent, Tree: top.Fresh, Writable: s.write, Logger: config.Logger}
+	server := remote.Server{Agent: agent, Tree: top.ForClient, Writable: s.write, Logger: config.Logger}
 	if _, err := top.Stat(ctx, ".", tree.Directory); err != nil {
 		return fmt.Errorf("cannot serve %q: %w", s.dir, err)
 	}

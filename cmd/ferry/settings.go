@@ -21,7 +21,7 @@ func settingsTopic() *cobra.Command {
 }
 
 // withFinder lends a finder that can reach the places. It goes to etcd only if one of them is a name.
-func withFinder(command *cobra.Command, places []location.Place, transport string, use func(*location.Finder) error) error {
+func withFinder(command *cobra.Command, places []location.Location, transport string, use func(*location.Finder) error) error {
 	env, err := settings.ReadWith(transport, os.Getenv)
 	if err != nil {
 		return err
@@ -30,7 +30,7 @@ func withFinder(command *cobra.Command, places []location.Place, transport strin
 	if !hasScheme(places, location.Ferry) {
 		config.SocketDir = ""
 	}
-	if i := slices.IndexFunc(places, location.Place.IsNamed); i >= 0 {
+	if i := slices.IndexFunc(places, location.Location.IsNamed); i >= 0 {
 		directory, err := env.OpenDirectory(command.Context())
 		if err != nil {
 			return fmt.Errorf("%q has no port, so it is a name: %w", places[i].Host(), err)

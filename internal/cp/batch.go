@@ -158,7 +158,7 @@ func (c *Copier) write(ctx context.Context, to, from []tree.Entry, relayed bool)
 func (c *Copier) record(it item, from, to tree.Entry) {
 	c.Listed.Add(from.Size - it.Size)
 	if to.Err != nil {
-		c.Passed.Add(from.Size)
+		c.Omitted.Add(from.Size)
 	}
 	c.warn(to)
 	switch current := errors.Is(to.Err, tree.ErrCurrent); {
@@ -186,7 +186,7 @@ func (c *Copier) record(it item, from, to tree.Entry) {
 		c.Resumed.Add(to.Resume)
 		if to.Landed == nil { // it is known only now that those bytes did not have to move
 			c.Moved.Add(-to.Resume)
-			c.Passed.Add(to.Resume)
+			c.Omitted.Add(to.Resume)
 		}
 		c.advanced.Store(true)
 	}

@@ -36,14 +36,14 @@ type Copier struct {
 	// Checksum skips a file only if it has the same content, whatever its time.
 	Checksum bool
 	// DryRun, unless it is nil, hears of each file that would be copied, and nothing is written.
-	DryRun func(src, dst location.Place)
+	DryRun func(src, dst location.Location)
 	// Report hears of each entry that cannot be copied. The others still are.
 	Report func(error)
 	// Warn hears of retries, and of the first entry that lacks its mode or time. These three are called one at a time.
 	Warn func(error)
 	// FirstPause is the wait before the first retry in a row, and is doubled for each further one.
 	FirstPause time.Duration
-	Tally
+	Totals
 
 	dst      destination
 	siblings map[string]bool // the sources that keep their names, by their identities
@@ -59,16 +59,16 @@ type Copier struct {
 	postponed   []error         // failures that a retry may mend
 }
 
-// A Tally counts what has been done so far. Files include links.
-type Tally struct {
+// A Totals counts what has been done so far. Files include links.
+type Totals struct {
 	Copied, Skipped, Failed atomic.Int64 // files, and among the failed directories too
-	Listed, Moved, Passed   atomic.Int64 // bytes, where those that need no moving or have failed are passed
+	Listed, Moved, Omitted  atomic.Int64 // bytes, where those that need no moving or have failed are passed
 	Resumed                 atomic.Int64 // bytes that interrupted copies had left
 	Unfinished              atomic.Bool  // a file that can be resumed has been interrupted
 }
 
 // Copy copies the sources to dst. It returns an error only if it has had to stop.
-func (c *Copier) Copy(ctx context.Context, sources []location.Place, dst location.Place) (err error) {
+func (c *Copier) Copy(ctx context.Context, sources []location.Location, dst location.Location) (err error) {
 	c.dst, err = c.findDestination(ctx, dst, sources)
 	if err != nil {
 		return fmt.Errorf("cannot write to %q: %w", dst, err)
@@ -77,7 +77,7 @@ func (c *Copier) Copy(ctx context.Context, sources []location.Place, dst locatio
 	return c.persist(ctx, sources)
 }
 
-func (c *Copier) attempt(ctx context.Context, sources []location.Place) error {
+func (c *Copier) attempt(ctx context.Context, sources []location.Location) error {
 	c.directories, c.broken = make(map[string]tree.Entry), make(map[string]bool)
 	group, copying := errgroup.WithContext(ctx)
 	feed := newFeed()

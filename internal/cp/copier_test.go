@@ -90,7 +90,7 @@ func (r *run) copyTo(src, dst string) (failures error) {
 	r.Finder = Must(location.NewFinder("client", ferry.Config{Transports: []ferry.Transport{ferry.TCP()}}))
 	defer r.Finder.Close()
 	r.Report = func(err error) { failures = errors.Join(failures, err) }
-	err := r.Copy(Context(r.t), []location.Place{Must(location.Parse(src))}, Must(location.Parse(dst)))
+	err := r.Copy(Context(r.t), []location.Location{Must(location.Parse(src))}, Must(location.Parse(dst)))
 	return errors.Join(err, failures)
 }
 

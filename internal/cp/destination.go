@@ -19,8 +19,8 @@ import (
 
 // A destination is the last argument of cp.
 type destination struct {
-	place location.Place
-	location.Spot
+	place location.Location
+	location.Resolved
 	exists bool
 	shared bool  // by several sources
 	hidden error // why it is not known whether it exists
@@ -29,7 +29,7 @@ type destination struct {
 	dir, name string
 }
 
-func (c *Copier) findDestination(ctx context.Context, p location.Place, sources []location.Place) (destination, error) {
+func (c *Copier) findDestination(ctx context.Context, p location.Location, sources []location.Location) (destination, error) {
 	spot, err := c.Finder.Find(ctx, p, tree.Follow)
 	// A link to a file is replaced, since it may have come with an earlier copy. Only a plain local copy
 	// writes through it, as cp does.
@@ -37,7 +37,7 @@ func (c *Copier) findDestination(ctx context.Context, p location.Place, sources 
 	if replacesLink && !spot.Mode.IsDir() && (err == nil || errors.Is(err, fs.ErrNotExist)) {
 		spot, err = c.Finder.Find(ctx, p, tree.Itself)
 	}
-	d := destination{place: p, Spot: spot, exists: err == nil, shared: len(sources) > 1, dir: spot.Path}
+	d := destination{place: p, Resolved: spot, exists: err == nil, shared: len(sources) > 1, dir: spot.Path}
 	if errors.Is(err, fs.ErrNotExist) && spot.Tree != nil {
 		err = d.lookAbove(ctx)
 	}
@@ -80,7 +80,7 @@ func (d *destination) isDirectory() bool {
 
 // aim decides, as cp would, where a source goes below d.dir. It also returns the origin that marks a
 // directory which this copy makes, so that a second run carries on with it rather than copy into it.
-func (d *destination) aim(from location.Place, source tree.Info) (target, origin string, err error) {
+func (d *destination) aim(from location.Location, source tree.Info) (target, origin string, err error) {
 	mark := strconv.FormatUint(tree.Identify(from.Identity()), 16)
 	isCopy := d.Origin == mark
 	if d.place.Scheme == location.S3 { // there the mark stays, and holds from any host or working directory
@@ -145,7 +145,7 @@ func (d *destination) reconnect(ctx context.Context, finder *location.Finder) er
 }
 
 // placeOf returns the place at a path below d.dir.
-func (d *destination) placeOf(below string) location.Place {
+func (d *destination) placeOf(below string) location.Location {
 	if d.name != "" {
 		below = path.Clean("./" + strings.TrimPrefix(below, d.name))
 	}

@@ -64,7 +64,7 @@ func climbsFromLink(ctx context.Context, s *source, link tree.Entry) bool {
 	return false
 }
 
-func siblingsOf(sources []location.Place) map[string]bool {
+func siblingsOf(sources []location.Location) map[string]bool {
 	siblings := make(map[string]bool)
 	for _, p := range sources {
 		if p.Name() != "." {
@@ -74,7 +74,7 @@ func siblingsOf(sources []location.Place) map[string]bool {
 	return siblings
 }
 
-func (c *Copier) resolve(ctx context.Context, p location.Place, link location.Spot) (location.Spot, error) {
+func (c *Copier) resolve(ctx context.Context, p location.Location, link location.Resolved) (location.Resolved, error) {
 	spot, err := c.Finder.Follow(ctx, p, link)
 	if err == nil && spot.IsLink() {
 		err = errors.New("the server has not followed it")
@@ -89,7 +89,7 @@ func (c *Copier) resolve(ctx context.Context, p location.Place, link location.Sp
 func (c *Copier) follow(ctx context.Context, feed *feed, s *source, link tree.Entry) (err error) {
 	next := &source{place: s.place.Join(link.Path), target: path.Join(s.target, link.Path), above: s}
 	link.Path = path.Join(s.Path, link.Path)
-	next.Spot, err = c.resolve(ctx, next.place, location.Spot{Tree: s.Tree, Info: tree.Info{Entry: link}})
+	next.Resolved, err = c.resolve(ctx, next.place, location.Resolved{Tree: s.Tree, Info: tree.Info{Entry: link}})
 	if err == nil && next.Mode.IsDir() {
 		err = c.checkEnds(ctx, next, path.Dir(link.Path))
 	}

@@ -13,8 +13,8 @@ import (
 
 // A source is one of the arguments of cp, or what a link leads to, and where it goes.
 type source struct {
-	place location.Place
-	location.Spot
+	place location.Location
+	location.Resolved
 	target, origin string
 
 	links []tree.Entry // those of its listing that are to be followed
@@ -22,7 +22,7 @@ type source struct {
 }
 
 // list feeds a source, and all that it holds, to the workers.
-func (c *Copier) list(ctx context.Context, feed *feed, p location.Place) error {
+func (c *Copier) list(ctx context.Context, feed *feed, p location.Location) error {
 	how := tree.Follow
 	if c.Recursive || c.Links == KeepLinks {
 		how = tree.Itself
@@ -34,13 +34,13 @@ func (c *Copier) list(ctx context.Context, feed *feed, p location.Place) error {
 		}
 		return c.failToRead(ctx, p, err)
 	}
-	s := &source{place: p, Spot: spot}
+	s := &source{place: p, Resolved: spot}
 	if s.IsLink() {
 		top := s.Entry
 		top.Path = "."
 		follow, err := c.follows(ctx, s, top)
 		if follow {
-			s.Spot, err = c.resolve(ctx, p, spot)
+			s.Resolved, err = c.resolve(ctx, p, spot)
 		}
 		if err != nil {
 			return c.failToRead(ctx, p, err)
@@ -55,7 +55,7 @@ func (c *Copier) list(ctx context.Context, feed *feed, p location.Place) error {
 }
 
 // failToRead returns an error only if there is no use in going on.
-func (c *Copier) failToRead(ctx context.Context, p location.Place, cause error) error {
+func (c *Copier) failToRead(ctx context.Context, p location.Location, cause error) error {
 	err := fmt.Errorf("cannot read %q: %w", p, cause)
 	if isFatal(ctx, err) {
 		return err

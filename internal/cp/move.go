@@ -98,7 +98,7 @@ func (c *Copier) move(ctx context.Context, to, from []tree.Entry, relayed bool) 
 	if err != nil {
 		c.Moved.Add(-counted.Load())
 	} else {
-		c.Passed.Add(tree.Size(to) - counted.Load())
+		c.Omitted.Add(tree.Size(to) - counted.Load())
 	}
 	return err
 }

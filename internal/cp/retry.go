@@ -35,7 +35,7 @@ func isPassing(err error) bool {
 }
 
 // persist makes attempts until there is no use in another.
-func (c *Copier) persist(ctx context.Context, sources []location.Place) error {
+func (c *Copier) persist(ctx context.Context, sources []location.Location) error {
 	err := c.attempt(ctx, sources)
 	inARow, rowStart := 0, time.Now()
 	for range maxRetries {
@@ -66,14 +66,14 @@ func (c *Copier) persist(ctx context.Context, sources []location.Place) error {
 	return err
 }
 
-func (c *Copier) retry(ctx context.Context, sources []location.Place) error {
+func (c *Copier) retry(ctx context.Context, sources []location.Location) error {
 	if err := c.dst.reconnect(ctx, c.Finder); err != nil {
 		return fmt.Errorf("cannot write to %q: %w", c.dst.place, err)
 	}
 	// What has been copied will be skipped, and must not count twice.
 	skipped := c.Skipped.Swap(-c.Copied.Load())
 	defer func() { c.Skipped.Store(max(c.Skipped.Load(), skipped)) }()
-	c.Passed.Store(-c.Moved.Load())
+	c.Omitted.Store(-c.Moved.Load())
 	c.Listed.Store(0)
 	c.Failed.Store(0)
 	c.postponed = nil

@@ -43,8 +43,8 @@ var checks = []check{
 // Options says what to examine.
 type Options struct {
 	Settings *settings.Settings
-	Dir      string         // for files; the default is the current directory, or else the temporary one
-	Peer     location.Place // optional
+	Dir      string            // for files; the default is the current directory, or else the temporary one
+	Peer     location.Location // optional
 	Log      io.Writer
 	Clean    func(string) string // makes the report's text fit to print, since peers have a say in it
 }

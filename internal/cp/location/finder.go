@@ -26,7 +26,7 @@ type Finder struct {
 	Agent  *ferry.Agent
 	config ferry.Config
 	dialer *remote.Dialer
-	trees  map[Place]tree.Tree
+	trees  map[Location]tree.Tree
 }
 
 // NewFinder starts an agent.
@@ -38,7 +38,7 @@ func NewFinder(name string, config ferry.Config) (*Finder, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Finder{agent, config, remote.NewDialer(agent), make(map[Place]tree.Tree)}, nil
+	return &Finder{agent, config, remote.NewDialer(agent), make(map[Location]tree.Tree)}, nil
 }
 
 // Close closes the agent and the trees.
@@ -51,15 +51,15 @@ func (f *Finder) Close() {
 	}
 }
 
-// A Spot is a place that has been looked up.
-type Spot struct {
+// A Resolved is a place that has been looked up.
+type Resolved struct {
 	Tree tree.Tree
 	tree.Info
 }
 
 // Find looks a place up. If the error is [fs.ErrNotExist], the spot still has its Tree and Path. It has no
 // Tree if that could not be reached.
-func (f *Finder) Find(ctx context.Context, p Place, how tree.Lookup) (Spot, error) {
+func (f *Finder) Find(ctx context.Context, p Location, how tree.Lookup) (Resolved, error) {
 	if p.MustBeDirectory() {
 		how = tree.Directory
 	}
@@ -71,28 +71,28 @@ func (f *Finder) Find(ctx context.Context, p Place, how tree.Lookup) (Spot, erro
 	if f.trees[top] == nil {
 		t, err := f.open(ctx, top)
 		if err != nil {
-			return Spot{}, err
+			return Resolved{}, err
 		}
 		f.trees[top] = t
 	}
 	return stat(ctx, f.trees[top], path, how)
 }
 
-func stat(ctx context.Context, t tree.Tree, path string, how tree.Lookup) (Spot, error) {
+func stat(ctx context.Context, t tree.Tree, path string, how tree.Lookup) (Resolved, error) {
 	info, err := t.Stat(ctx, path, how)
 	info.Path = path
-	return Spot{t, info}, err
+	return Resolved{t, info}, err
 }
 
 // maxLinks is how many links in a row are followed, as by Linux.
 const maxLinks = 40
 
 // Follow looks up what the link at p leads to. A local link may lead anywhere, and any other must stay in its tree.
-func (f *Finder) Follow(ctx context.Context, p Place, link Spot) (_ Spot, err error) {
+func (f *Finder) Follow(ctx context.Context, p Location, link Resolved) (_ Resolved, err error) {
 	switch p.Scheme {
 	case "":
 		if err := unix.Access(p.path, unix.F_OK); err != nil {
-			return Spot{}, err
+			return Resolved{}, err
 		}
 		return f.Find(ctx, p, tree.Follow)
 	case Ferry:
@@ -101,14 +101,14 @@ func (f *Finder) Follow(ctx context.Context, p Place, link Spot) (_ Spot, err er
 	for range maxLinks { // a bucket follows none by itself
 		key := path.Join(path.Dir(link.Path), link.Target)
 		if path.IsAbs(link.Target) || tree.CheckPath(key) != nil {
-			return Spot{}, errors.New("it leads out of the bucket")
+			return Resolved{}, errors.New("it leads out of the bucket")
 		}
 		link, err = stat(ctx, link.Tree, key, tree.Itself)
 		if err != nil || !link.IsLink() {
 			return link, err
 		}
 	}
-	return Spot{}, unix.ELOOP
+	return Resolved{}, unix.ELOOP
 }
 
 // Disconnect leaves every server, which lets go of all that it holds for us. Find then connects afresh.
@@ -121,7 +121,7 @@ func (f *Finder) Disconnect() {
 	}
 }
 
-func (f *Finder) open(ctx context.Context, top Place) (tree.Tree, error) {
+func (f *Finder) open(ctx context.Context, top Location) (tree.Tree, error) {
 	switch top.Scheme {
 	case "":
 		return local.New(f.Agent, top.path), nil

@@ -20,9 +20,9 @@ const (
 	S3    = "s3"
 )
 
-// A Place is a local path, ferry://[CREDENTIAL@]ADDRESSES/PATH, ferry://NAME/PATH or s3://BUCKET/KEY. Its path
+// A Location is a local path, ferry://[CREDENTIAL@]ADDRESSES/PATH, ferry://NAME/PATH or s3://BUCKET/KEY. Its path
 // is literal: nothing in it is decoded.
-type Place struct {
+type Location struct {
 	Scheme string
 	host   string // addresses, a name or a bucket
 	ticket string
@@ -36,17 +36,17 @@ var (
 )
 
 // Parse checks the form of a place. Its errors never quote a credential.
-func Parse(text string) (Place, error) {
+func Parse(text string) (Location, error) {
 	scheme := schemeOf(text)
 	switch {
 	case text == "":
-		return Place{}, errors.New("a path is empty")
+		return Location{}, errors.New("a path is empty")
 	case scheme == nil && strings.HasPrefix(text, Ferry+":") && strings.Contains(text, "@"):
-		return Place{}, errors.New("a URL must start with ferry://")
+		return Location{}, errors.New("a URL must start with ferry://")
 	case scheme == nil:
-		return Place{path: text}, checkLocal(text)
+		return Location{path: text}, checkLocal(text)
 	}
-	p := Place{Scheme: strings.ToLower(scheme[1])}
+	p := Location{Scheme: strings.ToLower(scheme[1])}
 	p.host, p.path, _ = strings.Cut(text[len(scheme[0]):], "/")
 	var err error
 	switch p.Scheme {
@@ -60,10 +60,10 @@ func Parse(text string) (Place, error) {
 		err = fmt.Errorf("%s is not ferry:// or s3://; write ./ before a local path that looks like a URL", scheme[0])
 	}
 	if err != nil {
-		return Place{}, err
+		return Location{}, err
 	}
 	if err := tree.CheckPath(p.inTree()); err != nil {
-		return Place{}, fmt.Errorf("%.200q: %w", p, err)
+		return Location{}, fmt.Errorf("%.200q: %w", p, err)
 	}
 	return p, nil
 }
@@ -84,7 +84,7 @@ func checkLocal(text string) error {
 		anyCredential.ReplaceAllString(text, "CREDENTIAL"))
 }
 
-func (p *Place) parseServer() error {
+func (p *Location) parseServer() error {
 	credential, addresses, invited := strings.Cut(p.host, "@")
 	if invited {
 		p.host, p.ticket = addresses, wire.TicketPrefix+"/"+addresses+"/"+credential
@@ -104,7 +104,7 @@ func URL(ticket string) string {
 }
 
 // inTree returns the path from the top of a server or a bucket.
-func (p Place) inTree() string {
+func (p Location) inTree() string {
 	if p.Scheme == S3 && p.Name() != "." {
 		return strings.TrimSuffix(p.path, "/") // to tidy a key would be to name another
 	}
@@ -113,7 +113,7 @@ func (p Place) inTree() string {
 
 // Name returns what a copy of the place is called inside a directory. It is "." for a place that stands
 // for what a directory holds, such as "a/." or the top of a server.
-func (p Place) Name() string {
+func (p Location) Name() string {
 	if name := path.Base(p.path); name != ".." && name != "/" {
 		return name
 	}
@@ -121,7 +121,7 @@ func (p Place) Name() string {
 }
 
 // Identity is the same for a place however it is spelled, and after its server has restarted.
-func (p Place) Identity() string {
+func (p Location) Identity() string {
 	if p.Scheme == "" {
 		absolute, _ := filepath.Abs(p.path)
 		return absolute
@@ -132,10 +132,10 @@ func (p Place) Identity() string {
 var ports = regexp.MustCompile(`:\d+(,|$)`)
 
 // MustBeDirectory reports whether the path ends in a way that only a directory's can.
-func (p Place) MustBeDirectory() bool { return p.Name() == "." || strings.HasSuffix(p.path, "/") }
+func (p Location) MustBeDirectory() bool { return p.Name() == "." || strings.HasSuffix(p.path, "/") }
 
 // Join returns the place at a path below p.
-func (p Place) Join(below string) Place {
+func (p Location) Join(below string) Location {
 	if below != "." {
 		if p.path != "" && !strings.HasSuffix(p.path, "/") {
 			p.path += "/"
@@ -146,7 +146,7 @@ func (p Place) Join(below string) Place {
 }
 
 // String leaves out the credential.
-func (p Place) String() string {
+func (p Location) String() string {
 	if p.Scheme == "" {
 		return p.path
 	}

@@ -39,14 +39,14 @@ func CheckName(name string) error {
 }
 
 // ParsePeer takes a ticket, host:port, a name or a Ferry URL. Its errors never quote a credential.
-func ParsePeer(text string) (Place, error) {
+func ParsePeer(text string) (Location, error) {
 	text = strings.TrimSpace(text)
 	switch scheme := schemeOf(text); {
 	case scheme != nil && strings.EqualFold(scheme[1], Ferry):
 		return Parse(text)
 	case strings.HasPrefix(text, wire.TicketPrefix+"/"):
 		if _, err := wire.ParseTicket(text); err != nil {
-			return Place{}, err
+			return Location{}, err
 		}
 		return Parse(URL(text))
 	case !strings.Contains(text, "/"):
@@ -54,14 +54,16 @@ func ParsePeer(text string) (Place, error) {
 			return p, nil
 		}
 	}
-	return Place{}, errors.New("a peer is a ticket, a ferry:// URL, HOST:PORT or a name in etcd")
+	return Location{}, errors.New("a peer is a ticket, a ferry:// URL, HOST:PORT or a name in etcd")
 }
 
 // IsNamed reports whether it takes a directory to find the place.
-func (p Place) IsNamed() bool { return p.Scheme == Ferry && p.ticket == "" && !wire.IsAddress(p.host) }
+func (p Location) IsNamed() bool {
+	return p.Scheme == Ferry && p.ticket == "" && !wire.IsAddress(p.host)
+}
 
 // Host returns the addresses, the name or the bucket, for people to read.
-func (p Place) Host() string {
+func (p Location) Host() string {
 	if p.IsNamed() && len(p.host) > maxShownName {
 		return strings.ToValidUTF8(p.host[:maxShownName], "") + "..."
 	}
@@ -69,7 +71,7 @@ func (p Place) Host() string {
 }
 
 // Connect returns the agent at a Ferry place. The config is the one that agent was started with.
-func (p Place) Connect(ctx context.Context, agent *ferry.Agent, config ferry.Config) (*ferry.Peer, error) {
+func (p Location) Connect(ctx context.Context, agent *ferry.Agent, config ferry.Config) (*ferry.Peer, error) {
 	switch {
 	case p.ticket != "":
 		return agent.Connect(ctx, p.ticket)
@@ -83,7 +85,7 @@ func (p Place) Connect(ctx context.Context, agent *ferry.Agent, config ferry.Con
 
 // connectByName finds the entry before Connect does, since Connect has one deadline, and could not tell a name that
 // nobody has from one whose holder has died.
-func (p Place) connectByName(ctx context.Context, agent *ferry.Agent, config ferry.Config) (*ferry.Peer, error) {
+func (p Location) connectByName(ctx context.Context, agent *ferry.Agent, config ferry.Config) (*ferry.Peer, error) {
 	if config.Directory == nil {
 		return nil, errors.New("there is no directory of names")
 	}

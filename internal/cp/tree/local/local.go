@@ -33,8 +33,8 @@ func New(agent *ferry.Agent, dir string) *Tree {
 	return &Tree{agent: agent, top: cmp.Or(resolved, dir), swept: make(map[string]bool)}
 }
 
-// Fresh returns the same directory as a server's client is to have it: as a tree that has swept nothing yet.
-func (t *Tree) Fresh() tree.Tree {
+// ForClient returns the same directory as a server's client is to have it: as a tree that has swept nothing yet.
+func (t *Tree) ForClient() tree.Tree {
 	return &Tree{agent: t.agent, top: t.top, served: true, swept: make(map[string]bool)}
 }
 

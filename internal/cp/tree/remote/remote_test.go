@@ -29,7 +29,7 @@ func newAgent(t testing.TB) *ferry.Agent {
 // serve returns the ticket of a writable server.
 func serve(t *testing.T, dir string) (ticket string, stop func()) {
 	agent := newAgent(t)
-	server := Server{Agent: agent, Tree: local.New(agent, dir).Fresh, Writable: true, Logger: slog.New(slog.DiscardHandler)}
+	server := Server{Agent: agent, Tree: local.New(agent, dir).ForClient, Writable: true, Logger: slog.New(slog.DiscardHandler)}
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan struct{})
 	go func() {

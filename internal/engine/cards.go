@@ -21,7 +21,8 @@ type nics struct {
 	watchingConditions atomic.Bool
 }
 
-// openNICs puts a stand-in for each transport that cannot be opened, unless that would leave none.
+// openNICs opens the transports that use NICs. One that fails is replaced by a transport.Broken, unless none would be
+// left.
 func (a *Agent) openNICs() error {
 	listen := netip.IPv6Unspecified() // it may dial, or come to listen, on any interface
 	if address, err := netip.ParseAddrPort(a.Addr()); err == nil {

@@ -21,7 +21,7 @@ const readMapsFrom = 1 << 20
 
 var errRegionClosed = view.ErrRegionClosed
 
-// A Region adds to the bytes what it takes to close them.
+// A Region is an agent's handle on a [region.Region], with what it takes to close it.
 type Region struct {
 	*region.Region
 	agent         *Agent
@@ -47,7 +47,7 @@ func (a *Agent) Alloc(size int64) (*Region, error) {
 	bytes := a.hostRegion(block.Memory)
 	bytes.Exporter = block
 	unlist := region.ListMapped(bytes)
-	return a.adoptListed(bytes, func() error {
+	return a.addListedRegion(bytes, func() error {
 		unlist()
 		return block.Free()
 	})
@@ -68,15 +68,15 @@ func (a *Agent) RegisterAs(memory []byte, writable bool) (*Region, error) {
 	bytes := a.hostRegion(memory)
 	bytes.Writable = writable
 	unlist := region.ListRegistered(bytes)
-	return a.adoptListed(bytes, func() error {
+	return a.addListedRegion(bytes, func() error {
 		unlist()
 		return nil
 	})
 }
 
-// adoptListed closes a region that cannot be adopted, since a group may have found it meanwhile.
-func (a *Agent) adoptListed(bytes *region.Region, free func() error) (*Region, error) {
-	r, err := a.adopt(bytes, free)
+// addListedRegion closes a region that cannot be added, since a group may have found it meanwhile.
+func (a *Agent) addListedRegion(bytes *region.Region, free func() error) (*Region, error) {
+	r, err := a.addRegion(bytes, free)
 	if err != nil {
 		bytes.Guard.Close()
 		return nil, errors.Join(err, free())
@@ -99,7 +99,7 @@ func (a *Agent) Attach(store region.Store) (*Region, error) {
 	}
 	r.Store, r.Capabilities = store, capabilities
 	r.Writable = !r.ReadOnly
-	return a.adopt(r, store.Close)
+	return a.addRegion(r, store.Close)
 }
 
 func (a *Agent) hostRegion(memory []byte) *region.Region {
@@ -108,7 +108,7 @@ func (a *Agent) hostRegion(memory []byte) *region.Region {
 	return r
 }
 
-func (a *Agent) adopt(bytes *region.Region, free func() error) (*Region, error) {
+func (a *Agent) addRegion(bytes *region.Region, free func() error) (*Region, error) {
 	if !a.tasks.Acquire() {
 		return nil, errAgentClosed
 	}
@@ -136,7 +136,7 @@ func (r *Region) Bytes() []byte {
 	return r.Memory
 }
 
-// Close waits until no request or peer is touching the bytes, and only then lets go of them.
+// Close waits until no request or peer is touching the bytes, and only then frees them.
 func (r *Region) Close() (err error) {
 	r.closeOnce.Do(func() {
 		a := r.agent

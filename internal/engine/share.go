@@ -29,8 +29,8 @@ type ShareOptions struct {
 	inner              bool
 }
 
-// A Share lends a list to peers. Its guard stands in for those of its regions, since a region closes
-// its shares before it lets go of anything.
+// A Share gives peers access to a list. Its guard stands in for those of its regions, since a region closes its shares
+// before it frees anything.
 type Share struct {
 	agent      *Agent
 	name       string
@@ -38,7 +38,7 @@ type Share struct {
 	descriptor wire.Descriptor
 	guard      guard.Guard
 	inner      bool // it is part of a request, and is not counted
-	// loadFailure is the first error of a store that a peer has read, for the share that a pull is lent.
+	// loadFailure is the first error of a store that a peer has read, if this is the source of a delegated write.
 	loadFailure atomic.Pointer[error]
 	keys        *reg.ShareKeys
 	exporting
@@ -52,7 +52,7 @@ type Share struct {
 	done      chan struct{}
 }
 
-// Share lends l to peers.
+// Share gives peers access to l.
 func (a *Agent) Share(l *list.List, options ShareOptions) (*Share, error) {
 	side, err := plan.Inspect(l, a)
 	switch {
@@ -116,13 +116,13 @@ func (a *Agent) publish(s *Share) error {
 	if err := checkOpen(s.list); err != nil {
 		return err
 	}
-	if holder := a.sharesByName[s.name]; (holder != nil && holder.live()) || s.name == probe.name {
+	if other := a.sharesByName[s.name]; (other != nil && other.live()) || s.name == probe.name {
 		return errs.New(errs.ErrExists, "another share is named %q", s.name)
 	}
 	for s.descriptor.ID == 0 || s.descriptor.ID == wire.ProbeID || a.sharesByID[s.descriptor.ID] != nil {
-		var key [8]byte
-		rand.Read(key[:])
-		s.descriptor.ID = binary.LittleEndian.Uint64(key[:])
+		var id [8]byte
+		rand.Read(id[:])
+		s.descriptor.ID = binary.LittleEndian.Uint64(id[:])
 	}
 	a.sharesByName[s.name], a.sharesByID[s.descriptor.ID] = s, s
 	if !s.inner {
@@ -141,7 +141,7 @@ func (a *Agent) publish(s *Share) error {
 	return nil
 }
 
-func (a *Agent) withdraw(s *Share) {
+func (a *Agent) unpublish(s *Share) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.sharesByName[s.name] == s {
@@ -164,13 +164,13 @@ func (a *Agent) shareByName(name []byte) *Share {
 	return a.sharesByName[string(name)]
 }
 
-func (a *Agent) shareByID(key uint64) *Share {
-	if key == wire.ProbeID {
+func (a *Agent) shareByID(id uint64) *Share {
+	if id == wire.ProbeID {
 		return probe
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.sharesByID[key]
+	return a.sharesByID[id]
 }
 
 // Name returns the name that peers open.
@@ -190,7 +190,7 @@ func (s *Share) Fallback() error {
 // addKeyHolder records that p may have the share's keys. Call it before live.
 func (s *Share) addKeyHolder(p *Peer) { s.keys.AddHolder((*keyHolder)(p)) }
 
-// live reports whether access goes on. It reads the clock itself, because a timer can be late.
+// live reports whether peers still have access. It reads the clock itself, because a timer can be late.
 func (s *Share) live() bool {
 	if s.overdue() {
 		s.mu.Lock()
@@ -247,7 +247,7 @@ func (s *Share) stopTimer() {
 	}
 }
 
-// Close bars peers, and waits for the chunks that are being copied right now.
+// Close turns peers away, and waits for the chunks that are being copied right now.
 func (s *Share) Close() {
 	s.closeOnce.Do(func() {
 		s.guard.StartClose()
@@ -259,7 +259,7 @@ func (s *Share) Close() {
 			s.agent.counters.EndShare(s.expired)
 		}
 		s.mu.Unlock()
-		s.agent.withdraw(s)
+		s.agent.unpublish(s)
 		close(s.done)
 	})
 }

@@ -1,14 +1,14 @@
-// Package nic is the contract with the libraries that drive RDMA network cards: libibverbs and libfabric.
+// Package nic is the contract with the libraries that drive RDMA NICs: libibverbs and libfabric.
 //
-// A driver only translates. Keys, batching, completion and revocation are written once, above it. Nothing
-// above assumes that a queue keeps operations in order.
+// A driver only translates. Caching keys, batching, completion and revocation are written once, above it. Nothing above
+// assumes that a queue keeps operations in order.
 package nic
 
-// A Device is one port of one card. It is safe for concurrent use.
+// A Device is one port of one NIC. It is safe for concurrent use.
 type Device interface {
 	Info() Info
-	// Register pins memory, which is not empty. The registration covers exactly those bytes, with exactly
-	// that access. It fails with [LockedMemoryError] if that limit is the cause.
+	// Register registers memory, which is not empty. The registration covers exactly those bytes, with exactly that
+	// access. It fails with [LockedMemoryError] if that limit is the cause.
 	Register(Memory, Access) (Registration, error)
 	// NewQueue returns one end of a connection. It signals wake, without blocking, as [Queue.Sleep] says.
 	NewQueue(wake chan<- struct{}) (Queue, error)
@@ -26,7 +26,7 @@ type Info struct {
 	MaxMessage      int // bytes in one operation
 
 	// Delivers says that a write's completion proves its bytes to be in the target's memory. Otherwise they
-	// may still be on their way from its card, until a later read on the same queue completes.
+	// may still be on their way from its NIC, until a later read on the same queue completes.
 	Delivers bool
 	// KeysOutliveClose says that closing a registration may not shut a peer out: an operation that has begun goes on, or a
 	// later registration is given the same Target. Only closing the queue does.
@@ -41,7 +41,7 @@ type Info struct {
 	Irrevocable Access
 }
 
-// Memory is a stretch of host or GPU memory, which the caller keeps alive while it is registered.
+// Memory is a range of host or GPU memory, which the caller keeps alive while it is registered.
 type Memory struct {
 	Address uintptr
 	Size    int64
@@ -58,7 +58,7 @@ func (m Memory) Part(off, n int64) Memory {
 	return Memory{m.Address + uintptr(off), n, m.GPU}
 }
 
-// GPU says how a card can reach device memory: by a dma-buf if there is one, and else as peer memory.
+// GPU says how a NIC can reach device memory: by a dma-buf if there is one, and else as peer memory.
 type GPU struct {
 	Ordinal int
 	DMABuf  int   // a descriptor, or -1
@@ -75,14 +75,15 @@ const (
 	RemoteWrite
 )
 
-// A Registration is pinned memory.
+// A Registration is memory that a NIC can reach.
 type Registration interface {
-	// Local goes in the segments that lie in the memory. It is of no use with remote access but no LocalWrite.
+	// Local returns the local key, for segments that lie in the memory. It is of no use if the registration has remote
+	// access but no LocalWrite.
 	Local() uint32
 	// PackKey returns what a peer's [Queue.ImportKey] needs to reach the memory: its address and its remote key, in
 	// any form and of any length but zero. The caller keeps the bytes, and does not change them.
 	PackKey() []byte
-	// Close returns once no new operation can touch the memory. See [Info.Lingers].
+	// Close returns once no new operation can touch the memory. See [Info.KeysOutliveClose].
 	Close() error
 }
 
@@ -90,14 +91,14 @@ type Registration interface {
 // to the queue that imported it: it may be the NIC's own key, or a handle.
 type Target struct{ Address, Key uint64 }
 
-// A Segment is local memory. It is laid out as libibverbs wants it.
+// A Segment is local memory. It has the layout of libibverbs' ibv_sge.
 type Segment struct {
 	Address uint64
 	Size    uint32
 	Local   uint32
 }
 
-// An Op moves the next Segments segments, none of them empty, to or from one stretch of a peer's memory.
+// An Op moves the next Segments segments, none of them empty, to or from one range of a peer's memory.
 type Op struct {
 	Target
 	Segments int
@@ -111,7 +112,7 @@ const MaxAddress = 1000
 type Queue interface {
 	// Address, of up to MaxAddress bytes, is passed to the other end's Connect. Nothing is posted until both have connected.
 	Address() []byte
-	// Connect takes the words of a peer, which may be malformed.
+	// Connect takes a peer's address, which may be malformed.
 	Connect(address []byte) error
 	// Register is [Device.Register] for memory that only this queue uses. Close the queue first.
 	Register(Memory, Access) (Registration, error)
@@ -124,7 +125,7 @@ type Queue interface {
 	ReleaseKey(Target)
 
 	// Post starts as many of the operations as there is room for, and keeps neither slice. If it starts any,
-	// one Done event with the ID follows, once the card has let go of the memory of all those.
+	// one Done event with the ID follows, once the NIC has finished with the memory of all those.
 	Post(id uint32, write bool, ops []Op, segments []Segment) (started int, err error)
 	// Signal is Post for one write of one segment. The other end gets a Signalled event with the number,
 	// once the bytes are in place.
@@ -136,7 +137,7 @@ type Queue interface {
 	Sleep() bool
 
 	// Close needs no help from the peer. Once it returns, even with an error, no operation of either end touches
-	// this side's memory through the queue. It waits for a card that will not let go.
+	// this side's memory through the queue. It waits for a NIC that is stuck.
 	Close() error
 }
 
@@ -155,20 +156,20 @@ const (
 	Signalled                  // the other end's number
 )
 
-// A Rail is the two cards that a lane joins.
+// A Rail is the two NICs that a lane joins.
 type Rail struct {
 	Info // of the local one
-	// Here and There are their places among each agent's rails.
+	// Here and There are their indices among this agent's NICs and the peer's.
 	Here, There int
 }
 
-// A Batch is one chunk, as a card's operations.
+// A Batch is one chunk, as a NIC's operations.
 type Batch struct {
 	Write bool
-	// Flush asks that the writes land only once they are in the peer's memory, not just in its card.
+	// Flush asks that the writes complete only once they are in the peer's memory, not just in its NIC.
 	Flush bool
-	// ReadBack has a place in each registration of a GPU's that is written. A GPU has its own way from the card, so
-	// the writes land only once those places have been read.
+	// ReadBack has a place in each GPU registration that is written. The NIC reaches a GPU by another path than host
+	// memory, so the writes complete only once those places have been read.
 	ReadBack []Target
 	Ops      []Op
 	Segments []Segment

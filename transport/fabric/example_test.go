@@ -9,7 +9,7 @@ import (
 )
 
 // These agents insist on EFA: with no other transport to fall back on, NewAgent fails on a host that lacks it.
-// To try it with libfabric and no card, make the provider "tcp".
+// To try it with libfabric and no NIC, make the provider "tcp".
 func Example() {
 	config := ferry.Config{Transports: []ferry.Transport{fabric.New(fabric.Options{Provider: "efa"})}}
 	prefill, err := ferry.NewAgent("prefill", config)

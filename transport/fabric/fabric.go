@@ -1,4 +1,4 @@
-// Package fabric is the transport over libfabric's reliable datagram endpoints, which is how AWS's EFA is driven.
+// Package fabric is the transport over libfabric's reliable datagram endpoints, which AWS's EFA needs.
 //
 // But for its library, it is package rdma: see [github.com/ferry-xfer/ferry/transport/rdma] for how it is loaded,
 // and what it does with regions and shares.
@@ -15,9 +15,9 @@ import (
 	"github.com/ferry-xfer/ferry/internal/transport/rails"
 )
 
-// Options choose the cards. The zero value suits EFA.
+// Options choose the NICs. The zero value suits EFA.
 type Options struct {
-	// Provider is libfabric's name, such as "efa" or "verbs;ofi_rxm". The default is the first that drives a card. One
+	// Provider is libfabric's name, such as "efa" or "verbs;ofi_rxm". The default is the first that has a NIC. One
 	// in software, such as "tcp", must be named, and listens on the address in [ferry.Config.Listen].
 	Provider string
 	// Devices names up to 16 of the provider's domains. Large copies are striped over them, and the nth talks to the

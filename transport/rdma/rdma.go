@@ -1,13 +1,14 @@
-// Package rdma is the transport over InfiniBand and RoCE cards, through libibverbs.
+// Package rdma is the transport over InfiniBand and RoCE NICs, through libibverbs.
 //
-// The library is loaded when an agent starts, so a program builds without its headers and runs on hosts that lack
-// it. Then the agent uses its other transports and tells each peer why, or fails to start if it has none.
+// The library is loaded when an agent starts, so a program builds without its headers and runs on hosts that lack it.
+// Then the agent uses its other transports and tells each peer why, or fails to start if it has none.
 //
-// An agent with this transport pins each region once, and gives each share keys that cover exactly its bytes. Cards
-// then read and write in place, with no work by the owner. A share of many scattered pieces, and pieces that are
-// very small, go through a ring at each end instead: see [ferry.Share.Fallback] and [ferry.Request.Fallback].
+// An agent with this transport registers each region once, and gives each share remote keys that cover exactly its
+// bytes. NICs then read and write zero-copy, with no work by the owner. A share of many scattered pieces, and pieces
+// that are very small, are copied through a ring at each end instead: see [ferry.Share.Fallback] and
+// [ferry.Request.Fallback].
 //
-// [ferry.Config.TLS] admits peers as usual, but does not encrypt what cards carry.
+// [ferry.Config.TLS] admits peers as usual, but does not encrypt RDMA traffic.
 package rdma
 
 import (
@@ -21,7 +22,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/transport/rails"
 )
 
-// Options choose the cards. The zero value suits most hosts.
+// Options choose the NICs. The zero value suits most hosts.
 type Options struct {
 	// Devices names up to 16, as "mlx5_0" or with a port as "mlx5_0:2". Large copies are striped over them, and the
 	// nth talks to the peer's nth. The default is every active port of the fastest kind.

@@ -65,12 +65,12 @@ func TestNICsShareALargeCopyAndItsNotificationFollows(t *testing.T) {
 	}
 }
 
-func TestNICRefusesAStaleKeyAndItsQueueIsMadeAgain(t *testing.T) {
+func TestNICRefusesAStaleKeyAndItsQueueIsReset(t *testing.T) {
 	nictest.NeedNIC(t)
 	p := harness(rdma.Options{Devices: nictest.OneDevice()}).NewPair(t)
 	const size = 4 << 20
-	doomed, spared := make([]byte, 1000), make([]byte, size)
-	pool, remote, local := Must(p.Owner.Register(doomed)), p.Remote(spared), p.Local(Noise(1, size))
+	closed, kept := make([]byte, 1000), make([]byte, size)
+	pool, remote, local := Must(p.Owner.Register(closed)), p.Remote(kept), p.Local(Noise(1, size))
 	share, stale := p.Share(pool.All())
 	Check(t, share.Close())
 	p.Share(pool.All())
@@ -78,9 +78,9 @@ func TestNICRefusesAStaleKeyAndItsQueueIsMadeAgain(t *testing.T) {
 	refused, bystander := p.Start(stale.All(), local.Range(0, 1000), ""), p.Start(remote.All(), local.All(), "")
 	WantError(t, refused.Wait(), ferry.ErrRevoked)
 	Check(t, bystander.Wait())
-	WantBytes(t, doomed, make([]byte, 1000))
-	WantBytes(t, spared, Noise(1, size))
-	Eventually(t, "the card to be back", func() bool {
+	WantBytes(t, closed, make([]byte, 1000))
+	WantBytes(t, kept, Noise(1, size))
+	Eventually(t, "the RMA queue to be back", func() bool {
 		write := p.Start(remote.Range(0, 8), local.Range(0, 8), "")
 		return write.Wait() == nil && write.Fallback() == nil
 	})

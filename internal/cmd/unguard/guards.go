@@ -81,24 +81,24 @@ var guards = []guard{
 		"internal/group/collective/agree.go", "case !bytes.Equal(left[:balanceAt], right[:balanceAt]):", "case bytes.Equal(nil, left):",
 	},
 	{
-		1, "a loan's head waits for its body", groups, "OnSoftNICs/zero-copy",
-		"internal/transport/rails/loan.go", "case e.Value.landed:", "case true:",
+		1, "a zero-copy send's head waits for its body", groups, "OnSoftNICs/zero-copy",
+		"internal/transport/rails/loan.go", "case e.Value.completed:", "case true:",
 	},
 	{
-		1, "a dropped loan is sent from a copy", groups, "ASliceOutlives",
-		"internal/transport/rails/loan.go", "p.copier.Gather(p.at(n.body)[:n.size], n.pieces, memcopy.Cached)", "p.copier.Gather(nil, nil, memcopy.Cached)",
+		1, "a dropped zero-copy send is sent from a copy", groups, "ASliceOutlives",
+		"internal/transport/rails/loan.go", "p.copier.Gather(p.at(r.body)[:r.size], r.pieces, memcopy.Cached)", "p.copier.Gather(nil, nil, memcopy.Cached)",
 	},
 	{
-		1, "a dropped loan's place waits for the fence", "./internal/transport/rails", "ADroppedLoans",
-		"internal/transport/rails/producer.go", "if p.unfenced != 0 {", "if false {",
+		1, "a dropped zero-copy send's place waits for its queue to drain", "./internal/transport/rails", "ADroppedRecords",
+		"internal/transport/rails/producer.go", "if p.undrained != 0 {", "if false {",
 	},
 	{
 		1, "a card's read waits for the GPU's flush", gpus, "AReadIsDoneOnlyOnce",
 		"internal/engine/carry.go", "l.ops[id].flushes != nil", "false",
 	},
 	{
-		1, "a card's write to a GPU is read back", gpus, "NotDoneWhileItIsInTheCard",
-		"internal/mem/reg/batch.go", "b.Write && place.keys.OnGPU", "false",
+		1, "an RDMA write to a GPU is read back", gpus, "NotDoneWhileItIsInTheCard",
+		"internal/mem/reg/batch.go", "b.Write && cursor.keys.OnGPU", "false",
 	},
 	{
 		1, "a GPU that needs a flush gives no write keys", gpus, "AReadIsDoneOnlyOnce",
@@ -219,7 +219,7 @@ var guards = []guard{
 		"internal/group/tagged/buffer.go", "guards.Add(&r.Guard)", "_ = r",
 	},
 	{
-		3, "a loan keeps its region from closing", groups, "AStuckNICGives/region",
+		3, "a zero-copy send keeps its region from closing", groups, "AStuckNICGives/region",
 		"internal/mem/reg/lease.go", "guards.Add(&e.guard)", "*guards = nil",
 	},
 
@@ -228,11 +228,11 @@ var guards = []guard{
 		"internal/engine/carry.go", "slices.ContainsFunc(posted.guards, (*guard.Guard).Closing)", "slices.Contains(postedOp.guards, nil)",
 	},
 	{
-		3, "a card's keys end with their share", cards, "Conformance/nothingLandsOnce",
+		3, "remote keys end with their share", cards, "Conformance/nothingLandsOnce",
 		"internal/engine/share.go", "s.revokeKeys()", "",
 	},
 	{
-		3, "a card's lingering keys cost their holders a queue", cards, "AStaleKey",
+		3, "keys that outlive their close reset their holders' queues", cards, "AStaleKey",
 		"internal/mem/reg/keys.go", "h.ResetQueues(errKeyRevoked)", "_, _ = h, errKeyRevoked",
 	},
 	{
@@ -260,7 +260,7 @@ var guards = []guard{
 		"internal/mem/view/view.go", "append(v.Guards, &e.Region.Guard)", "v.Guards",
 	},
 	{
-		4, "a region waits before it lets go", suite, "Shm/closingWaitsForASlowStore",
+		4, "a region waits before it frees", suite, "Shm/closingWaitsForASlowStore",
 		"internal/engine/region.go", "r.Guard.Close()", "",
 	},
 	{
@@ -280,8 +280,8 @@ var guards = []guard{
 		"internal/mem/region/mapped.go", "k.Forget(r)", "_ = k",
 	},
 	{
-		4, "a region that may be on loan is not evicted", groups, "TheCacheEvicts",
-		"internal/mem/reg/cache.go", "at.Value.leases.Load() == 0", "true",
+		4, "a registration that has a handle is not evicted", groups, "TheCacheEvicts",
+		"internal/mem/reg/cache.go", "at.Value.handles.Load() == 0", "true",
 	},
 	{
 		4, "an imported key outlasts the operations that use it", cards, "AKeyOutlasts",
@@ -439,7 +439,7 @@ var guards = []guard{
 		"internal/conn/listen.go", "return errors.Join(inSocketDir(err), port.Close())", "return inSocketDir(err)",
 	},
 	{
-		7, "Alloc frees what it cannot adopt", e2e, "AConstructorThatIsRefused",
+		7, "Alloc frees what it cannot add", e2e, "AConstructorThatIsRefused",
 		"internal/engine/region.go", "errors.Join(err, free())", "err",
 	},
 	{
@@ -581,7 +581,7 @@ var guards = []guard{
 	},
 
 	{
-		8, "a card's ring holds each record", cards, "FuzzConsumer",
+		8, "an RDMA ring holds each record", cards, "FuzzConsumer",
 		"internal/transport/rails/consumer.go", "int(units)*unit > len(record)", "false",
 	},
 	{

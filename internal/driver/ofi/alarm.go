@@ -10,45 +10,45 @@ import (
 
 // The timer backs off from the first of these to the second.
 const (
-	shortestNap = 20 * time.Microsecond
-	longestNap  = 2 * time.Millisecond
+	minPollInterval = 20 * time.Microsecond
+	maxPollInterval = 2 * time.Millisecond
 )
 
-// An alarm wakes a queue's user: when a descriptor is readable, or by a timer where no descriptor will tell.
-type alarm struct {
-	wake  chan<- struct{}
-	timer *time.Timer
-	nap   time.Duration
+// A notifier wakes a queue's user: when a descriptor is readable, or by a timer where no descriptor will tell.
+type notifier struct {
+	wake     chan<- struct{}
+	timer    *time.Timer
+	interval time.Duration
 
 	file    *os.File // nil without a descriptor
 	armed   chan struct{}
 	stopped chan struct{}
 }
 
-func newAlarm(wake chan<- struct{}) *alarm {
-	a := &alarm{wake: wake, nap: shortestNap}
-	a.timer = time.AfterFunc(time.Hour, a.ring)
-	a.timer.Stop()
-	return a
+func newNotifier(wake chan<- struct{}) *notifier {
+	n := &notifier{wake: wake, interval: minPollInterval}
+	n.timer = time.AfterFunc(time.Hour, n.signal)
+	n.timer.Stop()
+	return n
 }
 
-func (a *alarm) ring() {
+func (n *notifier) signal() {
 	select {
-	case a.wake <- struct{}{}:
+	case n.wake <- struct{}{}:
 	default:
 	}
 }
 
-func (a *alarm) setTimer() {
-	a.timer.Reset(a.nap)
-	a.nap = min(2*a.nap, longestNap)
+func (n *notifier) setTimer() {
+	n.timer.Reset(n.interval)
+	n.interval = min(2*n.interval, maxPollInterval)
 }
 
-// hurry undoes the backing off.
-func (a *alarm) hurry() { a.nap = shortestNap }
+// resetBackoff returns the timer to its shortest interval.
+func (n *notifier) resetBackoff() { n.interval = minPollInterval }
 
 // watch waits on a copy of the descriptor, through Go's poller so that no thread is held.
-func (a *alarm) watch(descriptor int) error {
+func (n *notifier) watch(descriptor int) error {
 	own, err := unix.FcntlInt(uintptr(descriptor), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return os.NewSyscallError("fcntl", err)
@@ -66,12 +66,12 @@ func (a *alarm) watch(descriptor int) error {
 		_ = file.Close()
 		return err
 	}
-	a.file, a.armed, a.stopped = file, make(chan struct{}, 1), make(chan struct{})
+	n.file, n.armed, n.stopped = file, make(chan struct{}, 1), make(chan struct{})
 	go func() {
-		defer close(a.stopped)
-		for range a.armed {
+		defer close(n.stopped)
+		for range n.armed {
 			_ = raw.Read(readable) // fails once the file is closed
-			a.ring()
+			n.signal()
 		}
 	}()
 	return nil
@@ -83,23 +83,23 @@ func readable(descriptor uintptr) bool {
 	return ready != 0
 }
 
-func (a *alarm) watches() bool { return a.file != nil }
+func (n *notifier) watches() bool { return n.file != nil }
 
-// arm asks for one ring when the descriptor, if there is one, is readable.
-func (a *alarm) arm() {
+// arm asks for one signal when the descriptor, if there is one, is readable.
+func (n *notifier) arm() {
 	select {
-	case a.armed <- struct{}{}:
+	case n.armed <- struct{}{}:
 	default:
 	}
 }
 
 // stop ends the watch, and cancels the timer.
-func (a *alarm) stop() {
-	a.timer.Stop()
-	if a.file != nil {
-		close(a.armed)
-		_ = a.file.Close()
-		<-a.stopped
-		a.file, a.armed = nil, nil
+func (n *notifier) stop() {
+	n.timer.Stop()
+	if n.file != nil {
+		close(n.armed)
+		_ = n.file.Close()
+		<-n.stopped
+		n.file, n.armed = nil, nil
 	}
 }

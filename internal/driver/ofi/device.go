@@ -17,29 +17,29 @@ const (
 
 // A device is a domain, in a fabric of its own.
 type device struct {
-	offer
-	library *library
-	fabric  *fidFabric
-	handle  *fidDomain
-	facts   nic.Info
-	locals  localTable
-	knocks  bool
-	efa     bool
+	candidate
+	library     *library
+	fabric      *fidFabric
+	handle      *fidDomain
+	attrs       nic.Info
+	locals      localTable
+	useDoorbell bool
+	efa         bool
 }
 
-func (l *library) openDevice(o offer) (_ *device, err error) {
+func (l *library) openDevice(o candidate) (_ *device, err error) {
 	o.info = callFor[info](l.dupinfo, address(o.info))
 	if o.info == nil {
 		return nil, failure("fi_dupinfo", -int(errNoMemory))
 	}
-	d := &device{offer: o, library: l, facts: describe(o), knocks: needsKnocks(o.provider), efa: isEFA(o.provider)}
+	d := &device{candidate: o, library: l, attrs: describe(o), useDoorbell: needsDoorbell(o.provider), efa: isEFA(o.provider)}
 	defer func() {
 		if err != nil {
 			_ = d.Close()
 		}
 	}()
 	if overSockets(o.provider) && l.version < versionSafeReads {
-		d.facts.UnsafeReads = errUnsafeReads
+		d.attrs.UnsafeReads = errUnsafeReads
 	}
 	o.info.txAttr.size = min(o.info.txAttr.size, maxDepth)
 	o.info.rxAttr.size = min(o.info.rxAttr.size, receives)
@@ -68,9 +68,9 @@ const versionSafeReads = 1<<16 | 18
 
 var errUnsafeReads = errors.New("before libfabric 1.18, this provider crashes if a read is cut short")
 
-func describe(o offer) nic.Info {
-	// Over verbs, ofi_rxm hands operations and registrations straight to the card. So a write completes at
-	// the card's acknowledgement, whatever was asked for.
+func describe(o candidate) nic.Info {
+	// Over verbs, ofi_rxm hands operations and registrations straight to the NIC. So a write completes at
+	// the NIC's acknowledgement, whatever was asked for.
 	verbs := overVerbs(o.provider)
 	// These have claimed to progress on their own, in versions that did so only when polled.
 	polled := isEFA(o.provider) || overSockets(o.provider)
@@ -85,7 +85,7 @@ func describe(o offer) nic.Info {
 		MaxReadSegments:  segments,
 		MaxMessage:       int(min(o.info.epAttr.maxMsgSize, math.MaxInt32/2+1)),
 		Delivers:         !verbs,
-		KeysOutliveClose: true, // software goes on, and cards reuse their keys
+		KeysOutliveClose: true, // software goes on, and NICs reuse their keys
 		Manual:           polled || o.info.domainAttr.dataProgress != fiProgressAuto,
 		QueueBound:       o.info.domainAttr.mrMode&fiMREndpoint != 0,
 	}
@@ -108,7 +108,7 @@ func (d *device) refuseCache() (err error) {
 	}()
 	register := d.Register
 	var q nic.Queue
-	if d.facts.QueueBound {
+	if d.attrs.QueueBound {
 		q, err = d.NewQueue(nil)
 		if err != nil {
 			return err
@@ -130,12 +130,12 @@ func (d *device) refuseCache() (err error) {
 	return nil
 }
 
-func (d *device) Info() nic.Info { return d.facts }
+func (d *device) Info() nic.Info { return d.attrs }
 
 func (d *device) needs(mrMode uint32) bool { return d.info.domainAttr.mrMode&mrMode != 0 }
 
 func (d *device) Register(memory nic.Memory, access nic.Access) (nic.Registration, error) {
-	if d.facts.QueueBound {
+	if d.attrs.QueueBound {
 		return nil, errors.New("this provider binds each registration to one queue")
 	}
 	return d.register(memory, access, nil)

@@ -5,24 +5,24 @@ import (
 	"unsafe"
 )
 
-type doubleEP struct {
+type fakeEP struct {
 	fidEP
-	av      *doubleAV
-	cq      *doubleCQ
-	eq      *doubleEQ
+	av      *fakeAV
+	cq      *fakeCQ
+	eq      *fakeEQ
 	enabled bool
-	held    []doubleOp // for as long as more are promised
-	started []doubleOp
+	held    []fakeOp // for as long as more are promised
+	started []fakeOp
 }
 
-type doubleCQ struct {
+type fakeCQ struct {
 	fidCQ
-	endpoint *doubleEP
+	endpoint *fakeEP
 	entries  []cqEntry
 	failed   bool
 }
 
-type doubleOp struct {
+type fakeOp struct {
 	write   bool
 	flags   uint64
 	pieces  []iovec
@@ -32,20 +32,20 @@ type doubleOp struct {
 	stamp   context2
 }
 
-func (mr *doubleMR) allows(e *doubleEP, piece iovec, right uint64) bool {
+func (mr *fakeMR) allows(e *fakeEP, piece iovec, right uint64) bool {
 	return mr.key != fiNotAvailable && (mr.endpoint == nil || mr.endpoint == e) && mr.access&right != 0 &&
 		piece.iovBase >= mr.iovBase && piece.iovBase+piece.iovLen <= mr.iovBase+mr.iovLen
 }
 
-func (d *double) start(args [6]uintptr, write bool) int {
-	e, message := pointer[doubleEP](args[0]), pointer[msgRMA](args[1])
-	op := doubleOp{
+func (d *fakeProvider) start(args [6]uintptr, write bool) int {
+	e, message := pointer[fakeEP](args[0]), pointer[msgRMA](args[1])
+	op := fakeOp{
 		write: write, flags: uint64(args[2]), pieces: slices.Clone(unsafe.Slice(message.msgIov, message.iovCount)),
 		target: *message.rmaIov, context: message.context, data: message.data,
 	}
-	d.must(message.addr == doublePeer && message.rmaIovCount == 1, "an operation names its peer and its target")
-	d.must(len(op.pieces) <= doubleSegments && op.target.len <= doubleMessage, "an operation is within the limits")
-	d.must(len(e.held)+len(e.started) < doubleDepth, "a queue holds only so many")
+	d.must(message.addr == fakePeer && message.rmaIovCount == 1, "an operation names its peer and its target")
+	d.must(len(op.pieces) <= fakeSegments && op.target.len <= fakeMessage, "an operation is within the limits")
+	d.must(len(e.held)+len(e.started) < fakeDepth, "a queue holds only so many")
 	d.must(!write || op.flags&fiDeliveryComplete != 0, "delivery is promised only on request")
 	d.must(d.name != "efa" || len(op.pieces) == 1, "EFA may refuse an operation of which it has started some segments")
 	d.must(d.name != "efa" || op.flags&fiMore == 0, "EFA may never start what it has held back")
@@ -54,7 +54,7 @@ func (d *double) start(args [6]uintptr, write bool) int {
 		right = fiWrite
 	}
 	for i, descriptor := range unsafe.Slice(message.desc, message.iovCount) {
-		mr, _ := d.live[descriptor].(*doubleMR)
+		mr, _ := d.live[descriptor].(*fakeMR)
 		d.must(d.mrMode&fiMRLocal == 0 || mr != nil && mr.allows(e, op.pieces[i], right), "each piece has its descriptor")
 		total += op.pieces[i].iovLen
 	}
@@ -78,13 +78,13 @@ func (d *double) start(args [6]uintptr, write bool) int {
 }
 
 // perform reports whether the target allowed the operation.
-func (d *double) perform(op doubleOp, target *doubleEP) bool {
+func (d *fakeProvider) perform(op fakeOp, target *fakeEP) bool {
 	right, far := uint64(fiRemoteRead), iovec{uintptr(op.target.addr), op.target.len}
 	if op.write {
 		right = fiRemoteWrite
 	}
 	all := d.registrations()
-	found := slices.IndexFunc(all, func(mr *doubleMR) bool { return mr.key == op.target.key })
+	found := slices.IndexFunc(all, func(mr *fakeMR) bool { return mr.key == op.target.key })
 	if found >= 0 && d.mrMode&fiMRVirtAddr == 0 {
 		far.iovBase += all[found].iovBase
 	}
@@ -106,11 +106,11 @@ func (d *double) perform(op doubleOp, target *doubleEP) bool {
 	return true
 }
 
-func (d *double) read(args [6]uintptr) int {
-	cq := pointer[doubleCQ](args[0])
+func (d *fakeProvider) read(args [6]uintptr) int {
+	cq := pointer[fakeCQ](args[0])
 	e := cq.endpoint
 	d.must(len(e.held) == 0, "more operations follow at once on a promise of more")
-	target, _ := d.live[e.av.peer].(*doubleEP)
+	target, _ := d.live[e.av.peer].(*fakeEP)
 	for range min(len(e.started), 5) {
 		op := e.started[len(e.started)-1]
 		e.started = e.started[:len(e.started)-1]
@@ -131,7 +131,7 @@ func (d *double) read(args [6]uintptr) int {
 	return -int(errAgain)
 }
 
-func (d *double) readerr(args [6]uintptr) int {
+func (d *fakeProvider) readerr(args [6]uintptr) int {
 	*pointer[cqErrEntry](args[1]) = cqErrEntry{err: int32(-denied)}
 	return 1
 }

@@ -9,14 +9,14 @@ import (
 
 // EFA's provider departs from the manual in these ways, by the source of libfabric 2.6.
 //
-//   - It starts each segment by itself, and may refuse an operation of which it has started some. Those then land
+//   - It starts each segment by itself, and may refuse an operation of which it has started some. Those then arrive
 //     at any time, with no completion. So an operation has one segment.
 //   - It does not start what it has held back for FI_MORE when it refuses an operation, or when it has put one off
 //     until a handshake. So it is never promised more.
 //   - Its wait descriptor is armed only by fi_cq_sread, and never by fi_trywait. So the timer does the waking.
 //   - It aborts the process for an error that belongs to no operation, unless the endpoint has an event queue.
 //   - A signal needs no receive, so only the size of the peer's ring keeps the completion queue from overflowing.
-//   - What the card cannot do is done in software, which follows a wild pointer if the key has been closed.
+//   - What the NIC cannot do is done in software, which follows a wild pointer if the key has been closed.
 
 // efaCompletions has room for a ring that is full of the smallest records.
 const efaCompletions = 1 << 14
@@ -31,10 +31,10 @@ func (d *device) findEmulated() error {
 	}
 	endpoint := q.(*queue).endpoint
 	if endpoint.emulates(fiOptEFAEmulatedRead) {
-		d.facts.Irrevocable |= nic.RemoteRead
+		d.attrs.Irrevocable |= nic.RemoteRead
 	}
 	if endpoint.emulates(fiOptEFAEmulatedWrite) {
-		d.facts.Irrevocable |= nic.RemoteWrite
+		d.attrs.Irrevocable |= nic.RemoteWrite
 	}
 	return q.Close()
 }

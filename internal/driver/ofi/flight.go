@@ -8,8 +8,8 @@ import (
 
 const contextSize = 8 * uintptr(len(context2{}))
 
-// A flight is a queue's operations that have started and not completed.
-type flight struct {
+// inFlight holds a queue's operations that have started and not completed.
+type inFlight struct {
 	contexts     []context2 // one for each operation
 	postOf       []uint16   // by context
 	posts        []post
@@ -17,12 +17,12 @@ type flight struct {
 	freePosts    []uint16
 
 	err          error // the first
-	lacked       bool  // room, at the last start
+	wasFull      bool  // room, at the last start
 	refused      bool  // by the provider, which need not say when it has room again
 	freed        bool  // some room, since it was lacked
 	refusedSince time.Duration
 
-	// What C is shown lives here, so that nothing is allocated.
+	// The arguments of C calls live here, so that nothing is allocated.
 	args        [3]uintptr
 	message     msgRMA
 	target      rmaIov
@@ -39,38 +39,38 @@ type post struct {
 	pending int32
 }
 
-func newFlight(depth int) flight {
-	f := flight{contexts: make([]context2, depth), postOf: make([]uint16, depth), posts: make([]post, depth)}
+func newInFlight(depth int) inFlight {
+	f := inFlight{contexts: make([]context2, depth), postOf: make([]uint16, depth), posts: make([]post, depth)}
 	for i := range uint16(depth) {
 		f.freeContexts, f.freePosts = append(f.freeContexts, i), append(f.freePosts, i)
 	}
 	return f
 }
 
-func (f *flight) busy() bool { return len(f.freeContexts) < len(f.contexts) }
+func (f *inFlight) busy() bool { return len(f.freeContexts) < len(f.contexts) }
 
-func (f *flight) nextContext() uintptr {
+func (f *inFlight) nextContext() uintptr {
 	return address(&f.contexts[f.freeContexts[len(f.freeContexts)-1]])
 }
 
 // takeContext gives the next context to a post.
-func (f *flight) takeContext(post uint16) {
+func (f *inFlight) takeContext(post uint16) {
 	last := len(f.freeContexts) - 1
 	f.postOf[f.freeContexts[last]], f.freeContexts = post, f.freeContexts[:last]
 }
 
-func (f *flight) call(function, a, b, c uintptr) int {
+func (f *inFlight) call(function, a, b, c uintptr) int {
 	f.args = [3]uintptr{a, b, c}
 	return call(function, f.args[:]...)
 }
 
-func (f *flight) fail(err error) error {
+func (f *inFlight) fail(err error) error {
 	f.err = err
 	return err
 }
 
 // complete goes by the context first, since some providers also flag the sender's completion of a signal.
-func (f *flight) complete(entry *cqEntry) (_ nic.Event, ok bool) {
+func (f *inFlight) complete(entry *cqEntry) (_ nic.Event, ok bool) {
 	context := (entry.opContext - address(&f.contexts[0])) / contextSize
 	if context >= uintptr(len(f.contexts)) {
 		return nic.Event{Kind: nic.Signalled, Number: uint32(entry.data)}, entry.flags&fiRemoteCQData != 0

@@ -78,7 +78,7 @@ func setForVerbs(gpu bool) {
 			setenv(name, value)
 		}
 	}
-	keep("FI_OFI_RXM_USE_SRX", "1") // see knock.go
+	keep("FI_OFI_RXM_USE_SRX", "1") // see doorbell.go
 	if gpu {
 		keep("MLX5_SCATTER_TO_CQE", "0") // or the CPU would deliver small reads, and crash on a GPU's memory
 	}

@@ -17,7 +17,7 @@ import (
 
 const likeEFA = fiMRLocal | fiMRVirtAddr | fiMRAllocated | fiMRProvKey
 
-func (d *double) open(t *testing.T) (a, b nic.Device) {
+func (d *fakeProvider) open(t *testing.T) (a, b nic.Device) {
 	t.Helper()
 	devices, err := d.library(t).open(Options{})
 	Check(t, err)
@@ -30,17 +30,17 @@ func (d *double) open(t *testing.T) (a, b nic.Device) {
 
 func TestStrictProviders(t *testing.T) {
 	t.Run("LikeEFA", func(t *testing.T) {
-		nictest.Run(t, func(t *testing.T) (a, b nic.Device) { return (&double{name: "efa", mrMode: likeEFA}).open(t) })
+		nictest.Run(t, func(t *testing.T) (a, b nic.Device) { return (&fakeProvider{name: "efa", mrMode: likeEFA}).open(t) })
 	})
 	t.Run("BoundWithOffsetsAndShortKeys", func(t *testing.T) {
 		nictest.Run(t, func(t *testing.T) (a, b nic.Device) {
-			return (&double{name: "cxi", mrMode: fiMRLocal | fiMREndpoint, keySize: 1}).open(t)
+			return (&fakeProvider{name: "cxi", mrMode: fiMRLocal | fiMREndpoint, keySize: 1}).open(t)
 		})
 	})
 }
 
 func TestBoundMemoryThatMustBeClosedFirst(t *testing.T) {
-	device, _ := (&double{name: "cxi", mrMode: fiMREndpoint | fiMRProvKey, boundGoFirst: true}).open(t)
+	device, _ := (&fakeProvider{name: "cxi", mrMode: fiMREndpoint | fiMRProvKey, boundGoFirst: true}).open(t)
 	memory := nic.Memory{Address: 4096, Size: 1}
 	WantError(t, ErrOf(device.Register(memory, 0)), nil, "one queue")
 	q, other := Must(device.NewQueue(nil)), Must(device.NewQueue(nil))
@@ -57,11 +57,11 @@ func TestBoundMemoryThatMustBeClosedFirst(t *testing.T) {
 func TestOpeningIsAllOrNothing(t *testing.T) {
 	for name, mrMode := range map[string]uint32{"cxi": fiMREndpoint | fiMRProvKey, "efa": likeEFA} {
 		t.Run(name, func(t *testing.T) {
-			whole := &double{name: name, mrMode: mrMode}
+			whole := &fakeProvider{name: name, mrMode: mrMode}
 			whole.open(t)
 			defer func() { current = whole }()
 			for step := range whole.steps {
-				d := &double{name: name, mrMode: mrMode, failAt: step + 1}
+				d := &fakeProvider{name: name, mrMode: mrMode, failAt: step + 1}
 				WantError(t, ErrOf(d.library(t).open(Options{})), nil, name, "invalid argument")
 			}
 		})
@@ -75,7 +75,7 @@ func TestWhatEFAEmulatesIsIrrevocable(t *testing.T) {
 		nic.RemoteRead | nic.RemoteWrite: nil,
 	} {
 		t.Run(fmt.Sprint(want), func(t *testing.T) {
-			first, _ := (&double{name: "efa", mrMode: likeEFA, emulated: emulated}).open(t)
+			first, _ := (&fakeProvider{name: "efa", mrMode: likeEFA, emulated: emulated}).open(t)
 			if got := first.Info().Irrevocable; got != want {
 				t.Fatal("got", got)
 			}
@@ -84,20 +84,20 @@ func TestWhatEFAEmulatesIsIrrevocable(t *testing.T) {
 }
 
 func TestAnErrorOfNoOperationFailsTheQueue(t *testing.T) {
-	first, second := (&double{name: "efa", mrMode: likeEFA}).open(t)
+	first, second := (&fakeProvider{name: "efa", mrMode: likeEFA}).open(t)
 	p, events := newPair(t, first, second), make([]nic.Event, 1)
 	Check(t, ErrOf(p.a.Poll(events)))
-	pointer[doubleEQ](address(p.a.(*queue).eq)).err = errNoMemory
+	pointer[fakeEQ](address(p.a.(*queue).eq)).err = errNoMemory
 	WantError(t, ErrOf(p.a.Poll(events)), errNoMemory, "the endpoint failed", "4113")
 }
 
 func TestACacheIsRefused(t *testing.T) {
-	d := &double{name: "efa", mrMode: likeEFA, cache: true}
+	d := &fakeProvider{name: "efa", mrMode: likeEFA, cache: true}
 	WantError(t, ErrOf(d.library(t).open(Options{})), errCache, "FI_MR_CACHE_MAX_COUNT=0")
 }
 
 func TestSoftwareIsNeverTheDefault(t *testing.T) {
-	d := &double{name: "tcp"}
+	d := &fakeProvider{name: "tcp"}
 	WantError(t, ErrOf(d.library(t).open(Options{})), errs.ErrNotFound, "efa, verbs;ofi_rxm")
 }
 
@@ -115,7 +115,7 @@ func TestGPUMemory(t *testing.T) {
 		"OldLibrary":   {versionDMABuf - 1, 9, dmabuf{}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			d := &double{name: "efa", mrMode: likeEFA, gpu: true}
+			d := &fakeProvider{name: "efa", mrMode: likeEFA, gpu: true}
 			first, _ := d.open(t)
 			first.(*device).library.version = test.version
 			Check(t, Must(first.Register(memory(test.descriptor), nic.RemoteRead)).Close())
@@ -126,17 +126,17 @@ func TestGPUMemory(t *testing.T) {
 		})
 	}
 	t.Run("OutOfReach", func(t *testing.T) {
-		first, _ := (&double{name: "efa", mrMode: likeEFA}).open(t)
+		first, _ := (&fakeProvider{name: "efa", mrMode: likeEFA}).open(t)
 		WantError(t, ErrOf(first.Register(memory(9), 0)), nil, "GPU", "FI_HMEM")
 	})
 }
 
-func TestSmallReadsIntoAGPUAreLeftToTheCard(t *testing.T) {
+func TestSmallReadsIntoAGPUAreLeftToTheNIC(t *testing.T) {
 	for gpu, want := range map[bool]string{false: "1", true: "0"} {
 		t.Run(fmt.Sprint(gpu), func(t *testing.T) {
 			t.Setenv("FI_OFI_RXM_USE_SRX", "0") // so that it is put back
 			t.Setenv("MLX5_SCATTER_TO_CQE", "1")
-			(&double{name: "verbs;ofi_rxm", mrMode: likeEFA, gpu: gpu}).open(t)
+			(&fakeProvider{name: "verbs;ofi_rxm", mrMode: likeEFA, gpu: gpu}).open(t)
 			if got := os.Getenv("MLX5_SCATTER_TO_CQE"); got != want {
 				t.Fatalf("MLX5_SCATTER_TO_CQE is %q", got)
 			}
@@ -149,16 +149,16 @@ func TestTheLockedMemoryLimitIsNamed(t *testing.T) {
 	Check(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit))
 	Check(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 0, Max: limit.Max}))
 	defer func() { Check(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &limit)) }()
-	d := &double{name: "efa", mrMode: likeEFA}
+	d := &fakeProvider{name: "efa", mrMode: likeEFA}
 	first, _ := d.open(t)
 	d.registerError = errNoMemory
 	WantError(t, ErrOf(first.Register(nic.Memory{Address: 4096, Size: 1}, 0)), errs.ErrLimit, "ulimit -l")
 }
 
 func TestAPeerThatIsNeverReached(t *testing.T) {
-	defer func(old time.Duration) { connectPatience = old }(connectPatience)
-	connectPatience = 5 * time.Millisecond
-	first, second := (&double{name: "efa", mrMode: likeEFA, unreachable: true}).open(t)
+	defer func(old time.Duration) { connectTimeout = old }(connectTimeout)
+	connectTimeout = 5 * time.Millisecond
+	first, second := (&fakeProvider{name: "efa", mrMode: likeEFA, unreachable: true}).open(t)
 	p := newPair(t, first, second)
 	var err error
 	Eventually(t, "the failure", func() bool {
@@ -177,12 +177,12 @@ func TestBadOperationsNeverReachTheProvider(t *testing.T) {
 		"Deregistered":    {func(p *pair) { _ = p.here.Close() }, "does not allow"},
 		"BeforeTheStart":  {func(p *pair) { p.segments[0].Address-- }, "does not allow"},
 		"PastTheEnd":      {func(p *pair) { p.segments[0].Size = pairSize + 1 }, "does not allow"},
-		"TooLong":         {func(p *pair) { p.segments[0].Size = doubleMessage + 1 }, "131072 are allowed"},
+		"TooLong":         {func(p *pair) { p.segments[0].Size = fakeMessage + 1 }, "131072 are allowed"},
 		"NoSegments":      {func(p *pair) { p.ops[0].Segments = 0 }, "0 segments"},
-		"TooManySegments": {func(p *pair) { p.ops[0].Segments = doubleSegments + 1 }, "3 that are allowed"},
+		"TooManySegments": {func(p *pair) { p.ops[0].Segments = fakeSegments + 1 }, "3 that are allowed"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			d := &double{name: "cxi", mrMode: likeEFA}
+			d := &fakeProvider{name: "cxi", mrMode: likeEFA}
 			first, second := d.open(t)
 			p := newPair(t, first, second)
 			test.spoil(p)

@@ -13,8 +13,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
-// An offer is one way to use one domain.
-type offer struct {
+// A candidate is one way to use one domain.
+type candidate struct {
 	provider, domain string
 	ip               netip.Addr // if that is how endpoints are named
 	gpu              bool
@@ -27,8 +27,8 @@ type query struct {
 	gpu      bool
 }
 
-// find returns offers, which the caller releases.
-func (l *library) find(q query) ([]offer, error) {
+// find returns candidates, which the caller releases.
+func (l *library) find(q query) ([]candidate, error) {
 	provider, err := unix.BytePtrFromString(q.provider)
 	if err != nil {
 		return nil, nil //nolint:nilerr // no provider has such a name
@@ -54,33 +54,33 @@ func (l *library) find(q query) ([]offer, error) {
 		return nil, err
 	}
 
-	var offers []offer
+	var candidates []candidate
 	for list != nil {
 		i := list
 		list, i.next = i.next, nil
-		// EFA's direct fabric leaves to its user the card's limits on segments, and on receivers that are not ready.
+		// EFA's direct fabric leaves to its user the NIC's limits on segments, and on receivers that are not ready.
 		if text(i.fabricAttr.name) == "efa-direct" {
 			l.free(i)
 			continue
 		}
-		offers = append(offers, offer{text(i.fabricAttr.provName), text(i.domainAttr.name), ipOf(i.addrFormat, i.source()), q.gpu, i})
+		candidates = append(candidates, candidate{text(i.fabricAttr.provName), text(i.domainAttr.name), ipOf(i.addrFormat, i.source()), q.gpu, i})
 	}
-	return offers, nil
+	return candidates, nil
 }
 
-func (l *library) release(offers []offer) {
-	for _, o := range offers {
+func (l *library) release(candidates []candidate) {
+	for _, o := range candidates {
 		l.free(o.info)
 	}
 }
 
-// require says what the driver needs, and all that it can put up with.
+// require says what the driver needs, and all the modes that it supports.
 func (q query) require(hints *info) {
 	hints.caps = fiRMA | fiRead | fiWrite | fiRemoteRead | fiRemoteWrite
 	if !overSockets(q.provider) { // where it would hide loopback
-		hints.caps |= fiRemoteComm // on its own, so that EFA reaches even this host through the card
+		hints.caps |= fiRemoteComm // on its own, so that EFA reaches even this host through the NIC
 	}
-	if needsKnocks(q.provider) {
+	if needsDoorbell(q.provider) {
 		hints.caps |= fiMsg
 	}
 	hints.mode = fiContext | fiContext2
@@ -95,20 +95,20 @@ func (q query) require(hints *info) {
 	}
 }
 
-// choose returns the best offer for each domain, from the provider of the first.
-func choose(offers []offer, options Options) ([]offer, error) {
+// choose returns the best candidate for each domain, from the provider of the first.
+func choose(candidates []candidate, options Options) ([]candidate, error) {
 	var present []string
-	best := make(map[string]offer)
-	provider := offers[0].provider
-	for _, o := range offers {
-		if o.provider != provider || strings.HasSuffix(o.domain, "-xrc") { // which is the same card again
+	best := make(map[string]candidate)
+	provider := candidates[0].provider
+	for _, o := range candidates {
+		if o.provider != provider || strings.HasSuffix(o.domain, "-xrc") { // which is the same NIC again
 			continue
 		}
-		rival, seen := best[o.domain]
+		other, seen := best[o.domain]
 		if !seen {
 			present = append(present, o.domain)
 		}
-		if !seen || o.merit(options.Listen) > rival.merit(options.Listen) {
+		if !seen || o.score(options.Listen) > other.score(options.Listen) {
 			best[o.domain] = o
 		}
 	}
@@ -120,7 +120,7 @@ func choose(offers []offer, options Options) ([]offer, error) {
 	if len(names) == 0 {
 		names = present
 	}
-	var chosen []offer
+	var chosen []candidate
 	for i, name := range names {
 		o, ok := best[name]
 		if !ok {
@@ -134,24 +134,24 @@ func choose(offers []offer, options Options) ([]offer, error) {
 	return chosen, nil
 }
 
-// merit ranks the offers of one domain: first by how likely peers are to reach its address.
-func (o offer) merit(listen netip.Addr) (merit int) {
+// score ranks the candidates of one domain: first by how likely peers are to reach its address.
+func (c candidate) score(listen netip.Addr) (score int) {
 	for _, good := range []bool{
-		o.ip.IsValid() && o.ip == listen.Unmap(), o.ip.IsValid() && !o.ip.IsLinkLocalUnicast(), o.ip.Is4(), o.gpu,
+		c.ip.IsValid() && c.ip == listen.Unmap(), c.ip.IsValid() && !c.ip.IsLinkLocalUnicast(), c.ip.Is4(), c.gpu,
 	} {
-		merit *= 2
+		score *= 2
 		if good {
-			merit++
+			score++
 		}
 	}
-	return merit
+	return score
 }
 
-func (o offer) String() string {
-	if o.ip.IsValid() {
-		return o.provider + " at " + o.ip.String()
+func (c candidate) String() string {
+	if c.ip.IsValid() {
+		return c.provider + " at " + c.ip.String()
 	}
-	return o.provider
+	return c.provider
 }
 
 // core returns the provider that lies under any others.

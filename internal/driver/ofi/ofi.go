@@ -1,5 +1,5 @@
-// Package ofi drives RDMA cards through libfabric, with reliable datagram endpoints and one-sided operations.
-// It is written for EFA, and does whatever else a provider says that it needs.
+// Package ofi is the NIC driver for libfabric. It uses reliable datagram endpoints and one-sided operations. It is
+// written for EFA, and follows whatever other modes a provider asks for.
 package ofi
 
 import (
@@ -14,19 +14,18 @@ import (
 
 // Options choose the devices.
 type Options struct {
-	// Provider is as fi_info prints it. The default is the first that drives a card, and never one in software.
+	// Provider is as fi_info prints it. The default is the first that drives a NIC, and never one in software.
 	Provider string
 	// Domains are the devices. The default is all that the provider has.
 	Domains []string
 	// Listen is the one address that a provider over IP sockets binds to, unless it is unspecified or there are
-	// Domains. The default is loopback. Where a card has several addresses, this one is preferred.
+	// Domains. The default is loopback. Where a NIC has several addresses, this one is preferred.
 	Listen netip.Addr
 }
 
-var cardProviders = []string{"efa", "verbs;ofi_rxm", "cxi", "opx", "psm2"}
+var hardwareProviders = []string{"efa", "verbs;ofi_rxm", "cxi", "opx", "psm2"}
 
-// Open returns at least one device. It fails with errs.ErrNotFound for want of the library, the provider or a
-// domain.
+// Open returns at least one device. It fails with errs.ErrNotFound if the library, the provider or a domain is missing.
 func Open(options Options) ([]nic.Device, error) {
 	l, err := system()
 	if err != nil {
@@ -36,35 +35,35 @@ func Open(options Options) ([]nic.Device, error) {
 }
 
 func (l *library) open(options Options) ([]nic.Device, error) {
-	offers, err := l.offers(options)
+	candidates, err := l.candidates(options)
 	if err != nil {
 		return nil, err
 	}
-	defer l.release(offers)
-	chosen, err := choose(offers, options)
+	defer l.release(candidates)
+	chosen, err := choose(candidates, options)
 	if err != nil {
 		return nil, err
 	}
 	var devices []nic.Device
-	for _, offer := range chosen {
-		device, err := l.openDevice(offer)
+	for _, candidate := range chosen {
+		device, err := l.openDevice(candidate)
 		if err != nil {
 			for _, opened := range devices {
 				_ = opened.Close()
 			}
-			return nil, fmt.Errorf("libfabric cannot use %s of %s: %w", offer.domain, offer.provider, err)
+			return nil, fmt.Errorf("libfabric cannot use %s of %s: %w", candidate.domain, candidate.provider, err)
 		}
 		devices = append(devices, device)
 	}
 	return devices, nil
 }
 
-// offers returns those of the first provider that has any.
-func (l *library) offers(options Options) ([]offer, error) {
+// candidates returns those of the first provider that has any.
+func (l *library) candidates(options Options) ([]candidate, error) {
 	providers := []string{options.Provider}
 	switch name := strings.ToLower(options.Provider); name {
 	case "":
-		providers = cardProviders
+		providers = hardwareProviders
 	case "verbs", "tcp", "net":
 		// On their own, the last two use freed memory if an endpoint is closed while a peer is connecting.
 		providers = []string{name + ";ofi_rxm"}

@@ -22,10 +22,10 @@ func TestMain(m *testing.M) {
 	if os.Getenv(unloadedVariable) != "" {
 		os.Exit(m.Run())
 	}
-	// Once it has looked for cards, librdmacm keeps them open for good.
+	// Once it has looked for NICs, librdmacm keeps them open for good.
 	if l, err := system(); err == nil {
-		offers, _ := l.offers(Options{})
-		l.release(offers)
+		candidates, _ := l.candidates(Options{})
+		l.release(candidates)
 	}
 	leaktest.Main(m)
 }
@@ -57,10 +57,10 @@ func openOne(t *testing.T, options Options) *device {
 }
 
 // EFA signals by a write with completion data, which this provider survives only while no connection ends in one.
-func TestTCPDrivenLikeEFA(t *testing.T) {
+func TestTCPUsedLikeEFA(t *testing.T) {
 	open := func(t *testing.T) nic.Device {
 		d := openOne(t, Options{Provider: "tcp"})
-		d.knocks, d.efa = false, true
+		d.useDoorbell, d.efa = false, true
 		return d
 	}
 	nictest.Run(t, func(t *testing.T) (a, b nic.Device) { return open(t), open(t) })
@@ -83,7 +83,7 @@ func TestNICUnderVerbsNeedsAndPromises(t *testing.T) {
 	d := openOne(t, Options{})
 	defer func() { Check(t, d.Close()) }()
 	if core(d.provider) != "verbs" {
-		t.Skip("the card is driven by", d.provider)
+		t.Skip("the NIC's provider is", d.provider)
 	}
 	if info := d.Info(); d.info.domainAttr.mrMode != likeEFA || info.Delivers || !info.KeysOutliveClose || !info.Manual {
 		t.Fatalf("%+v, with mr_mode %#x", info, d.info.domainAttr.mrMode)
@@ -113,19 +113,19 @@ func TestWhatIsMissingIsNamed(t *testing.T) {
 }
 
 func TestEachDomainIsChosenOnceAtItsBestAddress(t *testing.T) {
-	var offers []offer
+	var candidates []candidate
 	for _, words := range []string{
 		"p lo 127.0.0.1", "p a fe80::1", "p a 2001:db8::1", "p a 192.0.2.1", "p a-xrc 192.0.2.1", "p b fe80::2", "p b 2001:db8::2", "q c 192.0.2.3",
 	} {
 		fields := strings.Fields(words)
-		offers = append(offers, offer{provider: fields[0], domain: fields[1], ip: netip.MustParseAddr(fields[2])})
+		candidates = append(candidates, candidate{provider: fields[0], domain: fields[1], ip: netip.MustParseAddr(fields[2])})
 	}
 	for want, options := range map[string]Options{
 		"[p at 192.0.2.1 p at 2001:db8::2]":   {},
 		"[p at 2001:db8::1 p at 2001:db8::2]": {Listen: netip.MustParseAddr("2001:db8::1")},
 		"[p at 2001:db8::2 p at 127.0.0.1]":   {Domains: []string{"b", "lo", "b"}},
 	} {
-		if got := fmt.Sprint(Must(choose(offers, options))); got != want {
+		if got := fmt.Sprint(Must(choose(candidates, options))); got != want {
 			t.Errorf("%+v chose %s, want %s", options, got, want)
 		}
 	}

@@ -9,17 +9,17 @@ import (
 	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
-// connectPatience is how long a provider may refuse every operation, with none in flight. That is all the sign
+// connectTimeout is how long a provider may refuse every operation, with none in flight. That is all the sign
 // that ofi_rxm gives of a peer which it cannot reach.
-var connectPatience = 20 * time.Second
+var connectTimeout = 20 * time.Second
 
 func (q *queue) Post(id uint32, write bool, ops []nic.Op, segments []nic.Segment) (int, error) {
 	return q.start(id, write, 0, ops, segments)
 }
 
 func (q *queue) Signal(id uint32, to nic.Target, from nic.Segment, number uint32) (bool, error) {
-	if q.device.knocks {
-		return q.writeAndKnock(id, to, from, number)
+	if q.device.useDoorbell {
+		return q.writeWithDoorbell(id, to, from, number)
 	}
 	q.message.data = uint64(number)
 	started, err := q.start(id, true, fiRemoteCQData, []nic.Op{{Target: to, Segments: 1}}, []nic.Segment{from})
@@ -27,7 +27,7 @@ func (q *queue) Signal(id uint32, to nic.Target, from nic.Segment, number uint32
 }
 
 func (q *queue) start(id uint32, write bool, flags uintptr, ops []nic.Op, segments []nic.Segment) (started int, err error) {
-	q.knock()
+	q.sendDoorbell()
 	if q.err != nil {
 		return 0, q.err
 	} else if q.peer == fiNotAvailable {
@@ -38,7 +38,7 @@ func (q *queue) start(id uint32, write bool, flags uintptr, ops []nic.Op, segmen
 		name, function, flags = "fi_writemsg", q.endpoint.rma.writemsg, flags|fiDeliveryComplete
 	}
 	room := min(len(ops), len(q.freeContexts))
-	if q.owesKnock {
+	if q.doorbellPending {
 		room = 0
 	}
 	for flags |= fiCompletion | fiMore; started < room; started++ {
@@ -54,7 +54,7 @@ func (q *queue) start(id uint32, write bool, flags uintptr, ops []nic.Op, segmen
 		q.message.context = q.nextContext()
 		result := q.call(function, address(q.endpoint), address(&q.message), flags)
 		if result == -int(errAgain) {
-			err = q.noteRefusal()
+			err = q.recordRefusal()
 			break
 		} else if result < 0 {
 			return started, q.fail(failure(name, result))
@@ -65,19 +65,19 @@ func (q *queue) start(id uint32, write bool, flags uintptr, ops []nic.Op, segmen
 		last := len(q.freePosts) - 1
 		q.posts[q.freePosts[last]], q.freePosts = post{id, int32(started)}, q.freePosts[:last]
 		q.refusedSince = 0
-		q.alarm.hurry()
+		q.notifier.resetBackoff()
 	}
 	if started < len(ops) {
-		q.lacked, q.freed = true, false
+		q.wasFull, q.freed = true, false
 	}
 	return started, err
 }
 
-// compose fills in the message. It checks what a card would, since a bad descriptor crashes a provider.
+// compose fills in the message. It checks what a NIC would, since a bad descriptor crashes a provider.
 func (q *queue) compose(op nic.Op, segments []nic.Segment, write bool) error {
-	facts := &q.device.facts
-	if op.Segments < 1 || op.Segments > min(facts.MaxSegments, len(segments)) {
-		return fmt.Errorf("an operation has %d segments, of %d that are left and %d that are allowed", op.Segments, len(segments), facts.MaxSegments)
+	attrs := &q.device.attrs
+	if op.Segments < 1 || op.Segments > min(attrs.MaxSegments, len(segments)) {
+		return fmt.Errorf("an operation has %d segments, of %d that are left and %d that are allowed", op.Segments, len(segments), attrs.MaxSegments)
 	}
 	var total uintptr
 	for i, segment := range segments[:op.Segments] {
@@ -88,8 +88,8 @@ func (q *queue) compose(op nic.Op, segments []nic.Segment, write bool) error {
 		q.pieces[i], q.descriptors[i] = iovec{uintptr(segment.Address), uintptr(segment.Size)}, r.descriptor
 		total += uintptr(segment.Size)
 	}
-	if total > uintptr(facts.MaxMessage) {
-		return fmt.Errorf("an operation has %d bytes, and %d are allowed", total, facts.MaxMessage)
+	if total > uintptr(attrs.MaxMessage) {
+		return fmt.Errorf("an operation has %d bytes, and %d are allowed", total, attrs.MaxMessage)
 	}
 	q.target = rmaIov{op.Address, total, op.Key}
 	q.message.iovCount = uintptr(op.Segments)
@@ -102,18 +102,18 @@ func (r *registration) serves(q *queue, segment nic.Segment, write bool) bool {
 		(write || r.access&nic.LocalWrite != 0) && (r.queue == nil || r.queue == q)
 }
 
-func (q *queue) noteRefusal() error {
+func (q *queue) recordRefusal() error {
 	q.refused = true
 	if now := clock.Now(); q.busy() || q.refusedSince == 0 {
 		q.refusedSince = now
-	} else if now-q.refusedSince > connectPatience {
-		return q.fail(fmt.Errorf("%s has not reached the peer's endpoint in %v", q.device.offer, connectPatience))
+	} else if now-q.refusedSince > connectTimeout {
+		return q.fail(fmt.Errorf("%s has not reached the peer's endpoint in %v", q.device.candidate, connectTimeout))
 	}
 	return nil
 }
 
 func (q *queue) Poll(events []nic.Event) (n int, err error) {
-	q.knock()
+	q.sendDoorbell()
 	// An entry makes one event at most.
 	for q.err == nil && n < len(events) {
 		room := min(len(events)-n, len(q.entries))
@@ -126,14 +126,14 @@ func (q *queue) Poll(events []nic.Event) (n int, err error) {
 		case result < 0:
 			return n, q.fail(failure("fi_cq_read", result))
 		}
-		q.alarm.hurry()
+		q.notifier.resetBackoff()
 		for i := range result {
 			if event, ok := q.complete(&q.entries[i]); ok {
 				events[n] = event
 				n++
 			}
-			if q.entries[i].flags&fiRecv != 0 && q.device.knocks {
-				q.awaitKnock()
+			if q.entries[i].flags&fiRecv != 0 && q.device.useDoorbell {
+				q.postDoorbellReceive()
 			}
 		}
 		if result < room && n > 0 {
@@ -147,22 +147,22 @@ func (q *queue) Sleep() bool {
 	if q.err != nil {
 		return false
 	}
-	if q.alarm.watches() {
+	if q.notifier.watches() {
 		fabric := q.device.fabric
 		result := q.call(fabric.ops.trywait, address(fabric), address(&q.waitFor), 1)
 		if result == -int(errAgain) {
 			return false
 		} else if result < 0 {
-			q.alarm.stop() // the descriptor is of no use, so the timer takes over
+			q.notifier.stop() // the descriptor is of no use, so the timer takes over
 		}
 	}
 	switch {
-	case q.lacked && q.freed:
-		q.alarm.ring()
-	case !q.alarm.watches(), q.refused, q.owesKnock:
-		q.alarm.setTimer()
+	case q.wasFull && q.freed:
+		q.notifier.signal()
+	case !q.notifier.watches(), q.refused, q.doorbellPending:
+		q.notifier.setTimer()
 	}
-	q.lacked, q.refused = q.lacked && !q.freed, false
-	q.alarm.arm()
+	q.wasFull, q.refused = q.wasFull && !q.freed, false
+	q.notifier.arm()
 	return true
 }

@@ -20,13 +20,13 @@ type queue struct {
 	av       *fidAV
 	name     []byte
 	peer     uint64 // fiNotAvailable until Connect
-	alarm    *alarm
-	flight
-	knocker
+	notifier *notifier
+	inFlight
+	doorbell
 }
 
 func (d *device) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
-	q := &queue{device: d, peer: fiNotAvailable, flight: newFlight(int(d.info.txAttr.size)), alarm: newAlarm(wake)}
+	q := &queue{device: d, peer: fiNotAvailable, inFlight: newInFlight(int(d.info.txAttr.size)), notifier: newNotifier(wake)}
 	if err := q.open(); err != nil {
 		_ = q.Close()
 		return nil, fmt.Errorf("cannot make an endpoint on %s: %w", d.domain, err)
@@ -66,9 +66,9 @@ func (q *queue) open() (err error) {
 	if err != nil {
 		return err
 	}
-	if d.knocks {
-		for range knocksAwaited {
-			q.awaitKnock()
+	if d.useDoorbell {
+		for range doorbellReceives {
+			q.postDoorbellReceive()
 		}
 	}
 	q.name, err = q.endpoint.name()
@@ -93,7 +93,7 @@ func (q *queue) openCQ() (err error) {
 	}
 	if descriptor, err := q.cq.waitDescriptor(); err == nil {
 		q.waitFor = address(q.cq)
-		return q.alarm.watch(descriptor)
+		return q.notifier.watch(descriptor)
 	}
 	return nil
 }
@@ -114,7 +114,7 @@ func (q *queue) Connect(address []byte) error {
 	format := q.device.info.addrFormat
 	mine, theirs := ipOf(format, q.name), ipOf(format, name)
 	if len(name) != len(q.name) || mine.BitLen() != theirs.BitLen() {
-		return errs.New(errs.ErrProtocol, "the peer's endpoint has an address of %d bytes, of another kind than that of %s", len(name), q.device.offer)
+		return errs.New(errs.ErrProtocol, "the peer's endpoint has an address of %d bytes, of another kind than that of %s", len(name), q.device.candidate)
 	}
 	if mine.IsLoopback() && !theirs.IsLoopback() {
 		return fmt.Errorf("an endpoint on loopback cannot reach %s", theirs)
@@ -129,7 +129,7 @@ func (q *queue) Connect(address []byte) error {
 }
 
 func (q *queue) Register(memory nic.Memory, access nic.Access) (nic.Registration, error) {
-	if !q.device.facts.QueueBound {
+	if !q.device.attrs.QueueBound {
 		return q.device.Register(memory, access)
 	}
 	return q.device.register(memory, access, q)
@@ -139,11 +139,11 @@ func (*queue) ImportKey(packed []byte) (nic.Target, error) { return nic.UnpackTa
 func (*queue) ReleaseKey(nic.Target)                       {}
 
 func (q *queue) Close() error {
-	q.alarm.stop()
+	q.notifier.stop()
 	if q.endpoint != nil {
 		err := q.endpoint.close()
 		// Versions of the manual differ on whether bound registrations are closed before their endpoint or after.
-		if errors.Is(err, errBusy) && q.device.facts.QueueBound {
+		if errors.Is(err, errBusy) && q.device.attrs.QueueBound {
 			err = q.device.locals.closeBound(q)
 			if err == nil {
 				err = q.endpoint.close()

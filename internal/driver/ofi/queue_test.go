@@ -47,7 +47,7 @@ func newPair(t *testing.T, first, second nic.Device) *pair {
 	return p
 }
 
-// signal also sees the connection through: libfabric leaks a socket if an endpoint closes half way.
+// signal also finishes connecting: libfabric leaks a socket if an endpoint closes half way.
 func (p *pair) signal(t *testing.T) {
 	started, seen, events := false, 0, make([]nic.Event, 1)
 	Eventually(t, "a signal", func() bool {

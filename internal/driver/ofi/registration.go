@@ -29,7 +29,7 @@ type registration struct {
 
 // register binds the memory to the queue, unless that is nil.
 func (d *device) register(memory nic.Memory, access nic.Access, q *queue) (nic.Registration, error) {
-	mr, err := d.pin(memory, access)
+	mr, err := d.registerMR(memory, access)
 	if errors.Is(err, errNoMemory) && memory.GPU == nil {
 		return nil, nic.LockedMemoryError(memory.Size, err)
 	} else if err != nil {
@@ -57,11 +57,11 @@ func (d *device) register(memory nic.Memory, access nic.Access, q *queue) (nic.R
 	return r, nil
 }
 
-func (d *device) pin(memory nic.Memory, access nic.Access) (mr *fidMR, err error) {
+func (d *device) registerMR(memory nic.Memory, access nic.Access) (mr *fidMR, err error) {
 	if memory.Size <= 0 {
 		return nil, fmt.Errorf("cannot register %d bytes", memory.Size)
 	}
-	attr := mrAttr{iov: &iovec{memory.Address, uintptr(memory.Size)}, iovCount: 1, access: rights(access)}
+	attr := mrAttr{iov: &iovec{memory.Address, uintptr(memory.Size)}, iovCount: 1, access: accessFlags(access)}
 	var flags uintptr
 	if gpu := memory.GPU; gpu != nil {
 		if !d.gpu {
@@ -86,19 +86,19 @@ func (d *device) pin(memory nic.Memory, access nic.Access) (mr *fidMR, err error
 	return mr, err
 }
 
-// rights never has FI_SEND or FI_RECV, which providers widen to remote access for their own protocols.
-func rights(access nic.Access) uint64 {
-	rights := uint64(fiWrite)
+// accessFlags never has FI_SEND or FI_RECV, which providers widen to remote access for their own protocols.
+func accessFlags(access nic.Access) uint64 {
+	flags := uint64(fiWrite)
 	if access&nic.LocalWrite != 0 {
-		rights |= fiRead
+		flags |= fiRead
 	}
 	if access&nic.RemoteRead != 0 {
-		rights |= fiRemoteRead
+		flags |= fiRemoteRead
 	}
 	if access&nic.RemoteWrite != 0 {
-		rights |= fiRemoteWrite
+		flags |= fiRemoteWrite
 	}
-	return rights
+	return flags
 }
 
 func randomKey(size uintptr) uint64 {

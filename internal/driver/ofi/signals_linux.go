@@ -9,7 +9,7 @@ import (
 // A signalAction is the kernel's struct sigaction, which is only ever handed back to it.
 type signalAction [4]uint64
 
-// keepSignalHandlers returns how to put back the handlers of now. Some of libfabric's dependencies replace
+// keepSignalHandlers returns a function that restores the current handlers. Some of libfabric's dependencies replace
 // them as they load, to print a backtrace, after which a nil pointer or an interrupt would kill the process.
 func keepSignalHandlers() (restore func()) {
 	kept := make(map[unix.Signal]signalAction)

@@ -10,30 +10,30 @@ import (
 	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
-// A shape is the size of a queue pair.
-type shape struct {
+// A qpSize is the size of a queue pair.
+type qpSize struct {
 	depth    int // of sends, and of receives
 	segments int
-	inline   int // bytes that a request can carry in itself, which saves the card a trip to memory
+	inline   int // bytes that a request can hold inline, which saves the NIC a read of memory
 }
 
-// shapes are tried in turn. No query gives the inline limit, and a card may not allow all its limits at once.
-var shapes = []shape{{1024, 16, 220}, {1024, 16, 64}, {1024, 8, 0}, {256, 4, 0}, {64, 1, 0}}
+// qpSizes are tried in turn. No query gives the inline limit, and a NIC may not allow all its limits at once.
+var qpSizes = []qpSize{{1024, 16, 220}, {1024, 16, 64}, {1024, 8, 0}, {256, 4, 0}, {64, 1, 0}}
 
-func (s shape) within(limits ibvDeviceAttr) shape {
-	return shape{min(s.depth, int(limits.maxQPWR), int(limits.maxCQE)/2), min(s.segments, int(limits.maxSGE)), s.inline}
+func (s qpSize) within(limits ibvDeviceAttr) qpSize {
+	return qpSize{min(s.depth, int(limits.maxQPWR), int(limits.maxCQE)/2), min(s.segments, int(limits.maxSGE)), s.inline}
 }
 
 // largestMessage fits any int, and is far more than it takes to fill a link.
 const largestMessage = 1 << 30
 
-var errFatal = errors.New("the card has failed, or has been removed")
+var errFatal = errors.New("the NIC has failed, or has been removed")
 
 type device struct {
-	undo
+	cleanup
 	port    port
 	path    ibvAHAttr // the local half
-	shape   shape
+	qpSize  qpSize
 	context uintptr
 	domain  uintptr
 	gpuKeys sync.Map // the local keys of memory that the CPU cannot read
@@ -67,10 +67,10 @@ func (d *device) open() (err error) {
 	if err := d.watch(at[ibvContext](d.context).asyncFD, d.takeEvent); err != nil {
 		return err
 	}
-	for _, s := range shapes {
-		d.shape = s.within(d.port.limits)
-		var trial *pair
-		trial, err = newPair(d, nil)
+	for _, s := range qpSizes {
+		d.qpSize = s.within(d.port.limits)
+		var trial *queuePair
+		trial, err = newQueuePair(d, nil)
 		if err == nil {
 			return trial.Close()
 		}
@@ -95,16 +95,16 @@ func (d *device) Info() nic.Info {
 	return nic.Info{
 		Name:            d.port.name(),
 		Detail:          d.port.detail(),
-		MaxSegments:     d.shape.segments,
-		MaxReadSegments: max(1, min(d.shape.segments, int(d.port.limits.maxSGERead))), // some cards leave it at zero
+		MaxSegments:     d.qpSize.segments,
+		MaxReadSegments: max(1, min(d.qpSize.segments, int(d.port.limits.maxSGERead))), // some NICs leave it at zero
 		MaxMessage:      int(min(d.port.link.maxMsgSz, largestMessage)),
 	}
 }
 
 func (d *device) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
-	p, err := newPair(d, wake)
+	p, err := newQueuePair(d, wake)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", d.port.name(), err)
 	}
-	return newQueue(p, d.shape.depth), nil
+	return newQueue(p, d.qpSize.depth), nil
 }

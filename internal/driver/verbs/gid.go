@@ -43,7 +43,7 @@ func (g gid) String() string {
 
 func (g gid) routable() bool { return g.ip.Unmap().IsGlobalUnicast() }
 
-// virtualPrefixes begin the names of the interfaces of container networks, which seldom reach other hosts' cards.
+// virtualPrefixes begin the names of the interfaces of container networks, which seldom reach other hosts' NICs.
 var virtualPrefixes = []string{"docker", "br-", "virbr", "lxcbr", "lxdbr", "podman", "cni", "flannel", "cali", "cilium", "weave", "vxlan", "kube-", "veth"}
 
 func (g gid) virtual() bool {

@@ -17,9 +17,9 @@ import (
 
 // A function is one of the library's.
 type function struct {
-	name    string
-	address uintptr
-	fences  bool // it destroys something by which the card reaches memory
+	name        string
+	address     uintptr
+	mustSucceed bool // it destroys something by which the NIC reaches memory
 }
 
 // Many of these have an old version too, with other structs. A look-up by name finds the current one.
@@ -37,7 +37,7 @@ var (
 	deallocPD          = function{name: "ibv_dealloc_pd"}
 	regMR              = function{name: "ibv_reg_mr_iova"}
 	regDMABufMR        = function{name: "ibv_reg_dmabuf_mr"} // optional: since rdma-core 34
-	deregMR            = function{name: "ibv_dereg_mr", fences: true}
+	deregMR            = function{name: "ibv_dereg_mr", mustSucceed: true}
 	createCompChannel  = function{name: "ibv_create_comp_channel"}
 	destroyCompChannel = function{name: "ibv_destroy_comp_channel"}
 	createCQ           = function{name: "ibv_create_cq"}
@@ -46,7 +46,7 @@ var (
 	ackCQEvents        = function{name: "ibv_ack_cq_events"}
 	createQP           = function{name: "ibv_create_qp"}
 	modifyQP           = function{name: "ibv_modify_qp"}
-	destroyQP          = function{name: "ibv_destroy_qp", fences: true}
+	destroyQP          = function{name: "ibv_destroy_qp", mustSucceed: true}
 	errnoLocation      = function{name: "__errno_location"} // of the C library, which this one brings in
 )
 
@@ -108,11 +108,11 @@ func (f *function) do(args ...uintptr) error {
 	return failure(f.name, result)
 }
 
-// destroy does not give up on a fence, since its caller will reuse the memory. An object that could not be destroyed
-// is still there, unless the kernel has taken the whole card away, which EIO says.
+// destroy retries for as long as a mustSucceed function fails, since its caller will reuse the memory. An object that
+// could not be destroyed is still there, unless the kernel has removed the whole NIC, which EIO says.
 func (f *function) destroy(object uintptr) error {
 	err := f.do(object)
-	if !f.fences {
+	if !f.mustSucceed {
 		return err
 	}
 	for ; err != nil && !errors.Is(err, unix.EIO); err = f.do(object) {
@@ -135,15 +135,15 @@ func at[T any](address uintptr) *T { return *(**T)(unsafe.Pointer(&address)) }
 // addressOf is for memory on the heap, which does not move, and which the caller keeps alive.
 func addressOf[T any](pointer *T) uintptr { return uintptr(unsafe.Pointer(pointer)) }
 
-// An undo is what is to be released, in the order in which it was made.
-type undo []func() error
+// A cleanup is what is to be released, in the order in which it was made.
+type cleanup []func() error
 
-func (u *undo) add(release func() error) { *u = append(*u, release) }
+func (u *cleanup) add(release func() error) { *u = append(*u, release) }
 
 // own is create for an object that is destroyed with the rest.
 //
 //go:uintptrescapes
-func (u *undo) own(create, destroy *function, args ...uintptr) (uintptr, error) {
+func (u *cleanup) own(create, destroy *function, args ...uintptr) (uintptr, error) {
 	object, err := create.create(args...)
 	if err == nil {
 		u.add(func() error { return destroy.destroy(object) })
@@ -152,7 +152,7 @@ func (u *undo) own(create, destroy *function, args ...uintptr) (uintptr, error) 
 }
 
 // Close releases everything, once, and returns the first error.
-func (u *undo) Close() (err error) {
+func (u *cleanup) Close() (err error) {
 	for i := len(*u) - 1; i >= 0; i-- {
 		err = cmp.Or(err, (*u)[i]())
 	}

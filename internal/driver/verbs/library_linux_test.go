@@ -20,7 +20,7 @@ func TestAQueueOrAKeyIsDestroyedBeforeCloseReturns(t *testing.T) {
 		return result
 	})
 	closeWith := func(destroy function, results ...unix.Errno) error {
-		var u undo
+		var u cleanup
 		destroy.address, answers = answer, results
 		Must(u.own(&create, &destroy))
 		return u.Close()

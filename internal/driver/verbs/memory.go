@@ -15,7 +15,7 @@ import (
 const rkeySize = 4
 
 type registration struct {
-	undo
+	cleanup
 	local  uint32
 	remote nic.Target
 }
@@ -26,7 +26,7 @@ func (r *registration) PackKey() []byte { return nic.PackTarget(r.remote, rkeySi
 func (d *device) Register(memory nic.Memory, access nic.Access) (nic.Registration, error) {
 	r := new(registration)
 	base := baseOf(memory, access)
-	region, err := d.pin(&r.undo, memory, base, accessFlags(access))
+	region, err := d.registerMR(&r.cleanup, memory, base, accessFlags(access))
 	if err != nil {
 		return nil, fmt.Errorf("registering %d bytes: %w", memory.Size, err)
 	}
@@ -42,8 +42,8 @@ func (d *device) Register(memory nic.Memory, access nic.Access) (nic.Registratio
 	return r, nil
 }
 
-// baseOf returns the address by which the card knows the memory. For peers it is random, but for the offset in a
-// huge page. Cards reuse their keys, and a stale key must not fit a later share of the same memory. Nor can a peer
+// baseOf returns the address by which the NIC knows the memory. For peers it is random, but for the offset in a
+// huge page. NICs reuse their keys, and a stale key must not fit a later share of the same memory. Nor can a peer
 // guess its way into a share that it was not given.
 func baseOf(memory nic.Memory, access nic.Access) uintptr {
 	if access == 0 || access&nic.LocalWrite != 0 {
@@ -55,21 +55,21 @@ func baseOf(memory nic.Memory, access nic.Access) uintptr {
 	return uintptr(binary.LittleEndian.Uint32(random[:]))*hugePage + memory.Address%hugePage
 }
 
-// pin never asks for relaxed ordering, under which a write could reach memory before an earlier one to the same place.
-func (d *device) pin(owner *undo, memory nic.Memory, base, flags uintptr) (uintptr, error) {
+// registerMR never asks for relaxed ordering, under which a write could reach memory before an earlier one to the same place.
+func (d *device) registerMR(owner *cleanup, memory nic.Memory, base, flags uintptr) (uintptr, error) {
 	gpu, size := memory.GPU, uintptr(memory.Size)
 	if memory.Size <= 0 {
-		return 0, errs.New(errs.ErrRange, "there is nothing to pin")
+		return 0, errs.New(errs.ErrRange, "there is nothing to register")
 	}
 	if gpu != nil && gpu.DMABuf >= 0 && regDMABufMR.address != 0 {
 		region, err := owner.own(&regDMABufMR, &deregMR, d.domain, uintptr(gpu.Offset), size, base, uintptr(gpu.DMABuf), flags)
 		if err == nil {
 			return region, nil
 		}
-		// An older kernel or card may still reach it as peer memory.
+		// An older kernel or NIC may still reach it as peer memory.
 		region, peerErr := owner.own(&regMR, &deregMR, d.domain, memory.Address, size, base, flags)
 		if peerErr != nil {
-			return 0, fmt.Errorf("the card reaches GPU %d neither by a dma-buf (%w) nor as peer memory (%w)", gpu.Ordinal, err, peerErr)
+			return 0, fmt.Errorf("the NIC reaches GPU %d neither by a dma-buf (%w) nor as peer memory (%w)", gpu.Ordinal, err, peerErr)
 		}
 		return region, nil
 	}
@@ -78,7 +78,7 @@ func (d *device) pin(owner *undo, memory nic.Memory, base, flags uintptr) (uintp
 	case errors.Is(err, unix.ENOMEM), errors.Is(err, unix.EPERM): // the latter if the limit is zero
 		err = nic.LockedMemoryError(memory.Size, err)
 	case err != nil && gpu != nil:
-		err = fmt.Errorf("without a dma-buf, the card reaches GPU %d only through a module such as nvidia-peermem: %w", gpu.Ordinal, err)
+		err = fmt.Errorf("without a dma-buf, the NIC reaches GPU %d only through a module such as nvidia-peermem: %w", gpu.Ordinal, err)
 	}
 	return region, err
 }

@@ -29,7 +29,7 @@ func TestNICNamesTheLockedMemoryLimit(t *testing.T) {
 	first := Must(d.Register(memory, 0))
 	WantError(t, ErrOf(d.Register(memory, 0)), errs.ErrLimit, "RLIMIT_MEMLOCK", "4096 KiB", "3145728")
 	Check(t, first.Close())
-	Check(t, Must(d.Register(memory, 0)).Close()) // neither left anything pinned
+	Check(t, Must(d.Register(memory, 0)).Close()) // neither left anything registered
 
 	Check(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{}))
 	WantError(t, ErrOf(d.Register(memory, 0)), errs.ErrLimit, "of 0 KiB")

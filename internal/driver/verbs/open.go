@@ -1,4 +1,4 @@
-// Package verbs drives InfiniBand and RoCE cards through libibverbs, which it loads at run time.
+// Package verbs is the NIC driver for InfiniBand and RoCE. It loads libibverbs at run time.
 package verbs
 
 import (
@@ -35,21 +35,21 @@ func Open(options Options) ([]nic.Device, error) {
 	if err := load(); err != nil {
 		return nil, err
 	}
-	handles, free, err := listCards()
+	handles, free, err := listDevices()
 	if err != nil {
 		return nil, errs.New(errs.ErrNotFound, "no RDMA device, as the kernel's RDMA modules may not be loaded: %w", err)
 	}
 	defer free()
 	var present []port
 	for _, handle := range handles {
-		present = append(present, survey(handle, options)...)
+		present = append(present, queryPorts(handle, options)...)
 	}
 	chosen, err := choosePorts(present, options.Devices)
 	if err != nil {
 		return nil, err
 	}
 	var devices []nic.Device
-	var opened undo
+	var opened cleanup
 	for _, port := range chosen {
 		d, err := newDevice(port, options)
 		if err != nil {
@@ -64,17 +64,17 @@ func Open(options Options) ([]nic.Device, error) {
 
 func choosePorts(present []port, names []string) ([]port, error) {
 	if len(present) == 0 {
-		return nil, errs.New(errs.ErrNotFound, "no RDMA device: libibverbs lists none, for want of a card, of its provider library, or of /dev/infiniband")
+		return nil, errs.New(errs.ErrNotFound, "no RDMA device: libibverbs lists none, so a NIC, its provider library or /dev/infiniband is missing")
 	}
 	slices.SortStableFunc(present, func(a, b port) int { // mlx5_2 comes before mlx5_10
-		return cmp.Or(cmp.Compare(len(a.card), len(b.card)), cmp.Compare(a.card, b.card))
+		return cmp.Or(cmp.Compare(len(a.device), len(b.device)), cmp.Compare(a.device, b.device))
 	})
 	if len(names) == 0 {
 		return bestPorts(present)
 	}
 	var chosen []port
 	for _, name := range names {
-		matches := slices.DeleteFunc(slices.Clone(present), func(p port) bool { return !p.answersTo(name) })
+		matches := slices.DeleteFunc(slices.Clone(present), func(p port) bool { return !p.hasName(name) })
 		if len(matches) == 0 {
 			return nil, errs.New(errs.ErrNotFound, "no RDMA device %q; this host has %s", name, listed(present, ", ", port.name))
 		}
@@ -87,7 +87,7 @@ func choosePorts(present []port, names []string) ([]port, error) {
 	return chosen, nil
 }
 
-// bestPorts leaves out slower ports, which would hold up a stripe and often lead to another network, and
+// bestPorts leaves out slower ports, which would slow a striped transfer and often lead to another network, and
 // ports that nobody has given an address.
 func bestPorts(present []port) ([]port, error) {
 	working, err := usable(present)
@@ -112,8 +112,8 @@ func usable(ports []port) ([]port, error) {
 	return working, nil
 }
 
-func (p port) answersTo(name string) bool {
-	return name == p.card || name == p.card+":"+strconv.Itoa(int(p.number))
+func (p port) hasName(name string) bool {
+	return name == p.device || name == p.device+":"+strconv.Itoa(int(p.number))
 }
 
 // prefer orders true above false.

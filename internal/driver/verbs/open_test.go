@@ -10,12 +10,12 @@ import (
 
 const edr, ndr = 32, 128
 
-func ibPort(card string, speed uint8) port {
-	return port{card: card, number: 1, link: ibvPortAttr{activeWidth: 2, activeSpeed: speed}, gid: entry(infiniBand, "fe80::1", "")}
+func ibPort(device string, speed uint8) port {
+	return port{device: device, number: 1, link: ibvPortAttr{activeWidth: 2, activeSpeed: speed}, gid: entry(infiniBand, "fe80::1", "")}
 }
 
-func rocePort(card, ip string) port {
-	p := ibPort(card, ndr)
+func rocePort(device, ip string) port {
+	p := ibPort(device, ndr)
 	p.link.linkLayer, p.gid = linkEthernet, entry(roceV2, ip, "eth0")
 	return p
 }
@@ -56,7 +56,7 @@ func TestChoosesPorts(t *testing.T) {
 
 func TestSaysWhyNothingIsUsable(t *testing.T) {
 	const unspecified = 4 // as EFA calls its transport
-	present := []port{{card: "efa_0", unusable: checkTransport(unspecified)}, {card: "siw0", unusable: checkTransport(transportIWARP)}}
+	present := []port{{device: "efa_0", unusable: checkTransport(unspecified)}, {device: "siw0", unusable: checkTransport(transportIWARP)}}
 	WantError(t, ErrOf(choosePorts(present, nil)), errs.ErrNotFound, "efa_0: it has no reliable", "libfabric", "siw0: iWARP")
 	WantError(t, ErrOf(choosePorts(nil, nil)), errs.ErrNotFound, "no RDMA device")
 	WantError(t, loadFrom("libibverbs.so.0.absent"), nil, "cannot load libibverbs", "rdma-core")

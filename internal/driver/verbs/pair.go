@@ -25,9 +25,9 @@ const (
 	receivesAtOnce = 64
 )
 
-// A pair is a queue pair, with a completion queue and a completion channel of its own.
-type pair struct {
-	undo
+// A queuePair is a queue pair, with a completion queue and a completion channel of its own.
+type queuePair struct {
+	cleanup
 	device          *device
 	operations      ibvContext
 	channel, cq, qp uintptr
@@ -35,7 +35,7 @@ type pair struct {
 	connected       bool
 
 	receives []ibvRecvWR // one chain. They have no memory, as a signal uses one up only to carry its number
-	consumed int         // receives that have yet to be replaced
+	consumed int         // receives that have yet to be posted again
 
 	// What a call refers to lives here, or each call would allocate it.
 	args             [3]uintptr
@@ -43,8 +43,8 @@ type pair struct {
 	eventCQ, eventOf uintptr
 }
 
-func newPair(d *device, wake chan<- struct{}) (*pair, error) {
-	p := &pair{device: d, operations: *at[ibvContext](d.context)}
+func newQueuePair(d *device, wake chan<- struct{}) (*queuePair, error) {
+	p := &queuePair{device: d, operations: *at[ibvContext](d.context)}
 	err := p.open(func() {
 		select {
 		case wake <- struct{}{}:
@@ -61,8 +61,8 @@ func newPair(d *device, wake chan<- struct{}) (*pair, error) {
 	return p, nil
 }
 
-func (p *pair) open(wake func()) (err error) {
-	d, depth := p.device, p.device.shape.depth
+func (p *queuePair) open(wake func()) (err error) {
+	d, depth := p.device, p.device.qpSize.depth
 	p.channel, err = p.own(&createCompChannel, &destroyCompChannel, d.context)
 	if err != nil {
 		return err
@@ -74,7 +74,7 @@ func (p *pair) open(wake func()) (err error) {
 	}
 	// If every request were signalled, mlx5 would deliver small reads by the CPU, which cannot reach a GPU's memory.
 	wanted := ibvQPInitAttr{sendCQ: p.cq, recvCQ: p.cq, qpType: reliableConnection, cap: ibvQPCap{
-		maxSendWR: uint32(depth), maxSendSGE: uint32(d.shape.segments), maxInlineData: uint32(d.shape.inline),
+		maxSendWR: uint32(depth), maxSendSGE: uint32(d.qpSize.segments), maxInlineData: uint32(d.qpSize.inline),
 		maxRecvWR: uint32(depth), maxRecvSGE: 1,
 	}}
 	p.qp, err = p.own(&createQP, &destroyQP, d.domain, uintptr(unsafe.Pointer(&wanted)))
@@ -91,7 +91,7 @@ func (p *pair) open(wake func()) (err error) {
 	for i := range len(p.receives) - 1 {
 		p.receives[i].next = addressOf(&p.receives[i+1])
 	}
-	if err := p.replaceReceives(depth); err != nil {
+	if err := p.repostReceives(depth); err != nil {
 		return err
 	}
 	stop := context.AfterFunc(d.health, wake)
@@ -116,18 +116,18 @@ func (p port) address(pairNumber uint32) address {
 		Version: addressVersion, Kind: p.gid.kind, MTU: uint8(p.link.activeMTU),
 		ReadsOut: uint8(min(p.limits.maxQPInitRdAtom, mostReads)), ReadsIn: uint8(min(p.limits.maxQPRdAtom, mostReads)),
 		RequiresGRH: p.link.flags & portRequiresGRH, LID: p.link.lid, GID: p.gid.ip.As16(),
-		// Stray packets of an earlier pair with this number will be out of sequence.
+		// Late packets of an earlier pair with this number will be out of sequence.
 		Pair: pairNumber, PSN: rand.Uint32() & max24Bits,
 	}
 }
 
-func (p *pair) modify(fields uintptr, to *ibvQPAttr) error {
+func (p *queuePair) modify(fields uintptr, to *ibvQPAttr) error {
 	return modifyQP.do(p.qp, uintptr(unsafe.Pointer(to)), setState|fields)
 }
 
-func (p *pair) Address() []byte { return p.local.encode() }
+func (p *queuePair) Address() []byte { return p.local.encode() }
 
-func (p *pair) Connect(encoded []byte) error {
+func (p *queuePair) Connect(encoded []byte) error {
 	peer, err := parseAddress(encoded)
 	if err == nil {
 		err = p.connect(peer)
@@ -138,7 +138,7 @@ func (p *pair) Connect(encoded []byte) error {
 	return nil
 }
 
-func (p *pair) connect(peer address) error {
+func (p *queuePair) connect(peer address) error {
 	if p.connected {
 		return errors.New("the queue is already connected")
 	}
@@ -160,30 +160,30 @@ func (p *pair) connect(peer address) error {
 	})
 }
 
-func (p *pair) Register(memory nic.Memory, access nic.Access) (nic.Registration, error) {
+func (p *queuePair) Register(memory nic.Memory, access nic.Access) (nic.Registration, error) {
 	return p.device.Register(memory, access)
 }
 
 // call is for the provider's own functions, which the header reaches through the context, inline.
-func (p *pair) call(operation, a, b, c uintptr) uintptr {
+func (p *queuePair) call(operation, a, b, c uintptr) uintptr {
 	p.args = [3]uintptr{a, b, c}
 	result, _, _ := purego.SyscallN(operation, p.args[:]...)
 	return result
 }
 
-func (p *pair) send(chain []ibvSendWR) error {
+func (p *queuePair) send(chain []ibvSendWR) error {
 	return failure("ibv_post_send", p.call(p.operations.postSend, p.qp, addressOf(&chain[0]), addressOf(&p.rejected)))
 }
 
-func (p *pair) inlines(segment nic.Segment) bool {
-	if int(segment.Size) > p.device.shape.inline {
+func (p *queuePair) inlines(segment nic.Segment) bool {
+	if int(segment.Size) > p.device.qpSize.inline {
 		return false
 	}
 	_, onGPU := p.device.gpuKeys.Load(segment.Local)
 	return !onGPU
 }
 
-func (p *pair) replaceReceives(count int) error {
+func (p *queuePair) repostReceives(count int) error {
 	for p.consumed += count; p.consumed >= len(p.receives); p.consumed -= len(p.receives) {
 		result := p.call(p.operations.postRecv, p.qp, addressOf(&p.receives[0]), addressOf(&p.rejected))
 		if err := failure("ibv_post_recv", result); err != nil {
@@ -193,7 +193,7 @@ func (p *pair) replaceReceives(count int) error {
 	return nil
 }
 
-func (p *pair) poll(into []ibvWC) (int, error) {
+func (p *queuePair) poll(into []ibvWC) (int, error) {
 	n := int(int32(p.call(p.operations.pollCQ, p.cq, uintptr(len(into)), addressOf(&into[0]))))
 	switch {
 	case n < 0:
@@ -204,6 +204,6 @@ func (p *pair) poll(into []ibvWC) (int, error) {
 	return n, nil
 }
 
-func (p *pair) arm() error {
+func (p *queuePair) arm() error {
 	return failure("ibv_req_notify_cq", p.call(p.operations.reqNotifyCQ, p.cq, 0, 0))
 }

@@ -12,10 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A port is what a survey found out.
+// A port is what queryPorts found out.
 type port struct {
-	card     string
-	handle   uintptr // valid while the list of cards is, or the card is open
+	device   string
+	handle   uintptr // valid while the list of NICs is, or the NIC is open
 	number   uint8
 	limits   ibvDeviceAttr
 	link     ibvPortAttr
@@ -25,9 +25,9 @@ type port struct {
 
 func (p port) name() string {
 	if p.limits.physPortCnt > 1 {
-		return fmt.Sprintf("%s:%d", p.card, p.number)
+		return fmt.Sprintf("%s:%d", p.device, p.number)
 	}
-	return p.card
+	return p.device
 }
 
 func (p port) ethernet() bool { return p.link.linkLayer == linkEthernet }
@@ -48,7 +48,7 @@ func (p port) detail() string {
 	return fmt.Sprintf("%g Gb/s, MTU %d, %s", p.gbps(), 128<<p.link.activeMTU, where)
 }
 
-func listCards() (handles []uintptr, free func(), err error) {
+func listDevices() (handles []uintptr, free func(), err error) {
 	var count int32
 	list, err := getDeviceList.create(uintptr(unsafe.Pointer(&count)))
 	if err != nil {
@@ -57,10 +57,10 @@ func listCards() (handles []uintptr, free func(), err error) {
 	return unsafe.Slice(at[uintptr](list), count), func() { freeDeviceList.call(list) }, nil
 }
 
-// survey returns a card's ports. One that cannot be asked counts as a single port that is unusable.
-func survey(handle uintptr, options Options) []port {
+// queryPorts returns a NIC's ports. One that cannot be asked counts as a single port that is unusable.
+func queryPorts(handle uintptr, options Options) []port {
 	found := at[ibvDevice](handle)
-	p := port{card: unix.ByteSliceToString(found.name[:]), handle: handle, number: 1}
+	p := port{device: unix.ByteSliceToString(found.name[:]), handle: handle, number: 1}
 	unusable := func(why error) []port {
 		p.unusable = why
 		return []port{p}
@@ -69,9 +69,9 @@ func survey(handle uintptr, options Options) []port {
 		return unusable(err)
 	}
 	if len(options.Devices) > 0 && !slices.ContainsFunc(options.Devices, func(name string) bool {
-		return name == p.card || strings.HasPrefix(name, p.card+":")
+		return name == p.device || strings.HasPrefix(name, p.device+":")
 	}) {
-		return unusable(errors.New("not asked for")) // opening a card is slow
+		return unusable(errors.New("not asked for")) // opening a NIC is slow
 	}
 	context, err := openDevice.create(handle)
 	if err != nil {

@@ -7,7 +7,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
-// An endpoint is the part of a queue that needs a card.
+// An endpoint is the part of a queue that needs a NIC.
 type endpoint interface {
 	Address() []byte
 	Connect(address []byte) error
@@ -16,7 +16,7 @@ type endpoint interface {
 
 	send(chain []ibvSendWR) error
 	inlines(nic.Segment) bool
-	replaceReceives(count int) error
+	repostReceives(count int) error
 	poll(into []ibvWC) (int, error)
 	// arm asks for one wake-up, at the next completion. Those that are already there cause none.
 	arm() error
@@ -26,10 +26,10 @@ type endpoint interface {
 type queue struct {
 	endpoint
 	requests []ibvSendWR   // each is linked to the next, except during a send
-	lent     []nic.Segment // during a send, since the requests hold only their addresses
+	segments []nic.Segment // during a send, since the requests hold only their addresses
 	single   [1]nic.Segment
 	room     int  // for requests
-	starved  bool // the last post lacked room
+	wasFull  bool // the last post lacked room
 
 	completions [64]ibvWC
 	unread      []ibvWC // those that have been polled, and have yet to become events
@@ -48,7 +48,7 @@ func (*queue) ImportKey(packed []byte) (nic.Target, error) { return nic.UnpackTa
 func (*queue) ReleaseKey(nic.Target)                       {}
 
 func (q *queue) Post(id uint32, write bool, ops []nic.Op, segments []nic.Segment) (int, error) {
-	q.starved = len(ops) > q.room
+	q.wasFull = len(ops) > q.room
 	chain := q.requests[:min(len(ops), q.room)]
 	if q.err != nil || len(chain) == 0 {
 		return 0, q.err
@@ -66,9 +66,9 @@ func (q *queue) Post(id uint32, write bool, ops []nic.Op, segments []nic.Segment
 		request.opcode, request.remoteAddr, request.rkey = opcode, op.Address, uint32(op.Key)
 		used += op.Segments
 	}
-	q.lent = segments
+	q.segments = segments
 	q.start(id, chain, 0)
-	q.lent = nil
+	q.segments = nil
 	if q.err != nil {
 		return 0, q.err
 	}
@@ -76,8 +76,8 @@ func (q *queue) Post(id uint32, write bool, ops []nic.Op, segments []nic.Segment
 }
 
 func (q *queue) Signal(id uint32, to nic.Target, from nic.Segment, number uint32) (bool, error) {
-	q.starved = q.room == 0
-	if q.starved || q.err != nil {
+	q.wasFull = q.room == 0
+	if q.wasFull || q.err != nil {
 		return false, q.err
 	}
 	q.single[0] = from
@@ -93,7 +93,7 @@ func (q *queue) Signal(id uint32, to nic.Target, from nic.Segment, number uint32
 	return q.err == nil, q.err
 }
 
-// start asks for a completion of the last request only. That vouches for the others, since a reliable
+// start asks for a completion of the last request only. That covers the others, since a reliable
 // connection completes in order, and it carries the room that they give back.
 func (q *queue) start(id uint32, chain []ibvSendWR, flags uint32) {
 	last := &chain[len(chain)-1]
@@ -123,7 +123,7 @@ func (q *queue) Poll(events []nic.Event) (n int, err error) {
 	}
 	q.unread = q.unread[n:]
 	if signals > 0 {
-		q.err = q.replaceReceives(signals)
+		q.err = q.repostReceives(signals)
 	}
 	return n, q.err
 }
@@ -137,8 +137,8 @@ func (q *queue) fetch() {
 }
 
 func (q *queue) Sleep() bool {
-	if q.starved && q.room > 0 {
-		q.starved = false
+	if q.wasFull && q.room > 0 {
+		q.wasFull = false
 		return false
 	}
 	if len(q.unread) == 0 && q.err == nil {
@@ -148,26 +148,26 @@ func (q *queue) Sleep() bool {
 	return len(q.unread) == 0 && q.err == nil
 }
 
-var statusWords = map[uint32]string{
-	statusLocalLength:     "local length error: the operation is too long for the card",
+var statusText = map[uint32]string{
+	statusLocalLength:     "local length error: the operation is too long for the NIC",
 	statusLocalOperation:  "local queue pair operation error",
 	statusLocalProtection: "local protection error: a segment is not registered for this use",
 	statusFlushed:         "work request flushed: the connection has failed, as it does on refusing a peer's access",
-	statusBadResponse:     "bad response from the peer's card",
+	statusBadResponse:     "bad response from the peer's NIC",
 	statusLocalAccess:     "local access error: the peer's signal fell outside what is registered",
-	statusRemoteInvalid:   "remote invalid request error: the peer's card does not allow the operation",
+	statusRemoteInvalid:   "remote invalid request error: the peer's NIC does not allow the operation",
 	statusRemoteAccess:    "remote access error: the peer's key is closed, or does not allow this range or this access",
-	statusRemoteOperation: "remote operation error: the peer's card could not complete the operation",
+	statusRemoteOperation: "remote operation error: the peer's NIC could not complete the operation",
 	statusRetriesExceeded: "transport retries exceeded: the peer has closed its end, or the network does not carry RDMA between these ports",
 	statusRNRExceeded:     "receiver-not-ready retries exceeded",
-	statusFatal:           "fatal error in the card",
-	statusGeneral:         "general error in the card",
+	statusFatal:           "fatal error in the NIC",
+	statusGeneral:         "general error in the NIC",
 }
 
 func completionError(completion *ibvWC) error {
-	words, known := statusWords[completion.status]
+	text, known := statusText[completion.status]
 	if !known {
-		words = "the operation failed"
+		text = "the operation failed"
 	}
-	return fmt.Errorf("%s (status %d, vendor code %#x)", words, completion.status, completion.vendorErr)
+	return fmt.Errorf("%s (status %d, vendor code %#x)", text, completion.status, completion.vendorErr)
 }

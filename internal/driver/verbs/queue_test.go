@@ -13,7 +13,7 @@ func singles(count int) ([]nic.Op, []nic.Segment) {
 	return slices.Repeat([]nic.Op{{Segments: 1}}, count), slices.Repeat([]nic.Segment{{Size: 1}}, count)
 }
 
-// A recorder keeps the last chain as a card would have seen it.
+// A recorder keeps the last chain as a NIC would have seen it.
 type recorder struct {
 	dry
 	sent []ibvSendWR

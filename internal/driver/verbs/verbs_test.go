@@ -48,25 +48,25 @@ func TestNICOpensByName(t *testing.T) {
 	d := openOne(t)
 	leaktest.During(t)
 	name := d.Info().Name
-	t.Log(name, d.Info().Detail, d.shape)
+	t.Log(name, d.Info().Detail, d.qpSize)
 	again := Must(Open(Options{Devices: []string{name}, GID: d.port.gid.index}))
 	if got := closing(t, again[0]).Info(); len(again) != 1 || got != d.Info() {
 		t.Fatalf("got %d devices, the first being %+v; want only %+v", len(again), got, d.Info())
 	}
-	WantError(t, ErrOf(Open(Options{Devices: []string{name, "absent"}, GID: -1})), errs.ErrNotFound, `"absent"`, d.port.card)
+	WantError(t, ErrOf(Open(Options{Devices: []string{name, "absent"}, GID: -1})), errs.ErrNotFound, `"absent"`, d.port.device)
 	WantError(t, ErrOf(Open(Options{Devices: []string{name}, GID: 256})), errs.ErrNotFound, name, "no GID index 256")
 }
 
 func TestNICFallsBackToASmallerQueue(t *testing.T) {
 	nictest.NeedNIC(t)
-	usual := shapes
-	defer func() { shapes = usual }()
-	shapes = []shape{{1024, 16, 1 << 24}, {100, 2, 0}}
+	usual := qpSizes
+	defer func() { qpSizes = usual }()
+	qpSizes = []qpSize{{1024, 16, 1 << 24}, {100, 2, 0}}
 	if got := openOne(t).Info().MaxSegments; got != 2 {
 		t.Fatalf("a write takes %d segments, want 2", got)
 	}
 	leaktest.During(t)
-	shapes = shapes[:1]
+	qpSizes = qpSizes[:1]
 	WantError(t, ErrOf(Open(Options{GID: -1})), nil, "cannot make a reliable connection", "ibv_create_qp: invalid argument")
 }
 
@@ -158,7 +158,7 @@ func TestNICFailuresWakeASleeperAndAreNamed(t *testing.T) {
 		Must(l.a.Post(1, true, l.to, l.from))
 		WantError(t, l.await(l.a), nil, "transport retries exceeded")
 	})
-	t.Run("CardGone", func(t *testing.T) {
+	t.Run("NICGone", func(t *testing.T) {
 		d := openOne(t)
 		l := newLoop(t, d, d, 8)
 		result := Begin(func() error { return l.await(l.a) })
@@ -169,14 +169,14 @@ func TestNICFailuresWakeASleeperAndAreNamed(t *testing.T) {
 }
 
 // Host memory stands in for a GPU's, as peer memory is registered by the same call.
-func TestNICAndGPUMemory(t *testing.T) {
+func TestNICRegistersGPUMemory(t *testing.T) {
 	d := openOne(t)
-	p := closing(t, Must(newPair(d, nil)))
+	p := closing(t, Must(newQueuePair(d, nil)))
 	_, memory := allocate(t, 4096)
 	notABuffer := int(closing(t, Must(os.Open(os.DevNull))).Fd())
 	for _, memory.GPU = range []*nic.GPU{{DMABuf: -1}, {DMABuf: notABuffer}, nil} {
 		r := Must(d.Register(memory, nic.RemoteWrite))
-		if inlines := p.inlines(nic.Segment{Size: 1, Local: r.Local()}); inlines != (memory.GPU == nil && d.shape.inline > 0) {
+		if inlines := p.inlines(nic.Segment{Size: 1, Local: r.Local()}); inlines != (memory.GPU == nil && d.qpSize.inline > 0) {
 			t.Errorf("with GPU %v, whether the CPU copies a signal is %v", memory.GPU, inlines)
 		}
 		Check(t, r.Close())

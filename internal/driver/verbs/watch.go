@@ -10,7 +10,7 @@ import (
 
 // watch has a goroutine wait on one of the library's descriptors through Go's poller, until u is closed.
 // Each time that there is something to read, it calls take until that returns false.
-func (u *undo) watch(descriptor int32, take func() bool) error {
+func (u *cleanup) watch(descriptor int32, take func() bool) error {
 	if err := unix.SetNonblock(int(descriptor), true); err != nil {
 		return os.NewSyscallError("fcntl", err)
 	}

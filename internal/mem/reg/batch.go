@@ -25,30 +25,30 @@ func Fill(b *nic.Batch, q Queue, local, remote []list.Extent) error {
 	if b.Write {
 		maxSegments = rail.MaxSegments
 	}
-	var place keyedRange
+	var cursor keyedRange
 	var used int64 // of local[0]
 	for len(remote) > 0 {
 		e := remote[0]
-		if e.Region.ShareKeys != place.keys && e.Len > 0 {
+		if e.Region.ShareKeys != cursor.keys && e.Len > 0 {
 			targets, err := importKeys(q, e.Region)
 			if err != nil {
 				return err
 			}
-			place = keyedRange{keys: e.Region.ShareKeys, targets: targets}
+			cursor = keyedRange{keys: e.Region.ShareKeys, targets: targets}
 		}
 		for e.Len > 0 {
-			if e.Off < place.start || e.Off >= place.end {
-				place.seek(e.Off)
+			if e.Off < cursor.start || e.Off >= cursor.end {
+				cursor.seek(e.Off)
 			}
-			op := nic.Op{Target: nic.Target{Address: place.Address + uint64(e.Off-place.start), Key: place.Key}}
-			if b.Write && place.keys.OnGPU && !slices.Contains(b.ReadBack, place.Target) {
-				b.ReadBack = append(b.ReadBack, place.Target)
+			op := nic.Op{Target: nic.Target{Address: cursor.Address + uint64(e.Off-cursor.start), Key: cursor.Key}}
+			if b.Write && cursor.keys.OnGPU && !slices.Contains(b.ReadBack, cursor.Target) {
+				b.ReadBack = append(b.ReadBack, cursor.Target)
 			}
-			for room := min(e.Len, place.end-e.Off, int64(rail.MaxMessage)); room > 0 && op.Segments < maxSegments; op.Segments++ {
+			for room := min(e.Len, cursor.end-e.Off, int64(rail.MaxMessage)); room > 0 && op.Segments < maxSegments; op.Segments++ {
 				from := &local[0]
-				n, pinned := min(room, from.Len-used), from.Region.Registration
+				n, registration := min(room, from.Len-used), from.Region.Registration
 				b.Segments = append(b.Segments, nic.Segment{
-					Address: uint64(pinned.Address) + uint64(from.Off+used), Size: uint32(n), Local: pinned.Local[rail.Here],
+					Address: uint64(registration.Address) + uint64(from.Off+used), Size: uint32(n), Local: registration.Local[rail.Here],
 				})
 				used += n
 				if used == from.Len {
@@ -60,7 +60,7 @@ func Fill(b *nic.Batch, q Queue, local, remote []list.Extent) error {
 		}
 		remote = remote[1:]
 		if used == 0 && len(remote) > 0 && remote[0].Region == e.Region {
-			n := fillPairs(b, rail, &place, local, remote)
+			n := fillPairs(b, rail, &cursor, local, remote)
 			local, remote = local[n:], remote[n:]
 		}
 	}
@@ -77,22 +77,22 @@ func importKeys(q Queue, r *region.Region) ([]nic.Target, error) {
 
 // fillPairs is Fill for the usual case, at a third of its cost: blocks of one size, from one region to one keyed
 // range. It returns how many leading extents are like that.
-func fillPairs(b *nic.Batch, rail *nic.Rail, place *keyedRange, local, remote []list.Extent) (n int) {
+func fillPairs(b *nic.Batch, rail *nic.Rail, cursor *keyedRange, local, remote []list.Extent) (n int) {
 	here, there, size, most := local[0].Region, remote[0].Region, remote[0].Len, min(len(local), len(remote))
-	if size > min(int64(rail.MaxMessage), place.end-place.start) {
+	if size > min(int64(rail.MaxMessage), cursor.end-cursor.start) {
 		return 0
 	}
 	b.Ops, b.Segments = slices.Grow(b.Ops, most), slices.Grow(b.Segments, most)
 	ops, segments := b.Ops[len(b.Ops):][:most], b.Segments[len(b.Segments):][:most]
-	address, key, lastStart := uint64(here.Registration.Address), here.Registration.Local[rail.Here], uint64(place.end-place.start-size)
+	address, key, lastStart := uint64(here.Registration.Address), here.Registration.Local[rail.Here], uint64(cursor.end-cursor.start-size)
 	local, remote = local[:most], remote[:most]
 	for ; n < most; n++ {
 		l, r := &local[n], &remote[n]
-		off := uint64(r.Off - place.start)
+		off := uint64(r.Off - cursor.start)
 		if l.Region != here || r.Region != there || l.Len != size || r.Len != size || off > lastStart {
 			break
 		}
-		ops[n] = nic.Op{Target: nic.Target{Address: place.Address + off, Key: place.Key}, Segments: 1}
+		ops[n] = nic.Op{Target: nic.Target{Address: cursor.Address + off, Key: cursor.Key}, Segments: 1}
 		segments[n] = nic.Segment{Address: address + uint64(l.Off), Size: uint32(size), Local: key}
 	}
 	b.Ops, b.Segments = b.Ops[:len(b.Ops)+n], b.Segments[:len(b.Segments)+n]

@@ -34,7 +34,7 @@ func TestKeysImportedAfterTheirRegionClosedAreReleased(t *testing.T) {
 	}
 }
 
-// A batch must pair each local byte with the remote one that the extents do, within the card's limits.
+// A batch must pair each local byte with the remote one that the extents do, within the NIC's limits.
 func TestBatchesAgreeWithTheirExtents(t *testing.T) {
 	const size, total = 100, 200
 	q := &fakeQueue{targets: map[*wire.Keys][]nic.Target{}}

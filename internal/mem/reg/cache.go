@@ -24,14 +24,15 @@ type Bounds struct {
 // Counts say what a cache has done.
 type Counts struct{ Hits, Misses, Evictions, Implicit int64 }
 
-// A Cache pins the regions of any agent of this process on cards that are not that agent's. It keeps each until it
-// needs the room or the region closes. It cannot tell when other memory is freed, so it keeps none of that.
+// A Cache registers the regions of any agent in this process with NICs that are not that agent's. It keeps each
+// registration until it needs the room or the region closes. It cannot tell when other memory is freed, so it registers
+// that anew for each operation.
 type Cache struct {
 	bounds Bounds
 	logger *slog.Logger
 	stop   func()
 
-	mu       sync.Mutex // held while pinning
+	mu       sync.Mutex // held while registering
 	rails    Rails
 	closed   bool
 	byRegion map[*region.Region]*entry
@@ -42,26 +43,26 @@ type Cache struct {
 }
 
 type entry struct {
-	region *region.Region // nil for an implicit one
-	memory []byte
-	locals []uint32 // for each rail; nil if the cards have refused the memory
-	set    Set
-	place  queue.Entry[*entry]
+	region  *region.Region // nil for an implicit one
+	memory  []byte
+	locals  []uint32 // for each rail; nil if the NICs have refused the memory
+	set     Set
+	element queue.Entry[*entry]
 
-	// A lease keeps an entry from being evicted, but not from going with its region. That waits only for the
-	// guard, which is held while a card has any of the memory.
-	leases atomic.Int32
-	guard  guard.Guard
+	// A handle keeps an entry from being evicted, but not from being removed when its region closes. That waits only for
+	// the guard, which is held while a NIC uses the memory.
+	handles atomic.Int32
+	guard   guard.Guard
 }
 
-// NewCache returns a cache with no cards yet. It must be closed.
+// NewCache returns a cache with no NICs yet. It must be closed.
 func NewCache(bounds Bounds, logger *slog.Logger) *Cache {
 	c := &Cache{bounds: bounds, logger: logger, byRegion: make(map[*region.Region]*entry)}
 	c.stop = region.AddCloseListener(c)
 	return c
 }
 
-// AddRail returns the cache's number for a card. It comes before anything is pinned.
+// AddRail returns the cache's number for a NIC. It comes before anything is registered.
 func (c *Cache) AddRail(device nic.Device) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -90,7 +91,7 @@ func (c *Cache) find(r *region.Region) (*entry, error) {
 	switch {
 	case e != nil:
 		c.counts.Hits++
-		e.place.Leave()
+		e.element.Leave()
 	case c.closed || !c.makeRoom(r.Size):
 		return nil, nil
 	default:
@@ -101,12 +102,12 @@ func (c *Cache) find(r *region.Region) (*entry, error) {
 		c.counts.Misses++
 		c.byRegion[r], c.bytes = e, c.bytes+r.Size
 	}
-	c.byAge.Push(&e.place, e)
-	e.leases.Add(1)
+	c.byAge.Push(&e.element, e)
+	e.handles.Add(1)
 	return e, nil
 }
 
-func (c *Cache) pinOnce(memory []byte) (*entry, error) {
+func (c *Cache) registerOnce(memory []byte) (*entry, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
@@ -117,23 +118,23 @@ func (c *Cache) pinOnce(memory []byte) (*entry, error) {
 		return nil, err
 	}
 	c.counts.Implicit++
-	c.implicit.Push(&e.place, e)
+	c.implicit.Push(&e.element, e)
 	return e, nil
 }
 
 // register fails only at the locked-memory limit, and then only with nothing left to evict.
 func (c *Cache) register(e *entry) error {
-	// Cards only read it. But some kernels pin a page that has yet to be written, and not the copy that then is.
+	// NICs only read it. But without write access, some kernels register a page that a later write replaces by a copy.
 	memory, access := nic.Memory{Address: hostmem.Address(e.memory), Size: int64(len(e.memory))}, nic.LocalWrite
 	for {
-		pinned, set, err := c.rails.Register(memory, access)
+		registration, set, err := c.rails.Register(memory, access)
 		switch {
 		case err == nil:
-			e.locals, e.set = pinned.Local, set
+			e.locals, e.set = registration.Local, set
 			return nil
 		case !errors.Is(err, errs.ErrLimit):
 			if e.region != nil {
-				c.logger.Warn("a group will stage a region", "bytes", memory.Size, "reason", err)
+				c.logger.Warn("a region could not be registered, so a group will copy it through the ring", "bytes", memory.Size, "reason", err)
 			}
 			return nil
 		case !c.evict():
@@ -154,7 +155,7 @@ func (c *Cache) makeRoom(size int64) bool {
 // evict reports whether there was an entry that is not in use.
 func (c *Cache) evict() bool {
 	for at := c.byAge.First(); at != nil; at = at.Next() {
-		if at.Value.leases.Load() == 0 {
+		if at.Value.handles.Load() == 0 {
 			c.counts.Evictions++
 			c.remove(at.Value)
 			return true
@@ -163,23 +164,23 @@ func (c *Cache) evict() bool {
 	return false
 }
 
-// remove unpins an entry that no card is using, unless that has been done.
+// remove deregisters an entry that no NIC is using, unless that has been done.
 func (c *Cache) remove(e *entry) {
-	if !e.place.Queued() {
+	if !e.element.Queued() {
 		return
 	}
 	e.guard.StartClose()
-	e.place.Leave()
+	e.element.Leave()
 	if e.region != nil {
 		delete(c.byRegion, e.region)
 		c.bytes -= e.region.Size
 	}
 	if err := e.set.Close(); err != nil {
-		c.logger.Error("memory could not be unpinned", "bytes", len(e.memory), "cause", err)
+		c.logger.Error("memory could not be deregistered", "bytes", len(e.memory), "cause", err)
 	}
 }
 
-// Forget implements [region.Keeper].
+// Forget implements [region.CloseListener].
 func (c *Cache) Forget(r *region.Region) {
 	c.mu.Lock()
 	e := c.byRegion[r]
@@ -192,7 +193,7 @@ func (c *Cache) Forget(r *region.Region) {
 	}
 }
 
-// Close unpins everything, leased or not. No card may be using any of it.
+// Close deregisters everything, even what has handles. No NIC may be using any of it.
 func (c *Cache) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -20,9 +20,9 @@ import (
 const maxParts = 16
 
 var (
-	errNeedsFlush    = errors.New("the GPU must be flushed after a card's writes, of which its owner does not hear")
-	errNeedsReadBack = errors.New("a card's write to a GPU is known to have landed only by reading it back, which needs Read access")
-	errKeyRevoked    = errors.New("a share that the peer had keys to has ended")
+	errNeedsFlush    = errors.New("the GPU must be flushed after RDMA writes, and its owner is not told of them")
+	errNeedsReadBack = errors.New("an RDMA write to a GPU is known to be complete only once it is read back, which needs Read access")
+	errKeyRevoked    = errors.New("a share whose keys the peer had has been closed")
 )
 
 // ShareKeys are the remote keys of one share, at its owner. A nil pointer stands for a share that needs none.

@@ -1,5 +1,6 @@
-// Package reg is how regions and shares look to RDMA cards: a region is pinned once for its own agent's
-// operations, a share may have keys for its peers', and a chunk between the two becomes a batch.
+// Package reg registers memory with RDMA NICs. A [Table] registers an agent's regions for its own operations, and makes
+// remote keys for its shares. A [Cache] registers other agents' regions for a group. [Fill] turns a chunk into a batch
+// of NIC operations.
 package reg
 
 import (
@@ -10,7 +11,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
-// Rails are an agent's cards.
+// Rails are an agent's NICs.
 type Rails []nic.Device
 
 // A Set is registrations that end together.
@@ -37,17 +38,17 @@ func (rails Rails) registerOnEach(memory nic.Memory, access nic.Access) (Set, er
 	return set, nil
 }
 
-// Register registers memory for this agent's own operations. No peer can reach it that way.
+// Register registers memory with every NIC, for this agent's own operations. No peer can reach it that way.
 func (rails Rails) Register(memory nic.Memory, access nic.Access) (*region.Registration, Set, error) {
 	set, err := rails.registerOnEach(memory, access)
 	if err != nil {
 		return nil, nil, err
 	}
-	pinned := &region.Registration{Exposure: region.Exposure{Memory: memory}}
+	registration := &region.Registration{Exposure: region.Exposure{Memory: memory}}
 	for _, r := range set {
-		pinned.Local = append(pinned.Local, r.Local())
+		registration.Local = append(registration.Local, r.Local())
 	}
-	return pinned, set, nil
+	return registration, set, nil
 }
 
 // KeysOutliveClose reports whether keys on any of the rails can outlive their registrations.

@@ -12,7 +12,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
-var errNotMemory = errors.New("a store is not memory that a card can reach")
+var errNotMemory = errors.New("a store is not memory that a NIC can reach")
 
 // A Table registers one agent's regions with its NICs, and makes and revokes the remote keys of its shares.
 // The zero value has no NICs and registers nothing. It is safe for concurrent use.
@@ -50,8 +50,8 @@ func (t *Table) Register(r *region.Region) (set Set, err error) {
 	}
 	r.Registration, set, err = t.rails.Register(nic.Memory{Address: hostmem.Address(r.Memory), Size: r.Size}, nic.LocalWrite)
 	if err != nil && !errors.Is(err, errs.ErrLimit) {
-		r.Unregistered = fmt.Errorf("a region could not be pinned: %w", err)
-		t.logger.Warn("a region will be staged", "bytes", r.Size, "reason", err)
+		r.Unregistered = fmt.Errorf("a region could not be registered with a NIC: %w", err)
+		t.logger.Warn("a region will be copied through the ring", "bytes", r.Size, "reason", err)
 		return nil, nil
 	}
 	return set, err
@@ -68,7 +68,7 @@ func (t *Table) registerGPU(r *region.Region) (set Set) {
 		}
 		err = errors.Join(err, exposure.Close())
 	}
-	r.Unregistered = fmt.Errorf("cards cannot reach the GPU's memory: %w", err)
+	r.Unregistered = fmt.Errorf("NICs cannot reach the GPU's memory: %w", err)
 	t.logger.Warn("a region will be staged", "bytes", r.Size, "reason", r.Unregistered)
 	return nil
 }

@@ -1,4 +1,4 @@
-// Package fabrictest is for tests that stand libfabric's tcp provider in for a card. It is apart from cardtest,
+// Package fabrictest is for tests that use libfabric's tcp provider in place of a NIC. It is separate from nictest,
 // which the driver's own tests import.
 package fabrictest
 

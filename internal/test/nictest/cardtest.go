@@ -1,5 +1,5 @@
-// Package nictest is the one suite that every driver of the card contract passes. It assumes no order, and
-// moves few bytes, since emulated cards are slow.
+// Package nictest is the one suite that every driver of the NIC contract passes. It assumes no order, and
+// moves few bytes, since emulated NICs are slow.
 package nictest
 
 import (
@@ -12,7 +12,7 @@ import (
 )
 
 // NeedNIC skips a test that needs an RDMA device, unless it runs under .ci/rdma-vm or has been told that this
-// machine's cards may be used.
+// machine's NICs may be used.
 func NeedNIC(t *testing.T) {
 	t.Helper()
 	if !Emulated() && os.Getenv("FERRY_TEST_RDMA") != "1" {

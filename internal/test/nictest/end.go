@@ -28,7 +28,7 @@ type end struct {
 
 	imported []nic.Target
 	lastID   uint32
-	pending  map[uint32]bool // posts that are owed a Done event
+	pending  map[uint32]bool // posts whose Done event has yet to come
 	signals  int
 	onSignal func(number uint32)
 	err      error
@@ -202,8 +202,8 @@ func (e *end) deliver() {
 	}
 }
 
-// linger polls both ends for long enough that what must not happen could.
-func (e *end) linger() {
+// pollAWhile polls both ends for long enough that what must not happen could.
+func (e *end) pollAWhile() {
 	deadline := time.Now().Add(Pause)
 	for time.Now().Before(deadline) {
 		e.poll()

@@ -21,7 +21,7 @@ func (r refusal) run(t *testing.T, a, b *end) {
 	if r.closed && b.QueueBound {
 		t.Skip("a registration outlives its queue on this device")
 	}
-	// The margins lie in the pages that are pinned.
+	// The margins lie in the pages that are registered.
 	const size, margin = 500, 100
 	mine, theirs := Noise(1, size), Noise(2, size+2*margin)
 	here, there := a.register(mine, 0, nic.LocalWrite), b.register(theirs, margin, r.access)
@@ -39,7 +39,7 @@ func (r refusal) run(t *testing.T, a, b *end) {
 	}
 	WantError(t, a.err, nil)
 	WantPlainText(t, a.err)
-	a.linger()
+	a.pollAWhile()
 	WantBytes(t, there.bytes, theirs)
 	if bytes.Contains(here.bytes, theirs[2*margin:][:16]) {
 		t.Fatal("the read failed, but brought the bytes")
@@ -53,9 +53,9 @@ func closeInFlight(t *testing.T, a, b *end, write bool) {
 	}
 	const size, count = 64 << 10, 32
 	here, there := a.register(Filled(1, size*count), 0, nic.LocalWrite), b.register(Filled(2, size*count), 0, everything)
-	closing, landing := a, here.bytes
+	closing, destination := a, here.bytes
 	if write {
-		closing, landing = b, there.bytes
+		closing, destination = b, there.bytes
 	}
 	a.complete((&work{write: write}).add(there.target(0), here.segment(0, size)))
 	w := pieces(write, here, there, size)
@@ -63,12 +63,12 @@ func closeInFlight(t *testing.T, a, b *end, write bool) {
 	closing.poll()
 	closing.close()
 
-	clear(landing)
+	clear(destination)
 	if write {
-		a.post(pieces(write, here, there, size)) // in case the card was quick enough to finish
+		a.post(pieces(write, here, there, size)) // in case the NIC was quick enough to finish
 	}
-	a.linger()
-	WantBytes(t, landing, make([]byte, len(landing)))
+	a.pollAWhile()
+	WantBytes(t, destination, make([]byte, len(destination)))
 }
 
 func malformedAddress(t *testing.T, a, b *end) {

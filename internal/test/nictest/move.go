@@ -62,7 +62,7 @@ func thereAndBack(t *testing.T, a, b *end, size, count int, complete func(*work)
 	content, blank := Noise(1, size*count), make([]byte, size*count)
 	here, there := a.register(content, 0, nic.LocalWrite), b.register(blank, 0, everything)
 	complete(pieces(write, here, there, size))
-	clear(here.bytes) // the card has let go
+	clear(here.bytes) // the NIC has finished with it
 	a.deliver()
 	WantBytes(t, there.bytes, content)
 	complete(pieces(read, here, there, size))
@@ -71,7 +71,7 @@ func thereAndBack(t *testing.T, a, b *end, size, count int, complete func(*work)
 
 func moreThanTheQueueHolds(t *testing.T, a, b *end) {
 	thereAndBack(t, a, b, 8, flood, a.complete)
-	a.linger() // for a Done event too many
+	a.pollAWhile() // for a Done event too many
 }
 
 func wakesForRoom(t *testing.T, a, b *end) {

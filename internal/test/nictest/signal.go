@@ -65,7 +65,7 @@ func signalFollowsItsBytes(t *testing.T, a, b *end) {
 	const count = 36
 	s := newStream(t, a, count, 1, 8, 63, 64, 65, 256, 1025, 4096, 40_000)
 	a.until("the signals", func() bool { return s.sendUpTo(count) && b.signals == count })
-	a.linger()
+	a.pollAWhile()
 }
 
 func signalsToABusyEnd(t *testing.T, a, b *end) {

@@ -20,7 +20,7 @@ func (q *queue) ImportKey(packed []byte) (nic.Target, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.peer == 0 || q.queues[q.id] == nil {
-		panic("softcard: a key is imported on a queue that is not connected")
+		panic("softnic: a key is imported on a queue that is not connected")
 	}
 	target, err := nic.UnpackTarget(packed[max(len(packed)-minKeySize, 0):], 8)
 	target.Key &^= 0xff << 56
@@ -44,10 +44,10 @@ func (q *queue) ReleaseKey(t nic.Target) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if imported, ok := q.imported[t.Key]; !ok || imported.Address != t.Address {
-		panic("softcard: a key is released that this queue does not hold")
+		panic("softnic: a key is released that this queue does not hold")
 	}
 	if slices.ContainsFunc(q.pending, func(op operation) bool { return op.Key == t.Key }) {
-		panic("softcard: a key is released while an operation uses it")
+		panic("softnic: a key is released while an operation uses it")
 	}
 	delete(q.imported, t.Key)
 	q.counts.Releases++

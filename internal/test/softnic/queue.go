@@ -115,23 +115,23 @@ func (q *queue) accept(op operation) {
 	for _, s := range op.segments {
 		size += int(s.Size)
 		if s.Size == 0 {
-			panic("softcard: an empty segment")
+			panic("softnic: an empty segment")
 		}
 	}
 	if size == 0 || size > info.MaxMessage || len(op.segments) > most {
-		panic("softcard: an operation is outside the limits")
+		panic("softnic: an operation is outside the limits")
 	}
 	if peer := q.queues[q.peer]; q.peer == 0 || (peer != nil && peer.peer != q.id) {
-		panic("softcard: a post before both ends have connected")
+		panic("softnic: a post before both ends have connected")
 	}
 	if _, ok := q.imported[op.Key]; !ok {
-		panic("softcard: a post with a key that this queue has not imported, or has released")
+		panic("softnic: a post with a key that this queue has not imported, or has released")
 	}
 	q.pending = append(q.pending, op)
-	q.stir()
+	q.wakeWorker()
 }
 
-func (q *queue) stir() {
+func (q *queue) wakeWorker() {
 	select {
 	case q.work <- struct{}{}:
 	default:
@@ -157,13 +157,13 @@ func (q *queue) step() bool {
 		return false
 	}
 	if op.signal {
-		peer.tell(nic.Event{Kind: nic.Signalled, Number: op.number})
+		peer.addEvent(nic.Event{Kind: nic.Signalled, Number: op.number})
 	}
 	op.post.left--
 	if op.post.left == 0 {
-		q.tell(nic.Event{Kind: nic.Done, Number: op.post.id})
+		q.addEvent(nic.Event{Kind: nic.Done, Number: op.post.id})
 	}
-	q.rouse() // there is room
+	q.wakeUser() // there is room
 	return true
 }
 
@@ -176,7 +176,7 @@ func (q *queue) perform(op operation, there *Device) error {
 	for _, s := range op.segments {
 		size += s.Size
 	}
-	remote := there.reach(q.imported[op.Key].Key, op.Address, size, remoteAccess)
+	remote := there.lookUp(q.imported[op.Key].Key, op.Address, size, remoteAccess)
 	if remote == nil {
 		return errors.New("remote access error")
 	}
@@ -187,14 +187,14 @@ func (q *queue) perform(op operation, there *Device) error {
 		there.drain()
 	}
 	for _, s := range op.segments {
-		local, place := q.device.reach(uint64(s.Local), s.Address, s.Size, localAccess), remote
+		local, place := q.device.lookUp(uint64(s.Local), s.Address, s.Size, localAccess), remote
 		remote = remote[s.Size:]
 		switch {
 		case local == nil:
-			panic("softcard: local memory is not registered, or was let go of too soon")
+			panic("softnic: local memory is not registered, or was deregistered too soon")
 		case buffered:
 			held := slices.Clone(local)
-			there.unsent = append(there.unsent, func() { copy(place, held) })
+			there.buffered = append(there.buffered, func() { copy(place, held) })
 		case op.write:
 			copy(place, local)
 		default:
@@ -204,17 +204,17 @@ func (q *queue) perform(op operation, there *Device) error {
 	return nil
 }
 
-func (q *queue) tell(e nic.Event) {
+func (q *queue) addEvent(e nic.Event) {
 	q.events = append(q.events, e)
-	q.rouse()
+	q.wakeUser()
 }
 
 func (q *queue) fail(err error) {
 	q.err = cmp.Or(q.err, err)
-	q.rouse()
+	q.wakeUser()
 }
 
-func (q *queue) rouse() {
+func (q *queue) wakeUser() {
 	if q.armed {
 		q.armed = false
 		select {

@@ -1,6 +1,6 @@
-// Package softnic is RDMA cards for tests, within one process. They do all that the contract allows and real ones
-// seldom do: operations run in any order, limits are small, keys are reused at once, and writes can linger in the
-// target's card after they have completed. Misuse of the contract panics.
+// Package softnic has fake RDMA NICs for tests, within one process. They do all that the contract allows and real ones
+// seldom do: operations run in any order, limits are small, keys are reused at once, and writes can stay in the target's
+// NIC after they have completed. Misuse of the contract panics.
 package softnic
 
 import (
@@ -45,11 +45,11 @@ func (n *Network) Stall(stalled bool) {
 	defer n.mu.Unlock()
 	n.stalled = stalled
 	for _, q := range n.queues {
-		q.stir()
+		q.wakeWorker()
 	}
 }
 
-// Break fails the queues that have ever carried signals, or else those that have not.
+// Break fails the queues that have ever sent signals, or else those that have not.
 func (n *Network) Break(signalling bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -65,7 +65,7 @@ type Options struct {
 	Name        string
 	QueueBound  bool
 	Irrevocable nic.Access
-	// Buffers keeps each write in the card, until the next read or signal reaches that card.
+	// Buffers keeps each write in the NIC, until the next read or signal reaches that NIC.
 	Buffers       bool
 	Unreachable   bool  // nothing reaches it
 	MaxRegistered int64 // bytes, or zero for no limit
@@ -75,13 +75,13 @@ type Options struct {
 
 // A Device is a nic.Device.
 type Device struct {
-	network *Network
-	options Options
-	keyed   []*registration // by key
-	pinned  int64
-	queues  int
-	imports int      // not yet released
-	unsent  []func() // the writes that it buffers
+	network    *Network
+	options    Options
+	byKey      []*registration // by key
+	registered int64
+	queues     int
+	imports    int      // not yet released
+	buffered   []func() // the writes that it buffers
 }
 
 // NewDevice returns a device on the network.
@@ -99,8 +99,8 @@ func (d *Device) Info() nic.Info {
 func (d *Device) Close() error {
 	d.network.mu.Lock()
 	defer d.network.mu.Unlock()
-	if d.pinned > 0 || d.queues > 0 || d.imports > 0 {
-		return fmt.Errorf("%s was closed with %d bytes registered, %d queues and %d imported keys", d.Info().Name, d.pinned, d.queues, d.imports)
+	if d.registered > 0 || d.queues > 0 || d.imports > 0 {
+		return fmt.Errorf("%s was closed with %d bytes registered, %d queues and %d imported keys", d.Info().Name, d.registered, d.queues, d.imports)
 	}
 	return nil
 }
@@ -108,7 +108,7 @@ func (d *Device) Close() error {
 // Register implements nic.Device.
 func (d *Device) Register(memory nic.Memory, access nic.Access) (nic.Registration, error) {
 	if d.options.QueueBound {
-		panic("softcard: a registration that is bound to no queue")
+		panic("softnic: a registration that is bound to no queue")
 	}
 	return d.register(memory, access)
 }
@@ -118,26 +118,26 @@ func (d *Device) register(memory nic.Memory, access nic.Access) (nic.Registratio
 	defer d.network.mu.Unlock()
 	switch most := d.options.MaxRegistered; {
 	case memory.Size <= 0 || memory.GPU != nil:
-		return nil, errors.New("the card cannot reach that memory")
-	case most > 0 && d.pinned+memory.Size > most:
+		return nil, errors.New("the NIC cannot reach that memory")
+	case most > 0 && d.registered+memory.Size > most:
 		return nil, errs.New(errs.ErrLimit, "the locked-memory limit")
 	}
-	r := &registration{device: d, memory: memory, access: access, key: slices.Index(d.keyed, nil)}
+	r := &registration{device: d, memory: memory, access: access, key: slices.Index(d.byKey, nil)}
 	if r.key < 0 {
-		r.key, d.keyed = len(d.keyed), append(d.keyed, nil)
+		r.key, d.byKey = len(d.byKey), append(d.byKey, nil)
 	}
-	d.keyed[r.key] = r
-	d.pinned += memory.Size
+	d.byKey[r.key] = r
+	d.registered += memory.Size
 	d.network.counts.Registrations++
 	return r, nil
 }
 
-// reach returns registered memory, or nil.
-func (d *Device) reach(key, address uint64, size uint32, access nic.Access) []byte {
-	if key >= uint64(len(d.keyed)) || d.keyed[key] == nil {
+// lookUp returns registered memory, or nil.
+func (d *Device) lookUp(key, address uint64, size uint32, access nic.Access) []byte {
+	if key >= uint64(len(d.byKey)) || d.byKey[key] == nil {
 		return nil
 	}
-	r := d.keyed[key]
+	r := d.byKey[key]
 	if off := address - uint64(r.memory.Address); r.access&access != access || off > uint64(r.memory.Size) || off+uint64(size) > uint64(r.memory.Size) {
 		return nil
 	}
@@ -145,10 +145,10 @@ func (d *Device) reach(key, address uint64, size uint32, access nic.Access) []by
 }
 
 func (d *Device) drain() {
-	for _, write := range d.unsent {
+	for _, write := range d.buffered {
 		write()
 	}
-	d.unsent = nil
+	d.buffered = nil
 }
 
 type registration struct {
@@ -168,12 +168,12 @@ func (r *registration) Close() error {
 	d := r.device
 	d.network.mu.Lock()
 	defer d.network.mu.Unlock()
-	if d.keyed[r.key] != r {
-		panic("softcard: a registration is closed twice")
+	if d.byKey[r.key] != r {
+		panic("softnic: a registration is closed twice")
 	}
 	d.drain()
-	d.keyed[r.key] = nil
-	d.pinned -= r.memory.Size
+	d.byKey[r.key] = nil
+	d.registered -= r.memory.Size
 	return nil
 }
 

@@ -10,8 +10,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// A carrier posts chunks on a queue of its own. replace.go has how that queue is made again.
-type carrier struct {
+// An rmaQueue posts chunks on a NIC queue of its own. reset.go has how that is made again.
+type rmaQueue struct {
 	lane   *lane
 	device nic.Device
 	rail   nic.Rail
@@ -21,101 +21,101 @@ type carrier struct {
 	ring       ringKey
 	flushInto  nic.Segment // a flush is a read between the rings' spare units
 
-	batch nic.Batch   // the driver's, from Begin to Carry
-	owes  atomic.Bool // the peer a record, or the lane an error
+	batch          nic.Batch   // the poller's, from Begin to Post
+	controlPending atomic.Bool // a control record for the peer, or an error for the lane
 
-	// mu is for Replace. Every other caller is the lane's driver.
-	mu      sync.Mutex
-	queue   nic.Queue // nil once it is closed, or could not be made again
-	keys    keyCache
-	events  [32]nic.Event
-	harvest transport.Completions
-	rest    remainder
-	carried uint64             // the tags that the card has
-	posts   [wire.Slots]uint32 // how many are not done, for each of those
+	// mu is for Reset and ReleaseKeys. Every other caller is the lane's poller.
+	mu          sync.Mutex
+	queue       nic.Queue // nil once it is closed, or could not be made again
+	keys        keyCache
+	events      [32]nic.Event
+	completions transport.Completions
+	backlog     backlog
+	posted      uint64             // the slots that the NIC has
+	outstanding [wire.Slots]uint32 // for each of those, the posts that have not completed
 	generation
 }
 
-// A remainder is what the queue has had no room for yet, of the latest batch.
-type remainder struct {
-	tag      uint8
+// A backlog is what the queue has had no room for yet, of the latest batch.
+type backlog struct {
+	slot     uint8
 	write    bool
 	flushes  []nic.Target // to read, once the operations are posted
 	ops      []nic.Op
 	segments []nic.Segment
 }
 
-func (r *remainder) empty() bool { return len(r.ops) == 0 && len(r.flushes) == 0 }
+func (b *backlog) empty() bool { return len(b.ops) == 0 && len(b.flushes) == 0 }
 
-func (c *carrier) Rail() *nic.Rail { return &c.rail }
+func (q *rmaQueue) Rail() *nic.Rail { return &q.rail }
 
-func (c *carrier) Begin() *nic.Batch {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.usable() {
+func (q *rmaQueue) Begin() *nic.Batch {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.usable() {
 		return nil
 	}
-	c.batch = nic.Batch{Ops: c.batch.Ops[:0], Segments: c.batch.Segments[:0], ReadBack: c.batch.ReadBack[:0]}
-	return &c.batch
+	q.batch = nic.Batch{Ops: q.batch.Ops[:0], Segments: q.batch.Segments[:0], ReadBack: q.batch.ReadBack[:0]}
+	return &q.batch
 }
 
-// usable waits for the engine to hear of a break, since that is when it stops trusting its keys.
-func (c *carrier) usable() bool { return c.ready && c.harvest.ResetCause == nil }
+// usable is false until the engine has polled a reset, since that is when it stops trusting its keys.
+func (q *rmaQueue) usable() bool { return q.ready && q.completions.ResetCause == nil }
 
-func (c *carrier) ImportKeys(share *wire.Keys) ([]nic.Target, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.usable() {
+func (q *rmaQueue) ImportKeys(share *wire.Keys) ([]nic.Target, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.usable() {
 		return nil, errResetMeanwhile
 	}
-	return c.keys.get(c.queue, share, c.rail.There)
+	return q.keys.get(q.queue, share, q.rail.There)
 }
 
-func (c *carrier) ReleaseKeys(share *wire.Keys) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.keys.evict(share) {
-		signal(c.wake) // for a Poll
+func (q *rmaQueue) ReleaseKeys(share *wire.Keys) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.keys.evict(share) {
+		signal(q.wake) // for a Poll
 	}
 }
 
-func (c *carrier) Post(tag uint8) (full bool) {
+func (q *rmaQueue) Post(slot uint8) (full bool) {
 	race.Sent()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.carried |= 1 << tag
-	if !c.usable() { // since Begin
-		c.dropAll()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.posted |= 1 << slot
+	if !q.usable() { // since Begin
+		q.dropAll()
 		return false
 	}
-	b := &c.batch
-	if c.rail.Delivers {
+	b := &q.batch
+	if q.rail.Delivers {
 		b.ReadBack = b.ReadBack[:0]
 	} else if b.Flush {
-		b.ReadBack = append(b.ReadBack, c.ring.at(ringUnits))
+		b.ReadBack = append(b.ReadBack, q.ring.at(ringUnits))
 	}
-	c.rest = remainder{tag, b.Write, b.ReadBack, b.Ops, b.Segments}
-	c.post()
-	return !c.rest.empty()
+	q.backlog = backlog{slot, b.Write, b.ReadBack, b.Ops, b.Segments}
+	q.postBacklog()
+	return !q.backlog.empty()
 }
 
-func (c *carrier) post() {
-	r := &c.rest
+func (q *rmaQueue) postBacklog() {
+	r := &q.backlog
 	for !r.empty() {
 		if len(r.ops) == 0 { // a read cannot pass the writes before it, on the wire or on the peer's bus
-			flushes, into := r.flushes, c.flushInto
-			*r, into.Size = remainder{tag: r.tag, ops: c.batch.Ops[:0], segments: c.batch.Segments[:0]}, 1
+			flushes, into := r.flushes, q.flushInto
+			*r, into.Size = backlog{slot: r.slot, ops: q.batch.Ops[:0], segments: q.batch.Segments[:0]}, 1
 			for _, from := range flushes {
 				r.ops, r.segments = append(r.ops, nic.Op{Target: from, Segments: 1}), append(r.segments, into)
 			}
 		}
-		started, err := c.queue.Post(uint32(r.tag), r.write, r.ops, r.segments)
+		started, err := q.queue.Post(uint32(r.slot), r.write, r.ops, r.segments)
 		if err != nil {
-			c.replace(c.number+1, err)
+			q.reset(q.number+1, err)
 			return
 		}
 		if started > 0 {
-			c.posts[r.tag]++
+			q.outstanding[r.slot]++
 		}
 		if started < len(r.ops) {
 			for _, op := range r.ops[:started] {
@@ -128,66 +128,66 @@ func (c *carrier) post() {
 	}
 }
 
-func (c *carrier) Poll() transport.Completions {
-	h := c.reap()
-	if h.Completed|h.Dropped|h.Drained != 0 && c.lane.settle(&h) {
-		c.lane.Flush()
+func (q *rmaQueue) Poll() transport.Completions {
+	done := q.pollQueue()
+	if done.Completed|done.Dropped|done.Drained != 0 && q.lane.completeZeroCopy(&done) {
+		q.lane.Flush()
 	}
-	return h
+	return done
 }
 
-func (c *carrier) reap() transport.Completions {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.needsPolling() {
-		n, err := c.queue.Poll(c.events[:])
-		for _, e := range c.events[:n] {
+func (q *rmaQueue) pollQueue() transport.Completions {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.needsPolling() {
+		n, err := q.queue.Poll(q.events[:])
+		for _, e := range q.events[:n] {
 			if e.Kind == nic.Done { // a peer has no reason to signal here
-				c.finish(uint8(e.Number))
+				q.completePost(uint8(e.Number))
 			}
 		}
 		if err != nil {
-			c.replace(c.number+1, err)
+			q.reset(q.number+1, err)
 		}
-		c.post()
+		q.postBacklog()
 	}
-	if len(c.keys.evicted) > 0 {
-		c.keys.releaseUnused(c.queue, c.carried)
+	if len(q.keys.evicted) > 0 {
+		q.keys.releaseUnused(q.queue, q.posted)
 	}
-	h := c.harvest
-	c.harvest, h.Full = transport.Completions{}, !c.rest.empty()
-	if h.Completed != 0 {
+	done := q.completions
+	q.completions, done.Full = transport.Completions{}, !q.backlog.empty()
+	if done.Completed != 0 {
 		race.Received()
 	}
-	return h
+	return done
 }
 
-func (c *carrier) needsPolling() bool { return c.carried != 0 || (c.rail.Manual && c.connected) }
+func (q *rmaQueue) needsPolling() bool { return q.posted != 0 || (q.rail.Manual && q.connected) }
 
-func (c *carrier) finish(tag uint8) {
-	c.posts[tag]--
-	if c.posts[tag] == 0 && (tag != c.rest.tag || c.rest.empty()) {
-		c.carried &^= 1 << tag
-		c.harvest.Completed |= 1 << tag
+func (q *rmaQueue) completePost(slot uint8) {
+	q.outstanding[slot]--
+	if q.outstanding[slot] == 0 && (slot != q.backlog.slot || q.backlog.empty()) {
+		q.posted &^= 1 << slot
+		q.completions.Completed |= 1 << slot
 	}
 }
 
-// sleep is the carrier's part in the lane's Sleep.
-func (c *carrier) sleep(canSpeak bool) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if h := &c.harvest; h.Completed|h.Dropped|h.Drained != 0 || h.ResetCause != nil || (canSpeak && c.owes.Load()) {
+// sleep is the RMA queue's part of the lane's Sleep.
+func (q *rmaQueue) sleep(canSend bool) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if done := &q.completions; done.Completed|done.Dropped|done.Drained != 0 || done.ResetCause != nil || (canSend && q.controlPending.Load()) {
 		return false
 	}
-	if c.carried == 0 && len(c.keys.evicted) > 0 {
+	if q.posted == 0 && len(q.keys.evicted) > 0 {
 		return false
 	}
-	return !c.needsPolling() || c.queue.Sleep()
+	return !q.needsPolling() || q.queue.Sleep()
 }
 
-func (c *carrier) close() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.owes.Store(false)
-	return c.closeQueue()
+func (q *rmaQueue) close() error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.controlPending.Store(false)
+	return q.closeQueue()
 }

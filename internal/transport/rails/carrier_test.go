@@ -57,7 +57,7 @@ func TestWhichSharesGetKeys(t *testing.T) {
 				WantError(t, share.Fallback(), nil, c.reason...)
 			}
 			got, want := make([]byte, c.list.Size()), make([]byte, c.list.Size())
-			wantRun(t, p.Start(p.Local(got).All(), remote.All(), ""), c.reason...)
+			wantTransfer(t, p.Start(p.Local(got).All(), remote.All(), ""), c.reason...)
 			Check(t, p.Owner.Copy(p.Ctx, Must(p.Owner.Register(want)).All(), c.list, ferry.CopyOptions{}))
 			WantBytes(t, got, want)
 		})
@@ -71,7 +71,7 @@ func TestPiecesAreMergedGatheredOrPacked(t *testing.T) {
 	before := network.Counts()
 	for name, c := range map[string]struct {
 		remote, local ferry.List
-		note          string
+		notification  string
 		ops, segments int
 		reason        []string
 	}{
@@ -80,16 +80,16 @@ func TestPiecesAreMergedGatheredOrPacked(t *testing.T) {
 		"scattered": {remote: remote.Strided(0, 1000, 2000, 96), local: local.Range(0, size), ops: 96, segments: 96},
 		"packed":    {remote: remote.Range(0, size), local: local.Strided(0, 100, 200, 960), reason: []string{"are packed"}},
 		"one word":  {remote: remote.Range(0, 8), local: local.Range(0, 8), ops: 1, segments: 1},
-		"riding":    {remote: remote.Range(0, 8), local: local.Range(0, 8), note: "n", reason: []string{"with its notification"}},
-		"followed":  {remote: remote.Range(0, size), local: local.Range(0, size), note: "n", ops: 1, segments: 1},
+		"piggyback": {remote: remote.Range(0, 8), local: local.Range(0, 8), notification: "n", reason: []string{"with its notification"}},
+		"followed":  {remote: remote.Range(0, size), local: local.Range(0, size), notification: "n", ops: 1, segments: 1},
 	} {
-		wantRun(t, p.Start(c.remote, c.local, c.note), c.reason...)
+		wantTransfer(t, p.Start(c.remote, c.local, c.notification), c.reason...)
 		after := network.Counts()
 		if ops, segments := after.Operations-before.Operations, after.Segments-before.Segments; ops != c.ops || segments != c.segments {
 			t.Errorf("%s: %d operations of %d segments in all", name, ops, segments)
 		}
 		if after.Registrations != before.Registrations {
-			t.Errorf("%s: a transfer pinned memory", name)
+			t.Errorf("%s: a transfer registered memory", name)
 		}
 		before = after
 	}
@@ -101,7 +101,7 @@ func TestANotificationFollowsItsDataOnEveryRail(t *testing.T) {
 	theirs := make([]byte, size)
 	remote := p.Remote(theirs)
 	for seed := range byte(4) {
-		wantRun(t, p.Start(remote.All(), p.Local(Noise(seed, size)).All(), "written"))
+		wantTransfer(t, p.Start(remote.All(), p.Local(Noise(seed, size)).All(), "written"))
 		p.WantNotification("written")
 		WantBytes(t, theirs, Noise(seed, size))
 	}
@@ -110,11 +110,11 @@ func TestANotificationFollowsItsDataOnEveryRail(t *testing.T) {
 func TestASmallWriteIsNotPassedByALaterOneOnAnotherRail(t *testing.T) {
 	_, p := newPair(t, softnic.Options{Buffers: true}, softnic.Options{Buffers: true})
 	theirs := make([]byte, 1000)
-	wantRun(t, p.Start(p.Remote(theirs).All(), p.Local(Noise(1, 1000)).All(), ""))
-	WantBytes(t, theirs, Noise(1, 1000)) // and not still in one card, of which the other knows nothing
+	wantTransfer(t, p.Start(p.Remote(theirs).All(), p.Local(Noise(1, 1000)).All(), ""))
+	WantBytes(t, theirs, Noise(1, 1000)) // and not still in one NIC, of which the other knows nothing
 }
 
-// stalled starts a copy, and returns once the card has some of it.
+// stalled starts a copy, and returns once the NIC has some of it.
 func stalled(t *testing.T, network *softnic.Network, p *conformance.Pair, dst, src ferry.List) *ferry.Request {
 	network.Stall(true)
 	before := network.Counts().Operations
@@ -123,10 +123,10 @@ func stalled(t *testing.T, network *softnic.Network, p *conformance.Pair, dst, s
 	return request
 }
 
-// awaitCard returns once copies to a share are carried in place again.
-func awaitCard(t *testing.T, p *conformance.Pair, remote *ferry.Region) {
+// awaitRMA returns once copies to a share are zero-copy again.
+func awaitRMA(t *testing.T, p *conformance.Pair, remote *ferry.Region) {
 	local := p.Local(make([]byte, remote.Size()))
-	Eventually(t, "the card to be back", func() bool {
+	Eventually(t, "the RMA queue to be back", func() bool {
 		request := p.Start(local.All(), remote.All(), "")
 		return request.Wait() == nil && request.Fallback() == nil
 	})
@@ -134,18 +134,18 @@ func awaitCard(t *testing.T, p *conformance.Pair, remote *ferry.Region) {
 
 func TestARequestThatARevocationDisturbsIsRetried(t *testing.T) {
 	network, p := newPair(t, softnic.Options{})
-	doomed, spared := make([]byte, 1000), make([]byte, 1000)
-	share, revoked := p.Share(Must(p.Owner.Register(doomed)).All())
-	remote, local := p.Remote(spared), p.Local(Noise(1, 1000))
+	closed, kept := make([]byte, 1000), make([]byte, 1000)
+	share, revoked := p.Share(Must(p.Owner.Register(closed)).All())
+	remote, local := p.Remote(kept), p.Local(Noise(1, 1000))
 	first, second := stalled(t, network, p, revoked.All(), local.All()), stalled(t, network, p, remote.All(), local.All())
 	Check(t, share.Close())
 	network.Stall(false)
 
 	WantError(t, first.Wait(), ferry.ErrRevoked)
-	wantRun(t, second, "queue was being")
-	WantBytes(t, doomed, make([]byte, 1000))
-	WantBytes(t, spared, Noise(1, 1000))
-	awaitCard(t, p, remote)
+	wantTransfer(t, second, "queue was being")
+	WantBytes(t, closed, make([]byte, 1000))
+	WantBytes(t, kept, Noise(1, 1000))
+	awaitRMA(t, p, remote)
 }
 
 func TestAStaleKeyDoesNotFitALaterShare(t *testing.T) {
@@ -155,7 +155,7 @@ func TestAStaleKeyDoesNotFitALaterShare(t *testing.T) {
 	share, stale := p.Share(pool.All())
 	Check(t, share.Close())
 	p.Share(pool.All()) // with the same key, at the same address
-	awaitCard(t, p, other)
+	awaitRMA(t, p, other)
 
 	queues := network.Counts().Queues
 	for range 3 {
@@ -167,8 +167,8 @@ func TestAStaleKeyDoesNotFitALaterShare(t *testing.T) {
 	}
 }
 
-// A watchedCard calls a function each time that a key for writing, and for nothing else, has been closed.
-type watchedCard struct {
+// A watchedNIC calls a function each time that a key for writing, and for nothing else, has been closed.
+type watchedNIC struct {
 	nic.Device
 	closed func()
 }
@@ -178,7 +178,7 @@ type watchedKey struct {
 	closed func()
 }
 
-func (c *watchedCard) Register(memory nic.Memory, access nic.Access) (nic.Registration, error) {
+func (c *watchedNIC) Register(memory nic.Memory, access nic.Access) (nic.Registration, error) {
 	r, err := c.Device.Register(memory, access)
 	if err != nil || access != nic.RemoteWrite {
 		return r, err
@@ -192,9 +192,9 @@ func (k watchedKey) Close() error {
 }
 
 func TestAKeyIsNotReusedWhileItsShareIsClosing(t *testing.T) {
-	network, watched := new(softnic.Network), new(watchedCard)
+	network, watched := new(softnic.Network), new(watchedNIC)
 	watched.Device = network.NewDevice(softnic.Options{})
-	p := connect(t, config(network, cards{{}}), over(func(netip.Addr) ([]nic.Device, error) { return []nic.Device{watched}, nil }))
+	p := connect(t, config(network, nics{{}}), over(func(netip.Addr) ([]nic.Device, error) { return []nic.Device{watched}, nil }))
 	memory, local := make([]byte, 1000), p.Local(Noise(1, 1000))
 	pool := Must(p.Owner.Register(memory))
 	var stale *ferry.Region
@@ -218,8 +218,8 @@ func TestAKeyIsNotReusedWhileItsShareIsClosing(t *testing.T) {
 	WantBytes(t, memory, make([]byte, 1000))
 }
 
-// A soft card panics if it reaches memory that has been unpinned.
-func TestMemoryIsTakenBackFromACardThatIsStuck(t *testing.T) {
+// A soft NIC panics if it reaches memory that has been deregistered.
+func TestMemoryIsTakenBackFromAStuckNIC(t *testing.T) {
 	for _, how := range []string{"cancel", "close the request", "close the region", "close the peer"} {
 		t.Run(how, func(t *testing.T) {
 			network, p := newPair(t, softnic.Options{})
@@ -245,7 +245,7 @@ func TestMemoryIsTakenBackFromACardThatIsStuck(t *testing.T) {
 			}
 			network.Stall(false)
 			if how != "close the peer" {
-				awaitCard(t, p, remote)
+				awaitRMA(t, p, remote)
 			}
 			WantBytes(t, memory, make([]byte, 1000))
 		})
@@ -273,7 +273,7 @@ func TestCopiesOutliveQueuesThatKeepFailing(t *testing.T) {
 	}
 	one, other := churn(p), churn(p.Reversed())
 	Check(t, errors.Join(Await(t, one, "the copies"), Await(t, other, "the copies")))
-	awaitCard(t, p, p.Remote(make([]byte, size)))
+	awaitRMA(t, p, p.Remote(make([]byte, size)))
 }
 
 func TestALinkWhoseRingsFailIsMadeAgain(t *testing.T) {
@@ -282,8 +282,8 @@ func TestALinkWhoseRingsFailIsMadeAgain(t *testing.T) {
 	remote := p.Remote(theirs)
 	write := stalled(t, network, p, remote.All(), p.Local(Noise(1, 1000)).All())
 	network.Break(true)
-	wantRun(t, write, "queue was being")
+	wantTransfer(t, write, "queue was being")
 	network.Stall(false)
 	WantBytes(t, theirs, Noise(1, 1000))
-	awaitCard(t, p, remote)
+	awaitRMA(t, p, remote)
 }

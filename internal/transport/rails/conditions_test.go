@@ -17,7 +17,7 @@ func TestAShareWithKeysEndsWhenAConditionFails(t *testing.T) {
 	share, remote := p.Share(pool)
 	var word atomic.Uint64
 	hook.Follow(pool).Regions()[0].Require([]region.Condition{{Word: &word}})
-	wantRun(t, p.Start(local, remote.All(), ""))
+	wantTransfer(t, p.Start(local, remote.All(), ""))
 
 	word.Store(1)
 	Await(t, share.Done(), "the end of the share")

@@ -13,8 +13,8 @@ type consumer struct {
 	// Each of these positions is at or behind the one before.
 	arrived, consumed uint32
 	reported          uint32
-	owesCredit        bool
-	early             map[uint32]uint32 // the spans that have overtaken others, by where they start
+	creditPending     bool
+	outOfOrder        map[uint32]uint32 // the spans that have overtaken others, by where they start
 
 	head   []byte
 	unread []byte
@@ -28,10 +28,10 @@ func (c *consumer) arrive(number uint32) error {
 		return wire.Violation("a write of %d units at %d in the ring", span, at)
 	}
 	if at != c.arrived%ringUnits {
-		if c.early == nil {
-			c.early = make(map[uint32]uint32)
+		if c.outOfOrder == nil {
+			c.outOfOrder = make(map[uint32]uint32)
 		}
-		c.early[at] = span
+		c.outOfOrder[at] = span
 		return nil
 	}
 	for span > 0 {
@@ -39,8 +39,8 @@ func (c *consumer) arrive(number uint32) error {
 		if c.arrived-c.reported > ringUnits {
 			return wire.Violation("more was written to the ring than it has room for")
 		}
-		span = c.early[c.arrived%ringUnits]
-		delete(c.early, c.arrived%ringUnits)
+		span = c.outOfOrder[c.arrived%ringUnits]
+		delete(c.outOfOrder, c.arrived%ringUnits)
 	}
 	return nil
 }
@@ -76,6 +76,6 @@ func (c *consumer) open() (k kind, whole bool, err error) {
 func (c *consumer) finish() {
 	if len(c.unread) == 0 {
 		c.consumed, c.units = c.consumed+c.units, 0
-		c.owesCredit = c.owesCredit || c.consumed-c.reported >= creditEvery
+		c.creditPending = c.creditPending || c.consumed-c.reported >= creditEvery
 	}
 }

@@ -14,17 +14,17 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-// A dryCard's carriers build libibverbs' work requests, and drop them.
-type dryCard struct {
+// A dryNIC's RMA queues build libibverbs' work requests, and drop them.
+type dryNIC struct {
 	nic.Device
 	queues int
 }
 
-func (d *dryCard) Info() nic.Info {
+func (d *dryNIC) Info() nic.Info {
 	return nic.Info{Name: "dry", MaxSegments: 16, MaxReadSegments: 16, MaxMessage: 1 << 30}
 }
 
-func (d *dryCard) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
+func (d *dryNIC) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
 	d.queues++
 	if d.queues%2 == 0 { // a lane makes its ring's first
 		return dryQueue{verbs.DryQueue()}, nil
@@ -39,12 +39,12 @@ func (dryQueue) ImportKey(packed []byte) (nic.Target, error) { return nic.Unpack
 
 const layers, blockSize = 160, 4096
 
-// dryPull prepares a read of random blocks from each layer of one pool into another.
-func dryPull(t testing.TB, blocksInLayer, picked int) (run func()) {
+// dryRead prepares a read of random blocks from each layer of one pool into another.
+func dryRead(t testing.TB, blocksInLayer, picked int) (transfer func()) {
 	network := new(softnic.Network)
 	p := conformance.Harness{Config: func() ferry.Config {
 		return over(func(netip.Addr) ([]nic.Device, error) {
-			return []nic.Device{&dryCard{Device: network.NewDevice(softnic.Options{})}}, nil
+			return []nic.Device{&dryNIC{Device: network.NewDevice(softnic.Options{})}}, nil
 		})
 	}}.NewPair(t)
 	pool := func(agent *ferry.Agent) ferry.List {
@@ -77,19 +77,19 @@ func TestPostingAllocatesNothing(t *testing.T) {
 	if race.Enabled {
 		t.Skip("the race detector allocates")
 	}
-	if allocations := testing.AllocsPerRun(20, dryPull(t, 256, 64)); allocations > 0 {
-		t.Errorf("%v allocations for each run", allocations)
+	if allocations := testing.AllocsPerRun(20, dryRead(t, 256, 64)); allocations > 0 {
+		t.Errorf("%v allocations for each transfer", allocations)
 	}
 }
 
-// BenchmarkCostPerPiece is the headline shape, through the public API and one card, up to the call into libibverbs.
+// BenchmarkCostPerPiece is the headline shape, through the public API and one NIC, up to the call into libibverbs.
 func BenchmarkCostPerPiece(b *testing.B) {
 	const picked = 512
-	run := dryPull(b, 8192, picked)
-	run()
+	transfer := dryRead(b, 8192, picked)
+	transfer()
 	b.ReportAllocs()
 	for b.Loop() {
-		run()
+		transfer()
 	}
 	b.ReportMetric(float64(b.Elapsed())/float64(b.N*layers*picked), "ns/piece")
 }

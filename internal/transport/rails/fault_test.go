@@ -21,7 +21,7 @@ func TestABodyThatFaultsLeavesNothingToPost(t *testing.T) {
 		t.Errorf("the ring has moved on to %d, skipping: %v", l.tx.written, l.tx.skipping)
 	}
 
-	l.tx.lend(5, frame)
-	l.settle(&transport.Completions{Dropped: 1 << 5})
+	l.tx.reserveZeroCopy(5, frame)
+	l.completeZeroCopy(&transport.Completions{Dropped: 1 << 5})
 	WantError(t, l.err, syscall.EFAULT)
 }

@@ -43,7 +43,7 @@ func TestKeysAreImportedOnceAndReleased(t *testing.T) {
 			share, remote := p.Share(regions(p.Owner, 10))
 			local := p.Local(make([]byte, remote.Size()))
 			for range 3 {
-				wantRun(t, p.Start(local.All(), remote.All(), ""))
+				wantTransfer(t, p.Start(local.All(), remote.All(), ""))
 			}
 			if imports := network.Counts().Imports; imports != ringKeys+10 {
 				t.Errorf("%d keys were imported", imports)
@@ -58,7 +58,7 @@ func TestKeysThatCannotBeImportedLeaveTheCopyToTheRing(t *testing.T) {
 	network, p := newPair(t, softnic.Options{MaxImports: 2})
 	_, remote := p.Share(regions(p.Owner, 2))
 	got := make([]byte, 2000)
-	wantRun(t, p.Start(p.Local(got).All(), remote.All(), ""), "could not be imported", "too many")
+	wantTransfer(t, p.Start(p.Local(got).All(), remote.All(), ""), "could not be imported", "too many")
 	WantBytes(t, got, append(Noise(0, 1000), Noise(1, 1000)...))
 	awaitImported(t, network, ringKeys)
 }
@@ -75,6 +75,6 @@ func TestLongerKeysAllowFewerRanges(t *testing.T) {
 	}
 	_, remote := p.Share(regions(p.Owner, most))
 	got := make([]byte, remote.Size())
-	wantRun(t, p.Start(p.Local(got).All(), remote.All(), ""))
+	wantTransfer(t, p.Start(p.Local(got).All(), remote.All(), ""))
 	WantBytes(t, got[(most-1)*1000:], Noise(most-1, 1000))
 }

@@ -14,56 +14,56 @@ import (
 	"github.com/ferry-xfer/ferry/internal/transport"
 )
 
-// farewell bounds how long a link that is closing waits for its last frames to arrive.
-const farewell = 500 * time.Millisecond
+// closeTimeout bounds how long a link that is closing waits for its last frames to arrive.
+const closeTimeout = 500 * time.Millisecond
 
 var errHungUp = errors.New("the process has exited or hung up")
 
-// A lane is a ring each way over one queue, and a carrier.
+// A lane is a ring each way over one queue, and an RMA queue.
 type lane struct {
-	queue   nic.Queue
-	carrier *carrier // nil if registrations are bound to queues
-	line    *lifeline
-	tx      producer
-	rx      consumer
+	queue     nic.Queue
+	rma       *rmaQueue // nil if registrations are bound to queues
+	keepalive *keepaliveConn
+	tx        producer
+	rx        consumer
 
-	wake    chan struct{}
-	closing chan struct{}
-	watcher sync.WaitGroup
+	wake     chan struct{}
+	closing  chan struct{}
+	notifier sync.WaitGroup
 
-	events     [32]nic.Event
-	unfinished int // writes
-	err        error
-	// stirred says that something has come since Next last found no frame.
-	stirred bool
-	// refused and lacked are the outcome and the argument of the latest CanSend.
-	refused bool
-	lacked  int
+	events      [32]nic.Event
+	outstanding int // writes
+	err         error
+	// hasInput says that something has arrived since Next last found no frame.
+	hasInput bool
+	// sendBlocked says that the latest CanSend was false, and blockedSize is its argument.
+	sendBlocked bool
+	blockedSize int
 }
 
 // newLane returns a lane that must be closed, even with an error.
-func newLane(device nic.Device, line *lifeline) (l *lane, mine end, err error) {
-	line.hold()
-	l = &lane{line: line, wake: make(chan struct{}, 1), closing: make(chan struct{})}
+func newLane(device nic.Device, keepalive *keepaliveConn) (l *lane, mine laneAddress, err error) {
+	keepalive.ref()
+	l = &lane{keepalive: keepalive, wake: make(chan struct{}, 1), closing: make(chan struct{})}
 	l.queue, err = device.NewQueue(l.wake)
 	if err != nil {
 		return l, mine, err
 	}
 	info, register := device.Info(), l.queue.Register
 	if !info.QueueBound {
-		register = device.Register // the carrier's flushes use the rings too
-		l.carrier = &carrier{lane: l, device: device, wake: l.wake, rail: nic.Rail{Info: info}}
-		l.carrier.queue, err = device.NewQueue(l.wake)
+		register = device.Register // the RMA queue's flushes use the rings too
+		l.rma = &rmaQueue{lane: l, device: device, wake: l.wake, rail: nic.Rail{Info: info}}
+		l.rma.queue, err = device.NewQueue(l.wake)
 		if err != nil {
 			return l, mine, err
 		}
-		mine.Carrier = l.carrier.queue.Address()
+		mine.RMAQueue = l.rma.queue.Address()
 	}
 	l.tx.maxUnits = uint32(min(info.MaxMessage, ringSize) / unit)
-	if err := l.tx.pin(register, nic.LocalWrite); err != nil {
+	if err := l.tx.alloc(register, nic.LocalWrite); err != nil {
 		return l, mine, err
 	}
-	if err := l.rx.pin(register, nic.RemoteRead|nic.RemoteWrite); err != nil {
+	if err := l.rx.alloc(register, nic.RemoteRead|nic.RemoteWrite); err != nil {
 		return l, mine, err
 	}
 	mine.Queue, mine.RingKey = l.queue.Address(), l.rx.registration.PackKey()
@@ -77,16 +77,16 @@ func (l *lane) poll() bool {
 	if l.err != nil {
 		return false
 	}
-	hungUp := l.line.hungUp.Load() // first, so that the peer's last frames are not missed
+	hungUp := l.keepalive.hungUp.Load() // first, so that the peer's last frames are not missed
 	n, err := l.queue.Poll(l.events[:])
 	for _, e := range l.events[:n] {
 		switch {
 		case e.Kind == nic.Done:
-			l.unfinished--
+			l.outstanding--
 		case e.Number&creditFlag != 0:
 			l.fail(l.tx.credit(e.Number))
 		default:
-			l.stirred = true
+			l.hasInput = true
 			l.fail(l.rx.arrive(e.Number))
 		}
 	}
@@ -98,8 +98,8 @@ func (l *lane) poll() bool {
 	return n > 0
 }
 
-// pump makes progress for a caller that has the lane to itself, until done or until ctx ends.
-func (l *lane) pump(ctx context.Context, done func() bool) error {
+// progressUntil makes progress for a caller that has the lane to itself, until done or until ctx ends.
+func (l *lane) progressUntil(ctx context.Context, done func() bool) error {
 	for {
 		switch more := l.poll(); {
 		case done():
@@ -118,7 +118,7 @@ func (l *lane) pump(ctx context.Context, done func() bool) error {
 }
 
 func (l *lane) OnReady(wake func()) {
-	l.watcher.Go(func() {
+	l.notifier.Go(func() {
 		for {
 			select {
 			case <-l.wake:
@@ -131,47 +131,47 @@ func (l *lane) OnReady(wake func()) {
 }
 
 func (l *lane) Sleep(bool) bool {
-	if l.stirred || l.err != nil || l.line.hungUp.Load() {
+	if l.hasInput || l.err != nil || l.keepalive.hungUp.Load() {
 		return false
 	}
-	if l.refused && l.tx.hasRoom(l.lacked) {
-		l.refused = false // what lacked the room may have been cancelled
+	if l.sendBlocked && l.tx.hasRoom(l.blockedSize) {
+		l.sendBlocked = false // what lacked the room may have been cancelled
 		return false
 	}
-	return l.queue.Sleep() && (l.carrier == nil || l.carrier.sleep(l.tx.fits(carrierUnits, 0)))
+	return l.queue.Sleep() && (l.rma == nil || l.rma.sleep(l.tx.fits(controlUnits, 0)))
 }
 
 func (l *lane) Awake() {}
 
 func (l *lane) CanSend(size int) bool {
-	l.refused, l.lacked = !l.tx.hasRoom(size), size
-	return !l.refused
+	l.sendBlocked, l.blockedSize = !l.tx.hasRoom(size), size
+	return !l.sendBlocked
 }
 
 func (l *lane) Send(f *transport.Frame) error { return l.tx.send(f) }
 
 func (l *lane) Flush() {
-	if l.carrier != nil && l.carrier.owes.Load() {
-		l.fail(l.carrier.speak(&l.tx))
+	if l.rma != nil && l.rma.controlPending.Load() {
+		l.fail(l.rma.sendControl(&l.tx))
 	}
 	if l.err == nil && l.tx.posted != l.tx.written {
 		race.Sent()
 		writes, err := l.tx.post(l.queue)
-		l.unfinished += writes
+		l.outstanding += writes
 		l.fail(err)
 	}
-	if l.err == nil && l.rx.owesCredit {
+	if l.err == nil && l.rx.creditPending {
 		started, err := l.queue.Signal(0, l.tx.ring.at(ringUnits), l.tx.scratch(), creditFlag|l.rx.consumed)
 		l.fail(err)
 		if started {
-			l.unfinished++
-			l.rx.reported, l.rx.owesCredit = l.rx.consumed, false
+			l.outstanding++
+			l.rx.reported, l.rx.creditPending = l.rx.consumed, false
 		}
 	}
 }
 
 func (l *lane) Next() (head []byte, size int, err error) {
-	for range ringUnits { // records that are not frames must not hold the step
+	for range ringUnits { // bounded, so that records which are not frames cannot keep the poller here
 		k, whole, err := l.rx.open()
 		switch {
 		case err != nil:
@@ -179,7 +179,7 @@ func (l *lane) Next() (head []byte, size int, err error) {
 		case !whole && l.poll():
 			continue
 		case !whole:
-			l.stirred = false
+			l.hasInput = false
 			return nil, 0, l.err
 		}
 		race.Received()
@@ -188,8 +188,8 @@ func (l *lane) Next() (head []byte, size int, err error) {
 			return l.rx.head, len(l.rx.unread), nil
 		}
 		if k != kindSkip {
-			l.fail(l.carrier.hear(k, l.rx.head))
-			break // it may have taken milliseconds. The lane is still stirred, so it does not sleep on the rest
+			l.fail(l.rma.receiveControl(k, l.rx.head))
+			break // it may have taken milliseconds. hasInput is still set, so the lane does not sleep on the rest
 		}
 	}
 	return nil, 0, nil
@@ -209,24 +209,24 @@ func (l *lane) Discard() {
 	l.rx.finish()
 }
 
-// Trim keeps the rings, which are pinned.
+// Trim keeps the rings, which are registered.
 func (l *lane) Trim() {
 	l.tx.copier, l.rx.copier, l.rx.head = memcopy.Copier{}, memcopy.Copier{}, nil
 }
 
 func (l *lane) Close() {
 	close(l.closing)
-	l.watcher.Wait()
-	if l.carrier != nil {
-		_ = l.carrier.close()
-		l.settle(&transport.Completions{Dropped: math.MaxUint64}) // so that the last frames are not held up
+	l.notifier.Wait()
+	if l.rma != nil {
+		_ = l.rma.close()
+		l.completeZeroCopy(&transport.Completions{Dropped: math.MaxUint64}) // so that the last frames are not held up
 	}
-	if l.line.closeBy.IsZero() && l.err == nil {
-		l.line.closeBy = time.Now().Add(farewell)
+	if l.keepalive.closeBy.IsZero() && l.err == nil {
+		l.keepalive.closeBy = time.Now().Add(closeTimeout)
 	}
-	ctx, cancel := context.WithDeadline(context.Background(), l.line.closeBy)
+	ctx, cancel := context.WithDeadline(context.Background(), l.keepalive.closeBy)
 	defer cancel()
-	_ = l.pump(ctx, func() bool { return l.unfinished == 0 && l.tx.posted == l.tx.written })
+	_ = l.progressUntil(ctx, func() bool { return l.outstanding == 0 && l.tx.posted == l.tx.written })
 
 	if l.queue != nil {
 		_ = l.queue.Close()
@@ -234,5 +234,5 @@ func (l *lane) Close() {
 	}
 	l.rx.unread = nil
 	_, _ = l.tx.close(), l.rx.close()
-	l.line.release()
+	l.keepalive.unref()
 }

@@ -12,13 +12,13 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// newLanes returns the two ends of a link, which nothing drives.
+// newLanes returns the two ends of a link, which nothing polls.
 func newLanes(t *testing.T) (network *softnic.Network, lanes [2]*lane) {
 	network = new(softnic.Network)
-	var ends [2]end
+	var ends [2]laneAddress
 	for i := range lanes {
 		conn, _ := net.Pipe()
-		l, mine, err := newLane(network.NewDevice(softnic.Options{}), &lifeline{conn: conn, cut: func() {}})
+		l, mine, err := newLane(network.NewDevice(softnic.Options{}), &keepaliveConn{conn: conn, onClose: func() {}})
 		t.Cleanup(func() {
 			l.fail(errHungUp)
 			l.Close()
@@ -30,12 +30,12 @@ func newLanes(t *testing.T) (network *softnic.Network, lanes [2]*lane) {
 	return network, lanes
 }
 
-// An owner's offer may stand for a revocation that came after the other end had vouched for its keys anew.
-func TestAnOfferThatCrossesAnotherIsNews(t *testing.T) {
+// An owner's offer may stand for a revocation that came after the other end had revalidated its keys.
+func TestAnOfferThatCrossesAnotherIsReported(t *testing.T) {
 	_, lanes := newLanes(t)
 	for _, l := range lanes {
-		l.carrier.Reset(errors.New("its own cause"))
-		WantError(t, l.carrier.Poll().ResetCause, nil, "its own cause")
+		l.rma.Reset(errors.New("its own cause"))
+		WantError(t, l.rma.Poll().ResetCause, nil, "its own cause")
 	}
 	var broke error
 	Eventually(t, "the queues to be ready", func() bool {
@@ -44,18 +44,18 @@ func TestAnOfferThatCrossesAnotherIsNews(t *testing.T) {
 			_, _, err := l.Next()
 			Check(t, err)
 		}
-		broke = errors.Join(broke, lanes[0].carrier.Poll().ResetCause)
-		return lanes[0].carrier.Begin() != nil
+		broke = errors.Join(broke, lanes[0].rma.Poll().ResetCause)
+		return lanes[0].rma.Begin() != nil
 	})
-	WantError(t, broke, errReplacedThere)
+	WantError(t, broke, errPeerReset)
 }
 
-func TestAFloodOfOffersDoesNotHoldAStep(t *testing.T) {
+func TestAFloodOfOffersDoesNotKeepThePoller(t *testing.T) {
 	network, lanes := newLanes(t)
 	from, to := lanes[0], lanes[1]
 	for range 100 {
-		from.carrier.Reset(errHungUp)
-		Check(t, from.carrier.speak(&from.tx))
+		from.rma.Reset(errHungUp)
+		Check(t, from.rma.sendControl(&from.tx))
 	}
 	from.Flush()
 	before := network.Counts().Queues
@@ -94,7 +94,7 @@ func ringAsShare(l *lane, ranges int) *wire.Keys {
 // A soft NIC panics if a key is posted after its release, or is released while it is posted.
 func TestAKeyOutlastsTheBatchThatUsesIt(t *testing.T) {
 	network, lanes := newLanes(t)
-	q, share := lanes[0].carrier, ringAsShare(lanes[1], 1)
+	q, share := lanes[0].rma, ringAsShare(lanes[1], 1)
 	network.Stall(true)
 	b := q.Begin()
 	b.Ops, b.Segments = []nic.Op{{Target: Must(q.ImportKeys(share))[0], Segments: 1}}, []nic.Segment{lanes[0].tx.scratch()}
@@ -110,7 +110,7 @@ func TestAKeyOutlastsTheBatchThatUsesIt(t *testing.T) {
 
 func TestImportedKeysAreBounded(t *testing.T) {
 	network, lanes := newLanes(t)
-	q, before := lanes[0].carrier, network.Counts().Imports
+	q, before := lanes[0].rma, network.Counts().Imports
 	for range maxImportedKeys/1024 + 3 {
 		Must(q.ImportKeys(ringAsShare(lanes[1], 1024)))
 		q.Poll()
@@ -122,7 +122,7 @@ func TestImportedKeysAreBounded(t *testing.T) {
 
 func TestNoKeyIsImportedOnAQueueThatWasJustReset(t *testing.T) {
 	_, lanes := newLanes(t)
-	q := lanes[0].carrier
+	q := lanes[0].rma
 	q.Begin()
 	q.Reset(errHungUp)
 	WantError(t, ErrOf(q.ImportKeys(ringAsShare(lanes[1], 1))), errResetMeanwhile)

@@ -7,33 +7,33 @@ import (
 	"time"
 )
 
-// A lifeline is the connection that set a link up. A card is silent about a peer that has died until something is
-// sent to it, and then slow; this tells at once. It is cut when the last lane has closed.
-type lifeline struct {
+// A keepaliveConn is the TCP connection that set a link up. It shows at once that the peer has died, which a NIC finds
+// out only by sending, and slowly. It is closed with the last lane.
+type keepaliveConn struct {
 	conn    net.Conn
-	cut     func()
-	holders atomic.Int32
+	onClose func()
+	refs    atomic.Int32
 	hungUp  atomic.Bool
-	watcher sync.WaitGroup
+	reader  sync.WaitGroup
 
 	// closeBy is when lanes stop waiting for their last frames to leave. They close one after another.
 	closeBy time.Time
 }
 
-func (n *lifeline) hold() { n.holders.Add(1) }
+func (k *keepaliveConn) ref() { k.refs.Add(1) }
 
-func (n *lifeline) release() {
-	if n.holders.Add(-1) == 0 {
-		_ = n.conn.Close()
-		n.watcher.Wait()
-		n.cut()
+func (k *keepaliveConn) unref() {
+	if k.refs.Add(-1) == 0 {
+		_ = k.conn.Close()
+		k.reader.Wait()
+		k.onClose()
 	}
 }
 
-func (n *lifeline) watch(lanes []*lane) {
-	n.watcher.Go(func() {
-		_, _ = n.conn.Read(make([]byte, 1)) // nothing is ever sent
-		n.hungUp.Store(true)
+func (k *keepaliveConn) watch(lanes []*lane) {
+	k.reader.Go(func() {
+		_, _ = k.conn.Read(make([]byte, 1)) // nothing is ever sent
+		k.hungUp.Store(true)
 		for _, l := range lanes {
 			signal(l.wake)
 		}

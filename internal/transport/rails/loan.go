@@ -11,39 +11,39 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// This file has the carrier write a frame's body into the peer's ring, straight from the sender's memory. The head
-// follows once the body has landed, in a write that stands for both, so the peer sees an ordinary record.
+// This file has zero-copy sends. The RMA queue writes a frame's body into the peer's ring, straight from the sender's
+// memory. Once that has completed, one write sends the head and signals both, so the peer sees an ordinary record.
 //
-// If the carrier drops the body, it is copied into the twin and goes like any other. That cannot wait for the fence,
-// because the offer which brings the fence about lies behind it. Nor need it, since what the old queue may yet land
-// are the same bytes. It is only the reuse of their place that must wait.
+// If a reset drops the body, it is copied into the send buffer and sent like any other. That cannot wait for the old
+// queue to drain, because the offer that drains it comes later in the ring. Nor need it wait: whatever the old queue
+// still writes are the same bytes. Only the reuse of their place must wait.
 
-// A loan is a record whose body is not in the twin.
-type loan struct {
-	tag             uint8
-	start, body, to uint32 // positions
-	pieces          [][]byte
-	size            int
-	landed          bool
-	entry           queue.Entry[*loan]
+// A zeroCopyRecord is a record whose body is not in the send buffer.
+type zeroCopyRecord struct {
+	slot             uint8
+	start, body, end uint32 // positions
+	pieces           [][]byte
+	size             int
+	completed        bool
+	entry            queue.Entry[*zeroCopyRecord]
 }
 
-type loans struct {
-	byTag    [wire.Slots]*loan
-	unposted queue.Of[*loan]
-	// While any dropped loans are unfenced, the ring is not reused from staleAt on.
-	unfenced uint64
-	staleAt  uint32
+type zeroCopyRecords struct {
+	bySlot   [wire.Slots]*zeroCopyRecord
+	unposted queue.Of[*zeroCopyRecord]
+	// While any dropped slots have not drained, the ring is not reused from staleAt on.
+	undrained uint64
+	staleAt   uint32
 }
 
-func (c *carrier) Send(tag uint8, f *transport.Frame, locals []uint32) (full bool) {
-	b, to := &c.batch, c.ring.at(c.lane.tx.lend(tag, f))
+func (q *rmaQueue) Send(slot uint8, f *transport.Frame, locals []uint32) (full bool) {
+	b, to := &q.batch, q.ring.at(q.lane.tx.reserveZeroCopy(slot, f))
 	b.Write, b.Flush = true, true // the head goes by another queue
 	room := 0
 	for i, piece := range f.Body {
 		for len(piece) > 0 {
-			if room == 0 || b.Ops[len(b.Ops)-1].Segments == c.rail.MaxSegments {
-				b.Ops, room = append(b.Ops, nic.Op{Target: to}), c.rail.MaxMessage
+			if room == 0 || b.Ops[len(b.Ops)-1].Segments == q.rail.MaxSegments {
+				b.Ops, room = append(b.Ops, nic.Op{Target: to}), q.rail.MaxMessage
 			}
 			n := min(len(piece), room)
 			b.Segments = append(b.Segments, nic.Segment{Address: uint64(hostmem.Address(piece)), Size: uint32(n), Local: locals[i]})
@@ -51,61 +51,62 @@ func (c *carrier) Send(tag uint8, f *transport.Frame, locals []uint32) (full boo
 			piece, room, to.Address = piece[n:], room-n, to.Address+uint64(n)
 		}
 	}
-	return c.Post(tag)
+	return q.Post(slot)
 }
 
-// lend writes a frame's head, and returns the unit at which its body belongs.
-func (p *producer) lend(tag uint8, f *transport.Frame) uint32 {
-	if p.byTag[tag] == nil {
-		p.byTag[tag] = new(loan)
+// reserveZeroCopy writes a frame's head, and returns the unit at which its body belongs.
+func (p *producer) reserveZeroCopy(slot uint8, f *transport.Frame) uint32 {
+	if p.bySlot[slot] == nil {
+		p.bySlot[slot] = new(zeroCopyRecord)
 	}
-	n := p.byTag[tag]
-	if n.entry.Queued() { // it has landed, and its head still waits for room in the queue
-		n = new(loan)
-		p.byTag[tag] = n
+	r := p.bySlot[slot]
+	if r.entry.Queued() { // its body has completed, and its head still waits for room in the queue
+		r = new(zeroCopyRecord)
+		p.bySlot[slot] = r
 	}
 	start, bodyAt := p.reserve(kindFrame, f.Head, f.Size)
-	*n = loan{tag: tag, start: start, body: start + uint32(bodyAt/unit), to: p.written, pieces: append(n.pieces[:0], f.Body...), size: f.Size}
-	p.unposted.Push(&n.entry, n)
-	return n.body % ringUnits
+	*r = zeroCopyRecord{slot: slot, start: start, body: start + uint32(bodyAt/unit), end: p.written, pieces: append(r.pieces[:0], f.Body...), size: f.Size}
+	p.unposted.Push(&r.entry, r)
+	return r.body % ringUnits
 }
 
-// settle takes the carrier's news, before the engine gives the memory back. It reports whether more can be posted.
-func (l *lane) settle(h *transport.Completions) (more bool) {
-	more, err := l.tx.settle(h)
+// completeZeroCopy takes the RMA queue's completions, before the engine gives the memory back. It reports whether more
+// can be posted.
+func (l *lane) completeZeroCopy(done *transport.Completions) (more bool) {
+	more, err := l.tx.completeZeroCopy(done)
 	l.fail(err) // after which nothing is posted
 	return more
 }
 
-func (p *producer) settle(h *transport.Completions) (more bool, fault error) {
+func (p *producer) completeZeroCopy(done *transport.Completions) (more bool, fault error) {
 	for e := p.unposted.First(); e != nil; {
-		n, tag := e.Value, uint64(1)<<e.Value.tag
+		r, slot := e.Value, uint64(1)<<e.Value.slot
 		e = e.Next()
-		if n.landed || (h.Completed|h.Dropped)&tag == 0 {
+		if r.completed || (done.Completed|done.Dropped)&slot == 0 {
 			continue
 		}
-		n.landed = h.Completed&tag != 0
-		if !n.landed {
-			fault = cmp.Or(fault, p.copier.Gather(p.at(n.body)[:n.size], n.pieces, memcopy.Cached))
-			n.entry.Leave()
-			if p.unfenced == 0 {
-				p.staleAt = n.start
+		r.completed = done.Completed&slot != 0
+		if !r.completed {
+			fault = cmp.Or(fault, p.copier.Gather(p.at(r.body)[:r.size], r.pieces, memcopy.Cached))
+			r.entry.Leave()
+			if p.undrained == 0 {
+				p.staleAt = r.start
 			}
-			p.unfenced |= tag
+			p.undrained |= slot
 		}
-		clear(n.pieces)
+		clear(r.pieces)
 		more = true
 	}
-	p.unfenced &^= h.Drained
+	p.undrained &^= done.Drained
 	return more, fault
 }
 
-// postable returns how far the twin can be posted in one piece, and the loan whose body follows on there, if any.
-func (p *producer) postable() (to uint32, before *loan) {
+// postable returns how far the send buffer can be posted in one piece, and the record whose body follows there, if any.
+func (p *producer) postable() (to uint32, before *zeroCopyRecord) {
 	switch e := p.unposted.First(); {
 	case e == nil:
 		return p.written, nil
-	case e.Value.landed:
+	case e.Value.completed:
 		return e.Value.body, e.Value
 	default:
 		return e.Value.start, nil

@@ -7,14 +7,14 @@ import (
 	"github.com/ferry-xfer/ferry/internal/transport"
 )
 
-func TestADroppedLoansPlaceIsNotReusedUntilItIsFenced(t *testing.T) {
+func TestADroppedRecordsPlaceIsNotReusedUntilItHasDrained(t *testing.T) {
 	p, body := producer{buffer: buffer{bytes: make([]byte, ringMemory)}}, Noise(1, transport.MinZeroCopyBody)
 	p.write(kindFrame, nil)
-	p.lend(5, &transport.Frame{Head: []byte("head"), Body: [][]byte{body[:9], body[9:]}, Size: len(body)})
+	p.reserveZeroCopy(5, &transport.Frame{Head: []byte("head"), Body: [][]byte{body[:9], body[9:]}, Size: len(body)})
 	if to, _ := p.postable(); to != 1 {
-		t.Fatalf("%d units can be posted before the body has landed", to)
+		t.Fatalf("%d units can be posted before the body has completed", to)
 	}
-	_, _ = p.settle(&transport.Completions{Dropped: 1 << 5})
+	_, _ = p.completeZeroCopy(&transport.Completions{Dropped: 1 << 5})
 	if to, _ := p.postable(); to != p.written {
 		t.Fatalf("only %d units of %d can be posted", to, p.written)
 	}
@@ -27,17 +27,17 @@ func TestADroppedLoansPlaceIsNotReusedUntilItIsFenced(t *testing.T) {
 		}
 	}
 	for range 2 {
-		if !p.fits(carrierUnits, 0) {
-			t.Fatal("there is no room for the records that bring the fence about")
+		if !p.fits(controlUnits, 0) {
+			t.Fatal("there is no room for the records that drain the queue")
 		}
-		p.write(kindOffer, make([]byte, carrierUnits*unit-recordHeader))
+		p.write(kindOffer, make([]byte, controlUnits*unit-recordHeader))
 	}
 	WantBytes(t, p.at(2)[:len(body)], body)
 	if p.hasRoom(0) {
-		t.Error("there is room before the fence")
+		t.Error("there is room before the queue has drained")
 	}
-	_, _ = p.settle(&transport.Completions{Drained: 1 << 5})
+	_, _ = p.completeZeroCopy(&transport.Completions{Drained: 1 << 5})
 	if !p.hasRoom(maxChunk) {
-		t.Error("there is no room after the fence")
+		t.Error("there is no room after the queue has drained")
 	}
 }

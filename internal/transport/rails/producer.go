@@ -18,10 +18,10 @@ type producer struct {
 	// Each of these positions is at or behind the one before.
 	written, posted, credited uint32
 
-	skipAt   uint32
-	skipping bool // a skip has been written, and not yet posted
-	greeted  bool // some credit has come
-	loans
+	skipAt    uint32
+	skipping  bool // a skip has been written, and not yet posted
+	gotCredit bool // some credit has come
+	zeroCopyRecords
 }
 
 // hasRoom is for a record of any head, so that the answer holds whatever the engine then sends.
@@ -35,7 +35,7 @@ func (p *producer) fits(units, spare uint32) bool {
 		units += toEnd
 	}
 	used := p.written - p.credited
-	if p.unfenced != 0 {
+	if p.undrained != 0 {
 		used = max(used, p.written-p.staleAt)
 	}
 	return used+units+spare <= ringUnits
@@ -76,7 +76,7 @@ func (p *producer) reserve(k kind, head []byte, size int) (start uint32, bodyAt 
 // post sends all that has been written in as few writes as it can, and returns how many it has started.
 func (p *producer) post(queue nic.Queue) (writes int, err error) {
 	for ; ; writes++ {
-		to, landed := p.postable()
+		to, completed := p.postable()
 		if p.posted == to {
 			return writes, nil
 		}
@@ -86,23 +86,23 @@ func (p *producer) post(queue nic.Queue) (writes int, err error) {
 		if skips {
 			units, span = p.skipAt-p.posted+1, ringUnits-at
 		}
-		coversBody := landed != nil && p.posted+span == to
+		coversBody := completed != nil && p.posted+span == to
 		if coversBody {
-			span = landed.to - p.posted
+			span = completed.end - p.posted
 		}
 		if started, err := queue.Signal(0, p.ring.at(at), p.segment(at, units*unit), at<<spanBits|span); !started {
 			return writes, err
 		}
 		p.posted, p.skipping = p.posted+span, p.skipping && !skips
 		if coversBody {
-			landed.entry.Leave()
+			completed.entry.Leave()
 		}
 	}
 }
 
 // credit takes how much the peer has consumed, which may come after a later count.
 func (p *producer) credit(consumed uint32) error {
-	p.greeted = true
+	p.gotCredit = true
 	switch more := int32((consumed-p.credited)<<1) >> 1; {
 	case more > int32(p.posted-p.credited):
 		return wire.Violation("credit for %d units of the ring, where %d were due", more, p.posted-p.credited)

@@ -1,9 +1,10 @@
-// Package rails is the transport over RDMA cards, whichever library drives them.
+// Package rails is the transport over RDMA NICs, whichever library drives them. A rail is a pair of NICs, one of each
+// agent.
 //
-// A lane joins one card of each agent by two queues. The first writes frames into a ring in the peer's memory,
-// which is how messages, small pieces and shares without keys travel. The second is the lane's carrier, which
-// reads and writes users' memory in place. A revoked key or a cancelled copy costs only that one, and it is
-// replaced. One TCP connection sets the link up, and then only tells of the peer's death.
+// A lane has two queues on its rail. The first writes frames into a ring in the peer's memory, which is how messages,
+// small pieces and shares without keys travel. The second is the RMA queue, which reads and writes users' memory
+// zero-copy. A revoked key or a cancelled copy resets only that one. One TCP connection sets the link up, and then only
+// reports the peer's death.
 package rails
 
 import (

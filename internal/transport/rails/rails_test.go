@@ -18,7 +18,7 @@ import (
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
-type cards = []softnic.Options
+type nics = []softnic.Options
 
 func over(driver rails.Driver, others ...ferry.Transport) ferry.Config {
 	var t ferry.Transport
@@ -26,7 +26,7 @@ func over(driver rails.Driver, others ...ferry.Transport) ferry.Config {
 	return ferry.Config{Transports: append([]ferry.Transport{t}, others...)}
 }
 
-func config(network *softnic.Network, each cards, others ...ferry.Transport) ferry.Config {
+func config(network *softnic.Network, each nics, others ...ferry.Transport) ferry.Config {
 	return over(func(netip.Addr) (devices []nic.Device, _ error) {
 		for _, options := range each {
 			devices = append(devices, network.NewDevice(options))
@@ -35,7 +35,7 @@ func config(network *softnic.Network, each cards, others ...ferry.Transport) fer
 	}, others...)
 }
 
-func harness(network *softnic.Network, each cards) conformance.Harness {
+func harness(network *softnic.Network, each nics) conformance.Harness {
 	return conformance.Harness{Path: "soft", OneProcess: true, Config: func() ferry.Config { return config(network, each) }}
 }
 
@@ -46,19 +46,19 @@ func connect(t *testing.T, initiator, owner ferry.Config) *conformance.Pair {
 	return p
 }
 
-// wantCopies writes and reads 2 MiB, and checks that the requests were staged for the given reason, or not at all.
+// wantCopies writes and reads 2 MiB, and checks that the requests fell back to the ring for the given reason, or not at all.
 func wantCopies(t *testing.T, p *conformance.Pair, reason ...string) {
 	t.Helper()
 	const size = 2 << 20
 	theirs, back := make([]byte, size), make([]byte, size)
 	remote := p.Remote(theirs).All()
-	wantRun(t, p.Start(remote, p.Local(Noise(1, size)).All(), ""), reason...)
+	wantTransfer(t, p.Start(remote, p.Local(Noise(1, size)).All(), ""), reason...)
 	WantBytes(t, theirs, Noise(1, size))
-	wantRun(t, p.Start(p.Local(back).All(), remote, ""), reason...)
+	wantTransfer(t, p.Start(p.Local(back).All(), remote, ""), reason...)
 	WantBytes(t, back, Noise(1, size))
 }
 
-func wantRun(t *testing.T, request *ferry.Request, reason ...string) {
+func wantTransfer(t *testing.T, request *ferry.Request, reason ...string) {
 	t.Helper()
 	Check(t, request.Wait())
 	if reason == nil {
@@ -75,33 +75,33 @@ func TestConformance(t *testing.T) {
 			t.Errorf("%d keys were imported, and %d released", c.Imports, c.Releases)
 		}
 	})
-	conformance.Run(t, harness(network, cards{{KeySize: 200}, {KeySize: 200}}))
+	conformance.Run(t, harness(network, nics{{KeySize: 200}, {KeySize: 200}}))
 }
 
-func TestAgentsWithDifferentNumbersOfCards(t *testing.T) {
+func TestAgentsWithDifferentNumbersOfNICs(t *testing.T) {
 	network := new(softnic.Network)
-	p := connect(t, config(network, cards{{}, {}, {}}), config(network, cards{{}}))
+	p := connect(t, config(network, nics{{}, {}, {}}), config(network, nics{{}}))
 	wantCopies(t, p)
 	wantCopies(t, p.Reversed())
 	if queues := network.Counts().Queues; queues != 2*2*4 {
-		t.Errorf("%d queues for three stripes and a first lane", queues)
+		t.Errorf("%d queues for three bulk lanes and a first lane", queues)
 	}
 }
 
 func TestARailThatDoesNotWorkIsLeftOutAndNamed(t *testing.T) {
 	network := new(softnic.Network)
-	initiator, owner := config(network, cards{{Name: "cut"}, {}}), config(network, cards{{Name: "cut", Unreachable: true}, {}})
+	initiator, owner := config(network, nics{{Name: "cut"}, {}}), config(network, nics{{Name: "cut", Unreachable: true}, {}})
 	owner.PeerTimeout = 3 * time.Second
 	p := connect(t, initiator, owner)
 	for _, side := range []*conformance.Pair{p, p.Reversed()} {
-		WantError(t, side.Peer.Fallback(), nil, "soft lacks a rail", "cut: ", "card sent nothing")
+		WantError(t, side.Peer.Fallback(), nil, "soft lacks a rail", "cut: ", "NIC sent nothing")
 		wantCopies(t, side)
 	}
 }
 
-func TestNICsThatBindMemoryToAQueueStageEverything(t *testing.T) {
+func TestNICsThatBindMemoryToAQueueCopyEverything(t *testing.T) {
 	network := new(softnic.Network)
-	p := connect(t, config(network, cards{{QueueBound: true}}), config(network, cards{{}}))
+	p := connect(t, config(network, nics{{QueueBound: true}}), config(network, nics{{}}))
 	wantCopies(t, p, "only for a single queue")
 	wantCopies(t, p.Reversed(), "only for a single queue")
 }
@@ -110,7 +110,7 @@ func TestATransportThatCannotBeOpened(t *testing.T) {
 	missing := func(netip.Addr) ([]nic.Device, error) { return nil, errors.New("no such library") }
 	WantError(t, ErrOf(ferry.NewAgent("alone", over(missing))), nil, "soft: no such library")
 
-	working, lacking := config(new(softnic.Network), cards{{}}, ferry.TCP()), over(missing, ferry.TCP())
+	working, lacking := config(new(softnic.Network), nics{{}}, ferry.TCP()), over(missing, ferry.TCP())
 	for _, p := range []*conformance.Pair{connect(t, working, lacking), connect(t, lacking, working)} {
 		for _, side := range []*conformance.Pair{p, p.Reversed()} {
 			WantError(t, side.Peer.Fallback(), nil, "soft: ", "no such library")
@@ -120,14 +120,14 @@ func TestATransportThatCannotBeOpened(t *testing.T) {
 			wantCopies(t, side)
 		}
 	}
-	tooMany := config(new(softnic.Network), make(cards, rails.MaxDevices+1))
+	tooMany := config(new(softnic.Network), make(nics, rails.MaxDevices+1))
 	WantError(t, ErrOf(ferry.NewAgent("crowded", tooMany)), ferry.ErrLimit, "17 devices")
 }
 
-// Closing a soft card fails if anything is still pinned on it, so the clean-up checks each roll-back.
+// Closing a soft NIC fails if anything is still registered with it, so the clean-up checks each roll-back.
 func TestTheLockedMemoryLimit(t *testing.T) {
 	network := new(softnic.Network)
-	tight := config(network, cards{{}, {Name: "tight", MaxRegistered: 1 << 20}}, ferry.TCP())
+	tight := config(network, nics{{}, {Name: "tight", MaxRegistered: 1 << 20}}, ferry.TCP())
 	agent := conformance.NewAgent(t, "agent", tight)
 	WantError(t, ErrOf(agent.Alloc(2<<20)), ferry.ErrLimit, "tight", "locked-memory limit")
 	WantError(t, ErrOf(agent.Register(make([]byte, 2<<20))), ferry.ErrLimit, "tight", "locked-memory limit")
@@ -137,11 +137,11 @@ func TestTheLockedMemoryLimit(t *testing.T) {
 	WantError(t, share.Fallback(), ferry.ErrLimit, "locked-memory limit")
 	Check(t, Must(agent.Share(first.All(), ferry.ShareOptions{Access: ferry.Read})).Fallback())
 
-	roomy := conformance.NewAgent(t, "roomy", config(network, cards{{}, {}}))
+	roomy := conformance.NewAgent(t, "roomy", config(network, nics{{}, {}}))
 	peer := Must(roomy.Connect(Context(t), agent.Ticket()))
 	WantError(t, peer.Fallback(), nil, "lacks a rail", "locked-memory limit")
 	opened := Must(peer.Open(Context(t), share.Name()))
 	request := Must(roomy.Prepare(Must(roomy.Alloc(600<<10)).All(), opened.All()))
 	Check(t, request.Start(Context(t), ferry.CopyOptions{}))
-	wantRun(t, request, "has no keys", "locked-memory limit")
+	wantTransfer(t, request, "has no keys", "locked-memory limit")
 }

@@ -8,120 +8,120 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// This file replaces a carrier's queue, by records in the lane's rings.
+// This file resets an RMA queue, by control records in the lane's rings.
 //
-// Either end starts a generation, by closing its queue and offering a new one. The other follows suit, unless it
-// has just done the same. So any offer proves that the queue which the peer had connected is closed, and that nothing
-// which was posted to it can land. Once the generations agree, each end connects and says that it is ready.
+// Either end starts a generation by closing its queue and offering a new one. The other does the same, unless it just
+// has. So any offer proves that the queue which the peer had connected is closed, and that nothing posted to it can
+// still arrive: it has drained. Once the generations agree, each end connects and says that it is ready.
 
-var errReplacedThere = errors.New("the peer has replaced its queue")
+var errPeerReset = errors.New("the peer has reset its RMA queue")
 
 type generation struct {
 	number           uint64
 	connected, ready bool
-	owesOffer        bool
-	owesReady        bool
-	unfenced         uint64 // the tags that were dropped with older queues
+	offerPending     bool
+	readyPending     bool
+	undrained        uint64 // the slots that were dropped with older queues
 	err              error  // why there is no queue
 }
 
-func (c *carrier) Reset(cause error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.replace(c.number+1, cause)
-	signal(c.wake)
+func (q *rmaQueue) Reset(cause error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.reset(q.number+1, cause)
+	signal(q.wake)
 }
 
-func (c *carrier) replace(number uint64, cause error) {
-	if c.queue == nil {
+func (q *rmaQueue) reset(number uint64, cause error) {
+	if q.queue == nil {
 		return
 	}
-	err := c.closeQueue()
-	c.dropAll()
-	if c.harvest.ResetCause == nil {
-		c.harvest.ResetCause = cause
+	err := q.closeQueue()
+	q.dropAll()
+	if q.completions.ResetCause == nil {
+		q.completions.ResetCause = cause
 	}
-	c.generation = generation{number: number, owesOffer: true, unfenced: c.unfenced}
+	q.generation = generation{number: number, offerPending: true, undrained: q.undrained}
 	if err == nil {
-		c.queue, err = c.device.NewQueue(c.wake)
+		q.queue, err = q.device.NewQueue(q.wake)
 	}
 	if err != nil {
-		c.queue, c.err = nil, fmt.Errorf("%s: a queue failed (%w), and could not be made again: %w", c.rail.Name, cause, err)
+		q.queue, q.err = nil, fmt.Errorf("%s: a queue failed (%w), and could not be made again: %w", q.rail.Name, cause, err)
 	}
-	c.owes.Store(true)
+	q.controlPending.Store(true)
 }
 
-func (c *carrier) closeQueue() error {
-	queue := c.queue
-	c.queue, c.connected, c.ready = nil, false, false
+func (q *rmaQueue) closeQueue() error {
+	queue := q.queue
+	q.queue, q.connected, q.ready = nil, false, false
 	if queue == nil {
 		return nil
 	}
 	err := queue.Close()
-	c.ring.release(queue)
-	c.keys.releaseAll(queue)
+	q.ring.release(queue)
+	q.keys.releaseAll(queue)
 	return err
 }
 
-func (c *carrier) connect(address []byte) error {
-	if err := c.queue.Connect(address); err != nil {
+func (q *rmaQueue) connect(address []byte) error {
+	if err := q.queue.Connect(address); err != nil {
 		return err
 	}
-	return c.ring.importOn(c.queue, c.packedRing)
+	return q.ring.importOn(q.queue, q.packedRing)
 }
 
-func (c *carrier) dropAll() {
-	c.harvest.Dropped |= c.carried
-	c.unfenced |= c.carried
-	c.carried, c.rest = 0, remainder{}
-	clear(c.posts[:])
+func (q *rmaQueue) dropAll() {
+	q.completions.Dropped |= q.posted
+	q.undrained |= q.posted
+	q.posted, q.backlog = 0, backlog{}
+	clear(q.outstanding[:])
 }
 
-// speak writes what is owed to the peer, if there is room.
-func (c *carrier) speak(ring *producer) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.queue == nil {
-		return c.err
+// sendControl writes the pending control records, if there is room.
+func (q *rmaQueue) sendControl(ring *producer) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.queue == nil {
+		return q.err
 	}
-	head := le.AppendUint64(nil, c.number)
-	if c.owesOffer && ring.fits(carrierUnits, 0) {
-		ring.write(kindOffer, append(head, c.queue.Address()...))
-		c.owesOffer = false
+	head := le.AppendUint64(nil, q.number)
+	if q.offerPending && ring.fits(controlUnits, 0) {
+		ring.write(kindOffer, append(head, q.queue.Address()...))
+		q.offerPending = false
 	}
-	if c.owesReady && ring.fits(carrierUnits, 0) {
+	if q.readyPending && ring.fits(controlUnits, 0) {
 		ring.write(kindReady, head)
-		c.owesReady = false
+		q.readyPending = false
 	}
-	c.owes.Store(c.owesOffer || c.owesReady)
+	q.controlPending.Store(q.offerPending || q.readyPending)
 	return nil
 }
 
-func (c *carrier) hear(k kind, head []byte) error {
-	if c == nil || len(head) < 8 {
-		return wire.Violation("a record of kind %d and %d bytes for a carrier", k, len(head))
+func (q *rmaQueue) receiveControl(k kind, head []byte) error {
+	if q == nil || len(head) < 8 {
+		return wire.Violation("a record of kind %d and %d bytes for an RMA queue", k, len(head))
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	number := le.Uint64(head)
-	if k == kindOffer && number > c.number {
-		c.replace(number, errReplacedThere)
+	if k == kindOffer && number > q.number {
+		q.reset(number, errPeerReset)
 	}
 	if k == kindOffer {
-		c.harvest.Drained, c.unfenced = c.harvest.Drained|c.unfenced, 0
-		// One that has crossed this side's own may stand for a revocation, which the engine must not miss.
-		c.harvest.ResetCause = cmp.Or(c.harvest.ResetCause, errReplacedThere)
+		q.completions.Drained, q.undrained = q.completions.Drained|q.undrained, 0
+		// An offer that has crossed this side's own may stand for a revocation, which the engine must not miss.
+		q.completions.ResetCause = cmp.Or(q.completions.ResetCause, errPeerReset)
 	}
 	switch {
-	case number < c.number || c.queue == nil:
+	case number < q.number || q.queue == nil:
 		return nil
-	case number > c.number || c.connected != (k == kindReady):
-		return wire.Violation("a record of kind %d for generation %d is out of turn", k, number)
+	case number > q.number || q.connected != (k == kindReady):
+		return wire.Violation("a record of kind %d for generation %d is out of order", k, number)
 	case k == kindReady:
-		c.ready = true
+		q.ready = true
 		return nil
 	}
-	c.connected, c.owesReady = true, true
-	c.owes.Store(true)
-	return c.connect(head[8:])
+	q.connected, q.readyPending = true, true
+	q.controlPending.Store(true)
+	return q.connect(head[8:])
 }

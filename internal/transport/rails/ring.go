@@ -8,8 +8,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
-// A ring is a stream of records, which the producer builds in a twin of it and then writes across. Positions count
-// units since the start, and wrap around. docs/reference/protocol.md has the layout.
+// A ring is a stream of records. The producer builds them in a send buffer of the same layout, and then writes them
+// across. Positions count units since the start, and wrap around. docs/reference/protocol.md has the layout.
 const (
 	unit      = 64
 	ringUnits = 1 << 14
@@ -21,9 +21,10 @@ const (
 	maxChunk    = ringSize / 4
 	creditEvery = ringUnits / 8
 
-	// Frames leave room for the records that replace a carrier, since a dropped loan's place is not free without those.
-	carrierUnits = 16
-	spareUnits   = 4 * carrierUnits
+	// Frames leave room for the control records of a reset, since a dropped zero-copy record's place is not free without
+	// them.
+	controlUnits = 16
+	spareUnits   = 4 * controlUnits
 
 	// The number of a signal is where its write starts and how many units it stands for, or else is credit.
 	spanBits   = 15
@@ -41,7 +42,7 @@ type kind uint8
 const (
 	kindFrame kind = iota
 	kindSkip       // the next record is at the ring's start
-	kindOffer      // head: a generation of the carrier, and the address of its queue
+	kindOffer      // head: a generation of the RMA queue, and the address of its NIC queue
 	kindReady      // head: a generation that the sender has connected
 )
 
@@ -63,7 +64,7 @@ type buffer struct {
 	registration nic.Registration
 }
 
-func (b *buffer) pin(register func(nic.Memory, nic.Access) (nic.Registration, error), access nic.Access) (err error) {
+func (b *buffer) alloc(register func(nic.Memory, nic.Access) (nic.Registration, error), access nic.Access) (err error) {
 	b.bytes, err = hostmem.Alloc(ringMemory)
 	if err == nil {
 		b.registration, err = register(nic.Memory{Address: hostmem.Address(b.bytes), Size: ringMemory}, access)

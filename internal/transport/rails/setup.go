@@ -13,7 +13,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// These bound the wait for a rail to carry its first write, however long the set-up may take.
+// These bound the wait for a rail's first write, however long the set-up may take.
 const minProbe, maxProbe = time.Second, 10 * time.Second
 
 // The messages of a set-up. Both agents send each, or a refusal in its place.
@@ -22,59 +22,59 @@ type (
 		Devices int  `json:"devices"`
 		Striped bool `json:"striped,omitempty"`
 	}
-	end struct {
-		Queue   []byte `json:"queue"`
-		RingKey []byte `json:"ring_key"`
-		Carrier []byte `json:"rma_queue,omitempty"`
-		Rail    int    `json:"rail,omitempty"`
+	laneAddress struct {
+		Queue    []byte `json:"queue"`
+		RingKey  []byte `json:"ring_key"`
+		RMAQueue []byte `json:"rma_queue,omitempty"`
+		Rail     int    `json:"rail,omitempty"`
 	}
 )
 
 // A setup is one agent's half of making a link. The two halves are alike.
 type setup struct {
 	*opened
-	ctx  context.Context
-	line *lifeline
-	lost error // of the connection, after which nothing more can be agreed
+	ctx       context.Context
+	keepalive *keepaliveConn
+	lost      error // of the connection, after which nothing more can be agreed
 }
 
 func (t *opened) link(ctx context.Context, conn net.Conn, striped bool) (*transport.Link, error) {
 	if !t.users.Acquire() {
 		return nil, errors.Join(errClosed, conn.Close())
 	}
-	s := &setup{opened: t, ctx: ctx, line: &lifeline{conn: conn, cut: t.users.Release}}
-	s.line.hold()
-	defer s.line.release()
+	s := &setup{opened: t, ctx: ctx, keepalive: &keepaliveConn{conn: conn, onClose: t.users.Release}}
+	s.keepalive.ref()
+	defer s.keepalive.unref()
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	lanes, shortfall := s.makeLanes(striped)
+	lanes, missing := s.makeLanes(striped)
 	if !stop() {
 		s.lost = ctx.Err()
 	}
 
-	link := &transport.Link{MissingRails: shortfall, Attributes: transport.Attributes{
+	link := &transport.Link{MissingRails: missing, Attributes: transport.Attributes{
 		Path: t.name, MinChunk: maxChunk / 2, Chunk: maxChunk, MaxInFlight: 4 << 20, Resumable: true, RMA: true,
 	}}
 	for _, l := range lanes {
 		link.Lanes = append(link.Lanes, l)
-		if l.carrier != nil {
-			link.RMAQueues = append(link.RMAQueues, l.carrier)
+		if l.rma != nil {
+			link.RMAQueues = append(link.RMAQueues, l.rma)
 		}
 	}
 	if s.lost == nil && len(link.RMAQueues)%max(len(lanes), 1) != 0 {
-		s.lost = wire.Violation("only some lanes have carriers")
+		s.lost = wire.Violation("only some lanes have RMA queues")
 	}
 	if s.lost != nil || len(lanes) == 0 {
 		link.Close()
-		return nil, cmp.Or(s.lost, shortfall)
+		return nil, cmp.Or(s.lost, missing)
 	}
-	s.line.watch(lanes)
+	s.keepalive.watch(lanes)
 	return link, nil
 }
 
 // makeLanes joins each agent's nth device to the other's, as cabling by rail does. It leaves out the rails that do not
 // work, and says why.
-func (s *setup) makeLanes(striped bool) (lanes []*lane, shortfall error) {
-	theirs, err := agree(s, inventory{len(s.devices), striped}, nil)
+func (s *setup) makeLanes(striped bool) (lanes []*lane, missing error) {
+	theirs, err := exchange(s, inventory{len(s.devices), striped}, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +85,7 @@ func (s *setup) makeLanes(striped bool) (lanes []*lane, shortfall error) {
 	add := func(device, tries int) {
 		l, err := s.makeLane(device, tries)
 		if err != nil {
-			shortfall = errs.Also(shortfall, fmt.Errorf("%s: %w", s.devices[device].Info().Name, err))
+			missing = errs.Also(missing, fmt.Errorf("%s: %w", s.devices[device].Info().Name, err))
 			return
 		}
 		lanes = append(lanes, l)
@@ -96,17 +96,17 @@ func (s *setup) makeLanes(striped bool) (lanes []*lane, shortfall error) {
 	for i := 0; i < rails && s.lost == nil && (first < 0 || (striped && theirs.Striped)); i++ {
 		add(i%len(s.devices), rails-i)
 	}
-	if stripes := len(lanes); stripes > 1 && s.lost == nil {
-		// Large transfers keep off the first lane of several, so it is one more.
+	if bulk := len(lanes); bulk > 1 && s.lost == nil {
+		// Large transfers avoid the first lane of several, so add one more lane to be the first.
 		add(first, 1)
 		lanes[0], lanes[len(lanes)-1] = lanes[len(lanes)-1], lanes[0]
 	}
-	return lanes, shortfall
+	return lanes, missing
 }
 
 // makeLane leaves time for the given number of tries, its own included, and for another transport.
 func (s *setup) makeLane(device, tries int) (_ *lane, err error) {
-	l, mine, err := newLane(s.devices[device], s.line)
+	l, mine, err := newLane(s.devices[device], s.keepalive)
 	defer func() {
 		if err != nil {
 			l.fail(err)
@@ -114,46 +114,46 @@ func (s *setup) makeLane(device, tries int) (_ *lane, err error) {
 		}
 	}()
 	mine.Rail = s.firstRail + device
-	theirs, err := agree(s, mine, err)
+	theirs, err := exchange(s, mine, err)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := agree(s, wire.Ready{}, l.connect(mine, theirs)); err != nil {
+	if _, err := exchange(s, wire.Ready{}, l.connect(mine, theirs)); err != nil {
 		return nil, err
 	}
 
-	patience := maxProbe
+	timeout := maxProbe
 	if deadline, ok := s.ctx.Deadline(); ok {
-		patience = max(minProbe, min(patience, time.Until(deadline)/time.Duration(tries+1)))
+		timeout = max(minProbe, min(timeout, time.Until(deadline)/time.Duration(tries+1)))
 	}
-	probe, cancel := context.WithTimeoutCause(s.ctx, patience, fmt.Errorf("the peer's card sent nothing in %v", patience.Round(time.Millisecond)))
+	probe, cancel := context.WithTimeoutCause(s.ctx, timeout, fmt.Errorf("the peer's NIC sent nothing in %v", timeout.Round(time.Millisecond)))
 	defer cancel()
-	l.rx.owesCredit = true // of nothing, which serves as a greeting
-	outcome := l.pump(probe, func() bool { return l.tx.greeted })
+	l.rx.creditPending = true // for no units. It shows the peer that the rail works
+	outcome := l.progressUntil(probe, func() bool { return l.tx.gotCredit })
 
-	// The peer's greeting may need this side to go on polling.
-	agreed, done := context.WithCancel(context.Background())
+	// The peer's first credit may need this side to go on polling.
+	exchanged, done := context.WithCancel(context.Background())
 	go func() {
 		defer done()
-		_, err = agree(s, wire.Ready{}, outcome)
+		_, err = exchange(s, wire.Ready{}, outcome)
 	}()
-	_ = l.pump(agreed, func() bool { return false })
-	<-agreed.Done()
+	_ = l.progressUntil(exchanged, func() bool { return false })
+	<-exchanged.Done()
 	if err != nil {
 		return nil, err
 	}
 	return l, nil
 }
 
-// agree swaps messages, unless either side has failed.
-func agree[M any](s *setup, mine M, failure error) (theirs M, err error) {
+// exchange sends a message and receives the peer's, unless either side has failed.
+func exchange[M any](s *setup, mine M, failure error) (theirs M, err error) {
 	if failure == nil {
-		err = wire.Send(s.line.conn, mine)
+		err = wire.Send(s.keepalive.conn, mine)
 	} else {
-		err = wire.Refuse(s.line.conn, failure)
+		err = wire.Refuse(s.keepalive.conn, failure)
 	}
 	if err == nil {
-		theirs, err = wire.Receive[M](s.line.conn)
+		theirs, err = wire.Receive[M](s.keepalive.conn)
 	}
 	if err != nil && !wire.IsRefusal(err) {
 		s.lost = err
@@ -161,25 +161,25 @@ func agree[M any](s *setup, mine M, failure error) (theirs M, err error) {
 	return theirs, cmp.Or(failure, err)
 }
 
-func (l *lane) connect(mine, theirs end) error {
+func (l *lane) connect(mine, theirs laneAddress) error {
 	if err := l.queue.Connect(theirs.Queue); err != nil {
 		return err
 	}
 	if err := l.tx.ring.importOn(l.queue, theirs.RingKey); err != nil {
 		return err
 	}
-	switch c := l.carrier; {
-	case c == nil:
+	switch q := l.rma; {
+	case q == nil:
 		return nil
 	case theirs.Rail < 0:
 		return wire.Violation("rail %d", theirs.Rail)
-	case theirs.Carrier == nil:
-		l.carrier = nil
-		return c.close()
+	case theirs.RMAQueue == nil:
+		l.rma = nil
+		return q.close()
 	default:
-		c.rail.Here, c.rail.There = mine.Rail, theirs.Rail
-		c.packedRing, c.flushInto = theirs.RingKey, l.tx.scratch()
-		c.connected, c.ready = true, true
-		return c.connect(theirs.Carrier)
+		q.rail.Here, q.rail.There = mine.Rail, theirs.Rail
+		q.packedRing, q.flushInto = theirs.RingKey, l.tx.scratch()
+		q.connected, q.ready = true, true
+		return q.connect(theirs.RMAQueue)
 	}
 }

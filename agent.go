@@ -39,12 +39,12 @@ func (a *Agent) Name() string { return a.impl.Name() }
 func (a *Agent) Addr() string { return a.impl.Addr() }
 
 // Ticket returns the agent's addresses and a credential, as one word for [Agent.Connect]. It is good for
-// this run only. Treat it as a password: whoever has it can connect.
+// this instance of the agent only. Treat it as a password: whoever has it can connect.
 //
-// The addresses stand in it as plain text. To connect through a port forward, replace them.
+// The addresses are in it as plain text. To connect through a port forward, replace them.
 func (a *Agent) Ticket() string { return a.impl.Ticket() }
 
-// Close closes every peer, share and region of the agent, and stops listening. Its runs end with
+// Close closes every peer, share and region of the agent, and stops listening. Its transfers end with
 // [ErrClosed], and its peers' with [ErrPeerLost]. Once it returns, nothing touches the agent's memory.
 func (a *Agent) Close() error {
 	if err := a.impl.Close(); err != nil {

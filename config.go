@@ -52,7 +52,7 @@ type Config struct {
 	// pause or outage loses a peer, and a longer one is reported at most 30% later. The default is
 	// 10 seconds, and the least is 10 milliseconds.
 	PeerTimeout time.Duration
-	// Logger hears of peers that come and go, fallbacks and refused connections. The default is silent.
+	// Logger records peers that join and leave, fallbacks and refused connections. The default is silent.
 	Logger *slog.Logger
 }
 
@@ -69,17 +69,17 @@ const (
 	EncryptionOff
 )
 
-// A Transport is a way to carry bytes to a peer. Packages transport/rdma and transport/fabric have two more.
+// A Transport is a way to move bytes to a peer. Packages transport/rdma and transport/fabric have two more.
 type Transport struct{ transportHook }
 
 type transportHook = hook.To[transport.Transport]
 
-// Shm carries bytes through rings in shared memory. It works on Linux, between processes on one host
+// Shm moves bytes through rings in shared memory. It works on Linux, between processes on one host
 // that share a network namespace or [Config.SocketDir], and it is chosen only after both have mapped the
 // rings. It needs no right to trace the peer, no process IDs and no /dev/shm.
 func Shm() Transport { return Transport{hook.New[transport.Transport](shm.Transport{})} }
 
-// TCP carries bytes over a few connections to the peer's one port.
+// TCP moves bytes over a few connections to the peer's one port.
 func TCP() Transport { return Transport{hook.New[transport.Transport](tcp.Transport{})} }
 
 func (c Config) withDefaults(name string) (engine.Config, error) {

@@ -28,7 +28,7 @@ var (
 	// ErrPeerLost means that the peer cannot be reached, has gone silent or has closed its end, or that
 	// the connection broke under the operation. In the last case the peer may live on: see [Peer.Done].
 	ErrPeerLost = errs.ErrPeerLost
-	// ErrActive means that a request was started while its previous run was still going, or a collective
+	// ErrActive means that a request was started while its previous transfer was still going, or a collective
 	// while another was.
 	ErrActive = errs.ErrActive
 	// ErrLimit means input past a stated limit.

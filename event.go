@@ -10,15 +10,15 @@ const (
 	// PeerJoined means that there is a new peer, whichever side connected, or that a lost one has come back.
 	PeerJoined EventKind = iota + 1
 	// PeerLeft means that the peer has been lost or closed. Unless it joins again, no more
-	// of its bytes will land, and all of its notifications have been queued.
+	// of its writes take effect, and all of its notifications have been queued.
 	PeerLeft
 	// CopyFailed means that the peer has started a write to this agent, or a read that was to notify it,
-	// and that the run has failed or been cancelled. Its bytes may still land until the share is closed.
-	// A run can fail after its notification has arrived, which has then been queued first.
+	// and that the transfer has failed or been cancelled. Its bytes may still arrive until the share is closed.
+	// A transfer can fail after its notification has arrived, which has then been queued first.
 	CopyFailed
 )
 
-// An Event is news of a peer. It is how an agent that waits for a notification learns that none will come.
+// An Event reports a change in a peer, or a failed copy. It is how an agent that waits for a notification learns that none will come.
 type Event struct {
 	Kind EventKind
 	Peer *Peer

@@ -16,7 +16,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// One agent lends some blocks of its pool, and another pulls them into blocks of its own. They would
+// One agent shares some blocks of its pool, and another reads them into blocks of its own. They would
 // usually be in two processes. For brevity, must panics on an error.
 func Example() {
 	ctx := context.Background()
@@ -34,8 +34,8 @@ func Example() {
 	err := decode.Copy(ctx, pool.Blocks(4).Pick([]int{0, 2}), remote.All(), ferry.CopyOptions{Notify: []byte("req-17")})
 	fmt.Println(string(pool.Bytes()), err)
 
-	note := must(prefill.NextNotification(ctx))
-	fmt.Println(note.From.Name(), "has", string(note.Data))
+	notification := must(prefill.NextNotification(ctx))
+	fmt.Println(notification.From.Name(), "has", string(notification.Data))
 	// Output:
 	// dddd....bbbb.... <nil>
 	// decode has req-17
@@ -77,7 +77,7 @@ func ExampleRequest() {
 	// 923 3 <nil>
 }
 
-// A target waits for a push. It learns that none will come, and takes its blocks back.
+// A target waits for a write. It learns that none will come, and takes its blocks back.
 func ExampleAgent_NextEvent() {
 	target, writer := must(ferry.NewAgent("decode", ferry.Config{})), must(ferry.NewAgent("prefill", ferry.Config{}))
 	defer target.Close()

@@ -35,9 +35,9 @@ func (p *Peer) Notify(ctx context.Context, msg []byte) error {
 //
 // The queue is the application's alone. Package group and the ferry command have channels of their own.
 func (a *Agent) NextNotification(ctx context.Context) (Notification, error) {
-	note, err := a.impl.NextNotification(ctx, engine.ApplicationChannel)
+	notification, err := a.impl.NextNotification(ctx, engine.ApplicationChannel)
 	if err != nil {
 		return Notification{}, failed(err, "next notification")
 	}
-	return Notification{peerOf(note.From), note.Data}, nil
+	return Notification{peerOf(notification.From), notification.Data}, nil
 }

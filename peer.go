@@ -8,14 +8,14 @@ import (
 	"github.com/ferry-xfer/ferry/internal/engine"
 )
 
-// A Peer is one run of another agent: a restarted process is a new peer, and handles to its earlier run
-// fail. There is one *Peer for each run, whether it comes from [Agent.Connect], [Agent.Peers] or a
+// A Peer is one instance of another agent: a restarted process is a new peer, and handles to the earlier
+// instance fail. There is one *Peer for each instance, whether it comes from [Agent.Connect], [Agent.Peers] or a
 // notification.
 //
-// If a connection breaks or falls silent, it is made again, and the runs that were under way go on.
+// If a connection breaks or falls silent, it is made again, and the transfers that were under way go on.
 //
-// A peer that is silent for [Config.PeerTimeout] is lost: its runs fail with [ErrPeerLost], and so do new
-// ones. If the same run of it is heard again, it comes back by itself, and its regions and requests work
+// A peer that is silent for [Config.PeerTimeout] is lost: its transfers fail with [ErrPeerLost], and so do new
+// ones. If the same instance is heard again, it comes back by itself, and its regions and requests work
 // as before. After [Peer.Close] on either side it does not.
 type Peer struct {
 	impl *engine.Peer
@@ -53,7 +53,7 @@ func (a *Agent) Peers() []*Peer {
 // Name returns the name that the other agent gave itself.
 func (p *Peer) Name() string { return p.impl.Name() }
 
-// Path returns the transport that carries bytes to the peer, as in [Stats]. An agent's path to itself is "local".
+// Path returns the transport that moves bytes to the peer, as in [Stats]. An agent's path to itself is "local".
 func (p *Peer) Path() string { return p.impl.Path() }
 
 // Encrypted reports whether the bytes that go to the peer are encrypted, which only those on TCP can be.

@@ -17,7 +17,7 @@ type Region struct {
 //
 // Size is read once, by [Agent.Attach], and is the extent that may be addressed. The store may hold
 // less: a write extends it, and a read past its end is [ErrRange]. Your own sees only staging buffers,
-// concurrently and in any order. It never runs on a goroutine that drives a transport, so it may block
+// concurrently and in any order. It never runs on a goroutine that polls a transport, so it may block
 // without holding up copies of memory. If it moves only some of the bytes and reports no error, it is called
 // again for the rest. If it has no WriteAt, a copy to it is [ErrDenied].
 type Store interface {
@@ -45,7 +45,7 @@ func (a *Agent) Alloc(size int64) (*Region, error) {
 // faults under a copy, as when its file is truncated, that copy fails on both sides and others go on. On this side
 // the error is [syscall.EFAULT].
 //
-// An agent with an RDMA transport pins the memory here and in Alloc. Passing the locked-memory limit is [ErrLimit].
+// An agent with an RDMA transport registers the memory with its NICs, here and in Alloc. Passing the locked-memory limit is [ErrLimit].
 func (a *Agent) Register(buf []byte) (*Region, error) {
 	impl, err := a.impl.Register(buf)
 	if err != nil {
@@ -71,7 +71,7 @@ func (r *Region) Size() int64 { return r.impl.Size }
 func (r *Region) Bytes() []byte { return r.impl.Bytes() }
 
 // Close closes the shares that touch the region, waits for the chunks that are being copied to or from
-// it at that moment, and then lets go of its memory or store. Copies that still need it fail with
+// it at that moment, and then releases its memory or store. Copies that still need it fail with
 // [ErrClosed], and their requests to an object store are cancelled. Closing a peer's region closes only this handle.
 func (r *Region) Close() error {
 	if err := r.impl.Close(); err != nil {

@@ -9,25 +9,25 @@ import (
 	"github.com/ferry-xfer/ferry/internal/engine"
 )
 
-// CopyOptions holds the settings of one run.
+// CopyOptions holds the settings of one transfer.
 type CopyOptions struct {
-	// Notify, if it is not nil, is delivered to the remote side once every byte is in place, and the run
+	// Notify, if it is not nil, is delivered to the remote side once every byte is in place, and the transfer
 	// succeeds only once it is queued there: see [Peer.Notify]. It is copied before Start returns. On a
 	// local copy it is [ErrRange].
 	Notify []byte
-	// After, if it is not nil, holds the run back: it touches neither list until the gate opens. Start does
-	// not wait for that, and the run can be cancelled or closed meanwhile. Its notification keeps its place,
-	// so later ones to that peer wait too.
+	// After, if it is not nil, holds the transfer back: it touches neither list until the gate opens. Start does
+	// not wait for that, and the transfer can be cancelled or closed meanwhile. Its notification keeps its
+	// place, so later ones to that peer wait too.
 	After Gate
 }
 
-// A Gate is something that a run waits for. Package store/cuda has those of a GPU's streams and events.
+// A Gate is something that a transfer waits for. Package store/cuda has those of a GPU's streams and events.
 type Gate interface {
-	// Mark is called by Start or Copy for each run that begins, and must not block. It notes what the run is to
+	// Mark is called by Start or Copy for each transfer that begins, and must not block. It records what the transfer is to
 	// wait for, such as the work that has been queued so far, and returns nil if there is nothing.
 	//
-	// Otherwise wait is called exactly once, on any goroutine. It returns nil when the run may go on, and
-	// promptly once its context has ended. An error fails the run.
+	// Otherwise wait is called exactly once, on any goroutine. It returns nil when the transfer may go on, and
+	// promptly once its context has ended. An error fails the transfer.
 	Mark() (wait func(context.Context) error)
 }
 
@@ -64,49 +64,50 @@ func (a *Agent) Prepare(dst, src List) (*Request, error) {
 	return &Request{impl, hook.New(impl)}, nil
 }
 
-// Start begins a run, and returns without doing a large transfer's work. ctx governs the whole run, and a
-// run that it ends matches ctx.Err().
+// Start begins a transfer, and returns without doing the work of a large one. ctx governs the whole transfer, and
+// the error of one that it ends matches ctx.Err().
 //
 // The request may be started again as soon as it is seen to be done. Until then, Start gives [ErrActive].
-// If a run cannot begin for another reason, Wait reports that error too.
+// If a transfer cannot begin for another reason, Wait reports that error too.
 func (r *Request) Start(ctx context.Context, opts CopyOptions) error {
 	return r.named(r.impl.StartAfter(ctx, opts.After, opts.Notify))
 }
 
-// Wait returns the result of the run that is current when it is called, or of the latest. Once it returns,
+// Wait returns the result of the transfer that is current when it is called, or of the latest. Once it returns,
 // for any reason, Ferry no longer touches the request's local memory.
 func (r *Request) Wait() error { return r.named(r.impl.Wait()) }
 
-// Poll reports whether the latest run is done, as Wait would, and if so its result.
+// Poll reports whether the latest transfer is done, as Wait would, and if so its result.
 func (r *Request) Poll() (done bool, err error) {
 	done, err = r.impl.Poll()
 	return done, r.named(err)
 }
 
-// Done returns a channel that is closed when the current run is done. Each run has its own.
+// Done returns a channel that is closed when the current transfer is done. Each transfer has its own.
 func (r *Request) Done() <-chan struct{} { return r.impl.Done() }
 
-// Stats describes one run of a request.
+// Stats describes one transfer of a request.
 type Stats struct {
-	// Path is what carries the bytes: "shm", "tcp", "rdma" or "fabric" to a peer, and otherwise "cuda",
-	// "file" or "s3" for Ferry's stores and "local" for the rest. Once a run has succeeded by a mapping, it is
+	// Path is what moves the bytes: "shm", "tcp", "rdma" or "fabric" to a peer, and otherwise "cuda",
+	// "file" or "s3" for Ferry's stores and "local" for the rest. Once a transfer has succeeded by a mapping, it is
 	// "mapped" for host memory and "cuda" for a GPU's. Later releases may add more.
 	Path string
 	// Bytes is how many are known to be in place, or have been accepted as parts of an upload. It grows
-	// while the run goes on.
+	// while the transfer goes on.
 	Bytes int64
-	// Duration is the time from Start until the run was done, or until now.
+	// Duration is the time from Start until the transfer was done, or until now.
 	Duration time.Duration
 }
 
-// Stats describes the latest run.
+// Stats describes the latest transfer.
 func (r *Request) Stats() Stats { return Stats(r.impl.Stats()) }
 
-// Fallback returns why some bytes of the latest run were staged, where RDMA cards could have moved them in place, or
-// the peer's share is Mappable. It is nil if none were, and for every other copy, such as one that a mapping would not speed up.
+// Fallback returns why some bytes of the latest transfer went through an intermediate buffer, though the link has
+// RDMA or the peer's share is Mappable. It is nil if none did, and for every other copy, such as one that a mapping
+// would not speed up.
 func (r *Request) Fallback() error { return r.impl.Fallback() }
 
-// Close cancels the current run, which gives [ErrClosed], and waits until its memory is released. Start
+// Close cancels the current transfer, which gives [ErrClosed], and waits until its memory is released. Start
 // then gives ErrClosed too.
 func (r *Request) Close() error {
 	r.impl.Close()

@@ -25,7 +25,7 @@ type ShareOptions struct {
 	Access Access
 	// TTL is how long the share lasts, by its owner's clock. The default is no expiry.
 	TTL time.Duration
-	// Mappable lets a peer on this host map the share's memory, so that its bytes are copied once and not staged. That
+	// Mappable lets a peer on this host map the share's memory, so that its bytes are copied only once. That
 	// serves reads of regions from [Agent.Alloc], and copies between GPUs. It needs Read access, or else it is [ErrDenied].
 	//
 	// A mapping cannot be taken back. Copies keep every guarantee, but the peer's process can see the whole of each
@@ -40,7 +40,7 @@ type Share struct {
 	impl *engine.Share
 }
 
-// Share lends a list of local regions to peers. A name that is in use is [ErrExists]. Closing a region closes
+// Share gives peers access to a list of local regions. A name that is in use is [ErrExists]. Closing a region closes
 // the shares that touch it.
 func (a *Agent) Share(l List, opts ShareOptions) (*Share, error) {
 	if opts.Access == 0 || opts.Access&^(Read|Write) != 0 {
@@ -67,15 +67,15 @@ func (s *Share) Renew(ttl time.Duration) error {
 	return nil
 }
 
-// Fallback returns why the share's bytes are staged though they need not have been, or nil: it is Mappable and its
-// memory cannot be exported, or the agent has RDMA cards and they lack keys to read or write it. A share gets keys if
+// Fallback returns why the share's bytes go through an intermediate buffer, or nil: it is Mappable and its memory
+// cannot be exported, or the agent has RDMA NICs and the share lacks remote keys to read or write it. A share gets keys if
 // it is host or GPU memory: whole regions, and up to 16 other ranges.
 func (s *Share) Fallback() error { return s.impl.Fallback() }
 
 // Done is closed once access has ended, by Close or by expiry. The memory may then be reused.
 func (s *Share) Done() <-chan struct{} { return s.impl.Done() }
 
-// Close ends access. Once it returns, no peer's byte lands in the share, and no read of it succeeds with
+// Close ends access. Once it returns, no peer writes to the share, and no read of it succeeds with
 // bytes from after that moment: peers get [ErrRevoked]. It waits only for the chunks that are being
 // copied at that moment, never for a peer.
 func (s *Share) Close() error {

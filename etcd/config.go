@@ -38,8 +38,8 @@ const (
 	maxTimeout     = 365 * 24 * time.Hour // as good as none, and safe to double
 )
 
-// settled checks the configuration, and returns it with its defaults and with endpoints of the form host:port.
-func (c Config) settled() (Config, error) {
+// withDefaults checks the configuration, and returns it with its defaults and with endpoints of the form host:port.
+func (c Config) withDefaults() (Config, error) {
 	switch {
 	case (c.Username == "") != (c.Password == ""):
 		return c, errors.New("a user name and a password go together, and only one is given")

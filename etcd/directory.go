@@ -10,12 +10,12 @@ import (
 	"github.com/ferry-xfer/ferry/internal/conn/directory"
 )
 
-type front = hook.To[directory.Directory]
+type handle = hook.To[directory.Directory]
 
 // A Directory is a connection to etcd, for [ferry.Config.Directory]. Any number of agents may use
 // one, and its methods are safe for concurrent use.
 type Directory struct {
-	front
+	handle
 	store *store
 }
 
@@ -30,7 +30,7 @@ type Agent struct {
 // Open connects to etcd, logs in and reads under the prefix, or fails and leaves nothing behind. A refused
 // certificate, password or permission is [ferry.ErrDenied]. The context governs only the call.
 func Open(ctx context.Context, cfg Config) (*Directory, error) {
-	cfg, err := cfg.settled()
+	cfg, err := cfg.withDefaults()
 	if err != nil {
 		return nil, fmt.Errorf("open etcd: %w", err)
 	}

@@ -22,9 +22,9 @@ const (
 type value struct {
 	Version   int      `json:"version"`
 	Addresses []string `json:"addresses"`
-	Run       string   `json:"run"`
+	Instance  string   `json:"run"`
 	Key       []byte   `json:"key,omitempty"`
-	// Stamp is how often the key had been written, once its holder last wrote it. See knock.go.
+	// Stamp is how often the key had been written, once its holder last wrote it. See checkLiveness.
 	Stamp int64 `json:"stamp"`
 }
 
@@ -40,21 +40,21 @@ func decode(kind directory.Kind, name string, text []byte) (directory.Entry, err
 	}
 	var v value
 	jsonErr := json.Unmarshal(text, &v) // it reads the version even if other fields have changed their types
-	run, runErr := hex.DecodeString(v.Run)
+	instance, instanceErr := hex.DecodeString(v.Instance)
 	var err error
 	switch {
 	case v.Version > formatVersion:
 		err = fmt.Errorf("the entry has format version %d, and this Ferry reads only version %d", v.Version, formatVersion)
 	case jsonErr != nil || v.Version != formatVersion:
 		err = errors.New("the entry is damaged: it is not JSON in Ferry's format")
-	case runErr != nil || len(run) != len(wire.InstanceID{}):
-		err = errors.New("the entry is damaged: it names no run")
+	case instanceErr != nil || len(instance) != len(wire.InstanceID{}):
+		err = errors.New("the entry is damaged: it names no instance")
 	case v.Key != nil && len(v.Key) != len(wire.Ticket{}.Key):
 		err = errors.New("the entry is damaged: its key has the wrong length")
 	case !areAddresses(v.Addresses):
 		err = errors.New("the entry is damaged: its addresses are missing, too many or not host:port")
 	default:
-		return directory.Entry{Kind: kind, Name: name, Addresses: v.Addresses, Instance: wire.InstanceID(run), Key: v.Key}, nil
+		return directory.Entry{Kind: kind, Name: name, Addresses: v.Addresses, Instance: wire.InstanceID(instance), Key: v.Key}, nil
 	}
 	return directory.Entry{}, err
 }

@@ -28,7 +28,7 @@ func TestTheEntryFormat(t *testing.T) {
 		{`1,"addresses":[`, `2,"addresses":7,"x":[`, "format version 2"},
 		{`"version":1,`, ``, "not JSON in Ferry's format"},
 		{`}`, ``, "not JSON in Ferry's format"},
-		{`0102`, `01`, "no run"},
+		{`0102`, `01`, "no instance"},
 		{`"stamp"`, `"key":"AAAA","stamp"`, "key"},
 		{`"stamp"`, `"key":"","stamp"`, "key"},
 		{`"a:1","[::1]:2"`, ``, "addresses"},

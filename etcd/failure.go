@@ -36,7 +36,7 @@ func isUntrusted(err error) bool {
 	return strings.Contains(err.Error(), "tls: ") && strings.Contains(err.Error(), "certificate")
 }
 
-func isSilence(err error) bool {
+func isTimeout(err error) bool {
 	code := status.Code(err)
 	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) || code == codes.DeadlineExceeded || code == codes.Canceled
 }
@@ -49,7 +49,7 @@ func isDisconnection(err error) bool {
 
 // describe takes gRPC's wrapping off an error.
 func describe(err error) string {
-	if isSilence(err) {
+	if isTimeout(err) {
 		return noAnswer
 	}
 	text := status.Convert(err).Message()

@@ -32,7 +32,7 @@ func (s *store) Find(ctx context.Context, kind directory.Kind, name string) (dir
 func (s *store) IsLive(ctx context.Context, e directory.Entry) (bool, error) {
 	ctx, release := s.bind(ctx)
 	defer release()
-	live, err := s.knock(ctx, s.key(e.Kind, e.Name), forever, func(record *mvccpb.KeyValue) bool {
+	live, err := s.checkLiveness(ctx, s.key(e.Kind, e.Name), forever, func(record *mvccpb.KeyValue) bool {
 		listed, err := decode(e.Kind, e.Name, record.Value)
 		return err == nil && listed.Instance == e.Instance
 	})

@@ -14,34 +14,34 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/clock"
 )
 
-// A watch is begun afresh this often, in case it has gone deaf on a connection that is sound, as it can behind
+// A watch is started again this often, in case it has stalled on a connection that is sound, as it can behind
 // a proxy. One key costs little to read again.
 const (
 	leasesPerKeyWatch = 3
-	spanWatchLife     = time.Minute
+	rangeWatchLife    = time.Minute
 )
 
-// An update is news of a span.
+// An update is a change to a key range.
 type update struct {
 	whole   bool               // these are all of its records, and any other has gone
 	records []*mvccpb.KeyValue // in order; one that was deleted has version 0
 }
 
-func (m *member) list(ctx context.Context, keys span) (*pb.RangeResponse, error) {
+func (m *member) list(ctx context.Context, keys keyRange) (*pb.RangeResponse, error) {
 	reply, err := m.kv.Get(ctx, keys.first, clientv3.WithRange(keys.end))
 	return (*pb.RangeResponse)(reply), err
 }
 
-// follow yields a span's records and then their changes, and starts again whenever the watch breaks. It carries
+// follow yields a key range's records and then their changes, and starts again whenever the watch breaks. It carries
 // no revision from one watch to the next, so compaction and a wiped store need no care. It reads no further
 // than its caller, and gRPC's flow control bounds what waits.
 //
-// It ends with an error if the context ends, or if it cannot start for as long as its patience.
-func (s *store) follow(ctx context.Context, keys span, patience time.Duration) iter.Seq2[update, error] {
+// It ends with an error if the context ends, or if it cannot start for as long as its timeout.
+func (s *store) follow(ctx context.Context, keys keyRange, timeout time.Duration) iter.Seq2[update, error] {
 	return func(yield func(update, error) bool) {
 		for {
 			var w *watch
-			err := s.retry(ctx, patience, func(try context.Context, m *member) (err error) {
+			err := s.retry(ctx, timeout, func(try context.Context, m *member) (err error) {
 				w, err = s.beginWatch(ctx, try, m, keys)
 				return err
 			})
@@ -58,9 +58,9 @@ func (s *store) follow(ctx context.Context, keys span, patience time.Duration) i
 }
 
 // followKey is follow for one key. It yields the latest record, or nil if there is none.
-func (s *store) followKey(ctx context.Context, key string, patience time.Duration) iter.Seq2[*mvccpb.KeyValue, error] {
+func (s *store) followKey(ctx context.Context, key string, timeout time.Duration) iter.Seq2[*mvccpb.KeyValue, error] {
 	return func(yield func(*mvccpb.KeyValue, error) bool) {
-		for u, err := range s.follow(ctx, span{first: key}, patience) {
+		for u, err := range s.follow(ctx, keyRange{first: key}, timeout) {
 			var latest *mvccpb.KeyValue
 			if n := len(u.records); n > 0 && u.records[n-1].Version > 0 {
 				latest = u.records[n-1]
@@ -81,8 +81,8 @@ type watch struct {
 
 // beginWatch sets up, within try, a watch that lasts within ctx. It watches first and lists second. The other
 // way round, a store that was wiped in between would be asked for a revision of its future, and stay silent.
-func (s *store) beginWatch(ctx, try context.Context, m *member, keys span) (_ *watch, err error) {
-	life := spanWatchLife
+func (s *store) beginWatch(ctx, try context.Context, m *member, keys keyRange) (_ *watch, err error) {
+	life := rangeWatchLife
 	if keys.end == "" {
 		life = leasesPerKeyWatch * max(s.config.Lease, 2*time.Second)
 	}

@@ -67,7 +67,7 @@ func connect(t *testing.T, from *ferry.Agent, name string) *ferry.Peer {
 	return peer
 }
 
-// wantTransfer reads from the owner through the peer, which proves that they are the same run.
+// wantTransfer reads from the owner through the peer, which proves that they are the same instance.
 func wantTransfer(t *testing.T, reader *ferry.Agent, peer *ferry.Peer, owner *ferry.Agent) {
 	t.Helper()
 	theirs, mine := Noise(1, 1<<16), make([]byte, 1<<16)
@@ -146,8 +146,8 @@ func (w *watcher) want(changes ...string) {
 	}
 }
 
-// settle reads until exactly these are present.
-func (w *watcher) settle(names ...string) {
+// awaitPresent reads until exactly these are present.
+func (w *watcher) awaitPresent(names ...string) {
 	w.t.Helper()
 	for range 10_000 {
 		if len(w.present) == len(names) && !slices.ContainsFunc(names, func(name string) bool { return !w.present[name] }) {
@@ -158,21 +158,21 @@ func (w *watcher) settle(names ...string) {
 	w.t.Fatal("the changes do not stop")
 }
 
-// A journal is a log that a test can wait on.
-type journal struct {
+// A logBuffer is a log that a test can wait on.
+type logBuffer struct {
 	mu   sync.Mutex
 	text bytes.Buffer
 }
 
-func (j *journal) Write(p []byte) (int, error) {
+func (j *logBuffer) Write(p []byte) (int, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.text.Write(p)
 }
 
-func (j *journal) logger() *slog.Logger { return slog.New(slog.NewTextHandler(j, nil)) }
+func (j *logBuffer) logger() *slog.Logger { return slog.New(slog.NewTextHandler(j, nil)) }
 
-func (j *journal) await(t *testing.T, phrase string) {
+func (j *logBuffer) await(t *testing.T, phrase string) {
 	t.Helper()
 	Eventually(t, "the log to say "+phrase, func() bool {
 		j.mu.Lock()

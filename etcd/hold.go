@@ -8,48 +8,48 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/clock"
 )
 
-// hold keeps the entry in place, and answers knocks, until the context ends.
-func (p *publication) hold(ctx context.Context) {
-	h := holder{publication: p}
+// maintain keeps the entry in place, and answers liveness checks, until the context ends.
+func (p *publication) maintain(ctx context.Context) {
+	h := maintainer{publication: p}
 	for pause := lastPause; ; pause = min(2*pause, max(lastPause, p.store.config.Lease/2)) {
-		err := h.tend(ctx)
+		err := h.followEntry(ctx)
 		if ctx.Err() != nil {
 			return
 		}
 		if h.state == listed {
 			pause = lastPause
 		}
-		if h.enter(cutOff) {
+		if h.enter(unreachable) {
 			p.log.Warn("the entry in etcd cannot be kept up; still trying", "error", p.store.explain("keep the entry", err))
 		}
 		clock.Sleep(ctx, jittered(pause))
 	}
 }
 
-// A holder remembers how a publication stands, so as to log each trouble once.
-type holder struct {
+// A maintainer remembers a publication's state, so as to log each change once.
+type maintainer struct {
 	*publication
-	state standing
+	state entryState
 }
 
-type standing int
+type entryState int
 
 const (
-	listed standing = iota
+	listed entryState = iota
 	lost
 	displaced
-	cutOff
+	unreachable
 )
 
 // enter reports whether the state is new.
-func (h *holder) enter(state standing) bool {
+func (h *maintainer) enter(state entryState) bool {
 	changed := h.state != state
 	h.state = state
 	return changed
 }
 
-// tend acts on each change to the key, until something fails.
-func (h *holder) tend(ctx context.Context) error {
+// followEntry acts on each change to the key, until something fails.
+func (h *maintainer) followEntry(ctx context.Context) error {
 	s := h.store
 	for record, err := range s.followKey(ctx, h.key, s.config.Timeout) {
 		switch {
@@ -63,13 +63,13 @@ func (h *holder) tend(ctx context.Context) error {
 			_, err = h.claim(ctx) // the next record shows who has won
 		case record.Lease != h.lease:
 			if h.enter(displaced) {
-				h.log.Error("another run has taken the name in etcd; this one cannot be found until the name is free again")
+				h.log.Error("another instance has taken the name in etcd; this one cannot be found until the name is free again")
 			}
 		default:
 			if h.enter(listed) {
 				h.log.Info("the entry is in etcd again")
 			}
-			err = h.answer(ctx, record)
+			err = h.answerLivenessCheck(ctx, record)
 		}
 		if err != nil {
 			return err

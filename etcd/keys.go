@@ -9,16 +9,16 @@ import (
 	"github.com/ferry-xfer/ferry/internal/conn/directory"
 )
 
-// A span is the keys from first up to end, or first alone if end is empty.
-type span struct{ first, end string }
+// A keyRange is the keys from first up to end, or first alone if end is empty.
+type keyRange struct{ first, end string }
 
 func (s *store) key(kind directory.Kind, name string) string {
 	return s.config.Prefix + "/" + string(kind) + "/" + name
 }
 
-func (s *store) everyAgent() span {
+func (s *store) everyAgent() keyRange {
 	prefix := s.key(directory.Agents, "")
-	return span{prefix, clientv3.GetPrefixRangeEnd(prefix)}
+	return keyRange{prefix, clientv3.GetPrefixRangeEnd(prefix)}
 }
 
 // agentIn returns the agent that a record lists, unless the record is deleted, damaged or not Ferry's.

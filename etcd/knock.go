@@ -11,15 +11,15 @@ import (
 
 // A lease's time to live says nothing of its holder, since a new leader renews every lease. So a holder is asked.
 //
-// A knock writes the key again with the same value and lease, which only raises etcd's count of its writes. The
+// A liveness check writes the key again with the same value and lease, which only raises etcd's count of its writes. The
 // holder sees that this no longer matches the stamp in the value, and answers with a new stamp. No other key is
 // needed, and neither side has anything to remember across an outage.
 
-// knock waits until the key's holder answers, or the key no longer has a record that is theirs. A record with
+// checkLiveness waits until the key's holder answers, or the key no longer has a record that is theirs. A record with
 // no lease counts as answered, since it would never go.
-func (s *store) knock(ctx context.Context, key string, patience time.Duration, theirs func(*mvccpb.KeyValue) bool) (answered bool, err error) {
+func (s *store) checkLiveness(ctx context.Context, key string, timeout time.Duration, theirs func(*mvccpb.KeyValue) bool) (answered bool, err error) {
 	var first *mvccpb.KeyValue
-	for record, err := range s.followKey(ctx, key, patience) {
+	for record, err := range s.followKey(ctx, key, timeout) {
 		switch {
 		case err != nil || record == nil || !theirs(record):
 			return false, err
@@ -27,7 +27,7 @@ func (s *store) knock(ctx context.Context, key string, patience time.Duration, t
 			return true, nil
 		case first == nil:
 			first = record
-			if err := s.rewrite(ctx, patience, record, "", clientv3.WithIgnoreValue()); err != nil {
+			if err := s.rewrite(ctx, timeout, record, "", clientv3.WithIgnoreValue()); err != nil {
 				return false, err
 			}
 		case !bytes.Equal(record.Value, first.Value):
@@ -37,8 +37,8 @@ func (s *store) knock(ctx context.Context, key string, patience time.Duration, t
 	panic("followKey ends only with an error")
 }
 
-// answer answers the knocks that the publication's own record shows, if any.
-func (p *publication) answer(ctx context.Context, record *mvccpb.KeyValue) error {
+// answerLivenessCheck answers the checks that the publication's own record shows, if any.
+func (p *publication) answerLivenessCheck(ctx context.Context, record *mvccpb.KeyValue) error {
 	if string(record.Value) == encode(p.entry, record.Version) {
 		return nil
 	}
@@ -46,10 +46,10 @@ func (p *publication) answer(ctx context.Context, record *mvccpb.KeyValue) error
 }
 
 // rewrite does nothing if the record has changed. That change is then on its way to every follower, and serves
-// as well as a knock.
-func (s *store) rewrite(ctx context.Context, patience time.Duration, record *mvccpb.KeyValue, value string, options ...clientv3.OpOption) error {
+// as well as a check.
+func (s *store) rewrite(ctx context.Context, timeout time.Duration, record *mvccpb.KeyValue, value string, options ...clientv3.OpOption) error {
 	key := string(record.Key)
-	return s.retry(ctx, patience, func(ctx context.Context, m *member) error {
+	return s.retry(ctx, timeout, func(ctx context.Context, m *member) error {
 		_, err := m.kv.Txn(ctx).If(
 			clientv3.Compare(clientv3.ModRevision(key), "=", record.ModRevision),
 			clientv3.Compare(clientv3.LeaseValue(key), "=", record.Lease), // revisions repeat after a wipe

@@ -14,7 +14,7 @@ import (
 
 const (
 	renewalsPerLease = 3
-	revokePatience   = time.Second
+	revokeTimeout    = time.Second
 )
 
 // grant makes sure that the publication's lease exists.
@@ -26,12 +26,12 @@ func (p *publication) grant(ctx context.Context, m *member) error {
 	return err
 }
 
-// keepRenewing does not look at the outcome: a lease that is lost takes the entry with it, which hold sees.
+// keepRenewing does not look at the outcome: a lease that is lost takes the entry with it, which maintain sees.
 func (p *publication) keepRenewing(ctx context.Context) {
 	interval := p.store.config.Lease / renewalsPerLease
 	for pause := jittered(interval); clock.Sleep(ctx, pause); {
 		began := time.Now()
-		_ = p.store.retry(ctx, interval, p.renew) // its patience ends before its pauses have grown long
+		_ = p.store.retry(ctx, interval, p.renew) // its timeout ends before its pauses have grown long
 		pause = interval - time.Since(began)
 	}
 }
@@ -58,7 +58,7 @@ func (p *publication) renew(ctx context.Context, m *member) error {
 
 // revoke deletes the lease, and with it the entry if that is still ours.
 func (p *publication) revoke() error {
-	return p.store.retry(context.Background(), revokePatience, func(ctx context.Context, m *member) error {
+	return p.store.retry(context.Background(), revokeTimeout, func(ctx context.Context, m *member) error {
 		_, err := m.leases.LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: p.lease})
 		if errors.Is(rpctypes.Error(err), rpctypes.ErrLeaseNotFound) {
 			return nil

@@ -30,16 +30,16 @@ type login struct {
 	accepted *atomic.Bool
 
 	// These are about the latest login that a timeout caused. They belong to whoever has emptied current.
-	doubtedAt time.Time
-	gap       time.Duration
+	replacedAt time.Time
+	gap        time.Duration
 }
 
 type token struct {
-	text  string // empty if authentication is not enabled
-	spent atomic.Bool
-	// doubted says that a call has timed out. Either etcd is slow or it has been wiped, since a wiped store does not
+	text    string // empty if authentication is not enabled
+	invalid atomic.Bool
+	// suspect says that a call has timed out. Either etcd is slow or it has been wiped, since a wiped store does not
 	// refuse an old token: it holds the call until its log has reached the index that the token names.
-	doubted atomic.Bool
+	suspect atomic.Bool
 }
 
 func newLogin(auth pb.AuthClient, cfg Config, accepted *atomic.Bool) *login {
@@ -71,7 +71,7 @@ func (l *login) with(ctx context.Context, call func(context.Context) error) (err
 		if err == nil || errors.Is(ctx.Err(), context.Canceled) {
 			break
 		}
-		t.note(err)
+		t.recordFailure(err)
 		if !isStaleToken(err) {
 			break
 		}
@@ -79,19 +79,19 @@ func (l *login) with(ctx context.Context, call func(context.Context) error) (err
 	return err
 }
 
-// note takes in a failure. A broken connection spends the token, since etcd may come back without it.
-func (t *token) note(err error) {
+// recordFailure updates the token after a failed call. A broken connection invalidates it, since etcd may come back without it.
+func (t *token) recordFailure(err error) {
 	switch {
 	case isStaleToken(err) || isDisconnection(err):
-		t.spent.Store(true)
-	case isSilence(err):
-		t.doubted.Store(true)
+		t.invalid.Store(true)
+	case isTimeout(err):
+		t.suspect.Store(true)
 	}
 }
 
-// mayDoubt reports whether a doubted token may be replaced now, and if so starts the next gap.
-func (l *login) mayDoubt() bool {
-	switch since := time.Since(l.doubtedAt); {
+// mayReplaceSuspect reports whether a suspect token may be replaced now, and if so starts the next gap.
+func (l *login) mayReplaceSuspect() bool {
+	switch since := time.Since(l.replacedAt); {
 	case since < l.gap:
 		return false
 	case since > 2*lastLoginGap:
@@ -99,7 +99,7 @@ func (l *login) mayDoubt() bool {
 	default:
 		l.gap = min(2*l.gap, lastLoginGap)
 	}
-	l.doubtedAt = time.Now()
+	l.replacedAt = time.Now()
 	return true
 }
 
@@ -111,7 +111,7 @@ func (l *login) token(ctx context.Context) (*token, error) {
 		return nil, ctx.Err()
 	}
 	defer func() { l.current <- t }()
-	if t != nil && !t.spent.Load() && (!t.doubted.Load() || !l.mayDoubt()) {
+	if t != nil && !t.invalid.Load() && (!t.suspect.Load() || !l.mayReplaceSuspect()) {
 		return t, nil
 	}
 	reply, err := l.auth.Authenticate(ctx, &pb.AuthenticateRequest{Name: l.username, Password: l.password})
@@ -120,7 +120,7 @@ func (l *login) token(ctx context.Context) (*token, error) {
 		return nil, fmt.Errorf("user %q: %w", l.username, kind)
 	case err != nil && !errors.Is(kind, rpctypes.ErrAuthNotEnabled):
 		if t != nil {
-			t.note(err) // after a timeout, the old token serves until the gap ends
+			t.recordFailure(err) // after a timeout, the old token serves until the gap ends
 		}
 		return nil, err
 	}

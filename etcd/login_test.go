@@ -17,7 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// A loginLog notes the second of each login, and gives that as the token.
+// A loginLog records the second of each login, and gives that as the token.
 type loginLog struct {
 	pb.AuthClient
 	start   time.Time

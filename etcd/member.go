@@ -40,7 +40,7 @@ type member struct {
 func newMember(endpoint string, cfg Config, loggedIn *atomic.Bool) (*member, error) {
 	certified := new(atomic.Bool)
 	client, err := clientv3.New(clientv3.Config{
-		Endpoints: []string{endpoint}, TLS: noteCertificate(cfg.TLS, certified), Logger: zap.NewNop(), MaxUnaryRetries: 1,
+		Endpoints: []string{endpoint}, TLS: trackCertificate(cfg.TLS, certified), Logger: zap.NewNop(), MaxUnaryRetries: 1,
 		DialKeepAliveTime: pingAfter, DialKeepAliveTimeout: pingTimeout,
 		DialOptions: []grpc.DialOption{
 			// Peers are dialed directly, and etcd is on their network. HTTPS_PROXY is for the world outside.

@@ -44,8 +44,8 @@ func TestAWrongSecretIsDeniedWithoutWaitingForTheLease(t *testing.T) {
 	t.Parallel()
 	dir := open(t, configFor(etcdtest.Start(t, 1)))
 	newAgent(t, "owner", ferry.Config{Directory: dir, Secret: []byte("the right secret")})
-	stranger := newAgent(t, "stranger", ferry.Config{Directory: dir, Secret: []byte("the wrong secret")})
-	WantError(t, ErrOf(stranger.Connect(Context(t), "owner")), ferry.ErrDenied)
+	wrong := newAgent(t, "wrong", ferry.Config{Directory: dir, Secret: []byte("the wrong secret")})
+	WantError(t, ErrOf(wrong.Connect(Context(t), "owner")), ferry.ErrDenied)
 }
 
 func TestPrefixesKeepAgentsApart(t *testing.T) {
@@ -72,12 +72,12 @@ func TestADuplicateIsRefusedAndLeavesNothing(t *testing.T) {
 	dir, client := open(t, configFor(c)), c.Client()
 	w := watch(t, dir)
 
-	const rivals = 8
-	agents, failures := make([]*ferry.Agent, rivals), make([]error, rivals)
+	const contenders = 8
+	agents, failures := make([]*ferry.Agent, contenders), make([]error, contenders)
 	var racing errgroup.Group
-	for i := range rivals {
+	for i := range contenders {
 		racing.Go(func() error {
-			agents[i], failures[i] = ferry.NewAgent("twin", ferry.Config{Directory: dir})
+			agents[i], failures[i] = ferry.NewAgent("same", ferry.Config{Directory: dir})
 			return nil
 		})
 	}
@@ -88,7 +88,7 @@ func TestADuplicateIsRefusedAndLeavesNothing(t *testing.T) {
 			winners = append(winners, agents[i])
 			defer agents[i].Close()
 		} else {
-			WantError(t, err, ferry.ErrExists, "twin", "live holder")
+			WantError(t, err, ferry.ErrExists, "same", "live holder")
 		}
 	}
 	if len(winners) != 1 || len(records(t, client)) != 1 {
@@ -97,12 +97,12 @@ func TestADuplicateIsRefusedAndLeavesNothing(t *testing.T) {
 	Eventually(t, "one lease to be left", func() bool { return len(Must(client.Leases(Context(t))).Leases) == 1 })
 
 	other := join(t, dir, "other")
-	wantTransfer(t, other, connect(t, other, "twin"), winners[0])
-	w.settle("other", "twin")
+	wantTransfer(t, other, connect(t, other, "same"), winners[0])
+	w.awaitPresent("other", "same")
 	Check(t, winners[0].Close())
-	w.want("-twin")
-	join(t, dir, "twin")
-	w.want("+twin")
+	w.want("-same")
+	join(t, dir, "same")
+	w.want("+same")
 }
 
 func TestAHolderThatRenewsButNeverAnswersKeepsItsName(t *testing.T) {
@@ -116,7 +116,7 @@ func TestAHolderThatRenewsButNeverAnswersKeepsItsName(t *testing.T) {
 	WantError(t, ErrOf(ferry.NewAgent("a", ferry.Config{Directory: dir})), ferry.ErrExists, "neither answered")
 }
 
-func TestKnocksDoNotShowInAWatch(t *testing.T) {
+func TestLivenessChecksDoNotShowInAWatch(t *testing.T) {
 	t.Parallel()
 	dir := open(t, configFor(etcdtest.Start(t, 1)))
 	join(t, dir, "b")
@@ -130,7 +130,7 @@ func TestKnocksDoNotShowInAWatch(t *testing.T) {
 	w.want("+c")
 }
 
-func TestEntriesThatCannotBeReadSpoilNothingElse(t *testing.T) {
+func TestEntriesThatCannotBeReadAffectNothingElse(t *testing.T) {
 	t.Parallel()
 	c := etcdtest.Start(t, 1)
 	ctx, dir, client := Context(t), open(t, configFor(c)), c.Client()
@@ -203,7 +203,7 @@ func TestTwoHundredAgents(t *testing.T) {
 		t.Cleanup(func() { agents[i].Close() })
 		return ErrOf(agents[i].Connect(Context(t), names[(i+1)%len(names)]))
 	})
-	w.settle(names...)
+	w.awaitPresent(names...)
 
 	c.Wipe()
 	awaitListed(t, dir, names...)
@@ -212,5 +212,5 @@ func TestTwoHundredAgents(t *testing.T) {
 	if listed := Must(dir.Agents(Context(t))); len(listed) > 1 {
 		t.Fatalf("%d closed agents are still listed", len(listed)-1)
 	}
-	w.settle("last")
+	w.awaitPresent("last")
 }

@@ -103,9 +103,9 @@ func TestAuthentication(t *testing.T) {
 		b := join(t, dir, "b")
 		wantTransfer(t, b, connect(t, b, "a"), a)
 		WantError(t, ErrOf(ferry.NewAgent("a", ferry.Config{Directory: dir})), ferry.ErrExists, "live holder")
-		w.settle("a", "b")
+		w.awaitPresent("a", "b")
 		Check(t, b.Close())
-		w.settle("a")
+		w.awaitPresent("a")
 	}
 	wantWorking()
 

@@ -64,7 +64,7 @@ func TestAWipedStoreIsFilledAgain(t *testing.T) {
 	b := join(t, dir, "b")
 	Check(t, Await(t, waiting, "the connection"))
 	awaitListed(t, dir, "a", "b")
-	w.settle("a", "b")
+	w.awaitPresent("a", "b")
 	wantTransfer(t, b, connect(t, b, "a"), a)
 	WantError(t, ErrOf(ferry.NewAgent("a", ferry.Config{Directory: dir})), ferry.ErrExists, "live holder")
 }
@@ -96,10 +96,10 @@ func TestALostEntryIsPutBack(t *testing.T) {
 func TestClosingLeavesAnotherHoldersEntry(t *testing.T) {
 	t.Parallel()
 	c := etcdtest.Start(t, 1)
-	client, log := c.Client(), new(journal)
+	client, log := c.Client(), new(logBuffer)
 	a := newAgent(t, "a", ferry.Config{Directory: open(t, configFor(c)), Logger: log.logger()})
 	Must(client.Put(Context(t), "/ferry/agents/a", "another's"))
-	log.await(t, "another run has taken the name")
+	log.await(t, "another instance has taken the name")
 	Check(t, a.Close())
 	if left := records(t, client); len(left) != 1 || string(left[0].Value) != "another's" {
 		t.Fatalf("etcd holds %v", left)

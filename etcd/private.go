@@ -11,21 +11,21 @@ func (s *store) Private() bool {
 	return s.loggedIn.Load() || slices.ContainsFunc(s.members, func(m *member) bool { return m.certified.Load() })
 }
 
-// noteCertificate returns a copy of config that sets shown once a server has asked for a certificate and been given one.
-func noteCertificate(config *tls.Config, shown *atomic.Bool) *tls.Config {
+// trackCertificate returns a copy of config that sets shown once a server has asked for a certificate and been given one.
+func trackCertificate(config *tls.Config, shown *atomic.Bool) *tls.Config {
 	if config == nil {
 		return nil
 	}
-	noting := config.Clone()
-	noting.ClientSessionCache = nil // a resumed session asks for nothing
-	noting.GetClientCertificate = func(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+	tracking := config.Clone()
+	tracking.ClientSessionCache = nil // a resumed session asks for nothing
+	tracking.GetClientCertificate = func(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
 		certificate, err := chooseCertificate(config, request)
 		if err == nil && len(certificate.Certificate) > 0 {
 			shown.Store(true)
 		}
 		return certificate, err
 	}
-	return noting
+	return tracking
 }
 
 // chooseCertificate chooses as package tls does.

@@ -27,8 +27,8 @@ func runChild(endpoints string) {
 	_, _ = io.Copy(io.Discard, os.Stdin)
 }
 
-func startChild(t *testing.T, c *etcdtest.Cluster) (*fault.Process, *journal) {
-	log := new(journal)
+func startChild(t *testing.T, c *etcdtest.Cluster) (*fault.Process, *logBuffer) {
+	log := new(logBuffer)
 	command := exec.Command(Must(os.Executable()))
 	command.Env = append(os.Environ(), childVariable+"="+strings.Join(c.Endpoints(), ","))
 	command.Stdout, command.Stderr = log, os.Stderr
@@ -77,16 +77,16 @@ func TestAnAgentThatWasFrozenWaitsForItsName(t *testing.T) {
 	address := Must(dir.Agents(Context(t)))[0].Addresses[0]
 
 	Check(t, child.Freeze())
-	usurper := join(t, dir, "child")
+	successor := join(t, dir, "child")
 	w := watch(t, dir)
 	w.want("+child")
 	Check(t, child.Thaw())
-	log.await(t, `level=ERROR msg="another run has taken the name`)
+	log.await(t, `level=ERROR msg="another instance has taken the name`)
 	WantPending(t, w.changes, "a change")
 
-	Check(t, usurper.Close())
+	Check(t, successor.Close())
 	w.want("-child", "+child")
-	Eventually(t, "the first run to be listed", func() bool {
+	Eventually(t, "the first instance to be listed", func() bool {
 		agents := Must(dir.Agents(Context(t)))
 		return len(agents) == 1 && agents[0].Addresses[0] == address
 	})

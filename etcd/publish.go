@@ -76,7 +76,7 @@ func (p *publication) run(call, life context.Context, acquired chan<- error) {
 	release()
 	acquired <- err
 	if err == nil {
-		p.hold(life)
+		p.maintain(life)
 	}
 	renewing.Wait()
 	if revokeErr := p.revoke(); revokeErr != nil && err == nil {
@@ -86,18 +86,18 @@ func (p *publication) run(call, life context.Context, acquired chan<- error) {
 
 func (p *publication) acquire(ctx context.Context) error {
 	for {
-		rival, err := p.claim(ctx)
-		if err != nil || rival == nil {
+		other, err := p.claim(ctx)
+		if err != nil || other == nil {
 			return err
 		}
-		if err := p.outlast(ctx, rival); err != nil {
+		if err := p.awaitExpiry(ctx, other); err != nil {
 			return err
 		}
 	}
 }
 
 // claim writes the entry if the name is free. If another has the name, it returns their record.
-func (p *publication) claim(ctx context.Context) (rival *mvccpb.KeyValue, err error) {
+func (p *publication) claim(ctx context.Context) (other *mvccpb.KeyValue, err error) {
 	s := p.store
 	err = s.retry(ctx, s.config.Timeout, func(ctx context.Context, m *member) error {
 		if err := p.grant(ctx, m); err != nil {
@@ -112,24 +112,24 @@ func (p *publication) claim(ctx context.Context) (rival *mvccpb.KeyValue, err er
 		for _, response := range reply.Responses {
 			for _, record := range response.GetResponseRange().GetKvs() {
 				if record.Lease != p.lease { // or an earlier try took effect
-					rival = record
+					other = record
 				}
 			}
 		}
 		return nil
 	})
-	return rival, err
+	return other, err
 }
 
-// outlast waits for a dead rival's record to go, and fails with ErrExists if it will not.
-func (p *publication) outlast(ctx context.Context, rival *mvccpb.KeyValue) error {
+// awaitExpiry waits for a dead holder's record to go, and fails with ErrExists if it will not.
+func (p *publication) awaitExpiry(ctx context.Context, other *mvccpb.KeyValue) error {
 	s := p.store
-	if rival.Lease == 0 {
+	if other.Lease == 0 {
 		return errs.New(errs.ErrExists, "the key has no lease, so Ferry did not write it, and it stays until it is deleted")
 	}
 	var lease time.Duration
 	err := s.retry(ctx, s.config.Timeout, func(ctx context.Context, m *member) error {
-		reply, err := m.leases.LeaseTimeToLive(ctx, &pb.LeaseTimeToLiveRequest{ID: rival.Lease})
+		reply, err := m.leases.LeaseTimeToLive(ctx, &pb.LeaseTimeToLiveRequest{ID: other.Lease})
 		lease = time.Duration(min(reply.GetGrantedTTL(), int64(maxLease/time.Second))) * time.Second
 		return err
 	})
@@ -139,7 +139,7 @@ func (p *publication) outlast(ctx context.Context, rival *mvccpb.KeyValue) error
 	limit := leasesToExpire*lease + s.config.Timeout
 	waiting, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	live, err := s.knock(waiting, p.key, s.config.Timeout, func(record *mvccpb.KeyValue) bool { return record.Lease == rival.Lease })
+	live, err := s.checkLiveness(waiting, p.key, s.config.Timeout, func(record *mvccpb.KeyValue) bool { return record.Lease == other.Lease })
 	switch {
 	case live:
 		return errs.New(errs.ErrExists, "the name has a live holder")

@@ -16,7 +16,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
-// forever is the patience of a call that only its context ends.
+// forever is the timeout of a call that only its context ends.
 const forever time.Duration = 0
 
 const (
@@ -24,28 +24,28 @@ const (
 	lastPause  = time.Second
 )
 
-// A call is put to one member. It must be safe to repeat, since one that failed may have taken effect.
+// A call goes to one member. It must be safe to repeat, since one that failed may have taken effect.
 type call func(context.Context, *member) error
 
-// retry puts a call to one member after another until it succeeds, is denied or finds etcd full, or until the
-// patience or the context runs out.
-func (s *store) retry(ctx context.Context, patience time.Duration, c call) error {
-	return s.retryUnless(ctx, patience, isDenied, c)
+// retry sends a call to one member after another until it succeeds, is denied or finds etcd full, or until the
+// timeout or the context runs out.
+func (s *store) retry(ctx context.Context, timeout time.Duration, c call) error {
+	return s.retryUnless(ctx, timeout, isDenied, c)
 }
 
-// retryUnless also counts it as a denial if every member has failed, and one with a hopeless error.
-func (s *store) retryUnless(ctx context.Context, patience time.Duration, hopeless func(error) bool, c call) error {
-	patient := ctx
-	if patience != forever {
+// retryUnless also counts it as a denial if every member has failed, and one with a final error.
+func (s *store) retryUnless(ctx context.Context, timeout time.Duration, isFinal func(error) bool, c call) error {
+	bounded := ctx
+	if timeout != forever {
 		var cancel context.CancelFunc
-		patient, cancel = context.WithTimeout(ctx, patience)
+		bounded, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 	}
 	// The first tries are short, so that a member that hangs leaves time to ask another.
 	limit := min(s.config.Timeout, s.config.Lease) / 3
 	failures := make(failures, len(s.members))
-	for pause := firstPause; patient.Err() == nil; pause = min(2*pause, lastPause) {
-		err := s.round(patient, limit, c, failures)
+	for pause := firstPause; bounded.Err() == nil; pause = min(2*pause, lastPause) {
+		err := s.round(bounded, limit, c, failures)
 		switch {
 		case err == nil:
 			return nil
@@ -53,15 +53,15 @@ func (s *store) retryUnless(ctx context.Context, patience time.Duration, hopeles
 			return errs.New(errs.ErrDenied, "%s", describe(err))
 		case errors.Is(rpctypes.Error(err), rpctypes.ErrNoSpace): // the whole cluster is then full until someone makes room
 			return errs.New(errs.ErrLimit, "%s", describe(err))
-		case slices.ContainsFunc(failures, func(err error) bool { return err != nil && hopeless(err) }):
+		case slices.ContainsFunc(failures, func(err error) bool { return err != nil && isFinal(err) }):
 			return errs.New(errs.ErrDenied, "%s", failures)
 		}
 		limit = min(2*limit, max(s.config.Timeout, defaultTimeout))
-		clock.Sleep(patient, jittered(pause))
+		clock.Sleep(bounded, jittered(pause))
 	}
 	switch err := s.ended(ctx); {
 	case ctx.Err() == nil:
-		return fmt.Errorf("it could not be reached for %v: %s", patience, cmp.Or(failures.String(), noAnswer))
+		return fmt.Errorf("it could not be reached for %v: %s", timeout, cmp.Or(failures.String(), noAnswer))
 	case failures.String() == "" || errors.Is(err, errClosed):
 		return err
 	default:
@@ -71,9 +71,9 @@ func (s *store) retryUnless(ctx context.Context, patience time.Duration, hopeles
 
 // round asks each member once at most, and returns the last error.
 func (s *store) round(ctx context.Context, limit time.Duration, c call, failures failures) (err error) {
-	first := s.turn.Load()
-	for turn := first; turn < first+uint64(len(s.members)); turn++ {
-		i := turn % uint64(len(s.members))
+	first := s.current.Load()
+	for next := first; next < first+uint64(len(s.members)); next++ {
+		i := next % uint64(len(s.members))
 		err = s.members[i].try(ctx, limit, c)
 		if err == nil || isDenied(err) {
 			return err
@@ -81,10 +81,10 @@ func (s *store) round(ctx context.Context, limit time.Duration, c call, failures
 		if errors.Is(ctx.Err(), context.Canceled) {
 			break // which is no fault of the member's
 		}
-		if failures[i] == nil || !isSilence(err) {
+		if failures[i] == nil || !isTimeout(err) {
 			failures[i] = err
 		}
-		s.turn.CompareAndSwap(turn, turn+1)
+		s.current.CompareAndSwap(next, next+1)
 		if ctx.Err() != nil {
 			break
 		}

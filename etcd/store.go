@@ -19,7 +19,7 @@ var errClosed = errs.New(errs.ErrClosed, "the directory has been closed")
 type store struct {
 	config  Config
 	members []*member
-	turn    atomic.Uint64 // calls go to this member, modulo their number, until it fails one
+	current atomic.Uint64 // calls go to this member, modulo their number, until it fails one
 	// loggedIn says that the latest login, at any member, was given a token.
 	loggedIn atomic.Bool
 
@@ -33,7 +33,7 @@ type store struct {
 func openStore(ctx context.Context, cfg Config) (*store, error) {
 	s := &store{config: cfg}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.turn.Store(uint64(rand.N(len(cfg.Endpoints)))) // so that processes spread over the members
+	s.current.Store(uint64(rand.N(len(cfg.Endpoints)))) // so that processes spread over the members
 	for _, endpoint := range cfg.Endpoints {
 		m, err := newMember(endpoint, cfg, &s.loggedIn)
 		if err != nil {
@@ -50,7 +50,7 @@ func openStore(ctx context.Context, cfg Config) (*store, error) {
 // probe makes a read that needs a quorum and the right to read entries.
 func (s *store) probe(ctx context.Context) error {
 	return s.retryUnless(ctx, s.config.Timeout, isUntrusted, func(ctx context.Context, m *member) error {
-		_, err := m.list(ctx, span{first: s.key(directory.Agents, "")})
+		_, err := m.list(ctx, keyRange{first: s.key(directory.Agents, "")})
 		return err
 	})
 }

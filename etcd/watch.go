@@ -27,7 +27,7 @@ func (d *Directory) Watch(ctx context.Context) iter.Seq2[Change, error] {
 	return func(yield func(Change, error) bool) {
 		ctx, release := s.bind(ctx)
 		defer release()
-		known := make(roster)
+		known := make(agentSet)
 		for u, err := range s.follow(ctx, s.everyAgent(), forever) {
 			if err != nil {
 				yield(Change{}, s.explain("watch agents", err))
@@ -45,10 +45,10 @@ func (d *Directory) Watch(ctx context.Context) iter.Seq2[Change, error] {
 	}
 }
 
-// A roster is what a watcher has been told, by key.
-type roster map[string]directory.Entry
+// An agentSet is what a watcher has been told, by key.
+type agentSet map[string]directory.Entry
 
-func (r roster) apply(s *store, u update) (changes []Change) {
+func (r agentSet) apply(s *store, u update) (changes []Change) {
 	leave := func(key string) {
 		if old, ok := r[key]; ok {
 			delete(r, key)
@@ -68,7 +68,7 @@ func (r roster) apply(s *store, u update) (changes []Change) {
 		key := string(record.Key)
 		e, ok := s.agentIn(record)
 		if old := r[key]; ok && old.Instance == e.Instance && slices.Equal(old.Addresses, e.Addresses) {
-			continue // a knock, an answer, or one that is listed again
+			continue // a liveness check, its answer, or one that is listed again
 		}
 		leave(key)
 		if ok {

@@ -1,6 +1,6 @@
-// Package transport is the contract between the engine and the things that carry its frames.
+// Package transport is the contract between the engine and the transports that move its frames.
 //
-// A transport knows nothing of regions, shares or requests. It moves frames along lanes, and is lent
+// A transport knows nothing of regions, shares or requests. It moves frames along lanes, and may touch
 // the user's memory only for the length of one call that never waits. That single rule is what keeps
 // the engine's guarantees true on every transport.
 package transport
@@ -22,8 +22,8 @@ type Transport interface {
 	Name() string
 	// Listen prepares the acceptor's end of one link.
 	Listen(Setup) (Listener, error)
-	// Dial makes the dialer's end, while the acceptor is in Accept. An error means that the engine
-	// should try the next transport, so Dial must find out by trying whether this one works.
+	// Dial makes the dialer's end, while the acceptor is in Accept. An error means that the next
+	// transport is tried, so Dial must find out by trying whether this one works.
 	Dial(ctx context.Context, setup Setup, address string) (*Link, error)
 }
 
@@ -36,8 +36,8 @@ type Listener interface {
 	Close()
 }
 
-// Setup is what the engine lends to a transport while it makes one link. Every connection that it
-// returns or vouches for is proved to come from the same peer.
+// Setup is what package conn offers a transport while it makes one link. Every connection that it
+// returns or authenticates is proved to come from the same peer.
 type Setup interface {
 	// DialStream opens a connection to the acceptor's port, and AcceptStream receives it.
 	DialStream(context.Context) (net.Conn, error)
@@ -47,7 +47,7 @@ type Setup interface {
 	Authenticate(context.Context, net.Conn) error
 	// SocketDir is where a Unix socket can be reached from other containers, or is empty.
 	SocketDir() socketdir.Dir
-	// Striped reports whether the acceptor has a use for lanes beside the first.
+	// Striped reports whether the acceptor has a use for bulk lanes.
 	Striped() bool
 }
 
@@ -61,11 +61,11 @@ type Underlay struct {
 func (u *Underlay) Read(p []byte) (int, error)  { return u.Records.Read(p) }
 func (u *Underlay) Write(p []byte) (int, error) { return u.Records.Write(p) }
 
-// A Link is the lanes between two agents. The first carries messages and small transfers. Large
-// transfers are striped over the others, or share the first if it is alone.
+// A Link is the lanes between two agents. The first is for messages and small transfers. Large
+// transfers are striped over the others, the bulk lanes, or share the first if it is alone.
 type Link struct {
 	Lanes []Lane
-	// RMAQueues has one for each lane, or none if no card can reach the agents' memory.
+	// RMAQueues has one for each lane, or none if no NIC can reach the agents' memory.
 	RMAQueues []RMAQueue
 	// MissingRails says why the link has fewer lanes than it might, or is nil.
 	MissingRails error
@@ -95,7 +95,7 @@ type Attributes struct {
 	Resumable bool
 	// SolicitedWakeups says that the lanes can sleep through frames that are not urgent.
 	SolicitedWakeups bool
-	// RMA says that frames are the slower way, beside which a Carrier is expected.
+	// RMA says that frames are the slower way, and that each lane should have an [RMAQueue].
 	RMA bool
 }
 
@@ -166,14 +166,14 @@ type Aborter interface {
 
 // A Peeker is a lane whose bodies lie whole in memory, so that they can be used without a copy.
 type Peeker interface {
-	// Peek returns the rest of the body, which the peer may yet change. It is valid until Return, which
+	// Peek returns the rest of the body, which the peer may yet change. It is valid until Discard, which
 	// takes the place of Read.
 	Peek() []byte
 	Discard()
 }
 
-// A BusyPoller is a lane for which a look is one load from memory.
+// A BusyPoller is a lane that can be polled with one load from memory.
 type BusyPoller interface {
-	// Await takes up to so many looks for a frame, and reports whether Next has one.
-	Await(looks int) bool
+	// Await polls up to so many times for a frame, and reports whether Next has one.
+	Await(polls int) bool
 }

@@ -90,7 +90,7 @@ func (w *worker) newWire(index int, l link, timeout time.Duration) (*arena, *wir
 		}
 		r.ends[i] = w.open(name+part, l, config, modestSize)
 		if l != overShm {
-			proxies[i].Aim(r.ends[i].agent.Addr())
+			proxies[i].SetTarget(r.ends[i].agent.Addr())
 		}
 	}
 	r.hungUp.Store(true)

@@ -138,8 +138,8 @@ var guards = []guard{
 		"internal/engine/slot.go", "!s.loading) || s.op == wire.OpDelegate", "!s.loading)",
 	},
 	{
-		2, "a half-sent frame is finished from a copy", e2e, "ANotificationWaitsForADelayedStripe",
-		"internal/transport/tcp/send.go", "l.hold(memcopy.Advance(f.Body, taken), f.Size-taken)", "l.hold([][]byte{make([]byte, f.Size-taken)}, f.Size-taken)",
+		2, "a half-sent frame is finished from a copy", e2e, "ANotificationWaitsForADelayedBulkLane",
+		"internal/transport/tcp/send.go", "l.appendBody(memcopy.Advance(f.Body, taken), f.Size-taken)", "l.appendBody([][]byte{make([]byte, f.Size-taken)}, f.Size-taken)",
 	},
 	{
 		2, "later writes wait for stray ones", suite, "TCP/aSlowWriteThatWasCancelled",
@@ -179,7 +179,7 @@ var guards = []guard{
 		"internal/base/parallel/job.go", "j.parts.Wait()", "",
 	},
 	{
-		3, "a peer's chunk holds the share", e2e, "AWriteOnItsWayDoesNotLand",
+		3, "a peer's chunk holds the share", e2e, "AWriteOnItsWayDoesNotReach",
 		"internal/engine/serve.go", "v.Guards.Add(&s.guard)", "",
 	},
 	{
@@ -268,7 +268,7 @@ var guards = []guard{
 		"internal/mem/view/view.go", "defer v.Release()\n\treturn v.LocateFault(use(memory))", "v.Guards.Release()\n\treturn v.LocateFault(use(memory))",
 	},
 	{
-		4, "each waiter has its own result", e2e, "WaitReportsTheRunThatWasCurrent",
+		4, "each waiter has its own result", e2e, "WaitReportsTheTransferThatWasCurrent",
 		"internal/engine/wait.go", "return w.Take()", "w.Take(); return r.err",
 	},
 	{
@@ -301,7 +301,7 @@ var guards = []guard{
 	},
 
 	{
-		5, "a note waits for every byte", e2e, "ANotificationWaitsForADelayedStripe",
+		5, "a note waits for every byte", e2e, "ANotificationWaitsForADelayedBulkLane",
 		"internal/engine/schedule.go", "r.completed < r.size || ", "",
 	},
 	{
@@ -394,11 +394,11 @@ var guards = []guard{
 		"internal/engine/wait.go", "r.cancel(start)\n\t\t<-wake", "<-wake",
 	},
 	{
-		6, "a run outlives only so many links", e2e, "ARunIsNotTriedForEver",
+		6, "a run outlives only so many links", e2e, "ATransferIsNotTriedForEver",
 		"internal/engine/resume.go", "r.breaks == MaxBreaks", "false",
 	},
 	{
-		6, "a full queue does not leave a run in doubt", e2e, "ARunInDoubtEnds",
+		6, "a full queue does not leave a run in doubt", e2e, "AnUnacknowledgedTransferEnds",
 		"internal/engine/inbox.go", " || !a.told", "",
 	},
 	{
@@ -489,11 +489,11 @@ var guards = []guard{
 	},
 	{
 		8, "a local key admits no other host", "./internal/conn/handshake", "ALocalKeyCounts",
-		"internal/conn/handshake/handshake.go", "c.policy.confines(hello.Credential, key) && !withinHost(c.raw)", "false",
+		"internal/conn/handshake/handshake.go", "c.policy.isLocalOnly(hello.Credential, key) && !withinHost(c.raw)", "false",
 	},
 	{
 		8, "a local key is shown to no other host", "./internal/conn/handshake", "ALocalKeyCounts",
-		"internal/conn/handshake/handshake.go", "c.policy.confines(claim.Kind, claim.Key) && !withinHost(c.raw)", "false",
+		"internal/conn/handshake/handshake.go", "c.policy.isLocalOnly(claim.Kind, claim.Key) && !withinHost(c.raw)", "false",
 	},
 	{
 		8, "a key in an open directory counts only within one host", conns, "AListedKeyCounts",

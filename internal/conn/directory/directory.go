@@ -1,4 +1,4 @@
-// Package directory is the contract between agents and the things that keep their names.
+// Package directory is the contract between agents and name services.
 package directory
 
 import (
@@ -20,10 +20,10 @@ type Kind string
 // The kinds.
 const (
 	Agents Kind = "agents"
-	Groups Kind = "groups" // where the ranks of a group meet, while they do
+	Groups Kind = "groups" // bootstrap servers, while the ranks are joining
 )
 
-// An Entry says where to find one run of an agent, or one meeting.
+// An Entry says where to find one instance of an agent, or the bootstrap server of a group.
 type Entry struct {
 	Kind      Kind
 	Name      string // it has passed CheckName
@@ -35,18 +35,18 @@ type Entry struct {
 
 // A Directory keeps entries for as long as their publishers live.
 type Directory interface {
-	// Private reports whether it asked for a credential when it was last reached. Otherwise strangers may read and write its keys.
+	// Private reports whether it asked for a credential when it was last reached. Otherwise anyone may read and write its keys.
 	Private() bool
 	// Publish fails with ErrExists if a live publisher has the name, and waits for a dead one's entry to go.
 	// It gives up by itself on a directory that cannot be reached. The context governs only the call.
 	//
-	// Until withdraw is called, it puts the entry back whenever that is lost, and logs its troubles. Withdraw
+	// Until withdraw is called, it puts the entry back whenever that is lost, and logs its failures. Withdraw
 	// waits only briefly for the directory.
 	Publish(ctx context.Context, e Entry, log *slog.Logger) (withdraw func(), err error)
 	// Find waits until the name has an entry. If ctx ends first, the error matches the context's, and says so
 	// if the directory could not be reached.
 	Find(ctx context.Context, kind Kind, name string) (Entry, error)
-	// IsLive waits until the entry's publisher has shown itself, or the entry has gone.
+	// IsLive waits until the entry's publisher has answered a liveness check, or the entry has gone.
 	IsLive(ctx context.Context, e Entry) (bool, error)
 }
 

@@ -21,11 +21,11 @@ const (
 // MinSecret is the length of the shortest secret. Whoever is dialed can test guesses offline.
 const MinSecret = 16
 
-// localMark starts every local key: one that strangers may know, and that therefore counts only within one host.
+// localMark starts every local key: one that anyone may know, and that therefore counts only within one host.
 // No environment variable can hold it.
 const localMark = "\x00local\x00\x00"
 
-// NoSecret stands in for the secret of those who must meet at an address and have none. It is a local key.
+// NoSecret stands in for the secret of agents that must connect by address and have none. It is a local key.
 const NoSecret = localMark + "no secret is set"
 
 // ErrOtherHost is why a local key is refused.

@@ -15,18 +15,18 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// A monologue is a connection whose other end says its piece whatever it hears, and then hangs up.
-type monologue struct {
+// A scriptedConn is a connection whose other end sends fixed bytes whatever it receives, and then hangs up.
+type scriptedConn struct {
 	net.Conn
-	says   *bytes.Reader
-	heard  bytes.Buffer
+	input  *bytes.Reader
+	output bytes.Buffer
 	closed bool
 }
 
-func (m *monologue) Read(p []byte) (int, error)  { return m.says.Read(p) }
-func (m *monologue) Write(p []byte) (int, error) { return m.heard.Write(p) }
-func (m *monologue) RemoteAddr() net.Addr        { return nil }
-func (m *monologue) Close() error                { m.closed = true; return nil }
+func (m *scriptedConn) Read(p []byte) (int, error)  { return m.input.Read(p) }
+func (m *scriptedConn) Write(p []byte) (int, error) { return m.output.Write(p) }
+func (m *scriptedConn) RemoteAddr() net.Addr        { return nil }
+func (m *scriptedConn) Close() error                { m.closed = true; return nil }
 
 func script(t testing.TB, preamble string, messages ...any) []byte {
 	b := bytes.NewBufferString(preamble)
@@ -53,12 +53,12 @@ func fuzzAdmission(f *testing.F, admit func(*testing.T, net.Conn, Policy) (*Conn
 	f.Add([]byte("FERRY\x02\x02\x00\x15\x03\x03\x00\x02\x02\x28"), false)
 	f.Add(script(f, plainPreamble, errs.New(errs.ErrDenied, "\x1b[2J\n")), false)
 	f.Add([]byte(securePreamble+"\x15\x03\x03\x00\x02\x02\x28"), true) // an alert
-	hello := &monologue{says: bytes.NewReader([]byte(securePreamble))}
+	hello := &scriptedConn{input: bytes.NewReader([]byte(securePreamble))}
 	_, _ = Dial(f.Context(), hello, config, password)
-	f.Add(hello.heard.Bytes(), true)
+	f.Add(hello.output.Bytes(), true)
 
 	f.Fuzz(func(t *testing.T, b []byte, useTLS bool) {
-		other, config := &monologue{says: bytes.NewReader(b)}, config
+		other, config := &scriptedConn{input: bytes.NewReader(b)}, config
 		if !useTLS {
 			config = Policy{}
 		}
@@ -67,7 +67,7 @@ func fuzzAdmission(f *testing.F, admit func(*testing.T, net.Conn, Policy) (*Conn
 			t.Fatalf("got %v and error %v, and the connection is closed: %v", conn, err, other.closed)
 		}
 		WantPlainText(t, err)
-		if told := other.heard.String() + err.Error(); strings.Contains(told, string(password.Key)) && !bytes.Contains(b, password.Key) {
+		if told := other.output.String() + err.Error(); strings.Contains(told, string(password.Key)) && !bytes.Contains(b, password.Key) {
 			t.Fatalf("the key is in %q", told)
 		}
 		expected := useTLS || (len(b) > 5 && b[5]&2 != 0) || wire.IsRefusal(err)
@@ -117,14 +117,14 @@ func FuzzIdentify(f *testing.F) {
 	private := ed25519.NewKeyFromSeed(Noise(1, ed25519.SeedSize))
 	public := []byte(private.Public().(ed25519.PublicKey))
 	signed := func(t testing.TB, key string, id Identity) []byte {
-		out := new(monologue)
+		out := new(scriptedConn)
 		Check(t, (&Conn{Conn: out, Key: []byte(key)}).Introduce(&Self{id, public, private}))
-		return out.heard.Bytes()
+		return out.output.Bytes()
 	}
 	identify := func(b []byte) (Identity, error) {
-		return (&Conn{Conn: &monologue{says: bytes.NewReader(b)}, Key: []byte("this connection")}).Identify()
+		return (&Conn{Conn: &scriptedConn{input: bytes.NewReader(b)}, Key: []byte("this connection")}).Identify()
 	}
-	honest := Identity{runOf(public), "honest", time.Second}
+	honest := Identity{instanceOf(public), "honest", time.Second}
 	genuine := signed(f, "this connection", honest)
 	f.Add(genuine, "name", int64(MinPeerTimeout))
 	f.Add(bytes.Replace(genuine, []byte("honest"), []byte("forged"), 1), "name", int64(MinPeerTimeout-1))
@@ -133,7 +133,7 @@ func FuzzIdentify(f *testing.F) {
 	f.Add(script(f, "", wire.Identity{PublicKey: public[1:]}), strings.Repeat("x", wire.MaxName+1), int64(time.Hour))
 
 	f.Fuzz(func(t *testing.T, b []byte, name string, timeout int64) {
-		// A key of small order verifies for anyone, but it then names a run that is nobody's.
+		// A key of small order verifies for anyone, but it then names an instance that is nobody's.
 		if id, err := identify(b); err != nil {
 			WantPlainText(t, err)
 		} else if id.Instance == honest.Instance && id != honest {

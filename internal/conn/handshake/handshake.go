@@ -2,7 +2,7 @@
 // without sending it.
 //
 // The scheme is three-pass mutual authentication with a keyed hash (ISO/IEC 9798-4) over
-// HMAC-SHA256. The dialer proves itself first, so a stranger who connects learns nothing. Under TLS
+// HMAC-SHA256. The dialer proves itself first, so one without the credential learns nothing. Under TLS
 // the proofs cover exported keying material (RFC 5705), which ties them to that connection.
 package handshake
 
@@ -80,7 +80,7 @@ func (c *Conn) prove(claim Credential, binding []byte) error {
 	if err != nil {
 		return err
 	}
-	if c.policy.confines(claim.Kind, claim.Key) && !withinHost(c.raw) { // a stranger could answer
+	if c.policy.isLocalOnly(claim.Kind, claim.Key) && !withinHost(c.raw) { // anyone there could know the key
 		return c.Refuse(ErrOtherHost)
 	}
 	nonce := newNonce()
@@ -112,7 +112,7 @@ func (c *Conn) challenge(find KeyFinder, binding []byte) error {
 		return err
 	}
 	key, err := find(hello.Credential, hello.Setup)
-	if c.policy.confines(hello.Credential, key) && !withinHost(c.raw) {
+	if c.policy.isLocalOnly(hello.Credential, key) && !withinHost(c.raw) {
 		err = ErrOtherHost
 	}
 	if err != nil {
@@ -125,9 +125,9 @@ func (c *Conn) challenge(find KeyFinder, binding []byte) error {
 	if !hmac.Equal(hello.Proof, keys.dialer) {
 		switch hello.Credential {
 		case Ticket:
-			return c.Refuse(errs.New(errs.ErrDenied, "the ticket is wrong, or from an earlier run of the agent"))
+			return c.Refuse(errs.New(errs.ErrDenied, "the ticket is wrong, or from an earlier instance of the agent"))
 		case Listed, Local:
-			return c.Refuse(errs.New(errs.ErrDenied, "the directory's key is wrong, or from an earlier run"))
+			return c.Refuse(errs.New(errs.ErrDenied, "the directory's key is wrong, or from an earlier instance"))
 		}
 		return c.Refuse(errs.New(errs.ErrDenied, "the %s is wrong", hello.Credential))
 	}

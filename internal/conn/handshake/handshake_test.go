@@ -17,18 +17,18 @@ func TestMain(m *testing.M) { leaktest.Main(m) }
 
 var secret = Credential{Kind: Secret, Key: []byte("the secret")}
 
-// A tape is a connection that keeps what it writes.
-type tape struct {
+// A recorder is a connection that keeps what it writes.
+type recorder struct {
 	net.Conn
 	written bytes.Buffer
 }
 
-func (t *tape) Write(p []byte) (int, error) {
+func (t *recorder) Write(p []byte) (int, error) {
 	t.written.Write(p)
 	return t.Conn.Write(p)
 }
 
-func socketPair(t *testing.T) (dialer, acceptor *tape) {
+func socketPair(t *testing.T) (dialer, acceptor *recorder) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -40,12 +40,12 @@ func socketPair(t *testing.T) (dialer, acceptor *tape) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _, _ = near.Close(), far.Close() })
-	return &tape{Conn: near}, &tape{Conn: far}
+	return &recorder{Conn: near}, &recorder{Conn: far}
 }
 
 func findSecret(string, string) ([]byte, error) { return secret.Key, nil }
 
-func meet(t *testing.T, near, far net.Conn) (dialer, acceptor *Conn) {
+func handshakeBoth(t *testing.T, near, far net.Conn) (dialer, acceptor *Conn) {
 	accepted := make(chan error)
 	go func() {
 		var err error
@@ -61,12 +61,12 @@ func meet(t *testing.T, near, far net.Conn) (dialer, acceptor *Conn) {
 
 func TestARecordedHandshakeAdmitsNeitherSide(t *testing.T) {
 	near, far := socketPair(t)
-	dialer, acceptor := meet(t, near, far)
+	dialer, acceptor := handshakeBoth(t, near, far)
 	if !bytes.Equal(dialer.Key, acceptor.Key) || len(dialer.Key) != 32 {
 		t.Fatal("the two ends do not share a key")
 	}
 
-	replay := func(recording *tape) net.Conn {
+	replay := func(recording *recorder) net.Conn {
 		player, victim := socketPair(t)
 		if _, err := io.Copy(player, &recording.written); err != nil {
 			t.Fatal(err)
@@ -83,7 +83,7 @@ func TestARecordedHandshakeAdmitsNeitherSide(t *testing.T) {
 
 func TestAnIdentityNeedsItsPrivateKey(t *testing.T) {
 	near, far := socketPair(t)
-	dialer, acceptor := meet(t, near, far)
+	dialer, acceptor := handshakeBoth(t, near, far)
 	honest, err1 := NewSelf("honest", time.Second)
 	impostor, err2 := NewSelf("honest", time.Second)
 	if err := errors.Join(err1, err2, dialer.Introduce(honest)); err != nil {
@@ -112,9 +112,9 @@ func TestAnIdentityCannotBePassedOnToAThirdAgent(t *testing.T) {
 		}
 	}
 	near, far := socketPair(t)
-	dialer, middleIn := meet(t, near, far)
+	dialer, middleIn := handshakeBoth(t, near, far)
 	near, far = socketPair(t)
-	middleOut, third := meet(t, near, far)
+	middleOut, third := handshakeBoth(t, near, far)
 	third.Key = dialer.Key // as the agent in the middle can arrange, by passing the nonces on
 
 	err := errors.Join(middleIn.Introduce(selves["middle"]), third.Introduce(selves["third"]))

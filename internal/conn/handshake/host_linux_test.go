@@ -27,6 +27,6 @@ func TestALocalKeyCountsAtEveryAddressOfItsHost(t *testing.T) {
 	}
 
 	near, far := socketPair(t)
-	dialErr, _ := admit(t, near, addressed{far, "10.1.0.9", "10.1.0.2"}, Policy{}, Policy{}, local)
+	dialErr, _ := admit(t, near, fakeAddrConn{far, "10.1.0.9", "10.1.0.2"}, Policy{}, Policy{}, local)
 	WantError(t, dialErr, errs.ErrDenied, "set FERRY_SECRET")
 }

@@ -12,14 +12,14 @@ import (
 // MinPeerTimeout keeps a peer from demanding heartbeats faster than they can be kept up.
 const MinPeerTimeout = 10 * time.Millisecond
 
-// An Identity is one run of an agent.
+// An Identity is one instance of an agent.
 type Identity struct {
 	Instance    wire.InstanceID
 	Name        string
 	PeerTimeout time.Duration
 }
 
-// Self is this run's identity. Its private key stops one admitted peer from posing as another, short
+// Self is this instance's identity. Its private key stops one admitted peer from posing as another, short
 // of relaying a connection that was meant for someone else, which only TLS prevents.
 type Self struct {
 	Identity
@@ -27,13 +27,13 @@ type Self struct {
 	private ed25519.PrivateKey
 }
 
-// NewSelf starts a run.
+// NewSelf makes the identity of a new instance.
 func NewSelf(name string, peerTimeout time.Duration) (*Self, error) {
 	public, private, err := ed25519.GenerateKey(nil)
 	if err != nil {
 		return nil, fmt.Errorf("making the agent's key: %w", err)
 	}
-	return &Self{Identity{runOf(public), name, peerTimeout}, public, private}, nil
+	return &Self{Identity{instanceOf(public), name, peerTimeout}, public, private}, nil
 }
 
 // Introduce tells the other end who this one is. The acceptor goes first.
@@ -61,10 +61,10 @@ func (c *Conn) Identify() (Identity, error) {
 	case len(id.Name) > wire.MaxName || id.PeerTimeout < MinPeerTimeout:
 		return Identity{}, wire.Violation("a name of %d bytes and a peer timeout of %v", len(id.Name), id.PeerTimeout)
 	}
-	return Identity{runOf(id.PublicKey), id.Name, id.PeerTimeout}, nil
+	return Identity{instanceOf(id.PublicKey), id.Name, id.PeerTimeout}, nil
 }
 
-func runOf(public []byte) wire.InstanceID {
+func instanceOf(public []byte) wire.InstanceID {
 	digest := sha256.Sum256(public)
 	return wire.InstanceID(digest[:len(wire.InstanceID{})])
 }

@@ -67,9 +67,9 @@ func (p Policy) ForAddress(address string) Policy {
 	return p
 }
 
-// confines reports whether a key counts only within one host. Strangers can read and write the keys in a directory
+// isLocalOnly reports whether a key counts only within one host. Anyone can read and write the keys in a directory
 // that is not private, even if it was when the key was made.
-func (p Policy) confines(kind string, key []byte) bool {
+func (p Policy) isLocalOnly(kind string, key []byte) bool {
 	return IsLocal(key) || (kind == Listed && p.Private != nil && !p.Private())
 }
 

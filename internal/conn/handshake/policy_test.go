@@ -12,14 +12,14 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// An addressed connection claims other addresses than its own.
-type addressed struct {
+// A fakeAddrConn claims other addresses than its own.
+type fakeAddrConn struct {
 	net.Conn
 	local, remote string
 }
 
-func (c addressed) LocalAddr() net.Addr  { return &net.TCPAddr{IP: net.ParseIP(c.local)} }
-func (c addressed) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.ParseIP(c.remote)} }
+func (c fakeAddrConn) LocalAddr() net.Addr  { return &net.TCPAddr{IP: net.ParseIP(c.local)} }
+func (c fakeAddrConn) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.ParseIP(c.remote)} }
 
 // admit returns the errors of both ends.
 func admit(t *testing.T, near, far net.Conn, dialer, acceptor Policy, claim Credential) (dialErr, acceptErr error) {
@@ -47,7 +47,7 @@ func TestAConnectionIsEncryptedIfEitherEndAsks(t *testing.T) {
 		{auto, on, "127.0.0.1", "127.0.0.1", true},
 	} {
 		near, far := socketPair(t)
-		dialErr, acceptErr := admit(t, addressed{near, c.caller, c.dialed}, addressed{far, c.dialed, c.caller},
+		dialErr, acceptErr := admit(t, fakeAddrConn{near, c.caller, c.dialed}, fakeAddrConn{far, c.dialed, c.caller},
 			Policy{Encryption: c.dialer}, Policy{Encryption: c.acceptor}, secret)
 		if got := !bytes.Contains(near.written.Bytes(), []byte("proof")); dialErr != nil || acceptErr != nil || got != c.want {
 			t.Errorf("%+v: encrypted is %v, with errors %v and %v", c, got, dialErr, acceptErr)
@@ -88,7 +88,7 @@ func TestALocalKeyCountsOnlyWithinOneHost(t *testing.T) {
 			{here, there}, // only the acceptor can
 		} {
 			near, far := socketPair(t)
-			dialErr, acceptErr := admit(t, addressed{near, here, c.dialed}, addressed{far, here, c.caller}, Policy{}, Policy{},
+			dialErr, acceptErr := admit(t, fakeAddrConn{near, here, c.dialed}, fakeAddrConn{far, here, c.caller}, Policy{}, Policy{},
 				Credential{Kind: Listed, Key: key})
 			for _, err := range []error{dialErr, acceptErr} {
 				if c.dialed == c.caller || bytes.Equal(key, private) {

@@ -32,9 +32,9 @@ func Of(listener net.Addr, given []string) (addresses []string, err error) {
 	case !bound.IP.IsUnspecified():
 		return []string{bound.String()}, nil
 	}
-	links, err := localLinks()
+	choices, err := localInterfaces()
 	if err != nil {
 		return nil, err
 	}
-	return reachable(links, uint16(bound.Port)), nil
+	return reachable(choices, uint16(bound.Port)), nil
 }

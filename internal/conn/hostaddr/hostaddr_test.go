@@ -21,7 +21,7 @@ func TestAWildcardListenerAdvertisesReachableAddresses(t *testing.T) {
 		}
 		return addresses
 	}
-	got := reachable([]link{
+	got := reachable([]netInterface{
 		{working | net.FlagLoopback, true, many(1, 1)},
 		{0, false, many(2, 40)},
 		{net.FlagUp, false, many(3, 1)},
@@ -32,12 +32,12 @@ func TestAWildcardListenerAdvertisesReachableAddresses(t *testing.T) {
 		t.Errorf("got %v", got)
 	}
 
-	crowd := []link{{working, false, many(1, 40)}, {working, false, many(2, 1)}}
-	if got := reachable(crowd, 9); len(got) != 32 || got[1] != "10.2.0.1:9" || got[31] != "127.0.0.1:9" {
+	crowded := []netInterface{{working, false, many(1, 40)}, {working, false, many(2, 1)}}
+	if got := reachable(crowded, 9); len(got) != 32 || got[1] != "10.2.0.1:9" || got[31] != "127.0.0.1:9" {
 		t.Errorf("beside an interface with many addresses: %v", got)
 	}
-	crowd = append(slices.Repeat([]link{{working, false, many(1, 1)}}, 40), link{working, true, many(2, 1)})
-	if got := reachable(crowd, 9); len(got) != 32 || got[0] != "10.2.0.1:9" {
+	crowded = append(slices.Repeat([]netInterface{{working, false, many(1, 1)}}, 40), netInterface{working, true, many(2, 1)})
+	if got := reachable(crowded, 9); len(got) != 32 || got[0] != "10.2.0.1:9" {
 		t.Errorf("beside many interfaces: %v", got)
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// A link is one network interface of this host.
-type link struct {
+// A netInterface is one network interface of this host.
+type netInterface struct {
 	flags     net.Flags
 	isDefault bool // a default route leaves by it
 	addresses []netip.Addr
@@ -25,7 +25,7 @@ var defaultRoutes = map[string]*regexp.Regexp{
 	"/proc/net/ipv6_route": regexp.MustCompile(`(?m)^0{32} 00 .* (\S+)$`),
 }
 
-func localLinks() (links []link, err error) {
+func localInterfaces() (choices []netInterface, err error) {
 	interfaces, err := net.Interfaces()
 	if err != nil {
 		return nil, fmt.Errorf("listing this host's interfaces: %w", err)
@@ -42,20 +42,20 @@ func localLinks() (links []link, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("listing the addresses of %s: %w", i.Name, err)
 		}
-		l := link{flags: i.Flags, isDefault: isDefault[i.Name]}
+		l := netInterface{flags: i.Flags, isDefault: isDefault[i.Name]}
 		for _, address := range addresses {
 			prefix, err := netip.ParsePrefix(address.String())
 			if err == nil && prefix.Addr().IsGlobalUnicast() {
 				l.addresses = append(l.addresses, prefix.Addr())
 			}
 		}
-		links = append(links, l)
+		choices = append(choices, l)
 	}
-	return links, nil
+	return choices, nil
 }
 
-// rank is lower for a link by which other hosts are more likely to reach this one.
-func (l link) rank() int {
+// rank is lower for an interface by which other hosts are more likely to reach this one.
+func (l netInterface) rank() int {
 	switch {
 	case l.flags&net.FlagRunning == 0: // it has no carrier, perhaps not yet
 		return 3
@@ -70,13 +70,13 @@ func (l link) rank() int {
 // reachable chooses the addresses to advertise. Interfaces that are down are left out. Each of the others gives one
 // address before any gives a second, so none can crowd the rest out. Loopback is last, since on any other host it
 // leads somewhere else.
-func reachable(links []link, port uint16) (addresses []string) {
+func reachable(choices []netInterface, port uint16) (addresses []string) {
 	type candidate struct {
 		address   netip.Addr
 		rank, nth int
 	}
 	var candidates []candidate
-	for _, l := range links {
+	for _, l := range choices {
 		for nth, address := range l.addresses {
 			if l.flags&net.FlagUp != 0 {
 				candidates = append(candidates, candidate{address, l.rank(), nth})

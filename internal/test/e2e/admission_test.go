@@ -52,7 +52,7 @@ func TestABadTicketIsDeniedAndNeverPrinted(t *testing.T) {
 	}
 }
 
-func TestATicketIsGoodForOneRun(t *testing.T) {
+func TestATicketIsGoodForOneInstance(t *testing.T) {
 	p := newPair(t, tcpOnly())
 	ticket, address, remote := p.Owner.Ticket(), p.Owner.Addr(), p.Remote(make([]byte, 8))
 	Check(t, p.Owner.Close())
@@ -60,9 +60,9 @@ func TestATicketIsGoodForOneRun(t *testing.T) {
 	WantError(t, ErrOf(p.Initiator.Connect(p.Ctx, ticket)), ferry.ErrPeerLost, "refused")
 
 	restarted := newAgent(t, "owner", ferry.Config{Listen: address})
-	WantError(t, ErrOf(p.Initiator.Connect(p.Ctx, ticket)), ferry.ErrDenied, "earlier run")
+	WantError(t, ErrOf(p.Initiator.Connect(p.Ctx, ticket)), ferry.ErrDenied, "earlier instance")
 	if Must(p.Initiator.Connect(p.Ctx, restarted.Ticket())) == p.Peer {
-		t.Fatal("the new run is taken for the old one")
+		t.Fatal("the new instance is taken for the old one")
 	}
 	WantError(t, p.Copy(remote.All(), p.Local(make([]byte, 8)).All()), ferry.ErrPeerLost)
 }

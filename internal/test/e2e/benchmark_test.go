@@ -53,7 +53,7 @@ func BenchmarkPickAndPrepare(b *testing.B) {
 	}
 }
 
-// BenchmarkRestart sets the time that Start takes beside that of the whole run.
+// BenchmarkRestart sets the time that Start takes beside that of the whole transfer.
 func BenchmarkRestart(b *testing.B) {
 	onBothTransports(b, func(b *testing.B, p *conformance.Pair) {
 		const size = promptBlocks * blockSize

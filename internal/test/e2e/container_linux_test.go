@@ -73,8 +73,8 @@ func (c container) test(t *testing.T) {
 	if conformance.IsHelper() {
 		c.enter(t)
 	}
-	puppeteer := harnessOf(c.config(volume)).Launcher(t)
-	dir, command := ShortTempDir(t), puppeteer.Command(t)
+	launcher := harnessOf(c.config(volume)).Launcher(t)
+	dir, command := ShortTempDir(t), launcher.Command(t)
 	command.Env = append(command.Env, volumeVariable+"="+dir)
 	c.confine(t, command)
 
@@ -88,16 +88,16 @@ func (c container) test(t *testing.T) {
 	if c.published {
 		Check(t, unix.Listen(int(port.Fd()), 16))
 	}
-	puppet := puppeteer.Start(t, command, listen)
+	helper := launcher.Start(t, command, listen)
 	const size = 8 << 20
-	puppet.Share("pool", 1, size)
+	helper.Share("pool", 1, size)
 
 	agent := newAgent(t, "outside", c.config(dir))
 	if c.wantPath == "" {
-		WantError(t, ErrOf(agent.Connect(Context(t), puppet.Ticket)), nil, c.wantReason)
+		WantError(t, ErrOf(agent.Connect(Context(t), helper.Ticket)), nil, c.wantReason)
 		return
 	}
-	p := conformance.Connect(t, agent, puppet.Ticket)
+	p := conformance.Connect(t, agent, helper.Ticket)
 	if fallback := p.Peer.Fallback(); p.Peer.Path() != c.wantPath || (c.wantReason == "") != (fallback == nil) {
 		t.Fatalf("the path is %s, because %v", p.Peer.Path(), fallback)
 	} else if fallback != nil {
@@ -107,10 +107,10 @@ func (c container) test(t *testing.T) {
 	Check(t, p.Copy(mine.Range(0, size), pool.All()))
 	WantBytes(t, mine.Bytes()[:size], Noise(1, size))
 	Check(t, p.Copy(pool.All(), p.Local(Noise(2, size)).All()))
-	puppet.WantNoise(2)
+	helper.WantNoise(2)
 
 	// All that a killed container leaves is its socket, which the next agent removes.
-	Check(t, errors.Join(puppet.Kill(), agent.Close(), newAgent(t, "next", c.config(dir)).Close()))
+	Check(t, errors.Join(helper.Kill(), agent.Close(), newAgent(t, "next", c.config(dir)).Close()))
 	if left := Must(os.ReadDir(dir)); len(left) != 0 {
 		t.Fatalf("%v are left", left)
 	}
@@ -128,16 +128,16 @@ func TestAShareExpiresByItsOwnersClockHoweverFarOffThatIs(t *testing.T) {
 		Check(t, os.WriteFile(offsets, fmt.Appendf(nil, "monotonic %.0f 0", skew.Seconds()), 0))
 		Check(t, unix.Exec(os.Args[0], os.Args, append(os.Environ(), skewedVariable+"=1")))
 	}
-	puppeteer := harnessOf(ferry.Config{}).Launcher(t)
-	command := puppeteer.Command(t)
+	launcher := harnessOf(ferry.Config{}).Launcher(t)
+	command := launcher.Command(t)
 	container{}.confine(t, command)
-	puppet := puppeteer.Start(t, command, "")
-	puppet.Share("pool", 1, 8)
-	p := conformance.Connect(t, newAgent(t, "outside", ferry.Config{}), puppet.Ticket)
+	helper := launcher.Start(t, command, "")
+	helper.Share("pool", 1, 8)
+	p := conformance.Connect(t, newAgent(t, "outside", ferry.Config{}), helper.Ticket)
 	pool, mine := Must(p.Peer.Open(p.Ctx, "pool")), p.Local(make([]byte, 8))
-	puppet.Renew(time.Hour)
+	helper.Renew(time.Hour)
 	Check(t, p.Copy(mine.All(), pool.All()))
-	puppet.Renew(100 * time.Millisecond)
+	helper.Renew(100 * time.Millisecond)
 	time.Sleep(200 * time.Millisecond)
 	WantError(t, p.Copy(mine.All(), pool.All()), ferry.ErrRevoked, "expired")
 }
@@ -166,7 +166,7 @@ func (c container) confine(t *testing.T, command *exec.Cmd) {
 	}
 }
 
-// enter runs in the puppet.
+// enter runs in the helper process.
 func (c container) enter(t *testing.T) {
 	root := os.TempDir()
 	Check(t, errors.Join(unix.Mount("none", root, "tmpfs", 0, "size=1m"), os.Mkdir(root+volume, 0o700)))

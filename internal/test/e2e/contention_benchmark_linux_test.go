@@ -31,10 +31,10 @@ func BenchmarkSmallWritesBesideBulk(b *testing.B) {
 		{name: "tcp read", config: tcpOnly()},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			puppeteer := conformance.Harness{Config: func() ferry.Config { return c.config }, Mappable: c.mapped, NewRegion: allocated}.Launcher(b)
-			command := puppeteer.Command(b)
+			launcher := conformance.Harness{Config: func() ferry.Config { return c.config }, Mappable: c.mapped, NewRegion: allocated}.Launcher(b)
+			command := launcher.Command(b)
 			command.Stdout = nil // where it would name the machine again
-			owner := puppeteer.Start(b, command, "")
+			owner := launcher.Start(b, command, "")
 			owner.Share("pool", 1, size)
 			owner.Share("word", 1, 8)
 			p := conformance.Connect(b, newAgent(b, "initiator", c.config), owner.Ticket)

@@ -16,22 +16,22 @@ import (
 // no descriptors for it. The first two cases need a hard limit of 20,000 descriptors.
 func BenchmarkCrowd(b *testing.B) {
 	for _, c := range []struct {
-		name, path   string
-		crowd, least int
-		env          []string
+		name, path     string
+		dialers, least int
+		env            []string
 	}{
 		{"4000 on tcp", "tcp", 4000, 4000, []string{"GOMAXPROCS=2"}},
 		{"4000 on shm", "shm", 4000, 4000, []string{"GOMAXPROCS=2"}},
-		{"400 on 1024 descriptors", "tcp", 400, 180, []string{"GOMAXPROCS=8", hubDescriptorsVariable + "=1024"}},
+		{"400 on 1024 descriptors", "tcp", 400, 180, []string{"GOMAXPROCS=8", serverDescriptorsVariable + "=1024"}},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			if testing.Short() {
-				c.crowd, c.least = 4, 4
+				c.dialers, c.least = 4, 4
 			}
-			var sum turnout
+			var sum admissionResult
 			for b.Loop() {
-				owner := startHub(b, c.path, c.env...)
-				got := dialAtOnce(b, owner, hubConfig(c.path), c.crowd)
+				owner := startServer(b, c.path, c.env...)
+				got := dialAtOnce(b, owner, serverConfig(c.path), c.dialers)
 				if got.admitted < c.least {
 					b.Errorf("%d got in, want at least %d", got.admitted, c.least)
 				}
@@ -47,14 +47,14 @@ func BenchmarkCrowd(b *testing.B) {
 	}
 }
 
-type turnout struct {
+type admissionResult struct {
 	admitted                  int
 	lastAdmitted, lastRefused time.Duration
 	cpu                       time.Duration // of both processes
 }
 
 // dialAtOnce stops the owner afterwards.
-func dialAtOnce(b *testing.B, owner *hub, config ferry.Config, crowd int) (got turnout) {
+func dialAtOnce(b *testing.B, owner *server, config ferry.Config, dialers int) (got admissionResult) {
 	defer owner.stop()
 	var (
 		dials     sync.WaitGroup
@@ -65,7 +65,7 @@ func dialAtOnce(b *testing.B, owner *hub, config ferry.Config, crowd int) (got t
 		addresses = regexp.MustCompile(`[0-9.]+:[0-9]+`)
 	)
 	config.Listen = "none"
-	for i := range crowd {
+	for i := range dialers {
 		client := Must(ferry.NewAgent(fmt.Sprint("client", i), config))
 		defer client.Close()
 		dials.Go(func() {

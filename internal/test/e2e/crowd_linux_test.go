@@ -21,23 +21,23 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-const crowdedVariable = "FERRY_TEST_CROWDED_OWNER"
+const ownerVariable = "FERRY_TEST_CROWDED_OWNER"
 
-// serveACrowd is the owner's process. It prints its ticket, and serves until its input ends.
-func serveACrowd(t *testing.T, descriptors uint64) {
+// serveWithFewDescriptors is the owner's process. It prints its ticket, and serves until its input ends.
+func serveWithFewDescriptors(t *testing.T, descriptors uint64) {
 	Check(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: descriptors, Max: descriptors}))
 	fmt.Println(conformance.NewAgent(t, "owner", ferry.Config{PeerTimeout: Patience}).Ticket())
 	Must(io.Copy(io.Discard, os.Stdin))
 }
 
-func TestThoseOfACrowdThatFitGetInAndTheRestAreToldSo(t *testing.T) {
-	const descriptors, crowd, perPeer = 128, 120, 3 // which is what GOMAXPROCS=2 takes on TCP
-	if os.Getenv(crowdedVariable) != "" {
-		serveACrowd(t, descriptors)
+func TestDialersPastTheDescriptorLimitAreToldSoAndTheRestGetIn(t *testing.T) {
+	const descriptors, dialers, perPeer = 128, 120, 3 // which is what GOMAXPROCS=2 takes on TCP
+	if os.Getenv(ownerVariable) != "" {
+		serveWithFewDescriptors(t, descriptors)
 		return
 	}
 	owner := exec.CommandContext(t.Context(), Must(os.Executable()), "-test.run", PatternOf(t))
-	owner.Env, owner.Stderr = append(os.Environ(), crowdedVariable+"=1", "GOMAXPROCS=2", RaceOptions()), t.Output()
+	owner.Env, owner.Stderr = append(os.Environ(), ownerVariable+"=1", "GOMAXPROCS=2", RaceOptions()), t.Output()
 	input, output := Must(owner.StdinPipe()), bufio.NewReader(Must(owner.StdoutPipe()))
 	Check(t, owner.Start())
 	defer func() { Check(t, errors.Join(input.Close(), ErrOf(io.ReadAll(output)), owner.Wait())) }()
@@ -46,7 +46,7 @@ func TestThoseOfACrowdThatFitGetInAndTheRestAreToldSo(t *testing.T) {
 	var admitted atomic.Int32
 	var dials sync.WaitGroup
 	start := make(chan struct{})
-	for range crowd {
+	for range dialers {
 		client := conformance.NewAgent(t, "client", ferry.Config{Listen: "none", PeerTimeout: Patience, Transports: []ferry.Transport{ferry.TCP()}})
 		dials.Go(func() {
 			<-start
@@ -64,7 +64,7 @@ func TestThoseOfACrowdThatFitGetInAndTheRestAreToldSo(t *testing.T) {
 	}
 }
 
-// An agent whose lobby is full hangs up on its slowest caller, at any of a link's connections.
+// An agent whose handshake queue is full hangs up on its slowest connection, at any of a link's connections.
 func TestADialerThatIsHungUpOnTriesAgain(t *testing.T) {
 	for victim := range int32(3) {
 		relay := Must(net.Listen("tcp", "127.0.0.1:0"))

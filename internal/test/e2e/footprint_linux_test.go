@@ -26,30 +26,30 @@ func BenchmarkIdlePeers(b *testing.B) {
 }
 
 func measureIdlePeers(b *testing.B, path string, count int, idle time.Duration) {
-	hub := startHub(b, path)
-	defer hub.stop()
-	ctx, empty, memory := b.Context(), hub.ask("collect"), make([]byte, 4<<20)
+	server := startServer(b, path)
+	defer server.stop()
+	ctx, empty, memory := b.Context(), server.ask("collect"), make([]byte, 4<<20)
 	var uses []func()
 	for range count {
-		agent := Must(ferry.NewAgent("peer", hubConfig(path)))
+		agent := Must(ferry.NewAgent("peer", serverConfig(path)))
 		defer agent.Close()
-		pool, mine := Must(Must(agent.Connect(ctx, hub.ticket)).Open(ctx, "pool")).All(), Must(agent.Register(memory)).All()
+		pool, mine := Must(Must(agent.Connect(ctx, server.ticket)).Open(ctx, "pool")).All(), Must(agent.Register(memory)).All()
 		uses = append(uses, func() {
 			Check(b, agent.Copy(ctx, mine, pool, noOptions))
 			Check(b, agent.Copy(ctx, pool, mine, noOptions))
 		})
 	}
 	time.Sleep(idle)
-	connected := hub.ask("look")
+	connected := server.ask("look")
 	for _, use := range uses {
 		use()
 	}
 	time.Sleep(idle)
-	used := hub.ask("collect")
-	settled := hub.ask("look")
+	used := server.ask("collect")
+	settled := server.ask("look")
 	time.Sleep(idle)
 	each := float64(count)
-	b.ReportMetric((hub.ask("look").microseconds-settled.microseconds)/idle.Seconds()/each, "cpu-us/s/peer")
+	b.ReportMetric((server.ask("look").microseconds-settled.microseconds)/idle.Seconds()/each, "cpu-us/s/peer")
 	b.ReportMetric((connected.kibibytes-empty.kibibytes)/each, "new-KiB/peer")
 	b.ReportMetric((used.kibibytes-empty.kibibytes)/each, "used-KiB/peer")
 	b.ReportMetric((used.descriptors-empty.descriptors)/each, "fds/peer")

@@ -24,7 +24,7 @@ func (l latch) Mark() func(context.Context) error {
 	}
 }
 
-// A gatedCopy is one way for a run to be carried.
+// A gatedCopy is one way for a transfer to be made.
 type gatedCopy struct {
 	*conformance.Pair
 	dst, src *ferry.Region
@@ -76,12 +76,12 @@ func (c gatedCopy) start(ctx context.Context, t *testing.T) *ferry.Request {
 	return request
 }
 
-func TestARunWaitsAtItsGate(t *testing.T) {
+func TestATransferWaitsAtItsGate(t *testing.T) {
 	forEachGatedCopy(t, func(t *testing.T, c gatedCopy) {
 		request := c.start(c.Ctx, t)
 		Check(t, c.Copy(c.Remote(make([]byte, 8)).All(), c.Local(make([]byte, 8)).All())) // it holds up no other
 		later := Begin(func() error { return c.Peer.Notify(c.Ctx, []byte("later")) })
-		WantPending(t, request.Done(), "the run")
+		WantPending(t, request.Done(), "the transfer")
 		WantBytes(t, c.to, make([]byte, len(c.to)))
 
 		copy(c.from, Noise(2, len(c.from)))
@@ -100,7 +100,7 @@ func TestARunWaitsAtItsGate(t *testing.T) {
 	})
 }
 
-func TestARunEndsAtAGateThatNeverOpens(t *testing.T) {
+func TestATransferEndsAtAGateThatNeverOpens(t *testing.T) {
 	forEachGatedCopy(t, func(t *testing.T, c gatedCopy) {
 		jammed := errors.New("jammed")
 		c.gate <- jammed
@@ -128,7 +128,7 @@ func TestARunEndsAtAGateThatNeverOpens(t *testing.T) {
 	})
 }
 
-func TestAnAgentClosesWithARunAtItsGate(t *testing.T) {
+func TestAnAgentClosesWithATransferAtItsGate(t *testing.T) {
 	agent := conformance.NewAgent(t, "agent", ferry.Config{})
 	request := Must(agent.Prepare(ferry.List{}, ferry.List{}))
 	Check(t, request.Start(t.Context(), ferry.CopyOptions{After: make(latch)}))

@@ -23,7 +23,7 @@ func allocate(agent *ferry.Agent, content []byte) *ferry.Region {
 	return region
 }
 
-func lendMappable(p *conformance.Pair, l ferry.List) (*ferry.Share, *ferry.Region) {
+func shareMappable(p *conformance.Pair, l ferry.List) (*ferry.Share, *ferry.Region) {
 	share := Must(p.Owner.Share(l, mappable))
 	return share, Must(p.Peer.Open(p.Ctx, share.Name()))
 }
@@ -51,8 +51,8 @@ func TestScatteredBlocksOfSeveralSharesAreReadFromMappings(t *testing.T) {
 	p := newPair(t, ferry.Config{})
 	first, second := allocate(p.Owner, Noise(1, mappedSize)), allocate(p.Owner, Noise(2, mappedSize))
 	picked := ferry.Concat(first.Blocks(block).Slice(0, blocks), second.Blocks(block).Slice(0, blocks)).Pick(rand.Perm(2 * blocks))
-	_, scattered := lendMappable(p, picked)
-	_, whole := lendMappable(p, second.All())
+	_, scattered := shareMappable(p, picked)
+	_, whole := shareMappable(p, second.All())
 	got, want := make([]byte, picked.Size()+mappedSize-1), make([]byte, picked.Size()+mappedSize-1)
 	Check(t, p.Owner.Copy(p.Ctx, Must(p.Owner.Register(want)).All(), ferry.Concat(picked, second.Range(1, mappedSize-1)), noOptions))
 
@@ -72,7 +72,7 @@ func TestAMappingOfHostMemoryOutlivesItsShareButNotItsRegion(t *testing.T) {
 	p := newPair(t, ferry.Config{})
 	pool, mine := allocate(p.Owner, Noise(1, mappedSize)), p.Local(make([]byte, mappedSize))
 	for range 2 {
-		share, remote := lendMappable(p, pool.All())
+		share, remote := shareMappable(p, pool.All())
 		wantPath(t, p.Start(mine.All(), remote.All(), ""), "mapped")
 		Check(t, share.Close())
 		WantError(t, p.Start(mine.All(), remote.All(), "read").Wait(), ferry.ErrRevoked)
@@ -83,7 +83,7 @@ func TestAMappingOfHostMemoryOutlivesItsShareButNotItsRegion(t *testing.T) {
 		t.Fatalf("the pool is mapped %d times", readOnlyMappings())
 	}
 
-	_, remote := lendMappable(p, pool.All())
+	_, remote := shareMappable(p, pool.All())
 	read := p.Start(mine.All(), remote.All(), "")
 	Check(t, errors.Join(read.Wait(), pool.Close()))
 	Eventually(t, "the reader to unmap", func() bool { return readOnlyMappings() == 0 })
@@ -94,7 +94,7 @@ func TestAMappingOfHostMemoryOutlivesItsShareButNotItsRegion(t *testing.T) {
 func TestOnlyAShareThatOptsInIsMapped(t *testing.T) {
 	p := newPair(t, ferry.Config{})
 	pool, mine := allocate(p.Owner, Noise(1, mappedSize)), p.Local(make([]byte, mappedSize))
-	_, opted := lendMappable(p, pool.All())
+	_, opted := shareMappable(p, pool.All())
 	_, plain := p.Share(pool.All())
 	for _, request := range []*ferry.Request{
 		p.Start(mine.All(), plain.All(), ""), p.Start(opted.All(), mine.All(), ""), p.Start(mine.Range(0, 8), opted.Range(0, 8), ""),
@@ -117,7 +117,7 @@ func TestHostMemoryThatCannotBeMappedSaysWhy(t *testing.T) {
 		"regions from Alloc":  Must(p.Owner.Register(Noise(1, size))),
 		"under 1048576 bytes": allocate(p.Owner, Noise(1, size)),
 	} {
-		share, remote := lendMappable(p, region.All())
+		share, remote := shareMappable(p, region.All())
 		got := make([]byte, size)
 		read := p.Start(p.Local(got).All(), remote.All(), "")
 		wantPath(t, read, "shm")
@@ -126,7 +126,7 @@ func TestHostMemoryThatCannotBeMappedSaysWhy(t *testing.T) {
 		WantBytes(t, got, Noise(1, size))
 	}
 
-	_, remote := lendMappable(p, allocate(p.Owner, Noise(1, mappedSize)).All())
+	_, remote := shareMappable(p, allocate(p.Owner, Noise(1, mappedSize)).All())
 	file := Must(p.Initiator.Attach(conformance.SizedFile{File: Must(os.CreateTemp(t.TempDir(), "")), Extent: mappedSize}))
 	read := p.Start(file.All(), remote.All(), "")
 	wantPath(t, read, "shm")
@@ -134,14 +134,14 @@ func TestHostMemoryThatCannotBeMappedSaysWhy(t *testing.T) {
 }
 
 func TestAMappedReadWaitsForItsFrozenOwnerAndHoldsNothing(t *testing.T) {
-	puppeteer := conformance.Harness{
+	launcher := conformance.Harness{
 		Config: func() ferry.Config { return ferry.Config{} }, Mappable: true,
 		NewRegion: func(_ testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, conformance.Backing) {
 			region := allocate(agent, content)
 			return region, conformance.PlainMemory(region.Bytes())
 		},
 	}.Launcher(t)
-	owner := puppeteer.Start(t, puppeteer.Command(t), "")
+	owner := launcher.Start(t, launcher.Command(t), "")
 	owner.Share("pool", 1, mappedSize)
 	p := conformance.Connect(t, newAgent(t, "reader", ferry.Config{}), owner.Ticket)
 	pool, mine := Must(p.Peer.Open(p.Ctx, "pool")), Must(p.Initiator.Alloc(mappedSize))

@@ -19,12 +19,12 @@ const (
 	farSize = 4 << 20
 )
 
-// acrossCables has an agent on the far host lend a pool, and listen on every interface.
+// acrossCables has an agent on the far host share a pool, and listen on every interface.
 func acrossCables(t *testing.T, config ferry.Config, test func(*fault.Network, *conformance.Helper)) {
 	t.Parallel()
-	puppeteer := harnessOf(config).Launcher(t)
+	launcher := harnessOf(config).Launcher(t)
 	if network, ok := fault.TwoHosts(t); ok {
-		far := puppeteer.Start(t, network.Far(puppeteer.Command(t)), farPort)
+		far := launcher.Start(t, network.Far(launcher.Command(t)), farPort)
 		far.Share("pool", 1, farSize)
 		test(network, far)
 	}
@@ -38,10 +38,10 @@ func wantPool(t *testing.T, p *conformance.Pair) {
 }
 
 // With this timeout, an address that is waited for outlasts the test's patience.
-var patient = ferry.Config{PeerTimeout: time.Hour}
+var longTimeout = ferry.Config{PeerTimeout: time.Hour}
 
 func TestAHostIsReachedByWhicheverOfItsInterfacesWorks(t *testing.T) {
-	acrossCables(t, patient, func(network *fault.Network, far *conformance.Helper) {
+	acrossCables(t, longTimeout, func(network *fault.Network, far *conformance.Helper) {
 		if !strings.Contains(far.Ticket, "/10.1.0.2:7400,10.2.0.2:7400,127.0.0.1:7400/") {
 			t.Fatalf("the ticket is %s", far.Ticket)
 		}
@@ -49,7 +49,7 @@ func TestAHostIsReachedByWhicheverOfItsInterfacesWorks(t *testing.T) {
 		bystander := newAgent(t, "bystander", ferry.Config{Listen: farPort})
 		for cable := 1; cable <= 2; cable++ {
 			network.Cut(cable)
-			p := conformance.Connect(t, newAgent(t, "near", patient), far.Ticket)
+			p := conformance.Connect(t, newAgent(t, "near", longTimeout), far.Ticket)
 			wantPool(t, p)
 			WantError(t, p.Peer.Fallback(), nil, "shm: ")
 			network.Heal(cable)
@@ -105,8 +105,8 @@ func TestATicketHasTheAddressesThatCanBeReached(t *testing.T) {
 }
 
 func TestACopyOutlastsAShortPartition(t *testing.T) {
-	acrossCables(t, patient, func(network *fault.Network, far *conformance.Helper) {
-		p := conformance.Connect(t, newAgent(t, "near", patient), strings.Replace(far.Ticket, ",10.2.0.2:7400", "", 1))
+	acrossCables(t, longTimeout, func(network *fault.Network, far *conformance.Helper) {
+		p := conformance.Connect(t, newAgent(t, "near", longTimeout), strings.Replace(far.Ticket, ",10.2.0.2:7400", "", 1))
 		pool, mine := Must(p.Peer.Open(p.Ctx, "pool")), p.Local(Noise(2, farSize))
 		network.Cut(1)
 		copied := Begin(func() error { return p.Copy(pool.All(), mine.All()) })

@@ -22,7 +22,7 @@ func BenchmarkPacedReads(b *testing.B) {
 	}{{"5000", time.Second / 5000}, {"unpaced", 0}} {
 		for _, path := range []string{"echo", "shm", "tcp"} {
 			b.Run(pace.name+"/"+path, func(b *testing.B) {
-				owner := startHub(b, path)
+				owner := startServer(b, path)
 				defer owner.stop()
 				read := readerOf(b, owner, path)
 				var times []time.Duration
@@ -50,7 +50,7 @@ func BenchmarkPacedReads(b *testing.B) {
 	}
 }
 
-func readerOf(b *testing.B, owner *hub, path string) (read func()) {
+func readerOf(b *testing.B, owner *server, path string) (read func()) {
 	word := make([]byte, 8)
 	if path == "echo" {
 		conn := Closing(b, Must(net.Dial("tcp", owner.ticket)))
@@ -59,7 +59,7 @@ func readerOf(b *testing.B, owner *hub, path string) (read func()) {
 			Must(io.ReadFull(conn, word))
 		}
 	}
-	p := conformance.Connect(b, newAgent(b, "reader", hubConfig(path)), owner.ticket)
+	p := conformance.Connect(b, newAgent(b, "reader", serverConfig(path)), owner.ticket)
 	dst, src := p.Local(word).All(), Must(p.Peer.Open(p.Ctx, "pool")).Range(0, 8)
 	return func() { Check(b, p.Initiator.Copy(b.Context(), dst, src, noOptions)) }
 }

@@ -96,7 +96,7 @@ func TestSharedMemoryIsTheDefaultOnOneHost(t *testing.T) {
 	}
 }
 
-func TestThereIsOnePeerForEachRun(t *testing.T) {
+func TestThereIsOnePeerForEachInstance(t *testing.T) {
 	for _, config := range []ferry.Config{{}, tcpOnly()} {
 		for range 10 {
 			ctx, a, b := Context(t), newAgent(t, "a", config), newAgent(t, "b", config)

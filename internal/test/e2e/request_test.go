@@ -25,7 +25,7 @@ func TestARequestThatWasNeverStartedIsDone(t *testing.T) {
 	WantError(t, request.Start(Context(t), noOptions), ferry.ErrClosed)
 }
 
-func TestACancelledRunMatchesItsContextHoweverItIsObserved(t *testing.T) {
+func TestACancelledTransferMatchesItsContextHoweverItIsObserved(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{})
 	request := Must(p.Initiator.Prepare(p.Local(make([]byte, 8)).All(), p.Remote(make([]byte, 8)).All()))
 	forward.StallAfter(0)
@@ -47,7 +47,7 @@ func TestACancelledRunMatchesItsContextHoweverItIsObserved(t *testing.T) {
 	WantError(t, request.Wait(), context.Canceled)
 }
 
-func TestWaitReportsTheRunThatWasCurrent(t *testing.T) {
+func TestWaitReportsTheTransferThatWasCurrent(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{})
 	request := Must(p.Initiator.Prepare(p.Local(make([]byte, 8)).All(), p.Remote(make([]byte, 8)).All()))
 	forward.StallAfter(0)
@@ -85,7 +85,7 @@ func TestStartingAgainDoesNotAllocate(t *testing.T) {
 					Check(t, request.Start(p.Ctx, noOptions))
 					Check(t, request.Wait())
 				}
-				// Each stripe sizes its buffers when it is first used, which rounds down to nothing here.
+				// Each bulk lane sizes its buffers when it is first used, which rounds down to nothing here.
 				if allocations := testing.AllocsPerRun(300, run); allocations != 0 {
 					t.Errorf("%s %s of %d blocks: %v allocations, counting both agents", path, name, blocks, allocations)
 				}
@@ -106,7 +106,7 @@ func TestALocalCopyCanBeCancelled(t *testing.T) {
 	took := request.Stats().Duration
 	time.Sleep(time.Millisecond)
 	if request.Stats().Duration != took {
-		t.Error("the duration of a finished run still grows")
+		t.Error("the duration of a finished transfer still grows")
 	}
 
 	Check(t, request.Start(Context(t), noOptions))

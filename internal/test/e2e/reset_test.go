@@ -72,7 +72,7 @@ func TestTheCopiesThatFindAConnectionDeadStillWork(t *testing.T) {
 			remote, source, local := side.Remote(theirs), side.Remote(Noise(round, size)), side.Local(Noise(round, 8+size))
 			forward.Hold(fault.Any)
 			requests := []*ferry.Request{
-				side.Start(remote.Range(0, 8), local.Range(0, 8), "riding"),
+				side.Start(remote.Range(0, 8), local.Range(0, 8), "piggybacked"),
 				side.Start(remote.Range(0, 0), local.Range(0, 0), string(Noise(round, size))),
 				side.Start(remote.Range(8, size), local.Range(8, size), "following"),
 				side.Start(side.Local(mine).All(), source.All(), ""),
@@ -82,8 +82,8 @@ func TestTheCopiesThatFindAConnectionDeadStillWork(t *testing.T) {
 			for _, request := range requests {
 				Check(t, request.Wait())
 			}
-			for _, note := range []string{"riding", string(Noise(round, size)), "following"} {
-				side.WantNotification(note)
+			for _, notification := range []string{"piggybacked", string(Noise(round, size)), "following"} {
+				side.WantNotification(notification)
 			}
 			side.WantNoNotification()
 			WantBytes(t, theirs, Noise(round, 8+size))
@@ -113,9 +113,9 @@ func resetAtEachPoint(t *testing.T, p *conformance.Pair, forward *fault.Proxy) {
 
 		// The owner reuses the memory as soon as it is notified.
 		notified := Begin(func() error {
-			note, err := p.Owner.NextNotification(p.Ctx)
-			if err == nil && (string(note.Data) != fmt.Sprint(n) || theirs[0] != 1) {
-				err = fmt.Errorf("got %q and %v", note.Data, theirs)
+			notification, err := p.Owner.NextNotification(p.Ctx)
+			if err == nil && (string(notification.Data) != fmt.Sprint(n) || theirs[0] != 1) {
+				err = fmt.Errorf("got %q and %v", notification.Data, theirs)
 			}
 			clear(theirs)
 			return err
@@ -130,7 +130,7 @@ func resetAtEachPoint(t *testing.T, p *conformance.Pair, forward *fault.Proxy) {
 	}
 }
 
-func TestAWriteOnAnOldConnectionNeverLandsOverOneOnTheNew(t *testing.T) {
+func TestAWriteOnAnOldConnectionNeverOverwritesOneOnTheNew(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Hour})
 	theirs := make([]byte, 8)
 	remote := p.Remote(theirs)
@@ -138,7 +138,7 @@ func TestAWriteOnAnOldConnectionNeverLandsOverOneOnTheNew(t *testing.T) {
 	first := p.Start(remote.All(), p.Local(Filled(1, 8)).All(), "")
 	Eventually(t, "the write to leave", func() bool { return forward.Holding(1) })
 	Check(t, first.Close())
-	forward.Strand(fault.Any)
+	forward.ResetDialer(fault.Any)
 	Check(t, p.Copy(remote.All(), p.Local(Filled(2, 8)).All()))
 	forward.Release(1) // the old link's first lane
 	time.Sleep(Pause)
@@ -162,7 +162,7 @@ func TestANewConnectionWaitsForAWriteThatTheOldOneLeftInAStore(t *testing.T) {
 	WantBytes(t, Must(io.ReadAll(io.NewSectionReader(slow, 0, 8))), Filled(2, 8))
 }
 
-func TestARunInDoubtEndsThoughTheQueueIsFull(t *testing.T) {
+func TestAnUnacknowledgedTransferEndsThoughTheQueueIsFull(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Hour})
 	for _, size := range []int{4 << 20, 4<<20 - 256} { // which leaves room for one empty message
 		Check(t, p.Peer.Notify(p.Ctx, make([]byte, size)))
@@ -174,7 +174,7 @@ func TestARunInDoubtEndsThoughTheQueueIsFull(t *testing.T) {
 	time.Sleep(Pause)
 	forward.Reset(fault.Any)
 	forward.Resume()
-	Check(t, Await(t, last, "the run"))
+	Check(t, Await(t, last, "the transfer"))
 }
 
 func TestARedialThatIsCutAtItsVeryEndIsMadeAgain(t *testing.T) {
@@ -201,7 +201,7 @@ func TestARedialThatIsCutAtItsVeryEndIsMadeAgain(t *testing.T) {
 	}
 }
 
-func TestARunIsNotTriedForEverOnLinksThatKeepBreaking(t *testing.T) {
+func TestATransferIsNotTriedForEverOnLinksThatKeepBreaking(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Hour})
 	const size = 400 << 10 // one chunk
 	remote, local := p.Remote(make([]byte, size)), p.Local(make([]byte, size))
@@ -242,13 +242,13 @@ func TestAReportOfAFailureSurvivesResetsAndComesOnce(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Hour})
 	remote, local := p.Remote(make([]byte, 8)), p.Local(make([]byte, 8))
 	conformance.WantEvent(t, p.Owner, ferry.PeerJoined, "initiator")
-	fail := func(note string) {
-		WantError(t, p.Initiator.Copy(Cancelled(), remote.All(), local.All(), ferry.CopyOptions{Notify: []byte(note)}), nil)
+	fail := func(notification string) {
+		WantError(t, p.Initiator.Copy(Cancelled(), remote.All(), local.All(), ferry.CopyOptions{Notify: []byte(notification)}), nil)
 	}
-	wantReport := func(note string) {
+	wantReport := func(notification string) {
 		t.Helper()
-		if event := conformance.WantEvent(t, p.Owner, ferry.CopyFailed, "initiator"); string(event.Notify) != note {
-			t.Fatalf("got %+v, want %q", event, note)
+		if event := conformance.WantEvent(t, p.Owner, ferry.CopyFailed, "initiator"); string(event.Notify) != notification {
+			t.Fatalf("got %+v, want %q", event, notification)
 		}
 	}
 	p.Drain()

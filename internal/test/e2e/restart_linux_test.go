@@ -8,27 +8,27 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-// Each run has the same name, port and share name, and is killed in the middle of a read and a write.
+// Each instance has the same name, port and share name, and is killed in the middle of a read and a write.
 func TestAPeerIsKilledAndRestartedAHundredTimesUnderLoad(t *testing.T) {
 	const size = 1 << 20
-	puppeteer := harnessOf(ferry.Config{}).Launcher(t)
+	launcher := harnessOf(ferry.Config{}).Launcher(t)
 	agents := []*ferry.Agent{newAgent(t, "default", ferry.Config{}), newAgent(t, "tcp", tcpOnly())}
 	_, address := reservePort(t)
 	var stale []*ferry.Request
-	for run := range byte(100) {
-		puppet := puppeteer.Start(t, puppeteer.Command(t), address)
-		puppet.Share("pool", run, size)
-		p := conformance.Connect(t, agents[run%2], puppet.Ticket)
+	for instance := range byte(100) {
+		helper := launcher.Start(t, launcher.Command(t), address)
+		helper.Share("pool", instance, size)
+		p := conformance.Connect(t, agents[instance%2], helper.Ticket)
 		for _, request := range stale[max(len(stale)-8, 0):] {
 			WantError(t, request.Start(p.Ctx, noOptions), ferry.ErrPeerLost)
 		}
 		pool, mine := Must(p.Peer.Open(p.Ctx, "pool")), Must(p.Initiator.Alloc(size))
 		Check(t, p.Copy(mine.All(), pool.All()))
-		WantBytes(t, mine.Bytes(), Noise(run, size))
+		WantBytes(t, mine.Bytes(), Noise(instance, size))
 
 		local, remote := conformance.Endless(mine), conformance.Endless(pool)
 		load := []*ferry.Request{p.Start(local, remote, ""), p.Start(remote, local, "")}
-		Check(t, puppet.Kill())
+		Check(t, helper.Kill())
 		for _, request := range load {
 			WantError(t, request.Wait(), ferry.ErrPeerLost)
 		}

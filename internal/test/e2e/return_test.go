@@ -14,13 +14,13 @@ import (
 
 // These tests silence TCP connections until they are replaced, or until the peer is lost and comes back.
 
-var impatient = ferry.Config{PeerTimeout: time.Second}
+var shortTimeout = ferry.Config{PeerTimeout: time.Second}
 
-// newPatientlyOwnedPair has an impatient initiator, and an owner that never gives up.
-func newPatientlyOwnedPair(t *testing.T) (*conformance.Pair, *fault.Proxy) {
+// newUnevenPair has an initiator with a short timeout, and an owner that never gives up.
+func newUnevenPair(t *testing.T) (*conformance.Pair, *fault.Proxy) {
 	owner := newAgent(t, "owner", ferry.Config{PeerTimeout: time.Hour, Transports: tcpOnly().Transports})
 	forward := newProxy(t, owner.Addr())
-	p := conformance.Connect(t, newAgent(t, "initiator", impatient), forward.Reroute(owner.Ticket()))
+	p := conformance.Connect(t, newAgent(t, "initiator", shortTimeout), forward.Reroute(owner.Ticket()))
 	p.Owner = owner
 	return p, forward
 }
@@ -29,10 +29,10 @@ func TestASilentConnectionIsReplacedAndItsCopiesFinish(t *testing.T) {
 	if !Aside(t) {
 		return
 	}
-	runtime.GOMAXPROCS(2) // for two stripes
-	p, forward := newProxiedPair(t, impatient)
+	runtime.GOMAXPROCS(2) // for two bulk lanes
+	p, forward := newProxiedPair(t, shortTimeout)
 	lost := p.Peer.Done()
-	for round, lanes := range [][]int{{1}, {2, 3}} { // after the set-up: the first lane, and the stripes
+	for round, lanes := range [][]int{{1}, {2, 3}} { // after the set-up: the first lane, and the bulk lanes
 		theirs, first := make([]byte, stalledSize), forward.Connections()-4
 		remote := p.Remote(theirs)
 		for _, lane := range lanes {
@@ -49,7 +49,7 @@ func TestABlackHoleLosesThePeerOnBothSidesUntilItEnds(t *testing.T) {
 	if !Aside(t) {
 		return
 	}
-	p, forward := newProxiedPair(t, impatient)
+	p, forward := newProxiedPair(t, shortTimeout)
 	back, mine := p.Reversed(), make([]byte, stalledSize)
 	read, theirRead := Must(p.Initiator.Prepare(p.Local(mine).All(), p.Remote(Noise(1, stalledSize)).All())), back.Remote(make([]byte, 8))
 	forward.StallAfter(stallPoint)
@@ -69,12 +69,12 @@ func TestABlackHoleLosesThePeerOnBothSidesUntilItEnds(t *testing.T) {
 	Check(t, back.Copy(back.Local(make([]byte, 8)).All(), theirRead.All()))
 }
 
-// The owner runs, and would wait for an hour, so only the lease can tell it that the write is too late.
-func TestAWriteThatWasHeldUpOnTheWayDoesNotLandAfterTheLoss(t *testing.T) {
+// The owner runs, and would wait for an hour, so only the write deadline can tell it that the write is too late.
+func TestAWriteThatWasHeldUpOnTheWayIsNotAppliedAfterTheLoss(t *testing.T) {
 	if !Aside(t) {
 		return
 	}
-	p, forward := newPatientlyOwnedPair(t)
+	p, forward := newUnevenPair(t)
 	theirs := make([]byte, stalledSize)
 	remote, local := p.Remote(theirs), p.Local(Filled(1, stalledSize))
 	forward.StallAfter(0)
@@ -95,7 +95,7 @@ func TestAPeerThatWasClosedWhileItWasLostDoesNotComeBack(t *testing.T) {
 			if !Aside(t) {
 				return
 			}
-			p, forward := newProxiedPair(t, impatient)
+			p, forward := newProxiedPair(t, shortTimeout)
 			forward.StallAfter(0)
 			peers := []*ferry.Peer{p.Peer, p.Reversed().Peer}
 			for _, peer := range peers {
@@ -120,7 +120,7 @@ func TestAHandshakeThatFallsSilentDoesNotHoldUpTheNext(t *testing.T) {
 	if !Aside(t) {
 		return
 	}
-	p, forward := newPatientlyOwnedPair(t)
+	p, forward := newUnevenPair(t)
 	lost := p.Peer.Done()
 	for _, message := range []string{`"session"`, `"transport"`} {
 		forward.HoldAt(message)
@@ -134,7 +134,7 @@ func TestALateRequestToComeBackDoesNotEndTheNewSession(t *testing.T) {
 	if !Aside(t) {
 		return
 	}
-	p, forward := newPatientlyOwnedPair(t)
+	p, forward := newUnevenPair(t)
 	forward.StallAfter(0)
 	forward.HoldAt(`"returning"`)
 	Await(t, p.Peer.Done(), "the peer to be lost")

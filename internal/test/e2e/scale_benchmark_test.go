@@ -19,9 +19,9 @@ func BenchmarkTenTimes(b *testing.B) {
 	for _, of := range []struct {
 		name  string
 		fewer int
-		// lend returns the initiator's list of the blocks of pool in the given order, and what to close.
-		lend func(p *conformance.Pair, pool *ferry.Region, order []int) (ferry.List, []io.Closer)
-	}{{"pieces", 100_000, lendPieces}, {"regions", 10_000, lendRegions}, {"shares", 10_000, lendShares}} {
+		// share returns the initiator's list of the blocks of pool in the given order, and what to close.
+		share func(p *conformance.Pair, pool *ferry.Region, order []int) (ferry.List, []io.Closer)
+	}{{"pieces", 100_000, sharePieces}, {"regions", 10_000, shareRegions}, {"shares", 10_000, shareEach}} {
 		b.Run(of.name, func(b *testing.B) {
 			p := newPair(b, ferry.Config{})
 			p.Ctx = b.Context()
@@ -31,7 +31,7 @@ func BenchmarkTenTimes(b *testing.B) {
 				from, to := rand.Perm(10 * of.fewer)[:count], rand.Perm(10 * of.fewer)[:count]
 				runtime.GC()
 				start := time.Now()
-				remote, opened := of.lend(p, pool, from)
+				remote, opened := of.share(p, pool, from)
 				Check(b, p.Copy(mine.Blocks(scaleBlock).Pick(to), remote))
 				for _, c := range opened {
 					Check(b, c.Close())
@@ -52,12 +52,12 @@ func BenchmarkTenTimes(b *testing.B) {
 
 const scaleBlock = 256
 
-func lendPieces(p *conformance.Pair, pool *ferry.Region, order []int) (ferry.List, []io.Closer) {
+func sharePieces(p *conformance.Pair, pool *ferry.Region, order []int) (ferry.List, []io.Closer) {
 	share, remote := p.Share(pool.All())
 	return remote.Blocks(scaleBlock).Pick(order), []io.Closer{remote, share}
 }
 
-func lendRegions(p *conformance.Pair, pool *ferry.Region, order []int) (ferry.List, []io.Closer) {
+func shareRegions(p *conformance.Pair, pool *ferry.Region, order []int) (ferry.List, []io.Closer) {
 	var lists []ferry.List
 	var regions []io.Closer
 	for _, i := range order {
@@ -68,7 +68,7 @@ func lendRegions(p *conformance.Pair, pool *ferry.Region, order []int) (ferry.Li
 	return remote.All(), append(regions, remote)
 }
 
-func lendShares(p *conformance.Pair, pool *ferry.Region, order []int) (ferry.List, []io.Closer) {
+func shareEach(p *conformance.Pair, pool *ferry.Region, order []int) (ferry.List, []io.Closer) {
 	var lists []ferry.List
 	var opened []io.Closer
 	for _, i := range order {

@@ -19,7 +19,7 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-// slowCopySize gives each stripe a chunk.
+// slowCopySize gives each bulk lane a chunk.
 const slowCopySize = 2 << 20
 
 // A slowLink is clients that copy from or to one server through a router, each with a plain socket beside it.
@@ -33,8 +33,8 @@ type slowLink struct {
 	joined  func() // if not nil, is called once each client has connected
 }
 
-// A slowRun is what came of one.
-type slowRun struct {
+// A slowResult is what came of one.
+type slowResult struct {
 	lost, replaced, failed atomic.Int64 // peers, links and copies
 	// BBR can take the router for a policer, and hold a connection to a few kbit/s long after the link is free.
 	unfinished    atomic.Int64 // copies that were still going when patience ran out
@@ -44,12 +44,12 @@ type slowRun struct {
 	lag           fault.Lag
 }
 
-func (r *slowRun) String() string {
+func (r *slowResult) String() string {
 	return fmt.Sprintf("%d peers lost, %d copies failed, %d links replaced, %d plain sockets silent", r.lost.Load(), r.failed.Load(), r.replaced.Load(), r.silent.Load())
 }
 
 // Write counts the replaced links in the clients' logs.
-func (r *slowRun) Write(line []byte) (int, error) {
+func (r *slowResult) Write(line []byte) (int, error) {
 	if bytes.Contains(line, []byte(`msg="connection broken"`)) {
 		r.replaced.Add(1)
 	}
@@ -57,12 +57,12 @@ func (r *slowRun) Write(line []byte) (int, error) {
 }
 
 // run keeps every client copying until during returns. It then frees the link, and lets the last copies finish.
-func (l slowLink) run(t testing.TB, router *fault.Router, during func(*slowRun)) *slowRun {
+func (l slowLink) run(t testing.TB, router *fault.Router, during func(*slowResult)) *slowResult {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(8)) // so that a link has five connections, as on a large host
 	if l.control != "" {
-		router.Control(l.control)
+		router.SetCongestionControl(l.control)
 	}
-	r, config := new(slowRun), tcpOnly()
+	r, config := new(slowResult), tcpOnly()
 	config.PeerTimeout, config.Encryption = l.timeout, ferry.EncryptionOff
 	server, plain := listenFar(t, router, config)
 	config.Logger = slog.New(slog.NewTextHandler(r, nil))
@@ -92,7 +92,7 @@ func (l slowLink) run(t testing.TB, router *fault.Router, during func(*slowRun))
 		if l.write {
 			to, from = from, to
 		}
-		starts = append(starts, func() { pour(slow, from, content) }, func() { r.drain(slow, to, l.timeout*9/10) }, func() {
+		starts = append(starts, func() { writeUntilDone(slow, from, content) }, func() { r.drain(slow, to, l.timeout*9/10) }, func() {
 			for ok := true; ok; ok = slow.Err() == nil {
 				clear(got)
 				if r.copy(patience, slow, t, request, peer) && !bytes.Equal(got, content) {
@@ -143,8 +143,8 @@ func (l slowLink) prepare(t testing.TB, client, server *ferry.Agent, peer *ferry
 	return Must(client.Prepare(Must(client.Register(got)).All(), open(content, ferry.Read)))
 }
 
-// copy makes one run. After a failure it waits for the peer to come back.
-func (r *slowRun) copy(ctx, slow context.Context, t testing.TB, request *ferry.Request, peer *ferry.Peer) (ok bool) {
+// copy makes one transfer. After a failure it waits for the peer to come back.
+func (r *slowResult) copy(ctx, slow context.Context, t testing.TB, request *ferry.Request, peer *ferry.Peer) (ok bool) {
 	_ = request.Start(ctx, noOptions) // Wait has its error too
 	select {
 	case <-request.Done():
@@ -165,14 +165,14 @@ func (r *slowRun) copy(ctx, slow context.Context, t testing.TB, request *ferry.R
 	return err == nil
 }
 
-func pour(ctx context.Context, conn net.Conn, content []byte) {
+func writeUntilDone(ctx context.Context, conn net.Conn, content []byte) {
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
 	for err := error(nil); err == nil; {
 		_, err = conn.Write(content)
 	}
 }
 
-func (r *slowRun) drain(ctx context.Context, conn net.Conn, tooLong time.Duration) {
+func (r *slowResult) drain(ctx context.Context, conn net.Conn, tooLong time.Duration) {
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
 	buffer, longest := make([]byte, 64<<10), time.Duration(0)
 	for open := true; open; {
@@ -209,7 +209,7 @@ func BenchmarkSlowLink(b *testing.B) {
 			if !ok {
 				return
 			}
-			r := l.run(b, router, func(*slowRun) { during(router) })
+			r := l.run(b, router, func(*slowResult) { during(router) })
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(float64(r.lost.Load()), "peers-lost")
 			b.ReportMetric(float64(r.failed.Load()), "copies-failed")

@@ -13,12 +13,12 @@ import (
 // back-off outlasts the peer's patience once an outage has passed 1.4 s.
 const slowTimeout = 2 * time.Second
 
-func (r *slowRun) awaitTraffic(t *testing.T) {
+func (r *slowResult) awaitTraffic(t *testing.T) {
 	Eventually(t, "traffic", func() bool { return r.plain.Load() > 0 })
 }
 
 // wantLosses allows so many, and more only if the machine has held this process up for as long as the test can spare.
-func (r *slowRun) wantLosses(t *testing.T, most int64, spare time.Duration) {
+func (r *slowResult) wantLosses(t *testing.T, most int64, spare time.Duration) {
 	t.Log(r)
 	switch {
 	case r.unfinished.Load() > 0:
@@ -36,7 +36,7 @@ func outlastOutage(t *testing.T, outage time.Duration, write bool) {
 	if !ok {
 		return
 	}
-	r := slowLink{clients: 1, write: write, control: "cubic", rate: 1e6, queue: 10 * time.Millisecond, timeout: slowTimeout}.run(t, router, func(r *slowRun) {
+	r := slowLink{clients: 1, write: write, control: "cubic", rate: 1e6, queue: 10 * time.Millisecond, timeout: slowTimeout}.run(t, router, func(r *slowResult) {
 		r.awaitTraffic(t)
 		outage = router.Outage(outage)
 	})
@@ -58,7 +58,7 @@ func outlastCongestion(t *testing.T, write bool) {
 	if !ok {
 		return
 	}
-	r := slowLink{clients: 8, write: write, control: "cubic", rate: 2e6, queue: 20 * time.Millisecond, timeout: slowTimeout}.run(t, router, func(*slowRun) {
+	r := slowLink{clients: 8, write: write, control: "cubic", rate: 2e6, queue: 20 * time.Millisecond, timeout: slowTimeout}.run(t, router, func(*slowResult) {
 		time.Sleep(slowTimeout * 3 / 2)
 	})
 	r.wantLosses(t, r.silent.Load(), slowTimeout/2)
@@ -69,20 +69,20 @@ func TestCongestionLosesNoReaderThatAPlainSocketKeeps(t *testing.T) { outlastCon
 func TestCongestionLosesNoWriterThatAPlainSocketKeeps(t *testing.T) { outlastCongestion(t, true) }
 
 // Each client loses another of its five connections, and copies until its link has been replaced.
-func TestACopyOutlastsOneConnectionThatIsSwallowed(t *testing.T) {
+func TestACopyOutlastsOneConnectionThatIsBlackHoled(t *testing.T) {
 	router, ok := fault.ThreeHosts(t)
 	if !ok {
 		return
 	}
-	var known, doomed []int
+	var known, dropped []int
 	choose := func() {
 		ports := slices.DeleteFunc(router.Ports(7400), func(port int) bool { return slices.Contains(known, port) })
-		known, doomed = append(known, ports...), append(doomed, ports[len(doomed)])
+		known, dropped = append(known, ports...), append(dropped, ports[len(dropped)])
 	}
-	slowLink{clients: 5, control: "cubic", rate: 10e6, queue: 50 * time.Millisecond, timeout: slowTimeout, joined: choose}.run(t, router, func(r *slowRun) {
+	slowLink{clients: 5, control: "cubic", rate: 10e6, queue: 50 * time.Millisecond, timeout: slowTimeout, joined: choose}.run(t, router, func(r *slowResult) {
 		r.awaitTraffic(t)
-		for _, port := range doomed {
-			router.Swallow(port)
+		for _, port := range dropped {
+			router.BlackHole(port)
 		}
 		Eventually(t, "new links", func() bool { return r.replaced.Load()+r.failed.Load() >= 5 })
 	}).wantLosses(t, 0, slowTimeout)

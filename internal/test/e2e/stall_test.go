@@ -26,7 +26,7 @@ func TestAWriteIsNotDoneWhileItIsOnTheWay(t *testing.T) {
 	theirs := make([]byte, 8)
 	remote := p.Remote(theirs)
 	forward.StallAfter(0)
-	request := p.Start(remote.All(), p.Local(Filled(1, 8)).All(), "landed")
+	request := p.Start(remote.All(), p.Local(Filled(1, 8)).All(), "written")
 	time.Sleep(Pause)
 	if done, err := request.Poll(); done || request.Stats().Bytes != 0 {
 		t.Fatalf("the write counts as done, with error %v and %+v", err, request.Stats())
@@ -35,12 +35,12 @@ func TestAWriteIsNotDoneWhileItIsOnTheWay(t *testing.T) {
 	p.WantNoNotification()
 
 	forward.Resume()
-	p.WantNotification("landed")
+	p.WantNotification("written")
 	WantBytes(t, theirs, Filled(1, 8))
 	Check(t, request.Wait())
 }
 
-func TestAWriteOnItsWayDoesNotLandInAClosedShare(t *testing.T) {
+func TestAWriteOnItsWayDoesNotReachAClosedShare(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{})
 	theirs := make([]byte, stalledSize)
 	share, remote := p.Share(Must(p.Owner.Register(theirs)).All())
@@ -77,7 +77,7 @@ func TestACancelledReadNeverTouchesItsMemoryAgain(t *testing.T) {
 	WantBytes(t, mine, Filled(2, stalledSize))
 }
 
-func TestACancelledWriteNeverLandsOverALaterOne(t *testing.T) {
+func TestACancelledWriteNeverOverwritesALaterOne(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{})
 	theirs, mine := make([]byte, stalledSize), Filled(1, stalledSize)
 	remote, local := p.Remote(theirs), p.Local(mine)
@@ -98,28 +98,28 @@ func TestACancelledWriteNeverLandsOverALaterOne(t *testing.T) {
 	p.Drain()
 	for part := range slices.Chunk(theirs, stride) {
 		if bytes.IndexByte(part, 3) >= 0 || bytes.IndexByte(part, 2) != stride-1 {
-			t.Fatal("the first write has landed over the second, or with bytes from after it was closed")
+			t.Fatal("the first write has overwritten the second, or with bytes from after it was closed")
 		}
 	}
 }
 
-func TestANotificationWaitsForADelayedStripe(t *testing.T) {
-	processors := runtime.GOMAXPROCS(8) // an acceptor with as many asks for four stripes
+func TestANotificationWaitsForADelayedBulkLane(t *testing.T) {
+	processors := runtime.GOMAXPROCS(8) // an acceptor with as many asks for four bulk lanes
 	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Hour})
 	runtime.GOMAXPROCS(processors)
 	theirs := make([]byte, stalledSize)
 	remote := p.Remote(theirs)
 	forward.Hold(fault.Any)
 	request := p.Start(remote.All(), p.Local(Noise(1, stalledSize)).All(), "whole")
-	stripes, delayed := []int{2, 3, 4, 5}, -1 // after the set-up and the first lane
-	Eventually(t, "a stripe to take a chunk", func() bool {
-		delayed = slices.IndexFunc(stripes, forward.Holding)
+	bulkLanes, delayed := []int{2, 3, 4, 5}, -1 // after the set-up and the first lane
+	Eventually(t, "a bulk lane to take a chunk", func() bool {
+		delayed = slices.IndexFunc(bulkLanes, forward.Holding)
 		return delayed >= 0
 	})
-	for _, connection := range append(slices.Delete(stripes, delayed, delayed+1), 1) {
+	for _, connection := range append(slices.Delete(bulkLanes, delayed, delayed+1), 1) {
 		forward.Release(connection)
 	}
-	Eventually(t, "the other stripes", func() bool { return request.Stats().Bytes >= stalledSize-(5<<20) })
+	Eventually(t, "the other bulk lanes", func() bool { return request.Stats().Bytes >= stalledSize-(5<<20) })
 	Check(t, p.Copy(p.Local(make([]byte, 8)).All(), p.Remote(make([]byte, 8)).All())) // the first lane is free
 	WantPending(t, request.Done(), "the write")
 	p.WantNoNotification()

@@ -18,13 +18,13 @@ func TestOnlyATrustedCertificateGetsIn(t *testing.T) {
 		return ErrOf(newAgent(t, "dialer", ferry.Config{TLS: config}).Connect(ctx, target))
 	}
 
-	stranger := Certified(untrusted)
-	WantError(t, connect(stranger, owner.Addr()), ferry.ErrDenied, "certificate")
-	stranger.RootCAs = Certified(trusted).RootCAs
-	WantError(t, connect(stranger, owner.Ticket()), ferry.ErrDenied, "certificate")
+	unknown := Certified(untrusted)
+	WantError(t, connect(unknown, owner.Addr()), ferry.ErrDenied, "certificate")
+	unknown.RootCAs = Certified(trusted).RootCAs
+	WantError(t, connect(unknown, owner.Ticket()), ferry.ErrDenied, "certificate")
 	WantError(t, connect(nil, owner.Ticket()), ferry.ErrDenied, "only one of the two agents has certificates for TLS")
 	if peers := owner.Peers(); len(peers) != 0 {
-		t.Fatalf("%d strangers got in", len(peers))
+		t.Fatalf("%d untrusted dialers got in", len(peers))
 	}
 	Check(t, connect(Certified(trusted), owner.Addr()))
 
@@ -39,9 +39,9 @@ func TestAConfigChosenForEachClientIsHeldToTheSameRules(t *testing.T) {
 	outer.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { return lax, nil }
 	owner := newAgent(t, "owner", ferry.Config{TLS: outer})
 
-	stranger := Certified(untrusted)
-	stranger.RootCAs = outer.RootCAs
-	WantError(t, ErrOf(newAgent(t, "stranger", ferry.Config{TLS: stranger}).Connect(ctx, owner.Addr())), ferry.ErrDenied)
+	unknown := Certified(untrusted)
+	unknown.RootCAs = outer.RootCAs
+	WantError(t, ErrOf(newAgent(t, "unknown", ferry.Config{TLS: unknown}).Connect(ctx, owner.Addr())), ferry.ErrDenied)
 	Must(newAgent(t, "friend", ferry.Config{TLS: Certified(trusted)}).Connect(ctx, owner.Addr()))
 }
 

@@ -63,15 +63,15 @@ func (m *member) logTail() []byte {
 }
 
 // reserve returns an address that stays free while its member is down. The port is below those that the kernel
-// hands out, and holding its UDP twin keeps every other cluster off it.
+// hands out, and holding the same UDP port keeps every other cluster off it.
 func reserve(t testing.TB) string {
 	for range 1000 {
 		address := fmt.Sprint("127.0.0.1:", 12000+rand.N(8000))
-		twin, err := net.ListenPacket("udp", address)
+		udp, err := net.ListenPacket("udp", address)
 		if err != nil {
 			continue
 		}
-		t.Cleanup(func() { _ = twin.Close() })
+		t.Cleanup(func() { _ = udp.Close() })
 		if listener, err := net.Listen("tcp", address); err == nil {
 			listener.Close()
 			return address

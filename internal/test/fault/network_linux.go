@@ -22,7 +22,7 @@ func TwoHosts(t *testing.T) (n *Network, ok bool) {
 		return nil, false
 	}
 	for cable := 1; cable <= 2; cable++ {
-		n.lay(cable, "", "far")
+		n.addCable(cable, "", "far")
 	}
 	return n, true
 }
@@ -43,8 +43,8 @@ func newNetwork(t testing.TB, started func()) (n *Network, ok bool) {
 	return n, true
 }
 
-// lay joins two hosts, which get the addresses 10.cable.0.1 and 10.cable.0.2. The near host's name is empty.
-func (n *Network) lay(cable int, first, second string) {
+// addCable joins two hosts, which get the addresses 10.cable.0.1 and 10.cable.0.2. The near host's name is empty.
+func (n *Network) addCable(cable int, first, second string) {
 	prefixes := []string{"", "-n " + second + " "}
 	if first != "" {
 		prefixes[0] = "-n " + first + " "

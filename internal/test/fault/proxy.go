@@ -80,8 +80,8 @@ func (p *Proxy) Reroute(ticket string) string {
 	return strings.Replace(ticket, p.target(), p.Addr(), 1)
 }
 
-// Aim changes where new connections go. It is for an agent that advertises its proxy, which has to come first.
-func (p *Proxy) Aim(to string) {
+// SetTarget changes where new connections go. It is for an agent that advertises its proxy, which has to come first.
+func (p *Proxy) SetTarget(to string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.to = to
@@ -200,7 +200,7 @@ func (p *Proxy) change(connection int, alter func(*flow)) {
 	p.changed.Broadcast()
 }
 
-// Delay holds each run of bytes on a connection back for d.
+// Delay holds each batch of bytes on a connection back for d.
 func (p *Proxy) Delay(connection int, d time.Duration) {
 	p.change(connection, func(f *flow) { f.delay = d })
 }
@@ -231,9 +231,9 @@ func (p *Proxy) Reset(connection int) {
 	})
 }
 
-// Strand resets only the dialer's end of a held connection. The acceptor knows nothing of it, and gets
+// ResetDialer resets only the dialer's end of a held connection. The acceptor knows nothing of it, and gets
 // what was held back on Release.
-func (p *Proxy) Strand(connection int) {
+func (p *Proxy) ResetDialer(connection int) {
 	p.change(connection, func(f *flow) {
 		_ = f.ends[0].SetLinger(0)
 		_ = f.ends[0].Close()

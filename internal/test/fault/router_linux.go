@@ -39,8 +39,8 @@ func ThreeHosts(t testing.TB) (r *Router, ok bool) {
 		return nil, false
 	}
 	n.IP("netns add router")
-	n.lay(1, "", "router")
-	n.lay(2, "router", "far")
+	n.addCable(1, "", "router")
+	n.addCable(2, "router", "far")
 	n.IP("route add default via 10.1.0.2", "-n far route add default via 10.2.0.1")
 	r = &Router{n}
 	r.on("router", func() { Check(t, os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0)) })
@@ -59,8 +59,8 @@ func (r *Router) on(host string, call func()) {
 	runtime.UnlockOSThread()
 }
 
-// Control has new connections use a congestion control, such as "cubic", in place of the machine's own.
-func (r *Router) Control(name string) {
+// SetCongestionControl has new connections use a congestion control, such as "cubic", in place of the machine's own.
+func (r *Router) SetCongestionControl(name string) {
 	for _, route := range []string{"route change default via 10.1.0.2", "-n far route change default via 10.2.0.1"} {
 		if err := run("ip", route+" congctl "+name); err != nil {
 			Lacks(r.network.t, name, err)
@@ -94,8 +94,8 @@ func (r *Router) Outage(d time.Duration) time.Duration {
 	return time.Since(began)
 }
 
-// Swallow drops every packet of the connection that has this port on the near host, for good.
-func (r *Router) Swallow(port int) {
+// BlackHole drops every packet of the connection that has this port on the near host, for good.
+func (r *Router) BlackHole(port int) {
 	for _, match := range []string{"from 10.1.0.1 sport", "to 10.1.0.1 dport"} {
 		r.network.IP(fmt.Sprintf("-n router rule add %s %d blackhole", match, port))
 	}

@@ -25,7 +25,7 @@ type Call struct {
 	Value  uint32
 }
 
-// control carries orders from the child to its supervisor. Go never makes this call itself.
+// control passes commands from the child to its supervisor. Go never makes this call itself.
 var control = Call{Number: unix.SYS_GETSID}
 
 // Deny makes the calls fail in this process from now on, as a container's filter does.
@@ -113,14 +113,14 @@ func Supervise(command *exec.Cmd, calls []Call) error {
 
 // These mirror the kernel's seccomp_notif and seccomp_notif_resp.
 type (
-	notice struct {
+	seccompNotif struct {
 		id        uint64
 		_         [2]uint32
 		number, _ uint32
 		_         uint64
 		args      [6]uint64
 	}
-	verdict struct {
+	seccompResponse struct {
 		id    uint64
 		value int64
 		errno int32
@@ -142,11 +142,11 @@ func answerCalls(filter int, calls []Call) {
 		if events[0].Revents&unix.POLLHUP != 0 {
 			return
 		}
-		var n notice
+		var n seccompNotif
 		if events[0].Revents&unix.POLLIN == 0 || !ioctl(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n)) {
 			continue
 		}
-		v, nextTarget, nextLeft := verdict{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}, target, left
+		v, nextTarget, nextLeft := seccompResponse{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}, target, left
 		if n.number == control.Number {
 			v.flags, v.value, nextTarget, nextLeft = 0, left, calls[n.args[0]], int64(n.args[1])
 		} else if left > 0 && n.number == target.Number && (target.Arg == 0 || uint32(n.args[target.Arg-1]) == target.Value) {

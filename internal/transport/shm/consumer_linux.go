@@ -27,9 +27,9 @@ func (c *consumer) hasFrame() bool {
 }
 
 // await is hasFrame in a loop that does nothing else.
-func (c *consumer) await(looks int) bool {
+func (c *consumer) await(polls int) bool {
 	stamp, due := &c.cell().stamp, c.consumed+1
-	for range looks {
+	for range polls {
 		if stamp.Load() == due {
 			return true
 		}

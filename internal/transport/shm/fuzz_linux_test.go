@@ -23,12 +23,12 @@ const (
 
 func words(values ...uint32) []byte { return Must(binary.Append(nil, binary.LittleEndian, values)) }
 
-// A deafDoorbell lets a lane be driven with no socket.
-type deafDoorbell struct{}
+// A fakeDoorbell lets a lane be used with no socket.
+type fakeDoorbell struct{}
 
-func (deafDoorbell) Control(func(uintptr)) error    { return nil }
-func (deafDoorbell) Read(func(uintptr) bool) error  { return nil }
-func (deafDoorbell) Write(func(uintptr) bool) error { return nil }
+func (fakeDoorbell) Control(func(uintptr)) error    { return nil }
+func (fakeDoorbell) Read(func(uintptr) bool) error  { return nil }
+func (fakeDoorbell) Write(func(uintptr) bool) error { return nil }
 
 // sharedRing is made once for a target, since a new one for each input would take most of the time.
 func sharedRing(f *testing.F) ring {
@@ -63,7 +63,7 @@ func FuzzConsumer(f *testing.F) {
 	f.Fuzz(func(t *testing.T, start, flags uint32, announcements []byte) {
 		clear(r.mapping[:cellsAt+cellCount*cellLen])
 		copy(r.mapping[wordsAt:], slices.Repeat(words(flags), 3*wordsAt/4))
-		l := &lane{rx: consumer{ring: r, consumed: start}, doorbell: deafDoorbell{}}
+		l := &lane{rx: consumer{ring: r, consumed: start}, doorbell: fakeDoorbell{}}
 		for n := start; len(announcements) >= 16; n, announcements = n+1, announcements[16:] {
 			c := r.mapping[cellsAt+int(n%cellCount)*cellLen:][:cellLen]
 			copy(c[copy(c, announcements[:16]):], inline)
@@ -115,7 +115,7 @@ func FuzzProducer(f *testing.F) {
 
 	r, content := sharedRing(f), Noise(1, wire.MaxBody+cellCount)
 	f.Fuzz(func(t *testing.T, start uint32, steps []byte) {
-		l := &lane{tx: producer{ring: r, sent: start, consumed: start}, rx: consumer{ring: ring{control: new(control)}}, doorbell: deafDoorbell{}}
+		l := &lane{tx: producer{ring: r, sent: start, consumed: start}, rx: consumer{ring: ring{control: new(control)}}, doorbell: fakeDoorbell{}}
 		var spans [][2]int // in the data area, of each frame
 		for step := range slices.Chunk(steps[:min(len(steps)&^7, 8*2*cellCount)], 8) {
 			count, size := binary.LittleEndian.Uint32(step), int(binary.LittleEndian.Uint32(step[4:])%(wire.MaxBody+1))

@@ -19,25 +19,25 @@ var errHungUp = errors.New("the process has exited or hung up")
 // A lane is two rings and the socket that wakes their ends. While both ends poll, it makes no system
 // call.
 //
-// No wake-up is lost, because a sleeper sets its flag and then looks at the ring, while the other end
-// changes the ring and then looks at the flag.
+// No wake-up is lost, because a sleeper sets its flag and then checks the ring, while the other end
+// changes the ring and then checks the flag.
 type lane struct {
 	tx       producer
 	rx       consumer
 	conn     *net.UnixConn
 	doorbell syscall.RawConn
-	watcher  sync.WaitGroup
+	notifier sync.WaitGroup
 	hungUp   atomic.Bool
 
-	// news is the least that the peer must be sleeping for, to need waking at the next Flush.
-	news uint32
-	// refused and lacked are the outcome and the argument of the latest CanSend.
-	refused bool
-	lacked  int
+	// pendingWake is the least that the peer must be sleeping for, to need waking at the next Flush.
+	pendingWake uint32
+	// refused and askedSize are the outcome and the argument of the latest CanSend.
+	refused   bool
+	askedSize int
 }
 
 func (l *lane) OnReady(wake func()) {
-	l.watcher.Go(func() {
+	l.notifier.Go(func() {
 		rings := make([]byte, 64)
 		for !l.hungUp.Load() {
 			if _, err := l.conn.Read(rings); err != nil {
@@ -56,11 +56,11 @@ func (l *lane) Sleep(urgentOnly bool) bool {
 	}
 	if l.refused {
 		l.tx.control.wantsRoom.Store(1)
-		if l.tx.hasRoom(l.lacked) {
+		if l.tx.hasRoom(l.askedSize) {
 			return false
 		}
 	}
-	return !l.rx.hasFrame() && !l.hungUp.Load() && !l.tx.scribbled
+	return !l.rx.hasFrame() && !l.hungUp.Load() && !l.tx.corrupt
 }
 
 func (l *lane) Awake() { l.wakeFor(wakeForNothing) }
@@ -74,11 +74,11 @@ func (l *lane) wakeFor(level uint32) {
 
 func (l *lane) CanSend(size int) bool {
 	if size <= cellRoom {
-		l.tx.anticipate()
+		l.tx.prefetchCell()
 	}
-	l.refused, l.lacked = !l.tx.hasRoom(size), size
+	l.refused, l.askedSize = !l.tx.hasRoom(size), size
 	if l.refused {
-		l.news = wakeForUrgent // the peer may be sleeping through the frames that fill the ring
+		l.pendingWake = wakeForUrgent // the peer may be sleeping through the frames that fill the ring
 	}
 	return !l.refused
 }
@@ -88,25 +88,25 @@ func (l *lane) Send(f *transport.Frame) error {
 		return err
 	}
 	if f.Urgent {
-		l.news = wakeForUrgent
-	} else if l.news == wakeForNothing {
-		l.news = wakeForAll
+		l.pendingWake = wakeForUrgent
+	} else if l.pendingWake == wakeForNothing {
+		l.pendingWake = wakeForAll
 	}
 	return nil
 }
 
 func (l *lane) Flush() {
-	if l.news == wakeForNothing {
+	if l.pendingWake == wakeForNothing {
 		return
 	}
-	if flag := &l.tx.control.wakeFor; flag.Load() >= l.news && flag.Swap(wakeForNothing) != wakeForNothing {
+	if flag := &l.tx.control.wakeFor; flag.Load() >= l.pendingWake && flag.Swap(wakeForNothing) != wakeForNothing {
 		l.ringDoorbell()
 	}
-	l.news = wakeForNothing
+	l.pendingWake = wakeForNothing
 }
 
 func (l *lane) Next() ([]byte, int, error) {
-	if l.tx.scribbled {
+	if l.tx.corrupt {
 		return nil, 0, wire.Violation("the ring's count of consumed frames cannot be true")
 	}
 	hungUp := l.hungUp.Load() // first, so that the peer's last frames are not missed
@@ -125,7 +125,7 @@ func (l *lane) Next() ([]byte, int, error) {
 	return l.rx.head, len(l.rx.unread), nil
 }
 
-func (l *lane) Await(looks int) bool { return l.rx.await(looks) }
+func (l *lane) Await(polls int) bool { return l.rx.await(polls) }
 
 func (l *lane) Read(into [][]byte, size int, mode memcopy.Mode) (int, error) {
 	err := l.rx.read(into, size, mode)
@@ -142,7 +142,7 @@ func (l *lane) Revoked() bool { return l.rx.control.revoked.Load() != 0 }
 func (l *lane) Peek() []byte { return l.rx.unread }
 
 func (l *lane) Discard() {
-	l.tx.anticipate() // an answer
+	l.tx.prefetchCell() // an answer
 	l.rx.unread = nil
 	if l.rx.finish() {
 		l.ringDoorbell()
@@ -156,7 +156,7 @@ func (l *lane) Trim() {
 
 func (l *lane) Close() {
 	_ = l.conn.Close()
-	l.watcher.Wait()
+	l.notifier.Wait()
 	l.rx.unread = nil
 	l.tx.unmap()
 	l.rx.unmap()
@@ -165,7 +165,7 @@ func (l *lane) Close() {
 var oneByte = []byte{0}
 
 // ringDoorbell never waits. If the socket is full the peer has been rung already, and if it is closed
-// the watcher will say so.
+// the notifier will say so.
 func (l *lane) ringDoorbell() {
 	_ = l.doorbell.Control(func(fd uintptr) { _ = unix.Send(int(fd), oneByte, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) })
 }

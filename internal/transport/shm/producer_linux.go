@@ -19,24 +19,24 @@ type producer struct {
 	sent     uint32
 	consumed uint32 // as last read from the ring
 	// Positions in the data area count up without wrapping.
-	head, tail, lookedAt int
-	ends                 [cellCount]int // where head stood after each frame
-	hasPages             bool
-	scribbled            bool // the consumer has written a count that cannot be true
+	head, tail, checkedAt int
+	ends                  [cellCount]int // where head stood after each frame
+	hasPages              bool
+	corrupt               bool // the consumer has written a count that cannot be true
 }
 
-// lookEvery is how often the producer looks whether the ring is empty. It then starts from the beginning, so
+// checkEvery is how often the producer checks whether the ring is empty. It then starts from the beginning, so
 // a lane that is seldom full touches few pages, and they stay in the cache.
-const lookEvery = 128 << 10
+const checkEvery = 128 << 10
 
-// hasRoom looks at the consumer's cache line only then, and when what it knew is not enough.
+// hasRoom reads the consumer's cache line only then, and when what it knew is not enough.
 func (p *producer) hasRoom(bodySize int) bool {
 	need := wire.MaxHead + bodySize
-	if p.head-p.lookedAt < lookEvery && p.fits(need) {
+	if p.head-p.checkedAt < checkEvery && p.fits(need) {
 		return true
 	}
 	p.reclaim()
-	p.lookedAt = p.head
+	p.checkedAt = p.head
 	return p.fits(need)
 }
 
@@ -56,20 +56,20 @@ func (p *producer) place(n, alignment int) int {
 func (p *producer) reclaim() {
 	consumed := p.control.consumed.Load()
 	if consumed-p.consumed > p.sent-p.consumed {
-		p.scribbled = true
+		p.corrupt = true
 	}
-	if consumed == p.consumed || p.scribbled {
+	if consumed == p.consumed || p.corrupt {
 		return
 	}
 	p.consumed, p.tail = consumed, p.ends[(consumed-1)%cellCount]
 	if consumed == p.sent {
-		p.head, p.tail, p.lookedAt = 0, 0, 0
+		p.head, p.tail, p.checkedAt = 0, 0, 0
 	}
 }
 
-// anticipate takes the next cell from the polling consumer while a frame is still being made. That is half
-// of the frame's journey. The consumer soon takes it back, so this costs time if the frame is far off.
-func (p *producer) anticipate() { claimAll(p.control.cells[p.sent%cellCount].inline[:]) }
+// prefetchCell takes the next cell from the polling consumer while a frame is still being made. That is half
+// of the frame's latency. The consumer soon takes it back, so this costs time if the frame is far off.
+func (p *producer) prefetchCell() { prefetchForWrite(p.control.cells[p.sent%cellCount].inline[:]) }
 
 func (p *producer) send(f *transport.Frame) error {
 	index := p.sent % cellCount
@@ -103,15 +103,15 @@ func (p *producer) send(f *transport.Frame) error {
 	race.Sent()
 	c.stamp.Store(p.sent)
 	if f.Size >= pageSize && f.Size < tuneFrom {
-		p.expectAnother(f.Size + len(f.Head))
+		p.prefetchData(f.Size + len(f.Head))
 	}
 	return nil
 }
 
-// expectAnother takes the lines for a frame like the last from the consumer, while this side has nothing to do but wait.
-func (p *producer) expectAnother(size int) {
+// prefetchData takes the lines for a frame like the last from the consumer, while this side has nothing to do but wait.
+func (p *producer) prefetchData(size int) {
 	if p.fits(size) {
-		claimAll(p.data[p.place(size, pageSize)%dataSize:][:size])
+		prefetchForWrite(p.data[p.place(size, pageSize)%dataSize:][:size])
 	}
 }
 

@@ -83,7 +83,7 @@ func TestFramesSurviveManyLapsOfTheRing(t *testing.T) {
 func TestAwaitFindsOnlyAFrameOfThisLap(t *testing.T) {
 	_, p, c := newRing(t)
 	for frame := range 2 * cellCount {
-		p.anticipate()
+		p.prefetchCell()
 		if c.await(3) || !p.hasRoom(0) {
 			t.Fatalf("the ring is not empty before frame %d", frame)
 		}
@@ -117,7 +117,7 @@ func TestPagesAreMadeOnFirstUseAndGivenBackWhenIdle(t *testing.T) {
 	}
 }
 
-func TestAScribbledCellIsAViolation(t *testing.T) {
+func TestACorruptCellIsAViolation(t *testing.T) {
 	for _, words := range [][3]uint32{{0, 0, 0}, {math.MaxUint32, 8, 0}, {8, math.MaxUint32, 0}, {8, 4096, dataSize - 4096}, {8, 4096, math.MaxUint32}} {
 		_, p, c := newRing(t)
 		cell := &p.control.cells[0]

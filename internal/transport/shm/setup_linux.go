@@ -18,11 +18,11 @@ import (
 
 const (
 	// socketPrefix puts the socket in the abstract namespace, where a killed process leaves nothing.
-	socketPrefix = "@ferry-"
-	maxCallers   = 64
+	socketPrefix   = "@ferry-"
+	maxConnections = 64
 )
 
-var traits = transport.Attributes{Path: "shm", MinChunk: 128 << 10, Overlap: 16 << 10, Chunk: 512 << 10, MaxInFlight: 3 << 20, SolicitedWakeups: true}
+var attributes = transport.Attributes{Path: "shm", MinChunk: 128 << 10, Overlap: 16 << 10, Chunk: 512 << 10, MaxInFlight: 3 << 20, SolicitedWakeups: true}
 
 // Listen opens Unix sockets that live for this one set-up: an abstract one, and one in the socket
 // directory if there is one.
@@ -58,16 +58,16 @@ func (l *listener) Close() {
 	}
 }
 
-// Accept takes the first caller that proves itself. Any process on the host can find the sockets, so it
+// Accept takes the first connection that authenticates. Any process on the host can find the sockets, so it
 // must not wait on one that does not.
 func (l *listener) Accept(ctx context.Context) (*transport.Link, error) {
-	auditions, stop := context.WithCancelCause(ctx)
+	accepting, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	context.AfterFunc(auditions, l.Close)
-	var callers sync.WaitGroup
+	context.AfterFunc(accepting, l.Close)
+	var handshakes sync.WaitGroup
 	var peer atomic.Pointer[net.UnixConn]
-	audition := func(conn net.Conn) {
-		if l.setup.Authenticate(auditions, conn) != nil {
+	authenticate := func(conn net.Conn) {
+		if l.setup.Authenticate(accepting, conn) != nil {
 			return
 		}
 		stop(nil)
@@ -76,21 +76,21 @@ func (l *listener) Accept(ctx context.Context) (*transport.Link, error) {
 		}
 	}
 	for _, socket := range l.sockets {
-		callers.Go(func() {
-			for range maxCallers {
+		handshakes.Go(func() {
+			for range maxConnections {
 				conn, err := socket.Accept()
 				if err != nil {
 					stop(err)
 					return
 				}
-				callers.Go(func() { audition(conn) })
+				handshakes.Go(func() { authenticate(conn) })
 			}
-			stop(errors.New("too many strangers called at the socket"))
+			stop(errors.New("too many unauthenticated connections came to the socket"))
 		})
 	}
-	callers.Wait()
+	handshakes.Wait()
 	if peer.Load() == nil {
-		return nil, context.Cause(auditions)
+		return nil, context.Cause(accepting)
 	}
 	return establish(ctx, peer.Load())
 }
@@ -127,7 +127,7 @@ func establish(ctx context.Context, conn *net.UnixConn) (*transport.Link, error)
 		l.Close()
 		return nil, err
 	}
-	return &transport.Link{Lanes: []transport.Lane{l}, Attributes: traits}, nil
+	return &transport.Link{Lanes: []transport.Lane{l}, Attributes: attributes}, nil
 }
 
 // exchangeRings passes this side's ring to the peer, and maps the peer's. A random word goes both

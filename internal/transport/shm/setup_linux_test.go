@@ -12,12 +12,12 @@ import (
 	"github.com/ferry-xfer/ferry/internal/transport"
 )
 
-// A greeting is a set-up in which a connection proves itself by sending one byte.
-type greeting struct{ transport.Setup }
+// A fakeSetup is a set-up in which a connection proves itself by sending one byte.
+type fakeSetup struct{ transport.Setup }
 
-func (greeting) SocketDir() socketdir.Dir { return "" }
+func (fakeSetup) SocketDir() socketdir.Dir { return "" }
 
-func (greeting) Authenticate(ctx context.Context, conn net.Conn) error {
+func (fakeSetup) Authenticate(ctx context.Context, conn net.Conn) error {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	_, err := conn.Write([]byte{0})
 	if err == nil {
@@ -29,8 +29,8 @@ func (greeting) Authenticate(ctx context.Context, conn net.Conn) error {
 	return err
 }
 
-func TestStrangersAtTheSocketDoNotSpoilTheSetUp(t *testing.T) {
-	listener, err := Transport{}.Listen(greeting{})
+func TestOtherConnectionsToTheSocketDoNotBreakTheSetUp(t *testing.T) {
+	listener, err := Transport{}.Listen(fakeSetup{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -51,7 +51,7 @@ func TestStrangersAtTheSocketDoNotSpoilTheSetUp(t *testing.T) {
 		}
 		accepted <- err
 	}()
-	link, err := Transport{}.Dial(t.Context(), greeting{}, listener.Address())
+	link, err := Transport{}.Dial(t.Context(), fakeSetup{}, listener.Address())
 	if err := errors.Join(err, <-accepted); err != nil {
 		t.Fatal(err)
 	}
@@ -59,12 +59,12 @@ func TestStrangersAtTheSocketDoNotSpoilTheSetUp(t *testing.T) {
 }
 
 func TestTheProbeSaysWhyItFailed(t *testing.T) {
-	listener, err := Transport{}.Listen(greeting{})
+	listener, err := Transport{}.Listen(fakeSetup{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	listener.Close()
-	if _, err := (Transport{}).Dial(t.Context(), greeting{}, listener.Address()); err == nil || !strings.Contains(err.Error(), "another host") {
+	if _, err := (Transport{}).Dial(t.Context(), fakeSetup{}, listener.Address()); err == nil || !strings.Contains(err.Error(), "another host") {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -1,4 +1,4 @@
-// Package shm carries frames between processes on one host, through a ring in shared memory for each
+// Package shm moves frames between processes on one host, through a ring in shared memory for each
 // direction.
 //
 // The sender gathers into the ring and the receiver scatters out of it, so neither process ever

@@ -58,9 +58,9 @@ func FuzzFramesOffAStream(f *testing.F) {
 	f.Fuzz(func(t *testing.T, stream, splits []byte, padded, pieceSize uint16) {
 		stream = slices.Concat(stream, padding[:padded])
 		l := newLane(&splitSocket{stream: stream, splits: splits})
-		patience := 2*len(splits) + len(stream) + 8
+		stepsLeft := 2*len(splits) + len(stream) + 8
 		for {
-			head, body, err := nextFrame(t, l, int(pieceSize)+16, &patience)
+			head, body, err := nextFrame(t, l, int(pieceSize)+16, &stepsLeft)
 			wantHead, wantBody, wantErr := cutFrame(&stream)
 			if !errors.Is(err, wantErr) || len(l.in) > 2*unpackSize {
 				t.Fatalf("got error %v and a buffer of %d bytes, want %v", err, len(l.in), wantErr)
@@ -94,10 +94,10 @@ func cutFrame(stream *[]byte) (head, body []byte, err error) {
 	return b[:headSize], b[headSize:][:bodySize], nil
 }
 
-func nextFrame(t *testing.T, l *lane, pieceSize int, patience *int) (head, body []byte, err error) {
+func nextFrame(t *testing.T, l *lane, pieceSize int, stepsLeft *int) (head, body []byte, err error) {
 	for size, done := 0, 0; err == nil && (head == nil || done < size); {
-		*patience--
-		if *patience < 0 {
+		*stepsLeft--
+		if *stepsLeft < 0 {
 			t.Fatal("the lane makes no progress")
 		}
 		if head == nil {

@@ -15,8 +15,8 @@ import (
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
-// A fickleSocket reads back what was written to it, a random number of bytes at a time.
-type fickleSocket struct {
+// A shortIOSocket reads back what was written to it, a random number of bytes at a time.
+type shortIOSocket struct {
 	socket
 	random    *rand.Rand // nil if it takes and gives all that it can
 	stream    bytes.Buffer
@@ -24,7 +24,7 @@ type fickleSocket struct {
 	mostParts int
 }
 
-func (s *fickleSocket) allowance(parts [][]byte) int {
+func (s *shortIOSocket) allowance(parts [][]byte) int {
 	s.calls, s.mostParts = s.calls+1, max(s.mostParts, len(parts))
 	if s.random == nil {
 		return 1 << 30
@@ -34,7 +34,7 @@ func (s *fickleSocket) allowance(parts [][]byte) int {
 
 // Like the kernel, write and read stop short at a piece that faults.
 
-func (s *fickleSocket) write(from [][]byte, size int) (n int) {
+func (s *shortIOSocket) write(from [][]byte, size int) (n int) {
 	most := min(size, s.allowance(from))
 	for _, piece := range from {
 		taken := make([]byte, min(len(piece), most-n))
@@ -47,7 +47,7 @@ func (s *fickleSocket) write(from [][]byte, size int) (n int) {
 	return n
 }
 
-func (s *fickleSocket) read(into [][]byte) (n int, err error) {
+func (s *shortIOSocket) read(into [][]byte) (n int, err error) {
 	most := min(s.stream.Len(), s.allowance(into))
 	for _, piece := range into {
 		piece = piece[:min(len(piece), most-n)]
@@ -62,9 +62,9 @@ func (s *fickleSocket) read(into [][]byte) (n int, err error) {
 	return n, nil
 }
 
-func (s *fickleSocket) mute(bool)      {}
-func (s *fickleSocket) writable() bool { return true }
-func (s *fickleSocket) vectored() bool { return true }
+func (s *shortIOSocket) mute(bool)      {}
+func (s *shortIOSocket) writable() bool { return true }
+func (s *shortIOSocket) vectored() bool { return true }
 
 func split(body []byte, size int) [][]byte { return slices.Collect(slices.Chunk(body, size)) }
 
@@ -93,7 +93,7 @@ func receive(t *testing.T, l *lane, pieceSize int) (head, body []byte) {
 func TestFramesSurviveShortReadsAndWrites(t *testing.T) {
 	random, content := rand.New(rand.NewPCG(1, 2)), make([]byte, 2*wire.MaxBody)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(content)
-	socket := &fickleSocket{random: random}
+	socket := &shortIOSocket{random: random}
 	l := newLane(socket)
 	pieceSize := func() int { return []int{100, 2048, 4096, 1 << 20}[random.IntN(4)] }
 	for range 150 {
@@ -101,9 +101,9 @@ func TestFramesSurviveShortReadsAndWrites(t *testing.T) {
 		for len(sent) < 4 && l.CanSend(0) {
 			head := content[random.IntN(1000):][:wire.HeaderSize+random.IntN([]int{40, wire.MaxHead - 8}[random.IntN(2)])]
 			body := content[random.IntN(wire.MaxBody):][:random.IntN([]int{1, 100, 20_000, wire.MaxBody}[random.IntN(4)])]
-			lent := bytes.Clone(body)
-			_ = l.Send(&transport.Frame{Head: head, Body: split(lent, pieceSize()), Size: len(body)})
-			clear(lent) // the lane must be done with it
+			source := bytes.Clone(body)
+			_ = l.Send(&transport.Frame{Head: head, Body: split(source, pieceSize()), Size: len(body)})
+			clear(source) // the lane must be done with it
 			sent = append(sent, [2][]byte{head, body})
 		}
 		for _, want := range sent {
@@ -119,7 +119,7 @@ func TestFramesSurviveShortReadsAndWrites(t *testing.T) {
 
 func TestSystemCallsAreFarFewerThanPieces(t *testing.T) {
 	for _, c := range []struct{ pieceSize, leastParts, mostParts int }{{256, 1, 2}, {4096, 64, 66}} {
-		socket := new(fickleSocket)
+		socket := new(shortIOSocket)
 		l := newLane(socket)
 		body := make([]byte, 256<<10)
 		_ = l.Send(&transport.Frame{Head: body[:8], Body: split(body, c.pieceSize), Size: len(body)})

@@ -26,7 +26,7 @@ type rawSocket struct {
 	muted   bool
 
 	wake          func()
-	watchers      sync.WaitGroup
+	notifiers     sync.WaitGroup
 	awaitingRoom  atomic.Bool
 	awaitRoomFunc func() // made once, so that waiting does not allocate
 }
@@ -38,7 +38,7 @@ func newSocket(conn net.Conn) socket {
 	if s := newRawSocket(conn); s != nil {
 		return s
 	}
-	return newPump(conn)
+	return newGenericSocket(conn)
 }
 
 // newRawSocket returns nil if conn is not a TCP connection, or has been closed.
@@ -55,7 +55,7 @@ func newRawSocket(conn net.Conn) *rawSocket {
 	}
 	hasRoom := func(uintptr) bool { return s.writable() }
 	s.awaitRoomFunc = func() {
-		defer s.watchers.Done()
+		defer s.notifiers.Done()
 		_ = s.poller.Write(hasRoom)
 		s.awaitingRoom.Store(false)
 		s.wake()
@@ -65,7 +65,7 @@ func newRawSocket(conn net.Conn) *rawSocket {
 
 func (s *rawSocket) watch(wake func()) {
 	s.wake = wake
-	s.watchers.Go(func() {
+	s.notifiers.Go(func() {
 		// The poller calls back once for each edge, for as long as the answer is false.
 		_ = s.poller.Read(func(uintptr) bool {
 			wake()
@@ -146,7 +146,7 @@ func (s *rawSocket) writable() bool {
 
 func (s *rawSocket) wakeWhenWritable() {
 	if s.awaitingRoom.CompareAndSwap(false, true) {
-		s.watchers.Add(1)
+		s.notifiers.Add(1)
 		go s.awaitRoomFunc()
 	}
 }
@@ -156,6 +156,6 @@ func (*rawSocket) vectored() bool { return true }
 func (s *rawSocket) trim() { s.vectors = nil }
 
 func (s *rawSocket) close() {
-	hangUp(s.conn)
-	s.watchers.Wait()
+	closeConn(s.conn)
+	s.notifiers.Wait()
 }

@@ -4,4 +4,4 @@ package tcp
 
 import "net"
 
-func newSocket(conn net.Conn) socket { return newPump(conn) }
+func newSocket(conn net.Conn) socket { return newGenericSocket(conn) }

@@ -30,8 +30,8 @@ type receiver struct {
 	emptied bool
 	busy    bool // a read has been filled since the lane was trimmed
 
-	trailed  bool // the present frame's trailer has not been read
-	bodyLeft int  // of such a frame
+	hasTrailer bool // the present frame's trailer has not been read
+	bodyLeft   int  // of such a frame
 }
 
 func (r *receiver) ahead() int {
@@ -54,8 +54,8 @@ func (l *lane) Next() ([]byte, int, error) {
 		return nil, 0, err
 	}
 	headSize, bodySize := binary.LittleEndian.Uint32(l.unread), binary.LittleEndian.Uint32(l.unread[4:])
-	trailed := headSize&trailerFlag != 0 && bodySize > 0
-	if trailed {
+	hasTrailer := headSize&trailerFlag != 0 && bodySize > 0
+	if hasTrailer {
 		headSize &^= trailerFlag
 	}
 	if err := wire.CheckFrame(headSize, bodySize); err != nil {
@@ -67,7 +67,7 @@ func (l *lane) Next() ([]byte, int, error) {
 	}
 	head := l.unread[prefixSize:end]
 	l.unread, l.wanted = l.unread[end:], 0
-	l.trailed, l.bodyLeft = trailed, int(bodySize)
+	l.hasTrailer, l.bodyLeft = hasTrailer, int(bodySize)
 	return head, int(bodySize), nil
 }
 
@@ -83,7 +83,7 @@ func (l *lane) buffer(n int) (bool, error) {
 }
 
 func (l *lane) Read(into [][]byte, size int, mode memcopy.Mode) (int, error) {
-	if !l.trailed {
+	if !l.hasTrailer {
 		return l.readBody(into, size, mode)
 	}
 	if l.bodyLeft == 0 {

@@ -33,29 +33,29 @@ func (l *lane) CanSend(int) bool {
 
 func (l *lane) Send(f *transport.Frame) error {
 	if f.Size > batchBelow && !l.worthPacking(f.Body, f.Size) {
-		return l.sendInPlace(f)
+		return l.sendDirect(f)
 	}
 	start := len(l.out)
-	l.holdHead(f, 0)
-	err := l.hold(f.Body, f.Size)
+	l.appendHead(f, 0)
+	err := l.appendBody(f.Body, f.Size)
 	if err != nil {
 		l.out = l.out[:start]
 	}
 	return err
 }
 
-func (l *lane) sendInPlace(f *transport.Frame) error {
-	l.holdHead(f, trailerFlag)
+func (l *lane) sendDirect(f *transport.Frame) error {
+	l.appendHead(f, trailerFlag)
 	memcopy.Warm(f.Body)
-	held := len(l.out)
+	buffered := len(l.out)
 	l.pieces = append(append(append(l.pieces[:0], l.out), f.Body...), goodTrailer)
-	n := l.write(held + f.Size + len(goodTrailer))
-	if n >= held {
+	n := l.write(buffered + f.Size + len(goodTrailer))
+	if n >= buffered {
 		l.out = l.out[:0]
 	} else {
 		l.sent = n
 	}
-	taken := max(n-held, 0)
+	taken := max(n-buffered, 0)
 	if taken > f.Size {
 		return nil
 	}
@@ -63,7 +63,7 @@ func (l *lane) sendInPlace(f *transport.Frame) error {
 	// request may have been cancelled or the share closed.
 	l.stalled = true
 	rest := len(l.out)
-	if err := l.hold(memcopy.Advance(f.Body, taken), f.Size-taken); err != nil {
+	if err := l.appendBody(memcopy.Advance(f.Body, taken), f.Size-taken); err != nil {
 		clear(l.out[rest:])
 		l.out = append(l.out, trailerSpoiled)
 		return errors.Join(err, transport.ErrSpoiled)
@@ -72,12 +72,12 @@ func (l *lane) sendInPlace(f *transport.Frame) error {
 	return nil
 }
 
-func (l *lane) holdHead(f *transport.Frame, flag uint64) {
+func (l *lane) appendHead(f *transport.Frame, flag uint64) {
 	l.out = binary.LittleEndian.AppendUint64(l.out, uint64(len(f.Head))|flag|uint64(f.Size)<<32)
 	l.out = append(l.out, f.Head...)
 }
 
-func (l *lane) hold(pieces [][]byte, size int) error {
+func (l *lane) appendBody(pieces [][]byte, size int) error {
 	at := len(l.out)
 	l.out = slices.Grow(l.out, size+len(goodTrailer))[:at+size]
 	return l.copier.Gather(l.out[at:], pieces, memcopy.Cached)

@@ -27,8 +27,8 @@ type socket interface {
 	close()
 }
 
-// hangUp closes conn without TLS's closing alert, which could wait on the peer.
-func hangUp(conn net.Conn) {
+// closeConn closes conn without TLS's closing alert, which could wait on the peer.
+func closeConn(conn net.Conn) {
 	if secure, ok := conn.(*tls.Conn); ok {
 		conn = secure.NetConn()
 	}

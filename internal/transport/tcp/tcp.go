@@ -1,4 +1,4 @@
-// Package tcp carries frames over a fixed pool of TCP connections to the peer's one port.
+// Package tcp moves frames over a fixed pool of TCP connections to the peer's one port.
 //
 // Large pieces go between the socket and their places by writev and readv. Small ones are packed
 // through a buffer, because the kernel's cost for each piece is then more than the extra copy.
@@ -19,7 +19,7 @@ import (
 // maxLanes is the most connections that either side will agree to.
 const maxLanes = 9
 
-var traits = transport.Attributes{Path: "tcp", MinChunk: 512 << 10, Chunk: 512 << 10, MaxInFlight: 4 << 20, Resumable: true}
+var attributes = transport.Attributes{Path: "tcp", MinChunk: 512 << 10, Chunk: 512 << 10, MaxInFlight: 4 << 20, Resumable: true}
 
 // Transport is the TCP transport.
 type Transport struct{}
@@ -27,13 +27,13 @@ type Transport struct{}
 // Name returns "tcp".
 func (Transport) Name() string { return "tcp" }
 
-// Listen offers one lane for small transfers, and as many stripes as this host has cores to fill.
+// Listen offers one lane for small transfers, and as many bulk lanes as this host has cores to fill.
 func (Transport) Listen(setup transport.Setup) (transport.Listener, error) {
 	if !setup.Striped() {
 		return listener{setup, 1}, nil
 	}
-	stripes := min(max(runtime.GOMAXPROCS(0)/2, 2), 4)
-	return listener{setup, 1 + stripes}, nil
+	bulkLanes := min(max(runtime.GOMAXPROCS(0)/2, 2), 4)
+	return listener{setup, 1 + bulkLanes}, nil
 }
 
 type listener struct {
@@ -68,7 +68,7 @@ func (Transport) Dial(ctx context.Context, setup transport.Setup, address string
 func assemble(ctx context.Context, lanes int, open func(context.Context) (net.Conn, error),
 	number func(conn net.Conn, opened int) (int, error),
 ) (*transport.Link, error) {
-	link := &transport.Link{Lanes: make([]transport.Lane, lanes), Attributes: traits}
+	link := &transport.Link{Lanes: make([]transport.Lane, lanes), Attributes: attributes}
 	link.Encrypted = true
 	opened := new(transport.Link)
 	for i := range lanes {
@@ -77,7 +77,7 @@ func assemble(ctx context.Context, lanes int, open func(context.Context) (net.Co
 			opened.Close()
 			return nil, err
 		}
-		unbind := context.AfterFunc(ctx, func() { hangUp(conn) })
+		unbind := context.AfterFunc(ctx, func() { closeConn(conn) })
 		index, err := number(conn, i)
 		if !unbind() {
 			err = context.Cause(ctx)
@@ -85,7 +85,7 @@ func assemble(ctx context.Context, lanes int, open func(context.Context) (net.Co
 			err = wire.Violation("a connection claims to be lane %d of %d", index, lanes)
 		}
 		if err != nil {
-			hangUp(conn)
+			closeConn(conn)
 			opened.Close()
 			return nil, err
 		}

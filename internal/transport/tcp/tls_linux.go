@@ -25,11 +25,11 @@ type tlsSocket struct {
 func newTLSSocket(conn *tls.Conn) socket {
 	underlay, ok := conn.NetConn().(*transport.Underlay)
 	if !ok {
-		return newPump(conn)
+		return newGenericSocket(conn)
 	}
 	raw := newRawSocket(underlay.Conn)
 	if raw == nil {
-		return newPump(conn)
+		return newGenericSocket(conn)
 	}
 	s := &tlsSocket{rawSocket: raw, conn: conn, records: records{socket: raw}}
 	underlay.Records = &s.records

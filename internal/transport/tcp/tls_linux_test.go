@@ -46,9 +46,9 @@ func exchange(ctx context.Context, l *lane, bodies [][]byte) error {
 		}
 	})
 	for i, want := range bodies {
-		got, lent := make([]byte, len(want)), bytes.Clone(want)
-		_ = l.Send(&transport.Frame{Head: make([]byte, wire.HeaderSize), Body: [][]byte{lent}, Size: len(lent)})
-		clear(lent) // the lane must be done with it
+		got, source := make([]byte, len(want)), bytes.Clone(want)
+		_ = l.Send(&transport.Frame{Head: make([]byte, wire.HeaderSize), Body: [][]byte{source}, Size: len(source)})
+		clear(source) // the lane must be done with it
 		_ = l.Send(&transport.Frame{Head: make([]byte, wire.HeaderSize)})
 		for done := -1; ctx.Err() == nil; { // each head counts as one
 			if len(woken) > 0 {

@@ -23,7 +23,7 @@ func (l *lane) readTrailer(n int) (int, error) {
 		return n - 1, err
 	}
 	trailer := l.unread[0]
-	l.unread, l.wanted, l.trailed = l.unread[1:], 0, false
+	l.unread, l.wanted, l.hasTrailer = l.unread[1:], 0, false
 	switch trailer {
 	case trailerGood:
 		return n, nil

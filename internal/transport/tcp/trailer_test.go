@@ -57,7 +57,7 @@ func readThrough(t *testing.T, l *lane, into [][]byte, left int) (faulted, spoil
 func TestFaultsAreReportedThroughShortReadsAndWrites(t *testing.T) {
 	const pieces = 4
 	random, bad := rand.New(rand.NewPCG(3, 4)), faultingPiece(t)
-	l := newLane(&fickleSocket{random: random})
+	l := newLane(&shortIOSocket{random: random})
 	for round := range 2000 {
 		want, got := Noise(byte(round), pieces*pieceSize), make([]byte, pieces*pieceSize)
 		from, into := split(want, pieceSize), split(got, pieceSize)
@@ -83,7 +83,7 @@ func TestFaultsAreReportedThroughShortReadsAndWrites(t *testing.T) {
 
 // No wake-up comes for bytes that were in the socket already.
 func TestALaneStaysAwakeAfterAReadThatAFaultCutShort(t *testing.T) {
-	l, body := newLane(new(fickleSocket)), make([]byte, 4*pieceSize)
+	l, body := newLane(new(shortIOSocket)), make([]byte, 4*pieceSize)
 	Check(t, l.Send(&transport.Frame{Head: make([]byte, wire.HeaderSize), Body: [][]byte{body}, Size: len(body)}))
 	left, into := awaitHead(t, l), split(body, pieceSize)
 	into[3] = faultingPiece(t)

@@ -5,8 +5,8 @@ package shm
 // Intel's processors before Broadwell do not list PREFETCHW, and the oldest of them refuse it.
 var hasPrefetchW = extendedFeatures()&(1<<8) != 0
 
-// claimAll starts to fetch the lines of some bytes for writing, and does not wait for them.
-func claimAll(bytes []byte) {
+// prefetchForWrite starts to fetch the lines of some bytes for writing, and does not wait for them.
+func prefetchForWrite(bytes []byte) {
 	if hasPrefetchW {
 		prefetchW(bytes)
 	}

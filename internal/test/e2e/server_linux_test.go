@@ -20,15 +20,15 @@ import (
 )
 
 const (
-	// hubVariable makes the test binary an agent that only reports what it holds, or with "echo" a plain TCP echo.
-	hubVariable = "FERRY_TEST_HUB"
-	// hubDescriptorsVariable is the hub's hard limit of descriptors.
-	hubDescriptorsVariable = "FERRY_TEST_HUB_DESCRIPTORS"
-	// hubCgroupVariable is the directory of a control group for the hub to join, such as one with a CPU quota.
-	hubCgroupVariable = "FERRY_TEST_HUB_CGROUP"
+	// serverVariable makes the test binary an agent that only reports what it holds, or with "echo" a plain TCP echo.
+	serverVariable = "FERRY_TEST_HUB"
+	// serverDescriptorsVariable is the server's hard limit of descriptors.
+	serverDescriptorsVariable = "FERRY_TEST_HUB_DESCRIPTORS"
+	// serverCgroupVariable is the directory of a control group for the server to join, such as one with a CPU quota.
+	serverCgroupVariable = "FERRY_TEST_HUB_CGROUP"
 )
 
-func hubConfig(path string) ferry.Config {
+func serverConfig(path string) ferry.Config {
 	config := tcpOnly()
 	switch path {
 	case "shm":
@@ -42,14 +42,14 @@ func hubConfig(path string) ferry.Config {
 type footprint struct{ kibibytes, descriptors, microseconds float64 }
 
 func init() {
-	path := os.Getenv(hubVariable)
+	path := os.Getenv(serverVariable)
 	if path == "" {
 		return
 	}
-	if group := os.Getenv(hubCgroupVariable); group != "" {
+	if group := os.Getenv(serverCgroupVariable); group != "" {
 		Must(0, os.WriteFile(filepath.Join(group, "cgroup.procs"), []byte(strconv.Itoa(os.Getpid())), 0))
 	}
-	if limit, err := strconv.ParseUint(os.Getenv(hubDescriptorsVariable), 10, 64); err == nil {
+	if limit, err := strconv.ParseUint(os.Getenv(serverDescriptorsVariable), 10, 64); err == nil {
 		Must(0, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: limit, Max: limit}))
 	}
 	if path == "echo" {
@@ -57,12 +57,12 @@ func init() {
 		go echo(listener)
 		fmt.Println(listener.Addr())
 	} else {
-		agent := Must(ferry.NewAgent("hub", hubConfig(path)))
+		agent := Must(ferry.NewAgent("server", serverConfig(path)))
 		Must(agent.Share(Must(agent.Register(Filled(1, 4<<20))).All(), ferry.ShareOptions{Name: "pool", Access: ferry.Read | ferry.Write}))
 		fmt.Println(agent.Ticket())
 	}
-	for orders := bufio.NewScanner(os.Stdin); orders.Scan(); {
-		if orders.Text() == "collect" {
+	for commands := bufio.NewScanner(os.Stdin); commands.Scan(); {
+		if commands.Text() == "collect" {
 			debug.FreeOSMemory() // twice, for the pools
 			debug.FreeOSMemory()
 		}
@@ -81,30 +81,30 @@ func echo(listener net.Listener) {
 	}
 }
 
-type hub struct {
-	t       testing.TB
-	ticket  string // or an echo's address
-	process *exec.Cmd
-	orders  io.WriteCloser
-	replies *bufio.Reader
+type server struct {
+	t        testing.TB
+	ticket   string // or an echo's address
+	process  *exec.Cmd
+	commands io.WriteCloser
+	replies  *bufio.Reader
 }
 
-func startHub(t testing.TB, path string, env ...string) *hub {
-	h := &hub{t: t, process: exec.CommandContext(t.Context(), os.Args[0])}
-	h.process.Env, h.process.Stderr = append(append(os.Environ(), env...), hubVariable+"="+path, RaceOptions()), os.Stderr
-	h.orders, h.replies = Must(h.process.StdinPipe()), bufio.NewReader(Must(h.process.StdoutPipe()))
+func startServer(t testing.TB, path string, env ...string) *server {
+	h := &server{t: t, process: exec.CommandContext(t.Context(), os.Args[0])}
+	h.process.Env, h.process.Stderr = append(append(os.Environ(), env...), serverVariable+"="+path, RaceOptions()), os.Stderr
+	h.commands, h.replies = Must(h.process.StdinPipe()), bufio.NewReader(Must(h.process.StdoutPipe()))
 	Check(t, h.process.Start())
 	h.ticket = strings.TrimSpace(Must(h.replies.ReadString('\n')))
 	return h
 }
 
-func (h *hub) ask(order string) (f footprint) {
-	Must(fmt.Fprintln(h.orders, order))
+func (h *server) ask(order string) (f footprint) {
+	Must(fmt.Fprintln(h.commands, order))
 	Must(fmt.Fscanln(h.replies, &f.kibibytes, &f.descriptors, &f.microseconds))
 	return f
 }
 
-func (h *hub) stop() {
-	Check(h.t, h.orders.Close())
+func (h *server) stop() {
+	Check(h.t, h.commands.Close())
 	Check(h.t, h.process.Wait())
 }

@@ -26,7 +26,7 @@ var guards = []guard{
 	},
 	{
 		1, "a body that faulted is marked as spoiled", sockets, "FaultsAreReported",
-		"internal/transport/tcp/send.go", "append(l.out, trailerSpoiled)", "append(l.out, trailerGood)",
+		"internal/transport/tcp/lane.go", "append(l.out, trailerSpoiled)", "append(l.out, trailerGood)",
 	},
 	{
 		1, "a spoiled reply does not end its read", suite, "AFaultFailsOnlyItsOwnCopy/tcp",
@@ -139,7 +139,7 @@ var guards = []guard{
 	},
 	{
 		2, "a half-sent frame is finished from a copy", e2e, "ANotificationWaitsForADelayedBulkLane",
-		"internal/transport/tcp/send.go", "l.appendBody(memcopy.Advance(f.Body, taken), f.Size-taken)", "l.appendBody([][]byte{make([]byte, f.Size-taken)}, f.Size-taken)",
+		"internal/transport/tcp/lane.go", "l.appendBody(memcopy.Advance(f.Body, taken), f.Size-taken)", "l.appendBody([][]byte{make([]byte, f.Size-taken)}, f.Size-taken)",
 	},
 	{
 		2, "later writes wait for stray ones", suite, "TCP/aSlowWriteThatWasCancelled",
@@ -501,7 +501,7 @@ var guards = []guard{
 	},
 	{
 		8, "a dialer's certificate is verified", e2e, "OnlyATrustedCertificate",
-		"internal/conn/handshake/tls.go", "config.ClientAuth = tls.RequireAndVerifyClientCert", "config.ClientAuth = tls.RequestClientCert",
+		"internal/conn/handshake/policy.go", "config.ClientAuth = tls.RequireAndVerifyClientCert", "config.ClientAuth = tls.RequestClientCert",
 	},
 	{
 		8, "a stream belongs to a set-up", engine, "AStreamThatDoesNotBelong",

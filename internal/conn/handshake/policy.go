@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"strings"
@@ -113,3 +114,83 @@ var anonymousTLS = sync.OnceValues(func() (*tls.Config, error) {
 	tune(config)
 	return config, err
 })
+
+// mutualTLS returns a copy of the user's configuration that demands TLS 1.3 and a verified
+// certificate from dialers.
+func mutualTLS(user *tls.Config) (*tls.Config, error) {
+	config := user.Clone()
+	tune(config)
+	if choose := user.GetConfigForClient; choose != nil {
+		config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			chosen, err := choose(hello)
+			if chosen == nil || err != nil {
+				return nil, err
+			}
+			return mutualTLS(chosen)
+		}
+	} else if len(config.Certificates) == 0 && config.GetCertificate == nil {
+		return nil, errors.New("Config.TLS has no certificate")
+	}
+	verifiesItself := config.VerifyPeerCertificate != nil || config.VerifyConnection != nil
+	if config.ClientAuth == tls.RequireAnyClientCert && verifiesItself {
+		return config, nil
+	}
+	config.ClientAuth = tls.RequireAndVerifyClientCert
+	if config.ClientCAs == nil {
+		config.ClientCAs = config.RootCAs
+	}
+	if config.ClientCAs == nil {
+		return nil, errors.New("Config.TLS has neither ClientCAs nor RootCAs, so any public certificate would get in")
+	}
+	return config, nil
+}
+
+// tune sets what every connection of Ferry's needs. Small first records help only a browser.
+func tune(config *tls.Config) {
+	config.MinVersion, config.SessionTicketsDisabled, config.DynamicRecordSizingDisabled = tls.VersionTLS13, true, true
+}
+
+func secureChannel(conn *tls.Conn) (binding []byte, err error) {
+	if err := conn.Handshake(); err != nil {
+		return nil, fmt.Errorf("TLS handshake: %w", err)
+	}
+	state := conn.ConnectionState()
+	// The label is a private one, because with no secret this is what keeps the connection's key secret.
+	return state.ExportKeyingMaterial("EXPERIMENTAL ferry admission", nil, 32)
+}
+
+// deniedByTLS marks a certificate that either end has turned down.
+func deniedByTLS(err error) error {
+	var alert *net.OpError
+	if errors.As(err, new(*tls.CertificateVerificationError)) || (errors.As(err, &alert) && alert.Op == "remote error") {
+		return errs.New(errs.ErrDenied, "%w", err)
+	}
+	return err
+}
+
+// withinHost reports whether both ends of conn are on this host. A connection to one of a host's own addresses comes
+// from that address or, if it is a secondary one, from its interface's primary. A caller elsewhere that claims
+// either never gets the answer.
+func withinHost(conn net.Conn) bool {
+	remote, isTCP := conn.RemoteAddr().(*net.TCPAddr)
+	if !isTCP || remote.IP.IsLoopback() {
+		return true
+	}
+	local := conn.LocalAddr().(*net.TCPAddr)
+	return remote.IP.Equal(local.IP) || (remote.IP.To4() != nil && onOneInterface(local.IP, remote.IP))
+}
+
+func onOneInterface(a, b net.IP) bool {
+	interfaces, _ := net.Interfaces() // if they cannot be listed, the answer is no
+	return slices.ContainsFunc(interfaces, func(i net.Interface) bool {
+		addresses, _ := i.Addrs()
+		return holds(addresses, a) && holds(addresses, b)
+	})
+}
+
+func holds(addresses []net.Addr, ip net.IP) bool {
+	return slices.ContainsFunc(addresses, func(address net.Addr) bool {
+		prefix, ok := address.(*net.IPNet)
+		return ok && prefix.IP.Equal(ip)
+	})
+}

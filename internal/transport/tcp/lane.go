@@ -2,10 +2,16 @@ package tcp
 
 import (
 	"crypto/tls"
+	"encoding/binary"
+	"errors"
 	"net"
+	"slices"
+	"sync/atomic"
+	"syscall"
 
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 const (
@@ -77,3 +83,260 @@ func (l *lane) Abort() {
 }
 
 func (l *lane) Close() { l.socket.close() }
+
+const (
+	// Bodies up to batchBelow are copied, so that several frames can leave in one call.
+	batchBelow = 8 << 10
+	// maxBatch is how much is held back for that.
+	maxBatch = 64 << 10
+)
+
+type sender struct {
+	out     []byte // private bytes, of which the socket has taken the first sent
+	sent    int
+	stalled bool // the socket had no room for all of out
+	refused bool // the latest CanSend said no
+}
+
+func (l *lane) CanSend(int) bool {
+	if l.stalled || len(l.out) >= maxBatch {
+		l.Flush()
+	}
+	l.refused = l.stalled
+	return !l.refused
+}
+
+func (l *lane) Send(f *transport.Frame) error {
+	if f.Size > batchBelow && !l.worthPacking(f.Body, f.Size) {
+		return l.sendDirect(f)
+	}
+	start := len(l.out)
+	l.appendHead(f, 0)
+	err := l.appendBody(f.Body, f.Size)
+	if err != nil {
+		l.out = l.out[:start]
+	}
+	return err
+}
+
+func (l *lane) sendDirect(f *transport.Frame) error {
+	l.appendHead(f, trailerFlag)
+	memcopy.Warm(f.Body)
+	buffered := len(l.out)
+	l.pieces = append(append(append(l.pieces[:0], l.out), f.Body...), goodTrailer)
+	n := l.write(buffered + f.Size + len(goodTrailer))
+	if n >= buffered {
+		l.out = l.out[:0]
+	} else {
+		l.sent = n
+	}
+	taken := max(n-buffered, 0)
+	if taken > f.Size {
+		return nil
+	}
+	// What the socket did not take is finished from a private copy. By the time there is room, the
+	// request may have been cancelled or the share closed.
+	l.stalled = true
+	rest := len(l.out)
+	if err := l.appendBody(memcopy.Advance(f.Body, taken), f.Size-taken); err != nil {
+		clear(l.out[rest:])
+		l.out = append(l.out, trailerSpoiled)
+		return errors.Join(err, transport.ErrSpoiled)
+	}
+	l.out = append(l.out, trailerGood)
+	return nil
+}
+
+func (l *lane) appendHead(f *transport.Frame, flag uint64) {
+	l.out = binary.LittleEndian.AppendUint64(l.out, uint64(len(f.Head))|flag|uint64(f.Size)<<32)
+	l.out = append(l.out, f.Head...)
+}
+
+func (l *lane) appendBody(pieces [][]byte, size int) error {
+	at := len(l.out)
+	l.out = slices.Grow(l.out, size+len(goodTrailer))[:at+size]
+	return l.copier.Gather(l.out[at:], pieces, memcopy.Cached)
+}
+
+func (l *lane) Flush() {
+	// Waiting until there is plenty of room saves copying the next frame aside as well.
+	if len(l.out) == 0 || (l.stalled && !l.socket.writable()) {
+		return
+	}
+	l.pieces = append(l.pieces[:0], l.out[l.sent:])
+	l.sent += l.write(len(l.out) - l.sent)
+	l.stalled = l.sent < len(l.out)
+	if !l.stalled {
+		l.out, l.sent = l.out[:0], 0
+	}
+}
+
+// write offers the socket the lane's pieces.
+func (l *lane) write(size int) int {
+	n := l.socket.write(l.pieces, size)
+	clear(l.pieces)
+	return n
+}
+
+const (
+	// readAhead is how far a read goes past what is needed, to catch the frames that follow. The
+	// start of a large body is caught too and copied twice, so more is not better.
+	readAhead = 16 << 10
+	// idleRead takes its place until a read has filled it, so that a lane with only heartbeats stays small.
+	idleRead = 512
+	// unpackSize is how much of a packed body is read at a time. It stays in the cache.
+	unpackSize = 128 << 10
+)
+
+type receiver struct {
+	in     []byte
+	unread []byte // the part of in that has not been handed on
+	wanted int    // how long unread must be for Next or Read to get further
+	// arrived says that the socket may hold bytes for which no wake-up is still to come.
+	arrived atomic.Bool
+	// emptied says that the latest read took all that there was.
+	emptied bool
+	busy    bool // a read has been filled since the lane was trimmed
+
+	hasTrailer bool // the present frame's trailer has not been read
+	bodyLeft   int  // of such a frame
+}
+
+func (r *receiver) ahead() int {
+	if r.busy {
+		return readAhead
+	}
+	return idleRead
+}
+
+func (r *receiver) hasBuffered() bool { return len(r.unread) >= max(r.wanted, 1) }
+
+func (l *lane) Next() ([]byte, int, error) {
+	if len(l.unread) == 0 && l.emptied {
+		// Reading again at once would find nothing, and delay the answer to the frame before. At
+		// worst it would find the connection's end, which the next heartbeat finds instead.
+		l.emptied = false
+		return nil, 0, nil
+	}
+	if ok, err := l.buffer(prefixSize); !ok {
+		return nil, 0, err
+	}
+	headSize, bodySize := binary.LittleEndian.Uint32(l.unread), binary.LittleEndian.Uint32(l.unread[4:])
+	hasTrailer := headSize&trailerFlag != 0 && bodySize > 0
+	if hasTrailer {
+		headSize &^= trailerFlag
+	}
+	if err := wire.CheckFrame(headSize, bodySize); err != nil {
+		return nil, 0, err
+	}
+	end := prefixSize + int(headSize)
+	if ok, err := l.buffer(end); !ok {
+		return nil, 0, err
+	}
+	head := l.unread[prefixSize:end]
+	l.unread, l.wanted = l.unread[end:], 0
+	l.hasTrailer, l.bodyLeft = hasTrailer, int(bodySize)
+	return head, int(bodySize), nil
+}
+
+// buffer tries once to have n bytes unread.
+func (l *lane) buffer(n int) (bool, error) {
+	l.wanted = n
+	if len(l.unread) < n {
+		if _, err := l.read(nil, 0, n+l.ahead()); err != nil {
+			return false, err
+		}
+	}
+	return len(l.unread) >= n, nil
+}
+
+func (l *lane) Read(into [][]byte, size int, mode memcopy.Mode) (int, error) {
+	if !l.hasTrailer {
+		return l.readBody(into, size, mode)
+	}
+	if l.bodyLeft == 0 {
+		return l.readTrailer(1)
+	}
+	n, err := l.readBody(into, size, mode)
+	l.bodyLeft -= n
+	switch {
+	case l.bodyLeft > 0:
+		return n, err
+	case err != nil:
+		return n - 1, err
+	}
+	return l.readTrailer(n)
+}
+
+func (l *lane) readBody(into [][]byte, size int, mode memcopy.Mode) (int, error) {
+	if len(l.unread) == 0 {
+		if !l.worthPacking(into, size) {
+			memcopy.Warm(into)
+			// After a fault the bytes are still in the socket, and copying them finds its address.
+			if n, err := l.read(into, size, l.ahead()); !errors.Is(err, syscall.EFAULT) {
+				return n, err
+			}
+		}
+		if _, err := l.read(nil, 0, min(size+l.ahead(), unpackSize)); err != nil {
+			return 0, err
+		}
+	}
+	n := min(size, len(l.unread))
+	err := l.copier.Scatter(into, l.unread[:n], mode)
+	l.unread = l.unread[n:]
+	return n, err
+}
+
+// read fills into, which holds size bytes, and then the buffer until that holds buffered bytes. It
+// returns how many went to into.
+func (l *lane) read(into [][]byte, size, buffered int) (int, error) {
+	if len(l.in) < buffered {
+		l.in = make([]byte, max(buffered, 2*len(l.in)))
+	}
+	kept := copy(l.in, l.unread)
+	l.pieces = append(append(l.pieces[:0], into...), l.in[kept:buffered])
+	if l.arrived.Load() {
+		l.arrived.Store(false)
+	}
+	n, err := l.socket.read(l.pieces)
+	clear(l.pieces)
+
+	full := n == size+buffered-kept
+	l.emptied = n > 0 && !full
+	if full {
+		l.busy = true
+		l.arrived.Store(true)
+	} else if n > 0 && n < size { // it may have stopped at a fault
+		l.arrived.Store(true)
+	}
+	l.unread = l.in[:kept+max(n-size, 0)]
+	return min(n, size), err
+}
+
+// A body that goes straight from the user's memory to the socket can fault after its head has left. So its frame
+// has a flag, and ends with a byte that says whether the body is real.
+
+const (
+	trailerFlag = 1 << 31 // in the size of the head
+
+	trailerGood    = 0
+	trailerSpoiled = 1
+)
+
+var goodTrailer = []byte{trailerGood}
+
+// readTrailer follows the last n bytes of a body. The very last is reported only once the trailer has come.
+func (l *lane) readTrailer(n int) (int, error) {
+	if ok, err := l.buffer(1); !ok {
+		return n - 1, err
+	}
+	trailer := l.unread[0]
+	l.unread, l.wanted, l.hasTrailer = l.unread[1:], 0, false
+	switch trailer {
+	case trailerGood:
+		return n, nil
+	case trailerSpoiled:
+		return n, transport.ErrSpoiled
+	}
+	return 0, wire.Violation("a frame ends with the byte %d", trailer)
+}

@@ -169,6 +169,8 @@ func (s *genericSocket) trim() {
 	}
 }
 
+func (s *genericSocket) abort() { abortConn(s.conn) }
+
 func (s *genericSocket) close() {
 	s.mu.Lock()
 	s.closed = true

@@ -1,10 +1,8 @@
 package tcp
 
 import (
-	"crypto/tls"
 	"encoding/binary"
 	"errors"
-	"net"
 	"slices"
 	"sync/atomic"
 	"syscall"
@@ -25,7 +23,6 @@ const (
 // A lane is one connection.
 type lane struct {
 	socket socket
-	conn   net.Conn // the socket's
 	copier memcopy.Copier
 	pieces [][]byte // scratch for one system call
 
@@ -69,18 +66,7 @@ func (l *lane) Trim() {
 	l.socket.trim()
 }
 
-func (l *lane) Abort() {
-	conn := l.conn
-	if secure, ok := conn.(*tls.Conn); ok {
-		conn = secure.NetConn()
-	}
-	if underlay, ok := conn.(*transport.Underlay); ok {
-		conn = underlay.Conn
-	}
-	if plain, ok := conn.(*net.TCPConn); ok {
-		_ = plain.SetLinger(0) // it fails only if there is nothing left to send
-	}
-}
+func (l *lane) Abort() { l.socket.abort() }
 
 func (l *lane) Close() { l.socket.close() }
 

@@ -155,6 +155,8 @@ func (*rawSocket) vectored() bool { return true }
 
 func (s *rawSocket) trim() { s.vectors = nil }
 
+func (s *rawSocket) abort() { abortConn(s.conn) }
+
 func (s *rawSocket) close() {
 	closeConn(s.conn)
 	s.notifiers.Wait()

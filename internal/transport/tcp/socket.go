@@ -3,6 +3,8 @@ package tcp
 import (
 	"crypto/tls"
 	"net"
+
+	"github.com/ferry-xfer/ferry/internal/transport"
 )
 
 // A socket is a connection whose methods never wait for the peer.
@@ -24,13 +26,27 @@ type socket interface {
 	// vectored reports whether read and write gain from being given the pieces of a body.
 	vectored() bool
 	trim()
+	// abort makes the close that follows drop what has not been sent.
+	abort()
 	close()
 }
 
-// closeConn closes conn without TLS's closing alert, which could wait on the peer.
-func closeConn(conn net.Conn) {
+// belowTLS returns the connection that conn's TLS runs on, or conn itself if it has none.
+func belowTLS(conn net.Conn) net.Conn {
 	if secure, ok := conn.(*tls.Conn); ok {
 		conn = secure.NetConn()
 	}
-	_ = conn.Close()
+	if underlay, ok := conn.(*transport.Underlay); ok {
+		conn = underlay.Conn
+	}
+	return conn
+}
+
+// closeConn closes conn without TLS's closing alert, which could wait on the peer.
+func closeConn(conn net.Conn) { _ = belowTLS(conn).Close() }
+
+func abortConn(conn net.Conn) {
+	if plain, ok := belowTLS(conn).(*net.TCPConn); ok {
+		_ = plain.SetLinger(0) // it fails only if there is nothing left to send
+	}
 }

@@ -91,8 +91,7 @@ func assemble(ctx context.Context, lanes int, open func(context.Context) (net.Co
 		}
 		_, secure := conn.(*tls.Conn)
 		link.Encrypted = link.Encrypted && secure
-		l := newLane(newSocket(conn))
-		l.conn, link.Lanes[index] = conn, l
+		link.Lanes[index] = newLane(newSocket(conn))
 		opened.Lanes = append(opened.Lanes, link.Lanes[index])
 	}
 	return link, nil

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"runtime"
@@ -66,6 +68,37 @@ func TestConnectNamesWhatAnswersInPlaceOfAnAgent(t *testing.T) {
 		Check(t, errors.Join((<-answered).Close(), listener.Close()))
 	}
 	WantError(t, ErrOf(dialer.Connect(Cancelled(), dialer.Addr())), context.Canceled)
+}
+
+// An agent of version 1 names both versions in its own error, for which it needs this one's preamble.
+func TestWireVersion1IsRefusedInBothDirections(t *testing.T) {
+	const version1, version2 = "FERRY\x00\x01\x00", "FERRY\x00\x02\x00"
+	const cause = "the other agent speaks wire version 1, and this one speaks 2"
+	speakVersion1 := func(conn net.Conn) error {
+		defer conn.Close()
+		Check(t, conn.SetDeadline(time.Now().Add(Patience)))
+		Must(conn.Write([]byte(version1)))
+		got, err := io.ReadAll(conn)
+		if err == nil && string(got) != version2 {
+			err = fmt.Errorf("got %q, want the preamble alone", got)
+		}
+		return err
+	}
+	var log bytes.Buffer
+	agent := newAgent(t, "agent", ferry.Config{Secret: []byte("a secret, and long enough"), Logger: slog.New(slog.NewTextHandler(&log, nil))})
+
+	listener := Closing(t, Must(net.Listen("tcp", "127.0.0.1:0")))
+	accepted := Begin(func() error { return speakVersion1(Must(listener.Accept())) })
+	WantError(t, ErrOf(agent.Connect(Context(t), listener.Addr().String())), ferry.ErrPeerLost, cause)
+	Check(t, Await(t, accepted, "the old acceptor"))
+
+	Check(t, speakVersion1(Must(net.Dial("tcp", agent.Addr()))))
+	// Once the agent starts to close, it logs no more refusals.
+	Eventually(t, "the handshake to end", func() bool { return GoroutinesIn("conn.(*Manager).admit") == 0 })
+	Check(t, agent.Close())
+	if !strings.Contains(log.String(), cause) {
+		t.Errorf("the log does not name the versions:\n%s", &log)
+	}
 }
 
 func TestAFallbackIsExplainedOnBothSides(t *testing.T) {

@@ -82,11 +82,11 @@ var guards = []guard{
 	},
 	{
 		1, "a zero-copy send's head waits for its body", groups, "OnSoftNICs/zero-copy",
-		"internal/transport/rails/loan.go", "case e.Value.completed:", "case true:",
+		"internal/transport/rails/zerocopy.go", "case e.Value.completed:", "case true:",
 	},
 	{
 		1, "a dropped zero-copy send is sent from a copy", groups, "ASliceOutlives",
-		"internal/transport/rails/loan.go", "p.copier.Gather(p.at(r.body)[:r.size], r.pieces, memcopy.Cached)", "p.copier.Gather(nil, nil, memcopy.Cached)",
+		"internal/transport/rails/zerocopy.go", "p.copier.Gather(p.at(r.body)[:r.size], r.pieces, memcopy.Cached)", "p.copier.Gather(nil, nil, memcopy.Cached)",
 	},
 	{
 		1, "a dropped zero-copy send's place waits for its queue to drain", "./internal/transport/rails", "ADroppedRecords",
@@ -220,7 +220,7 @@ var guards = []guard{
 	},
 	{
 		3, "a zero-copy send keeps its region from closing", groups, "AStuckNICGives/region",
-		"internal/mem/reg/lease.go", "guards.Add(&e.guard)", "*guards = nil",
+		"internal/mem/reg/cache.go", "guards.Add(&e.guard)", "*guards = nil",
 	},
 
 	{

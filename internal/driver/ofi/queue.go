@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
+	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/nic"
 )
@@ -165,4 +167,162 @@ func (q *queue) Close() error {
 	}
 	q.endpoint, q.av, q.cq, q.eq, q.err = nil, nil, nil, nil, errs.ErrClosed
 	return err
+}
+
+// connectTimeout is how long a provider may refuse every operation, with none in flight. That is all the sign
+// that ofi_rxm gives of a peer which it cannot reach.
+var connectTimeout = 20 * time.Second
+
+func (q *queue) Post(id uint32, write bool, ops []nic.Op, segments []nic.Segment) (int, error) {
+	return q.start(id, write, 0, ops, segments)
+}
+
+func (q *queue) Signal(id uint32, to nic.Target, from nic.Segment, number uint32) (bool, error) {
+	if q.device.useDoorbell {
+		return q.writeWithDoorbell(id, to, from, number)
+	}
+	q.message.data = uint64(number)
+	started, err := q.start(id, true, fiRemoteCQData, []nic.Op{{Target: to, Segments: 1}}, []nic.Segment{from})
+	return started == 1, err
+}
+
+func (q *queue) start(id uint32, write bool, flags uintptr, ops []nic.Op, segments []nic.Segment) (started int, err error) {
+	q.sendDoorbell()
+	if q.err != nil {
+		return 0, q.err
+	} else if q.peer == fiNotAvailable {
+		return 0, q.fail(errors.New("the endpoint has no peer"))
+	}
+	name, function := "fi_readmsg", q.endpoint.rma.readmsg
+	if write {
+		name, function, flags = "fi_writemsg", q.endpoint.rma.writemsg, flags|fiDeliveryComplete
+	}
+	room := min(len(ops), len(q.freeContexts))
+	if q.doorbellPending {
+		room = 0
+	}
+	for flags |= fiCompletion | fiMore; started < room; started++ {
+		op := ops[started]
+		err = q.compose(op, segments, write)
+		if err != nil {
+			return started, q.fail(err)
+		}
+		segments = segments[op.Segments:]
+		if started == room-1 || q.device.efa { // others also stop waiting for more when they refuse one
+			flags &^= fiMore
+		}
+		q.message.context = q.nextContext()
+		result := q.call(function, address(q.endpoint), address(&q.message), flags)
+		if result == -int(errAgain) {
+			err = q.recordRefusal()
+			break
+		} else if result < 0 {
+			return started, q.fail(failure(name, result))
+		}
+		q.takeContext(q.freePosts[len(q.freePosts)-1])
+	}
+	if started > 0 {
+		last := len(q.freePosts) - 1
+		q.posts[q.freePosts[last]], q.freePosts = post{id, int32(started)}, q.freePosts[:last]
+		q.refusedSince = 0
+		q.notifier.resetBackoff()
+	}
+	if started < len(ops) {
+		q.wasFull, q.freed = true, false
+	}
+	return started, err
+}
+
+// compose fills in the message. It checks what a NIC would, since a bad descriptor crashes a provider.
+func (q *queue) compose(op nic.Op, segments []nic.Segment, write bool) error {
+	attrs := &q.device.attrs
+	if op.Segments < 1 || op.Segments > min(attrs.MaxSegments, len(segments)) {
+		return fmt.Errorf("an operation has %d segments, of %d that are left and %d that are allowed", op.Segments, len(segments), attrs.MaxSegments)
+	}
+	var total uintptr
+	for i, segment := range segments[:op.Segments] {
+		r := q.device.locals.find(segment.Local)
+		if r == nil || !r.serves(q, segment, write) {
+			return fmt.Errorf("registration %d does not allow this use of %d bytes at %#x", segment.Local, segment.Size, segment.Address)
+		}
+		q.pieces[i], q.descriptors[i] = iovec{uintptr(segment.Address), uintptr(segment.Size)}, r.descriptor
+		total += uintptr(segment.Size)
+	}
+	if total > uintptr(attrs.MaxMessage) {
+		return fmt.Errorf("an operation has %d bytes, and %d are allowed", total, attrs.MaxMessage)
+	}
+	q.target = rmaIov{op.Address, total, op.Key}
+	q.message.iovCount = uintptr(op.Segments)
+	return nil
+}
+
+func (r *registration) serves(q *queue, segment nic.Segment, write bool) bool {
+	offset := segment.Address - r.start
+	return offset < r.size && uint64(segment.Size) <= r.size-offset &&
+		(write || r.access&nic.LocalWrite != 0) && (r.queue == nil || r.queue == q)
+}
+
+func (q *queue) recordRefusal() error {
+	q.refused = true
+	if now := clock.Now(); q.busy() || q.refusedSince == 0 {
+		q.refusedSince = now
+	} else if now-q.refusedSince > connectTimeout {
+		return q.fail(fmt.Errorf("%s has not reached the peer's endpoint in %v", q.device.candidate, connectTimeout))
+	}
+	return nil
+}
+
+func (q *queue) Poll(events []nic.Event) (n int, err error) {
+	q.sendDoorbell()
+	// An entry makes one event at most.
+	for q.err == nil && n < len(events) {
+		room := min(len(events)-n, len(q.entries))
+		result := q.call(q.cq.ops.read, address(q.cq), address(&q.entries), uintptr(room))
+		switch {
+		case result == 0 || result == -int(errAgain):
+			return n, q.pollEQ()
+		case result == -int(errAvail):
+			return n, q.fail(q.cq.readError())
+		case result < 0:
+			return n, q.fail(failure("fi_cq_read", result))
+		}
+		q.notifier.resetBackoff()
+		for i := range result {
+			if event, ok := q.complete(&q.entries[i]); ok {
+				events[n] = event
+				n++
+			}
+			if q.entries[i].flags&fiRecv != 0 && q.device.useDoorbell {
+				q.postDoorbellReceive()
+			}
+		}
+		if result < room && n > 0 {
+			break
+		}
+	}
+	return n, q.err
+}
+
+func (q *queue) Sleep() bool {
+	if q.err != nil {
+		return false
+	}
+	if q.notifier.watches() {
+		fabric := q.device.fabric
+		result := q.call(fabric.ops.trywait, address(fabric), address(&q.waitFor), 1)
+		if result == -int(errAgain) {
+			return false
+		} else if result < 0 {
+			q.notifier.stop() // the descriptor is of no use, so the timer takes over
+		}
+	}
+	switch {
+	case q.wasFull && q.freed:
+		q.notifier.signal()
+	case !q.notifier.watches(), q.refused, q.doorbellPending:
+		q.notifier.setTimer()
+	}
+	q.wasFull, q.refused = q.wasFull && !q.freed, false
+	q.notifier.arm()
+	return true
 }

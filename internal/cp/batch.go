@@ -26,7 +26,7 @@ type batch struct {
 // A copyError is the failure of a copy, for which either side may be to blame.
 type copyError struct {
 	cause       error
-	interrupted bool // what has landed is good
+	interrupted bool // what has been written is good
 }
 
 func (e copyError) Unwrap() error        { return e.cause }
@@ -46,7 +46,7 @@ func isFatal(ctx context.Context, err error) bool {
 	return ctx.Err() != nil || errors.Is(err, ferry.ErrPeerLost) || denied || errors.As(err, new(*net.OpError))
 }
 
-// copy carries out one batch, and then in further ones what the trees had no room for, or need digests of.
+// copy copies one batch. What the trees had no room for, or need digests of, goes in further batches.
 func (c *Copier) copy(ctx context.Context, items []item) error {
 	for len(items) > 0 {
 		b := batch{items: items}
@@ -77,7 +77,7 @@ func (c *Copier) transfer(ctx context.Context, b *batch) error {
 	}
 	release, err := first.Tree.Open(ctx, b.from)
 	if err != nil {
-		return fmt.Errorf("cannot read %q: %w", first.place, err)
+		return fmt.Errorf("cannot read %q: %w", first.location, err)
 	}
 	defer release(ctx) //nolint:errcheck // nothing was written
 
@@ -87,14 +87,14 @@ func (c *Copier) transfer(ctx context.Context, b *batch) error {
 		}
 		b.to = append(b.to, it.copyOf(b.from[i], c.Checksum))
 	}
-	relayed := first.place.Scheme == location.Ferry && c.dst.place.Scheme == location.Ferry
+	relayed := first.location.Scheme == location.Ferry && c.dst.location.Scheme == location.Ferry
 	if c.DryRun != nil {
 		err = c.dst.Tree.Preview(ctx, c.dst.dir, b.to)
 	} else {
 		err = c.write(ctx, b.to, b.from, relayed)
 	}
 	if err != nil {
-		return fmt.Errorf("cannot copy %q to %q: %w", first.place, c.dst.place, err)
+		return fmt.Errorf("cannot copy %q to %q: %w", first.location, c.dst.location, err)
 	}
 	return nil
 }
@@ -125,17 +125,17 @@ func (c *Copier) write(ctx context.Context, to, from []tree.Entry, relayed bool)
 		}
 	}
 	err = c.move(ctx, to, from, relayed)
-	down := c.streak.Note(isPassing(err))
+	down := c.streak.Record(isTransient(err))
 	if err == nil {
 		return commit(ctx)
 	}
-	interrupted := isFatal(ctx, err) || isPassing(err)
+	interrupted := isFatal(ctx, err) || isTransient(err)
 	for _, i := range files {
 		to[i].Err = copyError{err, interrupted}
 	}
 	fatal = commit(ctx)
 	for _, i := range files {
-		if e := to[i]; interrupted && (e.Landed != nil || e.Resume+e.Saved > 0) {
+		if e := to[i]; interrupted && (e.Completed != nil || e.Resume+e.Saved > 0) {
 			c.Unfinished.Store(true)
 		}
 		if to[i].Saved > 0 {
@@ -148,7 +148,7 @@ func (c *Copier) write(ctx context.Context, to, from []tree.Entry, relayed bool)
 	// Now that they all have given their space back, each tries alone, to find whose fault it was.
 	for _, i := range files {
 		if fatal == nil && len(files) > 1 {
-			to[i].Err, to[i].Bytes, to[i].Resume, to[i].Landed = nil, tree.Span{}, 0, nil
+			to[i].Err, to[i].Bytes, to[i].Resume, to[i].Completed = nil, tree.Position{}, 0, nil
 			fatal = c.write(ctx, to[i:i+1], from[i:i+1], relayed)
 		}
 	}
@@ -163,9 +163,9 @@ func (c *Copier) record(it item, from, to tree.Entry) {
 	c.warn(to)
 	switch current := errors.Is(to.Err, tree.ErrCurrent); {
 	case from.Err != nil:
-		c.fail(fmt.Errorf("cannot read %q: %w", it.source.place.Join(it.Path), from.Err))
+		c.fail(fmt.Errorf("cannot read %q: %w", it.source.location.Join(it.Path), from.Err))
 	case errors.As(to.Err, new(copyError)):
-		c.fail(fmt.Errorf("cannot copy %q to %q: %w", it.source.place.Join(it.Path), c.dst.placeOf(to.Path), to.Err))
+		c.fail(fmt.Errorf("cannot copy %q to %q: %w", it.source.location.Join(it.Path), c.dst.locationOf(to.Path), to.Err))
 	case to.Err != nil && !current:
 		c.failToWrite(to)
 	case to.Mode.IsDir():
@@ -180,11 +180,11 @@ func (c *Copier) record(it item, from, to tree.Entry) {
 		defer c.mu.Unlock()
 		c.Copied.Add(1)
 		c.Moved.Add(to.Size)
-		c.DryRun(it.source.place.Join(it.Path), c.dst.placeOf(to.Path))
+		c.DryRun(it.source.location.Join(it.Path), c.dst.locationOf(to.Path))
 	default:
 		c.Copied.Add(1)
 		c.Resumed.Add(to.Resume)
-		if to.Landed == nil { // it is known only now that those bytes did not have to move
+		if to.Completed == nil { // it is known only now that those bytes did not have to move
 			c.Moved.Add(-to.Resume)
 			c.Omitted.Add(to.Resume)
 		}

@@ -1,4 +1,4 @@
-// Package cp is "ferry cp": it copies between any two trees, with the habits of cp.
+// Package cp is "ferry cp": it copies between any two trees, and behaves as cp does.
 //
 // One goroutine lists the sources and cuts them into batches, a few others move each batch with a single
 // copy, and directories get their modes and times last.
@@ -35,11 +35,11 @@ type Copier struct {
 	Links     LinkPolicy
 	// Checksum skips a file only if it has the same content, whatever its time.
 	Checksum bool
-	// DryRun, unless it is nil, hears of each file that would be copied, and nothing is written.
+	// DryRun, unless it is nil, is called for each file that would be copied, and nothing is written.
 	DryRun func(src, dst location.Location)
-	// Report hears of each entry that cannot be copied. The others still are.
+	// Report is called for each entry that cannot be copied. The others still are.
 	Report func(error)
-	// Warn hears of retries, and of the first entry that lacks its mode or time. These three are called one at a time.
+	// Warn is called for retries, and for the first entry that lacks its mode or time. These three are called one at a time.
 	Warn func(error)
 	// FirstPause is the wait before the first retry in a row, and is doubled for each further one.
 	FirstPause time.Duration
@@ -51,18 +51,18 @@ type Copier struct {
 	streak   tree.Streak
 
 	mu          sync.Mutex
-	directories map[string]tree.Entry // those to be settled, by their paths at the destination
+	directories map[string]tree.Entry // those that still need their attributes, by their paths at the destination
 	broken      map[string]bool       // directories that could not be made
 	vias        []string
 	warned      bool
 	reported    map[string]bool // so that a retry does not repeat itself
-	postponed   []error         // failures that a retry may mend
+	postponed   []error         // failures that a retry may fix
 }
 
-// A Totals counts what has been done so far. Files include links.
+// Totals counts what has been done so far. Files include links.
 type Totals struct {
-	Copied, Skipped, Failed atomic.Int64 // files, and among the failed directories too
-	Listed, Moved, Omitted  atomic.Int64 // bytes, where those that need no moving or have failed are passed
+	Copied, Skipped, Failed atomic.Int64 // files, and failed directories
+	Listed, Moved, Omitted  atomic.Int64 // bytes, where those that need no moving or have failed are omitted
 	Resumed                 atomic.Int64 // bytes that interrupted copies had left
 	Unfinished              atomic.Bool  // a file that can be resumed has been interrupted
 }
@@ -74,45 +74,45 @@ func (c *Copier) Copy(ctx context.Context, sources []location.Location, dst loca
 		return fmt.Errorf("cannot write to %q: %w", dst, err)
 	}
 	c.siblings, c.reported = siblingsOf(sources), make(map[string]bool)
-	return c.persist(ctx, sources)
+	return c.attemptWithRetries(ctx, sources)
 }
 
 func (c *Copier) attempt(ctx context.Context, sources []location.Location) error {
 	c.directories, c.broken = make(map[string]tree.Entry), make(map[string]bool)
 	group, copying := errgroup.WithContext(ctx)
-	feed := newFeed()
+	queue := newBatchQueue()
 	group.Go(func() error {
-		defer close(feed.batches)
+		defer close(queue.batches)
 		for _, source := range sources {
-			if err := c.list(copying, feed, source); err != nil {
+			if err := c.list(copying, queue, source); err != nil {
 				return err
 			}
 		}
-		return feed.flush(copying)
+		return queue.flush(copying)
 	})
 	for range workers {
-		group.Go(func() error { return feed.consume(copying, c.copy) })
+		group.Go(func() error { return queue.consume(copying, c.copy) })
 	}
 	if err := group.Wait(); err != nil || c.DryRun != nil {
 		return err
 	}
-	return c.settle(ctx)
+	return c.setDirAttributes(ctx)
 }
 
-// settle goes from the bottom up, since a directory's mode may shut us out of it.
-func (c *Copier) settle(ctx context.Context) error {
+// setDirAttributes goes from the bottom up, since a directory's mode may shut us out of it.
+func (c *Copier) setDirAttributes(ctx context.Context) error {
 	directories := slices.SortedFunc(maps.Values(c.directories), func(a, b tree.Entry) int { return len(b.Path) - len(a.Path) })
 	for batch := range slices.Chunk(directories, tree.MaxBatch) {
-		if c.Failed.Load() == 0 && c.dst.place.Scheme != location.S3 {
+		if c.Failed.Load() == 0 && c.dst.location.Scheme != location.S3 {
 			batch[len(batch)-1].Origin = "" // only the top can have one, and it comes last
 		}
-		if err := errors.Join(ctx.Err(), c.dst.Tree.Settle(ctx, c.dst.dir, batch)); err != nil {
-			return fmt.Errorf("cannot write to %q: %w", c.dst.place, err)
+		if err := errors.Join(ctx.Err(), c.dst.Tree.SetDirAttributes(ctx, c.dst.dir, batch)); err != nil {
+			return fmt.Errorf("cannot write to %q: %w", c.dst.location, err)
 		}
 		for _, e := range batch {
 			c.warn(e)
 			if e.Err != nil {
-				c.fail(fmt.Errorf("cannot set the mode and time of %q: %w", c.dst.placeOf(e.Path), e.Err))
+				c.fail(fmt.Errorf("cannot set the mode and time of %q: %w", c.dst.locationOf(e.Path), e.Err))
 			}
 		}
 	}
@@ -123,7 +123,7 @@ func (c *Copier) fail(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.Failed.Add(1)
-	if isPassing(err) {
+	if isTransient(err) {
 		c.postponed = append(c.postponed, err)
 	} else if !c.reported[err.Error()] {
 		c.reported[err.Error()] = true
@@ -131,17 +131,17 @@ func (c *Copier) fail(err error) {
 	}
 }
 
-// warn speaks only once, since a file system that refuses one entry's mode or time refuses them all.
+// warn warns only once, since a file system that refuses one entry's mode or time refuses them all.
 func (c *Copier) warn(e tree.Entry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if e.Warning != nil && !c.warned {
 		c.warned = true
-		c.Warn(fmt.Errorf("%q is in place, but %w; any others like it are not listed", c.dst.placeOf(e.Path), e.Warning))
+		c.Warn(fmt.Errorf("%q is in place, but %w; any others like it are not listed", c.dst.locationOf(e.Path), e.Warning))
 	}
 }
 
-// failToWrite says nothing of what lies in a directory that it has already reported.
+// failToWrite does not report the contents of a directory that it has already reported.
 func (c *Copier) failToWrite(e tree.Entry) {
 	c.mu.Lock()
 	known := c.broken[path.Dir(e.Path)]
@@ -150,11 +150,11 @@ func (c *Copier) failToWrite(e tree.Entry) {
 	}
 	c.mu.Unlock()
 	if !known {
-		c.fail(fmt.Errorf("cannot write %q: %w", c.dst.placeOf(e.Path), e.Err))
+		c.fail(fmt.Errorf("cannot write %q: %w", c.dst.locationOf(e.Path), e.Err))
 	}
 }
 
-// Via names what has carried the bytes. Local files go without saying, unless that is all.
+// Via names the paths that the bytes have taken. It leaves out local files, unless they are the only one.
 func (c *Copier) Via() []string {
 	vias := slices.DeleteFunc(slices.Clone(c.vias), func(via string) bool { return via == "file" })
 	if len(vias) == 0 {
@@ -163,7 +163,7 @@ func (c *Copier) Via() []string {
 	return vias
 }
 
-func (c *Copier) noteVia(trees ...tree.Tree) {
+func (c *Copier) recordVia(trees ...tree.Tree) {
 	for _, t := range trees {
 		if !slices.Contains(c.vias, t.Via()) {
 			c.vias = append(c.vias, t.Via())

@@ -31,14 +31,14 @@ import (
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
-// A trickster is a tree that a test can have lie, or change its files.
-type trickster struct {
+// A fakeTree is a tree that a test can make give a false listing, or change its files.
+type fakeTree struct {
 	tree.Tree
 	listing []tree.Entry
 	opened  func(batch []tree.Entry)
 }
 
-func (t trickster) List(ctx context.Context, dir string, deep bool) iter.Seq2[tree.Entry, error] {
+func (t fakeTree) List(ctx context.Context, dir string, deep bool) iter.Seq2[tree.Entry, error] {
 	if t.listing == nil {
 		return t.Tree.List(ctx, dir, deep)
 	}
@@ -49,7 +49,7 @@ func (t trickster) List(ctx context.Context, dir string, deep bool) iter.Seq2[tr
 	}
 }
 
-func (t trickster) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error) {
+func (t fakeTree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error) {
 	if t.listing != nil { // whatever is asked for, it is there
 		return func(context.Context) error { return nil }, nil
 	}
@@ -60,10 +60,10 @@ func (t trickster) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, e
 	return finish, err
 }
 
-func serve(t *testing.T, dir string, tricks trickster) *ferry.Agent {
+func serve(t *testing.T, dir string, fake fakeTree) *ferry.Agent {
 	agent := Must(ferry.NewAgent("server", ferry.Config{}))
-	tricks.Tree = local.New(agent, dir)
-	server := remote.Server{Agent: agent, Tree: func() tree.Tree { return tricks }, Writable: true, Logger: slog.New(slog.DiscardHandler)}
+	fake.Tree = local.New(agent, dir)
+	server := remote.Server{Agent: agent, Tree: func() tree.Tree { return fake }, Writable: true, Logger: slog.New(slog.DiscardHandler)}
 	done := Begin(func() error { return server.Serve(t.Context()) })
 	t.Cleanup(func() {
 		<-done
@@ -72,21 +72,21 @@ func serve(t *testing.T, dir string, tricks trickster) *ferry.Agent {
 	return agent
 }
 
-// A run is one recursive copy over TCP, which keeps links.
-type run struct {
+// A testCopy is one recursive copy over TCP, which keeps links.
+type testCopy struct {
 	t *testing.T
 	cp.Copier
 	warnings []error
 }
 
-func newRun(t *testing.T) *run {
-	r := &run{t: t, Copier: cp.Copier{Recursive: true, Links: cp.KeepLinks, FirstPause: time.Millisecond}}
+func newTestCopy(t *testing.T) *testCopy {
+	r := &testCopy{t: t, Copier: cp.Copier{Recursive: true, Links: cp.KeepLinks, FirstPause: time.Millisecond}}
 	r.Warn = func(err error) { r.warnings = append(r.warnings, err) }
 	return r
 }
 
-// cp returns all that went wrong.
-func (r *run) copyTo(src, dst string) (failures error) {
+// copyTo returns all that went wrong.
+func (r *testCopy) copyTo(src, dst string) (failures error) {
 	r.Finder = Must(location.NewFinder("client", ferry.Config{Transports: []ferry.Transport{ferry.TCP()}}))
 	defer r.Finder.Close()
 	r.Report = func(err error) { failures = errors.Join(failures, err) }
@@ -94,7 +94,7 @@ func (r *run) copyTo(src, dst string) (failures error) {
 	return errors.Join(err, failures)
 }
 
-func copyTo(t *testing.T, src, dst string) error { return newRun(t).copyTo(src, dst) }
+func copyTo(t *testing.T, src, dst string) error { return newTestCopy(t).copyTo(src, dst) }
 
 func TestALyingServerStaysInside(t *testing.T) {
 	for _, dst := range []string{"new", "dst"} {
@@ -119,7 +119,7 @@ func TestALyingServerStaysInside(t *testing.T) {
 			{Path: "hard", Mode: fs.ModeSetuid | 0o755},
 			{Path: "device", Mode: fs.ModeDevice},
 		}
-		server := serve(t, t.TempDir(), trickster{listing: listing})
+		server := serve(t, t.TempDir(), fakeTree{listing: listing})
 		WantError(t, copyTo(t, location.URL(server.Ticket()), outer+"/"+dst), nil, "leads outside", "symbolic link, not a directory")
 
 		treetest.Want(t, treetest.Attributes(t, outer+"/victim"), victim)
@@ -132,14 +132,14 @@ func TestALyingServerStaysInside(t *testing.T) {
 
 func TestAServerThatHasFewerBytesThanItSaysReplacesNothing(t *testing.T) {
 	dst := treetest.Write(t, treetest.Files{"f": "old"})
-	server := serve(t, treetest.Write(t, treetest.Files{"f": "new"}), trickster{opened: func(batch []tree.Entry) { batch[0].Size++ }})
+	server := serve(t, treetest.Write(t, treetest.Files{"f": "new"}), fakeTree{opened: func(batch []tree.Entry) { batch[0].Size++ }})
 	WantError(t, copyTo(t, location.URL(server.Ticket())+"f", dst), nil, "range")
 	treetest.Want(t, treetest.Read(t, dst), treetest.Files{"f": "old"})
 }
 
 func TestABlankAnswerIsNotAnEmptyFile(t *testing.T) {
 	dst := treetest.Write(t, treetest.Files{"f": "old"})
-	server := serve(t, treetest.Write(t, treetest.Files{"f": "new"}), trickster{opened: func(batch []tree.Entry) { batch[0] = tree.Entry{} }})
+	server := serve(t, treetest.Write(t, treetest.Files{"f": "new"}), fakeTree{opened: func(batch []tree.Entry) { batch[0] = tree.Entry{} }})
 	WantError(t, copyTo(t, location.URL(server.Ticket())+"f", dst), nil, `does not describe "f"`)
 	treetest.Want(t, treetest.Read(t, dst), treetest.Files{"f": "old"})
 }
@@ -151,9 +151,9 @@ func TestHolesAreKept(t *testing.T) {
 	Must(Closing(t, Must(os.OpenFile(src+"/ends", os.O_WRONLY, 0))).WriteAt(Noise(1, 5000), 5<<20+1))
 	store := s3test.Fake(t, nil)
 	store.Setenv(t)
-	for _, from := range []string{src + "/.", location.URL(serve(t, src, trickster{}).Ticket())} {
+	for _, from := range []string{src + "/.", location.URL(serve(t, src, fakeTree{}).Ticket())} {
 		local, served := t.TempDir(), t.TempDir()
-		for dir, to := range map[string]string{local: local, served: location.URL(serve(t, served, trickster{}).Ticket())} {
+		for dir, to := range map[string]string{local: local, served: location.URL(serve(t, served, fakeTree{}).Ticket())} {
 			Check(t, copyTo(t, from, to))
 			treetest.Want(t, treetest.Read(t, dir), treetest.Read(t, src))
 			for _, name := range []string{"starts", "ends", "hollow"} {
@@ -173,10 +173,10 @@ func TestASourceThatChangesReplacesNothing(t *testing.T) {
 	for cause, content := range map[string]string{"truncated from 3 to 1 bytes": "t", "source changed": "two", "changed while": "longer"} {
 		src, dst := treetest.Write(t, treetest.Files{"a": "a", "f": "one", "z": "z"}), treetest.Write(t, treetest.Files{"f": "old"})
 		store.Put("f", []byte("old"))
-		for _, to := range []string{dst, location.URL(serve(t, dst, trickster{}).Ticket()), "s3://bucket"} {
+		for _, to := range []string{dst, location.URL(serve(t, dst, fakeTree{}).Ticket()), "s3://bucket"} {
 			Check(t, os.WriteFile(src+"/f", []byte("one"), 0))
 			Check(t, os.Chtimes(src+"/f", time.Time{}, time.Unix(1, 0)))
-			server := serve(t, src, trickster{opened: func([]tree.Entry) { _ = os.WriteFile(src+"/f", []byte(content), 0) }})
+			server := serve(t, src, fakeTree{opened: func([]tree.Entry) { _ = os.WriteFile(src+"/f", []byte(content), 0) }})
 			WantError(t, copyTo(t, location.URL(server.Ticket()), to), nil, `/f"`, cause)
 			treetest.Want(t, treetest.Read(t, dst), treetest.Files{"a": "a", "f": "old", "z": "z"})
 		}
@@ -192,17 +192,17 @@ func TestSmallFilesShareRoundTrips(t *testing.T) {
 	}
 	// Both sides are served, so that this counts a download and an upload.
 	src, dst := treetest.Write(t, files), t.TempDir()
-	var turns atomic.Int64
-	Check(t, copyTo(t, countTurns(t, serve(t, src, trickster{}), &turns), countTurns(t, serve(t, dst, trickster{}), &turns)))
+	var roundTrips atomic.Int64
+	Check(t, copyTo(t, countRoundTrips(t, serve(t, src, fakeTree{}), &roundTrips), countRoundTrips(t, serve(t, dst, fakeTree{}), &roundTrips)))
 	treetest.Want(t, treetest.Read(t, dst), files)
-	t.Log(turns.Load(), "round trips")
-	if turns.Load() > count/4 { // a low descriptor limit makes batches smaller
+	t.Log(roundTrips.Load(), "round trips")
+	if roundTrips.Load() > count/4 { // a low descriptor limit makes batches smaller
 		t.Fatal("too many")
 	}
 }
 
-// countTurns returns a URL that leads through a proxy, which counts the times that the server speaks after the client.
-func countTurns(t *testing.T, server *ferry.Agent, turns *atomic.Int64) string {
+// countRoundTrips returns a URL that leads through a proxy, which counts the times that the server speaks after the client.
+func countRoundTrips(t *testing.T, server *ferry.Agent, roundTrips *atomic.Int64) string {
 	listener := Must(net.Listen("tcp", "127.0.0.1:0"))
 	var running sync.WaitGroup
 	t.Cleanup(func() {
@@ -218,7 +218,7 @@ func countTurns(t *testing.T, server *ferry.Agent, turns *atomic.Int64) string {
 			var asked atomic.Int64
 			upstream := Must(net.Dial("tcp", server.Addr()))
 			running.Go(func() { forward(upstream, client, func() { asked.Store(1) }) })
-			running.Go(func() { forward(client, upstream, func() { turns.Add(asked.Swap(0)) }) })
+			running.Go(func() { forward(client, upstream, func() { roundTrips.Add(asked.Swap(0)) }) })
 		}
 	})
 	return strings.Replace(location.URL(server.Ticket()), server.Addr(), listener.Addr().String(), 1)

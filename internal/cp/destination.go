@@ -19,29 +19,29 @@ import (
 
 // A destination is the last argument of cp.
 type destination struct {
-	place location.Location
+	location location.Location
 	location.Resolved
 	exists bool
 	shared bool  // by several sources
 	hidden error // why it is not known whether it exists
 
-	// Entries are made below dir. That is the place itself, or else its parent, where it is called name.
+	// Entries are made below dir. That is the location itself, or else its parent, where it is called name.
 	dir, name string
 }
 
 func (c *Copier) findDestination(ctx context.Context, p location.Location, sources []location.Location) (destination, error) {
-	spot, err := c.Finder.Find(ctx, p, tree.Follow)
+	resolved, err := c.Finder.Find(ctx, p, tree.Follow)
 	// A link to a file is replaced, since it may have come with an earlier copy. Only a plain local copy
 	// writes through it, as cp does.
 	replacesLink := p.Scheme == "" && (c.Recursive || c.Links == KeepLinks || sources[0].Scheme != "")
-	if replacesLink && !spot.Mode.IsDir() && (err == nil || errors.Is(err, fs.ErrNotExist)) {
-		spot, err = c.Finder.Find(ctx, p, tree.Itself)
+	if replacesLink && !resolved.Mode.IsDir() && (err == nil || errors.Is(err, fs.ErrNotExist)) {
+		resolved, err = c.Finder.Find(ctx, p, tree.Itself)
 	}
-	d := destination{place: p, Resolved: spot, exists: err == nil, shared: len(sources) > 1, dir: spot.Path}
-	if errors.Is(err, fs.ErrNotExist) && spot.Tree != nil {
-		err = d.lookAbove(ctx)
+	d := destination{location: p, Resolved: resolved, exists: err == nil, shared: len(sources) > 1, dir: resolved.Path}
+	if errors.Is(err, fs.ErrNotExist) && resolved.Tree != nil {
+		err = d.checkParent(ctx)
 	}
-	if p.Scheme == location.S3 && spot.Tree != nil && errors.Is(err, ferry.ErrDenied) && !s3error.RefusesEverything(err) {
+	if p.Scheme == location.S3 && resolved.Tree != nil && errors.Is(err, ferry.ErrDenied) && !s3error.RefusesEverything(err) {
 		d.hidden, err = err, nil // the right to PUT is enough
 	}
 	if err == nil && d.shared && !d.isDirectory() {
@@ -50,14 +50,14 @@ func (c *Copier) findDestination(ctx context.Context, p location.Location, sourc
 	return d, err
 }
 
-// lookAbove checks that a destination that does not exist could, and finds its lineage.
-func (d *destination) lookAbove(ctx context.Context) error {
-	prefix := d.place.Scheme == location.S3
+// checkParent checks that a destination that does not exist could, and finds its lineage.
+func (d *destination) checkParent(ctx context.Context) error {
+	prefix := d.location.Scheme == location.S3
 	if !prefix {
 		// Anything but a link has been made since the first look, as by another copy.
 		if found, err := d.Tree.Stat(ctx, d.Path, tree.Itself); err == nil && found.IsLink() {
 			return errors.New("it is a symbolic link that leads nowhere")
-		} else if d.place.Name() == "." {
+		} else if d.location.Name() == "." {
 			return err
 		}
 	}
@@ -75,15 +75,15 @@ func (d *destination) lookAbove(ctx context.Context) error {
 
 // isDirectory takes a prefix for one even if it is empty, since that is how a bucket's come about.
 func (d *destination) isDirectory() bool {
-	return d.Mode.IsDir() || (d.place.Scheme == location.S3 && d.place.MustBeDirectory())
+	return d.Mode.IsDir() || (d.location.Scheme == location.S3 && d.location.MustBeDirectory())
 }
 
-// aim decides, as cp would, where a source goes below d.dir. It also returns the origin that marks a
-// directory which this copy makes, so that a second run carries on with it rather than copy into it.
-func (d *destination) aim(from location.Location, source tree.Info) (target, origin string, err error) {
+// chooseTarget decides, as cp would, where a source goes below d.dir. It also returns the origin that marks a
+// directory which this copy makes, so that a second copy resumes it rather than copy into it.
+func (d *destination) chooseTarget(from location.Location, source tree.Info) (target, origin string, err error) {
 	mark := strconv.FormatUint(tree.Identify(from.Identity()), 16)
 	isCopy := d.Origin == mark
-	if d.place.Scheme == location.S3 { // there the mark stays, and holds from any host or working directory
+	if d.location.Scheme == location.S3 { // there the mark stays, and holds from any host or working directory
 		mark = tree.Fingerprint(from.Name())
 		isCopy = isCopy || d.Origin == mark
 	}
@@ -98,12 +98,12 @@ func (d *destination) aim(from location.Location, source tree.Info) (target, ori
 		target = from.Name()
 	case source.Mode.IsDir():
 		return "", "", errors.New("a directory cannot replace a file")
-	case d.place.MustBeDirectory():
+	case d.location.MustBeDirectory():
 		return "", "", syscall.ENOTDIR
 	default:
 		target = d.becomeCopy()
 	}
-	return target, origin, d.checkApart(target, source)
+	return target, origin, d.checkDistinct(target, source)
 }
 
 // becomeCopy makes the destination the copy itself, rather than the directory that gets it.
@@ -117,7 +117,7 @@ var (
 	errIntoItself = errors.New("a directory cannot be copied into itself")
 )
 
-func (d *destination) checkApart(target string, source tree.Info) error {
+func (d *destination) checkDistinct(target string, source tree.Info) error {
 	same := source.Lineage[0]
 	if d.name == "" && target != "." && len(source.Lineage) > 1 && path.Base(source.Path) == target {
 		same = source.Lineage[1] // it would be copied to the directory that it is in
@@ -133,21 +133,21 @@ func (d *destination) checkApart(target string, source tree.Info) error {
 
 // reconnect is for another attempt, which must go where the first did.
 func (d *destination) reconnect(ctx context.Context, finder *location.Finder) error {
-	if d.place.Scheme != location.Ferry {
+	if d.location.Scheme != location.Ferry {
 		return nil
 	}
-	spot, err := finder.Find(ctx, d.place, tree.Itself)
-	if spot.Tree == nil {
+	resolved, err := finder.Find(ctx, d.location, tree.Itself)
+	if resolved.Tree == nil {
 		return err
 	}
-	d.Tree = spot.Tree
+	d.Tree = resolved.Tree
 	return nil
 }
 
-// placeOf returns the place at a path below d.dir.
-func (d *destination) placeOf(below string) location.Location {
+// locationOf returns the location at a path below d.dir.
+func (d *destination) locationOf(below string) location.Location {
 	if d.name != "" {
 		below = path.Clean("./" + strings.TrimPrefix(below, d.name))
 	}
-	return d.place.Join(below)
+	return d.location.Join(below)
 }

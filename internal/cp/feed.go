@@ -15,8 +15,8 @@ type item struct {
 	tree.Entry
 }
 
-// A feed cuts items into batches, each from one tree, and hands them to the workers.
-type feed struct {
+// A batchQueue cuts items into batches, each from one tree, and hands them to the workers.
+type batchQueue struct {
 	targets map[string]bool // of the sources so far, and whether they are directories
 	open    []item
 	bytes   int64
@@ -26,15 +26,15 @@ type feed struct {
 	unfinished int
 }
 
-func newFeed() *feed {
-	return &feed{
+func newBatchQueue() *batchQueue {
+	return &batchQueue{
 		targets:  make(map[string]bool),
 		batches:  make(chan []item, lookahead),
 		finished: make(chan struct{}, lookahead),
 	}
 }
 
-func (f *feed) add(ctx context.Context, it item) (err error) {
+func (f *batchQueue) add(ctx context.Context, it item) (err error) {
 	if n := len(f.open); n == tree.MaxBatch || f.bytes+it.Size > batchBytes || (n > 0 && f.open[0].source.Tree != it.source.Tree) {
 		err = f.flush(ctx)
 	}
@@ -42,7 +42,7 @@ func (f *feed) add(ctx context.Context, it item) (err error) {
 	return err
 }
 
-func (f *feed) flush(ctx context.Context) error {
+func (f *batchQueue) flush(ctx context.Context) error {
 	if err := f.await(ctx, lookahead-1); err != nil || len(f.open) == 0 {
 		return err
 	}
@@ -53,14 +53,14 @@ func (f *feed) flush(ctx context.Context) error {
 }
 
 // drain returns once all that has been added is done.
-func (f *feed) drain(ctx context.Context) error {
+func (f *batchQueue) drain(ctx context.Context) error {
 	if err := f.flush(ctx); err != nil {
 		return err
 	}
 	return f.await(ctx, 0)
 }
 
-func (f *feed) await(ctx context.Context, unfinished int) error {
+func (f *batchQueue) await(ctx context.Context, unfinished int) error {
 	for ; f.unfinished > unfinished && ctx.Err() == nil; f.unfinished-- {
 		select {
 		case <-f.finished:
@@ -70,7 +70,7 @@ func (f *feed) await(ctx context.Context, unfinished int) error {
 	return ctx.Err()
 }
 
-func (f *feed) consume(ctx context.Context, do func(context.Context, []item) error) error {
+func (f *batchQueue) consume(ctx context.Context, do func(context.Context, []item) error) error {
 	for batch := range f.batches {
 		if err := ctx.Err(); err != nil {
 			return err

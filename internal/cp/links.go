@@ -31,7 +31,7 @@ func (c *Copier) follows(ctx context.Context, s *source, link tree.Entry) (bool,
 	switch {
 	case c.Links != CheckLinks:
 		return c.Links == FollowLinks, nil
-	case path.IsAbs(link.Target) || (c.staysInside(s, link) && !climbsFromLink(ctx, s, link)):
+	case path.IsAbs(link.Target) || (c.staysInside(s, link) && !hasDotDotAfterLink(ctx, s, link)):
 		return false, nil
 	case link.Cached:
 		return true, nil
@@ -47,11 +47,11 @@ func (c *Copier) staysInside(s *source, link tree.Entry) bool {
 		return true
 	}
 	name, _, _ := strings.Cut(strings.TrimPrefix(target, "../"), "/")
-	return name != ".." && c.dst.shared && s.place.Name() != "." && c.siblings[path.Join(s.place.Identity(), "..", name)]
+	return name != ".." && c.dst.shared && s.location.Name() != "." && c.siblings[path.Join(s.location.Identity(), "..", name)]
 }
 
-// climbsFromLink reports whether a target has ".." after another link, so that its spelling does not show where it leads.
-func climbsFromLink(ctx context.Context, s *source, link tree.Entry) bool {
+// hasDotDotAfterLink reports whether a target has ".." after another link, so that its spelling does not show where it leads.
+func hasDotDotAfterLink(ctx context.Context, s *source, link tree.Entry) bool {
 	at, descended := path.Join(s.Path, link.Path, ".."), false
 	for name := range strings.SplitSeq(link.Target, "/") {
 		if name == ".." && descended {
@@ -75,33 +75,33 @@ func siblingsOf(sources []location.Location) map[string]bool {
 }
 
 func (c *Copier) resolve(ctx context.Context, p location.Location, link location.Resolved) (location.Resolved, error) {
-	spot, err := c.Finder.Follow(ctx, p, link)
-	if err == nil && spot.IsLink() {
+	resolved, err := c.Finder.Follow(ctx, p, link)
+	if err == nil && resolved.IsLink() {
 		err = errors.New("the server has not followed it")
 	}
 	if err != nil {
 		err = fmt.Errorf("following its link to %q: %w", link.Target, err)
 	}
-	return spot, err
+	return resolved, err
 }
 
 // follow copies what a link in s leads to, under the link's name.
-func (c *Copier) follow(ctx context.Context, feed *feed, s *source, link tree.Entry) (err error) {
-	next := &source{place: s.place.Join(link.Path), target: path.Join(s.target, link.Path), above: s}
+func (c *Copier) follow(ctx context.Context, queue *batchQueue, s *source, link tree.Entry) (err error) {
+	next := &source{location: s.location.Join(link.Path), target: path.Join(s.target, link.Path), above: s}
 	link.Path = path.Join(s.Path, link.Path)
-	next.Resolved, err = c.resolve(ctx, next.place, location.Resolved{Tree: s.Tree, Info: tree.Info{Entry: link}})
+	next.Resolved, err = c.resolve(ctx, next.location, location.Resolved{Tree: s.Tree, Info: tree.Info{Entry: link}})
 	if err == nil && next.Mode.IsDir() {
-		err = c.checkEnds(ctx, next, path.Dir(link.Path))
+		err = c.checkFinite(ctx, next, path.Dir(link.Path))
 	}
 	if err != nil {
-		return c.failToRead(ctx, next.place, err)
+		return c.failToRead(ctx, next.location, err)
 	}
-	return c.walk(ctx, feed, next)
+	return c.walk(ctx, queue, next)
 }
 
-// checkEnds refuses a directory whose copy would have no end, because it holds the link in dir that has led to it, an
+// checkFinite refuses a directory whose copy would have no end, because it holds the link in dir that has led to it, an
 // earlier link on the way, or the destination.
-func (c *Copier) checkEnds(ctx context.Context, s *source, dir string) error {
+func (c *Copier) checkFinite(ctx context.Context, s *source, dir string) error {
 	parent, err := s.above.Tree.Stat(ctx, dir, tree.Directory)
 	if err != nil {
 		return err

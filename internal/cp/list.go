@@ -13,7 +13,7 @@ import (
 
 // A source is one of the arguments of cp, or what a link leads to, and where it goes.
 type source struct {
-	place location.Location
+	location location.Location
 	location.Resolved
 	target, origin string
 
@@ -21,37 +21,37 @@ type source struct {
 	above *source      // if it is what such a link leads to
 }
 
-// list feeds a source, and all that it holds, to the workers.
-func (c *Copier) list(ctx context.Context, feed *feed, p location.Location) error {
+// list queues a source, and all that it holds, for the workers.
+func (c *Copier) list(ctx context.Context, queue *batchQueue, p location.Location) error {
 	how := tree.Follow
 	if c.Recursive || c.Links == KeepLinks {
 		how = tree.Itself
 	}
-	spot, err := c.Finder.Find(ctx, p, how)
+	resolved, err := c.Finder.Find(ctx, p, how)
 	if err != nil {
-		if spot.Tree == nil {
+		if resolved.Tree == nil {
 			return fmt.Errorf("cannot read %q: %w", p, err)
 		}
 		return c.failToRead(ctx, p, err)
 	}
-	s := &source{place: p, Resolved: spot}
+	s := &source{location: p, Resolved: resolved}
 	if s.IsLink() {
 		top := s.Entry
 		top.Path = "."
 		follow, err := c.follows(ctx, s, top)
 		if follow {
-			s.Resolved, err = c.resolve(ctx, p, spot)
+			s.Resolved, err = c.resolve(ctx, p, resolved)
 		}
 		if err != nil {
 			return c.failToRead(ctx, p, err)
 		}
 	}
-	if err := c.admit(ctx, feed, s); err != nil {
-		c.fail(fmt.Errorf("cannot copy %q to %q: %w", p, c.dst.place, err))
+	if err := c.assignTarget(ctx, queue, s); err != nil {
+		c.fail(fmt.Errorf("cannot copy %q to %q: %w", p, c.dst.location, err))
 		return nil
 	}
-	c.noteVia(s.Tree, c.dst.Tree)
-	return c.walk(ctx, feed, s)
+	c.recordVia(s.Tree, c.dst.Tree)
+	return c.walk(ctx, queue, s)
 }
 
 // failToRead returns an error only if there is no use in going on.
@@ -65,64 +65,64 @@ func (c *Copier) failToRead(ctx context.Context, p location.Location, cause erro
 }
 
 // walk is list for a source that has its target.
-func (c *Copier) walk(ctx context.Context, feed *feed, s *source) error {
+func (c *Copier) walk(ctx context.Context, queue *batchQueue, s *source) error {
 	if s.target != "." { // a directory that was there keeps its own mode and time
 		top := s.Entry
 		top.Path = "."
-		if err := c.add(ctx, feed, s, top); err != nil || !s.Mode.IsDir() {
+		if err := c.add(ctx, queue, s, top); err != nil || !s.Mode.IsDir() {
 			return err
 		}
 		if s.origin != "" { // it must be made with its mark, before anything is put in it
-			if err := feed.drain(ctx); err != nil || c.Failed.Load() > 0 {
+			if err := queue.drain(ctx); err != nil || c.Failed.Load() > 0 {
 				return err
 			}
 		}
 	}
 	for e, err := range s.Tree.List(ctx, s.Path, true) {
 		if err != nil {
-			return fmt.Errorf("cannot list %q: %w", s.place, err)
+			return fmt.Errorf("cannot list %q: %w", s.location, err)
 		}
 		if e.Path == "." && e.Err == nil {
 			e.Err = errors.New("its listing holds the directory itself")
 		}
-		if err := c.add(ctx, feed, s, e); err != nil {
+		if err := c.add(ctx, queue, s, e); err != nil {
 			return err
 		}
 	}
 	// These wait until the listing is over, since a server holds only so many at once.
 	for _, link := range s.links {
-		if err := c.follow(ctx, feed, s, link); err != nil {
+		if err := c.follow(ctx, queue, s, link); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// admit finds the source's target, unless cp would refuse to copy it there.
-func (c *Copier) admit(ctx context.Context, feed *feed, s *source) (err error) {
+// assignTarget finds the source's target, unless cp would refuse to copy it there.
+func (c *Copier) assignTarget(ctx context.Context, queue *batchQueue, s *source) (err error) {
 	if s.Mode.IsDir() && !c.Recursive {
 		return errors.New("it is a directory, and -r was not given")
 	}
-	s.target, s.origin, err = c.dst.aim(s.place, s.Info)
+	s.target, s.origin, err = c.dst.chooseTarget(s.location, s.Info)
 	if err != nil {
 		return err
 	}
-	if s.IsLink() && s.place.Scheme != "" && c.dst.name != "" { // or a second run would follow it anywhere
+	if s.IsLink() && s.location.Scheme != "" && c.dst.name != "" { // or a second copy would follow it anywhere
 		return errors.New("a remote symbolic link can be copied only into a directory")
 	}
-	wasDirectory, taken := feed.targets[s.target]
+	wasDirectory, taken := queue.targets[s.target]
 	switch {
 	case taken && (!wasDirectory || !s.Mode.IsDir()):
 		return errors.New("an earlier source has the same name")
-	case taken || s.target == "." || feed.targets["."]:
-		err = feed.drain(ctx) // directories merge, and the later one wins
+	case taken || s.target == "." || queue.targets["."]:
+		err = queue.drain(ctx) // directories merge, and the later one wins
 	}
-	feed.targets[s.target] = s.Mode.IsDir()
+	queue.targets[s.target] = s.Mode.IsDir()
 	return err
 }
 
 // add takes an entry whose path starts from the source. This is where a listing stops being trusted.
-func (c *Copier) add(ctx context.Context, feed *feed, s *source, e tree.Entry) error {
+func (c *Copier) add(ctx context.Context, queue *batchQueue, s *source, e tree.Entry) error {
 	if e.Err == nil && e.IsSpecial() {
 		e.Err = tree.ErrSpecial
 	}
@@ -138,10 +138,10 @@ func (c *Copier) add(ctx context.Context, feed *feed, s *source, e tree.Entry) e
 		}
 	}
 	if e.Err != nil {
-		c.fail(fmt.Errorf("cannot read %q: %w", s.place.Join(e.Path), e.Err))
+		c.fail(fmt.Errorf("cannot read %q: %w", s.location.Join(e.Path), e.Err))
 		return ctx.Err()
 	}
 	c.Listed.Add(e.Size)
 	e.Compare = false
-	return feed.add(ctx, item{s, e})
+	return queue.add(ctx, item{s, e})
 }

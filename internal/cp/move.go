@@ -27,7 +27,7 @@ const (
 
 // A piece is some bytes of a file, and where they go.
 type piece struct {
-	to, from tree.Span
+	to, from tree.Position
 	tree.Range
 }
 
@@ -71,7 +71,7 @@ func (c *Copier) move(ctx context.Context, to, from []tree.Entry, relayed bool) 
 			return c.relay(ctx, ps, count)
 		}
 		dst, src := ps.lists()
-		return c.run(ctx, dst, src, count)
+		return c.copyAndCount(ctx, dst, src, count)
 	}
 	var together pieces
 	var err error
@@ -83,7 +83,7 @@ func (c *Copier) move(ctx context.Context, to, from []tree.Entry, relayed bool) 
 		for missing := range e.Missing() {
 			own = append(own, piece{e.Bytes, from[i].Bytes, missing})
 		}
-		if e.Landed != nil {
+		if e.Completed != nil {
 			err = c.inSegments(ctx, e, own, transfer)
 		} else {
 			together = append(together, own...)
@@ -103,7 +103,7 @@ func (c *Copier) move(ctx context.Context, to, from []tree.Entry, relayed bool) 
 	return err
 }
 
-// inSegments moves a file that can be resumed. The bytes of one transfer land in any order, so only the end of a
+// inSegments moves a file that can be resumed. The bytes of one transfer complete in any order, so only the end of a
 // segment is a point to resume from. Segments grow while they are quick, since each end leaves the link idle.
 func (c *Copier) inSegments(ctx context.Context, e tree.Entry, rest pieces, transfer func(pieces) error) error {
 	for size := int64(tree.ResumeAbove); len(rest) > 0; {
@@ -112,7 +112,7 @@ func (c *Copier) inSegments(ctx context.Context, e tree.Entry, rest pieces, tran
 		if err := transfer(segment); err != nil {
 			return err
 		}
-		if err := e.Landed(ctx, end); err != nil {
+		if err := e.Completed(ctx, end); err != nil {
 			return err
 		}
 		c.advanced.Store(true)
@@ -123,8 +123,8 @@ func (c *Copier) inSegments(ctx context.Context, e tree.Entry, rest pieces, tran
 	return nil
 }
 
-// run is a copy that counts its bytes as they land.
-func (c *Copier) run(ctx context.Context, dst, src ferry.List, count func(int64)) error {
+// copyAndCount is a copy that counts its bytes as they complete.
+func (c *Copier) copyAndCount(ctx context.Context, dst, src ferry.List, count func(int64)) error {
 	request, err := c.Finder.Agent.Prepare(dst, src)
 	if err != nil {
 		return err
@@ -140,9 +140,9 @@ func (c *Copier) run(ctx context.Context, dst, src ferry.List, count func(int64)
 			count(dst.Size() - counted)
 			return request.Wait()
 		case <-ticks:
-			landed := request.Stats().Bytes
-			count(landed - counted)
-			counted = landed
+			completed := request.Stats().Bytes
+			count(completed - counted)
+			counted = completed
 		}
 	}
 }
@@ -171,7 +171,7 @@ func (c *Copier) relay(ctx context.Context, rest pieces, count func(int64)) erro
 				part := buffer.Range(0, dst.Size())
 				err = agent.Copy(ctx, part, src, ferry.CopyOptions{})
 				if err == nil {
-					err = c.run(ctx, dst, part, count)
+					err = c.copyAndCount(ctx, dst, part, count)
 				}
 			}
 			return cmp.Or(err, dst.Err())

@@ -23,19 +23,19 @@ const (
 	maxInARow, maxRowTime = 5, time.Minute
 )
 
-// isPassing reports whether a later attempt may not meet the error.
-func isPassing(err error) bool {
+// isTransient reports whether a later attempt may not meet the error.
+func isTransient(err error) bool {
 	switch {
 	case err == nil || errors.Is(err, errs.ErrProtocol):
 		return false
 	case errors.Is(err, ferry.ErrPeerLost) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ESTALE):
 		return true
 	}
-	return errors.As(err, new(*net.OpError)) || bucket.IsPassing(err)
+	return errors.As(err, new(*net.OpError)) || bucket.IsTransient(err)
 }
 
-// persist makes attempts until there is no use in another.
-func (c *Copier) persist(ctx context.Context, sources []location.Location) error {
+// attemptWithRetries makes attempts until there is no use in another.
+func (c *Copier) attemptWithRetries(ctx context.Context, sources []location.Location) error {
 	err := c.attempt(ctx, sources)
 	inARow, rowStart := 0, time.Now()
 	for range maxRetries {
@@ -47,7 +47,7 @@ func (c *Copier) persist(ctx context.Context, sources []location.Location) error
 			cause = c.postponed[0]
 		}
 		// If no source has been reached, its address is more likely to be wrong than to be down.
-		if !isPassing(cause) || len(c.vias) == 0 || c.DryRun != nil || ctx.Err() != nil || inARow == maxInARow || time.Since(rowStart) > maxRowTime {
+		if !isTransient(cause) || len(c.vias) == 0 || c.DryRun != nil || ctx.Err() != nil || inARow == maxInARow || time.Since(rowStart) > maxRowTime {
 			break
 		}
 		pause := c.FirstPause << inARow
@@ -68,7 +68,7 @@ func (c *Copier) persist(ctx context.Context, sources []location.Location) error
 
 func (c *Copier) retry(ctx context.Context, sources []location.Location) error {
 	if err := c.dst.reconnect(ctx, c.Finder); err != nil {
-		return fmt.Errorf("cannot write to %q: %w", c.dst.place, err)
+		return fmt.Errorf("cannot write to %q: %w", c.dst.location, err)
 	}
 	// What has been copied will be skipped, and must not count twice.
 	skipped := c.Skipped.Swap(-c.Copied.Load())

@@ -17,22 +17,22 @@ import (
 	"github.com/ferry-xfer/ferry/internal/test/treetest"
 )
 
-func (r *run) want(copied, skipped, resumed int64, warnings int) {
+func (r *testCopy) want(copied, skipped, resumed int64, warnings int) {
 	r.t.Helper()
 	if r.Copied.Load() != copied || r.Skipped.Load() != skipped || r.Resumed.Load() != resumed || len(r.warnings) != warnings {
 		r.t.Fatalf("copied %d, skipped %d, resumed after %d, with the warnings %q", r.Copied.Load(), r.Skipped.Load(), r.Resumed.Load(), r.warnings)
 	}
 }
 
-func TestACopyCarriesOnAfterItsServerIsLost(t *testing.T) {
+func TestACopyResumesAfterItsServerIsLost(t *testing.T) {
 	src := treetest.Write(t, treetest.Files{"a": "a", "large": string(Noise(1, tree.ResumeAbove+4<<20))})
 	for _, upload := range []bool{false, true} {
-		dst, r := t.TempDir(), newRun(t)
+		dst, r := t.TempDir(), newTestCopy(t)
 		from, to, served := src+"/.", dst+"/new", src
 		if upload {
 			served = dst
 		}
-		server := serve(t, served, trickster{})
+		server := serve(t, served, fakeTree{})
 		proxy := Must(fault.NewProxy(server.Addr()))
 		t.Cleanup(proxy.Close)
 		if url := location.URL(proxy.Reroute(server.Ticket())); upload {
@@ -44,7 +44,7 @@ func TestACopyCarriesOnAfterItsServerIsLost(t *testing.T) {
 		done := Begin(func() error { return r.copyTo(from, to) })
 		Eventually(t, "the second segment, and the small file", func() bool { return proxy.Stalled() && r.Copied.Load() == 1 })
 		proxy.Reset(fault.Any)
-		for _, client := range server.Peers() { // or the agents might mend the link by themselves
+		for _, client := range server.Peers() { // or the agents might restore the link by themselves
 			_ = client.Close()
 		}
 		proxy.Resume()
@@ -57,17 +57,17 @@ func TestACopyCarriesOnAfterItsServerIsLost(t *testing.T) {
 
 func TestRetriesEnd(t *testing.T) {
 	var server atomic.Pointer[ferry.Agent]
-	server.Store(serve(t, treetest.Write(t, treetest.Files{"f": "f"}), trickster{opened: func([]tree.Entry) { server.Load().Close() }}))
-	url, r := location.URL(server.Load().Ticket()), newRun(t)
+	server.Store(serve(t, treetest.Write(t, treetest.Files{"f": "f"}), fakeTree{opened: func([]tree.Entry) { server.Load().Close() }}))
+	url, r := location.URL(server.Load().Ticket()), newTestCopy(t)
 	WantError(t, r.copyTo(url, t.TempDir()), ferry.ErrPeerLost)
 	r.want(0, 0, 0, 5)
 
-	never := newRun(t) // it has not reached the server at all
+	never := newTestCopy(t) // it has not reached the server at all
 	WantError(t, never.copyTo(url, t.TempDir()), ferry.ErrPeerLost)
 	never.want(0, 0, 0, 0)
 }
 
-func TestAStoresPassingFailureIsRetriedAndItsLastingOneReportedOnce(t *testing.T) {
+func TestAStoresTransientFailureIsRetriedAndAPermanentOneReportedOnce(t *testing.T) {
 	var failures atomic.Int64
 	store := s3test.Fake(t, func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -85,7 +85,7 @@ func TestAStoresPassingFailureIsRetriedAndItsLastingOneReportedOnce(t *testing.T
 	dst := t.TempDir()
 
 	failures.Store(1000)
-	r := newRun(t)
+	r := newTestCopy(t)
 	if err := r.copyTo("s3://bucket", dst); err == nil || strings.Count(err.Error(), "InternalError") != 1 || r.Failed.Load() != 1 {
 		t.Fatalf("got %v", err)
 	}
@@ -95,7 +95,7 @@ func TestAStoresPassingFailureIsRetriedAndItsLastingOneReportedOnce(t *testing.T
 	content := Noise(2, tree.ResumeAbove+1)
 	store.Put("large", content)
 	failures.Store(2)
-	r = newRun(t)
+	r = newTestCopy(t)
 	Check(t, r.copyTo("s3://bucket", dst))
 	r.want(1, 1, tree.ResumeAbove, 2)
 	treetest.Want(t, treetest.Read(t, dst), treetest.Read(t, treetest.Write(t, treetest.Files{"small": "small", "large": string(content)})))
@@ -121,7 +121,7 @@ func TestAStoreThatIsDownIsNotAskedForEveryFile(t *testing.T) {
 			})
 		})
 		store.Setenv(t, "AWS_MAX_ATTEMPTS=1")
-		r := newRun(t)
+		r := newTestCopy(t)
 		WantError(t, r.copyTo(src+"/.", "s3://bucket"), nil, "HTTP 500")
 		r.want(0, 0, 0, 5)
 		n := 0

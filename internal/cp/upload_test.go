@@ -81,7 +81,7 @@ func testUploads(t *testing.T, direct *s3test.Server) {
 		expired.Store(false)
 		parts.Store(0)
 
-		r := newRun(t)
+		r := newTestCopy(t)
 		Check(t, r.copyTo(src, dst+c.key))
 		r.want(1, 0, c.resumed, c.retries)
 		WantBytes(t, store.Get(c.key), Must(os.ReadFile(src)))

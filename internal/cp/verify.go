@@ -10,7 +10,7 @@ import (
 
 // verify checks the files that have been written against the checksums of their sources.
 func (c *Copier) verify(ctx context.Context, to, from []tree.Entry) error {
-	if c.dst.place.Scheme == location.S3 { // the objects are in place, and each was read twice with the same result
+	if c.dst.location.Scheme == location.S3 { // the objects are in place, and each was read twice with the same result
 		return nil
 	}
 	for i, e := range to {
@@ -28,7 +28,7 @@ func (c *Copier) verify(ctx context.Context, to, from []tree.Entry) error {
 type readBack struct {
 	ctx   context.Context
 	agent *ferry.Agent
-	tree.Span
+	tree.Position
 }
 
 func (r readBack) ReadAt(p []byte, off int64) (int, error) {

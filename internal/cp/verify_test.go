@@ -14,7 +14,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/test/treetest"
 )
 
-// flipping damages the first byte of an answer.
+// flipping damages the first byte of a response.
 type flipping struct {
 	http.ResponseWriter
 	done bool
@@ -41,7 +41,7 @@ func TestAnObjectWithOnlyAnMD5IsVerified(t *testing.T) {
 	content := Noise(1, 8<<20+1)
 	store.Put("f", content)
 	local, served := t.TempDir(), t.TempDir()
-	for dir, to := range map[string]string{local: local, served: location.URL(serve(t, served, trickster{}).Ticket())} {
+	for dir, to := range map[string]string{local: local, served: location.URL(serve(t, served, fakeTree{}).Ticket())} {
 		damage.Store(true)
 		WantError(t, copyTo(t, "s3://bucket/f", to), nil, "checksum did not match", "MD5")
 		treetest.Want(t, treetest.Read(t, dir), nil)
@@ -69,7 +69,7 @@ func TestALargeObjectIsVerifiedHoweverItIsCutUp(t *testing.T) {
 	store.Setenv(t, "AWS_MAX_ATTEMPTS=1", "HOME="+t.TempDir(), "XDG_CACHE_HOME=")
 	src, dst := treetest.Write(t, treetest.Files{"f": string(Noise(1, tree.ResumeAbove+1))}), t.TempDir()
 	Check(t, copyTo(t, src+"/f", "s3://bucket"))
-	served := location.URL(serve(t, dst, trickster{}).Ticket())
+	served := location.URL(serve(t, dst, fakeTree{}).Ticket())
 
 	damage.Store(true)
 	for interruptions, to := range []string{dst, dst, served} {

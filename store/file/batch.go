@@ -23,9 +23,9 @@ import (
 // maxCall is the most bytes in one call, so that the parts of a long piece are in flight together.
 const maxCall = 1 << 20
 
-// busy has a value for each batch at work. Each blocks a thread and may hold a ring, so any number of
+// activeBatches has a value for each batch in progress. Each blocks a thread and may hold a ring, so any number of
 // copies must not become as many batches.
-var busy = make(chan struct{}, 128)
+var activeBatches = make(chan struct{}, 128)
 
 // A batch turns pieces into calls, and makes them.
 type batch struct {
@@ -37,7 +37,7 @@ type batch struct {
 	bounce
 }
 
-// A call is what an op is for.
+// A call is the progress of one op.
 type call struct {
 	file *handle
 	need int // a read for a bounce buffer may ask for more
@@ -58,8 +58,8 @@ func (*handle) Move(write bool, pieces []store.Piece) error {
 		}
 		b.guards.Add(&h.guard)
 	}
-	busy <- struct{}{}
-	defer func() { <-busy }()
+	activeBatches <- struct{}{}
+	defer func() { <-activeBatches }()
 	if !b.guards.Acquire() {
 		return errFileClosed
 	}
@@ -89,8 +89,8 @@ func (h *handle) moveOne(write bool, p []byte, off int64) (done int, err error) 
 		at := off + int64(done)
 		n := min(len(p)-done, toBoundary(at))
 		if err := h.Move(write, []store.Piece{{Batcher: h, Offset: at, Memory: p[done : done+n]}}); err != nil {
-			if ended := new(endedError); errors.As(err, &ended) {
-				done += int(max(ended.at-at, 0))
+			if eof := new(eofError); errors.As(err, &eof) {
+				done += int(max(eof.at-at, 0))
 			}
 			return done, err
 		}
@@ -157,11 +157,11 @@ func (b *batch) flush() (err error) {
 		err = inThreads(context.Background(), len(b.ops), b.finish)
 	}
 	err = cmp.Or(err, b.deliver())
-	b.forgetCalls()
+	b.resetCalls()
 	return err
 }
 
-// submit reports whether it has left at most odds and ends to plain calls.
+// submit gives the ops to a ring. It returns false if threads must make the calls instead.
 func (b *batch) submit() bool {
 	if len(b.ops) <= 1 { // which a ring would only delay
 		return true
@@ -173,7 +173,7 @@ func (b *batch) submit() bool {
 	}
 	err := uring.Do(b.write, b.ops)
 	for i := 0; i < len(b.calls) && err != nil; i++ {
-		b.calls[i].file.noteRing(err)
+		b.calls[i].file.recordRingFailure(err)
 	}
 	return err == nil
 }
@@ -194,22 +194,22 @@ func (b *batch) finish(i int) error {
 		}
 		switch {
 		case errors.Is(err, unix.EINVAL) && fd != h.fd:
-			h.noteNoDirect(err)
+			h.recordNoDirect(err)
 			fd, n = h.fd, 0
 		case err != nil:
 			return b.failed(h, fmt.Errorf("%d bytes at offset %d, %d done: %w", c.need, op.Off, c.done, err))
 		case n == 0:
-			return b.failed(h, errs.New(errs.ErrRange, "%w", &endedError{op.Off + int64(c.done), op.Off + int64(c.need)}))
+			return b.failed(h, errs.New(errs.ErrRange, "%w", &eofError{op.Off + int64(c.done), op.Off + int64(c.need)}))
 		}
 	}
 	if errno := syscall.Errno(-op.Result); op.Result < 0 && errno != unix.EINTR {
-		h.noteRing(errno)
+		h.recordRingFailure(errno)
 	}
 	return nil
 }
 
 func (b *batch) plainCall(fd int, vector [][]byte, off int64) (int, error) {
-	return persistently(func() (int, error) {
+	return ignoringEINTR(func() (int, error) {
 		if b.write {
 			return unix.Pwritev(fd, vector, off)
 		}
@@ -217,11 +217,11 @@ func (b *batch) plainCall(fd int, vector [][]byte, off int64) (int, error) {
 	})
 }
 
-// An endedError says that a read has met the end of its file.
-type endedError struct{ at, wanted int64 }
+// An eofError says that a read has met the end of its file.
+type eofError struct{ at, wanted int64 }
 
-func (e *endedError) Error() string {
-	return fmt.Sprintf("it has no bytes from offset %d on, and the read runs to %d; it may have been truncated", e.at, e.wanted)
+func (e *eofError) Error() string {
+	return fmt.Sprintf("it has no bytes from offset %d on, and the read goes to %d; it may have been truncated", e.at, e.wanted)
 }
 
 func (b *batch) failed(h *handle, err error) error {
@@ -231,7 +231,7 @@ func (b *batch) failed(h *handle, err error) error {
 	return h.failed("read", err)
 }
 
-func (b *batch) forgetCalls() {
+func (b *batch) resetCalls() {
 	clear(b.ops)
 	clear(b.calls)
 	b.ops, b.calls = b.ops[:0], b.calls[:0]

@@ -99,7 +99,7 @@ func (b *batch) planBounced(h *handle, off int64, vector [][]byte, size int) err
 	return nil
 }
 
-// deliver copies what was read into place, and frees the space.
+// deliver copies what was read to its destination, and frees the space.
 func (b *batch) deliver() (fault error) {
 	for _, r := range b.reads {
 		if done := b.calls[r.call].done; done > r.skip {

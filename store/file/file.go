@@ -5,7 +5,7 @@
 //	defer region.Close()
 //	err = agent.Copy(ctx, region.All(), blocks, ferry.CopyOptions{})
 //
-// A copy between memory and files goes straight between them. Pieces that adjoin in a file become one
+// A copy between memory and files needs no staging buffer. Pieces that adjoin in a file become one
 // vectored call, and the calls for all the files of a list are submitted together through io_uring. Where
 // that is refused, threads make them with preadv and pwritev, and [File.Fallback] says why.
 package file
@@ -64,16 +64,16 @@ func (f *File) Capabilities() store.Capabilities {
 // Size returns the extent that may be addressed: [Options.Size], or the length when it was opened.
 func (f *File) Size() int64 { return f.h.size }
 
-// ReadAt is that of [io.ReaderAt]. The extent does not bound it.
+// ReadAt implements [io.ReaderAt]. The extent does not bound it.
 func (f *File) ReadAt(p []byte, off int64) (int, error) {
 	n, err := f.h.moveOne(false, p, off)
-	if errors.As(err, new(*endedError)) {
+	if errors.As(err, new(*eofError)) {
 		err = io.EOF
 	}
 	return n, err
 }
 
-// WriteAt is that of [io.WriterAt]. The extent does not bound it.
+// WriteAt implements [io.WriterAt]. The extent does not bound it.
 func (f *File) WriteAt(p []byte, off int64) (int, error) { return f.h.moveOne(true, p, off) }
 
 // Sync returns once the bytes of every finished write are on stable storage. It does not sync the
@@ -84,17 +84,17 @@ func (f *File) Sync() error {
 		return h.failed("sync", errFileClosed)
 	}
 	defer h.guard.Release()
-	_, err := persistently(func() (int, error) { return 0, unix.Fsync(h.fd) })
+	_, err := ignoringEINTR(func() (int, error) { return 0, unix.Fsync(h.fd) })
 	return h.failed("sync", err)
 }
 
-// Fallback returns why io_uring, or the direct I/O that was asked for, is not in use or has had to be
-// done without. The bytes are right either way. It is nil if neither is so.
+// Fallback returns why io_uring, or the direct I/O that was asked for, is not in use, or was not for
+// some calls. The bytes are right either way. It is nil if neither is so.
 func (f *File) Fallback() (err error) {
 	h := f.h
 	if !h.noRing {
 		// A read of no descriptor shows whether a ring can be made and entered.
-		h.noteRing(uring.Do(false, []uring.Op{{FD: -1, Vector: [][]byte{{0}}}}))
+		h.recordRingFailure(uring.Do(false, []uring.Op{{FD: -1, Vector: [][]byte{{0}}}}))
 	}
 	if cause := h.ringFailure.Load(); cause != nil {
 		err = fmt.Errorf("preadv and pwritev stand in for io_uring: %w", *cause)
@@ -105,13 +105,13 @@ func (f *File) Fallback() (err error) {
 	return err
 }
 
-func (h *handle) noteRing(failure error) {
+func (h *handle) recordRingFailure(failure error) {
 	if failure != nil {
 		h.ringFailure.Store(&failure)
 	}
 }
 
-func (h *handle) noteNoDirect(cause error) { h.noDirect.Store(&cause) }
+func (h *handle) recordNoDirect(cause error) { h.noDirect.Store(&cause) }
 
 // Close waits for the calls that are using the file, and then closes its descriptors. Closing the file's
 // region does that. A second Close returns nil.
@@ -151,8 +151,8 @@ func failed(operation, name string, err error) error {
 	return errs.InFile(name, fmt.Errorf("%s file %q: %w", operation, name, err))
 }
 
-// persistently makes a system call again if a signal interrupts it.
-func persistently(call func() (int, error)) (int, error) {
+// ignoringEINTR makes a system call again if a signal interrupts it.
+func ignoringEINTR(call func() (int, error)) (int, error) {
 	for {
 		if n, err := call(); !errors.Is(err, unix.EINTR) {
 			return n, err

@@ -40,25 +40,27 @@ func inEveryWay(t *testing.T, test func(*testing.T, file.Options)) {
 
 func fileOf(t testing.TB, content []byte) string { return TempFile(t, "store", content) }
 
-// A bench is an agent that copies for a test.
-type bench struct {
+// A fixture is an agent that copies for a test.
+type fixture struct {
 	*ferry.Agent
 	t testing.TB
 }
 
-func newBench(t testing.TB) bench { return bench{conformance.NewAgent(t, "agent", ferry.Config{}), t} }
+func newFixture(t testing.TB) fixture {
+	return fixture{conformance.NewAgent(t, "agent", ferry.Config{}), t}
+}
 
-func (b bench) open(path string, opts file.Options) *ferry.Region {
+func (b fixture) open(path string, opts file.Options) *ferry.Region {
 	return Must(b.Attach(Must(file.Open(path, opts))))
 }
 
-func (b bench) memory(content []byte) *ferry.Region {
+func (b fixture) memory(content []byte) *ferry.Region {
 	r := Must(b.Alloc(int64(len(content))))
 	copy(r.Bytes(), content)
 	return r
 }
 
-func (b bench) copy(dst, src ferry.List) error {
+func (b fixture) copy(dst, src ferry.List) error {
 	return b.Copy(Context(b.t), dst, src, ferry.CopyOptions{})
 }
 
@@ -100,7 +102,7 @@ func TestAnyAlignmentMovesExactlyItsBytes(t *testing.T) {
 	}
 	inEveryWay(t, func(t *testing.T, opts file.Options) {
 		const extent = 6 << 20
-		b, random := newBench(t), rand.New(rand.NewPCG(1, 2))
+		b, random := newFixture(t), rand.New(rand.NewPCG(1, 2))
 		near := func(pages int) int64 {
 			return int64(random.IntN(pages)*4096 + []int{0, 0, 0, 1, 512, 4095, random.IntN(4096)}[random.IntN(7)])
 		}
@@ -143,7 +145,7 @@ func TestAnyAlignmentMovesExactlyItsBytes(t *testing.T) {
 
 func TestNeighboursInOnePageKeepEachOthersBytes(t *testing.T) {
 	const writers, piece, pieces = 4, 9001, 40
-	b, content := newBench(t), Noise(1, writers*piece*pieces)
+	b, content := newFixture(t), Noise(1, writers*piece*pieces)
 	path, memory := filepath.Join(t.TempDir(), "new"), b.memory(content)
 	var all sync.WaitGroup
 	for writer := range int64(writers) {
@@ -161,7 +163,7 @@ func TestNeighboursInOnePageKeepEachOthersBytes(t *testing.T) {
 
 func TestAFileGrowsIntoItsExtentAndIsNeverCut(t *testing.T) {
 	inEveryWay(t, func(t *testing.T, opts file.Options) {
-		b, path := newBench(t), fileOf(t, []byte("kept"))
+		b, path := newFixture(t), fileOf(t, []byte("kept"))
 		opts.Create, opts.Size = true, 1<<40
 		f := Must(file.Open(path, opts))
 		stored, memory := Must(b.Attach(f)), b.memory([]byte("new bytes"))
@@ -184,7 +186,7 @@ func TestAFileGrowsIntoItsExtentAndIsNeverCut(t *testing.T) {
 func TestATruncatedFileIsAnErrorThatSaysSo(t *testing.T) {
 	inEveryWay(t, func(t *testing.T, opts file.Options) {
 		const size = 3 << 20
-		b, path := newBench(t), fileOf(t, Noise(1, size))
+		b, path := newFixture(t), fileOf(t, Noise(1, size))
 		stored, memory := b.open(path, opts), b.memory(make([]byte, size))
 		for _, length := range []int64{size - 1, 2 << 20, 100, 0} {
 			Check(t, os.Truncate(path, length))
@@ -211,7 +213,7 @@ func TestAFileIsAReaderAtAndAWriterAt(t *testing.T) {
 
 func TestAnOpenFileIsTheCallersToClose(t *testing.T) {
 	inEveryWay(t, func(t *testing.T, opts file.Options) {
-		b, path := newBench(t), fileOf(t, Noise(1, 9000))
+		b, path := newFixture(t), fileOf(t, Noise(1, 9000))
 		theirs := Must(os.OpenFile(path, os.O_RDWR, 0))
 		Must(theirs.Seek(7, io.SeekStart))
 		stored := Must(b.Attach(Must(file.New(theirs, opts))))
@@ -230,7 +232,7 @@ func TestAnOpenFileIsTheCallersToClose(t *testing.T) {
 
 func TestWhatCannotBeAStoreIsRefusedWithTheReason(t *testing.T) {
 	leaktest.During(t)
-	b, dir, path := newBench(t), t.TempDir(), fileOf(t, []byte("kept"))
+	b, dir, path := newFixture(t), t.TempDir(), fileOf(t, []byte("kept"))
 	fifo, missing := filepath.Join(dir, "fifo"), filepath.Join(dir, "no\x1b[2J")
 	Check(t, unix.Mkfifo(fifo, 0o600))
 	opened := func(flags int, opts file.Options) (*file.File, error) {
@@ -258,16 +260,16 @@ func TestWhatCannotBeAStoreIsRefusedWithTheReason(t *testing.T) {
 	WantBytes(t, Must(os.ReadFile(path)), []byte("kept"))
 }
 
-type shouting struct{ *file.File }
+type upperCasing struct{ *file.File }
 
-func (s shouting) ReadAt(p []byte, off int64) (int, error) {
+func (s upperCasing) ReadAt(p []byte, off int64) (int, error) {
 	n, err := s.File.ReadAt(p, off)
 	return copy(p, bytes.ToUpper(p[:n])), err
 }
 
 func TestAUsersTypeThatEmbedsAFileKeepsItsOwnMethods(t *testing.T) {
-	b := newBench(t)
-	stored, memory := Must(b.Attach(shouting{Must(file.Open(fileOf(t, []byte("text")), file.Options{}))})), b.memory(make([]byte, 4))
+	b := newFixture(t)
+	stored, memory := Must(b.Attach(upperCasing{Must(file.Open(fileOf(t, []byte("text")), file.Options{}))})), b.memory(make([]byte, 4))
 	Check(t, b.copy(memory.All(), stored.All()))
 	WantBytes(t, memory.Bytes(), []byte("TEXT"))
 }
@@ -294,9 +296,9 @@ func TestSizesOfManyFiles(t *testing.T) {
 	WantError(t, ErrOf(file.Sizes(Cancelled(), paths)), Cancelled().Err())
 }
 
-// BenchmarkOpenAndClose sets a store's life beside that of an os.File, and Sizes beside os.Stat.
+// BenchmarkOpenAndClose compares a store with an os.File, and Sizes with os.Stat.
 func BenchmarkOpenAndClose(b *testing.B) {
-	agent, path := newBench(b), fileOf(b, make([]byte, 4096))
+	agent, path := newFixture(b), fileOf(b, make([]byte, 4096))
 	paths := slices.Repeat([]string{path}, 1000)
 	for _, c := range []struct {
 		name string

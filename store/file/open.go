@@ -36,7 +36,7 @@ func Open(path string, opts Options) (*File, error) {
 	} else if opts.Write {
 		flags = unix.O_RDWR
 	}
-	return adopt(path, opts, func() (int, string, error) {
+	return newFile(path, opts, func() (int, string, error) {
 		fd, err := open(path, flags)
 		return fd, path, err
 	})
@@ -48,7 +48,7 @@ func New(f *os.File, opts Options) (*File, error) {
 	if f == nil {
 		return nil, errors.New("open file: the *os.File is nil")
 	}
-	return adopt(f.Name(), opts, func() (fd int, path string, err error) {
+	return newFile(f.Name(), opts, func() (fd int, path string, err error) {
 		conn, err := f.SyscallConn()
 		if err != nil {
 			return -1, "", err
@@ -58,8 +58,8 @@ func New(f *os.File, opts Options) (*File, error) {
 	})
 }
 
-// adopt makes a store of a new descriptor, which comes with a path by which to open its file again.
-func adopt(name string, opts Options, descriptor func() (fd int, path string, err error)) (*File, error) {
+// newFile makes a store of a new descriptor, which comes with a path by which to open its file again.
+func newFile(name string, opts Options, descriptor func() (fd int, path string, err error)) (*File, error) {
 	h := &handle{name: name, size: opts.Size, writable: opts.Write || opts.Create, noRing: opts.NoIOUring}
 	if opts.Size < 0 {
 		return nil, h.failed("open", errs.New(errs.ErrRange, "the size is %d", opts.Size))
@@ -121,7 +121,7 @@ func open(path string, flags int) (int, error) {
 	if fd, ok := posixlock.Reuse(path, flags); ok {
 		return fd, nil
 	}
-	fd, err := persistently(func() (int, error) {
+	fd, err := ignoringEINTR(func() (int, error) {
 		return unix.Open(path, flags|unix.O_CLOEXEC|unix.O_NOCTTY|unix.O_NONBLOCK, 0o666)
 	})
 	if err != nil {

@@ -40,7 +40,7 @@ func (h *handle) useDirect(fd int, err error) {
 		}
 		_ = posixlock.Close(fd)
 	}
-	h.noteNoDirect(err)
+	h.recordNoDirect(err)
 }
 
 func reopen(path string, want *unix.Stat_t, flags int) (int, error) {

@@ -32,7 +32,7 @@ func Sizes(ctx context.Context, paths []string) ([]int64, error) {
 
 func sizeOf(path string) (int64, error) {
 	var stat unix.Stat_t
-	fd, err := persistently(func() (int, error) { return -1, unix.Stat(path, &stat) })
+	fd, err := ignoringEINTR(func() (int, error) { return -1, unix.Stat(path, &stat) })
 	if err != nil {
 		return 0, err
 	}
@@ -49,12 +49,12 @@ func sizeOf(path string) (int64, error) {
 // threads is how many blocking calls are made at once for one batch.
 const threads = 16
 
-// inThreads makes n calls. Each thread takes a share of them, since a goroutine costs more than a call
-// that finds its answer in a cache.
+// inThreads makes n calls. Each thread takes a group of them, since a goroutine costs more than a call
+// that is served from a cache.
 func inThreads(ctx context.Context, n int, call func(i int) error) error {
-	shares := min(n, threads)
-	return parallel.Each(ctx, threads, parallel.Range(shares), func(ctx context.Context, share int) (err error) {
-		for i := share * n / shares; i < (share+1)*n/shares && err == nil; i++ {
+	groups := min(n, threads)
+	return parallel.Each(ctx, threads, parallel.Range(groups), func(ctx context.Context, group int) (err error) {
+		for i := group * n / groups; i < (group+1)*n/groups && err == nil; i++ {
 			err = ctx.Err()
 			if err == nil {
 				err = call(i)

@@ -49,7 +49,7 @@ func needAll(t *testing.T, path string, opts file.Options) {
 
 func TestScatteredPiecesGoByTheRingAndAdjoiningOnesAreJoined(t *testing.T) {
 	const count, size = 2000, 2000 * 4096
-	b, path, order := newBench(t), fileOf(t, Noise(1, size)), rand.Perm(count)
+	b, path, order := newFixture(t), fileOf(t, Noise(1, size)), rand.Perm(count)
 	needAll(t, path, file.Options{})
 	memory := b.memory(make([]byte, size)).Blocks(4096).Pick(order)
 	ring, threads := b.open(path, file.Options{}).Blocks(4096), b.open(path, file.Options{NoIOUring: true}).Blocks(4096)
@@ -84,7 +84,7 @@ func cachedPages(t *testing.T, path string) (count int) {
 
 func TestDirectIOKeepsAllButTheEndsOutOfThePageCache(t *testing.T) {
 	const size = 5<<20 + 77
-	b, path := newBench(t), fileOf(t, nil)
+	b, path := newFixture(t), fileOf(t, nil)
 	opts := file.Options{Write: true, Size: size + 3}
 	var system unix.Statfs_t
 	Check(t, unix.Statfs(path, &system))
@@ -108,7 +108,7 @@ func TestDirectIOKeepsAllButTheEndsOutOfThePageCache(t *testing.T) {
 }
 
 // thereAndBack moves scattered and unaligned pieces to a file and back, and returns its Fallback.
-func (b bench) thereAndBack(path string, opts file.Options) (fallback, err error) {
+func (b fixture) thereAndBack(path string, opts file.Options) (fallback, err error) {
 	const block, count = 5000, 300
 	opts.Create, opts.Size = true, block*count
 	f, err := file.Open(path, opts)
@@ -142,7 +142,7 @@ func TestThreadsStandInWhereTheRingIsRefused(t *testing.T) {
 				Lacks(t, "seccomp", err)
 			}
 			for _, direct := range []bool{false, true} {
-				WantError(t, Must(newBench(t).thereAndBack(fileOf(t, nil), file.Options{Direct: direct})), c.errno, "stand in for io_uring", c.call.Name)
+				WantError(t, Must(newFixture(t).thereAndBack(fileOf(t, nil), file.Options{Direct: direct})), c.errno, "stand in for io_uring", c.call.Name)
 			}
 		})
 	}
@@ -162,7 +162,7 @@ func TestEverySystemCallOfAStoreCanFail(t *testing.T) {
 		{Name: "map a ring", Number: unix.SYS_MMAP, Arg: 4, Value: unix.MAP_SHARED | unix.MAP_POPULATE},
 	}
 	conformance.WithFailingCalls(t, calls, func(failEach func(string, conformance.Constructor)) {
-		b, path := newBench(t), fileOf(t, nil)
+		b, path := newFixture(t), fileOf(t, nil)
 		ringless := leaktest.Take()
 		needAll(t, path, file.Options{Direct: true})
 		Check(t, ringless.Await())
@@ -183,7 +183,7 @@ func TestAFullDiskIsNamedAndNothingIsLost(t *testing.T) {
 	if !ok {
 		return
 	}
-	b, old := newBench(t), Noise(1, 100_000)
+	b, old := newFixture(t), Noise(1, 100_000)
 	for _, opts := range ways {
 		path := filepath.Join(dir, "store")
 		Check(t, os.WriteFile(path, old, 0o600))
@@ -199,7 +199,7 @@ func TestASizeLimitFailsWithTheBytesDone(t *testing.T) {
 	if !InChild(t, (*exec.Cmd).Run) {
 		return
 	}
-	b, path := newBench(t), fileOf(t, nil)
+	b, path := newFixture(t), fileOf(t, nil)
 	Check(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 1<<20 + 5000, Max: 1<<20 + 5000}))
 	stored := b.open(path, file.Options{Write: true, Size: 2 << 20})
 	WantError(t, b.copy(stored.All(), b.memory(Noise(1, 2<<20)).All()), unix.EFBIG, "at offset 1048576, 5000 done")
@@ -207,7 +207,7 @@ func TestASizeLimitFailsWithTheBytesDone(t *testing.T) {
 
 func TestDirectIOThatIsRefusedIsReported(t *testing.T) {
 	if dir, ok := fault.OwnDisk(t, "ramfs", ""); ok {
-		fallback := Must(newBench(t).thereAndBack(filepath.Join(dir, "store"), file.Options{Direct: true}))
+		fallback := Must(newFixture(t).thereAndBack(filepath.Join(dir, "store"), file.Options{Direct: true}))
 		WantError(t, fallback, unix.EINVAL, "the page cache stands in for direct I/O")
 	}
 }
@@ -242,7 +242,7 @@ func TestABlockDevice(t *testing.T) {
 	inEveryWay(t, func(t *testing.T, opts file.Options) {
 		const size = 4 << 20
 		for _, block := range []uint32{512, 4096} {
-			b, backing := newBench(t), fileOf(t, Noise(1, size))
+			b, backing := newFixture(t), fileOf(t, Noise(1, size))
 			device := loopDevice(t, backing, block)
 			if got := Must(file.Sizes(Context(t), []string{device})); got[0] != size {
 				t.Fatalf("got %v", got)

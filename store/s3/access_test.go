@@ -37,7 +37,7 @@ func TestAPublicBucketIsReadWithNoCredentials(t *testing.T) {
 	server := s3test.Fake(t, public)
 	server.Put("key", oldObject())
 	server.Setenv(t, "AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY=") // which also turns off the instance metadata service
-	s := newScene(t, server, func(c *s3.Config) { c.AWS = nil })
+	s := newFixture(t, server, func(c *s3.Config) { c.AWS = nil })
 	s.wantRead("key", oldObject())
 	Check(t, ErrOf(s.bucket.Client().ListObjectsV2(s.Ctx, &sdk.ListObjectsV2Input{Bucket: &s.Bucket})))
 	WantError(t, s.write("key", Noise(2, 10)), ferry.ErrDenied, "no AWS credentials were found", "AWS_PROFILE")
@@ -45,7 +45,7 @@ func TestAPublicBucketIsReadWithNoCredentials(t *testing.T) {
 
 var errNoRole = errors.New("no role")
 
-// A role stands in for the instance metadata service, and makes no request.
+// A role is a fake instance metadata service, and makes no request.
 type role struct {
 	attached atomic.Bool
 	asked    atomic.Int32
@@ -64,7 +64,7 @@ func TestARoleIsLookedForAgainOnlyAfterADenial(t *testing.T) {
 	var r role
 	server := s3test.Fake(t, public)
 	server.Put("key", Noise(1, 10))
-	s := newScene(t, server, func(c *s3.Config) {
+	s := newFixture(t, server, func(c *s3.Config) {
 		c.AWS.Credentials = ec2rolecreds.New(func(o *ec2rolecreds.Options) { o.Client = &r })
 	})
 	s.wantRead("key", Noise(1, 10))
@@ -81,7 +81,7 @@ func TestARoleIsLookedForAgainOnlyAfterADenial(t *testing.T) {
 
 func TestCredentialsThatCannotBeHadAreAnError(t *testing.T) {
 	expired := errors.New("the login has expired")
-	s := newScene(t, s3test.Fake(t, nil), func(c *s3.Config) {
+	s := newFixture(t, s3test.Fake(t, nil), func(c *s3.Config) {
 		c.AWS.Credentials = aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) { return aws.Credentials{}, expired })
 	})
 	WantError(t, ErrOf(s.read("key", 10)), expired)
@@ -117,13 +117,13 @@ func TestAnotherRegionIsFollowed(t *testing.T) {
 	var store http.Handler
 	server := s3test.Fake(t, func(h http.Handler) http.Handler { store = h; return h })
 	server.Put("key", Noise(1, 10))
-	elsewhere := func(status int, region string, misplaced *atomic.Int32) *scene {
-		return newScene(t, server, func(c *s3.Config) { c.Endpoint, c.AWS.HTTPClient = "", regional{store, status, region, misplaced} })
+	elsewhere := func(status int, region string, misplaced *atomic.Int32) *fixture {
+		return newFixture(t, server, func(c *s3.Config) { c.Endpoint, c.AWS.HTTPClient = "", regional{store, status, region, misplaced} })
 	}
 	for _, status := range []int{http.StatusMovedPermanently, http.StatusTemporaryRedirect, http.StatusBadRequest} {
-		for name, first := range map[string]func(*scene) error{
-			"open":  func(s *scene) error { return ErrOf(s.bucket.Open(s.Ctx, "key")) },
-			"write": func(s *scene) error { return s.write("key", Noise(1, 10)) },
+		for name, first := range map[string]func(*fixture) error{
+			"open":  func(s *fixture) error { return ErrOf(s.bucket.Open(s.Ctx, "key")) },
+			"write": func(s *fixture) error { return s.write("key", Noise(1, 10)) },
 		} {
 			var misplaced atomic.Int32
 			s := elsewhere(status, "eu-west-3", &misplaced)
@@ -145,7 +145,7 @@ func TestAnotherRegionIsFollowed(t *testing.T) {
 
 func TestWritingNeedsOnlyPutAndReadingOnlyGet(t *testing.T) {
 	var writing atomic.Bool
-	s := meddled(t, anyKind, func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+	s := intercepted(t, anyKind, func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 		if writes := r.Method == http.MethodPut || r.Method == http.MethodPost; writing.Load() && !writes {
 			t.Errorf("a write has made a %s", r.Method)
 		} else if r.Method == http.MethodHead {
@@ -163,7 +163,7 @@ func TestWritingNeedsOnlyPutAndReadingOnlyGet(t *testing.T) {
 }
 
 func TestTheClientCanPresign(t *testing.T) {
-	s := newScene(t, s3test.Fake(t, nil))
+	s := newFixture(t, s3test.Fake(t, nil))
 	signed := Must(sdk.NewPresignClient(s.bucket.Client()).PresignPutObject(s.Ctx, &sdk.PutObjectInput{Bucket: &s.Bucket, Key: new("key")}))
 	if len(signed.SignedHeader) != 1 {
 		t.Errorf("the URL needs more headers than Host: %v", signed.SignedHeader)

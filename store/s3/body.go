@@ -6,10 +6,10 @@ import (
 	"sync"
 )
 
-var errBodyShut = errors.New("the request's body was read after the request had ended")
+var errBodyDetached = errors.New("the request's body was read after the request had ended")
 
 // A body is what a request sends. net/http may go on reading one after the request has returned, when the
-// memory behind it is the user's again, so it is shut before that.
+// user may have freed the memory, so it is detached from its source before that.
 type body struct {
 	size int64
 	open func(at int64) io.ReadCloser
@@ -29,8 +29,8 @@ func (b *body) Read(p []byte) (int, error) {
 	case b.at >= b.size:
 		return 0, io.EOF
 	case b.closed:
-		b.fail(errBodyShut)
-		return 0, errBodyShut
+		b.fail(errBodyDetached)
+		return 0, errBodyDetached
 	case b.reader == nil:
 		b.reader = b.open(b.at)
 	}
@@ -57,8 +57,8 @@ func (b *body) Seek(off int64, whence int) (int64, error) {
 	return off, nil
 }
 
-// shut waits for a Read, and refuses later ones. It reports whether the store may have had every byte.
-func (b *body) shut() bool {
+// detach waits for a Read, and refuses later ones. It reports whether the store may have had every byte.
+func (b *body) detach() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.closed = true

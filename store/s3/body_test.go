@@ -10,7 +10,7 @@ import (
 	"github.com/ferry-xfer/ferry/store"
 )
 
-// The request leaves a reader behind, as net/http does when the answer comes before the body has gone.
+// The request leaves a reader behind, as net/http does when the response comes before the body has gone.
 func TestABodyIsNotReadOnceItsRequestHasReturned(t *testing.T) {
 	source, feed := io.Pipe()
 	u := upload{content: store.Content{Size: 100, Open: func(context.Context, int64, int64) io.ReadCloser { return io.NopCloser(source) }}}
@@ -29,5 +29,5 @@ func TestABodyIsNotReadOnceItsRequestHasReturned(t *testing.T) {
 	Must(feed.Write([]byte{1}))
 	Check(t, feed.Close())
 	WantError(t, Await(t, sent, "the request"), refused)
-	WantError(t, ErrOf(left.Read(make([]byte, 1))), errBodyShut)
+	WantError(t, ErrOf(left.Read(make([]byte, 1))), errBodyDetached)
 }

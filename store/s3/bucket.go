@@ -6,10 +6,10 @@
 //	defer region.Close()
 //	err = agent.Copy(ctx, region.All(), blocks, ferry.CopyOptions{})
 //
-// A read is parallel ranged GETs, straight into place and all of one version of the object.
-// Uploads carry checksums, and downloads are checked where the store has one.
+// A read is parallel ranged GETs, straight into the destination and all of one version of the object.
+// Uploads have checksums, and downloads are checked where the store has one.
 //
-// A write replaces the object. Its pieces, in any order, must make one run of bytes from offset 0, and the
+// A write replaces the object. Its pieces, in any order, must make one range from offset 0, and the
 // object then ends where they do. Any other write is [ferry.ErrRange], before a byte moves. One that fails or
 // is cancelled leaves the old object or the whole new one.
 package s3
@@ -85,13 +85,13 @@ type Bucket struct {
 	config      Config
 	client      *sdk.Client
 	connections connections
-	stragglers  stragglers
+	abandoned   abandonedUploads
 	guard       guard.Guard
 	// found says that the bucket has been seen to exist, so that a bare 404 is about a key.
 	found atomic.Bool
 
 	checksumsUp, checksumsDown bool
-	uploadCRC, checksumMode    extension
+	uploadCRC, checksumMode    optionalFeature
 }
 
 // NewBucket returns a bucket, without asking whether it exists. The context governs only the call.
@@ -100,7 +100,7 @@ func NewBucket(ctx context.Context, name string, cfg Config) (*Bucket, error) {
 	if err := b.setUp(ctx); err != nil {
 		return nil, fmt.Errorf("new S3 bucket %q: %w", name, err)
 	}
-	b.stragglers.ctx, b.stragglers.dismiss = context.WithCancel(context.Background())
+	b.abandoned.ctx, b.abandoned.cancel = context.WithCancel(context.Background())
 	return b, nil
 }
 
@@ -125,7 +125,7 @@ func (b *Bucket) setUp(ctx context.Context) error {
 }
 
 // Client returns the SDK's client, for what else is done with a bucket, such as listing and deleting. It
-// retries, follows regions and checks answers as copies do.
+// retries, follows regions and checks responses as copies do.
 func (b *Bucket) Client() *sdk.Client { return b.client }
 
 // Missing is what [Bucket.Sizes] gives for an object that does not exist, or whose key is too long for any to.
@@ -153,11 +153,11 @@ func (b *Bucket) Sizes(ctx context.Context, keys []string) ([]int64, error) {
 }
 
 // Close ends the copies that are using the bucket's objects, waits for them, and closes its connections.
-// Later ones give [ferry.ErrClosed]. A write that the store may still act on is given 2 seconds to be answered,
+// Later ones give [ferry.ErrClosed]. A write that the store may still act on is given 2 seconds for its response,
 // or a minute if it is a peer's.
 func (b *Bucket) Close() error {
 	b.guard.Close()
-	b.stragglers.close()
+	b.abandoned.close()
 	b.connections.close()
 	return nil
 }

@@ -94,7 +94,7 @@ type checksum struct {
 	parts     int
 }
 
-// headerChecksum returns the x-amz-checksum of an answer, or nil.
+// headerChecksum returns the x-amz-checksum of a response, or nil.
 func headerChecksum(header http.Header) *checksum {
 	for _, a := range algorithms {
 		value, _, counted := strings.Cut(header.Get("X-Amz-Checksum-"+a.name), "-")
@@ -110,7 +110,7 @@ func headerChecksum(header http.Header) *checksum {
 	return nil
 }
 
-// objectChecksum returns the best checksum in an answer about a whole object, or nil. An ETag that looks like an
+// objectChecksum returns the best checksum in a response about a whole object, or nil. An ETag that looks like an
 // MD5 is one, but for objects that are encrypted with KMS or the user's key, and in directory buckets.
 func (b *Bucket) objectChecksum(header http.Header) *checksum {
 	if c := headerChecksum(header); c != nil {
@@ -141,12 +141,12 @@ func (b *Bucket) isDirectoryBucket() bool {
 	return strings.HasSuffix(b.name, "--x-s3") || strings.HasSuffix(b.name, "--xa-s3")
 }
 
-// An extension is a use of the x-amz-checksum headers, which some stores refuse.
-type extension struct{ refused atomic.Bool }
+// An optionalFeature is a use of the x-amz-checksum headers, which some stores refuse.
+type optionalFeature struct{ refused atomic.Bool }
 
-// try calls do with the extension, and again without if the store may have refused it. If that works, later
+// try calls do with the feature, and again without if the store may have refused it. If that works, later
 // calls go without from the start.
-func (e *extension) try(do func(with bool) error) error {
+func (e *optionalFeature) try(do func(with bool) error) error {
 	if !e.refused.Load() {
 		if err := do(true); !s3error.IsUnsupported(err) {
 			return err

@@ -36,16 +36,16 @@ import (
 	"github.com/ferry-xfer/ferry/store/s3"
 )
 
-func (s *scene) write(key string, content []byte) error {
+func (s *fixture) write(key string, content []byte) error {
 	return s.Copy(s.object(key, len(content)).All(), s.Local(content).All())
 }
 
-func (s *scene) read(key string, size int) ([]byte, error) {
+func (s *fixture) read(key string, size int) ([]byte, error) {
 	memory := make([]byte, size)
 	return memory, s.Copy(s.Local(memory).All(), s.object(key, size).All())
 }
 
-func (s *scene) wantRead(key string, want []byte) {
+func (s *fixture) wantRead(key string, want []byte) {
 	s.t.Helper()
 	got, err := s.read(key, len(want))
 	Check(s.t, err)
@@ -53,7 +53,7 @@ func (s *scene) wantRead(key string, want []byte) {
 }
 
 // flipping changes a bit in the bodies of as many PUTs or GETs as count says.
-func flipping(method string, count *atomic.Int32) meddler {
+func flipping(method string, count *atomic.Int32) interceptor {
 	return func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(body))
@@ -61,19 +61,19 @@ func flipping(method string, count *atomic.Int32) meddler {
 		if flip && len(body) > 0 {
 			body[len(body)/2] ^= 1
 		}
-		answer := httptest.NewRecorder()
-		store.ServeHTTP(answer, r)
+		resp := httptest.NewRecorder()
+		store.ServeHTTP(resp, r)
 		if flip && method == http.MethodGet {
-			answer.Body.Bytes()[answer.Body.Len()/2] ^= 1
+			resp.Body.Bytes()[resp.Body.Len()/2] ^= 1
 		}
-		replay(w, answer, math.MaxInt)
+		replay(w, resp, math.MaxInt)
 	}
 }
 
 func TestABitFlippedOnTheWayUpIsNeverStored(t *testing.T) {
 	onEveryServer(t, func(t *testing.T, server *s3test.Server) {
 		var flips atomic.Int32
-		s := hastyScene(t, server.Behind(t, meddling(anyKind, flipping(http.MethodPut, &flips))))
+		s := quickFixture(t, server.Behind(t, intercepting(anyKind, flipping(http.MethodPut, &flips))))
 		for _, size := range []int{1000, part + 1} {
 			flips.Store(2)
 			Check(t, s.write("key", Noise(1, size)))
@@ -87,7 +87,7 @@ func TestABitFlippedOnTheWayUpIsNeverStored(t *testing.T) {
 func TestABitFlippedOnTheWayDownIsDetected(t *testing.T) {
 	onEveryServer(t, func(t *testing.T, server *s3test.Server) {
 		var flips atomic.Int32
-		s := hastyScene(t, server.Behind(t, meddling(anyKind, flipping(http.MethodGet, &flips))))
+		s := quickFixture(t, server.Behind(t, intercepting(anyKind, flipping(http.MethodGet, &flips))))
 		s.Put("foreign", Noise(1, 1000)) // it has only its ETag
 		Check(t, s.write("small", Noise(1, 1000)))
 		Check(t, s.write("large", Noise(1, large)))
@@ -108,10 +108,10 @@ func TestABitFlippedOnTheWayDownIsDetected(t *testing.T) {
 
 func TestObjectsWrittenWithoutChecksumsAreRead(t *testing.T) {
 	onEveryServer(t, func(t *testing.T, server *s3test.Server) {
-		writer := newScene(t, server, func(c *s3.Config) { c.AWS.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired })
+		writer := newFixture(t, server, func(c *s3.Config) { c.AWS.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired })
 		Check(t, writer.write("key", oldObject()))
 		for _, partSize := range []int64{part, part + 1, 0, large} { // the second makes as many ranges as there are parts
-			newScene(t, server, func(c *s3.Config) { c.PartSize = partSize }).wantRead("key", oldObject())
+			newFixture(t, server, func(c *s3.Config) { c.PartSize = partSize }).wantRead("key", oldObject())
 		}
 	})
 }
@@ -127,10 +127,10 @@ type sumStore struct {
 	header func(h http.Header, r *http.Request)
 }
 
-func (o sumStore) scene(t *testing.T, flips *atomic.Int32) *scene {
+func (o sumStore) fixture(t *testing.T, flips *atomic.Int32) *fixture {
 	content := slices.Concat(o.parts...)
-	return hastyScene(t, s3test.Fake(t, func(http.Handler) http.Handler {
-		return meddling(anyKind, flipping(http.MethodGet, flips))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return quickFixture(t, s3test.Fake(t, func(http.Handler) http.Handler {
+		return intercepting(anyKind, flipping(http.MethodGet, flips))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("ETag", `"opaque"`)
 			o.header(w.Header(), r)
 			body := content
@@ -199,7 +199,7 @@ func TestWhichDownloadsAreChecked(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var flips atomic.Int32
-			s, want := c.scene(t, &flips), slices.Concat(c.parts...)
+			s, want := c.fixture(t, &flips), slices.Concat(c.parts...)
 			s.wantRead("key", want)
 			s.wantRead("key", want[:999])
 			flips.Store(1)
@@ -215,7 +215,7 @@ func TestWhichDownloadsAreChecked(t *testing.T) {
 func TestWhatCannotBeReadBackIsNoMismatch(t *testing.T) {
 	content := Noise(1, part+2000)
 	etag := func(h http.Header, _ *http.Request) { h.Set("ETag", fmt.Sprintf(`"%x"`, md5.Sum(content))) }
-	s := sumStore{[][]byte{content}, etag}.scene(t, new(atomic.Int32))
+	s := sumStore{[][]byte{content}, etag}.fixture(t, new(atomic.Int32))
 	s.wantRead("key", content[:part+1000])
 	start := s.Local(make([]byte, part)).All()
 	Check(t, s.Copy(ferry.Concat(start, s.Local(make([]byte, 1000)).Strided(0, 1000, 0, 2)), s.object("key", len(content)).All()))
@@ -239,7 +239,7 @@ func TestACopyFailsIfItsDestinationIsLostBeforeTheCheck(t *testing.T) {
 				Eventually(t, "the file to be filled", func() bool { return bytes.Equal(Must(os.ReadFile(path)), content[:part]) })
 				Check(t, lose(path, f))
 			}
-		}}.scene(t, new(atomic.Int32))
+		}}.fixture(t, new(atomic.Int32))
 		dst := ferry.Concat(Must(s.Initiator.Attach(f)).All(), s.Local(make([]byte, 2000)).All())
 		WantError(t, s.Copy(dst, s.object("key", len(content)).All()), kind, "cannot read the copy back")
 	}
@@ -254,7 +254,7 @@ func TestVerifyReadsBackOnlyWhatWasNotHashed(t *testing.T) {
 		sums = append(sums, sumOf(md5.New(), part)...)
 	}
 	etag := func(h http.Header, _ *http.Request) { h.Set("ETag", fmt.Sprintf(`"%x-5"`, md5.Sum(sums))) }
-	s := sumStore{parts, etag}.scene(t, new(atomic.Int32))
+	s := sumStore{parts, etag}.fixture(t, new(atomic.Int32))
 	for _, damaged := range []int{0, 2 * uploaded, len(content) - 1} {
 		object, memory, ctx := Must(s.bucket.Open(s.Ctx, "key")), make([]byte, len(content)), store.WithSnapshot(s.Ctx)
 		src, dst := Must(s.Initiator.Attach(object)), s.Local(memory)
@@ -272,7 +272,7 @@ func TestVerifyReadsBackOnlyWhatWasNotHashed(t *testing.T) {
 
 func TestASmallObjectIsCheckedWithoutAHeadWhateverItsExtent(t *testing.T) {
 	var flips atomic.Int32
-	s := meddled(t, anyKind, func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+	s := intercepted(t, anyKind, func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodGet {
 			t.Errorf("a %s", r.Method)
 		}
@@ -287,10 +287,10 @@ func TestASmallObjectIsCheckedWithoutAHeadWhateverItsExtent(t *testing.T) {
 
 func TestAResumedDownloadIsChecked(t *testing.T) {
 	var flips atomic.Int32
-	s := meddled(t, "GetObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+	s := intercepted(t, "GetObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Range") != "" {
 			flipping(http.MethodGet, &flips)(store, w, r)
-		} else if answerInPart(store, w, r, 500) {
+		} else if respondInPart(store, w, r, 500) {
 			panic(http.ErrAbortHandler)
 		}
 	})
@@ -326,7 +326,7 @@ func TestEveryPutHasAChecksumInItsHeaders(t *testing.T) {
 		return store
 	})
 	t.Cleanup(secure.Close)
-	s := newScene(t, server, func(c *s3.Config) { c.Endpoint, c.AWS.HTTPClient = secure.URL, secure.Client() })
+	s := newFixture(t, server, func(c *s3.Config) { c.Endpoint, c.AWS.HTTPClient = secure.URL, secure.Client() })
 	for _, size := range []int{0, 1000, part + 1} {
 		Check(t, s.write("key", Noise(1, size)))
 		WantBytes(t, s.Get("key"), Noise(1, size))
@@ -337,7 +337,7 @@ func TestEveryPutHasAChecksumInItsHeaders(t *testing.T) {
 func TestAStoreThatKnowsOnlyMD5IsAskedOnce(t *testing.T) {
 	for _, size := range []int{1000, part + 1} {
 		var refusals, flips atomic.Int32
-		s := meddled(t, anyKind, func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+		s := intercepted(t, anyKind, func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 			if strings.Contains(fmt.Sprint(checksumHeaders(r)), "Checksum") {
 				refusals.Add(1)
 				refuse(w, r, http.StatusBadRequest, "InvalidArgument")
@@ -375,7 +375,7 @@ func TestTheSDKsSettingsTurnChecksumsOff(t *testing.T) {
 			})
 		})
 		server.Setenv(t, c.variable)
-		s := newScene(t, server, func(config *s3.Config) { config.AWS, config.Checksums = nil, c.forced })
+		s := newFixture(t, server, func(config *s3.Config) { config.AWS, config.Checksums = nil, c.forced })
 		Check(t, s.write("key", Noise(1, 10)))
 		s.wantRead("key", Noise(1, 10))
 		for method, want := range map[string]string{http.MethodPut: c.put, http.MethodGet: c.getting} {

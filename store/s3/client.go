@@ -25,7 +25,7 @@ func (b *Bucket) configure(o *sdk.Options) {
 		o.BaseEndpoint = aws.String(c.Endpoint)
 	}
 	o.UsePathStyle = o.BaseEndpoint != nil && !c.VirtualHosts
-	o.HTTPClient = stallClient{b.connections.keptBy(o.HTTPClient, c.StallTimeout), c.StallTimeout}
+	o.HTTPClient = stallClient{b.connections.track(o.HTTPClient, c.StallTimeout), c.StallTimeout}
 	if c.AWS.Retryer == nil {
 		o.Retryer = newRetryer(o.RetryMode)
 	}
@@ -38,8 +38,8 @@ func (b *Bucket) configure(o *sdk.Options) {
 		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenSupported
 	}
 
-	location := &location{bucket: b.name, next: o.EndpointResolverV2}
-	o.EndpointResolverV2 = location
+	resolver := &regionResolver{bucket: b.name, next: o.EndpointResolverV2}
+	o.EndpointResolverV2 = resolver
 	credentials := makeCredentialsOptional(o)
 	throttle := newThrottle()
 	o.APIOptions = append(o.APIOptions, func(stack *middleware.Stack) error {
@@ -50,7 +50,7 @@ func (b *Bucket) configure(o *sdk.Options) {
 		return errors.Join(
 			stack.Initialize.Add(middleware.InitializeMiddlewareFunc("ferry.EmptyMD5", b.addEmptyMD5), middleware.After),
 			stack.Finalize.Insert(middleware.FinalizeMiddlewareFunc("ferry.Credentials", credentials.explain), retryLoop, middleware.Before),
-			stack.Finalize.Insert(middleware.FinalizeMiddlewareFunc("ferry.Region", location.follow), retryLoop, middleware.Before),
+			stack.Finalize.Insert(middleware.FinalizeMiddlewareFunc("ferry.Region", resolver.follow), retryLoop, middleware.Before),
 			stack.Finalize.Insert(middleware.FinalizeMiddlewareFunc("ferry.Throttle", throttle.admit), retryLoop, middleware.After),
 			stack.Deserialize.Add(middleware.DeserializeMiddlewareFunc("ferry.Fields", requireFields), middleware.Before),
 		)
@@ -69,7 +69,7 @@ func newRetryer(mode aws.RetryMode) aws.Retryer {
 	return retry.NewStandard(standard)
 }
 
-// isRetryable corrects the SDK, which retries a bad certificate and not an answer that breaks off.
+// isRetryable corrects the SDK, which retries a bad certificate and not a response that breaks off.
 func isRetryable(err error) aws.Ternary {
 	switch {
 	case errors.As(err, new(*tls.CertificateVerificationError)), errors.Is(err, context.Canceled):
@@ -85,5 +85,5 @@ type transientError struct{ error }
 
 func (transientError) RetryableError() bool { return true }
 
-// once is the option for a request that only looks into another's failure.
-func once(o *sdk.Options) { o.RetryMaxAttempts = 1 }
+// singleAttempt is the option for a request that only looks into another's failure.
+func singleAttempt(o *sdk.Options) { o.RetryMaxAttempts = 1 }

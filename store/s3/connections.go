@@ -35,8 +35,8 @@ func (c *connection) Close() error {
 	return c.Conn.Close()
 }
 
-// keptBy returns a client that dials through all. One that is the caller's own is left as it is.
-func (all *connections) keptBy(client sdk.HTTPClient, stallTimeout time.Duration) sdk.HTTPClient {
+// track returns a client that records its connections in all. One that is the caller's own is left as it is.
+func (all *connections) track(client sdk.HTTPClient, stallTimeout time.Duration) sdk.HTTPClient {
 	usual, ok := client.(*awshttp.BuildableClient)
 	if !ok {
 		return client

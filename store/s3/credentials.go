@@ -58,7 +58,7 @@ func (c *optionalCredentials) SignHTTP(ctx context.Context, credentials aws.Cred
 	return nil
 }
 
-// unsignedKey is for where a request notes that it has gone unsigned.
+// unsignedKey is for where a request records that it has gone unsigned.
 type unsignedKey struct{}
 
 // explain says why an unsigned request was denied, and has the next one look for credentials again.

@@ -25,26 +25,26 @@ import (
 	"github.com/ferry-xfer/ferry/store/s3"
 )
 
-// These tests stand between Ferry and the fake store.
+// These tests intercept Ferry's requests to the fake store.
 
-// A meddler answers a request, perhaps by way of the store.
-type meddler func(store http.Handler, w http.ResponseWriter, r *http.Request)
+// An interceptor responds to a request, perhaps by way of the store.
+type interceptor func(store http.Handler, w http.ResponseWriter, r *http.Request)
 
 var oldObject = sync.OnceValue(func() []byte { return Noise(1, large) })
 
-// meddled returns a scene whose object "key" holds Noise(1, large), and whose requests of one kind go to m.
-func meddled(t *testing.T, kind string, m meddler, adjust ...func(*s3.Config)) *scene {
+// intercepted returns a fixture whose object "key" holds Noise(1, large), and whose requests of one kind go to m.
+func intercepted(t *testing.T, kind string, m interceptor, adjust ...func(*s3.Config)) *fixture {
 	leaktest.During(t)
-	server := s3test.Fake(t, meddling(kind, m))
+	server := s3test.Fake(t, intercepting(kind, m))
 	server.Put("key", oldObject())
-	return hastyScene(t, server, adjust...)
+	return quickFixture(t, server, adjust...)
 }
 
 // anyKind stands for all requests.
 const anyKind = "any"
 
-// meddling gives m the requests of one kind that a hasty scene makes.
-func meddling(kind string, m meddler) func(http.Handler) http.Handler {
+// intercepting gives m the requests of one kind that a quickFixture makes.
+func intercepting(kind string, m interceptor) func(http.Handler) http.Handler {
 	return func(store http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if strings.Contains(r.UserAgent(), "app/ferry") && (kind == anyKind || r.URL.Query().Get("x-id")+kindOf(r) == kind) {
@@ -56,9 +56,9 @@ func meddling(kind string, m meddler) func(http.Handler) http.Handler {
 	}
 }
 
-// hastyScene makes three attempts, with hardly a pause.
-func hastyScene(t *testing.T, server *s3test.Server, adjust ...func(*s3.Config)) *scene {
-	return newScene(t, server, append([]func(*s3.Config){func(c *s3.Config) {
+// quickFixture makes three attempts, with hardly a pause.
+func quickFixture(t *testing.T, server *s3test.Server, adjust ...func(*s3.Config)) *fixture {
+	return newFixture(t, server, append([]func(*s3.Config){func(c *s3.Config) {
 		c.AWS.AppID = "ferry"
 		c.AWS.Retryer = func() aws.Retryer { return retry.AddWithMaxBackoffDelay(retry.NewStandard(), time.Millisecond) }
 	}}, adjust...)...)
@@ -81,7 +81,7 @@ func kindOf(r *http.Request) string {
 }
 
 // together holds each request until n have come, and counts them.
-func together(n int32, count *atomic.Int32) meddler {
+func together(n int32, count *atomic.Int32) interceptor {
 	all := make(chan struct{})
 	return func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 		if count.Add(1) == n {
@@ -96,20 +96,20 @@ func together(n int32, count *atomic.Int32) meddler {
 }
 
 // stalling takes in a request and never answers it. A GET gets the start of its body.
-func stalling() (m meddler, entered <-chan struct{}) {
+func stalling() (m interceptor, entered <-chan struct{}) {
 	calls := make(chan struct{}, 100)
 	return func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		if r.Method == http.MethodGet {
-			answerInPart(store, w, r, 1000)
+			respondInPart(store, w, r, 1000)
 		}
 		calls <- struct{}{}
 		<-r.Context().Done()
 	}, calls
 }
 
-// holding takes in each request, and passes it on only once it is released.
-func holding() (m meddler, entered <-chan struct{}, release func()) {
+// blocking takes in each request, and passes it on only once it is released.
+func blocking() (m interceptor, entered <-chan struct{}, release func()) {
 	calls, released := make(chan struct{}, 100), make(chan struct{})
 	return func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 		r.Body = io.NopCloser(bytes.NewReader(Must(io.ReadAll(r.Body))))
@@ -119,21 +119,21 @@ func holding() (m meddler, entered <-chan struct{}, release func()) {
 	}, calls, sync.OnceFunc(func() { close(released) })
 }
 
-// answerInPart reports whether any of the answer is left out.
-func answerInPart(store http.Handler, w http.ResponseWriter, r *http.Request, most int) bool {
-	answer := httptest.NewRecorder()
-	store.ServeHTTP(answer, r)
-	return replay(w, answer, most)
+// respondInPart reports whether any of the response is left out.
+func respondInPart(store http.Handler, w http.ResponseWriter, r *http.Request, most int) bool {
+	resp := httptest.NewRecorder()
+	store.ServeHTTP(resp, r)
+	return replay(w, resp, most)
 }
 
-func replay(w http.ResponseWriter, answer *httptest.ResponseRecorder, most int) (short bool) {
-	for name, values := range answer.Header() {
+func replay(w http.ResponseWriter, resp *httptest.ResponseRecorder, most int) (short bool) {
+	for name, values := range resp.Header() {
 		w.Header()[name] = values
 	}
-	w.WriteHeader(answer.Code)
-	_, _ = w.Write(answer.Body.Next(most))
+	w.WriteHeader(resp.Code)
+	_, _ = w.Write(resp.Body.Next(most))
 	_ = http.NewResponseController(w).Flush()
-	return answer.Body.Len() > 0
+	return resp.Body.Len() > 0
 }
 
 func refuse(w http.ResponseWriter, r *http.Request, status int, code string) {
@@ -143,18 +143,18 @@ func refuse(w http.ResponseWriter, r *http.Request, status int, code string) {
 }
 
 func TestEachPartIsOneRequestAndAllAreInFlightAtOnce(t *testing.T) {
-	for kind, work := range map[string]func(s *scene) error{
-		"GetObject": func(s *scene) error {
+	for kind, work := range map[string]func(s *fixture) error{
+		"GetObject": func(s *fixture) error {
 			return s.Copy(s.Local(make([]byte, large)).Blocks(100), s.object("key", large).Blocks(4096))
 		},
-		"UploadPart": func(s *scene) error {
+		"UploadPart": func(s *fixture) error {
 			return s.Copy(s.object("key", large).Blocks(4096), s.Local(make([]byte, large)).Blocks(100))
 		},
-		"HeadObject": func(s *scene) error { return ErrOf(s.bucket.Sizes(s.Ctx, []string{"key", "a", "b"})) },
+		"HeadObject": func(s *fixture) error { return ErrOf(s.bucket.Sizes(s.Ctx, []string{"key", "a", "b"})) },
 	} {
 		t.Run(kind, func(t *testing.T) {
 			var count atomic.Int32
-			Check(t, work(meddled(t, kind, together(3, &count))))
+			Check(t, work(intercepted(t, kind, together(3, &count))))
 			if count.Load() != 3 {
 				t.Errorf("%d requests", count.Load())
 			}
@@ -165,23 +165,23 @@ func TestEachPartIsOneRequestAndAllAreInFlightAtOnce(t *testing.T) {
 func TestAReadNeverMixesVersions(t *testing.T) {
 	for name, heedsIfMatch := range map[string]bool{"heeded": true, "ignored": false} {
 		t.Run(name, func(t *testing.T) {
-			var s *scene
+			var s *fixture
 			var first sync.Once
-			s = meddled(t, "GetObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+			s = intercepted(t, "GetObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 				if r.Header.Get("Range") == "bytes=0-0" {
 					store.ServeHTTP(w, r)
 					return
 				}
-				late := true
+				delayed := true
 				first.Do(func() {
 					old := httptest.NewRecorder()
 					store.ServeHTTP(old, r)
 					s.Put("key", Noise(2, large))
-					late = replay(w, old, large)
+					delayed = replay(w, old, large)
 				})
-				if late && heedsIfMatch && r.Header.Get("If-Match") != "" {
+				if delayed && heedsIfMatch && r.Header.Get("If-Match") != "" {
 					refuse(w, r, http.StatusPreconditionFailed, "PreconditionFailed")
-				} else if late {
+				} else if delayed {
 					store.ServeHTTP(w, r)
 				}
 			})
@@ -194,17 +194,17 @@ func TestAReadNeverMixesVersions(t *testing.T) {
 }
 
 func TestAStoreThatIgnoresRangesIsCaught(t *testing.T) {
-	s := meddled(t, "GetObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+	s := intercepted(t, "GetObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 		r.Header.Del("Range")
 		store.ServeHTTP(w, r)
 	})
 	WantError(t, s.Copy(s.Local(make([]byte, 9)).All(), s.object("key", large).Range(5, 9)), nil, "from offset 0, not 5")
 }
 
-func TestABodyThatBreaksIsResumedWhileItGetsOn(t *testing.T) {
+func TestABodyThatBreaksIsResumedWhileItMakesProgress(t *testing.T) {
 	var most atomic.Int32
-	s := meddled(t, "GetObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
-		if answerInPart(store, w, r, int(most.Load())) {
+	s := intercepted(t, "GetObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+		if respondInPart(store, w, r, int(most.Load())) {
 			panic(http.ErrAbortHandler)
 		}
 	})
@@ -218,7 +218,7 @@ func TestABodyThatBreaksIsResumedWhileItGetsOn(t *testing.T) {
 
 func TestARetriedPartIsReadFromItsStart(t *testing.T) {
 	var seen sync.Map
-	s := meddled(t, "UploadPart", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+	s := intercepted(t, "UploadPart", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 		if _, again := seen.LoadOrStore(r.URL.RawQuery, nil); again {
 			store.ServeHTTP(w, r)
 		} else {
@@ -229,7 +229,7 @@ func TestARetriedPartIsReadFromItsStart(t *testing.T) {
 	WantBytes(t, s.Get("key"), Noise(2, large))
 }
 
-func (s *scene) wantOldObject() {
+func (s *fixture) wantOldObject() {
 	s.t.Helper()
 	WantBytes(s.t, s.Get("key"), oldObject())
 	s.wantNoUploads()
@@ -238,7 +238,7 @@ func (s *scene) wantOldObject() {
 func TestARefusedUploadIsAbortedAndNotifiesNobody(t *testing.T) {
 	for _, kind := range []string{"CreateMultipartUpload", "UploadPart", "CompleteMultipartUpload"} {
 		t.Run(kind, func(t *testing.T) {
-			s := meddled(t, kind, func(_ http.Handler, w http.ResponseWriter, r *http.Request) {
+			s := intercepted(t, kind, func(_ http.Handler, w http.ResponseWriter, r *http.Request) {
 				refuse(w, r, http.StatusInsufficientStorage, "StorageFull")
 			})
 			_, remote := s.theirs(large, "key")
@@ -258,7 +258,7 @@ func TestARefusedUploadIsAbortedAndNotifiesNobody(t *testing.T) {
 // Amazon sends the status and white space while it works, and only then the outcome.
 func TestAnUploadIsNotCompleteOnItsStatusAlone(t *testing.T) {
 	for rest, want := range map[string]string{"<Error><Code>InternalError</Code></Error>": "InternalError", "": "without a result"} {
-		s := meddled(t, "CompleteMultipartUpload", func(_ http.Handler, w http.ResponseWriter, _ *http.Request) {
+		s := intercepted(t, "CompleteMultipartUpload", func(_ http.Handler, w http.ResponseWriter, _ *http.Request) {
 			_, _ = io.WriteString(w, xml.Header+"   "+rest)
 		})
 		WantError(t, s.Copy(s.object("key", large).All(), s.Local(make([]byte, large)).All()), nil, want)
@@ -266,7 +266,7 @@ func TestAnUploadIsNotCompleteOnItsStatusAlone(t *testing.T) {
 	}
 }
 
-// A failing store gives out in its last bytes.
+// A failing store fails in its last bytes.
 type failing struct{ reads *atomic.Int32 }
 
 var errWornOut = errors.New("worn out")
@@ -284,7 +284,7 @@ func (f failing) ReadAt(p []byte, off int64) (int, error) {
 
 func TestASourceThatFailsIsNamedAndNotRetried(t *testing.T) {
 	for _, size := range []int64{large, 700_000} {
-		s, source := meddled(t, "none", nil), failing{new(atomic.Int32)}
+		s, source := intercepted(t, "none", nil), failing{new(atomic.Int32)}
 		_, remote := s.theirs(large, "key")
 		for _, dst := range []*ferry.Region{s.object("key", large), remote} {
 			WantError(t, s.Copy(dst.Range(0, size), Must(s.Initiator.Attach(source)).Range(large-size, size)), errWornOut)
@@ -300,8 +300,8 @@ func TestNothingWaitsOnAStoreThatHasStalled(t *testing.T) {
 	if !Aside(t) {
 		return
 	}
-	type run struct {
-		*scene
+	type transfer struct {
+		*fixture
 		object, memory *ferry.Region
 		share          *ferry.Share
 		request        *ferry.Request
@@ -309,24 +309,24 @@ func TestNothingWaitsOnAStoreThatHasStalled(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		throughPeer bool
-		end         func(run) error
+		end         func(transfer) error
 		want        error
 	}{
-		"cancel":       {false, func(r run) error { r.cancel(); return nil }, context.Canceled},
-		"request":      {false, func(r run) error { return r.request.Close() }, ferry.ErrClosed},
-		"object":       {false, func(r run) error { return r.object.Close() }, ferry.ErrClosed},
-		"memory":       {false, func(r run) error { return r.memory.Close() }, ferry.ErrClosed},
-		"bucket":       {false, func(r run) error { return r.bucket.Close() }, ferry.ErrClosed},
-		"agent":        {false, func(r run) error { return r.Initiator.Close() }, ferry.ErrClosed},
-		"share":        {true, func(r run) error { return r.share.Close() }, ferry.ErrRevoked},
-		"peer":         {true, func(r run) error { return r.Peer.Close() }, ferry.ErrClosed},
-		"owners_agent": {true, func(r run) error { return r.Owner.Close() }, nil},
+		"cancel":       {false, func(r transfer) error { r.cancel(); return nil }, context.Canceled},
+		"request":      {false, func(r transfer) error { return r.request.Close() }, ferry.ErrClosed},
+		"object":       {false, func(r transfer) error { return r.object.Close() }, ferry.ErrClosed},
+		"memory":       {false, func(r transfer) error { return r.memory.Close() }, ferry.ErrClosed},
+		"bucket":       {false, func(r transfer) error { return r.bucket.Close() }, ferry.ErrClosed},
+		"agent":        {false, func(r transfer) error { return r.Initiator.Close() }, ferry.ErrClosed},
+		"share":        {true, func(r transfer) error { return r.share.Close() }, ferry.ErrRevoked},
+		"peer":         {true, func(r transfer) error { return r.Peer.Close() }, ferry.ErrClosed},
+		"owners_agent": {true, func(r transfer) error { return r.Owner.Close() }, nil},
 	} {
 		for _, kind := range []string{"GetObject", "UploadPart"} {
 			t.Run(name+"/"+kind, func(t *testing.T) {
 				stall, entered := stalling()
-				s := meddled(t, kind, stall)
-				r := run{scene: s, object: s.object("key", large), memory: Must(s.Initiator.Alloc(large))}
+				s := intercepted(t, kind, stall)
+				r := transfer{fixture: s, object: s.object("key", large), memory: Must(s.Initiator.Alloc(large))}
 				if c.throughPeer {
 					r.share, r.object = s.theirs(large, "key")
 				}
@@ -341,10 +341,10 @@ func TestNothingWaitsOnAStoreThatHasStalled(t *testing.T) {
 				for range 3 {
 					Await(t, entered, "a request for each part")
 				}
-				WantPending(t, r.request.Done(), "the run") // by when it is waiting with the memory in hand
+				WantPending(t, r.request.Done(), "the transfer") // by when it is waiting with the memory in hand
 
 				Check(t, Await(t, Begin(func() error { return c.end(r) }), "closing"))
-				WantError(t, Await(t, Begin(r.request.Wait), "the run"), c.want)
+				WantError(t, Await(t, Begin(r.request.Wait), "the transfer"), c.want)
 				Check(t, Await(t, Begin(s.Owner.Close), "the owner to close"))
 				s.wantOldObject()
 			})
@@ -352,12 +352,12 @@ func TestNothingWaitsOnAStoreThatHasStalled(t *testing.T) {
 	}
 }
 
-// Were the copy to return first, the write could land over a later one.
-func TestACancelledWriteWaitsForARequestThatMayLand(t *testing.T) {
+// Were the copy to return first, the write could overwrite a later one.
+func TestACancelledWriteWaitsForARequestThatMayTakeEffect(t *testing.T) {
 	for kind, size := range map[string]int{"PutObject": 100, "CreateMultipartUpload": large, "CompleteMultipartUpload": large} {
 		t.Run(kind, func(t *testing.T) {
-			hold, entered, release := holding()
-			s := meddled(t, kind, hold)
+			hold, entered, release := blocking()
+			s := intercepted(t, kind, hold)
 			defer release()
 			request := s.Start(s.object("key", size).All(), s.Local(Noise(2, size)).All(), "")
 			Await(t, entered, "the request")
@@ -380,8 +380,8 @@ func TestAWriteThatIsNotAnsweredHoldsBackOnlyLaterOnesToItsObject(t *testing.T) 
 	if !Aside(t) {
 		return
 	}
-	hold, entered, release := holding()
-	s := meddled(t, "PutObject", hold, func(c *s3.Config) { c.StallTimeout = 1500 * time.Millisecond }) // which must not drop it
+	hold, entered, release := blocking()
+	s := intercepted(t, "PutObject", hold, func(c *s3.Config) { c.StallTimeout = 1500 * time.Millisecond }) // which must not drop it
 	defer release()
 	first := s.Start(s.object("key", 5).All(), s.Local([]byte("first")).All(), "")
 	Await(t, entered, "the request")
@@ -402,7 +402,7 @@ func TestABucketClosesOverARequestThatIsNeverAnswered(t *testing.T) {
 		return
 	}
 	stall, entered := stalling()
-	s := meddled(t, "CompleteMultipartUpload", stall)
+	s := intercepted(t, "CompleteMultipartUpload", stall)
 	request := s.Start(s.object("key", large).All(), s.Local(Noise(2, large)).All(), "")
 	Await(t, entered, "the request")
 	Check(t, Await(t, Begin(s.bucket.Close), "the bucket to close"))
@@ -410,7 +410,7 @@ func TestABucketClosesOverARequestThatIsNeverAnswered(t *testing.T) {
 }
 
 func TestAnUploadThatCannotBeAbortedIsNamed(t *testing.T) {
-	s := meddled(t, "AbortMultipartUpload", func(_ http.Handler, w http.ResponseWriter, r *http.Request) {
+	s := intercepted(t, "AbortMultipartUpload", func(_ http.Handler, w http.ResponseWriter, r *http.Request) {
 		refuse(w, r, http.StatusForbidden, "AccessDenied")
 	})
 	slow, entered, unblock := conformance.BlockedStore(t, large)
@@ -422,8 +422,8 @@ func TestAnUploadThatCannotBeAbortedIsNamed(t *testing.T) {
 	WantError(t, request.Wait(), ferry.ErrClosed, "abort upload", "AccessDenied")
 }
 
-func TestAnObjectCanBeReadAfterAWriteWhoseAnswerWasLost(t *testing.T) {
-	s := meddled(t, "PutObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+func TestAnObjectCanBeReadAfterAWriteWhoseResponseWasLost(t *testing.T) {
+	s := intercepted(t, "PutObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 		store.ServeHTTP(httptest.NewRecorder(), r)
 		refuse(w, r, http.StatusBadRequest, "Lost")
 	})
@@ -434,7 +434,7 @@ func TestAnObjectCanBeReadAfterAWriteWhoseAnswerWasLost(t *testing.T) {
 }
 
 func TestAReadKeepsToItsVersionThoughItsOwnRegionIsWritten(t *testing.T) {
-	s := newScene(t, s3test.Fake(t, nil), func(c *s3.Config) { c.Concurrency = 1 })
+	s := newFixture(t, s3test.Fake(t, nil), func(c *s3.Config) { c.Concurrency = 1 })
 	s.Put("key", Noise(1, large))
 	slow, entered, unblock := conformance.BlockedStore(t, large)
 	object := s.object("key", large)

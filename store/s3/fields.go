@@ -14,7 +14,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/driver/s3error"
 )
 
-// requireFields refuses an answer that lacks a field. The SDK leaves it nil, which would pass for an empty
+// requireFields refuses a response that lacks a field. The SDK leaves it nil, which would pass for an empty
 // object or the end of a listing.
 func requireFields(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (middleware.DeserializeOutput, middleware.Metadata, error) {
 	out, metadata, err := next.HandleDeserialize(ctx, in)
@@ -42,7 +42,7 @@ func requireFields(ctx context.Context, in middleware.DeserializeInput, next mid
 	case *sdk.CompleteMultipartUploadOutput:
 		// The status is sent before the work is done. The SDK finds an error that follows it, but takes silence for success.
 		if result.ETag == nil {
-			err = transientError{errors.New("the store's answer to completing the upload has ended without a result")}
+			err = transientError{errors.New("the store's response to completing the upload has ended without a result")}
 		}
 	case *sdk.ListObjectsV2Output:
 		err = checkPage(result)

@@ -15,32 +15,32 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-// omitting takes a header or an element out of each answer.
-func omitting(field string) meddler {
+// omitting takes a header or an element out of each response.
+func omitting(field string) interceptor {
 	element := regexp.MustCompile("<" + field + ">[^<]*</" + field + ">")
 	return func(store http.Handler, w http.ResponseWriter, r *http.Request) {
-		answer := httptest.NewRecorder()
-		store.ServeHTTP(answer, r)
-		answer.Header().Del(field)
-		if answer.Header().Get("Content-Length") == "" {
-			answer.Body = bytes.NewBuffer(element.ReplaceAll(answer.Body.Bytes(), nil))
+		resp := httptest.NewRecorder()
+		store.ServeHTTP(resp, r)
+		resp.Header().Del(field)
+		if resp.Header().Get("Content-Length") == "" {
+			resp.Body = bytes.NewBuffer(element.ReplaceAll(resp.Body.Bytes(), nil))
 		}
-		replay(w, answer, math.MaxInt)
+		replay(w, resp, math.MaxInt)
 	}
 }
 
 func TestAMissingFieldIsAnErrorThatNamesIt(t *testing.T) {
-	open := func(s *scene) error { return ErrOf(s.bucket.Open(s.Ctx, "key")) }
-	sizes := func(s *scene) error { return ErrOf(s.bucket.Sizes(s.Ctx, []string{"key"})) }
-	read := func(s *scene) error { return ErrOf(s.read("key", large)) }
-	write := func(s *scene) error { return s.write("key", Noise(2, part+1)) }
-	list := func(s *scene) error {
+	open := func(s *fixture) error { return ErrOf(s.bucket.Open(s.Ctx, "key")) }
+	sizes := func(s *fixture) error { return ErrOf(s.bucket.Sizes(s.Ctx, []string{"key"})) }
+	read := func(s *fixture) error { return ErrOf(s.read("key", large)) }
+	write := func(s *fixture) error { return s.write("key", Noise(2, part+1)) }
+	list := func(s *fixture) error {
 		s.Put("later", nil)
 		return ErrOf(s.bucket.Client().ListObjectsV2(s.Ctx, &sdk.ListObjectsV2Input{Bucket: &s.Bucket, MaxKeys: new(int32(1))}))
 	}
 	for _, c := range []struct {
 		kind, field string
-		work        func(*scene) error
+		work        func(*fixture) error
 	}{
 		{"HeadObject", "Content-Length", open},
 		{"HeadObject", "Content-Length", sizes},
@@ -54,23 +54,23 @@ func TestAMissingFieldIsAnErrorThatNamesIt(t *testing.T) {
 		{"ListObjectsV2", "NextContinuationToken", list},
 	} {
 		t.Run(c.kind+"/"+c.field, func(t *testing.T) {
-			s := meddled(t, c.kind, omitting(c.field))
+			s := intercepted(t, c.kind, omitting(c.field))
 			WantError(t, c.work(s), nil, "answer has no "+c.field)
 			WantBytes(t, s.Get("key"), oldObject())
 		})
 	}
 }
 
-func TestOneAnswerWithTheWholeObjectNeedsNoETag(t *testing.T) {
-	s := meddled(t, "GetObject", omitting("ETag"))
+func TestOneResponseWithTheWholeObjectNeedsNoETag(t *testing.T) {
+	s := intercepted(t, "GetObject", omitting("ETag"))
 	s.Put("key", Noise(1, 100))
 	s.wantRead("key", Noise(1, 100))
 }
 
 func TestABodyOfUnknownLengthIsCountedAndChecked(t *testing.T) {
 	var flips atomic.Int32
-	s := meddled(t, anyKind, func(store http.Handler, w http.ResponseWriter, r *http.Request) {
-		omitting("Content-Length")(meddling(anyKind, flipping(http.MethodGet, &flips))(store), w, r)
+	s := intercepted(t, anyKind, func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+		omitting("Content-Length")(intercepting(anyKind, flipping(http.MethodGet, &flips))(store), w, r)
 	})
 	s.wantRead("key", oldObject())
 	s.Put("key", Noise(1, 100))

@@ -17,11 +17,11 @@ import (
 	"github.com/ferry-xfer/ferry/store"
 )
 
-// A reading is what the streams of one transfer share.
-type reading struct {
+// A readState is what the streams of one transfer share.
+type readState struct {
 	version *version
-	tally   tally
-	// inOneGet says that one answer has had the whole object, and was checked if it could be.
+	digests digestSet
+	// inOneGet says that one response has had the whole object, and was checked if it could be.
 	inOneGet atomic.Bool
 }
 
@@ -30,21 +30,21 @@ type reading struct {
 type stream struct {
 	ctx    context.Context
 	object *object
-	*reading
+	*readState
 	off, left int64
 	body      io.ReadCloser
 	leave     func()
 	verifiers []*verifier
 }
 
-// Get returns once the answer has begun.
+// Get returns once the response has begun.
 func (o *object) Get(ctx context.Context, off, n int64) (io.ReadCloser, error) {
 	ctx, leave, err := o.enter(ctx)
 	if err != nil {
 		return nil, o.failed(ctx, "read", err)
 	}
 	s := &stream{ctx: ctx, object: o, off: off, left: n, leave: leave}
-	s.reading = store.Snapshot(ctx, o, &reading{version: o.version.Load()})
+	s.readState = store.Snapshot(ctx, o, &readState{version: o.version.Load()})
 	if err := s.begin(); err != nil {
 		defer leave()
 		return nil, o.failed(ctx, "read", err)
@@ -52,8 +52,8 @@ func (o *object) Get(ctx context.Context, off, n int64) (io.ReadCloser, error) {
 	return s, nil
 }
 
-// An answer is that to a GET.
-type answer struct {
+// A response is a GET's output, with the sizes that check has found in it.
+type response struct {
 	*sdk.GetObjectOutput
 	length, total int64 // of the body and of the object, or unknown
 }
@@ -61,7 +61,7 @@ type answer struct {
 const unknown = -1
 
 func (s *stream) begin() error {
-	a, err := s.ask()
+	a, err := s.request()
 	if err == nil && s.object.bucket.checksumsDown {
 		err = s.addVerifiers(a)
 		if err != nil {
@@ -71,7 +71,7 @@ func (s *stream) begin() error {
 	return err
 }
 
-func (s *stream) ask() (a answer, err error) {
+func (s *stream) request() (a response, err error) {
 	o := s.object
 	in := &sdk.GetObjectInput{Bucket: &o.bucket.name, Key: &o.key, IfMatch: s.version.etag.Load()}
 	if !o.bucket.checksumsDown || s.left < o.size || s.version.longer.Load() { // some stores send no checksum with any range
@@ -93,26 +93,26 @@ func (s *stream) ask() (a answer, err error) {
 	return a, nil
 }
 
-// check measures an answer. It does not count on a store to heed If-Match or Range.
-func (s *stream) check(a *answer) error {
+// check finds a response's sizes, and checks its range and version. A store may ignore If-Match and Range.
+func (s *stream) check(a *response) error {
 	var first, last int64
 	a.length, a.total = unknown, unknown
 	if a.ContentRange != nil {
 		// The object's size may be a star.
 		if n, _ := fmt.Sscanf(*a.ContentRange, "bytes %d-%d/%d", &first, &last, &a.total); n < 2 || last < first {
-			return fmt.Errorf("the store has answered with the range %.64q", *a.ContentRange)
+			return fmt.Errorf("the store's response has the range %.64q", *a.ContentRange)
 		}
 		a.length = last - first + 1
 	} else if a.ContentLength != nil {
 		a.length, a.total = *a.ContentLength, *a.ContentLength
 	}
 	switch tagged := bare(a.ETag) != ""; {
-	case !tagged && (a.total != s.left || s.version.etag.Load() != nil): // only one answer with every byte needs none
+	case !tagged && (a.total != s.left || s.version.etag.Load() != nil): // only one response with every byte needs none
 		return s3error.Lacks("ETag")
 	case tagged && !s.version.has(a.ETag):
 		return s3error.ErrReplaced
 	case first != s.off:
-		return fmt.Errorf("the store has answered from offset %d, not %d", first, s.off)
+		return fmt.Errorf("the store's response starts at offset %d, not %d", first, s.off)
 	case a.length != unknown && a.length < s.left:
 		return errs.New(errs.ErrRange, "the object holds only %d of the %d bytes at offset %d", a.length, s.left, s.off)
 	}
@@ -140,7 +140,7 @@ func (s *stream) Read(p []byte) (int, error) {
 	}
 }
 
-// advance takes the next bytes.
+// advance moves past p, and gives it to the verifiers.
 func (s *stream) advance(p []byte) error {
 	s.off, s.left = s.off+int64(len(p)), s.left-int64(len(p))
 	for _, v := range s.verifiers {
@@ -159,14 +159,14 @@ func (s *stream) resume(attempt int, cause error) error {
 	retryer := s.object.bucket.client.Options().Retryer
 	pause, err := retryer.RetryDelay(attempt, cause)
 	if limit := retryer.MaxAttempts(); err != nil || (limit > 0 && attempt >= limit) {
-		return fmt.Errorf("the answer broke off at offset %d: %w", s.off, cause)
+		return fmt.Errorf("the response broke off at offset %d: %w", s.off, cause)
 	}
 	select {
 	case <-time.After(pause):
 	case <-s.ctx.Done():
 		return s.ctx.Err()
 	}
-	_, err = s.ask()
+	_, err = s.request()
 	return err
 }
 

@@ -19,10 +19,10 @@ import (
 )
 
 // A kind makes a region with some content, and returns a way to read it without Ferry.
-type kind func(s *scene, agent *ferry.Agent, name string, content []byte) (*ferry.Region, func() []byte)
+type kind func(s *fixture, agent *ferry.Agent, name string, content []byte) (*ferry.Region, func() []byte)
 
 func inFile(open func(path string, size int64) ferry.Store) kind {
-	return func(s *scene, agent *ferry.Agent, name string, content []byte) (*ferry.Region, func() []byte) {
+	return func(s *fixture, agent *ferry.Agent, name string, content []byte) (*ferry.Region, func() []byte) {
 		path := filepath.Join(s.t.TempDir(), name)
 		Check(s.t, os.WriteFile(path, content, 0o600))
 		return Must(agent.Attach(open(path, int64(len(content))))), func() []byte { return Must(os.ReadFile(path)) }
@@ -30,7 +30,7 @@ func inFile(open func(path string, size int64) ferry.Store) kind {
 }
 
 var kinds = map[string]kind{
-	"memory": func(_ *scene, agent *ferry.Agent, _ string, content []byte) (*ferry.Region, func() []byte) {
+	"memory": func(_ *fixture, agent *ferry.Agent, _ string, content []byte) (*ferry.Region, func() []byte) {
 		return Must(agent.Register(content)), func() []byte { return content }
 	},
 	"file": inFile(func(path string, _ int64) ferry.Store {
@@ -39,7 +39,7 @@ var kinds = map[string]kind{
 	"users": inFile(func(path string, size int64) ferry.Store {
 		return conformance.SizedFile{File: Must(os.OpenFile(path, os.O_RDWR, 0)), Extent: size}
 	}),
-	"s3": func(s *scene, agent *ferry.Agent, name string, content []byte) (*ferry.Region, func() []byte) {
+	"s3": func(s *fixture, agent *ferry.Agent, name string, content []byte) (*ferry.Region, func() []byte) {
 		s.Put(name, content)
 		return Must(agent.Attach(Must(s.bucket.Open(s.Ctx, name)))), func() []byte { return s.Get(name) }
 	},
@@ -52,7 +52,7 @@ func TestAnyRegionIsCopiedToAnyOther(t *testing.T) {
 		for to, destination := range kinds {
 			for _, way := range []string{"local", "pulled", "pushed"} {
 				t.Run(from+"_to_"+to+"_"+way, func(t *testing.T) {
-					s := newScene(t, server)
+					s := newFixture(t, server)
 					reach := func(k kind, name string, content []byte, remote bool) (*ferry.Region, func() []byte) {
 						if !remote {
 							return k(s, s.Initiator, name, content)
@@ -112,7 +112,7 @@ func TestAnUploadsMemoryGrowsWithNeitherItsSizeNorItsParts(t *testing.T) {
 			}
 		})
 	})
-	s := newScene(t, server, func(c *s3.Config) { c.PartSize = size / 8 })
+	s := newFixture(t, server, func(c *s3.Config) { c.PartSize = size / 8 })
 	sparse := filepath.Join(t.TempDir(), "sparse")
 	Check(t, os.WriteFile(sparse, nil, 0o600))
 	Check(t, os.Truncate(sparse, 1<<20))

@@ -24,7 +24,7 @@ var errClosed = errs.New(errs.ErrClosed, "the object or its bucket has been clos
 
 // An Object is a store for [ferry.Agent.Attach]. Its methods are safe for concurrent use.
 //
-// It stands for one version: the first that it sees, and after each of its own writes the next. Once someone
+// It refers to one version: the first that it sees, and after each of its own writes the next. Once someone
 // else has replaced that, reads give [ferry.ErrRevoked]. So does a copy that is reading it while it is
 // written, but for a peer's: as with memory, that may have bytes from before and after.
 type Object struct {
@@ -47,7 +47,7 @@ type object struct {
 	metadata atomic.Pointer[map[string]string]
 }
 
-// A version is known by the ETag of the first answer about it. That of a write will not do, because some
+// A version is known by the ETag of the first response about it. That of a write will not do, because some
 // stores give another for the same bytes when they are read.
 type version struct {
 	etag   atomic.Pointer[string]
@@ -59,7 +59,7 @@ type version struct {
 
 func newVersion() *version { return &version{summarizing: make(chan struct{}, 1)} }
 
-// has reports whether an answer with this ETag is about the version.
+// has reports whether a response with this ETag is about the version.
 func (v *version) has(etag *string) bool {
 	v.etag.CompareAndSwap(nil, etag)
 	return bare(v.etag.Load()) == bare(etag)
@@ -76,7 +76,7 @@ func (b *Bucket) Object(key string, size int64) (*Object, error) {
 	return &Object{o}, nil
 }
 
-// Capabilities implements [store.Provider].
+// Capabilities implements [store.Provider], with a [store.Object] that is also a [store.Verifier].
 func (o *Object) Capabilities() store.Capabilities {
 	return store.Capabilities{Self: o, Path: "s3", Object: o.o}
 }
@@ -134,7 +134,7 @@ func (o *object) head(ctx context.Context) error {
 		return err
 	}
 
-	why := o.probe(ctx) // the answer to a HEAD has no body to name the cause in
+	why := o.probe(ctx) // the response to a HEAD has no body to name the cause in
 	switch {
 	case status != http.StatusNotFound && s3error.StatusOf(why) != status:
 		return err
@@ -155,7 +155,7 @@ func (o *object) probe(ctx context.Context, options ...func(*sdk.Options)) error
 	return err
 }
 
-// enter begins an operation, which closing the object or its bucket ends and waits for.
+// enter begins an operation. Closing the object or its bucket cancels it, and waits for leave.
 func (o *object) enter(ctx context.Context) (_ context.Context, leave func(), _ error) {
 	guards := guard.Set{&o.guard, &o.bucket.guard}
 	if !guards.Acquire() {
@@ -168,20 +168,20 @@ func (o *object) enter(ctx context.Context) (_ context.Context, leave func(), _ 
 	}, nil
 }
 
-// ETag returns that of the version, or nothing if the store has given none.
+// ETag returns the version's, or "" if the store has given none.
 func (o *object) ETag() string { return bare(o.version.Load().etag.Load()) }
 
 // Parts aims at one part for each request that may be in flight, since each costs a round trip.
-func (o *object) Parts(n int64) (size int64, width int) {
-	width = o.bucket.config.Concurrency
-	return o.partSize(n, width), width
+func (o *object) Parts(n int64) (size int64, concurrency int) {
+	concurrency = o.bucket.config.Concurrency
+	return o.partSize(n, concurrency), concurrency
 }
 
-func (o *object) partSize(n int64, width int) int64 {
+func (o *object) partSize(n int64, concurrency int) int64 {
 	if size := o.bucket.config.PartSize; size != 0 {
 		return size
 	}
-	return min(max(divideUp(n, int64(width)), 8<<20), 64<<20)
+	return min(max(divideUp(n, int64(concurrency)), 8<<20), 64<<20)
 }
 
 func divideUp(n, d int64) int64 { return (n + d - 1) / d }
@@ -197,7 +197,7 @@ func (o *Object) SetMetadata(metadata map[string]string) {
 	o.o.metadata.Store(new(maps.Clone(metadata)))
 }
 
-// ReadAt is that of [io.ReaderAt], within the extent, and with one request that only Close can end. A copy
+// ReadAt implements [io.ReaderAt], within the extent, and with one request that only Close can end. A copy
 // does not call it. There is no WriteAt, since only a copy can replace an object.
 func (o *Object) ReadAt(p []byte, off int64) (int, error) {
 	if off < 0 {

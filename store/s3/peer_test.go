@@ -18,8 +18,8 @@ import (
 
 // These tests have a peer between an object and the other side of a copy.
 
-// overProxy gives the scene agents that are connected by TCP, through a proxy.
-func (s *scene) overProxy() *fault.Proxy {
+// overProxy gives the fixture agents that are connected by TCP, through a proxy.
+func (s *fixture) overProxy() *fault.Proxy {
 	config := ferry.Config{Transports: []ferry.Transport{ferry.TCP()}}
 	owner := conformance.NewAgent(s.t, "owner", config)
 	proxy := Must(fault.NewProxy(owner.Addr()))
@@ -32,7 +32,7 @@ func (s *scene) overProxy() *fault.Proxy {
 func TestAPeersUploadStartsOverOnANewConnection(t *testing.T) {
 	var calls atomic.Int32
 	stall, entered := stalling()
-	s := meddled(t, "UploadPart", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+	s := intercepted(t, "UploadPart", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 		if r.URL.Query().Get("partNumber") == "1" && calls.Add(1) == 1 {
 			stall(store, w, r)
 		} else {
@@ -53,7 +53,7 @@ func TestAPeersUploadStartsOverOnANewConnection(t *testing.T) {
 }
 
 func TestAnUploadFromAPeerThatIsLostIsAborted(t *testing.T) {
-	s := meddled(t, "none", nil)
+	s := intercepted(t, "none", nil)
 	proxy := s.overProxy()
 	src := s.Remote(Noise(2, large)).All()
 	proxy.StallAfter(part)
@@ -64,8 +64,8 @@ func TestAnUploadFromAPeerThatIsLostIsAborted(t *testing.T) {
 	s.wantOldObject()
 }
 
-func TestAnOwnerHearsOnceOfAPushThatFailed(t *testing.T) {
-	s := meddled(t, "GetObject", func(_ http.Handler, w http.ResponseWriter, r *http.Request) {
+func TestAnOwnerHearsOnceOfAWriteThatFailed(t *testing.T) {
+	s := intercepted(t, "GetObject", func(_ http.Handler, w http.ResponseWriter, r *http.Request) {
 		refuse(w, r, http.StatusForbidden, "AccessDenied")
 	})
 	conformance.WantEvent(t, s.Owner, ferry.PeerJoined, "initiator")
@@ -89,14 +89,14 @@ func TestUploadsInBothDirectionsLeaveRoomForEachOthersReads(t *testing.T) {
 	for name, self := range map[string]bool{"two_agents": false, "one_agent": true} {
 		t.Run(name, func(t *testing.T) {
 			const count, size = 80, 1000
-			s := newScene(t, s3test.Fake(t, nil))
+			s := newFixture(t, s3test.Fake(t, nil))
 			s.Put("source", Noise(1, size))
 			s.Pair = conformance.Harness{Self: self, Config: func() ferry.Config { return ferry.Config{} }}.NewPair(t)
 			back := *s
 			back.Pair = s.Reversed()
 			var requests []*ferry.Request
 			for i := range 2 * count {
-				side := []*scene{s, &back}[i%2]
+				side := []*fixture{s, &back}[i%2]
 				_, remote := side.theirs(size, fmt.Sprint(i))
 				requests = append(requests, Must(side.Initiator.Prepare(remote.All(), side.object("source", size).All())))
 			}
@@ -112,8 +112,8 @@ func TestUploadsInBothDirectionsLeaveRoomForEachOthersReads(t *testing.T) {
 }
 
 func TestALaterWriteWaitsForAPeersCancelledUpload(t *testing.T) {
-	hold, entered, release := holding()
-	s := meddled(t, "PutObject", hold)
+	hold, entered, release := blocking()
+	s := intercepted(t, "PutObject", hold)
 	defer release()
 	_, remote := s.theirs(5, "key")
 	first := s.Start(remote.All(), s.Local([]byte("first")).All(), "")
@@ -126,12 +126,12 @@ func TestALaterWriteWaitsForAPeersCancelledUpload(t *testing.T) {
 	WantBytes(t, s.Get("key"), []byte("later"))
 }
 
-func TestClosingAShareWaitsForAnUploadThatMayLand(t *testing.T) {
+func TestClosingAShareWaitsForAnUploadThatMayTakeEffect(t *testing.T) {
 	if !Aside(t) {
 		return
 	}
-	hold, entered, release := holding()
-	s := meddled(t, "PutObject", hold)
+	hold, entered, release := blocking()
+	s := intercepted(t, "PutObject", hold)
 	defer release()
 	share, remote := s.theirs(5, "key")
 	s.Start(remote.All(), s.Local([]byte("first")).All(), "")
@@ -148,8 +148,8 @@ func TestClosingAShareWaitsForAnUploadThatMayLand(t *testing.T) {
 }
 
 func TestANotificationWaitsForTheObjectToAppear(t *testing.T) {
-	hold, entered, release := holding()
-	s := meddled(t, "CompleteMultipartUpload", hold)
+	hold, entered, release := blocking()
+	s := intercepted(t, "CompleteMultipartUpload", hold)
 	defer release()
 	request := s.Start(s.object("key", large).All(), s.Remote(Noise(2, large)).All(), "first")
 	Await(t, entered, "the last request")
@@ -167,14 +167,14 @@ func TestCancelledCopiesOfAPeersStalledObjectsHoldNothingUp(t *testing.T) {
 		for _, kind := range []string{"GetObject", "UploadPart"} {
 			t.Run(name+"/"+kind, func(t *testing.T) {
 				stall, entered := stalling()
-				s := meddled(t, kind, stall)
+				s := intercepted(t, kind, stall)
 				s.Pair = conformance.Harness{Self: self, Config: func() ferry.Config { return ferry.Config{} }}.NewPair(t)
 				_, remote := s.theirs(large, "key")
 				dst, src := s.Local(make([]byte, large)).All(), remote.All()
 				if kind == "UploadPart" {
 					dst, src = src, dst
 				}
-				for range 3 { // if the tags of one were kept, the next would find none
+				for range 3 { // if the slots of one were kept, the next would find none
 					request := s.Start(dst, src, "")
 					for range map[string]int{"GetObject": 16, "UploadPart": 3}[kind] {
 						Await(t, entered, "a request")
@@ -190,7 +190,7 @@ func TestCancelledCopiesOfAPeersStalledObjectsHoldNothingUp(t *testing.T) {
 
 func TestAStalledObjectLeavesRoomForOtherStores(t *testing.T) {
 	stall, entered := stalling()
-	s := meddled(t, "GetObject", stall)
+	s := intercepted(t, "GetObject", stall)
 	_, remote := s.theirs(large, "key")
 	for range 8 {
 		s.Start(s.Local(make([]byte, large)).All(), remote.All(), "")
@@ -201,7 +201,7 @@ func TestAStalledObjectLeavesRoomForOtherStores(t *testing.T) {
 }
 
 func TestOddListsOfAPeersObjects(t *testing.T) {
-	s, memory := newScene(t, s3test.Fake(t, nil)), make([]byte, 5)
+	s, memory := newFixture(t, s3test.Fake(t, nil)), make([]byte, 5)
 	s.Put("key", []byte("0123456789"))
 	share, one := s.theirs(10, "key")
 	_, empty := s.theirs(0, "empty")

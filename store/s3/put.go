@@ -39,9 +39,9 @@ type upload struct {
 
 	withCRC bool
 
-	// The content's functions may be called only under borrowed, which closes as Replace returns.
-	content  store.Content
-	borrowed guard.Guard
+	// The content's functions may be called only under contentGuard, which closes as Replace returns.
+	content      store.Content
+	contentGuard guard.Guard
 
 	done chan struct{}
 	err  error
@@ -58,7 +58,7 @@ func (o *object) newUpload(content store.Content) *upload {
 	return u
 }
 
-func (u *upload) run(ctx context.Context) error {
+func (u *upload) perform(ctx context.Context) error {
 	if !u.bucket.checksumsUp {
 		return u.put(ctx)
 	}
@@ -80,9 +80,9 @@ func (u *upload) put(ctx context.Context) error {
 		}, u.options...)
 		return err
 	})
-	// A store that refuses a long PUT may hang up on its body, and the answer is then lost.
+	// A store that refuses a long PUT may hang up on its body, and the response is then lost.
 	if errors.As(err, new(*smithyhttp.RequestSendError)) {
-		if why := u.probe(ctx, once); s3error.RefusesEverything(why) {
+		if why := u.probe(ctx, singleAttempt); s3error.RefusesEverything(why) {
 			return why
 		}
 	}
@@ -90,14 +90,14 @@ func (u *upload) put(ctx context.Context) error {
 }
 
 func (u *upload) inParts(ctx context.Context, partSize int64) error {
-	late, cancel := u.lingering(ctx, func() bool { return true }) // for the requests that have no body to hold back
+	delayed, cancel := u.delayCancel(ctx, func() bool { return true }) // for the requests that have no body to hold back
 	defer cancel(nil)
 	token := rand.Text()
 	in := &sdk.CreateMultipartUploadInput{Bucket: &u.bucket.name, Key: &u.key, Metadata: withToken(u.metadata, token)}
 	if u.withCRC { // one of the whole object can be checked however it is read
 		in.ChecksumAlgorithm, in.ChecksumType = types.ChecksumAlgorithmCrc32, types.ChecksumTypeFullObject
 	}
-	begun, err := u.client.CreateMultipartUpload(late, in)
+	begun, err := u.client.CreateMultipartUpload(delayed, in)
 	if err != nil {
 		return err
 	}
@@ -110,10 +110,10 @@ func (u *upload) inParts(ctx context.Context, partSize int64) error {
 		if u.withCRC && begun.ChecksumType == types.ChecksumTypeFullObject {
 			end.ChecksumType, end.ChecksumCRC32 = begun.ChecksumType, encode(algorithmCRC32.join(crcs))
 		}
-		err = u.complete(late, end, token)
+		err = u.complete(delayed, end, token)
 	}
 	if err != nil {
-		u.abort(late, begun.UploadId)
+		u.abort(delayed, begun.UploadId)
 	}
 	return err
 }
@@ -132,7 +132,7 @@ func withToken(metadata map[string]string, token string) map[string]string {
 	return all
 }
 
-// complete allows for an attempt that has worked, but whose answer was lost. MinIO then tells the next that
+// complete allows for an attempt that has worked, but whose response was lost. MinIO then tells the next that
 // there is no such upload.
 func (u *upload) complete(ctx context.Context, in *sdk.CompleteMultipartUploadInput, token string) error {
 	_, err := u.client.CompleteMultipartUpload(ctx, in)
@@ -149,18 +149,18 @@ func (u *upload) complete(ctx context.Context, in *sdk.CompleteMultipartUploadIn
 }
 
 func (u *upload) abort(ctx context.Context, id *string) {
-	ctx, cancel := context.WithTimeout(ctx, patience) // the store may have failed ten times already
+	ctx, cancel := context.WithTimeout(ctx, dropAfter) // the store may have failed ten times already
 	defer cancel()
 	_, err := u.client.AbortMultipartUpload(ctx, &sdk.AbortMultipartUploadInput{Bucket: &u.bucket.name, Key: &u.key, UploadId: id})
-	if err != nil && s3error.StatusOf(err) != http.StatusNotFound && u.borrowed.Acquire() {
-		defer u.borrowed.Release()
+	if err != nil && s3error.StatusOf(err) != http.StatusNotFound && u.contentGuard.Acquire() {
+		defer u.contentGuard.Release()
 		u.content.Warn(u.failed(ctx, fmt.Sprintf("abort upload %.256q of", aws.ToString(id)), err))
 	}
 }
 
 // sendParts returns what the store has said of each part, and each one's CRC32.
 func (u *upload) sendParts(ctx context.Context, id *string, partSize int64) ([]types.CompletedPart, []digest, error) {
-	// The store has accepted the upload, so asking its leave to send each part would only cost a round trip.
+	// The store has accepted the upload, so an Expect: 100-continue for each part would only cost a round trip.
 	options := append(slices.Clip(u.options), func(o *sdk.Options) { o.ContinueHeaderThresholdBytes = -1 })
 	parts := make([]types.CompletedPart, divideUp(u.content.Size, partSize))
 	crcs := make([]digest, len(parts))
@@ -186,25 +186,25 @@ func (u *upload) sendParts(ctx context.Context, id *string, partSize int64) ([]t
 
 // send makes a request whose body is n bytes of the content.
 func (u *upload) send(ctx context.Context, off, n int64, request func(context.Context, io.Reader) error) error {
-	if !u.borrowed.Acquire() {
-		return errBodyShut
+	if !u.contentGuard.Acquire() {
+		return errBodyDetached
 	}
 	b := &body{size: n, open: func(at int64) io.ReadCloser { return u.content.Open(ctx, off+at, n-at) }}
-	shut := sync.OnceValue(func() bool {
-		defer u.borrowed.Release()
-		return b.shut()
+	detach := sync.OnceValue(func() bool {
+		defer u.contentGuard.Release()
+		return b.detach()
 	})
-	defer shut()
+	defer detach()
 	// A part changes nothing by itself, and nor does a PUT that has not had its last byte.
-	late, cancel := u.lingering(ctx, func() bool { return n == u.content.Size && shut() })
+	delayed, cancel := u.delayCancel(ctx, func() bool { return n == u.content.Size && detach() })
 	defer cancel(nil)
 	b.fail = cancel // or else the SDK would retry a source that has failed
 
-	if err := request(late, b); err != nil {
-		return cmp.Or(context.Cause(late), err)
+	if err := request(delayed, b); err != nil {
+		return cmp.Or(context.Cause(delayed), err)
 	}
-	if u.borrowed.Acquire() {
-		defer u.borrowed.Release()
+	if u.contentGuard.Acquire() {
+		defer u.contentGuard.Release()
 		u.content.Sent(n)
 	}
 	return nil

@@ -9,29 +9,29 @@ import (
 	"github.com/ferry-xfer/ferry/store"
 )
 
-// This file says when a cancelled write is over. A request that the store may act on is not simply dropped,
+// This file decides when a cancelled write is over. A request that the store may act on is not simply dropped,
 // or it could replace the object later, or leave an upload that nobody knows of.
 
 const (
-	// grace is how long the caller is kept waiting for such a request. The upload then goes on as a straggler.
-	grace = 2 * time.Second
-	// patience is how long after the cancellation the request is dropped after all.
-	patience = time.Minute
+	// abandonAfter is how long the caller is kept waiting for such a request. The upload is then abandoned, and goes on alone.
+	abandonAfter = 2 * time.Second
+	// dropAfter is how long after the cancellation the request is dropped after all.
+	dropAfter = time.Minute
 )
 
-var errUnanswered = errors.New("the store has not answered, so the object may yet be replaced, or an upload be left")
+var errNoResponse = errors.New("the store has not responded, so the object may yet be replaced, or an upload be left")
 
-// stragglers are the uploads of a bucket that have outlived their copies.
-type stragglers struct {
+// abandonedUploads are the uploads of a bucket that have outlived their copies.
+type abandonedUploads struct {
 	ctx     context.Context // ends when the bucket has closed
-	dismiss context.CancelFunc
+	cancel  context.CancelFunc
 	uploads sync.Map // of *upload
 }
 
-// await keeps a straggler from landing over a later write.
-func (s *stragglers) await(ctx context.Context, concerns func(*upload) bool) error {
+// await waits for the uploads that match, so that none can overwrite a later write.
+func (s *abandonedUploads) await(ctx context.Context, matches func(*upload) bool) error {
 	for key := range s.uploads.Range {
-		if u := key.(*upload); concerns(u) {
+		if u := key.(*upload); matches(u) {
 			select {
 			case <-u.done:
 			case <-ctx.Done():
@@ -41,8 +41,8 @@ func (s *stragglers) await(ctx context.Context, concerns func(*upload) bool) err
 	return ctx.Err()
 }
 
-func (s *stragglers) close() {
-	s.dismiss()
+func (s *abandonedUploads) close() {
+	s.cancel()
 	_ = s.await(context.Background(), func(*upload) bool { return true })
 }
 
@@ -53,17 +53,17 @@ func (o *object) Replace(ctx context.Context, content store.Content) error {
 		return o.failed(ctx, "write", err)
 	}
 	defer leave()
-	others := &o.bucket.stragglers
+	others := &o.bucket.abandoned
 	if err := others.await(ctx, func(other *upload) bool { return other.key == o.key }); err != nil {
 		return o.failed(ctx, "write", err)
 	}
 
 	u := o.newUpload(content)
-	defer u.borrowed.Close()
+	defer u.contentGuard.Close()
 	go func() {
 		defer close(u.done)
-		u.err = o.failed(ctx, "write", u.run(ctx))
-		o.version.Store(newVersion()) // even one that failed may have landed
+		u.err = o.failed(ctx, "write", u.perform(ctx))
+		o.version.Store(newVersion()) // even one that failed may have replaced the object
 	}()
 	select {
 	case <-u.done:
@@ -72,7 +72,7 @@ func (o *object) Replace(ctx context.Context, content store.Content) error {
 	}
 	var overdue <-chan time.Time
 	if !content.MustWait {
-		overdue = time.After(grace)
+		overdue = time.After(abandonAfter)
 	}
 	select {
 	case <-u.done:
@@ -84,33 +84,33 @@ func (o *object) Replace(ctx context.Context, content store.Content) error {
 		<-u.done
 		others.uploads.Delete(u)
 	}()
-	content.Warn(o.failed(context.Background(), "write", errUnanswered))
+	content.Warn(o.failed(context.Background(), "write", errNoResponse))
 	return o.failed(ctx, "write", ctx.Err())
 }
 
-// lingersKey is for the context that a lingering one outlives.
-type lingersKey struct{}
+// parentKey is for the context that was given to delayCancel.
+type parentKey struct{}
 
-// isLingering reports whether a request belongs to a cancelled write. Patience then decides when it is dropped.
-func isLingering(ctx context.Context) bool {
-	write, ok := ctx.Value(lingersKey{}).(context.Context)
+// isCancelDelayed reports whether a request belongs to a cancelled write. Only dropAfter then ends it.
+func isCancelDelayed(ctx context.Context) bool {
+	write, ok := ctx.Value(parentKey{}).(context.Context)
 	return ok && write.Err() != nil
 }
 
-// lingering returns a context that ends after ctx does: at once, or with patience if mayLand says so.
-func (u *upload) lingering(ctx context.Context, mayLand func() bool) (context.Context, context.CancelCauseFunc) {
-	late, cancel := context.WithCancelCause(context.WithValue(context.WithoutCancel(ctx), lingersKey{}, ctx))
+// delayCancel returns a context that ends after ctx does: at once, or dropAfter later if the request may take effect.
+func (u *upload) delayCancel(ctx context.Context, mayTakeEffect func() bool) (context.Context, context.CancelCauseFunc) {
+	delayed, cancel := context.WithCancelCause(context.WithValue(context.WithoutCancel(ctx), parentKey{}, ctx))
 	stop := context.AfterFunc(ctx, func() {
-		if mayLand() {
+		if mayTakeEffect() {
 			select {
-			case <-time.After(patience):
-			case <-u.bucket.stragglers.ctx.Done():
-			case <-late.Done():
+			case <-time.After(dropAfter):
+			case <-u.bucket.abandoned.ctx.Done():
+			case <-delayed.Done():
 			}
 		}
 		cancel(context.Cause(ctx))
 	})
-	return late, func(cause error) {
+	return delayed, func(cause error) {
 		stop()
 		cancel(cause)
 	}

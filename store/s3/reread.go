@@ -11,16 +11,16 @@ import (
 
 const (
 	// rereadBuffer is large because each read of a copy may be a round trip.
-	rereadBuffer = 4 << 20
-	rereadWidth  = 4
+	rereadBuffer      = 4 << 20
+	rereadConcurrency = 4
 )
 
 var _ store.Verifier = (*object)(nil)
 
-// Verify implements [store.Verifier]. It reads only the ranges that the run of ctx has not hashed: those that an
-// earlier run copied, and those whose MD5 or SHA could not be taken from parallel GETs.
+// Verify implements [store.Verifier]. It reads only the ranges that ctx's transfer has not hashed: those that an
+// earlier transfer copied, and those whose MD5 or SHA could not be taken from parallel GETs.
 func (o *object) Verify(ctx context.Context, copied io.ReaderAt, size int64) error {
-	r := store.Snapshot(ctx, o, &reading{version: o.version.Load()})
+	r := store.Snapshot(ctx, o, &readState{version: o.version.Load()})
 	if !o.bucket.checksumsDown || r.inOneGet.Load() {
 		return nil
 	}
@@ -31,9 +31,9 @@ func (o *object) Verify(ctx context.Context, copied io.ReaderAt, size int64) err
 	if size < whole.size {
 		return nil
 	}
-	gaps := slices.Values(r.tally.gaps(whole.size, whole.partSize))
-	return o.failed(ctx, "read", parallel.Each(ctx, rereadWidth, gaps, func(ctx context.Context, g gap) error {
-		s := &stream{ctx: ctx, object: o, reading: r, off: g.off, left: g.size}
+	gaps := slices.Values(r.digests.gaps(whole.size, whole.partSize))
+	return o.failed(ctx, "read", parallel.Each(ctx, rereadConcurrency, gaps, func(ctx context.Context, g gap) error {
+		s := &stream{ctx: ctx, object: o, readState: r, off: g.off, left: g.size}
 		return s.reread(copied)
 	}))
 }

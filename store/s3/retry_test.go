@@ -23,13 +23,13 @@ import (
 	"github.com/ferry-xfer/ferry/store/s3"
 )
 
-func impatient(c *s3.Config) { c.StallTimeout = 100 * time.Millisecond }
+func shortStallTimeout(c *s3.Config) { c.StallTimeout = 100 * time.Millisecond }
 
-// ownRetries undoes the haste of a scene.
+// ownRetries undoes the quick retries of a fixture.
 func ownRetries(c *s3.Config) { c.AWS.Retryer = nil }
 
 // firstOnly gives m the first request, and the store the others.
-func firstOnly(m meddler) meddler {
+func firstOnly(m interceptor) interceptor {
 	var seen atomic.Bool
 	return func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 		if seen.Swap(true) {
@@ -44,19 +44,19 @@ func TestARequestThatStallsIsTriedAgain(t *testing.T) {
 	if !Aside(t) {
 		return
 	}
-	read := func(s *scene) error { return ErrOf(s.read("small", 1000)) }
-	write := func(s *scene) error { return s.write("small", Noise(1, 1000)) }
-	// More than the sockets hold. Its sender is stuck in a write, and not waiting for the answer.
-	flood := func(s *scene) error { return s.write("flood", make([]byte, 2*large)) }
-	list := func(s *scene) error {
+	read := func(s *fixture) error { return ErrOf(s.read("small", 1000)) }
+	write := func(s *fixture) error { return s.write("small", Noise(1, 1000)) }
+	// More than the sockets hold. Its sender is stuck in a write, and not waiting for the response.
+	flood := func(s *fixture) error { return s.write("flood", make([]byte, 2*large)) }
+	list := func(s *fixture) error {
 		return ErrOf(s.bucket.Client().ListObjectsV2(s.Ctx, &sdk.ListObjectsV2Input{Bucket: &s.Bucket}))
 	}
 	for name, c := range map[string]struct {
 		kind     string
 		answered int // bytes of the body, or -1 for not even the status
-		work     func(*scene) error
+		work     func(*fixture) error
 	}{
-		"head":         {"HeadObject", -1, func(s *scene) error { return ErrOf(s.bucket.Open(s.Ctx, "small")) }},
+		"head":         {"HeadObject", -1, func(s *fixture) error { return ErrOf(s.bucket.Open(s.Ctx, "small")) }},
 		"get":          {"GetObject", -1, read},
 		"get_body":     {"GetObject", 0, read},
 		"listing_body": {"ListObjectsV2", 60, list},
@@ -65,12 +65,12 @@ func TestARequestThatStallsIsTriedAgain(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var stalls atomic.Int32
-			s := meddled(t, c.kind, func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+			s := intercepted(t, c.kind, func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 				switch {
 				case stalls.Add(-1) >= 0:
 					_, _ = r.Body.Read(make([]byte, 1))
 					if c.answered >= 0 {
-						answerInPart(store, w, r, c.answered)
+						respondInPart(store, w, r, c.answered)
 					}
 					<-t.Context().Done()
 				case r.Method == http.MethodPut: // the fake takes too long over a large one
@@ -78,15 +78,15 @@ func TestARequestThatStallsIsTriedAgain(t *testing.T) {
 				default:
 					store.ServeHTTP(w, r)
 				}
-			}, impatient, func(c *s3.Config) { c.PartSize = 2 * large })
+			}, shortStallTimeout, func(c *s3.Config) { c.PartSize = 2 * large })
 			s.Put("small", Noise(1, 1000))
 			stalls.Store(100)
 			WantError(t, c.work(s), nil, "no progress for 100ms")
 
 			stalls.Store(1)
-			Check(t, c.work(hastyScene(t, s.Server, impatient, func(c *s3.Config) {
-				hasty := c.AWS.Retryer() // a busy machine may stall further attempts
-				c.PartSize, c.AWS.Retryer = 2*large, func() aws.Retryer { return retry.AddWithMaxAttempts(hasty, 50) }
+			Check(t, c.work(quickFixture(t, s.Server, shortStallTimeout, func(c *s3.Config) {
+				quick := c.AWS.Retryer() // a busy machine may stall further attempts
+				c.PartSize, c.AWS.Retryer = 2*large, func() aws.Retryer { return retry.AddWithMaxAttempts(quick, 50) }
 			})))
 		})
 	}
@@ -98,7 +98,7 @@ func TestASlowSourceOrDestinationIsNoStall(t *testing.T) {
 	}
 	for _, kind := range []string{"GetObject", "PutObject"} {
 		var requests atomic.Int32
-		s := meddled(t, kind, func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+		s := intercepted(t, kind, func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 			requests.Add(1)
 			store.ServeHTTP(w, r)
 		}, func(c *s3.Config) {
@@ -124,7 +124,7 @@ func TestASlowSourceOrDestinationIsNoStall(t *testing.T) {
 // The SDK by itself makes three attempts, and about 100 retries in all.
 func TestABurstOfFailuresIsOutlasted(t *testing.T) {
 	var seen sync.Map
-	s := meddled(t, "HeadObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+	s := intercepted(t, "HeadObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 		if count, _ := seen.LoadOrStore(r.URL.Path, new(atomic.Int32)); count.(*atomic.Int32).Add(1) <= 3 {
 			w.WriteHeader(http.StatusInternalServerError)
 			return
@@ -150,8 +150,8 @@ func TestFewerRequestsAreMadeAtOnceAfterA503(t *testing.T) {
 	const objects = 16
 	var arrived, retried atomic.Int32
 	all := make(chan struct{})
-	hold, entered, release := holding()
-	s := meddled(t, "PutObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+	hold, entered, release := blocking()
+	s := intercepted(t, "PutObject", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 		switch n := arrived.Add(1); {
 		case n > objects:
 			retried.Add(1)
@@ -186,15 +186,15 @@ func TestFewerRequestsAreMadeAtOnceAfterA503(t *testing.T) {
 
 // A 503 to a lone request leaves room for one. That stream then asks for the object's checksum.
 func TestAThrottledReadDoesNotWaitForItself(t *testing.T) {
-	s := meddled(t, "GetObject", firstOnly(func(_ http.Handler, w http.ResponseWriter, r *http.Request) {
+	s := intercepted(t, "GetObject", firstOnly(func(_ http.Handler, w http.ResponseWriter, r *http.Request) {
 		refuse(w, r, http.StatusServiceUnavailable, "SlowDown")
 	}), func(c *s3.Config) { c.Concurrency = 1 })
 	s.wantRead("key", oldObject())
 }
 
-func TestACompletionWhoseAnswerWasLostIsASuccess(t *testing.T) {
+func TestACompletionWhoseResponseWasLostIsASuccess(t *testing.T) {
 	onEveryServer(t, func(t *testing.T, server *s3test.Server) {
-		s := hastyScene(t, server.Behind(t, meddling("CompleteMultipartUpload", firstOnly(func(store http.Handler, _ http.ResponseWriter, r *http.Request) {
+		s := quickFixture(t, server.Behind(t, intercepting("CompleteMultipartUpload", firstOnly(func(store http.Handler, _ http.ResponseWriter, r *http.Request) {
 			store.ServeHTTP(httptest.NewRecorder(), r)
 			panic(http.ErrAbortHandler)
 		}))))
@@ -205,7 +205,7 @@ func TestACompletionWhoseAnswerWasLostIsASuccess(t *testing.T) {
 
 func TestAnUploadThatHasVanishedIsNotTakenForAnEarlierOne(t *testing.T) {
 	var vanish atomic.Bool
-	s := meddled(t, "CompleteMultipartUpload", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+	s := intercepted(t, "CompleteMultipartUpload", func(store http.Handler, w http.ResponseWriter, r *http.Request) {
 		if vanish.Swap(true) {
 			refuse(w, r, http.StatusNotFound, "NoSuchUpload")
 		} else {
@@ -217,8 +217,8 @@ func TestAnUploadThatHasVanishedIsNotTakenForAnEarlierOne(t *testing.T) {
 }
 
 func TestAListingThatBreaksOffIsTriedAgain(t *testing.T) {
-	s := meddled(t, "ListObjectsV2", firstOnly(func(store http.Handler, w http.ResponseWriter, r *http.Request) {
-		answerInPart(store, w, r, 200)
+	s := intercepted(t, "ListObjectsV2", firstOnly(func(store http.Handler, w http.ResponseWriter, r *http.Request) {
+		respondInPart(store, w, r, 200)
 		panic(http.ErrAbortHandler)
 	}), ownRetries)
 	if page := Must(s.bucket.Client().ListObjectsV2(s.Ctx, &sdk.ListObjectsV2Input{Bucket: &s.Bucket})); len(page.Contents) != 1 {

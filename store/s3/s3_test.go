@@ -30,22 +30,22 @@ const (
 	large = 2*part + 1001 // three parts
 )
 
-// A scene is a bucket, an agent that copies, and a peer of that agent.
-type scene struct {
+// A fixture is a bucket, an agent that copies, and a peer of that agent.
+type fixture struct {
 	*s3test.Server
 	*conformance.Pair
 	bucket *s3.Bucket
 	t      *testing.T
 }
 
-func newScene(t *testing.T, server *s3test.Server, adjust ...func(*s3.Config)) *scene {
+func newFixture(t *testing.T, server *s3test.Server, adjust ...func(*s3.Config)) *fixture {
 	config := server.Config()
 	config.PartSize = part
 	for _, f := range adjust {
 		f(&config)
 	}
 	pair := conformance.Harness{Config: func() ferry.Config { return ferry.Config{} }}.NewPair(t)
-	return &scene{server, pair, newBucket(t, server.Bucket, config), t}
+	return &fixture{server, pair, newBucket(t, server.Bucket, config), t}
 }
 
 func newBucket(t testing.TB, name string, config s3.Config) *s3.Bucket {
@@ -54,12 +54,12 @@ func newBucket(t testing.TB, name string, config s3.Config) *s3.Bucket {
 	return bucket
 }
 
-func (s *scene) object(key string, size int) *ferry.Region {
+func (s *fixture) object(key string, size int) *ferry.Region {
 	return Must(s.Initiator.Attach(Must(s.bucket.Object(key, int64(size)))))
 }
 
 // theirs returns the initiator's region for the owner's objects, which are of one size.
-func (s *scene) theirs(size int, keys ...string) (*ferry.Share, *ferry.Region) {
+func (s *fixture) theirs(size int, keys ...string) (*ferry.Share, *ferry.Region) {
 	var objects []ferry.List
 	for _, key := range keys {
 		objects = append(objects, Must(s.Owner.Attach(Must(s.bucket.Object(key, int64(size))))).All())
@@ -67,10 +67,10 @@ func (s *scene) theirs(size int, keys ...string) (*ferry.Share, *ferry.Region) {
 	return s.Share(ferry.Concat(objects...))
 }
 
-func (s *scene) wantNoUploads() {
+func (s *fixture) wantNoUploads() {
 	s.t.Helper()
 	out, err := s.Client.ListMultipartUploads(s.Ctx, &sdk.ListMultipartUploadsInput{Bucket: &s.Bucket})
-	if err != nil && !strings.Contains(err.Error(), "NoSuchUpload") { // the fake's answer before the first
+	if err != nil && !strings.Contains(err.Error(), "NoSuchUpload") { // the fake's response before the first
 		s.t.Fatal(err)
 	}
 	if err == nil && len(out.Uploads) > 0 {
@@ -89,7 +89,7 @@ func TestConformance(t *testing.T) {
 	}
 	onEveryServer(t, func(t *testing.T, server *s3test.Server) {
 		if conformance.IsHelper() && strings.HasSuffix(t.Name(), "real") {
-			Check(t, server.Remove()) // a puppet is killed, and would leave its own bucket behind
+			Check(t, server.Remove()) // a helper process is killed, and would leave its own bucket behind
 			server = s3test.Fake(t, nil)
 		}
 		var serial atomic.Int32
@@ -137,7 +137,7 @@ func (b backing) WriteAt(p []byte, off int64) (int, error) {
 func TestScatteredBlocksGoThereAndBack(t *testing.T) {
 	onEveryServer(t, func(t *testing.T, server *s3test.Server) {
 		for _, checksums := range []bool{false, true} {
-			s := newScene(t, server, func(c *s3.Config) { c.Checksums = checksums })
+			s := newFixture(t, server, func(c *s3.Config) { c.Checksums = checksums })
 			for _, size := range []int{1, 4096, part, part + 1, large} {
 				content, pool := Noise(byte(size), size), s.Local(make([]byte, 2*size+8192))
 				order := rand.Perm(2*size/4096 + 2)[:size/4096+1]
@@ -166,7 +166,7 @@ func TestScatteredBlocksGoThereAndBack(t *testing.T) {
 func TestOneCopyWritesManyObjectsAndMemory(t *testing.T) {
 	onEveryServer(t, func(t *testing.T, server *s3test.Server) {
 		const objects, size = 40, 3000
-		s, content, memory := newScene(t, server), Noise(1, (objects+1)*size), make([]byte, size)
+		s, content, memory := newFixture(t, server), Noise(1, (objects+1)*size), make([]byte, size)
 		lists := []ferry.List{s.Local(memory).Blocks(1000)}
 		for i := range objects {
 			lists = append(lists, s.object(fmt.Sprint(i), size+i).Strided(0, 1000, 1000, 3)) // less than the extent
@@ -188,7 +188,7 @@ func TestOneCopyWritesManyObjectsAndMemory(t *testing.T) {
 
 func TestAPeerReadsAndWritesSharedObjects(t *testing.T) {
 	onEveryServer(t, func(t *testing.T, server *s3test.Server) {
-		s, content := newScene(t, server), Noise(1, 2*large)
+		s, content := newFixture(t, server), Noise(1, 2*large)
 		_, remote := s.theirs(large, "first", "second")
 		Check(t, s.Start(remote.All(), s.Local(content).Blocks(4096), "both").Wait())
 		s.WantNotification("both")
@@ -210,7 +210,7 @@ func TestAPeerReadsAndWritesSharedObjects(t *testing.T) {
 }
 
 func TestOtherWritesAreRefusedWithTheReason(t *testing.T) {
-	s := newScene(t, s3test.Fake(t, nil))
+	s := newFixture(t, s3test.Fake(t, nil))
 	s.Put("key", Noise(1, 100))
 	s.Put("other", Noise(1, 100))
 	_, remote := s.theirs(100, "key")
@@ -240,7 +240,7 @@ func TestOtherWritesAreRefusedWithTheReason(t *testing.T) {
 
 func TestAnObjectStandsForOneVersion(t *testing.T) {
 	onEveryServer(t, func(t *testing.T, server *s3test.Server) {
-		s := newScene(t, server)
+		s := newFixture(t, server)
 		s.Put("key", []byte("old"))
 		opened, unread, memory := Must(s.Initiator.Attach(Must(s.bucket.Open(s.Ctx, "key")))), s.object("key", 3), []byte("own")
 		s.Put("key", []byte("new"))
@@ -258,7 +258,7 @@ func TestAnObjectStandsForOneVersion(t *testing.T) {
 
 func TestWhatIsMissingIsNamed(t *testing.T) {
 	onEveryServer(t, func(t *testing.T, server *s3test.Server) {
-		s := newScene(t, server)
+		s := newFixture(t, server)
 		s.Put("short", Noise(1, 60))
 		memory, short := s.Local(make([]byte, large)), s.object("short", 100)
 		for range 2 { // before and after the bucket is known to exist
@@ -270,7 +270,7 @@ func TestWhatIsMissingIsNamed(t *testing.T) {
 
 		s.bucket = newBucket(t, "no-such-bucket", s.Config())
 		WantError(t, ErrOf(s.bucket.Open(s.Ctx, "key")), ferry.ErrNotFound, "no such bucket", `"no-such-bucket"`)
-		for range 3 { // the first answer cancels the other requests, which must not pass for answers
+		for range 3 { // the first response cancels the other requests, which must not pass for responses
 			WantError(t, ErrOf(s.bucket.Sizes(s.Ctx, slices.Repeat([]string{"key"}, 100))), ferry.ErrNotFound, "no such bucket")
 		}
 		WantError(t, s.Copy(short.All(), s.object("key", 100).All()), ferry.ErrNotFound, `read object "key" of S3 bucket "no-such-bucket"`)
@@ -290,7 +290,7 @@ func TestWrongCredentialsAreNamed(t *testing.T) {
 		"does not know the access key": {"unknown", s3test.SecretKey},
 		"secret key does not match":    {s3test.AccessKey, "hunter2"},
 	} {
-		s := newScene(t, server, func(c *s3.Config) { c.AWS.Credentials = credentials.NewStaticCredentialsProvider(keys[0], keys[1], "") })
+		s := newFixture(t, server, func(c *s3.Config) { c.AWS.Credentials = credentials.NewStaticCredentialsProvider(keys[0], keys[1], "") })
 		object, memory := s.object("key", large), s.Local(make([]byte, large))
 		for _, err := range []error{
 			ErrOf(s.bucket.Open(s.Ctx, "key")), ErrOf(s.bucket.Sizes(s.Ctx, []string{"key"})),
@@ -308,7 +308,7 @@ func TestWrongCredentialsAreNamed(t *testing.T) {
 
 func TestSizesMetadataAndOddKeys(t *testing.T) {
 	onEveryServer(t, func(t *testing.T, server *s3test.Server) {
-		s, metadata := newScene(t, server), map[string]string{"mode": "644"}
+		s, metadata := newFixture(t, server), map[string]string{"mode": "644"}
 		keys := []string{"a b+c", "100%25", "q?x=1&y#z", "dir/ü/名", `"<&>'`, "large"}
 		for i, key := range keys {
 			content := Noise(1, i+1+i/5*large)
@@ -336,7 +336,7 @@ func TestSizesMetadataAndOddKeys(t *testing.T) {
 }
 
 func TestBadArgumentsAreRefused(t *testing.T) {
-	s := newScene(t, s3test.Fake(t, nil))
+	s := newFixture(t, s3test.Fake(t, nil))
 	WantError(t, ErrOf(s.bucket.Object(strings.Repeat("k", 1025), 0)), ferry.ErrLimit, "1025 bytes")
 	WantError(t, ErrOf(s.bucket.Object("key", 1<<46)), ferry.ErrLimit, "10,000 parts")
 	WantError(t, ErrOf(s.bucket.Object("key", -1)), ferry.ErrRange)

@@ -12,11 +12,11 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 )
 
-// slowAnswer multiplies the timeout for the requests that have the store go through a whole object.
-const slowAnswer = 10
+// slowFactor multiplies the timeout for the requests that have the store go through a whole object.
+const slowFactor = 10
 
-// A stallClient ends an attempt that has waited for the store for too long at a stretch. The time that the
-// source of a request or the reader of an answer takes does not count.
+// A stallClient ends an attempt that has waited for the store for too long without progress. The time that the
+// source of a request or the reader of a response takes does not count.
 type stallClient struct {
 	next    sdk.HTTPClient
 	timeout time.Duration
@@ -26,16 +26,16 @@ func (c stallClient) Do(request *http.Request) (*http.Response, error) {
 	timeout := c.timeout
 	switch awsmiddleware.GetOperationName(request.Context()) {
 	case "CompleteMultipartUpload", "CopyObject", "UploadPartCopy":
-		timeout *= slowAnswer
+		timeout *= slowFactor
 	}
 	ctx, cancel := context.WithCancelCause(request.Context())
 	stalled := func() {
-		if !isLingering(ctx) {
+		if !isCancelDelayed(ctx) {
 			cancel(transientError{fmt.Errorf("the store has made no progress for %v", timeout)})
 		}
 	}
 
-	// The request's body may be read after the answer has come, so each direction has its own timer.
+	// The request's body may be read after the response has come, so each direction has its own timer.
 	sending, sent := context.WithCancel(ctx)
 	defer sent()
 	timer := time.AfterFunc(timeout, func() {
@@ -48,15 +48,15 @@ func (c stallClient) Do(request *http.Request) (*http.Response, error) {
 	if request.Body != nil && request.Body != http.NoBody {
 		request.Body = watchedRequest{request.Body, timer, timeout}
 	}
-	answer, err := c.next.Do(request)
+	resp, err := c.next.Do(request)
 	if err != nil {
 		defer cancel(nil)
 		return nil, causeOr(ctx, err)
 	}
-	body := watchedAnswer{answer.Body, time.AfterFunc(timeout, stalled), timeout, ctx, cancel}
+	body := watchedResponse{resp.Body, time.AfterFunc(timeout, stalled), timeout, ctx, cancel}
 	body.timer.Stop()
-	answer.Body = body
-	return answer, nil
+	resp.Body = body
+	return resp, nil
 }
 
 // A watchedRequest is a body whose timer runs between reads.
@@ -72,8 +72,8 @@ func (w watchedRequest) Read(p []byte) (int, error) {
 	return w.ReadCloser.Read(p)
 }
 
-// A watchedAnswer is a body whose timer runs during reads.
-type watchedAnswer struct {
+// A watchedResponse is a body whose timer runs during reads.
+type watchedResponse struct {
 	io.ReadCloser
 	timer   *time.Timer
 	timeout time.Duration
@@ -81,7 +81,7 @@ type watchedAnswer struct {
 	cancel  context.CancelCauseFunc
 }
 
-func (w watchedAnswer) Read(p []byte) (int, error) {
+func (w watchedResponse) Read(p []byte) (int, error) {
 	w.timer.Reset(w.timeout)
 	defer w.timer.Stop()
 	n, err := w.ReadCloser.Read(p)
@@ -91,7 +91,7 @@ func (w watchedAnswer) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (w watchedAnswer) Close() error {
+func (w watchedResponse) Close() error {
 	defer w.cancel(nil)
 	return w.ReadCloser.Close()
 }

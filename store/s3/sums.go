@@ -50,10 +50,10 @@ func (u *upload) sum(ctx context.Context, off, n int64) (sums bodySums, err erro
 	if !u.bucket.checksumsUp {
 		return sums, nil
 	}
-	if !u.borrowed.Acquire() {
-		return sums, errBodyShut
+	if !u.contentGuard.Acquire() {
+		return sums, errBodyDetached
 	}
-	defer u.borrowed.Release()
+	defer u.contentGuard.Release()
 	source := u.content.Open(ctx, off, n)
 	defer func() { _ = source.Close() }()
 

@@ -8,16 +8,16 @@ import (
 	"sync"
 )
 
-// A tally has the checksums of the ranges that one transfer has read of an object, until they cover it.
-type tally struct {
+// A digestSet has the checksums of the ranges that one transfer has read of an object, until they cover it.
+type digestSet struct {
 	mu      sync.Mutex
 	ranges  map[int64]digest // by offset
 	covered []digest         // those that adjoin from offset 0 on
 	end     int64            // of covered
 }
 
-// add notes a range. It returns them all, in order, if this is the one that completes size bytes.
-func (t *tally) add(off int64, d digest, size int64) (all []digest, err error) {
+// add records a range. It returns them all, in order, if this is the one that completes size bytes.
+func (t *digestSet) add(off int64, d digest, size int64) (all []digest, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if earlier, ok := t.ranges[off]; ok { // an upload reads its source twice
@@ -40,11 +40,11 @@ func (t *tally) add(off int64, d digest, size int64) (all []digest, err error) {
 	return nil, nil
 }
 
-// A gap is a range that a tally lacks.
+// A gap is a range that a digestSet lacks.
 type gap struct{ off, size int64 }
 
-// gaps returns what the tally lacks of size bytes, cut at the multiples of partSize.
-func (t *tally) gaps(size, partSize int64) (gaps []gap) {
+// gaps returns what the set lacks of size bytes, cut at the multiples of partSize.
+func (t *digestSet) gaps(size, partSize int64) (gaps []gap) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	at := int64(0)

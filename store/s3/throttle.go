@@ -14,19 +14,19 @@ import (
 	"github.com/ferry-xfer/ferry/internal/driver/s3error"
 )
 
-// throttleTime is how long a window is kept after the store last asked for fewer requests. So nothing waits
+// throttleTime is how long a limit is kept after the store last asked for fewer requests. So nothing waits
 // longer than that behind requests that are themselves waiting.
 const throttleTime = 30 * time.Second
 
 // A throttle bounds a bucket's attempts in flight while the store answers 503 or 429. Amazon counts reads and
 // writes apart, and a write may be waiting for a read of its source.
-type throttle struct{ reads, writes *window }
+type throttle struct{ reads, writes *limiter }
 
-func newThrottle() throttle { return throttle{newWindow(), newWindow()} }
+func newThrottle() throttle { return throttle{newLimiter(), newLimiter()} }
 
 type unthrottledKey struct{}
 
-// unthrottled is for the requests of a stream that has a place already, and would otherwise wait for itself.
+// unthrottled is for the requests of a stream that has been admitted already, and would otherwise wait for itself.
 func unthrottled(ctx context.Context) context.Context {
 	return context.WithValue(ctx, unthrottledKey{}, true)
 }
@@ -45,27 +45,28 @@ func (t throttle) admit(ctx context.Context, in middleware.FinalizeInput, next m
 	}
 	out, metadata, err := next.HandleFinalize(ctx, in)
 	if got, ok := out.Result.(*sdk.GetObjectOutput); ok && err == nil {
-		got.Body = admittedBody{got.Body, sync.OnceFunc(func() { w.leave(cuts, nil) })}
+		got.Body = limitedBody{got.Body, sync.OnceFunc(func() { w.leave(cuts, nil) })}
 	} else {
 		w.leave(cuts, err)
 	}
 	return out, metadata, err
 }
 
-// An admittedBody keeps its request's place in a window.
-type admittedBody struct {
+// A limitedBody counts as in flight until it is closed.
+type limitedBody struct {
 	io.ReadCloser
 	leave func()
 }
 
-func (b admittedBody) Close() error {
+func (b limitedBody) Close() error {
 	defer b.leave()
 	return b.ReadCloser.Close()
 }
 
-// A window is halved when the store is overloaded, and grows by one for each window of successes, as TCP's does.
-type window struct {
-	first chan struct{} // is held by the attempt whose turn is next
+// A limiter bounds the attempts in flight, as TCP's congestion window does. The bound is halved when the store is
+// overloaded, and grows by one for each round of successes.
+type limiter struct {
+	first chan struct{} // is held by the first attempt in line
 	left  chan struct{} // tells it to look again
 
 	mu       sync.Mutex
@@ -75,10 +76,12 @@ type window struct {
 	cuts     int
 }
 
-func newWindow() *window { return &window{first: make(chan struct{}, 1), left: make(chan struct{}, 1)} }
+func newLimiter() *limiter {
+	return &limiter{first: make(chan struct{}, 1), left: make(chan struct{}, 1)}
+}
 
-// enter waits for a place. It returns the number of cuts so far, for leave.
-func (w *window) enter(ctx context.Context) (cuts int, err error) {
+// enter waits until there is room. It returns the number of cuts so far, for leave.
+func (w *limiter) enter(ctx context.Context) (cuts int, err error) {
 	select {
 	case w.first <- struct{}{}:
 		defer func() { <-w.first }()
@@ -99,7 +102,7 @@ func (w *window) enter(ctx context.Context) (cuts int, err error) {
 	}
 }
 
-func (w *window) tryEnter() (cuts int, wait time.Duration) {
+func (w *limiter) tryEnter() (cuts int, wait time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if wait := time.Until(w.until); wait > 0 && w.inFlight >= int(w.size) {
@@ -109,7 +112,7 @@ func (w *window) tryEnter() (cuts int, wait time.Duration) {
 	return w.cuts, 0
 }
 
-func (w *window) leave(cuts int, result error) {
+func (w *limiter) leave(cuts int, result error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch status := s3error.StatusOf(result); {

@@ -78,8 +78,8 @@ func (v *verifier) take(p []byte) error {
 	return nil
 }
 
-// addVerifiers finds the checksums that the stream's bytes count towards, given its first answer.
-func (s *stream) addVerifiers(a answer) error {
+// addVerifiers finds the checksums that the stream's bytes count towards, given its first response.
+func (s *stream) addVerifiers(a response) error {
 	o, header := s.object, headerOf(a.ResultMetadata)
 	if a.total == s.left || (a.total == unknown && a.ContentRange == nil) {
 		switch c := o.bucket.objectChecksum(header); {
@@ -105,14 +105,14 @@ func (s *stream) addVerifiers(a answer) error {
 			s.verifyAlone(c, a)
 		}
 	}
-	if inTransfer := store.Snapshot(s.ctx, o, (*reading)(nil)) != nil; inTransfer {
+	if inTransfer := store.Snapshot(s.ctx, o, (*readState)(nil)) != nil; inTransfer {
 		return s.verifyWithOthers()
 	}
 	return nil
 }
 
 // verifyAlone has the stream checked against a checksum of just its bytes.
-func (s *stream) verifyAlone(c *checksum, a answer) {
+func (s *stream) verifyAlone(c *checksum, a response) {
 	s.addVerifier(c.algorithm, s.off+s.left, func(_ int64, d digest) error {
 		if a.length == unknown {
 			if more, _ := io.ReadFull(s.body, make([]byte, 1)); more > 0 { // it was not the whole object after all
@@ -135,7 +135,7 @@ func (s *stream) verifyWithOthers() error {
 		return nil
 	}
 	s.addVerifier(whole.algorithm, whole.partSize, func(off int64, d digest) error {
-		all, err := s.tally.add(off, d, whole.size)
+		all, err := s.digests.add(off, d, whole.size)
 		if all == nil {
 			return err
 		}
@@ -166,7 +166,7 @@ func (s *stream) compareWhole(whole *summary, all []digest) error {
 	return mismatch
 }
 
-// A summary is what the store says of a version's bytes. It is empty if the store will not say.
+// A summary is a version's checksum and sizes, from a HEAD. It is empty if the store will not say.
 type summary struct {
 	*checksum
 	size     int64
@@ -175,7 +175,7 @@ type summary struct {
 
 func (s *summary) isUsable() bool { return s.checksum != nil && s.partSize > 0 }
 
-// summarize asks once for each version, since the answer to a ranged GET lacks the object's checksum.
+// summarize asks once for each version, since the response to a ranged GET lacks the object's checksum.
 func (o *object) summarize(ctx context.Context, v *version) (*summary, error) {
 	select {
 	case v.summarizing <- struct{}{}:
@@ -194,7 +194,7 @@ func (o *object) summarize(ctx context.Context, v *version) (*summary, error) {
 	switch {
 	case s3error.StatusOf(err) == http.StatusNotFound: // the GET will say why, and the object may yet be made
 		return new(summary), nil
-	case isWithheld(err) || (err == nil && bare(out.ETag) == ""):
+	case isUnavailable(err) || (err == nil && bare(out.ETag) == ""):
 		v.summary = new(summary)
 		return v.summary, nil
 	case err != nil:
@@ -226,7 +226,7 @@ func (o *object) sizeOfPart(ctx context.Context, v *version, number int) (int64,
 		out, err = o.bucket.client.GetObject(unthrottled(ctx), in, option)
 		return err
 	})
-	if isWithheld(err) {
+	if isUnavailable(err) {
 		return 0, nil
 	} else if err != nil {
 		return 0, err
@@ -238,7 +238,7 @@ func (o *object) sizeOfPart(ctx context.Context, v *version, number int) (int64,
 	return aws.ToInt64(out.ContentLength), nil
 }
 
-// isWithheld reports whether the store will not answer a question about an object, which can be read without.
-func isWithheld(err error) bool {
+// isUnavailable reports whether the store will not give a fact about an object. The object can still be read.
+func isUnavailable(err error) bool {
 	return s3error.StatusOf(err)/100 == 4 || s3error.IsUnsupported(err) || errors.Is(err, s3error.ErrLacking)
 }

@@ -123,11 +123,11 @@ var guards = []guard{
 	},
 	{
 		2, "a request's body is shut", objects, "ABodyIsNotRead",
-		"store/s3/put.go", "return b.shut()", "return false",
+		"store/s3/put.go", "return b.detach()", "return false",
 	},
 	{
 		2, "a request that may land is waited for", objects, "ACancelledWriteWaits",
-		"store/s3/replace.go", "if mayLand() {", "if false {",
+		"store/s3/replace.go", "if mayTakeEffect() {", "if false {",
 	},
 	{
 		2, "later writes wait for a straggling upload", objects, "AWriteThatIsNotAnswered",
@@ -191,7 +191,7 @@ var guards = []guard{
 		"internal/engine/serve.go", "s == nil || !s.live()", "s == nil",
 	},
 	{
-		3, "expiry closes the share", suite, "Shm/nothingLandsOnce/expiry",
+		3, "expiry closes the share", suite, "Shm/noWriteArrivesOnce/expiry",
 		"internal/engine/share.go", "if !s.live() {", "if false {",
 	},
 	{
@@ -228,7 +228,7 @@ var guards = []guard{
 		"internal/engine/carry.go", "slices.ContainsFunc(posted.guards, (*guard.Guard).Closing)", "slices.Contains(postedOp.guards, nil)",
 	},
 	{
-		3, "remote keys end with their share", cards, "Conformance/nothingLandsOnce",
+		3, "remote keys end with their share", cards, "Conformance/noWriteArrivesOnce",
 		"internal/engine/share.go", "s.revokeKeys()", "",
 	},
 	{
@@ -406,7 +406,7 @@ var guards = []guard{
 		"internal/engine/connect.go", "known != nil && known.Err() == nil", "false",
 	},
 	{
-		6, "a failed push is reported", suite, "Shm/aTargetLearnsThatAPushFailed",
+		6, "a failed push is reported", suite, "Shm/aTargetLearnsThatAWriteFailed",
 		"internal/engine/request.go", "r.peer.reportFailure(r, r.notification, r.notifies)", "",
 	},
 	{

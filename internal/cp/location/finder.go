@@ -21,7 +21,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/cp/tree/remote"
 )
 
-// A Finder opens the trees that places lie in, each once. It is not safe for concurrent use.
+// A Finder opens the trees that locations lie in, each once. It is not safe for concurrent use.
 type Finder struct {
 	Agent  *ferry.Agent
 	config ferry.Config
@@ -51,13 +51,13 @@ func (f *Finder) Close() {
 	}
 }
 
-// A Resolved is a place that has been looked up.
+// A Resolved is a location that has been looked up.
 type Resolved struct {
 	Tree tree.Tree
 	tree.Info
 }
 
-// Find looks a place up. If the error is [fs.ErrNotExist], the spot still has its Tree and Path. It has no
+// Find looks a location up. If the error is [fs.ErrNotExist], the result still has its Tree and Path. It has no
 // Tree if that could not be reached.
 func (f *Finder) Find(ctx context.Context, p Location, how tree.Lookup) (Resolved, error) {
 	if p.MustBeDirectory() {
@@ -111,7 +111,7 @@ func (f *Finder) Follow(ctx context.Context, p Location, link Resolved) (_ Resol
 	return Resolved{}, unix.ELOOP
 }
 
-// Disconnect leaves every server, which lets go of all that it holds for us. Find then connects afresh.
+// Disconnect leaves every server, which releases all that it holds for us. Find then connects afresh.
 func (f *Finder) Disconnect() {
 	for top, t := range f.trees {
 		if server, ok := t.(*remote.Tree); ok {
@@ -156,8 +156,8 @@ func splitLocal(path string, how tree.Lookup) (top, name string) {
 	return top, name
 }
 
-// Fallbacks returns why servers are not reached by the best transport. Where shared memory was out of the question,
-// that needs no saying.
+// Fallbacks returns why servers are not reached by the best transport. Where shared memory could not have worked,
+// it is left out.
 func (f *Finder) Fallbacks() (causes []string) {
 	for _, t := range f.trees {
 		server, ok := t.(*remote.Tree)

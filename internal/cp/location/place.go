@@ -14,7 +14,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// The schemes of places. A local path has none.
+// The schemes of locations. A local path has none.
 const (
 	Ferry = "ferry"
 	S3    = "s3"
@@ -35,7 +35,7 @@ var (
 	hostOf = regexp.MustCompile(`^([^/:]+@)?(?:\[[^/]+\]|\w[\w.-]*):[^/]*`).FindStringSubmatch
 )
 
-// Parse checks the form of a place. Its errors never quote a credential.
+// Parse checks the form of a location. Its errors never quote a credential.
 func Parse(text string) (Location, error) {
 	scheme := schemeOf(text)
 	switch {
@@ -71,7 +71,7 @@ func Parse(text string) (Location, error) {
 // checkLocal refuses a path that other commands take for something else than a file.
 func checkLocal(text string) error {
 	if text == "-" {
-		return errors.New(`"-" is not a place, since a file is read and written at many offsets at once, which standard input and output do not allow; write ./- for a file of that name`)
+		return errors.New(`"-" is not a location, since a file is read and written at many offsets at once, which standard input and output do not allow; write ./- for a file of that name`)
 	}
 	host := hostOf(text)
 	if host == nil {
@@ -97,7 +97,7 @@ func (p *Location) parseServer() error {
 	return nil
 }
 
-// URL returns the place at the top of what the agent with this ticket serves.
+// URL returns the location at the top of what the agent with this ticket serves.
 func URL(ticket string) string {
 	fields := strings.Split(ticket, "/")
 	return Ferry + "://" + fields[2] + "@" + fields[1] + "/"
@@ -111,7 +111,7 @@ func (p Location) inTree() string {
 	return path.Clean("./" + p.path)
 }
 
-// Name returns what a copy of the place is called inside a directory. It is "." for a place that stands
+// Name returns what a copy of the location is called inside a directory. It is "." for a location that stands
 // for what a directory holds, such as "a/." or the top of a server.
 func (p Location) Name() string {
 	if name := path.Base(p.path); name != ".." && name != "/" {
@@ -120,7 +120,7 @@ func (p Location) Name() string {
 	return "."
 }
 
-// Identity is the same for a place however it is spelled, and after its server has restarted.
+// Identity is the same for a location however it is spelled, and after its server has restarted.
 func (p Location) Identity() string {
 	if p.Scheme == "" {
 		absolute, _ := filepath.Abs(p.path)
@@ -134,7 +134,7 @@ var ports = regexp.MustCompile(`:\d+(,|$)`)
 // MustBeDirectory reports whether the path ends in a way that only a directory's can.
 func (p Location) MustBeDirectory() bool { return p.Name() == "." || strings.HasSuffix(p.path, "/") }
 
-// Join returns the place at a path below p.
+// Join returns the location at a path below p.
 func (p Location) Join(below string) Location {
 	if below != "." {
 		if p.path != "" && !strings.HasSuffix(p.path, "/") {

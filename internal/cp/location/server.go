@@ -57,7 +57,7 @@ func ParsePeer(text string) (Location, error) {
 	return Location{}, errors.New("a peer is a ticket, a ferry:// URL, HOST:PORT or a name in etcd")
 }
 
-// IsNamed reports whether it takes a directory to find the place.
+// IsNamed reports whether it takes a directory to find the location.
 func (p Location) IsNamed() bool {
 	return p.Scheme == Ferry && p.ticket == "" && !wire.IsAddress(p.host)
 }
@@ -70,7 +70,7 @@ func (p Location) Host() string {
 	return p.host
 }
 
-// Connect returns the agent at a Ferry place. The config is the one that agent was started with.
+// Connect returns the agent at a Ferry location. The config is the one that agent was started with.
 func (p Location) Connect(ctx context.Context, agent *ferry.Agent, config ferry.Config) (*ferry.Peer, error) {
 	switch {
 	case p.ticket != "":

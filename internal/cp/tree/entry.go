@@ -29,7 +29,7 @@ var (
 	ErrBusy = errors.New("too many files are open")
 	// ErrUnsure marks a file that may be there already. Create needs its Digest to tell.
 	ErrUnsure = errors.New("its content could not be compared")
-	// ErrInterrupted marks a file that a later copy may finish, so that Finish keeps what has landed.
+	// ErrInterrupted marks a file that a later copy may finish, so that Finish keeps what has been written.
 	ErrInterrupted = errors.New("the copy was interrupted")
 	// ErrSpecial marks what has no content to copy.
 	ErrSpecial = errors.New("it is a device, a FIFO or a socket")
@@ -60,12 +60,12 @@ type Entry struct {
 	Verify func(ctx context.Context, copied io.ReaderAt, size int64) error
 	// Resume is how many bytes of that version Create has kept from an earlier copy.
 	Resume int64
-	// Landed is set by Create if it can keep this copy too. It is told how many of the first bytes are written.
-	Landed func(ctx context.Context, n int64) error
+	// Completed is set by Create if it can keep this copy too. It is told how many of the first bytes are written.
+	Completed func(ctx context.Context, n int64) error
 	// Saved is how many more bytes Finish has kept, in a tree that needs no telling. Such a tree sets Resume only then.
 	Saved int64
 
-	Bytes Span
+	Bytes Position
 	Err   error
 	// Warning says why an entry that is in place lacks its mode or time.
 	Warning error

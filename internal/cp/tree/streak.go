@@ -2,15 +2,15 @@ package tree
 
 import "sync/atomic"
 
-// maxStreak failures in a row are taken for the store's, and not for those of some objects.
+// maxStreak consecutive failures mean that the store is down, not that some objects are bad.
 const maxStreak = 8
 
-// A Streak counts the failures in a row that may pass. Each has been through all of a store's retries, so to go on
+// A Streak counts consecutive transient failures. Each has been through all of a store's retries, so to go on
 // with every file while a store is down would take hours.
 type Streak struct{ length atomic.Int64 }
 
-// Note counts a failure, or else ends the streak. It reports whether it is time to stop.
-func (s *Streak) Note(failed bool) (stop bool) {
+// Record counts a failure, or else ends the streak. It reports whether it is time to stop.
+func (s *Streak) Record(failed bool) (stop bool) {
 	if !failed {
 		s.length.Store(0)
 	}

@@ -1,4 +1,4 @@
-// Package tree is the contract between the file commands and the places that hold files: a local
+// Package tree is the contract between the file commands and the locations that hold files: a local
 // directory, one that is served, or a bucket. A tree deals in names, and hands out regions for the bytes.
 package tree
 
@@ -23,7 +23,7 @@ const MaxBatch = 256
 // The calls that take a batch pass over the entries that have an Err, and set it on those that fail. They
 // return an error only if there is no use in going on.
 type Tree interface {
-	// Via names what carries the bytes, as in [ferry.Stats].
+	// Via names the path that the bytes take, as in [ferry.Stats].
 	Via() string
 	// Stat describes one path. If nothing is there, the error is [fs.ErrNotExist].
 	Stat(ctx context.Context, path string, how Lookup) (Info, error)
@@ -38,11 +38,11 @@ type Tree interface {
 	Create(ctx context.Context, dir string, batch []Entry) (Finish, error)
 	// Preview marks entries as Create would before it made them, and changes nothing.
 	Preview(ctx context.Context, dir string, batch []Entry) error
-	// Settle gives directories below dir their mode, time and origin, once nothing more will go in them.
-	Settle(ctx context.Context, dir string, batch []Entry) error
+	// SetDirAttributes gives directories below dir their mode, time and origin, once nothing more will go in them.
+	SetDirAttributes(ctx context.Context, dir string, batch []Entry) error
 }
 
-// Finish lets go of a batch. It must be called once, even if ctx is done.
+// Finish releases a batch. It must be called once, even if ctx is done.
 type Finish func(ctx context.Context) error
 
 // A Lookup says how to take the last name of a path.
@@ -81,8 +81,8 @@ var Kernel = sync.OnceValue(func() uint64 {
 	return Identify(host)
 })
 
-// A Span is where a file's bytes start.
-type Span struct {
+// A Position is where a file's bytes start.
+type Position struct {
 	Region *ferry.Region
 	Offset int64
 }

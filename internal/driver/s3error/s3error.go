@@ -1,4 +1,4 @@
-// Package s3error says what the answers of S3 mean to a user.
+// Package s3error turns S3's error responses into Ferry's kinds and plain causes.
 package s3error
 
 import (
@@ -23,7 +23,7 @@ var (
 	// ErrDamaged is an upload that did not match its checksum.
 	ErrDamaged = errors.New("the bytes were damaged on their way to the store, or changed while they were being sent")
 	// ErrLacking is the kind of [Lacks].
-	ErrLacking = errors.New("the store's answer lacks a field")
+	ErrLacking = errors.New("the store's response lacks a field")
 )
 
 var (
@@ -51,27 +51,27 @@ var causes = map[string]error{
 	"PermanentRedirect":           errors.New("the bucket is in another region than the configured one"),
 }
 
-// A refusal is a store's answer. It has the SDK's error behind it, whose text is long and not quoted.
-type refusal struct {
+// A responseError is a store's error response. It wraps the SDK's error, whose text is long and not quoted.
+type responseError struct {
 	cause  error
 	status int
 	api    smithy.APIError
 	sdk    error
 }
 
-func (r *refusal) Error() string {
+func (r *responseError) Error() string {
 	return fmt.Sprintf("%v (HTTP %d, %.64q, %.256q)", r.cause, r.status, r.api.ErrorCode(), r.api.ErrorMessage())
 }
 
-func (r *refusal) Unwrap() []error { return []error{r.cause, r.sdk} }
+func (r *responseError) Unwrap() []error { return []error{r.cause, r.sdk} }
 
 // Explain gives an error of the SDK its cause and kind.
 func Explain(err error) error {
 	api, ok := errors.AsType[smithy.APIError](err)
-	if !ok || errors.As(err, new(*refusal)) { // the source of an upload may be an object too
+	if !ok || errors.As(err, new(*responseError)) { // the source of an upload may be an object too
 		return err
 	}
-	r := &refusal{cause: causes[api.ErrorCode()], status: StatusOf(err), api: api, sdk: err}
+	r := &responseError{cause: causes[api.ErrorCode()], status: StatusOf(err), api: api, sdk: err}
 	switch {
 	case r.cause != nil:
 	case errors.Is(err, ErrNoCredentials):
@@ -84,8 +84,8 @@ func Explain(err error) error {
 	return r
 }
 
-// Lacks returns the error for an answer without a field that it must have.
-func Lacks(field string) error { return errs.New(ErrLacking, "the store's answer has no %s", field) }
+// Lacks returns the error for a response without a field that it must have.
+func Lacks(field string) error { return errs.New(ErrLacking, "the store's response has no %s", field) }
 
 // IsDenial reports whether a request was refused for who made it.
 func IsDenial(err error) bool {
@@ -96,7 +96,7 @@ func IsDenial(err error) bool {
 // IsUnsupported reports whether a request may have been refused for a header that the store does not implement.
 // Stores agree on no code for that.
 func IsUnsupported(err error) bool {
-	if errors.As(err, new(*refusal)) { // it is that of an upload's source
+	if errors.As(err, new(*responseError)) { // it is that of an upload's source
 		return false
 	}
 	status := StatusOf(err)
@@ -118,7 +118,7 @@ func RefusesEverything(err error) bool {
 	return errors.Is(err, errCredentials) || errors.Is(err, errNoBucket)
 }
 
-// StatusOf returns the HTTP status of a failed request, or zero if there was no answer.
+// StatusOf returns the HTTP status of a failed request, or zero if there was no response.
 func StatusOf(err error) int {
 	if response, ok := errors.AsType[*smithyhttp.ResponseError](err); ok {
 		return response.HTTPStatusCode()

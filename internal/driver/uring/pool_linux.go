@@ -8,9 +8,9 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/clock"
 )
 
-// linger is how long a ring is kept for the next batch. Rings belong to the process, not to a file, so
+// idleTimeout is how long a ring is kept for the next batch. Rings belong to the process, not to a file, so
 // that opening a file for each batch does not make one.
-const linger = 100 * time.Millisecond
+const idleTimeout = 100 * time.Millisecond
 
 var idle struct {
 	sync.Mutex
@@ -18,13 +18,13 @@ var idle struct {
 	sweeping bool
 }
 
-// Do carries out the operations, in any order. If it fails, some of them may not have been submitted.
+// Do performs the operations, in any order. If it fails, some of them may not have been submitted.
 func Do(write bool, ops []Op) error {
 	r, err := take()
 	if err != nil {
 		return err
 	}
-	if err := r.run(write, ops); err != nil {
+	if err := r.execute(write, ops); err != nil {
 		r.close()
 		return err
 	}
@@ -52,19 +52,19 @@ func put(r *ring) {
 	idle.rings = append(idle.rings, r)
 	if !idle.sweeping {
 		idle.sweeping = true
-		time.AfterFunc(linger, sweep)
+		time.AfterFunc(idleTimeout, sweep)
 	}
 }
 
 func sweep() {
 	idle.Lock()
 	defer idle.Unlock()
-	for len(idle.rings) > 0 && clock.Now()-idle.rings[0].idleSince >= linger {
+	for len(idle.rings) > 0 && clock.Now()-idle.rings[0].idleSince >= idleTimeout {
 		idle.rings[0].close()
 		idle.rings = slices.Delete(idle.rings, 0, 1)
 	}
 	idle.sweeping = len(idle.rings) > 0
 	if idle.sweeping {
-		time.AfterFunc(linger-(clock.Now()-idle.rings[0].idleSince), sweep)
+		time.AfterFunc(idleTimeout-(clock.Now()-idle.rings[0].idleSince), sweep)
 	}
 }

@@ -16,19 +16,19 @@ const (
 	// depth is the most operations that a ring has in flight. The completion queue is twice as long, so it
 	// cannot overflow.
 	depth = 128
-	// leastDepth is the fewest, however many rings are at work.
-	leastDepth = 32
+	// minDepth is the fewest, however many rings are active.
+	minDepth = 32
 )
 
-var atWork atomic.Int32
+var activeRings atomic.Int32
 
-// window divides the depth among the rings. What a device's queue has no room for is handed to the kernel's
+// maxInFlight divides the depth among the rings. What a device's queue has no room for is handed to the kernel's
 // worker threads, which costs more than it gains.
-func window() int { return max(depth/int(atWork.Load()), leastDepth) }
+func maxInFlight() int { return max(depth/int(activeRings.Load()), minDepth) }
 
 type ring struct {
 	fd             int
-	queues, slots  []byte // the two mappings
+	queues, sqes   []byte // the two mappings
 	sqHead, sqTail *atomic.Uint32
 	cqHead, cqTail *atomic.Uint32
 	submissions    *[depth]submission
@@ -72,14 +72,14 @@ func (r *ring) mapQueues(p *params) (err error) {
 	size := max(p.sq.array+4*depth, p.cq.cqes+uint32(unsafe.Sizeof(*r.completions)))
 	r.queues, err = unix.Mmap(r.fd, offSQRing, int(size), access, flags)
 	if err == nil {
-		r.slots, err = unix.Mmap(r.fd, offSQEs, int(unsafe.Sizeof(*r.submissions)), access, flags)
+		r.sqes, err = unix.Mmap(r.fd, offSQEs, int(unsafe.Sizeof(*r.submissions)), access, flags)
 	}
 	if err != nil {
 		return os.NewSyscallError("mmap of an io_uring", err)
 	}
 	r.sqHead, r.sqTail = at[atomic.Uint32](r.queues, p.sq.head), at[atomic.Uint32](r.queues, p.sq.tail)
 	r.cqHead, r.cqTail = at[atomic.Uint32](r.queues, p.cq.head), at[atomic.Uint32](r.queues, p.cq.tail)
-	r.submissions, r.completions = at[[depth]submission](r.slots, 0), at[[2 * depth]completion](r.queues, p.cq.cqes)
+	r.submissions, r.completions = at[[depth]submission](r.sqes, 0), at[[2 * depth]completion](r.queues, p.cq.cqes)
 	order := at[[depth]uint32](r.queues, p.sq.array)
 	for i := range order {
 		order[i] = uint32(i)
@@ -90,20 +90,20 @@ func (r *ring) mapQueues(p *params) (err error) {
 func at[T any](mapping []byte, off uint32) *T { return (*T)(unsafe.Pointer(&mapping[off])) }
 
 func (r *ring) close() {
-	_, _, _ = unix.Munmap(r.slots), unix.Munmap(r.queues), unix.Close(r.fd)
+	_, _, _ = unix.Munmap(r.sqes), unix.Munmap(r.queues), unix.Close(r.fd)
 }
 
-func (r *ring) run(write bool, ops []Op) error {
+func (r *ring) execute(write bool, ops []Op) error {
 	// The kernel finishes an operation on the thread that submitted it, so that thread must be the one to wait.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	vectors := r.describe(ops)
 	defer clear(r.vectors)
-	atWork.Add(1)
-	defer atWork.Add(-1)
+	activeRings.Add(1)
+	defer activeRings.Add(-1)
 
 	for queued, pending := 0, 0; queued < len(ops) || pending > 0; pending -= r.reap(ops) {
-		for most := window(); queued < len(ops) && pending < most; queued, pending = queued+1, pending+1 {
+		for most := maxInFlight(); queued < len(ops) && pending < most; queued, pending = queued+1, pending+1 {
 			n := len(ops[queued].Vector)
 			r.queue(write, &ops[queued], queued, vectors[:n])
 			vectors = vectors[n:]

@@ -1,7 +1,7 @@
 // Package uring reads and writes files in batches, through Linux's io_uring.
 //
-// A batch has a ring to itself and returns only when the kernel has finished with all of it. So no ring
-// refers to a descriptor or to memory between calls, and closing either needs no word with a ring.
+// A batch has its own ring and returns only when the kernel has finished with all of it. So no ring
+// refers to a descriptor or to memory between calls, and either can be closed without telling a ring.
 package uring
 
 // MaxVector is the most pieces of memory that one operation may have.

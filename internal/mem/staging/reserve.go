@@ -35,7 +35,7 @@ var SetAside = sync.OnceValue(func() *Reserve {
 	return r
 })
 
-// adopt also gets back a buffer that is dropped, as those of a broken link are.
+// adopt adds a buffer. Its finalizer adds it again if it is dropped without a Put, as those of a broken link are.
 func (r *Reserve) adopt(b *Buffer) {
 	runtime.SetFinalizer(b, r.adopt)
 	r.idle <- b

@@ -1,7 +1,7 @@
-// Package staging moves bytes between lists and memory. It is how a region that the CPU cannot address
-// meets a transport or another region, so that neither knows about the other.
+// Package staging moves bytes between lists and memory. It connects a store to a transport or another
+// region, so that neither knows about the other.
 //
-// Load and Save call stores and may block, so they never run on a lane's driver.
+// Load and Save call stores and may block, so they never run on a lane's poller.
 package staging
 
 import (
@@ -38,7 +38,7 @@ func Get() *Buffer {
 	return buffers.Get().(*Buffer)
 }
 
-// Put gives a buffer back.
+// Put returns a buffer to the pool.
 func Put(b *Buffer) {
 	if r := reserve.Load(); r != nil && r.Holds(b[:]) {
 		r.idle <- b
@@ -47,7 +47,7 @@ func Put(b *Buffer) {
 	}
 }
 
-// Load fills memory from local extents. The caller holds their guards. Only objects heed ctx.
+// Load fills memory from local extents. The caller holds their guards. Only objects use ctx.
 func Load(ctx context.Context, into [][]byte, from []list.Extent) error {
 	if stored, err := copyHost(from, into, false); err != nil || !stored {
 		return err
@@ -104,7 +104,7 @@ func copyHost(extents []list.Extent, memory [][]byte, write bool) (stored bool, 
 	return stored, err
 }
 
-// copyHostUncaught is no closure, because its loop would then allocate.
+// copyHostUncaught is not a closure, because its loop would then allocate.
 func copyHostUncaught(extents []list.Extent, memory [][]byte, write bool) (stored bool) {
 	for p := range pair(extents, memory) {
 		switch {
@@ -119,7 +119,7 @@ func copyHostUncaught(extents []list.Extent, memory [][]byte, write bool) (store
 	return stored
 }
 
-// A pairing is some memory, and the place in a region that it is copied to or from.
+// A pairing is some memory, and the offset in a region that it is copied to or from.
 type pairing struct {
 	region *region.Region
 	off    int64

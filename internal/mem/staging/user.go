@@ -8,10 +8,10 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
-// This file calls the stores that users write.
+// This file calls plain stores, which have only ReadAt and WriteAt.
 
 func (p pairing) read() error {
-	switch n, err := persist(p.region.Store.ReadAt, p.memory, p.off); {
+	switch n, err := repeat(p.region.Store.ReadAt, p.memory, p.off); {
 	case err != nil && !errors.Is(err, io.EOF):
 		return fmt.Errorf("reading %d bytes at offset %d of the store, %d done: %w", len(p.memory), p.off, n, err)
 	case n < len(p.memory):
@@ -21,7 +21,7 @@ func (p pairing) read() error {
 }
 
 func (p pairing) write() error {
-	n, err := persist(p.region.Store.(io.WriterAt).WriteAt, p.memory, p.off)
+	n, err := repeat(p.region.Store.(io.WriterAt).WriteAt, p.memory, p.off)
 	if err == nil && n < len(p.memory) {
 		err = io.ErrShortWrite
 	}
@@ -31,8 +31,8 @@ func (p pairing) write() error {
 	return nil
 }
 
-// persist calls a store again for as long as it moves part of what is left and reports no error.
-func persist(move func([]byte, int64) (int, error), part []byte, off int64) (done int, err error) {
+// repeat calls a store again for as long as it moves part of what is left and reports no error.
+func repeat(move func([]byte, int64) (int, error), part []byte, off int64) (done int, err error) {
 	for done < len(part) {
 		n, err := move(part[done:], off+int64(done))
 		if n < 0 || n > len(part)-done {

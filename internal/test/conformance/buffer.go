@@ -18,7 +18,7 @@ type Backing interface {
 // A RegionFactory returns a region of the kind under test, which holds content. It may keep content.
 type RegionFactory func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, Backing)
 
-// InFiles returns the Backer of a store that opens files.
+// InFiles returns the RegionFactory of a store that opens files.
 func InFiles(open func(path string) ferry.Store) RegionFactory {
 	return func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, Backing) {
 		backing := Closing(t, Must(os.CreateTemp(t.TempDir(), "store")))
@@ -27,7 +27,7 @@ func InFiles(open func(path string) ferry.Store) RegionFactory {
 	}
 }
 
-// A SizedFile is a user's store.
+// A SizedFile is a plain store.
 type SizedFile struct {
 	*os.File
 	Extent int64
@@ -63,15 +63,15 @@ func (h Harness) newBuffer(t testing.TB, agent *ferry.Agent, content []byte) buf
 func (p *Pair) theirs(content []byte) buffer { return p.harness.newBuffer(p.t, p.Owner, content) }
 func (p *Pair) mine(content []byte) buffer   { return p.harness.newBuffer(p.t, p.Initiator, content) }
 
-// lent returns a new buffer of the owner's, and the initiator's region for it.
-func (p *Pair) lent(content []byte) (buffer, *ferry.Region) {
+// shared returns a new buffer of the owner's, and the initiator's region for it.
+func (p *Pair) shared(content []byte) (buffer, *ferry.Region) {
 	theirs := p.theirs(content)
 	_, remote := p.Share(theirs.All())
 	return theirs, remote
 }
 
-// fragile returns a region whose memory or store is gone once it is closed, so that a late touch fails.
-func (p *Pair) fragile(agent *ferry.Agent, size int) *ferry.Region {
+// freedOnClose returns a region whose memory or store is gone once it is closed, so that a late touch fails.
+func (p *Pair) freedOnClose(agent *ferry.Agent, size int) *ferry.Region {
 	if p.harness.NewRegion == nil {
 		return Must(agent.Alloc(int64(size)))
 	}

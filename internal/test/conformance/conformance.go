@@ -25,7 +25,7 @@ type Harness struct {
 	NewRegion RegionFactory
 	// Objects says that those regions can be written only whole.
 	Objects bool
-	// OneSided says that a card serves shares of memory while their owner is frozen.
+	// OneSided says that a NIC serves shares of memory while their owner is frozen.
 	OneSided bool
 	// Mappable has shares opt in to mapping.
 	Mappable bool
@@ -45,7 +45,7 @@ const (
 	twoAgents
 	wholeWrites
 	processes
-	puppets     = twoAgents | processes
+	helpers     = twoAgents | processes
 	evenObjects = anyRegion | wholeWrites
 )
 
@@ -58,29 +58,29 @@ var cases = []struct {
 	{evenObjects, wholeRegionsAreCopiedFromAndToEverySide},
 	{anyRegion, piecesNeedNotLineUp},
 	{anyRegion, listsSpanManyRegionsAndShares},
-	{anyRegion | puppets, anotherProcessIsServedWithoutCallingTheLibrary},
-	{evenObjects | puppets, aWriteToAFrozenPeerIsNotDone},
+	{anyRegion | helpers, anotherProcessIsServedWithoutCallingTheLibrary},
+	{evenObjects | helpers, aWriteToAFrozenPeerIsNotDone},
 	{0, emptyCopiesAreLegalAndStillNotify},
 	{twoAgents, badCopiesAreRefusedBeforeAnyByteMoves},
 	{twoAgents, manyGoroutinesCopyBothWaysAtOnce},
-	{0, moreRequestsThanALaneHasTags},
+	{0, moreRequestsThanALaneHasSlots},
 	{0, storesWorkOnEverySideOfACopy},
 	{0, aStoresFailuresAreNamed},
 	{0, aStoreThatMovesHalfAtATimeStillCompletes},
 
 	// 2. Returned means released.
 	{anyRegion, aCancelledCopyLeavesItsMemoryAlone},
-	{evenObjects, aCancelledLocalCopyLetsGoOfBothSides},
-	{anyRegion, aCancelledWriteNeverLandsOverALaterOne},
-	{anyRegion | puppets, aFrozenPeerHoldsNoMemoryOfACancelledCopy},
+	{evenObjects, aCancelledLocalCopyReleasesBothSides},
+	{anyRegion, aCancelledWriteNeverOverwritesALaterOne},
+	{anyRegion | helpers, aFrozenPeerHoldsNoMemoryOfACancelledCopy},
 	{0, aFailedPieceWaitsForASlowOne},
 	{0, aWriteThatNeverLeftItsStoreRaisesNoFence},
 	{0, aSlowWriteThatWasCancelledHoldsBackLaterOnes},
 
 	// 3. Closed means closed.
-	{anyRegion, nothingLandsOnceAccessHasEnded},
+	{anyRegion, noWriteArrivesOnceAccessHasEnded},
 	{evenObjects, noReadSucceedsWithLaterBytes},
-	{anyRegion | puppets, aShareClosesUnderAFrozenPeer},
+	{anyRegion | helpers, aShareClosesUnderAFrozenPeer},
 	{evenObjects, aShareExpiresUnlessItIsRenewed},
 	{anyRegion, closingARegionClosesTheSharesThatTouchIt},
 	{0, aShareNameBelongsToOneShareAtATime},
@@ -102,18 +102,18 @@ var cases = []struct {
 	{twoAgents, aReceiverMayCloseAsSoonAsItIsNotified},
 
 	// 6. Nothing hangs on a peer.
-	{puppets, aFrozenPeerStallsNobodyElseAndIsLostUntilItWakes},
-	{puppets, aKilledPeerIsLostWithoutWaitingForItsTimeout},
-	{puppets, aTargetLearnsThatItsWriterJoinedAndWasKilled},
-	{anyRegion, aTargetLearnsThatAPushFailed},
-	{0, aRunEndsThoughNobodyWaitsForIt},
+	{helpers, aFrozenPeerStallsNobodyElseAndIsLostUntilItWakes},
+	{helpers, aKilledPeerIsLostWithoutWaitingForItsTimeout},
+	{helpers, aTargetLearnsThatItsWriterJoinedAndWasKilled},
+	{anyRegion, aTargetLearnsThatAWriteFailed},
+	{0, aTransferEndsThoughNobodyWaitsForIt},
 	{0, connectWorksAgainAfterEitherSideCloses},
 
 	// 7. Set-up is all or nothing. Every case is checked for leaks, too.
 	{twoAgents, aConnectThatIsCutShortLeavesNothingBehind},
 
 	// 8. Only the invited get in, and only where invited. Every queue is bounded.
-	{twoAgents, aStrangerIsDenied},
+	{twoAgents, anAgentWithoutCredentialsIsDenied},
 	{anyRegion, aShareGivesOnlyItsOwnAccess},
 	{twoAgents, aFullQueueHoldsUpOnlyThatSendersMessages},
 	{twoAgents, aFullQueueThatHasNeverBeenReadIsAnError},
@@ -127,9 +127,9 @@ var cases = []struct {
 	{anyRegion, randomProgramsAgreeWithTheModel},
 }
 
-// Run runs the suite. Call it first in a test or subtest: see [Harness.Puppeteer].
+// Run runs the suite. Call it first in a test or subtest: see [Harness.Launcher].
 func Run(t *testing.T, h Harness) {
-	puppeteer := h.Launcher(t)
+	launcher := h.Launcher(t)
 	for _, c := range cases {
 		if (h.NewRegion != nil && c.needs&anyRegion == 0) || (h.Objects && c.needs&wholeWrites == 0) || (h.Self && c.needs&twoAgents != 0) ||
 			(h.OneProcess && c.needs&processes != 0) {
@@ -144,7 +144,7 @@ func Run(t *testing.T, h Harness) {
 				leaktest.During(t)
 			}
 			p := h.NewPair(t)
-			p.puppeteer = puppeteer
+			p.launcher = launcher
 			c.run(t, p)
 		})
 	}

@@ -18,7 +18,7 @@ func scatteredBlocksArriveInPlace(t *testing.T, p *Pair) {
 		{1, 1}, {8, 1}, {1, 3000}, {77, 2000}, {256, 4200}, {4096, 1}, {4096, 300}, {32<<10 + 1, 40}, {1 << 20, 2},
 	} {
 		block, pool := shape.block, 2*shape.count
-		theirs, remote := p.lent(Noise(1, block*pool))
+		theirs, remote := p.shared(Noise(1, block*pool))
 		mine, other := p.mine(Noise(2, block*pool)), p.mine(Noise(3, block*pool))
 		for _, c := range []struct {
 			dst, src *ferry.Region
@@ -61,9 +61,9 @@ func listsSpanManyRegionsAndShares(t *testing.T, p *Pair) {
 	var remote, local []ferry.List
 	content := Noise(1, regions*blocks*block)
 	for part := range slices.Chunk(content, blocks*block) {
-		lent, region := p.lent(part)
+		shared, region := p.shared(part)
 		own := p.mine(make([]byte, len(part)))
-		theirs, mine = append(theirs, lent), append(mine, own)
+		theirs, mine = append(theirs, shared), append(mine, own)
 		remote, local = append(remote, region.Blocks(block)), append(local, own.Blocks(block))
 	}
 	order := rand.New(rand.NewPCG(3, 4)).Perm(regions * blocks)
@@ -154,7 +154,7 @@ func manyGoroutinesCopyBothWaysAtOnce(t *testing.T, p *Pair) {
 	workers.Wait()
 }
 
-func moreRequestsThanALaneHasTags(t *testing.T, p *Pair) {
+func moreRequestsThanALaneHasSlots(t *testing.T, p *Pair) {
 	const count, block = 500, 20 << 10
 	theirs, mine := Noise(1, count*block), make([]byte, count*block)
 	remote, local := p.Remote(theirs).Blocks(block), p.Local(mine).Blocks(block)

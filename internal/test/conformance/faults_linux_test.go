@@ -69,7 +69,7 @@ func TestAFaultFailsOnlyItsOwnCopy(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, p *conformance.Pair) {
 		content, got := Noise(2, 1<<20), make([]byte, 1<<20)
 		source := p.Remote(content)
-		bystander := p.Start(conformance.Endless(p.Local(make([]byte, 4096))), conformance.Endless(p.Remote(make([]byte, 4096))), "")
+		unrelated := p.Start(conformance.Endless(p.Local(make([]byte, 4096))), conformance.Endless(p.Remote(make([]byte, 4096))), "")
 		goodHere, goodThere, into := p.Local(make([]byte, mappingSize)), p.Remote(make([]byte, mappingSize)), p.Local(got)
 		for _, damage := range damages {
 			badHere := damaged(t, p.Initiator, damage)
@@ -94,7 +94,7 @@ func TestAFaultFailsOnlyItsOwnCopy(t *testing.T) {
 		Check(t, p.Start(into.All(), source.All(), "after").Wait())
 		WantBytes(t, got, content)
 		p.WantNotification("after")
-		if done, err := bystander.Poll(); done {
+		if done, err := unrelated.Poll(); done {
 			t.Errorf("a copy beside them has ended: %v", err)
 		}
 	})
@@ -144,8 +144,8 @@ func TestAReadOnlyMappingIsOnlyASource(t *testing.T) {
 	WantBytes(t, got, memory)
 }
 
-// lendMapping closes the owner's region before the memory is unmapped.
-func lendMapping(t *testing.T, p *conformance.Pair, memory []byte) *ferry.Region {
+// shareMapping closes the owner's region before the memory is unmapped.
+func shareMapping(t *testing.T, p *conformance.Pair, memory []byte) *ferry.Region {
 	_, remote := p.Share(Closing(t, Must(p.Owner.Register(memory))).All())
 	return remote
 }
@@ -155,11 +155,11 @@ func TestCopiesSurviveATruncationInTheirMidst(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, p *conformance.Pair) {
 		here, hereFile := mapFile(t, unix.PROT_READ|unix.PROT_WRITE)
 		there, thereFile := mapFile(t, unix.PROT_READ|unix.PROT_WRITE)
-		mappedHere, mappedThere := Closing(t, p.Local(here)), lendMapping(t, p, there)
+		mappedHere, mappedThere := Closing(t, p.Local(here)), shareMapping(t, p, there)
 		// The chunks of an endless copy overlap, which the race detector does not see in mappings.
 		soundHere, _ := mapFile(t, unix.PROT_READ|unix.PROT_WRITE)
 		soundThere, _ := mapFile(t, unix.PROT_READ|unix.PROT_WRITE)
-		goodHere, goodThere := Closing(t, p.Local(soundHere)), lendMapping(t, p, soundThere)
+		goodHere, goodThere := Closing(t, p.Local(soundHere)), shareMapping(t, p, soundThere)
 		for round := range int64(12) {
 			c := []struct {
 				dst, src *ferry.Region
@@ -176,7 +176,7 @@ func TestCopiesSurviveATruncationInTheirMidst(t *testing.T) {
 			WantError(t, request.Wait(), nil, faultText)
 			Check(t, c.file.Truncate(mappingSize))
 
-			// Nothing of the failed copy lands over this one, and no frame has been mistaken.
+			// Nothing of the failed copy overwrites this one, and no frame has been mistaken.
 			content := Noise(byte(3+round), mappingSize)
 			Check(t, p.Copy(mappedThere.All(), p.Local(content).All()))
 			WantBytes(t, there, content)

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// A MemoryStore is a user's store, which holds as much of its size as has been written.
+// A MemoryStore is a plain store, which holds as much of its size as has been written.
 type MemoryStore struct {
 	size int64
 	// before runs at the start of each read and write, which fails with its error.

@@ -18,9 +18,9 @@ type cell struct {
 	want  []byte
 
 	readers int
-	written bool // by a run that is going on
-	// strays are the shares through which a failed write may still land. Until then want means nothing.
-	strays []*loan
+	written bool // by a transfer that is going on
+	// abandonedWrites are the shares through which a failed write may still arrive. Until then want means nothing.
+	abandonedWrites []*modelShare
 }
 
 // A pool is a region, and its cells.
@@ -31,24 +31,24 @@ type pool struct {
 	closed bool
 }
 
-// A loan is a share, and the other side's region for it.
-type loan struct {
+// A modelShare is a share, and the other side's region for it.
+type modelShare struct {
 	*ferry.Share
-	side   int
-	access ferry.Access
-	cells  []*cell
-	remote *ferry.Region
-	mortal bool // it may expire at any moment
-	ended  bool
-	// abandoned are the sources of failed reads, which the owner may still be sending.
-	abandoned []*claim
+	side      int
+	access    ferry.Access
+	cells     []*cell
+	remote    *ferry.Region
+	mayExpire bool // it may expire at any moment
+	ended     bool
+	// abandonedReads are the sources of failed reads, which the owner may still be sending.
+	abandonedReads []*claim
 }
 
-// A claim is one side of a run. Its cells are Ferry's until the run ends, or their loan or pool does.
+// A claim is one side of a transfer. Its cells are Ferry's until the transfer ends, or their share or pool does.
 type claim struct {
 	list     ferry.List
 	cells    []*cell
-	loan     *loan // nil if they are local
+	share    *modelShare // nil if they are local
 	isDst    bool
 	released bool
 	// seen is what the cells of a destination held when they were released.
@@ -61,23 +61,23 @@ func (c *cell) String() string {
 
 func (c *cell) content() []byte { return c.pool.read(c.index*len(c.want), len(c.want)) }
 
-// settled reports whether nothing can change the cell.
-func (c *cell) settled() bool { return !c.written && len(c.strays) == 0 }
+// stable reports whether nothing can change the cell.
+func (c *cell) stable() bool { return !c.written && len(c.abandonedWrites) == 0 }
 
-// usable reports whether a new run may have the cell. A remote write may follow a stray one.
+// usable reports whether a new transfer may have the cell. A remote write may follow an abandoned one.
 func (c *cell) usable(isDst, remote bool) bool {
-	return !c.written && (!isDst || c.readers == 0) && (len(c.strays) == 0 || (isDst && remote))
+	return !c.written && (!isDst || c.readers == 0) && (len(c.abandonedWrites) == 0 || (isDst && remote))
 }
 
 func (p *program) verify(c *cell) {
-	if c.settled() && !bytes.Equal(c.content(), c.want) {
+	if c.stable() && !bytes.Equal(c.content(), c.want) {
 		p.fail("%v does not hold what it should", c)
 	}
 }
 
 // reuse gives a cell new bytes, if it is the program's to write.
 func (p *program) reuse(c *cell) {
-	if c.settled() && c.readers == 0 {
+	if c.stable() && c.readers == 0 {
 		c.want = p.noise[p.random.IntN(len(p.noise)-p.cellSize):][:p.cellSize]
 		c.pool.write(c.index*p.cellSize, c.want)
 	}
@@ -93,8 +93,8 @@ func (c *claim) take() {
 	}
 }
 
-// release follows the end of the claim's run, loan or pool. If stray, a write may still land.
-func (p *program) release(c *claim, stray bool) {
+// release follows the end of the claim's transfer, share or pool. If abandoned, a write may still arrive.
+func (p *program) release(c *claim, abandoned bool) {
 	if c.released {
 		return
 	}
@@ -104,12 +104,12 @@ func (p *program) release(c *claim, stray bool) {
 		case !c.isDst:
 			p.verify(cell)
 			cell.readers--
-		case stray:
-			cell.written, cell.strays = false, append(cell.strays, c.loan)
+		case abandoned:
+			cell.written, cell.abandonedWrites = false, append(cell.abandonedWrites, c.share)
 		default:
-			// Only what no stray can touch is looked at. A write that succeeds has followed them all.
+			// Only what no abandoned write can touch is looked at. A write that succeeds has followed them all.
 			cell.written = false
-			if cell.settled() {
+			if cell.stable() {
 				c.seen = append(c.seen, cell.content())
 			} else {
 				c.seen = append(c.seen, nil)
@@ -119,24 +119,24 @@ func (p *program) release(c *claim, stray bool) {
 	}
 }
 
-// ended follows the end of access to a loan.
-func (p *program) ended(l *loan) {
+// ended follows the end of access to a share.
+func (p *program) ended(l *modelShare) {
 	l.ended = true
 	var cleared []*cell
 	for _, c := range l.cells {
-		if slices.Contains(c.strays, l) {
-			c.strays, cleared = slices.DeleteFunc(c.strays, func(s *loan) bool { return s == l }), append(cleared, c)
+		if slices.Contains(c.abandonedWrites, l) {
+			c.abandonedWrites, cleared = slices.DeleteFunc(c.abandonedWrites, func(s *modelShare) bool { return s == l }), append(cleared, c)
 		}
 	}
-	for _, r := range p.running {
+	for _, r := range p.active {
 		for _, c := range []*claim{r.dst, r.src} {
-			if c.loan == l {
+			if c.share == l {
 				r.mayFail(ferry.ErrRevoked)
 				p.release(c, false)
 			}
 		}
 	}
-	for _, c := range l.abandoned {
+	for _, c := range l.abandonedReads {
 		p.release(c, false)
 	}
 	for _, c := range cleared {
@@ -144,11 +144,11 @@ func (p *program) ended(l *loan) {
 	}
 }
 
-// wantLanded checks a run that has succeeded or notified, once its destination has been released.
-func (p *program) wantLanded(r *run) {
+// wantCompleted checks a transfer that has succeeded or notified, once its destination has been released.
+func (p *program) wantCompleted(r *transfer) {
 	for i, seen := range r.dst.seen {
 		if seen != nil && !bytes.Equal(seen, r.payload[i]) {
-			p.fail("run %d is said to be done, but its bytes were not in %v", r.number, r.dst.cells[i])
+			p.fail("transfer %d is said to be done, but its bytes were not in %v", r.number, r.dst.cells[i])
 		}
 	}
 }

@@ -11,12 +11,12 @@ import (
 
 func aNotificationFollowsItsData(t *testing.T, p *Pair) {
 	for _, size := range []int{8, 100 << 10, 5 << 20} {
-		theirs, remote := p.lent(make([]byte, size))
+		theirs, remote := p.shared(make([]byte, size))
 		mine, message := p.mine(Noise(1, size)), []byte("written")
 		write := Must(p.Initiator.Prepare(remote.Blocks(4096), mine.All()))
 		Check(t, write.Start(p.Ctx, ferry.CopyOptions{Notify: message}))
 		clear(message)
-		// Nobody waits for these runs, and the agent finishes them by itself.
+		// Nobody waits for these transfers, and the agent finishes them by itself.
 		p.WantNotification("written")
 		WantBytes(t, theirs.read(size-8, 8), Noise(1, size)[size-8:]) // the last to arrive, looked at first
 		WantBytes(t, theirs.content(), Noise(1, size))
@@ -35,7 +35,7 @@ func aFailedCopySendsNoNotification(t *testing.T, p *Pair) {
 	share, revoked := p.Share(p.theirs(make([]byte, 8)).All())
 	Check(t, share.Close())
 	for _, size := range []int{8, busySize} {
-		_, good := p.lent(make([]byte, size))
+		_, good := p.shared(make([]byte, size))
 		remote, local := ferry.Concat(good.All(), revoked.All()), p.mine(make([]byte, size+8)).All()
 		WantError(t, p.Start(remote, local, "no").Wait(), ferry.ErrRevoked)
 		WantError(t, p.Start(local, remote, "no").Wait(), ferry.ErrRevoked)
@@ -87,11 +87,11 @@ func messagesOfEverySize(t *testing.T, p *Pair) {
 func theSenderOfANotificationIsUsable(t *testing.T, p *Pair) {
 	share := Must(p.Initiator.Share(p.Local([]byte("prompt")).All(), ferry.ShareOptions{Access: ferry.Read}))
 	Check(t, p.Peer.Notify(p.Ctx, []byte(share.Name())))
-	note := Must(p.Owner.NextNotification(p.Ctx))
-	pulled := Must(p.Owner.Alloc(6))
-	Check(t, p.Owner.Copy(p.Ctx, pulled.All(), Must(note.From.Open(p.Ctx, string(note.Data))).All(), noOptions))
-	if note.From.Name() != "initiator" || string(pulled.Bytes()) != "prompt" {
-		t.Fatalf("pulled %q from %q", pulled.Bytes(), note.From.Name())
+	notification := Must(p.Owner.NextNotification(p.Ctx))
+	fetched := Must(p.Owner.Alloc(6))
+	Check(t, p.Owner.Copy(p.Ctx, fetched.All(), Must(notification.From.Open(p.Ctx, string(notification.Data))).All(), noOptions))
+	if notification.From.Name() != "initiator" || string(fetched.Bytes()) != "prompt" {
+		t.Fatalf("read %q from %q", fetched.Bytes(), notification.From.Name())
 	}
 }
 
@@ -100,8 +100,8 @@ func queuedMessagesOutliveTheirSender(t *testing.T, p *Pair) {
 	sender := p.Owner.Peers()[0]
 	Check(t, p.Initiator.Close())
 	Await(t, sender.Done(), "the sender to be lost")
-	if note := Must(p.Owner.NextNotification(Cancelled())); string(note.Data) != "goodbye" || note.From != sender {
-		t.Fatalf("got %+v", note)
+	if notification := Must(p.Owner.NextNotification(Cancelled())); string(notification.Data) != "goodbye" || notification.From != sender {
+		t.Fatalf("got %+v", notification)
 	}
 	WantError(t, ErrOf(p.Owner.NextNotification(Cancelled())), context.Canceled)
 }
@@ -158,7 +158,7 @@ func aFullQueueThatHasNeverBeenReadIsAnError(t *testing.T, p *Pair) {
 }
 
 func creditThatIsHeldBackNeverBlocksASenderWithRoom(t *testing.T, p *Pair) {
-	Check(t, p.Peer.Notify(p.Ctx, make([]byte, 900<<10))) // too little to be worth granting back at once
+	Check(t, p.Peer.Notify(p.Ctx, make([]byte, 900<<10))) // too little to be worth returning at once
 	Must(p.Owner.NextNotification(p.Ctx))
 	Check(t, p.Peer.Notify(p.Ctx, make([]byte, 4<<20)))
 	Check(t, p.Peer.Notify(p.Ctx, make([]byte, 4<<20)))

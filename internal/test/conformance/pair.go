@@ -16,9 +16,9 @@ type Pair struct {
 	Owner, Initiator *ferry.Agent
 	Peer             *ferry.Peer // the owner, as the initiator sees it
 
-	t         testing.TB
-	harness   Harness
-	puppeteer *Launcher
+	t        testing.TB
+	harness  Harness
+	launcher *Launcher
 }
 
 // NewAgent returns an agent that is closed when the test ends.
@@ -91,7 +91,7 @@ func (p *Pair) Start(dst, src ferry.List, notification string) *ferry.Request {
 // Drain returns once whatever is left of the initiator's failed copies has arrived.
 func (p *Pair) Drain() {
 	p.t.Helper()
-	// A write waits for stray writes, and a read of several chunks follows stray replies on every lane.
+	// A write waits for abandoned writes, and a read of several chunks follows late replies on every lane.
 	const size = 4 << 20
 	page := func(r *ferry.Region) ferry.List { return r.Strided(0, 64<<10, 0, size>>16) }
 	remote, local := p.Remote(make([]byte, 64<<10)), p.Local(make([]byte, 64<<10))

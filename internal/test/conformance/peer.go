@@ -12,7 +12,7 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-func aTargetLearnsThatAPushFailed(t *testing.T, p *Pair) {
+func aTargetLearnsThatAWriteFailed(t *testing.T, p *Pair) {
 	writer := p.Initiator.Name()
 	WantEvent(t, p.Owner, ferry.PeerJoined, writer)
 	share, remote := p.Share(p.theirs(make([]byte, busySize)).All())
@@ -26,11 +26,11 @@ func aTargetLearnsThatAPushFailed(t *testing.T, p *Pair) {
 		}
 	}
 
-	// Nobody waits for a read that has no notification, so the first of these is no news.
+	// Nobody waits for a read that has no notification, so the first of these is not reported.
 	Check(t, p.Start(Endless(mine.Region), Endless(remote), "").Close())
-	Check(t, p.Start(Endless(mine.Region), Endless(remote), "pulled").Close())
-	wantFailure(share.Name(), "pulled", "the request has been closed")
-	Check(t, underway(t, p.Start(Endless(remote), Endless(mine.Region), "")).Close())
+	Check(t, p.Start(Endless(mine.Region), Endless(remote), "fetched").Close())
+	wantFailure(share.Name(), "fetched", "the request has been closed")
+	Check(t, awaitProgress(t, p.Start(Endless(remote), Endless(mine.Region), "")).Close())
 	wantFailure(share.Name(), "", "the request has been closed")
 	long := strings.Repeat("n", 5000)
 	WantError(t, p.Initiator.Copy(Cancelled(), remote.All(), mine.All(), ferry.CopyOptions{Notify: []byte(long)}), context.Canceled)
@@ -65,12 +65,12 @@ func aConnectThatIsCutShortLeavesNothingBehind(t *testing.T, p *Pair) {
 	Check(t, before.Await())
 }
 
-func aStrangerIsDenied(t *testing.T, p *Pair) {
+func anAgentWithoutCredentialsIsDenied(t *testing.T, p *Pair) {
 	config := p.harness.Config()
 	config.Secret = []byte("a guess, and long enough")
-	stranger, other := NewAgent(t, "stranger", config), NewAgent(t, "other", config)
-	WantError(t, ErrOf(stranger.Connect(p.Ctx, p.Owner.Addr())), ferry.ErrDenied)
-	WantError(t, ErrOf(stranger.Connect(p.Ctx, strings.Replace(other.Ticket(), other.Addr(), p.Owner.Addr(), 1))), ferry.ErrDenied)
+	uninvited, other := NewAgent(t, "uninvited", config), NewAgent(t, "other", config)
+	WantError(t, ErrOf(uninvited.Connect(p.Ctx, p.Owner.Addr())), ferry.ErrDenied)
+	WantError(t, ErrOf(uninvited.Connect(p.Ctx, strings.Replace(other.Ticket(), other.Addr(), p.Owner.Addr(), 1))), ferry.ErrDenied)
 	if peers := p.Owner.Peers(); len(peers) != 1 {
 		t.Fatalf("the owner has %d peers", len(peers))
 	}

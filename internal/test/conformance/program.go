@@ -21,7 +21,7 @@ const (
 	poolCells    = 24
 )
 
-// A program is a random sequence of calls on two agents, each of which both lends and copies.
+// A program is a random sequence of calls on two agents, each of which both shares and copies.
 type program struct {
 	t        *testing.T
 	random   *rand.Rand
@@ -29,14 +29,14 @@ type program struct {
 	noise    []byte
 	trace    []string
 
-	sides   [2]*Pair // by initiator
-	pools   []*pool
-	loans   []*loan
-	runs    []*run // by number
-	running []*run
-	// latestNote is the number of the last run of each side whose notification has come.
-	latestNote [2]int
-	succeeded  int
+	sides     [2]*Pair // by initiator
+	pools     []*pool
+	shares    []*modelShare
+	transfers []*transfer // by number
+	active    []*transfer
+	// latestNotified is the number of the last transfer of each side whose notification has come.
+	latestNotified [2]int
+	succeeded      int
 }
 
 // The calls follow from the seed. How they interleave with the transfers does not.
@@ -50,7 +50,7 @@ func randomProgramsAgreeWithTheModel(t *testing.T, p *Pair) {
 		pair := p.harness.NewPair(t)
 		program := &program{
 			t: t, random: rand.New(rand.NewPCG(seed, uint64(cellSize))), cellSize: cellSize, noise: Noise(1, cellSize+50_000),
-			sides: [2]*Pair{pair, pair.Reversed()}, latestNote: [2]int{-1, -1},
+			sides: [2]*Pair{pair, pair.Reversed()}, latestNotified: [2]int{-1, -1},
 		}
 		program.execute()
 	}
@@ -61,21 +61,21 @@ func (p *program) execute() {
 		p.addPool(side % 2)
 	}
 	steps := []func(){
-		p.share, p.share, p.share, p.start, p.start, p.start, p.start, p.start, p.start, p.start, p.start,
+		p.addShare, p.addShare, p.addShare, p.start, p.start, p.start, p.start, p.start, p.start, p.start, p.start,
 		p.wait, p.wait, p.wait, p.cancel, p.cancel, p.renew, p.closeShare, p.awaitExpiry, p.rarely(p.closeRegion), p.rarely(p.verifyAll),
 	}
 	for step, least := 0, p.sides[0].rounds(programSteps); step < least || (p.succeeded == 0 && step < 10*programSteps); step++ {
 		pick(p, steps)()
-		p.readNotes()
+		p.readNotifications()
 	}
-	for len(p.running) > 0 {
+	for len(p.active) > 0 {
 		p.wait()
 	}
-	for _, l := range p.loans {
+	for _, l := range p.shares {
 		Check(p.t, l.Close())
 		p.ended(l)
 	}
-	p.readNotes()
+	p.readNotifications()
 	for _, side := range p.sides {
 		side.Drain()
 	}
@@ -116,12 +116,12 @@ func (p *program) openPools(side int) []*pool {
 	return slices.DeleteFunc(slices.Clone(p.pools), func(pool *pool) bool { return pool.side != side || pool.closed })
 }
 
-// recentLoan prefers the latest, of which most are still open.
-func (p *program) recentLoan() *loan {
-	if len(p.loans) == 0 {
-		p.share()
+// recentShare prefers the latest, of which most are still open.
+func (p *program) recentShare() *modelShare {
+	if len(p.shares) == 0 {
+		p.addShare()
 	}
-	return pick(p, p.loans[max(len(p.loans)-5, 0):])
+	return pick(p, p.shares[max(len(p.shares)-5, 0):])
 }
 
 func (p *program) verifyAll() {
@@ -132,8 +132,8 @@ func (p *program) verifyAll() {
 	}
 }
 
-func (p *program) share() {
-	l := &loan{side: p.random.IntN(2), access: pick(p, []ferry.Access{ferry.Read, ferry.Write, 3, 3, 3, 3})}
+func (p *program) addShare() {
+	l := &modelShare{side: p.random.IntN(2), access: pick(p, []ferry.Access{ferry.Read, ferry.Write, 3, 3, 3, 3})}
 	var all []*cell
 	var lists []ferry.List
 	for _, pool := range p.openPools(l.side) {
@@ -146,31 +146,31 @@ func (p *program) share() {
 	options := ferry.ShareOptions{Access: l.access, TTL: pick(p, []time.Duration{0, time.Hour})}
 	l.Share = Must(p.sides[l.side].Initiator.Share(ferry.Concat(lists...).Pick(picks), options))
 	l.remote = Must(p.sides[1-l.side].Peer.Open(p.sides[0].Ctx, l.Name()))
-	p.loans = append(p.loans, l)
+	p.shares = append(p.shares, l)
 	p.log("side %d shares %v as %p, with access %d", l.side, picks, l, l.access)
 }
 
 func (p *program) renew() {
-	l, ttl := p.recentLoan(), pick(p, []time.Duration{0, time.Hour, time.Microsecond, time.Millisecond})
+	l, ttl := p.recentShare(), pick(p, []time.Duration{0, time.Hour, time.Microsecond, time.Millisecond})
 	p.log("renew %p for %v", l, ttl)
 	switch err := l.Renew(ttl); {
 	case err == nil && !l.ended:
-		l.mortal = ttl != 0 && ttl != time.Hour
-	case errors.Is(err, ferry.ErrRevoked) && l.mortal, errors.Is(err, ferry.ErrClosed) && l.ended:
+		l.mayExpire = ttl != 0 && ttl != time.Hour
+	case errors.Is(err, ferry.ErrRevoked) && l.mayExpire, errors.Is(err, ferry.ErrClosed) && l.ended:
 	default:
 		p.fail("Renew gave %v", err)
 	}
 }
 
 func (p *program) closeShare() {
-	l := p.recentLoan()
+	l := p.recentShare()
 	p.log("close %p", l)
 	Check(p.t, l.Close())
 	p.ended(l)
 }
 
 func (p *program) awaitExpiry() {
-	if l := p.recentLoan(); l.mortal {
+	if l := p.recentShare(); l.mayExpire {
 		p.log("await the expiry of %p", l)
 		Await(p.t, l.Done(), "expiry")
 		p.ended(l)
@@ -182,15 +182,15 @@ func (p *program) closeRegion() {
 	p.log("close pool %d", slices.Index(p.pools, pool))
 	Check(p.t, pool.Close())
 	pool.closed = true
-	for _, l := range p.loans {
+	for _, l := range p.shares {
 		if slices.ContainsFunc(l.cells, func(c *cell) bool { return c.pool == pool }) {
 			Await(p.t, l.Done(), "the region's shares to close")
 			p.ended(l)
 		}
 	}
-	for _, r := range p.running {
+	for _, r := range p.active {
 		for _, c := range []*claim{r.dst, r.src} {
-			if c.loan == nil && c.cells[0].pool == pool {
+			if c.share == nil && c.cells[0].pool == pool {
 				r.mayFail(ferry.ErrClosed)
 				p.release(c, false)
 			}

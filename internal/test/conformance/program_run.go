@@ -15,7 +15,7 @@ import (
 
 // This file has the steps of a program that start and end copies.
 
-type run struct {
+type transfer struct {
 	*ferry.Request
 	number, side int
 	dst, src     *claim
@@ -24,28 +24,28 @@ type run struct {
 
 	notifies, notified bool
 	mustFail           bool
-	excuses            []error
+	allowedErrors      []error
 }
 
-func (r *run) mayFail(kind error) { r.excuses = append(r.excuses, kind) }
+func (r *transfer) mayFail(kind error) { r.allowedErrors = append(r.allowedErrors, kind) }
 
-// choose returns the places of some cells that a run may have, in a random order.
+// choose returns the indexes of some cells that a transfer may have, in a random order.
 func (p *program) choose(cells []*cell, isDst, remote bool) []int {
 	return slices.DeleteFunc(p.random.Perm(len(cells)), func(i int) bool { return !cells[i].usable(isDst, remote) })
 }
 
-func (p *program) newClaim(region *ferry.Region, cells []*cell, picks []int, l *loan, isDst bool) *claim {
-	c := &claim{list: region.Blocks(int64(p.cellSize)).Pick(picks), loan: l, isDst: isDst}
+func (p *program) newClaim(region *ferry.Region, cells []*cell, picks []int, l *modelShare, isDst bool) *claim {
+	c := &claim{list: region.Blocks(int64(p.cellSize)).Pick(picks), share: l, isDst: isDst}
 	for _, i := range picks {
 		c.cells = append(c.cells, cells[i])
 	}
 	return c
 }
 
-// start begins a copy between a pool, and a loan of the other side or now and then the side's other pool.
+// start begins a copy between a pool, and a share of the other side or now and then the side's other pool.
 func (p *program) start() {
-	l, outward := p.recentLoan(), p.random.IntN(2) == 0
-	r := &run{number: len(p.runs), side: 1 - l.side, notifies: p.random.IntN(2) == 0}
+	l, outward := p.recentShare(), p.random.IntN(2) == 0
+	r := &transfer{number: len(p.transfers), side: 1 - l.side, notifies: p.random.IntN(2) == 0}
 	pools := p.openPools(r.side)
 	which := p.random.IntN(len(pools))
 	near, farRegion, farCells := pools[which], l.remote, l.cells
@@ -63,7 +63,7 @@ func (p *program) start() {
 	if !outward {
 		r.dst, r.src, needed = r.src, r.dst, ferry.Read
 	}
-	p.log("run %d on side %d: cells %v of pool %d and %v of %p, outward %v", r.number, r.side, nearPicks[:count], slices.Index(p.pools, near), farPicks[:count], l, outward)
+	p.log("transfer %d on side %d: cells %v of pool %d and %v of %p, outward %v", r.number, r.side, nearPicks[:count], slices.Index(p.pools, near), farPicks[:count], l, outward)
 
 	var err error
 	r.Request, err = p.sides[r.side].Initiator.Prepare(r.dst.list, r.src.list)
@@ -73,13 +73,13 @@ func (p *program) start() {
 	}
 	Check(p.t, err)
 	if l != nil && l.ended {
-		r.mustFail, far.released = true, true // its cells are not the run's to touch
+		r.mustFail, far.released = true, true // its cells are not the transfer's to touch
 		r.mayFail(ferry.ErrRevoked)
 	}
 	p.launch(r)
 }
 
-func (p *program) launch(r *run) {
+func (p *program) launch(r *transfer) {
 	for _, c := range r.src.cells {
 		r.payload = append(r.payload, c.want)
 	}
@@ -95,22 +95,22 @@ func (p *program) launch(r *run) {
 	ctx, cancel := context.WithCancel(p.sides[0].Ctx)
 	r.cancel = cancel
 	Check(p.t, r.Start(ctx, options))
-	p.runs, p.running = append(p.runs, r), append(p.running, r)
+	p.transfers, p.active = append(p.transfers, r), append(p.active, r)
 }
 
 func (p *program) wait() {
-	if len(p.running) > 0 {
-		p.finish(pick(p, p.running))
+	if len(p.active) > 0 {
+		p.finish(pick(p, p.active))
 	}
 }
 
-// cancel takes the latest run, which is the likeliest to be under way.
+// cancel takes the latest transfer, which is the likeliest to be under way.
 func (p *program) cancel() {
-	if len(p.running) == 0 {
+	if len(p.active) == 0 {
 		return
 	}
-	r := p.running[len(p.running)-1]
-	p.log("cancel run %d", r.number)
+	r := p.active[len(p.active)-1]
+	p.log("cancel transfer %d", r.number)
 	if p.random.IntN(2) == 0 {
 		r.mayFail(context.Canceled)
 		r.cancel()
@@ -121,54 +121,54 @@ func (p *program) cancel() {
 	p.finish(r)
 }
 
-func (p *program) finish(r *run) {
+func (p *program) finish(r *transfer) {
 	err := r.Wait()
 	r.cancel()
-	p.log("run %d ends with %v", r.number, err)
-	p.readNotes()
-	p.running = slices.DeleteFunc(p.running, func(other *run) bool { return other == r })
-	if l := cmp.Or(r.dst.loan, r.src.loan); l != nil && l.mortal {
+	p.log("transfer %d ends with %v", r.number, err)
+	p.readNotifications()
+	p.active = slices.DeleteFunc(p.active, func(other *transfer) bool { return other == r })
+	if l := cmp.Or(r.dst.share, r.src.share); l != nil && l.mayExpire {
 		r.mayFail(ferry.ErrRevoked)
 	}
 	switch {
-	case err != nil && !slices.ContainsFunc(r.excuses, func(kind error) bool { return errors.Is(err, kind) }):
-		p.fail("run %d has no reason to fail", r.number)
+	case err != nil && !slices.ContainsFunc(r.allowedErrors, func(kind error) bool { return errors.Is(err, kind) }):
+		p.fail("transfer %d has no reason to fail", r.number)
 	case err == nil && r.mustFail:
-		p.fail("run %d has used a share that had ended", r.number)
+		p.fail("transfer %d has used a share that had ended", r.number)
 	case err == nil && r.notifies != r.notified:
-		p.fail("run %d has succeeded without its notification", r.number)
+		p.fail("transfer %d has succeeded without its notification", r.number)
 	case err == nil && !r.dst.released:
 		for _, c := range r.dst.cells {
-			c.strays = nil
+			c.abandonedWrites = nil
 		}
 	}
-	if l := r.src.loan; err != nil && l != nil {
-		l.abandoned = append(l.abandoned, r.src)
+	if l := r.src.share; err != nil && l != nil {
+		l.abandonedReads = append(l.abandonedReads, r.src)
 	} else {
 		p.release(r.src, false)
 	}
-	p.release(r.dst, err != nil && r.dst.loan != nil)
+	p.release(r.dst, err != nil && r.dst.share != nil)
 	if err == nil {
 		p.succeeded++
-		p.wantLanded(r)
+		p.wantCompleted(r)
 	}
 }
 
-func (p *program) readNotes() {
+func (p *program) readNotifications() {
 	for _, side := range p.sides {
-		for note, err := side.Owner.NextNotification(Cancelled()); err == nil; note, err = side.Owner.NextNotification(Cancelled()) {
-			r := p.runs[Must(strconv.Atoi(string(note.Data)))]
-			if r.number <= p.latestNote[r.side] || r.mustFail {
-				p.fail("the notification of run %d is out of turn, or of a run that cannot have landed", r.number)
+		for notification, err := side.Owner.NextNotification(Cancelled()); err == nil; notification, err = side.Owner.NextNotification(Cancelled()) {
+			r := p.transfers[Must(strconv.Atoi(string(notification.Data)))]
+			if r.number <= p.latestNotified[r.side] || r.mustFail {
+				p.fail("the notification of transfer %d is out of order, or of a transfer that cannot have completed", r.number)
 			}
-			p.latestNote[r.side], r.notified = r.number, true
+			p.latestNotified[r.side], r.notified = r.number, true
 			if r.dst.released {
-				p.wantLanded(r)
+				p.wantCompleted(r)
 				continue
 			}
 			for i, c := range r.dst.cells {
 				if !bytes.Equal(c.content(), r.payload[i]) {
-					p.fail("the notification of run %d has overtaken its bytes", r.number)
+					p.fail("the notification of transfer %d has overtaken its bytes", r.number)
 				}
 			}
 		}

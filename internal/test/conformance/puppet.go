@@ -14,26 +14,26 @@ import (
 )
 
 const (
-	puppetVariable = "FERRY_TEST_PUPPET"
+	helperVariable = "FERRY_TEST_HELPER"
 	repliesFile    = 3
-	// FirstExtraFile is a puppet's descriptor for the first of its command's ExtraFiles.
+	// FirstExtraFile is a helper's descriptor for the first of its command's ExtraFiles.
 	FirstExtraFile = repliesFile + 1
 )
 
-// IsHelper reports whether this process was started by a Puppeteer.
-func IsHelper() bool { return os.Getenv(puppetVariable) != "" }
+// IsHelper reports whether this process was started by a Launcher.
+func IsHelper() bool { return os.Getenv(helperVariable) != "" }
 
 // A Launcher starts processes that each have one agent of a harness.
 type Launcher struct {
 	args []string // that run only the test or benchmark that made it
 }
 
-// Launcher must be called early in a test. A puppet is the same test, run again as far as this call,
-// which in a puppet never returns.
+// Launcher must be called early in a test. A helper is the same test, run again as far as this call,
+// which in a helper never returns.
 func (h Harness) Launcher(t testing.TB) *Launcher {
 	if IsHelper() {
 		server := rpc.NewServer()
-		Check(t, server.RegisterName("puppet", &Service{t: t, harness: h}))
+		Check(t, server.RegisterName("helper", &Service{t: t, harness: h}))
 		server.ServeConn(pipes{os.Stdin, os.NewFile(repliesFile, "replies")})
 		os.Exit(0)
 	}
@@ -60,58 +60,58 @@ type Helper struct {
 // Command returns the command for Start, which the caller may confine first.
 func (p *Launcher) Command(t testing.TB) *exec.Cmd {
 	command := exec.Command(Must(os.Executable()), p.args...)
-	// A killed puppet cannot remove its temporary files, nor report a race as it exits.
-	command.Env = append(os.Environ(), puppetVariable+"=1", "TMPDIR="+t.TempDir(), RaceOptions("halt_on_error=1"))
+	// A killed helper cannot remove its temporary files, nor report a race as it exits.
+	command.Env = append(os.Environ(), helperVariable+"=1", "TMPDIR="+t.TempDir(), RaceOptions("halt_on_error=1"))
 	command.Stdout, command.Stderr = os.Stderr, os.Stderr
 	return command
 }
 
-// Start returns a puppet whose agent listens, on the given address if that is not empty. It is killed
+// Start returns a helper whose agent listens, on the given address if that is not empty. It is killed
 // when the test ends.
 func (p *Launcher) Start(t testing.TB, command *exec.Cmd, listen string) *Helper {
 	replies, theirEnd, err := os.Pipe()
 	Check(t, err)
-	orders := Must(command.StdinPipe())
+	calls := Must(command.StdinPipe())
 	command.ExtraFiles = append([]*os.File{theirEnd}, command.ExtraFiles...)
 	process, err := fault.Start(command)
 	Check(t, errors.Join(err, theirEnd.Close()))
-	puppet := &Helper{Process: process, t: t, client: rpc.NewClient(pipes{replies, orders})}
+	helper := &Helper{Process: process, t: t, client: rpc.NewClient(pipes{replies, calls})}
 	t.Cleanup(func() {
 		Check(t, errors.Join(process.Kill(), replies.Close()))
 	})
-	puppet.Ticket = puppet.call("Listen", Args{Target: listen})
-	return puppet
+	helper.Ticket = helper.call("Listen", Args{Target: listen})
+	return helper
 }
 
-func (p *Helper) call(method string, order Args) (answer string) {
+func (p *Helper) call(method string, args Args) (answer string) {
 	p.t.Helper()
-	Check(p.t, Await(p.t, p.client.Go("puppet."+method, order, &answer, nil).Done, "the puppet").Error)
+	Check(p.t, Await(p.t, p.client.Go("helper."+method, args, &answer, nil).Done, "the helper").Error)
 	return answer
 }
 
-// Share has the puppet share Noise(seed, size) under a name, for reading and writing.
+// Share has the helper share Noise(seed, size) under a name, for reading and writing.
 func (p *Helper) Share(name string, seed byte, size int) {
 	p.call("Share", Args{Share: name, Seed: seed, Size: size})
 }
 
-// Renew renews the latest share that the puppet has lent.
+// Renew renews the latest share that the helper has made.
 func (p *Helper) Renew(ttl time.Duration) { p.call("Renew", Args{TTL: ttl}) }
 
-// WantNoise checks that what the puppet has lent holds Noise(seed).
+// WantNoise checks that what the helper has shared holds Noise(seed).
 func (p *Helper) WantNoise(seed byte) { p.t.Helper(); p.call("Verify", Args{Seed: seed}) }
 
 func (p *Helper) wantNotification(want string) {
 	p.t.Helper()
 	if got := p.call("NextNotification", Args{}); got != want {
-		p.t.Fatalf("the puppet got notification %q, want %q", got, want)
+		p.t.Fatalf("the helper got notification %q, want %q", got, want)
 	}
 }
 
-// churn has the puppet write Noise(seed) to a share, or read and check it, until that fails. It returns
+// startCopyLoop has the helper write Noise(seed) to a share, or read and check it, until that fails. It returns
 // once the first copy is done.
-func (p *Helper) churn(ticket, share string, write bool, seed byte) {
-	p.call("Churn", Args{Target: ticket, Share: share, Write: write, Seed: seed})
+func (p *Helper) startCopyLoop(ticket, share string, write bool, seed byte) {
+	p.call("StartCopyLoop", Args{Target: ticket, Share: share, Write: write, Seed: seed})
 }
 
-// outcome waits for the error that ended the churn.
-func (p *Helper) outcome() string { return p.call("Outcome", Args{}) }
+// waitCopyLoop waits for the error that ended the copy loop.
+func (p *Helper) waitCopyLoop() string { return p.call("WaitCopyLoop", Args{}) }

@@ -11,7 +11,7 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-// An Args is the argument of every method of Service.
+// Args is the argument of every method of Service.
 type Args struct {
 	Target, Share string
 	Seed          byte
@@ -20,14 +20,14 @@ type Args struct {
 	TTL           time.Duration
 }
 
-// Service is the puppet's end. It is exported for net/rpc, and the methods of Puppet explain it.
+// Service is the helper's end. It is exported for net/rpc, and the methods of Helper explain it.
 type Service struct {
-	t       testing.TB
-	harness Harness
-	agent   *ferry.Agent
-	lent    buffer
-	share   *ferry.Share
-	churned <-chan error
+	t        testing.TB
+	harness  Harness
+	agent    *ferry.Agent
+	shared   buffer
+	share    *ferry.Share
+	copyLoop <-chan error
 }
 
 // Listen starts the agent, which never gives up on a peer.
@@ -37,7 +37,7 @@ func (s *Service) Listen(o Args, ticket *string) (err error) {
 	if o.Target != "" {
 		config.Listen = o.Target
 	}
-	s.agent, err = ferry.NewAgent("puppet", config)
+	s.agent, err = ferry.NewAgent("helper", config)
 	if err == nil {
 		*ticket = s.agent.Ticket()
 	}
@@ -46,33 +46,33 @@ func (s *Service) Listen(o Args, ticket *string) (err error) {
 
 // Share shares a new buffer.
 func (s *Service) Share(o Args, _ *string) (err error) {
-	s.lent = s.harness.newBuffer(s.t, s.agent, Noise(o.Seed, o.Size))
-	s.share, err = s.agent.Share(s.lent.All(), ferry.ShareOptions{Name: o.Share, Access: ferry.Read | ferry.Write, Mappable: s.harness.Mappable})
+	s.shared = s.harness.newBuffer(s.t, s.agent, Noise(o.Seed, o.Size))
+	s.share, err = s.agent.Share(s.shared.All(), ferry.ShareOptions{Name: o.Share, Access: ferry.Read | ferry.Write, Mappable: s.harness.Mappable})
 	return err
 }
 
 // Renew renews its share.
 func (s *Service) Renew(o Args, _ *string) error { return s.share.Renew(o.TTL) }
 
-// Verify checks the latest buffer that was lent.
-func (s *Service) Verify(o Args, _ *string) error { return verify(s.lent, o.Seed) }
+// Verify checks the latest buffer that was shared.
+func (s *Service) Verify(o Args, _ *string) error { return verify(s.shared, o.Seed) }
 
 func verify(b buffer, seed byte) error {
 	if !bytes.Equal(b.content(), Noise(seed, int(b.Size()))) {
-		return errors.New("the puppet has the wrong bytes")
+		return errors.New("the helper has the wrong bytes")
 	}
 	return nil
 }
 
 // NextNotification waits for one.
 func (s *Service) NextNotification(_ Args, text *string) error {
-	note, err := s.agent.NextNotification(context.Background())
-	*text = string(note.Data)
+	notification, err := s.agent.NextNotification(context.Background())
+	*text = string(notification.Data)
 	return err
 }
 
-// Churn starts to copy.
-func (s *Service) Churn(o Args, _ *string) error {
+// StartCopyLoop starts to copy.
+func (s *Service) StartCopyLoop(o Args, _ *string) error {
 	ctx := context.Background()
 	remote := Must(Must(s.agent.Connect(ctx, o.Target)).Open(ctx, o.Share))
 	local := s.harness.newBuffer(s.t, s.agent, Noise(o.Seed, int(remote.Size())))
@@ -88,7 +88,7 @@ func (s *Service) Churn(o Args, _ *string) error {
 	if err := once(); err != nil {
 		return err
 	}
-	s.churned = Begin(func() (err error) {
+	s.copyLoop = Begin(func() (err error) {
 		for deadline := time.Now().Add(Patience); err == nil && time.Now().Before(deadline); {
 			err = once()
 		}
@@ -97,9 +97,9 @@ func (s *Service) Churn(o Args, _ *string) error {
 	return nil
 }
 
-// Outcome waits for the churn to end.
-func (s *Service) Outcome(_ Args, text *string) error {
-	if err := <-s.churned; err != nil {
+// WaitCopyLoop waits for the copy loop to end.
+func (s *Service) WaitCopyLoop(_ Args, text *string) error {
+	if err := <-s.copyLoop; err != nil {
 		*text = err.Error()
 	}
 	return nil

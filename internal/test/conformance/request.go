@@ -11,17 +11,17 @@ import (
 // busySize is several chunks on every transport.
 const busySize = 2 << 20
 
-// underway returns once a run has moved some bytes.
-func underway(t *testing.T, request *ferry.Request) *ferry.Request {
+// awaitProgress returns once a transfer has moved some bytes.
+func awaitProgress(t *testing.T, request *ferry.Request) *ferry.Request {
 	t.Helper()
 	Eventually(t, "progress", func() bool { return request.Stats().Bytes > 0 })
 	return request
 }
 
 func aCancelledCopyLeavesItsMemoryAlone(t *testing.T, p *Pair) {
-	_, source := p.lent(Noise(1, busySize))
+	_, source := p.shared(Noise(1, busySize))
 	for round := range 4 {
-		theirs, remote := p.lent(Filled(1, busySize))
+		theirs, remote := p.shared(Filled(1, busySize))
 		mine := p.mine(Filled(1, busySize))
 		dst, src := mine.Region, source
 		if round%2 == 1 {
@@ -30,7 +30,7 @@ func aCancelledCopyLeavesItsMemoryAlone(t *testing.T, p *Pair) {
 		request := Must(p.Initiator.Prepare(Endless(dst), Endless(src)))
 		ctx, cancel := context.WithCancel(p.Ctx)
 		Check(t, request.Start(ctx, noOptions))
-		underway(t, request)
+		awaitProgress(t, request)
 		spared := p.mine(make([]byte, busySize))
 		other := p.Start(spared.All(), source.All(), "")
 		if round < 2 {
@@ -51,12 +51,12 @@ func aCancelledCopyLeavesItsMemoryAlone(t *testing.T, p *Pair) {
 	}
 }
 
-func aCancelledWriteNeverLandsOverALaterOne(t *testing.T, p *Pair) {
+func aCancelledWriteNeverOverwritesALaterOne(t *testing.T, p *Pair) {
 	const stride = 128 << 10
-	theirs, remote := p.lent(make([]byte, busySize))
+	theirs, remote := p.shared(make([]byte, busySize))
 	mine, marks := p.mine(Filled(1, busySize)), p.mine(Filled(2, busySize/stride))
 	for range 4 {
-		Check(t, underway(t, p.Start(Endless(remote), Endless(mine.Region), "")).Close())
+		Check(t, awaitProgress(t, p.Start(Endless(remote), Endless(mine.Region), "")).Close())
 		// A small write goes ahead of large ones, and by another lane if there is one.
 		Check(t, p.Copy(remote.Strided(stride-1, 1, stride, busySize/stride), marks.All()))
 		p.Drain()
@@ -86,7 +86,7 @@ func aRequestIsStartedAgainHoweverItWasSeenToEnd(t *testing.T, p *Pair) {
 	}
 }
 
-func aRunEndsThoughNobodyWaitsForIt(t *testing.T, p *Pair) {
+func aTransferEndsThoughNobodyWaitsForIt(t *testing.T, p *Pair) {
 	for _, size := range []int{8, 4 << 20} {
 		request := p.Start(p.Local(make([]byte, size)).All(), p.Remote(make([]byte, size)).All(), "")
 		// Stats, unlike Poll, does none of the work.

@@ -54,11 +54,11 @@ func wantEnded(t *testing.T, err, want error) {
 	}
 }
 
-func nothingLandsOnceAccessHasEnded(t *testing.T, p *Pair) {
+func noWriteArrivesOnceAccessHasEnded(t *testing.T, p *Pair) {
 	byEveryEnding(t, p, func(t *testing.T, p *Pair, end ending) {
 		theirs := p.theirs(make([]byte, busySize))
 		share, remote := p.Share(theirs.All())
-		write := underway(t, p.Start(Endless(remote), Endless(p.mine(Filled(1, busySize)).Region), "no"))
+		write := awaitProgress(t, p.Start(Endless(remote), Endless(p.mine(Filled(1, busySize)).Region), "no"))
 		want := end(p, theirs.Region, share)
 		wantIntact := theirs.poison(t)
 		wantEnded(t, write.Wait(), want)
@@ -84,7 +84,7 @@ func noReadSucceedsWithLaterBytes(t *testing.T, p *Pair) {
 		for _, b := range mine {
 			reads = append(reads, p.Start(b.All(), remote.All(), ""))
 		}
-		underway(t, reads[0])
+		awaitProgress(t, reads[0])
 		want := end(p, theirs.Region, share)
 		theirs.poison(t)
 		for i, read := range reads {
@@ -138,7 +138,7 @@ func theSameAddressCanBeRegisteredAgain(t *testing.T, p *Pair) {
 // The initiator closes its request, region, peer and agent in each of the 24 orders, while the owner does
 // the same with its share, region, peer and agent in another.
 func everyOrderOfClosingIsSafeUnderLoad(t *testing.T, p *Pair) {
-	const size, orders = 600 << 10, 24
+	const size, calls = 600 << 10, 24
 	closeInOrder := func(order int, closers ...io.Closer) (err error) {
 		for n := len(closers); n > 0; n, order = n-1, order/n {
 			err = errors.Join(err, closers[order%n].Close())
@@ -146,18 +146,18 @@ func everyOrderOfClosingIsSafeUnderLoad(t *testing.T, p *Pair) {
 		}
 		return err
 	}
-	for order := range orders {
+	for order := range calls {
 		p := p.harness.NewPair(t)
-		theirs, mine, back := p.fragile(p.Owner, size), p.fragile(p.Initiator, size), p.Reversed().Peer
+		theirs, mine, back := p.freedOnClose(p.Owner, size), p.freedOnClose(p.Initiator, size), p.Reversed().Peer
 		share, remote := p.Share(theirs.All())
 		read, write := p.Start(Endless(mine), Endless(remote), ""), p.Start(Endless(remote), Endless(mine), "")
 		request := []*ferry.Request{read, write}[order%2]
-		underway(t, request)
-		owner := Begin(func() error { return closeInOrder(order*7%orders, share, theirs, back, p.Owner) })
+		awaitProgress(t, request)
+		owner := Begin(func() error { return closeInOrder(order*7%calls, share, theirs, back, p.Owner) })
 		Check(t, errors.Join(closeInOrder(order, request, mine, p.Peer, p.Initiator), <-owner))
 		for _, err := range []error{read.Wait(), write.Wait()} {
 			if !errors.Is(err, ferry.ErrClosed) && !errors.Is(err, ferry.ErrRevoked) && !errors.Is(err, ferry.ErrPeerLost) {
-				t.Errorf("in order %d, a run ended with %v", order, err)
+				t.Errorf("in order %d, a transfer ended with %v", order, err)
 			}
 		}
 	}
@@ -195,7 +195,7 @@ func aShareExpiresUnlessItIsRenewed(t *testing.T, p *Pair) {
 }
 
 func closingARegionClosesTheSharesThatTouchIt(t *testing.T, p *Pair) {
-	a, b, local := p.fragile(p.Owner, 16), p.fragile(p.Owner, 16), p.Local(make([]byte, 16))
+	a, b, local := p.freedOnClose(p.Owner, 16), p.freedOnClose(p.Owner, 16), p.Local(make([]byte, 16))
 	blocks := ferry.Concat(a.Blocks(8), b.Blocks(8))
 	touching, revoked := p.Share(blocks.Pick([]int{3, 0}))
 	_, untouched := p.Share(blocks.Pick([]int{3, 2}))

@@ -25,8 +25,8 @@ func aStoreThatMovesHalfAtATimeStillCompletes(t *testing.T, p *Pair) {
 	// One that stops moving has failed, and so has one whose counts cannot be true.
 	theirs.most = func(n int) int { return max(n-100, 0) }
 	WantError(t, p.Copy(remote.Range(0, 1000), p.Local(make([]byte, 1000)).All()), nil, "900 done", "short write")
-	liar := Must(p.Initiator.Attach(overcounting{mine}))
-	WantError(t, p.Copy(remote.Range(0, 8), liar.Range(0, 8)), nil, "a count of 9 for 8 bytes")
+	miscounting := Must(p.Initiator.Attach(overcounting{mine}))
+	WantError(t, p.Copy(remote.Range(0, 8), miscounting.Range(0, 8)), nil, "a count of 9 for 8 bytes")
 }
 
 type overcounting struct{ ferry.Store }
@@ -48,7 +48,7 @@ func aFailedPieceWaitsForASlowOne(t *testing.T, p *Pair) {
 	src := p.Remote(make([]byte, 2*dst.Size())).Strided(0, 1, 2, int(dst.Size()))
 	read := p.Start(dst, src, "")
 	Await(t, failed, "a piece to fail")
-	WantPending(t, read.Done(), "the run")
+	WantPending(t, read.Done(), "the transfer")
 	unblock()
 	WantError(t, read.Wait(), diskFull)
 }
@@ -59,7 +59,7 @@ func aSlowWriteThatWasCancelledHoldsBackLaterOnes(t *testing.T, p *Pair) {
 	first := p.Start(remote.All(), p.Local(Filled(1, 8)).All(), "")
 	Await(t, entered, "the store to be called")
 	closed := Begin(first.Close)
-	Eventually(t, "the run to fail", func() bool { return len(closed) > 0 || GoroutinesIn("engine.(*Request).park") > 0 })
+	Eventually(t, "the transfer to fail", func() bool { return len(closed) > 0 || GoroutinesIn("engine.(*Request).park") > 0 })
 	second := p.Start(remote.All(), p.Local(Filled(2, 8)).All(), "")
 	if !p.harness.Self { // an agent waits for its own writes instead, so Close is what is held back
 		Check(t, Await(t, closed, "Close"))
@@ -68,7 +68,7 @@ func aSlowWriteThatWasCancelledHoldsBackLaterOnes(t *testing.T, p *Pair) {
 		unblock()
 		Check(t, second.Wait())
 		if !mayLand || hook.Follow(first).WritesPending() {
-			t.Error("MayStillLand is not true just while the first write is unanswered")
+			t.Error("WritesPending is not true just while the first write is unanswered")
 		}
 		WantBytes(t, slow.content, Filled(2, 8))
 		return
@@ -166,7 +166,7 @@ func aWriteThatNeverLeftItsStoreRaisesNoFence(t *testing.T, p *Pair) {
 	Await(t, entered, "the store to be called")
 	cancel()
 	if done, _ := request.Poll(); done {
-		t.Fatal("the run is done while its store is being read")
+		t.Fatal("the transfer is done while its store is being read")
 	}
 	Check(t, p.Copy(remote.All(), p.Local(Filled(1, 8)).All()))
 

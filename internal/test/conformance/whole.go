@@ -19,7 +19,7 @@ func wholeRegionsAreCopiedFromAndToEverySide(t *testing.T, p *Pair) {
 	content, order := Noise(1, size), rand.New(rand.NewPCG(5, 6)).Perm(count)
 	shuffled := func(r *ferry.Region) ferry.List { return r.Blocks(block).Pick(order) }
 	first, second, last := p.mine(make([]byte, size)), p.mine(make([]byte, size)), make([]byte, size)
-	theirs, remote := p.lent(make([]byte, size))
+	theirs, remote := p.shared(make([]byte, size))
 
 	Check(t, p.Copy(shuffled(first.Region), shuffled(p.Local(content))))
 	WantBytes(t, first.content(), content)
@@ -45,7 +45,7 @@ func closingARegionUnderLiveIO(t *testing.T, p *Pair) {
 		var reached *ferry.Region
 		memory, want := Must(p.Initiator.Alloc(size)), ferry.ErrClosed
 		if throughPeer {
-			stored, reached = p.lent(content)
+			stored, reached = p.shared(content)
 			want = ferry.ErrRevoked
 		} else {
 			stored = p.mine(content)
@@ -57,7 +57,7 @@ func closingARegionUnderLiveIO(t *testing.T, p *Pair) {
 			dst, src = src, dst
 		}
 		ended := p.keepCopying(dst, src)
-		time.Sleep(time.Duration(round) * 300 * time.Microsecond) // so that Close meets runs at different stages
+		time.Sleep(time.Duration(round) * 300 * time.Microsecond) // so that Close meets transfers at different stages
 
 		if closesMemory {
 			Check(t, memory.Close())
@@ -93,7 +93,7 @@ func (p *Pair) keepCopying(dst, src ferry.List) <-chan error {
 	})
 }
 
-func aCancelledLocalCopyLetsGoOfBothSides(t *testing.T, p *Pair) {
+func aCancelledLocalCopyReleasesBothSides(t *testing.T, p *Pair) {
 	stored, memory := p.mine(Noise(1, busySize)), make([]byte, busySize)
 	request := Must(p.Initiator.Prepare(p.Local(memory).All(), stored.All()))
 	for round, failures := 0, 0; failures < 3; round++ {
@@ -104,7 +104,7 @@ func aCancelledLocalCopyLetsGoOfBothSides(t *testing.T, p *Pair) {
 		if errors.Is(err, context.Canceled) {
 			failures++
 		} else if err != nil || round == 1000 {
-			t.Fatalf("no run was cancelled: %v", err)
+			t.Fatalf("no transfer was cancelled: %v", err)
 		}
 		copy(memory, Filled(0xdd, busySize))
 		p.Drain()

@@ -26,7 +26,7 @@ const requestsAtOnce = 16
 
 // Open implements [tree.Tree].
 func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error) {
-	return t.hold(ctx, batch, func(ctx context.Context, e *tree.Entry) error {
+	return t.eachWithRegions(ctx, batch, func(ctx context.Context, e *tree.Entry) error {
 		if e.Mode.IsDir() {
 			*e = t.directory(ctx, e.Path)
 			return e.Err
@@ -35,7 +35,7 @@ func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error
 	})
 }
 
-// A versioned object is what an [s3.Object] has behind it.
+// versioned is what the [store.Object] of an [s3.Object] also implements.
 type versioned interface {
 	store.Verifier
 	ETag() string
@@ -69,10 +69,10 @@ func (t *Tree) open(ctx context.Context, e *tree.Entry) error {
 
 // Create implements [tree.Tree]. An object appears as soon as its bytes are whole, without waiting for Finish.
 func (t *Tree) Create(ctx context.Context, dir string, batch []tree.Entry) (tree.Finish, error) {
-	release, err := t.hold(ctx, batch, func(ctx context.Context, e *tree.Entry) error {
-		// The marker of a directory can wait until it is settled.
+	release, err := t.eachWithRegions(ctx, batch, func(ctx context.Context, e *tree.Entry) error {
+		// The marker of a directory can wait for SetDirAttributes.
 		key := keyOf(dir, *e)
-		if err := t.checkWay(ctx, key); err != nil || (e.Mode.IsDir() && e.Origin == "") {
+		if err := t.checkParents(ctx, key); err != nil || (e.Mode.IsDir() && e.Origin == "") {
 			return err
 		}
 		return t.create(ctx, key, e)
@@ -100,7 +100,7 @@ func (t *Tree) Create(ctx context.Context, dir string, batch []tree.Entry) (tree
 func (t *Tree) Preview(ctx context.Context, dir string, batch []tree.Entry) error {
 	return t.each(ctx, batch, func(ctx context.Context, e *tree.Entry) error {
 		key := keyOf(dir, *e)
-		if err := t.checkWay(ctx, key); err != nil || e.Mode.IsDir() {
+		if err := t.checkParents(ctx, key); err != nil || e.Mode.IsDir() {
 			return err
 		}
 		_, err := t.compare(ctx, key, e)
@@ -108,13 +108,13 @@ func (t *Tree) Preview(ctx context.Context, dir string, batch []tree.Entry) erro
 	})
 }
 
-// checkWay refuses a bad key, and one below an object, which a store that keeps real directories would drop for it.
-func (t *Tree) checkWay(ctx context.Context, key string) error {
+// checkParents refuses a bad key, and one below an object, which a store that keeps real directories would drop for it.
+func (t *Tree) checkParents(ctx context.Context, key string) error {
 	if err := checkKey(key); err != nil {
 		return err
 	}
 	for dir := path.Dir(key); dir != "."; dir = path.Dir(dir) {
-		check, _ := t.ways.LoadOrStore(dir, sync.OnceValue(func() error {
+		check, _ := t.parentChecks.LoadOrStore(dir, sync.OnceValue(func() error {
 			switch e, err := t.head(ctx, dir); {
 			case err == nil && (e.Size > 0 || e.IsLink()): // an empty one may be how the store shows a directory
 				return fmt.Errorf("%q is an object, not a directory", dir)
@@ -125,15 +125,15 @@ func (t *Tree) checkWay(ctx context.Context, key string) error {
 			}
 		}))
 		if err := check.(func() error)(); err != nil {
-			t.ways.Delete(dir) // the store may answer a later attempt
+			t.parentChecks.Delete(dir) // a later attempt may get a response
 			return err
 		}
 	}
 	return nil
 }
 
-// Settle implements [tree.Tree].
-func (t *Tree) Settle(ctx context.Context, dir string, batch []tree.Entry) error {
+// SetDirAttributes implements [tree.Tree].
+func (t *Tree) SetDirAttributes(ctx context.Context, dir string, batch []tree.Entry) error {
 	return t.each(ctx, batch, func(ctx context.Context, e *tree.Entry) error {
 		if err := t.create(ctx, keyOf(dir, *e), e); !errors.Is(err, tree.ErrCurrent) {
 			return err
@@ -199,8 +199,8 @@ func (t *Tree) attach(e *tree.Entry, object *s3.Object) (err error) {
 	return err
 }
 
-// hold is each for work that leaves regions to be closed.
-func (t *Tree) hold(ctx context.Context, batch []tree.Entry, do func(context.Context, *tree.Entry) error) (tree.Finish, error) {
+// eachWithRegions is each for work that leaves regions to be closed.
+func (t *Tree) eachWithRegions(ctx context.Context, batch []tree.Entry, do func(context.Context, *tree.Entry) error) (tree.Finish, error) {
 	finish := func(context.Context) error {
 		for _, e := range batch {
 			if e.Bytes.Region != nil {
@@ -215,14 +215,14 @@ func (t *Tree) hold(ctx context.Context, batch []tree.Entry, do func(context.Con
 	return finish, nil
 }
 
-// each works on the entries that have not failed, several at once, for as long as the store answers.
+// each calls do for the entries that have not failed, several at once. It stops if the store does not respond.
 func (t *Tree) each(ctx context.Context, batch []tree.Entry, do func(context.Context, *tree.Entry) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(requestsAtOnce)
 	for _, e := range tree.Pending(batch) {
 		group.Go(func() error {
 			e.Err = do(ctx, e)
-			if isUnanswered(e.Err) || t.streak.Note(IsPassing(e.Err)) {
+			if hasNoResponse(e.Err) || t.streak.Record(IsTransient(e.Err)) {
 				return e.Err
 			}
 			return nil

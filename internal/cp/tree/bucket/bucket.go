@@ -24,9 +24,9 @@ import (
 // A Tree is a bucket.
 type Tree struct {
 	*s3.Bucket
-	name  string
-	agent *ferry.Agent
-	ways  sync.Map // from a directory to the one check that it is no object
+	name         string
+	agent        *ferry.Agent
+	parentChecks sync.Map // from a directory to the one check that it is not an object
 
 	streak tree.Streak
 
@@ -60,11 +60,11 @@ func (t *Tree) Stat(ctx context.Context, p string, how tree.Lookup) (tree.Info, 
 		info.Entry, objectErr = t.head(ctx, p)
 		if objectErr == nil && how != tree.Directory {
 			return info, nil
-		} else if isUnanswered(objectErr) {
+		} else if hasNoResponse(objectErr) {
 			return info, objectErr
 		}
 	}
-	// The answer to a HEAD has no body, so it is also from this that we learn of a missing bucket or a bad key.
+	// The response to a HEAD has no body, so it is also from this that we learn of a missing bucket or a bad key.
 	switch found, err := t.hasKeys(ctx, prefix(p)); {
 	case err != nil:
 		return info, err

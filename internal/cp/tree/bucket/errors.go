@@ -16,7 +16,7 @@ type notFound struct{}
 func (notFound) Error() string { return "no such object or prefix" }
 func (notFound) Unwrap() error { return fs.ErrNotExist }
 
-// explainHead is for the answer to a HEAD, which has no body to say more in.
+// explainHead is for the response to a HEAD, which has no body to say more in.
 func explainHead(err error) error {
 	if s3error.StatusOf(err) == http.StatusNotFound {
 		return notFound{}
@@ -24,13 +24,13 @@ func explainHead(err error) error {
 	return s3error.Explain(err)
 }
 
-// isUnanswered reports whether a request has failed without the store having had a say.
-func isUnanswered(err error) bool {
+// hasNoResponse reports whether a request has failed with no response from the store.
+func hasNoResponse(err error) bool {
 	return errors.As(err, new(*smithy.OperationError)) && !errors.As(err, new(smithy.APIError))
 }
 
-// IsPassing reports whether an error of a store is of a kind that is worth another attempt.
-func IsPassing(err error) bool {
+// IsTransient reports whether an error of a store is of a kind that is worth another attempt.
+func IsTransient(err error) bool {
 	return s3error.StatusOf(err) == http.StatusTooManyRequests || isUploadGone(err) ||
 		retry.IsErrorRetryables(retry.DefaultRetryables).IsErrorRetryable(err).Bool()
 }

@@ -30,7 +30,7 @@ type upload struct {
 
 type part struct {
 	Number int32
-	// Sent has the size and the checksums of the request, and the other two are the answer.
+	// Sent has the size and the checksums of the request, and the other two are the response.
 	Sent        string
 	ETag, CRC32 *string
 }
@@ -59,7 +59,7 @@ func openJournal(path string) (*journal, error) {
 	return j, nil
 }
 
-// write needs no answer, since a copy works without a journal.
+// write ignores errors, since a copy works without a journal.
 func (j *journal) write(line any) { _ = json.NewEncoder(j.file).Encode(line) }
 
 // restart forgets the upload, and returns it.

@@ -81,7 +81,7 @@ func uploadTime(given *time.Time) time.Time {
 	return given.Truncate(time.Second) // a listing is finer than a HEAD
 }
 
-// describe makes do with what S3 itself knows where other programs have written the object.
+// describe uses only what S3 itself knows if another program has written the object.
 func describe(key string, size int64, uploaded time.Time, metadata map[string]string) tree.Entry {
 	e := tree.Entry{Path: key, Mode: 0o644, Size: size, ModTime: uploaded}
 	if strings.HasSuffix(key, "/") {

@@ -73,17 +73,17 @@ func (t *Tree) abort(ctx context.Context, j *journal) {
 
 func (t *Tree) addReplay(stack *middleware.Stack) error {
 	return stack.Initialize.Add(middleware.InitializeMiddlewareFunc("ResumeUpload",
-		func(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (out middleware.InitializeOutput, facts middleware.Metadata, err error) {
+		func(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (out middleware.InitializeOutput, metadata middleware.Metadata, err error) {
 			send := func() (any, error) {
-				out, facts, err = next.HandleInitialize(ctx, in)
+				out, metadata, err = next.HandleInitialize(ctx, in)
 				return out.Result, err
 			}
 			result, err := t.replay(ctx, in.Parameters, send)
-			return middleware.InitializeOutput{Result: result}, facts, err
+			return middleware.InitializeOutput{Result: result}, metadata, err
 		}), middleware.Before)
 }
 
-// replay returns the answer to a request, from a journal or else from send.
+// replay returns the response to a request, from a journal or else from send.
 func (t *Tree) replay(ctx context.Context, request any, send func() (any, error)) (any, error) {
 	switch in := request.(type) {
 	case *awss3.CreateMultipartUploadInput:
@@ -96,11 +96,11 @@ func (t *Tree) replay(ctx context.Context, request any, send func() (any, error)
 		}
 	case *awss3.CompleteMultipartUploadInput:
 		if j := t.journalOf(in.Key, in.UploadId); j != nil {
-			answer, err := send()
+			response, err := send()
 			if err == nil || isUploadGone(err) {
 				j.restart(upload{})
 			}
-			return answer, err
+			return response, err
 		}
 	case *awss3.AbortMultipartUploadInput:
 		if t.journalOf(in.Key, in.UploadId) != nil {
@@ -123,11 +123,11 @@ func (t *Tree) beginUpload(ctx context.Context, j *journal, in *awss3.CreateMult
 		return &awss3.CreateMultipartUploadOutput{UploadId: &earlier.ID, ChecksumType: earlier.ChecksumType}, nil
 	}
 	t.abort(ctx, j)
-	answer, err := send()
-	if out, _ := answer.(*awss3.CreateMultipartUploadOutput); err == nil {
+	response, err := send()
+	if out, _ := response.(*awss3.CreateMultipartUploadOutput); err == nil {
 		j.restart(upload{Key: *in.Key, ID: aws.ToString(out.UploadId), Of: of, ChecksumType: out.ChecksumType})
 	}
-	return answer, err
+	return response, err
 }
 
 func sendPart(j *journal, in *awss3.UploadPartInput, send func() (any, error)) (any, error) {
@@ -136,13 +136,13 @@ func sendPart(j *journal, in *awss3.UploadPartInput, send func() (any, error)) (
 	if earlier, ok := j.reuse(number, sent, size); ok {
 		return &awss3.UploadPartOutput{ETag: earlier.ETag, ChecksumCRC32: earlier.CRC32}, nil
 	}
-	answer, err := send()
-	if out, _ := answer.(*awss3.UploadPartOutput); err == nil {
+	response, err := send()
+	if out, _ := response.(*awss3.UploadPartOutput); err == nil {
 		j.add(part{Number: number, Sent: sent, ETag: out.ETag, CRC32: out.ChecksumCRC32}, size)
 	} else if isUploadGone(err) {
 		j.restart(upload{})
 	}
-	return answer, err
+	return response, err
 }
 
 // isUploadGone recognises an upload that a lifecycle rule has removed since it was interrupted.

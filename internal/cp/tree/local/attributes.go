@@ -22,8 +22,8 @@ const (
 	coarsestTick, finestTick = 2 * time.Second, 100
 )
 
-// tolerate makes a warning of a file system's refusal to set a mode or a time.
-func tolerate(e *tree.Entry, what string, err error) error {
+// warnIfRefused makes a warning of a file system's refusal to set a mode or a time.
+func warnIfRefused(e *tree.Entry, what string, err error) error {
 	if !errors.Is(err, fs.ErrPermission) && !isUnsupported(err) {
 		return err
 	}
@@ -37,7 +37,7 @@ func isUnsupported(err error) bool {
 
 // setTime gives f, which is called name in dir, the entry's time.
 func setTime(dir *os.Root, name string, f *os.File, e *tree.Entry) error {
-	if err := tolerate(e, "time", dir.Chtimes(name, time.Time{}, e.ModTime)); err != nil {
+	if err := warnIfRefused(e, "time", dir.Chtimes(name, time.Time{}, e.ModTime)); err != nil {
 		return err
 	}
 	info, err := f.Stat()

@@ -14,8 +14,8 @@ var (
 	reading, writing = semaphore.NewWeighted(budgetSize), semaphore.NewWeighted(budgetSize)
 )
 
-// claimsAtOnce is how many batches one copy has under way. None may starve the others.
-const claimsAtOnce = 4
+// batchesAtOnce is how many batches one copy has under way. None may starve the others.
+const batchesAtOnce = 4
 
 func descriptorLimit() int64 {
 	limit := syscall.Rlimit{Cur: 256}
@@ -23,19 +23,19 @@ func descriptorLimit() int64 {
 	return int64(min(limit.Cur, math.MaxInt32))
 }
 
-// A claim is one batch's part of a budget.
-type claim struct {
+// A reservation is one batch's part of a budget.
+type reservation struct {
 	budget *semaphore.Weighted
 	files  int64
 }
 
 // grow never waits, and never refuses a batch's first file, so that no client can stall another.
-func (c *claim) grow() bool {
-	if c.files > 0 && (c.files >= budgetSize/claimsAtOnce || !c.budget.TryAcquire(1)) {
+func (c *reservation) grow() bool {
+	if c.files > 0 && (c.files >= budgetSize/batchesAtOnce || !c.budget.TryAcquire(1)) {
 		return false
 	}
 	c.files++
 	return true
 }
 
-func (c *claim) release() { c.budget.Release(max(c.files-1, 0)) }
+func (c *reservation) release() { c.budget.Release(max(c.files-1, 0)) }

@@ -43,7 +43,7 @@ func preview(ctx context.Context, top *os.Root, e tree.Entry) error {
 	return compare(ctx, parent, lstat(parent, path.Base(e.Path)), e)
 }
 
-// compare returns nil if a file or a link is to take the place of old, which may be missing.
+// compare returns nil if a file or a link is to replace old, which may be missing.
 func compare(ctx context.Context, dir *os.Root, old, e tree.Entry) error {
 	switch {
 	case e.IsSpecial() || old.IsSpecial():

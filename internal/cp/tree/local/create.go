@@ -18,15 +18,15 @@ const syncsAtOnce = 32
 
 // A creation is what one call to Create holds until it is finished.
 type creation struct {
-	tree    *Tree
-	top     *os.Root
-	topPath string
-	room    claim
-	drafts  []*draft
+	tree        *Tree
+	top         *os.Root
+	topPath     string
+	descriptors reservation
+	files       []*tempFile
 
 	dir     *os.Root // of the latest entry, which the next is likely to share
 	dirPath string
-	kept    []*os.Root // those that have drafts in them
+	kept    []*os.Root // those that have temporary files in them
 }
 
 // Create implements [tree.Tree].
@@ -37,7 +37,7 @@ func (t *Tree) Create(ctx context.Context, dir string, batch []tree.Entry) (tree
 	}
 	defer top.Close() //nolint:errcheck // a directory
 
-	c := &creation{tree: t, top: top, topPath: dir, room: claim{budget: writing}}
+	c := &creation{tree: t, top: top, topPath: dir, descriptors: reservation{budget: writing}}
 	defer c.leave()
 	for _, e := range tree.Pending(batch) {
 		e.Err = cause(c.create(ctx, e))
@@ -67,19 +67,19 @@ func (c *creation) create(ctx context.Context, e *tree.Entry) error {
 			return err
 		}
 		return install(c.dir, name, func(temporary string) error { return c.dir.Symlink(e.Target, temporary) })
-	case !c.room.grow():
+	case !c.descriptors.grow():
 		return tree.ErrBusy
 	}
-	d, err := newDraft(ctx, c.tree.agent, c.dir, e)
+	d, err := newTempFile(ctx, c.tree.agent, c.dir, e)
 	if err == nil {
-		c.drafts = append(c.drafts, d)
+		c.files = append(c.files, d)
 	}
 	return err
 }
 
 func (c *creation) createDirectory(name, origin string, exists bool) error {
 	if origin != "" && !exists {
-		// It must never be seen without its mark, or a second run would copy into it.
+		// It must never be seen without its mark, or a second copy would copy into it.
 		err := install(c.dir, name, func(temporary string) error {
 			defer writeMark(c.dir, temporary, origin)
 			return c.dir.Mkdir(temporary, ownerAccess)
@@ -107,7 +107,7 @@ func (c *creation) keep(old tree.Entry, e *tree.Entry) error {
 	if (old.Mode^e.Mode)&tree.Permissions == 0 {
 		return nil
 	}
-	return tolerate(e, "mode", c.dir.Chmod(old.Path, e.Mode&tree.Permissions))
+	return warnIfRefused(e, "mode", c.dir.Chmod(old.Path, e.Mode&tree.Permissions))
 }
 
 func (c *creation) moveTo(dir string) (err error) {
@@ -124,7 +124,7 @@ func (c *creation) moveTo(dir string) (err error) {
 }
 
 func (c *creation) leave() {
-	if n := len(c.drafts); n > 0 && c.drafts[n-1].dir == c.dir {
+	if n := len(c.files); n > 0 && c.files[n-1].dir == c.dir {
 		c.kept = append(c.kept, c.dir)
 	} else if c.dir != nil {
 		_ = c.dir.Close()
@@ -135,7 +135,7 @@ func (c *creation) leave() {
 func (c *creation) finish(context.Context) error {
 	var syncs errgroup.Group
 	syncs.SetLimit(syncsAtOnce)
-	for _, d := range c.drafts {
+	for _, d := range c.files {
 		if d.entry.Err == nil && d.destination().Err == nil {
 			syncs.Go(func() error { d.finish(true); return nil })
 		} else {
@@ -146,6 +146,6 @@ func (c *creation) finish(context.Context) error {
 	for _, dir := range c.kept {
 		_ = dir.Close()
 	}
-	c.room.release()
+	c.descriptors.release()
 	return nil
 }

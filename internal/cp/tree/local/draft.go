@@ -13,8 +13,8 @@ import (
 	"github.com/ferry-xfer/ferry/store/file"
 )
 
-// A draft is a file that is being written under a temporary name.
-type draft struct {
+// A tempFile is a file that is being written under a temporary name.
+type tempFile struct {
 	entry     *tree.Entry
 	dir       *os.Root
 	temporary string
@@ -23,13 +23,13 @@ type draft struct {
 	resumable *resumable // nil if it is not
 }
 
-func newDraft(ctx context.Context, agent *ferry.Agent, dir *os.Root, e *tree.Entry) (*draft, error) {
+func newTempFile(ctx context.Context, agent *ferry.Agent, dir *os.Root, e *tree.Entry) (*tempFile, error) {
 	f, temporary, err := createLocked(dir)
 	if err != nil {
 		return nil, err
 	}
-	d := &draft{entry: e, dir: dir, temporary: temporary, file: f}
-	// Where there are no locks, a draft that was kept could not be told from one that is in use.
+	d := &tempFile{entry: e, dir: dir, temporary: temporary, file: f}
+	// Where there are no locks, a temporary file that was kept could not be told from one that is in use.
 	e.Resume = 0
 	if e.Version != "" && lock(f, syscall.LOCK_EX) == nil {
 		d.resumable, e.Err = resume(ctx, d)
@@ -44,7 +44,7 @@ func newDraft(ctx context.Context, agent *ferry.Agent, dir *os.Root, e *tree.Ent
 		d.finish(false)
 		return nil, e.Err
 	}
-	e.Bytes = tree.Span{Region: d.region}
+	e.Bytes = tree.Position{Region: d.region}
 	return d, nil
 }
 
@@ -60,16 +60,16 @@ func attach(agent *ferry.Agent, f *os.File, size int64) (*ferry.Region, error) {
 	return region, err
 }
 
-// destination describes what has the draft's final name now.
-func (d *draft) destination() tree.Entry { return lstat(d.dir, path.Base(d.entry.Path)) }
+// destination describes what has the temporary file's final name now.
+func (d *tempFile) destination() tree.Entry { return lstat(d.dir, path.Base(d.entry.Path)) }
 
 // finish gives the file its name. If its entry has an error, it is removed or kept to be resumed. A file that
 // replaces another must be synced first, or a crash could lose both.
-func (d *draft) finish(sync bool) {
+func (d *tempFile) finish(sync bool) {
 	e, kept := d.entry, false
 	var err error
 	if d.region != nil {
-		// From here on no peer's byte can land. A network file system reports failed writes only now.
+		// From here on no peer can write to it. A network file system reports failed writes only now.
 		err = d.region.Close()
 	}
 	if d.resumable != nil {
@@ -85,7 +85,7 @@ func (d *draft) finish(sync bool) {
 	_ = d.file.Close()
 }
 
-func (d *draft) commit(sync bool) error {
+func (d *tempFile) commit(sync bool) error {
 	e := d.entry
 	written := e.Resume
 	for data := range e.Missing() {
@@ -104,7 +104,7 @@ func (d *draft) commit(sync bool) error {
 	if err := setTime(d.dir, d.temporary, d.file, e); err != nil {
 		return err
 	}
-	if err := tolerate(e, "mode", d.file.Chmod(e.Mode&tree.Permissions)); err != nil {
+	if err := warnIfRefused(e, "mode", d.file.Chmod(e.Mode&tree.Permissions)); err != nil {
 		return err
 	}
 	if sync {

@@ -63,7 +63,7 @@ func findDirectory(parent *os.Root, name string) (fs.FileInfo, error) {
 	return info, nil
 }
 
-// makeDirectory sees to it that name is a directory that its owner can fill.
+// makeDirectory ensures that name is a directory that its owner can fill.
 func makeDirectory(parent *os.Root, name string) (fs.FileInfo, error) {
 	info, err := findDirectory(parent, name)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -33,7 +33,7 @@ func New(agent *ferry.Agent, dir string) *Tree {
 	return &Tree{agent: agent, top: cmp.Or(resolved, dir), swept: make(map[string]bool)}
 }
 
-// ForClient returns the same directory as a server's client is to have it: as a tree that has swept nothing yet.
+// ForClient returns the same directory for one client of a server, as a tree that has swept nothing yet.
 func (t *Tree) ForClient() tree.Tree {
 	return &Tree{agent: t.agent, top: t.top, served: true, swept: make(map[string]bool)}
 }
@@ -112,7 +112,7 @@ func describe(root *os.Root, path string, info fs.FileInfo) tree.Entry {
 	return e
 }
 
-// cause drops the system call and its path, which may be a temporary one or none of a client's business.
+// cause drops the system call and its path, which may be a temporary one or one that a client must not see.
 func cause(err error) error {
 	for {
 		switch e := err.(type) { //nolint:errorlint // only the outermost layers

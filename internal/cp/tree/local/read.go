@@ -28,13 +28,13 @@ func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error
 	}
 	defer root.Close() //nolint:errcheck // a directory
 
-	room, holes := claim{budget: reading}, tree.MaxHoles
+	descriptors, holes := reservation{budget: reading}, tree.MaxHoles
 	var regions []*ferry.Region
 	for _, e := range tree.Pending(batch) {
 		if !e.Mode.IsRegular() {
 			continue
 		}
-		if !room.grow() {
+		if !descriptors.grow() {
 			e.Err = tree.ErrBusy
 			continue
 		}
@@ -47,7 +47,7 @@ func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error
 		for _, region := range regions {
 			_ = region.Close() // it was only read
 		}
-		room.release()
+		descriptors.release()
 		return nil
 	}, nil
 }

@@ -18,22 +18,22 @@ import (
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
 )
 
-// This file keeps the draft of a large file for the next copy. All that is known of a draft is in its name: the file
+// This file keeps the temporary file of a large file for the next copy. All that is known of a temporary file is in its name: the file
 // and the version that it is for, and how many of its bytes have been synced. The name changes only after the sync,
 // so no crash can leave one that claims too much.
 
 const (
 	// checkpointInterval is the least time between two syncs, and so about what a killed copy loses.
 	checkpointInterval = 5 * time.Second
-	// syncShare lengthens that where syncing is slow, to this many times what the latest sync took.
-	syncShare = 4
-	// lockWait is for a draft that a server holds for a client which it has yet to find lost.
+	// syncFactor lengthens that where syncing is slow, to this many times what the latest sync took.
+	syncFactor = 4
+	// lockWait is for a temporary file that a server holds for a client which it has yet to find lost.
 	lockWait, lockPoll = 30 * time.Second, 100 * time.Millisecond
 )
 
 var checkpointPattern = regexp.MustCompile(`^\.ferry-([A-Z2-7]{26})\.([0-9a-f]{16})\.([0-9a-f]{16})\.(\d{1,16})\.part$`)
 
-// A checkpoint is the name of a draft that can be resumed.
+// A checkpoint is the name of a temporary file that can be resumed.
 type checkpoint struct {
 	random, file, version string
 	synced                int64
@@ -56,19 +56,19 @@ func firstCheckpoint(e *tree.Entry) checkpoint {
 	return checkpoint{random: randomWord(), file: tree.Fingerprint(path.Base(e.Path)), version: tree.Fingerprint(fmt.Sprint(e.Size, " ", e.Version))}
 }
 
-// A resumable is a draft that makes checkpoints while it is written.
+// A resumable is a temporary file that makes checkpoints while it is written.
 type resumable struct {
-	*draft
-	old     tree.Entry // what was at the destination when it began
-	latest  checkpoint
-	landed  atomic.Int64
-	stop    context.CancelFunc
-	stopped chan error
+	*tempFile
+	old       tree.Entry // what was at the destination when it began
+	latest    checkpoint
+	completed atomic.Int64
+	stop      context.CancelFunc
+	stopped   chan error
 }
 
-// resume carries on with an earlier draft of the same version if there is one, and else with d.
-func resume(ctx context.Context, d *draft) (*resumable, error) {
-	r := &resumable{draft: d, latest: firstCheckpoint(d.entry), stopped: make(chan error, 1)}
+// resume continues an earlier temporary file of the same version if there is one, and else with d.
+func resume(ctx context.Context, d *tempFile) (*resumable, error) {
+	r := &resumable{tempFile: d, latest: firstCheckpoint(d.entry), stopped: make(chan error, 1)}
 	waiting, cancel := context.WithTimeout(ctx, lockWait)
 	defer cancel()
 	for r.adoptEarlier() && clock.Sleep(waiting, lockPoll) {
@@ -82,13 +82,13 @@ func resume(ctx context.Context, d *draft) (*resumable, error) {
 	if err := r.rename(r.latest); err != nil {
 		return nil, err
 	}
-	d.entry.Resume, d.entry.Landed = r.latest.synced, r.noteLanded
+	d.entry.Resume, d.entry.Completed = r.latest.synced, r.setCompleted
 	ctx, r.stop = context.WithCancel(context.WithoutCancel(ctx))
 	go func() { r.stopped <- r.saveEvery(ctx) }()
 	return r, nil
 }
 
-// adoptEarlier takes the longest draft of this version, and removes the file's others. It reports whether there is
+// adoptEarlier takes the longest temporary file of this version, and removes the file's others. It reports whether there is
 // none but one that is in use.
 func (r *resumable) adoptEarlier() (busy bool) {
 	for name, earlier := range r.others() {
@@ -104,7 +104,7 @@ func (r *resumable) adoptEarlier() (busy bool) {
 	return busy && r.latest.synced == 0
 }
 
-// others returns the file's other drafts, by their names.
+// others returns the file's other temporary files, by their names.
 func (r *resumable) others() map[string]checkpoint {
 	others := make(map[string]checkpoint)
 	names, _ := readNames(r.dir, ".")
@@ -116,7 +116,7 @@ func (r *resumable) others() map[string]checkpoint {
 	return others
 }
 
-var errNotAdopted = errors.New("the draft is not to be resumed")
+var errNotAdopted = errors.New("the temporary file is not to be resumed")
 
 // adopt trusts only a file that has the owner of a new one, since anyone may be able to write to the directory.
 func (r *resumable) adopt(name string, earlier checkpoint) (err error) {
@@ -153,11 +153,11 @@ func (r *resumable) rename(next checkpoint) error {
 	return err
 }
 
-func (r *resumable) noteLanded(_ context.Context, n int64) error {
+func (r *resumable) setCompleted(_ context.Context, n int64) error {
 	if n < r.entry.Resume || n > r.entry.Size {
-		return fmt.Errorf("%d bytes cannot have landed in a file of %d", n, r.entry.Size)
+		return fmt.Errorf("%d bytes cannot have been written to a file of %d", n, r.entry.Size)
 	}
-	r.landed.Store(n)
+	r.completed.Store(n)
 	return nil
 }
 
@@ -167,15 +167,15 @@ func (r *resumable) saveEvery(ctx context.Context) error {
 		if err := r.save(); err != nil {
 			return err
 		}
-		pause = max(checkpointInterval, syncShare*time.Since(start))
+		pause = max(checkpointInterval, syncFactor*time.Since(start))
 	}
 	return nil
 }
 
-// save fails only if bytes may be lost. The kernel reports that once, so the draft is then of no use.
+// save fails only if bytes may be lost. The kernel reports that once, so the temporary file is then of no use.
 func (r *resumable) save() error {
 	next := r.latest
-	next.synced = r.landed.Load()
+	next.synced = r.completed.Load()
 	if next.synced <= r.latest.synced {
 		return nil
 	}
@@ -188,12 +188,12 @@ func (r *resumable) save() error {
 	return nil
 }
 
-// end stops the checkpoints, and reports whether the draft is kept. Its region must be closed.
+// end stops the checkpoints, and reports whether the temporary file is kept. Its region must be closed.
 func (r *resumable) end(closeErr error) (kept bool, err error) {
 	r.stop()
 	err = cmp.Or(<-r.stopped, closeErr)
 	// Two copies can overlap, as when a server has yet to find the first one's client lost. Once either has finished,
-	// nothing will resume the other's draft.
+	// nothing will resume the other's temporary file.
 	if err == nil && r.entry.Err == nil {
 		for name := range r.others() {
 			removeIfAbandoned(r.dir, name)

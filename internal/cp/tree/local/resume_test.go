@@ -36,7 +36,7 @@ func begin(t *testing.T, dir, version string, holes ...tree.Range) writer {
 func (w writer) write(offset int64, text string) {
 	src := Must(w.agent.Register([]byte(text)))
 	Check(w, w.agent.Copy(Context(w), w.Bytes.Region.Range(offset, src.Size()), src.All(), ferry.CopyOptions{}))
-	Check(w, w.Landed(Context(w), offset+src.Size()))
+	Check(w, w.Completed(Context(w), offset+src.Size()))
 }
 
 func (w writer) end(err error) {
@@ -51,8 +51,8 @@ func (w writer) wantResume(offset int64) {
 	}
 }
 
-// interrupted returns a directory, and the draft in it that has the first half of version "one".
-func interrupted(t *testing.T) (dir, draft string) {
+// interrupted returns a directory, and the temporary file in it that has the first half of version "one".
+func interrupted(t *testing.T) (dir, temporary string) {
 	dir = t.TempDir()
 	w := begin(t, dir, "one")
 	w.write(0, "1234")
@@ -61,8 +61,8 @@ func interrupted(t *testing.T) (dir, draft string) {
 }
 
 func TestNothingPastACheckpointIsTrusted(t *testing.T) {
-	dir, draft := interrupted(t)
-	Check(t, os.WriteFile(draft, []byte("1234junk"), 0))
+	dir, temporary := interrupted(t)
+	Check(t, os.WriteFile(temporary, []byte("1234junk"), 0))
 	w := begin(t, dir, "one", tree.Range{Offset: 4, Size: 3})
 	w.wantResume(4)
 	w.write(7, "8")
@@ -70,20 +70,20 @@ func TestNothingPastACheckpointIsTrusted(t *testing.T) {
 	treetest.Want(t, treetest.Read(t, dir), treetest.Files{"f": "1234\x00\x00\x008"})
 }
 
-func TestADoubtfulDraftIsNotResumed(t *testing.T) {
+func TestASuspectTemporaryFileIsNotResumed(t *testing.T) {
 	outside := TempFile(t, "outside", "1234")
-	for name, spoil := range map[string]func(draft string) error{
+	for name, spoil := range map[string]func(temporary string) error{
 		"other version": func(string) error { return nil },
-		"short":         func(draft string) error { return os.Truncate(draft, 3) },
-		"link":          func(draft string) error { return errors.Join(os.Remove(draft), os.Symlink(outside, draft)) },
-		"hard link":     func(draft string) error { return errors.Join(os.Remove(draft), os.Link(outside, draft)) },
-		"too old": func(draft string) error {
-			return os.Chtimes(draft, time.Time{}, time.Now().Add(-tree.KeptFor-time.Minute))
+		"short":         func(temporary string) error { return os.Truncate(temporary, 3) },
+		"link":          func(temporary string) error { return errors.Join(os.Remove(temporary), os.Symlink(outside, temporary)) },
+		"hard link":     func(temporary string) error { return errors.Join(os.Remove(temporary), os.Link(outside, temporary)) },
+		"too old": func(temporary string) error {
+			return os.Chtimes(temporary, time.Time{}, time.Now().Add(-tree.KeptFor-time.Minute))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			dir, draft := interrupted(t)
-			Check(t, spoil(draft))
+			dir, temporary := interrupted(t)
+			Check(t, spoil(temporary))
 			version := "one"
 			if name == "other version" {
 				version = "two"
@@ -98,7 +98,7 @@ func TestADoubtfulDraftIsNotResumed(t *testing.T) {
 	WantBytes(t, Must(os.ReadFile(outside)), []byte("1234"))
 }
 
-func TestADraftThatIsStillHeldIsWaitedFor(t *testing.T) {
+func TestATemporaryFileThatIsStillLockedIsWaitedFor(t *testing.T) {
 	dir := t.TempDir()
 	first := begin(t, dir, "one")
 	first.write(0, "1234")
@@ -113,7 +113,7 @@ func TestADraftThatIsStillHeldIsWaitedFor(t *testing.T) {
 	treetest.Want(t, treetest.Read(t, dir), nil)
 }
 
-func TestAFinishedCopyLeavesNoDraftOfOneThatItOverlaps(t *testing.T) {
+func TestAFinishedCopyRemovesTheTemporaryFileOfOneThatItOverlaps(t *testing.T) {
 	for _, lostFirst := range []bool{true, false} {
 		dir := t.TempDir()
 		lost := begin(t, dir, "one")

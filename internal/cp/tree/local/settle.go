@@ -10,20 +10,20 @@ import (
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
 )
 
-// Settle implements [tree.Tree].
-func (t *Tree) Settle(_ context.Context, dir string, batch []tree.Entry) error {
+// SetDirAttributes implements [tree.Tree].
+func (t *Tree) SetDirAttributes(_ context.Context, dir string, batch []tree.Entry) error {
 	top, err := t.open(dir)
 	if err != nil {
 		return err
 	}
 	defer top.Close() //nolint:errcheck // a directory
 	for _, e := range tree.Pending(batch) {
-		e.Err = cause(settle(top, e))
+		e.Err = cause(setDirAttributes(top, e))
 	}
 	return nil
 }
 
-func settle(top *os.Root, e *tree.Entry) error {
+func setDirAttributes(top *os.Root, e *tree.Entry) error {
 	if err := checkBelow(e.Path); err != nil {
 		return err
 	}
@@ -40,9 +40,9 @@ func settle(top *os.Root, e *tree.Entry) error {
 	if e.Origin == "" {
 		removeMark(parent, name)
 	}
-	if err := tolerate(e, "time", parent.Chtimes(name, time.Time{}, e.ModTime)); err != nil {
+	if err := warnIfRefused(e, "time", parent.Chtimes(name, time.Time{}, e.ModTime)); err != nil {
 		return err
 	}
 	// Setgid comes from the destination, where it keeps a shared directory in its group.
-	return tolerate(e, "mode", parent.Chmod(name, e.Mode&tree.Permissions|info.Mode()&fs.ModeSetgid))
+	return warnIfRefused(e, "mode", parent.Chmod(name, e.Mode&tree.Permissions|info.Mode()&fs.ModeSetgid))
 }

@@ -52,7 +52,7 @@ func (t *Tree) List(ctx context.Context, dir string, deep bool) iter.Seq2[tree.E
 			}
 			for _, e := range page.Entries {
 				if !yield(e, nil) {
-					t.drop(ctx, page.Handle)
+					t.releaseHandle(ctx, page.Handle)
 					return
 				}
 			}
@@ -76,10 +76,10 @@ func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error
 			e.Digest, e.Holes, e.Version = now.Digest, now.Holes, now.Version
 		}
 	}
-	release, err := t.borrow(ctx, reply, batch)
+	release, err := t.openShare(ctx, reply, batch)
 	return func(ctx context.Context) error {
 		release()
-		t.drop(ctx, reply.Handle)
+		t.releaseHandle(ctx, reply.Handle)
 		return nil
 	}, err
 }
@@ -93,13 +93,13 @@ func (t *Tree) Create(ctx context.Context, dir string, batch []tree.Entry) (tree
 	for i, e := range tree.Pending(batch) {
 		if made := reply.Entries[i]; e.Version != "" && made.Size == e.Size {
 			e.Resume = made.Resume
-			e.Landed = func(ctx context.Context, n int64) error {
-				_, err := t.call(ctx, message{Op: opLanded, Handle: reply.Handle, Option: uint8(i), Offset: n})
+			e.Completed = func(ctx context.Context, n int64) error {
+				_, err := t.call(ctx, message{Op: opCompleted, Handle: reply.Handle, Option: uint8(i), Offset: n})
 				return err
 			}
 		}
 	}
-	release, err := t.borrow(ctx, reply, batch)
+	release, err := t.openShare(ctx, reply, batch)
 	return func(ctx context.Context) error {
 		release()
 		_, err := t.exchange(ctx, message{Op: opFinish, Handle: reply.Handle}, batch)
@@ -113,9 +113,9 @@ func (t *Tree) Preview(ctx context.Context, dir string, batch []tree.Entry) erro
 	return err
 }
 
-// Settle implements [tree.Tree].
-func (t *Tree) Settle(ctx context.Context, dir string, batch []tree.Entry) error {
-	_, err := t.exchange(ctx, message{Op: opSettle, Path: dir}, batch)
+// SetDirAttributes implements [tree.Tree].
+func (t *Tree) SetDirAttributes(ctx context.Context, dir string, batch []tree.Entry) error {
+	_, err := t.exchange(ctx, message{Op: opSetDirAttributes, Path: dir}, batch)
 	return err
 }
 
@@ -125,7 +125,7 @@ func (t *Tree) exchange(ctx context.Context, request message, batch []tree.Entry
 	for i, e := range batch {
 		request.Entries[i] = e
 		if e.Err != nil {
-			request.Entries[i] = tree.Entry{Err: verdictFor(e.Err)} // what it failed for may be a path too long to send
+			request.Entries[i] = tree.Entry{Err: errorForServer(e.Err)} // what it failed for may be a path too long to send
 		}
 	}
 	reply, err := t.call(ctx, request)
@@ -144,8 +144,8 @@ func (t *Tree) exchange(ctx context.Context, request message, batch []tree.Entry
 	return reply, nil
 }
 
-// borrow opens a batch's share, which holds its files end to end.
-func (t *Tree) borrow(ctx context.Context, reply *message, batch []tree.Entry) (release func(), err error) {
+// openShare opens a batch's share, which holds its files end to end.
+func (t *Tree) openShare(ctx context.Context, reply *message, batch []tree.Entry) (release func(), err error) {
 	if tree.Size(batch) == 0 {
 		return func() {}, nil
 	}
@@ -155,21 +155,21 @@ func (t *Tree) borrow(ctx context.Context, reply *message, batch []tree.Entry) (
 		_ = region.Close()
 	}
 	if err != nil {
-		t.drop(ctx, reply.Handle)
+		t.releaseHandle(ctx, reply.Handle)
 		return nil, err
 	}
 	var offset int64
 	for i, e := range batch {
 		if e.HasBytes() {
-			batch[i].Bytes = tree.Span{Region: region, Offset: offset}
+			batch[i].Bytes = tree.Position{Region: region, Offset: offset}
 			offset += e.Size
 		}
 	}
 	return func() { _ = region.Close() }, nil
 }
 
-// drop lets go of a handle, if there is one. A server that cannot be told will do so when we leave.
-func (t *Tree) drop(ctx context.Context, handle uint64) {
+// releaseHandle releases a handle, if there is one. A server that cannot be told will do so when we leave.
+func (t *Tree) releaseHandle(ctx context.Context, handle uint64) {
 	if handle != 0 {
 		_, _ = t.call(ctx, message{Op: opFinish, Handle: handle})
 	}

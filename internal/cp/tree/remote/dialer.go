@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// greeting is how long an agent has to show that it serves files.
-	greeting = 10 * time.Second
+	// greetTimeout is how long an agent has to show that it serves files.
+	greetTimeout = 10 * time.Second
 	// grace is how long a call goes on after its context, so that the server can clean up before we leave.
 	grace = time.Second
 )
@@ -40,15 +40,15 @@ func NewDialer(agent *ferry.Agent) *Dialer {
 	inner.OpenChannel(channel)
 	go func() {
 		for {
-			note, err := inner.NextNotification(context.Background(), channel)
+			notification, err := inner.NextNotification(context.Background(), channel)
 			if err != nil {
 				return
 			}
-			reply, err := decode(note.Data)
+			reply, err := decode(notification.Data)
 			if err != nil {
 				reply.Err = err
 			}
-			if waiting, ok := d.calls.LoadAndDelete(call{note.From, reply.ID}); ok {
+			if waiting, ok := d.calls.LoadAndDelete(call{notification.From, reply.ID}); ok {
 				waiting.(chan *message) <- reply
 			}
 		}
@@ -59,7 +59,7 @@ func NewDialer(agent *ferry.Agent) *Dialer {
 // Greet returns the tree that a peer of the agent serves.
 func (d *Dialer) Greet(ctx context.Context, peer *ferry.Peer) (*Tree, error) {
 	t := &Tree{dialer: d, peer: peer}
-	ctx, cancel := context.WithTimeoutCause(ctx, greeting, fmt.Errorf("agent %q does not serve files", peer.Name()))
+	ctx, cancel := context.WithTimeoutCause(ctx, greetTimeout, fmt.Errorf("agent %q does not serve files", peer.Name()))
 	defer cancel()
 	reply, err := t.call(ctx, message{Op: opGreet})
 	if err != nil {
@@ -71,7 +71,7 @@ func (d *Dialer) Greet(ctx context.Context, peer *ferry.Peer) (*Tree, error) {
 
 // call makes one exchange with the server.
 func (t *Tree) call(ctx context.Context, request message) (*message, error) {
-	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	delayed, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })()
 
@@ -80,7 +80,7 @@ func (t *Tree) call(ctx context.Context, request message) (*message, error) {
 	t.dialer.calls.Store(call{server, request.ID}, replies)
 	defer t.dialer.calls.Delete(call{server, request.ID})
 
-	if err := server.Notify(lingering, channel, request.encode()); err != nil {
+	if err := server.Notify(delayed, channel, request.encode()); err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	select {
@@ -88,7 +88,7 @@ func (t *Tree) call(ctx context.Context, request message) (*message, error) {
 		return reply, reply.Err
 	case <-t.peer.Done():
 		return nil, cmp.Or(t.peer.Err(), ferry.ErrPeerLost) // it may be back already
-	case <-lingering.Done():
+	case <-delayed.Done():
 		return nil, context.Cause(ctx)
 	}
 }

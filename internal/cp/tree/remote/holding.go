@@ -13,10 +13,10 @@ import (
 // pageBytes is the size from which a page takes no more entries.
 const pageBytes = 1 << 20
 
-var errAbandoned = errors.New("the client has given the file up")
+var errAbandoned = errors.New("the client has abandoned the file")
 
-// verdictFor returns all that a server needs to know of a client's error.
-func verdictFor(err error) error {
+// errorForServer returns all that a server needs to know of a client's error.
+func errorForServer(err error) error {
 	if errors.Is(err, tree.ErrInterrupted) {
 		return tree.ErrInterrupted
 	}
@@ -50,15 +50,15 @@ func (l *listing) answer(ctx context.Context, request, reply *message) (more boo
 	return more, err
 }
 
-// A loan is a batch whose bytes the client can reach. Finishing it closes its regions, and so its share.
-type loan struct {
+// A sharedBatch is a batch whose bytes the client can reach. Finishing it closes its regions, and so its share.
+type sharedBatch struct {
 	tree   tree.Tree
 	agent  *ferry.Agent
 	batch  []tree.Entry
 	finish tree.Finish
 }
 
-func (l *loan) answer(ctx context.Context, request, reply *message) (more bool, err error) {
+func (l *sharedBatch) answer(ctx context.Context, request, reply *message) (more bool, err error) {
 	access := ferry.Read
 	switch request.Op {
 	case opOpen:
@@ -66,9 +66,9 @@ func (l *loan) answer(ctx context.Context, request, reply *message) (more bool, 
 	case opCreate:
 		l.finish, err = l.tree.Create(ctx, request.Path, request.Entries)
 		access |= ferry.Write // the client may read the files back to verify them
-	case opLanded:
-		if i := int(request.Option); i < len(l.batch) && l.batch[i].Landed != nil {
-			return true, l.batch[i].Landed(ctx, request.Offset)
+	case opCompleted:
+		if i := int(request.Option); i < len(l.batch) && l.batch[i].Completed != nil {
+			return true, l.batch[i].Completed(ctx, request.Offset)
 		}
 		return true, nil // it cannot be resumed
 	default:
@@ -90,13 +90,13 @@ func (l *loan) answer(ctx context.Context, request, reply *message) (more bool, 
 	return true, nil
 }
 
-// end keeps only the files that the client vouches for. Nothing else is taken from its entries.
-func (l *loan) end(ctx context.Context, verdicts []tree.Entry) error {
+// end keeps only the files that the client reports as complete. Nothing else is taken from its entries.
+func (l *sharedBatch) end(ctx context.Context, results []tree.Entry) error {
 	for i, e := range tree.Pending(l.batch) {
-		if i >= len(verdicts) { // the client is lost
+		if i >= len(results) { // the client is lost
 			e.Err = tree.ErrInterrupted
-		} else if verdicts[i].Err != nil {
-			e.Err = verdictFor(verdicts[i].Err)
+		} else if results[i].Err != nil {
+			e.Err = errorForServer(results[i].Err)
 		}
 	}
 	return l.finish(ctx)

@@ -27,16 +27,16 @@ const (
 type op uint8
 
 const (
-	opStat    op = 1 + iota // describes Path, where Option is the lookup
-	opList                  // starts to list Path, deeply if Option is 1, and gives the first page
-	opNext                  // gives the next page of Handle
-	opOpen                  // opens Entries, and shares them for reading
-	opCreate                // creates Entries below Path, and shares them for writing
-	opFinish                // lets go of Handle, and keeps those of its Entries that have no error
-	opSettle                // settles Entries below Path
-	opPreview               // previews Entries below Path
-	opLanded                // says that the first Offset bytes have landed of the file whose index in Handle is Option
-	opGreet                 // asks for the server's Kernel and Host
+	opStat             op = 1 + iota // describes Path, where Option is the lookup
+	opList                           // starts to list Path, deeply if Option is 1, and gives the first page
+	opNext                           // gives the next page of Handle
+	opOpen                           // opens Entries, and shares them for reading
+	opCreate                         // creates Entries below Path, and shares them for writing
+	opFinish                         // releases Handle, and keeps those of its Entries that have no error
+	opSetDirAttributes               // sets the modes and times of Entries below Path
+	opPreview                        // previews Entries below Path
+	opCompleted                      // says that the first Offset bytes are written of the file whose index in Handle is Option
+	opGreet                          // asks for the server's Kernel and Host
 )
 
 // A message is a request, or the reply that has the same ID. Each operation uses the fields that it needs.

@@ -67,10 +67,10 @@ func TestALyingClientStaysInside(t *testing.T) {
 		}
 		for _, mode := range []fs.FileMode{0o777, fs.ModeDir | 0o777, fs.ModeSymlink} {
 			written := []tree.Entry{{Path: dir + "/secret", Mode: mode, Target: "x"}, {Path: ".", Mode: mode, Target: "x"}}
-			settled := append(slices.Clone(written), tree.Entry{Path: dir, Mode: mode})
+			dirs := append(slices.Clone(written), tree.Entry{Path: dir, Mode: mode})
 			Check(t, Must(client.Create(ctx, ".", written))(ctx))
-			Check(t, client.Settle(ctx, ".", settled))
-			for _, e := range append(written, settled...) {
+			Check(t, client.SetDirAttributes(ctx, ".", dirs))
+			for _, e := range append(written, dirs...) {
 				WantError(t, e.Err, nil)
 			}
 			WantError(t, ErrOf(client.Create(ctx, dir, []tree.Entry{{Path: "planted", Mode: mode, Target: "x"}})), nil)
@@ -107,7 +107,7 @@ func TestAFileCannotBeWrittenOnceItIsInPlace(t *testing.T) {
 func TestWhatAClientHoldsIsBoundedAndTakenBack(t *testing.T) {
 	dir := t.TempDir()
 	ticket, stop := serve(t, dir)
-	hoard := func() *Tree {
+	fillHandles := func() *Tree {
 		client := dial(t, ticket)
 		create := func(n int) error {
 			return ErrOf(client.Create(Context(t), ".", slices.Repeat([]tree.Entry{{Path: "f", Size: 1}}, n)))
@@ -119,9 +119,9 @@ func TestWhatAClientHoldsIsBoundedAndTakenBack(t *testing.T) {
 		WantError(t, create(1), nil, "may hold only 16")
 		return client
 	}
-	first, _ := hoard(), hoard()
-	if drafts := Must(os.ReadDir(dir)); len(drafts) != 2*maxHandles {
-		t.Fatalf("the second client's sweep has left %d files", len(drafts))
+	first, _ := fillHandles(), fillHandles()
+	if temporaries := Must(os.ReadDir(dir)); len(temporaries) != 2*maxHandles {
+		t.Fatalf("the second client's sweep has left %d files", len(temporaries))
 	}
 	WantError(t, ErrOf(dial(t, ticket).call(Context(t), message{Op: opFinish, Handle: 1})), nil, "no such listing or batch")
 
@@ -133,8 +133,10 @@ func TestWhatAClientHoldsIsBoundedAndTakenBack(t *testing.T) {
 
 func TestAClientThatDoesNotListenStallsNoOther(t *testing.T) {
 	ticket, _ := serve(t, t.TempDir())
-	deaf := hook.Follow[*engine.Peer](Must(newAgent(t).Connect(Context(t), ticket)))
-	ask := func() error { return deaf.Notify(Context(t), channel, (&message{Op: opStat, Path: "."}).encode()) }
+	unresponsive := hook.Follow[*engine.Peer](Must(newAgent(t).Connect(Context(t), ticket)))
+	ask := func() error {
+		return unresponsive.Notify(Context(t), channel, (&message{Op: opStat, Path: "."}).encode())
+	}
 	for range maxWaiting {
 		Check(t, ask())
 	}
@@ -143,7 +145,7 @@ func TestAClientThatDoesNotListenStallsNoOther(t *testing.T) {
 	for range maxWorking + 1 {
 		_ = ask() // it fails once the client has been dropped
 	}
-	Await(t, deaf.Done(), "the client to be dropped")
+	Await(t, unresponsive.Done(), "the client to be dropped")
 	dial(t, ticket)
 }
 
@@ -170,7 +172,7 @@ func TestAListingIsPaged(t *testing.T) {
 	}
 }
 
-func TestAServerThatAnswersAmissIsAnError(t *testing.T) {
+func TestAMalformedReplyIsAnError(t *testing.T) {
 	server := newAgent(t)
 	inner := hook.Follow[*engine.Agent](server)
 	inner.OpenChannel(channel)
@@ -182,8 +184,8 @@ func TestAServerThatAnswersAmissIsAnError(t *testing.T) {
 		"a bad number":               func(reply []byte) []byte { return reply[:3] },
 	} {
 		opened := Begin(func() error { return ErrOf(client.Open(ctx, make([]tree.Entry, 1))) })
-		note := Must(inner.NextNotification(ctx, channel))
-		Check(t, note.From.Notify(ctx, channel, spoil((&message{ID: Must(decode(note.Data)).ID}).encode())))
+		notification := Must(inner.NextNotification(ctx, channel))
+		Check(t, notification.From.Notify(ctx, channel, spoil((&message{ID: Must(decode(notification.Data)).ID}).encode())))
 		WantError(t, Await(t, opened, "the call"), nil, cause)
 	}
 }

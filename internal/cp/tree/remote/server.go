@@ -39,35 +39,35 @@ func (s *Server) Serve(ctx context.Context) error {
 	agent.OpenChannel(channel)
 	var queues sync.Map // of each client's requests
 	for ctx.Err() == nil {
-		note, err := agent.NextNotification(ctx, channel)
+		notification, err := agent.NextNotification(ctx, channel)
 		if err != nil {
 			return err
 		}
-		client := note.From
+		client := notification.From
 		queue, known := queues.LoadOrStore(client, make(chan []byte, maxWaiting))
 		requests := queue.(chan []byte)
 		if !known {
 			running.Go(func() {
 				defer queues.Delete(client)
-				s.attend(ctx, client, requests)
+				s.serveClient(ctx, client, requests)
 			})
 		}
 		select {
-		case requests <- note.Data:
+		case requests <- notification.Data:
 		default:
 			// To wait for room would be to stall the others.
 			if client.Err() == nil {
-				running.Go(func() { s.expel(client, "too many requests at once") })
+				running.Go(func() { s.dropClient(client, "too many requests at once") })
 			}
 		}
 	}
 	return ctx.Err()
 }
 
-// attend answers one client for as long as it is there, and then cleans up after it.
-func (s *Server) attend(ctx context.Context, client *engine.Peer, requests <-chan []byte) {
-	session := &session{Server: s, tree: s.Tree(), held: make(map[uint64]holding)}
-	defer session.abandon(ctx)
+// serveClient answers one client until it leaves, and then cleans up after it.
+func (s *Server) serveClient(ctx context.Context, client *engine.Peer, requests <-chan []byte) {
+	state := &clientState{Server: s, tree: s.Tree(), handles: make(map[uint64]resource)}
+	defer state.releaseAll(ctx)
 	// A request may be reading a whole file for its digest.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -77,8 +77,8 @@ func (s *Server) attend(ctx context.Context, client *engine.Peer, requests <-cha
 			for {
 				select {
 				case request := <-requests:
-					if err := client.Notify(ctx, channel, session.answer(ctx, request)); err != nil && ctx.Err() == nil {
-						s.expel(client, err) // or it would wait for ever
+					if err := client.Notify(ctx, channel, state.answer(ctx, request)); err != nil && ctx.Err() == nil {
+						s.dropClient(client, err) // or it would wait for ever
 					}
 				case <-ctx.Done():
 					return
@@ -94,7 +94,7 @@ func (s *Server) attend(ctx context.Context, client *engine.Peer, requests <-cha
 	workers.Wait()
 }
 
-func (s *Server) expel(client *engine.Peer, cause any) {
+func (s *Server) dropClient(client *engine.Peer, cause any) {
 	if client.Err() == nil {
 		s.Logger.Warn("client dropped", "client", client.Name(), "cause", cause)
 		client.Close()

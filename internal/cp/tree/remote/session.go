@@ -12,23 +12,23 @@ import (
 
 var errReadOnly = errors.New("the directory is served read-only; ferry serve --write allows uploads")
 
-// A session is what a server holds for one client.
-type session struct {
+// A clientState is what a server holds for one client.
+type clientState struct {
 	*Server
 	tree tree.Tree
 
 	mu         sync.Mutex
-	held       map[uint64]holding // by handle; nil while a request is using it
+	handles    map[uint64]resource // by handle; nil while a request is using it
 	lastHandle uint64
 }
 
-// A holding is what lasts from one request to another: a listing or a loan.
-type holding interface {
-	// answer reports whether the holding goes on. It never does after opFinish.
+// A resource is what lasts from one request to another: a listing or a sharedBatch.
+type resource interface {
+	// answer reports whether the resource is still needed. It never does after opFinish.
 	answer(ctx context.Context, request, reply *message) (more bool, err error)
 }
 
-func (s *session) answer(ctx context.Context, data []byte) []byte {
+func (s *clientState) answer(ctx context.Context, data []byte) []byte {
 	request, err := decode(data)
 	reply := &message{ID: request.ID, Op: request.Op}
 	if err == nil {
@@ -38,19 +38,19 @@ func (s *session) answer(ctx context.Context, data []byte) []byte {
 	return reply.encode()
 }
 
-func (s *session) perform(ctx context.Context, request, reply *message) error {
+func (s *clientState) perform(ctx context.Context, request, reply *message) error {
 	switch {
 	case len(request.Entries) > tree.MaxBatch:
 		return fmt.Errorf("a batch may have %d entries, and this has %d", tree.MaxBatch, len(request.Entries))
-	case (request.Op == opCreate || request.Op == opSettle || request.Op == opPreview) && !s.Writable:
+	case (request.Op == opCreate || request.Op == opSetDirAttributes || request.Op == opPreview) && !s.Writable:
 		return errReadOnly
 	case request.Op == opStat:
 		info, err := s.tree.Stat(ctx, request.Path, tree.Lookup(request.Option))
 		reply.Entries, reply.Lineage = []tree.Entry{info.Entry}, info.Lineage
 		return err
-	case request.Op == opSettle:
+	case request.Op == opSetDirAttributes:
 		reply.Entries = request.Entries
-		return s.tree.Settle(ctx, request.Path, request.Entries)
+		return s.tree.SetDirAttributes(ctx, request.Path, request.Entries)
 	case request.Op == opPreview:
 		reply.Entries = request.Entries
 		return s.tree.Preview(ctx, request.Path, request.Entries)
@@ -66,43 +66,43 @@ func (s *session) perform(ctx context.Context, request, reply *message) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.held, handle)
+	delete(s.handles, handle)
 	if more {
-		s.held[handle], reply.Handle = h, handle
+		s.handles[handle], reply.Handle = h, handle
 	}
 	return err
 }
 
-// take gives a request the sole use of the holding that it names, or of a new one.
-func (s *session) take(request *message) (handle uint64, h holding, err error) {
+// take gives a request the sole use of the resource that it names, or of a new one.
+func (s *clientState) take(request *message) (handle uint64, h resource, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch request.Op {
-	case opNext, opFinish, opLanded:
-		handle, h = request.Handle, s.held[request.Handle]
+	case opNext, opFinish, opCompleted:
+		handle, h = request.Handle, s.handles[request.Handle]
 		if h == nil {
 			return 0, nil, errors.New("there is no such listing or batch")
 		}
-		s.held[handle] = nil
+		s.handles[handle] = nil
 		return handle, h, nil
 	case opList:
 		h = &listing{tree: s.tree}
 	case opOpen, opCreate:
-		h = &loan{tree: s.tree, agent: s.Agent}
+		h = &sharedBatch{tree: s.tree, agent: s.Agent}
 	default:
 		return 0, nil, fmt.Errorf("there is no operation %d", request.Op)
 	}
-	if len(s.held) == maxHandles {
+	if len(s.handles) == maxHandles {
 		return 0, nil, fmt.Errorf("a client may hold only %d listings and batches", maxHandles)
 	}
 	s.lastHandle++
-	s.held[s.lastHandle] = nil
+	s.handles[s.lastHandle] = nil
 	return s.lastHandle, h, nil
 }
 
-// abandon follows the last request.
-func (s *session) abandon(ctx context.Context) {
-	for _, h := range s.held {
+// releaseAll is called after the last request.
+func (s *clientState) releaseAll(ctx context.Context) {
+	for _, h := range s.handles {
 		_, _ = h.answer(ctx, &message{Op: opFinish}, new(message))
 	}
 }

@@ -11,8 +11,9 @@ import (
 	"github.com/ferry-xfer/ferry/metrics"
 )
 
-// BenchmarkCostOfScraping sets 8-byte writes with a scrape of both agents every 100 ms beside the same with
-// none, by turns. The scrapes run in this process, so on a machine with no core to spare their whole work counts.
+// BenchmarkCostOfScraping alternates between 8-byte writes with a scrape of
+// both agents every 100 ms, and the same with none. The scrapes run in this
+// process, so on a machine with no core to spare their whole work counts.
 func BenchmarkCostOfScraping(b *testing.B) {
 	period := 100 * time.Millisecond
 	if testing.Short() {
@@ -27,8 +28,8 @@ func BenchmarkCostOfScraping(b *testing.B) {
 			owner.MustRegister(metrics.NewCollector(p.Owner))
 			scrapeBoth := func() error { return errors.Join(ErrOf(initiator.Gather()), ErrOf(owner.Gather())) }
 
-			var quiet, scraped tally
-			turn := func(t *tally, beside func() error) {
+			var quiet, scraped totals
+			round := func(t *totals, beside func() error) {
 				began, done := time.Now(), Begin(beside)
 				for ; time.Since(began) < period || len(done) == 0; t.writes += 100 {
 					for range 100 {
@@ -41,8 +42,8 @@ func BenchmarkCostOfScraping(b *testing.B) {
 				Check(b, <-done)
 			}
 			for b.Loop() {
-				turn(&quiet, func() error { return nil })
-				turn(&scraped, scrapeBoth)
+				round(&quiet, func() error { return nil })
+				round(&scraped, scrapeBoth)
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(quiet.each(), "ns/write")
@@ -51,9 +52,9 @@ func BenchmarkCostOfScraping(b *testing.B) {
 	}
 }
 
-type tally struct {
+type totals struct {
 	writes int
 	took   time.Duration
 }
 
-func (t tally) each() float64 { return float64(t.took) / float64(t.writes) }
+func (t totals) each() float64 { return float64(t.took) / float64(t.writes) }

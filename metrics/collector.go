@@ -58,19 +58,19 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 type sink chan<- prometheus.Metric
 
 func (s sink) started(started *counters.Started, path, op string) {
-	runs := &started.Succeeded
-	s.counter(requests, runs.Count()+started.Failed.Total(), path, op)
-	s.counter(requestBytes, runs.Bytes+started.FailedBytes, path, op)
+	transfers := &started.Succeeded
+	s.counter(requests, transfers.Count()+started.Failed.Total(), path, op)
+	s.counter(requestBytes, transfers.Bytes+started.FailedBytes, path, op)
 	s.errors(requestErrors, &started.Failed, path, op)
 
 	buckets := make(map[float64]uint64, counters.Bounds)
 	var upTo uint64
-	for i, n := range runs.Buckets[:counters.Bounds] {
+	for i, n := range transfers.Buckets[:counters.Bounds] {
 		upTo += n
 		// One division, so that the label is the short decimal. Duration.Seconds rounds twice.
 		buckets[float64(counters.Bound(i))/1e9] = upTo
 	}
-	s <- prometheus.MustNewConstHistogram(requestDuration, runs.Count(), runs.Seconds(), buckets, path, op)
+	s <- prometheus.MustNewConstHistogram(requestDuration, transfers.Count(), transfers.Seconds(), buckets, path, op)
 }
 
 func (s sink) errors(desc *prometheus.Desc, counts *counters.Errors, path, op string) {

@@ -46,7 +46,7 @@ func TestPeersAndSharesAddNoSeries(t *testing.T) {
 	}
 }
 
-func TestNoCounterGoesBackOrMissesARunWhilePeersComeAndGo(t *testing.T) {
+func TestNoCounterGoesBackOrMissesATransferWhilePeersComeAndGo(t *testing.T) {
 	onBothTransports(t, func(t *testing.T, p *conformance.Pair, path string) {
 		const workers, copies, leastRounds, leastScrapes = 3, 50, 5, 20
 		Check(t, p.Peer.Close())
@@ -86,14 +86,14 @@ func TestNoCounterGoesBackOrMissesARunWhilePeersComeAndGo(t *testing.T) {
 		}
 		Check(t, <-done)
 
-		runs := float64(rounds.Load() * workers * copies)
+		transfers := float64(rounds.Load() * workers * copies)
 		wantSeries(t, p.Initiator, series{
-			"requests_total{read,PATH}": runs, "request_bytes_total{read,PATH}": 8 * runs,
-			"requests_total{copy,local}": runs, "request_bytes_total{copy,local}": 8 * runs,
+			"requests_total{read,PATH}": transfers, "request_bytes_total{read,PATH}": 8 * transfers,
+			"requests_total{copy,local}": transfers, "request_bytes_total{copy,local}": 8 * transfers,
 		}.on(path))
 		Check(t, p.Owner.Close())
-		if served := scrape(t, p.Owner)["served_bytes_total{read,"+path+"}"]; served != 8*runs {
-			t.Errorf("%v bytes were served, want %v", served, 8*runs)
+		if served := scrape(t, p.Owner)["served_bytes_total{read,"+path+"}"]; served != 8*transfers {
+			t.Errorf("%v bytes were served, want %v", served, 8*transfers)
 		}
 	})
 }

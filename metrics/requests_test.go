@@ -89,7 +89,7 @@ func TestAPeersFileIsCountedOnThePeersPath(t *testing.T) {
 	})
 }
 
-func TestACopyThatIsCarriedByOthersIsCountedOnce(t *testing.T) {
+func TestACopyWithChildRequestsIsCountedOnce(t *testing.T) {
 	server := s3test.Fake(t, nil)
 	bucket := Closing(t, Must(s3.NewBucket(Context(t), server.Bucket, server.Config())))
 	p := newPair(t, "tcp")
@@ -98,9 +98,9 @@ func TestACopyThatIsCarriedByOthersIsCountedOnce(t *testing.T) {
 	_, theirs := p.Share(Must(p.Owner.Attach(Must(bucket.Object("theirs", large)))).All())
 	local := p.Local(make([]byte, large))
 
-	Check(t, p.Copy(object.All(), memory.All())) // by inner reads, for the checksum and again for the upload
-	Check(t, p.Copy(memory.All(), object.All())) // by inner writes
-	Check(t, p.Copy(theirs.All(), local.All()))  // by the owner's reads of an inner share
+	Check(t, p.Copy(object.All(), memory.All())) // by child reads, for the checksum and again for the upload
+	Check(t, p.Copy(memory.All(), object.All())) // by child writes
+	Check(t, p.Copy(theirs.All(), local.All()))  // by a delegated write
 	Check(t, p.Copy(local.All(), object.All()))
 	wantSeries(t, p.Initiator, series{
 		"requests_total{read,tcp}": 1, "request_bytes_total{read,tcp}": large,
@@ -114,7 +114,7 @@ func TestACopyThatIsCarriedByOthersIsCountedOnce(t *testing.T) {
 	})
 }
 
-func TestRunsThatFailAtStartAreCounted(t *testing.T) {
+func TestTransfersThatFailAtStartAreCounted(t *testing.T) {
 	onBothTransports(t, func(t *testing.T, p *conformance.Pair, path string) {
 		remote, local := p.Remote(make([]byte, 8)), p.Local(make([]byte, 8))
 		late, cancel := context.WithDeadline(p.Ctx, time.Time{}.Add(1))
@@ -136,7 +136,7 @@ func TestRunsThatFailAtStartAreCounted(t *testing.T) {
 	})
 }
 
-func TestTheHistogramHoldsTheDurationsOfTheRunsThatSucceeded(t *testing.T) {
+func TestTheHistogramHoldsTheDurationsOfTheTransfersThatSucceeded(t *testing.T) {
 	onBothTransports(t, func(t *testing.T, p *conformance.Pair, path string) {
 		write := Must(p.Initiator.Prepare(p.Remote(make([]byte, 8)).All(), p.Local(make([]byte, 8)).All()))
 		WantError(t, write.Start(Cancelled(), noOptions), context.Canceled)

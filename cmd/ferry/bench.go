@@ -106,7 +106,7 @@ func (b *copyBench) declare(command *cobra.Command) {
 	endTopic(flags, "Several devices")
 
 	b.backend.declare(flags)
-	declareIdleFlags(flags)
+	declareIgnoredFlags(flags)
 }
 
 func (b *copyBench) run(command *cobra.Command) error {
@@ -124,7 +124,7 @@ func (b *copyBench) run(command *cobra.Command) error {
 		report.Format = func(row bench.Row) error { return b.output.encode(row) }
 	}
 	given := givenFlags{flags, report.Notices, new(error)}
-	if err := cmp.Or(b.backend.choose(), checkIdleFlags(given), fillInDefaults(&b.config, flags), b.settleMemory(given)); err != nil {
+	if err := cmp.Or(b.backend.choose(), checkIgnoredFlags(given), fillInDefaults(&b.config, flags), b.resolveMemory(given)); err != nil {
 		return err
 	}
 	if b.config.Notify && b.backend.isStorage() {
@@ -139,14 +139,14 @@ func (b *copyBench) run(command *cobra.Command) error {
 	if b.config.Reregister && !b.config.Recreate {
 		given.noEffect("with --reregister_mem, which prepares each request anew", "recreate_xfer")
 	}
-	far, err := b.backend.farSide(command, &b.config, given)
+	target, err := b.backend.open(command, &b.config, given)
 	if err := cmp.Or(err, *given.refusal); err != nil {
 		return err
 	}
-	unheeded := make(chan os.Signal, 1)
-	signal.Notify(unheeded, syscall.SIGPIPE) // or a closed pipe would end the run before it could clean up
-	defer signal.Stop(unheeded)
-	if err := bench.Run(command.Context(), b.config, far, report); err != nil || report.Rows() == nil { // only rank 0 has any
+	ignored := make(chan os.Signal, 1)
+	signal.Notify(ignored, syscall.SIGPIPE) // or a closed pipe would end the run before it could clean up
+	defer signal.Stop(ignored)
+	if err := bench.Run(command.Context(), b.config, target, report); err != nil || report.Rows() == nil { // only rank 0 has any
 		return err
 	}
 	return saveReport(&b.output, report.Rows())
@@ -154,7 +154,7 @@ func (b *copyBench) run(command *cobra.Command) error {
 
 const memoryUsage = "register: the caller's own memory; alloc: Ferry's, on huge pages; mapped: that, with shares that readers may map"
 
-func (b *copyBench) settleMemory(given givenFlags) error {
+func (b *copyBench) resolveMemory(given givenFlags) error {
 	c := &b.config
 	if b.hugePages {
 		if !given.Changed("memory") {
@@ -173,7 +173,7 @@ func (b *copyBench) settleMemory(given givenFlags) error {
 	return checkMapping(c.Memory, c.Op, b.backend.processes.transport)
 }
 
-// fillInDefaults settles the defaults that depend on other flags, or on the run.
+// fillInDefaults sets the defaults that depend on other flags, or on the run.
 func fillInDefaults(c *bench.Config, flags *pflag.FlagSet) error {
 	fitBlockSizes(flags, &c.StartBlock, &c.MaxBlock)
 	if !flags.Changed("max_batch_size") {

@@ -14,8 +14,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
-// lackedBackends are nixlbench's others, with the nearest that Ferry has.
-var lackedBackends = map[string]string{
+// missingBackends are nixlbench's others, with the nearest that Ferry has.
+var missingBackends = map[string]string{
 	"GDS": nearestToGDS, "GDS_MT": nearestToGDS,
 	"GPUNETIO": "--backend UCX", "MOONCAKE": "--backend UCX", "UCCL": "--backend UCX",
 	"HF3FS": "--backend POSIX", "GUSLI": "--backend POSIX", "INFINIA": "--backend OBJ", "AZURE_BLOB": "--backend OBJ",
@@ -39,7 +39,7 @@ type backendFlags struct {
 func (b *backendFlags) declareChoice(flags *pflag.FlagSet) {
 	flags.StringVar(&b.backend, "backend", "", "UCX for processes, LIBFABRIC for processes by --transport fabric, POSIX for files, or OBJ for objects in S3 (default: processes)")
 	flags.StringVar(&b.processes.transport, "transport", "", settings.TransportUsage)
-	flags.StringVar(&b.processes.devices, "device_list", "all", "the cards of rdma or fabric, with commas between")
+	flags.StringVar(&b.processes.devices, "device_list", "all", "the NICs of rdma or fabric, with commas between")
 }
 
 func (b *backendFlags) declare(flags *pflag.FlagSet) {
@@ -61,7 +61,7 @@ func (b *backendFlags) declare(flags *pflag.FlagSet) {
 func (b *backendFlags) choose() error {
 	typed := b.backend
 	b.backend = strings.ToUpper(typed)
-	if nearest := lackedBackends[b.backend]; nearest != "" {
+	if nearest := missingBackends[b.backend]; nearest != "" {
 		return fmt.Errorf("--backend is %q, which Ferry lacks; the nearest is %s", typed, nearest)
 	}
 	if b.backend == "" {
@@ -72,8 +72,9 @@ func (b *backendFlags) choose() error {
 
 func (b *backendFlags) isStorage() bool { return b.backend == "POSIX" || b.backend == "OBJ" }
 
-// farSide returns the one that the flags describe, and sets what they imply in config.
-func (b *backendFlags) farSide(command *cobra.Command, config *bench.Config, given givenFlags) (bench.FarSide, error) {
+// open returns the back end that the flags describe, and sets what they imply
+// in config.
+func (b *backendFlags) open(command *cobra.Command, config *bench.Config, given givenFlags) (bench.Backend, error) {
 	if b.backend != "POSIX" {
 		given.noEffect("without --backend POSIX", b.ofFiles...)
 	}
@@ -84,7 +85,7 @@ func (b *backendFlags) farSide(command *cobra.Command, config *bench.Config, giv
 	if !b.isStorage() {
 		given.noEffect("without --backend POSIX or OBJ", b.ofStorage...)
 		checkSeed(config, given)
-		return b.processes.farSide(command, b.backend, config, given)
+		return b.processes.open(command, b.backend, config, given)
 	}
 
 	if given.Changed("transport") {

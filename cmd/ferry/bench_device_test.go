@@ -25,7 +25,7 @@ func TestBenchMovesBlocksOfGPUMemory(t *testing.T) {
 	}
 }
 
-func TestBenchSaysWhyACardsRunWasStaged(t *testing.T) {
+func TestBenchSaysWhyARunOnANICWasNotZeroCopy(t *testing.T) {
 	fabrictest.Need(t)
 	t.Setenv("FERRY_FABRIC_PROVIDER", "tcp")
 	rows := benchRows(t, "--backend LIBFABRIC --layout scatter --total_buffer_size 2000000 --start_block_size 256 --max_block_size 512 --start_batch_size 16 --num_iter 1 --warmup_iter 0")

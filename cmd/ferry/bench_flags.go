@@ -28,8 +28,9 @@ var (
 	nixlbenchMarks = []string{"backend", "runtime_type", "etcd_endpoints", "benchmark_group", "config_file"}
 )
 
-// noEffect refuses those of the flags that were given. Scripts and files for nixlbench carry the flags of several
-// back ends, so in those its own flags get a note instead.
+// noEffect refuses those of the flags that were given. Scripts and files for
+// nixlbench have the flags of several back ends, so in those its own flags get
+// a notice instead.
 func (g givenFlags) noEffect(why string, names ...string) {
 	for _, name := range names {
 		if slices.ContainsFunc(nixlbenchMarks, g.Changed) && !slices.Contains(ownFlags, name) {
@@ -40,7 +41,8 @@ func (g givenFlags) noEffect(why string, names ...string) {
 	}
 }
 
-// ignore gives a note for those of the flags that were given. It is for flags that nixlbench needs and Ferry does not.
+// ignore gives a notice for those of the flags that were given. It is for flags
+// that nixlbench needs and Ferry does not.
 func (g givenFlags) ignore(why string, names ...string) {
 	for _, name := range names {
 		if g.Changed(name) {

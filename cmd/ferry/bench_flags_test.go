@@ -34,14 +34,14 @@ func TestAFlagThatHasNoEffectIsAnError(t *testing.T) {
 	}
 }
 
-func TestNixlbenchsCommandLinesGetANoteInstead(t *testing.T) {
+func TestNixlbenchsCommandLinesGetANoticeInstead(t *testing.T) {
 	t.Parallel()
-	for flags, note := range map[string]string{
+	for flags, notice := range map[string]string{
 		"--backend UCX --filepath /absent": "--filepath has no effect",
 		"--enable_pt":                      "--enable_pt has no effect",
 	} {
 		said, err := benchSays(benchProcess(t, flags+" --max_block_size 8 --num_iter 1 --warmup_iter 0"))
 		Check(t, err)
-		wantText(t, said, note)
+		wantText(t, said, notice)
 	}
 }

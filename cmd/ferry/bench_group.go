@@ -99,12 +99,12 @@ func (b *groupBench) run(command *cobra.Command) error {
 			return err
 		}
 	}
-	seat, err := findSeat(c.Ranks, flags.Changed("ranks"), command.ErrOrStderr())
+	rankConfig, err := findRank(c.Ranks, flags.Changed("ranks"), command.ErrOrStderr())
 	if err != nil {
 		return err
 	}
-	if seat != nil {
-		return b.runAsRank(command, *seat, env, report)
+	if rankConfig != nil {
+		return b.runAsRank(command, *rankConfig, env, report)
 	}
 	if err := c.Validate(slices.Collect(parallel.Range(c.Ranks))); err != nil {
 		return err
@@ -112,20 +112,20 @@ func (b *groupBench) run(command *cobra.Command) error {
 	return startOwnRanks(command, c.Ranks)
 }
 
-func (b *groupBench) runAsRank(command *cobra.Command, seat group.Config, env *settings.Settings, report *groupbench.Reporter) error {
+func (b *groupBench) runAsRank(command *cobra.Command, rankConfig group.Config, env *settings.Settings, report *groupbench.Reporter) error {
 	signal.Reset() // a launcher stops all ranks when one fails, and their complaints would bury its reason
 	ctx := command.Context()
-	b.config.Ranks = seat.Size
-	applySettings(&seat, env, command.ErrOrStderr())
-	if meetsByName(&seat) {
+	b.config.Ranks = rankConfig.Size
+	applySettings(&rankConfig, env, command.ErrOrStderr())
+	if meetsByName(&rankConfig) {
 		names, err := env.OpenDirectory(ctx)
 		if err != nil {
 			return fmt.Errorf("%s has no port, so it is a name: %w", launch.RootVariable, err)
 		}
 		defer names.Close() //nolint:errcheck // the lease ends by itself
-		seat.Agent.Directory = names
+		rankConfig.Agent.Directory = names
 	}
-	g, err := group.Join(ctx, seat)
+	g, err := group.Join(ctx, rankConfig)
 	if err != nil {
 		return settings.Blame(err, "")
 	}

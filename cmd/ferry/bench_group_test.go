@@ -80,13 +80,13 @@ func TestWhoStartsTheRanks(t *testing.T) {
 				t.Setenv(name, value)
 			}
 			var said strings.Builder
-			switch seat, err := findSeat(c.ranks, c.ranks > 0, &said); {
+			switch rankConfig, err := findRank(c.ranks, c.ranks > 0, &said); {
 			case err != nil:
 				said.WriteString(err.Error())
-			case seat == nil:
+			case rankConfig == nil:
 				said.WriteString("starts its own")
 			default:
-				fmt.Fprintf(&said, "rank %d of %d", seat.Rank, seat.Size)
+				fmt.Fprintf(&said, "rank %d of %d", rankConfig.Rank, rankConfig.Size)
 			}
 			wantText(t, said.String(), c.want)
 		})

@@ -20,25 +20,26 @@ const (
 	endlessly = " --max_block_size 4096 --num_iter 2000000000"
 )
 
-// A player is one process of a run, with both of its outputs in one.
-type player struct {
+// A rankProcess is one process of a run, with both of its outputs in one.
+type rankProcess struct {
 	*exec.Cmd
 	output *bufio.Reader
 }
 
-// startPlayers starts the commands in turn, each once the last has its rank.
-func startPlayers(t *testing.T, commands ...*exec.Cmd) (players []player) {
+// startRankProcesses starts the commands in order, each once the last has its
+// rank.
+func startRankProcesses(t *testing.T, commands ...*exec.Cmd) (processes []rankProcess) {
 	for rank, command := range commands {
-		p := player{command, bufio.NewReader(Must(command.StdoutPipe()))}
+		p := rankProcess{command, bufio.NewReader(Must(command.StdoutPipe()))}
 		p.Stderr = p.Stdout
 		Check(t, p.Start())
 		p.await(t, fmt.Sprintf("This is rank %d of", rank))
-		players = append(players, p)
+		processes = append(processes, p)
 	}
-	return players
+	return processes
 }
 
-func (p player) await(t *testing.T, phrase string) {
+func (p rankProcess) await(t *testing.T, phrase string) {
 	t.Helper()
 	for said := ""; !strings.Contains(said, phrase); {
 		line, err := p.output.ReadString('\n')
@@ -49,8 +50,8 @@ func (p player) await(t *testing.T, phrase string) {
 	}
 }
 
-// end returns the rest of what it says.
-func (p player) end(t *testing.T, status int) string {
+// end waits for the process, and returns the rest of its output.
+func (p rankProcess) end(t *testing.T, status int) string {
 	t.Helper()
 	said := string(Must(io.ReadAll(p.output)))
 	_ = p.Wait()
@@ -82,10 +83,10 @@ func TestWhenOneProcessStopsAllSayWhy(t *testing.T) {
 		{2, 1, os.Interrupt, "rank 2: interrupt signal received"},
 		{1, -1, os.Kill, "rank 1 is gone"},
 	} {
-		players := startPlayers(t, onLoopback(t, 3, atFreePort(t)+endlessly+" --scheme manytoone --num_initiator_dev 2")...)
-		players[0].await(t, "Block Size")
-		Check(t, players[c.rank].Process.Signal(c.signal))
-		for rank, p := range players {
+		processes := startRankProcesses(t, onLoopback(t, 3, atFreePort(t)+endlessly+" --scheme manytoone --num_initiator_dev 2")...)
+		processes[0].await(t, "Block Size")
+		Check(t, processes[c.rank].Process.Signal(c.signal))
+		for rank, p := range processes {
 			if rank == c.rank {
 				p.end(t, c.status)
 			} else {
@@ -98,7 +99,7 @@ func TestWhenOneProcessStopsAllSayWhy(t *testing.T) {
 func TestProcessesMustBeGivenTheSameSweep(t *testing.T) {
 	t.Parallel()
 	flags := atFreePort(t) + oneRow
-	for _, p := range startPlayers(t, onLoopback(t, 1, flags)[0], onLoopback(t, 1, flags+" --op_type read")[0]) {
+	for _, p := range startRankProcesses(t, onLoopback(t, 1, flags)[0], onLoopback(t, 1, flags+" --op_type read")[0]) {
 		wantText(t, p.end(t, 1), `--op_type is "WRITE" on rank 0 and "READ" on rank 1`)
 	}
 }
@@ -115,10 +116,10 @@ func TestProcessesMeetThroughEtcdAndLeaveNoKeys(t *testing.T) {
 	flags := "--backend UCX --etcd_endpoints http://" + cluster.Endpoints()[0] + oneRow
 
 	// One that waits in another group takes no part.
-	other := startPlayers(t, onLoopback(t, 1, flags+" --benchmark_group a/b")...)[0]
-	players := startPlayers(t, onLoopback(t, 3, flags+" --scheme tp --num_target_dev 2")...)
-	wantText(t, players[0].end(t, 0), `"bytes":16384,`, `"target_bytes":16384,`, `"verified":true`)
-	if said := players[1].end(t, 0) + players[2].end(t, 0); said != "" {
+	other := startRankProcesses(t, onLoopback(t, 1, flags+" --benchmark_group a/b")...)[0]
+	processes := startRankProcesses(t, onLoopback(t, 3, flags+" --scheme tp --num_target_dev 2")...)
+	wantText(t, processes[0].end(t, 0), `"bytes":16384,`, `"target_bytes":16384,`, `"verified":true`)
+	if said := processes[1].end(t, 0) + processes[2].end(t, 0); said != "" {
 		t.Errorf("the targets say %q", said)
 	}
 	Check(t, other.Process.Signal(os.Interrupt))

@@ -9,8 +9,9 @@ import (
 	"github.com/ferry-xfer/ferry/internal/bench"
 )
 
-// idleFlags are nixlbench's that have nothing to set here. They keep their types, so that a slip is still caught.
-var idleFlags = []struct {
+// ignoredFlags are nixlbench's that have nothing to set here. They keep their
+// types, so that a bad value is still caught.
+var ignoredFlags = []struct {
 	why                      string
 	switches, numbers, texts string
 }{
@@ -30,23 +31,24 @@ var idleFlags = []struct {
 	},
 }
 
-func declareIdleFlags(flags *pflag.FlagSet) {
-	for _, idle := range idleFlags {
-		for name := range strings.FieldsSeq(idle.switches) {
-			flags.Bool(name, false, idle.why)
+func declareIgnoredFlags(flags *pflag.FlagSet) {
+	for _, ignored := range ignoredFlags {
+		for name := range strings.FieldsSeq(ignored.switches) {
+			flags.Bool(name, false, ignored.why)
 		}
-		for name := range strings.FieldsSeq(idle.numbers) {
-			flags.Int64(name, 0, idle.why)
+		for name := range strings.FieldsSeq(ignored.numbers) {
+			flags.Int64(name, 0, ignored.why)
 		}
-		for name := range strings.FieldsSeq(idle.texts) {
-			flags.String(name, "", idle.why)
+		for name := range strings.FieldsSeq(ignored.texts) {
+			flags.String(name, "", ignored.why)
 		}
 	}
 	endTopic(flags, "Accepted from nixlbench, with no effect")
 }
 
-// checkIdleFlags refuses the values that would measure something else altogether, and tells of the rest.
-func checkIdleFlags(given givenFlags) error {
+// checkIgnoredFlags refuses the values that would measure something else
+// altogether, and gives a notice for the rest.
+func checkIgnoredFlags(given givenFlags) error {
 	switch worker := strings.ToLower(given.Lookup("worker_type").Value.String()); {
 	case worker == "nvshmem":
 		return errors.New("--worker_type is nvshmem, which Ferry lacks")
@@ -55,8 +57,8 @@ func checkIdleFlags(given givenFlags) error {
 	case given.Lookup("use_device_api").Value.String() == "true":
 		return errors.New("--use_device_api asks for copies that a GPU's kernel starts, which Ferry lacks")
 	}
-	for _, idle := range idleFlags {
-		given.ignore("here: "+idle.why, strings.Fields(idle.switches+" "+idle.numbers+" "+idle.texts)...)
+	for _, ignored := range ignoredFlags {
+		given.ignore("here: "+ignored.why, strings.Fields(ignored.switches+" "+ignored.numbers+" "+ignored.texts)...)
 	}
 	return nil
 }

@@ -82,7 +82,7 @@ func (b *kvBench) declare(command *cobra.Command) {
 	flags.Int64Var(&c.Depth, "pipeline_depth", 16, "requests of the trace in flight; the others queue")
 	endTopic(flags, "A trace")
 
-	flags.StringVar(&c.Op, "op_type", "READ", "READ: decode pulls; WRITE: prefill pushes")
+	flags.StringVar(&c.Op, "op_type", "READ", "READ: decode reads from prefill; WRITE: prefill writes to decode")
 	flags.StringVar(&c.Transport, "transport", "", settings.TransportUsage)
 	flags.StringVar(&c.Memory, "memory", "register", memoryUsage)
 	gflags.SizeVar(flags, &c.PoolSize, "total_buffer_size", 0, "size of the larger pool (default: two of the longest prompt, and at least 1 GiB, if they fit)")
@@ -95,8 +95,9 @@ func (b *kvBench) declare(command *cobra.Command) {
 	_ = command.RegisterFlagCompletionFunc("model", cobra.FixedCompletions(model.Names(), cobra.ShellCompDirectiveDefault))
 }
 
-// settle fills in what depends on other flags, and refuses those that would have no effect.
-func (b *kvBench) settle(flags *pflag.FlagSet) (err error) {
+// resolve fills in what depends on other flags, and refuses those that would
+// have no effect.
+func (b *kvBench) resolve(flags *pflag.FlagSet) (err error) {
 	c := &b.config
 	if b.model == "" {
 		return errors.New("--model is needed: a config.json, or one of " + strings.Join(model.Names(), ", "))
@@ -129,7 +130,7 @@ func (b *kvBench) settle(flags *pflag.FlagSet) (err error) {
 }
 
 func (b *kvBench) run(command *cobra.Command) (err error) {
-	if err := cmp.Or(b.settle(command.Flags()), b.open(command.OutOrStdout())); err != nil {
+	if err := cmp.Or(b.resolve(command.Flags()), b.open(command.OutOrStdout())); err != nil {
 		return err
 	}
 	if command.Flags().Changed("trace") {
@@ -143,11 +144,11 @@ func (b *kvBench) run(command *cobra.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	account := command.OutOrStdout()
+	summary := command.OutOrStdout()
 	if b.encode != nil {
-		account = command.ErrOrStderr()
+		summary = command.ErrOrStderr()
 	}
-	if err := printLines(account, append(plan.Describe(), "")); err != nil || b.dryRun {
+	if err := printLines(summary, append(plan.Describe(), "")); err != nil || b.dryRun {
 		return err
 	}
 	return b.measure(command, plan)

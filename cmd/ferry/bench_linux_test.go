@@ -20,18 +20,18 @@ func TestABenchmarkBetweenHostsNeedsASecretAndIsEncrypted(t *testing.T) {
 	args := strings.Fields("bench --runtime_type ASIO --asio_address 10.1.0.1 --op_type READ" + oneRow)
 	with := func(env ...string) terminal { return terminal{T: t, env: env} }
 
-	leader := startPlayers(t, with().ferry(args...))[0]
-	stranger := network.Far(with().ferry(args...))
-	WantError(t, stranger.Run(), nil, "exit status 1")
-	wantText(t, fmt.Sprint(stranger.Stderr), "set FERRY_SECRET")
+	leader := startRankProcesses(t, with().ferry(args...))[0]
+	outsider := network.Far(with().ferry(args...))
+	WantError(t, outsider.Run(), nil, "exit status 1")
+	wantText(t, fmt.Sprint(outsider.Stderr), "set FERRY_SECRET")
 	Check(t, with().ferry(args...).Run())
 	wantText(t, leader.end(t, 0), `"path":"shm","encrypted":false`)
 
 	for encryption, want := range map[string]string{"": "true", "off": "false"} {
 		sh := with("FERRY_SECRET=known to both of them", "FERRY_ENCRYPTION="+encryption)
-		players := startPlayers(t, sh.ferry(args...), network.Far(sh.ferry(args...)))
-		wantText(t, players[0].end(t, 0), `"path":"tcp","encrypted":`+want, "TCP is ", `"target_bytes":8192,`, `"verified":true`)
-		players[1].end(t, 0)
+		processes := startRankProcesses(t, sh.ferry(args...), network.Far(sh.ferry(args...)))
+		wantText(t, processes[0].end(t, 0), `"path":"tcp","encrypted":`+want, "TCP is ", `"target_bytes":8192,`, `"verified":true`)
+		processes[1].end(t, 0)
 	}
 }
 

@@ -54,7 +54,8 @@ func TestTheTableBeginsAsNixlbenchsDoes(t *testing.T) {
 	}
 }
 
-// everyOtherFlag is nixlbench's flags, as in its help, but for those that a run on files heeds.
+// everyOtherFlag is nixlbench's flags, as in its help, except those that a run
+// on files uses.
 const everyOtherFlag = `benchmark_group=g runtime_type=ETCD etcd_endpoints=127.0.0.1:1 asio_address=127.0.0.1 asio_port=1 worker_type=nixl
 	device_list=all enable_pt=true progress_threads=2 scheme=tp mode=SG num_target_dev=2 target_seg_type=VRAM enable_vmm=true
 	prepared_xfer=true use_device_api=false posix_ios_pool_size=1 posix_kernel_queue_size=1 randomize_location_mode_seed=1
@@ -65,7 +66,7 @@ const everyOtherFlag = `benchmark_group=g runtime_type=ETCD etcd_endpoints=127.0
 	azure_blob_connection_string=hush gusli_client_name=x gusli_max_simultaneous_requests=1 gusli_config_file=x
 	gusli_device_byte_offsets=1 gusli_device_security=x gusli_try_use_uring=true`
 
-func TestEveryFlagOfNixlbenchsWorksOrGetsANote(t *testing.T) {
+func TestEveryFlagOfNixlbenchsWorksOrGetsANotice(t *testing.T) {
 	t.Parallel()
 	file := fmt.Sprintf(`backend = "POSIX"
 		op_type = "READ"
@@ -102,7 +103,7 @@ func TestEveryFlagOfNixlbenchsWorksOrGetsANote(t *testing.T) {
 	wantText(t, said, `"requests":2,"bytes":4194304,`, `"requests":1,"bytes":4194304,`, `"memory":"alloc"`, "--num_files=2")
 	for setting := range strings.FieldsSeq(everyOtherFlag) {
 		if name, _, _ := strings.Cut(setting, "="); strings.Count(said, "--"+name+" has no effect") != 1 {
-			t.Errorf("--%s does not have one note in %q", name, said)
+			t.Errorf("--%s does not have one notice in %q", name, said)
 		}
 	}
 	if strings.Contains(said, "hush") {

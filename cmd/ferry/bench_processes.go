@@ -28,7 +28,8 @@ import (
 
 const benchTarget = "bench-target"
 
-// processFlags say how the processes of a run meet, and what carries their bytes.
+// processFlags say how the processes of a run find each other, and which
+// transport they use.
 type processFlags struct {
 	transport, devices                 string
 	runtime, endpoints, group, address string
@@ -45,7 +46,7 @@ func (p *processFlags) declareMeeting(flags *pflag.FlagSet) {
 	flags.DurationVar(&p.timeout, "meeting_timeout", 2*time.Minute, "how long to wait for the other processes")
 }
 
-func (p *processFlags) farSide(command *cobra.Command, backend string, config *bench.Config, given givenFlags) (bench.FarSide, error) {
+func (p *processFlags) open(command *cobra.Command, backend string, config *bench.Config, given givenFlags) (bench.Backend, error) {
 	p.runtime = strings.ToUpper(p.runtime)
 	if p.runtime == "" && (p.endpoints != "" || given.Changed("benchmark_group")) {
 		p.runtime = "ETCD"
@@ -68,25 +69,25 @@ func (p *processFlags) farSide(command *cobra.Command, backend string, config *b
 	if names := env.TransportNames(); !slices.Contains(names, settings.RDMA) && !slices.Contains(names, settings.Fabric) {
 		given.noEffect("without --transport rdma or fabric", "device_list")
 	}
-	far := &bench.Processes{Backend: backend, Paths: p.paths}
+	target := &bench.Processes{Backend: backend, Paths: p.paths}
 	if p.runtime == "" {
 		self, err := os.Executable()
-		far.Command = func() *exec.Cmd {
+		target.Command = func() *exec.Cmd {
 			child := exec.Command(self, benchTarget, "--", p.transport, p.devices)
 			child.Stderr = command.ErrOrStderr()
 			return child
 		}
-		return far, err
+		return target, err
 	}
-	far.Agent, err = p.agent(env, command)
+	target.Agent, err = p.agent(env, command)
 	if err != nil {
 		return nil, err
 	}
-	far.Meet = func(ctx context.Context, c team.Config) (*team.Team, error) {
-		c.Agent, c.Timeout, c.Notice = far.Agent, p.timeout, given.Notice
-		return p.meet(ctx, env, c)
+	target.Join = func(ctx context.Context, c team.Config) (*team.Team, error) {
+		c.Agent, c.Timeout, c.Notice = target.Agent, p.timeout, given.Notice
+		return p.join(ctx, env, c)
 	}
-	return far, nil
+	return target, nil
 }
 
 func (p *processFlags) checkMeeting(config *bench.Config, given givenFlags) error {
@@ -123,7 +124,8 @@ func (p *processFlags) settings(devices string) (*settings.Settings, error) {
 	return env, p.blameFlags(err)
 }
 
-// blameFlags has an error that begins with a variable name the flag that stood for it.
+// blameFlags replaces the variable at the start of an error with the flag that
+// set it.
 func (p *processFlags) blameFlags(err error) error {
 	if err == nil {
 		return nil
@@ -137,7 +139,8 @@ func (p *processFlags) blameFlags(err error) error {
 	return err
 }
 
-// paths gives each of a side's processes a card of its own, as nixlbench does, if the list has enough.
+// paths gives each of a side's processes its own NIC, as nixlbench does, if the
+// list has enough.
 func (p *processFlags) paths(index, count int) (ferry.Config, error) {
 	devices := p.devices
 	if each := strings.Split(devices, ","); count > 1 && len(each) >= count {
@@ -172,7 +175,7 @@ func (p *processFlags) meetsOnLoopback() bool {
 	return p.runtime == "ASIO" && (address.IsLoopback() || p.address == "localhost")
 }
 
-func (p *processFlags) meet(ctx context.Context, env *settings.Settings, c team.Config) (*team.Team, error) {
+func (p *processFlags) join(ctx context.Context, env *settings.Settings, c team.Config) (*team.Team, error) {
 	if p.runtime == "ASIO" {
 		if c.Agent.Secret == nil && c.Agent.TLS == nil {
 			c.Agent.Secret = []byte(handshake.NoSecret)

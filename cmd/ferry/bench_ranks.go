@@ -18,40 +18,41 @@ import (
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
-// findSeat returns this process's place among a launcher's ranks, or nil if it should start its own.
-func findSeat(ranks int, ranksGiven bool, notices io.Writer) (*group.Config, error) {
+// findRank returns this process's settings as one of a launcher's ranks, or nil
+// if it should start its own.
+func findRank(ranks int, ranksGiven bool, notices io.Writer) (*group.Config, error) {
 	if !launch.Started(os.Getenv) {
 		if launch.InSlurmShell(os.Getenv) {
 			fmt.Fprintf(notices, "Starting %d ranks on this host. To use the tasks of the Slurm job, put srun in front.\n", ranks)
 		}
 		return nil, nil
 	}
-	seat, err := group.FromEnv()
+	rankConfig, err := group.FromEnv()
 	switch {
 	case err != nil:
 		return nil, err
-	case !ranksGiven, ranks == seat.Size:
-		return &seat, nil
-	case seat.Size == 1:
+	case !ranksGiven, ranks == rankConfig.Size:
+		return &rankConfig, nil
+	case rankConfig.Size == 1:
 		return nil, nil
 	}
-	return nil, fmt.Errorf("--ranks is %d, but the launcher has started %d: leave it out", ranks, seat.Size)
+	return nil, fmt.Errorf("--ranks is %d, but the launcher has started %d: leave it out", ranks, rankConfig.Size)
 }
 
 // applySettings leaves the port open, since a host has many ranks. Those that meet at a socket stay on loopback.
-func applySettings(seat *group.Config, env *settings.Settings, log io.Writer) {
+func applySettings(rankConfig *group.Config, env *settings.Settings, log io.Writer) {
 	client := env.Client(log)
-	seat.Agent.SocketDir, seat.Agent.Logger, seat.Agent.Transports = client.SocketDir, client.Logger, client.Transports
-	if !filepath.IsAbs(seat.Root) {
-		seat.Agent.Listen = env.ListenOnAnyPort()
+	rankConfig.Agent.SocketDir, rankConfig.Agent.Logger, rankConfig.Agent.Transports = client.SocketDir, client.Logger, client.Transports
+	if !filepath.IsAbs(rankConfig.Root) {
+		rankConfig.Agent.Listen = env.ListenOnAnyPort()
 	}
-	if meetsByName(seat) {
-		seat.Agent.Advertise = env.Server(log).Advertise
+	if meetsByName(rankConfig) {
+		rankConfig.Agent.Advertise = env.Server(log).Advertise
 	}
 }
 
-func meetsByName(seat *group.Config) bool {
-	return seat.Size > 1 && directory.CheckName(seat.Root) == nil
+func meetsByName(rankConfig *group.Config) bool {
+	return rankConfig.Size > 1 && directory.CheckName(rankConfig.Root) == nil
 }
 
 // startOwnRanks runs this command line again, once for each rank.
@@ -72,7 +73,8 @@ func startOwnRanks(command *cobra.Command, ranks int) error {
 	return err
 }
 
-// mutedAfter drops what ranks say once they are being stopped, when one may yet complain of losing another.
+// mutedAfter drops the ranks' output once they are being stopped, when one may
+// still report losing another.
 type mutedAfter struct {
 	stopping context.Context
 	to       io.Writer

@@ -177,7 +177,7 @@ func TestAnInterruptStopsBothProcesses(t *testing.T) {
 	if err := command.Process.Signal(os.Interrupt); err != nil {
 		t.Fatal(err)
 	}
-	// Wait returns only once the target has let go of standard error too.
+	// Wait returns only once the target has closed standard error too.
 	err = command.Wait()
 	if message := command.Stderr.(*bytes.Buffer).String(); command.ProcessState.ExitCode() != 1 || !strings.Contains(message, "interrupt") {
 		t.Fatalf("got %v and %q", err, message)

@@ -26,8 +26,8 @@ func cpCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "cp [-r] SRC... DST",
 		Short: "Copy files between local paths, ferry:// and s3://",
-		Long: `Cp copies as cp does, and keeps modes and times. Each place is a local path, a URL that
-ferry serve has printed with a path after it, ferry://NAME/PATH for a server that is published in
+		Long: `Cp copies as cp does, and keeps modes and times. Each location is a local path, a URL
+that ferry serve has printed with a path after it, ferry://NAME/PATH for a server that is published in
 etcd, or s3://BUCKET/KEY. A file appears only once it is whole, and one whose size and time match is
 skipped. After an interruption run it again: it carries on, in the middle of a large file too.
 
@@ -37,9 +37,9 @@ other relative link that leads out of what is copied needs -L or -P.`,
   ferry cp -r checkpoints s3://models/run-17/`,
 		Args: operands(2, math.MaxInt),
 		RunE: func(command *cobra.Command, args []string) (err error) {
-			places := make([]location.Location, len(args))
+			locations := make([]location.Location, len(args))
 			for i, arg := range args {
-				places[i], err = location.Parse(arg)
+				locations[i], err = location.Parse(arg)
 				if err != nil {
 					return err
 				}
@@ -47,10 +47,10 @@ other relative link that leads out of what is copied needs -L or -P.`,
 			if err := refuseBlankFlags(command); err != nil {
 				return err
 			}
-			sources, dst := places[:len(places)-1], places[len(places)-1]
+			sources, dst := locations[:len(locations)-1], locations[len(locations)-1]
 			switch {
-			case transport != "" && !hasScheme(places, location.Ferry):
-				return errors.New("--transport has no effect, since no place is ferry://")
+			case transport != "" && !hasScheme(locations, location.Ferry):
+				return errors.New("--transport has no effect, since no location is ferry://")
 			case follow && keep:
 				return errors.New("-L and -P cannot both be given")
 			case follow && !c.Recursive && !hasScheme(sources, location.S3):
@@ -65,7 +65,7 @@ other relative link that leads out of what is copied needs -L or -P.`,
 					fmt.Fprintln(command.OutOrStdout(), quoteIfNeeded(src.String()), "->", quoteIfNeeded(dst.String()))
 				}
 			}
-			return withFinder(command, places, transport, func(finder *location.Finder) error {
+			return withFinder(command, locations, transport, func(finder *location.Finder) error {
 				c.Finder = finder
 				return copyAndSummarize(command, &c, sources, dst)
 			})
@@ -81,8 +81,8 @@ other relative link that leads out of what is copied needs -L or -P.`,
 	return command
 }
 
-func hasScheme(places []location.Location, scheme string) bool {
-	return slices.ContainsFunc(places, func(p location.Location) bool { return p.Scheme == scheme })
+func hasScheme(locations []location.Location, scheme string) bool {
+	return slices.ContainsFunc(locations, func(p location.Location) bool { return p.Scheme == scheme })
 }
 
 // refuseBlankFlags catches a flag whose value is a shell variable that was not set.
@@ -97,12 +97,12 @@ func refuseBlankFlags(command *cobra.Command) (err error) {
 
 func copyAndSummarize(command *cobra.Command, c *cp.Copier, sources []location.Location, dst location.Location) error {
 	start := time.Now()
-	notes, stopBar := command.ErrOrStderr(), func() {}
+	notices, stopBar := command.ErrOrStderr(), func() {}
 	if c.DryRun == nil {
-		notes, stopBar = showProgress(os.Stderr, &c.Totals)
+		notices, stopBar = showProgress(os.Stderr, &c.Totals)
 	}
-	c.Report = func(err error) { printError(notes, err) }
-	c.Warn = func(err error) { fmt.Fprintln(notes, "Warning:", safeToShow(err.Error())) }
+	c.Report = func(err error) { printError(notices, err) }
+	c.Warn = func(err error) { fmt.Fprintln(notices, "Warning:", safeToShow(err.Error())) }
 	err := c.Copy(command.Context(), sources, dst)
 	stopBar()
 

@@ -20,14 +20,14 @@ func TestARoundedTimeNeitherCopiesAgainNorHidesAChange(t *testing.T) {
 	second := time.Unix(1_700_000_001, 0)
 	for _, rounded := range []time.Time{second, second.Add(-time.Second), second.Add(time.Second)} { // as by ext3, FAT and Windows
 		sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"a/": "", "b/": ""})}
-		for _, places := range [][2]string{{"a/f", "b"}, {sh.serve("a") + "f", sh.serve("--write", "b")}} {
+		for _, locations := range [][2]string{{"a/f", "b"}, {sh.serve("a") + "f", sh.serve("--write", "b")}} {
 			rewrite(t, sh.dir+"/a/f", "one", second.Add(time.Second/2))
 			rewrite(t, sh.dir+"/b/f", "one", rounded)
-			wantText(t, sh.succeeds("cp", places[0], places[1]), "skipped 1")
+			wantText(t, sh.succeeds("cp", locations[0], locations[1]), "skipped 1")
 
 			rewrite(t, sh.dir+"/a/f", "two", second.Add(time.Second*3/4))
 			rewrite(t, sh.dir+"/b/f", "one", rounded)
-			wantText(t, sh.succeeds("cp", places[0], places[1]), "Copied 1 file")
+			wantText(t, sh.succeeds("cp", locations[0], locations[1]), "Copied 1 file")
 			treetest.Want(t, treetest.Read(t, sh.dir+"/b"), treetest.Files{"f": "two"})
 		}
 	}

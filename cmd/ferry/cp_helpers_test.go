@@ -25,7 +25,7 @@ func (t terminal) command(name string, args ...string) *exec.Cmd {
 	command.Dir, command.Stderr = t.dir, new(bytes.Buffer)
 	command.Env = append(os.Environ(), commandVariable+"=1", RaceOptions(),
 		"AWS_EC2_METADATA_DISABLED=true", "FERRY="+Must(os.Executable()))
-	// Doctor would try this machine's own cards and GPUs.
+	// Doctor would try this machine's own NICs and GPUs.
 	command.Env = append(command.Env, "FERRY_RDMA_DEVICES=absent", "FERRY_FABRIC_PROVIDER=absent", "CUDA_VISIBLE_DEVICES=-1")
 	command.Env = append(command.Env, t.env...)
 	return command

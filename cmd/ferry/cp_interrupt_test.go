@@ -51,13 +51,13 @@ func TestARerunFinishesAnInterruptedCopy(t *testing.T) {
 				holding.Store(false)
 
 				sh.fails("no such", "ls", dst+"/sub/large")
-				drafts := func() int { return len(Must(filepath.Glob(sh.dir + "/a/sub/.ferry-*"))) }
+				temporaries := func() int { return len(Must(filepath.Glob(sh.dir + "/a/sub/.ferry-*"))) }
 				switch {
 				case signal == syscall.SIGINT && kind != "s3":
 					treetest.Want(t, treetest.Read(t, sh.dir), treetest.Files{"a/first": "first", "a/sub/": ""})
 				case kind == "ferry":
-					Eventually(t, "the server to clean up", func() bool { return drafts() == 0 })
-				case kind == "file" && drafts() != 1:
+					Eventually(t, "the server to clean up", func() bool { return temporaries() == 0 })
+				case kind == "file" && temporaries() != 1:
 					t.Fatal("the test has left the rerun nothing to clean up")
 				}
 

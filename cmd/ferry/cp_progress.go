@@ -12,8 +12,9 @@ import (
 	"github.com/ferry-xfer/ferry/internal/cp"
 )
 
-// showProgress draws a bar if out is a terminal. Until it is stopped, lines written to notes go above it.
-func showProgress(out *os.File, tally *cp.Totals) (notes io.Writer, stop func()) {
+// showProgress draws a bar if out is a terminal. Until it is stopped, lines
+// written to notices go above it.
+func showProgress(out *os.File, totals *cp.Totals) (notices io.Writer, stop func()) {
 	width, height, err := term.GetSize(int(out.Fd()))
 	if err != nil {
 		return out, func() {}
@@ -30,8 +31,8 @@ func showProgress(out *os.File, tally *cp.Totals) (notes io.Writer, stop func())
 			decor.AverageETA(decor.ET_STYLE_GO),
 		))
 	update := func() {
-		bar.SetTotal(tally.Listed.Load(), false)
-		bar.SetCurrent(tally.Moved.Load() + tally.Omitted.Load())
+		bar.SetTotal(totals.Listed.Load(), false)
+		bar.SetCurrent(totals.Moved.Load() + totals.Omitted.Load())
 	}
 	stopped := make(chan struct{})
 	go func() {

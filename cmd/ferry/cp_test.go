@@ -15,7 +15,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/test/treetest"
 )
 
-// awkwardTree has a directory "a" with all that every kind of place can hold, and with the extra names.
+// awkwardTree has a directory "a" with all that every kind of location can
+// hold, and with the extra names.
 func awkwardTree(t *testing.T, extra ...string) string {
 	files := treetest.Files{
 		"a/large": string(Noise(1, 9<<20+1)), "a/empty": "", "a/hollow/": "", "a/locked/deep/file": "deep",
@@ -78,11 +79,11 @@ func TestAnyNameGoesThereAndBack(t *testing.T) {
 	sh.fails(`\x1b[32m`, "cp", url+"a/\x1b[32m", back)
 }
 
-// TestHabitsAreThoseOfCp runs each command line with the real cp, and then with its sources or its
-// destination behind a server.
-func TestHabitsAreThoseOfCp(t *testing.T) {
+// TestSemanticsAreThoseOfCp runs each command line with the real cp, and then
+// with its sources or its destination behind a server.
+func TestSemanticsAreThoseOfCp(t *testing.T) {
 	if runtime.GOOS != "linux" {
-		t.Skip("the habits are those of GNU cp")
+		t.Skip("the semantics are those of GNU cp")
 	}
 	files := treetest.Files{
 		"f": "f", "g": "gg", "a/x": "x", "a/sub/y": "y", "a/l": "-> x", "d/kept": "kept", "e/f/": "", "e/a": "a file",
@@ -203,7 +204,7 @@ func TestOneFailureDoesNotStopTheRest(t *testing.T) {
 	treetest.Want(t, treetest.Read(t, sh.dir+"/b"), treetest.Files{"1": "1", "3": "3", "a/1": "1", "a/3": "3"})
 }
 
-func TestAnUnfinishedCopyIsCarriedOnOnlyFromItsOwnSource(t *testing.T) {
+func TestAnUnfinishedCopyIsResumedOnlyFromItsOwnSource(t *testing.T) {
 	sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"monday/data/f": "monday", "tuesday/data/f": "tuesday"})}
 	Check(t, syscall.Mkfifo(sh.dir+"/monday/data/fifo", 0o600))
 	sh.fails("FIFO", "cp", "-r", "monday/data", "b")

@@ -14,7 +14,8 @@ import (
 
 // BenchmarkEightAgents has four pairs of processes copy cold blocks of 4 KiB at once, in turn with one pair.
 func BenchmarkEightAgents(b *testing.B) {
-	// Rounds of 1 GiB each, so that the time to give eight processes their orders does not count for much.
+	// Rounds of 1 GiB each, so that the time to send eight processes their
+	// commands does not count for much.
 	sweep := "--start_batch_size 16384 --total_buffer_size 1G --num_iter 112"
 	if testing.Short() {
 		sweep = "--total_buffer_size 1M --num_iter 1"

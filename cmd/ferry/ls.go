@@ -18,9 +18,9 @@ import (
 
 func lsCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "ls PLACE",
+		Use:   "ls LOCATION",
 		Short: "List a directory that is served, local or in S3",
-		Long:  "Ls prints the mode, size in bytes, time and name of each entry. A place is as for cp.",
+		Long:  "Ls prints the mode, size in bytes, time and name of each entry. A location is as for cp.",
 		Example: `  ferry ls ferry://CREDENTIAL@10.0.0.7:7400/
   ferry ls s3://models/llama/`,
 		Args: operands(1, 1),
@@ -30,7 +30,7 @@ func lsCommand() *cobra.Command {
 				return err
 			}
 			return withFinder(command, []location.Location{p}, "", func(finder *location.Finder) error {
-				if err := listPlace(command, finder, p); err != nil {
+				if err := listLocation(command, finder, p); err != nil {
 					return fmt.Errorf("cannot list %q: %w", p, err)
 				}
 				return nil
@@ -39,19 +39,19 @@ func lsCommand() *cobra.Command {
 	}
 }
 
-func listPlace(command *cobra.Command, finder *location.Finder, p location.Location) error {
+func listLocation(command *cobra.Command, finder *location.Finder, p location.Location) error {
 	ctx, out := command.Context(), bufio.NewWriter(command.OutOrStdout())
-	spot, err := finder.Find(ctx, p, tree.Itself)
+	found, err := finder.Find(ctx, p, tree.Itself)
 	if err != nil {
 		return err
 	}
-	if !spot.Mode.IsDir() {
-		spot.Path = p.Name()
-		fmt.Fprintln(out, entryLine(spot.Entry))
+	if !found.Mode.IsDir() {
+		found.Path = p.Name()
+		fmt.Fprintln(out, entryLine(found.Entry))
 		return out.Flush()
 	}
 	var failed error
-	for e, err := range spot.Tree.List(ctx, spot.Path, false) {
+	for e, err := range found.Tree.List(ctx, found.Path, false) {
 		switch {
 		case err != nil || ctx.Err() != nil || (e.Err != nil && e.Path == "."):
 			return cmp.Or(out.Flush(), err, ctx.Err(), e.Err)

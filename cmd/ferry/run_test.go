@@ -69,15 +69,15 @@ func TestNothingOutlivesRun(t *testing.T) {
 
 // startRanks returns once each has printed a line. They inherit a pipe, whose end shows that all have ended.
 func startRanks(t *testing.T, command *exec.Cmd, size int) (ended <-chan error) {
-	outlet, inlet, err := os.Pipe()
+	readEnd, writeEnd, err := os.Pipe()
 	Check(t, err)
-	command.ExtraFiles = []*os.File{inlet}
+	command.ExtraFiles = []*os.File{writeEnd}
 	output := bufio.NewReader(Must(command.StdoutPipe()))
 	process := Must(fault.Start(command))
-	t.Cleanup(func() { _, _ = process.Kill(), outlet.Close() })
-	Check(t, inlet.Close())
+	t.Cleanup(func() { _, _ = process.Kill(), readEnd.Close() })
+	Check(t, writeEnd.Close())
 	for range size {
 		Must(output.ReadString('\n'))
 	}
-	return Begin(func() error { return ErrOf(io.ReadAll(outlet)) })
+	return Begin(func() error { return ErrOf(io.ReadAll(readEnd)) })
 }

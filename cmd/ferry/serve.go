@@ -20,7 +20,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// A service is one run of serve.
+// A service is the settings of serve.
 type service struct {
 	dir, listen, name, metrics, transport string
 	write                                 bool
@@ -32,7 +32,7 @@ func serveCommand() *cobra.Command {
 		Use:   "serve DIR",
 		Short: "Offer a directory to ferry cp and ferry ls",
 		Long: `Serve offers a directory until it is interrupted, and prints the command that fetches it.
-The URL in that command is a password, good for this run only. With ` + settings.Secret + ` it is
+The URL in that command is a password, good until this server exits. With ` + settings.Secret + ` it is
 ferry://HOST:PORT/ instead, and clients need the same secret. With --name it is ferry://NAME/.
 "ferry help settings" lists the environment variables.`,
 		Example: `  ferry serve models
@@ -69,12 +69,12 @@ func (s *service) getenv(name string) string {
 	return os.Getenv(name)
 }
 
-func (s *service) run(ctx context.Context, out, notes io.Writer) error {
+func (s *service) run(ctx context.Context, out, notices io.Writer) error {
 	env, err := settings.ReadWith(s.transport, s.getenv)
 	if err != nil {
 		return err
 	}
-	config, name, listenSource := env.Server(notes), "ferry serve", settings.Listen
+	config, name, listenSource := env.Server(notices), "ferry serve", settings.Listen
 	if s.listen != "" {
 		config.Listen, listenSource = s.listen, "--listen"
 	}
@@ -106,9 +106,9 @@ func (s *service) run(ctx context.Context, out, notes io.Writer) error {
 		return fmt.Errorf("cannot serve %q: %w", s.dir, err)
 	}
 	if exporter != nil {
-		fmt.Fprintf(notes, "Metrics are at %s\n", exporter.serve(agent, config.Logger))
+		fmt.Fprintf(notices, "Metrics are at %s\n", exporter.serve(agent, config.Logger))
 	}
-	if err := s.announce(agent, len(config.Secret) > 0, out, notes); err != nil {
+	if err := s.announce(agent, len(config.Secret) > 0, out, notices); err != nil {
 		return err
 	}
 	if err := server.Serve(ctx); ctx.Err() == nil {
@@ -117,14 +117,14 @@ func (s *service) run(ctx context.Context, out, notes io.Writer) error {
 	return nil // an interrupt is how it is meant to end
 }
 
-func (s *service) announce(agent *ferry.Agent, hasSecret bool, out, notes io.Writer) error {
+func (s *service) announce(agent *ferry.Agent, hasSecret bool, out, notices io.Writer) error {
 	access := "read-only"
 	if s.write {
 		access = "for reading and writing"
 	}
-	fmt.Fprintf(notes, "Serving %q %s on %s.\n", s.dir, access, agent.Addr())
+	fmt.Fprintf(notices, "Serving %q %s on %s.\n", s.dir, access, agent.Addr())
 	if at, _ := netip.ParseAddrPort(agent.Addr()); at.Addr().IsLoopback() {
-		fmt.Fprintln(notes, "That is loopback, which only this host can reach. For others, give --listen :PORT.")
+		fmt.Fprintln(notices, "That is loopback, which only this host can reach. For others, give --listen :PORT.")
 	}
 	url := location.URL(agent.Ticket())
 	switch {
@@ -139,13 +139,13 @@ func (s *service) announce(agent *ferry.Agent, hasSecret bool, out, notes io.Wri
 		}
 		url = location.Ferry + "://" + ticket.Addresses[0] + "/"
 		if others := ticket.Addresses[1:]; len(others) > 0 {
-			fmt.Fprintf(notes, "It is also at %s.\n", strings.Join(others, ", "))
+			fmt.Fprintf(notices, "It is also at %s.\n", strings.Join(others, ", "))
 		}
 	}
 	if hasSecret {
-		fmt.Fprintf(notes, "Clients need the same %s.\n", settings.Secret)
+		fmt.Fprintf(notices, "Clients need the same %s.\n", settings.Secret)
 	}
-	fmt.Fprintln(notes, "Fetch it with:")
+	fmt.Fprintln(notices, "Fetch it with:")
 	_, err := fmt.Fprintln(out, fetchCommand(url, s.dir))
 	return err
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/ferry-xfer/ferry/metrics"
 )
 
-// A metricsServer has no authentication, so it bounds what a stranger can hold.
+// A metricsServer has no authentication, so it bounds what any client can hold.
 type metricsServer struct {
 	listener net.Listener
 	http     http.Server

@@ -15,11 +15,11 @@ import (
 
 func TestServeExposesMetrics(t *testing.T) {
 	sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"f": strings.Repeat("f", 4321)})}
-	url := urlIn(sh.start(sh.command("/bin/sh", "-c", `exec "$FERRY" serve --metrics 127.0.0.1:0 . 2>notes`)))
+	url := urlIn(sh.start(sh.command("/bin/sh", "-c", `exec "$FERRY" serve --metrics 127.0.0.1:0 . 2>log`)))
 	sh.succeeds("cp", "--transport", "tcp", url+"f", "copy")
 
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: Patience}
-	response := Must(client.Get(regexp.MustCompile(`http://\S+`).FindString(string(Must(os.ReadFile(sh.dir + "/notes"))))))
+	response := Must(client.Get(regexp.MustCompile(`http://\S+`).FindString(string(Must(os.ReadFile(sh.dir + "/log"))))))
 	page := string(Must(io.ReadAll(response.Body)))
 	Check(t, response.Body.Close())
 	if !regexp.MustCompile(`(?m)^ferry_\w*bytes_total\{.*"tcp".*\} 4321$`).MatchString(page) {

@@ -20,20 +20,21 @@ func settingsTopic() *cobra.Command {
 	}
 }
 
-// withFinder lends a finder that can reach the places. It goes to etcd only if one of them is a name.
-func withFinder(command *cobra.Command, places []location.Location, transport string, use func(*location.Finder) error) error {
+// withFinder calls use with a finder that can reach the locations. It connects
+// to etcd only if one of them is a name.
+func withFinder(command *cobra.Command, locations []location.Location, transport string, use func(*location.Finder) error) error {
 	env, err := settings.ReadWith(transport, os.Getenv)
 	if err != nil {
 		return err
 	}
 	config := env.Client(command.ErrOrStderr())
-	if !hasScheme(places, location.Ferry) {
+	if !hasScheme(locations, location.Ferry) {
 		config.SocketDir = ""
 	}
-	if i := slices.IndexFunc(places, location.Location.IsNamed); i >= 0 {
+	if i := slices.IndexFunc(locations, location.Location.IsNamed); i >= 0 {
 		directory, err := env.OpenDirectory(command.Context())
 		if err != nil {
-			return fmt.Errorf("%q has no port, so it is a name: %w", places[i].Host(), err)
+			return fmt.Errorf("%q has no port, so it is a name: %w", locations[i].Host(), err)
 		}
 		defer directory.Close() //nolint:errcheck // the lease ends by itself
 		config.Directory = directory

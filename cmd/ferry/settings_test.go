@@ -36,10 +36,10 @@ func TestEveryCommandNamesAMalformedSetting(t *testing.T) {
 func TestRanksTakeOnlyTheHostToListenOn(t *testing.T) {
 	env := Must(settings.Read(func(name string) string { return map[string]string{settings.Listen: "127.0.0.2:7400"}[name] }))
 	for root, want := range map[string]string{"127.0.0.1:7": "127.0.0.2:0", "/run/root": ""} {
-		seat := group.Config{Root: root}
-		applySettings(&seat, env, io.Discard)
-		if seat.Agent.Listen != want {
-			t.Errorf("with the root %s, a rank listens on %q", root, seat.Agent.Listen)
+		rankConfig := group.Config{Root: root}
+		applySettings(&rankConfig, env, io.Discard)
+		if rankConfig.Agent.Listen != want {
+			t.Errorf("with the root %s, a rank listens on %q", root, rankConfig.Agent.Listen)
 		}
 	}
 }

@@ -15,7 +15,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// These match a credential that a slip has turned into part of a path, a command or a flag's value.
+// These match a credential that a typing mistake has made part of a path, a
+// command or a flag's value.
 var (
 	strayCredential = regexp.MustCompile(`[\w-]{64}@`)
 	strayTicket     = regexp.MustCompile(`(` + wire.TicketPrefix + `/[^/]*:\d+/)[\w-]+`)
@@ -44,7 +45,8 @@ func safeToShow(text string) string {
 	return printable(strayTicket.ReplaceAllString(strayCredential.ReplaceAllString(text, "CREDENTIAL@"), "${1}CREDENTIAL"))
 }
 
-// printable escapes whatever a terminal might obey, since peers and file names have a say in our text.
+// printable escapes whatever a terminal might obey, since peers and file names
+// supply some of our text.
 func printable(text string) string {
 	var escaped strings.Builder
 	for text != "" {
@@ -59,7 +61,7 @@ func printable(text string) string {
 	return escaped.String()
 }
 
-// printLines is for text in which files have a say.
+// printLines is for text that comes partly from files.
 func printLines(out io.Writer, lines []string) error {
 	for _, line := range lines {
 		if _, err := fmt.Fprintln(out, printable(line)); err != nil {

@@ -21,7 +21,7 @@ func TestFilesGoOverTheTransportThatIsNamed(t *testing.T) {
 	wantText(t, sh.succeeds("cp", "--transport", "rdma,tcp", url+"f", "second"), "via tcp")
 }
 
-func TestACardThatIsMissingIsAnErrorOnlyAlone(t *testing.T) {
+func TestANICThatIsMissingIsAnErrorOnlyAlone(t *testing.T) {
 	t.Parallel()
 	sh := terminal{T: t, dir: t.TempDir()}
 	sh.fails("rdma", "serve", "--transport", "rdma", ".")

@@ -58,7 +58,8 @@ func run(ctx context.Context) error {
 	return nil
 }
 
-// sample returns noisy points near y = 3x + 2. Each rank has its own stretch of x, from -1 to 1.
+// sample returns noisy points near y = 3x + 2. Each rank has its own range of
+// x, from -1 to 1.
 func sample(rank, ranks int) []point {
 	random := rand.New(rand.NewPCG(uint64(rank), 0))
 	points := make([]point, pointsPerRank)
@@ -73,9 +74,9 @@ func sample(rank, ranks int) []point {
 func (l line) gradient(points []point) []float64 {
 	gradient := make([]float64, 2)
 	for _, p := range points {
-		share := 2 * (l.slope*p.x + l.intercept - p.y) / float64(len(points))
-		gradient[0] += share * p.x
-		gradient[1] += share
+		term := 2 * (l.slope*p.x + l.intercept - p.y) / float64(len(points))
+		gradient[0] += term * p.x
+		gradient[1] += term
 	}
 	return gradient
 }

@@ -27,7 +27,7 @@ const (
 	blockSize  = 4096
 	poolBlocks = 1024
 	shareName  = "req-17"
-	lease      = 5 * time.Minute
+	shareTTL   = 5 * time.Minute
 )
 
 func main() {
@@ -59,20 +59,21 @@ func prefill(ctx context.Context, listen string, out io.Writer) error {
 		copy(pool.Bytes()[block*blockSize:], fmt.Sprintf("tokens %02d-%02d", 16*i, 16*i+15))
 	}
 
-	// The peer can reach these three blocks and no others, and only for the length of the lease.
-	share, err := agent.Share(pool.Blocks(blockSize).Pick(prompt), ferry.ShareOptions{Name: shareName, Access: ferry.Read, TTL: lease})
+	// The peer can reach these three blocks and no others, and only until the
+	// share expires.
+	share, err := agent.Share(pool.Blocks(blockSize).Pick(prompt), ferry.ShareOptions{Name: shareName, Access: ferry.Read, TTL: shareTTL})
 	if err != nil {
 		return err
 	}
 	fmt.Fprintln(out, agent.Ticket())
 
-	ctx, cancel := context.WithTimeout(ctx, lease)
+	ctx, cancel := context.WithTimeout(ctx, shareTTL)
 	defer cancel()
-	note, err := agent.NextNotification(ctx)
+	notification, err := agent.NextNotification(ctx)
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "%s has pulled %s\n", note.From.Name(), note.Data)
+	fmt.Fprintf(out, "%s has read %s\n", notification.From.Name(), notification.Data)
 	return share.Close() // after this, the blocks are free for another prompt
 }
 

@@ -11,7 +11,7 @@ import (
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
-func TestDecodePullsWhatPrefillLends(t *testing.T) {
+func TestDecodeReadsWhatPrefillShares(t *testing.T) {
 	terminal, printer := io.Pipe()
 	go func() { printer.CloseWithError(prefill(t.Context(), "", printer)) }()
 	printed := bufio.NewReader(terminal)
@@ -25,7 +25,7 @@ func TestDecodePullsWhatPrefillLends(t *testing.T) {
 	if err := decode(t.Context(), ticket, &decoded); err != nil || !strings.HasPrefix(decoded.String(), want) {
 		t.Fatalf("decode printed %q, with error %v", decoded.String(), err)
 	}
-	if rest, err := io.ReadAll(printed); err != nil || string(rest) != "decode has pulled req-17\n" {
+	if rest, err := io.ReadAll(printed); err != nil || string(rest) != "decode has read req-17\n" {
 		t.Fatalf("prefill printed %q, with error %v", rest, err)
 	}
 }

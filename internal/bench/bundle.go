@@ -17,44 +17,45 @@ type prepared interface {
 	Close() error
 }
 
-// A leg is one flow's share of a request.
-type leg struct {
-	pool pool
-	near choice
-	far  ferry.List
+// A flowPart is one flow's part of a request.
+type flowPart struct {
+	pool   pool
+	local  choice
+	remote ferry.List
 }
 
-// assemble makes one request of the legs. A copy has at most one peer, so it is a bundle if they lead to several.
-func (in *initiator) assemble(legs []leg) (_ prepared, err error) {
-	b := new(bundle)
+// assemble makes one request of the flows' parts. A copy has at most one peer,
+// so it is a multiRequest if they lead to several.
+func (in *initiator) assemble(parts []flowPart) (_ prepared, err error) {
+	b := new(multiRequest)
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, b.Close())
 		}
 	}()
 	var lists [2]ferry.List
-	for i, l := range legs {
-		region, near := l.pool.Region, l.near
+	for i, l := range parts {
+		region, local := l.pool.Region, l.local
 		if in.config.Reregister {
-			region, near, err = l.pool.registerAgain(in.agent, near)
+			region, local, err = l.pool.registerAgain(in.agent, local)
 			if err != nil {
 				return nil, err
 			}
 			b.regions = append(b.regions, region)
 		}
-		lists[in.end] = extend(lists[in.end], near.of(region))
-		lists[in.end.other()] = extend(lists[in.end.other()], l.far)
-		if i+1 < len(legs) && in.config.targetOf(legs[i+1].pool.flow).rank == in.config.targetOf(l.pool.flow).rank {
+		lists[in.end] = extend(lists[in.end], local.of(region))
+		lists[in.end.other()] = extend(lists[in.end.other()], l.remote)
+		if i+1 < len(parts) && in.config.targetOf(parts[i+1].pool.flow).rank == in.config.targetOf(l.pool.flow).rank {
 			continue
 		}
 		part, err := in.prepare(lists[destination], lists[source])
 		if err != nil {
 			return nil, err
 		}
-		b.parts, lists = append(b.parts, part), [2]ferry.List{}
+		b.requests, lists = append(b.requests, part), [2]ferry.List{}
 	}
-	if len(b.parts) == 1 && b.regions == nil {
-		return b.parts[0], nil
+	if len(b.requests) == 1 && b.regions == nil {
+		return b.requests[0], nil
 	}
 	return b, nil
 }
@@ -66,18 +67,19 @@ func extend(list, more ferry.List) ferry.List {
 	return ferry.Concat(list, more)
 }
 
-// A bundle is requests that run as one, with the regions that were registered for them alone.
-type bundle struct {
-	parts   []prepared
-	regions []*ferry.Region
-	began   time.Time
+// A multiRequest is requests that start as one, with the regions that were
+// registered for them alone.
+type multiRequest struct {
+	requests []prepared
+	regions  []*ferry.Region
+	began    time.Time
 	// lags are how long after it began each part was started.
 	lags []time.Duration
 }
 
-func (b *bundle) Start(ctx context.Context, options ferry.CopyOptions) error {
+func (b *multiRequest) Start(ctx context.Context, options ferry.CopyOptions) error {
 	b.began, b.lags = time.Now(), b.lags[:0]
-	for _, part := range b.parts {
+	for _, part := range b.requests {
 		b.lags = append(b.lags, time.Since(b.began))
 		if err := part.Start(ctx, options); err != nil {
 			return err
@@ -86,30 +88,30 @@ func (b *bundle) Start(ctx context.Context, options ferry.CopyOptions) error {
 	return nil
 }
 
-func (b *bundle) Wait() (err error) {
-	for _, part := range b.parts {
+func (b *multiRequest) Wait() (err error) {
+	for _, part := range b.requests {
 		err = cmp.Or(err, part.Wait())
 	}
 	return err
 }
 
-func (b *bundle) Stats() (all ferry.Stats) {
+func (b *multiRequest) Stats() (all ferry.Stats) {
 	for i, lag := range b.lags {
-		stats := b.parts[i].Stats()
+		stats := b.requests[i].Stats()
 		all = ferry.Stats{Path: joinPaths(all.Path, stats.Path), Bytes: all.Bytes + stats.Bytes, Duration: max(all.Duration, lag+stats.Duration)}
 	}
 	return all
 }
 
-func (b *bundle) Fallback() (reason error) {
-	for _, part := range b.parts {
+func (b *multiRequest) Fallback() (reason error) {
+	for _, part := range b.requests {
 		reason = cmp.Or(reason, part.Fallback())
 	}
 	return reason
 }
 
-func (b *bundle) Close() (err error) {
-	for _, part := range b.parts {
+func (b *multiRequest) Close() (err error) {
+	for _, part := range b.requests {
 		err = errors.Join(err, part.Close())
 	}
 	for _, region := range b.regions {

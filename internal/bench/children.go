@@ -9,25 +9,26 @@ import (
 	"github.com/ferry-xfer/ferry/internal/bench/team"
 )
 
-// ServeChild is the whole life of a process that [Processes] has started. It sets far.Meet. It returns only
-// those errors that its parent cannot hear of.
-func ServeChild(ctx context.Context, input io.Reader, far *Processes) error {
-	given, err := team.ReadInvitation[Config](input)
+// ServeChild is the main function of a process that [Processes] has started. It
+// sets backend.Join. It returns only the errors that it cannot send to its
+// parent.
+func ServeChild(ctx context.Context, input io.Reader, backend *Processes) error {
+	given, err := team.ReadStartup[Config](input)
 	if err != nil {
 		return err
 	}
-	far.Meet = func(ctx context.Context, c team.Config) (*team.Team, error) {
+	backend.Join = func(ctx context.Context, c team.Config) (*team.Team, error) {
 		if given.Settings.Baseline {
-			files := inheritance{os.NewFile(3, "socket"), os.NewFile(4, "line")}
+			files := inheritedFiles{os.NewFile(3, "socket"), os.NewFile(4, "line")}
 			defer files.close()
-			if err := far.inherit(files); err != nil {
+			if err := backend.inherit(files); err != nil {
 				return nil, err
 			}
 		}
-		return given.Accept(ctx, c)
+		return given.Join(ctx, c)
 	}
-	err = withSession(ctx, given.Settings, far, nil)
-	if far.team != nil {
+	err = withRunner(ctx, given.Settings, backend, nil)
+	if backend.team != nil {
 		return nil
 	}
 	return err
@@ -36,7 +37,7 @@ func ServeChild(ctx context.Context, input io.Reader, far *Processes) error {
 func (p *Processes) startChildren(ctx context.Context, c *Config, wanted team.Config) (*team.Team, error) {
 	var files []*os.File
 	if c.Baseline {
-		mine, theirs, err := newInheritances()
+		mine, theirs, err := newInheritedFiles()
 		if err != nil {
 			return nil, err
 		}

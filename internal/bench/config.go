@@ -53,7 +53,7 @@ type Config struct {
 	Check        bool  `json:"check_consistency"`
 	Baseline     bool  `json:"baseline"`
 
-	Seed uint64 `json:"-"` // for the places of scattered blocks
+	Seed uint64 `json:"-"` // for the positions of scattered blocks
 
 	poolSize int64 // of each flow's pool at each end
 }
@@ -67,18 +67,18 @@ func (s shape) bytes() int { return s.Block * s.Batch }
 
 func (s shape) blockOf(pool []byte, index int) []byte { return pool[index*s.Block:][:s.Block] }
 
-// nearEnd is the side of the copies that lies in the initiators' pools.
-func (c *Config) nearEnd() side {
+// initiatorSide is the side of the copies that lies in the initiators' pools.
+func (c *Config) initiatorSide() side {
 	if c.writes() {
 		return source
 	}
 	return destination
 }
 
-func (c *Config) farEnd() side   { return c.nearEnd().other() }
-func (c *Config) writes() bool   { return c.Op == "WRITE" }
-func (c *Config) scatters() bool { return c.Layout == "scatter" }
-func (c *Config) inFlight() int  { return int(c.Threads * c.Depth) }
+func (c *Config) targetSide() side { return c.initiatorSide().other() }
+func (c *Config) writes() bool     { return c.Op == "WRITE" }
+func (c *Config) scatters() bool   { return c.Layout == "scatter" }
+func (c *Config) inFlight() int    { return int(c.Threads * c.Depth) }
 
 func (c *Config) betweenGPUs() bool {
 	return c.InitiatorSegment == gpuMemory && c.TargetSegment == gpuMemory
@@ -109,23 +109,24 @@ func (c *Config) countFor(sh shape, given int64) int {
 	return int((given-1)/c.LargeDivisor + 1)
 }
 
-// terms are the settings that the processes of a run must share, by flag.
-func (c *Config) terms() map[string]string {
+// commonSettings are those on which the processes of a run must agree, by flag.
+func (c *Config) commonSettings() map[string]string {
 	var values map[string]json.RawMessage
 	text, _ := json.Marshal(c) // of plain fields, so neither can fail
 	_ = json.Unmarshal(text, &values)
-	terms := make(map[string]string)
+	settings := make(map[string]string)
 	for name, value := range values {
-		terms["--"+name] = string(value)
+		settings["--"+name] = string(value)
 		if string(value) == strconv.Itoa(Auto) {
-			terms["--"+name] = "not given"
+			settings["--"+name] = "not given"
 		}
 	}
-	return terms
+	return settings
 }
 
-// settle checks the settings against each other and against the machine's memory.
-func (c *Config) settle(memory int64) error {
+// validate normalises the settings, and checks them against each other and
+// against the machine's memory.
+func (c *Config) validate(memory int64) error {
 	for _, word := range []*string{&c.Op, &c.InitiatorSegment, &c.TargetSegment, &c.Mode} {
 		*word = strings.ToUpper(*word)
 	}
@@ -158,7 +159,8 @@ func (c *Config) settle(memory int64) error {
 	)
 }
 
-// sizePools shares TotalSize out between the flows of the process that has the most.
+// sizePools divides TotalSize between the flows of the process that has the
+// most.
 func (c *Config) sizePools(memory, scatterPool int64) error {
 	var largest shape
 	for largest = range c.shapes() {

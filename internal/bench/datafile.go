@@ -23,7 +23,8 @@ type dataFile struct {
 	region *ferry.Region
 }
 
-// open makes the file, with the stored edition from offset base, unless it exists. Call close even if it fails.
+// open makes the file, with the initial pattern from offset base, unless it
+// exists. Call close even if it fails.
 func (d *dataFile) open(ctx context.Context, agent *ferry.Agent, options file.Options, base int) (err error) {
 	d.plain, err = os.OpenFile(d.path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	d.made = err == nil
@@ -54,7 +55,7 @@ func (d *dataFile) fill(ctx context.Context, size, base int) error {
 	buf := make([]byte, min(size, 4<<20))
 	for off := 0; off < size && ctx.Err() == nil; off += len(buf) {
 		part := buf[:min(len(buf), size-off)]
-		stored.fill(part, base+off)
+		initialPattern.Fill(part, base+off)
 		if _, err := d.plain.Write(part); err != nil {
 			return err
 		}
@@ -86,7 +87,8 @@ func (d *dataFile) read(buf []byte, off int64) error {
 	return err
 }
 
-// uncache follows plain reads and writes, or direct I/O would pay to evict their pages against the clock.
+// uncache follows plain reads and writes, or timed direct I/O would pay to
+// evict their pages.
 func (d *dataFile) uncache() error {
 	if !d.direct {
 		return nil

@@ -1,7 +1,8 @@
-// Package bench measures copies between pools of memory and a [FarSide]: other processes, files or
-// objects. It uses only the public API.
+// Package copybench measures copies between pools of memory and a [Backend]:
+// other processes, files or objects. It uses only the public API.
 //
-// Rank 0 runs the sweep, by giving orders that every process obeys in its role, as an initiator or a target.
-// Each row of the sweep is measured in rounds, with the baseline's rounds in between, so that both meet
-// the same noise. docs/reference/bench.md defines every figure.
+// Rank 0 runs the sweep by sending commands, which every process handles as an
+// initiator or a target. Each row of the sweep is measured in rounds, with the
+// baseline's rounds in between, so that both see the same noise.
+// docs/reference/bench.md defines every figure.
 package bench

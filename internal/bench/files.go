@@ -18,7 +18,7 @@ const (
 	directUnit = 4096
 )
 
-// Files is the far side whose blocks go round some files in turn.
+// Files is the back end whose blocks are spread round-robin over some files.
 type Files struct {
 	Count          int64
 	Names          []string // Count of them, or none for fresh ones in Dir
@@ -107,8 +107,8 @@ func (f *Files) lists(_ context.Context, p plan) ([]ferry.List, error) {
 	for request := range lists {
 		blocks := f.blocks(p, request)
 		for i, block := range blocks {
-			which, place := f.locate(block)
-			blocks[i] = which*each + place
+			which, index := f.locate(block)
+			blocks[i] = which*each + index
 		}
 		lists[request] = endToEnd.Pick(blocks)
 	}
@@ -116,14 +116,14 @@ func (f *Files) lists(_ context.Context, p plan) ([]ferry.List, error) {
 }
 
 // locate returns which file holds a block, and which of that file's blocks it is.
-func (f *Files) locate(block int) (which, place int) {
+func (f *Files) locate(block int) (which, index int) {
 	return block % len(f.files), block / len(f.files)
 }
 
-func (f *Files) verify(ctx context.Context, p plan, e edition) error {
-	err := f.verifyBy(ctx, p, e, func(_ context.Context, block int, buf []byte) error {
-		which, place := f.locate(block)
-		return f.files[which].read(buf, int64(place*len(buf))+f.skew(p))
+func (f *Files) verify(ctx context.Context, p plan, pat Pattern) error {
+	err := f.verifyBy(ctx, p, pat, func(_ context.Context, block int, buf []byte) error {
+		which, index := f.locate(block)
+		return f.files[which].read(buf, int64(index*len(buf))+f.skew(p))
 	})
 	for _, d := range f.files {
 		err = cmp.Or(err, d.uncache())

@@ -12,7 +12,8 @@ import (
 	"time"
 )
 
-// These are store/file's: the requests at work share queueDepth, but each has at least leastDepth.
+// These are store/file's: the active requests share queueDepth, but each has at
+// least leastDepth.
 const queueDepth, leastDepth = 128, 32
 
 // longestFioSpan is how long fio may move nothing.
@@ -26,7 +27,7 @@ func findFio() error {
 }
 
 // fio does to the same files what Ferry has just done, for as long. It needs longer if a stall takes all of that time.
-func (f *Files) fio(ctx context.Context, t turn) (float64, error) {
+func (f *Files) fio(ctx context.Context, t baselineRound) (float64, error) {
 	for span := max(t.took, roundTime); ; span *= 4 {
 		switch speed, err := f.fioSpeed(ctx, f.fioFlags(t, span)); {
 		case err != nil:
@@ -48,12 +49,12 @@ func (f *Files) fioSpeed(ctx context.Context, flags []string) (float64, error) {
 	if f.config.Memory != "register" {
 		command.Env = append(os.Environ(), "GLIBC_TUNABLES=glibc.malloc.hugetlb=1") // huge pages for fio too
 	}
-	var complaints bytes.Buffer
-	command.Stderr = &complaints
+	var stderr bytes.Buffer
+	command.Stderr = &stderr
 	output, err := command.Output()
-	notes, report, _ := strings.Cut(string(output), "{")
+	warnings, report, _ := strings.Cut(string(output), "{")
 	if err != nil {
-		return 0, fmt.Errorf("fio: %w: %s", err, strings.TrimSpace(complaints.String()+notes))
+		return 0, fmt.Errorf("fio: %w: %s", err, strings.TrimSpace(stderr.String()+warnings))
 	}
 	type rate struct {
 		BytesPerSecond float64 `json:"bw_bytes"`
@@ -65,14 +66,15 @@ func (f *Files) fioSpeed(ctx context.Context, flags []string) (float64, error) {
 	return result.Jobs[0].Read.BytesPerSecond + result.Jobs[0].Write.BytesPerSecond, nil
 }
 
-func (f *Files) fioFlags(t turn, span time.Duration) []string {
+func (f *Files) fioFlags(t baselineRound, span time.Duration) []string {
 	c, block := f.config, t.Shape.Block
 	// fio gives colons and dollar signs in a name meanings of its own, so it is handed descriptors.
 	var names []string
 	for i := range f.files {
 		names = append(names, strconv.Itoa(3+i))
 	}
-	// Scattering jobs roam over everything. Hot ones each go round a stretch of their own, if there are enough blocks.
+	// Scattering jobs range over everything. Hot ones each loop over their own
+	// range, if there are enough blocks.
 	pattern, blocks, stride := "rand", f.inEach(t.PoolBlocks), 0
 	if !c.scatters() {
 		stride = f.inEach(t.Shape.Batch*c.inFlight()) / int(c.Threads)

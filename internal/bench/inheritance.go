@@ -7,19 +7,21 @@ import (
 	"os"
 )
 
-// An inheritance is one process's ends of the baselines. The target gets its own as descriptors 3 and 4,
-// so nothing listens for it and nothing is left on disk.
-type inheritance struct {
+// inheritedFiles are one process's ends of the baselines. The target gets its
+// own as descriptors 3 and 4, so nothing listens for it and nothing is left on
+// disk.
+type inheritedFiles struct {
 	socket, line *os.File
 }
 
-func (i inheritance) close() {
+func (i inheritedFiles) close() {
 	_ = i.socket.Close()
 	_ = i.line.Close()
 }
 
-// newInheritances returns the two ends of a loopback connection, each with the same nameless file.
-func newInheritances() (mine, theirs inheritance, err error) {
+// newInheritedFiles returns the two ends of a loopback connection, each with
+// the same unlinked file.
+func newInheritedFiles() (mine, theirs inheritedFiles, err error) {
 	defer func() {
 		if err != nil {
 			mine.close()
@@ -54,39 +56,39 @@ func fileOf(conn *net.TCPConn, err error) (*os.File, error) {
 	return conn.File()
 }
 
-// plainEnds are an inheritance, ready for use.
-type plainEnds struct {
+// baselineEnds are inheritedFiles, ready for use.
+type baselineEnds struct {
 	socket *net.TCPConn
-	line   *line
+	line   *cacheLine
 }
 
 // inherit leaves the files open. Call close even if it fails.
-func (e *plainEnds) inherit(files inheritance) error {
+func (e *baselineEnds) inherit(files inheritedFiles) error {
 	conn, err := net.FileConn(files.socket)
 	if err != nil {
 		return err
 	}
 	e.socket = conn.(*net.TCPConn)
-	e.line, err = mapLine(files.line)
+	e.line, err = mapCacheLine(files.line)
 	return err
 }
 
-func (e *plainEnds) joinBaseline(o order, pool []byte) (timed func() error) {
+func (e *baselineEnds) joinBaseline(cmd command, pool []byte) (timed func() error) {
 	if e.socket == nil {
 		return nil
 	}
-	switch o.Verb {
+	switch cmd.Kind {
 	case sendBlocks, receiveBlocks:
-		return newBlockStream(e.socket, pool, o).follow
+		return newBlockStream(e.socket, pool, cmd).follow
 	case echoSocket:
-		return func() error { return bounceSocket(e.socket, o.Count, false) }
+		return func() error { return bounceSocket(e.socket, cmd.Count, false) }
 	case echoLine:
-		return func() error { return e.line.bounce(o.Count, false) }
+		return func() error { return e.line.bounce(cmd.Count, false) }
 	}
 	return nil
 }
 
-func (e *plainEnds) close() error {
+func (e *baselineEnds) close() error {
 	if e.socket != nil {
 		_ = e.socket.Close() // an interruption may have closed it already
 	}

@@ -14,41 +14,41 @@ import (
 // An initiator is the role that starts requests. Each moves a batch for every one of its flows.
 type initiator struct {
 	*node
-	far FarSide
+	backend Backend
 	// prepare is the agent's Prepare. Tests wrap it to break a copy.
 	prepare func(dst, src ferry.List) (prepared, error)
 	moved   int64
 
-	// These are the present round's.
-	legs     [][]leg    // of each request
-	requests []prepared // nil until their first run, if each run has a new one
+	// These belong to the current round.
+	parts    [][]flowPart // of each request
+	requests []prepared   // nil until their first start, if each start has a new one
 	prep     stats.Histogram
 	load     *load
 }
 
-func newInitiator(n *node, far FarSide) *initiator {
-	return &initiator{node: n, far: far, prepare: func(dst, src ferry.List) (prepared, error) { return n.agent.Prepare(dst, src) }}
+func newInitiator(n *node, backend Backend) *initiator {
+	return &initiator{node: n, backend: backend, prepare: func(dst, src ferry.List) (prepared, error) { return n.agent.Prepare(dst, src) }}
 }
 
-func (in *initiator) obey(ctx context.Context, o order) (a answer, err error) {
-	switch o.Verb {
+func (in *initiator) handle(ctx context.Context, cmd command) (a reply, err error) {
+	switch cmd.Kind {
 	case connect:
-		err = in.far.open(ctx, in.node, o.Tickets)
+		err = in.backend.open(ctx, in.node, cmd.Tickets)
 		if err == nil {
-			a.Fallback = in.fallback(in.far.fallback())
+			a.Fallback = in.fallback(in.backend.fallback())
 		}
 	case prepare:
-		err = in.prepareRound(ctx, o.Plan)
+		err = in.prepareRound(ctx, cmd.Plan)
 	case getReady:
-		err = in.getReady(ctx, o)
+		err = in.getReady(ctx, cmd)
 	case runLoad:
 		err = in.load.run(ctx)
-	case account:
-		a = in.account()
+	case getTotals:
+		a = in.totals()
 	case verify:
 		for _, p := range in.pools {
-			pl := o.Plan.of(p.flow)
-			err = cmp.Or(err, in.far.verify(ctx, pl, o.Edition.of(pl)))
+			pl := cmd.Plan.of(p.flow)
+			err = cmp.Or(err, in.backend.verify(ctx, pl, pl.pattern(cmd.Pattern)))
 		}
 	}
 	return a, err
@@ -60,15 +60,15 @@ func (in *initiator) prepareRound(ctx context.Context, p plan) error {
 			return err
 		}
 	}
-	in.legs, in.requests, in.prep = make([][]leg, p.Distinct), make([]prepared, p.Distinct), stats.NewHistogram(stats.Coarse)
+	in.parts, in.requests, in.prep = make([][]flowPart, p.Distinct), make([]prepared, p.Distinct), stats.NewHistogram(stats.Coarse)
 	for _, pool := range in.pools {
 		p := p.of(pool.flow)
-		far, err := in.far.lists(ctx, p)
+		remote, err := in.backend.lists(ctx, p)
 		if err != nil {
 			return err
 		}
-		for i := range in.legs {
-			in.legs[i] = append(in.legs[i], leg{pool, p.choose(in.end, i), far[i]})
+		for i := range in.parts {
+			in.parts[i] = append(in.parts[i], flowPart{pool, p.choose(in.end, i), remote[i]})
 		}
 	}
 	if in.config.Recreate {
@@ -99,14 +99,14 @@ func (in *initiator) remake(i int) (_ request, took time.Duration, err error) {
 		return nil, 0, err
 	}
 	start := time.Now()
-	in.requests[i], err = in.assemble(in.legs[i])
+	in.requests[i], err = in.assemble(in.parts[i])
 	return in.requests[i], time.Since(start), err
 }
 
-func (in *initiator) getReady(ctx context.Context, o order) error {
+func (in *initiator) getReady(ctx context.Context, cmd command) error {
 	c := in.config
-	in.load = &load{count: o.Count, threads: int(c.Threads), depth: int(c.Depth), splitEvery: o.SplitEvery}
-	for _, r := range in.requests[:o.Plan.Distinct] {
+	in.load = &load{count: cmd.Count, threads: int(c.Threads), depth: int(c.Depth), splitEvery: cmd.SplitEvery}
+	for _, r := range in.requests[:cmd.Plan.Distinct] {
 		in.load.requests = append(in.load.requests, r)
 	}
 	if c.Notify {
@@ -115,35 +115,36 @@ func (in *initiator) getReady(ctx context.Context, o order) error {
 	if c.Recreate {
 		in.load.remake = in.remake
 	}
-	in.load.staff()
-	if !o.LeadIn {
+	in.load.allocate()
+	if !cmd.WakeUp {
 		return nil
 	}
-	runtime.GC() // so that none runs against the clock
-	// The processes park again while the next order comes. But several initiators are timed from that order.
+	runtime.GC() // so that none runs while timing
+	// The processes park again before the next command comes. But several
+	// initiators are timed from that command.
 	if c.initiators() == 1 {
-		in.load.leadIn = in.leadIn
+		in.load.wakeUp = in.wakeUp
 		return nil
 	}
-	return in.leadIn(ctx)
+	return in.wakeUp(ctx)
 }
 
-func (in *initiator) leadIn(ctx context.Context) error {
-	moved, err := in.far.leadIn(ctx, in.load.options)
+func (in *initiator) wakeUp(ctx context.Context) error {
+	moved, err := in.backend.wakeUp(ctx, in.load.options)
 	in.moved += moved
 	return err
 }
 
-func (in *initiator) account() answer {
+func (in *initiator) totals() reply {
 	result := in.load.result()
 	result.Prep.Add(in.prep)
 	in.moved += result.Bytes
-	var staged error
+	var fallback error
 	for _, r := range in.requests {
 		if r != nil {
-			staged = cmp.Or(staged, r.Fallback())
+			fallback = cmp.Or(fallback, r.Fallback())
 		}
 	}
 	result.Encrypted = slices.ContainsFunc(in.agent.Peers(), (*ferry.Peer).Encrypted)
-	return answer{Tally: result, Moved: in.moved, Counted: in.far.counts(), Fallback: in.fallback(in.far.fallback(), staged)}
+	return reply{Totals: result, Moved: in.moved, Counted: in.backend.counts(), Fallback: in.fallback(in.backend.fallback(), fallback)}
 }

@@ -16,30 +16,33 @@ type request interface {
 	Stats() ferry.Stats
 }
 
-// A load is count runs of some requests, shared out between threads that each keep depth in flight.
+// A load is count starts of some requests, divided between threads that each
+// keep depth in flight.
 //
-// Reading the clock can cost 50 ns, so the timed loop does not. A run's latency is the one in its Stats.
+// Reading the clock can cost 50 ns, so the timed loop does not. A transfer's
+// latency is the one in its Stats.
 type load struct {
 	requests              []request
 	count, threads, depth int
 	options               ferry.CopyOptions
-	// splitEvery is how often a run's latency is split into the time in Start and the rest. That costs one more
-	// look at its Stats.
+	// splitEvery is how often a transfer's latency is split into the time in
+	// Start and the rest. That costs one more call of Stats.
 	splitEvery int
-	// remake, if it is not nil, replaces a request before each run, and says how long the new one took to make.
+	// remake, if it is not nil, replaces a request before each start, and says
+	// how long the new one took to make.
 	remake func(index int) (request, time.Duration, error)
-	// leadIn, if it is not nil, runs just before the clock starts.
-	leadIn func(context.Context) error
+	// wakeUp, if it is not nil, runs just before the clock starts.
+	wakeUp func(context.Context) error
 
 	workers   []*worker
 	wall, cpu time.Duration
 }
 
-// staff allocates all that run needs.
-func (l *load) staff() {
+// allocate makes all that run needs.
+func (l *load) allocate() {
 	l.workers = make([]*worker, min(l.threads, l.count))
 	for i := range l.workers {
-		w := &worker{load: l, tally: newTally(), count: (l.count - i + l.threads - 1) / l.threads}
+		w := &worker{load: l, totals: newTotals(), count: (l.count - i + l.threads - 1) / l.threads}
 		w.slots = make([]slot, 0, len(l.requests)/l.threads+spareSlots)
 		for j := i; j < len(l.requests); j += l.threads {
 			w.slots = append(w.slots, slot{request: l.requests[j], index: j})
@@ -56,8 +59,8 @@ func (l *load) run(ctx context.Context) error {
 			cancel(err)
 		}
 	}
-	if l.leadIn != nil {
-		if err := l.leadIn(ctx); err != nil {
+	if l.wakeUp != nil {
+		if err := l.wakeUp(ctx); err != nil {
 			return err
 		}
 	}
@@ -73,10 +76,10 @@ func (l *load) run(ctx context.Context) error {
 }
 
 // result follows run, once.
-func (l *load) result() *tally {
-	total := l.workers[0].tally
+func (l *load) result() *totals {
+	total := l.workers[0].totals
 	for _, w := range l.workers[1:] {
-		total.add(w.tally)
+		total.add(w.totals)
 	}
 	total.Wall, total.CPU = l.wall, l.cpu
 	return total
@@ -89,12 +92,13 @@ func cpuTime() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// A worker is one thread. It takes its slots in turn, and waits for the oldest.
+// A worker is one thread. It starts its slots in order, and waits for the
+// oldest.
 type worker struct {
-	load  *load
-	tally *tally
-	slots []slot
-	count int
+	load   *load
+	totals *totals
+	slots  []slot
+	count  int
 }
 
 // spareSlots keep one worker's slots off the cache lines of the next one's.
@@ -146,12 +150,12 @@ func (w *worker) after(slot int) int {
 func (w *worker) renew(s *slot) (err error) {
 	var took time.Duration
 	s.request, took, err = w.load.remake(s.index)
-	w.tally.Prep.Record(took)
+	w.totals.Prep.Record(took)
 	return err
 }
 
 func (w *worker) record(s *slot) {
-	t, stats := w.tally, s.Stats()
+	t, stats := w.totals, s.Stats()
 	t.Requests++
 	t.Bytes += stats.Bytes
 	t.Latency.Record(stats.Duration)

@@ -51,13 +51,14 @@ func fakeLoad(threads, depth, count int, model fakeRequest) *load {
 	return l
 }
 
-// answerOf runs a load on the fake clock, and passes its tally as one process does to another.
-func answerOf(t *testing.T, l *load) (a answer) {
+// replyOf runs a load on the fake clock, and passes its totals as one process
+// does to another.
+func replyOf(t *testing.T, l *load) (a reply) {
 	synctest.Test(t, func(t *testing.T) {
-		l.staff()
+		l.allocate()
 		Check(t, l.run(t.Context()))
 	})
-	Check(t, json.Unmarshal(Must(json.Marshal(answer{Tally: l.result()})), &a))
+	Check(t, json.Unmarshal(Must(json.Marshal(reply{Totals: l.result()})), &a))
 	return a
 }
 
@@ -70,7 +71,7 @@ func rowOf(threads, batches int, rounds ...outcome) Row {
 }
 
 func measureFake(t *testing.T, l *load) Row {
-	return rowOf(l.threads, 1, combine([]answer{answerOf(t, l)}, nil, time.Hour))
+	return rowOf(l.threads, 1, combine([]reply{replyOf(t, l)}, nil, time.Hour))
 }
 
 func wantNear(t *testing.T, what string, got, want float64) {
@@ -122,7 +123,7 @@ func TestAFailedRequestEndsTheRoundWithItsError(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := fakeLoad(3, 1, 1000, fakeRequest{takes: oneMillisecond})
 		l.requests[1].(*fakeRequest).err = ferry.ErrRevoked
-		l.staff()
+		l.allocate()
 		if err := l.run(t.Context()); !errors.Is(err, ferry.ErrRevoked) {
 			t.Fatalf("got %v", err)
 		}
@@ -143,16 +144,16 @@ func TestPrepPostAndTxAreApart(t *testing.T) {
 
 func TestDevicesAreCountedOnce(t *testing.T) {
 	// One process whose requests each have a batch for 4 devices.
-	row := rowOf(1, 4, combine([]answer{answerOf(t, fakeLoad(1, 1, 10, fakeRequest{bytes: 4 * 8 * 65536, takes: oneMillisecond}))}, nil, 0))
+	row := rowOf(1, 4, combine([]reply{replyOf(t, fakeLoad(1, 1, 10, fakeRequest{bytes: 4 * 8 * 65536, takes: oneMillisecond}))}, nil, 0))
 	wantNear(t, "throughput", row.GBps, 2.097)
 	wantNear(t, "latency for each block", row.BlockLatencyUs, 31.25)
 
 	// Two that have moved 10 MB each, in 10 and 20 ms, but one after the other.
-	fast := answerOf(t, fakeLoad(1, 2, 20, fakeRequest{bytes: 500_000, takes: oneMillisecond}))
-	slow := answerOf(t, fakeLoad(1, 1, 20, fakeRequest{bytes: 500_000, takes: oneMillisecond}))
-	fast.Tally.CPU, slow.Tally.CPU = 10*time.Millisecond, 20*time.Millisecond
-	halfBusy := answer{CPU: 20 * time.Millisecond, Span: 40 * time.Millisecond}
-	row = rowOf(1, 1, combine([]answer{fast, slow}, []answer{halfBusy}, 30*time.Millisecond))
+	fast := replyOf(t, fakeLoad(1, 2, 20, fakeRequest{bytes: 500_000, takes: oneMillisecond}))
+	slow := replyOf(t, fakeLoad(1, 1, 20, fakeRequest{bytes: 500_000, takes: oneMillisecond}))
+	fast.Totals.CPU, slow.Totals.CPU = 10*time.Millisecond, 20*time.Millisecond
+	halfBusy := reply{CPU: 20 * time.Millisecond, Span: 40 * time.Millisecond}
+	row = rowOf(1, 1, combine([]reply{fast, slow}, []reply{halfBusy}, 30*time.Millisecond))
 	wantNear(t, "throughput", row.GBps, 20.0/30)
 	wantNear(t, "rank 0's throughput", row.InitiatorGBps[0], 1)
 	wantNear(t, "nixlbench's aggregate", aggregate(row), 1.5)
@@ -162,7 +163,7 @@ func TestDevicesAreCountedOnce(t *testing.T) {
 func TestNoiseIsTheSpreadOfTheRounds(t *testing.T) {
 	var rounds []outcome
 	for _, bytes := range []int64{1e6, 2e6, 3e6} {
-		rounds = append(rounds, combine([]answer{answerOf(t, fakeLoad(1, 1, 2, fakeRequest{bytes: bytes, takes: oneMillisecond}))}, nil, 0))
+		rounds = append(rounds, combine([]reply{replyOf(t, fakeLoad(1, 1, 2, fakeRequest{bytes: bytes, takes: oneMillisecond}))}, nil, 0))
 	}
 	if row := rowOf(1, 1, rounds...); row.Rounds != 3 || row.GBps != 2 || row.GBpsStddev != 1 {
 		t.Errorf("got %+v", row)
@@ -170,18 +171,18 @@ func TestNoiseIsTheSpreadOfTheRounds(t *testing.T) {
 }
 
 // An instantRequest does nothing, so that all the time is the benchmark's own.
-type instantRequest struct{ runs int64 }
+type instantRequest struct{ starts int64 }
 
-func (r *instantRequest) Start(context.Context, ferry.CopyOptions) error { r.runs++; return nil }
+func (r *instantRequest) Start(context.Context, ferry.CopyOptions) error { r.starts++; return nil }
 func (*instantRequest) Wait() error                                      { return nil }
 
 func (r *instantRequest) Stats() ferry.Stats {
-	return ferry.Stats{Path: "fake", Bytes: 8, Duration: time.Duration(500 + r.runs&1023)}
+	return ferry.Stats{Path: "fake", Bytes: 8, Duration: time.Duration(500 + r.starts&1023)}
 }
 
 func instantLoad(count, splitEvery int) *load {
 	l := &load{requests: []request{new(instantRequest)}, count: count, threads: 1, depth: 1, splitEvery: splitEvery}
-	l.staff()
+	l.allocate()
 	return l
 }
 

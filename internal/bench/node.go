@@ -9,19 +9,20 @@ import (
 	"github.com/ferry-xfer/ferry"
 )
 
-// A node is what each process has: the settings, an agent and its flows' pools. It does as rank 0 orders.
+// A node is what each process has: the settings, an agent and its flows' pools.
+// It handles rank 0's commands.
 type node struct {
 	config  *Config
 	profile profile
 	agent   *ferry.Agent
 	pools   []pool
-	end     side // of the copies, that its pools are
+	end     side // which side of the copies its pools are
 	role    role
 }
 
 // A role is an initiator or a target.
 type role interface {
-	obey(context.Context, order) (answer, error)
+	handle(context.Context, command) (reply, error)
 }
 
 // open makes the agent and the pools. Call close even if it fails.
@@ -31,10 +32,10 @@ func (n *node) open(rank int, memory int64) (err error) {
 		return fmt.Errorf("%d pools of %d bytes do not fit in this machine's %d bytes of memory; lower --total_buffer_size or the sizes",
 			n.profile.pools, c.poolSize, memory)
 	}
-	terminusOf, index, count := c.initiatorOf, rank, c.initiators()
-	n.end = c.nearEnd()
+	endOf, index, count := c.initiatorOf, rank, c.initiators()
+	n.end = c.initiatorSide()
 	if rank >= count {
-		terminusOf, index, count, n.end = c.targetOf, rank-count, c.targets(), c.farEnd()
+		endOf, index, count, n.end = c.targetOf, rank-count, c.targets(), c.targetSide()
 	}
 	settings, err := n.profile.agent(index, count)
 	if err != nil {
@@ -45,7 +46,7 @@ func (n *node) open(rank int, memory int64) (err error) {
 		return err
 	}
 	for flow := range c.flows() {
-		if at := terminusOf(flow); at.rank == rank {
+		if at := endOf(flow); at.rank == rank {
 			p, err := newPool(n.agent, c, flow, at)
 			if err != nil {
 				return err
@@ -63,30 +64,31 @@ func (n *node) close() error {
 	return n.agent.Close()
 }
 
-// obey carries out the part of an order that concerns the pools, and leaves the rest to the role.
-func (n *node) obey(ctx context.Context, o order) (answer, error) {
-	renews := n.end == source || n.profile.passive
+// handle does the part of a command that concerns the pools, and leaves the
+// rest to the role.
+func (n *node) handle(ctx context.Context, cmd command) (reply, error) {
+	refills := n.end == source || n.profile.passive
 	for _, p := range n.pools {
 		var err error
-		switch pl := o.Plan.of(p.flow); {
-		case o.Verb == fillPool && renews:
-			err = p.fill(o.Edition.of(pl), 0, int(p.Size()))
-		case o.Verb == fillBlocks && renews:
-			err = p.fillBlocks(o.Edition.of(pl), pl, n.end)
-		case o.Verb == verify && !renews:
-			err = p.verify(o.Edition.of(pl), pl)
+		switch pl := cmd.Plan.of(p.flow); {
+		case cmd.Kind == fillPool && refills:
+			err = p.fill(pl.pattern(cmd.Pattern), 0, int(p.Size()))
+		case cmd.Kind == fillBlocks && refills:
+			err = p.fillBlocks(pl.pattern(cmd.Pattern), pl, n.end)
+		case cmd.Kind == verify && !refills:
+			err = p.verify(pl.pattern(cmd.Pattern), pl)
 		}
 		if err != nil {
-			return answer{}, err
+			return reply{}, err
 		}
 	}
-	return n.role.obey(ctx, o)
+	return n.role.handle(ctx, cmd)
 }
 
 // poolOf takes a flow of this node's, whose numbers are consecutive.
 func (n *node) poolOf(flow int) pool { return n.pools[flow-n.pools[0].flow] }
 
-// fallback returns the reasons, and those of the pools, as text for an answer.
+// fallback returns the reasons, and those of the pools, as text for a reply.
 func (n *node) fallback(reasons ...error) string {
 	var ofPools error
 	for _, p := range n.pools {

@@ -13,12 +13,13 @@ import (
 	"github.com/ferry-xfer/ferry/store/s3"
 )
 
-// lastUpload is how long an upload that was cut off after its last byte is given to land, so that it does
-// not outlive its removal.
+// lastUpload is how long an upload that was cut off after its last byte is
+// given to complete, so that it does not appear after its removal.
 const lastUpload = 500 * time.Millisecond
 
-// Objects is the far side where each block is an object, since a write replaces a whole one. They are
-// made as they are needed, and again for each block size.
+// Objects is the back end in which each block is an object, since a write
+// replaces a whole one. They are made as they are needed, and again for each
+// block size.
 type Objects struct {
 	Bucket string
 	Config s3.Config // its AWS must be set
@@ -58,9 +59,9 @@ func (o *Objects) close(ctx context.Context) error {
 	if ctx.Err() != nil {
 		time.Sleep(lastUpload)
 	}
-	err := parallel.Each(context.WithoutCancel(ctx), choresAtOnce, maps.Keys(o.regions), o.plain.remove)
+	err := parallel.Each(context.WithoutCancel(ctx), untimedAtOnce, maps.Keys(o.regions), o.plain.remove)
 	if err != nil {
-		err = leftBehind{fmt.Errorf("objects may be left under %s in the bucket %s: %w", o.plain.prefix, o.Bucket, err)}
+		err = cleanupError{fmt.Errorf("objects may be left under %s in the bucket %s: %w", o.plain.prefix, o.Bucket, err)}
 	}
 	return errors.Join(err, o.bucket.Close())
 }
@@ -98,9 +99,9 @@ func (o *Objects) provide(ctx context.Context, p plan) error {
 	if o.config.writes() {
 		return nil
 	}
-	return parallel.Each(ctx, choresAtOnce, slices.Values(fresh), func(ctx context.Context, block int) error {
+	return parallel.Each(ctx, untimedAtOnce, slices.Values(fresh), func(ctx context.Context, block int) error {
 		content := make([]byte, size)
-		stored.fill(content, block*size)
+		initialPattern.Fill(content, block*size)
 		return o.plain.put(ctx, block, content)
 	})
 }
@@ -121,8 +122,8 @@ func (o *Objects) attach(block, size int) error {
 	return err
 }
 
-func (o *Objects) verify(ctx context.Context, p plan, e edition) error {
-	return o.verifyBy(ctx, p, e, o.plain.get)
+func (o *Objects) verify(ctx context.Context, p plan, pat Pattern) error {
+	return o.verifyBy(ctx, p, pat, o.plain.get)
 }
 
 func (o *Objects) fallback() error { return nil }

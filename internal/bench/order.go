@@ -2,51 +2,52 @@ package bench
 
 import "time"
 
-// An order is one step that a node takes.
-type order struct {
-	Verb    verb
+// A command is one step that a node takes. Processes on other hosts read it, so
+// its JSON names are fixed.
+type command struct {
+	Kind    commandKind `json:"Verb"`
 	Plan    plan
-	Edition edition
+	Pattern Pattern `json:"Edition"`
 	Count   int
 	// These are for getReady.
-	LeadIn     bool
+	WakeUp     bool `json:"LeadIn"`
 	SplitEvery int
 	// Tickets are for connect.
 	Tickets []string
 }
 
-type verb string
+type commandKind string
 
 const (
-	introduce verb = "introduce"
-	connect   verb = "connect"
+	getTicket commandKind = "introduce"
+	connect   commandKind = "connect"
 
-	prepare    verb = "prepare"
-	fillPool   verb = "fill pool"
-	fillBlocks verb = "fill blocks"
-	getReady   verb = "get ready"
-	runLoad    verb = "run"
-	account    verb = "account"
-	countBytes verb = "count bytes"
-	verify     verb = "verify"
+	prepare    commandKind = "prepare"
+	fillPool   commandKind = "fill pool"
+	fillBlocks commandKind = "fill blocks"
+	getReady   commandKind = "get ready"
+	runLoad    commandKind = "run"
+	getTotals  commandKind = "account"
+	countBytes commandKind = "count bytes"
+	verify     commandKind = "verify"
 
-	sendBlocks    verb = "send blocks"
-	receiveBlocks verb = "receive blocks"
-	echoSocket    verb = "echo socket"
-	echoLine      verb = "echo line"
+	sendBlocks    commandKind = "send blocks"
+	receiveBlocks commandKind = "receive blocks"
+	echoSocket    commandKind = "echo socket"
+	echoLine      commandKind = "echo line"
 )
 
-// An answer has whatever the order asked for.
-type answer struct {
-	Ticket   string `json:",omitempty"`
-	Tally    *tally `json:",omitempty"`
-	Fallback string `json:",omitempty"`
+// A reply has whatever the command asked for.
+type reply struct {
+	Ticket   string  `json:",omitempty"`
+	Totals   *totals `json:"Tally,omitempty"`
+	Fallback string  `json:",omitempty"`
 	// Moved is all the bytes so far, timed or not. Counted says that the targets have seen them all.
 	Moved   int64
 	Counted bool
 	// CPU is what a target has used in the Span since it got ready.
 	CPU, Span time.Duration
 
-	// then runs once the answer has been sent.
+	// then runs once the reply has been sent.
 	then func() error
 }

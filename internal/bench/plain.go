@@ -7,7 +7,8 @@ import (
 )
 
 const (
-	// A request of up to a cache line is all latency, so it is set beside a round trip.
+	// A request of up to a cache line is all latency, so it is compared with a
+	// round trip.
 	maxLatencyBytes = 64
 
 	lineTrips   = 200_000
@@ -30,21 +31,22 @@ func (p *Processes) baselineFor(sh shape) baseline {
 	}
 }
 
-// tellTarget returns once it is ready. A run with a baseline has only one.
-func (p *Processes) tellTarget(o order) error {
-	if err := p.team.Send(1, o); err != nil {
+// commandTarget returns once the target is ready. A run with a baseline has
+// only one.
+func (p *Processes) commandTarget(cmd command) error {
+	if err := p.team.Send(1, cmd); err != nil {
 		return err
 	}
-	return p.team.Receive(1, new(answer))
+	return p.team.Receive(1, new(reply))
 }
 
-func (p *Processes) roundTrip(name string, echo verb, trips int, bounce func(count int) error) baseline {
-	return baseline{name, true, func(context.Context, turn) (float64, error) {
-		leadIn := trips / 10
-		if err := p.tellTarget(order{Verb: echo, Count: leadIn + trips}); err != nil {
+func (p *Processes) roundTrip(name string, echo commandKind, trips int, bounce func(count int) error) baseline {
+	return baseline{name, true, func(context.Context, baselineRound) (float64, error) {
+		untimed := trips / 10
+		if err := p.commandTarget(command{Kind: echo, Count: untimed + trips}); err != nil {
 			return 0, err
 		}
-		if err := bounce(leadIn); err != nil {
+		if err := bounce(untimed); err != nil {
 			return 0, err
 		}
 		return timeEach(trips, func() error { return bounce(trips) })
@@ -52,7 +54,7 @@ func (p *Processes) roundTrip(name string, echo verb, trips int, bounce func(cou
 }
 
 // plainCopy is one goroutine calling copy, between two pools of this process.
-func (p *Processes) plainCopy(_ context.Context, t turn) (_ float64, err error) {
+func (p *Processes) plainCopy(_ context.Context, t baselineRound) (_ float64, err error) {
 	if p.secondPool.Region == nil {
 		p.secondPool, err = newPool(p.agent, p.config, 0, p.config.initiatorOf(0))
 		if err != nil {
@@ -77,14 +79,14 @@ func (p *Processes) plainCopy(_ context.Context, t turn) (_ float64, err error) 
 }
 
 // plainSocket moves the blocks between the same pools as Ferry does, in the same direction.
-func (p *Processes) plainSocket(_ context.Context, t turn) (float64, error) {
-	mine, theirs := order{Verb: receiveBlocks, Plan: t.plan, Count: t.count}, order{Verb: sendBlocks, Plan: t.plan, Count: t.count}
+func (p *Processes) plainSocket(_ context.Context, t baselineRound) (float64, error) {
+	mine, theirs := command{Kind: receiveBlocks, Plan: t.plan, Count: t.count}, command{Kind: sendBlocks, Plan: t.plan, Count: t.count}
 	if p.config.writes() {
 		mine, theirs = theirs, mine
 	}
 	stream := newBlockStream(p.socket, p.pools[0].Bytes(), mine)
 	runtime.GC()
-	if err := p.tellTarget(theirs); err != nil {
+	if err := p.commandTarget(theirs); err != nil {
 		return 0, err
 	}
 	return timeEach(t.count, stream.lead)

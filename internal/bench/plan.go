@@ -33,7 +33,8 @@ func (p plan) of(flow int) plan {
 	return p
 }
 
-// stored returns the number of one of the flow's blocks in storage, where the flows' blocks take turns.
+// stored returns the number of one of the flow's blocks in storage, where the
+// flows' blocks are interleaved.
 func (p plan) stored(block int) int { return block*p.Flows + p.Flow }
 
 // blocks returns the indices in its pool of one side of a request.

@@ -14,20 +14,21 @@ const (
 	gpuMemory  = "VRAM"
 )
 
-// gpuWindow is how much of a GPU's memory is filled or checked at a time.
-const gpuWindow = 4 << 20
+// gpuBufferSize is how much of a GPU's memory is filled or checked at a time.
+const gpuBufferSize = 4 << 20
 
 // A pool is memory that holds one flow's blocks, on the host or on a GPU.
 type pool struct {
 	*ferry.Region
 	gpu  *cuda.Memory
 	flow int
-	// lent says that targets may map it, as they must to take a write from GPU to GPU.
-	lent bool
+	// mappable says that targets may map it, as they must for a delegated write
+	// from GPU to GPU.
+	mappable bool
 }
 
 // newPool touches every page, so that no round pays for page faults. The agent closes the pool.
-func newPool(agent *ferry.Agent, c *Config, flow int, at terminus) (p pool, err error) {
+func newPool(agent *ferry.Agent, c *Config, flow int, at flowEnd) (p pool, err error) {
 	p.flow = flow
 	switch {
 	case at.segment == gpuMemory:
@@ -47,8 +48,8 @@ func newPool(agent *ferry.Agent, c *Config, flow int, at terminus) (p pool, err 
 	return p, p.fill(0, 0, int(c.poolSize))
 }
 
-// registerAgain returns a new region that holds the chosen blocks, and their place in it. For scattered blocks
-// that is all of the pool.
+// registerAgain returns a new region that holds the chosen blocks, and where
+// they lie in it. For scattered blocks that is all of the pool.
 func (p pool) registerAgain(agent *ferry.Agent, c choice) (*ferry.Region, choice, error) {
 	off, size := c.first*c.Block, c.bytes()
 	c.first = 0
@@ -64,14 +65,14 @@ func (p pool) registerAgain(agent *ferry.Agent, c choice) (*ferry.Region, choice
 		return nil, c, err
 	}
 	region, err := attach(agent, memory)
-	if err == nil && p.lent {
-		err = lend(agent, region)
+	if err == nil && p.mappable {
+		err = shareMappable(agent, region)
 	}
 	return region, c, err
 }
 
-// lend lasts as long as the region.
-func lend(agent *ferry.Agent, region *ferry.Region) error {
+// shareMappable makes a share that lasts as long as the region.
+func shareMappable(agent *ferry.Agent, region *ferry.Region) error {
 	_, err := agent.Share(region.All(), ferry.ShareOptions{Access: ferry.Read, Mappable: true})
 	return err
 }
@@ -85,16 +86,16 @@ func attach(agent *ferry.Agent, store ferry.Store) (*ferry.Region, error) {
 	return region, nil
 }
 
-// fill writes the edition to some bytes of the pool.
-func (p pool) fill(e edition, off, size int) error {
+// fill writes the pattern to some bytes of the pool.
+func (p pool) fill(pat Pattern, off, size int) error {
 	if p.gpu == nil {
-		e.fill(p.Bytes()[off:][:size], off)
+		pat.Fill(p.Bytes()[off:][:size], off)
 		return nil
 	}
-	buf := make([]byte, min(size, gpuWindow))
+	buf := make([]byte, min(size, gpuBufferSize))
 	for end := off + size; off < end; off += len(buf) {
 		part := buf[:min(len(buf), end-off)]
-		e.fill(part, off)
+		pat.Fill(part, off)
 		if _, err := p.gpu.WriteAt(part, int64(off)); err != nil {
 			return err
 		}
@@ -113,10 +114,10 @@ func (p pool) block(sh shape, index int) ([]byte, error) {
 }
 
 // fillBlocks writes only the blocks at one end of the plan.
-func (p pool) fillBlocks(e edition, pl plan, end side) error {
+func (p pool) fillBlocks(pat Pattern, pl plan, end side) error {
 	for request := range pl.Distinct {
 		for _, block := range pl.blocks(end, request) {
-			if err := p.fill(e, block*pl.Shape.Block, pl.Shape.Block); err != nil {
+			if err := p.fill(pat, block*pl.Shape.Block, pl.Shape.Block); err != nil {
 				return err
 			}
 		}
@@ -125,20 +126,21 @@ func (p pool) fillBlocks(e edition, pl plan, end side) error {
 }
 
 // verify checks every byte that the plan writes to the pool.
-func (p pool) verify(e edition, pl plan) error {
+func (p pool) verify(pat Pattern, pl plan) error {
 	for m := range pl.moves() {
 		arrived, err := p.block(pl.Shape, m.to)
 		if err != nil {
 			return err
 		}
-		if !e.matches(arrived, m.from*pl.Shape.Block) {
-			return pl.missed(m)
+		if !pat.Matches(arrived, m.from*pl.Shape.Block) {
+			return pl.errMismatch(m)
 		}
 	}
 	return nil
 }
 
-// fallback says why copies of the pool have gone through a buffer that they could have done without, if they have.
+// fallback says why copies of the pool were staged when they need not have
+// been, if they were.
 func (p pool) fallback() error {
 	if p.gpu == nil {
 		return nil

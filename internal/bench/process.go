@@ -12,19 +12,21 @@ import (
 	"github.com/ferry-xfer/ferry/internal/bench/team"
 )
 
-// Processes is the far side that is the pools of other processes.
+// Processes is the back end that is the pools of other processes.
 type Processes struct {
 	Backend string       // for the rows
 	Agent   ferry.Config // of each process
 	// Paths returns the Transports, the Encryption and the PeerTimeout of one of a side's processes.
 	Paths func(index, count int) (ferry.Config, error)
-	// Meet finds the other processes, which the user has started. It is given the team's size and terms.
-	Meet func(context.Context, team.Config) (*team.Team, error)
-	// Command, if Meet is nil, makes each of them on this host. It must call [ServeChild].
+	// Join finds the other processes, which the user has started. It is given the
+	// team's size and settings.
+	Join func(context.Context, team.Config) (*team.Team, error)
+	// Command, if Join is nil, makes each of them on this host. It must call
+	// [ServeChild].
 	Command func() *exec.Cmd
 
 	*node
-	plainEnds
+	baselineEnds
 	children    team.Children
 	team        *team.Team
 	peers       []*ferry.Peer
@@ -61,10 +63,10 @@ func (p *Processes) agentFor(index, count int) (ferry.Config, error) {
 	return config, err
 }
 
-func (p *Processes) gather(ctx context.Context, c *Config) (_ *team.Team, err error) {
-	wanted := team.Config{Size: c.initiators() + c.targets(), Terms: c.terms()}
-	if p.Meet != nil {
-		p.team, err = p.Meet(ctx, wanted)
+func (p *Processes) startTeam(ctx context.Context, c *Config) (_ *team.Team, err error) {
+	wanted := team.Config{Size: c.initiators() + c.targets(), Settings: c.commonSettings()}
+	if p.Join != nil {
+		p.team, err = p.Join(ctx, wanted)
 	} else {
 		p.team, err = p.startChildren(ctx, c, wanted)
 	}
@@ -76,7 +78,7 @@ func (p *Processes) gather(ctx context.Context, c *Config) (_ *team.Team, err er
 
 func (p *Processes) close(context.Context) error {
 	p.children.Stop()
-	return p.plainEnds.close()
+	return p.baselineEnds.close()
 }
 
 func (p *Processes) open(ctx context.Context, initiator *node, tickets []string) (err error) {
@@ -94,9 +96,9 @@ func (p *Processes) open(ctx context.Context, initiator *node, tickets []string)
 		if err != nil {
 			return err
 		}
-		p.pools[i].lent = p.maps(peer) && p.config.betweenGPUs() && p.config.writes()
-		if p.pools[i].lent {
-			if err := lend(p.agent, pool.Region); err != nil {
+		p.pools[i].mappable = p.maps(peer) && p.config.betweenGPUs() && p.config.writes()
+		if p.pools[i].mappable {
+			if err := shareMappable(p.agent, pool.Region); err != nil {
 				return err
 			}
 		}
@@ -114,7 +116,7 @@ func (p *Processes) connect(ctx context.Context, ticket string) error {
 	if err != nil {
 		return err
 	}
-	theirWord, err := peer.Open(ctx, leadInShare)
+	theirWord, err := peer.Open(ctx, wakeUpShare)
 	if err != nil {
 		return err
 	}
@@ -130,14 +132,14 @@ func (p *Processes) connect(ctx context.Context, ticket string) error {
 func (p *Processes) lists(_ context.Context, pl plan) ([]ferry.List, error) {
 	lists := make([]ferry.List, pl.Distinct)
 	for request := range lists {
-		lists[request] = pl.choose(p.config.farEnd(), request).of(p.remotePools[pl.Flow])
+		lists[request] = pl.choose(p.config.targetSide(), request).of(p.remotePools[pl.Flow])
 	}
 	return lists, nil
 }
 
-// leadIn wakes the processes, which have been parked while the round was prepared. Otherwise a short
-// round would mostly measure that. It touches no pool.
-func (p *Processes) leadIn(ctx context.Context, options ferry.CopyOptions) (moved int64, _ error) {
+// wakeUp wakes the processes, which have parked while the round was prepared.
+// Otherwise a short round would mostly measure that. It touches no pool.
+func (p *Processes) wakeUp(ctx context.Context, options ferry.CopyOptions) (moved int64, _ error) {
 	for start := time.Now(); time.Since(start) < 3*time.Millisecond; {
 		for _, tiny := range p.tinyCopies {
 			if err := errors.Join(tiny.Start(ctx, options), tiny.Wait()); err != nil {
@@ -149,9 +151,10 @@ func (p *Processes) leadIn(ctx context.Context, options ferry.CopyOptions) (move
 	return moved, nil
 }
 
-func (*Processes) verify(context.Context, plan, edition) error { return nil }
+func (*Processes) verify(context.Context, plan, Pattern) error { return nil }
 
-// counts is false where a card or a mapping may move bytes without the target's processor.
+// counts is false where a NIC or a mapping may move bytes without the target's
+// processor.
 func (p *Processes) counts() bool {
 	for _, peer := range p.peers {
 		if path := peer.Path(); path != "shm" && path != "tcp" || p.maps(peer) {

@@ -39,7 +39,7 @@ func (r *Reporter) progress(row, rows int, sh shape, round int) {
 	r.Status(fmt.Sprintf("Row %d of %d, %s of %s: %s", row+1, rows, english.Plural(sh.Batch, "block", ""), humanize.IBytes(uint64(sh.Block)), stage))
 }
 
-func (r *Reporter) begin(c *Config, far profile) error {
+func (r *Reporter) begin(c *Config, backend profile) error {
 	total := c.poolSize * c.mostFlows()
 	if c.TotalSize != Auto && total > c.TotalSize {
 		r.Notice("--total_buffer_size is raised to %d, so that no two requests in flight share a block", total)
@@ -49,7 +49,7 @@ func (r *Reporter) begin(c *Config, far profile) error {
 	}
 	r.columns = columnsFor(c)
 	title := fmt.Sprintf("%s between %s; layout %s, memory %s, pools of %d bytes, threads %d, depth %d",
-		c.Op, far.between, c.Layout, c.Memory, total, c.Threads, c.Depth)
+		c.Op, backend.between, c.Layout, c.Memory, total, c.Threads, c.Depth)
 	if c.InitiatorSegment != hostMemory || c.TargetSegment != hostMemory {
 		title += fmt.Sprintf(", initiator in %s, target in %s", c.InitiatorSegment, c.TargetSegment)
 	}

@@ -38,7 +38,8 @@ type Row struct {
 	Path            string  `json:"path"`
 	// Encrypted says that some of the links to the targets are.
 	Encrypted bool `json:"encrypted"`
-	// Fallback is why the bytes did not take the preferred path, or were staged.
+	// Fallback is why the bytes did not take the preferred path, or were not
+	// zero-copy.
 	Fallback string `json:"fallback,omitempty"`
 	Verified bool   `json:"verified"`
 

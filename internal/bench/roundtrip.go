@@ -14,12 +14,13 @@ import (
 
 const lineFileSize = 4096
 
-// bounceSocket makes count round trips of 8 bytes. The side that serves sends first.
-func bounceSocket(conn net.Conn, count int, serves bool) error {
+// bounceSocket makes count round trips of 8 bytes. The side that leads sends
+// first.
+func bounceSocket(conn net.Conn, count int, leads bool) error {
 	word := make([]byte, 8)
-	for turn := range 2 * count {
+	for step := range 2 * count {
 		var err error
-		if (turn%2 == 0) == serves {
+		if (step%2 == 0) == leads {
 			_, err = conn.Write(word)
 		} else {
 			_, err = io.ReadFull(conn, word)
@@ -31,29 +32,29 @@ func bounceSocket(conn net.Conn, count int, serves bool) error {
 	return nil
 }
 
-// A line is a counter in memory that both processes map.
-type line struct {
+// A cacheLine is a counter in memory that both processes map.
+type cacheLine struct {
 	mapping []byte
-	turns   uint64 // taken so far, by both
+	steps   uint64 // so far, by both
 }
 
-func mapLine(file *os.File) (*line, error) {
+func mapCacheLine(file *os.File) (*cacheLine, error) {
 	mapping, err := unix.Mmap(int(file.Fd()), 0, lineFileSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
 		return nil, os.NewSyscallError("mmap", err)
 	}
-	return &line{mapping: mapping}, nil
+	return &cacheLine{mapping: mapping}, nil
 }
 
-func (l *line) unmap() error { return os.NewSyscallError("munmap", unix.Munmap(l.mapping)) }
+func (l *cacheLine) unmap() error { return os.NewSyscallError("munmap", unix.Munmap(l.mapping)) }
 
-// bounce makes count round trips, spinning. The side that serves counts first.
-func (l *line) bounce(count int, serves bool) error {
+// bounce makes count round trips, spinning. The side that leads counts first.
+func (l *cacheLine) bounce(count int, leads bool) error {
 	counter := (*atomic.Uint64)(unsafe.Pointer(&l.mapping[0]))
 	deadline := time.Now().Add(10 * time.Second)
 	for range count {
-		awaited := l.turns + 1
-		if serves {
+		awaited := l.steps + 1
+		if leads {
 			counter.Store(awaited)
 			awaited++
 		}
@@ -62,9 +63,9 @@ func (l *line) bounce(count int, serves bool) error {
 				return errors.New("the line round trip is not getting through: it needs a free core for each process")
 			}
 		}
-		l.turns += 2
-		if !serves {
-			counter.Store(l.turns)
+		l.steps += 2
+		if !leads {
+			counter.Store(l.steps)
 		}
 	}
 	return nil

@@ -31,31 +31,32 @@ type baseline struct {
 	name        string
 	isRoundTrip bool
 	// run returns the nanoseconds that one request, or one round trip, takes.
-	run func(context.Context, turn) (float64, error)
+	run func(context.Context, baselineRound) (float64, error)
 }
 
-// A turn is a baseline's round. It has as many requests as Ferry's, which took the given time.
-type turn struct {
+// A baselineRound has as many requests as Ferry's round, which took the given
+// time.
+type baselineRound struct {
 	plan
 	count int
 	took  time.Duration
 }
 
-func (s *session) measureRow(ctx context.Context, sh shape) (Row, error) {
-	c := s.config
-	pace, err := s.warmUp(ctx, sh)
+func (rn *runner) measureRow(ctx context.Context, sh shape) (Row, error) {
+	c := rn.config
+	pace, err := rn.warmUp(ctx, sh)
 	if err != nil {
 		return Row{}, err
 	}
-	base, sum := s.far.baselineFor(sh), newSummary(c.initiators())
+	base, sum := rn.backend.baselineFor(sh), newSummary(c.initiators())
 	var baseTimes, ratios []float64
 	for done, rounds := 0, 0; ; rounds++ {
-		count := s.nextCount(sh, rounds, done, pace)
+		count := rn.nextCount(sh, rounds, done, pace)
 		if count == 0 {
 			break
 		}
-		s.progress(rounds + 1)
-		latest, err := s.runRound(ctx, s.newRound(sh, count, pace), c.Check)
+		rn.progress(rounds + 1)
+		latest, err := rn.runRound(ctx, rn.newRound(sh, count, pace), c.Check)
 		if err != nil {
 			return Row{}, err
 		}
@@ -65,7 +66,7 @@ func (s *session) measureRow(ctx context.Context, sh shape) (Row, error) {
 			continue
 		}
 		// A plan of its own, because Ferry has just warmed the blocks of the last one.
-		baseTime, err := base.run(ctx, turn{s.newPlan(sh, count), count, latest.Wall})
+		baseTime, err := base.run(ctx, baselineRound{rn.newPlan(sh, count), count, latest.Wall})
 		if err != nil {
 			return Row{}, err
 		}
@@ -75,7 +76,7 @@ func (s *session) measureRow(ctx context.Context, sh shape) (Row, error) {
 		}
 		baseTimes, ratios = append(baseTimes, baseTime), append(ratios, baseTime/ferryTime)
 	}
-	row := sum.row(c, sh, s.profile, len(s.pools))
+	row := sum.row(c, sh, rn.profile, len(rn.pools))
 	if c.Baseline {
 		row.compare(base, stats.Median(baseTimes), stats.Median(ratios))
 	}
@@ -86,17 +87,17 @@ func (s *session) measureRow(ctx context.Context, sh shape) (Row, error) {
 func paceOf(o outcome, count int) time.Duration { return max(o.Wall/time.Duration(count), 1) }
 
 // warmUp returns a pace of zero if the user asked for none.
-func (s *session) warmUp(ctx context.Context, sh shape) (pace time.Duration, _ error) {
-	c := s.config
+func (rn *runner) warmUp(ctx context.Context, sh shape) (pace time.Duration, _ error) {
+	c := rn.config
 	count := c.countFor(sh, c.Warmup)
 	if count == Auto {
-		count = max(min(warmupBytes/sh.bytes()/c.flows(), s.profile.warmupRequests), c.inFlight())
+		count = max(min(warmupBytes/sh.bytes()/c.flows(), rn.profile.warmupRequests), c.inFlight())
 	}
 	if count == 0 {
 		return 0, nil
 	}
-	s.progress(0)
-	result, err := s.runRound(ctx, s.newRound(sh, count, 0), false)
+	rn.progress(0)
+	result, err := rn.runRound(ctx, rn.newRound(sh, count, 0), false)
 	if err != nil {
 		return 0, err
 	}
@@ -104,11 +105,12 @@ func (s *session) warmUp(ctx context.Context, sh shape) (pace time.Duration, _ e
 }
 
 // nextCount returns how many requests each initiator runs in the next round, or zero if the row is complete.
-func (s *session) nextCount(sh shape, rounds, done int, pace time.Duration) (count int) {
-	c := s.config
+func (rn *runner) nextCount(sh shape, rounds, done int, pace time.Duration) (count int) {
+	c := rn.config
 	switch left := c.countFor(sh, c.Iterations) - done; {
 	case c.Iterations != Auto:
-		// Whole turns of the threads and their pipelines, so that only the last round leaves any idle.
+		// Multiples of the requests in flight, so that only the last round leaves a
+		// thread idle.
 		count = min(left, max(left/max(roundsPerRow-rounds, 1)/c.inFlight(), 1)*c.inFlight())
 	case rounds == roundsPerRow:
 		return 0
@@ -118,15 +120,15 @@ func (s *session) nextCount(sh shape, rounds, done int, pace time.Duration) (cou
 		count = max(int(roundTime/pace), 2*c.inFlight())
 	}
 	// Going round too few scattered blocks a second time would find them in the cache.
-	if distinct, coversPool := s.distinct(sh); c.scatters() && !coversPool {
+	if distinct, coversPool := rn.distinct(sh); c.scatters() && !coversPool {
 		count = min(count, distinct)
 	}
 	return count
 }
 
 // distinct returns how many different requests a round may have.
-func (s *session) distinct(sh shape) (requests int, coversPool bool) {
-	c := s.config
+func (rn *runner) distinct(sh shape) (requests int, coversPool bool) {
+	c := rn.config
 	if !c.scatters() {
 		return c.inFlight(), false
 	}
@@ -135,20 +137,20 @@ func (s *session) distinct(sh shape) (requests int, coversPool bool) {
 	return requests, requests == fit
 }
 
-func (s *session) newRound(sh shape, count int, pace time.Duration) round {
-	r := round{s.newPlan(sh, count), count, 1}
+func (rn *runner) newRound(sh shape, count int, pace time.Duration) round {
+	r := round{rn.newPlan(sh, count), count, 1}
 	if cmp.Or(pace, splitPace) < splitPace {
 		r.splitEvery = sparseSplit
 	}
 	return r
 }
 
-func (s *session) newPlan(sh shape, count int) plan {
-	s.seeds++
-	distinct, _ := s.distinct(sh)
-	p := plan{Shape: sh, Distinct: min(distinct, count), Seed: s.seeds, Flows: s.config.flows()}
-	if s.config.scatters() {
-		p.PoolBlocks = int(s.config.poolSize) / sh.Block
+func (rn *runner) newPlan(sh shape, count int) plan {
+	rn.seeds++
+	distinct, _ := rn.distinct(sh)
+	p := plan{Shape: sh, Distinct: min(distinct, count), Seed: rn.seeds, Flows: rn.config.flows()}
+	if rn.config.scatters() {
+		p.PoolBlocks = int(rn.config.poolSize) / sh.Block
 	}
 	return p
 }

@@ -2,8 +2,9 @@ package bench
 
 import "fmt"
 
-// A flow is the traffic between one device of the initiators and one of the targets, and has a pool on each. Every
-// scheme has a flow for each device of the side that has more, and deals them out in order to those of the other.
+// A flow is the traffic between one device of the initiators and one of the
+// targets, and has a pool on each. Every scheme has a flow for each device of
+// the side that has more, and assigns them in order to those of the other.
 
 func (c *Config) checkScheme() error {
 	initiators, targets := c.InitiatorDevices, c.TargetDevices
@@ -41,16 +42,16 @@ func (c *Config) processesFor(devices int64) int {
 	return int(devices)
 }
 
-// A terminus is one end of a flow.
-type terminus struct {
+// A flowEnd is one end of a flow.
+type flowEnd struct {
 	rank, device int
 	segment      string
 }
 
-func (c *Config) initiatorOf(flow int) terminus {
-	return terminus{flow * c.initiators() / c.flows(), flow * int(c.InitiatorDevices) / c.flows(), c.InitiatorSegment}
+func (c *Config) initiatorOf(flow int) flowEnd {
+	return flowEnd{flow * c.initiators() / c.flows(), flow * int(c.InitiatorDevices) / c.flows(), c.InitiatorSegment}
 }
 
-func (c *Config) targetOf(flow int) terminus {
-	return terminus{c.initiators() + flow*c.targets()/c.flows(), flow * int(c.TargetDevices) / c.flows(), c.TargetSegment}
+func (c *Config) targetOf(flow int) flowEnd {
+	return flowEnd{c.initiators() + flow*c.targets()/c.flows(), flow * int(c.TargetDevices) / c.flows(), c.TargetSegment}
 }

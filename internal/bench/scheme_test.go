@@ -35,7 +35,7 @@ func TestSchemesJoinTheRightDevices(t *testing.T) {
 					t.Errorf("%v has the flows %s", c, flows)
 				}
 			}
-			Check(t, withSession(t.Context(), config, inGoroutines(t, config), func(ctx context.Context, s *session, _ string) error {
+			Check(t, withRunner(t.Context(), config, inGoroutines(t, config), func(ctx context.Context, s *runner, _ string) error {
 				row, err := s.measureRow(ctx, shape{100, 4})
 				if want := 4 * c.batches * 400; row.Bytes != want || row.TargetBytes != want {
 					t.Errorf("%v, %s: got %+v", c, config.Mode, row)
@@ -54,7 +54,7 @@ func TestEachIterationMayHaveANewRequestAndRegion(t *testing.T) {
 	}{{"hot", false, false, 7, 0}, {"hot", true, false, 14, 0}, {"hot", false, true, 14, 14}, {"scatter", false, true, 14, 14}} {
 		config := smallSweep("READ", c.layout)
 		config.Iterations, config.Recreate, config.Reregister, config.Check = 14, c.recreate, c.reregister, false
-		Check(t, withSession(t.Context(), config, &Files{Count: 1, Dir: t.TempDir()}, func(ctx context.Context, s *session, _ string) error {
+		Check(t, withRunner(t.Context(), config, &Files{Count: 1, Dir: t.TempDir()}, func(ctx context.Context, s *runner, _ string) error {
 			in, locals := s.role.(*initiator), []ferry.List(nil)
 			honest := in.prepare
 			in.prepare = func(dst, src ferry.List) (prepared, error) {

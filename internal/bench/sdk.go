@@ -64,21 +64,21 @@ func (o *Objects) baselineFor(shape) baseline {
 	if o.config.writes() {
 		name, call = "plain PutObject", o.plain.put
 	}
-	return baseline{name: name, run: func(ctx context.Context, t turn) (float64, error) {
+	return baseline{name: name, run: func(ctx context.Context, t baselineRound) (float64, error) {
 		if err := o.provide(ctx, t.plan); err != nil {
 			return 0, err
 		}
 		l := load{count: t.count, threads: int(o.config.Threads), depth: 1, splitEvery: 1}
 		for request := range t.Distinct {
-			near, far := t.blocks(o.config.nearEnd(), request), t.blocks(o.config.farEnd(), request)
+			local, remote := t.blocks(o.config.initiatorSide(), request), t.blocks(o.config.targetSide(), request)
 			l.requests = append(l.requests, plainCalls(func(ctx context.Context) (err error) {
-				for i := 0; i < len(near) && err == nil; i++ {
-					err = call(ctx, far[i], t.Shape.blockOf(o.pools[0].Bytes(), near[i]))
+				for i := 0; i < len(local) && err == nil; i++ {
+					err = call(ctx, remote[i], t.Shape.blockOf(o.pools[0].Bytes(), local[i]))
 				}
 				return err
 			}))
 		}
-		l.staff()
+		l.allocate()
 		runtime.GC()
 		err := l.run(ctx)
 		return float64(l.wall) / float64(t.count), err

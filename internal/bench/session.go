@@ -9,20 +9,22 @@ import (
 	"github.com/ferry-xfer/ferry/internal/bench/team"
 )
 
-// A session is one process's part in a whole sweep. Rank 0's gives the orders, and obeys them too.
-type session struct {
+// A runner is one process's part in a whole sweep. Rank 0's sends the commands,
+// and handles them too.
+type runner struct {
 	node
-	far      FarSide
-	team     *team.Team
-	editions edition
-	seeds    uint64
+	backend Backend
+	team    *team.Team
+	pattern Pattern
+	seeds   uint64
 	// progress is told of each round before it is prepared. Round 0 is the warm-up.
 	progress func(round int)
 }
 
-// Run measures the sweep against the far side. Of several processes, only rank 0 reports.
-func Run(ctx context.Context, config Config, far FarSide, report *Reporter) error {
-	err := withSession(ctx, config, far, func(ctx context.Context, s *session, fallback string) error {
+// Run measures the sweep against the back end. Of several processes, only rank
+// 0 reports.
+func Run(ctx context.Context, config Config, backend Backend, report *Reporter) error {
+	err := withRunner(ctx, config, backend, func(ctx context.Context, s *runner, fallback string) error {
 		defer report.Status("")
 		report.Fallback(fallback)
 		if err := report.begin(s.config, s.profile); err != nil {
@@ -41,76 +43,76 @@ func Run(ctx context.Context, config Config, far FarSide, report *Reporter) erro
 		}
 		return nil
 	})
-	if left := new(leftBehind); ctx.Err() != nil && errors.As(err, left) {
+	if left := new(cleanupError); ctx.Err() != nil && errors.As(err, left) {
 		report.Notice("Not cleaned up: %v", left)
 	}
 	return err
 }
 
 // A sweep is what rank 0 does once all are connected. It is told why they are not on the preferred path, if so.
-type sweep func(ctx context.Context, s *session, fallback string) error
+type sweep func(ctx context.Context, s *runner, fallback string) error
 
-func withSession(ctx context.Context, config Config, far FarSide, lead sweep) (err error) {
+func withRunner(ctx context.Context, config Config, backend Backend, lead sweep) (err error) {
 	memory, err := PhysicalMemory()
 	if err != nil {
 		return fmt.Errorf("finding the size of this machine's memory: %w", err)
 	}
-	s := &session{node: node{config: &config}, far: far, seeds: config.Seed, progress: func(int) {}}
-	if err := config.settle(memory); err != nil {
+	s := &runner{node: node{config: &config}, backend: backend, seeds: config.Seed, progress: func(int) {}}
+	if err := config.validate(memory); err != nil {
 		return err
 	}
-	s.profile, err = far.profile(&config)
+	s.profile, err = backend.profile(&config)
 	if err != nil {
 		return err
 	}
 	if err := config.sizePools(memory, s.profile.scatterPool); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, s.close(), far.close(ctx)) }()
-	s.team, err = far.gather(ctx, &config)
+	defer func() { err = errors.Join(err, s.close(), backend.close(ctx)) }()
+	s.team, err = backend.startTeam(ctx, &config)
 	if err != nil {
 		return err
 	}
 	return s.team.Leave(s.takePart(s.team.Context(), memory, lead))
 }
 
-func (s *session) takePart(ctx context.Context, memory int64, lead sweep) error {
-	if err := s.open(s.team.Rank, memory); err != nil {
+func (rn *runner) takePart(ctx context.Context, memory int64, lead sweep) error {
+	if err := rn.open(rn.team.Rank, memory); err != nil {
 		return err
 	}
-	if s.team.Rank < s.config.initiators() {
-		s.role = newInitiator(&s.node, s.far)
+	if rn.team.Rank < rn.config.initiators() {
+		rn.role = newInitiator(&rn.node, rn.backend)
 	} else {
-		s.role = &target{node: &s.node, far: s.far}
+		rn.role = &target{node: &rn.node, backend: rn.backend}
 	}
-	if s.team.Rank > 0 {
-		return s.follow(ctx)
+	if rn.team.Rank > 0 {
+		return rn.follow(ctx)
 	}
-	introductions, err := s.askAll(ctx, order{Verb: introduce})
+	tickets, err := rn.askAll(ctx, command{Kind: getTicket})
 	if err != nil {
 		return err
 	}
-	connection := order{Verb: connect}
-	for _, a := range introductions {
+	connection := command{Kind: connect}
+	for _, a := range tickets {
 		connection.Tickets = append(connection.Tickets, a.Ticket)
 	}
-	answers, err := s.ask(ctx, s.config.initiators(), connection)
+	replies, err := rn.ask(ctx, rn.config.initiators(), connection)
 	if err != nil {
 		return err
 	}
-	return lead(ctx, s, firstFallback(answers))
+	return lead(ctx, rn, firstFallback(replies))
 }
 
 // follow ends with the team's context.
-func (s *session) follow(ctx context.Context) error {
+func (rn *runner) follow(ctx context.Context) error {
 	for {
-		var o order
-		if err := s.team.Receive(0, &o); err != nil {
+		var cmd command
+		if err := rn.team.Receive(0, &cmd); err != nil {
 			return err
 		}
-		a, err := s.obey(ctx, o)
+		a, err := rn.handle(ctx, cmd)
 		if err == nil {
-			err = s.team.Send(0, a)
+			err = rn.team.Send(0, a)
 		}
 		if err == nil && a.then != nil {
 			err = a.then()
@@ -121,27 +123,28 @@ func (s *session) follow(ctx context.Context) error {
 	}
 }
 
-func (s *session) askAll(ctx context.Context, o order) ([]answer, error) {
-	return s.ask(ctx, s.team.Size, o)
+func (rn *runner) askAll(ctx context.Context, cmd command) ([]reply, error) {
+	return rn.ask(ctx, rn.team.Size, cmd)
 }
 
-// ask has the first so many ranks carry out an order at the same time, and returns their answers.
-func (s *session) ask(ctx context.Context, ranks int, o order) (answers []answer, err error) {
-	answers = make([]answer, ranks)
+// ask has the first so many ranks handle a command at the same time, and
+// returns their replies.
+func (rn *runner) ask(ctx context.Context, ranks int, cmd command) (replies []reply, err error) {
+	replies = make([]reply, ranks)
 	for rank := 1; rank < ranks && err == nil; rank++ {
-		err = s.team.Send(rank, o)
+		err = rn.team.Send(rank, cmd)
 	}
 	if err == nil {
-		answers[0], err = s.obey(ctx, o)
+		replies[0], err = rn.handle(ctx, cmd)
 	}
 	for rank := 1; rank < ranks && err == nil; rank++ {
-		err = s.team.Receive(rank, &answers[rank])
+		err = rn.team.Receive(rank, &replies[rank])
 	}
-	return answers, err
+	return replies, err
 }
 
-func firstFallback(answers []answer) string {
-	for _, a := range answers {
+func firstFallback(replies []reply) string {
+	for _, a := range replies {
 		if a.Fallback != "" {
 			return a.Fallback
 		}

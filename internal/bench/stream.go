@@ -20,17 +20,17 @@ type blockStream struct {
 	count    int
 }
 
-func newBlockStream(conn *net.TCPConn, pool []byte, o order) *blockStream {
-	s := &blockStream{conn: conn, sends: o.Verb == sendBlocks, count: o.Count}
+func newBlockStream(conn *net.TCPConn, pool []byte, cmd command) *blockStream {
+	s := &blockStream{conn: conn, sends: cmd.Kind == sendBlocks, count: cmd.Count}
 	end := destination
 	if s.sends {
 		end = source
 	}
-	for request := range o.Plan.Distinct {
-		vectors := make([]syscall.Iovec, o.Plan.Shape.Batch)
-		for i, block := range o.Plan.blocks(end, request) {
-			vectors[i].Base = &pool[block*o.Plan.Shape.Block]
-			vectors[i].SetLen(o.Plan.Shape.Block)
+	for request := range cmd.Plan.Distinct {
+		vectors := make([]syscall.Iovec, cmd.Plan.Shape.Batch)
+		for i, block := range cmd.Plan.blocks(end, request) {
+			vectors[i].Base = &pool[block*cmd.Plan.Shape.Block]
+			vectors[i].SetLen(cmd.Plan.Shape.Block)
 		}
 		s.requests = append(s.requests, vectors)
 	}

@@ -6,21 +6,21 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/stats"
 )
 
-// A summary is what a row's rounds came to.
+// A summary adds up a row's rounds.
 type summary struct {
-	total       *tally
-	initiators  []tally // of which only the requests, the bytes and the wall time are kept
+	total       *totals
+	initiators  []totals // of which only the requests, the bytes and the wall time are kept
 	rates       stats.Spread
 	targetBytes int64
 	fallback    string
 }
 
 func newSummary(initiators int) *summary {
-	return &summary{total: newTally(), initiators: make([]tally, initiators)}
+	return &summary{total: newTotals(), initiators: make([]totals, initiators)}
 }
 
 func (s *summary) add(o outcome) {
-	s.total.add(o.tally)
+	s.total.add(o.totals)
 	s.total.Wall += o.Wall
 	for i, own := range o.initiators {
 		sum := &s.initiators[i]
@@ -32,7 +32,7 @@ func (s *summary) add(o outcome) {
 }
 
 // row takes the number of batches in a request of rank 0's.
-func (s *summary) row(c *Config, sh shape, far profile, batches int) Row {
+func (s *summary) row(c *Config, sh shape, backend profile, batches int) Row {
 	t, first := s.total, s.initiators[0]
 	blocksPerThread := float64(first.Requests) / float64(min(c.Threads, first.Requests)) * float64(sh.Batch*batches)
 	row := Row{
@@ -50,12 +50,12 @@ func (s *summary) row(c *Config, sh shape, far profile, batches int) Row {
 		CPUSecondsPerGB: float64(t.CPU) / float64(max(t.Bytes, 1)), // nanoseconds a byte
 		Path:            t.Path, Encrypted: t.Encrypted, Fallback: s.fallback, Verified: c.Check,
 
-		Backend: far.backend, Op: c.Op, Layout: c.Layout, Memory: c.Memory, Threads: c.Threads, Depth: c.Depth, Notify: c.Notify,
+		Backend: backend.backend, Op: c.Op, Layout: c.Layout, Memory: c.Memory, Threads: c.Threads, Depth: c.Depth, Notify: c.Notify,
 		InitiatorSegment: c.InitiatorSegment, Scheme: c.Scheme, Mode: c.Mode,
 		InitiatorDevices: c.InitiatorDevices, TargetDevices: c.TargetDevices,
 		SlowBuild: SlowBuild(),
 	}
-	if !far.passive {
+	if !backend.passive {
 		row.TargetSegment = c.TargetSegment
 	}
 	if len(s.initiators) > 1 {

@@ -6,8 +6,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/stats"
 )
 
-// A tally is what some requests came to. Its size does not depend on their number.
-type tally struct {
+// totals add up some requests. Their size does not depend on how many.
+type totals struct {
 	Requests, Bytes int64
 	Wall            time.Duration // for all threads together, so it is never a sum over threads
 	CPU             time.Duration
@@ -17,15 +17,15 @@ type tally struct {
 	Latency, Prep, Post, Tx stats.Histogram
 }
 
-func newTally() *tally {
-	return &tally{
+func newTotals() *totals {
+	return &totals{
 		Latency: stats.NewHistogram(stats.Fine), Prep: stats.NewHistogram(stats.Coarse),
 		Post: stats.NewHistogram(stats.Coarse), Tx: stats.NewHistogram(stats.Coarse),
 	}
 }
 
-// add adds all but the wall time, which depends on whether the two ran together or in turn.
-func (t *tally) add(other *tally) {
+// add adds all but the wall time, which depends on whether the two overlapped.
+func (t *totals) add(other *totals) {
 	t.Requests += other.Requests
 	t.Bytes += other.Bytes
 	t.CPU += other.CPU

@@ -12,7 +12,7 @@ import (
 	"github.com/ferry-xfer/ferry/metrics"
 )
 
-const leadInShare = "lead-in"
+const wakeUpShare = "lead-in"
 
 // poolShare names one. A pool that may be mapped is shared both ways, and each initiator chooses.
 func poolShare(flow int, mappable bool) string {
@@ -22,10 +22,10 @@ func poolShare(flow int, mappable bool) string {
 	return fmt.Sprint("pool ", flow)
 }
 
-// A target is the role that lends its pools.
+// A target is the role that shares its pools.
 type target struct {
 	*node
-	far      FarSide
+	backend  Backend
 	counters *prometheus.Registry
 
 	// These are from when it last got ready.
@@ -33,22 +33,22 @@ type target struct {
 	cpu   time.Duration
 }
 
-func (t *target) obey(_ context.Context, o order) (a answer, err error) {
-	switch o.Verb {
-	case introduce:
+func (t *target) handle(_ context.Context, cmd command) (a reply, err error) {
+	switch cmd.Kind {
+	case getTicket:
 		a.Ticket, err = t.agent.Ticket(), t.share()
 		if t.config.Notify {
 			go t.readNotifications()
 		}
 	case getReady:
 		t.since, t.cpu = time.Now(), cpuTime()
-	case account:
-		a = answer{CPU: cpuTime() - t.cpu, Span: time.Since(t.since), Fallback: t.fallback()}
+	case getTotals:
+		a = reply{CPU: cpuTime() - t.cpu, Span: time.Since(t.since), Fallback: t.fallback()}
 		a.Moved, err = t.served()
 	case countBytes:
 		a.Moved, err = t.served()
 	default:
-		a.then = t.far.joinBaseline(o, t.pools[0].Bytes())
+		a.then = t.backend.joinBaseline(cmd, t.pools[0].Bytes())
 	}
 	return a, err
 }
@@ -65,7 +65,7 @@ func (t *target) share() error {
 	if err != nil {
 		return err
 	}
-	if _, err := t.agent.Share(word.All(), ferry.ShareOptions{Name: leadInShare, Access: ferry.Write}); err != nil {
+	if _, err := t.agent.Share(word.All(), ferry.ShareOptions{Name: wakeUpShare, Access: ferry.Write}); err != nil {
 		return err
 	}
 	for _, p := range t.pools {

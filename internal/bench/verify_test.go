@@ -22,29 +22,31 @@ func tcp(int, int) (ferry.Config, error) {
 	return ferry.Config{Transports: []ferry.Transport{ferry.TCP()}}, nil
 }
 
-// inGoroutines is a far side whose other processes are goroutines of the test's.
+// inGoroutines is a back end whose other processes are goroutines of the
+// test's.
 func inGoroutines(t *testing.T, config Config) *Processes {
 	var others sync.WaitGroup
 	t.Cleanup(others.Wait)
-	return &Processes{Paths: tcp, Meet: func(ctx context.Context, c team.Config) (*team.Team, error) {
+	return &Processes{Paths: tcp, Join: func(ctx context.Context, c team.Config) (*team.Team, error) {
 		c.Timeout = Patience
 		return team.Lead(ctx, c, func(ticket string) error {
 			for range c.Size - 1 {
 				follow := func(ctx context.Context, _ team.Config) (*team.Team, error) { return team.Follow(ctx, c, ticket) }
-				others.Go(func() { _ = withSession(ctx, config, &Processes{Paths: tcp, Meet: follow}, nil) }) // rank 0 hears of it
+				others.Go(func() { _ = withRunner(ctx, config, &Processes{Paths: tcp, Join: follow}, nil) }) // rank 0 hears of it
 			}
 			return nil
 		})
 	}}
 }
 
-// runsOnce is a request whose later runs claim to succeed, and move nothing.
-type runsOnce struct {
+// movesOnce is a request whose later transfers claim to succeed, and move
+// nothing.
+type movesOnce struct {
 	prepared
 	started bool
 }
 
-func (r *runsOnce) Start(ctx context.Context, options ferry.CopyOptions) error {
+func (r *movesOnce) Start(ctx context.Context, options ferry.CopyOptions) error {
 	if r.started {
 		return nil
 	}
@@ -71,16 +73,16 @@ func TestVerificationCatchesABrokenCopy(t *testing.T) {
 		},
 		"skipped iteration": func(honest preparer, dst, src ferry.List) (prepared, error) {
 			request, err := honest(dst, src)
-			return &runsOnce{prepared: request}, err
+			return &movesOnce{prepared: request}, err
 		},
 	}
 	server := s3test.Fake(t, nil)
-	processes := func(c Config) FarSide { return inGoroutines(t, c) }
-	files := func(Config) FarSide { return &Files{Count: 3, Dir: t.TempDir(), Unaligned: true} }
-	objects := func(Config) FarSide { return &Objects{Bucket: server.Bucket, Config: server.Config()} }
+	processes := func(c Config) Backend { return inGoroutines(t, c) }
+	files := func(Config) Backend { return &Files{Count: 3, Dir: t.TempDir(), Unaligned: true} }
+	objects := func(Config) Backend { return &Objects{Bucket: server.Bucket, Config: server.Config()} }
 	for _, c := range []struct {
 		op, layout string
-		far        func(Config) FarSide
+		backend    func(Config) Backend
 	}{
 		{"WRITE", "hot", processes},
 		{"READ", "scatter", processes},
@@ -91,24 +93,24 @@ func TestVerificationCatchesABrokenCopy(t *testing.T) {
 	} {
 		for name, fault := range faults {
 			config := smallSweep(c.op, c.layout)
-			far := c.far(config)
-			if err := runBroken(t, config, uncounted{far}, fault); err == nil || !strings.Contains(err.Error(), "verification failed") {
-				t.Errorf("%s %s, %T, %s: got %v", c.op, c.layout, far, name, err)
+			backend := c.backend(config)
+			if err := runBroken(t, config, uncounted{backend}, fault); err == nil || !strings.Contains(err.Error(), "verification failed") {
+				t.Errorf("%s %s, %T, %s: got %v", c.op, c.layout, backend, name, err)
 			}
 		}
 	}
 }
 
 // uncounted leaves a fault to verification, as it is where targets cannot count.
-type uncounted struct{ FarSide }
+type uncounted struct{ Backend }
 
 func (uncounted) counts() bool { return false }
 
 type preparer = func(dst, src ferry.List) (prepared, error)
 
 // runBroken runs an honest row first, so that the destination is full of bytes that once were right.
-func runBroken(t *testing.T, config Config, far FarSide, fault func(honest preparer, dst, src ferry.List) (prepared, error)) error {
-	return withSession(t.Context(), config, far, func(ctx context.Context, s *session, _ string) error {
+func runBroken(t *testing.T, config Config, backend Backend, fault func(honest preparer, dst, src ferry.List) (prepared, error)) error {
+	return withRunner(t.Context(), config, backend, func(ctx context.Context, s *runner, _ string) error {
 		if _, err := s.measureRow(ctx, shape{100, 4}); err != nil {
 			t.Errorf("the honest row: %v", err)
 		}
@@ -127,10 +129,10 @@ func TestVerificationCatchesBlocksForAnotherDevice(t *testing.T) {
 	}), nil, "rank 1: verification failed")
 }
 
-// A modestRequest reports one byte fewer than it has moved.
-type modestRequest struct{ prepared }
+// An undercountingRequest reports one byte fewer than it has moved.
+type undercountingRequest struct{ prepared }
 
-func (r modestRequest) Stats() ferry.Stats {
+func (r undercountingRequest) Stats() ferry.Stats {
 	stats := r.prepared.Stats()
 	stats.Bytes--
 	return stats
@@ -140,17 +142,17 @@ func TestBytesMustAgreeWithTheTargetsCount(t *testing.T) {
 	config := smallSweep("READ", "hot")
 	WantError(t, runBroken(t, config, inGoroutines(t, config), func(honest preparer, dst, src ferry.List) (prepared, error) {
 		request, err := honest(dst, src)
-		return modestRequest{request}, err
+		return undercountingRequest{request}, err
 	}), nil, "but the targets have counted")
 }
 
-func TestAnyPartOfAnEditionMatchesTheWhole(t *testing.T) {
+func TestAnyPartOfAPatternMatchesTheWhole(t *testing.T) {
 	whole := make([]byte, 64)
-	edition(5).fill(whole, 0)
+	Pattern(5).Fill(whole, 0)
 	for off := range 20 {
 		for size := range 30 {
 			part := make([]byte, size)
-			edition(5).fill(part, off)
+			Pattern(5).Fill(part, off)
 			if !bytes.Equal(part, whole[off:off+size]) {
 				t.Fatalf("%d bytes at offset %d differ", size, off)
 			}

@@ -15,8 +15,8 @@ import (
 	"github.com/ferry-xfer/ferry/transport/rdma"
 )
 
-// A cardLibrary is one of the two ways to drive RDMA cards.
-type cardLibrary struct {
+// A nicLibrary is one of the two ways to use RDMA NICs.
+type nicLibrary struct {
 	name      string
 	open      func() ([]nic.Device, error)
 	transport func(devices []string) ferry.Transport
@@ -25,9 +25,9 @@ type cardLibrary struct {
 	ifAbsent, ifBroken string
 }
 
-func (e *exam) rdma(ctx context.Context) Result {
-	options := e.Settings.RDMAOptions()
-	return e.tryCards(ctx, cardLibrary{
+func (ch *checker) rdma(ctx context.Context) Result {
+	options := ch.Settings.RDMAOptions()
+	return ch.tryNICs(ctx, nicLibrary{
 		name: "libibverbs", named: options.Devices,
 		open: func() ([]nic.Device, error) {
 			driver := verbs.Options{Devices: options.Devices, GID: -1, TrafficClass: options.TrafficClass, ServiceLevel: options.ServiceLevel}
@@ -47,9 +47,9 @@ func (e *exam) rdma(ctx context.Context) Result {
 	})
 }
 
-func (e *exam) fabric(ctx context.Context) Result {
-	options := e.Settings.FabricOptions()
-	return e.tryCards(ctx, cardLibrary{
+func (ch *checker) fabric(ctx context.Context) Result {
+	options := ch.Settings.FabricOptions()
+	return ch.tryNICs(ctx, nicLibrary{
 		name: "libfabric", named: options.Devices,
 		open: func() ([]nic.Device, error) {
 			return ofi.Open(ofi.Options{Provider: options.Provider, Domains: options.Devices})
@@ -63,17 +63,18 @@ func (e *exam) fabric(ctx context.Context) Result {
 	})
 }
 
-// tryCards tries each device alone, so that one that is broken is named, and none hides behind the others.
-func (e *exam) tryCards(ctx context.Context, library cardLibrary) Result {
-	devices, err := survey(library.open)
+// tryNICs tries each device alone, so that a broken one is named, and none
+// hides behind the others.
+func (ch *checker) tryNICs(ctx context.Context, library nicLibrary) Result {
+	devices, err := listDevices(library.open)
 	if errors.Is(err, ferry.ErrLimit) {
 		return warning(err, raiseLockedMemory)
 	} else if err != nil {
 		return absent(err, library.ifAbsent)
 	}
 	var described []string
-	var detour error
-	config := e.Settings.Client(e.Log)
+	var fallback error
+	config := ch.Settings.Client(ch.Log)
 	config.SocketDir = ""
 	for _, device := range devices {
 		described = append(described, fmt.Sprintf("%s (%s)", device.Name, device.Detail))
@@ -90,21 +91,21 @@ func (e *exam) tryCards(ctx context.Context, library cardLibrary) Result {
 			}
 			return warning(fmt.Errorf("%s has %s, but two agents cannot copy through it: %w", library.name, described[len(described)-1], err), remedy)
 		}
-		if detour == nil {
-			detour = trial.detour
+		if fallback == nil {
+			fallback = trial.fallback
 		}
 	}
 	result := works("%s has %s; between two agents on each, %s", library.name, strings.Join(described, ", "), verified)
-	if detour != nil {
-		result.Detail += "; the card did not reach the share in place: " + detour.Error()
-		if errors.Is(detour, ferry.ErrLimit) {
+	if fallback != nil {
+		result.Detail += "; the NIC could not reach the share zero-copy: " + fallback.Error()
+		if errors.Is(fallback, ferry.ErrLimit) {
 			result.Remedy = raiseLockedMemory
 		}
 	}
 	return result
 }
 
-func survey(open func() ([]nic.Device, error)) (found []nic.Info, err error) {
+func listDevices(open func() ([]nic.Device, error)) (found []nic.Info, err error) {
 	devices, err := open()
 	for _, device := range devices {
 		found = append(found, device.Info())

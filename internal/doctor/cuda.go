@@ -12,7 +12,7 @@ import (
 	"github.com/ferry-xfer/ferry/store/cuda"
 )
 
-func (e *exam) cuda(ctx context.Context) Result {
+func (ch *checker) cuda(ctx context.Context) Result {
 	devices, err := cuda.Devices()
 	if err != nil {
 		return absent(err, "For GPU memory, install NVIDIA's driver, and give a container its GPUs (Docker: --gpus all). No toolkit is needed.")
@@ -20,7 +20,7 @@ func (e *exam) cuda(ctx context.Context) Result {
 	var described []string
 	for _, device := range devices {
 		name := fmt.Sprintf("GPU %d (%s, %s, at %s)", device.Ordinal, device.Name, humanize.IBytes(uint64(device.Size)), device.BusID)
-		switch err := throughGPU(ctx, device.Ordinal); {
+		switch err := roundTripGPU(ctx, device.Ordinal); {
 		case errors.Is(err, ferry.ErrLimit):
 			return warning(fmt.Errorf("%s is full: %w", name, err), "Free some of its memory, or leave it out of CUDA_VISIBLE_DEVICES.")
 		case err != nil:
@@ -32,7 +32,7 @@ func (e *exam) cuda(ctx context.Context) Result {
 	return works("NVIDIA's driver has %s; on each, %s", strings.Join(described, ", "), verified)
 }
 
-func throughGPU(ctx context.Context, ordinal int) error {
+func roundTripGPU(ctx context.Context, ordinal int) error {
 	agent, err := ferry.NewAgent(agentName, ferry.Config{})
 	if err != nil {
 		return err
@@ -46,5 +46,5 @@ func throughGPU(ctx context.Context, ordinal int) error {
 	if err != nil {
 		return errors.Join(err, memory.Close())
 	}
-	return errors.Join(thereAndBack(ctx, agent, region), region.Close())
+	return errors.Join(roundTrip(ctx, agent, region), region.Close())
 }

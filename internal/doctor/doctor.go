@@ -15,29 +15,30 @@ import (
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
-// patience bounds a check that none of the library's own limits ends, such as one of a peer that trickles.
-const patience = 40 * time.Second
+// checkTimeout bounds a check that none of the library's own limits ends, such
+// as one of a very slow peer.
+const checkTimeout = 40 * time.Second
 
 type check struct {
 	name       string
-	try        func(*exam, context.Context) Result
+	try        func(*checker, context.Context) Result
 	needsLinux bool
 }
 
 // checks run in this order, one at a time, so that none disturbs another.
 var checks = []check{
-	{name: settings.Shm, try: (*exam).sharedMemory, needsLinux: true},
-	{name: settings.TCP, try: (*exam).tcp},
-	{name: settings.RDMA, try: (*exam).rdma},
-	{name: settings.Fabric, try: (*exam).fabric},
-	{name: "cuda", try: (*exam).cuda, needsLinux: true},
-	{name: "io_uring", try: (*exam).ioUring, needsLinux: true},
-	{name: "direct_io", try: (*exam).directIO, needsLinux: true},
-	{name: "huge_pages", try: (*exam).hugePages, needsLinux: true},
-	{name: "locked_memory", try: (*exam).lockedMemory},
-	{name: "descriptors", try: (*exam).descriptors},
-	{name: "etcd", try: (*exam).etcd},
-	{name: "peer", try: (*exam).peer},
+	{name: settings.Shm, try: (*checker).sharedMemory, needsLinux: true},
+	{name: settings.TCP, try: (*checker).tcp},
+	{name: settings.RDMA, try: (*checker).rdma},
+	{name: settings.Fabric, try: (*checker).fabric},
+	{name: "cuda", try: (*checker).cuda, needsLinux: true},
+	{name: "io_uring", try: (*checker).ioUring, needsLinux: true},
+	{name: "direct_io", try: (*checker).directIO, needsLinux: true},
+	{name: "huge_pages", try: (*checker).hugePages, needsLinux: true},
+	{name: "locked_memory", try: (*checker).lockedMemory},
+	{name: "descriptors", try: (*checker).descriptors},
+	{name: "etcd", try: (*checker).etcd},
+	{name: "peer", try: (*checker).peer},
 }
 
 // Options says what to examine.
@@ -46,11 +47,11 @@ type Options struct {
 	Dir      string            // for files; the default is the current directory, or else the temporary one
 	Peer     location.Location // optional
 	Log      io.Writer
-	Clean    func(string) string // makes the report's text fit to print, since peers have a say in it
+	Clean    func(string) string // makes the report's text fit to print, since peers supply some of it
 }
 
-// An exam is one run of the checks.
-type exam struct {
+// A checker makes the checks once.
+type checker struct {
 	Options
 	report    Report
 	directory *etcd.Directory // once that check has opened it
@@ -58,7 +59,7 @@ type exam struct {
 
 // Run makes every check. Its error is for options that are wrong, or a context that has ended.
 func Run(ctx context.Context, options Options) (_ *Report, err error) {
-	e := &exam{Options: options, report: Report{OK: true}}
+	e := &checker{Options: options, report: Report{OK: true}}
 	e.Dir, err = chooseDir(e.Dir)
 	if err != nil {
 		return nil, fmt.Errorf("--dir: %w", err)
@@ -76,17 +77,17 @@ func Run(ctx context.Context, options Options) (_ *Report, err error) {
 	return &e.report, nil
 }
 
-func (e *exam) run(ctx context.Context, c check) Result {
+func (ch *checker) run(ctx context.Context, c check) Result {
 	if c.needsLinux && runtime.GOOS != "linux" {
 		return skipped("it needs Linux")
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	result := c.try(e, ctx)
-	if result.Status != Works && slices.Contains(e.Settings.TransportNames(), c.name) {
+	result := c.try(ch, ctx)
+	if result.Status != Works && slices.Contains(ch.Settings.TransportNames(), c.name) {
 		result.Status = Failed // it was asked for
 	}
 	return result
 }
 
-func (e *exam) oneLine(text string) string { return e.Clean(strings.ReplaceAll(text, "\n", "; ")) }
+func (ch *checker) oneLine(text string) string { return ch.Clean(strings.ReplaceAll(text, "\n", "; ")) }

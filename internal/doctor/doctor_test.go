@@ -23,17 +23,17 @@ func TestMain(m *testing.M) {
 
 type environment map[string]string
 
-func newExam(t *testing.T, env environment) *exam {
-	return &exam{Options: Options{
+func newChecker(t *testing.T, env environment) *checker {
+	return &checker{Options: Options{
 		Settings: Must(settings.Read(func(name string) string { return env[name] })),
 		Dir:      t.TempDir(), Log: io.Discard, Clean: strings.Clone,
 	}}
 }
 
 // want makes one check, and looks for the phrases in its detail and remedy.
-func (e *exam) want(t *testing.T, name string, status Status, phrases ...string) {
+func (ch *checker) want(t *testing.T, name string, status Status, phrases ...string) {
 	t.Helper()
-	got := e.run(Context(t), checks[slices.IndexFunc(checks, func(c check) bool { return c.name == name })])
+	got := ch.run(Context(t), checks[slices.IndexFunc(checks, func(c check) bool { return c.name == name })])
 	lacks := func(phrase string) bool { return !strings.Contains(got.Detail+got.Remedy, phrase) }
 	if got.Status != status || slices.ContainsFunc(phrases, lacks) || ((status == Warning || status == Failed) && got.Remedy == "") {
 		t.Fatalf("%s: got %+v, want %s with %q", name, got, status, phrases)
@@ -41,12 +41,12 @@ func (e *exam) want(t *testing.T, name string, status Status, phrases ...string)
 }
 
 func newAgent(t *testing.T, config ferry.Config) *ferry.Agent {
-	return Closing(t, Must(ferry.NewAgent("patient", config)))
+	return Closing(t, Must(ferry.NewAgent("remote", config)))
 }
 
 func TestNothingIsLeftBehind(t *testing.T) {
 	leaktest.During(t)
-	options := newExam(t, environment{settings.SocketDir: ShortTempDir(t), settings.RDMADevices: "absent", settings.FabricProvider: "tcp"}).Options
+	options := newChecker(t, environment{settings.SocketDir: ShortTempDir(t), settings.RDMADevices: "absent", settings.FabricProvider: "tcp"}).Options
 	options.Dir = options.Settings.Client(io.Discard).SocketDir
 	if report := Must(Run(Context(t), options)); !report.OK || len(report.Checks) != len(checks) {
 		t.Fatalf("got %+v", report)
@@ -59,11 +59,11 @@ func TestNothingIsLeftBehind(t *testing.T) {
 
 func TestTCPIsTriedBesideARunningServer(t *testing.T) {
 	taken := newAgent(t, ferry.Config{}).Addr()
-	newExam(t, environment{settings.Listen: taken, settings.Advertise: taken}).want(t, "tcp", Works, taken+" itself is in use")
+	newChecker(t, environment{settings.Listen: taken, settings.Advertise: taken}).want(t, "tcp", Works, taken+" itself is in use")
 }
 
 func TestAMissingSocketDirIsNamed(t *testing.T) {
-	newExam(t, environment{settings.SocketDir: "/absent"}).want(t, "tcp", Failed, settings.SocketDir+": ", "no such file")
+	newChecker(t, environment{settings.SocketDir: "/absent"}).want(t, "tcp", Failed, settings.SocketDir+": ", "no such file")
 }
 
 // forgetful is a store that loses what is written to it.
@@ -75,16 +75,16 @@ func (forgetful) WriteAt(p []byte, _ int64) (int, error) { return len(p), nil }
 
 func TestWrongBytesAreNoticed(t *testing.T) {
 	agent := newAgent(t, ferry.Config{})
-	WantError(t, thereAndBack(Context(t), agent, Must(agent.Attach(forgetful{io.NopCloser(nil)}))), errWrongBytes)
+	WantError(t, roundTrip(Context(t), agent, Must(agent.Attach(forgetful{io.NopCloser(nil)}))), errWrongBytes)
 
 	notZeros := probe{agent, Must(agent.Alloc(8)), Must(agent.Register(Filled(1, 8)))}
 	WantError(t, ErrOf(notZeros.median(Context(t), 8, 1)), nil, "zeros")
 }
 
 func TestAFallbackIsExplained(t *testing.T) {
-	e := newExam(t, nil)
+	e := newChecker(t, nil)
 	e.Peer = Must(location.ParsePeer(newAgent(t, ferry.Config{Transports: []ferry.Transport{ferry.TCP()}}).Ticket()))
-	e.want(t, "peer", Works, `"patient" over tcp`, "cache-hot", "a faster transport was not used")
+	e.want(t, "peer", Works, `"remote" over tcp`, "cache-hot", "a faster transport was not used")
 	if p := e.report.Peer; p.Path != "tcp" || !strings.Contains(p.Fallback, "shm") || p.Latency <= 0 || p.Speed <= 0 {
 		t.Fatalf("got %+v", p)
 	}
@@ -97,12 +97,12 @@ func TestAPeerThatCannotBeReachedFails(t *testing.T) {
 		{"wrong, and long enough", agent.Addr(), "the same " + settings.Secret},
 		{"", "prefill-0", settings.EtcdEndpoints},
 	} {
-		e := newExam(t, environment{settings.Secret: c.secret})
+		e := newChecker(t, environment{settings.Secret: c.secret})
 		e.Peer = Must(location.ParsePeer(c.peer))
 		e.want(t, "peer", Failed, c.cause)
 	}
 	Check(t, agent.Close())
-	e := newExam(t, nil)
+	e := newChecker(t, nil)
 	e.Peer = Must(location.ParsePeer(agent.Ticket()))
 	e.want(t, "peer", Failed, "refused", "must be running")
 }

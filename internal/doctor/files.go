@@ -47,8 +47,8 @@ func scratchFile(dir string, options file.Options) (*file.File, error) {
 	return file.Open(created.Name(), options)
 }
 
-func (e *exam) ioUring(ctx context.Context) Result {
-	fallback, err := e.throughFile(ctx, file.Options{})
+func (ch *checker) ioUring(ctx context.Context) Result {
+	fallback, err := ch.throughFile(ctx, file.Options{})
 	switch {
 	case err != nil:
 		return warning(err, dirRemedy)
@@ -58,30 +58,30 @@ func (e *exam) ioUring(ctx context.Context) Result {
 		return warning(fallback, "Allow io_uring_setup and io_uring_enter in the seccomp profile, and set the sysctl "+
 			"kernel.io_uring_disabled to 0. The kernel must have been built with io_uring.")
 	}
-	return works("in %q, %s", e.Dir, verified)
+	return works("in %q, %s", ch.Dir, verified)
 }
 
-func (e *exam) directIO(ctx context.Context) Result {
+func (ch *checker) directIO(ctx context.Context) Result {
 	const remedy = "Keep the data on a file system with direct I/O, such as ext4 or XFS, and give that to --dir."
-	fallback, err := e.throughFile(ctx, file.Options{Direct: true, NoIOUring: true})
+	fallback, err := ch.throughFile(ctx, file.Options{Direct: true, NoIOUring: true})
 	switch {
 	case err != nil:
 		return warning(err, dirRemedy)
 	case fallback != nil:
 		return warning(fallback, remedy)
-	case isTmpfs(e.Dir):
-		return warning(fmt.Errorf("%q is a tmpfs, which takes the flag but has no disk to go to", e.Dir), remedy)
+	case isTmpfs(ch.Dir):
+		return warning(fmt.Errorf("%q is a tmpfs, which takes the flag but has no disk to go to", ch.Dir), remedy)
 	}
-	return works("in %q, %s", e.Dir, verified)
+	return works("in %q, %s", ch.Dir, verified)
 }
 
-func (e *exam) throughFile(ctx context.Context, options file.Options) (fallback, err error) {
+func (ch *checker) throughFile(ctx context.Context, options file.Options) (fallback, err error) {
 	agent, err := ferry.NewAgent(agentName, ferry.Config{})
 	if err != nil {
 		return nil, err
 	}
 	defer agent.Close()
-	f, err := scratchFile(e.Dir, options)
+	f, err := scratchFile(ch.Dir, options)
 	if err != nil {
 		return nil, err
 	}
@@ -89,6 +89,6 @@ func (e *exam) throughFile(ctx context.Context, options file.Options) (fallback,
 	if err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
-	err = thereAndBack(ctx, agent, region)
+	err = roundTrip(ctx, agent, region)
 	return f.Fallback(), err
 }

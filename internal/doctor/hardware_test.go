@@ -15,55 +15,55 @@ import (
 )
 
 // wantPath measures a peer that has the same settings.
-func (e *exam) wantPath(t *testing.T, path string) {
+func (ch *checker) wantPath(t *testing.T, path string) {
 	t.Helper()
-	e.Peer = Must(location.ParsePeer(newAgent(t, e.Settings.Client(io.Discard)).Ticket()))
-	e.want(t, "peer", Works, `"patient" over `+path)
-	if p := e.report.Peer; p.Path != path || p.Fallback != "" || p.Latency <= 0 || p.Speed <= 0 {
+	ch.Peer = Must(location.ParsePeer(newAgent(t, ch.Settings.Client(io.Discard)).Ticket()))
+	ch.want(t, "peer", Works, `"remote" over `+path)
+	if p := ch.report.Peer; p.Path != path || p.Fallback != "" || p.Latency <= 0 || p.Speed <= 0 {
 		t.Fatalf("got %+v", p)
 	}
 }
 
-func TestAMissingCardFailsOnlyIfItWasAskedFor(t *testing.T) {
+func TestAMissingNICFailsOnlyIfItWasAskedFor(t *testing.T) {
 	for name, variable := range map[string]string{"rdma": settings.RDMADevices, "fabric": settings.FabricProvider} {
 		for asked, status := range map[string]Status{"": Skipped, "tcp": Skipped, name: Failed, "tcp," + name: Failed} {
-			newExam(t, environment{variable: "absent", settings.Transport: asked}).want(t, name, status, "install lib", variable)
+			newChecker(t, environment{variable: "absent", settings.Transport: asked}).want(t, name, status, "install lib", variable)
 		}
 	}
 }
 
 func TestFabricIsTriedAndMeasured(t *testing.T) {
 	fabrictest.Need(t)
-	e := newExam(t, environment{settings.FabricProvider: "tcp", settings.Transport: "fabric"})
+	e := newChecker(t, environment{settings.FabricProvider: "tcp", settings.Transport: "fabric"})
 	e.want(t, "fabric", Works, "tcp;ofi_rxm at 127.0.0.1", verified)
 	e.wantPath(t, "fabric")
 }
 
-func TestAFallbackFromACardHasItsOwnRemedy(t *testing.T) {
-	e := newExam(t, environment{settings.RDMADevices: "absent", settings.Transport: "rdma,tcp"})
+func TestAFallbackFromANICHasItsOwnRemedy(t *testing.T) {
+	e := newChecker(t, environment{settings.RDMADevices: "absent", settings.Transport: "rdma,tcp"})
 	e.Peer = Must(location.ParsePeer(newAgent(t, e.Settings.Client(io.Discard)).Ticket()))
 	e.want(t, "peer", Works, "over tcp", "not used: rdma", "ask for that transport too")
 }
 
 func TestNICsAreTriedAndMeasured(t *testing.T) {
 	nictest.NeedNIC(t)
-	e := newExam(t, environment{settings.Transport: "rdma"})
+	e := newChecker(t, environment{settings.Transport: "rdma"})
 	result := e.rdma(Context(t))
 	t.Log(result.Detail)
 	if result.Status != Works || !strings.Contains(result.Detail, "Gb/s, MTU") || !strings.HasSuffix(result.Detail, verified) {
 		t.Fatalf("got %+v", result)
 	}
-	newExam(t, environment{settings.Transport: "rdma", settings.RDMADevices: strings.Join(nictest.OneDevice(), ",")}).wantPath(t, "rdma")
-	newExam(t, environment{settings.Transport: "rdma", settings.GID: "255"}).want(t, "rdma", Failed, "no GID index 255")
+	newChecker(t, environment{settings.Transport: "rdma", settings.RDMADevices: strings.Join(nictest.OneDevice(), ",")}).wantPath(t, "rdma")
+	newChecker(t, environment{settings.Transport: "rdma", settings.GID: "255"}).want(t, "rdma", Failed, "no GID index 255")
 }
 
 func TestEachGPUIsTried(t *testing.T) {
-	e := newExam(t, nil)
+	e := newChecker(t, nil)
 	e.want(t, "cuda", Skipped, "no usable NVIDIA driver", "--gpus")
-	double := cudatest.UseDouble(t)
+	fake := cudatest.UseDouble(t)
 	e.want(t, "cuda", Works, "GPU 0 (Test double", "GPU 1 (Test double", "ffff:01:00.0", verified)
-	double.Fail("cuMemAlloc_v2", 1, cu.OutOfMemory)
+	fake.Fail("cuMemAlloc_v2", 1, cu.OutOfMemory)
 	e.want(t, "cuda", Warning, "GPU 0", "is full")
-	double.Fail("cuDevicePrimaryCtxRetain", 1, cu.NoDevice)
+	fake.Fail("cuDevicePrimaryCtxRetain", 1, cu.NoDevice)
 	e.want(t, "cuda", Warning, "cannot copy through GPU 0", "nvidia-smi")
 }

@@ -22,7 +22,7 @@ const (
 	maxHugePause = 100 * time.Millisecond
 )
 
-func (e *exam) hugePages(context.Context) Result {
+func (ch *checker) hugePages(context.Context) Result {
 	page, err := strconv.Atoi(hugePageSetting("hpage_pmd_size"))
 	if err != nil {
 		page = 2 << 20

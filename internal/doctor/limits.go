@@ -22,11 +22,11 @@ const (
 
 const raiseLockedMemory = "Raise ulimit -l (Docker: --ulimit memlock=-1; systemd: LimitMEMLOCK=infinity) or grant CAP_IPC_LOCK."
 
-func (e *exam) lockedMemory(context.Context) Result {
+func (ch *checker) lockedMemory(context.Context) Result {
 	limit := describeLimit(unix.RLIMIT_MEMLOCK, humanize.IBytes)
 	if err := lock(lockSize); err != nil {
 		return warning(fmt.Errorf("cannot lock %s, with a limit of %s: %w", humanize.IBytes(lockSize), limit, err),
-			"RDMA pins every region, once for each card. Other paths need none, except io_uring before Linux 5.12. "+raiseLockedMemory)
+			"RDMA registers, and so locks, every region, once for each NIC. Other paths need none, except io_uring before Linux 5.12. "+raiseLockedMemory)
 	}
 	return works("locked %s; the limit for a process without CAP_IPC_LOCK is %s, and RDMA needs it to hold every region",
 		humanize.IBytes(lockSize), limit)
@@ -41,7 +41,7 @@ func lock(size int) error {
 	return os.NewSyscallError("mlock", unix.Mlock(memory))
 }
 
-func (e *exam) descriptors(context.Context) Result {
+func (ch *checker) descriptors(context.Context) Result {
 	limit := describeLimit(unix.RLIMIT_NOFILE, func(n uint64) string { return strconv.FormatUint(n, 10) })
 	if err := openDescriptor(enoughDescriptors); err != nil {
 		return warning(fmt.Errorf("cannot open descriptor %d, with a limit of %s: %w", enoughDescriptors, limit, err),

@@ -24,17 +24,17 @@ const (
 
 // A probe reads the zeros that every agent shares.
 type probe struct {
-	agent     *ferry.Agent
-	near, far *ferry.Region
+	agent         *ferry.Agent
+	local, remote *ferry.Region
 }
 
 func (p *Peer) measure(ctx context.Context, agent *ferry.Agent, peer *ferry.Peer) (err error) {
 	reader := probe{agent: agent}
-	reader.far, err = peer.Open(ctx, wire.ProbeName)
+	reader.remote, err = peer.Open(ctx, wire.ProbeName)
 	if err != nil {
 		return err
 	}
-	reader.near, err = agent.Alloc(lastLargeRead)
+	reader.local, err = agent.Alloc(lastLargeRead)
 	if err != nil {
 		return err
 	}
@@ -60,15 +60,15 @@ func (p *Peer) measure(ctx context.Context, agent *ferry.Agent, peer *ferry.Peer
 
 // median times up to count reads of one size, and at least one. It checks each outside the timing.
 func (p probe) median(ctx context.Context, size int64, count int) (time.Duration, error) {
-	request, err := p.agent.Prepare(p.near.Range(0, size), p.far.Range(0, size))
+	request, err := p.agent.Prepare(p.local.Range(0, size), p.remote.Range(0, size))
 	if err != nil {
 		return 0, err
 	}
 	defer request.Close()
 	var times []time.Duration
-	landed := p.near.Bytes()[:size]
+	received := p.local.Bytes()[:size]
 	for end := time.Now().Add(measuringTime); len(times) == 0 || (len(times) < count && time.Now().Before(end)); {
-		poison(landed)
+		poison(received)
 		start := time.Now()
 		if err := request.Start(ctx, ferry.CopyOptions{}); err != nil {
 			return 0, err
@@ -77,7 +77,7 @@ func (p probe) median(ctx context.Context, size int64, count int) (time.Duration
 			return 0, err
 		}
 		times = append(times, max(time.Since(start), time.Nanosecond))
-		if bytes.Count(landed, []byte{0}) != len(landed) {
+		if bytes.Count(received, []byte{0}) != len(received) {
 			return 0, errors.New("it should have sent zeros, and something else arrived")
 		}
 	}

@@ -13,34 +13,34 @@ import (
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
-func (e *exam) peer(ctx context.Context) Result {
-	if e.Peer.Scheme == "" {
+func (ch *checker) peer(ctx context.Context) Result {
+	if ch.Peer.Scheme == "" {
 		return skipped("none was given")
 	}
-	config, name := e.Settings.Client(e.Log), agentName
-	if e.Peer.IsNamed() {
-		if e.directory == nil {
-			return failed(fmt.Errorf("%q has no port, so it is a name, and there is no etcd to look it up in", e.Peer.Host()),
+	config, name := ch.Settings.Client(ch.Log), agentName
+	if ch.Peer.IsNamed() {
+		if ch.directory == nil {
+			return failed(fmt.Errorf("%q has no port, so it is a name, and there is no etcd to look it up in", ch.Peer.Host()),
 				"Set "+settings.EtcdEndpoints+" to an etcd that works, or give the peer's ticket or HOST:PORT.")
 		}
-		config.Directory, name = e.directory, location.UniqueName(name)
+		config.Directory, name = ch.directory, location.UniqueName(name)
 	}
 	agent, err := ferry.NewAgent(name, config)
 	if err != nil {
 		return failed(settings.Blame(err, ""), "Put right the checks above first.")
 	}
 	defer agent.Close()
-	peer, err := e.Peer.Connect(ctx, agent, config)
+	peer, err := ch.Peer.Connect(ctx, agent, config)
 	if err != nil {
 		return failed(err, connectRemedy(err))
 	}
-	return e.describePath(ctx, agent, peer)
+	return ch.describePath(ctx, agent, peer)
 }
 
 func connectRemedy(err error) string {
 	switch {
 	case errors.Is(err, ferry.ErrDenied):
-		return "Use the ticket of the peer's current run, or give both sides the same " + settings.Secret + ", down to its white space."
+		return "Use the ticket of the peer's current instance, or give both sides the same " + settings.Secret + ", down to its white space."
 	case errors.Is(err, ferry.ErrNotFound):
 		return "Start the peer under that name, with the same " + settings.EtcdEndpoints + " and " + settings.EtcdPrefix + "."
 	}
@@ -48,9 +48,9 @@ func connectRemedy(err error) string {
 		settings.Listen + " and " + settings.Advertise + ", and any firewall between."
 }
 
-func (e *exam) describePath(ctx context.Context, agent *ferry.Agent, peer *ferry.Peer) Result {
-	found := &Peer{Name: e.Clean(peer.Name()), Path: peer.Path(), Encrypted: peer.Encrypted()}
-	e.report.Peer = found
+func (ch *checker) describePath(ctx context.Context, agent *ferry.Agent, peer *ferry.Peer) Result {
+	found := &Peer{Name: ch.Clean(peer.Name()), Path: peer.Path(), Encrypted: peer.Encrypted()}
+	ch.report.Peer = found
 	path := fmt.Sprintf("%.80q over %s", peer.Name(), found.Path)
 	if found.Encrypted {
 		path += ", encrypted"
@@ -63,20 +63,20 @@ func (e *exam) describePath(ctx context.Context, agent *ferry.Agent, peer *ferry
 	result := works("%s: latency %.1f us, bandwidth %.3g GB/s (reads of %d B and %s of cache-hot bytes, one at a time)",
 		path, found.Latency, found.Speed, smallRead, humanize.IBytes(uint64(found.ReadSize)))
 	if cause := peer.Fallback(); cause != nil {
-		found.Fallback = e.oneLine(cause.Error())
+		found.Fallback = ch.oneLine(cause.Error())
 		result.Detail += "; a faster transport was not used: " + cause.Error()
-		result.Remedy = e.fallbackRemedy(found.Path)
+		result.Remedy = ch.fallbackRemedy(found.Path)
 	}
 	return result
 }
 
 // fallbackRemedy is for the transports that were preferred to the path.
-func (e *exam) fallbackRemedy(path string) string {
-	preferred := e.Settings.TransportNames()
+func (ch *checker) fallbackRemedy(path string) string {
+	preferred := ch.Settings.TransportNames()
 	preferred = preferred[:max(0, slices.Index(preferred, path))]
 	if slices.Contains(preferred, settings.RDMA) || slices.Contains(preferred, settings.Fabric) {
 		return "The peer must ask for that transport too, with " + settings.Transport + " or --transport, and its check must pass " +
-			"on both hosts. The nth card of each must reach the other's nth."
+			"on both hosts. The nth NIC of each must reach the other's nth."
 	}
 	return "None, if the peer is on another host. On this one, shm must work on both sides, and containers need one " +
 		"network namespace or a shared " + settings.SocketDir + "."

@@ -19,15 +19,15 @@ const (
 
 var errWrongBytes = errors.New("the bytes that arrived are not those that were sent")
 
-// thereAndBack copies random bytes to a region of sampleSize and back again, and compares them. The blocks are
-// out of order, so that they make a batch.
-func thereAndBack(ctx context.Context, agent *ferry.Agent, far *ferry.Region) error {
-	near, err := agent.Alloc(2 * sampleSize)
+// roundTrip copies random bytes to a region of sampleSize and back again, and
+// compares them. The blocks are out of order, so that they make a batch.
+func roundTrip(ctx context.Context, agent *ferry.Agent, remote *ferry.Region) error {
+	local, err := agent.Alloc(2 * sampleSize)
 	if err != nil {
 		return err
 	}
-	defer near.Close() //nolint:errcheck // only memory
-	sent, received := near.Bytes()[:sampleSize], near.Bytes()[sampleSize:]
+	defer local.Close() //nolint:errcheck // only memory
+	sent, received := local.Bytes()[:sampleSize], local.Bytes()[sampleSize:]
 	rand.Read(sent)
 
 	order := make([]int, sampleSize/blockSize)
@@ -35,11 +35,11 @@ func thereAndBack(ctx context.Context, agent *ferry.Agent, far *ferry.Region) er
 		order[i] = i
 	}
 	slices.Reverse(order)
-	blocks := far.Blocks(blockSize).Pick(order)
-	if err := agent.Copy(ctx, blocks, near.Range(0, sampleSize), ferry.CopyOptions{}); err != nil {
+	blocks := remote.Blocks(blockSize).Pick(order)
+	if err := agent.Copy(ctx, blocks, local.Range(0, sampleSize), ferry.CopyOptions{}); err != nil {
 		return err
 	}
-	if err := agent.Copy(ctx, near.Range(sampleSize, sampleSize), blocks, ferry.CopyOptions{}); err != nil {
+	if err := agent.Copy(ctx, local.Range(sampleSize, sampleSize), blocks, ferry.CopyOptions{}); err != nil {
 		return err
 	}
 	if !bytes.Equal(sent, received) {
@@ -48,24 +48,25 @@ func thereAndBack(ctx context.Context, agent *ferry.Agent, far *ferry.Region) er
 	return nil
 }
 
-// borrow has one agent lend memory, and another reach it at target and copy to and from it. The detour is why
-// cards, if the lender has any, had no keys to it.
-func borrow(ctx context.Context, borrower, lender *ferry.Agent, target string) (detour, err error) {
-	memory, err := lender.Alloc(sampleSize)
+// throughShare has the owner share memory, and the initiator reach it at target
+// and copy to and from it. The fallback is why the owner's NICs, if it has any,
+// had no remote keys for it.
+func throughShare(ctx context.Context, initiator, owner *ferry.Agent, target string) (fallback, err error) {
+	memory, err := owner.Alloc(sampleSize)
 	if err != nil {
 		return nil, err
 	}
-	share, err := lender.Share(memory.All(), ferry.ShareOptions{Access: ferry.Read | ferry.Write})
+	share, err := owner.Share(memory.All(), ferry.ShareOptions{Access: ferry.Read | ferry.Write})
 	if err != nil {
 		return nil, err
 	}
-	peer, err := borrower.Connect(ctx, target)
+	peer, err := initiator.Connect(ctx, target)
 	if err != nil {
 		return nil, err
 	}
-	far, err := peer.Open(ctx, share.Name())
+	remote, err := peer.Open(ctx, share.Name())
 	if err != nil {
 		return nil, err
 	}
-	return share.Fallback(), thereAndBack(ctx, borrower, far)
+	return share.Fallback(), roundTrip(ctx, initiator, remote)
 }

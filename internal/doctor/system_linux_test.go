@@ -16,7 +16,7 @@ import (
 )
 
 func TestWhatThisHostHasWorks(t *testing.T) {
-	e := newExam(t, nil)
+	e := newChecker(t, nil)
 	e.want(t, "shm", Works)
 	e.want(t, "tcp", Works, "other hosts cannot reach loopback")
 	for name, try := range map[string]func() Result{
@@ -35,7 +35,7 @@ func TestHugePagesAreSeen(t *testing.T) {
 	if mode := hugePageSetting("enabled"); mode == "" || strings.Contains(mode, "[never]") {
 		Lacks(t, "transparent huge pages", errors.New(mode))
 	}
-	e := newExam(t, nil)
+	e := newChecker(t, nil)
 	Eventually(t, "a huge page", func() bool { return e.hugePages(Context(t)).Status != Warning })
 }
 
@@ -78,12 +78,12 @@ func TestEachCheckFailsForReal(t *testing.T) {
 			if err := c.sabotage(); err != nil {
 				Lacks(t, "way to break it", err)
 			}
-			newExam(t, nil).want(t, c.check, c.status, c.cause, c.remedy)
+			newChecker(t, nil).want(t, c.check, c.status, c.cause, c.remedy)
 		})
 	}
 }
 
-func TestACardThatMovesNoBytesIsNamed(t *testing.T) {
+func TestANICThatMovesNoBytesIsNamed(t *testing.T) {
 	fabrictest.Need(t)
 	if !InChild(t, (*exec.Cmd).Run) {
 		return
@@ -91,7 +91,7 @@ func TestACardThatMovesNoBytesIsNamed(t *testing.T) {
 	if err := deny(unix.EACCES, unix.SYS_CONNECT)(); err != nil {
 		Lacks(t, "way to break it", err)
 	}
-	newExam(t, environment{settings.FabricProvider: "tcp"}).want(t, "fabric", Warning, "127.0.0.1", "cannot copy", "permission denied")
+	newChecker(t, environment{settings.FabricProvider: "tcp"}).want(t, "fabric", Warning, "127.0.0.1", "cannot copy", "permission denied")
 }
 
 func TestADiskThatWillNotDoIsExplained(t *testing.T) {
@@ -102,7 +102,7 @@ func TestADiskThatWillNotDoIsExplained(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			if dir, ok := fault.OwnDisk(t, c.kind, c.options); ok {
-				e := newExam(t, nil)
+				e := newChecker(t, nil)
 				e.Dir = dir
 				e.want(t, c.check, Warning, c.cause)
 			}

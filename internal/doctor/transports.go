@@ -11,8 +11,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-func (e *exam) sharedMemory(ctx context.Context) Result {
-	config := e.Settings.Client(e.Log)
+func (ch *checker) sharedMemory(ctx context.Context) Result {
+	config := ch.Settings.Client(ch.Log)
 	config.Transports = []ferry.Transport{ferry.Shm()}
 	if _, err := betweenTwoAgents(ctx, config); err != nil {
 		return warning(settings.Blame(err, ""), "Allow memfd_create and Unix sockets in the seccomp profile. "+
@@ -23,13 +23,13 @@ func (e *exam) sharedMemory(ctx context.Context) Result {
 
 const socketDirRemedy = settings.SocketDir + ", if it is set, must be a writable directory with a short path."
 
-func (e *exam) tcp(ctx context.Context) Result {
-	config, note := e.Settings.Server(e.Log), ""
-	config.Transports, config.Logger = []ferry.Transport{ferry.TCP()}, e.Settings.Client(e.Log).Logger
+func (ch *checker) tcp(ctx context.Context) Result {
+	config, extra := ch.Settings.Server(ch.Log), ""
+	config.Transports, config.Logger = []ferry.Transport{ferry.TCP()}, ch.Settings.Client(ch.Log).Logger
 	found, err := betweenTwoAgents(ctx, config)
 	if errors.Is(err, syscall.EADDRINUSE) { // most likely by the server that is being looked into
-		note = "; " + config.Listen + " itself is in use, so a second server cannot have it"
-		config.Listen = e.Settings.ListenOnAnyPort()
+		extra = "; " + config.Listen + " itself is in use, so a second server cannot have it"
+		config.Listen = ch.Settings.ListenOnAnyPort()
 		found, err = betweenTwoAgents(ctx, config)
 	}
 	if err != nil {
@@ -37,37 +37,37 @@ func (e *exam) tcp(ctx context.Context) Result {
 			settings.Advertise+" a list of hosts. "+socketDirRemedy+" Loopback must be up.")
 	}
 	if found.address.Addr().IsLoopback() {
-		note += "; other hosts cannot reach loopback, so a server needs " + settings.Listen + " or --listen"
+		extra += "; other hosts cannot reach loopback, so a server needs " + settings.Listen + " or --listen"
 	}
-	return works("on %v, %s%s", found.address, verified, note)
+	return works("on %v, %s%s", found.address, verified, extra)
 }
 
 // A trial is a copy between two agents.
 type trial struct {
-	address netip.AddrPort // where the lender listened
-	detour  error          // see borrow
+	address  netip.AddrPort // where the owner listened
+	fallback error          // see throughShare
 }
 
-// betweenTwoAgents gives the lender that configuration.
+// betweenTwoAgents gives the owner that configuration.
 func betweenTwoAgents(ctx context.Context, config ferry.Config) (t trial, err error) {
-	lender, err := ferry.NewAgent(agentName, config)
+	owner, err := ferry.NewAgent(agentName, config)
 	if err != nil {
 		return t, err
 	}
-	defer lender.Close()
+	defer owner.Close()
 	config.Listen, config.Advertise = "", nil
-	borrower, err := ferry.NewAgent(agentName, config)
+	initiator, err := ferry.NewAgent(agentName, config)
 	if err != nil {
 		return t, err
 	}
-	defer borrower.Close()
+	defer initiator.Close()
 
 	// The advertised addresses may lead to a real server, or work only from outside.
-	ticket, err := wire.ParseTicket(lender.Ticket())
+	ticket, err := wire.ParseTicket(owner.Ticket())
 	if err != nil {
 		return t, err
 	}
-	t.address, err = netip.ParseAddrPort(lender.Addr())
+	t.address, err = netip.ParseAddrPort(owner.Addr())
 	if err != nil {
 		return t, err
 	}
@@ -75,6 +75,6 @@ func betweenTwoAgents(ctx context.Context, config ferry.Config) (t trial, err er
 	if t.address.Addr().IsUnspecified() {
 		ticket.Addresses[0] = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), t.address.Port()).String()
 	}
-	t.detour, err = borrow(ctx, borrower, lender, ticket.Encode())
+	t.fallback, err = throughShare(ctx, initiator, owner, ticket.Encode())
 	return t, err
 }

@@ -45,7 +45,7 @@ func ReadWith(transport string, getenv func(name string) string) (*Settings, err
 			value = getenv(v.name)
 		}
 		if err := v.read(s, value); err != nil {
-			return nil, v.refusal(value, err)
+			return nil, v.invalid(value, err)
 		}
 	}
 	s.agent.Transports = s.transports.chosen()

@@ -33,7 +33,7 @@ func TestTheOrderOfTransportsIsKept(t *testing.T) {
 	}
 }
 
-func TestOptionsForCardsDoNothingUntilTheyAreAskedFor(t *testing.T) {
+func TestOptionsForNICsDoNothingUntilTheyAreAskedFor(t *testing.T) {
 	s := Must(environment{
 		RDMADevices: "mlx5_0:2, mlx5_1", GID: "0", TrafficClass: "255", ServiceLevel: "15", FabricProvider: "verbs;ofi_rxm", FabricDevices: "a,b",
 	}.read())

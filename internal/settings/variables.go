@@ -91,7 +91,7 @@ var variables = []variable{
 		read: readTransport,
 	},
 	{
-		name: RDMADevices, meaning: "The cards of rdma: each NAME or NAME:PORT, with commas between. The default is every active port of the fastest kind",
+		name: RDMADevices, meaning: "The NICs of rdma: each NAME or NAME:PORT, with commas between. The default is every active port of the fastest kind",
 		read: readRDMADevices,
 	},
 	{
@@ -107,7 +107,7 @@ var variables = []variable{
 		read: readServiceLevel,
 	},
 	{
-		name: FabricProvider, meaning: "libfabric's provider, such as efa. The default is the first that drives a card",
+		name: FabricProvider, meaning: "libfabric's provider, such as efa. The default is the first that has a NIC",
 		read: readProvider,
 	},
 	{
@@ -156,9 +156,9 @@ func Help() string {
 	return text.String()
 }
 
-// refusal names the variable. It quotes only what cannot be a secret that has strayed: a URL with a password,
-// a second assignment, or what a file holds.
-func (v variable) refusal(value string, cause error) error {
+// invalid names the variable. It quotes only what cannot be a misplaced secret:
+// a URL with a password, a second assignment, or what a file holds.
+func (v variable) invalid(value string, cause error) error {
 	if v.private || len(value) > 120 || strings.ContainsAny(value, "@=\n") {
 		return fmt.Errorf("%s: %w", v.name, cause)
 	}

@@ -69,8 +69,8 @@ func sameSettings(ctx context.Context, g *group.Group, c *Config) error {
 	return err
 }
 
-// survey returns the paths between all pairs of ranks, as in "shm+tcp", and the first reason for a fallback.
-func survey(ctx context.Context, g *group.Group) (path, fallback string, err error) {
+// findPaths returns the paths between all pairs of ranks, as in "shm+tcp", and the first reason for a fallback.
+func findPaths(ctx context.Context, g *group.Group) (path, fallback string, err error) {
 	if g.Size() == 1 {
 		return "local", "", nil
 	}

@@ -7,15 +7,15 @@ const (
 	period = 16_411
 	// poison is no input and no result.
 	poison = 127
-	// contributors is how many ranks have a say in one element of a reduction. They differ from one element
-	// to the next, and the others give a neutral value.
+	// contributors is how many ranks affect one element of a reduction. They
+	// differ from one element to the next, and the others give a neutral value.
 	contributors = 4
 )
 
 // A pattern gives each rank's input. Inputs and partial results are whole numbers from 0 to 101, which every
 // type holds exactly, so the result does not depend on the order of a reduction.
 type pattern struct {
-	edition int
+	seed    int
 	ranks   int
 	op      group.Op
 	reduces bool
@@ -23,7 +23,7 @@ type pattern struct {
 
 func (p pattern) noise(rank, index int) int {
 	const golden = 0x9e3779b97f4a7c15
-	x := (uint64(p.edition)<<40 + uint64(rank)<<20 + uint64(index%period)) * golden
+	x := (uint64(p.seed)<<40 + uint64(rank)<<20 + uint64(index%period)) * golden
 	return int((x ^ x>>32) * golden >> 33)
 }
 

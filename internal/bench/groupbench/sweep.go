@@ -32,10 +32,10 @@ func ranksOnThisHost(g *group.Group) (ranks []int) {
 }
 
 type sweep struct {
-	config  *Config
-	group   *group.Group
-	work    workload
-	edition int
+	config *Config
+	group  *group.Group
+	work   workload
+	seed   int
 }
 
 func newSweep(c *Config, g *group.Group) *sweep {
@@ -90,14 +90,14 @@ func (s *sweep) measure(ctx context.Context, count int) (Row, error) {
 	for rank := range g.Size() {
 		row.Encrypted = row.Encrypted || g.Encrypted(rank)
 	}
-	row.Path, row.Fallback, err = survey(ctx, g)
+	row.Path, row.Fallback, err = findPaths(ctx, g)
 	return row, err
 }
 
 // reset also touches every page, so that no timed call pays for a fault.
 func (s *sweep) reset() {
-	s.edition++
-	s.work.reset(s.edition)
+	s.seed++
+	s.work.reset(s.seed)
 }
 
 // warmUp returns how many calls to time.

@@ -29,11 +29,11 @@ type timer struct {
 
 // run returns the time that this rank spends in so many calls.
 func (t timer) run(ctx context.Context, calls int64) (spent time.Duration, err error) {
-	stretches, callsEach := int64(1), calls
+	batches, callsEach := int64(1), calls
 	if t.apart {
-		stretches, callsEach = calls, 1
+		batches, callsEach = calls, 1
 	}
-	for range stretches {
+	for range batches {
 		if err := t.group.Barrier(ctx); err != nil {
 			return 0, err
 		}

@@ -14,9 +14,10 @@ type call func(context.Context) error
 type workload interface {
 	// prepare lays out the buffers for a row.
 	prepare(count int) (call, error)
-	// reset gives the source an edition of the pattern, and poisons the destination.
-	reset(edition int)
-	// verify checks that the destination holds the result for the latest edition.
+	// reset fills the source with the seed's pattern, and poisons the
+	// destination.
+	reset(seed int)
+	// verify checks that the destination holds the result for the latest seed.
 	verify() error
 }
 
@@ -64,9 +65,9 @@ func (b *buffers[T]) prepare(count int) (call, error) {
 	return g.Barrier, nil
 }
 
-func (b *buffers[T]) reset(edition int) {
+func (b *buffers[T]) reset(seed int) {
 	c := b.config
-	b.pattern = pattern{edition: edition, ranks: c.Ranks, op: opsNamed[c.Op], reduces: c.Operation.Reduces}
+	b.pattern = pattern{seed: seed, ranks: c.Ranks, op: opsNamed[c.Op], reduces: c.Operation.Reduces}
 	fill(b.dst, func(int) T { return b.fromInt(poison) }) // first, since the source may lie in it
 	fill(b.src, func(i int) T { return b.fromInt(b.pattern.input(b.group.Rank(), i)) })
 }

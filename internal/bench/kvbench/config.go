@@ -45,8 +45,8 @@ type Config struct {
 	Depth int64
 }
 
-// settle fills in defaults, and checks each setting by itself.
-func (c *Config) settle() error {
+// validate fills in defaults, and checks each setting by itself.
+func (c *Config) validate() error {
 	c.Op, c.Layout = strings.ToUpper(c.Op), strings.ToUpper(c.Layout)
 	if c.PageTokens == bench.Auto {
 		c.PageTokens = c.Model.PageTokens()
@@ -74,7 +74,7 @@ func (c *Config) settle() error {
 }
 
 // roles returns those of this process and of the target.
-func (c *Config) roles() (near, far role) {
+func (c *Config) roles() (local, remote role) {
 	if c.Op == "READ" {
 		return decode, prefill
 	}

@@ -10,9 +10,9 @@ import (
 	"github.com/ferry-xfer/ferry/internal/bench/team"
 )
 
-// A pair is the link between this process's rank and the target's.
+// A pair is this process's rank and the target's.
 type pair struct {
-	near   *rank
+	local  *rank
 	team   *team.Team
 	peer   *ferry.Peer
 	caches [2]*cache // for each role
@@ -22,36 +22,36 @@ type pair struct {
 // the target fails.
 func withPair(ctx context.Context, plan *Plan, command *exec.Cmd, use func(context.Context, *pair) error) (err error) {
 	setupFor := func(r role) setup { return setup{r, plan.shape.pools(plan.capacity, r), plan.Transport, plan.Memory} }
-	near, far := plan.roles()
+	local, remote := plan.roles()
 	p := new(pair)
 	var child team.Children
 	defer child.Stop()
-	p.team, err = child.Lead(ctx, twoProcesses, setupFor(far), func() *exec.Cmd { return command })
+	p.team, err = child.Lead(ctx, twoProcesses, setupFor(remote), func() *exec.Cmd { return command })
 	if err != nil {
 		return err
 	}
-	p.near, err = newRank(setupFor(near))
+	p.local, err = newRank(setupFor(local))
 	if err != nil {
 		return p.team.Leave(err)
 	}
-	err = p.connect(p.team.Context(), setupFor(far))
+	err = p.connect(p.team.Context(), setupFor(remote))
 	if err == nil {
 		err = use(p.team.Context(), p)
 	}
-	return errors.Join(p.team.Leave(err), p.near.agent.Close())
+	return errors.Join(p.team.Leave(err), p.local.agent.Close())
 }
 
-func (p *pair) connect(ctx context.Context, far setup) (err error) {
+func (p *pair) connect(ctx context.Context, remote setup) (err error) {
 	var ticket string
 	if err := p.team.Receive(target, &ticket); err != nil {
 		return err
 	}
-	p.peer, err = p.near.agent.Connect(ctx, ticket)
+	p.peer, err = p.local.agent.Connect(ctx, ticket)
 	if err != nil {
 		return err
 	}
-	p.caches[p.near.role] = p.near.cache
-	p.caches[far.Role], err = newCache(far.Pools, func(theirs pool) (regions []*ferry.Region, err error) {
+	p.caches[p.local.role] = p.local.cache
+	p.caches[remote.Role], err = newCache(remote.Pools, func(theirs pool) (regions []*ferry.Region, err error) {
 		regions = make([]*ferry.Region, theirs.Group.Regions)
 		for i := range regions {
 			regions[i], err = p.peer.Open(ctx, theirs.shareName(i))
@@ -66,7 +66,7 @@ func (p *pair) connect(ctx context.Context, far setup) (err error) {
 
 func (p *pair) move(ctx context.Context, pages []span) (moved, error) {
 	begun := time.Now()
-	request, err := p.near.agent.Prepare(p.caches[decode].pick(pages), p.caches[prefill].pick(pages))
+	request, err := p.local.agent.Prepare(p.caches[decode].pick(pages), p.caches[prefill].pick(pages))
 	if err != nil {
 		return moved{}, err
 	}
@@ -80,8 +80,8 @@ func (p *pair) move(ctx context.Context, pages []span) (moved, error) {
 }
 
 func (p *pair) verify(pages []span) error {
-	if p.near.role == decode {
-		return p.near.verify(pages)
+	if p.local.role == decode {
+		return p.local.verify(pages)
 	}
 	if err := p.team.Send(target, pages); err != nil {
 		return err

@@ -39,7 +39,7 @@ func NewPlan(c Config) (*Plan, error) {
 
 func planFor(c Config, memory int64) (p *Plan, err error) {
 	p = &Plan{Config: c}
-	if err := p.settle(); err != nil {
+	if err := p.validate(); err != nil {
 		return nil, err
 	}
 	p.shape, err = p.newShape()
@@ -90,7 +90,7 @@ func (p *Plan) Requests() int64 {
 // been timed, only while the clock is stopped.
 func (p *Plan) Run(ctx context.Context, command *exec.Cmd, progress func(done int64), emit func(Row) error) error {
 	return withPair(ctx, p, command, func(ctx context.Context, ranks *pair) error {
-		r := &replay{link: ranks, shape: p.shape, capacity: p.capacity, depth: int(p.Depth), check: p.Check}
+		r := &replay{mover: ranks, shape: p.shape, capacity: p.capacity, depth: int(p.Depth), check: p.Check}
 		// An untimed prompt first makes the transport's buffers.
 		r.closed, r.progress = true, func(int64) {}
 		if _, err := r.run(ctx, prompts(min(p.longest(), p.capacity.tokens, 8192), 1)); err != nil {

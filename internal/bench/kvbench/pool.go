@@ -7,8 +7,9 @@ import (
 	"github.com/ferry-xfer/ferry/internal/bench"
 )
 
-// A pool says where one rank's pages of one group lie. They are used in a shuffled order, round and round, so a
-// prompt's pages are scattered, and are those that have been out of the processor's cache for longest.
+// A pool says where one rank's pages of one group lie. They are used in a
+// shuffled order that repeats, so a prompt's pages are scattered, and are those
+// that have been out of the processor's cache for longest.
 type pool struct {
 	Group  group
 	Number int // of the group
@@ -16,19 +17,21 @@ type pool struct {
 	Role   role
 }
 
-// A span is some consecutive turns in that order.
+// A span is some consecutive positions in that order.
 type span struct{ First, Count int }
 
-// edition returns that of the benchmark's pattern which a rank's pool begins with. Prefill's always holds its own, and
-// decode's is blank until a copy lands.
-func (p pool) edition(r role) uint64 { return uint64(2*p.Number) + uint64(r) }
+// pattern returns the one that a rank's pool begins with. Prefill's always
+// holds its own, and decode's is blank until a copy completes.
+func (p pool) pattern(r role) uint64 { return uint64(2*p.Number) + uint64(r) }
 
 // shareName is the name under which the target shares one of the regions.
 func (p pool) shareName(region int) string { return fmt.Sprintf("%d/%d", p.Number, region) }
 
 func (p pool) regionSize() int { return p.Pages * p.Group.pageSize(p.Role) }
 
-func (p pool) pageAt(turn int) int { return bench.Shuffle(turn%p.Pages, p.Pages, uint64(p.Role)) }
+func (p pool) pageAt(position int) int {
+	return bench.Shuffle(position%p.Pages, p.Pages, uint64(p.Role))
+}
 
 // pieces returns, for each of the regions, every piece that may be moved.
 func (p pool) pieces(regions []*ferry.Region) []ferry.List {
@@ -47,8 +50,8 @@ func (p pool) pieces(regions []*ferry.Region) []ferry.List {
 func (p pool) pick(pieces []ferry.List, pages span) []ferry.List {
 	perPage := pieces[0].Len() / p.Pages
 	indices := make([]int, 0, pages.Count*perPage)
-	for turn := range pages.Count {
-		first := p.pageAt(pages.First+turn) * perPage
+	for position := range pages.Count {
+		first := p.pageAt(pages.First+position) * perPage
 		for row := range perPage {
 			indices = append(indices, first+row)
 		}
@@ -72,7 +75,7 @@ func (p pool) allocate(agent *ferry.Agent, memory string) (regions []*ferry.Regi
 		if err != nil {
 			return nil, err
 		}
-		bench.Fill(p.edition(p.Role), regions[i].Bytes(), i*p.regionSize())
+		bench.Fill(p.pattern(p.Role), regions[i].Bytes(), i*p.regionSize())
 	}
 	return regions, nil
 }
@@ -81,9 +84,9 @@ func (p pool) allocate(agent *ferry.Agent, memory string) (regions []*ferry.Regi
 // heads between them. It leaves the pages blank, so that these bytes cannot pass for a later prompt's.
 func (p pool) verify(regions []*ferry.Region, pages span) error {
 	g, source := p.Group, pool{p.Group, p.Number, p.Pages, prefill}
-	rows, piece, computed, blank := g.Rows, g.Piece, p.edition(prefill), p.edition(decode)
-	for turn := pages.First; turn < pages.First+pages.Count; turn++ {
-		to, from := p.pageAt(turn), source.pageAt(turn)
+	rows, piece, computed, blank := g.Rows, g.Piece, p.pattern(prefill), p.pattern(decode)
+	for position := pages.First; position < pages.First+pages.Count; position++ {
+		to, from := p.pageAt(position), source.pageAt(position)
 		for i, region := range regions {
 			for row := range rows {
 				start, end := (to*rows+row)*g.Widths[decode]*piece, g.pieceAt(decode, to*rows+row)

@@ -10,8 +10,9 @@ import (
 	"github.com/ferry-xfer/ferry"
 )
 
-// A link is the two ranks, as the replay sees them. Each method takes a span for each group.
-type link interface {
+// A mover is the two ranks, as the replay sees them. Each method takes a span
+// for each group.
+type mover interface {
 	// move may be called by several goroutines at once.
 	move(ctx context.Context, pages []span) (moved, error)
 	verify(pages []span) error
@@ -23,13 +24,14 @@ type moved struct {
 	fallback  error         // why it was not mapped, if it might have been
 }
 
-// A replay starts each request when it is due, however far behind the earlier ones are, or else as soon
-// as there are pages and a place in flight for it.
+// A replay starts each request when it is due, however far behind the earlier
+// ones are, or else as soon as there are pages and room in flight for it.
 //
-// Verifying costs more than moving, so it is done with nothing in flight and the clock stopped: whenever
-// the link is idle, or the pools are used up. Until then pages stay as they arrived.
+// Verifying costs more than moving, so it is done with nothing in flight and
+// the clock stopped: whenever the ranks are idle, or the pools are used up.
+// Until then pages stay as they arrived.
 type replay struct {
-	link     link
+	mover    mover
 	shape    shape
 	capacity capacity
 	depth    int
@@ -38,12 +40,13 @@ type replay struct {
 	closed   bool
 	progress func(done int64)
 
-	*tally
+	*totals
 	origin time.Time // moves on while the clock is stopped
-	// used has, for each group, the turns in its pools' order that are in use or unverified. The next turn follows them.
-	used     []span
-	inFlight int
-	endings  chan ending
+	// used has, for each group, the positions in its pools' order that are in use
+	// or unverified. The next position follows them.
+	used        []span
+	inFlight    int
+	completions chan completion
 }
 
 // A prompt is a request that has begun. It is moved in several parts only if it is larger than the pools.
@@ -51,7 +54,7 @@ type prompt struct {
 	due, begun, preparing time.Duration
 }
 
-type ending struct {
+type completion struct {
 	moved
 	of   *prompt
 	last bool
@@ -62,15 +65,15 @@ type ending struct {
 func (r *replay) now() time.Duration { return time.Since(r.origin) }
 
 // run may be called again, and goes on with the next pages.
-func (r *replay) run(ctx context.Context, arrivals iter.Seq2[arrival, error]) (*tally, error) {
+func (r *replay) run(ctx context.Context, arrivals iter.Seq2[arrival, error]) (*totals, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	r.tally, r.endings, r.origin = newTally(), make(chan ending, r.depth), time.Now()
+	r.totals, r.completions, r.origin = newTotals(), make(chan completion, r.depth), time.Now()
 	if r.used == nil {
 		r.used = make([]span, len(r.shape.groups))
 	}
 	defer func() {
 		for cancel(); r.inFlight > 0; r.inFlight-- {
-			<-r.endings
+			<-r.completions
 		}
 	}()
 	for next, err := range arrivals {
@@ -84,7 +87,7 @@ func (r *replay) run(ctx context.Context, arrivals iter.Seq2[arrival, error]) (*
 			return nil, err
 		}
 	}
-	return r.tally, r.drain()
+	return r.totals, r.drain()
 }
 
 // await returns once a request is due, and when that was.
@@ -99,7 +102,7 @@ func (r *replay) await(ctx context.Context, due time.Duration) (time.Duration, e
 			err = r.drain()
 		} else {
 			select {
-			case e := <-r.endings:
+			case e := <-r.completions:
 				err = r.end(e)
 			case <-time.After(due - r.now()):
 			case <-ctx.Done():
@@ -129,8 +132,8 @@ func (r *replay) start(ctx context.Context, next arrival) error {
 		pages := r.take(left)
 		r.inFlight, last = r.inFlight+1, slices.Max(left) == 0
 		go func(last bool) {
-			result, err := r.link.move(ctx, pages)
-			r.endings <- ending{result, p, last, time.Now(), err}
+			result, err := r.mover.move(ctx, pages)
+			r.completions <- completion{result, p, last, time.Now(), err}
 		}(last)
 	}
 	return nil
@@ -157,12 +160,12 @@ func (r *replay) makeRoom(pages []int) error {
 		}
 	}
 	if r.inFlight == r.depth {
-		return r.end(<-r.endings)
+		return r.end(<-r.completions)
 	}
 	return nil
 }
 
-func (r *replay) end(e ending) error {
+func (r *replay) end(e completion) error {
 	r.inFlight--
 	if e.err != nil {
 		return e.err
@@ -178,13 +181,13 @@ func (r *replay) end(e ending) error {
 // drain waits for everything in flight, and frees all the pages.
 func (r *replay) drain() error {
 	for r.inFlight > 0 {
-		if err := r.end(<-r.endings); err != nil {
+		if err := r.end(<-r.completions); err != nil {
 			return err
 		}
 	}
 	stopped := time.Now()
 	if r.check && r.anyUsed() {
-		if err := r.link.verify(r.used); err != nil {
+		if err := r.mover.verify(r.used); err != nil {
 			return err
 		}
 	}

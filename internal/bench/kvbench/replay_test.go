@@ -16,14 +16,15 @@ import (
 
 const modelPages = 10
 
-// A modelLink takes a second to move a page, however many are moving, and an hour to verify any.
-type modelLink struct {
+// A fakeMover takes a second to move a page, however many are moving, and an
+// hour to verify any.
+type fakeMover struct {
 	t                *testing.T
 	moving, verified atomic.Int64
 	moveErr, wrong   error
 }
 
-func (l *modelLink) move(ctx context.Context, spans []span) (moved, error) {
+func (l *fakeMover) move(ctx context.Context, spans []span) (moved, error) {
 	pages := spans[0]
 	l.moving.Add(1)
 	defer l.moving.Add(-1)
@@ -34,19 +35,19 @@ func (l *modelLink) move(ctx context.Context, spans []span) (moved, error) {
 	return moved{Stats: ferry.Stats{Bytes: int64(pages.Count)}}, errors.Join(l.moveErr, ctx.Err())
 }
 
-func (l *modelLink) verify(spans []span) error {
+func (l *fakeMover) verify(spans []span) error {
 	pages := spans[0]
 	if l.moving.Load() > 0 || l.verified.Add(int64(pages.Count)) != int64(pages.First+pages.Count) {
-		l.t.Errorf("%+v is verified out of turn", pages)
+		l.t.Errorf("%+v is verified out of order", pages)
 	}
 	time.Sleep(time.Hour)
 	return l.wrong
 }
 
 // replayOn takes the second and the pages of each request.
-func replayOn(ctx context.Context, l *modelLink, depth int, closed bool, requests ...[2]int) (*tally, error) {
+func replayOn(ctx context.Context, l *fakeMover, depth int, closed bool, requests ...[2]int) (*totals, error) {
 	r := &replay{
-		link: l, shape: shape{1, []group{{}}}, capacity: capacity{pages: []int{modelPages}}, depth: depth, check: true, closed: closed, progress: func(int64) {},
+		mover: l, shape: shape{1, []group{{}}}, capacity: capacity{pages: []int{modelPages}}, depth: depth, check: true, closed: closed, progress: func(int64) {},
 	}
 	return r.run(ctx, func(yield func(arrival, error) bool) {
 		for _, request := range requests {
@@ -74,7 +75,7 @@ func TestReplayTimes(t *testing.T) {
 		"a closed loop has no backlog":     {4, true, [][2]int{{0, 3}, {0, 3}, {0, 3}, {0, 3}}, 3, 0, 12, 0},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			l := &modelLink{t: t}
+			l := &fakeMover{t: t}
 			got := Must(replayOn(t.Context(), l, c.depth, c.closed, c.requests...))
 			if math.Abs(got.latency.Mean/1e6-c.meanLatency) > 1e-9 || got.queueing.longest.Seconds() != c.longestQueueing ||
 				got.lastEnd.Seconds() != c.end || got.split != c.split {
@@ -94,11 +95,11 @@ func TestReplayTimes(t *testing.T) {
 func TestReplayStopsAtAFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		broken, requests := errors.New("broken"), [][2]int{{0, 1}, {0, 5}, {1e6, 1}}
-		WantError(t, ErrOf(replayOn(t.Context(), &modelLink{t: t, moveErr: broken}, 2, false, requests...)), broken)
-		WantError(t, ErrOf(replayOn(t.Context(), &modelLink{t: t, wrong: broken}, 2, false, requests...)), broken)
+		WantError(t, ErrOf(replayOn(t.Context(), &fakeMover{t: t, moveErr: broken}, 2, false, requests...)), broken)
+		WantError(t, ErrOf(replayOn(t.Context(), &fakeMover{t: t, wrong: broken}, 2, false, requests...)), broken)
 		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Hour)
 		defer cancel()
-		WantError(t, ErrOf(replayOn(ctx, &modelLink{t: t}, 2, false, requests...)), context.DeadlineExceeded)
+		WantError(t, ErrOf(replayOn(ctx, &fakeMover{t: t}, 2, false, requests...)), context.DeadlineExceeded)
 	})
 }
 

@@ -66,7 +66,7 @@ type Row struct {
 	Machine   bench.Machine `json:"machine"`
 }
 
-func (p *Plan) newRow(tokens int64, t *tally, peer *ferry.Peer) Row {
+func (p *Plan) newRow(tokens int64, t *totals, peer *ferry.Peer) Row {
 	prompt := p.shape.loadOf(p.shape.pagesFor(max(tokens, 1)))
 	row := Row{
 		Model: p.Model.Name, BlockSize: int(prompt.bytes) / prompt.pieces, Regions: p.shape.regions(),
@@ -84,7 +84,7 @@ func (p *Plan) newRow(tokens int64, t *tally, peer *ferry.Peer) Row {
 	return row
 }
 
-func (p *Plan) promptRow(tokens int64, t *tally, peer *ferry.Peer) Row {
+func (p *Plan) promptRow(tokens int64, t *totals, peer *ferry.Peer) Row {
 	row := p.newRow(tokens, t, peer)
 	row.ISL, row.BatchSize = tokens, p.shape.loadOf(p.shape.pagesFor(tokens)).pieces
 	row.took(t.latency.Mean * float64(t.latency.Count) / 1e6)
@@ -92,7 +92,7 @@ func (p *Plan) promptRow(tokens int64, t *tally, peer *ferry.Peer) Row {
 	return row
 }
 
-func (p *Plan) traceRow(t *tally, peer *ferry.Peer) Row {
+func (p *Plan) traceRow(t *totals, peer *ferry.Peer) Row {
 	row := p.newRow(p.longest(), t, peer)
 	row.Trace, row.Speed, row.Depth = p.Trace.name, p.Speed, p.Depth
 	row.took(t.lastEnd.Seconds())

@@ -113,7 +113,7 @@ func (s shape) pagesFor(tokens int64) []int {
 	return pages
 }
 
-// A load is what moving some pages comes to.
+// A load is the pieces and bytes of some pages.
 type load struct {
 	pieces int
 	// bytes is all of it. windowed and state are the parts that do not grow with a long prompt.

@@ -8,8 +8,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/stats"
 )
 
-// A tally is what some requests came to. Its size does not depend on their number.
-type tally struct {
+// totals add up some requests. Their size does not depend on how many.
+type totals struct {
 	requests, split, bytes int64
 	stateBytes             int64 // of bytes
 	path                   string
@@ -20,11 +20,11 @@ type tally struct {
 	lastEnd                     time.Duration
 }
 
-func newTally() *tally {
-	return &tally{latency: newTimes(), queueing: newTimes(), transfer: newTimes()}
+func newTotals() *totals {
+	return &totals{latency: newTimes(), queueing: newTimes(), transfer: newTimes()}
 }
 
-func (t *tally) record(p *prompt, ended time.Duration) {
+func (t *totals) record(p *prompt, ended time.Duration) {
 	t.requests++
 	t.latency.add(ended - p.due)
 	t.queueing.add(p.begun - p.due)

@@ -8,18 +8,19 @@ import (
 	"github.com/ferry-xfer/ferry/internal/bench/team"
 )
 
-// The places of the two processes in their team.
+// The ranks of the two processes in their team.
 const initiator, target = 0, 1
 
 var twoProcesses = team.Config{Size: 2}
 
-// ServeTarget is the whole life of the second process. It returns only those errors that its parent cannot hear of.
+// ServeTarget is the main function of the second process. It returns only the
+// errors that it cannot send to its parent.
 func ServeTarget(ctx context.Context, input io.Reader) error {
-	given, err := team.ReadInvitation[setup](input)
+	given, err := team.ReadStartup[setup](input)
 	if err != nil {
 		return err
 	}
-	team, err := given.Accept(ctx, twoProcesses)
+	team, err := given.Join(ctx, twoProcesses)
 	if err != nil {
 		return err
 	}

@@ -29,8 +29,9 @@ type arrival struct {
 	Tokens int64
 }
 
-// A Trace has been checked from end to end. Its requests wait in a nameless file, so it may be of any
-// length and come from a pipe, and no JSON is parsed against the clock.
+// A Trace has been checked from end to end. Its requests wait in an unlinked
+// file, so it may be of any length and come from a pipe, and no JSON is parsed
+// while timing.
 type Trace struct {
 	name           string
 	spool          *os.File

@@ -61,14 +61,14 @@ func Compare(a, b *Run) (*Comparison, error) {
 			}
 			row := strings.Join(exact, " ")
 			if byRow[row] == nil {
-				byRow[row] = &Difference{Row: row, Figure: c.kind.judged.field, labels: labels}
+				byRow[row] = &Difference{Row: row, Figure: c.kind.metric.field, labels: labels}
 				c.Differences = append(c.Differences, byRow[row])
 			}
 			byRow[row].rows[side] = append(byRow[row].rows[side], r)
 		}
 	}
 	for _, d := range c.Differences {
-		d.judge(c.kind)
+		d.evaluate(c.kind)
 	}
 	if !slices.ContainsFunc(c.Differences, func(d *Difference) bool { return d.A.Runs > 0 && d.B.Runs > 0 }) {
 		return nil, fmt.Errorf("the runs have no row in common: %s begins with %s, and %s ends with %s",
@@ -105,7 +105,7 @@ func valuesOf(records []record, name string) (values []string) {
 	return values
 }
 
-func (d *Difference) judge(k *kind) {
+func (d *Difference) evaluate(k *kind) {
 	d.A, d.B = sampleOf(d.rows[0], k), sampleOf(d.rows[1], k)
 	if d.A.Mean > 0 {
 		d.Ratio = d.B.Mean / d.A.Mean
@@ -128,7 +128,7 @@ func (d *Difference) judge(k *kind) {
 
 // sampleOf takes as the noise the larger of that between runs and that within them.
 func sampleOf(rows []record, k *kind) Sample {
-	between := spreadOf(rows, k.judged.field)
+	between := spreadOf(rows, k.metric.field)
 	s := Sample{Mean: between.Mean, Runs: between.Count}
 	// Exactly none is the mark of a single round, or of one run that is in the file twice.
 	if noise := max(between.Deviation(), spreadOf(rows, k.noise).Mean); noise > s.Mean*1e-12 {

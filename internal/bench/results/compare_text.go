@@ -10,12 +10,12 @@ import (
 
 // Lines returns the comparison for a person to read.
 func (c *Comparison) Lines() []string {
-	judged, beside := c.kind.judged, c.beside()
+	metric, beside := c.kind.metric, c.beside()
 	var headings []string
 	for _, key := range c.keys {
 		headings = append(headings, key.heading)
 	}
-	headings = append(headings, "A: "+judged.heading, "Noise", "B: "+judged.heading, "Noise", "B / A")
+	headings = append(headings, "A: "+metric.heading, "Noise", "B: "+metric.heading, "Noise", "B / A")
 	if beside != nil {
 		headings = append(headings, "A: "+beside.heading, "B: "+beside.heading)
 	}
@@ -24,7 +24,7 @@ func (c *Comparison) Lines() []string {
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', tabwriter.AlignRight)
 	fmt.Fprintf(table, "%s\t  Verdict\n", strings.Join(headings, "\t"))
 	for _, d := range c.Differences {
-		cells := slices.Concat(d.labels, d.A.cells(judged), d.B.cells(judged), []string{""})
+		cells := slices.Concat(d.labels, d.A.cells(metric), d.B.cells(metric), []string{""})
 		if d.Ratio > 0 {
 			cells[len(cells)-1] = ratioText(d.Ratio)
 		}
@@ -41,14 +41,14 @@ func (c *Comparison) Lines() []string {
 	return slices.Concat([]string{"A: " + c.runs[0].name, "B: " + c.runs[1].name, ""}, strings.Split(text.String(), "\n"), c.Notes())
 }
 
-func (s Sample) cells(judged column) []string {
+func (s Sample) cells(metric column) []string {
 	switch {
 	case s.Runs == 0:
 		return []string{"", ""}
 	case s.Stddev == nil || s.Mean == 0:
-		return []string{judged.format(s.Mean), "?"}
+		return []string{metric.format(s.Mean), "?"}
 	}
-	return []string{judged.format(s.Mean), fmt.Sprintf("±%.1f%%", 100**s.Stddev/s.Mean)}
+	return []string{metric.format(s.Mean), fmt.Sprintf("±%.1f%%", 100**s.Stddev/s.Mean)}
 }
 
 func (c *Comparison) beside() *column {

@@ -5,8 +5,9 @@ type kind struct {
 	title string
 	// keys tell one row of a run from another.
 	keys []column
-	// judged is the figure by which two runs are compared, and noise the field that has its standard deviation.
-	judged        column
+	// metric is the figure by which two runs are compared, and noise the field
+	// that has its standard deviation.
+	metric        column
 	lowerIsBetter bool
 	noise         string
 	// Beside it goes the first of these that both runs have.
@@ -52,7 +53,7 @@ var (
 var (
 	copies = &kind{
 		title: "copies", keys: []column{blockColumn, batchColumn},
-		judged: bandwidthColumn, noise: "gbps_stddev",
+		metric: bandwidthColumn, noise: "gbps_stddev",
 		beside: []column{medianColumn, {"block_latency_us", "Avg Lat.", timeText}},
 		table: []column{
 			blockColumn, batchColumn, bandwidthColumn, noiseColumn, medianColumn, tailColumn,
@@ -67,7 +68,7 @@ var (
 	}
 	prompts = &kind{
 		title: "KV prompts", keys: []column{tokensColumn},
-		judged: bandwidthColumn, noise: "gbps_stddev", beside: []column{medianColumn},
+		metric: bandwidthColumn, noise: "gbps_stddev", beside: []column{medianColumn},
 		table: []column{
 			tokensColumn,
 			{"block_size", "Piece", BytesText},
@@ -80,7 +81,7 @@ var (
 	}
 	replays = &kind{
 		title: "a KV trace", keys: []column{requestsColumn},
-		judged: tailColumn, lowerIsBetter: true, beside: []column{medianColumn},
+		metric: tailColumn, lowerIsBetter: true, beside: []column{medianColumn},
 		table: []column{
 			requestsColumn,
 			{"bytes", "Moved", BytesText},
@@ -96,7 +97,7 @@ var (
 	}
 	collectives = &kind{
 		title: "messages or collectives", keys: []column{sizeColumn},
-		judged: latencyColumn, lowerIsBetter: true, beside: []column{busColumn},
+		metric: latencyColumn, lowerIsBetter: true, beside: []column{busColumn},
 		table: []column{
 			sizeColumn, latencyColumn,
 			{"latency_min_us", "Fastest rank", timeText},

@@ -125,7 +125,7 @@ func appendChecked(records []record, r record, line int) ([]record, error) {
 
 func (r record) check() error {
 	k := kindOf(r)
-	for _, c := range append(slices.Clone(k.keys), k.judged) {
+	for _, c := range append(slices.Clone(k.keys), k.metric) {
 		if r[c.field] == "" {
 			return fmt.Errorf("it has no %s", c.field)
 		}

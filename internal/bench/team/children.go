@@ -13,27 +13,27 @@ import (
 )
 
 const (
-	childrenMayTake = time.Minute      // to start
-	childMayLinger  = 10 * time.Second // once the run is over
+	startTimeout = time.Minute      // to start
+	exitTimeout  = 10 * time.Second // once the run is over
 )
 
-// An Invitation is what each of the [Children] finds on its standard input.
-type Invitation[T any] struct {
+// A Startup is what each of the [Children] finds on its standard input.
+type Startup[T any] struct {
 	Settings T
 	Ticket   string
 }
 
-// ReadInvitation is the first thing that a child does.
-func ReadInvitation[T any](input io.Reader) (given Invitation[T], _ error) {
+// ReadStartup is the first thing that a child calls.
+func ReadStartup[T any](input io.Reader) (given Startup[T], _ error) {
 	if err := json.NewDecoder(input).Decode(&given); err != nil {
 		return given, fmt.Errorf("reading the parent's settings: %w", err)
 	}
 	return given, nil
 }
 
-// Accept joins the parent's team.
-func (i Invitation[T]) Accept(ctx context.Context, c Config) (*Team, error) {
-	c.Timeout = childrenMayTake
+// Join joins the parent's team.
+func (i Startup[T]) Join(ctx context.Context, c Config) (*Team, error) {
+	c.Timeout = startTimeout
 	return Follow(ctx, c, i.Ticket)
 }
 
@@ -47,9 +47,9 @@ type Children struct {
 // Lead starts them, and makes this process rank 0. The run ends if one fails. Call Stop even if Lead fails.
 func (c *Children) Lead(ctx context.Context, config Config, settings any, newCommand func() *exec.Cmd) (*Team, error) {
 	ctx, c.abort = context.WithCancelCause(ctx)
-	config.Timeout = childrenMayTake
+	config.Timeout = startTimeout
 	team, err := Lead(ctx, config, func(ticket string) error {
-		text, err := json.Marshal(Invitation[any]{settings, ticket})
+		text, err := json.Marshal(Startup[any]{settings, ticket})
 		for started := 1; started < config.Size && err == nil; started++ {
 			command := newCommand()
 			command.Stdin = bytes.NewReader(text)
@@ -85,7 +85,7 @@ func (c *Children) kill() {
 // Stop waits for them, since they end with the run, and kills any that does not.
 func (c *Children) Stop() {
 	if c.abort != nil {
-		defer time.AfterFunc(childMayLinger, c.kill).Stop()
+		defer time.AfterFunc(exitTimeout, c.kill).Stop()
 		c.running.Wait()
 		c.abort(nil)
 	}

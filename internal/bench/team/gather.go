@@ -18,8 +18,8 @@ import (
 // Config is what every process of a team is given.
 type Config struct {
 	Size int // at least 2
-	// Terms are named values on which all must agree.
-	Terms map[string]string
+	// Settings are named values on which all must agree.
+	Settings map[string]string
 	// Timeout is how long a process waits for the others to come.
 	Timeout time.Duration
 	// Agent says how rank 0 can be reached, and who may.
@@ -28,10 +28,10 @@ type Config struct {
 	Notice func(format string, args ...any)
 }
 
-func (c Config) terms() map[string]string {
-	terms := map[string]string{"the number of processes": strconv.Itoa(c.Size)}
-	maps.Copy(terms, c.Terms)
-	return terms
+func (c Config) settings() map[string]string {
+	settings := map[string]string{"the number of processes": strconv.Itoa(c.Size)}
+	maps.Copy(settings, c.Settings)
+	return settings
 }
 
 func (c Config) notice(format string, args ...any) {
@@ -45,7 +45,8 @@ func (c Config) newAgent(name string) (*ferry.Agent, error) {
 	return ferry.NewAgent(name, c.Agent)
 }
 
-// Lead makes this process rank 0. It has invite pass a ticket to the others, for [Follow].
+// Lead makes this process rank 0. It calls invite to pass a ticket to the
+// others, for [Follow].
 func Lead(ctx context.Context, c Config, invite func(ticket string) error) (*Team, error) {
 	agent, err := c.newAgent("rank 0")
 	if err != nil {
@@ -72,21 +73,22 @@ func lead(ctx context.Context, agent *ferry.Agent, c Config) (*Team, error) {
 	}
 }
 
-// greet answers a hello. A newcomer with other terms is let in, so that it hears the verdict too.
-func (t *Team) greet(peer *ferry.Peer, terms map[string]string) error {
-	ctx, cancel := context.WithTimeout(t.listening, farewell)
+// handleHello admits a process. One with other settings is admitted too, so
+// that it learns the outcome.
+func (t *Team) handleHello(peer *ferry.Peer, settings map[string]string) error {
+	ctx, cancel := context.WithTimeout(t.listening, messageTimeout)
 	defer cancel()
 	rank := len(t.members)
 	if rank == t.Size || ctx.Err() != nil {
-		_ = tell(ctx, peer, message{Kind: full}) // it tries again in any case
+		_ = send(ctx, peer, message{Kind: full}) // it tries again in any case
 		return nil
 	}
 	t.admit(peer)
-	_ = tell(ctx, peer, message{Kind: welcome, Rank: rank}) // its watcher notices if it has gone
+	_ = send(ctx, peer, message{Kind: welcome, Rank: rank}) // its watcher notices if it has gone
 	var differences []string
-	for _, name := range slices.Sorted(maps.Keys(t.terms)) {
-		if terms[name] != t.terms[name] {
-			differences = append(differences, fmt.Sprintf("%s is %s on rank 0 and %s on rank %d", name, t.terms[name], terms[name], rank))
+	for _, name := range slices.Sorted(maps.Keys(t.settings)) {
+		if settings[name] != t.settings[name] {
+			differences = append(differences, fmt.Sprintf("%s is %s on rank 0 and %s on rank %d", name, t.settings[name], settings[name], rank))
 		}
 	}
 	if differences != nil {
@@ -107,7 +109,7 @@ func Follow(ctx context.Context, c Config, target string) (*Team, error) {
 	if err != nil {
 		return nil, err
 	}
-	leader, rank, err := knock(ctx, agent, target, c)
+	leader, rank, err := sayHello(ctx, agent, target, c)
 	if err != nil {
 		return nil, errors.Join(err, agent.Close())
 	}
@@ -117,14 +119,14 @@ func Follow(ctx context.Context, c Config, target string) (*Team, error) {
 	return t, nil
 }
 
-func knock(ctx context.Context, agent *ferry.Agent, target string, c Config) (_ *ferry.Peer, rank int, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, min(c.Timeout, farewell))
+func sayHello(ctx context.Context, agent *ferry.Agent, target string, c Config) (_ *ferry.Peer, rank int, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, min(c.Timeout, messageTimeout))
 	defer cancel()
 	leader, err := agent.Connect(ctx, target)
 	if err != nil {
 		return nil, 0, err
 	}
-	if err := tell(ctx, leader, message{Kind: hello, Terms: c.terms()}); err != nil {
+	if err := send(ctx, leader, message{Kind: hello, Settings: c.settings()}); err != nil {
 		return nil, 0, err
 	}
 	go func() { // a rank 0 that is just leaving never answers
@@ -134,12 +136,12 @@ func knock(ctx context.Context, agent *ferry.Agent, target string, c Config) (_ 
 		case <-ctx.Done():
 		}
 	}()
-	note, err := agent.NextNotification(ctx)
+	notification, err := agent.NextNotification(ctx)
 	if err != nil {
 		return nil, 0, cmp.Or(leader.Err(), err)
 	}
 	var reply message
-	if json.Unmarshal(note.Data, &reply) != nil || reply.Kind != welcome || reply.Rank < 1 {
+	if json.Unmarshal(notification.Data, &reply) != nil || reply.Kind != welcome || reply.Rank < 1 {
 		return nil, 0, errFull
 	}
 	return leader, reply.Rank, nil

@@ -18,8 +18,8 @@ func teamOf(size int) Config {
 	return Config{Size: size, Timeout: Patience, Agent: ferry.Config{Secret: []byte("shared, and long enough")}}
 }
 
-// play runs a process for each configuration, and returns how each ends.
-func play(t *testing.T, address string, configs []Config, part func(*Team) error) (endings []error) {
+// runAll runs a process for each configuration, and returns how each ends.
+func runAll(t *testing.T, address string, configs []Config, part func(*Team) error) (endings []error) {
 	var running []<-chan error
 	for _, c := range configs {
 		running = append(running, Begin(func() error {
@@ -41,8 +41,8 @@ func awaitEnd(team *Team) error {
 	return context.Cause(team.Context())
 }
 
-func TestEveryRankIsTakenOnceAndRunsTakeTurns(t *testing.T) {
-	for _, err := range play(t, FreeAddress(t).String(), slices.Repeat([]Config{teamOf(3)}, 6), func(team *Team) error {
+func TestEveryRankIsTakenOnceAndRunsDoNotOverlap(t *testing.T) {
+	for _, err := range runAll(t, FreeAddress(t).String(), slices.Repeat([]Config{teamOf(3)}, 6), func(team *Team) error {
 		if team.Rank > 0 {
 			return errors.Join(team.Send(0, team.Rank), awaitEnd(team))
 		}
@@ -60,10 +60,10 @@ func TestEveryRankIsTakenOnceAndRunsTakeTurns(t *testing.T) {
 
 func TestAllHearOfOneFailure(t *testing.T) {
 	for failing, reason := range []string{"out of cheese", "rank 1: out of cheese", "rank 2: out of cheese"} {
-		for _, err := range play(t, FreeAddress(t).String(), slices.Repeat([]Config{teamOf(3)}, 3), func(team *Team) error {
+		for _, err := range runAll(t, FreeAddress(t).String(), slices.Repeat([]Config{teamOf(3)}, 3), func(team *Team) error {
 			switch team.Rank {
 			case 0:
-				_ = team.Send(max(failing, 1), "all are here") // it may fail before it has said that it heard
+				_ = team.Send(max(failing, 1), "all are here") // it may fail before it acknowledges
 			case failing:
 				_ = team.Receive(0, new(string))
 			}
@@ -79,9 +79,9 @@ func TestAllHearOfOneFailure(t *testing.T) {
 
 func TestALossEndsTheRun(t *testing.T) {
 	for lost := range 2 {
-		play(t, FreeAddress(t).String(), slices.Repeat([]Config{teamOf(2)}, 2), func(team *Team) error {
+		runAll(t, FreeAddress(t).String(), slices.Repeat([]Config{teamOf(2)}, 2), func(team *Team) error {
 			if team.Rank == 1 {
-				_ = team.Send(0, "here") // rank 0 may be gone before it has said that it heard
+				_ = team.Send(0, "here") // rank 0 may be gone before it acknowledges
 			} else {
 				_ = team.Receive(1, new(string))
 			}
@@ -96,10 +96,10 @@ func TestALossEndsTheRun(t *testing.T) {
 	}
 }
 
-func TestTermsMustAgree(t *testing.T) {
+func TestSettingsMustAgree(t *testing.T) {
 	one, other := teamOf(2), teamOf(2)
-	one.Terms, other.Terms = map[string]string{"--speed": "1"}, map[string]string{"--speed": "2"}
-	for _, err := range play(t, FreeAddress(t).String(), []Config{one, other}, awaitEnd) {
+	one.Settings, other.Settings = map[string]string{"--speed": "1"}, map[string]string{"--speed": "2"}
+	for _, err := range runAll(t, FreeAddress(t).String(), []Config{one, other}, awaitEnd) {
 		WantError(t, err, nil, "--speed is ", "on rank 0 and")
 	}
 }
@@ -110,7 +110,7 @@ func TestWaitingEnds(t *testing.T) {
 	WantError(t, ErrOf(AtAddress(Context(t), alone, FreeAddress(t).String())), nil, "only 1 of 2 processes")
 	WantError(t, ErrOf(AtAddress(Cancelled(), teamOf(2), FreeAddress(t).String())), context.Canceled)
 
-	strangers := Must(ferry.NewAgent("strangers", ferry.Config{Secret: []byte("another, and long enough")}))
-	defer func() { Check(t, strangers.Close()) }()
-	WantError(t, ErrOf(AtAddress(Context(t), teamOf(2), strangers.Addr())), ferry.ErrDenied)
+	outsider := Must(ferry.NewAgent("strangers", ferry.Config{Secret: []byte("another, and long enough")}))
+	defer func() { Check(t, outsider.Close()) }()
+	WantError(t, ErrOf(AtAddress(Context(t), teamOf(2), outsider.Addr())), ferry.ErrDenied)
 }

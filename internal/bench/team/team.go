@@ -17,13 +17,14 @@ import (
 	"github.com/ferry-xfer/ferry"
 )
 
-// farewell bounds the wait for the others to hear of the end.
-const farewell = 10 * time.Second
+// messageTimeout bounds the wait for a hello to be answered, and for the others
+// to learn of the end.
+const messageTimeout = 10 * time.Second
 
 type kind string
 
 const (
-	hello   kind = "hello"   // to rank 0, with Terms
+	hello   kind = "hello"   // to rank 0, with Settings
 	welcome kind = "welcome" // from rank 0, with Rank
 	full    kind = "full"    // from rank 0, which has no room
 	data    kind = "data"
@@ -31,14 +32,14 @@ const (
 )
 
 type message struct {
-	Kind   kind
-	Terms  map[string]string `json:",omitempty"`
-	Rank   int               `json:",omitempty"`
-	Body   json.RawMessage   `json:",omitempty"`
-	Reason string            `json:",omitempty"`
+	Kind     kind
+	Settings map[string]string `json:"Terms,omitempty"`
+	Rank     int               `json:",omitempty"`
+	Body     json.RawMessage   `json:",omitempty"`
+	Reason   string            `json:",omitempty"`
 }
 
-func tell(ctx context.Context, peer *ferry.Peer, m message) error {
+func send(ctx context.Context, peer *ferry.Peer, m message) error {
 	text, err := json.Marshal(m)
 	if err != nil {
 		return err
@@ -46,26 +47,27 @@ func tell(ctx context.Context, peer *ferry.Peer, m message) error {
 	return peer.Notify(ctx, text)
 }
 
-// These are the verdicts that are no failure of another's.
+// These are the outcomes that are not another process's failure.
 var (
 	errOver = errors.New("the run is over")
-	errDeaf = errors.New("this process has left")
+	errLeft = errors.New("this process has left")
 )
 
 // A Team is one process's part in it. Its methods are for one goroutine.
 type Team struct {
 	Rank, Size int
 
-	agent  *ferry.Agent
-	terms  map[string]string
-	ctx    context.Context
-	cancel context.CancelCauseFunc
+	agent    *ferry.Agent
+	settings map[string]string
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
 
-	// The listener has these to itself until it closes complete or, for the verdict, deaf.
+	// The listener owns these until it closes complete or, for the outcome,
+	// stopped.
 	members  []member // by rank on rank 0, and elsewhere just rank 0
-	verdict  error
+	outcome  error
 	complete chan struct{}
-	deaf     chan struct{}
+	stopped  chan struct{}
 
 	listening     context.Context
 	stopListening context.CancelCauseFunc
@@ -81,13 +83,14 @@ type member struct {
 func Alone(ctx context.Context) *Team { return &Team{Size: 1, ctx: ctx} }
 
 func newTeam(ctx context.Context, agent *ferry.Agent, rank int, c Config) *Team {
-	t := &Team{Rank: rank, Size: c.Size, agent: agent, terms: c.terms(), complete: make(chan struct{}), deaf: make(chan struct{})}
+	t := &Team{Rank: rank, Size: c.Size, agent: agent, settings: c.settings(), complete: make(chan struct{}), stopped: make(chan struct{})}
 	t.ctx, t.cancel = context.WithCancelCause(ctx)
 	t.listening, t.stopListening = context.WithCancelCause(context.WithoutCancel(ctx))
 	return t
 }
 
-// Context ends with the one that the team met under, or when the run does.
+// Context ends with the one that the team was formed under, or when the run
+// does.
 func (t *Team) Context() context.Context { return t.ctx }
 
 // Send passes a value as JSON. It must be received before the next one is sent to that rank.
@@ -96,7 +99,7 @@ func (t *Team) Send(rank int, value any) error {
 	if err != nil {
 		return err
 	}
-	err = tell(t.ctx, t.members[rank].peer, message{Kind: data, Body: body})
+	err = send(t.ctx, t.members[rank].peer, message{Kind: data, Body: body})
 	if errors.Is(err, ferry.ErrPeerLost) {
 		return gone(rank, err)
 	}
@@ -115,8 +118,9 @@ func (t *Team) Receive(rank int, value any) error {
 	}
 }
 
-// Leave takes this process's failure, if it has one, and returns the team's: the first that rank 0 has heard of.
-// Call it before closing anything that the others use, or they may blame that.
+// Leave takes this process's failure, if it has one, and returns the team's:
+// the first that rank 0 has learnt of. Call it before closing anything that the
+// others use, or they may report that instead.
 func (t *Team) Leave(own error) error {
 	if t.agent == nil {
 		return own
@@ -124,35 +128,35 @@ func (t *Team) Leave(own error) error {
 	if t.ctx.Err() != nil {
 		own = context.Cause(t.ctx)
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.ctx), farewell)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.ctx), messageTimeout)
 	defer cancel()
 	last := message{Kind: end}
 	if own != nil {
 		last.Reason = fmt.Sprintf("rank %d: %v", t.Rank, own)
 	}
 	if t.Rank > 0 && t.listening.Err() == nil {
-		_ = tell(ctx, t.members[0].peer, last) // the listener notices if rank 0 has gone
+		_ = send(ctx, t.members[0].peer, last) // the listener notices if rank 0 has gone
 		select {
-		case <-t.deaf:
+		case <-t.stopped:
 		case <-ctx.Done():
 		}
 	}
-	t.stopListening(errDeaf)
-	<-t.deaf
+	t.stopListening(errLeft)
+	<-t.stopped
 	t.watchers.Wait()
 	switch {
-	case errors.Is(t.verdict, errDeaf):
-	case errors.Is(t.verdict, errOver):
+	case errors.Is(t.outcome, errLeft):
+	case errors.Is(t.outcome, errOver):
 		own = nil
 	default:
-		own, last.Reason = t.verdict, t.verdict.Error()
+		own, last.Reason = t.outcome, t.outcome.Error()
 	}
 	if t.Rank == 0 {
-		var telling sync.WaitGroup
+		var sending sync.WaitGroup
 		for _, m := range t.members[1:] {
-			telling.Go(func() { _ = tell(ctx, m.peer, last) }) // one that is lost needs no telling
+			sending.Go(func() { _ = send(ctx, m.peer, last) }) // one that is lost needs no telling
 		}
-		telling.Wait()
+		sending.Wait()
 	}
 	return errors.Join(own, t.agent.Close())
 }
@@ -170,28 +174,29 @@ func (t *Team) admit(peer *ferry.Peer) {
 	})
 }
 
-// listen hears all that is queued before it heeds a loss, since a member's last words say why.
+// listen handles all that is queued before it acts on a loss, since a member's
+// last message says why.
 func (t *Team) listen() {
-	defer close(t.deaf)
-	for t.verdict == nil {
-		if note, err := t.agent.NextNotification(t.listening); err == nil {
-			t.verdict = t.hear(note)
+	defer close(t.stopped)
+	for t.outcome == nil {
+		if notification, err := t.agent.NextNotification(t.listening); err == nil {
+			t.outcome = t.handle(notification)
 		} else {
-			t.verdict = cmp.Or(context.Cause(t.listening), err)
+			t.outcome = cmp.Or(context.Cause(t.listening), err)
 		}
 	}
-	t.stopListening(t.verdict)
-	t.cancel(t.verdict)
+	t.stopListening(t.outcome)
+	t.cancel(t.outcome)
 }
 
-// hear returns the verdict, if the message makes one.
-func (t *Team) hear(note ferry.Notification) error {
+// handle returns the outcome, if the message decides it.
+func (t *Team) handle(notification ferry.Notification) error {
 	var m message
-	err := json.Unmarshal(note.Data, &m)
-	rank := slices.IndexFunc(t.members, func(m member) bool { return m.peer == note.From })
+	err := json.Unmarshal(notification.Data, &m)
+	rank := slices.IndexFunc(t.members, func(m member) bool { return m.peer == notification.From })
 	switch {
 	case rank < 0 && m.Kind == hello && t.Rank == 0:
-		return t.greet(note.From, m.Terms)
+		return t.handleHello(notification.From, m.Settings)
 	case rank < 0:
 		return nil
 	case m.Kind == end && m.Reason == "":
@@ -202,5 +207,5 @@ func (t *Team) hear(note ferry.Notification) error {
 		t.members[rank].inbox <- m.Body
 		return nil
 	}
-	return fmt.Errorf("rank %d has spoken out of turn", rank)
+	return fmt.Errorf("rank %d has sent an unexpected message", rank)
 }

@@ -11,14 +11,14 @@ import (
 	"github.com/ferry-xfer/ferry/internal/test/fault"
 )
 
-// An arena is some agents that suffer one fault at a time, so that it is known which is to blame for a loss. Many
-// arenas run at once.
-type arena struct {
-	*tally
+// A scenario is some agents that get one fault at a time, so that the cause of
+// a loss is known. Many scenarios run at once.
+type scenario struct {
+	*counters
 	name     string
 	timeout  time.Duration // the agents' PeerTimeout
 	patience time.Duration
-	kinds    []kind
+	kinds    []faultKind
 	lag      *fault.Lag // of this process
 	proxies  func() []*fault.Proxy
 	// round makes a few copies on every link, and returns once they have ended.
@@ -30,151 +30,155 @@ type result struct {
 	Lag  time.Duration // of other processes since then
 }
 
-// A kind is a kind of fault.
-type kind struct {
-	name string
-	harm harm
-	// deal starts with the proxies stalled in mid-traffic. It returns once the fault is over, with the longest time for
-	// which that has silenced every connection.
-	deal func(blow) (silence time.Duration)
+// A faultKind is one kind of fault.
+type faultKind struct {
+	name     string
+	severity severity
+	// inject starts with the proxies stalled in mid-traffic. It returns once the
+	// fault is over, with the longest time for which that has silenced every
+	// connection.
+	inject func(injection) (silence time.Duration)
 }
 
-// A harm is what a fault may do.
-type harm int
+// A severity is what a fault may do.
+type severity int
 
 const (
-	passing harm = iota // nothing is lost
-	lasting             // nothing is lost, but it takes one more round to be sure
-	losing              // a peer is lost
+	transient severity = iota // nothing is lost
+	lingering                 // nothing is lost, but it takes one more round to be sure
+	losesPeer                 // a peer is lost
 )
 
-// maxVolley is how many passing faults may follow each other at once. It takes 8 broken links to fail a run.
-const maxVolley = 4
+// maxBurst is how many transient faults may follow each other at once. It takes
+// 8 broken links to fail a transfer.
+const maxBurst = 4
 
-// A blow is one fault, or a volley of them.
-type blow struct {
-	ctx     context.Context // ends with the storm, which cuts the fault short
+// An injection is one fault, or a burst of them.
+type injection struct {
+	ctx     context.Context // ends when the faults are to stop, which cuts this one short
 	timeout time.Duration
 	times   int
 	proxies []*fault.Proxy // none on shared memory
-	proxy   *fault.Proxy   // the one whose traffic has set it off
+	proxy   *fault.Proxy   // the one whose traffic triggered it
 	random  *rand.Rand
 }
 
-// torment deals every kind in a random order, again and again. What it draws does not depend on timing, so a seed
-// gives the same faults each time.
-func (a *arena) torment(ctx context.Context, seed, stream uint64) error {
+// run injects every kind in a random order, again and again. Its choices do not
+// depend on timing, so a seed gives the same faults each time.
+func (s *scenario) run(ctx context.Context, seed, stream uint64) error {
 	random := rand.New(rand.NewPCG(seed, stream))
-	if _, err := a.settle(); err != nil {
-		return fmt.Errorf("%s, before any fault: %w", a.name, err)
+	if _, err := s.awaitRecovery(); err != nil {
+		return fmt.Errorf("%s, before any fault: %w", s.name, err)
 	}
 	for ctx.Err() == nil {
-		for _, i := range random.Perm(len(a.kinds)) {
+		for _, i := range random.Perm(len(s.kinds)) {
 			if ctx.Err() != nil {
 				break
 			}
-			k, b := a.kinds[i], blow{ctx: ctx, timeout: a.timeout, times: 1, random: rand.New(rand.NewPCG(random.Uint64(), 0))}
-			if k.harm == passing {
-				b.times += random.IntN(maxVolley)
+			k, in := s.kinds[i], injection{ctx: ctx, timeout: s.timeout, times: 1, random: rand.New(rand.NewPCG(random.Uint64(), 0))}
+			if k.severity == transient {
+				in.times += random.IntN(maxBurst)
 			}
-			if err := a.suffer(k, b); err != nil {
-				return fmt.Errorf("%s, under %q: %w", a.name, k.name, err)
+			if err := s.injectAndCheck(k, in); err != nil {
+				return fmt.Errorf("%s, under %q: %w", s.name, k.name, err)
 			}
-			a.add(faultPrefix+k.name, int64(b.times))
+			s.add(faultPrefix+k.name, int64(in.times))
 		}
 	}
 	return nil
 }
 
-// suffer deals one blow, and judges what came of it.
-func (a *arena) suffer(k kind, b blow) error {
-	lagBefore := a.lag.Total()
-	r, silence, err := a.strike(k, b)
-	if err == nil && (k.harm != passing || r.Loss != "") {
+// injectAndCheck makes one injection, and checks that no healthy peer was lost.
+func (s *scenario) injectAndCheck(k faultKind, in injection) error {
+	lagBefore := s.lag.Total()
+	r, silence, err := s.injectUnderLoad(k, in)
+	if err == nil && (k.severity != transient || r.Loss != "") {
 		var after result
-		after, err = a.settle()
+		after, err = s.awaitRecovery()
 		r.add(after)
 	}
-	lag := r.Lag + a.lag.Total() - lagBefore
+	lag := r.Lag + s.lag.Total() - lagBefore
 	switch {
-	case err != nil || r.Loss == "" || k.harm == losing:
+	case err != nil || r.Loss == "" || k.severity == losesPeer:
 		return err
-	case silence+lag < a.timeout:
-		return fmt.Errorf("a healthy peer was lost, after a silence of %v and pauses of %v: %s", silence, lag, r.Loss)
+	case silence+lag < s.timeout:
+		return fmt.Errorf("a healthy peer was lost, after s silence of %v and pauses of %v: %s", silence, lag, r.Loss)
 	}
-	a.add("peers lost because the machine was busy", 1)
+	s.add("peers lost because the machine was busy", 1)
 	return nil
 }
 
-// strike makes rounds until the fault has come and gone. A byte that passes sets it off, so it always meets traffic.
-func (a *arena) strike(k kind, b blow) (all result, silence time.Duration, err error) {
-	b.proxies = a.proxies()
-	struck := b.arm()
+// injectUnderLoad makes rounds until the fault is over. A byte that passes
+// triggers it, so it always meets traffic.
+func (s *scenario) injectUnderLoad(k faultKind, in injection) (all result, silence time.Duration, err error) {
+	in.proxies = s.proxies()
+	triggered := in.arm()
 
-	var dealer sync.WaitGroup
+	var injector sync.WaitGroup
 	var begun atomic.Bool
 	over, abandoned := make(chan struct{}), make(chan struct{})
-	dealer.Go(func() {
+	injector.Go(func() {
 		defer close(over)
-		for left := b.times; left > 0; left-- {
+		for left := in.times; left > 0; left-- {
 			select {
-			case b.proxy = <-struck:
+			case in.proxy = <-triggered:
 			case <-abandoned:
 				return
 			}
 			begun.Store(true)
-			for _, proxy := range b.proxies {
+			for _, proxy := range in.proxies {
 				proxy.StallAfter(0)
 			}
-			silence = k.deal(b)
+			silence = k.inject(in)
 			if left > 1 {
-				struck = b.arm() // often in the next link's handshake
+				triggered = in.arm() // often in the next link's handshake
 			}
 		}
-		b.resume()
+		in.resume()
 	})
-	for deadline := time.Now().Add(a.patience); err == nil && !isClosed(over); {
+	for deadline := time.Now().Add(s.patience); err == nil && !isClosed(over); {
 		var r result
-		r, err = a.round()
+		r, err = s.round()
 		if time.Now().After(deadline) {
-			return all, 0, broke(6, "the fault has not ended after %v\n\n%s", a.patience, stacks())
+			return all, 0, violation(6, "the fault has not ended after %v\n\n%s", s.patience, stacks())
 		}
 		all.add(r)
-		if begun.Load() && k.harm != passing { // the links that still work must not take every processor meanwhile
+		if begun.Load() && k.severity != transient { // the links that still work must not take every processor meanwhile
 			select {
 			case <-over:
-			case <-time.After(min(a.timeout/3, time.Second)):
+			case <-time.After(min(s.timeout/3, time.Second)):
 			}
 		}
 	}
 	close(abandoned)
-	dealer.Wait()
+	injector.Wait()
 	return all, silence, err
 }
 
 // arm stalls each proxy after some bytes, and sends the first that does. With no proxy it sends nil in a moment.
-func (b blow) arm() <-chan *fault.Proxy {
-	struck, bytes := make(chan *fault.Proxy, 1), 1+b.random.IntN(1<<(8+b.random.IntN(9)))
-	if len(b.proxies) == 0 {
-		time.AfterFunc(time.Duration(bytes)*10, func() { struck <- nil })
+func (in injection) arm() <-chan *fault.Proxy {
+	triggered, bytes := make(chan *fault.Proxy, 1), 1+in.random.IntN(1<<(8+in.random.IntN(9)))
+	if len(in.proxies) == 0 {
+		time.AfterFunc(time.Duration(bytes)*10, func() { triggered <- nil })
 	}
 	var first sync.Once
-	for _, proxy := range b.proxies {
-		proxy.After(bytes, func() { first.Do(func() { struck <- proxy }) })
+	for _, proxy := range in.proxies {
+		proxy.After(bytes, func() { first.Do(func() { triggered <- proxy }) })
 	}
-	return struck
+	return triggered
 }
 
-// settle makes rounds until one loses nothing, which shows that every link works again.
-func (a *arena) settle() (all result, err error) {
-	for deadline := time.Now().Add(a.patience); ; time.Sleep(10 * time.Millisecond) {
-		r, err := a.round()
+// awaitRecovery makes rounds until one loses nothing, which shows that every
+// link works again.
+func (s *scenario) awaitRecovery() (all result, err error) {
+	for deadline := time.Now().Add(s.patience); ; time.Sleep(10 * time.Millisecond) {
+		r, err := s.round()
 		all.add(r)
 		if err != nil || r.Loss == "" {
 			return all, err
 		}
 		if time.Now().After(deadline) {
-			return all, broke(6, "a peer has not come back after %v: %s", a.patience, r.Loss)
+			return all, violation(6, "a peer has not come back after %v: %s", s.patience, r.Loss)
 		}
 	}
 }

@@ -9,52 +9,53 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/clock"
 )
 
-// borrow makes the copy that a lease is for, and tells the owner what came of it.
-func (e *endpoint) borrow(peer contact, t terms) {
-	defer e.watch("a copy with " + peer.Name())()
+// useShare makes the copy that a share was offered for, and tells the owner the
+// outcome.
+func (a *testAgent) useShare(peer peerSince, t shareSpec) {
+	defer a.watch("a copy with " + peer.Name())()
 	var o outcome
-	if remote, err := peer.Open(e.ctx, t.Share); e.failed(err, peer, ferry.ErrNotFound) {
+	if remote, err := peer.Open(a.ctx, t.Share); a.failed(err, peer, ferry.ErrNotFound) {
 		o.Refused = errors.Is(err, ferry.ErrNotFound)
 	} else {
 		if t.Access == ferry.Write && oneIn(3) {
-			// Whatever is left of this on its way must not land over the real one.
+			// Whatever is left of this in flight must not overwrite the real one.
 			decoy := t
 			decoy.Key++
-			e.transfer(peer, remote, decoy, false, true)
+			a.transfer(peer, remote, decoy, false, true)
 		}
-		o = e.transfer(peer, remote, t, !oneIn(3), oneIn(4))
+		o = a.transfer(peer, remote, t, !oneIn(3), oneIn(4))
 		check(remote.Close())
 	}
 	// A peer that was lost may come back, and still be waiting.
-	for pause := time.Millisecond; pause < e.patience()/4; pause *= 2 {
-		if e.notify(peer, note{Step: returned, Lease: t, outcome: o}) || !clock.Sleep(e.ctx, pause) {
+	for pause := time.Millisecond; pause < a.patience()/4; pause *= 2 {
+		if a.notify(peer, notification{Step: finished, Spec: t, outcome: o}) || !clock.Sleep(a.ctx, pause) {
 			return
 		}
 	}
 }
 
 // transfer makes one copy, and poisons its buffer as soon as it has returned.
-func (e *endpoint) transfer(peer contact, remote *ferry.Region, t terms, notify, interrupt bool) (o outcome) {
-	local := e.pool.take(t.Size)
+func (a *testAgent) transfer(peer peerSince, remote *ferry.Region, t shareSpec, notify, interrupt bool) (o outcome) {
+	local := a.pool.take(t.Size)
 	dst, src := local.list, remote.All()
 	if t.Access == ferry.Write {
 		local.fill(t.content())
 		dst, src = src, dst
 	}
-	request, err := e.agent.Prepare(dst, src)
-	if e.failed(err, peer) {
-		e.pool.put(local, 2)
+	request, err := a.agent.Prepare(dst, src)
+	if a.failed(err, peer) {
+		a.pool.put(local, 2)
 		return o
 	}
 	defer request.Close() // only after the poison, since Wait alone has to be enough
-	defer e.pool.put(local, 2)
+	defer a.pool.put(local, 2)
 
-	ctx, cancel := context.WithCancel(e.ctx)
+	ctx, cancel := context.WithCancel(a.ctx)
 	defer cancel()
 	confirm := func() {}
 	start := func(message []byte) error { return request.Start(ctx, ferry.CopyOptions{Notify: message}) }
 	if notify {
-		confirm, err = e.post(peer, note{Step: landed, Lease: t}, start)
+		confirm, err = a.post(peer, notification{Step: copied, Spec: t}, start)
 	} else {
 		err = start(nil)
 	}
@@ -71,23 +72,23 @@ func (e *endpoint) transfer(peer contact, remote *ferry.Region, t terms, notify,
 		err = request.Wait()
 	}
 
-	var flaw error
+	var missing error
 	if t.Access == ferry.Read {
-		flaw = local.compare(t.content())
+		missing = local.compare(t.content())
 	}
-	o = outcome{Succeeded: err == nil, Notified: err == nil && notify, Refused: errors.Is(err, ferry.ErrRevoked), Whole: flaw == nil}
+	o = outcome{Succeeded: err == nil, Notified: err == nil && notify, Refused: errors.Is(err, ferry.ErrRevoked), Whole: missing == nil}
 	switch {
-	case e.failed(err, peer, expected...):
+	case a.failed(err, peer, expected...):
 		if request.Stats().Bytes > 0 {
-			e.add("copies: ended part-way", 1)
+			a.add("copies: ended part-way", 1)
 		}
 		return o
-	case flaw != nil:
-		check(broke(1, "a read over %s succeeded, but %v (poison is %#x, and means guarantee 3)", e.link, flaw, poison))
+	case missing != nil:
+		check(violation(1, "a read over %s succeeded, but %v (poison is %#x, and means guarantee 3)", a.path, missing, poison))
 	case t.Access == ferry.Read:
-		e.add(bytesVerified(e.link), int64(t.Size))
+		a.add(bytesVerified(a.path), int64(t.Size))
 	}
 	confirm()
-	e.add("copies: ok", 1)
+	a.add("copies: ok", 1)
 	return o
 }

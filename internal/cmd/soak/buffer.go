@@ -64,7 +64,7 @@ func (b *buffer) holdsPoison() bool {
 
 func (b *buffer) checkPoison() error {
 	if i := mismatch(b.memory, poisons); i >= 0 {
-		return broke(int(b.idleUnder.Load()), "byte %d of %d was written late or out of bounds, with %#x", i, len(b.memory), b.memory[i])
+		return violation(int(b.idleUnder.Load()), "byte %d of %d was written late or out of bounds, with %#x", i, len(b.memory), b.memory[i])
 	}
 	return nil
 }
@@ -116,10 +116,10 @@ func (s *store) move(dst, src []byte) (int, error) {
 	}
 	n := copy(dst, src)
 	if s.closed.Load() {
-		check(broke(4, "a store was in use after it had been closed"))
+		check(violation(4, "a store was in use after it had been closed"))
 	}
 	if guarantee := s.buffer.idleUnder.Load(); guarantee != 0 {
-		check(broke(int(guarantee), "a store was in use after it had been given back"))
+		check(violation(int(guarantee), "a store was in use after it had been given back"))
 	}
 	return n, nil
 }

@@ -11,7 +11,8 @@ const (
 	maxSize  = 1<<sizeBits - 1
 	keys     = 1 << 20
 
-	// Content never has the top bit set, so one byte of either of these gives itself away.
+	// Content never has the top bit set, so one byte of either of these is
+	// noticed.
 	poison = 0xDB // in memory that Ferry must not touch
 	blank  = 0xB1 // in a share that waits for a write
 )
@@ -37,7 +38,8 @@ func content(key, size int) []byte { return noise[key:][:size] }
 
 func randomKey() int { return rand.N(keys) }
 
-// anySize gives every order of magnitude its turn, and more to those that take several chunks.
+// anySize covers every order of magnitude, and favours those that take several
+// chunks.
 func anySize() int {
 	if oneIn(8) {
 		return 1 + rand.N(maxSize)

@@ -11,13 +11,13 @@ import (
 
 type counts map[string]int64
 
-// A tally is counts that many goroutines add to.
-type tally struct {
+// A counters is counts that many goroutines add to.
+type counters struct {
 	mu     sync.Mutex
 	counts counts
 }
 
-func (t *tally) add(what string, n int64) {
+func (t *counters) add(what string, n int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.counts == nil {
@@ -27,7 +27,7 @@ func (t *tally) add(what string, n int64) {
 }
 
 // take returns the counts, and starts again from none.
-func (t *tally) take() (taken counts) {
+func (t *counters) take() (taken counts) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	taken, t.counts = t.counts, nil
@@ -45,16 +45,16 @@ func (c counts) faults() (all int64) {
 	return all
 }
 
-func (t *tally) faults() int64 {
+func (t *counters) faults() int64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.counts.faults()
 }
 
-func bytesVerified(l link) string { return "bytes verified: " + string(l) }
+func bytesVerified(l path) string { return "bytes verified: " + string(l) }
 
 func (c counts) checkVerified() error {
-	for _, l := range links() {
+	for _, l := range paths() {
 		if c[bytesVerified(l)] == 0 {
 			return fmt.Errorf("nothing was verified over %s", l)
 		}

@@ -11,117 +11,121 @@ import (
 )
 
 const (
-	// lendersPerPeer is above one so that runs share a link.
-	lendersPerPeer = 2
-	slotSize       = 4096
-	maxWorkers     = 16
+	// sharesPerPeer is above one so that transfers overlap on a link.
+	sharesPerPeer = 2
+	slotSize      = 4096
+	maxWorkers    = 16
 )
 
-// A keepsake is handles to one run of a peer, which are made once and have to outlast every loss of it.
-type keepsake struct {
-	peer              contact // since the last visit
-	local, slots, pit *ferry.Region
-	write, read       *ferry.Request // to a slot of the peer's, and back
+// peerHandles lead to one instance of a peer. They are made once, and must
+// outlast every loss of it.
+type peerHandles struct {
+	peer                 peerSince // since the last round
+	local, slots, canary *ferry.Region
+	write, read          *ferry.Request // to a slot of the peer's, and back
 }
 
-// shareForGood makes the shares that keepsakes open. Only writes that are bound to fail go to the pit.
-func (e *endpoint) shareForGood() {
-	e.pit = bytes.Clone(poisons[:slotSize])
-	for name, memory := range map[string][]byte{"slots": make([]byte, maxWorkers*slotSize), "pit": e.pit} {
-		must(e.agent.Share(must(e.agent.Register(memory)).All(), ferry.ShareOptions{Name: name, Access: ferry.Read | ferry.Write}))
+// makeFixedShares makes the shares that peerHandles open. Only writes that are
+// bound to fail go to the canary.
+func (a *testAgent) makeFixedShares() {
+	a.canary = bytes.Clone(poisons[:slotSize])
+	for name, memory := range map[string][]byte{"slots": make([]byte, maxWorkers*slotSize), "canary": a.canary} {
+		must(a.agent.Share(must(a.agent.Register(memory)).All(), ferry.ShareOptions{Name: name, Access: ferry.Read | ferry.Write}))
 	}
 }
 
 // connect tries again, since a busy machine can outlast the timeout.
-func (e *endpoint) connect(ticket string, slot int) *keepsake {
-	defer e.watch("Connect")()
+func (a *testAgent) connect(ticket string, slot int) *peerHandles {
+	defer a.watch("Connect")()
 	for ; ; time.Sleep(10 * time.Millisecond) {
-		peer, err := e.agent.Connect(e.ctx, ticket)
+		peer, err := a.agent.Connect(a.ctx, ticket)
 		if err != nil {
-			e.add("failures: Connect, "+must(kindOf(err)).Error(), 1)
-		} else if k := e.keep(peer, slot); k != nil {
+			a.add("failures: Connect, "+must(kindOf(err)).Error(), 1)
+		} else if k := a.openHandles(peer, slot); k != nil {
 			return k
 		}
 	}
 }
 
-// keep returns nil if the peer is lost meanwhile.
-func (e *endpoint) keep(peer *ferry.Peer, slot int) *keepsake {
-	k := &keepsake{peer: contactOf(peer)}
+// openHandles returns nil if the peer is lost meanwhile.
+func (a *testAgent) openHandles(peer *ferry.Peer, slot int) *peerHandles {
+	k := &peerHandles{peer: peerFromNow(peer)}
 	var err error
-	k.slots, err = peer.Open(e.ctx, "slots")
+	k.slots, err = peer.Open(a.ctx, "slots")
 	if err == nil {
-		k.pit, err = peer.Open(e.ctx, "pit")
+		k.canary, err = peer.Open(a.ctx, "canary")
 	}
 	if err == nil {
-		k.local = must(e.agent.Register(make([]byte, 3*slotSize)))
-		k.write, err = e.agent.Prepare(k.slots.Range(int64(slot)*slotSize, slotSize), k.local.Range(0, slotSize))
+		k.local = must(a.agent.Register(make([]byte, 3*slotSize)))
+		k.write, err = a.agent.Prepare(k.slots.Range(int64(slot)*slotSize, slotSize), k.local.Range(0, slotSize))
 	}
 	if err == nil {
-		k.read, err = e.agent.Prepare(k.local.Range(slotSize, slotSize), k.slots.Range(int64(slot)*slotSize, slotSize))
+		k.read, err = a.agent.Prepare(k.local.Range(slotSize, slotSize), k.slots.Range(int64(slot)*slotSize, slotSize))
 	}
-	if e.failed(err, k.peer) {
+	if a.failed(err, k.peer) {
 		return nil
 	}
 	return k
 }
 
-func (k *keepsake) close() {
+func (k *peerHandles) close() {
 	if k != nil {
-		check(errors.Join(k.write.Close(), k.read.Close(), k.slots.Close(), k.pit.Close(), k.local.Close()))
+		check(errors.Join(k.write.Close(), k.read.Close(), k.slots.Close(), k.canary.Close(), k.local.Close()))
 	}
 }
 
-// visit is one side's share of a round. Each lender makes up to so many leases, until one has been verified. It
-// returns the peer's loss, if there has been one since the last visit.
-func (e *endpoint) visit(k *keepsake, leases int) (loss string) {
-	peer := contactOf(k.peer.Peer)
-	var lenders sync.WaitGroup
-	for range lendersPerPeer {
-		lenders.Go(func() {
-			for range leases {
-				if e.lend(peer) {
+// exercise is one side's part of a round. Each of its goroutines offers up to
+// so many shares, until one has been verified. It returns the peer's loss, if
+// there has been one since the last round.
+func (a *testAgent) exercise(k *peerHandles, shares int) (loss string) {
+	peer := peerFromNow(k.peer.Peer)
+	var owners sync.WaitGroup
+	for range sharesPerPeer {
+		owners.Go(func() {
+			for range shares {
+				if a.offerShare(peer) {
 					return
 				}
 			}
 		})
 	}
-	e.reuse(k, peer)
-	lenders.Wait()
+	a.reuse(k, peer)
+	owners.Wait()
 
-	if !bytes.HasPrefix(poisons, e.pit) {
-		check(broke(2, "a write over %s landed after its peer had been reported lost", e.link))
+	if !bytes.HasPrefix(poisons, a.canary) {
+		check(violation(2, "a write over %s was applied after its peer had been reported lost", a.path))
 	}
 	if isClosed(k.peer.Done()) {
-		loss = fmt.Sprintf("%s lost %s, and now has the error %v", e.agent.Name(), peer.Name(), peer.Err())
+		loss = fmt.Sprintf("%s lost %s, and now has the error %v", a.agent.Name(), peer.Name(), peer.Err())
 		k.peer.done = peer.Peer.Done()
 	}
 	return loss
 }
 
 // reuse writes and reads back with the requests that were prepared at the start.
-func (e *endpoint) reuse(k *keepsake, peer contact) {
-	defer e.watch("an old request to " + peer.Name())()
+func (a *testAgent) reuse(k *peerHandles, peer peerSince) {
+	defer a.watch("an old request to " + peer.Name())()
 	want := content(randomKey(), slotSize)
 	copy(k.local.Bytes(), want)
 	for _, request := range []*ferry.Request{k.write, k.read} {
-		_ = request.Start(e.ctx, ferry.CopyOptions{}) // Wait has its error too
-		if e.failed(request.Wait(), peer) {
+		_ = request.Start(a.ctx, ferry.CopyOptions{}) // Wait has its error too
+		if a.failed(request.Wait(), peer) {
 			return
 		}
 	}
 	if i := mismatch(k.local.Bytes()[slotSize:][:slotSize], want); i >= 0 {
-		check(broke(1, "byte %d of a write over %s was not there to be read back", i, e.link))
+		check(violation(1, "byte %d of a write over %s was not there to be read back", i, a.path))
 	}
 }
 
-// probe writes to a peer that cannot be reached, and returns once that has failed. It must never land.
-func (e *endpoint) probe(k *keepsake) {
-	defer e.watch("a write to a silent peer")()
-	peer := contactOf(k.peer.Peer)
-	err := e.agent.Copy(e.ctx, k.pit.All(), k.local.Range(2*slotSize, slotSize), ferry.CopyOptions{Notify: []byte(never)})
-	if !e.failed(err, peer) {
-		check(broke(1, "a write over %s succeeded while its peer could not be reached", e.link))
+// probe writes to a peer that cannot be reached, and returns once that has
+// failed. The write must never be applied.
+func (a *testAgent) probe(k *peerHandles) {
+	defer a.watch("a write to a silent peer")()
+	peer := peerFromNow(k.peer.Peer)
+	err := a.agent.Copy(a.ctx, k.canary.All(), k.local.Range(2*slotSize, slotSize), ferry.CopyOptions{Notify: []byte(never)})
+	if !a.failed(err, peer) {
+		check(violation(1, "a write over %s succeeded while its peer could not be reached", a.path))
 	}
-	e.add("writes that must not land late", 1)
+	a.add("writes that must not be applied late", 1)
 }

@@ -8,23 +8,23 @@ import (
 	"github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-// A link is a way to connect. A worker of the mesh has an agent for each.
-type link string
+// A path is a way to connect. A worker of the mesh has an agent for each.
+type path string
 
 const (
-	overShm link = "shm"
-	overTCP link = "tcp"
-	overTLS link = "tls"
+	overShm path = "shm"
+	overTCP path = "tcp"
+	overTLS path = "tls"
 )
 
-func links() []link {
+func paths() []path {
 	if runtime.GOOS != "linux" {
-		return []link{overTCP, overTLS}
+		return []path{overTCP, overTLS}
 	}
-	return []link{overShm, overTCP, overTLS}
+	return []path{overShm, overTCP, overTLS}
 }
 
-func (l link) config(peerTimeout time.Duration) ferry.Config {
+func (l path) config(peerTimeout time.Duration) ferry.Config {
 	config := ferry.Config{PeerTimeout: peerTimeout, Transports: []ferry.Transport{ferry.TCP()}}
 	switch l {
 	case overShm:

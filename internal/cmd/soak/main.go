@@ -3,7 +3,7 @@
 //	go run ./internal/cmd/soak --duration 15m
 //	go run ./internal/cmd/soak --faults 100000
 //
-// Agents lend each other memory over shared memory, TCP and TLS, and check every byte, while their processes are
+// Agents share memory with each other over shared memory, TCP and TLS, and check every byte, while their processes are
 // killed and frozen, their connections broken and their memory taken away. Everything stays on loopback.
 package main
 

@@ -14,14 +14,15 @@ import (
 
 const mappingSize = maxSize + 1
 
-// A mapping is a file in memory, whose end is taken away under a copy on a wire.
+// A mapping is a file in memory, whose end is taken away under a copy between a
+// pair.
 type mapping struct {
-	*wire
+	*pair
 	file   *os.File
 	memory []byte
 }
 
-func (w *worker) newMapping(r *wire) *mapping {
+func (w *worker) newMapping(r *pair) *mapping {
 	file := must(os.CreateTemp("", "ferry-soak"))
 	check(errors.Join(os.Remove(file.Name()), file.Truncate(mappingSize)))
 	memory := must(unix.Mmap(int(file.Fd()), 0, mappingSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED))
@@ -29,24 +30,25 @@ func (w *worker) newMapping(r *wire) *mapping {
 	return &mapping{r, file, memory}
 }
 
-func (m *mapping) truncate(b blow) time.Duration {
-	m.spoil(b, func(from int) error { return m.file.Truncate(int64(from)) })
+func (m *mapping) truncate(in injection) time.Duration {
+	m.damageUnderCopy(in, func(from int) error { return m.file.Truncate(int64(from)) })
 	check(m.file.Truncate(mappingSize))
 	return 0
 }
 
-func (m *mapping) protect(b blow) time.Duration {
-	m.spoil(b, func(from int) error { return unix.Mprotect(m.memory[from:], unix.PROT_NONE) })
+func (m *mapping) protect(in injection) time.Duration {
+	m.damageUnderCopy(in, func(from int) error { return unix.Mprotect(m.memory[from:], unix.PROT_NONE) })
 	check(unix.Mprotect(m.memory, unix.PROT_READ|unix.PROT_WRITE))
 	return 0
 }
 
-// spoil does the damage just after a copy has started. The mapping may be either side's, and source or destination.
-func (m *mapping) spoil(b blow, damage func(from int) error) {
-	b.resume()
-	side, own, write := b.random.IntN(2), b.random.IntN(2) == 0, b.random.IntN(2) == 0
+// damageUnderCopy does the damage just after a copy has started. The mapping
+// may be either side's, and source or destination.
+func (m *mapping) damageUnderCopy(in injection, damage func(from int) error) {
+	in.resume()
+	side, own, write := in.random.IntN(2), in.random.IntN(2) == 0, in.random.IntN(2) == 0
 	e, owner, want := m.ends[side], m.ends[1-side], content(randomKey(), modestSize())
-	good := b.random.IntN(len(want)) / os.Getpagesize() * os.Getpagesize()
+	good := in.random.IntN(len(want)) / os.Getpagesize() * os.Getpagesize()
 
 	dst, src, readable := make([]byte, len(want)), m.memory[:len(want)], len(want)
 	if own != write {
@@ -57,9 +59,9 @@ func (m *mapping) spoil(b blow, damage func(from int) error) {
 	if write {
 		mine, theirs = src, dst
 	}
-	local, lent := must(e.agent.Register(mine)), must(owner.agent.Register(theirs))
-	share := must(owner.agent.Share(lent.All(), ferry.ShareOptions{Access: ferry.Read | ferry.Write}))
-	remote := must(m.kept[side].Load().peer.Open(e.ctx, share.Name()))
+	local, shared := must(e.agent.Register(mine)), must(owner.agent.Register(theirs))
+	share := must(owner.agent.Share(shared.All(), ferry.ShareOptions{Access: ferry.Read | ferry.Write}))
+	remote := must(m.handles[side].Load().peer.Open(e.ctx, share.Name()))
 	to, from := local, remote
 	if write {
 		to, from = remote, local
@@ -70,13 +72,13 @@ func (m *mapping) spoil(b blow, damage func(from int) error) {
 	if err := request.Wait(); err != nil {
 		wantFault(err, own)
 	} else if i := mismatch(dst[:readable], want); i >= 0 {
-		check(broke(1, "a copy over %s succeeded as its memory was taken away, but byte %d of %d is wrong", e.link, i, len(want)))
+		check(violation(1, "a copy over %s succeeded as its memory was taken away, but byte %d of %d is wrong", e.path, i, len(want)))
 	}
 	// The first may have outrun the damage, and this one cannot.
 	_ = request.Start(e.ctx, ferry.CopyOptions{Notify: []byte(never)}) // Wait has its error too
 	wantFault(request.Wait(), own)
 	wantFault(owner.await(func(event ferry.Event) bool { return string(event.Notify) == never }).Err, false)
-	check(errors.Join(request.Close(), remote.Close(), local.Close(), lent.Close()))
+	check(errors.Join(request.Close(), remote.Close(), local.Close(), shared.Close()))
 }
 
 func wantFault(err error, own bool) {

@@ -10,63 +10,64 @@ import (
 // A member is a worker's part in the mesh.
 type member struct {
 	*worker
-	sides       []*side
+	neighbours  []*neighbour
 	lagReported time.Duration
 }
 
-// A side is the way to one other worker, over one kind of link.
-type side struct {
-	*endpoint
-	other  int
-	ticket string // of the run that kept is for
-	kept   atomic.Pointer[keepsake]
+// A neighbour is one other worker, over one path.
+type neighbour struct {
+	*testAgent
+	other   int
+	ticket  string // of the instance that handles lead to
+	handles atomic.Pointer[peerHandles]
 }
 
 func (w *worker) joinMesh() *member {
-	m, doors := &member{worker: w}, map[link]door{}
-	for _, l := range links() {
-		e := w.open(w.order().Name, l, l.config(w.order().PeerTimeout), anySize)
-		doors[l] = door{e.agent.Addr(), e.agent.Ticket()}
-		for other := range w.order().Tickets {
-			if other != w.order().Index {
-				m.sides = append(m.sides, &side{endpoint: e, other: other})
+	m, addresses := &member{worker: w}, map[path]agentAddress{}
+	for _, l := range paths() {
+		e := w.open(w.command().Name, l, l.config(w.command().PeerTimeout), anySize)
+		addresses[l] = agentAddress{e.agent.Addr(), e.agent.Ticket()}
+		for other := range w.command().Tickets {
+			if other != w.command().Index {
+				m.neighbours = append(m.neighbours, &neighbour{testAgent: e, other: other})
 			}
 		}
 	}
-	w.report(report{Doors: doors})
+	w.report(report{Addresses: addresses})
 	return m
 }
 
 func (m *member) round() {
-	losses := make([]string, len(m.sides))
+	losses := make([]string, len(m.neighbours))
 	var all sync.WaitGroup
-	for i, s := range m.sides {
+	for i, s := range m.neighbours {
 		all.Go(func() { losses[i] = s.round() })
 	}
 	all.Wait()
 	lag := m.lag.Total() - m.lagReported
 	m.lagReported += lag
-	m.report(report{Task: lendOnce, Result: result{cmp.Or(losses...), lag}})
+	m.report(report{Task: oneRound, Result: result{cmp.Or(losses...), lag}})
 }
 
-// round connects only to a run that is new. One that was lost has to come back by itself.
-func (s *side) round() (loss string) {
-	ticket := s.order().Tickets[s.other][s.link]
+// round connects only to a new instance. One that was lost has to come back by
+// itself.
+func (s *neighbour) round() (loss string) {
+	ticket := s.command().Tickets[s.other][s.path]
 	if ticket == "" {
 		return "a worker has not started yet"
 	}
 	if ticket != s.ticket {
-		s.kept.Swap(s.connect(ticket, s.order().Index)).close()
+		s.handles.Swap(s.connect(ticket, s.command().Index)).close()
 		s.ticket = ticket
 	}
-	return s.visit(s.kept.Load(), 3)
+	return s.exercise(s.handles.Load(), 3)
 }
 
 func (m *member) probe(victim int) {
 	var all sync.WaitGroup
-	for _, s := range m.sides {
+	for _, s := range m.neighbours {
 		if s.other == victim {
-			all.Go(func() { s.probe(s.kept.Load()) })
+			all.Go(func() { s.probe(s.handles.Load()) })
 		}
 	}
 	all.Wait()

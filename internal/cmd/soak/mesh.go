@@ -10,12 +10,13 @@ import (
 	"github.com/ferry-xfer/ferry/internal/test/fault"
 )
 
-// The mesh is the parent's arena: workers that each lend to all the others, over every kind of link.
-func (s *soak) mesh() *arena {
-	a := &arena{
-		tally: &s.tally, name: "the mesh", timeout: s.peerTimeout, patience: patience(s.peerTimeout), lag: &s.lag,
-		round: func() (result, error) { return s.ask(order{Task: lendOnce}, nil) },
-		kinds: []kind{{"kill", losing, s.kill}, {"pause, short", lasting, s.shortPause}, {"pause, long", losing, s.longPause}},
+// mesh is the parent's scenario: workers that each share memory with all the
+// others, over every path.
+func (s *soak) mesh() *scenario {
+	a := &scenario{
+		counters: &s.counters, name: "the mesh", timeout: s.peerTimeout, patience: patience(s.peerTimeout), lag: &s.lag,
+		round: func() (result, error) { return s.ask(command{Task: oneRound}, nil) },
+		kinds: []faultKind{{"kill", losesPeer, s.kill}, {"pause, short", lingering, s.shortPause}, {"pause, long", losesPeer, s.longPause}},
 	}
 	a.proxies = func() (all []*fault.Proxy) {
 		for _, c := range s.children[:s.workers] {
@@ -30,7 +31,7 @@ func (s *soak) mesh() *arena {
 }
 
 // ask gives a task to the workers of the mesh, except one, and waits until they have done it or gone.
-func (s *soak) ask(o order, except *child) (all result, err error) {
+func (s *soak) ask(o command, except *child) (all result, err error) {
 	for _, c := range s.assign(o, func(c *child) bool { return c.role == inMesh && c != except }) {
 		select {
 		case r := <-c.results[o.Task]:
@@ -41,45 +42,45 @@ func (s *soak) ask(o order, except *child) (all result, err error) {
 	return all, context.Cause(s.ctx)
 }
 
-func (s *soak) victim(b blow) *child { return s.children[b.random.IntN(s.workers)] }
+func (s *soak) victim(in injection) *child { return s.children[in.random.IntN(s.workers)] }
 
-func (s *soak) kill(b blow) time.Duration {
-	victim := s.victim(b)
+func (s *soak) kill(in injection) time.Duration {
+	victim := s.victim(in)
 	victim.killed.Store(true)
 	_ = victim.cmd.Process.Signal(syscall.SIGKILL) // follow deals with one that has gone already
-	b.resume()
+	in.resume()
 	<-victim.gone
-	s.announce(func(o *order) { o.Tickets[victim.index] = nil })
-	s.start(inMesh, victim.index, victim.run+1)
+	s.announce(func(o *command) { o.Tickets[victim.index] = nil })
+	s.start(inMesh, victim.index, victim.instance+1)
 	return 0
 }
 
 // pause reports no silence, since the victim counts it as lag.
-func (s *soak) pause(b blow, while func(victim *child)) time.Duration {
-	victim := s.victim(b)
+func (s *soak) pause(in injection, while func(victim *child)) time.Duration {
+	victim := s.victim(in)
 	err := victim.process.Freeze()
-	b.resume()
+	in.resume()
 	if err == nil {
 		while(victim)
 		err = victim.process.Thaw()
 	}
 	if err != nil {
-		<-victim.gone // its own complaint says more
+		<-victim.gone // its own error says more
 		s.fail(fmt.Errorf("pausing %s: %w", victim.name(), err))
 	}
 	return 0
 }
 
-func (s *soak) shortPause(b blow) time.Duration {
-	return s.pause(b, func(*child) { b.wait(0.05, 0.9) })
+func (s *soak) shortPause(in injection) time.Duration {
+	return s.pause(in, func(*child) { in.wait(0.05, 0.9) })
 }
 
 // longPause lasts until the others have given up on writes that they began in it.
-func (s *soak) longPause(b blow) time.Duration {
-	return s.pause(b, func(victim *child) {
-		_, _ = s.ask(order{Task: probeVictim, Victim: victim.index}, victim) // the round has the error too
-		if b.random.IntN(2) == 0 {
-			b.wait(0, 1)
+func (s *soak) longPause(in injection) time.Duration {
+	return s.pause(in, func(victim *child) {
+		_, _ = s.ask(command{Task: probeVictim, Victim: victim.index}, victim) // the round has the error too
+		if in.random.IntN(2) == 0 {
+			in.wait(0, 1)
 		}
 	})
 }

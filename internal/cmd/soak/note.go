@@ -9,26 +9,26 @@ import (
 // never is the notification of a copy that is bound to fail.
 const never = "never"
 
-// A step is one of the three notes in a lease's life.
+// A step is one of the three notifications about an offer.
 type step int
 
 const (
-	offered  step = iota // by the lender
-	landed               // with the borrower's copy, if that notifies
-	returned             // by the borrower, whatever came of it
+	offered  step = iota // by the owner
+	copied               // with the initiator's copy, if that notifies
+	finished             // by the initiator, whatever the outcome
 )
 
-type note struct {
-	// Serial counts the sender's notes to this receiver, and Queued is the latest that Ferry has told it
-	// is queued.
+type notification struct {
+	// Serial counts the sender's notifications to this receiver, and Queued is
+	// the latest that Ferry has reported as queued.
 	Serial, Queued uint64
 
-	Step  step
-	Lease terms
+	Step step
+	Spec shareSpec
 	outcome
 }
 
-// An outcome is what the borrower saw.
+// An outcome is what the initiator saw.
 type outcome struct {
 	Succeeded bool
 	Notified  bool // it succeeded with a notification
@@ -36,21 +36,23 @@ type outcome struct {
 	Whole     bool // a read left every byte in place, even if it then failed
 }
 
-// An outbox numbers the notes to one run of a peer, across reconnections.
+// An outbox numbers the notifications to one instance of a peer, across
+// reconnections.
 type outbox struct {
-	turn   sync.Mutex // makes the calls come one after another
-	serial uint64
+	sending sync.Mutex // makes the calls come one after another
+	serial  uint64
 
 	mu     sync.Mutex
 	queued uint64
 }
 
-// post numbers a note and hands it to send. The caller calls confirm if Ferry reports success.
-func (e *endpoint) post(peer contact, n note, send func([]byte) error) (confirm func(), err error) {
-	found, _ := e.outboxes.LoadOrStore(peer.Name(), new(outbox))
+// post numbers a notification and hands it to send. The caller calls confirm if
+// Ferry reports success.
+func (a *testAgent) post(peer peerSince, n notification, send func([]byte) error) (confirm func(), err error) {
+	found, _ := a.outboxes.LoadOrStore(peer.Name(), new(outbox))
 	o := found.(*outbox)
-	o.turn.Lock()
-	defer o.turn.Unlock()
+	o.sending.Lock()
+	defer o.sending.Unlock()
 	o.serial++
 	o.mu.Lock()
 	n.Serial, n.Queued = o.serial, o.queued
@@ -66,27 +68,28 @@ func (e *endpoint) post(peer contact, n note, send func([]byte) error) (confirm 
 	}, err
 }
 
-func (e *endpoint) notify(peer contact, n note) (ok bool) {
-	confirm, err := e.post(peer, n, func(message []byte) error { return peer.Notify(e.ctx, message) })
-	if e.failed(err, peer) {
+func (a *testAgent) notify(peer peerSince, n notification) (ok bool) {
+	confirm, err := a.post(peer, n, func(message []byte) error { return peer.Notify(a.ctx, message) })
+	if a.failed(err, peer) {
 		return false
 	}
 	confirm()
 	return true
 }
 
-// A ledger holds the serials that have come from one run of a peer. Gaps are notes that failed.
-type ledger struct {
+// A sequence holds the serials that have come from one instance of a peer. Gaps
+// are notifications that failed.
+type sequence struct {
 	last uint64
 	seen map[uint64]bool
 }
 
-func (l *ledger) enter(n note) error {
+func (l *sequence) check(n notification) error {
 	if n.Serial <= l.last {
-		return broke(5, "note %d came after note %d", n.Serial, l.last)
+		return violation(5, "notification %d came after notification %d", n.Serial, l.last)
 	}
 	if n.Queued != 0 && !l.seen[n.Queued] {
-		return broke(5, "note %d was reported as queued, and never came", n.Queued)
+		return violation(5, "notification %d was reported as queued, and never came", n.Queued)
 	}
 	if l.seen == nil {
 		l.seen = map[uint64]bool{}
@@ -96,33 +99,33 @@ func (l *ledger) enter(n note) error {
 	return nil
 }
 
-// receive checks each note's place in line, and passes it on.
-func (e *endpoint) receive() {
-	ledgers := map[string]ledger{}
+// receive checks the order of notifications, and passes each on.
+func (a *testAgent) receive() {
+	sequences := map[string]sequence{}
 	for {
-		message, err := e.agent.NextNotification(e.ctx)
-		if e.ctx.Err() != nil {
+		message, err := a.agent.NextNotification(a.ctx)
+		if a.ctx.Err() != nil {
 			return
 		}
 		check(err)
 		if string(message.Data) == never {
-			check(broke(5, "a copy over %s failed, and its notification came all the same", e.link))
+			check(violation(5, "a copy over %s failed, and its notification came all the same", a.path))
 		}
-		var n note
+		var n notification
 		if err := json.Unmarshal(message.Data, &n); err != nil {
-			check(broke(5, "a note arrived as %q", message.Data))
+			check(violation(5, "a notification arrived as %q", message.Data))
 		}
-		from := ledgers[message.From.Name()]
-		check(from.enter(n))
-		ledgers[message.From.Name()] = from
-		e.add("notifications", 1)
+		from := sequences[message.From.Name()]
+		check(from.check(n))
+		sequences[message.From.Name()] = from
+		a.add("notifications", 1)
 
 		if n.Step == offered {
-			e.tasks.Go(func() { e.borrow(contactOf(message.From), n.Lease) })
-		} else if found, ok := e.leases.Load(n.Lease.Share); ok {
+			a.tasks.Go(func() { a.useShare(peerFromNow(message.From), n.Spec) })
+		} else if found, ok := a.offers.Load(n.Spec.Share); ok {
 			select {
-			case found.(*lease).notes <- n:
-			default: // there is room for all but the repeats of returned
+			case found.(*offer).notifications <- n:
+			default: // there is room for all but the repeats of finished
 			}
 		}
 	}

@@ -14,8 +14,8 @@ const spares = 3
 
 // A pool holds an agent's poisoned buffers, and checks each on its way out.
 type pool struct {
-	agent *ferry.Agent
-	tally *tally
+	agent    *ferry.Agent
+	counters *counters
 
 	mu   sync.Mutex
 	idle [sizeBits + 1][]*buffer // by the power of two of their size
@@ -64,17 +64,18 @@ func (p *pool) put(b *buffer, guarantee int32) {
 	}
 }
 
-// remove takes out the buffer at that place, counting from the newest, if there is one.
-func (p *pool) remove(class, place int) (b *buffer) {
+// remove takes out the buffer at that index, counting from the newest, if there
+// is one.
+func (p *pool) remove(class, index int) (b *buffer) {
 	p.mu.Lock()
-	if place < len(p.idle[class]) {
-		b = p.idle[class][place]
-		p.idle[class] = slices.Delete(p.idle[class], place, place+1)
+	if index < len(p.idle[class]) {
+		b = p.idle[class][index]
+		p.idle[class] = slices.Delete(p.idle[class], index, index+1)
 	}
 	p.mu.Unlock()
 	if b != nil {
 		check(b.checkPoison())
-		p.tally.add("poison checks", 1)
+		p.counters.add("poison checks", 1)
 	}
 	return b
 }

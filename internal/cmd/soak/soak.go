@@ -15,7 +15,7 @@ import (
 // A soak is the parent's side of a whole run.
 type soak struct {
 	options
-	tally
+	counters
 	// ctx ends with the first failure, which kills every worker.
 	ctx     context.Context
 	fail    context.CancelCauseFunc
@@ -23,8 +23,8 @@ type soak struct {
 	running sync.WaitGroup // of the goroutines that wait for a process
 
 	mu       sync.Mutex
-	children []*child // the latest run of each worker, with the mesh first
-	standing order
+	children []*child // the latest instance of each worker, with the mesh first
+	current  command
 }
 
 // run returns once every process that it started has gone. If interrupt ends, the faults stop early.
@@ -32,14 +32,14 @@ func run(interrupt context.Context, o options, out io.Writer) error {
 	fmt.Fprintf(out, "soak: seed %d\n", o.seed)
 	began := time.Now()
 	s := &soak{options: o, children: make([]*child, o.workers+len(outsideMesh))}
-	s.standing = order{Seed: o.seed, PeerTimeout: o.peerTimeout, Tickets: make([]map[link]string, o.workers)}
+	s.current = command{Seed: o.seed, PeerTimeout: o.peerTimeout, Tickets: make([]map[path]string, o.workers)}
 	// Starting, recovering and closing may each take a worker's patience.
 	limit := o.duration + 3*patience(o.peerTimeout)
-	bounded, cancel := context.WithTimeoutCause(context.Background(), limit, broke(6, "the soak has not ended after %v", limit))
+	bounded, cancel := context.WithTimeoutCause(context.Background(), limit, violation(6, "the soak has not ended after %v", limit))
 	defer cancel()
 	s.ctx, s.fail = context.WithCancelCause(bounded)
 
-	s.storm(interrupt)
+	s.runFaults(interrupt)
 	s.running.Wait()
 
 	total := s.take()
@@ -58,8 +58,9 @@ func run(interrupt context.Context, o options, out io.Writer) error {
 	return nil
 }
 
-// storm starts the workers, and has the faults go on until there are enough or the time is up.
-func (s *soak) storm(interrupt context.Context) {
+// runFaults starts the workers, and injects faults until there are enough or
+// the time is up.
+func (s *soak) runFaults(interrupt context.Context) {
 	ctx, cancel := context.WithTimeout(s.ctx, s.duration)
 	defer cancel()
 	defer context.AfterFunc(interrupt, cancel)()
@@ -76,41 +77,41 @@ func (s *soak) storm(interrupt context.Context) {
 	all.Go(func() { s.lag.Measure(metered) })
 	all.Go(func() {
 		for clock.Sleep(ctx, reportEvery) {
-			if s.options.faults > 0 && s.tally.faults() >= s.options.faults {
+			if s.options.faults > 0 && s.counters.faults() >= s.options.faults {
 				cancel()
 			}
 		}
-		s.assign(order{Task: stop}, func(c *child) bool { return c.role != inMesh })
+		s.assign(command{Task: stop}, func(c *child) bool { return c.role != inMesh })
 	})
-	if err := s.mesh().torment(ctx, s.seed, 0); err != nil {
+	if err := s.mesh().run(ctx, s.seed, 0); err != nil {
 		s.fail(err)
 	}
 	unmeter()
 	all.Wait()
-	s.assign(order{Task: stop}, func(c *child) bool { return c.role == inMesh })
+	s.assign(command{Task: stop}, func(c *child) bool { return c.role == inMesh })
 }
 
-// announce changes the standing order, and sends it to every worker.
-func (s *soak) announce(change func(*order)) {
+// announce changes the current command, and sends it to every worker.
+func (s *soak) announce(change func(*command)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	change(&s.standing)
+	change(&s.current)
 	for _, c := range s.children {
 		if c != nil {
-			c.tell(s.standing)
+			c.send(s.current)
 		}
 	}
 }
 
-// assign gives the task of an order to the chosen workers, and returns them.
-func (s *soak) assign(o order, chosen func(*child) bool) (assigned []*child) {
+// assign gives the task of a command to the chosen workers, and returns them.
+func (s *soak) assign(o command, chosen func(*child) bool) (assigned []*child) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	whole := s.standing
+	whole := s.current
 	whole.Task, whole.Victim = o.Task, o.Victim
 	for _, c := range s.children {
 		if c != nil && chosen(c) {
-			c.tell(whole)
+			c.send(whole)
 			assigned = append(assigned, c)
 		}
 	}

@@ -65,7 +65,7 @@ func TestEveryByteIsChecked(t *testing.T) {
 	agent := Must(ferry.NewAgent("checker", ferry.Config{}))
 	defer agent.Close()
 	const size = 100
-	b := (&pool{agent: agent, tally: new(tally)}).take(size)
+	b := (&pool{agent: agent, counters: new(counters)}).take(size)
 	b.fill(content(1, size))
 	Check(t, b.compare(content(1, size)))
 	WantError(t, b.compare(content(2, size)), nil)
@@ -87,13 +87,13 @@ func TestEveryByteIsChecked(t *testing.T) {
 	}
 }
 
-func TestLedgerFindsRepeatsDisorderAndLoss(t *testing.T) {
-	var l ledger
-	Check(t, l.enter(note{Serial: 1}))
-	Check(t, l.enter(note{Serial: 3, Queued: 1}))
-	WantError(t, l.enter(note{Serial: 3}), nil, "note 3 came after note 3")
-	WantError(t, l.enter(note{Serial: 2}), nil, "note 2 came after note 3")
-	WantError(t, l.enter(note{Serial: 4, Queued: 2}), nil, "never came")
+func TestASequenceFindsRepeatsDisorderAndLoss(t *testing.T) {
+	var l sequence
+	Check(t, l.check(notification{Serial: 1}))
+	Check(t, l.check(notification{Serial: 3, Queued: 1}))
+	WantError(t, l.check(notification{Serial: 3}), nil, "notification 3 came after notification 3")
+	WantError(t, l.check(notification{Serial: 2}), nil, "notification 2 came after notification 3")
+	WantError(t, l.check(notification{Serial: 4, Queued: 2}), nil, "never came")
 }
 
 func TestOnlyExpectedErrorsPass(t *testing.T) {
@@ -105,21 +105,21 @@ func TestOnlyExpectedErrorsPass(t *testing.T) {
 }
 
 func TestOnlyAFaultThatMayLoseAPeerDoes(t *testing.T) {
-	suffer := func(h harm, silence, lag time.Duration) error {
+	try := func(h severity, silence, lag time.Duration) error {
 		var lost atomic.Bool
-		a := &arena{tally: new(tally), timeout: time.Second, patience: Patience, lag: new(fault.Lag), proxies: func() []*fault.Proxy { return nil }}
+		a := &scenario{counters: new(counters), timeout: time.Second, patience: Patience, lag: new(fault.Lag), proxies: func() []*fault.Proxy { return nil }}
 		a.round = func() (r result, _ error) {
 			if lost.Swap(false) {
 				r = result{"the other", lag}
 			}
 			return r, nil
 		}
-		deal := func(blow) time.Duration { lost.Store(true); return silence }
-		return a.suffer(kind{"test", h, deal}, blow{times: 1, random: rand.New(rand.NewPCG(1, 1))})
+		inject := func(injection) time.Duration { lost.Store(true); return silence }
+		return a.injectAndCheck(faultKind{"test", h, inject}, injection{times: 1, random: rand.New(rand.NewPCG(1, 1))})
 	}
-	Check(t, suffer(losing, 0, 0))
-	Check(t, suffer(lasting, 900*time.Millisecond, 100*time.Millisecond))
-	WantError(t, suffer(lasting, 900*time.Millisecond, 0), nil, "a healthy peer was lost", "the other")
+	Check(t, try(losesPeer, 0, 0))
+	Check(t, try(lingering, 900*time.Millisecond, 100*time.Millisecond))
+	WantError(t, try(lingering, 900*time.Millisecond, 0), nil, "a healthy peer was lost", "the other")
 }
 
 func TestVerifyingNothingFails(t *testing.T) {

@@ -16,46 +16,47 @@ import (
 )
 
 const (
-	teamSize = 3
-	// letters is how many messages a rank sends to the next in a round.
-	letters = 4
+	groupSize = 3
+	// messagesPerRound is how many a rank sends to the next.
+	messagesPerRound = 4
 )
 
-// A team is the ranks of one group, in one process, with a proxy in front of each. None of its calls may fail.
-type team struct {
+// A testGroup is the ranks of one group, in one process, with a proxy in front
+// of each. None of its calls may fail.
+type testGroup struct {
 	*worker
-	ranks   [teamSize]*group.Group
-	inboxes [teamSize][]byte
-	tag     int // of the round's first message, so that one which comes twice or out of turn shows
+	ranks   [groupSize]*group.Group
+	inboxes [groupSize][]byte
+	tag     int // of the round's first message, so that one which comes twice or out of order is noticed
 }
 
-func (w *worker) newTeam(index int, l link, timeout time.Duration) *arena {
-	t := &team{worker: w}
+func (w *worker) newGroup(index int, l path, timeout time.Duration) *scenario {
+	t := &testGroup{worker: w}
 	proxies, err := t.join(l, timeout)
 	for tries := 0; errors.Is(err, syscall.EADDRINUSE) && tries < 10; tries++ {
 		proxies, err = t.join(l, timeout)
 	}
 	check(err)
 	for rank, g := range t.ranks {
-		t.inboxes[rank] = make([]byte, teamSize*maxSize/2)
+		t.inboxes[rank] = make([]byte, groupSize*maxSize/2)
 		w.atEnd = append(w.atEnd, func() { check(g.Close()) })
 	}
-	a := w.newArena(fmt.Sprintf("group %d over %s", index, l), timeout, proxies, t.round)
-	a.kinds = []kind{
-		{"group: reset", passing, blow.reset},
-		{"group: cut", passing, blow.cut},
+	a := w.newScenario(fmt.Sprintf("group %d over %s", index, l), timeout, proxies, t.round)
+	a.kinds = []faultKind{
+		{"group: reset", transient, injection.reset},
+		{"group: cut", transient, injection.cut},
 	}
 	return a
 }
 
 // join has to choose the ranks' ports before they listen, so another process may take one first.
-func (t *team) join(l link, timeout time.Duration) (proxies []*fault.Proxy, err error) {
+func (t *testGroup) join(l path, timeout time.Duration) (proxies []*fault.Proxy, err error) {
 	dir := must(os.MkdirTemp("", "ferry-soak"))
 	defer func() { check(os.RemoveAll(dir)) }()
-	var failures [teamSize]error
+	var failures [groupSize]error
 	var all sync.WaitGroup
-	for rank := range teamSize {
-		config := group.Config{Rank: rank, Size: teamSize, Root: filepath.Join(dir, "root"), Agent: l.config(timeout)}
+	for rank := range groupSize {
+		config := group.Config{Rank: rank, Size: groupSize, Root: filepath.Join(dir, "root"), Agent: l.config(timeout)}
 		free := must(net.Listen("tcp", "127.0.0.1:0"))
 		proxies = append(proxies, t.newProxy(free.Addr().String()))
 		config.Agent.Listen, config.Agent.Advertise = free.Addr().String(), []string{proxies[rank].Addr()}
@@ -67,26 +68,26 @@ func (t *team) join(l link, timeout time.Duration) (proxies []*fault.Proxy, err 
 	return proxies, errors.Join(failures[:]...)
 }
 
-func (t *team) round() (loss string) {
+func (t *testGroup) round() (loss string) {
 	defer t.watch("a group's round")()
-	var messages [teamSize][letters][]byte
-	var parts [teamSize][]byte
+	var messages [groupSize][messagesPerRound][]byte
+	var parts [groupSize][]byte
 	size, reduce := modestSize(), oneIn(2)
-	for rank := range teamSize {
-		for i := range letters {
+	for rank := range groupSize {
+		for i := range messagesPerRound {
 			messages[rank][i] = content(randomKey(), modestSize())
 		}
 		parts[rank] = content(randomKey(), size)
 	}
 	var all sync.WaitGroup
-	for rank := range teamSize {
+	for rank := range groupSize {
 		all.Go(func() {
 			var sends []*group.Request
 			for i, message := range messages[rank] {
-				sends = append(sends, must(t.ranks[rank].StartSend(t.ctx, (rank+1)%teamSize, t.tag+i, group.Slice(message))))
+				sends = append(sends, must(t.ranks[rank].StartSend(t.ctx, (rank+1)%groupSize, t.tag+i, group.Slice(message))))
 			}
 			t.collect(rank, parts[:], reduce) // while the messages are on their way
-			for i, want := range messages[(rank+teamSize-1)%teamSize] {
+			for i, want := range messages[(rank+groupSize-1)%groupSize] {
 				t.receive(rank, t.tag+i, want)
 			}
 			for _, send := range sends {
@@ -95,11 +96,11 @@ func (t *team) round() (loss string) {
 		})
 	}
 	all.Wait()
-	t.tag = (t.tag + letters) % (1 << 30)
+	t.tag = (t.tag + messagesPerRound) % (1 << 30)
 	return ""
 }
 
-func (t *team) receive(rank, tag int, want []byte) {
+func (t *testGroup) receive(rank, tag int, want []byte) {
 	got := t.inboxes[rank][:len(want)]
 	copy(got, blanks)
 	status := must(t.ranks[rank].Recv(t.ctx, group.AnySource, group.AnyTag, group.Slice(t.inboxes[rank])))
@@ -110,7 +111,7 @@ func (t *team) receive(rank, tag int, want []byte) {
 }
 
 // collect takes part in an allreduce or an allgather.
-func (t *team) collect(rank int, parts [][]byte, reduce bool) {
+func (t *testGroup) collect(rank int, parts [][]byte, reduce bool) {
 	want := slices.Concat(parts...)
 	if reduce {
 		want = want[:len(parts[0])]
@@ -130,9 +131,9 @@ func (t *team) collect(rank int, parts [][]byte, reduce bool) {
 	t.verify("results of collectives", got, want)
 }
 
-func (t *team) verify(what string, got, want []byte) {
+func (t *testGroup) verify(what string, got, want []byte) {
 	if i := mismatch(got, want); i >= 0 {
-		check(broke(1, "byte %d of %d is wrong in one of a group's %s", i, len(want), what))
+		check(violation(1, "byte %d of %d is wrong in one of a group's %s", i, len(want), what))
 	}
 	t.add("group: "+what, 1)
 	t.add("bytes verified: groups", int64(len(want)))

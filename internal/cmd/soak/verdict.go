@@ -22,7 +22,7 @@ var guarantees = map[int]string{
 	6: "nothing hangs on a peer",
 }
 
-func broke(guarantee int, format string, args ...any) error {
+func violation(guarantee int, format string, args ...any) error {
 	return fmt.Errorf("guarantee %d (%s): %s", guarantee, guarantees[guarantee], fmt.Sprintf(format, args...))
 }
 
@@ -47,7 +47,7 @@ func must[T any](value T, err error) T {
 func (w *worker) watch(what string) (done func() bool) {
 	limit := w.patience()
 	return time.AfterFunc(limit, func() {
-		check(broke(6, "%s has taken more than %v\n\n%s", what, limit, stacks()))
+		check(violation(6, "%s has taken more than %v\n\n%s", what, limit, stacks()))
 	}).Stop
 }
 
@@ -57,33 +57,34 @@ func stacks() string {
 	return text.String()
 }
 
-// protocolBreach marks a peer that was dropped for what it sent. The public API has no kind for that,
+// protocolViolation marks a peer that was dropped for what it sent. The public API has no kind for that,
 // and no fault here alters a byte, so it must not pass as an ordinary loss.
-const protocolBreach = "protocol violation"
+const protocolViolation = "protocol violation"
 
 // kindOf returns the kind of a failure, if that is ErrPeerLost or one of the others that are expected.
 func kindOf(err error, expected ...error) (kind, unexpected error) {
 	for _, kind := range append(expected, ferry.ErrPeerLost) {
-		if errors.Is(err, kind) && !strings.Contains(err.Error(), protocolBreach) {
+		if errors.Is(err, kind) && !strings.Contains(err.Error(), protocolViolation) {
 			return kind, nil
 		}
 	}
 	return nil, fmt.Errorf("an error of an unexpected kind: %w", err)
 }
 
-// A contact is a peer from some moment on. Its Done stays closed though the peer comes back.
-type contact struct {
+// A peerSince is a peer from some moment on. Its Done stays closed though the
+// peer comes back.
+type peerSince struct {
 	*ferry.Peer
 	done <-chan struct{}
 }
 
-func contactOf(peer *ferry.Peer) contact { return contact{peer, peer.Done()} }
+func peerFromNow(peer *ferry.Peer) peerSince { return peerSince{peer, peer.Done()} }
 
-func (c contact) Done() <-chan struct{} { return c.done }
+func (c peerSince) Done() <-chan struct{} { return c.done }
 
 // failed reports whether a call did, and counts it or ends the worker. No fault here breaks enough links in a row
 // to fail a call, so ErrPeerLost passes only if the peer has been lost.
-func (w *worker) failed(err error, peer contact, expected ...error) bool {
+func (w *worker) failed(err error, peer peerSince, expected ...error) bool {
 	if err == nil {
 		return false
 	}
@@ -91,14 +92,14 @@ func (w *worker) failed(err error, peer contact, expected ...error) bool {
 		expected = append(expected, context.Canceled)
 	}
 	if peer.Err() != nil {
-		expected = append(expected, ferry.ErrClosed) // see hangUp
+		expected = append(expected, ferry.ErrClosed) // see closePeer
 	}
 	kind := must(kindOf(err, expected...))
 	if errors.Is(kind, ferry.ErrPeerLost) {
 		select {
 		case <-peer.Done():
 		case <-w.ctx.Done():
-		case <-time.After(w.order().PeerTimeout):
+		case <-time.After(w.command().PeerTimeout):
 			check(fmt.Errorf("a call failed, though its peer was not lost: %w", err))
 		}
 	}

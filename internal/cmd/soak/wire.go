@@ -12,62 +12,63 @@ import (
 	"github.com/ferry-xfer/ferry/internal/test/fault"
 )
 
-// A wire is two agents in one process, with a link that no others use.
-type wire struct {
-	ends   [2]*endpoint // the first dials
-	kept   [2]atomic.Pointer[keepsake]
-	hungUp atomic.Bool
+// A pair is two agents in one process, with a link that no others use.
+type pair struct {
+	ends    [2]*testAgent // the first dials
+	handles [2]atomic.Pointer[peerHandles]
+	closed  atomic.Bool
 }
 
-// arenas returns those of a worker that is not in the mesh. Their numbers set the mix of faults.
-func (w *worker) arenas() (all []*arena) {
+// scenarios returns those of a worker that is not in the mesh. Their numbers
+// set the mix of faults.
+func (w *worker) scenarios() (all []*scenario) {
 	timeout := w.patience() / 2 // however busy the machine, quick faults are no reason to lose a peer
-	switch w.order().Role {
-	case slowWires:
-		for i, l := range []link{overTCP, overTCP, overTCP, overTCP, overTCP, overTLS} {
-			all = append(all, w.slowWire(i, l))
+	switch w.command().Role {
+	case slowPairs:
+		for i, l := range []path{overTCP, overTCP, overTCP, overTCP, overTCP, overTLS} {
+			all = append(all, w.slowPair(i, l))
 		}
-	case mixedWires:
-		for i, l := range links() {
-			all = append(all, w.quickWire(i, l, timeout))
+	case mixedPairs:
+		for i, l := range paths() {
+			all = append(all, w.quickPair(i, l, timeout))
 		}
-	case plainWires:
+	case plainPairs:
 		for i := range 3 {
-			all = append(all, w.quickWire(i, overTCP, timeout))
+			all = append(all, w.quickPair(i, overTCP, timeout))
 		}
-	case teams:
-		for i, l := range []link{overTCP, overTCP, overTCP, overTLS} {
-			all = append(all, w.newTeam(i, l, timeout))
+	case groups:
+		for i, l := range []path{overTCP, overTCP, overTCP, overTLS} {
+			all = append(all, w.newGroup(i, l, timeout))
 		}
 	}
 	return all
 }
 
-func (w *worker) slowWire(index int, l link) *arena {
-	a, r := w.newWire(index, l, w.order().PeerTimeout)
-	a.kinds = []kind{
-		{"outage, short", lasting, blow.shortOutage},
-		{"outage, long", losing, r.longOutage},
-		{"one connection silent", lasting, blow.swallow},
-		{"congestion", lasting, blow.congest},
+func (w *worker) slowPair(index int, l path) *scenario {
+	a, r := w.newPair(index, l, w.command().PeerTimeout)
+	a.kinds = []faultKind{
+		{"outage, short", lingering, injection.shortOutage},
+		{"outage, long", losesPeer, r.longOutage},
+		{"one connection silent", lingering, injection.silenceOne},
+		{"congestion", lingering, injection.congest},
 	}
 	return a
 }
 
-func (w *worker) quickWire(index int, l link, timeout time.Duration) *arena {
-	a, r := w.newWire(index, l, timeout)
+func (w *worker) quickPair(index int, l path, timeout time.Duration) *scenario {
+	a, r := w.newPair(index, l, timeout)
 	m := w.newMapping(r)
-	a.kinds = []kind{{"memory truncated", passing, m.truncate}, {"memory protected", passing, m.protect}}
+	a.kinds = []faultKind{{"memory truncated", transient, m.truncate}, {"memory protected", transient, m.protect}}
 	if l != overShm {
-		a.kinds = append(a.kinds, slices.Repeat([]kind{{"reset", passing, blow.reset}, {"cut", passing, blow.cut}}, 2)...)
+		a.kinds = append(a.kinds, slices.Repeat([]faultKind{{"reset", transient, injection.reset}, {"cut", transient, injection.cut}}, 2)...)
 	}
-	a.kinds = append(slices.Repeat(a.kinds, 3), kind{"Peer.Close", losing, r.hangUp})
+	a.kinds = append(slices.Repeat(a.kinds, 3), faultKind{"Peer.Close", losesPeer, r.closePeer})
 	return a
 }
 
-func (w *worker) newArena(name string, timeout time.Duration, proxies []*fault.Proxy, round func() (loss string)) *arena {
-	return &arena{
-		tally: &w.tally, name: name, timeout: timeout, patience: w.patience(), lag: &w.lag,
+func (w *worker) newScenario(name string, timeout time.Duration, proxies []*fault.Proxy, round func() (loss string)) *scenario {
+	return &scenario{
+		counters: &w.counters, name: name, timeout: timeout, patience: w.patience(), lag: &w.lag,
 		proxies: func() []*fault.Proxy { return proxies },
 		round:   func() (result, error) { return result{Loss: round()}, nil },
 	}
@@ -79,8 +80,8 @@ func (w *worker) newProxy(to string) *fault.Proxy {
 	return proxy
 }
 
-func (w *worker) newWire(index int, l link, timeout time.Duration) (*arena, *wire) {
-	r, name := new(wire), fmt.Sprint("wire ", index)
+func (w *worker) newPair(index int, l path, timeout time.Duration) (*scenario, *pair) {
+	r, name := new(pair), fmt.Sprint("pair ", index)
 	var proxies []*fault.Proxy
 	for i, part := range []string{"'s dialer", "'s acceptor"} {
 		config := l.config(timeout)
@@ -93,64 +94,64 @@ func (w *worker) newWire(index int, l link, timeout time.Duration) (*arena, *wir
 			proxies[i].SetTarget(r.ends[i].agent.Addr())
 		}
 	}
-	r.hungUp.Store(true)
-	return w.newArena(fmt.Sprintf("%s over %s", name, l), timeout, proxies, r.round), r
+	r.closed.Store(true)
+	return w.newScenario(fmt.Sprintf("%s over %s", name, l), timeout, proxies, r.round), r
 }
 
 // round connects only after a Peer.Close. A peer that was lost has to come back by itself.
-func (r *wire) round() (loss string) {
-	if r.hungUp.Swap(false) {
-		r.connect()
+func (p *pair) round() (loss string) {
+	if p.closed.Swap(false) {
+		p.connect()
 	}
 	var other sync.WaitGroup
 	var theirs string
-	other.Go(func() { theirs = r.ends[1].visit(r.kept[1].Load(), 1) })
-	loss = r.ends[0].visit(r.kept[0].Load(), 1)
+	other.Go(func() { theirs = p.ends[1].exercise(p.handles[1].Load(), 1) })
+	loss = p.ends[0].exercise(p.handles[0].Load(), 1)
 	other.Wait()
 	return cmp.Or(loss, theirs)
 }
 
-func (r *wire) connect() {
-	r.kept[0].Swap(r.ends[0].connect(r.ends[1].agent.Ticket(), 0)).close()
-	acceptor := r.ends[1]
+func (p *pair) connect() {
+	p.handles[0].Swap(p.ends[0].connect(p.ends[1].agent.Ticket(), 0)).close()
+	acceptor := p.ends[1]
 	defer acceptor.watch("listing a new peer")()
 	for ; ; time.Sleep(time.Millisecond) {
 		for _, peer := range acceptor.agent.Peers() {
-			if k := acceptor.keep(peer, 0); k != nil {
-				r.kept[1].Swap(k).close()
+			if k := acceptor.openHandles(peer, 0); k != nil {
+				p.handles[1].Swap(k).close()
 				return
 			}
 		}
 	}
 }
 
-// hangUp closes the peer on one side, whatever is going on with it.
-func (r *wire) hangUp(b blow) time.Duration {
-	b.resume()
-	side := b.random.IntN(2)
-	other := r.kept[1-side].Load().peer.Peer.Done()
-	check(r.kept[side].Load().peer.Close())
+// closePeer closes the peer on one side, whatever is going on with it.
+func (p *pair) closePeer(in injection) time.Duration {
+	in.resume()
+	side := in.random.IntN(2)
+	other := p.handles[1-side].Load().peer.Peer.Done()
+	check(p.handles[side].Load().peer.Close())
 	<-other
-	r.hungUp.Store(true)
+	p.closed.Store(true)
 	return 0
 }
 
 // longOutage ends the moment that a write which began in it has failed. The proxy then delivers what it has held.
-func (r *wire) longOutage(b blow) time.Duration {
-	side := b.random.IntN(2)
-	r.ends[side].probe(r.kept[side].Load())
-	b.resume()
+func (p *pair) longOutage(in injection) time.Duration {
+	side := in.random.IntN(2)
+	p.ends[side].probe(p.handles[side].Load())
+	in.resume()
 	for _, kind := range []ferry.EventKind{ferry.PeerLeft, ferry.PeerJoined} {
-		r.ends[side].await(func(event ferry.Event) bool { return event.Kind == kind })
+		p.ends[side].await(func(event ferry.Event) bool { return event.Kind == kind })
 	}
 	return 0
 }
 
 // await skips events until one matches.
-func (e *endpoint) await(matches func(ferry.Event) bool) ferry.Event {
-	defer e.watch("the wait for an event")()
+func (a *testAgent) await(matches func(ferry.Event) bool) ferry.Event {
+	defer a.watch("the wait for an event")()
 	for {
-		if event := must(e.agent.NextEvent(e.ctx)); matches(event) {
+		if event := must(a.agent.NextEvent(a.ctx)); matches(event) {
 			return event
 		}
 	}

@@ -21,37 +21,37 @@ const reportEvery = 100 * time.Millisecond
 
 // A worker is the state of one child process.
 type worker struct {
-	tally
-	ctx    context.Context // ends once the faults have
-	tasks  sync.WaitGroup
-	atEnd  []func() // in reverse, once the tasks have ended
-	lag    fault.Lag
-	orders *json.Decoder
-	latest atomic.Pointer[order]
+	counters
+	ctx      context.Context // ends once the faults have
+	tasks    sync.WaitGroup
+	atEnd    []func() // in reverse, once the tasks have ended
+	lag      fault.Lag
+	commands *json.Decoder
+	latest   atomic.Pointer[command]
 
 	reporting sync.Mutex
 }
 
-// An endpoint is an agent that lends and borrows.
-type endpoint struct {
+// A testAgent is an agent that offers shares and uses those of others.
+type testAgent struct {
 	*worker
-	link       link
+	path       path
 	agent      *ferry.Agent
 	pool       pool
 	randomSize func() int
-	pit        []byte // see shareForGood
+	canary     []byte // see makeFixedShares
 
 	outboxes sync.Map // a peer's name to its *outbox
-	leases   sync.Map // a share's name to its *lease
+	offers   sync.Map // a share's name to its *offer
 }
 
-func (w *worker) order() *order { return w.latest.Load() }
+func (w *worker) command() *command { return w.latest.Load() }
 
-func (w *worker) patience() time.Duration { return patience(w.order().PeerTimeout) }
+func (w *worker) patience() time.Duration { return patience(w.command().PeerTimeout) }
 
-func (w *worker) nextOrder() *order {
-	o := new(order)
-	check(w.orders.Decode(o)) // fails if the parent has gone
+func (w *worker) nextCommand() *command {
+	o := new(command)
+	check(w.commands.Decode(o)) // fails if the parent has gone
 	w.latest.Store(o)
 	return o
 }
@@ -72,8 +72,8 @@ func becomeWorkerIfAsked() {
 
 func work() {
 	ctx, end := context.WithCancel(context.Background())
-	w := &worker{ctx: ctx, orders: json.NewDecoder(os.Stdin)}
-	role, before := w.nextOrder().Role, leaktest.Take()
+	w := &worker{ctx: ctx, commands: json.NewDecoder(os.Stdin)}
+	role, before := w.nextCommand().Role, leaktest.Take()
 	w.tasks.Go(func() { w.lag.Measure(ctx) })
 	w.tasks.Go(func() {
 		for clock.Sleep(ctx, reportEvery) {
@@ -83,7 +83,7 @@ func work() {
 	if role == inMesh {
 		w.serveMesh()
 	} else {
-		w.runArenas()
+		w.runScenarios()
 	}
 
 	defer w.watch("closing")()
@@ -93,7 +93,7 @@ func work() {
 		release()
 	}
 	if err := before.Await(); err != nil {
-		check(broke(4, "after closing everything: %v", err))
+		check(violation(4, "after closing everything: %v", err))
 	}
 	w.add("leak checks", 1)
 	w.report(report{})
@@ -101,9 +101,9 @@ func work() {
 
 func (w *worker) serveMesh() {
 	m := w.joinMesh()
-	for o := w.nextOrder(); o.Task != stop; o = w.nextOrder() {
+	for o := w.nextCommand(); o.Task != stop; o = w.nextCommand() {
 		switch o.Task {
-		case lendOnce:
+		case oneRound:
 			w.tasks.Go(m.round)
 		case probeVictim:
 			w.tasks.Go(func() { m.probe(o.Victim) })
@@ -111,24 +111,24 @@ func (w *worker) serveMesh() {
 	}
 }
 
-func (w *worker) runArenas() {
-	storm, calm := context.WithCancel(w.ctx)
+func (w *worker) runScenarios() {
+	faults, stopFaults := context.WithCancel(w.ctx)
 	var all sync.WaitGroup
-	o := w.order()
-	for i, a := range w.arenas() {
-		all.Go(func() { check(a.torment(storm, o.Seed, uint64(o.Index<<8+i))) })
+	o := w.command()
+	for i, a := range w.scenarios() {
+		all.Go(func() { check(a.run(faults, o.Seed, uint64(o.Index<<8+i))) })
 	}
-	for w.nextOrder().Task != stop {
+	for w.nextCommand().Task != stop {
 		continue
 	}
-	calm()
+	stopFaults()
 	all.Wait()
 }
 
-func (w *worker) open(name string, l link, config ferry.Config, randomSize func() int) *endpoint {
+func (w *worker) open(name string, l path, config ferry.Config, randomSize func() int) *testAgent {
 	agent := must(ferry.NewAgent(fmt.Sprintf("%s over %s", name, l), config))
-	e := &endpoint{worker: w, link: l, agent: agent, pool: pool{agent: agent, tally: &w.tally}, randomSize: randomSize}
-	e.shareForGood()
+	e := &testAgent{worker: w, path: l, agent: agent, pool: pool{agent: agent, counters: &w.counters}, randomSize: randomSize}
+	e.makeFixedShares()
 	w.tasks.Go(e.receive)
 	w.atEnd = append(w.atEnd, func() {
 		e.pool.checkAll()

@@ -2,11 +2,13 @@ package model
 
 import "fmt"
 
-// indexedRatio is the compression of the layers that have an indexer. Their runs of tokens overlap.
+// indexedRatio is the compression of the layers that have an indexer. Their
+// blocks of tokens overlap.
 const indexedRatio = 4
 
-// compressedLayers describes DeepSeek-V4. Every layer has a window, of one vector that is both key and value. Most
-// also compress the whole prompt, and their compressors' state is the tokens that are not yet part of a run.
+// compressedLayers describes DeepSeek-V4. Every layer has a window, of one
+// vector that is both key and value. Most also compress the whole prompt, and
+// their compressors' state is the tokens that are not yet part of a block.
 func (s *section) compressedLayers(count int) []Layer {
 	s.account("num_key_value_heads", "index_n_heads", "index_topk", "index_head_dim")
 	dim := s.required("head_dim")
@@ -18,12 +20,13 @@ func (s *section) compressedLayers(count int) []Layer {
 		layer := &layers[i]
 		layer.Attention = window
 		layer.Attention.Compression = ratio
-		// A compressor keeps a value and a score in float32, for each element of each token of a run.
+		// A compressor keeps a value and a score in float32, for each element of
+		// each token of a block.
 		pending := func(dim int64) Tensor { return once(1, ratio*dim*2*4) }
 		if ratio == indexedRatio {
 			indexDim := s.required("index_head_dim")
 			layer.Attention.IndexBytes = deepSeekIndex.bytes(indexDim, 0)
-			layer.State = State{"two compressors", [4]Tensor{pending(4 * dim), pending(4 * indexDim)}} // of two runs, twice as wide
+			layer.State = State{"two compressors", [4]Tensor{pending(4 * dim), pending(4 * indexDim)}} // of two blocks, twice as wide
 		} else if ratio > 1 {
 			layer.State = State{"a compressor", [4]Tensor{pending(dim)}}
 		}

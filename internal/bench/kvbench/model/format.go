@@ -13,7 +13,8 @@ import (
 // A format is how a cache stores one head of one token. Those with scales are laid out as vLLM has them.
 type format struct {
 	bits int64
-	// There is a scale of scaleBytes for each run of scaleEvery elements, or for the whole head if that is zero.
+	// There is a scale of scaleBytes for each block of scaleEvery elements, or
+	// for the whole head if that is zero.
 	scaleBytes, scaleEvery int64
 	// rotaryBytes is set if the format is only for latent attention, whose rotary part it stores apart, with no scale.
 	rotaryBytes int64

@@ -35,8 +35,9 @@ type Attention struct {
 	// IndexBytes is the key of a sparse attention's indexer, which every rank holds too.
 	IndexBytes int64
 	Reach      Reach
-	// Compression is set for DeepSeek-V4's attention. If it is over 1, the layer keeps a vector for each run of so many
-	// tokens of the whole prompt, beside those of its window. The indexer's keys are then for those runs.
+	// Compression is set for DeepSeek-V4's attention. If it is over 1, the layer
+	// keeps a vector for each block of so many tokens of the whole prompt, beside
+	// those of its window. The indexer's keys are then for those blocks.
 	Compression int64
 }
 

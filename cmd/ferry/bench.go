@@ -13,12 +13,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ferry-xfer/ferry/internal/bench"
+	"github.com/ferry-xfer/ferry/internal/bench/copybench"
 	"github.com/ferry-xfer/ferry/internal/bench/gflags"
 )
 
 // A copyBench is bench without a subcommand.
 type copyBench struct {
-	config    bench.Config
+	config    copybench.Config
 	backend   backendFlags
 	hugePages bool
 	output    output
@@ -118,10 +119,10 @@ func (b *copyBench) run(command *cobra.Command) error {
 	if err := b.output.open(command.OutOrStdout()); err != nil {
 		return err
 	}
-	report := bench.NewReporter(command.OutOrStdout(), command.ErrOrStderr())
+	report := copybench.NewReporter(command.OutOrStdout(), command.ErrOrStderr())
 	report.Command = typedCommand(fromFile...)
 	if b.output.encode != nil {
-		report.Format = func(row bench.Row) error { return b.output.encode(row) }
+		report.Format = func(row copybench.Row) error { return b.output.encode(row) }
 	}
 	given := givenFlags{flags, report.Notices, new(error)}
 	if err := cmp.Or(b.backend.choose(), checkIgnoredFlags(given), fillInDefaults(&b.config, flags), b.resolveMemory(given)); err != nil {
@@ -146,7 +147,7 @@ func (b *copyBench) run(command *cobra.Command) error {
 	ignored := make(chan os.Signal, 1)
 	signal.Notify(ignored, syscall.SIGPIPE) // or a closed pipe would end the run before it could clean up
 	defer signal.Stop(ignored)
-	if err := bench.Run(command.Context(), b.config, target, report); err != nil || report.Rows() == nil { // only rank 0 has any
+	if err := copybench.Run(command.Context(), b.config, target, report); err != nil || report.Rows() == nil { // only rank 0 has any
 		return err
 	}
 	return saveReport(&b.output, report.Rows())
@@ -174,7 +175,7 @@ func (b *copyBench) resolveMemory(given givenFlags) error {
 }
 
 // fillInDefaults sets the defaults that depend on other flags, or on the run.
-func fillInDefaults(c *bench.Config, flags *pflag.FlagSet) error {
+func fillInDefaults(c *copybench.Config, flags *pflag.FlagSet) error {
 	fitBlockSizes(flags, &c.StartBlock, &c.MaxBlock)
 	if !flags.Changed("max_batch_size") {
 		c.MaxBatch = max(c.MaxBatch, c.StartBatch)

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/ferry-xfer/ferry/internal/bench"
+	"github.com/ferry-xfer/ferry/internal/bench/copybench"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
@@ -74,7 +74,7 @@ func (b *backendFlags) isStorage() bool { return b.backend == "POSIX" || b.backe
 
 // open returns the back end that the flags describe, and sets what they imply
 // in config.
-func (b *backendFlags) open(command *cobra.Command, config *bench.Config, given givenFlags) (bench.Backend, error) {
+func (b *backendFlags) open(command *cobra.Command, config *copybench.Config, given givenFlags) (copybench.Backend, error) {
 	if b.backend != "POSIX" {
 		given.noEffect("without --backend POSIX", b.ofFiles...)
 	}
@@ -107,7 +107,7 @@ func (b *backendFlags) open(command *cobra.Command, config *bench.Config, given 
 	return b.obj.objects(command.Context(), given)
 }
 
-func (b *backendFlags) placeBlocks(config *bench.Config, given givenFlags) error {
+func (b *backendFlags) placeBlocks(config *copybench.Config, given givenFlags) error {
 	if err := checkChoice("randomize_location_mode", b.randomize); err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ func (b *backendFlags) placeBlocks(config *bench.Config, given givenFlags) error
 	return nil
 }
 
-func checkSeed(config *bench.Config, given givenFlags) {
+func checkSeed(config *copybench.Config, given givenFlags) {
 	if config.Layout != "scatter" {
 		given.noEffect("unless the blocks are scattered", "randomize_location_mode_seed")
 	}

@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ferry-xfer/ferry/internal/bench"
+	"github.com/ferry-xfer/ferry/internal/bench/copybench"
 	"github.com/ferry-xfer/ferry/internal/bench/groupbench"
 	"github.com/ferry-xfer/ferry/internal/bench/kvbench"
 	"github.com/ferry-xfer/ferry/internal/bench/kvbench/model"
@@ -15,12 +16,12 @@ var choices = map[string][]string{
 	"backend":                 {"UCX", "LIBFABRIC", "POSIX", "OBJ"},
 	"transport":               {settings.Shm, settings.TCP, settings.RDMA, settings.Fabric},
 	"op_type":                 bench.Ops,
-	"initiator_seg_type":      bench.Segments,
-	"target_seg_type":         bench.Segments,
-	"layout":                  bench.Layouts,
+	"initiator_seg_type":      copybench.Segments,
+	"target_seg_type":         copybench.Segments,
+	"layout":                  copybench.Layouts,
 	"memory":                  bench.Memories,
-	"scheme":                  bench.Schemes,
-	"mode":                    bench.Modes,
+	"scheme":                  copybench.Schemes,
+	"mode":                    copybench.Modes,
 	"runtime_type":            {"ETCD", "ASIO"},
 	"randomize_location_mode": {"none", "blockaligned", "bytealigned"},
 	"posix_api_type":          {"URING", "AIO", "POSIXAIO"},

@@ -14,7 +14,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/spf13/pflag"
 
-	"github.com/ferry-xfer/ferry/internal/bench"
+	"github.com/ferry-xfer/ferry/internal/bench/copybench"
 	"github.com/ferry-xfer/ferry/store/s3"
 )
 
@@ -41,7 +41,7 @@ func (o *objFlags) declare(flags *pflag.FlagSet) {
 	flags.String("obj_accelerated_type", "", "accepted, with no effect")
 }
 
-func (o *objFlags) objects(ctx context.Context, given givenFlags) (*bench.Objects, error) {
+func (o *objFlags) objects(ctx context.Context, given givenFlags) (*copybench.Objects, error) {
 	o.bucket = cmp.Or(o.bucket, os.Getenv("AWS_DEFAULT_BUCKET"))
 	o.endpoint = cmp.Or(o.endpoint, os.Getenv("AWS_ENDPOINT_OVERRIDE"))
 	if err := o.check(); err != nil {
@@ -58,7 +58,7 @@ func (o *objFlags) objects(ctx context.Context, given givenFlags) (*bench.Object
 	if o.endpoint == "" && config.BaseEndpoint == nil && !o.virtualHosts {
 		given.noEffect("on Amazon's own endpoints, which have the bucket in the host name", "obj_use_virtual_addressing")
 	}
-	return &bench.Objects{
+	return &copybench.Objects{
 		Bucket: o.bucket,
 		Config: s3.Config{AWS: &config, Endpoint: o.endpoint, VirtualHosts: o.virtualHosts},
 	}, err

@@ -5,11 +5,11 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/ferry-xfer/ferry/internal/bench"
+	"github.com/ferry-xfer/ferry/internal/bench/copybench"
 )
 
 type posixFlags struct {
-	bench.Files
+	copybench.Files
 	api string
 }
 
@@ -27,7 +27,7 @@ func (p *posixFlags) declare(flags *pflag.FlagSet) {
 	flags.Int64("posix_kernel_queue_size", 0, "accepted, with no effect")
 }
 
-func (p *posixFlags) files(given givenFlags) (*bench.Files, error) {
+func (p *posixFlags) files(given givenFlags) (*copybench.Files, error) {
 	p.api = strings.ToUpper(p.api)
 	if err := checkChoice("posix_api_type", p.api); err != nil {
 		return nil, err

@@ -20,6 +20,7 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/bench"
+	"github.com/ferry-xfer/ferry/internal/bench/copybench"
 	"github.com/ferry-xfer/ferry/internal/bench/team"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 	"github.com/ferry-xfer/ferry/internal/conn/hostaddr"
@@ -46,7 +47,7 @@ func (p *processFlags) declareMeeting(flags *pflag.FlagSet) {
 	flags.DurationVar(&p.timeout, "meeting_timeout", 2*time.Minute, "how long to wait for the other processes")
 }
 
-func (p *processFlags) open(command *cobra.Command, backend string, config *bench.Config, given givenFlags) (bench.Backend, error) {
+func (p *processFlags) open(command *cobra.Command, backend string, config *copybench.Config, given givenFlags) (copybench.Backend, error) {
 	p.runtime = strings.ToUpper(p.runtime)
 	if p.runtime == "" && (p.endpoints != "" || given.Changed("benchmark_group")) {
 		p.runtime = "ETCD"
@@ -69,7 +70,7 @@ func (p *processFlags) open(command *cobra.Command, backend string, config *benc
 	if names := env.TransportNames(); !slices.Contains(names, settings.RDMA) && !slices.Contains(names, settings.Fabric) {
 		given.noEffect("without --transport rdma or fabric", "device_list")
 	}
-	target := &bench.Processes{Backend: backend, Paths: p.paths}
+	target := &copybench.Processes{Backend: backend, Paths: p.paths}
 	if p.runtime == "" {
 		self, err := os.Executable()
 		target.Command = func() *exec.Cmd {
@@ -90,7 +91,7 @@ func (p *processFlags) open(command *cobra.Command, backend string, config *benc
 	return target, nil
 }
 
-func (p *processFlags) checkMeeting(config *bench.Config, given givenFlags) error {
+func (p *processFlags) checkMeeting(config *copybench.Config, given givenFlags) error {
 	if p.runtime != "ASIO" {
 		given.noEffect("without --runtime_type ASIO", "asio_address", "asio_port")
 	}
@@ -203,7 +204,7 @@ func benchTargetCommand() *cobra.Command {
 		RunE: func(command *cobra.Command, args []string) error {
 			signal.Reset() // it has nothing to clean up, so a signal may simply end it
 			flags := processFlags{transport: args[0], devices: args[1]}
-			return bench.ServeChild(command.Context(), command.InOrStdin(), &bench.Processes{Paths: flags.paths})
+			return copybench.ServeChild(command.Context(), command.InOrStdin(), &copybench.Processes{Paths: flags.paths})
 		},
 	}
 }

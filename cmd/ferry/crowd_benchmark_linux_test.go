@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/base/stats"
-	"github.com/ferry-xfer/ferry/internal/bench"
+	"github.com/ferry-xfer/ferry/internal/bench/copybench"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
@@ -27,7 +27,7 @@ func BenchmarkEightAgents(b *testing.B) {
 				command := exec.CommandContext(b.Context(), Must(os.Executable()), append(strings.Fields("bench --format json --layout scatter --max_block_size 4096 "+sweep),
 					"--transport", transport, "--op_type", op, "--num_initiator_dev", pairs, "--num_target_dev", pairs, "--nocheck_consistency")...)
 				command.Env = append(os.Environ(), commandVariable+"=1")
-				var row bench.Row
+				var row copybench.Row
 				Check(b, json.Unmarshal(Must(command.Output()), &row))
 				return row.GBps
 			}

@@ -1,3 +1,5 @@
+// Package bench holds what the three benchmarks share: checks of flags, fill
+// patterns, notices and facts about the machine.
 package bench
 
 import (
@@ -6,14 +8,11 @@ import (
 	"strings"
 )
 
-// The values of --op_type, --layout, --initiator_seg_type and --target_seg_type, --scheme and --mode.
-var (
-	Ops      = []string{"WRITE", "READ"}
-	Layouts  = []string{"hot", "scatter"}
-	Segments = []string{hostMemory, gpuMemory}
-	Schemes  = []string{"pairwise", "manytoone", "onetomany", "tp"}
-	Modes    = []string{"SG", "MG"}
-)
+// Auto leaves a count or a size to the benchmark.
+const Auto = -1
+
+// Ops are the values of --op_type.
+var Ops = []string{"WRITE", "READ"}
 
 // Memories are the values of --memory. All but the first come from Alloc, and the last is shared as Mappable.
 var Memories = []string{"register", "alloc", "mapped"}

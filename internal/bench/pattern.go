@@ -3,31 +3,27 @@ package bench
 import (
 	"bytes"
 	"encoding/binary"
-	"fmt"
+	"math/bits"
 	"slices"
 )
 
-// golden is 2^64 over the golden ratio. It is odd, so multiplying by it loses nothing.
-const golden = 0x9e3779b97f4a7c15
+// Golden is 2^64 over the golden ratio. It is odd, so multiplying by it loses nothing.
+const Golden = 0x9e3779b97f4a7c15
 
 // A Pattern is one filling of a source. Every aligned word of every pattern is
 // different, so a block that is misplaced, or left over from an earlier
 // iteration, is noticed.
 type Pattern uint64
 
-// pattern gives each flow its own, so that a block in another flow's pool is
-// noticed too.
-func (p plan) pattern(pat Pattern) Pattern { return pat*Pattern(p.Flows) + Pattern(p.Flow) }
-
 // Fill writes the bytes that belong at offset off of the source's pool.
 func (pat Pattern) Fill(buf []byte, off int) {
-	word := (uint64(pat)<<40 + uint64(pat) + uint64(off/8)) * golden
+	word := (uint64(pat)<<40 + uint64(pat) + uint64(off/8)) * Golden
 	var part [8]byte
 	if skip := off % 8; skip > 0 {
 		binary.LittleEndian.PutUint64(part[:], word)
-		buf, word = buf[copy(buf, part[skip:]):], word+golden
+		buf, word = buf[copy(buf, part[skip:]):], word+Golden
 	}
-	for ; len(buf) >= 8; buf, word = buf[8:], word+golden {
+	for ; len(buf) >= 8; buf, word = buf[8:], word+Golden {
 		binary.LittleEndian.PutUint64(buf, word)
 	}
 	binary.LittleEndian.PutUint64(part[:], word)
@@ -48,7 +44,20 @@ func (pat Pattern) Matches(buf []byte, off int) bool {
 	return true
 }
 
-func (p plan) errMismatch(m move) error {
-	return fmt.Errorf("verification failed: block %d of request %d, at offset %d of the destination, does not hold the source's bytes from offset %d",
-		m.index, m.request, m.to*p.Shape.Block, m.from*p.Shape.Block)
+// Shuffle maps 0 to n-1 onto the same numbers in an order that the seed picks, with no table. Each step
+// is a bijection on the next power of two, and results past n are mapped again.
+func Shuffle(i, n int, seed uint64) int {
+	width := bits.Len(uint(n - 1))
+	mask, x := uint64(1)<<width-1, uint64(i)
+	for {
+		key := seed
+		for range 3 {
+			key = (key + 1) * Golden
+			x = (x + key>>32) * Golden & mask
+			x ^= x >> (width/2 + 1)
+		}
+		if x < uint64(n) {
+			return int(x)
+		}
+	}
 }

@@ -14,10 +14,6 @@ func PhysicalMemory() (int64, error) {
 	return int64(info.Totalram) * int64(info.Unit), err
 }
 
-func dropPages(f *os.File) error {
-	return os.NewSyscallError("fadvise", unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED))
-}
-
 func processorName() string {
 	info, _ := os.ReadFile("/proc/cpuinfo")
 	for line := range strings.Lines(string(info)) {

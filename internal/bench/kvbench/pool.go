@@ -22,7 +22,7 @@ type span struct{ First, Count int }
 
 // pattern returns the one that a rank's pool begins with. Prefill's always
 // holds its own, and decode's is blank until a copy completes.
-func (p pool) pattern(r role) uint64 { return uint64(2*p.Number) + uint64(r) }
+func (p pool) pattern(r role) bench.Pattern { return bench.Pattern(2*p.Number + int(r)) }
 
 // shareName is the name under which the target shares one of the regions.
 func (p pool) shareName(region int) string { return fmt.Sprintf("%d/%d", p.Number, region) }
@@ -75,7 +75,7 @@ func (p pool) allocate(agent *ferry.Agent, memory string) (regions []*ferry.Regi
 		if err != nil {
 			return nil, err
 		}
-		bench.Fill(p.pattern(p.Role), regions[i].Bytes(), i*p.regionSize())
+		p.pattern(p.Role).Fill(regions[i].Bytes(), i*p.regionSize())
 	}
 	return regions, nil
 }
@@ -91,13 +91,13 @@ func (p pool) verify(regions []*ferry.Region, pages span) error {
 			for row := range rows {
 				start, end := (to*rows+row)*g.Widths[decode]*piece, g.pieceAt(decode, to*rows+row)
 				others, moved := region.Bytes()[start:end], region.Bytes()[end:][:piece]
-				if !bench.Matches(computed, moved, i*source.regionSize()+g.pieceAt(prefill, from*rows+row)) {
+				if !computed.Matches(moved, i*source.regionSize()+g.pieceAt(prefill, from*rows+row)) {
 					return fmt.Errorf("verification failed: in region %s, row %d of decode's page %d does not hold the bytes of prefill's page %d", p.shareName(i), row, to, from)
 				}
-				if len(others) > 0 && !bench.Matches(blank, others, i*p.regionSize()+start) {
+				if len(others) > 0 && !blank.Matches(others, i*p.regionSize()+start) {
 					return fmt.Errorf("verification failed: in region %s, row %d of decode's page %d has other heads overwritten", p.shareName(i), row, to)
 				}
-				bench.Fill(blank, moved, i*p.regionSize()+end)
+				blank.Fill(moved, i*p.regionSize()+end)
 			}
 		}
 	}

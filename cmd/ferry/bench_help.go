@@ -3,10 +3,14 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/ferry-xfer/ferry/internal/bench/gflags"
 )
 
 const (
@@ -46,4 +50,45 @@ func flagsByTopic(flags *pflag.FlagSet) string {
 		fmt.Fprintf(&text, "%s:\n%s\n", heading, topics[heading].FlagUsagesWrapped(helpWidth))
 	}
 	return text.String()
+}
+
+var (
+	singleDashed = regexp.MustCompile(`^-([a-z]{2})`)
+	negated      = regexp.MustCompile(`^--no[^=]+$`) // no flag that takes a value begins so
+)
+
+// respellBench lets bench and its subcommands take gflags' spellings. It must come before cobra, which would take
+// the value in "-layout scatter" for a subcommand.
+func respellBench(root *cobra.Command, args []string) ([]string, error) {
+	if len(args) == 0 || args[0] != "bench" {
+		return args, nil
+	}
+	var doubled []string
+	for _, word := range args {
+		word = singleDashed.ReplaceAllString(word, "--$1")
+		if negated.MatchString(word) {
+			word += "=" // or cobra would take the next flag for its value, and that one's value for a subcommand
+		}
+		doubled = append(doubled, word)
+	}
+	command, rest, err := root.Find(doubled)
+	if err != nil {
+		return nil, err
+	}
+	path, own := strings.Fields(command.CommandPath())[1:], args[1:]
+	if len(path) > 1 { // it is the first word that Find has left out
+		at := 0
+		for at < len(rest) && rest[at] == doubled[1+at] {
+			at++
+		}
+		own = slices.Concat(own[:at], own[at+1:])
+	}
+	command.InitDefaultHelpFlag()
+	// A word in front of all flags is left to cobra, which takes it for a misspelt subcommand.
+	keepsOperands := command.ValidateArgs([]string{"a", "b"}) == nil || len(own) > 0 && !strings.HasPrefix(own[0], "-")
+	flags, excused, err := gflags.Respell(command.Flags(), own, keepsOperands)
+	for _, name := range excused {
+		fmt.Fprintf(root.ErrOrStderr(), "--%s has no effect: it is unknown, and --undefok excuses it\n", printable(name))
+	}
+	return append(path, flags...), err
 }

@@ -3,6 +3,7 @@ package settings
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/etcd"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
 // Settings holds the variables' values. The zero value has none set.
@@ -78,4 +80,20 @@ func (s *Settings) ListenOnAnyPort() string {
 
 func newLogger(out io.Writer, level slog.Leveler) *slog.Logger {
 	return slog.New(slog.NewTextHandler(out, &slog.HandlerOptions{Level: level}))
+}
+
+// Blame makes the error of starting an agent name the variable at fault. listenSource is the variable or the
+// flag that gave the listen address, if any did.
+func Blame(err error, listenSource string) error {
+	if failure, ok := errors.AsType[*errs.FieldError](err); ok {
+		for _, v := range variables {
+			if v.field == failure.Field {
+				return fmt.Errorf("%s: %w", v.name, err)
+			}
+		}
+	}
+	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "listen" && listenSource != "" {
+		return fmt.Errorf("%s: %w", listenSource, err)
+	}
+	return err
 }

@@ -3,6 +3,9 @@ package groupbench
 import (
 	"context"
 	"fmt"
+	"maps"
+	"reflect"
+	"slices"
 
 	"github.com/ferry-xfer/ferry/group"
 )
@@ -98,4 +101,66 @@ func (b *buffers[T]) expected(part, index int) int {
 		return b.pattern.input(1-rank, index)
 	}
 	return b.pattern.input(b.config.Root, index)
+}
+
+// An elementType leads from a value of --type to generic code.
+type elementType struct {
+	size        int64
+	newWorkload func(c *Config, g *group.Group, poolCount int) workload
+}
+
+var typesNamed = map[string]elementType{
+	"int": native[int](), "int8": native[int8](), "int16": native[int16](), "int32": native[int32](), "int64": native[int64](),
+	"uint": native[uint](), "uint8": native[uint8](), "uint16": native[uint16](), "uint32": native[uint32](), "uint64": native[uint64](),
+	"uintptr": native[uintptr](), "float32": native[float32](), "float64": native[float64](),
+	"float16":  converted(func(n int) group.Float16 { return group.ToFloat16(float32(n)) }),
+	"bfloat16": converted(func(n int) group.BFloat16 { return group.ToBFloat16(float32(n)) }),
+}
+
+// TypeNames returns the values of --type.
+func TypeNames() []string { return slices.Sorted(maps.Keys(typesNamed)) }
+
+func native[T group.Number]() elementType { return converted(func(n int) T { return T(n) }) }
+
+func converted[T group.Number](fromInt func(int) T) elementType {
+	return elementType{int64(reflect.TypeFor[T]().Size()), func(c *Config, g *group.Group, poolCount int) workload {
+		return &buffers[T]{config: c, group: g, fromInt: fromInt, pool: make([]T, poolCount)}
+	}}
+}
+
+// readable returns the number that an element stands for.
+func readable(element any) any {
+	if half, ok := element.(interface{ Float32() float32 }); ok {
+		return half.Float32()
+	}
+	return element
+}
+
+// prepareRoundTrip returns a call in which rank 0 sends and then receives, and rank 1 does the opposite.
+func prepareRoundTrip(g *group.Group, dst, src group.Buffer) (call, error) {
+	const tag = 0
+	other := 1 - g.Rank()
+	send, err := g.PrepareSend(other, tag, src)
+	if err != nil {
+		return nil, err
+	}
+	receive, err := g.PrepareRecv(other, tag, dst)
+	if err != nil {
+		return nil, err
+	}
+	steps := [...]*group.Request{send, receive}
+	if g.Rank() == 1 {
+		steps = [...]*group.Request{receive, send}
+	}
+	return func(ctx context.Context) error {
+		for _, request := range steps {
+			if err := request.Start(ctx); err != nil {
+				return err
+			}
+			if _, err := request.Wait(); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, nil
 }

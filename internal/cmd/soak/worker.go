@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/test/fault"
 	"github.com/ferry-xfer/ferry/internal/test/leaktest"
+	"github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 // reportEvery bounds the counts that are lost with a killed worker.
@@ -135,4 +137,31 @@ func (w *worker) open(name string, l path, config ferry.Config, randomSize func(
 		check(agent.Close())
 	})
 	return e
+}
+
+// A path is a way to connect. A worker of the mesh has an agent for each.
+type path string
+
+const (
+	overShm path = "shm"
+	overTCP path = "tcp"
+	overTLS path = "tls"
+)
+
+func paths() []path {
+	if runtime.GOOS != "linux" {
+		return []path{overTCP, overTLS}
+	}
+	return []path{overShm, overTCP, overTLS}
+}
+
+func (l path) config(peerTimeout time.Duration) ferry.Config {
+	config := ferry.Config{PeerTimeout: peerTimeout, Transports: []ferry.Transport{ferry.TCP()}}
+	switch l {
+	case overShm:
+		config.Transports = []ferry.Transport{ferry.Shm()}
+	case overTLS:
+		config.TLS = testkit.Certified(1)
+	}
+	return config
 }

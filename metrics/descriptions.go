@@ -4,9 +4,9 @@ import "github.com/prometheus/client_golang/prometheus"
 
 var (
 	requests = describe("ferry_requests_total",
-		"Copies and notifications that this agent started and that have ended, well or not.", "path", "operation")
+		"Copies and notifications that this agent started and that have ended, successfully or not.", "path", "operation")
 	requestBytes = describe("ferry_request_bytes_total",
-		"Bytes that this agent's own requests put in place, counted as each ends.", "path", "operation")
+		"Bytes that this agent's own requests moved, counted as each ends.", "path", "operation")
 	requestErrors = describe("ferry_request_errors_total",
 		"This agent's own requests that failed.", "path", "operation", "kind")
 	requestDuration = describe("ferry_request_duration_seconds",
@@ -21,7 +21,7 @@ var (
 
 	peers     = describe("ferry_peers", "Live peers.", "path")
 	peersLost = describe("ferry_peers_lost_total",
-		"Peers that left with a goodbye, or failed without one.", "path", "reason")
+		"Peers that left by closing, or failed without closing.", "path", "reason")
 	fallbacks = describe("ferry_fallbacks_total",
 		"Connections that took this path because a preferred one did not work.", "path")
 

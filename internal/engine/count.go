@@ -20,9 +20,6 @@ var operations = [kindQuery]counters.Operation{
 // peerTransfers holds a peer's successes on its present path until the ledger takes them, by kind from kindWrite.
 type peerTransfers [kindQuery - kindWrite]counters.Transfers
 
-// servedBytes holds what a lane has served until the ledger takes it.
-type servedBytes struct{ read, written atomic.Uint64 }
-
 // count is called under the request's lock, as a run ends or fails to begin.
 func (r *Request) count() {
 	if r.inner || r.kind == kindQuery {
@@ -72,25 +69,25 @@ type servedOp struct {
 }
 
 // servedRead leaves out the reads that a pull causes, whose bytes count as this agent's own write, and those of layouts.
-func (l *lane) servedRead(a *answer) servedOp {
+func (r *responder) servedRead(a *answer) servedOp {
 	if len(a.wanted) > 0 {
-		if s := l.findShare(a.wanted[0].Share); s != nil && (s.inner || s.inLayout(a.wanted[0])) {
+		if s := r.findShare(a.wanted[0].Share); s != nil && (s.inner || s.inLayout(a.wanted[0])) {
 			return servedOp{}
 		}
 	}
 	return servedOp{wire.OpRead, int64(a.size)}
 }
 
-func (l *lane) countAnswer(a *answer) {
+func (r *responder) count(a *answer) {
 	switch e := a.op; {
 	case a.err != nil:
 		if op, counted := servedOperations[e.op]; counted {
-			l.peer.agent.counters.Refuse(counters.Key{Path: l.link.Path, Operation: op}, e.bytes, a.err)
+			r.lane.peer.agent.counters.Refuse(counters.Key{Path: r.lane.link.Path, Operation: op}, e.bytes, a.err)
 		}
 	case e.op == wire.OpWrite:
-		l.servedBytes.written.Add(uint64(e.bytes))
+		r.bytesWritten.Add(uint64(e.bytes))
 	case e.op == wire.OpRead:
-		l.servedBytes.read.Add(uint64(e.bytes))
+		r.bytesRead.Add(uint64(e.bytes))
 	}
 }
 
@@ -106,8 +103,8 @@ func (k *link) mergeServed() {
 		}
 	}
 	for _, l := range k.lanes {
-		handIn(counters.Read, &l.servedBytes.read)
-		handIn(counters.Write, &l.servedBytes.written)
+		handIn(counters.Read, &l.responder.bytesRead)
+		handIn(counters.Write, &l.responder.bytesWritten)
 	}
 }
 

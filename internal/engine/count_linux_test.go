@@ -43,7 +43,7 @@ func BenchmarkCostOfCounting(b *testing.B) {
 		for range batch {
 			write.count()
 			answered.op = servedOp{wire.OpWrite, 8}
-			serving.countAnswer(answered)
+			serving.responder.count(answered)
 		}
 		counting += time.Since(began)
 		write.mu.Unlock()

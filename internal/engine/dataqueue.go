@@ -73,8 +73,8 @@ func (l *lane) firstReady(class *requestQueue) *Request {
 		}
 		// The fence: no write goes out while one of a failed run could still land over it.
 		fenced := r.writes() && l.peer.abandonedWrites > 0
-		staged := r.plan.HasStores() && !l.mayUseRMA(r)
-		if fenced || (staged && !l.hasStagingFor(r)) || (l.full && l.mayUseRMA(r)) {
+		staged := r.plan.HasStores() && !l.rma.takes(r)
+		if fenced || (staged && !l.hasStagingFor(r)) || (l.rma.full && l.rma.takes(r)) {
 			return nil
 		}
 		if r.unacknowledged() || ((staged || r.staging > 0) && !l.mayStage(r)) {

@@ -120,5 +120,5 @@ func TestATransportThatFailsAtAnyStepIsPassedOverWithTheReason(t *testing.T) {
 // inject sends a frame that the engine never would.
 func inject(p *Peer, head, body []byte) {
 	l := p.currentLink().lanes[0]
-	l.later(func() { l.sendBytes(head, body) })
+	l.out.later(func() { l.out.sendBytes(head, body) })
 }

@@ -173,7 +173,7 @@ func comeToRest(t *testing.T, k *link) {
 
 func stepOnce(l *lane) (busy bool) {
 	defer l.drop() // even in a panic, or closing the agent would hang and hide it
-	return l.step() || (!l.ended && (l.hasOutput() || l.serving != 0))
+	return l.step() || (!l.ended && (l.out.hasOutput() || l.responder.serving != 0))
 }
 
 func FuzzLane(f *testing.F) {

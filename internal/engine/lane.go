@@ -5,28 +5,35 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/spin"
+	"github.com/ferry-xfer/ferry/internal/mem/view"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 // The bits of a lane's state.
 const (
-	taken   = 1 << iota // a goroutine has the lane
-	pending             // there is new work, which the driver must see before it leaves
+	taken   = 1 << iota // a goroutine is the lane's poller
+	pending             // there is new work, which the poller must see before it leaves
 	stopped             // nobody may take the lane again
 )
 
 const (
-	// idleDelay bounds how long a reply lies unread if its request's starter never comes back.
+	// idleDelay bounds how long a reply lies unread if the caller that started its request never comes back.
 	idleDelay = 2 * time.Millisecond
-	// inlineBudget is how many steps a passing caller takes before it leaves the rest to the background.
+	// inlineBudget is how many steps a caller takes in passing, before it leaves the rest to the background.
 	inlineBudget = 16
+	// bulkFrom is how many bytes a lane moves between two waits for the second to count as part of a bulk transfer.
+	bulkFrom = 32 << 10
+	// trimAfter is how long a lane must have been idle to give its buffers back.
+	trimAfter = time.Second
 )
 
-// A lane runs the protocol over one of a link's lanes. It has no goroutine of its own. Whoever finds
-// it free becomes its driver: a caller that starts or waits for a request, which saves two
-// hand-overs between goroutines, or else the transport's watcher or a short-lived helper.
+// A lane runs the protocol over one of a link's ordered streams of frames.
+//
+// It has no goroutine of its own. Whoever finds it free becomes its poller: a caller that starts or waits for a
+// request, which saves two hand-overs between goroutines, or else the transport's goroutine or a short-lived helper.
 type lane struct {
 	link      *link
 	peer      *Peer
@@ -35,46 +42,42 @@ type lane struct {
 
 	takesSmall, takesBulk, extra bool
 
-	state         atomic.Uint32
-	control       atomic.Uint32
-	finished      chan func()
-	heard         atomic.Bool   // something has come since the last heartbeat tick
-	helperStarted atomic.Bool   // a helper is on its way
-	helper        func()        // made once, so that summoning does not allocate
-	vacated       chan struct{} // closed by the driver that finds the lane stopped
-
+	// Any goroutine may use these.
+	queue          sendQueue
+	state          atomic.Uint32
+	heard          atomic.Bool // something has come since the watchdog's last tick
+	helperStarted  atomic.Bool
+	helper         func()        // made once, so that waking does not allocate
+	vacated        chan struct{} // closed by the poller that finds the lane stopped
 	idleTimer      *time.Timer
 	idleTimerArmed atomic.Bool
+	spins          spin.History
 
-	// Guarded by the peer's lock.
-	slots         [wire.Slots]slot
-	freeSlots     uint64
-	bulkBytes     int
-	bulkWentLast  bool
-	stagedChunks  int
-	objectChunks  int
-	silence       time.Duration // as the watchdog counts it
-	cancelPending uint64        // the tags for which a cancel is due
+	silence time.Duration // as the watchdog counts it, under the peer's lock
 
-	// The rest is the driver's.
-	ended       bool        // by an error or a goodbye
-	eager       bool        // the port was last put to sleep for every frame
-	woke        bool        // a step has woken a parked goroutine
-	served      bool        // a step has served a request, so another may follow
-	moved       int         // bytes so far, with a nominal size for each frame
-	pausedAt    int         // what moved was then
-	servedBytes servedBytes // which a scrape may empty
-	idleness
-	spinPolicy
-	transmitter
-	receiver
-	server
-	rmaQueue
+	// The rest is the poller's.
+	out       transmitter
+	in        receiver
+	responder responder
+	rma       rmaQueue
+
+	ended  bool // by an error or a goodbye
+	eager  bool // the transport was last told to wake for every frame
+	woke   bool // a step has woken a parked goroutine
+	served bool // a step has served a request, so another may follow
+	// moved counts bytes, with a nominal size for each frame. The others are what it was at some event.
+	moved, movedAtPause, movedAtWait, movedWhenBusy int
+
+	afterBulk bool // the latest wait followed part of a bulk transfer
+	lastBusy  time.Duration
+	trimmed   bool
 }
 
-func newLane(k *link, port transport.Lane) *lane {
-	l := &lane{link: k, peer: k.peer, transport: port, freeSlots: 1<<wire.Slots - 1, vacated: make(chan struct{})}
-	l.finished = make(chan func(), 2*wire.Slots)
+func newLane(k *link, t transport.Lane) *lane {
+	l := &lane{link: k, peer: k.peer, transport: t, vacated: make(chan struct{})}
+	l.queue.lane, l.out.lane, l.in.lane, l.responder.lane, l.rma.lane = l, l, l, l, l
+	l.queue.freeSlots = allSlots
+	l.out.finished = make(chan func(), 2*wire.Slots)
 	l.helper = func() {
 		l.helperStarted.Store(false)
 		l.progress()
@@ -87,16 +90,16 @@ func newLane(k *link, port transport.Lane) *lane {
 	return l
 }
 
-// take makes the caller the driver, if there is none.
+// take makes the caller the poller, if there is none.
 func (l *lane) take() bool {
 	if l.state.Load() != 0 || !l.state.CompareAndSwap(0, taken) {
 		return false
 	}
-	l.mayClaim = true
+	l.out.mayClaim = true
 	return true
 }
 
-// markPending tells the driver that there is new work. It returns false if the lane is free.
+// markPending tells the poller that there is new work. It returns false if the lane is free.
 func (l *lane) markPending() bool {
 	for {
 		state := l.state.Load()
@@ -118,14 +121,14 @@ func (l *lane) takeOrMark() bool {
 	return false
 }
 
-// wake has someone else look at the lane. It does not block, so it is safe under a lock.
+// wake has another goroutine look at the lane. It does not block, so it is safe under a lock.
 func (l *lane) wake() {
 	if !l.markPending() && l.helperStarted.CompareAndSwap(false, true) {
 		go l.helper()
 	}
 }
 
-// drop gives the lane up without putting it to sleep. The caller must come back, or kick it.
+// drop gives the lane up without putting it to sleep. The caller must come back, or wake it.
 func (l *lane) drop() {
 	if l.state.And(stopped)&stopped != 0 {
 		close(l.vacated)
@@ -141,11 +144,12 @@ func (l *lane) release(expected bool) bool {
 		l.drop()
 		return true
 	}
-	if (l.hasOutput() && !l.blocked) || l.stuckCheckDue.Load() {
+	out := &l.out
+	if (out.hasOutput() && !out.blocked) || l.rma.stuckCheckDue.Load() {
 		return false
 	}
-	unanswered := l.unanswered != 0
-	l.eager = l.backlog || l.unansweredBulk != 0 || (unanswered && (!expected || l.peer.sleepers.Load() > 0))
+	unanswered := out.unanswered != 0
+	l.eager = out.backlog || out.unansweredBulk != 0 || (unanswered && (!expected || l.peer.sleepers.Load() > 0))
 	if !l.transport.Sleep(!l.eager) {
 		return false
 	}
@@ -156,7 +160,7 @@ func (l *lane) release(expected bool) bool {
 	return l.state.CompareAndSwap(taken, 0)
 }
 
-// leave ends a caller's turn as the driver, after a bounded amount of work.
+// leave ends a caller's time as the poller, after a bounded amount of work.
 func (l *lane) leave() {
 	limit := l.moved + l.link.MinChunk
 	for steps := 0; !l.release(true); steps++ {
@@ -169,7 +173,7 @@ func (l *lane) leave() {
 	}
 }
 
-// stop waits for the driver to leave, and keeps the lane for the caller for good.
+// stop waits for the poller to leave, and keeps the lane for the caller for good.
 func (l *lane) stop() {
 	if l.state.Or(stopped)&taken != 0 {
 		<-l.vacated
@@ -183,10 +187,10 @@ func (l *lane) step() bool {
 		return false
 	} else if state&pending != 0 {
 		l.state.And(^uint32(pending))
-		l.mayClaim = true
+		l.out.mayClaim = true
 	}
-	received := l.receive()
-	return l.transmit() || received
+	received := l.in.receive()
+	return l.out.transmit() || received
 }
 
 func (l *lane) mayGoOn() bool { return !l.ended && l.state.Load()&stopped == 0 }
@@ -198,6 +202,15 @@ func (l *lane) end(err error) {
 		l.link.abort(err)
 	}
 }
+
+// completeSlot is [sendQueue.complete] for the poller.
+func (l *lane) completeSlot(id uint8, err error) {
+	l.woke = l.queue.complete(id, err) || l.woke
+	l.out.mayClaim = l.out.mayClaim || l.out.backlog
+}
+
+// unref is [Request.unref] for the poller.
+func (l *lane) unref(r *Request, err error) { l.woke = r.unref(err) || l.woke }
 
 // yield lets a goroutine that a step woke run here and now. Left for another processor to steal, it
 // would wait many times longer. It returns false if someone else has taken the lane meanwhile.
@@ -213,22 +226,22 @@ func (l *lane) yield(spinner *spin.Spinner) bool {
 func (l *lane) flush() {
 	if l.takeOrMark() {
 		if !l.ended {
-			l.transmit()
+			l.out.transmit()
 		}
 		l.leave()
 	}
 }
 
-// sendFirstChunk sends one chunk of a large run, and leaves the lane asleep. The reply wakes its watcher, unless a waiter has
-// taken the lane by then, as one mostly has. No thread is then woken at all.
+// sendFirstChunk starts a bulk transfer, and leaves the lane asleep. The reply wakes the transport's goroutine, unless
+// a waiter has taken the lane by then, as one mostly has. No thread is then woken at all.
 func (l *lane) sendFirstChunk() {
 	if !l.takeOrMark() {
 		return
 	}
-	if !l.ended && l.hasRoom(l.link.Chunk) {
-		l.sendRequest()
+	if out := &l.out; !l.ended && out.hasRoom(l.link.Chunk) {
+		out.sendRequest()
 		l.transport.Flush()
-		l.mayClaim = l.mayClaim && l.unansweredBulk == 0
+		out.mayClaim = out.mayClaim && out.unansweredBulk == 0
 	}
 	l.leave()
 }
@@ -249,25 +262,25 @@ func (l *lane) progress() {
 	l.woke, l.served = false, false
 	spinner := spin.Spinner{History: &l.spins}
 	defer spinner.Stop()
-	for steps, relieved := 1, false; ; {
+	for steps, replaced := 1, false; ; {
 		progressed := l.step()
-		expectsMore := l.served || l.unansweredBulk|l.posted != 0 || (l.handler != nil && l.handler.Streaming())
+		expectsMore := l.served || l.hasBulkInFlight() || (l.handler != nil && l.handler.Streaming())
 		switch {
 		case l.woke && expectsMore:
 			if !l.yield(&spinner) {
 				return
 			}
 		case progressed:
-			if l.pause() && !relieved {
-				relievePoller()
-				relieved = true
+			if l.pause() && !replaced {
+				replaceNetpoller()
+				replaced = true
 			}
 			spinner.Progress()
 			if steps%16 == 0 {
 				spin.Yield()
 			}
 			steps++
-		case expectsMore && l.mayGoOn() && l.hasCore() && l.spinFor(&spinner):
+		case expectsMore && l.mayGoOn() && l.hasCore() && l.spinInBackground(&spinner):
 			l.transport.Awake()
 		case l.release(false):
 			return
@@ -275,13 +288,33 @@ func (l *lane) progress() {
 	}
 }
 
-// progressUntil works on a waiter's behalf, until it is done or had better park. It lingers for a lane that has a driver
+func (l *lane) hasBulkInFlight() bool { return l.out.unansweredBulk|l.rma.posted != 0 }
+
+// spinInBackground tells two kinds of wait apart. One for the next small request may be in vain and costs the owner a
+// core, so it is judged more strictly than one for the rest of a transfer.
+func (l *lane) spinInBackground(spinner *spin.Spinner) bool {
+	if l.moved != l.movedAtWait {
+		l.afterBulk, l.movedAtWait = l.moved-l.movedAtWait >= bulkFrom, l.moved
+	}
+	spinner.Speculative = l.served && !l.afterBulk && !l.hasBulkInFlight()
+	return spinner.Spin()
+}
+
+type awaited uint8
+
+const (
+	aSmallTransfer awaited = iota
+	aBulkTransfer
+	aNotification
+)
+
+// progressUntil works for a waiter, until it is done or had better park. It spins for a lane that has a poller
 // only if that may bring what it awaits at any moment.
 func (l *lane) progressUntil(done *atomic.Bool, cancelled <-chan struct{}, awaited awaited) {
 	spinner := spin.Spinner{History: &l.spins}
 	defer spinner.Stop()
 	for !l.take() {
-		if awaited == aBulkTransfer && !l.markPending() { // the driver may be a launch, which would send only one chunk
+		if awaited == aBulkTransfer && !l.markPending() { // the poller may be in sendFirstChunk, and would send no more
 			continue
 		}
 		if awaited != aSmallTransfer || done.Load() || isClosed(cancelled) || !spinner.Spin() {
@@ -306,10 +339,31 @@ func (l *lane) progressUntil(done *atomic.Bool, cancelled <-chan struct{}, await
 	l.leave()
 }
 
-type awaited uint8
+func (l *lane) trimIfIdle() {
+	now := clock.Now()
+	if l.moved != l.movedWhenBusy || l.in.body.left > 0 || l.responder.serving != 0 {
+		l.movedWhenBusy, l.lastBusy, l.trimmed = l.moved, now, false
+	} else if !l.trimmed && now-l.lastBusy >= trimAfter {
+		l.trimmed = true
+		l.transport.Trim()
+		l.out.frame.Head, l.out.source, l.in.body.view = nil, view.View{}, view.View{}
+		l.responder.responses = responses{}
+	}
+}
 
-const (
-	aSmallTransfer awaited = iota
-	aBulkTransfer
-	aNotification
-)
+// sayGoodbye follows stop. It sends the replies that need no memory, so that a peer whose notification or
+// write has arrived does not take it for lost, and then tells the peer not to wait for a redial.
+func (l *lane) sayGoodbye(lost bool) {
+	l.responder.sendEmptyReplies()
+	if l.transport.CanSend(0) {
+		l.out.send(l.out.newHead(goodbye(lost)))
+	}
+	l.transport.Flush()
+}
+
+// close follows stop. It gives back all that the lane holds.
+func (l *lane) close() {
+	l.transport.Close()
+	l.in.close()
+	l.rma.close()
+}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/conn"
 	"github.com/ferry-xfer/ferry/internal/transport"
-	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 // A link is one connection's worth of lanes to a peer. A peer has at most one, and may outlive it.
@@ -43,11 +42,11 @@ func newLink(p *Peer, r conn.Link) *link {
 		k.lanes = append(k.lanes, newLane(k, port))
 	}
 	for i, queue := range ports.RMAQueues {
-		k.lanes[i].attachRMA(queue)
+		k.lanes[i].rma.open(queue)
 	}
 	k.lanes[0].takesSmall, k.lanes[0].handler = true, p.handler
 	if p.handler != nil && len(ports.RMAQueues) > 0 {
-		k.lanes[0].freeSlots &^= zeroCopySlots
+		k.lanes[0].queue.freeSlots &^= zeroCopySlots
 	}
 	bulkLanes := k.lanesFor(true)
 	k.hasExtraLanes = !k.RMA && len(bulkLanes) >= max(runtime.GOMAXPROCS(0), 2)
@@ -61,12 +60,12 @@ func (k *link) start() {
 	for _, l := range k.lanes {
 		l.state.Store(taken) // a watcher may call back before Watch returns
 		if l.handler != nil {
-			l.handler.Connected((*Endpoint)(l))
+			l.handler.Connected(&Endpoint{l})
 		}
 		l.transport.OnReady(l.progress)
 		l.drop()
 	}
-	k.lanes[0].control.Or(controlAllCredit)
+	k.lanes[0].out.control.Or(controlAllCredit)
 	k.wakeAll()
 }
 
@@ -151,16 +150,7 @@ func (k *link) halt() {
 // close returns once nothing is running on the link's behalf.
 func (k *link) close() {
 	for _, l := range k.lanes {
-		l.transport.Close()
-		l.body.unstage()
-		if l.queue != nil {
-			l.stuckTimer.Stop()
-			l.releasePosted(l.posted)
-		}
-	}
-	for channel := range uint8(wire.Channels) {
-		k.lanes[0].forgetNotification(channel)
-		k.lanes[0].inbox(channel).revoke(&k.peer.inboxCredit[channel])
+		l.close()
 	}
 	k.mergeServed()
 	k.cancel()

@@ -85,8 +85,8 @@ func releaseImportedKeys(r *region.Region) {
 func (p *Peer) eachRMAQueue(f func(transport.RMAQueue)) {
 	if k := p.currentLink(); k != nil {
 		for _, l := range k.lanes {
-			if l.queue != nil {
-				f(l.queue)
+			if l.rma.queue != nil {
+				f(l.rma.queue)
 			}
 		}
 	}

@@ -10,9 +10,12 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// A receiver is the receiving half of a lane's driver.
+// A receiver is the receiving half of a lane. It is the poller's.
 type receiver struct {
-	body          body
+	lane    *lane
+	body    body
+	onePart [1][]byte
+	// Notifications come on a link's first lane only, one after another on each channel.
 	notifications [wire.Channels]arrivingNotification
 }
 
@@ -26,20 +29,27 @@ type body struct {
 	// It goes to private memory if that is not nil, and otherwise to the view.
 	private []byte
 	view    view.View
-	staged  *staging.Buffer // where private lies, if the body is bound for a store or for nowhere
-	// err is why the rest is being thrown away.
+	staged  *staging.Buffer // where private lies, if the body is bound for a store or is being discarded
+	// err is why the rest is being discarded.
 	err error
 }
 
+// An arrivingNotification has been admitted to its inbox, and is not yet whole.
+type arrivingNotification struct {
+	data    []byte // nil if there is none
+	arrived int
+}
+
 // receive handles about one chunk's worth of frames, and reports whether any had come.
-func (l *lane) receive() (progressed bool) {
+func (in *receiver) receive() (progressed bool) {
+	l := in.lane
 	for limit := l.moved + l.link.MinChunk; !l.ended && l.moved < limit; progressed = true {
 		var arrived bool
 		var err error
-		if l.body.left > 0 {
-			arrived, err = l.receiveBody()
+		if in.body.left > 0 {
+			arrived, err = in.receiveBody()
 		} else {
-			arrived, err = l.receiveHead()
+			arrived, err = in.receiveHead()
 		}
 		if err != nil {
 			l.end(err)
@@ -47,20 +57,37 @@ func (l *lane) receive() (progressed bool) {
 		if !arrived {
 			break
 		}
-		if l.body.header.Op == wire.OpPing {
+		if in.body.header.Op == wire.OpPing {
 			limit -= frameCost // pings do not count as movement, but a flood must not hold the step
 		}
 	}
 	if progressed && !l.heard.Load() {
 		l.heard.Store(true)
 	}
-	if l.queue != nil && l.pollRMA() {
+	if l.rma.queue != nil && l.rma.poll() {
 		return true
 	}
 	return progressed
 }
 
-func (l *lane) receiveHead() (arrived bool, err error) {
+// receiveFrame is receive for a frame that has only just come. Another is unlikely to be behind it, and a look
+// for one can cost a cache miss.
+func (in *receiver) receiveFrame() {
+	l := in.lane
+	_, err := in.receiveHead()
+	if err == nil && in.body.left > 0 {
+		_, err = in.receiveBody()
+	}
+	if err != nil {
+		l.end(err)
+	}
+	if !l.heard.Load() {
+		l.heard.Store(true)
+	}
+}
+
+func (in *receiver) receiveHead() (arrived bool, err error) {
+	l := in.lane
 	head, size, err := l.transport.Next()
 	if head == nil {
 		return false, err
@@ -69,7 +96,7 @@ func (l *lane) receiveHead() (arrived bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	b := &l.body
+	b := &in.body
 	b.header, b.size, b.left, b.mode, b.err = header, size, size, memcopy.Cached, nil
 	if header.Op != wire.OpPing {
 		l.moved += frameCost
@@ -89,15 +116,15 @@ func (l *lane) receiveHead() (arrived bool, err error) {
 		if header.Op == wire.OpDelegate && !l.mayApply() {
 			return false, nil
 		}
-		err = l.beginRequest(header, rest)
+		err = l.responder.begin(header, rest)
 	case wire.OpReply:
-		err = l.beginReply(header, rest)
+		err = in.beginReply(header, rest)
 	case wire.OpCredit:
-		err = l.receiveCredit(header, rest)
+		err = in.receiveCredit(header, rest)
 	case wire.OpCancel:
-		l.receiveCancel(header.Slot)
+		l.responder.cancel(header.Slot)
 	case wire.OpGoodbye:
-		// Only the first lane's ends the peer, because answers may still be waiting on that one.
+		// Only the first lane's ends the peer, because replies may still be waiting on that one.
 		l.end(nil)
 		if l.takesSmall && header.Arg == wire.GoodbyeLost {
 			l.peer.lose(errGivenUp)
@@ -110,45 +137,45 @@ func (l *lane) receiveHead() (arrived bool, err error) {
 	return err == nil, err
 }
 
-func (l *lane) beginReply(header wire.Header, rest []byte) error {
-	id := header.Slot
-	if l.unanswered&(1<<id) == 0 {
-		return wire.Violation("a reply to tag %d, which was not sent", id)
+func (in *receiver) beginReply(header wire.Header, rest []byte) error {
+	l, id := in.lane, header.Slot
+	if l.out.unanswered&(1<<id) == 0 {
+		return wire.Violation("a reply to slot %d, which was not sent", id)
 	}
-	l.unanswered &^= 1 << id
-	l.unansweredBulk &^= 1 << id
-	span, status := l.slots[id].chunkSpan, wire.Status(header.Arg)
-	if l.validating&(1<<id) != 0 {
-		l.revalidateKeys(id, status)
+	l.out.unanswered &^= 1 << id
+	l.out.unansweredBulk &^= 1 << id
+	sent, status := l.queue.slots[id].chunkRange, wire.Status(header.Arg)
+	if l.rma.validating&(1<<id) != 0 {
+		l.rma.revalidateKeys(id, status)
 	}
 	due := 0
-	if span.op == wire.OpRead && status == wire.StatusOK {
-		due = span.size
+	if sent.op == wire.OpRead && status == wire.StatusOK {
+		due = sent.size
 	}
 	switch {
-	case l.body.size != due:
-		return wire.Violation("a reply of %d bytes where %d were due", l.body.size, due)
+	case in.body.size != due:
+		return wire.Violation("a reply of %d bytes where %d were due", in.body.size, due)
 	case status != wire.StatusOK:
 		l.completeSlot(id, wire.ParseFailure(status, string(rest)))
-	case span.op == wire.OpOpen:
+	case sent.op == wire.OpOpen:
 		descriptor, err := wire.ParseDescriptor(rest)
 		if err != nil {
 			return err
 		}
-		if r := l.peer.refSlot(l, id); r != nil {
+		if r := l.queue.ref(id); r != nil {
 			r.query.descriptor = descriptor
 			r.unref(nil)
 		}
 		l.completeSlot(id, nil)
-	case span.op != wire.OpRead:
+	case sent.op != wire.OpRead:
 		l.completeSlot(id, nil)
 	}
 	return nil
 }
 
 // receiveBody reads as much of the body as has come.
-func (l *lane) receiveBody() (arrived bool, err error) {
-	b := &l.body
+func (in *receiver) receiveBody() (arrived bool, err error) {
+	l, b := in.lane, &in.body
 	if b.header.Op == wire.OpMessage {
 		n, err := l.handler.ReceiveBody(b.left)
 		l.moved, b.left = l.moved+n, b.left-n
@@ -159,14 +186,14 @@ func (l *lane) receiveBody() (arrived bool, err error) {
 	}
 	var r *Request
 	if b.header.Op == wire.OpReply && b.err == nil {
-		r = l.peer.refSlot(l, b.header.Slot)
+		r = l.queue.ref(b.header.Slot)
 		if r == nil {
-			b.discard(errRequestClosed) // the run has failed already, and keeps its cause
+			b.discard(errRequestClosed) // the transfer has failed already, and keeps its cause
 		} else if b.left == b.size && b.private == nil {
-			b.aimAt(r, l.slots[b.header.Slot].off)
+			b.aimAt(r, l.queue.slots[b.header.Slot].off)
 		}
 	}
-	n, err := l.readBody()
+	n, err := in.readBody()
 	spoiled := err != nil && errors.Is(err, transport.ErrSpoiled)
 	if spoiled {
 		err = nil
@@ -179,22 +206,22 @@ func (l *lane) receiveBody() (arrived bool, err error) {
 			if spoiled {
 				b.err = transport.ErrSpoiled
 			}
-			l.finishRequest()
+			l.responder.finish()
 		case spoiled:
-			l.awaitReply(b.header.Slot) // the next one says why
+			l.out.awaitReply(b.header.Slot) // the next one says why
 		default:
-			r = l.finishReply(r)
+			r = in.finishReply(r)
 		}
 		b.unstage()
 	}
 	if r != nil {
-		l.woke = r.unref(b.err) || l.woke
+		l.unref(r, b.err)
 	}
 	return n > 0, err
 }
 
-func (l *lane) readBody() (int, error) {
-	b := &l.body
+func (in *receiver) readBody() (int, error) {
+	l, b := in.lane, &in.body
 	if b.private == nil {
 		if into, ok := b.view.Acquire(); ok {
 			n, err := l.transport.Read(into, b.left, b.mode)
@@ -215,26 +242,123 @@ func (l *lane) readBody() (int, error) {
 			b.discard(errShareEnded)
 		}
 	}
-	l.onePart[0] = b.private[b.size-b.left:]
-	n, err := l.transport.Read(l.onePart[:], b.left, memcopy.Cached)
-	l.onePart[0] = nil
+	in.onePart[0] = b.private[b.size-b.left:]
+	n, err := l.transport.Read(in.onePart[:], b.left, memcopy.Cached)
+	in.onePart[0] = nil
 	return n, err
 }
 
-// finishReply ends a chunk of a read. It returns r, or nil if a worker has taken over the hold on it.
-func (l *lane) finishReply(r *Request) *Request {
-	b, id := &l.body, l.body.header.Slot
+// finishReply ends a chunk of a read. It returns r, or nil if a worker has taken over the reference to it.
+func (in *receiver) finishReply(r *Request) *Request {
+	l, b, id := in.lane, &in.body, in.body.header.Slot
 	if b.err != nil || b.staged == nil {
 		l.completeSlot(id, b.err)
 		return r
 	}
 	save := b.takeForSaving(errRegionClosed)
 	l.link.workers.Go(func() {
-		l.peer.completeSlot(l, id, save())
+		l.queue.complete(id, save())
 		r.unref(nil)
 		l.wake()
 	})
 	return nil
+}
+
+func (in *receiver) receiveCredit(header wire.Header, rest []byte) error {
+	l := in.lane
+	if !l.takesSmall {
+		return wire.Violation("credit on a bulk lane")
+	}
+	receipts, err := wire.ParseReceipts(rest)
+	if err == nil {
+		l.peer.addCredit(header, receipts)
+		l.out.mayClaim = true
+	}
+	return err
+}
+
+func (in *receiver) inbox(channel uint8) (*inbox, *creditState) {
+	p := in.lane.peer
+	return &p.agent.inboxes[channel], &p.inboxCredit[channel]
+}
+
+func (in *receiver) beginNotification(header wire.Header) error {
+	l := in.lane
+	if !l.takesSmall {
+		return wire.Violation("a notification on a bulk lane")
+	}
+	in.dropNotification(header.Channel) // one that was cancelled half-way
+	l.peer.receipts[header.Channel].Start()
+	inbox, credit := in.inbox(header.Channel)
+	returnDue, err := inbox.admit(credit, int(header.Arg))
+	if err != nil {
+		return err
+	}
+	if returnDue {
+		l.out.control.Or(controlCredit << header.Channel)
+	}
+	in.notifications[header.Channel] = arrivingNotification{data: make([]byte, header.Arg)}
+	return nil
+}
+
+func (in *receiver) beginFragment(header wire.Header) error {
+	if header.Flags&wire.FlagNotify != 0 {
+		if err := in.beginNotification(header); err != nil {
+			return err
+		}
+	}
+	n, size := &in.notifications[header.Channel], in.body.size
+	if n.data == nil || size > len(n.data)-n.arrived {
+		return wire.Violation("a fragment of %d bytes that fits no notification", size)
+	}
+	if size == 0 {
+		in.lane.responder.finish()
+		return nil
+	}
+	in.body.private = n.data[n.arrived:][:size]
+	n.arrived += size
+	return nil
+}
+
+func (in *receiver) deliverIfWhole(channel uint8) {
+	l, n := in.lane, &in.notifications[channel]
+	if n.arrived < len(n.data) {
+		return
+	}
+	inbox, credit := in.inbox(channel)
+	woke, returnDue := inbox.deliver(&Notification{From: l.peer, Data: n.data}, l, credit)
+	l.woke = l.woke || woke
+	if returnDue {
+		l.out.control.Or(controlCredit << channel)
+	}
+	*n = arrivingNotification{}
+	l.peer.receipts[channel].Deliver()
+}
+
+func (in *receiver) dropNotification(channel uint8) {
+	if n := &in.notifications[channel]; n.data != nil {
+		inbox, credit := in.inbox(channel)
+		inbox.refund(credit, len(n.data))
+		in.lane.out.control.Or(controlCredit << channel)
+		*n = arrivingNotification{}
+	}
+}
+
+// close takes back the link's credit. A notification that has been cut short counts as never started, so that it is
+// sent again.
+func (in *receiver) close() {
+	in.body.unstage()
+	if !in.lane.takesSmall {
+		return
+	}
+	for channel := range uint8(wire.Channels) {
+		if in.notifications[channel].data != nil {
+			in.lane.peer.receipts[channel].Unstart()
+		}
+		in.dropNotification(channel)
+		inbox, credit := in.inbox(channel)
+		inbox.revoke(credit)
+	}
 }
 
 func (b *body) aimAt(r *Request, off int64) {

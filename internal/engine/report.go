@@ -57,11 +57,7 @@ func (p *Peer) sendReports() {
 	p.failures = nil
 }
 
-func (l *lane) receiveReport(rest []byte) error {
-	if !l.takesSmall {
-		return wire.Violation("a report on a stripe")
-	}
-	p := l.peer
+func (p *Peer) receiveReport(rest []byte) error {
 	report, err := wire.ParseReport(rest)
 	if err != nil || report.Serial <= p.reportsSeen {
 		return err

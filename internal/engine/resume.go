@@ -50,8 +50,8 @@ func (p *Peer) transfers() (runs []*Request) {
 	}
 	if p.link != nil {
 		for _, l := range p.link.lanes {
-			for id := range l.slots {
-				add(l.slots[id].request)
+			for id := range l.queue.slots {
+				add(l.queue.slots[id].request)
 			}
 		}
 	}
@@ -76,7 +76,7 @@ func (p *Peer) interrupt(cause error) {
 func (p *Peer) forgetLink() {
 	runs := p.transfers()
 	for _, l := range p.link.lanes {
-		for _, s := range &l.slots {
+		for _, s := range &l.queue.slots {
 			if r := s.request; r != nil && s.op != wire.OpNotify {
 				r.gaps, r.issued = append(r.gaps, gap{s.off, int64(s.size)}), r.issued-int64(s.size)
 			}

@@ -61,15 +61,15 @@ var frameOffences = []offence{
 	{"huge length", "of 4294967295 bytes", sends(readOfGroup(math.MaxUint32, 1))},
 	{"overlong write", "9 bytes to extents of 8", sends(frameOf(wire.Header{Op: wire.OpWrite}, 9, extentsOf(writeOnlyKey, 0, 8, 1)))},
 	{"short write", "7 bytes to extents of 8", sends(frameOf(wire.Header{Op: wire.OpWrite}, 7, extentsOf(writeOnlyKey, 0, 8, 1)))},
-	{"reused tag", "tag 5 is still in use", func(p *puppet) {
+	{"reused tag", "slot 5 is still in use", func(p *puppet) {
 		p.scene.store.Lock() // so that the first cannot be answered
 		defer p.scene.store.Unlock()
 		p.send(readFrame(5, readOnlyStoreKey, 0, 8), readFrame(5, readOnlyKey, 0, 8))
-		p.wantDropped("tag 5")
+		p.wantDropped("slot 5")
 	}},
 
-	{"unasked reply", "tag 0, which was not sent", sends(replyFrame(0, wire.StatusOK, 0))},
-	{"reply to another tag", "tag 1, which was not sent", answers(wire.OpRead, replyFrame(1, wire.StatusOK, zoneSize))},
+	{"unasked reply", "slot 0, which was not sent", sends(replyFrame(0, wire.StatusOK, 0))},
+	{"reply to another tag", "slot 1, which was not sent", answers(wire.OpRead, replyFrame(1, wire.StatusOK, zoneSize))},
 	{"long reply", "4097 bytes where 4096", answers(wire.OpRead, replyFrame(0, wire.StatusOK, zoneSize+1))},
 	{"short reply", "4095 bytes where 4096", answers(wire.OpRead, replyFrame(0, wire.StatusOK, zoneSize-1))},
 	{"failure with a body", "4096 bytes where 0", answers(wire.OpRead, replyFrame(0, wire.StatusFailed, zoneSize))},
@@ -89,10 +89,10 @@ var frameOffences = []offence{
 		}
 		p.send(noteFrame(2*fragments, 0, 1, 1))
 	}},
-	{"stray fragment", "fits no note", sends(fragmentFrame(0, 0))},
-	{"overlong fragment", "fits no note", sends(noteFrame(0, 0, 8, 4), fragmentFrame(1, 5))},
-	{"long riding note", "1025 bytes rides", sends(ridingFrame(writeOnlyKey, make([]byte, 1025), 1025))},
-	{"missing riding note", "100 bytes rides", sends(ridingFrame(writeOnlyKey, nil, 100))},
+	{"stray fragment", "fits no notification", sends(fragmentFrame(0, 0))},
+	{"overlong fragment", "fits no notification", sends(noteFrame(0, 0, 8, 4), fragmentFrame(1, 5))},
+	{"long riding note", "1025 bytes is piggybacked", sends(ridingFrame(writeOnlyKey, make([]byte, 1025), 1025))},
+	{"missing riding note", "100 bytes is piggybacked", sends(ridingFrame(writeOnlyKey, nil, 100))},
 	{"note riding to a store", "write to a store", sends(ridingFrame(writeOnlyStoreKey, nil, 0))},
 
 	{"short report", "a report of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpReport}, 0))},
@@ -108,9 +108,9 @@ var streamOffences = []offence{
 	{"junk bytes", "a frame with a head of", func(p *puppet) { p.writeRaw(Noise(1, 1000)) }},
 	{"huge head", "a head of 1073741824 bytes", func(p *puppet) { p.writeRaw(littleEndian(1<<30, 0)) }},
 	{"huge body", "a body of 1073741824", func(p *puppet) { p.writeRaw(littleEndian(8, 1<<30)) }},
-	{"note on a stripe", "a note on a stripe", sends(noteFrame(0, 0, 0, 0).onStripe())},
-	{"report on a stripe", "a report on a stripe", sends(reportFrame(wire.Report{Serial: 1}).onStripe())},
-	{"credit on a stripe", "credit on a stripe", sends(creditFrame(1, 0).onStripe())},
+	{"note on a bulk lane", "a notification on a bulk lane", sends(noteFrame(0, 0, 0, 0).onStripe())},
+	{"report on a bulk lane", "a report on a bulk lane", sends(reportFrame(wire.Report{Serial: 1}).onStripe())},
+	{"credit on a bulk lane", "credit on a bulk lane", sends(creditFrame(1, 0).onStripe())},
 }
 
 func (s *scene) punishes(t *testing.T, offences []offence) {

@@ -56,7 +56,7 @@ type chunk struct {
 	// startsNotification says that the frame starts the request's note, and has used credit for it.
 	startsNotification bool
 	again              bool // a card has dropped it
-	chunkSpan
+	chunkRange
 }
 
 func (p *Peer) newRequest(k kind) *Request {
@@ -97,21 +97,22 @@ func (p *Peer) queueFor(bulk bool) *dataQueue {
 
 // claim fills in the next chunk for a lane, if there is one. It reports whether any run is still
 // waiting its turn after that.
-func (p *Peer) claim(l *lane, c *chunk) (backlog bool) {
+func (q *sendQueue) claim(c *chunk) (backlog bool) {
+	l, p := q.lane, q.lane.peer
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if l.link.dead || !p.hasBacklog() {
 		return false
 	}
-	if l.freeSlots != 0 && p.choose(l, c) {
+	if l.queue.freeSlots != 0 && p.choose(l, c) {
 		if l.takesSmall && l.link.hasExtraLanes && c.request.size <= int64(l.link.MinChunk) {
 			l.link.noticeSmall()
 		}
-		l.bulkWentLast = c.bulk
-		c.id = uint8(bits.TrailingZeros64(l.freeSlots))
-		l.freeSlots &^= 1 << c.id
-		l.slots[c.id] = slot{request: c.request, loading: c.staged && c.op == wire.OpWrite && c.request.plan.StagedHere, chunkSpan: c.chunkSpan}
-		l.account(&c.chunkSpan, 1)
+		l.queue.bulkWentLast = c.bulk
+		c.id = uint8(bits.TrailingZeros64(l.queue.freeSlots))
+		l.queue.freeSlots &^= 1 << c.id
+		l.queue.slots[c.id] = slot{request: c.request, loading: c.staged && c.op == wire.OpWrite && c.request.plan.StagedHere, chunkRange: c.chunkRange}
+		l.account(&c.chunkRange, 1)
 		c.request.inFlight++
 		if c.staged {
 			c.request.staging++
@@ -131,10 +132,10 @@ func (p *Peer) hasBacklog() bool {
 }
 
 func (p *Peer) choose(l *lane, c *chunk) bool {
-	roomForBulk := !p.bulk.isEmpty() && l.takesBulk && l.bulkBytes < l.link.MaxInFlight && !l.throttled()
+	roomForBulk := !p.bulk.isEmpty() && l.takesBulk && l.queue.bulkBytes < l.link.MaxInFlight && !l.throttled()
 	// Small requests go first, but a stream of them must not starve a large one, even of tags. Nor
 	// may a large one starve them, on a lane whose window is one chunk.
-	if roomForBulk && l.bulkBytes == 0 && !l.bulkWentLast && p.chooseData(l, &p.bulk, c) {
+	if roomForBulk && l.queue.bulkBytes == 0 && !l.queue.bulkWentLast && p.chooseData(l, &p.bulk, c) {
 		return true
 	}
 	if l.takesSmall {
@@ -147,7 +148,7 @@ func (p *Peer) choose(l *lane, c *chunk) bool {
 			return true
 		}
 	}
-	return roomForBulk && (l.bulkBytes == 0 || bits.OnesCount64(l.freeSlots) > wire.Slots-bulkSlots) && p.chooseData(l, &p.bulk, c)
+	return roomForBulk && (l.queue.bulkBytes == 0 || bits.OnesCount64(l.queue.freeSlots) > wire.Slots-bulkSlots) && p.chooseData(l, &p.bulk, c)
 }
 
 // chooseData takes a chunk from each run in turn.
@@ -160,12 +161,12 @@ func (p *Peer) chooseData(l *lane, q *dataQueue, c *chunk) bool {
 	if len(r.gaps) > 0 {
 		off, limit = r.gaps[0].off, min(limit, r.gaps[0].size)
 	}
-	c.request, c.bulk, c.staged, c.object, c.off = r, r.bulk, r.plan.HasStores() && !l.mayUseRMA(r), r.plan.ObjectsThere, off
+	c.request, c.bulk, c.staged, c.object, c.off = r, r.bulk, r.plan.HasStores() && !l.rma.takes(r), r.plan.ObjectsThere, off
 	switch r.kind {
 	case kindWrite:
 		c.op, c.size = wire.OpWrite, int(r.plan.Dst.Fit(off, limit, wire.MaxExtents))
 		c.startsNotification = r.notifyPending && int64(c.size) == r.size &&
-			(!l.mayUseRMA(r) || r.size <= maxPiggybackWrite) && p.piggyback(r)
+			(!l.rma.takes(r) || r.size <= maxPiggybackWrite) && p.piggyback(r)
 	case kindRead:
 		c.op, c.size = wire.OpRead, int(r.plan.Src.Fit(off, limit, wire.MaxExtents))
 	default:
@@ -182,11 +183,9 @@ func (p *Peer) chooseData(l *lane, q *dataQueue, c *chunk) bool {
 	return true
 }
 
-func (l *lane) mayUseRMA(r *Request) bool { return l.queue != nil && r.plan.NoRMA == nil }
-
 // chunkFor lets a card have large chunks, since it overlaps the two sides by itself.
 func (l *lane) chunkFor(r *Request) int64 {
-	if l.mayUseRMA(r) {
+	if l.rma.takes(r) {
 		return int64(l.link.Chunk)
 	}
 	// A store's calls are costly, and so is the round trip for a note that could have ridden with its write.
@@ -206,7 +205,7 @@ func (l *lane) mayStage(r *Request) bool {
 
 // hasStagingFor is the same for all runs of a class.
 func (l *lane) hasStagingFor(r *Request) bool {
-	return l.stagedChunks < stagedSlots && (!r.plan.ObjectsThere || l.objectChunks < objectSlots)
+	return l.queue.stagedChunks < stagedSlots && (!r.plan.ObjectsThere || l.queue.objectChunks < objectSlots)
 }
 
 // piggyback saves a round trip, by sending a short note with the only chunk of a write. The owner

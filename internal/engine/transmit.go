@@ -2,6 +2,8 @@ package engine
 
 import (
 	"errors"
+	"math/bits"
+	"sync/atomic"
 
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 	"github.com/ferry-xfer/ferry/internal/mem/staging"
@@ -13,14 +15,27 @@ import (
 // frameCost is what a frame counts for beside its body, so that a step of tiny frames is bounded too.
 const frameCost = 2 << 10
 
-// A transmitter is the sending half of a lane's driver.
+// Other goroutines ask for control frames by bits of one word. The first are one for each channel: credit is due on it.
+const (
+	controlCredit    = 1
+	controlAllCredit = 1<<wire.Channels - 1
+	controlPing      = 1 << wire.Channels
+	controlFinish    = controlPing << 1 // a worker has left something in finished
+	controlCancel    = controlPing << 2 // the send queue has slots to cancel
+)
+
+// A transmitter is the sending half of a lane. It is the poller's, but for queueControl and later.
 type transmitter struct {
-	mayClaim    bool // the peer may have a chunk for this lane
-	backlog     bool // at the latest claim, some run was still waiting its turn
+	lane     *lane
+	control  atomic.Uint32
+	finished chan func()
+
+	mayClaim    bool // the send queue may have a chunk
+	backlog     bool // at the latest claim, some transfer was still queued
 	blocked     bool // the latest transmit ran out of room
 	repliesTurn bool
 
-	// The tags that have been sent and not yet answered, and those of them that are bulk.
+	// The slots that have been sent and not yet answered, and those of them that are bulk.
 	unanswered, unansweredBulk uint64
 
 	frame   transport.Frame
@@ -28,98 +43,100 @@ type transmitter struct {
 	source  view.View
 }
 
-func (l *lane) hasOutput() bool {
-	return l.mayClaim || l.replies.count > 0 || l.resend != 0 || l.control.Load() != 0 || (l.handler != nil && l.handler.HasOutput())
+func (t *transmitter) hasOutput() bool {
+	l := t.lane
+	return t.mayClaim || l.responder.replies.count > 0 || l.rma.resend != 0 || t.control.Load() != 0 || (l.handler != nil && l.handler.HasOutput())
 }
 
 // transmit sends about one chunk's worth of frames, and reports whether it sent any.
-func (l *lane) transmit() bool {
+func (t *transmitter) transmit() bool {
+	l := t.lane
 	start := l.moved
-	l.blocked = false
-	for !l.ended && !l.blocked && l.moved-start < l.link.MinChunk && l.hasOutput() {
+	t.blocked = false
+	for !l.ended && !t.blocked && l.moved-start < l.link.MinChunk && t.hasOutput() {
 		switch {
-		case l.control.Load() != 0:
-			l.sendControl()
-		case l.replies.count > 0 && (l.repliesTurn || !l.mayClaim):
-			l.repliesTurn = !l.sendReply()
-		case l.resend != 0:
-			if l.hasRoom(l.link.Chunk) {
-				l.sendAgain()
+		case t.control.Load() != 0:
+			t.sendControl()
+		case l.responder.replies.count > 0 && (t.repliesTurn || !t.mayClaim):
+			t.repliesTurn = !l.responder.sendReply()
+		case l.rma.resend != 0:
+			if t.hasRoom(l.link.Chunk) {
+				l.rma.sendAgain()
 			}
-		case !l.mayClaim:
+		case !t.mayClaim:
 			l.handler.Transmit()
-		case l.hasRoom(l.link.Chunk):
-			l.repliesTurn = true
-			l.sendRequest()
+		case t.hasRoom(l.link.Chunk):
+			t.repliesTurn = true
+			t.sendRequest()
 		}
 	}
 	l.transport.Flush()
 	return l.moved != start
 }
 
-func (l *lane) hasRoom(size int) bool {
-	l.blocked = !l.transport.CanSend(size)
-	return !l.blocked
+func (t *transmitter) hasRoom(size int) bool {
+	t.blocked = !t.lane.transport.CanSend(size)
+	return !t.blocked
 }
 
 // newHead starts a frame's head in the lane's buffer.
-func (l *lane) newHead(h wire.Header) []byte { return h.Append(l.frame.Head[:0]) }
+func (t *transmitter) newHead(h wire.Header) []byte { return h.Append(t.frame.Head[:0]) }
 
 // send is for a frame with no body.
-func (l *lane) send(head []byte) { _ = l.sendOrEnd(head, nil, 0) }
+func (t *transmitter) send(head []byte) { _ = t.sendOrEnd(head, nil, 0) }
 
-func (l *lane) sendBytes(head, body []byte) {
-	l.onePart[0] = body
-	_ = l.sendOrEnd(head, l.onePart[:], len(body))
-	l.onePart[0] = nil
+func (t *transmitter) sendBytes(head, body []byte) {
+	t.onePart[0] = body
+	_ = t.sendOrEnd(head, t.onePart[:], len(body))
+	t.onePart[0] = nil
 }
 
 // sendOrEnd is for a frame that the link cannot do without.
-func (l *lane) sendOrEnd(head []byte, body [][]byte, size int) error {
-	err := l.sendBody(head, body, size)
+func (t *transmitter) sendOrEnd(head []byte, body [][]byte, size int) error {
+	err := t.sendBody(head, body, size)
 	if err != nil {
-		l.end(err)
+		t.lane.end(err)
 	}
 	return err
 }
 
 // sendBody fails as [transport.Lane] does.
-func (l *lane) sendBody(head []byte, body [][]byte, size int) error {
-	f, op := &l.frame, wire.Op(head[0])
+func (t *transmitter) sendBody(head []byte, body [][]byte, size int) error {
+	f, op := &t.frame, wire.Op(head[0])
 	f.Head, f.Body, f.Size, f.Urgent = head, body, size, op != wire.OpReply && op != wire.OpCredit
-	err := l.transport.Send(f)
+	err := t.lane.transport.Send(f)
 	f.Body = nil
 	if op != wire.OpPing {
-		l.moved += frameCost + size
+		t.lane.moved += frameCost + size
 	}
 	return err
 }
 
-// sendSource sends the lane's source view as a body. It reports whether the frame has left, as it may have after a fault.
-func (l *lane) sendSource(head []byte, size int, errClosing error) (left bool, err error) {
-	body, ok := l.source.Acquire()
+// sendSource sends the source view as a body. It reports whether the frame has left, as it may have after a fault.
+func (t *transmitter) sendSource(head []byte, size int, errClosing error) (left bool, err error) {
+	body, ok := t.source.Acquire()
 	if !ok {
 		return false, errClosing
 	}
-	err = l.sendBody(head, body, size)
+	err = t.sendBody(head, body, size)
 	left = err == nil || errors.Is(err, transport.ErrSpoiled)
-	err = l.source.LocateFault(err)
-	l.source.Release()
+	err = t.source.LocateFault(err)
+	t.source.Release()
 	return left, err
 }
 
-// sendRequest sends the next chunk of one of this agent's runs, if there is one.
-func (l *lane) sendRequest() {
+// sendRequest sends the next chunk of one of this agent's transfers, if there is one.
+func (t *transmitter) sendRequest() {
 	var c chunk
-	l.backlog = l.peer.claim(l, &c)
-	l.mayClaim = c.request != nil && l.backlog
+	t.backlog = t.lane.queue.claim(&c)
+	t.mayClaim = c.request != nil && t.backlog
 	if c.request != nil {
-		l.sendChunk(&c)
+		t.sendChunk(&c)
 	}
 }
 
-func (l *lane) sendChunk(c *chunk) {
-	r := c.request
+func (t *transmitter) sendChunk(c *chunk) {
+	l, r := t.lane, c.request
 	header := wire.Header{Op: c.op, Slot: c.id, Channel: r.channel}
 	if c.startsNotification {
 		header.Flags, header.Arg = wire.FlagNotify, uint32(len(r.notification))
@@ -127,97 +144,143 @@ func (l *lane) sendChunk(c *chunk) {
 	var err error
 	switch c.op {
 	case wire.OpOpen, wire.OpReport, wire.OpDelegate:
-		l.send(append(l.newHead(header), r.query.rest...))
+		t.send(append(t.newHead(header), r.query.rest...))
 	case wire.OpNotify:
-		l.sendBytes(l.newHead(header), r.notification[c.off:][:c.size])
+		t.sendBytes(t.newHead(header), r.notification[c.off:][:c.size])
 	default:
-		var deferred bool
-		deferred, err = l.sendData(header, c)
-		if deferred {
+		var handled bool
+		handled, err = t.sendData(header, c)
+		if handled {
 			return
 		}
 	}
 	if err == nil {
-		l.awaitReply(c.id)
+		t.awaitReply(c.id)
 	} else {
 		if c.startsNotification {
 			l.peer.refund(r)
 		}
-		l.validating &^= 1 << c.id
-		l.completeSlot(c.id, err)
+		t.failUnsent(c.id, err)
 	}
-	l.woke = r.unref(nil) || l.woke
+	l.unref(r, nil)
 }
 
-// sendData reports deferred if it has seen to the chunk and its hold, as by passing them to a worker or a card.
-func (l *lane) sendData(header wire.Header, c *chunk) (deferred bool, err error) {
-	if l.link.RMA && l.tryRMA(c) {
+func (t *transmitter) failUnsent(id uint8, err error) {
+	t.lane.rma.validating &^= 1 << id
+	t.lane.completeSlot(id, err)
+}
+
+// sendData is where a chunk gets its protocol: RMA if the NIC takes it, else a frame, which is staged if its bytes come
+// from a store. It reports handled if it has seen to the chunk and its reference, as by passing them to a worker or a NIC.
+func (t *transmitter) sendData(header wire.Header, c *chunk) (handled bool, err error) {
+	l, r := t.lane, c.request
+	if l.link.RMA && l.rma.try(c) {
 		return true, nil
 	}
-	r := c.request
 	local, remote := r.plan.Sides()
 	if r.plan.Mode == memcopy.Streamed {
 		header.Flags |= wire.FlagStreamed
 	}
-	extents := wire.ExtentWriter{Bytes: l.newHead(header)}
+	extents := wire.ExtentWriter{Bytes: t.newHead(header)}
 	if c.startsNotification {
 		extents.Bytes = append(extents.Bytes, r.notification...)
 	}
-	l.source.Extents = remote.AppendExtents(l.source.Extents[:0], c.off, int64(c.size))
-	for _, e := range l.source.Extents {
+	t.source.Extents = remote.AppendExtents(t.source.Extents[:0], c.off, int64(c.size))
+	for _, e := range t.source.Extents {
 		if e.Region.Guard.Closing() {
 			return false, errRegionClosed
 		}
 		extents.Add(wire.Extent{Share: e.Region.ShareID, Off: e.Off, Len: e.Len})
 	}
 	if c.op == wire.OpRead {
-		l.send(extents.Bytes)
+		t.send(extents.Bytes)
 		return false, nil
 	}
 
-	l.source.Cover(local, c.off, int64(c.size))
+	t.source.Cover(local, c.off, int64(c.size))
 	if r.plan.StagedHere {
-		l.frame.Head = nil // the worker keeps the buffer
-		l.stageWrite(*c, extents.Bytes, l.source.Take())
+		t.frame.Head = nil // the worker keeps the buffer
+		t.stageWrite(*c, extents.Bytes, t.source.Take())
 		return true, nil
 	}
-	left, err := l.sendSource(extents.Bytes, c.size, errRegionClosed)
-	if left && err != nil { // the chunk becomes a stray, since its zeros may yet land
-		l.awaitReply(c.id)
-		l.woke = r.unref(err) || l.woke
+	left, err := t.sendSource(extents.Bytes, c.size, errRegionClosed)
+	if left && err != nil { // the chunk becomes an abandoned write, since its zeros may yet arrive
+		t.awaitReply(c.id)
+		l.unref(r, err)
 		return true, nil
 	}
 	return false, err
 }
 
-// stageWrite reads a chunk from a store on a worker, and then has the driver send it.
-func (l *lane) stageWrite(c chunk, head []byte, source *view.View) {
+// stageWrite reads a chunk from a store on a worker, and then has the poller send it.
+func (t *transmitter) stageWrite(c chunk, head []byte, source *view.View) {
+	l := t.lane
 	l.link.workers.Go(func() {
 		buffer := staging.Get()
 		c.request.unref(source.Load(l.link.ctx, [][]byte{buffer[:c.size]}, errRegionClosed))
-		l.later(func() {
+		t.later(func() {
 			defer staging.Put(buffer)
-			r := l.peer.refSlot(l, c.id)
-			if r == nil { // the run has failed, perhaps in this very load, and keeps its cause
-				l.validating &^= 1 << c.id
-				l.completeSlot(c.id, errRequestClosed)
+			r := l.queue.ref(c.id)
+			if r == nil { // the transfer has failed, perhaps in this very load, and keeps its cause
+				t.failUnsent(c.id, errRequestClosed)
 				return
 			}
-			l.sendBytes(head, buffer[:c.size])
-			l.awaitReply(c.id)
+			t.sendBytes(head, buffer[:c.size])
+			t.awaitReply(c.id)
 			r.unref(nil)
 		})
 	})
 }
 
-func (l *lane) awaitReply(id uint8) {
-	l.unanswered |= 1 << id
-	if l.slots[id].bulk {
-		l.unansweredBulk |= 1 << id
+func (t *transmitter) awaitReply(id uint8) {
+	t.unanswered |= 1 << id
+	if t.lane.queue.slots[id].bulk {
+		t.unansweredBulk |= 1 << id
 	}
 }
 
-func (l *lane) completeSlot(id uint8, err error) {
-	l.woke = l.peer.completeSlot(l, id, err) || l.woke
-	l.mayClaim = l.mayClaim || l.backlog
+func (t *transmitter) queueControl(bits uint32) {
+	t.control.Or(bits)
+	t.lane.wake()
+}
+
+// later has the poller call f, with room for one frame. A worker calls it once for its slot, so the
+// channel is never full.
+func (t *transmitter) later(f func()) {
+	t.finished <- f
+	t.queueControl(controlFinish)
+}
+
+// sendControl sends at most one frame.
+func (t *transmitter) sendControl() {
+	l, index, room := t.lane, bits.TrailingZeros32(t.control.Load()), 0
+	bit := uint32(1) << index
+	if bit == controlFinish {
+		room = l.link.Chunk
+	}
+	if !t.hasRoom(room) {
+		return
+	}
+	t.control.And(^bit)
+	switch bit {
+	case controlPing:
+		l.trimIfIdle()
+		t.send(l.link.nextPing().Append(t.newHead(wire.Header{Op: wire.OpPing})))
+	case controlCancel:
+		if slot := l.queue.nextCancel(); t.unanswered&slot != 0 {
+			t.send(t.newHead(wire.Header{Op: wire.OpCancel, Slot: uint8(bits.TrailingZeros64(slot))}))
+		}
+	case controlFinish:
+		if len(t.finished) > 0 {
+			t.control.Or(controlFinish) // there may be more
+			(<-t.finished)()
+		}
+	default:
+		channel := uint8(index)
+		credit, flags, due := l.peer.agent.inboxes[channel].returnCredit(&l.peer.inboxCredit[channel])
+		if due {
+			head := t.newHead(wire.Header{Op: wire.OpCredit, Channel: channel, Flags: flags, Arg: uint32(credit)})
+			t.send(l.peer.receipts[channel].Append(head))
+		}
+	}
 }

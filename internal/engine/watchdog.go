@@ -117,7 +117,7 @@ func (k *link) updateSilence(elapsed time.Duration, othersLive bool) (heard bool
 func (k *link) ping(ticks int) {
 	for i, l := range k.lanes {
 		if ticks%ticksPerBulkPing == 0 || (i == 0 && ticks%ticksPerPing == 0) {
-			l.queueControl(controlPing)
+			l.out.queueControl(controlPing)
 		}
 	}
 }

@@ -225,7 +225,7 @@ func TestOtherWritesAreRefusedWithTheReason(t *testing.T) {
 			if r == mine {
 				dst = ferry.Concat(s.object("other", 100).Range(0, 0), dst)
 			}
-			WantError(t, s.Copy(dst, memory.Range(0, dst.Size())), ferry.ErrRange, "one run of bytes from offset 0", reason)
+			WantError(t, s.Copy(dst, memory.Range(0, dst.Size())), ferry.ErrRange, "one range of bytes from offset 0", reason)
 		}
 		WantError(t, ErrOf(s.Initiator.Prepare(conformance.Endless(r), conformance.Endless(s.Local(make([]byte, 100))))), ferry.ErrRange)
 		// An empty copy is no write.

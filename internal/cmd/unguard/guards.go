@@ -42,7 +42,7 @@ var guards = []guard{
 	},
 	{
 		1, "a store is written before the reply", suite, "Shm/aStoresFailuresAreNamed",
-		"internal/engine/serve.go", "l.replyLater(id, save())", "l.replyLater(id, nil); _ = save()",
+		"internal/engine/respond.go", "r.replyLater(id, save())", "r.replyLater(id, nil); _ = save()",
 	},
 	{
 		1, "a short write is an error", suite, "Shm/aStoreThatMovesHalf",
@@ -94,7 +94,7 @@ var guards = []guard{
 	},
 	{
 		1, "a card's read waits for the GPU's flush", gpus, "AReadIsDoneOnlyOnce",
-		"internal/engine/carry.go", "l.ops[id].flushes != nil", "false",
+		"internal/engine/rma.go", "q.ops[id].flushes != nil", "false",
 	},
 	{
 		1, "an RDMA write to a GPU is read back", gpus, "NotDoneWhileItIsInTheCard",
@@ -168,7 +168,7 @@ var guards = []guard{
 
 	{
 		2, "a stuck card is made to let go", cards, "MemoryIsTakenBack/cancel",
-		"internal/engine/carry.go", "l.queue.Reset(errNobodyWaits)", "_ = errNobodyWaits",
+		"internal/engine/rma.go", "q.queue.Reset(errStuckNIC)", "_ = errStuckNIC",
 	},
 	{
 		2, "a mapped write is confirmed before it lands", gpus, "AWriteThatIsCancelledUnderItsOwner",
@@ -180,7 +180,7 @@ var guards = []guard{
 	},
 	{
 		3, "a peer's chunk holds the share", e2e, "AWriteOnItsWayDoesNotReach",
-		"internal/engine/serve.go", "v.Guards.Add(&s.guard)", "",
+		"internal/engine/respond.go", "v.Guards.Add(&s.guard)", "",
 	},
 	{
 		3, "closing a share waits for its chunks", suite, "Shm/closingWaitsForASlowStore",
@@ -188,7 +188,7 @@ var guards = []guard{
 	},
 	{
 		3, "expiry is checked on access", engine, "AShareHasExpiredEven",
-		"internal/engine/serve.go", "s == nil || !s.live()", "s == nil",
+		"internal/engine/respond.go", "s == nil || !s.live()", "s == nil",
 	},
 	{
 		3, "expiry closes the share", suite, "Shm/noWriteArrivesOnce/expiry",
@@ -204,11 +204,11 @@ var guards = []guard{
 	},
 	{
 		3, "a pull holds the share", objects, "ClosingAShareWaits",
-		"internal/engine/delegate.go", "if !s.guard.Acquire() {\n\t\treturn errShareEnded\n\t}\n\tdefer s.guard.Release()", "",
+		"internal/engine/respond.go", "if !s.guard.Acquire() {\n\t\treturn errShareEnded\n\t}\n\tdefer s.guard.Release()", "",
 	},
 	{
 		3, "a key names one share", suite, "Shm/listsSpanManyRegions",
-		"internal/engine/serve.go", " || (*cached).descriptor.ID != key", "",
+		"internal/engine/respond.go", " || (*cached).descriptor.ID != id", "",
 	},
 	{
 		3, "a group's message guards a plain slice", groups, "ARegionMayBeClosedUnderAMessage/shm",
@@ -225,7 +225,7 @@ var guards = []guard{
 
 	{
 		3, "a closing region takes its memory back from a card", cards, "MemoryIsTakenBack/close_the_region",
-		"internal/engine/carry.go", "slices.ContainsFunc(posted.guards, (*guard.Guard).Closing)", "slices.Contains(postedOp.guards, nil)",
+		"internal/engine/rma.go", "slices.ContainsFunc(op.guards, (*guard.Guard).Closing)", "slices.Contains(op.guards, nil)",
 	},
 	{
 		3, "remote keys end with their share", cards, "Conformance/noWriteArrivesOnce",
@@ -237,7 +237,7 @@ var guards = []guard{
 	},
 	{
 		3, "a card's keys are vouched for after a break", cards, "AStaleKey",
-		"internal/engine/carry.go", "share.KeysValidated.Load() < epoch", "false",
+		"internal/engine/rma.go", "share.KeysValidated.Load() < epoch", "false",
 	},
 	{
 		3, "a mapped read is confirmed", gpus, "AMappingOutlivesItsShare",
@@ -310,7 +310,7 @@ var guards = []guard{
 	},
 	{
 		5, "a note is dropped with the write that it rides on", suite, "Shm/aFailedCopySendsNoNotification",
-		"internal/engine/serve.go", "if b.err == nil {", "if true {",
+		"internal/engine/respond.go", "if b.err == nil {", "if true {",
 	},
 	{
 		5, "a note does not ride past an earlier one", suite, "TCP/notificationsArriveInTheOrder",
@@ -359,7 +359,7 @@ var guards = []guard{
 
 	{
 		5, "a card's writes on a stripe are flushed", cards, "OnEveryRail",
-		"internal/engine/carry.go", "batch.Write && len(l.link.lanes) > 1", "false",
+		"internal/engine/rma.go", "batch.Write && len(l.link.lanes) > 1", "false",
 	},
 	{
 		6, "silence loses a peer", suite, "Shm/aFrozenPeerStalls",
@@ -371,7 +371,7 @@ var guards = []guard{
 	},
 	{
 		6, "a failed run calls off a peer's requests", objects, "CancelledCopiesOfAPeers",
-		"internal/engine/slot.go", "l.queueCancel(id)", "",
+		"internal/engine/slot.go", "l.out.queueControl(controlCancel)", "",
 	},
 	{
 		6, "pulls leave tags for their reads", objects, "UploadsInBothDirections/one",
@@ -379,7 +379,7 @@ var guards = []guard{
 	},
 	{
 		6, "heartbeats keep one", e2e, "AFloodOfMessages",
-		"internal/engine/watchdog.go", "l.queueControl(controlPing)", "",
+		"internal/engine/watchdog.go", "l.out.queueControl(controlPing)", "",
 	},
 	{
 		6, "a link that is not made again loses its peer", suite, "TCP/aTargetLearnsThatItsWriter",
@@ -419,12 +419,12 @@ var guards = []guard{
 	},
 	{
 		6, "a loan is taken back from a stuck card", groups, "AStuckNICGives/request",
-		"internal/engine/carry.go", "unwanted := l.cancelledSends()", "unwanted := uint64(0)",
+		"internal/engine/rma.go", "return op.send.Cancelled()", "return false",
 	},
 
 	{
 		6, "a chunk that a card dropped is sent again", cards, "ARevocationDisturbs",
-		"internal/engine/carry.go", "l.resend |= h.Drained &^ l.zeroCopy", "",
+		"internal/engine/rma.go", "q.resend |= c.Drained &^ q.zeroCopy", "",
 	},
 	{
 		6, "a stripe that rests hands its runs on", engine, "AStripeThatRests",
@@ -513,23 +513,23 @@ var guards = []guard{
 	},
 	{
 		8, "the owner checks write access", engine, "TheOwnerEnforces",
-		"internal/engine/serve.go", "write && !s.descriptor.Writable", "false",
+		"internal/engine/respond.go", "write && !s.descriptor.Writable", "false",
 	},
 	{
 		8, "the owner checks read access", engine, "TheOwnerEnforces",
-		"internal/engine/serve.go", "!write && !s.descriptor.Readable", "false",
+		"internal/engine/respond.go", "!write && !s.descriptor.Readable", "false",
 	},
 	{
 		8, "the owner checks ranges", engine, "TheOwnerEnforces",
-		"internal/engine/serve.go", "e.Off+e.Len <= s.descriptor.Size", "true",
+		"internal/engine/respond.go", "e.Off+e.Len <= s.descriptor.Size", "true",
 	},
 	{
 		8, "objects take no plain writes", engine, "AShareOfObjects",
-		"internal/engine/serve.go", "write && s.descriptor.Objects", "false",
+		"internal/engine/respond.go", "write && s.descriptor.Objects", "false",
 	},
 	{
 		8, "the owner checks a pull", engine, "AShareOfObjects",
-		"internal/engine/delegate.go", "s.allows(true)", "s.allows(false)",
+		"internal/engine/respond.go", "s.allows(true)", "s.allows(false)",
 	},
 	{
 		8, "offsets cannot overflow", "./internal/wire", "FuzzExtents",

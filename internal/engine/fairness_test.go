@@ -30,7 +30,7 @@ func TestSpareStripesRestOnceASmallRequestMeetsALargeOne(t *testing.T) {
 		spareIsBusy := func() bool {
 			p.mu.Lock()
 			defer p.mu.Unlock()
-			return p.link.lanes[2].bulkBytes > 0
+			return p.link.lanes[2].queue.bulkBytes > 0
 		}
 		alone := start(1)
 		Check(t, alone.Wait())
@@ -48,7 +48,7 @@ func TestSpareStripesRestOnceASmallRequestMeetsALargeOne(t *testing.T) {
 			Check(t, sender.Notify(t.Context(), ApplicationChannel, nil))
 			p.mu.Lock()
 			defer p.mu.Unlock()
-			return p.link.lanes[2].throttled() && p.link.lanes[2].bulkBytes == 0
+			return p.link.lanes[2].throttled() && p.link.lanes[2].queue.bulkBytes == 0
 		})
 		before, beside := large.Stats().Bytes, start(1)
 		Check(t, beside.Wait())
@@ -76,7 +76,7 @@ func TestARestingStripeWakesWithNoHeartbeat(t *testing.T) {
 	Eventually(t, "the spare stripe to work", func() bool {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		return p.link.lanes[2].bulkBytes > 0
+		return p.link.lanes[2].queue.bulkBytes > 0
 	})
 }
 
@@ -108,7 +108,7 @@ func TestARunWhoseChunksAreAllOnAStripeThatRestsGoesOn(t *testing.T) {
 	Eventually(t, "the spare stripe to take all that it may", func() bool {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		return spare.stagedChunks == stagedDepth
+		return spare.queue.stagedChunks == stagedDepth
 	})
 	lead.leave()
 	Check(t, p.Notify(t.Context(), ApplicationChannel, nil))

@@ -7,7 +7,6 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/spin"
-	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 // This file keeps a large transfer from delaying small ones. They go first on a lane, but still need one of Go's
@@ -42,7 +41,7 @@ func (k *link) noticeSmall() {
 }
 
 func (k *link) isIdle() bool {
-	return !slices.ContainsFunc(k.lanes, func(l *lane) bool { return l.freeSlots != 1<<wire.Slots-1 })
+	return !slices.ContainsFunc(k.lanes, func(l *lane) bool { return l.queue.freeSlots != allSlots })
 }
 
 // passesForSmall reports whether a run may have the first lane, since it is in nobody's way there. That saves more in
@@ -79,10 +78,10 @@ func (l *lane) hasCore() bool {
 
 // pause follows a step that has moved something, and reports whether one was due.
 func (l *lane) pause() bool {
-	if l.moved-l.pausedAt < pauseEvery || !l.takesBulk || l.link.RMA {
+	if l.moved-l.movedAtPause < pauseEvery || !l.takesBulk || l.link.RMA {
 		return false
 	}
-	l.pausedAt = l.moved
+	l.movedAtPause = l.moved
 	if l.extra {
 		l.link.extraBusyUntil.Store(int64(clock.Now() + extraBusyFor))
 	}
@@ -94,6 +93,6 @@ func (l *lane) pause() bool {
 	return true
 }
 
-// relievePoller is for a watcher that will be busy for long. It runs on the thread that was watching the network, and
+// replaceNetpoller is for a watcher that will be busy for long. It runs on the thread that was watching the network, and
 // Go sends no other for 10 ms unless it has been woken for something.
-func relievePoller() { go func() {}() }
+func replaceNetpoller() { go func() {}() }

@@ -1,0 +1,419 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/guard"
+	"github.com/ferry-xfer/ferry/internal/base/memcopy"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/internal/mem/staging"
+	"github.com/ferry-xfer/ferry/internal/mem/view"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+var errNoSuchShare = errs.New(errs.ErrNotFound, "no share has that name; it may have been closed or have expired")
+
+// A responder is the owner's side of a lane: it serves the peer's requests. It is the poller's. Every request frame is
+// complete in itself, so it keeps no state for the peer's transfers, and its memory is bounded by the slots.
+type responder struct {
+	lane *lane
+	responses
+	// What it has served, until the agent's counters take it.
+	bytesRead, bytesWritten atomic.Uint64
+}
+
+// responses are what an idle lane gives back.
+type responses struct {
+	serving uint64 // the slots that have not been answered
+	answers [wire.Slots]answer
+	replies slotQueue
+
+	wanted []wire.Extent // of the write that is arriving
+	recent *[256]*Share  // by the low byte of the ID, to spare the agent's lock
+}
+
+// An answer is what a reply will say. The bytes of a read are looked up only when there is room to
+// send them, so that the share is not held meanwhile.
+type answer struct {
+	op         servedOp
+	err        error
+	descriptor *wire.Descriptor
+	size       int
+	wanted     []wire.Extent
+	loaded     *staging.Buffer
+	ctx        context.Context // made only for work that calls a store
+	cancel     context.CancelFunc
+}
+
+type slotQueue struct {
+	ids          [wire.Slots]uint8
+	first, count int
+}
+
+func (q *slotQueue) push(id uint8) {
+	q.ids[(q.first+q.count)%wire.Slots] = id
+	q.count++
+}
+
+func (q *slotQueue) peek() uint8 { return q.ids[q.first] }
+
+func (q *slotQueue) pop() uint8 {
+	id := q.peek()
+	q.first, q.count = (q.first+1)%wire.Slots, q.count-1
+	return id
+}
+
+// begin takes the head of a request.
+func (r *responder) begin(header wire.Header, rest []byte) (err error) {
+	l, id := r.lane, header.Slot
+	if r.serving&(1<<id) != 0 {
+		return wire.Violation("slot %d is still in use", id)
+	}
+	r.serving |= 1 << id
+	l.served = true
+	if l.takesSmall && l.link.hasExtraLanes {
+		l.peer.mu.Lock()
+		l.link.noticeSmall()
+		l.peer.mu.Unlock()
+	}
+	a := &r.answers[id]
+	switch header.Op {
+	case wire.OpWrite:
+		a.op = servedOp{wire.OpWrite, int64(l.in.body.size)}
+		return r.beginWrite(header, rest)
+	case wire.OpNotify:
+		return l.in.beginFragment(header)
+	case wire.OpDelegate:
+		return r.beginDelegated(id, rest)
+	case wire.OpReport:
+		if !l.takesSmall {
+			return wire.Violation("a report on a bulk lane")
+		}
+		if err := l.peer.receiveReport(rest); err != nil {
+			return err
+		}
+	case wire.OpRead:
+		a.wanted, a.size, err = wire.ParseExtents(a.wanted[:0], rest)
+		if err != nil {
+			return err
+		}
+		a.op = r.servedRead(a)
+	default:
+		a.op = servedOp{op: wire.OpOpen}
+		s := l.peer.agent.shareByName(rest)
+		if s != nil {
+			s.addKeyHolder(l.peer)
+		}
+		if s != nil && s.live() {
+			a.descriptor = &s.descriptor
+		} else {
+			a.err = errNoSuchShare
+		}
+	}
+	r.replies.push(id)
+	return nil
+}
+
+func (r *responder) beginWrite(header wire.Header, rest []byte) (err error) {
+	in := &r.lane.in
+	b := &in.body
+	if header.Flags&wire.FlagNotify != 0 {
+		if header.Arg > wire.MaxPiggyback || int(header.Arg) > len(rest) {
+			return wire.Violation("a notification of %d bytes is piggybacked on a write", header.Arg)
+		}
+		if err := in.beginNotification(header); err != nil {
+			return err
+		}
+		n := &in.notifications[header.Channel]
+		n.arrived = copy(n.data, rest)
+		rest = rest[n.arrived:]
+	}
+	var size int
+	r.wanted, size, err = wire.ParseExtents(r.wanted[:0], rest)
+	if err != nil {
+		return err
+	}
+	if size != b.size {
+		return wire.Violation("a write of %d bytes to extents of %d", b.size, size)
+	}
+	b.mode = memcopy.Mode(header.Flags&wire.FlagStreamed != 0)
+	switch staged, err := r.resolve(&b.view, r.wanted, true); {
+	case err != nil:
+		b.discard(err)
+	case staged != nil && header.Flags&wire.FlagNotify != 0:
+		return wire.Violation("a notification is piggybacked on a write to a store")
+	case staged != nil:
+		b.stage()
+	}
+	return nil
+}
+
+// finish follows the last byte of a write or of a notification's fragment.
+func (r *responder) finish() {
+	l := r.lane
+	b, id := &l.in.body, l.in.body.header.Slot
+	if b.err == nil && b.staged != nil {
+		save := b.takeForSaving(errShareEnded)
+		l.link.workers.Go(func() { r.replyLater(id, save()) })
+		return
+	}
+	if b.header.Op == wire.OpNotify || b.header.Flags&wire.FlagNotify != 0 {
+		if !l.mayApply() {
+			return
+		}
+		if b.err == nil {
+			l.in.deliverIfWhole(b.header.Channel)
+		} else {
+			l.in.dropNotification(b.header.Channel)
+		}
+	}
+	r.answers[id].err = b.err
+	r.replies.push(id)
+}
+
+// replyLater is for a worker.
+func (r *responder) replyLater(id uint8, err error) {
+	r.lane.out.later(func() {
+		r.answers[id].err = err
+		r.replies.push(id)
+	})
+}
+
+// resolve points v at what a peer's extents stand for, under the guards of their shares. This and serveDelegated are
+// the only places where a peer's numbers become memory. It returns one of the shares that need staging, if any do.
+func (r *responder) resolve(v *view.View, wanted []wire.Extent, write bool) (staged *Share, err error) {
+	v.Reset()
+	var s *Share
+	for _, e := range wanted {
+		if s == nil || s.descriptor.ID != e.Share {
+			s = r.findShare(e.Share)
+			if err := s.allows(write); err != nil {
+				return nil, err
+			}
+			if write && s.descriptor.Objects {
+				return nil, errs.New(errs.ErrDenied, "the share has objects, which take only delegated writes")
+			}
+			v.Guards.Add(&s.guard)
+		}
+		if !s.holds(e) {
+			if write || !s.inLayout(e) {
+				return nil, s.outside(e)
+			}
+			v.Extents = s.layout.AppendExtents(v.Extents, e.Off-s.descriptor.Size, e.Len)
+			continue
+		}
+		if s.descriptor.Staged {
+			staged = s
+		}
+		v.Extents = s.list.AppendExtents(v.Extents, e.Off, e.Len)
+	}
+	if err := v.CheckConditions(); err != nil {
+		return nil, err
+	}
+	return staged, nil
+}
+
+// allows returns why a peer may not use a share, which is nil if its ID is unknown.
+func (s *Share) allows(write bool) error {
+	switch {
+	case s == nil || !s.live():
+		return errShareEnded
+	case write && !s.descriptor.Writable:
+		return errs.New(errs.ErrDenied, "the share may not be written")
+	case !write && !s.descriptor.Readable:
+		return errs.New(errs.ErrDenied, "the share may not be read")
+	}
+	return nil
+}
+
+func (s *Share) holds(e wire.Extent) bool { return e.Off+e.Len <= s.descriptor.Size }
+
+func (s *Share) outside(e wire.Extent) error {
+	return errs.New(errs.ErrRange, "%d bytes at offset %d do not lie in a share of %d", e.Len, e.Off, s.descriptor.Size)
+}
+
+func (r *responder) findShare(id uint64) *Share {
+	if r.recent == nil {
+		r.recent = new([256]*Share)
+	}
+	cached := &r.recent[uint8(id)]
+	if *cached == nil || (*cached).descriptor.ID != id {
+		p := r.lane.peer
+		*cached = p.agent.shareByID(id)
+		if *cached != nil {
+			(*cached).addKeyHolder(p) // it may have had the keys by other means than an open
+		}
+	}
+	return *cached
+}
+
+// sendReply answers the oldest request, and returns false if there was no room to.
+func (r *responder) sendReply() bool {
+	if !r.lane.out.hasRoom(r.answers[r.replies.peek()].size) {
+		return false
+	}
+	r.answer(r.replies.pop())
+	return true
+}
+
+// sendEmptyReplies sends those that have no body, as far as there is room, and drops the others.
+func (r *responder) sendEmptyReplies() {
+	for r.replies.count > 0 && r.lane.transport.CanSend(0) {
+		if id := r.replies.pop(); r.answers[id].size == 0 {
+			r.answer(id)
+		}
+	}
+}
+
+func (r *responder) answer(id uint8) {
+	out, a := &r.lane.out, &r.answers[id]
+	head := out.newHead(wire.Header{Op: wire.OpReply, Slot: id})
+	switch {
+	case a.err != nil:
+		if p := r.lane.peer; errors.Is(a.err, syscall.EFAULT) {
+			p.agent.config.Logger.Error("shared memory has faulted under a peer's copy", "peer", p.Name(), "cause", a.err)
+		}
+		status, detail := wire.EncodeFailure(a.err)
+		out.send(append(out.newHead(wire.Header{Op: wire.OpReply, Slot: id, Arg: uint32(status)}), detail...))
+	case a.descriptor != nil:
+		out.send(a.descriptor.Append(head))
+	case a.loaded != nil:
+		out.sendBytes(head, a.loaded[:a.size])
+	case a.size == 0:
+		out.send(head)
+	case !r.answerRead(id, head):
+		return
+	}
+	r.count(a)
+	if a.loaded != nil {
+		staging.Put(a.loaded)
+	}
+	if a.cancel != nil {
+		a.cancel()
+	}
+	*a = answer{wanted: a.wanted}
+	r.serving &^= 1 << id
+}
+
+// answerRead sends the bytes and returns true, or arranges for the slot to be answered again.
+func (r *responder) answerRead(id uint8, head []byte) bool {
+	l, a := r.lane, &r.answers[id]
+	staged, err := r.resolve(&l.out.source, a.wanted, false)
+	if staged != nil {
+		a.loaded = staging.Get()
+		source, into := l.out.source.Take(), [][]byte{a.loaded[:a.size]}
+		ctx := r.contextOf(id)
+		l.link.workers.Go(func() {
+			err := source.Load(ctx, into, errShareEnded)
+			if err != nil && ctx.Err() == nil {
+				staged.loadFailure.CompareAndSwap(nil, &err)
+			}
+			r.replyLater(id, err)
+		})
+		return false
+	}
+	if err == nil {
+		// The reader ignores a reply that is spoiled, so the slot is answered again either way.
+		_, err = l.out.sendSource(head, a.size, errShareEnded)
+		if err == nil {
+			return true
+		}
+	}
+	a.err = err
+	r.replies.push(id)
+	return false
+}
+
+// cancel ends the work for a slot. It ignores a cancel that has crossed its reply.
+func (r *responder) cancel(id uint8) {
+	if r.serving&(1<<id) != 0 {
+		r.contextOf(id)
+		r.answers[id].cancel()
+	}
+}
+
+// contextOf returns the context of the work for a slot, which ends with a cancel or with the link.
+func (r *responder) contextOf(id uint8) context.Context {
+	a := &r.answers[id]
+	if a.ctx == nil {
+		a.ctx, a.cancel = context.WithCancel(r.lane.link.ctx)
+	}
+	return a.ctx
+}
+
+// beginDelegated takes a write that this agent is to make, from a share of the writer's. Objects are written so,
+// because an upload needs to know where a write ends. So is mapped GPU memory, so that nobody writes through a mapping.
+func (r *responder) beginDelegated(id uint8, rest []byte) error {
+	d, err := wire.ParseDelegation(rest)
+	if err != nil {
+		return err
+	}
+	l, ctx := r.lane, r.contextOf(id)
+	r.answers[id].op = servedOp{wire.OpWrite, d.Into.Len}
+	source := wire.Descriptor{ID: d.Source, Size: d.Into.Len, Readable: true}
+	if d.Scatter == nil {
+		source.Staged = d.SourceStaged
+		s := r.findShare(d.Into.Share)
+		l.link.workers.Go(func() { r.replyLater(id, s.serveDelegated(ctx, d.Into, l.peer.regionOf(source))) })
+		return nil
+	}
+	source.Mappable = d.Mappable
+	to, err := r.resolveMapped(d.Scatter)
+	l.link.workers.Go(func() {
+		if err == nil {
+			err = l.peer.mappings.ServeWrite(ctx, to, l.peer.regionOf(source), errShareEnded)
+		}
+		r.replyLater(id, err)
+	})
+	return nil
+}
+
+func (r *responder) resolveMapped(wanted []wire.Extent) (*view.View, error) {
+	to := new(view.View)
+	if _, err := r.resolve(to, wanted, true); err != nil {
+		return nil, err
+	}
+	for _, e := range wanted {
+		switch s := r.findShare(e.Share); {
+		case s == nil: // it has just ended, and may not have been Mappable
+			return nil, errShareEnded
+		case s.descriptor.Mappable.Kind != wire.MappingCUDA:
+			return nil, errs.New(errs.ErrDenied, "the share is not Mappable GPU memory, so it takes plain writes")
+		}
+	}
+	return to, nil
+}
+
+// serveDelegated fills part of a share of objects, which is nil if its ID is unknown.
+func (s *Share) serveDelegated(ctx context.Context, into wire.Extent, source *region.Region) error {
+	if err := s.allows(true); err != nil {
+		return err
+	}
+	if !s.holds(into) {
+		return s.outside(into)
+	}
+	if !s.descriptor.Objects {
+		return errs.New(errs.ErrDenied, "the share has no objects, so it takes plain writes")
+	}
+	if !s.guard.Acquire() {
+		return errShareEnded
+	}
+	defer s.guard.Release()
+	ctx, stop := guard.Set{&s.guard}.Watch(ctx, errShareEnded)
+	defer stop()
+
+	dst := s.list // which may have objects of no bytes
+	if into.Len < dst.Size() {
+		dst = dst.Cut(list.ByteRange{Off: into.Off, Len: into.Len})
+	}
+	err := s.agent.copyInner(ctx, dst, list.Range(source, 0, source.Size))
+	if errors.Is(err, errRegionClosed) { // a region starts to close just before its shares
+		return errShareEnded
+	}
+	return guard.CauseOr(ctx, err)
+}

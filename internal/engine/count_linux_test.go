@@ -38,7 +38,7 @@ func BenchmarkCostOfCounting(b *testing.B) {
 		}
 		writing += time.Since(began)
 
-		write.mu.Lock() // as it is when a run ends
+		write.lockPeer() // as it is when a transfer ends
 		began = time.Now()
 		for range batch {
 			write.count()
@@ -46,7 +46,7 @@ func BenchmarkCostOfCounting(b *testing.B) {
 			serving.responder.count(answered)
 		}
 		counting += time.Since(began)
-		write.mu.Unlock()
+		write.unlockPeer()
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(float64(writing)/float64(b.N*batch), "ns/write")

@@ -9,69 +9,63 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/spin"
 )
 
-// This file keeps a large transfer from delaying small ones. They go first on a lane, but still need one of Go's
-// processors and a core, of which the large one may have taken all.
+// This file keeps a bulk transfer from delaying small ones. They go first on a lane, but still need one of Go's
+// processors and a core, of which the bulk one may have taken all.
 
 const (
-	// pauseEvery is how many bytes a driver moves between two looks at what else is waiting.
+	// pauseEvery is how many bytes a poller moves between two looks at what else is waiting.
 	pauseEvery = 128 << 10
-	// throttleFor is how long spare stripes rest, once a small request has met a large one.
+	// throttleFor is how long extra lanes send nothing, once a small request has met a bulk one.
 	throttleFor = time.Second
-	// A spare stripe counts as at work for wideFor after its last pause.
+	// An extra lane counts as busy for extraBusyFor after its last pause.
 	extraBusyFor = 5 * time.Millisecond
 )
 
-// fairness is a link's. If it has a stripe for each processor, all but the first are spare. They add a tenth to its
-// speed, but leave a small request no processor.
+// fairness is part of a link. If that has a bulk lane for each processor, all but the first are extra. They add a tenth
+// to its speed, but leave a small request no processor.
 type fairness struct {
-	hasExtraLanes  bool
-	extraBusyUntil atomic.Int64
-	// These are guarded by the peer's lock.
-	throttledUntil time.Duration
-	unthrottleDue  bool // a timer will kick the stripes
+	hasExtraLanes bool
+	busyLanes     atomic.Int32 // that have a chunk in flight. It is kept only if there are extra lanes
+	// These two are on the clock.
+	extraBusyUntil, throttledUntil atomic.Int64
+	unthrottleDue                  atomic.Bool // a timer will wake the lanes
 }
 
-// The next four are called under the peer's lock.
-
-// noticeSmall is for a request of one chunk from either side, before it has a tag.
+// noticeSmall is for a request of one chunk from either side, before it has a slot.
 func (k *link) noticeSmall() {
-	if !k.isIdle() {
-		k.throttledUntil = clock.Now() + throttleFor
+	if k.busyLanes.Load() > 0 {
+		k.throttledUntil.Store(int64(clock.Now() + throttleFor))
 	}
 }
 
-func (k *link) isIdle() bool {
-	return !slices.ContainsFunc(k.lanes, func(l *lane) bool { return l.queue.freeSlots != allSlots })
+func (k *link) throttleLeft() time.Duration {
+	return time.Duration(k.throttledUntil.Load()) - clock.Now()
 }
 
-// passesForSmall reports whether a run may have the first lane, since it is in nobody's way there. That saves more in
-// wake-ups than spare stripes would add.
+// passesForSmall reports whether a transfer may have the first lane, since it is in nobody's way there. That saves more
+// in wake-ups than extra lanes would add. The caller holds the peer's lock.
 func (k *link) passesForSmall(r *Request) bool {
-	return k.hasExtraLanes && r.size <= int64(k.MaxInFlight) && !r.plan.HasStores() && !k.peer.hasBacklog() && k.isIdle() && clock.Now() >= k.throttledUntil
+	return k.hasExtraLanes && r.size <= int64(k.MaxInFlight) && !r.plan.HasStores() && k.busyLanes.Load() == 0 && k.throttleLeft() <= 0 &&
+		!k.peer.stillNotifying() && !slices.ContainsFunc(k.lanes, func(l *lane) bool { return !l.queue.isEmpty() })
 }
 
-// throttled sees to it that a stripe which does is looked at again when its time is up.
+// throttled sees to it that a lane which is will be looked at again when its time is up.
 func (l *lane) throttled() bool {
 	if !l.extra {
 		return false
 	}
-	k, left := l.link, l.link.throttledUntil-clock.Now()
-	if left > 0 && !k.unthrottleDue {
-		k.unthrottleDue = true
-		time.AfterFunc(left, k.unthrottle)
+	k, left := l.link, l.link.throttleLeft()
+	if left > 0 && k.unthrottleDue.CompareAndSwap(false, true) {
+		time.AfterFunc(left, func() {
+			k.unthrottleDue.Store(false)
+			k.wakeAll()
+		})
 	}
 	return left > 0
 }
 
-func (k *link) unthrottle() {
-	k.peer.mu.Lock()
-	defer k.peer.mu.Unlock()
-	k.unthrottleDue = false
-	k.wakeAll()
-}
-
-// hasCore reports whether the lane's driver can expect a core to itself. If not, polling or yielding only takes time
-// from the other stripes.
+// hasCore reports whether the lane's poller can expect a core to itself. If not, polling or yielding only takes time
+// from the other bulk lanes.
 func (l *lane) hasCore() bool {
 	return l.takesSmall || !l.link.hasExtraLanes || (!l.extra && int64(clock.Now()) >= l.link.extraBusyUntil.Load())
 }
@@ -93,6 +87,6 @@ func (l *lane) pause() bool {
 	return true
 }
 
-// replaceNetpoller is for a watcher that will be busy for long. It runs on the thread that was watching the network, and
-// Go sends no other for 10 ms unless it has been woken for something.
+// replaceNetpoller is for a transport's goroutine that will be busy for long. It runs on the thread that was watching
+// the network, and Go sends no other for 10 ms unless it has been woken for something.
 func replaceNetpoller() { go func() {}() }

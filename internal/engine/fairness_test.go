@@ -28,9 +28,10 @@ func TestSpareStripesRestOnceASmallRequestMeetsALargeOne(t *testing.T) {
 			return r
 		}
 		spareIsBusy := func() bool {
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			return p.link.lanes[2].queue.bulkBytes > 0
+			extra := p.currentLink().lanes[2]
+			extra.queue.mu.Lock()
+			defer extra.queue.mu.Unlock()
+			return extra.queue.bulkBytes > 0
 		}
 		alone := start(1)
 		Check(t, alone.Wait())
@@ -46,9 +47,10 @@ func TestSpareStripesRestOnceASmallRequestMeetsALargeOne(t *testing.T) {
 		}
 		Eventually(t, "the spare stripe to rest", func() bool {
 			Check(t, sender.Notify(t.Context(), ApplicationChannel, nil))
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			return p.link.lanes[2].throttled() && p.link.lanes[2].queue.bulkBytes == 0
+			extra := p.currentLink().lanes[2]
+			extra.queue.mu.Lock()
+			defer extra.queue.mu.Unlock()
+			return extra.throttled() && extra.queue.bulkBytes == 0
 		})
 		before, beside := large.Stats().Bytes, start(1)
 		Check(t, beside.Wait())
@@ -67,16 +69,15 @@ func TestARestingStripeWakesWithNoHeartbeat(t *testing.T) {
 	p := Must(initiator.Connect(t.Context(), owner.Ticket()))
 	share := Must(owner.Share(list.Range(Must(owner.Alloc(size)).Region, 0, size), ShareOptions{Readable: true}))
 	remote, local := Must(p.Open(t.Context(), share.Name())).Region, Must(initiator.Alloc(size)).Region
-	p.mu.Lock()
-	p.link.throttledUntil = clock.Now() + 100*time.Millisecond
-	p.mu.Unlock()
+	p.currentLink().throttledUntil.Store(int64(clock.Now() + 100*time.Millisecond))
 	large := Must(initiator.Prepare(list.Strided(local, 0, size, 0, 1<<24), list.Strided(remote, 0, size, 0, 1<<24)))
 	defer large.Close()
 	Check(t, large.Start(t.Context(), nil))
 	Eventually(t, "the spare stripe to work", func() bool {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		return p.link.lanes[2].queue.bulkBytes > 0
+		extra := p.currentLink().lanes[2]
+		extra.queue.mu.Lock()
+		defer extra.queue.mu.Unlock()
+		return extra.queue.bulkBytes > 0
 	})
 }
 
@@ -102,13 +103,14 @@ func TestARunWhoseChunksAreAllOnAStripeThatRestsGoesOn(t *testing.T) {
 	share := Must(owner.Share(list.Range(Must(owner.Attach(store)).Region, 0, size), ShareOptions{Readable: true}))
 	read := Must(initiator.Prepare(initiator.listOf(make([]byte, size)), list.Range(Must(p.Open(t.Context(), share.Name())).Region, 0, size)))
 
-	lead, spare := p.currentLink().lanes[1], p.currentLink().lanes[2]
+	lead := p.currentLink().lanes[1]
 	Eventually(t, "the first stripe", lead.take)
 	Check(t, read.Start(t.Context(), nil))
 	Eventually(t, "the spare stripe to take all that it may", func() bool {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		return spare.queue.stagedChunks == stagedDepth
+		extra := p.currentLink().lanes[2]
+		extra.queue.mu.Lock()
+		defer extra.queue.mu.Unlock()
+		return extra.queue.stagedChunks == stagedDepth
 	})
 	lead.leave()
 	Check(t, p.Notify(t.Context(), ApplicationChannel, nil))
@@ -149,9 +151,7 @@ func TestAShortRunWhoseStarterSendsASlowRunsChunkGoesOn(t *testing.T) {
 		Eventually(t, "the waiter to park", func() bool { return p.sleepers.Load() > 0 })
 	})}
 	lead.leave()
-	p.mu.Lock()
-	p.link.throttledUntil = clock.Now() + time.Hour
-	p.mu.Unlock()
+	p.currentLink().throttledUntil.Store(int64(clock.Now() + time.Hour))
 	Check(t, slow.start(t.Context(), nil, ApplicationChannel, nil, true))
 	Check(t, short.Start(t.Context(), nil))
 	Await(t, short.Done(), "the short run")

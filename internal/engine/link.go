@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/conn"
@@ -22,8 +23,8 @@ type link struct {
 	abortOnce sync.Once
 	cause     error
 	broken    chan struct{}
-	dead      bool // its runs have been failed; guarded by the peer's lock
-	// suspect says that it is worth replacing. These two are guarded by the peer's lock too.
+	dead      atomic.Bool // no more chunks may be claimed. It is set under the peer's lock
+	// suspect says that it is worth replacing. These two are guarded by the peer's lock.
 	suspect        bool
 	longestSilence time.Duration // of any lane
 	// tornDown is closed once nothing that came by this link can land any more.

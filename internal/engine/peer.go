@@ -58,22 +58,13 @@ type Peer struct {
 	redialAt         *conn.Target // nil if this side knows no address
 	dialedFrom       netip.Addr   // if it has ever dialed this agent by TCP
 
-	small, bulk     dataQueue
-	piped           requestQueue // runs that the pipeline is carrying, by copies of its own
-	notifications   [wire.Channels]requestQueue
-	credit          [wire.Channels]credit
-	abandonedWrites int    // writes of failed runs that have not been answered
-	fenceLifts      uint64 // how often those have fallen to none
-	oldWrites       bool   // some that were sent on an earlier link may yet land
-	sequences       [wire.Channels]sequence
-	failures        []failure
-	reportsMade     uint64
-	succeeded       peerTransfers
-	// watchingStalls says that a call to checkStalls is due.
-	watchingStalls bool
+	active queue.Of[*Request] // the transfers that are under way
+	fence  writeFence
+	notifier
+	failures    []failure
+	reportsMade uint64
+	succeeded   peerTransfers
 }
-
-type requestQueue = queue.Of[*Request]
 
 // A query is a request of one frame with no body.
 type query struct {
@@ -87,10 +78,6 @@ func newPeer(a *Agent, id handshake.Identity, handler Handler) *Peer {
 	p.mappings = ipc.NewMappings(remote{p}, a.config.PeerTimeout)
 	return p
 }
-
-// closeMappings unmaps the peer's memory when a session ends, and allowMappings undoes that for the next.
-func (p *Peer) closeMappings() error { return p.mappings.Close() }
-func (p *Peer) allowMappings()       { p.mappings.Reopen() }
 
 // BelongsTo is that of [plan.Peer].
 func (p *Peer) BelongsTo(agent any) bool { return agent == p.agent }

@@ -40,8 +40,8 @@ func (a *Agent) Prepare(dst, src *list.List) (*Request, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.lockPeer()
+	defer r.unlockPeer()
 	if err := r.checkUsable(); err != nil {
 		return nil, err
 	}
@@ -87,9 +87,8 @@ func (a *Agent) newCopy(dst, src *list.List, inner bool) (*Request, error) {
 	r := &Request{agent: a, plan: p, kind: kind(p.Direction), size: src.Size(), inner: inner}
 	if p.Peer != nil {
 		r.peer = p.Peer.(*Peer)
-		r.mu = &r.peer.mu
 	} else {
-		r.mu, r.shard = &r.ownMu, uint8(rand.Uint32())
+		r.shard = uint8(rand.Uint32())
 	}
 	r.mover = r.newMover()
 	return r, nil

@@ -31,6 +31,9 @@ const (
 // A transfer has up to two phases. In the first, one goroutine waits for the gate and calls the mover: that is its
 // work. In the second, the lanes send whatever is left, which is the bytes if no mover has moved them, and the
 // notification. Waiters are told last, when nothing touches the request's memory any more.
+//
+// Whoever learns of a failure or of the last reply may hold a lane's lock, and so can only note it under the request's.
+// What follows from it needs the peer's lock, and is left to conclude.
 type Request struct {
 	agent *Agent
 	peer  *Peer // nil for a local copy
@@ -45,10 +48,7 @@ type Request struct {
 	background func()
 	fallback   atomic.Pointer[error]
 
-	// mu guards the rest. It is the peer's, so that one lock covers a request and its queues.
-	mu    *sync.Mutex
-	ownMu sync.Mutex
-
+	mu             sync.Mutex
 	starts         uint64
 	active, closed bool
 	err            error
@@ -68,7 +68,7 @@ type Request struct {
 	// watched says that someone sleeps on the transfer, so that every reply must wake its lane.
 	watched bool
 
-	schedule
+	send
 }
 
 // Stats describes a transfer.
@@ -119,27 +119,13 @@ func (r *Request) performAfter(ctx context.Context, gate Gate, channel uint8, no
 
 func (r *Request) start(ctx context.Context, gate Gate, channel uint8, notification []byte, willWait bool) error {
 	cancelled, ctxErr := ctx.Done(), ctx.Err()
+	r.lockPeer()
+	bulk := r.peer != nil && r.peer.isBulk(r)
 	r.mu.Lock()
-	r.failIfCancelled()
-	if r.active || r.closed {
-		err := errRequestClosed
-		if !r.closed {
-			err = errs.New(errs.ErrActive, "the previous transfer has not ended")
-		}
+	if err := r.begin(ctxErr, notification); err != nil {
 		r.mu.Unlock()
+		r.unlockPeer()
 		return err
-	}
-	r.starts++
-	r.issued, r.completed, r.took = 0, 0, 0
-	// A transfer that cannot begin is still the latest, so that Wait never reports an older success.
-	r.err = r.checkStart(ctxErr, notification)
-	if r.err != nil {
-		defer r.mu.Unlock()
-		r.count()
-		if r.peer != nil {
-			r.peer.reportFailure(r, notification, notification != nil)
-		}
-		return r.err
 	}
 	r.active, r.ctx, r.cancelled, r.began = true, ctx, cancelled, clock.Now()
 	r.path, r.working = r.plan.Path, r.mover != nil || gate != nil
@@ -149,13 +135,12 @@ func (r *Request) start(ctx context.Context, gate Gate, channel uint8, notificat
 	if r.mover != nil && gate == nil {
 		r.leaveUnclaimed(ctx, willWait)
 	}
-	var link *link
 	if r.peer != nil {
-		link = r.peer.enqueue(r, channel, notification)
+		r.peer.enqueue(r, bulk, channel, notification)
 	}
-	bulk := r.bulk
-	r.finishIfDone()
-	r.mu.Unlock()
+	link := r.link
+	r.unlockAndJoin()
+	r.unlockPeer()
 	switch {
 	case gate != nil:
 		r.startAtGate(ctx, gate, willWait)
@@ -165,6 +150,44 @@ func (r *Request) start(ctx context.Context, gate Gate, channel uint8, notificat
 		link.announce(r, bulk, willWait)
 	}
 	return nil
+}
+
+// begin returns why a transfer cannot. The caller holds the peer's lock and the request's.
+func (r *Request) begin(ctxErr error, notification []byte) error {
+	if r.active {
+		r.failIfCancelled()
+		r.mu.Unlock()
+		r.concludeLocked()
+		r.mu.Lock()
+	}
+	if r.closed {
+		return errRequestClosed
+	} else if r.active {
+		return errs.New(errs.ErrActive, "the previous transfer has not ended")
+	}
+	r.starts++
+	r.issued, r.completed, r.took = 0, 0, 0
+	// A transfer that cannot begin is still the latest, so that Wait never reports an older success.
+	r.err = r.checkStart(ctxErr, notification)
+	if r.err != nil {
+		r.count()
+		if r.peer != nil {
+			r.peer.reportFailure(r, notification, notification != nil)
+		}
+	}
+	return r.err
+}
+
+func (r *Request) lockPeer() {
+	if r.peer != nil {
+		r.peer.mu.Lock()
+	}
+}
+
+func (r *Request) unlockPeer() {
+	if r.peer != nil {
+		r.peer.mu.Unlock()
+	}
 }
 
 func (r *Request) checkStart(ctxErr error, notification []byte) error {
@@ -198,12 +221,10 @@ func (r *Request) checkUsable() error {
 
 // failIfCancelled is how a transfer notices its context, since registering with one would allocate. It is
 // called for each chunk, and by everything that can observe the transfer.
-func (r *Request) failIfCancelled() bool {
-	if !isClosed(r.cancelled) {
-		return false
+func (r *Request) failIfCancelled() {
+	if r.err == nil && isClosed(r.cancelled) {
+		r.fail(r.ctx.Err())
 	}
-	r.fail(r.explainStall(r.ctx.Err()))
-	return true
 }
 
 func isClosed(c <-chan struct{}) bool {
@@ -218,18 +239,14 @@ func isClosed(c <-chan struct{}) bool {
 	}
 }
 
-// fail ends the present transfer, if there is one, as soon as nothing touches its memory. The first cause stands.
-func (r *Request) fail(cause error) (woke bool) {
+// fail marks the present transfer, if there is one, so that no more of it starts. The first cause stands.
+func (r *Request) fail(cause error) {
 	if r.active && r.err == nil {
 		r.err = cause
 		if r.stopWork != nil {
 			r.stopWork()
 		}
-		if r.peer != nil {
-			r.peer.detach(r)
-		}
 	}
-	return r.finishIfDone()
 }
 
 // abort fails the transfer from outside. A cancellation that nobody has noticed yet came first, and stands.
@@ -238,39 +255,75 @@ func (r *Request) abort(cause error) {
 	r.fail(cause)
 }
 
-// finishIfDone reports whether it woke a parked goroutine.
-func (r *Request) finishIfDone() (woke bool) {
-	if !r.active || r.working || r.refs > 0 || r.inFlight > 0 || (r.err == nil && (r.issued < r.size || r.notifyPending)) {
-		return false
+// unref ends a use of the request's memory, and fails the transfer if err is not nil.
+func (r *Request) unref(err error) (woke bool) {
+	r.mu.Lock()
+	r.refs--
+	if err != nil {
+		r.fail(err)
 	}
+	return r.unlock()
+}
+
+func (r *Request) isDone() bool {
+	return !r.working && r.refs == 0 && r.inFlight == 0 && (r.err != nil || (r.issued == r.size && !r.notifyPending))
+}
+
+func (r *Request) mustDetach() bool { return r.err != nil && r.peer != nil && !r.detached }
+
+// isDue reports whether conclude has anything to do.
+func (r *Request) isDue() bool { return r.active && (r.mustDetach() || r.isDone()) }
+
+// unlock is for a caller that may have changed the transfer, and holds no other lock. It reports whether it woke a
+// parked goroutine.
+func (r *Request) unlock() (woke bool) {
+	due := r.isDue()
+	r.mu.Unlock()
+	return due && r.conclude()
+}
+
+// conclude detaches a transfer that has failed, and ends one that is done. Otherwise it does nothing, so it is harmless
+// if another goroutine has got there first, even if the request has been started again.
+func (r *Request) conclude() (woke bool) {
+	r.lockPeer()
+	defer r.unlockPeer()
+	return r.concludeLocked()
+}
+
+// concludeLocked is for a caller that holds the peer's lock and no other. No transfer with a peer starts or ends meanwhile.
+func (r *Request) concludeLocked() (woke bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for r.isDue() {
+		switch {
+		case r.mustDetach():
+			r.detached = true
+			r.peer.explainStall(r)
+			r.mu.Unlock()
+			r.peer.detach(r)
+			r.mu.Lock()
+		case r.queued > 0:
+			r.mu.Unlock()
+			r.leaveQueues()
+			r.mu.Lock()
+		default:
+			return r.finish()
+		}
+	}
+	return false
+}
+
+func (r *Request) finish() (woke bool) {
 	r.active, r.ctx, r.cancelled, r.took = false, nil, nil, clock.Now()-r.began
 	r.count()
-	if r.err != nil && r.peer != nil {
-		if r.kind == kindWrite && (r.peer.abandonedWrites > 0 || r.peer.oldWrites) {
-			r.drainedAt = r.peer.fenceLifts + 1
-		}
-		r.peer.reportFailure(r, r.notification, r.notifies)
-	}
-	if r.watched {
-		r.watched = false
-		r.peer.sleepers.Add(-1)
+	if r.peer != nil {
+		r.peer.dequeue(r)
 	}
 	if r.stopWatcher != nil {
 		r.stopWatcher()
 		r.stopWatcher = nil
 	}
 	return r.waiters.Signal(r.err)
-}
-
-// unref ends a chunk's use of the request's memory, and fails the transfer if err is not nil.
-func (r *Request) unref(err error) (woke bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.refs--
-	if err != nil {
-		return r.fail(err)
-	}
-	return r.finishIfDone()
 }
 
 // Stats describes the latest transfer.
@@ -294,9 +347,9 @@ func (r *Request) Fallback() error {
 // WritesPending reports whether a failed transfer may have left writes that the peer has yet to answer. It turns false
 // once they are answered, or the peer has taken a new link or been lost.
 func (r *Request) WritesPending() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.peer != nil && r.peer.fenceLifts < r.drainedAt
+	r.lockPeer()
+	defer r.unlockPeer()
+	return r.peer != nil && r.peer.fence.lifts < r.drainedAt
 }
 
 // Close cancels the present transfer and waits for it, and refuses later ones.
@@ -304,6 +357,6 @@ func (r *Request) Close() {
 	r.mu.Lock()
 	r.closed = true
 	r.abort(errRequestClosed)
-	r.mu.Unlock()
+	r.unlock()
 	_ = r.Wait()
 }

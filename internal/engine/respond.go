@@ -77,9 +77,7 @@ func (r *responder) begin(header wire.Header, rest []byte) (err error) {
 	r.serving |= 1 << id
 	l.served = true
 	if l.takesSmall && l.link.hasExtraLanes {
-		l.peer.mu.Lock()
 		l.link.noticeSmall()
-		l.peer.mu.Unlock()
 	}
 	a := &r.answers[id]
 	switch header.Op {

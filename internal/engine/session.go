@@ -102,7 +102,7 @@ func newSession() *session {
 
 // reopen gives a lost peer a new session, unless it has been closed.
 func (p *Peer) reopen() bool {
-	p.allowMappings()
+	p.mappings.Reopen()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.final {
@@ -154,9 +154,7 @@ func (p *Peer) attach(s *session, made conn.Link) error {
 	}
 	p.agent.counters.Link(made.Path, made.Fallback != nil)
 	p.link, p.attrs, p.fallback = newLink(p, made), made.Attributes, made.Fallback
-	for _, queued := range p.transfers() {
-		queued.path = p.attrs.Path
-	}
+	p.resumeTransfers()
 	p.link.start()
 	select {
 	case s.relinked <- struct{}{}:
@@ -200,15 +198,13 @@ func (p *Peer) endSession(cause error) {
 	if p.err != nil {
 		return
 	}
-	if p.link != nil && !p.link.dead && errors.Is(cause, errs.ErrPeerLost) {
+	if p.link != nil && !p.link.dead.Load() && errors.Is(cause, errs.ErrPeerLost) {
 		p.link.revoke() // before anyone hears of the loss
 	}
 	p.err = cause
 	p.countEnd()
 	p.session.Load().cancel()
-	for _, r := range p.transfers() {
-		r.abort(cause)
-	}
+	p.changeTransfers(func(r *Request) { r.abort(cause) })
 }
 
 // goodbye tells the other agent whether it has been given up for lost, or closed.
@@ -244,7 +240,7 @@ func (p *Peer) supervise() {
 	p.stopWatchdog()
 	s.dialers.Wait()
 	log.Info("disconnected", "cause", p.Err())
-	if err := p.closeMappings(); err != nil {
+	if err := p.mappings.Close(); err != nil {
 		log.Warn("the peer's memory could not be unmapped", "cause", err)
 	}
 	if p.handler != nil {
@@ -288,7 +284,8 @@ func (p *Peer) tearDown(k *link) {
 		p.lose(lost)
 	}
 	p.mu.Lock()
-	k.dead, p.session.Load().breakCause = true, k.cause
+	k.dead.Store(true)
+	p.session.Load().breakCause = k.cause
 	p.interrupt(lost)
 	ended, mayReturn := p.err != nil, !p.final
 	p.mu.Unlock()

@@ -61,7 +61,7 @@ func (r *Request) park(w *completion.Waiter[error], start uint64, cancelled <-ch
 // cancel makes the given transfer notice that its context has ended.
 func (r *Request) cancel(start uint64) {
 	r.mu.Lock()
-	defer r.mu.Unlock()
+	defer r.unlock()
 	if r.starts == start {
 		r.failIfCancelled()
 	}
@@ -74,27 +74,36 @@ func (r *Request) watch() *lane {
 	}
 	r.watched = true
 	r.peer.sleepers.Add(1)
-	if link := r.peer.link; link != nil && link.SolicitedWakeups {
-		return link.lanes[0]
+	if r.link != nil && r.link.SolicitedWakeups {
+		return r.link.lanes[0]
 	}
 	return nil
 }
 
 // lanes returns those of the present transfer.
 func (r *Request) lanes() []*lane {
-	if r.peer == nil || r.peer.link == nil {
+	if r.link == nil {
 		return nil
 	}
-	return r.peer.link.lanesFor(r.bulk)
+	return r.link.lanesFor(r.bulk)
 }
 
 // leadLane returns the one that a waiter polls, or nil. Several NICs share the work out unaided.
 func (r *Request) leadLane() *lane {
 	lanes := r.lanes()
-	if len(lanes) == 0 || (len(lanes) > 1 && r.peer.link.RMA) {
+	if len(lanes) == 0 || (len(lanes) > 1 && r.link.RMA) {
 		return nil
 	}
 	return lanes[0]
+}
+
+// catchUp is for an observer, which holds the request's lock and no other. It may release that for a moment.
+func (r *Request) catchUp() {
+	r.failIfCancelled()
+	if r.isDue() {
+		r.unlock()
+		r.mu.Lock()
+	}
 }
 
 // Poll makes a little progress, and reports whether the latest transfer has ended.
@@ -110,7 +119,7 @@ func (r *Request) Poll() (done bool, err error) {
 		spin.Yield()
 		r.mu.Lock()
 	}
-	r.failIfCancelled()
+	r.catchUp()
 	if r.active {
 		return false, nil
 	}
@@ -120,7 +129,7 @@ func (r *Request) Poll() (done bool, err error) {
 // Done returns a channel that is closed when the present transfer has ended.
 func (r *Request) Done() <-chan struct{} {
 	r.mu.Lock()
-	r.failIfCancelled()
+	r.catchUp()
 	if !r.active {
 		r.mu.Unlock()
 		return completion.Closed

@@ -77,7 +77,7 @@ func (p *Peer) watchdogTick(s *session) {
 	elapsed := min(now-w.last, 2*w.tick)
 	w.last, w.ticks, w.silence, w.unlinked = now, w.ticks+1, w.silence+elapsed, w.unlinked+elapsed
 	k := p.link
-	if k != nil && !k.dead {
+	if k != nil && !k.dead.Load() {
 		w.unlinked = 0
 		w.heard = k.updateSilence(elapsed, w.silence < suspectTicks*w.tick) || w.heard
 		k.ping(w.ticks)

@@ -32,7 +32,7 @@ func (r *Request) startWork(willWait bool) {
 	default:
 		r.mu.Lock()
 		r.abort(errAgentClosed)
-		r.mu.Unlock()
+		r.unlock()
 		r.claimWork(false)
 	}
 }
@@ -87,12 +87,12 @@ func (r *Request) awaitGate(ctx context.Context, wait func(context.Context) erro
 }
 
 func (r *Request) endWork(moved bool, err error, willWait bool) {
+	r.lockPeer()
 	r.mu.Lock()
 	if r.stopWork != nil {
 		r.stopWork()
 		r.stopWork = nil
 	}
-	r.dataEntry.Leave()
 	if err != nil {
 		r.abort(err)
 	}
@@ -105,21 +105,18 @@ func (r *Request) endWork(moved bool, err error, willWait bool) {
 		}
 	case moved:
 		r.issued, r.completed, r.path = r.size, r.size, cmp.Or(r.plan.Path, r.path)
-		if r.notifyPending && r.peer.link != nil {
-			r.peer.link.lanes[0].wake()
+		if r.notifyPending && r.link != nil {
+			r.link.lanes[0].wake()
 		}
 	default:
-		r.completed, link = 0, r.peer.link
+		r.completed, link = 0, r.link
 		if r.plan.UsesRMA(r.peer.attrs.RMA) {
 			r.fallback.Store(nil) // which is as good as a mapping
 		}
-		if r.size > 0 {
-			r.peer.queueFor(r.bulk).push(r)
-		}
 	}
 	bulk := r.bulk
-	r.finishIfDone()
-	r.mu.Unlock()
+	r.unlockAndJoin()
+	r.unlockPeer()
 	if link != nil {
 		link.announce(r, bulk, willWait)
 	}
@@ -135,10 +132,11 @@ func (t *progress) Advance(n int64) {
 }
 
 func (t *progress) Err() error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	(*Request)(t).failIfCancelled()
-	return t.err
+	r := (*Request)(t)
+	r.mu.Lock()
+	defer r.unlock()
+	r.failIfCancelled()
+	return r.err
 }
 
 func (t *progress) LeftBehind(what error) {

@@ -18,7 +18,7 @@ const (
 var guards = []guard{
 	{
 		1, "a run waits for its replies", suite, "Shm/aWriteToAFrozenPeerIsNotDone",
-		"internal/engine/request.go", "r.inFlight > 0 || ", "",
+		"internal/engine/request.go", "r.inFlight == 0 && ", "",
 	},
 	{
 		1, "a refusal fails the run", suite, "TCP/aFailedCopySendsNoNotification",
@@ -70,7 +70,7 @@ var guards = []guard{
 	},
 	{
 		1, "chunks lost with a link are sent again", e2e, "CopiesThatFindAConnectionDead/clear",
-		"internal/engine/resume.go", "r.err == nil {", "false {",
+		"internal/engine/send.go", "l.queue.rewind()", "_ = l",
 	},
 	{
 		1, "a group's send waits to be acknowledged", groups, "WhenARankDies/shm",
@@ -107,7 +107,7 @@ var guards = []guard{
 
 	{
 		2, "a run waits for the chunks being copied", suite, "TCP/aFailedPieceWaitsForASlowOne",
-		"internal/engine/request.go", "r.refs > 0 || ", "",
+		"internal/engine/request.go", "r.refs == 0 && ", "",
 	},
 	{
 		2, "the rest of a dead run's reply is discarded", e2e, "ACancelledReadNeverTouches",
@@ -135,7 +135,7 @@ var guards = []guard{
 	},
 	{
 		2, "later writes wait for a stray pull", objects, "ALaterWriteWaits",
-		"internal/engine/slot.go", "!s.loading) || s.op == wire.OpDelegate", "!s.loading)",
+		"internal/engine/sendqueue.go", "!s.loading) || s.op == wire.OpDelegate", "!s.loading)",
 	},
 	{
 		2, "a half-sent frame is finished from a copy", e2e, "ANotificationWaitsForADelayedBulkLane",
@@ -143,11 +143,11 @@ var guards = []guard{
 	},
 	{
 		2, "later writes wait for stray ones", suite, "TCP/aSlowWriteThatWasCancelled",
-		"internal/engine/dataqueue.go", "l.peer.abandonedWrites > 0", "false",
+		"internal/engine/sendqueue.go", "l.peer.fence.abandoned.Load() > 0", "false",
 	},
 	{
 		2, "an agent waits for its writes to itself", suite, "Self/aSlowWriteThatWasCancelled",
-		"internal/engine/slot.go", "mayLand && p.isSelf()", "false",
+		"internal/engine/sendqueue.go", "mayArrive && p.isSelf()", "false",
 	},
 	{
 		2, "an old link stops before a new one starts", e2e, "AWriteOnAnOldConnection",
@@ -273,7 +273,7 @@ var guards = []guard{
 	},
 	{
 		4, "an active request cannot be started", e2e, "AWriteIsNotDoneWhile",
-		"internal/engine/request.go", "r.active || r.closed {", "r.closed {",
+		"internal/engine/request.go", "} else if r.active {", "} else if false {",
 	},
 	{
 		4, "a region that closes is unpinned, loan or not", groups, "ASliceOutlives",
@@ -302,11 +302,11 @@ var guards = []guard{
 
 	{
 		5, "a note waits for every byte", e2e, "ANotificationWaitsForADelayedBulkLane",
-		"internal/engine/schedule.go", "r.completed < r.size || ", "",
+		"internal/engine/notify.go", "r.completed < r.size || r.working", "r.working",
 	},
 	{
 		5, "a note waits for an upload to be completed", objects, "ANotificationWaits",
-		"internal/engine/schedule.go", " || r.working) {", ") {",
+		"internal/engine/notify.go", " || r.working {", " {",
 	},
 	{
 		5, "a note is dropped with the write that it rides on", suite, "Shm/aFailedCopySendsNoNotification",
@@ -314,19 +314,19 @@ var guards = []guard{
 	},
 	{
 		5, "a note does not ride past an earlier one", suite, "TCP/notificationsArriveInTheOrder",
-		"internal/engine/schedule.go", "p.notifications[r.channel].First() != &r.notifyEntry || ", "",
+		"internal/engine/notify.go", "p.notifications[r.channel].First() != &r.notifyEntry || ", "",
 	},
 	{
 		5, "a note that has arrived is not sent again", e2e, "AResetNeverRepeats",
-		"internal/engine/resume.go", "r.ordinal == 0 || r.ordinal > receipts.Started", "true",
+		"internal/engine/notify.go", "r.ordinal == 0 || r.ordinal > receipts.Started", "true",
 	},
 	{
 		1, "a note that was refused is not taken for delivered", e2e, "ARefusedNotification",
-		"internal/engine/resume.go", "receipts.HasDelivered(r.ordinal)", "true",
+		"internal/engine/notify.go", "receipts.HasDelivered(r.ordinal)", "true",
 	},
 	{
 		1, "a chunk that was in flight on a broken link is sent again", e2e, "CopiesOutliveResets",
-		"internal/engine/schedule.go", "off, limit = r.gaps[0].off, min", "limit = min",
+		"internal/engine/sendqueue.go", "off, limit = r.gaps[0].off, min", "limit = min",
 	},
 	{
 		2, "a write in a ring does not land after the loss", suite, "Shm/aFrozenPeerStalls",
@@ -350,11 +350,11 @@ var guards = []guard{
 	},
 	{
 		5, "bytes wait while their note is in doubt", e2e, "AResetNeverRepeats",
-		"internal/engine/dataqueue.go", "r.unacknowledged() || ", "",
+		"internal/engine/sendqueue.go", "r.unacknowledged() || ", "",
 	},
 	{
 		5, "notes keep their order across links", e2e, "CopiesThatFindAConnectionDead/clear",
-		"internal/engine/resume.go", "cmp.Compare(s.ordinal, r.ordinal)", "cmp.Compare(r.ordinal, s.ordinal)",
+		"internal/engine/notify.go", "cmp.Compare(s.ordinal, r.ordinal)", "cmp.Compare(r.ordinal, s.ordinal)",
 	},
 
 	{
@@ -371,7 +371,7 @@ var guards = []guard{
 	},
 	{
 		6, "a failed run calls off a peer's requests", objects, "CancelledCopiesOfAPeers",
-		"internal/engine/slot.go", "l.out.queueControl(controlCancel)", "",
+		"internal/engine/sendqueue.go", "q.lane.out.queueControl(controlCancel)", "",
 	},
 	{
 		6, "pulls leave tags for their reads", objects, "UploadsInBothDirections/one",
@@ -395,7 +395,7 @@ var guards = []guard{
 	},
 	{
 		6, "a run outlives only so many links", e2e, "ATransferIsNotTriedForEver",
-		"internal/engine/resume.go", "r.breaks == MaxBreaks", "false",
+		"internal/engine/send.go", "r.breaks == MaxBreaks", "false",
 	},
 	{
 		6, "a full queue does not leave a run in doubt", e2e, "AnUnacknowledgedTransferEnds",
@@ -407,7 +407,7 @@ var guards = []guard{
 	},
 	{
 		6, "a failed push is reported", suite, "Shm/aTargetLearnsThatAWriteFailed",
-		"internal/engine/request.go", "r.peer.reportFailure(r, r.notification, r.notifies)", "",
+		"internal/engine/send.go", "p.reportFailure(r, r.notification, r.notifies)", "",
 	},
 	{
 		6, "a report is taken once", e2e, "AReportOfAFailure",
@@ -428,7 +428,7 @@ var guards = []guard{
 	},
 	{
 		6, "a stripe that rests hands its runs on", engine, "AStripeThatRests",
-		"internal/engine/slot.go", "l.extra && r.issued < r.size", "false",
+		"internal/engine/sendqueue.go", "l.extra && r.issued < r.size", "false",
 	},
 	{
 		6, "a silent connection is replaced", e2e, "ASilentConnection",
@@ -541,7 +541,7 @@ var guards = []guard{
 	},
 	{
 		8, "a sender waits for credit", suite, "Shm/aFullQueueHoldsUp",
-		"internal/engine/credit.go", "c.bytes < cost", "false",
+		"internal/engine/notify.go", "c.bytes < cost", "false",
 	},
 	{
 		8, "a receiver enforces credit", engine, "APeerThatBreaksTheProtocol/tcp/note_beyond_credit",

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
@@ -32,9 +33,9 @@ func TestRunsThatWaitForStagingAreNotLookedThrough(t *testing.T) {
 	for range 10 { // these are of another class, and go by the same queue
 		Check(t, initiator.Copy(Context(t), remote, initiator.listOf(make([]byte, 1<<20)), nil))
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if !last.dataEntry.Queued() {
+	last.mu.Lock()
+	defer last.mu.Unlock()
+	if last.err != nil {
 		t.Error("a lane has looked through the whole queue")
 	}
 }
@@ -56,4 +57,23 @@ func BenchmarkQueuedWritesFromAStore(b *testing.B) {
 			Check(b, r.Wait())
 		}
 	}
+}
+
+func TestChunksNeedNeitherThePeersLockNorAnotherLanes(t *testing.T) {
+	const size = 1 << 20
+	owner, initiator := newAgentWithTimeout(t, time.Hour), newAgentWithTimeout(t, time.Hour)
+	p := Must(initiator.Connect(t.Context(), owner.Ticket()))
+	share := Must(owner.Share(list.Range(Must(owner.Alloc(size)).Region, 0, size), ShareOptions{Readable: true}))
+	remote, local := Must(p.Open(t.Context(), share.Name())).Region, Must(initiator.Alloc(size)).Region
+	read := Must(initiator.Prepare(list.Strided(local, 0, size, 0, 1<<24), list.Strided(remote, 0, size, 0, 1<<24)))
+	defer read.Close()
+	Check(t, read.Start(t.Context(), nil))
+
+	other := &p.currentLink().lanes[2].queue
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	other.mu.Lock()
+	defer other.mu.Unlock()
+	before := read.Stats().Bytes
+	Eventually(t, "the read to go on", func() bool { return read.Stats().Bytes > before+32*size })
 }

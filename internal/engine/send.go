@@ -1,0 +1,232 @@
+package engine
+
+import (
+	"cmp"
+	"slices"
+	"sync/atomic"
+
+	"github.com/ferry-xfer/ferry/internal/base/queue"
+	"github.com/ferry-xfer/ferry/internal/engine/plan"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// This file is the second phase of a transfer, on the peer's side of the locks: how it joins the lanes' queues, leaves
+// them if it fails, and is carried from a broken link to the next.
+
+// MaxBreaks is how many links in a row may break under a transfer that gets no further. Its own chunks may be what the
+// path cannot carry.
+const MaxBreaks = 8
+
+// A send is where a transfer stands on the lanes.
+type send struct {
+	// These are guarded by the request's lock. Those from link to ordinal change only under the peer's too.
+	issued   int64 // bytes that lanes have claimed
+	gaps     []gap // in order. They do not count as issued, and go before the rest
+	queued   int   // entries that are in lanes' queues
+	inFlight int   // chunks that have a slot
+	staging  int   // those of them that pass through a staging buffer
+	refs     int   // uses of the request's memory that are under way
+	breaks   int   // links that have broken since a chunk last completed
+
+	link          *link // or nil
+	bulk          bool  // larger than MinChunk, or slowed by a store
+	detached      bool  // it has failed, and no queue or slot points at it
+	notification  []byte
+	channel       uint8
+	notifies      bool
+	notifyPending bool // some of the notification has yet to be issued
+	notifyRefused bool // on a link that has broken since
+	notifySent    int
+	ordinal       uint64 // the notification's place among those that have started on its channel, from 1, or else zero
+
+	// These are guarded by the peer's lock.
+	activeEntry, notifyEntry queue.Entry[*Request]
+	joined                   []*lane // whose queues it may be in, each by the entry of the same index
+	entries                  []queueEntry
+	oneEntry                 [1]queueEntry
+	drainedAt                uint64 // how often the write fence must have lifted for the latest failure to be over
+}
+
+// A gap is a chunk that was in flight on a link that broke.
+type gap struct{ off, size int64 }
+
+// A writeFence keeps a failed write from arriving over a later one. While any that a failed transfer has abandoned is
+// unanswered, no write goes out. It covers the whole peer, since two shares may have the same bytes.
+type writeFence struct {
+	abandoned atomic.Int32 // changes under the peer's lock, which guards the rest
+	lifts     uint64       // how often that has fallen to zero
+	oldLink   bool         // writes that were sent on an earlier link may yet arrive
+}
+
+func (p *Peer) newRequest(k kind) *Request {
+	return &Request{agent: p.agent, peer: p, kind: k, plan: plan.Plan{Dst: list.Empty, Src: list.Empty}}
+}
+
+func (r *Request) writes() bool {
+	return r.kind == kindWrite || (r.kind == kindQuery && r.query.op == wire.OpDelegate)
+}
+
+// liftFence follows the reply to an abandoned write. Unlike the peer's other methods here, it takes the lock itself.
+func (p *Peer) liftFence(k *link) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.fence.abandoned.Add(-1) == 0 {
+		p.fence.lifts++
+		k.wakeAll()
+	}
+}
+
+// isBulk decides which lanes the request's next transfer takes.
+func (p *Peer) isBulk(r *Request) bool {
+	if r.size <= int64(p.attrs.MinChunk) {
+		return r.size > 0 && r.plan.HasStores() && !r.plan.UsesRMA(p.attrs.RMA)
+	}
+	return p.link == nil || !p.link.passesForSmall(r)
+}
+
+// enqueue starts a send, and reserves its notification's place. The caller holds the request's lock too.
+func (p *Peer) enqueue(r *Request, bulk bool, channel uint8, notification []byte) {
+	r.path, r.link, r.bulk, r.detached = p.attrs.Path, p.link, bulk, false
+	if why := r.plan.Fallback(p.attrs.RMA); why != r.fallback.Load() {
+		r.fallback.Store(why)
+	}
+	p.active.Push(&r.activeEntry, r)
+	r.notification, r.notifies = append(r.notification[:0], notification...), notification != nil
+	r.breaks, r.gaps, r.ordinal, r.staging, r.notifyRefused = 0, nil, 0, 0, false
+	r.notifyPending = r.notifies
+	if r.notifyPending {
+		r.notifySent, r.channel = 0, channel
+		p.notifications[channel].Push(&r.notifyEntry, r)
+		p.markNotifying()
+	}
+}
+
+// unlockAndJoin releases the request's lock, and offers its bytes to the lanes if they have any to send. It is in none
+// of their queues. The caller holds the peer's lock, if there is a peer.
+func (r *Request) unlockAndJoin() {
+	if r.link == nil || r.working || r.err != nil || r.issued == r.size {
+		due := r.isDue()
+		r.mu.Unlock()
+		if due {
+			r.concludeLocked()
+		}
+		return
+	}
+	bulk := r.bulk
+	r.joined = r.link.lanesFor(bulk)
+	r.queued = len(r.joined)
+	r.mu.Unlock()
+	switch n := len(r.joined); {
+	case n <= len(r.entries):
+	case n == 1:
+		r.entries = r.oneEntry[:]
+	default:
+		r.entries = make([]queueEntry, n)
+	}
+	for i, l := range r.joined {
+		l.queue.join(r, &r.entries[i], bulk)
+	}
+}
+
+func (r *Request) leaveQueues() {
+	for i, l := range r.joined {
+		l.queue.leave(r, &r.entries[i])
+	}
+	r.joined = nil
+}
+
+// detach removes every pointer that the lanes have to a failed transfer. Replies to it are then discarded.
+func (p *Peer) detach(r *Request) {
+	r.leaveQueues()
+	r.notifyEntry.Leave()
+	if p.link == nil {
+		return
+	}
+	if r.notifyPending {
+		p.link.lanes[0].wake() // the next notification may be free to go
+	}
+	for _, l := range p.link.lanes {
+		l.queue.abandon(r)
+	}
+}
+
+// dequeue ends a send. The caller holds the request's lock too.
+func (p *Peer) dequeue(r *Request) {
+	r.activeEntry.Leave()
+	r.link, r.joined = nil, nil
+	if r.watched {
+		r.watched = false
+		p.sleepers.Add(-1)
+	}
+	if r.err == nil {
+		return
+	}
+	if r.kind == kindWrite && (p.fence.abandoned.Load() > 0 || p.fence.oldLink) {
+		r.drainedAt = p.fence.lifts + 1
+	}
+	p.reportFailure(r, r.notification, r.notifies)
+}
+
+// changeTransfers calls change for each that is under way, under its lock, and then concludes it.
+func (p *Peer) changeTransfers(change func(*Request)) {
+	for e := p.active.First(); e != nil; {
+		r := e.Value
+		e = e.Next()
+		r.mu.Lock()
+		change(r)
+		r.mu.Unlock()
+		r.concludeLocked()
+	}
+}
+
+// interrupt fails the transfers that may not outlive the link, which has just broken.
+func (p *Peer) interrupt(cause error) {
+	p.changeTransfers(func(r *Request) {
+		if r.inFlight == 0 {
+			return
+		}
+		r.breaks++
+		if r.breaks == MaxBreaks {
+			r.abort(cause)
+		}
+	})
+}
+
+// forgetLink takes the transfers off a link that has stopped. Their chunks that were in flight will be sent again.
+//
+// It lifts the fence too: the peer takes a new link only after it has stopped its end of the old one.
+func (p *Peer) forgetLink() {
+	for _, l := range p.link.lanes {
+		l.queue.rewind()
+	}
+	for e := p.active.First(); e != nil; e = e.Next() {
+		e.Value.leaveQueues()
+	}
+	p.link, p.fence.oldLink = nil, true
+	p.fence.abandoned.Store(0)
+	p.rewindNotifications()
+	p.changeTransfers(func(r *Request) {
+		r.link, r.inFlight, r.staging = nil, 0, 0
+		slices.SortFunc(r.gaps, func(g, h gap) int { return cmp.Compare(g.off, h.off) })
+	})
+}
+
+// resumeTransfers puts those that are under way on a new link.
+func (p *Peer) resumeTransfers() {
+	for e := p.active.First(); e != nil; {
+		r := e.Value
+		e = e.Next()
+		r.mu.Lock()
+		r.link, r.path = p.link, p.attrs.Path
+		r.unlockAndJoin()
+	}
+}
+
+// forgetOldWrites follows a frame on a new link, or the session's end.
+func (p *Peer) forgetOldWrites() {
+	if p.fence.oldLink && p.fence.abandoned.Load() == 0 {
+		p.fence.lifts++
+	}
+	p.fence.oldLink = false
+}

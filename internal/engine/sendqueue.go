@@ -1,0 +1,516 @@
+package engine
+
+import (
+	"math/bits"
+	"sync"
+
+	"github.com/ferry-xfer/ferry/internal/base/queue"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+const (
+	allSlots = 1<<wire.Slots - 1
+	// bulkSlots leaves some of a lane's slots for small requests.
+	bulkSlots = wire.Slots * 3 / 4
+	// Chunks that involve a store are bounded by number, for each transfer and for each lane, which bounds the staging
+	// buffers too. They do not count against MaxInFlight, so a slow store cannot use that up.
+	stagedDepth = 4
+	stagedSlots = bulkSlots / 2
+	// Each chunk of a peer's object waits on a network, so one transfer may have many. They leave some slots to
+	// other stores.
+	objectSlots = stagedSlots * 2 / 3
+)
+
+// A sendQueue has the transfers that a lane may send chunks of, and the chunks that it has in flight. A bulk transfer
+// is in the queue of every bulk lane, and each claims its next chunk when it has room.
+type sendQueue struct {
+	lane *lane
+	// failed are the transfers that a claim has found to have failed. It is the poller's.
+	failed []*Request
+
+	mu            sync.Mutex
+	small, bulk   transferQueue
+	slots         [wire.Slots]slot
+	freeSlots     uint64
+	cancelPending uint64 // the slots whose work the peer is to be told to give up
+	bulkBytes     int
+	bulkWentLast  bool
+	stagedChunks  int
+	objectChunks  int
+}
+
+// A slot remembers a chunk until its reply.
+type slot struct {
+	request *Request // nil once the transfer has been detached
+	// abandoned marks a write of a failed transfer, which may still arrive.
+	abandoned bool
+	// loading marks a write that is still being read from its store, and will not leave if its transfer fails.
+	loading bool
+	chunkRange
+}
+
+// A chunkRange is the part of a slot that only the poller changes, and that it may read without the lock.
+type chunkRange struct {
+	op     wire.Op
+	bulk   bool
+	staged bool
+	object bool // it is a read of a share with objects
+	off    int64
+	size   int
+}
+
+// A chunk is a claim to send one frame. It comes with a reference to the request.
+type chunk struct {
+	request *Request
+	id      uint8
+	// startsNotification says that the frame does, and has used credit for it.
+	startsNotification bool
+	again              bool // a NIC has dropped it
+	chunkRange
+}
+
+// A transferQueue keeps transfers apart by class, so that a lane can pass over all that wait for the same thing at once.
+type transferQueue struct {
+	byClass [classes]queue.Of[*queueEntry]
+	used    uint16 // has a bit for each class that may have transfers
+	pushes  uint64
+}
+
+// A queueEntry is a transfer's place in one lane's queue, under that queue's lock.
+type queueEntry struct {
+	queue.Entry[*queueEntry]
+	request  *Request
+	queuedAt uint64
+}
+
+// What a lane looks at to hold a transfer back, beside that transfer's own chunks in flight.
+const (
+	classWrites = 1 << iota
+	classStores
+	classObjects
+	classRMA
+	classes
+)
+
+func (r *Request) class() (class int) {
+	if r.writes() {
+		class |= classWrites
+	}
+	if r.plan.HasStores() {
+		class |= classStores
+	}
+	if r.plan.ObjectsThere {
+		class |= classObjects
+	}
+	if r.plan.NoRMA == nil {
+		class |= classRMA
+	}
+	return class
+}
+
+func (q *transferQueue) push(e *queueEntry) {
+	class := e.request.class()
+	q.pushes++
+	e.queuedAt = q.pushes
+	q.used |= 1 << class
+	q.byClass[class].Push(&e.Entry, e)
+}
+
+func (q *transferQueue) isEmpty() bool {
+	for ; q.used != 0; q.used &= q.used - 1 {
+		if q.byClass[bits.TrailingZeros16(q.used)].First() != nil {
+			return false
+		}
+	}
+	return true
+}
+
+func (q *sendQueue) join(r *Request, e *queueEntry, bulk bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	e.request = r
+	if bulk {
+		q.bulk.push(e)
+	} else {
+		q.small.push(e)
+	}
+}
+
+func (q *sendQueue) leave(r *Request, e *queueEntry) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if e.Queued() {
+		r.mu.Lock()
+		e.Leave()
+		r.queued--
+		r.mu.Unlock()
+	}
+}
+
+func (q *sendQueue) isEmpty() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.small.isEmpty() && q.bulk.isEmpty()
+}
+
+// claim fills in the lane's next chunk, if there is one. It reports whether anything is still queued after that.
+// It takes the peer's lock only on the first lane, while notifications are queued.
+func (q *sendQueue) claim(c *chunk) (backlog bool) {
+	l, p := q.lane, q.lane.peer
+	if l.link.dead.Load() {
+		return false
+	}
+	notifying := l.takesSmall && p.notifying.Load()
+	if notifying {
+		p.mu.Lock()
+	}
+	q.mu.Lock()
+	if q.freeSlots != 0 {
+		q.choose(c, notifying)
+	}
+	backlog = !q.small.isEmpty() || !q.bulk.isEmpty()
+	q.mu.Unlock()
+	if notifying {
+		backlog = p.stillNotifying() || backlog
+		p.mu.Unlock()
+	}
+	for i, r := range q.failed {
+		l.woke, q.failed[i] = r.conclude() || l.woke, nil
+	}
+	q.failed = q.failed[:0]
+	return backlog
+}
+
+func (q *sendQueue) choose(c *chunk, notifying bool) bool {
+	l := q.lane
+	roomForBulk := !q.bulk.isEmpty() && q.bulkBytes < l.link.MaxInFlight && !l.throttled()
+	// Small requests go first, but a stream of them must not starve a large one, even of slots. Nor
+	// may a large one starve them, on a lane that has room for only one chunk.
+	if roomForBulk && q.bulkBytes == 0 && !q.bulkWentLast && q.chooseData(&q.bulk, c, notifying) {
+		return true
+	}
+	if (notifying && q.chooseNotification(c)) || q.chooseData(&q.small, c, notifying) {
+		return true
+	}
+	return roomForBulk && (q.bulkBytes == 0 || bits.OnesCount64(q.freeSlots) > wire.Slots-bulkSlots) && q.chooseData(&q.bulk, c, notifying)
+}
+
+// chooseData takes a chunk from the oldest transfer that can give one, which then goes to the back. It passes only
+// transfers that have or had chunks in flight, which the slots bound, and those that it removes.
+func (q *sendQueue) chooseData(from *transferQueue, c *chunk, notifying bool) bool {
+	var heads [classes]*queue.Entry[*queueEntry]
+	n := 0
+	for used := from.used; used != 0; used &= used - 1 {
+		if head := from.byClass[bits.TrailingZeros16(used)].First(); head != nil && q.admitsClassOf(head.Value.request) {
+			heads[n] = head
+			n++
+		}
+	}
+	for n > 0 {
+		oldest := 0
+		for i := 1; i < n; i++ {
+			if heads[i].Value.queuedAt < heads[oldest].Value.queuedAt {
+				oldest = i
+			}
+		}
+		e := heads[oldest].Value
+		heads[oldest] = e.Next()
+		if heads[oldest] == nil {
+			n--
+			heads[oldest] = heads[n]
+		}
+		if q.takeData(from, e, c, notifying) {
+			return true
+		}
+	}
+	return false
+}
+
+func (q *sendQueue) admitsClassOf(r *Request) bool {
+	l := q.lane
+	switch {
+	case r.writes() && l.peer.fence.abandoned.Load() > 0:
+		return false
+	case l.rma.takes(r):
+		return !l.rma.full
+	default:
+		return !r.plan.HasStores() || q.hasStagingFor(r)
+	}
+}
+
+func (q *sendQueue) hasStagingFor(r *Request) bool {
+	return q.stagedChunks < stagedSlots && (!r.plan.ObjectsThere || q.objectChunks < objectSlots)
+}
+
+func (q *sendQueue) takeData(from *transferQueue, e *queueEntry, c *chunk, notifying bool) bool {
+	l, r := q.lane, e.request
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.failIfCancelled()
+	if r.err != nil || r.issued == r.size { // other lanes may have taken the rest
+		e.Leave()
+		r.queued--
+		if r.err != nil {
+			q.failed = append(q.failed, r)
+		}
+		return false
+	}
+	staged := r.plan.HasStores() && !l.rma.takes(r)
+	mayStage := (r.plan.ObjectsThere || r.inFlight < stagedDepth) && q.hasStagingFor(r)
+	if r.unacknowledged() || ((staged || r.staging > 0) && !mayStage) {
+		return false
+	}
+
+	off, limit := r.issued, q.chunkSize(r)
+	if len(r.gaps) > 0 {
+		off, limit = r.gaps[0].off, min(limit, r.gaps[0].size)
+	}
+	c.bulk, c.staged, c.object, c.off = r.bulk, staged, r.plan.ObjectsThere, off
+	switch r.kind {
+	case kindWrite:
+		c.op, c.size = wire.OpWrite, int(r.plan.Dst.Fit(off, limit, wire.MaxExtents))
+		c.startsNotification = notifying && r.notifyPending && int64(c.size) == r.size &&
+			(!l.rma.takes(r) || r.size <= maxPiggybackWrite) && l.peer.piggyback(r)
+	case kindRead:
+		c.op, c.size = wire.OpRead, int(r.plan.Src.Fit(off, limit, wire.MaxExtents))
+	default:
+		c.op, c.size = r.query.op, int(r.size)
+	}
+	if len(r.gaps) > 0 {
+		g := &r.gaps[0]
+		g.off, g.size = g.off+int64(c.size), g.size-int64(c.size)
+		if g.size == 0 {
+			r.gaps = r.gaps[1:]
+		}
+	}
+	r.issued += int64(c.size)
+	e.Leave()
+	if r.issued < r.size {
+		from.push(e)
+	} else {
+		r.queued--
+	}
+	q.occupy(r, c)
+	return true
+}
+
+// chunkSize lets a NIC have large chunks, since it overlaps the two sides by itself.
+func (q *sendQueue) chunkSize(r *Request) int64 {
+	k := q.lane.link
+	if q.lane.rma.takes(r) {
+		return int64(k.Chunk)
+	}
+	// A store's calls are costly, and so is the round trip for a notification that could have been piggybacked.
+	if (r.plan.HasStores() && k.isShort(r.size)) || (r.notifyPending && r.kind == kindWrite && r.size <= int64(k.MinChunk)) {
+		return int64(k.MinChunk)
+	}
+	return k.chunkFor(r.size)
+}
+
+// chooseNotification looks only at each channel's oldest, which keeps them in the order of their calls.
+func (q *sendQueue) chooseNotification(c *chunk) bool {
+	for i := range q.lane.peer.notifications {
+		if e := q.lane.peer.notifications[i].First(); e != nil && q.takeNotification(e.Value, c) {
+			return true
+		}
+	}
+	return false
+}
+
+func (q *sendQueue) takeNotification(r *Request, c *chunk) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.failIfCancelled()
+	if r.err != nil || (r.notifySent == 0 && !q.lane.peer.startNotification(r)) {
+		if r.err != nil {
+			q.failed = append(q.failed, r)
+		}
+		return false
+	}
+	c.startsNotification = r.notifySent == 0
+	c.op, c.off, c.size = wire.OpNotify, int64(r.notifySent), min(len(r.notification)-r.notifySent, q.lane.link.Chunk)
+	r.notifySent += c.size
+	if r.notifySent == len(r.notification) {
+		r.notifyPending = false
+		r.notifyEntry.Leave()
+	}
+	q.occupy(r, c)
+	return true
+}
+
+// occupy gives a chunk its slot and its reference. The caller holds the request's lock too.
+func (q *sendQueue) occupy(r *Request, c *chunk) {
+	if l := q.lane; l.link.hasExtraLanes {
+		if l.takesSmall && r.size <= int64(l.link.MinChunk) {
+			l.link.noticeSmall()
+		}
+		if q.freeSlots == allSlots {
+			l.link.busyLanes.Add(1)
+		}
+	}
+	q.bulkWentLast = c.bulk
+	c.request, c.id = r, uint8(bits.TrailingZeros64(q.freeSlots))
+	q.freeSlots &^= 1 << c.id
+	q.slots[c.id] = slot{request: r, loading: c.staged && c.op == wire.OpWrite && r.plan.StagedHere, chunkRange: c.chunkRange}
+	q.account(&c.chunkRange, 1)
+	r.inFlight++
+	if c.staged {
+		r.staging++
+	}
+	r.refs++
+}
+
+// account adds a chunk to what the lane has in flight, or with a sign of -1 takes it away.
+func (q *sendQueue) account(c *chunkRange, sign int) {
+	if c.object {
+		q.objectChunks += sign
+	}
+	if c.staged {
+		q.stagedChunks += sign
+	} else if c.bulk {
+		q.bulkBytes += sign * c.size
+	}
+}
+
+// ref returns a slot's request with a reference, or nil if its transfer has failed.
+func (q *sendQueue) ref(id uint8) *Request {
+	q.mu.Lock()
+	r := q.slots[id].request
+	if r == nil {
+		q.mu.Unlock()
+		return nil
+	}
+	r.mu.Lock()
+	r.failIfCancelled()
+	failed := r.err != nil
+	if !failed {
+		q.slots[id].loading = false
+		r.refs++
+	}
+	q.mu.Unlock()
+	r.unlock()
+	if failed {
+		return nil
+	}
+	return r
+}
+
+// restage counts a chunk that was claimed for a NIC as the staged one that it has turned out to be.
+func (q *sendQueue) restage(c *chunk) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	s, r := &q.slots[c.id], c.request
+	q.account(&s.chunkRange, -1)
+	s.staged, s.loading = true, c.op == wire.OpWrite && r.plan.StagedHere
+	q.account(&s.chunkRange, 1)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.staging++
+}
+
+// complete frees a slot whose chunk is in place, or has failed with err and can no longer arrive. It
+// reports whether it woke a parked goroutine.
+func (q *sendQueue) complete(id uint8, err error) (woke bool) {
+	l := q.lane
+	q.mu.Lock()
+	s := q.slots[id]
+	q.slots[id].request, q.slots[id].abandoned = nil, false
+	q.freeSlots |= 1 << id
+	q.cancelPending &^= 1 << id
+	q.account(&s.chunkRange, -1)
+	if l.link.hasExtraLanes && q.freeSlots == allSlots {
+		l.link.busyLanes.Add(-1)
+	}
+	r := s.request
+	if r == nil {
+		q.mu.Unlock()
+		if s.abandoned {
+			l.peer.liftFence(l.link)
+		}
+		return false
+	}
+	r.mu.Lock()
+	q.mu.Unlock()
+	r.inFlight--
+	if s.staged {
+		r.staging--
+		if l.extra && r.issued < r.size {
+			l.link.lanesFor(true)[0].wake() // this lane may be throttled, and the transfer may have no chunk on any other
+		}
+	}
+	if err != nil {
+		r.fail(err)
+		return r.unlock()
+	}
+	r.breaks = 0
+	if s.op != wire.OpNotify {
+		r.completed += int64(s.size)
+	}
+	if r.notifyRefused && r.completed == r.size {
+		r.fail(errNotificationRefused)
+	}
+	if r.notifyPending && r.completed == r.size {
+		l.link.lanes[0].wake()
+	}
+	r.failIfCancelled()
+	return r.unlock()
+}
+
+// abandon takes a failed transfer out of the slots, and raises the fence for its writes. The caller holds the peer's lock.
+func (q *sendQueue) abandon(r *Request) {
+	p := q.lane.peer
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for id := 0; id < wire.Slots && r.inFlight > 0; id++ {
+		s := &q.slots[id]
+		if s.request != r {
+			continue
+		}
+		// Were the peer's object store stalled, the slot would stay taken, and a write would keep the fence up.
+		if s.object || s.op == wire.OpDelegate {
+			q.cancelPending |= 1 << id
+			q.lane.out.queueControl(controlCancel)
+		}
+		mayArrive := (s.op == wire.OpWrite && !s.loading) || s.op == wire.OpDelegate
+		// A write to this same agent is waited for instead. No peer can hang it, and a fence would
+		// not keep it from arriving over a later local copy.
+		if mayArrive && p.isSelf() {
+			continue
+		}
+		s.request, s.abandoned = nil, mayArrive
+		r.inFlight--
+		if s.abandoned {
+			p.fence.abandoned.Add(1)
+		}
+	}
+}
+
+// nextCancel returns the bit of a slot for which a cancel is due, or zero. Completing a slot clears its bit, so it
+// cannot have been used again.
+func (q *sendQueue) nextCancel() uint64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	lowest := q.cancelPending & -q.cancelPending
+	q.cancelPending &^= lowest
+	if q.cancelPending != 0 {
+		q.lane.out.control.Or(controlCancel)
+	}
+	return lowest
+}
+
+// rewind gives the chunks of a lane that has stopped back to their transfers.
+func (q *sendQueue) rewind() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for id := range q.slots {
+		s := &q.slots[id]
+		if r := s.request; r != nil && s.op != wire.OpNotify {
+			r.mu.Lock()
+			r.gaps, r.issued = append(r.gaps, gap{s.off, int64(s.size)}), r.issued-int64(s.size)
+			r.mu.Unlock()
+		}
+		s.request = nil
+	}
+}

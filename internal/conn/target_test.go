@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -59,4 +60,23 @@ func FuzzConnectTarget(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAnAgentIsDialedBackAtTheAddressItCameFrom(t *testing.T) {
+	all := []string{"10.0.0.1:7", "host:7", "10.0.0.2:7", "127.0.0.1:7"}
+	for _, c := range []struct {
+		from        string
+		known, want []string
+	}{
+		{"10.0.0.2", all, all[2:3]},
+		{"127.0.0.1", all, all[3:]},
+		{"10.9.9.9", all, all[:3]},
+		{"10.9.9.9", all[3:], all[3:]},
+		{"", all, all}, // a Unix socket
+	} {
+		from, _ := netip.ParseAddr(c.from)
+		if got := (&Target{Addresses: c.known}).SeenFrom(from).Addresses; !slices.Equal(got, c.want) {
+			t.Errorf("from %q, got %v, want %v", c.from, got, c.want)
+		}
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"hash"
 	"io"
 	"net/http"
+	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
@@ -15,6 +16,7 @@ import (
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
+	"github.com/ferry-xfer/ferry/internal/base/parallel"
 	"github.com/ferry-xfer/ferry/internal/driver/s3error"
 	"github.com/ferry-xfer/ferry/store"
 )
@@ -241,4 +243,46 @@ func (o *object) sizeOfPart(ctx context.Context, v *version, number int) (int64,
 // isUnavailable reports whether the store will not give a fact about an object. The object can still be read.
 func isUnavailable(err error) bool {
 	return s3error.StatusOf(err)/100 == 4 || s3error.IsUnsupported(err) || errors.Is(err, s3error.ErrLacking)
+}
+
+const (
+	// rereadBuffer is large because each read of a copy may be a round trip.
+	rereadBuffer      = 4 << 20
+	rereadConcurrency = 4
+)
+
+var _ store.Verifier = (*object)(nil)
+
+// Verify implements [store.Verifier]. It reads only the ranges that ctx's transfer has not hashed: those that an
+// earlier transfer copied, and those whose MD5 or SHA could not be taken from parallel GETs.
+func (o *object) Verify(ctx context.Context, copied io.ReaderAt, size int64) error {
+	r := store.Snapshot(ctx, o, &readState{version: o.version.Load()})
+	if !o.bucket.checksumsDown || r.inOneGet.Load() {
+		return nil
+	}
+	whole, err := o.summarize(ctx, r.version)
+	if err != nil || !whole.isUsable() {
+		return o.failed(ctx, "read", err)
+	}
+	if size < whole.size {
+		return nil
+	}
+	gaps := slices.Values(r.digests.gaps(whole.size, whole.partSize))
+	return o.failed(ctx, "read", parallel.Each(ctx, rereadConcurrency, gaps, func(ctx context.Context, g gap) error {
+		s := &stream{ctx: ctx, object: o, readState: r, off: g.off, left: g.size}
+		return s.reread(copied)
+	}))
+}
+
+func (s *stream) reread(copied io.ReaderAt) error {
+	err := s.verifyWithOthers()
+	buffer := make([]byte, min(s.left, rereadBuffer))
+	for err == nil && s.left > 0 {
+		next := buffer[:min(s.left, rereadBuffer)]
+		if n, err := copied.ReadAt(next, s.off); n < len(next) {
+			return err
+		}
+		err = s.advance(next)
+	}
+	return err
 }

@@ -46,11 +46,11 @@ var guards = []guard{
 	},
 	{
 		1, "a short write is an error", suite, "Shm/aStoreThatMovesHalf",
-		"internal/mem/staging/user.go", "err = io.ErrShortWrite", "err = nil",
+		"internal/mem/staging/plain.go", "err = io.ErrShortWrite", "err = nil",
 	},
 	{
 		1, "a short read is an error", suite, "Shm/aStoresFailuresAreNamed",
-		"internal/mem/staging/user.go", "case n < len(p.memory):", "case false:",
+		"internal/mem/staging/plain.go", "case n < len(p.memory):", "case false:",
 	},
 	{
 		1, "a short call on a file is carried on", files, "ASizeLimit",

@@ -18,9 +18,9 @@ import (
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
 )
 
-// This file keeps the temporary file of a large file for the next copy. All that is known of a temporary file is in its name: the file
-// and the version that it is for, and how many of its bytes have been synced. The name changes only after the sync,
-// so no crash can leave one that claims too much.
+// This file keeps a large temporary file for the next copy. Its name records the file and the version that it is for,
+// and how many of its bytes have been synced. The name changes only after the sync, so no crash can leave one that
+// claims too much.
 
 const (
 	// checkpointInterval is the least time between two syncs, and so about what a killed copy loses.

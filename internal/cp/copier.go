@@ -103,7 +103,7 @@ func (c *Copier) attempt(ctx context.Context, sources []location.Location) error
 func (c *Copier) setDirAttributes(ctx context.Context) error {
 	directories := slices.SortedFunc(maps.Values(c.directories), func(a, b tree.Entry) int { return len(b.Path) - len(a.Path) })
 	for batch := range slices.Chunk(directories, tree.MaxBatch) {
-		if c.Failed.Load() == 0 && c.dst.location.Scheme != location.S3 {
+		if c.Failed.Load() == 0 && !c.dst.location.IsBucket() {
 			batch[len(batch)-1].Origin = "" // only the top can have one, and it comes last
 		}
 		if err := errors.Join(ctx.Err(), c.dst.Tree.SetDirAttributes(ctx, c.dst.dir, batch)); err != nil {

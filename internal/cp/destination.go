@@ -41,7 +41,7 @@ func (c *Copier) findDestination(ctx context.Context, p location.Location, sourc
 	if errors.Is(err, fs.ErrNotExist) && resolved.Tree != nil {
 		err = d.checkParent(ctx)
 	}
-	if p.Scheme == location.S3 && resolved.Tree != nil && errors.Is(err, ferry.ErrDenied) && !s3error.RefusesEverything(err) {
+	if p.IsBucket() && resolved.Tree != nil && errors.Is(err, ferry.ErrDenied) && !s3error.RefusesEverything(err) {
 		d.hidden, err = err, nil // the right to PUT is enough
 	}
 	if err == nil && d.shared && !d.isDirectory() {
@@ -52,7 +52,7 @@ func (c *Copier) findDestination(ctx context.Context, p location.Location, sourc
 
 // checkParent checks that a destination that does not exist could, and finds its lineage.
 func (d *destination) checkParent(ctx context.Context) error {
-	prefix := d.location.Scheme == location.S3
+	prefix := d.location.IsBucket()
 	if !prefix {
 		// Anything but a link has been made since the first look, as by another copy.
 		if found, err := d.Tree.Stat(ctx, d.Path, tree.Itself); err == nil && found.IsLink() {
@@ -75,7 +75,7 @@ func (d *destination) checkParent(ctx context.Context) error {
 
 // isDirectory takes a prefix for one even if it is empty, since that is how a bucket's come about.
 func (d *destination) isDirectory() bool {
-	return d.Mode.IsDir() || (d.location.Scheme == location.S3 && d.location.MustBeDirectory())
+	return d.Mode.IsDir() || (d.location.IsBucket() && d.location.MustBeDirectory())
 }
 
 // chooseTarget decides, as cp would, where a source goes below d.dir. It also returns the origin that marks a
@@ -83,7 +83,7 @@ func (d *destination) isDirectory() bool {
 func (d *destination) chooseTarget(from location.Location, source tree.Info) (target, origin string, err error) {
 	mark := strconv.FormatUint(tree.Identify(from.Identity()), 16)
 	isCopy := d.Origin == mark
-	if d.location.Scheme == location.S3 { // there the mark stays, and holds from any host or working directory
+	if d.location.IsBucket() { // there the mark stays, and holds from any host or working directory
 		mark = tree.Fingerprint(from.Name())
 		isCopy = isCopy || d.Origin == mark
 	}

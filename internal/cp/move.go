@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/cp/location"
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
 	"github.com/ferry-xfer/ferry/store"
 )
@@ -183,7 +182,7 @@ func (c *Copier) relay(ctx context.Context, rest pieces, count func(int64)) erro
 
 // verify checks the files that have been written against the checksums of their sources.
 func (c *Copier) verify(ctx context.Context, to, from []tree.Entry) error {
-	if c.dst.location.Scheme == location.S3 { // the objects are in place, and each was read twice with the same result
+	if c.dst.location.IsBucket() { // the objects are in place, and each was read twice with the same result
 		return nil
 	}
 	for i, e := range to {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -45,8 +46,8 @@ func NewFinder(name string, config ferry.Config) (*Finder, error) {
 func (f *Finder) Close() {
 	f.Agent.Close()
 	for _, t := range f.trees {
-		if b, ok := t.(*bucket.Tree); ok {
-			_ = b.Close() // only connections
+		if closer, ok := t.(io.Closer); ok {
+			_ = closer.Close() // only connections
 		}
 	}
 }
@@ -69,7 +70,7 @@ func (f *Finder) Find(ctx context.Context, p Location, how tree.Lookup) (Resolve
 		top.path, path = splitLocal(p.path, how)
 	}
 	if f.trees[top] == nil {
-		t, err := f.open(ctx, top)
+		t, err := schemes[top.Scheme].open(f, ctx, top)
 		if err != nil {
 			return Resolved{}, err
 		}
@@ -121,13 +122,15 @@ func (f *Finder) Disconnect() {
 	}
 }
 
-func (f *Finder) open(ctx context.Context, top Location) (tree.Tree, error) {
-	switch top.Scheme {
-	case "":
-		return local.New(f.Agent, top.path), nil
-	case S3:
-		return bucket.New(ctx, f.Agent, top.host)
-	}
+func (f *Finder) openLocal(_ context.Context, top Location) (tree.Tree, error) {
+	return local.New(f.Agent, top.path), nil
+}
+
+func (f *Finder) openS3(ctx context.Context, top Location) (tree.Tree, error) {
+	return bucket.New(ctx, f.Agent, top.host)
+}
+
+func (f *Finder) openServer(ctx context.Context, top Location) (tree.Tree, error) {
 	peer, err := top.Connect(ctx, f.Agent, f.config)
 	if err != nil {
 		return nil, err

@@ -2,6 +2,7 @@
 package location
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -19,6 +20,20 @@ const (
 	Ferry = "ferry"
 	S3    = "s3"
 )
+
+// A scheme is one kind of location.
+type scheme struct {
+	// parseHost checks what comes between "://" and the path.
+	parseHost func(*Location) error
+	open      func(f *Finder, ctx context.Context, top Location) (tree.Tree, error)
+	isBucket  bool
+}
+
+var schemes = map[string]scheme{
+	"":    {open: (*Finder).openLocal},
+	Ferry: {parseHost: (*Location).parseServer, open: (*Finder).openServer},
+	S3:    {parseHost: (*Location).parseS3, open: (*Finder).openS3, isBucket: true},
+}
 
 // A Location is a local path, ferry://[CREDENTIAL@]ADDRESSES/PATH, ferry://NAME/PATH or s3://BUCKET/KEY. Its path
 // is literal: nothing in it is decoded.
@@ -48,18 +63,11 @@ func Parse(text string) (Location, error) {
 	}
 	p := Location{Scheme: strings.ToLower(scheme[1])}
 	p.host, p.path, _ = strings.Cut(text[len(scheme[0]):], "/")
-	var err error
-	switch p.Scheme {
-	case Ferry:
-		err = p.parseServer()
-	case S3:
-		if p.host == "" || strings.ContainsAny(p.host, "@:") {
-			err = errors.New("an S3 URL has the form s3://BUCKET/KEY")
-		}
-	default:
-		err = fmt.Errorf("%s is not ferry:// or s3://; write ./ before a local path that looks like a URL", scheme[0])
+	kind, known := schemes[p.Scheme]
+	if !known {
+		return Location{}, fmt.Errorf("%s is not ferry:// or s3://; write ./ before a local path that looks like a URL", scheme[0])
 	}
-	if err != nil {
+	if err := kind.parseHost(&p); err != nil {
 		return Location{}, err
 	}
 	if err := tree.CheckPath(p.inTree()); err != nil {
@@ -84,6 +92,13 @@ func checkLocal(text string) error {
 		anyCredential.ReplaceAllString(text, "CREDENTIAL"))
 }
 
+func (p *Location) parseS3() error {
+	if p.host == "" || strings.ContainsAny(p.host, "@:") {
+		return errors.New("an S3 URL has the form s3://BUCKET/KEY")
+	}
+	return nil
+}
+
 func (p *Location) parseServer() error {
 	credential, addresses, invited := strings.Cut(p.host, "@")
 	if invited {
@@ -103,9 +118,12 @@ func URL(ticket string) string {
 	return Ferry + "://" + fields[2] + "@" + fields[1] + "/"
 }
 
+// IsBucket reports whether the location is in an object store, where a directory is only a prefix of keys.
+func (p Location) IsBucket() bool { return schemes[p.Scheme].isBucket }
+
 // inTree returns the path from the top of a server or a bucket.
 func (p Location) inTree() string {
-	if p.Scheme == S3 && p.Name() != "." {
+	if p.IsBucket() && p.Name() != "." {
 		return strings.TrimSuffix(p.path, "/") // to tidy a key would be to name another
 	}
 	return path.Clean("./" + p.path)

@@ -198,7 +198,7 @@ func TestAStoreThatIgnoresRangesIsCaught(t *testing.T) {
 		r.Header.Del("Range")
 		store.ServeHTTP(w, r)
 	})
-	WantError(t, s.Copy(s.Local(make([]byte, 9)).All(), s.object("key", large).Range(5, 9)), nil, "from offset 0, not 5")
+	WantError(t, s.Copy(s.Local(make([]byte, 9)).All(), s.object("key", large).Range(5, 9)), nil, "starts at offset 0, not 5")
 }
 
 func TestABodyThatBreaksIsResumedWhileItMakesProgress(t *testing.T) {

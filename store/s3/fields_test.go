@@ -55,7 +55,7 @@ func TestAMissingFieldIsAnErrorThatNamesIt(t *testing.T) {
 	} {
 		t.Run(c.kind+"/"+c.field, func(t *testing.T) {
 			s := intercepted(t, c.kind, omitting(c.field))
-			WantError(t, c.work(s), nil, "answer has no "+c.field)
+			WantError(t, c.work(s), nil, "response has no "+c.field)
 			WantBytes(t, s.Get("key"), oldObject())
 		})
 	}

@@ -53,6 +53,18 @@ var guards = []guard{
 		"internal/mem/staging/plain.go", "case n < len(p.memory):", "case false:",
 	},
 	{
+		1, "an object's stream that ends early is an error", "./internal/mem/staging", "AStreamThatEndsEarly",
+		"internal/mem/staging/staging.go", "if err == io.EOF || err == io.ErrUnexpectedEOF {", "if false {",
+	},
+	{
+		1, "a batcher gets only the pieces that it can move", "./internal/mem/staging", "PiecesAreBatchedBy",
+		"internal/mem/staging/batch.go", "if r.MultiStore {", "if true {",
+	},
+	{
+		1, "a type that embeds a store is not bypassed", files, "AUsersTypeThatEmbeds",
+		"internal/mem/region/store.go", "!fast || c.Self != any(s)", "!fast",
+	},
+	{
 		1, "a short call on a file is carried on", files, "ASizeLimit",
 		"store/file/batch.go", "c.done < c.need; c.done += n", "c.done == 0; c.done += n",
 	},

@@ -305,11 +305,11 @@ var guards = []guard{
 	},
 	{
 		4, "GPU memory is not freed under an importer", gpus, "MemoryIsFreedOnlyOnce/killed",
-		"store/cuda/export.go", "if !b.server.Withdraw(func() { _ = b.unref() }) {", "if b.server.Withdraw(func() {}); true {",
+		"store/cuda/ipc.go", "if !b.server.Withdraw(func() { _ = b.unref() }) {", "if b.server.Withdraw(func() {}); true {",
 	},
 	{
 		4, "GPU memory is not freed under a card", gpus, "NotFreedUnderACard",
-		"store/cuda/expose.go", "b.refs.Add(1)", "",
+		"store/cuda/rdma.go", "b.refs.Add(1)", "",
 	},
 
 	{

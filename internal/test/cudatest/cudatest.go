@@ -122,7 +122,7 @@ func compile(path string, flags []string) (err error) {
 	if err := os.CopyFS(work, sources); err != nil {
 		return err
 	}
-	cc := exec.Command("cc", append(flags, "-o", "built", "testdata/double.c")...)
+	cc := exec.Command("cc", append(flags, "-o", "built", "testdata/fake.c")...)
 	cc.Dir = work
 	if output, err := cc.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w\n%s", err, output)

@@ -14,7 +14,7 @@ import ferry
 @pytest.fixture(scope="module")
 def driver(cc, root, tmp_path_factory):
     """Once it is loaded, the double is what the driver's name stands for in this process."""
-    built, source = tmp_path_factory.mktemp("cuda") / "libcuda.so.1", root / "internal/test/cudatest/testdata/double.c"
+    built, source = tmp_path_factory.mktemp("cuda") / "libcuda.so.1", root / "internal/test/cudatest/testdata/fake.c"
     cc("-shared", "-fPIC", "-pthread", "-Wl,-soname,libcuda.so.1", "-o", built, source)
     return ctypes.CDLL(str(built))
 

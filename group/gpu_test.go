@@ -11,7 +11,7 @@ import (
 )
 
 func TestListsOfGPUMemoryAreSentAndReceived(t *testing.T) {
-	cudatest.UseDouble(t)
+	cudatest.UseFake(t)
 	onEveryTransport(t, func(t *testing.T, s setting) {
 		ranks, agent, ctx := s.join(t, 2), newAgent(t), Context(t)
 		onGPU := func(device int, content []byte) ferry.List {

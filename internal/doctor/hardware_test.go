@@ -60,8 +60,8 @@ func TestNICsAreTriedAndMeasured(t *testing.T) {
 func TestEachGPUIsTried(t *testing.T) {
 	e := newChecker(t, nil)
 	e.want(t, "cuda", Skipped, "no usable NVIDIA driver", "--gpus")
-	fake := cudatest.UseDouble(t)
-	e.want(t, "cuda", Works, "GPU 0 (Test double", "GPU 1 (Test double", "ffff:01:00.0", verified)
+	fake := cudatest.UseFake(t)
+	e.want(t, "cuda", Works, "GPU 0 (Fake GPU", "GPU 1 (Fake GPU", "ffff:01:00.0", verified)
 	fake.Fail("cuMemAlloc_v2", 1, cu.OutOfMemory)
 	e.want(t, "cuda", Warning, "GPU 0", "is full")
 	fake.Fail("cuDevicePrimaryCtxRetain", 1, cu.NoDevice)

@@ -18,7 +18,7 @@ func BenchmarkBesideMemcpy(b *testing.B) {
 	const block = 4096
 	blocks := 81_920
 	if !cudatest.Real {
-		blocks = 2048 // only to show that it works: the double's speed means nothing
+		blocks = 2048 // only to show that it works: the fake's speed means nothing
 	}
 	size := block * blocks
 	for _, c := range []struct {

@@ -143,15 +143,15 @@ func TestScatteredBlocksDoNotCostACallEach(t *testing.T) {
 		"relayed":     {onGPU(false), onGPU(true), "cuCtxEnablePeerAccess"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			double := cudatest.UseDouble(t)
-			s := newScene(t, double.Driver)
+			fake := cudatest.UseFake(t)
+			s := newScene(t, fake.Driver)
 			dst, got := s.mixture(1, block, blocks, c.dst)
 			src, want := s.mixture(2, block, blocks, c.src)
 			if c.fails != "" {
-				double.Fail(c.fails, 1, cu.InvalidValue)
+				fake.Fail(c.fails, 1, cu.InvalidValue)
 			}
 			// How often a stream is polled depends on the time that it takes.
-			calls := func() int { return double.Calls("cu") - double.Calls("cuStreamQuery") }
+			calls := func() int { return fake.Calls("cu") - fake.Calls("cuStreamQuery") }
 			before := calls()
 			Check(t, s.copy(dst, src))
 			if made := calls() - before; made > blocks/100 {
@@ -162,13 +162,13 @@ func TestScatteredBlocksDoNotCostACallEach(t *testing.T) {
 	}
 }
 
-// readsInPlace reports whether the device itself reads memory during a copy of it to a tensor: if so, it finds
+// isZeroCopy reports whether the device itself reads memory during a copy of it to a tensor: if so, it finds
 // a change that is made after the copy has been queued.
-func readsInPlace(s scene, double cudatest.Double, to tensor, src ferry.List, memory func() []byte) bool {
-	resume, before := double.Pause(), double.Calls("cuMemcpyAsync")
+func isZeroCopy(s scene, fake cudatest.Fake, to tensor, src ferry.List, memory func() []byte) bool {
+	resume, before := fake.Pause(), fake.Calls("cuMemcpyAsync")
 	defer resume()
 	copied := Begin(func() error { return s.copy(to.Range(0, src.Size()), src) })
-	Eventually(s.t, "the copy to be queued", func() bool { return double.Calls("cuMemcpyAsync") > before })
+	Eventually(s.t, "the copy to be queued", func() bool { return fake.Calls("cuMemcpyAsync") > before })
 	first := &memory()[0]
 	*first++
 	resume()
@@ -178,15 +178,15 @@ func readsInPlace(s scene, double cudatest.Double, to tensor, src ferry.List, me
 
 func TestHostRegionsAreLockedOnceOrElseBounced(t *testing.T) {
 	const size = 2 << 20
-	double := cudatest.UseDouble(t)
-	s := newScene(t, double.Driver)
+	fake := cudatest.UseFake(t)
+	s := newScene(t, fake.Driver)
 	to := s.tensor(1, make([]byte, size))
-	want := func(inPlace bool, r *ferry.Region, n int64, locks int) {
+	want := func(zeroCopy bool, r *ferry.Region, n int64, locks int) {
 		t.Helper()
-		before := double.Calls("cuMemHostRegister")
-		got := readsInPlace(s, double, to, r.Range(0, n), r.Bytes)
-		if made := double.Calls("cuMemHostRegister") - before; got != inPlace || made != locks {
-			t.Fatalf("in place is %v, after %d attempts to lock", got, made)
+		before := fake.Calls("cuMemHostRegister")
+		got := isZeroCopy(s, fake, to, r.Range(0, n), r.Bytes)
+		if made := fake.Calls("cuMemHostRegister") - before; got != zeroCopy || made != locks {
+			t.Fatalf("zero-copy is %v, after %d attempts to lock", got, made)
 		}
 		WantBytes(t, to.Read(1, int(n-1)), r.Bytes()[1:n])
 	}
@@ -195,7 +195,7 @@ func TestHostRegionsAreLockedOnceOrElseBounced(t *testing.T) {
 	want(false, first, 1000, 0)
 	want(true, first, size, 1)
 	want(true, first, 1000, 0)
-	pinned := s.closedFirst(Must(s.Register(double.GPU(0).Pinned(size + 8)[8:])))
+	pinned := s.closedFirst(Must(s.Register(fake.GPU(0).Pinned(size + 8)[8:])))
 	want(true, pinned, size, 0)
 	Check(t, to.memory.Fallback())
 
@@ -204,14 +204,14 @@ func TestHostRegionsAreLockedOnceOrElseBounced(t *testing.T) {
 	WantError(t, to.memory.Fallback(), nil, "shares pages with another region")
 
 	refused := s.host(Noise(2, size))
-	double.Fail("cuMemHostRegister_v2", 1, cu.OutOfMemory)
+	fake.Fail("cuMemHostRegister_v2", 1, cu.OutOfMemory)
 	want(false, refused, size, 1)
 	want(false, refused, size, 0)
 	WantError(t, to.memory.Fallback(), ferry.ErrLimit, "page-locking a host region")
 
-	live := double.Live()
+	live := fake.Live()
 	Check(t, errors.Join(overlapping.Close(), first.Close()))
-	if double.Live() != live-1 {
+	if fake.Live() != live-1 {
 		t.Fatal("closing the region did not unlock it")
 	}
 }
@@ -219,29 +219,29 @@ func TestHostRegionsAreLockedOnceOrElseBounced(t *testing.T) {
 // The address may have other pages by then, and the device would still use the old ones.
 func TestALockThatCouldNotBeUndoneIsNotTakenForTheOwners(t *testing.T) {
 	const size = 1 << 20
-	double := cudatest.UseDouble(t)
-	s, memory := newScene(t, double.Driver), Noise(1, size)
+	fake := cudatest.UseFake(t)
+	s, memory := newScene(t, fake.Driver), Noise(1, size)
 	to := s.tensor(0, make([]byte, size))
-	want := func(inPlace bool) *ferry.Region {
+	want := func(zeroCopy bool) *ferry.Region {
 		t.Helper()
 		r := Must(s.Register(memory))
-		if got := readsInPlace(s, double, to, r.All(), r.Bytes); got != inPlace {
-			t.Fatalf("in place is %v", got)
+		if got := isZeroCopy(s, fake, to, r.All(), r.Bytes); got != zeroCopy {
+			t.Fatalf("zero-copy is %v", got)
 		}
 		return r
 	}
-	double.Fail("cuMemHostUnregister", 1, cu.Unknown)
+	fake.Fail("cuMemHostUnregister", 1, cu.Unknown)
 	WantError(t, want(true).Close(), nil, "cuMemHostUnregister")
 	Check(t, want(false).Close())
-	double.GPU(0).Do(func(c cu.Current) error { return c.Unlock(cu.AddressOf(memory)) })
+	fake.GPU(0).Do(func(c cu.Current) error { return c.Unlock(cu.AddressOf(memory)) })
 	Check(t, want(true).Close())
 }
 
 func TestMemoryThatTheGPUSeesAtAnotherAddressIsBounced(t *testing.T) {
 	const size, canUseHostPointer = 1 << 20, 91
-	double := cudatest.UseDouble(t)
-	double.Set(canUseHostPointer, 0)
-	s := newScene(t, double.Driver)
+	fake := cudatest.UseFake(t)
+	fake.Set(canUseHostPointer, 0)
+	s := newScene(t, fake.Driver)
 	for _, from := range []kind{inHost, inUsersFile} {
 		to := s.tensor(0, make([]byte, size))
 		src, want := from(s, Noise(1, size))
@@ -264,14 +264,14 @@ func (spy) Close() error { return nil }
 func TestStagingBuffersAreLockedOrElseBounced(t *testing.T) {
 	for _, locks := range []bool{true, false} {
 		t.Run(fmt.Sprint(locks), func(t *testing.T) {
-			double := cudatest.UseDouble(t)
+			fake := cudatest.UseFake(t)
 			if !locks {
-				double.Fail("cuMemHostRegister_v2", 1, cu.OutOfMemory)
+				fake.Fail("cuMemHostRegister_v2", 1, cu.OutOfMemory)
 			}
-			s, from := newScene(t, double.Driver), spy{make(chan []byte, 1)}
+			s, from := newScene(t, fake.Driver), spy{make(chan []byte, 1)}
 			to := s.tensor(0, make([]byte, from.Size()))
-			if got := readsInPlace(s, double, to, Must(s.Attach(from)).All(), func() []byte { return <-from.buffer }); got != locks {
-				t.Fatalf("in place is %v", got)
+			if got := isZeroCopy(s, fake, to, Must(s.Attach(from)).All(), func() []byte { return <-from.buffer }); got != locks {
+				t.Fatalf("zero-copy is %v", got)
 			}
 			if err := to.memory.Fallback(); (err == nil) != locks {
 				t.Fatalf("the fallback is %v", err)
@@ -284,16 +284,16 @@ func TestGPUsCopyDirectlyOrElseThroughTheHost(t *testing.T) {
 	const size, unsupported = 1<<20 + 5, 217
 	for copies, reaches := range map[int]bool{1: true, 6: false} {
 		t.Run(fmt.Sprint(reaches), func(t *testing.T) {
-			double := cudatest.UseDouble(t)
-			s := newScene(t, double.Driver)
+			fake := cudatest.UseFake(t)
+			s := newScene(t, fake.Driver)
 			to, from := s.tensor(0, make([]byte, size)), s.tensor(1, Noise(1, size))
 			if !reaches {
-				double.Fail("cuCtxEnablePeerAccess", 1, unsupported)
+				fake.Fail("cuCtxEnablePeerAccess", 1, unsupported)
 			}
-			before := double.Calls("cuMemcpyAsync")
+			before := fake.Calls("cuMemcpyAsync")
 			Check(t, s.copy(to.All(), from.All()))
 			WantBytes(t, to.content(), Noise(1, size))
-			if made, err := double.Calls("cuMemcpyAsync")-before, to.memory.Fallback(); made != copies || (err == nil) != reaches {
+			if made, err := fake.Calls("cuMemcpyAsync")-before, to.memory.Fallback(); made != copies || (err == nil) != reaches {
 				t.Fatalf("it took %d copies, and the fallback is %v", made, err)
 			}
 		})

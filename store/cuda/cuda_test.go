@@ -146,9 +146,9 @@ func TestBadMemoryIsRefusedWithItsCause(t *testing.T) {
 
 func TestMemoryThatIsMappedInParts(t *testing.T) {
 	const granule = 64 << 10
-	double := cudatest.UseDouble(t)
-	s := newScene(t, double.Driver)
-	start := uintptr(double.Map(1, 8*granule, 3*granule, granule))
+	fake := cudatest.UseFake(t)
+	s := newScene(t, fake.Driver)
+	start := uintptr(fake.Map(1, 8*granule, 3*granule, granule))
 	WantError(t, ErrOf(cuda.Wrap(start+10, 3*granule)), ferry.ErrRange, "ends after 196598 bytes")
 	WantError(t, ErrOf(cuda.Wrap(start+4*granule, 8)), ferry.ErrRange, "cannot reach")
 

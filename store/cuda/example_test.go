@@ -8,7 +8,7 @@ import (
 	"github.com/ferry-xfer/ferry/store/cuda"
 )
 
-// Two blocks go to scattered places on the first GPU, and come back in the other order. It needs an NVIDIA driver.
+// Two blocks go to scattered offsets on the first GPU, and come back in the other order. It needs an NVIDIA driver.
 func Example() {
 	ctx := context.Background()
 	agent, err := ferry.NewAgent("worker", ferry.Config{})

@@ -41,41 +41,41 @@ func TestTheToolkitsStub(t *testing.T) {
 }
 
 func TestNoDevice(t *testing.T) {
-	double := cudatest.UseDouble(t)
+	fake := cudatest.UseFake(t)
 	for _, call := range calls {
-		double.Fail("cuInit", 1, cu.NoDevice)
+		fake.Fail("cuInit", 1, cu.NoDevice)
 		WantError(t, call(), nil, "sees no GPU", "CUDA_VISIBLE_DEVICES")
 	}
 }
 
 func TestAllocIsAllOrNothing(t *testing.T) {
-	double := cudatest.UseDouble(t)
+	fake := cudatest.UseFake(t)
 	for function, nth := range map[string]int{
 		"cuInit": 1, "cuDeviceGetCount": 1, "cuDeviceGet": 1, "cuDevicePrimaryCtxRetain": 1, "cuCtxPushCurrent_v2": 1,
 		"cuThreadExchangeStreamCaptureMode": 1, "cuModuleLoadData": 1, "cuModuleGetFunction": 1, "cuMemHostAlloc": 1,
 		"cuStreamCreate": 3, "cuEventCreate": 8, "cuMemAlloc_v2": 1, "cuMemsetD8Async": 1,
 	} {
-		before := double.Live()
-		double.Fail(function, nth, cu.OutOfMemory)
+		before := fake.Live()
+		fake.Fail(function, nth, cu.OutOfMemory)
 		WantError(t, ErrOf(cuda.Alloc(1, 4096)), ferry.ErrLimit, function)
-		if left := double.Live() - before; left != 0 {
+		if left := fake.Live() - before; left != 0 {
 			t.Fatalf("a failure of %s left %d objects", function, left)
 		}
 	}
 }
 
-func TestAFailedCopyReturnsOnlyOnceTheDeviceHasLetGo(t *testing.T) {
+func TestAFailedCopyReturnsOnlyOnceTheDeviceHasFinished(t *testing.T) {
 	const size = 3 << 20
 	for function, nth := range map[string]int{"cuMemcpyAsync": 2, "cuLaunchKernel": 1, "cuEventRecord": 1, "cuEventSynchronize": 1} {
 		t.Run(function, func(t *testing.T) {
-			double := cudatest.UseDouble(t)
-			s := newScene(t, double.Driver)
+			fake := cudatest.UseFake(t)
+			s := newScene(t, fake.Driver)
 			from, to := s.tensor(0, Noise(1, size)), s.host(make([]byte, size))
 			pieces := func(r *ferry.Region) ferry.List { // two for engines, and some for the kernel
 				return ferry.Concat(r.Strided(0, 1<<20, 1<<20+1, 2), r.Strided(size-1000, 10, 20, 40))
 			}
-			resume := double.Pause()
-			double.Fail(function, nth, cu.Unknown)
+			resume := fake.Pause()
+			fake.Fail(function, nth, cu.Unknown)
 			copied := Begin(func() error { return s.copy(pieces(to), pieces(from.Region)) })
 			WantPending(t, copied, "the copy")
 			resume()
@@ -94,15 +94,15 @@ func TestClosingAndCancellingWaitForTheDevice(t *testing.T) {
 	const size = 1 << 20
 	for _, ends := range []string{"region", "host", "memory", "context"} {
 		t.Run(ends, func(t *testing.T) {
-			double := cudatest.UseDouble(t)
-			s, m := newScene(t, double.Driver), Must(cuda.Alloc(0, size))
+			fake := cudatest.UseFake(t)
+			s, m := newScene(t, fake.Driver), Must(cuda.Alloc(0, size))
 			device, host := Must(s.Attach(m)), s.host(Noise(1, size))
 			request := Must(s.Prepare(conformance.Endless(device), conformance.Endless(host)))
 			ctx, cancel := context.WithCancel(Context(t))
 			defer cancel()
-			resume, before := double.Pause(), double.Calls("cuEventSynchronize")
+			resume, before := fake.Pause(), fake.Calls("cuEventSynchronize")
 			Check(t, request.Start(ctx, ferry.CopyOptions{}))
-			Eventually(t, "the copy to sleep", func() bool { return double.Calls("cuEventSynchronize") > before })
+			Eventually(t, "the copy to sleep", func() bool { return fake.Calls("cuEventSynchronize") > before })
 
 			want := ferry.ErrClosed
 			end := map[string]func() error{"region": device.Close, "host": host.Close, "memory": m.Close}[ends]
@@ -121,14 +121,14 @@ func TestClosingAndCancellingWaitForTheDevice(t *testing.T) {
 
 func TestACrashFailsCopiesOnBothSidesAndLeaksNothing(t *testing.T) {
 	const size, illegalAddress = 100_000, 700
-	double := cudatest.UseDouble(t)
+	fake := cudatest.UseFake(t)
 	p := conformance.Harness{Config: func() ferry.Config { return ferry.Config{} }}.NewPair(t)
 	device := Must(p.Owner.Attach(Must(cuda.Alloc(0, size))))
 	_, remote := p.Share(device.All())
-	resume, before := double.Pause(), double.Calls("cuEventSynchronize")
+	resume, before := fake.Pause(), fake.Calls("cuEventSynchronize")
 	write := p.Start(remote.All(), p.Local(Noise(1, size)).All(), "stored")
-	Eventually(t, "the copy to sleep", func() bool { return double.Calls("cuEventSynchronize") > before })
-	double.Crash(0, illegalAddress)
+	Eventually(t, "the copy to sleep", func() bool { return fake.Calls("cuEventSynchronize") > before })
+	fake.Crash(0, illegalAddress)
 	resume()
 	WantError(t, write.Wait(), nil, "GPU 0", "CUDA_ERROR_ILLEGAL_ADDRESS")
 	p.WantNoNotification()
@@ -136,7 +136,7 @@ func TestACrashFailsCopiesOnBothSidesAndLeaksNothing(t *testing.T) {
 	WantError(t, device.Close(), nil, "CUDA_ERROR_ILLEGAL_ADDRESS")
 	WantError(t, ErrOf(cuda.Alloc(0, size)), nil, "CUDA_ERROR_ILLEGAL_ADDRESS")
 
-	double.Crash(0, cu.Success) // to show that Ferry has kept nothing of the crash
+	fake.Crash(0, cu.Success) // to show that Ferry has kept nothing of the crash
 	again, got := Must(cuda.Alloc(0, size)), Must(p.Owner.Attach(spy{make(chan []byte, 1)}))
 	Check(t, p.Owner.Copy(p.Ctx, Must(p.Owner.Attach(again)).All(), got.Range(0, size), ferry.CopyOptions{}))
 	Check(t, again.Fallback())

@@ -14,7 +14,7 @@ import (
 // A gate is polled, since a wait in the driver could not be cancelled. It does that less often as time goes by.
 const longestSleep = time.Millisecond
 
-// Stream returns a gate for [ferry.CopyOptions.After]. A run waits for the work that was queued on the stream
+// Stream returns a gate for [ferry.CopyOptions.After]. A transfer waits for the work that was queued on the stream
 // before its Start or Copy was called, and for none that comes later. The gate may be used again and again.
 //
 // The stream is a CUstream or cudaStream_t of this memory's device, such as PyTorch's Stream.cuda_stream, and 0
@@ -29,7 +29,7 @@ func (m *Memory) Stream(stream uintptr) ferry.Gate {
 	}}
 }
 
-// Event is like [Memory.Stream] for a CUevent or cudaEvent_t of any device. A run waits for the work that the
+// Event is like [Memory.Stream] for a CUevent or cudaEvent_t of any device. A transfer waits for the work that the
 // event stood for when its Start or Copy was called. After that the event may be recorded again, or destroyed.
 func (m *Memory) Event(event uintptr) ferry.Gate {
 	return gate{m.b, "event", func(c cu.Current, mark cu.Event) error {

@@ -61,7 +61,7 @@ func TestACopyFollowsTheWorkThatWasQueuedBeforeIt(t *testing.T) {
 	}
 }
 
-func TestARunIsCancelledWhileItsStreamIsStuck(t *testing.T) {
+func TestATransferIsCancelledWhileItsStreamIsStuck(t *testing.T) {
 	s := newScene(t, cudatest.Use(t))
 	gpu, from, to := s.driver.GPU(0), s.tensor(0, Noise(1, 8)), s.host(make([]byte, 8))
 	stream := gpu.Stream()
@@ -89,17 +89,17 @@ func TestDoneMeansVisibleOnAnyStream(t *testing.T) {
 	}
 }
 
-func TestABadGateFailsItsRun(t *testing.T) {
-	double := cudatest.UseDouble(t)
-	s, m := newScene(t, double.Driver), Must(cuda.Alloc(0, 8))
+func TestABadGateFailsItsTransfer(t *testing.T) {
+	fake := cudatest.UseFake(t)
+	s, m := newScene(t, fake.Driver), Must(cuda.Alloc(0, 8))
 	after := func(gate ferry.Gate) error {
 		return s.Copy(Context(t), ferry.List{}, ferry.List{}, ferry.CopyOptions{After: gate})
 	}
-	WantError(t, after(m.Stream(uintptr(double.GPU(1).Stream()))), nil, "the stream on GPU 0", "another GPU's")
+	WantError(t, after(m.Stream(uintptr(fake.GPU(1).Stream()))), nil, "the stream on GPU 0", "another GPU's")
 	WantError(t, after(m.Event(0)), nil, "the event on GPU 0", "null")
-	ofAnotherGPU := m.Event(uintptr(double.GPU(1).Event()))
+	ofAnotherGPU := m.Event(uintptr(fake.GPU(1).Event()))
 	for _, function := range []string{"cuEventCreate", "cuStreamCreate", "cuStreamWaitEvent", "cuEventRecord", "cuEventQuery"} {
-		double.Fail(function, 1, cu.Unknown)
+		fake.Fail(function, 1, cu.Unknown)
 		WantError(t, after(ofAnotherGPU), nil, function)
 	}
 	Check(t, errors.Join(after(ofAnotherGPU), m.Close()))

@@ -20,18 +20,18 @@ import (
 )
 
 const (
-	twinVariable = "FERRY_TEST_TWIN"
-	blockSize    = 256
-	poolBlocks   = 5000 // more than fit in a grant, a pull or a step
-	poolSize     = poolBlocks * blockSize
+	helperVariable = "FERRY_TEST_CUDA_HELPER"
+	blockSize      = 256
+	poolBlocks     = 5000 // more than fit in a share descriptor, a delegated write or a step
+	poolSize       = poolBlocks * blockSize
 )
 
 var mappable = ferry.ShareOptions{Name: "pool", Access: ferry.Read | ferry.Write, Mappable: true}
 
-// A twin is another process, with an agent and a pool of GPU memory that starts as Noise(1) and is shared as mappable.
-type twin struct {
+// A helper is another process, with an agent and a pool of GPU memory that starts as Noise(1) and is shared as mappable.
+type helper struct {
 	*fault.Process
-	*conformance.Pair // with the twin as the owner
+	*conformance.Pair // with the helper as the owner
 	scene             scene
 	client            *rpc.Client
 }
@@ -41,40 +41,40 @@ type pipes struct {
 	io.WriteCloser
 }
 
-func patient(t testing.TB, driver cudatest.Driver) scene {
+func newSceneWithoutTimeout(t testing.TB, driver cudatest.Driver) scene {
 	return scene{conformance.NewAgent(t, "agent", ferry.Config{PeerTimeout: time.Hour}), t, driver.For(t)}
 }
 
-// newTwin runs the test again as far as this call, which in the twin never returns.
-func newTwin(t *testing.T, s scene) *twin {
-	if os.Getenv(twinVariable) != "" {
+// newHelper runs the test again as other as this call, which in the helper never returns.
+func newHelper(t *testing.T, s scene) *helper {
+	if os.Getenv(helperVariable) != "" {
 		server := rpc.NewServer()
-		Check(t, server.Register(&Twin{scene: s}))
+		Check(t, server.Register(&Helper{scene: s}))
 		server.ServeConn(pipes{os.Stdin, os.NewFile(3, "replies")})
 		os.Exit(0)
 	}
 	command := exec.Command(Must(os.Executable()), "-test.run", PatternOf(t))
 	replies, theirEnd, err := os.Pipe()
 	Check(t, err)
-	command.Env = append(os.Environ(), twinVariable+"=1", RaceOptions("halt_on_error=1"))
+	command.Env = append(os.Environ(), helperVariable+"=1", RaceOptions("halt_on_error=1"))
 	command.Stdout, command.Stderr, command.ExtraFiles = os.Stderr, os.Stderr, []*os.File{theirEnd}
-	w := &twin{scene: s, client: rpc.NewClient(pipes{replies, Must(command.StdinPipe())})}
+	w := &helper{scene: s, client: rpc.NewClient(pipes{replies, Must(command.StdinPipe())})}
 	w.Process = Must(fault.Start(command))
 	t.Cleanup(func() { Check(t, errors.Join(w.Kill(), theirEnd.Close(), replies.Close())) })
 	w.Pair = conformance.Connect(t, s.Agent, w.do("Begin", 0))
 	return w
 }
 
-func (w *twin) do(method string, n int) (answer string) {
+func (w *helper) do(method string, n int) (answer string) {
 	w.scene.t.Helper()
-	Check(w.scene.t, Await(w.scene.t, w.client.Go("Twin."+method, n, &answer, nil).Done, "the twin").Error)
+	Check(w.scene.t, Await(w.scene.t, w.client.Go("Helper."+method, n, &answer, nil).Done, "the helper").Error)
 	return answer
 }
 
-func (w *twin) pool() *ferry.Region { return Must(w.Peer.Open(w.Ctx, mappable.Name)) }
+func (w *helper) pool() *ferry.Region { return Must(w.Peer.Open(w.Ctx, mappable.Name)) }
 
-// Twin is the other end, which net/rpc needs exported.
-type Twin struct {
+// Helper is the other end, which net/rpc needs exported.
+type Helper struct {
 	scene
 	pool  tensor
 	share *ferry.Share
@@ -84,7 +84,7 @@ type Twin struct {
 }
 
 // Begin answers with the ticket. The pool is on the last GPU.
-func (w *Twin) Begin(_ int, ticket *string) (err error) {
+func (w *Helper) Begin(_ int, ticket *string) (err error) {
 	w.pool = w.tensor(Must(w.driver.Count())-1, Noise(1, poolSize))
 	w.share, err = w.Share(w.pool.All(), mappable)
 	*ticket = w.Ticket()
@@ -92,73 +92,73 @@ func (w *Twin) Begin(_ int, ticket *string) (err error) {
 }
 
 // Want checks the pool.
-func (w *Twin) Want(seed int, _ *string) error { return wantNoise(w.pool, seed) }
+func (w *Helper) Want(seed int, _ *string) error { return wantNoise(w.pool, seed) }
 
 func wantNoise(m tensor, seed int) error {
 	if !bytes.Equal(m.content(), Noise(byte(seed), poolSize)) {
-		return errors.New("the twin has the wrong bytes")
+		return errors.New("the helper has the wrong bytes")
 	}
 	return nil
 }
 
 // Reuse closes the share, and then fills the pool.
-func (w *Twin) Reuse(seed int, _ *string) error {
+func (w *Helper) Reuse(seed int, _ *string) error {
 	return errors.Join(w.share.Close(), ErrOf(w.pool.WriteAt(Noise(byte(seed), poolSize), 0)))
 }
 
 // Release closes the pool, and waits until it could be freed.
-func (w *Twin) Release(int, *string) error {
+func (w *Helper) Release(int, *string) error {
 	err := w.pool.Close()
 	<-w.pool.memory.Released()
 	return err
 }
 
 // Read maps the other process's pool, and keeps it open.
-func (w *Twin) Read(seed int, _ *string) error {
+func (w *Helper) Read(seed int, _ *string) error {
 	ctx := Context(w.t)
 	request := Must(w.Prepare(w.pool.All(), Must(w.Peers()[0].Open(ctx, mappable.Name)).All()))
 	return errors.Join(request.Start(ctx, ferry.CopyOptions{}), request.Wait(), request.Fallback(), wantNoise(w.pool, seed))
 }
 
 // Notified answers with the next notification, if the pool held the noise when it came.
-func (w *Twin) Notified(seed int, text *string) error {
+func (w *Helper) Notified(seed int, text *string) error {
 	*text = string(Must(w.NextNotification(Context(w.t))).Data)
 	return wantNoise(w.pool, seed)
 }
 
 // Quiet checks that there is no notification.
-func (w *Twin) Quiet(int, *string) error {
+func (w *Helper) Quiet(int, *string) error {
 	if _, err := w.NextNotification(Cancelled()); err == nil {
-		return errors.New("the twin has been notified")
+		return errors.New("the helper has been notified")
 	}
 	return nil
 }
 
 // RefuseToOpen has the next handle fail to open.
-func (w *Twin) RefuseToOpen(int, *string) error {
-	cudatest.Double{Driver: w.driver}.Fail("cuIpcOpenMemHandle_v2", 1, cu.OutOfMemory)
+func (w *Helper) RefuseToOpen(int, *string) error {
+	cudatest.Fake{Driver: w.driver}.Fail("cuIpcOpenMemHandle_v2", 1, cu.OutOfMemory)
 	return nil
 }
 
 // Stall has the GPU stop, until Go. Stalled waits for the next copy to be held up by that.
-func (w *Twin) Stall(int, *string) error {
-	double := cudatest.Double{Driver: w.driver}
-	w.resume, w.queries = double.Pause(), double.Calls("cuStreamQuery")
+func (w *Helper) Stall(int, *string) error {
+	fake := cudatest.Fake{Driver: w.driver}
+	w.resume, w.queries = fake.Pause(), fake.Calls("cuStreamQuery")
 	return nil
 }
 
-func (w *Twin) Stalled(int, *string) error {
-	Eventually(w.t, "a copy", func() bool { return cudatest.Double{Driver: w.driver}.Calls("cuStreamQuery") > w.queries })
+func (w *Helper) Stalled(int, *string) error {
+	Eventually(w.t, "a copy", func() bool { return cudatest.Fake{Driver: w.driver}.Calls("cuStreamQuery") > w.queries })
 	return nil
 }
 
-func (w *Twin) Go(int, *string) error {
+func (w *Helper) Go(int, *string) error {
 	w.resume()
 	return nil
 }
 
-// Lend shares, as "blocks", the pool's blocks in reverse, from two regions in its one allocation.
-func (w *Twin) Lend(int, *string) error {
+// ShareBlocks shares, as "blocks", the pool's blocks in reverse, from two regions in its one allocation.
+func (w *Helper) ShareBlocks(int, *string) error {
 	var halves []ferry.List
 	for _, off := range []int64{poolSize / 2, 0} {
 		half := Must(w.Attach(Must(cuda.Wrap(uintptr(w.pool.Start.Plus(off)), poolSize/2))))

@@ -14,13 +14,13 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// exportInfo come with a lease on a block. The handle is of its whole allocation.
+// exportInfo comes with a mapping reference to a block. The handle is of its whole allocation.
 type exportInfo struct {
 	Handle    cu.Handle
 	Off, Size int64
 }
 
-// Export offers leases on the block. Another process holds one for as long as it has the block mapped.
+// Export serves mapping references to the block. Another process holds one for as long as it has the block mapped.
 func (b *block) Export() (wire.Mapping, error) {
 	if !b.guard.Acquire() {
 		return wire.Mapping{}, errMemoryClosed
@@ -30,7 +30,7 @@ func (b *block) Export() (wire.Mapping, error) {
 	defer b.exporting.Unlock()
 	if b.server == nil {
 		var err error
-		b.server, err = b.offer()
+		b.server, err = b.serveRefs()
 		if err != nil {
 			return wire.Mapping{}, fmt.Errorf("GPU %d: %w", b.device.ordinal, err)
 		}
@@ -38,7 +38,7 @@ func (b *block) Export() (wire.Mapping, error) {
 	return wire.Mapping{Kind: wire.MappingCUDA, Token: b.server.Token}, nil
 }
 
-func (b *block) offer() (*mapref.Server, error) {
+func (b *block) serveRefs() (*mapref.Server, error) {
 	if !b.plain {
 		return nil, errors.New("the memory is managed, or from a pool or cuMemMap, which CUDA IPC does not export")
 	}
@@ -57,7 +57,8 @@ func (b *block) offer() (*mapref.Server, error) {
 	return mapref.Serve(func(conn *net.UnixConn) error { return binary.Write(conn, binary.LittleEndian, t) })
 }
 
-// revokeMappings follows the closing of the guard. It asks importers to unmap, and holds the block until they have.
+// revokeMappings follows the closing of the guard. It asks importers to unmap, and keeps a reference to the block until
+// they have.
 func (b *block) revokeMappings() {
 	if b.server == nil {
 		return
@@ -69,7 +70,7 @@ func (b *block) revokeMappings() {
 	}
 }
 
-// Released returns a channel that is closed once Close has been called, and no other process or RDMA card has the
+// Released returns a channel that is closed once Close has been called, and no other process or RDMA NIC has the
 // memory mapped. Only then may wrapped memory that has been in a Mappable share be freed. It may be reused sooner.
 //
 // A peer unmaps as soon as it hears of the Close, or dies. One that is frozen holds this up, but not Close.
@@ -78,43 +79,43 @@ func (m *Memory) Released() <-chan struct{} { return m.b.released }
 // An importer maps the memory of other processes for the GPU with its ordinal.
 type importer int
 
-// inner is memory that only the engine sees.
-type inner struct{ memory *Memory }
+// internalMemory is memory that only the engine sees.
+type internalMemory struct{ memory *Memory }
 
-func (i inner) Bytes() *region.Region {
+func (i internalMemory) Bytes() *region.Region {
 	r := region.New(region.Stored, i.memory.Size(), nil)
 	r.Capabilities = *hook.Follow(i.memory)
 	return r
 }
 
-func (i inner) Closing() bool { return i.memory.b.guard.Closing() }
-func (i inner) Close() error  { return i.memory.Close() }
+func (i internalMemory) Closing() bool { return i.memory.b.guard.Closing() }
+func (i internalMemory) Close() error  { return i.memory.Close() }
 
-// An imported block is another process's. Its lease ends only after it has been unmapped.
+// An imported block is another process's. Its mapping reference is closed only after it has been unmapped.
 type imported struct {
-	inner
+	internalMemory
 	ref  *mapref.Ref
 	done chan struct{}
 }
 
-func (ordinal importer) Import(ctx context.Context, ticket mapref.Token) (region.Import, error) {
+func (ordinal importer) Import(ctx context.Context, token mapref.Token) (region.Import, error) {
 	var t exportInfo
-	held, err := mapref.Acquire(ctx, ticket, func(conn *net.UnixConn) error { return binary.Read(conn, binary.LittleEndian, &t) })
+	ref, err := mapref.Acquire(ctx, token, func(conn *net.UnixConn) error { return binary.Read(conn, binary.LittleEndian, &t) })
 	if err != nil {
 		return nil, err
 	}
-	i := &imported{ref: held, done: make(chan struct{})}
+	i := &imported{ref: ref, done: make(chan struct{})}
 	b := &block{size: t.Size}
 	i.memory, err = b.open(int(ordinal), func() error { return b.mapFrom(t) })
 	if err != nil {
-		held.Close()
+		ref.Close()
 		return nil, fmt.Errorf("GPU %d: %w", ordinal, err)
 	}
 	go func() {
 		defer close(i.done)
-		held.Wait()
+		ref.Wait()
 		_ = i.memory.Close() // it fails only in a crashed context, which every copy reports
-		held.Close()
+		ref.Close()
 	}()
 	return i, nil
 }
@@ -124,7 +125,7 @@ func (ordinal importer) Scratch(size int64) (region.Import, error) {
 	if err != nil {
 		return nil, err
 	}
-	return inner{memory}, nil
+	return internalMemory{memory}, nil
 }
 
 func (i *imported) Close() error {
@@ -147,7 +148,7 @@ func (b *block) mapFrom(t exportInfo) error {
 		if err != nil {
 			return err
 		}
-		// The terms are a peer's word, and a kernel that strayed would crash the context.
+		// The range comes from a peer, and a kernel that went out of bounds would crash the context.
 		start, size, err := c.Mapping(b.mapping.start)
 		size -= int64(b.mapping.start - start)
 		if err == nil && (t.Off < 0 || t.Off > size-t.Size) {

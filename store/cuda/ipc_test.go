@@ -23,7 +23,7 @@ func wantMapped(t *testing.T, request *ferry.Request) {
 	}
 }
 
-func wantStaged(t *testing.T, request *ferry.Request, reason ...string) {
+func wantFallback(t *testing.T, request *ferry.Request, reason ...string) {
 	t.Helper()
 	Check(t, request.Wait())
 	WantError(t, request.Fallback(), nil, reason...)
@@ -32,7 +32,7 @@ func wantStaged(t *testing.T, request *ferry.Request, reason ...string) {
 	}
 }
 
-// source returns memory on the twin's GPU that opts in to being mapped.
+// source returns memory on the helper's GPU that opts in to being mapped.
 func (s scene) source(content []byte) tensor {
 	m := s.tensor(Must(s.driver.Count())-1, content)
 	Must(s.Share(m.All(), ferry.ShareOptions{Access: ferry.Read, Mappable: true}))
@@ -51,9 +51,9 @@ func TestConformanceOfMappings(t *testing.T) {
 }
 
 func TestScatteredBlocksAreReadAndWrittenByMappings(t *testing.T) {
-	s := patient(t, cudatest.Use(t))
-	w := newTwin(t, s)
-	w.do("Lend", 0)
+	s := newSceneWithoutTimeout(t, cudatest.Use(t))
+	w := newHelper(t, s)
+	w.do("ShareBlocks", 0)
 	blocks, mine := Must(w.Peer.Open(w.Ctx, "blocks")), s.source(make([]byte, poolSize))
 	wantMapped(t, w.Start(reversed(mine.Region), blocks.All(), "read"))
 	WantBytes(t, mine.content(), Noise(1, poolSize))
@@ -71,14 +71,14 @@ func TestScatteredBlocksAreReadAndWrittenByMappings(t *testing.T) {
 }
 
 func TestAHandleIsOpenedOnceAndClosedByItsLastUser(t *testing.T) {
-	double := cudatest.UseDouble(t)
-	s := patient(t, double.Driver)
-	w := newTwin(t, s)
-	w.do("Lend", 0)
-	opened, closed := double.Calls(opens), double.Calls(closes)
+	fake := cudatest.UseFake(t)
+	s := newSceneWithoutTimeout(t, fake.Driver)
+	w := newHelper(t, s)
+	w.do("ShareBlocks", 0)
+	opened, closed := fake.Calls(opens), fake.Calls(closes)
 	want := func(o, c int) {
 		t.Helper()
-		if gotO, gotC := double.Calls(opens)-opened, double.Calls(closes)-closed; gotO != o || gotC != c {
+		if gotO, gotC := fake.Calls(opens)-opened, fake.Calls(closes)-closed; gotO != o || gotC != c {
 			t.Fatalf("got %d opens and %d closes, want %d and %d", gotO, gotC, o, c)
 		}
 	}
@@ -102,15 +102,15 @@ func TestAHandleIsOpenedOnceAndClosedByItsLastUser(t *testing.T) {
 }
 
 func TestCopiesBetweenGPUsOutlastThePeerAccessOfAMapping(t *testing.T) {
-	double := cudatest.UseDouble(t)
-	s := patient(t, double.Driver)
-	w := newTwin(t, s)
+	fake := cudatest.UseFake(t)
+	s := newSceneWithoutTimeout(t, fake.Driver)
+	w := newHelper(t, s)
 	pool, to, from := w.pool(), s.tensor(0, make([]byte, 8)), s.tensor(1, Noise(2, 8))
 	wantMapped(t, w.Start(to.All(), pool.Range(0, 8), ""))
 
-	resume, before := double.Pause(), double.Calls("cuMemcpyAsync")
+	resume, before := fake.Pause(), fake.Calls("cuMemcpyAsync")
 	copied := Begin(func() error { return s.copy(to.All(), from.All()) })
-	Eventually(t, "the copy to be queued", func() bool { return double.Calls("cuMemcpyAsync") > before })
+	Eventually(t, "the copy to be queued", func() bool { return fake.Calls("cuMemcpyAsync") > before })
 	unmapped := Begin(pool.Close)
 	WantPending(t, unmapped, "the unmapping")
 	resume()
@@ -120,8 +120,8 @@ func TestCopiesBetweenGPUsOutlastThePeerAccessOfAMapping(t *testing.T) {
 }
 
 func TestAMappingOutlivesItsShareButNoReadDoes(t *testing.T) {
-	s := patient(t, cudatest.Use(t))
-	w := newTwin(t, s)
+	s := newSceneWithoutTimeout(t, cudatest.Use(t))
+	w := newHelper(t, s)
 	pool, mine := w.pool(), s.source(make([]byte, poolSize))
 	wantMapped(t, w.Start(mine.All(), pool.All(), ""))
 	w.do("Reuse", 2)
@@ -136,77 +136,77 @@ func TestAMappingOutlivesItsShareButNoReadDoes(t *testing.T) {
 }
 
 func TestAFrozenOwnerConfirmsNothingAndHoldsNothing(t *testing.T) {
-	s := patient(t, cudatest.Use(t))
-	w := newTwin(t, s)
-	pool, mine, lent := w.pool(), s.source(make([]byte, poolSize)), s.source(Noise(2, poolSize))
+	s := newSceneWithoutTimeout(t, cudatest.Use(t))
+	w := newHelper(t, s)
+	pool, mine, src := w.pool(), s.source(make([]byte, poolSize)), s.source(Noise(2, poolSize))
 	wantMapped(t, w.Start(mine.All(), pool.All(), ""))
 	Check(t, w.Freeze())
 	ctx, cancel := context.WithCancel(w.Ctx)
 	defer cancel()
 	read := Begin(func() error { return s.Copy(ctx, mine.All(), pool.All(), ferry.CopyOptions{Notify: []byte("read")}) })
-	write := w.Start(pool.All(), lent.All(), "written")
+	write := w.Start(pool.All(), src.All(), "written")
 	WantPending(t, read, "the read")
 	cancel()
 	WantError(t, Await(t, read, "the read"), context.Canceled)
 	Check(t, Await(t, Begin(write.Close), "the write to close"))
-	Must(lent.WriteAt(Noise(3, poolSize), 0))
+	Must(src.WriteAt(Noise(3, poolSize), 0))
 
 	Check(t, w.Thaw())
-	wantMapped(t, w.Start(pool.Range(0, 1), mine.Range(0, 1), "")) // follows the stray pull
+	wantMapped(t, w.Start(pool.Range(0, 1), mine.Range(0, 1), "")) // follows the abandoned write
 	w.do("Want", 1)
 	w.do("Quiet", 0)
 }
 
-func TestAWriteThatIsCancelledUnderItsOwnerLandsNoLaterBytes(t *testing.T) {
-	s := patient(t, cudatest.UseDouble(t).Driver)
-	w := newTwin(t, s)
-	pool, lent := w.pool(), s.source(Noise(1, poolSize))
-	wantMapped(t, w.Start(pool.All(), lent.All(), ""))
+func TestAWriteThatIsCancelledUnderItsOwnerAppliesNoLaterBytes(t *testing.T) {
+	s := newSceneWithoutTimeout(t, cudatest.UseFake(t).Driver)
+	w := newHelper(t, s)
+	pool, src := w.pool(), s.source(Noise(1, poolSize))
+	wantMapped(t, w.Start(pool.All(), src.All(), ""))
 	w.do("Stall", 0)
-	write := w.Start(pool.All(), lent.All(), "written")
+	write := w.Start(pool.All(), src.All(), "written")
 	w.do("Stalled", 0)
 	Check(t, errors.Join(w.Freeze(), write.Close()))
-	Must(lent.WriteAt(Noise(2, poolSize), 0))
+	Must(src.WriteAt(Noise(2, poolSize), 0))
 
 	Check(t, w.Thaw())
 	w.do("Go", 0)
-	wantMapped(t, w.Start(pool.Range(0, 1), s.source(Noise(1, poolSize)).Range(0, 1), "")) // follows the stray pull
+	wantMapped(t, w.Start(pool.Range(0, 1), s.source(Noise(1, poolSize)).Range(0, 1), "")) // follows the abandoned write
 	w.do("Want", 1)
 	w.do("Quiet", 0)
 }
 
 func TestAWriteWhoseSourceClosesDoesNotBlameThePeer(t *testing.T) {
-	s := patient(t, cudatest.UseDouble(t).Driver)
-	w := newTwin(t, s)
-	pool, lent := w.pool(), s.source(Noise(1, poolSize))
-	wantMapped(t, w.Start(pool.All(), lent.All(), ""))
+	s := newSceneWithoutTimeout(t, cudatest.UseFake(t).Driver)
+	w := newHelper(t, s)
+	pool, src := w.pool(), s.source(Noise(1, poolSize))
+	wantMapped(t, w.Start(pool.All(), src.All(), ""))
 	w.do("Stall", 0)
-	write := w.Start(pool.All(), lent.All(), "")
+	write := w.Start(pool.All(), src.All(), "")
 	w.do("Stalled", 0)
-	Check(t, lent.Close())
+	Check(t, src.Close())
 	w.do("Go", 0)
 	WantError(t, write.Wait(), ferry.ErrClosed)
 }
 
 func TestAKilledOwnerIsUnmapped(t *testing.T) {
-	double := cudatest.UseDouble(t)
-	s := patient(t, double.Driver)
-	w := newTwin(t, s)
-	pool, mine, closed := w.pool(), s.tensor(0, make([]byte, poolSize)), double.Calls(closes)
+	fake := cudatest.UseFake(t)
+	s := newSceneWithoutTimeout(t, fake.Driver)
+	w := newHelper(t, s)
+	pool, mine, closed := w.pool(), s.tensor(0, make([]byte, poolSize)), fake.Calls(closes)
 	read := w.Start(conformance.Endless(mine.Region), conformance.Endless(pool), "")
 	Eventually(t, "the read to begin", func() bool { return read.Stats().Bytes > 0 })
 	Check(t, w.Kill())
 	WantError(t, read.Wait(), ferry.ErrPeerLost)
-	Eventually(t, "the mapping to end", func() bool { return double.Calls(closes) == closed+1 })
+	Eventually(t, "the mapping to end", func() bool { return fake.Calls(closes) == closed+1 })
 }
 
-// The double fails the test if memory is freed while another process has it mapped.
-func TestMemoryIsFreedOnlyOnceAFrozenImporterHasLetGo(t *testing.T) {
-	for name, end := range map[string]func(*twin) error{"thawed": (*twin).Thaw, "killed": (*twin).Kill} {
+// The fake fails the test if memory is freed while another process has it mapped.
+func TestMemoryIsFreedOnlyOnceAFrozenImporterHasUnmapped(t *testing.T) {
+	for name, end := range map[string]func(*helper) error{"thawed": (*helper).Thaw, "killed": (*helper).Kill} {
 		t.Run(name, func(t *testing.T) {
 			driver := cudatest.Use(t)
-			s := patient(t, driver)
-			w := newTwin(t, s)
+			s := newSceneWithoutTimeout(t, driver)
+			w := newHelper(t, s)
 			memory := Must(cuda.Alloc(Must(driver.Count())-1, poolSize))
 			Must(memory.WriteAt(Noise(2, poolSize), 0))
 			Must(s.Share(Must(s.Attach(memory)).All(), mappable))
@@ -227,33 +227,33 @@ func TestMemoryIsFreedOnlyOnceAFrozenImporterHasLetGo(t *testing.T) {
 	}
 }
 
-func TestCopiesThatCannotBeMappedAreStagedAndSayWhy(t *testing.T) {
-	double := cudatest.UseDouble(t)
-	s := patient(t, double.Driver)
-	w := newTwin(t, s)
+func TestCopiesThatCannotBeMappedFallBackAndSayWhy(t *testing.T) {
+	fake := cudatest.UseFake(t)
+	s := newSceneWithoutTimeout(t, fake.Driver)
+	w := newHelper(t, s)
 	pool, mine, host := w.pool(), s.tensor(0, make([]byte, poolSize)), s.host(make([]byte, poolSize))
 
-	wantStaged(t, w.Start(host.All(), pool.All(), ""), "not GPU memory")
+	wantFallback(t, w.Start(host.All(), pool.All(), ""), "not GPU memory")
 	WantBytes(t, host.Bytes(), Noise(1, poolSize))
 
-	double.Fail(opens+"_v2", 1, cu.OutOfMemory)
-	wantStaged(t, w.Start(mine.All(), pool.All(), ""), opens, "out of memory")
+	fake.Fail(opens+"_v2", 1, cu.OutOfMemory)
+	wantFallback(t, w.Start(mine.All(), pool.All(), ""), opens, "out of memory")
 	WantBytes(t, mine.content(), Noise(1, poolSize))
 
 	Must(mine.WriteAt(Noise(2, poolSize), 0))
 	Must(s.Share(mine.All(), ferry.ShareOptions{Access: ferry.Read}))
-	wantStaged(t, w.Start(pool.All(), mine.All(), ""), "in no Mappable share")
+	wantFallback(t, w.Start(pool.All(), mine.All(), ""), "in no Mappable share")
 	w.do("Want", 2)
 
 	w.do("RefuseToOpen", 0)
-	wantStaged(t, w.Start(pool.All(), s.source(Noise(3, poolSize)).All(), "written"), "the peer says", opens)
+	wantFallback(t, w.Start(pool.All(), s.source(Noise(3, poolSize)).All(), "written"), "the peer says", opens)
 	w.do("Notified", 3)
 }
 
 func TestSharesThatCannotBeMappedSayWhy(t *testing.T) {
 	const granule = 64 << 10
-	double := cudatest.UseDouble(t)
-	s := newScene(t, double.Driver)
+	fake := cudatest.UseFake(t)
+	s := newScene(t, fake.Driver)
 	p := conformance.Connect(t, conformance.NewAgent(t, "initiator", ferry.Config{}), s.Ticket())
 	mine := scene{p.Initiator, t, s.driver}.tensor(0, make([]byte, 100))
 	plain := s.tensor(0, Noise(1, 100))
@@ -262,14 +262,14 @@ func TestSharesThatCannotBeMappedSayWhy(t *testing.T) {
 	try := func(r *ferry.Region, reason string) error {
 		share := Must(s.Share(r.Range(0, 100), mappable))
 		defer func() { Check(t, share.Close()) }()
-		wantStaged(t, p.Start(mine.All(), Must(p.Peer.Open(p.Ctx, share.Name())).All(), ""), reason)
+		wantFallback(t, p.Start(mine.All(), Must(p.Peer.Open(p.Ctx, share.Name())).All(), ""), reason)
 		return share.Fallback()
 	}
-	double.Fail("cuIpcGetMemHandle", 1, cu.OutOfMemory)
+	fake.Fail("cuIpcGetMemHandle", 1, cu.OutOfMemory)
 	for reason, r := range map[string]*ferry.Region{
 		"cuIpcGetMemHandle":   plain.Region,
 		"under 1048576 bytes": s.host(make([]byte, 100)),
-		"cuMemMap":            s.closedFirst(Must(s.Attach(Must(cuda.Wrap(uintptr(double.Map(0, granule, granule, granule)), granule))))),
+		"cuMemMap":            s.closedFirst(Must(s.Attach(Must(cuda.Wrap(uintptr(fake.Map(0, granule, granule, granule)), granule))))),
 	} {
 		WantError(t, try(r, reason), nil, reason)
 	}

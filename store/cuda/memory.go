@@ -13,7 +13,7 @@
 // Memory that has been in a share with [ferry.ShareOptions.Mappable] may be mapped by other processes even after it is
 // closed. See [Memory.Released] for when it may be freed.
 //
-// This package has run only against a test double of the driver, and never on a GPU.
+// This package has run only against a fake of the driver, and never on a GPU.
 package cuda
 
 import (
@@ -36,15 +36,15 @@ import (
 // Memory is a store for [ferry.Agent.Attach]. Its methods may be called from any goroutine, at the same time, and
 // leave the thread's current context as it was.
 type Memory struct {
-	driverHook
+	capabilitiesHook
 	b *block
 }
 
 var _ ferry.Store = (*Memory)(nil)
 
-type driverHook = hook.To[*region.Capabilities]
+type capabilitiesHook = hook.To[*region.Capabilities]
 
-// A block is a stretch of device memory. It and its device may be used only under its guard.
+// A block is a range of device memory. It and its device may be used only under its guard.
 type block struct {
 	device  *device
 	start   cu.Address
@@ -60,7 +60,7 @@ type block struct {
 
 	exporting sync.Mutex
 	server    *mapref.Server
-	// refs counts the Memory until it is closed, its exposures to cards, and all its importers as one.
+	// refs counts the Memory until it is closed, its exposures to NICs, and all its importers as one.
 	refs     atomic.Int32
 	released chan struct{}
 }
@@ -121,14 +121,14 @@ func (b *block) open(ordinal int, setUp func() error) (_ *Memory, err error) {
 	if err != nil {
 		return nil, err
 	}
-	reserve.join(b.device)
+	reserve.ref(b.device)
 	if err := setUp(); err != nil {
 		return nil, errors.Join(err, b.release())
 	}
 	b.refs.Store(1)
 	b.released = make(chan struct{})
 	m := &Memory{b: b}
-	m.driverHook = hook.New(&region.Capabilities{Self: m, Path: "cuda", Batcher: b, MultiStore: true, Device: b, Exporter: b, Importer: importer(ordinal)})
+	m.capabilitiesHook = hook.New(&region.Capabilities{Self: m, Path: "cuda", Batcher: b, MultiStore: true, Device: b, Exporter: b, Importer: importer(ordinal)})
 	return m, nil
 }
 
@@ -209,8 +209,8 @@ func (m *Memory) Fallback() error {
 	return nil
 }
 
-func (b *block) noteFallback(what string, cause error) {
-	err := fmt.Errorf("buffers stand in for %s: %w", what, cause)
+func (b *block) setFallback(what string, cause error) {
+	err := fmt.Errorf("copying through buffers instead of %s: %w", what, cause)
 	b.fallback.Store(&err)
 }
 
@@ -244,5 +244,5 @@ func (b *block) release() (err error) {
 	if b.owned {
 		err = b.device.context.Do(func(c cu.Current) error { return c.Free(b.start) })
 	}
-	return errors.Join(err, reserve.leave(), b.device.release())
+	return errors.Join(err, reserve.unref(), b.device.release())
 }

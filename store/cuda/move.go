@@ -17,20 +17,20 @@ type blockSet struct {
 	devices []*device
 }
 
-func (p *blockSet) add(b *block) {
-	p.guards.Add(&b.guard)
-	if !slices.Contains(p.devices, b.device) {
-		p.devices = append(p.devices, b.device)
+func (set *blockSet) add(b *block) {
+	set.guards.Add(&b.guard)
+	if !slices.Contains(set.devices, b.device) {
+		set.devices = append(set.devices, b.device)
 	}
 }
 
-// visit gives each device its turn. It holds one queue at a time, so batches cannot wait for each other in a ring.
-func (p *blockSet) visit(work func(*device, *queue) error) error {
-	if !p.guards.Acquire() {
+// eachDevice calls work for each device. It holds one queue at a time, so batches cannot deadlock.
+func (set *blockSet) eachDevice(work func(*device, *queue) error) error {
+	if !set.guards.Acquire() {
 		return errMemoryClosed
 	}
-	defer p.guards.Release()
-	for _, d := range p.devices {
+	defer set.guards.Release()
+	for _, d := range set.devices {
 		if err := d.withQueue(func(q *queue) error { return work(d, q) }); err != nil {
 			return fmt.Errorf("GPU %d: %w", d.ordinal, err)
 		}
@@ -40,11 +40,11 @@ func (p *blockSet) visit(work func(*device, *queue) error) error {
 
 // Move copies between blocks of any devices and host memory, which is most often a staging buffer.
 func (*block) Move(write bool, pieces []store.Piece) error {
-	var p blockSet
+	var set blockSet
 	for i := range pieces {
-		p.add(pieces[i].Batcher.(*block))
+		set.add(pieces[i].Batcher.(*block))
 	}
-	return p.visit(func(d *device, q *queue) error {
+	return set.eachDevice(func(d *device, q *queue) error {
 		for _, piece := range pieces {
 			b := piece.Batcher.(*block)
 			if b.device != d {
@@ -98,7 +98,7 @@ func relay(moves []region.Move) error {
 }
 
 // ends returns the block whose device makes a move, which is the destination if it can be, and the other side.
-func ends(m *region.Move) (near *block, nearOff int64, far *region.Region, farOff int64, write bool) {
+func ends(m *region.Move) (own *block, ownOff int64, other *region.Region, otherOff int64, write bool) {
 	if m.Dst.Device != nil {
 		return m.Dst.Device.(*block), m.DstOff, m.Src, m.SrcOff, true
 	}
@@ -107,28 +107,28 @@ func ends(m *region.Move) (near *block, nearOff int64, far *region.Region, farOf
 
 // Copy copies between blocks of any devices and host regions.
 func (*block) Copy(moves []region.Move, lock bool) error {
-	var p blockSet
+	var set blockSet
 	var sources guard.Set
 	for i := range moves {
-		near, _, far, _, _ := ends(&moves[i])
-		p.add(near)
-		if far.Device != nil {
-			sources.Add(&far.Device.(*block).guard)
+		own, _, other, _, _ := ends(&moves[i])
+		set.add(own)
+		if other.Device != nil {
+			sources.Add(&other.Device.(*block).guard)
 		}
 	}
-	p.guards = append(p.guards, sources...)
+	set.guards = append(set.guards, sources...)
 
 	var relayed []region.Move
-	err := p.visit(func(d *device, q *queue) (err error) {
+	err := set.eachDevice(func(d *device, q *queue) (err error) {
 		s := reachability{queue: q, lock: lock}
 		for i := 0; i < len(moves) && err == nil; i++ {
 			m := &moves[i]
-			switch near, nearOff, far, farOff, write := ends(m); {
-			case near.device != d:
-			case far.Device == nil:
-				err = q.addHost(write, near, nearOff, far.Memory[farOff:][:m.Len], s.reaches(near, far))
-			case far.Device.(*block).device == d || s.reaches(near, far):
-				err = q.add(near.start.Plus(nearOff), far.Device.(*block).start.Plus(farOff), m.Len)
+			switch own, ownOff, other, otherOff, write := ends(m); {
+			case own.device != d:
+			case other.Device == nil:
+				err = q.addHost(write, own, ownOff, other.Memory[otherOff:][:m.Len], s.reaches(own, other))
+			case other.Device.(*block).device == d || s.reaches(own, other):
+				err = q.add(own.start.Plus(ownOff), other.Device.(*block).start.Plus(otherOff), m.Len)
 			default:
 				relayed = append(relayed, *m)
 			}
@@ -151,42 +151,42 @@ type reachability struct {
 	known   map[*region.Region]bool
 }
 
-func (s *reachability) reaches(near *block, far *region.Region) bool {
-	if far == s.latest {
+func (s *reachability) reaches(own *block, other *region.Region) bool {
+	if other == s.latest {
 		return s.reached
 	}
-	reached, ok := s.known[far]
+	reached, ok := s.known[other]
 	if !ok {
 		if s.known == nil {
 			s.known = make(map[*region.Region]bool)
 		}
-		reached = s.ask(near, far)
-		s.known[far] = reached
+		reached = s.ask(own, other)
+		s.known[other] = reached
 	}
-	s.latest, s.reached = far, reached
+	s.latest, s.reached = other, reached
 	return reached
 }
 
-func (s *reachability) ask(near *block, far *region.Region) bool {
-	if far.Device != nil {
-		source := far.Device.(*block)
-		err := near.device.checkReach(s.queue, source)
+func (s *reachability) ask(own *block, other *region.Region) bool {
+	if other.Device != nil {
+		source := other.Device.(*block)
+		err := own.device.checkReach(s.queue, source)
 		if err != nil {
-			near.noteFallback("direct access between GPUs", err)
-			source.noteFallback("direct access between GPUs", err)
+			own.setFallback("direct access between GPUs", err)
+			source.setFallback("direct access between GPUs", err)
 		}
 		return err == nil
 	}
-	if !far.PageLock.Held() && (!s.lock || far.Size < smallestLock) {
+	if !other.PageLock.Held() && (!s.lock || other.Size < smallestLock) {
 		return false
 	}
-	start := cu.AddressOf(far.Memory)
-	err := far.PageLock.Take(func() (func() error, error) { return lockPages(near.device, start, far.Size) })
+	start := cu.AddressOf(other.Memory)
+	err := other.PageLock.Take(func() (func() error, error) { return lockPages(own.device, start, other.Size) })
 	if err == nil {
 		err = s.queue.CheckReach(start)
 	}
 	if err != nil {
-		near.noteFallback("page-locking a host region", err)
+		own.setFallback("page-locking a host region", err)
 	}
 	return err == nil
 }

@@ -12,20 +12,20 @@ import (
 // smallestLock is the size of region below which bouncing costs less than locking.
 const smallestLock = 64 << 10
 
-// A span is whole pages, of the host's size.
-type span struct{ start, end cu.Address }
+// A pageRange is whole pages, of the host's size.
+type pageRange struct{ start, end cu.Address }
 
-func pagesOf(start cu.Address, size int64) span {
+func pagesOf(start cu.Address, size int64) pageRange {
 	page := cu.Address(os.Getpagesize())
-	return span{start &^ (page - 1), (start.Plus(size) + page - 1) &^ (page - 1)}
+	return pageRange{start &^ (page - 1), (start.Plus(size) + page - 1) &^ (page - 1)}
 }
 
 // locked is what this package has page-locked. The driver cannot tell that from the program's own locks, but
 // ours end when their region closes, so no other region may count on them.
 var locked = struct {
 	sync.Mutex
-	spans map[span]bool // false if unlocking has failed, so that the driver may still have the pages of that time
-}{spans: make(map[span]bool)}
+	pageRanges map[pageRange]bool // false if unlocking has failed, so that the driver may still have the pages of that time
+}{pageRanges: make(map[pageRange]bool)}
 
 // lockPages page-locks host memory, unless its owner has, as PyTorch does for pinned tensors.
 func lockPages(d *device, start cu.Address, size int64) (unlock func() error, err error) {
@@ -33,7 +33,7 @@ func lockPages(d *device, start cu.Address, size int64) (unlock func() error, er
 	locked.Lock()
 	defer locked.Unlock()
 	stale := false
-	for other, inUse := range locked.spans {
+	for other, inUse := range locked.pageRanges {
 		if other.start < pages.end && pages.start < other.end {
 			if inUse {
 				return nil, errors.New("it shares pages with another region that is locked")
@@ -47,14 +47,14 @@ func lockPages(d *device, start cu.Address, size int64) (unlock func() error, er
 	if err := d.context.Do(func(c cu.Current) error { return c.Lock(start, size) }); err != nil {
 		return nil, err
 	}
-	locked.spans[pages] = true
+	locked.pageRanges[pages] = true
 	d.retain() // the lock would end with the context
 	return func() error {
 		locked.Lock()
 		err := d.context.Do(func(c cu.Current) error { return c.Unlock(start) })
-		locked.spans[pages] = false
+		locked.pageRanges[pages] = false
 		if err == nil {
-			delete(locked.spans, pages)
+			delete(locked.pageRanges, pages)
 		}
 		locked.Unlock()
 		return errors.Join(err, d.release())
@@ -73,7 +73,7 @@ type lockedReserve struct {
 	err     error
 }
 
-func (r *lockedReserve) join(d *device) {
+func (r *lockedReserve) ref(d *device) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.blocks++
@@ -97,11 +97,11 @@ func (r *lockedReserve) lock(d *device, c cu.Current) error {
 		}
 		r.unlocks = append(r.unlocks, unlock)
 	}
-	// One device answers for all: the address is the host's only if each of them can use that.
+	// One device is enough to ask: the address is the host's only if each of them can use that.
 	return c.CheckReach(cu.Address(r.buffers.Addresses[0]))
 }
 
-func (r *lockedReserve) leave() (first error) {
+func (r *lockedReserve) unref() (first error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.blocks--
@@ -123,7 +123,7 @@ func (r *lockedReserve) reaches(b *block, memory []byte) bool {
 		return false
 	}
 	if r.err != nil && b.fallback.Load() == nil {
-		b.noteFallback("page-locking the staging buffers", r.err)
+		b.setFallback("page-locking the staging buffers", r.err)
 	}
 	return r.err == nil
 }

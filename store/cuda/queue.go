@@ -35,12 +35,12 @@ type queue struct {
 
 // add takes a copy between addresses that the device reaches.
 func (q *queue) add(dst, src cu.Address, n int64) error {
-	err := q.place(false)
+	err := q.pushLatest(false)
 	q.latest = cu.Row{Dst: dst, Src: src, Size: n}
 	return err
 }
 
-func (q *queue) place(alone bool) error {
+func (q *queue) pushLatest(alone bool) error {
 	r := q.latest
 	q.latest.Size = 0
 	if r.Size >= engineFrom || (alone && r.Size > 0) {
@@ -49,7 +49,7 @@ func (q *queue) place(alone bool) error {
 	}
 	for off := int64(0); off < r.Size; off += rowBytes {
 		if len(q.table) == cap(q.table) {
-			if err := q.run(); err != nil {
+			if err := q.launchAndWait(); err != nil {
 				return err
 			}
 		}
@@ -60,17 +60,17 @@ func (q *queue) place(alone bool) error {
 
 // flush returns once every copy that has been added is done.
 func (q *queue) flush() error {
-	if err := q.place(len(q.table) == 0); err != nil {
+	if err := q.pushLatest(len(q.table) == 0); err != nil {
 		return err
 	}
-	if err := q.run(); err != nil {
+	if err := q.launchAndWait(); err != nil {
 		return err
 	}
-	return q.deliver()
+	return q.copyOutAll()
 }
 
 // run empties the table and the stream.
-func (q *queue) run() error {
+func (q *queue) launchAndWait() error {
 	if len(q.table) > 0 {
 		q.busy = true
 		if err := q.Launch(q.stream, q.kernel, q.table); err != nil {
@@ -105,7 +105,7 @@ func (q *queue) abandon() {
 		_ = q.Drain(q.stream)
 	}
 	q.table, q.busy, q.latest = q.table[:0], false, cu.Row{}
-	q.forget()
+	q.reset()
 }
 
 const (
@@ -117,14 +117,14 @@ const (
 // A bounce is a queue's page-locked buffer, for host memory that the device cannot reach. The driver is never
 // given such memory, since its copies would then be neither asynchronous nor batched.
 type bounce struct {
-	buffer     []byte
-	used       int
-	last       *block // of the latest copy through the buffer
-	deliveries []delivery
+	buffer  []byte
+	used    int
+	last    *block // of the latest copy through the buffer
+	pending []copyOut
 }
 
-// A delivery is bytes that the device is putting in the buffer, and where they belong.
-type delivery struct{ to, from []byte }
+// A copyOut is bytes that the device is putting in the buffer, and their destination.
+type copyOut struct{ to, from []byte }
 
 // addBounced takes a copy between a block and any host memory, which may be touched until the queue is flushed.
 func (q *queue) addBounced(write bool, b *block, off int64, memory []byte) error {
@@ -145,7 +145,7 @@ func (q *queue) addBounced(write bool, b *block, off int64, memory []byte) error
 				return err
 			}
 		} else {
-			dst, src, q.deliveries = src, dst, append(q.deliveries, delivery{memory[:n], part})
+			dst, src, q.pending = src, dst, append(q.pending, copyOut{memory[:n], part})
 		}
 		// Allocations may adjoin, but a copy must not span two.
 		if r := &q.latest; q.last == b && r.Size > 0 && r.Dst.Plus(r.Size) == dst && r.Src.Plus(r.Size) == src {
@@ -158,16 +158,16 @@ func (q *queue) addBounced(write bool, b *block, off int64, memory []byte) error
 	return nil
 }
 
-func (b *bounce) deliver() error {
-	defer b.forget()
+func (b *bounce) copyOutAll() error {
+	defer b.reset()
 	return memcopy.Catch(func() {
-		for _, d := range b.deliveries {
+		for _, d := range b.pending {
 			copy(d.to, d.from)
 		}
 	})
 }
 
-func (b *bounce) forget() {
-	clear(b.deliveries)
-	b.used, b.last, b.deliveries = 0, nil, b.deliveries[:0]
+func (b *bounce) reset() {
+	clear(b.pending)
+	b.used, b.last, b.pending = 0, nil, b.pending[:0]
 }

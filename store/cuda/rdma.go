@@ -11,18 +11,19 @@ import (
 	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
-// Expose holds the block until the exposure is closed, so that it is never freed under a card.
+// Expose keeps a reference to the block until the exposure is closed, so that it is never freed while a NIC has it
+// registered.
 func (b *block) Expose() (e region.Exposure, err error) {
 	if !b.guard.Acquire() {
 		return e, errMemoryClosed
 	}
 	defer b.guard.Release()
 	if b.managed { // registering it may well succeed, so that is no probe
-		return e, errors.New("the memory is managed, so its pages may move from under a card")
+		return e, errors.New("the memory is managed, so its pages may move while a NIC uses them")
 	}
 	d := b.device
-	support := d.context.CardSupport()
-	if support.Refused {
+	support := d.context.NICSupport()
+	if support.Unsupported {
 		return e, fmt.Errorf("GPU %d does not support GPUDirect RDMA", d.ordinal)
 	}
 	gpu := &nic.GPU{Ordinal: d.ordinal, DMABuf: -1}
@@ -46,7 +47,7 @@ func (b *block) Expose() (e region.Exposure, err error) {
 	case support.Flushes:
 		e.Flush = d.flush
 	default:
-		e.Unseen = fmt.Errorf("GPU %d neither orders a card's writes before its kernels, nor can be flushed", d.ordinal)
+		e.Unseen = fmt.Errorf("GPU %d neither orders a NIC's writes before its kernels, nor can be flushed", d.ordinal)
 	}
 	b.refs.Add(1)
 	e.Close = func() (err error) {

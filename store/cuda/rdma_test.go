@@ -20,16 +20,16 @@ import (
 )
 
 const (
-	cardSize = 2 << 20
+	rdmaSize = 2 << 20
 	flushes  = "cuFlushGPUDirectRDMAWrites"
 )
 
-// A fabric is libfabric's tcp provider, which knows no GPU unless it is made to reach the double's.
+// A fabric is libfabric's tcp provider, which knows no GPU unless it is made to reach the fake's.
 type fabric struct {
-	cudatest.Double
-	cudatest.CardCounts
-	blind bool
-	risky bool // the test cuts reads short
+	cudatest.Fake
+	cudatest.NICCounts
+	hostOnly     bool
+	cancelsReads bool
 
 	soft    *softnic.Network // stands in for the provider, unless it is nil
 	options softnic.Options
@@ -37,20 +37,20 @@ type fabric struct {
 
 func newFabric(t *testing.T) *fabric {
 	fabrictest.Need(t)
-	return &fabric{Double: cudatest.UseDouble(t)}
+	return &fabric{Fake: cudatest.UseFake(t)}
 }
 
 func (f *fabric) config() ferry.Config {
 	var t ferry.Transport
 	hook.Point(&t, rails.New("fabric", func(listen netip.Addr) ([]nic.Device, error) {
 		if f.soft != nil {
-			return []nic.Device{f.Card(f.soft.NewDevice(f.options), &f.CardCounts)}, nil
+			return []nic.Device{f.NIC(f.soft.NewDevice(f.options), &f.NICCounts)}, nil
 		}
 		devices, err := ofi.Open(ofi.Options{Provider: "tcp", Listen: listen})
-		for i := 0; i < len(devices) && !f.blind; i++ {
-			devices[i] = f.Card(devices[i], &f.CardCounts)
-			if !f.risky {
-				devices[i] = readingCard{devices[i]}
+		for i := 0; i < len(devices) && !f.hostOnly; i++ {
+			devices[i] = f.NIC(devices[i], &f.NICCounts)
+			if !f.cancelsReads {
+				devices[i] = readingNIC{devices[i]}
 			}
 		}
 		return devices, err
@@ -58,16 +58,16 @@ func (f *fabric) config() ferry.Config {
 	return ferry.Config{Transports: []ferry.Transport{t}}
 }
 
-type readingCard struct{ nic.Device }
+type readingNIC struct{ nic.Device }
 
-func (c readingCard) Info() nic.Info {
+func (c readingNIC) Info() nic.Info {
 	info := c.Device.Info()
 	info.UnsafeReads = nil
 	return info
 }
 
-// cardScene has cardSize bytes of GPU memory at each end. The owner's start as Noise(1).
-type cardScene struct {
+// rdmaScene has rdmaSize bytes of GPU memory at each end. The owner's start as Noise(1).
+type rdmaScene struct {
 	*conformance.Pair
 	t            *testing.T
 	mine, theirs *cuda.Memory
@@ -76,25 +76,25 @@ type cardScene struct {
 	remote       *ferry.Region
 }
 
-func (f *fabric) scene(t *testing.T, access ferry.Access) cardScene {
-	s := cardScene{Pair: conformance.Harness{Config: f.config}.NewPair(t), t: t}
-	s.mine, s.theirs = Must(cuda.Alloc(0, cardSize)), Must(cuda.Alloc(1, cardSize+2*blockSize))
-	Must(s.theirs.WriteAt(Noise(1, cardSize), blockSize))
+func (f *fabric) scene(t *testing.T, access ferry.Access) rdmaScene {
+	s := rdmaScene{Pair: conformance.Harness{Config: f.config}.NewPair(t), t: t}
+	s.mine, s.theirs = Must(cuda.Alloc(0, rdmaSize)), Must(cuda.Alloc(1, rdmaSize+2*blockSize))
+	Must(s.theirs.WriteAt(Noise(1, rdmaSize), blockSize))
 	s.local = Must(s.Initiator.Attach(s.mine))
-	s.share = Must(s.Owner.Share(Must(s.Owner.Attach(s.theirs)).Range(blockSize, cardSize), ferry.ShareOptions{Access: access}))
+	s.share = Must(s.Owner.Share(Must(s.Owner.Attach(s.theirs)).Range(blockSize, rdmaSize), ferry.ShareOptions{Access: access}))
 	s.remote = Must(s.Peer.Open(s.Ctx, s.share.Name()))
 	return s
 }
 
-func (s cardScene) want(m *cuda.Memory, off int64, seed byte) {
+func (s rdmaScene) want(m *cuda.Memory, off int64, seed byte) {
 	s.t.Helper()
-	got := make([]byte, cardSize)
+	got := make([]byte, rdmaSize)
 	Must(m.ReadAt(got, off))
-	WantBytes(s.t, got, Noise(seed, cardSize))
+	WantBytes(s.t, got, Noise(seed, rdmaSize))
 }
 
-// read and write return why they were staged.
-func (s cardScene) read() error {
+// read and write return their fallback reason.
+func (s rdmaScene) read() error {
 	s.t.Helper()
 	request := s.Start(s.local.All(), s.remote.All(), "")
 	Check(s.t, request.Wait())
@@ -102,9 +102,9 @@ func (s cardScene) read() error {
 	return request.Fallback()
 }
 
-func (s cardScene) write() error {
+func (s rdmaScene) write() error {
 	s.t.Helper()
-	Must(s.mine.WriteAt(Noise(2, cardSize), 0))
+	Must(s.mine.WriteAt(Noise(2, rdmaSize), 0))
 	request := s.Start(s.remote.All(), s.local.All(), "written")
 	s.WantNotification("written")
 	s.want(s.theirs, blockSize, 2)
@@ -114,14 +114,14 @@ func (s cardScene) write() error {
 
 func (f *fabric) harness() conformance.Harness {
 	made := 0
-	f.risky = true
+	f.cancelsReads = true
 	return conformance.Harness{
 		Path: "fabric", Config: f.config, OneProcess: f.soft != nil,
 		NewRegion: func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, conformance.Backing) {
 			made++
 			driver := f.For(t)
 			// The attribute counts when a region is attached, so every third is on a GPU that needs flushes.
-			cudatest.Double{Driver: driver}.Set(cu.RDMAOrdering, int32(100*(made%3)))
+			cudatest.Fake{Driver: driver}.Set(cu.RDMAOrdering, int32(100*(made%3)))
 			m := scene{agent, t, driver}.tensor(made/2%2, content)
 			return m.Region, m.Tensor
 		},
@@ -130,20 +130,20 @@ func (f *fabric) harness() conformance.Harness {
 
 func TestConformanceOnLibfabric(t *testing.T) { conformance.Run(t, newFabric(t).harness()) }
 
-func TestConformanceOnSoftCards(t *testing.T) {
-	conformance.Run(t, (&fabric{Double: cudatest.UseDouble(t), soft: new(softnic.Network)}).harness())
+func TestConformanceOnSoftNICs(t *testing.T) {
+	conformance.Run(t, (&fabric{Fake: cudatest.UseFake(t), soft: new(softnic.Network)}).harness())
 }
 
-func TestAWriteToAGPUIsNotDoneWhileItIsInTheCard(t *testing.T) {
-	f := &fabric{Double: cudatest.UseDouble(t), soft: new(softnic.Network), options: softnic.Options{Buffers: true}}
+func TestAWriteToAGPUIsNotDoneWhileItIsInTheNIC(t *testing.T) {
+	f := &fabric{Fake: cudatest.UseFake(t), soft: new(softnic.Network), options: softnic.Options{Buffers: true}}
 	s := f.scene(t, ferry.Read|ferry.Write)
-	Must(s.mine.WriteAt(Noise(2, cardSize), 0))
+	Must(s.mine.WriteAt(Noise(2, rdmaSize), 0))
 	request := s.Start(s.remote.All(), s.local.All(), "")
 	Check(t, errors.Join(request.Wait(), request.Fallback()))
 	s.want(s.theirs, blockSize, 2)
 }
 
-func TestNICsMoveGPUMemoryInPlace(t *testing.T) {
+func TestNICsMoveGPUMemoryZeroCopy(t *testing.T) {
 	for name, dmaBuf := range map[string]int32{"dma-buf": 1, "peer_memory": -1} {
 		t.Run(name, func(t *testing.T) {
 			f := newFabric(t)
@@ -151,8 +151,8 @@ func TestNICsMoveGPUMemoryInPlace(t *testing.T) {
 			s := f.scene(t, ferry.Read|ferry.Write)
 			flushed := f.Calls(flushes)
 			Check(t, errors.Join(s.share.Fallback(), s.read()))
-			if f.Reads.Load() != cardSize || f.Calls(flushes) != flushed {
-				t.Fatalf("cards read %d bytes, with %d flushes", f.Reads.Load(), f.Calls(flushes)-flushed)
+			if f.Reads.Load() != rdmaSize || f.Calls(flushes) != flushed {
+				t.Fatalf("NICs read %d bytes, with %d flushes", f.Reads.Load(), f.Calls(flushes)-flushed)
 			}
 			Check(t, s.write())
 			if (f.DMABufs.Load() == 0) != (dmaBuf < 0) || (f.PeerMemories.Load() == 0) != (dmaBuf > 0) {
@@ -171,10 +171,10 @@ func TestNICsMoveGPUMemoryInPlace(t *testing.T) {
 
 func TestFinePiecesOfGPUMemoryArePackedIntoFrames(t *testing.T) {
 	s := newFabric(t).scene(t, ferry.Read|ferry.Write)
-	wantStaged(t, s.Start(reversed(s.local), reversed(s.remote), ""), "are packed")
+	wantFallback(t, s.Start(reversed(s.local), reversed(s.remote), ""), "are packed")
 	s.want(s.mine, 0, 1)
-	Must(s.mine.WriteAt(Noise(2, cardSize), 0))
-	wantStaged(t, s.Start(reversed(s.remote), reversed(s.local), "written"), "are packed")
+	Must(s.mine.WriteAt(Noise(2, rdmaSize), 0))
+	wantFallback(t, s.Start(reversed(s.remote), reversed(s.local), "written"), "are packed")
 	s.WantNotification("written")
 	s.want(s.theirs, blockSize, 2)
 }
@@ -200,14 +200,14 @@ func TestAReadIsDoneOnlyOnceTheGPUHasBeenFlushed(t *testing.T) {
 	WantError(t, s.write(), nil, "only for reading")
 }
 
-func TestWhatCardsCannotDoIsStagedAndSaysWhy(t *testing.T) {
-	for reason, spoil := range map[string]func(*fabric){
-		"lacks FI_HMEM":              func(f *fabric) { f.blind = true },
+func TestWhatNICsCannotDoFallsBackAndSaysWhy(t *testing.T) {
+	for reason, disable := range map[string]func(*fabric){
+		"lacks FI_HMEM":              func(f *fabric) { f.hostOnly = true },
 		"does not support GPUDirect": func(f *fabric) { f.Set(cu.RDMASupported, 0) },
 	} {
 		t.Run(reason, func(t *testing.T) {
 			f := newFabric(t)
-			spoil(f)
+			disable(f)
 			s := f.scene(t, ferry.Read|ferry.Write)
 			for _, err := range []error{s.share.Fallback(), s.read(), s.write()} {
 				WantError(t, err, nil, reason)
@@ -228,17 +228,17 @@ func TestWhatCardsCannotDoIsStagedAndSaysWhy(t *testing.T) {
 	})
 }
 
-func TestManagedMemoryIsKeptFromCards(t *testing.T) {
-	f := &fabric{Double: cudatest.UseDouble(t), soft: new(softnic.Network)}
-	s, own := f.scene(t, ferry.Read), f.GPU(0).Tensor(make([]byte, cardSize))
+func TestManagedMemoryIsKeptFromNICs(t *testing.T) {
+	f := &fabric{Fake: cudatest.UseFake(t), soft: new(softnic.Network)}
+	s, own := f.scene(t, ferry.Read), f.GPU(0).Tensor(make([]byte, rdmaSize))
 	f.Manage(own.Start)
-	s.mine = Must(cuda.Wrap(uintptr(own.Start), cardSize))
+	s.mine = Must(cuda.Wrap(uintptr(own.Start), rdmaSize))
 	s.local = Must(s.Initiator.Attach(s.mine))
 	defer func() { Check(t, s.local.Close()) }()
 	WantError(t, s.read(), nil, "is managed")
 }
 
-func TestMemoryThatIsClosedBeforeItsRegionIsNotFreedUnderACard(t *testing.T) {
+func TestMemoryThatIsClosedBeforeItsRegionIsNotFreedUnderANIC(t *testing.T) {
 	s := newFabric(t).scene(t, ferry.Read)
 	Check(t, s.mine.Close())
 	WantPending(t, s.mine.Released(), "the memory's release")

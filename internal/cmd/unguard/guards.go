@@ -109,7 +109,7 @@ var guards = []guard{
 		"internal/engine/rma.go", "q.ops[id].flushes != nil", "false",
 	},
 	{
-		1, "an RDMA write to a GPU is read back", gpus, "NotDoneWhileItIsInTheCard",
+		1, "an RDMA write to a GPU is read back", gpus, "NotDoneWhileItIsInTheNIC",
 		"internal/mem/reg/batch.go", "b.Write && cursor.keys.OnGPU", "false",
 	},
 	{
@@ -308,7 +308,7 @@ var guards = []guard{
 		"store/cuda/ipc.go", "if !b.server.Withdraw(func() { _ = b.unref() }) {", "if b.server.Withdraw(func() {}); true {",
 	},
 	{
-		4, "GPU memory is not freed under a card", gpus, "NotFreedUnderACard",
+		4, "GPU memory is not freed under a card", gpus, "NotFreedUnderANIC",
 		"store/cuda/rdma.go", "b.refs.Add(1)", "",
 	},
 

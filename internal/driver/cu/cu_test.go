@@ -25,7 +25,7 @@ func fromToolkit(t *testing.T, variable string) string {
 	return os.Getenv(variable)
 }
 
-// The functions' parameters are checked by the double, which is built with the same header.
+// The functions' parameters are checked by the fake, which is built with the same header.
 func TestTheBindingAgreesWithTheHeader(t *testing.T) {
 	include := fromToolkit(t, "FERRY_TEST_CUDA_INCLUDE")
 	var claims abitest.Claims

@@ -5,7 +5,7 @@ import (
 	"unsafe"
 )
 
-// This file has the calls by which other processes, and RDMA cards, reach device memory.
+// This file has the calls by which other processes, and RDMA NICs, reach device memory.
 
 const (
 	ipcLazyPeerAccess = 1
@@ -49,7 +49,7 @@ func (c Current) Unmap(start Address) error {
 // An Attribute is a CUdevice_attribute.
 type Attribute uint32
 
-// The attributes that matter to cards.
+// The attributes that matter to NICs.
 const (
 	RDMASupported   Attribute = 116
 	RDMAFlushes     Attribute = 117
@@ -57,16 +57,16 @@ const (
 	DMABufSupported Attribute = 124
 )
 
-// CardSupport is what a GPU does for RDMA cards.
-type CardSupport struct {
-	Refused bool // it says that they cannot reach it. An old driver does not say
-	DMABuf  bool
-	Ordered bool // its kernels see what a card has written, with no flush
-	Flushes bool // [Current.Flush] works
+// NICSupport is what a GPU does for RDMA NICs.
+type NICSupport struct {
+	Unsupported bool // it says that they cannot reach it. An old driver does not say
+	DMABuf      bool
+	Ordered     bool // its kernels see what a NIC has written, with no flush
+	Flushes     bool // [Current.Flush] works
 }
 
-// CardSupport promises nothing on which the driver is silent.
-func (c Context) CardSupport() CardSupport {
+// NICSupport promises nothing on which the driver is silent.
+func (c Context) NICSupport() NICSupport {
 	ask := func(a Attribute, otherwise int32) (value int32) {
 		d := c.device
 		if d.driver.call("cuDeviceGetAttribute", uintptr(unsafe.Pointer(&value)), uintptr(a), uintptr(d.handle)) != Success {
@@ -74,13 +74,13 @@ func (c Context) CardSupport() CardSupport {
 		}
 		return value
 	}
-	return CardSupport{
-		Refused: ask(RDMASupported, 1) == 0, DMABuf: ask(DMABufSupported, 0) != 0,
+	return NICSupport{
+		Unsupported: ask(RDMASupported, 1) == 0, DMABuf: ask(DMABufSupported, 0) != 0,
 		Ordered: ask(RDMAOrdering, 0) >= orderingOwner, Flushes: ask(RDMAFlushes, 0)&flushOptionHost != 0,
 	}
 }
 
-// SyncCopies makes the synchronous copies of an allocation return only once they are done, so that no card overtakes one.
+// SyncCopies makes the synchronous copies of an allocation return only once they are done, so that no NIC overtakes one.
 func (c Current) SyncCopies(at Address) error {
 	on := uint32(1)
 	return c.driver.Call("cuPointerSetAttribute", uintptr(unsafe.Pointer(&on)), attributeSyncMemops, uintptr(at))
@@ -93,7 +93,7 @@ func (c Current) DMABuf(at Address, size int64) (int, error) {
 	return int(fd), err
 }
 
-// Flush returns once this context's kernels would see the writes that cards have completed.
+// Flush returns once this context's kernels would see the writes that NICs have completed.
 func (c Current) Flush() error {
 	return c.driver.Call("cuFlushGPUDirectRDMAWrites", flushTarget, flushToOwner)
 }

@@ -29,7 +29,7 @@ func interpret(t *testing.T, rows []Row, size int) (stores map[int]int) {
 			stores[n]++
 		}
 		if bytes.IndexByte(allowed, 0) >= 0 {
-			t.Fatalf("a stray access of %d bytes at %d; a store is %v", n, at, store)
+			t.Fatalf("a bad access of %d bytes at %d; a store is %v", n, at, store)
 		}
 	}}, parse(kernelText)
 	for thread := range uint64(blocksFor(len(rows)) * blockThreads) {

@@ -5,7 +5,7 @@ import (
 	"unsafe"
 )
 
-// An Address is a place in the one space that a process's host memory and devices share.
+// An Address is in the one space that a process's host memory and devices share.
 type Address uintptr
 
 // Plus returns the address n bytes on.
@@ -62,18 +62,18 @@ func (d *Driver) Find(at Address) (Allocation, error) {
 	attributes := [...]uint32{attributeMemoryType, attributeOrdinal, attributeRangeStart, attributeRangeSize, attributeLegacyIPC, attributeManaged}
 	// Each answer has a word to itself, however narrow. CUDA runs only on little-endian hosts.
 	var answers [len(attributes)]uint64
-	var places [len(attributes)]*uint64
-	for i := range places {
-		places[i] = &answers[i]
+	var pointers [len(attributes)]*uint64
+	for i := range pointers {
+		pointers[i] = &answers[i]
 	}
-	err := d.Call("cuPointerGetAttributes", uintptr(len(attributes)), uintptr(unsafe.Pointer(&attributes)), uintptr(unsafe.Pointer(&places)), uintptr(at))
+	err := d.Call("cuPointerGetAttributes", uintptr(len(attributes)), uintptr(unsafe.Pointer(&attributes)), uintptr(unsafe.Pointer(&pointers)), uintptr(at))
 	if result := ResultOf(err); result == InvalidValue || result == InvalidContext {
 		return Allocation{}, nil
 	}
 	return Allocation{MemoryType(answers[0]), int(int32(answers[1])), Address(answers[2]), int64(answers[3]), answers[4] != 0, answers[5] != 0}, err
 }
 
-// Mapping returns the stretch of device memory that backs an address.
+// Mapping returns the range of device memory that backs an address.
 func (c Current) Mapping(at Address) (start Address, size int64, err error) {
 	err = c.driver.Call("cuMemGetAddressRange_v2", uintptr(unsafe.Pointer(&start)), uintptr(unsafe.Pointer(&size)), uintptr(at))
 	return start, size, err

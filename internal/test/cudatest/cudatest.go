@@ -1,5 +1,5 @@
-// Package cudatest gives tests a CUDA driver: a strict double, or the machine's own if FERRY_TEST_GPU is set.
-// The double is in testdata, and is reached through the same binding as a real driver.
+// Package cudatest gives tests a CUDA driver: a strict fake, or the machine's own if FERRY_TEST_GPU is set.
+// The fake is in testdata, and is reached through the same binding as a real driver.
 package cudatest
 
 import (
@@ -23,7 +23,7 @@ import (
 // Real says that tests run on the machine's GPUs.
 var Real = os.Getenv("FERRY_TEST_GPU") != ""
 
-// A Driver is what a test does behind Ferry's back, as the rest of a program would.
+// A Driver lets a test call CUDA without Ferry, as the rest of a program would.
 type Driver struct {
 	*cu.Driver
 	t testing.TB
@@ -43,12 +43,12 @@ func Main(m *testing.M) {
 	leaktest.Main(m)
 }
 
-// Use has the test run on the double or on a GPU. On the double, it fails if it breaks a rule of the driver's or
+// Use has the test run on the fake or on a GPU. On the fake, it fails if it breaks a rule of the driver's or
 // leaves anything behind. It must not run in parallel with others.
 func Use(t testing.TB) Driver {
 	t.Helper()
 	if !Real {
-		return UseDouble(t).Driver
+		return UseFake(t).Driver
 	}
 	d, err := loadReal()
 	Check(t, err)
@@ -74,19 +74,19 @@ func Name(t testing.TB, library string) {
 //go:embed testdata
 var sources embed.FS
 
-// Library returns the path of the double. It has the driver's own name, so its directory on LD_LIBRARY_PATH gives
-// the double to any program.
+// Library returns the path of the fake. It has the driver's own name, so its directory on LD_LIBRARY_PATH gives
+// the fake to any program.
 func Library(t testing.TB) string {
 	t.Helper()
 	path, err := build()
 	if errors.Is(err, errors.ErrUnsupported) {
-		Lacks(t, "way to build the CUDA double", err)
+		Lacks(t, "way to build the CUDA fake", err)
 	}
 	Check(t, err)
 	return path
 }
 
-// build keeps the double in the user's cache, for the many processes that tests start.
+// build keeps the fake in the user's cache, for the many processes that tests start.
 var build = sync.OnceValues(func() (string, error) {
 	cache, cacheErr := os.UserCacheDir()
 	_, linuxErr := os.Stat("/proc/self")
@@ -103,7 +103,7 @@ var build = sync.OnceValues(func() (string, error) {
 	for _, name := range Must(fs.Glob(sources, "testdata/*")) {
 		digest.Write(Must(sources.ReadFile(name)))
 	}
-	path := filepath.Join(cache, "ferry-ci", fmt.Sprintf("cuda-double-%.8x", digest.Sum(nil)), "libcuda.so.1")
+	path := filepath.Join(cache, "ferry-ci", fmt.Sprintf("cuda-fake-%.8x", digest.Sum(nil)), "libcuda.so.1")
 	if _, err := os.Stat(path); err == nil {
 		return path, nil
 	}

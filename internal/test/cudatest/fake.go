@@ -12,19 +12,19 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-var controls = []string{"doubleFail", "doubleCalls", "doubleLive", "doubleViolation", "doublePause", "doubleCrash", "doubleMap", "doubleManage", "doubleSet", "doublePin"}
+var controls = []string{"fakeFail", "fakeCalls", "fakeLive", "fakeViolation", "fakePause", "fakeCrash", "fakeMap", "fakeManage", "fakeSet", "fakeRegister"}
 
-// A Double has the controls that a real driver lacks.
-type Double struct{ Driver }
+// A Fake has the controls that a real driver lacks.
+type Fake struct{ Driver }
 
-// UseDouble is [Use] for a test that cannot run on a GPU.
-func UseDouble(t testing.TB) Double {
+// UseFake is [Use] for a test that cannot run on a GPU.
+func UseFake(t testing.TB) Fake {
 	t.Helper()
 	if Real {
-		t.Skip("this test needs the double")
+		t.Skip("this test needs the fake")
 	}
 	Name(t, Library(t))
-	d := Double{Driver{Must(cu.Load(cu.Library, slices.Concat(forTests, controls)...)), t}}
+	d := Fake{Driver{Must(cu.Load(cu.Library, slices.Concat(forTests, controls)...)), t}}
 	Must(cu.Open())
 	before := d.Live()
 	t.Cleanup(func() {
@@ -39,65 +39,65 @@ func UseDouble(t testing.TB) Double {
 }
 
 // Live counts the references to contexts, and the objects in them.
-func (d Double) Live() (live int) {
-	Check(d.t, d.Call("doubleLive", uintptr(unsafe.Pointer(&live))))
+func (d Fake) Live() (live int) {
+	Check(d.t, d.Call("fakeLive", uintptr(unsafe.Pointer(&live))))
 	return live
 }
 
 // Violation takes the first rule that has been broken since it was last called, or "".
-func (d Double) Violation() string {
+func (d Fake) Violation() string {
 	var text [256]byte
-	Check(d.t, d.Call("doubleViolation", uintptr(unsafe.Pointer(&text))))
+	Check(d.t, d.Call("fakeViolation", uintptr(unsafe.Pointer(&text))))
 	return unix.ByteSliceToString(text[:])
 }
 
 // Calls counts the calls so far of the functions whose names have a prefix.
-func (d Double) Calls(prefix string) (calls int) {
-	Check(d.t, d.Call("doubleCalls", uintptr(unsafe.Pointer(Must(unix.BytePtrFromString(prefix)))), uintptr(unsafe.Pointer(&calls))))
+func (d Fake) Calls(prefix string) (calls int) {
+	Check(d.t, d.Call("fakeCalls", uintptr(unsafe.Pointer(Must(unix.BytePtrFromString(prefix)))), uintptr(unsafe.Pointer(&calls))))
 	return calls
 }
 
 // Fail has a function fail once, at its nth call from now. An nth of zero undoes that, as the test's end does.
-func (d Double) Fail(function string, nth int, result cu.Result) {
+func (d Fake) Fail(function string, nth int, result cu.Result) {
 	name := Must(unix.BytePtrFromString(function))
 	set := func(nth int) {
-		Check(d.t, d.Call("doubleFail", uintptr(unsafe.Pointer(name)), uintptr(nth), uintptr(result)))
+		Check(d.t, d.Call("fakeFail", uintptr(unsafe.Pointer(name)), uintptr(nth), uintptr(result)))
 	}
 	set(nth)
 	d.t.Cleanup(func() { set(0) })
 }
 
 // Set changes an attribute of every device until the test ends. A negative one is unknown, as to an old driver.
-func (d Double) Set(attribute cu.Attribute, value int32) {
-	exchange := func() { Check(d.t, d.Call("doubleSet", uintptr(attribute), uintptr(unsafe.Pointer(&value)))) }
+func (d Fake) Set(attribute cu.Attribute, value int32) {
+	exchange := func() { Check(d.t, d.Call("fakeSet", uintptr(attribute), uintptr(unsafe.Pointer(&value)))) }
 	exchange()
 	d.t.Cleanup(exchange)
 }
 
 // Pause stops every stream before its next piece of work, and every flush.
-func (d Double) Pause() (resume func()) {
-	Check(d.t, d.Call("doublePause", 1))
-	resume = sync.OnceFunc(func() { Check(d.t, d.Call("doublePause", 0)) })
+func (d Fake) Pause() (resume func()) {
+	Check(d.t, d.Call("fakePause", 1))
+	resume = sync.OnceFunc(func() { Check(d.t, d.Call("fakePause", 0)) })
 	d.t.Cleanup(resume)
 	return resume
 }
 
 // Crash does to a device what a kernel's bad access does: all fails with the result, even once its context has been
 // released. Success undoes that, which on a GPU only a new process does.
-func (d Double) Crash(ordinal int, result cu.Result) {
-	Check(d.t, d.Call("doubleCrash", uintptr(ordinal), uintptr(result)))
+func (d Fake) Crash(ordinal int, result cu.Result) {
+	Check(d.t, d.Call("fakeCrash", uintptr(ordinal), uintptr(result)))
 }
 
 // Map returns a range of addresses whose start is backed by one mapping for each granule, as PyTorch's expandable
 // segments are. Peer access does not cover it.
-func (d Double) Map(ordinal int, reserved, backed, granule int) (at cu.Address) {
+func (d Fake) Map(ordinal int, reserved, backed, granule int) (at cu.Address) {
 	gpu := d.GPU(ordinal)
 	gpu.Do(func(cu.Current) error {
-		return d.Call("doubleMap", uintptr(unsafe.Pointer(&at)), uintptr(reserved), uintptr(backed), uintptr(granule))
+		return d.Call("fakeMap", uintptr(unsafe.Pointer(&at)), uintptr(reserved), uintptr(backed), uintptr(granule))
 	})
 	gpu.atEnd(func(c cu.Current) error { return c.Free(at) })
 	return at
 }
 
-// Manage has the allocation at an address pass for managed memory.
-func (d Double) Manage(at cu.Address) { Check(d.t, d.Call("doubleManage", uintptr(at))) }
+// Manage makes the allocation at an address look like managed memory.
+func (d Fake) Manage(at cu.Address) { Check(d.t, d.Call("fakeManage", uintptr(at))) }

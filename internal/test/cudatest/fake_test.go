@@ -15,7 +15,7 @@ import (
 func TestMain(m *testing.M) { cudatest.Main(m) }
 
 func TestDeviceMemoryCannotBeRead(t *testing.T) {
-	start := cudatest.UseDouble(t).GPU(0).Tensor(Noise(1, 8)).Start
+	start := cudatest.UseFake(t).GPU(0).Tensor(Noise(1, 8)).Start
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if recover() == nil {
@@ -25,9 +25,9 @@ func TestDeviceMemoryCannotBeRead(t *testing.T) {
 	t.Log(**(**byte)(unsafe.Pointer(&start)))
 }
 
-func TestTheDoubleCatchesMistakes(t *testing.T) {
+func TestTheFakeCatchesMistakes(t *testing.T) {
 	type scene struct {
-		cudatest.Double
+		cudatest.Fake
 		gpu    cudatest.GPU
 		stream cu.Stream
 		memory cu.Address
@@ -64,13 +64,13 @@ func TestTheDoubleCatchesMistakes(t *testing.T) {
 		}, "a stream has work for the memory"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			double := cudatest.UseDouble(t)
-			s := scene{Double: double, gpu: double.GPU(0)}
+			fake := cudatest.UseFake(t)
+			s := scene{Fake: fake, gpu: fake.GPU(0)}
 			s.stream, s.memory = s.gpu.Stream(), s.gpu.Tensor(Noise(1, 8)).Start
 			c.mistake(s)
 			s.gpu.Do(func(c cu.Current) error { _ = c.Drain(s.stream); return nil })
-			double.Crash(0, cu.Success)
-			if got := double.Violation(); !strings.Contains(got, c.caught) {
+			fake.Crash(0, cu.Success)
+			if got := fake.Violation(); !strings.Contains(got, c.caught) {
 				t.Fatalf("got violation %q", got)
 			}
 		})

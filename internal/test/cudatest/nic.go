@@ -15,39 +15,39 @@ import (
 	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
-// A Card gives a card that knows only host memory the reach of GPUDirect RDMA, into the double's devices.
-type Card struct {
+// A NIC wraps one that knows only host memory, so that it reaches the fake's devices as GPUDirect RDMA would.
+type NIC struct {
 	nic.Device
-	double Double
-	counts *CardCounts
+	fake   Fake
+	counts *NICCounts
 	shifts sync.Map // by a registration's Local, what to add to a device address
 }
 
-// CardCounts is what some cards have done.
-type CardCounts struct {
+// NICCounts is what some NICs have done.
+type NICCounts struct {
 	DMABufs, PeerMemories atomic.Int64 // registrations
 	Reads, Writes         atomic.Int64 // the bytes of operations, on either kind of memory
 }
 
-// Card returns one that, like most hardware, does not promise that a completed write is in place.
-func (d Double) Card(device nic.Device, counts *CardCounts) *Card {
-	return &Card{Device: device, double: d, counts: counts}
+// NIC returns one that, like most hardware, does not promise that a completed write is in place.
+func (d Fake) NIC(device nic.Device, counts *NICCounts) *NIC {
+	return &NIC{Device: device, fake: d, counts: counts}
 }
 
 // Info is that of nic.Device.
-func (c *Card) Info() nic.Info {
+func (c *NIC) Info() nic.Info {
 	info := c.Device.Info()
 	info.Delivers = false
 	return info
 }
 
 // Register is that of nic.Device.
-func (c *Card) Register(memory nic.Memory, access nic.Access) (nic.Registration, error) {
+func (c *NIC) Register(memory nic.Memory, access nic.Access) (nic.Registration, error) {
 	if memory.GPU == nil {
 		return c.Device.Register(memory, access)
 	}
-	r := &registration{card: c, memory: memory}
-	at, err := r.pin(1)
+	r := &registration{owner: c, memory: memory}
+	at, err := r.register(1)
 	if err != nil {
 		return nil, err
 	}
@@ -69,13 +69,13 @@ func (c *Card) Register(memory nic.Memory, access nic.Access) (nic.Registration,
 
 type registration struct {
 	nic.Registration
-	card   *Card
+	owner  *NIC
 	memory nic.Memory
 	mapped []byte
 }
 
-func (r *registration) pin(change int) (at uintptr, err error) {
-	err = r.card.double.Call("doublePin", uintptr(unsafe.Pointer(&at)), r.memory.Address, uintptr(r.memory.Size), uintptr(change))
+func (r *registration) register(change int) (at uintptr, err error) {
+	err = r.owner.fake.Call("fakeRegister", uintptr(unsafe.Pointer(&at)), r.memory.Address, uintptr(r.memory.Size), uintptr(change))
 	return at, err
 }
 
@@ -91,12 +91,12 @@ func (r *registration) mapDMABuf() (uintptr, error) {
 }
 
 func (r *registration) Close() error {
-	r.card.shifts.Delete(r.Local())
+	r.owner.shifts.Delete(r.Local())
 	return errors.Join(r.Registration.Close(), r.release())
 }
 
 func (r *registration) release() error {
-	_, err := r.pin(-1)
+	_, err := r.register(-1)
 	if r.mapped != nil {
 		err = errors.Join(err, unix.Munmap(r.mapped))
 	}
@@ -104,7 +104,7 @@ func (r *registration) release() error {
 }
 
 // NewQueue is that of nic.Device.
-func (c *Card) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
+func (c *NIC) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
 	q, err := c.Device.NewQueue(wake)
 	if err != nil {
 		return nil, err
@@ -114,20 +114,20 @@ func (c *Card) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
 
 type queue struct {
 	nic.Queue
-	card *Card
+	owner *NIC
 }
 
 func (q queue) Post(id uint32, write bool, ops []nic.Op, segments []nic.Segment) (int, error) {
 	segments = slices.Clone(segments)
 	for i := range segments {
-		if shift, ok := q.card.shifts.Load(segments[i].Local); ok {
+		if shift, ok := q.owner.shifts.Load(segments[i].Local); ok {
 			segments[i].Address += shift.(uint64)
 		}
 	}
 	started, err := q.Queue.Post(id, write, ops, segments)
-	count := &q.card.counts.Reads
+	count := &q.owner.counts.Reads
 	if write {
-		count = &q.card.counts.Writes
+		count = &q.owner.counts.Writes
 	}
 	for _, op := range ops[:started] {
 		for _, s := range segments[:op.Segments] {

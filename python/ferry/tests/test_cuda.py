@@ -1,4 +1,4 @@
-"""GPU memory, on the test double of the driver."""
+"""GPU memory, on the fake of the driver."""
 
 import ctypes
 import threading
@@ -13,7 +13,7 @@ import ferry
 
 @pytest.fixture(scope="module")
 def driver(cc, root, tmp_path_factory):
-    """Once it is loaded, the double is what the driver's name stands for in this process."""
+    """Once it is loaded, the fake is what the driver's name stands for in this process."""
     built, source = tmp_path_factory.mktemp("cuda") / "libcuda.so.1", root / "internal/test/cudatest/testdata/fake.c"
     cc("-shared", "-fPIC", "-pthread", "-Wl,-soname,libcuda.so.1", "-o", built, source)
     return ctypes.CDLL(str(built))
@@ -54,12 +54,12 @@ def gpu(driver):
     gpu.call("cuInit", 0)
     gpu.call("cuDeviceGet", byref(device), 0)
     gpu.call("cuCtxPushCurrent_v2", gpu.make("cuDevicePrimaryCtxRetain", device))
-    mode = ctypes.c_int(2)  # relaxed, as the double wants of every caller
+    mode = ctypes.c_int(2)  # relaxed, as the fake wants of every caller
     gpu.call("cuThreadExchangeStreamCaptureMode", byref(mode))
     yield gpu
     gpu.call("cuThreadExchangeStreamCaptureMode", byref(mode))
     gpu.call("cuCtxPopCurrent_v2", byref(c_void_p()))
-    gpu.call("doubleViolation", violation)
+    gpu.call("fakeViolation", violation)
     assert violation.value == b""
 
 

@@ -1,4 +1,4 @@
-"""PyTorch's and CuPy's CUDA memory, on a real GPU. test_cuda.py has what the double of the driver can show."""
+"""PyTorch's and CuPy's CUDA memory, on a real GPU. test_cuda.py has what the fake of the driver can show."""
 
 import gc
 import os

@@ -1,5 +1,5 @@
-// As much of the driver's API as the double needs, for machines that do not have cuda.h. Where they do, the
-// double is built with that, so the compiler checks each of its functions against the real declaration.
+// As much of the driver's API as the fake needs, for machines that do not have cuda.h. Where they do, the
+// fake is built with that, so the compiler checks each of its functions against the real declaration.
 
 #include <stddef.h>
 #include <stdint.h>

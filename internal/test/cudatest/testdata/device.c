@@ -39,7 +39,7 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) {
 CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
 	ENTER(INIT);
 	REQUIRE_DEVICE(device);
-	snprintf(name, size, "Test double");
+	snprintf(name, size, "Fake GPU");
 	return CUDA_SUCCESS;
 }
 

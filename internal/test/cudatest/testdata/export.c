@@ -1,4 +1,4 @@
-// How other processes and RDMA cards reach device memory.
+// How other processes and RDMA NICs reach device memory.
 //
 // An importer opens the exporter's memfd through /proc. It maps it read-only, so that a write through a mapping is a
 // crash, and keeps a shared lock on it, by which cuMemFree knows of it.
@@ -48,8 +48,8 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *at, CUipcMemHandle handle, unsigned 
 		return CUDA_ERROR_INVALID_HANDLE;
 	}
 	*at = take_addresses(h.size);
-	add_range((struct range){.kind = IMPORTED, .start = *at, .size = h.size, .backed = h.size, .bytes = bytes, .fd = fd, .lender = h.ordinal});
-	current()->lenders[h.ordinal]++;
+	add_range((struct range){.kind = IMPORTED, .start = *at, .size = h.size, .backed = h.size, .bytes = bytes, .fd = fd, .exporter = h.ordinal});
+	current()->imports[h.ordinal]++;
 	return CUDA_SUCCESS;
 }
 
@@ -66,7 +66,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 }
 
 // Exchanges an attribute of every device. A negative one is unknown, as to an old driver.
-CUresult doubleSet(int attribute, int *value) {
+CUresult fakeSet(int attribute, int *value) {
 	LOCKED;
 	int old = attributes[attribute];
 	attributes[attribute] = *value;
@@ -105,12 +105,12 @@ CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target, CUf
 	return CUDA_SUCCESS;
 }
 
-// Stands in for a peer-memory module: a card takes hold of device memory, or with a change of -1 lets go.
-CUresult doublePin(char **bytes, CUdeviceptr at, size_t size, int change) {
+// Stands in for a peer-memory module: registers device memory for a NIC, or with a change of -1 deregisters it.
+CUresult fakeRegister(char **bytes, CUdeviceptr at, size_t size, int change) {
 	LOCKED;
 	struct range *r = find(at);
 	REQUIRE(r && r->kind == DEVICE && (r->synchronous || r->granule), CUDA_ERROR_INVALID_VALUE);
 	REQUIRE((*bytes = resolve(r->context, at, size)), CUDA_ERROR_INVALID_VALUE);
-	r->cards += change;
+	r->registrations += change;
 	return CUDA_SUCCESS;
 }

@@ -1,5 +1,5 @@
-// A strict double of the CUDA driver, with two devices. This file has the rules that every call is held to, and
-// the controls, whose names start with double. Whatever a correct program never does is a violation, which is
+// A strict fake of the CUDA driver, with two devices. This file has the rules that every call is held to, and
+// the controls, whose names start with fake. Whatever a correct program never does is a violation, which is
 // remembered for the test to find, even where a real driver might let it pass.
 //
 // One lock covers everything. Functions have the names that the library exports, with their suffixes.
@@ -29,7 +29,7 @@ struct CUctx_st {
 	int references, resources;
 	size_t allocated;
 	bool peers[DEVICES];
-	int lenders[DEVICES]; // imports from each, which give peer access only while they last
+	int imports[DEVICES]; // imports from each, which give peer access only while they last
 	CUresult crash;       // which every call gives for the rest of the process
 	CUstream legacy;
 };
@@ -53,21 +53,21 @@ static __thread CUstreamCaptureMode capture_mode;
 
 static CUcontext current(void) { return depth > 0 ? stack[depth - 1] : NULL; }
 static int ordinal_of(CUcontext c) { return c - contexts; }
-static bool has_peer(CUcontext c, CUcontext peer) { return c->peers[ordinal_of(peer)] || c->lenders[ordinal_of(peer)] > 0; }
+static bool has_peer(CUcontext c, CUcontext peer) { return c->peers[ordinal_of(peer)] || c->imports[ordinal_of(peer)] > 0; }
 
 static CUresult violate(const char *where, const char *what, CUresult result) {
 	if (!violation[0]) snprintf(violation, sizeof violation, "%s: %s", where, what);
 	return result;
 }
 
-static struct tally {
+static struct counter {
 	char name[48];
 	long calls, fails_in; // the call that brings fails_in to zero fails
 	CUresult failure;
-} tallies[96];
+} counters[96];
 
-static struct tally *tally_of(const char *name) {
-	struct tally *t = tallies;
+static struct counter *counter_of(const char *name) {
+	struct counter *t = counters;
 	while (t->name[0] && strcmp(t->name, name) != 0) t++;
 	if (!t->name[0]) snprintf(t->name, sizeof t->name, "%s", name);
 	return t;
@@ -77,7 +77,7 @@ static struct tally *tally_of(const char *name) {
 enum need { NOTHING, INIT, CONTEXT, SOUND_CONTEXT };
 
 static CUresult admit(const char *name, enum need need) {
-	struct tally *t = tally_of(name);
+	struct counter *t = counter_of(name);
 	t->calls++;
 	if (t->fails_in > 0 && --t->fails_in == 0) return t->failure;
 	if (need >= INIT && !initialized) return violate(name, "cuInit has not been called", CUDA_ERROR_NOT_INITIALIZED);
@@ -105,25 +105,25 @@ static void unlock(int *unused) {
 #include "export.c"
 
 // Has a function fail once, at its nth call from now. Zero undoes that.
-CUresult doubleFail(const char *name, long nth, CUresult failure) {
+CUresult fakeFail(const char *name, long nth, CUresult failure) {
 	LOCKED;
-	tally_of(name)->fails_in = nth;
-	tally_of(name)->failure = failure;
+	counter_of(name)->fails_in = nth;
+	counter_of(name)->failure = failure;
 	return CUDA_SUCCESS;
 }
 
 // Counts the calls of the functions whose names have a prefix.
-CUresult doubleCalls(const char *prefix, long *calls) {
+CUresult fakeCalls(const char *prefix, long *calls) {
 	LOCKED;
 	*calls = 0;
-	for (struct tally *t = tallies; t->name[0]; t++) {
+	for (struct counter *t = counters; t->name[0]; t++) {
 		if (strncmp(t->name, prefix, strlen(prefix)) == 0) *calls += t->calls;
 	}
 	return CUDA_SUCCESS;
 }
 
 // Counts references to contexts, and what has been made in them.
-CUresult doubleLive(long *live) {
+CUresult fakeLive(long *live) {
 	LOCKED;
 	*live = 0;
 	for (int i = 0; i < DEVICES; i++) *live += contexts[i].references + contexts[i].resources;
@@ -131,7 +131,7 @@ CUresult doubleLive(long *live) {
 }
 
 // Takes the first violation since the last call, or an empty string.
-CUresult doubleViolation(char text[256]) {
+CUresult fakeViolation(char text[256]) {
 	LOCKED;
 	memcpy(text, violation, sizeof violation);
 	violation[0] = 0;
@@ -139,7 +139,7 @@ CUresult doubleViolation(char text[256]) {
 }
 
 // Stops every stream, or lets them go on.
-CUresult doublePause(int pause) {
+CUresult fakePause(int pause) {
 	LOCKED;
 	paused = pause;
 	pthread_cond_broadcast(&resumed);
@@ -147,20 +147,20 @@ CUresult doublePause(int pause) {
 }
 
 // Does to a device's context what a kernel's bad access does.
-CUresult doubleCrash(int ordinal, CUresult result) {
+CUresult fakeCrash(int ordinal, CUresult result) {
 	LOCKED;
 	contexts[ordinal].crash = result;
 	return CUDA_SUCCESS;
 }
 
 // Stands in for cuMemAddressReserve and cuMemMap: the first bytes of a range are backed, a granule at a time.
-CUresult doubleMap(CUdeviceptr *at, size_t reserved, size_t backed, size_t granule) {
+CUresult fakeMap(CUdeviceptr *at, size_t reserved, size_t backed, size_t granule) {
 	ENTER(SOUND_CONTEXT);
 	return allocate(at, reserved, backed, granule);
 }
 
-// Has an allocation pass for one of cuMemAllocManaged.
-CUresult doubleManage(CUdeviceptr at) {
+// Makes an allocation look like one of cuMemAllocManaged.
+CUresult fakeManage(CUdeviceptr at) {
 	LOCKED;
 	struct range *r = find(at);
 	REQUIRE(r && r->kind == DEVICE, CUDA_ERROR_INVALID_VALUE);

@@ -1,7 +1,7 @@
 // Device memory and page-locked host memory.
 //
 // A device pointer is not an address that the CPU can use, and is never given out twice. Its bytes are in a memfd,
-// which other processes and cards map.
+// which other processes and NICs map.
 
 enum kind { DEVICE, IMPORTED, HOST_ALLOCATED, HOST_REGISTERED };
 
@@ -11,11 +11,11 @@ static struct range {
 	CUcontext context;
 	CUdeviceptr start;
 	size_t size;
-	size_t backed, granule; // granule is zero unless doubleMap made it
+	size_t backed, granule; // granule is zero unless fakeMap made it
 	bool portable, synchronous, managed;
 	bool unmapped; // kernels cannot use its host address
-	int cards;     // registrations
-	int lender;    // the device that an import is on
+	int registrations; // with NICs
+	int exporter;    // the device that an import is on
 	char *bytes;
 	int fd;
 } *ranges;
@@ -71,11 +71,11 @@ static CUresult remove_range(const char *function, CUdeviceptr at, enum kind kin
 	if (kind == HOST_REGISTERED && msync((void *)(at & -(CUdeviceptr)getpagesize()), r->size, MS_ASYNC) != 0) {
 		violate(function, "the memory was unmapped while it was locked", 0);
 	}
-	if (r->cards > 0) violate(function, "a card has the memory registered", 0);
+	if (r->registrations > 0) violate(function, "a NIC has the memory registered", 0);
 	if (kind == DEVICE && flock(r->fd, LOCK_EX | LOCK_NB) != 0) violate(function, "another process has the memory mapped", 0);
 	if (kind != HOST_REGISTERED) munmap(r->bytes, r->backed);
 	if (kind == IMPORTED) {
-		r->context->lenders[r->lender]--;
+		r->context->imports[r->exporter]--;
 		flock(r->fd, LOCK_UN);
 		close(r->fd);
 	}
@@ -91,7 +91,7 @@ static CUresult remove_range(const char *function, CUdeviceptr at, enum kind kin
 
 static CUresult allocate(CUdeviceptr *at, size_t size, size_t backed, size_t granule) {
 	if (backed > CAPACITY - current()->allocated) return CUDA_ERROR_OUT_OF_MEMORY;
-	int fd = memfd_create("cuda-double", MFD_CLOEXEC);
+	int fd = memfd_create("cuda-fake", MFD_CLOEXEC);
 	char *bytes = fd < 0 || ftruncate(fd, backed) ? MAP_FAILED : mmap(NULL, backed, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (bytes == MAP_FAILED) {
 		close(fd);
@@ -162,7 +162,7 @@ CUresult cuPointerGetAttribute(void *answer, CUpointer_attribute attribute, CUde
 	ENTER(SOUND_CONTEXT);
 	REQUIRE(attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CUDA_ERROR_INVALID_VALUE);
 	struct range *r = find(at);
-	if (r && r->unmapped) at = ~at; // the device's own address for it, which the double does not follow
+	if (r && r->unmapped) at = ~at; // the device's own address for it, which the fake does not follow
 	else if (!resolve(current(), at, 1)) return CUDA_ERROR_INVALID_VALUE;
 	*(CUdeviceptr *)answer = at;
 	return CUDA_SUCCESS;
@@ -181,7 +181,7 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *asked, void
 		case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *(size_t *)answers[i] = r ? r->size : 0; break;
 		case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE: *(bool *)answers[i] = r && r->kind == DEVICE && !r->granule && !r->managed; break;
 		case CU_POINTER_ATTRIBUTE_IS_MANAGED: *(unsigned *)answers[i] = r && r->managed; break;
-		default: return violate(__func__, "the double lacks an attribute", CUDA_ERROR_INVALID_VALUE);
+		default: return violate(__func__, "the fake lacks an attribute", CUDA_ERROR_INVALID_VALUE);
 		}
 	}
 	return CUDA_SUCCESS;

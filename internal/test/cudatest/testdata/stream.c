@@ -1,5 +1,5 @@
 // Streams, events and the kernel. Each stream has a thread, which starts late, and looks memory up only when it
-// comes to use it. The kernel is a plain twin of the PTX, whose own text is run by the tests of package cu.
+// comes to use it. The kernel is a C version of the PTX, whose own text is run by the tests of package cu.
 
 enum { DELAY_MICROSECONDS = 20 };
 

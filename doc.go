@@ -16,7 +16,8 @@
 //
 // The rest is in packages of its own, so that a program links only what it uses:
 //
-//   - store/file, store/s3 and store/cuda make regions of files, objects and GPU memory.
+//   - store/file, store/s3 and store/cuda make regions of files, objects and GPU memory. Package store is the
+//     contract for your own.
 //   - transport/rdma and transport/fabric move bytes by RDMA.
 //   - group has ranks, messages and collectives, as MPI does.
 //   - etcd finds agents by name, and metrics reports to Prometheus.

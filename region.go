@@ -20,6 +20,9 @@ type Region struct {
 // concurrently and in any order. It never runs on a goroutine that polls a transport, so it may block
 // without holding up copies of memory. If it moves only some of the bytes and reports no error, it is called
 // again for the rest. If it has no WriteAt, a copy to it is [ErrDenied].
+//
+// A Provider of package store is instead called as Ferry's own are, as a batcher or an object store. Package
+// store/storetest tests one.
 type Store interface {
 	io.ReaderAt
 	io.Closer

@@ -89,8 +89,8 @@ func (r *Request) Done() <-chan struct{} { return r.impl.Done() }
 // Stats describes one transfer of a request.
 type Stats struct {
 	// Path is what moves the bytes: "shm", "tcp", "rdma" or "fabric" to a peer, and otherwise "cuda",
-	// "file" or "s3" for Ferry's stores and "local" for the rest. Once a transfer has succeeded by a mapping, it is
-	// "mapped" for host memory and "cuda" for a GPU's. Later releases may add more.
+	// "file" or "s3" for Ferry's stores, a store.Provider's own Path, and "local" for the rest. Once a transfer has
+	// succeeded by a mapping, it is "mapped" for host memory and "cuda" for a GPU's. Later releases may add more.
 	Path string
 	// Bytes is how many are known to be in place, or have been accepted as parts of an upload. It grows
 	// while the transfer goes on.

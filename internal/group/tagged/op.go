@@ -60,7 +60,7 @@ type Op struct {
 	closed bool
 	starts uint64
 	transfer
-	waiters
+	listeners
 }
 
 // A transfer is one start of an operation. It is active until it has ended and

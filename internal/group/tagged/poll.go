@@ -176,7 +176,7 @@ func (s *endpointSet) poll(ctx context.Context, w *waiter, ranksPerCore int, spi
 		progressed := false
 		for _, endpoint := range s.all() {
 			moved, woke := endpoint.Poll(polls)
-			if w.state.Load() == told {
+			if w.Ready.Load() {
 				return true
 			}
 			progressed = progressed || moved

@@ -4,17 +4,15 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
+
+	"github.com/ferry-xfer/ferry/internal/base/completion"
 )
 
-// waiters is everyone to tell when a transfer completes.
-type waiters struct {
-	first *waiter
-	// inline serves the first waiter, so that the usual wait does not allocate.
-	inline waiter
+// listeners is everyone to tell when a transfer completes.
+type listeners struct {
+	waiters completion.Waiters[Result]
 
-	done        chan struct{} // made only if Done is called
-	watched     bool          // a callback or a channel depends on the background
+	watched     bool // a callback or a channel depends on the background
 	stopWatcher func() bool
 
 	callback func(Result)
@@ -23,32 +21,12 @@ type waiters struct {
 	callAll  func() // made once, so that calling back does not allocate
 }
 
-// A waiter gets its own copy of the result, because the operation may be started again before it wakes.
-type waiter struct {
-	next   *waiter
-	result Result
-	state  atomic.Uint32
-	parked bool
-	wake   chan struct{}
-}
-
-// The states of a waiter.
-const (
-	vacant = iota
-	waiting
-	told
-)
+type waiter = completion.Waiter[Result]
 
 type call struct {
 	callback func(Result)
 	result   Result
 }
-
-var alreadyDone = func() chan struct{} {
-	c := make(chan struct{})
-	close(c)
-	return c
-}()
 
 var spareOps = sync.Pool{New: func() any { return new(Op) }}
 
@@ -105,12 +83,7 @@ func (op *Op) await(staying bool) Result {
 		m.unlock()
 		return result
 	}
-	w := &op.inline
-	if w.state.Load() != vacant {
-		w = new(waiter)
-	}
-	w.state.Store(waiting)
-	w.next, op.first = op.first, w
+	w := op.waiters.Add()
 	start, ctx := op.starts, op.ctx
 	var endpoints endpointSet
 	exit := m.beginPolling(op, &endpoints, staying)
@@ -121,9 +94,7 @@ func (op *Op) await(staying bool) Result {
 	} else {
 		op.park(ctx, w, &endpoints, start)
 	}
-	result := w.result
-	w.state.Store(vacant)
-	return result
+	return w.Take()
 }
 
 func (op *Op) park(ctx context.Context, w *waiter, endpoints *endpointSet, start uint64) {
@@ -133,20 +104,16 @@ func (op *Op) park(ctx context.Context, w *waiter, endpoints *endpointSet, start
 	m.handOff(endpoints)
 
 	m.mu.Lock()
-	if w.state.Load() == told {
-		m.unlock()
+	wake := w.Park()
+	m.unlock()
+	if wake == nil {
 		return
 	}
-	w.parked = true
-	if w.wake == nil {
-		w.wake = make(chan struct{}, 1)
-	}
-	m.unlock()
 	select {
-	case <-w.wake:
+	case <-wake:
 	case <-ctx.Done():
 		op.cancel(start)
-		<-w.wake
+		<-wake
 	}
 }
 
@@ -182,12 +149,9 @@ func (op *Op) Done() <-chan struct{} {
 	op.endIfCancelled()
 	if !op.active {
 		m.unlock()
-		return alreadyDone
+		return completion.Closed
 	}
-	if op.done == nil {
-		op.done = make(chan struct{})
-	}
-	done := op.done
+	done, _ := op.waiters.Done()
 	op.watch()
 	m.unlock()
 	m.handOff(new(endpointSet))
@@ -235,10 +199,6 @@ func (op *Op) signal() {
 			op.stopWatcher = nil
 		}
 	}
-	if op.done != nil {
-		close(op.done)
-		op.done, m.woke = nil, true
-	}
 	if op.callback != nil {
 		op.due = append(op.due, call{op.callback, op.result})
 		if !op.calling {
@@ -246,16 +206,8 @@ func (op *Op) signal() {
 			go op.callAll()
 		}
 	}
-	next, result := op.first, op.result
-	for op.first = nil; next != nil; {
-		w := next
-		next, w.result = w.next, result
-		if w.parked {
-			w.parked, m.woke = false, true
-			w.wake <- struct{}{}
-		} else {
-			w.state.Store(told)
-		}
+	if op.waiters.Signal(op.result) {
+		m.woke = true
 	}
 }
 

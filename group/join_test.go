@@ -82,6 +82,9 @@ func TestRanksWithNoTransportInCommonFailTheJoinOfAll(t *testing.T) {
 }
 
 func TestARankThatNeverComesIsNamed(t *testing.T) {
+	if !Aside(t) {
+		return
+	}
 	for absent := range 3 {
 		configs := slices.Delete(overShm.configs(t, 3), absent, absent+1)
 		for i := range configs {
@@ -150,6 +153,9 @@ func TestWhatTheLauncherLeavesOpenIsNamedUnlessTheProgramSuppliesIt(t *testing.T
 }
 
 func TestThoseWhoWaitForAStuckRankAreNotBlamed(t *testing.T) {
+	if !Aside(t) {
+		return
+	}
 	stuck, configs := slices.Clone(rounds), overShm.configs(t, 3)
 	stuck[2] = []step{{"dawdling", func(_ *joiner, ctx context.Context) error { <-ctx.Done(); return ctx.Err() }}}
 	configs[0].Timeout = time.Second

@@ -16,6 +16,7 @@ import (
 const briefly = " --num_iter 2 --warmup_iter 1"
 
 func TestGroupRowsHaveTheirFields(t *testing.T) {
+	t.Parallel()
 	for flags, want := range map[string]map[string]any{
 		"pingpong --transport tcp --max_block_size 8": {"operation": "pingpong", "ranks": 2.0, "size": 8.0, "path": "tcp", "type": nil},
 		"barrier -n 1": {"ranks": 1.0, "size": 0.0, "path": "local", "bus_gb_per_s": 0.0, "verified": false},
@@ -37,6 +38,7 @@ func TestGroupRowsHaveTheirFields(t *testing.T) {
 }
 
 func TestUnderALauncherBenchIsOneRank(t *testing.T) {
+	t.Parallel()
 	sh := terminal{T: t}
 	under := func(flags string) []string {
 		return append([]string{"run", "-n", "3", Must(os.Executable()), "bench"}, strings.Fields(flags+briefly)...)
@@ -117,6 +119,7 @@ func TestBadGroupFlagsAreNamed(t *testing.T) {
 }
 
 func TestAnInterruptStopsEveryRank(t *testing.T) {
+	t.Parallel()
 	temp := ShortTempDir(t)
 	command := terminal{T: t, env: []string{"TMPDIR=" + temp}}.ferry("bench", "allreduce")
 	output := bufio.NewReader(Must(command.StdoutPipe()))

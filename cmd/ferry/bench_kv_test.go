@@ -37,6 +37,7 @@ func wantPhrases(t *testing.T, text string, phrases ...string) {
 }
 
 func TestKVMovesWholePages(t *testing.T) {
+	t.Parallel()
 	for flags, want := range map[string]struct{ piece, pieces, split float64 }{
 		"--isl 33 --tp 2": {1024, 3 * 4, 0},
 		"--isl 33 --tp 1 --decode_tp 4 --transport tcp":                 {32, 48 * 4, 0},
@@ -85,6 +86,7 @@ func TestKVSizesOfModelsWhoseLayersDiffer(t *testing.T) {
 }
 
 func TestKVMapsOnTheDefaultTransport(t *testing.T) {
+	t.Parallel()
 	if runtime.GOOS != "linux" {
 		t.Skip("mapping needs Linux")
 	}
@@ -98,6 +100,7 @@ func TestKVMapsOnTheDefaultTransport(t *testing.T) {
 }
 
 func TestKVReplaysATraceInItsOwnTime(t *testing.T) {
+	t.Parallel()
 	trace := TempFile(t, "trace", `{"timestamp": 5000, "input_length": 16}
 {"timestamp": 5000, "input_length": 0}
 {"timestamp": 6000, "input_length": 200}`)
@@ -110,6 +113,7 @@ func TestKVReplaysATraceInItsOwnTime(t *testing.T) {
 }
 
 func TestKVStopsWhenInterrupted(t *testing.T) {
+	t.Parallel()
 	command := benchProcess(t, tinyKV(t)+" --num_iter 1000 --isl 1,60000000")
 	output := bufio.NewScanner(Must(command.StdoutPipe()))
 	Check(t, command.Start())
@@ -122,6 +126,7 @@ func TestKVStopsWhenInterrupted(t *testing.T) {
 }
 
 func TestKVRefusals(t *testing.T) {
+	t.Parallel()
 	for flags, want := range map[string]string{
 		"kv":                                     "--model is needed",
 		"kv --model qwen3-8b --speed 2":          "--speed has no effect without --trace",

@@ -10,6 +10,7 @@ import (
 )
 
 func TestEveryBenchmarkReportsAndCompares(t *testing.T) {
+	t.Parallel()
 	for _, flags := range []string{"--max_block_size 8192 --baseline", "allreduce --max_block_size 16", tinyKV(t) + " --isl 16,32"} {
 		flags += " --num_iter 7"
 		page := filepath.Join(t.TempDir(), "run.html")

@@ -71,6 +71,7 @@ func cutBenchShort(t *testing.T, command *exec.Cmd, cut func(output io.Closer)) 
 }
 
 func TestBenchMovesBlocksToAndFromFiles(t *testing.T) {
+	t.Parallel()
 	for _, flags := range []string{
 		"--op_type WRITE --num_files 3 --num_threads 2 --pipeline_depth 2",
 		"--op_type READ --num_files 2 --layout scatter --storage_enable_direct --memory alloc",
@@ -104,6 +105,7 @@ func TestBenchSetsFilesBesideFio(t *testing.T) {
 }
 
 func TestBenchOnlyEverReadsAFileThatExists(t *testing.T) {
+	t.Parallel()
 	theirs, content := filepath.Join(t.TempDir(), "theirs"), Noise(1, 100_000)
 	Check(t, os.WriteFile(theirs, content, 0o600))
 	flags := "--backend POSIX --num_iter 3 --filenames " + filepath.Join(benchDir(t), "new") + "," + theirs + " --start_batch_size 4 "
@@ -115,6 +117,7 @@ func TestBenchOnlyEverReadsAFileThatExists(t *testing.T) {
 }
 
 func TestBenchRemovesItsFilesWhenCutShort(t *testing.T) {
+	t.Parallel()
 	const endless = " --backend POSIX --op_type READ --max_block_size 4096 --num_iter 2000000000"
 	t.Run("by an interrupt", func(t *testing.T) {
 		command := benchProcess(t, "--num_files 2 --filepath "+benchDir(t)+endless)
@@ -142,6 +145,7 @@ func TestBenchRemovesItsFilesWhenCutShort(t *testing.T) {
 }
 
 func TestBenchTellsOfWhatItDoesDifferently(t *testing.T) {
+	t.Parallel()
 	said, err := benchSays(benchProcess(t, "--backend POSIX --max_block_size 1001 --num_iter 1 --warmup_iter 0 --storage_enable_direct --filepath elsewhere"+
 		" --posix_api_type POSIXAIO --posix_ios_pool_size 9 --posix_kernel_queue_size 9 --randomize_location_mode_seed 9 --filenames "+filepath.Join(benchDir(t), "f")))
 	Check(t, err)

@@ -68,6 +68,7 @@ func benchRows(t *testing.T, flags string) (rows []map[string]any) {
 }
 
 func TestMappedMemoryIsReadByAMapping(t *testing.T) {
+	t.Parallel()
 	if runtime.GOOS != "linux" {
 		t.Skip("mapping needs Linux")
 	}
@@ -78,6 +79,7 @@ func TestMappedMemoryIsReadByAMapping(t *testing.T) {
 }
 
 func TestRowsAddUp(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ path, baseline, flags string }{
 		{"shm", "plain copy", "--op_type WRITE --layout scatter --memory alloc"},
 		{"shm", "plain copy", "--op_type read --num_threads 3 --pipeline_depth 2"},
@@ -166,6 +168,7 @@ func TestBadFlagsAreNamed(t *testing.T) {
 }
 
 func TestAnInterruptStopsBothProcesses(t *testing.T) {
+	t.Parallel()
 	command := benchProcess(t, "--max_block_size 4096 --num_iter 2000000000")
 	output, err := command.StdoutPipe()
 	if err == nil {

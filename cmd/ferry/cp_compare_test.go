@@ -17,6 +17,7 @@ func rewrite(t *testing.T, path, content string, modified time.Time) {
 }
 
 func TestARoundedTimeNeitherCopiesAgainNorHidesAChange(t *testing.T) {
+	t.Parallel()
 	second := time.Unix(1_700_000_001, 0)
 	for _, rounded := range []time.Time{second, second.Add(-time.Second), second.Add(time.Second)} { // as by ext3, FAT and Windows
 		sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"a/": "", "b/": ""})}
@@ -34,6 +35,7 @@ func TestARoundedTimeNeitherCopiesAgainNorHidesAChange(t *testing.T) {
 }
 
 func TestChecksumGoesByContent(t *testing.T) {
+	t.Parallel()
 	sh := terminal{t, treetest.Write(t, treetest.Files{"a/": "", "local/": ""}), s3test.Fake(t, nil).Env()}
 	first, later := time.Unix(1_700_000_000, 1), time.Unix(1_700_000_099, 1)
 	for _, dst := range []string{"local/", sh.serve("--write", t.TempDir()), "s3://bucket/"} {
@@ -54,6 +56,7 @@ func TestChecksumGoesByContent(t *testing.T) {
 }
 
 func TestADryRunChangesNothing(t *testing.T) {
+	t.Parallel()
 	abandoned := "b/.ferry-" + strings.Repeat("A", 26) + ".part"
 	sh := terminal{t, treetest.Write(t, treetest.Files{"a/same": "same", "b/": "", abandoned: ""}), s3test.Fake(t, nil).Env()}
 	sh.succeeds("cp", "a/same", "b")

@@ -15,6 +15,7 @@ import (
 
 // The source is a bucket, since that can be made to hold a file back for as long as the test likes.
 func TestARerunFinishesAnInterruptedCopy(t *testing.T) {
+	t.Parallel()
 	var holding atomic.Bool
 	held := make(chan struct{}, 1)
 	store := s3test.Fake(t, func(next http.Handler) http.Handler {

@@ -28,6 +28,7 @@ var (
 )
 
 func TestAHuggingFaceSnapshotArrivesAsFiles(t *testing.T) {
+	t.Parallel()
 	store := s3test.Fake(t, nil)
 	sh := terminal{t, treetest.Write(t, hubCache), store.Env()}
 	sh.succeeds("cp", "-r", "hub", "s3://bucket")
@@ -65,6 +66,7 @@ func TestAHuggingFaceSnapshotArrivesAsFiles(t *testing.T) {
 }
 
 func TestAServedSnapshotGivesAwayOnlyItsOwnBlobs(t *testing.T) {
+	t.Parallel()
 	files := treetest.Files{
 		"token": "secret", repository + "refs/main": "secret", repository + "blobs/other": "secret", "hub/blobs/token": "secret",
 		repository + "blobs/link": "-> ../../../token", repository + "blobs/dir/f": "secret",
@@ -90,6 +92,7 @@ func TestAServedSnapshotGivesAwayOnlyItsOwnBlobs(t *testing.T) {
 }
 
 func TestALinkThatLeavesTheTreeNeedsAFlag(t *testing.T) {
+	t.Parallel()
 	store := s3test.Fake(t, nil)
 	sh := terminal{t, treetest.Write(t, treetest.Files{
 		"top/a/f": "f", "top/a/in": "-> f", "top/a/out": "-> ../blobs/g", "top/a/sub/dir": "-> ../../blobs", "top/blobs/g": "g",
@@ -114,6 +117,7 @@ func TestALinkThatLeavesTheTreeNeedsAFlag(t *testing.T) {
 }
 
 func TestALinkThatLeavesByWayOfAnotherNeedsAFlag(t *testing.T) {
+	t.Parallel()
 	kept := treetest.Files{"f": "f", "sub/g": "g", "self": "-> .", "in": "-> sub/../f"}
 	sh := terminal{T: t, dir: treetest.Write(t, kept)}
 	Check(t, os.Symlink("self/../outside", sh.dir+"/out"))
@@ -123,6 +127,7 @@ func TestALinkThatLeavesByWayOfAnotherNeedsAFlag(t *testing.T) {
 }
 
 func TestFollowingLinksComesToAnEnd(t *testing.T) {
+	t.Parallel()
 	sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{
 		"a/f": "f", "a/sub/self": "-> .", "a/up": "-> ..", "a/there": "-> ../c", "c/back": "-> ../a", "a/copy": "-> ../b",
 		"a/loop": "-> loop", "a/dangling": "-> ../absent",

@@ -29,6 +29,7 @@ func (t terminal) script(user int, script string) *exec.Cmd {
 }
 
 func TestAFullDiskLosesNothing(t *testing.T) {
+	t.Parallel()
 	sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"a/large": string(Noise(1, 2<<20)), "disk/": ""})}
 	server := sh.script(0, `mount -t tmpfs -o size=1m tmpfs disk; echo old >disk/large; exec "$FERRY" serve --write disk`)
 	url := urlIn(sh.start(server))
@@ -44,6 +45,7 @@ func TestAFullDiskLosesNothing(t *testing.T) {
 }
 
 func TestAnUnfinishedCopyIsKnownWithoutAttributes(t *testing.T) {
+	t.Parallel()
 	sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"a/f": "f", "disk/": ""})}
 	output := sh.output(sh.script(0, `mount -t ramfs ramfs disk; mkfifo a/fifo
 		"$FERRY" cp -r a disk/b || rm a/fifo; "$FERRY" cp -r a disk/b; find disk`))
@@ -53,6 +55,7 @@ func TestAnUnfinishedCopyIsKnownWithoutAttributes(t *testing.T) {
 }
 
 func TestPermissionsBindAUserWithNoPrivilege(t *testing.T) {
+	t.Parallel()
 	sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"a/locked/f": "old", "a/private": "private", "a/shut/f": "f"})}
 	output := sh.output(sh.script(1000, `chmod 555 a/locked a; chmod 0 a/private a/shut
 		"$FERRY" cp -r a b 2>&1 || echo failed
@@ -62,6 +65,7 @@ func TestPermissionsBindAUserWithNoPrivilege(t *testing.T) {
 }
 
 func TestAFileThatHidesItsSizeIsNotCopiedEmpty(t *testing.T) {
+	t.Parallel()
 	terminal{T: t, dir: t.TempDir()}.fails("its size is 0", "cp", "/proc/version", "copy")
 }
 
@@ -84,6 +88,7 @@ func onScreen(t *testing.T, size unix.Winsize, command *exec.Cmd) (string, error
 }
 
 func TestOnlyATerminalGetsABar(t *testing.T) {
+	t.Parallel()
 	sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"f": string(Noise(1, 1<<20))})}
 	piped := sh.ferry("cp", "f", "g")
 	if output := sh.output(piped); piped.Stderr.(*bytes.Buffer).Len() > 0 || notForTerminals.MatchString(output) {

@@ -15,6 +15,9 @@ import (
 )
 
 func TestAnInterruptedLargeFileIsResumed(t *testing.T) {
+	if !Aside(t) {
+		return
+	}
 	t.Parallel()
 	const size = tree.ResumeAbove + 4<<20
 	for _, c := range []struct {
@@ -22,9 +25,10 @@ func TestAnInterruptedLargeFileIsResumed(t *testing.T) {
 		signal         syscall.Signal
 		upload, change bool
 	}{
+		// First, since the server waits out its peer timeout.
+		{name: "killed upload", signal: syscall.SIGKILL, upload: true},
 		{name: "download", signal: syscall.SIGINT},
 		{name: "killed download", signal: syscall.SIGKILL},
-		{name: "killed upload", signal: syscall.SIGKILL, upload: true},
 		{name: "changed source", signal: syscall.SIGINT, change: true},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -20,6 +20,7 @@ import (
 )
 
 func TestARealStoreKeepsATree(t *testing.T) {
+	t.Parallel()
 	store, original, back := s3test.Real(t), awkwardTree(t, "\x1b[31m"), treetest.Write(t, nil)
 	sh, top := terminal{t, original, store.Env()}, "s3://"+store.Bucket+"/"
 	Check(t, syscall.Mkfifo(original+"/a/fifo", 0o600))
@@ -36,6 +37,7 @@ func TestARealStoreKeepsATree(t *testing.T) {
 }
 
 func TestARealStoreLosesNoObjectToANameOrADirectory(t *testing.T) {
+	t.Parallel()
 	store := s3test.Real(t)
 	store.Put("victim", []byte("kept"))
 	store.Put("dst/n", []byte("kept"))
@@ -45,6 +47,7 @@ func TestARealStoreLosesNoObjectToANameOrADirectory(t *testing.T) {
 }
 
 func TestPrefixesAreDirectories(t *testing.T) {
+	t.Parallel()
 	store := s3test.Fake(t, nil)
 	store.Put("theirs/deep/object", []byte("theirs"))
 	sh := terminal{t, treetest.Write(t, treetest.Files{"f": "f", "g": "g", "a/x": "x"}), store.Env()}
@@ -71,6 +74,7 @@ func TestPrefixesAreDirectories(t *testing.T) {
 }
 
 func TestAStoresRefusalsNameTheirCause(t *testing.T) {
+	t.Parallel()
 	store := s3test.Fake(t, func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if strings.Contains(r.Header.Get("Authorization"), s3test.AccessKey) {
@@ -92,6 +96,7 @@ func TestAStoresRefusalsNameTheirCause(t *testing.T) {
 }
 
 func TestKeysCannotLeadOutOfTheDestination(t *testing.T) {
+	t.Parallel()
 	keys := []string{"a/../../x", "/x", "../x", "a//x", "./x", "a/%00", "odd+%1B%2B"}
 	store := s3test.Fake(t, func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -110,6 +115,7 @@ func TestKeysCannotLeadOutOfTheDestination(t *testing.T) {
 }
 
 func TestTheSameCommandGivesTheSameTree(t *testing.T) {
+	t.Parallel()
 	store := s3test.Fake(t, nil)
 	store.Put("theirs/x", []byte("theirs"))
 	for run := range 3 { // each from another directory, as a job's next run may be
@@ -127,6 +133,7 @@ func TestTheSameCommandGivesTheSameTree(t *testing.T) {
 }
 
 func TestTheRightToPutIsEnough(t *testing.T) {
+	t.Parallel()
 	var open atomic.Bool
 	store := s3test.Fake(t, func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -151,6 +158,7 @@ func TestTheRightToPutIsEnough(t *testing.T) {
 }
 
 func TestAPublicBucketInAnotherRegionIsRead(t *testing.T) {
+	t.Parallel()
 	store := s3test.Fake(t, func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.Method != http.MethodPut && strings.Contains(r.Header.Get("Authorization"), "/us-east-1/") {
@@ -191,6 +199,7 @@ func withoutField(t *testing.T, method, field string) *s3test.Server {
 }
 
 func TestAMissingFieldIsNotZero(t *testing.T) {
+	t.Parallel()
 	for field, method := range map[string]string{"Content-Length": "HEAD", "Size": "GET", "Key": "GET", "IsTruncated": "GET"} {
 		store := withoutField(t, method, field)
 		store.Put("f", []byte("new"))

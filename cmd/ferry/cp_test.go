@@ -41,6 +41,7 @@ func wantSameTree(t *testing.T, got, want string) {
 }
 
 func TestEveryPairingKeepsEverything(t *testing.T) {
+	t.Parallel()
 	store, original := s3test.Fake(t, nil), awkwardTree(t)
 	sh := terminal{t, original, store.Env()}
 	tops := map[string]string{
@@ -65,6 +66,7 @@ func TestEveryPairingKeepsEverything(t *testing.T) {
 }
 
 func TestAnyNameGoesThereAndBack(t *testing.T) {
+	t.Parallel()
 	if runtime.GOOS != "linux" {
 		t.Skip("names must be UTF-8")
 	}
@@ -82,6 +84,7 @@ func TestAnyNameGoesThereAndBack(t *testing.T) {
 // TestSemanticsAreThoseOfCp runs each command line with the real cp, and then
 // with its sources or its destination behind a server.
 func TestSemanticsAreThoseOfCp(t *testing.T) {
+	t.Parallel()
 	if runtime.GOOS != "linux" {
 		t.Skip("the semantics are those of GNU cp")
 	}
@@ -122,6 +125,7 @@ func TestSemanticsAreThoseOfCp(t *testing.T) {
 }
 
 func TestRefusalsNameTheirCauseAndChangeNothing(t *testing.T) {
+	t.Parallel()
 	files := treetest.Files{"served/a/f": "f", "served/out": "-> ..", "served/absolute": "-> /", "secret": "secret", "dangling": "-> absent"}
 	sh := terminal{T: t, dir: treetest.Write(t, files)}
 	Check(t, syscall.Mkfifo(sh.dir+"/served/fifo", 0o600))
@@ -182,6 +186,7 @@ func TestRefusalsNameTheirCauseAndChangeNothing(t *testing.T) {
 }
 
 func TestALocalNameMayLookRemote(t *testing.T) {
+	t.Parallel()
 	sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"10:30/f": "f"})}
 	for _, dst := range []string{"./-", "./root@host:x", "10:30/a:b"} {
 		sh.succeeds("cp", "10:30/f", dst)
@@ -191,6 +196,7 @@ func TestALocalNameMayLookRemote(t *testing.T) {
 }
 
 func TestOneFailureDoesNotStopTheRest(t *testing.T) {
+	t.Parallel()
 	sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"a/1": "1", "a/3": "3"})}
 	Check(t, syscall.Mkfifo(sh.dir+"/a/2", 0o600))
 	wantText(t, sh.fails("FIFO", "cp", "-r", "a", "b"), "Copied 2 files", "1 failed")
@@ -205,6 +211,7 @@ func TestOneFailureDoesNotStopTheRest(t *testing.T) {
 }
 
 func TestAnUnfinishedCopyIsResumedOnlyFromItsOwnSource(t *testing.T) {
+	t.Parallel()
 	sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"monday/data/f": "monday", "tuesday/data/f": "tuesday"})}
 	Check(t, syscall.Mkfifo(sh.dir+"/monday/data/fifo", 0o600))
 	sh.fails("FIFO", "cp", "-r", "monday/data", "b")
@@ -218,6 +225,7 @@ func TestAnUnfinishedCopyIsResumedOnlyFromItsOwnSource(t *testing.T) {
 }
 
 func TestALinkNeverReplacesAFile(t *testing.T) {
+	t.Parallel()
 	files := treetest.Files{"real/f": "precious", "deep/links/f": "-> ../../real/f"}
 	sh := terminal{T: t, dir: treetest.Write(t, files)}
 	for _, src := range []string{"deep/links/.", "deep/links/f", sh.serve("deep/links")} {
@@ -227,6 +235,7 @@ func TestALinkNeverReplacesAFile(t *testing.T) {
 }
 
 func TestOnlyWhatHasChangedIsCopiedAgain(t *testing.T) {
+	t.Parallel()
 	sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"a/same": "1", "a/newer": "1", "a/mode": "1", "b/": ""})}
 	sh.succeeds("cp", "-r", "a/.", "b")
 	was := Must(os.Stat(sh.dir + "/a/newer")).ModTime()
@@ -238,6 +247,7 @@ func TestOnlyWhatHasChangedIsCopiedAgain(t *testing.T) {
 }
 
 func TestOnlyALocalFileIsWrittenThroughALink(t *testing.T) {
+	t.Parallel()
 	sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"served/f": "theirs", "mine": "mine", "target": "", "link": "-> target"})}
 	sh.succeeds("cp", "mine", "link")
 	sh.succeeds("cp", sh.serve("served")+"f", "link")
@@ -245,6 +255,7 @@ func TestOnlyALocalFileIsWrittenThroughALink(t *testing.T) {
 }
 
 func TestConcurrentCopiesLeaveOneWholeFile(t *testing.T) {
+	t.Parallel()
 	files := treetest.Files{"out/": ""}
 	for i := range 4 {
 		files[fmt.Sprint(i)] = string(Noise(byte(i), 8<<20+i))
@@ -265,6 +276,7 @@ func TestConcurrentCopiesLeaveOneWholeFile(t *testing.T) {
 }
 
 func TestFewDescriptorsAreEnough(t *testing.T) {
+	t.Parallel()
 	files := make(treetest.Files)
 	for i := range 600 {
 		files[fmt.Sprint("a/", i/2, "/", i)] = "content"

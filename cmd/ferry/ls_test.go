@@ -11,6 +11,7 @@ import (
 )
 
 func TestEveryLocationIsListedAlike(t *testing.T) {
+	t.Parallel()
 	files := treetest.Files{"a/dir/unlisted": "", "a/file": "12345", "a/new\nline\u009b\u202e": ""}
 	sh := terminal{t, treetest.Write(t, files), append(s3test.Fake(t, nil).Env(), "TZ=UTC")}
 	for _, name := range []string{"dir", "file", "new\nline\u009b\u202e"} {

@@ -16,6 +16,7 @@ import (
 )
 
 func TestRunLabelsRanks(t *testing.T) {
+	t.Parallel()
 	sh := terminal{T: t}
 	command := sh.ferry("run", "-n", "2", "--", "sh", "-c", `echo $FERRY_RANK/$FERRY_SIZE $(cat)`)
 	command.Stdin = strings.NewReader("input")
@@ -24,6 +25,7 @@ func TestRunLabelsRanks(t *testing.T) {
 }
 
 func TestRunExitsAsTheFirstRankToFail(t *testing.T) {
+	t.Parallel()
 	for end, code := range map[string]int{"exit 7": 7, "kill $$": 128 + int(syscall.SIGTERM)} {
 		command := terminal{T: t}.ferry("run", "-n", "3", "sh", "-c", `[ $FERRY_RANK = 2 ] && `+end+`; exec sleep 600`)
 		WantError(t, command.Run(), nil, fmt.Sprint("exit status ", code))
@@ -32,6 +34,7 @@ func TestRunExitsAsTheFirstRankToFail(t *testing.T) {
 }
 
 func TestRunSaysWhatIsWrong(t *testing.T) {
+	t.Parallel()
 	sh := terminal{T: t, dir: t.TempDir()}
 	sh.fails("-n is missing", "run", "true", "-n", "2")
 	sh.fails("from 1 to 4096, not 0", "run", "-n", "0", "true")
@@ -41,6 +44,7 @@ func TestRunSaysWhatIsWrong(t *testing.T) {
 }
 
 func TestRunKeepsHangUpsIgnored(t *testing.T) {
+	t.Parallel()
 	sh := terminal{T: t}
 	wantText(t, sh.output(sh.command("sh", "-c", `trap '' HUP; exec "$FERRY" run -n 1 sh -c 'kill -HUP $$; echo alive'`)), "[0] alive\n")
 }

@@ -14,6 +14,7 @@ import (
 )
 
 func TestServeExposesMetrics(t *testing.T) {
+	t.Parallel()
 	sh := terminal{T: t, dir: treetest.Write(t, treetest.Files{"f": strings.Repeat("f", 4321)})}
 	url := urlIn(sh.start(sh.command("/bin/sh", "-c", `exec "$FERRY" serve --metrics 127.0.0.1:0 . 2>log`)))
 	sh.succeeds("cp", "--transport", "tcp", url+"f", "copy")
@@ -39,6 +40,7 @@ func TestServeExposesMetrics(t *testing.T) {
 }
 
 func TestServeDoesNotStartWithoutItsMetrics(t *testing.T) {
+	t.Parallel()
 	sh := terminal{T: t, dir: t.TempDir()}
 	for _, address := range []string{SilentAddress(t), "9400"} {
 		if all := sh.fails("--metrics: ", "serve", "--metrics", address, "."); strings.Contains(all, "Serving") {

@@ -60,6 +60,7 @@ func TestEtcdMayWantTLSAndALogin(t *testing.T) {
 }
 
 func TestANameNeedsEtcd(t *testing.T) {
+	t.Parallel()
 	sh := terminal{T: t, dir: t.TempDir()}
 	sh.fails("FERRY_ETCD_ENDPOINTS is not set", "serve", "--name", "models", ".")
 	sh.fails("FERRY_ETCD_ENDPOINTS is not set", "cp", "ferry://models/f", ".")
@@ -69,6 +70,9 @@ func TestANameNeedsEtcd(t *testing.T) {
 }
 
 func TestAnUnreachableEtcdIsNamed(t *testing.T) {
+	if !Aside(t) {
+		return
+	}
 	t.Parallel()
 	setting := "FERRY_ETCD_ENDPOINTS=" + SilentAddress(t)
 	sh := terminal{t, t.TempDir(), []string{setting}}

@@ -12,6 +12,7 @@ import (
 )
 
 func TestThePrintedCommandCanBePasted(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ listen, dir, copy string }{{"127.0.0.1:0", "models", "models"}, {"[::1]:0", "it's $(odd)", "files"}} {
 		t.Run(c.listen, func(t *testing.T) {
 			probe, err := net.Listen("tcp", c.listen)
@@ -35,6 +36,7 @@ func TestThePrintedCommandCanBePasted(t *testing.T) {
 }
 
 func TestAServerWithASecretPrintsNoCredential(t *testing.T) {
+	t.Parallel()
 	sh := terminal{t, treetest.Write(t, treetest.Files{"f": "f"}), []string{"FERRY_SECRET=the secret that both sides have"}}
 	url := sh.serve(".")
 	if !regexp.MustCompile(`^ferry://127\.0\.0\.1:\d+/$`).MatchString(url) {

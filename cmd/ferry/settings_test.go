@@ -12,6 +12,7 @@ import (
 )
 
 func TestClientsNeedNeitherThePortNorEtcd(t *testing.T) {
+	t.Parallel()
 	taken := SilentAddress(t)
 	sh := terminal{t, treetest.Write(t, treetest.Files{"f": "f"}), []string{"FERRY_LISTEN=" + taken, "FERRY_ETCD_ENDPOINTS=" + taken}}
 	wantText(t, sh.fails("FERRY_LISTEN: ", "serve", "."), taken, "in use")
@@ -21,11 +22,13 @@ func TestClientsNeedNeitherThePortNorEtcd(t *testing.T) {
 }
 
 func TestServeAdvertises(t *testing.T) {
+	t.Parallel()
 	sh := terminal{t, t.TempDir(), []string{"FERRY_ADVERTISE= 127.0.0.2:7, 127.0.0.3:8,\r", "FERRY_LISTEN=overridden"}}
 	wantText(t, sh.serve("--listen", "127.0.0.1:0", "."), "@127.0.0.2:7,127.0.0.3:8/")
 }
 
 func TestEveryCommandNamesAMalformedSetting(t *testing.T) {
+	t.Parallel()
 	sh := terminal{t, t.TempDir(), []string{"FERRY_LOG_LEVEL=loud"}}
 	for _, line := range []string{"serve .", "cp a b", "ls .", "doctor", "bench barrier"} {
 		sh.fails(`FERRY_LOG_LEVEL="loud"`, strings.Fields(line)...)

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/http"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
@@ -39,7 +40,7 @@ func replayOldWrites(t *testing.T) *s3test.Server {
 			From, Size        int
 		}
 		Check(t, json.Unmarshal(line, &write))
-		body := append(pattern(write.From + write.Size)[write.From:], write.Body...)
+		body := slices.Concat(pattern(write.From + write.Size)[write.From:], []byte(write.Body))
 		request := Must(http.NewRequestWithContext(Context(t), write.Method, server.Endpoint+write.URL, bytes.NewReader(body)))
 		for name, value := range write.Header {
 			request.Header.Set(name, value)

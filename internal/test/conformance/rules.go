@@ -114,9 +114,9 @@ func repeat(move func([]byte, int64) (int, error), memory []byte, off int64) err
 	return nil
 }
 
-// stored returns up to n bytes from the start of the backing.
-func (s *subject) stored(n int) []byte {
-	content := make([]byte, n)
+// stored returns what the backing holds, up to storeSize bytes.
+func (s *subject) stored() []byte {
+	content := make([]byte, storeSize)
 	n, err := s.backing.ReadAt(content, 0)
 	if !errors.Is(err, io.EOF) {
 		Check(s.t, err)
@@ -165,7 +165,7 @@ func checkWrite(t *testing.T, h StoreHarness) {
 	memory := Noise(2, n)
 	copy(content[off:], memory)
 	Check(t, s.write(Context(t), memory, int64(off)))
-	wantSame(t, s.stored(storeSize), content, "a write returned before exactly its bytes were stored")
+	wantSame(t, s.stored(), content, "a write returned before exactly its bytes were stored")
 	wantSame(t, memory, Noise(2, n), "a write changed its memory")
 
 	copy(memory, Filled(poisonByte, n))
@@ -173,7 +173,7 @@ func checkWrite(t *testing.T, h StoreHarness) {
 	Check(t, s.read(Context(t), back, 0))
 	wantSame(t, back, content, "a read did not return what had been written")
 	s.wantLeftAlone(memory)
-	wantSame(t, s.stored(storeSize), content, "the store read memory after its write had returned")
+	wantSame(t, s.stored(), content, "the store read memory after its write had returned")
 }
 
 // Only the last piece fails, so a store that returns at the first error may still be filling the others.
@@ -252,6 +252,6 @@ func checkMultiStore(t *testing.T, h StoreHarness) {
 	wantSame(t, slices.Concat(ofA, ofB), slices.Concat(Noise(1, storeSize), Noise(2, storeSize)), broken)
 	if a.writable {
 		Check(t, a.Batcher.Move(true, slices.Concat(a.pieces(ofB, 0), b.pieces(ofA, 0))))
-		wantSame(t, slices.Concat(a.stored(storeSize), b.stored(storeSize)), slices.Concat(ofB, ofA), broken)
+		wantSame(t, slices.Concat(a.stored(), b.stored()), slices.Concat(ofB, ofA), broken)
 	}
 }

@@ -119,7 +119,7 @@ func checkReplace(t *testing.T, h StoreHarness) {
 	for _, size := range []int{storeSize, 1000, 0} {
 		s, content := h.newSubject(t, Noise(1, storeSize)), Noise(2, size)
 		Check(t, s.replace(Context(t), newSource(bytes.NewReader(content), size)))
-		wantSame(t, s.stored(storeSize), content, "the object is not exactly the content of the last Replace")
+		wantSame(t, s.stored(), content, "the object is not exactly the content of the last Replace")
 		if size == storeSize {
 			continue
 		}
@@ -158,7 +158,7 @@ func checkFailedReplace(t *testing.T, h StoreHarness) {
 		if err := s.replace(c.ctx, newSource(failingReader{c.fail}, storeSize)); !errors.Is(err, c.want) {
 			t.Fatalf("Replace returned %v, want the error of its content: %v", err, c.want)
 		}
-		wantSame(t, s.stored(storeSize), Noise(1, storeSize), "a Replace that failed has changed the object")
+		wantSame(t, s.stored(), Noise(1, storeSize), "a Replace that failed has changed the object")
 	}
 }
 

@@ -24,12 +24,11 @@ func BenchmarkBesideMemcpy(b *testing.B) {
 	for _, c := range []struct {
 		name                string
 		toDevice, scattered bool
-		target              float64
 	}{
-		{"to_device", true, false, 0.9},
-		{"to_host", false, false, 0.9},
-		{"scattered_to_device", true, true, 0.7},
-		{"scattered_to_host", false, true, 0.7},
+		{"to_device", true, false},
+		{"to_host", false, false},
+		{"scattered_to_device", true, true},
+		{"scattered_to_host", false, true},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			s := newScene(b, cudatest.Use(b))
@@ -57,7 +56,6 @@ func BenchmarkBesideMemcpy(b *testing.B) {
 			b.ReportMetric(float64(size)/stats.Median(ours), "GB/s")
 			b.ReportMetric(float64(size)/stats.Median(theirs), "memcpy-GB/s")
 			b.ReportMetric(stats.Median(theirs)/stats.Median(ours), "ratio")
-			b.ReportMetric(c.target, "target")
 		})
 	}
 }

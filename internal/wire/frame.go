@@ -150,3 +150,10 @@ func NotificationCost(size int) int { return size + 256 }
 
 // Violation returns the error for which a peer is dropped.
 func Violation(format string, args ...any) error { return errs.New(errs.ErrProtocol, format, args...) }
+
+// Every agent lets its peers read a share of zeros.
+const (
+	ProbeName = "\x00probe"
+	ProbeID   = 0x65626f7270 // "probe"
+	ProbeSize = 64 << 20
+)

@@ -53,3 +53,25 @@ func Permanent(err error) error { return permanent{err} }
 
 // IsPermanent reports whether err has the mark of [Permanent].
 func IsPermanent(err error) bool { return errors.As(err, new(permanent)) }
+
+// A FieldError lays an error at the door of a field of the agent's Config, so that a command can name whatever set it.
+type FieldError struct {
+	Field string
+	error
+}
+
+// InField marks an error, and adds nothing to its text.
+func InField(field string, err error) error { return &FieldError{field, err} }
+
+func (e *FieldError) Unwrap() error { return e.error }
+
+// A FileError says which file an error is about, so that a binding can give the path apart from the text.
+type FileError struct {
+	Path string
+	error
+}
+
+// InFile marks an error, and adds nothing to its text.
+func InFile(path string, err error) error { return &FileError{path, err} }
+
+func (e *FileError) Unwrap() error { return e.error }

@@ -10,4 +10,4 @@ type Directory interface {
 	directoryHook
 }
 
-type directoryHook = hook.Front[directory.Directory]
+type directoryHook = hook.Holder[directory.Directory]

@@ -61,7 +61,7 @@ var rounds = [][]step{
 type rankAddress struct {
 	Addresses []string
 	Instance  wire.InstanceID `json:"Run"`
-	topology.Seat
+	topology.Placement
 }
 
 type joiner struct {
@@ -117,13 +117,13 @@ func (j *joiner) startAgent(context.Context) error {
 }
 
 func (j *joiner) encodeAddress(context.Context) error {
-	seat, err := topology.Here()
+	placement, err := topology.Here()
 	if err != nil {
 		return err
 	}
 	ticket, err := wire.ParseTicket(j.world.agent.Ticket())
 	if err == nil {
-		j.contribution, err = json.Marshal(rankAddress{ticket.Addresses, ticket.Instance, seat})
+		j.contribution, err = json.Marshal(rankAddress{ticket.Addresses, ticket.Instance, placement})
 	}
 	return err
 }
@@ -145,11 +145,11 @@ func (j *joiner) startMatcher(context.Context) error {
 		return err
 	}
 	w := j.world
-	var seats []topology.Seat
+	var placements []topology.Placement
 	for _, c := range j.addresses {
-		seats = append(seats, c.Seat)
+		placements = append(placements, c.Placement)
 	}
-	w.hosts, w.ranksPerCore = topology.Hosts(seats)
+	w.hosts, w.ranksPerCore = topology.Hosts(placements)
 	w.matcher = tagged.NewMatcher(j.Size, w.ranksPerCore[w.hosts[j.Rank]], regConfig)
 
 	handlers := make(map[wire.InstanceID]engine.Expected)

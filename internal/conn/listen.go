@@ -167,23 +167,23 @@ func (m *Manager) acceptLoop(listener net.Listener) {
 			clock.Sleep(m.ctx, acceptPause)
 			continue
 		}
-		caller := fdlimit.Arrive()
+		caller := fdlimit.Accepted()
 		// While the queue is full this waits, and later connections stay in the kernel's backlog.
 		ctx, cancel := context.WithTimeout(m.ctx, m.timeout())
 		leave := m.unauthenticated.enter(ctx, cancel)
 		if leave == nil || !m.spawn(func() { m.admit(ctx, raw, caller, leave, cancel) }) {
 			cancel()
 			_ = raw.Close()
-			caller.Leave()
+			caller.Done()
 		}
 	}
 }
 
 // admit authenticates a connection that is in the first queue, and then serves it.
-func (m *Manager) admit(ctx context.Context, raw net.Conn, caller *fdlimit.Caller, leave func(succeeded bool), cancel context.CancelFunc) {
+func (m *Manager) admit(ctx context.Context, raw net.Conn, caller *fdlimit.Conn, leave func(succeeded bool), cancel context.CancelFunc) {
 	defer cancel()
-	defer caller.Leave()
-	caller.Allow(m.unauthenticated.grace, cancel)
+	defer caller.Done()
+	caller.SetGrace(m.unauthenticated.grace, cancel)
 	conn, err := handshake.Accept(ctx, raw, m.policy, m.findKey)
 	leave(err == nil)
 	switch {
@@ -203,8 +203,8 @@ func (m *Manager) admit(ctx context.Context, raw net.Conn, caller *fdlimit.Calle
 
 // queueAndAnswer makes a dialer wait outside the first queue, which the streams of earlier dialers must pass through.
 // If it were refused at once, its next connection would be in their way too.
-func (m *Manager) queueAndAnswer(ctx context.Context, conn *handshake.Conn, caller *fdlimit.Caller, evict context.CancelFunc) error {
-	caller.Allow(m.timeout(), evict)
+func (m *Manager) queueAndAnswer(ctx context.Context, conn *handshake.Conn, caller *fdlimit.Conn, evict context.CancelFunc) error {
+	caller.SetGrace(m.timeout(), evict)
 	deadline, _ := ctx.Deadline()
 	waiting, cancel := context.WithDeadline(ctx, deadline.Add(-m.timeout()/4)) // the rest is for the set-up
 	defer cancel()
@@ -212,7 +212,7 @@ func (m *Manager) queueAndAnswer(ctx context.Context, conn *handshake.Conn, call
 	if leave == nil {
 		return conn.Refuse(errs.New(errs.ErrBusy, "%d peers are connecting", m.authenticated.capacity))
 	}
-	caller.Allow(m.authenticated.grace, evict)
+	caller.SetGrace(m.authenticated.grace, evict)
 	err := m.answer(ctx, evict, conn, caller)
 	leave(err == nil)
 	return err
@@ -237,7 +237,7 @@ type Answer struct {
 }
 
 // answer is the acceptor's half of a set-up.
-func (m *Manager) answer(ctx context.Context, cancel context.CancelFunc, conn *handshake.Conn, caller *fdlimit.Caller) error {
+func (m *Manager) answer(ctx context.Context, cancel context.CancelFunc, conn *handshake.Conn, caller *fdlimit.Conn) error {
 	if err := conn.Introduce(m.config.Self); err != nil {
 		return err
 	}

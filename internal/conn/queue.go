@@ -80,7 +80,7 @@ func (q *handshakeQueue) enterFromBacklog(ctx context.Context, evict context.Can
 	}
 	q.backlogHead.Lock()
 	defer q.backlogHead.Unlock()
-	for leave = q.tryEnter(evict); leave == nil && !fdlimit.IsCrowded() && clock.Sleep(ctx, queuePoll); {
+	for leave = q.tryEnter(evict); leave == nil && !fdlimit.NearLimit() && clock.Sleep(ctx, queuePoll); {
 		leave = q.tryEnter(evict)
 	}
 	return leave

@@ -39,11 +39,11 @@ func (r *Request) count() {
 	}
 	switch {
 	case r.err != nil:
-		ledger.Fail(key, bytes, r.err)
+		ledger.AddFailure(key, bytes, r.err)
 	case p == nil && key.Path == counters.LocalPath:
-		ledger.SucceedLocally(r.shard, bytes, r.took)
+		ledger.AddLocalTransfer(r.shard, bytes, r.took)
 	default: // a store's copy, or one that outlived its peer
-		ledger.Succeed(key, bytes, r.took)
+		ledger.AddTransfer(key, bytes, r.took)
 	}
 }
 
@@ -58,7 +58,7 @@ func (p *Peer) mergeTransfers() {
 func (p *Peer) countEnd() {
 	p.mergeTransfers()
 	if errors.Is(p.err, errs.ErrPeerLost) {
-		p.agent.counters.Lose(p.attrs.Path, errors.Is(p.err, errGoodbye))
+		p.agent.counters.AddLostPeer(p.attrs.Path, errors.Is(p.err, errGoodbye))
 	}
 }
 
@@ -82,7 +82,7 @@ func (r *responder) count(a *answer) {
 	switch e := a.op; {
 	case a.err != nil:
 		if op, counted := servedOperations[e.op]; counted {
-			r.lane.peer.agent.counters.Refuse(counters.Key{Path: r.lane.link.Path, Operation: op}, e.bytes, a.err)
+			r.lane.peer.agent.counters.AddRefused(counters.Key{Path: r.lane.link.Path, Operation: op}, e.bytes, a.err)
 		}
 	case e.op == wire.OpWrite:
 		r.bytesWritten.Add(uint64(e.bytes))
@@ -99,7 +99,7 @@ var servedOperations = map[wire.Op]counters.Operation{
 func (k *link) mergeServed() {
 	handIn := func(op counters.Operation, bytes *atomic.Uint64) {
 		if bytes.Load() != 0 {
-			k.peer.agent.counters.Serve(counters.Key{Path: k.Path, Operation: op}, bytes.Swap(0))
+			k.peer.agent.counters.AddServed(counters.Key{Path: k.Path, Operation: op}, bytes.Swap(0))
 		}
 	}
 	for _, l := range k.lanes {

@@ -42,7 +42,7 @@ func (a *Agent) Alloc(size int64) (*Region, error) {
 		return nil, err
 	}
 	if a.regTable.HasNICs() {
-		block.PrepareForPinning()
+		block.PrepareForRegistration()
 	}
 	bytes := a.hostRegion(block.Memory)
 	bytes.Exporter = block

@@ -50,8 +50,8 @@ func readOfGroup(length, count uint32) rawFrame {
 
 var frameOffences = []offence{
 	{"unknown operation", "operation 99", sends(frameOf(wire.Header{Op: 99}, 0))},
-	{"junk in a frame", "with tag", sends(rawFrame{head: Noise(1, 100), size: 100})},
-	{"tag too high", "tag 64", sends(readFrame(wire.Slots, readOnlyKey, 0, 8))},
+	{"junk in a frame", "in slot", sends(rawFrame{head: Noise(1, 100), size: 100})},
+	{"tag too high", "slot 64", sends(readFrame(wire.Slots, readOnlyKey, 0, 8))},
 	{"channel too high", "channel 4", sends(noteFrame(0, wire.Channels, 0, 0))},
 	{"ping with a body", "with a body", sends(frameOf(wire.Header{Op: wire.OpPing}, 1))},
 
@@ -73,7 +73,7 @@ var frameOffences = []offence{
 	{"long reply", "4097 bytes where 4096", answers(wire.OpRead, replyFrame(0, wire.StatusOK, zoneSize+1))},
 	{"short reply", "4095 bytes where 4096", answers(wire.OpRead, replyFrame(0, wire.StatusOK, zoneSize-1))},
 	{"failure with a body", "4096 bytes where 0", answers(wire.OpRead, replyFrame(0, wire.StatusFailed, zoneSize))},
-	{"bad grant", "malformed grant", answers(wire.OpOpen, replyFrame(0, wire.StatusOK, 0, wire.Descriptor{Size: -1}.Append(nil)))},
+	{"bad grant", "malformed share descriptor", answers(wire.OpOpen, replyFrame(0, wire.StatusOK, 0, wire.Descriptor{Size: -1}.Append(nil)))},
 
 	{"huge note", "a note of 2147483648 bytes", sends(noteFrame(0, 0, 1<<31, 0))},
 	{"note just too large", "a note of 4194305 bytes", sends(noteFrame(0, 0, wire.MaxNotification+1, 0))},
@@ -96,9 +96,9 @@ var frameOffences = []offence{
 	{"note riding to a store", "write to a store", sends(ridingFrame(writeOnlyStoreKey, nil, 0))},
 
 	{"short report", "a report of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpReport}, 0))},
-	{"report with a huge note", "a note of 4294967295 bytes", sends(frameOf(wire.Header{Op: wire.OpReport}, 0, littleEndian(1, 0, 0, 0, 0, 0, math.MaxUint32)))},
-	{"short pull", "a pull of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpDelegate}, 0))},
-	{"pull that overflows", "a pull of 2 bytes at offset", sends(frameOf(wire.Header{Op: wire.OpDelegate}, 0, wire.Delegation{Into: wire.Extent{Off: math.MaxInt64, Len: 2}}.Append(nil)))},
+	{"report with a huge note", "a notification of 4294967295 bytes", sends(frameOf(wire.Header{Op: wire.OpReport}, 0, littleEndian(1, 0, 0, 0, 0, 0, math.MaxUint32)))},
+	{"short pull", "a delegated write of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpDelegate}, 0))},
+	{"pull that overflows", "a delegated write of 2 bytes at offset", sends(frameOf(wire.Header{Op: wire.OpDelegate}, 0, wire.Delegation{Into: wire.Extent{Off: math.MaxInt64, Len: 2}}.Append(nil)))},
 	{"ping with no stamp", "a ping of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpPing}, 0))},
 	{"credit with no receipts", "receipts of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpCredit, Arg: 1}, 0))},
 }

@@ -152,7 +152,7 @@ func (p *Peer) attach(s *session, made conn.Link) error {
 	if made.MissingRails != nil {
 		made.Fallback = errs.Also(made.Fallback, fmt.Errorf("%s lacks a rail: %w", made.Path, made.MissingRails))
 	}
-	p.agent.counters.Link(made.Path, made.Fallback != nil)
+	p.agent.counters.AddLink(made.Path, made.Fallback != nil)
 	p.link, p.attrs, p.fallback = newLink(p, made), made.Attributes, made.Fallback
 	p.resumeTransfers()
 	p.link.start()

@@ -5,13 +5,13 @@ import (
 	"slices"
 )
 
-// An Extent is a stretch of a share, counted along the share's pieces end to end.
+// An Extent is a range of a share, counted along the share's pieces end to end.
 type Extent struct {
 	Share    uint64
 	Off, Len int64
 }
 
-// groupSize is the bytes before a group's offsets: the share's key, a length and a count.
+// groupSize is the bytes before a group's offsets: the share ID, a length and a count.
 const groupSize = 16
 
 // An ExtentWriter encodes extents. Neighbours with the same share and length form a group, in which

@@ -18,9 +18,9 @@ const (
 	MaxBody         = 512 << 10 // bytes in a frame's body
 	MaxExtents      = 1024      // in one frame
 	Slots           = 64        // unanswered requests on a lane, in each direction
-	Channels        = 4         // message queues, each with its own credit
-	MaxNotification = 4 << 20   // bytes in a message
-	MaxPiggyback    = 1024      // bytes in a message that rides in the head of a write
+	Channels        = 4         // notification queues, each with its own credit
+	MaxNotification = 4 << 20   // bytes in a notification
+	MaxPiggyback    = 1024      // bytes in a notification that is piggybacked in the head of a write
 	MaxName         = 1024      // bytes in the name of an agent or a share
 	MaxDetail       = 1024      // bytes of text with a failure
 )
@@ -30,20 +30,20 @@ var le = binary.LittleEndian
 // An Op says what a frame is for.
 type Op uint8
 
-// The first four, OpReport and OpPull are requests, and each gets one OpReply with the same tag.
+// The first four, OpReport and OpDelegate are requests, and each gets one OpReply with the same slot.
 const (
-	OpWrite    Op = 1 + iota // rest: Arg bytes of note, then extents; body: the bytes
+	OpWrite    Op = 1 + iota // rest: Arg bytes of notification, then extents; body: the bytes
 	OpRead                   // rest: extents
 	OpOpen                   // rest: a share's name
-	OpNotify                 // Arg: the whole note's size; body: a fragment of it
-	OpReply                  // Arg: a Status; rest: a Grant, or why it failed; body: the bytes read
+	OpNotify                 // Arg: the whole notification's size; body: a fragment of it
+	OpReply                  // Arg: a Status; rest: a Descriptor, or why it failed; body: the bytes read
 	OpCredit                 // Arg: more credit on Channel; rest: its Receipts
 	OpPing                   // rest: a Ping
 	OpGoodbye                // the sender has ended the session; Arg: GoodbyeLost, or 0 if it has closed this peer
 	OpReport                 // rest: a Report
-	OpDelegate               // rest: a Pull
-	OpCancel                 // the request with this tag may as well fail
-	OpMessage                // between the ranks of a group: see Mail
+	OpDelegate               // rest: a Delegation
+	OpCancel                 // the request in this slot may as well fail
+	OpMessage                // between the ranks of a group: see Message
 )
 
 // GoodbyeLost says that the sender has taken the receiver for lost, and will have it back.
@@ -54,9 +54,9 @@ type Flags uint8
 
 // The flags.
 const (
-	FlagNotify   Flags = 1 << iota // a note starts in this frame
+	FlagNotify   Flags = 1 << iota // a notification starts in this frame
 	FlagStreamed                   // the write is part of a transfer too large for the cache
-	FlagUnread                     // with credit: notes are queued on the channel, and none has ever been taken
+	FlagUnread                     // with credit: notifications are queued on the channel, and none has ever been taken
 )
 
 // A Header starts the head of every frame.
@@ -83,7 +83,7 @@ func ParseHeader(head []byte) (h Header, rest []byte, err error) {
 	}
 	h = Header{Op(head[0]), head[1], head[2], Flags(head[3]), le.Uint32(head[4:])}
 	if h.Op < OpWrite || h.Op > OpMessage || h.Slot >= Slots || h.Channel >= Channels {
-		return h, nil, Violation("operation %d with tag %d on channel %d", h.Op, h.Slot, h.Channel)
+		return h, nil, Violation("operation %d in slot %d on channel %d", h.Op, h.Slot, h.Channel)
 	}
 	return h, head[HeaderSize:], nil
 }
@@ -96,24 +96,26 @@ func CheckFrame(head, body uint32) error {
 	return nil
 }
 
-// Receipts say what has become of a session's notes on one channel, which are numbered from 1.
+// Receipts say what has become of a session's notifications on one channel, which are numbered from 1.
 type Receipts struct {
 	Started uint64 // how many have started to arrive
-	// Delivered has a bit for each of the latest, from the lowest. No more than Tags can be unanswered.
+	// Delivered has a bit for each of the latest, from the lowest. No more than Slots can be unanswered.
 	Delivered uint64
 }
 
-// Start counts a note.
+// Start counts a notification.
 func (r *Receipts) Start() { r.Started, r.Delivered = r.Started+1, r.Delivered<<1 }
 
 // Unstart undoes Start.
 func (r *Receipts) Unstart() { r.Started, r.Delivered = r.Started-1, r.Delivered>>1 }
 
-// Deliver marks the latest note.
+// Deliver marks the latest notification.
 func (r *Receipts) Deliver() { r.Delivered |= 1 }
 
-// HasDelivered is for a note that has started.
-func (r Receipts) HasDelivered(note uint64) bool { return r.Delivered>>(r.Started-note)&1 != 0 }
+// HasDelivered is for a notification that has started.
+func (r Receipts) HasDelivered(notification uint64) bool {
+	return r.Delivered>>(r.Started-notification)&1 != 0
+}
 
 // Append encodes the rest of an OpCredit.
 func (r Receipts) Append(b []byte) []byte {
@@ -145,7 +147,7 @@ func ParsePing(b []byte) (Ping, error) {
 	return Ping{time.Duration(le.Uint64(b)), time.Duration(le.Uint64(b[8:]))}, nil
 }
 
-// NotificationCost is the credit that a note uses. The overhead bounds the number of empty ones.
+// NotificationCost is the credit that a notification uses. The overhead bounds the number of empty ones.
 func NotificationCost(size int) int { return size + 256 }
 
 // Violation returns the error for which a peer is dropped.

@@ -166,7 +166,7 @@ func FuzzExtents(f *testing.F) {
 	})
 }
 
-func FuzzGrant(f *testing.F) {
+func FuzzDescriptor(f *testing.F) {
 	keys := &Keys{Rails: 2, Ends: []int64{10, 4096}, Packed: [][]byte{{1, 2}, {3, 4}, {5, 6}, {7, 8}}}
 	seed(f, Descriptor{ID: 7, Size: 4096, Readable: true, Staged: true, Objects: true}.Append(nil), Descriptor{Size: math.MaxInt64, Writable: true}.Append(nil),
 		Descriptor{Size: -1}.Append(nil), Descriptor{Size: 4096, Keys: keys}.Append(nil), Descriptor{Size: 4097, Keys: keys}.Append(nil),
@@ -214,7 +214,7 @@ func FuzzLayout(f *testing.F) {
 	})
 }
 
-func FuzzPull(f *testing.F) {
+func FuzzDelegation(f *testing.F) {
 	mapped := func(n int64, into ...Extent) []byte {
 		return Delegation{Into: Extent{Len: n}, Mappable: Mappable{LayoutSize: 53}, Scatter: into}.Append(nil)
 	}
@@ -237,7 +237,7 @@ func FuzzPull(f *testing.F) {
 			}
 		}
 		if p.Scatter != nil {
-			want = append(want, b[pullSize:]...)
+			want = append(want, b[delegationSize:]...)
 			if left != 0 || p.Into.Len > MaxMappedWrite {
 				t.Fatalf("got %+v", p)
 			}
@@ -272,7 +272,7 @@ func FuzzFailure(f *testing.F) {
 
 func FuzzReport(f *testing.F) {
 	longest := Report{1, 2, 3, 4, Noise(1, MaxReportedNotification), strings.Repeat("x", MaxDetail)}
-	for _, r := range []Report{{}, {Serial: 1, Notification: []byte("note")}, longest, {Notification: Noise(1, MaxReportedNotification+1)}} {
+	for _, r := range []Report{{}, {Serial: 1, Notification: []byte("notification")}, longest, {Notification: Noise(1, MaxReportedNotification+1)}} {
 		seed(f, r.Append(nil))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
@@ -284,7 +284,7 @@ func FuzzReport(f *testing.F) {
 		}
 		WantBytes(t, r.Append(nil), b)
 		if len(r.Notification) > MaxReportedNotification || len(r.Detail) > MaxDetail {
-			t.Fatalf("got a note of %d bytes and a detail of %d", len(r.Notification), len(r.Detail))
+			t.Fatalf("got a notification of %d bytes and a detail of %d", len(r.Notification), len(r.Detail))
 		}
 	})
 }

@@ -17,11 +17,11 @@ const (
 	maxLayoutSize   = int64(2 + MaxMappings*mappingSize + MaxMappedRanges*mappedRangeSize)
 )
 
-// ErrUnmapped is the kind of a mapping that cannot be made, in whose place bytes are staged.
+// ErrUnmapped is the kind of a mapping that cannot be made, so that the bytes go over the lanes.
 var ErrUnmapped = errors.New("the memory cannot be mapped")
 
-// Mappable says that a share has a [Layout]. That may be too long for a grant, so it is read as bytes that follow the
-// share's own. The zero value says that there is none.
+// Mappable says that a share has a [Layout]. That may be too long for a share descriptor, so it is read as bytes that
+// follow the share's own. The zero value says that there is none.
 type Mappable struct {
 	LayoutSize int64
 	Owner      mapref.ProcessID
@@ -46,7 +46,7 @@ func parseMappable(b []byte, shareSize int64) (m Mappable, rest []byte, err erro
 	return m, b[mappableSize:], nil
 }
 
-// A MappingKind says who can make sense of a mapping's lease.
+// A MappingKind says who can make sense of a mapping's token.
 type MappingKind uint8
 
 // The kinds of mapping.
@@ -77,8 +77,8 @@ type MappedRange struct {
 // Append encodes the layout.
 func (l *Layout) Append(b []byte) []byte {
 	b = le.AppendUint16(b, uint16(len(l.Mappings)))
-	for _, ticket := range l.Mappings {
-		b = append(b, ticket[:]...)
+	for _, token := range l.Mappings {
+		b = append(b, token[:]...)
 	}
 	for _, r := range l.Ranges {
 		b = le.AppendUint16(le.AppendUint64(le.AppendUint64(b, uint64(r.End)), uint64(r.Off)), r.Mapping)

@@ -46,8 +46,8 @@ type Descriptor struct {
 	ID                         uint64 // random, so that knowing it is the right to use the share
 	Size                       int64
 	Readable, Writable, Staged bool
-	Objects                    bool // it is written by OpPull, not OpWrite
-	// An owner that has cards gives Keys, or else says why not.
+	Objects                    bool // it is written by OpDelegate, not OpWrite
+	// An owner that has NICs gives Keys, or else says why not.
 	Keys    *Keys
 	Unkeyed string
 	// A share that opts in to mapping is Mappable, or else says why not.
@@ -57,20 +57,20 @@ type Descriptor struct {
 
 const descriptorSize = 17
 
-// Append encodes the grant.
-func (g Descriptor) Append(b []byte) []byte {
-	b = le.AppendUint64(le.AppendUint64(b, g.ID), uint64(g.Size))
-	b = appendFlags(b, g.Readable, g.Writable, g.Staged, g.Objects, g.Keys != nil, g.Unkeyed != "",
-		g.Mappable.LayoutSize > 0, g.Unmapped != "")
-	if g.Mappable.LayoutSize > 0 {
-		b = g.Mappable.append(b)
+// Append encodes the share descriptor.
+func (d Descriptor) Append(b []byte) []byte {
+	b = le.AppendUint64(le.AppendUint64(b, d.ID), uint64(d.Size))
+	b = appendFlags(b, d.Readable, d.Writable, d.Staged, d.Objects, d.Keys != nil, d.Unkeyed != "",
+		d.Mappable.LayoutSize > 0, d.Unmapped != "")
+	if d.Mappable.LayoutSize > 0 {
+		b = d.Mappable.append(b)
 	} else {
-		b = appendReason(b, g.Unmapped)
+		b = appendReason(b, d.Unmapped)
 	}
-	if g.Keys != nil {
-		return g.Keys.append(b)
+	if d.Keys != nil {
+		return d.Keys.append(b)
 	}
-	return appendReason(b, g.Unkeyed)
+	return appendReason(b, d.Unkeyed)
 }
 
 const maxReasonSize = 2 + MaxDetail
@@ -84,7 +84,7 @@ func appendReason(b []byte, reason string) []byte {
 
 func parseReason(b []byte) (reason string, rest []byte, err error) {
 	if len(b) < 2 || int(le.Uint16(b)) > min(len(b)-2, MaxDetail) {
-		return "", nil, Violation("a grant's text is cut short")
+		return "", nil, Violation("a share descriptor's text is cut short")
 	}
 	end := 2 + le.Uint16(b)
 	return string(b[2:end]), b[end:], nil
@@ -100,27 +100,27 @@ func appendFlags(b []byte, bits ...bool) []byte {
 	return append(b, flags)
 }
 
-// ParseDescriptor decodes a grant. It ignores what follows, which leaves room to say more.
-func ParseDescriptor(b []byte) (g Descriptor, err error) {
+// ParseDescriptor decodes a share descriptor. It ignores what follows, which leaves room to say more.
+func ParseDescriptor(b []byte) (d Descriptor, err error) {
 	if len(b) < descriptorSize || le.Uint64(b[8:]) > math.MaxInt64 {
-		return Descriptor{}, Violation("a malformed grant")
+		return Descriptor{}, Violation("a malformed share descriptor")
 	}
 	flags, rest := b[16], b[descriptorSize:]
-	g = Descriptor{
+	d = Descriptor{
 		ID: le.Uint64(b), Size: int64(le.Uint64(b[8:])),
 		Readable: flags&1 != 0, Writable: flags&2 != 0, Staged: flags&4 != 0, Objects: flags&8 != 0,
 	}
 	if flags&64 != 0 {
-		g.Mappable, rest, err = parseMappable(rest, g.Size)
+		d.Mappable, rest, err = parseMappable(rest, d.Size)
 	} else if flags&128 != 0 {
-		g.Unmapped, rest, err = parseReason(rest)
+		d.Unmapped, rest, err = parseReason(rest)
 	}
 	switch {
 	case err != nil:
 	case flags&16 != 0:
-		g.Keys, err = parseKeys(rest, g.Size)
+		d.Keys, err = parseKeys(rest, d.Size)
 	case flags&32 != 0:
-		g.Unkeyed, _, err = parseReason(rest)
+		d.Unkeyed, _, err = parseReason(rest)
 	}
-	return g, err
+	return d, err
 }

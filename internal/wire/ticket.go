@@ -10,15 +10,15 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
-// A InstanceID names one run of an agent. It is derived from the run's public key.
+// An InstanceID names one lifetime of an agent. It is derived from the instance's public key.
 type InstanceID [16]byte
 
-// SocketID names the run's socket in a socket directory.
-func (r InstanceID) SocketID() string {
-	return base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString(r[:])
+// SocketID names the instance's socket in a socket directory.
+func (id InstanceID) SocketID() string {
+	return base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString(id[:])
 }
 
-// A Ticket lets its holder connect to one run of an agent.
+// A Ticket lets its holder connect to one instance of an agent.
 type Ticket struct {
 	Addresses []string
 	Instance  InstanceID

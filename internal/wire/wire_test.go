@@ -59,28 +59,28 @@ func TestExtentsSurviveTheWire(t *testing.T) {
 func TestMalformedFramesAreViolations(t *testing.T) {
 	extents := func(b []byte) error { _, _, err := ParseExtents(nil, b); return err }
 	header := func(b []byte) error { _, _, err := ParseHeader(b); return err }
-	grant := func(b []byte) error { _, err := ParseDescriptor(b); return err }
+	descriptor := func(b []byte) error { _, err := ParseDescriptor(b); return err }
 	message := func(text string) error { _, err := Receive[Join](strings.NewReader(text)); return err }
 	one := encode(Extent{1, 0, 8})
 	for name, err := range map[string]error{
-		"no extents":         extents(nil),
-		"half a group":       extents(one[:10]),
-		"missing offset":     extents(one[:20]),
-		"empty extent":       extents(encode(Extent{1, 0, 0})),
-		"overflowing offset": extents(encode(Extent{1, math.MaxInt64, 8})),
-		"negative offset":    extents(encode(Extent{1, -1, 8})),
-		"too many bytes":     extents(encode(Extent{1, 0, MaxBody}, Extent{1, 0, 1})),
-		"too many extents":   extents(bytes.Repeat(one, MaxExtents+1)),
-		"short header":       header(make([]byte, 7)),
-		"unknown operation":  header(Header{Op: OpMessage + 1}.Append(nil)),
-		"tag too high":       header(Header{Op: OpRead, Slot: Slots}.Append(nil)),
-		"channel too high":   header(Header{Op: OpNotify, Channel: Channels}.Append(nil)),
-		"huge head":          CheckFrame(MaxHead+1, 0),
-		"huge body":          CheckFrame(HeaderSize, math.MaxUint32),
-		"short grant":        grant(make([]byte, 16)),
-		"negative grant":     grant(Descriptor{Size: -1}.Append(nil)),
-		"huge message":       message("\xff\xff\xff\x7f"),
-		"not JSON":           message("\x01\x00\x00\x00{"),
+		"no extents":                extents(nil),
+		"half a group":              extents(one[:10]),
+		"missing offset":            extents(one[:20]),
+		"empty extent":              extents(encode(Extent{1, 0, 0})),
+		"overflowing offset":        extents(encode(Extent{1, math.MaxInt64, 8})),
+		"negative offset":           extents(encode(Extent{1, -1, 8})),
+		"too many bytes":            extents(encode(Extent{1, 0, MaxBody}, Extent{1, 0, 1})),
+		"too many extents":          extents(bytes.Repeat(one, MaxExtents+1)),
+		"short header":              header(make([]byte, 7)),
+		"unknown operation":         header(Header{Op: OpMessage + 1}.Append(nil)),
+		"tag too high":              header(Header{Op: OpRead, Slot: Slots}.Append(nil)),
+		"channel too high":          header(Header{Op: OpNotify, Channel: Channels}.Append(nil)),
+		"huge head":                 CheckFrame(MaxHead+1, 0),
+		"huge body":                 CheckFrame(HeaderSize, math.MaxUint32),
+		"short share descriptor":    descriptor(make([]byte, 16)),
+		"negative share descriptor": descriptor(Descriptor{Size: -1}.Append(nil)),
+		"huge message":              message("\xff\xff\xff\x7f"),
+		"not JSON":                  message("\x01\x00\x00\x00{"),
 	} {
 		if !errors.Is(err, errs.ErrProtocol) {
 			t.Errorf("%s: got %v", name, err)

@@ -47,7 +47,7 @@ func (b *block) Expose() (e region.Exposure, err error) {
 	case support.Flushes:
 		e.Flush = d.flush
 	default:
-		e.Unseen = fmt.Errorf("GPU %d neither orders a NIC's writes before its kernels, nor can be flushed", d.ordinal)
+		e.NotVisible = fmt.Errorf("GPU %d neither orders a NIC's writes before its kernels, nor can be flushed", d.ordinal)
 	}
 	b.refs.Add(1)
 	e.Close = func() (err error) {

@@ -90,9 +90,9 @@ func Listen(config net.ListenConfig, network, address string) (net.Listener, err
 		return nil, err
 	}
 	l := &listener{socket: plain.(socket)}
-	l.twin, err = l.File()
+	l.dup, err = l.File()
 	if err == nil {
-		err = errors.Join(mark(l.socket), mark(l.twin))
+		err = errors.Join(mark(l.socket), mark(l.dup))
 	}
 	if err != nil {
 		_ = l.Close()
@@ -109,27 +109,27 @@ type socket interface {
 	SetDeadline(time.Time) error
 }
 
-// A listener waits for a caller on a second descriptor, so that it holds forks only while it takes one.
+// A listener waits for a connection on a second descriptor, so that it holds forks only while it takes one.
 type listener struct {
 	socket
-	twin *os.File
+	dup *os.File
 }
 
-// acceptPatience bounds the hold, in case the caller has gone again.
-const acceptPatience = 20 * time.Millisecond
+// acceptTimeout bounds the hold, in case the dialer has gone again.
+const acceptTimeout = 20 * time.Millisecond
 
 func (l *listener) Accept() (net.Conn, error) {
 	for {
-		l.awaitCaller()
+		l.awaitConn()
 		if conn, err := l.take(); !errors.Is(err, os.ErrDeadlineExceeded) {
 			return conn, err
 		}
 	}
 }
 
-// awaitCaller fails only if the listener is closed, which take then reports.
-func (l *listener) awaitCaller() {
-	if raw, err := l.twin.SyscallConn(); err == nil {
+// awaitConn fails only if the listener is closed, which take then reports.
+func (l *listener) awaitConn() {
+	if raw, err := l.dup.SyscallConn(); err == nil {
 		_ = raw.Read(func(fd uintptr) bool {
 			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
 			return ready != 0
@@ -140,7 +140,7 @@ func (l *listener) awaitCaller() {
 func (l *listener) take() (net.Conn, error) {
 	host.HoldForks()
 	defer host.AllowForks()
-	_ = l.SetDeadline(time.Now().Add(acceptPatience)) // if it is closed, Accept says so
+	_ = l.SetDeadline(time.Now().Add(acceptTimeout)) // if it is closed, Accept says so
 	conn, err := l.socket.Accept()
 	if err != nil {
 		return nil, err
@@ -152,6 +152,6 @@ func (l *listener) take() (net.Conn, error) {
 }
 
 func (l *listener) Close() error {
-	defer l.twin.Close() //nolint:errcheck // it fails only where the socket's does
+	defer l.dup.Close() //nolint:errcheck // it fails only where the socket's does
 	return l.socket.Close()
 }

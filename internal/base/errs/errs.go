@@ -54,7 +54,7 @@ func Permanent(err error) error { return permanent{err} }
 // IsPermanent reports whether err has the mark of [Permanent].
 func IsPermanent(err error) bool { return errors.As(err, new(permanent)) }
 
-// A FieldError lays an error at the door of a field of the agent's Config, so that a command can name whatever set it.
+// A FieldError says which field of the agent's Config an error is about, so that a command can name whatever set it.
 type FieldError struct {
 	Field string
 	error

@@ -1,5 +1,5 @@
-// Package fdlimit admits peers only while the process has file descriptors for them. Without it, a crowd's half-made
-// links would take every descriptor, and none could be finished.
+// Package fdlimit admits peers only while the process has file descriptors for them. Without it, many half-made links
+// would take every descriptor, and none could be finished.
 package fdlimit
 
 import (
@@ -19,84 +19,85 @@ import (
 const (
 	// perLink is the most that setting up a link on TCP or shared memory takes.
 	perLink = 6
-	// margin is left for the rest of the program, and half of it for the callers that are being refused.
+	// margin is left for the rest of the program, and half of it for the connections that are being refused.
 	margin = 32
-	// So many callers are accepted even near the limit, since they may be the connections that links are waiting for.
-	fewCallers = 8
+	// So many connections are accepted even near the limit, since they may be the ones that links are waiting for.
+	minPending = 8
 	// Counting descriptors takes time in their number, so it is given one part of the time in this many.
 	countShare = 20
 )
 
-// callers counts the accepted connections that have no reservation. Each soon gets one, joins a link or is closed.
-var callers atomic.Int64
+// pending counts the accepted connections that have no reservation. Each soon gets one, joins a link or is closed.
+var pending atomic.Int64
 
 var process struct {
 	sync.Mutex
-	open      int64 // at the latest count, without callers
+	open      int64 // at the latest count, without the pending connections
 	countedAt time.Duration
 	countTook time.Duration
 	linked    int64 // reservations that have ended since that count
 	reserved  int64 // those that have not
 }
 
-// awaited are the callers that have yet to say what they want.
-var awaited = struct {
+// evictable are the pending connections that have yet to finish their handshakes.
+var evictable = struct {
 	sync.Mutex
-	callers map[*Caller]stay
-}{callers: make(map[*Caller]stay)}
+	conns map[*Conn]grace
+}{conns: make(map[*Conn]grace)}
 
-type stay struct {
-	until   time.Duration
-	turnOut func()
+type grace struct {
+	until time.Duration
+	evict func()
 }
 
-// A Caller is a connection that has been accepted.
-type Caller struct{ reserved bool }
+// A Conn is a connection that has been accepted.
+type Conn struct{ reserved bool }
 
-// Arrive counts a caller, until its Leave.
-func Arrive() *Caller {
-	callers.Add(1)
-	return new(Caller)
+// Accepted counts a pending connection, until its Done.
+func Accepted() *Conn {
+	pending.Add(1)
+	return new(Conn)
 }
 
-// Allow gives the caller so long to take its next step. After that, turnOut is called if it keeps others from being accepted.
-func (c *Caller) Allow(span time.Duration, turnOut func()) {
-	awaited.Lock()
-	defer awaited.Unlock()
-	awaited.callers[c] = stay{clock.Now() + span, turnOut}
+// SetGrace gives the connection so long to take its next step. After that, evict is called if it keeps others from being
+// accepted.
+func (c *Conn) SetGrace(period time.Duration, evict func()) {
+	evictable.Lock()
+	defer evictable.Unlock()
+	evictable.conns[c] = grace{clock.Now() + period, evict}
 }
 
-func (c *Caller) forget() {
-	awaited.Lock()
-	defer awaited.Unlock()
-	delete(awaited.callers, c)
+func (c *Conn) forget() {
+	evictable.Lock()
+	defer evictable.Unlock()
+	delete(evictable.conns, c)
 }
 
-// turnOutOne picks the caller that is most overdue, whichever agent it has called.
-func turnOutOne() {
-	awaited.Lock()
-	defer awaited.Unlock()
-	var worst *Caller
+// evictOne evicts the connection that is most overdue, whichever agent it is for.
+func evictOne() {
+	evictable.Lock()
+	defer evictable.Unlock()
+	var worst *Conn
 	due := clock.Now()
-	for c, s := range awaited.callers {
+	for c, s := range evictable.conns {
 		if s.until < due {
 			worst, due = c, s.until
 		}
 	}
 	if worst != nil {
-		awaited.callers[worst].turnOut()
-		delete(awaited.callers, worst)
+		evictable.conns[worst].evict()
+		delete(evictable.conns, worst)
 	}
 }
 
-// Reserve sets descriptors aside for the caller's link. It is ErrLimit if there are too few, or ErrBusy if that will be
+// Reserve sets descriptors aside for the connection's link. It is ErrLimit if there are too few, or ErrBusy if that will be
 // known only once other links have been made.
-func (c *Caller) Reserve() error {
+func (c *Conn) Reserve() error {
 	process.Lock()
 	defer process.Unlock()
 	room, limit := room()
-	switch unsettled := process.linked + process.reserved; {
-	case room >= (unsettled+1)*perLink+margin:
+	switch uncounted := process.linked + process.reserved; {
+	case room >= (uncounted+1)*perLink+margin:
 		c.reserve()
 		return nil
 	case room >= perLink+margin:
@@ -107,24 +108,24 @@ func (c *Caller) Reserve() error {
 }
 
 // Replace is Reserve for a link that takes the place of another, and so of its descriptors.
-func (c *Caller) Replace() {
+func (c *Conn) Replace() {
 	process.Lock()
 	defer process.Unlock()
 	c.reserve()
 }
 
-func (c *Caller) reserve() {
+func (c *Conn) reserve() {
 	c.forget()
 	c.reserved = true
 	process.reserved++
-	callers.Add(-1)
+	pending.Add(-1)
 }
 
-// Leave follows the caller's refusal, or the end of its set-up.
-func (c *Caller) Leave() {
+// Done follows the connection's refusal, or the end of its set-up.
+func (c *Conn) Done() {
 	if !c.reserved {
 		c.forget()
-		callers.Add(-1)
+		pending.Add(-1)
 		return
 	}
 	process.Lock()
@@ -133,23 +134,23 @@ func (c *Caller) Leave() {
 	process.linked++
 }
 
-// AwaitRoom returns once another connection may be accepted, or ctx ends. Callers wait in the kernel meanwhile.
+// AwaitRoom returns once another connection may be accepted, or ctx ends. Dialers wait in the kernel's backlog meanwhile.
 func AwaitRoom(ctx context.Context) {
-	for IsCrowded() && ctx.Err() == nil {
-		turnOutOne()
+	for NearLimit() && ctx.Err() == nil {
+		evictOne()
 		clock.Sleep(ctx, time.Millisecond)
 	}
 }
 
-// IsCrowded reports whether no connection may be accepted until a caller has left.
-func IsCrowded() bool {
-	if callers.Load() < fewCallers {
+// NearLimit reports whether no connection may be accepted until a pending one is done.
+func NearLimit() bool {
+	if pending.Load() < minPending {
 		return false
 	}
 	process.Lock()
 	defer process.Unlock()
 	room, _ := room()
-	return room < (process.linked+process.reserved)*perLink+callers.Load()+margin/2
+	return room < (process.linked+process.reserved)*perLink+pending.Load()+margin/2
 }
 
 // room returns how many descriptors were free at the latest count. The caller holds the lock.
@@ -160,9 +161,9 @@ func room() (free, limit int64) {
 	}
 	limit = int64(min(files.Cur, math.MaxInt32))
 	if began := clock.Now(); began-process.countedAt >= min(countShare*process.countTook, time.Second) {
-		before := callers.Load()
+		before := pending.Load()
 		open := count(limit)
-		process.open, process.linked = open-max(before, callers.Load()), 0
+		process.open, process.linked = open-max(before, pending.Load()), 0
 		process.countedAt, process.countTook = began, clock.Now()-began
 	}
 	return limit - process.open, limit

@@ -10,7 +10,7 @@ import (
 
 const closing = 1 << 62
 
-// A Guard admits users until it is barred. The zero value is open.
+// A Guard admits users until it is closing. The zero value is open.
 //
 // A user holds it for one bounded piece of work. One that waits on a network does so under [Set.Watch].
 // That is what lets Close return without a peer's help.
@@ -21,7 +21,7 @@ type Guard struct {
 	watchers  watchers
 }
 
-// Acquire admits one user, unless the guard is barred.
+// Acquire admits one user, unless the guard is closing.
 func (g *Guard) Acquire() bool {
 	for {
 		state := g.state.Load()
@@ -55,7 +55,7 @@ func (g *Guard) StartClose() {
 	})
 }
 
-// Close bars the guard and waits until the last user has left.
+// Close calls StartClose and waits until the last user has left.
 func (g *Guard) Close() {
 	g.StartClose()
 	g.drained.Wait()
@@ -118,13 +118,13 @@ func (w *watchers) evictAll() {
 	}
 }
 
-// Watch returns a context that also ends, with the given cause, once any of the guards is barred. The set
+// Watch returns a context that also ends, with the given cause, once any of the guards is closing. The set
 // must stay as it is until stop is called.
 func (s Set) Watch(ctx context.Context, cause error) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	evict := func() { cancel(cause) }
 	for _, g := range s {
-		// Bar sets its bit before it evicts, so it finds this watcher or has been seen here.
+		// StartClose sets its bit before it evicts, so it finds this watcher or has been seen here.
 		g.watchers.add(&evict)
 		if g.Closing() {
 			evict()

@@ -10,11 +10,11 @@ import (
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
-func TestCloseWaitsForUsersAndBarsNewOnes(t *testing.T) {
+func TestCloseWaitsForUsersAndRefusesNewOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var g Guard
 		if !g.Acquire() {
-			t.Fatal("a new guard is barred")
+			t.Fatal("a new guard is closing")
 		}
 		closed := make(chan struct{}, 2)
 		for range cap(closed) {

@@ -15,10 +15,10 @@ func (h To[T]) follow() T { return h.target }
 func (h *To[T]) point(target T) { h.target = target }
 
 // Point aims the hook of a value that another package's type defines.
-func Point[T any](front interface{ point(T) }, target T) { front.point(target) }
+func Point[T any](holder interface{ point(T) }, target T) { holder.point(target) }
 
-// A Front is a value that embeds a To[T].
-type Front[T any] interface{ follow() T }
+// A Holder is a value that embeds a To[T].
+type Holder[T any] interface{ follow() T }
 
-// Follow returns what lies behind front.
-func Follow[T any](front Front[T]) T { return front.follow() }
+// Follow returns what lies behind holder.
+func Follow[T any](holder Holder[T]) T { return holder.follow() }

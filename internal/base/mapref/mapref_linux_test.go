@@ -12,72 +12,72 @@ import (
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
-func sendTerms(conn *net.UnixConn) error { return ErrOf(conn.Write([]byte("terms"))) }
+func sendInfo(conn *net.UnixConn) error { return ErrOf(conn.Write([]byte("extra"))) }
 
-func into(terms []byte) Exchange {
-	return func(conn *net.UnixConn) error { return ErrOf(io.ReadFull(conn, terms)) }
+func into(extra []byte) Exchange {
+	return func(conn *net.UnixConn) error { return ErrOf(io.ReadFull(conn, extra)) }
 }
 
-func TestALessorHearsOfItsLastHolder(t *testing.T) {
-	lessor, terms, vacated := Must(Serve(sendTerms)), make([]byte, 5), make(chan struct{})
-	first, second := Must(Acquire(Context(t), lessor.Token, into(terms))), Must(Acquire(Context(t), lessor.Token, into(terms)))
-	WantBytes(t, terms, []byte("terms"))
+func TestAServerHearsOfItsLastHolder(t *testing.T) {
+	server, extra, released := Must(Serve(sendInfo)), make([]byte, 5), make(chan struct{})
+	first, second := Must(Acquire(Context(t), server.Token, into(extra))), Must(Acquire(Context(t), server.Token, into(extra)))
+	WantBytes(t, extra, []byte("extra"))
 	asked := Begin(func() error { first.Wait(); return nil })
 	WantPending(t, asked, "the recall")
-	if !lessor.Withdraw(func() { close(vacated) }) {
-		t.Fatal("no lease is held")
+	if !server.Withdraw(func() { close(released) }) {
+		t.Fatal("no reference is held")
 	}
 	Check(t, Await(t, asked, "the recall"))
-	WantError(t, ErrOf(Acquire(Context(t), lessor.Token, into(terms))), nil, "withdrawn")
+	WantError(t, ErrOf(Acquire(Context(t), server.Token, into(extra))), nil, "withdrawn")
 	first.Close()
-	WantPending(t, vacated, "the last lease")
+	WantPending(t, released, "the last reference")
 	second.Close()
-	Await(t, vacated, "the last lease")
+	Await(t, released, "the last reference")
 }
 
-func TestAStrangerGetsNothingAndHoldsNothing(t *testing.T) {
-	lessor := Must(Serve(sendTerms))
-	silent := Must(net.Dial("unix", lessor.Token.address()))
+func TestAnUnauthenticatedClientGetsNothingAndHoldsNothing(t *testing.T) {
+	server := Must(Serve(sendInfo))
+	silent := Must(net.Dial("unix", server.Token.address()))
 	defer silent.Close()
-	wrong := lessor.Token
+	wrong := server.Token
 	wrong[len(wrong)-1]++
 	WantError(t, ErrOf(Acquire(Context(t), wrong, into(make([]byte, 1)))), nil, "not granted")
-	if lessor.Withdraw(nil) {
-		t.Fatal("a lease is held")
+	if server.Withdraw(nil) {
+		t.Fatal("a reference is held")
 	}
 }
 
-func TestTakingFromAFrozenLessorEndsWithItsContext(t *testing.T) {
-	lessor := Must(Serve(sendTerms))
-	lessor.Withdraw(nil)
-	defer Must(net.Listen("unix", lessor.Token.address())).Close()
+func TestAcquiringFromAFrozenServerEndsWithItsContext(t *testing.T) {
+	server := Must(Serve(sendInfo))
+	server.Withdraw(nil)
+	defer Must(net.Listen("unix", server.Token.address())).Close()
 	ctx, cancel := context.WithCancel(t.Context())
-	taken := Begin(func() error { return ErrOf(Acquire(ctx, lessor.Token, into(make([]byte, 1)))) })
-	WantPending(t, taken, "the lease")
+	taken := Begin(func() error { return ErrOf(Acquire(ctx, server.Token, into(make([]byte, 1)))) })
+	WantPending(t, taken, "the reference")
 	cancel()
-	WantError(t, Await(t, taken, "the lease"), context.Canceled)
+	WantError(t, Await(t, taken, "the reference"), context.Canceled)
 }
 
-func TestAStrangerThatTakesOverTheNameIsNotBelieved(t *testing.T) {
-	lessor := Must(Serve(sendTerms))
-	lessor.Withdraw(nil)
-	stranger := Must(net.Listen("unix", lessor.Token.address()))
-	defer stranger.Close()
-	taken := Begin(func() error { return ErrOf(Acquire(Context(t), lessor.Token, into(make([]byte, 1)))) })
-	conn := Must(stranger.Accept())
+func TestAnImpostorThatTakesOverTheNameIsNotBelieved(t *testing.T) {
+	server := Must(Serve(sendInfo))
+	server.Withdraw(nil)
+	impostor := Must(net.Listen("unix", server.Token.address()))
+	defer impostor.Close()
+	taken := Begin(func() error { return ErrOf(Acquire(Context(t), server.Token, into(make([]byte, 1)))) })
+	conn := Must(impostor.Accept())
 	defer conn.Close()
 	heard := make([]byte, 64)
 	Must(conn.Read(heard))
 	Must(conn.Write(heard))
-	WantError(t, Await(t, taken, "the lease"), nil, "a stranger")
+	WantError(t, Await(t, taken, "the reference"), nil, "another process")
 }
 
-func TestALeaseEndsThoughAForkedChildHasItsSocket(t *testing.T) {
-	lessor, vacated := Must(Serve(sendTerms)), make(chan struct{})
-	held := Must(Acquire(Context(t), lessor.Token, into(make([]byte, 5))))
+func TestAReferenceEndsThoughAForkedChildHasItsSocket(t *testing.T) {
+	server, released := Must(Serve(sendInfo)), make(chan struct{})
+	held := Must(Acquire(Context(t), server.Token, into(make([]byte, 5))))
 	inherited := Must(held.conn.File())
 	defer func() { Check(t, inherited.Close()) }()
-	lessor.Withdraw(func() { close(vacated) })
+	server.Withdraw(func() { close(released) })
 	held.Close()
-	Await(t, vacated, "the lease to end")
+	Await(t, released, "the reference to end")
 }

@@ -15,150 +15,150 @@ import (
 )
 
 const (
-	// A caller that has not knocked is one of maxStrangers, and stays for at most strangerStay.
-	maxStrangers = 64
-	strangerStay = 5 * time.Second
-	acceptPause  = 10 * time.Millisecond
-	// Each caller costs a descriptor, and there may be one for every region and reader.
-	descriptorsPerCaller = 4 // of the process's limit
+	// So many connections may have yet to send their proof, each for at most authTimeout.
+	maxUnauthenticated = 64
+	authTimeout        = 5 * time.Second
+	acceptPause        = 10 * time.Millisecond
+	// Each connection costs a descriptor, and there may be one for every region and reader.
+	descriptorsPerConn = 4 // of the process's limit
 )
 
-// callers counts the strangers and the holders of all this process's lessors.
-var callers atomic.Int64
+// openConns counts the connections, authenticated or not, of all this process's servers.
+var openConns atomic.Int64
 
-func chargeCaller() bool {
+func reserveConn() bool {
 	var descriptors syscall.Rlimit
 	err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &descriptors)
-	if uint64(callers.Add(1)) > descriptors.Cur/descriptorsPerCaller || err != nil {
-		callers.Add(-1)
+	if uint64(openConns.Add(1)) > descriptors.Cur/descriptorsPerConn || err != nil {
+		openConns.Add(-1)
 		return false
 	}
 	return true
 }
 
-func dismiss(caller *net.UnixConn) {
-	_ = caller.Close()
-	callers.Add(-1)
+func closeConn(conn *net.UnixConn) {
+	_ = conn.Close()
+	openConns.Add(-1)
 }
 
-// A Server grants leases to those who have its ticket.
+// A Server grants references to those who have its token.
 type Server struct {
-	Token    Token
-	send     Exchange
-	listener net.Listener
-	admitted sync.WaitGroup // the goroutines that serve no holder
-	serving  sync.WaitGroup // those that do
+	Token     Token
+	send      Exchange
+	listener  net.Listener
+	accepting sync.WaitGroup // the goroutines that serve no holder
+	serving   sync.WaitGroup // those that do
 
-	mu                 sync.Mutex
-	strangers, holders map[*net.UnixConn]struct{}
-	withdrawn          bool
-	vacated            func()
+	mu                       sync.Mutex
+	unauthenticated, holders map[*net.UnixConn]struct{}
+	withdrawn                bool
+	released                 func()
 }
 
-// Serve starts granting leases.
-func Serve(send Exchange) (l *Server, err error) {
-	l = &Server{send: send, strangers: make(map[*net.UnixConn]struct{}), holders: make(map[*net.UnixConn]struct{})}
-	rand.Read(l.Token[:])
-	l.listener, err = clofork.Listen(net.ListenConfig{}, "unix", l.Token.address())
+// Serve starts granting references.
+func Serve(send Exchange) (s *Server, err error) {
+	s = &Server{send: send, unauthenticated: make(map[*net.UnixConn]struct{}), holders: make(map[*net.UnixConn]struct{})}
+	rand.Read(s.Token[:])
+	s.listener, err = clofork.Listen(net.ListenConfig{}, "unix", s.Token.address())
 	if err != nil {
 		return nil, err
 	}
-	l.admitted.Go(l.accept)
-	return l, nil
+	s.accepting.Go(s.accept)
+	return s, nil
 }
 
-func (l *Server) accept() {
+func (s *Server) accept() {
 	for {
-		accepted, err := l.listener.Accept()
+		accepted, err := s.listener.Accept()
 		switch conn, _ := accepted.(*net.UnixConn); {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil: // descriptors have run out
 			time.Sleep(acceptPause)
-		case l.letIn(conn):
-			l.admitted.Add(1)
-			go l.serve(conn)
+		case s.track(conn):
+			s.accepting.Add(1)
+			go s.serve(conn)
 		default:
 			_ = conn.Close()
 		}
 	}
 }
 
-func (l *Server) letIn(conn *net.UnixConn) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.withdrawn || len(l.strangers) == maxStrangers || !chargeCaller() {
+func (s *Server) track(conn *net.UnixConn) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.withdrawn || len(s.unauthenticated) == maxUnauthenticated || !reserveConn() {
 		return false
 	}
-	l.strangers[conn] = struct{}{}
+	s.unauthenticated[conn] = struct{}{}
 	return true
 }
 
-func (l *Server) serve(conn *net.UnixConn) {
-	granted := l.admit(conn)
-	l.admitted.Done()
-	if !granted {
+func (s *Server) serve(conn *net.UnixConn) {
+	ok := s.authenticate(conn)
+	s.accepting.Done()
+	if !ok {
 		return
 	}
-	defer l.serving.Done()
-	if _, err := conn.Write(l.Token.secret()); err == nil && l.send(conn) == nil {
+	defer s.serving.Done()
+	if _, err := conn.Write(s.Token.secret()); err == nil && s.send(conn) == nil {
 		awaitEnd(conn)
 	}
-	dismiss(conn)
+	closeConn(conn)
 
-	l.mu.Lock()
-	delete(l.holders, conn)
-	last := l.withdrawn && len(l.holders) == 0
-	l.mu.Unlock()
+	s.mu.Lock()
+	delete(s.holders, conn)
+	last := s.withdrawn && len(s.holders) == 0
+	s.mu.Unlock()
 	if last {
-		l.vacated()
+		s.released()
 	}
 }
 
-func (l *Server) admit(conn *net.UnixConn) bool {
-	knock := make([]byte, len(l.Token.proof()))
-	err := conn.SetReadDeadline(time.Now().Add(strangerStay))
+func (s *Server) authenticate(conn *net.UnixConn) bool {
+	proof := make([]byte, len(s.Token.proof()))
+	err := conn.SetReadDeadline(time.Now().Add(authTimeout))
 	if err == nil {
-		_, err = io.ReadFull(conn, knock)
+		_, err = io.ReadFull(conn, proof)
 	}
 	err = errors.Join(err, conn.SetReadDeadline(time.Time{}))
 
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.strangers, conn)
-	if err != nil || l.withdrawn || subtle.ConstantTimeCompare(knock, l.Token.proof()) != 1 {
-		dismiss(conn)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.unauthenticated, conn)
+	if err != nil || s.withdrawn || subtle.ConstantTimeCompare(proof, s.Token.proof()) != 1 {
+		closeConn(conn)
 		return false
 	}
-	l.holders[conn] = struct{}{}
-	l.serving.Add(1)
+	s.holders[conn] = struct{}{}
+	s.serving.Add(1)
 	return true
 }
 
-// Withdraw grants no more leases, and asks for those that are held. It waits for no holder. If there are any it
-// returns true, and vacated is called on another goroutine once the last has let go. Call it once.
-func (l *Server) Withdraw(vacated func()) (held bool) {
-	_ = l.listener.Close()
-	defer l.admitted.Wait()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.withdrawn, l.vacated = true, vacated
-	for conn := range l.strangers {
+// Withdraw grants no more references, and asks for those that are held. It waits for no holder. If there are any it
+// returns true, and released is called on another goroutine once the last has closed its reference. Call it once.
+func (s *Server) Withdraw(released func()) (held bool) {
+	_ = s.listener.Close()
+	defer s.accepting.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.withdrawn, s.released = true, released
+	for conn := range s.unauthenticated {
 		_ = conn.Close()
 	}
-	for conn := range l.holders {
+	for conn := range s.holders {
 		_ = conn.CloseWrite()
 	}
-	return len(l.holders) > 0
+	return len(s.holders) > 0
 }
 
-// Close takes the place of Withdraw, for a lessor that need not know when its holders let go.
-func (l *Server) Close() {
-	l.Withdraw(func() {})
-	l.mu.Lock()
-	for conn := range l.holders {
+// Close takes the place of Withdraw, for a server that need not know when its references are closed.
+func (s *Server) Close() {
+	s.Withdraw(func() {})
+	s.mu.Lock()
+	for conn := range s.holders {
 		_ = conn.Close()
 	}
-	l.mu.Unlock()
-	l.serving.Wait()
+	s.mu.Unlock()
+	s.serving.Wait()
 }

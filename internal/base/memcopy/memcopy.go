@@ -46,8 +46,8 @@ func (c *Copier) Scatter(dst [][]byte, src []byte, mode Mode) error {
 // Warm takes the TLB misses of the pieces' pages all at once, for a copy that does not look ahead, as the kernel's does not.
 func Warm(pieces [][]byte) { warm(pieces) }
 
-// copyPlain is the twin of the kernels in plain Go.
-func copyPlain(dst, src [][]byte) {
+// copyGeneric is the generic version of the kernels.
+func copyGeneric(dst, src [][]byte) {
 	var from []byte
 	for _, to := range dst {
 		for len(to) > 0 {

@@ -23,7 +23,7 @@ func cut(random *rand.Rand, memory []byte, total, largest int) (pieces [][]byte)
 	return pieces
 }
 
-func TestTheKernelsAgreeWithTheirPlainTwin(t *testing.T) {
+func TestTheKernelsAgreeWithTheGenericVersion(t *testing.T) {
 	source := make([]byte, 1<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(source)
 	sizes := []int{3, 63, 300, 5000, 70000}
@@ -36,7 +36,7 @@ func TestTheKernelsAgreeWithTheirPlainTwin(t *testing.T) {
 
 		got, want := make([]byte, len(source)), make([]byte, len(source))
 		_ = copier.Copy(cut(rand.New(rand.NewPCG(seed, 1)), got, total, dstPiece), src, seed%2 == 0)
-		copyPlain(cut(rand.New(rand.NewPCG(seed, 1)), want, total, dstPiece), src)
+		copyGeneric(cut(rand.New(rand.NewPCG(seed, 1)), want, total, dstPiece), src)
 		if !bytes.Equal(got, want) {
 			t.Fatalf("seed %d: %d bytes from pieces of up to %d to pieces of up to %d", seed, total, srcPiece, dstPiece)
 		}

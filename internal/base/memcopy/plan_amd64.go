@@ -31,7 +31,7 @@ type plan struct {
 
 func (p *plan) copy(dst, src [][]byte, mode Mode) {
 	if !cpu.X86.HasAVX2 || (mode == Cached && len(dst) == 1 && len(src) == 1 && len(dst[0]) < longMove) {
-		copyPlain(dst, src)
+		copyGeneric(dst, src)
 		return
 	}
 	size := p.lineUp(dst, src)
@@ -72,7 +72,7 @@ pieces:
 	return size
 }
 
-// The kernels carry out count moves, and read the ahead moves that follow them.
+// The kernels make count moves, and read the ahead moves that follow them.
 
 //go:noescape
 func moveCached(moves *move, count, ahead int)

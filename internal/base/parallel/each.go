@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 )
 
-// Each calls work for every item, at most width at once, and returns when all the calls have. The first
+// Each calls work for every item, at most concurrency at once, and returns when all the calls have. The first
 // failure cancels the others and is the result, unless ctx ended first: then its cause is.
-func Each[T any](ctx context.Context, width int, items iter.Seq[T], work func(context.Context, T) error) error {
+func Each[T any](ctx context.Context, concurrency int, items iter.Seq[T], work func(context.Context, T) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	var failed atomic.Bool
@@ -29,15 +29,15 @@ func Each[T any](ctx context.Context, width int, items iter.Seq[T], work func(co
 	// Each item is handed on only when another follows it, so a job of one starts no goroutine.
 	var others sync.WaitGroup
 	var latest *T
-	places := make(chan struct{}, width)
+	slots := make(chan struct{}, concurrency)
 	for item := range items {
 		if previous := latest; previous != nil {
 			others.Go(func() {
 				do(*previous)
-				<-places
+				<-slots
 			})
 		}
-		places <- struct{}{}
+		slots <- struct{}{}
 		latest = &item
 		if failed.Load() {
 			break

@@ -14,24 +14,24 @@ import (
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
-func TestExactlyTheWidthIsAtWork(t *testing.T) {
-	for _, width := range []int{1, 2, 7} {
+func TestConcurrencyIsReachedAndNotExceeded(t *testing.T) {
+	for _, concurrency := range []int{1, 2, 7} {
 		entered, release := make(chan int, 20), make(chan struct{})
 		ended := Begin(func() error {
-			return Each(Context(t), width, Range(20), func(_ context.Context, i int) error {
+			return Each(Context(t), concurrency, Range(20), func(_ context.Context, i int) error {
 				entered <- i
 				<-release
 				return nil
 			})
 		})
-		for range width {
+		for range concurrency {
 			Await(t, entered, "a call")
 		}
 		WantPending(t, entered, "one call too many")
 		close(release)
 		Check(t, Await(t, ended, "the job"))
-		if len(entered) != 20-width {
-			t.Fatalf("%d calls were made", width+len(entered))
+		if len(entered) != 20-concurrency {
+			t.Fatalf("%d calls were made", concurrency+len(entered))
 		}
 	}
 }

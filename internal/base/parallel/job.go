@@ -17,9 +17,9 @@ const (
 	helpFrom = 1 << 20
 	// maxHelpers are enough to use up the bandwidth of one socket's memory.
 	maxHelpers = 7
-	// A helper leaves after one stint, and is called again. Go looks at the network only on a processor that has
+	// A helper exits after one time slice, and is started again. Go looks at the network only on a processor that has
 	// nothing to run, so one that stayed would keep every peer waiting.
-	stint = 500 * time.Microsecond
+	timeSlice = 500 * time.Microsecond
 )
 
 // workers counts the callers and the helpers of all jobs. Helpers are called only while they number fewer than GOMAXPROCS.
@@ -42,7 +42,7 @@ type Job struct {
 // NewJob returns a job that calls work for each part, on several goroutines at once.
 func NewJob(work func(off, n int64) error) *Job {
 	j := &Job{work: work}
-	j.help = j.serveStint
+	j.help = j.helpForSlice
 	return j
 }
 
@@ -76,11 +76,11 @@ func (j *Job) Run(start, end int64) error {
 	return j.err
 }
 
-// serveStint may begin after the run that called it has ended. It then helps the next, or finds nothing to claim.
-func (j *Job) serveStint() {
+// helpForSlice may begin after the run that called it has ended. It then helps the next, or finds nothing to claim.
+func (j *Job) helpForSlice() {
 	defer j.called.Add(-1)
 	defer workers.Add(-1)
-	for end := clock.Now() + stint; clock.Now() < end; {
+	for end := clock.Now() + timeSlice; clock.Now() < end; {
 		off, n := j.claim(true)
 		if n == 0 {
 			return

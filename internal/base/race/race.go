@@ -24,7 +24,7 @@ func Received() { _, _ = syscall.Read(null, nil) }
 var copying sync.Mutex
 
 // BeginCopy orders Ferry's copies among themselves, until EndCopy. A list may overlap itself, and
-// stripes then write the same bytes at once, which the API allows.
+// bulk lanes then write the same bytes at once, which the API allows.
 func BeginCopy() { copying.Lock() }
 
 // EndCopy follows BeginCopy.

@@ -52,8 +52,8 @@ func Open(path string) (Dir, error) {
 	return Dir(path), nil
 }
 
-// RemoveIfDead removes a socket that nobody listens at. It knocks with the wrong type of socket, which a
-// live listener never hears.
+// RemoveIfDead removes a socket that nobody listens at. It dials with the wrong type of socket, which a live listener
+// never sees.
 func RemoveIfDead(path string) {
 	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != os.ModeSocket {
 		return
@@ -80,15 +80,15 @@ func (d Dir) Listen(id string) (net.Listener, error) {
 		return nil, err
 	}
 	// It gets its name only once it listens, so that Open never takes it for dead.
-	draft := filepath.Join(string(d), "."+rand.Text())
-	socket, err := clofork.Listen(net.ListenConfig{}, "unix", draft)
+	temporary := filepath.Join(string(d), "."+rand.Text())
+	socket, err := clofork.Listen(net.ListenConfig{}, "unix", temporary)
 	if err != nil {
-		_ = os.Remove(draft) // it exists if only the last step failed
+		_ = os.Remove(temporary) // it exists if only the last step failed
 		return nil, err
 	}
-	err = os.Chmod(draft, 0o666)
+	err = os.Chmod(temporary, 0o666)
 	if err == nil {
-		err = os.Rename(draft, path)
+		err = os.Rename(temporary, path)
 	}
 	if err != nil {
 		_ = socket.Close()

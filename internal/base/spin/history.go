@@ -8,13 +8,13 @@ import (
 // A spin that ends in work saves its worth, less the time that it took. One that does not loses all of that time.
 const (
 	// An answer has someone waiting for it, so it is worth two spins in vain.
-	answerWorth = 2 * patience
+	answerWorth = 2 * maxSpin
 	// A request that may never come is worth about the delay of parking and waking.
-	requestWorth = patience / 2
+	requestWorth = maxSpin / 2
 	// Under a tight quota, either is worth only the CPU time of parking and waking.
-	frugalWorth = 30 * time.Microsecond
+	tightQuotaWorth = 30 * time.Microsecond
 	// maxLoss is how far spins may fall behind before they stop.
-	maxLoss = 8 * patience
+	maxLoss = 8 * maxSpin
 	// Those that have stopped share one trial spin in probeEvery, which is under 4% of a core for the whole process.
 	// A few are saved up, so that one which always comes first does not take them all.
 	probeEvery  = 4 * time.Millisecond
@@ -43,8 +43,8 @@ func (s *Spinner) loss() *loss {
 	return &s.History.answers
 }
 
-// pays reports whether to begin a spin.
-func (s *Spinner) pays(now time.Duration) bool {
+// isWorthwhile reports whether to begin a spin.
+func (s *Spinner) isWorthwhile(now time.Duration) bool {
 	return s.History == nil || s.loss().Load() < int64(maxLoss) || takeProbe(now)
 }
 
@@ -57,23 +57,23 @@ func takeProbe(now time.Duration) bool {
 	return probeDue.CompareAndSwap(due, max(due, int64(now-(savedProbes-1)*every))+int64(every))
 }
 
-// won follows a spin that has ended in work.
-func (s *Spinner) won() {
-	if s.History == nil || s.Oversubscription == Crowd {
+// recordSuccess follows a spin that has ended in work.
+func (s *Spinner) recordSuccess() {
+	if s.History == nil || s.Oversubscription == Oversubscribed {
 		return
 	}
 	worth := answerWorth
-	if frugal.Load() {
-		worth = frugalWorth
+	if quotaIsTight.Load() {
+		worth = tightQuotaWorth
 	} else if s.Speculative {
 		worth = requestWorth
 	}
 	s.loss().add(s.idle - worth)
 }
 
-// lost follows a spin that has run out of patience.
-func (s *Spinner) lost() {
+// recordTimeout follows a spin that has reached maxSpin.
+func (s *Spinner) recordTimeout() {
 	if s.History != nil {
-		s.loss().add(patience)
+		s.loss().add(maxSpin)
 	}
 }

@@ -50,11 +50,11 @@ func (s *simulation) wait(length time.Duration) (spun time.Duration) {
 	s.now += length
 	defer s.Stop()
 	s.polls++
-	if !s.goesOn(began) {
+	if !s.mayContinue(began) {
 		return 0
 	}
-	s.goesOn(s.now)
-	return min(length, patience)
+	s.mayContinue(s.now)
+	return min(length, maxSpin)
 }
 
 func TestSpinningGoesOnOnlyWhereItPays(t *testing.T) {

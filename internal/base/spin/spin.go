@@ -3,7 +3,7 @@
 // Parking and waking cost tens of microseconds, so it pays to poll for an answer that is about to
 // come. It does harm when the poller takes the core, or the Go processor, from whoever would
 // produce that answer. Three rules prevent this: spinners number fewer than GOMAXPROCS, they offer
-// their core to the kernel between polls, and they stand down while the kernel takes up the offer.
+// their core to the kernel between polls, and they stop while the kernel runs other threads on it.
 //
 // It also wastes a core when nothing comes soon. So a spinner with a History spins only while recent
 // spins have saved more than they cost, and a CPU quota lowers both their number and what a spin is worth.
@@ -21,11 +21,11 @@ import (
 )
 
 const (
-	// patience must exceed the time that a parked peer takes to wake. Otherwise each side would
+	// maxSpin must exceed the time that a parked peer takes to wake. Otherwise each side would
 	// park just before the other answers, on every exchange.
-	patience = 150 * time.Microsecond
-	// eagerness is how long a spinner polls before it starts to offer its core.
-	eagerness = 20 * time.Microsecond
+	maxSpin = 150 * time.Microsecond
+	// yieldAfter is how long a spinner polls before it starts to offer its core.
+	yieldAfter = 20 * time.Microsecond
 	// A yield that takes longer than switched has run another thread. One such is a passing
 	// disturbance, even a long one like a garbage collection. Several in a row, or two long ones close together, mean that
 	// the core is shared. Parking is then better, not least because the kernel moves a thread to an idle core as it wakes it.
@@ -36,32 +36,32 @@ const (
 	penalty    = 4
 	maxPenalty = 20 * time.Millisecond
 	// Reading the clock takes longer than a poll of shared memory, so most polls skip it.
-	pollsPerGlance = 16
-	// maxTurns is how often a spinner in a crowd lets the others run, before it parks.
-	maxTurns = 32
+	pollsPerClockRead = 16
+	// maxYields is how often an oversubscribed spinner lets the others run, before it parks.
+	maxYields = 32
 )
 
 var (
-	spinners      atomic.Int32
-	maxSpinners   atomic.Int32
-	switches      atomic.Int32
-	suspectUntil  atomic.Int64
-	bannedUntil   atomic.Int64
-	withheldUntil atomic.Int64
+	spinners     atomic.Int32
+	maxSpinners  atomic.Int32
+	switches     atomic.Int32
+	suspectUntil atomic.Int64
+	bannedUntil  atomic.Int64
+	noYieldUntil atomic.Int64
 )
 
 // Oversubscription is what is known of the processes that a spinner waits for. If anything is, it may spin on Go's
 // only processor too, and yields that to other goroutines as it yields its core.
 type Oversubscription uint8
 
-// The kinds of company.
+// The degrees of oversubscription.
 const (
 	Unknown Oversubscription = iota
-	// Apart means that each has a core. A brief guest on this one is then a peer, and no reason to stand
-	// down: the kernel moves it away only if both stay runnable.
-	Apart
-	// Crowd means that a few share each core. A turn for each costs far less than parking and waking each.
-	Crowd
+	// NotOversubscribed means that each has a core. A thread that runs briefly on this one is then a peer, and no reason to
+	// stop spinning: the kernel moves it away only if both stay runnable.
+	NotOversubscribed
+	// Oversubscribed means that a few share each core. A turn for each costs far less than parking and waking each.
+	Oversubscribed
 )
 
 // A Spinner paces one polling loop. The zero value is ready; call Stop when the loop ends.
@@ -74,43 +74,43 @@ type Spinner struct {
 
 	admitted  bool
 	polls     uint          // since there was progress
-	idleSince time.Duration // zero until the first glance at the clock
-	idle      time.Duration // at the latest glance
+	idleSince time.Duration // zero until the clock is first read
+	idle      time.Duration // at the latest reading
 }
 
 // Spin follows a poll that found nothing, and reports whether to poll again.
 func (s *Spinner) Spin() bool {
 	s.polls++
-	if s.Oversubscription == Crowd {
-		return s.takeTurn()
+	if s.Oversubscription == Oversubscribed {
+		return s.yieldOnce()
 	}
-	return (s.admitted && s.polls%pollsPerGlance != 0) || s.glance()
+	return (s.admitted && s.polls%pollsPerClockRead != 0) || s.checkClock()
 }
 
-func (s *Spinner) takeTurn() bool {
-	if s.polls > maxTurns || (!s.admitted && !s.admit()) {
+func (s *Spinner) yieldOnce() bool {
+	if s.polls > maxYields || (!s.admitted && !s.admit()) {
 		s.quit()
 		return false
 	}
-	s.share()
+	s.yieldProcessor()
 	yieldCore()
 	return true
 }
 
-func (s *Spinner) glance() bool {
+func (s *Spinner) checkClock() bool {
 	now := clock.Now()
-	if !s.goesOn(now) {
+	if !s.mayContinue(now) {
 		return false
 	}
-	if s.idle >= eagerness {
-		s.share()
+	if s.idle >= yieldAfter {
+		s.yieldProcessor()
 		s.offerCore(now)
 	}
 	return true
 }
 
-func (s *Spinner) goesOn(now time.Duration) bool {
-	if now < time.Duration(bannedUntil.Load()) || (!s.admitted && !s.admit()) || (s.idleSince == 0 && !s.pays(now)) {
+func (s *Spinner) mayContinue(now time.Duration) bool {
+	if now < time.Duration(bannedUntil.Load()) || (!s.admitted && !s.admit()) || (s.idleSince == 0 && !s.isWorthwhile(now)) {
 		s.quit()
 		return false
 	}
@@ -118,8 +118,8 @@ func (s *Spinner) goesOn(now time.Duration) bool {
 		s.idleSince = now
 	}
 	s.idle = now - s.idleSince
-	if s.idle >= patience {
-		s.lost()
+	if s.idle >= maxSpin {
+		s.recordTimeout()
 		s.quit()
 		countProcessors()
 		return false
@@ -127,8 +127,8 @@ func (s *Spinner) goesOn(now time.Duration) bool {
 	return true
 }
 
-// share lets other goroutines run, if the spinner has the only processor.
-func (s *Spinner) share() {
+// yieldProcessor lets other goroutines run, if the spinner has the only processor.
+func (s *Spinner) yieldProcessor() {
 	if s.Oversubscription != Unknown {
 		Yield()
 	}
@@ -136,14 +136,14 @@ func (s *Spinner) share() {
 
 func (s *Spinner) offerCore(now time.Duration) {
 	yieldCore()
-	s.judge(now, clock.Now()-now)
+	s.recordYield(now, clock.Now()-now)
 }
 
-// judge follows a yield that began at the given time.
-func (s *Spinner) judge(began, lost time.Duration) {
+// recordYield follows a yield that began at the given time.
+func (s *Spinner) recordYield(began, lost time.Duration) {
 	ban := min(penalty*lost, maxPenalty)
 	switch {
-	case lost < switched || (s.Oversubscription == Apart && lost <= preempted):
+	case lost < switched || (s.Oversubscription == NotOversubscribed && lost <= preempted):
 		switches.Store(0)
 	case lost > preempted && began > time.Duration(suspectUntil.Swap(int64(began+lost+2*ban))):
 	case switches.Add(1) > maxSwitches || lost > preempted:
@@ -156,24 +156,24 @@ func (s *Spinner) judge(began, lost time.Duration) {
 // it. An offer that other long work takes up loses a whole turn, so a pause follows that bounds the loss to a twentieth.
 func YieldCore() {
 	now := clock.Now()
-	if now < time.Duration(withheldUntil.Load()) {
+	if now < time.Duration(noYieldUntil.Load()) {
 		return
 	}
 	yieldCore()
 	if lost := clock.Now() - now; lost > preempted {
-		withheldUntil.Store(int64(now + min(20*lost, 5*maxPenalty)))
+		noYieldUntil.Store(int64(now + min(20*lost, 5*maxPenalty)))
 	}
 }
 
-// Progress follows a poll that found work, and renews the spinner's patience.
+// Progress follows a poll that found work, and restarts the spinner's time limit.
 func (s *Spinner) Progress() {
 	if s.polls != 0 {
-		s.won()
+		s.recordSuccess()
 		s.polls, s.idleSince, s.idle = 0, 0, 0
 	}
 }
 
-// Stop gives up the spinner's place. A spin that it cuts short counts as having ended in work.
+// Stop gives up the spinner's admission. A spin that it cuts short counts as having ended in work.
 func (s *Spinner) Stop() {
 	s.Progress()
 	s.quit()
@@ -213,13 +213,13 @@ const tightQuota = 2
 var (
 	// quota is the CPU time that the process's control group allows, in cores.
 	quota = sync.OnceValue(func() float64 { return cgroup.Cores(os.DirFS("/")) })
-	// frugal says that the quota is tight, so that time spent spinning is taken from the work.
-	frugal atomic.Bool
+	// quotaIsTight says that the quota is tight, so that time spent spinning is taken from the work.
+	quotaIsTight atomic.Bool
 )
 
 // countProcessors takes a lock in the scheduler, so it runs only when the caller is about to park.
 func countProcessors() {
 	cores := quota()
-	frugal.Store(cores < tightQuota)
+	quotaIsTight.Store(cores < tightQuota)
 	maxSpinners.Store(int32(min(float64(runtime.GOMAXPROCS(0)), max(cores, tightQuota))) - 1)
 }

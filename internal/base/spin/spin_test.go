@@ -25,7 +25,7 @@ func TestSpinnersNumberFewerThanProcessors(t *testing.T) {
 			crowd[i].Stop()
 		}
 		if admitted != processors-1 || spinners.Load() != 0 {
-			t.Errorf("with %d processors, %d spun and %d kept their place", processors, admitted, spinners.Load())
+			t.Errorf("with %d processors, %d spun and %d stayed admitted", processors, admitted, spinners.Load())
 		}
 	}
 }
@@ -33,27 +33,27 @@ func TestSpinnersNumberFewerThanProcessors(t *testing.T) {
 func TestASpinnerGivesUpWithoutProgress(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
 	countProcessors()
-	for _, company := range []Oversubscription{Unknown, Apart, Crowd} {
-		s := Spinner{Oversubscription: company}
+	for _, oversubscription := range []Oversubscription{Unknown, NotOversubscribed, Oversubscribed} {
+		s := Spinner{Oversubscription: oversubscription}
 		for polls := 0; s.Spin(); polls++ {
 			if polls == 1e8 {
 				t.Fatal("it spins for ever")
 			}
 		}
 		if spinners.Load() != 0 {
-			t.Fatal("it kept its place")
+			t.Fatal("it stayed admitted")
 		}
 	}
 }
 
-func TestOneSpinnerThatKnowsItsCompanyMayHaveTheOnlyProcessor(t *testing.T) {
+func TestOneSpinnerThatKnowsTheOversubscriptionMayHaveTheOnlyProcessor(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	countProcessors()
-	for _, company := range []Oversubscription{Apart, Crowd} {
+	for _, oversubscription := range []Oversubscription{NotOversubscribed, Oversubscribed} {
 		bannedUntil.Store(0)
-		first, second := Spinner{Oversubscription: company}, Spinner{Oversubscription: company}
+		first, second := Spinner{Oversubscription: oversubscription}, Spinner{Oversubscription: oversubscription}
 		if !first.Spin() || second.Spin() {
-			t.Errorf("in company %d, it is not just the first that spins", company)
+			t.Errorf("with oversubscription %d, it is not just the first that spins", oversubscription)
 		}
 		first.Stop()
 	}
@@ -71,7 +71,7 @@ func TestOnlyRepeatedLossesBanSpinning(t *testing.T) {
 		{202 * long, (203 + penalty) * long},
 		{208 * long, (209 + penalty) * long}, // the first after a ban
 	} {
-		s.judge(yield.began, long)
+		s.recordYield(yield.began, long)
 		if time.Duration(bannedUntil.Load()) != yield.wantUntil {
 			t.Fatalf("after a loss at %v, the ban lasts until %v", yield.began, time.Duration(bannedUntil.Load()))
 		}

@@ -7,19 +7,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Here returns this process's seat. A host is a running kernel, whatever its containers are called.
-func Here() (Seat, error) {
+// Here returns this process's placement. A host is a running kernel, whatever its containers are called.
+func Here() (Placement, error) {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
-		return Seat{}, err
+		return Placement{}, err
 	}
 	var allowed unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
-		return Seat{}, os.NewSyscallError("sched_getaffinity", err)
+		return Placement{}, os.NewSyscallError("sched_getaffinity", err)
 	}
 	var cores []big.Word
 	for _, word := range allowed {
 		cores = append(cores, big.Word(word))
 	}
-	return Seat{string(boot), new(big.Int).SetBits(cores)}, nil
+	return Placement{string(boot), new(big.Int).SetBits(cores)}, nil
 }

@@ -8,7 +8,7 @@ import (
 	"runtime"
 )
 
-// Here returns this process's seat.
+// Here returns this process's placement.
 func Here() (Seat, error) {
 	host, err := os.Hostname()
 	one := big.NewInt(1)

@@ -6,40 +6,40 @@ import (
 	"math/bits"
 )
 
-// A Seat is where one process runs.
-type Seat struct {
+// A Placement is where one process runs.
+type Placement struct {
 	Host  string
 	Cores *big.Int // a bit for each core that the process may use
 }
 
-// Hosts numbers the seats' hosts from 0, in order of their first seats. It also returns each host's seats
-// for a core, rounded up.
-func Hosts(seats []Seat) (hosts, perCore []int) {
-	type tally struct {
-		seats int
-		cores big.Int
+// Hosts numbers the placements' hosts from 0, in order of their first placements. It also returns each host's processes
+// per core, rounded up.
+func Hosts(placements []Placement) (hosts, perCore []int) {
+	type host struct {
+		processes int
+		cores     big.Int
 	}
-	var tallies []*tally
+	var totals []*host
 	numbers := make(map[string]int)
-	for _, seat := range seats {
-		number, known := numbers[seat.Host]
+	for _, placement := range placements {
+		number, known := numbers[placement.Host]
 		if !known {
-			number, numbers[seat.Host] = len(tallies), len(tallies)
-			tallies = append(tallies, new(tally))
+			number, numbers[placement.Host] = len(totals), len(totals)
+			totals = append(totals, new(host))
 		}
 		hosts = append(hosts, number)
-		t := tallies[number]
-		t.seats++
-		if seat.Cores != nil {
-			t.cores.Or(&t.cores, seat.Cores)
+		t := totals[number]
+		t.processes++
+		if placement.Cores != nil {
+			t.cores.Or(&t.cores, placement.Cores)
 		}
 	}
-	for _, t := range tallies {
+	for _, t := range totals {
 		cores := 0
 		for _, word := range t.cores.Bits() {
 			cores += bits.OnesCount(uint(word))
 		}
-		perCore = append(perCore, (t.seats-1)/max(cores, 1)+1)
+		perCore = append(perCore, (t.processes-1)/max(cores, 1)+1)
 	}
 	return hosts, perCore
 }

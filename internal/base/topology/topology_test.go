@@ -13,8 +13,8 @@ import (
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
 func TestAHostsCoresAreThoseThatItsRanksMayUse(t *testing.T) {
-	on := func(host string, cores int64) Seat { return Seat{host, big.NewInt(cores)} }
-	hosts, perCore := Hosts([]Seat{
+	on := func(host string, cores int64) Placement { return Placement{host, big.NewInt(cores)} }
+	hosts, perCore := Hosts([]Placement{
 		on("pinned apart", 0b01), on("pinned together", 0b10), on("pinned apart", 0b10), on("pinned together", 0b10),
 		on("free", 0b1010), on("free", 0b1010),
 		{Host: "silent"},
@@ -27,7 +27,7 @@ func TestAHostsCoresAreThoseThatItsRanksMayUse(t *testing.T) {
 
 func TestThisHostHasRoomForARankOnEachCore(t *testing.T) {
 	for extra, want := range []int{1, 2} {
-		_, perCore := Hosts(slices.Repeat([]Seat{Must(Here())}, runtime.NumCPU()+extra))
+		_, perCore := Hosts(slices.Repeat([]Placement{Must(Here())}, runtime.NumCPU()+extra))
 		if !slices.Equal(perCore, []int{want}) {
 			t.Errorf("with %d ranks more than cores: got %v", extra, perCore)
 		}

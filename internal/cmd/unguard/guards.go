@@ -618,7 +618,7 @@ var guards = []guard{
 	},
 	{
 		8, "leases on mappings are bounded", memfds, "ReadersLeaveTheOwner",
-		"internal/base/mapref/server.go", " || !chargeCaller()", "",
+		"internal/base/mapref/server.go", " || !reserveConn()", "",
 	},
 	{
 		8, "a peer that was closed does not come back", e2e, "APeerThatWasClosedWhileItWasLost",

@@ -65,7 +65,7 @@ func (a *Agent) Prepare(dst, src ferry.List) (*ferry.Request, error) {
 		if dst.Len() != src.Len() || dst.Len() == 0 {
 			return nil, errs.New(errs.ErrRange, "the destination has %d descriptors and the source has %d", dst.Len(), src.Len())
 		}
-		if at := hook.Follow(dst).Unlike(hook.Follow(src)); at >= 0 {
+		if at := hook.Follow(dst).FirstSizeMismatch(hook.Follow(src)); at >= 0 {
 			return nil, errs.New(errs.ErrRange, "the descriptors of pair %d differ in length", at)
 		}
 	}

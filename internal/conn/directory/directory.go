@@ -62,7 +62,7 @@ func CheckName(name string) error {
 }
 
 // Behind returns the directory in a Config, or nil if there is none.
-func Behind(front hook.Front[Directory]) (Directory, error) {
+func Behind(front hook.Holder[Directory]) (Directory, error) {
 	switch {
 	case front == nil:
 		return nil, nil

@@ -1,8 +1,8 @@
 // Package counters keeps an agent's plain counters, for package metrics to report.
 //
-// What happens often is counted where it happens, in a [Runs] or a word that no other core writes, and is
-// moved to the agent's [Ledger] when someone asks or its keeper goes away. What is rare goes there directly.
-// A ledger is only added to, and only it is reported, so no counter can go back.
+// What happens often is counted where it happens, in a [Transfers] or a word that no other core writes, and is
+// merged into the agent's [Set] when someone asks or its owner goes away. What is rare goes there directly.
+// A set is only added to, and only it is reported, so no counter can go back.
 package counters
 
 import (
@@ -20,80 +20,80 @@ type Set struct {
 
 	// A local copy has no peer to keep its counts, and is too quick for all cores to share one lock.
 	local [16]struct {
-		mu   sync.Mutex
-		runs Transfers
-		_    [64]byte // keeps the next off this cache line
+		mu        sync.Mutex
+		transfers Transfers
+		_         [64]byte // keeps the next off this cache line
 	}
 }
 
-// Succeed counts a run.
-func (l *Set) Succeed(key Key, bytes int64, took time.Duration) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.totals.Started.At(key).Succeeded.Add(bytes, took)
+// AddTransfer counts a transfer.
+func (c *Set) AddTransfer(key Key, bytes int64, took time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.totals.Started.At(key).Succeeded.Add(bytes, took)
 }
 
-// SucceedLocally counts a copy on LocalPath. Callers with different stripes seldom meet.
-func (l *Set) SucceedLocally(stripe uint8, bytes int64, took time.Duration) {
-	s := &l.local[int(stripe)%len(l.local)]
+// AddLocalTransfer counts a copy on LocalPath. Callers with different shards seldom contend.
+func (c *Set) AddLocalTransfer(shard uint8, bytes int64, took time.Duration) {
+	s := &c.local[int(shard)%len(c.local)]
 	s.mu.Lock()
-	s.runs.Add(bytes, took)
+	s.transfers.Add(bytes, took)
 	s.mu.Unlock()
 }
 
-// Fail counts a run that ended with err, after some bytes had landed.
-func (l *Set) Fail(key Key, bytes int64, err error) {
+// AddFailure counts a transfer that ended with err, after some bytes had completed.
+func (c *Set) AddFailure(key Key, bytes int64, err error) {
 	kind := kindOf(err)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	started := l.totals.Started.At(key)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	started := c.totals.Started.At(key)
 	started.Failed[kind]++
 	started.FailedBytes += uint64(bytes)
 }
 
-// Merge empties runs into the ledger. The caller holds the lock that guards them.
-func (l *Set) Merge(key Key, runs *Transfers) {
-	if *runs == (Transfers{}) {
+// Merge empties transfers into the set. The caller holds the lock that guards them.
+func (c *Set) Merge(key Key, transfers *Transfers) {
+	if *transfers == (Transfers{}) {
 		return
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.totals.Started.At(key).Succeeded.merge(runs)
-	*runs = Transfers{}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.totals.Started.At(key).Succeeded.merge(transfers)
+	*transfers = Transfers{}
 }
 
-// Serve counts bytes that peers have read or written.
-func (l *Set) Serve(key Key, bytes uint64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.totals.Served.At(key).Bytes += bytes
+// AddServed counts bytes that peers have read or written.
+func (c *Set) AddServed(key Key, bytes uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.totals.Served.At(key).Bytes += bytes
 }
 
-// Refuse counts a peer's request for some bytes that was answered with err.
-func (l *Set) Refuse(key Key, bytes int64, err error) {
+// AddRefused counts a peer's request for some bytes that was answered with err.
+func (c *Set) AddRefused(key Key, bytes int64, err error) {
 	kind := kindOf(err)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	served := l.totals.Served.At(key)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	served := c.totals.Served.At(key)
 	served.Refused[kind]++
 	served.RefusedBytes += uint64(bytes)
 }
 
-// Link counts a new link to a peer.
-func (l *Set) Link(path string, fallback bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	peers := l.totals.Peers.At(path) // made in any case, so that its gauge ends at zero and does not vanish
+// AddLink counts a new link to a peer.
+func (c *Set) AddLink(path string, fallback bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	peers := c.totals.Peers.At(path) // made in any case, so that its gauge ends at zero and does not vanish
 	if fallback {
 		peers.Fallbacks++
 	}
 }
 
-// Lose counts a peer that this agent did not close.
-func (l *Set) Lose(path string, saidGoodbye bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if peers := l.totals.Peers.At(path); saidGoodbye {
+// AddLostPeer counts a peer that this agent did not close.
+func (c *Set) AddLostPeer(path string, saidGoodbye bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if peers := c.totals.Peers.At(path); saidGoodbye {
 		peers.Left++
 	} else {
 		peers.Failed++
@@ -101,35 +101,35 @@ func (l *Set) Lose(path string, saidGoodbye bool) {
 }
 
 // BeginShare counts a new share.
-func (l *Set) BeginShare() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.totals.Shares++
+func (c *Set) BeginShare() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.totals.Shares++
 }
 
 // EndShare counts one that has expired, or else been revoked.
-func (l *Set) EndShare(expired bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.totals.Shares--
+func (c *Set) EndShare(expired bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.totals.Shares--
 	if expired {
-		l.totals.Expiries++
+		c.totals.Expiries++
 	} else {
-		l.totals.Revocations++
+		c.totals.Revocations++
 	}
 }
 
 // Totals returns a copy, in which live peers and regions are left for the caller to count.
-func (l *Set) Totals() Totals {
-	for i := range l.local {
-		s := &l.local[i]
+func (c *Set) Totals() Totals {
+	for i := range c.local {
+		s := &c.local[i]
 		s.mu.Lock()
-		l.Merge(Key{LocalPath, Copy}, &s.runs)
+		c.Merge(Key{LocalPath, Copy}, &s.transfers)
 		s.mu.Unlock()
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	t := l.totals
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t := c.totals
 	t.Started, t.Served, t.Peers = t.Started.clone(), t.Served.clone(), t.Peers.clone()
 	return t
 }

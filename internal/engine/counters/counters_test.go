@@ -27,12 +27,12 @@ func TestABucketIncludesItsBound(t *testing.T) {
 
 func TestTheSumOfDurationsDoesNotOverflow(t *testing.T) {
 	var ledger Set
-	var runs Transfers
+	var transfers Transfers
 	for range 2 {
 		for range 7 {
-			runs.Add(0, 1<<62)
+			transfers.Add(0, 1<<62)
 		}
-		ledger.Merge(Key{}, &runs)
+		ledger.Merge(Key{}, &transfers)
 	}
 	if got, want := ledger.Totals().Started[Key{}].Succeeded.Seconds(), 14*(1<<62)/1e9; got != want {
 		t.Errorf("got %v seconds, want %v", got, want)
@@ -51,11 +51,11 @@ func TestAnErrorHasOneKind(t *testing.T) {
 	}
 }
 
-func TestTheBytesOfAFailedRunAreKept(t *testing.T) {
+func TestTheBytesOfAFailedTransferAreKept(t *testing.T) {
 	var ledger Set
-	ledger.Fail(Key{}, 5, io.EOF)
+	ledger.AddFailure(Key{}, 5, io.EOF)
 	earlier := ledger.Totals()
-	ledger.Fail(Key{}, 2, io.EOF)
+	ledger.AddFailure(Key{}, 2, io.EOF)
 	if first, second := earlier.Started[Key{}].FailedBytes, ledger.Totals().Started[Key{}].FailedBytes; first != 5 || second != 7 {
 		t.Errorf("got %d and then %d bytes, want 5 and 7", first, second)
 	}

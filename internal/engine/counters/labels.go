@@ -7,7 +7,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
-// An Operation is what a run or a peer's request does.
+// An Operation is what a transfer or a peer's request does.
 type Operation string
 
 // The operations. Read and Write are named from the side that starts them.
@@ -19,8 +19,8 @@ const (
 	Open   Operation = "open"
 )
 
-// A Key says what was done, and by which path. Paths are named by Ferry's own transports and stores, never
-// by a user or a peer, so there are few keys.
+// A Key says what was done, and by which path. Paths are named by transports and stores, never by a peer, and
+// region.CapabilitiesOf bounds the stores' paths, so there are few keys.
 type Key struct {
 	Path      string
 	Operation Operation

@@ -15,11 +15,11 @@ type Totals struct {
 	Revocations, Expiries uint64
 }
 
-// Started counts the agent's own runs that have ended.
+// Started counts the agent's own transfers that have ended.
 type Started struct {
 	Succeeded   Transfers
 	Failed      Errors
-	FailedBytes uint64 // that landed before their runs failed
+	FailedBytes uint64 // that completed before their transfers failed
 }
 
 // Served counts the answers to peers' requests.
@@ -84,15 +84,15 @@ func bucketOf(d time.Duration) int {
 	return min((bits.Len64(micros)+1)/2, Bounds)
 }
 
-// Transfers counts runs that succeeded. It has no lock, so that it can lie under one that is held anyway.
+// Transfers counts transfers that succeeded. It has no lock, so that it can lie under one that is held anyway.
 type Transfers struct {
 	Bytes uint64
-	// The sum of the durations has 128 bits: 10,000 runs at a time would overflow 64 in three weeks.
+	// The sum of the durations has 128 bits: 10,000 transfers at a time would overflow 64 in three weeks.
 	nanosLow, nanosHigh uint64
 	Buckets             [Bounds + 1]uint64
 }
 
-// Add counts one run.
+// Add counts one transfer.
 func (r *Transfers) Add(bytes int64, took time.Duration) {
 	r.Bytes += uint64(bytes)
 	r.addNanos(uint64(took), 0)
@@ -113,7 +113,7 @@ func (r *Transfers) merge(other *Transfers) {
 	}
 }
 
-// Count returns how many runs there were.
+// Count returns how many transfers there were.
 func (r *Transfers) Count() (count uint64) {
 	for _, n := range r.Buckets {
 		count += n

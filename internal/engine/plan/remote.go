@@ -68,8 +68,8 @@ func (p *Plan) whyNoRMA() error {
 		if r.Registration == nil {
 			return cmp.Or(r.Unregistered, ErrStaged)
 		}
-		if p.Direction == Read && r.Registration.Unseen != nil {
-			return r.Registration.Unseen
+		if p.Direction == Read && r.Registration.NotVisible != nil {
+			return r.Registration.NotVisible
 		}
 	}
 	for _, r := range remote.Regions() {

@@ -164,11 +164,11 @@ func (s *endpointSet) poll(ctx context.Context, w *waiter, ranksPerCore int, spi
 	if ranksPerCore > maxPollersPerCore {
 		return false
 	}
-	spinner := spin.Spinner{Oversubscription: spin.Apart, History: spins}
+	spinner := spin.Spinner{Oversubscription: spin.NotOversubscribed, History: spins}
 	defer spinner.Stop()
 	polls := 1
 	if ranksPerCore > 1 {
-		spinner.Oversubscription = spin.Crowd
+		spinner.Oversubscription = spin.Oversubscribed
 	} else if s.count == 1 {
 		polls = busyPolls
 	}

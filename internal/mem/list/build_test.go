@@ -12,7 +12,7 @@ import (
 func piecesOf(l *List) (pieces []Extent) {
 	for _, r := range l.runs {
 		for i := range r.count {
-			pieces = append(pieces, Extent{r.place(i).region, r.place(i).off, r.size})
+			pieces = append(pieces, Extent{r.position(i).region, r.position(i).off, r.size})
 		}
 	}
 	return pieces
@@ -35,7 +35,7 @@ func TestABuilderMakesWhatConcatWould(t *testing.T) {
 	})
 }
 
-func TestUnlikeFindsTheFirstPairOfTwoSizes(t *testing.T) {
+func TestFirstSizeMismatchFindsTheFirstPairOfTwoSizes(t *testing.T) {
 	regions := []*region.Region{newRegion(12)}
 	rapid.Check(t, func(t *rapid.T) {
 		l, mine := drawList(t, regions, 2)
@@ -47,7 +47,7 @@ func TestUnlikeFindsTheFirstPairOfTwoSizes(t *testing.T) {
 				want = common.Len() + i
 			}
 		}
-		if got := Concat([]*List{common, l}).Unlike(Concat([]*List{common, other})); got != want {
+		if got := Concat([]*List{common, l}).FirstSizeMismatch(Concat([]*List{common, other})); got != want {
 			t.Fatalf("got %d, want %d", got, want)
 		}
 	})

@@ -62,34 +62,34 @@ func (l *List) addPieces(r run, skip, count int, touched *regionSet) {
 	r.count = count
 	switch {
 	case r.isStrided():
-		r.origin = r.place(skip)
+		r.origin = r.position(skip)
 		touched.add(l, r.origin.region)
 	case r.steps != nil:
 		r.steps = r.steps[skip : skip+count]
 		touched.add(l, r.origin.region)
 	default:
-		r.places = r.places[skip : skip+count]
-		for _, p := range r.places {
+		r.positions = r.positions[skip : skip+count]
+		for _, p := range r.positions {
 			touched.add(l, p.region)
 		}
 	}
 	l.add(r)
 }
 
-// A ByteRange is a stretch of a list's bytes.
+// A ByteRange is a range of a list's bytes.
 type ByteRange struct{ Off, Len int64 }
 
-// Cut returns the bytes of the spans, which must lie in the list, end to end. It has no empty pieces.
-func (l *List) Cut(spans ...ByteRange) *List {
+// Cut returns the bytes of the ranges, which must lie in the list, end to end. It has no empty pieces.
+func (l *List) Cut(ranges ...ByteRange) *List {
 	out := newList()
 	var touched regionSet
-	for _, s := range spans {
+	for _, s := range ranges {
 		for s.Len > 0 {
 			r, i, skip := l.locate(s.Off)
 			taken := min(s.Len, r.size-skip)
 			if taken < r.size {
-				p := r.place(i)
-				out.addPieces(run{size: taken, origin: place{p.region, p.off + skip}}, 0, 1, &touched)
+				p := r.position(i)
+				out.addPieces(run{size: taken, origin: position{p.region, p.off + skip}}, 0, 1, &touched)
 			} else {
 				count := min(int64(r.count-i), s.Len/r.size)
 				out.addPieces(*r, i, int(count), &touched)
@@ -111,7 +111,7 @@ func (l *List) Pick(indices []int) *List {
 	}
 	out := newList()
 	var touched regionSet
-	places := make([]place, len(indices))
+	positions := make([]position, len(indices))
 	runsPerPiece := float64(len(l.runs)) / float64(l.pieces)
 	source := new(run)
 	first, size := 0, int64(0) // of the picks that will form the next run
@@ -127,18 +127,18 @@ func (l *List) Pick(indices []int) *List {
 			}
 		}
 		if source.size != size {
-			out.add(run{count: n - first, size: size, places: places[first:n]})
+			out.add(run{count: n - first, size: size, positions: positions[first:n]})
 			first, size = n, source.size
 		}
-		p := source.place(index - source.piecesBefore)
-		places[n] = p
+		p := source.position(index - source.piecesBefore)
+		positions[n] = p
 		touched.add(out, p.region)
 	}
-	out.add(run{count: len(places) - first, size: size, places: places[first:]})
+	out.add(run{count: len(positions) - first, size: size, positions: positions[first:]})
 	return out.derivedFrom(l)
 }
 
-// pickSteps is Pick for one strided run. A step takes a quarter of the memory of a place, and the collector need not
+// pickSteps is Pick for one strided run. A step takes a quarter of the memory of a position, and the collector need not
 // scan it, which together are most of what picking costs.
 func (l *List) pickSteps(indices []int) *List {
 	steps := make([]uint32, len(indices))

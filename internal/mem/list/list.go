@@ -1,7 +1,7 @@
 // Package list is the range arithmetic: ordered, immutable choices of byte ranges from regions.
 //
 // A list is a sequence of runs. A run is any number of pieces of one size that either step through
-// a region by a stride, which takes constant space, or are picked from such steps, or lie at places in a table.
+// a region by a stride, which takes constant space, or are picked from such steps, or lie at positions in a table.
 package list
 
 import (
@@ -31,28 +31,28 @@ type run struct {
 	count int
 	size  int64
 
-	origin place // of a strided run's first piece
-	stride int64
-	steps  []uint32 // if not nil, how many strides from the origin each piece lies
-	places []place  // if not nil, takes over from origin and stride
+	origin    position // of a strided run's first piece
+	stride    int64
+	steps     []uint32   // if not nil, how many strides from the origin each piece lies
+	positions []position // if not nil, takes over from origin and stride
 }
 
-type place struct {
+type position struct {
 	region *region.Region
 	off    int64
 }
 
-func (r *run) place(i int) place {
-	if r.places != nil {
-		return r.places[i]
+func (r *run) position(i int) position {
+	if r.positions != nil {
+		return r.positions[i]
 	}
 	if r.steps != nil {
 		i = int(r.steps[i])
 	}
-	return place{r.origin.region, r.origin.off + int64(i)*r.stride}
+	return position{r.origin.region, r.origin.off + int64(i)*r.stride}
 }
 
-func (r *run) isStrided() bool { return r.places == nil && r.steps == nil }
+func (r *run) isStrided() bool { return r.positions == nil && r.steps == nil }
 
 func (r *run) holds(index int) bool { return uint(index-r.piecesBefore) < uint(r.count) }
 
@@ -97,7 +97,7 @@ func Blocks(r *region.Region, size int64) *List {
 	}
 	l := strided(r, 0, size, size, int(r.Size/size))
 	if rest := r.Size % size; rest > 0 {
-		l.add(run{count: 1, size: rest, origin: place{r, r.Size - rest}})
+		l.add(run{count: 1, size: rest, origin: position{r, r.Size - rest}})
 	}
 	return l
 }
@@ -122,7 +122,7 @@ func Strided(r *region.Region, off, size, stride int64, count int) *List {
 func strided(r *region.Region, off, size, stride int64, count int) *List {
 	l := newList()
 	l.regions = append(l.regions, r)
-	l.add(run{count: count, size: size, origin: place{r, off}, stride: stride})
+	l.add(run{count: count, size: size, origin: position{r, off}, stride: stride})
 	return l
 }
 
@@ -143,13 +143,13 @@ func (l *List) add(r run) {
 	}
 }
 
-// absorb extends a strided run by next if that carries on its pattern, so that a regular list takes
+// absorb extends a strided run by next if that continues its pattern, so that a regular list takes
 // constant space however it was put together.
 func (r *run) absorb(next *run) bool {
 	if !r.isStrided() || !next.isStrided() || r.origin.region != next.origin.region || r.size != next.size {
 		return false
 	}
-	stride := next.origin.off - r.place(r.count-1).off
+	stride := next.origin.off - r.position(r.count-1).off
 	if stride < 0 || (r.count > 1 && stride != r.stride) || (next.count > 1 && stride != next.stride) {
 		return false
 	}

@@ -68,13 +68,13 @@ func drawList(t *rapid.T, regions []*region.Region, depth int) (*List, []Extent)
 	}
 }
 
-func eachByte(extents []Extent) (places []place) {
+func eachByte(extents []Extent) (positions []position) {
 	for _, e := range extents {
 		for i := range e.Len {
-			places = append(places, place{e.Region, e.Off + i})
+			positions = append(positions, position{e.Region, e.Off + i})
 		}
 	}
-	return places
+	return positions
 }
 
 func TestListsAgreeWithAPlainModel(t *testing.T) {
@@ -172,19 +172,19 @@ func TestCutAndExtentAtAgreeWithAPlainModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		l, pieces := drawList(t, []*region.Region{newRegion(40), newRegion(64)}, 3)
 		bytes := eachByte(pieces)
-		var spans []ByteRange
-		var want []place
+		var ranges []ByteRange
+		var want []position
 		for range rapid.IntRange(0, 3).Draw(t, "spans") {
 			off := rapid.Int64Range(0, l.Size()).Draw(t, "off")
 			n := rapid.Int64Range(0, l.Size()-off).Draw(t, "n")
-			spans, want = append(spans, ByteRange{off, n}), append(want, bytes[off:off+n]...)
+			ranges, want = append(ranges, ByteRange{off, n}), append(want, bytes[off:off+n]...)
 			if n > 0 && l.ExtentAt(off, n) != l.AppendExtents(nil, off, n)[0] {
 				t.Fatalf("the extent at %d is %v", off, l.ExtentAt(off, n))
 			}
 		}
-		cut := l.Cut(spans...)
+		cut := l.Cut(ranges...)
 		if got := eachByte(cut.AppendExtents(nil, 0, cut.Size())); !slices.Equal(got, want) {
-			t.Fatalf("%v gave %v, want %v", spans, got, want)
+			t.Fatalf("%v gave %v, want %v", ranges, got, want)
 		}
 		if slices.ContainsFunc(cut.runs, func(r run) bool { return r.size == 0 }) {
 			t.Fatal("a piece is empty")

@@ -6,7 +6,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 )
 
-// An Extent is a stretch of bytes in one region.
+// An Extent is a range of bytes in one region.
 type Extent struct {
 	Region   *region.Region
 	Off, Len int64
@@ -35,7 +35,7 @@ func (r *run) appendExtents(extents []Extent, off, n int64) []Extent {
 	extents = slices.Grow(extents, int(n/r.size)+1)
 	for i, skip := int(off/r.size), off%r.size; n > 0; i, skip = i+1, 0 {
 		take := min(n, r.size-skip)
-		extents = appendMerged(extents, r.place(i), skip, take)
+		extents = appendMerged(extents, r.position(i), skip, take)
 		n -= take
 		if !r.isStrided() && n >= r.size {
 			whole := n / r.size
@@ -51,23 +51,23 @@ func (r *run) appendExtents(extents []Extent, off, n int64) []Extent {
 func (r *run) appendWhole(extents []Extent, first, count int) []Extent {
 	last, size := len(extents)-1, r.size
 	extents = extents[:cap(extents)]
-	next := place{extents[last].Region, extents[last].Off + extents[last].Len}
+	next := position{extents[last].Region, extents[last].Off + extents[last].Len}
 	for i := first; i < first+count; i++ {
-		p := r.place(i)
+		p := r.position(i)
 		if p == next {
 			extents[last].Len += size
 		} else {
 			last++
 			extents[last] = Extent{p.region, p.off, size}
 		}
-		next = place{p.region, p.off + size}
+		next = position{p.region, p.off + size}
 	}
 	return extents[:last+1]
 }
 
 func (r *run) contiguous() bool { return r.isStrided() && (r.count == 1 || r.stride == r.size) }
 
-func appendMerged(extents []Extent, p place, skip, n int64) []Extent {
+func appendMerged(extents []Extent, p position, skip, n int64) []Extent {
 	if len(extents) > 0 {
 		if last := &extents[len(extents)-1]; last.Region == p.region && last.Off+last.Len == p.off+skip {
 			last.Len += n
@@ -81,7 +81,7 @@ func appendMerged(extents []Extent, p place, skip, n int64) []Extent {
 func (l *List) ExtentAt(off, maxBytes int64) (e Extent) {
 	for end := off + min(maxBytes, l.size-off); off < end; {
 		r, i, skip := l.locate(off)
-		p, n := r.place(i), r.size-skip
+		p, n := r.position(i), r.size-skip
 		if e.Region == nil {
 			e = Extent{p.region, p.off + skip, 0}
 		} else if p.region != e.Region || p.off != e.Off+e.Len {

@@ -80,8 +80,8 @@ func whyNoWriteKeys(l *list.List, readable bool) error {
 	for _, r := range l.Regions() {
 		switch {
 		case r.Registration == nil || r.Registration.GPU == nil:
-		case r.Registration.Flush != nil || r.Registration.Unseen != nil:
-			return cmp.Or(r.Registration.Unseen, errNeedsFlush)
+		case r.Registration.Flush != nil || r.Registration.NotVisible != nil:
+			return cmp.Or(r.Registration.NotVisible, errNeedsFlush)
 		case !readable:
 			return errNeedsReadBack
 		}

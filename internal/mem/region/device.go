@@ -7,14 +7,14 @@ import (
 	"github.com/ferry-xfer/ferry/store"
 )
 
-// A Device is a GPU's memory. As a Batcher it meets staging buffers.
+// A Device is a GPU's memory. As a Batcher it copies to and from staging buffers.
 type Device interface {
 	store.Batcher
 	// Copy makes every move. Each has a device on one side, this or another, and a device or host memory on
 	// the other. If lock is set, they are part of a copy for which it pays to take the host's [PageLock].
 	// Whatever the result, it returns only once nothing touches their memory.
 	Copy(moves []Move, lock bool) error
-	// Expose makes the memory, which is not empty, ready for RDMA cards, or says why it cannot be.
+	// Expose makes the memory, which is not empty, ready for RDMA NICs, or says why it cannot be.
 	Expose() (Exposure, error)
 }
 

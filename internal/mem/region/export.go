@@ -36,13 +36,13 @@ type Import interface {
 	Close() error
 }
 
-// An Exposure is a device's memory, made ready for RDMA cards.
+// An Exposure is a device's memory, made ready for RDMA NICs.
 type Exposure struct {
 	nic.Memory
-	// Flush is nil if kernels see what a card has written without more ado. Otherwise it makes them, and may block.
+	// Flush is nil if kernels see what a NIC has written with no flush. Otherwise it makes them, and may block.
 	Flush func() error
-	// Unseen is why nothing can make them, or nil.
-	Unseen error
+	// NotVisible is why nothing can make them, or nil.
+	NotVisible error
 	// Close follows that of every registration.
 	Close func() error
 }

@@ -30,7 +30,7 @@ type Region struct {
 	// Readable is false for a share that may only be written.
 	Readable bool
 
-	// Memory, Store and the driver's methods may be used only under Guard, or under the guard of a share
+	// Memory, Store and the capabilities' methods may be used only under Guard, or under the guard of a share
 	// of the region.
 	Memory []byte
 	Store  Store
@@ -41,7 +41,7 @@ type Region struct {
 	conditions   atomic.Pointer[[]Condition]
 	conditionsMu sync.RWMutex // held while their words are read
 
-	// Registration is how the agent's cards name a local region, or else Unpinned is why they cannot.
+	// Registration is how the agent's NICs name a local region, or else Unregistered is why they cannot.
 	Registration *Registration
 	Unregistered error
 
@@ -53,7 +53,7 @@ type Region struct {
 	ShareStaged bool
 	// ShareObjects says that some of a remote region lies in objects.
 	ShareObjects bool
-	// ShareKeys let cards reach a remote region, or else ShareUnkeyed is why they cannot.
+	// ShareKeys let NICs reach a remote region, or else ShareUnkeyed is why they cannot.
 	ShareKeys    *wire.Keys
 	ShareUnkeyed error
 	// KeysValidated is the latest of the peer's epochs in which the share is known to have been open.
@@ -65,9 +65,9 @@ type Region struct {
 	ShareLayout   atomic.Pointer[wire.Layout]
 }
 
-// Registration is a region's memory, as an agent's cards know it.
+// Registration is a region's memory, as an agent's NICs know it.
 type Registration struct {
-	Exposure          // of host memory, only the place
+	Exposure          // of host memory, only the address and size
 	Local    []uint32 // for each rail
 }
 

@@ -44,8 +44,8 @@ type Capabilities struct {
 // A type that embeds a store inherits either way of answering. Its own methods must not be bypassed, so the answer
 // counts only if its Self is s.
 func CapabilitiesOf(s Store) (Capabilities, error) {
-	if front, ok := s.(hook.Front[*Capabilities]); ok {
-		if c := hook.Follow(front); c != nil && c.Self == s {
+	if holder, ok := s.(hook.Holder[*Capabilities]); ok {
+		if c := hook.Follow(holder); c != nil && c.Self == s {
 			return *c, nil
 		}
 	}

@@ -45,12 +45,12 @@ func (b *Block) Export() (wire.Mapping, error) {
 	if b.file == nil {
 		return wire.Mapping{}, b.private
 	}
-	ticket, err := b.file.offer()
-	return wire.Mapping{Kind: wire.MappingHost, Token: ticket}, err
+	token, err := b.file.offer()
+	return wire.Mapping{Kind: wire.MappingHost, Token: token}, err
 }
 
-// PrepareForPinning makes every page now, and huge if it can be. A page that has been pinned stays small.
-func (b *Block) PrepareForPinning() {
+// PrepareForRegistration makes every page now, and huge if it can be. A page that has been registered stays small.
+func (b *Block) PrepareForRegistration() {
 	if b.file != nil {
 		b.file.makeHuge()
 	}

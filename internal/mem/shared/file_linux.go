@@ -18,7 +18,7 @@ type file struct {
 	promoter
 
 	mu     sync.Mutex
-	lessor *mapref.Server // nil until it is first offered
+	server *mapref.Server // nil until it is first offered
 }
 
 func newFile(size int) (*file, error) {
@@ -43,19 +43,19 @@ func newFile(size int) (*file, error) {
 func (f *file) offer() (_ mapref.Token, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.lessor == nil {
-		f.lessor, err = mapref.Serve(func(conn *net.UnixConn) error { return memfd.Send(conn, []byte{0}, f.fd) })
+	if f.server == nil {
+		f.server, err = mapref.Serve(func(conn *net.UnixConn) error { return memfd.Send(conn, []byte{0}, f.fd) })
 		if err != nil {
 			return mapref.Token{}, err
 		}
 	}
-	return f.lessor.Token, nil
+	return f.server.Token, nil
 }
 
 func (f *file) close() error {
 	f.stopPromoting()
-	if f.lessor != nil {
-		f.lessor.Close()
+	if f.server != nil {
+		f.server.Close()
 	}
 	memfd.Close(f.fd)
 	return unmapFile(f.memory)

@@ -11,18 +11,18 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 )
 
-// An imported block is mapped for as long as its lease lasts.
+// An imported block is mapped for as long as its mapping reference lasts.
 type imported struct {
 	bytes    *region.Region
-	lease    *mapref.Ref
+	ref      *mapref.Ref
 	unmapped chan struct{}
 	err      error
 }
 
 // Import waits for the block's owner.
-func (Importer) Import(ctx context.Context, ticket mapref.Token) (region.Import, error) {
+func (Importer) Import(ctx context.Context, token mapref.Token) (region.Import, error) {
 	fd := -1
-	held, err := mapref.Acquire(ctx, ticket, func(conn *net.UnixConn) (err error) {
+	ref, err := mapref.Acquire(ctx, token, func(conn *net.UnixConn) (err error) {
 		fd, err = memfd.Receive(conn, make([]byte, 1))
 		return err
 	})
@@ -32,18 +32,18 @@ func (Importer) Import(ctx context.Context, ticket mapref.Token) (region.Import,
 	if err != nil {
 		return nil, err
 	}
-	i := &imported{lease: held, unmapped: make(chan struct{})}
+	i := &imported{ref: ref, unmapped: make(chan struct{})}
 	i.bytes, err = mapForReading(fd)
 	if err != nil {
-		held.Close()
+		ref.Close()
 		return nil, err
 	}
 	go func() {
 		defer close(i.unmapped)
-		held.Wait()
+		ref.Wait()
 		i.bytes.Guard.Close()
 		i.err = unmapFile(i.bytes.Memory)
-		held.Close()
+		ref.Close()
 	}()
 	return i, nil
 }
@@ -62,7 +62,7 @@ func (i *imported) Bytes() *region.Region { return i.bytes }
 func (i *imported) Closing() bool         { return i.bytes.Guard.Closing() }
 
 func (i *imported) Close() error {
-	i.lease.Close()
+	i.ref.Close()
 	<-i.unmapped
 	return i.err
 }

@@ -13,7 +13,7 @@ const (
 	// Each mapping, a process's own or another's, costs an entry in its table of mappings and some descriptors. Running
 	// out of those, or of addresses, would fail much else.
 	maxMappings           = 1 << 14
-	descriptorsPerMapping = 8 // of the process's limit, which with the leases that it grants leaves it half
+	descriptorsPerMapping = 8 // of the process's limit, which with the mapping references that it grants leaves it half
 	maxMappedBytes        = 1 << 45
 )
 
@@ -28,7 +28,7 @@ var mapped struct {
 	count, bytes int64
 }
 
-func charge(size int64) error {
+func reserve(size int64) error {
 	var descriptors unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &descriptors); err != nil {
 		return os.NewSyscallError("getrlimit", err)
@@ -46,7 +46,7 @@ func charge(size int64) error {
 	return nil
 }
 
-func refund(size int64) {
+func unreserve(size int64) {
 	mapped.Lock()
 	defer mapped.Unlock()
 	mapped.count, mapped.bytes = mapped.count-1, mapped.bytes-size
@@ -54,12 +54,12 @@ func refund(size int64) {
 
 // mapFile starts the mapping on a huge page's boundary, or it could have none.
 func mapFile(fd int, size int64, protection int) (_ []byte, err error) {
-	if err := charge(size); err != nil {
+	if err := reserve(size); err != nil {
 		return nil, err
 	}
 	defer func() {
 		if err != nil {
-			refund(size)
+			unreserve(size)
 		}
 	}()
 	huge, length := uintptr(hugeSize), uintptr(size+int64(pageSize)-1)&^uintptr(pageSize-1)
@@ -82,6 +82,6 @@ func mapFile(fd int, size int64, protection int) (_ []byte, err error) {
 }
 
 func unmapFile(memory []byte) error {
-	defer refund(int64(len(memory)))
+	defer unreserve(int64(len(memory)))
 	return os.NewSyscallError("munmap", unix.MunmapPtr(unsafe.Pointer(unsafe.SliceData(memory)), uintptr(len(memory))))
 }

@@ -93,9 +93,9 @@ func TestABlockOverTheLimitOnFilesIsPrivateAndRaisesNoSignal(t *testing.T) {
 func TestReadersLeaveTheOwnerMostOfItsDescriptors(t *testing.T) {
 	const descriptors = 128
 	defer lowerLimit(t, unix.RLIMIT_NOFILE, descriptors)()
-	ticket := Must(newBlock(t, minSize).Export()).Token
+	token := Must(newBlock(t, minSize).Export()).Token
 	take := func() (*mapref.Ref, error) {
-		return mapref.Acquire(Context(t), ticket, func(conn *net.UnixConn) error { return ErrOf(conn.Read(make([]byte, 1))) })
+		return mapref.Acquire(Context(t), token, func(conn *net.UnixConn) error { return ErrOf(conn.Read(make([]byte, 1))) })
 	}
 	var last *mapref.Ref
 	for range descriptors / 4 {
@@ -105,9 +105,9 @@ func TestReadersLeaveTheOwnerMostOfItsDescriptors(t *testing.T) {
 	WantError(t, ErrOf(take()), nil, "not granted", "ulimit -n")
 	last.Close()
 	Eventually(t, "the place to be free again", func() bool {
-		held, err := take()
+		ref, err := take()
 		if err == nil {
-			held.Close()
+			ref.Close()
 		}
 		return err == nil
 	})
@@ -139,7 +139,7 @@ func needHugePages(t *testing.T) {
 	}
 }
 
-func TestOnlyTouchedPagesBecomeHugeUntilTheBlockIsPinned(t *testing.T) {
+func TestOnlyTouchedPagesBecomeHugeUntilTheBlockIsRegistered(t *testing.T) {
 	needHugePages(t)
 	b := newBlock(t, 4*hugeSize+1)
 	// A page that has been collapsed is mapped again when it is next touched.
@@ -163,7 +163,7 @@ func TestOnlyTouchedPagesBecomeHugeUntilTheBlockIsPinned(t *testing.T) {
 	inOrder.Memory[0], inOrder.Memory[hugeSize] = 1, 1
 	Eventually(t, "a page to be made ahead", func() bool { return unix.Fstat(inOrder.file.fd, &stat) == nil && stat.Blocks*512 == int64(3*hugeSize) })
 
-	b.PrepareForPinning()
+	b.PrepareForRegistration()
 	b.Memory[hugeSize], b.Memory[3*hugeSize] = 1, 1
 	if hugePagesOf(b) != 4 {
 		t.Fatalf("%d pages are huge", hugePagesOf(b))

@@ -127,7 +127,7 @@ func (v *View) WithMemory(use func([][]byte) error) error {
 	return v.LocateFault(use(memory))
 }
 
-// Load copies the view into memory. It reaches stores too, and so may block. It returns barred if a guard is.
+// Load copies the view into memory. It reaches stores too, and so may block. It returns errClosing if a guard is closing.
 func (v *View) Load(ctx context.Context, into [][]byte, errClosing error) error {
 	if !v.Guards.Acquire() {
 		return errClosing

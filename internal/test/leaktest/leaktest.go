@@ -18,14 +18,14 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/hostmem"
 )
 
-// settling is how long something may take to go away, once it has been told to.
-const settling = 10 * time.Second
+// gracePeriod is how long something may take to go away, once it has been told to.
+const gracePeriod = 10 * time.Second
 
 // Main runs a package's tests, checks for leaks and exits. Call it from TestMain.
 func Main(m *testing.M) {
 	before := Take()
 	code := m.Run()
-	// A fuzzing worker keeps the mapping that its inputs come through, and nobody reads its verdict.
+	// A fuzzing worker keeps the mapping that its inputs come through, and nobody reads its result.
 	if code == 0 && flag.Lookup("test.fuzzworker").Value.String() != "true" {
 		if err := before.Await(); err != nil {
 			fmt.Fprintln(os.Stderr, err)
@@ -76,7 +76,7 @@ func (s Snapshot) Leaks() error {
 
 // Await is Leaks, once what is on its way out has had time to go.
 func (s Snapshot) Await() error {
-	for deadline := time.Now().Add(settling); ; time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(gracePeriod); ; time.Sleep(time.Millisecond) {
 		if err := s.Leaks(); err == nil || time.Now().After(deadline) {
 			return err
 		}

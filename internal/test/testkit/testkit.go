@@ -1,4 +1,4 @@
-// Package testkit holds the few words that Ferry's tests are written in. It is made to be dot-imported.
+// Package testkit holds the assertions and helpers that Ferry's tests share. It is made to be dot-imported.
 package testkit
 
 import (

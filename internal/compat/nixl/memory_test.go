@@ -59,7 +59,7 @@ func TestRMAStartsOnceAFrameHasValidatedTheRemoteKeysInMetadata(t *testing.T) {
 	if r.Stats().Path != "fabric" {
 		Lacks(t, "libfabric", Must(reader.remote("owner")).peer.Fallback())
 	}
-	WantError(t, r.Fallback(), nil, "keys hold")
+	WantError(t, r.Fallback(), nil, "keys are valid")
 	clear(got)
 	Check(t, reader.run(r))
 	if r.Fallback() != nil { // an older library copies every read, even with valid keys

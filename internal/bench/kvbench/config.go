@@ -1,5 +1,5 @@
 // Package kvbench measures the hand-over of KV caches from a prefill rank to a decode rank, a prompt at a
-// time or as a trace has them arrive. It moves bytes only by the public API. docs/reference/bench-kv.md defines
+// time or as a trace has them arrive. It moves bytes only by the public API. docs/reference/bench.md defines
 // every figure.
 package kvbench
 

@@ -1,5 +1,5 @@
 // Package results writes the benchmarks' rows as CSV and as a page, reads them back, and compares runs.
-// It knows rows only by the JSON names of their fields, which are the public format. docs/reference/bench-results.md
+// It knows rows only by the JSON names of their fields, which are the public format. docs/reference/bench.md
 // describes all of it.
 package results
 

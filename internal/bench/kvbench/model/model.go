@@ -1,5 +1,3 @@
-// Package model says what each layer of a language model keeps of a prompt, from a Hugging Face config.json.
-// docs/reference/bench-kv.md lists the keys that it reads.
 package model
 
 import (

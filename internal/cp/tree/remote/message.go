@@ -1,5 +1,39 @@
 // Package remote offers a tree to peers, and is the tree that such a peer sees. Names travel as messages,
-// a batch at a time, and bytes as one share for each batch. docs/guides/cp.md has the format.
+// a batch at a time, and bytes as one share for each batch.
+//
+// # Format
+//
+// Requests and replies are notifications on channel 1. A number is an unsigned varint of its 64 bits. A text or a list is a
+// count, and then its bytes or items.
+//
+//	message  version (2), id, operation, option, handle, path, error, entries, lineage, offset, kernel, host
+//	entry    path, mode (Go's fs.FileMode), size, seconds, nanoseconds, target, origin, cached, compare, digest,
+//	         holes, version, resume, error, warning
+//	hole     offset, size
+//	error    0, or a kind and a text: 1 other, 2 not found, 3 up to date, 4 no room, 5 needs a digest, 6 interrupted
+//
+// A reply has its request's id. The first two fields will stay in every version, so that a mismatch gets an error.
+//
+// # Operations
+//
+//  1. Stat takes a path. Its option is 0 for a link itself, 1 to follow it, or 2 to need a directory. It returns one entry,
+//     and its lineage: hashes that identify it and the directories above it, to catch a copy into itself.
+//  2. List takes a path, and option 1 to go deep. It returns up to 4,096 entries or about 1 MiB, and a handle if there may be more.
+//  3. Next takes that handle, and returns the same.
+//  4. Open takes entries. It returns them as they now are, with a digest where compare is 1, a handle, and in path a share to read.
+//  5. Create takes entries below a path. It returns their errors, the offsets to resume from, a handle, and in path a share to
+//     write and read.
+//  6. Finish takes a handle, and after Create the entries. One with an error is discarded, or kept for resuming if that is of
+//     kind 6. It returns their errors.
+//  7. SetDirAttributes takes directories as entries below a path, gives them their modes and times, and returns their errors.
+//  8. Preview returns the errors that Create would find, and makes nothing.
+//  9. Completed takes a handle, and says that the first offset bytes are written of the entry whose index is option.
+//  10. Greet returns kernel and host: hashes of the server's boot, and of that and its network namespace.
+//
+// A share holds the files that have no error, end to end. So a batch of small files costs four round trips: Open or Create,
+// opening the share, one copy, and Finish.
+//
+// A client may have 16 listings and batches open. One with more than 8 unanswered requests may be dropped.
 package remote
 
 import (

@@ -1,4 +1,5 @@
-// Package apitest holds the public packages to the record of their API in api.txt.
+// Package apitest holds the public packages to the record of their API in api.txt, and checks the imports, the style and
+// the docs of the whole module.
 package apitest
 
 import (

@@ -423,7 +423,7 @@ var guards = []guard{
 	},
 	{
 		6, "a report is taken once", e2e, "AReportOfAFailure",
-		"internal/engine/report.go", " || report.Serial <= p.reportsSeen", "",
+		"internal/engine/event.go", " || report.Serial <= p.reportsSeen", "",
 	},
 	{
 		6, "a group's lost rank breaks it", groups, "WhenARankDies/shm",

@@ -9,7 +9,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// This file feeds the agent's ledger. A small copy pays a few plain adds under its peer's lock, and at the
+// This file feeds the agent's counters. A small copy pays a few plain adds under its peer's lock, and at the
 // owner one add to a word of its lane, after the reply has been sent.
 
 // operations names the kinds of request that are counted.
@@ -17,10 +17,11 @@ var operations = [kindQuery]counters.Operation{
 	kindLocal: counters.Copy, kindWrite: counters.Write, kindRead: counters.Read, kindNotify: counters.Notify,
 }
 
-// peerTransfers holds a peer's successes on its present path until the ledger takes them, by kind from kindWrite.
+// peerTransfers holds a peer's successes on its present path until they are merged into the agent's counters, by kind
+// from kindWrite.
 type peerTransfers [kindQuery - kindWrite]counters.Transfers
 
-// count is called under the request's lock, as a run ends or fails to begin.
+// count is called under the request's lock, as a transfer ends or fails to begin.
 func (r *Request) count() {
 	if r.inner || r.kind == kindQuery {
 		return
@@ -33,17 +34,17 @@ func (r *Request) count() {
 		p.succeeded[r.kind-kindWrite].Add(bytes, r.took)
 		return
 	}
-	ledger, key := &r.agent.counters, counters.Key{Path: r.plan.Path, Operation: operations[r.kind]}
+	set, key := &r.agent.counters, counters.Key{Path: r.plan.Path, Operation: operations[r.kind]}
 	if p != nil {
 		key.Path = p.attrs.Path
 	}
 	switch {
 	case r.err != nil:
-		ledger.AddFailure(key, bytes, r.err)
+		set.AddFailure(key, bytes, r.err)
 	case p == nil && key.Path == counters.LocalPath:
-		ledger.AddLocalTransfer(r.shard, bytes, r.took)
+		set.AddLocalTransfer(r.shard, bytes, r.took)
 	default: // a store's copy, or one that outlived its peer
-		ledger.AddTransfer(key, bytes, r.took)
+		set.AddTransfer(key, bytes, r.took)
 	}
 }
 
@@ -62,13 +63,14 @@ func (p *Peer) countEnd() {
 	}
 }
 
-// An servedOp is what an answer counts as. The zero value counts as nothing.
+// A servedOp is what an answer counts as. The zero value counts as nothing.
 type servedOp struct {
 	op    wire.Op // OpRead, OpWrite or OpOpen
 	bytes int64
 }
 
-// servedRead leaves out the reads that a pull causes, whose bytes count as this agent's own write, and those of layouts.
+// servedRead leaves out the reads that a delegated write causes, whose bytes count as this agent's own write, and those
+// of layouts.
 func (r *responder) servedRead(a *answer) servedOp {
 	if len(a.wanted) > 0 {
 		if s := r.findShare(a.wanted[0].Share); s != nil && (s.inner || s.inLayout(a.wanted[0])) {
@@ -97,18 +99,18 @@ var servedOperations = map[wire.Op]counters.Operation{
 
 // mergeServed is called for a scrape, and once the link has stopped.
 func (k *link) mergeServed() {
-	handIn := func(op counters.Operation, bytes *atomic.Uint64) {
+	merge := func(op counters.Operation, bytes *atomic.Uint64) {
 		if bytes.Load() != 0 {
 			k.peer.agent.counters.AddServed(counters.Key{Path: k.Path, Operation: op}, bytes.Swap(0))
 		}
 	}
 	for _, l := range k.lanes {
-		handIn(counters.Read, &l.responder.bytesRead)
-		handIn(counters.Write, &l.responder.bytesWritten)
+		merge(counters.Read, &l.responder.bytesRead)
+		merge(counters.Write, &l.responder.bytesWritten)
 	}
 }
 
-// mergeCounters brings the ledger up to date with a peer.
+// mergeCounters brings the agent's counters up to date with a peer.
 func (p *Peer) mergeCounters() (path string, live bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

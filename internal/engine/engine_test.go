@@ -15,7 +15,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// The root package tests the engine as users see it. These tests are for what the API cannot reach.
+// Package test/e2e tests the engine as users see it. These tests are for what the API cannot reach.
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
@@ -56,7 +56,7 @@ func TestAFullChannelDoesNotHoldUpAnother(t *testing.T) {
 	}
 	done, _ := blocked.Poll()
 	if notification := Must(receiver.NextNotification(t.Context(), internal)); string(notification.Data) != "internal" || done {
-		t.Fatalf("got %.20q, and the blocked note is done: %v", notification.Data, done)
+		t.Fatalf("got %.20q, and the blocked notification is done: %v", notification.Data, done)
 	}
 }
 
@@ -81,10 +81,10 @@ func (f faulty) Dial(ctx context.Context, s transport.Setup, address string) (*t
 		return nil, errors.New("early dial failed")
 	}
 	link, err := f.Transport.Dial(ctx, s, address)
-	return f.spoil("late dial", link, err)
+	return f.failAt("late dial", link, err)
 }
 
-func (f faulty) spoil(step string, link *transport.Link, err error) (*transport.Link, error) {
+func (f faulty) failAt(step string, link *transport.Link, err error) (*transport.Link, error) {
 	if f.step != step || err != nil {
 		return link, err
 	}
@@ -99,7 +99,7 @@ type faultyListener struct {
 
 func (l faultyListener) Accept(ctx context.Context) (*transport.Link, error) {
 	link, err := l.Listener.Accept(ctx)
-	return l.faulty.spoil("accept", link, err)
+	return l.faulty.failAt("accept", link, err)
 }
 
 func TestATransportThatFailsAtAnyStepIsPassedOverWithTheReason(t *testing.T) {

@@ -33,7 +33,7 @@ type Event struct {
 	notificationsBefore uint64
 }
 
-// A eventQueue is the queue of events. Many programs never read it, so it drops the oldest rather than
+// An eventQueue is the queue of events. Many programs never read it, so it drops the oldest rather than
 // hold anyone up.
 type eventQueue struct {
 	mu      sync.Mutex
@@ -46,33 +46,33 @@ type eventQueue struct {
 
 // post queues an event, and counts some that never got this far.
 func (a *Agent) post(e Event, omitted int) {
-	j, limit := &a.events, a.config.Limits.Events
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.missed += omitted
+	q, limit := &a.events, a.config.Limits.Events
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.missed += omitted
 	e.notificationsBefore = a.inboxes[ApplicationChannel].delivered.Load()
 	// A peer that fails again and again can take only a quarter of the room.
 	if e.Kind == CopyFailed && e.Peer.failuresQueued >= limit/4 {
-		j.take(slices.IndexFunc(j.events, func(old Event) bool { return old.Kind == CopyFailed && old.Peer == e.Peer }))
-		j.missed++
-	} else if len(j.events) >= limit {
-		j.take(0)
-		j.missed++
+		q.take(slices.IndexFunc(q.events, func(old Event) bool { return old.Kind == CopyFailed && old.Peer == e.Peer }))
+		q.missed++
+	} else if len(q.events) >= limit {
+		q.take(0)
+		q.missed++
 	}
-	j.events = append(j.events, e)
+	q.events = append(q.events, e)
 	if e.Kind == CopyFailed {
 		e.Peer.failuresQueued++
 	}
-	if j.changed != nil {
-		close(j.changed)
-		j.changed = nil
+	if q.changed != nil {
+		close(q.changed)
+		q.changed = nil
 	}
 }
 
-func (j *eventQueue) take(i int) Event {
-	e := j.events[i]
-	copy(j.events[1:], j.events[:i]) // the earlier ones move, since there mostly are none
-	j.events[0], j.events = (Event{}), j.events[1:]
+func (q *eventQueue) take(i int) Event {
+	e := q.events[i]
+	copy(q.events[1:], q.events[:i]) // the earlier ones move, since there mostly are none
+	q.events[0], q.events = (Event{}), q.events[1:]
 	if e.Kind == CopyFailed {
 		e.Peer.failuresQueued--
 	}
@@ -81,51 +81,49 @@ func (j *eventQueue) take(i int) Event {
 
 // NextEvent returns the oldest event. One that is queued is returned even if ctx is done.
 func (a *Agent) NextEvent(ctx context.Context) (Event, error) {
-	j := &a.events
-	j.mu.Lock()
-	defer j.mu.Unlock()
+	q := &a.events
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	for {
 		switch {
 		case a.tasks.Closing():
 			return Event{}, errAgentClosed
-		case len(j.events) > 0:
-			e := j.take(0)
-			e.Missed, j.missed, j.notificationsBefore = j.missed, 0, e.notificationsBefore
+		case len(q.events) > 0:
+			e := q.take(0)
+			e.Missed, q.missed, q.notificationsBefore = q.missed, 0, e.notificationsBefore
 			return e, nil
 		case ctx.Err() != nil:
 			return Event{}, ctx.Err()
-		case j.changed == nil:
-			j.changed = make(chan struct{})
+		case q.changed == nil:
+			q.changed = make(chan struct{})
 		}
-		changed := j.changed
-		j.mu.Unlock()
+		changed := q.changed
+		q.mu.Unlock()
 		select {
 		case <-changed:
 		case <-ctx.Done():
 		case <-a.ctx.Done():
 		}
-		j.mu.Lock()
+		q.mu.Lock()
 	}
 }
 
-// NotificationsBeforeEvent returns how many of the application's notes arrived before the event that NextEvent returned last.
-// With it, the only reader of both queues can merge them in order.
+// NotificationsBeforeEvent returns how many of the application's notifications arrived before the event that NextEvent
+// returned last. With it, the only reader of both queues can merge them in order.
 func (a *Agent) NotificationsBeforeEvent() uint64 {
 	a.events.mu.Lock()
 	defer a.events.mu.Unlock()
 	return a.events.notificationsBefore
 }
 
-// This file tells an owner of the copies that it may be waiting for in vain.
-
-// A failure is a report that has yet to be answered.
+// A failure is a report that has yet to be answered. Reports tell an owner of the copies that it may be waiting for in vain.
 type failure struct {
 	wire.Report
 	cause error
 }
 
-// reportFailure is called under the peer's lock, as a run ends with an error. Nobody waits for a read
-// that has no note.
+// reportFailure is called under the peer's lock, as a transfer ends with an error. Nobody waits for a read
+// that has no notification.
 func (p *Peer) reportFailure(r *Request, notification []byte, notifies bool) {
 	if p.err != nil || r.inner || (r.kind != kindWrite && (r.kind != kindRead || !notifies)) {
 		return
@@ -155,7 +153,7 @@ func (p *Peer) sendReports() {
 		next := p.failures[0]
 		p.mu.Unlock()
 		next.Status, next.Detail = wire.EncodeFailure(next.cause)
-		_, err := p.ask(context.Background(), wire.OpReport, next.Append(nil))
+		_, err := p.query(context.Background(), wire.OpReport, next.Append(nil))
 		p.mu.Lock()
 		if !errors.Is(err, errs.ErrPeerLost) {
 			p.failures = p.failures[1:]

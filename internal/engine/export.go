@@ -11,8 +11,8 @@ import (
 
 // This file is the owner's part in a share that peers may map.
 
-// exporting is a share's part in this.
-type exporting struct {
+// mappingExport is a share's state for that.
+type mappingExport struct {
 	// layout is an encoded wire.Layout. Peers read it past the share's end, and so only while the share is live.
 	layout   *list.List
 	unmapped error

@@ -14,7 +14,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/transport"
 )
 
-func TestSpareStripesRestOnceASmallRequestMeetsALargeOne(t *testing.T) {
+func TestExtraLanesAreThrottledOnceASmallRequestMeetsALargeOne(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
 	const size = 1 << 20
 	for _, smallFromOwner := range []bool{false, true} {
@@ -27,7 +27,7 @@ func TestSpareStripesRestOnceASmallRequestMeetsALargeOne(t *testing.T) {
 			Check(t, r.Start(t.Context(), nil))
 			return r
 		}
-		spareIsBusy := func() bool {
+		extraIsBusy := func() bool {
 			extra := p.currentLink().lanes[2]
 			extra.queue.mu.Lock()
 			defer extra.queue.mu.Unlock()
@@ -36,16 +36,16 @@ func TestSpareStripesRestOnceASmallRequestMeetsALargeOne(t *testing.T) {
 		alone := start(1)
 		Check(t, alone.Wait())
 		if alone.bulk {
-			t.Fatal("a short run on an idle link went by the stripes")
+			t.Fatal("a short transfer on an idle link went by the bulk lanes")
 		}
 
 		large := start(1 << 20)
-		Eventually(t, "the spare stripe to work", spareIsBusy)
+		Eventually(t, "the extra lane to work", extraIsBusy)
 		sender := p
 		if smallFromOwner {
 			sender = owner.Peers()[0]
 		}
-		Eventually(t, "the spare stripe to rest", func() bool {
+		Eventually(t, "the extra lane to be throttled", func() bool {
 			Check(t, sender.Notify(t.Context(), ApplicationChannel, nil))
 			extra := p.currentLink().lanes[2]
 			extra.queue.mu.Lock()
@@ -55,14 +55,14 @@ func TestSpareStripesRestOnceASmallRequestMeetsALargeOne(t *testing.T) {
 		before, beside := large.Stats().Bytes, start(1)
 		Check(t, beside.Wait())
 		if !beside.bulk {
-			t.Fatal("a short run on a busy link took the first lane")
+			t.Fatal("a short transfer on a busy link took the first lane")
 		}
-		Eventually(t, "the large run to go on", func() bool { return large.Stats().Bytes > before })
+		Eventually(t, "the large transfer to go on", func() bool { return large.Stats().Bytes > before })
 		large.Close()
 	}
 }
 
-func TestARestingStripeWakesWithNoHeartbeat(t *testing.T) {
+func TestAThrottledLaneWakesWithNoHeartbeat(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
 	const size = 1 << 20
 	owner, initiator := newAgentWithTimeout(t, time.Hour), newAgentWithTimeout(t, time.Hour)
@@ -73,7 +73,7 @@ func TestARestingStripeWakesWithNoHeartbeat(t *testing.T) {
 	large := Must(initiator.Prepare(list.Strided(local, 0, size, 0, 1<<24), list.Strided(remote, 0, size, 0, 1<<24)))
 	defer large.Close()
 	Check(t, large.Start(t.Context(), nil))
-	Eventually(t, "the spare stripe to work", func() bool {
+	Eventually(t, "the extra lane to work", func() bool {
 		extra := p.currentLink().lanes[2]
 		extra.queue.mu.Lock()
 		defer extra.queue.mu.Unlock()
@@ -81,32 +81,32 @@ func TestARestingStripeWakesWithNoHeartbeat(t *testing.T) {
 	})
 }
 
-// A heldStore answers no read until goOn is closed.
-type heldStore struct {
+// A blockedStore answers no read until goOn is closed.
+type blockedStore struct {
 	*sliceStore
 	goOn chan struct{}
 }
 
-func (s heldStore) ReadAt(p []byte, off int64) (int, error) {
+func (s blockedStore) ReadAt(p []byte, off int64) (int, error) {
 	<-s.goOn
 	return s.sliceStore.ReadAt(p, off)
 }
 
-func TestARunWhoseChunksAreAllOnAStripeThatRestsGoesOn(t *testing.T) {
+func TestATransferWhoseChunksAreAllOnAThrottledLaneGoesOn(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
 	const size = 4 << 20
 	owner, initiator := newAgentWithTimeout(t, time.Hour), newAgentWithTimeout(t, time.Hour) // so that no ping wakes a lane
 	p := Must(initiator.Connect(t.Context(), owner.Ticket()))
-	store := heldStore{&sliceStore{content: make([]byte, size)}, make(chan struct{})}
+	store := blockedStore{&sliceStore{content: make([]byte, size)}, make(chan struct{})}
 	goOn := sync.OnceFunc(func() { close(store.goOn) })
 	defer goOn()
 	share := Must(owner.Share(list.Range(Must(owner.Attach(store)).Region, 0, size), ShareOptions{Readable: true}))
 	read := Must(initiator.Prepare(initiator.listOf(make([]byte, size)), list.Range(Must(p.Open(t.Context(), share.Name())).Region, 0, size)))
 
 	lead := p.currentLink().lanes[1]
-	Eventually(t, "the first stripe", lead.take)
+	Eventually(t, "the first bulk lane", lead.take)
 	Check(t, read.Start(t.Context(), nil))
-	Eventually(t, "the spare stripe to take all that it may", func() bool {
+	Eventually(t, "the extra lane to take all that it may", func() bool {
 		extra := p.currentLink().lanes[2]
 		extra.queue.mu.Lock()
 		defer extra.queue.mu.Unlock()
@@ -119,23 +119,23 @@ func TestARunWhoseChunksAreAllOnAStripeThatRestsGoesOn(t *testing.T) {
 	Check(t, read.Wait())
 }
 
-// An interruptedPort makes a call before it sends a frame.
-type interruptedPort struct {
+// An interruptedLane makes a call before it sends a frame.
+type interruptedLane struct {
 	transport.Lane
 	call func()
 }
 
-func (p interruptedPort) Send(f *transport.Frame) error {
+func (p interruptedLane) Send(f *transport.Frame) error {
 	p.call()
 	return p.Lane.Send(f)
 }
 
-func TestAShortRunWhoseStarterSendsASlowRunsChunkGoesOn(t *testing.T) {
+func TestAShortTransferWhoseStarterSendsASlowOnesChunkGoesOn(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
 	const size = 1 << 20
 	owner, initiator := newAgentWithTimeout(t, time.Hour), newAgentWithTimeout(t, time.Hour) // so that no ping wakes a lane
 	p := Must(initiator.Connect(t.Context(), owner.Ticket()))
-	store := heldStore{&sliceStore{content: make([]byte, size)}, make(chan struct{})}
+	store := blockedStore{&sliceStore{content: make([]byte, size)}, make(chan struct{})}
 	defer close(store.goOn)
 	readOf := func(l *list.List) *Request {
 		remote := Must(p.Open(t.Context(), Must(owner.Share(l, ShareOptions{Readable: true})).Name())).Region
@@ -143,10 +143,11 @@ func TestAShortRunWhoseStarterSendsASlowRunsChunkGoesOn(t *testing.T) {
 	}
 	slow, short := readOf(list.Range(Must(owner.Attach(store)).Region, 0, size)), readOf(list.Range(Must(owner.Alloc(size)).Region, 0, size))
 
-	// The slow run is a Copy, which comes to wait just when the other's starter has the only stripe that does not rest.
+	// The slow transfer is a Copy, which comes to wait just when the other's starter has the only bulk lane that is not
+	// throttled.
 	lead := p.currentLink().lanes[1]
-	Eventually(t, "the first stripe", func() bool { return !lead.helperStarted.Load() && lead.take() })
-	lead.transport = interruptedPort{lead.transport, sync.OnceFunc(func() {
+	Eventually(t, "the first bulk lane", func() bool { return !lead.helperStarted.Load() && lead.take() })
+	lead.transport = interruptedLane{lead.transport, sync.OnceFunc(func() {
 		Begin(slow.Wait)
 		Eventually(t, "the waiter to park", func() bool { return p.sleepers.Load() > 0 })
 	})}
@@ -154,22 +155,22 @@ func TestAShortRunWhoseStarterSendsASlowRunsChunkGoesOn(t *testing.T) {
 	p.currentLink().throttledUntil.Store(int64(clock.Now() + time.Hour))
 	Check(t, slow.start(t.Context(), nil, ApplicationChannel, nil, true))
 	Check(t, short.Start(t.Context(), nil))
-	Await(t, short.Done(), "the short run")
+	Await(t, short.Done(), "the short transfer")
 	Check(t, short.Wait())
 }
 
-func TestAReaderThatDrivesALaneLeavesItServed(t *testing.T) {
+func TestAReaderThatPollsALaneLeavesItServed(t *testing.T) {
 	reader := newAgent(t)
 	p, q := Must(newAgent(t).Connect(t.Context(), reader.Ticket())), &reader.inboxes[ApplicationChannel]
 	read := func(ctx context.Context) <-chan error {
 		q.mu.Lock()
-		q.brisk = true
+		q.lastWaitShort = true
 		q.mu.Unlock()
 		return Begin(func() error { return ErrOf(reader.NextNotification(ctx, ApplicationChannel)) })
 	}
 	for range 100 {
-		noted := read(t.Context())
-		Check(t, errors.Join(p.Notify(Context(t), ApplicationChannel, nil), Await(t, noted, "the note")))
+		notified := read(t.Context())
+		Check(t, errors.Join(p.Notify(Context(t), ApplicationChannel, nil), Await(t, notified, "the notification")))
 		ctx, cancel := context.WithCancel(t.Context())
 		cancelled := read(ctx)
 		runtime.Gosched()

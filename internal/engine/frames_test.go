@@ -11,13 +11,13 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// This file lays out what an ill-behaved peer is let loose on, and makes the frames that it sends.
+// This file has the agent that a misbehaving peer is tested against, and the frames that such a peer sends.
 
-// An estate's memory and its store are each cut into these zones. The even ones are guard bytes.
+// A target's memory and its store are each cut into these zones. The even ones are guard bytes.
 const (
 	readOnlyZone = 1 + 2*iota
 	writeOnlyZone
-	landingZone // not shared: where the agent's own reads go
+	readIntoZone // not shared: where the agent's own reads go
 	zoneCount
 
 	zoneSize = 4096
@@ -26,23 +26,23 @@ const (
 // A byte's value says where it came from. Those that may be read are under 0x80.
 const privateByte, foreignByte = 0xee, 0xdd
 
-// The shares' keys are fixed, so that a fuzzer's input means the same in every run.
+// The share IDs are fixed, so that a fuzzer's input means the same in every run.
 const (
-	readOnlyKey = 1 + iota
-	writeOnlyKey
-	readOnlyStoreKey
-	writeOnlyStoreKey
+	readOnlyID = 1 + iota
+	writeOnlyID
+	readOnlyStoreID
+	writeOnlyStoreID
 )
 
-type estate struct {
+type target struct {
 	*Agent
 	memory, stored *Region
 	store          *sliceStore
 	original       []byte
 }
 
-func newEstate(t *testing.T, a *Agent) *estate {
-	e := &estate{Agent: a, original: Filled(privateByte, zoneCount*zoneSize)}
+func newTarget(t *testing.T, a *Agent) *target {
+	e := &target{Agent: a, original: Filled(privateByte, zoneCount*zoneSize)}
 	for i := range zoneSize {
 		zoneOf(e.original, readOnlyZone)[i] = byte(i % 127)
 	}
@@ -52,7 +52,7 @@ func newEstate(t *testing.T, a *Agent) *estate {
 		s := Must(a.Share(zone, ShareOptions{Name: string(rune('1' + i)), Readable: i%2 == 0, Writable: i%2 == 1}))
 		a.mu.Lock()
 		delete(a.sharesByID, s.descriptor.ID)
-		s.descriptor.ID = uint64(readOnlyKey + i)
+		s.descriptor.ID = uint64(readOnlyID + i)
 		a.sharesByID[s.descriptor.ID] = s
 		a.mu.Unlock()
 	}
@@ -62,7 +62,7 @@ func newEstate(t *testing.T, a *Agent) *estate {
 		Check(t, a.Close())
 		for _, content := range [][]byte{memory, e.store.content} {
 			for zone := range zoneCount {
-				if zone != writeOnlyZone && zone != landingZone && !bytes.Equal(zoneOf(content, zone), zoneOf(e.original, zone)) {
+				if zone != writeOnlyZone && zone != readIntoZone && !bytes.Equal(zoneOf(content, zone), zoneOf(e.original, zone)) {
 					t.Errorf("zone %d has changed, though no peer may write to it", zone)
 				}
 			}
@@ -112,47 +112,47 @@ func frameOf(h wire.Header, size int, rest ...[]byte) rawFrame {
 	return rawFrame{head: append(h.Append(nil), slices.Concat(rest...)...), size: size}
 }
 
-func (f rawFrame) onStripe() rawFrame {
+func (f rawFrame) onBulkLane() rawFrame {
 	f.lane = 1
 	return f
 }
 
 // extentsOf encodes the same extent count times.
-func extentsOf(key uint64, off, length int64, count int) []byte {
+func extentsOf(share uint64, off, length int64, count int) []byte {
 	var w wire.ExtentWriter
 	for range count {
-		w.Add(wire.Extent{Share: key, Off: off, Len: length})
+		w.Add(wire.Extent{Share: share, Off: off, Len: length})
 	}
 	return w.Bytes
 }
 
-func readFrame(id uint8, key uint64, off, length int64) rawFrame {
-	return frameOf(wire.Header{Op: wire.OpRead, Slot: id}, 0, extentsOf(key, off, length, 1))
+func readFrame(slot uint8, share uint64, off, length int64) rawFrame {
+	return frameOf(wire.Header{Op: wire.OpRead, Slot: slot}, 0, extentsOf(share, off, length, 1))
 }
 
-func largestRead(id uint8, key uint64) rawFrame {
-	return frameOf(wire.Header{Op: wire.OpRead, Slot: id}, 0, extentsOf(key, 0, zoneSize, wire.MaxBody/zoneSize))
+func largestRead(slot uint8, share uint64) rawFrame {
+	return frameOf(wire.Header{Op: wire.OpRead, Slot: slot}, 0, extentsOf(share, 0, zoneSize, wire.MaxBody/zoneSize))
 }
 
-func writeFrame(id uint8, key uint64, off, length int64) rawFrame {
-	return frameOf(wire.Header{Op: wire.OpWrite, Slot: id}, int(length), extentsOf(key, off, length, 1))
+func writeFrame(slot uint8, share uint64, off, length int64) rawFrame {
+	return frameOf(wire.Header{Op: wire.OpWrite, Slot: slot}, int(length), extentsOf(share, off, length, 1))
 }
 
-// ridingFrame is a write of 8 bytes with a note, which it claims is of the given size.
-func ridingFrame(key uint64, notification []byte, claimed uint32) rawFrame {
-	return frameOf(wire.Header{Op: wire.OpWrite, Flags: wire.FlagNotify, Arg: claimed}, 8, notification, extentsOf(key, 0, 8, 1))
+// piggybackFrame is a write of 8 bytes with a notification, which it claims is of the given size.
+func piggybackFrame(share uint64, notification []byte, claimed uint32) rawFrame {
+	return frameOf(wire.Header{Op: wire.OpWrite, Flags: wire.FlagNotify, Arg: claimed}, 8, notification, extentsOf(share, 0, 8, 1))
 }
 
-func noteFrame(id, channel uint8, whole uint32, size int) rawFrame {
-	return frameOf(wire.Header{Op: wire.OpNotify, Slot: id, Channel: channel, Flags: wire.FlagNotify, Arg: whole}, size)
+func notifyFrame(slot, channel uint8, whole uint32, size int) rawFrame {
+	return frameOf(wire.Header{Op: wire.OpNotify, Slot: slot, Channel: channel, Flags: wire.FlagNotify, Arg: whole}, size)
 }
 
-func fragmentFrame(id uint8, size int) rawFrame {
-	return frameOf(wire.Header{Op: wire.OpNotify, Slot: id}, size)
+func fragmentFrame(slot uint8, size int) rawFrame {
+	return frameOf(wire.Header{Op: wire.OpNotify, Slot: slot}, size)
 }
 
-func replyFrame(id uint8, status wire.Status, size int, rest ...[]byte) rawFrame {
-	return frameOf(wire.Header{Op: wire.OpReply, Slot: id, Arg: uint32(status)}, size, rest...)
+func replyFrame(slot uint8, status wire.Status, size int, rest ...[]byte) rawFrame {
+	return frameOf(wire.Header{Op: wire.OpReply, Slot: slot, Arg: uint32(status)}, size, rest...)
 }
 
 func creditFrame(credit uint32, seen uint64) rawFrame {

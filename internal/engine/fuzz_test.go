@@ -23,8 +23,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// A stagePort is a lane on which the test plays the peer. It checks every frame that the agent sends.
-type stagePort struct {
+// A fakeLane is a lane on which the test plays the peer. It checks every frame that the agent sends.
+type fakeLane struct {
 	t *testing.T
 
 	mu           sync.Mutex
@@ -34,19 +34,19 @@ type stagePort struct {
 	forbidden    [wire.Slots]bool // the request must not succeed
 }
 
-func (p *stagePort) feed(f rawFrame, step int) {
+func (p *fakeLane) feed(f rawFrame, step int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.next, p.step = &f, step
 }
 
-func (p *stagePort) Sleep(bool) bool {
+func (p *fakeLane) Sleep(bool) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.next == nil && p.unread == 0
 }
 
-func (p *stagePort) Next() ([]byte, int, error) {
+func (p *fakeLane) Next() ([]byte, int, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	f := p.next
@@ -58,15 +58,15 @@ func (p *stagePort) Next() ([]byte, int, error) {
 	}
 	if h, rest, err := wire.ParseHeader(f.head); err == nil && (h.Op <= wire.OpNotify || h.Op == wire.OpReport || h.Op == wire.OpDelegate) {
 		p.owed[h.Slot]++
-		p.forbidden[h.Slot] = oversteps(h, rest)
+		p.forbidden[h.Slot] = exceedsShares(h, rest)
 	}
 	p.next, p.unread = nil, f.size
 	return f.head, f.size, nil
 }
 
-// oversteps reports whether a request reaches beyond what an estate shares.
-func oversteps(h wire.Header, rest []byte) bool {
-	keys := map[wire.Op][]uint64{wire.OpRead: {readOnlyKey, readOnlyStoreKey}, wire.OpWrite: {writeOnlyKey, writeOnlyStoreKey}}[h.Op]
+// exceedsShares reports whether a request reaches beyond what a target shares.
+func exceedsShares(h wire.Header, rest []byte) bool {
+	keys := map[wire.Op][]uint64{wire.OpRead: {readOnlyID, readOnlyStoreID}, wire.OpWrite: {writeOnlyID, writeOnlyStoreID}}[h.Op]
 	if h.Op == wire.OpWrite && h.Flags&wire.FlagNotify != 0 {
 		rest = rest[min(int(h.Arg), len(rest)):]
 	}
@@ -74,7 +74,7 @@ func oversteps(h wire.Header, rest []byte) bool {
 	return keys != nil && slices.ContainsFunc(extents, func(e wire.Extent) bool { return !slices.Contains(keys, e.Share) || e.Off+e.Len > zoneSize })
 }
 
-func (p *stagePort) Read(into [][]byte, size int, _ memcopy.Mode) (n int, _ error) {
+func (p *fakeLane) Read(into [][]byte, size int, _ memcopy.Mode) (n int, _ error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	room := 0
@@ -89,7 +89,7 @@ func (p *stagePort) Read(into [][]byte, size int, _ memcopy.Mode) (n int, _ erro
 	return n, nil
 }
 
-func (p *stagePort) Send(f *transport.Frame) error {
+func (p *fakeLane) Send(f *transport.Frame) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	body := slices.Concat(f.Body...)
@@ -100,9 +100,9 @@ func (p *stagePort) Send(f *transport.Frame) error {
 	} else if h.Op == wire.OpReply {
 		p.owed[h.Slot]--
 		if p.owed[h.Slot] < 0 {
-			p.t.Errorf("the agent answered tag %d unasked", h.Slot)
+			p.t.Errorf("the agent answered slot %d unasked", h.Slot)
 		} else if p.forbidden[h.Slot] && wire.Status(h.Arg) == wire.StatusOK {
-			p.t.Errorf("the agent granted tag %d more than is shared", h.Slot)
+			p.t.Errorf("the agent granted slot %d more than is shared", h.Slot)
 		}
 	}
 	if bytes.IndexByte(body, privateByte) >= 0 || bytes.IndexByte(body, foreignByte) >= 0 || bytes.Contains(rest, Filled(privateByte, 4)) {
@@ -111,46 +111,46 @@ func (p *stagePort) Send(f *transport.Frame) error {
 	return nil
 }
 
-func (*stagePort) CanSend(int) bool { return true }
-func (*stagePort) OnReady(func())   {}
-func (*stagePort) Awake()           {}
-func (*stagePort) Flush()           {}
-func (*stagePort) Trim()            {}
-func (*stagePort) Close()           {}
+func (*fakeLane) CanSend(int) bool { return true }
+func (*fakeLane) OnReady(func())   {}
+func (*fakeLane) Awake()           {}
+func (*fakeLane) Flush()           {}
+func (*fakeLane) Trim()            {}
+func (*fakeLane) Close()           {}
 
-// In a play, each frame is a byte of these directions, the size of its head after the header (1 byte),
-// the size of its body (2) and its head. The top five bits of the directions cut its body into reads.
+// In a script, each frame is a byte of these flags, the size of its head after the header (1 byte),
+// the size of its body (2) and its head. The top five bits of the flags cut its body into reads.
 const (
-	toStripe = 1 << iota
+	toBulkLane = 1 << iota
 	revokeFirst
 	cancelFirst
 )
 
-func playOf(directions byte, frames ...rawFrame) (play []byte) {
+func scriptOf(flags byte, frames ...rawFrame) (script []byte) {
 	for _, f := range frames {
-		play = append(play, directions|byte(f.lane), byte(len(f.head)-wire.HeaderSize))
-		play = append(binary.LittleEndian.AppendUint16(play, uint16(f.size)), f.head...)
+		script = append(script, flags|byte(f.lane), byte(len(f.head)-wire.HeaderSize))
+		script = append(binary.LittleEndian.AppendUint16(script, uint16(f.size)), f.head...)
 	}
-	return play
+	return script
 }
 
-func cutPlay(play []byte) (directions byte, f rawFrame, rest []byte) {
-	if len(play) < 4 || len(play) < 4+wire.HeaderSize+int(play[1]) {
+func cutScript(script []byte) (flags byte, f rawFrame, rest []byte) {
+	if len(script) < 4 || len(script) < 4+wire.HeaderSize+int(script[1]) {
 		return 0, f, nil
 	}
-	end := 4 + wire.HeaderSize + int(play[1])
-	return play[0], rawFrame{int(play[0] & toStripe), play[4:end:end], int(binary.LittleEndian.Uint16(play[2:]))}, play[end:]
+	end := 4 + wire.HeaderSize + int(script[1])
+	return script[0], rawFrame{int(script[0] & toBulkLane), script[4:end:end], int(binary.LittleEndian.Uint16(script[2:]))}, script[end:]
 }
 
-// startRequests leaves a read, a write and an Open on the first lane with tags 0 to 2, a read into the
-// store on the stripe with tag 0, and the write's note waiting for credit.
-func startRequests(t *testing.T, e *estate, p *Peer) []*Request {
+// startRequests leaves a read, a write and an Open on the first lane in slots 0 to 2, a read into the
+// store on the bulk lane in slot 0, and the write's notification waiting for credit.
+func startRequests(t *testing.T, e *target, p *Peer) []*Request {
 	remote := list.Range(region.New(region.Remote, zoneSize, p), 0, zoneSize)
 	open := p.newRequest(kindQuery)
 	open.query, open.size = &query{op: wire.OpOpen, rest: []byte("theirs")}, 1
 	requests := []*Request{
-		Must(e.Prepare(zoneIn(e.memory, landingZone), remote)), Must(e.Prepare(remote, zoneIn(e.memory, readOnlyZone))), open,
-		Must(e.Prepare(zoneIn(e.stored, landingZone), remote)),
+		Must(e.Prepare(zoneIn(e.memory, readIntoZone), remote)), Must(e.Prepare(remote, zoneIn(e.memory, readOnlyZone))), open,
+		Must(e.Prepare(zoneIn(e.stored, readIntoZone), remote)),
 	}
 	for i, notification := range [][]byte{nil, []byte("note"), nil, nil} {
 		Check(t, requests[i].Start(t.Context(), notification))
@@ -158,14 +158,14 @@ func startRequests(t *testing.T, e *estate, p *Peer) []*Request {
 	return requests
 }
 
-// comeToRest drives a link until it has taken every frame and sent all that it can, or has broken.
-func comeToRest(t *testing.T, k *link) {
+// progressUntilIdle progresses a link until it has taken every frame and sent all that it can, or has broken.
+func progressUntilIdle(t *testing.T, k *link) {
 	deadline := time.Now().Add(Patience)
 	for _, l := range k.lanes {
 		for busy := true; busy && !isClosed(k.broken); runtime.Gosched() {
 			busy = !l.take() || stepOnce(l)
 			if time.Now().After(deadline) {
-				t.Fatal("the lane never came to rest")
+				t.Fatal("the lane never became idle")
 			}
 		}
 	}
@@ -179,34 +179,34 @@ func stepOnce(l *lane) (busy bool) {
 func FuzzLane(f *testing.F) {
 	const half = zoneSize / 2
 	for _, frames := range [][]rawFrame{
-		{readFrame(0, readOnlyKey, 1, half), readFrame(0, readOnlyStoreKey, 0, zoneSize).onStripe(), frameOf(wire.Header{Op: wire.OpOpen}, 0, []byte("1"))},
-		{writeFrame(0, writeOnlyKey, 1, half), writeFrame(1, writeOnlyStoreKey, 0, zoneSize), writeFrame(0, writeOnlyKey, 0, 9).onStripe()},
-		{readFrame(0, writeOnlyKey, 0, 8), readFrame(0, writeOnlyStoreKey, 0, 8), readFrame(0, readOnlyKey, 1, zoneSize)},
-		{writeFrame(0, readOnlyKey, 0, 8), writeFrame(0, readOnlyStoreKey, 0, 8), writeFrame(0, writeOnlyKey, zoneSize, 1)},
-		{frameOf(wire.Header{Op: wire.OpRead}, 0, extentsOf(readOnlyKey, 0, 8, 2), extentsOf(writeOnlyKey, 0, 8, 1))},
-		{frameOf(wire.Header{Op: wire.OpWrite}, 16, extentsOf(writeOnlyKey, 0, 8, 1), extentsOf(readOnlyKey, 0, 8, 1))},
-		{writeFrame(0, 99, 0, 8), writeFrame(0, writeOnlyKey, math.MaxInt64, 8)},
-		{ridingFrame(writeOnlyKey, []byte("note"), 4), ridingFrame(readOnlyKey, nil, 0), ridingFrame(writeOnlyStoreKey, nil, 0)},
-		{noteFrame(0, 0, 9, 4), noteFrame(0, 0, 9, 5), fragmentFrame(0, 4), noteFrame(0, 0, 0, 0), noteFrame(0, 1, 0, 0)},
+		{readFrame(0, readOnlyID, 1, half), readFrame(0, readOnlyStoreID, 0, zoneSize).onBulkLane(), frameOf(wire.Header{Op: wire.OpOpen}, 0, []byte("1"))},
+		{writeFrame(0, writeOnlyID, 1, half), writeFrame(1, writeOnlyStoreID, 0, zoneSize), writeFrame(0, writeOnlyID, 0, 9).onBulkLane()},
+		{readFrame(0, writeOnlyID, 0, 8), readFrame(0, writeOnlyStoreID, 0, 8), readFrame(0, readOnlyID, 1, zoneSize)},
+		{writeFrame(0, readOnlyID, 0, 8), writeFrame(0, readOnlyStoreID, 0, 8), writeFrame(0, writeOnlyID, zoneSize, 1)},
+		{frameOf(wire.Header{Op: wire.OpRead}, 0, extentsOf(readOnlyID, 0, 8, 2), extentsOf(writeOnlyID, 0, 8, 1))},
+		{frameOf(wire.Header{Op: wire.OpWrite}, 16, extentsOf(writeOnlyID, 0, 8, 1), extentsOf(readOnlyID, 0, 8, 1))},
+		{writeFrame(0, 99, 0, 8), writeFrame(0, writeOnlyID, math.MaxInt64, 8)},
+		{piggybackFrame(writeOnlyID, []byte("note"), 4), piggybackFrame(readOnlyID, nil, 0), piggybackFrame(writeOnlyStoreID, nil, 0)},
+		{notifyFrame(0, 0, 9, 4), notifyFrame(0, 0, 9, 5), fragmentFrame(0, 4), notifyFrame(0, 0, 0, 0), notifyFrame(0, 1, 0, 0)},
 		{replyFrame(0, 0, zoneSize), replyFrame(1, 0, 0), replyFrame(2, 0, 0, wire.Descriptor{Size: 9}.Append(nil)), creditFrame(1000, 0), replyFrame(0, 0, 0)},
-		{replyFrame(0, 0, zoneSize).onStripe(), replyFrame(0, 2, 0, []byte(terminalCommands)), replyFrame(1, 9, 0), replyFrame(2, 0, 0)},
+		{replyFrame(0, 0, zoneSize).onBulkLane(), replyFrame(0, 2, 0, []byte(terminalCommands)), replyFrame(1, 9, 0), replyFrame(2, 0, 0)},
 		{replyFrame(0, 0, zoneSize+1)},
 		{replyFrame(0, 0, 0)},
-		{reportFrame(wire.Report{Serial: 1, Share: writeOnlyKey, Detail: terminalCommands}), creditFrame(math.MaxUint32, math.MaxUint64)},
-		{frameOf(wire.Header{Op: wire.OpPing}, 0, wire.Ping{}.Append(nil)), frameOf(wire.Header{Op: wire.OpGoodbye}, 0).onStripe(), frameOf(wire.Header{Op: wire.OpGoodbye}, 0)},
+		{reportFrame(wire.Report{Serial: 1, Share: writeOnlyID, Detail: terminalCommands}), creditFrame(math.MaxUint32, math.MaxUint64)},
+		{frameOf(wire.Header{Op: wire.OpPing}, 0, wire.Ping{}.Append(nil)), frameOf(wire.Header{Op: wire.OpGoodbye}, 0).onBulkLane(), frameOf(wire.Header{Op: wire.OpGoodbye}, 0)},
 	} {
-		f.Add(playOf(0, frames...))
-		f.Add(playOf(3<<3|revokeFirst|cancelFirst, frames...))
-		f.Add(playOf(5<<3, frames...))
+		f.Add(scriptOf(0, frames...))
+		f.Add(scriptOf(3<<3|revokeFirst|cancelFirst, frames...))
+		f.Add(scriptOf(5<<3, frames...))
 	}
-	f.Fuzz(func(t *testing.T, play []byte) {
-		e := newEstate(t, newAgent(t))
-		memory, revocable := e.memory.Bytes(), e.shareByID(writeOnlyKey)
-		ports := []*stagePort{{t: t}, {t: t}}
-		traits := transport.Attributes{Path: "stage", MinChunk: zoneSize, Chunk: wire.MaxBody, MaxInFlight: wire.MaxBody}
-		p := Must(e.addPeer(handshake.Identity{Name: "fuzzer", PeerTimeout: time.Hour}, "", conn.Link{Link: &transport.Link{Lanes: []transport.Lane{ports[0], ports[1]}, Attributes: traits}}, nil))
+	f.Fuzz(func(t *testing.T, script []byte) {
+		e := newTarget(t, newAgent(t))
+		memory, revocable := e.memory.Bytes(), e.shareByID(writeOnlyID)
+		raw := []*fakeLane{{t: t}, {t: t}}
+		attrs := transport.Attributes{Path: "fake", MinChunk: zoneSize, Chunk: wire.MaxBody, MaxInFlight: wire.MaxBody}
+		p := Must(e.addPeer(handshake.Identity{Name: "fuzzer", PeerTimeout: time.Hour}, "", conn.Link{Link: &transport.Link{Lanes: []transport.Lane{raw[0], raw[1]}, Attributes: attrs}}, nil))
 		k, requests := p.currentLink(), startRequests(t, e, p)
-		comeToRest(t, k)
+		progressUntilIdle(t, k)
 
 		released := make(map[int][]byte) // what a zone held when the peer lost its right to it
 		release := func(zone int, end func()) {
@@ -216,19 +216,19 @@ func FuzzLane(f *testing.F) {
 			}
 		}
 		for range 2 * wire.Slots {
-			directions, frame, rest := cutPlay(play)
-			play = rest
+			flags, frame, rest := cutScript(script)
+			script = rest
 			if frame.head == nil || p.Err() != nil || isClosed(k.broken) {
 				break
 			}
-			if directions&revokeFirst != 0 {
+			if flags&revokeFirst != 0 {
 				release(writeOnlyZone, revocable.Close)
 			}
-			if directions&cancelFirst != 0 {
-				release(landingZone, requests[0].Close)
+			if flags&cancelFirst != 0 {
+				release(readIntoZone, requests[0].Close)
 			}
-			ports[frame.lane].feed(frame, wire.MaxBody/(1+512*int(directions>>3)))
-			comeToRest(t, k)
+			raw[frame.lane].feed(frame, wire.MaxBody/(1+512*int(flags>>3)))
+			progressUntilIdle(t, k)
 			if frame.head[0] == byte(wire.OpGoodbye) && frame.lane == 0 {
 				break
 			}
@@ -247,27 +247,27 @@ func FuzzLane(f *testing.F) {
 				t.Fatalf("request %d has outlived its peer", i)
 			} else if err != nil {
 				WantPlainText(t, err)
-			} else if landed := map[int][]byte{0: memory, 3: e.store.content}[i]; landed != nil {
-				WantBytes(t, zoneOf(landed, landingZone), foreignBytes[:zoneSize])
+			} else if dst := map[int][]byte{0: memory, 3: e.store.content}[i]; dst != nil {
+				WantBytes(t, zoneOf(dst, readIntoZone), foreignBytes[:zoneSize])
 			}
 		}
 		for zone, want := range released {
 			WantBytes(t, zoneOf(memory, zone), want)
 		}
-		wantSoundQueues(t, e.Agent, p)
+		wantConsistentQueues(t, e.Agent, p)
 	})
 }
 
-// wantSoundQueues reads what a peer that is gone has left, after which it must hold no credit.
-func wantSoundQueues(t *testing.T, a *Agent, p *Peer) {
+// wantConsistentQueues reads what a peer that is gone has left, after which it must hold no credit.
+func wantConsistentQueues(t *testing.T, a *Agent, p *Peer) {
 	if a.unread() > quota {
-		t.Fatalf("%d bytes of notes are queued", a.unread())
+		t.Fatalf("%d bytes of notifications are queued", a.unread())
 	}
 	for ErrOf(a.NextNotification(Cancelled(), ApplicationChannel)) == nil {
 		continue
 	}
 	if a.unread() != 0 || p.inboxCredit != [wire.Channels]creditState{} {
-		t.Fatalf("%d bytes of notes are left, and the accounts are %+v", a.unread(), p.inboxCredit)
+		t.Fatalf("%d bytes of notifications are left, and the credit is %+v", a.unread(), p.inboxCredit)
 	}
 	for event, err := a.NextEvent(Cancelled()); err == nil; event, err = a.NextEvent(Cancelled()) {
 		if event.Err != nil {

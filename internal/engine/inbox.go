@@ -14,11 +14,11 @@ import (
 // protocols, which a full application queue must not hold up.
 const ApplicationChannel = 0
 
-// quota is the credit that one peer has on one channel. It covers the largest note twice, since one
+// quota is the credit that one peer has on one channel. It covers the largest notification twice, since one
 // that was cancelled half-way is refunded only when the next one starts.
 var quota = 2 * wire.NotificationCost(wire.MaxNotification)
 
-const briskWait = 100 * time.Microsecond
+const shortWait = 100 * time.Microsecond
 
 // A Notification is a message from a peer.
 type Notification struct {
@@ -27,87 +27,87 @@ type Notification struct {
 	next *Notification
 }
 
-// An inbox is the queue of one channel. A peer sends only on credit, so a note always has room, and a
+// An inbox is the queue of one channel. A peer sends only on credit, so a notification always has room, and a
 // full queue holds up no lane.
 type inbox struct {
 	mu          sync.Mutex
 	open        bool // it has a reader, so credit may be granted
 	everTaken   bool
 	first, last *Notification
-	queued      int // the cost of all the notes
+	queued      int // the cost of all the notifications
 	waiting     int
 	ready       chan struct{}
 
-	delivered atomic.Uint64 // how many notes have ever been queued
+	delivered atomic.Uint64 // how many notifications have ever been queued
 
 	filled atomic.Bool // first is not nil
-	// latest is the lane that the last note came by. A reader drives it if the last wait was brief, since that costs less
+	// latest is the lane that the last notification came by. A reader polls it if the last wait was short, since that costs less
 	// than being woken.
-	latest *lane
-	brisk  bool
+	latest        *lane
+	lastWaitShort bool
 }
 
-// An creditState is one peer's standing with one inbox, under that inbox's lock.
+// A creditState is one peer's credit with one inbox, under that inbox's lock.
 type creditState struct {
-	held    int  // by its notes that are queued or arriving
-	granted int  // to it on the present link, and not yet used
-	told    bool // it has had a grant on the present link
-	warned  bool // the latest of those had wire.FlagUnread
+	held       int  // by its notifications that are queued or arriving
+	granted    int  // to it on the present link, and not yet used
+	sentAny    bool // it has had a credit frame on the present link
+	sentUnread bool // the latest of those had wire.FlagUnread
 }
 
 // returnDue batches credit, unless the peer may be waiting for it.
-func (a *creditState) returnDue() bool {
-	free := quota - a.held - a.granted
-	return free >= quota/8 || (free > 0 && a.granted < wire.NotificationCost(wire.MaxNotification))
+func (c *creditState) returnDue() bool {
+	free := quota - c.held - c.granted
+	return free >= quota/8 || (free > 0 && c.granted < wire.NotificationCost(wire.MaxNotification))
 }
 
-// admit takes the credit for a note that starts to arrive, which may make a grant due.
-func (q *inbox) admit(a *creditState, size int) (returnDue bool, err error) {
+// admit takes the credit for a notification that starts to arrive, which may make a return of credit due.
+func (q *inbox) admit(c *creditState, size int) (returnDue bool, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	cost := wire.NotificationCost(size)
-	if size > wire.MaxNotification || cost > a.granted {
-		return false, wire.Violation("a note of %d bytes on credit of %d", size, a.granted)
+	if size > wire.MaxNotification || cost > c.granted {
+		return false, wire.Violation("a notification of %d bytes on credit of %d", size, c.granted)
 	}
-	a.granted -= cost
-	a.held += cost
-	return a.returnDue(), nil
+	c.granted -= cost
+	c.held += cost
+	return c.returnDue(), nil
 }
 
-// refund is for a note that was admitted and will not be delivered.
-func (q *inbox) refund(a *creditState, size int) {
+// refund is for a notification that was admitted and will not be delivered.
+func (q *inbox) refund(c *creditState, size int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	a.held -= wire.NotificationCost(size)
+	c.held -= wire.NotificationCost(size)
 }
 
 // returnCredit returns the credit to send to the peer, and whether a frame is due. A link's first is due even
 // with no credit, for the sake of its count, and so is one whose flags have changed.
-func (q *inbox) returnCredit(a *creditState) (credit int, flags wire.Flags, due bool) {
+func (q *inbox) returnCredit(c *creditState) (credit int, flags wire.Flags, due bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !q.open {
 		return 0, 0, false
 	}
-	credit = quota - a.held - a.granted
+	credit = quota - c.held - c.granted
 	unread := q.first != nil && !q.everTaken
 	if unread {
 		flags = wire.FlagUnread
 	}
-	due = credit > 0 || !a.told || unread != a.warned
-	a.granted, a.told, a.warned = a.granted+credit, true, unread
+	due = credit > 0 || !c.sentAny || unread != c.sentUnread
+	c.granted, c.sentAny, c.sentUnread = c.granted+credit, true, unread
 	return credit, flags, due
 }
 
 // revoke takes back the credit that was granted on a link that has stopped.
-func (q *inbox) revoke(a *creditState) {
+func (q *inbox) revoke(c *creditState) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	a.granted, a.told, a.warned, q.latest = 0, false, false, nil
+	c.granted, c.sentAny, c.sentUnread, q.latest = 0, false, false, nil
 }
 
-// deliver queues an admitted note, and reports whether that woke a parked goroutine.
-func (q *inbox) deliver(n *Notification, by *lane, a *creditState) (woke, returnDue bool) {
+// deliver queues an admitted notification, and reports whether that woke a parked goroutine.
+func (q *inbox) deliver(n *Notification, by *lane, c *creditState) (woke, returnDue bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.last == nil {
@@ -119,7 +119,7 @@ func (q *inbox) deliver(n *Notification, by *lane, a *creditState) (woke, return
 	q.last, q.latest = n, by
 	q.delivered.Add(1)
 	q.queued += wire.NotificationCost(len(n.Data))
-	return q.wakeOne(), !q.everTaken && !a.warned
+	return q.wakeOne(), !q.everTaken && !c.sentUnread
 }
 
 func (q *inbox) wakeOne() bool {
@@ -155,7 +155,7 @@ func (p *Peer) returnCreditLater(channel uint8) {
 	}
 }
 
-// unread returns the cost of all the queued notes.
+// unread returns the cost of all the queued notifications.
 func (a *Agent) unread() (queued int) {
 	for i := range a.inboxes {
 		q := &a.inboxes[i]
@@ -166,11 +166,11 @@ func (a *Agent) unread() (queued int) {
 	return queued
 }
 
-// NextNotification returns the oldest note of a channel. One that is queued is returned even if ctx is done.
+// NextNotification returns the oldest notification of a channel. One that is queued is returned even if ctx is done.
 func (a *Agent) NextNotification(ctx context.Context, channel uint8) (*Notification, error) {
 	q := &a.inboxes[channel]
 	q.mu.Lock()
-	if l := q.latest; q.first == nil && q.brisk && l != nil && ctx.Err() == nil {
+	if l := q.latest; q.first == nil && q.lastWaitShort && l != nil && ctx.Err() == nil {
 		q.mu.Unlock()
 		l.progressUntil(&q.filled, ctx.Done(), aNotification)
 		q.mu.Lock()
@@ -186,7 +186,7 @@ func (a *Agent) NextNotification(ctx context.Context, channel uint8) (*Notificat
 		}
 		q.mu.Lock()
 		q.waiting--
-		q.brisk = clock.Now()-parked < briskWait
+		q.lastWaitShort = clock.Now()-parked < shortWait
 	}
 	n := q.first
 	if closed := a.tasks.Closing(); closed || n == nil {
@@ -201,10 +201,10 @@ func (a *Agent) NextNotification(ctx context.Context, channel uint8) (*Notificat
 		q.last = nil
 		q.filled.Store(false)
 	}
-	cost, account := wire.NotificationCost(len(n.Data)), &n.From.inboxCredit[channel]
+	cost, state := wire.NotificationCost(len(n.Data)), &n.From.inboxCredit[channel]
 	q.queued -= cost
-	account.held -= cost
-	returnDue, isFirst := account.returnDue(), !q.everTaken
+	state.held -= cost
+	returnDue, isFirst := state.returnDue(), !q.everTaken
 	q.everTaken = true
 	q.wakeOne()
 	q.mu.Unlock()

@@ -4,10 +4,10 @@ package engine
 // docs/reference/failures.md states them all.
 type Limits struct {
 	Pieces       int // in each list of a request
-	ObjectRanges int // separate stretches in which one request writes objects
-	Handshakes   int // in each lobby
+	ObjectRanges int // separate ranges in which one request writes objects
+	Handshakes   int // in each handshake queue
 	Peers        int // from which no new one is admitted
-	// Unread is the cost of queued notes from which no new peer is admitted. Notes outlive their
+	// Unread is the cost of queued notifications from which no new peer is admitted. Notifications outlive their
 	// senders, so each peer's quota alone would not bound it.
 	Unread int
 	// Events is how many are queued, of which one peer's failures may be a quarter. As many reports

@@ -31,7 +31,7 @@ func TestNoPeerIsAdmittedPastTheLimits(t *testing.T) {
 	first, second := Must(connect()), Must(connect())
 	WantError(t, ErrOf(connect()), errs.ErrLimit, "2 peers")
 
-	// Unread notes outlive their sender, so peers that come and go could otherwise fill any memory.
+	// Unread notifications outlive their sender, so peers that come and go could otherwise fill any memory.
 	Check(t, first.Notify(t.Context(), ApplicationChannel, make([]byte, 1000)))
 	first.Close()
 	Eventually(t, "the peer to go", func() bool { return owner.peerCount() == 1 })
@@ -41,14 +41,14 @@ func TestNoPeerIsAdmittedPastTheLimits(t *testing.T) {
 	Must(connect())
 }
 
-func TestAChannelTakesNoNotesUntilItIsOpened(t *testing.T) {
+func TestAChannelTakesNoNotificationsUntilItIsOpened(t *testing.T) {
 	const channel = ApplicationChannel + 1
 	receiver := newAgent(t)
 	peer := Must(newAgent(t).Connect(t.Context(), receiver.Ticket()))
 	sent := Begin(func() error { return peer.Notify(t.Context(), channel, nil) })
-	WantPending(t, sent, "the note")
+	WantPending(t, sent, "the notification")
 	receiver.OpenChannel(channel)
-	Check(t, Await(t, sent, "the note"))
+	Check(t, Await(t, sent, "the notification"))
 }
 
 func TestEventsThatNobodyReadsAreBoundedAndCounted(t *testing.T) {

@@ -27,7 +27,7 @@ type link struct {
 	// suspect says that it is worth replacing. These two are guarded by the peer's lock.
 	suspect        bool
 	longestSilence time.Duration // of any lane
-	// tornDown is closed once nothing that came by this link can land any more.
+	// tornDown is closed once nothing that came by this link can be applied any more.
 	tornDown chan struct{}
 
 	fairness
@@ -35,18 +35,18 @@ type link struct {
 }
 
 func newLink(p *Peer, r conn.Link) *link {
-	ports := r.Link
-	k := &link{Attributes: ports.Attributes, peer: p, broken: make(chan struct{}), tornDown: make(chan struct{})}
+	raw := r.Link
+	k := &link{Attributes: raw.Attributes, peer: p, broken: make(chan struct{}), tornDown: make(chan struct{})}
 	k.ctx, k.cancel = context.WithCancel(context.Background())
 	k.startDeadline(r, p.id.PeerTimeout, p.tick())
-	for _, port := range ports.Lanes {
-		k.lanes = append(k.lanes, newLane(k, port))
+	for _, lane := range raw.Lanes {
+		k.lanes = append(k.lanes, newLane(k, lane))
 	}
-	for i, queue := range ports.RMAQueues {
+	for i, queue := range raw.RMAQueues {
 		k.lanes[i].rma.open(queue)
 	}
 	k.lanes[0].takesSmall, k.lanes[0].handler = true, p.handler
-	if p.handler != nil && len(ports.RMAQueues) > 0 {
+	if p.handler != nil && len(raw.RMAQueues) > 0 {
 		k.lanes[0].queue.freeSlots &^= zeroCopySlots
 	}
 	bulkLanes := k.lanesFor(true)
@@ -59,7 +59,7 @@ func newLink(p *Peer, r conn.Link) *link {
 
 func (k *link) start() {
 	for _, l := range k.lanes {
-		l.state.Store(taken) // a watcher may call back before Watch returns
+		l.state.Store(taken) // the transport may call back before OnReady returns
 		if l.handler != nil {
 			l.handler.Connected(&Endpoint{l})
 		}
@@ -92,7 +92,7 @@ func (k *link) chunkFor(size int64) int64 {
 	return min(max(size/4&^(int64(k.Overlap)-1), int64(k.Overlap)), int64(k.MinChunk))
 }
 
-// announce gets a new run going. A small one is sent by its starter. A large one is left to a starter that is about to
+// announce gets a new transfer going. A small one is sent by its starter. A large one is left to a starter that is about to
 // wait, or else to the background.
 func (k *link) announce(r *Request, bulk, willWait bool) {
 	lanes := k.lanesFor(bulk)
@@ -122,18 +122,18 @@ func (k *link) wakeAll() {
 
 // abandon closes lanes that the other agent may have started to use, and tells it not to wait for a
 // redial.
-func abandon(ports *transport.Link, lost bool) {
-	for _, port := range ports.Lanes {
-		port.OnReady(func() {})
-		if port.CanSend(0) {
-			_ = port.Send(&transport.Frame{Head: goodbye(lost).Append(nil), Urgent: true})
-			port.Flush()
+func abandon(raw *transport.Link, lost bool) {
+	for _, lane := range raw.Lanes {
+		lane.OnReady(func() {})
+		if lane.CanSend(0) {
+			_ = lane.Send(&transport.Frame{Head: goodbye(lost).Append(nil), Urgent: true})
+			lane.Flush()
 		}
 	}
-	ports.Close()
+	raw.Close()
 }
 
-// abort asks the peer's supervisor to retire the link. The first cause stands.
+// abort asks the peer's supervisor to tear the link down. The first cause stands.
 func (k *link) abort(cause error) {
 	k.abortOnce.Do(func() {
 		k.cause = cause
@@ -141,8 +141,8 @@ func (k *link) abort(cause error) {
 	})
 }
 
-// halt returns once no lane is driven. Like close, which follows, it needs no help from the peer.
-func (k *link) halt() {
+// stopLanes returns once no lane has a poller. Like close, which follows, it needs no help from the peer.
+func (k *link) stopLanes() {
 	for _, l := range k.lanes {
 		l.stop()
 	}

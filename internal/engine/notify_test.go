@@ -47,16 +47,16 @@ func TestALongWaitForRoomIsLoggedOnceAndGoesOn(t *testing.T) {
 		t.Errorf("got %s", line)
 	}
 	time.Sleep(readerGrace + readerGrace/4)
-	WantPending(t, blocked, "a note to a receiver that has taken one")
+	WantPending(t, blocked, "a notification to a receiver that has taken one")
 	WantPending(t, log, "a second line")
 	Must(receiver.NextNotification(ctx, ApplicationChannel))
-	Check(t, Await(t, blocked, "the note"))
+	Check(t, Await(t, blocked, "the notification"))
 }
 
-// A shutGate never opens.
-type shutGate struct{}
+// A closedGate never opens.
+type closedGate struct{}
 
-func (shutGate) Mark() func(context.Context) error {
+func (closedGate) Mark() func(context.Context) error {
 	return func(ctx context.Context) error {
 		<-ctx.Done()
 		return ctx.Err()
@@ -87,8 +87,8 @@ func TestAQueueThatHasRoomAgainIsNotBlamed(t *testing.T) {
 
 	ahead := peer.newRequest(kindNotify)
 	defer ahead.Close()
-	Check(t, ahead.StartAfter(ctx, shutGate{}, []byte("ahead")))
+	Check(t, ahead.StartAfter(ctx, closedGate{}, []byte("ahead")))
 	if err := giveUp(); !errors.Is(err, context.DeadlineExceeded) || blames(err) {
-		t.Errorf("a note that waited behind another got: %v", err)
+		t.Errorf("a notification that waited behind another got: %v", err)
 	}
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// A Peer is one run of another agent.
+// A Peer is one instance of another agent.
 type Peer struct {
 	agent   *Agent
 	id      handshake.Identity
@@ -25,22 +25,22 @@ type Peer struct {
 	// session is the latest. It is replaced under both the agent's lock and the peer's, once the one before has gone.
 	session atomic.Pointer[session]
 	lost    lostEntry
-	// lastSessionID is that of the latest session that had a link. It is guarded by the turn for its run.
+	// lastSessionID is that of the latest session that had a link. It is guarded by the connect lock of its instance.
 	lastSessionID string
 	// nameConfirmed says that the name is from a handshake, and not only from ConnectAsync. It changes only during a session.
 	nameConfirmed bool
 
-	delegations chan struct{} // has a value for each that is asked of it
+	delegations chan struct{} // has a value for each delegated write that is asked of it
 	mappings    *ipc.Mappings
-	// sleepers counts the runs that someone sleeps on.
+	// sleepers counts the transfers that someone sleeps on.
 	sleepers atomic.Int32
-	// epoch counts its links, and the breaks of their cards' queues.
+	// epoch counts its links, and the resets of their RMA queues.
 	epoch atomic.Uint64
-	// inboxCredit are guarded by the locks of their inboxes.
+	// inboxCredit is guarded by the lock of each inbox.
 	inboxCredit [wire.Channels]creditState
-	// failuresQueued counts its CopyFailed events, under the journal's lock.
+	// failuresQueued counts its CopyFailed events, under the event queue's lock.
 	failuresQueued int
-	// What has come in this session. These belong to the driver of the link's first lane.
+	// What has come in this session. These belong to the poller of the link's first lane.
 	receipts    [wire.Channels]wire.Receipts
 	reportsSeen uint64
 
@@ -136,7 +136,7 @@ func (p *Peer) Open(ctx context.Context, name string) (*Region, error) {
 		return nil, err
 	}
 	epoch := p.epoch.Load()
-	descriptor, err := p.ask(ctx, wire.OpOpen, []byte(name))
+	descriptor, err := p.query(ctx, wire.OpOpen, []byte(name))
 	if err != nil {
 		return nil, err
 	}
@@ -164,7 +164,7 @@ func (p *Peer) regionOf(descriptor wire.Descriptor) *region.Region {
 	return remote
 }
 
-func (p *Peer) ask(ctx context.Context, op wire.Op, rest []byte) (wire.Descriptor, error) {
+func (p *Peer) query(ctx context.Context, op wire.Op, rest []byte) (wire.Descriptor, error) {
 	r := p.newRequest(kindQuery)
 	r.query, r.size = &query{op: op, rest: rest}, 1
 	err := r.perform(ctx, 0, nil)
@@ -179,10 +179,10 @@ func (p *Peer) Notify(ctx context.Context, channel uint8, message []byte) error 
 	return p.newRequest(kindNotify).perform(ctx, channel, message)
 }
 
-func (a *Agent) peerOf(run wire.InstanceID) *Peer {
+func (a *Agent) peerOf(instance wire.InstanceID) *Peer {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.peers[run]
+	return a.peers[instance]
 }
 
 func (a *Agent) peerCount() int {

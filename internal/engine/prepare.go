@@ -144,7 +144,7 @@ func (m remote) Delegate(ctx context.Context, d wire.Delegation, src *list.List)
 	}
 
 	d.Source, d.SourceStaged, d.Mappable = source.descriptor.ID, source.descriptor.Staged, source.descriptor.Mappable
-	_, err = p.ask(ctx, wire.OpDelegate, d.Append(nil))
+	_, err = p.query(ctx, wire.OpDelegate, d.Append(nil))
 	if own := source.loadFailure.Load(); err != nil && own != nil {
 		return *own // which the owner's error only repeats
 	}

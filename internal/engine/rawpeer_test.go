@@ -20,11 +20,11 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// This file holds the cast of the tests of ill-behaved peers.
+// This file has the fixtures for the tests of misbehaving peers.
 
-// A scene is an estate on one real transport, and a bystander that keeps the rules.
+// A scene is a target on one real transport, and a bystander that keeps the rules.
 type scene struct {
-	*estate
+	*target
 	transport transport.Transport
 
 	bystander          *Peer
@@ -46,7 +46,7 @@ func newScene(t *testing.T, over transport.Transport, peerTimeout time.Duration)
 		Transports: []transport.Transport{over}, Limits: DefaultLimits,
 	}))
 	const size = wire.MaxBody + zoneSize // more than one chunk on any transport
-	s := &scene{estate: newEstate(t, owner), transport: over, sent: make([]byte, size), fetched: make([]byte, size)}
+	s := &scene{target: newTarget(t, owner), transport: over, sent: make([]byte, size), fetched: make([]byte, size)}
 	whole := func(r *Region) *list.List { return list.Range(r.Region, 0, size) }
 	share := Must(owner.Share(whole(Must(owner.Alloc(size))), ShareOptions{Readable: true, Writable: true}))
 
@@ -58,15 +58,15 @@ func newScene(t *testing.T, over transport.Transport, peerTimeout time.Duration)
 	return s
 }
 
-// undisturbedBy starts a write of the bystander's before the mischief, and reads it back afterwards.
-func (s *scene) undisturbedBy(t *testing.T, mischief func()) {
+// undisturbedBy starts a write of the bystander's before misbehave, and reads it back afterwards.
+func (s *scene) undisturbedBy(t *testing.T, misbehave func()) {
 	t.Helper()
 	s.rounds++
 	copy(s.sent, Noise(s.rounds, len(s.sent)))
 	k := s.bystander.currentLink()
 	Check(t, s.sending.Start(Context(t), nil))
-	defer func() { _ = s.sending.Wait() }() // if the mischief ends the test, later ones may still use the scene
-	mischief()
+	defer func() { _ = s.sending.Wait() }() // if misbehave ends the test, later ones may still use the scene
+	misbehave()
 	Check(t, s.sending.Wait())
 	Check(t, s.receiving.perform(Context(t), ApplicationChannel, nil))
 	WantBytes(t, s.fetched, s.sent)
@@ -75,8 +75,8 @@ func (s *scene) undisturbedBy(t *testing.T, mischief func()) {
 	}
 }
 
-// A puppet is a peer that is admitted like any other, but has no engine: the test works its lanes.
-type puppet struct {
+// A rawPeer is a peer that is admitted like any other, but has no engine: the test uses its lanes directly.
+type rawPeer struct {
 	t     *testing.T
 	scene *scene
 	conn  *handshake.Conn
@@ -93,9 +93,9 @@ func (s *scene) ticketKey() []byte {
 	return ticket.Key[:]
 }
 
-// approach goes as far as the owner's offer of a transport.
-func (s *scene) approach(t *testing.T) *puppet {
-	p := &puppet{t: t, scene: s, self: Must(handshake.NewSelf("puppet", 30*time.Second))}
+// handshake goes as far as the owner's offer of a transport.
+func (s *scene) handshake(t *testing.T) *rawPeer {
+	p := &rawPeer{t: t, scene: s, self: Must(handshake.NewSelf("raw", 30*time.Second))}
 	ticket := handshake.Credential{Kind: handshake.Ticket, Key: s.ticketKey()}
 	p.conn = Must(handshake.Dial(Context(t), Must(net.Dial("tcp", s.Addr())), handshake.Policy{}, ticket))
 	t.Cleanup(p.conn.Drop)
@@ -107,39 +107,39 @@ func (s *scene) approach(t *testing.T) *puppet {
 	return p
 }
 
-func (p *puppet) try() {
+func (p *rawPeer) try() {
 	Check(p.t, wire.Send(p.conn, wire.Try{Transport: p.scene.transport.Name()}))
 	p.offer = Must(wire.Receive[wire.Offer](p.conn))
 }
 
 // link finishes the set-up, and waits for the credit that the owner starts with.
-func (p *puppet) link() *puppet {
-	ports, err := p.scene.transport.Dial(Context(p.t), p, p.offer.Address)
+func (p *rawPeer) link() *rawPeer {
+	raw, err := p.scene.transport.Dial(Context(p.t), p, p.offer.Address)
 	Check(p.t, err)
-	p.t.Cleanup(ports.Close)
-	for _, lane := range ports.Lanes {
+	p.t.Cleanup(raw.Close)
+	for _, lane := range raw.Lanes {
 		lane.OnReady(func() {})
 	}
 	Check(p.t, wire.Send(p.conn, wire.Ready{}))
 	Check(p.t, ErrOf(wire.Receive[wire.Ready](p.conn)))
-	p.lanes, p.seen = ports.Lanes, p.scene.peerOf(p.self.Instance)
+	p.lanes, p.seen = raw.Lanes, p.scene.peerOf(p.self.Instance)
 	p.expect(wire.OpCredit)
 	return p
 }
 
-// A puppet is the [transport.Setup] of its own link.
+// A rawPeer is the [transport.Setup] of its own link.
 
-func (p *puppet) SocketDir() socketdir.Dir { return "" }
-func (p *puppet) Striped() bool            { return true }
+func (p *rawPeer) SocketDir() socketdir.Dir { return "" }
+func (p *rawPeer) Striped() bool            { return true }
 
-func (p *puppet) AcceptStream(context.Context) (net.Conn, error) { return nil, errors.ErrUnsupported }
+func (p *rawPeer) AcceptStream(context.Context) (net.Conn, error) { return nil, errors.ErrUnsupported }
 
-func (p *puppet) DialStream(ctx context.Context) (net.Conn, error) {
+func (p *rawPeer) DialStream(ctx context.Context) (net.Conn, error) {
 	conn := Must(net.Dial("tcp", p.scene.Addr()))
 	return conn, p.Authenticate(ctx, conn)
 }
 
-func (p *puppet) Authenticate(ctx context.Context, conn net.Conn) error {
+func (p *rawPeer) Authenticate(ctx context.Context, conn net.Conn) error {
 	p.conns = append(p.conns, conn)
 	admitted, err := handshake.Dial(ctx, conn, handshake.Policy{}, p.credential())
 	if err != nil {
@@ -148,12 +148,12 @@ func (p *puppet) Authenticate(ctx context.Context, conn net.Conn) error {
 	return ErrOf(admitted.Detach())
 }
 
-func (p *puppet) credential() handshake.Credential {
+func (p *rawPeer) credential() handshake.Credential {
 	return handshake.Credential{Kind: handshake.Stream, Setup: p.offer.Setup, Key: p.conn.Key}
 }
 
-// send returns once the frames have left, or the puppet has been dropped.
-func (p *puppet) send(frames ...rawFrame) {
+// send returns once the frames have left, or the raw peer has been dropped.
+func (p *rawPeer) send(frames ...rawFrame) {
 	for _, f := range frames {
 		lane := p.lanes[f.lane]
 		Eventually(p.t, "room to send", func() bool { return p.seen.Err() != nil || lane.CanSend(f.size) })
@@ -169,7 +169,7 @@ func (p *puppet) send(frames ...rawFrame) {
 }
 
 // expect reads the first lane as far as the head of a frame with the given operation.
-func (p *puppet) expect(op wire.Op) {
+func (p *rawPeer) expect(op wire.Op) {
 	Eventually(p.t, "a frame from the owner", func() bool {
 		head, _, err := p.lanes[0].Next()
 		Check(p.t, err)
@@ -178,9 +178,9 @@ func (p *puppet) expect(op wire.Op) {
 }
 
 // writeRaw goes round the first lane: into its stream on TCP, and to its doorbell on shared memory.
-func (p *puppet) writeRaw(b []byte) { _, _ = p.conns[0].Write(b) } // the owner may have hung up already
+func (p *rawPeer) writeRaw(b []byte) { _, _ = p.conns[0].Write(b) } // the owner may have hung up already
 
-func (p *puppet) wantDropped(cause string) {
+func (p *rawPeer) wantDropped(cause string) {
 	p.t.Helper()
 	Await(p.t, p.seen.Done(), "the peer to be dropped")
 	WantError(p.t, p.seen.Err(), errs.ErrPeerLost, cause)

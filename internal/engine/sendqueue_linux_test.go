@@ -8,7 +8,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/transport/shm"
 )
 
-func TestSmallRunsThatWantEveryTagDoNotStarveALargeOne(t *testing.T) {
+func TestSmallTransfersThatWantEverySlotDoNotStarveALargeOne(t *testing.T) {
 	const small, large = 64 << 10, 1 << 20
 	owner, initiator := newAgent(t, shm.Transport{}), newAgent(t, shm.Transport{})
 	p := Must(initiator.Connect(t.Context(), owner.Ticket()))
@@ -31,6 +31,6 @@ func TestSmallRunsThatWantEveryTagDoNotStarveALargeOne(t *testing.T) {
 	Check(t, beside.Wait())
 	Check(t, last.Wait())
 	if late := beside.began + beside.took - last.began - last.took; late > 0 {
-		t.Fatalf("the large run ended %v after all the small ones", late)
+		t.Fatalf("the large transfer ended %v after all the small ones", late)
 	}
 }

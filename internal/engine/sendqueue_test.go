@@ -9,13 +9,13 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-// A lane ends every cancelled run that it looks at, so those that are left show that it has not.
-func TestRunsThatWaitForStagingAreNotLookedThrough(t *testing.T) {
+// A lane ends every cancelled transfer that it looks at, so those that are left show that it has not.
+func TestTransfersThatWaitForStagingAreNotLookedThrough(t *testing.T) {
 	const size, queued = 4096, 1000
 	owner, initiator := newAgent(t), newAgent(t)
 	p := Must(initiator.Connect(t.Context(), owner.Ticket()))
 	remote := list.Range(Must(p.Open(t.Context(), Must(owner.Share(list.Range(Must(owner.Alloc(1<<20)).Region, 0, 1<<20), ShareOptions{Writable: true})).Name())).Region, 0, 1<<20)
-	store := heldStore{&sliceStore{content: make([]byte, size)}, make(chan struct{})}
+	store := blockedStore{&sliceStore{content: make([]byte, size)}, make(chan struct{})}
 	defer close(store.goOn)
 	stored := list.Range(Must(initiator.Attach(store)).Region, 0, size)
 	start := func(ctx context.Context) *Request {

@@ -290,7 +290,7 @@ func (p *Peer) tearDown(k *link) {
 	ended, mayReturn := p.err != nil, !p.final
 	p.mu.Unlock()
 
-	k.halt()
+	k.stopLanes()
 	for _, l := range k.lanes {
 		if ended {
 			l.sayGoodbye(mayReturn)

@@ -41,7 +41,7 @@ type Share struct {
 	// loadFailure is the first error of a store that a peer has read, if this is the source of a delegated write.
 	loadFailure atomic.Pointer[error]
 	keys        *reg.ShareKeys
-	exporting
+	mappingExport
 
 	mu       sync.Mutex
 	deadline atomic.Int64 // on the clock, or zero; written under mu

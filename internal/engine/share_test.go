@@ -19,25 +19,25 @@ import (
 func TestTheOwnerEnforcesAShareItself(t *testing.T) {
 	owner, initiator := newAgent(t), newAgent(t)
 	peer := Must(initiator.Connect(t.Context(), owner.Ticket()))
-	memory, loot := bytes.Repeat([]byte{1}, 24), bytes.Repeat([]byte{2}, 8)
+	memory, theirs := bytes.Repeat([]byte{1}, 24), bytes.Repeat([]byte{2}, 8)
 	middle := list.Range(Must(owner.Register(memory)).Region, 8, 8)
-	local := list.Range(Must(initiator.Register(loot)).Region, 0, 8)
+	local := list.Range(Must(initiator.Register(theirs)).Region, 0, 8)
 
 	for name, c := range map[string]struct {
-		given    ShareOptions
-		writes   bool
-		off      int64
-		keyDelta uint64
-		want     error
+		given   ShareOptions
+		writes  bool
+		off     int64
+		idDelta uint64
+		want    error
 	}{
 		"write to read-only":   {ShareOptions{Readable: true}, true, 0, 0, errs.ErrDenied},
 		"read from write-only": {ShareOptions{Writable: true}, false, 0, 0, errs.ErrDenied},
 		"write past the end":   {ShareOptions{Writable: true}, true, 1, 0, errs.ErrRange},
 		"read past the end":    {ShareOptions{Readable: true}, false, 1 << 40, 0, errs.ErrRange},
-		"guessed key":          {ShareOptions{Writable: true}, true, 0, 256, errs.ErrRevoked},
+		"guessed share ID":     {ShareOptions{Writable: true}, true, 0, 256, errs.ErrRevoked},
 	} {
 		forged := Must(peer.Open(t.Context(), Must(owner.Share(middle, c.given)).Name())).Region
-		forged.Readable, forged.Writable, forged.Size, forged.ShareID = true, true, 1<<50, forged.ShareID+c.keyDelta
+		forged.Readable, forged.Writable, forged.Size, forged.ShareID = true, true, 1<<50, forged.ShareID+c.idDelta
 		dst, src := local, list.Range(forged, c.off, 8)
 		if c.writes {
 			dst, src = src, dst
@@ -46,8 +46,8 @@ func TestTheOwnerEnforcesAShareItself(t *testing.T) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
-	if bytes.Contains(memory, []byte{2}) || bytes.Contains(loot, []byte{1}) {
-		t.Fatalf("the owner has %v and the initiator %v", memory, loot)
+	if bytes.Contains(memory, []byte{2}) || bytes.Contains(theirs, []byte{1}) {
+		t.Fatalf("the owner has %v and the initiator %v", memory, theirs)
 	}
 }
 
@@ -84,23 +84,23 @@ func TestTheOwnerEnforcesAShareOfObjectsItself(t *testing.T) {
 	local := list.Range(Must(initiator.Alloc(8)).Region, 0, 8)
 
 	for name, c := range map[string]struct {
-		shared   *list.List
-		writable bool
-		pulls    bool
-		off      int64
-		keyDelta uint64
-		want     error
+		shared    *list.List
+		writable  bool
+		delegates bool
+		off       int64
+		idDelta   uint64
+		want      error
 	}{
-		"plain write":       {objects, true, false, 0, 0, errs.ErrDenied},
-		"pull to read-only": {objects, false, true, 0, 0, errs.ErrDenied},
-		"pull past the end": {objects, true, true, 1, 0, errs.ErrRange},
-		"guessed key":       {objects, true, true, 0, 256, errs.ErrRevoked},
-		"pull to memory":    {memory, true, true, 0, 0, errs.ErrDenied},
-		"honest pull":       {objects, true, true, 0, 0, nil},
+		"plain write":                  {objects, true, false, 0, 0, errs.ErrDenied},
+		"delegated write to read-only": {objects, false, true, 0, 0, errs.ErrDenied},
+		"delegated write past the end": {objects, true, true, 1, 0, errs.ErrRange},
+		"guessed share ID":             {objects, true, true, 0, 256, errs.ErrRevoked},
+		"delegated write to memory":    {memory, true, true, 0, 0, errs.ErrDenied},
+		"honest delegated write":       {objects, true, true, 0, 0, nil},
 	} {
 		share := Must(owner.Share(c.shared, ShareOptions{Readable: true, Writable: c.writable}))
 		forged := Must(peer.Open(t.Context(), share.Name())).Region
-		forged.Writable, forged.ShareObjects, forged.Size, forged.ShareID = true, c.pulls, 1<<50, forged.ShareID+c.keyDelta
+		forged.Writable, forged.ShareObjects, forged.Size, forged.ShareID = true, c.delegates, 1<<50, forged.ShareID+c.idDelta
 		if err := initiator.Copy(t.Context(), list.Range(forged, c.off, 8), local, nil); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v", name, err)
 		}

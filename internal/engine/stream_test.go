@@ -14,8 +14,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// dialStream opens a connection to where the owner expects the streams of the puppet's set-up.
-func (p *puppet) dialStream() net.Conn {
+// dialStream opens a connection to where the owner expects the streams of the raw peer's set-up.
+func (p *rawPeer) dialStream() net.Conn {
 	network, address := "tcp", p.scene.Addr()
 	if p.scene.transport.Name() == "shm" {
 		network, address = "unix", p.offer.Address
@@ -25,7 +25,7 @@ func (p *puppet) dialStream() net.Conn {
 	return conn
 }
 
-func (p *puppet) claim(setup string, key []byte) error {
+func (p *rawPeer) claim(setup string, key []byte) error {
 	return ErrOf(handshake.Dial(Context(p.t), p.dialStream(), handshake.Policy{}, handshake.Credential{Kind: handshake.Stream, Setup: setup, Key: key}))
 }
 
@@ -48,25 +48,25 @@ func (w *recorder) Write(p []byte) (int, error) {
 func TestAStreamThatDoesNotBelongIsRefusedAndDisturbsNothing(t *testing.T) {
 	onRealTransports(t, func(t *testing.T, over transport.Transport) {
 		s := newScene(t, over, Patience)
-		for name, connect := range map[string]func(p *puppet) error{
-			"wrong key":            func(p *puppet) error { return p.claim(p.offer.Setup, Noise(1, 32)) },
-			"no key":               func(p *puppet) error { return p.claim(p.offer.Setup, nil) },
-			"the ticket's key":     func(p *puppet) error { return p.claim(p.offer.Setup, s.ticketKey()) },
-			"no set-up and no key": func(p *puppet) error { return p.claim("", nil) },
-			"another peer's key":   func(p *puppet) error { return p.claim(p.offer.Setup, s.approach(p.t).conn.Key) },
-			"another peer's set-up": func(p *puppet) error {
-				other := s.approach(p.t)
+		for name, connect := range map[string]func(p *rawPeer) error{
+			"wrong key":            func(p *rawPeer) error { return p.claim(p.offer.Setup, Noise(1, 32)) },
+			"no key":               func(p *rawPeer) error { return p.claim(p.offer.Setup, nil) },
+			"the ticket's key":     func(p *rawPeer) error { return p.claim(p.offer.Setup, s.ticketKey()) },
+			"no set-up and no key": func(p *rawPeer) error { return p.claim("", nil) },
+			"another peer's key":   func(p *rawPeer) error { return p.claim(p.offer.Setup, s.handshake(p.t).conn.Key) },
+			"another peer's set-up": func(p *rawPeer) error {
+				other := s.handshake(p.t)
 				defer other.link()
 				return p.claim(other.offer.Setup, p.conn.Key)
 			},
-			"ended set-up": func(p *puppet) error {
+			"ended set-up": func(p *rawPeer) error {
 				ended := p.offer.Setup
 				Check(p.t, wire.Refuse(p.conn, errors.New("the first attempt failed")))
 				Must(wire.Receive[wire.Ready](p.conn))
 				p.try()
 				return p.claim(ended, p.conn.Key)
 			},
-			"replay": func(p *puppet) error {
+			"replay": func(p *rawPeer) error {
 				rec := &recorder{Conn: p.dialStream()}
 				WantError(p.t, ErrOf(handshake.Dial(Context(p.t), rec, handshake.Policy{}, p.credential())), errIntercepted)
 				conn := p.dialStream()
@@ -77,13 +77,13 @@ func TestAStreamThatDoesNotBelongIsRefusedAndDisturbsNothing(t *testing.T) {
 			},
 		} {
 			t.Run(name, func(t *testing.T) {
-				p := s.approach(t)
+				p := s.handshake(t)
 				s.undisturbedBy(t, func() {
 					if err := connect(p); !wire.IsRefusal(err) || !errors.Is(err, errs.ErrDenied) {
 						t.Fatalf("got %v", err)
 					}
 				})
-				p.link().send(readFrame(0, readOnlyKey, 0, 8))
+				p.link().send(readFrame(0, readOnlyID, 0, 8))
 				p.expect(wire.OpReply)
 			})
 		}

@@ -411,7 +411,7 @@ var guards = []guard{
 	},
 	{
 		6, "a full queue does not leave a run in doubt", e2e, "AnUnacknowledgedTransferEnds",
-		"internal/engine/inbox.go", " || !a.told", "",
+		"internal/engine/inbox.go", " || !c.sentAny", "",
 	},
 	{
 		6, "a redial that breaks is made again", e2e, "ARedialThatIsCut",
@@ -439,7 +439,7 @@ var guards = []guard{
 		"internal/engine/rma.go", "q.resend |= c.Drained &^ q.zeroCopy", "",
 	},
 	{
-		6, "a stripe that rests hands its runs on", engine, "AStripeThatRests",
+		6, "a stripe that rests hands its runs on", engine, "OnAThrottledLane",
 		"internal/engine/sendqueue.go", "l.extra && r.issued < r.size", "false",
 	},
 	{
@@ -556,8 +556,8 @@ var guards = []guard{
 		"internal/engine/notify.go", "c.bytes < cost", "false",
 	},
 	{
-		8, "a receiver enforces credit", engine, "APeerThatBreaksTheProtocol/tcp/note_beyond_credit",
-		"internal/engine/inbox.go", " || cost > a.granted", "",
+		8, "a receiver enforces credit", engine, "APeerThatBreaksTheProtocol/tcp/notification_beyond_credit",
+		"internal/engine/inbox.go", " || cost > c.granted", "",
 	},
 	{
 		8, "handshake queues are bounded", conns, "AFullQueue",
@@ -577,7 +577,7 @@ var guards = []guard{
 	},
 	{
 		8, "events are bounded", engine, "EventsThatNobodyReads",
-		"internal/engine/event.go", "len(j.events) >= limit", "false",
+		"internal/engine/event.go", "len(q.events) >= limit", "false",
 	},
 	{
 		8, "pieces are bounded", e2e, "ACopyOfTooManyPieces",

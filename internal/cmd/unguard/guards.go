@@ -134,11 +134,11 @@ var guards = []guard{
 		"internal/driver/uring/ring_linux.go", "r.drain(ops, pending-r.unsubmitted())", "",
 	},
 	{
-		2, "a request's body is shut", objects, "ABodyIsNotRead",
+		2, "a request's body is detached", objects, "ABodyIsNotRead",
 		"store/s3/put.go", "return b.detach()", "return false",
 	},
 	{
-		2, "a request that may land is waited for", objects, "ACancelledWriteWaits",
+		2, "a request that may take effect is waited for", objects, "ACancelledWriteWaits",
 		"store/s3/replace.go", "if mayTakeEffect() {", "if false {",
 	},
 	{

@@ -31,7 +31,7 @@ type Notification struct {
 // full queue holds up no lane.
 type inbox struct {
 	mu          sync.Mutex
-	open        bool // it has a reader, so credit may be granted
+	open        bool // it has a reader, so peers may be given credit
 	everTaken   bool
 	first, last *Notification
 	queued      int // the cost of all the notifications

@@ -22,8 +22,8 @@ import (
 
 // This file has the fixtures for the tests of misbehaving peers.
 
-// A scene is a target on one real transport, and a bystander that keeps the rules.
-type scene struct {
+// A fixture is a target on one real transport, and a bystander that keeps the rules.
+type fixture struct {
 	*target
 	transport transport.Transport
 
@@ -40,13 +40,13 @@ func onRealTransports(t *testing.T, test func(*testing.T, transport.Transport)) 
 	}
 }
 
-func newScene(t *testing.T, over transport.Transport, peerTimeout time.Duration) *scene {
+func newFixture(t *testing.T, over transport.Transport, peerTimeout time.Duration) *fixture {
 	owner := Must(NewAgent(Config{
 		Name: "owner", Listen: "127.0.0.1:0", PeerTimeout: peerTimeout, Logger: slog.New(slog.DiscardHandler),
 		Transports: []transport.Transport{over}, Limits: DefaultLimits,
 	}))
 	const size = wire.MaxBody + zoneSize // more than one chunk on any transport
-	s := &scene{target: newTarget(t, owner), transport: over, sent: make([]byte, size), fetched: make([]byte, size)}
+	s := &fixture{target: newTarget(t, owner), transport: over, sent: make([]byte, size), fetched: make([]byte, size)}
 	whole := func(r *Region) *list.List { return list.Range(r.Region, 0, size) }
 	share := Must(owner.Share(whole(Must(owner.Alloc(size))), ShareOptions{Readable: true, Writable: true}))
 
@@ -59,13 +59,13 @@ func newScene(t *testing.T, over transport.Transport, peerTimeout time.Duration)
 }
 
 // undisturbedBy starts a write of the bystander's before misbehave, and reads it back afterwards.
-func (s *scene) undisturbedBy(t *testing.T, misbehave func()) {
+func (s *fixture) undisturbedBy(t *testing.T, misbehave func()) {
 	t.Helper()
 	s.rounds++
 	copy(s.sent, Noise(s.rounds, len(s.sent)))
 	k := s.bystander.currentLink()
 	Check(t, s.sending.Start(Context(t), nil))
-	defer func() { _ = s.sending.Wait() }() // if misbehave ends the test, later ones may still use the scene
+	defer func() { _ = s.sending.Wait() }() // if misbehave ends the test, later ones may still use the fixture
 	misbehave()
 	Check(t, s.sending.Wait())
 	Check(t, s.receiving.perform(Context(t), ApplicationChannel, nil))
@@ -77,25 +77,25 @@ func (s *scene) undisturbedBy(t *testing.T, misbehave func()) {
 
 // A rawPeer is a peer that is admitted like any other, but has no engine: the test uses its lanes directly.
 type rawPeer struct {
-	t     *testing.T
-	scene *scene
-	conn  *handshake.Conn
-	offer wire.Offer
-	self  *handshake.Self
+	t       *testing.T
+	fixture *fixture
+	conn    *handshake.Conn
+	offer   wire.Offer
+	self    *handshake.Self
 
 	lanes []transport.Lane
 	conns []net.Conn // under the lanes
 	seen  *Peer      // as the owner has it
 }
 
-func (s *scene) ticketKey() []byte {
+func (s *fixture) ticketKey() []byte {
 	ticket := Must(wire.ParseTicket(s.Ticket()))
 	return ticket.Key[:]
 }
 
 // handshake goes as far as the owner's offer of a transport.
-func (s *scene) handshake(t *testing.T) *rawPeer {
-	p := &rawPeer{t: t, scene: s, self: Must(handshake.NewSelf("raw", 30*time.Second))}
+func (s *fixture) handshake(t *testing.T) *rawPeer {
+	p := &rawPeer{t: t, fixture: s, self: Must(handshake.NewSelf("raw", 30*time.Second))}
 	ticket := handshake.Credential{Kind: handshake.Ticket, Key: s.ticketKey()}
 	p.conn = Must(handshake.Dial(Context(t), Must(net.Dial("tcp", s.Addr())), handshake.Policy{}, ticket))
 	t.Cleanup(p.conn.Drop)
@@ -108,13 +108,13 @@ func (s *scene) handshake(t *testing.T) *rawPeer {
 }
 
 func (p *rawPeer) try() {
-	Check(p.t, wire.Send(p.conn, wire.Try{Transport: p.scene.transport.Name()}))
+	Check(p.t, wire.Send(p.conn, wire.Try{Transport: p.fixture.transport.Name()}))
 	p.offer = Must(wire.Receive[wire.Offer](p.conn))
 }
 
 // link finishes the set-up, and waits for the credit that the owner starts with.
 func (p *rawPeer) link() *rawPeer {
-	raw, err := p.scene.transport.Dial(Context(p.t), p, p.offer.Address)
+	raw, err := p.fixture.transport.Dial(Context(p.t), p, p.offer.Address)
 	Check(p.t, err)
 	p.t.Cleanup(raw.Close)
 	for _, lane := range raw.Lanes {
@@ -122,7 +122,7 @@ func (p *rawPeer) link() *rawPeer {
 	}
 	Check(p.t, wire.Send(p.conn, wire.Ready{}))
 	Check(p.t, ErrOf(wire.Receive[wire.Ready](p.conn)))
-	p.lanes, p.seen = raw.Lanes, p.scene.peerOf(p.self.Instance)
+	p.lanes, p.seen = raw.Lanes, p.fixture.peerOf(p.self.Instance)
 	p.expect(wire.OpCredit)
 	return p
 }
@@ -135,7 +135,7 @@ func (p *rawPeer) Striped() bool            { return true }
 func (p *rawPeer) AcceptStream(context.Context) (net.Conn, error) { return nil, errors.ErrUnsupported }
 
 func (p *rawPeer) DialStream(ctx context.Context) (net.Conn, error) {
-	conn := Must(net.Dial("tcp", p.scene.Addr()))
+	conn := Must(net.Dial("tcp", p.fixture.Addr()))
 	return conn, p.Authenticate(ctx, conn)
 }
 

@@ -16,8 +16,8 @@ import (
 
 // dialStream opens a connection to where the owner expects the streams of the raw peer's set-up.
 func (p *rawPeer) dialStream() net.Conn {
-	network, address := "tcp", p.scene.Addr()
-	if p.scene.transport.Name() == "shm" {
+	network, address := "tcp", p.fixture.Addr()
+	if p.fixture.transport.Name() == "shm" {
 		network, address = "unix", p.offer.Address
 	}
 	conn := Must(net.Dial(network, address))
@@ -47,7 +47,7 @@ func (w *recorder) Write(p []byte) (int, error) {
 
 func TestAStreamThatDoesNotBelongIsRefusedAndDisturbsNothing(t *testing.T) {
 	onRealTransports(t, func(t *testing.T, over transport.Transport) {
-		s := newScene(t, over, Patience)
+		s := newFixture(t, over, Patience)
 		for name, connect := range map[string]func(p *rawPeer) error{
 			"wrong key":            func(p *rawPeer) error { return p.claim(p.offer.Setup, Noise(1, 32)) },
 			"no key":               func(p *rawPeer) error { return p.claim(p.offer.Setup, nil) },

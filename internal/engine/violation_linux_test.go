@@ -29,7 +29,7 @@ func announces(stamp, headSize, bodySize, offset uint32) func(*rawPeer) {
 }
 
 func TestAPeerThatCorruptsARingIsDroppedAlone(t *testing.T) {
-	newScene(t, shm.Transport{}, Patience).wantEachDropped(t, []violation{
+	newFixture(t, shm.Transport{}, Patience).wantEachDropped(t, []violation{
 		{"stamp", "out of sequence", announces(2, 8, 0, 0)},
 		{"no head", "a head of 0 bytes and a body", announces(1, 0, 0, 0)},
 		{"huge head", "a head of 1073741824 bytes", announces(1, 1<<30, 0, 0)},
@@ -46,7 +46,7 @@ func TestAPeerThatCorruptsARingIsDroppedAlone(t *testing.T) {
 }
 
 func TestNoiseOverBothRingsDuringATransferHarmsNobodyElse(t *testing.T) {
-	s := newScene(t, shm.Transport{}, Patience)
+	s := newFixture(t, shm.Transport{}, Patience)
 	for seed := range byte(4) {
 		p := s.handshake(t).link()
 		noise := Noise(seed, len(p.ring("tx")))

@@ -31,7 +31,7 @@ func littleEndian(words ...uint32) []byte {
 // fail with the peer.
 func answers(op wire.Op, frames ...rawFrame) func(*rawPeer) {
 	return func(p *rawPeer) {
-		s, ctx := p.scene, Context(p.t)
+		s, ctx := p.fixture, Context(p.t)
 		result := Begin(func() error {
 			if op == wire.OpOpen {
 				return ErrOf(p.seen.Open(ctx, "theirs"))
@@ -62,8 +62,8 @@ var frameViolations = []violation{
 	{"overlong write", "9 bytes to extents of 8", sends(frameOf(wire.Header{Op: wire.OpWrite}, 9, extentsOf(writeOnlyID, 0, 8, 1)))},
 	{"short write", "7 bytes to extents of 8", sends(frameOf(wire.Header{Op: wire.OpWrite}, 7, extentsOf(writeOnlyID, 0, 8, 1)))},
 	{"reused slot", "slot 5 is still in use", func(p *rawPeer) {
-		p.scene.store.Lock() // so that the first cannot be answered
-		defer p.scene.store.Unlock()
+		p.fixture.store.Lock() // so that the first cannot be answered
+		defer p.fixture.store.Unlock()
 		p.send(readFrame(5, readOnlyStoreID, 0, 8), readFrame(5, readOnlyID, 0, 8))
 		p.wantDropped("slot 5")
 	}},
@@ -113,7 +113,7 @@ var streamViolations = []violation{
 	{"credit on a bulk lane", "credit on a bulk lane", sends(creditFrame(1, 0).onBulkLane())},
 }
 
-func (s *scene) wantEachDropped(t *testing.T, violations []violation) {
+func (s *fixture) wantEachDropped(t *testing.T, violations []violation) {
 	for _, o := range violations {
 		t.Run(o.name, func(t *testing.T) {
 			p := s.handshake(t).link()
@@ -130,7 +130,7 @@ func (s *scene) wantEachDropped(t *testing.T, violations []violation) {
 
 func TestAPeerThatBreaksTheProtocolIsDroppedAlone(t *testing.T) {
 	onRealTransports(t, func(t *testing.T, over transport.Transport) {
-		s := newScene(t, over, Patience)
+		s := newFixture(t, over, Patience)
 		s.wantEachDropped(t, frameViolations)
 		if over.Name() == "tcp" {
 			s.wantEachDropped(t, streamViolations)
@@ -141,7 +141,7 @@ func TestAPeerThatBreaksTheProtocolIsDroppedAlone(t *testing.T) {
 func TestAPeerThatFallsSilentIsDroppedAlone(t *testing.T) {
 	onRealTransports(t, func(t *testing.T, over transport.Transport) {
 		t.Parallel()
-		s := newScene(t, over, time.Second)
+		s := newFixture(t, over, time.Second)
 		prefixes := [][]byte{nil}
 		if over.Name() == "tcp" {
 			write := append(littleEndian(32, 8), writeFrame(0, writeOnlyID, 0, 8).head...)
@@ -162,7 +162,7 @@ func TestAPeerThatFallsSilentIsDroppedAlone(t *testing.T) {
 
 func TestAPeerThatNeverReadsCostsBoundedMemory(t *testing.T) {
 	onRealTransports(t, func(t *testing.T, over transport.Transport) {
-		s := newScene(t, over, Patience)
+		s := newFixture(t, over, Patience)
 		// Memory is sent from where it lies. A store takes at most one buffer for each slot.
 		const slack = 16 << 20
 		for key, limit := range map[uint64]uint64{readOnlyID: slack, readOnlyStoreID: slack + wire.Slots*wire.MaxBody} {
@@ -206,7 +206,7 @@ func TestAPeersTextStaysQuoted(t *testing.T) {
 		}
 		wantQuoted(event.Err)
 
-		p := newScene(t, over, Patience).handshake(t).link()
+		p := newFixture(t, over, Patience).handshake(t).link()
 		result := Begin(func() error { return ErrOf(p.seen.Open(t.Context(), "theirs")) })
 		p.expect(wire.OpOpen)
 		p.send(replyFrame(0, wire.StatusFailed, 0, []byte(terminalCommands)))

@@ -276,9 +276,9 @@ func FuzzReport(f *testing.F) {
 		seed(f, r.Append(nil))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
-		lent := bytes.Clone(b)
-		r, err := ParseReport(lent)
-		clear(lent)
+		reused := bytes.Clone(b)
+		r, err := ParseReport(reused)
+		clear(reused)
 		if refused(t, err) {
 			return
 		}

@@ -31,7 +31,7 @@ func BenchmarkBesideMemcpy(b *testing.B) {
 		{"scattered_to_host", false, true},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			s := newScene(b, cudatest.Use(b))
+			s := newFixture(b, cudatest.Use(b))
 			gpu := s.driver.GPU(0)
 			dst, readDst := s.pool(c.toDevice, 1, block, blocks, c.scattered)
 			src, readSrc := s.pool(!c.toDevice, 2, block, blocks, c.scattered)
@@ -61,7 +61,7 @@ func BenchmarkBesideMemcpy(b *testing.B) {
 }
 
 // pool returns half the blocks of a new region, and a way to read them.
-func (s scene) pool(onDevice bool, seed byte, block, blocks int, scattered bool) (ferry.List, func() []byte) {
+func (s fixture) pool(onDevice bool, seed byte, block, blocks int, scattered bool) (ferry.List, func() []byte) {
 	kind := inHost
 	if onDevice {
 		kind = onGPU(false)

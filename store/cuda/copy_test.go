@@ -21,10 +21,10 @@ import (
 )
 
 // A kind makes a region with some content, and returns a way to read it without Ferry.
-type kind func(s scene, content []byte) (*ferry.Region, func() []byte)
+type kind func(s fixture, content []byte) (*ferry.Region, func() []byte)
 
 func onGPU(last bool) kind {
-	return func(s scene, content []byte) (*ferry.Region, func() []byte) {
+	return func(s fixture, content []byte) (*ferry.Region, func() []byte) {
 		device := 0
 		if last {
 			device = Must(s.driver.Count()) - 1
@@ -34,13 +34,13 @@ func onGPU(last bool) kind {
 	}
 }
 
-func inHost(s scene, content []byte) (*ferry.Region, func() []byte) {
+func inHost(s fixture, content []byte) (*ferry.Region, func() []byte) {
 	r := s.host(content)
 	return r, r.Bytes
 }
 
 func inFile(open func(path string, size int64) ferry.Store) kind {
-	return func(s scene, content []byte) (*ferry.Region, func() []byte) {
+	return func(s fixture, content []byte) (*ferry.Region, func() []byte) {
 		path := filepath.Join(s.t.TempDir(), "store")
 		Check(s.t, os.WriteFile(path, content, 0o600))
 		return Must(s.Attach(open(path, int64(len(content))))), func() []byte { return Must(os.ReadFile(path)) }
@@ -55,7 +55,7 @@ var (
 )
 
 // mixture returns a list that jumps between regions of some kinds, and a way to read it in its order.
-func (s scene) mixture(seed byte, block, blocks int, kinds ...kind) (ferry.List, func() []byte) {
+func (s fixture) mixture(seed byte, block, blocks int, kinds ...kind) (ferry.List, func() []byte) {
 	var lists []ferry.List
 	var readers []func() []byte
 	for i, kind := range kinds {
@@ -98,7 +98,7 @@ func TestListsMixDevicesAndEveryKindOfRegion(t *testing.T) {
 		"everything":  {everything, everything, "file"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newScene(t, cudatest.Use(t))
+			s := newFixture(t, cudatest.Use(t))
 			dst, got := s.mixture(1, 1001, 30*50, c.dst...)
 			src, want := s.mixture(11, 650, 30*77, c.src...)
 			request := Must(s.Prepare(dst, src))
@@ -114,7 +114,7 @@ func TestListsMixDevicesAndEveryKindOfRegion(t *testing.T) {
 // On a GPU this is what tries each of the kernel's loops.
 func TestEveryAlignmentAndShortSize(t *testing.T) {
 	const slot = 2400
-	s := newScene(t, cudatest.Use(t))
+	s := newFixture(t, cudatest.Use(t))
 	sizes := []int64{1, 3, 15, 16, 17, 31, 130, 511, 528, 2048, 2300}
 	size := 16 * 16 * len(sizes) * slot
 	content, want := Noise(1, size), make([]byte, size)
@@ -144,7 +144,7 @@ func TestScatteredBlocksDoNotCostACallEach(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			fake := cudatest.UseFake(t)
-			s := newScene(t, fake.Driver)
+			s := newFixture(t, fake.Driver)
 			dst, got := s.mixture(1, block, blocks, c.dst)
 			src, want := s.mixture(2, block, blocks, c.src)
 			if c.fails != "" {
@@ -164,7 +164,7 @@ func TestScatteredBlocksDoNotCostACallEach(t *testing.T) {
 
 // isZeroCopy reports whether the device itself reads memory during a copy of it to a tensor: if so, it finds
 // a change that is made after the copy has been queued.
-func isZeroCopy(s scene, fake cudatest.Fake, to tensor, src ferry.List, memory func() []byte) bool {
+func isZeroCopy(s fixture, fake cudatest.Fake, to tensor, src ferry.List, memory func() []byte) bool {
 	resume, before := fake.Pause(), fake.Calls("cuMemcpyAsync")
 	defer resume()
 	copied := Begin(func() error { return s.copy(to.Range(0, src.Size()), src) })
@@ -179,7 +179,7 @@ func isZeroCopy(s scene, fake cudatest.Fake, to tensor, src ferry.List, memory f
 func TestHostRegionsAreLockedOnceOrElseBounced(t *testing.T) {
 	const size = 2 << 20
 	fake := cudatest.UseFake(t)
-	s := newScene(t, fake.Driver)
+	s := newFixture(t, fake.Driver)
 	to := s.tensor(1, make([]byte, size))
 	want := func(zeroCopy bool, r *ferry.Region, n int64, locks int) {
 		t.Helper()
@@ -220,7 +220,7 @@ func TestHostRegionsAreLockedOnceOrElseBounced(t *testing.T) {
 func TestALockThatCouldNotBeUndoneIsNotTakenForTheOwners(t *testing.T) {
 	const size = 1 << 20
 	fake := cudatest.UseFake(t)
-	s, memory := newScene(t, fake.Driver), Noise(1, size)
+	s, memory := newFixture(t, fake.Driver), Noise(1, size)
 	to := s.tensor(0, make([]byte, size))
 	want := func(zeroCopy bool) *ferry.Region {
 		t.Helper()
@@ -241,7 +241,7 @@ func TestMemoryThatTheGPUSeesAtAnotherAddressIsBounced(t *testing.T) {
 	const size, canUseHostPointer = 1 << 20, 91
 	fake := cudatest.UseFake(t)
 	fake.Set(canUseHostPointer, 0)
-	s := newScene(t, fake.Driver)
+	s := newFixture(t, fake.Driver)
 	for _, from := range []kind{inHost, inUsersFile} {
 		to := s.tensor(0, make([]byte, size))
 		src, want := from(s, Noise(1, size))
@@ -268,7 +268,7 @@ func TestStagingBuffersAreLockedOrElseBounced(t *testing.T) {
 			if !locks {
 				fake.Fail("cuMemHostRegister_v2", 1, cu.OutOfMemory)
 			}
-			s, from := newScene(t, fake.Driver), spy{make(chan []byte, 1)}
+			s, from := newFixture(t, fake.Driver), spy{make(chan []byte, 1)}
 			to := s.tensor(0, make([]byte, from.Size()))
 			if got := isZeroCopy(s, fake, to, Must(s.Attach(from)).All(), func() []byte { return <-from.buffer }); got != locks {
 				t.Fatalf("zero-copy is %v", got)
@@ -285,7 +285,7 @@ func TestGPUsCopyDirectlyOrElseThroughTheHost(t *testing.T) {
 	for copies, reaches := range map[int]bool{1: true, 6: false} {
 		t.Run(fmt.Sprint(reaches), func(t *testing.T) {
 			fake := cudatest.UseFake(t)
-			s := newScene(t, fake.Driver)
+			s := newFixture(t, fake.Driver)
 			to, from := s.tensor(0, make([]byte, size)), s.tensor(1, Noise(1, size))
 			if !reaches {
 				fake.Fail("cuCtxEnablePeerAccess", 1, unsupported)
@@ -302,7 +302,7 @@ func TestGPUsCopyDirectlyOrElseThroughTheHost(t *testing.T) {
 
 func TestALockedRegionOutlivesTheMemoryThatItWasCopiedTo(t *testing.T) {
 	const size = 1 << 20
-	s := newScene(t, cudatest.Use(t))
+	s := newFixture(t, cudatest.Use(t))
 	host := s.host(Noise(1, size))
 	for round := range 3 {
 		m := Must(cuda.Alloc(round%Must(s.driver.Count()), size))
@@ -314,7 +314,7 @@ func TestALockedRegionOutlivesTheMemoryThatItWasCopiedTo(t *testing.T) {
 
 func TestBlocksGoToAnObjectAndComeBack(t *testing.T) {
 	const block, blocks = 4096, 300
-	s, server := newScene(t, cudatest.Use(t)), s3test.Fake(t, nil)
+	s, server := newFixture(t, cudatest.Use(t)), s3test.Fake(t, nil)
 	bucket := Must(s3.NewBucket(Context(t), server.Bucket, server.Config()))
 	t.Cleanup(func() { Check(t, bucket.Close()) })
 	object := Must(s.Attach(Must(bucket.Object("prompt", block*blocks))))

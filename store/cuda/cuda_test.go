@@ -25,15 +25,15 @@ func TestMain(m *testing.M) {
 	cudatest.Main(m)
 }
 
-// A scene is an agent that copies for a test.
-type scene struct {
+// A fixture is an agent that copies for a test.
+type fixture struct {
 	*ferry.Agent
 	t      testing.TB
 	driver cudatest.Driver
 }
 
-func newScene(t testing.TB, driver cudatest.Driver) scene {
-	return scene{conformance.NewAgent(t, "agent", ferry.Config{}), t, driver.For(t)}
+func newFixture(t testing.TB, driver cudatest.Driver) fixture {
+	return fixture{conformance.NewAgent(t, "agent", ferry.Config{}), t, driver.For(t)}
 }
 
 // A tensor is the program's own device memory, and its region.
@@ -43,7 +43,7 @@ type tensor struct {
 	memory *cuda.Memory
 }
 
-func (s scene) tensor(device int, content []byte) tensor {
+func (s fixture) tensor(device int, content []byte) tensor {
 	own := s.driver.GPU(device).Tensor(content)
 	memory := Must(cuda.Wrap(uintptr(own.Start), int64(len(content))))
 	s.t.Cleanup(func() { Await(s.t, memory.Released(), "other processes to unmap") })
@@ -51,20 +51,20 @@ func (s scene) tensor(device int, content []byte) tensor {
 }
 
 // closedFirst closes a region before the test frees its memory.
-func (s scene) closedFirst(r *ferry.Region) *ferry.Region {
+func (s fixture) closedFirst(r *ferry.Region) *ferry.Region {
 	s.t.Cleanup(func() { Check(s.t, r.Close()) })
 	return r
 }
 
 func (m tensor) content() []byte { return m.Read(0, int(m.Size())) }
 
-func (s scene) host(content []byte) *ferry.Region {
+func (s fixture) host(content []byte) *ferry.Region {
 	r := Must(s.Alloc(int64(len(content))))
 	copy(r.Bytes(), content)
 	return r
 }
 
-func (s scene) copy(dst, src ferry.List) error {
+func (s fixture) copy(dst, src ferry.List) error {
 	return s.Copy(Context(s.t), dst, src, ferry.CopyOptions{})
 }
 
@@ -77,7 +77,7 @@ func TestConformance(t *testing.T) {
 				Config: func() ferry.Config { return ferry.Config{Transports: transports} },
 				NewRegion: func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, conformance.Backing) {
 					made++
-					m := scene{agent, t, driver.For(t)}.tensor(made/2%count, content)
+					m := fixture{agent, t, driver.For(t)}.tensor(made/2%count, content)
 					return m.Region, m.Tensor
 				},
 			})
@@ -103,12 +103,12 @@ func TestAllocatedMemoryIsZeroedAndIsAStore(t *testing.T) {
 	Check(t, errors.Join(m.Close(), m.Close()))
 	WantError(t, ErrOf(m.ReadAt(make([]byte, 1), 0)), ferry.ErrClosed)
 
-	s := newScene(t, driver)
+	s := newFixture(t, driver)
 	Check(t, s.copy(Must(s.Attach(Must(cuda.Alloc(0, 0)))).All(), ferry.List{}))
 }
 
 func TestWrappedMemoryIsFoundAndNeverFreed(t *testing.T) {
-	s := newScene(t, cudatest.Use(t))
+	s := newFixture(t, cudatest.Use(t))
 	for _, device := range Must(cuda.Devices()) {
 		if device.Name == "" || device.BusID == "" || device.Size <= 0 {
 			t.Fatalf("got %+v", device)
@@ -147,7 +147,7 @@ func TestBadMemoryIsRefusedWithItsCause(t *testing.T) {
 func TestMemoryThatIsMappedInParts(t *testing.T) {
 	const granule = 64 << 10
 	fake := cudatest.UseFake(t)
-	s := newScene(t, fake.Driver)
+	s := newFixture(t, fake.Driver)
 	start := uintptr(fake.Map(1, 8*granule, 3*granule, granule))
 	WantError(t, ErrOf(cuda.Wrap(start+10, 3*granule)), ferry.ErrRange, "ends after 196598 bytes")
 	WantError(t, ErrOf(cuda.Wrap(start+4*granule, 8)), ferry.ErrRange, "cannot reach")

@@ -69,7 +69,7 @@ func TestAFailedCopyReturnsOnlyOnceTheDeviceHasFinished(t *testing.T) {
 	for function, nth := range map[string]int{"cuMemcpyAsync": 2, "cuLaunchKernel": 1, "cuEventRecord": 1, "cuEventSynchronize": 1} {
 		t.Run(function, func(t *testing.T) {
 			fake := cudatest.UseFake(t)
-			s := newScene(t, fake.Driver)
+			s := newFixture(t, fake.Driver)
 			from, to := s.tensor(0, Noise(1, size)), s.host(make([]byte, size))
 			pieces := func(r *ferry.Region) ferry.List { // two for engines, and some for the kernel
 				return ferry.Concat(r.Strided(0, 1<<20, 1<<20+1, 2), r.Strided(size-1000, 10, 20, 40))
@@ -95,7 +95,7 @@ func TestClosingAndCancellingWaitForTheDevice(t *testing.T) {
 	for _, ends := range []string{"region", "host", "memory", "context"} {
 		t.Run(ends, func(t *testing.T) {
 			fake := cudatest.UseFake(t)
-			s, m := newScene(t, fake.Driver), Must(cuda.Alloc(0, size))
+			s, m := newFixture(t, fake.Driver), Must(cuda.Alloc(0, size))
 			device, host := Must(s.Attach(m)), s.host(Noise(1, size))
 			request := Must(s.Prepare(conformance.Endless(device), conformance.Endless(host)))
 			ctx, cancel := context.WithCancel(Context(t))

@@ -24,7 +24,7 @@ func TestACopyFollowsTheWorkThatWasQueuedBeforeIt(t *testing.T) {
 				t.Cleanup(runtime.UnlockOSThread)
 				driver := cudatest.Use(t)
 				p := conformance.Harness{Config: func() ferry.Config { return ferry.Config{} }}.NewPair(t)
-				s, gpu, got := scene{p.Initiator, t, driver}, driver.GPU(0), make([]byte, size)
+				s, gpu, got := fixture{p.Initiator, t, driver}, driver.GPU(0), make([]byte, size)
 				from, other, to := s.tensor(0, make([]byte, size)), gpu.Tensor(make([]byte, 8)), p.Local(got)
 				if towards == "peer" {
 					to = p.Remote(got)
@@ -62,7 +62,7 @@ func TestACopyFollowsTheWorkThatWasQueuedBeforeIt(t *testing.T) {
 }
 
 func TestATransferIsCancelledWhileItsStreamIsStuck(t *testing.T) {
-	s := newScene(t, cudatest.Use(t))
+	s := newFixture(t, cudatest.Use(t))
 	gpu, from, to := s.driver.GPU(0), s.tensor(0, Noise(1, 8)), s.host(make([]byte, 8))
 	stream := gpu.Stream()
 	fill, finish := gpu.SlowFill(stream, from.Start, 7, 8)
@@ -76,7 +76,7 @@ func TestATransferIsCancelledWhileItsStreamIsStuck(t *testing.T) {
 
 func TestDoneMeansVisibleOnAnyStream(t *testing.T) {
 	const size = 4 << 20
-	s := newScene(t, cudatest.Use(t))
+	s := newFixture(t, cudatest.Use(t))
 	gpu, to, from := s.driver.GPU(0), s.tensor(0, make([]byte, size)), s.host(make([]byte, size))
 	stream, seen := gpu.Stream(), gpu.Pinned(size)
 	for round, src := range []ferry.List{from.All(), from.Strided(0, 4096, 0, size/4096)} {
@@ -91,7 +91,7 @@ func TestDoneMeansVisibleOnAnyStream(t *testing.T) {
 
 func TestABadGateFailsItsTransfer(t *testing.T) {
 	fake := cudatest.UseFake(t)
-	s, m := newScene(t, fake.Driver), Must(cuda.Alloc(0, 8))
+	s, m := newFixture(t, fake.Driver), Must(cuda.Alloc(0, 8))
 	after := func(gate ferry.Gate) error {
 		return s.Copy(Context(t), ferry.List{}, ferry.List{}, ferry.CopyOptions{After: gate})
 	}

@@ -32,7 +32,7 @@ var mappable = ferry.ShareOptions{Name: "pool", Access: ferry.Read | ferry.Write
 type helper struct {
 	*fault.Process
 	*conformance.Pair // with the helper as the owner
-	scene             scene
+	fixture           fixture
 	client            *rpc.Client
 }
 
@@ -41,15 +41,15 @@ type pipes struct {
 	io.WriteCloser
 }
 
-func newSceneWithoutTimeout(t testing.TB, driver cudatest.Driver) scene {
-	return scene{conformance.NewAgent(t, "agent", ferry.Config{PeerTimeout: time.Hour}), t, driver.For(t)}
+func newFixtureWithoutTimeout(t testing.TB, driver cudatest.Driver) fixture {
+	return fixture{conformance.NewAgent(t, "agent", ferry.Config{PeerTimeout: time.Hour}), t, driver.For(t)}
 }
 
 // newHelper runs the test again as other as this call, which in the helper never returns.
-func newHelper(t *testing.T, s scene) *helper {
+func newHelper(t *testing.T, s fixture) *helper {
 	if os.Getenv(helperVariable) != "" {
 		server := rpc.NewServer()
-		Check(t, server.Register(&Helper{scene: s}))
+		Check(t, server.Register(&Helper{fixture: s}))
 		server.ServeConn(pipes{os.Stdin, os.NewFile(3, "replies")})
 		os.Exit(0)
 	}
@@ -58,7 +58,7 @@ func newHelper(t *testing.T, s scene) *helper {
 	Check(t, err)
 	command.Env = append(os.Environ(), helperVariable+"=1", RaceOptions("halt_on_error=1"))
 	command.Stdout, command.Stderr, command.ExtraFiles = os.Stderr, os.Stderr, []*os.File{theirEnd}
-	w := &helper{scene: s, client: rpc.NewClient(pipes{replies, Must(command.StdinPipe())})}
+	w := &helper{fixture: s, client: rpc.NewClient(pipes{replies, Must(command.StdinPipe())})}
 	w.Process = Must(fault.Start(command))
 	t.Cleanup(func() { Check(t, errors.Join(w.Kill(), theirEnd.Close(), replies.Close())) })
 	w.Pair = conformance.Connect(t, s.Agent, w.do("Begin", 0))
@@ -66,8 +66,8 @@ func newHelper(t *testing.T, s scene) *helper {
 }
 
 func (w *helper) do(method string, n int) (answer string) {
-	w.scene.t.Helper()
-	Check(w.scene.t, Await(w.scene.t, w.client.Go("Helper."+method, n, &answer, nil).Done, "the helper").Error)
+	w.fixture.t.Helper()
+	Check(w.fixture.t, Await(w.fixture.t, w.client.Go("Helper."+method, n, &answer, nil).Done, "the helper").Error)
 	return answer
 }
 
@@ -75,7 +75,7 @@ func (w *helper) pool() *ferry.Region { return Must(w.Peer.Open(w.Ctx, mappable.
 
 // Helper is the other end, which net/rpc needs exported.
 type Helper struct {
-	scene
+	fixture
 	pool  tensor
 	share *ferry.Share
 

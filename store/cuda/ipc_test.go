@@ -33,7 +33,7 @@ func wantFallback(t *testing.T, request *ferry.Request, reason ...string) {
 }
 
 // source returns memory on the helper's GPU that opts in to being mapped.
-func (s scene) source(content []byte) tensor {
+func (s fixture) source(content []byte) tensor {
 	m := s.tensor(Must(s.driver.Count())-1, content)
 	Must(s.Share(m.All(), ferry.ShareOptions{Access: ferry.Read, Mappable: true}))
 	return m
@@ -44,14 +44,14 @@ func TestConformanceOfMappings(t *testing.T) {
 	conformance.Run(t, conformance.Harness{
 		Config: func() ferry.Config { return ferry.Config{} }, Mappable: true, OnlyTwoAgents: true,
 		NewRegion: func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, conformance.Backing) {
-			m := scene{agent, t, driver.For(t)}.source(content)
+			m := fixture{agent, t, driver.For(t)}.source(content)
 			return m.Region, m.Tensor
 		},
 	})
 }
 
 func TestScatteredBlocksAreReadAndWrittenByMappings(t *testing.T) {
-	s := newSceneWithoutTimeout(t, cudatest.Use(t))
+	s := newFixtureWithoutTimeout(t, cudatest.Use(t))
 	w := newHelper(t, s)
 	w.do("ShareBlocks", 0)
 	blocks, mine := Must(w.Peer.Open(w.Ctx, "blocks")), s.source(make([]byte, poolSize))
@@ -72,7 +72,7 @@ func TestScatteredBlocksAreReadAndWrittenByMappings(t *testing.T) {
 
 func TestAHandleIsOpenedOnceAndClosedByItsLastUser(t *testing.T) {
 	fake := cudatest.UseFake(t)
-	s := newSceneWithoutTimeout(t, fake.Driver)
+	s := newFixtureWithoutTimeout(t, fake.Driver)
 	w := newHelper(t, s)
 	w.do("ShareBlocks", 0)
 	opened, closed := fake.Calls(opens), fake.Calls(closes)
@@ -103,7 +103,7 @@ func TestAHandleIsOpenedOnceAndClosedByItsLastUser(t *testing.T) {
 
 func TestCopiesBetweenGPUsOutlastThePeerAccessOfAMapping(t *testing.T) {
 	fake := cudatest.UseFake(t)
-	s := newSceneWithoutTimeout(t, fake.Driver)
+	s := newFixtureWithoutTimeout(t, fake.Driver)
 	w := newHelper(t, s)
 	pool, to, from := w.pool(), s.tensor(0, make([]byte, 8)), s.tensor(1, Noise(2, 8))
 	wantMapped(t, w.Start(to.All(), pool.Range(0, 8), ""))
@@ -120,7 +120,7 @@ func TestCopiesBetweenGPUsOutlastThePeerAccessOfAMapping(t *testing.T) {
 }
 
 func TestAMappingOutlivesItsShareButNoReadDoes(t *testing.T) {
-	s := newSceneWithoutTimeout(t, cudatest.Use(t))
+	s := newFixtureWithoutTimeout(t, cudatest.Use(t))
 	w := newHelper(t, s)
 	pool, mine := w.pool(), s.source(make([]byte, poolSize))
 	wantMapped(t, w.Start(mine.All(), pool.All(), ""))
@@ -136,7 +136,7 @@ func TestAMappingOutlivesItsShareButNoReadDoes(t *testing.T) {
 }
 
 func TestAFrozenOwnerConfirmsNothingAndHoldsNothing(t *testing.T) {
-	s := newSceneWithoutTimeout(t, cudatest.Use(t))
+	s := newFixtureWithoutTimeout(t, cudatest.Use(t))
 	w := newHelper(t, s)
 	pool, mine, src := w.pool(), s.source(make([]byte, poolSize)), s.source(Noise(2, poolSize))
 	wantMapped(t, w.Start(mine.All(), pool.All(), ""))
@@ -158,7 +158,7 @@ func TestAFrozenOwnerConfirmsNothingAndHoldsNothing(t *testing.T) {
 }
 
 func TestAWriteThatIsCancelledUnderItsOwnerAppliesNoLaterBytes(t *testing.T) {
-	s := newSceneWithoutTimeout(t, cudatest.UseFake(t).Driver)
+	s := newFixtureWithoutTimeout(t, cudatest.UseFake(t).Driver)
 	w := newHelper(t, s)
 	pool, src := w.pool(), s.source(Noise(1, poolSize))
 	wantMapped(t, w.Start(pool.All(), src.All(), ""))
@@ -176,7 +176,7 @@ func TestAWriteThatIsCancelledUnderItsOwnerAppliesNoLaterBytes(t *testing.T) {
 }
 
 func TestAWriteWhoseSourceClosesDoesNotBlameThePeer(t *testing.T) {
-	s := newSceneWithoutTimeout(t, cudatest.UseFake(t).Driver)
+	s := newFixtureWithoutTimeout(t, cudatest.UseFake(t).Driver)
 	w := newHelper(t, s)
 	pool, src := w.pool(), s.source(Noise(1, poolSize))
 	wantMapped(t, w.Start(pool.All(), src.All(), ""))
@@ -190,7 +190,7 @@ func TestAWriteWhoseSourceClosesDoesNotBlameThePeer(t *testing.T) {
 
 func TestAKilledOwnerIsUnmapped(t *testing.T) {
 	fake := cudatest.UseFake(t)
-	s := newSceneWithoutTimeout(t, fake.Driver)
+	s := newFixtureWithoutTimeout(t, fake.Driver)
 	w := newHelper(t, s)
 	pool, mine, closed := w.pool(), s.tensor(0, make([]byte, poolSize)), fake.Calls(closes)
 	read := w.Start(conformance.Endless(mine.Region), conformance.Endless(pool), "")
@@ -205,7 +205,7 @@ func TestMemoryIsFreedOnlyOnceAFrozenImporterHasUnmapped(t *testing.T) {
 	for name, end := range map[string]func(*helper) error{"thawed": (*helper).Thaw, "killed": (*helper).Kill} {
 		t.Run(name, func(t *testing.T) {
 			driver := cudatest.Use(t)
-			s := newSceneWithoutTimeout(t, driver)
+			s := newFixtureWithoutTimeout(t, driver)
 			w := newHelper(t, s)
 			memory := Must(cuda.Alloc(Must(driver.Count())-1, poolSize))
 			Must(memory.WriteAt(Noise(2, poolSize), 0))
@@ -229,7 +229,7 @@ func TestMemoryIsFreedOnlyOnceAFrozenImporterHasUnmapped(t *testing.T) {
 
 func TestCopiesThatCannotBeMappedFallBackAndSayWhy(t *testing.T) {
 	fake := cudatest.UseFake(t)
-	s := newSceneWithoutTimeout(t, fake.Driver)
+	s := newFixtureWithoutTimeout(t, fake.Driver)
 	w := newHelper(t, s)
 	pool, mine, host := w.pool(), s.tensor(0, make([]byte, poolSize)), s.host(make([]byte, poolSize))
 
@@ -253,9 +253,9 @@ func TestCopiesThatCannotBeMappedFallBackAndSayWhy(t *testing.T) {
 func TestSharesThatCannotBeMappedSayWhy(t *testing.T) {
 	const granule = 64 << 10
 	fake := cudatest.UseFake(t)
-	s := newScene(t, fake.Driver)
+	s := newFixture(t, fake.Driver)
 	p := conformance.Connect(t, conformance.NewAgent(t, "initiator", ferry.Config{}), s.Ticket())
-	mine := scene{p.Initiator, t, s.driver}.tensor(0, make([]byte, 100))
+	mine := fixture{p.Initiator, t, s.driver}.tensor(0, make([]byte, 100))
 	plain := s.tensor(0, Noise(1, 100))
 	WantError(t, ErrOf(s.Share(plain.All(), ferry.ShareOptions{Access: ferry.Write, Mappable: true})), ferry.ErrDenied, "Mappable needs Read")
 

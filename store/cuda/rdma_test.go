@@ -66,8 +66,8 @@ func (c readingNIC) Info() nic.Info {
 	return info
 }
 
-// rdmaScene has rdmaSize bytes of GPU memory at each end. The owner's start as Noise(1).
-type rdmaScene struct {
+// rdmaFixture has rdmaSize bytes of GPU memory at each end. The owner's start as Noise(1).
+type rdmaFixture struct {
 	*conformance.Pair
 	t            *testing.T
 	mine, theirs *cuda.Memory
@@ -76,8 +76,8 @@ type rdmaScene struct {
 	remote       *ferry.Region
 }
 
-func (f *fabric) scene(t *testing.T, access ferry.Access) rdmaScene {
-	s := rdmaScene{Pair: conformance.Harness{Config: f.config}.NewPair(t), t: t}
+func (f *fabric) newPair(t *testing.T, access ferry.Access) rdmaFixture {
+	s := rdmaFixture{Pair: conformance.Harness{Config: f.config}.NewPair(t), t: t}
 	s.mine, s.theirs = Must(cuda.Alloc(0, rdmaSize)), Must(cuda.Alloc(1, rdmaSize+2*blockSize))
 	Must(s.theirs.WriteAt(Noise(1, rdmaSize), blockSize))
 	s.local = Must(s.Initiator.Attach(s.mine))
@@ -86,7 +86,7 @@ func (f *fabric) scene(t *testing.T, access ferry.Access) rdmaScene {
 	return s
 }
 
-func (s rdmaScene) want(m *cuda.Memory, off int64, seed byte) {
+func (s rdmaFixture) want(m *cuda.Memory, off int64, seed byte) {
 	s.t.Helper()
 	got := make([]byte, rdmaSize)
 	Must(m.ReadAt(got, off))
@@ -94,7 +94,7 @@ func (s rdmaScene) want(m *cuda.Memory, off int64, seed byte) {
 }
 
 // read and write return their fallback reason.
-func (s rdmaScene) read() error {
+func (s rdmaFixture) read() error {
 	s.t.Helper()
 	request := s.Start(s.local.All(), s.remote.All(), "")
 	Check(s.t, request.Wait())
@@ -102,7 +102,7 @@ func (s rdmaScene) read() error {
 	return request.Fallback()
 }
 
-func (s rdmaScene) write() error {
+func (s rdmaFixture) write() error {
 	s.t.Helper()
 	Must(s.mine.WriteAt(Noise(2, rdmaSize), 0))
 	request := s.Start(s.remote.All(), s.local.All(), "written")
@@ -122,7 +122,7 @@ func (f *fabric) harness() conformance.Harness {
 			driver := f.For(t)
 			// The attribute counts when a region is attached, so every third is on a GPU that needs flushes.
 			cudatest.Fake{Driver: driver}.Set(cu.RDMAOrdering, int32(100*(made%3)))
-			m := scene{agent, t, driver}.tensor(made/2%2, content)
+			m := fixture{agent, t, driver}.tensor(made/2%2, content)
 			return m.Region, m.Tensor
 		},
 	}
@@ -136,7 +136,7 @@ func TestConformanceOnSoftNICs(t *testing.T) {
 
 func TestAWriteToAGPUIsNotDoneWhileItIsInTheNIC(t *testing.T) {
 	f := &fabric{Fake: cudatest.UseFake(t), soft: new(softnic.Network), options: softnic.Options{Buffers: true}}
-	s := f.scene(t, ferry.Read|ferry.Write)
+	s := f.newPair(t, ferry.Read|ferry.Write)
 	Must(s.mine.WriteAt(Noise(2, rdmaSize), 0))
 	request := s.Start(s.remote.All(), s.local.All(), "")
 	Check(t, errors.Join(request.Wait(), request.Fallback()))
@@ -148,7 +148,7 @@ func TestNICsMoveGPUMemoryZeroCopy(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := newFabric(t)
 			f.Set(cu.DMABufSupported, dmaBuf)
-			s := f.scene(t, ferry.Read|ferry.Write)
+			s := f.newPair(t, ferry.Read|ferry.Write)
 			flushed := f.Calls(flushes)
 			Check(t, errors.Join(s.share.Fallback(), s.read()))
 			if f.Reads.Load() != rdmaSize || f.Calls(flushes) != flushed {
@@ -170,7 +170,7 @@ func TestNICsMoveGPUMemoryZeroCopy(t *testing.T) {
 }
 
 func TestFinePiecesOfGPUMemoryArePackedIntoFrames(t *testing.T) {
-	s := newFabric(t).scene(t, ferry.Read|ferry.Write)
+	s := newFabric(t).newPair(t, ferry.Read|ferry.Write)
 	wantFallback(t, s.Start(reversed(s.local), reversed(s.remote), ""), "are packed")
 	s.want(s.mine, 0, 1)
 	Must(s.mine.WriteAt(Noise(2, rdmaSize), 0))
@@ -182,7 +182,7 @@ func TestFinePiecesOfGPUMemoryArePackedIntoFrames(t *testing.T) {
 func TestAReadIsDoneOnlyOnceTheGPUHasBeenFlushed(t *testing.T) {
 	f := newFabric(t)
 	f.Set(cu.RDMAOrdering, 0)
-	s := f.scene(t, ferry.Read|ferry.Write)
+	s := f.newPair(t, ferry.Read|ferry.Write)
 	resume, flushed := f.Pause(), f.Calls(flushes)
 	request := s.Start(s.local.All(), s.remote.All(), "read")
 	Eventually(t, "a flush", func() bool { return f.Calls(flushes) > flushed })
@@ -208,7 +208,7 @@ func TestWhatNICsCannotDoFallsBackAndSaysWhy(t *testing.T) {
 		t.Run(reason, func(t *testing.T) {
 			f := newFabric(t)
 			disable(f)
-			s := f.scene(t, ferry.Read|ferry.Write)
+			s := f.newPair(t, ferry.Read|ferry.Write)
 			for _, err := range []error{s.share.Fallback(), s.read(), s.write()} {
 				WantError(t, err, nil, reason)
 			}
@@ -218,19 +218,19 @@ func TestWhatNICsCannotDoFallsBackAndSaysWhy(t *testing.T) {
 		f := newFabric(t)
 		f.Set(cu.RDMAOrdering, -1)
 		f.Set(cu.RDMAFlushes, -1)
-		s := f.scene(t, ferry.Read|ferry.Write)
+		s := f.newPair(t, ferry.Read|ferry.Write)
 		WantError(t, s.read(), nil, "GPU 0", "nor can be flushed")
 		WantError(t, s.share.Fallback(), nil, "GPU 1", "nor can be flushed")
 		WantError(t, s.write(), nil, "only for reading")
 	})
 	t.Run("no reading back", func(t *testing.T) {
-		WantError(t, newFabric(t).scene(t, ferry.Write).write(), nil, "needs Read access")
+		WantError(t, newFabric(t).newPair(t, ferry.Write).write(), nil, "needs Read access")
 	})
 }
 
 func TestManagedMemoryIsKeptFromNICs(t *testing.T) {
 	f := &fabric{Fake: cudatest.UseFake(t), soft: new(softnic.Network)}
-	s, own := f.scene(t, ferry.Read), f.GPU(0).Tensor(make([]byte, rdmaSize))
+	s, own := f.newPair(t, ferry.Read), f.GPU(0).Tensor(make([]byte, rdmaSize))
 	f.Manage(own.Start)
 	s.mine = Must(cuda.Wrap(uintptr(own.Start), rdmaSize))
 	s.local = Must(s.Initiator.Attach(s.mine))
@@ -239,7 +239,7 @@ func TestManagedMemoryIsKeptFromNICs(t *testing.T) {
 }
 
 func TestMemoryThatIsClosedBeforeItsRegionIsNotFreedUnderANIC(t *testing.T) {
-	s := newFabric(t).scene(t, ferry.Read)
+	s := newFabric(t).newPair(t, ferry.Read)
 	Check(t, s.mine.Close())
 	WantPending(t, s.mine.Released(), "the memory's release")
 	Check(t, s.local.Close())

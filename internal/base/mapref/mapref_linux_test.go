@@ -23,11 +23,11 @@ func TestAServerHearsOfItsLastHolder(t *testing.T) {
 	first, second := Must(Acquire(Context(t), server.Token, into(extra))), Must(Acquire(Context(t), server.Token, into(extra)))
 	WantBytes(t, extra, []byte("extra"))
 	asked := Begin(func() error { first.Wait(); return nil })
-	WantPending(t, asked, "the recall")
+	WantPending(t, asked, "the request to unmap")
 	if !server.Withdraw(func() { close(released) }) {
 		t.Fatal("no reference is held")
 	}
-	Check(t, Await(t, asked, "the recall"))
+	Check(t, Await(t, asked, "the request to unmap"))
 	WantError(t, ErrOf(Acquire(Context(t), server.Token, into(extra))), nil, "withdrawn")
 	first.Close()
 	WantPending(t, released, "the last reference")

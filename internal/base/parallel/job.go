@@ -35,7 +35,7 @@ type Job struct {
 	parts   sync.WaitGroup
 
 	mu        sync.Mutex
-	next, end int64 // are equal between runs
+	next, end int64 // are equal between calls of Run
 	err       error
 }
 
@@ -76,7 +76,7 @@ func (j *Job) Run(start, end int64) error {
 	return j.err
 }
 
-// helpForSlice may begin after the run that called it has ended. It then helps the next, or finds nothing to claim.
+// helpForSlice may begin after the call of Run that started it has ended. It then helps the next, or finds nothing to claim.
 func (j *Job) helpForSlice() {
 	defer j.called.Add(-1)
 	defer workers.Add(-1)

@@ -34,10 +34,10 @@ func simulate(speculative bool) *simulation {
 }
 
 // run repeats the waits for a while, and returns the share of the time that was spent spinning.
-func (s *simulation) run(span time.Duration, waits ...time.Duration) float64 {
+func (s *simulation) run(total time.Duration, waits ...time.Duration) float64 {
 	var spun time.Duration
 	began := s.now
-	for s.now-began < span {
+	for s.now-began < total {
 		for _, wait := range waits {
 			spun += s.wait(wait)
 		}
@@ -69,10 +69,10 @@ func TestSpinningGoesOnOnlyWhereItPays(t *testing.T) {
 	}{
 		{"requests back to back", none, request, []time.Duration{15 * us}, 1, 1},
 		{"5,000 requests a second", none, request, []time.Duration{200 * us}, 0.01, 0.05},
-		{"requests just within patience", none, request, []time.Duration{140 * us}, 0.01, 0.05},
+		{"requests just within maxSpin", none, request, []time.Duration{140 * us}, 0.01, 0.05},
 		{"pairs of requests", none, request, []time.Duration{5 * us, 400 * us}, 0.01, 0.05},
 		{"bursts of requests", none, request, []time.Duration{us, us, us, us, 146 * us}, 1, 1},
-		{"answers just within patience", none, answer, []time.Duration{140 * us}, 1, 1},
+		{"answers just within maxSpin", none, answer, []time.Duration{140 * us}, 1, 1},
 		{"every other answer late", none, answer, []time.Duration{50 * us, 350 * us}, 0.5, 0.5},
 		{"answers from far away", none, answer, []time.Duration{time.Millisecond}, 0.01, 0.05},
 		{"a loose quota", 2, answer, []time.Duration{50 * us}, 1, 1},

@@ -15,14 +15,14 @@ func TestSpinnersNumberFewerThanProcessors(t *testing.T) {
 	for _, processors := range []int{1, 2, 4} {
 		withQuota(t, math.Inf(1), processors)
 		bannedUntil.Store(0)
-		crowd, admitted := make([]Spinner, 6), 0
-		for i := range crowd {
-			if crowd[i].Spin() {
+		all, admitted := make([]Spinner, 6), 0
+		for i := range all {
+			if all[i].Spin() {
 				admitted++
 			}
 		}
-		for i := range crowd {
-			crowd[i].Stop()
+		for i := range all {
+			all[i].Stop()
 		}
 		if admitted != processors-1 || spinners.Load() != 0 {
 			t.Errorf("with %d processors, %d spun and %d stayed admitted", processors, admitted, spinners.Load())

@@ -9,9 +9,9 @@ import (
 )
 
 // Here returns this process's placement.
-func Here() (Seat, error) {
+func Here() (Placement, error) {
 	host, err := os.Hostname()
 	one := big.NewInt(1)
 	cores := new(big.Int).Lsh(one, uint(runtime.NumCPU()))
-	return Seat{host, cores.Sub(cores, one)}, err
+	return Placement{host, cores.Sub(cores, one)}, err
 }

@@ -26,15 +26,15 @@ func TestABucketIncludesItsBound(t *testing.T) {
 }
 
 func TestTheSumOfDurationsDoesNotOverflow(t *testing.T) {
-	var ledger Set
+	var set Set
 	var transfers Transfers
 	for range 2 {
 		for range 7 {
 			transfers.Add(0, 1<<62)
 		}
-		ledger.Merge(Key{}, &transfers)
+		set.Merge(Key{}, &transfers)
 	}
-	if got, want := ledger.Totals().Started[Key{}].Succeeded.Seconds(), 14*(1<<62)/1e9; got != want {
+	if got, want := set.Totals().Started[Key{}].Succeeded.Seconds(), 14*(1<<62)/1e9; got != want {
 		t.Errorf("got %v seconds, want %v", got, want)
 	}
 }
@@ -52,11 +52,11 @@ func TestAnErrorHasOneKind(t *testing.T) {
 }
 
 func TestTheBytesOfAFailedTransferAreKept(t *testing.T) {
-	var ledger Set
-	ledger.AddFailure(Key{}, 5, io.EOF)
-	earlier := ledger.Totals()
-	ledger.AddFailure(Key{}, 2, io.EOF)
-	if first, second := earlier.Started[Key{}].FailedBytes, ledger.Totals().Started[Key{}].FailedBytes; first != 5 || second != 7 {
+	var set Set
+	set.AddFailure(Key{}, 5, io.EOF)
+	earlier := set.Totals()
+	set.AddFailure(Key{}, 2, io.EOF)
+	if first, second := earlier.Started[Key{}].FailedBytes, set.Totals().Started[Key{}].FailedBytes; first != 5 || second != 7 {
 		t.Errorf("got %d and then %d bytes, want 5 and 7", first, second)
 	}
 }

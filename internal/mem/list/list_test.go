@@ -174,7 +174,7 @@ func TestCutAndExtentAtAgreeWithAPlainModel(t *testing.T) {
 		bytes := eachByte(pieces)
 		var ranges []ByteRange
 		var want []position
-		for range rapid.IntRange(0, 3).Draw(t, "spans") {
+		for range rapid.IntRange(0, 3).Draw(t, "ranges") {
 			off := rapid.Int64Range(0, l.Size()).Draw(t, "off")
 			n := rapid.Int64Range(0, l.Size()-off).Draw(t, "n")
 			ranges, want = append(ranges, ByteRange{off, n}), append(want, bytes[off:off+n]...)

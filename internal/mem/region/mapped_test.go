@@ -34,7 +34,7 @@ func TestASliceLeadsToAnOpenRegistrationThatHoldsAllOfIt(t *testing.T) {
 		t.Cleanup(ListRegistered(r))
 		return r
 	}
-	long, twin, inner, astride := list(10, 60), list(10, 60), list(20, 30), list(50, 70)
+	long, duplicate, inner, astride := list(10, 60), list(10, 60), list(20, 30), list(50, 70)
 	want := func(from, to int, r *Region) {
 		t.Helper()
 		if Covering(memory[from:to]) != r || Containing(memory[from:to]) != nil {
@@ -42,10 +42,10 @@ func TestASliceLeadsToAnOpenRegistrationThatHoldsAllOfIt(t *testing.T) {
 		}
 	}
 	want(20, 30, inner)
-	want(20, 31, twin)
+	want(20, 31, duplicate)
 	want(55, 70, astride)
 	want(9, 20, nil)
 	want(49, 61, nil)
-	twin.Guard.StartClose()
+	duplicate.Guard.StartClose()
 	want(10, 60, long)
 }

@@ -59,13 +59,13 @@ func TestAnImportStaysMappedWhileItIsInUse(t *testing.T) {
 
 func TestAFileThatCouldShrinkOrSwampTheAddressSpaceIsNotMapped(t *testing.T) {
 	for reason, size := range map[string]int64{"not a sealed memfd": minSize, "may have only": maxMappedBytes + 1} {
-		fd := Must(memfd.Create("rogue", size))
+		fd := Must(memfd.Create("unsafe", size))
 		if size > minSize {
 			Check(t, memfd.Seal(fd, 0))
 		}
-		lessor := Must(mapref.Serve(func(conn *net.UnixConn) error { return memfd.Send(conn, []byte{0}, fd) }))
-		WantError(t, ErrOf(Importer{}.Import(Context(t), lessor.Token)), nil, reason)
-		lessor.Close()
+		server := Must(mapref.Serve(func(conn *net.UnixConn) error { return memfd.Send(conn, []byte{0}, fd) }))
+		WantError(t, ErrOf(Importer{}.Import(Context(t), server.Token)), nil, reason)
+		server.Close()
 		memfd.Close(fd)
 	}
 }

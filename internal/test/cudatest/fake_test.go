@@ -26,13 +26,13 @@ func TestDeviceMemoryCannotBeRead(t *testing.T) {
 }
 
 func TestTheFakeCatchesMistakes(t *testing.T) {
-	type scene struct {
+	type fixture struct {
 		cudatest.Fake
 		gpu    cudatest.GPU
 		stream cu.Stream
 		memory cu.Address
 	}
-	launch := func(s scene, src cu.Address) {
+	launch := func(s fixture, src cu.Address) {
 		table := append(cu.TableIn(s.gpu.Pinned(cu.RowSize)), cu.Row{Dst: s.memory, Src: src, Size: 8})
 		s.gpu.Do(func(c cu.Current) error {
 			kernel := Must(c.LoadKernel())
@@ -43,19 +43,19 @@ func TestTheFakeCatchesMistakes(t *testing.T) {
 	}
 	pageable := Noise(1, 1<<20)
 	for name, c := range map[string]struct {
-		mistake func(scene)
+		mistake func(fixture)
 		caught  string
 	}{
-		"no_context": {func(s scene) { _ = s.Call("cuStreamQuery", uintptr(s.stream)) }, "no context is current"},
-		"wrong_context": {func(s scene) {
+		"no_context": {func(s fixture) { _ = s.Call("cuStreamQuery", uintptr(s.stream)) }, "no context is current"},
+		"wrong_context": {func(s fixture) {
 			s.GPU(1).Do(func(c cu.Current) error { _, _ = c.Idle(s.stream); return nil })
 		}, "context == current()"},
-		"pageable_copy": {func(s scene) {
+		"pageable_copy": {func(s fixture) {
 			s.gpu.Do(func(c cu.Current) error { _ = c.Copy(s.stream, s.memory, cu.AddressOf(pageable), 8); return nil })
 		}, "cuMemcpyAsync"},
-		"pageable_row":   {func(s scene) { launch(s, cu.AddressOf(pageable)) }, "pageable"},
-		"no_peer_access": {func(s scene) { launch(s, s.GPU(1).Tensor(Noise(1, 8)).Start) }, "out of reach"},
-		"early_unlock": {func(s scene) {
+		"pageable_row":   {func(s fixture) { launch(s, cu.AddressOf(pageable)) }, "pageable"},
+		"no_peer_access": {func(s fixture) { launch(s, s.GPU(1).Tensor(Noise(1, 8)).Start) }, "out of reach"},
+		"early_unlock": {func(s fixture) {
 			defer s.Pause()()
 			s.gpu.Do(func(c cu.Current) error {
 				at := cu.AddressOf(pageable)
@@ -65,7 +65,7 @@ func TestTheFakeCatchesMistakes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			fake := cudatest.UseFake(t)
-			s := scene{Fake: fake, gpu: fake.GPU(0)}
+			s := fixture{Fake: fake, gpu: fake.GPU(0)}
 			s.stream, s.memory = s.gpu.Stream(), s.gpu.Tensor(Noise(1, 8)).Start
 			c.mistake(s)
 			s.gpu.Do(func(c cu.Current) error { _ = c.Drain(s.stream); return nil })

@@ -76,6 +76,7 @@ type lane struct {
 func newLane(k *link, t transport.Lane) *lane {
 	l := &lane{link: k, peer: k.peer, transport: t, vacated: make(chan struct{})}
 	l.queue.lane, l.out.lane, l.in.lane, l.responder.lane, l.rma.lane = l, l, l, l, l
+	l.state.Store(taken) // until the link starts: a waiter may find the lane sooner, and OnReady may call back at once
 	l.queue.freeSlots = allSlots
 	l.out.finished = make(chan func(), 2*wire.Slots)
 	l.helper = func() {

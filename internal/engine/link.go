@@ -59,7 +59,6 @@ func newLink(p *Peer, r conn.Link) *link {
 
 func (k *link) start() {
 	for _, l := range k.lanes {
-		l.state.Store(taken) // the transport may call back before OnReady returns
 		if l.handler != nil {
 			l.handler.Connected(&Endpoint{l})
 		}

@@ -27,6 +27,9 @@ func (r *Request) Wait() error {
 
 	if unclaimed != nil {
 		r.work(unclaimed, nil, true)
+		r.mu.Lock()
+		lane = r.leadLane() // the link may have changed meanwhile
+		r.mu.Unlock()
 	}
 	if lane != nil && !w.Ready.Load() {
 		lane.progressUntil(&w.Ready, cancelled, awaited)

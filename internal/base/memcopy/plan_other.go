@@ -9,7 +9,7 @@ type plan struct{}
 func (plan) copy(dst, src [][]byte, _ Mode) {
 	race.BeginCopy()
 	defer race.EndCopy()
-	copyPlain(dst, src)
+	copyGeneric(dst, src)
 }
 
 func warm([][]byte) {}

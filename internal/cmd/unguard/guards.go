@@ -260,6 +260,14 @@ var guards = []guard{
 		"internal/engine/ipc/ipc.go", "err := m.confirm(ctx); err != nil", "err := ctx.Err(); err != nil",
 	},
 	{
+		4, "a transfer leaves every queue before it ends", engine, "ATransferLeavesTheQueue",
+		"internal/engine/request.go", "case r.queued > 0:", "case false:",
+	},
+	{
+		4, "a lane has no poller until it has started", engine, "NobodyPollsALane",
+		"internal/engine/lane.go", "l.state.Store(taken)", "",
+	},
+	{
 		4, "a mapping waits for its copies before it goes", memfds, "AnImportStaysMapped",
 		"internal/mem/shared/import_linux.go", "i.bytes.Guard.Close()", "i.bytes.Guard.Bar()",
 	},
@@ -372,6 +380,14 @@ var guards = []guard{
 	{
 		5, "a card's writes on a stripe are flushed", cards, "OnEveryRail",
 		"internal/engine/rma.go", "batch.Write && len(l.link.lanes) > 1", "false",
+	},
+	{
+		6, "lifting the write fence wakes every lane", engine, "LiftingTheFence",
+		"internal/engine/send.go", "k.wakeAll()", "_ = k",
+	},
+	{
+		6, "a failed notification makes way for the next", engine, "ANotificationGoesOnce",
+		"internal/engine/send.go", "p.link.lanes[0].wake()", "_ = p",
 	},
 	{
 		6, "silence loses a peer", suite, "Shm/aFrozenPeerStalls",

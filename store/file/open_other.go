@@ -12,7 +12,7 @@ func deviceSize(int) (int64, error) { return 0, errors.New("block devices need L
 
 func (h *handle) setUpDirect(_ string, _ *unix.Stat_t, _ int, wanted bool) error {
 	if wanted {
-		h.noteNoDirect(errors.New("it needs Linux"))
+		h.recordNoDirect(errors.New("it needs Linux"))
 	}
 	return nil
 }

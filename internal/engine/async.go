@@ -13,7 +13,7 @@ import (
 // This file is for callers that must not wait on the network. They get the usual peers, regions and requests.
 
 // noLinkAttributes are those of a peer that has never had a link.
-var noLinkAttributes = transport.Attributes{Path: "none", MinChunk: 64 << 10}
+var noLinkAttributes = transport.Attributes{Path: "none", SmallChunk: 64 << 10}
 
 // ConnectAsync returns the peer for the instance in a ticket at once. Until its first link is made, by either side, it is
 // like a peer whose link has broken: transfers queue up. If the link cannot be made, it is lost, and they get the reason.

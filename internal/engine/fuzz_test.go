@@ -203,7 +203,7 @@ func FuzzLane(f *testing.F) {
 		e := newTarget(t, newAgent(t))
 		memory, revocable := e.memory.Bytes(), e.shareByID(writeOnlyID)
 		raw := []*fakeLane{{t: t}, {t: t}}
-		attrs := transport.Attributes{Path: "fake", MinChunk: zoneSize, Chunk: wire.MaxBody, MaxInFlight: wire.MaxBody}
+		attrs := transport.Attributes{Path: "fake", SmallChunk: zoneSize, Chunk: wire.MaxBody, MaxInFlight: wire.MaxBody}
 		p := Must(e.addPeer(handshake.Identity{Name: "fuzzer", PeerTimeout: time.Hour}, "", conn.Link{Link: &transport.Link{Lanes: []transport.Lane{raw[0], raw[1]}, Attributes: attrs}}, nil))
 		k, requests := p.currentLink(), startRequests(t, e, p)
 		progressUntilIdle(t, k)

@@ -163,7 +163,7 @@ func (l *lane) release(expected bool) bool {
 
 // leave ends a caller's time as the poller, after a bounded amount of work.
 func (l *lane) leave() {
-	limit := l.moved + l.link.MinChunk
+	limit := l.moved + l.link.SmallChunk
 	for steps := 0; !l.release(true); steps++ {
 		if steps == inlineBudget || l.moved >= limit {
 			l.drop()

@@ -86,9 +86,9 @@ func (k *link) chunkFor(size int64) int64 {
 	case !k.isShort(size):
 		return int64(k.Chunk)
 	case k.Overlap == 0 || size < 2*int64(k.Overlap):
-		return int64(k.MinChunk)
+		return int64(k.SmallChunk)
 	}
-	return min(max(size/4&^(int64(k.Overlap)-1), int64(k.Overlap)), int64(k.MinChunk))
+	return min(max(size/4&^(int64(k.Overlap)-1), int64(k.Overlap)), int64(k.SmallChunk))
 }
 
 // announce gets a new transfer going. A small one is sent by its starter. A large one is left to a starter that is about to

@@ -43,7 +43,7 @@ type arrivingNotification struct {
 // receive handles about one chunk's worth of frames, and reports whether any had come.
 func (in *receiver) receive() (progressed bool) {
 	l := in.lane
-	for limit := l.moved + l.link.MinChunk; !l.ended && l.moved < limit; progressed = true {
+	for limit := l.moved + l.link.SmallChunk; !l.ended && l.moved < limit; progressed = true {
 		var arrived bool
 		var err error
 		if in.body.left > 0 {

@@ -60,7 +60,7 @@ type Request struct {
 
 	working    bool
 	unclaimed  context.Context    // of the work, until a goroutine begins it
-	stopWork   context.CancelFunc // nil unless the work may block
+	stopWork   context.CancelFunc // nil unless there is a gate, or the mover may wait
 	leftBehind error              // in a store, by its failure
 
 	waiters     completion.Waiters[error]
@@ -129,7 +129,7 @@ func (r *Request) start(ctx context.Context, gate Gate, channel uint8, notificat
 	}
 	r.active, r.ctx, r.cancelled, r.began = true, ctx, cancelled, clock.Now()
 	r.path, r.working = r.plan.Path, r.mover != nil || gate != nil
-	if r.plan.Blocks || gate != nil {
+	if r.plan.MayWait || gate != nil {
 		ctx, r.stopWork = context.WithCancel(ctx)
 	}
 	if r.mover != nil && gate == nil {

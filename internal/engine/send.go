@@ -30,7 +30,7 @@ type send struct {
 	breaks   int   // links that have broken since a chunk last completed
 
 	link          *link // or nil
-	bulk          bool  // larger than MinChunk, or slowed by a store
+	bulk          bool  // larger than SmallChunk, or slowed by a store
 	detached      bool  // it has failed, and no queue or slot points at it
 	notification  []byte
 	channel       uint8
@@ -79,7 +79,7 @@ func (p *Peer) liftFence(k *link) {
 
 // isBulk decides which lanes the request's next transfer takes.
 func (p *Peer) isBulk(r *Request) bool {
-	if r.size <= int64(p.attrs.MinChunk) {
+	if r.size <= int64(p.attrs.SmallChunk) {
 		return r.size > 0 && r.plan.HasStores() && !r.plan.UsesRMA(p.attrs.RMA)
 	}
 	return p.link == nil || !p.link.passesForSmall(r)

@@ -301,8 +301,8 @@ func (q *sendQueue) chunkSize(r *Request) int64 {
 		return int64(k.Chunk)
 	}
 	// A store's calls are costly, and so is the round trip for a notification that could have been piggybacked.
-	if (r.plan.HasStores() && k.isShort(r.size)) || (r.notifyPending && r.kind == kindWrite && r.size <= int64(k.MinChunk)) {
-		return int64(k.MinChunk)
+	if (r.plan.HasStores() && k.isShort(r.size)) || (r.notifyPending && r.kind == kindWrite && r.size <= int64(k.SmallChunk)) {
+		return int64(k.SmallChunk)
 	}
 	return k.chunkFor(r.size)
 }
@@ -341,7 +341,7 @@ func (q *sendQueue) takeNotification(r *Request, c *chunk) bool {
 // occupy gives a chunk its slot and its reference. The caller holds the request's lock too.
 func (q *sendQueue) occupy(r *Request, c *chunk) {
 	if l := q.lane; l.link.hasExtraLanes {
-		if l.takesSmall && r.size <= int64(l.link.MinChunk) {
+		if l.takesSmall && r.size <= int64(l.link.SmallChunk) {
 			l.link.noticeSmall()
 		}
 		if q.freeSlots == allSlots {

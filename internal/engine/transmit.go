@@ -53,7 +53,7 @@ func (t *transmitter) transmit() bool {
 	l := t.lane
 	start := l.moved
 	t.blocked = false
-	for !l.ended && !t.blocked && l.moved-start < l.link.MinChunk && t.hasOutput() {
+	for !l.ended && !t.blocked && l.moved-start < l.link.SmallChunk && t.hasOutput() {
 		switch {
 		case t.control.Load() != 0:
 			t.sendControl()

@@ -84,9 +84,9 @@ type Attributes struct {
 	Path string
 	// Encrypted says that every lane is under TLS.
 	Encrypted bool
-	// A transfer of up to MinChunk bytes is small, and does not wait for others. Chunks have up to Chunk bytes, which is
+	// A transfer of up to SmallChunk bytes is small, and does not wait for others. Chunks have up to Chunk bytes, which is
 	// at most wire.MaxBody.
-	MinChunk, Chunk int
+	SmallChunk, Chunk int
 	// Overlap, if it is not zero, is the least chunk worth cutting off so that the receiver can begin sooner.
 	Overlap int
 	// MaxInFlight is the bytes of large transfers to keep in flight on each lane.

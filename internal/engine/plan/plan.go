@@ -32,6 +32,10 @@ const (
 	IPC                  // from a mapping of another process's memory. If that fails, Lanes takes over
 )
 
+func (k Kind) String() string {
+	return [...]string{Lanes: "lanes", Memcpy: "memcpy", Device: "device", Pipeline: "pipeline", IPC: "ipc"}[k]
+}
+
 // A Direction says which list is a peer's.
 type Direction uint8
 
@@ -53,8 +57,9 @@ type Plan struct {
 	Mode memcopy.Mode
 	// Inline says that the copy takes less time than handing it to another goroutine.
 	Inline bool
-	// Blocks says that the mover may wait on something slow, so that a failure must cancel its context.
-	Blocks bool
+	// MayWait says that the mover may wait on something slow, so that a failure must cancel its context. That costs
+	// each transfer two allocations.
+	MayWait bool
 
 	// StagedHere and StagedThere say on which side frames pass through staging buffers. ObjectsThere says that a read
 	// waits on the peer's object store.
@@ -76,9 +81,9 @@ type Mover interface {
 
 // A Transfer is one start of a request, as its mover sees it. Any goroutine may call its methods.
 type Transfer interface {
-	// Advance counts bytes that are in place.
+	// Advance counts bytes that are in place, for Stats. Success counts them all anyway.
 	Advance(n int64)
-	// Err returns why the transfer has failed, or nil. A mover whose plan does not block asks this between steps.
+	// Err returns why the transfer has failed, or nil. A mover whose plan lacks MayWait asks this between steps.
 	Err() error
 	// LeftBehind reports what a failure has left in a store.
 	LeftBehind(error)
@@ -148,17 +153,17 @@ func Make(dst, src *list.List, env Env) (Plan, error) {
 
 	switch {
 	case to.Objects || from.object != nil:
-		p.Kind = Pipeline
+		p.Kind, p.MayWait = Pipeline, true
 	case p.Peer != nil:
 		p.Kind = p.lanesOrIPC(env)
+		p.MayWait = p.Kind == IPC
 	case !to.Staged && !from.Staged:
 		p.Kind, p.Inline = Memcpy, src.Size() <= maxInline
 	case gpuReaches(dst) && gpuReaches(src):
-		p.Kind = Device
+		p.Kind, p.MayWait = Device, true
 	default:
-		p.Kind = Pipeline
+		p.Kind, p.MayWait = Pipeline, true
 	}
-	p.Blocks = p.Kind != Lanes && p.Kind != Memcpy
 	if p.Kind == Pipeline {
 		p.Stages, err = planStages(dst, src, &to, &from, env.MaxObjectRanges)
 	}

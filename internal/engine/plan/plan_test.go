@@ -3,6 +3,7 @@ package plan
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/base/mapref"
@@ -75,7 +76,7 @@ func env() Env {
 }
 
 func (p *Plan) describe() string {
-	text := [...]string{Lanes: "lanes", Memcpy: "memcpy", Device: "device", Pipeline: "pipeline", IPC: "ipc"}[p.Kind]
+	text := p.Kind.String()
 	text += [...]string{Local: "", Write: " write", Read: " read"}[p.Direction]
 	if p.Kind == Pipeline {
 		text += [...]string{Staged: " staged", DirectLoad: " load", DirectSave: " save"}[p.Step] + fmt.Sprint(" x", p.Width)
@@ -136,6 +137,9 @@ func TestEveryPath(t *testing.T) {
 		p := Must(Make(c.dst, c.src, env()))
 		if got := p.describe(); got != c.want || !errors.Is(p.NoIPC, c.noIPC) {
 			t.Errorf("%s: got %q and %v, want %q and %v", name, got, p.NoIPC, c.want, c.noIPC)
+		}
+		if waits := slices.Contains([]Kind{Device, Pipeline, IPC}, p.Kind); p.MayWait != waits {
+			t.Errorf("%s: MayWait is %v", name, p.MayWait)
 		}
 	}
 }

@@ -199,7 +199,7 @@ func (r *remoteRank) sendData(op *Op) {
 	}
 }
 
-func (r *remoteRank) chunk() int64 { return int64(r.endpoint.Attributes().MinChunk) }
+func (r *remoteRank) chunk() int64 { return int64(r.endpoint.Attributes().SmallChunk) }
 
 // proceed keeps a rendezvous send in the queue of streams for just as long as
 // it has bytes ready to go.

@@ -52,7 +52,7 @@ func (t *opened) link(ctx context.Context, conn net.Conn, striped bool) (*transp
 	}
 
 	link := &transport.Link{MissingRails: missing, Attributes: transport.Attributes{
-		Path: t.name, MinChunk: maxChunk / 2, Chunk: maxChunk, MaxInFlight: 4 << 20, Resumable: true, RMA: true,
+		Path: t.name, SmallChunk: maxChunk / 2, Chunk: maxChunk, MaxInFlight: 4 << 20, Resumable: true, RMA: true,
 	}}
 	for _, l := range lanes {
 		link.Lanes = append(link.Lanes, l)

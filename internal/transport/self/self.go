@@ -12,7 +12,7 @@ const chunk = 128 << 10
 func New() *transport.Link {
 	return &transport.Link{
 		Lanes:      []transport.Lane{new(lane)},
-		Attributes: transport.Attributes{Path: "local", MinChunk: chunk, Chunk: chunk, MaxInFlight: chunk},
+		Attributes: transport.Attributes{Path: "local", SmallChunk: chunk, Chunk: chunk, MaxInFlight: chunk},
 	}
 }
 

@@ -21,7 +21,8 @@ var errResetMeanwhile = errors.New("the RMA queue was being reset")
 type keyCache struct {
 	byShare map[*wire.Keys]*importedKeys
 	byAge   queue.Of[*importedKeys]
-	count   int // of keys in byShare
+	latest  *importedKeys // what get last returned, unless that has been evicted
+	count   int           // of keys in byShare
 	// evicted have left byShare, and are released once no operation uses them.
 	evicted []*importedKeys
 }
@@ -37,6 +38,7 @@ type importedKeys struct {
 // get returns the targets of a share's ranges on one of its owner's rails. It imports all of them or none.
 func (c *keyCache) get(q nic.Queue, share *wire.Keys, rail int) ([]nic.Target, error) {
 	if k := c.byShare[share]; k != nil {
+		c.latest = k
 		return k.targets, nil
 	}
 	k := &importedKeys{share: share, targets: make([]nic.Target, 0, len(share.Ends))}
@@ -56,6 +58,7 @@ func (c *keyCache) get(q nic.Queue, share *wire.Keys, rail int) ([]nic.Target, e
 	}
 	c.byShare[share], c.count = k, c.count+len(k.targets)
 	c.byAge.Push(&k.entry, k)
+	c.latest = k
 	return k.targets, nil
 }
 
@@ -65,6 +68,9 @@ func (c *keyCache) evict(share *wire.Keys) bool {
 	k := c.byShare[share]
 	if k == nil {
 		return false
+	}
+	if c.latest == k {
+		c.latest = nil
 	}
 	delete(c.byShare, share)
 	k.entry.Leave()

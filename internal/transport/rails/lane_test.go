@@ -127,3 +127,18 @@ func TestNoKeyIsImportedOnAQueueThatWasJustReset(t *testing.T) {
 	q.Reset(errHungUp)
 	WantError(t, ErrOf(q.ImportKeys(ringAsShare(lanes[1], 1))), errResetMeanwhile)
 }
+
+func TestReleasedKeysAreImportedAgain(t *testing.T) {
+	_, lanes := newLanes(t)
+	q, share := lanes[0].rma, ringAsShare(lanes[1], 1)
+	use := func() nic.Target {
+		q.Begin()
+		return Must(q.ImportKeys(share))[0]
+	}
+	first, second := use(), use()
+	q.ReleaseKeys(share)
+	q.Poll()
+	if third := use(); second != first || third == first {
+		t.Errorf("got %v and %v, and after the release %v", first, second, third)
+	}
+}

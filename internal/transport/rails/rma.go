@@ -24,8 +24,9 @@ type rmaQueue struct {
 	ring       ringKey
 	flushInto  nic.Segment // a flush is a read between the rings' spare units
 
-	batch          nic.Batch   // the poller's, from Begin to Post
-	controlPending atomic.Bool // a control record for the peer, or an error for the lane
+	batch          nic.Batch     // the poller's, from Begin to Post
+	latestKeys     *importedKeys // keys.latest as of Begin. It saves most chunks a lock and a map lookup
+	controlPending atomic.Bool   // a control record for the peer, or an error for the lane
 
 	// mu is for Reset and ReleaseKeys. Every other caller is the lane's poller.
 	mu          sync.Mutex
@@ -59,6 +60,7 @@ func (q *rmaQueue) Begin() *nic.Batch {
 		return nil
 	}
 	q.batch = nic.Batch{Ops: q.batch.Ops[:0], Segments: q.batch.Segments[:0], ReadBack: q.batch.ReadBack[:0]}
+	q.latestKeys = q.keys.latest
 	return &q.batch
 }
 
@@ -66,6 +68,9 @@ func (q *rmaQueue) Begin() *nic.Batch {
 func (q *rmaQueue) usable() bool { return q.ready && q.completions.ResetCause == nil }
 
 func (q *rmaQueue) ImportKeys(share *wire.Keys) ([]nic.Target, error) {
+	if k := q.latestKeys; k != nil && k.share == share {
+		return k.targets, nil // if the queue has been reset since Begin, Post drops the batch
+	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !q.usable() {

@@ -4,7 +4,9 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,9 +14,12 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/guard"
+	"github.com/ferry-xfer/ferry/internal/base/mapref"
+	"github.com/ferry-xfer/ferry/internal/engine/ipc"
 	"github.com/ferry-xfer/ferry/internal/engine/plan"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/reg"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -281,3 +286,64 @@ func closeShares(shares []*Share) {
 		s.Close()
 	}
 }
+
+// mappingExport is the owner's state for a share that peers may map.
+type mappingExport struct {
+	// layout is an encoded wire.Layout. Peers read it past the share's end, and so only while the share is live.
+	layout   *list.List
+	unmapped error
+}
+
+func (s *Share) export() {
+	if s.descriptor.Size == 0 {
+		return
+	}
+	layout, kind, err := ipc.Export(s.list)
+	if err != nil {
+		s.unmapped, s.descriptor.Unmapped = fmt.Errorf("%w: %w", wire.ErrUnmapped, err), err.Error()
+		return
+	}
+	s.layout = s.agent.listOf(layout.Append(nil))
+	s.descriptor.Mappable = wire.Mappable{LayoutSize: s.layout.Size(), Owner: mapref.Here(), Kind: kind}
+}
+
+func (s *Share) inLayout(e wire.Extent) bool {
+	return s.layout != nil && e.Off >= s.descriptor.Size && e.Off+e.Len <= s.descriptor.Size+s.layout.Size()
+}
+
+// offersMappings reports whether each of a list's regions is in a share that has opted in, and is live.
+func (a *Agent) offersMappings(l *list.List) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, bytes := range l.Regions() {
+		if r := a.regions[bytes]; r == nil || !r.offersMapping() {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *Region) offer(s *Share) {
+	if r.offered == nil {
+		r.offered = make(map[*Share]struct{})
+	}
+	r.offered[s] = struct{}{}
+}
+
+func (r *Region) offersMapping() bool {
+	for s := range r.offered {
+		if !s.guard.Closing() {
+			return true
+		}
+	}
+	return false
+}
+
+var zeros [wire.MaxBody]byte
+
+// probe is a share that every agent has, so that a peer can measure the path to it without the program's help.
+var probe = func() *Share {
+	block := list.Range(&region.Region{Size: int64(len(zeros)), Memory: zeros[:]}, 0, int64(len(zeros)))
+	all := list.Concat(slices.Repeat([]*list.List{block}, wire.ProbeSize/len(zeros)))
+	return &Share{name: wire.ProbeName, list: all, descriptor: wire.Descriptor{ID: wire.ProbeID, Size: all.Size(), Readable: true}}
+}()

@@ -10,18 +10,18 @@ const (
 	gpus    = "./store/cuda"
 	groups  = "./group"
 	tagged  = "./internal/group/tagged"
-	cards   = "./internal/transport/rails"
+	rails   = "./internal/transport/rails"
 	sockets = "./internal/transport/tcp"
 	memfds  = "./internal/mem/shared"
 )
 
 var guards = []guard{
 	{
-		1, "a run waits for its replies", suite, "Shm/aWriteToAFrozenPeerIsNotDone",
+		1, "a transfer waits for its replies", suite, "Shm/aWriteToAFrozenPeerIsNotDone",
 		"internal/engine/request.go", "r.inFlight == 0 && ", "",
 	},
 	{
-		1, "a refusal fails the run", suite, "TCP/aFailedCopySendsNoNotification",
+		1, "a refusal fails the transfer", suite, "TCP/aFailedCopySendsNoNotification",
 		"internal/engine/receive.go", "l.completeSlot(id, wire.ParseFailure(status, string(rest)))", "l.completeSlot(id, nil)",
 	},
 	{
@@ -65,7 +65,7 @@ var guards = []guard{
 		"internal/mem/region/store.go", "!fast || c.Self != any(s)", "!fast",
 	},
 	{
-		1, "a short call on a file is carried on", files, "ASizeLimit",
+		1, "a short call on a file is continued", files, "ASizeLimit",
 		"store/file/batch.go", "c.done < c.need; c.done += n", "c.done == 0; c.done += n",
 	},
 	{
@@ -101,11 +101,11 @@ var guards = []guard{
 		"internal/transport/rails/zerocopy.go", "p.copier.Gather(p.at(r.body)[:r.size], r.pieces, memcopy.Cached)", "p.copier.Gather(nil, nil, memcopy.Cached)",
 	},
 	{
-		1, "a dropped zero-copy send's place waits for its queue to drain", "./internal/transport/rails", "ADroppedRecords",
+		1, "a dropped zero-copy send's ring space waits for its queue to drain", "./internal/transport/rails", "ADroppedRecords",
 		"internal/transport/rails/producer.go", "if p.undrained != 0 {", "if false {",
 	},
 	{
-		1, "a card's read waits for the GPU's flush", gpus, "AReadIsDoneOnlyOnce",
+		1, "a NIC's read waits for the GPU's flush", gpus, "AReadIsDoneOnlyOnce",
 		"internal/engine/rma.go", "q.ops[id].flushes != nil", "false",
 	},
 	{
@@ -118,15 +118,15 @@ var guards = []guard{
 	},
 
 	{
-		2, "a run waits for the chunks being copied", suite, "TCP/aFailedPieceWaitsForASlowOne",
+		2, "a transfer waits for the chunks being copied", suite, "TCP/aFailedPieceWaitsForASlowOne",
 		"internal/engine/request.go", "r.refs == 0 && ", "",
 	},
 	{
-		2, "the rest of a dead run's reply is discarded", e2e, "ACancelledReadNeverTouches",
+		2, "the rest of a failed transfer's reply is discarded", e2e, "ACancelledReadNeverTouches",
 		"internal/engine/receive.go", "b.discard(errRequestClosed) //", "//",
 	},
 	{
-		2, "a run waits for all its spans", "./internal/base/parallel", "TheFirstFailure",
+		2, "a parallel job waits for all its items", "./internal/base/parallel", "TheFirstFailure",
 		"internal/base/parallel/each.go", "others.Wait()", "",
 	},
 	{
@@ -146,7 +146,7 @@ var guards = []guard{
 		"store/s3/replace.go", "others.uploads.Store(u, nil)", "",
 	},
 	{
-		2, "later writes wait for a stray pull", objects, "ALaterWriteWaits",
+		2, "later writes wait for an abandoned delegated write", objects, "ALaterWriteWaits",
 		"internal/engine/sendqueue.go", "!s.loading) || s.op == wire.OpDelegate", "!s.loading)",
 	},
 	{
@@ -154,7 +154,7 @@ var guards = []guard{
 		"internal/transport/tcp/lane.go", "l.appendBody(memcopy.Advance(f.Body, taken), f.Size-taken)", "l.appendBody([][]byte{make([]byte, f.Size-taken)}, f.Size-taken)",
 	},
 	{
-		2, "later writes wait for stray ones", suite, "TCP/aSlowWriteThatWasCancelled",
+		2, "later writes wait for abandoned ones", suite, "TCP/aSlowWriteThatWasCancelled",
 		"internal/engine/sendqueue.go", "l.peer.fence.abandoned.Load() > 0", "false",
 	},
 	{
@@ -179,11 +179,11 @@ var guards = []guard{
 	},
 
 	{
-		2, "a stuck card is made to let go", cards, "MemoryIsTakenBack/cancel",
+		2, "a stuck NIC is made to release memory", rails, "MemoryIsTakenBack/cancel",
 		"internal/engine/rma.go", "q.queue.Reset(errStuckNIC)", "_ = errStuckNIC",
 	},
 	{
-		2, "a mapped write is confirmed before it lands", gpus, "AWriteThatIsCancelledUnderItsOwner",
+		2, "a mapped write is confirmed before it is applied", gpus, "AWriteThatIsCancelledUnderItsOwner",
 		"internal/engine/ipc/ipc.go", "err := ms.peer.Confirmation(source)(ctx); err != nil", "err := error(nil); err != nil",
 	},
 	{
@@ -215,11 +215,11 @@ var guards = []guard{
 		"internal/engine/agent.go", "closeShares(shares)", "_ = shares",
 	},
 	{
-		3, "a pull holds the share", objects, "ClosingAShareWaits",
+		3, "a delegated write holds the share", objects, "ClosingAShareWaits",
 		"internal/engine/respond.go", "if !s.guard.Acquire() {\n\t\treturn errShareEnded\n\t}\n\tdefer s.guard.Release()", "",
 	},
 	{
-		3, "a key names one share", suite, "Shm/listsSpanManyRegions",
+		3, "a share ID names one share", suite, "Shm/listsSpanManyRegions",
 		"internal/engine/respond.go", " || (*cached).descriptor.ID != id", "",
 	},
 	{
@@ -236,19 +236,19 @@ var guards = []guard{
 	},
 
 	{
-		3, "a closing region takes its memory back from a card", cards, "MemoryIsTakenBack/close_the_region",
+		3, "a closing region takes its memory back from a NIC", rails, "MemoryIsTakenBack/close_the_region",
 		"internal/engine/rma.go", "slices.ContainsFunc(op.guards, (*guard.Guard).Closing)", "slices.Contains(op.guards, nil)",
 	},
 	{
-		3, "remote keys end with their share", cards, "Conformance/noWriteArrivesOnce",
+		3, "remote keys end with their share", rails, "Conformance/noWriteArrivesOnce",
 		"internal/engine/share.go", "s.revokeKeys()", "",
 	},
 	{
-		3, "keys that outlive their close reset their holders' queues", cards, "AStaleKey",
+		3, "keys that outlive their close reset their holders' queues", rails, "AStaleKey",
 		"internal/mem/reg/keys.go", "h.ResetQueues(errKeyRevoked)", "_, _ = h, errKeyRevoked",
 	},
 	{
-		3, "a card's keys are vouched for after a break", cards, "AStaleKey",
+		3, "remote keys are revalidated after a queue reset", rails, "AStaleKey",
 		"internal/engine/rma.go", "share.KeysValidated.Load() < epoch", "false",
 	},
 	{
@@ -284,7 +284,7 @@ var guards = []guard{
 		"internal/engine/region.go", "r.Guard.Close()", "",
 	},
 	{
-		4, "memory that is lent to a store is held", engine, "BothSidesStayOpen",
+		4, "memory that a store is using stays open", engine, "BothSidesStayOpen",
 		"internal/mem/view/view.go", "defer v.Release()\n\treturn v.LocateFault(use(memory))", "v.Guards.Release()\n\treturn v.LocateFault(use(memory))",
 	},
 	{
@@ -296,7 +296,7 @@ var guards = []guard{
 		"internal/engine/request.go", "} else if r.active {", "} else if false {",
 	},
 	{
-		4, "a region that closes is unpinned, loan or not", groups, "ASliceOutlives",
+		4, "a region that closes is deregistered, even during a zero-copy send", groups, "ASliceOutlives",
 		"internal/mem/region/mapped.go", "k.Forget(r)", "_ = k",
 	},
 	{
@@ -304,11 +304,11 @@ var guards = []guard{
 		"internal/mem/reg/cache.go", "at.Value.handles.Load() == 0", "true",
 	},
 	{
-		4, "an imported key outlasts the operations that use it", cards, "AKeyOutlasts",
+		4, "an imported key outlasts the operations that use it", rails, "AKeyOutlasts",
 		"internal/transport/rails/keys.go", "k.users &= posted", "k.users = 0",
 	},
 	{
-		4, "a remote region releases its imported keys", cards, "KeysAreImportedOnce",
+		4, "a remote region releases its imported keys", rails, "KeysAreImportedOnce",
 		"internal/engine/region.go", "releaseImportedKeys(r.Region)", "",
 	},
 	{
@@ -316,32 +316,32 @@ var guards = []guard{
 		"store/cuda/ipc.go", "if !b.server.Withdraw(func() { _ = b.unref() }) {", "if b.server.Withdraw(func() {}); true {",
 	},
 	{
-		4, "GPU memory is not freed under a card", gpus, "NotFreedUnderANIC",
+		4, "GPU memory is not freed under a NIC", gpus, "NotFreedUnderANIC",
 		"store/cuda/rdma.go", "b.refs.Add(1)", "",
 	},
 
 	{
-		5, "a note waits for every byte", e2e, "ANotificationWaitsForADelayedBulkLane",
+		5, "a notification waits for every byte", e2e, "ANotificationWaitsForADelayedBulkLane",
 		"internal/engine/notify.go", "r.completed < r.size || r.working", "r.working",
 	},
 	{
-		5, "a note waits for an upload to be completed", objects, "ANotificationWaits",
+		5, "a notification waits for an upload to be completed", objects, "ANotificationWaits",
 		"internal/engine/notify.go", " || r.working {", " {",
 	},
 	{
-		5, "a note is dropped with the write that it rides on", suite, "Shm/aFailedCopySendsNoNotification",
+		5, "a notification is dropped with the write that it is piggybacked on", suite, "Shm/aFailedCopySendsNoNotification",
 		"internal/engine/respond.go", "if b.err == nil {", "if true {",
 	},
 	{
-		5, "a note does not ride past an earlier one", suite, "TCP/notificationsArriveInTheOrder",
+		5, "a notification is not piggybacked past an earlier one", suite, "TCP/notificationsArriveInTheOrder",
 		"internal/engine/notify.go", "p.notifications[r.channel].First() != &r.notifyEntry || ", "",
 	},
 	{
-		5, "a note that has arrived is not sent again", e2e, "AResetNeverRepeats",
+		5, "a notification that has arrived is not sent again", e2e, "AResetNeverRepeats",
 		"internal/engine/notify.go", "r.ordinal == 0 || r.ordinal > receipts.Started", "true",
 	},
 	{
-		1, "a note that was refused is not taken for delivered", e2e, "ARefusedNotification",
+		1, "a notification that was refused is not taken for delivered", e2e, "ARefusedNotification",
 		"internal/engine/notify.go", "receipts.HasDelivered(r.ordinal)", "true",
 	},
 	{
@@ -349,11 +349,11 @@ var guards = []guard{
 		"internal/engine/sendqueue.go", "off, limit = r.gaps[0].off, min", "limit = min",
 	},
 	{
-		2, "a write in a ring does not land after the loss", suite, "Shm/aFrozenPeerStalls",
+		2, "a write in a ring is not applied after the loss", suite, "Shm/aFrozenPeerStalls",
 		"internal/engine/session.go", "p.link.revoke()", "",
 	},
 	{
-		2, "a write in a socket does not land after the loss", e2e, "AWriteThatWasHeldUp",
+		2, "a write in a socket is not applied after the loss", e2e, "AWriteThatWasHeldUp",
 		"internal/engine/writedeadline.go", "case k.Resumable && ", "case false && ",
 	},
 	{
@@ -365,20 +365,20 @@ var guards = []guard{
 		"internal/group/tagged/resume.go", "op.moved = frame.Size", "",
 	},
 	{
-		5, "no note is delivered with a spoiled write", suite, "AFaultFailsOnlyItsOwnCopy/tcp",
+		5, "no notification is delivered with a spoiled write", suite, "AFaultFailsOnlyItsOwnCopy/tcp",
 		"internal/engine/receive.go", "b.err = transport.ErrSpoiled", "_ = b.err",
 	},
 	{
-		5, "bytes wait while their note is in doubt", e2e, "AResetNeverRepeats",
+		5, "bytes wait while their notification is unacknowledged", e2e, "AResetNeverRepeats",
 		"internal/engine/sendqueue.go", "r.unacknowledged() || ", "",
 	},
 	{
-		5, "notes keep their order across links", e2e, "CopiesThatFindAConnectionDead/clear",
+		5, "notifications keep their order across links", e2e, "CopiesThatFindAConnectionDead/clear",
 		"internal/engine/notify.go", "cmp.Compare(s.ordinal, r.ordinal)", "cmp.Compare(r.ordinal, s.ordinal)",
 	},
 
 	{
-		5, "a card's writes on a stripe are flushed", cards, "OnEveryRail",
+		5, "a NIC's writes on a bulk lane are flushed", rails, "OnEveryRail",
 		"internal/engine/rma.go", "batch.Write && len(l.link.lanes) > 1", "false",
 	},
 	{
@@ -398,11 +398,11 @@ var guards = []guard{
 		"internal/base/guard/guard.go", "g.watchers.evictAll()", "",
 	},
 	{
-		6, "a failed run calls off a peer's requests", objects, "CancelledCopiesOfAPeers",
+		6, "a failed transfer cancels a peer's requests", objects, "CancelledCopiesOfAPeers",
 		"internal/engine/sendqueue.go", "q.lane.out.queueControl(controlCancel)", "",
 	},
 	{
-		6, "pulls leave tags for their reads", objects, "UploadsInBothDirections/one",
+		6, "delegated writes leave slots for their reads", objects, "UploadsInBothDirections/one",
 		"internal/engine/prepare.go", "maxDelegations = 16", "maxDelegations = 1000",
 	},
 	{
@@ -422,11 +422,11 @@ var guards = []guard{
 		"internal/engine/wait.go", "r.cancel(start)\n\t\t<-wake", "<-wake",
 	},
 	{
-		6, "a run outlives only so many links", e2e, "ATransferIsNotTriedForEver",
+		6, "a transfer outlives only so many links", e2e, "ATransferIsNotTriedForEver",
 		"internal/engine/send.go", "r.breaks == MaxBreaks", "false",
 	},
 	{
-		6, "a full queue does not leave a run in doubt", e2e, "AnUnacknowledgedTransferEnds",
+		6, "a full queue does not leave a transfer unacknowledged", e2e, "AnUnacknowledgedTransferEnds",
 		"internal/engine/inbox.go", " || !c.sentAny", "",
 	},
 	{
@@ -434,7 +434,7 @@ var guards = []guard{
 		"internal/engine/connect.go", "known != nil && known.Err() == nil", "false",
 	},
 	{
-		6, "a failed push is reported", suite, "Shm/aTargetLearnsThatAWriteFailed",
+		6, "a failed write is reported", suite, "Shm/aTargetLearnsThatAWriteFailed",
 		"internal/engine/send.go", "p.reportFailure(r, r.notification, r.notifies)", "",
 	},
 	{
@@ -446,16 +446,16 @@ var guards = []guard{
 		"internal/group/tagged/remote.go", "c.checkLost(r)", "_ = c",
 	},
 	{
-		6, "a loan is taken back from a stuck card", groups, "AStuckNICGives/request",
+		6, "a zero-copy send is taken back from a stuck NIC", groups, "AStuckNICGives/request",
 		"internal/engine/rma.go", "return op.send.Cancelled()", "return false",
 	},
 
 	{
-		6, "a chunk that a card dropped is sent again", cards, "ARevocationDisturbs",
+		6, "a chunk that a NIC dropped is sent again", rails, "ARevocationDisturbs",
 		"internal/engine/rma.go", "q.resend |= c.Drained &^ q.zeroCopy", "",
 	},
 	{
-		6, "a stripe that rests hands its runs on", engine, "OnAThrottledLane",
+		6, "a throttled lane passes its transfers on", engine, "OnAThrottledLane",
 		"internal/engine/sendqueue.go", "l.extra && r.issued < r.size", "false",
 	},
 	{
@@ -556,7 +556,7 @@ var guards = []guard{
 		"internal/engine/respond.go", "write && s.descriptor.Objects", "false",
 	},
 	{
-		8, "the owner checks a pull", engine, "AShareOfObjects",
+		8, "the owner checks a delegated write", engine, "AShareOfObjects",
 		"internal/engine/respond.go", "s.allows(true)", "s.allows(false)",
 	},
 	{
@@ -609,7 +609,7 @@ var guards = []guard{
 	},
 
 	{
-		8, "an RDMA ring holds each record", cards, "FuzzConsumer",
+		8, "an RDMA ring holds each record", rails, "FuzzConsumer",
 		"internal/transport/rails/consumer.go", "int(units)*unit > len(record)", "false",
 	},
 	{
@@ -633,7 +633,7 @@ var guards = []guard{
 		"internal/engine/ipc/layout.go", "e.Off+e.Len > e.Region.Size", "false",
 	},
 	{
-		8, "leases on mappings are bounded", memfds, "ReadersLeaveTheOwner",
+		8, "mapping references are bounded", memfds, "ReadersLeaveTheOwner",
 		"internal/base/mapref/server.go", " || !reserveConn()", "",
 	},
 	{

@@ -13,14 +13,14 @@ import (
 )
 
 func TestAnAcceptorThatNamesNoSessionIsRefused(t *testing.T) {
-	dialer, rogue := newManager(t, nil), newManager(t, nil)
+	dialer, acceptor := newManager(t, nil), newManager(t, nil)
 	listener := Closing(t, Must(net.Listen("tcp", "127.0.0.1:0")))
 	answered := Begin(func() error {
-		conn := Must(handshake.Accept(context.Background(), Must(listener.Accept()), rogue.policy, rogue.findKey))
+		conn := Must(handshake.Accept(context.Background(), Must(listener.Accept()), acceptor.policy, acceptor.findKey))
 		defer conn.Drop()
-		return errors.Join(conn.Introduce(rogue.config.Self), ErrOf(conn.Identify()), ErrOf(wire.Receive[wire.Join](conn)), wire.Send(conn, wire.Joined{}))
+		return errors.Join(conn.Introduce(acceptor.config.Self), ErrOf(conn.Identify()), ErrOf(wire.Receive[wire.Join](conn)), wire.Send(conn, wire.Joined{}))
 	})
-	at := Must(dialer.ParseTarget(rogue.Ticket()))
+	at := Must(dialer.ParseTarget(acceptor.Ticket()))
 	at.Addresses = []string{listener.Addr().String()}
 	WantError(t, dialer.ConnectTarget(Context(t), at, join), errs.ErrProtocol, "not for the session")
 	Check(t, <-answered)

@@ -282,6 +282,6 @@ func (s *setup) findKey(kind, id string) ([]byte, error) {
 	return s.key, nil
 }
 
-func (s *setup) Striped() bool { return s.manager.sessions.WantsBulkLanes() }
+func (s *setup) WantsBulkLanes() bool { return s.manager.sessions.WantsBulkLanes() }
 
 func (s *setup) SocketDir() socketdir.Dir { return s.manager.socketDir }

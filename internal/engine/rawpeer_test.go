@@ -130,7 +130,7 @@ func (p *rawPeer) link() *rawPeer {
 // A rawPeer is the [transport.Setup] of its own link.
 
 func (p *rawPeer) SocketDir() socketdir.Dir { return "" }
-func (p *rawPeer) Striped() bool            { return true }
+func (p *rawPeer) WantsBulkLanes() bool     { return true }
 
 func (p *rawPeer) AcceptStream(context.Context) (net.Conn, error) { return nil, errors.ErrUnsupported }
 

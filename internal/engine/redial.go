@@ -93,7 +93,7 @@ type lostPeers struct {
 	byAge      queue.Of[*Peer]
 }
 
-// An lostEntry is a peer's entry in lostPeers.
+// A lostEntry is a peer's entry in lostPeers.
 type lostEntry struct {
 	entry       queue.Entry[*Peer]
 	since       time.Duration

@@ -32,7 +32,7 @@ const (
 // work. In the second, the lanes send whatever is left, which is the bytes if no mover has moved them, and the
 // notification. Waiters are told last, when nothing touches the request's memory any more.
 //
-// Whoever learns of a failure or of the last reply may hold a lane's lock, and so can only note it under the request's.
+// Whoever learns of a failure or of the last reply may hold a lane's lock, and so can only record it under the request's.
 // What follows from it needs the peer's lock, and is left to conclude.
 type Request struct {
 	agent *Agent

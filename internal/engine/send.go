@@ -12,7 +12,7 @@ import (
 )
 
 // This file is the second phase of a transfer, on the peer's side of the locks: how it joins the lanes' queues, leaves
-// them if it fails, and is carried from a broken link to the next.
+// them if it fails, and moves from a broken link to the next.
 
 // MaxBreaks is how many links in a row may break under a transfer that gets no further. Its own chunks may be what the
 // path cannot carry.

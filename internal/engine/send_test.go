@@ -85,14 +85,14 @@ type moverFunc func() error
 func (f moverFunc) Move(context.Context, plan.Transfer) error { return f() }
 
 type (
-	oneLane   struct{ tcp.Transport }
-	unstriped struct{ transport.Setup }
+	oneLane          struct{ tcp.Transport }
+	withoutBulkLanes struct{ transport.Setup }
 )
 
-func (unstriped) Striped() bool { return false }
+func (withoutBulkLanes) WantsBulkLanes() bool { return false }
 
 func (o oneLane) Listen(s transport.Setup) (transport.Listener, error) {
-	return o.Transport.Listen(unstriped{s})
+	return o.Transport.Listen(withoutBulkLanes{s})
 }
 
 func TestAFallbackAfterANewLinkIsSent(t *testing.T) {

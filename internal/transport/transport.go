@@ -47,8 +47,8 @@ type Setup interface {
 	Authenticate(context.Context, net.Conn) error
 	// SocketDir is where a Unix socket can be reached from other containers, or is empty.
 	SocketDir() socketdir.Dir
-	// Striped reports whether the acceptor has a use for bulk lanes.
-	Striped() bool
+	// WantsBulkLanes reports whether the acceptor has a use for bulk lanes.
+	WantsBulkLanes() bool
 }
 
 // An Underlay is the connection below a stream's TLS. After the handshake a transport may replace Records, to make

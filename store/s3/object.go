@@ -98,11 +98,11 @@ func (o *object) check() error {
 // Open returns a store for all of an object that exists, at the cost of one HEAD. A missing object or
 // bucket is [ferry.ErrNotFound], and wrong credentials are [ferry.ErrDenied].
 func (b *Bucket) Open(ctx context.Context, key string) (*Object, error) {
-	front, err := b.Object(key, 0)
+	object, err := b.Object(key, 0)
 	if err != nil {
 		return nil, err
 	}
-	o := front.o
+	o := object.o
 	ctx, leave, err := o.enter(ctx)
 	if err == nil {
 		defer leave()
@@ -111,7 +111,7 @@ func (b *Bucket) Open(ctx context.Context, key string) (*Object, error) {
 	if err != nil {
 		return nil, o.failed(ctx, "open", err)
 	}
-	return front, nil
+	return object, nil
 }
 
 func (o *object) head(ctx context.Context) error {

@@ -62,12 +62,12 @@ func CheckName(name string) error {
 }
 
 // Behind returns the directory in a Config, or nil if there is none.
-func Behind(front hook.Holder[Directory]) (Directory, error) {
+func Behind(holder hook.Holder[Directory]) (Directory, error) {
 	switch {
-	case front == nil:
+	case holder == nil:
 		return nil, nil
-	case reflect.ValueOf(front).IsZero():
+	case reflect.ValueOf(holder).IsZero():
 		return nil, errors.New("Config.Directory holds one that has not been opened")
 	}
-	return hook.Follow(front), nil
+	return hook.Follow(holder), nil
 }

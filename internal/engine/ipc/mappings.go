@@ -142,7 +142,7 @@ type scratch struct {
 	idle map[region.DeviceImporter][]*imported
 }
 
-// with calls use with a buffer of wire.MaxMappedPull bytes.
+// with calls use with a buffer of wire.MaxMappedWrite bytes.
 func (s *scratch) with(ctx context.Context, by region.DeviceImporter, use func(*region.Region) error) error {
 	select {
 	case s.inUse <- struct{}{}:

@@ -39,12 +39,12 @@ type (
 
 func (anObject) Parts(int64) (int64, int) { return size, 7 }
 
-// A trait makes a region of host memory into something else.
-type trait func(*region.Region)
+// A option makes a region of host memory into something else.
+type option func(*region.Region)
 
-func listOf(traits ...trait) *list.List {
+func listOf(options ...option) *list.List {
 	r := region.New(region.Host, size, agent)
-	for _, t := range traits {
+	for _, t := range options {
 		t(r)
 	}
 	return list.Range(r, 0, size)
@@ -67,7 +67,7 @@ func ofStore(r *region.Region)   { r.ShareStaged = true }
 func ofObjects(r *region.Region) { r.ShareStaged, r.ShareObjects = true, true }
 func keyed(r *region.Region)     { r.ShareKeys = new(wire.Keys) }
 
-func mappable(kind wire.MappingKind, owner mapref.ProcessID) trait {
+func mappable(kind wire.MappingKind, owner mapref.ProcessID) option {
 	return func(r *region.Region) { r.ShareMappable = wire.Mappable{LayoutSize: 1, Kind: kind, Owner: owner} }
 }
 

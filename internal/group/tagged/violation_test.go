@@ -27,44 +27,44 @@ import (
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
 
-type rogueFrame struct {
+type rawFrame struct {
 	wire.Message
 	body int
 }
 
-// A rogue is a rank that sends the frames it is given, and ignores what it
+// A rawRank is a rank that sends the frames it is given, and ignores what it
 // receives.
-type rogue struct {
+type rawRank struct {
 	endpoint *engine.Endpoint
 	mu       sync.Mutex
-	frames   []rogueFrame
+	frames   []rawFrame
 	content  []byte
 	gotRTS   atomic.Bool
 }
 
-func (r *rogue) Connected(endpoint *engine.Endpoint) { r.endpoint = endpoint }
-func (r *rogue) Disconnected(error)                  {}
-func (r *rogue) Urgent() bool                        { return r.HasOutput() }
-func (r *rogue) Streaming() bool                     { return false }
+func (r *rawRank) Connected(endpoint *engine.Endpoint) { r.endpoint = endpoint }
+func (r *rawRank) Disconnected(error)                  {}
+func (r *rawRank) Urgent() bool                        { return r.HasOutput() }
+func (r *rawRank) Streaming() bool                     { return false }
 
-func (r *rogue) Receive(h wire.Header, _ []byte, _ int) error {
+func (r *rawRank) Receive(h wire.Header, _ []byte, _ int) error {
 	if wire.MessageKind(h.Slot) == wire.MessageRTS {
 		r.gotRTS.Store(true)
 	}
 	return nil
 }
 
-func (r *rogue) ReceiveBody(left int) (int, error) {
+func (r *rawRank) ReceiveBody(left int) (int, error) {
 	return r.endpoint.Transport().Read([][]byte{make([]byte, left)}, left, memcopy.Cached)
 }
 
-func (r *rogue) HasOutput() bool {
+func (r *rawRank) HasOutput() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return len(r.frames) > 0
 }
 
-func (r *rogue) Transmit() {
+func (r *rawRank) Transmit() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if f := r.frames[0]; r.endpoint.HasRoom(f.body) {
@@ -73,13 +73,13 @@ func (r *rogue) Transmit() {
 	}
 }
 
-// A fixture is rank 0, with an operation of each kind under way, and a rogue as
+// A fixture is rank 0, with an operation of each kind under way, and a raw rank as
 // rank 1.
 type fixture struct {
-	comm   *Comm
-	rogue  *rogue
-	memory []byte // every other kilobyte is a buffer
-	ops    []*Op
+	comm    *Comm
+	rawRank *rawRank
+	memory  []byte // every other kilobyte is a buffer
+	ops     []*Op
 }
 
 const room = 1 << 10
@@ -102,10 +102,10 @@ func withFixture(t *testing.T, over transport.Transport, test func(*fixture)) {
 		instances[i] = Must(wire.ParseTicket(agents[i].Ticket())).Instance
 	}
 	ctx, matcher := Context(t), NewMatcher(2, 1, RegConfig{})
-	s := &fixture{comm: matcher.Open(0), rogue: &rogue{content: Filled(1, wire.MaxBody)}, memory: make([]byte, 7*room)}
+	s := &fixture{comm: matcher.Open(0), rawRank: &rawRank{content: Filled(1, wire.MaxBody)}, memory: make([]byte, 7*room)}
 	s.comm.SetMembers([]int{0, 1}, 0)
 	agents[0].Expect(map[wire.InstanceID]engine.Expected{instances[0]: {Handler: matcher.Handler(0)}, instances[1]: {Handler: matcher.Handler(1)}})
-	agents[1].Expect(map[wire.InstanceID]engine.Expected{instances[0]: {Handler: s.rogue}})
+	agents[1].Expect(map[wire.InstanceID]engine.Expected{instances[0]: {Handler: s.rawRank}})
 	for _, agent := range agents {
 		Must(agent.Connect(ctx, agents[0].Ticket()))
 	}
@@ -122,7 +122,7 @@ func withFixture(t *testing.T, over transport.Transport, test func(*fixture)) {
 		Check(t, op.Start(ctx))
 		s.ops = append(s.ops, op)
 	}
-	Eventually(t, "the RTS, before which a reply would be ignored", s.rogue.gotRTS.Load)
+	Eventually(t, "the RTS, before which a reply would be ignored", s.rawRank.gotRTS.Load)
 	test(s)
 
 	Check(t, agents[1].Close())
@@ -139,35 +139,35 @@ func withFixture(t *testing.T, over transport.Transport, test func(*fixture)) {
 	}
 }
 
-func (s *fixture) send(frames ...rogueFrame) {
-	s.rogue.mu.Lock()
-	s.rogue.frames = append(s.rogue.frames, frames...)
-	s.rogue.mu.Unlock()
-	s.rogue.endpoint.Flush()
+func (s *fixture) send(frames ...rawFrame) {
+	s.rawRank.mu.Lock()
+	s.rawRank.frames = append(s.rawRank.frames, frames...)
+	s.rawRank.mu.Unlock()
+	s.rawRank.endpoint.Flush()
 }
 
 func TestARankThatBreaksTheRulesIsLost(t *testing.T) {
-	rts := rogueFrame{Message: wire.Message{Kind: wire.MessageRTS, ID: 1, Size: room}}
-	toCombine := rogueFrame{Message: wire.Message{Kind: wire.MessageRTS, Class: wire.Collective, ID: 1, Size: room}}
-	var flood []rogueFrame
+	rts := rawFrame{Message: wire.Message{Kind: wire.MessageRTS, ID: 1, Size: room}}
+	toCombine := rawFrame{Message: wire.Message{Kind: wire.MessageRTS, Class: wire.Collective, ID: 1, Size: room}}
+	var flood []rawFrame
 	for id := range uint32(wire.RendezvousCredit/wire.EnvelopeCost + 1) {
-		flood = append(flood, rogueFrame{Message: wire.Message{Kind: wire.MessageRTS, Tag: 9, ID: id}})
+		flood = append(flood, rawFrame{Message: wire.Message{Kind: wire.MessageRTS, Tag: 9, ID: id}})
 	}
 	onRealTransports(t, func(t *testing.T, over transport.Transport) {
 		for _, c := range []struct {
 			phrase string
-			frames []rogueFrame
+			frames []rawFrame
 		}{
-			{"without credit", slices.Repeat([]rogueFrame{{wire.Message{Kind: wire.MessageEager, Tag: 9}, wire.MaxEager}}, wire.EagerCredit/wire.MaxEager)},
+			{"without credit", slices.Repeat([]rawFrame{{wire.Message{Kind: wire.MessageEager, Tag: 9}, wire.MaxEager}}, wire.EagerCredit/wire.MaxEager)},
 			{"without credit", flood},
-			{"a body of", []rogueFrame{{wire.Message{Kind: wire.MessageEager}, wire.MaxEager + 1}}},
-			{"a second RTS", []rogueFrame{rts, rts}},
-			{"not asked for", []rogueFrame{rts, {wire.Message{Kind: wire.MessageData, ID: 1}, room + 1}}},
-			{"not asked for", []rogueFrame{toCombine, {wire.Message{Kind: wire.MessageData, ID: 1}, 7}}},
-			{"a reply", []rogueFrame{{Message: wire.Message{Kind: wire.MessageComplete, ID: 1}}}},
-			{"a reply", []rogueFrame{{Message: wire.Message{Kind: wire.MessageCTS, ID: 1, Size: 2*wire.MaxEager + 1}}}},
-			{"has not just replaced", []rogueFrame{{Message: wire.Message{Kind: wire.MessageRewind, ID: 1}}}},
-			{"a revocation by rank 2", []rogueFrame{{Message: wire.Message{Kind: wire.MessageRevoke, ID: 2}}}},
+			{"a body of", []rawFrame{{wire.Message{Kind: wire.MessageEager}, wire.MaxEager + 1}}},
+			{"a second RTS", []rawFrame{rts, rts}},
+			{"not asked for", []rawFrame{rts, {wire.Message{Kind: wire.MessageData, ID: 1}, room + 1}}},
+			{"not asked for", []rawFrame{toCombine, {wire.Message{Kind: wire.MessageData, ID: 1}, 7}}},
+			{"a reply", []rawFrame{{Message: wire.Message{Kind: wire.MessageComplete, ID: 1}}}},
+			{"a reply", []rawFrame{{Message: wire.Message{Kind: wire.MessageCTS, ID: 1, Size: 2*wire.MaxEager + 1}}}},
+			{"has not just replaced", []rawFrame{{Message: wire.Message{Kind: wire.MessageRewind, ID: 1}}}},
+			{"a revocation by rank 2", []rawFrame{{Message: wire.Message{Kind: wire.MessageRevoke, ID: 2}}}},
 		} {
 			t.Run(c.phrase, func(t *testing.T) {
 				withFixture(t, over, func(s *fixture) {
@@ -187,7 +187,7 @@ func TestRandomFramesStayWithinTheBuffers(t *testing.T) {
 			withFixture(t, over, func(s *fixture) {
 				for range 12 {
 					kinds := []wire.MessageKind{wire.MessageRTS, wire.MessageData, wire.MessageData, wire.MessageKind(random.IntN(int(wire.MessageRevoke) + 1))}
-					f := rogueFrame{Message: wire.Message{
+					f := rawFrame{Message: wire.Message{
 						Kind: kinds[random.IntN(len(kinds))], Class: wire.Class(random.IntN(2)), Tag: random.Uint32N(2), ID: random.Uint32N(3),
 						Size: int64(sizes[random.IntN(len(sizes))]), Text: "\x1b[2J\n", Counts: wire.Counts{Acked: random.Uint32()},
 					}}
@@ -196,7 +196,7 @@ func TestRandomFramesStayWithinTheBuffers(t *testing.T) {
 					}
 					s.send(f)
 				}
-				s.send(rogueFrame{Message: wire.Message{Kind: wire.MessageResume + 1}})
+				s.send(rawFrame{Message: wire.Message{Kind: wire.MessageResume + 1}})
 				for _, op := range s.ops[:3] {
 					if err := op.Wait().Err; err == nil {
 						received++

@@ -64,10 +64,10 @@ func aSlowWriteThatWasCancelledHoldsBackLaterOnes(t *testing.T, p *Pair) {
 	if !p.harness.Self { // an agent waits for its own writes instead, so Close is what is held back
 		Check(t, Await(t, closed, "Close"))
 		WantPending(t, entered, "the later write")
-		mayLand := hook.Follow(first).WritesPending()
+		mayBeApplied := hook.Follow(first).WritesPending()
 		unblock()
 		Check(t, second.Wait())
-		if !mayLand || hook.Follow(first).WritesPending() {
+		if !mayBeApplied || hook.Follow(first).WritesPending() {
 			t.Error("WritesPending is not true just while the first write is unanswered")
 		}
 		WantBytes(t, slow.content, Filled(2, 8))

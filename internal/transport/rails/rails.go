@@ -97,5 +97,5 @@ func (l listener) Accept(ctx context.Context) (*transport.Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	return l.link(ctx, conn, l.setup.Striped())
+	return l.link(ctx, conn, l.setup.WantsBulkLanes())
 }

@@ -19,8 +19,8 @@ const minProbe, maxProbe = time.Second, 10 * time.Second
 // The messages of a set-up. Both agents send each, or a refusal in its place.
 type (
 	inventory struct {
-		Devices int  `json:"devices"`
-		Striped bool `json:"striped,omitempty"`
+		Devices   int  `json:"devices"`
+		BulkLanes bool `json:"striped,omitempty"`
 	}
 	laneAddress struct {
 		Queue    []byte `json:"queue"`
@@ -38,7 +38,7 @@ type setup struct {
 	lost      error // of the connection, after which nothing more can be agreed
 }
 
-func (t *opened) link(ctx context.Context, conn net.Conn, striped bool) (*transport.Link, error) {
+func (t *opened) link(ctx context.Context, conn net.Conn, bulkLanes bool) (*transport.Link, error) {
 	if !t.users.Acquire() {
 		return nil, errors.Join(errClosed, conn.Close())
 	}
@@ -46,7 +46,7 @@ func (t *opened) link(ctx context.Context, conn net.Conn, striped bool) (*transp
 	s.keepalive.ref()
 	defer s.keepalive.unref()
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	lanes, missing := s.makeLanes(striped)
+	lanes, missing := s.makeLanes(bulkLanes)
 	if !stop() {
 		s.lost = ctx.Err()
 	}
@@ -73,8 +73,8 @@ func (t *opened) link(ctx context.Context, conn net.Conn, striped bool) (*transp
 
 // makeLanes joins each agent's nth device to the other's, as cabling by rail does. It leaves out the rails that do not
 // work, and says why.
-func (s *setup) makeLanes(striped bool) (lanes []*lane, missing error) {
-	theirs, err := exchange(s, inventory{len(s.devices), striped}, nil)
+func (s *setup) makeLanes(bulkLanes bool) (lanes []*lane, missing error) {
+	theirs, err := exchange(s, inventory{len(s.devices), bulkLanes}, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +93,7 @@ func (s *setup) makeLanes(striped bool) (lanes []*lane, missing error) {
 			first = device
 		}
 	}
-	for i := 0; i < rails && s.lost == nil && (first < 0 || (striped && theirs.Striped)); i++ {
+	for i := 0; i < rails && s.lost == nil && (first < 0 || (bulkLanes && theirs.BulkLanes)); i++ {
 		add(i%len(s.devices), rails-i)
 	}
 	if bulk := len(lanes); bulk > 1 && s.lost == nil {

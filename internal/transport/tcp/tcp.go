@@ -29,7 +29,7 @@ func (Transport) Name() string { return "tcp" }
 
 // Listen offers one lane for small transfers, and as many bulk lanes as this host has cores to fill.
 func (Transport) Listen(setup transport.Setup) (transport.Listener, error) {
-	if !setup.Striped() {
+	if !setup.WantsBulkLanes() {
 		return listener{setup, 1}, nil
 	}
 	bulkLanes := min(max(runtime.GOMAXPROCS(0)/2, 2), 4)

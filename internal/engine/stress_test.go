@@ -57,7 +57,7 @@ func stress(t *testing.T, over transport.Transport, until time.Time) {
 			time.Sleep(rand.N(time.Millisecond))
 			p.lose(errGivenUp)
 		}
-		Await(t, Begin(func() error { group.Wait(); return nil }), "the round")
+		Check(t, Await(t, Begin(func() error { group.Wait(); return nil }), "the round"))
 		if !last && (round%8 == 0 || round == 1) {
 			Eventually(t, "the lanes to hold nothing", p.holdsNothing)
 		}

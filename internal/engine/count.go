@@ -23,7 +23,7 @@ type peerTransfers [kindQuery - kindWrite]counters.Transfers
 
 // count is called under the request's lock, as a transfer ends or fails to begin.
 func (r *Request) count() {
-	if r.inner || r.kind == kindQuery {
+	if r.nested || r.kind == kindQuery {
 		return
 	}
 	p, bytes := r.peer, r.completed
@@ -73,7 +73,7 @@ type servedOp struct {
 // of layouts.
 func (r *responder) servedRead(a *answer) servedOp {
 	if len(a.wanted) > 0 {
-		if s := r.findShare(a.wanted[0].Share); s != nil && (s.inner || s.inLayout(a.wanted[0])) {
+		if s := r.findShare(a.wanted[0].Share); s != nil && (s.nested || s.inLayout(a.wanted[0])) {
 			return servedOp{}
 		}
 	}

@@ -125,7 +125,7 @@ type failure struct {
 // reportFailure is called under the peer's lock, as a transfer ends with an error. Nobody waits for a read
 // that has no notification.
 func (p *Peer) reportFailure(r *Request, notification []byte, notifies bool) {
-	if p.err != nil || r.inner || (r.kind != kindWrite && (r.kind != kindRead || !notifies)) {
+	if p.err != nil || r.nested || (r.kind != kindWrite && (r.kind != kindRead || !notifies)) {
 		return
 	}
 	if len(p.failures) >= p.agent.config.Limits.Events {

@@ -42,14 +42,14 @@ func (k *link) throttleLeft() time.Duration {
 	return time.Duration(k.throttledUntil.Load()) - clock.Now()
 }
 
-// passesForSmall reports whether a transfer may have the first lane, since it is in nobody's way there. That saves more
-// in wake-ups than extra lanes would add. The caller holds the peer's lock.
-func (k *link) passesForSmall(r *Request) bool {
+// mayUseFirstLane reports whether a transfer that is too large to be small may go as a small one all the same. On an idle
+// link it delays nobody, and saves more in wake-ups than extra lanes would add. The caller holds the peer's lock.
+func (k *link) mayUseFirstLane(r *Request) bool {
 	return k.hasExtraLanes && r.size <= int64(k.MaxInFlight) && !r.plan.HasStores() && k.busyLanes.Load() == 0 && k.throttleLeft() <= 0 &&
 		!k.peer.stillNotifying() && !slices.ContainsFunc(k.lanes, func(l *lane) bool { return !l.queue.isEmpty() })
 }
 
-// throttled sees to it that a lane which is will be looked at again when its time is up.
+// throttled reports whether the lane may not claim bulk chunks now. If so, it sets a timer to wake the lane when it may.
 func (l *lane) throttled() bool {
 	if !l.extra {
 		return false

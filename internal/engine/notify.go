@@ -123,7 +123,7 @@ func (p *Peer) charge(r *Request) bool {
 	c.bytes -= cost
 	c.endStall()
 	p.sequences[r.channel].started++
-	r.ordinal = p.sequences[r.channel].started
+	r.sequenceNumber = p.sequences[r.channel].started
 	return true
 }
 
@@ -200,11 +200,11 @@ func (p *Peer) rewindNotifications() {
 	}
 	var started []*Request
 	for e := p.active.First(); e != nil; e = e.Next() {
-		if r := e.Value; r.ordinal != 0 && !r.detached {
+		if r := e.Value; r.sequenceNumber != 0 && !r.detached {
 			started = append(started, r)
 		}
 	}
-	slices.SortFunc(started, func(r, s *Request) int { return cmp.Compare(s.ordinal, r.ordinal) })
+	slices.SortFunc(started, func(r, s *Request) int { return cmp.Compare(s.sequenceNumber, r.sequenceNumber) })
 	for _, r := range started {
 		r.mu.Lock()
 		r.notifyPending, r.notifySent = true, 0
@@ -216,7 +216,7 @@ func (p *Peer) rewindNotifications() {
 }
 
 // unacknowledged is for a transfer that has bytes to issue, whose notification can have started only on an earlier link.
-func (r *Request) unacknowledged() bool { return r.ordinal != 0 }
+func (r *Request) unacknowledged() bool { return r.sequenceNumber != 0 }
 
 // acknowledge follows each return of credit. No notification leaves before a link's first, so by then the peer's
 // receipts are final.
@@ -230,13 +230,13 @@ func (p *Peer) acknowledge(channel uint8, receipts wire.Receipts) {
 		e = e.Next()
 		r.mu.Lock()
 		switch {
-		case r.ordinal == 0 || r.ordinal > receipts.Started:
-			r.ordinal = 0
-		case receipts.HasDelivered(r.ordinal): // only the reply was lost
+		case r.sequenceNumber == 0 || r.sequenceNumber > receipts.Started:
+			r.sequenceNumber = 0
+		case receipts.HasDelivered(r.sequenceNumber): // only the reply was lost
 			r.issued, r.completed, r.notifyPending = r.size, r.size, false
 			r.notifyEntry.Leave()
 		default: // to send it again would put it out of order, so only the write that it came with goes, to fetch the reason
-			r.ordinal, r.notifyPending, r.notifyRefused = 0, false, true
+			r.sequenceNumber, r.notifyPending, r.notifyRefused = 0, false, true
 			r.notifyEntry.Leave()
 			if r.issued == r.size {
 				r.fail(errNotificationRefused)

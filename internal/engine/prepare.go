@@ -22,7 +22,7 @@ func (r *Request) newMover() plan.Mover {
 	case plan.Device:
 		return local.Device{Plan: p}
 	case plan.Pipeline:
-		m := &pipeline.Mover{Plan: p, ForPeer: r.inner} // the only inner uploads are delegated writes
+		m := &pipeline.Mover{Plan: p, ForPeer: r.nested} // the only nested uploads are delegated writes
 		if r.peer != nil {
 			m.Peer = remote{r.peer}
 		}
@@ -65,9 +65,9 @@ func (a *Agent) CopyAfter(ctx context.Context, gate Gate, dst, src *list.List, n
 	return nil
 }
 
-// copyInner makes a copy that is part of another. It is not counted, does not go by IPC, and its failure is not
+// copyNested makes a copy that is part of another. It is not counted, does not go by IPC, and its failure is not
 // reported to the peer.
-func (a *Agent) copyInner(ctx context.Context, dst, src *list.List) error {
+func (a *Agent) copyNested(ctx context.Context, dst, src *list.List) error {
 	r, err := a.newCopy(dst, src, true)
 	if err != nil {
 		return err
@@ -75,16 +75,16 @@ func (a *Agent) copyInner(ctx context.Context, dst, src *list.List) error {
 	return r.perform(ctx, 0, nil)
 }
 
-func (a *Agent) newCopy(dst, src *list.List, inner bool) (*Request, error) {
+func (a *Agent) newCopy(dst, src *list.List, nested bool) (*Request, error) {
 	env := plan.Env{Agent: a, MaxPieces: a.config.Limits.Pieces, MaxObjectRanges: a.config.Limits.ObjectRanges, HasNICs: a.regTable.HasNICs()}
-	if !inner {
+	if !nested {
 		env.Process = mapref.Here
 	}
 	p, err := plan.Make(dst, src, env)
 	if err != nil {
 		return nil, err
 	}
-	r := &Request{agent: a, plan: p, kind: kind(p.Direction), size: src.Size(), inner: inner}
+	r := &Request{agent: a, plan: p, kind: kind(p.Direction), size: src.Size(), nested: nested}
 	if p.Peer != nil {
 		r.peer = p.Peer.(*Peer)
 	} else {
@@ -118,11 +118,11 @@ const maxDelegations = 16
 type remote struct{ peer *Peer }
 
 func (m remote) Read(ctx context.Context, into []byte, src *list.List) error {
-	return m.peer.agent.copyInner(ctx, m.peer.agent.listOf(into), src)
+	return m.peer.agent.copyNested(ctx, m.peer.agent.listOf(into), src)
 }
 
 func (m remote) Write(ctx context.Context, dst *list.List, from []byte) error {
-	return m.peer.agent.copyInner(ctx, dst, m.peer.agent.listOf(from))
+	return m.peer.agent.copyNested(ctx, dst, m.peer.agent.listOf(from))
 }
 
 // Delegate shares the source for as long as the peer works on it.
@@ -134,7 +134,7 @@ func (m remote) Delegate(ctx context.Context, d wire.Delegation, src *list.List)
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	source, err := p.agent.Share(src, ShareOptions{Readable: true, Mappable: d.Scatter != nil, inner: true})
+	source, err := p.agent.Share(src, ShareOptions{Readable: true, Mappable: d.Scatter != nil, nested: true})
 	if err != nil {
 		return err
 	}
@@ -178,7 +178,7 @@ func (m remote) Confirmation(shares ...*region.Region) func(context.Context) err
 	}
 	r := m.peer.newRequest(kindRead)
 	r.plan = plan.Plan{Direction: plan.Read, Dst: m.peer.agent.listOf(make([]byte, len(shares))), Src: list.Concat(firstBytes), NoRMA: plan.ErrStaged}
-	r.size, r.inner = int64(len(shares)), true
+	r.size, r.nested = int64(len(shares)), true
 	return func(ctx context.Context) error { return r.perform(ctx, 0, nil) }
 }
 

@@ -35,15 +35,15 @@ const (
 // Whoever learns of a failure or of the last reply may hold a lane's lock, and so can only record it under the request's.
 // What follows from it needs the peer's lock, and is left to conclude.
 type Request struct {
-	agent *Agent
-	peer  *Peer // nil for a local copy
-	plan  plan.Plan
-	mover plan.Mover // nil if the lanes move the bytes
-	query *query
-	size  int64
-	kind  kind
-	inner bool  // it is part of another request
-	shard uint8 // of the agent's counters, if it is local
+	agent  *Agent
+	peer   *Peer // nil for a local copy
+	plan   plan.Plan
+	mover  plan.Mover // nil if the lanes move the bytes
+	query  *query
+	size   int64
+	kind   kind
+	nested bool  // it is part of another request
+	shard  uint8 // of the agent's counters, if it is local
 	// background is made once, so that starting again does not allocate.
 	background func()
 	fallback   atomic.Pointer[error]
@@ -63,10 +63,10 @@ type Request struct {
 	stopWork   context.CancelFunc // nil unless there is a gate, or the mover may wait
 	leftBehind error              // in a store, by its failure
 
-	waiters     completion.Waiters[error]
-	stopWatcher func() bool // of the context, while there is a Done channel
-	// watched says that someone sleeps on the transfer, so that every reply must wake its lane.
-	watched bool
+	waiters       completion.Waiters[error]
+	stopAfterFunc func() bool // of the context, while there is a Done channel
+	// hasSleeper says that someone sleeps on the transfer, so that every reply must wake its lane.
+	hasSleeper bool
 
 	send
 }
@@ -319,9 +319,9 @@ func (r *Request) finish() (woke bool) {
 	if r.peer != nil {
 		r.peer.dequeue(r)
 	}
-	if r.stopWatcher != nil {
-		r.stopWatcher()
-		r.stopWatcher = nil
+	if r.stopAfterFunc != nil {
+		r.stopAfterFunc()
+		r.stopAfterFunc = nil
 	}
 	return r.waiters.Signal(r.err)
 }

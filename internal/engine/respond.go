@@ -409,7 +409,7 @@ func (s *Share) serveDelegated(ctx context.Context, into wire.Extent, source *re
 	if into.Len < dst.Size() {
 		dst = dst.Cut(list.ByteRange{Off: into.Off, Len: into.Len})
 	}
-	err := s.agent.copyInner(ctx, dst, list.Range(source, 0, source.Size))
+	err := s.agent.copyNested(ctx, dst, list.Range(source, 0, source.Size))
 	if errors.Is(err, errRegionClosed) { // a region starts to close just before its shares
 		return errShareEnded
 	}

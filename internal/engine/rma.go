@@ -334,7 +334,7 @@ func (op *postedOp) isAwaited() bool {
 	if op.send != nil {
 		return op.send.Cancelled()
 	}
-	return (*progress)(op.request).Err() != nil || slices.ContainsFunc(op.guards, (*guard.Guard).Closing)
+	return (*transfer)(op.request).Err() != nil || slices.ContainsFunc(op.guards, (*guard.Guard).Closing)
 }
 
 // sendAgain sends a frame for a chunk that the NIC dropped, or frees its slot if its transfer has failed.

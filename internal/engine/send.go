@@ -20,7 +20,7 @@ const MaxBreaks = 8
 
 // A send is where a transfer stands on the lanes.
 type send struct {
-	// These are guarded by the request's lock. Those from link to ordinal change only under the peer's too.
+	// These are guarded by the request's lock. Those from link on change only under the peer's too.
 	issued   int64 // bytes that lanes have claimed
 	gaps     []gap // in order. They do not count as issued, and go before the rest
 	queued   int   // entries that are in lanes' queues
@@ -29,16 +29,16 @@ type send struct {
 	refs     int   // uses of the request's memory that are under way
 	breaks   int   // links that have broken since a chunk last completed
 
-	link          *link // or nil
-	bulk          bool  // larger than SmallChunk, or slowed by a store
-	detached      bool  // it has failed, and no queue or slot points at it
-	notification  []byte
-	channel       uint8
-	notifies      bool
-	notifyPending bool // some of the notification has yet to be issued
-	notifyRefused bool // on a link that has broken since
-	notifySent    int
-	ordinal       uint64 // the notification's place among those that have started on its channel, from 1, or else zero
+	link           *link // or nil
+	bulk           bool  // larger than SmallChunk, or slowed by a store
+	detached       bool  // it has failed, and no queue or slot points at it
+	notification   []byte
+	channel        uint8
+	notifies       bool
+	notifyPending  bool // some of the notification has yet to be issued
+	notifyRefused  bool // on a link that has broken since
+	notifySent     int
+	sequenceNumber uint64 // the notification's place among those that have started on its channel, from 1, or else zero
 
 	// These are guarded by the peer's lock.
 	activeEntry, notifyEntry queue.Entry[*Request]
@@ -82,7 +82,7 @@ func (p *Peer) isBulk(r *Request) bool {
 	if r.size <= int64(p.attrs.SmallChunk) {
 		return r.size > 0 && r.plan.HasStores() && !r.plan.UsesRMA(p.attrs.RMA)
 	}
-	return p.link == nil || !p.link.passesForSmall(r)
+	return p.link == nil || !p.link.mayUseFirstLane(r)
 }
 
 // enqueue starts a send, and reserves its notification's place. The caller holds the request's lock too.
@@ -93,7 +93,7 @@ func (p *Peer) enqueue(r *Request, bulk bool, channel uint8, notification []byte
 	}
 	p.active.Push(&r.activeEntry, r)
 	r.notification, r.notifies = append(r.notification[:0], notification...), notification != nil
-	r.breaks, r.gaps, r.ordinal, r.staging, r.notifyRefused = 0, nil, 0, 0, false
+	r.breaks, r.gaps, r.sequenceNumber, r.staging, r.notifyRefused = 0, nil, 0, 0, false
 	r.notifyPending = r.notifies
 	if r.notifyPending {
 		r.notifySent, r.channel = 0, channel
@@ -155,8 +155,8 @@ func (p *Peer) detach(r *Request) {
 func (p *Peer) dequeue(r *Request) {
 	r.activeEntry.Leave()
 	r.link, r.joined = nil, nil
-	if r.watched {
-		r.watched = false
+	if r.hasSleeper {
+		r.hasSleeper = false
 		p.sleepers.Add(-1)
 	}
 	if r.err == nil {

@@ -31,7 +31,7 @@ type ShareOptions struct {
 	Readable, Writable bool
 	TTL                time.Duration
 	Mappable           bool
-	inner              bool
+	nested             bool
 }
 
 // A Share gives peers access to a list. Its guard stands in for those of its regions, since a region closes its shares
@@ -42,7 +42,7 @@ type Share struct {
 	list       *list.List
 	descriptor wire.Descriptor
 	guard      guard.Guard
-	inner      bool // it is part of a request, and is not counted
+	nested     bool // it is part of a request, and is not counted
 	// loadFailure is the first error of a store that a peer has read, if this is the source of a delegated write.
 	loadFailure atomic.Pointer[error]
 	keys        *reg.ShareKeys
@@ -80,7 +80,7 @@ func (a *Agent) Share(l *list.List, options ShareOptions) (*Share, error) {
 			return nil, err
 		}
 	}
-	s := &Share{agent: a, name: options.Name, list: l, inner: options.inner, done: make(chan struct{})}
+	s := &Share{agent: a, name: options.Name, list: l, nested: options.nested, done: make(chan struct{})}
 	if s.name == "" {
 		s.name = rand.Text()
 	}
@@ -92,7 +92,7 @@ func (a *Agent) Share(l *list.List, options ShareOptions) (*Share, error) {
 	if options.Mappable {
 		s.export()
 	}
-	if !s.inner {
+	if !s.nested {
 		s.keys = a.regTable.MakeKeys(l, options.Readable, options.Writable)
 		s.keys.Describe(&s.descriptor)
 	}
@@ -130,7 +130,7 @@ func (a *Agent) publish(s *Share) error {
 		s.descriptor.ID = binary.LittleEndian.Uint64(id[:])
 	}
 	a.sharesByName[s.name], a.sharesByID[s.descriptor.ID] = s, s
-	if !s.inner {
+	if !s.nested {
 		a.counters.BeginShare()
 	}
 	for _, bytes := range s.list.Regions() {
@@ -139,7 +139,7 @@ func (a *Agent) publish(s *Share) error {
 			r.shares = make(map[*Share]struct{})
 		}
 		r.shares[s] = struct{}{}
-		if s.layout != nil && !s.inner {
+		if s.layout != nil && !s.nested {
 			r.offer(s)
 		}
 	}
@@ -260,7 +260,7 @@ func (s *Share) Close() {
 		s.guard.Close()
 		s.mu.Lock()
 		s.stopTimer()
-		if !s.inner {
+		if !s.nested {
 			s.agent.counters.EndShare(s.expired)
 		}
 		s.mu.Unlock()

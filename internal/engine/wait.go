@@ -47,7 +47,7 @@ func (r *Request) park(w *completion.Waiter[error], start uint64, cancelled <-ch
 		r.mu.Unlock()
 		return
 	}
-	lane := r.watch()
+	lane := r.addSleeper()
 	r.mu.Unlock()
 
 	if lane != nil {
@@ -70,12 +70,12 @@ func (r *Request) cancel(start uint64) {
 	}
 }
 
-// watch returns the lane that must be told to stop sleeping through replies, if there is one.
-func (r *Request) watch() *lane {
-	if r.peer == nil || r.watched {
+// addSleeper returns the lane that must be told to stop sleeping through replies, if there is one.
+func (r *Request) addSleeper() *lane {
+	if r.peer == nil || r.hasSleeper {
 		return nil
 	}
-	r.watched = true
+	r.hasSleeper = true
 	r.peer.sleepers.Add(1)
 	if r.link != nil && r.link.SolicitedWakeups {
 		return r.link.lanes[0]
@@ -140,9 +140,9 @@ func (r *Request) Done() <-chan struct{} {
 	done, made := r.waiters.Done()
 	if made {
 		start := r.starts
-		r.stopWatcher = context.AfterFunc(r.ctx, func() { r.cancel(start) })
+		r.stopAfterFunc = context.AfterFunc(r.ctx, func() { r.cancel(start) })
 	}
-	lane := r.watch()
+	lane := r.addSleeper()
 	r.mu.Unlock()
 	if lane != nil {
 		lane.flush()

@@ -64,7 +64,7 @@ func (r *Request) work(ctx context.Context, gate func(context.Context) error, wi
 	}
 	moved := false
 	if err == nil && r.mover != nil {
-		err = r.mover.Move(ctx, (*progress)(r))
+		err = r.mover.Move(ctx, (*transfer)(r))
 		moved = err == nil
 		if why := r.plan.FallsBack(err); why != nil && ctx.Err() == nil {
 			r.fallback.Store(why)
@@ -83,7 +83,7 @@ func (r *Request) awaitGate(ctx context.Context, wait func(context.Context) erro
 	if err := wait(ctx); err != nil {
 		return guard.CauseOr(ctx, err)
 	}
-	return (*progress)(r).Err()
+	return (*transfer)(r).Err()
 }
 
 func (r *Request) endWork(moved bool, err error, willWait bool) {
@@ -122,16 +122,16 @@ func (r *Request) endWork(moved bool, err error, willWait bool) {
 	}
 }
 
-// progress is a request as a [plan.Transfer].
-type progress Request
+// A transfer is a request as its mover sees it: a [plan.Transfer].
+type transfer Request
 
-func (t *progress) Advance(n int64) {
+func (t *transfer) Advance(n int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.completed += n
 }
 
-func (t *progress) Err() error {
+func (t *transfer) Err() error {
 	r := (*Request)(t)
 	r.mu.Lock()
 	defer r.unlock()
@@ -139,7 +139,7 @@ func (t *progress) Err() error {
 	return r.err
 }
 
-func (t *progress) LeftBehind(what error) {
+func (t *transfer) LeftBehind(what error) {
 	t.agent.config.Logger.Warn("an upload has not been cleaned up", "cause", what)
 	t.mu.Lock()
 	defer t.mu.Unlock()

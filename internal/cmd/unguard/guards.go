@@ -338,11 +338,11 @@ var guards = []guard{
 	},
 	{
 		5, "a notification that has arrived is not sent again", e2e, "AResetNeverRepeats",
-		"internal/engine/notify.go", "r.ordinal == 0 || r.ordinal > receipts.Started", "true",
+		"internal/engine/notify.go", "r.sequenceNumber == 0 || r.sequenceNumber > receipts.Started", "true",
 	},
 	{
 		1, "a notification that was refused is not taken for delivered", e2e, "ARefusedNotification",
-		"internal/engine/notify.go", "receipts.HasDelivered(r.ordinal)", "true",
+		"internal/engine/notify.go", "receipts.HasDelivered(r.sequenceNumber)", "true",
 	},
 	{
 		1, "a chunk that was in flight on a broken link is sent again", e2e, "CopiesOutliveResets",
@@ -374,7 +374,7 @@ var guards = []guard{
 	},
 	{
 		5, "notifications keep their order across links", e2e, "CopiesThatFindAConnectionDead/clear",
-		"internal/engine/notify.go", "cmp.Compare(s.ordinal, r.ordinal)", "cmp.Compare(r.ordinal, s.ordinal)",
+		"internal/engine/notify.go", "cmp.Compare(s.sequenceNumber, r.sequenceNumber)", "cmp.Compare(r.sequenceNumber, s.sequenceNumber)",
 	},
 
 	{

@@ -2,4 +2,4 @@
 
 package shm
 
-func claimAll([]byte) {}
+func prefetchForWrite([]byte) {}

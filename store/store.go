@@ -34,7 +34,7 @@ type Capabilities struct {
 	Self any
 
 	// Path names the kind of store in ferry.Stats and in the labels of metrics, such as "gcs". It is 1 to 16
-	// lower-case letters, digits and underscores. It may not be "local", "mapped", "cuda" or a transport's name.
+	// lower-case letters, digits and underscores. It may not be "none", "local", "mapped", "cuda" or a transport's name.
 	// Use a constant: a process may have 32 paths, and Attach refuses more with ferry.ErrLimit.
 	Path string
 
@@ -43,9 +43,10 @@ type Capabilities struct {
 
 	// Batcher is set for a store that can be read and written at any offset.
 	Batcher Batcher
-	// MultiStore lets one Move have the pieces of several stores: those whose Batchers have the same dynamic type,
-	// and that also set MultiStore. Without it, Move gets only its own store's pieces.
-	MultiStore bool
+	// MultiStore, if it is the Batcher again, lets one Move have the pieces of several stores: those that set it too, and
+	// whose Batchers have the same dynamic type. Otherwise Move gets only its own store's pieces. So a store that
+	// takes another's Capabilities and wraps its Batcher can pass every piece on as it is.
+	MultiStore Batcher
 	// Queued says that Move hands its pieces to a device's queue, and does not copy them on its own thread. A local
 	// copy then makes one large call at a time, in place of several smaller ones at once.
 	Queued bool
@@ -72,9 +73,11 @@ type Batcher interface {
 
 // A Piece pairs memory with as many bytes of a store.
 type Piece struct {
-	Batcher Batcher // of the piece's store: see [Capabilities.MultiStore]
-	Offset  int64   // in that store
-	Memory  []byte  // of any alignment
+	// Batcher is that of the piece's store, for [Capabilities.MultiStore]. If it has another type than the receiver of
+	// Move, it is a wrapper's, and the piece is the receiver's.
+	Batcher Batcher
+	Offset  int64  // in that store
+	Memory  []byte // of any alignment
 }
 
 // ErrWriteOnly is what a [Batcher] that can only be written returns for a read. It wraps ferry.ErrDenied. Ferry reads

@@ -47,16 +47,19 @@ type call struct {
 var batches = sync.Pool{New: func() any { return new(batch) }}
 
 // Move reads or writes pieces of any files.
-func (*handle) Move(write bool, pieces []store.Piece) error {
+func (h *handle) Move(write bool, pieces []store.Piece) error {
 	b := batches.Get().(*batch)
 	defer batches.Put(b)
 	b.write, b.guards = write, b.guards[:0]
-	for _, p := range pieces {
-		h := p.Batcher.(*handle)
-		if err := h.check(write); err != nil {
-			return b.failed(h, err)
+	for i, p := range pieces {
+		file, ok := p.Batcher.(*handle)
+		if !ok { // a wrapper has passed it on
+			file, pieces[i].Batcher = h, h
 		}
-		b.guards.Add(&h.guard)
+		if err := file.check(write); err != nil {
+			return b.failed(file, err)
+		}
+		b.guards.Add(&file.guard)
 	}
 	activeBatches <- struct{}{}
 	defer func() { <-activeBatches }()

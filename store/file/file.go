@@ -58,7 +58,7 @@ type handle struct {
 // Capabilities implements [store.Provider]. A File is a batcher.
 func (f *File) Capabilities() store.Capabilities {
 	h := f.h
-	return store.Capabilities{Self: f, Path: "file", ReadOnly: !h.writable, Batcher: h, MultiStore: true, Queued: h.direct != nil}
+	return store.Capabilities{Self: f, Path: "file", ReadOnly: !h.writable, Batcher: h, MultiStore: h, Queued: h.direct != nil}
 }
 
 // Size returns the extent that may be addressed: [Options.Size], or the length when it was opened.

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/test/conformance"
 	"github.com/ferry-xfer/ferry/internal/test/leaktest"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/store"
 	"github.com/ferry-xfer/ferry/store/file"
 )
 
@@ -320,5 +322,40 @@ func BenchmarkOpenAndClose(b *testing.B) {
 				Check(b, c.once())
 			}
 		})
+	}
+}
+
+// A counted file keeps the fast path, by wrapping the file's batcher.
+type counted struct {
+	*file.File
+	pieces atomic.Int32
+}
+
+func (c *counted) Capabilities() store.Capabilities {
+	capabilities := c.File.Capabilities()
+	capabilities.Self, capabilities.Batcher = c, c
+	return capabilities
+}
+
+func (c *counted) Move(write bool, pieces []store.Piece) error {
+	c.pieces.Add(int32(len(pieces)))
+	return c.File.Capabilities().Batcher.Move(write, pieces)
+}
+
+func TestAWrappedBatcherGetsOnlyItsOwnFilesPieces(t *testing.T) {
+	agent := conformance.NewAgent(t, "agent", ferry.Config{})
+	var wrappers []*counted
+	var lists []ferry.List
+	for _, content := range []string{"one", "two"} {
+		path := filepath.Join(t.TempDir(), content)
+		Check(t, os.WriteFile(path, []byte(content), 0o600))
+		wrapper := &counted{File: Must(file.Open(path, file.Options{}))}
+		wrappers, lists = append(wrappers, wrapper), append(lists, Must(agent.Attach(wrapper)).All())
+	}
+	got := Must(agent.Alloc(6))
+	Check(t, agent.Copy(Context(t), got.All(), ferry.Concat(lists...), ferry.CopyOptions{}))
+	WantBytes(t, got.Bytes(), []byte("onetwo"))
+	if one, two := wrappers[0].pieces.Load(), wrappers[1].pieces.Load(); one != 1 || two != 1 {
+		t.Fatalf("the wrappers moved %d and %d pieces", one, two)
 	}
 }

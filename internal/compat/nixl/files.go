@@ -29,7 +29,7 @@ func storeOfOwn(f *file.File) *fileStore {
 }
 
 func (s *fileStore) with(c store.Capabilities) *fileStore {
-	c.Self, c.Batcher, c.MultiStore = s, s, true
+	c.Self, c.Batcher, c.MultiStore = s, s, s
 	s.capabilities = c
 	return s
 }

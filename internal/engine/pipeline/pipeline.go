@@ -86,6 +86,9 @@ func (t transfer) ranges(c plan.Child) iter.Seq[list.ByteRange] {
 		for r := (list.ByteRange{}); r.Off < c.Src.Size(); r.Off += r.Len {
 			if object := c.Src.ExtentAt(r.Off, 1).Region.Object; object != nil {
 				part, _ := object.Parts(c.Src.Size())
+				if part <= 0 { // the store breaks its contract, and the copy would never end
+					part = t.Plan.Limit.Bytes
+				}
 				r.Len = c.Src.ExtentAt(r.Off, part).Len
 			} else {
 				r.Len = t.Plan.Limit.At(c.Dst, c.Src, r.Off)

@@ -66,7 +66,8 @@ func CapabilitiesOf(s Store) (Capabilities, error) {
 	}
 	return Capabilities{
 		Self: s, Path: c.Path, ReadOnly: c.ReadOnly,
-		Batcher: c.Batcher, MultiStore: c.MultiStore, Queued: c.Queued, Object: c.Object,
+		Batcher: c.Batcher, Queued: c.Queued, Object: c.Object,
+		MultiStore: c.MultiStore != nil && reflect.ValueOf(c.MultiStore).Comparable() && c.MultiStore == c.Batcher,
 	}, nil
 }
 

@@ -28,7 +28,7 @@ var rules = []struct {
 	{"ReadPastTheEnd", canTruncate, checkReadPastTheEnd},
 	{"ConcurrentCalls", always, checkConcurrentCalls},
 	{"MemoryIsNotRetained", always, checkMemoryIsNotRetained},
-	{"MultiStore", func(s *subject) bool { return s.Batcher != nil && s.MultiStore }, checkMultiStore},
+	{"MultiStore", func(s *subject) bool { return s.Batcher != nil && s.MultiStore == s.Batcher }, checkMultiStore},
 	{"Parts", isObject, checkParts},
 	{"Replace", isWritableObject, checkReplace},
 	{"FailedReplace", isWritableObject, checkFailedReplace},

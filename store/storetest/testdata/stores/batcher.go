@@ -11,12 +11,15 @@ import (
 type Batcher struct{ Disk }
 
 func (b *Batcher) Capabilities() store.Capabilities {
-	return store.Capabilities{Self: b, Path: "disk", Batcher: b, MultiStore: true}
+	return store.Capabilities{Self: b, Path: "disk", Batcher: b, MultiStore: b}
 }
 
-func (*Batcher) Move(write bool, pieces []store.Piece) error {
+func (b *Batcher) Move(write bool, pieces []store.Piece) error {
 	for _, p := range pieces {
-		disk := p.Batcher.(*Batcher) // with MultiStore, it need not be the receiver
+		disk, ok := p.Batcher.(*Batcher) // with MultiStore, it need not be the receiver
+		if !ok {
+			disk = b // a wrapper has passed the piece on
+		}
 		move := disk.ReadAt
 		if write {
 			move = disk.WriteAt

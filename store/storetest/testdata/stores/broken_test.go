@@ -136,7 +136,7 @@ func moving(move func(*batcher, bool, []store.Piece) error) factory {
 }
 
 func (b *batcher) Capabilities() store.Capabilities {
-	return store.Capabilities{Self: b, Path: b.path, Batcher: b, MultiStore: true}
+	return store.Capabilities{Self: b, Path: b.path, Batcher: b, MultiStore: b}
 }
 
 func (b *batcher) Move(write bool, pieces []store.Piece) error { return b.move(b, write, pieces) }

@@ -193,7 +193,11 @@ func aRankFreezesAndDiesWhileItIsWrittenTo(t *testing.T) {
 // stuck returns a message whose first chunks a stalled NIC holds.
 func stuck(ctx context.Context, t *testing.T, b Buffer) (ranks []*Group, network *softnic.Network, send, receive *Request, got []byte) {
 	s, network := overSoft(softnic.Options{})
-	ranks, got = s.join(t, 2), make([]byte, large)
+	configs := s.configs(t, 2)
+	for rank := range configs {
+		configs[rank].Agent.PeerTimeout = time.Hour // or the watchdog would end the stall
+	}
+	ranks, got = joinAll(t, configs), make([]byte, large)
 	network.Stall(true)
 	send, receive = Must(ranks[0].StartSend(ctx, 1, 0, b)), Must(ranks[1].StartRecv(Context(t), 0, 0, Slice(got)))
 	Eventually(t, "the NIC has some of it", func() bool { return ranks[0].PinStats().InPlace > 0 })
@@ -230,8 +234,13 @@ func TestAStuckNICGivesMemoryBackAndTheRankIsKept(t *testing.T) {
 func TestASliceOutlivesItsRegistration(t *testing.T) {
 	memory := Noise(1, large)
 	region := Must(newAgent(t).Register(memory))
-	ranks, _, send, receive, got := stuck(Context(t), t, Slice(memory))
-	Check(t, errors.Join(region.Close(), ErrOf(send.Wait()), ErrOf(receive.Wait())))
+	ranks, network, send, receive, got := stuck(Context(t), t, Slice(memory))
+	before := network.Counts().Deregistrations
+	Check(t, region.Close())
+	if network.Counts().Deregistrations == before {
+		t.Error("the region has closed, and is still registered")
+	}
+	Check(t, errors.Join(ErrOf(send.Wait()), ErrOf(receive.Wait())))
 	WantBytes(t, got, memory)
 	if stats := ranks[0].PinStats(); stats.Staged == 0 {
 		t.Errorf("the rest was not copied: %+v", stats)

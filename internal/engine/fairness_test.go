@@ -113,7 +113,7 @@ func TestATransferWhoseChunksAreAllOnAThrottledLaneGoesOn(t *testing.T) {
 		return extra.queue.stagedChunks == stagedDepth
 	})
 	lead.leave()
-	Check(t, p.Notify(t.Context(), ApplicationChannel, nil))
+	p.currentLink().throttledUntil.Store(int64(clock.Now() + time.Hour))
 	goOn()
 	Await(t, read.Done(), "the read")
 	Check(t, read.Wait())

@@ -60,10 +60,12 @@ func TestANotificationGoesOnceTheOneBeforeItHasFailed(t *testing.T) {
 	_, _, p, _ := quietPeer(t)
 	ahead := p.newRequest(kindNotify)
 	defer ahead.Close()
-	Check(t, ahead.StartAfter(t.Context(), closedGate{}, []byte("ahead")))
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	Check(t, ahead.StartAfter(ctx, closedGate{}, []byte("ahead")))
 	behind := Must(p.StartNotify(t.Context(), ApplicationChannel, nil))
 	WantPending(t, behind.Done(), "a notification behind another")
-	ahead.Close()
+	cancel() // a Close would poll the lane itself
 	Await(t, behind.Done(), "the notification")
 	Check(t, behind.Wait())
 }

@@ -269,14 +269,14 @@ var guards = []guard{
 	},
 	{
 		4, "a mapping waits for its copies before it goes", memfds, "AnImportStaysMapped",
-		"internal/mem/shared/import_linux.go", "i.bytes.Guard.Close()", "i.bytes.Guard.Bar()",
+		"internal/mem/shared/import_linux.go", "i.bytes.Guard.Close()", "i.bytes.Guard.StartClose()",
 	},
 	{
 		4, "a copy holds the mappings that it reads", engine, "ACopyFromAMappingThatHasGone",
 		"internal/engine/ipc/layout.go", "v.Guards.Add(&e.Region.Guard)", "",
 	},
 	{
-		4, "a chunk holds its regions", suite, "Shm/everyOrderOfClosing",
+		4, "a chunk holds its regions", engine, "BothSidesStayOpen",
 		"internal/mem/view/view.go", "append(v.Guards, &e.Region.Guard)", "v.Guards",
 	},
 	{
@@ -407,7 +407,7 @@ var guards = []guard{
 	},
 	{
 		6, "heartbeats keep one", e2e, "AFloodOfMessages",
-		"internal/engine/watchdog.go", "l.out.queueControl(controlPing)", "",
+		"internal/engine/watchdog.go", "l.out.queueControl(controlPing)", "_ = l",
 	},
 	{
 		6, "a link that is not made again loses its peer", suite, "TCP/aTargetLearnsThatItsWriter",

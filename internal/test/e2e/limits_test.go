@@ -56,7 +56,7 @@ func TestAFloodOfMessagesToAnIdleReceiverWaitsInBoundedMemory(t *testing.T) {
 	Eventually(t, "the queue to fill", func() bool { return sent.Load() >= fits })
 
 	// For longer than the peers would bear silence, nothing more gets in, and all else goes on.
-	ctx, cancel := context.WithTimeout(p.Ctx, timeout+timeout/10)
+	ctx, cancel := context.WithTimeout(p.Ctx, timeout+timeout/2)
 	defer cancel()
 	WantError(t, p.Peer.Notify(ctx, []byte("cancelled")), context.DeadlineExceeded, "waiting for room in the peer's queue of notifications")
 	Check(t, p.Copy(remote.All(), local.All()))

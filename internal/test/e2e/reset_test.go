@@ -164,6 +164,9 @@ func TestANewConnectionWaitsForAWriteThatTheOldOneLeftInAStore(t *testing.T) {
 
 func TestAnUnacknowledgedTransferEndsThoughTheQueueIsFull(t *testing.T) {
 	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Hour})
+	// A receiver that has never taken one says so on each link, which would serve as well.
+	Check(t, p.Peer.Notify(p.Ctx, nil))
+	Must(p.Owner.NextNotification(p.Ctx))
 	for _, size := range []int{4 << 20, 4<<20 - 256} { // which leaves room for one empty message
 		Check(t, p.Peer.Notify(p.Ctx, make([]byte, size)))
 	}

@@ -47,6 +47,7 @@ func TestAWriteOnItsWayDoesNotReachAClosedShare(t *testing.T) {
 	forward.StallAfter(stallPoint)
 	request := p.Start(remote.All(), p.Local(Filled(1, stalledSize)).All(), "no")
 	Eventually(t, "the stall", forward.Stalled)
+	time.Sleep(Pause) // so that the owner is in the middle of a frame
 
 	Check(t, share.Close())
 	copy(theirs, Filled(2, stalledSize))

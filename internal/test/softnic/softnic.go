@@ -28,6 +28,7 @@ type Network struct {
 // Counts are a network's totals.
 type Counts struct {
 	Queues, Registrations int
+	Deregistrations       int
 	Operations, Segments  int // that have been posted, but for signals
 	Imports, Releases     int // of remote keys
 }
@@ -174,6 +175,7 @@ func (r *registration) Close() error {
 	d.drain()
 	d.byKey[r.key] = nil
 	d.registered -= r.memory.Size
+	d.network.counts.Deregistrations++
 	return nil
 }
 

@@ -113,7 +113,7 @@ func (m *Manager) serve() error {
 		return nil
 	}
 	for _, listener := range m.listening.listeners {
-		m.spawn(func() { m.acceptLoop(listener) })
+		m.tasks.Go(func() { m.acceptLoop(listener) })
 	}
 	return m.publish()
 }
@@ -171,7 +171,7 @@ func (m *Manager) acceptLoop(listener net.Listener) {
 		// While the queue is full this waits, and later connections stay in the kernel's backlog.
 		ctx, cancel := context.WithTimeout(m.ctx, m.timeout())
 		leave := m.unauthenticated.enter(ctx, cancel)
-		if leave == nil || !m.spawn(func() { m.admit(ctx, raw, caller, leave, cancel) }) {
+		if leave == nil || !m.tasks.Go(func() { m.admit(ctx, raw, caller, leave, cancel) }) {
 			cancel()
 			_ = raw.Close()
 			caller.Done()

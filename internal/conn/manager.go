@@ -132,18 +132,6 @@ func (m *Manager) timeout() time.Duration { return m.config.Self.PeerTimeout }
 // BaseTimeout is the agent's peer timeout, up to [MaxBaseTimeout].
 func (m *Manager) BaseTimeout() time.Duration { return min(m.timeout(), MaxBaseTimeout) }
 
-// spawn runs f on a goroutine that holds tasks. It reports false if the agent is closing.
-func (m *Manager) spawn(f func()) bool {
-	if !m.tasks.Acquire() {
-		return false
-	}
-	go func() {
-		defer m.tasks.Release()
-		f()
-	}()
-	return true
-}
-
 func (m *Manager) ownCredential() (_ handshake.Credential, ok bool) {
 	return handshake.OwnCredential(m.config.Secret, m.config.TLS)
 }

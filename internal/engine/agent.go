@@ -146,18 +146,6 @@ func (a *Agent) Peers() []*Peer {
 	return peers
 }
 
-// spawn runs f on a goroutine that Close waits for, unless the agent is closing.
-func (a *Agent) spawn(f func()) bool {
-	if !a.tasks.Acquire() {
-		return false
-	}
-	go func() {
-		defer a.tasks.Release()
-		f()
-	}()
-	return true
-}
-
 // Close ends every peer, share and region, and waits for them. A concurrent call waits too.
 func (a *Agent) Close() (err error) {
 	a.closeOnce.Do(func() {

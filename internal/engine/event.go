@@ -140,7 +140,7 @@ func (p *Peer) reportFailure(r *Request, notification []byte, notifies bool) {
 		Notification: bytes.Clone(notification[:min(len(notification), wire.MaxReportedNotification)]),
 	}})
 	if len(p.failures) == 1 {
-		p.agent.spawn(p.sendReports)
+		p.agent.tasks.Go(p.sendReports)
 	}
 }
 

@@ -101,7 +101,7 @@ func (a *Agent) WatchConditions() {
 	if !a.regTable.HasNICs() || !a.watchingConditions.CompareAndSwap(false, true) {
 		return
 	}
-	a.spawn(func() {
+	a.tasks.Go(func() {
 		for clock.Sleep(a.ctx, conditionsPeriod) {
 			a.mu.Lock()
 			shares := slices.Collect(maps.Values(a.sharesByID))

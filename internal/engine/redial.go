@@ -113,7 +113,7 @@ func (a *Agent) rememberLost(p *Peer) {
 	if p.target() != nil {
 		ctx, cancel := context.WithTimeout(a.ctx, maxReconnectTime)
 		p.lost.stopDialing = cancel
-		a.spawn(func() {
+		a.tasks.Go(func() {
 			defer cancel()
 			p.reconnect(ctx)
 		})

@@ -90,7 +90,7 @@ func (a *Agent) peerFor(id handshake.Identity) (*Peer, error) {
 	}
 	a.post(Event{Kind: PeerJoined, Peer: p}, 0) // before a link can bring other news of it
 	a.peers[id.Instance] = p
-	a.spawn(p.supervise) // tasks starts to close only under mu, so this cannot be refused
+	a.tasks.Go(p.supervise) // tasks starts to close only under mu, so this cannot be refused
 	return p, nil
 }
 

@@ -51,7 +51,7 @@ func (r *Request) claimWork(willWait bool) {
 func (r *Request) startAtGate(ctx context.Context, gate Gate, willWait bool) {
 	wait := gate.Mark()
 	// Once the agent is closing the wait ends by itself, and it may have something to free.
-	if willWait || !r.agent.spawn(func() { r.work(ctx, wait, false) }) {
+	if willWait || !r.agent.tasks.Go(func() { r.work(ctx, wait, false) }) {
 		r.work(ctx, wait, willWait)
 	}
 }

@@ -41,6 +41,18 @@ func (g *Guard) Release() {
 	}
 }
 
+// Go runs f on a goroutine that is one user, so that Close waits for it. It reports false if the guard is closing.
+func (g *Guard) Go(f func()) bool {
+	if !g.Acquire() {
+		return false
+	}
+	go func() {
+		defer g.Release()
+		f()
+	}()
+	return true
+}
+
 // Closing reports whether new users are turned away.
 func (g *Guard) Closing() bool { return g.state.Load()&closing != 0 }
 

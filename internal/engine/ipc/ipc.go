@@ -96,13 +96,15 @@ func (m *mover) readHost(ctx context.Context, t plan.Transfer) error {
 		}
 		m.memcpy.Plan, m.memcpy.Resolve = m.plan, table.resolve
 	}
-	for start, size := int64(0), m.plan.Src.Size(); start < size; start += min(confirmEvery, size-start) {
-		if err := m.memcpy.MoveRange(t, start, start+min(confirmEvery, size-start)); err != nil {
+	for start, size := int64(0), m.plan.Src.Size(); start < size; {
+		end := start + min(confirmEvery, size-start)
+		if err := m.memcpy.MoveRange(t, start, end); err != nil {
 			return err
 		}
 		if err := m.confirm(ctx); err != nil {
 			return err
 		}
+		start = end
 	}
 	return nil
 }

@@ -68,14 +68,11 @@ func (m *Memcpy) MoveRange(t plan.Transfer, start, end int64) error {
 	return m.job.Run(start, end)
 }
 
-var memcpyLimit = plan.StepLimit{Extents: wire.MaxExtents}
-
 func (m *Memcpy) copyPart(start, size int64) error {
 	s := steps.Get().(*step)
 	defer steps.Put(s)
-	for off, limit := start, memcpyLimit; off < start+size; {
-		limit.Bytes = start + size - off
-		n := limit.At(m.Plan.Dst, m.Plan.Src, off)
+	for off, end := start, start+size; off < end; {
+		n := plan.StepLimit{Bytes: end - off, Extents: wire.MaxExtents}.At(m.Plan.Dst, m.Plan.Src, off)
 		if err := m.copyStep(s, off, n); err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -52,6 +53,7 @@ type Agent struct {
 	inboxes  [wire.Channels]inbox
 	events   eventQueue
 	counters counters.Set
+	budget   atomic.Int64 // what is left of Limits.Budget
 
 	nics
 
@@ -86,6 +88,7 @@ func NewAgent(config Config) (*Agent, error) {
 	for i := range a.inboxes {
 		a.inboxes[i].ready = make(chan struct{}, 1)
 	}
+	a.budget.Store(config.Limits.Budget)
 	a.OpenChannel(ApplicationChannel)
 	var err error
 	a.self, err = handshake.NewSelf(config.Name, config.PeerTimeout)

@@ -126,15 +126,15 @@ func extentsOf(share uint64, off, length int64, count int) []byte {
 	return w.Bytes
 }
 
-func readFrame(slot uint8, share uint64, off, length int64) rawFrame {
+func readFrame(slot uint16, share uint64, off, length int64) rawFrame {
 	return frameOf(wire.Header{Op: wire.OpRead, Slot: slot}, 0, extentsOf(share, off, length, 1))
 }
 
-func largestRead(slot uint8, share uint64) rawFrame {
+func largestRead(slot uint16, share uint64) rawFrame {
 	return frameOf(wire.Header{Op: wire.OpRead, Slot: slot}, 0, extentsOf(share, 0, zoneSize, wire.MaxBody/zoneSize))
 }
 
-func writeFrame(slot uint8, share uint64, off, length int64) rawFrame {
+func writeFrame(slot uint16, share uint64, off, length int64) rawFrame {
 	return frameOf(wire.Header{Op: wire.OpWrite, Slot: slot}, int(length), extentsOf(share, off, length, 1))
 }
 
@@ -143,15 +143,15 @@ func piggybackFrame(share uint64, notification []byte, claimed uint32) rawFrame 
 	return frameOf(wire.Header{Op: wire.OpWrite, Flags: wire.FlagNotify, Arg: claimed}, 8, notification, extentsOf(share, 0, 8, 1))
 }
 
-func notifyFrame(slot, channel uint8, whole uint32, size int) rawFrame {
+func notifyFrame(slot uint16, channel uint8, whole uint32, size int) rawFrame {
 	return frameOf(wire.Header{Op: wire.OpNotify, Slot: slot, Channel: channel, Flags: wire.FlagNotify, Arg: whole}, size)
 }
 
-func fragmentFrame(slot uint8, size int) rawFrame {
+func fragmentFrame(slot uint16, size int) rawFrame {
 	return frameOf(wire.Header{Op: wire.OpNotify, Slot: slot}, size)
 }
 
-func replyFrame(slot uint8, status wire.Status, size int, rest ...[]byte) rawFrame {
+func replyFrame(slot uint16, status wire.Status, size int, rest ...[]byte) rawFrame {
 	return frameOf(wire.Header{Op: wire.OpReply, Slot: slot, Arg: uint32(status)}, size, rest...)
 }
 

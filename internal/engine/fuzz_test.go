@@ -215,7 +215,7 @@ func FuzzLane(f *testing.F) {
 				released[zone] = bytes.Clone(zoneOf(memory, zone))
 			}
 		}
-		for range 2 * wire.Slots {
+		for range 2 * wire.ReservedSlots {
 			flags, frame, rest := cutScript(script)
 			script = rest
 			if frame.head == nil || p.Err() != nil || isClosed(k.broken) {

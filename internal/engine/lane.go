@@ -9,7 +9,6 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/spin"
 	"github.com/ferry-xfer/ferry/internal/mem/view"
 	"github.com/ferry-xfer/ferry/internal/transport"
-	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 // The bits of a lane's state.
@@ -78,7 +77,6 @@ func newLane(k *link, t transport.Lane) *lane {
 	l.queue.lane, l.out.lane, l.in.lane, l.responder.lane, l.rma.lane = l, l, l, l, l
 	l.state.Store(taken) // until the link starts: a waiter may find the lane sooner, and OnReady may call back at once
 	l.queue.freeSlots = allSlots
-	l.out.finished = make(chan func(), 2*wire.Slots)
 	l.helper = func() {
 		l.helperStarted.Store(false)
 		l.progress()
@@ -205,7 +203,7 @@ func (l *lane) end(err error) {
 }
 
 // completeSlot is [sendQueue.complete] for the poller.
-func (l *lane) completeSlot(id uint8, err error) {
+func (l *lane) completeSlot(id uint16, err error) {
 	l.woke = l.queue.complete(id, err) || l.woke
 	l.out.mayClaim = l.out.mayClaim || l.out.backlog
 }
@@ -289,7 +287,7 @@ func (l *lane) progress() {
 	}
 }
 
-func (l *lane) hasBulkInFlight() bool { return l.out.unansweredBulk|l.rma.posted != 0 }
+func (l *lane) hasBulkInFlight() bool { return l.out.unansweredBulk != 0 || l.rma.posted != 0 }
 
 // spinInBackground tells two kinds of wait apart. One for the next small request may be in vain and costs the owner a
 // core, so it is judged more strictly than one for the rest of a transfer.
@@ -349,6 +347,7 @@ func (l *lane) trimIfIdle() {
 		l.transport.Trim()
 		l.out.frame.Head, l.out.source, l.in.body.view = nil, view.View{}, view.View{}
 		l.responder.responses = responses{}
+		l.queue.trim()
 	}
 }
 

@@ -13,7 +13,9 @@ type Limits struct {
 	// Events is how many are queued, of which one peer's failures may be a quarter. As many reports
 	// may wait to go to each peer.
 	Events int
+	// Budget is the memory for chunks in unreserved slots, on all links together.
+	Budget int64
 }
 
 // DefaultLimits are every agent's, but for tests that need smaller ones.
-var DefaultLimits = Limits{Pieces: 1 << 28, ObjectRanges: 1 << 22, Handshakes: 1024, Peers: 16384, Unread: 1 << 30, Events: 4096}
+var DefaultLimits = Limits{Pieces: 1 << 28, ObjectRanges: 1 << 22, Handshakes: 1024, Peers: 16384, Unread: 1 << 30, Events: 4096, Budget: 256 << 20}

@@ -19,6 +19,8 @@ type link struct {
 	workers sync.WaitGroup  // the goroutines that call stores for its lanes
 	ctx     context.Context // ends when it stops, for the workers that wait on a network
 	cancel  context.CancelFunc
+	// borrowed is its part of the agent's budget.
+	borrowed atomic.Int64
 
 	abortOnce sync.Once
 	cause     error
@@ -155,4 +157,5 @@ func (k *link) close() {
 	k.mergeServed()
 	k.cancel()
 	k.workers.Wait()
+	k.repay(k.borrowed.Load())
 }

@@ -58,8 +58,9 @@ type Peer struct {
 	redialAt         *conn.Target // nil if this side knows no address
 	dialedFrom       netip.Addr   // if it has ever dialed this agent by TCP
 
-	active queue.Of[*Request] // the transfers that are under way
-	fence  writeFence
+	active      queue.Of[*Request] // the transfers that are under way
+	activeCount int
+	fence       writeFence
 	notifier
 	failures    []failure
 	reportsMade uint64

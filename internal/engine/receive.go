@@ -139,12 +139,11 @@ func (in *receiver) receiveHead() (arrived bool, err error) {
 
 func (in *receiver) beginReply(header wire.Header, rest []byte) error {
 	l, id := in.lane, header.Slot
-	if l.out.unanswered&(1<<id) == 0 {
+	sent, ok := l.out.takeReply(id)
+	if !ok {
 		return wire.Violation("a reply to slot %d, which was not sent", id)
 	}
-	l.out.unanswered &^= 1 << id
-	l.out.unansweredBulk &^= 1 << id
-	sent, status := l.queue.slots[id].chunkRange, wire.Status(header.Arg)
+	status := wire.Status(header.Arg)
 	if l.rma.validating&(1<<id) != 0 {
 		l.rma.revalidateKeys(id, status)
 	}
@@ -155,6 +154,8 @@ func (in *receiver) beginReply(header wire.Header, rest []byte) error {
 	switch {
 	case in.body.size != due:
 		return wire.Violation("a reply of %d bytes where %d were due", in.body.size, due)
+	case status == wire.StatusNoRoom && !isReserved(id) && (sent.staged || sent.op == wire.OpRead):
+		l.queue.refuse(id)
 	case status != wire.StatusOK:
 		l.completeSlot(id, wire.ParseFailure(status, string(rest)))
 	case sent.op == wire.OpOpen:
@@ -190,7 +191,7 @@ func (in *receiver) receiveBody() (arrived bool, err error) {
 		if r == nil {
 			b.discard(errRequestClosed) // the transfer has failed already, and keeps its cause
 		} else if b.left == b.size && b.private == nil {
-			b.aimAt(r, l.queue.slots[b.header.Slot].off)
+			b.aimAt(r, l.queue.slot(b.header.Slot).off)
 		}
 	}
 	n, err := in.readBody()
@@ -255,13 +256,32 @@ func (in *receiver) finishReply(r *Request) *Request {
 		l.completeSlot(id, b.err)
 		return r
 	}
+	var turn semaphore
+	if !isReserved(id) {
+		turn = r.saveSemaphore()
+	}
 	save := b.takeForSaving(errRegionClosed)
 	l.link.workers.Go(func() {
-		l.queue.complete(id, save())
+		turn.acquire(nil)
+		err := (*transfer)(r).Err()
+		if err == nil {
+			err = save()
+		}
+		turn.release()
+		l.queue.complete(id, err)
 		r.unref(nil)
 		l.wake()
 	})
 	return nil
+}
+
+func (r *Request) saveSemaphore() semaphore {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.saves == nil {
+		r.saves = make(semaphore, storeDepth)
+	}
+	return r.saves
 }
 
 func (in *receiver) receiveCredit(header wire.Header, rest []byte) error {
@@ -287,13 +307,13 @@ func (in *receiver) beginNotification(header wire.Header) error {
 	if !l.takesSmall {
 		return wire.Violation("a notification on a bulk lane")
 	}
-	in.dropNotification(header.Channel) // one that was cancelled half-way
-	l.peer.receipts[header.Channel].Start()
+	in.refuseNotification(header.Channel) // one that was cancelled half-way
 	inbox, credit := in.inbox(header.Channel)
 	returnDue, err := inbox.admit(credit, int(header.Arg))
 	if err != nil {
 		return err
 	}
+	l.peer.receipts[header.Channel].Started++
 	if returnDue {
 		l.out.control.Or(controlCredit << header.Channel)
 	}
@@ -332,7 +352,13 @@ func (in *receiver) deliverIfWhole(channel uint8) {
 		l.out.control.Or(controlCredit << channel)
 	}
 	*n = arrivingNotification{}
-	l.peer.receipts[channel].Deliver()
+}
+
+func (in *receiver) refuseNotification(channel uint8) {
+	if in.notifications[channel].data != nil {
+		in.lane.peer.receipts[channel].Refuse()
+		in.dropNotification(channel)
+	}
 }
 
 func (in *receiver) dropNotification(channel uint8) {
@@ -353,7 +379,7 @@ func (in *receiver) close() {
 	}
 	for channel := range uint8(wire.Channels) {
 		if in.notifications[channel].data != nil {
-			in.lane.peer.receipts[channel].Unstart()
+			in.lane.peer.receipts[channel].Started--
 		}
 		in.dropNotification(channel)
 		inbox, credit := in.inbox(channel)

@@ -16,6 +16,10 @@ import (
 
 var errRequestClosed = errs.New(errs.ErrClosed, "the request has been closed")
 
+// With more than batchFrom transfers under way on a socket, Start leaves a small one to the background, which sends
+// many in one system call.
+const batchFrom = 16
+
 type kind uint8
 
 const (
@@ -47,6 +51,7 @@ type Request struct {
 	// background is made once, so that starting again does not allocate.
 	background func()
 	fallback   atomic.Pointer[error]
+	saves      semaphore // for its chunks in unreserved slots. It is made under the lock, when first needed
 
 	mu             sync.Mutex
 	starts         uint64
@@ -139,6 +144,7 @@ func (r *Request) start(ctx context.Context, gate Gate, channel uint8, notificat
 		r.peer.enqueue(r, bulk, channel, notification)
 	}
 	link := r.link
+	batch := link != nil && link.GrowsWindow && r.peer.activeCount > batchFrom
 	r.unlockAndJoin()
 	r.unlockPeer()
 	switch {
@@ -146,6 +152,8 @@ func (r *Request) start(ctx context.Context, gate Gate, channel uint8, notificat
 		r.startAtGate(ctx, gate, willWait)
 	case r.mover != nil:
 		r.startWork(willWait)
+	case batch && !bulk && !willWait:
+		link.lanes[0].wake()
 	case link != nil:
 		link.announce(r, bulk, willWait)
 	}

@@ -3,6 +3,8 @@ package engine
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync/atomic"
 	"syscall"
 
@@ -29,57 +31,114 @@ type responder struct {
 
 // responses are what an idle lane gives back.
 type responses struct {
-	serving uint64 // the slots that have not been answered
-	answers [wire.Slots]answer
-	replies slotQueue
+	serving    int // how many slots have not been answered
+	answers    [wire.ReservedSlots]answer
+	unreserved []answer
+	replies    slotQueue
+	// turns has a semaphore for each use of a store by chunks in unreserved slots.
+	turns map[storeUse]semaphore
 
 	wanted []wire.Extent // of the write that is arriving
 	recent *[256]*Share  // by the low byte of the ID, to spare the agent's lock
 }
 
+type storeUse struct {
+	share uint64
+	write bool
+}
+
 // An answer is what a reply will say. The bytes of a read are looked up only when there is room to
 // send them, so that the share is not held meanwhile.
 type answer struct {
+	inUse      bool
 	op         servedOp
 	err        error
 	descriptor *wire.Descriptor
 	size       int
 	wanted     []wire.Extent
 	loaded     *staging.Buffer
+	borrowed   int64           // from the budget
+	turn       semaphore       // that a loaded buffer holds until it is sent
 	ctx        context.Context // made only for work that calls a store
 	cancel     context.CancelFunc
 }
 
+// A slotQueue is a ring whose length is a power of two.
 type slotQueue struct {
-	ids          [wire.Slots]uint8
+	ids          []uint16
 	first, count int
 }
 
-func (q *slotQueue) push(id uint8) {
-	q.ids[(q.first+q.count)%wire.Slots] = id
+func (q *slotQueue) push(id uint16) {
+	if q.count == len(q.ids) {
+		q.ids, q.first = slices.Concat(q.ids[q.first:], q.ids[:q.first], make([]uint16, max(q.count, wire.ReservedSlots))), 0
+	}
+	q.ids[(q.first+q.count)&(len(q.ids)-1)] = id
 	q.count++
 }
 
-func (q *slotQueue) peek() uint8 { return q.ids[q.first] }
+func (q *slotQueue) peek() uint16 { return q.ids[q.first] }
 
-func (q *slotQueue) pop() uint8 {
+func (q *slotQueue) pop() uint16 {
 	id := q.peek()
-	q.first, q.count = (q.first+1)%wire.Slots, q.count-1
+	q.first, q.count = (q.first+1)&(len(q.ids)-1), q.count-1
 	return id
+}
+
+// slot returns an answer, which is valid until the next call for a slot that has not been used.
+func (r *responder) slot(id uint16) *answer {
+	if isReserved(id) {
+		return &r.answers[id]
+	}
+	index := int(id - wire.ReservedSlots)
+	if lacking := index + 1 - len(r.unreserved); lacking > 0 {
+		r.unreserved = append(r.unreserved, make([]answer, lacking)...)
+	}
+	return &r.unreserved[index]
+}
+
+// afford reports whether a request may have the memory that it needs until it is answered.
+func (r *responder) afford(id uint16, size int64) bool {
+	if isReserved(id) {
+		return true
+	}
+	ok := r.lane.link.borrow(size)
+	if ok {
+		r.slot(id).borrowed = size
+	}
+	return ok
+}
+
+// turnFor returns the semaphore that a request's worker needs to call a store.
+func (r *responder) turnFor(id uint16, use storeUse) semaphore {
+	if isReserved(id) {
+		return nil
+	}
+	if r.turns == nil {
+		r.turns = make(map[storeUse]semaphore)
+	}
+	if r.turns[use] == nil {
+		if len(r.turns) >= wire.Slots {
+			maps.DeleteFunc(r.turns, func(_ storeUse, s semaphore) bool { return len(s) == 0 })
+		}
+		r.turns[use] = make(semaphore, storeDepth)
+	}
+	return r.turns[use]
 }
 
 // begin takes the head of a request.
 func (r *responder) begin(header wire.Header, rest []byte) (err error) {
 	l, id := r.lane, header.Slot
-	if r.serving&(1<<id) != 0 {
+	a := r.slot(id)
+	if a.inUse {
 		return wire.Violation("slot %d is still in use", id)
 	}
-	r.serving |= 1 << id
+	a.inUse = true
+	r.serving++
 	l.served = true
 	if l.takesSmall && l.link.hasExtraLanes {
 		l.link.noticeSmall()
 	}
-	a := &r.answers[id]
 	switch header.Op {
 	case wire.OpWrite:
 		a.op = servedOp{wire.OpWrite, int64(l.in.body.size)}
@@ -101,6 +160,9 @@ func (r *responder) begin(header wire.Header, rest []byte) (err error) {
 			return err
 		}
 		a.op = r.servedRead(a)
+		if !r.afford(id, workerCost+extentCost*int64(len(a.wanted))) {
+			a.err, a.size, a.wanted = errNoRoom, 0, nil
+		}
 	default:
 		a.op = servedOp{op: wire.OpOpen}
 		s := l.peer.agent.shareByName(rest)
@@ -145,8 +207,11 @@ func (r *responder) beginWrite(header wire.Header, rest []byte) (err error) {
 		b.discard(err)
 	case staged != nil && header.Flags&wire.FlagNotify != 0:
 		return wire.Violation("a notification is piggybacked on a write to a store")
+	case staged != nil && !r.afford(header.Slot, workerCost+extentCost*int64(len(b.view.Extents))+bufferCost):
+		b.discard(errNoRoom)
 	case staged != nil:
 		b.stage()
+		r.slot(header.Slot).turn = r.turnFor(header.Slot, storeUse{staged.descriptor.ID, true})
 	}
 	return nil
 }
@@ -156,8 +221,18 @@ func (r *responder) finish() {
 	l := r.lane
 	b, id := &l.in.body, l.in.body.header.Slot
 	if b.err == nil && b.staged != nil {
-		save := b.takeForSaving(errShareEnded)
-		l.link.workers.Go(func() { r.replyLater(id, save()) })
+		save, turn := b.takeForSaving(errShareEnded), r.slot(id).turn
+		l.link.workers.Go(func() {
+			if !turn.acquire(l.link.ctx.Done()) {
+				return
+			}
+			defer turn.release()
+			if l.link.isLate() { // the wait may have been long
+				l.link.abort(errLateWrite)
+			} else {
+				r.replyLater(id, save())
+			}
+		})
 		return
 	}
 	if b.header.Op == wire.OpNotify || b.header.Flags&wire.FlagNotify != 0 {
@@ -167,17 +242,17 @@ func (r *responder) finish() {
 		if b.err == nil {
 			l.in.deliverIfWhole(b.header.Channel)
 		} else {
-			l.in.dropNotification(b.header.Channel)
+			l.in.refuseNotification(b.header.Channel)
 		}
 	}
-	r.answers[id].err = b.err
+	r.slot(id).err = b.err
 	r.replies.push(id)
 }
 
 // replyLater is for a worker.
-func (r *responder) replyLater(id uint8, err error) {
+func (r *responder) replyLater(id uint16, err error) {
 	r.lane.out.later(func() {
-		r.answers[id].err = err
+		r.slot(id).err = err
 		r.replies.push(id)
 	})
 }
@@ -252,7 +327,7 @@ func (r *responder) findShare(id uint64) *Share {
 
 // sendReply answers the oldest request, and returns false if there was no room to.
 func (r *responder) sendReply() bool {
-	if !r.lane.out.hasRoom(r.answers[r.replies.peek()].size) {
+	if !r.lane.out.hasRoom(r.slot(r.replies.peek()).size) {
 		return false
 	}
 	r.answer(r.replies.pop())
@@ -262,16 +337,19 @@ func (r *responder) sendReply() bool {
 // sendEmptyReplies sends those that have no body, as far as there is room, and drops the others.
 func (r *responder) sendEmptyReplies() {
 	for r.replies.count > 0 && r.lane.transport.CanSend(0) {
-		if id := r.replies.pop(); r.answers[id].size == 0 {
+		if id := r.replies.pop(); r.slot(id).size == 0 {
 			r.answer(id)
 		}
 	}
 }
 
-func (r *responder) answer(id uint8) {
-	out, a := &r.lane.out, &r.answers[id]
+func (r *responder) answer(id uint16) {
+	out, a := &r.lane.out, r.slot(id)
 	head := out.newHead(wire.Header{Op: wire.OpReply, Slot: id})
 	switch {
+	case a.err == errNoRoom: //nolint:errorlint // it is never wrapped
+		a.op = servedOp{}
+		out.send(out.newHead(wire.Header{Op: wire.OpReply, Slot: id, Arg: uint32(wire.StatusNoRoom)}))
 	case a.err != nil:
 		if p := r.lane.peer; errors.Is(a.err, syscall.EFAULT) {
 			p.agent.config.Logger.Error("shared memory has faulted under a peer's copy", "peer", p.Name(), "cause", a.err)
@@ -290,29 +368,27 @@ func (r *responder) answer(id uint8) {
 	r.count(a)
 	if a.loaded != nil {
 		staging.Put(a.loaded)
+		a.turn.release()
+	}
+	if a.borrowed > 0 {
+		r.lane.link.repay(a.borrowed)
+		if cap(a.wanted) > keptExtents {
+			a.wanted = nil
+		}
 	}
 	if a.cancel != nil {
 		a.cancel()
 	}
 	*a = answer{wanted: a.wanted}
-	r.serving &^= 1 << id
+	r.serving--
 }
 
 // answerRead sends the bytes and returns true, or arranges for the slot to be answered again.
-func (r *responder) answerRead(id uint8, head []byte) bool {
-	l, a := r.lane, &r.answers[id]
+func (r *responder) answerRead(id uint16, head []byte) bool {
+	l, a := r.lane, r.slot(id)
 	staged, err := r.resolve(&l.out.source, a.wanted, false)
 	if staged != nil {
-		a.loaded = staging.Get()
-		source, into := l.out.source.Take(), [][]byte{a.loaded[:a.size]}
-		ctx := r.contextOf(id)
-		l.link.workers.Go(func() {
-			err := source.Load(ctx, into, errShareEnded)
-			if err != nil && ctx.Err() == nil {
-				staged.loadFailure.CompareAndSwap(nil, &err)
-			}
-			r.replyLater(id, err)
-		})
+		r.load(id, staged)
 		return false
 	}
 	if err == nil {
@@ -327,17 +403,38 @@ func (r *responder) answerRead(id uint8, head []byte) bool {
 	return false
 }
 
+// load reads a chunk from a store on a worker, and then has its slot answered again.
+func (r *responder) load(id uint16, staged *Share) {
+	l, size := r.lane, r.slot(id).size
+	source, ctx, turn := l.out.source.Take(), r.contextOf(id), r.turnFor(id, storeUse{staged.descriptor.ID, false})
+	l.link.workers.Go(func() {
+		if !turn.acquire(l.link.ctx.Done()) {
+			return
+		}
+		buffer := staging.Get()
+		err := source.Load(ctx, [][]byte{buffer[:size]}, errShareEnded)
+		if err != nil && ctx.Err() == nil {
+			staged.loadFailure.CompareAndSwap(nil, &err)
+		}
+		l.out.later(func() {
+			a := r.slot(id)
+			a.loaded, a.turn, a.err = buffer, turn, err
+			r.replies.push(id)
+		})
+	})
+}
+
 // cancel ends the work for a slot. It ignores a cancel that has crossed its reply.
-func (r *responder) cancel(id uint8) {
-	if r.serving&(1<<id) != 0 {
+func (r *responder) cancel(id uint16) {
+	if r.slot(id).inUse {
 		r.contextOf(id)
-		r.answers[id].cancel()
+		r.slot(id).cancel()
 	}
 }
 
 // contextOf returns the context of the work for a slot, which ends with a cancel or with the link.
-func (r *responder) contextOf(id uint8) context.Context {
-	a := &r.answers[id]
+func (r *responder) contextOf(id uint16) context.Context {
+	a := r.slot(id)
 	if a.ctx == nil {
 		a.ctx, a.cancel = context.WithCancel(r.lane.link.ctx)
 	}
@@ -346,13 +443,16 @@ func (r *responder) contextOf(id uint8) context.Context {
 
 // beginDelegated takes a write that this agent is to make, from a share of the writer's. Objects are written so,
 // because an upload needs to know where a write ends. So is mapped GPU memory, so that nobody writes through a mapping.
-func (r *responder) beginDelegated(id uint8, rest []byte) error {
+func (r *responder) beginDelegated(id uint16, rest []byte) error {
+	if !isReserved(id) {
+		return wire.Violation("a delegated write in slot %d, which is not reserved", id)
+	}
 	d, err := wire.ParseDelegation(rest)
 	if err != nil {
 		return err
 	}
 	l, ctx := r.lane, r.contextOf(id)
-	r.answers[id].op = servedOp{wire.OpWrite, d.Into.Len}
+	r.slot(id).op = servedOp{wire.OpWrite, d.Into.Len}
 	source := wire.Descriptor{ID: d.Source, Size: d.Into.Len, Readable: true}
 	if d.Scatter == nil {
 		source.Staged = d.SourceStaged

@@ -29,7 +29,7 @@ const (
 	// postedPerCopied is about how many bytes can be posted in the time that it takes to copy one.
 	postedPerCopied = 8
 	// zeroCopySlots are set aside for a handler's sends.
-	zeroCopySlots uint64 = (1<<(wire.Slots/2) - 1) << (wire.Slots / 2)
+	zeroCopySlots uint64 = (1<<(wire.ReservedSlots/2) - 1) << (wire.ReservedSlots / 2)
 )
 
 // Why a chunk went as a frame, beside the planner's reasons.
@@ -51,7 +51,7 @@ var errStuckNIC = errors.New("it kept memory that had to be given back")
 type rmaQueue struct {
 	lane  *lane
 	queue transport.RMAQueue // or nil
-	ops   *[wire.Slots]postedOp
+	ops   *[wire.ReservedSlots]postedOp
 	full  bool
 
 	// Sets of slots.
@@ -77,7 +77,7 @@ type postedOp struct {
 }
 
 func (q *rmaQueue) open(queue transport.RMAQueue) {
-	q.queue, q.ops = queue, new([wire.Slots]postedOp)
+	q.queue, q.ops = queue, new([wire.ReservedSlots]postedOp)
 	q.stuckTimer = time.AfterFunc(time.Hour, func() {
 		q.stuckCheckDue.Store(true)
 		q.lane.progress()
@@ -153,13 +153,13 @@ func (q *rmaQueue) post(c *chunk) (whyNot *error) {
 	if !batch.Write && r.plan.StagedHere {
 		op.flushes = flushesFor(source.Extents)
 	}
-	q.full = q.queue.Post(c.id)
+	q.full = q.queue.Post(uint8(c.id))
 	q.countPosted(c.id, c.size)
 	return nil
 }
 
 // checkKeys returns why the remote extents' keys cannot be used, or nil.
-func (q *rmaQueue) checkKeys(id uint8, rail *nic.Rail) *error {
+func (q *rmaQueue) checkKeys(id uint16, rail *nic.Rail) *error {
 	var share *region.Region
 	epoch := q.lane.peer.epoch.Load()
 	for _, e := range q.remote {
@@ -185,14 +185,14 @@ func (q *rmaQueue) checkKeys(id uint8, rail *nic.Rail) *error {
 
 // revalidateKeys marks remote keys as usable again. NICs reuse keys, so after any queue reset those of a share that has
 // ended may be another's. A frame that succeeds shows that the share has been open since.
-func (q *rmaQueue) revalidateKeys(id uint8, status wire.Status) {
+func (q *rmaQueue) revalidateKeys(id uint16, status wire.Status) {
 	q.validating &^= 1 << id
 	if status != wire.StatusOK {
 		return
 	}
 	if r := q.lane.queue.ref(id); r != nil {
 		_, remote := r.plan.Sides()
-		sent := &q.lane.queue.slots[id].chunkRange
+		sent := &q.lane.queue.slot(id).chunkRange
 		q.remote = remote.AppendExtents(q.remote[:0], sent.off, int64(sent.size))
 		for _, e := range q.remote {
 			e.Region.KeysValidated.Store(q.ops[id].epoch)
@@ -207,17 +207,17 @@ func (q *rmaQueue) sendZeroCopy(head []byte, body [][]byte, size int, locals []u
 	if free == 0 || q.full || size < transport.MinZeroCopyBody || q.queue.Begin() == nil {
 		return false
 	}
-	id, f := uint8(bits.TrailingZeros64(free)), &q.lane.out.frame
+	id, f := uint16(bits.TrailingZeros64(free)), &q.lane.out.frame
 	q.ops[id].send = send
 	q.zeroCopy |= 1 << id
 	f.Head, f.Body, f.Size = head, body, size
-	q.full = q.queue.Send(id, f, locals)
+	q.full = q.queue.Send(uint8(id), f, locals)
 	f.Body = nil
 	q.countPosted(id, size)
 	return true
 }
 
-func (q *rmaQueue) countPosted(id uint8, size int) {
+func (q *rmaQueue) countPosted(id uint16, size int) {
 	q.posted |= 1 << id
 	q.lane.moved += frameCost + size/postedPerCopied
 	q.armStuckTimer()
@@ -225,9 +225,9 @@ func (q *rmaQueue) countPosted(id uint8, size int) {
 
 func isFine(pieces, size int) bool { return pieces > fewPieces && size < pieces*minPiece }
 
-func slotsIn(set uint64) iter.Seq[uint8] {
-	return func(yield func(uint8) bool) {
-		for set != 0 && yield(uint8(bits.TrailingZeros64(set))) {
+func slotsIn(set uint64) iter.Seq[uint16] {
+	return func(yield func(uint16) bool) {
+		for set != 0 && yield(uint16(bits.TrailingZeros64(set))) {
 			set &= set - 1
 		}
 	}
@@ -288,7 +288,7 @@ func flushesFor(extents []list.Extent) (flushes []*region.Registration) {
 }
 
 // flushLater passes a chunk that the NIC has read, with its reference and its guards, to a worker.
-func (q *rmaQueue) flushLater(id uint8) {
+func (q *rmaQueue) flushLater(id uint16) {
 	l, op := q.lane, q.ops[id]
 	q.ops[id] = postedOp{}
 	q.posted &^= 1 << id
@@ -339,10 +339,10 @@ func (op *postedOp) isAwaited() bool {
 
 // sendAgain sends a frame for a chunk that the NIC dropped, or frees its slot if its transfer has failed.
 func (q *rmaQueue) sendAgain() {
-	l, id := q.lane, uint8(bits.TrailingZeros64(q.resend))
+	l, id := q.lane, uint16(bits.TrailingZeros64(q.resend))
 	q.resend &^= 1 << id
 	if r := l.queue.ref(id); r != nil {
-		l.out.sendChunk(&chunk{request: r, id: id, again: true, chunkRange: l.queue.slots[id].chunkRange})
+		l.out.sendChunk(&chunk{request: r, id: id, again: true, chunkRange: l.queue.slot(id).chunkRange})
 	} else {
 		l.completeSlot(id, errRequestClosed)
 	}

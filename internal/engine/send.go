@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"sync/atomic"
 
@@ -22,7 +23,7 @@ const MaxBreaks = 8
 type send struct {
 	// These are guarded by the request's lock. Those from link on change only under the peer's too.
 	issued   int64 // bytes that lanes have claimed
-	gaps     []gap // in order. They do not count as issued, and go before the rest
+	gaps     []gap // they do not count as issued, and go before the rest
 	queued   int   // entries that are in lanes' queues
 	inFlight int   // chunks that have a slot
 	staging  int   // those of them that pass through a staging buffer
@@ -48,8 +49,15 @@ type send struct {
 	drainedAt                uint64 // how often the write fence must have lifted for the latest failure to be over
 }
 
-// A gap is a chunk that was in flight on a link that broke.
+// A gap is a chunk that was in flight on a link that broke, or that the peer had no room for.
 type gap struct{ off, size int64 }
+
+var errNoRoom = errors.New("the owner has no memory for a chunk in an unreserved slot")
+
+// giveBack is called under the request's lock.
+func (r *Request) giveBack(c chunkRange) {
+	r.gaps, r.issued = append(r.gaps, gap{c.off, int64(c.size)}), r.issued-int64(c.size)
+}
 
 // A writeFence keeps a failed write from arriving over a later one. While any that a failed transfer has abandoned is
 // unanswered, no write goes out. It covers the whole peer, since two shares may have the same bytes.
@@ -65,6 +73,12 @@ func (p *Peer) newRequest(k kind) *Request {
 
 func (r *Request) writes() bool {
 	return r.kind == kindWrite || (r.kind == kindQuery && r.query.op == wire.OpDelegate)
+}
+
+// waitsOnObjects reports whether the peer may wait on a network for the request's chunks. Those take only reserved slots,
+// and their time is not the link's.
+func (r *Request) waitsOnObjects() bool {
+	return r.plan.ObjectsThere || (r.kind == kindQuery && r.query.op == wire.OpDelegate)
 }
 
 // liftFence follows the reply to an abandoned write. Unlike the peer's other methods here, it takes the lock itself.
@@ -92,6 +106,7 @@ func (p *Peer) enqueue(r *Request, bulk bool, channel uint8, notification []byte
 		r.fallback.Store(why)
 	}
 	p.active.Push(&r.activeEntry, r)
+	p.activeCount++
 	r.notification, r.notifies = append(r.notification[:0], notification...), notification != nil
 	r.breaks, r.gaps, r.sequenceNumber, r.staging, r.notifyRefused = 0, nil, 0, 0, false
 	r.notifyPending = r.notifies
@@ -129,6 +144,18 @@ func (r *Request) unlockAndJoin() {
 	}
 }
 
+// rejoin offers a transfer to its lanes again, once it has a new gap. The caller holds a reference to it, and no lock.
+func (p *Peer) rejoin(r *Request) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	r.leaveQueues()
+	r.mu.Lock()
+	r.unlockAndJoin()
+	for _, l := range r.joined {
+		l.wake()
+	}
+}
+
 func (r *Request) leaveQueues() {
 	for i, l := range r.joined {
 		l.queue.leave(r, &r.entries[i])
@@ -154,6 +181,7 @@ func (p *Peer) detach(r *Request) {
 // dequeue ends a send. The caller holds the request's lock too.
 func (p *Peer) dequeue(r *Request) {
 	r.activeEntry.Leave()
+	p.activeCount--
 	r.link, r.joined = nil, nil
 	if r.hasSleeper {
 		r.hasSleeper = false

@@ -4,14 +4,16 @@ import (
 	"math/bits"
 	"sync"
 
+	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/queue"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
+// These limit the chunks in reserved slots. Only the window limits the others.
 const (
-	allSlots = 1<<wire.Slots - 1
+	allSlots = 1<<wire.ReservedSlots - 1
 	// bulkSlots leaves some of a lane's slots for small requests.
-	bulkSlots = wire.Slots * 3 / 4
+	bulkSlots = wire.ReservedSlots * 3 / 4
 	// Chunks that involve a store are bounded by number, for each transfer and for each lane, which bounds the staging
 	// buffers too. They do not count against MaxInFlight, so a slow store cannot use that up.
 	stagedDepth = 4
@@ -28,16 +30,34 @@ type sendQueue struct {
 	// failed are the transfers that a claim has found to have failed. It is the poller's.
 	failed []*Request
 
-	mu            sync.Mutex
-	small, bulk   transferQueue
-	slots         [wire.Slots]slot
+	mu           sync.Mutex
+	small, bulk  transferQueue
+	inFlight     int // chunks
+	bulkWentLast bool
+
+	// The reserved slots, and what is in them.
+	slots         [wire.ReservedSlots]slot
 	freeSlots     uint64
 	cancelPending uint64 // the slots whose work the peer is to be told to give up
 	bulkBytes     int
-	bulkWentLast  bool
 	stagedChunks  int
 	objectChunks  int
+
+	window         window
+	unreserved     []slot // only the poller adds to it
+	freeUnreserved []uint16
 }
+
+func isReserved(id uint16) bool { return id < wire.ReservedSlots }
+
+func (q *sendQueue) slot(id uint16) *slot {
+	if isReserved(id) {
+		return &q.slots[id]
+	}
+	return &q.unreserved[id-wire.ReservedSlots]
+}
+
+func (q *sendQueue) slotCount() uint16 { return uint16(wire.ReservedSlots + len(q.unreserved)) }
 
 // A slot remembers a chunk until its reply.
 type slot struct {
@@ -46,6 +66,11 @@ type slot struct {
 	abandoned bool
 	// loading marks a write that is still being read from its store, and will not leave if its transfer fails.
 	loading bool
+	// borrowed marks a read that has a staging buffer set aside from the budget.
+	borrowed bool
+	// unanswered is the poller's. It is set from when the frame leaves until its reply starts to arrive.
+	unanswered bool
+	departure  departure
 	chunkRange
 }
 
@@ -61,8 +86,9 @@ type chunkRange struct {
 
 // A chunk is a claim to send one frame. It comes with a reference to the request.
 type chunk struct {
-	request *Request
-	id      uint8
+	request    *Request
+	id         uint16
+	unreserved bool // it may not have a reserved slot
 	// startsNotification says that the frame does, and has used credit for it.
 	startsNotification bool
 	again              bool // a NIC has dropped it
@@ -165,8 +191,8 @@ func (q *sendQueue) claim(c *chunk) (backlog bool) {
 		p.mu.Lock()
 	}
 	q.mu.Lock()
-	if q.freeSlots != 0 {
-		q.choose(c, notifying)
+	if (q.freeSlots == 0 || !q.choose(c, notifying)) && q.window.hasRoom() {
+		q.chooseUnreserved(c, notifying)
 	}
 	backlog = !q.small.isEmpty() || !q.bulk.isEmpty()
 	q.mu.Unlock()
@@ -192,7 +218,16 @@ func (q *sendQueue) choose(c *chunk, notifying bool) bool {
 	if (notifying && q.chooseNotification(c)) || q.chooseData(&q.small, c, notifying) {
 		return true
 	}
-	return roomForBulk && (q.bulkBytes == 0 || bits.OnesCount64(q.freeSlots) > wire.Slots-bulkSlots) && q.chooseData(&q.bulk, c, notifying)
+	return roomForBulk && (q.bulkBytes == 0 || bits.OnesCount64(q.freeSlots) > wire.ReservedSlots-bulkSlots) && q.chooseData(&q.bulk, c, notifying)
+}
+
+func (q *sendQueue) chooseUnreserved(c *chunk, notifying bool) bool {
+	if len(q.freeUnreserved) == 0 && q.slotCount() == wire.Slots {
+		return false
+	}
+	c.unreserved = true
+	return (notifying && q.chooseNotification(c)) || q.chooseData(&q.small, c, notifying) ||
+		(!q.bulk.isEmpty() && !q.lane.throttled() && q.chooseData(&q.bulk, c, notifying))
 }
 
 // chooseData takes a chunk from the oldest transfer that can give one, which then goes to the back. It passes only
@@ -201,7 +236,7 @@ func (q *sendQueue) chooseData(from *transferQueue, c *chunk, notifying bool) bo
 	var heads [classes]*queue.Entry[*queueEntry]
 	n := 0
 	for used := from.used; used != 0; used &= used - 1 {
-		if head := from.byClass[bits.TrailingZeros16(used)].First(); head != nil && q.admitsClassOf(head.Value.request) {
+		if head := from.byClass[bits.TrailingZeros16(used)].First(); head != nil && q.admitsClassOf(head.Value.request, c.unreserved) {
 			heads[n] = head
 			n++
 		}
@@ -226,16 +261,27 @@ func (q *sendQueue) chooseData(from *transferQueue, c *chunk, notifying bool) bo
 	return false
 }
 
-func (q *sendQueue) admitsClassOf(r *Request) bool {
+func (q *sendQueue) admitsClassOf(r *Request, unreserved bool) bool {
 	l := q.lane
 	switch {
 	case r.writes() && l.peer.fence.abandoned.Load() > 0:
 		return false
 	case l.rma.takes(r):
 		return !l.rma.full
+	case unreserved:
+		return !r.waitsOnObjects() && (!r.plan.StagedHere || q.mayStageUnreserved(r))
 	default:
 		return !r.plan.HasStores() || q.hasStagingFor(r)
 	}
+}
+
+// mayStageUnreserved is for a transfer with a local store. A write needs its buffer only until it is sent, but a read
+// must have one whenever its reply comes.
+func (q *sendQueue) mayStageUnreserved(r *Request) bool {
+	if r.kind == kindWrite {
+		return q.lane.out.unreservedLoads < storeDepth
+	}
+	return q.lane.peer.agent.budget.Load() >= bufferCost
 }
 
 func (q *sendQueue) hasStagingFor(r *Request) bool {
@@ -256,8 +302,12 @@ func (q *sendQueue) takeData(from *transferQueue, e *queueEntry, c *chunk, notif
 		return false
 	}
 	staged := r.plan.HasStores() && !l.rma.takes(r)
-	mayStage := (r.plan.ObjectsThere || r.inFlight < stagedDepth) && q.hasStagingFor(r)
+	mayStage := c.unreserved || ((r.plan.ObjectsThere || r.inFlight < stagedDepth) && q.hasStagingFor(r))
 	if r.unacknowledged() || ((staged || r.staging > 0) && !mayStage) {
+		return false
+	}
+	borrows := c.unreserved && r.kind == kindRead && r.plan.StagedHere
+	if borrows && !l.link.borrow(bufferCost) {
 		return false
 	}
 
@@ -290,7 +340,7 @@ func (q *sendQueue) takeData(from *transferQueue, e *queueEntry, c *chunk, notif
 	} else {
 		r.queued--
 	}
-	q.occupy(r, c)
+	q.occupy(r, c).borrowed = borrows
 	return true
 }
 
@@ -339,28 +389,86 @@ func (q *sendQueue) takeNotification(r *Request, c *chunk) bool {
 }
 
 // occupy gives a chunk its slot and its reference. The caller holds the request's lock too.
-func (q *sendQueue) occupy(r *Request, c *chunk) {
-	if l := q.lane; l.link.hasExtraLanes {
+func (q *sendQueue) occupy(r *Request, c *chunk) *slot {
+	l := q.lane
+	if l.link.hasExtraLanes {
 		if l.takesSmall && r.size <= int64(l.link.SmallChunk) {
 			l.link.noticeSmall()
 		}
-		if q.freeSlots == allSlots {
+		if q.inFlight == 0 {
 			l.link.busyLanes.Add(1)
 		}
 	}
 	q.bulkWentLast = c.bulk
-	c.request, c.id = r, uint8(bits.TrailingZeros64(q.freeSlots))
-	q.freeSlots &^= 1 << c.id
-	q.slots[c.id] = slot{request: r, loading: c.staged && c.op == wire.OpWrite && r.plan.StagedHere, chunkRange: c.chunkRange}
-	q.account(&c.chunkRange, 1)
+	c.request, c.id = r, q.takeSlot(c.unreserved)
+	s := q.slot(c.id)
+	*s = slot{request: r, loading: c.staged && c.op == wire.OpWrite && r.plan.StagedHere, chunkRange: c.chunkRange}
+	if !c.unreserved {
+		q.account(&c.chunkRange, 1)
+	}
+	if l.link.GrowsWindow && !r.waitsOnObjects() {
+		s.departure = q.window.depart(&c.chunkRange, clock.Now())
+	}
 	r.inFlight++
 	if c.staged {
 		r.staging++
 	}
 	r.refs++
+	return s
 }
 
-// account adds a chunk to what the lane has in flight, or with a sign of -1 takes it away.
+func (q *sendQueue) takeSlot(unreserved bool) (id uint16) {
+	q.inFlight++
+	switch free := len(q.freeUnreserved); {
+	case !unreserved:
+		id = uint16(bits.TrailingZeros64(q.freeSlots))
+		q.freeSlots &^= 1 << id
+	case free > 0:
+		id, q.freeUnreserved = q.freeUnreserved[free-1], q.freeUnreserved[:free-1]
+	default:
+		id = q.slotCount()
+		q.unreserved = append(q.unreserved, slot{})
+	}
+	return id
+}
+
+// freeSlot undoes occupy on the queue's side.
+func (q *sendQueue) freeSlot(id uint16, err error) {
+	k, s := q.lane.link, q.slot(id)
+	s.request, s.abandoned = nil, false
+	if isReserved(id) {
+		q.freeSlots |= 1 << id
+		q.cancelPending &^= 1 << id
+		q.account(&s.chunkRange, -1)
+	} else {
+		q.freeUnreserved = append(q.freeUnreserved, id)
+	}
+	if s.borrowed {
+		k.repay(bufferCost)
+	}
+	switch {
+	case s.departure.cost == 0:
+	case err == nil:
+		q.window.deliver(s.departure, clock.Now())
+	default:
+		q.window.forget(s.departure)
+	}
+	q.inFlight--
+	if k.hasExtraLanes && q.inFlight == 0 {
+		k.busyLanes.Add(-1)
+	}
+}
+
+// trim is for the poller of a lane that has been idle.
+func (q *sendQueue) trim() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.inFlight == 0 {
+		q.unreserved, q.freeUnreserved = nil, nil
+	}
+}
+
+// account adds a chunk to what the reserved slots hold, or with a sign of -1 takes it away.
 func (q *sendQueue) account(c *chunkRange, sign int) {
 	if c.object {
 		q.objectChunks += sign
@@ -373,9 +481,9 @@ func (q *sendQueue) account(c *chunkRange, sign int) {
 }
 
 // ref returns a slot's request with a reference, or nil if its transfer has failed.
-func (q *sendQueue) ref(id uint8) *Request {
+func (q *sendQueue) ref(id uint16) *Request {
 	q.mu.Lock()
-	r := q.slots[id].request
+	r := q.slot(id).request
 	if r == nil {
 		q.mu.Unlock()
 		return nil
@@ -384,7 +492,7 @@ func (q *sendQueue) ref(id uint8) *Request {
 	r.failIfCancelled()
 	failed := r.err != nil
 	if !failed {
-		q.slots[id].loading = false
+		q.slot(id).loading = false
 		r.refs++
 	}
 	q.mu.Unlock()
@@ -410,21 +518,15 @@ func (q *sendQueue) restage(c *chunk) {
 
 // complete frees a slot whose chunk is in place, or has failed with err and can no longer arrive. It
 // reports whether it woke a parked goroutine.
-func (q *sendQueue) complete(id uint8, err error) (woke bool) {
+func (q *sendQueue) complete(id uint16, err error) (woke bool) {
 	l := q.lane
 	q.mu.Lock()
-	s := q.slots[id]
-	q.slots[id].request, q.slots[id].abandoned = nil, false
-	q.freeSlots |= 1 << id
-	q.cancelPending &^= 1 << id
-	q.account(&s.chunkRange, -1)
-	if l.link.hasExtraLanes && q.freeSlots == allSlots {
-		l.link.busyLanes.Add(-1)
-	}
-	r := s.request
+	s := q.slot(id)
+	r, abandoned, sent := s.request, s.abandoned, s.chunkRange
+	q.freeSlot(id, err)
 	if r == nil {
 		q.mu.Unlock()
-		if s.abandoned {
+		if abandoned {
 			l.peer.liftFence(l.link)
 		}
 		return false
@@ -432,19 +534,22 @@ func (q *sendQueue) complete(id uint8, err error) (woke bool) {
 	r.mu.Lock()
 	q.mu.Unlock()
 	r.inFlight--
-	if s.staged {
+	if sent.staged {
 		r.staging--
 		if l.extra && r.issued < r.size {
 			l.link.lanesFor(true)[0].wake() // this lane may be throttled, and the transfer may have no chunk on any other
 		}
 	}
-	if err != nil {
+	if err == errNoRoom { //nolint:errorlint // it is never wrapped
+		r.giveBack(sent)
+		return r.unlock()
+	} else if err != nil {
 		r.fail(err)
 		return r.unlock()
 	}
 	r.breaks = 0
-	if s.op != wire.OpNotify {
-		r.completed += int64(s.size)
+	if sent.op != wire.OpNotify {
+		r.completed += int64(sent.size)
 	}
 	if r.notifyRefused && r.completed == r.size {
 		r.fail(errNotificationRefused)
@@ -456,6 +561,20 @@ func (q *sendQueue) complete(id uint8, err error) (woke bool) {
 	return r.unlock()
 }
 
+// refuse frees a slot whose chunk the peer has had no room for, and queues the chunk again. It is the poller's.
+func (q *sendQueue) refuse(id uint16) {
+	l := q.lane
+	q.mu.Lock()
+	q.window.backOff(clock.Now())
+	q.mu.Unlock()
+	r := q.ref(id)
+	l.completeSlot(id, errNoRoom)
+	if r != nil {
+		l.peer.rejoin(r)
+		l.unref(r, nil)
+	}
+}
+
 // abandon takes a failed transfer out of the slots, and raises the fence for its writes. The caller holds the peer's lock.
 func (q *sendQueue) abandon(r *Request) {
 	p := q.lane.peer
@@ -463,8 +582,8 @@ func (q *sendQueue) abandon(r *Request) {
 	defer q.mu.Unlock()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for id := 0; id < wire.Slots && r.inFlight > 0; id++ {
-		s := &q.slots[id]
+	for id := uint16(0); id < q.slotCount() && r.inFlight > 0; id++ {
+		s := q.slot(id)
 		if s.request != r {
 			continue
 		}
@@ -487,13 +606,13 @@ func (q *sendQueue) abandon(r *Request) {
 	}
 }
 
-// nextCancel returns the bit of a slot for which a cancel is due, or zero. Completing a slot clears its bit, so it
-// cannot have been used again.
-func (q *sendQueue) nextCancel() uint64 {
+// nextCancel returns a reserved slot for which a cancel is due, or else an unreserved one. Completing a slot clears its
+// bit, so it cannot have been used again.
+func (q *sendQueue) nextCancel() uint16 {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	lowest := q.cancelPending & -q.cancelPending
-	q.cancelPending &^= lowest
+	lowest := uint16(bits.TrailingZeros64(q.cancelPending))
+	q.cancelPending &^= 1 << lowest
 	if q.cancelPending != 0 {
 		q.lane.out.control.Or(controlCancel)
 	}
@@ -504,11 +623,11 @@ func (q *sendQueue) nextCancel() uint64 {
 func (q *sendQueue) rewind() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for id := range q.slots {
-		s := &q.slots[id]
+	for id := range q.slotCount() {
+		s := q.slot(id)
 		if r := s.request; r != nil && s.op != wire.OpNotify {
 			r.mu.Lock()
-			r.gaps, r.issued = append(r.gaps, gap{s.off, int64(s.size)}), r.issued-int64(s.size)
+			r.giveBack(s.chunkRange)
 			r.mu.Unlock()
 		}
 		s.request = nil

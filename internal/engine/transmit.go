@@ -3,6 +3,8 @@ package engine
 import (
 	"errors"
 	"math/bits"
+	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
@@ -26,17 +28,22 @@ const (
 
 // A transmitter is the sending half of a lane. It is the poller's, but for queueControl and later.
 type transmitter struct {
-	lane     *lane
-	control  atomic.Uint32
-	finished chan func()
+	lane    *lane
+	control atomic.Uint32
+	// finished is what workers have left for the poller.
+	finished struct {
+		sync.Mutex
+		calls []func()
+	}
 
 	mayClaim    bool // the send queue may have a chunk
 	backlog     bool // at the latest claim, some transfer was still queued
 	blocked     bool // the latest transmit ran out of room
 	repliesTurn bool
 
-	// The slots that have been sent and not yet answered, and those of them that are bulk.
-	unanswered, unansweredBulk uint64
+	// How many slots have been sent and not yet answered, and how many of those are bulk.
+	unanswered, unansweredBulk int
+	unreservedLoads            int // writes in unreserved slots that are being read from a store, or wait to be sent
 
 	frame   transport.Frame
 	onePart [1][]byte
@@ -165,7 +172,7 @@ func (t *transmitter) sendChunk(c *chunk) {
 	l.unref(r, nil)
 }
 
-func (t *transmitter) failUnsent(id uint8, err error) {
+func (t *transmitter) failUnsent(id uint16, err error) {
 	t.lane.rma.validating &^= 1 << id
 	t.lane.completeSlot(id, err)
 }
@@ -215,11 +222,18 @@ func (t *transmitter) sendData(header wire.Header, c *chunk) (handled bool, err 
 // stageWrite reads a chunk from a store on a worker, and then has the poller send it.
 func (t *transmitter) stageWrite(c chunk, head []byte, source *view.View) {
 	l := t.lane
+	if c.unreserved {
+		t.unreservedLoads++
+	}
 	l.link.workers.Go(func() {
 		buffer := staging.Get()
 		c.request.unref(source.Load(l.link.ctx, [][]byte{buffer[:c.size]}, errRegionClosed))
 		t.later(func() {
 			defer staging.Put(buffer)
+			if c.unreserved {
+				t.unreservedLoads--
+				t.mayClaim = t.mayClaim || t.backlog
+			}
 			r := l.queue.ref(c.id)
 			if r == nil { // the transfer has failed, perhaps in this very load, and keeps its cause
 				t.failUnsent(c.id, errRequestClosed)
@@ -232,11 +246,28 @@ func (t *transmitter) stageWrite(c chunk, head []byte, source *view.View) {
 	})
 }
 
-func (t *transmitter) awaitReply(id uint8) {
-	t.unanswered |= 1 << id
-	if t.lane.queue.slots[id].bulk {
-		t.unansweredBulk |= 1 << id
+func (t *transmitter) awaitReply(id uint16) {
+	s := t.lane.queue.slot(id)
+	s.unanswered = true
+	t.unanswered++
+	if s.bulk {
+		t.unansweredBulk++
 	}
+}
+
+// takeReply returns what was sent in a slot, or false if no reply is due for it.
+func (t *transmitter) takeReply(id uint16) (sent chunkRange, ok bool) {
+	q := &t.lane.queue
+	if id >= q.slotCount() || !q.slot(id).unanswered {
+		return sent, false
+	}
+	s := q.slot(id)
+	s.unanswered = false
+	t.unanswered--
+	if s.bulk {
+		t.unansweredBulk--
+	}
+	return s.chunkRange, true
 }
 
 func (t *transmitter) queueControl(bits uint32) {
@@ -244,11 +275,28 @@ func (t *transmitter) queueControl(bits uint32) {
 	t.lane.wake()
 }
 
-// later has the poller call f, with room for one frame. A worker calls it once for its slot, so the
-// channel is never full.
+// later has the poller call f, with room for one frame.
 func (t *transmitter) later(f func()) {
-	t.finished <- f
+	t.finished.Lock()
+	t.finished.calls = append(t.finished.calls, f)
+	t.finished.Unlock()
 	t.queueControl(controlFinish)
+}
+
+// nextFinished returns the oldest of those calls, or nil.
+func (t *transmitter) nextFinished() (f func()) {
+	t.finished.Lock()
+	defer t.finished.Unlock()
+	calls := t.finished.calls
+	if len(calls) == 0 {
+		return nil
+	}
+	if len(calls) > 1 {
+		t.control.Or(controlFinish)
+	}
+	f = calls[0]
+	t.finished.calls = slices.Delete(calls, 0, 1)
+	return f
 }
 
 // sendControl sends at most one frame.
@@ -267,13 +315,12 @@ func (t *transmitter) sendControl() {
 		l.trimIfIdle()
 		t.send(l.link.nextPing().Append(t.newHead(wire.Header{Op: wire.OpPing})))
 	case controlCancel:
-		if slot := l.queue.nextCancel(); t.unanswered&slot != 0 {
-			t.send(t.newHead(wire.Header{Op: wire.OpCancel, Slot: uint8(bits.TrailingZeros64(slot))}))
+		if id := l.queue.nextCancel(); isReserved(id) && l.queue.slot(id).unanswered {
+			t.send(t.newHead(wire.Header{Op: wire.OpCancel, Slot: id}))
 		}
 	case controlFinish:
-		if len(t.finished) > 0 {
-			t.control.Or(controlFinish) // there may be more
-			(<-t.finished)()
+		if finish := t.nextFinished(); finish != nil {
+			finish()
 		}
 	default:
 		channel := uint8(index)

@@ -39,7 +39,7 @@ func TestAPeerThatCorruptsARingIsDroppedAlone(t *testing.T) {
 		{"consumed count", "cannot be true", func(p *rawPeer) {
 			copy(p.ring("rx")[consumedAt:], littleEndian(1<<20))
 			for id := range uint8(8) { // the count is read when the ring seems full
-				p.send(largestRead(id, readOnlyID))
+				p.send(largestRead(uint16(id), readOnlyID))
 			}
 		}},
 	})
@@ -51,7 +51,7 @@ func TestNoiseOverBothRingsDuringATransferHarmsNobodyElse(t *testing.T) {
 		p := s.handshake(t).link()
 		noise := Noise(seed, len(p.ring("tx")))
 		s.undisturbedBy(t, func() {
-			for id := range uint8(3) {
+			for id := range uint16(3) {
 				p.send(largestRead(id, readOnlyID), largestRead(8+id, readOnlyStoreID),
 					frameOf(wire.Header{Op: wire.OpWrite, Slot: 16 + id}, wire.MaxBody, extentsOf(writeOnlyID, 0, zoneSize, wire.MaxBody/zoneSize)))
 			}

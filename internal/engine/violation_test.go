@@ -51,7 +51,8 @@ func readOfGroup(length, count uint32) rawFrame {
 var frameViolations = []violation{
 	{"unknown operation", "operation 99", sends(frameOf(wire.Header{Op: 99}, 0))},
 	{"junk in a frame", "in slot", sends(rawFrame{head: Noise(1, 100), size: 100})},
-	{"slot too high", "slot 64", sends(readFrame(wire.Slots, readOnlyID, 0, 8))},
+	{"delegated write in an unreserved slot", "slot 64, which is not reserved", sends(frameOf(wire.Header{Op: wire.OpDelegate, Slot: wire.ReservedSlots}, 0))},
+	{"reply to an unreserved slot", "slot 4095, which was not sent", sends(replyFrame(wire.Slots-1, wire.StatusNoRoom, 0))},
 	{"channel too high", "channel 4", sends(notifyFrame(0, wire.Channels, 0, 0))},
 	{"ping with a body", "with a body", sends(frameOf(wire.Header{Op: wire.OpPing}, 1))},
 
@@ -80,7 +81,7 @@ var frameViolations = []violation{
 	{"channel never opened", "on credit of 0", sends(notifyFrame(0, 1, 0, 0))},
 	{"notification beyond credit", "a notification of 1 bytes on credit of 0", func(p *rawPeer) {
 		const fragments = wire.MaxNotification / wire.MaxBody
-		for id := range uint8(2 * fragments) {
+		for id := range uint16(2 * fragments) {
 			if id%fragments == 0 {
 				p.send(notifyFrame(id, 0, wire.MaxNotification, wire.MaxBody))
 			} else {
@@ -163,17 +164,17 @@ func TestAPeerThatFallsSilentIsDroppedAlone(t *testing.T) {
 func TestAPeerThatNeverReadsCostsBoundedMemory(t *testing.T) {
 	onRealTransports(t, func(t *testing.T, over transport.Transport) {
 		s := newFixture(t, over, Patience)
-		// Memory is sent from where it lies. A store takes at most one buffer for each slot.
-		const slack = 16 << 20
-		for key, limit := range map[uint64]uint64{readOnlyID: slack, readOnlyStoreID: slack + wire.Slots*wire.MaxBody} {
+		// Memory is sent from where it lies. A store takes one buffer for each reserved slot, and a few for all the others.
+		const slack, slots = 16 << 20, 4 * wire.ReservedSlots
+		for key, limit := range map[uint64]uint64{readOnlyID: slack, readOnlyStoreID: slack + (wire.ReservedSlots+storeDepth)*wire.MaxBody} {
 			p := s.handshake(t).link()
 			allocated := AllocatedBy(func() {
-				for id := range uint8(wire.Slots) {
+				for id := range uint16(slots) {
 					p.send(largestRead(id, key))
 				}
 				s.undisturbedBy(t, func() { WantPending(t, p.seen.Done(), "a peer that is only slow") })
 				// It can ask for no more without using a slot again.
-				for id := range uint8(wire.Slots) {
+				for id := range uint16(slots) {
 					p.send(largestRead(id, key))
 				}
 				p.wantDropped("still in use")

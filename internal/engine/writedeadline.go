@@ -73,13 +73,17 @@ func (w *writeDeadline) revoke() {
 	}
 }
 
+func (k *link) isLate() bool {
+	return k.Resumable && clock.Now()-k.began-time.Duration(k.echoed.Load()) > k.timeout
+}
+
 // mayApply reports whether the peer's writes and notifications may take effect now. If not, it ends the lane.
 func (l *lane) mayApply() bool {
 	switch k := l.link; {
 	case k.revoker != nil && k.revoker.Revoked():
 		l.peer.lose(errGivenUp)
 		l.end(nil)
-	case k.Resumable && clock.Now()-k.began-time.Duration(k.echoed.Load()) > k.timeout:
+	case k.isLate():
 		l.end(errLateWrite)
 	default:
 		return true

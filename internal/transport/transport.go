@@ -91,6 +91,8 @@ type Attributes struct {
 	Overlap int
 	// MaxInFlight is the bytes of large transfers to keep in flight on each lane.
 	MaxInFlight int
+	// GrowsWindow says that the round trip may be long, so that the engine should measure it and keep more in flight if need be.
+	GrowsWindow bool
 	// Resumable says that the link can break while the peer lives, so that it is worth a redial.
 	Resumable bool
 	// SolicitedWakeups says that the lanes can sleep through frames that are not urgent.

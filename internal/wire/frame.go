@@ -17,7 +17,8 @@ const (
 	MaxHead         = 32 << 10  // bytes in a frame's head
 	MaxBody         = 512 << 10 // bytes in a frame's body
 	MaxExtents      = 1024      // in one frame
-	Slots           = 64        // unanswered requests on a lane, in each direction
+	Slots           = 4096      // unanswered requests on a lane, in each direction
+	ReservedSlots   = 64        // the lowest of those, for which the receiver always has memory
 	Channels        = 4         // notification queues, each with its own credit
 	MaxNotification = 4 << 20   // bytes in a notification
 	MaxPiggyback    = 1024      // bytes in a notification that is piggybacked in the head of a write
@@ -62,7 +63,7 @@ const (
 // A Header starts the head of every frame.
 type Header struct {
 	Op      Op
-	Slot    uint8
+	Slot    uint16
 	Channel uint8
 	Flags   Flags
 	Arg     uint32
@@ -73,7 +74,7 @@ const HeaderSize = 8
 
 // Append encodes the header.
 func (h Header) Append(b []byte) []byte {
-	return le.AppendUint64(b, uint64(h.Op)|uint64(h.Slot)<<8|uint64(h.Channel)<<16|uint64(h.Flags)<<24|uint64(h.Arg)<<32)
+	return le.AppendUint64(b, uint64(h.Op)|uint64(h.Flags)<<8|uint64(h.Slot)<<16|uint64(h.Channel)<<28|uint64(h.Arg)<<32)
 }
 
 // ParseHeader splits a frame's head into its header and the rest.
@@ -81,8 +82,8 @@ func ParseHeader(head []byte) (h Header, rest []byte, err error) {
 	if len(head) < HeaderSize {
 		return h, nil, Violation("a head of %d bytes", len(head))
 	}
-	h = Header{Op(head[0]), head[1], head[2], Flags(head[3]), le.Uint32(head[4:])}
-	if h.Op < OpWrite || h.Op > OpMessage || h.Slot >= Slots || h.Channel >= Channels {
+	h = Header{Op: Op(head[0]), Flags: Flags(head[1]), Slot: le.Uint16(head[2:]) % Slots, Channel: head[3] >> 4, Arg: le.Uint32(head[4:])}
+	if h.Op < OpWrite || h.Op > OpMessage || h.Channel >= Channels {
 		return h, nil, Violation("operation %d in slot %d on channel %d", h.Op, h.Slot, h.Channel)
 	}
 	return h, head[HeaderSize:], nil
@@ -94,40 +95,6 @@ func CheckFrame(head, body uint32) error {
 		return Violation("a frame with a head of %d bytes and a body of %d", head, body)
 	}
 	return nil
-}
-
-// Receipts say what has become of a session's notifications on one channel, which are numbered from 1.
-type Receipts struct {
-	Started uint64 // how many have started to arrive
-	// Delivered has a bit for each of the latest, from the lowest. No more than Slots can be unanswered.
-	Delivered uint64
-}
-
-// Start counts a notification.
-func (r *Receipts) Start() { r.Started, r.Delivered = r.Started+1, r.Delivered<<1 }
-
-// Unstart undoes Start.
-func (r *Receipts) Unstart() { r.Started, r.Delivered = r.Started-1, r.Delivered>>1 }
-
-// Deliver marks the latest notification.
-func (r *Receipts) Deliver() { r.Delivered |= 1 }
-
-// HasDelivered is for a notification that has started.
-func (r Receipts) HasDelivered(notification uint64) bool {
-	return r.Delivered>>(r.Started-notification)&1 != 0
-}
-
-// Append encodes the rest of an OpCredit.
-func (r Receipts) Append(b []byte) []byte {
-	return le.AppendUint64(le.AppendUint64(b, r.Started), r.Delivered)
-}
-
-// ParseReceipts undoes Append.
-func ParseReceipts(b []byte) (Receipts, error) {
-	if len(b) < 16 {
-		return Receipts{}, Violation("receipts of %d bytes", len(b))
-	}
-	return Receipts{le.Uint64(b), le.Uint64(b[8:])}, nil
 }
 
 // A Ping is a sign of life. Its stamp is the age of the link on the sender's clock, and its echo the latest stamp that

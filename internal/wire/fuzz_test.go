@@ -123,12 +123,12 @@ func receives[M any](t *testing.T, b []byte) {
 }
 
 func FuzzHeader(f *testing.F) {
-	for _, h := range []Header{{OpWrite, Slots - 1, Channels - 1, 0xff, 9}, {Op: OpMessage}, {}, {Op: OpMessage + 1}, {Op: OpRead, Slot: Slots}, {Op: OpNotify, Channel: Channels}} {
+	for _, h := range []Header{{OpWrite, Slots - 1, Channels - 1, 0xff, 9}, {Op: OpMessage}, {}, {Op: OpMessage + 1}, {Op: OpNotify, Channel: Channels}} {
 		seed(f, h.Append(nil))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
 		h, rest, err := ParseHeader(b)
-		if valid := len(b) >= 8 && b[0] >= 1 && Op(b[0]) <= OpMessage && b[1] < Slots && b[2] < Channels; refused(t, err) == valid {
+		if valid := len(b) >= 8 && b[0] >= 1 && Op(b[0]) <= OpMessage && b[3]>>4 < Channels; refused(t, err) == valid {
 			t.Fatalf("got %+v and error %v", h, err)
 		} else if valid {
 			WantBytes(t, append(h.Append(nil), rest...), b)
@@ -289,15 +289,40 @@ func FuzzReport(f *testing.F) {
 	})
 }
 
-func FuzzReceiptsAndPing(f *testing.F) {
-	seed(f, Receipts{1, math.MaxUint64}.Append(nil), Ping{1, -1}.Append(nil))
+func FuzzReceipts(f *testing.F) {
+	seed(f, Receipts{Started: 1}.Append(nil), Receipts{math.MaxUint64, []uint64{math.MaxUint64 - Slots + 1, math.MaxUint64}}.Append(nil))
 	f.Fuzz(func(t *testing.T, b []byte) {
-		receipts, err := ParseReceipts(b)
-		ping, pingErr := ParsePing(b)
-		if valid := len(b) >= 16; refused(t, err) == valid || refused(t, pingErr) == valid {
-			t.Fatalf("got errors %v and %v", err, pingErr)
+		if receipts, err := ParseReceipts(b); !refused(t, err) {
+			WantBytes(t, receipts.Append(nil), b)
+		}
+	})
+}
+
+func TestReceiptsRememberARefusalForAsLongAsItCanBeUnanswered(t *testing.T) {
+	var r Receipts
+	for r.Started = 1; r.Started < 3*Slots; r.Started++ {
+		if r.Started%2 == 1 {
+			r.Refuse()
+		}
+	}
+	parsed := Must(ParseReceipts(r.Append(nil)))
+	for n := r.Started - Slots + 1; n <= r.Started; n++ {
+		if parsed.HasDelivered(n) != (n%2 == 0) {
+			t.Fatalf("notification %d of %d is reported wrongly", n, r.Started)
+		}
+	}
+	if len(r.Refused) > Slots/2 {
+		t.Fatalf("%d refusals are kept", len(r.Refused))
+	}
+}
+
+func FuzzPing(f *testing.F) {
+	seed(f, Ping{1, -1}.Append(nil))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		ping, err := ParsePing(b)
+		if valid := len(b) >= 16; refused(t, err) == valid {
+			t.Fatalf("got the error %v", err)
 		} else if valid {
-			WantBytes(t, receipts.Append(nil), b[:16])
 			WantBytes(t, ping.Append(nil), b[:16])
 		}
 	})

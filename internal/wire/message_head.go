@@ -86,7 +86,7 @@ func (m *Message) IsNumbered() bool {
 
 // Header returns the header that Append follows.
 func (m *Message) Header() Header {
-	return Header{Op: OpMessage, Slot: uint8(m.Kind), Channel: uint8(m.Class), Arg: m.Acked}
+	return Header{Op: OpMessage, Slot: uint16(m.Kind), Channel: uint8(m.Class), Arg: m.Acked}
 }
 
 // Append encodes the rest of the head.

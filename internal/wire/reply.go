@@ -16,6 +16,8 @@ type Status uint32
 const (
 	StatusOK Status = iota
 	StatusFailed
+	// StatusNoRoom answers a request in an unreserved slot for which the receiver has no memory. It has had no effect.
+	StatusNoRoom Status = 9
 )
 
 var statusKinds = [...]error{2: errs.ErrRevoked, 3: errs.ErrDenied, 4: errs.ErrRange, 5: errs.ErrNotFound, 6: errs.ErrLimit, 7: errs.ErrBusy, 8: ErrUnmapped}

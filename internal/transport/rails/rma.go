@@ -36,7 +36,7 @@ type rmaQueue struct {
 	completions transport.Completions
 	backlog     backlog
 	posted      uint64             // the slots that the NIC has
-	outstanding [wire.Slots]uint32 // for each of those, the posts that have not completed
+	outstanding [wire.ReservedSlots]uint32 // for each of those, the posts that have not completed
 	generation
 }
 

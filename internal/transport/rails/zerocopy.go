@@ -29,7 +29,7 @@ type zeroCopyRecord struct {
 }
 
 type zeroCopyRecords struct {
-	bySlot   [wire.Slots]*zeroCopyRecord
+	bySlot   [wire.ReservedSlots]*zeroCopyRecord
 	unposted queue.Of[*zeroCopyRecord]
 	// While any dropped slots have not drained, the ring is not reused from staleAt on.
 	undrained uint64

@@ -19,7 +19,7 @@ import (
 // maxLanes is the most connections that either side will agree to.
 const maxLanes = 9
 
-var attributes = transport.Attributes{Path: "tcp", SmallChunk: 512 << 10, Chunk: 512 << 10, MaxInFlight: 4 << 20, Resumable: true}
+var attributes = transport.Attributes{Path: "tcp", SmallChunk: 512 << 10, Chunk: 512 << 10, MaxInFlight: 4 << 20, GrowsWindow: true, Resumable: true}
 
 // Transport is the TCP transport.
 type Transport struct{}

@@ -37,6 +37,7 @@ type inbox struct {
 	queued      int // the cost of all the notifications
 	waiting     int
 	ready       chan struct{}
+	watcher     Watcher // or nil
 
 	delivered atomic.Uint64 // how many notifications have ever been queued
 
@@ -118,6 +119,7 @@ func (q *inbox) deliver(n *Notification, by *lane, c *creditState) (woke, return
 	}
 	q.last, q.latest = n, by
 	q.delivered.Add(1)
+	tellReady(&q.watcher)
 	q.queued += wire.NotificationCost(len(n.Data))
 	return q.wakeOne(), !q.everTaken && !c.sentUnread
 }

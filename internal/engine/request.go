@@ -69,6 +69,7 @@ type Request struct {
 	leftBehind error              // in a store, by its failure
 
 	waiters       completion.Waiters[error]
+	watcher       Watcher     // or nil
 	stopAfterFunc func() bool // of the context, while there is a Done channel
 	// hasSleeper says that someone sleeps on the transfer, so that every reply must wake its lane.
 	hasSleeper bool
@@ -331,6 +332,7 @@ func (r *Request) finish() (woke bool) {
 		r.stopAfterFunc()
 		r.stopAfterFunc = nil
 	}
+	tellReady(&r.watcher)
 	return r.waiters.Signal(r.err)
 }
 

@@ -354,7 +354,7 @@ var guards = []guard{
 	},
 	{
 		2, "a write in a socket is not applied after the loss", e2e, "AWriteThatWasHeldUp",
-		"internal/engine/writedeadline.go", "case k.Resumable && ", "case false && ",
+		"internal/engine/writedeadline.go", "case k.isLate():", "case false:",
 	},
 	{
 		5, "a group's frames are sent again after a reset", groups, "MessagesArriveOnceAndInOrderThroughResets",
@@ -542,6 +542,18 @@ var guards = []guard{
 	{
 		8, "the owner checks write access", engine, "TheOwnerEnforces",
 		"internal/engine/respond.go", "write && !s.descriptor.Writable", "false",
+	},
+	{
+		8, "an owner keeps to its budget", engine, "StoresUnderAWideWindow/write_to_a_store",
+		"internal/engine/window.go", "left.Add(-size) < 0", "left.Add(-size) < -1<<40",
+	},
+	{
+		8, "a peer that never reads has few chunks loaded", engine, "APeerThatNeverReads",
+		"internal/engine/respond.go", "make(semaphore, storeDepth)", "make(semaphore, wire.Slots)",
+	},
+	{
+		1, "a chunk that the owner had no room for is sent again", engine, "StoresUnderAWideWindow/write_to_a_store",
+		"internal/engine/sendqueue.go", "r.giveBack(sent)", "",
 	},
 	{
 		8, "the owner checks read access", engine, "TheOwnerEnforces",

@@ -8,7 +8,6 @@ package transport
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
@@ -50,16 +49,6 @@ type Setup interface {
 	// WantsBulkLanes reports whether the acceptor has a use for bulk lanes.
 	WantsBulkLanes() bool
 }
-
-// An Underlay is the connection below a stream's TLS. After the handshake a transport may replace Records, to make
-// the system calls itself.
-type Underlay struct {
-	net.Conn
-	Records io.ReadWriter
-}
-
-func (u *Underlay) Read(p []byte) (int, error)  { return u.Records.Read(p) }
-func (u *Underlay) Write(p []byte) (int, error) { return u.Records.Write(p) }
 
 // A Link is the lanes between two agents. The first is for messages and small transfers. Large
 // transfers are striped over the others, the bulk lanes, or share the first if it is alone.

@@ -12,6 +12,7 @@ const (
 	tagged  = "./internal/group/tagged"
 	rails   = "./internal/transport/rails"
 	sockets = "./internal/transport/tcp"
+	records = "./internal/transport/tlsrecord"
 	memfds  = "./internal/mem/shared"
 )
 
@@ -510,6 +511,18 @@ var guards = []guard{
 	{
 		8, "the proofs cover the TLS session", "./internal/conn/handshake", "SomeoneInTheMiddle",
 		"internal/conn/handshake/handshake.go", "acceptorNonce, dialerNonce, binding))", "acceptorNonce, dialerNonce))",
+	},
+	{
+		8, "each direction has its own key", sockets, "EachDirectionOfEachConnection",
+		"internal/transport/tcp/tls.go", "ferry acceptor traffic", "ferry dialer traffic",
+	},
+	{
+		8, "each record has its own nonce", records, "OnlyTheNextRecordOpens",
+		"internal/transport/tlsrecord/tlsrecord.go", "binary.BigEndian.Uint64(low)^k.sequence", "binary.BigEndian.Uint64(low)",
+	},
+	{
+		8, "a key is replaced at its limit", records, "AKeyIsReplacedAtItsLimit",
+		"internal/transport/tlsrecord/seal.go", "s.keys.sequence < recordsPerKey-1", "true",
 	},
 	{
 		8, "an end that asks for TLS insists on it", "./internal/conn/handshake", "EncryptedIfEitherEndAsks",

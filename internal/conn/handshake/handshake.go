@@ -46,12 +46,20 @@ const HeadStart = 250 * time.Millisecond
 
 // Dial runs the dialer's half on raw. It closes raw if it fails.
 func Dial(ctx context.Context, raw net.Conn, policy Policy, claim Credential) (*Conn, error) {
-	return run(ctx, raw, policy, tls.Client, func(c *Conn, binding []byte) error { return c.prove(claim, binding) })
+	return run(ctx, raw, policy, clientTLS, func(c *Conn, binding []byte) error { return c.prove(claim, binding) })
 }
 
 // Accept runs the acceptor's half on raw. It closes raw if it fails.
 func Accept(ctx context.Context, raw net.Conn, policy Policy, find KeyFinder) (*Conn, error) {
-	return run(ctx, raw, policy, tls.Server, func(c *Conn, binding []byte) error { return c.challenge(find, binding) })
+	return run(ctx, raw, policy, serverTLS, func(c *Conn, binding []byte) error { return c.challenge(find, binding) })
+}
+
+func clientTLS(raw net.Conn, config *tls.Config) *tls.Conn {
+	return tls.Client(&transport.Underlay{Conn: raw, Dialed: true}, config)
+}
+
+func serverTLS(raw net.Conn, config *tls.Config) *tls.Conn {
+	return tls.Server(&transport.Underlay{Conn: raw}, config)
 }
 
 func run(ctx context.Context, raw net.Conn, policy Policy, wrap func(net.Conn, *tls.Config) *tls.Conn,
@@ -61,7 +69,7 @@ func run(ctx context.Context, raw net.Conn, policy Policy, wrap func(net.Conn, *
 	config, err := policy.negotiate(raw)
 	var binding []byte
 	if err == nil && config != nil {
-		secure := wrap(&transport.Underlay{Conn: raw, Records: raw}, config)
+		secure := wrap(raw, config)
 		c.Conn = secure
 		binding, err = secureChannel(secure)
 	}

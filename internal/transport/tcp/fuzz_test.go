@@ -34,8 +34,8 @@ func (s *splitSocket) read(into [][]byte) (n int, err error) {
 	return n, nil
 }
 
-func (*splitSocket) trim()          {}
-func (*splitSocket) vectored() bool { return true }
+func (*splitSocket) trim()        {}
+func (*splitSocket) copies() bool { return false }
 
 func FuzzFramesOffAStream(f *testing.F) {
 	prefix := func(head, body uint32) []byte {

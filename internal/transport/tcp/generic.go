@@ -3,10 +3,11 @@ package tcp
 import (
 	"bytes"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/base/race"
+	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 )
 
 const (
@@ -16,7 +17,7 @@ const (
 	linger = 50 * time.Millisecond
 )
 
-// A genericSocket is the generic version of rawSocket, for systems other than Linux. Two
+// A genericSocket is the generic version of rawSocket, for systems other than Linux and for crypto/tls. Two
 // goroutines do the blocking, on private buffers, so they never hold the user's memory.
 type genericSocket struct {
 	conn           net.Conn
@@ -28,6 +29,7 @@ type genericSocket struct {
 	filled       sync.Cond // out has bytes
 	in           bytes.Buffer
 	out, sending []byte
+	copier       memcopy.Copier
 	readErr      error
 	wantsRoom    bool
 	closed       bool
@@ -117,11 +119,7 @@ func (s *genericSocket) read(into [][]byte) (n int, err error) {
 	if s.in.Len() == 0 {
 		return 0, s.readErr
 	}
-	race.BeginCopy()
-	for _, piece := range into {
-		n += copy(piece, s.in.Next(len(piece)))
-	}
-	race.EndCopy()
+	n = copy(into[0], s.in.Next(len(into[0])))
 	s.drained.Signal()
 	if s.readErr != nil {
 		s.wake() // the error's own wake-up has been spent on these bytes
@@ -135,11 +133,11 @@ func (s *genericSocket) write(from [][]byte, size int) int {
 	if len(s.out) >= genericBacklog {
 		return 0
 	}
-	race.BeginCopy()
-	for _, piece := range from {
-		s.out = append(s.out, piece...)
+	out := slices.Grow(s.out, size)[:len(s.out)+size]
+	if s.copier.Gather(out[len(s.out):], from, memcopy.Cached) != nil {
+		return 0
 	}
-	race.EndCopy()
+	s.out = out
 	s.filled.Signal()
 	return size
 }
@@ -159,13 +157,15 @@ func (s *genericSocket) wakeWhenWritable() {
 	}
 }
 
-func (*genericSocket) vectored() bool { return true }
+func (*genericSocket) flush() bool { return true }
+
+func (*genericSocket) copies() bool { return true }
 
 func (s *genericSocket) trim() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.in.Len() == 0 && len(s.out) == 0 {
-		s.in, s.out, s.sending = bytes.Buffer{}, nil, nil
+		s.in, s.out, s.sending, s.copier = bytes.Buffer{}, nil, nil, memcopy.Copier{}
 	}
 }
 

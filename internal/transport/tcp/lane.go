@@ -32,9 +32,7 @@ type lane struct {
 
 func newLane(s socket) *lane { return &lane{socket: s} }
 
-func (l *lane) worthPacking(pieces [][]byte, size int) bool {
-	return size < len(pieces)*packBelow || !l.socket.vectored()
-}
+func worthPacking(pieces [][]byte, size int) bool { return size < len(pieces)*packBelow }
 
 func (l *lane) OnReady(wake func()) {
 	l.socket.watch(func() {
@@ -80,7 +78,7 @@ const (
 type sender struct {
 	out     []byte // private bytes, of which the socket has taken the first sent
 	sent    int
-	stalled bool // the socket had no room for all of out
+	stalled bool // the socket had no room for all of out, or for what it has held back
 	refused bool // the latest CanSend said no
 }
 
@@ -93,7 +91,7 @@ func (l *lane) CanSend(int) bool {
 }
 
 func (l *lane) Send(f *transport.Frame) error {
-	if f.Size > batchBelow && !l.worthPacking(f.Body, f.Size) {
+	if f.Size > batchBelow && (l.socket.copies() || !worthPacking(f.Body, f.Size)) {
 		return l.sendDirect(f)
 	}
 	start := len(l.out)
@@ -118,6 +116,7 @@ func (l *lane) sendDirect(f *transport.Frame) error {
 	}
 	taken := max(n-buffered, 0)
 	if taken > f.Size {
+		l.stalled = !l.socket.flush()
 		return nil
 	}
 	// What the socket did not take is finished from a private copy. By the time there is room, the
@@ -146,15 +145,19 @@ func (l *lane) appendBody(pieces [][]byte, size int) error {
 
 func (l *lane) Flush() {
 	// Waiting until there is plenty of room saves copying the next frame aside as well.
-	if len(l.out) == 0 || (l.stalled && !l.socket.writable()) {
+	if l.stalled && (!l.socket.writable() || !l.socket.flush()) {
+		return
+	}
+	l.stalled = false
+	if len(l.out) == 0 {
 		return
 	}
 	l.pieces = append(l.pieces[:0], l.out[l.sent:])
 	l.sent += l.write(len(l.out) - l.sent)
-	l.stalled = l.sent < len(l.out)
-	if !l.stalled {
+	if l.sent == len(l.out) {
 		l.out, l.sent = l.out[:0], 0
 	}
+	l.stalled = len(l.out) > 0 || !l.socket.flush()
 }
 
 // write offers the socket the lane's pieces.
@@ -256,7 +259,7 @@ func (l *lane) Read(into [][]byte, size int, mode memcopy.Mode) (int, error) {
 
 func (l *lane) readBody(into [][]byte, size int, mode memcopy.Mode) (int, error) {
 	if len(l.unread) == 0 {
-		if !l.worthPacking(into, size) {
+		if !l.socket.copies() && !worthPacking(into, size) {
 			memcopy.Warm(into)
 			// After a fault the bytes are still in the socket, and copying them finds its address.
 			if n, err := l.read(into, size, l.ahead()); !errors.Is(err, syscall.EFAULT) {

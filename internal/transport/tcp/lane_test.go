@@ -64,7 +64,20 @@ func (s *shortIOSocket) read(into [][]byte) (n int, err error) {
 
 func (s *shortIOSocket) mute(bool)      {}
 func (s *shortIOSocket) writable() bool { return true }
-func (s *shortIOSocket) vectored() bool { return true }
+func (s *shortIOSocket) flush() bool    { return true }
+func (s *shortIOSocket) copies() bool   { return false }
+
+// inClearAndEncrypted runs a test on a lane that reads back what it sends, through short reads and writes.
+func inClearAndEncrypted(t *testing.T, test func(*testing.T, *lane, *shortIOSocket)) {
+	t.Run("clear", func(t *testing.T) {
+		s := &shortIOSocket{random: rand.New(rand.NewPCG(5, 6))}
+		test(t, newLane(s), s)
+	})
+	t.Run("encrypted", func(t *testing.T) {
+		s := &shortIOSocket{random: rand.New(rand.NewPCG(5, 6))}
+		test(t, newLane(encryptedToItself(t, s)), s)
+	})
+}
 
 func split(body []byte, size int) [][]byte { return slices.Collect(slices.Chunk(body, size)) }
 
@@ -81,7 +94,7 @@ func receive(t *testing.T, l *lane, pieceSize int) (head, body []byte) {
 	head, body = bytes.Clone(head), make([]byte, size)
 	for done, tries := 0, 0; done < size; tries++ {
 		l.Flush()
-		n, err := l.Read(split(body[done:], pieceSize), size-done, memcopy.Cached)
+		n, err := l.Read(split(body[done:], pieceSize), size-done, memcopy.Mode(tries%3 == 2))
 		done += n
 		if err != nil || tries == 10000 {
 			t.Fatalf("the body stopped after %d bytes: %v", done, err)
@@ -90,11 +103,11 @@ func receive(t *testing.T, l *lane, pieceSize int) (head, body []byte) {
 	return head, body
 }
 
-func TestFramesSurviveShortReadsAndWrites(t *testing.T) {
+func TestFramesSurviveShortReadsAndWrites(t *testing.T) { inClearAndEncrypted(t, framesSurvive) }
+
+func framesSurvive(t *testing.T, l *lane, socket *shortIOSocket) {
 	random, content := rand.New(rand.NewPCG(1, 2)), make([]byte, 2*wire.MaxBody)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(content)
-	socket := &shortIOSocket{random: random}
-	l := newLane(socket)
 	pieceSize := func() int { return []int{100, 2048, 4096, 1 << 20}[random.IntN(4)] }
 	for range 150 {
 		var sent [][2][]byte

@@ -1,7 +1,6 @@
 package tcp
 
 import (
-	"crypto/tls"
 	"io"
 	"net"
 	"os"
@@ -31,10 +30,7 @@ type rawSocket struct {
 	awaitRoomFunc func() // made once, so that waiting does not allocate
 }
 
-func newSocket(conn net.Conn) socket {
-	if secure, ok := conn.(*tls.Conn); ok {
-		return newTLSSocket(secure)
-	}
+func newPlainSocket(conn net.Conn) socket {
 	if s := newRawSocket(conn); s != nil {
 		return s
 	}
@@ -151,7 +147,9 @@ func (s *rawSocket) wakeWhenWritable() {
 	}
 }
 
-func (*rawSocket) vectored() bool { return true }
+func (*rawSocket) flush() bool { return true }
+
+func (*rawSocket) copies() bool { return false }
 
 func (s *rawSocket) trim() { s.vectors = nil }
 

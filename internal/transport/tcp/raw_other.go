@@ -4,4 +4,4 @@ package tcp
 
 import "net"
 
-func newSocket(conn net.Conn) socket { return newGenericSocket(conn) }
+func newPlainSocket(conn net.Conn) socket { return newGenericSocket(conn) }

@@ -16,19 +16,29 @@ type socket interface {
 	mute(bool)
 	// read returns zero and no error if nothing has come.
 	read(into [][]byte) (int, error)
-	// write takes what there is room for, and the rest must start the next write. Once the connection has failed it discards everything:
-	// read reports the failure, after the bytes that came before it.
+	// write takes what there is room for, up to any fault, and the rest must start the next write. It may shorten the pieces in place.
+	// Once the connection has failed it discards everything: read reports the failure, after the bytes that came before it.
 	write(from [][]byte, size int) int
 	// writable reports whether a good part of the send buffer is free.
 	writable() bool
 	// wakeWhenWritable asks for one call to wake.
 	wakeWhenWritable()
-	// vectored reports whether read and write gain from being given the pieces of a body.
-	vectored() bool
+	// flush sends what write has taken and held back, and reports whether there was room for all of it.
+	flush() bool
+	// copies reports whether every byte passes through the socket's own buffers. If so, write takes any number of pieces at no extra
+	// cost, and read must be given one piece, of private memory.
+	copies() bool
 	trim()
 	// abort makes the close that follows drop what has not been sent.
 	abort()
 	close()
+}
+
+func newSocket(conn net.Conn) socket {
+	if secure, ok := conn.(*tls.Conn); ok {
+		return newTLSSocket(secure)
+	}
+	return newPlainSocket(conn)
 }
 
 // belowTLS returns the connection that conn's TLS runs on, or conn itself if it has none.

@@ -55,9 +55,12 @@ func readThrough(t *testing.T, l *lane, into [][]byte, left int) (faulted, spoil
 }
 
 func TestFaultsAreReportedThroughShortReadsAndWrites(t *testing.T) {
-	const pieces = 4
+	inClearAndEncrypted(t, faultsAreReported)
+}
+
+func faultsAreReported(t *testing.T, l *lane, _ *shortIOSocket) {
+	const pieces = 6 // more than a record
 	random, bad := rand.New(rand.NewPCG(3, 4)), faultingPiece(t)
-	l := newLane(&shortIOSocket{random: random})
 	for round := range 2000 {
 		want, got := Noise(byte(round), pieces*pieceSize), make([]byte, pieces*pieceSize)
 		from, into := split(want, pieceSize), split(got, pieceSize)

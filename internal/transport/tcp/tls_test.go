@@ -12,11 +12,19 @@ import (
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/transport/tlsrecord"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// encryptedLanes have small send buffers, so that records leave in parts.
-func encryptedLanes(t *testing.T) (near, far *lane) {
+// encryptedToItself opens its own records.
+func encryptedToItself(t *testing.T, below socket) *tlsSocket {
+	s := &tlsSocket{socket: below}
+	Check(t, s.setSecrets(Noise(1, tlsrecord.SecretSize), Noise(1, tlsrecord.SecretSize)))
+	return s
+}
+
+// encryptedLanes have small send buffers, so that records leave in parts. Conceal may hide the connections' type.
+func encryptedLanes(t *testing.T, conceal func(net.Conn) net.Conn) (near, far *lane) {
 	listener := Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
 	dialed, accepted := Must(net.Dial("tcp", listener.Addr().String())), Must(listener.Accept())
@@ -28,10 +36,10 @@ func encryptedLanes(t *testing.T) (near, far *lane) {
 		return l
 	}
 	answered := Begin(func() error {
-		far = toLane(Must(handshake.Accept(Context(t), accepted, policy, func(string, string) ([]byte, error) { return nil, nil })))
+		far = toLane(Must(handshake.Accept(Context(t), conceal(accepted), policy, func(string, string) ([]byte, error) { return nil, nil })))
 		return nil
 	})
-	near = toLane(Must(handshake.Dial(Context(t), dialed, policy, claim)))
+	near = toLane(Must(handshake.Dial(Context(t), conceal(dialed), policy, claim)))
 	Check(t, Await(t, answered, "the acceptor"))
 	return near, far
 }
@@ -97,8 +105,50 @@ func TestAnEncryptedLaneNeverSleepsOnWhatItHolds(t *testing.T) {
 	for range 200 {
 		bodies = append(bodies, content[random.IntN(wire.MaxBody):][:edges[random.IntN(len(edges))]-8*random.IntN(6)])
 	}
-	near, far := encryptedLanes(t)
-	ctx := Context(t)
-	other := Begin(func() error { return exchange(ctx, far, bodies) })
-	Check(t, errors.Join(exchange(ctx, near, bodies), Await(t, other, "the other end")))
+	bothWays := func(conceal func(net.Conn) net.Conn, bodies [][]byte) {
+		near, far := encryptedLanes(t, conceal)
+		ctx := Context(t)
+		other := Begin(func() error { return exchange(ctx, far, bodies) })
+		Check(t, errors.Join(exchange(ctx, near, bodies), Await(t, other, "the other end")))
+	}
+	bothWays(asItIs, bodies)
+	bothWays(func(conn net.Conn) net.Conn { return struct{ net.Conn }{conn} }, bodies[:30]) // over a generic socket
+}
+
+func asItIs(conn net.Conn) net.Conn { return conn }
+
+func TestEachDirectionOfEachConnectionHasItsOwnKey(t *testing.T) {
+	seen := make(map[string]bool)
+	for range 2 {
+		near, far := encryptedLanes(t, asItIs)
+		for _, l := range []*lane{near, far} {
+			s := l.socket.(*tlsSocket)
+			s.write([][]byte{make([]byte, 32)}, 32)
+			seen[string(s.out)] = true
+		}
+	}
+	if len(seen) != 4 {
+		t.Errorf("four sockets made %d different records of the same bytes", len(seen))
+	}
+}
+
+func TestNoByteOfAChangedRecordReachesTheUser(t *testing.T) {
+	const changed = 3 // which record
+	below, body, got := new(shortIOSocket), bytes.Repeat([]byte{1}, 6*tlsrecord.MaxContent), make([]byte, 6*tlsrecord.MaxContent)
+	l := newLane(encryptedToItself(t, below))
+	Check(t, l.Send(&transport.Frame{Head: make([]byte, wire.HeaderSize), Body: [][]byte{body}, Size: len(body)}))
+	below.stream.Bytes()[changed*(tlsrecord.MaxContent+tlsrecord.Overhead)+1000] ^= 2
+
+	done, size := 0, awaitHead(t, l)
+	var err error
+	for range 10 { // the error must last
+		var n int
+		n, err = l.Read([][]byte{got[done:]}, size-done, memcopy.Cached)
+		done += n
+	}
+	want := changed*tlsrecord.MaxContent - prefixSize - wire.HeaderSize
+	if !errors.Is(err, tlsrecord.ErrNotAuthentic) || done != want {
+		t.Errorf("read %d bytes and then %v, want the %d before the record", done, err, want)
+	}
+	WantBytes(t, got, append(body[:want], make([]byte, size-want)...))
 }

@@ -175,6 +175,9 @@ const (
 	idleRead = 512
 	// unpackSize is how much of a packed body is read at a time. It stays in the cache.
 	unpackSize = 128 << 10
+	// streamBelow is the mean size of piece under which a streamed body is read that way too. The kernel's copy into a cold,
+	// short piece is slower than its copy into the buffer and a non-temporal one from there.
+	streamBelow = 64 << 10
 )
 
 type receiver struct {
@@ -257,9 +260,14 @@ func (l *lane) Read(into [][]byte, size int, mode memcopy.Mode) (int, error) {
 	return l.readTrailer(n)
 }
 
+// worthUnpacking reports whether a body should come through the buffer.
+func (l *lane) worthUnpacking(into [][]byte, size int, mode memcopy.Mode) bool {
+	return l.socket.copies() || worthPacking(into, size) || (mode == memcopy.Streamed && size < len(into)*streamBelow)
+}
+
 func (l *lane) readBody(into [][]byte, size int, mode memcopy.Mode) (int, error) {
 	if len(l.unread) == 0 {
-		if !l.socket.copies() && !worthPacking(into, size) {
+		if !l.worthUnpacking(into, size, mode) {
 			memcopy.Warm(into)
 			// After a fault the bytes are still in the socket, and copying them finds its address.
 			if n, err := l.read(into, size, l.ahead()); !errors.Is(err, syscall.EFAULT) {
@@ -271,9 +279,23 @@ func (l *lane) readBody(into [][]byte, size int, mode memcopy.Mode) (int, error)
 		}
 	}
 	n := min(size, len(l.unread))
+	if mode == memcopy.Streamed {
+		l.warm(into, n)
+	}
 	err := l.copier.Scatter(into, l.unread[:n], mode)
 	l.unread = l.unread[n:]
 	return n, err
+}
+
+// warm is [memcopy.Warm] for the first n bytes of the pieces. Without it each non-temporal store to a new page waits for the TLB.
+func (l *lane) warm(pieces [][]byte, n int) {
+	l.pieces = l.pieces[:0]
+	for i := 0; n > 0; i++ {
+		piece := pieces[i][:min(len(pieces[i]), n)]
+		l.pieces, n = append(l.pieces, piece), n-len(piece)
+	}
+	memcopy.Warm(l.pieces)
+	clear(l.pieces)
 }
 
 // read fills into, which holds size bytes, and then the buffer until that holds buffered bytes. It

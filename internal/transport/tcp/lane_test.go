@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 	"github.com/ferry-xfer/ferry/internal/test/leaktest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -139,6 +140,23 @@ func TestSystemCallsAreFarFewerThanPieces(t *testing.T) {
 		receive(t, l, c.pieceSize)
 		if socket.calls > 4 || socket.mostParts < c.leastParts || socket.mostParts > c.mostParts {
 			t.Errorf("pieces of %d bytes took %d calls, of up to %d parts", c.pieceSize, socket.calls, socket.mostParts)
+		}
+	}
+}
+
+func TestAStreamedBodyOfShortPiecesComesThroughTheBuffer(t *testing.T) {
+	for pieceSize, wantDirect := range map[int]bool{4096: false, 2 * streamBelow: true} {
+		socket, want, got := new(shortIOSocket), Noise(1, wire.MaxBody), make([]byte, wire.MaxBody)
+		l := newLane(socket)
+		Check(t, l.Send(&transport.Frame{Head: make([]byte, wire.HeaderSize), Body: [][]byte{want}, Size: len(want)}))
+		socket.mostParts = 0
+		for left, into := awaitHead(t, l), split(got, pieceSize); left > 0; {
+			n := Must(l.Read(into, left, memcopy.Streamed))
+			left, into = left-n, memcopy.Advance(into, n)
+		}
+		WantBytes(t, got, want)
+		if direct := socket.mostParts > 1; direct != wantDirect {
+			t.Errorf("pieces of %d bytes were read in calls of up to %d parts", pieceSize, socket.mostParts)
 		}
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"syscall"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/cp/location"
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
 	"github.com/ferry-xfer/ferry/internal/driver/s3error"
 )
@@ -87,11 +86,10 @@ func (c *Copier) transfer(ctx context.Context, b *batch) error {
 		}
 		b.to = append(b.to, it.copyOf(b.from[i], c.Checksum))
 	}
-	relayed := first.location.Scheme == location.Ferry && c.dst.location.Scheme == location.Ferry
 	if c.DryRun != nil {
 		err = c.dst.Tree.Preview(ctx, c.dst.dir, b.to)
 	} else {
-		err = c.write(ctx, b.to, b.from, relayed)
+		err = c.write(ctx, b.to, b.from, routeOf(first.Tree, c.dst.Tree))
 	}
 	if err != nil {
 		return fmt.Errorf("cannot copy %q to %q: %w", first.location, c.dst.location, err)
@@ -113,7 +111,7 @@ func (it item) copyOf(e tree.Entry, checksum bool) tree.Entry {
 }
 
 // write creates the entries, and moves the bytes of all the files at once.
-func (c *Copier) write(ctx context.Context, to, from []tree.Entry, relayed bool) (fatal error) {
+func (c *Copier) write(ctx context.Context, to, from []tree.Entry, via route) (fatal error) {
 	commit, err := c.dst.Tree.Create(ctx, c.dst.dir, to)
 	if err != nil {
 		return err
@@ -124,7 +122,7 @@ func (c *Copier) write(ctx context.Context, to, from []tree.Entry, relayed bool)
 			files = append(files, i)
 		}
 	}
-	err = c.move(ctx, to, from, relayed)
+	err = c.move(ctx, to, from, via)
 	down := c.streak.Record(isTransient(err))
 	if err == nil {
 		return commit(ctx)
@@ -149,7 +147,7 @@ func (c *Copier) write(ctx context.Context, to, from []tree.Entry, relayed bool)
 	for _, i := range files {
 		if fatal == nil && len(files) > 1 {
 			to[i].Err, to[i].Bytes, to[i].Resume, to[i].Completed = nil, tree.Position{}, 0, nil
-			fatal = c.write(ctx, to[i:i+1], from[i:i+1], relayed)
+			fatal = c.write(ctx, to[i:i+1], from[i:i+1], via)
 		}
 	}
 	return fatal

@@ -1,7 +1,7 @@
 // Package cp is "ferry cp": it copies between any two trees, and behaves as cp does.
 //
-// One goroutine lists the sources and cuts them into batches, a few others move each batch with a single
-// copy, and directories get their modes and times last.
+// One goroutine lists the sources and cuts them into batches, each batch moves with a single
+// copy on a goroutine of its own, and directories get their modes and times last.
 package cp
 
 import (
@@ -21,12 +21,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
 )
 
-const (
-	// workers is how many batches are under way, so that round trips overlap with copies.
-	workers = 4
-	// lookahead is how many batches may be listed and waiting, so that the total is known early.
-	lookahead = 256
-)
+// lookahead is how many batches may be listed and unfinished, so that the total is known early.
+const lookahead = 256
 
 // A Copier makes one copy.
 type Copier struct {
@@ -90,9 +86,23 @@ func (c *Copier) attempt(ctx context.Context, sources []location.Location) error
 		}
 		return queue.flush(copying)
 	})
-	for range workers {
-		group.Go(func() error { return queue.consume(copying, c.copy) })
-	}
+	group.Go(func() error {
+		window := newWindow()
+		for items := range queue.batches {
+			if err := window.enter(copying, routeOf(items[0].source.Tree, c.dst.Tree), len(items)); err != nil {
+				return err
+			}
+			group.Go(func() error {
+				err := c.copy(copying, items)
+				if err == nil {
+					window.leave(len(items))
+					queue.finished <- struct{}{}
+				}
+				return err
+			})
+		}
+		return nil
+	})
 	if err := group.Wait(); err != nil || c.DryRun != nil {
 		return err
 	}

@@ -60,7 +60,7 @@ func (t fakeTree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, er
 	return finish, err
 }
 
-func serve(t *testing.T, dir string, fake fakeTree) *ferry.Agent {
+func serve(t testing.TB, dir string, fake fakeTree) *ferry.Agent {
 	agent := Must(ferry.NewAgent("server", ferry.Config{}))
 	fake.Tree = local.New(agent, dir)
 	server := remote.Server{Agent: agent, Tree: func() tree.Tree { return fake }, Writable: true, Logger: slog.New(slog.DiscardHandler)}
@@ -74,12 +74,12 @@ func serve(t *testing.T, dir string, fake fakeTree) *ferry.Agent {
 
 // A testCopy is one recursive copy over TCP, which keeps links.
 type testCopy struct {
-	t *testing.T
+	t testing.TB
 	cp.Copier
 	warnings []error
 }
 
-func newTestCopy(t *testing.T) *testCopy {
+func newTestCopy(t testing.TB) *testCopy {
 	r := &testCopy{t: t, Copier: cp.Copier{Recursive: true, Links: cp.KeepLinks, FirstPause: time.Millisecond}}
 	r.Warn = func(err error) { r.warnings = append(r.warnings, err) }
 	return r
@@ -94,7 +94,7 @@ func (r *testCopy) copyTo(src, dst string) (failures error) {
 	return errors.Join(err, failures)
 }
 
-func copyTo(t *testing.T, src, dst string) error { return newTestCopy(t).copyTo(src, dst) }
+func copyTo(t testing.TB, src, dst string) error { return newTestCopy(t).copyTo(src, dst) }
 
 func TestALyingServerStaysInside(t *testing.T) {
 	for _, dst := range []string{"new", "dst"} {

@@ -21,7 +21,7 @@ type source struct {
 	above *source      // if it is what such a link leads to
 }
 
-// list queues a source, and all that it holds, for the workers.
+// list queues a source, and all that it holds.
 func (c *Copier) list(ctx context.Context, queue *batchQueue, p location.Location) error {
 	how := tree.Follow
 	if c.Recursive || c.Links == KeepLinks {

@@ -21,6 +21,8 @@ const (
 
 	quickSegment = 2 * time.Second
 	maxSegment   = 2 << 30
+	// overlapFrom is the round trip from which two segments are under way at once.
+	overlapFrom = time.Millisecond
 
 	progressInterval = 100 * time.Millisecond
 )
@@ -59,15 +61,15 @@ func (ps pieces) lists() (dst, src ferry.List) {
 
 // move copies the bytes that the files in to lack from those in from. At most one side of a copy may be a peer's,
 // so between two servers they must be relayed.
-func (c *Copier) move(ctx context.Context, to, from []tree.Entry, relayed bool) error {
+func (c *Copier) move(ctx context.Context, to, from []tree.Entry, via route) error {
 	ctx = store.WithSnapshot(ctx) // so that the segments of an object are checked against its checksum together
 	var counted atomic.Int64
 	count := func(n int64) {
 		counted.Add(n)
 		c.Moved.Add(n)
 	}
-	transfer := func(ps pieces) error {
-		if relayed {
+	transfer := func(ctx context.Context, ps pieces) error {
+		if via.relayed {
 			return c.relay(ctx, ps, count)
 		}
 		dst, src := ps.lists()
@@ -84,13 +86,14 @@ func (c *Copier) move(ctx context.Context, to, from []tree.Entry, relayed bool) 
 			own = append(own, piece{e.Bytes, from[i].Bytes, missing})
 		}
 		if e.Completed != nil {
-			err = c.inSegments(ctx, e, own, transfer)
+			// A source with a checksum is best read in order.
+			err = c.inSegments(ctx, e, own, via.roundTrip >= overlapFrom && from[i].Verify == nil, transfer)
 		} else {
 			together = append(together, own...)
 		}
 	}
 	if err == nil && len(together) > 0 {
-		err = transfer(together)
+		err = transfer(ctx, together)
 	}
 	if err == nil {
 		err = c.verify(ctx, to, from)
@@ -105,19 +108,54 @@ func (c *Copier) move(ctx context.Context, to, from []tree.Entry, relayed bool) 
 
 // inSegments moves a file that can be resumed. The bytes of one transfer complete in any order, so only the end of a
 // segment is a point to resume from. Segments grow while they are quick, since each end leaves the link idle.
-func (c *Copier) inSegments(ctx context.Context, e tree.Entry, rest pieces, transfer func(pieces) error) error {
-	for size := int64(tree.ResumeAbove); len(rest) > 0; {
-		segment, start := rest.cut(size), time.Now()
-		end := segment[len(segment)-1].End()
-		if err := transfer(segment); err != nil {
+//
+// With overlap, two are under way at once, when the first is safe. They share the link and differ in size, so one keeps
+// it busy while the other ends.
+func (c *Copier) inSegments(ctx context.Context, e tree.Entry, rest pieces, overlap bool, transfer func(context.Context, pieces) error) error {
+	type segment struct {
+		end  int64
+		took time.Duration
+		done chan error
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer cancel()
+
+	var underWay []*segment
+	size, quick := int64(tree.ResumeAbove/2), true
+	fill := func(depth int) {
+		for len(underWay) < depth && len(rest) > 0 {
+			if quick {
+				size = min(2*size, maxSegment)
+			}
+			own := rest.cut(size)
+			s := &segment{end: own[len(own)-1].End(), done: make(chan error, 1)}
+			underWay = append(underWay, s)
+			running.Go(func() {
+				start := time.Now()
+				err := transfer(ctx, own)
+				s.took = time.Since(start)
+				s.done <- err
+			})
+		}
+	}
+	depth := 1
+	for fill(depth); len(underWay) > 0; fill(depth) {
+		oldest := underWay[0]
+		if err := <-oldest.done; err != nil {
 			return err
 		}
-		if err := e.Completed(ctx, end); err != nil {
+		underWay, quick = underWay[1:], oldest.took < quickSegment
+		if depth > 1 { // telling a server takes a round trip too
+			fill(depth)
+		}
+		if err := e.Completed(ctx, oldest.end); err != nil {
 			return err
 		}
 		c.advanced.Store(true)
-		if time.Since(start) < quickSegment {
-			size = min(2*size, maxSegment)
+		if overlap {
+			depth = 2
 		}
 	}
 	return nil

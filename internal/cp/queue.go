@@ -15,11 +15,12 @@ type item struct {
 	tree.Entry
 }
 
-// A batchQueue cuts items into batches, each from one tree, and hands them to the workers.
+// A batchQueue cuts items into batches, each from one tree.
 type batchQueue struct {
 	targets map[string]bool // of the sources so far, and whether they are directories
 	open    []item
 	bytes   int64
+	names   int
 
 	batches    chan []item
 	finished   chan struct{}
@@ -35,10 +36,12 @@ func newBatchQueue() *batchQueue {
 }
 
 func (f *batchQueue) add(ctx context.Context, it item) (err error) {
-	if n := len(f.open); n == tree.MaxBatch || f.bytes+it.Size > batchBytes || (n > 0 && f.open[0].source.Tree != it.source.Tree) {
+	names := max(len(it.source.Path), len(it.source.target)) + len(it.Path) + len(it.Target)
+	full := len(f.open) == tree.MaxBatch || f.bytes+it.Size > batchBytes || f.names+names > tree.MaxNames
+	if full || (len(f.open) > 0 && f.open[0].source.Tree != it.source.Tree) {
 		err = f.flush(ctx)
 	}
-	f.open, f.bytes = append(f.open, it), f.bytes+it.Size
+	f.open, f.bytes, f.names = append(f.open, it), f.bytes+it.Size, f.names+names
 	return err
 }
 
@@ -47,7 +50,7 @@ func (f *batchQueue) flush(ctx context.Context) error {
 		return err
 	}
 	f.batches <- f.open
-	f.open, f.bytes = nil, 0
+	f.open, f.bytes, f.names = nil, 0, 0
 	f.unfinished++
 	return nil
 }
@@ -68,17 +71,4 @@ func (f *batchQueue) await(ctx context.Context, unfinished int) error {
 		}
 	}
 	return ctx.Err()
-}
-
-func (f *batchQueue) consume(ctx context.Context, do func(context.Context, []item) error) error {
-	for batch := range f.batches {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if err := do(ctx, batch); err != nil {
-			return err
-		}
-		f.finished <- struct{}{}
-	}
-	return nil
 }

@@ -10,12 +10,10 @@ import (
 	"iter"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/ferry-xfer/ferry"
 )
-
-// MaxBatch is the most entries that one call takes.
-const MaxBatch = 256
 
 // A Tree holds files, directories and symbolic links, and no path leads out of it but by a link that is
 // Cached. It is safe for concurrent use.
@@ -40,6 +38,14 @@ type Tree interface {
 	Preview(ctx context.Context, dir string, batch []Entry) error
 	// SetDirAttributes gives directories below dir their mode, time and origin, once nothing more will go in them.
 	SetDirAttributes(ctx context.Context, dir string, batch []Entry) error
+}
+
+// A Served tree is in another process.
+type Served interface {
+	// RoundTrip is the shortest time that a call has taken.
+	RoundTrip() time.Duration
+	// MaxOpen is that process's [MaxOpen].
+	MaxOpen() int
 }
 
 // Finish releases a batch. It must be called once, even if ctx is done.
@@ -83,8 +89,14 @@ var Kernel = sync.OnceValue(func() uint64 {
 
 // A Position is where a file's bytes start.
 type Position struct {
-	Region *ferry.Region
+	Region Region
 	Offset int64
+}
+
+// A Region is a [*ferry.Region], or a server's share.
+type Region interface {
+	Range(offset, size int64) ferry.List
+	Close() error
 }
 
 // Bytes returns the batch's files, end to end.

@@ -49,7 +49,7 @@ var groups = []group{
 	{"internal/settings", with(front, "internal/wire", "internal/conn", "internal/group")},
 	{"internal/compat/addr", with(front, "internal/wire", "internal/mem", "internal/engine")},
 	{"internal/compat", with(front, "internal/wire", "internal/mem", "internal/conn", "internal/engine", "internal/settings", "internal/compat/addr")},
-	{"internal/cp", with(front, "internal/wire", "internal/driver", "internal/conn", "internal/engine", "internal/group")},
+	{"internal/cp", with(front, "internal/wire", "internal/driver", "internal/mem", "internal/conn", "internal/engine", "internal/group")},
 	{"internal/doctor", with(front, "internal/nic", "internal/wire", "internal/driver", "internal/settings", "internal/cp")},
 	{"internal/bench", with(front, "internal/driver", "internal/settings")},
 	{"cmd", with(front, "internal/wire", "internal/mem", "internal/conn", "internal/group", "internal/settings",

@@ -39,6 +39,7 @@ type DelayLine struct {
 	oneWay   time.Duration
 	rate     float64
 	running  sync.WaitGroup
+	passed   atomic.Int64
 
 	mu          sync.Mutex
 	open        map[net.Conn]bool // nil once the line is closed
@@ -73,6 +74,9 @@ func (d *DelayLine) Connections() int {
 	defer d.mu.Unlock()
 	return d.connections
 }
+
+// Passed returns the bytes that have been delivered, both ways.
+func (d *DelayLine) Passed() int64 { return d.passed.Load() }
 
 // RoundTrips returns how many the dialers have waited for so far, over all connections. It counts the longest chain of
 // flights in which each was sent after the one before had arrived. So a busy machine can make it too high, but never too low.
@@ -286,6 +290,7 @@ func (r *direction) send(to *net.TCPConn) {
 		if drain(b.pipe, raw, b.size) != nil {
 			return
 		}
+		d.passed.Add(int64(b.size))
 		r.change(func() {
 			r.held -= b.size
 			if last != nil && last != b.pipe {

@@ -192,11 +192,13 @@ func (t *Tree) create(ctx context.Context, key string, e *tree.Entry) error {
 }
 
 func (t *Tree) attach(e *tree.Entry, object *s3.Object) (err error) {
-	e.Bytes.Region, err = t.agent.Attach(object)
+	region, err := t.agent.Attach(object)
 	if err != nil {
 		_ = object.Close()
+		return err
 	}
-	return err
+	e.Bytes.Region = region
+	return nil
 }
 
 // eachWithRegions is each for work that leaves regions to be closed.

@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
 )
 
@@ -29,7 +28,7 @@ func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error
 	defer root.Close() //nolint:errcheck // a directory
 
 	descriptors, holes := reservation{budget: reading}, tree.MaxHoles
-	var regions []*ferry.Region
+	var regions []tree.Region
 	for _, e := range tree.Pending(batch) {
 		if !e.Mode.IsRegular() {
 			continue

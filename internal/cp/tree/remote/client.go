@@ -4,9 +4,14 @@ import (
 	"cmp"
 	"context"
 	"iter"
+	"sync/atomic"
+	"time"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
+	"github.com/ferry-xfer/ferry/internal/engine"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -16,6 +21,9 @@ type Tree struct {
 	peer   *ferry.Peer
 	// SameKernel says that the server is on this host, and SameNetwork that it is in our network namespace too.
 	SameKernel, SameNetwork bool
+
+	maxOpen   int
+	roundTrip atomic.Int64
 }
 
 // Peer returns the server's agent.
@@ -23,6 +31,12 @@ func (t *Tree) Peer() *ferry.Peer { return t.peer }
 
 // Via implements [tree.Tree].
 func (t *Tree) Via() string { return t.peer.Path() }
+
+// RoundTrip implements [tree.Served].
+func (t *Tree) RoundTrip() time.Duration { return time.Duration(t.roundTrip.Load()) }
+
+// MaxOpen implements [tree.Served].
+func (t *Tree) MaxOpen() int { return t.maxOpen }
 
 // Stat implements [tree.Tree].
 func (t *Tree) Stat(ctx context.Context, path string, how tree.Lookup) (tree.Info, error) {
@@ -149,16 +163,15 @@ func (t *Tree) openShare(ctx context.Context, reply *message, batch []tree.Entry
 	if tree.Size(batch) == 0 {
 		return func() {}, nil
 	}
-	region, err := t.peer.Open(ctx, reply.Path)
-	if err == nil && region.Size() != tree.Size(batch) {
-		err = wire.Violation("the server shares %d bytes for files of %d", region.Size(), tree.Size(batch))
-		_ = region.Close()
+	descriptor, err := wire.ParseDescriptor([]byte(reply.Share))
+	if err == nil && descriptor.Size != tree.Size(batch) {
+		err = wire.Violation("the server shares %d bytes for files of %d", descriptor.Size, tree.Size(batch))
 	}
 	if err != nil {
 		t.releaseHandle(ctx, reply.Handle)
 		return nil, err
 	}
-	var offset int64
+	region, offset := t.shareOf(descriptor), int64(0)
 	for i, e := range batch {
 		if e.HasBytes() {
 			batch[i].Bytes = tree.Position{Region: region, Offset: offset}
@@ -166,6 +179,18 @@ func (t *Tree) openShare(ctx context.Context, reply *message, batch []tree.Entry
 		}
 	}
 	return func() { _ = region.Close() }, nil
+}
+
+// A share is a [tree.Region] that was opened with no round trip.
+type share struct{ *engine.Region }
+
+func (t *Tree) shareOf(descriptor wire.Descriptor) share {
+	return share{hook.Follow[*engine.Peer](t.peer).OpenDescriptor(descriptor)}
+}
+
+func (s share) Range(offset, size int64) (l ferry.List) {
+	hook.Point(&l, list.Range(s.Region.Region, offset, size))
+	return l
 }
 
 // releaseHandle releases a handle, if there is one. A server that cannot be told will do so when we leave.

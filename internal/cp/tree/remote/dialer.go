@@ -66,6 +66,7 @@ func (d *Dialer) Greet(ctx context.Context, peer *ferry.Peer) (*Tree, error) {
 		return nil, err
 	}
 	t.SameKernel, t.SameNetwork = reply.Kernel == tree.Kernel(), reply.Host == mapref.Here().Host
+	t.maxOpen = int(reply.MaxOpen)
 	return t, nil
 }
 
@@ -80,11 +81,15 @@ func (t *Tree) call(ctx context.Context, request message) (*message, error) {
 	t.dialer.calls.Store(call{server, request.ID}, replies)
 	defer t.dialer.calls.Delete(call{server, request.ID})
 
+	start := time.Now()
 	if err := server.Notify(delayed, channel, request.encode()); err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	select {
 	case reply := <-replies:
+		if took, least := time.Since(start), t.RoundTrip(); least == 0 || took < least {
+			t.roundTrip.Store(int64(took))
+		}
 		return reply, reply.Err
 	case <-t.peer.Done():
 		return nil, cmp.Or(t.peer.Err(), ferry.ErrPeerLost) // it may be back already

@@ -46,7 +46,7 @@ func FuzzRequests(f *testing.F) {
 	agent := newAgent(f)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		outer := treetest.Write(t, treetest.Files{"outside/secret": "secret", "served/up": "-> ../outside", "served/f": "f"})
-		s := clientState{Server: &Server{Agent: agent, Writable: true}, tree: local.New(agent, outer+"/served"), handles: make(map[uint64]resource)}
+		s := clientState{Server: &Server{Agent: agent, Writable: true}, tree: local.New(agent, outer+"/served"), handles: make(map[uint64]held)}
 		request, _ := decode(data)
 		if tree.Size(request.Entries) > 1<<20 {
 			t.Skip("the disk would be reserved for it")

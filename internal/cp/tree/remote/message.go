@@ -6,7 +6,8 @@
 // Requests and replies are notifications on channel 1. A number is an unsigned varint of its 64 bits. A text or a list is a
 // count, and then its bytes or items.
 //
-//	message  version (2), id, operation, option, handle, path, error, entries, lineage, offset, kernel, host
+//	message  version (2), id, operation, option, handle, path, error, entries, lineage, offset, share, kernel,
+//	         host, files
 //	entry    path, mode (Go's fs.FileMode), size, seconds, nanoseconds, target, origin, cached, compare, digest,
 //	         holes, version, resume, error, warning
 //	hole     offset, size
@@ -20,20 +21,23 @@
 //     and its lineage: hashes that identify it and the directories above it, to catch a copy into itself.
 //  2. List takes a path, and option 1 to go deep. It returns up to 4,096 entries or about 1 MiB, and a handle if there may be more.
 //  3. Next takes that handle, and returns the same.
-//  4. Open takes entries. It returns them as they now are, with a digest where compare is 1, a handle, and in path a share to read.
-//  5. Create takes entries below a path. It returns their errors, the offsets to resume from, a handle, and in path a share to
-//     write and read.
+//  4. Open takes entries. It returns them as they now are, with a digest where compare is 1, a handle, and a share to read.
+//  5. Create takes entries below a path. It returns their errors, the offsets to resume from, a handle, and a share to write
+//     and read.
 //  6. Finish takes a handle, and after Create the entries. One with an error is discarded, or kept for resuming if that is of
 //     kind 6. It returns their errors.
 //  7. SetDirAttributes takes directories as entries below a path, gives them their modes and times, and returns their errors.
 //  8. Preview returns the errors that Create would find, and makes nothing.
 //  9. Completed takes a handle, and says that the first offset bytes are written of the entry whose index is option.
-//  10. Greet returns kernel and host: hashes of the server's boot, and of that and its network namespace.
+//  10. Greet returns kernel and host: hashes of the server's boot, and of that and its network namespace. In files it
+//     says how many the server holds open at most.
 //
-// A share holds the files that have no error, end to end. So a batch of small files costs four round trips: Open or Create,
-// opening the share, one copy, and Finish.
+// A share is sent as a text that holds its share descriptor. It has the files that have no error, end to end. So a batch of
+// small files costs three round trips: Open or Create, one copy, and Finish.
 //
-// A client may have 16 listings and batches open. One with more than 8 unanswered requests may be dropped.
+// A client may have a batch under way for every 32 of those files, from 4 to 64. It may hold two handles for each, and 8 more,
+// which were asked for with 96 MiB of requests in all. One with more unanswered requests than that, or 64 MiB of them, may be
+// dropped.
 package remote
 
 import (
@@ -70,7 +74,7 @@ const (
 	opSetDirAttributes               // sets the modes and times of Entries below Path
 	opPreview                        // previews Entries below Path
 	opCompleted                      // says that the first Offset bytes are written of the file whose index in Handle is Option
-	opGreet                          // asks for the server's Kernel and Host
+	opGreet                          // asks for the server's Kernel, Host and MaxOpen
 )
 
 // A message is a request, or the reply that has the same ID. Each operation uses the fields that it needs.
@@ -79,12 +83,14 @@ type message struct {
 	Op           op
 	Option       uint8
 	Handle       uint64 // a listing that has more pages, or a batch
-	Path         string // in a reply, the name of the batch's share
+	Path         string
 	Err          error
 	Entries      []tree.Entry
 	Lineage      []uint64
 	Offset       int64
+	Share        string // a wire.Descriptor
 	Kernel, Host uint64
+	MaxOpen      uint32
 }
 
 // errVersion comes with the message's ID, which every version has in the same place.
@@ -120,8 +126,10 @@ func (m *message) code(c *codec) {
 	sequence(c, &m.Entries, maxPage, codeEntry)
 	sequence(c, &m.Lineage, tree.MaxPath, number)
 	number(c, &m.Offset)
+	c.text(&m.Share, wire.MaxHead)
 	number(c, &m.Kernel)
 	number(c, &m.Host)
+	number(c, &m.MaxOpen)
 }
 
 func codeEntry(c *codec, e *tree.Entry) {

@@ -18,6 +18,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/test/leaktest"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/test/treetest"
+	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 func TestMain(m *testing.M) { leaktest.Main(m) }
@@ -97,8 +98,10 @@ func TestAFileCannotBeWrittenOnceItIsInPlace(t *testing.T) {
 	ticket, _ := serve(t, t.TempDir())
 	client, ctx := dial(t, ticket), Context(t)
 	reply := Must(client.call(ctx, message{Op: opCreate, Path: ".", Entries: []tree.Entry{{Path: "f", Size: 1}}}))
-	agent, share := client.dialer.agent, Must(client.peer.Open(ctx, reply.Path))
-	write := func() error { return agent.Copy(ctx, share.All(), Must(agent.Alloc(1)).All(), ferry.CopyOptions{}) }
+	agent, share := client.dialer.agent, client.shareOf(Must(wire.ParseDescriptor([]byte(reply.Share))))
+	write := func() error {
+		return agent.Copy(ctx, share.Range(0, 1), Must(agent.Alloc(1)).All(), ferry.CopyOptions{})
+	}
 	Check(t, write())
 	Check(t, Must(client.call(ctx, message{Op: opFinish, Handle: reply.Handle, Entries: reply.Entries})).Entries[0].Err)
 	WantError(t, write(), ferry.ErrRevoked)
@@ -116,7 +119,7 @@ func TestWhatAClientHoldsIsBoundedAndTakenBack(t *testing.T) {
 		for range maxHandles {
 			Check(t, create(1))
 		}
-		WantError(t, create(1), nil, "may hold only 16")
+		WantError(t, create(1), nil, fmt.Sprint("may hold only ", maxHandles))
 		return client
 	}
 	first, _ := fillHandles(), fillHandles()
@@ -131,22 +134,40 @@ func TestWhatAClientHoldsIsBoundedAndTakenBack(t *testing.T) {
 	treetest.Want(t, treetest.Read(t, dir), nil)
 }
 
+// Fewer handles than may be held are enough to hold too many bytes.
+func TestTheEntriesThatAClientHoldsAreBounded(t *testing.T) {
+	agent := newAgent(t)
+	s := clientState{Server: &Server{Agent: agent}, tree: local.New(agent, t.TempDir()), handles: make(map[uint64]held)}
+	perform := func(request message, bytes int) (reply message, err error) {
+		err = s.perform(t.Context(), &request, &reply, bytes)
+		return reply, err
+	}
+	first := Must(perform(message{Op: opOpen}, maxHeld))
+	WantError(t, ErrOf(perform(message{Op: opOpen}, 1)), nil, "96 MiB of entries")
+	Must(perform(message{Op: opFinish, Handle: first.Handle}, 1))
+	Must(perform(message{Op: opOpen}, maxHeld))
+	s.releaseAll(t.Context())
+}
+
 func TestAClientThatDoesNotListenStallsNoOther(t *testing.T) {
 	ticket, _ := serve(t, t.TempDir())
-	unresponsive := hook.Follow[*engine.Peer](Must(newAgent(t).Connect(Context(t), ticket)))
-	ask := func() error {
-		return unresponsive.Notify(Context(t), channel, (&message{Op: opStat, Path: "."}).encode())
-	}
-	for range maxWaiting {
-		Check(t, ask())
-	}
-	dial(t, ticket)
+	small, large := (&message{Op: opStat, Path: "."}).encode(), make([]byte, wire.MaxNotification)
+	for _, c := range []struct {
+		request []byte
+		tooMany int
+	}{{small, maxHandles + 1}, {large, maxWaiting/len(large) + 1}} {
+		unresponsive := hook.Follow[*engine.Peer](Must(newAgent(t).Connect(Context(t), ticket)))
+		for range maxSending/minReply + maxWorking {
+			_ = unresponsive.Notify(Context(t), channel, small) // these fill what may be on its way, unless they overtake the workers
+		}
+		dial(t, ticket)
 
-	for range maxWorking + 1 {
-		_ = ask() // it fails once the client has been dropped
+		for range c.tooMany {
+			_ = unresponsive.Notify(Context(t), channel, c.request) // it fails once the client has been dropped
+		}
+		Await(t, unresponsive.Done(), "the client to be dropped")
+		dial(t, ticket)
 	}
-	Await(t, unresponsive.Done(), "the client to be dropped")
-	dial(t, ticket)
 }
 
 func TestAListingIsPaged(t *testing.T) {

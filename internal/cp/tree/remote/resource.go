@@ -7,7 +7,9 @@ import (
 	"slices"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
+	"github.com/ferry-xfer/ferry/internal/engine"
 )
 
 // pageBytes is the size from which a page takes no more entries.
@@ -59,13 +61,11 @@ type sharedBatch struct {
 }
 
 func (l *sharedBatch) answer(ctx context.Context, request, reply *message) (more bool, err error) {
-	access := ferry.Read
 	switch request.Op {
 	case opOpen:
 		l.finish, err = l.tree.Open(ctx, request.Entries)
 	case opCreate:
 		l.finish, err = l.tree.Create(ctx, request.Path, request.Entries)
-		access |= ferry.Write // the client may read the files back to verify them
 	case opCompleted:
 		if i := int(request.Option); i < len(l.batch) && l.batch[i].Completed != nil {
 			return true, l.batch[i].Completed(ctx, request.Offset)
@@ -80,11 +80,12 @@ func (l *sharedBatch) answer(ctx context.Context, request, reply *message) (more
 	}
 	l.batch = request.Entries
 	if tree.Size(l.batch) > 0 {
-		share, err := l.agent.Share(tree.Bytes(l.batch), ferry.ShareOptions{Access: access})
+		access := engine.ShareOptions{Readable: true, Writable: request.Op == opCreate} // new files may be read back to verify them
+		share, err := hook.Follow[*engine.Agent](l.agent).Share(hook.Follow(tree.Bytes(l.batch)), access)
 		if err != nil {
 			return false, errors.Join(err, l.end(ctx, nil))
 		}
-		reply.Path = share.Name()
+		reply.Share = string(share.Descriptor().Append(nil))
 	}
 	reply.Entries = slices.Clone(l.batch) // a client that guesses the handle can finish it before this is sent
 	return true, nil

@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/hook"
@@ -16,10 +19,35 @@ import (
 
 // What one client can have a server hold.
 const (
-	maxWorking = 4  // requests that are being answered
-	maxWaiting = 8  // requests behind those
-	maxHandles = 16 // listings and batches
+	maxWorking = 4 // requests that are being answered
+	// These are bytes: of the requests behind those, of the requests that have made handles, and of replies on their way.
+	maxWaiting, maxHeld, maxSending = 64 << 20, 96 << 20, 16 << 20
+	// minReply is what a small reply counts for, which bounds their number.
+	minReply = 64 << 10
 )
+
+// maxHandles is for listings and batches, of which a copy within one server has two for each of its own. As many
+// requests may wait.
+var maxHandles = 2*tree.BatchesFor(tree.MaxOpen) + 8
+
+// A requestQueue has the requests of one client that are waiting for a worker.
+type requestQueue struct {
+	requests chan []byte
+	bytes    atomic.Int64
+}
+
+// push never waits, since that would stall the other clients.
+func (q *requestQueue) push(request []byte) (fits bool) {
+	if q.bytes.Add(int64(len(request))) > maxWaiting {
+		return false
+	}
+	select {
+	case q.requests <- request:
+		return true
+	default:
+		return false
+	}
+}
 
 // A Server offers a tree to the peers of an agent.
 type Server struct {
@@ -47,42 +75,51 @@ func (s *Server) Serve(ctx context.Context) error {
 			return err
 		}
 		client := notification.From
-		queue, known := queues.LoadOrStore(client, make(chan []byte, maxWaiting))
-		requests := queue.(chan []byte)
+		queue, known := queues.Load(client)
 		if !known {
+			queue = &requestQueue{requests: make(chan []byte, maxHandles)}
+			queues.Store(client, queue)
 			running.Go(func() {
 				defer queues.Delete(client)
-				s.serveClient(ctx, client, requests)
+				s.serveClient(ctx, client, queue.(*requestQueue))
 			})
 		}
-		select {
-		case requests <- notification.Data:
-		default:
-			// To wait for room would be to stall the others.
-			if client.Err() == nil {
-				running.Go(func() { s.dropClient(client, "too many requests at once") })
-			}
+		if !queue.(*requestQueue).push(notification.Data) && client.Err() == nil {
+			running.Go(func() { s.dropClient(client, "too many requests at once") })
 		}
 	}
 	return ctx.Err()
 }
 
 // serveClient answers one client until it leaves, and then cleans up after it.
-func (s *Server) serveClient(ctx context.Context, client *engine.Peer, requests <-chan []byte) {
-	state := &clientState{Server: s, tree: s.Tree(), handles: make(map[uint64]resource)}
+func (s *Server) serveClient(ctx context.Context, client *engine.Peer, queue *requestQueue) {
+	state := &clientState{Server: s, tree: s.Tree(), handles: make(map[uint64]held)}
 	defer state.releaseAll(ctx)
 	// A request may be reading a whole file for its digest.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var workers sync.WaitGroup
+	sending := semaphore.NewWeighted(maxSending)
+	// A reply takes a round trip to be acknowledged, which its worker does not wait for.
+	send := func(reply []byte) {
+		weight := int64(max(len(reply), minReply))
+		if sending.Acquire(ctx, weight) != nil {
+			return
+		}
+		workers.Go(func() {
+			defer sending.Release(weight)
+			if err := client.Notify(ctx, channel, reply); err != nil && ctx.Err() == nil {
+				s.dropClient(client, err) // or it would wait for ever
+			}
+		})
+	}
 	for range maxWorking {
 		workers.Go(func() {
 			for {
 				select {
-				case request := <-requests:
-					if err := client.Notify(ctx, channel, state.answer(ctx, request)); err != nil && ctx.Err() == nil {
-						s.dropClient(client, err) // or it would wait for ever
-					}
+				case request := <-queue.requests:
+					queue.bytes.Add(-int64(len(request)))
+					send(state.answer(ctx, request))
 				case <-ctx.Done():
 					return
 				}
@@ -112,8 +149,15 @@ type clientState struct {
 	tree tree.Tree
 
 	mu         sync.Mutex
-	handles    map[uint64]resource // by handle; nil while a request is using it
+	handles    map[uint64]held
+	heldBytes  int
 	lastHandle uint64
+}
+
+// held is what a handle stands for.
+type held struct {
+	resource     // nil while a request is using it
+	bytes    int // of the request that made it
 }
 
 // A resource is what lasts from one request to another: a listing or a sharedBatch.
@@ -126,13 +170,13 @@ func (s *clientState) answer(ctx context.Context, data []byte) []byte {
 	request, err := decode(data)
 	reply := &message{ID: request.ID, Op: request.Op}
 	if err == nil {
-		err = s.perform(ctx, request, reply)
+		err = s.perform(ctx, request, reply, len(data))
 	}
 	reply.Err = err
 	return reply.encode()
 }
 
-func (s *clientState) perform(ctx context.Context, request, reply *message) error {
+func (s *clientState) perform(ctx context.Context, request, reply *message, bytes int) error {
 	switch {
 	case len(request.Entries) > tree.MaxBatch:
 		return fmt.Errorf("a batch may have %d entries, and this has %d", tree.MaxBatch, len(request.Entries))
@@ -149,10 +193,10 @@ func (s *clientState) perform(ctx context.Context, request, reply *message) erro
 		reply.Entries = request.Entries
 		return s.tree.Preview(ctx, request.Path, request.Entries)
 	case request.Op == opGreet:
-		reply.Kernel, reply.Host = tree.Kernel(), mapref.Here().Host
+		reply.Kernel, reply.Host, reply.MaxOpen = tree.Kernel(), mapref.Here().Host, uint32(tree.MaxOpen)
 		return nil
 	}
-	handle, h, err := s.take(request)
+	handle, h, err := s.take(request, bytes)
 	if err != nil {
 		return err
 	}
@@ -160,37 +204,39 @@ func (s *clientState) perform(ctx context.Context, request, reply *message) erro
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.handles, handle)
 	if more {
 		s.handles[handle], reply.Handle = h, handle
+	} else {
+		delete(s.handles, handle)
+		s.heldBytes -= h.bytes
 	}
 	return err
 }
 
 // take gives a request the sole use of the resource that it names, or of a new one.
-func (s *clientState) take(request *message) (handle uint64, h resource, err error) {
+func (s *clientState) take(request *message, bytes int) (handle uint64, h held, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch request.Op {
 	case opNext, opFinish, opCompleted:
 		handle, h = request.Handle, s.handles[request.Handle]
-		if h == nil {
-			return 0, nil, errors.New("there is no such listing or batch")
+		if h.resource == nil {
+			return 0, h, errors.New("there is no such listing or batch")
 		}
-		s.handles[handle] = nil
+		s.handles[handle] = held{}
 		return handle, h, nil
 	case opList:
-		h = &listing{tree: s.tree}
+		h = held{&listing{tree: s.tree}, bytes}
 	case opOpen, opCreate:
-		h = &sharedBatch{tree: s.tree, agent: s.Agent}
+		h = held{&sharedBatch{tree: s.tree, agent: s.Agent}, bytes}
 	default:
-		return 0, nil, fmt.Errorf("there is no operation %d", request.Op)
+		return 0, h, fmt.Errorf("there is no operation %d", request.Op)
 	}
-	if len(s.handles) == maxHandles {
-		return 0, nil, fmt.Errorf("a client may hold only %d listings and batches", maxHandles)
+	if len(s.handles) == maxHandles || s.heldBytes+bytes > maxHeld {
+		return 0, h, fmt.Errorf("a client may hold only %d listings and batches, with %d MiB of entries", maxHandles, maxHeld>>20)
 	}
 	s.lastHandle++
-	s.handles[s.lastHandle] = nil
+	s.handles[s.lastHandle], s.heldBytes = held{}, s.heldBytes+bytes
 	return s.lastHandle, h, nil
 }
 

@@ -3,6 +3,7 @@
 //
 //	.ci/openmpi go test ./internal/test/openmpi
 //	.ci/openmpi go test -run '^$' -bench BesideOpenMPI ./internal/test/openmpi
+//	.ci/openmpi go test -run '^$' -bench SmallBesideUCX ./internal/test/openmpi
 package openmpi
 
 import (

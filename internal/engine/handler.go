@@ -144,7 +144,7 @@ func (e *Endpoint) Poll(looks int) (progressed, woke bool) {
 		l.out.transmit()
 	}
 	woke = l.woke
-	e.linger()
+	e.Linger()
 	return sent || received, woke
 }
 
@@ -161,7 +161,27 @@ func (e *Endpoint) TryAcquire() bool {
 	return true
 }
 
-// Release must be followed by Poll, Push or Flush, which hand over what was sent.
+// TryAcquireIdle is TryAcquire for a caller that will take a frame from the transport itself. It fails if the lane has
+// something to send, or is in the middle of a frame.
+func (e *Endpoint) TryAcquireIdle() bool {
+	if !e.TryAcquire() {
+		return false
+	}
+	if l := e.lane; l.in.body.left > 0 || l.out.hasOutput() {
+		l.drop()
+		return false
+	}
+	return true
+}
+
+// Heard tells the watchdog of such a frame.
+func (e *Endpoint) Heard() {
+	if l := e.lane; !l.heard.Load() {
+		l.heard.Store(true)
+	}
+}
+
+// Release must be followed by Poll, Push or Flush, which hand over what was sent. If that needs no flush, Watch will do.
 func (e *Endpoint) Release() { e.lane.drop() }
 
 // Push sends what is due, for a caller that will poll soon. It leaves the lane as Poll does.
@@ -172,16 +192,20 @@ func (e *Endpoint) Push() {
 			l.transport.Awake()
 			l.out.transmit()
 		}
-		e.linger()
+		e.Linger()
 	}
 }
 
-// linger gives the lane up without putting it to sleep. The timer is checked last, so that one which has
-// fired in vain meanwhile is set again.
-func (e *Endpoint) linger() {
-	l := e.lane
-	l.drop()
-	if !l.idleTimerArmed.Load() && l.idleTimerArmed.CompareAndSwap(false, true) {
+// Linger is Release for a poller that has nothing to hand over. It leaves the lane as Poll does. The timer is checked
+// last, so that one which has fired in vain meanwhile is set again.
+func (e *Endpoint) Linger() {
+	e.lane.drop()
+	e.Watch()
+}
+
+// Watch has the background look at the lane within lingerDelay.
+func (e *Endpoint) Watch() {
+	if l := e.lane; !l.idleTimerArmed.Load() && l.idleTimerArmed.CompareAndSwap(false, true) {
 		l.idleTimer.Reset(lingerDelay)
 	}
 }

@@ -91,7 +91,7 @@ var guards = []guard{
 	},
 	{
 		1, "a group's ranks compare their collectives", groups, "RanksThatDisagree",
-		"internal/group/collective/agree.go", "case !bytes.Equal(left[:balanceAt], right[:balanceAt]):", "case bytes.Equal(nil, left):",
+		"internal/group/collective/agree.go", "case !sameSignature(left, right):", "case false:",
 	},
 	{
 		1, "a zero-copy send's head waits for its body", groups, "OnSoftNICs/zero-copy",
@@ -626,11 +626,19 @@ var guards = []guard{
 	},
 	{
 		8, "a group's sender keeps within credit", groups, "UnexpectedMessages",
-		"internal/group/tagged/send.go", " && r.creditWith(op)+op.Buffer.size <= wire.EagerCredit", "",
+		"internal/group/tagged/send.go", " && r.creditWith(op.class)+op.Buffer.size <= wire.EagerCredit", "",
 	},
 	{
 		8, "a group's receiver enforces credit", tagged, "ARankThatBreaksTheRules/tcp",
 		"internal/group/tagged/receive.go", "r.reported.Freed[msg.class] > limit", "r.reported.Freed[msg.class] > limit<<8",
+	},
+	{
+		8, "a short message's sender keeps within credit", tagged, "ShortMessagesKeepWithinCredit",
+		"internal/group/tagged/short.go", "r.creditWith(class)+int64(len(body)) > wire.EagerCredit || ", "",
+	},
+	{
+		8, "a short message's receiver enforces credit", tagged, "ShortMessagesKeepWithinCredit",
+		"internal/group/tagged/short.go", " || !r.hasCreditFor(head.Class(), held.cost())", "",
 	},
 
 	{

@@ -1,8 +1,6 @@
 package collective
 
 import (
-	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"math/bits"
@@ -47,10 +45,12 @@ func (t *Team) agree(s *signature, refusal error, data []byte, offset int) (resu
 
 // agreeMessage is agree, but returns the whole final message.
 func (t *Team) agreeMessage(s *signature, refusal error, data []byte, offset int) (message, error) {
-	ours := t.blank(0)
-	refusal = cmp.Or(s.check(t.size), refusal)
+	if err := s.check(t.size); err != nil {
+		refusal = err
+	}
+	ours := s.encode(t.blank(0))
 	if refusal == nil && s.size <= t.small {
-		ours = ours[:headerSize+s.size]
+		ours = ours[:len(ours)+s.size]
 		if len(data) < s.size {
 			clear(ours.payload())
 		}
@@ -60,7 +60,6 @@ func (t *Team) agreeMessage(s *signature, refusal error, data []byte, offset int
 		refusal = fmt.Errorf("rank %d: %w", t.rank, refusal)
 		return t.mergeAll(s, ours.setError(refused, refusal), refusal)
 	}
-	s.encode(ours)
 	return t.mergeAll(s, ours, nil)
 }
 
@@ -77,21 +76,22 @@ func (t *Team) mergeAll(s *signature, ours message, refusal error) (message, err
 	distance := 1
 	for ; distance < t.branch && t.position&distance == 0; distance *= 2 {
 		if t.position+distance < t.size {
-			ours = t.merge(s, ours, distance)
+			theirs := rs.receiveAndWait(t.ranks[t.position+distance], t.blank(1).whole(), compactSize)
+			ours = t.merge(s, ours, theirs, distance)
 		}
 	}
 	if distance < t.branch {
 		parent := t.ranks[t.position-distance]
 		rs.send(parent, ours)
-		final := message(rs.receiveAndWait(parent, t.blank(1).whole(), headerSize))
-		if rs.err == nil && final.outcome() == agreed && len(final) != len(ours) {
+		final := message(rs.receiveAndWait(parent, t.blank(1).whole(), compactSize))
+		if rs.hasHeader(parent, final) && final.outcome() == agreed && len(final) != len(ours) {
 			rs.err = wrongSize(parent, len(final), len(ours))
 		}
 		ours = final
 	} else {
 		for across := t.branch; across < t.size; across *= 2 {
-			rs.send(t.ranks[t.position^across], ours)
-			ours = t.merge(s, ours, across)
+			theirs := rs.sendReceive(t.ranks[t.position^across], ours, t.blank(1).whole(), compactSize)
+			ours = t.merge(s, ours, theirs, across)
 		}
 	}
 	for distance /= 2; distance > 0; distance /= 2 {
@@ -108,12 +108,11 @@ func (t *Team) mergeAll(s *signature, ours message, refusal error) (message, err
 	return ours, nil
 }
 
-// merge receives the message of the neighbouring range of positions. Both sides
+// merge adds the message of the neighbouring range of positions. Both sides
 // compute the same bytes.
-func (t *Team) merge(s *signature, ours message, distance int) message {
+func (t *Team) merge(s *signature, ours, theirs message, distance int) message {
 	rs, peer := &t.sets[0], t.ranks[t.position^distance]
-	theirs := message(rs.receiveAndWait(peer, t.blank(1).whole(), headerSize))
-	if rs.err != nil {
+	if !rs.hasHeader(peer, theirs) {
 		return ours
 	}
 	left, right := ours, theirs
@@ -125,7 +124,7 @@ func (t *Team) merge(s *signature, ours message, distance int) message {
 		return append(ours[:0], right...)
 	case left.outcome() != agreed:
 		return append(ours[:0], left...)
-	case !bytes.Equal(left[:balanceAt], right[:balanceAt]):
+	case !sameSignature(left, right):
 		first := t.position &^ (2*distance - 1)
 		return ours.setError(mismatched, mismatch(t.ranks[first], left.signature(), t.ranks[first+distance], right.signature()))
 	case len(left) != len(right):
@@ -135,8 +134,19 @@ func (t *Team) merge(s *signature, ours message, distance int) message {
 	default:
 		reduce.Combine(reduce.Uint8, reduce.Sum, ours.payload(), left.payload(), right.payload())
 	}
-	ours.setBalance(left.balance() + right.balance())
+	if !ours.isCompact() {
+		ours.setBalance(left.balance() + right.balance())
+	}
 	return ours
+}
+
+// hasHeader reports whether a message has come, with the whole of its header.
+// If not, the set has an error.
+func (rs *requestSet) hasHeader(peer int, m message) bool {
+	if rs.err == nil && len(m) < m.headerSize() {
+		rs.err = wrongSize(peer, len(m), m.headerSize())
+	}
+	return rs.err == nil
 }
 
 // Refuse stands in for any operation that this rank cannot take part in. All ranks get the cause, as for a bad
@@ -172,16 +182,16 @@ const (
 var kinds = append([]error{ErrMismatch}, errs.Kinds...)
 
 func (m message) outcome() byte   { return m[0] }
-func (m message) payload() []byte { return m[headerSize:] }
+func (m message) payload() []byte { return m[m.headerSize():] }
 func (m message) whole() message  { return m[:cap(m)] }
 
 // setError overwrites the message with an error, whose text is cut to fit.
 func (m message) setError(outcome byte, err error) message {
 	m = m.whole()
-	clear(m[:headerSize])
+	clear(m[:compactSize])
 	m[0] = outcome
 	m[1] = byte(slices.IndexFunc(kinds, func(kind error) bool { return errors.Is(err, kind) }))
-	return m[:headerSize+copy(m.payload(), err.Error())]
+	return m[:compactSize+copy(m.payload(), err.Error())]
 }
 
 // err returns the error that a message holds. If that is this rank's own, it
@@ -211,8 +221,11 @@ func (o *agreedError) Unwrap() error { return o.cause }
 // Recoverable reports whether err, returned by a Team, left every rank in step, so that the group stays usable.
 // A mismatch, a bad argument and a refusal do, and so does success.
 func Recoverable(err error) bool {
+	if err == nil {
+		return true
+	}
 	_, ok := errors.AsType[*agreedError](err)
-	return ok || err == nil
+	return ok
 }
 
 func mismatch(rank int, asked any, other int, otherAsked any) error {

@@ -76,8 +76,7 @@ func (t *Team) findImbalance(s *signature) error {
 	if err := t.swap(sizes, sizes, parts, parts, true); err != nil {
 		return err
 	}
-	ours := t.blank(0)
-	s.encode(ours)
+	ours := s.encode(t.blank(0))
 	for peer := range t.size {
 		if sent, due := int(binary.LittleEndian.Uint64(parts.part(sizes, peer))), t.dstParts.size(peer); sent != due {
 			ours = ours.setError(mismatched, mismatch(

@@ -40,9 +40,9 @@ func TestSmallOperationsTakeOneRound(t *testing.T) {
 			t.Errorf("%s took %d messages, want %d", operationNames[o], w.total().messages, round)
 		}
 	}
-	const cell = 80
+	const firstLine = 16 // what a cell of shared memory has room for in one cache line
 	w.play(scenario{operation: allreduce, count: 2})
-	if w.fakes[0].largest > cell {
+	if w.fakes[0].largest > firstLine {
 		t.Errorf("8 bytes make a message of %d", w.fakes[0].largest)
 	}
 }

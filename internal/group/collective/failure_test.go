@@ -189,7 +189,7 @@ func TestShortMessages(t *testing.T) {
 		name              string
 		count, rank, wait int
 	}{
-		{"header", 0, 0, 1}, {"payload on the way up", 4, 0, 1}, {"payload on the way down", 4, 1, 2}, {"data", 50, 1, 3},
+		{"header", 0, 0, 1}, {"full header", notCompact, 0, 1}, {"payload on the way up", 4, 0, 1}, {"payload on the way down", 4, 1, 2}, {"data", 50, 1, 3},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			w := newWorld(t, oneHost(2), true)

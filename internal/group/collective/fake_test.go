@@ -136,6 +136,15 @@ func (m *fakeP2P) Send(to int, b []byte) Request {
 
 func (m *fakeP2P) Receive(from int, b []byte) Request { return m.start(fakeRequest{peer: from, b: b}) }
 
+func (m *fakeP2P) SendReceive(peer int, out, in []byte) (int, error) {
+	m.require(len(m.outstanding) == 0, "had other requests outstanding")
+	send, receive := m.Send(peer, out), m.Receive(peer, in)
+	if _, err := m.Wait(send); err != nil {
+		return 0, err
+	}
+	return m.Wait(receive)
+}
+
 func (m *fakeP2P) Combine(from int, dst, with []byte, t reduce.Type, op reduce.Op) Request {
 	m.require(startTogether(dst, with) || !overlap(dst, with), "combined buffers that partly overlap")
 	return m.start(fakeRequest{peer: from, b: dst, with: with, typ: t, op: op})

@@ -56,10 +56,14 @@ func (t *Team) reduceUp(s *signature, tr *tree, dst, src []byte) error {
 // Allreduce sets every rank's dst to the reduction of every rank's src.
 func (t *Team) Allreduce(typ reduce.Type, dst, src []byte, op reduce.Op) error {
 	s := &signature{operation: allreduce, typ: typ, op: op, size: len(src)}
-	if result, err := t.agree(s, checkLength("dst", dst, len(src)), src, 0); err != nil || result != nil {
-		return cmp.Or(err, t.sticky.move(dst, result))
+	result, err := t.agree(s, checkLength("dst", dst, len(src)), src, 0)
+	if err != nil {
+		return err
 	}
-	src, err := t.sticky.unalias(dst, src)
+	if result != nil {
+		return t.sticky.move(dst, result)
+	}
+	src, err = t.sticky.unalias(dst, src)
 	if err != nil {
 		return err
 	}

@@ -26,8 +26,8 @@ func (s *sticky) access(work func()) {
 
 // move is copy, but free if the bytes are already in place. It returns the first error.
 func (s *sticky) move(dst, src []byte) error {
-	if !startTogether(dst, src) {
-		s.access(func() { copy(dst, src) })
+	if s.err == nil && !startTogether(dst, src) {
+		s.err = memcopy.One(dst, src)
 	}
 	return s.err
 }
@@ -92,6 +92,22 @@ func (rs *requestSet) receiveAndWait(from int, b []byte, least int) []byte {
 		rs.add(rs.p2p.Receive(from, b), from, least)
 	}
 	return b[:rs.drain()]
+}
+
+// sendReceive is send and receiveAndWait, for a set that is empty.
+func (rs *requestSet) sendReceive(peer int, out, in []byte, least int) []byte {
+	if rs.err != nil {
+		return nil
+	}
+	size, err := rs.p2p.SendReceive(peer, out, in)
+	if err == nil && size < least {
+		err = wrongSize(peer, size, least)
+	}
+	if err != nil {
+		rs.err = err
+		return nil
+	}
+	return in[:size]
 }
 
 func (rs *requestSet) wait() error {

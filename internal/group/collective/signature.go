@@ -1,8 +1,10 @@
 package collective
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
+	"math"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/group/reduce"
@@ -47,30 +49,58 @@ type signature struct {
 	balance   uint64 // of an all-to-all: summed over the ranks, it must come to zero
 }
 
-// A signature's encoding is a message's first bytes, of which the very first is
-// the outcome.
+// A signature's encoding is a message's header. Its first bytes are the outcome,
+// the operation, the type and the op, and then the root and the size, in two
+// bytes each. That is all of a compact header, which leaves room in a cache line
+// for a small payload. In a full one that size is notCompact, and the size, the
+// digest and the balance follow.
 const (
-	balanceAt  = 24
-	headerSize = 32
+	compactSize = 8
+	balanceAt   = 24
+	headerSize  = 32
+
+	notCompact = math.MaxUint16
 )
 
-func (s *signature) encode(m message) {
-	m[0], m[1], m[2], m[3] = agreed, byte(s.operation), byte(s.typ), byte(s.op)
-	binary.LittleEndian.PutUint32(m[4:], uint32(s.root))
+// encode returns the header, in the space of a blank message.
+func (s *signature) encode(m message) message {
+	word := uint64(agreed) | uint64(s.operation)<<8 | uint64(s.typ)<<16 | uint64(s.op)<<24 | uint64(s.root)<<32
+	if s.size < notCompact && s.digest == 0 && s.operation != allToAll {
+		binary.LittleEndian.PutUint64(m, word|uint64(s.size)<<48)
+		return m[:compactSize]
+	}
+	binary.LittleEndian.PutUint64(m, word|notCompact<<48)
 	binary.LittleEndian.PutUint64(m[8:], uint64(s.size))
 	binary.LittleEndian.PutUint64(m[16:], s.digest)
 	m.setBalance(s.balance)
+	return m[:headerSize]
+}
+
+func (m message) isCompact() bool { return binary.LittleEndian.Uint16(m[6:]) != notCompact }
+
+func (m message) headerSize() int {
+	if m.isCompact() {
+		return compactSize
+	}
+	return headerSize
 }
 
 func (m message) signature() signature {
-	return signature{
+	s := signature{
 		operation: operation(m[1]), typ: reduce.Type(m[2]), op: reduce.Op(m[3]),
-		root:   int(binary.LittleEndian.Uint32(m[4:])),
-		size:   int(binary.LittleEndian.Uint64(m[8:])),
-		digest: binary.LittleEndian.Uint64(m[16:]),
+		root: int(binary.LittleEndian.Uint16(m[4:])), size: int(binary.LittleEndian.Uint16(m[6:])),
 	}
+	if !m.isCompact() {
+		s.size, s.digest = int(binary.LittleEndian.Uint64(m[8:])), binary.LittleEndian.Uint64(m[16:])
+	}
+	return s
 }
 
+func sameSignature(a, b message) bool {
+	return [compactSize]byte(a) == [compactSize]byte(b) && (a.isCompact() || bytes.Equal(a[:balanceAt], b[:balanceAt]))
+}
+
+// balance and setBalance need a full header.
 func (m message) balance() uint64       { return binary.LittleEndian.Uint64(m[balanceAt:]) }
 func (m message) setBalance(sum uint64) { binary.LittleEndian.PutUint64(m[balanceAt:], sum) }
 

@@ -34,6 +34,9 @@ type PointToPoint interface {
 	// Combine receives a message of exactly len(dst) bytes and sets dst = with op
 	// message, without buffering it whole. dst may be with.
 	Combine(from int, dst, with []byte, t reduce.Type, op reduce.Op) Request
+	// SendReceive is a Send and a Receive with one rank, and the Wait for both. No
+	// other request is outstanding.
+	SendReceive(peer int, out, in []byte) (int, error)
 	// Wait is called exactly once for each request, in any order, and gives the
 	// size of the message. After an error the team makes no more calls, and its
 	// owner cancels what is outstanding.

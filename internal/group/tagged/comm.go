@@ -24,6 +24,7 @@ type Comm struct {
 	anySource  queue.Of[*Op] // the receives from any source
 	hashed     hashedReceives
 	probes     queue.Of[*Op]
+	held       heldMessage
 	unexpected int // how many unexpected messages are queued
 	departed   int // how many members have closed their end
 
@@ -224,6 +225,7 @@ func (c *Comm) close() {
 	if c.closed {
 		return
 	}
+	c.deliverHeld()
 	c.announce(wire.Message{Kind: wire.MessageLeave})
 	c.closed, c.err = true, errGroupClosed
 	c.endActive(func(*Op) bool { return true }, c.err)

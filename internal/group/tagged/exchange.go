@@ -77,6 +77,22 @@ func (x *Exchange) Receive(from int, b []byte) collective.Request {
 	return x.Start(Receive, from, unguarded(b))
 }
 
+// SendReceive implements [collective.PointToPoint].
+func (x *Exchange) SendReceive(peer int, out, in []byte) (int, error) {
+	size, sent, received := x.sendReceiveShort(peer, out, in)
+	if received {
+		return size, nil
+	}
+	if sent {
+		return x.Wait(x.Receive(peer, in))
+	}
+	send, receive := x.Send(peer, out), x.Receive(peer, in)
+	if _, err := x.Wait(send); err != nil {
+		return 0, err
+	}
+	return x.Wait(receive)
+}
+
 // Combine implements [collective.PointToPoint].
 func (x *Exchange) Combine(from int, dst, with []byte, t reduce.Type, op reduce.Op) collective.Request {
 	return x.start(&Spec{Kind: Receive, Peer: from, Buffer: unguarded(dst), class: wire.Collective, with: with, typ: t, op: op}, nil, nil)

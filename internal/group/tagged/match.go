@@ -109,6 +109,7 @@ func (op *Op) matches(msg *message) bool { return op.Tag == msg.tag || op.Tag ==
 // find returns the earliest unexpected message that a receive or a probe
 // matches.
 func (c *Comm) find(op *Op) (found *message) {
+	c.deliverHeld()
 	if c.unexpected == 0 {
 		return nil
 	}
@@ -131,6 +132,7 @@ func (c *Comm) find(op *Op) (found *message) {
 // deliver gives a message to the earliest posted receive that matches it, or
 // else queues it as unexpected.
 func (c *Comm) deliver(msg *message) {
+	c.deliverHeld()
 	for op := c.receiveFor(msg); op != nil; op = c.receiveFor(msg) {
 		if op.match(msg) {
 			return

@@ -5,7 +5,8 @@
 // receiver's unexpected queue until it is matched. A large one uses a
 // rendezvous: the sender announces it with an RTS (ready to send), and its
 // bytes move only once a matching receive has answered with a CTS (clear to
-// send). docs/reference/protocol.md has the frames.
+// send). docs/reference/protocol.md has the frames. The smallest messages have a
+// fast path on shared memory, in short.go.
 //
 // One lock guards all matching and the state of all operations. Large copies
 // run outside it, with a reference that keeps the operation from completing.

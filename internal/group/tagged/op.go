@@ -3,6 +3,7 @@ package tagged
 import (
 	"context"
 	"math"
+	"sync/atomic"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/queue"
@@ -55,6 +56,8 @@ type Result struct {
 type Op struct {
 	Spec
 	comm *Comm
+	// latest is a shortResult. While there is one, Wait needs no lock.
+	latest atomic.Uint64
 
 	// The matcher's lock guards the rest.
 	closed bool
@@ -67,7 +70,8 @@ type Op struct {
 // has no references. Only then are waiters told.
 type transfer struct {
 	active, ended bool
-	refs          int // copies and workers that are touching the buffer outside the lock
+	sentShort     bool // so the lane needs no flush
+	refs          int  // copies and workers that are touching the buffer outside the lock
 	ctx           context.Context
 	result        Result
 
@@ -115,6 +119,9 @@ func (op *Op) Start(ctx context.Context) error {
 	m.mu.Lock()
 	if op.active {
 		op.endIfCancelled()
+	} else if op.Kind == Receive && op.startHeld(ctx) {
+		m.mu.Unlock()
+		return nil
 	}
 	if err := op.start(ctx, regs); err != nil {
 		m.unlock()
@@ -132,6 +139,15 @@ func (op *Op) Start(ctx context.Context) error {
 // succeeds, the transfer owns regs.
 func (op *Op) start(ctx context.Context, regs *reg.Handle) error {
 	c := op.comm
+	if op.Kind == Send && op.Buffer.isBare() && !op.closed && !op.active {
+		if r := c.remoteOf(op.Peer); c.sendShort(ctx, r, op.class, op.Tag, op.Buffer.memory) {
+			c.matcher.serviced = r
+			op.activate(ctx, r, regs)
+			op.sentShort = true
+			r.awaitAck(op)
+			return nil
+		}
+	}
 	stored, open := op.Buffer.inspect()
 	switch {
 	case op.closed:
@@ -160,30 +176,35 @@ func (op *Op) start(ctx context.Context, regs *reg.Handle) error {
 		r = c.remoteOf(op.Peer)
 	}
 	op.stored, c.matcher.serviced = stored, r
-	op.starts++
+	op.publish(0)
 	if found != nil && regs == nil && op.receiveInline(found) {
 		return nil
 	}
 	sent := op.Kind == Send && r.sendInline(op) // first, so that the rest is done while it travels
 
-	op.active, op.ended, op.rendezvous, op.regs = true, false, false, regs
-	op.ctx, op.remote, op.result, op.moved, op.allowed = ctx, r, Result{}, 0, 0
-	c.active.Push(&op.inComm, op)
+	op.activate(ctx, r, regs)
 	switch {
 	case found != nil:
 		op.match(found)
 	case op.Kind != Send:
 		c.post(op)
+	case sent:
+		r.awaitAck(op)
 	default:
-		op.result.Source, op.result.Tag, op.result.Size = int32(c.rank), int32(op.Tag), op.Buffer.size
-		if sent {
-			r.awaitAck(op)
-		} else {
-			r.sends[op.class].Push(&op.inQueue, op)
-			r.markPending()
-		}
+		r.sends[op.class].Push(&op.inQueue, op)
+		r.markPending()
 	}
 	return nil
+}
+
+func (op *Op) activate(ctx context.Context, r *remoteRank, regs *reg.Handle) {
+	op.starts++
+	op.active, op.ended, op.sentShort, op.rendezvous, op.regs = true, false, false, false, regs
+	op.ctx, op.remote, op.result, op.moved, op.allowed = ctx, r, Result{}, 0, 0
+	if op.Kind == Send {
+		op.result.Source, op.result.Tag, op.result.Size = int32(op.comm.rank), int32(op.Tag), op.Buffer.size
+	}
+	op.comm.active.Push(&op.inComm, op)
 }
 
 // checkWait returns why an operation could never complete by waiting.

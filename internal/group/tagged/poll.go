@@ -125,6 +125,7 @@ func (m *Matcher) flushStart(op *Op, staying bool) {
 			exit = m.enter()
 		}
 	}
+	flushed := due && op.sentShort && !r.work.Load()
 	var endpoint *engine.Endpoint
 	if due {
 		endpoint = r.endpoint
@@ -138,6 +139,8 @@ func (m *Matcher) flushStart(op *Op, staying bool) {
 			own.add(endpoint, 1)
 		}
 		m.handOff(&own)
+	case exit.awake && flushed:
+		endpoint.Watch()
 	case exit.awake:
 		endpoint.Push()
 	case due:
@@ -146,17 +149,21 @@ func (m *Matcher) flushStart(op *Op, staying bool) {
 	m.recordExit(exit)
 }
 
-// beginPolling gives a waiter the lanes to poll.
-func (m *Matcher) beginPolling(op *Op, endpoints *endpointSet, staying bool) (exit exitMode) {
+// beginPolling decides how a waiter will leave the lanes.
+func (m *Matcher) beginPolling(op *Op, staying bool) (exit exitMode) {
 	exit.awake = m.include(op)
 	if exit.awake && !staying {
 		exit = m.enter()
 	}
+	return exit
+}
+
+// lanesToPoll follows beginPolling, and gives a waiter its lanes.
+func (m *Matcher) lanesToPoll(op *Op, endpoints *endpointSet) {
 	endpoints.count = copy(endpoints.endpoints[:], m.awake.all())
 	if op.remote != nil {
 		endpoints.add(op.remote.endpoint, maxPolled)
 	}
-	return exit
 }
 
 // poll reports whether the waiter has its result. If not, it should park.
@@ -199,7 +206,8 @@ func (s *endpointSet) poll(ctx context.Context, w *waiter, ranksPerCore int, spi
 // network poller, so it reads the lanes itself.
 func (m *Matcher) pollOnce(op *Op) {
 	var endpoints endpointSet
-	m.beginPolling(op, &endpoints, true)
+	m.beginPolling(op, true)
+	m.lanesToPoll(op, &endpoints)
 	m.unlock()
 	for _, endpoint := range endpoints.all() {
 		endpoint.Poll(1)

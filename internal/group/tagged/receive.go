@@ -66,6 +66,7 @@ func (r *remoteRank) read(into []byte) (int, error) {
 func (r *remoteRank) handle(frame *wire.Message, body []byte) (err error) {
 	r.lock()
 	r.trackStream(frame.Kind)
+	r.expectsShort = r.short != nil && frame.Kind == wire.MessageEager && len(body) <= transport.MaxShort
 	if frame.Kind < wire.MessageRewind {
 		r.applyCounts(&frame.Counts)
 	}
@@ -105,11 +106,15 @@ func (r *remoteRank) handle(frame *wire.Message, body []byte) (err error) {
 
 // applyCounts takes the other rank's acknowledgements and credit.
 func (r *remoteRank) applyCounts(counts *wire.Counts) {
-	if *counts == r.received {
-		return
+	if *counts != r.received {
+		r.received = *counts
+		r.useCounts()
 	}
-	r.received = *counts
-	for e := r.unacked.First(); e != nil && int32(counts.Acked-uint32(e.Value.serial)) >= 0; e = r.unacked.First() {
+}
+
+// useCounts completes the sends that have been acknowledged, and resumes those that lacked credit.
+func (r *remoteRank) useCounts() {
+	for e := r.unacked.First(); e != nil && int32(r.received.Acked-uint32(e.Value.serial)) >= 0; e = r.unacked.First() {
 		e.Value.end(nil)
 	}
 	if r.nextSend() != nil {

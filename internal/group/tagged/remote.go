@@ -25,8 +25,10 @@ type remoteRank struct {
 	work atomic.Bool
 
 	// The matcher's lock guards these.
-	endpoint *engine.Endpoint
-	lost     error
+	endpoint     *engine.Endpoint
+	short        transport.ShortLane // nil unless the lane is one, and cannot be replaced
+	expectsShort bool                // the latest frame was a short message
+	lost         error
 
 	control            []wire.Message // pending control frames, which go first
 	controlSent        int            // how many of them have been sent
@@ -59,8 +61,12 @@ func (r *remoteRank) Connected(endpoint *engine.Endpoint) {
 	if r.endpoint == nil {
 		r.rendezvousSends, r.rendezvousReceives, r.unexpectedRTS = make(map[uint32]*Op), make(map[uint32]*Op), make(map[uint32]*message)
 		r.resumable = endpoint.Attributes().Resumable
+		if !r.resumable {
+			r.short, _ = endpoint.Transport().(transport.ShortLane)
+		}
 	} else {
 		m.awake.replace(r.endpoint, endpoint)
+		r.short, r.expectsShort = nil, false
 		r.beginResume()
 	}
 	r.endpoint = endpoint

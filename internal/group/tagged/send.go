@@ -13,6 +13,7 @@ import (
 type transmitter struct {
 	source       bufferView
 	preferStream bool
+	shortHead    wire.ShortHead
 }
 
 // Transmit sends one frame, if there is room.
@@ -46,23 +47,23 @@ func (r *remoteRank) Transmit() {
 // small messages use a rendezvous too, so that a receive can still match one
 // behind many unexpected ones.
 func (r *remoteRank) nextSend() *Op {
-	if e := r.sends[wire.Collective].First(); e != nil && r.creditWith(e.Value) <= wire.RendezvousCredit {
+	if e := r.sends[wire.Collective].First(); e != nil && r.creditWith(wire.Collective) <= wire.RendezvousCredit {
 		return e.Value
 	}
-	if e := r.sends[wire.Tagged].First(); e != nil && r.creditWith(e.Value) <= wire.RendezvousCredit {
+	if e := r.sends[wire.Tagged].First(); e != nil && r.creditWith(wire.Tagged) <= wire.RendezvousCredit {
 		return e.Value
 	}
 	return nil
 }
 
-// creditWith returns how much credit is in use once op's envelope has been
+// creditWith returns how much credit is in use once another envelope has been
 // sent.
-func (r *remoteRank) creditWith(op *Op) int64 {
-	return int64(r.sent.Freed[op.class]-r.received.Freed[op.class]) + wire.EnvelopeCost
+func (r *remoteRank) creditWith(class wire.Class) int64 {
+	return int64(r.sent.Freed[class]-r.received.Freed[class]) + wire.EnvelopeCost
 }
 
 func (r *remoteRank) mayBeEager(op *Op) bool {
-	return op.Buffer.size <= wire.MaxEager && !op.stored && r.creditWith(op)+op.Buffer.size <= wire.EagerCredit
+	return op.Buffer.size <= wire.MaxEager && !op.stored && r.creditWith(op.class)+op.Buffer.size <= wire.EagerCredit
 }
 
 // sendInline sends an eager message on the caller's goroutine, if nothing is

@@ -36,10 +36,16 @@ func (c *Comm) Do(ctx context.Context, s *Spec) (result Result) {
 	if err != nil {
 		return Result{Err: err}
 	}
-	op := spareOps.Get().(*Op)
-	op.Spec, op.comm = *s, c
 	m := c.matcher
 	m.mu.Lock()
+	if c.mayReceiveHeld(ctx, s) {
+		if result, ok := c.receiveHeld(s.class, s.Peer, s.Tag, s.Buffer.memory); ok {
+			m.mu.Unlock()
+			return result
+		}
+	}
+	op := spareOps.Get().(*Op)
+	op.Spec, op.comm = *s, c
 	err = op.start(ctx, regs)
 	if err != nil && s.Kind == Probe && errors.Is(err, ctx.Err()) {
 		op.remote = c.remoteOf(s.Peer)
@@ -64,6 +70,9 @@ func (c *Comm) Do(ctx context.Context, s *Spec) (result Result) {
 
 // Wait returns the result of the current transfer.
 func (op *Op) Wait() Result {
+	if latest := shortResult(op.latest.Load()); latest != 0 {
+		return latest.expand()
+	}
 	m := op.comm.matcher
 	m.mu.Lock()
 	if op.active {
@@ -83,10 +92,29 @@ func (op *Op) await(staying bool) Result {
 		m.unlock()
 		return result
 	}
+	c, r, exit := op.comm, op.remote, m.beginPolling(op, staying)
+	if !exit.awake || r == nil || !m.mayPollShort(r) || !c.pollShort(r) {
+		return op.pollOrPark(exit)
+	}
+	if c.active.First() != nil {
+		c.deliverHeld()
+	}
+	if op.active {
+		return op.pollOrPark(exit)
+	}
+	result := op.result
+	r.unlockAndPush()
+	m.recordExit(exit)
+	return result
+}
+
+// pollOrPark is the general path of await.
+func (op *Op) pollOrPark(exit exitMode) Result {
+	m := op.comm.matcher
 	w := op.waiters.Add()
 	start, ctx := op.starts, op.ctx
 	var endpoints endpointSet
-	exit := m.beginPolling(op, &endpoints, staying)
+	m.lanesToPoll(op, &endpoints)
 	m.unlock()
 
 	if endpoints.poll(ctx, w, m.ranksPerCore, &m.spins) {

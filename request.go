@@ -14,6 +14,9 @@ type CopyOptions struct {
 	// Notify, if it is not nil, is delivered to the remote side once every byte is in place, and the transfer
 	// succeeds only once it is queued there: see [Peer.Notify]. It is copied before Start returns. On a
 	// local copy it is [ErrRange].
+	//
+	// A read does not wait a second round trip for one of up to 1,024 bytes. It succeeds once that has been sent with
+	// room set aside for it, and it then arrives unless the peer is lost.
 	Notify []byte
 	// After, if it is not nil, holds the transfer back: it touches neither list until the gate opens. Start does
 	// not wait for that, and the transfer can be cancelled or closed meanwhile. Its notification keeps its

@@ -152,6 +152,7 @@ func (a *Agent) Peers() []*Peer {
 // Close ends every peer, share and region, and waits for them. A concurrent call waits too.
 func (a *Agent) Close() (err error) {
 	a.closeOnce.Do(func() {
+		a.awaitOrphans(a.Peers()...)
 		a.mu.Lock()
 		a.tasks.StartClose()
 		peers := slices.AppendSeq(slices.Collect(maps.Values(a.peers)), maps.Values(a.lost.byInstance))

@@ -174,7 +174,7 @@ func (a *Agent) NextNotification(ctx context.Context, channel uint8) (*Notificat
 	q.mu.Lock()
 	if l := q.latest; q.first == nil && q.lastWaitShort && l != nil && ctx.Err() == nil {
 		q.mu.Unlock()
-		l.progressUntil(&q.filled, ctx.Done(), aNotification)
+		l.progressUntil(q.filled.Load, ctx.Done(), aNotification)
 		q.mu.Lock()
 	}
 	for q.first == nil && ctx.Err() == nil && !a.tasks.Closing() {

@@ -309,14 +309,14 @@ const (
 
 // progressUntil works for a waiter, until it is done or had better park. It spins for a lane that has a poller
 // only if that may bring what it awaits at any moment.
-func (l *lane) progressUntil(done *atomic.Bool, cancelled <-chan struct{}, awaited awaited) {
+func (l *lane) progressUntil(done func() bool, cancelled <-chan struct{}, awaited awaited) {
 	spinner := spin.Spinner{History: &l.spins}
 	defer spinner.Stop()
 	for !l.take() {
 		if awaited == aBulkTransfer && !l.markPending() { // the poller may be in sendFirstChunk, and would send no more
 			continue
 		}
-		if awaited != aSmallTransfer || done.Load() || isClosed(cancelled) || !spinner.Spin() {
+		if awaited != aSmallTransfer || done() || isClosed(cancelled) || !spinner.Spin() {
 			return
 		}
 	}
@@ -324,7 +324,7 @@ func (l *lane) progressUntil(done *atomic.Bool, cancelled <-chan struct{}, await
 	if l.eager || !l.link.SolicitedWakeups || awaited == aNotification {
 		l.transport.Awake()
 	}
-	for !done.Load() && !isClosed(cancelled) {
+	for !done() && !isClosed(cancelled) {
 		if l.woke && !l.yield(&spinner) {
 			return
 		}

@@ -32,6 +32,9 @@ type link struct {
 	// tornDown is closed once nothing that came by this link can be applied any more.
 	tornDown chan struct{}
 
+	serial uint32 // of this agent's latest counted write. It is guarded by the peer's lock
+	tally  tally  // of the peer's
+
 	fairness
 	writeDeadline
 }

@@ -80,10 +80,10 @@ func (n *notifier) stillNotifying() bool {
 
 // The next four are called under the request's lock too.
 
-// startNotification reports whether a channel's oldest may go: every byte of its copy is known to be in place, and there
-// is credit. It fails the transfer if waiting for credit would be in vain.
+// startNotification reports whether a channel's oldest may go: every byte of its copy is known to be in place, or will be
+// counted by the owner, and there is credit. It fails the transfer if waiting for credit would be in vain.
 func (p *Peer) startNotification(r *Request) bool {
-	if r.completed < r.size || r.working {
+	if (r.completed < r.size && (r.serial == 0 || r.issued < r.size)) || r.working {
 		return false
 	}
 	if p.charge(r) {
@@ -106,7 +106,7 @@ func (p *Peer) startNotification(r *Request) bool {
 // piggyback saves a round trip, by sending a short notification with the only chunk of a write. The owner
 // delivers it once that chunk is in place.
 func (p *Peer) piggyback(r *Request) bool {
-	if r.bulk || r.plan.HasStores() || len(r.notification) > wire.MaxPiggyback || p.notifications[r.channel].First() != &r.notifyEntry || !p.charge(r) {
+	if r.bulk || r.serial != 0 || r.plan.HasStores() || len(r.notification) > wire.MaxPiggyback || p.notifications[r.channel].First() != &r.notifyEntry || !p.charge(r) {
 		return false
 	}
 	r.notifyPending = false
@@ -215,8 +215,8 @@ func (p *Peer) rewindNotifications() {
 	}
 }
 
-// unacknowledged is for a transfer that has bytes to issue, whose notification can have started only on an earlier link.
-func (r *Request) unacknowledged() bool { return r.sequenceNumber != 0 }
+// unacknowledged is for a transfer that has bytes to issue, whose notification can have started only early, or on an earlier link.
+func (r *Request) unacknowledged() bool { return r.sequenceNumber != 0 && r.serial == 0 }
 
 // acknowledge follows each return of credit. No notification leaves before a link's first, so by then the peer's
 // receipts are final.

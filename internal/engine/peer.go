@@ -34,6 +34,9 @@ type Peer struct {
 	mappings    *ipc.Mappings
 	// sleepers counts the transfers that someone sleeps on.
 	sleepers atomic.Int32
+	// orphans counts the notifications of reads that have ended, until they are answered. noOrphans is told as that reaches zero.
+	orphans   atomic.Int32
+	noOrphans chan struct{}
 	// epoch counts its links, and the resets of their RMA queues.
 	epoch atomic.Uint64
 	// inboxCredit is guarded by the lock of each inbox.
@@ -76,6 +79,7 @@ type query struct {
 
 func newPeer(a *Agent, id handshake.Identity, handler Handler) *Peer {
 	p := &Peer{agent: a, id: id, handler: handler, attrs: noLinkAttributes, delegations: make(chan struct{}, maxDelegations)}
+	p.noOrphans = make(chan struct{}, 1)
 	p.mappings = ipc.NewMappings(remote{p}, a.config.PeerTimeout)
 	return p
 }

@@ -17,6 +17,7 @@ type receiver struct {
 	onePart [1][]byte
 	// Notifications come on a link's first lane only, one after another on each channel.
 	notifications [wire.Channels]arrivingNotification
+	held          heldNotification
 }
 
 // A body is the part of a frame that is still arriving. Between reads it holds no guard and no
@@ -307,6 +308,9 @@ func (in *receiver) beginNotification(header wire.Header) error {
 	if !l.takesSmall {
 		return wire.Violation("a notification on a bulk lane")
 	}
+	if header.Channel == ApplicationChannel {
+		in.refuseHeld(errWithdrawn)
+	}
 	in.refuseNotification(header.Channel) // one that was cancelled half-way
 	inbox, credit := in.inbox(header.Channel)
 	returnDue, err := inbox.admit(credit, int(header.Arg))
@@ -321,14 +325,19 @@ func (in *receiver) beginNotification(header wire.Header) error {
 	return nil
 }
 
-func (in *receiver) beginFragment(header wire.Header) error {
+func (in *receiver) beginFragment(header wire.Header, rest []byte) error {
 	if header.Flags&wire.FlagNotify != 0 {
 		if err := in.beginNotification(header); err != nil {
 			return err
 		}
 	}
+	if header.Flags&wire.FlagCounted != 0 {
+		if err := in.beginEarly(header, rest); err != nil {
+			return err
+		}
+	}
 	n, size := &in.notifications[header.Channel], in.body.size
-	if n.data == nil || size > len(n.data)-n.arrived {
+	if n.data == nil || (in.held.present && header.Channel == ApplicationChannel) || size > len(n.data)-n.arrived {
 		return wire.Violation("a fragment of %d bytes that fits no notification", size)
 	}
 	if size == 0 {

@@ -51,7 +51,8 @@ type Request struct {
 	// background is made once, so that starting again does not allocate.
 	background func()
 	fallback   atomic.Pointer[error]
-	saves      semaphore // for its chunks in unreserved slots. It is made under the lock, when first needed
+	ended      atomic.Uint32 // counts transfers, for PollFor
+	saves      semaphore     // for its chunks in unreserved slots. It is made under the lock, when first needed
 
 	mu             sync.Mutex
 	starts         uint64
@@ -278,7 +279,9 @@ func (r *Request) isDone() bool {
 	return !r.working && r.refs == 0 && r.inFlight == 0 && (r.err != nil || (r.issued == r.size && !r.notifyPending))
 }
 
-func (r *Request) mustDetach() bool { return r.err != nil && r.peer != nil && !r.detached }
+func (r *Request) mustDetach() bool {
+	return (r.err != nil || (r.confirmed && r.inFlight > 0)) && r.peer != nil && !r.detached
+}
 
 // isDue reports whether conclude has anything to do.
 func (r *Request) isDue() bool { return r.active && (r.mustDetach() || r.isDone()) }
@@ -291,7 +294,7 @@ func (r *Request) unlock() (woke bool) {
 	return due && r.conclude()
 }
 
-// conclude detaches a transfer that has failed, and ends one that is done. Otherwise it does nothing, so it is harmless
+// conclude detaches a transfer that has failed or been confirmed, and ends one that is done. Otherwise it does nothing, so it is harmless
 // if another goroutine has got there first, even if the request has been started again.
 func (r *Request) conclude() (woke bool) {
 	r.lockPeer()
@@ -332,6 +335,7 @@ func (r *Request) finish() (woke bool) {
 		r.stopAfterFunc()
 		r.stopAfterFunc = nil
 	}
+	r.ended.Add(1)
 	tellReady(&r.watcher)
 	return r.waiters.Signal(r.err)
 }

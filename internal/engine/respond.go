@@ -144,7 +144,7 @@ func (r *responder) begin(header wire.Header, rest []byte) (err error) {
 		a.op = servedOp{wire.OpWrite, int64(l.in.body.size)}
 		return r.beginWrite(header, rest)
 	case wire.OpNotify:
-		return l.in.beginFragment(header)
+		return l.in.beginFragment(header, rest)
 	case wire.OpDelegate:
 		return r.beginDelegated(id, rest)
 	case wire.OpReport:
@@ -183,7 +183,7 @@ func (r *responder) beginWrite(header wire.Header, rest []byte) (err error) {
 	in := &r.lane.in
 	b := &in.body
 	if header.Flags&wire.FlagNotify != 0 {
-		if header.Arg > wire.MaxPiggyback || int(header.Arg) > len(rest) {
+		if header.Flags&wire.FlagCounted != 0 || header.Arg > wire.MaxPiggyback || int(header.Arg) > len(rest) {
 			return wire.Violation("a notification of %d bytes is piggybacked on a write", header.Arg)
 		}
 		if err := in.beginNotification(header); err != nil {
@@ -221,7 +221,7 @@ func (r *responder) finish() {
 	l := r.lane
 	b, id := &l.in.body, l.in.body.header.Slot
 	if b.err == nil && b.staged != nil {
-		save, turn := b.takeForSaving(errShareEnded), r.slot(id).turn
+		save, turn, header, size := b.takeForSaving(errShareEnded), r.slot(id).turn, b.header, b.size
 		l.link.workers.Go(func() {
 			if !turn.acquire(l.link.ctx.Done()) {
 				return
@@ -229,10 +229,19 @@ func (r *responder) finish() {
 			defer turn.release()
 			if l.link.isLate() { // the wait may have been long
 				l.link.abort(errLateWrite)
-			} else {
-				r.replyLater(id, save())
+				return
 			}
+			err := save()
+			l.link.countWrite(header, size, err)
+			r.replyLater(id, err)
 		})
+		return
+	}
+	if b.header.Op == wire.OpWrite {
+		l.link.countWrite(b.header, b.size, b.err)
+	} else if b.header.Flags&wire.FlagCounted != 0 && b.err == nil {
+		l.in.held.slot, l.in.held.present = id, true
+		l.in.releaseHeld()
 		return
 	}
 	if b.header.Op == wire.OpNotify || b.header.Flags&wire.FlagNotify != 0 {
@@ -245,17 +254,16 @@ func (r *responder) finish() {
 			l.in.refuseNotification(b.header.Channel)
 		}
 	}
-	r.slot(id).err = b.err
+	r.reply(id, b.err)
+}
+
+func (r *responder) reply(id uint16, err error) {
+	r.slot(id).err = err
 	r.replies.push(id)
 }
 
 // replyLater is for a worker.
-func (r *responder) replyLater(id uint16, err error) {
-	r.lane.out.later(func() {
-		r.slot(id).err = err
-		r.replies.push(id)
-	})
-}
+func (r *responder) replyLater(id uint16, err error) { r.lane.out.later(func() { r.reply(id, err) }) }
 
 // resolve points v at what a peer's extents stand for, under the guards of their shares. This and serveDelegated are
 // the only places where a peer's numbers become memory. It returns one of the shares that need staging, if any do.
@@ -426,7 +434,9 @@ func (r *responder) load(id uint16, staged *Share) {
 
 // cancel ends the work for a slot. It ignores a cancel that has crossed its reply.
 func (r *responder) cancel(id uint16) {
-	if r.slot(id).inUse {
+	if in := &r.lane.in; in.held.present && in.held.slot == id {
+		in.refuseHeld(errWithdrawn)
+	} else if r.slot(id).inUse {
 		r.contextOf(id)
 		r.slot(id).cancel()
 	}

@@ -32,12 +32,15 @@ type send struct {
 
 	link           *link // or nil
 	bulk           bool  // larger than SmallChunk, or slowed by a store
-	detached       bool  // it has failed, and no queue or slot points at it
+	detached       bool  // it has failed or been confirmed, and no queue or slot points at it
+	confirmed      bool  // its early notification has been delivered, so the replies to its chunks can say nothing more
 	notification   []byte
 	channel        uint8
 	notifies       bool
-	notifyPending  bool // some of the notification has yet to be issued
-	notifyRefused  bool // on a link that has broken since
+	notifyPending  bool   // some of the notification has yet to be issued
+	notifyRefused  bool   // on a link that has broken since
+	adopted        bool   // it is an orphan
+	serial         uint32 // of its chunks, if its notification is early, or else zero
 	notifySent     int
 	sequenceNumber uint64 // the notification's place among those that have started on its channel, from 1, or else zero
 
@@ -101,7 +104,7 @@ func (p *Peer) isBulk(r *Request) bool {
 
 // enqueue starts a send, and reserves its notification's place. The caller holds the request's lock too.
 func (p *Peer) enqueue(r *Request, bulk bool, channel uint8, notification []byte) {
-	r.path, r.link, r.bulk, r.detached = p.attrs.Path, p.link, bulk, false
+	r.path, r.link, r.bulk, r.detached, r.confirmed = p.attrs.Path, p.link, bulk, false, false
 	if why := r.plan.Fallback(p.attrs.RMA); why != r.fallback.Load() {
 		r.fallback.Store(why)
 	}
@@ -109,9 +112,9 @@ func (p *Peer) enqueue(r *Request, bulk bool, channel uint8, notification []byte
 	p.activeCount++
 	r.notification, r.notifies = append(r.notification[:0], notification...), notification != nil
 	r.breaks, r.gaps, r.sequenceNumber, r.staging, r.notifyRefused = 0, nil, 0, 0, false
-	r.notifyPending = r.notifies
+	r.notifyPending, r.serial = r.notifies, 0
 	if r.notifyPending {
-		r.notifySent, r.channel = 0, channel
+		r.notifySent, r.channel, r.serial = 0, channel, p.serialFor(r, channel)
 		p.notifications[channel].Push(&r.notifyEntry, r)
 		p.markNotifying()
 	}
@@ -163,18 +166,26 @@ func (r *Request) leaveQueues() {
 	r.joined = nil
 }
 
-// detach removes every pointer that the lanes have to a failed transfer. Replies to it are then discarded.
+// detach removes every pointer that the lanes have to a failed or confirmed transfer. Replies to it are then discarded.
 func (p *Peer) detach(r *Request) {
 	r.leaveQueues()
-	r.notifyEntry.Leave()
+	p.makeWay(r)
 	if p.link == nil {
 		return
 	}
-	if r.notifyPending {
-		p.link.lanes[0].wake() // the next notification may be free to go
-	}
 	for _, l := range p.link.lanes {
 		l.queue.abandon(r)
+	}
+}
+
+// makeWay takes a transfer out of its channel's queue, so that the next notification may go.
+func (p *Peer) makeWay(r *Request) {
+	if !r.notifyEntry.Queued() {
+		return
+	}
+	r.notifyEntry.Leave()
+	if p.stillNotifying() && p.link != nil {
+		p.link.lanes[0].wake()
 	}
 }
 
@@ -183,6 +194,10 @@ func (p *Peer) dequeue(r *Request) {
 	r.activeEntry.Leave()
 	p.activeCount--
 	r.link, r.joined = nil, nil
+	p.makeWay(r)
+	if r.adopted {
+		p.orphanEnded()
+	}
 	if r.hasSleeper {
 		r.hasSleeper = false
 		p.sleepers.Add(-1)
@@ -226,7 +241,9 @@ func (p *Peer) interrupt(cause error) {
 // It lifts the fence too: the peer takes a new link only after it has stopped its end of the old one.
 func (p *Peer) forgetLink() {
 	for _, l := range p.link.lanes {
-		l.queue.rewind()
+		for _, o := range l.queue.rewind() {
+			p.adopt(o)
+		}
 	}
 	for e := p.active.First(); e != nil; e = e.Next() {
 		e.Value.leaveQueues()
@@ -235,7 +252,7 @@ func (p *Peer) forgetLink() {
 	p.fence.abandoned.Store(0)
 	p.rewindNotifications()
 	p.changeTransfers(func(r *Request) {
-		r.link, r.inFlight, r.staging = nil, 0, 0
+		r.link, r.inFlight, r.staging, r.serial = nil, 0, 0, 0
 		slices.SortFunc(r.gaps, func(g, h gap) int { return cmp.Compare(g.off, h.off) })
 	})
 }

@@ -71,6 +71,7 @@ type slot struct {
 	// unanswered is the poller's. It is set from when the frame leaves until its reply starts to arrive.
 	unanswered bool
 	departure  departure
+	orphan     *orphan // kept from one use to the next
 	chunkRange
 }
 
@@ -79,10 +80,13 @@ type chunkRange struct {
 	op     wire.Op
 	bulk   bool
 	staged bool
-	object bool // it is a read of a share with objects
+	object bool   // it is a read of a share with objects
+	serial uint32 // of a counted write, or of its early notification
 	off    int64
 	size   int
 }
+
+func (c *chunkRange) isEarly() bool { return c.op == wire.OpNotify && c.serial != 0 }
 
 // A chunk is a claim to send one frame. It comes with a reference to the request.
 type chunk struct {
@@ -91,6 +95,7 @@ type chunk struct {
 	unreserved bool // it may not have a reserved slot
 	// startsNotification says that the frame does, and has used credit for it.
 	startsNotification bool
+	orphaned           bool // its transfer will not wait for the reply
 	again              bool // a NIC has dropped it
 	chunkRange
 }
@@ -315,7 +320,7 @@ func (q *sendQueue) takeData(from *transferQueue, e *queueEntry, c *chunk, notif
 	if len(r.gaps) > 0 {
 		off, limit = r.gaps[0].off, min(limit, r.gaps[0].size)
 	}
-	c.bulk, c.staged, c.object, c.off = r.bulk, staged, r.plan.ObjectsThere, off
+	c.bulk, c.staged, c.object, c.serial, c.off = r.bulk, staged, r.plan.ObjectsThere, r.serial, off
 	switch r.kind {
 	case kindWrite:
 		c.op, c.size = wire.OpWrite, int(r.plan.Dst.Fit(off, limit, wire.MaxExtents))
@@ -339,6 +344,9 @@ func (q *sendQueue) takeData(from *transferQueue, e *queueEntry, c *chunk, notif
 		from.push(e)
 	} else {
 		r.queued--
+		if r.serial != 0 && !l.takesSmall {
+			l.link.lanes[0].wake()
+		}
 	}
 	q.occupy(r, c).borrowed = borrows
 	return true
@@ -351,7 +359,7 @@ func (q *sendQueue) chunkSize(r *Request) int64 {
 		return int64(k.Chunk)
 	}
 	// A store's calls are costly, and so is the round trip for a notification that could have been piggybacked.
-	if (r.plan.HasStores() && k.isShort(r.size)) || (r.notifyPending && r.kind == kindWrite && r.size <= int64(k.SmallChunk)) {
+	if (r.plan.HasStores() && k.isShort(r.size)) || (r.notifyPending && r.serial == 0 && r.kind == kindWrite && r.size <= int64(k.SmallChunk)) {
 		return int64(k.SmallChunk)
 	}
 	return k.chunkFor(r.size)
@@ -371,7 +379,8 @@ func (q *sendQueue) takeNotification(r *Request, c *chunk) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.failIfCancelled()
-	if r.err != nil || (r.notifySent == 0 && !q.lane.peer.startNotification(r)) {
+	early := r.serial != 0 && r.completed < r.size
+	if r.err != nil || !r.notifyPending || (early && c.unreserved) || (r.notifySent == 0 && !q.lane.peer.startNotification(r)) {
 		if r.err != nil {
 			q.failed = append(q.failed, r)
 		}
@@ -380,11 +389,17 @@ func (q *sendQueue) takeNotification(r *Request, c *chunk) bool {
 	c.startsNotification = r.notifySent == 0
 	c.op, c.off, c.size = wire.OpNotify, int64(r.notifySent), min(len(r.notification)-r.notifySent, q.lane.link.Chunk)
 	r.notifySent += c.size
-	if r.notifySent == len(r.notification) {
-		r.notifyPending = false
+	r.notifyPending = r.notifySent < len(r.notification)
+	if early {
+		c.serial = r.serial // and it stays first in its queue
+	} else if !r.notifyPending {
 		r.notifyEntry.Leave()
 	}
-	q.occupy(r, c)
+	s := q.occupy(r, c)
+	c.orphaned = r.kind == kindRead && len(r.notification) <= wire.MaxPiggyback
+	if c.orphaned {
+		q.orphanSlot(r, s)
+	}
 	return true
 }
 
@@ -402,11 +417,11 @@ func (q *sendQueue) occupy(r *Request, c *chunk) *slot {
 	q.bulkWentLast = c.bulk
 	c.request, c.id = r, q.takeSlot(c.unreserved)
 	s := q.slot(c.id)
-	*s = slot{request: r, loading: c.staged && c.op == wire.OpWrite && r.plan.StagedHere, chunkRange: c.chunkRange}
+	*s = slot{request: r, loading: c.staged && c.op == wire.OpWrite && r.plan.StagedHere, orphan: s.orphan, chunkRange: c.chunkRange}
 	if !c.unreserved {
 		q.account(&c.chunkRange, 1)
 	}
-	if l.link.GrowsWindow && !r.waitsOnObjects() {
+	if l.link.GrowsWindow && !r.waitsOnObjects() && !c.isEarly() {
 		s.departure = q.window.depart(&c.chunkRange, clock.Now())
 	}
 	r.inFlight++
@@ -442,6 +457,9 @@ func (q *sendQueue) freeSlot(id uint16, err error) {
 		q.account(&s.chunkRange, -1)
 	} else {
 		q.freeUnreserved = append(q.freeUnreserved, id)
+	}
+	if _, ok := s.takeOrphan(); ok {
+		k.peer.orphanEnded()
 	}
 	if s.borrowed {
 		k.repay(bufferCost)
@@ -548,7 +566,9 @@ func (q *sendQueue) complete(id uint16, err error) (woke bool) {
 		return r.unlock()
 	}
 	r.breaks = 0
-	if sent.op != wire.OpNotify {
+	if sent.isEarly() && r.issued == r.size {
+		r.confirmed, r.completed = true, r.size // the owner may close at once, and other lanes' replies be too late
+	} else if sent.op != wire.OpNotify && !r.confirmed {
 		r.completed += int64(sent.size)
 	}
 	if r.notifyRefused && r.completed == r.size {
@@ -575,7 +595,7 @@ func (q *sendQueue) refuse(id uint16) {
 	}
 }
 
-// abandon takes a failed transfer out of the slots, and raises the fence for its writes. The caller holds the peer's lock.
+// abandon takes a failed or confirmed transfer out of the slots, and raises the fence for its writes. The caller holds the peer's lock.
 func (q *sendQueue) abandon(r *Request) {
 	p := q.lane.peer
 	q.mu.Lock()
@@ -587,12 +607,13 @@ func (q *sendQueue) abandon(r *Request) {
 		if s.request != r {
 			continue
 		}
-		// Were the peer's object store stalled, the slot would stay taken, and a write would keep the fence up.
-		if s.object || s.op == wire.OpDelegate {
+		// Were the peer's object store stalled, the slot would stay taken, and a write would keep the fence up. An
+		// early notification would wait for chunks that may never come.
+		if s.object || s.op == wire.OpDelegate || s.isEarly() {
 			q.cancelPending |= 1 << id
 			q.lane.out.queueControl(controlCancel)
 		}
-		mayArrive := (s.op == wire.OpWrite && !s.loading) || s.op == wire.OpDelegate
+		mayArrive := (s.op == wire.OpWrite && !r.confirmed && !s.loading) || s.op == wire.OpDelegate
 		// A write to this same agent is waited for instead. No peer can hang it, and a fence would
 		// not keep it from arriving over a later local copy.
 		if mayArrive && p.isSelf() {
@@ -619,8 +640,8 @@ func (q *sendQueue) nextCancel() uint16 {
 	return lowest
 }
 
-// rewind gives the chunks of a lane that has stopped back to their transfers.
-func (q *sendQueue) rewind() {
+// rewind gives the chunks of a lane that has stopped back to their transfers, and returns those that have none.
+func (q *sendQueue) rewind() (orphans []orphan) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for id := range q.slotCount() {
@@ -630,6 +651,10 @@ func (q *sendQueue) rewind() {
 			r.giveBack(s.chunkRange)
 			r.mu.Unlock()
 		}
+		if o, ok := s.takeOrphan(); ok {
+			orphans = append(orphans, o)
+		}
 		s.request = nil
 	}
+	return orphans
 }

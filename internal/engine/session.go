@@ -165,6 +165,7 @@ func (p *Peer) attach(s *session, made conn.Link) error {
 
 // Close ends the session and rules out another, and waits until nothing of it is left.
 func (p *Peer) Close() {
+	p.agent.awaitOrphans(p)
 	p.end(errPeerClosed)
 	<-p.gone()
 	p.agent.forgetLost(p)

@@ -61,13 +61,16 @@ func stress(t *testing.T, over transport.Transport, until time.Time) {
 		if !last && (round%8 == 0 || round == 1) {
 			Eventually(t, "the lanes to hold nothing", p.holdsNothing)
 		}
+		if !last {
+			Eventually(t, "the reads' notifications to be answered", func() bool { return p.orphans.Load() == 0 && !p.hasChunks() })
+		}
 		for owner.unread() > 0 { // only now, so that no credit comes back to wake a lane during a round
 			n := Must(owner.NextNotification(Context(t), ApplicationChannel))
 			Check(t, workers[n.Data[0]].receive(n.Data))
 		}
 		for _, w := range workers {
-			if w.received < w.acknowledged {
-				t.Fatalf("worker %d: notification %d succeeded, but the latest to arrive is %d", w.id, w.acknowledged, w.received)
+			if w.received < w.acknowledged || (!last && w.received < w.promised) {
+				t.Fatalf("worker %d: notification %d succeeded, but the latest to arrive is %d", w.id, max(w.acknowledged, w.promised), w.received)
 			}
 		}
 	}
@@ -85,6 +88,17 @@ func yieldAWhile() {
 	}
 }
 
+func (p *Peer) hasChunks() bool {
+	k := p.currentLink()
+	if k == nil {
+		return false
+	}
+	q := &k.lanes[0].queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.inFlight > 0
+}
+
 // holdsNothing reports whether every transfer has left the peer's queues, slots and counts.
 func (p *Peer) holdsNothing() bool {
 	p.mu.Lock()
@@ -99,7 +113,7 @@ func (p *Peer) holdsNothing() bool {
 	for _, l := range p.link.lanes {
 		q := &l.queue
 		q.mu.Lock()
-		idle = idle && q.freeSlots == allSlots && q.bulkBytes == 0 && q.stagedChunks == 0 && q.small.isEmpty() && q.bulk.isEmpty()
+		idle = idle && q.inFlight == 0 && q.window.inFlight == 0 && q.freeSlots == allSlots && q.bulkBytes == 0 && q.stagedChunks == 0 && q.small.isEmpty() && q.bulk.isEmpty()
 		q.mu.Unlock()
 	}
 	return idle
@@ -117,6 +131,7 @@ type stressWorker struct {
 
 	// These are serial numbers of notifications.
 	sent, acknowledged, received uint32
+	promised                     uint32 // by a read, so that it arrives unless the peer is lost
 }
 
 func newStressWorker(t *testing.T, id int, owner *Agent, p *Peer) *stressWorker {
@@ -234,6 +249,8 @@ func (w *stressWorker) transfer(ctx context.Context, class int, k kind, fill byt
 	switch stats := r.Stats(); {
 	case err == nil && stats.Bytes != int64(size), stats.Bytes > int64(size):
 		return fmt.Errorf("%v: the stats count %d bytes of %d", r, stats.Bytes, size)
+	case err == nil && notification != nil && k == kindRead:
+		w.promised = serial
 	case err == nil && notification != nil:
 		w.acknowledged = serial
 	case disturbed && (errors.Is(err, context.Canceled) || errors.Is(err, errs.ErrClosed)):

@@ -24,6 +24,7 @@ const (
 	controlPing      = 1 << wire.Channels
 	controlFinish    = controlPing << 1 // a worker has left something in finished
 	controlCancel    = controlPing << 2 // the send queue has slots to cancel
+	controlRelease   = controlPing << 3 // the write of a held notification has ended
 )
 
 // A transmitter is the sending half of a lane. It is the poller's, but for queueControl and later.
@@ -148,13 +149,24 @@ func (t *transmitter) sendChunk(c *chunk) {
 	if c.startsNotification {
 		header.Flags, header.Arg = wire.FlagNotify, uint32(len(r.notification))
 	}
+	if c.serial != 0 {
+		header.Flags |= wire.FlagCounted
+	}
 	var err error
 	switch c.op {
 	case wire.OpOpen, wire.OpReport, wire.OpDelegate:
 		t.send(append(t.newHead(header), r.query.rest...))
 	case wire.OpNotify:
-		t.sendBytes(t.newHead(header), r.notification[c.off:][:c.size])
+		head := t.newHead(header)
+		if c.isEarly() {
+			head = wire.Count{Serial: c.serial, Size: r.size}.Append(head)
+		}
+		t.sendBytes(head, r.notification[c.off:][:c.size])
+		if c.orphaned {
+			l.transport.Flush() // the program may exit as soon as the read has ended
+		}
 	default:
+		header.Arg |= c.serial
 		var handled bool
 		handled, err = t.sendData(header, c)
 		if handled {
@@ -318,6 +330,8 @@ func (t *transmitter) sendControl() {
 		if id := l.queue.nextCancel(); isReserved(id) && l.queue.slot(id).unanswered {
 			t.send(t.newHead(wire.Header{Op: wire.OpCancel, Slot: id}))
 		}
+	case controlRelease:
+		l.in.releaseHeld()
 	case controlFinish:
 		if finish := t.nextFinished(); finish != nil {
 			finish()

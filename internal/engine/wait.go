@@ -2,7 +2,9 @@ package engine
 
 import (
 	"context"
+	"time"
 
+	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/completion"
 	"github.com/ferry-xfer/ferry/internal/base/spin"
 )
@@ -17,10 +19,7 @@ func (r *Request) Wait() error {
 		return r.err
 	}
 	w := r.waiters.Add()
-	start, cancelled, awaited, lane := r.starts, r.cancelled, aSmallTransfer, r.leadLane()
-	if r.bulk {
-		awaited = aBulkTransfer
-	}
+	start, cancelled, awaited, lane := r.starts, r.cancelled, r.awaited(), r.leadLane()
 	unclaimed := r.unclaimed
 	r.unclaimed = nil
 	r.mu.Unlock()
@@ -32,7 +31,7 @@ func (r *Request) Wait() error {
 		r.mu.Unlock()
 	}
 	if lane != nil && !w.Ready.Load() {
-		lane.progressUntil(&w.Ready, cancelled, awaited)
+		lane.progressUntil(w.Ready.Load, cancelled, awaited)
 	}
 	if !w.Ready.Load() {
 		r.park(w, start, cancelled)
@@ -127,6 +126,34 @@ func (r *Request) Poll() (done bool, err error) {
 		return false, nil
 	}
 	return true, r.err
+}
+
+// PollFor is Poll that goes on for as long as Wait would poll before it parks, but only until the transfer is limit old.
+func (r *Request) PollFor(limit time.Duration) (done bool, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if lane := r.leadLane(); lane != nil && !r.working {
+		deadline, start, cancelled, awaited := r.began+limit, r.ended.Load(), r.cancelled, r.awaited()
+		r.mu.Unlock()
+		polls := 0
+		lane.progressUntil(func() bool {
+			polls++
+			return r.ended.Load() != start || (polls%4 == 0 && clock.Now() > deadline)
+		}, cancelled, awaited)
+		r.mu.Lock()
+	}
+	r.catchUp()
+	if r.active {
+		return false, nil
+	}
+	return true, r.err
+}
+
+func (r *Request) awaited() awaited {
+	if r.bulk {
+		return aBulkTransfer
+	}
+	return aSmallTransfer
 }
 
 // Done returns a channel that is closed when the present transfer has ended.

@@ -58,6 +58,7 @@ const (
 	FlagNotify   Flags = 1 << iota // a notification starts in this frame
 	FlagStreamed                   // the write is part of a transfer too large for the cache
 	FlagUnread                     // with credit: notifications are queued on the channel, and none has ever been taken
+	FlagCounted                    // on a write: Arg is its transfer's serial number; on a notification: rest is a Count
 )
 
 // A Header starts the head of every frame.
@@ -95,6 +96,25 @@ func CheckFrame(head, body uint32) error {
 		return Violation("a frame with a head of %d bytes and a body of %d", head, body)
 	}
 	return nil
+}
+
+// A Count is what must be in place before an early notification is delivered: Size bytes of the writes with that serial number.
+type Count struct {
+	Serial uint32
+	Size   int64
+}
+
+// Append encodes the rest of an OpNotify.
+func (c Count) Append(b []byte) []byte {
+	return le.AppendUint64(le.AppendUint32(b, c.Serial), uint64(c.Size))
+}
+
+// ParseCount undoes Append.
+func ParseCount(b []byte) (Count, error) {
+	if len(b) < 12 {
+		return Count{}, Violation("a count of %d bytes", len(b))
+	}
+	return Count{le.Uint32(b), int64(le.Uint64(b[4:]))}, nil
 }
 
 // A Ping is a sign of life. Its stamp is the age of the link on the sender's clock, and its echo the latest stamp that

@@ -43,7 +43,7 @@ var guards = []guard{
 	},
 	{
 		1, "a store is written before the reply", suite, "Shm/aStoresFailuresAreNamed",
-		"internal/engine/respond.go", "r.replyLater(id, save())", "r.replyLater(id, nil); _ = save()",
+		"internal/engine/respond.go", "err := save()", "var err error; defer save()",
 	},
 	{
 		1, "a short write is an error", suite, "Shm/aStoreThatMovesHalf",
@@ -83,7 +83,7 @@ var guards = []guard{
 	},
 	{
 		1, "chunks lost with a link are sent again", e2e, "CopiesThatFindAConnectionDead/clear",
-		"internal/engine/send.go", "l.queue.rewind()", "_ = l",
+		"internal/engine/send.go", "range l.queue.rewind()", "range make([]orphan, 0, len(l.rma.remote))",
 	},
 	{
 		1, "a group's send waits to be acknowledged", groups, "WhenARankDies/shm",
@@ -323,7 +323,7 @@ var guards = []guard{
 
 	{
 		5, "a notification waits for every byte", e2e, "ANotificationWaitsForADelayedBulkLane",
-		"internal/engine/notify.go", "r.completed < r.size || r.working", "r.working",
+		"internal/engine/notify.go", "(r.completed < r.size && (r.serial == 0 || r.issued < r.size)) || r.working", "r.working",
 	},
 	{
 		5, "a notification waits for an upload to be completed", objects, "ANotificationWaits",
@@ -332,6 +332,22 @@ var guards = []guard{
 	{
 		5, "a notification is dropped with the write that it is piggybacked on", suite, "Shm/aFailedCopySendsNoNotification",
 		"internal/engine/respond.go", "if b.err == nil {", "if true {",
+	},
+	{
+		5, "an early notification waits for its bytes", engine, "AnEarlyNotificationWaits",
+		"internal/engine/early.go", "case !settled:", "case !settled && false:",
+	},
+	{
+		5, "an early notification is refused with its write", engine, "AnEarlyNotificationIsRefused",
+		"internal/engine/early.go", "case err != nil:", "case false:",
+	},
+	{
+		5, "a read's notification outlives its link", engine, "TheNotificationOfAReadThatHasEnded/in_order",
+		"internal/engine/send.go", "p.adopt(o)", "_ = o",
+	},
+	{
+		5, "closing waits for a read's notification", engine, "TheNotificationOfAReadThatHasEnded/peer",
+		"internal/engine/orphan.go", "p.orphans.Load() > 0 &&", "false &&",
 	},
 	{
 		5, "a notification is not piggybacked past an earlier one", suite, "TCP/notificationsArriveInTheOrder",

@@ -126,6 +126,9 @@ func (p *program) finish(r *transfer) {
 	r.cancel()
 	p.log("transfer %d ends with %v", r.number, err)
 	p.readNotifications()
+	if err == nil && r.notifies && r.src.share != nil {
+		Eventually(p.t, "a read's notification", func() bool { p.readNotifications(); return r.notified })
+	}
 	p.active = slices.DeleteFunc(p.active, func(other *transfer) bool { return other == r })
 	if l := cmp.Or(r.dst.share, r.src.share); l != nil && l.mayExpire {
 		r.mayFail(ferry.ErrRevoked)

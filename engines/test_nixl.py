@@ -40,7 +40,7 @@ def test_names_and_signatures_are_nixls(nvidia, environment, host):
     assert theirs.keys() - ours.keys() == set()
     # test_bindings.py calls the overloads, which have no one signature.
     different = {name.partition(":")[2] for name, value in theirs.items() if value not in (None, ours[name])}
-    assert different == {"HAVE_UCX_GPU_DEVICE_API", "nixlXferTelemetry.__init__"}  # ours can be given its figures
+    assert different == {"HAVE_UCX_GPU_DEVICE_API"}
 
 
 def test_each_side_of_a_mixed_pair_says_so(nvidia, environment, host, tmp_path):

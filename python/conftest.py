@@ -1,13 +1,27 @@
-"""Has the tests of every distribution here run on the checkout's source, and on a libferry that is built from it."""
+"""Has the tests of every distribution here run on the checkout's source, and on what is compiled from it."""
 
 import os
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 SOURCES = [str(source) for source in sorted(HERE.glob("*/src"))]
 sys.path[:0] = SOURCES  # now, since the other conftest files are imported before any hook is called
+
+
+def build_native() -> None:
+    """Compiles ferry._native beside its stub. It is renamed into place, as another run may be using the old one."""
+    built = HERE / "ferry" / "src" / "ferry" / "_native.abi3.so"
+    fresh = built.with_name(f"{os.getpid()}.abi3.so")
+    command = ["cc", "-shared", "-fPIC", "-O1", "-Wall", "-Wextra", "-Werror", "-fvisibility=hidden", "-o", fresh]
+    command += ["-I", HERE.parent / "cmd" / "libferry", "-isystem", sysconfig.get_path("include")]
+    subprocess.run([*command, *sorted(HERE.glob("ferry/native/*.c")), "-ldl"], check=True)
+    fresh.replace(built)
+
+
+build_native()  # now too
 
 
 def pytest_configure() -> None:

@@ -74,10 +74,19 @@ func flags(given, known C.uint32_t) C.uint32_t {
 	return given
 }
 
+// expired is the context of every poll, since making one takes longer than most polls.
+var expired = func() context.Context {
+	ctx, stop := context.WithTimeout(context.Background(), 0)
+	stop()
+	return ctx
+}()
+
 // timeoutContext returns a context for a timeout. A negative timeout never expires.
 func timeoutContext(timeout C.int64_t) (context.Context, context.CancelFunc) {
 	if timeout < 0 {
 		return context.Background(), func() {}
+	} else if timeout == 0 {
+		return expired, func() {}
 	}
 	return context.WithTimeout(context.Background(), time.Duration(timeout))
 }

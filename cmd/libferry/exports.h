@@ -5,6 +5,7 @@
 #ifndef FERRY_EXPORTS_H
 #define FERRY_EXPORTS_H
 
+#include "cache.h"
 #include "ferry.h"
 #include "nixl.h"
 
@@ -21,6 +22,12 @@ typedef const ferry_copy_options const_copy_options;
 typedef const ferry_nixl_row const_nixl_row;
 typedef const ferry_nixl_strided_row const_nixl_strided_row;
 typedef const char *const const_text;
+
+/* cache.go describes these. */
+enum { CACHE_WORDS = 4096 };
+#define CACHED_PENDING 0x4000000000000000u
+#define CACHED_OK 0x8000000000000000u
+__attribute__((visibility("hidden"))) extern uint64_t status_cache[CACHE_WORDS];
 
 __attribute__((visibility("hidden"))) void set_error(const char *text, int64_t length);
 __attribute__((visibility("hidden"))) char **environment(void);

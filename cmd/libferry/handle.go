@@ -61,6 +61,7 @@ func lookUpAs[T any](handle C.ferry_handle, ability string) T {
 // closeHandle frees the handle last, so that no second caller can take it for closed too early.
 func closeHandle(handle C.ferry_handle, o object) error {
 	defer handles.remove(uint64(handle))
+	defer cached(handle).Ready()
 	return o.Close()
 }
 

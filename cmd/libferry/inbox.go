@@ -11,6 +11,7 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/engine"
 )
 
 // A message is an event, or a notification in the form of an event of kind zero.
@@ -83,6 +84,18 @@ func (b *inbox) peek(ctx context.Context) (*peeked, error) {
 	oldest.inbox = b
 	b.setOldest(oldest)
 	return oldest, nil
+}
+
+// whileEmpty calls f, unless the inbox has a message or someone may be moving one into it.
+func (b *inbox) whileEmpty(f func()) {
+	select {
+	case b.reading <- struct{}{}:
+		defer func() { <-b.reading }()
+		if b.getOldest() == nil {
+			f()
+		}
+	default:
+	}
 }
 
 func (b *inbox) setOldest(oldest *peeked) {
@@ -198,6 +211,8 @@ func ferry_receive(handle C.ferry_agent, which C.int32_t, timeout C.int64_t, out
 		defer stop()
 		m, err := receive(ctx, sourceOf(handle, which))
 		if errors.Is(err, context.DeadlineExceeded) {
+			a := lookUp[*agent](handle)
+			a.inboxes.notifications.whileEmpty(func() { hook.Follow(a.Agent).WatchInbox(engine.ApplicationChannel, cached(handle)) })
 			return errPending
 		} else if err != nil {
 			return err

@@ -9,7 +9,8 @@
 //
 // To add a function, declare it in ferry.h and export it. The helpers in arguments.go and handle.go check its
 // arguments. The C compiler compares its types with the prototype, this package's tests compare the names, and
-// python/ferry/tests/test_abi.py gives it bad handles, null pointers and negative counts.
+// python/ferry/tests/test_abi.py gives it bad handles, null pointers and negative counts. To call it from
+// Python, see python/ferry/native/native.h.
 //
 // Errors and warnings must not name a part of the Go API, such as Config.SocketDir. wording.go replaces those phrases,
 // and its test reads every string in the packages that the library links.

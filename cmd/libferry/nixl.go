@@ -12,13 +12,12 @@ import (
 	"unsafe"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/compat/addr"
 	"github.com/ferry-xfer/ferry/internal/compat/nixl"
 	regions "github.com/ferry-xfer/ferry/internal/mem/region"
 )
 
-// This file is what the Python package nixl calls, beside the usual functions of lists and requests.
+// This file is what the Python package nixl calls, beside nixl_transfer.go.
 
 type nixlAgent struct{ *nixl.Agent }
 
@@ -118,9 +117,10 @@ func ferry_nixl_register(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl
 //export ferry_nixl_deregister
 func ferry_nixl_deregister(handle C.ferry_nixl, kind C.int32_t, rows *C.const_nixl_row, count C.int64_t, backends C.int32_t, out *C.uint8_t) C.ferry_status {
 	return call(func() error {
-		into := array((*bool)(unsafe.Pointer(out)), count, "gone")
 		gone, err := lookUp[*nixlAgent](handle).Deregister(addr.Kind(kind), rowsAt(rows, count), addr.Backends(backends))
-		copy(into, gone)
+		if out != nil {
+			copy(array((*bool)(unsafe.Pointer(out)), count, "gone"), gone)
+		}
 		return err
 	})
 }
@@ -187,44 +187,6 @@ func ferry_nixl_strided_list(handle C.ferry_nixl, owner *C.const_char, kind C.in
 	})
 }
 
-//export ferry_nixl_prepare
-func ferry_nixl_prepare(handle C.ferry_nixl, dst C.ferry_list, dstIndices *C.const_int64, src C.ferry_list, srcIndices *C.const_int64,
-	count C.int64_t, size *C.int64_t, out *C.ferry_request,
-) C.ferry_status {
-	pick := func(from C.ferry_list, indices *C.const_int64) ferry.List {
-		if indices == nil {
-			return lookUp[*list](from).List
-		}
-		return lookUp[*list](from).Pick(array((*int)(unsafe.Pointer(indices)), count, "indices"))
-	}
-	return call(func() error {
-		nonNull(size, "size")
-		nonNull(out, "request")
-		to := pick(dst, dstIndices)
-		r, err := lookUp[*nixlAgent](handle).Prepare(to, pick(src, srcIndices))
-		if err == nil {
-			err = newHandle(out, &request{Request: r})
-		}
-		if err == nil {
-			*size = C.int64_t(to.Size())
-		}
-		return err
-	})
-}
-
-//export ferry_nixl_wait
-func ferry_nixl_wait(handle C.ferry_request, timeout C.int64_t) C.ferry_status {
-	return call(func() error {
-		r := lookUp[*request](handle)
-		err := r.wait(timeout)
-		// These two become nixlRemoteDisconnectError, which tells an engine that no more bytes can arrive.
-		if (errors.Is(err, ferry.ErrRevoked) || errors.Is(err, ferry.ErrPeerLost)) && hook.Follow(r.Request).WritesPending() {
-			return errPending
-		}
-		return err
-	})
-}
-
 //export ferry_nixl_notify
 func ferry_nixl_notify(handle C.ferry_nixl, name *C.const_char, data *C.const_void, length, timeout C.int64_t) C.ferry_status {
 	return call(func() error {
@@ -239,20 +201,23 @@ func ferry_nixl_notify(handle C.ferry_nixl, name *C.const_char, data *C.const_vo
 }
 
 //export ferry_nixl_notifications
-func ferry_nixl_notifications(handle C.ferry_nixl, out *C.ferry_message) C.ferry_status {
+func ferry_nixl_notifications(handle C.ferry_nixl, out *unsafe.Pointer, length *C.int64_t) C.ferry_status {
 	return call(func() error {
 		nonNull(out, "notifications")
+		nonNull(length, "length")
+		a := lookUp[*nixlAgent](handle)
 		var packed []byte
-		for _, notification := range lookUp[*nixlAgent](handle).Notifications() {
+		for _, notification := range a.Notifications() {
 			packed = binary.NativeEndian.AppendUint32(packed, uint32(len(notification.From)))
 			packed = binary.NativeEndian.AppendUint32(packed, uint32(len(notification.Data)))
 			packed = append(append(packed, notification.From...), notification.Data...)
 		}
+		a.WatchNotifications(cached(handle))
 		if packed == nil {
-			*out = 0
-			return nil
+			return errPending
 		}
-		return newHandle(out, messageOf(packed))
+		*out, *length = C.CBytes(packed), C.int64_t(len(packed))
+		return nil
 	})
 }
 

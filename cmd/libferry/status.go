@@ -14,6 +14,7 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/compat/nixl"
 )
 
 const pendingText = "ferry: not done yet"
@@ -33,6 +34,7 @@ var statuses = []struct {
 	{errPending, C.FERRY_PENDING},
 	{errBadHandle, C.FERRY_BAD_HANDLE},
 	{errInvalid, C.FERRY_INVALID},
+	{nixl.ErrNotPosted, C.FERRY_INVALID},
 	{ferry.ErrPeerLost, C.FERRY_PEER_LOST},
 	{ferry.ErrRevoked, C.FERRY_REVOKED},
 	{ferry.ErrDenied, C.FERRY_DENIED},

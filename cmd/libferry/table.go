@@ -10,7 +10,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
-// A handle holds, from the top, the type of its object, the generation of its slot and that slot's number.
+// A handle holds, from the top, the type of its object, the generation of its slot and that slot's number. There are too
+// few types to reach the top two bits, which [cached] uses.
 const (
 	slotBits       = 28
 	generationBits = 28

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
 )
 
 // A waitable is what ferry_wait and a queue take.
@@ -149,7 +150,14 @@ func (t *task) Close() error {
 
 //export ferry_wait
 func ferry_wait(handle C.ferry_handle, timeout C.int64_t) C.ferry_status {
-	return call(func() error { return lookUpAs[waitable](handle, "waited for").wait(timeout) })
+	return call(func() error {
+		w := lookUpAs[waitable](handle, "waited for")
+		err := w.wait(timeout)
+		if r, ok := w.(*request); ok && timeout == 0 && errors.Is(err, errPending) {
+			hook.Follow(r.Request).Watch(cached(handle))
+		}
+		return err
+	})
 }
 
 //export ferry_cancel

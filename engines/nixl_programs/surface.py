@@ -4,6 +4,7 @@ import importlib
 import inspect
 import json
 import re
+import types
 
 # NIXL's modules have what they import, and the variables of a loop, as attributes.
 INCIDENTAL = {"Enum", "Optional", "Union", "TYPE_CHECKING", "annotations", "attr", "module", "sub_name", "submodules"}
@@ -17,7 +18,7 @@ def public(thing):
 def parameters(function):
     """Returns "name" or "name=default" for each, with "_" for one that has no name. Overloads give None."""
     function = inspect.unwrap(function)
-    if inspect.isfunction(function):
+    if inspect.isfunction(function) or isinstance(function, types.MethodDescriptorType):
         found = [
             ("_" if p.kind is p.POSITIONAL_ONLY else p.name, "" if p.default is p.empty else repr(p.default))
             for p in inspect.signature(function).parameters.values()
@@ -40,7 +41,10 @@ def describe(name, thing):
     elif inspect.isclass(thing) and thing is not int:
         yield name, "class"
         for method in ["__init__", *public(thing)]:
-            if inspect.isroutine(function := getattr(thing, method)):
+            if method == "__init__" and thing.__init__ is object.__init__:  # a compiled class of Ferry's
+                signature = next(filter(None, (base.__text_signature__ for base in thing.__mro__)))
+                yield f"{name}.{method}", re.findall(r"\w+", signature)
+            elif inspect.isroutine(function := getattr(thing, method)):
                 listed = parameters(function)
                 yield f"{name}.{method}", listed and listed[1:]  # without self
     elif inspect.isroutine(thing):

@@ -1,5 +1,11 @@
 package engine
 
+import (
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/base/clock"
+)
+
 // This file lets a caller mirror "nothing yet" in a word of memory, so that its polls need not call the engine.
 
 // A Watcher is told when polls would begin to find nothing, and when they might find something again. It is called under
@@ -9,12 +15,16 @@ type Watcher interface {
 	Ready()
 }
 
-// Watch does nothing unless a transfer is under way. That then ends with no further poll, and w is told before any waiter.
-// It takes the place of an earlier watcher.
+// watchAfter is the age from which a transfer is watched. That has the peer wake this side with its reply, and most
+// small transfers end sooner, in a poll.
+const watchAfter = 100 * time.Microsecond
+
+// Watch does nothing unless a transfer has been under way for a while. That then ends with no further poll, and w is told
+// before any waiter. It takes the place of an earlier watcher.
 func (r *Request) Watch(w Watcher) {
 	r.mu.Lock()
 	r.catchUp()
-	if !r.active {
+	if !r.active || clock.Now()-r.began < watchAfter {
 		r.mu.Unlock()
 		return
 	}

@@ -1,12 +1,11 @@
-"""Builds libferry into the wheel, which then serves every version of Python on one platform."""
+"""Builds libferry and the module that calls it. The wheel serves every version of Python on one platform."""
 
 import os
 import shutil
 import subprocess
 from pathlib import Path
 
-from setuptools import Distribution, setup
-from setuptools.command.bdist_wheel import bdist_wheel
+from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -30,14 +29,19 @@ class BuildWithLibrary(build_py):
         (package / "THIRD_PARTY_NOTICES").write_bytes(notices)
 
 
-class PlatformWheel(bdist_wheel):
-    def get_tag(self):
-        return "py3", "none", super().get_tag()[2]
+native = Extension(
+    "ferry._native",
+    sources=sorted(map(str, Path("native").glob("*.c"))),
+    depends=[*map(str, Path("native").glob("*.h")), *map(str, (ROOT / "cmd" / "libferry").glob("*.h"))],
+    include_dirs=[str(ROOT / "cmd" / "libferry")],
+    libraries=["dl"],
+    extra_compile_args=["-fvisibility=hidden"],
+    extra_link_args=["-s"],
+    py_limited_api=True,
+)
 
-
-class Binary(Distribution):
-    def has_ext_modules(self):
-        return True
-
-
-setup(distclass=Binary, cmdclass={"build_py": BuildWithLibrary, "bdist_wheel": PlatformWheel})
+setup(
+    ext_modules=[native],
+    cmdclass={"build_py": BuildWithLibrary},
+    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+)

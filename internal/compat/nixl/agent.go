@@ -1,5 +1,5 @@
-// Package nixl is the part of the Python package nixl that is not Python. It has NIXL's metadata, notifications
-// and storage back ends. Package addr resolves its addresses, and its transfers are ordinary requests.
+// Package nixl is the part of the Python package nixl that is not Python. It has NIXL's metadata, transfers,
+// notifications and storage back ends. Package addr resolves its addresses.
 package nixl
 
 import (
@@ -11,6 +11,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ferry-xfer/ferry"
@@ -56,6 +57,8 @@ type Agent struct {
 	replaceAfter time.Duration
 	local        *addr.Registry
 	inbox        inbox
+	// postWaitsResume is when, by [clock.Now], a post may wait for its transfer again.
+	postWaitsResume atomic.Int64
 
 	ctx       context.Context // cancelled by Close
 	cancel    context.CancelFunc

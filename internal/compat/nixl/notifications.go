@@ -34,6 +34,7 @@ type inbox struct {
 	queue       []Notification
 	cost, limit int
 	dropped     int
+	watcher     engine.Watcher // or nil
 }
 
 // expired makes NextNotification return without waiting.
@@ -52,6 +53,17 @@ func (a *Agent) Notifications() []Notification {
 	all := in.queue
 	in.queue, in.cost = nil, 0
 	return all
+}
+
+// WatchNotifications is [engine.Agent.WatchInbox] for what Notifications takes.
+func (a *Agent) WatchNotifications(w engine.Watcher) {
+	in := &a.inbox
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if len(in.queue) == 0 {
+		in.watcher = w
+		a.engine.WatchInbox(engine.ApplicationChannel, w)
+	}
 }
 
 // drainLoop polls. A goroutine that blocked could have a notification in hand when Notifications is called.
@@ -168,6 +180,9 @@ func (a *Agent) notifySelf(message []byte) error {
 	a.inbox.mu.Lock()
 	defer a.inbox.mu.Unlock()
 	a.enqueue(Notification{a.engine.Name(), bytes.Clone(message)})
+	if w := a.inbox.watcher; w != nil {
+		w.Ready()
+	}
 	return nil
 }
 

@@ -1,15 +1,15 @@
-"""ferry.h as a C program meets it, and this package's copy of it."""
+"""ferry.h as a C program meets it. ctypes stands in for that program, since the package passes only good arguments."""
 
 import ctypes
+import os
 import re
 import select
-from ctypes import byref, c_int32, c_int64, c_uint32, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_int32, c_int64, c_uint32, c_uint64, c_void_p
 
 import pytest
-from ferry_nixl._signatures import SIGNATURES
 
 import ferry
-from ferry import _errors, _lib
+from ferry import _errors, _lib, _native
 
 BAD_HANDLE, INVALID = 13, 14
 
@@ -34,40 +34,54 @@ def public(prototypes):
     return {name: parameters for name, parameters in prototypes.items() if not name.startswith("ferry_nixl_")}
 
 
-def test_signatures_are_the_headers(prototypes):
-    plain = {"int32_t": c_int32, "uint32_t": c_uint32, "int64_t": c_int64}
-    assert len(prototypes) > 30
-    for name, parameters in prototypes.items():
-        expected = tuple(c_void_p if "*" in t else plain.get(t, c_uint64) for t, _ in parameters)
-        assert (_lib.SIGNATURES | SIGNATURES)[name] == expected
+class Library:
+    def __init__(self, prototypes):
+        _lib.load()
+        self._loaded = ctypes.CDLL(os.environ["FERRY_LIBRARY"])
+        self._loaded.ferry_error.restype = c_char_p
+        plain = {"int32_t": c_int32, "uint32_t": c_uint32, "int64_t": c_int64}
+        for name, parameters in prototypes.items():
+            getattr(self._loaded, name).argtypes = [
+                c_void_p if "*" in t else plain.get(t, c_uint64) for t, _ in parameters
+            ]
+
+    def attempt(self, name, *arguments):
+        return getattr(self._loaded, name)(*arguments)
+
+    def error(self):
+        return self._loaded.ferry_error().decode()
+
+    def call(self, name, *arguments):
+        if status := self.attempt(name, *arguments):
+            raise _errors.of_status(status, self.error())
+
+    def make(self, name, *arguments):
+        handle = c_uint64()
+        self.call(name, *arguments, byref(handle))
+        return handle.value
+
+
+@pytest.fixture(scope="module")
+def c(public):
+    assert len(public) > 30
+    return Library(public)
 
 
 def test_constants_are_the_headers(header):
     constants = {name: int(value) for name, value in re.findall(r"FERRY_(\w+) = (\d+)", header)}
-    ours = {name: value for name, value in vars(_lib).items() if name.isupper() and isinstance(value, int)}
+    ours = {name: value for name, value in vars(_native).items() if name.isupper() and isinstance(value, int)}
     assert (ours | {kind.name: kind.value for kind in ferry.EventKind}).items() <= constants.items()
     for status in {*range(constants["CLOSED"], constants["FAILED"])} - {BAD_HANDLE}:
         name = type(_errors.of_status(status, "")).__name__.removesuffix("Error")
         assert constants[re.sub(r"\B([A-Z])", r"_\1", name).upper()] == status
 
 
-def test_options_are_laid_out_as_in_c(cc, root, tmp_path):
-    checks = ["#include <stddef.h>", '#include "ferry.h"']
-    for options in (_lib.AgentOptions, _lib.BucketOptions, _lib.ShareOptions, _lib.CopyOptions):
-        name = f"ferry_{options.__name__.removesuffix('Options').lower()}_options"
-        checks.append(f'_Static_assert(sizeof({name}) == {ctypes.sizeof(options)}, "");')
-        for field, _ in options._fields_:
-            checks.append(f'_Static_assert(offsetof({name}, {field}) == {getattr(options, field).offset}, "");')
-    (tmp_path / "layout.c").write_text("\n".join(checks))
-    cc("-fsyntax-only", "-I", root / "cmd/libferry", tmp_path / "layout.c")
-
-
 @pytest.fixture
-def valid(agent, peer):
+def valid(c, agent, peer):
     """An open handle of each type, by the name of that type."""
     region, descriptor = agent.alloc(8), c_int32()
     pieces, queue = region.all(), c_uint64()
-    _lib.call("ferry_queue_new", byref(queue), byref(descriptor))
+    c.call("ferry_queue_new", byref(queue), byref(descriptor))
     owners = {
         "ferry_agent": agent,
         "ferry_region": region,
@@ -77,7 +91,7 @@ def valid(agent, peer):
         "ferry_request": agent.prepare(pieces, pieces),
     }
     yield {name: owner._handle for name, owner in owners.items()} | {"ferry_queue": queue.value}
-    _lib.call("ferry_close", queue)
+    c.call("ferry_close", queue)
 
 
 def arguments_for(parameters, valid):
@@ -86,9 +100,9 @@ def arguments_for(parameters, valid):
     return [buffer[i] if "*" in t else valid.get(t, 1) for i, (t, _) in enumerate(parameters)]
 
 
-def test_every_function_refuses_a_stale_foreign_or_made_up_handle(public, valid):
-    stale = _lib.make("ferry_list_concat", None, 0)
-    _lib.call("ferry_close", stale)
+def test_every_function_refuses_a_stale_foreign_or_made_up_handle(c, public, valid):
+    stale = c.make("ferry_list_concat", None, 0)
+    c.call("ferry_close", stale)
     for name, parameters in public.items():
         for i, (kind, _) in enumerate(parameters):
             if kind.startswith("ferry_") and "*" not in kind:
@@ -96,10 +110,10 @@ def test_every_function_refuses_a_stale_foreign_or_made_up_handle(public, valid)
                 for bad in (stale, 12345, (1 << 64) - 1, *foreign):
                     arguments = arguments_for(parameters, valid)
                     arguments[i] = bad
-                    assert _lib.attempt(name, *arguments) == BAD_HANDLE, (name, i, hex(bad))
+                    assert c.attempt(name, *arguments) == BAD_HANDLE, (name, i, hex(bad))
 
 
-def test_every_function_refuses_a_null_pointer_or_a_negative_count(public, valid):
+def test_every_function_refuses_a_null_pointer_or_a_negative_count(c, public, valid):
     valid = valid | {"ferry_handle": valid["ferry_region"]}
     optional = {("ferry_receive", "peer"), ("ferry_get_text", "length")}
     for name, parameters in public.items():
@@ -117,15 +131,15 @@ def test_every_function_refuses_a_null_pointer_or_a_negative_count(public, valid
                 continue
             if name.startswith("ferry_list_") and called == "list":
                 arguments = [0 if a == 1 and name != "ferry_list_blocks" else a for a in arguments]
-            status = _lib.attempt(name, *arguments)
-            assert (status, phrase in str(_lib.failure(status))) == (INVALID, True), (name, called)
+            status = c.attempt(name, *arguments)
+            assert (status, phrase in c.error()) == (INVALID, True), (name, called)
 
 
-def test_options_may_be_older_or_newer(valid):
+def test_options_may_be_older_or_newer(c, valid):
     def share(*words):
         options = (c_uint64 * 8)(*words)
-        made = _lib.make("ferry_share_new", valid["ferry_agent"], valid["ferry_list"], _lib.READ, options)
-        _lib.call("ferry_close", made)
+        made = c.make("ferry_share_new", valid["ferry_agent"], valid["ferry_list"], _native.READ, options)
+        c.call("ferry_close", made)
 
     share(16, 0, -1 % (1 << 64))  # the bad ttl is past the end
     share(32)
@@ -135,26 +149,28 @@ def test_options_may_be_older_or_newer(valid):
         share(0)
 
 
-def test_a_text_is_cut_as_by_snprintf(agent):
+def test_a_text_is_cut_as_by_snprintf(c, agent):
     buffer, length = ctypes.create_string_buffer(b"?????"), c_int64()
-    _lib.call("ferry_get_text", agent._handle, _lib.NAME, buffer, 3, byref(length))
+    c.call("ferry_get_text", agent._handle, _native.NAME, buffer, 3, byref(length))
     assert (buffer.raw, length.value) == (b"he\0??\0", 4)
 
 
-def test_a_blocking_copy_ends_with_its_timeout(agent, stuck):
+def test_a_blocking_copy_ends_with_its_timeout(c, agent, stuck):
     _, dst, src = stuck._parents
+    notify = ctypes.create_string_buffer(1)
+    options = (c_uint64 * 3)(24, ctypes.addressof(notify), 1)
     with pytest.raises(ferry.TimeoutError):
-        _lib.call("ferry_copy", agent._handle, dst._handle, src._handle, byref(_lib.CopyOptions(b"x", 1)), 10**7)
+        c.call("ferry_copy", agent._handle, dst._handle, src._handle, options, 10**7)
 
 
-def test_a_queue_is_readable_only_while_it_has_handles(valid):
+def test_a_queue_is_readable_only_while_it_has_handles(c, valid):
     queue, descriptor, taken, count = c_uint64(), c_int32(), c_uint64(), c_int64()
-    _lib.call("ferry_queue_new", byref(queue), byref(descriptor))
-    _lib.call("ferry_queue_watch", queue, valid["ferry_share"])
+    c.call("ferry_queue_new", byref(queue), byref(descriptor))
+    c.call("ferry_queue_watch", queue, valid["ferry_share"])
     assert select.select([descriptor.value], [], [], 0.05)[0] == []
-    _lib.call("ferry_share_renew", valid["ferry_share"], 1)
+    c.call("ferry_share_renew", valid["ferry_share"], 1)
     assert select.select([descriptor.value], [], [], 30)[0]
-    _lib.call("ferry_queue_take", queue, byref(taken), 1, byref(count))
+    c.call("ferry_queue_take", queue, byref(taken), 1, byref(count))
     assert (count.value, taken.value) == (1, valid["ferry_share"])
     assert select.select([descriptor.value], [], [], 0)[0] == []
-    _lib.call("ferry_close", queue)
+    c.call("ferry_close", queue)

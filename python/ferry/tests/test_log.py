@@ -66,7 +66,7 @@ def test_a_program_with_no_handlers_sees_what_it_asks_for(prelude, variable, sho
     ] == shown
 
 
-@pytest.mark.parametrize("prelude", ["", "ferry._lib.call('ferry_log_to', 2, b'')\n"], ids=["Python", "as in C"])
+@pytest.mark.parametrize("prelude", ["", "ferry._lib.load(); ferry._native.log_to(2, '')\n"], ids=["Python", "as in C"])
 def test_a_broken_standard_error_is_survived(prelude):
     reader, writer = os.pipe()
     os.close(reader)
@@ -80,7 +80,8 @@ def test_a_full_log_drops_lines_and_says_how_many():
         reader, writer = os.pipe()
         os.set_blocking(writer, False)
         room = os.write(writer, bytes(1 << 20))
-        ferry._lib.call("ferry_log_to", writer, b"")
+        ferry._lib.load()
+        ferry._native.log_to(writer, "")
     """
     done = run([fill, PROVOKE, "os.read(reader, room)\n", PROVOKE, "print(os.read(reader, room).decode())"])
     assert done.stdout.startswith('level=WARN msg="the log had no room" dropped=1\n')

@@ -1,5 +1,6 @@
 """What help() and the tools of packaging see."""
 
+import ast
 import enum
 import inspect
 import shutil
@@ -34,8 +35,15 @@ def test_all_that_is_public_has_a_docstring(name):
                 assert attribute.startswith("_") or attribute in fields or value.__doc__, attribute
 
 
+def test_the_stub_has_the_names_of_the_compiled_module(root):
+    stub = ast.parse((root / "python/ferry/src/ferry/_native.pyi").read_text()).body
+    names = {node.name for node in stub if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    names |= {node.target.id for node in stub if isinstance(node, ast.AnnAssign) and node.value is None}
+    assert names == {name for name in vars(ferry._native) if not name.startswith("_")}
+
+
 def modules():
-    return [module for name, module in sys.modules.items() if name.startswith("ferry._")]
+    return [module for name, module in sys.modules.items() if name.startswith("ferry._") and name != "ferry._native"]
 
 
 def test_the_version_is_that_of_the_distribution(root, tmp_path, setuptools):

@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import threading
+import time
 import weakref
 from concurrent import futures
 from concurrent.futures import ThreadPoolExecutor
@@ -53,6 +54,39 @@ def test_a_transfer_is_active_until_it_ends(other, stuck):
     other.notifications()
     stuck.wait()
     assert stuck.poll()
+
+
+def test_polls_that_find_nothing_do_not_enter_go(agent, other, stuck):
+    gc.collect()  # or finalizers might make calls
+    counts = []
+    for _ in range(3):
+        time.sleep(0.001)  # or else it would count as spinning
+        assert (stuck.poll(), agent.notifications()) == (False, [])
+        counts.append(ferry._native.crossings())
+    assert counts[0] == counts[2]
+
+    other.peers()[0].notify(b"now")
+    assert [notification.data for notification in agent.notifications()] == [b"now"]
+    stuck.cancel()
+    assert_cancelled(stuck)
+    agent.close()
+    with pytest.raises(ferry.ClosedError):
+        agent.notifications()
+
+
+def test_a_poll_sees_a_notification_that_a_wait_has_left(other, peer):
+    async def main():
+        waiter = asyncio.ensure_future(other.next_notification_async())
+        await asyncio.sleep(0)
+        peer.notify(b"left")
+        time.sleep(0.01)  # for the wait to take it from the agent's queue
+        waiter.cancel()
+
+    asyncio.run(main())
+    other.next_event(0)
+    with pytest.raises(ferry.TimeoutError):
+        other.next_event(0)
+    assert other.next_notification(0).data == b"left"
 
 
 def test_a_timeout_ends_the_transfer_and_the_request_starts_again(stuck):
@@ -132,15 +166,17 @@ def test_many_copies_are_awaited_at_once_with_no_thread(agent, other):
         asyncio.run(main())
 
 
-def test_an_await_does_not_poll(stuck, other, monkeypatch):
-    calls, attempt = [], ferry._lib.attempt
+def test_an_await_does_not_poll(stuck, other):
+    polls = []
 
     async def main():
         waiter = asyncio.ensure_future(stuck)
         await asyncio.sleep(0)
-        monkeypatch.setattr(ferry._lib, "attempt", lambda *arguments: calls.append(arguments) or attempt(*arguments))
-        await asyncio.sleep(0.2)
-        assert calls == []
+        calls, wait = ferry._native.crossings(), ferry._native.wait
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(ferry._native, "wait", lambda *arguments: polls.append(arguments) or wait(*arguments))
+            await asyncio.sleep(0.2)
+        assert (polls, ferry._native.crossings()) == ([], calls)
         other.notifications()
         await waiter
 

@@ -276,7 +276,7 @@ def test_block_devices_are_those_of_the_configuration(tmp_path: Path) -> None:
 
 @pytest.mark.internals
 def test_handles_and_agents_are_freed_on_collection() -> None:
-    from ferry import _lib
+    from ferry import _native
 
     gc.collect()
     Pair()  # so that what the runtime opens once is open
@@ -286,7 +286,7 @@ def test_handles_and_agents_are_freed_on_collection() -> None:
     handles = [o._handle for o in (*objects, pair.agent.agent._core)]
     handles.append(pair.agent.agent.prepXferDlist(pair.agent.get_xfer_descs([row(pair.here)], "DRAM")))
     del objects, pair
-    assert [_lib.attempt("ferry_close", handle) for handle in handles] == [_lib.BAD_HANDLE] * 4
+    assert [_native.close(handle) for handle in handles] == [_native.BAD_HANDLE] * 4
     assert len(os.listdir("/proc/self/fd")) <= before
 
 

@@ -188,21 +188,20 @@ def test_a_tensors_destructor_may_wait_for_a_thread_that_registers() -> None:
 
 
 @pytest.mark.internals
-@pytest.mark.parametrize("call", ["ferry_nixl_register", "ferry_nixl_deregister"])
+@pytest.mark.parametrize("call", ["nixl_register", "nixl_deregister"])
 def test_ctrl_c_frees_no_tensor_that_is_registered(call: str, monkeypatch: pytest.MonkeyPatch) -> None:
     import torch
 
-    import ferry
+    from ferry import _native
 
-    attempt = ferry._lib.attempt
+    register = _native.nixl_register
 
-    def interrupted(name: str, *arguments: Any) -> int:
-        status = 0 if name == call == "ferry_nixl_deregister" else attempt(name, *arguments)
-        if name == call:
-            raise KeyboardInterrupt
-        return status
+    def interrupted(*arguments: Any) -> None:
+        if call == "nixl_register":
+            register(*arguments)
+        raise KeyboardInterrupt
 
-    monkeypatch.setattr(ferry._lib, "attempt", interrupted)
+    monkeypatch.setattr(_native, call, interrupted)
     agent, tensor = nixl_agent("agent"), torch.ones(8)
     alive = weakref.ref(tensor)
     with pytest.raises(KeyboardInterrupt):

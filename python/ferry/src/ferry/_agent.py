@@ -7,10 +7,9 @@ import time
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from ctypes import byref, c_char_p, c_int64, c_uint64
 from typing import Any, SupportsIndex, TypeVar
 
-from . import _errors, _lib, _log, _memory, _waiting
+from . import _errors, _lib, _log, _memory, _native, _waiting
 from ._handle import Handle, Resource
 from ._lists import List, handle_of
 from ._peers import Event, Notification, Peer, event_of, message_of, notification_of
@@ -33,11 +32,11 @@ class Agent(Resource):
     def __init__(
         self, name: str, *, settings: Mapping[str, str] | None = None, peer_timeout: float | None = None
     ) -> None:
-        assignments = [_lib.string(key) + b"=" + _lib.string(value) for key, value in (settings or {}).items()]
-        array = (c_char_p * len(assignments))(*assignments)
-        options = _lib.AgentOptions(array, len(array), _lib.duration(peer_timeout))
+        assignments = [_lib.encoded(key) + b"=" + _lib.encoded(value) for key, value in (settings or {}).items()]
+        timeout = _lib.duration(peer_timeout)
         _log.follow((settings or {}).get("FERRY_LOG_LEVEL", os.environ.get("FERRY_LOG_LEVEL")))
-        super().__init__(Task("ferry_begin_agent_new", _lib.string(name), byref(options)).result(None))
+        _lib.load()
+        super().__init__(Task(_native.begin_agent_new(name, assignments, timeout)).result(None))
         self._name = name
         self._lock = threading.RLock()  # for the two below
         self._regions: weakref.WeakSet[Region] = weakref.WeakSet()
@@ -51,12 +50,12 @@ class Agent(Resource):
     @property
     def address(self) -> str:
         """The host:port that it listens on."""
-        return _lib.text(self._handle, _lib.LISTENING)
+        return _lib.text(self._handle, _native.LISTENING)
 
     @property
     def ticket(self) -> str:
         """What a peer needs to connect. Treat it as a password."""
-        return _lib.text(self._handle, _lib.TICKET)
+        return _lib.text(self._handle, _native.TICKET)
 
     def alloc(self, size: SupportsIndex) -> Region:
         """Returns a region of zeroed host memory, on huge pages where the system offers them. See Region.view."""
@@ -69,12 +68,12 @@ class Agent(Resource):
         to shared memory, every use of its region is a RevokedError, for peers too.
         """
         found = _memory.locate(memory)
-        function = "ferry_register_cuda" if found.on_gpu and found.size else "ferry_register"
-        access = _lib.READ | (_lib.WRITE if found.writable else 0)
-        region = self._adopt(_lib.make(function, self._handle, found.address, found.size, access), memory=found)
+        register = _native.register_cuda if found.on_gpu and found.size else _native.register_host
+        access = _native.READ | (_native.WRITE if found.writable else 0)
+        region = self._adopt(register(self._handle, found.address, found.size, access), memory=found)
         if found.conditions:
             pairs = b"".join(struct.pack("=QQ", *condition) for condition in found.conditions)
-            _lib.call("ferry_region_require", region._handle, pairs, len(found.conditions))
+            _native.region_require(region._handle, pairs)
         if found.stream is not None and found.size:
             with ExitStack() as on_failure:
                 on_failure.enter_context(region)
@@ -96,9 +95,8 @@ class Agent(Resource):
         It is read-only without write or create, and is never truncated. Direct bypasses the page cache. What the system
         refuses is an OSError with errno and filename, here and in copies, and a ferry.Error too.
         """
-        flags = (_lib.WRITE if write else 0) | (_lib.CREATE if create else 0) | (_lib.DIRECT if direct else 0)
-        name = _lib.string(os.fsencode(path))
-        return self._adopt(Task("ferry_begin_open_file", self._handle, name, _lib.int64(size), flags).result(None))
+        flags = (_native.WRITE if write else 0) | (_native.CREATE if create else 0) | (_native.DIRECT if direct else 0)
+        return self._adopt(Task(_native.begin_open_file(self._handle, os.fsencode(path), size, flags)).result(None))
 
     def open_object(
         self, bucket: Bucket, key: str, *, size: SupportsIndex | None = None, timeout: float | None = None
@@ -115,8 +113,7 @@ class Agent(Resource):
 
         The default name is an unguessable token.
         """
-        options = _lib.ShareOptions(_lib.string(name or ""), _lib.duration(ttl))
-        handle = _lib.make("ferry_share_new", self._handle, handle_of(pieces), bits_of(access), byref(options))
+        handle = _native.share_new(self._handle, handle_of(pieces), bits_of(access), name or "", _lib.duration(ttl))
         return Share(handle, (self, pieces))
 
     def connect(self, target: str, *, timeout: float | None = None) -> Peer:
@@ -134,16 +131,11 @@ class Agent(Resource):
 
     def peers(self) -> list[Peer]:
         """Returns the live peers, whichever side connected, in order of name."""
-        count = c_int64()
-        while True:
-            handles = (c_uint64 * count.value)()
-            _lib.call("ferry_peers", self._handle, handles, len(handles), byref(count))
-            if count.value <= len(handles):
-                return [self._peer(handle) for handle in handles[: count.value]]
+        return [self._peer(handle) for handle in _native.peers(self._handle)]
 
     def prepare(self, dst: List, src: List) -> Request:
         """Checks a copy, and returns it without starting it."""
-        return Request(_lib.make("ferry_prepare", self._handle, handle_of(dst), handle_of(src)), (self, dst, src))
+        return Request(_native.prepare(self._handle, handle_of(dst), handle_of(src)), (self, dst, src))
 
     def copy(
         self, dst: List, src: List, *, notify: Any = None, after: Gate | None = None, timeout: float | None = None
@@ -163,44 +155,44 @@ class Agent(Resource):
 
     def next_notification(self, timeout: float | None = None) -> Notification:
         """Waits for the oldest notification from any peer."""
-        return self._next(_lib.NOTIFICATION_INBOX, notification_of, timeout)
+        return self._next(_native.NOTIFICATION_INBOX, notification_of, timeout)
 
     async def next_notification_async(self) -> Notification:
         """Is next_notification for asyncio. It loses none if it is cancelled."""
-        return await self._next_async(_lib.NOTIFICATION_INBOX, notification_of)
+        return await self._next_async(_native.NOTIFICATION_INBOX, notification_of)
 
     def notifications(self) -> list[Notification]:
         """Takes those that are queued, up to 4,096, and never waits."""
         taken: list[Notification] = []
-        while len(taken) < 4096 and (message := self._receive(_lib.NOTIFICATION_INBOX, notification_of)):
+        while len(taken) < 4096 and (message := self._receive(_native.NOTIFICATION_INBOX, notification_of)):
             taken.append(message)
         return taken
 
     def next_event(self, timeout: float | None = None) -> Event:
         """Waits for the oldest event. A program need not call it."""
-        return self._next(_lib.EVENT_INBOX, event_of, timeout)
+        return self._next(_native.EVENT_INBOX, event_of, timeout)
 
     async def next_event_async(self) -> Event:
         """Is next_event for asyncio. It loses none if it is cancelled."""
-        return await self._next_async(_lib.EVENT_INBOX, event_of)
+        return await self._next_async(_native.EVENT_INBOX, event_of)
 
     def next_message(self, timeout: float | None = None) -> Notification | Event:
         """Waits for a notification or an event, and returns them in the order in which they arrived.
 
         So a peer's notifications come after its PEER_JOINED and before its PEER_LEFT.
         """
-        return self._next(_lib.BOTH_INBOXES, message_of, timeout)
+        return self._next(_native.BOTH_INBOXES, message_of, timeout)
 
     async def next_message_async(self) -> Notification | Event:
         """Is next_message for asyncio. It loses none if it is cancelled."""
-        return await self._next_async(_lib.BOTH_INBOXES, message_of)
+        return await self._next_async(_native.BOTH_INBOXES, message_of)
 
     def close(self) -> None:
         """Closes its peers, shares and regions, and releases their memory."""
         try:
             self._close()
         finally:
-            if not _lib.forked():  # where another thread may have held the lock
+            if not _native.forked():  # where another thread may have held the lock
                 with self._lock:
                     regions = list(self._regions)
                 for region in regions:
@@ -213,7 +205,7 @@ class Agent(Resource):
         return region
 
     def _connecting(self, target: str) -> Task:
-        return Task("ferry_connect", self._handle, _lib.string(target))
+        return Task(_native.connect(self._handle, target))
 
     def _opening(self, bucket: Bucket, key: str, size: SupportsIndex | None) -> Task:
         if not isinstance(bucket, Bucket):
@@ -221,42 +213,39 @@ class Agent(Resource):
         extent = -1 if size is None else _lib.int64(size)
         if size is not None and extent < 0:
             raise _errors.RangeError(f"ferry: an object cannot have a size of {extent}")
-        return Task("ferry_open_object", self._handle, bucket._handle, _lib.string(key), extent)
+        return Task(_native.open_object(self._handle, bucket._handle, key, extent))
 
     def _peer(self, handle: int) -> Peer:
-        identity = _lib.number(handle, _lib.IDENTITY)
+        identity = _native.get_number(handle, _native.IDENTITY)
         with self._lock:
             if (peer := self._peers.get(identity)) is None:
                 peer = self._peers[identity] = Peer(handle, self._adopt)
             else:
-                _lib.call("ferry_close", handle)
+                _native.close(handle)
         return peer
 
     def _receive(self, inbox: int, read: Callable[[int, Peer], _Message]) -> _Message | None:
         """Never waits, since a wait that is interrupted could have taken a message."""
-        message, peer = c_uint64(), c_uint64()
-        status = _lib.attempt("ferry_receive", self._handle, inbox, 0, byref(message), byref(peer))
-        if status == _lib.PENDING:
+        if (received := _native.receive(self._handle, inbox)) is None:
             return None
-        if status:
-            raise _lib.exception(status)
+        message, peer = received
         try:
-            return read(message.value, self._peer(peer.value))
+            return read(message, self._peer(peer))
         finally:
-            _lib.call("ferry_close", message)
+            _native.close(message)
 
     def _next(self, inbox: int, read: Callable[[int, Peer], _Message], timeout: float | None) -> _Message:
         deadline = time.monotonic() + _waiting.seconds(timeout)
         while (message := self._receive(inbox, read)) is None:
             if (left := deadline - time.monotonic()) <= 0:
                 raise _errors.TimeoutError(f"ferry: nothing came within {timeout} seconds")
-            with Task("ferry_expect", self._handle, inbox) as task:
+            with Task(_native.expect(self._handle, inbox)) as task:
                 _waiting.wait(task._handle, left)
         return message
 
     async def _next_async(self, inbox: int, read: Callable[[int, Peer], _Message]) -> _Message:
         while (message := self._receive(inbox, read)) is None:
-            await Task("ferry_expect", self._handle, inbox).result_async()
+            await Task(_native.expect(self._handle, inbox)).result_async()
         return message
 
     def __repr__(self) -> str:

@@ -89,6 +89,27 @@ def of_status(status: int, text: str) -> Error:
     return kind(text.replace("ferry: bad handle:", "ferry: closed:", 1) if kind is ClosedError else text)
 
 
+def of_call(status: int, text: bytes, number: int, path: bytes) -> Error:
+    """Returns the exception of a call that has failed. It is an OSError too if a system call was the cause."""
+    error = of_status(status, text.decode(errors="replace"))
+    if not number or isinstance(error, OSError):
+        return error
+    return _with_errno(error, number, os.fsdecode(path) or None)
+
+
+def of_fork() -> Error:
+    return ForkError(
+        "ferry: this process was forked after its parent had made an agent, and cannot use Ferry; "
+        'fork before the first agent, or use the "spawn" start method'
+    )
+
+
+def kind_of(error: Error) -> type[Error]:
+    """Returns the class of its status."""
+    kind: type = type(error)
+    return kind.parts[0] if isinstance(kind, _Combination) else type(error)
+
+
 class _SystemCallError(OSError):
     """The OSError half of an exception of Ferry's. It keeps Ferry's text, which says more."""
 
@@ -115,7 +136,7 @@ def _both(kind: type[Error], builtin: type[OSError]) -> Any:
 copyreg.pickle(_Combination, lambda combination: (_both, combination.parts))
 
 
-def with_errno(plain: Error, number: int, filename: str | None) -> Error:
+def _with_errno(plain: Error, number: int, filename: str | None) -> Error:
     """Returns an exception that is both the given one and the OSError for an errno."""
     kinds: tuple[Any, Any] = type(plain), type(OSError(number, ""))
     error = _both(*kinds)(number, os.strerror(number), filename)

@@ -2,7 +2,7 @@
 
 from typing import NoReturn, TypeVar
 
-from . import _errors, _lib
+from . import _errors, _native
 from ._exit import Finalizer
 
 _Self = TypeVar("_Self", bound="Resource")
@@ -13,7 +13,7 @@ _referenced: dict[int, object] = {}
 
 
 def _release(handle: int) -> int:
-    status = _lib.OK if _lib.forked() else _lib.attempt("ferry_close", handle)
+    status = _native.close(handle)
     _referenced.pop(handle, None)
     return status
 
@@ -29,7 +29,7 @@ class Handle:
 
     def _close(self) -> None:
         status = _release(self._handle)
-        error = None if status in (_lib.OK, _lib.BAD_HANDLE) else _lib.exception(status)
+        error = None if status in (_native.OK, _native.BAD_HANDLE) else _native.exception(status)
         self._finalizer.detach()
         if error:
             raise error
@@ -51,7 +51,7 @@ class Resource(Handle):
 
         try:
             try:
-                closing = Task("ferry_begin_close", self._handle)
+                closing = Task(_native.begin_close(self._handle))
             except (_errors.ClosedError, _errors.ForkError):
                 return
             await closing.result_async()

@@ -4,12 +4,11 @@ import array
 import itertools
 import sys
 from collections.abc import Iterable, Sequence
-from ctypes import c_uint64
 from typing import Any, SupportsIndex
 
-from . import _errors, _lib
+from . import _errors, _lib, _native
 from ._handle import Handle
-from ._memory import address_of, is_from, refuse_distributed
+from ._memory import is_from, refuse_distributed
 
 
 class List(Handle):
@@ -22,19 +21,18 @@ class List(Handle):
     @property
     def size(self) -> int:
         """The number of bytes."""
-        return _lib.number(self._handle, _lib.SIZE)
+        return _native.get_number(self._handle, _native.SIZE)
 
     def __len__(self) -> int:
         """The number of pieces."""
-        return _lib.number(self._handle, _lib.PIECES)
+        return _native.get_number(self._handle, _native.PIECES)
 
     def pick(self, indices: Iterable[SupportsIndex]) -> "List":
         """Returns the pieces with the given indices, in that order. An array or a tensor is passed on whole.
 
         A mask of booleans is a TypeError.
         """
-        numbers = int64s(indices, ())
-        return List(_lib.make("ferry_list_pick", self._handle, address_of(numbers), numbers.nbytes // 8), self._sources)
+        return List(_native.list_pick(self._handle, int64s(indices, ())), self._sources)
 
     def __getitem__(self, which: SupportsIndex | slice) -> "List":
         """Returns some of the pieces, or a list of one, by Python's rules for sequences."""
@@ -51,7 +49,7 @@ class List(Handle):
         if chosen.step != 1:
             return self.pick(chosen)
         end = max(chosen.start, chosen.stop)
-        return List(_lib.make("ferry_list_slice", self._handle, chosen.start, end), self._sources)
+        return List(_native.list_slice(self._handle, chosen.start, end), self._sources)
 
     def __add__(self, other: "List") -> "List":
         return concat((self, other))
@@ -63,9 +61,10 @@ class List(Handle):
 def concat(lists: Iterable[List]) -> List:
     """Returns the pieces of the lists, end to end."""
     parts = list(lists)
-    handles = (c_uint64 * len(parts))(*map(handle_of, parts))
+    handles = array.array("Q", map(handle_of, parts)).tobytes()
     sources = tuple({source: None for part in parts for source in part._sources})
-    return List(_lib.make("ferry_list_concat", handles, len(parts)), sources)
+    _lib.load()
+    return List(_native.list_concat(handles), sources)
 
 
 def handle_of(pieces: List) -> int:

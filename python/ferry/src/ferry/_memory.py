@@ -1,6 +1,5 @@
 """Finds the bytes of buffers, arrays and tensors. It imports neither NumPy nor PyTorch: their users already have."""
 
-import ctypes
 import math
 import mmap
 import re
@@ -11,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from . import _errors
-from ._tensors import Condition, StorageRef
+from . import _errors, _native
+from ._tensors import Condition, StorageRef, hold
 
 _UNWRAPPERS = {"DTensor": "to_local()", "ShardedTensor": "local_tensor()", "AsyncCollectiveTensor": "wait()"}
 
@@ -30,32 +29,10 @@ class Memory:
 
     def view(self) -> memoryview:
         """Returns a view of host memory that keeps the owner."""
-        if any(ctypes.c_uint64.from_address(address).value != value for address, value in self.conditions):
+        if not hold(self.conditions):
             raise _errors.RevokedError("ferry: the region's tensor has been given other memory; register it again")
-        array: Any = (ctypes.c_ubyte * self.size).from_address(self.address)
-        array.owner = self.owner
-        view = memoryview(array).cast("B") if self.size else memoryview(bytearray())
+        view = _native.view(self.address, self.size, self.owner) if self.size else memoryview(bytearray())
         return view if self.writable else view.toreadonly()
-
-
-class _Buffer(ctypes.Structure):
-    """Py_buffer, of which only the first of 11 fields is needed."""
-
-    _fields_ = (("buf", ctypes.c_void_p), ("rest", ctypes.c_void_p * 10))
-
-
-# These are our own, since those of ctypes.pythonapi are shared with whoever else sets their types.
-_get_buffer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p, ctypes.c_int)(
-    ("PyObject_GetBuffer", ctypes.pythonapi)
-)
-_release_buffer = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyBuffer_Release", ctypes.pythonapi))
-
-
-def address_of(view: memoryview) -> int:
-    buffer = _Buffer()
-    _get_buffer(view, ctypes.byref(buffer), 0)
-    _release_buffer(ctypes.byref(buffer))
-    return int(buffer.buf or 0)
 
 
 def is_from(module: str, name: str, value: object) -> bool:
@@ -88,7 +65,7 @@ def locate(value: Any) -> Memory:
     except TypeError:
         raise TypeError(f"ferry: {type(value).__name__} is not a buffer, an array or a tensor") from None
     _check(value, view.c_contiguous, has_objects="O" in re.sub(":.*?:", "", view.format))
-    return _of_host(view, address_of(view), view.nbytes, not view.readonly)
+    return _of_host(view, _native.address_of(view), view.nbytes, not view.readonly)
 
 
 def _check(value: object, contiguous: bool, has_objects: bool = False) -> None:
@@ -104,7 +81,7 @@ def _check(value: object, contiguous: bool, has_objects: bool = False) -> None:
 def _of_array(array: Any) -> Memory:
     """Serves the types that have no buffer too, such as bfloat16."""
     _check(array, array.flags.c_contiguous, array.dtype.hasobject)
-    return _of_host(array, array.ctypes.data, array.nbytes, array.flags.writeable)
+    return _of_host(array, array.__array_interface__["data"][0], array.nbytes, array.flags.writeable)
 
 
 def _of_host(value: Any, address: int, size: int, writable: bool) -> Memory:

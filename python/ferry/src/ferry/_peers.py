@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from . import _errors, _lib, _waiting
+from . import _errors, _lib, _native, _waiting
 from ._handle import Handle, Resource
 from ._regions import Region
 from ._waiting import Task
@@ -24,7 +24,7 @@ class Peer(Resource):
     def __init__(self, handle: int, adopt: Callable[[int, Handle], Region]) -> None:
         super().__init__(handle)
         self._adopt = adopt  # makes a region of the agent's from a handle, and so keeps the agent alive
-        self._name = _lib.text(handle, _lib.NAME)
+        self._name = _lib.text(handle, _native.NAME)
         self._lock = threading.Lock()  # for the three below
         self._claims = 0  # results of connect that no with has taken
         self._blocks = 0  # withs that are running
@@ -38,23 +38,23 @@ class Peer(Resource):
     @property
     def path(self) -> str:
         """The transport in use, such as "shm"."""
-        return _lib.text(self._handle, _lib.PATH)
+        return _lib.text(self._handle, _native.PATH)
 
     @property
     def encrypted(self) -> bool:
         """Whether the bytes that go to it are encrypted, which only those on TCP can be."""
-        return bool(_lib.number(self._handle, _lib.ENCRYPTED))
+        return bool(_native.get_number(self._handle, _native.ENCRYPTED))
 
     @property
     def fallback(self) -> str | None:
         """Why each transport that was preferred to path is not in use, if any was."""
-        return _lib.text(self._handle, _lib.FALLBACK) or None
+        return _lib.text(self._handle, _native.FALLBACK) or None
 
     @property
     def error(self) -> _errors.Error | None:
         """Why it has gone, or None while it is live. It is None again once a lost peer has come back."""
         status = _waiting.wait(self._handle, 0)
-        return None if status == _lib.PENDING else _lib.exception(status)
+        return None if status == _native.PENDING else _native.exception(status)
 
     def open(self, share: str, *, wait: bool = False, timeout: float | None = None) -> Region:
         """Returns a region of the share's pieces, end to end.
@@ -78,7 +78,7 @@ class Peer(Resource):
 
     def wait_closed(self, timeout: float | None = None) -> bool:
         """Waits until it is lost or closed, and reports whether it is."""
-        return _waiting.wait(self._handle, timeout) != _lib.PENDING
+        return _waiting.wait(self._handle, timeout) != _native.PENDING
 
     async def wait_closed_async(self) -> None:
         """Is wait_closed for asyncio."""
@@ -86,11 +86,11 @@ class Peer(Resource):
 
     def close(self) -> None:
         """Disconnects for good, even while it is lost. Either side may connect again, which makes a new peer."""
-        if not _lib.forked():
-            _lib.call("ferry_disconnect", self._handle)
+        if not _native.forked():
+            _native.disconnect(self._handle)
 
     def __enter__(self) -> "Peer":
-        _lib.library()  # which raises in a forked child, where another thread may have held the lock
+        _lib.check_process()  # first, since a fork may have come while another thread held the lock
         with self._lock:
             self._claims = max(self._claims - 1, 0)
             self._blocks += 1
@@ -115,7 +115,7 @@ class Peer(Resource):
 
     def _leave(self) -> bool:
         """Ends a with, and reports whether that was the last user."""
-        if _lib.forked():
+        if _native.forked():
             return False
         with self._lock:
             self._blocks -= 1
@@ -123,11 +123,10 @@ class Peer(Resource):
             return self._leaving
 
     def _opening(self, share: str, wait: bool) -> Task:
-        return Task("ferry_await_share" if wait else "ferry_open_share", self._handle, _lib.string(share))
+        return Task((_native.await_share if wait else _native.open_share)(self._handle, share))
 
     def _notifying(self, data: Any) -> Task:
-        message = bytes(memoryview(data))
-        return Task("ferry_notify", self._handle, message, len(message))
+        return Task(_native.notify(self._handle, bytes(memoryview(data))))
 
     def __repr__(self) -> str:
         return f"<ferry.Peer {self._name!r}>"
@@ -183,21 +182,21 @@ class Event:
 
 
 def event_of(message: int, peer: Peer) -> Event:
-    cause = _lib.number(message, _lib.CAUSE)
+    cause = _native.get_number(message, _native.CAUSE)
     return Event(
-        kind=EventKind(_lib.number(message, _lib.KIND)),
+        kind=EventKind(_native.get_number(message, _native.KIND)),
         peer=peer,
-        error=_errors.of_status(cause, _lib.text(message, _lib.REASON)) if cause else None,
-        share=_lib.text(message, _lib.NAME),
-        notify=_lib.data(message, _lib.DATA),
-        missed=_lib.number(message, _lib.MISSED),
+        error=_errors.of_status(cause, _lib.text(message, _native.REASON)) if cause else None,
+        share=_lib.text(message, _native.NAME),
+        notify=_native.get_bytes(message, _native.DATA),
+        missed=_native.get_number(message, _native.MISSED),
     )
 
 
 def notification_of(message: int, peer: Peer) -> Notification:
-    return Notification(peer, _lib.data(message, _lib.DATA))
+    return Notification(peer, _native.get_bytes(message, _native.DATA))
 
 
 def message_of(message: int, peer: Peer) -> Notification | Event:
-    is_notification = _lib.number(message, _lib.KIND) == _lib.NOTIFICATION
+    is_notification = _native.get_number(message, _native.KIND) == _native.NOTIFICATION
     return notification_of(message, peer) if is_notification else event_of(message, peer)

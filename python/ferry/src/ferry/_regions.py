@@ -2,15 +2,13 @@
 
 import operator
 from collections.abc import Iterable
-from ctypes import byref
 from dataclasses import dataclass
 from typing import Any, SupportsIndex
 
-from . import _errors, _lib
+from . import _errors, _lib, _native
 from ._handle import Handle, Resource, memory_of
-from ._lib import int64
 from ._lists import List, int64s
-from ._memory import Memory, address_of
+from ._memory import Memory
 from ._waiting import Task
 
 
@@ -23,7 +21,7 @@ class Region(Resource):
     def __init__(self, handle: int, parents: tuple[Handle, ...], memory: Memory | None = None) -> None:
         super().__init__(handle, memory)
         self._parents = parents
-        self._size = _lib.number(handle, _lib.SIZE)
+        self._size = _native.get_number(handle, _native.SIZE)
 
     @property
     def size(self) -> int:
@@ -33,7 +31,7 @@ class Region(Resource):
     @property
     def fallback(self) -> str | None:
         """Why a file or GPU memory does without a faster path, if it does."""
-        return _lib.text(self._handle, _lib.FALLBACK) or None
+        return _lib.text(self._handle, _native.FALLBACK) or None
 
     def view(self) -> memoryview:
         """Returns the bytes of host memory. The view keeps them, even once the region is closed."""
@@ -52,46 +50,42 @@ class Region(Resource):
 
     def ranges(self, ranges: Iterable[Iterable[SupportsIndex]]) -> List:
         """Returns a piece for each (offset, size). An array or a tensor of n x 2 is passed on whole."""
-        numbers = int64s(ranges, (2,))
-        return self._list("ferry_list_ranges", address_of(numbers), numbers.nbytes // 16)
+        return List(_native.list_ranges(self._handle, int64s(ranges, (2,))), (self,))
 
     def blocks(self, size: SupportsIndex) -> List:
         """Cuts the whole region into pieces. It keeps a short last one."""
-        return self._list("ferry_list_blocks", int64(size))
+        return List(_native.list_blocks(self._handle, size), (self,))
 
     def strided(self, offset: SupportsIndex, size: SupportsIndex, stride: SupportsIndex, count: SupportsIndex) -> List:
         """Returns count pieces of one size, where piece i starts at offset + i*stride."""
-        return self._list("ferry_list_strided", int64(offset), int64(size), int64(stride), int64(count))
+        return List(_native.list_strided(self._handle, offset, size, stride, count), (self,))
 
     def sync(self) -> None:
         """Returns once the finished writes to a file are on stable storage."""
-        Task("ferry_begin_sync", self._handle).result(None)
+        Task(_native.begin_sync(self._handle)).result(None)
 
     def stream(self, stream: Any) -> "Gate":
         """Returns a gate that waits for the work that is on a stream of this GPU when a transfer starts.
 
         The stream is PyTorch's, CuPy's or a CUstream as an int, where 0 is the default stream.
         """
-        return self._gate(_lib.AFTER_STREAM, stream, "cuda_stream")
+        return self._gate(_native.AFTER_STREAM, stream, "cuda_stream")
 
     def event(self, event: Any) -> "Gate":
         """Is like stream, for an event that has been recorded."""
-        return self._gate(_lib.AFTER_EVENT, event, "cuda_event")
+        return self._gate(_native.AFTER_EVENT, event, "cuda_event")
 
     def _gate(self, kind: int, source: Any, attribute: str) -> "Gate":
         memory = self._memory()
         if memory is None or not memory.on_gpu:
             raise _errors.InvalidError("ferry: only a region of GPU memory has streams and events")
         value = operator.index(getattr(source, attribute, getattr(source, "ptr", source)))
-        return Gate(self, kind, int64(value), source)
+        return Gate(self, kind, _lib.int64(value), source)
 
     def _memory(self) -> Memory | None:
         memory = memory_of(self)
-        _lib.number(self._handle, _lib.SIZE)  # which fails if it is closed
+        _native.get_number(self._handle, _native.SIZE)  # which fails if it is closed
         return memory if isinstance(memory, Memory) else None
-
-    def _list(self, function: str, *arguments: int) -> List:
-        return List(_lib.make(function, self._handle, *arguments), (self,))
 
     def __repr__(self) -> str:
         return f"<ferry.Region of {self._size} bytes>"
@@ -126,7 +120,5 @@ class Bucket(Resource):
         virtual_hosts: bool = False,
         checksums: bool = False,
     ) -> None:
-        options = _lib.BucketOptions(
-            _lib.string(endpoint or ""), int64(part_size), int64(concurrency), virtual_hosts, checksums
-        )
-        super().__init__(_lib.make("ferry_bucket_new", _lib.string(name), byref(options)))
+        _lib.load()
+        super().__init__(_native.bucket_new(name, endpoint or "", part_size, concurrency, virtual_hosts, checksums))

@@ -2,10 +2,10 @@
 
 import sys
 from collections.abc import Generator
-from ctypes import byref
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from . import _errors, _lib, _waiting
+from . import _errors, _lib, _native, _waiting
 from ._handle import Handle, Resource, memory_of
 from ._lists import List
 from ._memory import Memory
@@ -27,9 +27,9 @@ class Stats(NamedTuple):
 
 
 def _is_done(status: int) -> bool:
-    if status not in (_lib.OK, _lib.PENDING):
-        raise _lib.exception(status)
-    return status == _lib.OK
+    if status not in (_native.OK, _native.PENDING):
+        raise _native.exception(status)
+    return status == _native.OK
 
 
 def _gpu_tensors(parents: tuple[Handle, ...]) -> dict[Any, Region]:
@@ -72,17 +72,15 @@ class Request(Resource):
 
         It waits for the gate after. By default, one with a CUDA tensor waits for PyTorch's current stream.
         """
-        options = _lib.CopyOptions()
         if after is None and self._gpu_tensors:
             after = _current_streams(self._gpu_tensors)
-        if notify is not None:
-            data = bytes(memoryview(notify))
-            options.notify, options.notify_length = data, len(data)
-        if after is not None:
-            if not isinstance(after, Gate):
-                raise TypeError(f"ferry: after must be a Gate, such as region.stream(s), not {type(after).__name__}")
-            options.after_kind, options.after, options.after_region = after._kind, after._value, after._region._handle
-        _lib.call("ferry_start", self._handle, byref(options))
+        data = None if notify is None else bytes(memoryview(notify))
+        if after is None:
+            _native.start(self._handle, data, 0, 0, 0)
+        elif isinstance(after, Gate):
+            _native.start(self._handle, data, after._kind, after._value, after._region._handle)
+        else:
+            raise TypeError(f"ferry: after must be a Gate, such as region.stream(s), not {type(after).__name__}")
         return self
 
     def poll(self, timeout: float | None = 0) -> bool:
@@ -91,7 +89,7 @@ class Request(Resource):
         It never cancels. After False or Ctrl-C the transfer goes on, and still uses its memory. None is no limit.
         """
         if timeout == 0:
-            return _is_done(_lib.attempt("ferry_wait", self._handle, 0))
+            return _is_done(_native.wait(self._handle, 0))
         return _is_done(_waiting.wait(self._handle, timeout))
 
     async def poll_async(self, timeout: float | None = 0) -> bool:
@@ -102,19 +100,19 @@ class Request(Resource):
         """Waits for the latest transfer, and raises its error. One that times out is cancelled: see poll."""
         try:
             status = _waiting.wait(self._handle, timeout)
-            if status == _lib.PENDING:
+            if status == _native.PENDING:
                 self.cancel()
         except BaseException:
             self._abandon()
             raise
-        if status == _lib.PENDING:
+        if status == _native.PENDING:
             try:
                 self.poll()  # it may have ended by itself at the last moment
             except _errors.CancelledError as error:
                 cause = str(error).removesuffix(": cancelled")  # which says what the transfer was waiting for
                 raise _errors.TimeoutError(f"{cause}: not done within {timeout} seconds") from None
         elif status:
-            raise _lib.exception(status)
+            raise _native.exception(status)
 
     async def wait_async(self) -> None:
         """Is wait for asyncio, and what awaiting the request does. Cancelling it cancels the transfer."""
@@ -124,29 +122,31 @@ class Request(Resource):
             self._abandon()
             raise
         if status:
-            raise _lib.exception(status)
+            raise _native.exception(status)
 
     def __await__(self) -> Generator[Any, None, None]:
         return self.wait_async().__await__()
 
     def cancel(self) -> None:
         """Ends the transfer, if it is in progress, and returns once its memory is released."""
-        _lib.call("ferry_cancel", self._handle)
+        _native.cancel(self._handle)
 
     def _abandon(self) -> None:
         """Is cancel for when another exception is on its way."""
-        if not _lib.forked():
-            _lib.attempt("ferry_cancel", self._handle)
+        with suppress(_errors.Error):
+            self.cancel()
 
     @property
     def stats(self) -> Stats:
         """The path, bytes and duration of the latest transfer, so far."""
         handle = self._handle
         return Stats(
-            _lib.text(handle, _lib.PATH), _lib.number(handle, _lib.MOVED), _lib.number(handle, _lib.ELAPSED) / 1e9
+            _lib.text(handle, _native.PATH),
+            _native.get_number(handle, _native.MOVED),
+            _native.get_number(handle, _native.ELAPSED) / 1e9,
         )
 
     @property
     def fallback(self) -> str | None:
         """Why the latest transfer was copied or staged, where RDMA NICs could have made it zero-copy."""
-        return _lib.text(self._handle, _lib.FALLBACK) or None
+        return _lib.text(self._handle, _native.FALLBACK) or None

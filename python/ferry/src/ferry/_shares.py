@@ -3,7 +3,7 @@
 import enum
 from typing import SupportsIndex
 
-from . import _errors, _lib, _waiting
+from . import _errors, _lib, _native, _waiting
 from ._handle import Handle, Resource
 
 
@@ -15,15 +15,15 @@ class Access(enum.IntFlag):
         WRITE: They may copy to it.
     """
 
-    READ = _lib.READ
-    WRITE = _lib.WRITE
+    READ = _native.READ
+    WRITE = _native.WRITE
 
 
 def bits_of(access: Access) -> int:
     if not isinstance(access, SupportsIndex):
         raise TypeError(f"ferry: access must be ferry.READ, ferry.WRITE or both, not {type(access).__name__}")
     bits = int(access)
-    if bits & ~(_lib.READ | _lib.WRITE):
+    if bits & ~(_native.READ | _native.WRITE):
         raise _errors.InvalidError(f"ferry: access is {bits}, and must be READ, WRITE or both")
     return bits
 
@@ -37,7 +37,7 @@ class Share(Resource):
     def __init__(self, handle: int, parents: tuple[Handle, ...]) -> None:
         super().__init__(handle)
         self._parents = parents
-        self._name = _lib.text(handle, _lib.NAME)
+        self._name = _lib.text(handle, _native.NAME)
 
     @property
     def name(self) -> str:
@@ -47,15 +47,15 @@ class Share(Resource):
     @property
     def fallback(self) -> str | None:
         """Why it has no remote keys for RDMA, if it could have had them."""
-        return _lib.text(self._handle, _lib.FALLBACK) or None
+        return _lib.text(self._handle, _native.FALLBACK) or None
 
     def renew(self, ttl: float | None) -> None:
         """Makes it last for ttl seconds from now, or without expiry."""
-        _lib.call("ferry_share_renew", self._handle, _lib.duration(ttl))
+        _native.share_renew(self._handle, _lib.duration(ttl))
 
     def wait_closed(self, timeout: float | None = None) -> bool:
         """Waits until access has ended and the memory may be reused, and reports whether it has."""
-        return _waiting.wait(self._handle, timeout) != _lib.PENDING
+        return _waiting.wait(self._handle, timeout) != _native.PENDING
 
     async def wait_closed_async(self) -> None:
         """Is wait_closed for asyncio."""

@@ -11,10 +11,9 @@ import sys
 import threading
 import weakref
 from contextlib import suppress
-from ctypes import c_uint8, c_uint64
 from typing import Any, NamedTuple, NoReturn
 
-from . import _errors
+from . import _errors, _native
 from ._exit import Finalizer
 
 Condition = tuple[int, int]  # the address of a 64-bit word, and the value that it must keep
@@ -30,20 +29,24 @@ class _Layout(NamedTuple):
 
 
 def _word(address: int) -> int:
-    return c_uint64.from_address(address).value
+    return _native.view(address, 8, None).cast("Q")[0]
 
 
-def _ownership(storage: Any, data: int) -> Any:
-    return (c_uint64 * 2).from_address(storage._cdata + data + 8)
+def hold(conditions: tuple[Condition, ...]) -> bool:
+    return all(_word(address) == value for address, value in conditions)
+
+
+def _ownership(storage: Any, data: int) -> memoryview:
+    return _native.view(storage._cdata + data + 8, 16, None).cast("Q")
 
 
 def _is_resizable_flag(storage: Any, offset: int) -> bool:
-    byte = c_uint8.from_address(storage._cdata + offset)
-    if byte.value != 1:
+    byte = _native.view(storage._cdata + offset, 1, None)
+    if byte[0] != 1:
         return False
-    byte.value = 0
+    byte[0] = 0
     found = not storage.resizable()
-    byte.value = 1
+    byte[0] = 1
     return found
 
 
@@ -78,7 +81,7 @@ class _FixedStorage:
     def __init__(self, storage: Any) -> None:
         self.refs = 0
         self._storage = storage
-        self._resizable = c_uint8.from_address(storage._cdata + _layout().resizable)
+        self._resizable = _native.view(storage._cdata + _layout().resizable, 1, None)
         self._was_resizable = False
         self._owner: Any = None
 
@@ -86,7 +89,7 @@ class _FixedStorage:
         """Is called for each reference, since the storage may have moved since the last."""
         storage, torch = self._storage, sys.modules["torch"]
         self._was_resizable |= storage.resizable()
-        self._resizable.value = False
+        self._resizable[0] = False
         # PyTorch recognises GPU, shared and page-locked memory by its deleter, so those keep theirs.
         if storage.device.type != "cpu":
             return
@@ -107,16 +110,19 @@ class _FixedStorage:
         part = owner[:]
         theirs, ours, spare = [_ownership(storage, _layout().data) for storage in (self._storage, owner, part)]
         # There is no call from here on, so no other thread runs, and no signal handler.
-        self._owner, self._part, self._words, self._reference = owner, part, (theirs, ours, spare), spare[:]
-        theirs[:], ours[:], spare[:] = spare[:], theirs[:], ours[:]
+        self._owner, self._part, self._words, self._reference = owner, part, (theirs, ours, spare), (spare[0], spare[1])
+        theirs[0], ours[0], spare[0] = spare[0], theirs[0], ours[0]
+        theirs[1], ours[1], spare[1] = spare[1], theirs[1], ours[1]
 
     def restore(self) -> None:
         if self._owner is not None:
             theirs, ours, spare = self._words
-            if theirs[:] == self._reference:  # otherwise the storage has moved, and the allocation goes with the owner
-                spare[:], theirs[:], ours[:] = theirs[:], ours[:], spare[:]
+            # Otherwise the storage has moved, and the allocation goes with the owner.
+            if (theirs[0], theirs[1]) == self._reference:
+                spare[0], theirs[0], ours[0] = theirs[0], ours[0], spare[0]
+                spare[1], theirs[1], ours[1] = theirs[1], ours[1], spare[1]
         if self._was_resizable:
-            self._resizable.value = True
+            self._resizable[0] = True
         for method in ("_share_fd_cpu_", "_share_filename_cpu_"):
             vars(self._storage).pop(method, None)
 
@@ -178,4 +184,4 @@ class StorageRef:
 
     def covers(self, other: "StorageRef") -> bool:
         """Reports whether both keep one storage, and this one's tensor still uses it."""
-        return self._fixed is other._fixed and all(_word(address) == value for address, value in self.conditions)
+        return self._fixed is other._fixed and hold(self.conditions)

@@ -3,10 +3,9 @@
 import math
 import time
 import weakref
-from ctypes import byref, c_int32, c_int64, c_uint64
 from typing import TYPE_CHECKING
 
-from . import _errors, _lib
+from . import _errors, _native
 from ._handle import Handle, Resource
 
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ def wait(handle: int, timeout: float | None) -> int:
     """Is ferry_wait, for seconds, and open to signals."""
     left = seconds(timeout)
     deadline = time.monotonic() + left
-    while (status := _lib.attempt("ferry_wait", handle, int(max(0, min(left, _SLICE)) * 1e9))) == _lib.PENDING:
+    while (status := _native.wait(handle, int(max(0, min(left, _SLICE)) * 1e9))) == _native.PENDING:
         if (left := deadline - time.monotonic()) <= 0:
             break
     return status
@@ -36,7 +35,7 @@ def wait(handle: int, timeout: float | None) -> int:
 
 async def wait_async(handle: int, timeout: float | None = None) -> int:
     deadline = time.monotonic() + seconds(timeout)
-    while (status := _lib.attempt("ferry_wait", handle, 0)) == _lib.PENDING:
+    while (status := _native.wait(handle, 0)) == _native.PENDING:
         if (left := deadline - time.monotonic()) <= 0:
             break
         await _wait_for_wake_up(handle, left)
@@ -45,9 +44,6 @@ async def wait_async(handle: int, timeout: float | None = None) -> int:
 
 class Task(Resource):
     """A call that is waiting on the network. Closing it ends it, and closes whatever it has made."""
-
-    def __init__(self, name: str, *arguments: object) -> None:
-        super().__init__(_lib.make(name, *arguments))
 
     def result(self, timeout: float | None) -> int:
         with self:
@@ -61,7 +57,7 @@ class Task(Resource):
 
     def _finish(self) -> int:
         try:
-            return _lib.make("ferry_finish", self._handle, 0)
+            return _native.finish(self._handle)
         finally:
             self._finalizer.detach()
 
@@ -70,16 +66,13 @@ class _Queue(Handle):
     """Wakes all the coroutines of one event loop, through one descriptor."""
 
     def __init__(self, loop: "asyncio.AbstractEventLoop") -> None:
-        handle, descriptor = c_uint64(), c_int32()
-        _lib.call("ferry_queue_new", byref(handle), byref(descriptor))
-        super().__init__(handle.value)
+        handle, descriptor = _native.queue_new()
+        super().__init__(handle)
         self.waiters: dict[int, set[asyncio.Future[None]]] = {}
-        loop.add_reader(descriptor.value, self._wake)  # the loop holds this queue until it is closed
+        loop.add_reader(descriptor, self._wake)  # the loop holds this queue until it is closed
 
     def _wake(self) -> None:
-        handles, count = (c_uint64 * 256)(), c_int64()
-        _lib.call("ferry_queue_take", self._handle, handles, len(handles), byref(count))
-        for handle in handles[: count.value]:
+        for handle in _native.queue_take(self._handle):
             for future in self.waiters.get(handle, ()):
                 _wake_up(future)
 
@@ -101,7 +94,7 @@ async def _wait_for_wake_up(handle: int, within: float) -> None:
     if queue is None:
         queue = _Queue(loop)
         _queues[loop] = weakref.ref(queue)
-    _lib.call("ferry_queue_watch", queue._handle, handle)
+    _native.queue_watch(queue._handle, handle)
     future: asyncio.Future[None] = loop.create_future()
     waiters = queue.waiters.setdefault(handle, set())
     timer = loop.call_later(within, _wake_up, future) if within < math.inf else None

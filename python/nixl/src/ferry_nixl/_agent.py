@@ -9,12 +9,15 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+from ferry._exit import Finalizer
+
 import ferry
+from ferry import _native
 
 from . import _backends
 from ._backends import BLOCK, DRAM, FILE, OBJ, PLUGINS, VRAM, Plugin
 from ._config import nixlAgentConfig
-from ._core import Core, Indices
+from ._core import Core
 from ._enums import nixl_cost_t, nixl_mem_t, nixl_status_t, nixl_xfer_op_t
 from ._errors import (
     failure,
@@ -27,7 +30,8 @@ from ._errors import (
 )
 from ._forms import expect, to_indices
 from ._lists import Rows, as_bytes, as_text, nixlRegDList, nixlRemoteDList, nixlXferDList, rows_of_array
-from ._transfers import PreparedList, Shape, Transfer, nixlXferTelemetry
+from ._meanings import OF_CALL, OF_LOCAL_TRANSFER, OF_REMOTE_TRANSFER
+from ._transfers import PreparedList, Route, estimate_us
 from .logging import get_logger
 
 NIXL_INIT_AGENT = ""
@@ -48,6 +52,11 @@ class _Backend(NamedTuple):
     bit: int
 
 
+class _Transfers(dict[int, Route]):
+    def __missing__(self, handle: int) -> NoReturn:
+        raise _stale_handle()
+
+
 class nixlAgent:
     """One endpoint, with integers for handles. Every method may be called on any thread."""
 
@@ -60,13 +69,19 @@ class nixlAgent:
         self._listen_port = config.listenPort if config.useListenThread else None
         self._has_telemetry = _wants_telemetry(config.captureTelemetry)
         self._lists: dict[int, PreparedList] = {}
-        self._transfers: dict[int, Transfer] = {}
+        self._transfers = _Transfers()
+        Finalizer(self, _close_all, self._lists, self._transfers)
 
         self._creating = threading.Lock()
         self._started: Core | None = None
         self._planned = ""  # the first networked back end that is to come, which then chooses the transports
         self._backends: dict[int, _Backend] = {}  # replaced and never changed, so that readers need no lock
         self._devices: dict[int, bytes] = {}
+
+        # What follows from the back ends, so that frequent calls need not search them.
+        self._networked: Core | None = None
+        self._routes: dict[tuple[object, ...], Route] = {}
+        self._registrars: dict[tuple[object, ...], int] = {}  # replaced after each new back end
 
     @property
     def _core(self) -> Core:
@@ -107,6 +122,7 @@ class nixlAgent:
                 self._devices = _backends.block_devices(backend.params.get("config_file", ""))
             handle = next(_backend_handles)
             self._started, self._backends = core, self._backends | {handle: backend}
+            self._networked, self._registrars = core if backend.plugin.networked else self._networked, {}
         return handle
 
     def _named(self, backends: Backends) -> dict[int, _Backend]:
@@ -126,6 +142,8 @@ class nixlAgent:
         return found
 
     def _network(self, backends: Backends, otherwise: type[Exception]) -> Core:
+        if self._networked and not backends:
+            return self._networked
         named = self._named(backends)
         for backend in named.values():
             if backend.plugin.networked:
@@ -137,9 +155,10 @@ class nixlAgent:
     def registerMem(self, descs: nixlRegDList, backends: Backends = ()) -> nixl_status_t:
         """Register all of the descriptors or none."""
         expect(descs, nixlRegDList)
-        kind = descs.getType()
-        bits = self._bits(self._supporting(backends, kind))
-        texts = None if kind in (DRAM, VRAM) else descs.texts
+        kind, known = descs._type, self._registrars
+        if (bits := known.get(key := (kind, *backends))) is None:
+            bits = known[key] = self._bits(self._supporting(backends, kind))
+        texts = descs.texts if descs._texts and kind not in (DRAM, VRAM) else None
         if kind == BLOCK:
             texts = [self._devices.get(device) or text for _, _, device, text in descs]
         self._core.register(descs, texts, bits)
@@ -177,23 +196,23 @@ class nixlAgent:
 
     def _prepare_plain(self, agent_name: Text, descs: nixlXferDList, backend: Backends = ()) -> int:
         expect(descs, nixlXferDList)
-        return self._prepare(agent_name, descs.getType(), descs.rows, backend)
+        return self._prepare(agent_name, descs.getType(), descs._rows, backend)
 
     def _prepare_strided(self, agent_name: Text, mem_type: nixl_mem_t, descs: Any, backend: Backends = ()) -> int:
-        return self._prepare(agent_name, mem_type, rows_of_array(descs, 5), backend)
+        return self._prepare(agent_name, mem_type, rows_of_array(descs, 5), backend, strided=True)
 
-    def _prepare(self, owner: Text, kind: nixl_mem_t, rows: Rows, backends: Backends) -> int:
-        prepared = self._resolve(as_text(owner), kind, rows, backends)
-        self._lists[prepared.handle] = prepared
-        return prepared.handle
-
-    def _resolve(self, owner: str, kind: nixl_mem_t, rows: Rows, backends: Backends) -> PreparedList:
+    def _prepare(
+        self, owner: Text, kind: nixl_mem_t, rows: Rows | bytearray, backends: Backends, strided: bool = False
+    ) -> int:
+        prepared = PreparedList(as_text(owner), kind)
         self._supporting(backends, kind)
-        return PreparedList(self._core, self._core.resolve(owner, kind, rows), owner, kind)
+        handle = self._core.resolve(prepared.owner, kind, rows, strided)
+        self._lists[handle] = prepared
+        return handle
 
     def releasedDlistH(self, handle: int, /) -> nixl_status_t:
-        if prepared := self._lists.pop(handle, None):
-            prepared.release()
+        if self._lists.pop(handle, None):
+            _native.close(handle)
         return _SUCCESS
 
     def prepMemView(self, dlist: nixlXferDList | nixlRemoteDList, backends: Backends = ()) -> NoReturn:
@@ -215,15 +234,21 @@ class nixlAgent:
         backend: Backends = (),
         skip_desc_merg: bool = False,
     ) -> int:
-        picks = to_indices(local_indices), to_indices(remote_indices)
-        if len(picks[0]) != len(picks[1]) or not len(picks[0]):
-            raise failure(nixlInvalidParamError, f"there are {len(picks[0])} local and {len(picks[1])} remote indices")
         local, remote = self._lists.get(local_side), self._lists.get(remote_side)
         if local is None or remote is None:
             raise _stale_handle()
         if local.owner or not remote.owner:
             raise failure(nixlInvalidParamError, "the local side must be prepared for no agent, and the remote for one")
-        return self._pair(operation, local, remote, picks, len(picks[0]), notif_msg, backend)
+        route = self._route(operation, local.mem_type, remote.mem_type, remote.owner == self._name, backend)
+        message = as_bytes(notif_msg) if notif_msg else None
+        try:
+            handle = _native.nixl_pick_transfer(
+                route.agent, route.how, local_side, local_indices, remote_side, remote_indices, to_indices, message
+            )
+        except ferry.Error as error:
+            raise OF_CALL.translate(error) from None
+        self._transfers[handle] = route
+        return handle
 
     def createXferReq(
         self,
@@ -234,89 +259,102 @@ class nixlAgent:
         notif_msg: Text = "",
         backend: Backends = (),
     ) -> int:
-        expect(local_descs, nixlXferDList)
-        expect(remote_descs, nixlXferDList)
-        if (pairs := local_descs.descCount()) != remote_descs.descCount():
+        if not (isinstance(local_descs, nixlXferDList) and isinstance(remote_descs, nixlXferDList)):
+            raise TypeError(
+                f"two nixlXferDList are needed, not a {type(local_descs).__name__} and a {type(remote_descs).__name__}"
+            )
+        here, there = local_descs._rows, remote_descs._rows
+        if len(here) != len(there):
             raise failure(nixlInvalidParamError, f"{local_descs} and {remote_descs} do not pair up")
-        if not pairs or not remote_agent:
+        if not here or not remote_agent:
             raise failure(nixlNotFoundError, "a transfer needs descriptors, and the name of a remote agent")
-        local = self._resolve(NIXL_INIT_AGENT, local_descs.getType(), local_descs.rows, backend)
-        remote = self._resolve(as_text(remote_agent), remote_descs.getType(), remote_descs.rows, backend)
-        return self._pair(operation, local, remote, (None, None), pairs, notif_msg, backend)
-
-    def _pair(
-        self,
-        operation: nixl_xfer_op_t,
-        local: PreparedList,
-        remote: PreparedList,
-        picks: tuple[Indices | None, Indices | None],
-        pairs: int,
-        message: Text,
-        backends: Backends,
-    ) -> int:
-        expect(operation, nixl_xfer_op_t)
-        core, message, is_local = self._core, as_bytes(message or b""), remote.owner == self._name
-        backend = self._supporting(backends, local.mem_type, remote.mem_type, networked=not is_local)[0]
-        here, there = (local.handle, picks[0]), (remote.handle, picks[1])
-        handle, size = (
-            core.prepare(there, here) if operation == nixl_xfer_op_t.NIXL_WRITE else core.prepare(here, there)
-        )
-        shape = Shape(backend, size, pairs, is_local, is_storage=remote.mem_type not in (DRAM, VRAM))
-        self._transfers[handle] = Transfer(core, handle, shape, message)
+        owner, local_type, remote_type = as_text(remote_agent), local_descs._type, remote_descs._type
+        route = self._route(operation, local_type, remote_type, owner == self._name, backend)
+        message = as_bytes(notif_msg) if notif_msg else None
+        try:
+            handle = _native.nixl_resolve_transfer(
+                route.agent, route.how, local_type, here, owner, remote_type, there, message
+            )
+        except ferry.Error as error:
+            raise OF_CALL.translate(error) from None
+        self._transfers[handle] = route
         return handle
 
-    def _transfer(self, handle: int) -> Transfer:
-        try:
-            return self._transfers[handle]
-        except KeyError:
-            raise _stale_handle() from None
+    def _route(
+        self, operation: nixl_xfer_op_t, local: nixl_mem_t, remote: nixl_mem_t, to_self: bool, backends: Backends
+    ) -> Route:
+        """The first back end that will do is chosen, so a later one changes no route."""
+        key = operation, local, remote, to_self, tuple(backends) if backends else None
+        if (route := self._routes.get(key)) is not None and type(operation) is nixl_xfer_op_t:
+            return route
+        expect(operation, nixl_xfer_op_t)
+        backend = self._supporting(backends, local, remote, networked=not to_self)[0]
+        how = _native.NIXL_WRITE if operation == nixl_xfer_op_t.NIXL_WRITE else 0
+        how |= (_native.NIXL_TO_SELF if to_self else 0) | (0 if remote in (DRAM, VRAM) else _native.NIXL_STORAGE)
+        meanings = OF_LOCAL_TRANSFER if to_self else OF_REMOTE_TRANSFER
+        return self._routes.setdefault(key, Route(self._core._handle, how, backend, meanings))
 
     def postXferReq(self, reqh: int, notif_msg: Text = "") -> nixl_status_t:
-        """Post the transfer, which then needs no further call to finish or to notify its peer."""
-        self._transfer(reqh).post(as_bytes(notif_msg) if notif_msg else b"")
-        return _IN_PROGRESS
+        """Post the transfer, which needs no further call to finish or to notify its peer. A small one may be done."""
+        route = self._transfers[reqh]
+        try:
+            return _SUCCESS if _native.nixl_post(reqh, as_bytes(notif_msg) if notif_msg else None) else _IN_PROGRESS
+        except ferry.Error as error:
+            raise route.meanings.translate(error) from None
 
     def getXferStatus(self, handle: int, /) -> nixl_status_t:
-        return _SUCCESS if self._transfer(handle).poll() else _IN_PROGRESS
+        route = self._transfers[handle]
+        try:
+            return _SUCCESS if _native.nixl_poll(handle) else _IN_PROGRESS
+        except ferry.Error as error:
+            raise route.meanings.translate(error) from None
 
-    def getXferTelemetry(self, reqh: int) -> nixlXferTelemetry:
+    def getXferTelemetry(self, reqh: int) -> _native.nixlXferTelemetry:
         if not self._has_telemetry:
             raise failure(nixlNoTelemetryError, "neither capture_telemetry nor NIXL_TELEMETRY_ENABLE is on")
-        return self._transfer(reqh).telemetry()
+        route = self._transfers[reqh]
+        try:
+            return _native.nixl_get_telemetry(reqh)
+        except ferry.Error as error:
+            raise route.meanings.translate(error) from None
 
     def estimateXferCost(self, req_handle: int) -> tuple[int, int, int]:
         """Return microseconds by a fixed model, a margin that is as large, and the method."""
-        duration = self._transfer(req_handle).estimate_us()
+        with self._transfers[req_handle].meanings:
+            duration = estimate_us(_native.get_number(req_handle, _native.SIZE))
         return duration, duration, nixl_cost_t.NIXL_COST_ANALYTICAL_BACKEND.value
 
     def queryXferBackend(self, handle: int, /) -> int:
-        return self._transfer(handle).shape.backend
+        return self._transfers[handle].backend
 
     def releaseXferReq(self, handle: int, /) -> nixl_status_t:
-        if transfer := self._transfers.get(handle):
-            transfer.release()
+        """Cancel the transfer if it is in flight. Once this returns, it no longer touches local memory."""
+        if handle in self._transfers:
+            _native.close(handle)
             self._transfers.pop(handle, None)  # last, so that a second thread waits too
         return _SUCCESS
 
     # Notifications
 
     def genNotif(self, remote_agent: Text, msg: Text, backends: Backends = ()) -> nixl_status_t:
-        self._network(backends, nixlBackendError).notify(as_text(remote_agent), as_bytes(msg))
+        self._network(backends, nixlBackendError).notify(remote_agent, as_bytes(msg))
         return _SUCCESS
 
     def getNotifs(self, notif_map: Mapping[str, Sequence[bytes]], backends: Backends = ()) -> Notifications:
         """Return a copy of the map, with the messages that have come since the last call."""
-        core = self._network(backends, nixlBackendError)
-        return core.notifications({name: list(old) for name, old in notif_map.items()} if notif_map else {})
+        new = self._network(backends, nixlBackendError).notifications()
+        if not notif_map:
+            return new
+        return {name: [*old, *new.pop(name, ())] for name, old in notif_map.items()} | new
 
     # Metadata
 
     def getLocalMD(self) -> bytes:
-        return self._network((), nixlInvalidParamError).metadata(DRAM, None)
+        return self._network((), nixlInvalidParamError).metadata(None)
 
     def getLocalPartialMD(self, descs: nixlRegDList, inc_conn_info: bool = False, backends: Backends = ()) -> bytes:
         expect(descs, nixlRegDList)
-        return self._network(backends, nixlInvalidParamError).metadata(descs.getType(), descs.rows)
+        return self._network(backends, nixlInvalidParamError).metadata(descs)
 
     def loadRemoteMD(self, metadata: Text, /) -> bytes:
         return self._network((), nixlBackendError).add_remote(as_bytes(metadata))
@@ -367,6 +405,12 @@ class nixlAgent:
 
     def invalidateLocalMD(self, ip_addr: str = "", port: int = 0) -> None:
         self._network((), nixlInvalidParamError).withdraw(_address(ip_addr, port))
+
+
+def _close_all(*tables: dict[int, Any]) -> None:
+    for table in tables:
+        while table:
+            _native.close(table.popitem()[0])
 
 
 @functools.cache

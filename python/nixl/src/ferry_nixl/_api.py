@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from ferry import _lib
+
 from . import _bindings as nixlBind
 from . import _forms, _lists
 from ._agent import Notifications, Text
 from ._backends import PLUGINS
 from ._bindings import nixlRegDList, nixlRemoteDList, nixlXferDList, nixlXferTelemetry
 from ._config import DEFAULT_COMM_PORT, nixl_agent_config, nixl_thread_sync_t
-from ._core import Core
 from ._handles import nixl_backend_handle, nixl_prepped_dlist_handle, nixl_xfer_handle
 from ._lists import as_bytes, as_text
 from .logging import get_logger
@@ -135,12 +136,12 @@ class nixl_agent:
     def register_memory(self, reg_list: Any, mem_type: str | None = None, backends: Names = ()) -> nixlRegDList:
         """Register all of the descriptors or none. The memory of tensors stays in place until it is deregistered."""
         descs = _forms.to_list(nixlRegDList, reg_list, mem_type)
-        self.agent.registerMem(descs, self._handles(backends))
+        self.agent.registerMem(descs, self._handles(backends) if backends else ())
         return descs
 
     def deregister_memory(self, dereg_list: nixlRegDList, backends: Names = ()) -> None:
         """Undo one registration with each back end. Once this returns, no transfer touches deregistered memory."""
-        self.agent.deregisterMem(dereg_list, self._handles(backends))
+        self.agent.deregisterMem(dereg_list, self._handles(backends) if backends else ())
 
     def query_memory(self, reg_list: Any, backend: str, mem_type: str | None = None) -> list[dict[str, str] | None]:
         """Describe each file or object, or give None for one that cannot be found."""
@@ -197,7 +198,7 @@ class nixl_agent:
             remote_xfer_side._handle,
             remote_indices,
             notif_msg,
-            self._handles(backends),
+            self._handles(backends) if backends else (),
         )
         return nixl_xfer_handle(self.agent, handle)
 
@@ -211,12 +212,17 @@ class nixl_agent:
         backends: Names = (),
     ) -> nixl_xfer_handle:
         handle = self.agent.createXferReq(
-            self.nixl_ops[operation], local_descs, remote_descs, remote_agent, notif_msg, self._handles(backends)
+            self.nixl_ops[operation],
+            local_descs,
+            remote_descs,
+            remote_agent,
+            notif_msg,
+            self._handles(backends) if backends else (),
         )
         return nixl_xfer_handle(self.agent, handle)
 
     def transfer(self, handle: nixl_xfer_handle, notif_msg: Text = b"") -> str:
-        """Post the transfer, which then needs no further call to finish or to notify its peer."""
+        """Post the transfer, which needs no further call to finish or to notify its peer. A small one may be "DONE"."""
         return _STATES[self.agent.postXferReq(handle._handle, notif_msg)]
 
     def check_xfer_state(self, handle: nixl_xfer_handle) -> str:
@@ -247,7 +253,7 @@ class nixl_agent:
         return self.agent.getNotifs({}, self._handles(backends))
 
     def update_notifs(self, backends: Names = ()) -> Notifications:
-        Core.check_process()  # first, since a fork may have come while another thread held the lock
+        _lib.check_process()  # first, since a fork may have come while another thread held the lock
         with self._notifs_lock:
             for sender, messages in self.agent.getNotifs({}, self._handles(backends)).items():
                 self.notifs.setdefault(sender, []).extend(messages)

@@ -1,5 +1,7 @@
 """The names that NIXL's extension module has."""
 
+from ferry._native import nixlXferTelemetry
+
 from ._agent import NIXL_INIT_AGENT, nixlAgent
 from ._config import DEFAULT_COMM_PORT, nixlAgentConfig
 from ._enums import nixl_cost_t, nixl_mem_t, nixl_status_t, nixl_thread_sync_t, nixl_xfer_op_t
@@ -18,7 +20,6 @@ from ._errors import (
     nixlUnknownError,
 )
 from ._lists import nixlRegDList, nixlRemoteDList, nixlXferDList
-from ._transfers import nixlXferTelemetry
 
 HAVE_UCX_GPU_DEVICE_API = False
 

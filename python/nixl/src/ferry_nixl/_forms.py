@@ -4,11 +4,12 @@ import sys
 from typing import Any, TypeVar
 
 import numpy as np
+import numpy.typing as npt
 from ferry._memory import refuse_distributed
 
-from ._core import Indices
 from ._enums import nixl_mem_t
 from ._lists import Rows, nixlRegDList, nixlRemoteDList, nixlXferDList, rows_of_array
+from ._origins import Origins
 from .logging import get_logger
 
 MEMORY_TYPES = {
@@ -41,6 +42,8 @@ def _tensors_in(descs: Any) -> list[Any]:
 
 
 def to_list(wanted: type[List], descs: Any, mem_type: str | None) -> List:
+    if type(descs) is list and type(descs[0]) is tuple and len(descs[0]) == wanted._width and mem_type is not None:
+        return wanted(MEMORY_TYPES[mem_type], descs)  # the usual form, which need not wait for the checks below
     if isinstance(descs, wanted):
         return descs
     if isinstance(descs, nixlXferDList | nixlRegDList | nixlRemoteDList):
@@ -56,6 +59,7 @@ def to_list(wanted: type[List], descs: Any, mem_type: str | None) -> List:
         rows = [(t.data_ptr(), t.numel() * t.element_size(), device.index or 0) for t in tensors]
         made = wanted(MEMORY_TYPES[device.type], np.array(rows, np.uint64))
         if wanted is nixlRegDList:
+            made._origins = Origins()
             for row, tensor in zip(rows, tensors, strict=True):
                 made._origins.add(row, tensor)
         return made
@@ -77,16 +81,16 @@ def to_list_or_none(wanted: type[List], descs: Any, mem_type: str | None) -> Lis
         return None
 
 
-def to_rows(descs: Any, mem_type: str | None) -> tuple[nixl_mem_t, Rows]:
+def to_rows(descs: Any, mem_type: str | None) -> tuple[nixl_mem_t, Rows | bytearray]:
     """Like to_list, but make no copy of an array."""
     if isinstance(descs, np.ndarray) and descs.shape[1:] == (3,) and mem_type is not None:
         return MEMORY_TYPES[mem_type], rows_of_array(descs, 3)
     listed = to_list(nixlXferDList, descs, mem_type)
-    return listed.getType(), listed.rows
+    return listed.getType(), listed._rows
 
 
-def to_indices(given: Any) -> Indices:
-    """Return indices as the library reads them. Whole floats count, as NumPy makes those of integers so easily."""
+def to_indices(given: Any) -> npt.NDArray[np.int64]:
+    """Convert indices of a rarer form. Whole floats count, as NumPy makes those of integers so easily."""
     array = np.asarray(given)
     if array.ndim != 1:
         raise ValueError(f"indices must be in one dimension, not of shape {array.shape}")

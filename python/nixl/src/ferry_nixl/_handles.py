@@ -2,16 +2,17 @@
 
 from typing import NoReturn
 
+from ferry import _native
+
 from ._agent import nixlAgent
 
 nixl_backend_handle = int
 
 
 class _Handle:
-    __slots__ = ("__weakref__", "_agent", "_handle", "_released")
-
-    def __init__(self, agent: nixlAgent, value: int) -> None:
-        self._agent, self._handle, self._released = agent, value, False
+    __slots__ = ()
+    _handle: int
+    _released: bool
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a handle belongs to one process, and cannot be pickled or copied")
@@ -23,7 +24,10 @@ class _Handle:
 class nixl_prepped_dlist_handle(_Handle):
     """Descriptors that have been prepared."""
 
-    __slots__ = ()
+    __slots__ = ("__weakref__", "_agent", "_handle", "_released")
+
+    def __init__(self, agent: nixlAgent, value: int) -> None:
+        self._agent, self._handle, self._released = agent, value, False
 
     def release(self) -> None:
         """Free the list. Transfers that were made from it are not affected."""
@@ -34,15 +38,7 @@ class nixl_prepped_dlist_handle(_Handle):
     __del__ = release
 
 
-class nixl_xfer_handle(_Handle):
+class nixl_xfer_handle(_native.TransferOwner, _Handle):
     """A transfer, which can be posted again once it has ended."""
 
-    __slots__ = ()
-
-    def release(self) -> None:
-        """Free the transfer. One in flight is cancelled, and no longer touches local memory once this returns."""
-        if not self._released:
-            self._agent.releaseXferReq(self._handle)
-            self._released = True
-
-    __del__ = release
+    __slots__ = ("__weakref__",)

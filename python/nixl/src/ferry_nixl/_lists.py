@@ -1,15 +1,15 @@
-"""Descriptor lists. Each is one N x 3 array, which the library reads in place."""
+"""Descriptor lists. Each packs its numbers as an N x 3 array, which the library reads in place."""
 
 from __future__ import annotations
 
-import itertools
-import operator
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+
+from ferry import _native
 
 from ._enums import nixl_mem_t
 from ._errors import failure, nixlMismatchError, nixlNotFoundError
@@ -18,8 +18,12 @@ from ._origins import Origins
 Rows = npt.NDArray[np.uint64]
 Descriptor = tuple[Any, ...]
 
+_ROW = struct.Struct("=3Q")
+
 
 def as_bytes(text: str | bytes) -> bytes:
+    if type(text) is bytes:
+        return text
     return text.encode() if isinstance(text, str) else bytes(memoryview(text))
 
 
@@ -35,96 +39,89 @@ def rows_of_array(array: npt.NDArray[Any], width: int) -> Rows:
     return np.require(array, requirements=["C", "A"]).view(np.uint64)
 
 
-def _rows_of_tuples(descs: Sequence[Descriptor], width: int) -> Rows:
-    if set(map(len, descs)) - {width}:
-        raise ValueError(f"each descriptor must have {width} fields")
-    triples = descs if width == 3 else map(operator.itemgetter(0, 1, 2), descs)
-    numbers = map(operator.index, itertools.chain.from_iterable(triples))
-    return np.fromiter(numbers, np.uint64, 3 * len(descs)).reshape(-1, 3)
-
-
 class _DescriptorList:
     _width = 3
+    _origins: Origins | None = None  # unless it was made from tensors
 
     def __init__(
         self, type: nixl_mem_t, descs: int | Sequence[Descriptor] | npt.NDArray[Any] = 0, *, init_size: int = 0
     ) -> None:
-        self._type = nixl_mem_t(type)
-        if isinstance(descs, int):
-            self._store: Rows = np.zeros((descs or init_size, 3), np.uint64)
-        elif isinstance(descs, np.ndarray):
-            self._store = rows_of_array(descs, 3).copy()
-        else:
-            self._store = _rows_of_tuples(descs, self._width)
-        self._count = len(self._store)  # the store may have room for more
+        self._type = type if isinstance(type, nixl_mem_t) else nixl_mem_t(type)
         self._texts: dict[int, bytes] = {}  # by index, for the descriptors that have any
-        self._origins = Origins()
-        if self._width == 4 and not isinstance(descs, int | np.ndarray):
-            self._texts = {i: as_bytes(desc[3]) for i, desc in enumerate(descs) if desc[3]}
+        if isinstance(descs, int):
+            self._rows = bytearray(_ROW.size * (descs or init_size))
+        elif isinstance(descs, np.ndarray):
+            self._rows = bytearray(rows_of_array(descs, 3).data)
+        else:
+            self._rows = _native.pack_rows(descs, self._width, self._texts)
+            if self._texts:
+                self._texts = {index: as_bytes(text) for index, text in self._texts.items()}
 
-    @property
-    def rows(self) -> Rows:
-        return self._store[: self._count]
+    def _numbers(self) -> list[tuple[int, ...]]:
+        return list(_ROW.iter_unpack(self._rows))
+
+    def _locate(self, index: int) -> tuple[int, slice]:
+        """Return an index that is not negative, and where its row is."""
+        index = range(self.descCount())[index]
+        return index, slice(index * _ROW.size, (index + 1) * _ROW.size)
 
     def getType(self) -> nixl_mem_t:
         return self._type
 
     def descCount(self) -> int:
-        return self._count
+        return len(self._rows) // _ROW.size
 
     def isEmpty(self) -> bool:
-        return self._count == 0
+        return not self._rows
 
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, _DescriptorList)
-            and (type(self), self._type, self._texts) == (type(other), other._type, other._texts)
-            and np.array_equal(self.rows, other.rows)
+            and type(self) is type(other)
+            and (self._type, self._texts, self._rows) == (other._type, other._texts, other._rows)
         )
 
     def __getitem__(self, index: int) -> Descriptor:
-        index = range(self._count)[index]
-        return (*self._store[index].tolist(), self._texts.get(index, b""))[: self._width]
+        index, row = self._locate(index)
+        return (*_ROW.unpack(self._rows[row]), self._texts.get(index, b""))[: self._width]
 
     def __setitem__(self, index: int, desc: Descriptor) -> None:
-        index, parsed = range(self._count)[index], type(self)(self._type, [desc])
-        self._store[index] = parsed.rows[0]
+        (index, row), parsed = self._locate(index), type(self)(self._type, [desc])
+        self._rows[row] = parsed._rows
         self._texts.pop(index, None)
         self._texts.update((index, text) for text in parsed._texts.values())
 
     def __iter__(self) -> Iterator[Descriptor]:
-        return map(self.__getitem__, range(self._count))
+        return map(self.__getitem__, range(self.descCount()))
 
     def addDesc(self, desc: Descriptor, /) -> None:
-        parsed = type(self)(self._type, [desc])
-        if self._count == len(self._store):
-            self._store = np.resize(self._store, (2 * self._count + 1, 3))
-        self._count += 1
-        self[-1] = parsed[0]
+        index, parsed = self.descCount(), type(self)(self._type, [desc])
+        self._rows += parsed._rows
+        self._texts.update((index, text) for text in parsed._texts.values())
 
     append = addDesc
 
     def index(self, desc: Descriptor, /) -> int:
         """Return where the first descriptor with those three numbers is. As in NIXL, its text does not count."""
-        found = np.flatnonzero((self.rows == type(self)(self._type, [desc]).rows).all(axis=1))
-        if not len(found):
-            raise failure(nixlNotFoundError, f"the list has no descriptor {desc}")
-        return int(found[0])
+        wanted, at = type(self)(self._type, [desc])._rows, -1
+        while (at := self._rows.find(wanted, at + 1)) >= 0:
+            if at % _ROW.size == 0:
+                return at // _ROW.size
+        raise failure(nixlNotFoundError, f"the list has no descriptor {desc}")
 
     def remDesc(self, index: int, /) -> None:
-        index = range(self._count)[index]
-        self._store = np.delete(self.rows, index, axis=0)
-        self._count -= 1
+        index, row = self._locate(index)
+        del self._rows[row]
         self._texts = {i - (i > index): text for i, text in self._texts.items() if i != index}
 
     def clear(self) -> None:
-        self._count, self._texts, self._origins = 0, {}, Origins()
+        self._rows, self._texts, self._origins = bytearray(), {}, None
 
     def print(self) -> None:
         print(self, *self, sep="\n    ")
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {self._count} in {self._type.name}>"
+        return f"<{type(self).__name__} of {self.descCount()} in {self._type.name}>"
 
     def __getstate__(self) -> bytes:
         return serialize(self)
@@ -145,10 +142,12 @@ class nixlRegDList(_DescriptorList):
 
     @property
     def texts(self) -> list[bytes]:
-        return [self._texts.get(i, b"") for i in range(self._count)]
+        return [self._texts.get(i, b"") for i in range(self.descCount())]
 
     def trim(self) -> nixlXferDList:
-        return nixlXferDList(self._type, self.rows)
+        trimmed = nixlXferDList(self._type)
+        trimmed._rows = self._rows.copy()
+        return trimmed
 
 
 class nixlRemoteDList(_DescriptorList):
@@ -173,7 +172,8 @@ def serialize(descs: _DescriptorList) -> bytes:
     texts = descs.texts if isinstance(descs, nixlRegDList) else []
     head = _HEAD.pack(_MAGIC, descs._width, descs.getType(), descs.descCount())
     lengths = np.array([len(text) for text in texts], "<u8")
-    return b"".join([head, descs.rows.astype("<u8", copy=False).tobytes(), lengths.tobytes(), *texts])
+    rows = np.frombuffer(descs._rows, np.uint64).astype("<u8", copy=False)
+    return b"".join([head, rows.tobytes(), lengths.tobytes(), *texts])
 
 
 def deserialize(blob: bytes) -> nixlXferDList | nixlRegDList:

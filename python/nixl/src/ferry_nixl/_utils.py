@@ -1,7 +1,8 @@
 """The raw buffers that NIXL's examples use."""
 
-import ctypes
 import mmap
+
+from ferry import _native
 
 __all__ = ["ba_buf", "free_passthru", "malloc_passthru", "verify_transfer"]
 
@@ -11,7 +12,7 @@ _buffers: dict[int, mmap.mmap] = {}
 def malloc_passthru(size: int, /) -> int:
     """Return the address of new memory that starts on a page."""
     memory = mmap.mmap(-1, max(size, 1))
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    address = _native.address_of(memory)
     _buffers[address] = memory
     return address
 
@@ -21,9 +22,9 @@ def free_passthru(buf: int, /) -> None:
 
 
 def ba_buf(addr: int, size: int, /) -> None:
-    ctypes.memset(addr, 0xBA, size)
+    _native.view(addr, size, None)[:] = b"\xba" * size
 
 
 def verify_transfer(addr1: int, addr2: int, size: int, /) -> None:
-    if ctypes.string_at(addr1, size) != ctypes.string_at(addr2, size):
+    if bytes(_native.view(addr1, size, None)) != bytes(_native.view(addr2, size, None)):
         raise AssertionError(f"the {size} bytes at {addr1:#x} and at {addr2:#x} differ")

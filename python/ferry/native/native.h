@@ -1,0 +1,173 @@
+/*
+ * The module ferry._native calls libferry for the packages ferry and nixl. It is built for Python's stable ABI, so one
+ * binary serves every version from 3.10 on. _native.pyi describes its functions.
+ *
+ * It does not link to libferry, which starts Go's threads as it is loaded: a program may import it and then fork.
+ * Its variables are all guarded by the GIL. Go never needs the GIL, and every call into Go releases it.
+ *
+ * To add a function, name it in LIBFERRY, wrap it in ferry.c, nixl.c or transfers.c, and give its types in _native.pyi.
+ */
+#ifndef FERRY_NATIVE_H
+#define FERRY_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#define Py_LIMITED_API 0x030A0000
+#include <Python.h>
+
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cache.h"
+#include "ferry.h"
+#include "nixl.h"
+
+/* The buffer protocol joined the stable ABI in 3.11, exactly as 3.10 has it. */
+typedef struct {
+	void *buf;
+	PyObject *obj;
+	Py_ssize_t len, itemsize;
+	int readonly, ndim;
+	char *format;
+	Py_ssize_t *shape, *strides, *suboffsets;
+	void *internal;
+} Py_buffer;
+PyAPI_FUNC(int) PyObject_CheckBuffer(PyObject *);
+PyAPI_FUNC(int) PyObject_GetBuffer(PyObject *, Py_buffer *, int flags);
+PyAPI_FUNC(int) PyBuffer_FillInfo(Py_buffer *, PyObject *, void *, Py_ssize_t, int readonly, int flags);
+PyAPI_FUNC(void) PyBuffer_Release(Py_buffer *);
+enum { BUFFER_SIMPLE = 0, BUFFER_WRITABLE = 1, BUFFER_FORMAT = 4, BUFFER_SHAPE = 8, SLOT_GETBUFFER = 1 };
+
+/* ---- library.c ---- */
+
+#define LIBFERRY(X) \
+	X(ferry_error) X(ferry_errno) X(ferry_error_path) X(ferry_cached_status) X(ferry_close) X(ferry_begin_close) \
+	X(ferry_get_number) X(ferry_get_text) X(ferry_wait) X(ferry_cancel) X(ferry_finish) X(ferry_queue_new) \
+	X(ferry_queue_watch) X(ferry_queue_take) X(ferry_begin_agent_new) X(ferry_log_to) X(ferry_register) \
+	X(ferry_register_cuda) X(ferry_region_require) X(ferry_begin_open_file) X(ferry_begin_sync) X(ferry_bucket_new) \
+	X(ferry_open_object) X(ferry_list_strided) X(ferry_list_blocks) X(ferry_list_ranges) X(ferry_list_pick) \
+	X(ferry_list_slice) X(ferry_list_concat) X(ferry_share_new) X(ferry_share_renew) X(ferry_connect) X(ferry_peers) \
+	X(ferry_open_share) X(ferry_await_share) X(ferry_notify) X(ferry_disconnect) X(ferry_receive) X(ferry_expect) \
+	X(ferry_prepare) X(ferry_start) X(ferry_nixl_new) X(ferry_nixl_listen) X(ferry_nixl_use_bucket) \
+	X(ferry_nixl_object_sizes) X(ferry_nixl_register) X(ferry_nixl_deregister) X(ferry_nixl_metadata) \
+	X(ferry_nixl_add_remote) X(ferry_nixl_remove_remote) X(ferry_nixl_check) X(ferry_nixl_list) \
+	X(ferry_nixl_strided_list) X(ferry_nixl_pick_transfer) X(ferry_nixl_resolve_transfer) X(ferry_nixl_post) \
+	X(ferry_nixl_poll) X(ferry_nixl_get_telemetry) X(ferry_nixl_notify) X(ferry_nixl_notifications) X(ferry_nixl_send) \
+	X(ferry_nixl_fetch) X(ferry_nixl_withdraw)
+
+/* The library's functions, with the types of their prototypes. */
+struct library {
+#define FIELD(name) __typeof__(name) *name;
+	LIBFERRY(FIELD)
+#undef FIELD
+};
+extern struct library library;
+
+/* It is false until the library is loaded, and in a child that is forked after that, where any call could hang. */
+extern bool usable;
+/* How often Go has been called. */
+extern uint64_t crossings;
+
+/* The status of a call that was not made. */
+enum { UNUSABLE = -2 };
+
+/* Calls a function of the library without the GIL, and gives its status. */
+#define CALL(name, ...) \
+	({ \
+		ferry_status status_ = UNUSABLE; \
+		if (usable) { \
+			crossings++; \
+			PyThreadState *thread_ = PyEval_SaveThread(); \
+			status_ = library.name(__VA_ARGS__); \
+			PyEval_RestoreThread(thread_); \
+		} \
+		status_; \
+	})
+
+/* These raise the exception of a status, and return NULL. The first is for what this thread's latest call has given. */
+PyObject *raise_status(ferry_status status);
+PyObject *refuse(ferry_status status, const char *text);
+
+/* These turn the status of a call into its result. */
+PyObject *none_or_raise(ferry_status status);
+PyObject *handle_or_raise(ferry_status status, const ferry_handle *made);
+PyObject *done_or_raise(ferry_status status); /* False for FERRY_PENDING */
+
+/* Calls a function whose last parameter is where a new handle goes, and gives that. */
+#define MAKE(name, ...) \
+	({ \
+		ferry_handle made_; \
+		handle_or_raise(CALL(name, __VA_ARGS__, &made_), &made_); \
+	})
+
+/* ---- polls.c ---- */
+
+static inline int32_t cached_status(ferry_handle handle) {
+	return usable ? library.ferry_cached_status(handle) : FERRY_NOT_CACHED;
+}
+
+/* Polls a transfer, from the cache if it can. Otherwise it calls ask, which is told whether the caller is spinning. */
+ferry_status poll_transfer(ferry_handle handle, ferry_status (*ask)(ferry_handle, bool spinning));
+
+/* ---- arguments.c ---- */
+
+/* Defines a function of the module, and names it in a table. */
+#define FUNCTION(name) static PyObject *py_##name(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t arg_count)
+#define ENTRY(name) {#name, (PyCFunction)(void (*)(void))py_##name, METH_FASTCALL, NULL}
+
+typedef struct {
+	const char *data;
+	int64_t length;
+} bytes;
+
+/*
+ * Is PyArg_ParseTuple for a FUNCTION, with Ferry's errors. What it gives lasts as long as the arguments.
+ *   h  uint64_t, such as a handle     n  int64_t     i  int32_t or uint32_t     p  int32_t, from a truth value
+ *   s  const char *, from a str or bytes     y  bytes, which are NULL for None     O  PyObject *
+ */
+#define PARSE(...) parse(args, arg_count, __VA_ARGS__)
+bool parse(PyObject *const *args, Py_ssize_t arg_count, const char *format, ...);
+
+/* The C strings of a sequence, which are NULL for None. */
+typedef struct {
+	const char **items;
+	int64_t count;
+	PyObject *owner;
+} strings;
+bool get_strings(PyObject *sequence, strings *out);
+void release_strings(strings *given);
+
+PyObject *list_of_handles(const ferry_handle *handles, int64_t count);
+
+/* ---- descriptors.c ---- */
+
+/* Rows, which stay in place until their buffer is released. */
+typedef struct {
+	const ferry_nixl_row *items;
+	int64_t count;
+	Py_buffer buffer;
+} rows;
+bool get_rows(PyObject *array, rows *out);
+/* Is for rows that no longer match what Python made from them, since another thread has edited their list. */
+void refuse_changed_rows(void);
+
+typedef struct {
+	const int64_t *items;
+	int64_t count;
+	int64_t *copy; /* or NULL */
+	Py_buffer buffer;
+} indices;
+/* Takes a list of int, or an array of int32 or int64. It passes anything else to convert, which returns such an array. */
+bool get_indices(PyObject *given, PyObject *convert, indices *out);
+void release_indices(indices *given);
+
+/* ---- module.c calls these ---- */
+
+int init_library(PyObject *module);
+int init_ferry(PyObject *module);
+int init_nixl(PyObject *module);
+int init_transfers(PyObject *module);
+int init_descriptors(PyObject *module);
+int init_memory(PyObject *module);
+
+#endif

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 
@@ -60,7 +59,8 @@ func (a *Agent) Register(memory []byte) (*Region, error) {
 	}
 	var maps procmaps.Reader
 	defer maps.Close()
-	return a.RegisterAs(memory, maps.Access(uint64(hostmem.Address(memory)), uint64(len(memory))) != procmaps.ReadOnly)
+	access, _ := maps.Access(uint64(hostmem.Address(memory)), uint64(len(memory)))
+	return a.RegisterAs(memory, access != procmaps.ReadOnly)
 }
 
 // RegisterAs is Register for a caller that knows whether the memory can be written.
@@ -141,8 +141,11 @@ func (r *Region) Close() (err error) {
 	r.closeOnce.Do(func() {
 		a := r.agent
 		a.mu.Lock()
-		r.Guard.StartClose() // under mu, so that no share is added after this
-		shares := slices.Collect(maps.Keys(r.shares))
+		r.Guard.StartClose()           // under mu, so that no share is added after this
+		shares := make([]*Share, 0, 4) // which seldom leaves the stack
+		for s := range r.shares {
+			shares = append(shares, s)
+		}
 		a.mu.Unlock()
 
 		closeShares(shares)

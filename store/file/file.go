@@ -23,6 +23,7 @@ import (
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/guard"
+	"github.com/ferry-xfer/ferry/internal/base/nowait"
 	"github.com/ferry-xfer/ferry/internal/base/posixlock"
 	"github.com/ferry-xfer/ferry/internal/driver/uring"
 	"github.com/ferry-xfer/ferry/store"
@@ -46,6 +47,8 @@ type handle struct {
 	size               int64
 	readable, writable bool
 	noRing             bool
+	flags              int                // that it was opened with
+	fileSystem         *nowait.FileSystem // or nil
 
 	guard  guard.Guard
 	fd     int     // goes through the page cache

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/nowait"
 	"github.com/ferry-xfer/ferry/internal/base/posixlock"
 )
 
@@ -99,7 +100,10 @@ func (h *handle) examine(path string, wantsDirect bool) error {
 	case h.writable && flags&unix.O_APPEND != 0:
 		return errs.New(errs.ErrDenied, "it is open for appending, so every write would go to its end")
 	}
-	h.readable = flags&unix.O_ACCMODE != unix.O_WRONLY
+	h.flags, h.readable = flags, flags&unix.O_ACCMODE != unix.O_WRONLY
+	if stat.Mode&unix.S_IFMT == unix.S_IFREG {
+		h.fileSystem = nowait.FileSystemOf(h.fd, uint64(stat.Dev)) //nolint:unconvert // it is narrower on macOS
+	}
 	return h.setUpDirect(path, &stat, flags, wantsDirect)
 }
 

@@ -51,10 +51,14 @@ func At(address uintptr, size int) ([]byte, error) {
 	if address == slack || size < 0 || size+int(slack) < 0 || address+uintptr(size) < address {
 		return nil, errs.New(errs.ErrRange, "%d bytes at %#x cannot be memory", size, address)
 	}
-	page := address - slack
-	pages := unsafe.Slice(*(**byte)(unsafe.Pointer(&page)), size+int(slack))
+	pages := MappedAt(address-slack, size+int(slack))
 	if err := unix.Msync(pages, unix.MS_ASYNC); err != nil { // which only checks the range
 		return nil, errs.New(errs.ErrRange, "%d bytes at %#x are not all mapped in this process", size, address)
 	}
 	return pages[slack:], nil
+}
+
+// MappedAt is At for a caller that knows that the memory is mapped.
+func MappedAt(address uintptr, size int) []byte {
+	return unsafe.Slice(*(**byte)(unsafe.Pointer(&address)), size)
 }

@@ -19,6 +19,8 @@ const (
 	ReadWrite
 )
 
+const path = "/proc/self/maps"
+
 type mapping struct {
 	start, end uint64
 	access     Access
@@ -26,6 +28,9 @@ type mapping struct {
 
 // A Reader serves one batch of questions, since it may keep what it has read. The zero value is ready, and must be closed.
 type Reader struct {
+	// Querier, if it is not nil, is asked first.
+	Querier *Querier
+
 	opened bool
 	file   *os.File       // or nil
 	lines  *bufio.Scanner // of the file, once a query has failed
@@ -33,23 +38,30 @@ type Reader struct {
 	last   mapping
 }
 
-// Access returns what all of the bytes allow. It is ReadWrite where the system does not say.
-func (r *Reader) Access(address, size uint64) Access {
-	least := ReadWrite
+// Access returns what all of the bytes allow, and whether they are all known to be mapped. It takes those of which the
+// system does not say to be ReadWrite.
+func (r *Reader) Access(address, size uint64) (least Access, mapped bool) {
+	least = ReadWrite
 	for end := address + size; address < end; address = r.last.end {
 		if (address < r.last.start || address >= r.last.end) && !r.find(address) {
-			break
+			return least, false
 		}
 		least = min(least, r.last.access)
 	}
-	return least
+	return least, true
 }
 
 // find sets last to the mapping of an address, and reports whether there is one.
 func (r *Reader) find(address uint64) bool {
+	if r.Querier != nil && !r.opened {
+		if m, ok := r.Querier.query(address); ok {
+			r.last = m
+			return true
+		}
+	}
 	if !r.opened {
 		r.opened = true
-		r.file, _ = os.Open("/proc/self/maps")
+		r.file, _ = os.Open(path)
 	}
 	if r.file == nil {
 		return false

@@ -25,7 +25,9 @@ type testAgent struct {
 
 func start(t testing.TB, name string) *testAgent {
 	a := Closing(t, Must(ferry.NewAgent(name, ferry.Config{})))
-	return &testAgent{Registry: Must(NewRegistry(hook.Follow(a), nil, slog.Default())), public: a, t: t}
+	registry := Must(NewRegistry(hook.Follow(a), nil, slog.Default()))
+	t.Cleanup(registry.Close)
+	return &testAgent{Registry: registry, public: a, t: t}
 }
 
 // startPair returns two agents, of which the second can load snapshots of the first.

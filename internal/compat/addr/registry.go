@@ -6,19 +6,19 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"math/bits"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/hostmem"
 	"github.com/ferry-xfer/ferry/internal/base/procmaps"
 	"github.com/ferry-xfer/ferry/internal/engine"
-	pieces "github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/store/cuda"
 )
 
 // A Registry is the table of an agent's own registrations. Its methods are safe for concurrent use.
-// Closing the agent closes them all.
+// Closing the agent closes them all, but not the registry itself.
 type Registry struct {
 	Table
 	retained
@@ -26,11 +26,13 @@ type Registry struct {
 	agent     *engine.Agent
 	openStore StoreOpener
 	log       *slog.Logger
+	maps      procmaps.Querier
 }
 
 // A StoreOpener opens the file, block device or object that a row and its text name. The store starts at offset 0, and
-// has size bytes unless it cannot grow to that. Two stores have the same source only if they are the same bytes.
-type StoreOpener func(kind Kind, row Row, text string, size int64) (store ferry.Store, source string, err error)
+// has size bytes unless it cannot grow to that. The sources of two stores are comparable, and are equal only if they
+// are the same bytes.
+type StoreOpener func(kind Kind, row Row, text string, size int64) (store ferry.Store, source any, err error)
 
 // NewRegistry returns an empty registry. Without openStore, only memory can be registered.
 func NewRegistry(agent *engine.Agent, openStore StoreOpener, log *slog.Logger) (*Registry, error) {
@@ -41,19 +43,22 @@ func NewRegistry(agent *engine.Agent, openStore StoreOpener, log *slog.Logger) (
 	return &Registry{Table: Table{empty: empty}, agent: agent, openStore: openStore, log: log}, nil
 }
 
+// Close frees the descriptor by which the registry checks memory.
+func (r *Registry) Close() { r.maps.Close() }
+
 // localState is the part of an entry that only its owner has.
 type localState struct {
 	refs        refCounts
-	share       *engine.Share      // or nil
-	sharedSince uint64             // a generation
-	exported    bool               // a snapshot has had the share's descriptor
+	forPeers    bool               // it has a share, or gets one with the next snapshot that has it
+	share       *engine.Share      // nil until a snapshot needs it
+	sharedSince uint64             // the generation in which it was opened to peers
 	hasNested   bool               // retainOrClose has found it around another entry
 	retainedAt  *list.Element      // or nil
 	conditions  []region.Condition // of its own registrations
 }
 
 // isShared reports whether the entry is registered for peers to reach.
-func (e *entry) isShared() bool { return e.share != nil && e.refs.backends()&Networked != 0 }
+func (e *entry) isShared() bool { return e.forPeers && e.refs.backends()&Networked != 0 }
 
 // A Registration is what one call registers.
 type Registration struct {
@@ -69,32 +74,27 @@ type Registration struct {
 // Register registers all of the rows or none. Any peer with a snapshot can read the memory of a networked back end, and
 // write it unless it is mapped read-only.
 func (r *Registry) Register(reg Registration) error {
-	if reg.Texts == nil {
-		reg.Texts = make([]string, len(reg.Rows))
-	}
 	if reg.Backends == 0 {
 		return errs.New(errs.ErrRange, "a registration needs a back end")
 	}
-	var maps procmaps.Reader
+	maps := procmaps.Reader{Querier: &r.maps}
 	defer maps.Close()
-	made := make([]*entry, 0, len(reg.Rows))
+	made := make([]*entry, 0, 1) // which leaves the stack only for several rows
 	for i, row := range reg.Rows {
-		e, err := r.open(reg.Kind, row, reg.Texts[i], &maps)
-		if err == nil {
-			made = append(made, e)
-			if reg.Backends&Networked != 0 && reg.Kind.isMemory() {
-				e.share, err = r.share(e)
-			}
+		var text string
+		if reg.Texts != nil {
+			text = reg.Texts[i]
 		}
+		e, err := r.open(reg.Kind, row, text, &maps)
 		if err != nil {
 			return errors.Join(fmt.Errorf("descriptor %d, %v %v: %w", i, reg.Kind, row, err), closeEntries(made))
 		}
+		made = append(made, e)
 	}
-	duplicates, err := r.insert(made, reg)
-	if err := closeEntries(duplicates); err != nil { // not returned, since an error says that nothing has been registered
+	if err := closeEntries(r.insert(made, reg)); err != nil { // not returned, since an error says that nothing has been registered
 		r.log.Warn("a duplicate region could not be closed", "cause", err)
 	}
-	return err
+	return nil
 }
 
 // unbounded is the extent of storage that is registered with no length.
@@ -136,37 +136,38 @@ func (r *Registry) open(kind Kind, row Row, text string, maps *procmaps.Reader) 
 
 // openHost makes a read-only region of a mapping that is read-only.
 func (r *Registry) openHost(row Row, maps *procmaps.Reader) (*engine.Region, error) {
-	memory, err := hostmem.At(uintptr(row.Addr), int(row.Len))
-	if err != nil {
-		return nil, err
+	var memory []byte
+	access, mapped := maps.Access(row.Addr, row.Len)
+	if mapped && row.Len > 0 {
+		memory = hostmem.MappedAt(uintptr(row.Addr), int(row.Len))
+	} else {
+		var err error
+		memory, err = hostmem.At(uintptr(row.Addr), int(row.Len))
+		if err != nil {
+			return nil, err
+		}
 	}
-	access := maps.Access(row.Addr, row.Len)
 	if access == procmaps.None {
 		return nil, errs.New(errs.ErrRange, "not all of it can be read, so it is not host memory")
 	}
 	return r.agent.RegisterAs(memory, access == procmaps.ReadWrite)
 }
 
-func (r *Registry) share(e *entry) (*engine.Share, error) {
-	return r.agent.Share(pieces.Range(e.region.Region, 0, e.region.Size), engine.ShareOptions{Readable: true, Writable: e.region.Writable})
-}
-
 // insert adds the entries, and returns the duplicates. A duplicate only adds a reference to the earlier entry, so that
 // lists and snapshots stay valid until both are deregistered.
-func (r *Registry) insert(made []*entry, reg Registration) (duplicates []*entry, err error) {
+func (r *Registry) insert(made []*entry, reg Registration) (duplicates []*entry) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.generation++
-	if err := r.shareDuplicates(made); err != nil {
-		return made, err
-	}
 	for i, e := range made {
-		e.sharedSince = r.generation
 		if earlier := r.duplicateOf(e); earlier != nil {
 			duplicates, e = append(duplicates, e), earlier
 		}
 		if e.refs.backends() == 0 {
 			r.add(e)
+		}
+		if !e.forPeers && reg.Backends&Networked != 0 && reg.Kind.isMemory() {
+			e.forPeers, e.sharedSince = true, r.generation
 		}
 		if reg.Conditions != nil && reg.Conditions[i] != nil {
 			e.conditions = reg.Conditions[i]
@@ -174,11 +175,11 @@ func (r *Registry) insert(made []*entry, reg Registration) (duplicates []*entry,
 		e.region.Require(e.conditions)
 		e.refs.add(reg.Backends, 1)
 		e.generation = r.generation
-		if e.share == nil || e.isShared() {
+		if !e.forPeers || e.isShared() {
 			r.dropRetained(e)
 		}
 	}
-	return duplicates, nil
+	return duplicates
 }
 
 // duplicateOf returns the earlier entry that e repeats, or nil.
@@ -187,31 +188,6 @@ func (r *Registry) duplicateOf(e *entry) *entry {
 		return same
 	}
 	return r.retainedLike(e)
-}
-
-// shareDuplicates shares each unshared entry that a shared one in made repeats. If one fails, it shares none.
-func (r *Registry) shareDuplicates(made []*entry) (err error) {
-	var shared []*entry
-	for _, e := range made {
-		earlier := r.duplicateOf(e)
-		if e.share == nil || earlier == nil || earlier.share != nil {
-			continue
-		}
-		earlier.share, err = r.share(earlier)
-		if err != nil {
-			for _, undone := range shared {
-				undone.takeShare().Close()
-			}
-			return err
-		}
-		shared, earlier.sharedSince = append(shared, earlier), r.generation
-	}
-	return nil
-}
-
-func (e *entry) takeShare() (s *engine.Share) {
-	s, e.share, e.exported = e.share, nil, false
-	return s
 }
 
 // Deregister undoes one registration of each row with each of the back ends or, if none is named, with each that has
@@ -244,7 +220,7 @@ func (r *Registry) unref(kind Kind, row Row, from Backends, closing *closeList) 
 	if from == 0 {
 		from = same[0].refs.backends()
 	}
-	var changed []*entry
+	changed := make([]*entry, 0, 1)
 	for i := 0; i < len(same) && from != 0; i++ {
 		if had := same[i].refs.backends() & from; had != 0 {
 			same[i].refs.add(had, -1)
@@ -271,6 +247,14 @@ type closeList struct {
 	entries []*entry
 }
 
+// addShare closes an entry to peers.
+func (x *closeList) addShare(e *entry) {
+	if e.share != nil {
+		x.shares = append(x.shares, e.share)
+	}
+	e.forPeers, e.share = false, nil
+}
+
 func (x *closeList) close() error {
 	for _, s := range x.shares {
 		s.Close()
@@ -286,21 +270,20 @@ func closeEntries(entries []*entry) (err error) {
 }
 
 // refCounts counts how many times each back end has registered an entry.
-type refCounts [16]int32
+type refCounts struct {
+	counts [16]int32
+	set    Backends // those whose count is not zero
+}
 
 func (c *refCounts) add(to Backends, n int32) {
-	for i := range c {
-		if to&(1<<i) != 0 {
-			c[i] += n
+	for ; to != 0; to &= to - 1 {
+		i := bits.TrailingZeros16(uint16(to))
+		c.counts[i] += n
+		c.set &^= 1 << i
+		if c.counts[i] > 0 {
+			c.set |= 1 << i
 		}
 	}
 }
 
-func (c *refCounts) backends() (set Backends) {
-	for i, n := range c {
-		if n > 0 {
-			set |= 1 << i
-		}
-	}
-	return set
-}
+func (c *refCounts) backends() Backends { return c.set }

@@ -171,6 +171,24 @@ func TestANestedEntryHasThePoolsConditionOnlyWhileItIsRetainedUnderIt(t *testing
 	Check(t, a.run(r))
 }
 
+func TestMemoryIsSharedByItsFirstSnapshot(t *testing.T) {
+	a := start(t, "agent")
+	var word atomic.Uint64
+	conditions := [][]region.Condition{nil, {{Word: &word}}}
+	rows := rowsOf(a.alloc(make([]byte, 8)), a.alloc(make([]byte, 8)))
+	Check(t, a.Register(Registration{Kind: DRAM, Rows: rows, Conditions: conditions, Backends: network}))
+	if shares := a.agent.Totals().Shares; shares != 0 {
+		t.Errorf("there are %d shares", shares)
+	}
+	word.Store(1)
+	first := a.Snapshot().Shared
+	word.Store(0)
+	second := a.Snapshot().Shared
+	if len(first) != 1 || len(second) != 2 || a.agent.Totals().Shares != 2 {
+		t.Errorf("the snapshots have %v and %v", first, second)
+	}
+}
+
 func TestRetainedEntriesAreBounded(t *testing.T) {
 	a := start(t, "agent")
 	pool := a.register(a.alloc(make([]byte, maxRetained+10)))

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ferry-xfer/ferry/internal/engine"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -28,7 +29,7 @@ type SharedRange struct {
 type OmittedRange struct {
 	Kind Kind
 	Row
-	Since uint64 // the generation in which its share was made
+	Since uint64 // the generation in which it was opened to peers
 }
 
 // Snapshot describes all the memory that is shared now.
@@ -56,8 +57,8 @@ func (r *Registry) snapshot(entries []*entry, complete bool) *Snapshot {
 	s := &Snapshot{Generation: r.generation, Complete: complete}
 	named := make(map[*entry]bool)
 	for _, e := range entries {
-		if e.isShared() {
-			s.Shared, e.exported = append(s.Shared, SharedRange{e.kind, e.Row, e.share.Descriptor()}), true
+		if e.isShared() && r.makeShare(e) {
+			s.Shared = append(s.Shared, SharedRange{e.kind, e.Row, e.share.Descriptor()})
 		}
 		if !complete {
 			named[e] = true
@@ -71,6 +72,18 @@ func (r *Registry) snapshot(entries []*entry, complete bool) *Snapshot {
 		}
 	}
 	return s
+}
+
+// makeShare reports whether the entry has a share. It cannot get one if the agent has closed, or a condition does not hold.
+func (r *Registry) makeShare(e *entry) bool {
+	if e.share == nil {
+		var err error
+		e.share, err = r.agent.Share(list.Range(e.region.Region, 0, e.region.Size), engine.ShareOptions{Readable: true, Writable: e.region.Writable})
+		if err != nil {
+			r.log.Warn("a registration is left out of the metadata", "descriptor", e.Row, "cause", err)
+		}
+	}
+	return e.share != nil
 }
 
 // A Remote is the table of a peer's registrations. Its methods are safe for concurrent use.

@@ -19,7 +19,7 @@ type entry struct {
 	region     *engine.Region
 	base, end  uint64 // the address of the region's first byte, and the one after the registration's last
 	generation uint64 // of its owner's registry, when it was registered or last in a snapshot
-	source     string // tells apart files or objects that are registered under one device
+	source     any    // tells apart files or objects that are registered under one device
 	listed     bool   // a list may refer to its region
 
 	localState // unused in a Remote
@@ -56,27 +56,31 @@ func (t *Table) add(e *entry) {
 	if t.rows == nil {
 		t.rows = make(map[rowKey][]*entry)
 	}
-	if earlier := t.latest(e.kind, e.Row); earlier != nil {
-		t.active.remove(earlier)
+	same := t.at(e.kind, e.Row)
+	if len(same) > 0 {
+		t.active.remove(same[len(same)-1])
 	}
-	t.rows[rowKey{e.kind, e.Row}] = append(t.at(e.kind, e.Row), e)
+	t.rows[rowKey{e.kind, e.Row}] = append(same, e)
 	t.active.add(e)
 }
 
 // remove undoes add.
 func (t *Table) remove(e *entry) {
-	key, wasActive := rowKey{e.kind, e.Row}, t.latest(e.kind, e.Row) == e
-	at := slices.Index(t.rows[key], e)
-	t.rows[key] = slices.Delete(t.rows[key], at, at+1)
-	if len(t.rows[key]) == 0 {
+	key := rowKey{e.kind, e.Row}
+	same := t.rows[key]
+	at := slices.Index(same, e)
+	same = slices.Delete(same, at, at+1)
+	if len(same) == 0 {
 		delete(t.rows, key)
+	} else {
+		t.rows[key] = same
 	}
-	if !wasActive {
+	if at < len(same) { // it was not the active one
 		return
 	}
 	t.active.remove(e)
-	if earlier := t.latest(e.kind, e.Row); earlier != nil {
-		t.active.add(earlier)
+	if at > 0 {
+		t.active.add(same[at-1])
 	}
 }
 
@@ -96,7 +100,7 @@ func (t *Table) find(kind Kind, row Row) (found *entry, limit uint64) {
 		return nil, 0
 	}
 	limit = t.active.nextStart(where, row.Addr) - 1
-	var source string
+	var source any
 	if !kind.isMemory() {
 		store := t.storeFor(kind, row)
 		if store == nil {
@@ -144,6 +148,12 @@ func public(l *list.List, err error) (out ferry.List, _ error) {
 func (t *Table) resolve(kind Kind, rows []Row) (*list.List, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if len(rows) == 1 && rows[0].Len > 0 { // a builder would take longer than the search
+		if e, _ := t.find(kind, rows[0]); e != nil {
+			e.listed = true
+			return list.Range(e.region.Region, int64(rows[0].Addr-e.base), int64(rows[0].Len)), nil
+		}
+	}
 	out := list.NewBuilder()
 	for at := 0; at < len(rows); {
 		first := rows[at]

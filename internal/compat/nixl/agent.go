@@ -56,6 +56,7 @@ type Agent struct {
 	directory    io.Closer // or nil
 	replaceAfter time.Duration
 	local        *addr.Registry
+	paths        pathReader
 	inbox        inbox
 	// postWaitsResume is when, by [clock.Now], a post may wait for its transfer again.
 	postWaitsResume atomic.Int64
@@ -177,6 +178,7 @@ func (a *Agent) Close() (err error) {
 			err = errors.Join(err, listener.engine.Close())
 		}
 		a.workers.Wait()
+		a.closeRegistry()
 		if bucket != nil {
 			err = errors.Join(err, bucket.Close())
 		}

@@ -6,13 +6,18 @@ import (
 	"slices"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/sys/unix"
 
+	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/store"
 	"github.com/ferry-xfer/ferry/store/file"
 )
 
 // Callers' files are opened this many at a time, in one batch and in the process, to stay within the descriptor limit.
 const maxOpenInBatch, maxOpen = 32, 128
+
+// maxPlainCall is the longest piece that the file store would not cut either.
+const maxPlainCall = 1 << 20
 
 var openSlots = semaphore.NewWeighted(maxOpen)
 
@@ -52,8 +57,29 @@ func (s *fileStore) Close() error {
 	return s.own.Close()
 }
 
+// TryMove is that of [region.TryMover].
+func (s *fileStore) TryMove(write bool, pieces []store.Piece) bool {
+	c := s.callers
+	if c == nil {
+		return s.own.Capabilities().Batcher.(region.TryMover).TryMove(write, pieces)
+	}
+	if !c.fileSystem.Allows(write, c.flags) || !openSlots.TryAcquire(1) {
+		return false
+	}
+	defer openSlots.Release(1)
+	o := c.ref()
+	moved := o.tryOpen(c) && c.fileSystem.Allows(write, o.descriptor.flags)
+	for _, p := range pieces {
+		moved = moved && c.fileSystem.Move(write, o.descriptor.fd, p.Memory, p.Offset)
+	}
+	return o.release() == nil && moved
+}
+
 // Move reads or writes pieces of any fileStores.
 func (*fileStore) Move(write bool, pieces []store.Piece) error {
+	if c := pieces[0].Batcher.(*fileStore).callers; c != nil && len(pieces) == 1 && len(pieces[0].Memory) <= maxPlainCall {
+		return c.moveOne(write, pieces[0])
+	}
 	for len(pieces) > 0 {
 		var needed []*callersFile
 		n := 0
@@ -73,6 +99,33 @@ func (*fileStore) Move(write bool, pieces []store.Piece) error {
 	return nil
 }
 
+// moveOne tries a plain system call, which takes less time than making a store. If that falls short, the store moves the
+// piece, and explains any failure.
+func (c *callersFile) moveOne(write bool, p store.Piece) (err error) {
+	_ = openSlots.Acquire(context.Background(), 1) // only a context can fail it
+	defer openSlots.Release(1)
+	o := c.ref()
+	defer func() { err = errors.Join(err, o.release()) }()
+	if err := o.open(c); err != nil {
+		return err
+	}
+	if o.descriptor.flags&directFlag == 0 {
+		call := unix.Pread
+		if write {
+			call = unix.Pwrite
+		}
+		if n, _ := call(o.descriptor.fd, p.Memory, p.Offset); n == len(p.Memory) {
+			return nil
+		}
+	}
+	f, err := o.openStore(c)
+	if err != nil {
+		return err
+	}
+	p.Batcher = f.Capabilities().Batcher
+	return p.Batcher.Move(write, []store.Piece{p})
+}
+
 // moveWith opens the callers' files that the pieces need, for as long as it takes to move them.
 func moveWith(needed []*callersFile, write bool, pieces []store.Piece) (err error) {
 	if slots := int64(len(needed)); slots > 0 {
@@ -86,11 +139,11 @@ func moveWith(needed []*callersFile, write bool, pieces []store.Piece) (err erro
 		}
 	}()
 	for _, c := range needed {
-		o, err := c.acquire()
-		if err != nil {
+		o := c.ref()
+		opened = append(opened, o)
+		if _, err := o.openStore(c); err != nil {
 			return err
 		}
-		opened = append(opened, o)
 	}
 	for i, p := range pieces {
 		s := p.Batcher.(*fileStore)

@@ -21,7 +21,7 @@ const ucx, posix addr.Backends = 1, 1 << 8
 
 type testAgent struct {
 	*Agent
-	t *testing.T
+	t testing.TB
 
 	logMu  sync.Mutex
 	logged bytes.Buffer
@@ -49,11 +49,11 @@ func environment(assignments ...string) func(string) string {
 	return func(name string) string { return values[name] }
 }
 
-func start(t *testing.T, name string, assignments ...string) *testAgent {
+func start(t testing.TB, name string, assignments ...string) *testAgent {
 	return startOn(t, name, NoListener, assignments...)
 }
 
-func startOn(t *testing.T, name string, port int, assignments ...string) *testAgent {
+func startOn(t testing.TB, name string, port int, assignments ...string) *testAgent {
 	a := &testAgent{t: t}
 	a.Agent = Must(New(Options{Name: name, Networked: true, ListenPort: port, Getenv: environment(assignments...), Log: a}))
 	t.Cleanup(func() { Check(t, a.Close()) })

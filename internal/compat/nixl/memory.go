@@ -19,14 +19,22 @@ func (a *Agent) Deregister(kind addr.Kind, rows []addr.Row, from addr.Backends) 
 	return a.local.Deregister(kind, rows, from)
 }
 
+// closeRegistry frees the descriptors that registering has opened.
+func (a *Agent) closeRegistry() {
+	if a.local != nil {
+		a.local.Close()
+	}
+	a.paths.close()
+}
+
 // openStore is the agent's [addr.StoreOpener]. An object with no key is named by its device number.
-func (a *Agent) openStore(kind addr.Kind, row addr.Row, text string, size int64) (store ferry.Store, source string, err error) {
+func (a *Agent) openStore(kind addr.Kind, row addr.Row, text string, size int64) (store ferry.Store, source any, err error) {
 	if kind == addr.Object {
 		key := cmp.Or(text, strconv.FormatUint(row.Device, 10))
 		store, err = a.openObject(key, size)
 		return store, key, err
 	}
-	f := fileRow{kind: kind, Row: row, size: size}
+	f := fileRow{paths: &a.paths, kind: kind, Row: row, size: size}
 	store, err = f.open(text)
 	return store, f.source, err
 }

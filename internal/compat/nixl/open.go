@@ -1,8 +1,6 @@
 package nixl
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"io/fs"
 	"math"
@@ -19,10 +17,11 @@ import (
 
 // A fileRow is a file or block device that is being registered.
 type fileRow struct {
-	kind addr.Kind
+	paths *pathReader
+	kind  addr.Kind
 	addr.Row
 	size   int64
-	source string // set by open
+	source any // set by open
 }
 
 // open opens the path in a text of the form MODES:path, or else takes the device for an open file.
@@ -35,27 +34,23 @@ func (r *fileRow) open(text string) (*fileStore, error) {
 	case r.kind == addr.Block || r.Device > math.MaxInt32:
 		return nil, errs.New(errs.ErrNotFound, "no path is known for device %d", r.Device)
 	}
-	return r.openCallers(cmp.Or(text, fmt.Sprint("file descriptor ", r.Device)))
+	return r.openCallers(text)
 }
 
 func (r *fileRow) openCallers(name string) (*fileStore, error) {
-	c, isRegular, err := statDescriptor(int(r.Device), name)
+	c, isRegular, err := statDescriptor(int(r.Device), name, r.paths)
 	if err != nil {
 		return nil, err
 	}
-	r.source = fmt.Sprint(c.openKey, c.path)
+	r.source = c.source
 	s := &fileStore{size: r.size, callers: c}
 	if !isRegular { // then only a block device opens, and it cannot grow
-		o, err := c.acquire()
+		s.size, err = c.deviceSize()
 		if err != nil {
 			return nil, err
 		}
-		s.size = o.store.Size()
 		if r.Len > 0 && r.size > s.size {
-			err = errs.New(errs.ErrRange, "the device holds %d bytes", s.size)
-		}
-		if err := errors.Join(err, o.release()); err != nil {
-			return nil, err
+			return nil, errs.New(errs.ErrRange, "the device holds %d bytes", s.size)
 		}
 	}
 	return s.with(store.Capabilities{Path: "file", ReadOnly: !c.writable(), Queued: c.flags&directFlag != 0}), nil

@@ -46,6 +46,9 @@ var views = sync.Pool{New: func() any { return new(view.View) }}
 
 // Move is that of [plan.Mover].
 func (m *Mover) Move(ctx context.Context, progress plan.Transfer) error {
+	if m.Plan.Single {
+		return m.moveSingle(ctx, progress)
+	}
 	t, children, width := transfer{m, progress}, m.Plan.Children, m.Plan.Width
 	if m.Plan.HasObjects {
 		// These wait on a network while they hold their regions, so closing one must end the wait.

@@ -57,6 +57,8 @@ type Plan struct {
 	Mode memcopy.Mode
 	// Inline says that the copy takes less time than handing it to another goroutine.
 	Inline bool
+	// TryInline says that it does so unless it has to wait for a disk. Its mover is a [TryMover].
+	TryInline bool
 	// MayWait says that the mover may wait on something slow, so that a failure must cancel its context. That costs
 	// each transfer two allocations.
 	MayWait bool
@@ -77,6 +79,12 @@ type Plan struct {
 type Mover interface {
 	// Move returns once every byte is in place, or the transfer has failed and nothing touches its memory.
 	Move(context.Context, Transfer) error
+}
+
+// A TryMover is the Mover of a plan that has TryInline.
+type TryMover interface {
+	// TryMove does not block, and reports whether every byte is in place. If not, Move follows, and finds any error.
+	TryMove() bool
 }
 
 // A Transfer is one start of a request, as its mover sees it. Any goroutine may call its methods.
@@ -111,6 +119,8 @@ const (
 	// streamFrom is the size from which a copy's destination would only flush the cache.
 	streamFrom = 1 << 20
 	maxInline  = 32 << 10
+	// maxInlinePieces bounds the system calls that a copy with a store makes within Start.
+	maxInlinePieces = 8
 )
 
 // Make checks a copy, and returns its plan.
@@ -167,7 +177,19 @@ func Make(dst, src *list.List, env Env) (Plan, error) {
 	if p.Kind == Pipeline {
 		p.Stages, err = planStages(dst, src, &to, &from, env.MaxObjectRanges)
 	}
+	if p.Kind == Pipeline && err == nil && p.Single {
+		p.MayWait, p.TryInline = false, p.suitsTryMove() // a Batcher cannot be cancelled
+	}
 	return p, err
+}
+
+// suitsTryMove reports whether a single step is small, and its store is one [region.TryMover].
+func (p *Plan) suitsTryMove() bool {
+	stored := p.Src.Regions()
+	if p.Step == DirectSave {
+		stored = p.Dst.Regions()
+	}
+	return len(stored) == 1 && stored[0].TryMover != nil && p.Src.Size() <= maxInline && max(p.Dst.Len(), p.Src.Len()) <= maxInlinePieces
 }
 
 // Sides returns the lists as this agent's and the peer's.

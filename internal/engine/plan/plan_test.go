@@ -34,6 +34,7 @@ type (
 	anObject  struct{ store.Object }
 	aDevice   struct{ region.Device }
 	aBatcher  struct{ store.Batcher }
+	aTryMover struct{ region.TryMover }
 	aImporter struct{ region.DeviceImporter }
 )
 
@@ -138,8 +139,36 @@ func TestEveryPath(t *testing.T) {
 		if got := p.describe(); got != c.want || !errors.Is(p.NoIPC, c.noIPC) {
 			t.Errorf("%s: got %q and %v, want %q and %v", name, got, p.NoIPC, c.want, c.noIPC)
 		}
-		if waits := slices.Contains([]Kind{Device, Pipeline, IPC}, p.Kind); p.MayWait != waits {
+		if waits := slices.Contains([]Kind{Device, Pipeline, IPC}, p.Kind) && (p.Stages == nil || !p.Single); p.MayWait != waits {
 			t.Errorf("%s: MayWait is %v", name, p.MayWait)
+		}
+	}
+}
+
+func TestOnlyASmallCopyWithOneStoreIsTriedInline(t *testing.T) {
+	tries := func(r *region.Region) { r.TryMover = aTryMover{} }
+	cut := func(l *list.List, size int64, count int) *list.List {
+		return list.Strided(l.Regions()[0], 0, size, 2*size, count)
+	}
+	two := list.Concat([]*list.List{cut(listOf(file, tries), 8, 1), cut(listOf(file, tries), 8, 1)})
+	for name, c := range map[string]struct {
+		memory, stored *list.List
+		single, tried  bool
+	}{
+		"small":              {cut(listOf(), maxInline, 1), cut(listOf(file, tries), maxInline, 1), true, true},
+		"large":              {listOf(), listOf(file, tries), true, false},
+		"many pieces":        {cut(listOf(), 8, 9), cut(listOf(file, tries), 72, 1), true, false},
+		"two stores":         {cut(listOf(), 16, 1), two, true, false},
+		"another batcher":    {cut(listOf(), 8, 1), cut(listOf(file), 8, 1), true, false},
+		"empty":              {cut(listOf(), 0, 1), cut(listOf(file, tries), 0, 1), false, false},
+		"a GPU":              {cut(listOf(gpu), 8, 1), cut(listOf(file, tries), 8, 1), false, false},
+		"more than one step": {cut(listOf(), 8, wire.MaxExtents+1), cut(listOf(file, tries), 8, wire.MaxExtents+1), false, false},
+	} {
+		env := Env{Agent: agent, MaxPieces: size}
+		for _, p := range []Plan{Must(Make(c.memory, c.stored, env)), Must(Make(c.stored, c.memory, env))} {
+			if p.Single != c.single || p.TryInline != c.tried {
+				t.Errorf("%s: Single is %v and TryInline is %v", name, p.Single, p.TryInline)
+			}
 		}
 	}
 }

@@ -26,6 +26,10 @@ type Stages struct {
 	Width    int
 	// HasObjects says that either list has any. SrcInMemory says that the source is all host memory.
 	HasObjects, SrcInMemory bool
+	// Single says that the copy is one step between host memory and Batchers.
+	Single bool
+
+	firstChild [1]Child // backs Children, so that a copy with no objects allocates once
 }
 
 // A Step says how the bytes get from one side to the other.
@@ -109,10 +113,8 @@ func accessOf(r *region.Region) access {
 }
 
 func planStages(dst, src *list.List, to, from *Side, maxObjectRanges int) (*Stages, error) {
-	s := &Stages{
-		Children: []Child{{Dst: dst, Src: src}}, Limit: directLimit, Width: Width,
-		HasObjects: to.Objects || from.Objects, SrcInMemory: from.access == inMemory,
-	}
+	s := &Stages{Limit: directLimit, Width: Width, HasObjects: to.Objects || from.Objects, SrcInMemory: from.access == inMemory}
+	s.Children = append(s.firstChild[:0], Child{Dst: dst, Src: src})
 	if to.Objects {
 		var err error
 		s.Children, err = split(dst, src, maxObjectRanges)
@@ -134,6 +136,7 @@ func planStages(dst, src *list.List, to, from *Side, maxObjectRanges int) (*Stag
 	if object := cmp.Or(to.object, from.object); object != nil {
 		_, s.Width = object.Parts(0)
 	}
+	s.Single = s.Step != Staged && !s.HasObjects && src.Size() > 0 && s.Limit.At(dst, src, 0) == src.Size()
 	return s, nil
 }
 

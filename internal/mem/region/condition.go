@@ -24,7 +24,8 @@ func (r *Region) Require(conditions []Condition) {
 		r.conditions.Store(nil)
 		return
 	}
-	r.conditions.Store(&conditions)
+	kept := conditions // so that a call with none does not allocate
+	r.conditions.Store(&kept)
 	if owner, ok := r.Owner.(interface{ WatchConditions() }); ok {
 		owner.WatchConditions()
 	}

@@ -111,6 +111,9 @@ type listenerSet struct {
 func (s *listenerSet) all() []CloseListener {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if len(s.set) == 0 { // as is usual, and collecting would allocate
+		return nil
+	}
 	return slices.Collect(maps.Keys(s.set))
 }
 

@@ -31,12 +31,21 @@ type Capabilities struct {
 	MultiStore bool
 	Queued     bool
 	Object     store.Object
+	// TryMover is the Batcher, if that is one.
+	TryMover TryMover
 
 	// Device is also the Batcher.
 	Device Device
 	// A device that can be mapped between processes has both of these. Memory from Alloc has the first.
 	Exporter Exporter
 	Importer DeviceImporter
+}
+
+// A TryMover is a Batcher that can sometimes move pieces without waiting for a disk or a network.
+type TryMover interface {
+	// TryMove is Move for a few small pieces of this store alone, and reports whether they have all been moved. If not,
+	// any of them may have been, and Move follows.
+	TryMove(write bool, pieces []store.Piece) bool
 }
 
 // CapabilitiesOf asks a store how to call it. A device answers through a hook, and any other as a [store.Provider].
@@ -64,9 +73,10 @@ func CapabilitiesOf(s Store) (Capabilities, error) {
 	if err := checkCapabilities(c, s.Size()); err != nil {
 		return Capabilities{}, err
 	}
+	tryMover, _ := c.Batcher.(TryMover)
 	return Capabilities{
 		Self: s, Path: c.Path, ReadOnly: c.ReadOnly,
-		Batcher: c.Batcher, Queued: c.Queued, Object: c.Object,
+		Batcher: c.Batcher, Queued: c.Queued, Object: c.Object, TryMover: tryMover,
 		MultiStore: c.MultiStore != nil && reflect.ValueOf(c.MultiStore).Comparable() && c.MultiStore == c.Batcher,
 	}, nil
 }

@@ -1,19 +1,26 @@
-//go:build !race && !purego
+//go:build (amd64 || arm64) && !race && !purego
 
 package reduce
 
-import "golang.org/x/sys/cpu"
+import (
+	"runtime"
+
+	"golang.org/x/sys/cpu"
+)
 
 const (
-	// vectorSize is the bytes in a register. The kernels take whole ones.
+	// vectorSize is the bytes in a register of AVX2, or in two of NEON. The kernels take whole ones.
 	vectorSize = 32
 	// maxBatch bounds the bytes of one call to a kernel, which cannot be preempted.
 	maxBatch = 256 << 10
 )
 
+// hasKernels is always true on arm64, where NEON is not optional.
+func hasKernels() bool { return runtime.GOARCH == "arm64" || (cpu.X86.HasAVX2 && cpu.X86.HasF16C) }
+
 // combineVectors combines as much of the front of the slices as the kernels can.
 func combineVectors(t Type, op Op, dst, a, b []byte) (done int) {
-	if !cpu.X86.HasAVX2 || !cpu.X86.HasF16C {
+	if !hasKernels() {
 		return 0
 	}
 	for len(dst)-done >= vectorSize {

@@ -1,8 +1,9 @@
-//go:build !race && !purego
+//go:build (amd64 || arm64) && !race && !purego
 
 package memcopy
 
 import (
+	"runtime"
 	"slices"
 
 	"golang.org/x/sys/cpu"
@@ -14,9 +15,12 @@ const (
 	lookahead = 2048
 	// maxAhead bounds the lookahead in moves, since a core can wait for only so many lines.
 	maxAhead = 16
-	// longMove is the size from which a kernel copies parts of a move side by side.
+	// longMove is the size from which a kernel for amd64 copies parts of a move side by side.
 	longMove = 16 << 10
 )
+
+// hasKernels is always true on arm64, where NEON is not optional.
+func hasKernels() bool { return runtime.GOARCH == "arm64" || cpu.X86.HasAVX2 }
 
 // A move is one step of a kernel. The assembly knows this layout.
 type move struct {
@@ -30,7 +34,7 @@ type plan struct {
 }
 
 func (p *plan) copy(dst, src [][]byte, mode Mode) {
-	if !cpu.X86.HasAVX2 || (mode == Cached && len(dst) == 1 && len(src) == 1 && len(dst[0]) < longMove) {
+	if !hasKernels() || (mode == Cached && len(dst) == 1 && len(src) == 1 && len(dst[0]) < longMove) {
 		copyGeneric(dst, src)
 		return
 	}

@@ -1,4 +1,4 @@
-//go:build !race && !purego
+//go:build (amd64 || arm64) && !race && !purego
 
 package reduce
 
@@ -6,13 +6,11 @@ import (
 	"errors"
 	"testing"
 
-	"golang.org/x/sys/cpu"
-
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
 func TestTheKernelsTakeEveryWholeVectorInBoundedBatches(t *testing.T) {
-	if !cpu.X86.HasAVX2 || !cpu.X86.HasF16C {
+	if !hasKernels() {
 		Lacks(t, "AVX2 and F16C", errors.ErrUnsupported)
 	}
 	memory := make([]byte, 1<<20+40)

@@ -12,6 +12,21 @@ import (
 // Each calls work for every item, at most concurrency at once, and returns when all the calls have. The first
 // failure cancels the others and is the result, unless ctx ended first: then its cause is.
 func Each[T any](ctx context.Context, concurrency int, items iter.Seq[T], work func(context.Context, T) error) error {
+	return each(ctx, make(fixedSlots, concurrency), items, work)
+}
+
+// slots bound the calls at once. Only one goroutine acquires.
+type slots interface {
+	acquire()
+	release()
+}
+
+type fixedSlots chan struct{}
+
+func (s fixedSlots) acquire() { s <- struct{}{} }
+func (s fixedSlots) release() { <-s }
+
+func each[T any](ctx context.Context, slots slots, items iter.Seq[T], work func(context.Context, T) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	var failed atomic.Bool
@@ -29,15 +44,14 @@ func Each[T any](ctx context.Context, concurrency int, items iter.Seq[T], work f
 	// Each item is handed on only when another follows it, so a job of one starts no goroutine.
 	var others sync.WaitGroup
 	var latest *T
-	slots := make(chan struct{}, concurrency)
 	for item := range items {
 		if previous := latest; previous != nil {
 			others.Go(func() {
 				do(*previous)
-				<-slots
+				slots.release()
 			})
 		}
-		slots <- struct{}{}
+		slots.acquire()
 		latest = &item
 		if failed.Load() {
 			break

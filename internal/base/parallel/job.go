@@ -1,7 +1,6 @@
 package parallel
 
 import (
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,15 +14,18 @@ const (
 	JobPart = 256 << 10
 	// A helper takes about as long to wake as helpFrom bytes take to copy.
 	helpFrom = 1 << 20
-	// maxHelpers are enough to use up the bandwidth of one socket's memory.
-	maxHelpers = 7
 	// A helper exits after one time slice, and is started again. Go looks at the network only on a processor that has
 	// nothing to run, so one that stayed would keep every peer waiting.
 	timeSlice = 500 * time.Microsecond
 )
 
-// workers counts the callers and the helpers of all jobs. Helpers are called only while they number fewer than GOMAXPROCS.
-var workers atomic.Int32
+var (
+	// workers counts the callers and the helpers of all jobs. Helpers are called only while they number fewer than the cores.
+	workers atomic.Int32
+	// runs counts the calls of Run that the tuner knows of.
+	runs     atomic.Int32
+	jobTuner = newTuner()
+)
 
 // A Job splits work on bytes between its caller and idle cores. It can be run again and again without allocating.
 type Job struct {
@@ -31,6 +33,7 @@ type Job struct {
 	help func()
 
 	called  atomic.Int32 // the helpers that are on their way or at work
+	wanted  atomic.Int32 // how many of them may go on
 	working atomic.Int32 // those that have a part
 	parts   sync.WaitGroup
 
@@ -55,16 +58,21 @@ func (j *Job) Run(start, end int64) error {
 	j.next, j.end, j.err = start, end, nil
 	j.mu.Unlock()
 
-	var processors int32
+	var most int
 	if end-start > helpFrom {
-		processors = int32(runtime.GOMAXPROCS(0))
+		most = cores()
+	}
+	tuned := most > baseThreads
+	if tuned {
+		runs.Add(1)
+		defer runs.Add(-1)
+		jobTuner.interrupt()
 	}
 	for off, n := j.claim(false); n > 0; off, n = j.claim(false) {
-		if called := j.called.Load(); called < maxHelpers && end-off > int64(called+1)*helpFrom && workers.Load() < processors {
-			workers.Add(1)
-			j.called.Add(1)
-			go j.help()
+		if tuned {
+			tune(off-start, end-off, most)
 		}
+		j.callHelpers(end-off, int32(most))
 		j.do(off, n)
 	}
 
@@ -76,11 +84,32 @@ func (j *Job) Run(start, end int64) error {
 	return j.err
 }
 
+func tune(done, left int64, cores int) {
+	if runs.Load() == 1 && left > int64(jobTuner.threads.Load())*helpFrom {
+		jobTuner.observe(clock.Now(), done, cores)
+	} else {
+		jobTuner.interrupt()
+	}
+}
+
+// callHelpers brings the job up to its part of the tuner's threads, or to baseThreads if that is more.
+func (j *Job) callHelpers(left int64, cores int32) {
+	wanted := max(jobTuner.threads.Load()/max(runs.Load(), 1), baseThreads) - 1
+	if j.wanted.Load() != wanted {
+		j.wanted.Store(wanted)
+	}
+	for called := j.called.Load(); called < wanted && left > int64(called+1)*helpFrom && workers.Load() < cores; called++ {
+		workers.Add(1)
+		j.called.Add(1)
+		go j.help()
+	}
+}
+
 // helpForSlice may begin after the call of Run that started it has ended. It then helps the next, or finds nothing to claim.
 func (j *Job) helpForSlice() {
 	defer j.called.Add(-1)
 	defer workers.Add(-1)
-	for end := clock.Now() + timeSlice; clock.Now() < end; {
+	for end := clock.Now() + timeSlice; clock.Now() < end && j.called.Load() <= j.wanted.Load(); {
 		off, n := j.claim(true)
 		if n == 0 {
 			return

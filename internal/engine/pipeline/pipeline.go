@@ -75,7 +75,11 @@ func (t transfer) moveChild(ctx context.Context, c plan.Child, width int) error 
 		}
 		return err
 	default:
-		err := parallel.Each(ctx, width, t.ranges(c), func(ctx context.Context, r list.ByteRange) error { return t.moveRange(ctx, c, r) })
+		move := func(ctx context.Context, r list.ByteRange) error { return t.moveRange(ctx, c, r) }
+		if t.Plan.Grows {
+			return parallel.Growing(ctx, width, t.ranges(c), func(r list.ByteRange) int64 { return r.Len }, move)
+		}
+		err := parallel.Each(ctx, width, t.ranges(c), move)
 		if err == nil && t.Plan.HasObjects && t.Peer == nil {
 			err = verify(ctx, c, width)
 		}

@@ -81,6 +81,9 @@ func (p *Plan) describe() string {
 	text += [...]string{Local: "", Write: " write", Read: " read"}[p.Direction]
 	if p.Kind == Pipeline {
 		text += [...]string{Staged: " staged", DirectLoad: " load", DirectSave: " save"}[p.Step] + fmt.Sprint(" x", p.Width)
+		if p.Grows {
+			text += "+"
+		}
 		for _, c := range p.Children {
 			text += [...]string{Stream: " stream", Upload: " upload", Delegate: " delegate"}[c.Kind]
 		}
@@ -108,12 +111,12 @@ func TestEveryPath(t *testing.T) {
 		"host to host":              {listOf(), listOf(), "memcpy as local", nil},
 		"host to GPU":               {listOf(gpu), listOf(), "device as cuda", nil},
 		"GPU to GPU":                {listOf(gpu), listOf(gpu), "device as cuda", nil},
-		"file to host":              {listOf(), listOf(file), "pipeline load x4 stream as file", nil},
+		"file to host":              {listOf(), listOf(file), "pipeline load x4+ stream as file", nil},
 		"direct I/O to host":        {listOf(), listOf(file, queued), "pipeline load x1 stream as file", nil},
 		"object to host":            {listOf(), listOf(object), "pipeline load x7 stream as s3", nil},
-		"host to file":              {listOf(file), listOf(), "pipeline save x4 stream as file", nil},
-		"GPU to file":               {listOf(file), listOf(gpu), "pipeline staged x4 stream as file", nil},
-		"plain store to host":       {listOf(), listOf(plainStore), "pipeline staged x4 stream as local", nil},
+		"host to file":              {listOf(file), listOf(), "pipeline save x4+ stream as file", nil},
+		"GPU to file":               {listOf(file), listOf(gpu), "pipeline staged x4+ stream as file", nil},
+		"plain store to host":       {listOf(), listOf(plainStore), "pipeline staged x4+ stream as local", nil},
 		"host to object":            {listOf(object), listOf(), "pipeline save x7 upload as s3", nil},
 		"to an object and the rest": {both(listOf(), listOf(object)), both(listOf(), listOf()), "pipeline save x7 upload stream as s3", nil},
 		"peer to object":            {listOf(object), listOf(share), "pipeline read staged x7 upload", nil},

@@ -15,7 +15,7 @@ import (
 
 // This file plans the pipeline, which moves a copy in steps, several at once.
 
-// Width is how many steps move at once, unless a store says otherwise.
+// Width is how many steps move at once, unless a store says otherwise or the plan Grows.
 const Width = 4
 
 // Stages is the plan for the pipeline.
@@ -24,6 +24,8 @@ type Stages struct {
 	Step     Step
 	Limit    StepLimit
 	Width    int
+	// Grows says that each step keeps a thread busy, so that more than Width may help where there are the cores.
+	Grows bool
 	// HasObjects says that either list has any. SrcInMemory says that the source is all host memory.
 	HasObjects, SrcInMemory bool
 	// Single says that the copy is one step between host memory and Batchers.
@@ -136,6 +138,7 @@ func planStages(dst, src *list.List, to, from *Side, maxObjectRanges int) (*Stag
 	if object := cmp.Or(to.object, from.object); object != nil {
 		_, s.Width = object.Parts(0)
 	}
+	s.Grows = !s.HasObjects && !to.queued && !from.queued
 	s.Single = s.Step != Staged && !s.HasObjects && src.Size() > 0 && s.Limit.At(dst, src, 0) == src.Size()
 	return s, nil
 }

@@ -104,7 +104,8 @@ func TestRowsAddUp(t *testing.T) {
 					0 < number("latency_p50_us") && number("latency_p50_us") <= number("latency_p99_us") &&
 					0 < number("latency_mean_us") && number("latency_mean_us") <= number("seconds")*1e6 &&
 					row["path"] == c.path && row["verified"] == true &&
-					row["baseline"] == c.baseline && number("baseline_gbps") > 0 && number("ratio") > 0
+					row["baseline"] == c.baseline && number("baseline_gbps") > 0 && number("ratio") > 0 &&
+					number("cpu_seconds_per_gb") > 0 && number("baseline_cpu_seconds_per_gb") > 0
 				if !consistent {
 					t.Errorf("row %d is %v", i, row)
 				}

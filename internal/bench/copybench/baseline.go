@@ -51,24 +51,24 @@ func (p *Processes) commandTarget(cmd command) error {
 }
 
 func (p *Processes) roundTrip(name string, echo commandKind, trips int, bounce func(count int) error) baseline {
-	return baseline{name, true, func(context.Context, baselineRound) (float64, error) {
+	return baseline{name, true, func(context.Context, baselineRound) (cost, error) {
 		untimed := trips / 10
 		if err := p.commandTarget(command{Kind: echo, Count: untimed + trips}); err != nil {
-			return 0, err
+			return cost{}, err
 		}
 		if err := bounce(untimed); err != nil {
-			return 0, err
+			return cost{}, err
 		}
-		return timeEach(trips, func() error { return bounce(trips) })
+		return p.timeWithTarget(trips, func() error { return bounce(trips) })
 	}}
 }
 
 // plainCopy is one goroutine calling copy, between two pools of this process.
-func (p *Processes) plainCopy(_ context.Context, t baselineRound) (_ float64, err error) {
+func (p *Processes) plainCopy(_ context.Context, t baselineRound) (_ cost, err error) {
 	if p.secondPool.Region == nil {
 		p.secondPool, err = newPool(p.agent, p.config, 0, p.config.initiatorOf(0))
 		if err != nil {
-			return 0, err
+			return cost{}, err
 		}
 	}
 	to, from, size := p.secondPool.Bytes(), p.pools[0].Bytes(), t.Shape.Block
@@ -89,7 +89,7 @@ func (p *Processes) plainCopy(_ context.Context, t baselineRound) (_ float64, er
 }
 
 // plainSocket moves the blocks between the same pools as Ferry does, in the same direction.
-func (p *Processes) plainSocket(_ context.Context, t baselineRound) (float64, error) {
+func (p *Processes) plainSocket(_ context.Context, t baselineRound) (cost, error) {
 	mine, theirs := command{Kind: receiveBlocks, Plan: t.plan, Count: t.count}, command{Kind: sendBlocks, Plan: t.plan, Count: t.count}
 	if p.config.writes() {
 		mine, theirs = theirs, mine
@@ -97,15 +97,26 @@ func (p *Processes) plainSocket(_ context.Context, t baselineRound) (float64, er
 	stream := newBlockStream(p.socket, p.pools[0].Bytes(), mine)
 	runtime.GC()
 	if err := p.commandTarget(theirs); err != nil {
-		return 0, err
+		return cost{}, err
 	}
-	return timeEach(t.count, stream.lead)
+	return p.timeWithTarget(t.count, stream.lead)
 }
 
-func timeEach(count int, work func() error) (nanoseconds float64, err error) {
-	start := time.Now()
-	err = work()
-	return float64(time.Since(start)) / float64(count), err
+func timeEach(count int, work func() error) (cost, error) {
+	cpu, start := cpuTime(), time.Now()
+	err := work()
+	return costOfEach(count, time.Since(start), cpuTime()-cpu), err
+}
+
+// timeWithTarget follows commandTarget, and adds the target's CPU time.
+func (p *Processes) timeWithTarget(count int, work func() error) (cost, error) {
+	each, err := timeEach(count, work)
+	var theirs reply
+	if err == nil {
+		err = p.team.Receive(1, &theirs)
+	}
+	each.cpu += float64(theirs.CPU) / float64(count)
+	return each, err
 }
 
 // inheritedFiles are one process's ends of the baselines. The target gets its

@@ -27,15 +27,15 @@ func findFio() error {
 }
 
 // fio does to the same files what Ferry has just done, for as long. It needs longer if a stall takes all of that time.
-func (f *Files) fio(ctx context.Context, t baselineRound) (float64, error) {
+func (f *Files) fio(ctx context.Context, t baselineRound) (cost, error) {
 	for span := max(t.took, roundTime); ; span *= 4 {
 		switch speed, err := f.fioSpeed(ctx, f.fioFlags(t, span)); {
 		case err != nil:
-			return 0, err
+			return cost{}, err
 		case speed > 0:
-			return float64(t.Shape.bytes()) / speed * 1e9, nil
+			return cost{wall: float64(t.Shape.bytes()) / speed * 1e9}, nil
 		case span >= longestFioSpan:
-			return 0, fmt.Errorf("fio moved nothing in %v", span)
+			return cost{}, fmt.Errorf("fio moved nothing in %v", span)
 		}
 	}
 }

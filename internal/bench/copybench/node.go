@@ -145,7 +145,7 @@ type reply struct {
 	// Moved is all the bytes so far, timed or not. Counted says that the targets have seen them all.
 	Moved   int64
 	Counted bool
-	// CPU is what a target has used in the Span since it got ready.
+	// CPU is what a target has used in the Span since it got ready, or in its part of a baseline.
 	CPU, Span time.Duration
 
 	// then runs once the reply has been sent.

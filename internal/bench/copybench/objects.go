@@ -186,9 +186,9 @@ func (o *Objects) baselineFor(shape) baseline {
 	if o.config.writes() {
 		name, call = "plain PutObject", o.plain.put
 	}
-	return baseline{name: name, run: func(ctx context.Context, t baselineRound) (float64, error) {
+	return baseline{name: name, run: func(ctx context.Context, t baselineRound) (cost, error) {
 		if err := o.provide(ctx, t.plan); err != nil {
-			return 0, err
+			return cost{}, err
 		}
 		l := load{count: t.count, threads: int(o.config.Threads), depth: 1, splitEvery: 1}
 		for request := range t.Distinct {
@@ -203,7 +203,7 @@ func (o *Objects) baselineFor(shape) baseline {
 		l.allocate()
 		runtime.GC()
 		err := l.run(ctx)
-		return float64(l.wall) / float64(t.count), err
+		return costOfEach(t.count, l.wall, l.cpu), err
 	}}
 }
 

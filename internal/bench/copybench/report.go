@@ -136,7 +136,11 @@ func comparison(r Row) string {
 	if r.RoundTrips > 0 {
 		return fmt.Sprintf("%.2f %ss (%.3f us each)", r.RoundTrips, r.Baseline, r.BaselineLatencyUs)
 	}
-	return fmt.Sprintf("%.2f x %s (%.3f GB/s)", r.Ratio, r.Baseline, r.BaselineGBps)
+	figures := fmt.Sprintf("%.3f GB/s", r.BaselineGBps)
+	if r.BaselineCPUSecondsPerGB > 0 {
+		figures += fmt.Sprintf(", CPU %.3f s/GB", r.BaselineCPUSecondsPerGB)
+	}
+	return fmt.Sprintf("%.2f x %s (%s)", r.Ratio, r.Baseline, figures)
 }
 
 // layOut keeps a space after a cell that is too wide.

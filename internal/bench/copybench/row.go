@@ -51,11 +51,12 @@ type Row struct {
 	Fallback string `json:"fallback,omitempty"`
 	Verified bool   `json:"verified"`
 
-	Baseline          string  `json:"baseline,omitempty"`
-	BaselineGBps      float64 `json:"baseline_gbps,omitempty"`
-	BaselineLatencyUs float64 `json:"baseline_latency_us,omitempty"`
-	Ratio             float64 `json:"ratio,omitempty"`
-	RoundTrips        float64 `json:"round_trips,omitempty"`
+	Baseline                string  `json:"baseline,omitempty"`
+	BaselineGBps            float64 `json:"baseline_gbps,omitempty"`
+	BaselineLatencyUs       float64 `json:"baseline_latency_us,omitempty"`
+	BaselineCPUSecondsPerGB float64 `json:"baseline_cpu_seconds_per_gb,omitempty"`
+	Ratio                   float64 `json:"ratio,omitempty"`
+	RoundTrips              float64 `json:"round_trips,omitempty"`
 
 	Backend          string `json:"backend,omitempty"`
 	Op               string `json:"op_type"`
@@ -171,12 +172,13 @@ func (s *summary) row(c *Config, sh shape, backend profile, batches int) Row {
 	return row
 }
 
-// compare adds a baseline that takes the given nanoseconds, and Ferry's speed as a multiple of its own.
-func (r *Row) compare(base baseline, nanoseconds, ratio float64) {
+// compare adds a baseline of the given cost, and Ferry's speed as a multiple of its own.
+func (r *Row) compare(base baseline, each cost, ratio float64) {
 	r.Baseline, r.Ratio = base.name, ratio
 	if base.isRoundTrip {
-		r.BaselineLatencyUs, r.RoundTrips = nanoseconds/1e3, 1/ratio
+		r.BaselineLatencyUs, r.RoundTrips = each.wall/1e3, 1/ratio
 	} else {
-		r.BaselineGBps = float64(r.BlockSize*r.BatchSize) / nanoseconds
+		bytes := float64(r.BlockSize * r.BatchSize)
+		r.BaselineGBps, r.BaselineCPUSecondsPerGB = bytes/each.wall, each.cpu/bytes
 	}
 }

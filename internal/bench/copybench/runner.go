@@ -127,12 +127,21 @@ func (rn *runner) follow(ctx context.Context) error {
 			err = rn.team.Send(0, a)
 		}
 		if err == nil && a.then != nil {
-			err = a.then()
+			err = rn.runAndReport(a.then)
 		}
 		if err != nil {
 			return err
 		}
 	}
+}
+
+// runAndReport runs a target's part of a baseline, and then sends a second reply, with the CPU time that it took.
+func (rn *runner) runAndReport(work func() error) error {
+	before := cpuTime()
+	if err := work(); err != nil {
+		return err
+	}
+	return rn.team.Send(0, reply{CPU: cpuTime() - before})
 }
 
 func (rn *runner) askAll(ctx context.Context, cmd command) ([]reply, error) {
@@ -186,8 +195,17 @@ const (
 type baseline struct {
 	name        string
 	isRoundTrip bool
-	// run returns the nanoseconds that one request, or one round trip, takes.
-	run func(context.Context, baselineRound) (float64, error)
+	run         func(context.Context, baselineRound) (cost, error)
+}
+
+// A cost is the nanoseconds that one request, or one round trip, takes.
+type cost struct {
+	wall float64
+	cpu  float64 // of every process, or zero if it is not known
+}
+
+func costOfEach(count int, wall, cpu time.Duration) cost {
+	return cost{float64(wall) / float64(count), float64(cpu) / float64(count)}
 }
 
 // A baselineRound has as many requests as Ferry's round, which took the given
@@ -205,7 +223,7 @@ func (rn *runner) measureRow(ctx context.Context, sh shape) (Row, error) {
 		return Row{}, err
 	}
 	base, sum := rn.backend.baselineFor(sh), newSummary(c.initiators())
-	var baseTimes, ratios []float64
+	var baseTimes, baseCPUs, ratios []float64
 	for done, rounds := 0, 0; ; rounds++ {
 		count := rn.nextCount(sh, rounds, done, pace)
 		if count == 0 {
@@ -222,7 +240,7 @@ func (rn *runner) measureRow(ctx context.Context, sh shape) (Row, error) {
 			continue
 		}
 		// A plan of its own, because Ferry has just warmed the blocks of the last one.
-		baseTime, err := base.run(ctx, baselineRound{rn.newPlan(sh, count), count, latest.Wall})
+		baseCost, err := base.run(ctx, baselineRound{rn.newPlan(sh, count), count, latest.Wall})
 		if err != nil {
 			return Row{}, err
 		}
@@ -230,11 +248,12 @@ func (rn *runner) measureRow(ctx context.Context, sh shape) (Row, error) {
 		if base.isRoundTrip {
 			ferryTime *= float64(min(c.inFlight(), count)) // from one Start of a request to its next
 		}
-		baseTimes, ratios = append(baseTimes, baseTime), append(ratios, baseTime/ferryTime)
+		baseTimes, baseCPUs = append(baseTimes, baseCost.wall), append(baseCPUs, baseCost.cpu)
+		ratios = append(ratios, baseCost.wall/ferryTime)
 	}
 	row := sum.row(c, sh, rn.profile, len(rn.pools))
 	if c.Baseline {
-		row.compare(base, stats.Median(baseTimes), stats.Median(ratios))
+		row.compare(base, cost{stats.Median(baseTimes), stats.Median(baseCPUs)}, stats.Median(ratios))
 	}
 	return row, nil
 }

@@ -44,7 +44,7 @@ func TestFioIsGivenTheSameWork(t *testing.T) {
 
 func TestFioRunsForLongerIfAStallTakesAllItsTime(t *testing.T) {
 	files := Files{Count: 1, storage: storage{&node{config: &Config{Op: "READ", Threads: 1, Depth: 1}}}}
-	withFioThatMovesIn := func(runtime string) (float64, error) {
+	withFioThatMovesIn := func(runtime string) (cost, error) {
 		dir := t.TempDir()
 		t.Setenv("PATH", dir)
 		Check(t, os.WriteFile(filepath.Join(dir, "fio"), []byte(`#!/bin/sh
@@ -52,7 +52,7 @@ func TestFioRunsForLongerIfAStallTakesAllItsTime(t *testing.T) {
 			echo '{"jobs": [{"read": {"bw_bytes": '$speed'}}]}'`), 0o700))
 		return files.fio(t.Context(), baselineRound{plan: plan{Shape: shape{4096, 1}}, took: time.Second})
 	}
-	if took := Must(withFioThatMovesIn("4000ms")); took != 1e9 {
+	if took := Must(withFioThatMovesIn("4000ms")).wall; took != 1e9 {
 		t.Errorf("a block took %v ns, at one a second", took)
 	}
 	WantError(t, ErrOf(withFioThatMovesIn("never")), nil, "moved nothing in 1m4s")

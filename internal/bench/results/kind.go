@@ -62,6 +62,7 @@ var (
 			{"baseline_latency_us", "Its time", timeText},
 			{"ratio", "Ratio", ratioText},
 			{"cpu_seconds_per_gb", "CPU s/GB", figureText},
+			{"baseline_cpu_seconds_per_gb", "Baseline's CPU s/GB", figureText},
 			requestsColumn, pathColumn, verifiedColumn,
 		},
 		charts: copyCharts,

@@ -59,7 +59,7 @@ func (l *lane) Trim() {
 		l.out = nil
 	}
 	if len(l.unread) == 0 {
-		l.in, l.unread, l.busy = nil, nil, false
+		l.in, l.unread, l.grownAhead = nil, nil, 0
 	}
 	l.socket.trim()
 }
@@ -72,7 +72,7 @@ const (
 	// Bodies up to batchBelow are copied, so that several frames can leave in one call.
 	batchBelow = 8 << 10
 	// maxBatch is how much is held back for that.
-	maxBatch = 64 << 10
+	maxBatch = 256 << 10
 )
 
 type sender struct {
@@ -171,6 +171,8 @@ const (
 	// readAhead is how far a read goes past what is needed, to catch the frames that follow. The
 	// start of a large body is caught too and copied twice, so more is not better.
 	readAhead = 16 << 10
+	// maxReadAhead is what it grows to while only small frames come.
+	maxReadAhead = 64 << 10
 	// idleRead takes its place until a read has filled it, so that a lane with only heartbeats stays small.
 	idleRead = 512
 	// unpackSize is how much of a packed body is read at a time. It stays in the cache.
@@ -188,17 +190,19 @@ type receiver struct {
 	arrived atomic.Bool
 	// emptied says that the latest read took all that there was.
 	emptied bool
-	busy    bool // a read has been filled since the lane was trimmed
+	// grownAhead doubles with each read that is filled, and is zero if none has been since the lane was trimmed.
+	grownAhead int
+	large      bool // the latest frame's body was too large for the sender to batch
 
 	hasTrailer bool // the present frame's trailer has not been read
 	bodyLeft   int  // of such a frame
 }
 
 func (r *receiver) ahead() int {
-	if r.busy {
-		return readAhead
+	if r.large {
+		r.grownAhead = min(r.grownAhead, readAhead)
 	}
-	return idleRead
+	return max(r.grownAhead, idleRead)
 }
 
 func (r *receiver) hasBuffered() bool { return len(r.unread) >= max(r.wanted, 1) }
@@ -227,7 +231,7 @@ func (l *lane) Next() ([]byte, int, error) {
 	}
 	head := l.unread[prefixSize:end]
 	l.unread, l.wanted = l.unread[end:], 0
-	l.hasTrailer, l.bodyLeft = hasTrailer, int(bodySize)
+	l.hasTrailer, l.bodyLeft, l.large = hasTrailer, int(bodySize), bodySize > batchBelow
 	return head, int(bodySize), nil
 }
 
@@ -315,7 +319,7 @@ func (l *lane) read(into [][]byte, size, buffered int) (int, error) {
 	full := n == size+buffered-kept
 	l.emptied = n > 0 && !full
 	if full {
-		l.busy = true
+		l.grownAhead = min(max(2*l.grownAhead, readAhead), maxReadAhead)
 		l.arrived.Store(true)
 	} else if n > 0 && n < size { // it may have stopped at a fault
 		l.arrived.Store(true)

@@ -160,3 +160,20 @@ func TestAStreamedBodyOfShortPiecesComesThroughTheBuffer(t *testing.T) {
 		}
 	}
 }
+
+func TestManySmallFramesShareEachSystemCall(t *testing.T) {
+	const frames = 600
+	socket, body := new(shortIOSocket), make([]byte, 4096)
+	l := newLane(socket)
+	for i := 0; i < frames && l.CanSend(len(body)); i++ {
+		Check(t, l.Send(&transport.Frame{Head: body[:wire.HeaderSize], Body: [][]byte{body}, Size: len(body)}))
+	}
+	l.Flush()
+	writes := socket.calls
+	for range frames {
+		receive(t, l, len(body))
+	}
+	if reads := socket.calls - writes; writes > frames/50 || reads > frames/12 {
+		t.Errorf("%d frames took %d writes and %d reads", frames, writes, reads)
+	}
+}

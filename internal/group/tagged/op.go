@@ -52,12 +52,25 @@ type Result struct {
 	Err         error
 }
 
+// pack returns the result in one word, or zero if it does not fit.
+func (r Result) pack() uint64 {
+	if r.Err != nil || r.Size|int64(r.Source) > math.MaxUint16 {
+		return 0
+	}
+	return uint64(r.Source)<<48 | uint64(r.Size)<<32 | 1<<31 | uint64(r.Tag)
+}
+
+func unpack(packed uint64) Result {
+	return Result{Source: int32(packed >> 48), Size: int64(uint16(packed >> 32)), Tag: int32(packed & math.MaxInt32)}
+}
+
 // An Op is a send, a receive or a probe, which can be started again and again.
 type Op struct {
 	Spec
 	comm *Comm
-	// latest is a shortResult. While there is one, Wait needs no lock.
-	latest atomic.Uint64
+	// packed is the result of a transfer that was done within Start, or zero.
+	// Wait reads it without the lock.
+	packed atomic.Uint64
 
 	// The matcher's lock guards the rest.
 	closed bool
@@ -111,35 +124,51 @@ func (c *Comm) Prepare(s Spec) *Op { return &Op{Spec: s, comm: c} }
 
 // Start begins a transfer. If it returns an error, there is none.
 func (op *Op) Start(ctx context.Context) error {
-	regs, err := op.comm.registerFor(&op.Spec)
+	c, m := op.comm, op.comm.matcher
+	regs, err := c.registerFor(&op.Spec)
 	if err != nil {
 		return err
 	}
-	m := op.comm.matcher
 	m.mu.Lock()
 	if op.active {
 		op.endIfCancelled()
-	} else if op.Kind == Receive && op.startHeld(ctx) {
-		m.mu.Unlock()
-		return nil
+	} else if c.mayReceiveHeld(&op.Spec) && !op.closed && op.callback == nil && ctx.Err() == nil {
+		if result, ok := c.receiveHeld(op.class, op.Peer, op.Tag, op.Buffer.memory); ok {
+			op.result = result
+			op.publish(result.pack())
+			m.mu.Unlock()
+			return nil
+		}
 	}
 	if err := op.start(ctx, regs); err != nil {
 		m.unlock()
 		regs.Release()
 		return err
 	}
-	if op.active && op.callback != nil {
-		op.watch()
+	if op.active {
+		op.publish(0)
+		if op.callback != nil {
+			op.watch()
+		}
+	} else {
+		op.publish(op.result.pack())
 	}
 	m.flushStart(op, false)
 	return nil
+}
+
+// publish avoids a needless store, which costs half of what Wait saves.
+func (op *Op) publish(packed uint64) {
+	if op.packed.Load() != packed {
+		op.packed.Store(packed)
+	}
 }
 
 // start leaves it to the caller to send the frames that it queues. If it
 // succeeds, the transfer owns regs.
 func (op *Op) start(ctx context.Context, regs *reg.Handle) error {
 	c := op.comm
-	if op.Kind == Send && op.Buffer.isBare() && !op.closed && !op.active {
+	if op.Kind == Send && op.Buffer.isShort() && !op.closed && !op.active {
 		if r := c.remoteOf(op.Peer); c.sendShort(ctx, r, op.class, op.Tag, op.Buffer.memory) {
 			c.matcher.serviced = r
 			op.activate(ctx, r, regs)
@@ -176,7 +205,6 @@ func (op *Op) start(ctx context.Context, regs *reg.Handle) error {
 		r = c.remoteOf(op.Peer)
 	}
 	op.stored, c.matcher.serviced = stored, r
-	op.publish(0)
 	if found != nil && regs == nil && op.receiveInline(found) {
 		return nil
 	}

@@ -193,13 +193,17 @@ func (b *Buffer) addTo(regs *reg.Handle) error {
 }
 
 // registerFor is checkAndRegister for a send or a receive.
-func (c *Comm) registerFor(s *Spec) (*reg.Handle, error) {
-	switch {
-	case s.Buffer.size <= wire.MaxEager:
-		return nil, nil
-	case s.Kind == Send:
-		return c.checkAndRegister(s.Peer, Use{s.Buffer, Read})
-	default:
-		return c.checkAndRegister(s.Peer, Use{s.Buffer, Write})
+func (c *Comm) registerFor(s *Spec) (regs *reg.Handle, err error) {
+	if s.Buffer.size > wire.MaxEager {
+		regs, err = c.registerLarge(s)
 	}
+	return regs, err
+}
+
+// registerLarge is apart so that registerFor is inlined.
+func (c *Comm) registerLarge(s *Spec) (*reg.Handle, error) {
+	if s.Kind == Send {
+		return c.checkAndRegister(s.Peer, Use{s.Buffer, Read})
+	}
+	return c.checkAndRegister(s.Peer, Use{s.Buffer, Write})
 }

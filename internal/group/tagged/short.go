@@ -23,7 +23,7 @@ import (
 type heldMessage struct {
 	from *remoteRank // nil if there is none
 	transport.ShortFrame
-	delivered message // scratch space for deliverHeld
+	delivered message // scratch space
 }
 
 func (h *heldMessage) cost() uint32 { return wire.EnvelopeCost + uint32(h.Size) }
@@ -31,9 +31,11 @@ func (h *heldMessage) cost() uint32 { return wire.EnvelopeCost + uint32(h.Size) 
 // isOpenTo reports whether messages may still go to and from a member.
 func (c *Comm) isOpenTo(r *remoteRank) bool { return c.err == nil && !c.byRank[r.rank].departed }
 
+func (b *Buffer) isShort() bool { return b.size <= transport.MaxShort && b.isBare() }
+
 // sendShort is sendInline for a short message. It leaves nothing to flush.
 func (c *Comm) sendShort(ctx context.Context, r *remoteRank, class wire.Class, tag int, body []byte) (sent bool) {
-	if r.short == nil || len(body) > transport.MaxShort || len(r.control) > 0 || r.sends[class].First() != nil {
+	if r.short == nil || len(r.control) > 0 || r.sends[class].First() != nil {
 		return false
 	}
 	if r.creditWith(class)+int64(len(body)) > wire.EagerCredit || !c.isOpenTo(r) || ctx.Err() != nil || !r.endpoint.TryAcquire() {
@@ -101,15 +103,15 @@ func (r *remoteRank) unlockAndPush() {
 // deliverHeld comes before any use of the queues of unexpected messages.
 func (c *Comm) deliverHeld() {
 	if c.held.from != nil {
-		c.deliver(c.held.take())
+		c.held.deliver(c)
 	}
 }
 
-func (h *heldMessage) take() *message {
+func (h *heldMessage) deliver(c *Comm) {
 	msg := &h.delivered
 	msg.remote, msg.class, msg.tag, msg.size, msg.data = h.from, h.Head.Class(), int(h.Head.Tag()), int64(h.Size), h.Body[:h.Size]
 	h.from = nil
-	return msg
+	c.deliver(msg)
 }
 
 // receiveHeld receives the held message, if that is the only unexpected one,
@@ -127,45 +129,17 @@ func (c *Comm) receiveHeld(class wire.Class, peer, tag int, into []byte) (result
 	return Result{Source: int32(source), Tag: int32(h.Head.Tag()), Size: int64(h.Size)}, true
 }
 
-// mayReceiveHeld reports whether an operation is one for receiveHeld.
-func (c *Comm) mayReceiveHeld(ctx context.Context, s *Spec) bool {
-	return c.held.from != nil && s.Kind == Receive && s.Buffer.isBare() && ctx.Err() == nil
-}
-
-// A shortResult is the Result of receiveHeld in one word, or zero for none.
-type shortResult uint64
-
-func shorten(r Result) shortResult {
-	return 1<<63 | shortResult(r.Source)<<40 | shortResult(r.Size)<<32 | shortResult(r.Tag)
-}
-
-func (s shortResult) expand() Result {
-	return Result{Source: int32(uint16(s >> 40)), Size: int64(uint8(s >> 32)), Tag: int32(s)}
-}
-
-// publish avoids a needless store, which costs as much as the lock that it saves.
-func (op *Op) publish(result shortResult) {
-	if op.latest.Load() != uint64(result) {
-		op.latest.Store(uint64(result))
-	}
-}
-
-// startHeld is the whole of a receive's transfer, if receiveHeld can do that.
-func (op *Op) startHeld(ctx context.Context) (done bool) {
-	c := op.comm
-	if op.closed || op.callback != nil || !c.mayReceiveHeld(ctx, &op.Spec) {
-		return false
-	}
-	result, done := c.receiveHeld(op.class, op.Peer, op.Tag, op.Buffer.memory)
-	if done {
-		op.result = result
-		op.publish(shorten(result))
-	}
-	return done
+// mayReceiveHeld reports whether an operation is one for receiveHeld, unless its
+// context has ended.
+func (c *Comm) mayReceiveHeld(s *Spec) bool {
+	return c.held.from != nil && s.Kind == Receive && s.Buffer.isBare()
 }
 
 // sendReceiveShort does as much of SendReceive as the fast path can.
 func (x *Exchange) sendReceiveShort(peer int, out, in []byte) (size int, sent, received bool) {
+	if len(out) > transport.MaxShort {
+		return 0, false, false
+	}
 	c := x.comm
 	m, r := c.matcher, c.remoteOf(peer)
 	m.mu.Lock()

@@ -38,7 +38,7 @@ func (c *Comm) Do(ctx context.Context, s *Spec) (result Result) {
 	}
 	m := c.matcher
 	m.mu.Lock()
-	if c.mayReceiveHeld(ctx, s) {
+	if c.mayReceiveHeld(s) && ctx.Err() == nil {
 		if result, ok := c.receiveHeld(s.class, s.Peer, s.Tag, s.Buffer.memory); ok {
 			m.mu.Unlock()
 			return result
@@ -70,8 +70,8 @@ func (c *Comm) Do(ctx context.Context, s *Spec) (result Result) {
 
 // Wait returns the result of the current transfer.
 func (op *Op) Wait() Result {
-	if latest := shortResult(op.latest.Load()); latest != 0 {
-		return latest.expand()
+	if packed := op.packed.Load(); packed != 0 {
+		return unpack(packed)
 	}
 	m := op.comm.matcher
 	m.mu.Lock()

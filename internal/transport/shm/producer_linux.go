@@ -101,7 +101,7 @@ func (p *producer) send(f *transport.Frame) error {
 	p.ends[index] = p.head
 	p.sent++
 	race.Sent()
-	c.stamp.Store(p.sent)
+	storeStamp(&c.stamp, p.sent)
 	if f.Size >= pageSize && f.Size < tuneFrom {
 		p.prefetchData(f.Size + len(f.Head))
 	}

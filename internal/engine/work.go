@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"github.com/ferry-xfer/ferry/internal/base/guard"
+	"github.com/ferry-xfer/ferry/internal/base/parallel"
+	"github.com/ferry-xfer/ferry/internal/engine/plan"
 )
 
 // This file is the first phase of a transfer: its gate and its mover. Start calls a goroutine for the mover, but a
@@ -15,7 +17,7 @@ import (
 // leaveUnclaimed is called under the lock.
 func (r *Request) leaveUnclaimed(ctx context.Context, willWait bool) {
 	r.unclaimed = ctx
-	if r.background == nil && !willWait {
+	if r.background == nil && !willWait && !r.plan.Inline && !r.plan.TryInline {
 		r.background = func() {
 			defer r.agent.tasks.Release()
 			r.claimWork(false)
@@ -27,25 +29,49 @@ func (r *Request) startWork(willWait bool) {
 	switch {
 	case willWait || r.plan.Inline:
 		r.claimWork(willWait)
-	case r.agent.tasks.Acquire():
-		go r.background()
-	default:
+	case r.plan.TryInline && r.tryWork():
+	case !r.agent.tasks.Acquire():
 		r.mu.Lock()
 		r.abort(errAgentClosed)
 		r.unlock()
 		r.claimWork(false)
+	case r.plan.TryInline:
+		parallel.Go(func() bool {
+			defer r.agent.tasks.Release()
+			return r.claimWork(false)
+		})
+	default:
+		go r.background()
 	}
 }
 
-// claimWork does the present transfer's work, unless someone else has begun it.
-func (r *Request) claimWork(willWait bool) {
+// claim returns the context of the present transfer's work, or nil if someone else has begun it.
+func (r *Request) claim() (ctx context.Context) {
 	r.mu.Lock()
-	ctx := r.unclaimed
-	r.unclaimed = nil
-	r.mu.Unlock()
-	if ctx != nil {
-		r.work(ctx, nil, willWait)
+	defer r.mu.Unlock()
+	ctx, r.unclaimed = r.unclaimed, nil
+	return ctx
+}
+
+// claimWork does the work, unless someone else has begun it. It reports whether it has, with nobody waiting.
+func (r *Request) claimWork(willWait bool) (unawaited bool) {
+	ctx := r.claim()
+	return ctx != nil && r.work(ctx, nil, willWait)
+}
+
+// tryWork is claimWork if the work need not wait for a disk. Otherwise it leaves it unclaimed, and reports false.
+func (r *Request) tryWork() bool {
+	switch ctx := r.claim(); {
+	case ctx == nil:
+	case r.mover.(plan.TryMover).TryMove():
+		r.endWork(true, nil, false)
+	default:
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.unclaimed = ctx
+		return false
 	}
+	return true
 }
 
 func (r *Request) startAtGate(ctx context.Context, gate Gate, willWait bool) {
@@ -57,7 +83,7 @@ func (r *Request) startAtGate(ctx context.Context, gate Gate, willWait bool) {
 }
 
 // work waits at the gate if there is one, calls the mover if there is one, and leaves the rest to the lanes.
-func (r *Request) work(ctx context.Context, gate func(context.Context) error, willWait bool) {
+func (r *Request) work(ctx context.Context, gate func(context.Context) error, willWait bool) (unawaited bool) {
 	var err error
 	if gate != nil {
 		err = r.awaitGate(ctx, gate)
@@ -71,7 +97,7 @@ func (r *Request) work(ctx context.Context, gate func(context.Context) error, wi
 			err = nil
 		}
 	}
-	r.endWork(moved, err, willWait)
+	return r.endWork(moved, err, willWait)
 }
 
 // awaitGate gives up as soon as the transfer cannot succeed.
@@ -86,7 +112,7 @@ func (r *Request) awaitGate(ctx context.Context, wait func(context.Context) erro
 	return (*transfer)(r).Err()
 }
 
-func (r *Request) endWork(moved bool, err error, willWait bool) {
+func (r *Request) endWork(moved bool, err error, willWait bool) (unawaited bool) {
 	r.lockPeer()
 	r.mu.Lock()
 	if r.stopWork != nil {
@@ -114,12 +140,13 @@ func (r *Request) endWork(moved bool, err error, willWait bool) {
 			r.fallback.Store(nil) // which is as good as a mapping
 		}
 	}
-	bulk := r.bulk
+	bulk, unawaited := r.bulk, !r.waiters.Any()
 	r.unlockAndJoin()
 	r.unlockPeer()
 	if link != nil {
 		link.announce(r, bulk, willWait)
 	}
+	return unawaited
 }
 
 // A transfer is a request as its mover sees it: a [plan.Transfer].

@@ -43,6 +43,9 @@ func (s *Waiters[R]) Add() *Waiter[R] {
 	return w
 }
 
+// Any reports whether the next Signal has anyone to tell.
+func (s *Waiters[R]) Any() bool { return s.first != nil || s.done != nil }
+
 // Done returns a channel that the next Signal closes, and reports whether this call has made it.
 func (s *Waiters[R]) Done() (done <-chan struct{}, made bool) {
 	made = s.done == nil

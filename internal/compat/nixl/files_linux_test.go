@@ -1,6 +1,7 @@
 package nixl
 
 import (
+	"fmt"
 	"os"
 	"syscall"
 	"testing"
@@ -67,6 +68,25 @@ func BenchmarkBareSystemCalls(b *testing.B) {
 			Must(0, posixlock.Close(duplicate))
 		}
 	})
+}
+
+func TestACachedPageIsReadWithinStart(t *testing.T) {
+	p := preparePage(t)
+	file := Must(unix.MemfdCreate("file", unix.MFD_CLOEXEC)) // unlike the temporary folder, it is sure to be local
+	defer func() { Check(t, unix.Close(file)) }()
+	Must(unix.Write(file, Noise(2, pageSize)))
+	for device, text := range map[int]string{file: "", 1 << 20: fmt.Sprint("ro:/proc/self/fd/", file)} {
+		rows := []addr.Row{{Len: pageSize, Device: uint64(device)}}
+		Check(t, p.Register(addr.Registration{Kind: addr.File, Rows: rows, Texts: []string{text}, Backends: posix}))
+		read := Must(p.Prepare(Must(p.List("", addr.DRAM, rowsOf(p.memory))), Must(p.List("", addr.File, rows))))
+		clear(p.memory)
+		Check(t, read.Start(t.Context(), ferry.CopyOptions{}))
+		if moved := read.Stats().Bytes; moved != pageSize {
+			t.Errorf("%q: %d bytes are in place", text, moved)
+		}
+		Check(t, read.Wait())
+		WantBytes(t, p.memory, Noise(2, pageSize))
+	}
 }
 
 func TestAPageThatIsNotCachedIsRead(t *testing.T) {

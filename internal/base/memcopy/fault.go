@@ -20,20 +20,41 @@ func (*Fault) Unwrap() error { return errs.Permanent(syscall.EFAULT) }
 // Catch calls touch, and returns a [*Fault] in place of a crash. Touch ends at the fault, so it must leave nothing
 // half done but the bytes that it copies.
 func Catch(touch func()) (err error) {
-	before := debug.SetPanicOnFault(true)
+	before, returned := debug.SetPanicOnFault(true), false
 	defer func() {
 		debug.SetPanicOnFault(before)
-		switch cause := recover().(type) {
-		case nil:
-		case interface{ Addr() uintptr }:
-			err = &Fault{cause.Addr()}
-		default:
-			panic(cause)
+		if !returned {
+			err = faultOf(recover())
 		}
 	}()
 	touch()
+	returned = true
 	return nil
 }
 
-// One is the built-in copy, for memory that may fault.
-func One(dst, src []byte) error { return Catch(func() { copy(dst, src) }) }
+// One is the built-in copy, for memory that may fault. It repeats Catch, since calling a closure takes longer than
+// copying a small message.
+func One(dst, src []byte) (err error) {
+	before, returned := debug.SetPanicOnFault(true), false
+	defer func() {
+		debug.SetPanicOnFault(before)
+		if !returned {
+			err = faultOf(recover())
+		}
+	}()
+	copy(dst, src)
+	returned = true
+	return nil
+}
+
+// faultOf passes on any other panic.
+func faultOf(cause any) error {
+	switch cause := cause.(type) {
+	case nil: // the goroutine is exiting
+		return nil
+	case interface{ Addr() uintptr }:
+		return &Fault{cause.Addr()}
+	default:
+		panic(cause)
+	}
+}

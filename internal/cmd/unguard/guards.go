@@ -39,7 +39,7 @@ var guards = []guard{
 	},
 	{
 		1, "a fault in a copy is an error", suite, "AFaultFailsOnlyItsOwnCopy/shm",
-		"internal/base/memcopy/fault.go", "err = &Fault{cause.Addr()}", "_ = cause",
+		"internal/base/memcopy/fault.go", "return &Fault{cause.Addr()}", "_ = cause; return nil",
 	},
 	{
 		1, "a store is written before the reply", suite, "Shm/aStoresFailuresAreNamed",

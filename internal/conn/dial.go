@@ -19,6 +19,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/parallel"
 	"github.com/ferry-xfer/ferry/internal/conn/directory"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -57,26 +58,25 @@ type Outgoing struct {
 
 	manager *Manager
 	conn    *handshake.Conn
+	offered wire.Transports
 }
 
-// Join asks the acceptor for a session. It returns the reply even with an error. [Outgoing.Negotiate] must follow a
-// success, unless join.Linked is set.
-func (o *Outgoing) Join(join wire.Join) (joined wire.Joined, err error) {
-	if err := errors.Join(o.conn.Introduce(o.manager.config.Self), wire.Send(o.conn, join)); err != nil {
-		return joined, err
+// Join asks the acceptor for a session and, unless join.Linked is set, makes a link. It returns the reply even with an
+// error. That has a session if it was only the link that failed.
+//
+// If the connection fails or ctx ends at the last step, the acceptor may be using its end of the link already. Join then
+// passes this end to discard, which must close it.
+func (o *Outgoing) Join(ctx context.Context, join wire.Join, discard func(*transport.Link)) (wire.Joined, Link, error) {
+	n := &negotiation{Outgoing: o, join: join, discard: discard}
+	if err := o.conn.Introduce(o.manager.config.Self); err != nil {
+		return wire.Joined{}, Link{}, err
 	}
-	joined, err = wire.Receive[wire.Joined](o.conn)
-	switch {
-	case err != nil:
-		return joined, err
-	case joined.Retry:
-		return joined, errYielded
-	case joined.Gone:
-		return joined, ErrSessionGone
-	case joined.Session == "" || (join.Session != "" && joined.Session != join.Session):
-		return joined, wire.Violation("the answer is not for the session that was asked for")
+	if join.Linked {
+		err := n.sendJoin(nil)
+		return n.joined, Link{}, err
 	}
-	return joined, nil
+	link, err := n.run(ctx)
+	return n.joined, link, err
 }
 
 // Connect is [Manager.ConnectTarget] for a ticket, an address or a name in the directory.
@@ -243,7 +243,7 @@ type dialResult struct {
 
 func (r dialResult) close() {
 	if r.conn != nil {
-		r.conn.Drop()
+		r.conn.DropUnlessDetached()
 	}
 }
 
@@ -315,6 +315,9 @@ func (m *Manager) attempt(ctx context.Context, t *Target, attempt int, re *redia
 	r.ID, err = r.conn.Identify()
 	if err == nil && ((t.Instance != nil && r.ID.Instance != *t.Instance) || (re != nil && r.ID.Instance != re.instance)) {
 		err = errs.New(errs.ErrDenied, "agent %q answered, but it is not the instance that the credential is for", r.ID.Name)
+	}
+	if err == nil {
+		r.offered, err = wire.Receive[wire.Transports](r.conn)
 	}
 	if err != nil {
 		r.close()

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
@@ -28,9 +29,10 @@ const NoListen = "none"
 // listening is how others can reach an agent. It has its own lock, which is held while a directory is called.
 type listening struct {
 	mu        sync.Mutex
-	listeners []net.Listener // TCP, and then the socket in socketDir
-	addresses []string       // those that are advertised
-	withdraw  func()         // removes the agent's directory entry
+	listeners []net.Listener               // TCP, and then the socket in socketDir
+	addresses []string                     // those that are advertised
+	withdraw  func()                       // removes the agent's directory entry
+	beacon    atomic.Pointer[net.UnixConn] // handshakes read it without the lock
 }
 
 // Addr returns the address that the agent listens on, or "" if there is none.
@@ -104,6 +106,7 @@ func (m *Manager) bind(address string) error {
 		listeners = append(listeners, socket)
 	}
 	m.listening.listeners = listeners
+	m.listening.beacon.Store(openBeacon(m.config.Self.Instance))
 	return nil
 }
 
@@ -150,6 +153,9 @@ func (m *Manager) StopListening() error {
 }
 
 func (l *listening) close() (err error) {
+	if beacon := l.beacon.Swap(nil); beacon != nil {
+		err = beacon.Close()
+	}
 	for _, listener := range l.listeners {
 		err = errors.Join(err, listener.Close())
 	}
@@ -189,10 +195,11 @@ func (m *Manager) admit(ctx context.Context, raw net.Conn, caller *fdlimit.Conn,
 	switch {
 	case err != nil:
 	case conn.Claim.Kind == handshake.Stream:
-		err = m.deliverStream(conn)
+		err = m.deliverStream(ctx, conn, caller)
+		conn.DropUnlessDetached()
 	default:
 		err = m.queueAndAnswer(ctx, conn, caller, cancel)
-		conn.Drop()
+		conn.DropUnlessDetached()
 	}
 	// Hang-ups are routine: an agent that was frozen finds the connections that its peers have given up.
 	routine := err == nil || isHangUp(err) || errors.Is(err, errs.ErrBusy) || m.ctx.Err() != nil
@@ -224,6 +231,8 @@ type Incoming struct {
 	wire.Join
 	// From is the dialer's IP address. It is not valid for a Unix socket.
 	From netip.Addr
+	// Asked is a time on [clock.Now] before the dialer sent the request. It may have been held up on the way, and given up since.
+	Asked time.Duration
 }
 
 // An Answer says what to do with an [Incoming].
@@ -231,14 +240,15 @@ type Answer struct {
 	// Refusal, if not nil, is sent in place of everything else.
 	Refusal error
 	Reply   wire.Joined
-	// Install, if not nil, asks for a link, and takes it over even if it fails. It is called before the dialer hears that
-	// the link works, so that both agents list the peer once Connect returns.
+	// Install, if not nil, asks for a link, and takes it over even if it fails. The dialer hears that the link works only
+	// afterwards, so both agents list the peer once Connect returns. On TCP it hears so by the first frame, which must be sent at once.
 	Install func(Link) error
 }
 
 // answer is the acceptor's half of a set-up.
 func (m *Manager) answer(ctx context.Context, cancel context.CancelFunc, conn *handshake.Conn, caller *fdlimit.Conn) error {
-	if err := conn.Introduce(m.config.Self); err != nil {
+	asked := clock.Now()
+	if err := errors.Join(conn.Introduce(m.config.Self), wire.Send(conn, m.listTransports())); err != nil {
 		return err
 	}
 	id, err := conn.Identify()
@@ -257,7 +267,7 @@ func (m *Manager) answer(ctx context.Context, cancel context.CancelFunc, conn *h
 	}
 	defer unlock()
 
-	answer, err := m.sessions.Answer(ctx, Incoming{id, join, ipOf(conn.RemoteAddr().String())})
+	answer, err := m.sessions.Answer(ctx, Incoming{id, join, ipOf(conn.RemoteAddr().String()), asked})
 	switch {
 	case err != nil:
 		return err
@@ -272,5 +282,5 @@ func (m *Manager) answer(ctx context.Context, cancel context.CancelFunc, conn *h
 			return conn.Refuse(err)
 		}
 	}
-	return m.acceptTransport(ctx, conn, answer)
+	return m.acceptTransport(ctx, conn, answer, join.Try)
 }

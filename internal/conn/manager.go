@@ -1,8 +1,8 @@
 // Package conn connects agents. A [Manager] listens, authenticates, dials, breaks the tie when two agents dial each
 // other, and negotiates a transport. The result is a [Link].
 //
-// It keeps nothing once a link is made. The engine decides which session a link belongs to: through [Sessions] for the
-// links that are accepted, and through a [JoinFunc] for those that are dialed.
+// The engine decides which session a link belongs to: through [Sessions] for the links that are accepted,
+// and through a [JoinFunc] for those that are dialed.
 package conn
 
 import (
@@ -65,6 +65,8 @@ type Link struct {
 	Fallback error
 	// Began is a time on [clock.Now] after which the other agent attaches its end, or zero for now.
 	Began time.Duration
+	// Grower adds lanes, up to MaxLanes. It is nil if the link cannot grow.
+	Grower *Grower
 }
 
 // A Manager makes the links of one agent.
@@ -86,7 +88,7 @@ type Manager struct {
 
 	mu           sync.Mutex // never held across a call to sessions
 	connectLocks map[wire.InstanceID]*connectLock
-	setups       map[string]*setup
+	streamTakers map[string]streamTaker // by the ID in an Offer
 }
 
 // NewManager binds the agent's listeners. Nothing is accepted before [Manager.Start].
@@ -102,7 +104,7 @@ func NewManager(ctx context.Context, tasks *guard.Guard, config Config, sessions
 		unauthenticated: handshakeQueue{capacity: config.MaxHandshakes, grace: config.Self.PeerTimeout / 20},
 		authenticated:   handshakeQueue{capacity: config.MaxHandshakes, grace: config.Self.PeerTimeout / 2},
 		connectLocks:    make(map[wire.InstanceID]*connectLock),
-		setups:          make(map[string]*setup),
+		streamTakers:    make(map[string]streamTaker),
 	}
 	rand.Read(m.ticketKey[:])
 	if _, ok := m.ownCredential(); !ok && config.Directory != nil {
@@ -143,7 +145,8 @@ func (m *Manager) findKey(kind, setupID string) ([]byte, error) {
 	case kind == handshake.Ticket:
 		return m.ticketKey[:], nil
 	case kind == handshake.Stream:
-		return m.streamKey(setupID)
+		taker, err := m.streamTaker(setupID)
+		return taker.key, err
 	case ok && kind == own.Kind:
 		return own.Key, nil
 	case m.listedKey != nil && kind == handshake.Listed:

@@ -27,18 +27,22 @@ func (anySession) WantsBulkLanes() bool { return true }
 
 func (anySession) Answer(context.Context, Incoming) (Answer, error) {
 	return Answer{Reply: wire.Joined{Session: "session"}, Install: func(link Link) error {
-		link.Close()
-		return nil
+		defer link.Close()
+		return greet(link)
 	}}, nil
+}
+
+// greet sends the frame that a dialer waits for.
+func greet(link Link) error {
+	lane := link.Lanes[0]
+	lane.OnReady(func() {})
+	defer lane.Flush()
+	return lane.Send(&transport.Frame{Head: wire.Header{Op: wire.OpCredit}.Append(nil)})
 }
 
 // join is the dialer's counterpart of anySession.
 func join(ctx context.Context, out *Outgoing) error {
-	joined, err := out.Join(wire.Join{})
-	if err != nil {
-		return err
-	}
-	link, err := out.Negotiate(ctx, joined, (*transport.Link).Close)
+	_, link, err := out.Join(ctx, wire.Join{}, (*transport.Link).Close)
 	if err == nil {
 		link.Close()
 	}
@@ -47,6 +51,10 @@ func join(ctx context.Context, out *Outgoing) error {
 
 // newManager starts one whose handshakes do not time out within a test. The change may be nil.
 func newManager(t *testing.T, change func(*Config)) *Manager {
+	return newManagerOf(t, anySession{}, change, tcp.Transport{})
+}
+
+func newManagerOf(t *testing.T, sessions Sessions, change func(*Config), transports ...transport.Transport) *Manager {
 	config := Config{
 		Self: Must(handshake.NewSelf("agent", time.Hour)), Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler), MaxHandshakes: 1024,
 	}
@@ -54,12 +62,12 @@ func newManager(t *testing.T, change func(*Config)) *Manager {
 		change(&config)
 	}
 	var tasks guard.Guard
-	m := Must(NewManager(t.Context(), &tasks, config, anySession{}))
+	m := Must(NewManager(t.Context(), &tasks, config, sessions))
 	t.Cleanup(func() {
 		Check(t, m.StopListening())
 		tasks.Close()
 	})
-	Check(t, m.Start([]transport.Transport{tcp.Transport{}}))
+	Check(t, m.Start(transports))
 	return m
 }
 

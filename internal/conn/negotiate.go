@@ -2,7 +2,6 @@ package conn
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
@@ -11,72 +10,175 @@ import (
 	"unicode"
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
-	"github.com/ferry-xfer/ferry/internal/base/errs"
-	"github.com/ferry-xfer/ferry/internal/base/socketdir"
-	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
+// This file is the dialer's half of choosing a transport.
+
 // ErrNoTransport marks a negotiation in which every transport failed.
 var ErrNoTransport = errors.New("no transport works between the two agents")
 
-// Negotiate makes a link, by trying each transport in this agent's order of preference. Both agents learn why the
-// earlier ones failed. If the connection fails when this end of a link is made, the acceptor may be using its own end
-// already. Negotiate then passes the link to discard, which must close it.
-func (o *Outgoing) Negotiate(ctx context.Context, joined wire.Joined, discard func(*transport.Link)) (Link, error) {
+var errNoPort = errors.New("the peer's port cannot be reached, only its socket in Config.SocketDir")
+
+// A negotiation is one call of [Outgoing.Join].
+type negotiation struct {
+	*Outgoing
+	join    wire.Join
+	joined  wire.Joined // it has a session once the Join has been granted
+	discard func(*transport.Link)
+}
+
+// run tries each transport in this agent's order of preference. Both agents learn why the earlier ones failed.
+func (n *negotiation) run(ctx context.Context) (Link, error) {
 	var failures []string
 	hungUp := false
-	for _, t := range o.manager.transports {
-		fallback := strings.Join(failures, "; ")
-		if !slices.Contains(joined.Transports, t.Name()) {
-			failures = append(failures, t.Name()+": not among the accepting agent's transports")
-			continue
-		}
-		link, failure, err := o.propose(ctx, t, fallback, discard)
+	for _, t := range n.manager.transports {
+		try := wire.Try{Transport: t.Name(), Fallback: strings.Join(failures, "; ")}
+		link, failure, err := n.propose(ctx, t, try)
 		if err != nil {
 			return Link{}, err
 		}
 		if failure == nil {
+			link.Fallback = fallbackError(try.Fallback)
 			return link, nil
 		}
 		failures = append(failures, fmt.Sprintf("%s: %v", t.Name(), failure))
 		hungUp = hungUp || isHangUp(failure)
 	}
-	err := o.conn.Refuse(fmt.Errorf("%w: %s", ErrNoTransport, plainText(strings.Join(failures, "; "))))
+	if n.joined.Session == "" { // the answer may still say that a session has ended
+		if err := n.sendJoin(nil); err != nil {
+			return Link{}, err
+		}
+	}
+	err := n.conn.Refuse(fmt.Errorf("%w: %s", ErrNoTransport, plainText(strings.Join(failures, "; "))))
 	if hungUp {
 		err = fmt.Errorf("%w: %w", errHungUp, err)
 	}
 	return Link{}, err
 }
 
-// propose tries one transport. After a failure the next can be tried; after an err, none can.
-func (o *Outgoing) propose(ctx context.Context, t transport.Transport, fallback string, discard func(*transport.Link)) (_ Link, failure, err error) {
-	conn := o.conn
-	if err := wire.Send(conn, wire.Try{Transport: t.Name(), Fallback: fallback}); err != nil {
-		return Link{}, nil, err
+func (n *negotiation) sendJoin(try *wire.Try) error {
+	n.join.Try = try
+	if err := wire.Send(n.conn, n.join); err != nil {
+		return err
 	}
-	offer, err := wire.Receive[wire.Offer](conn)
-	if wire.IsRefusal(err) {
-		return Link{}, err, nil
-	} else if err != nil {
-		return Link{}, nil, err
+	joined, err := wire.Receive[wire.Joined](n.conn)
+	switch {
+	case err != nil:
+		return err
+	case joined.Retry:
+		return errYielded
+	case joined.Gone:
+		n.joined.Gone, n.joined.Closed = true, joined.Closed
+		return ErrSessionGone
+	case joined.Session == "" || (n.join.Session != "" && joined.Session != n.join.Session):
+		return wire.Violation("the answer is not for the session that was asked for")
 	}
+	n.joined.Session = joined.Session
+	return nil
+}
 
-	s := &setup{manager: o.manager, id: offer.Setup, key: conn.Key, dialing: true, dialed: o.Target.Addresses[0]}
-	s.address, _ = conn.RemoteAddr().(*net.TCPAddr)
+// ask sends a Try, the first of them in the Join.
+func (n *negotiation) ask(try wire.Try) (offer wire.Offer, failure, err error) {
+	if n.joined.Session == "" {
+		err = n.sendJoin(&try)
+	} else {
+		err = wire.Send(n.conn, try)
+	}
+	if err != nil {
+		return offer, nil, err
+	}
+	offer, err = wire.Receive[wire.Offer](n.conn)
+	if wire.IsRefusal(err) {
+		return offer, err, nil
+	}
+	return offer, nil, err
+}
+
+// screen returns why a transport is not worth a Try, or nil.
+func (n *negotiation) screen(ctx context.Context, t transport.Transport) error {
+	i := slices.IndexFunc(n.offered.List, func(theirs wire.Transport) bool { return theirs.Name == t.Name() })
+	if i < 0 {
+		return errors.New("not among the accepting agent's transports")
+	}
+	if theirs := n.offered.List[i]; theirs.Status != wire.StatusOK {
+		return wire.ParseFailure(theirs.Status, theirs.Detail)
+	}
+	if screener, ok := t.(transport.Screener); ok {
+		return screener.Screen(n.manager.socketDir, n.isNearby(ctx))
+	}
+	return nil
+}
+
+// propose tries one transport. After a failure the next can be tried; after an err, none can.
+func (n *negotiation) propose(ctx context.Context, t transport.Transport, try wire.Try) (_ Link, failure, err error) {
+	if failure := n.screen(ctx, t); failure != nil {
+		return Link{}, failure, nil
+	}
+	s := &setup{manager: n.manager, key: n.conn.Key, dialing: true, policy: n.manager.policy.ForAddress(n.Target.Addresses[0])}
+	s.address, _ = n.conn.RemoteAddr().(*net.TCPAddr)
+	if n.conn.Encrypted() {
+		s.policy = s.policy.Encrypting()
+	}
+	streamer, ok := t.(transport.Streamer)
+	switch {
+	case !ok:
+		return n.connect(ctx, t.(transport.Connector), s, try)
+	case s.address == nil:
+		return Link{}, errNoPort, nil
+	}
+	link, err := n.convert(ctx, streamer, s, try)
+	return link, nil, err
+}
+
+// convert makes the connection itself the link's first lane.
+func (n *negotiation) convert(ctx context.Context, t transport.Streamer, s *setup, try wire.Try) (Link, error) {
+	stream, finish, err := detachUntilDone(ctx, n.conn)
+	if err != nil {
+		return Link{}, err
+	}
+	try.MaxLanes = t.MaxLanes(stream)
+	began := clock.Now()
+	offer, failure, err := n.ask(try)
+	switch {
+	case err != nil:
+	case failure != nil:
+		err = failure
+	case offer.MaxLanes < 1 || offer.MaxLanes > try.MaxLanes:
+		err = wire.Violation("a limit of %d lanes, where at most %d were proposed", offer.MaxLanes, try.MaxLanes)
+	default:
+		err = n.conn.AwaitMore() // a frame shows that the acceptor has installed its end
+	}
+	err = finish(err)
+	link := t.Link(stream)
+	if err != nil {
+		n.discard(link)
+		return Link{}, err
+	}
+	s.id, link.MaxLanes = offer.Setup, offer.MaxLanes
+	return Link{Link: link, Began: began, Grower: newGrower(t, s, link)}, nil
+}
+
+// connect has a transport make a link beside the connection.
+func (n *negotiation) connect(ctx context.Context, t transport.Connector, s *setup, try wire.Try) (_ Link, failure, err error) {
+	offer, failure, err := n.ask(try)
+	if failure != nil || err != nil {
+		return Link{}, failure, err
+	}
+	s.id = offer.Setup
 	link, failure := t.Dial(ctx, s, offer.Address)
 	began := clock.Now()
 	if failure != nil {
-		err = wire.Refuse(conn, failure)
+		err = wire.Refuse(n.conn, failure)
 	} else {
-		err = wire.Send(conn, wire.Ready{})
+		err = wire.Send(n.conn, wire.Ready{})
 	}
 	if err == nil {
-		_, err = wire.Receive[wire.Ready](conn)
+		_, err = wire.Receive[wire.Ready](n.conn)
 	}
 	if err != nil && link != nil {
-		discard(link)
+		n.discard(link)
 	}
 	switch {
 	case wire.IsRefusal(err) && failure != nil:
@@ -84,79 +186,7 @@ func (o *Outgoing) propose(ctx context.Context, t transport.Transport, fallback 
 	case wire.IsRefusal(err):
 		return Link{}, err, nil
 	}
-	return Link{link, fallbackError(fallback), began}, failure, err
-}
-
-// acceptTransport follows the dialer's proposals, and installs the first link that works.
-func (m *Manager) acceptTransport(ctx context.Context, conn *handshake.Conn, answer Answer) error {
-	joined := answer.Reply
-	for _, t := range m.transports {
-		joined.Transports = append(joined.Transports, t.Name())
-	}
-	if err := wire.Send(conn, joined); err != nil {
-		return err
-	}
-	for { // until ctx ends, which closes conn
-		try, err := wire.Receive[wire.Try](conn)
-		if err != nil {
-			return err
-		}
-		i := slices.Index(joined.Transports, try.Transport)
-		if i < 0 {
-			return wire.Violation("transport %q was not offered", try.Transport)
-		}
-		link, err := m.acceptProposal(ctx, conn, m.transports[i])
-		if err != nil {
-			return err
-		}
-		if link != nil {
-			if err := answer.Install(Link{Link: link, Fallback: fallbackError(try.Fallback)}); err != nil {
-				return err
-			}
-			return wire.Send(conn, wire.Ready{})
-		}
-	}
-}
-
-// acceptProposal is the acceptor's part in one proposal. It returns nil and no error if that failed.
-func (m *Manager) acceptProposal(ctx context.Context, conn *handshake.Conn, t transport.Transport) (*transport.Link, error) {
-	s := m.beginSetup(conn.Key)
-	defer m.endSetup(s)
-	listener, err := t.Listen(s)
-	if err != nil {
-		return nil, wire.Refuse(conn, err)
-	}
-	if err := wire.Send(conn, wire.Offer{Address: listener.Address(), Setup: s.id}); err != nil {
-		listener.Close()
-		return nil, err
-	}
-
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	dialerReady := make(chan error, 1)
-	go func() {
-		_, err := wire.Receive[wire.Ready](conn)
-		if err != nil {
-			cancel()
-		}
-		dialerReady <- err
-	}()
-	link, failure := listener.Accept(ctx)
-	listener.Close() // first, or a dialer that is still connecting to it would never reply
-	err = <-dialerReady
-	if err == nil && failure == nil {
-		return link, nil
-	}
-	if link != nil {
-		link.Close()
-	}
-	if err != nil && !wire.IsRefusal(err) {
-		return nil, err
-	}
-	if failure == nil || errors.Is(failure, context.Canceled) {
-		return nil, wire.Send(conn, wire.Ready{}) // the failure is the dialer's, which knows why
-	}
-	return nil, wire.Refuse(conn, failure)
+	return Link{Link: link, Began: began}, failure, err
 }
 
 func fallbackError(reasons string) error {
@@ -170,118 +200,3 @@ func fallbackError(reasons string) error {
 func plainText(reasons string) string {
 	return strings.Join(strings.FieldsFunc(reasons, unicode.IsControl), " ")
 }
-
-// maxStreams is how many connections may wait for a transport to accept them.
-const maxStreams = 16
-
-var errNoSuchSetup = errs.New(errs.ErrDenied, "the connection belongs to no link that is being set up")
-
-// A setup is the [transport.Setup] of one proposal. Each further connection must prove the key of the one that was
-// admitted first.
-type setup struct {
-	manager *Manager
-	id      string
-	key     []byte
-	dialing bool
-
-	// The dialer's. The address is nil if the acceptor was reached through the socket directory.
-	address *net.TCPAddr
-	dialed  string // the host:port whose certificate TLS expects
-	// The acceptor's.
-	streams chan net.Conn
-}
-
-func (m *Manager) beginSetup(key []byte) *setup {
-	s := &setup{manager: m, id: rand.Text(), key: key, streams: make(chan net.Conn, maxStreams)}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.setups[s.id] = s
-	return s
-}
-
-func (m *Manager) endSetup(s *setup) {
-	m.mu.Lock()
-	delete(m.setups, s.id)
-	m.mu.Unlock()
-	close(s.streams)
-	for conn := range s.streams {
-		_ = conn.Close()
-	}
-}
-
-func (m *Manager) streamKey(id string) ([]byte, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if s := m.setups[id]; s != nil {
-		return s.key, nil
-	}
-	return nil, errNoSuchSetup
-}
-
-// deliverStream passes an accepted connection to the set-up whose key it has proved.
-func (m *Manager) deliverStream(admitted *handshake.Conn) error {
-	conn, err := admitted.Detach()
-	if err != nil {
-		return err
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if s := m.setups[admitted.Claim.Setup]; s != nil && len(s.streams) < maxStreams {
-		s.streams <- conn
-		return nil
-	}
-	admitted.Drop()
-	return errNoSuchSetup
-}
-
-func (s *setup) credential() handshake.Credential {
-	return handshake.Credential{Kind: handshake.Stream, Setup: s.id, Key: s.key}
-}
-
-func (s *setup) DialStream(ctx context.Context) (net.Conn, error) {
-	if s.address == nil {
-		return nil, errors.New("the peer's port cannot be reached, only its socket in Config.SocketDir")
-	}
-	raw, err := dialTCP(ctx, s.address.String())
-	if err != nil {
-		return nil, err
-	}
-	conn, err := handshake.Dial(ctx, raw, s.manager.policy.ForAddress(s.dialed), s.credential())
-	if err != nil {
-		return nil, err
-	}
-	return conn.Detach()
-}
-
-func (s *setup) AcceptStream(ctx context.Context) (net.Conn, error) {
-	select {
-	case conn := <-s.streams:
-		return conn, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
-func (s *setup) Authenticate(ctx context.Context, raw net.Conn) (err error) {
-	var conn *handshake.Conn
-	if s.dialing {
-		conn, err = handshake.Dial(ctx, raw, handshake.Policy{}, s.credential())
-	} else {
-		conn, err = handshake.Accept(ctx, raw, handshake.Policy{}, s.findKey)
-	}
-	if err == nil {
-		_, err = conn.Detach()
-	}
-	return err
-}
-
-func (s *setup) findKey(kind, id string) ([]byte, error) {
-	if kind != handshake.Stream || id != s.id {
-		return nil, errNoSuchSetup
-	}
-	return s.key, nil
-}
-
-func (s *setup) WantsBulkLanes() bool { return s.manager.sessions.WantsBulkLanes() }
-
-func (s *setup) SocketDir() socketdir.Dir { return s.manager.socketDir }

@@ -102,39 +102,32 @@ func (a *Agent) join(ctx context.Context, out *conn.Outgoing, former *Peer) (*Pe
 	if join.Session == "" && known != nil {
 		join.Returning = known.lastSessionID
 	}
-	joined, err := out.Join(join)
+	joined, made, err := out.Join(ctx, join, func(unused *transport.Link) {
+		if known != nil && known.Err() == nil {
+			unused.Close() // with no goodbye, since there will be another redial
+		} else {
+			abandon(unused, known != nil)
+		}
+	})
 	switch {
 	case joined.Closed && known != nil:
 		known.forgetSession()
 	case joined.Gone && p != nil:
 		p.loseSession(s, errs.New(errs.ErrPeerLost, "%w", conn.ErrSessionGone))
 	}
+	switch {
+	case err != nil && joined.Session != "" && p != nil && !errors.Is(err, conn.ErrNoTransport):
+		return nil, errors.Join(conn.ErrNotResumed, err) // the other side may have closed the session just now
+	case err != nil || linked:
+	case p == nil:
+		p, err = a.addPeer(id, joined.Session, made, former)
+	case join.Session == "":
+		err = p.begin(s, id, joined.Session, made)
+	default:
+		err = p.relink(ctx, s, made)
+	}
 	if err != nil {
 		return nil, err
-	}
-	if !linked {
-		made, err := out.Negotiate(ctx, joined, func(unused *transport.Link) {
-			if known != nil && known.Err() == nil {
-				unused.Close() // with no goodbye, since there will be another redial
-			} else {
-				abandon(unused, known != nil)
-			}
-		})
-		switch {
-		case err != nil && p != nil && !errors.Is(err, conn.ErrNoTransport):
-			return nil, errors.Join(conn.ErrNotResumed, err) // the other side may have closed the session just now
-		case err != nil:
-			return nil, err
-		case p == nil:
-			p, err = a.addPeer(id, joined.Session, made, former)
-		case join.Session == "":
-			err = p.begin(s, id, joined.Session, made)
-		default:
-			err = p.relink(ctx, s, made)
-		}
-		if err != nil {
-			return nil, err
-		}
 	}
 	p.mu.Lock()
 	p.sessionConfirmed = true // an acceptor has its session before it answers
@@ -176,6 +169,8 @@ func (v sessions) Answer(ctx context.Context, in conn.Incoming) (answer conn.Ans
 		answer.Reply.Gone = true
 	case resuming && in.Linked:
 		answer.Reply.Session = s.id
+	case known != nil && known.linkedSince(in.Asked):
+		answer.Reply.Retry = true // a request that its dialer has given up must not replace a later link
 	case resuming:
 		answer.Reply.Session = s.id
 		answer.Install = func(made conn.Link) error { return p.relink(ctx, s, made) }

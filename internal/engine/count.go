@@ -104,7 +104,7 @@ func (k *link) mergeServed() {
 			k.peer.agent.counters.AddServed(counters.Key{Path: k.Path, Operation: op}, bytes.Swap(0))
 		}
 	}
-	for _, l := range k.lanes {
+	for _, l := range k.lanes() {
 		merge(counters.Read, &l.responder.bytesRead)
 		merge(counters.Write, &l.responder.bytesWritten)
 	}

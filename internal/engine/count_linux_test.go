@@ -26,7 +26,7 @@ func BenchmarkCostOfCounting(b *testing.B) {
 		Lacks(b, "shared memory", peer.Fallback())
 	}
 	write := Must(initiator.Prepare(list.Range(Must(peer.Open(ctx, share.Name())).Region, 0, 8), eightBytes(initiator)))
-	serving, answered := owner.Peers()[0].currentLink().lanes[0], new(answer)
+	serving, answered := owner.Peers()[0].currentLink().first, new(answer)
 
 	var writing, counting time.Duration
 	for b.Loop() {

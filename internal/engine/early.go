@@ -71,7 +71,7 @@ func (k *link) countWrite(header wire.Header, size int, err error) {
 		return
 	}
 	if k.tally.add(wire.Count{Serial: header.Arg, Size: int64(size)}, err) {
-		k.lanes[0].out.queueControl(controlRelease)
+		k.first.out.queueControl(controlRelease)
 	}
 }
 

@@ -112,17 +112,17 @@ func (k *longLink) readThatLosesItsNotification() {
 	Check(k, r.Start(Context(k), []byte("read")))
 	Eventually(k, "the bytes to be served", func() bool {
 		served := uint64(0)
-		for _, l := range owners.lanes {
+		for _, l := range owners.lanes() {
 			served += l.responder.bytesRead.Load()
 		}
 		return served == 8
 	})
-	Eventually(k, "the owner's lane", owners.lanes[0].take)
+	Eventually(k, "the owner's lane", owners.first.take)
 	store.Unlock()
 	Check(k, r.Wait())
 	owners.abort(errReplaced)
-	Eventually(k, "the lane to stop", func() bool { return owners.lanes[0].state.Load()&stopped != 0 })
-	owners.lanes[0].drop()
+	Eventually(k, "the lane to stop", func() bool { return owners.first.state.Load()&stopped != 0 })
+	owners.first.drop()
 }
 
 func TestTheNotificationOfAReadThatHasEndedOutlivesItsLink(t *testing.T) {

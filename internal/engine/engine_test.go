@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -60,11 +61,8 @@ func TestAFullChannelDoesNotHoldUpAnother(t *testing.T) {
 	}
 }
 
-// A faulty transport is TCP under another name, with one step of its set-up failing.
-type faulty struct {
-	tcp.Transport
-	step string
-}
+// A faulty transport makes a link of one stream, with one step of its set-up failing.
+type faulty struct{ step string }
 
 func (f faulty) Name() string { return "faulty" }
 
@@ -72,34 +70,38 @@ func (f faulty) Listen(s transport.Setup) (transport.Listener, error) {
 	if f.step == "listen" {
 		return nil, errors.New("listen failed")
 	}
-	listener, err := f.Transport.Listen(s)
-	return faultyListener{listener, f}, err
+	return faultyListener{s, f}, nil
 }
 
-func (f faulty) Dial(ctx context.Context, s transport.Setup, address string) (*transport.Link, error) {
+func (f faulty) Dial(ctx context.Context, s transport.Setup, _ string) (*transport.Link, error) {
 	if f.step == "early dial" {
 		return nil, errors.New("early dial failed")
 	}
-	link, err := f.Transport.Dial(ctx, s, address)
-	return f.failAt("late dial", link, err)
+	conn, err := s.DialStream(ctx)
+	return f.failAt("late dial", conn, err)
 }
 
-func (f faulty) failAt(step string, link *transport.Link, err error) (*transport.Link, error) {
-	if f.step != step || err != nil {
-		return link, err
+func (f faulty) failAt(step string, conn net.Conn, err error) (*transport.Link, error) {
+	switch {
+	case err != nil:
+		return nil, err
+	case f.step == step:
+		return nil, errors.Join(errors.New(step+" failed"), conn.Close())
 	}
-	link.Close()
-	return nil, errors.New(step + " failed")
+	return tcp.Transport{}.Link(conn), nil
 }
 
 type faultyListener struct {
-	transport.Listener
+	setup  transport.Setup
 	faulty faulty
 }
 
+func (faultyListener) Address() string { return "" }
+func (faultyListener) Close()          {}
+
 func (l faultyListener) Accept(ctx context.Context) (*transport.Link, error) {
-	link, err := l.Listener.Accept(ctx)
-	return l.faulty.failAt("accept", link, err)
+	conn, err := l.setup.AcceptStream(ctx)
+	return l.faulty.failAt("accept", conn, err)
 }
 
 func TestATransportThatFailsAtAnyStepIsPassedOverWithTheReason(t *testing.T) {
@@ -119,6 +121,6 @@ func TestATransportThatFailsAtAnyStepIsPassedOverWithTheReason(t *testing.T) {
 
 // inject sends a frame that the engine never would.
 func inject(p *Peer, head, body []byte) {
-	l := p.currentLink().lanes[0]
+	l := p.currentLink().first
 	l.out.later(func() { l.out.sendBytes(head, body) })
 }

@@ -31,6 +31,11 @@ type fairness struct {
 	unthrottleDue                  atomic.Bool // a timer will wake the lanes
 }
 
+// isExtra takes a lane's index.
+func (k *link) isExtra(lane int) bool { return k.hasExtraLanes && lane > 1 }
+
+func (l *lane) takesBulk() bool { return !l.takesSmall || len(l.link.lanes()) == 1 }
+
 // noticeSmall is for a request of one chunk from either side, before it has a slot.
 func (k *link) noticeSmall() {
 	if k.busyLanes.Load() > 0 {
@@ -46,7 +51,7 @@ func (k *link) throttleLeft() time.Duration {
 // link it delays nobody, and saves more in wake-ups than extra lanes would add. The caller holds the peer's lock.
 func (k *link) mayUseFirstLane(r *Request) bool {
 	return k.hasExtraLanes && r.size <= int64(k.MaxInFlight) && !r.plan.HasStores() && k.busyLanes.Load() == 0 && k.throttleLeft() <= 0 &&
-		!k.peer.stillNotifying() && !slices.ContainsFunc(k.lanes, func(l *lane) bool { return !l.queue.isEmpty() })
+		!k.peer.stillNotifying() && !slices.ContainsFunc(k.lanes(), func(l *lane) bool { return !l.queue.isEmpty() })
 }
 
 // throttled reports whether the lane may not claim bulk chunks now. If so, it sets a timer to wake the lane when it may.
@@ -72,7 +77,7 @@ func (l *lane) hasCore() bool {
 
 // pause follows a step that has moved something, and reports whether one was due.
 func (l *lane) pause() bool {
-	if l.moved-l.movedAtPause < pauseEvery || !l.takesBulk || l.link.RMA {
+	if l.moved-l.movedAtPause < pauseEvery || !l.takesBulk() || l.link.RMA {
 		return false
 	}
 	l.movedAtPause = l.moved
@@ -82,7 +87,7 @@ func (l *lane) pause() bool {
 	if l.hasCore() {
 		spin.YieldCore()
 	} else {
-		l.link.lanes[0].poll() // Go looks at the network only on a processor that has nothing to run
+		l.link.first.poll() // Go looks at the network only on a processor that has nothing to run
 	}
 	return true
 }

@@ -19,7 +19,7 @@ func TestExtraLanesAreThrottledOnceASmallRequestMeetsALargeOne(t *testing.T) {
 	const size = 1 << 20
 	for _, smallFromOwner := range []bool{false, true} {
 		owner, initiator := newAgent(t), newAgent(t)
-		p := Must(initiator.Connect(t.Context(), owner.Ticket()))
+		p := withBulkLanes(t, Must(initiator.Connect(t.Context(), owner.Ticket())))
 		share := Must(owner.Share(list.Range(Must(owner.Alloc(size)).Region, 0, size), ShareOptions{Readable: true}))
 		remote, local := Must(p.Open(t.Context(), share.Name())).Region, Must(initiator.Alloc(size)).Region
 		start := func(times int) *Request {
@@ -28,7 +28,7 @@ func TestExtraLanesAreThrottledOnceASmallRequestMeetsALargeOne(t *testing.T) {
 			return r
 		}
 		extraIsBusy := func() bool {
-			extra := p.currentLink().lanes[2]
+			extra := p.currentLink().lanes()[2]
 			extra.queue.mu.Lock()
 			defer extra.queue.mu.Unlock()
 			return extra.queue.bulkBytes > 0
@@ -47,7 +47,7 @@ func TestExtraLanesAreThrottledOnceASmallRequestMeetsALargeOne(t *testing.T) {
 		}
 		Eventually(t, "the extra lane to be throttled", func() bool {
 			Check(t, sender.Notify(t.Context(), ApplicationChannel, nil))
-			extra := p.currentLink().lanes[2]
+			extra := p.currentLink().lanes()[2]
 			extra.queue.mu.Lock()
 			defer extra.queue.mu.Unlock()
 			return extra.throttled() && extra.queue.bulkBytes == 0
@@ -66,7 +66,7 @@ func TestAThrottledLaneWakesWithNoHeartbeat(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
 	const size = 1 << 20
 	owner, initiator := newAgentWithTimeout(t, time.Hour), newAgentWithTimeout(t, time.Hour)
-	p := Must(initiator.Connect(t.Context(), owner.Ticket()))
+	p := withBulkLanes(t, Must(initiator.Connect(t.Context(), owner.Ticket())))
 	share := Must(owner.Share(list.Range(Must(owner.Alloc(size)).Region, 0, size), ShareOptions{Readable: true}))
 	remote, local := Must(p.Open(t.Context(), share.Name())).Region, Must(initiator.Alloc(size)).Region
 	p.currentLink().throttledUntil.Store(int64(clock.Now() + 100*time.Millisecond))
@@ -74,7 +74,7 @@ func TestAThrottledLaneWakesWithNoHeartbeat(t *testing.T) {
 	defer large.Close()
 	Check(t, large.Start(t.Context(), nil))
 	Eventually(t, "the extra lane to work", func() bool {
-		extra := p.currentLink().lanes[2]
+		extra := p.currentLink().lanes()[2]
 		extra.queue.mu.Lock()
 		defer extra.queue.mu.Unlock()
 		return extra.queue.bulkBytes > 0
@@ -96,18 +96,18 @@ func TestATransferWhoseChunksAreAllOnAThrottledLaneGoesOn(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
 	const size = 4 << 20
 	owner, initiator := newAgentWithTimeout(t, time.Hour), newAgentWithTimeout(t, time.Hour) // so that no ping wakes a lane
-	p := Must(initiator.Connect(t.Context(), owner.Ticket()))
+	p := withBulkLanes(t, Must(initiator.Connect(t.Context(), owner.Ticket())))
 	store := blockedStore{&sliceStore{content: make([]byte, size)}, make(chan struct{})}
 	goOn := sync.OnceFunc(func() { close(store.goOn) })
 	defer goOn()
 	share := Must(owner.Share(list.Range(Must(owner.Attach(store)).Region, 0, size), ShareOptions{Readable: true}))
 	read := Must(initiator.Prepare(initiator.listOf(make([]byte, size)), list.Range(Must(p.Open(t.Context(), share.Name())).Region, 0, size)))
 
-	lead := p.currentLink().lanes[1]
+	lead := p.currentLink().lanes()[1]
 	Eventually(t, "the first bulk lane", lead.take)
 	Check(t, read.Start(t.Context(), nil))
 	Eventually(t, "the extra lane to take all that it may", func() bool {
-		extra := p.currentLink().lanes[2]
+		extra := p.currentLink().lanes()[2]
 		extra.queue.mu.Lock()
 		defer extra.queue.mu.Unlock()
 		return extra.queue.stagedChunks == stagedDepth
@@ -134,7 +134,7 @@ func TestAShortTransferWhoseStarterSendsASlowOnesChunkGoesOn(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
 	const size = 1 << 20
 	owner, initiator := newAgentWithTimeout(t, time.Hour), newAgentWithTimeout(t, time.Hour) // so that no ping wakes a lane
-	p := Must(initiator.Connect(t.Context(), owner.Ticket()))
+	p := withBulkLanes(t, Must(initiator.Connect(t.Context(), owner.Ticket())))
 	store := blockedStore{&sliceStore{content: make([]byte, size)}, make(chan struct{})}
 	defer close(store.goOn)
 	readOf := func(l *list.List) *Request {
@@ -145,7 +145,7 @@ func TestAShortTransferWhoseStarterSendsASlowOnesChunkGoesOn(t *testing.T) {
 
 	// The slow transfer is a Copy, which comes to wait just when the other's starter has the only bulk lane that is not
 	// throttled.
-	lead := p.currentLink().lanes[1]
+	lead := p.currentLink().lanes()[1]
 	Eventually(t, "the first bulk lane", func() bool { return !lead.helperStarted.Load() && lead.take() })
 	lead.transport = interruptedLane{lead.transport, sync.OnceFunc(func() {
 		Begin(slow.Wait)

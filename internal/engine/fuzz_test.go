@@ -161,7 +161,7 @@ func startRequests(t *testing.T, e *target, p *Peer) []*Request {
 // progressUntilIdle progresses a link until it has taken every frame and sent all that it can, or has broken.
 func progressUntilIdle(t *testing.T, k *link) {
 	deadline := time.Now().Add(Patience)
-	for _, l := range k.lanes {
+	for _, l := range k.lanes() {
 		for busy := true; busy && !isClosed(k.broken); runtime.Gosched() {
 			busy = !l.take() || stepOnce(l)
 			if time.Now().After(deadline) {

@@ -153,7 +153,7 @@ func (a *Agent) returnCreditToAll(channel uint8) {
 
 func (p *Peer) returnCreditLater(channel uint8) {
 	if link := p.currentLink(); link != nil {
-		link.lanes[0].out.queueControl(controlCredit << channel)
+		link.first.out.queueControl(controlCredit << channel)
 	}
 }
 

@@ -39,7 +39,7 @@ type lane struct {
 	transport transport.Lane
 	handler   Handler // the peer's, on its first lane
 
-	takesSmall, takesBulk, extra bool
+	takesSmall, extra bool
 
 	// Any goroutine may use these.
 	queue          sendQueue

@@ -15,9 +15,10 @@ import (
 type link struct {
 	transport.Attributes
 	peer    *Peer
-	lanes   []*lane
-	workers sync.WaitGroup  // the goroutines that call stores for its lanes
-	ctx     context.Context // ends when it stops, for the workers that wait on a network
+	first   *lane
+	all     atomic.Pointer[[]*lane] // it grows under the peer's lock, and not once the link is dead
+	workers sync.WaitGroup          // the goroutines that call stores for its lanes
+	ctx     context.Context         // ends when it stops, for the workers that wait on a network
 	cancel  context.CancelFunc
 	// borrowed is its part of the agent's budget.
 	borrowed atomic.Int64
@@ -36,6 +37,7 @@ type link struct {
 	tally  tally  // of the peer's
 
 	fairness
+	growth
 	writeDeadline
 }
 
@@ -44,41 +46,51 @@ func newLink(p *Peer, r conn.Link) *link {
 	k := &link{Attributes: raw.Attributes, peer: p, broken: make(chan struct{}), tornDown: make(chan struct{})}
 	k.ctx, k.cancel = context.WithCancel(context.Background())
 	k.startDeadline(r, p.id.PeerTimeout, p.tick())
+	var lanes []*lane
 	for _, lane := range raw.Lanes {
-		k.lanes = append(k.lanes, newLane(k, lane))
+		lanes = append(lanes, newLane(k, lane))
 	}
+	k.first = lanes[0]
+	k.all.Store(&lanes)
 	for i, queue := range raw.RMAQueues {
-		k.lanes[i].rma.open(queue)
+		lanes[i].rma.open(queue)
 	}
-	k.lanes[0].takesSmall, k.lanes[0].handler = true, p.handler
+	k.first.takesSmall, k.first.handler = true, p.handler
 	if p.handler != nil && len(raw.RMAQueues) > 0 {
-		k.lanes[0].queue.freeSlots &^= zeroCopySlots
+		k.first.queue.freeSlots &^= zeroCopySlots
 	}
-	bulkLanes := k.lanesFor(true)
-	k.hasExtraLanes = !k.RMA && len(bulkLanes) >= max(runtime.GOMAXPROCS(0), 2)
-	for i, l := range bulkLanes {
-		l.takesBulk, l.extra = true, k.hasExtraLanes && i > 0
+	k.grower, k.bulkLanes = r.Grower, len(lanes)-1
+	if k.grower != nil {
+		k.bulkLanes = min(firstBulkLanes(), k.MaxLanes-1)
+	}
+	k.hasExtraLanes = !k.RMA && k.bulkLanes >= max(runtime.GOMAXPROCS(0), 2)
+	for i, l := range lanes {
+		l.extra = k.isExtra(i)
 	}
 	return k
 }
 
 func (k *link) start() {
-	for _, l := range k.lanes {
+	k.acceptLanes()
+	for _, l := range k.lanes() {
 		if l.handler != nil {
 			l.handler.Connected(&Endpoint{l})
 		}
 		l.transport.OnReady(l.progress)
 		l.drop()
 	}
-	k.lanes[0].out.control.Or(controlAllCredit)
+	k.first.out.control.Or(controlAllCredit)
 	k.wakeAll()
 }
 
+func (k *link) lanes() []*lane { return *k.all.Load() }
+
 func (k *link) lanesFor(bulk bool) []*lane {
-	if bulk && len(k.lanes) > 1 {
-		return k.lanes[1:]
+	lanes := k.lanes()
+	if bulk && len(lanes) > 1 {
+		return lanes[1:]
 	}
-	return k.lanes[:1]
+	return lanes[:1]
 }
 
 // isShort reports whether a transfer is over so soon that its start and its end count.
@@ -119,7 +131,7 @@ func (k *link) announce(r *Request, bulk, willWait bool) {
 }
 
 func (k *link) wakeAll() {
-	for _, l := range k.lanes {
+	for _, l := range k.lanes() {
 		l.wake()
 	}
 }
@@ -147,15 +159,18 @@ func (k *link) abort(cause error) {
 
 // stopLanes returns once no lane has a poller. Like close, which follows, it needs no help from the peer.
 func (k *link) stopLanes() {
-	for _, l := range k.lanes {
+	for _, l := range k.lanes() {
 		l.stop()
 	}
 }
 
 // close returns once nothing is running on the link's behalf.
 func (k *link) close() {
-	for _, l := range k.lanes {
+	for _, l := range k.lanes() {
 		l.close()
+	}
+	if k.stopAccepting != nil {
+		k.stopAccepting()
 	}
 	k.mergeServed()
 	k.cancel()

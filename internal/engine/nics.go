@@ -84,7 +84,7 @@ func releaseImportedKeys(r *region.Region) {
 
 func (p *Peer) eachRMAQueue(f func(transport.RMAQueue)) {
 	if k := p.currentLink(); k != nil {
-		for _, l := range k.lanes {
+		for _, l := range k.lanes() {
 			if l.rma.queue != nil {
 				f(l.rma.queue)
 			}

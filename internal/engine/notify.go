@@ -149,7 +149,7 @@ func (p *Peer) checkStalls() {
 	}
 	p.watchingStalls = false
 	if p.link != nil {
-		p.link.lanes[0].wake()
+		p.link.first.wake()
 	}
 	p.mu.Unlock()
 	if waited > 0 {

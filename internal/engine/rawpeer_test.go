@@ -100,6 +100,7 @@ func (s *fixture) handshake(t *testing.T) *rawPeer {
 	p.conn = Must(handshake.Dial(Context(t), Must(net.Dial("tcp", s.Addr())), handshake.Policy{}, ticket))
 	t.Cleanup(p.conn.Drop)
 	Must(p.conn.Identify())
+	Must(wire.Receive[wire.Transports](p.conn))
 	Check(t, p.conn.Introduce(p.self))
 	Check(t, wire.Send(p.conn, wire.Join{}))
 	Must(wire.Receive[wire.Joined](p.conn))
@@ -108,20 +109,37 @@ func (s *fixture) handshake(t *testing.T) *rawPeer {
 }
 
 func (p *rawPeer) try() {
-	Check(p.t, wire.Send(p.conn, wire.Try{Transport: p.fixture.transport.Name()}))
+	Check(p.t, wire.Send(p.conn, wire.Try{Transport: p.fixture.transport.Name(), MaxLanes: 2}))
 	p.offer = Must(wire.Receive[wire.Offer](p.conn))
+	if _, ok := p.fixture.transport.(transport.Streamer); ok {
+		Check(p.t, p.conn.AwaitMore())
+	}
+}
+
+// dial makes the raw peer's end of the link, with a bulk lane on TCP.
+func (p *rawPeer) dial() *transport.Link {
+	confirm := func(conn net.Conn) {
+		Check(p.t, errors.Join(wire.Send(conn, wire.Ready{}), ErrOf(wire.Receive[wire.Ready](conn))))
+	}
+	streamer, ok := p.fixture.transport.(transport.Streamer)
+	if !ok {
+		defer confirm(p.conn)
+		return Must(p.fixture.transport.(transport.Connector).Dial(Context(p.t), p, p.offer.Address))
+	}
+	p.conns = append(p.conns, Must(p.conn.Detach()))
+	raw, bulk := streamer.Link(p.conns[0]), Must(p.DialStream(Context(p.t)))
+	confirm(bulk)
+	raw.Lanes = append(raw.Lanes, streamer.Lane(bulk))
+	return raw
 }
 
 // link finishes the set-up, and waits for the credit that the owner starts with.
 func (p *rawPeer) link() *rawPeer {
-	raw, err := p.fixture.transport.Dial(Context(p.t), p, p.offer.Address)
-	Check(p.t, err)
+	raw := p.dial()
 	p.t.Cleanup(raw.Close)
 	for _, lane := range raw.Lanes {
 		lane.OnReady(func() {})
 	}
-	Check(p.t, wire.Send(p.conn, wire.Ready{}))
-	Check(p.t, ErrOf(wire.Receive[wire.Ready](p.conn)))
 	p.lanes, p.seen = raw.Lanes, p.fixture.peerOf(p.self.Instance)
 	p.expect(wire.OpCredit)
 	return p

@@ -122,6 +122,8 @@ func (in *receiver) receiveHead() (arrived bool, err error) {
 		err = in.beginReply(header, rest)
 	case wire.OpCredit:
 		err = in.receiveCredit(header, rest)
+	case wire.OpGrow:
+		err = l.link.receiveGrow(header)
 	case wire.OpCancel:
 		l.responder.cancel(header.Slot)
 	case wire.OpGoodbye:

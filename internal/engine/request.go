@@ -155,7 +155,7 @@ func (r *Request) start(ctx context.Context, gate Gate, channel uint8, notificat
 	case r.mover != nil:
 		r.startWork(willWait)
 	case batch && !bulk && !willWait:
-		link.lanes[0].wake()
+		link.first.wake()
 	case link != nil:
 		link.announce(r, bulk, willWait)
 	}

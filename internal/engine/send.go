@@ -142,6 +142,9 @@ func (r *Request) unlockAndJoin() {
 	default:
 		r.entries = make([]queueEntry, n)
 	}
+	if bulk {
+		r.link.grow(1 + r.link.bulkLanes)
+	}
 	for i, l := range r.joined {
 		l.queue.join(r, &r.entries[i], bulk)
 	}
@@ -173,7 +176,7 @@ func (p *Peer) detach(r *Request) {
 	if p.link == nil {
 		return
 	}
-	for _, l := range p.link.lanes {
+	for _, l := range p.link.lanes() {
 		l.queue.abandon(r)
 	}
 }
@@ -185,7 +188,7 @@ func (p *Peer) makeWay(r *Request) {
 	}
 	r.notifyEntry.Leave()
 	if p.stillNotifying() && p.link != nil {
-		p.link.lanes[0].wake()
+		p.link.first.wake()
 	}
 }
 
@@ -240,7 +243,7 @@ func (p *Peer) interrupt(cause error) {
 //
 // It lifts the fence too: the peer takes a new link only after it has stopped its end of the old one.
 func (p *Peer) forgetLink() {
-	for _, l := range p.link.lanes {
+	for _, l := range p.link.lanes() {
 		for _, o := range l.queue.rewind() {
 			p.adopt(o)
 		}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"net"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -73,7 +74,7 @@ func TestANotificationGoesOnceTheOneBeforeItHasFailed(t *testing.T) {
 func TestATransferLeavesTheQueueOfALaneThatNeverLookedAtIt(t *testing.T) {
 	const size = 32 << 20
 	initiator, owner, p, open := quietPeer(t)
-	read, idle := Must(initiator.Prepare(initiator.listOf(make([]byte, size)), open(Must(owner.Alloc(size))))), p.currentLink().lanes[2]
+	read, idle := Must(initiator.Prepare(initiator.listOf(make([]byte, size)), open(Must(owner.Alloc(size))))), withBulkLanes(t, p).currentLink().lanes()[2]
 	Eventually(t, "the lane", idle.take)
 	defer idle.leave()
 	Check(t, read.perform(Context(t), 0, nil))
@@ -86,16 +87,9 @@ type moverFunc func() error
 
 func (f moverFunc) Move(context.Context, plan.Transfer) error { return f() }
 
-type (
-	oneLane          struct{ tcp.Transport }
-	withoutBulkLanes struct{ transport.Setup }
-)
+type oneLane struct{ tcp.Transport }
 
-func (withoutBulkLanes) WantsBulkLanes() bool { return false }
-
-func (o oneLane) Listen(s transport.Setup) (transport.Listener, error) {
-	return o.Transport.Listen(withoutBulkLanes{s})
-}
+func (oneLane) MaxLanes(net.Conn) int { return 1 }
 
 func TestAFallbackAfterANewLinkIsSent(t *testing.T) {
 	const size = 8 << 20
@@ -131,12 +125,14 @@ type watchedLane struct {
 	started atomic.Bool
 }
 
-func (w watchedTCP) Dial(ctx context.Context, s transport.Setup, address string) (*transport.Link, error) {
-	link, err := w.Transport.Dial(ctx, s, address)
-	for i := 0; err == nil && i < len(link.Lanes); i++ {
-		link.Lanes[i] = &watchedLane{Lane: link.Lanes[i], watchedTCP: w, first: i == 0}
-	}
-	return link, err
+func (w watchedTCP) Link(conn net.Conn) *transport.Link {
+	link := w.Transport.Link(conn)
+	link.Lanes[0] = &watchedLane{Lane: link.Lanes[0], watchedTCP: w, first: true}
+	return link
+}
+
+func (w watchedTCP) Lane(conn net.Conn) transport.Lane {
+	return &watchedLane{Lane: w.Transport.Lane(conn), watchedTCP: w}
 }
 
 func (l *watchedLane) OnReady(f func()) {

@@ -345,7 +345,7 @@ func (q *sendQueue) takeData(from *transferQueue, e *queueEntry, c *chunk, notif
 	} else {
 		r.queued--
 		if r.serial != 0 && !l.takesSmall {
-			l.link.lanes[0].wake()
+			l.link.first.wake()
 		}
 	}
 	q.occupy(r, c).borrowed = borrows
@@ -554,8 +554,8 @@ func (q *sendQueue) complete(id uint16, err error) (woke bool) {
 	r.inFlight--
 	if sent.staged {
 		r.staging--
-		if l.extra && r.issued < r.size {
-			l.link.lanesFor(true)[0].wake() // this lane may be throttled, and the transfer may have no chunk on any other
+		if (l.extra || !l.takesBulk()) && r.issued < r.size {
+			l.link.lanesFor(true)[0].wake() // this lane may take no more, and the transfer may have no chunk on any other
 		}
 	}
 	if err == errNoRoom { //nolint:errorlint // it is never wrapped
@@ -575,7 +575,7 @@ func (q *sendQueue) complete(id uint16, err error) (woke bool) {
 		r.fail(errNotificationRefused)
 	}
 	if r.notifyPending && r.completed == r.size {
-		l.link.lanes[0].wake()
+		l.link.first.wake()
 	}
 	r.failIfCancelled()
 	return r.unlock()

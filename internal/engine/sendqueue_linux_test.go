@@ -20,7 +20,7 @@ func TestSmallTransfersThatWantEverySlotDoNotStarveALargeOne(t *testing.T) {
 		return r
 	}
 
-	lane := p.currentLink().lanes[0]
+	lane := p.currentLink().first
 	Eventually(t, "the lane", lane.take)
 	var last *Request
 	for range 1000 {

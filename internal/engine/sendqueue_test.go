@@ -13,7 +13,7 @@ import (
 func TestTransfersThatWaitForStagingAreNotLookedThrough(t *testing.T) {
 	const size, queued = 4096, 1000
 	owner, initiator := newAgent(t), newAgent(t)
-	p := Must(initiator.Connect(t.Context(), owner.Ticket()))
+	p := withBulkLanes(t, Must(initiator.Connect(t.Context(), owner.Ticket())))
 	remote := list.Range(Must(p.Open(t.Context(), Must(owner.Share(list.Range(Must(owner.Alloc(1<<20)).Region, 0, 1<<20), ShareOptions{Writable: true})).Name())).Region, 0, 1<<20)
 	store := blockedStore{&sliceStore{content: make([]byte, size)}, make(chan struct{})}
 	defer close(store.goOn)
@@ -62,14 +62,14 @@ func BenchmarkQueuedWritesFromAStore(b *testing.B) {
 func TestChunksNeedNeitherThePeersLockNorAnotherLanes(t *testing.T) {
 	const size = 1 << 20
 	owner, initiator := newAgentWithTimeout(t, time.Hour), newAgentWithTimeout(t, time.Hour)
-	p := Must(initiator.Connect(t.Context(), owner.Ticket()))
+	p := withBulkLanes(t, Must(initiator.Connect(t.Context(), owner.Ticket())))
 	share := Must(owner.Share(list.Range(Must(owner.Alloc(size)).Region, 0, size), ShareOptions{Readable: true}))
 	remote, local := Must(p.Open(t.Context(), share.Name())).Region, Must(initiator.Alloc(size)).Region
 	read := Must(initiator.Prepare(list.Strided(local, 0, size, 0, 1<<24), list.Strided(remote, 0, size, 0, 1<<24)))
 	defer read.Close()
 	Check(t, read.Start(t.Context(), nil))
 
-	other := &p.currentLink().lanes[2].queue
+	other := &p.currentLink().lanes()[2].queue
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	other.mu.Lock()

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
+	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/conn"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
@@ -35,7 +37,8 @@ type session struct {
 
 	// Guarded by the peer's lock.
 	dialing    bool
-	breakCause error // of the latest link
+	breakCause error         // of the latest link
+	linkedAt   time.Duration // when the peer last got a link, in this session or an earlier one
 	watchdog   watchdog
 }
 
@@ -110,7 +113,9 @@ func (p *Peer) reopen() bool {
 	}
 	p.err, p.unusable = nil, nil
 	p.sequences, p.receipts, p.reportsSeen = [wire.Channels]sequence{}, [wire.Channels]wire.Receipts{}, 0
-	p.session.Store(newSession())
+	s := newSession()
+	s.linkedAt = p.session.Load().linkedAt
+	p.session.Store(s)
 	return true
 }
 
@@ -146,7 +151,7 @@ func (p *Peer) attach(s *session, made conn.Link) error {
 		abandon(made.Link, !p.final)
 		return conn.ErrSessionGone
 	}
-	s.watchdog.heard = true
+	s.watchdog.heard, s.linkedAt = true, clock.Now()
 	p.mergeTransfers()
 	p.epoch.Add(1)
 	if made.MissingRails != nil {
@@ -161,6 +166,12 @@ func (p *Peer) attach(s *session, made conn.Link) error {
 	default:
 	}
 	return nil
+}
+
+func (p *Peer) linkedSince(when time.Duration) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.session.Load().linkedAt > when
 }
 
 // Close ends the session and rules out another, and waits until nothing of it is left.
@@ -292,7 +303,7 @@ func (p *Peer) tearDown(k *link) {
 	p.mu.Unlock()
 
 	k.stopLanes()
-	for _, l := range k.lanes {
+	for _, l := range k.lanes() {
 		if ended {
 			l.sayGoodbye(mayReturn)
 		} else if aborter, ok := l.transport.(transport.Aborter); ok {

@@ -61,6 +61,11 @@ func TestAStreamThatDoesNotBelongIsRefusedAndDisturbsNothing(t *testing.T) {
 			},
 			"ended set-up": func(p *rawPeer) error {
 				ended := p.offer.Setup
+				if _, ok := over.(transport.Streamer); ok { // where it lasts as long as its link
+					other := s.handshake(p.t)
+					s.peerOf(other.self.Instance).Close()
+					return p.claim(other.offer.Setup, other.conn.Key)
+				}
 				Check(p.t, wire.Refuse(p.conn, errors.New("the first attempt failed")))
 				Must(wire.Receive[wire.Ready](p.conn))
 				p.try()

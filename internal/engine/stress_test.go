@@ -93,7 +93,7 @@ func (p *Peer) hasChunks() bool {
 	if k == nil {
 		return false
 	}
-	q := &k.lanes[0].queue
+	q := &k.first.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.inFlight > 0
@@ -110,7 +110,7 @@ func (p *Peer) holdsNothing() bool {
 	for i := range p.notifications {
 		idle = idle && p.notifications[i].First() == nil
 	}
-	for _, l := range p.link.lanes {
+	for _, l := range p.link.lanes() {
 		q := &l.queue
 		q.mu.Lock()
 		idle = idle && q.inFlight == 0 && q.window.inFlight == 0 && q.freeSlots == allSlots && q.bulkBytes == 0 && q.stagedChunks == 0 && q.small.isEmpty() && q.bulk.isEmpty()

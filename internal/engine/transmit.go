@@ -25,6 +25,7 @@ const (
 	controlFinish    = controlPing << 1 // a worker has left something in finished
 	controlCancel    = controlPing << 2 // the send queue has slots to cancel
 	controlRelease   = controlPing << 3 // the write of a held notification has ended
+	controlGrow      = controlPing << 4 // the peer is to dial more lanes
 )
 
 // A transmitter is the sending half of a lane. It is the poller's, but for queueControl and later.
@@ -326,6 +327,8 @@ func (t *transmitter) sendControl() {
 	case controlPing:
 		l.trimIfIdle()
 		t.send(l.link.nextPing().Append(t.newHead(wire.Header{Op: wire.OpPing})))
+	case controlGrow:
+		t.send(t.newHead(wire.Header{Op: wire.OpGrow, Arg: l.link.asked.Load()}))
 	case controlCancel:
 		if id := l.queue.nextCancel(); isReserved(id) && l.queue.slot(id).unanswered {
 			t.send(t.newHead(wire.Header{Op: wire.OpCancel, Slot: id}))

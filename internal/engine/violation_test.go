@@ -54,6 +54,7 @@ var frameViolations = []violation{
 	{"delegated write in an unreserved slot", "slot 64, which is not reserved", sends(frameOf(wire.Header{Op: wire.OpDelegate, Slot: wire.ReservedSlots}, 0))},
 	{"reply to an unreserved slot", "slot 4095, which was not sent", sends(replyFrame(wire.Slots-1, wire.StatusNoRoom, 0))},
 	{"channel too high", "channel 4", sends(notifyFrame(0, wire.Channels, 0, 0))},
+	{"request for lanes to the acceptor", "cannot dial them", sends(frameOf(wire.Header{Op: wire.OpGrow, Arg: 3}, 0))},
 	{"ping with a body", "with a body", sends(frameOf(wire.Header{Op: wire.OpPing}, 1))},
 
 	{"overflowing offset", "an extent at offset", sends(writeFrame(0, writeOnlyID, math.MaxInt64-3, 8))},

@@ -77,7 +77,7 @@ func (r *Request) addSleeper() *lane {
 	r.hasSleeper = true
 	r.peer.sleepers.Add(1)
 	if r.link != nil && r.link.SolicitedWakeups {
-		return r.link.lanes[0]
+		return r.link.first
 	}
 	return nil
 }

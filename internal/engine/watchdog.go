@@ -103,7 +103,7 @@ func (p *Peer) watchdogTick(s *session) {
 // updateSilence reports whether anything has come since the last tick. A lane's silence counts only while others are heard.
 func (k *link) updateSilence(elapsed time.Duration, othersLive bool) (heard bool) {
 	heard, k.longestSilence = k.confirmStamp(), 0
-	for _, l := range k.lanes {
+	for _, l := range k.lanes() {
 		if l.heard.Swap(false) {
 			heard, l.silence = true, 0
 		} else if othersLive {
@@ -115,7 +115,7 @@ func (k *link) updateSilence(elapsed time.Duration, othersLive bool) (heard bool
 }
 
 func (k *link) ping(ticks int) {
-	for i, l := range k.lanes {
+	for i, l := range k.lanes() {
 		if ticks%ticksPerBulkPing == 0 || (i == 0 && ticks%ticksPerPing == 0) {
 			l.out.queueControl(controlPing)
 		}

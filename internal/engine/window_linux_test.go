@@ -27,7 +27,7 @@ func newLongLink(t *testing.T, budget int64) *longLink {
 	limit := func(c *Config) { c.Limits.Budget = budget }
 	k := &longLink{T: t, initiator: newAgentWith(t, limit), owner: newAgentWith(t, limit), budget: budget}
 	k.line = fault.NewDelayLine(t, k.owner.Addr(), 5*time.Millisecond, 0)
-	k.peer = Must(k.initiator.Connect(Context(t), k.line.Reroute(k.owner.Ticket())))
+	k.peer = withBulkLanes(t, Must(k.initiator.Connect(Context(t), k.line.Reroute(k.owner.Ticket()))))
 	return k
 }
 
@@ -38,7 +38,7 @@ func (k *longLink) open(l *list.List) *list.List {
 
 // widen stands for earlier traffic at a high rate.
 func (k *longLink) widen() {
-	for _, l := range k.peer.currentLink().lanes {
+	for _, l := range k.peer.currentLink().lanes() {
 		l.queue.mu.Lock()
 		l.queue.window.size = maxWindow
 		l.queue.mu.Unlock()
@@ -46,7 +46,7 @@ func (k *longLink) widen() {
 }
 
 func (k *longLink) sumOfLanes(value func(*sendQueue) int) (sum int) {
-	for _, l := range k.peer.currentLink().lanes {
+	for _, l := range k.peer.currentLink().lanes() {
 		l.queue.mu.Lock()
 		sum += value(&l.queue)
 		l.queue.mu.Unlock()
@@ -103,7 +103,7 @@ func TestABreakUnderAWideWindowLosesAndRepeatsNoNotification(t *testing.T) {
 	remote, ended := k.open(memoryList(k.owner, target)), list.Range(k.peer.regionOf(wire.Descriptor{ID: 1, Size: 8, Writable: true}), 0, 8)
 	k.widen()
 	old, owners := k.peer.currentLink(), k.owner.Peers()[0].currentLink()
-	Eventually(t, "the owner's lane", owners.lanes[0].take)
+	Eventually(t, "the owner's lane", owners.first.take)
 	writes := k.startWrites(Context(t), source, func(i int) *list.List {
 		if i%7 == 0 {
 			return ended
@@ -111,12 +111,12 @@ func TestABreakUnderAWideWindowLosesAndRepeatsNoNotification(t *testing.T) {
 		return wordOf(remote, i)
 	})
 	Eventually(t, "every write to leave", func() bool { return k.inFlight() == count })
-	Eventually(t, "the initiator's lane", old.lanes[0].take) // so that it reads no reply
-	owners.lanes[0].leave()
+	Eventually(t, "the initiator's lane", old.first.take) // so that it reads no reply
+	owners.first.leave()
 	Eventually(t, "the writes to arrive", func() bool { return k.owner.inboxes[ApplicationChannel].delivered.Load() > count/2 })
 	old.abort(errReplaced)
-	Eventually(t, "the lane to stop", func() bool { return old.lanes[0].state.Load()&stopped != 0 })
-	old.lanes[0].drop()
+	Eventually(t, "the lane to stop", func() bool { return old.first.state.Load()&stopped != 0 })
+	old.first.drop()
 
 	for i, r := range writes {
 		if i%7 == 0 {

@@ -132,7 +132,7 @@ func (r *Request) endWork(moved bool, err error, willWait bool) (unawaited bool)
 	case moved:
 		r.issued, r.completed, r.path = r.size, r.size, cmp.Or(r.plan.Path, r.path)
 		if r.notifyPending && r.link != nil {
-			r.link.lanes[0].wake()
+			r.link.first.wake()
 		}
 	default:
 		r.completed, link = 0, r.link

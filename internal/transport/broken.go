@@ -1,6 +1,8 @@
 package transport
 
-import "context"
+import (
+	"github.com/ferry-xfer/ferry/internal/base/socketdir"
+)
 
 // Broken stands in for a transport that could not be opened, so that each peer is told why.
 type Broken struct {
@@ -11,8 +13,5 @@ type Broken struct {
 // Name implements Transport.
 func (b Broken) Name() string { return b.Named }
 
-// Listen implements Transport.
-func (b Broken) Listen(Setup) (Listener, error) { return nil, b.Cause }
-
-// Dial implements Transport.
-func (b Broken) Dial(context.Context, Setup, string) (*Link, error) { return nil, b.Cause }
+// Screen implements Screener.
+func (b Broken) Screen(socketdir.Dir, bool) error { return b.Cause }

@@ -15,7 +15,7 @@ type Opener interface {
 
 // Opened is one agent's transport over NICs.
 type Opened interface {
-	Transport
+	Connector
 	// Rails returns the NICs with which the agent registers its regions and shares.
 	Rails() []nic.Device
 	// Close waits for its links. Every registration has been closed.

@@ -15,10 +15,33 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/socketdir"
 )
 
-// A Transport makes links between two agents that have already admitted each other.
+// A Transport makes links between two agents that have already admitted each other. It is a [Streamer] or a [Connector],
+// unless it is a [Screener] that always refuses.
 type Transport interface {
 	// Name is the same on both agents, and is the path that users see.
 	Name() string
+}
+
+// A Streamer makes each lane out of one admitted TCP connection, and so cannot fail. A link starts as the connection that
+// has set it up, and package conn adds the others on demand.
+type Streamer interface {
+	Transport
+	// MaxLanes returns how many this end can keep busy, on the interface that a connection uses.
+	MaxLanes(net.Conn) int
+	// Link takes over the first connection, and Lane a later one.
+	Link(net.Conn) *Link
+	Lane(net.Conn) Lane
+}
+
+// A Screener is a transport that can tell at once that it will not work, which saves the round trips of trying.
+type Screener interface {
+	// Screen returns the reason, or nil if the transport may work. The peer's Unix sockets are out of reach unless nearby is set.
+	Screen(dir socketdir.Dir, nearby bool) error
+}
+
+// A Connector makes a link by its own means.
+type Connector interface {
+	Transport
 	// Listen prepares the acceptor's end of one link.
 	Listen(Setup) (Listener, error)
 	// Dial makes the dialer's end, while the acceptor is in Accept. An error means that the next
@@ -35,7 +58,7 @@ type Listener interface {
 	Close()
 }
 
-// Setup is what package conn offers a transport while it makes one link. Every connection that it
+// Setup is what package conn offers a Connector while it makes one link. Every connection that it
 // returns or authenticates is proved to come from the same peer.
 type Setup interface {
 	// DialStream opens a connection to the acceptor's port, and AcceptStream receives it.
@@ -82,6 +105,8 @@ type Attributes struct {
 	MaxInFlight int
 	// GrowsWindow says that the round trip may be long, so that the engine should measure it and keep more in flight if need be.
 	GrowsWindow bool
+	// MaxLanes is how many lanes the link may grow to, or zero if it keeps those that it starts with.
+	MaxLanes int
 	// Resumable says that the link can break while the peer lives, so that it is worth a redial.
 	Resumable bool
 	// SolicitedWakeups says that the lanes can sleep through frames that are not urgent.

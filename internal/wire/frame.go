@@ -45,6 +45,7 @@ const (
 	OpDelegate               // rest: a Delegation
 	OpCancel                 // the request in this slot may as well fail
 	OpMessage                // between the ranks of a group: see Message
+	OpGrow                   // to the link's dialer; Arg: how many lanes the link should have
 )
 
 // GoodbyeLost says that the sender has taken the receiver for lost, and will have it back.
@@ -84,7 +85,7 @@ func ParseHeader(head []byte) (h Header, rest []byte, err error) {
 		return h, nil, Violation("a head of %d bytes", len(head))
 	}
 	h = Header{Op: Op(head[0]), Flags: Flags(head[1]), Slot: le.Uint16(head[2:]) % Slots, Channel: head[3] >> 4, Arg: le.Uint32(head[4:])}
-	if h.Op < OpWrite || h.Op > OpMessage || h.Channel >= Channels {
+	if h.Op < OpWrite || h.Op > OpGrow || h.Channel >= Channels {
 		return h, nil, Violation("operation %d in slot %d on channel %d", h.Op, h.Slot, h.Channel)
 	}
 	return h, head[HeaderSize:], nil

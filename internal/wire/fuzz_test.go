@@ -40,10 +40,7 @@ func FuzzPreamble(f *testing.F) {
 	seed(f, []byte("FERRY\x00\x02\x00"), []byte("FERRY\x01\x02\x00"), []byte("FERRY\xfe\x02\x00"), []byte("FERRY\x00\x01\x00"), []byte("FERRy\x00\x02\x00"))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		in := bytes.NewReader(b)
-		got, err := ExchangePreambles(struct {
-			io.Reader
-			io.Writer
-		}{in, io.Discard}, Preamble{})
+		got, err := ReceivePreamble(in)
 		var want error
 		switch {
 		case len(b) == 0:
@@ -68,10 +65,11 @@ func FuzzSetUpMessage(f *testing.F) {
 		Hello{"stream", "S", key, key},
 		Welcome{key},
 		Identity{"name", 1e9, key, key},
-		Join{"S", true, "R"},
-		Joined{true, true, true, "S", []string{"shm", "tcp"}},
-		Try{"tcp", "why"},
-		Offer{"3", "S"},
+		Join{"S", true, "R", &Try{"tcp", "why", 5}},
+		Transports{[]Transport{{"rdma", StatusFailed, "why"}, {Name: "tcp"}}, true},
+		Joined{true, true, true, "S"},
+		Try{"tcp", "why", 5},
+		Offer{"@ferry-S", "S", 3},
 		Ready{},
 	} {
 		var b bytes.Buffer
@@ -88,7 +86,7 @@ func FuzzSetUpMessage(f *testing.F) {
 	f.Fuzz(func(t *testing.T, b []byte) {
 		for _, check := range []func(*testing.T, []byte){
 			receives[Challenge], receives[Hello], receives[Welcome], receives[Identity], receives[Join],
-			receives[Joined], receives[Try], receives[Offer], receives[Ready],
+			receives[Transports], receives[Joined], receives[Try], receives[Offer], receives[Ready],
 		} {
 			check(t, b)
 		}
@@ -123,12 +121,12 @@ func receives[M any](t *testing.T, b []byte) {
 }
 
 func FuzzHeader(f *testing.F) {
-	for _, h := range []Header{{OpWrite, Slots - 1, Channels - 1, 0xff, 9}, {Op: OpMessage}, {}, {Op: OpMessage + 1}, {Op: OpNotify, Channel: Channels}} {
+	for _, h := range []Header{{OpWrite, Slots - 1, Channels - 1, 0xff, 9}, {Op: OpMessage}, {}, {Op: OpGrow + 1}, {Op: OpNotify, Channel: Channels}} {
 		seed(f, h.Append(nil))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
 		h, rest, err := ParseHeader(b)
-		if valid := len(b) >= 8 && b[0] >= 1 && Op(b[0]) <= OpMessage && b[3]>>4 < Channels; refused(t, err) == valid {
+		if valid := len(b) >= 8 && b[0] >= 1 && Op(b[0]) <= OpGrow && b[3]>>4 < Channels; refused(t, err) == valid {
 			t.Fatalf("got %+v and error %v", h, err)
 		} else if valid {
 			WantBytes(t, append(h.Append(nil), rest...), b)

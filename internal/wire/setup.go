@@ -25,20 +25,22 @@ const (
 	flagEncrypt
 )
 
-// ExchangePreambles sends one, and returns the other end's.
-func ExchangePreambles(conn io.ReadWriter, ours Preamble) (Preamble, error) {
+// Append encodes the preamble.
+func (p Preamble) Append(b []byte) []byte {
 	var flags byte
-	if ours.Certificates {
+	if p.Certificates {
 		flags |= flagCertificates
 	}
-	if ours.Encrypt {
+	if p.Encrypt {
 		flags |= flagEncrypt
 	}
-	preamble := le.AppendUint16(append([]byte(magic), flags), Version)
-	if _, err := conn.Write(preamble); err != nil {
-		return Preamble{}, err
-	}
-	if _, err := io.ReadFull(conn, preamble); err != nil {
+	return le.AppendUint16(append(append(b, magic...), flags), Version)
+}
+
+// ReceivePreamble reads the other end's.
+func ReceivePreamble(r io.Reader) (Preamble, error) {
+	preamble := Preamble{}.Append(nil)
+	if _, err := io.ReadFull(r, preamble); err != nil {
 		return Preamble{}, err
 	}
 	switch version := le.Uint16(preamble[len(magic)+1:]); {
@@ -47,20 +49,20 @@ func ExchangePreambles(conn io.ReadWriter, ours Preamble) (Preamble, error) {
 	case version != Version:
 		return Preamble{}, Violation("the other agent speaks wire version %d, and this one speaks %d", version, Version)
 	}
-	flags = preamble[len(magic)]
+	flags := preamble[len(magic)]
 	return Preamble{flags&flagCertificates != 0, flags&flagEncrypt != 0}, nil
 }
 
 // The messages that set up a link, in the order in which they are sent.
 type (
-	// Challenge is from the acceptor.
+	// Challenge follows the acceptor's preamble, in the clear.
 	Challenge struct {
 		Nonce []byte `json:"nonce"`
 	}
 	// Hello proves that the dialer holds a credential.
 	Hello struct {
 		Credential string `json:"credential"`
-		Setup      string `json:"setup,omitempty"` // which set-up an extra stream belongs to
+		Setup      string `json:"setup,omitempty"` // which set-up or link an extra stream belongs to
 		Nonce      []byte `json:"nonce"`
 		Proof      []byte `json:"proof"`
 	}
@@ -75,33 +77,46 @@ type (
 		PublicKey   []byte        `json:"public_key"`
 		Signature   []byte        `json:"signature"`
 	}
+	// Transports follows the acceptor's Identity, so that the dialer proposes none that is sure to fail.
+	Transports struct {
+		List   []Transport `json:"list"`
+		Beacon bool        `json:"beacon,omitempty"` // the acceptor has one
+	}
+	// A Transport is one of those. Its Status is why the acceptor cannot use it, if it is not StatusOK.
+	Transport struct {
+		Name   string `json:"name"`
+		Status Status `json:"status,omitempty"`
+		Detail string `json:"detail,omitempty"`
+	}
 	// Join asks for a link, in a new session if Session is empty.
 	Join struct {
 		Session string `json:"session,omitempty"`
 		Linked  bool   `json:"linked,omitempty"` // the dialer has a link, and only asks if the session stands
 		// Returning is a session that the dialer has lost. It then wants a new one only if the acceptor has not closed the peer.
 		Returning string `json:"returning,omitempty"`
+		Try       *Try   `json:"try,omitempty"` // the first, which so needs no round trip of its own
 	}
 	// Joined answers Join.
 	Joined struct {
-		Retry      bool     `json:"retry,omitempty"`  // the acceptor is dialing too, and goes first
-		Gone       bool     `json:"gone,omitempty"`   // the session has ended
-		Closed     bool     `json:"closed,omitempty"` // with Gone: the acceptor knows of none with the dialer, so it has closed the peer
-		Session    string   `json:"session,omitempty"`
-		Transports []string `json:"transports,omitempty"`
+		Retry   bool   `json:"retry,omitempty"`  // the acceptor is dialing too, and goes first
+		Gone    bool   `json:"gone,omitempty"`   // the session has ended
+		Closed  bool   `json:"closed,omitempty"` // with Gone: the acceptor knows of none with the dialer, so it has closed the peer
+		Session string `json:"session,omitempty"`
 	}
 	// Try proposes a transport. The acceptor answers with an Offer, the dialer with Ready, and the
-	// acceptor with Ready. A refusal in place of any of these ends the attempt.
+	// acceptor with Ready. A refusal in place of any of these ends the attempt. On TCP, frames follow the Offer.
 	Try struct {
 		Transport string `json:"transport"`
-		Fallback  string `json:"fallback,omitempty"` // why no transport before it was taken
+		Fallback  string `json:"fallback,omitempty"`  // why no transport before it was taken
+		MaxLanes  int    `json:"max_lanes,omitempty"` // on TCP, the dialer's limit
 	}
 	// Offer is what the dialer needs to reach the acceptor's end of a transport.
 	Offer struct {
-		Address string `json:"address,omitempty"`
-		Setup   string `json:"setup"` // new for each Try, so that a late stream of one cannot join the next
+		Address  string `json:"address,omitempty"`
+		Setup    string `json:"setup"`               // new for each Try, so that a late stream of one cannot join the next
+		MaxLanes int    `json:"max_lanes,omitempty"` // on TCP, the link's limit
 	}
-	// Ready says that the sender's end of the link works.
+	// Ready says that the sender's end of the link, or of an added lane, works.
 	Ready struct{}
 )
 

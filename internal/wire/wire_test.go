@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/hex"
 	"errors"
-	"io"
 	"math"
 	"reflect"
 	"slices"
@@ -27,17 +26,12 @@ func encode(extents ...Extent) []byte {
 
 // These bytes are version 2. If they must change, so must Version.
 func TestTheEncodingIsFixed(t *testing.T) {
-	var preamble, message bytes.Buffer
-	conn := struct {
-		io.Reader
-		io.Writer
-	}{strings.NewReader("FERRY\x01\x02\x00"), &preamble}
-	_, err := ExchangePreambles(conn, Preamble{true, true})
-	if err := errors.Join(err, Send(&message, Join{Session: "s"})); err != nil {
+	var message bytes.Buffer
+	if err := Send(&message, Join{Session: "s"}); err != nil {
 		t.Fatal(err)
 	}
 	for want, got := range map[string][]byte{
-		"4645525259 03 0200": preamble.Bytes(),
+		"4645525259 03 0200": Preamble{true, true}.Append(nil),
 		"01010230 04000000":  Header{OpWrite, 2, 3, FlagNotify, 4}.Append(nil),
 		"0700000000000000 10000000 02000000 2000000000000000 0001000000000000": encode(Extent{7, 32, 16}, Extent{7, 256, 16}),
 		"0700000000000000 0010000000000000 05":                                 Descriptor{ID: 7, Size: 4096, Readable: true, Staged: true}.Append(nil),
@@ -72,7 +66,7 @@ func TestMalformedFramesAreViolations(t *testing.T) {
 		"too many bytes":            extents(encode(Extent{1, 0, MaxBody}, Extent{1, 0, 1})),
 		"too many extents":          extents(bytes.Repeat(one, MaxExtents+1)),
 		"short header":              header(make([]byte, 7)),
-		"unknown operation":         header(Header{Op: OpMessage + 1}.Append(nil)),
+		"unknown operation":         header(Header{Op: OpGrow + 1}.Append(nil)),
 		"channel too high":          header(Header{Op: OpNotify, Channel: Channels}.Append(nil)),
 		"huge head":                 CheckFrame(MaxHead+1, 0),
 		"huge body":                 CheckFrame(HeaderSize, math.MaxUint32),

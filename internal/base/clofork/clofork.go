@@ -155,3 +155,19 @@ func (l *listener) Close() error {
 	defer l.dup.Close() //nolint:errcheck // it fails only where the socket's does
 	return l.socket.Close()
 }
+
+// ListenUnixgram is that of package net.
+func ListenUnixgram(address string) (*net.UnixConn, error) {
+	if host != nil {
+		host.HoldForks()
+		defer host.AllowForks()
+	}
+	socket, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: address})
+	if err != nil || host == nil {
+		return socket, err
+	}
+	if err := mark(socket); err != nil {
+		return nil, errors.Join(err, socket.Close())
+	}
+	return socket, nil
+}

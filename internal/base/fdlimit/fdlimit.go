@@ -107,6 +107,14 @@ func (c *Conn) Reserve() error {
 	}
 }
 
+// HasRoom reports whether the process can spare a descriptor for a connection that it could do without.
+func HasRoom() bool {
+	process.Lock()
+	defer process.Unlock()
+	room, _ := room()
+	return room >= (process.linked+process.reserved+1)*perLink+margin
+}
+
 // Replace is Reserve for a link that takes the place of another, and so of its descriptors.
 func (c *Conn) Replace() {
 	process.Lock()

@@ -107,6 +107,15 @@ func (l listener) Close() error {
 	return l.Listener.Close()
 }
 
+// Lacks reports whether the directory surely has no socket with the given ID.
+func (d Dir) Lacks(id string) bool {
+	path, err := d.path(id)
+	if err == nil {
+		_, err = os.Lstat(path)
+	}
+	return errors.Is(err, os.ErrNotExist)
+}
+
 // Dial calls the socket with the given ID.
 func (d Dir) Dial(ctx context.Context, id string) (net.Conn, error) {
 	path, err := d.path(id)

@@ -396,7 +396,7 @@ var guards = []guard{
 
 	{
 		5, "a NIC's writes on a bulk lane are flushed", rails, "OnEveryRail",
-		"internal/engine/rma.go", "batch.Write && len(l.link.lanes) > 1", "false",
+		"internal/engine/rma.go", "batch.Write && len(l.link.lanes()) > 1", "false",
 	},
 	{
 		6, "lifting the write fence wakes every lane", engine, "LiftingTheFence",
@@ -404,7 +404,7 @@ var guards = []guard{
 	},
 	{
 		6, "a failed notification makes way for the next", engine, "ANotificationGoesOnce",
-		"internal/engine/send.go", "p.link.lanes[0].wake()", "_ = p",
+		"internal/engine/send.go", "p.link.first.wake()", "_ = p",
 	},
 	{
 		6, "silence loses a peer", suite, "Shm/aFrozenPeerStalls",
@@ -447,7 +447,7 @@ var guards = []guard{
 		"internal/engine/inbox.go", " || !c.sentAny", "",
 	},
 	{
-		6, "a redial that breaks is made again", e2e, "ARedialThatIsCut",
+		6, "a redial that breaks is made again", e2e, "ARedialThatIsGivenUp",
 		"internal/engine/connect.go", "known != nil && known.Err() == nil", "false",
 	},
 	{
@@ -473,7 +473,7 @@ var guards = []guard{
 	},
 	{
 		6, "a throttled lane passes its transfers on", engine, "OnAThrottledLane",
-		"internal/engine/sendqueue.go", "l.extra && r.issued < r.size", "false",
+		"internal/engine/sendqueue.go", "(l.extra || !l.takesBulk()) && r.issued < r.size", "false",
 	},
 	{
 		6, "a silent connection is replaced", e2e, "ASilentConnection",
@@ -496,8 +496,8 @@ var guards = []guard{
 		"internal/transport/shm/ring_linux.go", "memfd.Close(fd)", "",
 	},
 	{
-		7, "half a link is closed", e2e, "EverySystemCall",
-		"internal/transport/tcp/tcp.go", "opened.Close()\n\t\t\treturn nil, err\n\t\t}\n\t\tunbind :=", "return nil, err\n\t\t}\n\t\tunbind :=",
+		7, "half a lane is not taken", conns, "ALaneThatItsDialer",
+		"internal/conn/grow.go", "err := finish(err); err != nil", "err := finish(nil); err != nil",
 	},
 	{
 		7, "a dialer that gives up says goodbye", suite, "TCP/aConnectThatIsCutShort",
@@ -562,7 +562,19 @@ var guards = []guard{
 	},
 	{
 		8, "a stream belongs to a set-up", engine, "AStreamThatDoesNotBelong",
-		"internal/conn/negotiate.go", "return nil, errNoSuchSetup\n}", "return nil, nil\n}",
+		"internal/conn/manager.go", "return taker.key, err", "_ = err\n\t\treturn taker.key, nil",
+	},
+	{
+		8, "a link's lanes are bounded", conns, "ALinkGrowsToTheLowerLimit",
+		"internal/conn/grow.go", "g.room.Add(-1) >= 0", "g.room.Add(-1) >= -9",
+	},
+	{
+		8, "an encrypted link has no lane in the clear", conns, "AnEncryptedLinkTakesOnly",
+		"internal/conn/grow.go", "g.encrypted && !conn.Encrypted()", "false",
+	},
+	{
+		6, "a request that was given up replaces no later link", e2e, "ALateRequestToComeBack",
+		"internal/engine/connect.go", "known.linkedSince(in.Asked)", "false",
 	},
 	{
 		8, "a damaged ticket is not printed", e2e, "NoCredentialReaches",
@@ -691,11 +703,11 @@ var guards = []guard{
 	},
 	{
 		9, "the dialer keeps the reason", e2e, "Containers/port_alone",
-		"internal/conn/negotiate.go", "Link{link, fallbackError(fallback), began}", "Link{link, nil, began}",
+		"internal/conn/negotiate.go", "link.Fallback = fallbackError(try.Fallback)", "",
 	},
 	{
 		9, "the acceptor is told it", suite, "Shm/thePathAndAnyFallback",
-		"internal/conn/negotiate.go", "fallbackError(try.Fallback)", "nil",
+		"internal/conn/accept.go", "fallbackError(try.Fallback)", "nil",
 	},
 	{
 		9, "a failed mapping is reported", gpus, "CopiesThatCannotBeMapped",

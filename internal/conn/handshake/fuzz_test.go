@@ -53,6 +53,7 @@ func fuzzAdmission(f *testing.F, admit func(*testing.T, net.Conn, Policy) (*Conn
 	f.Add([]byte("FERRY\x02\x02\x00\x15\x03\x03\x00\x02\x02\x28"), false)
 	f.Add(script(f, plainPreamble, errs.New(errs.ErrDenied, "\x1b[2J\n")), false)
 	f.Add([]byte(securePreamble+"\x15\x03\x03\x00\x02\x02\x28"), true) // an alert
+	f.Add(append(script(f, securePreamble, wire.Challenge{}), "\x15\x03\x03\x00\x02\x02\x28"...), true)
 	hello := &scriptedConn{input: bytes.NewReader([]byte(securePreamble))}
 	_, _ = Dial(f.Context(), hello, config, password)
 	f.Add(hello.output.Bytes(), true)

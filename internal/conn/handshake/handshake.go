@@ -7,17 +7,19 @@
 package handshake
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
-	"crypto/tls"
+	"errors"
+	"io"
 	"net"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
-	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -38,6 +40,7 @@ type Conn struct {
 	policy     Policy
 	ctx        context.Context
 	unbind     func() bool
+	detached   bool
 	transcript []byte // of the identities so far
 }
 
@@ -46,45 +49,25 @@ const HeadStart = 250 * time.Millisecond
 
 // Dial runs the dialer's half on raw. It closes raw if it fails.
 func Dial(ctx context.Context, raw net.Conn, policy Policy, claim Credential) (*Conn, error) {
-	return run(ctx, raw, policy, clientTLS, func(c *Conn, binding []byte) error { return c.prove(claim, binding) })
+	return run(ctx, raw, policy, func(c *Conn) error { return c.prove(claim) })
 }
 
 // Accept runs the acceptor's half on raw. It closes raw if it fails.
 func Accept(ctx context.Context, raw net.Conn, policy Policy, find KeyFinder) (*Conn, error) {
-	return run(ctx, raw, policy, serverTLS, func(c *Conn, binding []byte) error { return c.challenge(find, binding) })
+	return run(ctx, raw, policy, func(c *Conn) error { return c.challenge(find) })
 }
 
-func clientTLS(raw net.Conn, config *tls.Config) *tls.Conn {
-	return tls.Client(&transport.Underlay{Conn: raw, Dialed: true}, config)
-}
-
-func serverTLS(raw net.Conn, config *tls.Config) *tls.Conn {
-	return tls.Server(&transport.Underlay{Conn: raw}, config)
-}
-
-func run(ctx context.Context, raw net.Conn, policy Policy, wrap func(net.Conn, *tls.Config) *tls.Conn,
-	authenticate func(c *Conn, binding []byte) error,
-) (*Conn, error) {
+func run(ctx context.Context, raw net.Conn, policy Policy, authenticate func(*Conn) error) (*Conn, error) {
 	c := &Conn{Conn: raw, raw: raw, policy: policy, ctx: ctx, unbind: context.AfterFunc(ctx, func() { _ = raw.Close() })}
-	config, err := policy.negotiate(raw)
-	var binding []byte
-	if err == nil && config != nil {
-		secure := wrap(raw, config)
-		c.Conn = secure
-		binding, err = secureChannel(secure)
-	}
-	if err == nil {
-		err = authenticate(c, binding)
-	}
-	if err != nil {
+	if err := authenticate(c); err != nil {
 		c.Drop()
 		return nil, deniedByTLS(err)
 	}
 	return c, nil
 }
 
-func (c *Conn) prove(claim Credential, binding []byte) error {
-	challenge, err := wire.Receive[wire.Challenge](c)
+func (c *Conn) prove(claim Credential) error {
+	challenge, binding, err := c.openAsDialer()
 	if err != nil {
 		return err
 	}
@@ -110,9 +93,10 @@ func (c *Conn) prove(claim Credential, binding []byte) error {
 	return nil
 }
 
-func (c *Conn) challenge(find KeyFinder, binding []byte) error {
+func (c *Conn) challenge(find KeyFinder) error {
 	nonce := newNonce()
-	if err := wire.Send(c, wire.Challenge{Nonce: nonce}); err != nil {
+	binding, err := c.openAsAcceptor(wire.Challenge{Nonce: nonce})
+	if err != nil {
 		return err
 	}
 	hello, err := wire.Receive[wire.Hello](c)
@@ -154,13 +138,47 @@ func (c *Conn) Detach() (net.Conn, error) {
 	if !c.unbind() {
 		return nil, context.Cause(c.ctx)
 	}
+	c.detached = true
 	return c.Conn, nil
+}
+
+// DropUnlessDetached is for whoever has passed the connection to code that may keep it.
+func (c *Conn) DropUnlessDetached() {
+	if !c.detached {
+		c.Drop()
+	}
 }
 
 // Drop closes the connection. It skips TLS's closing alert, which could wait on the other end.
 func (c *Conn) Drop() {
 	c.unbind()
 	_ = c.raw.Close()
+}
+
+// Encrypted reports whether the connection is under TLS.
+func (c *Conn) Encrypted() bool { return c.Conn != c.raw }
+
+// AwaitMore returns once the other end has sent something after its last message, which it leaves unread.
+func (c *Conn) AwaitMore() error {
+	socket, ok := c.raw.(syscall.Conn)
+	if !ok {
+		return errors.ErrUnsupported
+	}
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var n int
+	var failure error
+	err = raw.Read(func(fd uintptr) bool {
+		n, _, failure = syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK)
+		return !errors.Is(failure, syscall.EAGAIN)
+	})
+	err = cmp.Or(err, failure)
+	if err == nil && n == 0 {
+		return io.EOF
+	}
+	return err
 }
 
 type keys struct{ dialer, acceptor, connection []byte }

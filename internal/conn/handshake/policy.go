@@ -74,14 +74,20 @@ func (p Policy) isLocalOnly(kind string, key []byte) bool {
 	return IsLocal(key) || (kind == Listed && p.Private != nil && !p.Private())
 }
 
-// negotiate exchanges the preambles, and returns the configuration for TLS, or nil if neither end asks for it.
-// An end that asks goes by its own wish, so changing a preamble on the way cannot turn TLS off.
-func (p Policy) negotiate(conn net.Conn) (*tls.Config, error) {
-	ours := wire.Preamble{Certificates: p.Certificates != nil, Encrypt: p.asks(conn)}
-	theirs, err := wire.ExchangePreambles(conn, ours)
+// Encrypting returns a policy that asks for TLS wherever the other end is.
+func (p Policy) Encrypting() Policy {
+	p.Encryption = EncryptionOn
+	return p
+}
+
+func (p Policy) preamble(conn net.Conn) wire.Preamble {
+	return wire.Preamble{Certificates: p.Certificates != nil, Encrypt: p.asks(conn)}
+}
+
+// choose returns the configuration for TLS, or nil if neither end asks for it. An end that asks goes by its own wish,
+// so changing a preamble on the way cannot turn TLS off.
+func (p Policy) choose(ours, theirs wire.Preamble) (*tls.Config, error) {
 	switch {
-	case err != nil:
-		return nil, err
 	case ours.Certificates != theirs.Certificates:
 		return nil, errs.New(errs.ErrDenied, "only one of the two agents has certificates for TLS")
 	case ours.Certificates:

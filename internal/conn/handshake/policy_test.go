@@ -3,6 +3,7 @@ package handshake
 import (
 	"bytes"
 	"crypto/tls"
+	"errors"
 	"io"
 	"net"
 	"testing"
@@ -62,8 +63,12 @@ func TestSomeoneInTheMiddleCannotRelayTheProofs(t *testing.T) {
 		middleOut, far := socketPair(t)
 		go func() {
 			// It says that it does not ask for TLS, which takes an acceptor that does not either into the clear.
-			_, _ = wire.ExchangePreambles(middleIn, wire.Preamble{})
-			theirs, _ := wire.ExchangePreambles(middleOut, wire.Preamble{})
+			_, _ = wire.ReceivePreamble(middleIn)
+			_, _ = middleOut.Write(wire.Preamble{}.Append(nil))
+			theirs, _ := wire.ReceivePreamble(middleOut)
+			challenge, _ := wire.Receive[wire.Challenge](middleOut)
+			_, _ = middleIn.Write(wire.Preamble{}.Append(nil))
+			_ = wire.Send(middleIn, challenge)
 			in, out := tls.Server(middleIn, Must(anonymousTLS())), middleOut.Conn
 			if theirs.Encrypt {
 				out = tls.Client(out, Must(anonymousTLS()))
@@ -96,6 +101,27 @@ func TestALocalKeyCountsOnlyWithinOneHost(t *testing.T) {
 				} else {
 					WantError(t, err, errs.ErrDenied, "set FERRY_SECRET")
 				}
+			}
+		}
+	}
+}
+
+// A released agent sends its preamble, reads ours and hangs up, perhaps with the start of TLS unread.
+func TestAnAgentOfAnotherVersionIsNamedAsSuch(t *testing.T) {
+	for _, policy := range []Policy{{}, {Encryption: EncryptionOn}} {
+		for _, admit := range []func(net.Conn) error{
+			func(conn net.Conn) error { return ErrOf(Dial(t.Context(), conn, policy, secret)) },
+			func(conn net.Conn) error { return ErrOf(Accept(t.Context(), conn, policy, findSecret)) },
+		} {
+			ours, theirs := socketPair(t)
+			got := make([]byte, len(plainPreamble))
+			released := Begin(func() error {
+				return errors.Join(ErrOf(theirs.Write([]byte("FERRY\x00\x01\x00"))), ErrOf(io.ReadFull(theirs, got)), theirs.Close())
+			})
+			WantError(t, admit(ours), errs.ErrProtocol, "speaks wire version 1, and this one speaks 2")
+			Check(t, <-released)
+			if string(got[:5]) != "FERRY" || got[6] != wire.Version {
+				t.Errorf("the released agent got %q", got)
 			}
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -86,7 +87,7 @@ func TestASecretAdmitsByAddressThroughOnePort(t *testing.T) {
 	if forward.Saw(secret) || !forward.Saw([]byte("in clear")) {
 		t.Error("the proxy should have seen the bytes, and not the secret")
 	}
-	if now := forward.Connections(); now != pool {
+	if now, most := forward.Connections(), max(runtime.GOMAXPROCS(0), 4); now > pool+most {
 		t.Errorf("the pool grew from %d connections to %d", pool, now)
 	}
 }
@@ -143,7 +144,8 @@ func TestARecordedConnectionCannotBeReplayed(t *testing.T) {
 		p.WantNotification("once")
 		conformance.WantEvent(t, p.Owner, ferry.PeerJoined, "initiator")
 
-		for i := range forward.Connections() { // the first, and then each lane
+		awaitBulkLanes(t, p, forward, 0, 2)
+		for i := range forward.Connections() {
 			conn := Must(net.Dial("tcp", p.Owner.Addr())).(*net.TCPConn)
 			Check(t, conn.SetDeadline(time.Now().Add(Patience)))
 			Must(conn.Write(forward.Dialed(i)))

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
@@ -43,4 +44,20 @@ func newProxy(t *testing.T, to string) *fault.Proxy {
 	forward := Must(fault.NewProxy(to))
 	t.Cleanup(forward.Close)
 	return forward
+}
+
+// awaitBulkLanes copies until each of the link's connections, from the first one on, has carried a chunk. It returns those
+// of the bulk lanes.
+func awaitBulkLanes(t *testing.T, p *conformance.Pair, forward *fault.Proxy, first, count int) (connections []int) {
+	const size, chunk = 12 << 20, 16 << 10
+	remote, local := p.Remote(make([]byte, size)), p.Local(make([]byte, size))
+	for lane := range count {
+		connections = append(connections, first+1+lane)
+	}
+	Eventually(t, "the bulk lanes", func() bool {
+		Check(t, p.Copy(remote.All(), local.All()))
+		return forward.Connections() > first+count && !slices.ContainsFunc(connections, func(c int) bool { return len(forward.Dialed(c)) < chunk })
+	})
+	p.Drain()
+	return connections
 }

@@ -136,11 +136,11 @@ func TestAWriteOnAnOldConnectionNeverOverwritesOneOnTheNew(t *testing.T) {
 	remote := p.Remote(theirs)
 	forward.Hold(fault.Any)
 	first := p.Start(remote.All(), p.Local(Filled(1, 8)).All(), "")
-	Eventually(t, "the write to leave", func() bool { return forward.Holding(1) })
+	Eventually(t, "the write to leave", func() bool { return forward.Holding(0) })
 	Check(t, first.Close())
 	forward.ResetDialer(fault.Any)
 	Check(t, p.Copy(remote.All(), p.Local(Filled(2, 8)).All()))
-	forward.Release(1) // the old link's first lane
+	forward.Release(0) // the old link's first lane
 	time.Sleep(Pause)
 	p.Drain()
 	WantBytes(t, theirs, Filled(2, 8))
@@ -187,7 +187,7 @@ func TestARedialThatIsCutAtItsVeryEndIsMadeAgain(t *testing.T) {
 	for n := setUp - 250; n < setUp; n += 5 {
 		first, cut := forward.Connections(), make(chan struct{})
 		forward.After(n, func() {
-			forward.Cut(first) // the one that sets the link up, while the new lanes live
+			forward.Cut(first)
 			forward.Resume()
 			close(cut)
 		})

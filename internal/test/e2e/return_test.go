@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"errors"
+	"net"
 	"runtime"
 	"testing"
 	"time"
@@ -32,11 +33,18 @@ func TestASilentConnectionIsReplacedAndItsCopiesFinish(t *testing.T) {
 	runtime.GOMAXPROCS(2) // for two bulk lanes
 	p, forward := newProxiedPair(t, shortTimeout)
 	lost := p.Peer.Done()
-	for round, lanes := range [][]int{{1}, {2, 3}} { // after the set-up: the first lane, and the bulk lanes
-		theirs, first := make([]byte, stalledSize), forward.Connections()-4
+	for round, holdsBulk := range []bool{false, true} {
+		theirs := make([]byte, stalledSize)
 		remote := p.Remote(theirs)
-		for _, lane := range lanes {
-			forward.Hold(first + lane)
+		// A new link has one lane.
+		first := forward.Connections()
+		forward.Reset(fault.Any)
+		held := awaitBulkLanes(t, p, forward, first, 2)
+		if !holdsBulk {
+			held = []int{first}
+		}
+		for _, connection := range held {
+			forward.Hold(connection)
 		}
 		Check(t, p.Start(remote.All(), p.Local(Noise(byte(round), stalledSize)).All(), "whole").Wait())
 		p.WantNotification("whole")
@@ -127,6 +135,26 @@ func TestAHandshakeThatFallsSilentDoesNotHoldUpTheNext(t *testing.T) {
 		forward.Reset(fault.Any)
 		Check(t, p.Peer.Notify(p.Ctx, nil))
 	}
+	WantPending(t, lost, "the peer's loss")
+}
+
+// The owner has installed the new link when its answer is held up, so a goodbye would end the session.
+func TestARedialThatIsGivenUpAtItsLastStepLeavesTheSession(t *testing.T) {
+	if !Aside(t) {
+		return
+	}
+	p, forward := newUnevenPair(t)
+	lost, redial := p.Reversed().Peer.Done(), forward.Connections()
+	forward.HoldAt(`"setup"`)
+	forward.Reset(fault.Any)
+	Eventually(t, "the redial", func() bool { return forward.Connections() > redial })
+	forward.SetTarget(Closing(t, Must(net.Listen("tcp", "127.0.0.1:0"))).Addr().String())
+	Eventually(t, "the next", func() bool { return forward.Connections() > redial+1 })
+	forward.Release(redial)
+	time.Sleep(Pause)
+	forward.SetTarget(p.Owner.Addr())
+	forward.Cut(fault.Any)
+	Check(t, p.Peer.Notify(p.Ctx, nil))
 	WantPending(t, lost, "the peer's loss")
 }
 

@@ -30,7 +30,7 @@ type slowLink struct {
 	queue   time.Duration
 	control string // of congestion, if not the machine's own
 	timeout time.Duration
-	joined  func() // if not nil, is called once each client has connected
+	joined  func(*ferry.Request) // if not nil, is called once each client has connected, with its copy
 }
 
 // A slowResult is what came of one.
@@ -80,11 +80,11 @@ func (l slowLink) run(t testing.TB, router *fault.Router, during func(*slowResul
 	for range l.clients {
 		client := newAgent(t, "client", config)
 		peer := Must(client.Connect(Context(t), server.Ticket()))
-		if l.joined != nil {
-			l.joined()
-		}
 		got := make([]byte, slowCopySize)
 		request := l.prepare(t, client, server, peer, got, content)
+		if l.joined != nil {
+			l.joined(request)
+		}
 		ends = append(ends, peer.Done())
 
 		to := Closing(t, Must(net.Dial("tcp", plain.Addr().String())))

@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"errors"
 	"slices"
 	"testing"
 	"time"
 
+	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/test/fault"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
@@ -75,8 +77,14 @@ func TestACopyOutlastsOneConnectionThatIsBlackHoled(t *testing.T) {
 		return
 	}
 	var known, dropped []int
-	choose := func() {
-		ports := slices.DeleteFunc(router.Ports(7400), func(port int) bool { return slices.Contains(known, port) })
+	choose := func(request *ferry.Request) {
+		var ports []int
+		Eventually(t, "the bulk lanes", func() bool {
+			ports = slices.DeleteFunc(router.Ports(7400), func(port int) bool { return slices.Contains(known, port) })
+			Check(t, errors.Join(request.Start(Context(t), noOptions), request.Wait()))
+			return len(ports) >= 5
+		})
+		time.Sleep(Pause) // for their handshakes
 		known, dropped = append(known, ports...), append(dropped, ports[len(dropped)])
 	}
 	slowLink{clients: 5, control: "cubic", rate: 10e6, queue: 50 * time.Millisecond, timeout: slowTimeout, joined: choose}.run(t, router, func(r *slowResult) {

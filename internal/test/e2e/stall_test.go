@@ -105,19 +105,19 @@ func TestACancelledWriteNeverOverwritesALaterOne(t *testing.T) {
 }
 
 func TestANotificationWaitsForADelayedBulkLane(t *testing.T) {
-	processors := runtime.GOMAXPROCS(8) // an acceptor with as many asks for four bulk lanes
+	processors := runtime.GOMAXPROCS(8) // an agent with as many asks for four bulk lanes
 	p, forward := newProxiedPair(t, ferry.Config{PeerTimeout: time.Hour})
 	runtime.GOMAXPROCS(processors)
+	bulkLanes, delayed := awaitBulkLanes(t, p, forward, 0, 4), -1
 	theirs := make([]byte, stalledSize)
 	remote := p.Remote(theirs)
 	forward.Hold(fault.Any)
 	request := p.Start(remote.All(), p.Local(Noise(1, stalledSize)).All(), "whole")
-	bulkLanes, delayed := []int{2, 3, 4, 5}, -1 // after the set-up and the first lane
 	Eventually(t, "a bulk lane to take a chunk", func() bool {
 		delayed = slices.IndexFunc(bulkLanes, forward.Holding)
 		return delayed >= 0
 	})
-	for _, connection := range append(slices.Delete(bulkLanes, delayed, delayed+1), 1) {
+	for _, connection := range append(slices.Delete(bulkLanes, delayed, delayed+1), 0) {
 		forward.Release(connection)
 	}
 	Eventually(t, "the other bulk lanes", func() bool { return request.Stats().Bytes >= stalledSize-(5<<20) })

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/clofork"
 	"github.com/ferry-xfer/ferry/internal/base/memfd"
+	"github.com/ferry-xfer/ferry/internal/base/socketdir"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -95,6 +96,21 @@ func (l *listener) Accept(ctx context.Context) (*transport.Link, error) {
 	return establish(ctx, peer.Load())
 }
 
+func outOfReach(dir socketdir.Dir) error {
+	if dir == "" {
+		return errors.New("the peer is on another host, or in another network namespace and Config.SocketDir is not set")
+	}
+	return errors.New("the peer is on another host, or in another network namespace and does not share Config.SocketDir")
+}
+
+// Screen refuses a peer whose sockets are out of reach.
+func (Transport) Screen(dir socketdir.Dir, nearby bool) error {
+	if nearby {
+		return nil
+	}
+	return outOfReach(dir)
+}
+
 // Dial is the probe too: it fails unless both processes can reach a socket and map both rings.
 func (Transport) Dial(ctx context.Context, setup transport.Setup, address string) (*transport.Link, error) {
 	id, ok := strings.CutPrefix(address, socketPrefix)
@@ -104,11 +120,9 @@ func (Transport) Dial(ctx context.Context, setup transport.Setup, address string
 	conn, err := clofork.Dialer{}.DialContext(ctx, "unix", address)
 	if dir := setup.SocketDir(); err != nil && dir != "" {
 		conn, err = dir.Dial(ctx, id)
-		if err != nil {
-			return nil, fmt.Errorf("the peer is on another host, or in another network namespace and does not share Config.SocketDir: %w", err)
-		}
-	} else if err != nil {
-		return nil, fmt.Errorf("the peer is on another host, or in another network namespace and Config.SocketDir is not set: %w", err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", outOfReach(setup.SocketDir()), err)
 	}
 	if err := setup.Authenticate(ctx, conn); err != nil {
 		return nil, err

@@ -3,18 +3,12 @@
 package shm
 
 import (
-	"context"
 	"errors"
 
-	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/base/socketdir"
 )
 
-var errUnsupported = errors.New("shared-memory rings need Linux")
-
-// Listen fails on this system.
-func (Transport) Listen(transport.Setup) (transport.Listener, error) { return nil, errUnsupported }
-
-// Dial fails on this system.
-func (Transport) Dial(context.Context, transport.Setup, string) (*transport.Link, error) {
-	return nil, errUnsupported
+// Screen refuses on this system.
+func (Transport) Screen(socketdir.Dir, bool) error {
+	return errors.New("shared-memory rings need Linux")
 }

@@ -1,0 +1,111 @@
+package conn
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/fdlimit"
+	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// A Grower adds lanes to a live link. Only the agent that dialed the link can open a connection, since the other may have
+// no way to reach it. A lane that fails before both ends have it leaves the link as it was.
+type Grower struct {
+	streamer  transport.Streamer
+	setup     *setup
+	encrypted bool
+	room      atomic.Int32 // for more lanes
+}
+
+func newGrower(t transport.Streamer, s *setup, link *transport.Link) *Grower {
+	if link.MaxLanes <= len(link.Lanes) {
+		return nil
+	}
+	g := &Grower{streamer: t, setup: s, encrypted: link.Encrypted}
+	g.room.Store(int32(link.MaxLanes - len(link.Lanes)))
+	return g
+}
+
+// Dials reports whether this end may call Dial. If not, it must call Accept before it sends its first frame.
+func (g *Grower) Dials() bool { return g.setup.dialing }
+
+var errNoMoreLanes = errs.New(errs.ErrLimit, "the link has all the lanes that it may have")
+
+// withRoom calls add if the link has room for another lane, which it keeps unless add fails.
+func (g *Grower) withRoom(add func() error) error {
+	err := errNoMoreLanes
+	if g.room.Add(-1) >= 0 {
+		err = add()
+	}
+	if err != nil {
+		g.room.Add(1)
+	}
+	return err
+}
+
+// Dial makes one more lane, in three round trips. Many calls may run at once.
+func (g *Grower) Dial(ctx context.Context) (lane transport.Lane, err error) {
+	ctx, cancel := context.WithTimeout(ctx, g.setup.manager.timeout())
+	defer cancel()
+	err = g.withRoom(func() error {
+		if !fdlimit.HasRoom() {
+			return errs.New(errs.ErrLimit, "the process has no file descriptor to spare for another lane")
+		}
+		conn, err := g.setup.dial(ctx)
+		if err != nil {
+			return err
+		}
+		_, err = wire.Receive[wire.Ready](conn)
+		if err == nil {
+			_, err = conn.Detach()
+		}
+		if err == nil {
+			err = wire.Send(conn, wire.Ready{})
+		}
+		if err != nil {
+			conn.Drop()
+			return err
+		}
+		lane = g.streamer.Lane(conn.Conn)
+		return nil
+	})
+	return lane, err
+}
+
+// Accept passes each lane that the other end dials to take, which may still be called after stop. If the last step fails, the
+// dialer may be using its end already. The lane then goes to discard, which must close it.
+func (g *Grower) Accept(take, discard func(transport.Lane)) (stop func()) {
+	return g.setup.manager.expectStreams(g.setup, func(ctx context.Context, conn *handshake.Conn, caller *fdlimit.Conn) error {
+		ready := false
+		err := g.withRoom(func() error {
+			if g.encrypted && !conn.Encrypted() {
+				return errs.New(errs.ErrDenied, "the link is encrypted, and this connection is not")
+			}
+			if err := caller.Reserve(); err != nil {
+				return err
+			}
+			stream, finish, err := detachUntilDone(ctx, conn)
+			if err != nil {
+				return err
+			}
+			ready = true
+			err = wire.Send(stream, wire.Ready{})
+			if err == nil {
+				_, err = wire.Receive[wire.Ready](stream)
+			}
+			if err := finish(err); err != nil {
+				discard(g.streamer.Lane(stream))
+				return err
+			}
+			take(g.streamer.Lane(stream))
+			return nil
+		})
+		if err != nil && !ready {
+			return conn.Refuse(err)
+		}
+		return err
+	})
+}

@@ -1,0 +1,118 @@
+package engine
+
+import (
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/conn"
+	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
+)
+
+// This file adds lanes to a live link. One on TCP starts with only its first, which is all that an idle peer needs, and which
+// carries large transfers too until a bulk lane has come.
+
+// growthPause follows a lane that could not be made, or a request for one.
+const growthPause = time.Second
+
+// growth is part of a link.
+type growth struct {
+	grower        *conn.Grower  // or nil
+	bulkLanes     int           // that a large transfer asks for
+	stopAccepting func()        // or nil
+	asked         atomic.Uint32 // the lanes that the link's dialer has been asked for
+
+	// These are guarded by the peer's lock.
+	dialing   int
+	notBefore time.Duration
+}
+
+// firstBulkLanes is as many as this host is sure to have the cores for.
+func firstBulkLanes() int { return min(max(runtime.GOMAXPROCS(0)/2, 2), 4) }
+
+func (k *link) acceptLanes() {
+	if k.grower != nil && !k.grower.Dials() {
+		k.stopAccepting = k.grower.Accept(k.addLane, abandonLane)
+	}
+}
+
+// grow has the link get so many lanes in all, if it can. It does not wait for them. The caller holds the peer's lock.
+func (k *link) grow(lanes int) {
+	lanes = min(lanes, k.MaxLanes)
+	missing := lanes - len(k.lanes()) - k.dialing
+	if missing <= 0 || k.grower == nil || k.dead.Load() {
+		return
+	}
+	switch now := clock.Now(); {
+	case k.grower.Dials() && now >= k.notBefore:
+		k.dialing += missing
+		for range missing {
+			k.workers.Go(k.dialLane)
+		}
+	case !k.grower.Dials() && (now >= k.notBefore || lanes > int(k.asked.Load())):
+		k.notBefore = now + growthPause
+		k.asked.Store(uint32(lanes))
+		k.first.out.queueControl(controlGrow)
+	}
+}
+
+func (k *link) receiveGrow(header wire.Header) error {
+	if k.grower == nil || !k.grower.Dials() {
+		return wire.Violation("a request for lanes to an agent that cannot dial them")
+	}
+	k.peer.mu.Lock()
+	defer k.peer.mu.Unlock()
+	k.grow(int(min(header.Arg, uint32(k.MaxLanes))))
+	return nil
+}
+
+func (k *link) dialLane() {
+	p := k.peer
+	lane, err := k.grower.Dial(k.ctx)
+	if err != nil && k.ctx.Err() == nil {
+		p.agent.config.Logger.Info("a lane could not be added", "peer", p.Name(), "cause", err)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	k.dialing--
+	if err != nil {
+		k.notBefore = clock.Now() + growthPause
+		return
+	}
+	k.addLaneLocked(lane)
+}
+
+func (k *link) addLane(t transport.Lane) {
+	k.peer.mu.Lock()
+	defer k.peer.mu.Unlock()
+	k.addLaneLocked(t)
+}
+
+// addLaneLocked gives the large transfers that are under way a part in the new lane.
+func (k *link) addLaneLocked(t transport.Lane) {
+	if k.dead.Load() {
+		abandonLane(t)
+		return
+	}
+	l := newLane(k, t)
+	l.extra = k.isExtra(len(k.lanes()))
+	k.all.Store(new(append(slices.Clip(k.lanes()), l)))
+	for e := k.peer.active.First(); e != nil; {
+		r := e.Value
+		e = e.Next()
+		if r.joined != nil && r.bulk {
+			r.leaveQueues()
+			r.mu.Lock()
+			r.unlockAndJoin()
+		}
+	}
+	t.OnReady(l.progress)
+	l.drop()
+	k.wakeAll()
+}
+
+// abandonLane says goodbye, or the lane's end could break the other agent's link before that has read its first lane.
+func abandonLane(t transport.Lane) { abandon(&transport.Link{Lanes: []transport.Lane{t}}, false) }

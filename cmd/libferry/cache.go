@@ -22,6 +22,8 @@ func (c cached) Pending() { c.word().Store(uint64(c | C.CACHED_PENDING)) }
 
 func (c cached) Succeeded() { c.word().Store(uint64(c | C.CACHED_OK)) }
 
+func (c cached) notPosted() { c.word().Store(uint64(c | C.CACHED_INVALID)) }
+
 // Ready forgets the status.
 func (c cached) Ready() {
 	if old := c.word().Load(); cached(old)&^(C.CACHED_PENDING|C.CACHED_OK) == c {

@@ -27,6 +27,7 @@ typedef const char *const const_text;
 enum { CACHE_WORDS = 4096 };
 #define CACHED_PENDING 0x4000000000000000u
 #define CACHED_OK 0x8000000000000000u
+#define CACHED_INVALID 0xc000000000000000u
 __attribute__((visibility("hidden"))) extern uint64_t status_cache[CACHE_WORDS];
 
 __attribute__((visibility("hidden"))) void set_error(const char *text, int64_t length);

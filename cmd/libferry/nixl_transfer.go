@@ -31,10 +31,13 @@ func (a *nixlAgent) newTransfer(local, remote ferry.List, how C.uint32_t, messag
 	t, err := a.NewTransfer(local, remote, nixl.TransferOptions{
 		Write: how&C.FERRY_NIXL_WRITE != 0, ToSelf: how&C.FERRY_NIXL_TO_SELF != 0, Storage: how&C.FERRY_NIXL_STORAGE != 0, Message: message,
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		err = newHandle(out, nixlTransfer{t})
 	}
-	return newHandle(out, nixlTransfer{t})
+	if err == nil {
+		cached(*out).notPosted()
+	}
+	return err
 }
 
 //export ferry_nixl_pick_transfer

@@ -9,7 +9,13 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/clofork"
 )
 
+// ballast is never touched, so it takes no memory itself. It lets that much more garbage pile up before a collection. The
+// library's heap is mostly a few MiB, so a program that makes a request for each transfer would spend a fifth of that
+// time collecting.
+var ballast []byte
+
 func init() {
+	ballast = make([]byte, 8<<20)
 	restoreDescriptorLimit()
 	clofork.Install(forks{})
 }

@@ -10,11 +10,9 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/store/cuda"
 )
-
-// pollFor is how long a wait with a timeout polls before it blocks. That is enough for a small transfer.
-const pollFor = 100 * time.Microsecond
 
 type request struct {
 	*ferry.Request
@@ -49,13 +47,16 @@ func (r *request) wait(timeout C.int64_t) error {
 	if timeout < 0 {
 		return r.Wait()
 	}
+	began := clock.Now()
+	if timeout > 0 {
+		_, _ = hook.Follow(r.Request).PollFor(r.Stats().Duration + min(time.Duration(timeout), time.Hour)) // which cannot overflow
+	}
 	// Done is closed only once a transfer has ended, so this waits twice only if another thread restarts it.
-	for began := clock.Now(); ; {
+	for {
 		if done, err := r.Poll(); done {
 			return err
 		}
-		spent := clock.Now() - began
-		if left := timeout - C.int64_t(spent); left <= 0 || (spent > pollFor && await(r.Done(), left) != nil) {
+		if left := timeout - C.int64_t(clock.Now()-began); left <= 0 || await(r.Done(), left) != nil {
 			return errPending
 		}
 	}

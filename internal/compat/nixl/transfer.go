@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ferry-xfer/ferry"
@@ -21,8 +22,14 @@ const (
 	// After a wait in vain no post waits for this long. So a batch of posts on a long link loses a tenth at most.
 	postWaitPause = 10 * postWait
 
-	// A caller that spins on a transfer of minLong bytes or more would take a core from it, so it sleeps instead.
-	minLong  = 16 << 20
+	// A caller that spins, or polls straight after its post, moves the bytes itself for up to helpFor. A transfer of minLong
+	// bytes or more is left to the background from the start.
+	straightAfter = 20 * time.Microsecond
+	helpFor       = 200 * time.Microsecond
+	minLong       = 16 << 20
+	// A caller that spins would then take a core from a transfer of minSleep bytes or more. So it sleeps for as long as
+	// that would take at 2 GB/s, up to maxSleep.
+	minSleep = 1 << 20
 	maxSleep = 8 * time.Millisecond
 )
 
@@ -53,10 +60,12 @@ type Transfer struct {
 	pairs           int
 	toSelf, storage bool
 
-	mu                sync.Mutex
-	message           []byte
-	posted, succeeded bool
-	began, postTook   time.Duration
+	// These two are durations, of the latest post. The first is by [clock.Now], and is zero until there has been one.
+	began, postTook atomic.Int64
+
+	mu        sync.Mutex
+	message   []byte
+	succeeded bool
 }
 
 // NewTransfer checks lists whose pieces must pair up.
@@ -93,8 +102,8 @@ func (t *Transfer) Post(message []byte, cache StatusCache) (succeeded bool, err 
 	if message != nil && t.storage {
 		return false, errors.New("storage has no notifications")
 	}
-	if t.posted {
-		if done, _ := t.poll(0, cache); !done {
+	if t.began.Load() != 0 {
+		if done, _ := t.poll(cache); !done {
 			return false, errs.New(errs.ErrActive, "the transfer is still in progress")
 		}
 	}
@@ -107,63 +116,59 @@ func (t *Transfer) Post(message []byte, cache StatusCache) (succeeded bool, err 
 	if err := t.request.Start(context.Background(), options); err != nil {
 		return false, err
 	}
-	t.message, t.posted, t.began = message, true, began
+	t.message = message
+	t.began.Store(int64(began))
 	if t.size <= maxSmall {
-		t.awaitSmall(cache)
+		t.awaitSmall(began)
+		_, _ = t.poll(cache)
 	}
-	t.postTook = clock.Now() - began
+	t.postTook.Store(int64(clock.Now() - began))
 	return t.succeeded, nil
 }
 
-func (t *Transfer) awaitSmall(cache StatusCache) {
+func (t *Transfer) awaitSmall(began time.Duration) {
 	resume := &t.agent.postWaitsResume
-	if t.began < time.Duration(resume.Load()) {
-		_, _ = t.poll(0, cache)
-	} else if done, _ := t.poll(postWait, cache); !done {
+	if began < time.Duration(resume.Load()) {
+		return
+	}
+	if done, _ := hook.Follow(t.request).PollFor(postWait); !done {
 		resume.Store(int64(clock.Now() + postWaitPause))
 	}
 }
 
-// Poll reports whether the latest post has ended, and if so its result. It may wait a little if the caller is spinning,
+// Poll reports whether the latest post has ended, and if so its result. It may take a while if the caller is spinning,
 // that is, has nothing else to do.
 func (t *Transfer) Poll(spinning bool, cache StatusCache) (done bool, err error) {
-	var limit time.Duration
-	if spinning && t.size >= minLong {
-		t.sleep()
-	} else if spinning {
-		limit = postWait
+	began := time.Duration(t.began.Load())
+	if began == 0 {
+		return true, ErrNotPosted
+	}
+	age := clock.Now() - began
+	if t.size < minLong && (spinning || age-time.Duration(t.postTook.Load()) < straightAfter) {
+		done, _ = hook.Follow(t.request).PollFor(age + helpFor)
+	}
+	if !done && spinning && t.size >= minSleep {
+		select {
+		case <-t.request.Done():
+		case <-time.After(min(time.Duration(t.size/2), maxSleep)):
+		}
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.posted {
-		return true, ErrNotPosted
-	}
-	done, err = t.poll(limit, cache)
+	done, err = t.poll(cache)
 	if !done {
 		hook.Follow(t.request).Watch(cache)
 	}
 	return done, err
 }
 
-func (t *Transfer) sleep() {
-	select {
-	case <-t.request.Done():
-	case <-time.After(maxSleep):
-	}
-}
-
-// poll makes progress until the transfer ends or the limit has passed. The caller holds the lock.
-func (t *Transfer) poll(limit time.Duration, cache StatusCache) (done bool, err error) {
+// poll makes a little progress. The caller holds the lock.
+func (t *Transfer) poll(cache StatusCache) (done bool, err error) {
 	if t.succeeded {
 		cache.Succeeded() // again, since another transfer may have taken its place
 		return true, nil
 	}
 	done, err = t.request.Poll()
-	if !done && limit > 0 {
-		for deadline := clock.Now() + limit; !done && clock.Now() < deadline; {
-			done, err = t.request.Poll()
-		}
-	}
 	switch {
 	case !done:
 		return false, nil
@@ -192,14 +197,13 @@ type Telemetry struct {
 	Pairs          int
 }
 
-// Telemetry fails only before the first post.
+// Telemetry never waits. It fails only before the first post.
 func (t *Transfer) Telemetry() (Telemetry, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if !t.posted {
+	began, postTook := time.Duration(t.began.Load()), time.Duration(t.postTook.Load())
+	if began == 0 {
 		return Telemetry{}, ErrNotPosted
 	}
-	return Telemetry{t.began, t.postTook, max(t.request.Stats().Duration, t.postTook), t.size, t.pairs}, nil
+	return Telemetry{began, postTook, max(t.request.Stats().Duration, postTook), t.size, t.pairs}, nil
 }
 
 // Close cancels a post that has not ended, and waits until its memory is released.

@@ -57,56 +57,71 @@ FUNCTION(pack_rows) {
 
 /* ---- Indices ---- */
 
-/* Each of these two gives 1 if it has filled out, 0 if the value is not of its form, and -1 with an exception. */
+/* Returns where a copy of that many goes, or NULL with an exception. */
+static int64_t *make_room(indices *out, int64_t count) {
+	int64_t *copy = out->few;
+	if (count * sizeof *copy > sizeof out->few && !(copy = out->many = PyMem_New(int64_t, count))) PyErr_NoMemory();
+	out->items = copy;
+	out->count = count;
+	return copy;
+}
 
-static int of_list(PyObject *list, indices *out) {
-	out->count = PyList_Size(list);
-	if (!(out->items = out->copy = PyMem_New(int64_t, out->count))) return PyErr_NoMemory(), -1;
+typedef enum { FAILED, TAKEN, OTHER_FORM } outcome;
+
+static outcome of_list(PyObject *list, indices *out) {
+	int64_t *copy = make_room(out, PyList_Size(list));
+	if (!copy) return FAILED;
 	for (int64_t i = 0; i < out->count; i++) {
 		PyObject *item = PyList_GetItem(list, i);
-		int overflow = 0;
-		if (PyLong_CheckExact(item)) out->copy[i] = PyLong_AsLongAndOverflow(item, &overflow);
-		if (!PyLong_CheckExact(item) || overflow) return 0;
+		if (!PyLong_CheckExact(item)) return OTHER_FORM;
+		int overflow;
+		copy[i] = PyLong_AsLongAndOverflow(item, &overflow);
+		if (overflow) return OTHER_FORM;
 	}
-	return 1;
+	return TAKEN;
 }
 
-static int of_array(PyObject *array, indices *out) {
+static outcome of_array(PyObject *array, indices *out) {
 	Py_buffer *buffer = &out->buffer;
-	if (!PyObject_CheckBuffer(array)) return 0;
-	if (PyObject_GetBuffer(array, buffer, BUFFER_FORMAT | BUFFER_SHAPE) != 0) return PyErr_Clear(), 0; /* it is not contiguous */
-	char type = buffer->ndim == 1 && buffer->format && !buffer->format[1] ? buffer->format[0] : 0;
-	if (type != 'i' && type != 'l' && type != 'q') return 0;
-	out->count = buffer->shape[0];
-	out->items = buffer->buf;
-	if (type == 'i') {
-		if (!(out->items = out->copy = PyMem_New(int64_t, out->count))) return PyErr_NoMemory(), -1;
-		const int32_t *narrow = buffer->buf;
-		for (int64_t i = 0, count = out->count; i < count; i++) out->copy[i] = narrow[i];
+	if (PyObject_GetBuffer(array, buffer, BUFFER_FORMAT | BUFFER_SHAPE) != 0) { /* it is none, or is not contiguous */
+		PyErr_Clear();
+		return OTHER_FORM;
 	}
-	return 1;
+	char type = buffer->ndim == 1 && buffer->format && buffer->format[0] && !buffer->format[1] ? buffer->format[0] : 0;
+	if (type == 'l' || type == 'q') {
+		out->items = buffer->buf;
+		out->count = buffer->shape[0];
+		return TAKEN;
+	}
+	if (type != 'i') return OTHER_FORM;
+	const int32_t *narrow = buffer->buf;
+	int64_t count = buffer->shape[0], *copy = make_room(out, count);
+	if (!copy) return FAILED;
+	for (int64_t i = 0; i < count; i++) copy[i] = narrow[i];
+	return TAKEN;
 }
 
-static int of_either(PyObject *given, indices *out) {
-	*out = (indices){0};
-	int found = PyList_CheckExact(given) ? of_list(given, out) : of_array(given, out);
-	if (found != 1) release_indices(out);
-	return found;
+static outcome of_either(PyObject *given, indices *out) {
+	out->buffer.obj = NULL;
+	out->many = NULL;
+	outcome result = PyList_CheckExact(given) ? of_list(given, out) : of_array(given, out);
+	if (result != TAKEN) release_indices(out);
+	return result;
 }
 
 bool get_indices(PyObject *given, PyObject *convert, indices *out) {
-	int found = of_either(given, out);
-	if (found != 0) return found == 1;
+	outcome result = of_either(given, out);
+	if (result != OTHER_FORM) return result == TAKEN;
 	PyObject *array = PyObject_CallFunctionObjArgs(convert, given, NULL);
 	if (!array) return false;
-	found = of_either(array, out);
+	result = of_either(array, out);
 	Py_DECREF(array);
-	if (found == 0) PyErr_SetString(PyExc_TypeError, "ferry: expected an array of int64");
-	return found == 1;
+	if (result == OTHER_FORM) PyErr_SetString(PyExc_TypeError, "ferry: expected an array of int64");
+	return result == TAKEN;
 }
 
 void release_indices(indices *given) {
-	PyMem_Free(given->copy);
+	if (given->many) PyMem_Free(given->many);
 	PyBuffer_Release(&given->buffer);
 }
 

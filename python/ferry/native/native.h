@@ -3,7 +3,7 @@
  * binary serves every version from 3.10 on. _native.pyi describes its functions.
  *
  * It does not link to libferry, which starts Go's threads as it is loaded: a program may import it and then fork.
- * Its variables are all guarded by the GIL. Go never needs the GIL, and every call into Go releases it.
+ * Its variables are all guarded by the GIL. Go never needs the GIL.
  *
  * To add a function, name it in LIBFERRY, wrap it in ferry.c, nixl.c or transfers.c, and give its types in _native.pyi.
  */
@@ -32,7 +32,6 @@ typedef struct {
 	Py_ssize_t *shape, *strides, *suboffsets;
 	void *internal;
 } Py_buffer;
-PyAPI_FUNC(int) PyObject_CheckBuffer(PyObject *);
 PyAPI_FUNC(int) PyObject_GetBuffer(PyObject *, Py_buffer *, int flags);
 PyAPI_FUNC(int) PyBuffer_FillInfo(Py_buffer *, PyObject *, void *, Py_ssize_t, int readonly, int flags);
 PyAPI_FUNC(void) PyBuffer_Release(Py_buffer *);
@@ -71,15 +70,19 @@ extern uint64_t crossings;
 /* The status of a call that was not made. */
 enum { UNUSABLE = -2 };
 
-/* Calls a function of the library without the GIL, and gives its status. */
-#define CALL(name, ...) \
+/*
+ * Calls a function of the library, and gives its status. The GIL is released, unless the call is known to be brief:
+ * it waits for nothing but locks that nobody holds for long. To get the GIL back from a busy thread takes milliseconds.
+ */
+#define CALL(name, ...) CALL_AS(false, name, __VA_ARGS__)
+#define CALL_AS(brief, name, ...) \
 	({ \
 		ferry_status status_ = UNUSABLE; \
 		if (usable) { \
 			crossings++; \
-			PyThreadState *thread_ = PyEval_SaveThread(); \
+			PyThreadState *thread_ = (brief) ? NULL : PyEval_SaveThread(); \
 			status_ = library.name(__VA_ARGS__); \
-			PyEval_RestoreThread(thread_); \
+			if (thread_) PyEval_RestoreThread(thread_); \
 		} \
 		status_; \
 	})
@@ -154,8 +157,8 @@ void refuse_changed_rows(void);
 typedef struct {
 	const int64_t *items;
 	int64_t count;
-	int64_t *copy; /* or NULL */
 	Py_buffer buffer;
+	int64_t *many, few[16]; /* hold a copy, if one is needed */
 } indices;
 /* Takes a list of int, or an array of int32 or int64. It passes anything else to convert, which returns such an array. */
 bool get_indices(PyObject *given, PyObject *convert, indices *out);

@@ -25,7 +25,7 @@ ferry_status poll_transfer(ferry_handle handle, ferry_status (*ask)(ferry_handle
 	ferry_status status = cached_status(handle);
 	if (status != FERRY_OK) {
 		bool spinning = last->handle == handle && now() - last->returned < SPINNING_WITHIN_NS;
-		if (spinning || status == FERRY_NOT_CACHED) status = ask(handle, spinning);
+		if (spinning || status != FERRY_PENDING) status = ask(handle, spinning);
 	}
 	*last = status == FERRY_PENDING ? (struct poll){handle, now()} : (struct poll){0};
 	return status;

@@ -5,6 +5,9 @@
 
 /* ---- Making and posting ---- */
 
+/* Picking and copying this much takes a few microseconds. */
+enum { BRIEF_PICKS = 256, BRIEF_MESSAGE = 16 << 10 };
+
 FUNCTION(nixl_pick_transfer) {
 	ferry_handle agent, local, remote;
 	uint32_t how;
@@ -15,8 +18,11 @@ FUNCTION(nixl_pick_transfer) {
 	if (!get_indices(local_picks, convert, &here)) return NULL;
 	if (get_indices(remote_picks, convert, &there)) {
 		if (here.count == there.count && here.count > 0) {
-			transfer = MAKE(ferry_nixl_pick_transfer, agent, how, local, here.items, remote, there.items, here.count, message.data,
-			                message.length);
+			ferry_nixl_transfer made;
+			bool brief = here.count <= BRIEF_PICKS && message.length <= BRIEF_MESSAGE;
+			ferry_status status = CALL_AS(brief, ferry_nixl_pick_transfer, agent, how, local, here.items, remote, there.items,
+			                              here.count, message.data, message.length, &made);
+			transfer = handle_or_raise(status, &made);
 		} else {
 			char text[100];
 			PyOS_snprintf(text, sizeof text, "there are %ld local and %ld remote indices", here.count, there.count);
@@ -103,7 +109,7 @@ FUNCTION(nixl_get_telemetry) {
 	ferry_nixl_transfer transfer;
 	ferry_nixl_telemetry t;
 	if (!PARSE("h", &transfer)) return NULL;
-	ferry_status status = CALL(ferry_nixl_get_telemetry, transfer, &t);
+	ferry_status status = CALL_AS(true, ferry_nixl_get_telemetry, transfer, &t);
 	if (status) return raise_status(status);
 	telemetry *made = (telemetry *)PyType_GenericAlloc((PyTypeObject *)telemetry_type, 0);
 	if (!made) return NULL;
@@ -125,7 +131,12 @@ static PyObject *name_of_open;
 
 static PyObject *owner_new(PyTypeObject *type, PyObject *args, PyObject *named) {
 	PyObject *agent, *value;
-	if (!PyArg_ParseTupleAndKeywords(args, named, "OO", (char *[]){"agent", "value", NULL}, &agent, &value)) return NULL;
+	if (!named && PyTuple_Size(args) == 2) {
+		agent = PyTuple_GetItem(args, 0);
+		value = PyTuple_GetItem(args, 1);
+	} else if (!PyArg_ParseTupleAndKeywords(args, named, "OO", (char *[]){"agent", "value", NULL}, &agent, &value)) {
+		return NULL;
+	}
 	PyObject *open = PyObject_GetAttr(agent, name_of_open);
 	if (!open) return NULL;
 	owner *self = NULL;
@@ -144,7 +155,8 @@ static PyObject *owner_new(PyTypeObject *type, PyObject *args, PyObject *named) 
 static void release(owner *self) {
 	if (!self->released && PyDict_GetItem(self->open, self->handle)) {
 		ferry_handle handle = PyLong_AsUnsignedLongMask(self->handle);
-		CALL(ferry_close, handle);
+		int32_t status = cached_status(handle);
+		CALL_AS(status == FERRY_OK || status == FERRY_INVALID, ferry_close, handle); /* then nothing is in flight */
 		if (PyDict_GetItem(self->open, self->handle)) PyDict_DelItem(self->open, self->handle);
 	}
 	self->released = true;

@@ -11,6 +11,7 @@ twice to compare two builds. Everything runs in a network namespace that has onl
 import argparse
 import json
 import os
+import re
 import shlex
 import signal
 import socket
@@ -103,13 +104,13 @@ def start_workers(stack: ExitStack, options: argparse.Namespace, transport: str)
     }
 
 
-def compare_calls(workers: dict[str, Group], turns: int) -> None:
+def compare_calls(workers: dict[str, Group], turns: int, only: str) -> None:
     samples: Samples = defaultdict(lambda: defaultdict(list))
     calls = {name: worker.ask("list_calls") for name, worker in workers.items()}
     for _ in range(turns):
         for call in calls["Ferry"]:
             for name, worker in workers.items():
-                if call in calls[name]:
+                if call in calls[name] and re.search(only, call):
                     samples[call][name].append(worker.ask("time_call", call))
     show("microseconds", list(workers), samples)
 
@@ -162,6 +163,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--transport", nargs="+", choices=FERRY, default=["shm"])
     parser.add_argument("--op", nargs="+", choices=["READ", "WRITE"], default=["READ", "WRITE"])
     parser.add_argument("--busy", action="store_true", help="also move blocks while a process spins on each core")
+    parser.add_argument("--only", default="", metavar="PATTERN", help="which calls to time")
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--block", type=int, default=4096, help="the bytes of a block")
     parser.add_argument("--count", type=int, default=81920, help="the blocks of a transfer")
@@ -181,7 +183,7 @@ def main() -> None:
         with ExitStack() as stack:
             workers = start_workers(stack, options, transport)
             if options.what == "calls":
-                compare_calls(workers, options.turns)
+                compare_calls(workers, options.turns, options.only)
             else:
                 cores = os.sched_getaffinity(0) if options.busy else ()
                 compare_blocks(workers, [start(stack, [sys.executable, "-c", SPIN]) for _ in cores], options)

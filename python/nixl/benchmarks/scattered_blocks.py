@@ -1,7 +1,7 @@
 """Measure the package nixl on scattered blocks of a KV cache, beside the Go API on the same shape.
 
-From the root of a checkout, with NumPy at hand: python python/nixl/benchmarks/scattered_blocks.py
-It builds libferry and the ferry command, and talks only to loopback.
+With ferry-nixl installed: python python/nixl/benchmarks/scattered_blocks.py
+It builds the ferry command, and talks only to loopback.
 """
 
 import json
@@ -19,7 +19,6 @@ from typing import Any
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[3]
-sys.path[:0] = [str(source) for source in ROOT.glob("python/*/src")]
 
 os.environ["NIXL_LOG_LEVEL"] = "WARN"
 
@@ -115,10 +114,8 @@ def prepare_long_lists() -> None:
 def main(built: str) -> None:
     for name in [name for name in os.environ if name.startswith(("FERRY_", "NIXL_ETCD"))]:
         del os.environ[name]
-    os.environ.update(FERRY_LIBRARY=f"{built}/libferry.so", FERRY_LISTEN="127.0.0.1:0", FERRY_TRANSPORT="shm")
-    build = ["go", "build", "-ldflags=-w", "-o"]
-    subprocess.run([*build, f"{built}/libferry.so", "-buildmode=c-shared", "./cmd/libferry"], cwd=ROOT, check=True)
-    subprocess.run([*build, f"{built}/ferry", "./cmd/ferry"], cwd=ROOT, check=True)
+    os.environ.update(FERRY_LISTEN="127.0.0.1:0", FERRY_TRANSPORT="shm")
+    subprocess.run(["go", "build", "-ldflags=-w", "-o", f"{built}/ferry", "./cmd/ferry"], cwd=ROOT, check=True)
 
     prepare_long_lists()
     print("path  op     Python GB/s  Go GB/s  ratio  caller blocked, ms")

@@ -65,6 +65,7 @@ class Nixl:
         disk.register_memory([(self.address, self.pool.nbytes, 0, "")], "DRAM")
         self.kept = page, file, other = np.ones(4096, np.uint8), tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
         page_rows, file_rows = [(page.ctypes.data, 4096, 0, "")], [(0, 4096, other.fileno(), "")]
+        os.write(file.fileno(), bytes(4096))
         span = disk.register_memory([(0, 4096, file.fileno(), "")], "FILE").trim()
         here, there = (agent.get_xfer_descs([(at, 4096, 0)], "DRAM") for at in (self.address, self.remote_address))
         tuples = [(self.address + 4096 * i, 4096, 0) for i in range(4096)]

@@ -55,7 +55,7 @@ def test_an_empty_inbox_is_polled_without_go(pair: Pair) -> None:
         if sender is pair.owner:
             sender.send_notif("owner", b"note")
         else:
-            run(sender, pair.read(b"note"))
+            run(sender, prepare(sender, "WRITE", pair.here, pair.there, "owner", message=b"note"))
         assert pair.owner.get_new_notifs() == {sender.name: [b"note"]}
 
 

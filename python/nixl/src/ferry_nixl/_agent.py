@@ -7,7 +7,7 @@ import itertools
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 from ferry._exit import Finalizer
 
@@ -39,6 +39,9 @@ NIXL_INIT_AGENT = ""
 Text = str | bytes
 Backends = Sequence[int]
 Notifications = dict[str, list[bytes]]
+_RouteKey = tuple[
+    nixl_xfer_op_t, nixl_mem_t, nixl_mem_t, bool
+]  # with the local type, the remote, and whether to itself
 
 _SUCCESS, _IN_PROGRESS = nixl_status_t.NIXL_SUCCESS, nixl_status_t.NIXL_IN_PROG
 _WHOLE = "metadata"  # the label of an agent's complete metadata
@@ -52,9 +55,13 @@ class _Backend(NamedTuple):
     bit: int
 
 
-class _Transfers(dict[int, Route]):
-    def __missing__(self, handle: int) -> NoReturn:
-        raise _stale_handle()
+class _NoCore:
+    """Stands in for a Core, and refuses every call."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):  # which a debugger may ask for
+            raise AttributeError(name)
+        raise failure(nixlNotFoundError, "the agent has no back end")
 
 
 class nixlAgent:
@@ -69,31 +76,31 @@ class nixlAgent:
         self._listen_port = config.listenPort if config.useListenThread else None
         self._has_telemetry = _wants_telemetry(config.captureTelemetry)
         self._lists: dict[int, PreparedList] = {}
-        self._transfers = _Transfers()
+        self._transfers: dict[int, Route] = {}  # _native.TransferOwner uses it too
         Finalizer(self, _close_all, self._lists, self._transfers)
 
         self._creating = threading.Lock()
-        self._started: Core | None = None
+        self._core = cast(Core, _NoCore())  # until the first back end, which chooses the transports
         self._planned = ""  # the first networked back end that is to come, which then chooses the transports
         self._backends: dict[int, _Backend] = {}  # replaced and never changed, so that readers need no lock
         self._devices: dict[int, bytes] = {}
 
         # What follows from the back ends, so that frequent calls need not search them.
         self._networked: Core | None = None
-        self._routes: dict[tuple[object, ...], Route] = {}
+        self._routes: dict[tuple[object, ...], Route] = {}  # by a _RouteKey, and then any back ends that were named
+        self._pairs: dict[tuple[nixl_xfer_op_t, int, int], Route] = {}  # by two lists, until any is released
         self._registrars: dict[tuple[object, ...], int] = {}  # replaced after each new back end
-
-    @property
-    def _core(self) -> Core:
-        """The agent in the library. It starts with the first back end, which chooses the transports."""
-        if self._started is None:
-            raise failure(nixlNotFoundError, "the agent has no back end")
-        return self._started
 
     def _listen(self) -> None:
         """Open the listen port without a back end. The transports will be those of UCX."""
         with self._creating:
-            self._started = self._started or Core(self._name, "UCX", False, self._listen_port)
+            self._core = self._start("UCX", networked=False)
+
+    def _start(self, backend: str, networked: bool) -> Core:
+        """Return the agent in the library, or else a new one."""
+        if isinstance(self._core, _NoCore):
+            return Core(self._name, backend, networked, self._listen_port)
+        return self._core
 
     # Back ends
 
@@ -113,7 +120,7 @@ class nixlAgent:
         with self._creating:
             if any(other.name == name for other in self._backends.values()):
                 raise failure(nixlInvalidParamError, f"the agent has back end {name} already")
-            core = self._started or Core(self._name, self._planned or name, backend.plugin.networked, self._listen_port)
+            core = self._start(self._planned or name, backend.plugin.networked)
             if backend.plugin.networked:
                 core.listen()
             elif name == "OBJ":
@@ -121,7 +128,7 @@ class nixlAgent:
             elif name == "GUSLI":
                 self._devices = _backends.block_devices(backend.params.get("config_file", ""))
             handle = next(_backend_handles)
-            self._started, self._backends = core, self._backends | {handle: backend}
+            self._core, self._backends = core, self._backends | {handle: backend}
             self._networked, self._registrars = core if backend.plugin.networked else self._networked, {}
         return handle
 
@@ -154,7 +161,8 @@ class nixlAgent:
 
     def registerMem(self, descs: nixlRegDList, backends: Backends = ()) -> nixl_status_t:
         """Register all of the descriptors or none."""
-        expect(descs, nixlRegDList)
+        if type(descs) is not nixlRegDList:
+            expect(descs, nixlRegDList)
         kind, known = descs._type, self._registrars
         if (bits := known.get(key := (kind, *backends))) is None:
             bits = known[key] = self._bits(self._supporting(backends, kind))
@@ -166,7 +174,8 @@ class nixlAgent:
 
     def deregisterMem(self, descs: nixlRegDList, backends: Backends = ()) -> nixl_status_t:
         """Undo one registration with each back end. Once this returns, no transfer touches deregistered memory."""
-        expect(descs, nixlRegDList)
+        if type(descs) is not nixlRegDList:
+            expect(descs, nixlRegDList)
         named = self._bits(self._named(backends)) if backends else 0
         self._core.deregister(descs, named)
         return _SUCCESS
@@ -212,6 +221,7 @@ class nixlAgent:
 
     def releasedDlistH(self, handle: int, /) -> nixl_status_t:
         if self._lists.pop(handle, None):
+            self._pairs.clear()
             _native.close(handle)
         return _SUCCESS
 
@@ -234,12 +244,9 @@ class nixlAgent:
         backend: Backends = (),
         skip_desc_merg: bool = False,
     ) -> int:
-        local, remote = self._lists.get(local_side), self._lists.get(remote_side)
-        if local is None or remote is None:
-            raise _stale_handle()
-        if local.owner or not remote.owner:
-            raise failure(nixlInvalidParamError, "the local side must be prepared for no agent, and the remote for one")
-        route = self._route(operation, local.mem_type, remote.mem_type, remote.owner == self._name, backend)
+        route = self._pairs.get((operation, local_side, remote_side))
+        if route is None or backend or type(operation) is not nixl_xfer_op_t:
+            route = self._pair(operation, local_side, remote_side, backend)
         message = as_bytes(notif_msg) if notif_msg else None
         try:
             handle = _native.nixl_pick_transfer(
@@ -268,8 +275,11 @@ class nixlAgent:
             raise failure(nixlInvalidParamError, f"{local_descs} and {remote_descs} do not pair up")
         if not here or not remote_agent:
             raise failure(nixlNotFoundError, "a transfer needs descriptors, and the name of a remote agent")
-        owner, local_type, remote_type = as_text(remote_agent), local_descs._type, remote_descs._type
-        route = self._route(operation, local_type, remote_type, owner == self._name, backend)
+        owner = remote_agent if type(remote_agent) is str else as_text(remote_agent)
+        local_type, remote_type = local_descs._type, remote_descs._type
+        key = operation, local_type, remote_type, owner == self._name
+        if backend or (route := self._routes.get(key)) is None or type(operation) is not nixl_xfer_op_t:
+            route = self._route(key, backend)
         message = as_bytes(notif_msg) if notif_msg else None
         try:
             handle = _native.nixl_resolve_transfer(
@@ -280,30 +290,39 @@ class nixlAgent:
         self._transfers[handle] = route
         return handle
 
-    def _route(
-        self, operation: nixl_xfer_op_t, local: nixl_mem_t, remote: nixl_mem_t, to_self: bool, backends: Backends
-    ) -> Route:
+    def _pair(self, operation: nixl_xfer_op_t, local_side: int, remote_side: int, backends: Backends) -> Route:
+        local, remote = self._lists.get(local_side), self._lists.get(remote_side)
+        if local is None or remote is None:
+            _refuse_handle()
+        if local.owner or not remote.owner:
+            raise failure(nixlInvalidParamError, "the local side must be prepared for no agent, and the remote for one")
+        route = self._route((operation, local.mem_type, remote.mem_type, remote.owner == self._name), backends)
+        if not backends:
+            self._pairs[operation, local_side, remote_side] = route
+        return route
+
+    def _route(self, key: _RouteKey, backends: Backends) -> Route:
         """The first back end that will do is chosen, so a later one changes no route."""
-        key = operation, local, remote, to_self, tuple(backends) if backends else None
-        if (route := self._routes.get(key)) is not None and type(operation) is nixl_xfer_op_t:
-            return route
+        operation, local, remote, to_self = key
         expect(operation, nixl_xfer_op_t)
+        if known := self._routes.get(named := (*key, *backends)):
+            return known
         backend = self._supporting(backends, local, remote, networked=not to_self)[0]
         how = _native.NIXL_WRITE if operation == nixl_xfer_op_t.NIXL_WRITE else 0
         how |= (_native.NIXL_TO_SELF if to_self else 0) | (0 if remote in (DRAM, VRAM) else _native.NIXL_STORAGE)
         meanings = OF_LOCAL_TRANSFER if to_self else OF_REMOTE_TRANSFER
-        return self._routes.setdefault(key, Route(self._core._handle, how, backend, meanings))
+        return self._routes.setdefault(named, Route(self._core._handle, how, backend, meanings))
 
     def postXferReq(self, reqh: int, notif_msg: Text = "") -> nixl_status_t:
         """Post the transfer, which needs no further call to finish or to notify its peer. A small one may be done."""
-        route = self._transfers[reqh]
+        route = self._transfers.get(reqh) or _refuse_handle()
         try:
             return _SUCCESS if _native.nixl_post(reqh, as_bytes(notif_msg) if notif_msg else None) else _IN_PROGRESS
         except ferry.Error as error:
             raise route.meanings.translate(error) from None
 
     def getXferStatus(self, handle: int, /) -> nixl_status_t:
-        route = self._transfers[handle]
+        route = self._transfers.get(handle) or _refuse_handle()
         try:
             return _SUCCESS if _native.nixl_poll(handle) else _IN_PROGRESS
         except ferry.Error as error:
@@ -312,7 +331,7 @@ class nixlAgent:
     def getXferTelemetry(self, reqh: int) -> _native.nixlXferTelemetry:
         if not self._has_telemetry:
             raise failure(nixlNoTelemetryError, "neither capture_telemetry nor NIXL_TELEMETRY_ENABLE is on")
-        route = self._transfers[reqh]
+        route = self._transfers.get(reqh) or _refuse_handle()
         try:
             return _native.nixl_get_telemetry(reqh)
         except ferry.Error as error:
@@ -320,12 +339,12 @@ class nixlAgent:
 
     def estimateXferCost(self, req_handle: int) -> tuple[int, int, int]:
         """Return microseconds by a fixed model, a margin that is as large, and the method."""
-        with self._transfers[req_handle].meanings:
+        with (self._transfers.get(req_handle) or _refuse_handle()).meanings:
             duration = estimate_us(_native.get_number(req_handle, _native.SIZE))
         return duration, duration, nixl_cost_t.NIXL_COST_ANALYTICAL_BACKEND.value
 
     def queryXferBackend(self, handle: int, /) -> int:
-        return self._transfers[handle].backend
+        return (self._transfers.get(handle) or _refuse_handle()).backend
 
     def releaseXferReq(self, handle: int, /) -> nixl_status_t:
         """Cancel the transfer if it is in flight. Once this returns, it no longer touches local memory."""
@@ -427,8 +446,8 @@ def _names(backends: dict[int, _Backend]) -> list[str]:
     return [backend.name for backend in backends.values()]
 
 
-def _stale_handle() -> Exception:
-    return failure(nixlInvalidParamError, "the handle has been released, or is another agent's")
+def _refuse_handle() -> NoReturn:
+    raise failure(nixlInvalidParamError, "the handle has been released, or is another agent's")
 
 
 def _address(host: str, port: int) -> str:

@@ -42,7 +42,7 @@ _STATES = {nixlBind.NIXL_SUCCESS: "DONE", nixlBind.NIXL_IN_PROG: "PROC"}
 
 
 class nixl_agent:
-    """One endpoint. Every method may be called on any thread, and lets other threads run while it is in the library."""
+    """One endpoint. Every method may be called on any thread, and lets other threads run while it waits."""
 
     def __init__(self, agent_name: str, nixl_conf: nixl_agent_config | None = None, instantiate_all: bool = False):
         if nixl_conf and instantiate_all:

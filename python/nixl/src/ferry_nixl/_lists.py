@@ -48,14 +48,14 @@ class _DescriptorList:
     ) -> None:
         self._type = type if isinstance(type, nixl_mem_t) else nixl_mem_t(type)
         self._texts: dict[int, bytes] = {}  # by index, for the descriptors that have any
-        if isinstance(descs, int):
-            self._rows = bytearray(_ROW.size * (descs or init_size))
-        elif isinstance(descs, np.ndarray):
-            self._rows = bytearray(rows_of_array(descs, 3).data)
-        else:
+        if isinstance(descs, list) or not isinstance(descs, int | np.ndarray):
             self._rows = _native.pack_rows(descs, self._width, self._texts)
             if self._texts:
                 self._texts = {index: as_bytes(text) for index, text in self._texts.items()}
+        elif isinstance(descs, int):
+            self._rows = bytearray(_ROW.size * (descs or init_size))
+        else:
+            self._rows = bytearray(rows_of_array(descs, 3).data)
 
     def _numbers(self) -> list[tuple[int, ...]]:
         return list(_ROW.iter_unpack(self._rows))

@@ -14,9 +14,9 @@ import (
 // given out twice, a word needs no owner and is never freed. A handle that has lost its word only costs a call.
 type cached C.ferry_handle
 
-func (c cached) word() *atomic.Uint64 {
-	return (*atomic.Uint64)(unsafe.Pointer(&C.status_cache[c%C.CACHE_WORDS]))
-}
+var cacheWords = (*[C.CACHE_WORDS]atomic.Uint64)(unsafe.Pointer(&C.status_cache))
+
+func (c cached) word() *atomic.Uint64 { return &cacheWords[c%C.CACHE_WORDS] }
 
 func (c cached) Pending() { c.word().Store(uint64(c | C.CACHED_PENDING)) }
 

@@ -3,12 +3,14 @@
 import os
 import shutil
 import subprocess
+import sysconfig
 from pathlib import Path
 
 from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).resolve().parents[2]
+HAS_STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
 class BuildWithLibrary(build_py):
@@ -37,11 +39,11 @@ native = Extension(
     libraries=["dl"],
     extra_compile_args=["-fvisibility=hidden"],
     extra_link_args=["-s"],
-    py_limited_api=True,
+    py_limited_api=HAS_STABLE_ABI,
 )
 
 setup(
     ext_modules=[native],
     cmdclass={"build_py": BuildWithLibrary},
-    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+    options={"bdist_wheel": {"py_limited_api": "cp310"}} if HAS_STABLE_ABI else {},
 )

@@ -22,6 +22,10 @@ var guards = []guard{
 		"internal/engine/request.go", "r.inFlight == 0 && ", "",
 	},
 	{
+		1, "a new post ends a cached success", "./internal/compat/nixl", "ACachedStatusEndsBefore",
+		"internal/compat/nixl/transfer.go", "cache.Ready()", "",
+	},
+	{
 		1, "a refusal fails the transfer", suite, "TCP/aFailedCopySendsNoNotification",
 		"internal/engine/receive.go", "l.completeSlot(id, wire.ParseFailure(status, string(rest)))", "l.completeSlot(id, nil)",
 	},

@@ -19,8 +19,11 @@ static bool to_int32(PyObject *value, int32_t *out) {
 	return *out == wide || refuse(FERRY_RANGE, "ferry: a number does not fit in 32 bits");
 }
 
-static bool to_uint64(PyObject *value, uint64_t *out) {
-	*out = PyLong_AsUnsignedLong(value);
+bool to_uint64(PyObject *value, uint64_t *out) {
+	PyObject *number = PyNumber_Index(value);
+	if (!number) return false;
+	*out = PyLong_AsUnsignedLong(number);
+	Py_DECREF(number);
 	return *out != UINT64_MAX || !PyErr_Occurred();
 }
 

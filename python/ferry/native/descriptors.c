@@ -4,21 +4,13 @@
 /* ---- Descriptors ---- */
 
 bool get_rows(PyObject *array, rows *out) {
-	if (PyObject_GetBuffer(array, &out->buffer, BUFFER_SIMPLE) != 0) return false;
+	if (PyObject_GetBuffer(array, &out->buffer, PyBUF_SIMPLE) != 0) return false;
 	out->items = out->buffer.buf;
 	out->count = out->buffer.len / sizeof *out->items;
 	return true;
 }
 
 void refuse_changed_rows(void) { refuse(FERRY_INVALID, "ferry: the descriptors have changed during the call"); }
-
-static bool pack_number(PyObject *field, uint64_t *out) {
-	PyObject *number = PyNumber_Index(field);
-	if (!number) return false;
-	*out = PyLong_AsUnsignedLong(number);
-	Py_DECREF(number);
-	return *out != UINT64_MAX || !PyErr_Occurred();
-}
 
 static bool keep_text(PyObject *text, Py_ssize_t index, PyObject *texts) {
 	int has_text = PyObject_IsTrue(text);
@@ -33,8 +25,8 @@ static bool pack_row(PyObject *descriptor, int32_t width, Py_ssize_t index, ferr
 	PyObject *fields = PySequence_Tuple(descriptor);
 	if (!fields) return false;
 	bool ok = PyTuple_Size(fields) == width || PyErr_Format(PyExc_ValueError, "each descriptor must have %d fields", width);
-	ok = ok && pack_number(PyTuple_GetItem(fields, 0), &out->address) && pack_number(PyTuple_GetItem(fields, 1), &out->length) &&
-	     pack_number(PyTuple_GetItem(fields, 2), &out->device) && (width == 3 || keep_text(PyTuple_GetItem(fields, 3), index, texts));
+	ok = ok && to_uint64(PyTuple_GetItem(fields, 0), &out->address) && to_uint64(PyTuple_GetItem(fields, 1), &out->length) &&
+	     to_uint64(PyTuple_GetItem(fields, 2), &out->device) && (width == 3 || keep_text(PyTuple_GetItem(fields, 3), index, texts));
 	Py_DECREF(fields);
 	return ok;
 }
@@ -83,7 +75,7 @@ static outcome of_list(PyObject *list, indices *out) {
 
 static outcome of_array(PyObject *array, indices *out) {
 	Py_buffer *buffer = &out->buffer;
-	if (PyObject_GetBuffer(array, buffer, BUFFER_FORMAT | BUFFER_SHAPE) != 0) { /* it is none, or is not contiguous */
+	if (PyObject_GetBuffer(array, buffer, PyBUF_FORMAT | PyBUF_ND) != 0) { /* it is none, or is not contiguous */
 		PyErr_Clear();
 		return OTHER_FORM;
 	}

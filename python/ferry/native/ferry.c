@@ -173,7 +173,7 @@ FUNCTION(list_ranges) {
 	ferry_region region;
 	PyObject *array;
 	Py_buffer ranges;
-	if (!PARSE("hO", &region, &array) || PyObject_GetBuffer(array, &ranges, BUFFER_SIMPLE) != 0) return NULL;
+	if (!PARSE("hO", &region, &array) || PyObject_GetBuffer(array, &ranges, PyBUF_SIMPLE) != 0) return NULL;
 	PyObject *list = MAKE(ferry_list_ranges, region, ranges.buf, ranges.len / sizeof(ferry_range));
 	PyBuffer_Release(&ranges);
 	return list;
@@ -183,7 +183,7 @@ FUNCTION(list_pick) {
 	ferry_list from;
 	PyObject *array;
 	Py_buffer indices;
-	if (!PARSE("hO", &from, &array) || PyObject_GetBuffer(array, &indices, BUFFER_SIMPLE) != 0) return NULL;
+	if (!PARSE("hO", &from, &array) || PyObject_GetBuffer(array, &indices, PyBUF_SIMPLE) != 0) return NULL;
 	PyObject *list = MAKE(ferry_list_pick, from, indices.buf, indices.len / sizeof(int64_t));
 	PyBuffer_Release(&indices);
 	return list;

@@ -4,7 +4,7 @@
 FUNCTION(address_of) {
 	PyObject *exporter;
 	Py_buffer buffer;
-	if (!PARSE("O", &exporter) || PyObject_GetBuffer(exporter, &buffer, BUFFER_SIMPLE) != 0) return NULL;
+	if (!PARSE("O", &exporter) || PyObject_GetBuffer(exporter, &buffer, PyBUF_SIMPLE) != 0) return NULL;
 	PyObject *address = PyLong_FromVoidPtr(buffer.buf);
 	PyBuffer_Release(&buffer);
 	return address;
@@ -40,7 +40,7 @@ static PyType_Spec span_spec = {
 	.name = "ferry._native.Span",
 	.basicsize = sizeof(span),
 	.flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-	.slots = (PyType_Slot[]){{SLOT_GETBUFFER, span_get_buffer}, {Py_tp_traverse, span_traverse}, {Py_tp_dealloc, span_dealloc}, {0}},
+	.slots = (PyType_Slot[]){{Py_bf_getbuffer, span_get_buffer}, {Py_tp_traverse, span_traverse}, {Py_tp_dealloc, span_dealloc}, {0}},
 };
 static PyObject *span_type;
 

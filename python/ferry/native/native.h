@@ -10,8 +10,12 @@
 #ifndef FERRY_NATIVE_H
 #define FERRY_NATIVE_H
 
+#include <pyconfig.h>
+
 #define PY_SSIZE_T_CLEAN
+#ifndef Py_GIL_DISABLED /* such a build has no stable ABI, and turns the GIL on when it imports this */
 #define Py_LIMITED_API 0x030A0000
+#endif
 #include <Python.h>
 
 #include <stdbool.h>
@@ -22,6 +26,7 @@
 #include "ferry.h"
 #include "nixl.h"
 
+#ifdef Py_LIMITED_API
 /* The buffer protocol joined the stable ABI in 3.11, exactly as 3.10 has it. */
 typedef struct {
 	void *buf;
@@ -35,7 +40,11 @@ typedef struct {
 PyAPI_FUNC(int) PyObject_GetBuffer(PyObject *, Py_buffer *, int flags);
 PyAPI_FUNC(int) PyBuffer_FillInfo(Py_buffer *, PyObject *, void *, Py_ssize_t, int readonly, int flags);
 PyAPI_FUNC(void) PyBuffer_Release(Py_buffer *);
-enum { BUFFER_SIMPLE = 0, BUFFER_WRITABLE = 1, BUFFER_FORMAT = 4, BUFFER_SHAPE = 8, SLOT_GETBUFFER = 1 };
+enum { PyBUF_SIMPLE = 0, PyBUF_WRITABLE = 1, PyBUF_FORMAT = 4, PyBUF_ND = 8 };
+#endif
+#ifndef Py_bf_getbuffer
+#define Py_bf_getbuffer 1
+#endif
 
 /* ---- library.c ---- */
 
@@ -130,6 +139,7 @@ typedef struct {
  */
 #define PARSE(...) parse(args, arg_count, __VA_ARGS__)
 bool parse(PyObject *const *args, Py_ssize_t arg_count, const char *format, ...);
+bool to_uint64(PyObject *value, uint64_t *out);
 
 /* The C strings of a sequence, which are NULL for None. */
 typedef struct {

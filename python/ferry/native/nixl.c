@@ -65,7 +65,7 @@ FUNCTION(nixl_deregister) {
 	rows given;
 	Py_buffer gone = {0};
 	if (!PARSE("hiOiO", &agent, &type, &array, &backends, &flags) || !get_rows(array, &given)) return NULL;
-	if (flags == Py_None || PyObject_GetBuffer(flags, &gone, BUFFER_WRITABLE) == 0) {
+	if (flags == Py_None || PyObject_GetBuffer(flags, &gone, PyBUF_WRITABLE) == 0) {
 		if (gone.buf && gone.len != given.count) {
 			refuse_changed_rows();
 		} else {

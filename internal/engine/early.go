@@ -23,7 +23,7 @@ func (p *Peer) serialFor(r *Request, channel uint8) uint32 {
 		len(r.notification) > wire.MaxPiggyback || p.notifications[channel].First() != nil {
 		return 0
 	}
-	if !r.bulk && r.size <= k.chunkFor(r.size) { // it can be piggybacked
+	if !r.bulk && r.size <= int64(k.SmallChunk) { // it can be piggybacked
 		return 0
 	}
 	k.serial = max(k.serial+1, 1)

@@ -136,7 +136,7 @@ func (e *Endpoint) Poll(looks int) (progressed, woke bool) {
 	l.woke = false
 	l.transport.Awake()
 	sent, received := l.out.transmit(), l.in.receive()
-	if poller, ok := l.transport.(transport.BusyPoller); ok && looks > 1 && !sent && !received && !l.ended && poller.Await(looks) {
+	if l.busyPoller != nil && looks > 1 && !sent && !received && !l.ended && l.in.body.left == 0 && l.busyPoller.Await(looks) {
 		received = true
 		l.in.receiveFrame()
 	}
@@ -151,7 +151,7 @@ func (e *Endpoint) Poll(looks int) (progressed, woke bool) {
 // TryAcquire makes the caller the poller until Release, if the lane is free. It does not block.
 func (e *Endpoint) TryAcquire() bool {
 	l := e.lane
-	if l.state.Load() != 0 || !l.state.CompareAndSwap(0, taken) {
+	if !l.acquire() {
 		return false
 	}
 	if l.ended {

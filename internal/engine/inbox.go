@@ -27,6 +27,20 @@ type Notification struct {
 	next *Notification
 }
 
+// newNotification takes one allocation for the usual sizes.
+func newNotification(from *Peer, size int) *Notification {
+	const room = 88
+	if size > room {
+		return &Notification{From: from, Data: make([]byte, size)}
+	}
+	n := new(struct {
+		Notification
+		data [room]byte
+	})
+	n.From, n.Data = from, n.data[:size:size]
+	return &n.Notification
+}
+
 // An inbox is the queue of one channel. A peer sends only on credit, so a notification always has room, and a
 // full queue holds up no lane.
 type inbox struct {

@@ -23,6 +23,8 @@ const (
 	idleDelay = 2 * time.Millisecond
 	// inlineBudget is how many steps a caller takes in passing, before it leaves the rest to the background.
 	inlineBudget = 16
+	// awaitPolls is how often a spinner looks for a frame between two looks at everything else.
+	awaitPolls = 8
 	// bulkFrom is how many bytes a lane moves between two waits for the second to count as part of a bulk transfer.
 	bulkFrom = 32 << 10
 	// trimAfter is how long a lane must have been idle to give its buffers back.
@@ -34,10 +36,11 @@ const (
 // It has no goroutine of its own. Whoever finds it free becomes its poller: a caller that starts or waits for a
 // request, which saves two hand-overs between goroutines, or else the transport's goroutine or a short-lived helper.
 type lane struct {
-	link      *link
-	peer      *Peer
-	transport transport.Lane
-	handler   Handler // the peer's, on its first lane
+	link       *link
+	peer       *Peer
+	transport  transport.Lane
+	busyPoller transport.BusyPoller // or nil
+	handler    Handler              // the peer's, on its first lane
 
 	takesSmall, extra bool
 
@@ -75,6 +78,7 @@ type lane struct {
 func newLane(k *link, t transport.Lane) *lane {
 	l := &lane{link: k, peer: k.peer, transport: t, vacated: make(chan struct{})}
 	l.queue.lane, l.out.lane, l.in.lane, l.responder.lane, l.rma.lane = l, l, l, l, l
+	l.busyPoller, _ = t.(transport.BusyPoller)
 	l.state.Store(taken) // until the link starts: a waiter may find the lane sooner, and OnReady may call back at once
 	l.queue.freeSlots = allSlots
 	l.helper = func() {
@@ -91,12 +95,15 @@ func newLane(k *link, t transport.Lane) *lane {
 
 // take makes the caller the poller, if there is none.
 func (l *lane) take() bool {
-	if l.state.Load() != 0 || !l.state.CompareAndSwap(0, taken) {
+	if !l.acquire() {
 		return false
 	}
 	l.out.mayClaim = true
 	return true
 }
+
+// acquire is take for a caller that has queued nothing. Whoever has will look at the lane itself.
+func (l *lane) acquire() bool { return l.state.Load() == 0 && l.state.CompareAndSwap(0, taken) }
 
 // markPending tells the poller that there is new work. It returns false if the lane is free.
 func (l *lane) markPending() bool {
@@ -281,6 +288,7 @@ func (l *lane) progress() {
 			steps++
 		case expectsMore && l.mayGoOn() && l.hasCore() && l.spinInBackground(&spinner):
 			l.transport.Awake()
+			l.await(&spinner)
 		case l.release(false):
 			return
 		}
@@ -312,7 +320,7 @@ const (
 func (l *lane) progressUntil(done func() bool, cancelled <-chan struct{}, awaited awaited) {
 	spinner := spin.Spinner{History: &l.spins}
 	defer spinner.Stop()
-	for !l.take() {
+	for !l.acquire() {
 		if awaited == aBulkTransfer && !l.markPending() { // the poller may be in sendFirstChunk, and would send no more
 			continue
 		}
@@ -320,7 +328,7 @@ func (l *lane) progressUntil(done func() bool, cancelled <-chan struct{}, awaite
 			return
 		}
 	}
-	l.woke = false
+	l.woke, l.out.mayClaim = false, l.out.mayClaim || awaited == aBulkTransfer
 	if l.eager || !l.link.SolicitedWakeups || awaited == aNotification {
 		l.transport.Awake()
 	}
@@ -333,9 +341,23 @@ func (l *lane) progressUntil(done func() bool, cancelled <-chan struct{}, awaite
 			l.pause()
 		} else if !l.mayGoOn() || !l.hasCore() || !spinner.Spin() {
 			break
+		} else {
+			l.await(&spinner)
 		}
 	}
 	l.leave()
+}
+
+// await is a spinner's pause between two steps. It takes a frame that comes meanwhile, and answers it at once.
+func (l *lane) await(spinner *spin.Spinner) {
+	if l.busyPoller == nil || l.in.body.left > 0 || !l.busyPoller.Await(awaitPolls) {
+		return
+	}
+	l.in.receiveFrame()
+	if l.out.hasOutput() {
+		l.out.transmit()
+	}
+	spinner.Progress()
 }
 
 func (l *lane) trimIfIdle() {

@@ -99,13 +99,10 @@ func (k *link) isShort(size int64) bool { return size < 32*int64(k.Chunk) }
 // chunkFor keeps the chunks of a short transfer small, since the two sides overlap on all but the first
 // and the last. A long one has larger chunks, for the sake of the cost of each.
 func (k *link) chunkFor(size int64) int64 {
-	switch {
-	case !k.isShort(size):
-		return int64(k.Chunk)
-	case k.Overlap == 0 || size < 2*int64(k.Overlap):
+	if k.isShort(size) {
 		return int64(k.SmallChunk)
 	}
-	return min(max(size/4&^(int64(k.Overlap)-1), int64(k.Overlap)), int64(k.SmallChunk))
+	return int64(k.Chunk)
 }
 
 // announce gets a new transfer going. A small one is sent by its starter. A large one is left to a starter that is about to

@@ -37,6 +37,7 @@ type body struct {
 
 // An arrivingNotification has been admitted to its inbox, and is not yet whole.
 type arrivingNotification struct {
+	whole   *Notification
 	data    []byte // nil if there is none
 	arrived int
 }
@@ -323,7 +324,8 @@ func (in *receiver) beginNotification(header wire.Header) error {
 	if returnDue {
 		l.out.control.Or(controlCredit << header.Channel)
 	}
-	in.notifications[header.Channel] = arrivingNotification{data: make([]byte, header.Arg)}
+	n := newNotification(l.peer, int(header.Arg))
+	in.notifications[header.Channel] = arrivingNotification{whole: n, data: n.Data}
 	return nil
 }
 
@@ -357,7 +359,7 @@ func (in *receiver) deliverIfWhole(channel uint8) {
 		return
 	}
 	inbox, credit := in.inbox(channel)
-	woke, returnDue := inbox.deliver(&Notification{From: l.peer, Data: n.data}, l, credit)
+	woke, returnDue := inbox.deliver(n.whole, l, credit)
 	l.woke = l.woke || woke
 	if returnDue {
 		l.out.control.Or(controlCredit << channel)

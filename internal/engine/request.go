@@ -146,6 +146,10 @@ func (r *Request) start(ctx context.Context, gate Gate, channel uint8, notificat
 		r.peer.enqueue(r, bulk, channel, notification)
 	}
 	link := r.link
+	if link != nil && r.maySendDirect() && link.first.acquire() {
+		link.first.sendDirect(r)
+		return nil
+	}
 	batch := link != nil && link.GrowsWindow && r.peer.activeCount > batchFrom
 	r.unlockAndJoin()
 	r.unlockPeer()

@@ -51,6 +51,7 @@ type storeUse struct {
 // send them, so that the share is not held meanwhile.
 type answer struct {
 	inUse      bool
+	mode       memcopy.Mode
 	op         servedOp
 	err        error
 	descriptor *wire.Descriptor
@@ -159,7 +160,7 @@ func (r *responder) begin(header wire.Header, rest []byte) (err error) {
 		if err != nil {
 			return err
 		}
-		a.op = r.servedRead(a)
+		a.op, a.mode = r.servedRead(a), header.Flags&wire.FlagStreamed != 0
 		if !r.afford(id, workerCost+extentCost*int64(len(a.wanted))) {
 			a.err, a.size, a.wanted = errNoRoom, 0, nil
 		}
@@ -401,7 +402,7 @@ func (r *responder) answerRead(id uint16, head []byte) bool {
 	}
 	if err == nil {
 		// The reader ignores a reply that is spoiled, so the slot is answered again either way.
-		_, err = l.out.sendSource(head, a.size, errShareEnded)
+		_, err = l.out.sendSource(head, a.size, a.mode, errShareEnded)
 		if err == nil {
 			return true
 		}

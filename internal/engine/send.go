@@ -150,6 +150,27 @@ func (r *Request) unlockAndJoin() {
 	}
 }
 
+// maySendDirect reports whether a transfer that has just begun has nothing to queue behind.
+func (r *Request) maySendDirect() bool {
+	return r.peer.activeCount == 1 && !r.working && r.size > 0 && r.size <= int64(r.link.SmallChunk) && !r.plan.HasStores()
+}
+
+// sendDirect sends such a transfer's first chunk without queueing it, and gives up the lane and both locks.
+func (l *lane) sendDirect(r *Request) {
+	var c chunk
+	out := &l.out
+	claimed := !l.ended && !l.link.dead.Load() && out.hasRoom(int(r.size)) && l.queue.claimDirect(r, &c)
+	out.mayClaim = out.mayClaim || r.issued < r.size
+	out.backlog = r.issued < r.size || r.notifyPending
+	r.unlockAndJoin()
+	r.unlockPeer()
+	if claimed {
+		out.sendChunk(&c)
+		l.transport.Flush()
+	}
+	l.leave()
+}
+
 // rejoin offers a transfer to its lanes again, once it has a new gap. The caller holds a reference to it, and no lock.
 func (p *Peer) rejoin(r *Request) {
 	p.mu.Lock()

@@ -316,6 +316,23 @@ func (q *sendQueue) takeData(from *transferQueue, e *queueEntry, c *chunk, notif
 		return false
 	}
 
+	q.cut(r, c, staged, notifying)
+	e.Leave()
+	if r.issued < r.size {
+		from.push(e)
+	} else {
+		r.queued--
+		if r.serial != 0 && !l.takesSmall {
+			l.link.first.wake()
+		}
+	}
+	q.occupy(r, c).borrowed = borrows
+	return true
+}
+
+// cut takes a transfer's next chunk. The caller holds its lock, and the peer's too if notifying is set.
+func (q *sendQueue) cut(r *Request, c *chunk, staged, notifying bool) {
+	l := q.lane
 	off, limit := r.issued, q.chunkSize(r)
 	if len(r.gaps) > 0 {
 		off, limit = r.gaps[0].off, min(limit, r.gaps[0].size)
@@ -339,17 +356,21 @@ func (q *sendQueue) takeData(from *transferQueue, e *queueEntry, c *chunk, notif
 		}
 	}
 	r.issued += int64(c.size)
-	e.Leave()
-	if r.issued < r.size {
-		from.push(e)
-	} else {
-		r.queued--
-		if r.serial != 0 && !l.takesSmall {
-			l.link.first.wake()
-		}
+}
+
+// claimDirect is claim for a small transfer between memories that is its peer's only one, and is in no queue. The caller
+// is the poller, and holds the peer's lock and the request's. It takes this one out of order, so it does not wait for it.
+func (q *sendQueue) claimDirect(r *Request, c *chunk) bool {
+	if !q.mu.TryLock() {
+		return false
 	}
-	q.occupy(r, c).borrowed = borrows
-	return true
+	ok := q.freeSlots != 0 && q.admitsClassOf(r, false)
+	if ok {
+		q.cut(r, c, false, true)
+		q.occupy(r, c)
+	}
+	q.mu.Unlock()
+	return ok
 }
 
 // chunkSize lets a NIC have large chunks, since it overlaps the two sides by itself.
@@ -357,10 +378,6 @@ func (q *sendQueue) chunkSize(r *Request) int64 {
 	k := q.lane.link
 	if q.lane.rma.takes(r) {
 		return int64(k.Chunk)
-	}
-	// A store's calls are costly, and so is the round trip for a notification that could have been piggybacked.
-	if (r.plan.HasStores() && k.isShort(r.size)) || (r.notifyPending && r.serial == 0 && r.kind == kindWrite && r.size <= int64(k.SmallChunk)) {
-		return int64(k.SmallChunk)
 	}
 	return k.chunkFor(r.size)
 }

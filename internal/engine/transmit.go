@@ -122,12 +122,14 @@ func (t *transmitter) sendBody(head []byte, body [][]byte, size int) error {
 }
 
 // sendSource sends the source view as a body. It reports whether the frame has left, as it may have after a fault.
-func (t *transmitter) sendSource(head []byte, size int, errClosing error) (left bool, err error) {
+func (t *transmitter) sendSource(head []byte, size int, mode memcopy.Mode, errClosing error) (left bool, err error) {
 	body, ok := t.source.Acquire()
 	if !ok {
 		return false, errClosing
 	}
+	t.frame.Stepwise = mode == memcopy.Cached // the chunks of a larger transfer overlap by themselves
 	err = t.sendBody(head, body, size)
+	t.frame.Stepwise = false
 	left = err == nil || errors.Is(err, transport.ErrSpoiled)
 	err = t.source.LocateFault(err)
 	t.source.Release()
@@ -223,7 +225,7 @@ func (t *transmitter) sendData(header wire.Header, c *chunk) (handled bool, err 
 		t.stageWrite(*c, extents.Bytes, t.source.Take())
 		return true, nil
 	}
-	left, err := t.sendSource(extents.Bytes, c.size, errRegionClosed)
+	left, err := t.sendSource(extents.Bytes, c.size, r.plan.Mode, errRegionClosed)
 	if left && err != nil { // the chunk becomes an abandoned write, since its zeros may yet arrive
 		t.awaitReply(c.id)
 		l.unref(r, err)

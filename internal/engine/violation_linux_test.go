@@ -35,7 +35,7 @@ func TestAPeerThatCorruptsARingIsDroppedAlone(t *testing.T) {
 		{"huge head", "a head of 1073741824 bytes", announces(1, 1<<30, 0, 0)},
 		{"sizes that wrap", "a body of 4294967295", announces(1, 9, math.MaxUint32, 0)},
 		{"offset", "outside the ring", announces(1, 8, 4096, math.MaxUint32)},
-		{"frame over the end", "outside the ring", func(p *rawPeer) { announces(1, 8, 4096, uint32(len(p.ring("tx"))-1<<16-4096))(p) }},
+		{"frame over the end", "outside the ring", func(p *rawPeer) { announces(1, 8, 4096, uint32(len(p.ring("tx"))-1<<16-4032))(p) }},
 		{"consumed count", "cannot be true", func(p *rawPeer) {
 			copy(p.ring("rx")[consumedAt:], littleEndian(1<<20))
 			for id := range uint8(8) { // the count is read when the ring seems full

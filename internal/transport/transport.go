@@ -99,8 +99,6 @@ type Attributes struct {
 	// A transfer of up to SmallChunk bytes is small, and does not wait for others. Chunks have up to Chunk bytes, which is
 	// at most wire.MaxBody.
 	SmallChunk, Chunk int
-	// Overlap, if it is not zero, is the least chunk worth cutting off so that the receiver can begin sooner.
-	Overlap int
 	// MaxInFlight is the bytes of large transfers to keep in flight on each lane.
 	MaxInFlight int
 	// GrowsWindow says that the round trip may be long, so that the engine should measure it and keep more in flight if need be.
@@ -122,6 +120,8 @@ type Frame struct {
 	Size int      // of the body
 	// Urgent says that the receiver cannot be expecting the frame, so it must be woken.
 	Urgent bool
+	// Stepwise allows the receiver to begin on the body before Send has all of it.
+	Stepwise bool
 }
 
 // ErrSpoiled is for a frame whose body faulted when some of it had left. The rest is zeros.
@@ -154,7 +154,7 @@ type Lane interface {
 	// after every frame that arrived before it.
 	Next() (head []byte, size int, err error)
 	// Read fills into, whose pieces hold size bytes, with as much of the body as has come. The whole
-	// body must be read before the next call to Next.
+	// body must be read before the next call to Next. It may shorten the pieces in place.
 	//
 	// The lane goes on after two errors. With a [*memcopy.Fault] the bytes that it counts are lost, and
 	// [ErrSpoiled] comes with the body's last.
@@ -180,7 +180,7 @@ type Aborter interface {
 	Abort()
 }
 
-// A Peeker is a lane whose bodies lie whole in memory, so that they can be used without a copy.
+// A Peeker is a lane whose bodies lie whole in memory unless they are Stepwise, so that they can be used without a copy.
 type Peeker interface {
 	// Peek returns the rest of the body, which the peer may yet change. It is valid until Discard, which
 	// takes the place of Read.

@@ -15,6 +15,9 @@ const (
 	Streamed Mode = true
 )
 
+// longMove is the size from which a kernel for amd64 copies parts of a move side by side. Below it, one piece needs no kernel.
+const longMove = 16 << 10
+
 // A Copier holds scratch space, so that copies do not allocate. The zero value is ready. It is for
 // one goroutine at a time.
 type Copier struct {
@@ -35,13 +38,22 @@ func (c *Copier) Copy(dst, src [][]byte, mode Mode) error {
 
 // Gather copies pieces into one buffer.
 func (c *Copier) Gather(dst []byte, src [][]byte, mode Mode) error {
+	if len(src) == 1 && isShort(dst, mode) {
+		return One(dst, src[0])
+	}
 	return c.Copy([][]byte{dst}, src, mode)
 }
 
 // Scatter copies one buffer into pieces.
 func (c *Copier) Scatter(dst [][]byte, src []byte, mode Mode) error {
+	if len(dst) == 1 && isShort(src, mode) {
+		return One(dst[0], src)
+	}
 	return c.Copy(dst, [][]byte{src}, mode)
 }
+
+func isShort(buffer []byte, mode Mode) bool { return mode == Cached && len(buffer) < longMove }
+
 
 // Warm takes the TLB misses of the pieces' pages all at once, for a copy that does not look ahead, as the kernel's does not.
 func Warm(pieces [][]byte) { warm(pieces) }

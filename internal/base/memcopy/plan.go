@@ -15,8 +15,6 @@ const (
 	lookahead = 2048
 	// maxAhead bounds the lookahead in moves, since a core can wait for only so many lines.
 	maxAhead = 16
-	// longMove is the size from which a kernel for amd64 copies parts of a move side by side.
-	longMove = 16 << 10
 )
 
 // hasKernels is always true on arm64, where NEON is not optional.

@@ -38,6 +38,10 @@ var guards = []guard{
 		"internal/engine/receive.go", "case spoiled:", "case false:",
 	},
 	{
+		1, "a body that faulted between two steps is marked as spoiled", "./internal/transport/shm", "AFaultAfterTheFirstStep",
+		"internal/transport/shm/producer_linux.go", "uint32(len(to)) | spoiled", "uint32(len(to))",
+	},
+	{
 		1, "a spoiled message is not received", groups, "ThatFaults/tcp",
 		"internal/group/tagged/receive.go", "n == left && err == nil", "n == left",
 	},
@@ -622,7 +626,7 @@ var guards = []guard{
 	},
 	{
 		8, "a frame lies in its ring", "./internal/transport/shm", "FuzzConsumer",
-		"internal/transport/shm/consumer_linux.go", "offset+int(headSize+bodySize) > len(c.data)", "false",
+		"internal/transport/shm/consumer_linux.go", "offset+outside > len(c.data)", "false",
 	},
 	{
 		8, "a sender waits for credit", suite, "Shm/aFullQueueHoldsUp",

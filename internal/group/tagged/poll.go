@@ -31,7 +31,7 @@ const (
 	// others.
 	maxPolled = 16
 	// busyPolls lasts a few round trips of a small message.
-	busyPolls = 4096
+	busyPolls = 128
 	// maxPollersPerCore is the most ranks that poll on one core. With more,
 	// waiting for the core takes longer than a wake-up.
 	maxPollersPerCore = 8

@@ -35,7 +35,7 @@ type rmaQueue struct {
 	events      [32]nic.Event
 	completions transport.Completions
 	backlog     backlog
-	posted      uint64             // the slots that the NIC has
+	posted      uint64                     // the slots that the NIC has
 	outstanding [wire.ReservedSlots]uint32 // for each of those, the posts that have not completed
 	generation
 }

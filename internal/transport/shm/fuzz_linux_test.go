@@ -43,8 +43,10 @@ func sharedRing(f *testing.F) ring {
 func FuzzConsumer(f *testing.F) {
 	for _, announcements := range [][]uint32{
 		{1, 8, 0, 0, 2, 12, 100, math.MaxUint32, 3, 12, 101, 64, 4, wire.MaxHead, wire.MaxBody, 4096},
-		{1, 8, 4088, dataSize - 4096},
-		{1, 8, 4089, dataSize - 4096},
+		{1, 8, 4096, dataSize - 4096 + stepwise},
+		{1, 8, 4097, dataSize - 4096},
+		{1, 200, 3896, dataSize - 4096},
+		{1, 200, 3897, dataSize - 4096},
 		{1, 8, 4096, math.MaxUint32},
 		{1, 7, 0, 0},
 		{1, wire.MaxHead + 1, 0, 0},
@@ -69,8 +71,16 @@ func FuzzConsumer(f *testing.F) {
 			copy(c[copy(c, announcements[:16]):], inline)
 			word := func(i int) int { return int(binary.LittleEndian.Uint32(announcements[4*i:])) }
 			stamp, headSize, bodySize, want := uint32(word(0)), word(1), word(2), inline
+			wantHead, needed := inline[min(bodySize, cellRoom):], headSize+bodySize
 			if headSize+bodySize > cellRoom {
-				want = r.data[min(word(3), dataSize):]
+				want = r.data[min(word(3)&^stepwise, dataSize):]
+				wantHead = want[min(bodySize, len(want)):]
+				if headSize <= headRoom {
+					wantHead, needed = inline, bodySize
+				}
+				if word(3)&^stepwise > dataSize {
+					needed = math.MaxInt
+				}
 			}
 
 			head, size, err := l.Next()
@@ -80,18 +90,22 @@ func FuzzConsumer(f *testing.F) {
 					t.Fatalf("a cell that is not stamped gave %x and error %v", head, err)
 				}
 				return
-			case stamp != n+1 || headSize < wire.HeaderSize || headSize > wire.MaxHead || bodySize > wire.MaxBody || headSize+bodySize > len(want):
+			case stamp != n+1 || headSize < wire.HeaderSize || headSize > wire.MaxHead || bodySize > wire.MaxBody || needed > len(want):
 				WantError(t, err, errs.ErrProtocol)
 				return
 			}
 			Check(t, err)
 			clear(c[:16]) // the peer changes its mind, too late
+			binary.LittleEndian.PutUint32(c[16+headRoom:], uint32(size))
+			if headSize+bodySize <= cellRoom {
+				copy(c[16:], inline)
+			}
 			if size > 0 {
 				Must(l.Read([][]byte{body[:size]}, size, memcopy.Cached))
 			}
 			clear(c)
 			WantBytes(t, body[:size], want[:bodySize])
-			WantBytes(t, head, want[bodySize:][:headSize])
+			WantBytes(t, head, wantHead[:headSize])
 			if got := r.control.consumed.Load(); got != n+1 {
 				t.Fatalf("after frame %d the count is %d", n, got)
 			}
@@ -148,7 +162,7 @@ func FuzzProducer(f *testing.F) {
 
 			var span [2]int
 			if offset := int(reader.cell().offset); len(head)+size > cellRoom {
-				span = [2]int{offset, offset + len(head) + size}
+				span = [2]int{offset, offset + size}
 			}
 			unread := spans[l.tx.consumed-start:]
 			if len(unread) >= cellCount || slices.ContainsFunc(unread, func(s [2]int) bool { return s[0] < span[1] && span[0] < s[1] }) {

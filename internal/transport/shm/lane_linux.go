@@ -14,6 +14,9 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
+// returnPolls is how long a sender waits for a peer that may only be between two calls. Ringing costs each side far more.
+const returnPolls = 32
+
 var errHungUp = errors.New("the process has exited or hung up")
 
 // A lane is two rings and the socket that wakes their ends. While both ends poll, it makes no system
@@ -48,7 +51,11 @@ func (l *lane) OnReady(wake func()) {
 	})
 }
 
+// Sleep leaves no flag up if it fails, since the peer would ring for a lane that is being polled.
 func (l *lane) Sleep(urgentOnly bool) bool {
+	if l.hasWork() {
+		return false
+	}
 	if urgentOnly {
 		l.wakeFor(wakeForUrgent)
 	} else {
@@ -56,14 +63,21 @@ func (l *lane) Sleep(urgentOnly bool) bool {
 	}
 	if l.refused {
 		l.tx.control.wantsRoom.Store(1)
-		if l.tx.hasRoom(l.askedSize) {
-			return false
-		}
 	}
-	return !l.rx.hasFrame() && !l.hungUp.Load() && !l.tx.corrupt
+	if l.hasWork() || (l.refused && l.tx.hasRoom(l.askedSize)) || l.tx.corrupt {
+		l.Awake()
+		return false
+	}
+	return true
 }
 
-func (l *lane) Awake() { l.wakeFor(wakeForNothing) }
+func (l *lane) hasWork() bool { return (l.rx.hasFrame() && !l.rx.starved()) || l.hungUp.Load() }
+
+func (l *lane) Awake() {
+	if flag := &l.rx.control.wakeFor; flag.Load() != wakeForNothing {
+		storeCount(flag, wakeForNothing)
+	}
+}
 
 // wakeFor avoids a needless store, which would take the line from the peer's cache.
 func (l *lane) wakeFor(level uint32) {
@@ -84,7 +98,8 @@ func (l *lane) CanSend(size int) bool {
 }
 
 func (l *lane) Send(f *transport.Frame) error {
-	if err := l.tx.send(f); err != nil {
+	err := l.tx.send(f)
+	if err != nil && !errors.Is(err, transport.ErrSpoiled) {
 		return err
 	}
 	if f.Urgent {
@@ -92,14 +107,15 @@ func (l *lane) Send(f *transport.Frame) error {
 	} else if l.pendingWake == wakeForNothing {
 		l.pendingWake = wakeForAll
 	}
-	return nil
+	return err
 }
 
 func (l *lane) Flush() {
 	if l.pendingWake == wakeForNothing {
 		return
 	}
-	if flag := &l.tx.control.wakeFor; flag.Load() >= l.pendingWake && flag.Swap(wakeForNothing) != wakeForNothing {
+	flag := &l.tx.control.wakeFor
+	if flag.Load() >= l.pendingWake && !awaitStamp(flag, wakeForNothing, returnPolls) && flag.Swap(wakeForNothing) != wakeForNothing {
 		l.ringDoorbell()
 	}
 	l.pendingWake = wakeForNothing
@@ -128,11 +144,15 @@ func (l *lane) Next() ([]byte, int, error) {
 func (l *lane) Await(polls int) bool { return l.rx.await(polls) }
 
 func (l *lane) Read(into [][]byte, size int, mode memcopy.Mode) (int, error) {
-	err := l.rx.read(into, size, mode)
+	hungUp := l.hungUp.Load()
+	n, err := l.rx.read(into, size, mode)
+	if hungUp && n < size && err == nil {
+		return n, errHungUp
+	}
 	if l.rx.finish() {
 		l.ringDoorbell()
 	}
-	return size, err
+	return n, err
 }
 
 func (l *lane) Revoke() { l.tx.control.revoked.Store(1) }

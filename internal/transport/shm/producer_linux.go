@@ -1,9 +1,11 @@
 package shm
 
 import (
+	"errors"
+	"time"
+
 	"golang.org/x/sys/unix"
 
-	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 	"github.com/ferry-xfer/ferry/internal/base/race"
 	"github.com/ferry-xfer/ferry/internal/transport"
@@ -15,6 +17,7 @@ type producer struct {
 	ring
 	copier memcopy.Copier
 	tuner  tuner
+	draft  [cellRoom]byte
 
 	sent     uint32
 	consumed uint32 // as last read from the ring
@@ -28,6 +31,11 @@ type producer struct {
 // checkEvery is how often the producer checks whether the ring is empty. It then starts from the beginning, so
 // a lane that is seldom full touches few pages, and they stay in the cache.
 const checkEvery = 128 << 10
+
+// firstLine is the part of a cell's room that shares a cache line with its stamp.
+const firstLine = cellRoom - lineSize
+
+const minStep = 8 << 10
 
 // hasRoom reads the consumer's cache line only then, and when what it knew is not enough.
 func (p *producer) hasRoom(bodySize int) bool {
@@ -72,40 +80,109 @@ func (p *producer) reclaim() {
 func (p *producer) prefetchCell() { prefetchForWrite(p.control.cells[p.sent%cellCount].inline[:]) }
 
 func (p *producer) send(f *transport.Frame) error {
-	index := p.sent % cellCount
-	c := &p.control.cells[index]
-	if len(f.Head)+f.Size <= cellRoom {
-		if f.Size > 0 {
-			if err := p.copier.Gather(c.inline[:f.Size], f.Body, memcopy.Cached); err != nil {
-				return err
-			}
-		}
-		copy(c.inline[f.Size:], f.Head)
-	} else {
-		// Blocks tend to start on a page. A copy to a little further into one is slow, because the
-		// processor mistakes its loads for reads of its own stores.
-		size, alignment := f.Size+len(f.Head), lineSize
-		if f.Size >= pageSize {
-			alignment = pageSize
-		}
-		start := p.place(size, alignment)
-		offset := start % dataSize
-		p.hasPages = true
-		if err := p.gather(p.data[offset:][:f.Size], f.Body); err != nil {
+	c := &p.control.cells[p.sent%cellCount]
+	if len(f.Head)+f.Size > cellRoom {
+		return p.sendOutside(c, f)
+	}
+	// The consumer's polls take the cell's line back at any pause between two stores, so they come all at once.
+	frame := &p.draft
+	if f.Size > 0 {
+		if err := p.copier.Gather(frame[:f.Size], f.Body, memcopy.Cached); err != nil {
 			return err
 		}
-		copy(p.data[offset+f.Size:], f.Head)
-		p.head, c.offset = start+size, uint32(offset)
 	}
+	copy(frame[f.Size:], f.Head)
+	if len(f.Head)+f.Size > firstLine {
+		*(*[lineSize]byte)(c.inline[firstLine:]) = [lineSize]byte(frame[firstLine:])
+	}
+	*(*[firstLine]byte)(c.inline[:]) = [firstLine]byte(frame[:])
+	p.announce(c, f)
+	return nil
+}
+
+func (p *producer) announce(c *cell, f *transport.Frame) {
 	c.headSize, c.bodySize = uint32(len(f.Head)), uint32(f.Size)
-	p.ends[index] = p.head
-	p.sent++
 	race.Sent()
-	storeStamp(&c.stamp, p.sent)
-	if f.Size >= pageSize && f.Size < tuneFrom {
-		p.prefetchData(f.Size + len(f.Head))
+	storeStamp(&c.stamp, p.sent+1)
+	p.ends[p.sent%cellCount] = p.head
+	p.sent++
+}
+
+// sendOutside is for a frame whose body goes to the data area.
+func (p *producer) sendOutside(c *cell, f *transport.Frame) error {
+	// Blocks tend to start on a page. A copy to a little further into one is slow, because the
+	// processor mistakes its loads for reads of its own stores.
+	size, alignment := f.Size, lineSize
+	if f.Size >= pageSize {
+		alignment = pageSize
+	}
+	if len(f.Head) > headRoom {
+		size += len(f.Head)
+	}
+	start := p.place(size, alignment)
+	offset, step := start%dataSize, stepFor(f)
+	to, mode := p.data[offset:][:f.Size], memcopy.Cached
+	var began time.Duration
+	if f.Size >= tuneFrom {
+		mode, began = p.tuner.begin()
+	}
+	p.hasPages = true
+	if err := p.copier.Gather(to[:step], f.Body, mode); err != nil {
+		return err
+	}
+	if len(f.Head) > headRoom {
+		copy(p.data[offset+f.Size:], f.Head)
+	} else {
+		copy(c.inline[:], f.Head)
+	}
+	p.head, c.offset = start+size, uint32(offset)
+	if step < f.Size {
+		c.offset |= stepwise
+		storeCount(c.ready(), uint32(step))
+	}
+	p.announce(c, f)
+	if step < f.Size {
+		if err := p.sendSteps(c, to, f.Body, step, mode); err != nil {
+			return err
+		}
+	}
+	if f.Size >= tuneFrom {
+		p.tuner.end(began, f.Size)
+	} else if f.Size >= pageSize {
+		p.prefetchData(size)
 	}
 	return nil
+}
+
+// stepFor returns how much of a body is published at a time. Steps overlap the two copies of a short transfer.
+func stepFor(f *transport.Frame) int {
+	switch {
+	case !f.Stepwise || f.Size < 2*minStep:
+		return f.Size
+	case f.Size <= 4*minStep:
+		return minStep
+	}
+	return 3 * minStep / 2 // under the size from which a copy reads several streams at once
+}
+
+// sendSteps follows the first.
+func (p *producer) sendSteps(c *cell, to []byte, from [][]byte, step int, mode memcopy.Mode) error {
+	for done := step; ; {
+		from = memcopy.Advance(from, step)
+		end := min(done+step, len(to))
+		err := p.copier.Gather(to[done:end], from, mode)
+		race.Sent()
+		if err != nil {
+			clear(to[done:])
+			c.ready().Store(uint32(len(to)) | spoiled)
+			return errors.Join(err, transport.ErrSpoiled)
+		} else if end == len(to) {
+			storeStamp(c.ready(), uint32(end)) // whose fence comes before the look at the consumer's flag
+			return nil
+		}
+		storeCount(c.ready(), uint32(end))
+		done = end
+	}
 }
 
 // prefetchData takes the lines for a frame like the last from the consumer, while this side has nothing to do but wait.
@@ -113,18 +190,6 @@ func (p *producer) prefetchData(size int) {
 	if p.fits(size) {
 		prefetchForWrite(p.data[p.place(size, pageSize)%dataSize:][:size])
 	}
-}
-
-func (p *producer) gather(to []byte, from [][]byte) error {
-	if len(to) < tuneFrom {
-		return p.copier.Gather(to, from, memcopy.Cached)
-	}
-	start := clock.Now()
-	if err := p.copier.Gather(to, from, p.tuner.mode()); err != nil {
-		return err
-	}
-	p.tuner.observe(float64(clock.Now()-start) / float64(len(to)))
-	return nil
 }
 
 // trim gives the data area's pages back, if no frame lies in it.

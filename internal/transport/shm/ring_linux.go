@@ -58,8 +58,8 @@ type control struct {
 	cells [cellCount]cell
 }
 
-// A cell announces one frame. The frame is its body and then its head, in the cell if they fit and
-// otherwise at offset in the data area.
+// A cell announces one frame. The frame is its body and then its head, in the cell if they fit. Otherwise the body is at
+// offset in the data area, and the head is in the cell if it fits alone, or else behind the body.
 type cell struct {
 	stamp    atomic.Uint32 // the frame's number, from 1; written last
 	headSize uint32
@@ -67,6 +67,18 @@ type cell struct {
 	offset   uint32
 	inline   [cellRoom]byte
 }
+
+const (
+	// headRoom leaves the end of a cell to its count of ready bytes.
+	headRoom = cellRoom - 4
+	// stepwise marks the offset of a body that is announced before it is whole.
+	stepwise = 1
+	// spoiled marks the last count of such a body, if the producer's memory has faulted.
+	spoiled = 1 << 31
+)
+
+// ready counts the bytes of a stepwise body that are in the data area.
+func (c *cell) ready() *atomic.Uint32 { return (*atomic.Uint32)(unsafe.Pointer(&c.inline[headRoom])) }
 
 // A ring is one direction of a lane. The peer can write to all of it at any time, so a value that is
 // read from it is read once, and checked before it is used.

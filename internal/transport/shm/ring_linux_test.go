@@ -45,7 +45,7 @@ func take(t *testing.T, c *consumer) (head, body []byte) {
 		t.Fatal(err)
 	}
 	body = make([]byte, len(c.unread))
-	_ = c.read([][]byte{body}, len(body), memcopy.Cached)
+	_, _ = c.read([][]byte{body}, len(body), memcopy.Cached)
 	c.finish()
 	return c.head, body
 }
@@ -75,7 +75,7 @@ func TestFramesSurviveManyLapsOfTheRing(t *testing.T) {
 			}
 			onTheWay = onTheWay[1:]
 		}
-		_ = p.send(&transport.Frame{Head: head, Body: [][]byte{body[:len(body)/3], body[len(body)/3:]}, Size: len(body)})
+		_ = p.send(&transport.Frame{Head: head, Body: [][]byte{body[:len(body)/3], body[len(body)/3:]}, Size: len(body), Stepwise: step%2 == 0})
 		onTheWay = append(onTheWay, [2][]byte{head, body})
 	}
 }
@@ -118,7 +118,7 @@ func TestPagesAreMadeOnFirstUseAndGivenBackWhenIdle(t *testing.T) {
 }
 
 func TestACorruptCellIsAViolation(t *testing.T) {
-	for _, words := range [][3]uint32{{0, 0, 0}, {math.MaxUint32, 8, 0}, {8, math.MaxUint32, 0}, {8, 4096, dataSize - 4096}, {8, 4096, math.MaxUint32}} {
+	for _, words := range [][3]uint32{{0, 0, 0}, {math.MaxUint32, 8, 0}, {8, math.MaxUint32, 0}, {8, 4097, dataSize - 4096}, {headRoom + 1, 4096, dataSize - 4096}, {8, 4096, math.MaxUint32}} {
 		_, p, c := newRing(t)
 		cell := &p.control.cells[0]
 		cell.stamp.Store(1)

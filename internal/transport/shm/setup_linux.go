@@ -23,7 +23,7 @@ const (
 	maxConnections = 64
 )
 
-var attributes = transport.Attributes{Path: "shm", SmallChunk: 128 << 10, Overlap: 16 << 10, Chunk: 512 << 10, MaxInFlight: 3 << 20, SolicitedWakeups: true}
+var attributes = transport.Attributes{Path: "shm", SmallChunk: 128 << 10, Chunk: 512 << 10, MaxInFlight: 3 << 20, SolicitedWakeups: true}
 
 // Listen opens Unix sockets that live for this one set-up: an abstract one, and one in the socket
 // directory if there is one.

@@ -16,6 +16,8 @@ import (
 // firstLineRoom is the largest body that leaves a short frame within one cache line.
 const firstLineRoom = cellRoom - lineSize - wire.ShortHeadSize
 
+const shortPolls = 64
+
 func (l *lane) SendShort(head *wire.ShortHead, body []byte) (sent bool) {
 	p := &l.tx
 	if p.sent-p.consumed == cellCount {
@@ -53,7 +55,7 @@ func (l *lane) PeekShort(f *transport.ShortFrame) bool {
 	l.Awake()
 	l.reportConsumed()
 	c := l.rx.cell()
-	if !awaitStamp(&c.stamp, l.rx.consumed+1) {
+	if !awaitStamp(&c.stamp, l.rx.consumed+1, shortPolls) {
 		return false
 	}
 	race.Received()

@@ -10,8 +10,16 @@ import "sync/atomic"
 //go:noescape
 func storeStamp(stamp *atomic.Uint32, value uint32)
 
-// awaitStamp polls for a microsecond or so, and reports whether the stamp has the value. It fetches the cell's second
+// awaitStamp polls up to so many times, some 20 ns apart, and reports whether the stamp has the value. It fetches the cell's second
 // line too, so that the two misses overlap.
 //
 //go:noescape
-func awaitStamp(stamp *atomic.Uint32, value uint32) bool
+func awaitStamp(stamp *atomic.Uint32, value uint32, polls int) bool
+
+// storeCount is count.Store with no fence, so that the copy goes on while the line is fetched.
+//
+//go:noescape
+func storeCount(count *atomic.Uint32, value uint32)
+
+// pause comes between two polls of a line that the other end is about to write.
+func pause()

@@ -6,9 +6,13 @@ import "sync/atomic"
 
 func storeStamp(stamp *atomic.Uint32, value uint32) { stamp.Store(value) }
 
-func awaitStamp(stamp *atomic.Uint32, value uint32) bool {
-	const polls = 2048
-	for range polls {
+func storeCount(count *atomic.Uint32, value uint32) { count.Store(value) }
+
+func pause() {}
+
+func awaitStamp(stamp *atomic.Uint32, value uint32, polls int) bool {
+	const loadsPerPoll = 32
+	for range polls * loadsPerPoll {
 		if stamp.Load() == value {
 			return true
 		}

@@ -1,6 +1,11 @@
 package shm
 
-import "github.com/ferry-xfer/ferry/internal/base/memcopy"
+import (
+	"time"
+
+	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/base/memcopy"
+)
 
 const (
 	// tuneFrom is the least body that is timed. Smaller ones always go through the cache.
@@ -32,6 +37,22 @@ func (t *tuner) mode() memcopy.Mode {
 		return !t.chosen
 	}
 	return t.chosen
+}
+
+// begin returns the mode for the next body, and the time if that is a sample.
+func (t *tuner) begin() (mode memcopy.Mode, began time.Duration) {
+	if sample := t.frame - sampleStart; sample >= 0 && sample < 2*sampleFrames {
+		began = clock.Now()
+	}
+	return t.mode(), began
+}
+
+func (t *tuner) end(began time.Duration, size int) {
+	var cost float64
+	if began != 0 {
+		cost = float64(clock.Now()-began) / float64(size)
+	}
+	t.observe(cost)
 }
 
 // observe takes the cost for a byte of the frame that mode was just asked about.

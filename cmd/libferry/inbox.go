@@ -11,7 +11,6 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/hook"
-	"github.com/ferry-xfer/ferry/internal/engine"
 )
 
 // A message is an event, or a notification in the form of an event of kind zero.
@@ -212,7 +211,7 @@ func ferry_receive(handle C.ferry_agent, which C.int32_t, timeout C.int64_t, out
 		m, err := receive(ctx, sourceOf(handle, which))
 		if errors.Is(err, context.DeadlineExceeded) {
 			a := lookUp[*agent](handle)
-			a.inboxes.notifications.whileEmpty(func() { hook.Follow(a.Agent).WatchInbox(engine.ApplicationChannel, cached(handle)) })
+			a.inboxes.notifications.whileEmpty(func() { hook.Follow(a.Agent).WatchNotifications(cached(handle)) })
 			return errPending
 		} else if err != nil {
 			return err

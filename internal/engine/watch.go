@@ -37,10 +37,10 @@ func (r *Request) Watch(w Watcher) {
 	}
 }
 
-// WatchInbox does nothing unless a channel has no notification. The next one is reported to w before its sender is
+// WatchNotifications does nothing unless the application has none. The next one is reported to w before its sender is
 // answered. The agent's closing is reported only if it has begun by now. It takes the place of an earlier watcher.
-func (a *Agent) WatchInbox(channel uint8, w Watcher) {
-	q := &a.inboxes[channel]
+func (a *Agent) WatchNotifications(w Watcher) {
+	q := &a.inboxes[ApplicationChannel]
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.first != nil {

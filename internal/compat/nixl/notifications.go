@@ -55,14 +55,14 @@ func (a *Agent) Notifications() []Notification {
 	return all
 }
 
-// WatchNotifications is [engine.Agent.WatchInbox] for what Notifications takes.
+// WatchNotifications is [engine.Agent.WatchNotifications] for what Notifications takes.
 func (a *Agent) WatchNotifications(w engine.Watcher) {
 	in := &a.inbox
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if len(in.queue) == 0 {
 		in.watcher = w
-		a.engine.WatchInbox(engine.ApplicationChannel, w)
+		a.engine.WatchNotifications(w)
 	}
 }
 

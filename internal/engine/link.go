@@ -172,5 +172,8 @@ func (k *link) close() {
 	k.mergeServed()
 	k.cancel()
 	k.workers.Wait()
+	for _, l := range k.lanes() {
+		l.responder.closePipes()
+	}
 	k.repay(k.borrowed.Load())
 }

@@ -151,13 +151,15 @@ func (in *receiver) beginReply(header wire.Header, rest []byte) error {
 	if l.rma.validating&(1<<id) != 0 {
 		l.rma.revalidateKeys(id, status)
 	}
-	due := 0
-	if sent.op == wire.OpRead && status == wire.StatusOK {
+	due, hasBytes := 0, sent.op == wire.OpRead && !l.queue.slot(id).validating
+	if hasBytes && status == wire.StatusOK {
 		due = sent.size
 	}
 	switch {
 	case in.body.size != due:
 		return wire.Violation("a reply of %d bytes where %d were due", in.body.size, due)
+	case header.Flags&wire.FlagSplice != 0 && l.splicer() == nil:
+		return wire.Violation("a spliced reply on a lane that cannot splice")
 	case status == wire.StatusNoRoom && !isReserved(id) && (sent.staged || sent.op == wire.OpRead):
 		l.queue.refuse(id)
 	case status != wire.StatusOK:
@@ -172,7 +174,7 @@ func (in *receiver) beginReply(header wire.Header, rest []byte) error {
 			r.unref(nil)
 		}
 		l.completeSlot(id, nil)
-	case sent.op != wire.OpRead:
+	case !hasBytes:
 		l.completeSlot(id, nil)
 	}
 	return nil
@@ -256,7 +258,12 @@ func (in *receiver) readBody() (int, error) {
 // finishReply ends a chunk of a read. It returns r, or nil if a worker has taken over the reference to it.
 func (in *receiver) finishReply(r *Request) *Request {
 	l, b, id := in.lane, &in.body, in.body.header.Slot
-	if b.err != nil || b.staged == nil {
+	spliced := b.header.Flags&wire.FlagSplice != 0
+	switch {
+	case b.err == nil && b.staged == nil && spliced:
+		l.out.validate(id)
+		return r
+	case b.err != nil || b.staged == nil:
 		l.completeSlot(id, b.err)
 		return r
 	}
@@ -272,7 +279,11 @@ func (in *receiver) finishReply(r *Request) *Request {
 			err = save()
 		}
 		turn.release()
-		l.queue.complete(id, err)
+		if err == nil && spliced {
+			l.out.validateLater(id)
+		} else {
+			l.queue.complete(id, err)
+		}
 		r.unref(nil)
 		l.wake()
 	})

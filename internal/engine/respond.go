@@ -11,6 +11,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/guard"
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
+	"github.com/ferry-xfer/ferry/internal/base/splice"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/mem/staging"
@@ -58,6 +59,8 @@ type answer struct {
 	size       int
 	wanted     []wire.Extent
 	loaded     *staging.Buffer
+	maySplice  bool
+	pipe       *splice.Pipe    // that is being filled, or holds the bytes in place of loaded
 	borrowed   int64           // from the budget
 	turn       semaphore       // that a loaded buffer holds until it is sent
 	ctx        context.Context // made only for work that calls a store
@@ -160,8 +163,10 @@ func (r *responder) begin(header wire.Header, rest []byte) (err error) {
 		if err != nil {
 			return err
 		}
-		a.op, a.mode = r.servedRead(a), header.Flags&wire.FlagStreamed != 0
-		if !r.afford(id, workerCost+extentCost*int64(len(a.wanted))) {
+		a.op, a.mode, a.maySplice = r.servedRead(a), header.Flags&wire.FlagStreamed != 0, header.Flags&wire.FlagSplice != 0
+		if header.Flags&wire.FlagValidate != 0 {
+			a.err, a.size, a.op.bytes, a.wanted = r.validate(a.wanted), 0, 0, nil
+		} else if !r.afford(id, workerCost+extentCost*int64(len(a.wanted))) {
 			a.err, a.size, a.wanted = errNoRoom, 0, nil
 		}
 	default:
@@ -367,6 +372,8 @@ func (r *responder) answer(id uint16) {
 		out.send(append(out.newHead(wire.Header{Op: wire.OpReply, Slot: id, Arg: uint32(status)}), detail...))
 	case a.descriptor != nil:
 		out.send(a.descriptor.Append(head))
+	case a.pipe != nil:
+		r.sendSpliced(id)
 	case a.loaded != nil:
 		out.sendBytes(head, a.loaded[:a.size])
 	case a.size == 0:
@@ -416,8 +423,17 @@ func (r *responder) answerRead(id uint16, head []byte) bool {
 func (r *responder) load(id uint16, staged *Share) {
 	l, size := r.lane, r.slot(id).size
 	source, ctx, turn := l.out.source.Take(), r.contextOf(id), r.turnFor(id, storeUse{staged.descriptor.ID, false})
+	pipe := r.pipeFor(r.slot(id), staged, source)
+	r.slot(id).pipe = pipe
 	l.link.workers.Go(func() {
 		if !turn.acquire(l.link.ctx.Done()) {
+			return
+		}
+		if pipe != nil && source.Splice(pipe) {
+			l.out.later(func() {
+				r.slot(id).turn = turn
+				r.replies.push(id)
+			})
 			return
 		}
 		buffer := staging.Get()
@@ -427,7 +443,7 @@ func (r *responder) load(id uint16, staged *Share) {
 		}
 		l.out.later(func() {
 			a := r.slot(id)
-			a.loaded, a.turn, a.err = buffer, turn, err
+			a.pipe, a.loaded, a.turn, a.err = nil, buffer, turn, err
 			r.replies.push(id)
 		})
 	})

@@ -70,6 +70,8 @@ type slot struct {
 	borrowed bool
 	// unanswered is the poller's. It is set from when the frame leaves until its reply starts to arrive.
 	unanswered bool
+	// validating is the poller's too. It marks a read whose bytes were spliced, and are in place.
+	validating bool
 	departure  departure
 	orphan     *orphan // kept from one use to the next
 	chunkRange

@@ -203,6 +203,9 @@ func (t *transmitter) sendData(header wire.Header, c *chunk) (handled bool, err 
 	if r.plan.Mode == memcopy.Streamed {
 		header.Flags |= wire.FlagStreamed
 	}
+	if c.op == wire.OpRead {
+		header.Flags |= l.spliceFlags(c)
+	}
 	extents := wire.ExtentWriter{Bytes: t.newHead(header)}
 	if c.startsNotification {
 		extents.Bytes = append(extents.Bytes, r.notification...)

@@ -34,6 +34,10 @@ var guards = []guard{
 		"internal/transport/tcp/lane.go", "append(l.out, trailerSpoiled)", "append(l.out, trailerGood)",
 	},
 	{
+		1, "a spliced file is still long enough", engine, "ASplicedReadFailsIfItsFileIsTruncated",
+		"internal/engine/splice.go", "source.Extents[0].Off + source.Extents[0].Len", "0",
+	},
+	{
 		1, "a spoiled reply does not end its read", suite, "AFaultFailsOnlyItsOwnCopy/tcp",
 		"internal/engine/receive.go", "case spoiled:", "case false:",
 	},
@@ -206,6 +210,14 @@ var guards = []guard{
 	{
 		3, "closing a share waits for its chunks", suite, "Shm/closingWaitsForASlowStore",
 		"internal/engine/share.go", "s.guard.Close()", "s.guard.StartClose()",
+	},
+	{
+		3, "a spliced chunk is validated", engine, "ASplicedReadFailsIfItsShareCloses",
+		"internal/engine/receive.go", "spliced := b.header.Flags&wire.FlagSplice != 0", "spliced := false",
+	},
+	{
+		3, "a spliced chunk is validated after its save", engine, "ALargeReadOfAFileIsSpliced",
+		"internal/engine/receive.go", "err == nil && spliced {", "false {",
 	},
 	{
 		3, "expiry is checked on access", engine, "AShareHasExpiredEven",

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/base/splice"
 	"github.com/ferry-xfer/ferry/store"
 )
 
@@ -33,6 +34,8 @@ type Capabilities struct {
 	Object     store.Object
 	// TryMover is the Batcher, if that is one.
 	TryMover TryMover
+	// Spliceable is the Batcher or a plain store, if that is one.
+	Spliceable Spliceable
 
 	// Device is also the Batcher.
 	Device Device
@@ -46,6 +49,14 @@ type TryMover interface {
 	// TryMove is Move for a few small pieces of this store alone, and reports whether they have all been moved. If not,
 	// any of them may have been, and Move follows.
 	TryMove(write bool, pieces []store.Piece) bool
+}
+
+// A Spliceable is a store that may be a file on a local file system.
+type Spliceable interface {
+	// Splice is [splice.Pipe.Fill] for a range of the store.
+	Splice(pipe *splice.Pipe, off int64, size int) bool
+	// Validate returns why a read up to end would fail now, such as that the file has been truncated. It does not block.
+	Validate(end int64) error
 }
 
 // CapabilitiesOf asks a store how to call it. A device answers through a hook, and any other as a [store.Provider].
@@ -68,15 +79,17 @@ func CapabilitiesOf(s Store) (Capabilities, error) {
 	}
 	if !fast || c.Self != any(s) {
 		_, writable := s.(io.WriterAt)
-		return Capabilities{ReadOnly: !writable}, nil
+		spliceable, _ := s.(Spliceable)
+		return Capabilities{ReadOnly: !writable, Spliceable: spliceable}, nil
 	}
 	if err := checkCapabilities(c, s.Size()); err != nil {
 		return Capabilities{}, err
 	}
 	tryMover, _ := c.Batcher.(TryMover)
+	spliceable, _ := c.Batcher.(Spliceable)
 	return Capabilities{
 		Self: s, Path: c.Path, ReadOnly: c.ReadOnly,
-		Batcher: c.Batcher, Queued: c.Queued, Object: c.Object, TryMover: tryMover,
+		Batcher: c.Batcher, Queued: c.Queued, Object: c.Object, TryMover: tryMover, Spliceable: spliceable,
 		MultiStore: c.MultiStore != nil && reflect.ValueOf(c.MultiStore).Comparable() && c.MultiStore == c.Batcher,
 	}, nil
 }

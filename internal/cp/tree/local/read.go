@@ -86,7 +86,7 @@ func (t *Tree) openFile(ctx context.Context, root *os.Root, e *tree.Entry, maxHo
 		e.Digest, err = tree.Digest(ctx, snapshot{f, *e}, e.Size)
 	}
 	if err == nil {
-		e.Bytes.Region, err = t.agent.Attach(snapshot{f, *e})
+		e.Bytes.Region, err = t.agent.Attach(snapshot{f, *e}.store(info))
 	}
 	if err != nil {
 		_ = f.Close()

@@ -1,7 +1,7 @@
 // Package tcp moves frames over TCP connections to the peer's one port.
 //
-// Large pieces go between the socket and their places by writev and readv. Small ones are packed
-// through a buffer, because the kernel's cost for each piece is then more than the extra copy.
+// Large pieces go between the socket and their places by writev and readv. Small ones are packed through a buffer, because
+// the kernel's cost for each piece is then more than the extra copy. Under TLS every byte is copied once at each end.
 package tcp
 
 import (
@@ -20,11 +20,17 @@ type Transport struct{}
 func (Transport) Name() string { return "tcp" }
 
 // Link implements [transport.Streamer].
-func (t Transport) Link(conn net.Conn) *transport.Link {
-	link := &transport.Link{Lanes: []transport.Lane{t.Lane(conn)}, Attributes: attributes}
+func (Transport) Link(conn net.Conn) *transport.Link {
+	link := &transport.Link{Lanes: []transport.Lane{newLane(newSocket(conn))}, Attributes: attributes}
 	_, link.Encrypted = conn.(*tls.Conn)
 	return link
 }
 
 // Lane implements [transport.Streamer].
-func (Transport) Lane(conn net.Conn) transport.Lane { return newLane(newSocket(conn)) }
+func (Transport) Lane(conn net.Conn) transport.Lane {
+	s := newSocket(conn)
+	if secure, ok := s.(*tlsSocket); ok {
+		secure.bulk = true
+	}
+	return newLane(s)
+}

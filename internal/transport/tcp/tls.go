@@ -34,6 +34,9 @@ type tlsSocket struct {
 	copier memcopy.Copier
 	out    []byte // records, of which the socket has taken the first sent bytes
 	sent   int
+	// bulk makes each frame leave in one call, which costs the least. Otherwise it leaves a batch at a time, so that the
+	// receiver can begin sooner.
+	bulk bool
 
 	opener *tlsrecord.Opener
 	in     []byte
@@ -78,7 +81,7 @@ func (*tlsSocket) copies() bool { return true }
 
 // write takes everything up to a fault. The records that the socket has no room for are then the private copy.
 func (s *tlsSocket) write(from [][]byte, size int) (taken int) {
-	for hasRoom := true; taken < size; {
+	for inBatches := !s.bulk; taken < size; {
 		if !s.updateKeyIfDue() {
 			return size
 		}
@@ -90,8 +93,8 @@ func (s *tlsSocket) write(from [][]byte, size int) (taken int) {
 		s.out = s.sealer.Seal(s.out, len(content))
 		from, taken = memcopy.Advance(from, len(content)), taken+len(content)
 		// A short last record is not worth a call of its own.
-		if hasRoom && len(s.out) >= tlsBatch && size-taken >= tlsrecord.MaxContent {
-			hasRoom = s.flush()
+		if inBatches && len(s.out) >= tlsBatch && size-taken >= tlsrecord.MaxContent {
+			inBatches = s.flush()
 		}
 	}
 	return taken

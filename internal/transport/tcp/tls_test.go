@@ -152,3 +152,15 @@ func TestNoByteOfAChangedRecordReachesTheUser(t *testing.T) {
 	}
 	WantBytes(t, got, append(body[:want], make([]byte, size-want)...))
 }
+
+func TestOnlyABulkLaneSealsAWholeFrameBeforeItSends(t *testing.T) {
+	for bulk, want := range map[bool]int{false: 4, true: 1} {
+		below, body := new(shortIOSocket), make([]byte, wire.MaxBody)
+		s := encryptedToItself(t, below)
+		s.bulk = bulk
+		Check(t, newLane(s).Send(&transport.Frame{Head: body[:wire.HeaderSize], Body: split(body, 1024), Size: len(body)}))
+		if below.calls != want {
+			t.Errorf("with bulk %t, a frame took %d calls", bulk, below.calls)
+		}
+	}
+}

@@ -47,6 +47,7 @@ func (s *Sealer) seal(out []byte, size int, contentType byte) []byte {
 	}
 	start := len(out)
 	out = binary.BigEndian.AppendUint16(append(out, headerStart...), uint16(Overhead-HeaderSize+size))
-	inner := append(out[len(out):len(out)+size], contentType)
+	inner := out[len(out):][:size+1]
+	inner[size] = contentType
 	return s.keys.aead.Seal(out, s.keys.nextNonce(), inner, out[start:])
 }

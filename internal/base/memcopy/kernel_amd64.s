@@ -193,6 +193,52 @@ TEXT ·moveStreamed(SB), NOSPLIT, $0-24
 	SFENCE
 	RET
 
+#define LOAD_LINE(src, A, B)  \
+	VMOVDQU (src)(CX*1), A;   \
+	VMOVDQU 32(src)(CX*1), B
+
+#define STORE_LINE(dst, A, B) \
+	VMOVDQA A, (dst)(CX*1);   \
+	VMOVDQA B, 32(dst)(CX*1)
+
+// moveFours copies four moves side by side, a line of each in turn, so that the hardware prefetches four streams. The
+// count is a multiple of four, and the moves are alike as countAlike says.
+//
+// func moveFours(moves *move, count int)
+TEXT ·moveFours(SB), NOSPLIT, $0-16
+	MOVQ moves+0(FP), R8
+	MOVQ count+8(FP), R9
+	MOVQ move_n(R8), R13
+
+four:
+	MOVQ move_dst(R8), AX
+	MOVQ move_src(R8), BX
+	MOVQ (move__size+move_dst)(R8), DX
+	MOVQ (move__size+move_src)(R8), SI
+	MOVQ (2*move__size+move_dst)(R8), DI
+	MOVQ (2*move__size+move_src)(R8), R10
+	MOVQ (3*move__size+move_dst)(R8), R11
+	MOVQ (3*move__size+move_src)(R8), R12
+	XORQ CX, CX
+
+line:
+	LOAD_LINE(BX, Y0, Y1)
+	LOAD_LINE(SI, Y2, Y3)
+	LOAD_LINE(R10, Y4, Y5)
+	LOAD_LINE(R12, Y6, Y7)
+	STORE_LINE(AX, Y0, Y1)
+	STORE_LINE(DX, Y2, Y3)
+	STORE_LINE(DI, Y4, Y5)
+	STORE_LINE(R11, Y6, Y7)
+	ADDQ $64, CX
+	CMPQ CX, R13
+	JB   line
+	ADDQ $(4*move__size), R8
+	SUBQ $4, R9
+	JNZ  four
+	VZEROUPPER
+	RET
+
 // copyPart copies CX bytes, from 1 to 63, from SI to DI. It clobbers AX, R11, Y0 and Y1.
 TEXT copyPart<>(SB), NOSPLIT, $0
 	CMPQ CX, $32
@@ -229,6 +275,31 @@ under2:
 	MOVB AX, (DI)
 	RET
 
+// WARM fetches a line from each page of BX bytes at AX.
+#define WARM              \
+	ADDQ       AX, BX;    \
+page:                     \
+	PREFETCHT0 (AX);      \
+	ORQ        $4095, AX; \
+	INCQ       AX;        \
+	CMPQ       AX, BX;    \
+	JB         page
+
+// func warmMoves(moves *move, count int, side uintptr)
+TEXT ·warmMoves(SB), NOSPLIT, $0-24
+	MOVQ moves+0(FP), SI
+	MOVQ count+8(FP), CX
+	MOVQ side+16(FP), DX
+
+next:
+	MOVQ (SI)(DX*1), AX
+	MOVQ move_n(SI), BX
+	WARM
+	ADDQ $move__size, SI
+	DECQ CX
+	JNZ  next
+	RET
+
 // func warm(pieces [][]byte)
 TEXT ·warm(SB), NOSPLIT, $0-24
 	MOVQ  pieces_base+0(FP), SI
@@ -239,15 +310,10 @@ TEXT ·warm(SB), NOSPLIT, $0-24
 piece:
 	MOVQ (SI), AX
 	MOVQ 8(SI), BX
-
-page:
-	PREFETCHT0 (AX)
-	ADDQ       $4096, AX
-	SUBQ       $4096, BX
-	JG         page
-	ADDQ       $24, SI
-	DECQ       CX
-	JNZ        piece
+	WARM
+	ADDQ $24, SI
+	DECQ CX
+	JNZ  piece
 
 done:
 	RET

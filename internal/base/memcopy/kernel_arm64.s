@@ -136,6 +136,31 @@ TEXT ·moveStreamed(SB), NOSPLIT, $0-24
 	STORE_BARRIER
 	RET
 
+// WARM fetches a line from each page of R3 bytes at R2, or more often if pages are larger.
+#define WARM              \
+	ADD  R2, R3;          \
+page:                     \
+	PRFM (R2), PLDL1KEEP; \
+	ORR  $4095, R2;       \
+	ADD  $1, R2;          \
+	CMP  R3, R2;          \
+	BLO  page
+
+// func warmMoves(moves *move, count int, side uintptr)
+TEXT ·warmMoves(SB), NOSPLIT, $0-24
+	MOVD moves+0(FP), R0
+	MOVD count+8(FP), R1
+	MOVD side+16(FP), R4
+
+next:
+	MOVD (R0)(R4), R2
+	MOVD move_n(R0), R3
+	WARM
+	ADD  $move__size, R0
+	SUB  $1, R1
+	CBNZ R1, next
+	RET
+
 // func warm(pieces [][]byte)
 TEXT ·warm(SB), NOSPLIT, $0-24
 	MOVD pieces_base+0(FP), R0
@@ -144,14 +169,9 @@ TEXT ·warm(SB), NOSPLIT, $0-24
 
 piece:
 	LDP.P 24(R0), (R2, R3)
-
-page:
-	PRFM (R2), PLDL1KEEP
-	ADD  $4096, R2
-	SUBS $4096, R3
-	BGT  page
-	SUB  $1, R1
-	CBNZ R1, piece
+	WARM
+	SUB   $1, R1
+	CBNZ  R1, piece
 
 done:
 	RET

@@ -54,7 +54,6 @@ func (c *Copier) Scatter(dst [][]byte, src []byte, mode Mode) error {
 
 func isShort(buffer []byte, mode Mode) bool { return mode == Cached && len(buffer) < longMove }
 
-
 // Warm takes the TLB misses of the pieces' pages all at once, for a copy that does not look ahead, as the kernel's does not.
 func Warm(pieces [][]byte) { warm(pieces) }
 

@@ -75,6 +75,30 @@ func TestNothingOutsideAPieceIsTouched(t *testing.T) {
 	}
 }
 
+func TestRunsOfLikePiecesAreGatheredAmongOthers(t *testing.T) {
+	const room = 1 << 20
+	src, dst := fenced(t, room), fenced(t, room)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(src)
+	var copier Copier
+	for seed := range uint64(100) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		var pieces [][]byte
+		for range 4 {
+			size := []int{64, 2048, 2112, 4096, 4100, 16320}[random.IntN(6)]
+			for range random.IntN(14) {
+				pieces = append(pieces, src[min(random.IntN(2*room), room-size):][:size])
+			}
+		}
+		want := bytes.Join(pieces, nil)
+		clear(dst)
+		at := (room - len(want)) &^ 63
+		_ = copier.Gather(dst[at:][:len(want)], pieces, Cached)
+		if !bytes.Equal(dst, bytes.Join([][]byte{make([]byte, at), want, make([]byte, room-at-len(want))}, nil)) {
+			t.Fatalf("seed %d", seed)
+		}
+	}
+}
+
 func TestCopyStopsAtTheShorterSide(t *testing.T) {
 	var copier Copier
 	long := []byte("........")

@@ -3,10 +3,8 @@
 package memcopy
 
 import (
-	"runtime"
 	"slices"
-
-	"golang.org/x/sys/cpu"
+	"unsafe"
 )
 
 const (
@@ -15,10 +13,10 @@ const (
 	lookahead = 2048
 	// maxAhead bounds the lookahead in moves, since a core can wait for only so many lines.
 	maxAhead = 16
+	// From these mean sizes up to longMove, it pays to take a side's TLB misses before copying. The lookahead does as well
+	// for smaller moves. A non-temporal store to a new page holds up all those behind it, so destinations gain sooner.
+	warmSourceFrom, warmDestinationFrom = 2 << 10, 512
 )
-
-// hasKernels is always true on arm64, where NEON is not optional.
-func hasKernels() bool { return runtime.GOARCH == "arm64" || cpu.X86.HasAVX2 }
 
 // A move is one step of a kernel. The assembly knows this layout.
 type move struct {
@@ -45,10 +43,17 @@ func (p *plan) copy(dst, src [][]byte, mode Mode) {
 	for range ahead { // the last moves look past the end
 		p.moves = append(p.moves, p.moves[count-1])
 	}
+	mean := size / count
+	if len(src) > 1 && warmSourceFrom <= mean && mean < longMove {
+		warmMoves(&p.moves[0], count, unsafe.Offsetof(move{}.src))
+	}
+	if len(dst) > 1 && warmDestinationFrom <= mean && mean < longMove && mode == Streamed {
+		warmMoves(&p.moves[0], count, unsafe.Offsetof(move{}.dst))
+	}
 	if mode == Streamed {
 		moveStreamed(&p.moves[0], count, ahead)
 	} else {
-		moveCached(&p.moves[0], count, ahead)
+		moveAllCached(p.moves, count, ahead, mean)
 	}
 	clear(p.moves) // or the plan would keep the caller's memory alive
 }
@@ -81,6 +86,11 @@ func moveCached(moves *move, count, ahead int)
 
 //go:noescape
 func moveStreamed(moves *move, count, ahead int)
+
+// warmMoves is warm for one side of count moves, which is given by its offset in them.
+//
+//go:noescape
+func warmMoves(moves *move, count int, side uintptr)
 
 //go:noescape
 func warm(pieces [][]byte)

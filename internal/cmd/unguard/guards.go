@@ -78,6 +78,14 @@ var guards = []guard{
 		"internal/mem/region/store.go", "!fast || c.Self != any(s)", "!fast",
 	},
 	{
+		1, "a small file read that falls short is not done", "./internal/compat/nixl", "AShortReadOfAPage",
+		"internal/base/nowait/nowait.go", "return n == len(memory)", "return n >= 0",
+	},
+	{
+		1, "a descriptor that is reused does not reach the later file", "./internal/compat/nixl", "ALaterFileWithTheSameNumber",
+		"internal/compat/nixl/fd.go", "== 0 && c.is(fd)", "== 0",
+	},
+	{
 		1, "a short call on a file is continued", files, "ASizeLimit",
 		"store/file/batch.go", "c.done < c.need; c.done += n", "c.done == 0; c.done += n",
 	},

@@ -49,9 +49,9 @@ func (r *Registry) Close() { r.maps.Close() }
 // localState is the part of an entry that only its owner has.
 type localState struct {
 	refs        refCounts
-	forPeers    bool               // it has a share, or gets one with the next snapshot that has it
+	forPeers    bool               // snapshots may give access to it
 	share       *engine.Share      // nil until a snapshot needs it
-	sharedSince uint64             // the generation in which it was opened to peers
+	sharedSince uint64             // the generation in which forPeers was set
 	hasNested   bool               // retainOrClose has found it around another entry
 	retainedAt  *list.Element      // or nil
 	conditions  []region.Condition // of its own registrations

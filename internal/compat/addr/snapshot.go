@@ -29,7 +29,7 @@ type SharedRange struct {
 type OmittedRange struct {
 	Kind Kind
 	Row
-	Since uint64 // the generation in which it was opened to peers
+	Since uint64 // the generation from which snapshots have given access to it
 }
 
 // Snapshot describes all the memory that is shared now.

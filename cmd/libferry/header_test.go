@@ -43,8 +43,7 @@ func TestHeadersDeclareExactlyTheExports(t *testing.T) {
 }
 
 func TestNoExportLetsAPanicOut(t *testing.T) {
-	const closure = `\t\w+ := func\(.*\{\n(?:\t\t.*\n)*\t\}\n` // defining one does nothing
-	contained := namesIn("*.go", `(?m)^//export (\w+)\nfunc [^{]*\{\n(?:`+closure+`)*\treturn call\(`)
+	contained := namesIn("*.go", `(?m)^//export (\w+)\nfunc [^{]*\{\n\treturn call\(`)
 	for _, name := range namesIn("*.go", `(?m)^//export (\w+)$`) {
 		if !slices.Contains(contained, name) {
 			t.Errorf("the body of %s is not all within call", name)

@@ -40,16 +40,26 @@ func (a *nixlAgent) newTransfer(local, remote ferry.List, how C.uint32_t, messag
 	return err
 }
 
+// pick spares the copy if the indices are all of the list's in order, as they are for a list made for one transfer.
+func pick(handle C.ferry_list, first *C.const_int64, count C.int64_t) ferry.List {
+	from, indices := lookUp[*list](handle).List, array((*int)(unsafe.Pointer(first)), count, "indices")
+	whole := len(indices) == from.Len()
+	for i := 0; whole && i < len(indices); i++ {
+		whole = indices[i] == i
+	}
+	if whole {
+		return from
+	}
+	return from.Pick(indices)
+}
+
 //export ferry_nixl_pick_transfer
 func ferry_nixl_pick_transfer(handle C.ferry_nixl, how C.uint32_t, local C.ferry_list, localIndices *C.const_int64, remote C.ferry_list,
 	remoteIndices *C.const_int64, count C.int64_t, message *C.const_void, length C.int64_t, out *C.ferry_nixl_transfer,
 ) C.ferry_status {
-	pick := func(from C.ferry_list, indices *C.const_int64) ferry.List {
-		return lookUp[*list](from).Pick(array((*int)(unsafe.Pointer(indices)), count, "indices"))
-	}
 	return call(func() error {
 		a, notification := lookUp[*nixlAgent](handle), bytesAt(unsafe.Pointer(message), length, "message")
-		return a.newTransfer(pick(local, localIndices), pick(remote, remoteIndices), how, notification, out)
+		return a.newTransfer(pick(local, localIndices, count), pick(remote, remoteIndices, count), how, notification, out)
 	})
 }
 

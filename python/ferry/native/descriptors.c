@@ -10,8 +10,6 @@ bool get_rows(PyObject *array, rows *out) {
 	return true;
 }
 
-void refuse_changed_rows(void) { refuse(FERRY_INVALID, "ferry: the descriptors have changed during the call"); }
-
 static bool keep_text(PyObject *text, Py_ssize_t index, PyObject *texts) {
 	int has_text = PyObject_IsTrue(text);
 	if (has_text <= 0) return has_text == 0;

@@ -161,8 +161,6 @@ typedef struct {
 	Py_buffer buffer;
 } rows;
 bool get_rows(PyObject *array, rows *out);
-/* Is for rows that no longer match what Python made from them, since another thread has edited their list. */
-void refuse_changed_rows(void);
 
 typedef struct {
 	const int64_t *items;

@@ -36,6 +36,9 @@ FUNCTION(nixl_object_sizes) {
 
 /* ---- Registrations and lists ---- */
 
+/* Is for rows that no longer match what Python made from them, since another thread has edited their list. */
+static void refuse_changed_rows(void) { refuse(FERRY_INVALID, "ferry: the descriptors have changed during the call"); }
+
 FUNCTION(nixl_register) {
 	ferry_nixl agent;
 	int32_t type, backends;

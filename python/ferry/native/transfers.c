@@ -5,6 +5,12 @@
 
 /* ---- Making and posting ---- */
 
+static void refuse_counts(int64_t local, int64_t remote, const char *what) {
+	char text[128];
+	PyOS_snprintf(text, sizeof text, "there are %ld local and %ld remote %s", local, remote, what);
+	refuse(FERRY_RANGE, text);
+}
+
 /* Picking and copying this much takes a few microseconds. */
 enum { BRIEF_PICKS = 256, BRIEF_MESSAGE = 16 << 10 };
 
@@ -24,9 +30,7 @@ FUNCTION(nixl_pick_transfer) {
 			                              here.count, message.data, message.length, &made);
 			transfer = handle_or_raise(status, &made);
 		} else {
-			char text[100];
-			PyOS_snprintf(text, sizeof text, "there are %ld local and %ld remote indices", here.count, there.count);
-			refuse(FERRY_RANGE, text);
+			refuse_counts(here.count, there.count, "indices");
 		}
 		release_indices(&there);
 	}
@@ -45,7 +49,7 @@ FUNCTION(nixl_resolve_transfer) {
 	if (!get_rows(local_array, &here)) return NULL;
 	if (get_rows(remote_array, &there)) {
 		if (here.count != there.count) {
-			refuse_changed_rows();
+			refuse_counts(here.count, there.count, "descriptors");
 		} else {
 			transfer = MAKE(ferry_nixl_resolve_transfer, agent, how, local_type, here.items, owner, remote_type, there.items,
 			                here.count, message.data, message.length);
@@ -156,8 +160,9 @@ static void release(owner *self) {
 	if (!self->released && PyDict_GetItem(self->open, self->handle)) {
 		ferry_handle handle = PyLong_AsUnsignedLongMask(self->handle);
 		int32_t status = cached_status(handle);
-		CALL_AS(status == FERRY_OK || status == FERRY_INVALID, ferry_close, handle); /* then nothing is in flight */
-		if (PyDict_GetItem(self->open, self->handle)) PyDict_DelItem(self->open, self->handle);
+		bool idle = status == FERRY_OK || status == FERRY_INVALID;
+		CALL_AS(idle, ferry_close, handle);
+		if (idle || PyDict_GetItem(self->open, self->handle)) PyDict_DelItem(self->open, self->handle);
 	}
 	self->released = true;
 }

@@ -141,6 +141,14 @@ def test_every_form_of_indices_picks_the_same(indices: Any, pair: Pair) -> None:
     assert np.array_equal(pair.here[:2], pair.there[[3, 1]])
 
 
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [0, 1, 3, 2], [0, 1, 2, 2]])
+def test_as_many_indices_as_descriptors_are_followed(order: list[int], pair: Pair) -> None:
+    local = pair.agent.prep_xfer_dlist("", [*map(row, pair.here)], "DRAM")
+    remote = pair.agent.prep_xfer_dlist("owner", [*map(row, pair.there)], "DRAM")
+    run(pair.agent, pair.agent.make_prepped_xfer("READ", local, range(4), remote, order))
+    assert np.array_equal(pair.here, pair.there[order])
+
+
 def test_a_handle_and_its_number_are_released_in_either_order(pair: Pair) -> None:
     first, second = pair.read(), pair.read()
     pair.agent.agent.releaseXferReq(first._handle)

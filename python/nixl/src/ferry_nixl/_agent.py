@@ -271,9 +271,7 @@ class nixlAgent:
                 f"two nixlXferDList are needed, not a {type(local_descs).__name__} and a {type(remote_descs).__name__}"
             )
         here, there = local_descs._rows, remote_descs._rows
-        if len(here) != len(there):
-            raise failure(nixlInvalidParamError, f"{local_descs} and {remote_descs} do not pair up")
-        if not here or not remote_agent:
+        if not (here or there) or not remote_agent:
             raise failure(nixlNotFoundError, "a transfer needs descriptors, and the name of a remote agent")
         owner = remote_agent if type(remote_agent) is str else as_text(remote_agent)
         local_type, remote_type = local_descs._type, remote_descs._type
@@ -361,7 +359,13 @@ class nixlAgent:
 
     def getNotifs(self, notif_map: Mapping[str, Sequence[bytes]], backends: Backends = ()) -> Notifications:
         """Return a copy of the map, with the messages that have come since the last call."""
-        new = self._network(backends, nixlBackendError).notifications()
+        core = self._networked
+        if core is None or backends:
+            core = self._network(backends, nixlBackendError)
+        try:
+            new = _native.nixl_notifications(core._handle)
+        except ferry.Error as error:
+            raise OF_CALL.translate(error) from None
         if not notif_map:
             return new
         return {name: [*old, *new.pop(name, ())] for name, old in notif_map.items()} | new

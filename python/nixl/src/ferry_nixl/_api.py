@@ -250,7 +250,7 @@ class nixl_agent:
         self.agent.genNotif(remote_agent_name, notif_msg, [self.backends[backend]] if backend else ())
 
     def get_new_notifs(self, backends: Names = ()) -> Notifications:
-        return self.agent.getNotifs({}, self._handles(backends))
+        return self.agent.getNotifs({}, self._handles(backends) if backends else ())
 
     def update_notifs(self, backends: Names = ()) -> Notifications:
         _lib.check_process()  # first, since a fork may have come while another thread held the lock

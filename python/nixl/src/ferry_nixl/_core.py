@@ -1,4 +1,4 @@
-"""An agent of libferry's, with the exceptions that NIXL would raise. Transfers call the library directly."""
+"""An agent of libferry's, with the exceptions that NIXL would raise. Transfers and polls do without it."""
 
 import array
 import threading
@@ -175,12 +175,6 @@ class Core:
         try:
             while not _native.nixl_notify(self._handle, name, message, timeout):
                 timeout = _SLICE_NS
-        except ferry.Error as error:
-            raise OF_CALL.translate(error) from None
-
-    def notifications(self) -> dict[str, list[bytes]]:
-        try:
-            return _native.nixl_notifications(self._handle)
         except ferry.Error as error:
             raise OF_CALL.translate(error) from None
 

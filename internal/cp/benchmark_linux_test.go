@@ -123,6 +123,11 @@ func (w workload) compare(b *testing.B, src string, upload bool, roundTrip time.
 	turns := make(map[string][]float64)
 	note := func(unit string, value float64) { turns[unit] = append(turns[unit], value) }
 	for b.Loop() {
+		// This is the file system's limit. It also makes a virtual machine's host give the pages that the copy will use.
+		began := time.Now()
+		scratch := w.write(b)
+		note("plain-write-MB/s", float64(w.count)*float64(w.size)/time.Since(began).Seconds()/1e6)
+		Check(b, os.RemoveAll(scratch))
 		rate, took := w.copyThrough(b, src, upload, roundTrip)
 		note("MB/s", rate/1e6)
 		note("whole-MB/s", float64(w.count)*float64(w.size)/took.Seconds()/1e6)

@@ -33,16 +33,34 @@ func walk(root *os.Root, dir string, deep bool, yield func(tree.Entry, error) bo
 		return yield(tree.Entry{Path: dir, Err: err}, nil)
 	}
 	slices.Sort(names)
-	for _, name := range slices.DeleteFunc(names, isTemporary) {
-		e := lstat(root, path.Join(dir, name))
-		if err := tree.CheckPath(e.Path); err != nil {
-			e = tree.Entry{Path: dir, Err: err}
-		}
-		if !yield(e, nil) || (deep && e.Mode.IsDir() && !walk(root, e.Path, deep, yield)) {
-			return false
+	for some := range slices.Chunk(slices.DeleteFunc(names, isTemporary), tree.MaxBatch) {
+		for _, e := range lstatAll(root, dir, some) {
+			if err := tree.CheckPath(e.Path); err != nil {
+				e = tree.Entry{Path: dir, Err: err}
+			}
+			if !yield(e, nil) || (deep && e.Mode.IsDir() && !walk(root, e.Path, deep, yield)) {
+				return false
+			}
 		}
 	}
 	return true
+}
+
+// lstatAll goes down to dir once, since a root opens and closes each directory on a path.
+func lstatAll(root *os.Root, dir string, names []string) []tree.Entry {
+	parent, err := root.OpenRoot(dir + "/.")
+	if err == nil {
+		defer parent.Close() //nolint:errcheck // a directory
+	}
+	entries := make([]tree.Entry, len(names))
+	for i, name := range names {
+		entries[i].Err = cause(err)
+		if err == nil {
+			entries[i] = lstat(parent, name)
+		}
+		entries[i].Path = path.Join(dir, name)
+	}
+	return entries
 }
 
 func openDirectory(root *os.Root, dir string) (*os.File, error) {

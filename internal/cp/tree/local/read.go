@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"syscall"
 
@@ -28,6 +29,8 @@ func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error
 	defer root.Close() //nolint:errcheck // a directory
 
 	descriptors, holes := reservation{budget: reading}, tree.MaxHoles
+	files := opener{root: root}
+	defer files.leave()
 	var regions []tree.Region
 	for _, e := range tree.Pending(batch) {
 		if !e.Mode.IsRegular() {
@@ -37,7 +40,7 @@ func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error
 			e.Err = tree.ErrBusy
 			continue
 		}
-		e.Err = cause(t.openFile(ctx, root, e, holes))
+		e.Err = cause(t.openFile(ctx, &files, e, holes))
 		if e.Err == nil {
 			regions, holes = append(regions, e.Bytes.Region), holes-len(e.Holes)
 		}
@@ -51,11 +54,37 @@ func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error
 	}, nil
 }
 
-func (t *Tree) openFile(ctx context.Context, root *os.Root, e *tree.Entry, maxHoles int) error {
+// An opener stays in the directory of the latest file, which the next is likely to share.
+type opener struct {
+	root, dir *os.Root // dir is nil if it could not be opened
+	dirPath   string
+}
+
+func (o *opener) open(file string) (*os.File, error) {
+	if dir := path.Dir(file); dir != o.dirPath {
+		o.leave()
+		o.dir, _ = o.root.OpenRoot(dir + "/.")
+		o.dirPath = dir
+	}
+	if o.dir != nil {
+		if f, err := o.dir.OpenFile(path.Base(file), forReading, 0); err == nil {
+			return f, nil
+		}
+	}
+	return o.root.OpenFile(file, forReading, 0) // it may be a link that leaves its directory
+}
+
+func (o *opener) leave() {
+	if o.dir != nil {
+		_ = o.dir.Close()
+	}
+}
+
+func (t *Tree) openFile(ctx context.Context, files *opener, e *tree.Entry, maxHoles int) error {
 	if err := tree.CheckPath(e.Path); err != nil {
 		return err
 	}
-	f, err := root.OpenFile(e.Path, forReading, 0)
+	f, err := files.open(e.Path)
 	if err != nil {
 		if blob, ok := t.blob(e.Path); ok {
 			f, err = t.openBlob(blob)
@@ -75,7 +104,7 @@ func (t *Tree) openFile(ctx context.Context, root *os.Root, e *tree.Entry, maxHo
 	}
 	compare := e.Compare
 	if err == nil {
-		*e = describe(root, e.Path, info)
+		*e = describe(files.root, e.Path, info)
 		err = e.Err
 	}
 	if err == nil {

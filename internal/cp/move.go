@@ -10,7 +10,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
+	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/store"
 )
 
@@ -109,8 +111,7 @@ func (c *Copier) move(ctx context.Context, to, from []tree.Entry, via route) err
 // inSegments moves a file that can be resumed. The bytes of one transfer complete in any order, so only the end of a
 // segment is a point to resume from. Segments grow while they are quick, since each end leaves the link idle.
 //
-// With overlap, two are under way at once, when the first is safe. They share the link and differ in size, so one keeps
-// it busy while the other ends.
+// With overlap, once the first is safe each is queued behind the one before, so that the link stays busy.
 func (c *Copier) inSegments(ctx context.Context, e tree.Entry, rest pieces, overlap bool, transfer func(context.Context, pieces) error) error {
 	type segment struct {
 		end  int64
@@ -168,6 +169,7 @@ func (c *Copier) copyAndCount(ctx context.Context, dst, src ferry.List, count fu
 		return err
 	}
 	defer request.Close()
+	hook.Follow[*engine.Request](request).KeepPlace()
 	if err := request.Start(ctx, ferry.CopyOptions{}); err != nil {
 		return err
 	}

@@ -72,3 +72,11 @@ func (p *Peer) StartNotify(ctx context.Context, channel uint8, message []byte) (
 	r := p.newRequest(kindNotify)
 	return r, r.start(ctx, nil, channel, message, false)
 }
+
+// KeepPlace has the request's transfers go wholly before those that start later, where they would otherwise take turns. Equal
+// transfers that take turns all end together, and leave the link idle until the next have started.
+func (r *Request) KeepPlace() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.keepsPlace = true
+}

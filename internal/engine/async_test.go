@@ -143,3 +143,24 @@ func TestAStaleOrFalseDescriptorReachesNothing(t *testing.T) {
 	r, _ = startRead(t, peer, descriptor, nil)
 	WantError(t, r.Wait(), errs.ErrRevoked)
 }
+
+func TestATransferThatKeepsItsPlaceIsWhollyIssuedBeforeALaterOne(t *testing.T) {
+	const size = 1 << 20
+	owner, initiator := newAgent(t), newAgent(t, oneLane{})
+	p := Must(initiator.Connect(Context(t), owner.Ticket()))
+	share := Must(owner.Share(list.Range(Must(owner.Alloc(size)).Region, 0, size), ShareOptions{Readable: true}))
+	remote, local := p.OpenDescriptor(share.Descriptor()).Region, Must(initiator.Alloc(size)).Region
+	read := func(times int) *Request {
+		r := Must(initiator.Prepare(list.Strided(local, 0, size, 0, times), list.Strided(remote, 0, size, 0, times)))
+		r.KeepPlace()
+		Check(t, r.Start(Context(t), nil))
+		return r
+	}
+	endless, later := read(1<<24), read(8)
+	Eventually(t, "the first to get far", func() bool { return endless.Stats().Bytes > 64*size })
+	if got := later.Stats().Bytes; got != 0 {
+		t.Errorf("the later transfer has moved %d bytes", got)
+	}
+	endless.Close()
+	Check(t, later.Wait())
+}

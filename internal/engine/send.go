@@ -39,6 +39,7 @@ type send struct {
 	notifies       bool
 	notifyPending  bool   // some of the notification has yet to be issued
 	notifyRefused  bool   // on a link that has broken since
+	keepsPlace     bool   // in the queues, until all of it is issued
 	adopted        bool   // it is an orphan
 	serial         uint32 // of its chunks, if its notification is early, or else zero
 	notifySent     int

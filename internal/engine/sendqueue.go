@@ -237,8 +237,8 @@ func (q *sendQueue) chooseUnreserved(c *chunk, notifying bool) bool {
 		(!q.bulk.isEmpty() && !q.lane.throttled() && q.chooseData(&q.bulk, c, notifying))
 }
 
-// chooseData takes a chunk from the oldest transfer that can give one, which then goes to the back. It passes only
-// transfers that have or had chunks in flight, which the slots bound, and those that it removes.
+// chooseData takes a chunk from the oldest transfer that can give one, which then goes to the back unless it keeps its place.
+// It passes only transfers that have or had chunks in flight, which the slots bound, and those that it removes.
 func (q *sendQueue) chooseData(from *transferQueue, c *chunk, notifying bool) bool {
 	var heads [classes]*queue.Entry[*queueEntry]
 	n := 0
@@ -319,14 +319,15 @@ func (q *sendQueue) takeData(from *transferQueue, e *queueEntry, c *chunk, notif
 	}
 
 	q.cut(r, c, staged, notifying)
-	e.Leave()
-	if r.issued < r.size {
-		from.push(e)
-	} else {
+	if r.issued == r.size {
+		e.Leave()
 		r.queued--
 		if r.serial != 0 && !l.takesSmall {
 			l.link.first.wake()
 		}
+	} else if !r.keepsPlace {
+		e.Leave()
+		from.push(e)
 	}
 	q.occupy(r, c).borrowed = borrows
 	return true

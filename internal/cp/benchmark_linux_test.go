@@ -18,7 +18,7 @@ import (
 
 var lineRate = flag.Float64("rate", 1e9, "the bytes a second of BenchmarkLongLink's line, or 0 for no limit")
 
-// A workload is count files of one size, in directories of 500.
+// A workload is count files of one size, in directories of 500 that are four levels down.
 type workload struct {
 	name        string
 	count, size int
@@ -27,7 +27,7 @@ type workload struct {
 func (w workload) write(b *testing.B) (dir string) {
 	dir, block := b.TempDir(), Noise(1, min(w.size, 1<<20))
 	for i := range w.count {
-		below := fmt.Sprintf("%s/%d", dir, i/500)
+		below := fmt.Sprintf("%s/a/b/c/%d", dir, i/500)
 		Check(b, os.MkdirAll(below, 0o755))
 		f := Must(os.Create(fmt.Sprintf("%s/%d", below, i)))
 		for range w.size / len(block) {

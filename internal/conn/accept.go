@@ -50,8 +50,8 @@ func (m *Manager) acceptTransport(ctx context.Context, conn *handshake.Conn, ans
 		if i < 0 || m.screen(m.transports[i]) != nil {
 			return wire.Violation("transport %q was not offered", try.Transport)
 		}
-		install := func(link *transport.Link, grower *Grower) error {
-			return answer.Install(Link{Link: link, Fallback: fallbackError(try.Fallback), Grower: grower})
+		install := func(link *transport.Link) error {
+			return answer.Install(Link{Link: link, Fallback: fallbackError(try.Fallback)})
 		}
 		if streamer, ok := m.transports[i].(transport.Streamer); ok {
 			return m.convert(conn, streamer, try.MaxLanes, install)
@@ -61,7 +61,7 @@ func (m *Manager) acceptTransport(ctx context.Context, conn *handshake.Conn, ans
 			return err
 		}
 		if link != nil {
-			if err := install(link, nil); err != nil {
+			if err := install(link); err != nil {
 				return err
 			}
 			return wire.Send(conn, wire.Ready{})
@@ -70,7 +70,7 @@ func (m *Manager) acceptTransport(ctx context.Context, conn *handshake.Conn, ans
 }
 
 // convert makes the connection itself the link's first lane.
-func (m *Manager) convert(conn *handshake.Conn, t transport.Streamer, theirLimit int, install func(*transport.Link, *Grower) error) error {
+func (m *Manager) convert(conn *handshake.Conn, t transport.Streamer, theirLimit int, install func(*transport.Link) error) error {
 	s, limit := &setup{manager: m, id: rand.Text(), key: conn.Key}, 1
 	if m.sessions.WantsBulkLanes() {
 		limit = max(min(theirLimit, t.MaxLanes(conn)), 1)
@@ -84,7 +84,8 @@ func (m *Manager) convert(conn *handshake.Conn, t transport.Streamer, theirLimit
 	}
 	link := t.Link(stream)
 	link.MaxLanes = limit
-	return install(link, newGrower(t, s, link))
+	link.Grower = newGrower(t, s, link)
+	return install(link)
 }
 
 // acceptProposal is the acceptor's part in one proposal of a Connector. It returns nil and no error if that failed.

@@ -11,31 +11,30 @@ import (
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// A Grower adds lanes to a live link. Only the agent that dialed the link can open a connection, since the other may have
-// no way to reach it. A lane that fails before both ends have it leaves the link as it was.
-type Grower struct {
+// A grower is the [transport.Grower] of a Streamer's link. Only the agent that dialed the link can open a connection, since the
+// other may have no way to reach it.
+type grower struct {
 	streamer  transport.Streamer
 	setup     *setup
 	encrypted bool
 	room      atomic.Int32 // for more lanes
 }
 
-func newGrower(t transport.Streamer, s *setup, link *transport.Link) *Grower {
+func newGrower(t transport.Streamer, s *setup, link *transport.Link) transport.Grower {
 	if link.MaxLanes <= len(link.Lanes) {
 		return nil
 	}
-	g := &Grower{streamer: t, setup: s, encrypted: link.Encrypted}
+	g := &grower{streamer: t, setup: s, encrypted: link.Encrypted}
 	g.room.Store(int32(link.MaxLanes - len(link.Lanes)))
 	return g
 }
 
-// Dials reports whether this end may call Dial. If not, it must call Accept before it sends its first frame.
-func (g *Grower) Dials() bool { return g.setup.dialing }
+func (g *grower) Dials() bool { return g.setup.dialing }
 
 var errNoMoreLanes = errs.New(errs.ErrLimit, "the link has all the lanes that it may have")
 
 // withRoom calls add if the link has room for another lane, which it keeps unless add fails.
-func (g *Grower) withRoom(add func() error) error {
+func (g *grower) withRoom(add func() error) error {
 	err := errNoMoreLanes
 	if g.room.Add(-1) >= 0 {
 		err = add()
@@ -46,8 +45,8 @@ func (g *Grower) withRoom(add func() error) error {
 	return err
 }
 
-// Dial makes one more lane, in three round trips. Many calls may run at once.
-func (g *Grower) Dial(ctx context.Context) (lane transport.Lane, err error) {
+// Dial takes three round trips.
+func (g *grower) Dial(ctx context.Context) (lane transport.Lane, err error) {
 	ctx, cancel := context.WithTimeout(ctx, g.setup.manager.timeout())
 	defer cancel()
 	err = g.withRoom(func() error {
@@ -75,9 +74,7 @@ func (g *Grower) Dial(ctx context.Context) (lane transport.Lane, err error) {
 	return lane, err
 }
 
-// Accept passes each lane that the other end dials to take, which may still be called after stop. If the last step fails, the
-// dialer may be using its end already. The lane then goes to discard, which must close it.
-func (g *Grower) Accept(take, discard func(transport.Lane)) (stop func()) {
+func (g *grower) Accept(take, discard func(transport.Lane)) (stop func()) {
 	return g.setup.manager.expectStreams(g.setup, func(ctx context.Context, conn *handshake.Conn, caller *fdlimit.Conn) error {
 		ready := false
 		err := g.withRoom(func() error {

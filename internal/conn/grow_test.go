@@ -65,7 +65,7 @@ func TestALinkGrowsToTheLowerLimitAndNoFurther(t *testing.T) {
 			Await(t, added, "the acceptor's lane").Close()
 		}
 		WantError(t, ErrOf(near.Grower.Dial(Context(t))), errs.ErrLimit)
-		near.Grower.room.Add(1) // as a dialer that breaks the rules
+		near.Grower.(*grower).room.Add(1) // as a dialer that breaks the rules
 		WantError(t, ErrOf(near.Grower.Dial(Context(t))), errs.ErrLimit, "the peer says")
 		stop()
 		WantError(t, ErrOf(near.Grower.Dial(Context(t))), errs.ErrDenied, "belongs to no link")
@@ -75,10 +75,10 @@ func TestALinkGrowsToTheLowerLimitAndNoFurther(t *testing.T) {
 func TestALaneThatItsDialerDoesNotConfirmIsNotTaken(t *testing.T) {
 	near, far, added, stop := growable(t, nil, 2, 2)
 	defer stop()
-	conn := Must(near.Grower.setup.dial(Context(t)))
+	conn := Must(near.Grower.(*grower).setup.dial(Context(t)))
 	Must(wire.Receive[wire.Ready](conn))
 	conn.Drop()
-	Eventually(t, "its room to be given back", func() bool { return far.Grower.room.Load() == 1 })
+	Eventually(t, "its room to be given back", func() bool { return far.Grower.(*grower).room.Load() == 1 })
 	WantPending(t, added, "a lane")
 }
 
@@ -87,6 +87,6 @@ func TestAnEncryptedLinkTakesOnlyEncryptedLanes(t *testing.T) {
 	defer stop()
 	Must(near.Grower.Dial(Context(t))).Close()
 	Await(t, added, "the acceptor's lane").Close()
-	near.Grower.setup.policy = handshake.Policy{}
+	near.Grower.(*grower).setup.policy = handshake.Policy{}
 	WantError(t, ErrOf(near.Grower.Dial(Context(t))), errs.ErrDenied, "the link is encrypted")
 }

@@ -65,8 +65,6 @@ type Link struct {
 	Fallback error
 	// Began is a time on [clock.Now] after which the other agent attaches its end, or zero for now.
 	Began time.Duration
-	// Grower adds lanes, up to MaxLanes. It is nil if the link cannot grow.
-	Grower *Grower
 }
 
 // A Manager makes the links of one agent.

@@ -157,7 +157,8 @@ func (n *negotiation) convert(ctx context.Context, t transport.Streamer, s *setu
 		return Link{}, err
 	}
 	s.id, link.MaxLanes = offer.Setup, offer.MaxLanes
-	return Link{Link: link, Began: began, Grower: newGrower(t, s, link)}, nil
+	link.Grower = newGrower(t, s, link)
+	return Link{Link: link, Began: began}, nil
 }
 
 // connect has a transport make a link beside the connection.

@@ -34,7 +34,13 @@ type fairness struct {
 // isExtra takes a lane's index.
 func (k *link) isExtra(lane int) bool { return k.hasExtraLanes && lane > 1 }
 
-func (l *lane) takesBulk() bool { return !l.takesSmall || len(l.link.lanes()) == 1 }
+// takesBulk reports whether this agent's large transfers are striped over the lane.
+func (l *lane) takesBulk() bool { return slices.Contains(l.link.stripes(), l) }
+
+// carriesBulk reports whether either agent's large transfers may be on the lane.
+func (l *lane) carriesBulk() bool {
+	return !l.takesSmall || len(l.link.lanes()) == 1 || l.link.StripeAbove > 0
+}
 
 // noticeSmall is for a request of one chunk from either side, before it has a slot.
 func (k *link) noticeSmall() {
@@ -77,7 +83,7 @@ func (l *lane) hasCore() bool {
 
 // pause follows a step that has moved something, and reports whether one was due.
 func (l *lane) pause() bool {
-	if l.moved-l.movedAtPause < pauseEvery || !l.takesBulk() || l.link.RMA {
+	if l.moved-l.movedAtPause < pauseEvery || !l.carriesBulk() || l.link.RMA {
 		return false
 	}
 	l.movedAtPause = l.moved

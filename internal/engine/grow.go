@@ -7,23 +7,28 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
-	"github.com/ferry-xfer/ferry/internal/conn"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// This file adds lanes to a live link. One on TCP starts with only its first, which is all that an idle peer needs, and which
-// carries large transfers too until a bulk lane has come.
+// This file adds lanes to a live link. One on TCP or shared memory starts with only its first, which is all that an idle peer
+// needs, and which carries large transfers too until a bulk lane has come.
 
-// growthPause follows a lane that could not be made, or a request for one.
-const growthPause = time.Second
+const (
+	// growthPause follows a lane that could not be made, or a request for one.
+	growthPause = time.Second
+	// From longRoundTrip the kernel's window may limit a connection, so that even a host with a lane for each processor
+	// may gain from more.
+	longRoundTrip = 5 * time.Millisecond
+)
 
 // growth is part of a link.
 type growth struct {
-	grower        *conn.Grower  // or nil
-	bulkLanes     int           // that a large transfer asks for
-	stopAccepting func()        // or nil
-	asked         atomic.Uint32 // the lanes that the link's dialer has been asked for
+	grower        transport.Grower // or nil
+	tuner         *laneTuner       // or nil
+	bulkLanes     atomic.Int32     // that this agent's transfers ask for, and use. It changes under the peer's lock
+	stopAccepting func()           // or nil
+	asked         atomic.Uint32    // the lanes that the link's dialer has been asked for
 
 	// These are guarded by the peer's lock.
 	dialing   int
@@ -32,6 +37,50 @@ type growth struct {
 
 // firstBulkLanes is as many as this host is sure to have the cores for.
 func firstBulkLanes() int { return min(max(runtime.GOMAXPROCS(0)/2, 2), 4) }
+
+// planGrowth is part of making a link.
+func (k *link) planGrowth(grower transport.Grower) {
+	processors, lanes := runtime.GOMAXPROCS(0), len(k.lanes())-1
+	if grower != nil {
+		lanes = min(firstBulkLanes(), k.MaxLanes-1)
+	}
+	k.grower, k.hasExtraLanes = grower, !k.RMA && lanes >= max(processors, 2)
+	k.bulkLanes.Store(int32(lanes))
+	most := k.MaxLanes - 1
+	if !k.hasExtraLanes { // so nothing else would leave a small request a processor
+		most = min(most, processors-1)
+	}
+	if grower != nil && most > lanes {
+		k.tuner = newLaneTuner(lanes, most)
+	}
+}
+
+// measure follows a bulk chunk that has succeeded. The caller holds the request's lock.
+func (k *link) measure(r *Request, size int, roundTrip time.Duration) {
+	if k.tuner == nil || r.size <= int64(k.MaxInFlight) || r.waitsOnObjects() || (k.hasExtraLanes && roundTrip < longRoundTrip) {
+		return
+	}
+	if k.tuner.add(delivery{size: size, lanes: len(k.stripes()), began: r.began, now: clock.Now(), roundTrip: roundTrip}) {
+		k.workers.Go(k.followTuner)
+	}
+}
+
+// followTuner leaves the lanes of a failed trial open, since the peer may have a use for them.
+func (k *link) followTuner() {
+	k.peer.mu.Lock()
+	defer k.peer.mu.Unlock()
+	if !k.dead.Load() {
+		k.bulkLanes.Store(int32(k.tuner.wanted()))
+		k.restripe()
+	}
+}
+
+// growFor is for a bulk transfer that is about to join the lanes. The caller holds the peer's lock.
+func (k *link) growFor(size int64) {
+	if size > int64(k.StripeAbove) {
+		k.grow(1 + int(k.bulkLanes.Load()))
+	}
+}
 
 func (k *link) acceptLanes() {
 	if k.grower != nil && !k.grower.Dials() {
@@ -91,7 +140,6 @@ func (k *link) addLane(t transport.Lane) {
 	k.addLaneLocked(t)
 }
 
-// addLaneLocked gives the large transfers that are under way a part in the new lane.
 func (k *link) addLaneLocked(t transport.Lane) {
 	if k.dead.Load() {
 		abandonLane(t)
@@ -100,6 +148,13 @@ func (k *link) addLaneLocked(t transport.Lane) {
 	l := newLane(k, t)
 	l.extra = k.isExtra(len(k.lanes()))
 	k.all.Store(new(append(slices.Clip(k.lanes()), l)))
+	t.OnReady(l.progress)
+	l.drop()
+	k.restripe()
+}
+
+// restripe moves the large transfers that are under way to the lanes that are now in use. The caller holds the peer's lock.
+func (k *link) restripe() {
 	for e := k.peer.active.First(); e != nil; {
 		r := e.Value
 		e = e.Next()
@@ -109,8 +164,6 @@ func (k *link) addLaneLocked(t transport.Lane) {
 			r.unlockAndJoin()
 		}
 	}
-	t.OnReady(l.progress)
-	l.drop()
 	k.wakeAll()
 }
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"net"
+	"runtime"
 	"testing"
 	"time"
 
@@ -13,7 +14,7 @@ import (
 // withBulkLanes waits until a link has the lanes that a large transfer would ask for.
 func withBulkLanes(t testing.TB, p *Peer) *Peer {
 	k := p.currentLink()
-	growTo(t, p, 1+k.bulkLanes, 1+k.bulkLanes)
+	growTo(t, p, 1+int(k.bulkLanes.Load()), 1+int(k.bulkLanes.Load()))
 	return p
 }
 
@@ -49,7 +50,7 @@ func TestALinkHasOneLaneUntilEitherSideStartsALargeTransfer(t *testing.T) {
 		}
 		startWrite(t, p, agents[1-side], 8<<20)()
 		for _, p := range peers {
-			Eventually(t, "the bulk lanes", func() bool { return len(p.currentLink().lanes()) == 1+k.bulkLanes })
+			Eventually(t, "the bulk lanes", func() bool { return len(p.currentLink().lanes()) == 1+int(k.bulkLanes.Load()) })
 		}
 		growTo(t, p, 1000, k.MaxLanes)
 		startWrite(t, p, agents[1-side], 8<<20)()
@@ -88,9 +89,39 @@ func TestAStagedTransferMovesToALaneThatComesLater(t *testing.T) {
 	share := Must(owner.Share(list.Range(Must(owner.Attach(store)).Region, 0, size), ShareOptions{Readable: true}))
 	read := Must(initiator.Prepare(initiator.listOf(make([]byte, size)), list.Range(p.OpenDescriptor(share.Descriptor()).Region, 0, size)))
 	Check(t, read.Start(t.Context(), nil))
-	Eventually(t, "the bulk lanes", func() bool { return len(k.lanes()) == 1+k.bulkLanes })
+	Eventually(t, "the bulk lanes", func() bool { return len(k.lanes()) == 1+int(k.bulkLanes.Load()) })
 	time.Sleep(Pause) // until they sleep
 	close(store.goOn)
 	Await(t, read.Done(), "the read")
 	Check(t, read.Wait())
+}
+
+// The read may have no more chunks until those on the lane that is given up are back.
+func TestAStagedTransferLeavesALaneThatHasNotHelped(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(4)) // so that no lane is extra
+	const size = 8 << 20
+	owner, initiator := newAgentWithTimeout(t, time.Hour), newAgentWithTimeout(t, time.Hour) // so that no ping wakes a lane
+	p := withBulkLanes(t, Must(initiator.Connect(t.Context(), owner.Ticket())))
+	k, store := p.currentLink(), blockedStore{&sliceStore{content: make([]byte, size)}, make(chan struct{})}
+	share := Must(owner.Share(list.Range(Must(owner.Attach(store)).Region, 0, size), ShareOptions{Readable: true}))
+	read := Must(initiator.Prepare(initiator.listOf(make([]byte, size)), list.Range(p.OpenDescriptor(share.Descriptor()).Region, 0, size)))
+	kept, dropped := k.lanes()[1], &k.lanes()[2].queue
+	Eventually(t, "the first bulk lane", kept.take)
+	Check(t, read.Start(t.Context(), nil))
+	Eventually(t, "the second to take all that it may", func() bool {
+		dropped.mu.Lock()
+		defer dropped.mu.Unlock()
+		return dropped.stagedChunks == stagedDepth
+	})
+	kept.leave()
+	k.tuner.want = 1
+	k.followTuner()
+	time.Sleep(Pause) // until the lanes sleep
+	queued := !dropped.isEmpty()
+	close(store.goOn)
+	Await(t, read.Done(), "the read")
+	Check(t, read.Wait())
+	if queued {
+		t.Fatal("the read stayed in the queue of a lane that is not in use")
+	}
 }

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -59,11 +58,7 @@ func newLink(p *Peer, r conn.Link) *link {
 	if p.handler != nil && len(raw.RMAQueues) > 0 {
 		k.first.queue.freeSlots &^= zeroCopySlots
 	}
-	k.grower, k.bulkLanes = r.Grower, len(lanes)-1
-	if k.grower != nil {
-		k.bulkLanes = min(firstBulkLanes(), k.MaxLanes-1)
-	}
-	k.hasExtraLanes = !k.RMA && k.bulkLanes >= max(runtime.GOMAXPROCS(0), 2)
+	k.planGrowth(raw.Grower)
 	for i, l := range lanes {
 		l.extra = k.isExtra(i)
 	}
@@ -85,12 +80,21 @@ func (k *link) start() {
 
 func (k *link) lanes() []*lane { return *k.all.Load() }
 
-func (k *link) lanesFor(bulk bool) []*lane {
-	lanes := k.lanes()
-	if bulk && len(lanes) > 1 {
-		return lanes[1:]
+// lanesFor returns the lanes that a transfer joins.
+func (k *link) lanesFor(bulk bool, size int64) []*lane {
+	if bulk && size > int64(k.StripeAbove) {
+		return k.stripes()
 	}
-	return lanes[:1]
+	return k.lanes()[:1]
+}
+
+// stripes returns the lanes that this agent's large transfers are striped over.
+func (k *link) stripes() []*lane {
+	lanes := k.lanes()
+	if len(lanes) == 1 {
+		return lanes
+	}
+	return lanes[1:min(len(lanes), 1+int(k.bulkLanes.Load()))]
 }
 
 // isShort reports whether a transfer is over so soon that its start and its end count.
@@ -108,7 +112,7 @@ func (k *link) chunkFor(size int64) int64 {
 // announce gets a new transfer going. A small one is sent by its starter. A large one is left to a starter that is about to
 // wait, or else to the background.
 func (k *link) announce(r *Request, bulk, willWait bool) {
-	lanes := k.lanesFor(bulk)
+	lanes := k.lanesFor(bulk, r.size)
 	lead, others := lanes[0], lanes[1:]
 	switch {
 	case !bulk || (willWait && k.RMA && k.SolicitedWakeups && len(others) == 0):

@@ -133,7 +133,7 @@ func (r *Request) unlockAndJoin() {
 		return
 	}
 	bulk := r.bulk
-	r.joined = r.link.lanesFor(bulk)
+	r.joined = r.link.lanesFor(bulk, r.size)
 	r.queued = len(r.joined)
 	r.mu.Unlock()
 	switch n := len(r.joined); {
@@ -144,7 +144,7 @@ func (r *Request) unlockAndJoin() {
 		r.entries = make([]queueEntry, n)
 	}
 	if bulk {
-		r.link.grow(1 + r.link.bulkLanes)
+		r.link.growFor(r.size)
 	}
 	for i, l := range r.joined {
 		l.queue.join(r, &r.entries[i], bulk)

@@ -560,7 +560,7 @@ func (q *sendQueue) complete(id uint16, err error) (woke bool) {
 	l := q.lane
 	q.mu.Lock()
 	s := q.slot(id)
-	r, abandoned, sent := s.request, s.abandoned, s.chunkRange
+	r, abandoned, sent, roundTrip := s.request, s.abandoned, s.chunkRange, q.window.minRTT
 	q.freeSlot(id, err)
 	if r == nil {
 		q.mu.Unlock()
@@ -575,7 +575,7 @@ func (q *sendQueue) complete(id uint16, err error) (woke bool) {
 	if sent.staged {
 		r.staging--
 		if (l.extra || !l.takesBulk()) && r.issued < r.size {
-			l.link.lanesFor(true)[0].wake() // this lane may take no more, and the transfer may have no chunk on any other
+			l.link.lanesFor(true, r.size)[0].wake() // this lane may take no more, and the transfer may have no chunk on any other
 		}
 	}
 	if err == errNoRoom { //nolint:errorlint // it is never wrapped
@@ -586,6 +586,9 @@ func (q *sendQueue) complete(id uint16, err error) (woke bool) {
 		return r.unlock()
 	}
 	r.breaks = 0
+	if sent.bulk {
+		l.link.measure(r, sent.size, roundTrip)
+	}
 	if sent.isEarly() && r.issued == r.size {
 		r.confirmed, r.completed = true, r.size // the owner may close at once, and other lanes' replies be too late
 	} else if sent.op != wire.OpNotify && !r.confirmed {

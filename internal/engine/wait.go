@@ -87,7 +87,7 @@ func (r *Request) lanes() []*lane {
 	if r.link == nil {
 		return nil
 	}
-	return r.link.lanesFor(r.bulk)
+	return r.link.lanesFor(r.bulk, r.size)
 }
 
 // leadLane returns the one that a waiter polls, or nil. Several NICs share the work out unaided.

@@ -81,7 +81,21 @@ type Link struct {
 	RMAQueues []RMAQueue
 	// MissingRails says why the link has fewer lanes than it might, or is nil.
 	MissingRails error
+	// Grower adds lanes, up to MaxLanes. It is nil if the link cannot grow.
+	Grower Grower
 	Attributes
+}
+
+// A Grower adds bulk lanes to a live link. One end dials them, and the other accepts. A lane that fails before both ends have
+// it leaves the link as it was.
+type Grower interface {
+	// Dials reports whether this end may call Dial. If not, it must call Accept before it uses the first lane.
+	Dials() bool
+	// Dial makes one more lane. Many calls may run at once. The context must end with the link, and no sooner.
+	Dial(context.Context) (Lane, error)
+	// Accept passes each lane that the other end dials to take, which may still be called after stop. A lane that has failed
+	// when the dialer may already be using it goes to discard, which must close it.
+	Accept(take, discard func(Lane)) (stop func())
 }
 
 // Close closes every lane.
@@ -105,6 +119,9 @@ type Attributes struct {
 	GrowsWindow bool
 	// MaxLanes is how many lanes the link may grow to, or zero if it keeps those that it starts with.
 	MaxLanes int
+	// StripeAbove is the size up to which a large transfer stays on the first lane, since waking others would cost it more
+	// than they add.
+	StripeAbove int
 	// Resumable says that the link can break while the peer lives, so that it is worth a redial.
 	Resumable bool
 	// SolicitedWakeups says that the lanes can sleep through frames that are not urgent.

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"context"
 	"net"
+	"os"
 	"runtime"
 	"syscall"
 	"testing"
@@ -9,10 +11,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/ferry-xfer/ferry/internal/base/cgroup"
 	"github.com/ferry-xfer/ferry/internal/base/stats"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/transport/shm"
 	"github.com/ferry-xfer/ferry/internal/transport/tcp"
 )
 
@@ -83,4 +87,63 @@ func BenchmarkCappedConnections(b *testing.B) {
 	b.ReportMetric(stats.Median(rates), "MB/s")
 	b.ReportMetric(stats.Median(ratios), "of-fixed")
 	b.ReportMetric(stats.Median(times), "s-to-grow")
+}
+
+// withSpareCores lets shared memory have three bulk lanes.
+func withSpareCores(t *testing.T) {
+	const cores = 12
+	if cgroup.Cores(os.DirFS("/")) < cores {
+		t.Skip("the CPU quota allows too few lanes")
+	}
+	before := runtime.GOMAXPROCS(cores)
+	t.Cleanup(func() { runtime.GOMAXPROCS(before) })
+}
+
+func TestSharedMemoryOnTwoCoresKeepsItsOneLane(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	k := Must(newAgent(t, shm.Transport{}).Connect(Context(t), newAgent(t, shm.Transport{}).Ticket())).currentLink()
+	if k.Path != "shm" || k.grower != nil || k.tuner != nil {
+		t.Fatalf("a link on %s can grow", k.Path)
+	}
+}
+
+func TestSharedMemoryGetsBulkLanesWhenEitherSideStartsALongTransfer(t *testing.T) {
+	withSpareCores(t)
+	for side := range 2 {
+		agents := []*Agent{newAgentWithTimeout(t, time.Hour, shm.Transport{}), newAgentWithTimeout(t, time.Hour, shm.Transport{})}
+		peers := []*Peer{Must(agents[0].Connect(Context(t), agents[1].Ticket())), agents[1].Peers()[0]}
+		p, k := peers[side], peers[side].currentLink()
+		startWrite(t, p, agents[1-side], k.StripeAbove)()
+		time.Sleep(Pause)
+		if len(k.lanes()) != 1 {
+			t.Fatalf("a short write has left %d lanes", len(k.lanes()))
+		}
+		endless := startEndlessRead(t, p, agents[1-side])
+		for _, p := range peers {
+			Eventually(t, "the bulk lanes", func() bool { return len(p.currentLink().lanes()) == 4 })
+		}
+		endless.Close()
+		startWrite(t, p, agents[1-side], 8<<20)()
+		Check(t, agents[1-side].Close())
+		Await(t, p.Done(), "the goodbye")
+		WantError(t, p.Err(), errGoodbye)
+	}
+}
+
+// stripedShm has the dialer use bulk lanes for every transfer that is not small.
+type stripedShm struct{ shm.Transport }
+
+func (s stripedShm) Dial(ctx context.Context, setup transport.Setup, address string) (*transport.Link, error) {
+	link, err := s.Transport.Dial(ctx, setup, address)
+	if err == nil {
+		link.StripeAbove = 0
+	}
+	return link, err
+}
+
+func TestRandomTransfersOnSeveralPairsOfRingsKeepTheGuarantees(t *testing.T) {
+	withSpareCores(t)
+	for began := time.Now(); time.Since(began) < stressTime && !t.Failed(); {
+		stress(t, stripedShm{}, began.Add(stressTime))
+	}
 }

@@ -69,7 +69,7 @@ type Setup interface {
 	Authenticate(context.Context, net.Conn) error
 	// SocketDir is where a Unix socket can be reached from other containers, or is empty.
 	SocketDir() socketdir.Dir
-	// WantsBulkLanes reports whether the acceptor has a use for bulk lanes.
+	// WantsBulkLanes reports whether this agent has a use for bulk lanes.
 	WantsBulkLanes() bool
 }
 

@@ -156,6 +156,25 @@ func (l *listener) Close() error {
 	return l.socket.Close()
 }
 
+// Adopt makes a connection of a socket's descriptor, which it closes. A child that was forked before may have a copy.
+func Adopt(fd int) (net.Conn, error) {
+	file := os.NewFile(uintptr(fd), "socket")
+	defer file.Close() //nolint:errcheck // the connection has a copy
+	if host == nil {
+		return net.FileConn(file)
+	}
+	host.HoldForks()
+	defer host.AllowForks()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return nil, err
+	}
+	if err := mark(conn.(syscall.Conn)); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
+}
+
 // ListenUnixgram is that of package net.
 func ListenUnixgram(address string) (*net.UnixConn, error) {
 	if host != nil {

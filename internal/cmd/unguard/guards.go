@@ -427,6 +427,10 @@ var guards = []guard{
 		"internal/engine/rma.go", "batch.Write && len(l.link.lanes()) > 1", "false",
 	},
 	{
+		5, "a bulk lane's end does not overtake the last notification", "./internal/transport/shm", "ABulkLanesEndIsLeft",
+		"internal/transport/shm/lane_linux.go", "if !l.bulk {", "if true {",
+	},
+	{
 		6, "lifting the write fence wakes every lane", engine, "LiftingTheFence",
 		"internal/engine/send.go", "k.wakeAll()", "_ = k",
 	},
@@ -508,6 +512,10 @@ var guards = []guard{
 		"internal/engine/watchdog.go", "l.silence += elapsed", "",
 	},
 	{
+		6, "a socket that the peer has made blocking does not hold up Close", "./internal/transport/shm", "ADialerThatStalls",
+		"internal/transport/shm/lane_linux.go", "_, _ = l.conn.CloseRead(), l.conn.CloseWrite()", "",
+	},
+	{
 		7, "NewAgent closes its port", e2e, "EverySystemCall",
 		"internal/conn/listen.go", "return errors.Join(inSocketDir(err), port.Close())", "return inSocketDir(err)",
 	},
@@ -522,6 +530,10 @@ var guards = []guard{
 	{
 		7, "a memfd that fails is closed", e2e, "EverySystemCall",
 		"internal/transport/shm/ring_linux.go", "memfd.Close(fd)", "",
+	},
+	{
+		7, "half a lane of rings is not taken", "./internal/transport/shm", "ABadOfferLeaves",
+		"internal/transport/shm/grow_linux.go", "_, err = conn.Read(make([]byte, 1))", "",
 	},
 	{
 		7, "half a lane is not taken", conns, "ALaneThatItsDialer",
@@ -591,6 +603,10 @@ var guards = []guard{
 	{
 		8, "a stream belongs to a set-up", engine, "AStreamThatDoesNotBelong",
 		"internal/conn/manager.go", "return taker.key, err", "_ = err\n\t\treturn taker.key, nil",
+	},
+	{
+		8, "a link's rings are bounded", "./internal/transport/shm", "ALinkGrowsToItsLimit",
+		"internal/transport/shm/grow_linux.go", " && g.takeRoom()", "",
 	},
 	{
 		8, "a link's lanes are bounded", conns, "ALinkGrowsToTheLowerLimit",

@@ -31,6 +31,10 @@ type lane struct {
 	doorbell syscall.RawConn
 	notifier sync.WaitGroup
 	hungUp   atomic.Bool
+	// A bulk lane never reports a hang-up, which could overtake the first lane's last frames. That one's will follow.
+	bulk bool
+	// acceptor is for the lanes that are offered on this one's socket, or is nil.
+	acceptor *grower
 
 	// pendingWake is the least that the peer must be sleeping for, to need waking at the next Flush.
 	pendingWake uint32
@@ -42,10 +46,18 @@ type lane struct {
 func (l *lane) OnReady(wake func()) {
 	l.notifier.Go(func() {
 		rings := make([]byte, 64)
-		for !l.hungUp.Load() {
-			if _, err := l.conn.Read(rings); err != nil {
-				l.hungUp.Store(true)
-			}
+		read := func() error {
+			_, err := l.conn.Read(rings)
+			return err
+		}
+		if l.acceptor != nil {
+			read = l.acceptor.newReader().await
+		}
+		for read() == nil {
+			wake()
+		}
+		if !l.bulk {
+			l.hungUp.Store(true)
 			wake()
 		}
 	})
@@ -132,6 +144,9 @@ func (l *lane) Next() ([]byte, int, error) {
 		}
 		return nil, 0, nil
 	}
+	if l.acceptor != nil {
+		l.acceptor.poll()
+	}
 	if err := l.rx.open(); err != nil {
 		return nil, 0, err
 	}
@@ -174,8 +189,17 @@ func (l *lane) Trim() {
 	l.rx.copier, l.rx.head = memcopy.Copier{}, nil
 }
 
-func (l *lane) Close() {
+// hangUp ends any call that waits on the socket. Closing alone might not, since a peer that has made the socket can make it
+// blocking.
+func (l *lane) hangUp() {
+	if l.bulk {
+		_, _ = l.conn.CloseRead(), l.conn.CloseWrite()
+	}
 	_ = l.conn.Close()
+}
+
+func (l *lane) Close() {
+	l.hangUp()
 	l.notifier.Wait()
 	l.rx.unread = nil
 	l.tx.unmap()

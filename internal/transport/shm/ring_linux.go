@@ -44,7 +44,10 @@ type control struct {
 	probe [probeSize]byte
 	// revoked is set by the producer, once.
 	revoked atomic.Uint32
-	_       [116]byte
+	// maxLanes is the producer's limit for the link, and offered counts the lanes that it has offered. These two are used
+	// only in the first lane.
+	maxLanes, offered atomic.Uint32
+	_                 [108]byte
 	// consumed counts the frames that the consumer is done with.
 	consumed atomic.Uint32
 	_        [124]byte

@@ -23,7 +23,9 @@ const (
 	maxConnections = 64
 )
 
-var attributes = transport.Attributes{Path: "shm", SmallChunk: 128 << 10, Chunk: 512 << 10, MaxInFlight: 3 << 20, SolicitedWakeups: true}
+var attributes = transport.Attributes{
+	Path: "shm", SmallChunk: 128 << 10, Chunk: 512 << 10, MaxInFlight: 3 << 20, StripeAbove: 3 << 20, SolicitedWakeups: true,
+}
 
 // Listen opens Unix sockets that live for this one set-up: an abstract one, and one in the socket
 // directory if there is one.
@@ -93,7 +95,7 @@ func (l *listener) Accept(ctx context.Context) (*transport.Link, error) {
 	if peer.Load() == nil {
 		return nil, context.Cause(accepting)
 	}
-	return establish(ctx, peer.Load())
+	return establish(ctx, l.setup, peer.Load(), false)
 }
 
 func outOfReach(dir socketdir.Dir) error {
@@ -127,26 +129,41 @@ func (Transport) Dial(ctx context.Context, setup transport.Setup, address string
 	if err := setup.Authenticate(ctx, conn); err != nil {
 		return nil, err
 	}
-	return establish(ctx, conn.(*net.UnixConn))
+	return establish(ctx, setup, conn.(*net.UnixConn), true)
 }
 
-func establish(ctx context.Context, conn *net.UnixConn) (*transport.Link, error) {
-	l := &lane{conn: conn}
-	unbind := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	err := l.exchangeRings()
+// establish makes a link of one lane. It may grow to the lower of the two sides' limits.
+func establish(ctx context.Context, setup transport.Setup, conn *net.UnixConn, dialing bool) (*transport.Link, error) {
+	l, limit := &lane{conn: conn}, uint32(1)
+	if setup.WantsBulkLanes() {
+		limit += uint32(bulkLanesFor(cores()))
+	}
+	if err := l.setUp(ctx, func() error { return l.exchangeRings(limit) }); err != nil {
+		return nil, err
+	}
+	link := &transport.Link{Lanes: []transport.Lane{l}, Attributes: attributes}
+	if limit := int(min(limit, l.rx.control.maxLanes.Load())); limit > 1 {
+		link.MaxLanes, link.Grower = limit, newGrower(l, limit-1, dialing)
+	}
+	return link, nil
+}
+
+// setUp takes steps that wait on the peer. It closes the lane if they fail, or if ctx ends first.
+func (l *lane) setUp(ctx context.Context, steps func() error) error {
+	unbind := context.AfterFunc(ctx, l.hangUp)
+	err := steps()
 	if !unbind() {
 		err = context.Cause(ctx)
 	}
 	if err != nil {
 		l.Close()
-		return nil, err
 	}
-	return &transport.Link{Lanes: []transport.Lane{l}, Attributes: attributes}, nil
+	return err
 }
 
 // exchangeRings passes this side's ring to the peer, and maps the peer's. A random word goes both
 // through the socket and through the ring, to prove that the mapping really is shared.
-func (l *lane) exchangeRings() (err error) {
+func (l *lane) exchangeRings(maxLanes uint32) (err error) {
 	l.doorbell, err = l.conn.SyscallConn()
 	if err != nil {
 		return err
@@ -160,6 +177,7 @@ func (l *lane) exchangeRings() (err error) {
 	if err != nil {
 		return err
 	}
+	l.tx.control.maxLanes.Store(maxLanes)
 	rand.Read(l.tx.control.probe[:])
 	if err := memfd.Send(l.conn, l.tx.control.probe[:], mine); err != nil {
 		return err

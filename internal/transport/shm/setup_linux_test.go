@@ -16,6 +16,7 @@ import (
 type fakeSetup struct{ transport.Setup }
 
 func (fakeSetup) SocketDir() socketdir.Dir { return "" }
+func (fakeSetup) WantsBulkLanes() bool     { return true }
 
 func (fakeSetup) Authenticate(ctx context.Context, conn net.Conn) error {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()

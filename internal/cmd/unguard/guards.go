@@ -31,7 +31,7 @@ var guards = []guard{
 	},
 	{
 		1, "a body that faulted is marked as spoiled", sockets, "FaultsAreReported",
-		"internal/transport/tcp/lane.go", "append(l.out, trailerSpoiled)", "append(l.out, trailerGood)",
+		"internal/transport/tcp/lane.go", "trailer, err = trailerSpoiled,", "trailer, err = trailerGood,",
 	},
 	{
 		1, "a spliced file is still long enough", engine, "ASplicedReadFailsIfItsFileIsTruncated",

@@ -41,16 +41,19 @@ func FuzzFramesOffAStream(f *testing.F) {
 	prefix := func(head, body uint32) []byte {
 		return binary.LittleEndian.AppendUint64(nil, uint64(head)|uint64(body)<<32)
 	}
-	frame := func(head, body uint32) []byte { return append(prefix(head, body), Noise(1, int(head+body))...) }
+	frame := func(head, body uint32) []byte {
+		return append(prefix(head, body), Noise(1, int((prefixSize+head+body+63)/64*64-prefixSize))...)
+	}
 	three := slices.Concat(frame(8, 0), frame(32, 100), frame(9, 1))
 	for _, stream := range [][]byte{
-		three, three[:4], three[:12], three[:100], append(frame(8, 0), frame(7, 0)...),
+		three, three[:4], three[:12], three[:30], three[:140], append(frame(8, 0), frame(7, 0)...),
 		prefix(wire.MaxHead, 0), prefix(wire.MaxHead+1, 0), frame(8, 0)[:15], append(prefix(8, wire.MaxBody+1), three...), prefix(1<<28, 1<<28),
 	} {
 		f.Add(stream, []byte{}, uint16(0), uint16(7))
 		f.Add(stream, []byte{1, 0, 2, 3, 1, 5}, uint16(0), uint16(4096))
 	}
 	f.Add(prefix(wire.MaxHead, 20_000), []byte{3, 100, 160}, uint16(60_000), uint16(100))
+	f.Add(prefix(8|63<<gapShift, 9_000), []byte{3, 7, 95}, uint16(60_000), uint16(100))
 	f.Add(prefix(8, 50_000), []byte{4, 100, 0, 50}, uint16(60_000), uint16(4096))
 
 	// Padding reaches the paths for large frames, and leaves the fuzzer little to mutate.
@@ -83,15 +86,19 @@ func cutFrame(stream *[]byte) (head, body []byte, err error) {
 		return nil, nil, io.EOF
 	}
 	headSize, bodySize := int(binary.LittleEndian.Uint32(b)), int(binary.LittleEndian.Uint32(b[4:]))
-	b = b[prefixSize:]
+	gap := 0
+	if bodySize > 0 {
+		headSize, gap = headSize&^(63<<24), headSize>>24&63
+	}
+	start := prefixSize + headSize + gap
 	switch {
 	case headSize < wire.HeaderSize || headSize > wire.MaxHead || bodySize > wire.MaxBody:
 		return nil, nil, errs.ErrProtocol
-	case len(b) < headSize+bodySize:
+	case len(b) < start+bodySize:
 		return nil, nil, io.EOF
 	}
-	*stream = b[headSize+bodySize:]
-	return b[:headSize], b[headSize:][:bodySize], nil
+	*stream = b[min((start+bodySize+63)/64*64, len(b)):]
+	return b[prefixSize:][:headSize], b[start:][:bodySize], nil
 }
 
 func nextFrame(t *testing.T, l *lane, pieceSize int, stepsLeft *int) (head, body []byte, err error) {

@@ -1,24 +1,20 @@
 package tcp
 
 import (
-	"encoding/binary"
 	"errors"
 	"slices"
 	"sync/atomic"
 	"syscall"
 
+	"github.com/ferry-xfer/ferry/internal/base/hostmem"
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-const (
-	// prefixSize is the bytes before each frame: the sizes of its head and its body.
-	prefixSize = 8
-	// packBelow is the mean size of piece under which a body goes through a buffer. It also keeps
-	// the pieces of any other body within the kernel's limit of 1,024 to a call.
-	packBelow = 2048
-)
+// packBelow is the mean size of piece under which a body goes through a buffer. It also keeps
+// the pieces of any other body within the kernel's limit of 1,024 to a call.
+const packBelow = 2048
 
 // A lane is one connection.
 type lane struct {
@@ -91,55 +87,57 @@ func (l *lane) CanSend(int) bool {
 }
 
 func (l *lane) Send(f *transport.Frame) error {
-	if f.Size > batchBelow && (l.socket.copies() || !worthPacking(f.Body, f.Size)) {
-		return l.sendDirect(f)
+	p := prefix{head: len(f.Head), body: f.Size}
+	if f.Size > batchBelow {
+		p.alignBodyWith(hostmem.Address(f.Body[0]))
+		p.hasTrailer = l.socket.copies() || !worthPacking(f.Body, f.Size)
 	}
 	start := len(l.out)
-	l.appendHead(f, 0)
-	err := l.appendBody(f.Body, f.Size)
-	if err != nil {
-		l.out = l.out[:start]
+	l.out = p.appendWith(l.out, f.Head)
+	if p.hasTrailer {
+		return l.sendDirect(f, zeros[:1+p.padding()])
 	}
-	return err
+	if err := l.appendBody(f.Body, f.Size); err != nil {
+		l.out = l.out[:start]
+		return err
+	}
+	l.out = append(l.out, zeros[:p.padding()]...)
+	return nil
 }
 
-func (l *lane) sendDirect(f *transport.Frame) error {
-	l.appendHead(f, trailerFlag)
+// sendDirect follows a frame's head. The tail is a good trailer and the padding.
+func (l *lane) sendDirect(f *transport.Frame, tail []byte) error {
 	memcopy.Warm(f.Body)
 	buffered := len(l.out)
-	l.pieces = append(append(append(l.pieces[:0], l.out), f.Body...), goodTrailer)
-	n := l.write(buffered + f.Size + len(goodTrailer))
+	l.pieces = append(append(append(l.pieces[:0], l.out), f.Body...), tail)
+	n := l.write(buffered + f.Size + len(tail))
 	if n >= buffered {
 		l.out = l.out[:0]
 	} else {
 		l.sent = n
 	}
 	taken := max(n-buffered, 0)
-	if taken > f.Size {
-		l.stalled = !l.socket.flush()
+	if taken >= f.Size {
+		l.out = append(l.out, tail[taken-f.Size:]...)
+		l.stalled = len(l.out) > 0 || !l.socket.flush()
 		return nil
 	}
 	// What the socket did not take is finished from a private copy. By the time there is room, the
 	// request may have been cancelled or the share closed.
 	l.stalled = true
-	rest := len(l.out)
-	if err := l.appendBody(memcopy.Advance(f.Body, taken), f.Size-taken); err != nil {
+	rest, trailer := len(l.out), byte(trailerGood)
+	err := l.appendBody(memcopy.Advance(f.Body, taken), f.Size-taken)
+	if err != nil {
 		clear(l.out[rest:])
-		l.out = append(l.out, trailerSpoiled)
-		return errors.Join(err, transport.ErrSpoiled)
+		trailer, err = trailerSpoiled, errors.Join(err, transport.ErrSpoiled)
 	}
-	l.out = append(l.out, trailerGood)
-	return nil
-}
-
-func (l *lane) appendHead(f *transport.Frame, flag uint64) {
-	l.out = binary.LittleEndian.AppendUint64(l.out, uint64(len(f.Head))|flag|uint64(f.Size)<<32)
-	l.out = append(l.out, f.Head...)
+	l.out = append(append(l.out, trailer), tail[1:]...)
+	return err
 }
 
 func (l *lane) appendBody(pieces [][]byte, size int) error {
 	at := len(l.out)
-	l.out = slices.Grow(l.out, size+len(goodTrailer))[:at+size]
+	l.out = slices.Grow(l.out, size+alignment)[:at+size]
 	return l.copier.Gather(l.out[at:], pieces, memcopy.Cached)
 }
 
@@ -183,9 +181,10 @@ const (
 )
 
 type receiver struct {
-	in     []byte
-	unread []byte // the part of in that has not been handed on
-	wanted int    // how long unread must be for Next or Read to get further
+	in       []byte
+	unread   []byte // the part of in that has not been handed on
+	wanted   int    // how long unread must be for Next or Read to get further
+	received uint   // in all, which may wrap
 	// arrived says that the socket may hold bytes for which no wake-up is still to come.
 	arrived atomic.Bool
 	// emptied says that the latest read took all that there was.
@@ -196,6 +195,7 @@ type receiver struct {
 
 	hasTrailer bool // the present frame's trailer has not been read
 	bodyLeft   int  // of such a frame
+	padding    int  // that is left of the present frame
 }
 
 func (r *receiver) ahead() int {
@@ -208,31 +208,34 @@ func (r *receiver) ahead() int {
 func (r *receiver) hasBuffered() bool { return len(r.unread) >= max(r.wanted, 1) }
 
 func (l *lane) Next() ([]byte, int, error) {
+	l.skipPadding()
 	if len(l.unread) == 0 && l.emptied {
 		// Reading again at once would find nothing, and delay the answer to the frame before. At
 		// worst it would find the connection's end, which the next heartbeat finds instead.
 		l.emptied = false
 		return nil, 0, nil
 	}
-	if ok, err := l.buffer(prefixSize); !ok {
+	if ok, err := l.buffer(l.padding + prefixSize); !ok {
 		return nil, 0, err
 	}
-	headSize, bodySize := binary.LittleEndian.Uint32(l.unread), binary.LittleEndian.Uint32(l.unread[4:])
-	hasTrailer := headSize&trailerFlag != 0 && bodySize > 0
-	if hasTrailer {
-		headSize &^= trailerFlag
-	}
-	if err := wire.CheckFrame(headSize, bodySize); err != nil {
+	l.skipPadding()
+	p, err := parsePrefix(l.unread)
+	if err != nil {
 		return nil, 0, err
 	}
-	end := prefixSize + int(headSize)
-	if ok, err := l.buffer(end); !ok {
+	end := prefixSize + p.head
+	if ok, err := l.buffer(end + p.gap); !ok {
 		return nil, 0, err
 	}
 	head := l.unread[prefixSize:end]
-	l.unread, l.wanted = l.unread[end:], 0
-	l.hasTrailer, l.bodyLeft, l.large = hasTrailer, int(bodySize), bodySize > batchBelow
-	return head, int(bodySize), nil
+	l.unread, l.wanted = l.unread[end+p.gap:], 0
+	l.hasTrailer, l.bodyLeft, l.padding, l.large = p.hasTrailer, p.body, p.padding(), p.body > batchBelow
+	return head, p.body, nil
+}
+
+func (r *receiver) skipPadding() {
+	n := min(r.padding, len(r.unread))
+	r.unread, r.padding = r.unread[n:], r.padding-n
 }
 
 // buffer tries once to have n bytes unread.
@@ -283,33 +286,20 @@ func (l *lane) readBody(into [][]byte, size int, mode memcopy.Mode) (int, error)
 		}
 	}
 	n := min(size, len(l.unread))
-	if mode == memcopy.Streamed {
-		l.warm(into, n)
-	}
 	err := l.copier.Scatter(into, l.unread[:n], mode)
 	l.unread = l.unread[n:]
 	return n, err
 }
 
-// warm is [memcopy.Warm] for the first n bytes of the pieces. Without it each non-temporal store to a new page waits for the TLB.
-func (l *lane) warm(pieces [][]byte, n int) {
-	l.pieces = l.pieces[:0]
-	for i := 0; n > 0; i++ {
-		piece := pieces[i][:min(len(pieces[i]), n)]
-		l.pieces, n = append(l.pieces, piece), n-len(piece)
-	}
-	memcopy.Warm(l.pieces)
-	clear(l.pieces)
-}
-
 // read fills into, which holds size bytes, and then the buffer until that holds buffered bytes. It
 // returns how many went to into.
 func (l *lane) read(into [][]byte, size, buffered int) (int, error) {
-	if len(l.in) < buffered {
-		l.in = make([]byte, max(buffered, 2*len(l.in)))
+	if len(l.in) < alignment+buffered {
+		l.in = make([]byte, alignment+max(buffered, min(2*len(l.in), unpackSize)))
 	}
-	kept := copy(l.in, l.unread)
-	l.pieces = append(append(l.pieces[:0], into...), l.in[kept:buffered])
+	in := l.in[(l.received+uint(size-len(l.unread)))%alignment:] // each byte lies in its line as it does in the stream
+	kept := copy(in, l.unread)
+	l.pieces = append(append(l.pieces[:0], into...), in[kept:buffered])
 	if l.arrived.Load() {
 		l.arrived.Store(false)
 	}
@@ -324,21 +314,9 @@ func (l *lane) read(into [][]byte, size, buffered int) (int, error) {
 	} else if n > 0 && n < size { // it may have stopped at a fault
 		l.arrived.Store(true)
 	}
-	l.unread = l.in[:kept+max(n-size, 0)]
+	l.unread, l.received = in[:kept+max(n-size, 0)], l.received+uint(n)
 	return min(n, size), err
 }
-
-// A body that goes straight from the user's memory to the socket can fault after its head has left. So its frame
-// has a flag, and ends with a byte that says whether the body is real.
-
-const (
-	trailerFlag = 1 << 31 // in the size of the head
-
-	trailerGood    = 0
-	trailerSpoiled = 1
-)
-
-var goodTrailer = []byte{trailerGood}
 
 // readTrailer follows the last n bytes of a body. The very last is reported only once the trailer has come.
 func (l *lane) readTrailer(n int) (int, error) {

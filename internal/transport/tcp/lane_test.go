@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/ferry-xfer/ferry/internal/base/hostmem"
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 	"github.com/ferry-xfer/ferry/internal/test/leaktest"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
@@ -175,5 +176,49 @@ func TestManySmallFramesShareEachSystemCall(t *testing.T) {
 	}
 	if reads := socket.calls - writes; writes > frames/50 || reads > frames/12 {
 		t.Errorf("%d frames took %d writes and %d reads", frames, writes, reads)
+	}
+}
+
+// An alignedSocket checks that each large piece lies in its cache line as it does in the stream.
+type alignedSocket struct {
+	shortIOSocket
+	t             *testing.T
+	written, done int
+}
+
+func (s *alignedSocket) check(pieces [][]byte, at int) {
+	for _, piece := range pieces {
+		if len(piece) >= 4096 && (hostmem.Address(piece)-uintptr(at))%alignment != 0 {
+			s.t.Errorf("%d bytes at %#x are at %d in the stream", len(piece), hostmem.Address(piece), at)
+		}
+		at += len(piece)
+	}
+}
+
+func (s *alignedSocket) write(from [][]byte, size int) int {
+	s.check(from, s.written)
+	s.written += size
+	if size%alignment != 0 {
+		s.t.Errorf("a write of %d bytes", size)
+	}
+	return s.shortIOSocket.write(from, size)
+}
+
+func (s *alignedSocket) read(into [][]byte) (int, error) {
+	s.check(into, s.done)
+	n, err := s.shortIOSocket.read(into)
+	s.done += n
+	return n, err
+}
+
+func TestTheKernelsCopiesAreAligned(t *testing.T) {
+	l, content := newLane(&alignedSocket{t: t}), Noise(1, wire.MaxBody)
+	for skew := range 70 {
+		body := content[skew:][:200_000+3*skew]
+		Check(t, l.Send(&transport.Frame{Head: content[:wire.HeaderSize+skew]}))
+		Check(t, l.Send(&transport.Frame{Head: content[:wire.HeaderSize+2*skew], Body: split(body, 4096), Size: len(body)}))
+		receive(t, l, 256)
+		_, got := receive(t, l, 256)
+		WantBytes(t, got, body)
 	}
 }

@@ -19,7 +19,9 @@ func (l *lane) CanSplice() bool {
 }
 
 func (l *lane) Splice(head []byte, pipe, size int) error {
-	l.appendHead(&transport.Frame{Head: head, Size: size}, 0)
+	p := prefix{head: len(head), body: size}
+	p.gap = p.padding() // so that no padding is left to follow in a call of its own
+	l.out = p.appendWith(l.out, head)
 	n := l.socket.(*rawSocket).splice(l.out, pipe, size)
 	left := size - max(n-len(l.out), 0)
 	if n >= len(l.out) {

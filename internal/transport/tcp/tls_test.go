@@ -8,6 +8,7 @@ import (
 	"net"
 	"testing"
 
+	"github.com/ferry-xfer/ferry/internal/base/hostmem"
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
@@ -146,7 +147,9 @@ func TestNoByteOfAChangedRecordReachesTheUser(t *testing.T) {
 		n, err = l.Read([][]byte{got[done:]}, size-done, memcopy.Cached)
 		done += n
 	}
-	want := changed*tlsrecord.MaxContent - prefixSize - wire.HeaderSize
+	p := prefix{head: wire.HeaderSize}
+	p.alignBodyWith(hostmem.Address(body))
+	want := changed*tlsrecord.MaxContent - prefixSize - p.head - p.gap
 	if !errors.Is(err, tlsrecord.ErrNotAuthentic) || done != want {
 		t.Errorf("read %d bytes and then %v, want the %d before the record", done, err, want)
 	}

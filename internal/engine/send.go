@@ -22,28 +22,28 @@ const MaxBreaks = 8
 // A send is where a transfer stands on the lanes.
 type send struct {
 	// These are guarded by the request's lock. Those from link on change only under the peer's too.
-	issued   int64 // bytes that lanes have claimed
-	gaps     []gap // they do not count as issued, and go before the rest
-	queued   int   // entries that are in lanes' queues
-	inFlight int   // chunks that have a slot
-	staging  int   // those of them that pass through a staging buffer
-	refs     int   // uses of the request's memory that are under way
-	breaks   int   // links that have broken since a chunk last completed
+	issued    int64 // bytes that lanes have claimed
+	gaps      []gap // they do not count as issued, and go before the rest
+	queued    int32 // entries that are in lanes' queues
+	inFlight  int32 // chunks that have a slot
+	staging   int32 // those of them that pass through a staging buffer
+	refs      int32 // uses of the request's memory that are under way
+	breaks    int32 // links that have broken since a chunk last completed
+	confirmed bool  // its early notification has been delivered, so the replies to its chunks can say nothing more
 
 	link           *link // or nil
-	bulk           bool  // larger than SmallChunk, or slowed by a store
-	detached       bool  // it has failed or been confirmed, and no queue or slot points at it
-	confirmed      bool  // its early notification has been delivered, so the replies to its chunks can say nothing more
 	notification   []byte
-	channel        uint8
-	notifies       bool
-	notifyPending  bool   // some of the notification has yet to be issued
-	notifyRefused  bool   // on a link that has broken since
-	keepsPlace     bool   // in the queues, until all of it is issued
-	adopted        bool   // it is an orphan
-	serial         uint32 // of its chunks, if its notification is early, or else zero
 	notifySent     int
 	sequenceNumber uint64 // the notification's place among those that have started on its channel, from 1, or else zero
+	serial         uint32 // of its chunks, if its notification is early, or else zero
+	channel        uint8
+	bulk           bool // larger than SmallChunk, or slowed by a store
+	detached       bool // it has failed or been confirmed, and no queue or slot points at it
+	notifies       bool
+	notifyPending  bool // some of the notification has yet to be issued
+	notifyRefused  bool // on a link that has broken since
+	adopted        bool // it is an orphan
+	keepsPlace     bool // in the queues, until all of it is issued
 
 	// These are guarded by the peer's lock.
 	activeEntry, notifyEntry queue.Entry[*Request]
@@ -134,7 +134,7 @@ func (r *Request) unlockAndJoin() {
 	}
 	bulk := r.bulk
 	r.joined = r.link.lanesFor(bulk, r.size)
-	r.queued = len(r.joined)
+	r.queued = int32(len(r.joined))
 	r.mu.Unlock()
 	switch n := len(r.joined); {
 	case n <= len(r.entries):

@@ -6,6 +6,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/queue"
+	"github.com/ferry-xfer/ferry/internal/base/spin"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -216,7 +217,7 @@ func (q *sendQueue) claim(c *chunk) (backlog bool) {
 
 func (q *sendQueue) choose(c *chunk, notifying bool) bool {
 	l := q.lane
-	roomForBulk := !q.bulk.isEmpty() && q.bulkBytes < l.link.MaxInFlight && !l.throttled()
+	roomForBulk := !q.bulk.isEmpty() && q.hasRoomForBulk() && !l.throttled()
 	// Small requests go first, but a stream of them must not starve a large one, even of slots. Nor
 	// may a large one starve them, on a lane that has room for only one chunk.
 	if roomForBulk && q.bulkBytes == 0 && !q.bulkWentLast && q.chooseData(&q.bulk, c, notifying) {
@@ -226,6 +227,11 @@ func (q *sendQueue) choose(c *chunk, notifying bool) bool {
 		return true
 	}
 	return roomForBulk && (q.bulkBytes == 0 || bits.OnesCount64(q.freeSlots) > wire.ReservedSlots-bulkSlots) && q.chooseData(&q.bulk, c, notifying)
+}
+
+func (q *sendQueue) hasRoomForBulk() bool {
+	k := q.lane.link
+	return q.bulkBytes < k.MaxInFlight || (q.bulkBytes < k.ContendedInFlight && spin.Contended())
 }
 
 func (q *sendQueue) chooseUnreserved(c *chunk, notifying bool) bool {

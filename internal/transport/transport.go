@@ -115,6 +115,9 @@ type Attributes struct {
 	SmallChunk, Chunk int
 	// MaxInFlight is the bytes of large transfers to keep in flight on each lane.
 	MaxInFlight int
+	// ContendedInFlight, if it is not zero, takes its place while other work shares the cores. The two sides then run in
+	// turns, and each needs enough to last one.
+	ContendedInFlight int
 	// GrowsWindow says that the round trip may be long, so that the engine should measure it and keep more in flight if need be.
 	GrowsWindow bool
 	// MaxLanes is how many lanes the link may grow to, or zero if it keeps those that it starts with.

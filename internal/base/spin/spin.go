@@ -47,7 +47,6 @@ var (
 	switches     atomic.Int32
 	suspectUntil atomic.Int64
 	bannedUntil  atomic.Int64
-	noYieldUntil atomic.Int64
 )
 
 // Oversubscription is what is known of the processes that a spinner waits for. If anything is, it may spin on Go's
@@ -149,19 +148,6 @@ func (s *Spinner) recordYield(began, lost time.Duration) {
 	case switches.Add(1) > maxSwitches || lost > preempted:
 		switches.Store(0)
 		bannedUntil.Store(int64(began + lost + ban))
-	}
-}
-
-// YieldCore comes between two steps of long work. A thread that wakes on a busy core can otherwise wait milliseconds for
-// it. An offer that other long work takes up loses a whole turn, so a pause follows that bounds the loss to a twentieth.
-func YieldCore() {
-	now := clock.Now()
-	if now < time.Duration(noYieldUntil.Load()) {
-		return
-	}
-	yieldCore()
-	if lost := clock.Now() - now; lost > preempted {
-		noYieldUntil.Store(int64(now + min(20*lost, 5*maxPenalty)))
 	}
 }
 

@@ -202,6 +202,7 @@ func (l *lane) Close() {
 	l.hangUp()
 	l.notifier.Wait()
 	l.rx.unread = nil
+	l.tx.leaveDepth()
 	l.tx.unmap()
 	l.rx.unmap()
 }

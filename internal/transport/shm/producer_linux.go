@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 	"github.com/ferry-xfer/ferry/internal/base/race"
+	"github.com/ferry-xfer/ferry/internal/base/spin"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -24,6 +25,8 @@ type producer struct {
 	// Positions in the data area count up without wrapping.
 	head, tail, checkedAt int
 	ends                  [cellCount]int // where head stood after each frame
+	deep                  bool           // all of the data area is in use, and not only its start
+	hasDeepPages          bool           // it counts among deepRings
 	hasPages              bool
 	corrupt               bool // the consumer has written a count that cannot be true
 }
@@ -49,13 +52,13 @@ func (p *producer) hasRoom(bodySize int) bool {
 }
 
 func (p *producer) fits(need int) bool {
-	return p.sent-p.consumed < cellCount && p.place(need, pageSize)+need-p.tail <= dataSize
+	return p.sent-p.consumed < cellCount && p.place(need, pageSize)+need-p.tail <= p.size()
 }
 
 // place returns where the next n bytes go. A frame never wraps, so it may skip the end of the area.
 func (p *producer) place(n, alignment int) int {
 	start := (p.head + alignment - 1) &^ (alignment - 1)
-	if left := dataSize - start%dataSize; left < n {
+	if left := p.size() - start%p.size(); left < n {
 		return start + left
 	}
 	return start
@@ -71,6 +74,9 @@ func (p *producer) reclaim() {
 	}
 	p.consumed, p.tail = consumed, p.ends[(consumed-1)%cellCount]
 	if consumed == p.sent {
+		if p.head > usualSize/2 {
+			p.chooseDepth(spin.Contended())
+		}
 		p.head, p.tail, p.checkedAt = 0, 0, 0
 	}
 }
@@ -120,7 +126,7 @@ func (p *producer) sendOutside(c *cell, f *transport.Frame) error {
 		size += len(f.Head)
 	}
 	start := p.place(size, alignment)
-	offset, step := start%dataSize, stepFor(f)
+	offset, step := start%p.size(), stepFor(f)
 	to, mode := p.data[offset:][:f.Size], memcopy.Cached
 	var began time.Duration
 	if f.Size >= tuneFrom {
@@ -188,7 +194,7 @@ func (p *producer) sendSteps(c *cell, to []byte, from [][]byte, step int, mode m
 // prefetchData takes the lines for a frame like the last from the consumer, while this side has nothing to do but wait.
 func (p *producer) prefetchData(size int) {
 	if p.fits(size) {
-		prefetchForWrite(p.data[p.place(size, pageSize)%dataSize:][:size])
+		prefetchForWrite(p.data[p.place(size, pageSize)%p.size():][:size])
 	}
 }
 
@@ -199,5 +205,7 @@ func (p *producer) trim() {
 	if p.hasPages && p.head == p.tail {
 		_ = unix.Madvise(p.data, unix.MADV_REMOVE) // if refused, the pages merely stay
 		p.hasPages = false
+		p.head, p.tail, p.checkedAt, p.ends = 0, 0, 0, [cellCount]int{}
+		p.leaveDepth()
 	}
 }

@@ -24,9 +24,10 @@ const (
 	lineSize = 64
 	pageSize = 4096
 
-	// The producer chooses the size of its data area, and ours holds four chunks with their heads. The
-	// least must hold the largest frame.
-	dataSize    = 2208 << 10
+	// The producer chooses the size of its data area. The least must hold the largest frame. Ours mostly uses only its start,
+	// which holds four chunks with their heads and stays in the cache. The rest is for when the cores are contended.
+	usualSize   = 2208 << 10
+	dataSize    = 8 * usualSize
 	minDataSize = wire.MaxHead + wire.MaxBody + pageSize
 	maxDataSize = 64 << 20
 )

@@ -24,7 +24,7 @@ const (
 )
 
 var attributes = transport.Attributes{
-	Path: "shm", SmallChunk: 128 << 10, Chunk: 512 << 10, MaxInFlight: 3 << 20, StripeAbove: 3 << 20, SolicitedWakeups: true,
+	Path: "shm", SmallChunk: 128 << 10, Chunk: 512 << 10, MaxInFlight: 3 << 20, ContendedInFlight: dataSize, StripeAbove: 3 << 20, SolicitedWakeups: true,
 }
 
 // Listen opens Unix sockets that live for this one set-up: an abstract one, and one in the socket

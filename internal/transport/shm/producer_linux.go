@@ -130,7 +130,7 @@ func (p *producer) sendOutside(c *cell, f *transport.Frame) error {
 	to, mode := p.data[offset:][:f.Size], memcopy.Cached
 	var began time.Duration
 	if f.Size >= tuneFrom {
-		mode, began = p.tuner.begin()
+		mode, began = p.tuner.begin(f.Size)
 	}
 	p.hasPages = true
 	if err := p.copier.Gather(to[:step], f.Body, mode); err != nil {

@@ -168,3 +168,22 @@ func TestTheTunerFollowsTheCostOfEachMode(t *testing.T) {
 		}
 	}
 }
+
+func TestTheTunerNoticesAMoveWithinAPeriod(t *testing.T) {
+	var tuner tuner
+	run := func(frames int, cached, streamed float64) {
+		for range frames {
+			tuner.observe(map[memcopy.Mode]float64{memcopy.Cached: cached, memcopy.Streamed: streamed}[tuner.mode()])
+		}
+	}
+	run(periodFrames/8, 1, 1.2)
+	run(slowFrames+2*sampleFrames+1, 3, 1.2)
+	if tuner.chosen != memcopy.Streamed {
+		t.Fatal("it has gone on through the cache, which has become slow")
+	}
+	tuner.noticePause(2 * longPause)
+	run(sampleStart+2*sampleFrames+1, 1, 1.2)
+	if tuner.chosen != memcopy.Cached {
+		t.Fatal("it has not looked again after a pause")
+	}
+}

@@ -17,6 +17,12 @@ const (
 	sampleStart  = 12
 	sampleFrames = 4
 
+	// Bodies from watchFrom are always timed, since a period of them is long. It ends early after longPause, or after
+	// slowFrames in a row that have cost more than streaming would.
+	watchFrom  = 64 << 10
+	longPause  = 5 * time.Millisecond
+	slowFrames = 3
+
 	// streamingMargin is how much faster streaming must look, since it also slows the consumer.
 	streamingMargin = 1.45
 )
@@ -30,6 +36,8 @@ type tuner struct {
 	frame  int
 	// The least cost for a byte in this period's samples, which sets interruptions aside.
 	chosenCost, otherCost float64
+	slow                  int
+	last                  time.Duration // when the latest timed body began
 }
 
 func (t *tuner) mode() memcopy.Mode {
@@ -39,12 +47,21 @@ func (t *tuner) mode() memcopy.Mode {
 	return t.chosen
 }
 
-// begin returns the mode for the next body, and the time if that is a sample.
-func (t *tuner) begin() (mode memcopy.Mode, began time.Duration) {
-	if sample := t.frame - sampleStart; sample >= 0 && sample < 2*sampleFrames {
+// begin returns the mode for the next body, and the time if that body is timed.
+func (t *tuner) begin(size int) (mode memcopy.Mode, began time.Duration) {
+	if sample := t.frame - sampleStart; size >= watchFrom || (sample >= 0 && sample < 2*sampleFrames) {
 		began = clock.Now()
+		t.noticePause(began)
 	}
 	return t.mode(), began
+}
+
+// noticePause begins a new period after one, since a host tends to move a core that has been idle.
+func (t *tuner) noticePause(now time.Duration) {
+	if now-t.last > longPause && t.frame >= sampleStart+2*sampleFrames {
+		t.frame = 0
+	}
+	t.last = now
 }
 
 func (t *tuner) end(began time.Duration, size int) {
@@ -55,7 +72,7 @@ func (t *tuner) end(began time.Duration, size int) {
 	t.observe(cost)
 }
 
-// observe takes the cost for a byte of the frame that mode was just asked about.
+// observe takes the cost for a byte of the frame that mode was just asked about, or zero if that was not timed.
 func (t *tuner) observe(cost float64) {
 	switch sample := t.frame - sampleStart; {
 	case sample == 0:
@@ -72,6 +89,17 @@ func (t *tuner) observe(cost float64) {
 			cached, streamed = streamed, cached
 		}
 		t.chosen = memcopy.Mode(cached > streamingMargin*streamed)
+		t.otherCost, t.slow = streamed, 0
+	case sample < 0 || t.chosen == memcopy.Streamed || cost <= streamingMargin*t.otherCost:
+		t.slow = 0
+	default:
+		t.slow++
+		if t.slow == slowFrames {
+			t.frame = sampleStart - 1
+		}
 	}
-	t.frame = (t.frame + 1) % periodFrames
+	t.frame++
+	if t.frame == periodFrames || (t.chosen == memcopy.Streamed && t.frame == periodFrames/4) {
+		t.frame = 0
+	}
 }

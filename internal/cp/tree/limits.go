@@ -8,8 +8,10 @@ import (
 const (
 	// MaxBatch is the most entries that one call takes.
 	MaxBatch = 256
-	// A copy may always have MinBatches under way, so that round trips overlap with copies. A long link needs up to MaxBatches.
-	MinBatches, MaxBatches = 4, 64
+	// MinBatches is how many a copy may always have under way, so that round trips overlap with copies.
+	MinBatches = 4
+	// MaxBatches is the most that it has on a long link.
+	MaxBatches = 64
 	// MaxNames bounds the paths and link targets of a batch that has several entries, and so the size of its messages.
 	MaxNames = 256 << 10
 )

@@ -58,7 +58,11 @@ func TestALinkWhoseConnectionsAreCappedGrowsAndLeavesAProcessor(t *testing.T) {
 	Must(dialer.Connect(Context(t), acceptor.Ticket()))
 	p := acceptor.Peers()[0]
 	startEndlessRead(t, p, dialer)
-	Eventually(t, "more lanes", func() bool { return len(p.currentLink().stripes()) == processors-1 })
+	k := p.currentLink()
+	Eventually(t, "more lanes", func() bool { return len(k.lanes()) >= processors })
+	if wanted := k.tuner.wanted(); wanted >= processors {
+		t.Fatalf("%d processors have %d bulk lanes", processors, wanted)
+	}
 }
 
 // BenchmarkCappedConnections takes turns with a link that keeps its first four bulk lanes, and reports the median ratio of

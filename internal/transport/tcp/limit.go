@@ -27,7 +27,8 @@ var (
 	speeds sync.Map // megabits a second, by local address
 )
 
-// MaxLanes allows the first lane, and a bulk lane for each core that the interface has the speed for.
+// MaxLanes allows the first lane, and a bulk lane for each further core that the interface has the speed for. That leaves a
+// core to small requests, even if the peer has more.
 func (Transport) MaxLanes(conn net.Conn) int {
 	cores, megabits := min(float64(runtime.GOMAXPROCS(0)), quota()), 0
 	if local, ok := conn.LocalAddr().(*net.TCPAddr); ok && cores > minBulkLanes && !local.IP.IsLoopback() {
@@ -38,7 +39,7 @@ func (Transport) MaxLanes(conn net.Conn) int {
 
 // bulkLanesFor takes a speed of zero for one that is not known.
 func bulkLanesFor(cores float64, megabits int) int {
-	lanes := int(math.Ceil(cores))
+	lanes := int(math.Ceil(cores)) - 1
 	if megabits > 0 {
 		lanes = min(lanes, megabits/laneMegabits)
 	}

@@ -18,7 +18,7 @@ func TestTheLimitOnLanesFollowsTheCoresAndTheDevice(t *testing.T) {
 		name  string
 		want  int
 	}{
-		{100, "fast", 32}, {11.5, "fast", 12}, {1, "fast", 4}, {100, "modest", 10}, {100, "slow", 4}, {16, "virtio", 16}, {16, "veth", 16},
+		{100, "fast", 32}, {11.5, "fast", 11}, {1, "fast", 4}, {100, "modest", 10}, {100, "slow", 4}, {16, "virtio", 15}, {16, "veth", 15},
 	} {
 		if got := bulkLanesFor(c.cores, speedOf(interfaces, c.name)); got != c.want {
 			t.Errorf("%+v: got %d", c, got)

@@ -84,6 +84,12 @@ func faultsAreReported(t *testing.T, l *lane, _ *shortIOSocket) {
 	}
 }
 
+func TestAGenericSocketReportsAFault(t *testing.T) {
+	from := [][]byte{make([]byte, batchBelow), faultingPiece(t)}
+	err := newLane(newGenericSocket(nil)).Send(&transport.Frame{Head: make([]byte, wire.HeaderSize), Body: from, Size: batchBelow + pieceSize})
+	WantError(t, err, syscall.EFAULT)
+}
+
 // No wake-up comes for bytes that were in the socket already.
 func TestALaneStaysAwakeAfterAReadThatAFaultCutShort(t *testing.T) {
 	l, body := newLane(new(shortIOSocket)), make([]byte, 4*pieceSize)

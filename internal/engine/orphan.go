@@ -9,7 +9,8 @@ import (
 
 // This file saves a read's notification its round trip. That can leave only when the bytes are in place, so the read ends
 // as soon as it has. The receiver cannot refuse it, since it is sent on credit, but a link can break under it. So its slot
-// keeps a copy until the reply, and after a break the copy becomes a request of its own.
+// keeps a copy until the reply, and after a break the copy becomes a request of its own. A link that cannot be replaced
+// needs neither the copy nor the reply.
 
 // closeGrace is the part of the peer timeout for which closing waits for such replies.
 const closeGrace = 10

@@ -260,6 +260,11 @@ func (r *responder) finish() {
 			l.in.refuseNotification(b.header.Channel)
 		}
 	}
+	if b.header.Op == wire.OpNotify && b.header.Flags&wire.FlagNoReply != 0 {
+		r.slot(id).inUse = false
+		r.serving--
+		return
+	}
 	r.reply(id, b.err)
 }
 

@@ -162,7 +162,7 @@ func (l *lane) sendDirect(r *Request) {
 	out := &l.out
 	claimed := !l.ended && !l.link.dead.Load() && out.hasRoom(int(r.size)) && l.queue.claimDirect(r, &c)
 	out.mayClaim = out.mayClaim || r.issued < r.size
-	out.backlog = r.issued < r.size || r.notifyPending
+	out.backlog = r.issued < r.size || (r.notifyPending && r.kind != kindRead) // a read's goes when its reply is seen
 	r.unlockAndJoin()
 	r.unlockPeer()
 	if claimed {

@@ -16,6 +16,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 const (
@@ -62,7 +63,10 @@ func stress(t *testing.T, over transport.Transport, until time.Time) {
 			Eventually(t, "the lanes to hold nothing", p.holdsNothing)
 		}
 		if !last {
-			Eventually(t, "the reads' notifications to be answered", func() bool { return p.orphans.Load() == 0 && !p.hasChunks() })
+			Eventually(t, "the reads' notifications", func() bool { return p.orphans.Load() == 0 })
+			if p.Path() == "shm" {
+				_, _ = p.Open(Context(t), wire.ProbeName) // whose reply follows them
+			}
 		}
 		for owner.unread() > 0 { // only now, so that no credit comes back to wake a lane during a round
 			n := Must(owner.NextNotification(Context(t), ApplicationChannel))
@@ -86,17 +90,6 @@ func yieldAWhile() {
 	for range rand.N(1 << rand.N(8)) {
 		runtime.Gosched()
 	}
-}
-
-func (p *Peer) hasChunks() bool {
-	k := p.currentLink()
-	if k == nil {
-		return false
-	}
-	q := &k.first.queue
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.inFlight > 0
 }
 
 // holdsNothing reports whether every transfer has left the peer's queues, slots and counts.

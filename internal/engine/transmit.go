@@ -155,6 +155,9 @@ func (t *transmitter) sendChunk(c *chunk) {
 	if c.serial != 0 {
 		header.Flags |= wire.FlagCounted
 	}
+	if c.orphaned && !l.link.Resumable {
+		header.Flags |= wire.FlagNoReply
+	}
 	var err error
 	switch c.op {
 	case wire.OpOpen, wire.OpReport, wire.OpDelegate:
@@ -176,9 +179,12 @@ func (t *transmitter) sendChunk(c *chunk) {
 			return
 		}
 	}
-	if err == nil {
+	switch {
+	case header.Flags&wire.FlagNoReply != 0:
+		l.completeSlot(c.id, nil)
+	case err == nil:
 		t.awaitReply(c.id)
-	} else {
+	default:
 		if c.startsNotification {
 			l.peer.refund(r)
 		}

@@ -126,12 +126,13 @@ func (p *producer) sendOutside(c *cell, f *transport.Frame) error {
 		size += len(f.Head)
 	}
 	start := p.place(size, alignment)
-	offset, step := start%p.size(), stepFor(f)
+	offset := start % p.size()
 	to, mode := p.data[offset:][:f.Size], memcopy.Cached
 	var began time.Duration
 	if f.Size >= tuneFrom {
 		mode, began = p.tuner.begin(f.Size)
 	}
+	step := stepFor(f, mode)
 	p.hasPages = true
 	if err := p.copier.Gather(to[:step], f.Body, mode); err != nil {
 		return err
@@ -161,12 +162,14 @@ func (p *producer) sendOutside(c *cell, f *transport.Frame) error {
 }
 
 // stepFor returns how much of a body is published at a time. Steps overlap the two copies of a short transfer.
-func stepFor(f *transport.Frame) int {
+func stepFor(f *transport.Frame, mode memcopy.Mode) int {
 	switch {
 	case !f.Stepwise || f.Size < 2*minStep:
 		return f.Size
 	case f.Size <= 4*minStep:
 		return minStep
+	case mode == memcopy.Streamed: // each step ends with a fence
+		return 2 * minStep
 	}
 	return 3 * minStep / 2 // under the size from which a copy reads several streams at once
 }

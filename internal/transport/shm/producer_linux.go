@@ -155,8 +155,6 @@ func (p *producer) sendOutside(c *cell, f *transport.Frame) error {
 	}
 	if f.Size >= tuneFrom {
 		p.tuner.end(began, f.Size)
-	} else if f.Size >= pageSize {
-		p.prefetchData(size)
 	}
 	return nil
 }
@@ -191,13 +189,6 @@ func (p *producer) sendSteps(c *cell, to []byte, from [][]byte, step int, mode m
 		}
 		storeCount(c.ready(), uint32(end))
 		done = end
-	}
-}
-
-// prefetchData takes the lines for a frame like the last from the consumer, while this side has nothing to do but wait.
-func (p *producer) prefetchData(size int) {
-	if p.fits(size) {
-		prefetchForWrite(p.data[p.place(size, pageSize)%p.size():][:size])
 	}
 }
 

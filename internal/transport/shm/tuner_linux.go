@@ -9,7 +9,7 @@ import (
 
 const (
 	// tuneFrom is the least body that is timed. Smaller ones always go through the cache.
-	tuneFrom = 16 << 10
+	tuneFrom = 4 << 10
 
 	// In each period, sampleFrames frames are timed in each mode. The first few frames are passed
 	// over, because in a new ring they pay for its pages.

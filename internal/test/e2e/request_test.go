@@ -85,6 +85,8 @@ func TestStartingAgainDoesNotAllocate(t *testing.T) {
 					Check(t, request.Start(p.Ctx, noOptions))
 					Check(t, request.Wait())
 				}
+				run()
+				Eventually(t, "any bulk lanes to be made", func() bool { return GoroutinesIn("engine.(*link).dialLane") == 0 })
 				// Each bulk lane sizes its buffers when it is first used, which rounds down to nothing here.
 				if allocations := testing.AllocsPerRun(300, run); allocations != 0 {
 					t.Errorf("%s %s of %d blocks: %v allocations, counting both agents", path, name, blocks, allocations)

@@ -339,11 +339,12 @@ func (l *lane) progressUntil(done func() bool, cancelled <-chan struct{}, awaite
 		if l.step() {
 			spinner.Progress()
 			l.pause()
-		} else if !l.mayGoOn() || !l.hasCore() || !spinner.Spin() {
-			break
-		} else {
-			l.await(&spinner)
+			continue
 		}
+		if !l.mayGoOn() || !l.hasCore() || !spinner.Spin() {
+			break
+		}
+		l.await(&spinner)
 	}
 	l.leave()
 }

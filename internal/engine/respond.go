@@ -3,17 +3,11 @@ package engine
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"sync/atomic"
 	"syscall"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
-	"github.com/ferry-xfer/ferry/internal/base/guard"
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
-	"github.com/ferry-xfer/ferry/internal/base/splice"
-	"github.com/ferry-xfer/ferry/internal/mem/list"
-	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/mem/staging"
 	"github.com/ferry-xfer/ferry/internal/mem/view"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -41,93 +35,6 @@ type responses struct {
 
 	wanted []wire.Extent // of the write that is arriving
 	recent *[256]*Share  // by the low byte of the ID, to spare the agent's lock
-}
-
-type storeUse struct {
-	share uint64
-	write bool
-}
-
-// An answer is what a reply will say. The bytes of a read are looked up only when there is room to
-// send them, so that the share is not held meanwhile.
-type answer struct {
-	inUse      bool
-	mode       memcopy.Mode
-	op         servedOp
-	err        error
-	descriptor *wire.Descriptor
-	size       int
-	wanted     []wire.Extent
-	loaded     *staging.Buffer
-	maySplice  bool
-	pipe       *splice.Pipe    // that is being filled, or holds the bytes in place of loaded
-	borrowed   int64           // from the budget
-	turn       semaphore       // that a loaded buffer holds until it is sent
-	ctx        context.Context // made only for work that calls a store
-	cancel     context.CancelFunc
-}
-
-// A slotQueue is a ring whose length is a power of two.
-type slotQueue struct {
-	ids          []uint16
-	first, count int
-}
-
-func (q *slotQueue) push(id uint16) {
-	if q.count == len(q.ids) {
-		q.ids, q.first = slices.Concat(q.ids[q.first:], q.ids[:q.first], make([]uint16, max(q.count, wire.ReservedSlots))), 0
-	}
-	q.ids[(q.first+q.count)&(len(q.ids)-1)] = id
-	q.count++
-}
-
-func (q *slotQueue) peek() uint16 { return q.ids[q.first] }
-
-func (q *slotQueue) pop() uint16 {
-	id := q.peek()
-	q.first, q.count = (q.first+1)&(len(q.ids)-1), q.count-1
-	return id
-}
-
-// slot returns an answer, which is valid until the next call for a slot that has not been used.
-func (r *responder) slot(id uint16) *answer {
-	if isReserved(id) {
-		return &r.answers[id]
-	}
-	index := int(id - wire.ReservedSlots)
-	if lacking := index + 1 - len(r.unreserved); lacking > 0 {
-		r.unreserved = append(r.unreserved, make([]answer, lacking)...)
-	}
-	return &r.unreserved[index]
-}
-
-// afford reports whether a request may have the memory that it needs until it is answered.
-func (r *responder) afford(id uint16, size int64) bool {
-	if isReserved(id) {
-		return true
-	}
-	ok := r.lane.link.borrow(size)
-	if ok {
-		r.slot(id).borrowed = size
-	}
-	return ok
-}
-
-// turnFor returns the semaphore that a request's worker needs to call a store.
-func (r *responder) turnFor(id uint16, use storeUse) semaphore {
-	if isReserved(id) {
-		return nil
-	}
-	if r.turns == nil {
-		r.turns = make(map[storeUse]semaphore)
-	}
-	if r.turns[use] == nil {
-		if len(r.turns) >= wire.Slots {
-			maps.DeleteFunc(r.turns, func(_ storeUse, s semaphore) bool { return len(s) == 0 })
-		}
-		r.turns[use] = make(semaphore, storeDepth)
-	}
-	return r.turns[use]
 }
 
 // begin takes the head of a request.
@@ -471,79 +378,4 @@ func (r *responder) contextOf(id uint16) context.Context {
 		a.ctx, a.cancel = context.WithCancel(r.lane.link.ctx)
 	}
 	return a.ctx
-}
-
-// beginDelegated takes a write that this agent is to make, from a share of the writer's. Objects are written so,
-// because an upload needs to know where a write ends. So is mapped GPU memory, so that nobody writes through a mapping.
-func (r *responder) beginDelegated(id uint16, rest []byte) error {
-	if !isReserved(id) {
-		return wire.Violation("a delegated write in slot %d, which is not reserved", id)
-	}
-	d, err := wire.ParseDelegation(rest)
-	if err != nil {
-		return err
-	}
-	l, ctx := r.lane, r.contextOf(id)
-	r.slot(id).op = servedOp{wire.OpWrite, d.Into.Len}
-	source := wire.Descriptor{ID: d.Source, Size: d.Into.Len, Readable: true}
-	if d.Scatter == nil {
-		source.Staged = d.SourceStaged
-		s := r.findShare(d.Into.Share)
-		l.link.workers.Go(func() { r.replyLater(id, s.serveDelegated(ctx, d.Into, l.peer.regionOf(source))) })
-		return nil
-	}
-	source.Mappable = d.Mappable
-	to, err := r.resolveMapped(d.Scatter)
-	l.link.workers.Go(func() {
-		if err == nil {
-			err = l.peer.mappings.ServeWrite(ctx, to, l.peer.regionOf(source), errShareEnded)
-		}
-		r.replyLater(id, err)
-	})
-	return nil
-}
-
-func (r *responder) resolveMapped(wanted []wire.Extent) (*view.View, error) {
-	to := new(view.View)
-	if _, err := r.resolve(to, wanted, true); err != nil {
-		return nil, err
-	}
-	for _, e := range wanted {
-		switch s := r.findShare(e.Share); {
-		case s == nil: // it has just ended, and may not have been Mappable
-			return nil, errShareEnded
-		case s.descriptor.Mappable.Kind != wire.MappingCUDA:
-			return nil, errs.New(errs.ErrDenied, "the share is not Mappable GPU memory, so it takes plain writes")
-		}
-	}
-	return to, nil
-}
-
-// serveDelegated fills part of a share of objects, which is nil if its ID is unknown.
-func (s *Share) serveDelegated(ctx context.Context, into wire.Extent, source *region.Region) error {
-	if err := s.allows(true); err != nil {
-		return err
-	}
-	if !s.holds(into) {
-		return s.outside(into)
-	}
-	if !s.descriptor.Objects {
-		return errs.New(errs.ErrDenied, "the share has no objects, so it takes plain writes")
-	}
-	if !s.guard.Acquire() {
-		return errShareEnded
-	}
-	defer s.guard.Release()
-	ctx, stop := guard.Set{&s.guard}.Watch(ctx, errShareEnded)
-	defer stop()
-
-	dst := s.list // which may have objects of no bytes
-	if into.Len < dst.Size() {
-		dst = dst.Cut(list.ByteRange{Off: into.Off, Len: into.Len})
-	}
-	err := s.agent.copyNested(ctx, dst, list.Range(source, 0, source.Size))
-	if errors.Is(err, errRegionClosed) { // a region starts to close just before its shares
-		return errShareEnded
-	}
-	return guard.CauseOr(ctx, err)
 }

@@ -156,9 +156,10 @@ func TestStoresUnderAWideWindowKeepToTheBudget(t *testing.T) {
 			defer goOn()
 			Check(t, r.Start(Context(t), []byte("done")))
 			Eventually(t, "the window to be used", func() bool { return k.inFlight() > stagedDepth })
-			if way == "write to a store" {
+			switch way {
+			case "write to a store":
 				Eventually(t, "a refusal", func() bool { return k.sumOfLanes(func(q *sendQueue) int { return int(q.window.pausedUntil) }) != 0 })
-			} else if way == "read into a store" {
+			case "read into a store":
 				time.Sleep(Pause)
 				if n := k.inFlight(); n > stagedDepth+budget/wire.MaxBody {
 					t.Errorf("%d chunks need a buffer", n)

@@ -168,7 +168,7 @@ var guards = []guard{
 	},
 	{
 		2, "later writes wait for an abandoned delegated write", objects, "ALaterWriteWaits",
-		"internal/engine/sendqueue.go", "!s.loading) || s.op == wire.OpDelegate", "!s.loading)",
+		"internal/engine/slots.go", "!s.loading) || s.op == wire.OpDelegate", "!s.loading)",
 	},
 	{
 		2, "a half-sent frame is finished from a copy", e2e, "ANotificationWaitsForADelayedBulkLane",
@@ -180,7 +180,7 @@ var guards = []guard{
 	},
 	{
 		2, "an agent waits for its writes to itself", suite, "Self/aSlowWriteThatWasCancelled",
-		"internal/engine/sendqueue.go", "mayArrive && p.isSelf()", "false",
+		"internal/engine/slots.go", "mayArrive && p.isSelf()", "false",
 	},
 	{
 		2, "an old link stops before a new one starts", e2e, "AWriteOnAnOldConnection",
@@ -245,7 +245,7 @@ var guards = []guard{
 	},
 	{
 		3, "a delegated write holds the share", objects, "ClosingAShareWaits",
-		"internal/engine/respond.go", "if !s.guard.Acquire() {\n\t\treturn errShareEnded\n\t}\n\tdefer s.guard.Release()", "",
+		"internal/engine/delegated.go", "if !s.guard.Acquire() {\n\t\treturn errShareEnded\n\t}\n\tdefer s.guard.Release()", "",
 	},
 	{
 		3, "a share ID names one share", suite, "Shm/listsSpanManyRegions",
@@ -448,7 +448,7 @@ var guards = []guard{
 	},
 	{
 		6, "a failed transfer cancels a peer's requests", objects, "CancelledCopiesOfAPeers",
-		"internal/engine/sendqueue.go", "q.lane.out.queueControl(controlCancel)", "",
+		"internal/engine/slots.go", "q.lane.out.queueControl(controlCancel)", "",
 	},
 	{
 		6, "delegated writes leave slots for their reads", objects, "UploadsInBothDirections/one",
@@ -505,7 +505,7 @@ var guards = []guard{
 	},
 	{
 		6, "a throttled lane passes its transfers on", engine, "OnAThrottledLane",
-		"internal/engine/sendqueue.go", "(l.extra || !l.takesBulk()) && r.issued < r.size", "false",
+		"internal/engine/slots.go", "(l.extra || !l.takesBulk()) && r.issued < r.size", "false",
 	},
 	{
 		6, "a silent connection is replaced", e2e, "ASilentConnection",
@@ -634,11 +634,11 @@ var guards = []guard{
 	},
 	{
 		8, "a peer that never reads has few chunks loaded", engine, "APeerThatNeverReads",
-		"internal/engine/respond.go", "make(semaphore, storeDepth)", "make(semaphore, wire.Slots)",
+		"internal/engine/answers.go", "make(semaphore, storeDepth)", "make(semaphore, wire.Slots)",
 	},
 	{
 		1, "a chunk that the owner had no room for is sent again", engine, "StoresUnderAWideWindow/write_to_a_store",
-		"internal/engine/sendqueue.go", "r.giveBack(sent)", "",
+		"internal/engine/slots.go", "r.giveBack(sent)", "",
 	},
 	{
 		8, "the owner checks read access", engine, "TheOwnerEnforces",
@@ -654,7 +654,7 @@ var guards = []guard{
 	},
 	{
 		8, "the owner checks a delegated write", engine, "AShareOfObjects",
-		"internal/engine/respond.go", "s.allows(true)", "s.allows(false)",
+		"internal/engine/delegated.go", "s.allows(true)", "s.allows(false)",
 	},
 	{
 		8, "offsets cannot overflow", "./internal/wire", "FuzzExtents",

@@ -1,10 +1,22 @@
 package transport
 
 import (
+	"crypto/fips140"
 	"net"
 
 	"github.com/ferry-xfer/ferry/internal/transport/tlsrecord"
 )
+
+// OwnRecords is the protocol that two ends choose, by ALPN, if both may take their connection over from TLS.
+const OwnRecords = "ferry-records"
+
+// Protocols returns those to offer. In FIPS 140 mode there are none, since only crypto/tls may then make nonces.
+func Protocols() []string {
+	if fips140.Enabled() {
+		return nil
+	}
+	return []string{OwnRecords}
+}
 
 // An Underlay is the connection below a stream's TLS. No read of it passes the end of a record, so that TLS never holds
 // bytes that follow the last message, and a transport can take the connection over.

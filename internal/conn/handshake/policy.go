@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -153,6 +154,7 @@ func mutualTLS(user *tls.Config) (*tls.Config, error) {
 
 // tune sets what every connection of Ferry's needs. Small first records help only a browser.
 func tune(config *tls.Config) {
+	config.NextProtos = transport.Protocols()
 	config.MinVersion, config.SessionTicketsDisabled, config.DynamicRecordSizingDisabled = tls.VersionTLS13, true, true
 }
 

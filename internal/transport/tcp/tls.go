@@ -45,12 +45,12 @@ type tlsSocket struct {
 	filled bool   // the latest system call filled in
 }
 
-// newTLSSocket takes the connection over from crypto/tls, as its other end does too. The exception is ChaCha20, which
-// TLS chooses if either end lacks AES instructions, and which the standard library has only inside crypto/tls.
+// newTLSSocket takes the connection over from crypto/tls, as its other end does too. One exception is FIPS 140 mode. The other is
+// ChaCha20, which TLS chooses if either end lacks AES instructions, and which the standard library has only inside crypto/tls.
 func newTLSSocket(conn *tls.Conn) socket {
 	state := conn.ConnectionState()
 	underlay, ok := conn.NetConn().(*transport.Underlay)
-	if !ok || state.CipherSuite != tlsrecord.Suite {
+	if !ok || state.NegotiatedProtocol != transport.OwnRecords || state.CipherSuite != tlsrecord.Suite {
 		return newGenericSocket(conn)
 	}
 	ours, theirs := acceptorLabel, dialerLabel

@@ -3,6 +3,7 @@ package tcp
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"math/rand/v2"
 	"net"
@@ -165,5 +166,31 @@ func TestOnlyABulkLaneSealsAWholeFrameBeforeItSends(t *testing.T) {
 		if below.calls != want {
 			t.Errorf("with bulk %t, a frame took %d calls", bulk, below.calls)
 		}
+	}
+}
+
+// An end in FIPS 140 mode offers no protocol.
+func TestRecordsStayWithTheStandardLibraryUnlessBothEndsOfferOtherwise(t *testing.T) {
+	for _, dialerOffers := range []bool{false, true} {
+		dialer, acceptor := Certified(1), Certified(1)
+		dialer.ServerName, acceptor.SessionTicketsDisabled = "127.0.0.1", true
+		if dialerOffers {
+			dialer.NextProtos = []string{transport.OwnRecords}
+		} else {
+			acceptor.NextProtos = []string{transport.OwnRecords}
+		}
+		dialed, accepted := net.Pipe()
+		client, server := tls.Client(&transport.Underlay{Conn: dialed, Dialed: true}, dialer), tls.Server(&transport.Underlay{Conn: accepted}, acceptor)
+		answered := Begin(server.Handshake)
+		Check(t, errors.Join(client.Handshake(), Await(t, answered, "the acceptor")))
+		near, far := newLane(newSocket(client)), newLane(newSocket(server))
+		t.Cleanup(near.Close)
+		t.Cleanup(far.Close)
+		if _, ok := near.socket.(*genericSocket); !ok {
+			t.Fatalf("the socket is a %T", near.socket)
+		}
+		bodies := [][]byte{Noise(1, 10), Noise(2, 100_000)}
+		other := Begin(func() error { return exchange(Context(t), far, bodies) })
+		Check(t, errors.Join(exchange(Context(t), near, bodies), Await(t, other, "the other end")))
 	}
 }

@@ -50,7 +50,8 @@ func (r *Registry) Close() { r.maps.Close() }
 type localState struct {
 	refs        refCounts
 	forPeers    bool               // snapshots may give access to it
-	share       *engine.Share      // nil until a snapshot needs it
+	share       *engine.Share      // nil until a snapshot needs it, unless the entry has conditions
+	exported    bool               // a snapshot has had the share's descriptor
 	sharedSince uint64             // the generation in which forPeers was set
 	hasNested   bool               // retainOrClose has found it around another entry
 	retainedAt  *list.Element      // or nil
@@ -175,6 +176,9 @@ func (r *Registry) insert(made []*entry, reg Registration) (duplicates []*entry)
 		e.region.Require(e.conditions)
 		e.refs.add(reg.Backends, 1)
 		e.generation = r.generation
+		if e.conditions != nil && e.isShared() { // now, since they may not hold when a snapshot is taken
+			r.makeShare(e)
+		}
 		if !e.forPeers || e.isShared() {
 			r.dropRetained(e)
 		}
@@ -252,7 +256,7 @@ func (x *closeList) addShare(e *entry) {
 	if e.share != nil {
 		x.shares = append(x.shares, e.share)
 	}
-	e.forPeers, e.share = false, nil
+	e.forPeers, e.share, e.exported = false, nil, false
 }
 
 func (x *closeList) close() error {

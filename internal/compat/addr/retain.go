@@ -41,7 +41,7 @@ func (r *Registry) retainOrClose(e *entry, closing *closeList) {
 	var inherited []region.Condition
 	for outer := range r.active.covering(e.space(), e.Addr, e.end) {
 		if outer != e && outer.source == e.source && e.end > e.Addr {
-			covered, coveredForPeers, outer.hasNested = true, outer.share != nil && outer.isShared(), true
+			covered, coveredForPeers, outer.hasNested = true, outer.exported && outer.isShared(), true
 			if inherited == nil {
 				inherited = outer.conditions
 			}
@@ -50,7 +50,7 @@ func (r *Registry) retainOrClose(e *entry, closing *closeList) {
 			break
 		}
 	}
-	keepsShare, keepsRegion := e.share != nil && coveredForPeers, covered && e.listed && e.refs.backends() == 0
+	keepsShare, keepsRegion := e.exported && coveredForPeers, covered && e.listed && e.refs.backends() == 0
 	switch {
 	case !keepsShare && !keepsRegion:
 		r.closeEntry(e, closing)

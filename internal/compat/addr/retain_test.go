@@ -171,22 +171,29 @@ func TestANestedEntryHasThePoolsConditionOnlyWhileItIsRetainedUnderIt(t *testing
 	Check(t, a.run(r))
 }
 
-func TestMemoryIsSharedByItsFirstSnapshot(t *testing.T) {
+func TestMemoryIsSharedByItsFirstSnapshotUnlessItHasConditions(t *testing.T) {
 	a := start(t, "agent")
 	var word atomic.Uint64
 	conditions := [][]region.Condition{nil, {{Word: &word}}}
 	rows := rowsOf(a.alloc(make([]byte, 8)), a.alloc(make([]byte, 8)))
 	Check(t, a.Register(Registration{Kind: DRAM, Rows: rows, Conditions: conditions, Backends: network}))
-	if shares := a.agent.Totals().Shares; shares != 0 {
+	if shares := a.agent.Totals().Shares; shares != 1 {
 		t.Errorf("there are %d shares", shares)
 	}
 	word.Store(1)
-	first := a.Snapshot().Shared
-	word.Store(0)
-	second := a.Snapshot().Shared
-	if len(first) != 1 || len(second) != 2 || a.agent.Totals().Shares != 2 {
-		t.Errorf("the snapshots have %v and %v", first, second)
+	if shared := a.Snapshot().Shared; len(shared) != 2 || a.agent.Totals().Shares != 2 {
+		t.Errorf("the snapshot has %v", shared)
 	}
+}
+
+func TestAPoolWithConditionsThatNoPeerKnowsKeepsNoPartShared(t *testing.T) {
+	owner, reader := startPair(t)
+	pool, conditions := owner.alloc(Noise(1, 300)), [][]region.Condition{{{Word: new(atomic.Uint64)}}}
+	Check(t, owner.Register(Registration{Kind: DRAM, Rows: rowsOf(pool), Conditions: conditions, Backends: network}))
+	reader.remote.Load(Must(owner.PartialSnapshot(DRAM, rowsOf(owner.register(pool[:100])))))
+	r, _ := reader.prepareRead(rowsOf(pool[:100]))
+	owner.deregister(pool[:100])
+	WantError(t, reader.run(r), errs.ErrRevoked)
 }
 
 func TestRetainedEntriesAreBounded(t *testing.T) {

@@ -58,7 +58,7 @@ func (r *Registry) snapshot(entries []*entry, complete bool) *Snapshot {
 	named := make(map[*entry]bool)
 	for _, e := range entries {
 		if e.isShared() && r.makeShare(e) {
-			s.Shared = append(s.Shared, SharedRange{e.kind, e.Row, e.share.Descriptor()})
+			s.Shared, e.exported = append(s.Shared, SharedRange{e.kind, e.Row, e.share.Descriptor()}), true
 		}
 		if !complete {
 			named[e] = true

@@ -101,6 +101,22 @@ def test_a_peer_cannot_read_what_a_tensor_has_left(move: str, through_view: bool
     pair.owner.deregister_memory(registered)
 
 
+@pytest.mark.differs("Tensors", run_on_nixl=False)
+def test_metadata_has_a_tensor_that_has_moved_and_comes_back(pair: Pair) -> None:
+    import torch
+
+    tensor = torch.ones(100)
+    registered, first = pair.owner.register_memory(tensor), tensor.data
+    tensor.data = torch.zeros(100)
+    pair.agent.add_remote_agent(pair.owner.get_agent_metadata())
+    handle = prepare(pair.agent, "READ", pair.here, registered[0][:3], "owner")
+    with pytest.raises(nixlRemoteDisconnectError, match="given other memory"):
+        run(pair.agent, handle)
+    tensor.data = first
+    run(pair.agent, handle)
+    assert pair.here.tobytes() == np.ones(100, np.float32).tobytes()
+
+
 @pytest.mark.differs("Tensors")
 def test_memory_that_a_tensor_has_left_can_be_registered_through_another() -> None:
     import torch

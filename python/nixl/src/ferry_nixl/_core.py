@@ -150,8 +150,9 @@ class Core:
         return [ref for key in keys for ref in self._tensors.pop(key, ())]
 
     def metadata(self, descs: nixlRegDList | None) -> bytes:
+        kind, rows = (0, None) if descs is None else (descs._type, descs._rows)
         with OF_CALL:
-            return _take(_native.nixl_metadata(self._handle, *((descs._type, descs._rows) if descs else (0, None))))
+            return _take(_native.nixl_metadata(self._handle, kind, rows))
 
     def add_remote(self, metadata: bytes) -> bytes:
         with OF_METADATA:

@@ -42,6 +42,17 @@ PyAPI_FUNC(int) PyBuffer_FillInfo(Py_buffer *, PyObject *, void *, Py_ssize_t, i
 PyAPI_FUNC(void) PyBuffer_Release(Py_buffer *);
 enum { PyBUF_SIMPLE = 0, PyBUF_WRITABLE = 1, PyBUF_FORMAT = 4, PyBUF_ND = 8 };
 #endif
+
+/*
+ * The headers of 3.12 and later define these to return no new reference, even for the stable ABI of 3.10. There None
+ * is not immortal, so Python would free it.
+ */
+#undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#undef Py_RETURN_FALSE
+#undef Py_RETURN_NOTIMPLEMENTED
+#define Py_RETURN_NONE return Py_NewRef(Py_None)
+
 #ifndef Py_bf_getbuffer
 #define Py_bf_getbuffer 1
 #endif

@@ -234,6 +234,9 @@ func ferry_expect(handle C.ferry_agent, which C.int32_t, out *C.ferry_task) C.fe
 		from := sourceOf(handle, which)
 		return begin(out, func(ctx context.Context) (object, error) {
 			_, err := from.peek(ctx)
+			if errors.Is(err, ferry.ErrClosed) { // the cache learns of that only once the handle has been closed
+				cached(handle).Ready()
+			}
 			return nil, err
 		})
 	})

@@ -267,7 +267,7 @@ FUNCTION(receive) {
 	ferry_handle agent, message, peer;
 	int32_t inbox;
 	if (!PARSE("hi", &agent, &inbox)) return NULL;
-	if (inbox == FERRY_NOTIFICATION_INBOX && cached_status(agent) == FERRY_PENDING) Py_RETURN_NONE;
+	if (inbox == FERRY_NOTIFICATION_INBOX && inbox_is_known_empty(agent)) Py_RETURN_NONE;
 	ferry_status status = CALL(ferry_receive, agent, inbox, 0, &message, &peer);
 	if (status == FERRY_PENDING) Py_RETURN_NONE;
 	return status ? raise_status(status) : Py_BuildValue("kk", message, peer);

@@ -132,6 +132,9 @@ static inline int32_t cached_status(ferry_handle handle) {
 /* Polls a transfer, from the cache if it can. Otherwise it calls ask, which is told whether the caller is spinning. */
 ferry_status poll_transfer(ferry_handle handle, ferry_status (*ask)(ferry_handle, bool spinning));
 
+/* Reports whether the cache says that an agent has no notifications. It lets other threads run if the caller is spinning. */
+bool inbox_is_known_empty(ferry_handle agent);
+
 /* ---- arguments.c ---- */
 
 /* Defines a function of the module, and names it in a table. */

@@ -121,7 +121,7 @@ FUNCTION(nixl_notifications) {
 	void *packed;
 	int64_t length;
 	if (!PARSE("h", &agent)) return NULL;
-	if (cached_status(agent) == FERRY_PENDING) return PyDict_New();
+	if (inbox_is_known_empty(agent)) return PyDict_New();
 	ferry_status status = CALL(ferry_nixl_notifications, agent, &packed, &length);
 	if (status) return status == FERRY_PENDING ? PyDict_New() : raise_status(status);
 

@@ -20,13 +20,26 @@ static int64_t now(void) {
 	return time.tv_sec * FERRY_SECOND + time.tv_nsec;
 }
 
+static bool is_spinning(ferry_handle handle, int64_t time) {
+	const struct poll *last = &latest[handle % REMEMBERED];
+	return last->handle == handle && time - last->returned < SPINNING_WITHIN_NS;
+}
+
 ferry_status poll_transfer(ferry_handle handle, ferry_status (*ask)(ferry_handle, bool spinning)) {
-	struct poll *last = &latest[handle % REMEMBERED];
 	ferry_status status = cached_status(handle);
 	if (status != FERRY_OK) {
-		bool spinning = last->handle == handle && now() - last->returned < SPINNING_WITHIN_NS;
+		bool spinning = is_spinning(handle, now());
 		if (spinning || status != FERRY_PENDING) status = ask(handle, spinning);
 	}
-	*last = status == FERRY_PENDING ? (struct poll){handle, now()} : (struct poll){0};
+	latest[handle % REMEMBERED] = status == FERRY_PENDING ? (struct poll){handle, now()} : (struct poll){0};
 	return status;
+}
+
+bool inbox_is_known_empty(ferry_handle agent) {
+	if (cached_status(agent) != FERRY_PENDING) return false;
+	int64_t time = now();
+	/* Otherwise each call of another thread's would wait a whole switch interval to get the GIL back. */
+	if (is_spinning(agent, time)) PyEval_RestoreThread(PyEval_SaveThread());
+	latest[agent % REMEMBERED] = (struct poll){agent, time};
+	return true;
 }

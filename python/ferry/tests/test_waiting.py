@@ -74,6 +74,32 @@ def test_polls_that_find_nothing_do_not_enter_go(agent, other, stuck):
         agent.notifications()
 
 
+def test_a_thread_that_spins_on_an_empty_inbox_lets_others_run(program):
+    program("""
+        import ferry, sys, threading, time
+        agent, ran = ferry.Agent("agent"), []
+        agent.notifications()
+        sys.setswitchinterval(1000)  # so that only a call can give up the GIL
+        threading.Thread(target=lambda: ran.append(time.sleep(0.01))).start()
+        deadline = time.monotonic() + 10
+        while not ran and time.monotonic() < deadline:
+            agent.notifications()
+        assert ran
+    """)
+
+
+def test_a_wait_for_a_notification_ends_once_closing_has_begun(agent):
+    async def main():
+        assert agent.notifications() == []
+        closing = asyncio.ensure_future(agent.close_async())
+        await asyncio.sleep(0)  # which begins it, and it cannot end while this holds the loop
+        with pytest.raises(ferry.ClosedError):
+            agent.next_notification(10)
+        await closing
+
+    asyncio.run(main())
+
+
 def test_a_poll_sees_a_notification_that_a_wait_has_left(other, peer):
     async def main():
         waiter = asyncio.ensure_future(other.next_notification_async())

@@ -11,7 +11,7 @@ import pytest
 
 from nixl import nixl_agent, nixl_xfer_handle
 
-from .kit import Pair, child, finish, frozen, noise, prepare, receive, register, row, run, serve_pool
+from .kit import Pair, child, finish, frozen, noise, prepare, python, receive, register, row, run, serve_pool
 
 pytestmark = pytest.mark.internals
 
@@ -57,6 +57,20 @@ def test_an_empty_inbox_is_polled_without_go(pair: Pair) -> None:
         else:
             run(sender, prepare(sender, "WRITE", pair.here, pair.there, "owner", message=b"note"))
         assert pair.owner.get_new_notifs() == {sender.name: [b"note"]}
+
+
+def test_a_thread_that_spins_on_an_empty_inbox_lets_others_run() -> None:
+    python("""
+        import nixl, sys, threading, time
+        agent, ran = nixl.nixl_agent("agent"), []
+        agent.get_new_notifs()
+        sys.setswitchinterval(1000)  # so that only a call can give up the GIL
+        threading.Thread(target=lambda: ran.append(time.sleep(0.01))).start()
+        deadline = time.monotonic() + 10
+        while not ran and time.monotonic() < deadline:
+            agent.get_new_notifs()
+        assert ran
+    """)
 
 
 @pytest.mark.usefixtures("transport")

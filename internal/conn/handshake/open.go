@@ -46,6 +46,9 @@ func (c *Conn) openAsDialer() (challenge wire.Challenge, binding []byte, err err
 		if err == nil {
 			challenge, err = wire.Receive[wire.Challenge](c.raw)
 		}
+		if wire.IsRefusal(err) { // no agent sends one here, and anyone could
+			return wire.Violation("a refusal in place of the challenge")
+		}
 		return err
 	}}
 	if config == nil { // only the acceptor's preamble can tell whether TLS follows

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"strings"
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
@@ -123,6 +124,20 @@ func TestAnAgentOfAnotherVersionIsNamedAsSuch(t *testing.T) {
 			if string(got[:5]) != "FERRY" || got[6] != wire.Version {
 				t.Errorf("the released agent got %q", got)
 			}
+		}
+	}
+}
+
+// Whoever answers has proved nothing when the Challenge is due, not even a certificate. A refusal there could pass for the
+// agent's own, and one such as "busy" ends the dials to all of its other addresses.
+func TestARefusalInPlaceOfTheChallengeIsNotBelieved(t *testing.T) {
+	for _, policy := range []Policy{{}, Must(NewPolicy(Certified(1), EncryptionAuto)).ForAddress("127.0.0.1:1")} {
+		near, far := socketPair(t)
+		Must(far.Write(policy.preamble(far).Append(nil)))
+		Check(t, wire.Refuse(far, errs.New(errs.ErrBusy, "a stranger's words")))
+		_, err := Dial(t.Context(), near, policy, secret)
+		if !errors.Is(err, errs.ErrProtocol) || errors.Is(err, errs.ErrBusy) || strings.Contains(err.Error(), "words") {
+			t.Errorf("got %v", err)
 		}
 	}
 }

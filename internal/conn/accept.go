@@ -2,7 +2,6 @@ package conn
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"slices"
 
@@ -71,7 +70,7 @@ func (m *Manager) acceptTransport(ctx context.Context, conn *handshake.Conn, ans
 
 // convert makes the connection itself the link's first lane.
 func (m *Manager) convert(conn *handshake.Conn, t transport.Streamer, theirLimit int, install func(*transport.Link) error) error {
-	s, limit := &setup{manager: m, id: rand.Text(), key: conn.Key}, 1
+	s, limit := m.setupFor(conn), 1
 	if m.sessions.WantsBulkLanes() {
 		limit = max(min(theirLimit, t.MaxLanes(conn)), 1)
 	}
@@ -90,7 +89,7 @@ func (m *Manager) convert(conn *handshake.Conn, t transport.Streamer, theirLimit
 
 // acceptProposal is the acceptor's part in one proposal of a Connector. It returns nil and no error if that failed.
 func (m *Manager) acceptProposal(ctx context.Context, conn *handshake.Conn, t transport.Connector) (*transport.Link, error) {
-	s, end := m.beginSetup(conn.Key)
+	s, end := m.beginSetup(conn)
 	defer end()
 	listener, err := t.Listen(s)
 	if err != nil {

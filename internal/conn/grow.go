@@ -14,17 +14,16 @@ import (
 // A grower is the [transport.Grower] of a Streamer's link. Only the agent that dialed the link can open a connection, since the
 // other may have no way to reach it.
 type grower struct {
-	streamer  transport.Streamer
-	setup     *setup
-	encrypted bool
-	room      atomic.Int32 // for more lanes
+	streamer transport.Streamer
+	setup    *setup
+	room     atomic.Int32 // for more lanes
 }
 
 func newGrower(t transport.Streamer, s *setup, link *transport.Link) transport.Grower {
 	if link.MaxLanes <= len(link.Lanes) {
 		return nil
 	}
-	g := &grower{streamer: t, setup: s, encrypted: link.Encrypted}
+	g := &grower{streamer: t, setup: s}
 	g.room.Store(int32(link.MaxLanes - len(link.Lanes)))
 	return g
 }
@@ -78,9 +77,6 @@ func (g *grower) Accept(take, discard func(transport.Lane)) (stop func()) {
 	return g.setup.manager.expectStreams(g.setup, func(ctx context.Context, conn *handshake.Conn, caller *fdlimit.Conn) error {
 		ready := false
 		err := g.withRoom(func() error {
-			if g.encrypted && !conn.Encrypted() {
-				return errs.New(errs.ErrDenied, "the link is encrypted, and this connection is not")
-			}
 			if err := caller.Reserve(); err != nil {
 				return err
 			}

@@ -2,6 +2,7 @@ package conn
 
 import (
 	"context"
+	"errors"
 	"net"
 	"testing"
 
@@ -89,4 +90,43 @@ func TestAnEncryptedLinkTakesOnlyEncryptedLanes(t *testing.T) {
 	Await(t, added, "the acceptor's lane").Close()
 	near.Grower.(*grower).setup.policy = handshake.Policy{}
 	WantError(t, ErrOf(near.Grower.Dial(Context(t))), errs.ErrDenied, "the link is encrypted")
+}
+
+// A bootstrapped transport opens a stream while its link is set up, as RDMA does. This one opens it in the clear.
+type bootstrapped struct{}
+
+func (bootstrapped) Name() string    { return "bootstrapped" }
+func (bootstrapped) Address() string { return "" }
+func (bootstrapped) Close()          {}
+
+func (bootstrapped) Dial(ctx context.Context, s transport.Setup, _ string) (*transport.Link, error) {
+	s.(*setup).policy = handshake.Policy{}
+	stream, err := s.DialStream(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return nil, errors.Join(ErrOf(wire.Receive[wire.Ready](stream)), stream.Close())
+}
+
+type bootstrapListener struct {
+	bootstrapped
+	setup transport.Setup
+}
+
+func (b bootstrapped) Listen(s transport.Setup) (transport.Listener, error) {
+	return bootstrapListener{b, s}, nil
+}
+
+func (l bootstrapListener) Accept(ctx context.Context) (*transport.Link, error) {
+	stream, err := l.setup.AcceptStream(ctx)
+	if err == nil {
+		err = errors.Join(errors.New("the stream was taken"), stream.Close())
+	}
+	return nil, err
+}
+
+func TestAnEncryptedLinkTakesOnlyEncryptedStreamsDuringItsSetUp(t *testing.T) {
+	acceptor := newManagerOf(t, anySession{}, nil, bootstrapped{})
+	dialer := newManagerOf(t, anySession{}, func(c *Config) { c.Encryption = handshake.EncryptionOn }, bootstrapped{})
+	WantError(t, dialer.Connect(Context(t), acceptor.Ticket(), join), ErrNoTransport, "the link is encrypted")
 }

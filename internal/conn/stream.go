@@ -24,8 +24,9 @@ var errNoSuchSetup = errs.New(errs.ErrDenied, "the connection belongs to no link
 
 // A streamTaker is where the connections go that name one Offer.
 type streamTaker struct {
-	key  []byte
-	take takeFunc
+	key       []byte
+	encrypted bool
+	take      takeFunc
 }
 
 // A takeFunc must detach the connection if it keeps it.
@@ -35,7 +36,7 @@ type takeFunc func(context.Context, *handshake.Conn, *fdlimit.Conn) error
 func (m *Manager) expectStreams(s *setup, take takeFunc) (forget func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.streamTakers[s.id] = streamTaker{s.key, take}
+	m.streamTakers[s.id] = streamTaker{s.key, s.encrypted, take}
 	return func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -56,6 +57,9 @@ func (m *Manager) deliverStream(ctx context.Context, conn *handshake.Conn, calle
 	taker, err := m.streamTaker(conn.Claim.Setup)
 	if err != nil {
 		return conn.Refuse(err)
+	}
+	if taker.encrypted && !conn.Encrypted() {
+		return conn.Refuse(errs.New(errs.ErrDenied, "the link is encrypted, and this connection is not"))
 	}
 	return taker.take(ctx, conn, caller)
 }
@@ -87,12 +91,19 @@ type setup struct {
 	address *net.TCPAddr
 	policy  handshake.Policy
 	// The acceptor's.
-	streams chan *handshake.Conn
+	encrypted bool // the first connection is
+	streams   chan *handshake.Conn
+}
+
+// setupFor returns the acceptor's side of a proposal that has come by a connection.
+func (m *Manager) setupFor(first *handshake.Conn) *setup {
+	return &setup{manager: m, id: rand.Text(), key: first.Key, encrypted: first.Encrypted()}
 }
 
 // beginSetup queues streams for AcceptStream. Its result closes those that are left.
-func (m *Manager) beginSetup(key []byte) (_ *setup, end func()) {
-	s := &setup{manager: m, id: rand.Text(), key: key, streams: make(chan *handshake.Conn, maxStreams)}
+func (m *Manager) beginSetup(first *handshake.Conn) (_ *setup, end func()) {
+	s := m.setupFor(first)
+	s.streams = make(chan *handshake.Conn, maxStreams)
 	var mu sync.Mutex
 	ended := false
 	forget := m.expectStreams(s, func(_ context.Context, conn *handshake.Conn, _ *fdlimit.Conn) error {

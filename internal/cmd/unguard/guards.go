@@ -614,7 +614,7 @@ var guards = []guard{
 	},
 	{
 		8, "an encrypted link has no lane in the clear", conns, "AnEncryptedLinkTakesOnly",
-		"internal/conn/grow.go", "g.encrypted && !conn.Encrypted()", "false",
+		"internal/conn/stream.go", "taker.encrypted && !conn.Encrypted()", "false",
 	},
 	{
 		6, "a request that was given up replaces no later link", e2e, "ALateRequestToComeBack",

@@ -36,8 +36,8 @@
 // small files costs three round trips: Open or Create, one copy, and Finish.
 //
 // A client may have a batch under way for every 32 of those files, from 4 to 64. It may hold two handles for each, and 8 more,
-// which were asked for with 96 MiB of requests in all. One with more unanswered requests than that, or 64 MiB of them, may be
-// dropped.
+// which were asked for with 96 MiB of requests in all, where a listing counts as 6 MiB. One with more unanswered requests than
+// handles, or 64 MiB of them, may be dropped.
 package remote
 
 import (

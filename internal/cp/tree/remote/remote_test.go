@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"iter"
 	"log/slog"
 	"os"
 	"slices"
@@ -208,5 +209,27 @@ func TestAMalformedReplyIsAnError(t *testing.T) {
 		notification := Must(inner.NextNotification(ctx, channel))
 		Check(t, notification.From.Notify(ctx, channel, spoil((&message{ID: Must(decode(notification.Data)).ID}).encode())))
 		WantError(t, Await(t, opened, "the call"), nil, cause)
+	}
+}
+
+// A listing holds the names of its directories, however short its request was.
+func TestAClientHoldsFewerListingsThanBatches(t *testing.T) {
+	s := clientState{Server: new(Server), tree: endlessTree{}, handles: make(map[uint64]held)}
+	defer s.releaseAll(t.Context())
+	list := func() error { return s.perform(t.Context(), &message{Op: opList, Path: "."}, new(message), 1) }
+	for range 16 {
+		Check(t, list())
+	}
+	WantError(t, list(), nil, "may hold only")
+}
+
+// An endlessTree has listings that never end.
+type endlessTree struct{ tree.Tree }
+
+func (endlessTree) List(context.Context, string, bool) iter.Seq2[tree.Entry, error] {
+	return func(yield func(tree.Entry, error) bool) {
+		for yield(tree.Entry{Path: "f"}, nil) {
+			continue
+		}
 	}
 }

@@ -24,6 +24,8 @@ const (
 	maxWaiting, maxHeld, maxSending = 64 << 20, 96 << 20, 16 << 20
 	// minReply is what a small reply counts for, which bounds their number.
 	minReply = 64 << 10
+	// listingBytes is what a listing counts for among those that are held, since it keeps the names of its directories.
+	listingBytes = maxHeld / 16
 )
 
 // maxHandles is for listings and batches, of which a copy within one server has two for each of its own. As many
@@ -157,7 +159,7 @@ type clientState struct {
 // held is what a handle stands for.
 type held struct {
 	resource     // nil while a request is using it
-	bytes    int // of the request that made it
+	bytes    int // of the request that made it, or listingBytes
 }
 
 // A resource is what lasts from one request to another: a listing or a sharedBatch.
@@ -226,17 +228,17 @@ func (s *clientState) take(request *message, bytes int) (handle uint64, h held, 
 		s.handles[handle] = held{}
 		return handle, h, nil
 	case opList:
-		h = held{&listing{tree: s.tree}, bytes}
+		h = held{&listing{tree: s.tree}, listingBytes}
 	case opOpen, opCreate:
 		h = held{&sharedBatch{tree: s.tree, agent: s.Agent}, bytes}
 	default:
 		return 0, h, fmt.Errorf("there is no operation %d", request.Op)
 	}
-	if len(s.handles) == maxHandles || s.heldBytes+bytes > maxHeld {
+	if len(s.handles) == maxHandles || s.heldBytes+h.bytes > maxHeld {
 		return 0, h, fmt.Errorf("a client may hold only %d listings and batches, with %d MiB of entries", maxHandles, maxHeld>>20)
 	}
 	s.lastHandle++
-	s.handles[s.lastHandle], s.heldBytes = held{}, s.heldBytes+bytes
+	s.handles[s.lastHandle], s.heldBytes = held{}, s.heldBytes+h.bytes
 	return s.lastHandle, h, nil
 }
 

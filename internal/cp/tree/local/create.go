@@ -13,8 +13,12 @@ import (
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
 )
 
-// syncsAtOnce lets a journal commit serve many files.
-const syncsAtOnce = 32
+const (
+	// syncsAtOnce lets a journal commit serve many files of a batch.
+	syncsAtOnce = 32
+	// maxSyncs is for all of a tree's batches. Each sync takes a thread, and a process that is refused one dies.
+	maxSyncs = tree.MinBatches * syncsAtOnce
+)
 
 // A creation is what one call to Create holds until it is finished.
 type creation struct {
@@ -137,7 +141,12 @@ func (c *creation) finish(context.Context) error {
 	syncs.SetLimit(syncsAtOnce)
 	for _, d := range c.files {
 		if d.entry.Err == nil && d.destination().Err == nil {
-			syncs.Go(func() error { d.finish(true); return nil })
+			c.tree.syncs <- struct{}{}
+			syncs.Go(func() error {
+				d.finish(true)
+				<-c.tree.syncs
+				return nil
+			})
 		} else {
 			d.finish(false)
 		}

@@ -21,6 +21,7 @@ type Tree struct {
 	agent  *ferry.Agent
 	top    string
 	served bool
+	syncs  chan struct{} // an item for each that is under way
 
 	mu    sync.Mutex
 	swept map[string]bool
@@ -30,13 +31,15 @@ type Tree struct {
 func New(agent *ferry.Agent, dir string) *Tree {
 	// A link on the way to dir could lie inside it, and be replaced by a copy.
 	resolved, _ := filepath.EvalSymlinks(dir)
-	return &Tree{agent: agent, top: cmp.Or(resolved, dir), swept: make(map[string]bool)}
+	return newTree(agent, cmp.Or(resolved, dir), false)
+}
+
+func newTree(agent *ferry.Agent, top string, served bool) *Tree {
+	return &Tree{agent: agent, top: top, served: served, syncs: make(chan struct{}, maxSyncs), swept: make(map[string]bool)}
 }
 
 // ForClient returns the same directory for one client of a server, as a tree that has swept nothing yet.
-func (t *Tree) ForClient() tree.Tree {
-	return &Tree{agent: t.agent, top: t.top, served: true, swept: make(map[string]bool)}
-}
+func (t *Tree) ForClient() tree.Tree { return newTree(t.agent, t.top, true) }
 
 // Via implements [tree.Tree].
 func (t *Tree) Via() string { return "file" }

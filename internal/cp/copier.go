@@ -89,13 +89,14 @@ func (c *Copier) attempt(ctx context.Context, sources []location.Location) error
 	group.Go(func() error {
 		window := newWindow()
 		for items := range queue.batches {
-			if err := window.enter(copying, routeOf(items[0].source.Tree, c.dst.Tree), len(items)); err != nil {
+			batch := loadOf(items)
+			if err := window.enter(copying, routeOf(items[0].source.Tree, c.dst.Tree), batch); err != nil {
 				return err
 			}
 			group.Go(func() error {
 				err := c.copy(copying, items)
 				if err == nil {
-					window.leave(len(items))
+					window.leave(batch)
 					queue.finished <- struct{}{}
 				}
 				return err

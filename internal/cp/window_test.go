@@ -13,14 +13,14 @@ import (
 )
 
 // busiest returns how many batches come to be under way, if each takes three round trips and then its turn at a bottleneck.
-func busiest(r route, entries int, turn time.Duration) (most int) {
+func busiest(r route, batch load, turn time.Duration) (most int) {
 	var w window
 	var ends []time.Duration
 	for now, free := time.Duration(0), time.Duration(0); now < 10*time.Second; now, ends = ends[0], ends[1:] {
 		if now > 0 {
-			w.remove(entries, now)
+			w.remove(batch, now)
 		}
-		for w.tryAdd(r, entries, now) {
+		for w.tryAdd(r, batch, now) {
 			free = max(free, now+3*r.roundTrip) + turn
 			ends = append(ends, free)
 		}
@@ -44,8 +44,25 @@ func TestTheWindowFollowsTheRateAndTheRoundTripWithinItsBounds(t *testing.T) {
 		"few descriptors": {route{50 * ms, 10 * tree.MaxBatch, false}, ms, 10, 10},
 		"very few":        {route{50 * ms, 20, false}, ms, 4, 4},
 	} {
-		if got := busiest(c.route, tree.MaxBatch, c.turn); got < c.least || got > c.most {
+		if got := busiest(c.route, load{tree.MaxBatch, batchBytes}, c.turn); got < c.least || got > c.most {
 			t.Errorf("%s: %d batches were under way", name, got)
+		}
+	}
+}
+
+// Batches that are skipped finish at once, whatever the link's rate.
+func TestQuickBatchesMakeNoRoomForLargeFiles(t *testing.T) {
+	for size, want := range map[int64]int{batchBytes: tree.MaxBatches, 64 << 20: 16, 5 << 30: tree.MinBatches} {
+		w, r, skipped := new(window), route{50 * time.Millisecond, 1 << 20, false}, load{tree.MaxBatch, batchBytes}
+		for range tree.MaxBatches {
+			w.tryAdd(r, skipped, 0)
+			w.remove(skipped, 0)
+		}
+		for w.tryAdd(r, load{1, size}, 0) {
+			continue
+		}
+		if w.batches != want {
+			t.Errorf("%d files of %d bytes are under way, want %d", w.batches, size, want)
 		}
 	}
 }

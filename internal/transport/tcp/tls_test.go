@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"math/rand/v2"
 	"net"
 	"testing"
@@ -155,6 +156,40 @@ func TestNoByteOfAChangedRecordReachesTheUser(t *testing.T) {
 		t.Errorf("read %d bytes and then %v, want the %d before the record", done, err, want)
 	}
 	WantBytes(t, got, append(body[:want], make([]byte, size-want)...))
+}
+
+// An endingSocket's connection ends after its stream.
+type endingSocket struct{ shortIOSocket }
+
+func (s *endingSocket) read(into [][]byte) (int, error) {
+	if s.stream.Len() == 0 {
+		return 0, io.EOF
+	}
+	return s.shortIOSocket.read(into)
+}
+
+func TestAStreamThatIsCutShortGivesOnlyWholeRecordsAndThenAnError(t *testing.T) {
+	const record = tlsrecord.MaxContent + tlsrecord.Overhead
+	content := Noise(1, 3*tlsrecord.MaxContent)
+	for _, kept := range []int{0, 1, tlsrecord.HeaderSize, record - 1, record, record + 1, 3*record - 1} {
+		below, got := new(endingSocket), make([]byte, len(content))
+		s := encryptedToItself(t, below)
+		s.write([][]byte{content}, len(content))
+		s.flush()
+		below.stream.Truncate(kept)
+
+		done := 0
+		var err error
+		for range 10 {
+			var n int
+			n, err = s.read([][]byte{got[done:]})
+			done += n
+		}
+		if want := kept / record * tlsrecord.MaxContent; !errors.Is(err, io.EOF) || done != want {
+			t.Errorf("%d bytes gave %d and then %v, want %d", kept, done, err, want)
+		}
+		WantBytes(t, got[:done], content[:done])
+	}
 }
 
 func TestOnlyABulkLaneSealsAWholeFrameBeforeItSends(t *testing.T) {

@@ -68,7 +68,7 @@ func (l *lane) Sleep(urgentOnly bool) bool {
 	if l.hasWork() {
 		return false
 	}
-	if urgentOnly {
+	if urgentOnly && len(l.rx.unread) == 0 { // the rest of a body is due, whether or not it is urgent
 		l.wakeFor(wakeForUrgent)
 	} else {
 		l.wakeFor(wakeForAll)

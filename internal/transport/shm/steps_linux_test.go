@@ -50,6 +50,13 @@ func TestAConsumerSleepsBetweenTwoSteps(t *testing.T) {
 	}
 }
 
+func TestAConsumerThatSleepsBetweenTwoStepsOfAReplyIsRung(t *testing.T) {
+	l, _ := halfRead(t)
+	if !l.Sleep(true) || l.rx.control.wakeFor.Load() < l.pendingWake {
+		t.Fatal("the lane will not sleep, or the producer's flush will not ring it")
+	}
+}
+
 func TestAProducerThatDiesBetweenTwoStepsIsReported(t *testing.T) {
 	l, into := halfRead(t)
 	l.hungUp.Store(true)

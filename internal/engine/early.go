@@ -23,6 +23,9 @@ func (p *Peer) serialFor(r *Request, channel uint8) uint32 {
 		len(r.notification) > wire.MaxPiggyback || p.notifications[channel].First() != nil {
 		return 0
 	}
+	if p.isSelf() { // which has no write fence, and no round trip to save
+		return 0
+	}
 	if !r.bulk && r.size <= int64(k.SmallChunk) { // it can be piggybacked
 		return 0
 	}

@@ -103,6 +103,33 @@ func TestAnEarlyNotificationIsRefusedWithItsWrite(t *testing.T) {
 	k.wantNotification("later")
 }
 
+func TestAFailedWriteToTheAgentItselfDoesNotHoldUpTheNotificationOfTheNext(t *testing.T) {
+	const size = 2 * wire.MaxBody
+	a := newAgent(t)
+	k := &longLink{T: t, initiator: a, owner: a, peer: Must(a.Connect(Context(t), a.Ticket()))}
+	// start returns a write of which all but the last chunk is in place.
+	start := func(ctx context.Context, notification string) (r *Request, goOn func()) {
+		store := &sliceStore{content: make([]byte, 8)}
+		dst := list.Concat([]*list.List{k.open(memoryList(a, make([]byte, size))), k.open(storeList(a, store))})
+		r, goOn = Must(a.Prepare(dst, a.listOf(make([]byte, dst.Size())))), sync.OnceFunc(store.Unlock)
+		store.Lock()
+		t.Cleanup(goOn)
+		Check(t, r.Start(ctx, []byte(notification)))
+		Eventually(t, "the chunks for memory", func() bool { return r.Stats().Bytes == size })
+		return r, goOn
+	}
+	ctx, cancel := context.WithCancel(Context(t))
+	failed, endFailed := start(ctx, "failed")
+	cancel()
+	_, _ = failed.Poll()
+	next, endNext := start(Context(t), "next")
+	endFailed()
+	WantError(t, failed.Wait(), context.Canceled)
+	endNext()
+	Check(t, next.Wait())
+	k.wantNotification("next")
+}
+
 // readThatLosesItsNotification ends a read whose notification the owner has not read, and then breaks the link.
 func (k *longLink) readThatLosesItsNotification() {
 	store := &sliceStore{content: make([]byte, 8)}

@@ -168,7 +168,7 @@ func (e *Endpoint) TryAcquireIdle() bool {
 		return false
 	}
 	if l := e.lane; l.in.body.left > 0 || l.out.hasOutput() {
-		l.drop()
+		e.Release()
 		return false
 	}
 	return true
@@ -181,8 +181,13 @@ func (e *Endpoint) Heard() {
 	}
 }
 
-// Release must be followed by Poll, Push or Flush, which hand over what was sent. If that needs no flush, Watch will do.
-func (e *Endpoint) Release() { e.lane.drop() }
+// Release must be followed by Poll, Push or Flush, if something that was sent needs a flush. A wake-up that has come
+// meanwhile is left to the background, since a transport does not repeat it.
+func (e *Endpoint) Release() {
+	if e.lane.drop() {
+		e.Watch()
+	}
+}
 
 // Push sends what is due, for a caller that will poll soon. It leaves the lane as Poll does.
 func (e *Endpoint) Push() {

@@ -134,11 +134,14 @@ func (l *lane) wake() {
 	}
 }
 
-// drop gives the lane up without putting it to sleep. The caller must come back, or wake it.
-func (l *lane) drop() {
-	if l.state.And(stopped)&stopped != 0 {
+// drop gives the lane up without putting it to sleep. The caller must come back, or wake it. It reports whether
+// there was new work, of which the lane keeps no record.
+func (l *lane) drop() (wasPending bool) {
+	state := l.state.And(stopped)
+	if state&stopped != 0 {
 		close(l.vacated)
 	}
+	return state&pending != 0
 }
 
 // release puts the lane to sleep and gives it up, unless there is work to do first.

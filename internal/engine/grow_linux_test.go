@@ -148,6 +148,6 @@ func (s stripedShm) Dial(ctx context.Context, setup transport.Setup, address str
 func TestRandomTransfersOnSeveralPairsOfRingsKeepTheGuarantees(t *testing.T) {
 	withSpareCores(t)
 	for began := time.Now(); time.Since(began) < stressTime && !t.Failed(); {
-		stress(t, stripedShm{}, began.Add(stressTime))
+		stress(t, stripedShm{}, false, began.Add(stressTime))
 	}
 }

@@ -341,11 +341,14 @@ func (r *responder) load(id uint16, staged *Share) {
 		if !turn.acquire(l.link.ctx.Done()) {
 			return
 		}
+		// Only now, so that the reads that wait for their turn hold no more than they need.
+		if !isReserved(id) && !l.link.borrow(bufferCost) {
+			turn.release()
+			r.replyLater(id, errNoRoom)
+			return
+		}
 		if pipe != nil && source.Splice(pipe) {
-			l.out.later(func() {
-				r.slot(id).turn = turn
-				r.replies.push(id)
-			})
+			l.out.later(func() { r.finishLoad(id, turn, nil) })
 			return
 		}
 		buffer := staging.Get()
@@ -355,10 +358,20 @@ func (r *responder) load(id uint16, staged *Share) {
 		}
 		l.out.later(func() {
 			a := r.slot(id)
-			a.pipe, a.loaded, a.turn, a.err = nil, buffer, turn, err
-			r.replies.push(id)
+			a.pipe, a.loaded = nil, buffer
+			r.finishLoad(id, turn, err)
 		})
 	})
+}
+
+// finishLoad gives an answer what its worker has held.
+func (r *responder) finishLoad(id uint16, turn semaphore, err error) {
+	a := r.slot(id)
+	a.turn = turn
+	if !isReserved(id) {
+		a.borrowed += bufferCost
+	}
+	r.reply(id, err)
 }
 
 // cancel ends the work for a slot. It ignores a cancel that has crossed its reply.

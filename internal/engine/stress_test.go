@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"runtime"
 	"sync"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/transport/tcp"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -32,17 +34,40 @@ var stressSizes = [...]int{1, 4 << 10, 100 << 10, 1100 << 10}
 func TestRandomTransfersKeepTheGuarantees(t *testing.T) {
 	onRealTransports(t, func(t *testing.T, over transport.Transport) {
 		for began := time.Now(); time.Since(began) < stressTime && !t.Failed(); {
-			stress(t, over, began.Add(stressTime))
+			stress(t, over, false, began.Add(stressTime))
 		}
 	})
 }
 
-func stress(t *testing.T, over transport.Transport, until time.Time) {
-	owner, initiator := newAgentWithTimeout(t, time.Hour, over), newAgentWithTimeout(t, time.Hour, over)
+// shortChunks is TCP on which a transfer soon has all that the reserved slots allow it.
+type shortChunks struct{ tcp.Transport }
+
+func (s shortChunks) Link(conn net.Conn) *transport.Link {
+	link := s.Transport.Link(conn)
+	link.SmallChunk, link.Chunk, link.MaxInFlight = 64<<10, 64<<10, 128<<10
+	return link
+}
+
+func TestRandomTransfersKeepTheGuaranteesInUnreservedSlots(t *testing.T) {
+	for began := time.Now(); time.Since(began) < stressTime && !t.Failed(); {
+		stress(t, shortChunks{}, true, began.Add(stressTime))
+	}
+}
+
+// If wide is set the windows are kept open, and the budget is so small that chunks are refused.
+func stress(t *testing.T, over transport.Transport, wide bool, until time.Time) {
+	budget := DefaultLimits.Budget
+	if wide {
+		budget = 2 * bufferCost
+	}
+	configure := func(c *Config) {
+		c.PeerTimeout, c.Transports, c.Limits.Budget = time.Hour, append([]transport.Transport{over}, c.Transports...), budget
+	}
+	owner, initiator := newAgentWith(t, configure), newAgentWith(t, configure)
 	p := Must(initiator.Connect(Context(t), owner.Ticket()))
 	var workers []*stressWorker
 	for id := range stressWorkers {
-		workers = append(workers, newStressWorker(t, id, owner, p))
+		workers = append(workers, newStressWorker(t, id, owner, p, wide))
 	}
 	for round, last := 1, false; !last && !t.Failed(); round++ {
 		last = round == stressRounds || time.Now().After(until)
@@ -61,6 +86,7 @@ func stress(t *testing.T, over transport.Transport, until time.Time) {
 		Check(t, Await(t, Begin(func() error { group.Wait(); return nil }), "the round"))
 		if !last && (round%8 == 0 || round == 1) {
 			Eventually(t, "the lanes to hold nothing", p.holdsNothing)
+			Eventually(t, "both budgets to be whole", func() bool { return owner.budget.Load() == budget && initiator.budget.Load() == budget })
 		}
 		if !last {
 			Eventually(t, "the reads' notifications", func() bool { return p.orphans.Load() == 0 })
@@ -83,6 +109,17 @@ func stress(t *testing.T, over transport.Transport, until time.Time) {
 func abortLink(p *Peer) {
 	if k := p.currentLink(); k != nil {
 		k.abort(errors.New("the test has aborted it"))
+	}
+}
+
+// widen stands for earlier traffic at a high rate.
+func widen(p *Peer) {
+	if k := p.currentLink(); k != nil {
+		for _, l := range k.lanes() {
+			l.queue.mu.Lock()
+			l.queue.window.size = maxWindow
+			l.queue.mu.Unlock()
+		}
 	}
 }
 
@@ -118,6 +155,7 @@ type stressWorker struct {
 	peer          *Peer
 	ends          []*Peer // at which it may abort the link
 	mayAbort      bool    // once in a round, so that no transfer meets MaxBreaks
+	wide          bool
 	memory, owned []byte
 	local, remote *Region
 	requests      [len(stressSizes)][2]*Request
@@ -127,11 +165,16 @@ type stressWorker struct {
 	promised                     uint32 // by a read, so that it arrives unless the peer is lost
 }
 
-func newStressWorker(t *testing.T, id int, owner *Agent, p *Peer) *stressWorker {
+func newStressWorker(t *testing.T, id int, owner *Agent, p *Peer, wide bool) *stressWorker {
 	size := stressSizes[len(stressSizes)-1]
 	owned := Must(owner.Alloc(int64(size)))
-	share := Must(owner.Share(list.Range(owned.Region, 0, int64(size)), ShareOptions{Readable: true, Writable: true}))
-	w := &stressWorker{id: id, peer: p, memory: make([]byte, size), owned: owned.Bytes(), remote: Must(p.Open(Context(t), share.Name()))}
+	shared := owned
+	if wide && id < stressWorkers*2/3 {
+		shared = Must(owner.Attach(&sliceStore{content: owned.Bytes()}))
+		t.Cleanup(func() { _ = shared.Close() }) // before the memory under it goes
+	}
+	share := Must(owner.Share(list.Range(shared.Region, 0, int64(size)), ShareOptions{Readable: true, Writable: true}))
+	w := &stressWorker{id: id, peer: p, wide: wide, memory: make([]byte, size), owned: owned.Bytes(), remote: Must(p.Open(Context(t), share.Name()))}
 	if p.currentLink().Resumable {
 		w.ends = []*Peer{p, owner.Peers()[0]}
 	}
@@ -189,6 +232,9 @@ func (w *stressWorker) transfer(ctx context.Context, class int, k kind, fill byt
 		}
 	}
 	r := *request
+	if w.wide {
+		widen(w.peer)
+	}
 	var gate Gate
 	if rand.N(4) == 0 {
 		gate = yieldingGate{}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -36,14 +37,7 @@ func (k *longLink) open(l *list.List) *list.List {
 	return list.Range(Must(k.peer.Open(Context(k), share.Name())).Region, 0, l.Size())
 }
 
-// widen stands for earlier traffic at a high rate.
-func (k *longLink) widen() {
-	for _, l := range k.peer.currentLink().lanes() {
-		l.queue.mu.Lock()
-		l.queue.window.size = maxWindow
-		l.queue.mu.Unlock()
-	}
-}
+func (k *longLink) widen() { widen(k.peer) }
 
 func (k *longLink) sumOfLanes(value func(*sendQueue) int) (sum int) {
 	for _, l := range k.peer.currentLink().lanes() {
@@ -175,6 +169,43 @@ func TestStoresUnderAWideWindowKeepToTheBudget(t *testing.T) {
 			k.wantAllRepaid()
 		})
 	}
+}
+
+// A countedStore counts the reads that have begun, each of which has a buffer.
+type countedStore struct {
+	*sliceStore
+	reads atomic.Int32
+}
+
+func (s *countedStore) ReadAt(p []byte, off int64) (int, error) {
+	s.reads.Add(1)
+	return s.sliceStore.ReadAt(p, off)
+}
+
+func TestReadsOfManySharesKeepToTheBudget(t *testing.T) {
+	const shares, buffers = 4 * stagedSlots, 8
+	k, store := newLongLink(t, buffers*bufferCost), &countedStore{sliceStore: &sliceStore{content: Noise(1, 8)}}
+	stored, into, goOn := list.Range(Must(k.owner.Attach(store)).Region, 0, 8), make([]byte, 8*shares), sync.OnceFunc(store.Unlock)
+	k.widen()
+	store.Lock()
+	defer goOn()
+	var reads []*Request
+	for i := range shares {
+		remote := k.peer.OpenDescriptor(Must(k.owner.Share(stored, ShareOptions{Readable: true})).Descriptor())
+		reads = append(reads, Must(k.initiator.Prepare(k.initiator.listOf(into[8*i:][:8]), list.Range(remote.Region, 0, 8))))
+		Check(t, reads[i].Start(Context(t), nil))
+	}
+	Eventually(t, "the store to be read", func() bool { return store.reads.Load() >= stagedSlots })
+	time.Sleep(Pause)
+	if n, most := int(store.reads.Load()), stagedSlots*len(k.peer.currentLink().stripes())+buffers; n > most {
+		t.Errorf("%d reads have a buffer, where at most %d may", n, most)
+	}
+	goOn()
+	for i, r := range reads {
+		Check(t, r.Wait())
+		WantBytes(t, into[8*i:][:8], store.content)
+	}
+	k.wantAllRepaid()
 }
 
 func TestALinkThatEndsRepaysTheBudget(t *testing.T) {

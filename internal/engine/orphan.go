@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
@@ -79,5 +80,45 @@ func (a *Agent) awaitOrphans(peers ...*Peer) {
 				break
 			}
 		}
+	}
+}
+
+// A delayedReply is an orphan's. It waits for another to share its system call, as TCP's delayed acknowledgement does,
+// since it would otherwise hold up the request that follows.
+type delayedReply struct {
+	slot       uint16
+	present    bool
+	timer      *time.Timer
+	timerArmed atomic.Bool
+}
+
+func (r *responder) answerOrphan(id uint16) {
+	l, d := r.lane, &r.delayed
+	switch {
+	case !l.link.Resumable:
+		r.slot(id).inUse = false
+		r.serving--
+	case d.present:
+		r.releaseDelayed()
+		r.replies.push(id)
+	default:
+		d.slot, d.present = id, true
+		if d.timerArmed.Swap(true) {
+			return
+		}
+		if d.timer == nil {
+			d.timer = time.AfterFunc(time.Hour, func() {
+				d.timerArmed.Store(false)
+				l.out.queueControl(controlDelayed)
+			})
+		}
+		d.timer.Reset(idleDelay)
+	}
+}
+
+func (r *responder) releaseDelayed() {
+	if d := &r.delayed; d.present {
+		d.present = false
+		r.replies.push(d.slot)
 	}
 }

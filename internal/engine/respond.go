@@ -20,6 +20,7 @@ var errNoSuchShare = errs.New(errs.ErrNotFound, "no share has that name; it may 
 type responder struct {
 	lane *lane
 	responses
+	delayed delayedReply
 	// What it has served, until the agent's counters take it.
 	bytesRead, bytesWritten atomic.Uint64
 }
@@ -167,9 +168,8 @@ func (r *responder) finish() {
 			l.in.refuseNotification(b.header.Channel)
 		}
 	}
-	if b.header.Op == wire.OpNotify && b.header.Flags&wire.FlagNoReply != 0 {
-		r.slot(id).inUse = false
-		r.serving--
+	if b.header.Op == wire.OpNotify && b.header.Flags&wire.FlagOrphan != 0 {
+		r.answerOrphan(id)
 		return
 	}
 	r.reply(id, b.err)
@@ -256,12 +256,14 @@ func (r *responder) sendReply() bool {
 	if !r.lane.out.hasRoom(r.slot(r.replies.peek()).size) {
 		return false
 	}
+	r.releaseDelayed()
 	r.answer(r.replies.pop())
 	return true
 }
 
 // sendEmptyReplies sends those that have no body, as far as there is room, and drops the others.
 func (r *responder) sendEmptyReplies() {
+	r.releaseDelayed()
 	for r.replies.count > 0 && r.lane.transport.CanSend(0) {
 		if id := r.replies.pop(); r.slot(id).size == 0 {
 			r.answer(id)

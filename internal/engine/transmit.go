@@ -26,6 +26,7 @@ const (
 	controlCancel    = controlPing << 2 // the send queue has slots to cancel
 	controlRelease   = controlPing << 3 // the write of a held notification has ended
 	controlGrow      = controlPing << 4 // the peer is to dial more lanes
+	controlDelayed   = controlPing << 5 // a delayed reply is due
 )
 
 // A transmitter is the sending half of a lane. It is the poller's, but for queueControl and later.
@@ -155,8 +156,8 @@ func (t *transmitter) sendChunk(c *chunk) {
 	if c.serial != 0 {
 		header.Flags |= wire.FlagCounted
 	}
-	if c.orphaned && !l.link.Resumable {
-		header.Flags |= wire.FlagNoReply
+	if c.orphaned {
+		header.Flags |= wire.FlagOrphan
 	}
 	var err error
 	switch c.op {
@@ -180,7 +181,7 @@ func (t *transmitter) sendChunk(c *chunk) {
 		}
 	}
 	switch {
-	case header.Flags&wire.FlagNoReply != 0:
+	case c.orphaned && !l.link.Resumable:
 		l.completeSlot(c.id, nil)
 	case err == nil:
 		t.awaitReply(c.id)
@@ -344,6 +345,8 @@ func (t *transmitter) sendControl() {
 		if id := l.queue.nextCancel(); isReserved(id) && l.queue.slot(id).unanswered {
 			t.send(t.newHead(wire.Header{Op: wire.OpCancel, Slot: id}))
 		}
+	case controlDelayed:
+		l.responder.releaseDelayed()
 	case controlRelease:
 		l.in.releaseHeld()
 	case controlFinish:

@@ -60,7 +60,7 @@ const (
 	FlagStreamed                   // the write is part of a transfer too large for the cache
 	FlagUnread                     // with credit: notifications are queued on the channel, and none has ever been taken
 	FlagCounted                    // on a write: Arg is its transfer's serial number; on a notification: rest is a Count
-	FlagNoReply                    // on a notification that is whole in its frame: its slot is free again at once
+	FlagOrphan                     // nobody waits for the reply to this notification, and a link that is not resumable sends none
 	FlagSplice                     // on a read: its sender would validate it; on the reply: it must, once the bytes are in place
 	FlagValidate                   // the read asks for no bytes, but only whether it would still succeed
 )

@@ -13,7 +13,7 @@ import (
 // keeps a copy until the reply, and after a break the copy becomes a request of its own. A link that cannot be replaced
 // needs neither the copy nor the reply.
 
-// closeGrace is the part of the peer timeout for which closing waits for such replies.
+// closeGrace is the part of the peer timeout for which closing waits for such replies, up to a second.
 const closeGrace = 10
 
 // An orphan is the notification of a read that has ended.
@@ -68,7 +68,7 @@ func (p *Peer) orphanEnded() {
 
 // awaitOrphans comes before peers are closed, so that a program may close one right after a read.
 func (a *Agent) awaitOrphans(peers ...*Peer) {
-	deadline := clock.Now() + a.config.PeerTimeout/closeGrace
+	deadline := clock.Now() + min(a.config.PeerTimeout/closeGrace, time.Second)
 	for _, p := range peers {
 		for p.orphans.Load() > 0 && clock.Now() < deadline {
 			select {

@@ -1,6 +1,7 @@
 """Peers that stall, come back and die."""
 
 import time
+from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -130,3 +131,33 @@ def test_tearing_down_does_not_wait_for_a_stalled_peer() -> None:
             agent.deregister_memory(registered)
             del handle, agent
             assert time.monotonic() - began < 30
+
+
+def read_twice_and_close(pipe: Connection, metadata: bytes, pool: tuple[int, int, int]) -> None:
+    agent, buffer = nixl_agent("reader"), np.zeros(100, np.uint8)
+    register(agent, buffer)
+    run(agent, handle := prepare(agent, "READ", buffer, pool, agent.add_remote_agent(metadata), message=b"read"))
+    pipe.send("connected")
+    pipe.recv()
+    pipe.send(agent.transfer(handle))
+    pipe.recv()
+    time.sleep(0.1)  # for the bytes to arrive, and the notification to leave
+    del handle, agent
+    pipe.send("closed")
+
+
+def test_closing_does_not_wait_long_for_the_answer_to_a_reads_notification() -> None:
+    with child(serve_pool, 100) as (from_server, server):
+        published = receive(from_server)
+        with child(read_twice_and_close, *published) as (pipe, reader):
+            receive(pipe)
+            with ExitStack() as until_answered:
+                with frozen(server):
+                    pipe.send("read")
+                    assert receive(pipe) == "PROC"
+                    until_answered.enter_context(frozen(reader))
+                time.sleep(0.1)  # for the server to send the bytes
+                with frozen(server):
+                    until_answered.close()
+                    pipe.send("close")
+                    assert pipe.poll(10)

@@ -21,6 +21,9 @@ const (
 const (
 	// idleDelay bounds how long a reply lies unread if the caller that started its request never comes back.
 	idleDelay = 2 * time.Millisecond
+	// endCheckDelay bounds how long requests wait on a socket that has ended. An end that comes with the last bytes has no
+	// wake-up of its own, and a read to look for one after each frame would cost too much.
+	endCheckDelay = 50 * time.Millisecond
 	// inlineBudget is how many steps a caller takes in passing, before it leaves the rest to the background.
 	inlineBudget = 16
 	// awaitPolls is how often a spinner looks for a frame between two looks at everything else.
@@ -68,7 +71,7 @@ type lane struct {
 	woke   bool // a step has woken a parked goroutine
 	served bool // a step has served a request, so another may follow
 	// moved counts bytes, with a nominal size for each frame. The others are what it was at some event.
-	moved, movedAtPause, movedAtWait, movedWhenBusy int
+	moved, movedAtPause, movedAtWait, movedWhenBusy, movedAtEndCheck int
 
 	afterBulk bool // the latest wait followed part of a bulk transfer
 	lastBusy  time.Duration
@@ -165,8 +168,19 @@ func (l *lane) release(expected bool) bool {
 	if unanswered && !l.eager && l.link.SolicitedWakeups && !l.idleTimerArmed.Load() {
 		l.idleTimerArmed.Store(true)
 		l.idleTimer.Reset(idleDelay)
+	} else if unanswered && !l.link.SolicitedWakeups {
+		l.checkEndLater()
 	}
 	return l.state.CompareAndSwap(taken, 0)
+}
+
+// checkEndLater has the background read once more, after the latest traffic. A handler needs the timer for itself.
+func (l *lane) checkEndLater() {
+	if l.handler == nil && l.moved != l.movedAtEndCheck && !l.idleTimerArmed.Load() {
+		l.movedAtEndCheck = l.moved
+		l.idleTimerArmed.Store(true)
+		l.idleTimer.Reset(endCheckDelay)
+	}
 }
 
 // leave ends a caller's time as the poller, after a bounded amount of work.

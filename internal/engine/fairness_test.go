@@ -182,3 +182,16 @@ func TestAReaderThatPollsALaneLeavesItServed(t *testing.T) {
 	Check(t, reader.Close())
 	WantError(t, Await(t, closed, "the reader"), errAgentClosed)
 }
+
+func TestAReadsUnansweredNotificationLeavesTheLinkIdle(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	initiator, owner, p, open := quietPeer(t)
+	remote := open(Must(owner.Alloc(8)))
+	Eventually(t, "a read to end before its notification is answered", func() bool {
+		Check(t, initiator.Copy(Context(t), initiator.listOf(make([]byte, 8)), remote, []byte("read")))
+		if n := p.currentLink().busyLanes.Load(); n != 0 {
+			t.Fatalf("%d lanes count as busy", n)
+		}
+		return p.orphans.Load() > 0
+	})
+}

@@ -33,6 +33,7 @@ type sendQueue struct {
 	mu           sync.Mutex
 	small, bulk  transferQueue
 	inFlight     int // chunks
+	busySlots    int
 	bulkWentLast bool
 
 	// The reserved slots, and what is in them.
@@ -378,8 +379,8 @@ func (q *sendQueue) takeNotification(r *Request, c *chunk) bool {
 	} else if !r.notifyPending {
 		r.notifyEntry.Leave()
 	}
-	s := q.occupy(r, c)
 	c.orphaned = r.kind == kindRead && len(r.notification) <= wire.MaxPiggyback
+	s := q.occupy(r, c)
 	if c.orphaned {
 		q.orphanSlot(r, s)
 	}

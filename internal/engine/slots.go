@@ -27,6 +27,7 @@ type slot struct {
 	abandoned bool
 	// loading marks a write that is still being read from its store, and will not leave if its transfer fails.
 	loading bool
+	busy    bool // it counts towards its link's busyLanes
 	// borrowed marks a read that has a staging buffer set aside from the budget.
 	borrowed bool
 	// unanswered is the poller's. It is set from when the frame leaves until its reply starts to arrive.
@@ -54,22 +55,24 @@ func (c *chunkRange) isEarly() bool { return c.op == wire.OpNotify && c.serial !
 // occupy gives a chunk its slot and its reference. The caller holds the request's lock too.
 func (q *sendQueue) occupy(r *Request, c *chunk) *slot {
 	l := q.lane
-	if l.link.hasExtraLanes {
+	busy := l.link.hasExtraLanes && !c.orphaned // whose reply is delayed, and says nothing of the link
+	if busy {
 		if l.takesSmall && r.size <= int64(l.link.SmallChunk) {
 			l.link.noticeSmall()
 		}
-		if q.inFlight == 0 {
+		q.busySlots++
+		if q.busySlots == 1 {
 			l.link.busyLanes.Add(1)
 		}
 	}
 	q.bulkWentLast = c.bulk
 	c.request, c.id = r, q.takeSlot(c.unreserved)
 	s := q.slot(c.id)
-	*s = slot{request: r, loading: c.staged && c.op == wire.OpWrite && r.plan.StagedHere, orphan: s.orphan, chunkRange: c.chunkRange}
+	*s = slot{request: r, loading: c.staged && c.op == wire.OpWrite && r.plan.StagedHere, busy: busy, orphan: s.orphan, chunkRange: c.chunkRange}
 	if !c.unreserved {
 		q.account(&c.chunkRange, 1)
 	}
-	if l.link.GrowsWindow && !r.waitsOnObjects() && !c.isEarly() {
+	if l.link.GrowsWindow && !r.waitsOnObjects() && !c.isEarly() && !c.orphaned {
 		s.departure = q.window.depart(&c.chunkRange, clock.Now())
 	}
 	r.inFlight++
@@ -120,8 +123,11 @@ func (q *sendQueue) freeSlot(id uint16, err error) {
 		q.window.forget(s.departure)
 	}
 	q.inFlight--
-	if k.hasExtraLanes && q.inFlight == 0 {
-		k.busyLanes.Add(-1)
+	if s.busy {
+		q.busySlots--
+		if q.busySlots == 0 {
+			k.busyLanes.Add(-1)
+		}
 	}
 }
 

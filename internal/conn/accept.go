@@ -50,7 +50,7 @@ func (m *Manager) acceptTransport(ctx context.Context, conn *handshake.Conn, ans
 			return wire.Violation("transport %q was not offered", try.Transport)
 		}
 		install := func(link *transport.Link) error {
-			return answer.Install(Link{Link: link, Fallback: fallbackError(try.Fallback)})
+			return answer.Install(Link{Link: link, Fallback: fallbackError(try.Fallback), Accepted: true})
 		}
 		if streamer, ok := m.transports[i].(transport.Streamer); ok {
 			return m.convert(conn, streamer, try.MaxLanes, install)

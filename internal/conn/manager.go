@@ -65,6 +65,9 @@ type Link struct {
 	Fallback error
 	// Began is a time on [clock.Now] after which the other agent attaches its end, or zero for now.
 	Began time.Duration
+	// Accepted says that the other agent dialed. It then has yet to use its end, and would take any frame, even a goodbye, as
+	// the sign that this end has been installed.
+	Accepted bool
 }
 
 // A Manager makes the links of one agent.

@@ -48,12 +48,12 @@ func (a *Agent) addPeer(id handshake.Identity, session string, made conn.Link, f
 	a.mu.Lock()
 	defer a.mu.Unlock() // so that nobody sees a new peer before it has its link
 	if former != nil && a.peers[id.Instance] != former && a.lost.byInstance[id.Instance] != former {
-		abandon(made.Link, false)
+		decline(made, false)
 		return nil, errPeerClosed
 	}
 	p, err := a.peerFor(id)
 	if err != nil {
-		abandon(made.Link, false)
+		decline(made, false)
 		return nil, err
 	}
 	if err := p.begin(p.session.Load(), id, session, made); err != nil {
@@ -148,7 +148,7 @@ func (p *Peer) relink(ctx context.Context, s *session, made conn.Link) error {
 // attach gives a link to a session that has none, under the peer's lock. It closes the link if the session has ended.
 func (p *Peer) attach(s *session, made conn.Link) error {
 	if s.ctx.Err() != nil {
-		abandon(made.Link, !p.final)
+		decline(made, !p.final)
 		return conn.ErrSessionGone
 	}
 	s.watchdog.heard, s.linkedAt = true, clock.Now()
@@ -166,6 +166,15 @@ func (p *Peer) attach(s *session, made conn.Link) error {
 	default:
 	}
 	return nil
+}
+
+// decline closes a link that no session will take. If it was accepted, that fails its dialer's set-up.
+func decline(made conn.Link, lost bool) {
+	if made.Accepted {
+		made.Close()
+	} else {
+		abandon(made.Link, lost)
+	}
 }
 
 func (p *Peer) linkedSince(when time.Duration) bool {

@@ -102,7 +102,7 @@ func (h *handle) examine(path string, wantsDirect bool) error {
 	}
 	h.flags, h.readable = flags, flags&unix.O_ACCMODE != unix.O_WRONLY
 	if stat.Mode&unix.S_IFMT == unix.S_IFREG {
-		h.fileSystem = nowait.FileSystemOf(h.fd, uint64(stat.Dev)) //nolint:unconvert // it is narrower on macOS
+		h.fileSystem = nowait.FileSystemOf(h.fd, uint64(stat.Dev)) //nolint:unconvert,nolintlint // it is narrower on macOS
 	}
 	return h.setUpDirect(path, &stat, flags, wantsDirect)
 }

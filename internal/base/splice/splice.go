@@ -6,7 +6,7 @@ package splice
 // A Pipe is empty and has no descriptors, unless Fill has succeeded and Close has not followed.
 type Pipe struct {
 	ends [2]int
-	open bool
+	open bool //nolint:unused,nolintlint // only Linux fills a pipe
 }
 
 // Descriptor returns the end from which a filled pipe is read.

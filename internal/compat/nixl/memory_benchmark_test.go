@@ -18,7 +18,7 @@ import (
 const pageSize = 4096
 
 // openPage returns a file of one page, and its row.
-func openPage(t testing.TB) (*os.File, []addr.Row) {
+func openPage(t testing.TB) (*os.File, []addr.Row) { //nolint:unparam,nolintlint // the tests for Linux use the file
 	f := Closing(t, Must(os.Create(filepath.Join(t.TempDir(), "page"))))
 	Must(f.Write(Noise(1, pageSize)))
 	return f, []addr.Row{{Len: pageSize, Device: uint64(f.Fd())}}

@@ -23,7 +23,7 @@ func (s snapshot) store(info fs.FileInfo) ferry.Store {
 		return s
 	}
 	fd := int(s.file.Fd())
-	if nowait.FileSystemOf(fd, uint64(info.Sys().(*syscall.Stat_t).Dev)) == nil { //nolint:unconvert // it is narrower on macOS
+	if nowait.FileSystemOf(fd, uint64(info.Sys().(*syscall.Stat_t).Dev)) == nil { //nolint:unconvert,nolintlint // it is narrower on macOS
 		return s
 	}
 	return spliceableSnapshot{s, fd}

@@ -77,6 +77,19 @@ func (a *testAgent) notify(peer peerSince, n notification) (ok bool) {
 	return true
 }
 
+// flush reports whether all that has been sent in the peer's session is queued, as it is once a later notification is.
+func (a *testAgent) flush(peer peerSince) bool {
+	if !a.notify(peer, notification{Step: finished}) { // of no offer
+		return false
+	}
+	select {
+	case <-peer.Done():
+		return false
+	default:
+		return true
+	}
+}
+
 // A sequence holds the serials that have come from one instance of a peer. Gaps
 // are notifications that failed.
 type sequence struct {

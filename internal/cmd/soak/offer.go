@@ -195,6 +195,9 @@ func (a *testAgent) useShare(peer peerSince, t shareSpec) {
 		}
 		o = a.transfer(peer, remote, t, !oneIn(3), oneIn(4))
 		check(remote.Close())
+		if t.Access == ferry.Read && o.Notified {
+			o.Notified = a.flush(peer)
+		}
 	}
 	// A peer that was lost may come back, and still be waiting.
 	for pause := time.Millisecond; pause < a.patience()/4; pause *= 2 {
@@ -258,7 +261,9 @@ func (a *testAgent) transfer(peer peerSince, remote *ferry.Region, t shareSpec, 
 	case t.Access == ferry.Read:
 		a.add(bytesVerified(a.path), int64(t.Size))
 	}
-	confirm()
+	if t.Access == ferry.Write { // a read's notification has only been sent
+		confirm()
+	}
 	a.add("copies: ok", 1)
 	return o
 }

@@ -350,7 +350,7 @@ var guards = []guard{
 	},
 
 	{
-		5, "a notification waits for every byte", e2e, "ANotificationWaitsForADelayedBulkLane",
+		5, "a notification waits for every byte", suite, "Shm/aFailedCopySendsNoNotification",
 		"internal/engine/notify.go", "(r.completed < r.size && (r.serial == 0 || r.issued < r.size)) || r.working", "r.working",
 	},
 	{

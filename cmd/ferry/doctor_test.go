@@ -46,14 +46,17 @@ func TestDoctorSaysWhatIsWrong(t *testing.T) {
 		{`"ok":false`, "doctor", "--format", "json", location.URL(ticket)},
 		{"cut short", "doctor", ticket[:len(ticket)-1]},
 		{"a peer is a ticket", "doctor", ticket[1:]},
-		{"a peer is a ticket", "doctor", credential + gone.Addr()},
+		{"a peer is a ticket", "doctor", "A" + credential[1:] + gone.Addr()},
+		{"unknown shorthand flag", "doctor", "-1" + credential[2:] + gone.Addr()},
+		{"unknown flag", "doctor", "--1" + credential[3:]},
+		{"bad flag syntax", "doctor", "---" + credential[3:]},
 		{"FERRY_ETCD_ENDPOINTS", "ls", "ferry://" + credential[:63]},
 		{"rdma           failed", "doctor", "--transport", "rdma"},
 		{"--format", "doctor", "--format", ticket},
 		{"--dir", "doctor", "--dir", ticket},
 		{"unknown command", ticket},
 	} {
-		if all := sh.fails(c[0], c[1:]...); strings.Contains(all, credential[:48]) {
+		if all := sh.fails(c[0], c[1:]...); strings.Contains(all, credential[3:48]) {
 			t.Errorf("%q shows the credential", all)
 		}
 	}

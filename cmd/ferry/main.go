@@ -48,6 +48,7 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
+	root.SetFlagErrorFunc(hideCredentialFlag)
 	root.AddCommand(serveCommand(), lsCommand(), cpCommand(), runCommand(), reaperCommand(), benchCommand(),
 		benchTargetCommand(), doctorCommand(), versionCommand(), settingsTopic())
 	return root

@@ -11,6 +11,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
 	"github.com/ferry-xfer/ferry/internal/bench/gflags"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -20,7 +23,17 @@ import (
 var (
 	strayCredential = regexp.MustCompile(`[\w-]{64}@`)
 	strayTicket     = regexp.MustCompile(`(` + wire.TicketPrefix + `/[^/]*:\d+/)[\w-]+`)
+	// One credential in 64 starts with a hyphen, and so passes for a flag. No flag has so long a name.
+	credentialAsFlag = regexp.MustCompile(`-[\w-]{47,}`)
 )
+
+// hideCredentialFlag is the commands' handler of errors in flags.
+func hideCredentialFlag(_ *cobra.Command, err error) error {
+	if errors.As(err, new(*pflag.NotExistError)) || errors.As(err, new(*pflag.InvalidSyntaxError)) {
+		return errors.New(credentialAsFlag.ReplaceAllString(err.Error(), "CREDENTIAL"))
+	}
+	return err
+}
 
 func printError(out io.Writer, err error) { fmt.Fprintln(out, "Error:", safeToShow(oneLine(err))) }
 

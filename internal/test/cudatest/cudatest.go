@@ -32,7 +32,11 @@ type Driver struct {
 // Main is leaktest.Main for packages that use a driver.
 func Main(m *testing.M) {
 	if Real {
-		leaktest.Foreign = regexp.MustCompile(`nvidia|/dev/zero|cuda`)
+		kept := `nvidia|/dev/zero|cuda`
+		if leaktest.Foreign != nil {
+			kept += "|" + leaktest.Foreign.String()
+		}
+		leaktest.Foreign = regexp.MustCompile(kept)
 		// What a driver opens for a context is then there before any test looks. An error is left to the tests.
 		if d, err := loadReal(); err == nil {
 			for ordinal := range Must(d.Count()) {

@@ -63,6 +63,9 @@ type GPU struct {
 	Ordinal int
 	DMABuf  int   // a descriptor, or -1
 	Offset  int64 // of Memory.Address in the dma-buf
+	// PCIeDMABuf returns another descriptor for the same range, which the caller closes. It maps the memory through
+	// the GPU's PCIe BAR, as a Data Direct NIC needs. It is nil if there is no DMABuf, and fails on most GPUs.
+	PCIeDMABuf func() (int, error)
 }
 
 // Access is what a registration allows, beside being the source of this side's writes.

@@ -17,6 +17,7 @@ const queuesPerDevice = 8
 // A device is what the process keeps on one GPU, while any memory, page lock or gate refers to it.
 type device struct {
 	ordinal int
+	busID   string
 	serial  int // a device that is opened again may have a new context
 	driver  *cu.Driver
 	context cu.Context
@@ -87,6 +88,7 @@ func (d *device) open() (err error) {
 	if err != nil {
 		return err
 	}
+	d.busID, _ = handle.BusID() // only the choice of NICs needs it
 	d.context, err = handle.Retain()
 	if err != nil {
 		return err
@@ -186,7 +188,7 @@ type Device struct {
 	// Ordinal is what [Alloc] takes. It counts the devices that CUDA_VISIBLE_DEVICES leaves, as PyTorch does.
 	Ordinal int
 	Name    string
-	// BusID is the address on the PCI bus.
+	// BusID is the address on the PCI bus, as sysfs spells it.
 	BusID string
 	// Size is the bytes of memory, used or not.
 	Size int64

@@ -66,11 +66,22 @@ func (b *block) findDMABuf(c cu.Current, gpu *nic.GPU) {
 	if found, err := b.device.driver.Find(b.start); err != nil || !found.Holds(pages.start, size) {
 		return
 	}
-	if fd, err := c.DMABuf(pages.start, size); err == nil {
-		unix.CloseOnExec(fd)
-		gpu.DMABuf, gpu.Offset = fd, int64(b.start-pages.start)
+	fd, err := c.DMABuf(pages.start, size, false)
+	if err != nil {
+		return
+	}
+	gpu.DMABuf, gpu.Offset = fd, int64(b.start-pages.start)
+	gpu.PCIeDMABuf = func() (fd int, err error) {
+		err = b.device.context.Do(func(c cu.Current) (err error) {
+			fd, err = c.DMABuf(pages.start, size, true)
+			return err
+		})
+		return fd, err
 	}
 }
+
+// BusID is that of [region.Device].
+func (b *block) BusID() string { return b.device.busID }
 
 func (d *device) flush() error {
 	if err := d.context.Do(cu.Current.Flush); err != nil {

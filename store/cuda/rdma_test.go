@@ -3,12 +3,17 @@ package cuda_test
 import (
 	"errors"
 	"net/netip"
+	"os"
+	"regexp"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/driver/cu"
 	"github.com/ferry-xfer/ferry/internal/driver/ofi"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/test/conformance"
 	"github.com/ferry-xfer/ferry/internal/test/cudatest"
@@ -244,4 +249,36 @@ func TestMemoryThatIsClosedBeforeItsRegionIsNotFreedUnderANIC(t *testing.T) {
 	WantPending(t, s.mine.Released(), "the memory's release")
 	Check(t, s.local.Close())
 	Await(t, s.mine.Released(), "the memory's release")
+}
+
+func deviceOf(m *cuda.Memory) region.Device { return Must(region.CapabilitiesOf(m)).Device }
+
+func TestMemoryKnowsItsBusID(t *testing.T) {
+	cudatest.Use(t)
+	for _, gpu := range Must(cuda.Devices()) {
+		memory := Must(cuda.Alloc(gpu.Ordinal, 1))
+		if id := deviceOf(memory).BusID(); id != gpu.BusID || !regexp.MustCompile(`^[0-9a-f]{4,}(:[0-9a-f]{2}){2}\.[0-7]$`).MatchString(id) {
+			t.Errorf("memory of %+v is at %q", gpu, id)
+		}
+		Check(t, memory.Close())
+	}
+}
+
+func TestDMABufOverPCIe(t *testing.T) {
+	cudatest.Use(t)
+	memory := Must(cuda.Alloc(0, rdmaSize))
+	exposure := Must(deviceOf(memory).Expose())
+	defer func() { Check(t, errors.Join(exposure.Close(), memory.Close())) }()
+	if exposure.GPU.DMABuf < 0 {
+		t.Skip("the GPU exports no dma-buf")
+	}
+	fd, err := exposure.GPU.PCIeDMABuf()
+	if result := cu.ResultOf(err); os.Getenv("FERRY_TEST_GPU") != "" && (result == cu.NotSupported || result == cu.InvalidValue) {
+		t.Skip("the GPU does not map a dma-buf over PCIe on request:", err)
+	}
+	Check(t, err)
+	if fd == exposure.GPU.DMABuf || Must(unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)) != unix.FD_CLOEXEC {
+		t.Errorf("descriptor %d is not the caller's alone", fd)
+	}
+	Check(t, unix.Close(fd))
 }

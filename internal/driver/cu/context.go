@@ -2,6 +2,7 @@ package cu
 
 import (
 	"runtime"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -41,8 +42,11 @@ func (d *Driver) Device(ordinal int) (Device, error) {
 // Name returns the model.
 func (d Device) Name() (string, error) { return d.text("cuDeviceGetName") }
 
-// BusID returns the address on the PCI bus.
-func (d Device) BusID() (string, error) { return d.text("cuDeviceGetPCIBusId") }
+// BusID returns the address on the PCI bus, in lower case as in sysfs.
+func (d Device) BusID() (string, error) {
+	id, err := d.text("cuDeviceGetPCIBusId")
+	return strings.ToLower(id), err
+}
 
 func (d Device) text(function string) (string, error) {
 	var text [256]byte

@@ -66,6 +66,7 @@ func TestTheBindingAgreesWithTheHeader(t *testing.T) {
 		"sizeof(CUipcMemHandle)":                                   binary.Size(Handle{}),
 		"CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS":                       ipcLazyPeerAccess,
 		"CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD":                      handleTypeDMABuf,
+		"CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE":              dmaBufOverPCIe,
 		"CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED":            RDMASupported,
 		"CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS": RDMAFlushes,
 		"CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING":      RDMAOrdering,

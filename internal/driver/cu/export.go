@@ -3,6 +3,8 @@ package cu
 import (
 	"runtime"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
 // This file has the calls by which other processes, and RDMA NICs, reach device memory.
@@ -10,6 +12,7 @@ import (
 const (
 	ipcLazyPeerAccess = 1
 	handleTypeDMABuf  = 1
+	dmaBufOverPCIe    = 1
 
 	attributeSyncMemops = 6
 
@@ -86,11 +89,19 @@ func (c Current) SyncCopies(at Address) error {
 	return c.driver.Call("cuPointerSetAttribute", uintptr(unsafe.Pointer(&on)), attributeSyncMemops, uintptr(at))
 }
 
-// DMABuf returns a descriptor, which the caller closes, for whole host pages' worth of one allocation.
-func (c Current) DMABuf(at Address, size int64) (int, error) {
+// DMABuf returns a descriptor, which the caller closes, for whole host pages' worth of one allocation. With pcie
+// it maps them through the PCIe BAR, even where the GPU has a coherent link to the CPU. That needs CUDA 12.8.
+func (c Current) DMABuf(at Address, size int64, pcie bool) (int, error) {
+	var flags uintptr
+	if pcie {
+		flags = dmaBufOverPCIe
+	}
 	var fd int32
-	err := c.driver.Call("cuMemGetHandleForAddressRange", uintptr(unsafe.Pointer(&fd)), uintptr(at), uintptr(size), handleTypeDMABuf, 0)
-	return int(fd), err
+	if err := c.driver.Call("cuMemGetHandleForAddressRange", uintptr(unsafe.Pointer(&fd)), uintptr(at), uintptr(size), handleTypeDMABuf, flags); err != nil {
+		return -1, err
+	}
+	unix.CloseOnExec(int(fd))
+	return int(fd), nil
 }
 
 // Flush returns once this context's kernels would see the writes that NICs have completed.

@@ -16,6 +16,9 @@ type Device interface {
 	Copy(moves []Move, lock bool) error
 	// Expose makes the memory, which is not empty, ready for RDMA NICs, or says why it cannot be.
 	Expose() (Exposure, error)
+	// BusID returns the GPU's PCI address as sysfs spells it, such as "0000:4f:00.0", or "" if the driver does not say.
+	// It does not block, and needs no guard.
+	BusID() string
 }
 
 // A Move is a copy between two local regions.

@@ -46,7 +46,7 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
 CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice device) {
 	ENTER(INIT);
 	REQUIRE_DEVICE(device);
-	snprintf(id, size, "ffff:%02x:00.0", device - FIRST_HANDLE);
+	snprintf(id, size, "FFFF:%02X:00.0", device - FIRST_HANDLE);
 	return CUDA_SUCCESS;
 }
 

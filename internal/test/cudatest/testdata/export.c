@@ -87,7 +87,7 @@ CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
 CUresult cuMemGetHandleForAddressRange(void *fd, CUdeviceptr at, size_t size, CUmemRangeHandleType type, unsigned long long flags) {
 	ENTER(SOUND_CONTEXT);
 	REQUIRE(attributes[CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED] > 0, CUDA_ERROR_NOT_SUPPORTED);
-	REQUIRE(type == CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD && flags == 0, CUDA_ERROR_INVALID_VALUE);
+	REQUIRE(type == CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD && flags <= CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE, CUDA_ERROR_INVALID_VALUE);
 	REQUIRE(at % getpagesize() == 0 && size % getpagesize() == 0 && size > 0, CUDA_ERROR_INVALID_VALUE);
 	struct range *r = find(at);
 	REQUIRE(r && r->kind == DEVICE && r->context == current(), CUDA_ERROR_INVALID_VALUE);

@@ -4,6 +4,8 @@
 // assumes that a queue keeps operations in order.
 package nic
 
+import "net/netip"
+
 // A Device is one port of one NIC. It is safe for concurrent use.
 type Device interface {
 	Info() Info
@@ -12,6 +14,9 @@ type Device interface {
 	Register(Memory, Access) (Registration, error)
 	// NewQueue returns one end of a connection. It signals wake, without blocking, as [Queue.Sleep] says.
 	NewQueue(wake chan<- struct{}) (Queue, error)
+	// Watch has report called with each port event, one at a time, until stop returns. A port that is down or has failed
+	// is reported at once. report must not block, or call Watch or stop. A driver may be unable to see some events.
+	Watch(report func(PortEvent)) (stop func())
 	// Close follows that of every queue and registration.
 	Close() error
 }
@@ -20,6 +25,13 @@ type Device interface {
 type Info struct {
 	Name   string // as users choose it
 	Detail string // for people: the link, the address and the like
+
+	PCI  string  // as sysfs names it, "0000:18:00.0", or empty if it is unknown or the NIC is software
+	Gbps float64 // the link's rate, or zero if it is unknown
+	// Address is the port's IP address with the length of its subnet, or on InfiniBand its GID with the 64 bits of the
+	// subnet prefix, which separate fabrics often share. It is not valid if there is neither, as on EFA. It may change
+	// with a port event.
+	Address netip.Prefix
 
 	MaxSegments     int // in one write
 	MaxReadSegments int

@@ -52,6 +52,7 @@ const (
 	fiEnable       = 6
 	fiHMemCUDA     = 1
 	fiOptEndpoint  = 0
+	fiBusPCI       = 1
 
 	fiOptEFAEmulatedRead  = -0xefa<<16 + 1
 	fiOptEFAEmulatedWrite = -0xefa<<16 + 2
@@ -84,6 +85,29 @@ type info struct {
 	epAttr     *epAttr
 	domainAttr *domainAttr
 	fabricAttr *fabricAttr
+	nic        *fidNIC // or nil, as may be each of its parts
+}
+
+type fidNIC struct {
+	fid
+	deviceAttr *deviceAttr
+	busAttr    *busAttr
+	linkAttr   *linkAttr
+}
+
+type deviceAttr struct{ name *byte }
+
+type busAttr struct {
+	busType  uint32
+	domain   uint16 `c:"attr.pci.domain_id"`
+	bus      uint8  `c:"attr.pci.bus_id"`
+	device   uint8  `c:"attr.pci.device_id"`
+	function uint8  `c:"attr.pci.function_id"`
+}
+
+type linkAttr struct {
+	_     [2]uintptr
+	speed uintptr // in bits a second
 }
 
 type txAttr struct {

@@ -31,7 +31,7 @@ func TestMirrorsMatchTheHeaders(t *testing.T) {
 		"FI_ADDR_UNSPEC": fiNotAvailable, "FI_EAGAIN": uint64(errAgain), "FI_ENOMEM": uint64(errNoMemory), "FI_EBUSY": uint64(errBusy),
 		"FI_ENODATA": uint64(errNoData), "FI_EAVAIL": uint64(errAvail), "FI_ENOKEY": uint64(errNoKey),
 		"FI_EOTHER": firstOwnError, "FI_VERSION(1, 20)": versionDMABuf, "sizeof(struct fi_context2)": uint64(contextSize),
-		"FI_OPT_ENDPOINT": fiOptEndpoint,
+		"FI_OPT_ENDPOINT": fiOptEndpoint, "FI_BUS_PCI": fiBusPCI,
 	} {
 		c.Equal(name, value)
 	}
@@ -45,6 +45,7 @@ func TestMirrorsMatchTheHeaders(t *testing.T) {
 	for name, mirror := range map[string]any{
 		"fi_info": info{}, "fi_tx_attr": txAttr{}, "fi_rx_attr": rxAttr{}, "fi_ep_attr": epAttr{}, "fi_domain_attr": domainAttr{},
 		"fi_fabric_attr": fabricAttr{}, "fid_fabric": fidFabric{}, "fid_ep": fidEP{},
+		"fid_nic": fidNIC{}, "fi_device_attr": deviceAttr{}, "fi_bus_attr": busAttr{}, "fi_link_attr": linkAttr{},
 		"fi_ops": fidOps{}, "fi_ops_fabric": fabricOps{}, "fi_ops_domain": domainOps{},
 		"fi_ops_msg": msgOps{}, "fi_ops_eq": eqOps{}, "fi_ops_ep": epOps{},
 		"fi_ops_mr": mrOps{}, "fi_ops_av": avOps{}, "fi_ops_cq": cqOps{}, "fi_ops_cm": cmOps{}, "fi_ops_rma": rmaOps{},

@@ -18,6 +18,7 @@ const (
 // A device is a domain, in a fabric of its own.
 type device struct {
 	candidate
+	nic.Watchers
 	library     *library
 	fabric      *fidFabric
 	handle      *fidDomain
@@ -81,6 +82,9 @@ func describe(o candidate) nic.Info {
 	return nic.Info{
 		Name:             o.domain,
 		Detail:           o.String(),
+		PCI:              o.pci(),
+		Gbps:             o.gbps(),
+		Address:          nic.Subnet(o.netdev(), o.ip),
 		MaxSegments:      segments,
 		MaxReadSegments:  segments,
 		MaxMessage:       int(min(o.info.epAttr.maxMsgSize, math.MaxInt32/2+1)),

@@ -200,6 +200,11 @@ const (
 	completedReceive = 128 // a bit of the opcode
 
 	eventDeviceFatal = 8
+	eventPortActive  = 9
+	eventPortError   = 10
+	eventLIDChange   = 11
+	eventPKeyChange  = 12
+	eventGIDChange   = 18
 )
 
 // The bits that say which fields of an ibvQPAttr count.

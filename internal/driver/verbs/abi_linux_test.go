@@ -43,6 +43,8 @@ func TestMirrorsMatchTheHeader(t *testing.T) {
 		"IBV_WR_RDMA_WRITE": opWrite, "IBV_WR_RDMA_WRITE_WITH_IMM": opWriteImmediate, "IBV_WR_RDMA_READ": opRead,
 		"IBV_SEND_SIGNALED": sendSignalled, "IBV_SEND_INLINE": sendInline,
 		"IBV_WC_RECV": completedReceive, "IBV_EVENT_DEVICE_FATAL": eventDeviceFatal,
+		"IBV_EVENT_PORT_ACTIVE": eventPortActive, "IBV_EVENT_PORT_ERR": eventPortError, "IBV_EVENT_LID_CHANGE": eventLIDChange,
+		"IBV_EVENT_PKEY_CHANGE": eventPKeyChange, "IBV_EVENT_GID_CHANGE": eventGIDChange,
 
 		"IBV_QP_STATE": setState, "IBV_QP_ACCESS_FLAGS": setAccess, "IBV_QP_PKEY_INDEX": setPartition, "IBV_QP_PORT": setPort,
 		"IBV_QP_AV": setPath, "IBV_QP_PATH_MTU": setMTU, "IBV_QP_TIMEOUT": setTimeout, "IBV_QP_RETRY_CNT": setRetries,

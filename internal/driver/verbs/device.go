@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/ferry-xfer/ferry/internal/nic"
@@ -31,8 +32,9 @@ var errFatal = errors.New("the NIC has failed, or has been removed")
 
 type device struct {
 	cleanup
-	port    port
-	path    ibvAHAttr // the local half
+	nic.Watchers
+	options Options
+	port    atomic.Pointer[port] // as it was when last usable
 	qpSize  qpSize
 	context uintptr
 	domain  uintptr
@@ -44,9 +46,8 @@ type device struct {
 }
 
 func newDevice(p port, options Options) (*device, error) {
-	d := &device{port: p, path: ibvAHAttr{
-		portNum: p.number, sgidIndex: uint8(p.gid.index), trafficClass: options.TrafficClass, sl: options.ServiceLevel,
-	}}
+	d := &device{options: options}
+	d.port.Store(&p)
 	d.health, d.fail = context.WithCancel(context.Background())
 	if err := d.open(); err != nil {
 		_ = d.Close()
@@ -56,7 +57,7 @@ func newDevice(p port, options Options) (*device, error) {
 }
 
 func (d *device) open() (err error) {
-	d.context, err = d.own(&openDevice, &closeDevice, d.port.handle)
+	d.context, err = d.own(&openDevice, &closeDevice, d.port.Load().handle)
 	if err != nil {
 		return err
 	}
@@ -68,7 +69,7 @@ func (d *device) open() (err error) {
 		return err
 	}
 	for _, s := range qpSizes {
-		d.qpSize = s.within(d.port.limits)
+		d.qpSize = s.within(d.port.Load().limits)
 		var trial *queuePair
 		trial, err = newQueuePair(d, nil)
 		if err == nil {
@@ -78,33 +79,56 @@ func (d *device) open() (err error) {
 	return fmt.Errorf("cannot make a reliable connection: %w", err)
 }
 
-// takeEvent drops most events, since a queue pair that fails also flushes its receives, which Poll sees.
+// takeEvent drops the events of queues, since a queue pair that fails also flushes its receives, which Poll sees.
 func (d *device) takeEvent() bool {
 	var event ibvAsyncEvent
 	if int32(getAsyncEvent.call(d.context, uintptr(unsafe.Pointer(&event)))) != 0 {
 		return false
 	}
 	ackAsyncEvent.call(uintptr(unsafe.Pointer(&event)))
-	if event.eventType == eventDeviceFatal {
+	switch event.eventType {
+	case eventDeviceFatal:
 		d.fail()
+		d.Report(nic.PortFatal)
+	case eventPortActive, eventPortError, eventLIDChange, eventPKeyChange, eventGIDChange:
+		d.refresh()
 	}
 	return true
 }
 
+// refresh asks the port what has changed, since an event may be about another port, or another entry of a table.
+func (d *device) refresh() {
+	old := d.port.Load()
+	now := *old
+	if now.query(d.context, d.options) != nil {
+		d.Report(nic.PortDown)
+		return
+	}
+	d.port.Store(&now)
+	if now.gid != old.gid || now.link.lid != old.link.lid {
+		d.Report(nic.PortReaddressed)
+	}
+	d.Report(nic.PortUp)
+}
+
 func (d *device) Info() nic.Info {
+	p := d.port.Load()
 	return nic.Info{
-		Name:            d.port.name(),
-		Detail:          d.port.detail(),
+		Name:            p.name(),
+		Detail:          p.detail(),
+		PCI:             p.pci,
+		Gbps:            p.gbps(),
+		Address:         p.subnet,
 		MaxSegments:     d.qpSize.segments,
-		MaxReadSegments: max(1, min(d.qpSize.segments, int(d.port.limits.maxSGERead))), // some NICs leave it at zero
-		MaxMessage:      int(min(d.port.link.maxMsgSz, largestMessage)),
+		MaxReadSegments: max(1, min(d.qpSize.segments, int(p.limits.maxSGERead))), // some NICs leave it at zero
+		MaxMessage:      int(min(p.link.maxMsgSz, largestMessage)),
 	}
 }
 
 func (d *device) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
 	p, err := newQueuePair(d, wake)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", d.port.name(), err)
+		return nil, fmt.Errorf("%s: %w", d.port.Load().name(), err)
 	}
 	return newQueue(p, d.qpSize.depth), nil
 }

@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
 // A gidKind is the protocol that an address is for, as enum ibv_gid_type numbers them.
@@ -39,6 +41,13 @@ func (g gid) String() string {
 		return fmt.Sprintf("%d (%s, %s)", g.index, g.kind, g.ip.Unmap())
 	}
 	return fmt.Sprintf("%d (%s, %s on %s)", g.index, g.kind, g.ip.Unmap(), g.netdev)
+}
+
+func (g gid) subnet() netip.Prefix {
+	if g.kind == infiniBand {
+		return netip.PrefixFrom(g.ip, 64)
+	}
+	return nic.Subnet(g.netdev, g.ip)
 }
 
 func (g gid) routable() bool { return g.ip.Unmap().IsGlobalUnicast() }

@@ -10,6 +10,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
 // A port is what queryPorts found out.
@@ -19,7 +21,9 @@ type port struct {
 	number   uint8
 	limits   ibvDeviceAttr
 	link     ibvPortAttr
+	pci      string
 	gid      gid
+	subnet   netip.Prefix
 	unusable error
 }
 
@@ -29,6 +33,8 @@ func (p port) name() string {
 	}
 	return p.device
 }
+
+func (p port) sysfs() string { return "/sys/class/infiniband/" + p.device }
 
 func (p port) ethernet() bool { return p.link.linkLayer == linkEthernet }
 
@@ -81,11 +87,12 @@ func queryPorts(handle uintptr, options Options) []port {
 	if err := queryDevice.do(context, uintptr(unsafe.Pointer(&p.limits))); err != nil {
 		return unusable(err)
 	}
+	p.pci = nic.PCIAddress(p.sysfs())
 	ports := make([]port, p.limits.physPortCnt)
 	for i := range ports {
 		ports[i] = p
 		ports[i].number = uint8(i + 1)
-		ports[i].unusable = ports[i].query(context, options.GID)
+		ports[i].unusable = ports[i].query(context, options)
 	}
 	return ports
 }
@@ -100,13 +107,14 @@ func checkTransport(transport int32) error {
 	return errors.New("it has no reliable connections; EFA and usNIC work through libfabric")
 }
 
-func (p *port) query(context uintptr, gidIndex int) (err error) {
+func (p *port) query(context uintptr, options Options) (err error) {
 	if err := queryPort.do(context, uintptr(p.number), uintptr(unsafe.Pointer(&p.link))); err != nil {
 		return err
 	}
 	switch p.link.state {
 	case portActive:
-		p.gid, err = chooseGID(p.gidTable(context), gidIndex)
+		p.gid, err = chooseGID(p.gidTable(context), options.GID)
+		p.subnet = p.gid.subnet()
 		return err
 	case portInitializing, portArmed:
 		return errors.New("the port is up but not active: no subnet manager has set it up")

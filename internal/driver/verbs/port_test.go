@@ -38,7 +38,7 @@ func TestNICWhosePortGoesDown(t *testing.T) {
 	options := Options{Devices: []string{"spare"}, GID: -1}
 	d := Must(Open(options))[0].(*device)
 	defer func() { Check(t, d.Close()) }()
-	unwatched := Must(openDevice.create(d.port.handle))
+	unwatched := Must(openDevice.create(d.port.Load().handle))
 	defer closeDevice.call(unwatched)
 
 	run(t, "ip link set spare0 down")

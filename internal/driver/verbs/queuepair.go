@@ -29,6 +29,7 @@ const (
 type queuePair struct {
 	cleanup
 	device          *device
+	port            *port // as it was when the pair was made
 	operations      ibvContext
 	channel, cq, qp uintptr
 	local           address
@@ -44,7 +45,7 @@ type queuePair struct {
 }
 
 func newQueuePair(d *device, wake chan<- struct{}) (*queuePair, error) {
-	p := &queuePair{device: d, operations: *at[ibvContext](d.context)}
+	p := &queuePair{device: d, port: d.port.Load(), operations: *at[ibvContext](d.context)}
 	err := p.open(func() {
 		select {
 		case wake <- struct{}{}:
@@ -81,9 +82,9 @@ func (p *queuePair) open(wake func()) (err error) {
 	if err != nil {
 		return err
 	}
-	p.local = d.port.address(at[ibvQP](p.qp).qpNum)
+	p.local = p.port.address(at[ibvQP](p.qp).qpNum)
 	if err := p.modify(setPartition|setPort|setAccess, &ibvQPAttr{
-		qpState: stateInit, portNum: d.port.number, qpAccessFlags: accessRemoteRead | accessRemoteWrite,
+		qpState: stateInit, portNum: p.port.number, qpAccessFlags: accessRemoteRead | accessRemoteWrite,
 	}); err != nil {
 		return err
 	}
@@ -133,7 +134,7 @@ func (p *queuePair) Connect(encoded []byte) error {
 		err = p.connect(peer)
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", p.device.port.name(), err)
+		return fmt.Errorf("%s: %w", p.port.name(), err)
 	}
 	return nil
 }
@@ -142,7 +143,9 @@ func (p *queuePair) connect(peer address) error {
 	if p.connected {
 		return errors.New("the queue is already connected")
 	}
-	path, err := p.local.pathTo(peer, p.device.path)
+	path, err := p.local.pathTo(peer, ibvAHAttr{
+		portNum: p.port.number, sgidIndex: uint8(p.port.gid.index), trafficClass: p.device.options.TrafficClass, sl: p.device.options.ServiceLevel,
+	})
 	if err != nil {
 		return err
 	}
@@ -151,7 +154,7 @@ func (p *queuePair) connect(peer address) error {
 		qpState: stateReadyToReceive, ahAttr: path, pathMTU: uint32(min(p.local.MTU, peer.MTU)), destQPNum: peer.Pair,
 		rqPSN: peer.PSN, maxDestRdAtomic: min(p.local.ReadsIn, peer.ReadsOut), minRNRTimer: rnrTimer,
 	}); err != nil {
-		return fmt.Errorf("no path from GID %s to %s: %w", p.device.port.gid, peer.ip(), err)
+		return fmt.Errorf("no path from GID %s to %s: %w", p.port.gid, peer.ip(), err)
 	}
 	p.connected = true
 	return p.modify(setSendPSN|setReadsOut|setTimeout|setRetries|setRNRRetries, &ibvQPAttr{

@@ -49,11 +49,11 @@ func TestNICOpensByName(t *testing.T) {
 	leaktest.During(t)
 	name := d.Info().Name
 	t.Log(name, d.Info().Detail, d.qpSize)
-	again := Must(Open(Options{Devices: []string{name}, GID: d.port.gid.index}))
+	again := Must(Open(Options{Devices: []string{name}, GID: d.port.Load().gid.index}))
 	if got := closing(t, again[0]).Info(); len(again) != 1 || got != d.Info() {
 		t.Fatalf("got %d devices, the first being %+v; want only %+v", len(again), got, d.Info())
 	}
-	WantError(t, ErrOf(Open(Options{Devices: []string{name, "absent"}, GID: -1})), errs.ErrNotFound, `"absent"`, d.port.device)
+	WantError(t, ErrOf(Open(Options{Devices: []string{name, "absent"}, GID: -1})), errs.ErrNotFound, `"absent"`, d.port.Load().device)
 	WantError(t, ErrOf(Open(Options{Devices: []string{name}, GID: 256})), errs.ErrNotFound, name, "no GID index 256")
 }
 
@@ -132,7 +132,7 @@ func TestNICAllocatesNothing(t *testing.T) {
 func TestNICsWithDifferentLimitsAgree(t *testing.T) {
 	const size, reads = 5000, 20
 	large, small := openOne(t), openOne(t)
-	small.port.link.activeMTU, small.port.limits.maxQPRdAtom = mtu256, 1
+	small.port.Load().link.activeMTU, small.port.Load().limits.maxQPRdAtom = mtu256, 1
 	l := newLoop(t, large, small, size)
 	Must(l.a.Post(1, true, l.to, l.from))
 	Check(t, l.await(l.a))

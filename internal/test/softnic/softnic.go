@@ -76,6 +76,7 @@ type Options struct {
 
 // A Device is a nic.Device.
 type Device struct {
+	nic.Watchers
 	network    *Network
 	options    Options
 	byKey      []*registration // by key

@@ -8,7 +8,6 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/hostmem"
 	"github.com/ferry-xfer/ferry/internal/base/procmaps"
-	"github.com/ferry-xfer/ferry/internal/mem/reg"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/mem/shared"
 	"github.com/ferry-xfer/ferry/internal/mem/view"
@@ -23,12 +22,11 @@ var errRegionClosed = view.ErrRegionClosed
 // A Region is an agent's handle on a [region.Region], with what it takes to close it.
 type Region struct {
 	*region.Region
-	agent         *Agent
-	shares        map[*Share]struct{} // guarded by agent.mu
-	offered       map[*Share]struct{} // those of them that peers may map
-	registrations reg.Set
-	free          func() error
-	closeOnce     sync.Once
+	agent     *Agent
+	shares    map[*Share]struct{} // guarded by agent.mu
+	offered   map[*Share]struct{} // those of them that peers may map
+	free      func() error
+	closeOnce sync.Once
 }
 
 // Alloc returns a region of zeroed memory off the Go heap.
@@ -113,16 +111,15 @@ func (a *Agent) addRegion(bytes *region.Region, free func() error) (*Region, err
 		return nil, errAgentClosed
 	}
 	defer a.tasks.Release()
-	registrations, err := a.regTable.Register(bytes)
-	if err != nil {
+	if err := a.regTable.Register(bytes); err != nil {
 		return nil, err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.tasks.Closing() {
-		return nil, errors.Join(errAgentClosed, a.regTable.Deregister(bytes, registrations))
+		return nil, errors.Join(errAgentClosed, a.regTable.Deregister(bytes))
 	}
-	r := &Region{Region: bytes, agent: a, registrations: registrations, free: free}
+	r := &Region{Region: bytes, agent: a, free: free}
 	a.regions[bytes] = r
 	return r, nil
 }
@@ -151,7 +148,7 @@ func (r *Region) Close() (err error) {
 		closeShares(shares)
 		r.Guard.Close()
 		releaseImportedKeys(r.Region)
-		err = errors.Join(a.regTable.Deregister(r.Region, r.registrations), r.PageLock.Release())
+		err = errors.Join(a.regTable.Deregister(r.Region), r.PageLock.Release())
 		if r.free != nil {
 			err = errors.Join(err, r.free())
 		}

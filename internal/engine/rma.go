@@ -39,6 +39,7 @@ var (
 	errQueueReset      = errors.New("the NIC's queue was being reset")
 	errKeysUnvalidated = errors.New("a frame had yet to show that the share's keys are valid")
 	errOtherRails      = errors.New("the share's keys are not for the NIC in use")
+	errFarRail         = errors.New("the local memory is not registered with the NIC in use")
 	errNoRMAQueue      = errors.New("one of the NICs can register memory only for a single queue")
 )
 
@@ -133,6 +134,9 @@ func (q *rmaQueue) post(c *chunk) (whyNot *error) {
 		return &errPacked
 	}
 	source.Cover(local, c.off, int64(c.size))
+	if !r.plan.RegisteredOn(rail.Here) {
+		return &errFarRail
+	}
 	if isFine(len(source.Extents), c.size) {
 		return &errPacked
 	}
@@ -170,7 +174,7 @@ func (q *rmaQueue) checkKeys(id uint16, rail *nic.Rail) *error {
 		switch {
 		case share.Guard.Closing():
 			return &errRegionClosed // which the frame finds too
-		case rail.There >= share.ShareKeys.Rails:
+		case !share.ShareKeys.Rails.Has(rail.There):
 			return &errOtherRails
 		case share.KeysValidated.Load() < epoch:
 			q.validating, q.ops[id].epoch = q.validating|1<<id, epoch

@@ -179,7 +179,7 @@ func FuzzDescriptor(f *testing.F) {
 			}
 			return
 		}
-		if k := g.Keys; malformed || (k != nil && (len(k.Packed) != k.Rails*len(k.Ends) || !slices.IsSorted(k.Ends) || (g.Size > 0 && k.Ends[len(k.Ends)-1] != g.Size))) {
+		if k := g.Keys; malformed || (k != nil && (len(k.Packed) != k.Rails.Len()*len(k.Ends) || !slices.IsSorted(k.Ends) || (g.Size > 0 && k.Ends[len(k.Ends)-1] != g.Size))) {
 			t.Fatalf("got %+v with keys %+v", g, k)
 		}
 		WantBytes(t, g.Append(nil)[:16], b[:16])

@@ -1,26 +1,33 @@
 package wire
 
 import (
+	"encoding/binary"
 	"slices"
 )
 
 // Keys are the remote keys of a share, which consists of ranges of memory laid end to end.
 type Keys struct {
-	Rails int
-	Ends  []int64 // of each range, in the share
-	// Packed has each range's key on each of the owner's rails in turn. Only a NIC driver understands the bytes.
+	// Rails are the owner's NICs that have keys, and Near those of them that are nearest to some range.
+	Rails, Near RailSet
+	Ends        []int64 // of each range, in the share
+	// NearEach has the nearest for each range, or is nil if the ranges are alike.
+	NearEach []RailSet
+	// Packed has each range's key on each of Rails in turn. Only a NIC driver understands the bytes.
 	Packed [][]byte
 	// ReadOnly keys leave the writes of a writable share to frames. OnGPU says that some range is a GPU's memory.
 	ReadOnly, OnGPU bool
 }
 
 const (
-	keysHeaderSize = 7 // the two counts, the flags and the common key size
-	// keysRoom is what a share descriptor has left for its ranges.
+	keysHeaderSize = 5 // the count, the flags and the common key size
+	// keysRoom is what a share descriptor has left for its sets of NICs and its ranges.
 	keysRoom = MaxHead - HeaderSize - descriptorSize - maxReasonSize - keysHeaderSize
 	// MaxKeyedRanges is more ranges than fit in a share descriptor, however short their keys are.
 	MaxKeyedRanges = keysRoom / 8
 )
+
+// Key returns the packed key of range i on one of Rails.
+func (k *Keys) Key(i, rail int) []byte { return k.Packed[i*k.Rails.Len()+k.Rails.Index(rail)] }
 
 // commonSize returns the size that all the keys have. If it is zero, each key is sent with its own.
 func (k *Keys) commonSize() int {
@@ -33,23 +40,30 @@ func (k *Keys) commonSize() int {
 // Capacity returns how many ranges fit in a share descriptor, if they are on average like those in k.
 // So k itself fits unless it has more than that.
 func (k *Keys) Capacity() int {
-	size := 8 * len(k.Ends)
+	size := 8*len(k.Ends) + 8*len(k.NearEach)
 	if k.commonSize() == 0 {
 		size += 2 * len(k.Packed)
 	}
 	for _, key := range k.Packed {
 		size += len(key)
 	}
-	return keysRoom * len(k.Ends) / max(size, 1)
+	return (keysRoom - len(k.appendSets(nil))) * len(k.Ends) / max(size, 1)
+}
+
+func (k *Keys) appendSets(b []byte) []byte {
+	return binary.AppendUvarint(binary.AppendUvarint(b, uint64(k.Rails)), uint64(k.Near))
 }
 
 func (k *Keys) append(b []byte) []byte {
-	common := k.commonSize()
-	b = le.AppendUint16(le.AppendUint16(b, uint16(k.Rails)), uint16(len(k.Ends)))
-	b = le.AppendUint16(appendFlags(b, k.ReadOnly, k.OnGPU), uint16(common))
+	common, rails := k.commonSize(), k.Rails.Len()
+	b = le.AppendUint16(b, uint16(len(k.Ends)))
+	b = k.appendSets(le.AppendUint16(appendFlags(b, k.ReadOnly, k.OnGPU, k.NearEach != nil), uint16(common)))
 	for i, end := range k.Ends {
 		b = le.AppendUint64(b, uint64(end))
-		for _, key := range k.Packed[i*k.Rails:][:k.Rails] {
+		if k.NearEach != nil {
+			b = le.AppendUint64(b, uint64(k.NearEach[i]))
+		}
+		for _, key := range k.Packed[i*rails:][:rails] {
 			if common == 0 {
 				b = le.AppendUint16(b, uint16(len(key)))
 			}
@@ -64,9 +78,17 @@ func parseKeys(b []byte, size int64) (*Keys, error) {
 	if len(b) < keysHeaderSize {
 		return nil, keysCutShort()
 	}
-	k := &Keys{Rails: int(le.Uint16(b)), ReadOnly: b[4]&1 != 0, OnGPU: b[4]&2 != 0}
-	ranges, common := int(le.Uint16(b[2:])), int(le.Uint16(b[5:]))
+	ranges, flags, common := int(le.Uint16(b)), b[2], int(le.Uint16(b[3:]))
+	k := &Keys{ReadOnly: flags&1 != 0, OnGPU: flags&2 != 0}
 	b = slices.Clone(b[keysHeaderSize:min(len(b), MaxHead)])
+	for _, set := range []*RailSet{&k.Rails, &k.Near} {
+		members, n := binary.Uvarint(b)
+		if n <= 0 {
+			return nil, keysCutShort()
+		}
+		*set, b = RailSet(members), b[n:]
+	}
+	k.Near &= k.Rails
 	var reached int64
 	for range ranges {
 		if len(b) < 8 {
@@ -77,7 +99,13 @@ func parseKeys(b []byte, size int64) (*Keys, error) {
 			return nil, Violation("a keyed range from %d to %d", reached, end)
 		}
 		k.Ends, reached, b = append(k.Ends, end), end, b[8:]
-		for range k.Rails {
+		if flags&4 != 0 {
+			if len(b) < 8 {
+				return nil, keysCutShort()
+			}
+			k.NearEach, b = append(k.NearEach, RailSet(le.Uint64(b))&k.Rails), b[8:]
+		}
+		for range k.Rails.Len() {
 			n := common
 			if n == 0 && len(b) >= 2 {
 				n, b = int(le.Uint16(b)), b[2:]

@@ -11,7 +11,7 @@ import (
 
 // keysOf returns keys of one size for each rail, for ranges of one byte.
 func keysOf(ranges int, sizes ...int) *Keys {
-	k := &Keys{Rails: len(sizes)}
+	k := &Keys{Rails: FirstRails(len(sizes)) << 3, Near: 1 << 3}
 	for i := range ranges {
 		k.Ends = append(k.Ends, int64(i+1))
 		for _, size := range sizes {
@@ -41,6 +41,10 @@ func TestHowManyKeysFitInADescriptor(t *testing.T) {
 func FuzzKeys(f *testing.F) {
 	unlike := keysOf(3, 200, 1).append(nil)
 	f.Add(keysOf(3, 12, 12).append(nil), int64(3))
+	apart := keysOf(2, 12, 12)
+	apart.NearEach = []RailSet{1 << 3, 1 << 4}
+	f.Add(apart.append(nil), int64(2))
+	f.Add(apart.append(nil)[:keysHeaderSize+12], int64(2))
 	f.Add(unlike, int64(3))
 	f.Add(unlike[:len(unlike)-1], int64(3))
 	f.Add(unlike[:len(unlike)-2], int64(3))
@@ -52,8 +56,8 @@ func FuzzKeys(f *testing.F) {
 		if refused(t, err) {
 			return
 		}
-		if len(k.Packed) != k.Rails*len(k.Ends) || len(k.Packed) > len(b) || len(slices.Concat(k.Packed...)) > min(len(b), MaxHead) {
-			t.Fatalf("%d bytes gave %d keys for %d ranges on %d rails", len(b), len(k.Packed), len(k.Ends), k.Rails)
+		if len(k.Packed) != k.Rails.Len()*len(k.Ends) || len(k.Packed) > len(b) || len(slices.Concat(k.Packed...)) > min(len(b), MaxHead) {
+			t.Fatalf("%d bytes gave %d keys for %d ranges on %d rails", len(b), len(k.Packed), len(k.Ends), k.Rails.Len())
 		}
 		encoded := k.append(nil)
 		clear(b) // as a frame's head is reused

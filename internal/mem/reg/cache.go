@@ -127,10 +127,13 @@ func (c *Cache) register(e *entry) error {
 	// NICs only read it. But without write access, some kernels register a page that a later write replaces by a copy.
 	memory, access := nic.Memory{Address: hostmem.Address(e.memory), Size: int64(len(e.memory))}, nic.LocalWrite
 	for {
-		registration, set, err := c.rails.Register(memory, access)
+		set, err := c.rails.registerOnEach(memory, access)
 		switch {
 		case err == nil:
-			e.locals, e.set = registration.Local, set
+			e.set = set
+			for _, r := range set {
+				e.locals = append(e.locals, r.Local())
+			}
 			return nil
 		case !errors.Is(err, errs.ErrLimit):
 			if e.region != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/guard"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/view"
@@ -161,26 +162,54 @@ func (rails Rails) registerRanges(l *list.List, access nic.Access) (*wire.Keys, 
 	}
 	defer guards.Release()
 
-	keys := &wire.Keys{Rails: len(rails), ReadOnly: access&nic.RemoteWrite == 0}
-	var all Set
-	var end int64
+	keys := &wire.Keys{ReadOnly: access&nic.RemoteWrite == 0}
+	for _, e := range ranges {
+		keys.Rails |= e.Region.Registration.Rails()
+	}
+	byRail := make([]Set, len(rails))
+	fail := func(err error) (*wire.Keys, Set, error) {
+		return nil, nil, errors.Join(err, slices.Concat(byRail...).Close())
+	}
 	for i, e := range ranges {
-		set, err := rails.registerOnEach(e.Region.Registration.Part(e.Off, e.Len), access)
-		if err != nil {
-			return nil, nil, errors.Join(err, all.Close())
-		}
-		end += e.Len
-		keys.OnGPU = keys.OnGPU || e.Region.Registration.GPU != nil
-		all, keys.Ends = append(all, set...), append(keys.Ends, end)
-		for _, r := range set {
-			keys.Packed = append(keys.Packed, r.PackKey())
+		for rail := range keys.Rails.All() {
+			r, err := rails[rail].Register(e.Region.Registration.Part(e.Off, e.Len), access)
+			if err == nil {
+				byRail[rail] = append(byRail[rail], r)
+				continue
+			}
+			// The other NICs can do without this one.
+			keys.Rails &^= 1 << rail
+			if keys.Rails == 0 || errors.Is(err, errs.ErrLimit) {
+				return fail(fmt.Errorf("%s: %w", rails[rail].Info().Name, err))
+			}
 		}
 		// The first range shows how long keys are, which saves registering the rest in vain.
-		if (i == 0 || i == len(ranges)-1) && len(ranges) > keys.Capacity() {
-			return nil, nil, errors.Join(tooManyRanges(keys.Capacity()), all.Close())
+		if i == 0 || i == len(ranges)-1 {
+			describeRanges(keys, ranges[:i+1], byRail)
+			if len(ranges) > keys.Capacity() {
+				return fail(tooManyRanges(keys.Capacity()))
+			}
 		}
 	}
-	return keys, all, nil
+	return keys, slices.Concat(byRail...), nil
+}
+
+// describeRanges fills in keys for ranges that have been registered on each of its rails.
+func describeRanges(keys *wire.Keys, ranges []list.Extent, byRail []Set) {
+	*keys = wire.Keys{Rails: keys.Rails, ReadOnly: keys.ReadOnly}
+	var end int64
+	for i, e := range ranges {
+		end += e.Len
+		near := cmp.Or(e.Region.Registration.Near&keys.Rails, keys.Rails)
+		keys.Ends, keys.Near, keys.NearEach = append(keys.Ends, end), keys.Near|near, append(keys.NearEach, near)
+		keys.OnGPU = keys.OnGPU || e.Region.Registration.GPU != nil
+		for rail := range keys.Rails.All() {
+			keys.Packed = append(keys.Packed, byRail[rail][i].PackKey())
+		}
+	}
+	if slices.Min(keys.NearEach) == keys.Near {
+		keys.NearEach = nil
+	}
 }
 
 func tooManyRanges(most int) error { return fmt.Errorf("it has over %d separate ranges", most) }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
@@ -36,19 +35,6 @@ func (rails Rails) registerOnEach(memory nic.Memory, access nic.Access) (Set, er
 		set = append(set, r)
 	}
 	return set, nil
-}
-
-// Register registers memory with every NIC, for this agent's own operations. No peer can reach it that way.
-func (rails Rails) Register(memory nic.Memory, access nic.Access) (*region.Registration, Set, error) {
-	set, err := rails.registerOnEach(memory, access)
-	if err != nil {
-		return nil, nil, err
-	}
-	registration := &region.Registration{Exposure: region.Exposure{Memory: memory}}
-	for _, r := range set {
-		registration.Local = append(registration.Local, r.Local())
-	}
-	return registration, set, nil
 }
 
 // KeysOutliveClose reports whether keys on any of the rails can outlive their registrations.

@@ -10,6 +10,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/hostmem"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/nic"
+	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 var errNotMemory = errors.New("a store is not memory that a NIC can reach")
@@ -32,52 +33,60 @@ func (t *Table) HasNICs() bool { return len(t.rails) > 0 }
 // NIC returns the device of a rail.
 func (t *Table) NIC(rail int) nic.Device { return t.rails[rail] }
 
-// Register registers a region with every NIC, for the agent's own operations. It sets either r.Registration or
-// r.Unregistered. It fails only at the locked-memory limit: memory that a NIC refuses for another reason, such as a
-// file's mapping, is copied through the ring.
-func (t *Table) Register(r *region.Region) (set Set, err error) {
+// Register registers a region for the agent's own operations. It sets either r.Registration or r.Unregistered. It fails
+// only at the locked-memory limit: memory that every NIC refuses for another reason, such as a file's mapping, is copied
+// through the ring.
+func (t *Table) Register(r *region.Region) error {
 	switch {
 	case !t.HasNICs():
-		return nil, nil
+		return nil
 	case r.Kind != region.Host && r.Device == nil:
 		r.Unregistered = errNotMemory
-		return nil, nil
+		return nil
 	case r.Size == 0:
 		r.Registration = new(region.Registration)
-		return nil, nil
+		return nil
 	case r.Device != nil:
-		return t.registerGPU(r), nil
+		t.registerGPU(r)
+		return nil
 	}
-	r.Registration, set, err = t.rails.Register(nic.Memory{Address: hostmem.Address(r.Memory), Size: r.Size}, nic.LocalWrite)
+	err := t.place(r, region.Exposure{Memory: nic.Memory{Address: hostmem.Address(r.Memory), Size: r.Size}})
 	if err != nil && !errors.Is(err, errs.ErrLimit) {
 		r.Unregistered = fmt.Errorf("a region could not be registered with a NIC: %w", err)
 		t.logger.Warn("a region will be copied through the ring", "bytes", r.Size, "reason", err)
-		return nil, nil
+		return nil
 	}
-	return set, err
+	return err
 }
 
 // registerGPU never fails. Registering is the probe for GPUDirect RDMA, and a region that fails it is staged.
-func (t *Table) registerGPU(r *region.Region) (set Set) {
+func (t *Table) registerGPU(r *region.Region) {
 	exposure, err := r.Device.Expose()
 	if err == nil {
-		r.Registration, set, err = t.rails.Register(exposure.Memory, nic.LocalWrite)
-		if err == nil {
-			r.Registration.Exposure = exposure
-			return set
-		}
-		err = errors.Join(err, exposure.Close())
+		err = t.place(r, exposure)
 	}
-	r.Unregistered = fmt.Errorf("NICs cannot reach the GPU's memory: %w", err)
-	t.logger.Warn("a region will be staged", "bytes", r.Size, "reason", r.Unregistered)
+	if err != nil {
+		r.Unregistered = fmt.Errorf("NICs cannot reach the GPU's memory: %w", err)
+		t.logger.Warn("a region will be staged", "bytes", r.Size, "reason", r.Unregistered)
+	}
+}
+
+// place sets r.Registration, or else closes the exposure.
+func (t *Table) place(r *region.Region, exposure region.Exposure) error {
+	registration := &region.Registration{Exposure: exposure, Local: make([]uint32, len(t.rails)), Near: wire.FirstRails(len(t.rails))}
+	for rail, device := range t.rails {
+		if err := registration.Add(rail, device); err != nil {
+			return errors.Join(fmt.Errorf("%s: %w", device.Info().Name, err), registration.Deregister())
+		}
+	}
+	r.Registration = registration
 	return nil
 }
 
 // Deregister undoes Register, once no NIC is using the region.
-func (t *Table) Deregister(r *region.Region, set Set) error {
-	err := set.Close()
-	if r.Registration != nil && r.Registration.Close != nil {
-		err = errors.Join(err, r.Registration.Close())
+func (t *Table) Deregister(r *region.Region) error {
+	if r.Registration == nil {
+		return nil
 	}
-	return err
+	return r.Registration.Deregister()
 }

@@ -65,12 +65,6 @@ type Region struct {
 	ShareLayout   atomic.Pointer[wire.Layout]
 }
 
-// Registration is a region's memory, as an agent's NICs know it.
-type Registration struct {
-	Exposure          // of host memory, only the address and size
-	Local    []uint32 // for each rail
-}
-
 // HasObjects reports whether the region is an object, or a share with any.
 func (r *Region) HasObjects() bool { return r.Object != nil || r.ShareObjects }
 

@@ -43,7 +43,7 @@ func (c *keyCache) get(q nic.Queue, share *wire.Keys, rail int) ([]nic.Target, e
 	}
 	k := &importedKeys{share: share, targets: make([]nic.Target, 0, len(share.Ends))}
 	for i := range share.Ends {
-		target, err := q.ImportKey(share.Packed[i*share.Rails+rail])
+		target, err := q.ImportKey(share.Key(i, rail))
 		if err != nil {
 			k.release(q)
 			return nil, fmt.Errorf("a share's remote key could not be imported: %w", err)

@@ -145,7 +145,6 @@ func (q *rmaQueue) post(c *chunk) (whyNot *error) {
 		return &errQueueReset
 	}
 	batch.Write = c.op == wire.OpWrite
-	batch.Flush = batch.Write && len(l.link.lanes()) > 1 // what follows may leave by another NIC
 	if err := reg.Fill(batch, q.queue, source.Extents, q.remote); err != nil {
 		return new(err)
 	}

@@ -88,6 +88,9 @@ const (
 	LocalWrite Access = 1 << iota // the destination of this side's reads
 	RemoteRead
 	RemoteWrite
+	// Ordered keeps the NIC's accesses in order on the PCIe bus. Other memory may have relaxed ordering, which some
+	// hosts need for full speed: a write may then pass an earlier one that has completed, unless a read came between.
+	Ordered
 )
 
 // A Registration is memory that a NIC can reach.
@@ -180,9 +183,9 @@ type Rail struct {
 
 // A Batch is one chunk, as a NIC's operations.
 type Batch struct {
+	// Writes complete only once they are in the peer's memory, not just in its NIC. So nothing that follows can
+	// overtake them, whether on another rail or under relaxed ordering.
 	Write bool
-	// Flush asks that the writes complete only once they are in the peer's memory, not just in its NIC.
-	Flush bool
 	// ReadBack has a place in each GPU registration that is written. The NIC reaches a GPU by another path than host
 	// memory, so the writes complete only once those places have been read.
 	ReadBack []Target

@@ -167,7 +167,7 @@ func TestNICsMoveGPUMemoryZeroCopy(t *testing.T) {
 			read := f.Reads.Load()
 			request := s.Start(s.remote.Range(0, 100), s.local.Range(0, 100), "")
 			Check(t, errors.Join(request.Wait(), request.Fallback()))
-			if f.Reads.Load() != read+1 {
+			if f.Reads.Load() != read+2 { // one from the GPU, and one from the ring
 				t.Fatalf("%d bytes of a write were read back", f.Reads.Load()-read)
 			}
 		})

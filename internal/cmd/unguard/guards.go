@@ -130,6 +130,10 @@ var guards = []guard{
 		"internal/engine/rma.go", "q.ops[id].flushes != nil", "false",
 	},
 	{
+		1, "an RDMA write ends with a read", "./internal/transport/rails", "DoneHasLeftTheNIC",
+		"internal/transport/rails/rma.go", "else if b.Write {", "else if false {",
+	},
+	{
 		1, "an RDMA write to a GPU is read back", gpus, "NotDoneWhileItIsInTheNIC",
 		"internal/mem/reg/batch.go", "b.Write && cursor.keys.OnGPU", "false",
 	},

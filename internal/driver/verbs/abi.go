@@ -180,9 +180,10 @@ const (
 	portRequiresGRH = 1
 	mtu256, mtu4096 = 1, 5
 
-	accessLocalWrite  = 1
-	accessRemoteWrite = 2
-	accessRemoteRead  = 4
+	accessLocalWrite      = 1
+	accessRemoteWrite     = 2
+	accessRemoteRead      = 4
+	accessRelaxedOrdering = 1 << 20
 
 	reliableConnection = 2
 

@@ -35,7 +35,7 @@ var (
 	ackAsyncEvent      = function{name: "ibv_ack_async_event"}
 	allocPD            = function{name: "ibv_alloc_pd"}
 	deallocPD          = function{name: "ibv_dealloc_pd"}
-	regMR              = function{name: "ibv_reg_mr_iova"}
+	regMR              = function{name: "ibv_reg_mr_iova2"}  // which drops the optional flags for a kernel that would refuse them
 	regDMABufMR        = function{name: "ibv_reg_dmabuf_mr"} // optional: since rdma-core 34
 	deregMR            = function{name: "ibv_dereg_mr", mustSucceed: true}
 	createCompChannel  = function{name: "ibv_create_comp_channel"}

@@ -46,7 +46,7 @@ func (d *device) Register(memory nic.Memory, access nic.Access) (nic.Registratio
 // huge page. NICs reuse their keys, and a stale key must not fit a later share of the same memory. Nor can a peer
 // guess its way into a share that it was not given.
 func baseOf(memory nic.Memory, access nic.Access) uintptr {
-	if access == 0 || access&nic.LocalWrite != 0 {
+	if access&(nic.RemoteRead|nic.RemoteWrite) == 0 || access&nic.LocalWrite != 0 {
 		return memory.Address
 	}
 	const hugePage = 1 << 30
@@ -55,7 +55,6 @@ func baseOf(memory nic.Memory, access nic.Access) uintptr {
 	return uintptr(binary.LittleEndian.Uint32(random[:]))*hugePage + memory.Address%hugePage
 }
 
-// registerMR never asks for relaxed ordering, under which a write could reach memory before an earlier one to the same place.
 func (d *device) registerMR(owner *cleanup, memory nic.Memory, base, flags uintptr) (uintptr, error) {
 	gpu, size := memory.GPU, uintptr(memory.Size)
 	if memory.Size <= 0 {
@@ -92,6 +91,9 @@ func accessFlags(access nic.Access) (flags uintptr) {
 	}
 	if access&nic.RemoteWrite != 0 {
 		flags |= accessRemoteWrite | accessLocalWrite // the kernel refuses the one without the other
+	}
+	if access&nic.Ordered == 0 {
+		flags |= accessRelaxedOrdering // a kernel or a NIC that lacks it ignores it
 	}
 	return flags
 }

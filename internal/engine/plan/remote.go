@@ -18,7 +18,7 @@ import (
 var (
 	ErrStaged       = errors.New("the bytes pass through a staging buffer")
 	ErrNoKeys       = errors.New("the share has no keys")
-	errKeysOnlyRead = errors.New("the share's keys are only for reading, since its GPU must be flushed after a NIC's writes")
+	errKeysOnlyRead = errors.New("the share's keys are only for reading, since its GPU must be flushed after RDMA writes, or its NIC emulates them")
 )
 
 // Why a copy cannot go by IPC.

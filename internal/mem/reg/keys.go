@@ -57,7 +57,7 @@ func (t *Table) MakeKeys(l *list.List, readable, writable bool) *ShareKeys {
 		access |= nic.RemoteRead
 	}
 	if writable {
-		k.fallback = whyNoWriteKeys(l, readable)
+		k.fallback = cmp.Or(t.rails.whyIrrevocable(nic.RemoteWrite), whyNoWriteKeys(l, readable))
 		if k.fallback == nil {
 			access |= nic.RemoteWrite
 		}
@@ -144,10 +144,8 @@ func (k *ShareKeys) Revoke() error {
 
 // registerRanges registers exactly the bytes of a list, for peers. An error says why the list gets no keys.
 func (rails Rails) registerRanges(l *list.List, access nic.Access) (*wire.Keys, Set, error) {
-	for _, device := range rails {
-		if info := device.Info(); info.Irrevocable&access != 0 {
-			return nil, nil, fmt.Errorf("%s serves that access in software, which may crash on a key that has been revoked", info.Name)
-		}
+	if err := rails.whyIrrevocable(access); err != nil {
+		return nil, nil, err
 	}
 	ranges, err := rangesOf(l)
 	if err != nil {
@@ -210,6 +208,16 @@ func describeRanges(keys *wire.Keys, ranges []list.Extent, byRail []Set) {
 	if slices.Min(keys.NearEach) == keys.Near {
 		keys.NearEach = nil
 	}
+}
+
+// whyIrrevocable returns why a key with the access could not be revoked safely, or nil.
+func (rails Rails) whyIrrevocable(access nic.Access) error {
+	for _, device := range rails {
+		if info := device.Info(); info.Irrevocable&access != 0 {
+			return fmt.Errorf("%s serves that access in software, which may crash on a key that has been revoked", info.Name)
+		}
+	}
+	return nil
 }
 
 func tooManyRanges(most int) error { return fmt.Errorf("it has over %d separate ranges", most) }

@@ -63,7 +63,7 @@ func newLane(device nic.Device, keepalive *keepaliveConn) (l *lane, mine laneAdd
 	if err := l.tx.alloc(register, nic.LocalWrite); err != nil {
 		return l, mine, err
 	}
-	if err := l.rx.alloc(register, nic.RemoteRead|nic.RemoteWrite); err != nil {
+	if err := l.rx.alloc(register, nic.RemoteRead|nic.RemoteWrite|nic.Ordered); err != nil {
 		return l, mine, err
 	}
 	mine.Queue, mine.RingKey = l.queue.Address(), l.rx.registration.PackKey()

@@ -99,7 +99,7 @@ func (q *rmaQueue) Post(slot uint8) (full bool) {
 	b := &q.batch
 	if q.rail.Delivers {
 		b.ReadBack = b.ReadBack[:0]
-	} else if b.Flush {
+	} else if b.Write {
 		b.ReadBack = append(b.ReadBack, q.ring.at(ringUnits))
 	}
 	q.backlog = backlog{slot, b.Write, b.ReadBack, b.Ops, b.Segments}

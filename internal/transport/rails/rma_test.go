@@ -23,9 +23,17 @@ func newPair(t *testing.T, each ...softnic.Options) (*softnic.Network, *conforma
 
 func TestAccessThatCannotBeRevokedGetsNoKeys(t *testing.T) {
 	_, p := newPair(t, softnic.Options{}, softnic.Options{Name: "older", Irrevocable: nic.RemoteWrite})
-	wantCopies(t, p, "older", "in software")
+	theirs, back := make([]byte, 1<<20), make([]byte, 1<<20)
+	share, remote := p.Share(Must(p.Owner.Register(theirs)).All())
+	WantError(t, share.Fallback(), nil, "older", "in software")
+	wantTransfer(t, p.Start(remote.All(), p.Local(Noise(1, 1<<20)).All(), ""), "only")
+	wantTransfer(t, p.Start(p.Local(back).All(), remote.All(), ""))
+	WantBytes(t, back, Noise(1, 1<<20))
 	readOnly := Must(p.Owner.Share(Must(p.Owner.Alloc(4096)).All(), ferry.ShareOptions{Access: ferry.Read}))
 	Check(t, readOnly.Fallback())
+
+	_, p = newPair(t, softnic.Options{Name: "oldest", Irrevocable: nic.RemoteRead | nic.RemoteWrite})
+	wantCopies(t, p, "oldest", "in software")
 }
 
 func TestWhichSharesGetKeys(t *testing.T) {
@@ -107,11 +115,14 @@ func TestANotificationFollowsItsDataOnEveryRail(t *testing.T) {
 	}
 }
 
-func TestASmallWriteIsNotPassedByALaterOneOnAnotherRail(t *testing.T) {
-	_, p := newPair(t, softnic.Options{Buffers: true}, softnic.Options{Buffers: true})
-	theirs := make([]byte, 1000)
-	wantTransfer(t, p.Start(p.Remote(theirs).All(), p.Local(Noise(1, 1000)).All(), ""))
-	WantBytes(t, theirs, Noise(1, 1000)) // and not still in one NIC, of which the other knows nothing
+// A later write could pass one that is still in the NIC: on another rail, or on the same one under relaxed ordering.
+func TestAWriteThatIsDoneHasLeftTheNIC(t *testing.T) {
+	for _, each := range []nics{{{Buffers: true}}, {{Buffers: true}, {Buffers: true}}} {
+		_, p := newPair(t, each...)
+		theirs := make([]byte, 1000)
+		wantTransfer(t, p.Start(p.Remote(theirs).All(), p.Local(Noise(1, 1000)).All(), ""))
+		WantBytes(t, theirs, Noise(1, 1000))
+	}
 }
 
 // stalled starts a copy, and returns once the NIC has some of it.

@@ -38,7 +38,7 @@ type zeroCopyRecords struct {
 
 func (q *rmaQueue) Send(slot uint8, f *transport.Frame, locals []uint32) (full bool) {
 	b, to := &q.batch, q.ring.at(q.lane.tx.reserveZeroCopy(slot, f))
-	b.Write, b.Flush = true, true // the head goes by another queue
+	b.Write = true
 	room := 0
 	for i, piece := range f.Body {
 		for len(piece) > 0 {

@@ -81,6 +81,8 @@ type Link struct {
 	RMAQueues []RMAQueue
 	// MissingRails says why the link has fewer lanes than it might, or is nil.
 	MissingRails error
+	// Pairs adds lanes between NICs. It is nil if the link has no use for more.
+	Pairs Pairer
 	// Grower adds lanes, up to MaxLanes. It is nil if the link cannot grow.
 	Grower Grower
 	Attributes

@@ -59,7 +59,11 @@ func (p *processFlags) open(command *cobra.Command, backend string, config *copy
 	case backend == "LIBFABRIC":
 		p.transport = cmp.Or(p.transport, settings.Fabric)
 	case backend == "UCX" && p.runtime != "" && !isSet(settings.Transport):
-		p.transport = cmp.Or(p.transport, "shm,rdma,tcp")
+		suited := settings.HostTransports(settings.Sysfs)
+		if !strings.Contains(suited, settings.Fabric) {
+			suited = "shm,rdma,tcp" // even with no NIC, so that the results say why RDMA was not used
+		}
+		p.transport = cmp.Or(p.transport, suited)
 	case backend == "UCX" && p.runtime == "":
 		given.Notice("Starting the other processes on this host. To meet others, give --etcd_endpoints or --runtime_type")
 	}

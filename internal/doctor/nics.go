@@ -30,7 +30,7 @@ func (ch *checker) rdma(ctx context.Context) Result {
 	return ch.tryNICs(ctx, nicLibrary{
 		name: "libibverbs", named: options.Devices,
 		open: func() ([]nic.Device, error) {
-			driver := verbs.Options{Devices: options.Devices, GID: -1, TrafficClass: options.TrafficClass, ServiceLevel: options.ServiceLevel}
+			driver := verbs.Options{Devices: options.Devices, GID: -1, TrafficClass: options.TrafficClass, BestEffort: options.BestEffort, ServiceLevel: options.ServiceLevel}
 			if options.GIDIndex != nil {
 				driver.GID = *options.GIDIndex
 			}

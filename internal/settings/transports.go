@@ -93,6 +93,7 @@ func readGID(s *Settings, value string) error {
 
 func readTrafficClass(s *Settings, value string) (err error) {
 	s.transports.rdma.TrafficClass, err = numberUpTo(math.MaxUint8, value)
+	s.transports.rdma.BestEffort = s.transports.rdma.TrafficClass == 0
 	return err
 }
 

@@ -99,7 +99,7 @@ var variables = []variable{
 		read: readGID,
 	},
 	{
-		name: TrafficClass, meaning: "The traffic class of RoCE packets, from 0 to 255. The default is 0",
+		name: TrafficClass, meaning: "The traffic class of RoCE packets, from 0 to 255. On RoCE v2 the default is the port's own, or else 106",
 		read: readTrafficClass,
 	},
 	{

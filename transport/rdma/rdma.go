@@ -30,13 +30,16 @@ type Options struct {
 	// GIDIndex picks the address that each port uses, as in new(3). The default prefers RoCE v2 and a routable
 	// address.
 	GIDIndex *int
-	// TrafficClass, on RoCE, and ServiceLevel mark packets for the network's priorities.
+	// TrafficClass, on RoCE, and ServiceLevel mark packets for the network's priorities. On RoCE v2 the default class
+	// is the port's own, or else 106 (DSCP 26), as in UCX.
 	TrafficClass, ServiceLevel uint8
+	// BestEffort has a TrafficClass of zero mean class 0, and not the default.
+	BestEffort bool
 }
 
 // New returns the transport, for [ferry.Config.Transports]. Its path is "rdma".
 func New(opts Options) (t ferry.Transport) {
-	options := verbs.Options{Devices: slices.Clone(opts.Devices), GID: -1, TrafficClass: opts.TrafficClass, ServiceLevel: opts.ServiceLevel}
+	options := verbs.Options{Devices: slices.Clone(opts.Devices), GID: -1, TrafficClass: opts.TrafficClass, BestEffort: opts.BestEffort, ServiceLevel: opts.ServiceLevel}
 	if opts.GIDIndex != nil {
 		options.GID = *opts.GIDIndex
 	}

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -31,6 +30,9 @@ const flushTimeout = 2 * time.Second
 const defaultPeerTimeout = 150 * time.Second
 
 var errClosed = errs.New(errs.ErrClosed, "the agent has been closed")
+
+// warnOfUCX is for the process, in which an engine may start many agents.
+var warnOfUCX sync.Once
 
 // NoListener is the ListenPort of an agent that does not serve its metadata by address.
 const NoListener = -1
@@ -77,13 +79,17 @@ type Agent struct {
 
 // New starts an agent.
 func New(options Options) (*Agent, error) {
-	s, err := settings.Read(options.environment)
+	environment, ignored := options.environment()
+	s, err := settings.Read(environment)
 	if err != nil {
 		return nil, err
 	}
 	a := &Agent{config: s.Server(options.Log), remotes: make(map[string]*remote), inbox: inbox{limit: inboxLimit}}
 	a.outboxes, a.replaceAfter = make(map[*engine.Peer]*outbox), defaultReplaceAfter
 	a.log = a.config.Logger.With("agent", options.Name)
+	if len(ignored) > 0 {
+		warnOfUCX.Do(func() { a.log.Warn("some of UCX's settings are ignored", "settings", strings.Join(ignored, "; ")) })
+	}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 	if err := a.start(options, s); err != nil {
 		return nil, errors.Join(err, a.Close())
@@ -129,38 +135,29 @@ func (a *Agent) Listen() error {
 	return settings.Blame(a.engine.Listen(a.config.Listen), settings.Listen)
 }
 
-// environment gives Ferry's variables the defaults that NIXL's users expect.
-func (o Options) environment(name string) string {
+// environment gives Ferry's variables the defaults that NIXL's users expect. It says which of UCX's it has ignored.
+func (o Options) environment() (getenv func(name string) string, ignored []string) {
 	get := func(name string) string { return strings.TrimSpace(o.Getenv(name)) }
-	if get(name) != "" {
-		return o.Getenv(name)
+	defaults := map[string]string{settings.Transport: "shm,tcp"}
+	switch strings.ToUpper(o.Backend) {
+	case "UCX":
+		defaults, ignored = settings.FromUCX(o.Getenv, settings.Sysfs)
+	case "MOONCAKE", "UCCL":
+		defaults[settings.Transport] = settings.HostTransports(settings.Sysfs)
+	case "LIBFABRIC":
+		defaults[settings.Transport] = "shm,fabric,tcp"
 	}
-	switch name {
-	case settings.Listen:
-		return ":0"
-	case settings.PeerTimeout:
-		return defaultPeerTimeout.String()
-	case settings.Transport:
-		return transportsFor(strings.ToUpper(o.Backend))
-	case settings.EtcdEndpoints:
-		return get("NIXL_ETCD_ENDPOINTS")
-	case settings.EtcdPrefix:
-		if cmp.Or(get(settings.EtcdEndpoints), get("NIXL_ETCD_ENDPOINTS")) != "" {
-			return get("NIXL_ETCD_NAMESPACE")
+	defaults[settings.Listen], defaults[settings.PeerTimeout] = ":0", defaultPeerTimeout.String()
+	defaults[settings.EtcdEndpoints] = get("NIXL_ETCD_ENDPOINTS")
+	if cmp.Or(get(settings.EtcdEndpoints), get("NIXL_ETCD_ENDPOINTS")) != "" {
+		defaults[settings.EtcdPrefix] = get("NIXL_ETCD_NAMESPACE")
+	}
+	return func(name string) string {
+		if get(name) != "" {
+			return o.Getenv(name)
 		}
-	}
-	return ""
-}
-
-func transportsFor(backend string) string {
-	switch nics, _ := os.ReadDir("/sys/class/infiniband"); {
-	case backend == "LIBFABRIC":
-		return "shm,fabric,tcp"
-	case len(nics) > 0 && (backend == "UCX" || backend == "MOONCAKE" || backend == "UCCL"):
-		return "shm,rdma,tcp"
-	default:
-		return "shm,tcp"
-	}
+		return defaults[name]
+	}, ignored
 }
 
 // Close gives notifications a moment to leave, and then closes everything. Nothing touches registered memory afterwards.

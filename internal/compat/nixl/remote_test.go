@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -208,6 +209,9 @@ func TestTheEnvironmentHasTheDefaultsOfNIXL(t *testing.T) {
 		{"UCX", "", settings.Listen, "127.0.0.1:0"},
 		{"UCX", "", settings.PeerTimeout, "2m30s"},
 		{"UCX", "FERRY_PEER_TIMEOUT=5", settings.PeerTimeout, "5"},
+		{"UCX", "UCX_IB_GID_INDEX=3", settings.GID, "3"},
+		{"UCX", "UCX_IB_GID_INDEX=3 FERRY_RDMA_GID=1", settings.GID, "1"},
+		{"Mooncake", "UCX_IB_GID_INDEX=3", settings.GID, ""},
 		{"LIBFABRIC", "", settings.Transport, "shm,fabric,tcp"},
 		{"LIBFABRIC", "FERRY_TRANSPORT=tcp", settings.Transport, "tcp"},
 		{"UCX", "NIXL_ETCD_ENDPOINTS=a:1", settings.EtcdEndpoints, "a:1"},
@@ -216,9 +220,21 @@ func TestTheEnvironmentHasTheDefaultsOfNIXL(t *testing.T) {
 		{"UCX", "NIXL_ETCD_NAMESPACE=/n", settings.EtcdPrefix, ""},
 	} {
 		options := Options{Backend: c.backend, Getenv: environment(strings.Fields(c.given)...)}
-		if got := options.environment(c.name); got != c.want {
+		getenv, _ := options.environment()
+		if got := getenv(c.name); got != c.want {
 			t.Errorf("with %q, %s is %q, not %q", c.given, c.name, got, c.want)
 		}
+	}
+}
+
+func TestIgnoredSettingsOfUCXAreLoggedOnce(t *testing.T) {
+	warnOfUCX = sync.Once{}
+	var log strings.Builder
+	for range 2 {
+		Check(t, Must(New(Options{Name: "a", Backend: "UCX", ListenPort: NoListener, Getenv: environment("UCX_TLS=rc"), Log: &log})).Close())
+	}
+	if strings.Count(log.String(), "UCX_TLS") != 1 {
+		t.Fatal("logged", &log)
 	}
 }
 

@@ -54,6 +54,7 @@ const (
 	fiOptEndpoint  = 0
 	fiBusPCI       = 1
 
+	fiOptCUDAAPIPermitted = 10
 	fiOptEFAEmulatedRead  = -0xefa<<16 + 1
 	fiOptEFAEmulatedWrite = -0xefa<<16 + 2
 )
@@ -204,7 +205,7 @@ type fidEP struct {
 }
 
 type (
-	epOps  struct{ _, _, getopt uintptr }
+	epOps  struct{ _, _, getopt, setopt uintptr }
 	cmOps  struct{ _, _, getname uintptr }
 	msgOps struct{ _, _, _, recvmsg, _, _, sendmsg uintptr }
 	rmaOps struct{ _, _, _, readmsg, _, _, writemsg uintptr }

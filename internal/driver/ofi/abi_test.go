@@ -69,6 +69,7 @@ func TestNewerMirrorsMatchTheHeaders(t *testing.T) {
 	var c abitest.Claims
 	c.Equal("FI_MR_DMABUF", uint64(fiMRDMABuf))
 	c.Equal("offsetof(struct fi_mr_attr, dmabuf)", unsafe.Offsetof(mrAttr{}.iov))
+	c.Equal("FI_OPT_CUDA_API_PERMITTED", fiOptCUDAAPIPermitted)
 	c.Equal("-FI_OPT_EFA_EMULATED_READ", -fiOptEFAEmulatedRead)
 	c.Equal("-FI_OPT_EFA_EMULATED_WRITE", -fiOptEFAEmulatedWrite)
 	c.Struct("struct fi_mr_dmabuf", dmabuf{})

@@ -16,6 +16,8 @@ import (
 //   - Its wait descriptor is armed only by fi_cq_sread, and never by fi_trywait. So the timer does the waking.
 //   - It aborts the process for an error that belongs to no operation, unless the endpoint has an event queue.
 //   - A signal needs no receive, so only the size of the peer's ring keeps the completion queue from overflowing.
+//   - If it may call CUDA, it sets SYNC_MEMOPS on memory at first use, and fails the operation if that is refused, as it is
+//     for memory from cuMemMap.
 //   - What the NIC cannot do is done in software, which follows a wild pointer if the key has been closed.
 
 // efaCompletions has room for a ring that is full of the smallest records.
@@ -44,6 +46,12 @@ func (e *fidEP) emulates(option int) bool {
 	emulated, size := true, uintptr(1)
 	call(e.ops.getopt, address(e), fiOptEndpoint, uintptr(option), uintptr(unsafe.Pointer(&emulated)), uintptr(unsafe.Pointer(&size)))
 	return emulated
+}
+
+// forbidCUDACalls ignores a refusal, which comes without CUDA, without GPUDirect RDMA, and before libfabric 1.18.
+func (e *fidEP) forbidCUDACalls() {
+	permitted := false
+	call(e.ops.setopt, address(e), fiOptEndpoint, fiOptCUDAAPIPermitted, uintptr(unsafe.Pointer(&permitted)), 1)
 }
 
 func (q *queue) openEQ() (err error) {

@@ -7,6 +7,7 @@ import (
 
 type fakeEP struct {
 	fidEP
+	noCUDA  bool
 	av      *fakeAV
 	cq      *fakeCQ
 	eq      *fakeEQ

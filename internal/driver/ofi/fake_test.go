@@ -112,7 +112,7 @@ func tables() *fakeTables {
 			avOps{insert: callback((*fakeProvider).insert)},
 			cqOps{read: callback((*fakeProvider).read), readerr: callback((*fakeProvider).readerr)},
 			eqOps{readerr: callback((*fakeProvider).eqReaderr)},
-			epOps{getopt: callback((*fakeProvider).getopt)},
+			epOps{getopt: callback((*fakeProvider).getopt), setopt: callback((*fakeProvider).setopt)},
 			cmOps{getname: callback((*fakeProvider).getname)},
 			rmaOps{
 				readmsg:  callback(func(d *fakeProvider, args [6]uintptr) int { return d.start(args, false) }),
@@ -237,6 +237,16 @@ func (d *fakeProvider) getopt(args [6]uintptr) int {
 		return -int(unix.ENOPROTOOPT)
 	}
 	*pointer[bool](args[3]) = emulated
+	return 0
+}
+
+func (d *fakeProvider) setopt(args [6]uintptr) int {
+	endpoint := pointer[fakeEP](args[0])
+	d.must(!endpoint.enabled && args[2] == fiOptCUDAAPIPermitted && args[4] == 1, "options are set before an endpoint is enabled")
+	if !d.gpu {
+		return invalid
+	}
+	endpoint.noCUDA = !*pointer[bool](args[3])
 	return 0
 }
 

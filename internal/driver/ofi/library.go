@@ -2,6 +2,7 @@ package ofi
 
 import (
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
@@ -42,9 +43,13 @@ var system = sync.OnceValues(func() (*library, error) { return load("libfabric.s
 func load(file string) (*library, error) {
 	defer keepSignalHandlers()()
 	for _, setting := range settings {
-		if _, set := os.LookupEnv(setting.name); setting.forced || !set {
+		if setting.forced || !isSet(setting.name) {
 			defer setenv(setting.name, setting.value)()
 		}
+	}
+	// Before Linux 5.13 or rdma-core 35, EFA aborts a process that forks, unless it is told. Being told, it fails with huge pages.
+	if !slices.ContainsFunc([]string{"FI_EFA_FORK_SAFE", "FI_EFA_USE_HUGE_PAGE", "RDMAV_HUGEPAGES_SAFE"}, isSet) {
+		defer setenv("FI_EFA_FORK_SAFE", "1")()
 	}
 	// The default versions of the symbols agree with each other on the layout of an info.
 	var l library
@@ -59,6 +64,11 @@ func load(file string) (*library, error) {
 	// The first search starts the library and all of its providers, whatever it finds.
 	_, _ = l.find(query{provider: "none"})
 	return &l, nil
+}
+
+func isSet(name string) bool {
+	_, set := os.LookupEnv(name)
+	return set
 }
 
 // setenv sets a variable, for C too, and returns how to undo that. It cannot fail on the names in this file.

@@ -83,6 +83,14 @@ func TestWhatEFAEmulatesIsIrrevocable(t *testing.T) {
 	}
 }
 
+func TestEFAMayNotCallCUDA(t *testing.T) {
+	first, _ := (&fakeProvider{name: "efa", mrMode: likeEFA, gpu: true}).open(t)
+	q := Closing(t, Must(first.NewQueue(nil)))
+	if !pointer[fakeEP](address(q.(*queue).endpoint)).noCUDA {
+		t.Fatal("it may, so it would fail on memory from cuMemMap")
+	}
+}
+
 func TestAnErrorOfNoOperationFailsTheQueue(t *testing.T) {
 	first, second := (&fakeProvider{name: "efa", mrMode: likeEFA}).open(t)
 	p, events := newPair(t, first, second), make([]nic.Event, 1)

@@ -59,6 +59,7 @@ func (q *queue) open() (err error) {
 		return err
 	}
 	if d.efa {
+		q.endpoint.forbidCUDACalls()
 		err = q.openEQ()
 		if err != nil {
 			return err

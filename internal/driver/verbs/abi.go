@@ -63,7 +63,8 @@ type ibvPortAttr struct {
 	gidTblLen   int32
 	_           uint32
 	maxMsgSz    uint32
-	_           [10]byte
+	_           [8]byte
+	pkeyTblLen  uint16
 	lid         uint16
 	_           [7]byte
 	activeWidth uint8
@@ -126,7 +127,8 @@ type ibvQPAttr struct {
 	_               ibvQPCap
 	ahAttr          ibvAHAttr
 	_               ibvAHAttr
-	_               [6]byte
+	pkeyIndex       uint16
+	_               [4]byte
 	maxRdAtomic     uint8
 	maxDestRdAtomic uint8
 	minRNRTimer     uint8 `c:"min_rnr_timer"`

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	addressVersion = 1
+	addressVersion = 2
 	max24Bits      = 1<<24 - 1
 	firstPair      = 2 // the two before it manage the subnet
 	maxUnicastLID  = 0xbfff
@@ -27,6 +27,7 @@ type address struct {
 	Pair              uint32 // the queue pair's number
 	PSN               uint32 // that of its first packet
 	GID               [16]byte
+	Partitions        partitionKeys // on InfiniBand
 }
 
 func (a address) encode() []byte {

@@ -16,9 +16,9 @@ func TestParsesAddressesStrictly(t *testing.T) {
 	if got := Must(parseAddress(good.encode())); got != good {
 		t.Fatalf("got %+v, want %+v", got, good)
 	}
-	WantError(t, ErrOf(parseAddress(append(good.encode(), 0))), errs.ErrProtocol, "33 bytes, not 32")
+	WantError(t, ErrOf(parseAddress(append(good.encode(), 0))), errs.ErrProtocol, "49 bytes, not 48")
 	for phrase, spoil := range map[string]func(*address){
-		"version 2":         func(a *address) { a.Version++ },
+		"version 3":         func(a *address) { a.Version++ },
 		"link type 3":       func(a *address) { a.Kind = 3 },
 		"MTU code 0":        func(a *address) { a.MTU = 0 },
 		"MTU code 6":        func(a *address) { a.MTU = 6 },

@@ -105,7 +105,7 @@ func (d *device) refresh() {
 		return
 	}
 	d.port.Store(&now)
-	if now.gid != old.gid || now.link.lid != old.link.lid {
+	if now.gid != old.gid || now.link.lid != old.link.lid || now.partitions != old.partitions {
 		d.Report(nic.PortReaddressed)
 	}
 	d.Report(nic.PortUp)

@@ -31,6 +31,7 @@ var (
 	queryDevice        = function{name: "ibv_query_device"}
 	queryPort          = function{name: "ibv_query_port"}
 	queryGID           = function{name: "_ibv_query_gid_ex"} // since rdma-core 32
+	queryPKey          = function{name: "ibv_query_pkey"}
 	getAsyncEvent      = function{name: "ibv_get_async_event"}
 	ackAsyncEvent      = function{name: "ibv_ack_async_event"}
 	allocPD            = function{name: "ibv_alloc_pd"}
@@ -55,7 +56,7 @@ var load = sync.OnceValue(func() error { return loadFrom("libibverbs.so.1") })
 func loadFrom(library string) error {
 	required := dl.Symbols{}
 	for _, f := range []*function{
-		&getDeviceList, &freeDeviceList, &openDevice, &closeDevice, &queryDevice, &queryPort, &queryGID,
+		&getDeviceList, &freeDeviceList, &openDevice, &closeDevice, &queryDevice, &queryPort, &queryGID, &queryPKey,
 		&getAsyncEvent, &ackAsyncEvent, &allocPD, &deallocPD, &regMR, &deregMR, &createCompChannel,
 		&destroyCompChannel, &createCQ, &destroyCQ, &getCQEvent, &ackCQEvents, &createQP, &modifyQP, &destroyQP,
 		&errnoLocation,

@@ -19,8 +19,10 @@ type Options struct {
 	Devices []string
 	// GID is an index into each port's table of addresses. If it is negative, the best is chosen.
 	GID int
-	// TrafficClass goes in the IP header on RoCE v2: four times the DSCP, plus the ECN bits.
+	// TrafficClass goes in the IP header on RoCE v2: four times the DSCP, plus the ECN bits. Zero stands for the
+	// port's own or the usual one, unless BestEffort is set.
 	TrafficClass uint8
+	BestEffort   bool
 	// ServiceLevel is at most 15.
 	ServiceLevel uint8
 }

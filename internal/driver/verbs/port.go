@@ -16,15 +16,17 @@ import (
 
 // A port is what queryPorts found out.
 type port struct {
-	device   string
-	handle   uintptr // valid while the list of NICs is, or the NIC is open
-	number   uint8
-	limits   ibvDeviceAttr
-	link     ibvPortAttr
-	pci      string
-	gid      gid
-	subnet   netip.Prefix
-	unusable error
+	device     string
+	handle     uintptr // valid while the list of NICs is, or the NIC is open
+	number     uint8
+	limits     ibvDeviceAttr
+	link       ibvPortAttr
+	pci        string
+	gid        gid
+	subnet     netip.Prefix
+	class      uint8
+	partitions partitions // on InfiniBand
+	unusable   error
 }
 
 func (p port) name() string {
@@ -49,7 +51,7 @@ func (p port) gbps() float64 { return lanes[p.link.activeWidth] * gbpsPerLane[p.
 func (p port) detail() string {
 	where := fmt.Sprintf("InfiniBand, LID %d", p.link.lid)
 	if p.ethernet() {
-		where = "GID " + p.gid.String()
+		where = fmt.Sprintf("GID %s, traffic class %d", p.gid, p.class)
 	}
 	return fmt.Sprintf("%g Gb/s, MTU %d, %s", p.gbps(), 128<<p.link.activeMTU, where)
 }
@@ -114,7 +116,10 @@ func (p *port) query(context uintptr, options Options) (err error) {
 	switch p.link.state {
 	case portActive:
 		p.gid, err = chooseGID(p.gidTable(context), options.GID)
-		p.subnet = p.gid.subnet()
+		p.subnet, p.class = p.gid.subnet(), p.trafficClass(options, p.sysfs())
+		if !p.ethernet() {
+			p.partitions = bestPartitions(p.partitionTable(context))
+		}
 		return err
 	case portInitializing, portArmed:
 		return errors.New("the port is up but not active: no subnet manager has set it up")

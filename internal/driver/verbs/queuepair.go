@@ -84,7 +84,7 @@ func (p *queuePair) open(wake func()) (err error) {
 	}
 	p.local = p.port.address(at[ibvQP](p.qp).qpNum)
 	if err := p.modify(setPartition|setPort|setAccess, &ibvQPAttr{
-		qpState: stateInit, portNum: p.port.number, qpAccessFlags: accessRemoteRead | accessRemoteWrite,
+		qpState: stateInit, portNum: p.port.number, pkeyIndex: p.port.partitions[0].index, qpAccessFlags: accessRemoteRead | accessRemoteWrite,
 	}); err != nil {
 		return err
 	}
@@ -116,7 +116,7 @@ func (p port) address(pairNumber uint32) address {
 	return address{
 		Version: addressVersion, Kind: p.gid.kind, MTU: uint8(p.link.activeMTU),
 		ReadsOut: uint8(min(p.limits.maxQPInitRdAtom, mostReads)), ReadsIn: uint8(min(p.limits.maxQPRdAtom, mostReads)),
-		RequiresGRH: p.link.flags & portRequiresGRH, LID: p.link.lid, GID: p.gid.ip.As16(),
+		RequiresGRH: p.link.flags & portRequiresGRH, LID: p.link.lid, GID: p.gid.ip.As16(), Partitions: p.partitions.keys(),
 		// Late packets of an earlier pair with this number will be out of sequence.
 		Pair: pairNumber, PSN: rand.Uint32() & max24Bits,
 	}
@@ -144,15 +144,25 @@ func (p *queuePair) connect(peer address) error {
 		return errors.New("the queue is already connected")
 	}
 	path, err := p.local.pathTo(peer, ibvAHAttr{
-		portNum: p.port.number, sgidIndex: uint8(p.port.gid.index), trafficClass: p.device.options.TrafficClass, sl: p.device.options.ServiceLevel,
+		portNum: p.port.number, sgidIndex: uint8(p.port.gid.index), trafficClass: p.port.class, sl: p.device.options.ServiceLevel,
 	})
 	if err != nil {
 		return err
 	}
+	fields, partition := uintptr(setPath|setMTU|setDestinationPair|setReceivePSN|setReadsIn|setRNRTimer), p.port.partitions[0].index
+	if peer.Kind == infiniBand {
+		partition, err = p.port.partitions.sharedWith(peer.Partitions)
+		if err != nil {
+			return err
+		}
+	}
+	if partition != p.port.partitions[0].index {
+		fields |= setPartition
+	}
 	// On RoCE the kernel looks up the route and the neighbour here.
-	if err := p.modify(setPath|setMTU|setDestinationPair|setReceivePSN|setReadsIn|setRNRTimer, &ibvQPAttr{
+	if err := p.modify(fields, &ibvQPAttr{
 		qpState: stateReadyToReceive, ahAttr: path, pathMTU: uint32(min(p.local.MTU, peer.MTU)), destQPNum: peer.Pair,
-		rqPSN: peer.PSN, maxDestRdAtomic: min(p.local.ReadsIn, peer.ReadsOut), minRNRTimer: rnrTimer,
+		rqPSN: peer.PSN, maxDestRdAtomic: min(p.local.ReadsIn, peer.ReadsOut), minRNRTimer: rnrTimer, pkeyIndex: partition,
 	}); err != nil {
 		return fmt.Errorf("no path from GID %s to %s: %w", p.port.gid, peer.ip(), err)
 	}

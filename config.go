@@ -32,8 +32,9 @@ type Config struct {
 	// The agent does not close it.
 	Directory Directory
 	// SocketDir is a local directory that containers on one host share, which lets agents in different
-	// network namespaces use shared memory. With a ticket they then need no network between them. Each
-	// may mount it at its own path, of at most 70 bytes. Only the agents should be able to write to it.
+	// network namespaces use shared memory and Mappable shares. With a ticket they then need no network
+	// between them. Each may mount it at its own path, of at most 70 bytes. Only the agents should be able
+	// to write to it.
 	SocketDir string
 	// Secret lets agents that have the same one connect by address. It never crosses the wire, but
 	// guesses can be tested against a handshake, so it must have at least 16 bytes and should be random.

@@ -218,12 +218,24 @@ typedef struct {
 	uint64_t size;
 	const char *name; /* what peers open. The default is an unguessable token */
 	int64_t ttl;      /* how long it lasts. The default is until it is closed */
+	/*
+	 * Not zero: a peer on this host may map the memory, if it is a GPU's or from ferry_alloc, and then copies directly.
+	 * It needs FERRY_READ. That peer can see all of each allocation that the share touches, and change a GPU's, even once
+	 * the share has ended. See ferry_wait_unmapped.
+	 */
+	int64_t mappable;
 } ferry_share_options;
 
 /* Shares a local list with peers. The access is FERRY_READ, FERRY_WRITE or both. */
 ferry_status ferry_share_new(ferry_agent agent, ferry_list list, uint32_t access, const ferry_share_options *options, ferry_share *share);
 /* Makes it last for ttl from now, or without expiry if that is zero. */
 ferry_status ferry_share_renew(ferry_share share, int64_t ttl);
+/*
+ * GPU memory that has been in a mappable share may be reused once its region is closed, but freed only once no other
+ * process has it mapped. This waits for that, for every region that has been closed so far. A peer unmaps as soon as it
+ * hears of the closing, or dies. One that is frozen makes this give FERRY_PENDING.
+ */
+ferry_status ferry_wait_unmapped(int64_t timeout);
 
 /* ---- Peers ---- */
 

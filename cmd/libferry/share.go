@@ -4,9 +4,11 @@ package main
 import "C"
 
 import (
+	"context"
 	"time"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/mapref"
 )
 
 type share struct{ *ferry.Share }
@@ -22,6 +24,7 @@ func ferry_share_new(handle C.ferry_agent, pieces C.ferry_list, access C.uint32_
 		opts := options(given)
 		s, err := lookUp[*agent](handle).Share(lookUp[*list](pieces).List, ferry.ShareOptions{
 			Name: C.GoString(opts.name), Access: ferry.Access(flags(access, C.FERRY_READ|C.FERRY_WRITE)), TTL: time.Duration(opts.ttl),
+			Mappable: opts.mappable != 0,
 		})
 		if err != nil {
 			return err
@@ -33,4 +36,20 @@ func ferry_share_new(handle C.ferry_agent, pieces C.ferry_list, access C.uint32_
 //export ferry_share_renew
 func ferry_share_renew(handle C.ferry_share, ttl C.int64_t) C.ferry_status {
 	return call(func() error { return lookUp[*share](handle).Renew(time.Duration(ttl)) })
+}
+
+//export ferry_wait_unmapped
+func ferry_wait_unmapped(timeout C.int64_t) C.ferry_status {
+	return call(func() error {
+		ctx := context.Background()
+		if timeout >= 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, time.Duration(timeout))
+			defer cancel()
+		}
+		if !mapref.AwaitReleased(ctx, 0) {
+			return errPending
+		}
+		return nil
+	})
 }

@@ -25,7 +25,8 @@ var rewordings = []string{
 	"the TTL is", "ttl is",
 	"is not Mappable", "is not mappable",
 	"in no Mappable share", "in no mappable share",
-	"regions from Alloc can", "memory that Ferry has allocated can",
+	"so Mappable needs Read access", "so mappable needs READ access",
+	"regions from Alloc can", "regions from ferry_alloc, in C, can",
 
 	"attach a *file.File", "open a file",
 	"attach a *s3.Object", "open an object",

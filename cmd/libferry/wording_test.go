@@ -25,7 +25,7 @@ import (
 // onlyInGo are the starts of texts that need what this library does not offer, such as TLS or a store of one's own.
 var onlyInGo = []string{
 	"Config.Directory holds", "Config.TLS has", "Config.Transports holds", "the store is nil", "open file: the *os.File",
-	"a peer that maps a share can read it", "Config.Encryption is", "Config.StallTimeout is",
+	"Config.Encryption is", "Config.StallTimeout is",
 	"its capabilities ", "its Parts(",
 }
 

@@ -204,3 +204,6 @@ func (m *Manager) lockConnect(ctx context.Context, instance wire.InstanceID, can
 		}
 	}
 }
+
+// SocketDir returns the directory that containers share, or "".
+func (m *Manager) SocketDir() socketdir.Dir { return m.socketDir }

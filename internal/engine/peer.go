@@ -80,7 +80,7 @@ type query struct {
 func newPeer(a *Agent, id handshake.Identity, handler Handler) *Peer {
 	p := &Peer{agent: a, id: id, handler: handler, attrs: noLinkAttributes, delegations: make(chan struct{}, maxDelegations)}
 	p.noOrphans = make(chan struct{}, 1)
-	p.mappings = ipc.NewMappings(remote{p}, a.config.PeerTimeout)
+	p.mappings = ipc.NewMappings(remote{p}, a.conns.SocketDir(), a.config.PeerTimeout)
 	return p
 }
 

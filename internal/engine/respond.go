@@ -203,6 +203,9 @@ func (r *responder) resolve(v *view.View, wanted []wire.Extent, write bool) (sta
 			if write || !s.inLayout(e) {
 				return nil, s.outside(e)
 			}
+			if err := s.checkConditions(); err != nil {
+				return nil, err
+			}
 			v.Extents = s.layout.AppendExtents(v.Extents, e.Off-s.descriptor.Size, e.Len)
 			continue
 		}

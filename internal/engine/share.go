@@ -298,7 +298,7 @@ func (s *Share) export() {
 	if s.descriptor.Size == 0 {
 		return
 	}
-	layout, kind, err := ipc.Export(s.list)
+	layout, kind, err := ipc.Export(s.list, s.agent.conns.SocketDir())
 	if err != nil {
 		s.unmapped, s.descriptor.Unmapped = fmt.Errorf("%w: %w", wire.ErrUnmapped, err), err.Error()
 		return
@@ -309,6 +309,16 @@ func (s *Share) export() {
 
 func (s *Share) inLayout(e wire.Extent) bool {
 	return s.layout != nil && e.Off >= s.descriptor.Size && e.Off+e.Len <= s.descriptor.Size+s.layout.Size()
+}
+
+// checkConditions is for a read of the layout, which confirms a copy from any part of the share.
+func (s *Share) checkConditions() error {
+	for _, r := range s.list.Regions() {
+		if err := r.CheckConditions(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // offersMappings reports whether each of a list's regions is in a share that has opted in, and is live.

@@ -7,11 +7,14 @@ import (
 	"net/rpc"
 	"os"
 	"os/exec"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/driver/cu"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/test/conformance"
 	"github.com/ferry-xfer/ferry/internal/test/cudatest"
 	"github.com/ferry-xfer/ferry/internal/test/fault"
@@ -46,7 +49,7 @@ func newFixtureWithoutTimeout(t testing.TB, driver cudatest.Driver) fixture {
 }
 
 // newHelper runs the test again as other as this call, which in the helper never returns.
-func newHelper(t *testing.T, s fixture) *helper {
+func newHelper(t *testing.T, s fixture, prepare ...func(*exec.Cmd)) *helper {
 	if os.Getenv(helperVariable) != "" {
 		server := rpc.NewServer()
 		Check(t, server.Register(&Helper{fixture: s}))
@@ -58,6 +61,9 @@ func newHelper(t *testing.T, s fixture) *helper {
 	Check(t, err)
 	command.Env = append(os.Environ(), helperVariable+"=1", RaceOptions("halt_on_error=1"))
 	command.Stdout, command.Stderr, command.ExtraFiles = os.Stderr, os.Stderr, []*os.File{theirEnd}
+	for _, f := range prepare {
+		f(command)
+	}
 	w := &helper{fixture: s, client: rpc.NewClient(pipes{replies, Must(command.StdinPipe())})}
 	w.Process = Must(fault.Start(command))
 	t.Cleanup(func() { Check(t, errors.Join(w.Kill(), theirEnd.Close(), replies.Close())) })
@@ -104,6 +110,12 @@ func wantNoise(m tensor, seed int) error {
 // Reuse closes the share, and then fills the pool.
 func (w *Helper) Reuse(seed int, _ *string) error {
 	return errors.Join(w.share.Close(), ErrOf(w.pool.WriteAt(Noise(byte(seed), poolSize), 0)))
+}
+
+// Move breaks a condition of the pool, as a tensor does that is given other memory.
+func (w *Helper) Move(int, *string) error {
+	hook.Follow(w.pool.All()).Regions()[0].Require([]region.Condition{{Word: new(atomic.Uint64), Value: 1}})
+	return nil
 }
 
 // Release closes the pool, and waits until it could be freed.

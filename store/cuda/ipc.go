@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/base/mapref"
+	"github.com/ferry-xfer/ferry/internal/base/socketdir"
 	"github.com/ferry-xfer/ferry/internal/driver/cu"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -21,7 +22,7 @@ type exportInfo struct {
 }
 
 // Export serves mapping references to the block. Another process holds one for as long as it has the block mapped.
-func (b *block) Export() (wire.Mapping, error) {
+func (b *block) Export(dir socketdir.Dir) (wire.Mapping, error) {
 	if !b.guard.Acquire() {
 		return wire.Mapping{}, errMemoryClosed
 	}
@@ -30,7 +31,7 @@ func (b *block) Export() (wire.Mapping, error) {
 	defer b.exporting.Unlock()
 	if b.server == nil {
 		var err error
-		b.server, err = b.serveRefs()
+		b.server, err = b.serveRefs(dir)
 		if err != nil {
 			return wire.Mapping{}, fmt.Errorf("GPU %d: %w", b.device.ordinal, err)
 		}
@@ -38,7 +39,7 @@ func (b *block) Export() (wire.Mapping, error) {
 	return wire.Mapping{Kind: wire.MappingCUDA, Token: b.server.Token}, nil
 }
 
-func (b *block) serveRefs() (*mapref.Server, error) {
+func (b *block) serveRefs(dir socketdir.Dir) (*mapref.Server, error) {
 	if !b.plain {
 		return nil, errors.New("the memory is managed, or from a pool or cuMemMap, which CUDA IPC does not export")
 	}
@@ -54,7 +55,7 @@ func (b *block) serveRefs() (*mapref.Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return mapref.Serve(func(conn *net.UnixConn) error { return binary.Write(conn, binary.LittleEndian, t) })
+	return mapref.Serve(dir, func(conn *net.UnixConn) error { return binary.Write(conn, binary.LittleEndian, t) })
 }
 
 // revokeMappings follows the closing of the guard. It asks importers to unmap, and keeps a reference to the block until
@@ -98,9 +99,9 @@ type imported struct {
 	done chan struct{}
 }
 
-func (ordinal importer) Import(ctx context.Context, token mapref.Token) (region.Import, error) {
+func (ordinal importer) Import(ctx context.Context, dir socketdir.Dir, token mapref.Token) (region.Import, error) {
 	var t exportInfo
-	ref, err := mapref.Acquire(ctx, token, func(conn *net.UnixConn) error { return binary.Read(conn, binary.LittleEndian, &t) })
+	ref, err := mapref.Acquire(ctx, dir, token, func(conn *net.UnixConn) error { return binary.Read(conn, binary.LittleEndian, &t) })
 	if err != nil {
 		return nil, err
 	}

@@ -135,6 +135,15 @@ func TestAMappingOutlivesItsShareButNoReadDoes(t *testing.T) {
 	WantError(t, w.Copy(mine.All(), pool.All()), ferry.ErrRevoked)
 }
 
+func TestAMappedReadOfATensorThatHasMovedIsRevoked(t *testing.T) {
+	s := newFixtureWithoutTimeout(t, cudatest.Use(t))
+	w := newHelper(t, s)
+	pool, mine := w.pool(), s.tensor(0, make([]byte, poolSize))
+	wantMapped(t, w.Start(mine.All(), pool.All(), ""))
+	w.do("Move", 0)
+	WantError(t, w.Copy(mine.All(), pool.All()), ferry.ErrRevoked, "other memory")
+}
+
 func TestAFrozenOwnerConfirmsNothingAndHoldsNothing(t *testing.T) {
 	s := newFixtureWithoutTimeout(t, cudatest.Use(t))
 	w := newHelper(t, s)
@@ -239,6 +248,11 @@ func TestCopiesThatCannotBeMappedFallBackAndSayWhy(t *testing.T) {
 	fake.Fail(opens+"_v2", 1, cu.OutOfMemory)
 	wantFallback(t, w.Start(mine.All(), pool.All(), ""), opens, "out of memory")
 	WantBytes(t, mine.content(), Noise(1, poolSize))
+	opened := fake.Calls(opens)
+	wantFallback(t, w.Start(mine.All(), pool.All(), ""), opens, "out of memory")
+	if fake.Calls(opens) != opened {
+		t.Error("a mapping that has just failed is tried again")
+	}
 
 	Must(mine.WriteAt(Noise(2, poolSize), 0))
 	Must(s.Share(mine.All(), ferry.ShareOptions{Access: ferry.Read}))

@@ -1,7 +1,8 @@
 // Package mapref tells a process when others on its host have stopped using something of its own, such as memory
 // that they have mapped. Asking the peer would not do: one that is frozen looks lost, and still has its mappings.
 //
-// A mapping reference is a connection to an abstract Unix socket, so the kernel ends it if its holder dies.
+// A mapping reference is a connection to a Unix socket, so the kernel ends it if its holder dies. The socket is
+// abstract, and is in the socket directory too if there is one.
 package mapref
 
 import (
@@ -9,6 +10,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
+	"encoding/base32"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
@@ -19,14 +21,22 @@ import (
 	"sync"
 
 	"github.com/ferry-xfer/ferry/internal/base/clofork"
+	"github.com/ferry-xfer/ferry/internal/base/socketdir"
 )
 
 // A Token is the right to acquire a reference. Its first half names the socket, which anyone can list, and the second is
 // a secret.
 type Token [32]byte
 
-func (t *Token) address() string { return "@ferry-lease-" + hex.EncodeToString(t[:len(t)/2]) }
-func (t *Token) secret() []byte  { return t[len(t)/2:] }
+func (t *Token) socket() socketID { return socketID(t[:len(t)/2]) }
+func (t *Token) secret() []byte   { return t[len(t)/2:] }
+
+type socketID [len(Token{}) / 2]byte
+
+func (id socketID) abstract() string { return "@ferry-lease-" + hex.EncodeToString(id[:]) }
+func (id socketID) inDir() string {
+	return base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString(id[:])
+}
 
 // proof is what a client sends, and the server answers with the secret. Once a server has gone anyone can listen under
 // its name, so the client must not give the answer away.
@@ -35,19 +45,28 @@ func (t *Token) proof() []byte {
 	return sum[:]
 }
 
-// A ProcessID says where a process is. References can be acquired between those that have the same Host.
+// A ProcessID says where a process is. References can be acquired between those that have the same Host, if they share
+// a network namespace or a socket directory.
 type ProcessID struct{ Host, Process uint64 }
 
-// Here returns this process's identity. Each network namespace counts as a host.
+// Here returns this process's identity. All the containers of one kernel have the same host.
 var Here = sync.OnceValue(func() ProcessID {
-	// If these cannot be read, it is Acquire that tells hosts apart.
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	namespace, _ := os.Readlink("/proc/self/ns/net")
-	host := sha256.Sum256(append(boot, namespace...))
 	var process [8]byte
 	rand.Read(process[:])
-	return ProcessID{binary.LittleEndian.Uint64(host[:]), binary.LittleEndian.Uint64(process[:])}
+	return ProcessID{hashWithBoot(""), binary.LittleEndian.Uint64(process[:])}
 })
+
+// Network identifies this process's network namespace, among those of all hosts.
+var Network = sync.OnceValue(func() uint64 {
+	namespace, _ := os.Readlink("/proc/self/ns/net")
+	return hashWithBoot(namespace)
+})
+
+func hashWithBoot(text string) uint64 {
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without it, Acquire tells hosts apart
+	sum := sha256.Sum256(append(boot, text...))
+	return binary.LittleEndian.Uint64(sum[:])
+}
 
 // A Ref is a mapping reference, at its holder's end.
 type Ref struct{ conn *net.UnixConn }
@@ -55,11 +74,14 @@ type Ref struct{ conn *net.UnixConn }
 // Exchange sends or receives what comes with a reference.
 type Exchange func(*net.UnixConn) error
 
-// Acquire waits for the server's process.
-func Acquire(ctx context.Context, token Token, receive Exchange) (*Ref, error) {
-	conn, err := clofork.Dialer{}.DialContext(ctx, "unix", token.address())
+// Acquire waits for the server's process. The directory may be empty.
+func Acquire(ctx context.Context, dir socketdir.Dir, token Token, receive Exchange) (*Ref, error) {
+	conn, err := clofork.Dialer{}.DialContext(ctx, "unix", token.socket().abstract())
+	if err != nil && dir != "" {
+		conn, err = dir.Dial(ctx, token.socket().inDir())
+	}
 	if err != nil {
-		return nil, fmt.Errorf("its owner has withdrawn it, or is out of reach: %w", err)
+		return nil, fmt.Errorf("its owner has withdrawn it, or is in another network namespace and does not share Config.SocketDir: %w", err)
 	}
 	r := &Ref{conn.(*net.UnixConn)}
 	stop := context.AfterFunc(ctx, r.Close)

@@ -289,6 +289,10 @@ var guards = []guard{
 		"internal/engine/ipc/ipc.go", "return m.confirm(ctx)", "return nil",
 	},
 	{
+		3, "a mapped read is confirmed only while its tensor is in place", gpus, "AMappedReadOfATensorThatHasMoved",
+		"internal/engine/respond.go", "err := s.checkConditions(); err != nil", "err := error(nil); err != nil",
+	},
+	{
 		3, "a mapped read of host memory is confirmed", e2e, "AMappingOfHostMemoryOutlives",
 		"internal/engine/ipc/ipc.go", "err := m.confirm(ctx); err != nil", "err := ctx.Err(); err != nil",
 	},
@@ -743,7 +747,7 @@ var guards = []guard{
 	},
 	{
 		8, "mapping references are bounded", memfds, "ReadersLeaveTheOwner",
-		"internal/base/mapref/server.go", " || !reserveConn()", "",
+		"internal/base/mapref/listener.go", " || !reserveConn()", "",
 	},
 	{
 		8, "a peer that was closed does not come back", e2e, "APeerThatWasClosedWhileItWasLost",

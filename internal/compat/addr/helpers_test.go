@@ -25,7 +25,7 @@ type testAgent struct {
 
 func start(t testing.TB, name string) *testAgent {
 	a := Closing(t, Must(ferry.NewAgent(name, ferry.Config{})))
-	registry := Must(NewRegistry(hook.Follow(a), nil, slog.Default()))
+	registry := Must(NewRegistry(hook.Follow(a), nil, true, slog.Default()))
 	t.Cleanup(registry.Close)
 	return &testAgent{Registry: registry, public: a, t: t}
 }

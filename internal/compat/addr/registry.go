@@ -9,6 +9,7 @@ import (
 	"math/bits"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/hostmem"
 	"github.com/ferry-xfer/ferry/internal/base/procmaps"
@@ -25,6 +26,7 @@ type Registry struct {
 
 	agent     *engine.Agent
 	openStore StoreOpener
+	mapsGPUs  bool
 	log       *slog.Logger
 	maps      procmaps.Querier
 }
@@ -34,13 +36,14 @@ type Registry struct {
 // are the same bytes.
 type StoreOpener func(kind Kind, row Row, text string, size int64) (store ferry.Store, source any, err error)
 
-// NewRegistry returns an empty registry. Without openStore, only memory can be registered.
-func NewRegistry(agent *engine.Agent, openStore StoreOpener, log *slog.Logger) (*Registry, error) {
+// NewRegistry returns an empty registry. Without openStore, only memory can be registered. With mapsGPUs, peers on
+// this host may map the GPU memory that they can reach, or that is written to them.
+func NewRegistry(agent *engine.Agent, openStore StoreOpener, mapsGPUs bool, log *slog.Logger) (*Registry, error) {
 	empty, err := agent.Register(nil)
 	if err != nil {
 		return nil, err
 	}
-	return &Registry{Table: Table{empty: empty}, agent: agent, openStore: openStore, log: log}, nil
+	return &Registry{Table: Table{empty: empty}, agent: agent, openStore: openStore, mapsGPUs: mapsGPUs, log: log}, nil
 }
 
 // Close frees the descriptor by which the registry checks memory.
@@ -50,7 +53,7 @@ func (r *Registry) Close() { r.maps.Close() }
 type localState struct {
 	refs        refCounts
 	forPeers    bool               // snapshots may give access to it
-	share       *engine.Share      // nil until a snapshot needs it, unless the entry has conditions
+	share       *engine.Share      // nil until a snapshot needs it, unless the entry has conditions or is mappable
 	exported    bool               // a snapshot has had the share's descriptor
 	sharedSince uint64             // the generation in which forPeers was set
 	hasNested   bool               // retainOrClose has found it around another entry
@@ -176,7 +179,8 @@ func (r *Registry) insert(made []*entry, reg Registration) (duplicates []*entry)
 		e.region.Require(e.conditions)
 		e.refs.add(reg.Backends, 1)
 		e.generation = r.generation
-		if e.conditions != nil && e.isShared() { // now, since they may not hold when a snapshot is taken
+		// Conditions may not hold when a snapshot is taken. And the source of a mapped write may never be in one.
+		if (e.conditions != nil || r.isMappable(e)) && e.isShared() {
 			r.makeShare(e)
 		}
 		if !e.forPeers || e.isShared() {
@@ -198,8 +202,11 @@ func (r *Registry) duplicateOf(e *entry) *entry {
 // it. It reports for each row whether its last registration has gone.
 //
 // Once it returns, nothing touches deregistered memory, and no peer touches memory that has no networked back end.
-// Transfers that still need it fail.
+// Transfers that still need it fail. It waits for peers to unmap GPU memory: see [Registry.AwaitUnmapped].
 func (r *Registry) Deregister(kind Kind, rows []Row, from Backends) (gone []bool, err error) {
+	if kind == VRAM {
+		defer r.AwaitUnmapped(clock.Now())
+	}
 	var closing closeList
 	gone = make([]bool, len(rows))
 	r.mu.Lock()

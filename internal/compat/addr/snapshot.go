@@ -78,7 +78,8 @@ func (r *Registry) snapshot(entries []*entry, complete bool) *Snapshot {
 func (r *Registry) makeShare(e *entry) bool {
 	if e.share == nil {
 		var err error
-		e.share, err = r.agent.Share(list.Range(e.region.Region, 0, e.region.Size), engine.ShareOptions{Readable: true, Writable: e.region.Writable})
+		options := engine.ShareOptions{Readable: true, Writable: e.region.Writable, Mappable: r.isMappable(e)}
+		e.share, err = r.agent.Share(list.Range(e.region.Region, 0, e.region.Size), options)
 		if err != nil {
 			r.log.Warn("a registration is left out of the metadata", "descriptor", e.Row, "cause", err)
 		}

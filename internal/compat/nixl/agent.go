@@ -8,12 +8,14 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/compat/addr"
@@ -114,7 +116,8 @@ func (a *Agent) start(options Options, s *settings.Settings) error {
 		return settings.Blame(err, settings.Listen)
 	}
 	a.public, a.engine = public, hook.Follow(public)
-	a.local, err = addr.NewRegistry(a.engine, a.openStore, a.log)
+	// GPUs of one host map each other unasked, as with UCX, unless the user has asked for a network alone.
+	a.local, err = addr.NewRegistry(a.engine, a.openStore, slices.Contains(s.TransportNames(), settings.Shm), a.log)
 	if err != nil {
 		return err
 	}
@@ -168,8 +171,12 @@ func (a *Agent) Close() (err error) {
 		a.cancel()
 		listener, bucket := a.byAddress, a.bucket
 		a.mu.Unlock()
+		began := clock.Now()
 		if a.engine != nil {
 			err = a.engine.Close()
+		}
+		if a.local != nil {
+			a.local.AwaitUnmapped(began)
 		}
 		if listener != nil {
 			err = errors.Join(err, listener.engine.Close())

@@ -9,6 +9,7 @@ package ipc
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
@@ -64,6 +65,23 @@ func (ms *Mappings) NewMover(p *plan.Plan) plan.Mover {
 }
 
 func (m *mover) Move(ctx context.Context, t plan.Transfer) error {
+	p, peer := m.plan, m.mappings.peer
+	if p.Direction == plan.Write && !peer.MayMap(p.Src) {
+		return errSourceHidden
+	}
+	_, remote := p.Sides()
+	key := refusalKey{remote.Regions()[0].ShareID, p.Direction, p.Importer}
+	if err := m.mappings.refusals.recent(key); err != nil {
+		return err
+	}
+	err := m.move(ctx, t)
+	if errors.Is(err, wire.ErrUnmapped) && ctx.Err() == nil {
+		m.mappings.refusals.add(key, err)
+	}
+	return err
+}
+
+func (m *mover) move(ctx context.Context, t plan.Transfer) error {
 	// A source that closes ends the share that it is delegated by, which the peer would report as revoked.
 	ctx, stop := m.plan.Guards().Watch(ctx, view.ErrRegionClosed)
 	defer stop()
@@ -128,9 +146,6 @@ func (m *mover) mapSource(ctx context.Context) (table mappingTable, err error) {
 
 func (m *mover) write(ctx context.Context, t plan.Transfer) error {
 	p, peer := m.plan, m.mappings.peer
-	if !peer.MayMap(p.Src) {
-		return errSourceHidden
-	}
 	return parallel.Each(ctx, plan.Width, writeLimit.Steps(p.Dst, p.Src), func(ctx context.Context, r list.ByteRange) error {
 		d := wire.Delegation{Into: wire.Extent{Len: r.Len}}
 		for _, e := range p.Dst.AppendExtents(nil, r.Off, r.Len) {

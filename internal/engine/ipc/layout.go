@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/socketdir"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/mem/view"
@@ -17,13 +18,13 @@ import (
 // This file describes where a share's bytes lie, on its owner's side, and finds them in the mappings, on the peer's.
 
 // Export returns the layout of a local list that is not empty, or why peers cannot map it.
-func Export(l *list.List) (_ *wire.Layout, kind wire.MappingKind, _ error) {
+func Export(l *list.List, dir socketdir.Dir) (_ *wire.Layout, kind wire.MappingKind, _ error) {
 	layout, indices := new(wire.Layout), make(map[*region.Region]uint16)
 	for off := int64(0); off < l.Size(); {
 		e := l.ExtentAt(off, l.Size())
 		index, known := indices[e.Region]
 		if !known {
-			mapping, err := exportRegion(e.Region)
+			mapping, err := exportRegion(e.Region, dir)
 			if err != nil {
 				return nil, 0, err
 			}
@@ -43,7 +44,7 @@ func Export(l *list.List) (_ *wire.Layout, kind wire.MappingKind, _ error) {
 	return layout, kind, nil
 }
 
-func exportRegion(r *region.Region) (wire.Mapping, error) {
+func exportRegion(r *region.Region, dir socketdir.Dir) (wire.Mapping, error) {
 	if r.Exporter == nil {
 		return wire.Mapping{}, errors.New("only GPU memory and regions from Alloc can be mapped")
 	}
@@ -51,7 +52,7 @@ func exportRegion(r *region.Region) (wire.Mapping, error) {
 		return wire.Mapping{}, view.ErrRegionClosed
 	}
 	defer r.Guard.Release()
-	return r.Exporter.Export()
+	return r.Exporter.Export(dir)
 }
 
 // A mappedShare is a remote region as it lies in this process.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/mapref"
+	"github.com/ferry-xfer/ferry/internal/base/socketdir"
 	"github.com/ferry-xfer/ferry/internal/engine/plan"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/mem/view"
@@ -18,9 +19,11 @@ import (
 
 // Mappings is what an agent has mapped of one peer's memory.
 type Mappings struct {
-	peer    Peer
-	timeout time.Duration
-	scratch scratch
+	peer     Peer
+	dir      socketdir.Dir
+	timeout  time.Duration
+	scratch  scratch
+	refusals refusals
 
 	mu     sync.Mutex
 	all    map[importKey]*imported
@@ -29,8 +32,8 @@ type Mappings struct {
 
 // NewMappings takes how long to wait for the peer's process to hand a mapping over. Its heartbeats say nothing of
 // that socket, which a forked child or another process may have.
-func NewMappings(peer Peer, timeout time.Duration) *Mappings {
-	return &Mappings{peer: peer, timeout: timeout, scratch: scratch{inUse: make(chan struct{}, plan.Width)}}
+func NewMappings(peer Peer, dir socketdir.Dir, timeout time.Duration) *Mappings {
+	return &Mappings{peer: peer, dir: dir, timeout: timeout, scratch: scratch{inUse: make(chan struct{}, plan.Width)}}
 }
 
 type importKey struct {
@@ -56,7 +59,7 @@ func (ms *Mappings) take(ctx context.Context, holder *region.Region, key importK
 	}
 	ctx, cancel := context.WithTimeout(ctx, ms.timeout)
 	defer cancel()
-	made, err := key.by.Import(ctx, key.token)
+	made, err := key.by.Import(ctx, ms.dir, key.token)
 	if err != nil {
 		return nil, err
 	}

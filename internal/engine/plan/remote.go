@@ -23,7 +23,7 @@ var (
 
 // Why a copy cannot go by IPC.
 var (
-	errOtherHost    = errs.New(wire.ErrUnmapped, "the peer is on another host, or in another network namespace")
+	errOtherHost    = errs.New(wire.ErrUnmapped, "the peer is on another host")
 	errSameProcess  = errs.New(wire.ErrUnmapped, "the peer is in this process")
 	errNotOnGPU     = errs.New(wire.ErrUnmapped, "one side of the copy is not GPU memory")
 	errNotOnHost    = errs.New(wire.ErrUnmapped, "one side of the copy is not host memory")
@@ -40,6 +40,8 @@ const (
 // The lanes find more reasons, chunk by chunk.
 func (p *Plan) Fallback(rma bool) *error {
 	switch {
+	case rma && p.NoRMA != nil && errors.Is(p.NoIPC, errOtherHost): // which is no news
+		return &p.NoRMA
 	case p.NoIPC != nil && !p.UsesRMA(rma):
 		return &p.NoIPC
 	case p.Kind == Pipeline && rma:

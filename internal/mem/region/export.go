@@ -4,20 +4,22 @@ import (
 	"context"
 
 	"github.com/ferry-xfer/ferry/internal/base/mapref"
+	"github.com/ferry-xfer/ferry/internal/base/socketdir"
 	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 // An Exporter is memory that other processes on the host can map.
 type Exporter interface {
-	// Export returns how they do, which holds until the region closes. The memory is not freed under them.
-	Export() (wire.Mapping, error)
+	// Export returns how they do, which holds until the region closes. The memory is not freed under them. The
+	// directory is the agent's, and the same in each call.
+	Export(socketdir.Dir) (wire.Mapping, error)
 }
 
 // An Importer maps what others export, as the source of copies to its own regions. Equal ones serve the same regions.
 type Importer interface {
 	// Import waits for the exporter's process, and needs no guard.
-	Import(context.Context, mapref.Token) (Import, error)
+	Import(context.Context, socketdir.Dir, mapref.Token) (Import, error)
 }
 
 // A DeviceImporter takes writes from mappings too.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/ferry-xfer/ferry/internal/base/hostmem"
+	"github.com/ferry-xfer/ferry/internal/base/socketdir"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -41,11 +42,11 @@ func Alloc(size int) (*Block, error) {
 }
 
 // Export returns how others map the block. It must not run beside Free.
-func (b *Block) Export() (wire.Mapping, error) {
+func (b *Block) Export(dir socketdir.Dir) (wire.Mapping, error) {
 	if b.file == nil {
 		return wire.Mapping{}, b.private
 	}
-	token, err := b.file.offer()
+	token, err := b.file.offer(dir)
 	return wire.Mapping{Kind: wire.MappingHost, Token: token}, err
 }
 

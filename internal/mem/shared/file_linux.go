@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/mapref"
 	"github.com/ferry-xfer/ferry/internal/base/memfd"
+	"github.com/ferry-xfer/ferry/internal/base/socketdir"
 )
 
 // A file is a memfd that can be written only through its maker's own mapping.
@@ -40,11 +41,11 @@ func newFile(size int) (*file, error) {
 	return f, nil
 }
 
-func (f *file) offer() (_ mapref.Token, err error) {
+func (f *file) offer(dir socketdir.Dir) (_ mapref.Token, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.server == nil {
-		f.server, err = mapref.Serve(func(conn *net.UnixConn) error { return memfd.Send(conn, []byte{0}, f.fd) })
+		f.server, err = mapref.Serve(dir, func(conn *net.UnixConn) error { return memfd.Send(conn, []byte{0}, f.fd) })
 		if err != nil {
 			return mapref.Token{}, err
 		}

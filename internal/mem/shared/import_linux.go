@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/mapref"
 	"github.com/ferry-xfer/ferry/internal/base/memfd"
+	"github.com/ferry-xfer/ferry/internal/base/socketdir"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 )
 
@@ -20,9 +21,9 @@ type imported struct {
 }
 
 // Import waits for the block's owner.
-func (Importer) Import(ctx context.Context, token mapref.Token) (region.Import, error) {
+func (Importer) Import(ctx context.Context, dir socketdir.Dir, token mapref.Token) (region.Import, error) {
 	fd := -1
-	ref, err := mapref.Acquire(ctx, token, func(conn *net.UnixConn) (err error) {
+	ref, err := mapref.Acquire(ctx, dir, token, func(conn *net.UnixConn) (err error) {
 		fd, err = memfd.Receive(conn, make([]byte, 1))
 		return err
 	})

@@ -35,7 +35,7 @@ func TestNobodyElseCanWriteABlock(t *testing.T) {
 	WantError(t, unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, minSize), unix.EPERM)
 	WantError(t, reopened.Truncate(0), unix.EPERM)
 
-	seen := Must(Importer{}.Import(Context(t), Must(b.Export()).Token))
+	seen := Must(Importer{}.Import(Context(t), "", Must(b.Export("")).Token))
 	defer func() { Check(t, seen.Close()) }()
 	WantError(t, unix.Mprotect(seen.Bytes().Memory, unix.PROT_WRITE), unix.EACCES)
 	copy(b.Memory, Noise(1, minSize+1))
@@ -45,7 +45,7 @@ func TestNobodyElseCanWriteABlock(t *testing.T) {
 func TestAnImportStaysMappedWhileItIsInUse(t *testing.T) {
 	b := Must(Alloc(minSize))
 	b.Memory[0] = 7
-	seen := Must(Importer{}.Import(Context(t), Must(b.Export()).Token))
+	seen := Must(Importer{}.Import(Context(t), "", Must(b.Export("")).Token))
 	bytes := seen.Bytes()
 	bytes.Guard.Acquire()
 	Check(t, b.Free())
@@ -63,8 +63,8 @@ func TestAFileThatCouldShrinkOrSwampTheAddressSpaceIsNotMapped(t *testing.T) {
 		if size > minSize {
 			Check(t, memfd.Seal(fd, 0))
 		}
-		server := Must(mapref.Serve(func(conn *net.UnixConn) error { return memfd.Send(conn, []byte{0}, fd) }))
-		WantError(t, ErrOf(Importer{}.Import(Context(t), server.Token)), nil, reason)
+		server := Must(mapref.Serve("", func(conn *net.UnixConn) error { return memfd.Send(conn, []byte{0}, fd) }))
+		WantError(t, ErrOf(Importer{}.Import(Context(t), "", server.Token)), nil, reason)
 		server.Close()
 		memfd.Close(fd)
 	}
@@ -86,16 +86,16 @@ func TestABlockOverTheLimitOnFilesIsPrivateAndRaisesNoSignal(t *testing.T) {
 	within, over := newBlock(t, minSize), newBlock(t, minSize+1)
 	restore()
 	WantPending(t, signals, "a signal")
-	Must(within.Export())
-	WantError(t, ErrOf(over.Export()), nil, "ulimit -f")
+	Must(within.Export(""))
+	WantError(t, ErrOf(over.Export("")), nil, "ulimit -f")
 }
 
 func TestReadersLeaveTheOwnerMostOfItsDescriptors(t *testing.T) {
 	const descriptors = 128
 	defer lowerLimit(t, unix.RLIMIT_NOFILE, descriptors)()
-	token := Must(newBlock(t, minSize).Export()).Token
+	token := Must(newBlock(t, minSize).Export("")).Token
 	take := func() (*mapref.Ref, error) {
-		return mapref.Acquire(Context(t), token, func(conn *net.UnixConn) error { return ErrOf(conn.Read(make([]byte, 1))) })
+		return mapref.Acquire(Context(t), "", token, func(conn *net.UnixConn) error { return ErrOf(conn.Read(make([]byte, 1))) })
 	}
 	var last *mapref.Ref
 	for range descriptors / 4 {
@@ -116,10 +116,10 @@ func TestReadersLeaveTheOwnerMostOfItsDescriptors(t *testing.T) {
 func TestBlocksPastTheShareOfDescriptorsArePrivate(t *testing.T) {
 	defer lowerLimit(t, unix.RLIMIT_NOFILE, 8*descriptorsPerMapping)()
 	for range 8 {
-		Must(newBlock(t, minSize).Export())
+		Must(newBlock(t, minSize).Export(""))
 	}
 	last := newBlock(t, minSize)
-	WantError(t, ErrOf(last.Export()), nil, "8 regions mapped", "ulimit -n")
+	WantError(t, ErrOf(last.Export("")), nil, "8 regions mapped", "ulimit -n")
 	WantBytes(t, last.Memory, make([]byte, minSize))
 }
 

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -38,6 +39,7 @@ type container struct {
 	only       []ferry.Transport
 
 	wantPath, wantReason string
+	wantRead             string // if it is set the share is Mappable, and this is the path of a read
 }
 
 func TestContainers(t *testing.T) {
@@ -48,6 +50,8 @@ func TestContainers(t *testing.T) {
 		"directory_alone":        {ownNetwork: true, socketDir: true, wantPath: "shm"},
 		"directory_and_tls":      {ownNetwork: true, socketDir: true, tls: true, wantPath: "shm"},
 		"directory_and_port":     {ownNetwork: true, published: true, socketDir: true, wantPath: "shm"},
+		"mapped_by_directory":    {ownNetwork: true, socketDir: true, wantPath: "shm", wantRead: "mapped"},
+		"unmapped_by_port":       {ownNetwork: true, published: true, wantPath: "tcp", wantReason: "Config.SocketDir is not set", wantRead: "tcp"},
 		"port_alone":             {ownNetwork: true, published: true, wantPath: "tcp", wantReason: "another network namespace and Config.SocketDir is not set"},
 		"port_but_shm_required":  {ownNetwork: true, published: true, only: []ferry.Transport{ferry.Shm()}, wantReason: "no transport works"},
 		"no_memfd":               {denied: noMemfd, wantPath: "tcp", wantReason: "memfd_create: operation not permitted"},
@@ -73,7 +77,16 @@ func (c container) test(t *testing.T) {
 	if conformance.IsHelper() {
 		c.enter(t)
 	}
-	launcher := harnessOf(c.config(volume)).Launcher(t)
+	harness := harnessOf(c.config(volume))
+	if c.wantRead != "" {
+		harness.Mappable = true
+		harness.NewRegion = func(_ testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, conformance.Backing) {
+			region := Must(agent.Alloc(int64(len(content))))
+			copy(region.Bytes(), content)
+			return region, conformance.PlainMemory(region.Bytes())
+		}
+	}
+	launcher := harness.Launcher(t)
 	dir, command := ShortTempDir(t), launcher.Command(t)
 	command.Env = append(command.Env, volumeVariable+"="+dir)
 	c.confine(t, command)
@@ -104,12 +117,18 @@ func (c container) test(t *testing.T) {
 		WantError(t, fallback, nil, c.wantReason)
 	}
 	pool, mine := Must(p.Peer.Open(p.Ctx, "pool")), Must(agent.Alloc(1<<30))
-	Check(t, p.Copy(mine.Range(0, size), pool.All()))
+	read := p.Start(mine.Range(0, size), pool.All(), "")
+	Check(t, read.Wait())
+	if path := read.Stats().Path; path != cmp.Or(c.wantRead, c.wantPath) {
+		t.Fatalf("the read went by %s, because %v", path, read.Fallback())
+	} else if path == c.wantRead && path != "mapped" {
+		WantError(t, read.Fallback(), nil, "does not share Config.SocketDir")
+	}
 	WantBytes(t, mine.Bytes()[:size], Noise(1, size))
 	Check(t, p.Copy(pool.All(), p.Local(Noise(2, size)).All()))
 	helper.WantNoise(2)
 
-	// All that a killed container leaves is its socket, which the next agent removes.
+	// All that a killed container leaves is its sockets, which the next agent removes.
 	Check(t, errors.Join(helper.Kill(), agent.Close(), newAgent(t, "next", c.config(dir)).Close()))
 	if left := Must(os.ReadDir(dir)); len(left) != 0 {
 		t.Fatalf("%v are left", left)
@@ -173,6 +192,9 @@ func (c container) enter(t *testing.T) {
 	Check(t, unix.Mount(os.Getenv(volumeVariable), root+volume, "", unix.MS_BIND, ""))
 	if c.devShm {
 		Check(t, os.MkdirAll(root+"/dev/shm", 0o700))
+	}
+	if c.wantRead != "" { // a host is known by its boot ID
+		Check(t, errors.Join(os.Mkdir(root+"/proc", 0o700), unix.Mount("/proc", root+"/proc", "", unix.MS_BIND|unix.MS_REC, "")))
 	}
 	Check(t, errors.Join(unix.Chroot(root), unix.Chdir("/")))
 	Check(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 64 << 10, Max: 64 << 10}))

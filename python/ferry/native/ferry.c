@@ -207,8 +207,14 @@ FUNCTION(share_new) {
 	ferry_handle agent, list;
 	uint32_t access;
 	ferry_share_options options = {.size = sizeof options};
-	if (!PARSE("hhisn", &agent, &list, &access, &options.name, &options.ttl)) return NULL;
+	if (!PARSE("hhisnn", &agent, &list, &access, &options.name, &options.ttl, &options.mappable)) return NULL;
 	return MAKE(ferry_share_new, agent, list, access, &options);
+}
+
+FUNCTION(wait_unmapped) {
+	int64_t timeout;
+	if (!PARSE("n", &timeout)) return NULL;
+	return done_or_raise(usable ? CALL(ferry_wait_unmapped, timeout) : FERRY_OK);
 }
 
 FUNCTION(share_renew) {
@@ -304,7 +310,8 @@ static PyMethodDef functions[] = {
 	ENTRY(register_cuda), ENTRY(region_require), ENTRY(begin_open_file), ENTRY(begin_sync), ENTRY(bucket_new),
 	ENTRY(open_object), ENTRY(list_strided), ENTRY(list_blocks), ENTRY(list_ranges), ENTRY(list_pick), ENTRY(list_slice),
 	ENTRY(list_concat), ENTRY(share_new), ENTRY(share_renew), ENTRY(connect), ENTRY(peers), ENTRY(open_share),
-	ENTRY(await_share), ENTRY(notify), ENTRY(disconnect), ENTRY(receive), ENTRY(expect), ENTRY(prepare), ENTRY(start), {0},
+	ENTRY(await_share), ENTRY(notify), ENTRY(disconnect), ENTRY(receive), ENTRY(expect), ENTRY(prepare), ENTRY(start),
+	ENTRY(wait_unmapped), {0},
 };
 
 #define CONSTANT(name) {#name, FERRY_##name}

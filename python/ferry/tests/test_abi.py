@@ -142,9 +142,9 @@ def test_options_may_be_older_or_newer(c, valid):
         c.call("ferry_close", made)
 
     share(16, 0, -1 % (1 << 64))  # the bad ttl is past the end
-    share(32)
+    share(40)
     with pytest.raises(ferry.InvalidError, match="this version"):
-        share(32, 0, 0, 1)
+        share(40, 0, 0, 0, 1)
     with pytest.raises(ferry.InvalidError, match="sizeof"):
         share(0)
 

@@ -1,8 +1,13 @@
 """GPU memory, on the fake of the driver."""
 
 import ctypes
+import os
+import signal
+import subprocess
+import sys
 import threading
 import time
+import weakref
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 from types import SimpleNamespace
 
@@ -48,14 +53,20 @@ class GPU:
         return stream, lambda: setattr(word, "value", 1)
 
 
-@pytest.fixture
-def gpu(driver):
-    gpu, device, violation = GPU(driver), ctypes.c_int(), ctypes.create_string_buffer(256)
+def enter(driver):
+    """Makes the first device current, and returns it with the thread's earlier mode of capture."""
+    gpu, device = GPU(driver), ctypes.c_int()
     gpu.call("cuInit", 0)
     gpu.call("cuDeviceGet", byref(device), 0)
     gpu.call("cuCtxPushCurrent_v2", gpu.make("cuDevicePrimaryCtxRetain", device))
     mode = ctypes.c_int(2)  # relaxed, as the fake wants of every caller
     gpu.call("cuThreadExchangeStreamCaptureMode", byref(mode))
+    return gpu, mode
+
+
+@pytest.fixture
+def gpu(driver):
+    (gpu, mode), violation = enter(driver), ctypes.create_string_buffer(256)
     yield gpu
     gpu.call("cuThreadExchangeStreamCaptureMode", byref(mode))
     gpu.call("cuCtxPopCurrent_v2", byref(c_void_p()))
@@ -74,6 +85,47 @@ def test_a_peer_writes_blocks_of_a_cuda_array(gpu, agent, other, peer):
     with other.share(pool.blocks(4).pick([1, 0]), ferry.WRITE) as share:
         agent.copy(peer.open(share.name).all(), agent.register(b"01234567").all())
     assert content(other, pool) == b"45670123"
+
+
+class Array(SimpleNamespace):
+    """One that can have a weak reference."""
+
+
+def test_a_mapped_array_is_kept_until_a_frozen_peer_has_unmapped_it(gpu, agent):
+    array = Array(**vars(gpu.array(8)))
+    pool, alive = agent.register(array), weakref.ref(array)
+    agent.copy(pool.all(), agent.register(b"01234567").all())
+    with pytest.raises(ferry.DeniedError, match="mappable needs READ"):
+        agent.share(pool.all(), ferry.WRITE, mappable=True)
+    share = agent.share(pool.all(), ferry.READ, mappable=True)
+    command = [sys.executable, __file__, gpu.driver._name]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as reader:
+        try:
+            print(agent.ticket, share.name, file=reader.stdin, flush=True)
+            assert reader.stdout.readline().split() == ["cuda", "None", "01234567"]
+            reader.send_signal(signal.SIGSTOP)
+            os.waitid(os.P_PID, reader.pid, os.WSTOPPED)
+            del array
+            pool.close()
+            time.sleep(0.05)
+            assert alive() is not None
+            reader.send_signal(signal.SIGCONT)
+            deadline = time.monotonic() + 30
+            while alive() is not None:
+                assert time.monotonic() < deadline
+                time.sleep(0.001)
+        finally:
+            reader.kill()
+
+
+def read_a_share(driver):
+    """Is the other process. It keeps the share mapped until its input ends."""
+    (gpu, _), agent, (ticket, name) = enter(driver), ferry.Agent("reader"), input().split()
+    mine, theirs = agent.register(gpu.array(8)), agent.connect(ticket).open(name)
+    request = agent.prepare(mine.all(), theirs.all())
+    request.start().wait()
+    print(request.stats.path, request.fallback, content(agent, mine).decode(), flush=True)
+    sys.stdin.read()
 
 
 def tensor_at(torch, address, size, device=0):
@@ -160,3 +212,7 @@ def test_bad_cuda_arrays_are_refused(gpu, agent):
         agent.copy(agent.register(array).all(), agent.alloc(8).all())
     with pytest.raises(ferry.InvalidError, match="host memory"):
         agent.register(array).view()
+
+
+if __name__ == "__main__":
+    read_a_share(ctypes.CDLL(sys.argv[1]))

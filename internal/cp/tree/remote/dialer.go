@@ -65,7 +65,7 @@ func (d *Dialer) Greet(ctx context.Context, peer *ferry.Peer) (*Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	t.SameKernel, t.SameNetwork = reply.Kernel == tree.Kernel(), reply.Host == mapref.Here().Host
+	t.SameKernel, t.SameNetwork = reply.Kernel == tree.Kernel(), reply.Host == mapref.Network()
 	t.maxOpen = int(reply.MaxOpen)
 	return t, nil
 }

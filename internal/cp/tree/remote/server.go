@@ -195,7 +195,7 @@ func (s *clientState) perform(ctx context.Context, request, reply *message, byte
 		reply.Entries = request.Entries
 		return s.tree.Preview(ctx, request.Path, request.Entries)
 	case request.Op == opGreet:
-		reply.Kernel, reply.Host, reply.MaxOpen = tree.Kernel(), mapref.Here().Host, uint32(tree.MaxOpen)
+		reply.Kernel, reply.Host, reply.MaxOpen = tree.Kernel(), mapref.Network(), uint32(tree.MaxOpen)
 		return nil
 	}
 	handle, h, err := s.take(request, bytes)

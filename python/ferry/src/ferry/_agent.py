@@ -108,12 +108,19 @@ class Agent(Resource):
         """Is open_object for asyncio."""
         return self._adopt(await self._opening(bucket, key, size).result_async(), bucket)
 
-    def share(self, pieces: List, access: Access, *, name: str | None = None, ttl: float | None = None) -> Share:
+    def share(
+        self, pieces: List, access: Access, *, name: str | None = None, ttl: float | None = None, mappable: bool = False
+    ) -> Share:
         """Shares a local list with peers, for ttl seconds or until it is closed. Keep a reference to the share.
 
         The default name is an unguessable token.
+
+        With mappable, which needs READ, a peer on this host maps GPU memory and copies from GPU to GPU. It can then see
+        and change all of each allocation that the share touches, even once the share has ended. The source of a write
+        must be in a mappable share too. A closed region keeps its tensor until every peer has unmapped it.
         """
-        handle = _native.share_new(self._handle, handle_of(pieces), bits_of(access), name or "", _lib.duration(ttl))
+        options = name or "", _lib.duration(ttl), bool(mappable)
+        handle = _native.share_new(self._handle, handle_of(pieces), bits_of(access), *options)
         return Share(handle, (self, pieces))
 
     def connect(self, target: str, *, timeout: float | None = None) -> Peer:

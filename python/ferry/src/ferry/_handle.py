@@ -4,6 +4,7 @@ from typing import NoReturn, TypeVar
 
 from . import _errors, _native
 from ._exit import Finalizer
+from ._mapped import keep_while_mapped
 
 _Self = TypeVar("_Self", bound="Resource")
 
@@ -14,6 +15,8 @@ _referenced: dict[int, object] = {}
 
 def _release(handle: int) -> int:
     status = _native.close(handle)
+    if getattr(_referenced.get(handle), "on_gpu", False):
+        keep_while_mapped(_referenced.get(handle))
     _referenced.pop(handle, None)
     return status
 

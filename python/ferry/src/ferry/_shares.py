@@ -46,7 +46,7 @@ class Share(Resource):
 
     @property
     def fallback(self) -> str | None:
-        """Why it has no remote keys for RDMA, if it could have had them."""
+        """Why it has no remote keys for RDMA, if it could have had them, and why it cannot be mapped."""
         return _lib.text(self._handle, _native.FALLBACK) or None
 
     def renew(self, ttl: float | None) -> None:

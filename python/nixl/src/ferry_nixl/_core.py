@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ferry._exit import Finalizer
+from ferry._mapped import keep_while_mapped
 from ferry._tensors import Condition, StorageRef
 from ferry._waiting import Task
 
@@ -38,8 +39,9 @@ def _take(message: int) -> bytes:
 
 
 def _close(agent: int, kept: object) -> None:
-    """What is kept lives until the agent has been closed."""
+    """What is kept lives until the agent has been closed, and peers have unmapped it."""
     _native.close(agent)
+    keep_while_mapped(kept)
 
 
 def _keys(descs: nixlRegDList) -> list[_Key]:
@@ -134,6 +136,8 @@ class Core:
                 _native.nixl_deregister(self._handle, descs._type, descs._rows, backends, gone)
             finally:
                 refs += self._forget([key for key, is_gone in zip(keys, gone, strict=True) if is_gone])
+                if refs and descs._type == nixl_mem_t.VRAM_SEG:
+                    keep_while_mapped(tuple(refs))
 
     def _keep(self, key: _Key, ref: StorageRef | None) -> tuple[Condition, ...]:
         """Keep a reference unless an earlier one covers it, and return the row's conditions."""

@@ -34,9 +34,6 @@ type fairness struct {
 // isExtra takes a lane's index.
 func (k *link) isExtra(lane int) bool { return k.hasExtraLanes && lane > 1 }
 
-// takesBulk reports whether this agent's large transfers are striped over the lane.
-func (l *lane) takesBulk() bool { return slices.Contains(l.link.stripes(), l) }
-
 // carriesBulk reports whether either agent's large transfers may be on the lane.
 func (l *lane) carriesBulk() bool {
 	return !l.takesSmall || len(l.link.lanes()) == 1 || l.link.StripeAbove > 0

@@ -153,12 +153,13 @@ func (k *link) addLaneLocked(t transport.Lane) {
 	k.restripe()
 }
 
-// restripe moves the large transfers that are under way to the lanes that are now in use. The caller holds the peer's lock.
+// restripe moves the large or routed transfers that are under way to the lanes that are now in use. The caller holds the peer's lock.
 func (k *link) restripe() {
+	clear(k.routes)
 	for e := k.peer.active.First(); e != nil; {
 		r := e.Value
 		e = e.Next()
-		if r.joined != nil && r.bulk {
+		if r.joined != nil && (r.bulk || r.routed != nil) {
 			r.leaveQueues()
 			r.mu.Lock()
 			r.unlockAndJoin()

@@ -57,6 +57,7 @@ func (a *Agent) Expect(instances map[wire.InstanceID]Expected) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.expected = instances
+	a.regTable.UseEveryNIC()
 }
 
 // ConnectInstance is Connect to some addresses, where only the given instance will do. It reaches the agent itself even if

@@ -37,6 +37,7 @@ type link struct {
 
 	fairness
 	growth
+	routing
 	writeDeadline
 }
 
@@ -59,6 +60,7 @@ func newLink(p *Peer, r conn.Link) *link {
 		k.first.queue.freeSlots &^= zeroCopySlots
 	}
 	k.planGrowth(raw.Grower)
+	k.pairs = raw.Pairs
 	for i, l := range lanes {
 		l.extra = k.isExtra(i)
 	}
@@ -80,7 +82,7 @@ func (k *link) start() {
 
 func (k *link) lanes() []*lane { return *k.all.Load() }
 
-// lanesFor returns the lanes that a transfer joins.
+// lanesFor returns the lanes that a transfer joins, unless it has a route.
 func (k *link) lanesFor(bulk bool, size int64) []*lane {
 	if bulk && size > int64(k.StripeAbove) {
 		return k.stripes()
@@ -111,8 +113,13 @@ func (k *link) chunkFor(size int64) int64 {
 
 // announce gets a new transfer going. A small one is sent by its starter. A large one is left to a starter that is about to
 // wait, or else to the background.
-func (k *link) announce(r *Request, bulk, willWait bool) {
-	lanes := k.lanesFor(bulk, r.size)
+func (k *link) announce(r *Request, routed []*lane, bulk, willWait bool) {
+	lanes := routed
+	if routed == nil {
+		lanes = k.lanesFor(bulk, r.size)
+	} else if len(routed) == 0 {
+		return
+	}
 	lead, others := lanes[0], lanes[1:]
 	switch {
 	case !bulk || (willWait && k.RMA && k.SolicitedWakeups && len(others) == 0):

@@ -14,6 +14,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/reg"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/transport"
+	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 // nics are an agent's RDMA transports, and its registrations with their NICs.
@@ -33,7 +34,8 @@ func (a *Agent) openNICs() error {
 	}
 	transports := slices.Clone(a.config.Transports)
 	a.config.Transports = transports
-	var rails reg.Rails
+	var byTransport []reg.Rails
+	var rails int
 	var failures error
 	working := len(transports)
 	for i, t := range transports {
@@ -41,15 +43,19 @@ func (a *Agent) openNICs() error {
 		if !ok {
 			continue
 		}
-		opened, err := opener.Open(listen, len(rails))
+		opened, err := opener.Open(listen, rails)
+		if err == nil && rails+len(opened.Rails()) > wire.MaxRails {
+			err = errors.Join(errs.New(errs.ErrLimit, "the agent's transports have over %d NICs together; name fewer", wire.MaxRails), opened.Close())
+		}
 		if err != nil {
 			transports[i], working = transport.Broken{Named: t.Name(), Cause: err}, working-1
 			failures = errs.Also(failures, fmt.Errorf("%s: %w", t.Name(), err))
 			continue
 		}
-		transports[i], a.opened, rails = opened, append(a.opened, opened), append(rails, opened.Rails()...)
+		transports[i], a.opened = opened, append(a.opened, opened)
+		byTransport, rails = append(byTransport, opened.Rails()), rails+len(opened.Rails())
 	}
-	a.regTable.Init(rails, a.config.Logger)
+	a.regTable.Init(a.config.Logger, byTransport...)
 	if working == 0 {
 		return failures
 	}

@@ -152,6 +152,7 @@ func (r *Request) start(ctx context.Context, gate Gate, channel uint8, notificat
 	}
 	batch := link != nil && link.GrowsWindow && r.peer.activeCount > batchFrom
 	r.unlockAndJoin()
+	routed := r.routed
 	r.unlockPeer()
 	switch {
 	case gate != nil:
@@ -161,7 +162,7 @@ func (r *Request) start(ctx context.Context, gate Gate, channel uint8, notificat
 	case batch && !bulk && !willWait:
 		link.first.wake()
 	case link != nil:
-		link.announce(r, bulk, willWait)
+		link.announce(r, routed, bulk, willWait)
 	}
 	return nil
 }

@@ -38,8 +38,7 @@ var (
 	errPiggyback       = fmt.Errorf("a write of up to %d bytes shares a frame with its notification", maxPiggybackWrite)
 	errQueueReset      = errors.New("the NIC's queue was being reset")
 	errKeysUnvalidated = errors.New("a frame had yet to show that the share's keys are valid")
-	errOtherRails      = errors.New("the share's keys are not for the NIC in use")
-	errFarRail         = errors.New("the local memory is not registered with the NIC in use")
+	errOtherRails      = errors.New("no NIC that has the share's keys can be reached")
 	errNoRMAQueue      = errors.New("one of the NICs can register memory only for a single queue")
 )
 
@@ -134,9 +133,6 @@ func (q *rmaQueue) post(c *chunk) (whyNot *error) {
 		return &errPacked
 	}
 	source.Cover(local, c.off, int64(c.size))
-	if !r.plan.RegisteredOn(rail.Here) {
-		return &errFarRail
-	}
 	if isFine(len(source.Extents), c.size) {
 		return &errPacked
 	}

@@ -31,7 +31,8 @@ type send struct {
 	breaks    int32 // links that have broken since a chunk last completed
 	confirmed bool  // its early notification has been delivered, so the replies to its chunks can say nothing more
 
-	link           *link // or nil
+	link           *link   // or nil
+	routed         []*lane // of that link, if it offers a choice of NICs
 	notification   []byte
 	notifySent     int
 	sequenceNumber uint64 // the notification's place among those that have started on its channel, from 1, or else zero
@@ -133,7 +134,8 @@ func (r *Request) unlockAndJoin() {
 		return
 	}
 	bulk := r.bulk
-	r.joined = r.link.lanesFor(bulk, r.size)
+	r.routed = r.link.route(r)
+	r.joined = r.lanes()
 	r.queued = int32(len(r.joined))
 	r.mu.Unlock()
 	switch n := len(r.joined); {
@@ -153,7 +155,8 @@ func (r *Request) unlockAndJoin() {
 
 // maySendDirect reports whether a transfer that has just begun has nothing to queue behind.
 func (r *Request) maySendDirect() bool {
-	return r.peer.activeCount == 1 && !r.working && r.size > 0 && r.size <= int64(r.link.SmallChunk) && !r.plan.HasStores()
+	return r.peer.activeCount == 1 && !r.working && r.size > 0 && r.size <= int64(r.link.SmallChunk) && !r.plan.HasStores() &&
+		r.link.mayTakeFirstLane(r)
 }
 
 // sendDirect sends such a transfer's first chunk without queueing it, and gives up the lane and both locks.
@@ -218,7 +221,7 @@ func (p *Peer) makeWay(r *Request) {
 func (p *Peer) dequeue(r *Request) {
 	r.activeEntry.Leave()
 	p.activeCount--
-	r.link, r.joined = nil, nil
+	r.link, r.routed, r.joined = nil, nil, nil
 	p.makeWay(r)
 	if r.adopted {
 		p.orphanEnded()
@@ -277,7 +280,7 @@ func (p *Peer) forgetLink() {
 	p.fence.abandoned.Store(0)
 	p.rewindNotifications()
 	p.changeTransfers(func(r *Request) {
-		r.link, r.inFlight, r.staging, r.serial = nil, 0, 0, 0
+		r.link, r.routed, r.inFlight, r.staging, r.serial = nil, nil, 0, 0, 0
 		slices.SortFunc(r.gaps, func(g, h gap) int { return cmp.Compare(g.off, h.off) })
 	})
 }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -208,8 +209,8 @@ func (q *sendQueue) complete(id uint16, err error) (woke bool) {
 	r.inFlight--
 	if sent.staged {
 		r.staging--
-		if (l.extra || !l.takesBulk()) && r.issued < r.size {
-			l.link.lanesFor(true, r.size)[0].wake() // this lane may take no more, and the transfer may have no chunk on any other
+		if lanes := r.lanes(); len(lanes) > 0 && r.issued < r.size && (l.extra || !slices.Contains(lanes, l)) {
+			lanes[0].wake() // this lane may take no more, and the transfer may have no chunk on any other
 		}
 	}
 	if err == errNoRoom { //nolint:errorlint // it is never wrapped

@@ -87,6 +87,9 @@ func (r *Request) lanes() []*lane {
 	if r.link == nil {
 		return nil
 	}
+	if r.routed != nil {
+		return r.routed
+	}
 	return r.link.lanesFor(r.bulk, r.size)
 }
 

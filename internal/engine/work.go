@@ -142,9 +142,10 @@ func (r *Request) endWork(moved bool, err error, willWait bool) (unawaited bool)
 	}
 	bulk, unawaited := r.bulk, !r.waiters.Any()
 	r.unlockAndJoin()
+	routed := r.routed
 	r.unlockPeer()
 	if link != nil {
-		link.announce(r, bulk, willWait)
+		link.announce(r, routed, bulk, willWait)
 	}
 	return unawaited
 }

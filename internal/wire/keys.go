@@ -29,6 +29,15 @@ const (
 // Key returns the packed key of range i on one of Rails.
 func (k *Keys) Key(i, rail int) []byte { return k.Packed[i*k.Rails.Len()+k.Rails.Index(rail)] }
 
+// NearAt returns the NICs that are nearest to one of the share's bytes.
+func (k *Keys) NearAt(off int64) RailSet {
+	if k.NearEach == nil {
+		return k.Near
+	}
+	i, _ := slices.BinarySearch(k.Ends, off+1)
+	return k.NearEach[i]
+}
+
 // commonSize returns the size that all the keys have. If it is zero, each key is sent with its own.
 func (k *Keys) commonSize() int {
 	if len(k.Packed) == 0 || slices.ContainsFunc(k.Packed, func(key []byte) bool { return len(key) != len(k.Packed[0]) }) {

@@ -513,7 +513,15 @@ var guards = []guard{
 	},
 	{
 		6, "a throttled lane passes its transfers on", engine, "OnAThrottledLane",
-		"internal/engine/slots.go", "(l.extra || !l.takesBulk()) && r.issued < r.size", "false",
+		"internal/engine/slots.go", "(l.extra || !slices.Contains(lanes, l))", "false",
+	},
+	{
+		1, "a NIC is given only memory that it has", "./internal/mem/reg", "ANICThatLacksTheMemory",
+		"internal/mem/reg/batch.go", "if !registration.Rails().Has(rail.Here) {", "if false {",
+	},
+	{
+		1, "a NIC is given only blocks that it has", "./internal/mem/reg", "ANICThatLacksTheMemory",
+		"internal/mem/reg/batch.go", " || !here.Registration.Rails().Has(rail.Here)", "",
 	},
 	{
 		6, "a silent connection is replaced", e2e, "ASilentConnection",

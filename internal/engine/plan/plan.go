@@ -17,6 +17,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/engine/counters"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
+	"github.com/ferry-xfer/ferry/internal/wire"
 	"github.com/ferry-xfer/ferry/store"
 )
 
@@ -68,6 +69,8 @@ type Plan struct {
 	StagedHere, StagedThere, ObjectsThere bool
 	// NoRMA is why this agent's NICs cannot move the bytes, and NoIPC why no mapping can though a share opts in.
 	NoRMA, NoIPC error
+	// Unless there is NoRMA, these are each agent's NICs that are nearest to the bytes, and the peer's that have keys to them all.
+	NearHere, NearThere, Keyed wire.RailSet
 
 	// Importer maps the peer's memory, for IPC.
 	Importer region.Importer
@@ -159,6 +162,9 @@ func Make(dst, src *list.List, env Env) (Plan, error) {
 	}
 	if p.Peer != nil && env.HasNICs {
 		p.NoRMA = p.whyNoRMA()
+		if p.NoRMA == nil {
+			p.findNICs()
+		}
 	}
 
 	switch {

@@ -64,12 +64,6 @@ func (p *Plan) UsesRMA(rma bool) bool { return rma && p.NoRMA == nil }
 // HasStores reports whether a frame needs a staging buffer, at either end.
 func (p *Plan) HasStores() bool { return p.StagedHere || p.StagedThere }
 
-// RegisteredOn reports whether one of the agent's NICs reaches all the local memory of a plan that lacks NoRMA.
-func (p *Plan) RegisteredOn(rail int) bool {
-	local, _ := p.Sides()
-	return !slices.ContainsFunc(local.Regions(), func(r *region.Region) bool { return r.Size > 0 && !r.Registration.Rails().Has(rail) })
-}
-
 func (p *Plan) whyNoRMA() error {
 	local, remote := p.Sides()
 	for _, r := range local.Regions() {

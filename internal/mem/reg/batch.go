@@ -1,6 +1,7 @@
 package reg
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/ferry-xfer/ferry/internal/mem/list"
@@ -8,6 +9,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
+
+var errOtherNICs = errors.New("no NIC that the local memory is registered with reaches the share")
 
 // A Queue is the part of a lane's RMA queue that Fill needs.
 type Queue interface {
@@ -47,6 +50,9 @@ func Fill(b *nic.Batch, q Queue, local, remote []list.Extent) error {
 			for room := min(e.Len, cursor.end-e.Off, int64(rail.MaxMessage)); room > 0 && op.Segments < maxSegments; op.Segments++ {
 				from := &local[0]
 				n, registration := min(room, from.Len-used), from.Region.Registration
+				if !registration.Rails().Has(rail.Here) {
+					return errOtherNICs
+				}
 				b.Segments = append(b.Segments, nic.Segment{
 					Address: uint64(registration.Address) + uint64(from.Off+used), Size: uint32(n), Local: registration.Local[rail.Here],
 				})
@@ -79,7 +85,7 @@ func importKeys(q Queue, r *region.Region) ([]nic.Target, error) {
 // range. It returns how many leading extents are like that.
 func fillPairs(b *nic.Batch, rail *nic.Rail, cursor *keyedRange, local, remote []list.Extent) (n int) {
 	here, there, size, most := local[0].Region, remote[0].Region, remote[0].Len, min(len(local), len(remote))
-	if size > min(int64(rail.MaxMessage), cursor.end-cursor.start) {
+	if size > min(int64(rail.MaxMessage), cursor.end-cursor.start) || !here.Registration.Rails().Has(rail.Here) {
 		return 0
 	}
 	b.Ops, b.Segments = slices.Grow(b.Ops, most), slices.Grow(b.Segments, most)

@@ -25,6 +25,37 @@ func (q *fakeQueue) Rail() *nic.Rail                               { return q.ra
 func (q *fakeQueue) ImportKeys(k *wire.Keys) ([]nic.Target, error) { return q.targets[k], nil }
 func (q *fakeQueue) ReleaseKeys(*wire.Keys)                        { q.released++ }
 
+type fakeNIC struct {
+	nic.Device
+	key uint32
+}
+
+type fakeRegistration struct {
+	nic.Registration
+	key uint32
+}
+
+func (c fakeNIC) Register(nic.Memory, nic.Access) (nic.Registration, error) {
+	return fakeRegistration{key: c.key}, nil
+}
+
+func (r fakeRegistration) Local() uint32 { return r.key }
+
+// The key that a NIC would be given for memory that it lacks may be that of other memory.
+func TestNoBatchIsFilledForANICThatLacksTheMemory(t *testing.T) {
+	near := &region.Region{Registration: &region.Registration{Local: make([]uint32, 2)}}
+	far := &region.Region{Registration: &region.Registration{Local: make([]uint32, 2)}}
+	Check(t, near.Registration.Add(1, fakeNIC{}))
+	Check(t, far.Registration.Add(0, fakeNIC{}))
+	share := &region.Region{ShareKeys: &wire.Keys{Rails: 1, Ends: []int64{100}}}
+	q := &fakeQueue{rail: &nic.Rail{Here: 1, Info: nic.Info{MaxReadSegments: 1, MaxMessage: 100}}}
+	q.targets = map[*wire.Keys][]nic.Target{share.ShareKeys: {{}}}
+	remote := []list.Extent{{Region: share, Len: 10}, {Region: share, Off: 20, Len: 10}}
+	for _, local := range [][]list.Extent{{{Region: far, Len: 20}}, {{Region: near, Len: 10}, {Region: far, Len: 10}}} {
+		WantError(t, Fill(new(nic.Batch), q, local, remote), errOtherNICs)
+	}
+}
+
 func TestKeysImportedAfterTheirRegionClosedAreReleased(t *testing.T) {
 	q, remote := new(fakeQueue), new(region.Region)
 	remote.Guard.Close()
@@ -40,7 +71,8 @@ func TestBatchesAgreeWithTheirExtents(t *testing.T) {
 	q := &fakeQueue{targets: map[*wire.Keys][]nic.Target{}}
 	var locals, remotes [2]*region.Region
 	for i := range uint64(2) {
-		locals[i] = &region.Region{Registration: &region.Registration{Exposure: region.Exposure{Memory: nic.Memory{Address: uintptr(1000 * (i + 1))}}, Local: []uint32{0, uint32(i + 1)}}}
+		locals[i] = &region.Region{Registration: &region.Registration{Exposure: region.Exposure{Memory: nic.Memory{Address: uintptr(1000 * (i + 1))}}, Local: make([]uint32, 2)}}
+		Check(t, locals[i].Registration.Add(1, fakeNIC{key: uint32(i + 1)}))
 		remotes[i] = &region.Region{ShareKeys: &wire.Keys{Rails: 1, Ends: []int64{3, 60, size}}}
 		q.targets[remotes[i].ShareKeys] = []nic.Target{{Address: 500, Key: 10*i + 1}, {Address: 300, Key: 10*i + 2}, {Address: 700, Key: 10*i + 3}}
 	}

@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/hostmem"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/nic"
-	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 var errNotMemory = errors.New("a store is not memory that a NIC can reach")
@@ -18,14 +18,26 @@ var errNotMemory = errors.New("a store is not memory that a NIC can reach")
 // A Table registers one agent's regions with its NICs, and makes and revokes the remote keys of its shares.
 // The zero value has no NICs and registers nothing. It is safe for concurrent use.
 type Table struct {
-	rails  Rails
-	logger *slog.Logger
+	rails    Rails
+	groups   []*nicGroup
+	everyNIC atomic.Bool
+	logger   *slog.Logger
 	// revoking keeps a NIC from giving a revoked key to a new share before the key's holders have had their queues reset.
 	revoking sync.RWMutex
 }
 
-// Init gives the table its NICs, which the caller still owns. It comes before any other use.
-func (t *Table) Init(rails Rails, logger *slog.Logger) { t.rails, t.logger = rails, logger }
+// Init gives the table each transport's NICs, which the caller still owns. It comes before any other use.
+func (t *Table) Init(logger *slog.Logger, byTransport ...Rails) {
+	t.logger = logger
+	for _, rails := range byTransport {
+		if len(rails) > 0 {
+			t.groups, t.rails = append(t.groups, newNICGroup(rails, len(t.rails))), append(t.rails, rails...)
+		}
+	}
+}
+
+// UseEveryNIC has later regions registered with them all. It is for an agent whose links have one lane, on any NIC.
+func (t *Table) UseEveryNIC() { t.everyNIC.Store(true) }
 
 // HasNICs reports whether there is anything to register with.
 func (t *Table) HasNICs() bool { return len(t.rails) > 0 }
@@ -33,9 +45,9 @@ func (t *Table) HasNICs() bool { return len(t.rails) > 0 }
 // NIC returns the device of a rail.
 func (t *Table) NIC(rail int) nic.Device { return t.rails[rail] }
 
-// Register registers a region for the agent's own operations. It sets either r.Registration or r.Unregistered. It fails
-// only at the locked-memory limit: memory that every NIC refuses for another reason, such as a file's mapping, is copied
-// through the ring.
+// Register registers a region with its nearest NICs and a spare, for the agent's own operations. It sets either
+// r.Registration or r.Unregistered. It fails only at the locked-memory limit: memory that every NIC refuses for another
+// reason, such as a file's mapping, is copied through the ring.
 func (t *Table) Register(r *region.Region) error {
 	switch {
 	case !t.HasNICs():
@@ -69,18 +81,6 @@ func (t *Table) registerGPU(r *region.Region) {
 		r.Unregistered = fmt.Errorf("NICs cannot reach the GPU's memory: %w", err)
 		t.logger.Warn("a region will be staged", "bytes", r.Size, "reason", r.Unregistered)
 	}
-}
-
-// place sets r.Registration, or else closes the exposure.
-func (t *Table) place(r *region.Region, exposure region.Exposure) error {
-	registration := &region.Registration{Exposure: exposure, Local: make([]uint32, len(t.rails)), Near: wire.FirstRails(len(t.rails))}
-	for rail, device := range t.rails {
-		if err := registration.Add(rail, device); err != nil {
-			return errors.Join(fmt.Errorf("%s: %w", device.Info().Name, err), registration.Deregister())
-		}
-	}
-	r.Registration = registration
-	return nil
 }
 
 // Deregister undoes Register, once no NIC is using the region.

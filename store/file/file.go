@@ -49,6 +49,7 @@ type handle struct {
 	noRing             bool
 	flags              int                // that it was opened with
 	fileSystem         *nowait.FileSystem // or nil
+	notPreallocated    error
 
 	guard  guard.Guard
 	fd     int     // goes through the page cache
@@ -91,8 +92,8 @@ func (f *File) Sync() error {
 	return h.failed("sync", err)
 }
 
-// Fallback returns why io_uring, or the direct I/O that was asked for, is not in use, or was not for
-// some calls. The bytes are right either way. It is nil if neither is so.
+// Fallback returns why io_uring, or the direct I/O or preallocation that was asked for, is not in use, or was not for
+// some calls. The bytes are right either way. It is nil if none of that is so.
 func (f *File) Fallback() (err error) {
 	h := f.h
 	if !h.noRing {
@@ -104,6 +105,9 @@ func (f *File) Fallback() (err error) {
 	}
 	if cause := h.noDirect.Load(); cause != nil {
 		err = errors.Join(err, fmt.Errorf("the page cache stands in for direct I/O to %q: %w", h.name, *cause))
+	}
+	if h.notPreallocated != nil {
+		err = errors.Join(err, fmt.Errorf("%q is not preallocated, and grows as it is written: %w", h.name, h.notPreallocated))
 	}
 	return err
 }

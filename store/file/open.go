@@ -24,6 +24,10 @@ type Options struct {
 	// Direct bypasses the page cache. Any address, offset and length may be used, but only multiples of
 	// 4 KiB are sure to be moved with no extra copy. Where it is refused, [File.Fallback] says so.
 	Direct bool
+	// Preallocate gives a writable file all of its Size at once, so that direct writes to a new file run in parallel:
+	// ext4 takes one at a time if they extend it. Existing bytes stay, and the rest read as zeros, so the file's length no
+	// longer shows how far a write got. Opening fails if there is no room. Where it is not supported, [File.Fallback] says so.
+	Preallocate bool
 	// NoIOUring uses preadv and pwritev even where io_uring works.
 	NoIOUring bool
 }
@@ -70,13 +74,13 @@ func newFile(name string, opts Options, descriptor func() (fd int, path string, 
 		return nil, h.failed("open", err)
 	}
 	h.fd = fd
-	if err := h.examine(path, opts.Direct); err != nil {
+	if err := h.examine(path, opts); err != nil {
 		return nil, h.failed("open", errors.Join(err, h.closeDescriptors()))
 	}
 	return &File{h}, nil
 }
 
-func (h *handle) examine(path string, wantsDirect bool) error {
+func (h *handle) examine(path string, opts Options) error {
 	var stat unix.Stat_t
 	if err := unix.Fstat(h.fd, &stat); err != nil {
 		return err
@@ -99,12 +103,29 @@ func (h *handle) examine(path string, wantsDirect bool) error {
 		return errs.New(errs.ErrDenied, "it is open only for reading")
 	case h.writable && flags&unix.O_APPEND != 0:
 		return errs.New(errs.ErrDenied, "it is open for appending, so every write would go to its end")
+	case opts.Preallocate && !h.writable:
+		return errs.New(errs.ErrDenied, "Preallocate needs Write")
 	}
 	h.flags, h.readable = flags, flags&unix.O_ACCMODE != unix.O_WRONLY
 	if stat.Mode&unix.S_IFMT == unix.S_IFREG {
 		h.fileSystem = nowait.FileSystemOf(h.fd, uint64(stat.Dev)) //nolint:unconvert,nolintlint // it is narrower on macOS
 	}
-	return h.setUpDirect(path, &stat, flags, wantsDirect)
+	err = h.setUpDirect(path, &stat, flags, opts.Direct)
+	if err != nil || !opts.Preallocate || h.size == 0 || stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return err
+	}
+	return h.preallocate()
+}
+
+// preallocate does not fall back on ftruncate, which could cut off what another process has just written.
+func (h *handle) preallocate() error {
+	_, err := ignoringEINTR(func() (int, error) { return 0, allocate(h.fd, h.size) })
+	if errors.Is(err, errors.ErrUnsupported) {
+		h.notPreallocated = err
+	} else if err != nil {
+		return fmt.Errorf("preallocating %d bytes: %w", h.size, err)
+	}
+	return nil
 }
 
 func lengthOf(fd int, stat *unix.Stat_t) (int64, error) {

@@ -15,6 +15,9 @@ func deviceSize(fd int) (int64, error) {
 	return int64(size), err
 }
 
+// allocate sets the length too. With FALLOC_FL_KEEP_SIZE, writes would still extend the file.
+func allocate(fd int, size int64) error { return unix.Fallocate(fd, 0, 0, size) }
+
 // setUpDirect gives the file a second descriptor, so that it has one of each kind. A descriptor's flag
 // cannot be switched instead, since other calls, and perhaps the caller, are using it.
 func (h *handle) setUpDirect(path string, stat *unix.Stat_t, flags int, wanted bool) error {

@@ -28,6 +28,7 @@ type Registry struct {
 	openStore StoreOpener
 	mapsGPUs  bool
 	log       *slog.Logger
+	fallbacks Reasons
 	maps      procmaps.Querier
 }
 

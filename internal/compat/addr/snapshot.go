@@ -82,6 +82,8 @@ func (r *Registry) makeShare(e *entry) bool {
 		e.share, err = r.agent.Share(list.Range(e.region.Region, 0, e.region.Size), options)
 		if err != nil {
 			r.log.Warn("a registration is left out of the metadata", "descriptor", e.Row, "cause", err)
+		} else if why := e.share.Fallback(); r.fallbacks.IsNew(why) {
+			r.log.Warn("peers cannot reach a registration zero-copy", "descriptor", e.Row, "reason", why)
 		}
 	}
 	return e.share != nil

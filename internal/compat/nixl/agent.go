@@ -62,6 +62,7 @@ type Agent struct {
 	local        *addr.Registry
 	paths        pathReader
 	inbox        inbox
+	fallbacks    addr.Reasons // of transfers
 	// postWaitsResume is when, by [clock.Now], a post may wait for its transfer again.
 	postWaitsResume atomic.Int64
 
@@ -86,17 +87,22 @@ func New(options Options) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &Agent{config: s.Server(options.Log), remotes: make(map[string]*remote), inbox: inbox{limit: inboxLimit}}
-	a.outboxes, a.replaceAfter = make(map[*engine.Peer]*outbox), defaultReplaceAfter
-	a.log = a.config.Logger.With("agent", options.Name)
+	a := newAgent(options.Name, s.Server(options.Log))
 	if len(ignored) > 0 {
 		warnOfUCX.Do(func() { a.log.Warn("some of UCX's settings are ignored", "settings", strings.Join(ignored, "; ")) })
 	}
-	a.ctx, a.cancel = context.WithCancel(context.Background())
 	if err := a.start(options, s); err != nil {
 		return nil, errors.Join(err, a.Close())
 	}
 	return a, nil
+}
+
+func newAgent(name string, config ferry.Config) *Agent {
+	a := &Agent{config: config, remotes: make(map[string]*remote), inbox: inbox{limit: inboxLimit}}
+	a.outboxes, a.replaceAfter = make(map[*engine.Peer]*outbox), defaultReplaceAfter
+	a.log = config.Logger.With("agent", name)
+	a.ctx, a.cancel = context.WithCancel(context.Background())
+	return a
 }
 
 func (a *Agent) start(options Options, s *settings.Settings) error {

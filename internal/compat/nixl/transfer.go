@@ -183,6 +183,10 @@ func (t *Transfer) poll(cache StatusCache) (done bool, err error) {
 	if err == nil {
 		t.succeeded = true
 		cache.Succeeded()
+		// This is no warning, since many reasons are routine, such as a small write that goes with its notification.
+		if why := t.request.Fallback(); t.agent.fallbacks.IsNew(why) {
+			t.agent.log.Info("a transfer was not all zero-copy", "bytes", t.size, "reason", why)
+		}
 	}
 	return true, err
 }

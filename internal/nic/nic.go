@@ -26,7 +26,7 @@ type Info struct {
 	Name   string // as users choose it
 	Detail string // for people: the link, the address and the like
 
-	PCI  string  // as sysfs names it, "0000:18:00.0", or empty if it is unknown or the NIC is software
+	PCI  string  // as sysfs names it, "0000:18:00.0", or empty if it is unknown or the NIC is software. With Data Direct it is that function's
 	Gbps float64 // the link's rate, or zero if it is unknown
 	// Address is the port's IP address with the length of its subnet, or on InfiniBand its GID with the 64 bits of the
 	// subnet prefix, which separate fabrics often share. It is not valid if there is neither, as on EFA. It may change
@@ -73,8 +73,9 @@ func (m Memory) Part(off, n int64) Memory {
 // GPU says how a NIC can reach device memory: by a dma-buf if there is one, and else as peer memory.
 type GPU struct {
 	Ordinal int
-	DMABuf  int   // a descriptor, or -1
-	Offset  int64 // of Memory.Address in the dma-buf
+	PCI     string // as in [Info], if there is a PCIeDMABuf
+	DMABuf  int    // a descriptor, or -1
+	Offset  int64  // of Memory.Address in the dma-buf
 	// PCIeDMABuf returns another descriptor for the same range, which the caller closes. It maps the memory through
 	// the GPU's PCIe BAR, as a Data Direct NIC needs. It is nil if there is no DMABuf, and fails on most GPUs.
 	PCIeDMABuf func() (int, error)

@@ -71,6 +71,7 @@ func (b *block) findDMABuf(c cu.Current, gpu *nic.GPU) {
 		return
 	}
 	gpu.DMABuf, gpu.Offset = fd, int64(b.start-pages.start)
+	gpu.PCI = b.device.busID
 	gpu.PCIeDMABuf = func() (fd int, err error) {
 		err = b.device.context.Do(func(c cu.Current) (err error) {
 			fd, err = c.DMABuf(pages.start, size, true)

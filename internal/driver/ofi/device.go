@@ -19,13 +19,14 @@ const (
 type device struct {
 	candidate
 	nic.Watchers
-	library     *library
-	fabric      *fidFabric
-	handle      *fidDomain
-	attrs       nic.Info
-	locals      localTable
-	useDoorbell bool
-	efa         bool
+	library      *library
+	fabric       *fidFabric
+	handle       *fidDomain
+	attrs        nic.Info
+	locals       localTable
+	useDoorbell  bool
+	efa          bool
+	stopWatching func() // or nil
 }
 
 func (l *library) openDevice(o candidate) (_ *device, err error) {
@@ -60,6 +61,9 @@ func (l *library) openDevice(o candidate) (_ *device, err error) {
 		if err != nil {
 			return nil, err
 		}
+	}
+	if o.netdev() != "" && !o.ip.IsLoopback() {
+		d.stopWatching = d.watchLink()
 	}
 	return d, d.refuseCache()
 }
@@ -146,6 +150,9 @@ func (d *device) Register(memory nic.Memory, access nic.Access) (nic.Registratio
 }
 
 func (d *device) Close() error {
+	if d.stopWatching != nil {
+		d.stopWatching()
+	}
 	if d.handle != nil {
 		if err := d.handle.close(); err != nil {
 			return err

@@ -26,19 +26,27 @@ func (c candidate) gbps() float64 {
 	return 0
 }
 
-// netdev returns the network interface that has the candidate's IP address, if there is one.
 func (c candidate) netdev() string {
-	if !c.ip.IsValid() {
-		return ""
+	link, _ := interfaceWith(c.ip)
+	return link.Name
+}
+
+// interfaceWith returns the network interface that has an address, or the zero value.
+func interfaceWith(ip netip.Addr) (net.Interface, error) {
+	if !ip.IsValid() {
+		return net.Interface{}, nil
 	}
-	interfaces, _ := net.Interfaces()
+	interfaces, err := net.Interfaces()
 	for _, i := range interfaces {
-		addresses, _ := i.Addrs()
+		addresses, err := i.Addrs()
+		if err != nil {
+			return net.Interface{}, err
+		}
 		for _, address := range addresses {
-			if prefix, err := netip.ParsePrefix(address.String()); err == nil && prefix.Addr() == c.ip {
-				return i.Name
+			if prefix, err := netip.ParsePrefix(address.String()); err == nil && prefix.Addr() == ip {
+				return i, nil
 			}
 		}
 	}
-	return ""
+	return net.Interface{}, err
 }

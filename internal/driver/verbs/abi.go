@@ -187,6 +187,8 @@ const (
 	accessRemoteRead      = 4
 	accessRelaxedOrdering = 1 << 20
 
+	accessDataDirect = 1 // of <infiniband/mlx5dv.h>
+
 	reliableConnection = 2
 
 	stateInit           = 1

@@ -1,6 +1,9 @@
 package verbs
 
 import (
+	"bytes"
+	"os"
+	"os/exec"
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/nic"
@@ -63,4 +66,17 @@ func TestMirrorsMatchTheHeader(t *testing.T) {
 		c.Equal(name, value)
 	}
 	c.Check(t, []string{"infiniband/verbs.h"})
+}
+
+// The headers of Debian 12 are too old for these, so CPATH may name newer ones.
+func TestDataDirectMatchesTheHeader(t *testing.T) {
+	cc := exec.CommandContext(t.Context(), "cc", "-E", "-dM", "-include", "infiniband/mlx5dv.h", "-x", "c", os.DevNull)
+	if macros, _ := cc.Output(); !bytes.Contains(macros, []byte("DATA_DIRECT")) {
+		t.Skip("needs headers of rdma-core that have Data Direct")
+	}
+	var c abitest.Claims
+	c.Equal("MLX5DV_REG_DMABUF_ACCESS_DATA_DIRECT", accessDataDirect)
+	c.Equal("__builtin_types_compatible_p(__typeof__("+regDirectMR.name+"), struct ibv_mr *(struct ibv_pd *, uint64_t, size_t, uint64_t, int, int, int))", 1)
+	c.Equal("__builtin_types_compatible_p(__typeof__("+getDirectPath.name+"), int(struct ibv_context *, char *, size_t))", 1)
+	c.Check(t, []string{"infiniband/mlx5dv.h"})
 }

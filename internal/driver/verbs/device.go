@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +39,8 @@ type device struct {
 	qpSize  qpSize
 	context uintptr
 	domain  uintptr
-	gpuKeys sync.Map // the local keys of memory that the CPU cannot read
+	direct  *directPath // or nil
+	gpuKeys sync.Map    // the local keys of memory that the CPU cannot read
 
 	// health ends with a fatal event, after which completions may never come.
 	health context.Context
@@ -52,6 +54,9 @@ func newDevice(p port, options Options) (*device, error) {
 	if err := d.open(); err != nil {
 		_ = d.Close()
 		return nil, err
+	}
+	if p.directPCI != "" {
+		_ = d.openDirect(p.directPCI) // without it, GPUs are reached the ordinary way
 	}
 	return d, nil
 }
@@ -113,10 +118,14 @@ func (d *device) refresh() {
 
 func (d *device) Info() nic.Info {
 	p := d.port.Load()
+	detail := p.detail()
+	if d.direct != nil {
+		detail += ", Data Direct"
+	}
 	return nic.Info{
 		Name:            p.name(),
-		Detail:          p.detail(),
-		PCI:             p.pci,
+		Detail:          detail,
+		PCI:             cmp.Or(p.directPCI, p.pci),
 		Gbps:            p.gbps(),
 		Address:         p.subnet,
 		MaxSegments:     d.qpSize.segments,
@@ -126,6 +135,14 @@ func (d *device) Info() nic.Info {
 }
 
 func (d *device) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
+	q, err := d.newPlainQueue(wake)
+	if err != nil || d.direct == nil {
+		return q, err
+	}
+	return d.newDirectQueue(q, wake)
+}
+
+func (d *device) newPlainQueue(wake chan<- struct{}) (nic.Queue, error) {
 	p, err := newQueuePair(d, wake)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", d.port.Load().name(), err)

@@ -60,6 +60,9 @@ func (d *device) registerMR(owner *cleanup, memory nic.Memory, base, flags uintp
 	if memory.Size <= 0 {
 		return 0, errs.New(errs.ErrRange, "there is nothing to register")
 	}
+	if region := d.registerDirect(owner, memory, base, flags); region != 0 {
+		return region, nil
+	}
 	if gpu != nil && gpu.DMABuf >= 0 && regDMABufMR.address != 0 {
 		region, err := owner.own(&regDMABufMR, &deregMR, d.domain, uintptr(gpu.Offset), size, base, uintptr(gpu.DMABuf), flags)
 		if err == nil {

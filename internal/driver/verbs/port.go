@@ -22,6 +22,7 @@ type port struct {
 	limits     ibvDeviceAttr
 	link       ibvPortAttr
 	pci        string
+	directPCI  string // of its Data Direct function, if any
 	gid        gid
 	subnet     netip.Prefix
 	class      uint8
@@ -89,7 +90,7 @@ func queryPorts(handle uintptr, options Options) []port {
 	if err := queryDevice.do(context, uintptr(unsafe.Pointer(&p.limits))); err != nil {
 		return unusable(err)
 	}
-	p.pci = nic.PCIAddress(p.sysfs())
+	p.pci, p.directPCI = nic.PCIAddress(p.sysfs()), directFunction(context)
 	ports := make([]port, p.limits.physPortCnt)
 	for i := range ports {
 		ports[i] = p

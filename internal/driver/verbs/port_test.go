@@ -1,48 +1,33 @@
 package verbs
 
 import (
-	"os"
-	"os/exec"
-	"strings"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/nic"
+	"github.com/ferry-xfer/ferry/internal/test/nictest"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-func run(t *testing.T, command string) {
-	t.Helper()
-	words := strings.Fields(command)
-	if output, err := exec.Command(words[0], words[1:]...).CombinedOutput(); err != nil {
-		t.Fatalf("%s: %v\n%s", command, err, output)
-	}
-}
-
-func hasEvent(context uintptr) bool {
-	n, _ := unix.Poll([]unix.PollFd{{Fd: at[ibvContext](context).asyncFD, Events: unix.POLLIN}}, 0)
-	return n > 0
-}
-
 func TestNICWhosePortGoesDown(t *testing.T) {
-	if os.Getenv("RDMA_VM") != "1" {
-		t.Skip("adds a device, so it runs only under .ci/rdma-vm")
-	}
-	run(t, "ip link add spare0 up type veth peer name spare1")
-	defer run(t, "ip link delete spare0")
-	run(t, "ip link set spare1 up")
-	run(t, "rdma link add spare type rxe netdev spare0")
-	defer run(t, "rdma link delete spare")
+	nictest.SpareLink(t)
+	nictest.Command(t, "rdma link add spare type rxe netdev spare0")
+	t.Cleanup(func() { nictest.Command(t, "rdma link delete spare") })
 
 	options := Options{Devices: []string{"spare"}, GID: -1}
-	d := Must(Open(options))[0].(*device)
-	defer func() { Check(t, d.Close()) }()
-	unwatched := Must(openDevice.create(d.port.Load().handle))
-	defer closeDevice.call(unwatched)
-
-	run(t, "ip link set spare0 down")
-	Eventually(t, "the port's event", func() bool { return hasEvent(unwatched) })
-	Eventually(t, "the driver to take it", func() bool { return !hasEvent(d.context) })
+	d := closing(t, Must(Open(options))[0].(*device))
+	if info := d.Info(); info.Address.String() != "203.0.113.1/25" || info.Gbps == 0 || info.PCI != "" {
+		t.Errorf("got %+v", info)
+	}
+	wantEvent := nictest.WatchPort(t, d)
+	wantEvent("ip link set spare0 down", nic.PortDown)
 	WantError(t, ErrOf(Open(options)), errs.ErrNotFound, "spare: the port is down")
+	wantEvent("ip link set spare0 up", nic.PortUp)
+
+	nictest.Command(t, "ip address add 203.0.113.129/26 dev spare0")
+	wantEvent("ip address delete 203.0.113.1/25 dev spare0", nic.PortReaddressed)
+	Eventually(t, "the new address", func() bool { return d.Info().Address.String() == "203.0.113.129/26" })
+	l := newLoop(t, d, d, 8)
+	Must(l.a.Post(1, true, l.to, l.from))
+	Check(t, l.await(l.a))
 }

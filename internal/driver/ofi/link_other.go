@@ -1,0 +1,5 @@
+//go:build !linux
+
+package ofi
+
+func (*device) watchLink() (stop func()) { return func() {} }

@@ -130,7 +130,7 @@ var guards = []guard{
 		"internal/engine/rma.go", "q.ops[id].flushes != nil", "false",
 	},
 	{
-		1, "an RDMA write ends with a read", "./internal/transport/rails", "DoneHasLeftTheNIC",
+		1, "an RDMA write ends with a read", rails, "DoneHasLeftTheNIC",
 		"internal/transport/rails/rma.go", "else if b.Write {", "else if false {",
 	},
 	{
@@ -432,7 +432,7 @@ var guards = []guard{
 
 	{
 		5, "a NIC's writes on a bulk lane are flushed", rails, "OnEveryRail",
-		"internal/engine/rma.go", "batch.Write && len(l.link.lanes()) > 1", "false",
+		"internal/transport/rails/rma.go", "else if b.Write {", "else if false {",
 	},
 	{
 		5, "a bulk lane's end does not overtake the last notification", "./internal/transport/shm", "ABulkLanesEndIsLeft",

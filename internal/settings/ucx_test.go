@@ -42,7 +42,9 @@ func TestWhatUCXWouldDo(t *testing.T) {
 		"both":       {both, nil, environment{Transport: "shm,rdma,fabric,tcp"}, nil},
 		"one EFA":    {p5, environment{devices: "rdmap80s0:1"}, environment{Transport: "shm,fabric,tcp", FabricDevices: "rdmap80s0-rdm"}, nil},
 		"some ports": {
-			dgx, environment{devices: "mlx5_1:1,mlx5_2:1,mlx5_9:1"}, environment{Transport: withRDMA, RDMADevices: "mlx5_1:1"},
+			dgx,
+			environment{devices: "mlx5_1:1,mlx5_2:1,mlx5_9:1"},
+			environment{Transport: withRDMA, RDMADevices: "mlx5_1:1"},
 			[]string{`"mlx5_2:1"`, `"mlx5_9:1"`},
 		},
 		"all but one": {dgx, environment{devices: "^mlx5_1:1"}, environment{Transport: withRDMA, RDMADevices: "mlx5_0:1"}, nil},

@@ -104,7 +104,7 @@ func (h *handle) examine(path string, opts Options) error {
 	case h.writable && flags&unix.O_APPEND != 0:
 		return errs.New(errs.ErrDenied, "it is open for appending, so every write would go to its end")
 	case opts.Preallocate && !h.writable:
-		return errs.New(errs.ErrDenied, "Preallocate needs Write")
+		return errs.New(errs.ErrDenied, "only a writable file can be preallocated")
 	}
 	h.flags, h.readable = flags, flags&unix.O_ACCMODE != unix.O_WRONLY
 	if stat.Mode&unix.S_IFMT == unix.S_IFREG {

@@ -21,7 +21,7 @@ func TestPreallocatingKeepsWhatIsThere(t *testing.T) {
 		Check(t, Must(file.Open(path, options)).Close())
 		WantBytes(t, Must(os.ReadFile(path)), content)
 	}
-	WantError(t, ErrOf(file.Open(path, file.Options{Size: size, Preallocate: true})), ferry.ErrDenied, "needs Write")
+	WantError(t, ErrOf(file.Open(path, file.Options{Size: size, Preallocate: true})), ferry.ErrDenied, "only a writable file")
 
 	f := Closing(t, Must(file.Open(path, file.Options{Write: true, Size: size, Preallocate: true, NoIOUring: true})))
 	if err := f.Fallback(); errors.Is(err, errors.ErrUnsupported) {

@@ -90,7 +90,7 @@ type info struct {
 }
 
 type fidNIC struct {
-	fid
+	_          fid
 	deviceAttr *deviceAttr
 	busAttr    *busAttr
 	linkAttr   *linkAttr

@@ -120,7 +120,7 @@ func (d *device) Info() nic.Info {
 	p := d.port.Load()
 	detail := p.detail()
 	if d.direct != nil {
-		detail += ", Data Direct"
+		detail += ", data-direct"
 	}
 	return nic.Info{
 		Name:            p.name(),

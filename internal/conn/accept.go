@@ -72,7 +72,7 @@ func (m *Manager) acceptTransport(ctx context.Context, conn *handshake.Conn, ans
 func (m *Manager) convert(conn *handshake.Conn, t transport.Streamer, theirLimit int, install func(*transport.Link) error) error {
 	s, limit := m.setupFor(conn), 1
 	if m.sessions.WantsBulkLanes() {
-		limit = max(min(theirLimit, t.MaxLanes(conn)), 1)
+		limit = max(min(theirLimit, t.MaxLanes(speedOf(conn))), 1)
 	}
 	if err := wire.Send(conn, wire.Offer{Setup: s.id, MaxLanes: limit}); err != nil {
 		return err

@@ -55,6 +55,8 @@ type Outgoing struct {
 	ID handshake.Identity
 	// Target is the one that was dialed, with what has been learnt of it.
 	Target *Target
+	// BetterThan, if the caller sets it, has Join try only the transports that come before the one of that name.
+	BetterThan string
 
 	manager *Manager
 	conn    *handshake.Conn

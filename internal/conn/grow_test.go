@@ -3,7 +3,6 @@ package conn
 import (
 	"context"
 	"errors"
-	"net"
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
@@ -44,7 +43,7 @@ type limitedTCP struct {
 	lanes int
 }
 
-func (l limitedTCP) MaxLanes(net.Conn) int { return l.lanes }
+func (l limitedTCP) MaxLanes(int) int { return l.lanes }
 
 // growable returns a link whose acceptor passes its new lanes on.
 func growable(t *testing.T, change func(*Config), dialerLimit, acceptorLimit int) (near, far Link, added <-chan transport.Lane, stop func()) {

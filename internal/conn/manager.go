@@ -63,6 +63,8 @@ type Link struct {
 	*transport.Link
 	// Fallback says why no preferred transport is in use, or is nil.
 	Fallback error
+	// Unreachable tells the dialer that a preferred transport may work once the network has mended.
+	Unreachable bool
 	// Began is a time on [clock.Now] after which the other agent attaches its end, or zero for now.
 	Began time.Duration
 	// Accepted says that the other agent dialed. It then has yet to use its end, and would take any frame, even a goodbye, as

@@ -7,9 +7,11 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/base/netwatch"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -32,19 +34,23 @@ type negotiation struct {
 // run tries each transport in this agent's order of preference. Both agents learn why the earlier ones failed.
 func (n *negotiation) run(ctx context.Context) (Link, error) {
 	var failures []string
-	hungUp := false
+	hungUp, unreachable := false, false
 	for _, t := range n.manager.transports {
+		if t.Name() == n.BetterThan {
+			return Link{}, ErrNoTransport // to the acceptor it is a hang-up, which is not worth a warning
+		}
 		try := wire.Try{Transport: t.Name(), Fallback: strings.Join(failures, "; ")}
 		link, failure, err := n.propose(ctx, t, try)
 		if err != nil {
 			return Link{}, err
 		}
 		if failure == nil {
-			link.Fallback = fallbackError(try.Fallback)
+			link.Fallback, link.Unreachable = fallbackError(try.Fallback), unreachable
 			return link, nil
 		}
 		failures = append(failures, fmt.Sprintf("%s: %v", t.Name(), failure))
 		hungUp = hungUp || isHangUp(failure)
+		unreachable = unreachable || isAny(failure, transport.ErrUnreachable, context.DeadlineExceeded)
 	}
 	if n.joined.Session == "" { // the answer may still say that a session has ended
 		if err := n.sendJoin(nil); err != nil {
@@ -138,7 +144,7 @@ func (n *negotiation) convert(ctx context.Context, t transport.Streamer, s *setu
 	if err != nil {
 		return Link{}, err
 	}
-	try.MaxLanes = t.MaxLanes(stream)
+	try.MaxLanes = t.MaxLanes(speedOf(stream))
 	began := clock.Now()
 	offer, failure, err := n.ask(try)
 	switch {
@@ -168,6 +174,11 @@ func (n *negotiation) connect(ctx context.Context, t transport.Connector, s *set
 		return Link{}, failure, err
 	}
 	s.id = offer.Setup
+	if deadline, ok := ctx.Deadline(); ok && n.join.Session != "" && n.hasNext(t) {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2) // a session depends on the next having time too
+		defer cancel()
+	}
 	link, failure := t.Dial(ctx, s, offer.Address)
 	began := clock.Now()
 	if failure != nil {
@@ -189,6 +200,15 @@ func (n *negotiation) connect(ctx context.Context, t transport.Connector, s *set
 	}
 	return Link{Link: link, Began: began}, failure, err
 }
+
+// hasNext reports whether another transport would be tried after t.
+func (n *negotiation) hasNext(t transport.Transport) bool {
+	all := n.manager.transports
+	return n.BetterThan == "" && all[len(all)-1].Name() != t.Name()
+}
+
+// speedOf returns the megabits a second of a connection's interface, or zero.
+func speedOf(conn net.Conn) int { return netwatch.Find(ipOf(conn.LocalAddr().String())).Megabits }
 
 func fallbackError(reasons string) error {
 	if reasons == "" {

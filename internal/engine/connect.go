@@ -82,6 +82,7 @@ func await(ctx context.Context, event <-chan struct{}) error {
 func (a *Agent) join(ctx context.Context, out *conn.Outgoing, former *Peer) (*Peer, error) {
 	id := out.ID
 	p, linked, err := a.peerState(ctx, id)
+	linked = linked && out.BetterThan == ""
 	switch {
 	case err != nil:
 		return nil, err

@@ -28,7 +28,7 @@ type pacedTCP struct {
 
 const pacedRate = 30e6 // bytes a second
 
-func (p pacedTCP) MaxLanes(net.Conn) int { return 1 + p.bulkLanes }
+func (p pacedTCP) MaxLanes(int) int { return 1 + p.bulkLanes }
 
 func (p pacedTCP) Lane(conn net.Conn) transport.Lane {
 	_ = Must(conn.(syscall.Conn).SyscallConn()).Control(func(fd uintptr) {

@@ -89,7 +89,7 @@ func (f moverFunc) Move(context.Context, plan.Transfer) error { return f() }
 
 type oneLane struct{ tcp.Transport }
 
-func (oneLane) MaxLanes(net.Conn) int { return 1 }
+func (oneLane) MaxLanes(int) int { return 1 }
 
 func TestAFallbackAfterANewLinkIsSent(t *testing.T) {
 	const size = 8 << 20

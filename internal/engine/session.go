@@ -37,6 +37,7 @@ type session struct {
 
 	// Guarded by the peer's lock.
 	dialing    bool
+	hadRMA     bool          // on some link
 	breakCause error         // of the latest link
 	linkedAt   time.Duration // when the peer last got a link, in this session or an earlier one
 	watchdog   watchdog
@@ -161,6 +162,7 @@ func (p *Peer) attach(s *session, made conn.Link) error {
 	p.link, p.attrs, p.fallback = newLink(p, made), made.Attributes, made.Fallback
 	p.resumeTransfers()
 	p.link.start()
+	p.planFailback(s, made)
 	select {
 	case s.relinked <- struct{}{}:
 	default:

@@ -26,8 +26,8 @@ type Transport interface {
 // has set it up, and package conn adds the others on demand.
 type Streamer interface {
 	Transport
-	// MaxLanes returns how many this end can keep busy, on the interface that a connection uses.
-	MaxLanes(net.Conn) int
+	// MaxLanes returns how many this end can keep busy, on interfaces of so many megabits a second, or zero if that is not known.
+	MaxLanes(megabits int) int
 	// Link takes over the first connection, and Lane a later one.
 	Link(net.Conn) *Link
 	Lane(net.Conn) Lane
@@ -48,6 +48,10 @@ type Connector interface {
 	// transport is tried, so Dial must find out by trying whether this one works.
 	Dial(ctx context.Context, setup Setup, address string) (*Link, error)
 }
+
+// ErrUnreachable marks a Dial that failed only because the network did not carry it. A link on another transport is then
+// replaced once this one works.
+var ErrUnreachable = errors.New("the peer cannot be reached")
 
 // A Listener is the acceptor's end of one link that is being set up.
 type Listener interface {

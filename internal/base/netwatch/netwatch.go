@@ -1,0 +1,108 @@
+// Package netwatch lists this host's network interfaces, and says when they change. It finds none outside Linux.
+package netwatch
+
+import (
+	"io"
+	"io/fs"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+)
+
+// maxAge bounds how stale the list can be while nobody watches.
+const maxAge = time.Second
+
+// An Interface is one that has an address by which other hosts might reach this one.
+type Interface struct {
+	Name string
+	// Up says that it is enabled and has a carrier.
+	Up bool
+	// Tunnel says that it is point-to-point, as a VPN's is.
+	Tunnel bool
+	// Megabits is its speed, or zero if that is not known.
+	Megabits int
+	// Addresses are not masked.
+	Addresses []netip.Prefix
+}
+
+// Has reports whether the address is one of the interface's.
+func (i Interface) Has(address netip.Addr) bool {
+	return slices.ContainsFunc(i.Addresses, func(own netip.Prefix) bool { return own.Addr() == address })
+}
+
+var cache struct {
+	sync.Mutex
+	list []Interface
+	read time.Time
+}
+
+// Interfaces returns the list, which the caller must not change. It is empty if the kernel refuses to tell.
+func Interfaces() []Interface {
+	cache.Lock()
+	defer cache.Unlock()
+	if time.Since(cache.read) > maxAge {
+		cache.list, cache.read = list(), time.Now()
+	}
+	return cache.list
+}
+
+// Find returns the interface that has an address, or the zero Interface.
+func Find(address netip.Addr) Interface {
+	for _, i := range Interfaces() {
+		if i.Has(address) {
+			return i
+		}
+	}
+	return Interface{}
+}
+
+// All watchers of a process share one socket.
+var watchers struct {
+	sync.Mutex
+	calls  map[*func()]struct{}
+	events io.Closer
+}
+
+// Watch calls changed soon after any interface or address changes, until stop has returned. It must not block. It is never
+// called if the kernel refuses to tell.
+func Watch(changed func()) (stop func()) {
+	watchers.Lock()
+	defer watchers.Unlock()
+	if len(watchers.calls) == 0 {
+		watchers.calls, watchers.events = make(map[*func()]struct{}), subscribe(announce)
+	}
+	watchers.calls[&changed] = struct{}{}
+	return sync.OnceFunc(func() {
+		watchers.Lock()
+		defer watchers.Unlock()
+		delete(watchers.calls, &changed)
+		if len(watchers.calls) == 0 && watchers.events != nil {
+			_ = watchers.events.Close()
+		}
+	})
+}
+
+func announce() {
+	cache.Lock()
+	cache.read = time.Time{}
+	cache.Unlock()
+	watchers.Lock()
+	defer watchers.Unlock()
+	for changed := range watchers.calls {
+		(*changed)()
+	}
+}
+
+// speedOf believes only a device, or a bond or a VLAN that is on one. A container's veth claims 10 Gb/s, whatever is behind it.
+func speedOf(interfaces fs.FS, name string) (megabits int) {
+	_, err := fs.Stat(interfaces, name+"/device")
+	if below, _ := fs.Glob(interfaces, name+"/lower_*/device"); err != nil && len(below) == 0 {
+		return 0
+	}
+	text, _ := fs.ReadFile(interfaces, name+"/speed")
+	megabits, _ = strconv.Atoi(strings.TrimSpace(string(text)))
+	return max(megabits, 0)
+}

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
-	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -43,10 +42,7 @@ type Client struct {
 // every interface, the ranks on its host also wait for one from another host, or else for all, to learn
 // their LocalIP. A failed Open may linger as Close does.
 func Open(ctx context.Context, config Config) (*Client, error) {
-	err := config.check()
-	if err == nil && config.Size > 1 {
-		config.policy, err = handshake.NewPolicy(config.TLS, config.Encryption)
-	}
+	err := config.prepare()
 	if err != nil {
 		return nil, err
 	}

@@ -135,7 +135,7 @@ func (s *server) authenticate(ctx context.Context, raw net.Conn) error {
 	default:
 		_, err = conn.Detach()
 		if err == nil {
-			err = s.admit(connection{conn.Conn, raw}, a)
+			err = s.take(connection{conn.Conn, raw}, a)
 		}
 	}
 	if errors.Is(err, errs.ErrProtocol) || errors.Is(err, errs.ErrBusy) {

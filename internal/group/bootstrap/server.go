@@ -23,6 +23,7 @@ type server struct {
 	accepting     context.Context // ends when no more clients are wanted
 	stopAccepting context.CancelFunc
 	tasks         sync.WaitGroup
+	take          func(connection, hello) error // admit, or Gather's own
 
 	mu          sync.Mutex
 	ip          netip.Addr    // by which the others reach this host, once that is known
@@ -40,6 +41,7 @@ type server struct {
 func newServer(ctx context.Context, config Config) *server {
 	s := &server{config: config, ctx: ctx, connected: make(map[int]bool), parts: make(map[int][]byte)}
 	s.accepting, s.stopAccepting = context.WithCancel(ctx)
+	s.take = s.admit
 	return s
 }
 

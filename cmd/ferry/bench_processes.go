@@ -23,7 +23,6 @@ import (
 	"github.com/ferry-xfer/ferry/internal/bench/copybench"
 	"github.com/ferry-xfer/ferry/internal/bench/team"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
-	"github.com/ferry-xfer/ferry/internal/conn/hostaddr"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
@@ -160,19 +159,11 @@ func (p *processFlags) paths(index, count int) (ferry.Config, error) {
 
 // agent leaves the port open, since a host may have many processes. Those that meet on loopback stay there.
 func (p *processFlags) agent(env *settings.Settings, command *cobra.Command) (ferry.Config, error) {
-	config := env.Client(command.ErrOrStderr())
-	for _, address := range env.Server(command.ErrOrStderr()).Advertise {
-		host, _, err := hostaddr.Split(address)
-		if err != nil {
-			return config, settings.Blame(err, "")
-		}
-		config.Advertise = append(config.Advertise, host)
-	}
-	config.Listen = cmp.Or(env.ListenOnAnyPort(), ":0")
+	config, err := env.AnyPort(command.ErrOrStderr())
 	if p.meetsOnLoopback() {
 		config.Listen = cmp.Or(env.ListenOnAnyPort(), net.JoinHostPort(p.address, "0"))
 	}
-	return config, nil
+	return config, err
 }
 
 func (p *processFlags) meetsOnLoopback() bool {

@@ -25,9 +25,23 @@ type nicLibrary struct {
 	ifAbsent, ifBroken string
 }
 
-func (ch *checker) rdma(ctx context.Context) Result {
-	options := ch.Settings.RDMAOptions()
-	return ch.tryNICs(ctx, nicLibrary{
+func (ch *checker) rdma(ctx context.Context) Result { return ch.tryNICs(ctx, libibverbs(ch.Settings)) }
+
+func (ch *checker) fabric(ctx context.Context) Result { return ch.tryNICs(ctx, libfabric(ch.Settings)) }
+
+// NICs lists those that rdma or fabric would use. only makes that transport for one of them.
+func NICs(s *settings.Settings, transport string) (found []nic.Info, only func(name string) ferry.Transport, err error) {
+	library := libibverbs(s)
+	if transport == settings.Fabric {
+		library = libfabric(s)
+	}
+	found, err = listDevices(library.open)
+	return found, func(name string) ferry.Transport { return library.transport([]string{name}) }, err
+}
+
+func libibverbs(s *settings.Settings) nicLibrary {
+	options := s.RDMAOptions()
+	return nicLibrary{
 		name: "libibverbs", named: options.Devices,
 		open: func() ([]nic.Device, error) {
 			driver := verbs.Options{Devices: options.Devices, GID: -1, TrafficClass: options.TrafficClass, BestEffort: options.BestEffort, ServiceLevel: options.ServiceLevel}
@@ -44,12 +58,12 @@ func (ch *checker) rdma(ctx context.Context) Result {
 		ifAbsent: "For InfiniBand or RoCE, install libibverbs with its providers (Debian: ibverbs-providers), bring a port up, and give " +
 			"a container /dev/infiniband. " + settings.RDMADevices + " and " + settings.GID + ", if set, must name what this host has.",
 		ifBroken: "Choose another address with " + settings.GID + " (ibv_devinfo -v lists them), or leave the port out of " + settings.RDMADevices + ".",
-	})
+	}
 }
 
-func (ch *checker) fabric(ctx context.Context) Result {
-	options := ch.Settings.FabricOptions()
-	return ch.tryNICs(ctx, nicLibrary{
+func libfabric(s *settings.Settings) nicLibrary {
+	options := s.FabricOptions()
+	return nicLibrary{
 		name: "libfabric", named: options.Devices,
 		open: func() ([]nic.Device, error) {
 			return ofi.Open(ofi.Options{Provider: options.Provider, Domains: options.Devices})
@@ -60,7 +74,7 @@ func (ch *checker) fabric(ctx context.Context) Result {
 		ifAbsent: "For EFA, install libfabric with that provider, and give a container /dev/infiniband. " +
 			settings.FabricProvider + " and " + settings.FabricDevices + ", if set, must name what fi_info lists.",
 		ifBroken: "For EFA, the security group must allow all traffic to and from itself. Or leave the device out of " + settings.FabricDevices + ".",
-	})
+	}
 }
 
 // tryNICs tries each device alone, so that a broken one is named, and none

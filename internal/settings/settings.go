@@ -13,6 +13,7 @@ import (
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/etcd"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/conn/hostaddr"
 )
 
 // Settings holds the variables' values. The zero value has none set.
@@ -67,6 +68,21 @@ func (s *Settings) Client(log io.Writer) ferry.Config {
 	config.Listen, config.Advertise = "", nil
 	config.Logger = newLogger(log, cmp.Or[slog.Leveler](s.level, levelOff))
 	return config
+}
+
+// AnyPort configures one of a host's many agents that other hosts dial. It keeps only the hosts of the listen and
+// advertised addresses, and by default listens on every interface.
+func (s *Settings) AnyPort(log io.Writer) (ferry.Config, error) {
+	config := s.Client(log)
+	config.Listen = cmp.Or(s.ListenOnAnyPort(), ":0")
+	for _, address := range s.agent.Advertise {
+		host, _, err := hostaddr.Split(address)
+		if err != nil {
+			return config, Blame(err, "")
+		}
+		config.Advertise = append(config.Advertise, host)
+	}
+	return config, nil
 }
 
 // ListenOnAnyPort returns the listen address with port 0, or "" if none is set.

@@ -50,8 +50,8 @@ var groups = []group{
 	{"internal/compat/addr", with(front, "internal/wire", "internal/mem", "internal/engine")},
 	{"internal/compat", with(front, "internal/wire", "internal/mem", "internal/conn", "internal/engine", "internal/settings", "internal/compat/addr")},
 	{"internal/cp", with(front, "internal/wire", "internal/driver", "internal/mem", "internal/conn", "internal/engine", "internal/group")},
-	{"internal/doctor", with(front, "internal/nic", "internal/wire", "internal/driver", "internal/settings", "internal/cp")},
-	{"internal/bench", with(front, "internal/driver", "internal/settings")},
+	{"internal/doctor", with(front, "internal/nic", "internal/wire", "internal/driver", "internal/group", "internal/settings", "internal/cp")},
+	{"internal/bench", with(front, "internal/driver", "internal/group", "internal/settings")},
 	{"cmd", with(front, "internal/wire", "internal/mem", "internal/conn", "internal/group", "internal/settings",
 		"internal/compat/addr", "internal/compat", "internal/cp", "internal/doctor", "internal/bench")},
 

@@ -123,6 +123,7 @@ func (n *negotiation) propose(ctx context.Context, t transport.Transport, try wi
 		return Link{}, failure, nil
 	}
 	s := &setup{manager: n.manager, key: n.conn.Key, dialing: true, policy: n.manager.policy.ForAddress(n.Target.Addresses[0])}
+	s.hasFallback = t.Name() != n.manager.transports[len(n.manager.transports)-1].Name()
 	s.address, _ = n.conn.RemoteAddr().(*net.TCPAddr)
 	if n.conn.Encrypted() {
 		s.policy = s.policy.Encrypting()

@@ -88,8 +88,9 @@ type setup struct {
 	dialing bool
 
 	// The dialer's. The address is nil if the acceptor was reached through the socket directory.
-	address *net.TCPAddr
-	policy  handshake.Policy
+	address     *net.TCPAddr
+	policy      handshake.Policy
+	hasFallback bool
 	// The acceptor's.
 	encrypted bool // the first connection is
 	streams   chan *handshake.Conn
@@ -182,5 +183,7 @@ func (s *setup) findKey(kind, id string) ([]byte, error) {
 }
 
 func (s *setup) WantsBulkLanes() bool { return s.manager.sessions.WantsBulkLanes() }
+
+func (s *setup) HasFallback() bool { return s.hasFallback }
 
 func (s *setup) SocketDir() socketdir.Dir { return s.manager.socketDir }

@@ -145,10 +145,14 @@ func (k *link) addLaneLocked(t transport.Lane) {
 		abandonLane(t)
 		return
 	}
-	l := newLane(k, t)
+	k.install(newLane(k, t))
+}
+
+// install adds a lane to a link that has started. The caller holds the peer's lock.
+func (k *link) install(l *lane) {
 	l.extra = k.isExtra(len(k.lanes()))
 	k.all.Store(new(append(slices.Clip(k.lanes()), l)))
-	t.OnReady(l.progress)
+	l.transport.OnReady(l.progress)
 	l.drop()
 	k.restripe()
 }

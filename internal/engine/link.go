@@ -69,6 +69,7 @@ func newLink(p *Peer, r conn.Link) *link {
 
 func (k *link) start() {
 	k.acceptLanes()
+	k.watchPairs()
 	for _, l := range k.lanes() {
 		if l.handler != nil {
 			l.handler.Connected(&Endpoint{l})

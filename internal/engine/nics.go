@@ -78,7 +78,12 @@ type keyHolder Peer
 func (h *keyHolder) Gone() bool { return isClosed((*Peer)(h).gone()) }
 
 func (h *keyHolder) ResetQueues(cause error) {
-	(*Peer)(h).eachRMAQueue(func(q transport.RMAQueue) { q.Reset(cause) })
+	p := (*Peer)(h)
+	if k := p.currentLink(); k != nil && k.pairs != nil {
+		k.pairs.ResetQueues(cause)
+	} else {
+		p.eachRMAQueue(func(q transport.RMAQueue) { q.Reset(cause) })
+	}
 }
 
 // releaseImportedKeys follows the closing of a remote region. The queues of earlier links release theirs as they close.

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/queue"
 	"github.com/ferry-xfer/ferry/internal/conn"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
@@ -118,6 +119,9 @@ func (p *Peer) Encrypted() bool {
 func (p *Peer) Fallback() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if missing := p.link.missingRails(); missing != nil {
+		return errs.Also(p.fallback, missing)
+	}
 	return p.fallback
 }
 

@@ -149,6 +149,7 @@ func (p *rawPeer) link() *rawPeer {
 
 func (p *rawPeer) SocketDir() socketdir.Dir { return "" }
 func (p *rawPeer) WantsBulkLanes() bool     { return true }
+func (p *rawPeer) HasFallback() bool        { return false }
 
 func (p *rawPeer) AcceptStream(context.Context) (net.Conn, error) { return nil, errors.ErrUnsupported }
 

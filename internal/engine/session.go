@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -155,9 +154,6 @@ func (p *Peer) attach(s *session, made conn.Link) error {
 	s.watchdog.heard, s.linkedAt = true, clock.Now()
 	p.mergeTransfers()
 	p.epoch.Add(1)
-	if made.MissingRails != nil {
-		made.Fallback = errs.Also(made.Fallback, fmt.Errorf("%s lacks a rail: %w", made.Path, made.MissingRails))
-	}
 	p.agent.counters.AddLink(made.Path, made.Fallback != nil)
 	p.link, p.attrs, p.fallback = newLink(p, made), made.Attributes, made.Fallback
 	p.resumeTransfers()

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/transport/rails"
 	"github.com/ferry-xfer/ferry/transport/fabric"
 	"github.com/ferry-xfer/ferry/transport/rdma"
 )
@@ -100,6 +101,15 @@ func readTrafficClass(s *Settings, value string) (err error) {
 func readServiceLevel(s *Settings, value string) (err error) {
 	s.transports.rdma.ServiceLevel, err = numberUpTo(15, value)
 	return err
+}
+
+func readRDMAQueues(s *Settings, value string) error {
+	queues, err := strconv.Atoi(value)
+	if err != nil || queues < 1 || queues > rails.MaxQueues {
+		return fmt.Errorf("it must be a number from 1 to %d", rails.MaxQueues)
+	}
+	s.transports.rdma.Queues = queues
+	return nil
 }
 
 func readProvider(s *Settings, value string) error {

@@ -35,11 +35,11 @@ func TestTheOrderOfTransportsIsKept(t *testing.T) {
 
 func TestOptionsForNICsDoNothingUntilTheyAreAskedFor(t *testing.T) {
 	s := Must(environment{
-		RDMADevices: "mlx5_0:2, mlx5_1", GID: "0", TrafficClass: "255", ServiceLevel: "15", FabricProvider: "verbs;ofi_rxm", FabricDevices: "a,b",
+		RDMADevices: "mlx5_0:2, mlx5_1", GID: "0", TrafficClass: "255", ServiceLevel: "15", RDMAQueues: "8", FabricProvider: "verbs;ofi_rxm", FabricDevices: "a,b",
 	}.read())
 	r, f := s.RDMAOptions(), s.FabricOptions()
 	want(t, []any{r.Devices, f.Provider, f.Devices}, `[["mlx5_0:2" "mlx5_1"] "verbs;ofi_rxm" ["a" "b"]]`)
-	if *r.GIDIndex != 0 || r.TrafficClass != 255 || r.ServiceLevel != 15 || s.Server(io.Discard).Transports != nil {
+	if *r.GIDIndex != 0 || r.TrafficClass != 255 || r.ServiceLevel != 15 || r.Queues != 8 || s.Server(io.Discard).Transports != nil {
 		t.Fatalf("got %+v and %v", r, s.TransportNames())
 	}
 }
@@ -53,6 +53,7 @@ func TestAMalformedChoiceIsNamed(t *testing.T) {
 		{FabricDevices, ",", "nothing"},
 		{GID, "-1", "0 to 255"},
 		{TrafficClass, "256", "0 to 255"},
+		{RDMAQueues, "0", "1 to 8"},
 		{ServiceLevel, "16", "0 to 15"},
 	} {
 		WantError(t, ErrOf(Paths("", environment{c[0]: c[1]}.get)), nil, c[0], c[2])

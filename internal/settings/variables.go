@@ -24,6 +24,7 @@ const (
 	GID            = "FERRY_RDMA_GID"
 	TrafficClass   = "FERRY_RDMA_TRAFFIC_CLASS"
 	ServiceLevel   = "FERRY_RDMA_SERVICE_LEVEL"
+	RDMAQueues     = "FERRY_RDMA_QUEUES"
 	FabricProvider = "FERRY_FABRIC_PROVIDER"
 	FabricDevices  = "FERRY_FABRIC_DEVICES"
 	EtcdEndpoints  = "FERRY_ETCD_ENDPOINTS"
@@ -105,6 +106,10 @@ var variables = []variable{
 	{
 		name: ServiceLevel, meaning: "The service level of packets, from 0 to 15. The default is 0",
 		read: readServiceLevel,
+	},
+	{
+		name: RDMAQueues, meaning: "The data queues between each pair of NICs in use, from 1 to 8. The default is 1",
+		read: readRDMAQueues,
 	},
 	{
 		name: FabricProvider, meaning: "libfabric's provider, such as efa. The default is the first that has a NIC",

@@ -15,7 +15,7 @@ const (
 )
 
 // A Pairer adds lanes between any two NICs to a link, which starts with one. A lane never leaves: if it fails, so does
-// the link, and the next link knows which pair to avoid. Both ends may call any method, and only Watch's stop blocks.
+// the link, and the next link knows which pair to avoid. Both ends may call any method, and none waits on the peer.
 type Pairer interface {
 	// Rails returns the pairs that are likeliest to work, by subnet or else by position. Each NIC is in at least one.
 	// The caller does not change them.
@@ -24,9 +24,10 @@ type Pairer interface {
 	State(here, there int) PairState
 	// Want has an untried pair connected. It may get several lanes.
 	Want(here, there int)
-	// Watch is called once. It passes each new lane to add, with its queue or nil, and calls changed after a state has
-	// changed or a pair has become due for a probe. Once stop returns, the lanes that add was not given are closed.
-	Watch(add func(Lane, RMAQueue), changed func()) (stop func())
+	// Watch is called once. It offers each new lane to add, with its queue or nil, and calls changed after a state has
+	// changed or a pair has become due for a probe. Closing any lane waits for those calls and ends them, and closes the
+	// lanes that add has not taken.
+	Watch(add func(Lane, RMAQueue) (taken bool), changed func())
 	// ResetQueues resets each lane's [RMAQueue], including those that only the peer has begun to use.
 	ResetQueues(cause error)
 	// Missing says why pairs that ought to work are down, or is nil.

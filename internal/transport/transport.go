@@ -75,6 +75,8 @@ type Setup interface {
 	SocketDir() socketdir.Dir
 	// WantsBulkLanes reports whether this agent has a use for bulk lanes.
 	WantsBulkLanes() bool
+	// HasFallback tells a dialer that another transport follows, for which it must leave time.
+	HasFallback() bool
 }
 
 // A Link is the lanes between two agents. The first is for messages and small transfers. Large
@@ -83,8 +85,6 @@ type Link struct {
 	Lanes []Lane
 	// RMAQueues has one for each lane, or none if no NIC can reach the agents' memory.
 	RMAQueues []RMAQueue
-	// MissingRails says why the link has fewer lanes than it might, or is nil.
-	MissingRails error
 	// Pairs adds lanes between NICs. It is nil if the link has no use for more.
 	Pairs Pairer
 	// Grower adds lanes, up to MaxLanes. It is nil if the link cannot grow.

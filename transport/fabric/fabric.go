@@ -20,8 +20,8 @@ type Options struct {
 	// Provider is libfabric's name, such as "efa" or "verbs;ofi_rxm". The default is the first that has a NIC. One
 	// in software, such as "tcp", must be named, and listens on the address in [ferry.Config.Listen].
 	Provider string
-	// Devices names up to 16 of the provider's domains. Large copies are striped over them, and the nth talks to the
-	// peer's nth. The default is all.
+	// Devices names up to 64 of the provider's domains. A copy uses those that are nearest to its memory, and others
+	// if they fail. The default is all.
 	Devices []string
 }
 

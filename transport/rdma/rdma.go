@@ -24,8 +24,8 @@ import (
 
 // Options choose the NICs. The zero value suits most hosts.
 type Options struct {
-	// Devices names up to 16, as "mlx5_0" or with a port as "mlx5_0:2". Large copies are striped over them, and the
-	// nth talks to the peer's nth. The default is every active port of the fastest kind.
+	// Devices names up to 64, as "mlx5_0" or with a port as "mlx5_0:2". A copy uses those that are nearest to its
+	// memory, and others if they fail. The default is every active port of the fastest kind.
 	Devices []string
 	// GIDIndex picks the address that each port uses, as in new(3). The default prefers RoCE v2 and a routable
 	// address.
@@ -35,6 +35,9 @@ type Options struct {
 	TrafficClass, ServiceLevel uint8
 	// BestEffort has a TrafficClass of zero mean class 0, and not the default.
 	BestEffort bool
+	// Queues is how many data queues join each pair of NICs in use, from 1, the default, to 8. More can fill a faster
+	// NIC, and take more paths through the network. Two agents use the larger of their numbers.
+	Queues int
 }
 
 // New returns the transport, for [ferry.Config.Transports]. Its path is "rdma".
@@ -43,6 +46,6 @@ func New(opts Options) (t ferry.Transport) {
 	if opts.GIDIndex != nil {
 		options.GID = *opts.GIDIndex
 	}
-	hook.Point(&t, rails.New("rdma", func(netip.Addr) ([]nic.Device, error) { return verbs.Open(options) }))
+	hook.Point(&t, rails.NewWithQueues("rdma", func(netip.Addr) ([]nic.Device, error) { return verbs.Open(options) }, opts.Queues))
 	return t
 }

@@ -46,7 +46,7 @@ var groups = []group{
 	{"metrics", []string{".", "internal/engine"}},
 	{"examples", front},
 
-	{"internal/settings", with(front, "internal/wire", "internal/conn", "internal/group")},
+	{"internal/settings", with(front, "internal/wire", "internal/transport", "internal/conn", "internal/group")},
 	{"internal/compat/addr", with(front, "internal/wire", "internal/mem", "internal/engine")},
 	{"internal/compat", with(front, "internal/wire", "internal/mem", "internal/conn", "internal/engine", "internal/settings", "internal/compat/addr")},
 	{"internal/cp", with(front, "internal/wire", "internal/driver", "internal/mem", "internal/conn", "internal/engine", "internal/group")},

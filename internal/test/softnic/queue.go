@@ -36,6 +36,7 @@ type operation struct {
 	write, signal bool
 	number        uint32
 	post          *post
+	delayed       bool // the network has a copy
 }
 
 type post struct {
@@ -102,7 +103,7 @@ func (q *queue) Signal(id uint32, to nic.Target, from nic.Segment, number uint32
 	if len(q.pending) == depth {
 		return false, nil
 	}
-	q.accept(operation{to, []nic.Segment{from}, true, true, number, &post{id, 1}})
+	q.accept(operation{Target: to, segments: []nic.Segment{from}, write: true, signal: true, number: number, post: &post{id, 1}})
 	return true, nil
 }
 
@@ -143,7 +144,11 @@ func (q *queue) step() bool {
 	defer q.mu.Unlock()
 	peer := q.queues[q.peer]
 	// A peer that has gone is silent, as in libfabric.
-	if q.err != nil || len(q.pending) == 0 || peer == nil || peer.device.options.Unreachable || (q.stalled && !q.signalling) {
+	if q.err != nil || len(q.pending) == 0 || peer == nil || (q.stalled && !q.signalling) {
+		return false
+	}
+	if !q.device.reaches(peer.device) {
+		q.delayWrites()
 		return false
 	}
 	op := q.pending[0]
@@ -179,6 +184,10 @@ func (q *queue) perform(op operation, there *Device) error {
 	remote := there.lookUp(q.imported[op.Key].Key, op.Address, size, remoteAccess)
 	if remote == nil {
 		return errors.New("remote access error")
+	}
+	if !op.signal {
+		q.device.moved += int64(size)
+		there.moved += int64(size)
 	}
 	race.BeginCopy()
 	defer race.EndCopy()

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"sync"
 	"unsafe"
@@ -23,6 +24,7 @@ type Network struct {
 	serial  uint64
 	stalled bool
 	counts  Counts
+	delayed []delayedWrite
 }
 
 // Counts are a network's totals.
@@ -68,7 +70,10 @@ type Options struct {
 	Irrevocable nic.Access
 	// Buffers keeps each write in the NIC, until the next read or signal reaches that NIC.
 	Buffers       bool
-	Unreachable   bool  // nothing reaches it
+	Unreachable   bool // nothing reaches it
+	Switch        int  // it reaches only the devices on the same one
+	Address       netip.Prefix
+	Manual        bool  // it claims to be. Its operations make progress all the same
 	MaxRegistered int64 // bytes, or zero for no limit
 	KeySize       int   // of a packed key, at least 16, which is the default
 	MaxImports    int   // that a queue holds at once, or zero for no limit
@@ -82,6 +87,7 @@ type Device struct {
 	byKey      []*registration // by key
 	registered int64
 	queues     int
+	moved      int64
 	imports    int      // not yet released
 	buffered   []func() // the writes that it buffers
 }
@@ -93,6 +99,7 @@ func (n *Network) NewDevice(options Options) *Device { return &Device{network: n
 func (d *Device) Info() nic.Info {
 	return nic.Info{
 		Name: cmp.Or(d.options.Name, "soft"), MaxSegments: 3, MaxReadSegments: 2, MaxMessage: 100_000,
+		Address: d.options.Address, Manual: d.options.Manual,
 		Delivers: !d.options.Buffers, KeysOutliveClose: true, QueueBound: d.options.QueueBound, Irrevocable: d.options.Irrevocable,
 	}
 }

@@ -3,11 +3,12 @@ package rails
 import (
 	"cmp"
 	"context"
-	"errors"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 	"github.com/ferry-xfer/ferry/internal/base/race"
 	"github.com/ferry-xfer/ferry/internal/nic"
@@ -17,19 +18,27 @@ import (
 // closeTimeout bounds how long a link that is closing waits for its last frames to arrive.
 const closeTimeout = 500 * time.Millisecond
 
-var errHungUp = errors.New("the process has exited or hung up")
-
 // A lane is a ring each way over one queue, and an RMA queue.
 type lane struct {
-	queue     nic.Queue
-	rma       *rmaQueue // nil if registrations are bound to queues
-	keepalive *keepaliveConn
-	tx        producer
-	rx        consumer
+	link   *link
+	pair   pair
+	made   time.Duration
+	manual bool // see [nic.Info]
+	// The link's lock guards these.
+	slot      *slot
+	connected bool
+
+	queue nic.Queue
+	rma   *rmaQueue // nil if registrations are bound to queues
+	tx    producer
+	rx    consumer
 
 	wake     chan struct{}
 	closing  chan struct{}
 	notifier sync.WaitGroup
+	// interrupted is how other goroutines fail the lane.
+	interrupted atomic.Pointer[error]
+	silence     silenceCheck
 
 	events      [32]nic.Event
 	outstanding int // writes
@@ -41,48 +50,83 @@ type lane struct {
 	blockedSize int
 }
 
-// newLane returns a lane that must be closed, even with an error.
-func newLane(device nic.Device, keepalive *keepaliveConn) (l *lane, mine laneAddress, err error) {
-	keepalive.ref()
-	l = &lane{keepalive: keepalive, wake: make(chan struct{}, 1), closing: make(chan struct{})}
+// newLane returns a lane that must be closed.
+func (k *link) newLane(p pair) *lane {
+	k.ref()
+	k.load[p.here].Add(1)
+	return &lane{link: k, pair: p, made: clock.Now(), wake: make(chan struct{}, 1), closing: make(chan struct{})}
+}
+
+// open makes the lane's queues and rings.
+func (l *lane) open() (mine laneAddress, err error) {
+	k := l.link
+	device := k.devices[l.pair.here]
 	l.queue, err = device.NewQueue(l.wake)
 	if err != nil {
-		return l, mine, err
+		return mine, err
 	}
 	info, register := device.Info(), l.queue.Register
-	if !info.QueueBound {
+	l.manual = info.Manual
+	if k.hasRMA {
 		register = device.Register // the RMA queue's flushes use the rings too
-		l.rma = &rmaQueue{lane: l, device: device, wake: l.wake, rail: nic.Rail{Info: info}}
+		rail := nic.Rail{Info: info, Here: k.firstRail + l.pair.here, There: k.theirs.FirstRail + l.pair.there}
+		l.rma = &rmaQueue{lane: l, device: device, wake: l.wake, rail: rail}
 		l.rma.queue, err = device.NewQueue(l.wake)
 		if err != nil {
-			return l, mine, err
+			return mine, err
 		}
 		mine.RMAQueue = l.rma.queue.Address()
 	}
 	l.tx.maxUnits = uint32(min(info.MaxMessage, ringSize) / unit)
 	if err := l.tx.alloc(register, nic.LocalWrite); err != nil {
-		return l, mine, err
+		return mine, err
 	}
 	if err := l.rx.alloc(register, nic.RemoteRead|nic.RemoteWrite|nic.Ordered); err != nil {
-		return l, mine, err
+		return mine, err
 	}
 	mine.Queue, mine.RingKey = l.queue.Address(), l.rx.registration.PackKey()
-	return l, mine, nil
+	return mine, nil
 }
 
 func (l *lane) fail(err error) { l.err = cmp.Or(l.err, err) }
+
+// failRail is fail for an error of the NIC or the network, which the next link should avoid.
+func (l *lane) failRail(err error) {
+	if err == nil || l.err != nil {
+		return
+	}
+	if l.silence.timer != nil { // a set-up reports its own
+		err = l.link.about(l.pair, err)
+		l.link.blame(l, err)
+	}
+	l.err = err
+}
+
+func (l *lane) interrupt(cause error) {
+	l.interrupted.CompareAndSwap(nil, &cause)
+	signal(l.wake)
+}
+
+// rmaQueue returns nil if there is none.
+func (l *lane) rmaQueue() transport.RMAQueue {
+	if l.rma == nil {
+		return nil
+	}
+	return l.rma
+}
 
 // poll takes the queue's events, and reports whether there may be more.
 func (l *lane) poll() bool {
 	if l.err != nil {
 		return false
 	}
-	hungUp := l.keepalive.hungUp.Load() // first, so that the peer's last frames are not missed
+	interrupted := l.interrupted.Load() // first, so that the peer's last frames are not missed
 	n, err := l.queue.Poll(l.events[:])
 	for _, e := range l.events[:n] {
 		switch {
 		case e.Kind == nic.Done:
 			l.outstanding--
+			l.silence.progressed = true
 		case e.Number&creditFlag != 0:
 			l.fail(l.tx.credit(e.Number))
 		default:
@@ -90,9 +134,12 @@ func (l *lane) poll() bool {
 			l.fail(l.rx.arrive(e.Number))
 		}
 	}
-	l.fail(err)
-	if hungUp && n == 0 {
-		l.fail(errHungUp)
+	if interrupted != nil && (n == 0 || err != nil) {
+		l.fail(*interrupted)
+	}
+	l.failRail(err)
+	if l.silence.due.Load() {
+		l.checkSilence()
 	}
 	l.Flush()
 	return n > 0
@@ -118,6 +165,7 @@ func (l *lane) progressUntil(ctx context.Context, done func() bool) error {
 }
 
 func (l *lane) OnReady(wake func()) {
+	l.silence.start(l.wake)
 	l.notifier.Go(func() {
 		for {
 			select {
@@ -131,7 +179,7 @@ func (l *lane) OnReady(wake func()) {
 }
 
 func (l *lane) Sleep(bool) bool {
-	if l.hasInput || l.err != nil || l.keepalive.hungUp.Load() {
+	if l.hasInput || l.err != nil || l.interrupted.Load() != nil {
 		return false
 	}
 	if l.sendBlocked && l.tx.hasRoom(l.blockedSize) {
@@ -158,11 +206,13 @@ func (l *lane) Flush() {
 		race.Sent()
 		writes, err := l.tx.post(l.queue)
 		l.outstanding += writes
-		l.fail(err)
+		l.failRail(err)
+		l.silence.arm()
 	}
 	if l.err == nil && l.rx.creditPending {
 		started, err := l.queue.Signal(0, l.tx.ring.at(ringUnits), l.tx.scratch(), creditFlag|l.rx.consumed)
-		l.fail(err)
+		l.failRail(err)
+		l.silence.arm()
 		if started {
 			l.outstanding++
 			l.rx.reported, l.rx.creditPending = l.rx.consumed, false
@@ -214,19 +264,39 @@ func (l *lane) Trim() {
 	l.tx.copier, l.rx.copier, l.rx.head = memcopy.Copier{}, memcopy.Copier{}, nil
 }
 
+// Abort tells the peer first, so that it does not take the closing of the queues for a failure of their rails.
+func (l *lane) Abort() {
+	l.link.disconnect(errHungUp)
+	l.fail(errHungUp)
+}
+
+// Close ends the link, whose other lanes the engine closes too.
 func (l *lane) Close() {
+	l.link.end()
+	l.close()
+}
+
+// discard closes a lane that the engine has not used.
+func (l *lane) discard() {
+	l.fail(errHungUp)
+	l.close()
+}
+
+func (l *lane) close() {
+	k := l.link
 	close(l.closing)
 	l.notifier.Wait()
+	l.silence.stop()
 	if l.rma != nil {
 		_ = l.rma.close()
 		l.completeZeroCopy(&transport.Completions{Dropped: math.MaxUint64}) // so that the last frames are not held up
 	}
-	if l.keepalive.closeBy.IsZero() && l.err == nil {
-		l.keepalive.closeBy = time.Now().Add(closeTimeout)
+	if l.err == nil {
+		k.closeBy = cmp.Or(k.closeBy, time.Now().Add(closeTimeout))
+		ctx, cancel := context.WithDeadline(context.Background(), k.closeBy)
+		defer cancel()
+		_ = l.progressUntil(ctx, func() bool { return l.outstanding == 0 && l.tx.posted == l.tx.written })
 	}
-	ctx, cancel := context.WithDeadline(context.Background(), l.keepalive.closeBy)
-	defer cancel()
-	_ = l.progressUntil(ctx, func() bool { return l.outstanding == 0 && l.tx.posted == l.tx.written })
 
 	if l.queue != nil {
 		_ = l.queue.Close()
@@ -234,5 +304,9 @@ func (l *lane) Close() {
 	}
 	l.rx.unread = nil
 	_, _ = l.tx.close(), l.rx.close()
-	l.keepalive.unref()
+	k.mu.Lock()
+	delete(k.lanes, l)
+	k.mu.Unlock()
+	k.load[l.pair.here].Add(-1)
+	k.unref()
 }

@@ -3,12 +3,14 @@ package rails
 import (
 	"errors"
 	"net"
+	"net/netip"
 	"slices"
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/test/softnic"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -18,15 +20,15 @@ func newLanes(t *testing.T) (network *softnic.Network, lanes [2]*lane) {
 	var ends [2]laneAddress
 	for i := range lanes {
 		conn, _ := net.Pipe()
-		l, mine, err := newLane(network.NewDevice(softnic.Options{}), &keepaliveConn{conn: conn, onClose: func() {}})
-		t.Cleanup(func() {
-			l.fail(errHungUp)
-			l.Close()
-		})
-		Check(t, err)
-		lanes[i], ends[i] = l, mine
+		driver := func(netip.Addr) ([]nic.Device, error) { return []nic.Device{network.NewDevice(softnic.Options{})}, nil }
+		k := Must(Must(New("soft", driver).(transport.Opener).Open(netip.Addr{}, 0)).(*opened).newLink(conn, i == 0))
+		k.hasRMA = true
+		lanes[i] = k.newLane(pair{})
+		k.unref()
+		t.Cleanup(lanes[i].discard)
+		ends[i] = Must(lanes[i].open())
 	}
-	Check(t, errors.Join(lanes[0].connect(ends[0], ends[1]), lanes[1].connect(ends[1], ends[0])))
+	Check(t, errors.Join(lanes[0].connect(ends[1]), lanes[1].connect(ends[0])))
 	return network, lanes
 }
 

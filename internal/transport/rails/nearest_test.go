@@ -303,5 +303,5 @@ func TestARefusalLeavesTheOtherNICs(t *testing.T) {
 	c.wantRoute(mine, theirs, c.open(theirs).All(), "mlx5_2", "mlx5_2")
 
 	c.there.nic("mlx5_2").refuses.Store(true) // only the share's key
-	c.wantRoute(mine, theirs, c.open(theirs).All(), "mlx5_3", "mlx5_3")
+	c.wantRoute(mine, theirs, c.open(theirs).All(), "mlx5_2", "mlx5_3")
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net/netip"
 	"testing"
-	"time"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/hook"
@@ -83,20 +82,6 @@ func TestAgentsWithDifferentNumbersOfNICs(t *testing.T) {
 	p := connect(t, config(network, nics{{}, {}, {}}), config(network, nics{{}}))
 	wantCopies(t, p)
 	wantCopies(t, p.Reversed())
-	if queues := network.Counts().Queues; queues != 2*2*4 {
-		t.Errorf("%d queues for three bulk lanes and a first lane", queues)
-	}
-}
-
-func TestARailThatDoesNotWorkIsLeftOutAndNamed(t *testing.T) {
-	network := new(softnic.Network)
-	initiator, owner := config(network, nics{{Name: "cut"}, {}}), config(network, nics{{Name: "cut", Unreachable: true}, {}})
-	owner.PeerTimeout = 3 * time.Second
-	p := connect(t, initiator, owner)
-	for _, side := range []*conformance.Pair{p, p.Reversed()} {
-		WantError(t, side.Peer.Fallback(), nil, "soft lacks a rail", "cut: ", "NIC sent nothing")
-		wantCopies(t, side)
-	}
 }
 
 func TestNICsThatBindMemoryToAQueueCopyEverything(t *testing.T) {
@@ -121,7 +106,7 @@ func TestATransportThatCannotBeOpened(t *testing.T) {
 		}
 	}
 	tooMany := config(new(softnic.Network), make(nics, rails.MaxDevices+1))
-	WantError(t, ErrOf(ferry.NewAgent("crowded", tooMany)), ferry.ErrLimit, "17 devices")
+	WantError(t, ErrOf(ferry.NewAgent("crowded", tooMany)), ferry.ErrLimit, "65 devices")
 }
 
 // Closing a soft NIC fails if anything is still registered with it, so the clean-up checks each roll-back.
@@ -139,9 +124,10 @@ func TestTheLockedMemoryLimit(t *testing.T) {
 
 	roomy := conformance.NewAgent(t, "roomy", config(network, nics{{}, {}}))
 	peer := Must(roomy.Connect(Context(t), agent.Ticket()))
-	WantError(t, peer.Fallback(), nil, "lacks a rail", "locked-memory limit")
 	opened := Must(peer.Open(Context(t), share.Name()))
 	request := Must(roomy.Prepare(Must(roomy.Alloc(600<<10)).All(), opened.All()))
 	Check(t, request.Start(Context(t), ferry.CopyOptions{}))
 	wantTransfer(t, request, "has no keys", "locked-memory limit")
+	Eventually(t, "the second rail to be missed", func() bool { return peer.Fallback() != nil })
+	WantError(t, peer.Fallback(), nil, "lacks a rail", "locked-memory limit")
 }

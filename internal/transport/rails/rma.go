@@ -89,6 +89,7 @@ func (q *rmaQueue) ReleaseKeys(share *wire.Keys) {
 
 func (q *rmaQueue) Post(slot uint8) (full bool) {
 	race.Sent()
+	q.lane.silence.arm()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.posted |= 1 << slot
@@ -173,11 +174,25 @@ func (q *rmaQueue) pollQueue() transport.Completions {
 func (q *rmaQueue) needsPolling() bool { return q.posted != 0 || (q.rail.Manual && q.connected) }
 
 func (q *rmaQueue) completePost(slot uint8) {
+	q.lane.silence.progressed = true
 	q.outstanding[slot]--
 	if q.outstanding[slot] == 0 && (slot != q.backlog.slot || q.backlog.empty()) {
 		q.posted &^= 1 << slot
 		q.completions.Completed |= 1 << slot
 	}
+}
+
+func (q *rmaQueue) busy() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.posted != 0
+}
+
+// doubtKeys has the engine revalidate its keys before it uses the queue, as it does after a reset.
+func (q *rmaQueue) doubtKeys() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.completions.ResetCause = cmp.Or(q.completions.ResetCause, errPeerReset)
 }
 
 // sleep is the RMA queue's part of the lane's Sleep.

@@ -5,181 +5,287 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
+	"net/netip"
+	"slices"
 	"time"
 
-	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// These bound the wait for a rail's first write, however long the set-up may take.
-const minProbe, maxProbe = time.Second, 10 * time.Second
+// This file makes a link, with its first lane. The dialer probes the pairs of NICs together, and takes the first that works.
 
-// The messages of a set-up. Both agents send each, or a refusal in its place.
-type (
-	inventory struct {
-		Devices   int  `json:"devices"`
-		BulkLanes bool `json:"striped,omitempty"`
-	}
-	laneAddress struct {
-		Queue    []byte `json:"queue"`
-		RingKey  []byte `json:"ring_key"`
-		RMAQueue []byte `json:"rma_queue,omitempty"`
-		Rail     int    `json:"rail,omitempty"`
-	}
+const (
+	// minProbeTime is for a set-up of which a third would be less.
+	minProbeTime = time.Second
+	// The dialer starts with one pair, and doubles their number at each of probeWaves parts of its time.
+	probeWaves = 12
+	// extraCandidates is how many pairs it tries that are not rails, for hosts that are cabled in different orders.
+	extraCandidates = 8
+	maxName         = 64
 )
 
-// A setup is one agent's half of making a link. The two halves are alike.
-type setup struct {
-	*opened
-	ctx       context.Context
-	keepalive *keepaliveConn
-	lost      error // of the connection, after which nothing more can be agreed
+// An inventory is the first message of each agent.
+type inventory struct {
+	ID        string       `json:"id"` // of the agent's transport, by which a peer remembers what has failed
+	NICs      []nicInfo    `json:"nics"`
+	FirstRail int          `json:"first_rail,omitempty"`
+	Down      wire.RailSet `json:"down,omitempty"`
+	Queues    int          `json:"queues"`
+	BulkLanes bool         `json:"striped,omitempty"`
+	NoRMA     bool         `json:"no_rma,omitempty"`
 }
 
-func (t *opened) link(ctx context.Context, conn net.Conn, bulkLanes bool) (*transport.Link, error) {
-	if !t.users.Acquire() {
-		return nil, errors.Join(errClosed, conn.Close())
+type nicInfo struct {
+	Name    string       `json:"name"`
+	Address netip.Prefix `json:"address,omitzero"`
+	Lanes   int32        `json:"lanes,omitempty"` // that it has, to all peers
+}
+
+func (t *opened) link(ctx context.Context, conn net.Conn, setup transport.Setup, dialing bool) (*transport.Link, error) {
+	k, err := t.newLink(conn, dialing)
+	if err != nil {
+		return nil, err
 	}
-	s := &setup{opened: t, ctx: ctx, keepalive: &keepaliveConn{conn: conn, onClose: t.users.Release}}
-	s.keepalive.ref()
-	defer s.keepalive.unref()
-	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	lanes, missing := s.makeLanes(bulkLanes)
+	defer k.unref()
+	stop := context.AfterFunc(ctx, func() { k.disconnect(ctx.Err()) })
+	first, err := k.setUp(ctx, setup)
 	if !stop() {
-		s.lost = ctx.Err()
+		err = ctx.Err()
+	}
+	if err != nil {
+		k.disconnect(errHungUp)
+		k.end()
+		if first != nil {
+			first.discard()
+		}
+		return nil, err
 	}
 
-	link := &transport.Link{MissingRails: missing, Attributes: transport.Attributes{
+	link := &transport.Link{Lanes: []transport.Lane{first}, Attributes: transport.Attributes{
 		Path: t.name, SmallChunk: maxChunk / 2, Chunk: maxChunk, MaxInFlight: 4 << 20, Resumable: true, RMA: true,
 	}}
-	for _, l := range lanes {
-		link.Lanes = append(link.Lanes, l)
-		if l.rma != nil {
-			link.RMAQueues = append(link.RMAQueues, l.rma)
-		}
+	if first.rma != nil {
+		link.RMAQueues = []transport.RMAQueue{first.rma}
 	}
-	if s.lost == nil && len(link.RMAQueues)%max(len(lanes), 1) != 0 {
-		s.lost = wire.Violation("only some lanes have RMA queues")
+	if k.bulk && len(k.here)*len(k.there)*k.lanesPerPair > 1 {
+		link.Pairs = k
+	} else {
+		k.stop()
 	}
-	if s.lost != nil || len(lanes) == 0 {
-		link.Close()
-		return nil, cmp.Or(s.lost, missing)
-	}
-	s.keepalive.watch(lanes)
 	return link, nil
 }
 
-// makeLanes joins each agent's nth device to the other's, as cabling by rail does. It leaves out the rails that do not
-// work, and says why.
-func (s *setup) makeLanes(bulkLanes bool) (lanes []*lane, missing error) {
-	theirs, err := exchange(s, inventory{len(s.devices), bulkLanes}, nil)
+func (k *link) setUp(ctx context.Context, setup transport.Setup) (*lane, error) {
+	if err := k.exchangeInventories(k.dialing || setup.WantsBulkLanes()); err != nil {
+		return nil, cmp.Or(ctx.Err(), err)
+	}
+	k.startControl()
+	if !k.dialing {
+		return k.awaitFirst(ctx)
+	}
+	first, err := k.chooseFirst(probeTime(ctx), setup.HasFallback())
 	if err != nil {
 		return nil, err
 	}
-	if theirs.Devices < 1 || theirs.Devices > MaxDevices {
-		return nil, wire.Violation("an agent with %d devices", theirs.Devices)
-	}
-	rails, first := max(len(s.devices), theirs.Devices), -1
-	add := func(device, tries int) {
-		l, err := s.makeLane(device, tries)
-		if err != nil {
-			missing = errs.Also(missing, fmt.Errorf("%s: %w", s.devices[device].Info().Name, err))
-			return
-		}
-		lanes = append(lanes, l)
-		if first < 0 {
-			first = device
-		}
-	}
-	for i := 0; i < rails && s.lost == nil && (first < 0 || (bulkLanes && theirs.BulkLanes)); i++ {
-		add(i%len(s.devices), rails-i)
-	}
-	if bulk := len(lanes); bulk > 1 && s.lost == nil {
-		// Large transfers avoid the first lane of several, so add one more lane to be the first.
-		add(first, 1)
-		lanes[0], lanes[len(lanes)-1] = lanes[len(lanes)-1], lanes[0]
-	}
-	return lanes, missing
+	return first, k.send(message{First: new(first.pair.firstLane())})
 }
 
-// makeLane leaves time for the given number of tries, its own included, and for another transport.
-func (s *setup) makeLane(device, tries int) (_ *lane, err error) {
-	l, mine, err := newLane(s.devices[device], s.keepalive)
-	defer func() {
-		if err != nil {
-			l.fail(err)
-			l.Close()
+func (k *link) exchangeInventories(bulkLanes bool) (err error) {
+	mine := inventory{ID: k.id, FirstRail: k.firstRail, Queues: k.queues, BulkLanes: bulkLanes, NoRMA: k.devices[0].Info().QueueBound}
+	for i, device := range k.devices {
+		info := device.Info()
+		mine.NICs = append(mine.NICs, nicInfo{info.Name[:min(len(info.Name), maxName)], info.Address, k.load[i].Load()})
+		k.here = append(k.here, info.Address)
+	}
+	k.mu.Lock()
+	mine.Down = k.downHere
+	k.mu.Unlock()
+	theirs, err := exchange(k.conn, mine)
+	if err != nil {
+		return err
+	}
+	if err := theirs.check(); err != nil {
+		return err
+	}
+	for _, n := range theirs.NICs {
+		k.there = append(k.there, n.Address)
+	}
+	k.theirs, k.bulk, k.hasRMA, k.lanesPerPair = theirs, bulkLanes && theirs.BulkLanes, !mine.NoRMA && !theirs.NoRMA, 1
+	if k.bulk {
+		k.lanesPerPair = max(mine.Queues, theirs.Queues)
+	}
+	k.matchRails()
+
+	// Each end may be the only one that has seen a pair fail.
+	failures := k.recall(theirs.ID)
+	var failed [][2]int
+	for p, f := range failures {
+		if f.cause != nil && len(failed) < maxLanes {
+			failed = append(failed, [2]int{p.here, p.there})
 		}
-	}()
-	mine.Rail = s.firstRail + device
-	theirs, err := exchange(s, mine, err)
-	if err != nil {
-		return nil, err
 	}
-	if _, err := exchange(s, wire.Ready{}, l.connect(mine, theirs)); err != nil {
-		return nil, err
+	failed, err = exchange(k.conn, failed)
+	for _, theirPair := range failed {
+		if p := (pair{theirPair[1], theirPair[0]}); k.has(p) && failures[p].cause == nil {
+			failures[p] = failures[p].again(k.about(p, errPeerBlames))
+		}
 	}
-
-	timeout := maxProbe
-	if deadline, ok := s.ctx.Deadline(); ok {
-		timeout = max(minProbe, min(timeout, time.Until(deadline)/time.Duration(tries+1)))
-	}
-	probe, cancel := context.WithTimeoutCause(s.ctx, timeout, fmt.Errorf("the peer's NIC sent nothing in %v", timeout.Round(time.Millisecond)))
-	defer cancel()
-	l.rx.creditPending = true // for no units. It shows the peer that the rail works
-	outcome := l.progressUntil(probe, func() bool { return l.tx.gotCredit })
-
-	// The peer's first credit may need this side to go on polling.
-	exchanged, done := context.WithCancel(context.Background())
-	go func() {
-		defer done()
-		_, err = exchange(s, wire.Ready{}, outcome)
-	}()
-	_ = l.progressUntil(exchanged, func() bool { return false })
-	<-exchanged.Done()
-	if err != nil {
-		return nil, err
-	}
-	return l, nil
+	maps.DeleteFunc(failures, func(p pair, _ failure) bool { return !k.has(p) })
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.failures, k.downThere = failures, theirs.Down
+	return err
 }
 
-// exchange sends a message and receives the peer's, unless either side has failed.
-func exchange[M any](s *setup, mine M, failure error) (theirs M, err error) {
-	if failure == nil {
-		err = wire.Send(s.keepalive.conn, mine)
+var errPeerBlames = errors.New("the peer has seen it fail")
+
+func exchange[M any](conn net.Conn, mine M) (theirs M, err error) {
+	if err := wire.Send(conn, mine); err != nil {
+		return theirs, err
+	}
+	return wire.Receive[M](conn)
+}
+
+func (v *inventory) check() error {
+	switch {
+	case len(v.NICs) < 1 || len(v.NICs) > MaxDevices || v.FirstRail < 0 || v.FirstRail > MaxDevices:
+		return wire.Violation("an agent with %d NICs from number %d on", len(v.NICs), v.FirstRail)
+	case v.Queues < 1 || v.Queues > MaxQueues:
+		return wire.Violation("%d queues for each pair of NICs", v.Queues)
+	case len(v.ID) > maxName || slices.ContainsFunc(v.NICs, func(n nicInfo) bool { return len(n.Name) > maxName }):
+		return wire.Violation("a name of over %d bytes", maxName)
+	}
+	return nil
+}
+
+// matchRails has both ends match from the dialer's side, so that they agree.
+func (k *link) matchRails() {
+	if k.dialing {
+		k.rails = match(k.here, k.there)
 	} else {
-		err = wire.Refuse(s.keepalive.conn, failure)
+		for _, p := range match(k.there, k.here) {
+			k.rails = append(k.rails, p.flipped())
+		}
 	}
-	if err == nil {
-		theirs, err = wire.Receive[M](s.keepalive.conn)
+	for _, p := range k.rails {
+		k.agentRails = append(k.agentRails, transport.Pair{Here: k.firstRail + p.here, There: k.theirs.FirstRail + p.there})
 	}
-	if err != nil && !wire.IsRefusal(err) {
-		s.lost = err
-	}
-	return theirs, cmp.Or(failure, err)
 }
 
-func (l *lane) connect(mine, theirs laneAddress) error {
-	if err := l.queue.Connect(theirs.Queue); err != nil {
-		return err
+// candidates returns the pairs that may have the first lane, best first. The caller holds mu.
+func (k *link) candidates() []pair {
+	pairs := slices.Clone(k.rails)
+	if k.bulk { // a NIC has few queues, so peers are spread over the rails
+		load := func(p pair) int { return int(k.load[p.here].Load()) + int(k.theirs.NICs[p.there].Lanes) }
+		slices.SortStableFunc(pairs, func(p, q pair) int { return cmp.Compare(load(p), load(q)) })
 	}
-	if err := l.tx.ring.importOn(l.queue, theirs.RingKey); err != nil {
-		return err
+	pairs = slices.DeleteFunc(pairs, func(p pair) bool { return !k.usable(p) })
+	most := len(pairs) + extraCandidates
+	for _, crossed := range []bool{false, true} {
+		for shift := 1; shift < len(k.there) && len(pairs) < most; shift++ {
+			for _, rail := range k.rails {
+				p := pair{rail.here, (rail.there + shift) % len(k.there)}
+				if len(pairs) < most && k.usable(p) && isCrossed(p, k.here, k.there) == crossed && !slices.Contains(pairs, p) {
+					pairs = append(pairs, p)
+				}
+			}
+		}
 	}
-	switch q := l.rma; {
-	case q == nil:
+	hasFailed := func(p pair) bool { return k.failures[p].cause != nil }
+	failed := slices.DeleteFunc(slices.Clone(pairs), func(p pair) bool { return !hasFailed(p) })
+	return append(slices.DeleteFunc(pairs, hasFailed), failed...)
+}
+
+// probeTime leaves most of a set-up's time to another transport.
+func probeTime(ctx context.Context) time.Duration {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return probeTimeout
+	}
+	left := time.Until(deadline)
+	return min(max(left/3, min(minProbeTime, left/2), time.Millisecond), probeTimeout)
+}
+
+// chooseFirst goes on past the allowed time if there is no other transport to try.
+func (k *link) chooseFirst(allowed time.Duration, hasFallback bool) (*lane, error) {
+	timeout, waves := time.NewTimer(allowed), time.NewTicker(allowed/probeWaves)
+	defer timeout.Stop()
+	defer waves.Stop()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	candidates := k.candidates()
+	isRunning := func(p pair) bool { return k.slot(p.firstLane()).running }
+	for started, wanted, expired := 0, 1, false; ; {
+		if l := k.claim(func(l *lane) bool { return l.slot == k.slots[l.pair.firstLane()] }); l != nil {
+			return l, nil
+		}
+		if !slices.ContainsFunc(candidates[:started], isRunning) {
+			wanted = max(wanted, 2*started)
+		}
+		for ; started < min(wanted, len(candidates)) && !expired; started++ {
+			k.begin(candidates[started].firstLane())
+		}
+		if k.ctx.Err() != nil {
+			return nil, context.Cause(k.ctx)
+		} else if expired || !slices.ContainsFunc(candidates[:started], isRunning) {
+			return nil, k.noRail(candidates[:started], allowed)
+		}
+		k.mu.Unlock()
+		select {
+		case <-k.settled:
+		case <-k.ctx.Done():
+		case <-waves.C:
+			wanted = 2 * started
+		case <-timeout.C:
+			expired = hasFallback
+		}
+		k.mu.Lock()
+	}
+}
+
+// noRail says why no pair has worked. The caller holds mu.
+func (k *link) noRail(tried []pair, allowed time.Duration) error {
+	for _, p := range tried {
+		if k.slot(p.firstLane()).running {
+			k.failures[p] = k.failures[p].again(k.about(p, fmt.Errorf("the peer's NIC sent nothing in %v", allowed.Round(10*time.Millisecond))))
+		}
+	}
+	return cmp.Or(k.explain(k.rails), k.explain(tried), errHungUp)
+}
+
+// claim takes a lane that works, as the link's first. The caller holds mu.
+func (k *link) claim(suits func(*lane) bool) *lane {
+	i := slices.IndexFunc(k.unclaimed, suits)
+	if i < 0 {
 		return nil
-	case theirs.Rail < 0:
-		return wire.Violation("rail %d", theirs.Rail)
-	case theirs.RMAQueue == nil:
-		l.rma = nil
-		return q.close()
-	default:
-		q.rail.Here, q.rail.There = mine.Rail, theirs.Rail
-		q.packedRing, q.flushInto = theirs.RingKey, l.tx.scratch()
-		q.connected, q.ready = true, true
-		return q.connect(theirs.RMAQueue)
+	}
+	l := k.unclaimed[i]
+	l.slot.claimed, k.unclaimed = true, slices.Delete(k.unclaimed, i, i+1)
+	return l
+}
+
+// awaitFirst is the acceptor's part. The dialer's choice may come just before this end has finished with that lane.
+func (k *link) awaitFirst(ctx context.Context) (*lane, error) {
+	for id := (laneID{Queue: -1}); ; {
+		select {
+		case id = <-k.chosen:
+		case <-k.settled:
+		case <-k.ctx.Done():
+			// A dialer that has found no rail says so on its first connection, which ends ctx.
+			if cause := context.Cause(k.ctx); isViolation(cause) || clock.Sleep(ctx, minProbeTime) {
+				return nil, cause
+			}
+			return nil, ctx.Err()
+		}
+		k.mu.Lock()
+		l := k.claim(func(l *lane) bool { return l.slot == k.slots[id] })
+		k.mu.Unlock()
+		if l != nil {
+			return l, nil
+		}
 	}
 }

@@ -77,6 +77,7 @@ func printReport(out io.Writer, report *doctor.Report, format string) error {
 			line("", "", "Remedy: "+result.Remedy)
 		}
 	}
+	printPlacements(&text, report.Placements)
 	_, err := io.WriteString(out, text.String())
 	return err
 }

@@ -17,6 +17,7 @@ func (ch *checker) cuda(ctx context.Context) Result {
 	if err != nil {
 		return absent(err, "For GPU memory, install NVIDIA's driver, and give a container its GPUs (Docker: --gpus all). No toolkit is needed.")
 	}
+	ch.gpus = devices
 	var described []string
 	for _, device := range devices {
 		name := fmt.Sprintf("GPU %d (%s, %s, at %s)", device.Ordinal, device.Name, humanize.IBytes(uint64(device.Size)), device.BusID)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry/etcd"
+	"github.com/ferry-xfer/ferry/internal/base/pci"
 	"github.com/ferry-xfer/ferry/internal/cp/location"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
@@ -32,6 +33,10 @@ var checks = []check{
 	{name: settings.RDMA, try: (*checker).rdma},
 	{name: settings.Fabric, try: (*checker).fabric},
 	{name: "cuda", try: (*checker).cuda, needsLinux: true},
+	{name: "topology", try: (*checker).topology, needsLinux: true},
+	{name: "pcie", try: (*checker).pcie, needsLinux: true},
+	{name: "ports", try: (*checker).ports, needsLinux: true},
+	{name: "gpudirect", try: (*checker).gpuDirect, needsLinux: true},
 	{name: "io_uring", try: (*checker).ioUring, needsLinux: true},
 	{name: "direct_io", try: (*checker).directIO, needsLinux: true},
 	{name: "huge_pages", try: (*checker).hugePages, needsLinux: true},
@@ -53,13 +58,14 @@ type Options struct {
 // A checker makes the checks once.
 type checker struct {
 	Options
+	hardware
 	report    Report
 	directory *etcd.Directory // once that check has opened it
 }
 
 // Run makes every check. Its error is for options that are wrong, or a context that has ended.
 func Run(ctx context.Context, options Options) (_ *Report, err error) {
-	e := &checker{Options: options, report: Report{OK: true}}
+	e := &checker{Options: options, hardware: hardware{sysfs: pci.System}, report: Report{OK: true}}
 	e.Dir, err = chooseDir(e.Dir)
 	if err != nil {
 		return nil, fmt.Errorf("--dir: %w", err)
@@ -97,6 +103,8 @@ type Report struct {
 	OK     bool     `json:"ok"` // no check has failed
 	Checks []Result `json:"checks"`
 	Peer   *Peer    `json:"peer"` // nil unless one was reached
+	// Placements are the NICs that each GPU and NUMA node would use.
+	Placements []Placement `json:"placements,omitempty"`
 }
 
 // A Status is the outcome of a check.

@@ -16,6 +16,8 @@ import (
 const (
 	// lockSize is well past the usual defaults of 64 KiB and 8 MiB.
 	lockSize = 64 << 20
+	// poolsSize is what a pool of some tens of GiB counts as, on several NICs.
+	poolsSize = 256 << 30
 	// enoughDescriptors is for a few hundred peers, and for cp to fill its batches.
 	enoughDescriptors = 4000
 )
@@ -26,7 +28,11 @@ func (ch *checker) lockedMemory(context.Context) Result {
 	limit := describeLimit(unix.RLIMIT_MEMLOCK, humanize.IBytes)
 	if err := lock(lockSize); err != nil {
 		return warning(fmt.Errorf("cannot lock %s, with a limit of %s: %w", humanize.IBytes(lockSize), limit, err),
-			"RDMA registers, and so locks, every region, once for each NIC. Other paths need none, except io_uring before Linux 5.12. "+raiseLockedMemory)
+			"RDMA registers, and so locks, every region, once for each NIC that it uses. Other paths need none, except io_uring before Linux 5.12. "+raiseLockedMemory)
+	}
+	if ch.nics != nil && !mayLock(poolsSize) {
+		return warning(fmt.Errorf("the limit of %s is low for RDMA", limit),
+			"A region counts against it once for each NIC that it uses, and again for each share. "+raiseLockedMemory)
 	}
 	return works("locked %s; the limit for a process without CAP_IPC_LOCK is %s, and RDMA needs it to hold every region",
 		humanize.IBytes(lockSize), limit)

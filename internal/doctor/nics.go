@@ -86,6 +86,9 @@ func (ch *checker) tryNICs(ctx context.Context, library nicLibrary) Result {
 	} else if err != nil {
 		return absent(err, library.ifAbsent)
 	}
+	if ch.nics == nil {
+		ch.nics, ch.nicTransport = devices, library.transport(library.named)
+	}
 	var described []string
 	var fallback error
 	config := ch.Settings.Client(ch.Log)

@@ -1,6 +1,10 @@
 package doctor
 
-import "golang.org/x/sys/unix"
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
 
 func isTmpfs(dir string) bool {
 	var stat unix.Statfs_t
@@ -10,4 +14,13 @@ func isTmpfs(dir string) bool {
 func processRefusesHugePages() bool {
 	disabled, _ := unix.PrctlRetInt(unix.PR_GET_THP_DISABLE, 0, 0, 0, 0)
 	return disabled == 1
+}
+
+// mayLock asks whether the limit allows so many bytes. Pages that cannot be accessed count against it, but take no memory.
+func mayLock(size int) bool {
+	memory, err := unix.Mmap(-1, 0, size, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE|unix.MAP_LOCKED)
+	if err == nil {
+		_ = unix.Munmap(memory)
+	}
+	return !errors.Is(err, unix.EAGAIN)
 }

@@ -79,6 +79,9 @@ func TestEachCheckFailsForReal(t *testing.T) {
 				Lacks(t, "way to break it", err)
 			}
 			newChecker(t, nil).want(t, c.check, c.status, c.cause, c.remedy)
+			if c.check == "locked_memory" && (mayLock(poolsSize) || !mayLock(4096)) {
+				t.Error("mayLock does not follow the limit")
+			}
 		})
 	}
 }

@@ -28,6 +28,7 @@ type Info struct {
 
 	PCI  string  // as sysfs names it, "0000:18:00.0", or empty if it is unknown or the NIC is software. With Data Direct it is that function's
 	Gbps float64 // the link's rate, or zero if it is unknown
+	MTU  int     // likewise
 	// Address is the port's IP address with the length of its subnet, or on InfiniBand its GID with the 64 bits of the
 	// subnet prefix, which separate fabrics often share. It is not valid if there is neither, as on EFA. It may change
 	// with a port event.

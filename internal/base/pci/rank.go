@@ -64,7 +64,8 @@ func (h *Host) costsForGPU(gpu Device) (costs []cost) {
 	return costs
 }
 
-// ForNode ranks the NICs for host memory on a NUMA node, which may be unknown.
+// ForNode ranks the NICs for host memory on a NUMA node, which may be unknown. Memory has no node until it is
+// registered with some NIC, so the first of those for an unknown node is either near or the spare.
 func (h *Host) ForNode(node int) Ranking {
 	var costs []cost
 	for i, nic := range h.NICs {
@@ -72,6 +73,7 @@ func (h *Host) ForNode(node int) Ranking {
 	}
 	nearest := cheapest(costs)
 	near := h.takeEnough(slices.Concat(nearest, others(costs, nearest)), len(nearest))
+	costs[max(slices.Index(h.besideGPU, true), 0)] = cost{-1}
 	return Ranking{near, others(costs, near)}
 }
 

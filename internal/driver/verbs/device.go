@@ -127,6 +127,7 @@ func (d *device) Info() nic.Info {
 		Detail:          detail,
 		PCI:             cmp.Or(p.directPCI, p.pci),
 		Gbps:            p.gbps(),
+		MTU:             128 << p.link.activeMTU,
 		Address:         p.subnet,
 		MaxSegments:     d.qpSize.segments,
 		MaxReadSegments: max(1, min(d.qpSize.segments, int(p.limits.maxSGERead))), // some NICs leave it at zero

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/mem/staging"
 	"github.com/ferry-xfer/ferry/internal/mem/view"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -205,6 +206,9 @@ func (r *responder) resolve(v *view.View, wanted []wire.Extent, write bool) (sta
 			}
 			if err := s.checkConditions(); err != nil {
 				return nil, err
+			}
+			if s.layout.Regions()[0].Kind == region.Stored {
+				staged = s
 			}
 			v.Extents = s.layout.AppendExtents(v.Extents, e.Off-s.descriptor.Size, e.Len)
 			continue

@@ -303,7 +303,8 @@ func (s *Share) export() {
 		s.unmapped, s.descriptor.Unmapped = fmt.Errorf("%w: %w", wire.ErrUnmapped, err), err.Error()
 		return
 	}
-	s.layout = s.agent.listOf(layout.Append(nil))
+	encoded := ipc.LayoutRegion(s.list, layout.Append(nil), s.agent)
+	s.layout = list.Range(encoded, 0, encoded.Size)
 	s.descriptor.Mappable = wire.Mappable{LayoutSize: s.layout.Size(), Owner: mapref.Here(), Kind: kind}
 }
 

@@ -44,8 +44,11 @@ type tensor struct {
 }
 
 func (s fixture) tensor(device int, content []byte) tensor {
-	own := s.driver.GPU(device).Tensor(content)
-	memory := Must(cuda.Wrap(uintptr(own.Start), int64(len(content))))
+	return s.wrap(s.driver.GPU(device).Tensor(content), len(content))
+}
+
+func (s fixture) wrap(own cudatest.Tensor, size int) tensor {
+	memory := Must(cuda.Wrap(uintptr(own.Start), int64(size)))
 	s.t.Cleanup(func() { Await(s.t, memory.Released(), "other processes to unmap") })
 	return tensor{s.closedFirst(Must(s.Attach(memory))), own, memory}
 }
@@ -147,8 +150,9 @@ func TestBadMemoryIsRefusedWithItsCause(t *testing.T) {
 func TestMemoryThatIsMappedInParts(t *testing.T) {
 	const granule = 64 << 10
 	fake := cudatest.UseFake(t)
-	s := newFixture(t, fake.Driver)
-	start := uintptr(fake.Map(1, 8*granule, 3*granule, granule))
+	s, segment := newFixture(t, fake.Driver), fake.GPU(1).Segment(8, false)
+	segment.Map(3)
+	start := uintptr(segment.Start)
 	WantError(t, ErrOf(cuda.Wrap(start+10, 3*granule)), ferry.ErrRange, "ends after 196598 bytes")
 	WantError(t, ErrOf(cuda.Wrap(start+4*granule, 8)), ferry.ErrRange, "cannot reach")
 

@@ -53,7 +53,7 @@ func TestAllocIsAllOrNothing(t *testing.T) {
 	for function, nth := range map[string]int{
 		"cuInit": 1, "cuDeviceGetCount": 1, "cuDeviceGet": 1, "cuDevicePrimaryCtxRetain": 1, "cuCtxPushCurrent_v2": 1,
 		"cuThreadExchangeStreamCaptureMode": 1, "cuModuleLoadData": 1, "cuModuleGetFunction": 1, "cuMemHostAlloc": 1,
-		"cuStreamCreate": 3, "cuEventCreate": 8, "cuMemAlloc_v2": 1, "cuMemsetD8Async": 1,
+		"cuCtxGetStreamPriorityRange": 2, "cuStreamCreateWithPriority": 3, "cuEventCreate": 8, "cuMemAlloc_v2": 1, "cuMemsetD8Async": 1,
 	} {
 		before := fake.Live()
 		fake.Fail(function, nth, cu.OutOfMemory)

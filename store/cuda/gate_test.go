@@ -98,7 +98,7 @@ func TestABadGateFailsItsTransfer(t *testing.T) {
 	WantError(t, after(m.Stream(uintptr(fake.GPU(1).Stream()))), nil, "the stream on GPU 0", "another GPU's")
 	WantError(t, after(m.Event(0)), nil, "the event on GPU 0", "null")
 	ofAnotherGPU := m.Event(uintptr(fake.GPU(1).Event()))
-	for _, function := range []string{"cuEventCreate", "cuStreamCreate", "cuStreamWaitEvent", "cuEventRecord", "cuEventQuery"} {
+	for _, function := range []string{"cuEventCreate", "cuStreamCreateWithPriority", "cuStreamWaitEvent", "cuEventRecord", "cuEventQuery"} {
 		fake.Fail(function, 1, cu.Unknown)
 		WantError(t, after(ofAnotherGPU), nil, function)
 	}

@@ -82,8 +82,9 @@ func (w *helper) pool() *ferry.Region { return Must(w.Peer.Open(w.Ctx, mappable.
 // Helper is the other end, which net/rpc needs exported.
 type Helper struct {
 	fixture
-	pool  tensor
-	share *ferry.Share
+	pool    tensor
+	segment *cudatest.Segment // of the pool, once Expand has been called
+	share   *ferry.Share
 
 	resume  func()
 	queries int
@@ -95,6 +96,26 @@ func (w *Helper) Begin(_ int, ticket *string) (err error) {
 	w.share, err = w.Share(w.pool.All(), mappable)
 	*ticket = w.Ticket()
 	return errors.Join(err, w.share.Fallback())
+}
+
+// Expand shares, as "segment", a new pool from cuMemMap.
+func (w *Helper) Expand(int, *string) error {
+	e := w.expandable(Must(w.driver.Count())-1, Noise(1, poolSize), true)
+	w.pool, w.segment = e.tensor, e.segment
+	w.share = Must(w.Share(w.pool.All(), ferry.ShareOptions{Name: "segment", Access: mappable.Access, Mappable: true}))
+	return w.share.Fallback()
+}
+
+// Sleep takes the memory of that pool away.
+func (w *Helper) Sleep(int, *string) error {
+	w.segment.Unmap()
+	return nil
+}
+
+// Wake gives it new memory, and fills that.
+func (w *Helper) Wake(seed int, _ *string) error {
+	w.segment.Map(granulesFor(w.segment, poolSize))
+	return ErrOf(w.pool.WriteAt(Noise(byte(seed), poolSize), 0))
 }
 
 // Want checks the pool.
@@ -185,4 +206,10 @@ func reversed(r *ferry.Region) ferry.List {
 		picks[i] = len(picks) - 1 - i
 	}
 	return r.Blocks(blockSize).Pick(picks)
+}
+
+// ShareAgain answers with the name of another share of the pool.
+func (w *Helper) ShareAgain(_ int, name *string) error {
+	*name = Must(w.Share(w.pool.All(), ferry.ShareOptions{Access: mappable.Access, Mappable: true})).Name()
+	return nil
 }

@@ -9,16 +9,19 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/base/mapref"
+	"github.com/ferry-xfer/ferry/internal/base/memfd"
 	"github.com/ferry-xfer/ferry/internal/base/socketdir"
 	"github.com/ferry-xfer/ferry/internal/driver/cu"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
-// exportInfo comes with a mapping reference to a block. The handle is of its whole allocation.
+// exportInfo comes with a mapping reference to a block, which lies at Off in the allocation of the handle. If
+// PartsSize is not zero there is no handle, and parts of so many bytes in all follow.
 type exportInfo struct {
 	Handle    cu.Handle
 	Off, Size int64
+	PartsSize int64
 }
 
 // Export serves mapping references to the block. Another process holds one for as long as it has the block mapped.
@@ -41,7 +44,12 @@ func (b *block) Export(dir socketdir.Dir) (wire.Mapping, error) {
 
 func (b *block) serveRefs(dir socketdir.Dir) (*mapref.Server, error) {
 	if !b.plain {
-		return nil, errors.New("the memory is managed, or from a pool or cuMemMap, which CUDA IPC does not export")
+		fd, err := b.exportPart(b.start) // so that the share knows if it cannot be mapped
+		if err != nil {
+			return nil, err
+		}
+		memfd.Close(fd)
+		return mapref.Serve(dir, b.sendParts)
 	}
 	t := exportInfo{Size: b.size}
 	err := b.device.context.Do(func(c cu.Current) error {
@@ -100,18 +108,37 @@ type imported struct {
 }
 
 func (ordinal importer) Import(ctx context.Context, dir socketdir.Dir, token mapref.Token) (region.Import, error) {
-	var t exportInfo
-	ref, err := mapref.Acquire(ctx, dir, token, func(conn *net.UnixConn) error { return binary.Read(conn, binary.LittleEndian, &t) })
+	var info exportInfo
+	var memory *Memory
+	open := func(setUp func(*block) error) (err error) {
+		b := &block{size: info.Size}
+		memory, err = b.open(int(ordinal), func() error { return setUp(b) })
+		if err != nil {
+			return fmt.Errorf("GPU %d: %w", ordinal, err)
+		}
+		return nil
+	}
+	// The end of ctx closes the reference under the exchange. That does no harm to parts, which their mappings keep
+	// alive. But the owner could then free the allocation of a handle, so that is opened afterwards.
+	ref, err := mapref.Acquire(ctx, dir, token, func(conn *net.UnixConn) error {
+		if err := binary.Read(conn, binary.LittleEndian, &info); err != nil || info.PartsSize == 0 {
+			return err
+		}
+		return open(func(b *block) error { return b.mapParts(conn, info) })
+	})
 	if err != nil {
+		if memory != nil {
+			err = errors.Join(err, memory.Close())
+		}
 		return nil, err
 	}
-	i := &imported{ref: ref, done: make(chan struct{})}
-	b := &block{size: t.Size}
-	i.memory, err = b.open(int(ordinal), func() error { return b.mapFrom(t) })
-	if err != nil {
-		ref.Close()
-		return nil, fmt.Errorf("GPU %d: %w", ordinal, err)
+	if memory == nil {
+		if err := open(func(b *block) error { return b.mapFrom(info) }); err != nil {
+			ref.Close()
+			return nil, err
+		}
 	}
+	i := &imported{internalMemory{memory}, ref, make(chan struct{})}
 	go func() {
 		defer close(i.done)
 		ref.Wait()

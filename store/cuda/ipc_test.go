@@ -265,7 +265,6 @@ func TestCopiesThatCannotBeMappedFallBackAndSayWhy(t *testing.T) {
 }
 
 func TestSharesThatCannotBeMappedSayWhy(t *testing.T) {
-	const granule = 64 << 10
 	fake := cudatest.UseFake(t)
 	s := newFixture(t, fake.Driver)
 	p := conformance.Connect(t, conformance.NewAgent(t, "initiator", ferry.Config{}), s.Ticket())
@@ -279,11 +278,14 @@ func TestSharesThatCannotBeMappedSayWhy(t *testing.T) {
 		wantFallback(t, p.Start(mine.All(), Must(p.Peer.Open(p.Ctx, share.Name())).All(), ""), reason)
 		return share.Fallback()
 	}
+	managed := fake.GPU(0).Tensor(Noise(1, 100))
+	fake.Manage(managed.Start)
 	fake.Fail("cuIpcGetMemHandle", 1, cu.OutOfMemory)
 	for reason, r := range map[string]*ferry.Region{
-		"cuIpcGetMemHandle":   plain.Region,
-		"under 1048576 bytes": s.host(make([]byte, 100)),
-		"cuMemMap":            s.closedFirst(Must(s.Attach(Must(cuda.Wrap(uintptr(fake.Map(0, granule, granule, granule)), granule))))),
+		"cuIpcGetMemHandle":      plain.Region,
+		"under 1048576 bytes":    s.host(make([]byte, 100)),
+		"POSIX_FILE_DESCRIPTOR":  s.expandable(0, Noise(1, 100), false).Region,
+		"managed or from a pool": s.wrap(managed, 100).Region,
 	} {
 		WantError(t, try(r, reason), nil, reason)
 	}

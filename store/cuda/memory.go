@@ -50,9 +50,11 @@ type block struct {
 	start   cu.Address
 	size    int64
 	owned   bool
-	plain   bool     // see cu.Allocation
-	managed bool     // likewise
-	mapping *mapping // if it is another process's
+	plain   bool // see cu.Allocation
+	managed bool // likewise
+	// One of these is set if it is another process's.
+	mapping     *mapping
+	reservation *reservation
 
 	guard     guard.Guard
 	fallback  atomic.Pointer[error]
@@ -60,6 +62,7 @@ type block struct {
 
 	exporting sync.Mutex
 	server    *mapref.Server
+	importers importers
 	// refs counts the Memory until it is closed, its exposures to NICs, and all its importers as one.
 	refs     atomic.Int32
 	released chan struct{}
@@ -128,7 +131,11 @@ func (b *block) open(ordinal int, setUp func() error) (_ *Memory, err error) {
 	b.refs.Store(1)
 	b.released = make(chan struct{})
 	m := &Memory{b: b}
-	m.capabilitiesHook = hook.New(&region.Capabilities{Self: m, Path: "cuda", Batcher: b, MultiStore: true, Device: b, Exporter: b, Importer: importer(ordinal)})
+	capabilities := &region.Capabilities{Self: m, Path: "cuda", Batcher: b, MultiStore: true, Device: b, Exporter: b, Importer: importer(ordinal)}
+	if !b.plain {
+		capabilities.Remappable = b
+	}
+	m.capabilitiesHook = hook.New(capabilities)
 	return m, nil
 }
 
@@ -240,6 +247,9 @@ func (b *block) unref() error {
 func (b *block) release() (err error) {
 	if b.mapping != nil {
 		err = b.device.context.Do(func(c cu.Current) error { return b.device.closeMapping(c, b.mapping) })
+	}
+	if b.reservation != nil {
+		err = b.device.context.Do(b.reservation.free)
 	}
 	if b.owned {
 		err = b.device.context.Do(func(c cu.Current) error { return c.Free(b.start) })

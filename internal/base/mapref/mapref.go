@@ -91,7 +91,7 @@ func Acquire(ctx context.Context, dir socketdir.Dir, token Token, receive Exchan
 	}
 	if err != nil {
 		r.Close()
-		return nil, fmt.Errorf("its owner has not granted a mapping reference: %w", err)
+		return nil, fmt.Errorf("its owner has not granted a usable mapping: %w", err)
 	}
 	return r, nil
 }

@@ -1,2 +1,2 @@
-// Package memfd makes files of memory that other processes can map, and passes them on. It needs Linux.
+// Package memfd makes files of memory that other processes can map, and passes them on. Making them needs Linux.
 package memfd

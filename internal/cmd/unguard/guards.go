@@ -286,11 +286,15 @@ var guards = []guard{
 	},
 	{
 		3, "a mapped read is confirmed", gpus, "AMappingOutlivesItsShare",
-		"internal/engine/ipc/ipc.go", "return m.confirm(ctx)", "return nil",
+		"internal/engine/ipc/ipc.go", "err = m.confirm(ctx)", "",
 	},
 	{
 		3, "a mapped read is confirmed only while its tensor is in place", gpus, "AMappedReadOfATensorThatHasMoved",
 		"internal/engine/respond.go", "err := s.checkConditions(); err != nil", "err := error(nil); err != nil",
+	},
+	{
+		1, "a mapping of memory that its owner has replaced is not believed", gpus, "MemoryThatIsRemapped",
+		"store/cuda/virtual.go", "unmapped != nil || given != now", "unmapped != nil && given != now",
 	},
 	{
 		3, "a mapped read of host memory is confirmed", e2e, "AMappingOfHostMemoryOutlives",

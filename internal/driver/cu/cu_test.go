@@ -63,6 +63,10 @@ func TestTheBindingAgreesWithTheHeader(t *testing.T) {
 		"CU_POINTER_ATTRIBUTE_RANGE_SIZE":                 attributeRangeSize,
 		"CU_POINTER_ATTRIBUTE_SYNC_MEMOPS":                attributeSyncMemops,
 
+		"CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR": handleTypeDescriptor,
+		"CU_MEM_LOCATION_TYPE_DEVICE":              locationDevice,
+		"CU_MEM_ACCESS_FLAGS_PROT_READ":            accessRead,
+
 		"sizeof(CUipcMemHandle)":                                   binary.Size(Handle{}),
 		"CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS":                       ipcLazyPeerAccess,
 		"CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD":                      handleTypeDMABuf,
@@ -78,9 +82,11 @@ func TestTheBindingAgreesWithTheHeader(t *testing.T) {
 	} {
 		claims.Equal(name, value)
 	}
+	claims.Struct("CUmemAccessDesc", accessDescription{})
+	claims.Struct("CUmemLocation", location{})
 	for size, types := range map[int]string{
-		4: "CUresult CUdevice CUmemorytype CUpointer_attribute CUstreamCaptureMode CUdevice_attribute CUmemRangeHandleType",
-		8: "CUdeviceptr CUcontext CUstream CUevent CUmodule CUfunction size_t",
+		4: "CUresult CUdevice CUmemorytype CUpointer_attribute CUstreamCaptureMode CUdevice_attribute CUmemRangeHandleType CUmemAllocationHandleType",
+		8: "CUdeviceptr CUcontext CUstream CUevent CUmodule CUfunction CUmemGenericAllocationHandle size_t",
 	} {
 		for name := range strings.FieldsSeq(types) {
 			claims.Equal("sizeof("+name+")", size)

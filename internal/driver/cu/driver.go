@@ -25,10 +25,13 @@ var symbols = []string{
 	"cuThreadExchangeStreamCaptureMode", "cuCtxEnablePeerAccess",
 	"cuMemAlloc_v2", "cuMemFree_v2", "cuMemGetAddressRange_v2", "cuPointerGetAttribute", "cuPointerGetAttributes",
 	"cuMemHostAlloc", "cuMemFreeHost", "cuMemHostRegister_v2", "cuMemHostUnregister",
-	"cuStreamCreate", "cuStreamDestroy_v2", "cuStreamQuery", "cuStreamSynchronize", "cuStreamWaitEvent",
+	"cuCtxGetStreamPriorityRange", "cuStreamCreateWithPriority",
+	"cuStreamDestroy_v2", "cuStreamQuery", "cuStreamSynchronize", "cuStreamWaitEvent",
 	"cuEventCreate", "cuEventDestroy_v2", "cuEventRecord", "cuEventQuery", "cuEventSynchronize",
 	"cuMemcpyAsync", "cuMemsetD8Async", "cuModuleLoadData", "cuModuleUnload", "cuModuleGetFunction", "cuLaunchKernel",
 	"cuDeviceGetAttribute", "cuPointerSetAttribute", "cuIpcGetMemHandle", "cuIpcCloseMemHandle",
+	"cuMemRetainAllocationHandle", "cuMemRelease", "cuMemExportToShareableHandle", "cuMemImportFromShareableHandle",
+	"cuMemAddressReserve", "cuMemAddressFree", "cuMemMap", "cuMemUnmap", "cuMemSetAccess",
 }
 
 // optional symbols came later. A call of one that the driver lacks is NotSupported.

@@ -14,9 +14,14 @@ const (
 	eventDisableTiming = 2
 )
 
-// NewStream returns one that neither waits for the default stream nor holds it up.
+// NewStream returns one that neither waits for the default stream nor holds it up. It has the highest priority, so
+// that its kernels run before others that are waiting.
 func (c Current) NewStream() (s Stream, err error) {
-	err = c.driver.Call("cuStreamCreate", uintptr(unsafe.Pointer(&s)), streamNonBlocking)
+	var highest int32
+	if err := c.driver.Call("cuCtxGetStreamPriorityRange", 0, uintptr(unsafe.Pointer(&highest))); err != nil {
+		return 0, err
+	}
+	err = c.driver.Call("cuStreamCreateWithPriority", uintptr(unsafe.Pointer(&s)), streamNonBlocking, uintptr(highest))
 	return s, err
 }
 

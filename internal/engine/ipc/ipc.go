@@ -8,6 +8,7 @@
 package ipc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -103,7 +104,11 @@ func (m *mover) readGPU(ctx context.Context, t plan.Transfer) error {
 	if err := (local.Device{Plan: m.plan, Resolve: table.resolve}).Move(ctx, t); err != nil {
 		return err
 	}
-	return m.confirm(ctx)
+	err = m.confirm(ctx)
+	for _, share := range table {
+		err = cmp.Or(err, share.checkMapped())
+	}
+	return err
 }
 
 func (m *mover) readHost(ctx context.Context, t plan.Transfer) error {
@@ -182,6 +187,9 @@ func (ms *Mappings) ServeWrite(ctx context.Context, to *view.View, source *regio
 		}
 		if err := ms.peer.Confirmation(source)(ctx); err != nil {
 			return fmt.Errorf("the source of the write: %w", err)
+		}
+		if err := share.checkMapped(); err != nil {
+			return err
 		}
 		return local.DeviceCopy(to, private, false, errClosing)
 	})

@@ -1,6 +1,7 @@
 package ipc
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/socketdir"
+	"github.com/ferry-xfer/ferry/internal/engine/local"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/mem/view"
@@ -55,10 +57,56 @@ func exportRegion(r *region.Region, dir socketdir.Dir) (wire.Mapping, error) {
 	return r.Exporter.Export(dir)
 }
 
+// LayoutRegion returns the region from which peers read the encoded layout of a list, which also confirms their copies.
+// If the list has remappable memory it is a store, which checks that no importer's mapping is out of date.
+func LayoutRegion(l *list.List, encoded []byte, owner any) *region.Region {
+	checked := checkedLayout{Reader: bytes.NewReader(encoded)}
+	for _, r := range l.Regions() {
+		if r.Remappable != nil {
+			checked.memories = append(checked.memories, r.Remappable)
+		}
+	}
+	if checked.memories == nil {
+		r := region.New(region.Host, checked.Size(), owner)
+		r.Memory = encoded
+		return r
+	}
+	r := region.New(region.Stored, checked.Size(), owner)
+	r.Store = checked
+	return r
+}
+
+type checkedLayout struct {
+	*bytes.Reader
+	memories []region.Remappable
+}
+
+func (l checkedLayout) ReadAt(p []byte, off int64) (int, error) {
+	var stale error
+	for _, m := range l.memories { // all of them, so that every importer that must is asked to unmap
+		stale = cmp.Or(m.CheckImports(), stale)
+	}
+	if stale != nil {
+		return 0, stale
+	}
+	return l.Reader.ReadAt(p, off)
+}
+
+func (checkedLayout) Close() error { return nil }
+
 // A mappedShare is a remote region as it lies in this process.
 type mappedShare struct {
 	ranges   []wire.MappedRange
-	mappings []*region.Region
+	mappings []*imported
+}
+
+// checkMapped follows a confirmation. An owner confirms once those with an outdated mapping have unmapped, and this
+// process may have been one of them.
+func (s *mappedShare) checkMapped() error {
+	if slices.ContainsFunc(s.mappings, (*imported).Closing) {
+		return local.ErrMappingClosed
+	}
+	return nil
 }
 
 // mapShare maps a remote region until holder is dropped, or for as long as its memory lasts if that is nil.
@@ -73,7 +121,7 @@ func (ms *Mappings) mapShare(ctx context.Context, remote, holder *region.Region,
 		if err != nil {
 			return nil, errs.New(wire.ErrUnmapped, "%s", err.Error()) // of no other kind
 		}
-		share.mappings = append(share.mappings, held.bytes)
+		share.mappings = append(share.mappings, held)
 	}
 	return share, nil
 }
@@ -107,7 +155,7 @@ func (s *mappedShare) add(v *view.View, off, n int64) error {
 		if i > 0 {
 			start = s.ranges[i-1].End
 		}
-		e := list.Extent{Region: s.mappings[r.Mapping], Off: r.Off + off - start, Len: min(n, r.End-off)}
+		e := list.Extent{Region: s.mappings[r.Mapping].bytes, Off: r.Off + off - start, Len: min(n, r.End-off)}
 		if e.Off+e.Len > e.Region.Size {
 			return wire.Violation("%d bytes at offset %d of a mapping of %d", e.Len, e.Off, e.Region.Size)
 		}

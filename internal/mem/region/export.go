@@ -16,6 +16,13 @@ type Exporter interface {
 	Export(socketdir.Dir) (wire.Mapping, error)
 }
 
+// A Remappable is exported memory whose owner may put other memory at its addresses while its region is open.
+type Remappable interface {
+	// CheckImports fails with [wire.ErrUnmapped] if any process has the earlier memory mapped, and asks those to unmap.
+	// It may block.
+	CheckImports() error
+}
+
 // An Importer maps what others export, as the source of copies to its own regions. Equal ones serve the same regions.
 type Importer interface {
 	// Import waits for the exporter's process, and needs no guard.

@@ -42,6 +42,8 @@ type Capabilities struct {
 	// A device that can be mapped between processes has both of these. Memory from Alloc has the first.
 	Exporter Exporter
 	Importer DeviceImporter
+	// Remappable is the Exporter, if that is one.
+	Remappable Remappable
 }
 
 // A TryMover is a Batcher that can sometimes move pieces without waiting for a disk or a network.

@@ -59,7 +59,7 @@ func Use(t testing.TB) Driver {
 	return Driver{d, t}
 }
 
-var forTests = []string{"cuMemcpy", "cuStreamWaitValue32_v2", "cuCtxGetCurrent"}
+var forTests = []string{"cuMemcpy", "cuStreamWaitValue32_v2", "cuCtxGetCurrent", "cuMemCreate", "cuMemGetAllocationGranularity"}
 
 var loadReal = sync.OnceValues(func() (*cu.Driver, error) {
 	if _, err := cu.Open(); err != nil {

@@ -12,7 +12,7 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-var controls = []string{"fakeFail", "fakeCalls", "fakeLive", "fakeViolation", "fakePause", "fakeCrash", "fakeMap", "fakeManage", "fakeSet", "fakeRegister"}
+var controls = []string{"fakeFail", "fakeCalls", "fakeLive", "fakeViolation", "fakePause", "fakeCrash", "fakeManage", "fakeSet", "fakeRegister"}
 
 // A Fake has the controls that a real driver lacks.
 type Fake struct{ Driver }
@@ -86,17 +86,6 @@ func (d Fake) Pause() (resume func()) {
 // released. Success undoes that, which on a GPU only a new process does.
 func (d Fake) Crash(ordinal int, result cu.Result) {
 	Check(d.t, d.Call("fakeCrash", uintptr(ordinal), uintptr(result)))
-}
-
-// Map returns a range of addresses whose start is backed by one mapping for each granule, as PyTorch's expandable
-// segments are. Peer access does not cover it.
-func (d Fake) Map(ordinal int, reserved, backed, granule int) (at cu.Address) {
-	gpu := d.GPU(ordinal)
-	gpu.Do(func(cu.Current) error {
-		return d.Call("fakeMap", uintptr(unsafe.Pointer(&at)), uintptr(reserved), uintptr(backed), uintptr(granule))
-	})
-	gpu.atEnd(func(c cu.Current) error { return c.Free(at) })
-	return at
 }
 
 // Manage makes the allocation at an address look like managed memory.

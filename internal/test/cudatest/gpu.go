@@ -16,6 +16,7 @@ import (
 type GPU struct {
 	Driver
 	context cu.Context
+	ordinal int
 }
 
 // For returns the driver for a subtest.
@@ -29,7 +30,7 @@ func (d Driver) GPU(ordinal int) GPU {
 	}
 	context := Must(device.Retain())
 	d.t.Cleanup(func() { Check(d.t, context.Release()) })
-	return GPU{d, context}
+	return GPU{d, context, ordinal}
 }
 
 // Do makes calls that must succeed, in the device's primary context.

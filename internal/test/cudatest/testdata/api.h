@@ -10,6 +10,20 @@ typedef struct {
 	char reserved[64];
 } CUipcMemHandle;
 typedef unsigned long long CUdeviceptr;
+typedef unsigned long long CUmemGenericAllocationHandle;
+typedef int CUmemAllocationHandleType, CUmemAllocationGranularity_flags;
+typedef struct {
+	int type, id;
+} CUmemLocation;
+typedef struct {
+	CUmemLocation location;
+	int flags;
+} CUmemAccessDesc;
+typedef struct {
+	int type, requestedHandleTypes;
+	CUmemLocation location;
+	char unused[16];
+} CUmemAllocationProp;
 typedef uint32_t cuuint32_t;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUstream_st *CUstream;
@@ -52,6 +66,12 @@ enum {
 	CU_STREAM_NON_BLOCKING = 1,
 	CU_EVENT_BLOCKING_SYNC = 1,
 	CU_STREAM_CAPTURE_MODE_RELAXED = 2,
+
+	CU_MEM_ALLOCATION_TYPE_PINNED = 1,
+	CU_MEM_LOCATION_TYPE_DEVICE = 1,
+	CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1,
+	CU_MEM_ACCESS_FLAGS_PROT_READ = 1,
+	CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
 
 	CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
 	CU_POINTER_ATTRIBUTE_SYNC_MEMOPS = 6,

@@ -26,7 +26,7 @@ static int reopen(pid_t pid, int fd) {
 CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr at) {
 	ENTER(SOUND_CONTEXT);
 	struct range *r = find(at);
-	REQUIRE(r && r->start == at && r->kind == DEVICE && !r->granule && r->context == current(), CUDA_ERROR_INVALID_VALUE);
+	REQUIRE(r && r->start == at && r->kind == DEVICE && r->context == current(), CUDA_ERROR_INVALID_VALUE);
 	struct handle h = {.pid = getpid(), .fd = r->fd, .ordinal = ordinal_of(r->context), .size = r->size, .inode = inode_of(r->fd)};
 	memcpy(handle, &h, sizeof h);
 	return CUDA_SUCCESS;
@@ -48,7 +48,7 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *at, CUipcMemHandle handle, unsigned 
 		return CUDA_ERROR_INVALID_HANDLE;
 	}
 	*at = take_addresses(h.size);
-	add_range((struct range){.kind = IMPORTED, .start = *at, .size = h.size, .backed = h.size, .bytes = bytes, .fd = fd, .exporter = h.ordinal});
+	add_range((struct range){.kind = IMPORTED, .start = *at, .size = h.size, .bytes = bytes, .fd = fd, .exporter = h.ordinal});
 	current()->imports[h.ordinal]++;
 	return CUDA_SUCCESS;
 }
@@ -77,8 +77,8 @@ CUresult fakeSet(int attribute, int *value) {
 CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute, CUdeviceptr at) {
 	ENTER(SOUND_CONTEXT);
 	struct range *r = find(at);
-	REQUIRE(r && r->kind == DEVICE && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, CUDA_ERROR_INVALID_VALUE);
-	if (r->granule) return CUDA_ERROR_NOT_SUPPORTED;
+	REQUIRE(r && r->kind <= RESERVED && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, CUDA_ERROR_INVALID_VALUE);
+	if (r->kind == RESERVED) return CUDA_ERROR_NOT_SUPPORTED;
 	r->synchronous = *(const unsigned *)value;
 	return CUDA_SUCCESS;
 }
@@ -90,8 +90,9 @@ CUresult cuMemGetHandleForAddressRange(void *fd, CUdeviceptr at, size_t size, CU
 	REQUIRE(type == CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD && flags <= CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE, CUDA_ERROR_INVALID_VALUE);
 	REQUIRE(at % getpagesize() == 0 && size % getpagesize() == 0 && size > 0, CUDA_ERROR_INVALID_VALUE);
 	struct range *r = find(at);
+	if (r && r->kind == RESERVED) return CUDA_ERROR_NOT_SUPPORTED; // it is in no one memfd
 	REQUIRE(r && r->kind == DEVICE && r->context == current(), CUDA_ERROR_INVALID_VALUE);
-	if (!resolve(current(), at, size)) return r->granule ? CUDA_ERROR_INVALID_VALUE : violate(__func__, "it passes the allocation's end", 1);
+	if (!resolve(current(), at, size)) return violate(__func__, "it passes the allocation's end", 1);
 	*(int *)fd = reopen(getpid(), r->fd);
 	return lseek(*(int *)fd, at - r->start, SEEK_SET) < 0 ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
 }
@@ -109,7 +110,7 @@ CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target, CUf
 CUresult fakeRegister(char **bytes, CUdeviceptr at, size_t size, int change) {
 	LOCKED;
 	struct range *r = find(at);
-	REQUIRE(r && r->kind == DEVICE && (r->synchronous || r->granule), CUDA_ERROR_INVALID_VALUE);
+	REQUIRE(r && (r->kind == RESERVED || (r->kind == DEVICE && r->synchronous)), CUDA_ERROR_INVALID_VALUE);
 	REQUIRE((*bytes = resolve(r->context, at, size)), CUDA_ERROR_INVALID_VALUE);
 	r->registrations += change;
 	return CUDA_SUCCESS;

@@ -64,7 +64,7 @@ static struct counter {
 	char name[48];
 	long calls, fails_in; // the call that brings fails_in to zero fails
 	CUresult failure;
-} counters[96];
+} counters[128];
 
 static struct counter *counter_of(const char *name) {
 	struct counter *t = counters;
@@ -102,6 +102,7 @@ static void unlock(int *unused) {
 #include "memory.c"
 #include "stream.c"
 #include "device.c"
+#include "virtual.c"
 #include "export.c"
 
 // Has a function fail once, at its nth call from now. Zero undoes that.
@@ -151,12 +152,6 @@ CUresult fakeCrash(int ordinal, CUresult result) {
 	LOCKED;
 	contexts[ordinal].crash = result;
 	return CUDA_SUCCESS;
-}
-
-// Stands in for cuMemAddressReserve and cuMemMap: the first bytes of a range are backed, a granule at a time.
-CUresult fakeMap(CUdeviceptr *at, size_t reserved, size_t backed, size_t granule) {
-	ENTER(SOUND_CONTEXT);
-	return allocate(at, reserved, backed, granule);
 }
 
 // Makes an allocation look like one of cuMemAllocManaged.

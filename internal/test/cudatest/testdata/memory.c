@@ -3,7 +3,16 @@
 // A device pointer is not an address that the CPU can use, and is never given out twice. Its bytes are in a memfd,
 // which other processes and NICs map.
 
-enum kind { DEVICE, IMPORTED, HOST_ALLOCATED, HOST_REGISTERED };
+enum kind { DEVICE, RESERVED, IMPORTED, HOST_ALLOCATED, HOST_REGISTERED };
+
+// A mapping backs part of a reserved range: see virtual.c.
+struct mapping {
+	struct mapping *next;
+	CUdeviceptr start;
+	size_t size;
+	struct allocation *allocation;
+	bool reached_by[DEVICES];
+};
 
 static struct range {
 	struct range *next;
@@ -11,7 +20,7 @@ static struct range {
 	CUcontext context;
 	CUdeviceptr start;
 	size_t size;
-	size_t backed, granule; // granule is zero unless fakeMap made it
+	struct mapping *mappings;
 	bool portable, synchronous, managed;
 	bool unmapped; // kernels cannot use its host address
 	int registrations; // with NICs
@@ -42,16 +51,30 @@ static struct range *find(CUdeviceptr at) {
 	return NULL;
 }
 
-static bool kernel_reaches(CUcontext c, const struct range *r) {
+static struct mapping *mapping_at(const struct range *r, CUdeviceptr at) {
+	struct mapping *m = r ? r->mappings : NULL;
+	while (m && at - m->start >= m->size) m = m->next;
+	return m;
+}
+
+static bool is_backed_for(CUcontext c, const struct range *r, CUdeviceptr at, CUdeviceptr end) {
+	for (struct mapping *m; at < end; at = m->start + m->size) {
+		if (!(m = mapping_at(r, at)) || !m->reached_by[ordinal_of(c)]) return false;
+	}
+	return true;
+}
+
+static bool kernel_reaches(CUcontext c, const struct range *r, CUdeviceptr at, size_t size) {
+	if (r->kind == RESERVED) return is_backed_for(c, r, at, at + size);
 	if (r->unmapped) return false;
 	if (r->context == c) return true;
-	return r->kind == DEVICE ? !r->granule && has_peer(c, r->context) : r->portable;
+	return r->kind == DEVICE ? has_peer(c, r->context) : r->portable;
 }
 
 // Returns NULL unless the bytes lie in one range that the device reaches.
 static char *resolve(CUcontext c, CUdeviceptr at, size_t size) {
 	struct range *r = find(at);
-	return r && size <= r->backed && at - r->start <= r->backed - size && kernel_reaches(c, r) ? r->bytes + (at - r->start) : NULL;
+	return r && size <= r->size && at - r->start <= r->size - size && kernel_reaches(c, r, at, size) ? r->bytes + (at - r->start) : NULL;
 }
 
 static void add_range(struct range r) {
@@ -73,7 +96,7 @@ static CUresult remove_range(const char *function, CUdeviceptr at, enum kind kin
 	}
 	if (r->registrations > 0) violate(function, "a NIC has the memory registered", 0);
 	if (kind == DEVICE && flock(r->fd, LOCK_EX | LOCK_NB) != 0) violate(function, "another process has the memory mapped", 0);
-	if (kind != HOST_REGISTERED) munmap(r->bytes, r->backed);
+	if (kind != HOST_REGISTERED) munmap(r->bytes, r->size);
 	if (kind == IMPORTED) {
 		r->context->imports[r->exporter]--;
 		flock(r->fd, LOCK_UN);
@@ -81,7 +104,7 @@ static CUresult remove_range(const char *function, CUdeviceptr at, enum kind kin
 	}
 	if (kind == DEVICE) {
 		close(r->fd);
-		r->context->allocated -= r->backed;
+		r->context->allocated -= r->size;
 	}
 	r->context->resources--;
 	ranges = r->next;
@@ -89,25 +112,21 @@ static CUresult remove_range(const char *function, CUdeviceptr at, enum kind kin
 	return current()->crash;
 }
 
-static CUresult allocate(CUdeviceptr *at, size_t size, size_t backed, size_t granule) {
-	if (backed > CAPACITY - current()->allocated) return CUDA_ERROR_OUT_OF_MEMORY;
+CUresult cuMemAlloc_v2(CUdeviceptr *at, size_t size) {
+	ENTER(SOUND_CONTEXT);
+	REQUIRE(size > 0, CUDA_ERROR_INVALID_VALUE);
+	if (size > CAPACITY - current()->allocated) return CUDA_ERROR_OUT_OF_MEMORY;
 	int fd = memfd_create("cuda-fake", MFD_CLOEXEC);
-	char *bytes = fd < 0 || ftruncate(fd, backed) ? MAP_FAILED : mmap(NULL, backed, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	char *bytes = fd < 0 || ftruncate(fd, size) ? MAP_FAILED : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (bytes == MAP_FAILED) {
 		close(fd);
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	}
-	memset(bytes, 0xa5, backed < 4096 ? backed : 4096); // new memory is not zeroed
+	memset(bytes, 0xa5, size < 4096 ? size : 4096); // new memory is not zeroed
 	*at = take_addresses(size);
-	current()->allocated += backed;
-	add_range((struct range){.kind = DEVICE, .start = *at, .size = size, .backed = backed, .granule = granule, .bytes = bytes, .fd = fd});
+	current()->allocated += size;
+	add_range((struct range){.kind = DEVICE, .start = *at, .size = size, .bytes = bytes, .fd = fd});
 	return CUDA_SUCCESS;
-}
-
-CUresult cuMemAlloc_v2(CUdeviceptr *at, size_t size) {
-	ENTER(SOUND_CONTEXT);
-	REQUIRE(size > 0, CUDA_ERROR_INVALID_VALUE);
-	return allocate(at, size, size, 0);
 }
 
 CUresult cuMemFree_v2(CUdeviceptr at) {
@@ -116,7 +135,7 @@ CUresult cuMemFree_v2(CUdeviceptr at) {
 }
 
 static void add_host_range(enum kind kind, void *memory, size_t size, bool portable) {
-	add_range((struct range){.kind = kind, .start = (CUdeviceptr)memory, .size = size, .backed = size, .portable = portable, .bytes = memory});
+	add_range((struct range){.kind = kind, .start = (CUdeviceptr)memory, .size = size, .portable = portable, .bytes = memory});
 }
 
 CUresult cuMemHostAlloc(void **memory, size_t size, unsigned flags) {
@@ -152,9 +171,10 @@ CUresult cuMemHostUnregister(void *memory) {
 CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *size, CUdeviceptr at) {
 	ENTER(SOUND_CONTEXT);
 	struct range *r = find(at);
-	if (!r || at - r->start >= r->backed) return CUDA_ERROR_NOT_FOUND;
-	*size = r->granule ? r->granule : r->size;
-	*start = at - (at - r->start) % *size;
+	struct mapping *m = mapping_at(r, at);
+	if (!r || (r->kind == RESERVED && !m)) return CUDA_ERROR_NOT_FOUND;
+	*size = m ? m->size : r->size;
+	*start = m ? m->start : r->start;
 	return CUDA_SUCCESS;
 }
 
@@ -179,7 +199,7 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *asked, void
 		case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: *(int *)answers[i] = r ? ordinal_of(r->context) : -2; break;
 		case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: *(CUdeviceptr *)answers[i] = r ? r->start : 0; break;
 		case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *(size_t *)answers[i] = r ? r->size : 0; break;
-		case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE: *(bool *)answers[i] = r && r->kind == DEVICE && !r->granule && !r->managed; break;
+		case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE: *(bool *)answers[i] = r && r->kind == DEVICE && !r->managed; break;
 		case CU_POINTER_ATTRIBUTE_IS_MANAGED: *(unsigned *)answers[i] = r && r->managed; break;
 		default: return violate(__func__, "the fake lacks an attribute", CUDA_ERROR_INVALID_VALUE);
 		}

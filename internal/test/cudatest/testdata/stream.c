@@ -1,7 +1,7 @@
 // Streams, events and the kernel. Each stream has a thread, which starts late, and looks memory up only when it
 // comes to use it. The kernel is a C version of the PTX, whose own text is run by the tests of package cu.
 
-enum { DELAY_MICROSECONDS = 20 };
+enum { DELAY_MICROSECONDS = 20, HIGHEST_PRIORITY = -5 };
 
 struct row {
 	CUdeviceptr dst, src;
@@ -28,6 +28,7 @@ struct CUstream_st {
 	CUcontext context;
 	struct work *first, *last;
 	long queued, done;
+	int priority;
 	bool destroyed, has_thread;
 	pthread_cond_t wanted, progressed;
 };
@@ -171,6 +172,22 @@ CUresult cuStreamCreate(CUstream *s, unsigned flags) {
 	return CUDA_SUCCESS;
 }
 
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
+	ENTER(SOUND_CONTEXT);
+	if (least) *least = 0;
+	if (greatest) *greatest = HIGHEST_PRIORITY;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreateWithPriority(CUstream *s, unsigned flags, int priority) {
+	ENTER(SOUND_CONTEXT);
+	REQUIRE(flags == CU_STREAM_NON_BLOCKING, CUDA_ERROR_INVALID_VALUE);
+	*s = new_stream();
+	(*s)->priority = priority;
+	current()->resources++;
+	return CUDA_SUCCESS;
+}
+
 CUresult cuStreamDestroy_v2(CUstream s) {
 	ENTER(CONTEXT);
 	REQUIRE_OWN(s);
@@ -299,6 +316,7 @@ CUresult cuLaunchKernel(CUfunction f, unsigned blocks, unsigned blocks_y, unsign
 	ENTER_STREAM(s);
 	REQUIRE(((CUmodule)f)->text && ((CUmodule)f)->context == current(), CUDA_ERROR_INVALID_HANDLE);
 	REQUIRE(blocks_y == 1 && blocks_z == 1 && threads_y == 1 && threads_z == 1 && shared == 0 && !extra, CUDA_ERROR_INVALID_VALUE);
+	if (s->priority > HIGHEST_PRIORITY) violate(__func__, "the kernel would wait behind the program's", 0);
 	CUdeviceptr table = *(CUdeviceptr *)parameters[0];
 	size_t rows = *(unsigned *)parameters[1];
 	REQUIRE(blocks > 0 && threads <= 1024 && threads % 32 == 0 && blocks * threads / 32 >= rows, CUDA_ERROR_INVALID_VALUE);

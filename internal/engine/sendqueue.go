@@ -18,6 +18,8 @@ const (
 	// buffers too. They do not count against MaxInFlight, so a slow store cannot use that up.
 	stagedDepth = 4
 	stagedSlots = bulkSlots / 2
+	// A chunk may wait for a GPU at each end, as well as for the link. This is one for each of a GPU's streams.
+	gpuStagedDepth = 8
 	// Each chunk of a peer's object waits on a network, so one transfer may have many. They leave some slots to
 	// other stores.
 	objectSlots = stagedSlots * 2 / 3
@@ -273,7 +275,8 @@ func (q *sendQueue) takeData(from *transferQueue, e *queueEntry, c *chunk, notif
 		return false
 	}
 	staged := r.plan.HasStores() && !l.rma.takes(r)
-	mayStage := c.unreserved || ((r.plan.ObjectsThere || r.inFlight < stagedDepth) && q.hasStagingFor(r))
+	shallow := r.inFlight < stagedDepth || (r.plan.StagedByGPU && r.inFlight < gpuStagedDepth)
+	mayStage := c.unreserved || ((r.plan.ObjectsThere || shallow) && q.hasStagingFor(r))
 	if r.unacknowledged() || ((staged || r.staging > 0) && !mayStage) {
 		return false
 	}

@@ -330,3 +330,18 @@ func TestBlocksGoToAnObjectAndComeBack(t *testing.T) {
 		t.Fatalf("got %+v", request.Stats())
 	}
 }
+
+func TestAStagedTransferHasAChunkOnEachStream(t *testing.T) {
+	const size, streams = 4 << 20, 8
+	fake := cudatest.UseFake(t)
+	s, owner := newFixture(t, fake.Driver), newFixture(t, fake.Driver)
+	p, theirs := conformance.Connect(t, s.Agent, owner.Ticket()), owner.host(make([]byte, size))
+	remote := Must(p.Peer.Open(p.Ctx, Must(owner.Share(theirs.All(), ferry.ShareOptions{Access: ferry.Write})).Name()))
+	mine := s.tensor(0, Noise(1, size))
+	resume, before := fake.Pause(), fake.Calls("cuMemcpyAsync")
+	write := p.Start(remote.All(), mine.All(), "")
+	Eventually(t, "every stream to have a copy", func() bool { return fake.Calls("cuMemcpyAsync") == before+streams })
+	resume()
+	Check(t, write.Wait())
+	WantBytes(t, theirs.Bytes(), Noise(1, size))
+}

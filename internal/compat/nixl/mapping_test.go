@@ -55,8 +55,8 @@ func startOwner(t *testing.T, gpu cudatest.GPU, assignments ...string) (*fault.P
 }
 
 func TestGPUsOfOneHostMapEachOtherUnlessANetworkIsAskedFor(t *testing.T) {
-	for path, transports := range map[string]string{"cuda": "", "tcp": "tcp"} {
-		t.Run(path, func(t *testing.T) {
+	for transports, path := range map[string]string{"": "cuda", "tcp,shm": "cuda", "tcp": "tcp"} {
+		t.Run("transports="+transports, func(t *testing.T) {
 			gpu := cudatest.Use(t).GPU(0)
 			source, back := gpu.Tensor(Noise(2, vramSize)), gpu.Tensor(make([]byte, vramSize))
 			_, hello := startOwner(t, gpu, "FERRY_TRANSPORT="+transports)

@@ -67,6 +67,8 @@ type Plan struct {
 	// StagedHere and StagedThere say on which side frames pass through staging buffers. ObjectsThere says that a read
 	// waits on the peer's object store.
 	StagedHere, StagedThere, ObjectsThere bool
+	// StagedByGPU says that the stores on this side are all GPUs.
+	StagedByGPU bool
 	// NoRMA is why this agent's NICs cannot move the bytes, and NoIPC why no mapping can though a share opts in.
 	NoRMA, NoIPC error
 	// Unless there is NoRMA, these are each agent's NICs that are nearest to the bytes, and the peer's that have keys to them all.
@@ -159,6 +161,10 @@ func Make(dst, src *list.List, env Env) (Plan, error) {
 		p.Direction, p.Peer, p.StagedHere, p.StagedThere, p.ObjectsThere = Read, from.Peer, to.Staged, from.Staged, from.Objects
 	default:
 		p.Path = localPath(&to, &from)
+	}
+	if p.StagedHere {
+		local, _ := p.Sides()
+		p.StagedByGPU = gpuReaches(local)
 	}
 	if p.Peer != nil && env.HasNICs {
 		p.NoRMA = p.whyNoRMA()

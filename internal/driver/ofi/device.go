@@ -62,9 +62,7 @@ func (l *library) openDevice(o candidate) (_ *device, err error) {
 			return nil, err
 		}
 	}
-	if o.netdev() != "" && !o.ip.IsLoopback() {
-		d.stopWatching = d.watchLink()
-	}
+	d.stopWatching = d.watchLink()
 	return d, d.refuseCache()
 }
 

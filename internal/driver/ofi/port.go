@@ -2,9 +2,8 @@ package ofi
 
 import (
 	"fmt"
-	"net"
-	"net/netip"
 
+	"github.com/ferry-xfer/ferry/internal/base/netwatch"
 	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
@@ -26,27 +25,18 @@ func (c candidate) gbps() float64 {
 	return 0
 }
 
-func (c candidate) netdev() string {
-	link, _ := interfaceWith(c.ip)
-	return link.Name
-}
+func (c candidate) netdev() string { return netwatch.Find(c.ip).Name }
 
-// interfaceWith returns the network interface that has an address, or the zero value.
-func interfaceWith(ip netip.Addr) (net.Interface, error) {
-	if !ip.IsValid() {
-		return net.Interface{}, nil
+// watchLink reports the events of the device's network interface, if it has one, since libfabric has no port events.
+func (d *device) watchLink() (stop func()) {
+	if d.netdev() == "" {
+		return func() {}
 	}
-	interfaces, err := net.Interfaces()
-	for _, i := range interfaces {
-		addresses, err := i.Addrs()
-		if err != nil {
-			return net.Interface{}, err
+	return netwatch.Watch(func() {
+		if netwatch.Find(d.ip).Up {
+			d.Report(nic.PortUp)
+		} else {
+			d.Report(nic.PortDown)
 		}
-		for _, address := range addresses {
-			if prefix, err := netip.ParsePrefix(address.String()); err == nil && prefix.Addr() == ip {
-				return i, nil
-			}
-		}
-	}
-	return net.Interface{}, err
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/ferry-xfer/ferry/internal/base/netwatch"
 	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/test/nictest"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
@@ -11,6 +12,7 @@ import (
 
 func TestNICReportsItsInterfacesEvents(t *testing.T) {
 	nictest.SpareLink(t)
+	Eventually(t, "the interface", func() bool { return netwatch.Find(netip.MustParseAddr("203.0.113.1")).Up })
 	d := Closing(t, openOne(t, Options{Provider: "tcp", Listen: netip.MustParseAddr("203.0.113.1")}))
 	if got := d.Info().Address.String(); got != "203.0.113.1/25" {
 		t.Error("the address is", got)

@@ -1,5 +1,0 @@
-//go:build !linux
-
-package ofi
-
-func (*device) watchLink() (stop func()) { return func() {} }

@@ -23,13 +23,14 @@ import (
 )
 
 // poolSize is several chunks for each of a few lanes, and is not the size of a ring.
-const poolSize = 3 << 20
+const poolSize = 3 << 19
 
 // A placedNIC is a soft NIC in a generated tree. It counts what it does for pools, and not for rings.
 type placedNIC struct {
 	nic.Device
 	place   nic.Info
 	refuses atomic.Bool
+	reaches func(here, there string) bool
 
 	registrations atomic.Int64
 	bytes         atomic.Int64 // that it has read or written one-sidedly, at either end
@@ -72,7 +73,10 @@ type countingQueue struct {
 
 func (q *countingQueue) Connect(address []byte) error {
 	there, _ := q.here.queues.Load(string(address))
-	q.there, _ = there.(*placedNIC)
+	q.there = there.(*placedNIC)
+	if q.here.reaches != nil && !q.here.reaches(q.here.place.Name, q.there.place.Name) {
+		return errors.New("no route to host")
+	}
 	return q.Queue.Connect(address)
 }
 
@@ -138,10 +142,12 @@ type site struct {
 type cluster struct {
 	*conformance.Pair
 	t           *testing.T
+	network     *softnic.Network
 	here, there *site
 }
 
-func newCluster(t *testing.T, host *pcitest.Host, adjust ...func(*softnic.Options)) *cluster {
+// newCluster takes which NICs reach each other, by their names, or nil if all do.
+func newCluster(t *testing.T, host *pcitest.Host, reaches func(a, b string) bool) *cluster {
 	network, queues := new(softnic.Network), new(sync.Map)
 	defer func(real reg.Machine) { reg.ThisMachine = real }(reg.ThisMachine)
 	newSite := func(name string) *site {
@@ -149,18 +155,14 @@ func newCluster(t *testing.T, host *pcitest.Host, adjust ...func(*softnic.Option
 		reg.ThisMachine = reg.Machine{Sysfs: host.Sysfs, NodeOf: func([]byte) int { return s.node }}
 		s.Agent = conformance.NewAgent(t, name, over(func(netip.Addr) (devices []nic.Device, _ error) {
 			for _, info := range host.NICs {
-				options := softnic.Options{Name: info.Name}
-				for _, f := range adjust {
-					f(&options)
-				}
-				c := &placedNIC{Device: network.NewDevice(options), place: info, queues: queues}
+				c := &placedNIC{Device: network.NewDevice(softnic.Options{Name: info.Name}), place: info, reaches: reaches, queues: queues}
 				s.nics, devices = append(s.nics, c), append(devices, c)
 			}
 			return devices, nil
 		}))
 		return s
 	}
-	c := &cluster{t: t, here: newSite("initiator"), there: newSite("owner")}
+	c := &cluster{t: t, network: network, here: newSite("initiator"), there: newSite("owner")}
 	c.Pair = conformance.Connect(t, c.here.Agent, c.there.Ticket())
 	c.Owner = c.there.Agent
 	return c
@@ -260,17 +262,55 @@ func (s *site) wantRegistrations(t *testing.T, want string, each int) {
 }
 
 func TestOnADGXEachGPUUsesItsOwnNIC(t *testing.T) {
-	c := newCluster(t, pcitest.DGXH100(t))
-	mine, theirs := c.here.onGPU(2), c.there.onGPU(2)
+	c := newCluster(t, pcitest.DGXH100(t), nil)
+	mine, theirs := c.here.onGPU(0), c.there.onGPU(5)
 	remote := c.open(theirs)
-	c.wantRoute(mine, theirs, remote.All(), "mlx5_4", "mlx5_4")
-	c.wantRoute(mine, theirs, remote.Range(0, 4096), "mlx5_4", "mlx5_4")
+	c.wantRoute(mine, theirs, remote.Range(0, 4096), "mlx5_0", "mlx5_9")
+	c.wantRoute(mine, theirs, remote.All(), "mlx5_0", "mlx5_9")
+	c.here.wantRegistrations(t, "mlx5_0 mlx5_3", 1)
+	c.there.wantRegistrations(t, "mlx5_9 mlx5_10", 2) // the second is the share's
+}
+
+func TestOnAP5EachGPUUsesItsFourEFAs(t *testing.T) {
+	c := newCluster(t, pcitest.P5(t), nil)
+	mine, theirs := c.here.onGPU(1), c.there.onGPU(7)
+	const ofGPU1, ofGPU7 = "rdmap96s0 rdmap97s0 rdmap98s0 rdmap99s0", "rdmap198s0 rdmap199s0 rdmap200s0 rdmap201s0"
+	c.wantRoute(mine, theirs, c.open(theirs).All(), ofGPU1, ofGPU7)
+	c.here.wantRegistrations(t, ofGPU1+" rdmap113s0", 1)
+	if queues := c.network.Counts().Queues; queues > 2*2*5 {
+		t.Errorf("%d queues, for four lanes and the first", queues)
+	}
+}
+
+func TestAContainerUsesTheNearestNICThatItHas(t *testing.T) {
+	c := newCluster(t, pcitest.DGXH100(t).Only("mlx5_3", "mlx5_7", "mlx5_10"), nil)
+	mine, theirs := c.here.onGPU(4), c.there.onGPU(0)
+	c.wantRoute(mine, theirs, c.open(theirs).All(), "mlx5_10", "mlx5_3")
+}
+
+func TestTheSpareStandsInForANICThatReachesNothing(t *testing.T) {
+	c := newCluster(t, pcitest.DGXH100(t), func(a, b string) bool { return a != "mlx5_4" && b != "mlx5_4" })
+	mine, theirs := c.here.onGPU(2), c.there.onGPU(6)
+	c.wantRoute(mine, theirs, c.open(theirs).All(), "mlx5_5", "mlx5_10")
 	c.here.wantRegistrations(t, "mlx5_4 mlx5_5", 1)
-	c.there.wantRegistrations(t, "mlx5_4 mlx5_5", 2) // the second is the share's
+	mine, theirs = c.here.onGPU(6), c.there.onGPU(2)
+	c.wantRoute(mine, theirs, c.open(theirs).All(), "mlx5_10", "mlx5_5")
+}
+
+func TestWhereRailsAreSeparateNetworksACopyTakesTheSharesRail(t *testing.T) {
+	c := newCluster(t, pcitest.DGXH100(t), func(a, b string) bool { return a == b })
+	mine, theirs := c.here.onGPU(0), c.there.onGPU(5)
+	c.wantRoute(mine, theirs, c.open(theirs).All(), "mlx5_9", "mlx5_9")
+}
+
+func TestACopyThatNoNICCanMakeSaysSo(t *testing.T) {
+	c := newCluster(t, pcitest.FlatVM(t, 4, 4), func(a, b string) bool { return a == b && a < "mlx5_2" })
+	mine, theirs := c.here.onGPU(0), c.there.onGPU(2)
+	WantError(t, c.roundTrip(mine, theirs, c.open(theirs).All()), nil, "no NIC that has the share's keys can be reached")
 }
 
 func TestHostMemoryUsesItsNodesNICs(t *testing.T) {
-	c := newCluster(t, pcitest.DGXH100(t))
+	c := newCluster(t, pcitest.DGXH100(t), nil)
 	mine, theirs := c.here.onNode(1), c.there.onNode(1)
 	const node1 = "mlx5_6 mlx5_9 mlx5_10 mlx5_11"
 	c.wantRoute(mine, theirs, c.open(theirs).All(), node1, node1)
@@ -278,7 +318,7 @@ func TestHostMemoryUsesItsNodesNICs(t *testing.T) {
 }
 
 func TestEachPartOfAShareUsesItsOwnNICs(t *testing.T) {
-	c := newCluster(t, pcitest.FlatVM(t, 4, 4))
+	c := newCluster(t, pcitest.FlatVM(t, 4, 4), nil)
 	theirs := []pool{c.there.onGPU(1), c.there.onGPU(3)}
 	mine := []pool{c.here.onGPU(1), c.here.onGPU(3)}
 	remote := c.open(theirs...)
@@ -295,7 +335,7 @@ func TestEachPartOfAShareUsesItsOwnNICs(t *testing.T) {
 }
 
 func TestARefusalLeavesTheOtherNICs(t *testing.T) {
-	c := newCluster(t, pcitest.FlatVM(t, 4, 4))
+	c := newCluster(t, pcitest.FlatVM(t, 4, 4), nil)
 	c.here.nic("mlx5_1").refuses.Store(true)
 	c.there.nic("mlx5_1").refuses.Store(true)
 	mine, theirs := c.here.onGPU(1), c.there.onGPU(1)

@@ -297,6 +297,10 @@ var guards = []guard{
 		"store/cuda/virtual.go", "unmapped != nil || given != now", "unmapped != nil && given != now",
 	},
 	{
+		1, "a mapping lasts until its copy is confirmed", "./internal/engine/ipc", "ACopyFromAMappingThatEnds",
+		"internal/engine/ipc/layout.go", "slices.ContainsFunc(s.mappings, (*imported).Closing)", "false",
+	},
+	{
 		3, "a mapped read of host memory is confirmed", e2e, "AMappingOfHostMemoryOutlives",
 		"internal/engine/ipc/ipc.go", "err := m.confirm(ctx); err != nil", "err := ctx.Err(); err != nil",
 	},
@@ -355,6 +359,10 @@ var guards = []guard{
 	{
 		4, "GPU memory is not freed under an importer", gpus, "MemoryIsFreedOnlyOnce/killed",
 		"store/cuda/ipc.go", "if !b.server.Withdraw(func() { _ = b.unref() }) {", "if b.server.Withdraw(func() {}); true {",
+	},
+	{
+		4, "deregistering GPU memory waits for its importers", "./internal/compat/nixl", "DeregisteringWaits/thawed",
+		"internal/compat/addr/registry.go", "defer r.AwaitUnmapped(clock.Now())", "_ = clock.Now()",
 	},
 	{
 		4, "GPU memory is not freed under a NIC", gpus, "NotFreedUnderANIC",

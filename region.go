@@ -67,6 +67,25 @@ func (a *Agent) Attach(s Store) (*Region, error) {
 	return &Region{impl}, nil
 }
 
+// Expose lets peers' RDMA NICs read the region. Shares that lie wholly in exposed regions then need no registration,
+// and are zero-copy however scattered they are. That suits a pool of blocks with a share for each request.
+//
+// The destination of a copy reads the bytes, so it is the source that must be exposed: the region of a share that is
+// read, or the local region of a write. Call Expose before sharing the region or preparing copies.
+//
+// Copies keep every guarantee. But a peer gets a read-only key to the whole region with any readable share of it, or
+// with such a write from it, and the key works until the region closes. So a peer that bypasses Ferry can read all of the
+// region until then. No peer gets a key for writing.
+//
+// Expose does nothing if the agent has no NICs that can serve the region. It registers the memory once more, and
+// passing the locked-memory limit is [ErrLimit]. A peer's region is [ErrRange].
+func (r *Region) Expose() error {
+	if err := r.impl.Expose(); err != nil {
+		return failed(err, "expose a region")
+	}
+	return nil
+}
+
 // Size returns the region's size in bytes.
 func (r *Region) Size() int64 { return r.impl.Size }
 

@@ -69,7 +69,8 @@ func (s *Share) Renew(ttl time.Duration) error {
 
 // Fallback returns why the share's bytes go through an intermediate buffer, or nil: it is Mappable and its memory
 // cannot be exported, or the agent has RDMA NICs and the share lacks remote keys to read or write it. A share gets keys if
-// it is host or GPU memory: whole regions, and up to 16 other ranges.
+// it is host or GPU memory: whole regions, and up to 16 other ranges. It needs none if its regions are exposed: see
+// [Region.Expose].
 func (s *Share) Fallback() error { return s.impl.Fallback() }
 
 // Done is closed once access has ended, by Close or by expiry. The memory may then be reused.

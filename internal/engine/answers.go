@@ -26,6 +26,7 @@ type answer struct {
 	op         servedOp
 	err        error
 	descriptor *wire.Descriptor
+	result     []byte // the rest of the head, for any other success with no body
 	size       int
 	wanted     []wire.Extent
 	loaded     *staging.Buffer

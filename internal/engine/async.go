@@ -59,7 +59,7 @@ func (p *Peer) dialFirst(s *session, at *conn.Target) {
 func (s *Share) Descriptor() wire.Descriptor { return s.descriptor }
 
 // OpenDescriptor is Open for a descriptor that has come by other means. The owner checks it with each chunk, so a stale or
-// false one gives a region whose copies fail. NICs use its remote keys only once a frame has shown that the share is open.
+// false one gives a region whose copies fail. NICs use its remote keys only once the owner has said that the share is open.
 func (p *Peer) OpenDescriptor(descriptor wire.Descriptor) *Region {
 	return p.handleOf(p.regionOf(descriptor))
 }

@@ -16,6 +16,7 @@ import (
 
 // beginDelegated takes a write that this agent is to make, from a share of the writer's. Objects are written so,
 // because an upload needs to know where a write ends. So is mapped GPU memory, so that nobody writes through a mapping.
+// And so is a share without keys for writing, if the source is exposed.
 func (r *responder) beginDelegated(id uint16, rest []byte) error {
 	if !isReserved(id) {
 		return wire.Violation("a delegated write in slot %d, which is not reserved", id)
@@ -31,6 +32,11 @@ func (r *responder) beginDelegated(id uint16, rest []byte) error {
 		source.Staged = d.SourceStaged
 		s := r.findShare(d.Into.Share)
 		l.link.workers.Go(func() { r.replyLater(id, s.serveDelegated(ctx, d.Into, l.peer.regionOf(source))) })
+		return nil
+	}
+	if d.Exposed > 0 {
+		source.Staged, source.Exposed = d.SourceStaged, d.Exposed
+		r.beginPulled(ctx, id, d.Scatter, l.peer.regionOf(source))
 		return nil
 	}
 	source.Mappable = d.Mappable

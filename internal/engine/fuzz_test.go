@@ -56,7 +56,7 @@ func (p *fakeLane) Next() ([]byte, int, error) {
 	if f == nil {
 		return nil, 0, nil
 	}
-	if h, rest, err := wire.ParseHeader(f.head); err == nil && (h.Op <= wire.OpNotify || h.Op == wire.OpReport || h.Op == wire.OpDelegate) {
+	if h, rest, err := wire.ParseHeader(f.head); err == nil && (h.Op <= wire.OpNotify || h.Op == wire.OpReport || h.Op == wire.OpDelegate || h.Op == wire.OpValidate) {
 		p.owed[h.Slot]++
 		p.forbidden[h.Slot] = exceedsShares(h, rest)
 	}

@@ -31,15 +31,17 @@ type Peer struct {
 	// nameConfirmed says that the name is from a handshake, and not only from ConnectAsync. It changes only during a session.
 	nameConfirmed bool
 
-	delegations chan struct{} // has a value for each delegated write that is asked of it
+	delegations semaphore // has a value for each delegated write that is asked of it
 	mappings    *ipc.Mappings
+	exposed     regionCache
 	// sleepers counts the transfers that someone sleeps on.
 	sleepers atomic.Int32
 	// orphans counts the notifications of reads that have ended, until they are answered. noOrphans is told as that reaches zero.
 	orphans   atomic.Int32
 	noOrphans chan struct{}
 	// epoch counts its links, and the resets of their RMA queues.
-	epoch atomic.Uint64
+	epoch     atomic.Uint64
+	validator validator
 	// inboxCredit is guarded by the lock of each inbox.
 	inboxCredit [wire.Channels]creditState
 	// failuresQueued counts its CopyFailed events, under the event queue's lock.
@@ -76,10 +78,13 @@ type query struct {
 	op         wire.Op
 	rest       []byte
 	descriptor wire.Descriptor // the answer to OpOpen
+	// These are for any other operation, if its reply came before the request failed. The answer is that of a success.
+	answered bool
+	answer   []byte
 }
 
 func newPeer(a *Agent, id handshake.Identity, handler Handler) *Peer {
-	p := &Peer{agent: a, id: id, handler: handler, attrs: noLinkAttributes, delegations: make(chan struct{}, maxDelegations)}
+	p := &Peer{agent: a, id: id, handler: handler, attrs: noLinkAttributes, delegations: make(semaphore, maxDelegations)}
 	p.noOrphans = make(chan struct{}, 1)
 	p.mappings = ipc.NewMappings(remote{p}, a.conns.SocketDir(), a.config.PeerTimeout)
 	return p
@@ -155,14 +160,18 @@ func (p *Peer) Open(ctx context.Context, name string) (*Region, error) {
 }
 
 func (p *Peer) handleOf(remote *region.Region) *Region {
-	return &Region{Region: remote, agent: p.agent, free: func() error { return p.mappings.Drop(remote) }}
+	p.keepValidated(remote)
+	return &Region{Region: remote, agent: p.agent, free: func() error {
+		p.validator.forget(remote)
+		return p.mappings.Drop(remote)
+	}}
 }
 
 func (p *Peer) regionOf(descriptor wire.Descriptor) *region.Region {
 	remote := region.New(region.Remote, descriptor.Size, p)
 	remote.Readable, remote.Writable = descriptor.Readable, descriptor.Writable
 	remote.ShareID, remote.ShareStaged, remote.ShareObjects = descriptor.ID, descriptor.Staged, descriptor.Objects
-	remote.ShareKeys = descriptor.Keys
+	remote.ShareKeys, remote.ShareExposed, remote.SharePulls = descriptor.Keys, descriptor.Exposed, descriptor.Pulls
 	if descriptor.Unkeyed != "" {
 		remote.ShareUnkeyed = fmt.Errorf("%w: %w", plan.ErrNoKeys, wire.ParseFailure(wire.StatusFailed, descriptor.Unkeyed))
 	}
@@ -174,10 +183,15 @@ func (p *Peer) regionOf(descriptor wire.Descriptor) *region.Region {
 }
 
 func (p *Peer) query(ctx context.Context, op wire.Op, rest []byte) (wire.Descriptor, error) {
+	q := &query{op: op, rest: rest}
+	err := p.ask(ctx, q)
+	return q.descriptor, err
+}
+
+func (p *Peer) ask(ctx context.Context, q *query) error {
 	r := p.newRequest(kindQuery)
-	r.query, r.size = &query{op: op, rest: rest}, 1
-	err := r.perform(ctx, 0, nil)
-	return r.query.descriptor, err
+	r.query, r.size = q, 1
+	return r.perform(ctx, 0, nil)
 }
 
 // Notify returns once the message is queued on the given channel of the peer.

@@ -9,6 +9,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/engine/local"
 	"github.com/ferry-xfer/ferry/internal/engine/pipeline"
 	"github.com/ferry-xfer/ferry/internal/engine/plan"
+	"github.com/ferry-xfer/ferry/internal/engine/pull"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -29,6 +30,8 @@ func (r *Request) newMover() plan.Mover {
 		return m
 	case plan.IPC:
 		return r.peer.mappings.NewMover(p)
+	case plan.Pull:
+		return pull.Mover{Plan: p, Peer: remote{r.peer}}
 	default:
 		return nil
 	}
@@ -114,7 +117,7 @@ func checkOpen(l *list.List) error {
 // maxDelegations is how many an agent asks of one peer at once. It leaves slots for the reads that they cause.
 const maxDelegations = 16
 
-// A remote is a peer as movers see it: a [pipeline.Peer] and an [ipc.Peer].
+// A remote is a peer as movers see it: a [pipeline.Peer], an [ipc.Peer] and a [pull.Peer].
 type remote struct{ peer *Peer }
 
 func (m remote) Read(ctx context.Context, into []byte, src *list.List) error {
@@ -128,12 +131,10 @@ func (m remote) Write(ctx context.Context, dst *list.List, from []byte) error {
 // Delegate shares the source for as long as the peer works on it.
 func (m remote) Delegate(ctx context.Context, d wire.Delegation, src *list.List) error {
 	p := m.peer
-	select {
-	case p.delegations <- struct{}{}:
-		defer func() { <-p.delegations }()
-	case <-ctx.Done():
+	if !p.delegations.acquire(ctx.Done()) {
 		return ctx.Err()
 	}
+	defer p.delegations.release()
 	source, err := p.agent.Share(src, ShareOptions{Readable: true, Mappable: d.Scatter != nil, nested: true})
 	if err != nil {
 		return err

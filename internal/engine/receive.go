@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 	"github.com/ferry-xfer/ferry/internal/mem/staging"
@@ -114,7 +115,7 @@ func (in *receiver) receiveHead() (arrived bool, err error) {
 		return false, wire.Violation("operation %d with a body", header.Op)
 	}
 	switch header.Op {
-	case wire.OpWrite, wire.OpRead, wire.OpOpen, wire.OpNotify, wire.OpReport, wire.OpDelegate:
+	case wire.OpWrite, wire.OpRead, wire.OpOpen, wire.OpNotify, wire.OpReport, wire.OpDelegate, wire.OpValidate:
 		if header.Op == wire.OpDelegate && !l.mayApply() {
 			return false, nil
 		}
@@ -151,6 +152,9 @@ func (in *receiver) beginReply(header wire.Header, rest []byte) error {
 	if l.rma.validating&(1<<id) != 0 {
 		l.rma.revalidateKeys(id, status)
 	}
+	if sent.op == wire.OpDelegate || sent.op == wire.OpValidate {
+		in.keepAnswer(id, status, rest)
+	}
 	due, hasBytes := 0, sent.op == wire.OpRead && !l.queue.slot(id).validating
 	if hasBytes && status == wire.StatusOK {
 		due = sent.size
@@ -178,6 +182,17 @@ func (in *receiver) beginReply(header wire.Header, rest []byte) error {
 		l.completeSlot(id, nil)
 	}
 	return nil
+}
+
+// keepAnswer gives a query its reply.
+func (in *receiver) keepAnswer(id uint16, status wire.Status, rest []byte) {
+	if r := in.lane.queue.ref(id); r != nil {
+		r.query.answered = true
+		if status == wire.StatusOK {
+			r.query.answer = slices.Clone(rest)
+		}
+		r.unref(nil)
+	}
 }
 
 // receiveBody reads as much of the body as has come.

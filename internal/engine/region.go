@@ -27,6 +27,7 @@ type Region struct {
 	offered   map[*Share]struct{} // those of them that peers may map
 	free      func() error
 	closeOnce sync.Once
+	exposure
 }
 
 // Alloc returns a region of zeroed memory off the Go heap.
@@ -147,6 +148,7 @@ func (r *Region) Close() (err error) {
 
 		closeShares(shares)
 		r.Guard.Close()
+		a.revoke(r.keys)
 		releaseImportedKeys(r.Region)
 		err = errors.Join(a.regTable.Deregister(r.Region), r.PageLock.Release())
 		if r.free != nil {

@@ -60,6 +60,11 @@ func (r *responder) begin(header wire.Header, rest []byte) (err error) {
 		return l.in.beginFragment(header, rest)
 	case wire.OpDelegate:
 		return r.beginDelegated(id, rest)
+	case wire.OpValidate:
+		a.result, err = r.validateShares(rest)
+		if err != nil {
+			return err
+		}
 	case wire.OpReport:
 		if !l.takesSmall {
 			return wire.Violation("a report on a bulk lane")
@@ -184,8 +189,8 @@ func (r *responder) reply(id uint16, err error) {
 // replyLater is for a worker.
 func (r *responder) replyLater(id uint16, err error) { r.lane.out.later(func() { r.reply(id, err) }) }
 
-// resolve points v at what a peer's extents stand for, under the guards of their shares. This and serveDelegated are
-// the only places where a peer's numbers become memory. It returns one of the shares that need staging, if any do.
+// resolve points v at what a peer's extents stand for, under the guards of their shares. This, resolvePulled and
+// serveDelegated are the only places where a peer's numbers become memory. It returns one of the shares that need staging, if any do.
 func (r *responder) resolve(v *view.View, wanted []wire.Extent, write bool) (staged *Share, err error) {
 	v.Reset()
 	var s *Share
@@ -298,7 +303,7 @@ func (r *responder) answer(id uint16) {
 	case a.loaded != nil:
 		out.sendBytes(head, a.loaded[:a.size])
 	case a.size == 0:
-		out.send(head)
+		out.send(append(head, a.result...))
 	case !r.answerRead(id, head):
 		return
 	}

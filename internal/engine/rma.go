@@ -123,8 +123,14 @@ func (q *rmaQueue) post(c *chunk) (whyNot *error) {
 	local, remote := r.plan.Sides()
 	rail, op, source := q.queue.Rail(), &q.ops[c.id], &l.out.source
 	q.remote = remote.AppendExtents(q.remote[:0], c.off, int64(c.size))
-	if why := q.checkKeys(c.id, rail); why != nil {
+	if why := q.checkKeys(c.id); why != nil {
 		return why
+	}
+	if keyed := r.plan.KeyedSrc; keyed != nil {
+		q.remote = keyed.AppendExtents(q.remote[:0], c.off, int64(c.size))
+	}
+	if !r.plan.Keyed.Has(rail.There) && !allKeyedOn(q.remote, rail) {
+		return &errOtherRails
 	}
 	if c.op == wire.OpRead && rail.UnsafeReads != nil {
 		return &rail.UnsafeReads
@@ -157,8 +163,12 @@ func (q *rmaQueue) post(c *chunk) (whyNot *error) {
 	return nil
 }
 
-// checkKeys returns why the remote extents' keys cannot be used, or nil.
-func (q *rmaQueue) checkKeys(id uint16, rail *nic.Rail) *error {
+func allKeyedOn(remote []list.Extent, rail *nic.Rail) bool {
+	return !slices.ContainsFunc(remote, func(e list.Extent) bool { return !e.Region.ShareKeys.Rails.Has(rail.There) })
+}
+
+// checkKeys returns why the keys to the remote extents' shares cannot be trusted, or nil.
+func (q *rmaQueue) checkKeys(id uint16) *error {
 	var share *region.Region
 	epoch := q.lane.peer.epoch.Load()
 	for _, e := range q.remote {
@@ -169,8 +179,6 @@ func (q *rmaQueue) checkKeys(id uint16, rail *nic.Rail) *error {
 		switch {
 		case share.Guard.Closing():
 			return &errRegionClosed // which the frame finds too
-		case !share.ShareKeys.Rails.Has(rail.There):
-			return &errOtherRails
 		case share.KeysValidated.Load() < epoch:
 			q.validating, q.ops[id].epoch = q.validating|1<<id, epoch
 			if share.KeysValidated.Load() == 0 {
@@ -239,7 +247,7 @@ func (q *rmaQueue) poll() bool {
 	}
 	l, c := q.lane, q.queue.Poll()
 	if c.ResetCause != nil {
-		l.peer.epoch.Add(1)
+		l.peer.distrustKeys()
 		l.peer.agent.config.Logger.Info("resetting a queue", "peer", l.peer.Name(), "device", q.queue.Rail().Name, "cause", c.ResetCause)
 	}
 	for id := range slotsIn(c.Completed &^ q.zeroCopy) {

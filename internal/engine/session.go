@@ -153,7 +153,7 @@ func (p *Peer) attach(s *session, made conn.Link) error {
 	}
 	s.watchdog.heard, s.linkedAt = true, clock.Now()
 	p.mergeTransfers()
-	p.epoch.Add(1)
+	p.distrustKeys()
 	p.agent.counters.AddLink(made.Path, made.Fallback != nil)
 	p.link, p.attrs, p.fallback = newLink(p, made), made.Attributes, made.Fallback
 	p.resumeTransfers()

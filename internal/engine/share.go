@@ -2,7 +2,6 @@ package engine
 
 import (
 	"crypto/rand"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -32,6 +31,7 @@ type ShareOptions struct {
 	TTL                time.Duration
 	Mappable           bool
 	nested             bool
+	pulled             bool // it is nested, and the peer is to read it from its exposed regions
 }
 
 // A Share gives peers access to a list. Its guard stands in for those of its regions, since a region closes its shares
@@ -46,6 +46,8 @@ type Share struct {
 	// loadFailure is the first error of a store that a peer has read, if this is the source of a delegated write.
 	loadFailure atomic.Pointer[error]
 	keys        *reg.ShareKeys
+	exposed     []*Region   // whose keys are in its layout
+	requested   atomic.Bool // a peer has named it
 	mappingExport
 
 	mu       sync.Mutex
@@ -92,10 +94,14 @@ func (a *Agent) Share(l *list.List, options ShareOptions) (*Share, error) {
 	if options.Mappable {
 		s.export()
 	}
-	if !s.nested {
+	switch {
+	case options.pulled:
+		s.useExposedRegions(wire.MaxPulledLayout)
+	case !s.nested && !s.useExposedRegions(wire.MaxExposedLayout):
 		s.keys = a.regTable.MakeKeys(l, options.Readable, options.Writable)
 		s.keys.Describe(&s.descriptor)
 	}
+	s.descriptor.Pulls = options.Writable && a.regTable.HasNICs() && plan.WhyNotFilled(l) == nil
 	if err := a.publish(s); err != nil {
 		return nil, errors.Join(err, s.keys.Revoke())
 	}
@@ -125,9 +131,7 @@ func (a *Agent) publish(s *Share) error {
 		return errs.New(errs.ErrExists, "another share is named %q", s.name)
 	}
 	for s.descriptor.ID == 0 || s.descriptor.ID == wire.ProbeID || a.sharesByID[s.descriptor.ID] != nil {
-		var id [8]byte
-		rand.Read(id[:])
-		s.descriptor.ID = binary.LittleEndian.Uint64(id[:])
+		s.descriptor.ID = randomID()
 	}
 	a.sharesByName[s.name], a.sharesByID[s.descriptor.ID] = s, s
 	if !s.nested {
@@ -139,7 +143,7 @@ func (a *Agent) publish(s *Share) error {
 			r.shares = make(map[*Share]struct{})
 		}
 		r.shares[s] = struct{}{}
-		if s.layout != nil && !s.nested {
+		if s.descriptor.Mappable.LayoutSize > 0 && !s.nested {
 			r.offer(s)
 		}
 	}
@@ -193,7 +197,13 @@ func (s *Share) Fallback() error {
 }
 
 // addKeyHolder records that p may have the share's keys. Call it before live.
-func (s *Share) addKeyHolder(p *Peer) { s.keys.AddHolder((*keyHolder)(p)) }
+func (s *Share) addKeyHolder(p *Peer) {
+	s.requested.Store(true)
+	s.keys.AddHolder((*keyHolder)(p))
+	for _, r := range s.exposed {
+		r.keys.AddHolder((*keyHolder)(p))
+	}
+}
 
 // live reports whether peers still have access. It reads the clock itself, because a timer can be late.
 func (s *Share) live() bool {
@@ -256,7 +266,7 @@ func (s *Share) stopTimer() {
 func (s *Share) Close() {
 	s.closeOnce.Do(func() {
 		s.guard.StartClose()
-		s.revokeKeys()
+		s.agent.revoke(s.keys)
 		s.guard.Close()
 		s.mu.Lock()
 		s.stopTimer()
@@ -269,10 +279,10 @@ func (s *Share) Close() {
 	})
 }
 
-func (s *Share) revokeKeys() {
-	if err := s.keys.Revoke(); err != nil { // a key may still work, and any peer may have it
-		s.agent.config.Logger.Error("a share's keys could not be revoked, so every peer is dropped", "cause", err)
-		for _, p := range s.agent.Peers() {
+func (a *Agent) revoke(keys *reg.ShareKeys) {
+	if err := keys.Revoke(); err != nil { // a key may still work, and any peer may have it
+		a.config.Logger.Error("a share's keys could not be revoked, so every peer is dropped", "cause", err)
+		for _, p := range a.Peers() {
 			p.Close()
 		}
 	}
@@ -289,7 +299,8 @@ func closeShares(shares []*Share) {
 
 // mappingExport is the owner's state for a share that peers may map.
 type mappingExport struct {
-	// layout is an encoded wire.Layout. Peers read it past the share's end, and so only while the share is live.
+	// layout is an encoded wire.Layout, then that of an exposed share, or either. Peers read it past the share's end,
+	// and so only while the share is live.
 	layout   *list.List
 	unmapped error
 }

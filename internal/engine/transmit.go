@@ -161,7 +161,7 @@ func (t *transmitter) sendChunk(c *chunk) {
 	}
 	var err error
 	switch c.op {
-	case wire.OpOpen, wire.OpReport, wire.OpDelegate:
+	case wire.OpOpen, wire.OpReport, wire.OpDelegate, wire.OpValidate:
 		t.send(append(t.newHead(header), r.query.rest...))
 	case wire.OpNotify:
 		head := t.newHead(header)

@@ -167,6 +167,8 @@ func (t *transfer) Err() error {
 	return r.err
 }
 
+func (t *transfer) FellBack(why error) { t.fallback.CompareAndSwap(nil, &why) }
+
 func (t *transfer) LeftBehind(what error) {
 	t.agent.config.Logger.Warn("an upload has not been cleaned up", "cause", what)
 	t.mu.Lock()

@@ -4,13 +4,14 @@ import "math"
 
 // A Delegation asks the owner of a share to fill a range of it, by reading the whole of one of the sender's.
 // It is how a peer writes objects, whose owner must know where the write starts and ends, and how it
-// writes from memory that the owner maps.
+// writes from memory that the owner maps, or reads by RDMA.
 type Delegation struct {
 	Into         Extent
 	Source       uint64 // the ID of the sender's share, which holds Into.Len bytes
 	SourceStaged bool
-	// If the source is Mappable, it goes to the extents of Scatter, and Into has only their length.
+	// If the source is Mappable or Exposed, it goes to the extents of Scatter, and Into has only their length.
 	Mappable Mappable
+	Exposed  int64 // as in a Descriptor
 	Scatter  []Extent
 }
 
@@ -24,8 +25,10 @@ func (d Delegation) Append(b []byte) []byte {
 	for _, field := range [...]uint64{d.Into.Share, uint64(d.Into.Off), uint64(d.Into.Len), d.Source} {
 		b = le.AppendUint64(b, field)
 	}
-	b = appendFlags(b, d.SourceStaged, d.Scatter != nil)
-	if d.Scatter != nil {
+	b = appendFlags(b, d.SourceStaged, d.Scatter != nil, d.Exposed > 0)
+	if d.Exposed > 0 {
+		b = le.AppendUint32(b, uint32(d.Exposed))
+	} else if d.Scatter != nil {
 		b = d.Mappable.append(b)
 	}
 	for _, e := range d.Scatter {
@@ -47,19 +50,23 @@ func ParseDelegation(b []byte) (Delegation, error) {
 	if b[32]&2 == 0 {
 		return d, nil
 	}
-	err := d.parseScatter(b[delegationSize:])
+	var err error
+	if b[32]&4 != 0 {
+		d.Exposed, b, err = parseExposedSize(b[delegationSize:], d.Into.Len, MaxPulledLayout)
+	} else {
+		d.Mappable, b, err = parseMappable(b[delegationSize:], d.Into.Len)
+	}
+	if err == nil {
+		err = d.parseScatter(b)
+	}
 	return d, err
 }
 
-// MaxMappedWrite bounds what an owner holds for one delegated write from a mapping.
-const MaxMappedWrite = 8 << 20
+// MaxScatteredWrite bounds what an owner holds for one delegated write from a mapping, or from exposed regions.
+const MaxScatteredWrite = 8 << 20
 
-func (d *Delegation) parseScatter(b []byte) (err error) {
-	d.Mappable, b, err = parseMappable(b, d.Into.Len)
-	if err != nil {
-		return err
-	}
-	if len(b) == 0 || len(b)%scatteredSize != 0 || len(b) > MaxExtents*scatteredSize || d.Into.Len > MaxMappedWrite ||
+func (d *Delegation) parseScatter(b []byte) error {
+	if len(b) == 0 || len(b)%scatteredSize != 0 || len(b) > MaxExtents*scatteredSize || d.Into.Len > MaxScatteredWrite ||
 		d.Mappable.LayoutSize > int64(2+MaxExtents*(mappingSize+mappedRangeSize)) {
 		return Violation("a delegated write of %d bytes, with %d of extents and %d of layout", d.Into.Len, len(b), d.Mappable.LayoutSize)
 	}

@@ -31,7 +31,7 @@ var le = binary.LittleEndian
 // An Op says what a frame is for.
 type Op uint8
 
-// The first four, OpReport and OpDelegate are requests, and each gets one OpReply with the same slot.
+// The first four, OpReport, OpDelegate and OpValidate are requests, and each gets one OpReply with the same slot.
 const (
 	OpWrite    Op = 1 + iota // rest: Arg bytes of notification, then extents; body: the bytes
 	OpRead                   // rest: extents
@@ -46,6 +46,7 @@ const (
 	OpCancel                 // the request in this slot may as well fail
 	OpMessage                // between the ranks of a group: see Message
 	OpGrow                   // to the link's dialer; Arg: how many lanes the link should have
+	OpValidate               // rest: share IDs; the reply has a byte for each
 )
 
 // GoodbyeLost says that the sender has taken the receiver for lost, and will have it back.
@@ -88,7 +89,7 @@ func ParseHeader(head []byte) (h Header, rest []byte, err error) {
 		return h, nil, Violation("a head of %d bytes", len(head))
 	}
 	h = Header{Op: Op(head[0]), Flags: Flags(head[1]), Slot: le.Uint16(head[2:]) % Slots, Channel: head[3] >> 4, Arg: le.Uint32(head[4:])}
-	if h.Op < OpWrite || h.Op > OpGrow || h.Channel >= Channels {
+	if h.Op < OpWrite || h.Op > OpValidate || h.Channel >= Channels {
 		return h, nil, Violation("operation %d in slot %d on channel %d", h.Op, h.Slot, h.Channel)
 	}
 	return h, head[HeaderSize:], nil

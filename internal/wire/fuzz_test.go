@@ -121,12 +121,12 @@ func receives[M any](t *testing.T, b []byte) {
 }
 
 func FuzzHeader(f *testing.F) {
-	for _, h := range []Header{{OpWrite, Slots - 1, Channels - 1, 0xff, 9}, {Op: OpMessage}, {}, {Op: OpGrow + 1}, {Op: OpNotify, Channel: Channels}} {
+	for _, h := range []Header{{OpWrite, Slots - 1, Channels - 1, 0xff, 9}, {Op: OpMessage}, {}, {Op: OpValidate + 1}, {Op: OpNotify, Channel: Channels}} {
 		seed(f, h.Append(nil))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
 		h, rest, err := ParseHeader(b)
-		if valid := len(b) >= 8 && b[0] >= 1 && Op(b[0]) <= OpGrow && b[3]>>4 < Channels; refused(t, err) == valid {
+		if valid := len(b) >= 8 && b[0] >= 1 && Op(b[0]) <= OpValidate && b[3]>>4 < Channels; refused(t, err) == valid {
 			t.Fatalf("got %+v and error %v", h, err)
 		} else if valid {
 			WantBytes(t, append(h.Append(nil), rest...), b)
@@ -217,7 +217,7 @@ func FuzzDelegation(f *testing.F) {
 		return Delegation{Into: Extent{Len: n}, Mappable: Mappable{LayoutSize: 53}, Scatter: into}.Append(nil)
 	}
 	seed(f, Delegation{Into: Extent{7, 1, 4096}, Source: 9, SourceStaged: true}.Append(nil), mapped(4, Extent{7, 1, 3}, Extent{8, 0, 1}),
-		mapped(4, Extent{7, 1, 3}), mapped(4, Extent{7, -1, 4}), mapped(MaxMappedWrite+1, Extent{Len: MaxMappedWrite + 1}),
+		mapped(4, Extent{7, 1, 3}), mapped(4, Extent{7, -1, 4}), mapped(MaxScatteredWrite+1, Extent{Len: MaxScatteredWrite + 1}),
 		Delegation{Into: Extent{Off: 1, Len: math.MaxInt64}}.Append(nil), Delegation{Into: Extent{Len: -1}}.Append(nil))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		p, err := ParseDelegation(b)
@@ -236,7 +236,7 @@ func FuzzDelegation(f *testing.F) {
 		}
 		if p.Scatter != nil {
 			want = append(want, b[delegationSize:]...)
-			if left != 0 || p.Into.Len > MaxMappedWrite {
+			if left != 0 || p.Into.Len > MaxScatteredWrite {
 				t.Fatalf("got %+v", p)
 			}
 		}

@@ -55,19 +55,28 @@ type Descriptor struct {
 	// A share that opts in to mapping is Mappable, or else says why not.
 	Mappable Mappable
 	Unmapped string
+	// Exposed is the size of the layout that a share of exposed regions has in place of Keys, or else zero. It follows
+	// that of Mappable.
+	Exposed int64
+	// Pulls says that the owner's NICs can fill the share, by reading a writer's exposed regions.
+	Pulls bool
 }
 
-const descriptorSize = 17
+const descriptorSize = 18
 
 // Append encodes the share descriptor.
 func (d Descriptor) Append(b []byte) []byte {
 	b = le.AppendUint64(le.AppendUint64(b, d.ID), uint64(d.Size))
 	b = appendFlags(b, d.Readable, d.Writable, d.Staged, d.Objects, d.Keys != nil, d.Unkeyed != "",
 		d.Mappable.LayoutSize > 0, d.Unmapped != "")
+	b = appendFlags(b, d.Exposed > 0, d.Pulls)
 	if d.Mappable.LayoutSize > 0 {
 		b = d.Mappable.append(b)
 	} else {
 		b = appendReason(b, d.Unmapped)
+	}
+	if d.Exposed > 0 {
+		b = le.AppendUint32(b, uint32(d.Exposed))
 	}
 	if d.Keys != nil {
 		return d.Keys.append(b)
@@ -107,15 +116,18 @@ func ParseDescriptor(b []byte) (d Descriptor, err error) {
 	if len(b) < descriptorSize || le.Uint64(b[8:]) > math.MaxInt64 {
 		return Descriptor{}, Violation("a malformed share descriptor")
 	}
-	flags, rest := b[16], b[descriptorSize:]
+	flags, rest := le.Uint16(b[16:]), b[descriptorSize:]
 	d = Descriptor{
 		ID: le.Uint64(b), Size: int64(le.Uint64(b[8:])),
-		Readable: flags&1 != 0, Writable: flags&2 != 0, Staged: flags&4 != 0, Objects: flags&8 != 0,
+		Readable: flags&1 != 0, Writable: flags&2 != 0, Staged: flags&4 != 0, Objects: flags&8 != 0, Pulls: flags&512 != 0,
 	}
 	if flags&64 != 0 {
 		d.Mappable, rest, err = parseMappable(rest, d.Size)
 	} else if flags&128 != 0 {
 		d.Unmapped, rest, err = parseReason(rest)
+	}
+	if err == nil && flags&256 != 0 {
+		d.Exposed, rest, err = parseExposedSize(rest, d.Size+d.Mappable.LayoutSize, MaxExposedLayout)
 	}
 	switch {
 	case err != nil:

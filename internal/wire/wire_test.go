@@ -34,7 +34,7 @@ func TestTheEncodingIsFixed(t *testing.T) {
 		"4645525259 03 0200": Preamble{true, true}.Append(nil),
 		"01010230 04000000":  Header{OpWrite, 2, 3, FlagNotify, 4}.Append(nil),
 		"0700000000000000 10000000 02000000 2000000000000000 0001000000000000": encode(Extent{7, 32, 16}, Extent{7, 256, 16}),
-		"0700000000000000 0010000000000000 05":                                 Descriptor{ID: 7, Size: 4096, Readable: true, Staged: true}.Append(nil),
+		"0700000000000000 0010000000000000 0500":                               Descriptor{ID: 7, Size: 4096, Readable: true, Staged: true}.Append(nil),
 		"18000000" + hex.EncodeToString([]byte(`{"body":{"session":"s"}}`)):    message.Bytes(),
 	} {
 		if hex.EncodeToString(got) != strings.ReplaceAll(want, " ", "") {
@@ -66,7 +66,7 @@ func TestMalformedFramesAreViolations(t *testing.T) {
 		"too many bytes":            extents(encode(Extent{1, 0, MaxBody}, Extent{1, 0, 1})),
 		"too many extents":          extents(bytes.Repeat(one, MaxExtents+1)),
 		"short header":              header(make([]byte, 7)),
-		"unknown operation":         header(Header{Op: OpGrow + 1}.Append(nil)),
+		"unknown operation":         header(Header{Op: OpValidate + 1}.Append(nil)),
 		"channel too high":          header(Header{Op: OpNotify, Channel: Channels}.Append(nil)),
 		"huge head":                 CheckFrame(MaxHead+1, 0),
 		"huge body":                 CheckFrame(HeaderSize, math.MaxUint32),

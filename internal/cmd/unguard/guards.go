@@ -274,7 +274,7 @@ var guards = []guard{
 	},
 	{
 		3, "remote keys end with their share", rails, "Conformance/noWriteArrivesOnce",
-		"internal/engine/share.go", "s.revokeKeys()", "",
+		"internal/engine/share.go", "s.agent.revoke(s.keys)", "",
 	},
 	{
 		3, "keys that outlive their close reset their holders' queues", rails, "AStaleKey",

@@ -16,7 +16,7 @@ const samples = 128
 
 // findNICs is for a plan that lacks NoRMA.
 func (p *Plan) findNICs() {
-	local, remote := p.Sides()
+	local, remote := p.KeyedSides()
 	p.NearHere, p.NearThere, p.Keyed = nearest(local), nearest(remote), ^wire.RailSet(0)
 	for _, r := range remote.Regions() {
 		if r.Size > 0 {

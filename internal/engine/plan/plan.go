@@ -31,10 +31,11 @@ const (
 	Device               // by a GPU, between its memory and another GPU's or the host's
 	Pipeline             // locally with a store, with a local object, or into a peer's objects
 	IPC                  // from a mapping of another process's memory. If that fails, Lanes takes over
+	Pull                 // by the destination's NICs, from exposed regions. On a link without NICs, Lanes takes over
 )
 
 func (k Kind) String() string {
-	return [...]string{Lanes: "lanes", Memcpy: "memcpy", Device: "device", Pipeline: "pipeline", IPC: "ipc"}[k]
+	return [...]string{Lanes: "lanes", Memcpy: "memcpy", Device: "device", Pipeline: "pipeline", IPC: "ipc", Pull: "pull"}[k]
 }
 
 // A Direction says which list is a peer's.
@@ -74,6 +75,9 @@ type Plan struct {
 	// Unless there is NoRMA, these are each agent's NICs that are nearest to the bytes, and the peer's that have keys to them all.
 	NearHere, NearThere, Keyed wire.RailSet
 
+	// KeyedSrc is set for a step of a pull. It has the bytes of Src, in the regions that have the keys to them.
+	KeyedSrc *list.List
+
 	// Importer maps the peer's memory, for IPC.
 	Importer region.Importer
 	// Stages is set for a Pipeline.
@@ -100,6 +104,8 @@ type Transfer interface {
 	Err() error
 	// LeftBehind reports what a failure has left in a store.
 	LeftBehind(error)
+	// FellBack reports why some bytes were not zero-copy. The first reason stands.
+	FellBack(why error)
 }
 
 // A Peer is the [region.Region.Owner] of a remote region.
@@ -178,7 +184,10 @@ func Make(dst, src *list.List, env Env) (Plan, error) {
 		p.Kind, p.MayWait = Pipeline, true
 	case p.Peer != nil:
 		p.Kind = p.lanesOrIPC(env)
-		p.MayWait = p.Kind == IPC
+		if p.Kind == Lanes && p.NoRMA != nil {
+			p.Kind = p.lanesOrPull()
+		}
+		p.MayWait = p.Kind != Lanes
 	case !to.Staged && !from.Staged:
 		p.Kind, p.Inline = Memcpy, src.Size() <= maxInline
 	case gpuReaches(dst) && gpuReaches(src):
@@ -210,6 +219,14 @@ func (p *Plan) Sides() (local, remote *list.List) {
 		return p.Src, p.Dst
 	}
 	return p.Dst, p.Src
+}
+
+// KeyedSides is Sides, with the peer's list as NICs reach it.
+func (p *Plan) KeyedSides() (local, remote *list.List) {
+	if p.KeyedSrc != nil {
+		return p.Dst, p.KeyedSrc
+	}
+	return p.Sides()
 }
 
 // Guards returns those of every region of the copy.

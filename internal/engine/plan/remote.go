@@ -7,6 +7,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/mapref"
+	"github.com/ferry-xfer/ferry/internal/mem/list"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/mem/shared"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -40,6 +41,8 @@ const (
 // The lanes find more reasons, chunk by chunk.
 func (p *Plan) Fallback(rma bool) *error {
 	switch {
+	case rma && p.Kind == Pull:
+		return nil
 	case rma && p.NoRMA != nil && errors.Is(p.NoIPC, errOtherHost): // which is no news
 		return &p.NoRMA
 	case p.NoIPC != nil && !p.UsesRMA(rma):
@@ -52,10 +55,14 @@ func (p *Plan) Fallback(rma bool) *error {
 
 // FallsBack returns a mover's error if that only rules the mover out, so that the lanes should make the copy.
 func (p *Plan) FallsBack(err error) *error {
-	if err == nil || p.Kind != IPC || !errors.Is(err, wire.ErrUnmapped) {
-		return nil
+	switch {
+	case err == nil:
+	case p.Kind == IPC && errors.Is(err, wire.ErrUnmapped), p.Kind == Pull && errors.Is(err, ErrLongLayout):
+		return new(err)
+	case p.Kind == Pull && errors.Is(err, ErrNoRMALink): // so RMA was not on offer
+		return &p.NoIPC
 	}
-	return new(err)
+	return nil
 }
 
 // UsesRMA reports whether the lanes can move the bytes zero-copy, on a link with or without RMA.
@@ -66,20 +73,32 @@ func (p *Plan) HasStores() bool { return p.StagedHere || p.StagedThere }
 
 func (p *Plan) whyNoRMA() error {
 	local, remote := p.Sides()
+	if err := whyUnreached(local, p.Direction == Read); err != nil {
+		return err
+	}
+	for _, r := range remote.Regions() {
+		if r.ShareKeys == nil && r.Size > 0 {
+			return whyNoKeys(r)
+		}
+		if p.Direction == Write && r.ShareKeys != nil && r.ShareKeys.ReadOnly {
+			return errKeysOnlyRead
+		}
+	}
+	return nil
+}
+
+func whyNoKeys(share *region.Region) error { return cmp.Or(share.ShareUnkeyed, ErrNoKeys) }
+
+// WhyNotFilled returns why the agent's NICs cannot read into a local list, or nil.
+func WhyNotFilled(l *list.List) error { return whyUnreached(l, true) }
+
+func whyUnreached(local *list.List, fill bool) error {
 	for _, r := range local.Regions() {
 		if r.Registration == nil {
 			return cmp.Or(r.Unregistered, ErrStaged)
 		}
-		if p.Direction == Read && r.Registration.NotVisible != nil {
+		if fill && r.Registration.NotVisible != nil {
 			return r.Registration.NotVisible
-		}
-	}
-	for _, r := range remote.Regions() {
-		if r.ShareKeys == nil && r.Size > 0 {
-			return cmp.Or(r.ShareUnkeyed, ErrNoKeys)
-		}
-		if p.Direction == Write && r.ShareKeys != nil && r.ShareKeys.ReadOnly {
-			return errKeysOnlyRead
 		}
 	}
 	return nil

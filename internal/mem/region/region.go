@@ -44,6 +44,8 @@ type Region struct {
 	// Registration is how the agent's NICs name a local region, or else Unregistered is why they cannot.
 	Registration *Registration
 	Unregistered error
+	// Exposed says that a local region has lasting read-only keys.
+	Exposed atomic.Bool
 
 	// Owner is the agent that owns a local region, or the peer that owns a remote one.
 	Owner any
@@ -56,6 +58,12 @@ type Region struct {
 	// ShareKeys let NICs reach a remote region, or else ShareUnkeyed is why they cannot.
 	ShareKeys    *wire.Keys
 	ShareUnkeyed error
+	// ShareExposed is the size of the layout of a remote region that lies in exposed regions, or else zero. That is
+	// fetched when it is first needed, and kept as a list.
+	ShareExposed       int64
+	ShareExposedLayout atomic.Value
+	// SharePulls says that the owner of a remote region can fill it by reading exposed regions.
+	SharePulls bool
 	// KeysValidated is the latest of the peer's epochs in which the share is known to have been open.
 	KeysValidated atomic.Uint64
 	// A remote region that opts in to mapping has ShareMappable, or else ShareUnmapped is why not. Its layout is

@@ -27,6 +27,13 @@ func InFiles(open func(path string) ferry.Store) RegionFactory {
 	}
 }
 
+// Exposed is the RegionFactory of memory that is exposed.
+func Exposed(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, Backing) {
+	region := Must(agent.Register(content))
+	Check(t, region.Expose())
+	return region, PlainMemory(content)
+}
+
 // A SizedFile is a plain store.
 type SizedFile struct {
 	*os.File

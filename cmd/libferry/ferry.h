@@ -171,6 +171,13 @@ typedef struct {
  */
 ferry_status ferry_region_require(ferry_region region, const ferry_condition *conditions, int64_t count);
 
+/*
+ * Lets peers' RDMA NICs read the local region, so that its shares need no registration and are zero-copy however
+ * scattered. Expose the source of a copy, before sharing it or preparing the copy. A peer that gets a readable share of
+ * the region, or a write from it, holds a read-only key to ALL of it until it is closed. Without NICs this does nothing.
+ */
+ferry_status ferry_region_expose(ferry_region region);
+
 /* A file or a block device, with any of the four flags. A size of zero is its length. A larger one lets it grow. */
 ferry_status ferry_open_file(ferry_agent agent, const char *path, int64_t size, uint32_t flags, ferry_region *region);
 /* Returns once the finished writes to a file are on stable storage. */

@@ -115,6 +115,11 @@ func ferry_region_require(handle C.ferry_region, first *C.const_condition, count
 	})
 }
 
+//export ferry_region_expose
+func ferry_region_expose(handle C.ferry_region) C.ferry_status {
+	return call(func() error { return lookUp[*region](handle).Expose() })
+}
+
 //export ferry_open_file
 func ferry_open_file(handle C.ferry_agent, path *C.const_char, size C.int64_t, how C.uint32_t, out *C.ferry_region) C.ferry_status {
 	return call(func() error { return runSync(nonNull(out, "region"), openFileWork(handle, path, size, how)) })

@@ -177,9 +177,14 @@ func (m remote) Confirmation(shares ...*region.Region) func(context.Context) err
 	for _, share := range shares {
 		firstBytes = append(firstBytes, m.pastTheEnd(share, 1))
 	}
+	return m.readAgain(list.Concat(firstBytes))
+}
+
+// readAgain returns a call that reads src in frames, and drops the bytes.
+func (m remote) readAgain(src *list.List) func(context.Context) error {
 	r := m.peer.newRequest(kindRead)
-	r.plan = plan.Plan{Direction: plan.Read, Dst: m.peer.agent.listOf(make([]byte, len(shares))), Src: list.Concat(firstBytes), NoRMA: plan.ErrStaged}
-	r.size, r.nested = int64(len(shares)), true
+	r.plan = plan.Plan{Direction: plan.Read, Dst: m.peer.agent.listOf(make([]byte, src.Size())), Src: src, NoRMA: plan.ErrStaged}
+	r.size, r.nested = src.Size(), true
 	return func(ctx context.Context) error { return r.perform(ctx, 0, nil) }
 }
 

@@ -81,9 +81,8 @@ func (m remote) ExposedLayout(ctx context.Context, share *region.Region) (*list.
 	if layout, known := share.ShareExposedLayout.Load().(*list.List); known {
 		return layout, nil
 	}
-	encoded, epoch, skip := make([]byte, share.ShareExposed), m.peer.epoch.Load(), share.ShareMappable.LayoutSize
-	at := m.pastTheEnd(share, skip+share.ShareExposed).Cut(list.ByteRange{Off: skip, Len: share.ShareExposed})
-	if err := m.Read(ctx, encoded, at); err != nil {
+	encoded, epoch := make([]byte, share.ShareExposed), m.peer.epoch.Load()
+	if err := m.Read(ctx, encoded, m.exposedLayoutBytes(share, share.ShareExposed)); err != nil {
 		return nil, err
 	}
 	layout, err := m.peer.parseExposedLayout(encoded, share.Size)
@@ -94,6 +93,21 @@ func (m remote) ExposedLayout(ctx context.Context, share *region.Region) (*list.
 	share.KeysValidated.Store(epoch)
 	share.ShareExposedLayout.Store(layout)
 	return layout, nil
+}
+
+// exposedLayoutBytes returns the first n, which follow the layout of any mappings.
+func (m remote) exposedLayoutBytes(share *region.Region, n int64) *list.List {
+	skip := share.ShareMappable.LayoutSize
+	return m.pastTheEnd(share, skip+n).Cut(list.ByteRange{Off: skip, Len: n})
+}
+
+// Confirm reads the first byte of each share's layout, so that the owner checks the share.
+func (m remote) Confirm(ctx context.Context, shares []*region.Region) error {
+	firstBytes := make([]*list.List, len(shares))
+	for i, share := range shares {
+		firstBytes[i] = m.exposedLayoutBytes(share, 1)
+	}
+	return m.readAgain(list.Concat(firstBytes))(ctx)
 }
 
 func (m remote) ReadStep(ctx context.Context, dst, src, keyed *list.List) (fallback, err error) {

@@ -35,8 +35,8 @@ type Peer interface {
 	ExposedLayout(ctx context.Context, share *region.Region) (*list.List, error)
 	// ReadStep carries out a [plan.MakeStep].
 	ReadStep(ctx context.Context, dst, src, keyed *list.List) (fallback, err error)
-	// Confirmation returns a call that succeeds if its shares are still open, and so were during all that came before.
-	Confirmation(shares ...*region.Region) func(context.Context) error
+	// Confirm succeeds if its exposed shares are still open, and so were during all that came before.
+	Confirm(ctx context.Context, shares []*region.Region) error
 	// WriteStep has the peer read src into extents of its shares. Once it returns, the peer's NICs read src no more.
 	WriteStep(ctx context.Context, into []wire.Extent, src *list.List) (fallback, err error)
 }
@@ -109,7 +109,7 @@ func (m Mover) read(ctx context.Context, step list.ByteRange) (fallback, err err
 	}
 	fallback, err = m.Peer.ReadStep(ctx, m.Plan.Dst.Cut(step), src, keyed)
 	if shares := exposedShares(src); err == nil && len(shares) > 0 {
-		err = m.Peer.Confirmation(shares...)(ctx)
+		err = m.Peer.Confirm(ctx, shares)
 	}
 	return fallback, err
 }

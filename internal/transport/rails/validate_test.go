@@ -22,6 +22,9 @@ func TestTheKeysOfAllOpenSharesAreValidatedTogether(t *testing.T) {
 
 	// No share is read twice, so no frame of its own can have validated it.
 	Eventually(t, "a share's first read after the reset to be zero-copy", func() bool {
+		if len(unused) == 0 {
+			t.Fatal("the first read of every share went as a frame")
+		}
 		read := p.Start(local.All(), unused[0].All(), "")
 		unused = unused[1:]
 		return read.Wait() == nil && read.Fallback() == nil

@@ -127,6 +127,11 @@ FUNCTION(region_require) {
 	return none_or_raise(CALL(ferry_region_require, region, (const void *)packed.data, packed.length / sizeof(ferry_condition)));
 }
 
+FUNCTION(region_expose) {
+	ferry_region region;
+	return PARSE("h", &region) ? none_or_raise(CALL(ferry_region_expose, region)) : NULL;
+}
+
 FUNCTION(begin_open_file) {
 	ferry_agent agent;
 	const char *path;
@@ -307,7 +312,8 @@ FUNCTION(start) {
 static PyMethodDef functions[] = {
 	ENTRY(close), ENTRY(begin_close), ENTRY(get_number), ENTRY(get_bytes), ENTRY(wait), ENTRY(cancel), ENTRY(finish),
 	ENTRY(queue_new), ENTRY(queue_watch), ENTRY(queue_take), ENTRY(begin_agent_new), ENTRY(log_to), ENTRY(register_host),
-	ENTRY(register_cuda), ENTRY(region_require), ENTRY(begin_open_file), ENTRY(begin_sync), ENTRY(bucket_new),
+	ENTRY(register_cuda), ENTRY(region_require), ENTRY(region_expose),
+	ENTRY(begin_open_file), ENTRY(begin_sync), ENTRY(bucket_new),
 	ENTRY(open_object), ENTRY(list_strided), ENTRY(list_blocks), ENTRY(list_ranges), ENTRY(list_pick), ENTRY(list_slice),
 	ENTRY(list_concat), ENTRY(share_new), ENTRY(share_renew), ENTRY(connect), ENTRY(peers), ENTRY(open_share),
 	ENTRY(await_share), ENTRY(notify), ENTRY(disconnect), ENTRY(receive), ENTRY(expect), ENTRY(prepare), ENTRY(start),

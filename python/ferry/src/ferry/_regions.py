@@ -40,6 +40,15 @@ class Region(Resource):
             raise _errors.InvalidError("ferry: only a region of host memory has a view")
         return memory.view()
 
+    def expose(self) -> None:
+        """Lets peers' RDMA NICs read the region, so that its shares are zero-copy however scattered they are.
+
+        Expose the source of a copy, before sharing it or preparing the copy. A peer that gets a readable share of the
+        region, or a write from it, holds a read-only key to all of it until it is closed. Without NICs this does
+        nothing.
+        """
+        _native.region_expose(self._handle)
+
     def all(self) -> List:
         """Returns the whole region, as one piece."""
         return self.range(0, self._size)

@@ -151,7 +151,11 @@ func TestACopyOutlivesEveryNIC(t *testing.T) {
 			if h.Peer.Path() != "tcp" {
 				t.Fatalf("the path is %s", h.Peer.Path())
 			}
-			WantError(t, h.Peer.Fallback(), nil, "soft: nic")
+			WantError(t, h.Peer.Fallback(), nil, "nic0 to the peer's")
+			for _, d := range h.here {
+				fail(d, false)
+			}
+			h.wantInUse(h.here...)
 		})
 	}
 }
@@ -243,5 +247,7 @@ func TestUnreachableRailsDoNotExhaustAConnect(t *testing.T) {
 		h := newHosts(t, make(nics, 10), dead, 1, ferry.TCP())
 		WantError(t, h.Peer.Fallback(), nil, "sent nothing in 3", "7 more")
 		h.write()()
+		h.there[9].Cut(false)
+		h.wantInUse(h.there[9])
 	})
 }

@@ -254,7 +254,7 @@ func (k *link) noRail(tried []pair, allowed time.Duration) error {
 			k.failures[p] = k.failures[p].again(k.about(p, fmt.Errorf("the peer's NIC sent nothing in %v", allowed.Round(10*time.Millisecond))))
 		}
 	}
-	return cmp.Or(k.explain(k.rails), k.explain(tried), errHungUp)
+	return fmt.Errorf("%w: %w", transport.ErrUnreachable, cmp.Or(k.explain(k.rails), k.explain(tried), errHungUp))
 }
 
 // claim takes a lane that works, as the link's first. The caller holds mu.

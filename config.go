@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/hook"
@@ -26,6 +27,10 @@ type Config struct {
 	// is a host, or a host:port if the port differs from the agent's own, and there may be 32. The default is
 	// the address in Listen or, if that is every interface, all of this host's.
 	Advertise []string
+	// Interfaces names the network interfaces that TCP spreads large copies over and fails over between, as "eth1" or
+	// "ens*". They also become the default for Advertise. The default is those that share a subnet with one of the peer's,
+	// as far as Listen and Advertise allow. It works only on Linux.
+	Interfaces []string
 	// Directory, if not nil, has the agent's name from NewAgent until Close, and lets [Agent.Connect] take
 	// names. Without Secret or TLS the entry holds a key, so whoever can read the directory can connect: from
 	// any host if the directory asks for a login or a certificate, and otherwise from this host only.
@@ -91,6 +96,7 @@ func (c Config) withDefaults(name string) (engine.Config, error) {
 		Name:        name,
 		Listen:      cmp.Or(c.Listen, "127.0.0.1:0"),
 		Advertise:   c.Advertise,
+		Interfaces:  slices.Clone(c.Interfaces),
 		SocketDir:   c.SocketDir,
 		Limits:      engine.DefaultLimits,
 		Secret:      bytes.Clone(c.Secret),

@@ -3,6 +3,7 @@ package conn
 import (
 	"context"
 	"errors"
+	"net"
 	"slices"
 
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
@@ -20,8 +21,8 @@ func (m *Manager) screen(t transport.Transport) error {
 	return nil
 }
 
-func (m *Manager) listTransports() wire.Transports {
-	all := wire.Transports{Beacon: m.listening.beacon.Load() != nil}
+func (m *Manager) listTransports(conn net.Conn) wire.Transports {
+	all := wire.Transports{Beacon: m.listening.beacon.Load() != nil, Interfaces: m.interfacesFor(conn, true)}
 	for _, t := range m.transports {
 		entry := wire.Transport{Name: t.Name()}
 		if err := m.screen(t); err != nil {
@@ -53,7 +54,7 @@ func (m *Manager) acceptTransport(ctx context.Context, conn *handshake.Conn, ans
 			return answer.Install(Link{Link: link, Fallback: fallbackError(try.Fallback), Accepted: true})
 		}
 		if streamer, ok := m.transports[i].(transport.Streamer); ok {
-			return m.convert(conn, streamer, try.MaxLanes, install)
+			return m.convert(conn, streamer, *try, install)
 		}
 		link, err := m.acceptProposal(ctx, conn, m.transports[i].(transport.Connector))
 		if err != nil {
@@ -69,10 +70,14 @@ func (m *Manager) acceptTransport(ctx context.Context, conn *handshake.Conn, ans
 }
 
 // convert makes the connection itself the link's first lane.
-func (m *Manager) convert(conn *handshake.Conn, t transport.Streamer, theirLimit int, install func(*transport.Link) error) error {
+func (m *Manager) convert(conn *handshake.Conn, t transport.Streamer, try wire.Try, install func(*transport.Link) error) error {
 	s, limit := m.setupFor(conn), 1
+	megabits, rails := speedOf(conn), 0
+	if own := m.interfacesFor(conn, true); try.Rails > 1 && len(own.List) > 0 {
+		megabits, rails = speedOfAll(own), min(try.Rails, wire.MaxAddresses)
+	}
 	if m.sessions.WantsBulkLanes() {
-		limit = max(min(theirLimit, t.MaxLanes(speedOf(conn))), 1)
+		limit = max(min(try.MaxLanes, t.MaxLanes(megabits)), 1)
 	}
 	if err := wire.Send(conn, wire.Offer{Setup: s.id, MaxLanes: limit}); err != nil {
 		return err
@@ -82,8 +87,8 @@ func (m *Manager) convert(conn *handshake.Conn, t transport.Streamer, theirLimit
 		return err
 	}
 	link := t.Link(stream)
-	link.MaxLanes = limit
-	link.Grower = newGrower(t, s, link)
+	link.MaxLanes, link.Multirail = limit, rails > 1
+	link.Grower = newGrower(t, s, link, rails)
 	return install(link)
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/parallel"
 	"github.com/ferry-xfer/ferry/internal/conn/directory"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	"github.com/ferry-xfer/ferry/internal/conn/multirail"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -77,6 +78,7 @@ func (o *Outgoing) Join(ctx context.Context, join wire.Join, discard func(*trans
 		err := n.sendJoin(nil)
 		return n.joined, Link{}, err
 	}
+	n.rails = o.findRails()
 	link, err := n.run(ctx)
 	return n.joined, link, err
 }
@@ -249,10 +251,11 @@ func (r dialResult) close() {
 	}
 }
 
-// dial tries the target's addresses once, in order but overlapping, and joins on the first at which the agent answers.
+// dial tries the target's rails and addresses once, in order but overlapping, and joins on the first at which the agent answers.
 // For a first dial, re is nil.
 func (m *Manager) dial(ctx context.Context, t *Target, re *redial, join JoinFunc) error {
-	attempts, timeout := len(t.Addresses), m.BaseTimeout()
+	rails := t.rails.ByPreference()
+	attempts, timeout := len(rails)+len(t.Addresses), m.BaseTimeout()
 	if m.socketDir != "" && t.Instance != nil && (t.bySocketDir || !t.Reached) {
 		attempts++
 	}
@@ -260,23 +263,29 @@ func (m *Manager) dial(ctx context.Context, t *Target, re *redial, join JoinFunc
 		timeout /= TicksPerTimeout
 	}
 	headStart := func(attempt int) time.Duration {
-		if attempt == len(t.Addresses)-1 {
+		if attempt == len(rails)+len(t.Addresses)-1 {
 			return timeout / 8 // the socket has no TCP to fall back on, so an address is worth a wait
 		}
 		return min(handshake.HeadStart, timeout/time.Duration(2*attempts))
 	}
 	first, release, failures := parallel.First(ctx, attempts, headStart, func(ctx context.Context, attempt int) (dialResult, error) {
-		result, err := m.attempt(ctx, t, attempt, re)
+		var result dialResult
+		var err error
+		if attempt < len(rails) {
+			result, err = m.attempt(ctx, t, &rails[attempt], re)
+		} else {
+			result, err = m.attempt(ctx, t.reachedBy(attempt-len(rails)), nil, re)
+		}
 		switch {
 		case errors.Is(err, errs.ErrBusy):
 			return dialResult{refusal: err}, nil
-		case t.wasReachedBy(attempt) && isGone(err):
+		case t.wasReachedBy(attempt-len(rails)) && isGone(err):
 			return dialResult{refusal: fmt.Errorf("%w: %w", ErrInstanceGone, err)}, nil
 		}
 		return result, err
 	}, dialResult.close)
 	if release == nil {
-		err := t.explain(failures, re != nil)
+		err := t.explain(failures[len(rails):], re != nil)
 		if re != nil && isGone(failures...) {
 			err = fmt.Errorf("%w: %w", ErrInstanceGone, err)
 		}
@@ -295,17 +304,26 @@ func (m *Manager) dial(ctx context.Context, t *Target, re *redial, join JoinFunc
 	return join(ctx, &first.Outgoing)
 }
 
-// attempt tries one address or, after the last, the agent's socket in the socket directory.
-func (m *Manager) attempt(ctx context.Context, t *Target, attempt int, re *redial) (r dialResult, err error) {
-	r.manager, r.Target = m, t.reachedBy(attempt)
+// A connectFunc opens a connection to an agent's port.
+type connectFunc func(context.Context) (net.Conn, error)
+
+// attempt tries a rail, unless that is nil, and otherwise the way by which the target is marked as reached.
+func (m *Manager) attempt(ctx context.Context, t *Target, rail *multirail.Rail, re *redial) (r dialResult, err error) {
+	r.manager, r.Target = m, t
+	connect := func(ctx context.Context) (net.Conn, error) {
+		if rail != nil {
+			return dialRail(ctx, *rail, 0)
+		}
+		return dialTCP(ctx, t.Addresses[0])
+	}
 	var raw net.Conn
-	switch address := r.Target.Addresses[0]; {
-	case r.Target.bySocketDir:
+	switch {
+	case rail == nil && t.bySocketDir:
 		raw, err = m.socketDir.Dial(ctx, t.Instance.SocketID())
 	case re != nil && re.urgent:
-		raw, err = m.dialTCPEachTick(ctx, address)
+		raw, err = m.connectEachTick(ctx, connect)
 	default:
-		raw, err = dialTCP(ctx, address)
+		raw, err = connect(ctx)
 	}
 	if err != nil {
 		return r, err
@@ -331,16 +349,16 @@ func dialTCP(ctx context.Context, address string) (net.Conn, error) {
 	return clofork.Dialer{KeepAlive: -1}.DialContext(ctx, "tcp", address)
 }
 
-// dialTCPEachTick starts another connection each tick, until one succeeds or fails. After an outage, TCP would send its
+// connectEachTick starts another connection each tick, until one succeeds or fails. After an outage, TCP would send its
 // own next SYN too late to save a session.
-func (m *Manager) dialTCPEachTick(ctx context.Context, address string) (net.Conn, error) {
+func (m *Manager) connectEachTick(ctx context.Context, connect connectFunc) (net.Conn, error) {
 	type outcome struct {
 		raw net.Conn
 		err error
 	}
 	tick := func(int) time.Duration { return m.BaseTimeout() / TicksPerTimeout }
 	first, release, _ := parallel.First(ctx, TicksPerTimeout, tick, func(ctx context.Context, _ int) (outcome, error) {
-		raw, err := dialTCP(ctx, address)
+		raw, err := connect(ctx)
 		return outcome{raw, err}, nil
 	}, func(late outcome) {
 		if late.err == nil {

@@ -18,7 +18,7 @@ func TestAnAcceptorThatNamesNoSessionIsRefused(t *testing.T) {
 	answered := Begin(func() error {
 		conn := Must(handshake.Accept(context.Background(), Must(listener.Accept()), acceptor.policy, acceptor.findKey))
 		defer conn.Drop()
-		return errors.Join(conn.Introduce(acceptor.config.Self), wire.Send(conn, acceptor.listTransports()),
+		return errors.Join(conn.Introduce(acceptor.config.Self), wire.Send(conn, acceptor.listTransports(conn)),
 			ErrOf(conn.Identify()), ErrOf(wire.Receive[wire.Join](conn)), wire.Send(conn, wire.Joined{}))
 	})
 	at := Must(dialer.ParseTarget(acceptor.Ticket()))

@@ -2,6 +2,7 @@ package conn
 
 import (
 	"context"
+	"net"
 	"sync/atomic"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
@@ -19,12 +20,17 @@ type grower struct {
 	room     atomic.Int32 // for more lanes
 }
 
-func newGrower(t transport.Streamer, s *setup, link *transport.Link) transport.Grower {
+// newGrower takes the number of rails, or zero unless there are several.
+func newGrower(t transport.Streamer, s *setup, link *transport.Link, rails int) transport.Grower {
 	if link.MaxLanes <= len(link.Lanes) {
 		return nil
 	}
 	g := &grower{streamer: t, setup: s}
-	g.room.Store(int32(link.MaxLanes - len(link.Lanes)))
+	room := link.MaxLanes - len(link.Lanes)
+	if rails > 0 {
+		room += max(room, rails) // for rails that come back once the others have taken all
+	}
+	g.room.Store(int32(room))
 	return g
 }
 
@@ -48,11 +54,17 @@ func (g *grower) withRoom(add func() error) error {
 func (g *grower) Dial(ctx context.Context) (lane transport.Lane, err error) {
 	ctx, cancel := context.WithTimeout(ctx, g.setup.manager.timeout())
 	defer cancel()
+	connect := g.setup.connect
+	if load := g.setup.load; load != nil {
+		rail, report := load.Take()
+		defer func() { report(err == nil) }()
+		connect = func(ctx context.Context) (net.Conn, error) { return dialRail(ctx, rail, railTimeout) }
+	}
 	err = g.withRoom(func() error {
 		if !fdlimit.HasRoom() {
 			return errs.New(errs.ErrLimit, "the process has no file descriptor to spare for another lane")
 		}
-		conn, err := g.setup.dial(ctx)
+		conn, err := g.setup.dial(ctx, connect)
 		if err != nil {
 			return err
 		}

@@ -75,7 +75,8 @@ func TestALinkGrowsToTheLowerLimitAndNoFurther(t *testing.T) {
 func TestALaneThatItsDialerDoesNotConfirmIsNotTaken(t *testing.T) {
 	near, far, added, stop := growable(t, nil, 2, 2)
 	defer stop()
-	conn := Must(near.Grower.(*grower).setup.dial(Context(t)))
+	setup := near.Grower.(*grower).setup
+	conn := Must(setup.dial(Context(t), setup.connect))
 	Must(wire.Receive[wire.Ready](conn))
 	conn.Drop()
 	Eventually(t, "its room to be given back", func() bool { return far.Grower.(*grower).room.Load() == 1 })

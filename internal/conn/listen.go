@@ -14,9 +14,12 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/clofork"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/fdlimit"
+	"github.com/ferry-xfer/ferry/internal/base/netwatch"
 	"github.com/ferry-xfer/ferry/internal/conn/directory"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 	"github.com/ferry-xfer/ferry/internal/conn/hostaddr"
+	"github.com/ferry-xfer/ferry/internal/conn/multirail"
+	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -29,10 +32,11 @@ const NoListen = "none"
 // listening is how others can reach an agent. It has its own lock, which is held while a directory is called.
 type listening struct {
 	mu        sync.Mutex
-	listeners []net.Listener               // TCP, and then the socket in socketDir
-	addresses []string                     // those that are advertised
-	withdraw  func()                       // removes the agent's directory entry
-	beacon    atomic.Pointer[net.UnixConn] // handshakes read it without the lock
+	listeners []net.Listener                   // TCP, and then the socket in socketDir
+	addresses []string                         // those that are advertised
+	withdraw  func()                           // removes the agent's directory entry
+	beacon    atomic.Pointer[net.UnixConn]     // handshakes read it without the lock
+	choice    atomic.Pointer[multirail.Choice] // likewise
 }
 
 // Addr returns the address that the agent listens on, or "" if there is none.
@@ -83,7 +87,17 @@ func inSocketDir(err error) error {
 
 // bind opens all of the agent's listeners or none, and chooses the addresses to advertise.
 func (m *Manager) bind(address string) error {
+	choice := multirail.Choice{Names: m.config.Interfaces}
+	var named []string
+	if len(choice.Names) > 0 {
+		var err error
+		named, err = multirail.Named(netwatch.Interfaces(), choice.Names)
+		if err != nil {
+			return err
+		}
+	}
 	if address == NoListen {
+		m.listening.choice.Store(&choice)
 		return nil
 	}
 	// Go would otherwise accept multipath TCP, and use keep-alives that heartbeats make needless.
@@ -93,9 +107,17 @@ func (m *Manager) bind(address string) error {
 	if err != nil {
 		return err
 	}
-	m.listening.addresses, err = hostaddr.Of(port.Addr(), m.config.Advertise)
+	given := m.config.Advertise
+	choice.Listen = transport.AddrPort(port.Addr())
+	if len(given) == 0 && choice.Listen.Addr().IsUnspecified() {
+		given = named
+	}
+	m.listening.addresses, err = hostaddr.Of(port.Addr(), given)
 	if err != nil {
 		return errors.Join(err, port.Close())
+	}
+	if len(given) > 0 {
+		choice.Advertise = m.listening.addresses
 	}
 	listeners := []net.Listener{port}
 	if m.socketDir != "" {
@@ -106,6 +128,7 @@ func (m *Manager) bind(address string) error {
 		listeners = append(listeners, socket)
 	}
 	m.listening.listeners = listeners
+	m.listening.choice.Store(&choice)
 	m.listening.beacon.Store(openBeacon(m.config.Self.Instance))
 	return nil
 }
@@ -248,7 +271,7 @@ type Answer struct {
 // answer is the acceptor's half of a set-up.
 func (m *Manager) answer(ctx context.Context, cancel context.CancelFunc, conn *handshake.Conn, caller *fdlimit.Conn) error {
 	asked := clock.Now()
-	if err := errors.Join(conn.Introduce(m.config.Self), wire.Send(conn, m.listTransports())); err != nil {
+	if err := errors.Join(conn.Introduce(m.config.Self), wire.Send(conn, m.listTransports(conn))); err != nil {
 		return err
 	}
 	id, err := conn.Identify()

@@ -20,6 +20,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/socketdir"
 	"github.com/ferry-xfer/ferry/internal/conn/directory"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	"github.com/ferry-xfer/ferry/internal/conn/multirail"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -39,6 +40,7 @@ type Config struct {
 	Self       *handshake.Self
 	Listen     string
 	Advertise  []string
+	Interfaces []string
 	Directory  directory.Directory // or nil
 	SocketDir  string
 	Secret     []byte
@@ -65,6 +67,10 @@ type Link struct {
 	Fallback error
 	// Unreachable tells the dialer that a preferred transport may work once the network has mended.
 	Unreachable bool
+	// Rails are the dialer's TCP rails to the peer, whatever the link's transport, or nil unless there are several.
+	Rails *multirail.Set
+	// Load is set for the dialer of a Multirail link.
+	Load *multirail.Load
 	// Began is a time on [clock.Now] after which the other agent attaches its end, or zero for now.
 	Began time.Duration
 	// Accepted says that the other agent dialed. It then has yet to use its end, and would take any frame, even a goodbye, as

@@ -7,11 +7,10 @@ import (
 	"net"
 	"slices"
 	"strings"
-	"time"
 	"unicode"
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
-	"github.com/ferry-xfer/ferry/internal/base/netwatch"
+	"github.com/ferry-xfer/ferry/internal/conn/multirail"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -29,6 +28,7 @@ type negotiation struct {
 	join    wire.Join
 	joined  wire.Joined // it has a session once the Join has been granted
 	discard func(*transport.Link)
+	rails   *multirail.Set // or nil
 }
 
 // run tries each transport in this agent's order of preference. Both agents learn why the earlier ones failed.
@@ -45,7 +45,8 @@ func (n *negotiation) run(ctx context.Context) (Link, error) {
 			return Link{}, err
 		}
 		if failure == nil {
-			link.Fallback, link.Unreachable = fallbackError(try.Fallback), unreachable
+			link.Fallback = fallbackError(try.Fallback)
+			link.Unreachable, link.Rails = unreachable, n.rails
 			return link, nil
 		}
 		failures = append(failures, fmt.Sprintf("%s: %v", t.Name(), failure))
@@ -146,6 +147,9 @@ func (n *negotiation) convert(ctx context.Context, t transport.Streamer, s *setu
 		return Link{}, err
 	}
 	try.MaxLanes = t.MaxLanes(speedOf(stream))
+	if n.rails != nil {
+		try.MaxLanes, try.Rails, s.load = t.MaxLanes(n.rails.Megabits()), min(n.rails.Len(), wire.MaxAddresses), n.rails.NewLoad()
+	}
 	began := clock.Now()
 	offer, failure, err := n.ask(try)
 	switch {
@@ -163,9 +167,9 @@ func (n *negotiation) convert(ctx context.Context, t transport.Streamer, s *setu
 		n.discard(link)
 		return Link{}, err
 	}
-	s.id, link.MaxLanes = offer.Setup, offer.MaxLanes
-	link.Grower = newGrower(t, s, link)
-	return Link{Link: link, Began: began}, nil
+	s.id, link.MaxLanes, link.Multirail = offer.Setup, offer.MaxLanes, n.rails != nil
+	link.Grower = newGrower(t, s, link, try.Rails)
+	return Link{Link: link, Began: began, Load: s.load}, nil
 }
 
 // connect has a transport make a link beside the connection.
@@ -175,11 +179,6 @@ func (n *negotiation) connect(ctx context.Context, t transport.Connector, s *set
 		return Link{}, failure, err
 	}
 	s.id = offer.Setup
-	if deadline, ok := ctx.Deadline(); ok && n.join.Session != "" && n.hasNext(t) {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2) // a session depends on the next having time too
-		defer cancel()
-	}
 	link, failure := t.Dial(ctx, s, offer.Address)
 	began := clock.Now()
 	if failure != nil {
@@ -201,15 +200,6 @@ func (n *negotiation) connect(ctx context.Context, t transport.Connector, s *set
 	}
 	return Link{Link: link, Began: began}, failure, err
 }
-
-// hasNext reports whether another transport would be tried after t.
-func (n *negotiation) hasNext(t transport.Transport) bool {
-	all := n.manager.transports
-	return n.BetterThan == "" && all[len(all)-1].Name() != t.Name()
-}
-
-// speedOf returns the megabits a second of a connection's interface, or zero.
-func speedOf(conn net.Conn) int { return netwatch.Find(ipOf(conn.LocalAddr().String())).Megabits }
 
 func fallbackError(reasons string) error {
 	if reasons == "" {

@@ -13,6 +13,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/fdlimit"
 	"github.com/ferry-xfer/ferry/internal/base/socketdir"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	"github.com/ferry-xfer/ferry/internal/conn/multirail"
 )
 
 // This file admits a link's further connections. Each must prove the key of the one that was admitted first.
@@ -91,6 +92,7 @@ type setup struct {
 	address     *net.TCPAddr
 	policy      handshake.Policy
 	hasFallback bool
+	load        *multirail.Load // or nil
 	// The acceptor's.
 	encrypted bool // the first connection is
 	streams   chan *handshake.Conn
@@ -134,11 +136,16 @@ func (s *setup) credential() handshake.Credential {
 	return handshake.Credential{Kind: handshake.Stream, Setup: s.id, Key: s.key}
 }
 
-func (s *setup) dial(ctx context.Context) (*handshake.Conn, error) {
+// connect goes where the first connection went.
+func (s *setup) connect(ctx context.Context) (net.Conn, error) {
 	if s.address == nil {
 		return nil, errNoPort
 	}
-	raw, err := dialTCP(ctx, s.address.String())
+	return dialTCP(ctx, s.address.String())
+}
+
+func (s *setup) dial(ctx context.Context, connect connectFunc) (*handshake.Conn, error) {
+	raw, err := connect(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -146,7 +153,7 @@ func (s *setup) dial(ctx context.Context) (*handshake.Conn, error) {
 }
 
 func (s *setup) DialStream(ctx context.Context) (net.Conn, error) {
-	conn, err := s.dial(ctx)
+	conn, err := s.dial(ctx, s.connect)
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	"github.com/ferry-xfer/ferry/internal/conn/multirail"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -21,6 +22,7 @@ type Target struct {
 
 	bySocketDir bool // which of those two
 	credential  handshake.Credential
+	rails       *multirail.Set // or nil
 }
 
 // ParseTarget reads a ticket or an address.
@@ -53,6 +55,13 @@ func (m *Manager) TargetOf(instance wire.InstanceID, addresses []string) *Target
 		credential = handshake.Credential{Kind: handshake.Ticket, Key: m.ticketKey[:]}
 	}
 	return &Target{Addresses: addresses, Instance: &instance, credential: credential}
+}
+
+// Over returns a target that is dialed by some rails first, and only then at its addresses.
+func (t *Target) Over(rails *multirail.Set) *Target {
+	over := *t
+	over.rails = rails
+	return &over
 }
 
 // Replaces reports whether t is as good a way to an agent as old, which may be nil. An address that has answered is

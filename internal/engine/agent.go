@@ -34,6 +34,7 @@ type Config struct {
 	Name        string
 	Listen      string
 	Advertise   []string
+	Interfaces  []string
 	Directory   directory.Directory // or nil
 	SocketDir   string
 	Secret      []byte
@@ -98,7 +99,7 @@ func NewAgent(config Config) (*Agent, error) {
 	a.ctx, a.cancel = context.WithCancelCause(context.Background())
 	a.conns, err = conn.NewManager(a.ctx, &a.tasks, conn.Config{
 		Self: a.self, Listen: config.Listen, Advertise: config.Advertise, Directory: config.Directory, SocketDir: config.SocketDir,
-		Secret: config.Secret, TLS: config.TLS, Encryption: config.Encryption,
+		Interfaces: config.Interfaces, Secret: config.Secret, TLS: config.TLS, Encryption: config.Encryption,
 		Logger: config.Logger, MaxHandshakes: config.Limits.Handshakes,
 	}, sessions{a})
 	if err != nil {

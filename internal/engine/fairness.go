@@ -31,8 +31,10 @@ type fairness struct {
 	unthrottleDue                  atomic.Bool // a timer will wake the lanes
 }
 
-// isExtra takes a lane's index.
-func (k *link) isExtra(lane int) bool { return k.hasExtraLanes && lane > 1 }
+// isExtra takes a lane and those before it. The first bulk lane of each TCP rail is not extra.
+func (k *link) isExtra(l *lane, earlier []*lane) bool {
+	return k.hasExtraLanes && len(earlier) > 1 && slices.ContainsFunc(earlier[1:], func(other *lane) bool { return other.rail == l.rail })
+}
 
 // carriesBulk reports whether either agent's large transfers may be on the lane.
 func (l *lane) carriesBulk() bool {
@@ -53,7 +55,7 @@ func (k *link) throttleLeft() time.Duration {
 // mayUseFirstLane reports whether a transfer that is too large to be small may go as a small one all the same. On an idle
 // link it delays nobody, and saves more in wake-ups than extra lanes would add. The caller holds the peer's lock.
 func (k *link) mayUseFirstLane(r *Request) bool {
-	return k.hasExtraLanes && r.size <= int64(k.MaxInFlight) && !r.plan.HasStores() && k.busyLanes.Load() == 0 && k.throttleLeft() <= 0 &&
+	return k.hasExtraLanes && !k.Multirail && r.size <= int64(k.MaxInFlight) && !r.plan.HasStores() && k.busyLanes.Load() == 0 && k.throttleLeft() <= 0 &&
 		!k.peer.stillNotifying() && !slices.ContainsFunc(k.lanes(), func(l *lane) bool { return !l.queue.isEmpty() })
 }
 

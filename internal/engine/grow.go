@@ -24,14 +24,16 @@ const (
 
 // growth is part of a link.
 type growth struct {
-	grower        transport.Grower // or nil
-	tuner         *laneTuner       // or nil
-	bulkLanes     atomic.Int32     // that this agent's transfers ask for, and use. It changes under the peer's lock
-	stopAccepting func()           // or nil
-	asked         atomic.Uint32    // the lanes that the link's dialer has been asked for
+	grower        transport.Grower        // or nil
+	tuner         *laneTuner              // or nil
+	bulkLanes     atomic.Int32            // that this agent's transfers ask for, and use. It changes under the peer's lock
+	stopAccepting func()                  // or nil
+	asked         atomic.Uint32           // the lanes that the link's dialer has been asked for
+	spread        atomic.Pointer[[]*lane] // the stripes of a Multirail link, once it has bulk lanes
 
 	// These are guarded by the peer's lock.
 	dialing   int
+	grown     bool // a transfer of either agent has asked for lanes
 	notBefore time.Duration
 }
 
@@ -60,7 +62,8 @@ func (k *link) measure(r *Request, size int, roundTrip time.Duration) {
 	if k.tuner == nil || r.size <= int64(k.MaxInFlight) || r.waitsOnObjects() || (k.hasExtraLanes && roundTrip < longRoundTrip) {
 		return
 	}
-	if k.tuner.add(delivery{size: size, lanes: len(k.stripes()), began: r.began, now: clock.Now(), roundTrip: roundTrip}) {
+	lanes := min(len(k.stripes()), int(k.bulkLanes.Load())) // there may be more rails than that
+	if k.tuner.add(delivery{size: size, lanes: lanes, began: r.began, now: clock.Now(), roundTrip: roundTrip}) {
 		k.workers.Go(k.followTuner)
 	}
 }
@@ -84,7 +87,7 @@ func (k *link) growFor(size int64) {
 
 func (k *link) acceptLanes() {
 	if k.grower != nil && !k.grower.Dials() {
-		k.stopAccepting = k.grower.Accept(k.addLane, abandonLane)
+		k.stopAccepting = k.grower.Accept(k.addLane, k.discardLane)
 	}
 }
 
@@ -92,6 +95,10 @@ func (k *link) acceptLanes() {
 func (k *link) grow(lanes int) {
 	lanes = min(lanes, k.MaxLanes)
 	missing := lanes - len(k.lanes()) - k.dialing
+	k.grown = true
+	if k.load != nil && k.dialing == 0 {
+		missing = max(missing, k.load.Lacks())
+	}
 	if missing <= 0 || k.grower == nil || k.dead.Load() {
 		return
 	}
@@ -150,7 +157,7 @@ func (k *link) addLaneLocked(t transport.Lane) {
 
 // install adds a lane to a link that has started. The caller holds the peer's lock.
 func (k *link) install(l *lane) {
-	l.extra = k.isExtra(len(k.lanes()))
+	l.extra = k.isExtra(l, k.lanes())
 	k.all.Store(new(append(slices.Clip(k.lanes()), l)))
 	l.transport.OnReady(l.progress)
 	l.drop()
@@ -160,6 +167,7 @@ func (k *link) install(l *lane) {
 // restripe moves the large or routed transfers that are under way to the lanes that are now in use. The caller holds the peer's lock.
 func (k *link) restripe() {
 	clear(k.routes)
+	k.spreadStripes()
 	for e := k.peer.active.First(); e != nil; {
 		r := e.Value
 		e = e.Next()
@@ -170,6 +178,16 @@ func (k *link) restripe() {
 		}
 	}
 	k.wakeAll()
+}
+
+// discardLane is for a lane that the dialer may be using. While the link lives it gets no goodbye, so that its end breaks the
+// link at once. The dialer would otherwise wait for the replies to its chunks.
+func (k *link) discardLane(t transport.Lane) {
+	if k.dead.Load() || k.peer.agent.ctx.Err() != nil || k.peer.Err() != nil {
+		abandonLane(t)
+	} else {
+		t.Close()
+	}
 }
 
 // abandonLane says goodbye, or the lane's end could break the other agent's link before that has read its first lane.

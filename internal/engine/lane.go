@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/base/netwatch"
 	"github.com/ferry-xfer/ferry/internal/base/spin"
 	"github.com/ferry-xfer/ferry/internal/mem/view"
 	"github.com/ferry-xfer/ferry/internal/transport"
@@ -45,6 +46,8 @@ type lane struct {
 	busyPoller transport.BusyPoller // or nil
 	handler    Handler              // the peer's, on its first lane
 
+	rail *railRate // nil unless the link is Multirail
+
 	takesSmall, extra bool
 
 	// Any goroutine may use these.
@@ -59,6 +62,7 @@ type lane struct {
 	spins          spin.History
 
 	silence time.Duration // as the watchdog counts it, under the peer's lock
+	wasUp   bool          // its interface, under the same lock
 
 	// The rest is the poller's.
 	out       transmitter
@@ -84,6 +88,10 @@ func newLane(k *link, t transport.Lane) *lane {
 	l.busyPoller, _ = t.(transport.BusyPoller)
 	l.state.Store(taken) // until the link starts: a waiter may find the lane sooner, and OnReady may call back at once
 	l.queue.freeSlots = allSlots
+	if k.Multirail {
+		here, there := t.(transport.Routed).Ends()
+		l.rail, l.wasUp = k.balance.railOf(here.Addr(), there.Addr()), netwatch.Find(here.Addr()).Up
+	}
 	l.helper = func() {
 		l.helperStarted.Store(false)
 		l.progress()

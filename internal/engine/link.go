@@ -35,6 +35,8 @@ type link struct {
 	serial uint32 // of this agent's latest counted write. It is guarded by the peer's lock
 	tally  tally  // of the peer's
 
+	balance balance
+	failover
 	fairness
 	growth
 	routing
@@ -60,9 +62,10 @@ func newLink(p *Peer, r conn.Link) *link {
 		k.first.queue.freeSlots &^= zeroCopySlots
 	}
 	k.planGrowth(raw.Grower)
+	k.planFailover(r)
 	k.pairs = raw.Pairs
 	for i, l := range lanes {
-		l.extra = k.isExtra(i)
+		l.extra = k.isExtra(l, lanes[:i])
 	}
 	return k
 }
@@ -76,6 +79,9 @@ func (k *link) start() {
 		}
 		l.transport.OnReady(l.progress)
 		l.drop()
+	}
+	if k.Multirail {
+		k.workers.Go(k.watchRails)
 	}
 	k.first.out.control.Or(controlAllCredit)
 	k.wakeAll()
@@ -93,6 +99,9 @@ func (k *link) lanesFor(bulk bool, size int64) []*lane {
 
 // stripes returns the lanes that this agent's large transfers are striped over.
 func (k *link) stripes() []*lane {
+	if spread := k.spread.Load(); spread != nil {
+		return *spread
+	}
 	lanes := k.lanes()
 	if len(lanes) == 1 {
 		return lanes

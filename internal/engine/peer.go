@@ -11,6 +11,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/queue"
 	"github.com/ferry-xfer/ferry/internal/conn"
 	"github.com/ferry-xfer/ferry/internal/conn/handshake"
+	"github.com/ferry-xfer/ferry/internal/conn/multirail"
 	"github.com/ferry-xfer/ferry/internal/engine/ipc"
 	"github.com/ferry-xfer/ferry/internal/engine/plan"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
@@ -61,8 +62,9 @@ type Peer struct {
 	link             *link // nil while it is being made
 	attrs            transport.Attributes
 	fallback         error
-	redialAt         *conn.Target // nil if this side knows no address
-	dialedFrom       netip.Addr   // if it has ever dialed this agent by TCP
+	redialAt         *conn.Target   // nil if this side knows no address
+	rails            *multirail.Set // by which it has been dialed, or nil
+	dialedFrom       netip.Addr     // if it has ever dialed this agent by TCP
 
 	active      queue.Of[*Request] // the transfers that are under way
 	activeCount int

@@ -138,6 +138,7 @@ func (in *receiver) receiveHead() (arrived bool, err error) {
 		}
 	case wire.OpPing:
 		err = l.link.receivePing(rest)
+		l.link.receiveDeadLane(header.Arg)
 	}
 	return err == nil, err
 }

@@ -63,8 +63,11 @@ func (p *Peer) keepsDialing(s *session) bool {
 func (p *Peer) target() *conn.Target {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.redialAt == nil || p.redialAt.Reached {
-		return p.redialAt
+	switch {
+	case p.redialAt == nil:
+		return nil
+	case p.redialAt.Reached:
+		return p.redialAt.Over(p.rails)
 	}
 	return p.redialAt.SeenFrom(p.dialedFrom)
 }

@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"sync"
 
+	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/queue"
 	"github.com/ferry-xfer/ferry/internal/base/spin"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -37,6 +38,7 @@ type sendQueue struct {
 	inFlight     int // chunks
 	busySlots    int
 	bulkWentLast bool
+	outpaced     bool // the latest claim has left a chunk to a faster rail, and takes none of a later transfer
 
 	// The reserved slots, and what is in them.
 	slots         [wire.ReservedSlots]slot
@@ -214,7 +216,7 @@ func (q *sendQueue) chooseData(from *transferQueue, c *chunk, notifying bool) bo
 			n++
 		}
 	}
-	for n > 0 {
+	for q.outpaced = false; n > 0 && !q.outpaced; {
 		oldest := 0
 		for i := 1; i < n; i++ {
 			if heads[i].Value.queuedAt < heads[oldest].Value.queuedAt {
@@ -278,6 +280,10 @@ func (q *sendQueue) takeData(from *transferQueue, e *queueEntry, c *chunk, notif
 	shallow := r.inFlight < stagedDepth || (r.plan.StagedByGPU && r.inFlight < gpuStagedDepth)
 	mayStage := c.unreserved || ((r.plan.ObjectsThere || shallow) && q.hasStagingFor(r))
 	if r.unacknowledged() || ((staged || r.staging > 0) && !mayStage) {
+		return false
+	}
+	q.outpaced = l.rail != nil && r.bulk && !r.waitsOnObjects() && !l.link.balance.admits(l, r.size-r.issued, clock.Now())
+	if q.outpaced {
 		return false
 	}
 	borrows := c.unreserved && r.kind == kindRead && r.plan.StagedHere

@@ -75,6 +75,9 @@ func (q *sendQueue) occupy(r *Request, c *chunk) *slot {
 	}
 	if l.link.GrowsWindow && !r.waitsOnObjects() && !c.isEarly() && !c.orphaned {
 		s.departure = q.window.depart(&c.chunkRange, clock.Now())
+		if l.rail != nil && c.bulk {
+			l.link.balance.depart(l.rail, s.departure)
+		}
 	}
 	r.inFlight++
 	if c.staged {
@@ -122,6 +125,9 @@ func (q *sendQueue) freeSlot(id uint16, err error) {
 		q.window.deliver(s.departure, clock.Now())
 	default:
 		q.window.forget(s.departure)
+	}
+	if rail := q.lane.rail; rail != nil && s.bulk && s.departure.cost != 0 {
+		k.balance.end(rail, s.departure, err == nil)
 	}
 	q.inFlight--
 	if s.busy {

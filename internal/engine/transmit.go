@@ -338,7 +338,7 @@ func (t *transmitter) sendControl() {
 	switch bit {
 	case controlPing:
 		l.trimIfIdle()
-		t.send(l.link.nextPing().Append(t.newHead(wire.Header{Op: wire.OpPing})))
+		t.send(l.link.nextPing().Append(t.newHead(wire.Header{Op: wire.OpPing, Arg: l.link.deadHere.Load()})))
 	case controlGrow:
 		t.send(t.newHead(wire.Header{Op: wire.OpGrow, Arg: l.link.asked.Load()}))
 	case controlCancel:

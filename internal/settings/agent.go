@@ -40,6 +40,12 @@ func readAdvertise(s *Settings, value string) error {
 	return nil
 }
 
+// readInterfaces leaves the checking of each name to the agent.
+func readInterfaces(s *Settings, value string) error {
+	s.agent.Interfaces = items(value)
+	return nil
+}
+
 // readSecret trims nothing, or a command would disagree with a program that has the very same variable.
 func readSecret(s *Settings, value string) error {
 	s.agent.Secret = []byte(value)

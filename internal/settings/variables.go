@@ -11,6 +11,7 @@ import (
 const (
 	Listen         = "FERRY_LISTEN"
 	Advertise      = "FERRY_ADVERTISE"
+	Interfaces     = "FERRY_INTERFACES"
 	Secret         = launch.SecretVariable
 	Encryption     = launch.EncryptionVariable
 	TLSCA          = launch.TLSCAVariable
@@ -54,6 +55,10 @@ var variables = []variable{
 	{
 		name: Advertise, meaning: "Where peers should dial: each HOST or HOST:PORT, with commas between. The default is where it listens",
 		read: readAdvertise, field: "Advertise",
+	},
+	{
+		name: Interfaces, meaning: "The interfaces for TCP, such as eth1,eth2 or ens*. The default is those on a subnet of the peer's",
+		read: readInterfaces, field: "Interfaces",
 	},
 	{
 		name: Secret, meaning: "At least 16 bytes. Lets those who have the same one connect by HOST:PORT or name, from any host",

@@ -133,6 +133,8 @@ type Attributes struct {
 	StripeAbove int
 	// Resumable says that the link can break while the peer lives, so that it is worth a redial.
 	Resumable bool
+	// Multirail says that the lanes are [Routed], and may be on several pairs of interfaces.
+	Multirail bool
 	// SolicitedWakeups says that the lanes can sleep through frames that are not urgent.
 	SolicitedWakeups bool
 	// RMA says that frames are the slower way, and that each lane should have an [RMAQueue].

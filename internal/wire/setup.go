@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"time"
 )
 
@@ -81,6 +82,19 @@ type (
 	Transports struct {
 		List   []Transport `json:"list"`
 		Beacon bool        `json:"beacon,omitempty"` // the acceptor has one
+		// Interfaces are those that the dialer may reach the acceptor's port by.
+		Interfaces Interfaces `json:"interfaces,omitzero"`
+	}
+	// Interfaces describes one end of a connection between two hosts.
+	Interfaces struct {
+		At    netip.AddrPort `json:"at"`              // the connection's address there
+		Named bool           `json:"named,omitempty"` // the user has chosen them
+		List  []Interface    `json:"list"`
+	}
+	// An Interface is one of those.
+	Interface struct {
+		Addresses []netip.Prefix `json:"addresses"`
+		Megabits  int            `json:"megabits,omitempty"`
 	}
 	// A Transport is one of those. Its Status is why the acceptor cannot use it, if it is not StatusOK.
 	Transport struct {
@@ -109,6 +123,7 @@ type (
 		Transport string `json:"transport"`
 		Fallback  string `json:"fallback,omitempty"`  // why no transport before it was taken
 		MaxLanes  int    `json:"max_lanes,omitempty"` // on TCP, the dialer's limit
+		Rails     int    `json:"rails,omitempty"`     // on TCP, how many the dialer has found, if several
 	}
 	// Offer is what the dialer needs to reach the acceptor's end of a transport.
 	Offer struct {

@@ -12,8 +12,8 @@ import (
 	"time"
 )
 
-// maxAge bounds how stale the list can be while nobody watches.
-const maxAge = time.Second
+// These bound how stale the list can be, while nobody watches and while the kernel tells of changes.
+const maxAge, maxWatchedAge = time.Second, time.Minute
 
 // An Interface is one that has an address by which other hosts might reach this one.
 type Interface struct {
@@ -35,15 +35,16 @@ func (i Interface) Has(address netip.Addr) bool {
 
 var cache struct {
 	sync.Mutex
-	list []Interface
-	read time.Time
+	list    []Interface
+	read    time.Time
+	watched bool
 }
 
 // Interfaces returns the list, which the caller must not change. It is empty if the kernel refuses to tell.
 func Interfaces() []Interface {
 	cache.Lock()
 	defer cache.Unlock()
-	if time.Since(cache.read) > maxAge {
+	if age := time.Since(cache.read); age > maxWatchedAge || (age > maxAge && !cache.watched) {
 		cache.list, cache.read = list(), time.Now()
 	}
 	return cache.list
@@ -73,6 +74,7 @@ func Watch(changed func()) (stop func()) {
 	defer watchers.Unlock()
 	if len(watchers.calls) == 0 {
 		watchers.calls, watchers.events = make(map[*func()]struct{}), subscribe(announce)
+		forget(watchers.events != nil)
 	}
 	watchers.calls[&changed] = struct{}{}
 	return sync.OnceFunc(func() {
@@ -81,16 +83,21 @@ func Watch(changed func()) (stop func()) {
 		delete(watchers.calls, &changed)
 		if len(watchers.calls) == 0 && watchers.events != nil {
 			_ = watchers.events.Close()
+			forget(false)
 		}
 	})
 }
 
-func announce() {
+func forget(watched bool) {
 	cache.Lock()
-	cache.read = time.Time{}
-	cache.Unlock()
+	defer cache.Unlock()
+	cache.read, cache.watched = time.Time{}, watched
+}
+
+func announce() {
 	watchers.Lock()
 	defer watchers.Unlock()
+	forget(len(watchers.calls) > 0)
 	for changed := range watchers.calls {
 		(*changed)()
 	}

@@ -103,7 +103,11 @@ func (p *Helper) Renew(ttl time.Duration) { p.call("Renew", Args{TTL: ttl}) }
 // WantNoise checks that what the helper has shared holds Noise(seed).
 func (p *Helper) WantNoise(seed byte) { p.t.Helper(); p.call("Verify", Args{Seed: seed}) }
 
-func (p *Helper) wantNotification(want string) {
+// Connect has the helper dial an agent.
+func (p *Helper) Connect(ticket string) { p.call("Connect", Args{Target: ticket}) }
+
+// WantNotification checks the helper's next one.
+func (p *Helper) WantNotification(want string) {
 	p.t.Helper()
 	if got := p.call("NextNotification", Args{}); got != want {
 		p.t.Fatalf("the helper got notification %q, want %q", got, want)
@@ -157,6 +161,11 @@ func (s *Service) Share(o Args, _ *string) (err error) {
 	s.shared = s.harness.newBuffer(s.t, s.agent, Noise(o.Seed, o.Size))
 	s.share, err = s.agent.Share(s.shared.All(), ferry.ShareOptions{Name: o.Share, Access: ferry.Read | ferry.Write, Mappable: s.harness.Mappable})
 	return err
+}
+
+// Connect dials an agent.
+func (s *Service) Connect(o Args, _ *string) error {
+	return ErrOf(s.agent.Connect(context.Background(), o.Target))
 }
 
 // Renew renews its share.

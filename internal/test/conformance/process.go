@@ -135,7 +135,7 @@ func aFrozenPeerStallsNobodyElseAndIsLostUntilItWakes(t *testing.T, p *Pair) {
 	small, mine := Must(q.Peer.Open(q.Ctx, "small")), q.mine(Noise(1, 1000))
 	late := q.Start(small.All(), mine.All(), "early")
 	Check(t, late.Wait())
-	helper.wantNotification("early")
+	helper.WantNotification("early")
 	mine.write(0, Noise(2, 1000))
 	Check(t, helper.Freeze())
 	Check(t, late.Start(q.Ctx, ferry.CopyOptions{Notify: []byte("late")}))
@@ -162,7 +162,7 @@ func aFrozenPeerStallsNobodyElseAndIsLostUntilItWakes(t *testing.T, p *Pair) {
 		helper.WantNoise(1)
 	}
 	Check(t, errors.Join(late.Start(q.Ctx, ferry.CopyOptions{Notify: []byte("again")}), late.Wait()))
-	helper.wantNotification("again")
+	helper.WantNotification("again")
 	helper.WantNoise(2)
 	if again := Must(agent.Connect(q.Ctx, helper.Ticket)); again != q.Peer || again.Done() == lost {
 		t.Fatal("it is not the same peer, with a new channel")

@@ -1,8 +1,12 @@
 package fault
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"os/exec"
+	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -11,8 +15,8 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-// A Network is two network namespaces, joined by two veth cables. This process is in the near one. On cable n,
-// which is 1 or 2, the near address is 10.n.0.1 and the far one 10.n.0.2.
+// A Network is two network namespaces, joined by veth cables. This process is in the near one. On cable n,
+// counted from 1, the near address is 10.n.0.1 and the far one 10.n.0.2.
 type Network struct{ t testing.TB }
 
 // TwoHosts runs the test again in a child with a network of its own. Only there is ok true.
@@ -25,6 +29,26 @@ func TwoHosts(t *testing.T) (n *Network, ok bool) {
 		n.addCable(cable, "", "far")
 	}
 	return n, true
+}
+
+// Cables is TwoHosts with any number of cables, which can be shaped. A test's child runs beside the tests that follow.
+func Cables(t testing.TB, cables int) (n *Network, ok bool) {
+	n, ok = newNetwork(t, withTC(t))
+	for cable := 1; ok && cable <= cables; cable++ {
+		n.addCable(cable, "", "far")
+	}
+	return n, ok
+}
+
+// withTC skips a test if there is no tc. Its result, unless nil, lets later tests run beside this one.
+func withTC(t testing.TB) (started func()) {
+	if _, err := exec.LookPath("tc"); err != nil {
+		Lacks(t, "tc", err)
+	}
+	if test, ok := t.(*testing.T); ok {
+		return test.Parallel
+	}
+	return nil
 }
 
 // newNetwork makes the near and far hosts, with no cable.
@@ -88,4 +112,38 @@ func (n *Network) Cut(cable int) {
 // Heal undoes Cut.
 func (n *Network) Heal(cable int) {
 	n.IP(fmt.Sprintf("-n far link set cable%d address 02:00:00:00:00:0%[1]d", cable))
+}
+
+// Shape has both ends of a cable send through a token bucket, which is described in tc's words.
+func (n *Network) Shape(cable int, bucket string) {
+	n.ShapeFar(cable, bucket)
+	n.shape("", cable, bucket)
+}
+
+// ShapeFar is Shape for only what the far host sends.
+func (n *Network) ShapeFar(cable int, bucket string) { n.shape("-n far", cable, bucket) }
+
+func (n *Network) shape(host string, cable int, bucket string) {
+	if err := run("tc", fmt.Sprintf("%s qdisc replace dev cable%d root handle 1: tbf %s", host, cable, bucket)); err != nil {
+		Lacks(n.t, "tbf", err)
+	}
+}
+
+// Carried returns the bytes that a cable has carried, in both directions.
+func (*Network) Carried(cable int) int {
+	_, line, _ := strings.Cut(string(Must(os.ReadFile("/proc/thread-self/net/dev"))), fmt.Sprintf("cable%d:", cable))
+	fields := strings.Fields(line)
+	return Must(strconv.Atoi(fields[0])) + Must(strconv.Atoi(fields[8]))
+}
+
+// OnFar calls listen on the far host. Sockets that it makes stay there, and so do the connections that they accept.
+func (n *Network) OnFar(listen func()) { n.on("far", listen) }
+
+func (n *Network) on(host string, call func()) {
+	runtime.LockOSThread() // a thread that does not get back stays locked, and ends with its goroutine
+	here, there := Must(os.Open("/proc/thread-self/ns/net")), Must(os.Open("/run/netns/"+host))
+	Check(n.t, unix.Setns(int(there.Fd()), unix.CLONE_NEWNET))
+	call()
+	Check(n.t, errors.Join(unix.Setns(int(here.Fd()), unix.CLONE_NEWNET), here.Close(), there.Close()))
+	runtime.UnlockOSThread()
 }

@@ -1,18 +1,13 @@
 package fault
 
 import (
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"regexp"
-	"runtime"
 	"slices"
 	"strconv"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
@@ -27,14 +22,7 @@ type Router struct{ network *Network }
 // ThreeHosts runs the test or benchmark again in a child with a network of its own. Only there is ok true. A test's
 // child mostly waits, so it runs beside the tests that follow.
 func ThreeHosts(t testing.TB) (r *Router, ok bool) {
-	if _, err := exec.LookPath("tc"); err != nil {
-		Lacks(t, "tc", err)
-	}
-	var started func()
-	if test, ok := t.(*testing.T); ok {
-		started = test.Parallel
-	}
-	n, ok := newNetwork(t, started)
+	n, ok := newNetwork(t, withTC(t))
 	if !ok {
 		return nil, false
 	}
@@ -43,21 +31,12 @@ func ThreeHosts(t testing.TB) (r *Router, ok bool) {
 	n.addCable(2, "router", "far")
 	n.IP("route add default via 10.1.0.2", "-n far route add default via 10.2.0.1")
 	r = &Router{n}
-	r.on("router", func() { Check(t, os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0)) })
+	n.on("router", func() { Check(t, os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0)) })
 	return r, true
 }
 
-// OnFar calls listen on the far host. Sockets that it makes stay there, and so do the connections that they accept.
-func (r *Router) OnFar(listen func()) { r.on("far", listen) }
-
-func (r *Router) on(host string, call func()) {
-	runtime.LockOSThread() // a thread that does not get back stays locked, and ends with its goroutine
-	here, there := Must(os.Open("/proc/thread-self/ns/net")), Must(os.Open("/run/netns/"+host))
-	Check(r.network.t, unix.Setns(int(there.Fd()), unix.CLONE_NEWNET))
-	call()
-	Check(r.network.t, errors.Join(unix.Setns(int(here.Fd()), unix.CLONE_NEWNET), here.Close(), there.Close()))
-	runtime.UnlockOSThread()
-}
+// OnFar is [Network.OnFar].
+func (r *Router) OnFar(listen func()) { r.network.OnFar(listen) }
 
 // SetCongestionControl has new connections use a congestion control, such as "cubic", in place of the machine's own.
 func (r *Router) SetCongestionControl(name string) {

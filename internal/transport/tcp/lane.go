@@ -2,6 +2,7 @@ package tcp
 
 import (
 	"errors"
+	"net"
 	"slices"
 	"sync/atomic"
 	"syscall"
@@ -19,6 +20,7 @@ const packBelow = 2048
 // A lane is one connection.
 type lane struct {
 	socket socket
+	conn   *net.TCPConn // below it, or nil if that is of another kind
 	copier memcopy.Copier
 	pieces [][]byte // scratch for one system call
 

@@ -7,6 +7,7 @@ package tcp
 import (
 	"crypto/tls"
 	"net"
+	"net/netip"
 
 	"github.com/ferry-xfer/ferry/internal/transport"
 )
@@ -21,7 +22,7 @@ func (Transport) Name() string { return "tcp" }
 
 // Link implements [transport.Streamer].
 func (Transport) Link(conn net.Conn) *transport.Link {
-	link := &transport.Link{Lanes: []transport.Lane{newLane(newSocket(conn))}, Attributes: attributes}
+	link := &transport.Link{Lanes: []transport.Lane{newRoutedLane(conn, newSocket(conn))}, Attributes: attributes}
 	_, link.Encrypted = conn.(*tls.Conn)
 	return link
 }
@@ -32,5 +33,19 @@ func (Transport) Lane(conn net.Conn) transport.Lane {
 	if secure, ok := s.(*tlsSocket); ok {
 		secure.bulk = true
 	}
-	return newLane(s)
+	return newRoutedLane(conn, s)
 }
+
+func newRoutedLane(conn net.Conn, s socket) *lane {
+	l := newLane(s)
+	l.conn, _ = belowTLS(conn).(*net.TCPConn)
+	return l
+}
+
+// Ends implements [transport.Routed].
+func (l *lane) Ends() (here, there netip.AddrPort) {
+	return transport.AddrPort(l.conn.LocalAddr()), transport.AddrPort(l.conn.RemoteAddr())
+}
+
+// Health implements [transport.Routed].
+func (l *lane) Health() transport.Health { return healthOf(l.conn) }

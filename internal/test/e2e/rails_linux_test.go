@@ -1,0 +1,238 @@
+package e2e
+
+import (
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/test/conformance"
+	"github.com/ferry-xfer/ferry/internal/test/fault"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+)
+
+// These tests have a peer timeout of an hour, so no watchdog can rescue a copy.
+
+// A railTest is two hosts with several cables between them. The far one shares a pool.
+type railTest struct {
+	*fault.Network
+	*conformance.Pair
+	t          testing.TB
+	far        *conformance.Helper
+	pool, mine *ferry.Region
+	content    []byte
+	writes     int
+}
+
+type railSetup struct {
+	cables, size int
+	near, far    ferry.Config
+	prepare      func(*fault.Network) // or nil
+	farDials     bool
+}
+
+// bucket is a rate in MB/s, with a short queue.
+func bucket(rate int) string {
+	return fmt.Sprintf("rate %dmbps burst %d latency 20ms", rate, max(rate*2000, 128<<10))
+}
+
+// start returns nil except in the child that has the network. The dialer knows only of the first cable.
+func (s railSetup) start(t testing.TB) *railTest {
+	launcher := harnessOf(s.far).Launcher(t)
+	network, ok := fault.Cables(t, s.cables)
+	if !ok {
+		return nil
+	}
+	if s.prepare != nil {
+		s.prepare(network)
+	}
+	listen := s.far.Listen
+	if listen == "" {
+		listen = farPort
+	}
+	r := &railTest{Network: network, t: t, content: make([]byte, s.size)}
+	r.far = launcher.Start(t, network.Far(launcher.Command(t)), listen)
+	r.far.Share("pool", 0, s.size)
+	for cable := 1; cable <= s.cables; cable++ {
+		hasCarrier := func() bool { return Must(net.InterfaceByName(fmt.Sprint("cable", cable))).Flags&net.FlagRunning != 0 }
+		Eventually(t, "a carrier", hasCarrier)
+		network.OnFar(func() { Eventually(t, "the far carrier", hasCarrier) })
+	}
+	s.near.PeerTimeout = longTimeout.PeerTimeout
+	if s.farDials {
+		s.near.Listen = farPort
+	}
+	near := newAgent(t, "near", s.near)
+	if s.farDials {
+		r.far.Connect(withOnly(near.Ticket(), "10.1.0.1"))
+		r.Pair = &conformance.Pair{Ctx: Context(t), Initiator: near, Peer: near.Peers()[0]}
+	} else {
+		r.Pair = conformance.Connect(t, near, withOnly(r.far.Ticket, "10.1.0.2"))
+	}
+	r.pool, r.mine = Must(r.Peer.Open(r.Ctx, "pool")), r.Local(r.content)
+	return r
+}
+
+// withOnly returns a ticket that has one address.
+func withOnly(ticket, host string) string {
+	parts := strings.Split(ticket, "/")
+	for i, part := range parts {
+		if strings.Contains(part, farPort) {
+			parts[i] = host + farPort
+		}
+	}
+	return strings.Join(parts, "/")
+}
+
+// write fills the pool with new bytes, calls during meanwhile, and checks the bytes and the notification.
+func (r *railTest) write(during func()) {
+	r.t.Helper()
+	r.writes++
+	copy(r.content, Noise(byte(r.writes), len(r.content)))
+	request := Must(r.Initiator.Prepare(r.pool.All(), r.mine.All()))
+	defer request.Close()
+	Check(r.t, request.Start(r.Ctx, ferry.CopyOptions{Notify: []byte(strconv.Itoa(r.writes))}))
+	during()
+	Check(r.t, request.Wait())
+	r.far.WantNotification(strconv.Itoa(r.writes))
+	r.far.WantNoise(byte(r.writes))
+}
+
+// read is write the other way, for what was last written.
+func (r *railTest) read(during func()) {
+	r.t.Helper()
+	clear(r.content)
+	read := Begin(func() error { return r.Copy(r.mine.All(), r.pool.All()) })
+	during()
+	Check(r.t, Await(r.t, read, "the read"))
+	WantBytes(r.t, r.content, Noise(byte(r.writes), len(r.content)))
+}
+
+// awaitUse writes until one write has put a chunk on each of the cables.
+func (r *railTest) awaitUse(cables ...int) {
+	r.t.Helper()
+	Eventually(r.t, fmt.Sprint("the use of cables ", cables), func() bool {
+		before := make(map[int]int)
+		for _, cable := range cables {
+			before[cable] = r.Carried(cable)
+		}
+		r.write(func() {})
+		for cable, bytes := range before {
+			if r.Carried(cable)-bytes < 256<<10 {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+func shapeTwo(network *fault.Network) {
+	network.Shape(1, bucket(10))
+	network.Shape(2, bucket(10))
+}
+
+// A railFault breaks a cable, and mends it.
+type railFault struct {
+	name       string
+	fail, mend func(n *fault.Network, cable int)
+}
+
+func byIP(command string) func(*fault.Network, int) {
+	return func(n *fault.Network, cable int) { n.IP(fmt.Sprintf(command, cable)) }
+}
+
+var (
+	linkDown = railFault{"down", byIP("link set cable%d down"), byIP("link set cable%d up")}
+	silence  = railFault{"silent", (*fault.Network).Cut, (*fault.Network).Heal}
+	// Only the far host is told, as when there is a switch between the two.
+	farDown = railFault{"down there", byIP("-n far address flush dev cable%d"), byIP("-n far address add 10.%d.0.2/24 dev cable%[1]d")}
+)
+
+func TestCopiesOutliveARailAndUseItAgainWhenItComesBack(t *testing.T) {
+	for _, c := range []struct {
+		railFault
+		cable          int // the first has the first lane, and the address that was dialed
+		read, farDials bool
+	}{
+		{linkDown, 1, false, false}, {farDown, 2, true, false},
+		{silence, 1, true, false}, {silence, 2, false, true},
+	} {
+		t.Run(fmt.Sprintf("%s,cable=%d", c.name, c.cable), func(t *testing.T) {
+			r := railSetup{cables: 2, size: farSize, prepare: shapeTwo, farDials: c.farDials}.start(t)
+			if r == nil {
+				return
+			}
+			r.awaitUse(1, 2)
+			copyDuring := r.write
+			if c.read {
+				copyDuring = r.read
+			}
+			copyDuring(func() { c.fail(r.Network, c.cable) })
+			r.write(func() {}) // in case the first has outrun the fault
+			c.mend(r.Network, c.cable)
+			r.awaitUse(1, 2)
+		})
+	}
+}
+
+// The acceptor knows of no address to dial, and has no lane on which to tell the dialer.
+func TestAnIdleLinkLeavesADeadRail(t *testing.T) {
+	if r := (railSetup{cables: 2, size: 8, farDials: true}).start(t); r != nil {
+		r.Cut(1)
+		r.write(func() {})
+	}
+}
+
+func TestBytesThatADeadRailDeliversLateAreNotApplied(t *testing.T) {
+	r := railSetup{cables: 2, size: farSize, prepare: shapeTwo}.start(t)
+	if r == nil {
+		return
+	}
+	r.awaitUse(1, 2)
+	r.Shape(2, "rate 8bit burst 2000 limit 16mb")
+	r.write(func() {})
+	r.write(func() {})
+	held := r.Carried(2)
+	r.Shape(2, bucket(100))
+	Eventually(t, "the held packets", func() bool { return r.Carried(2) > held+4000 })
+	r.far.WantNoise(byte(r.writes))
+	r.write(func() {})
+}
+
+// A wrong MTU lets handshakes and pings through. Here only the acceptor can see that something is lost.
+func TestARailThatDropsOnlyLargePacketsDoesNotStopACopy(t *testing.T) {
+	r := railSetup{cables: 2, size: farSize, prepare: func(n *fault.Network) {
+		n.IP("link set cable2 mtu 9000", "-n far link set cable2 mtu 9000")
+		n.Shape(1, bucket(10))
+	}}.start(t)
+	if r != nil {
+		r.awaitUse(2)
+		r.ShapeFar(2, "rate 100mbps burst 4000 latency 20ms")
+		r.read(func() {})
+	}
+}
+
+func TestSettingsKeepALinkOffAnInterface(t *testing.T) {
+	for name, s := range map[string]railSetup{
+		"acceptor bound": {far: ferry.Config{Listen: "10.1.0.2" + farPort}},
+		"dialer bound":   {near: ferry.Config{Listen: "10.1.0.1:0"}},
+		"advertised":     {far: ferry.Config{Advertise: []string{"10.1.0.2", "10.3.0.2"}}, cables: 3},
+		"named":          {near: ferry.Config{Interfaces: []string{"cable[13]"}}, cables: 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s.cables, s.size = max(s.cables, 2), 2<<20
+			r := s.start(t)
+			if r == nil {
+				return
+			}
+			r.awaitUse(1, 2*s.cables-3)
+			r.write(func() {})
+			if carried := r.Carried(2); carried > 4000 { // IPv6 says a little
+				t.Errorf("the second cable has carried %d bytes", carried)
+			}
+			WantError(t, ErrOf(ferry.NewAgent("other", ferry.Config{Interfaces: []string{"cable1", "eth9"}})), ferry.ErrNotFound, `"eth9"`, "cable1 cable2")
+		})
+	}
+}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -59,5 +60,27 @@ func TestDoctorSaysWhatIsWrong(t *testing.T) {
 		if all := sh.fails(c[0], c[1:]...); strings.Contains(all, credential[3:48]) {
 			t.Errorf("%q shows the credential", all)
 		}
+	}
+}
+
+func TestDoctorReportsARankThatNeverComes(t *testing.T) {
+	t.Parallel()
+	sh := terminal{t, ShortTempDir(t), []string{"FERRY_RANK=0", "FERRY_SIZE=2"}}
+	sh.fails("FERRY_ROOT", "doctor")
+	sh.env = append(sh.env, "FERRY_ROOT="+sh.dir+"/root", "FERRY_SECRET=hunter2, and long enough")
+	sh.fails("lost     the job: rank 1 never came", "doctor", "--timeout", "1ms", "--report", "a.html")
+	wantText(t, string(Must(os.ReadFile(sh.dir+"/a.json"))), `"ok":false`, `"problem":"lost"`, `"doctor":{"ok":true`)
+	wantText(t, sh.succeeds("doctor", "--local"), "tcp            ok")
+}
+
+func TestDoctorRefusesWrongFlagsForACluster(t *testing.T) {
+	for flags, want := range map[string]string{
+		"--local --rails eth0":    "--rails is for a cluster",
+		"--duration 0":            "--duration is 0s",
+		"--timeout -1s":           "--timeout is -1s",
+		"--report a.json":         "must end in .html",
+		"--report /absent/a.html": "cannot write",
+	} {
+		WantError(t, execute(t.Context(), rootCommand(), strings.Fields("doctor "+flags)), nil, want)
 	}
 }

@@ -19,12 +19,17 @@ type Report struct {
 
 var templateFor = map[string]string{".html": "page.html", ".htm": "page.html", ".svg": "picture.svg"}
 
-// NewReport finds out now, and not after a long run, if the file cannot be written. It leaves any that exists as it is.
+// NewReport finds out now, and not after a long run, if the file cannot be written.
 func NewReport(path string) (*Report, error) {
 	r := &Report{path: path, template: templateFor[strings.ToLower(filepath.Ext(path))]}
 	if r.template == "" {
 		return nil, fmt.Errorf("--report is %q, and must end in .html, or in .svg for one chart", path)
 	}
+	return r, CheckWritable(path)
+}
+
+// CheckWritable is for the value of --report. It leaves any file that exists as it is.
+func CheckWritable(path string) error {
 	probe, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		// Under another name, since every rank of a job may be asking at once.
@@ -34,9 +39,9 @@ func NewReport(path string) (*Report, error) {
 		}
 	}
 	if failure, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, fmt.Errorf("--report: cannot write %s: %w", path, failure.Err)
+		return fmt.Errorf("--report: cannot write %s: %w", path, failure.Err)
 	}
-	return r, errors.Join(err, probe.Close())
+	return errors.Join(err, probe.Close())
 }
 
 // Add takes a row, which is a struct. All are of one type.

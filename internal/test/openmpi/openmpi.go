@@ -40,6 +40,9 @@ func Find(t testing.TB) Installation {
 	return Installation{prefix}
 }
 
+// Bin is the directory of mpirun.
+func (i Installation) Bin() string { return filepath.Join(i.prefix, "bin") }
+
 // Compile builds a C file against Open MPI, and returns the program.
 func (i Installation) Compile(t testing.TB, source string) string {
 	t.Helper()
@@ -56,7 +59,7 @@ func (i Installation) Compile(t testing.TB, source string) string {
 // Mpirun runs ranks of a program, as [Isolate] does. The arguments are mpirun's.
 func (i Installation) Mpirun(t testing.TB, ranks int, args ...string) Outcome {
 	t.Helper()
-	mpirun := []string{filepath.Join(i.prefix, "bin", "mpirun"), "--allow-run-as-root", "-n", strconv.Itoa(ranks)}
+	mpirun := []string{filepath.Join(i.Bin(), "mpirun"), "--allow-run-as-root", "-n", strconv.Itoa(ranks)}
 	return Isolate(t, append(mpirun, args...)...)
 }
 

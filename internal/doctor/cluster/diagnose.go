@@ -128,6 +128,9 @@ func (r *Report) ownChecks() (findings []Finding) {
 			}
 			f := &findings[at]
 			f.Hosts = append(f.Hosts, h.Name)
+			if first := results[at].Detail; result.Detail != first {
+				f.Detail = "on " + f.Hosts[0] + ", " + first
+			}
 			f.Where = result.Name + " on " + r.hostList(f.Hosts)
 		}
 	}

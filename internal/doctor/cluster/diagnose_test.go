@@ -192,10 +192,11 @@ func TestRailsAreMatchedByNameAndSubnet(t *testing.T) {
 func TestThePageMarksFaultsAndKeepsNamesAsText(t *testing.T) {
 	r := generated(4)
 	r.Hosts[1].Name = `"><script>alert(1)</script>`
+	r.Hosts[0].Doctor.Placements = []doctor.Placement{{Memory: "GPU 0", NICs: []string{"a"}}}
 	var page strings.Builder
 	Check(t, r.simulate(onNIC(1, "a", broken), onNIC(2, "b", halved)).WritePage(&page))
 	// Each bad NIC has a cell of the overview, and both directions of its three pairs.
-	for phrase, want := range map[string]int{"<script": 0, "http:": 0, "https:": 0, `">✕ </td>`: 7, `">▼ 2`: 4, `">▼ 48`: 3} {
+	for phrase, want := range map[string]int{"<script": 0, "http:": 0, "https:": 0, "GPU 0": 1, `">✕ </td>`: 7, `">▼ 2`: 4, `">▼ 48`: 3} {
 		if got := strings.Count(page.String(), phrase); got != want {
 			t.Errorf("the page has %q %d times, want %d", phrase, got, want)
 		}

@@ -2,6 +2,7 @@ package bootstrap
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 
@@ -49,7 +50,7 @@ func Gather(ctx context.Context, config Config, arrived func(rank int, conn net.
 	_ = listener.Close()
 	s.tasks.Wait()
 	if len(s.connected) < config.Size {
-		return errs.New(errs.ErrPeerLost, "%s", s.status()), context.Cause(ctx)
+		return errors.New(s.status()), context.Cause(ctx)
 	}
 	return nil, nil
 }

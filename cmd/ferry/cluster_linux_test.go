@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/doctor/cluster"
@@ -58,6 +59,8 @@ func fromTheGuide(t *testing.T, launcher, command string) string {
 func (t terminal) shell(status int, line string) string {
 	t.Helper()
 	command := t.command("sh", "-c", line)
+	command.SysProcAttr, command.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, Patience
+	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGTERM) } // the launcher too
 	output, _ := command.Output()
 	if command.ProcessState.ExitCode() != status {
 		t.Fatalf("%s: %v\n%s%s", line, command.ProcessState, output, command.Stderr)

@@ -70,6 +70,7 @@ func on(network *softnic.Network, name string, options softnic.Options) localNIC
 }
 
 func TestBrokenNICsAreNamedAndTheRestMeasured(t *testing.T) {
+	t.Parallel()
 	network, sound := new(softnic.Network), softnic.Options{}
 	r := qualify(t.Context(), t, hostsWith(t,
 		[]localNIC{on(network, "a", sound), softNIC("b", func() (nic.Device, error) { return nil, errors.New("its firmware has crashed") })},
@@ -86,6 +87,7 @@ func TestBrokenNICsAreNamedAndTheRestMeasured(t *testing.T) {
 }
 
 func TestAHostThatIsLostIsNotTakenForItsNICs(t *testing.T) {
+	t.Parallel()
 	network := new(softnic.Network)
 	ctx, die := context.WithCancel(t.Context())
 	defer die()

@@ -23,7 +23,7 @@ type Cluster struct {
 
 const onHost = `#!/bin/sh
 host=$1; shift
-exec ip netns exec "$host" unshare --uts sh -c "hostname $host; exec env $*"
+exec ip netns exec "$host" unshare --uts sh -c "hostname $host; $*"
 `
 
 // NewCluster runs the test again in a child with a network of its own. Only there is ok true. Each link has that rate, in

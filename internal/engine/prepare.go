@@ -30,6 +30,8 @@ func (r *Request) newMover() plan.Mover {
 		return m
 	case plan.IPC:
 		return r.peer.mappings.NewMover(p)
+	case plan.Split:
+		return r.peer.newSplit(p.Parts)
 	case plan.Pull:
 		return pull.Mover{Plan: p, Peer: remote{r.peer}}
 	default:

@@ -115,6 +115,7 @@ func (m remote) ReadStep(ctx context.Context, dst, src, keyed *list.List) (fallb
 	r.size, r.nested = src.Size(), true
 	r.plan, err = plan.MakeStep(dst, src, keyed, m.peer.agent)
 	if err == nil {
+		r.mover = r.newMover()
 		err = r.perform(ctx, 0, nil)
 	}
 	return r.Fallback(), err

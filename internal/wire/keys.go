@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding/binary"
+	"math"
 	"slices"
 )
 
@@ -29,13 +30,13 @@ const (
 // Key returns the packed key of range i on one of Rails.
 func (k *Keys) Key(i, rail int) []byte { return k.Packed[i*k.Rails.Len()+k.Rails.Index(rail)] }
 
-// NearAt returns the NICs that are nearest to one of the share's bytes.
-func (k *Keys) NearAt(off int64) RailSet {
+// NearAt returns the NICs that are nearest to the share's bytes from off to end, which may be past its own.
+func (k *Keys) NearAt(off int64) (near RailSet, end int64) {
 	if k.NearEach == nil {
-		return k.Near
+		return k.Near, math.MaxInt64
 	}
 	i, _ := slices.BinarySearch(k.Ends, off+1)
-	return k.NearEach[i]
+	return k.NearEach[i], k.Ends[i]
 }
 
 // commonSize returns the size that all the keys have. If it is zero, each key is sent with its own.

@@ -32,10 +32,11 @@ const (
 	Pipeline             // locally with a store, with a local object, or into a peer's objects
 	IPC                  // from a mapping of another process's memory. If that fails, Lanes takes over
 	Pull                 // by the destination's NICs, from exposed regions. On a link without NICs, Lanes takes over
+	Split                // by the lanes, in parts whose bytes are near different NICs
 )
 
 func (k Kind) String() string {
-	return [...]string{Lanes: "lanes", Memcpy: "memcpy", Device: "device", Pipeline: "pipeline", IPC: "ipc", Pull: "pull"}[k]
+	return [...]string{Lanes: "lanes", Memcpy: "memcpy", Device: "device", Pipeline: "pipeline", IPC: "ipc", Pull: "pull", Split: "split"}[k]
 }
 
 // A Direction says which list is a peer's.
@@ -72,7 +73,7 @@ type Plan struct {
 	StagedByGPU bool
 	// NoRMA is why this agent's NICs cannot move the bytes, and NoIPC why no mapping can though a share opts in.
 	NoRMA, NoIPC error
-	// Unless there is NoRMA, these are each agent's NICs that are nearest to the bytes, and the peer's that have keys to them all.
+	// Unless there are Parts or NoRMA, these are each agent's NICs that are nearest to the bytes, and the peer's that have keys to them all.
 	NearHere, NearThere, Keyed wire.RailSet
 
 	// KeyedSrc is set for a step of a pull. It has the bytes of Src, in the regions that have the keys to them.
@@ -80,6 +81,8 @@ type Plan struct {
 
 	// Importer maps the peer's memory, for IPC.
 	Importer region.Importer
+	// Parts are those of a Split.
+	Parts []Plan
 	// Stages is set for a Pipeline.
 	*Stages
 }
@@ -174,9 +177,6 @@ func Make(dst, src *list.List, env Env) (Plan, error) {
 	}
 	if p.Peer != nil && env.HasNICs {
 		p.NoRMA = p.whyNoRMA()
-		if p.NoRMA == nil {
-			p.findNICs()
-		}
 	}
 
 	switch {
@@ -188,6 +188,9 @@ func Make(dst, src *list.List, env Env) (Plan, error) {
 			p.Kind = p.lanesOrPull()
 		}
 		p.MayWait = p.Kind != Lanes
+		if env.HasNICs && p.NoRMA == nil {
+			p.findNICs()
+		}
 	case !to.Staged && !from.Staged:
 		p.Kind, p.Inline = Memcpy, src.Size() <= maxInline
 	case gpuReaches(dst) && gpuReaches(src):

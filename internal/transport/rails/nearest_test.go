@@ -324,14 +324,71 @@ func TestEachPartOfAShareUsesItsOwnNICs(t *testing.T) {
 	remote := c.open(theirs...)
 	c.wantRoute(mine[0], theirs[0], remote.Range(0, poolSize), "mlx5_1", "mlx5_1")
 	c.wantRoute(mine[1], theirs[1], remote.Range(poolSize, poolSize), "mlx5_3", "mlx5_3")
+}
 
-	// No NIC has both of the local pools yet.
-	c.here.take(registered)
-	copy(theirs[1].memory, Noise(9, poolSize))
-	wantTransfer(t, c.Start(ferry.Concat(mine[1].All(), mine[0].All()), remote.All(), ""))
-	WantBytes(t, mine[0].memory, Noise(9, poolSize))
-	WantBytes(t, mine[1].memory, theirs[0].memory)
-	c.here.wantRegistrations(t, "mlx5_1 mlx5_3", 1)
+func TestACopyThatSpansGPUsIsSplit(t *testing.T) {
+	const block = 2048
+	// Each side takes a block from each of its pools in turn, but only the first quarter of the second pool.
+	interleave := func(first, second ferry.List) ferry.List {
+		var blocks []ferry.List
+		for i := range first.Len() / 4 {
+			blocks = append(blocks, first.Slice(4*i, 4*i+4), second.Slice(i, i+1))
+		}
+		return ferry.Concat(blocks...)
+	}
+	for name, share := range map[string]func(c *cluster, first, second pool) ferry.List{
+		"one share": func(c *cluster, first, second pool) ferry.List {
+			blocks := c.open(first, second).Blocks(block)
+			return interleave(blocks.Slice(0, blocks.Len()/2), blocks.Slice(blocks.Len()/2, blocks.Len()))
+		},
+		"two shares": func(c *cluster, first, second pool) ferry.List {
+			return interleave(c.open(first).Blocks(block), c.open(second).Blocks(block))
+		},
+		"exposed regions": func(c *cluster, first, second pool) ferry.List {
+			Check(c.t, errors.Join(first.Expose(), second.Expose()))
+			share := Must(c.Owner.Share(interleave(first.Blocks(block), second.Blocks(block)), ferry.ShareOptions{Access: ferry.Read}))
+			return Must(c.Peer.Open(c.Ctx, share.Name())).All()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCluster(t, pcitest.FlatVM(t, 8, 8), nil)
+			mine, theirs := []pool{c.here.onGPU(0), c.here.onGPU(2)}, []pool{c.there.onGPU(6), c.there.onGPU(4)}
+			local, remote := interleave(mine[0].Blocks(block), mine[1].Blocks(block)), share(c, theirs[0], theirs[1])
+			request := Must(c.here.Prepare(local, remote))
+			for seed := range byte(2) {
+				copy(theirs[0].memory, Noise(seed, poolSize))
+				copy(theirs[1].memory, Noise(seed+2, poolSize/4))
+				Check(t, request.Start(c.Ctx, ferry.CopyOptions{}))
+				wantTransfer(t, request)
+				WantBytes(t, mine[0].memory, theirs[0].memory)
+				WantBytes(t, mine[1].memory, theirs[1].memory)
+			}
+			got := []int64{c.here.nics[0].bytes.Load(), c.there.nics[6].bytes.Load(), c.here.nics[2].bytes.Load(), c.there.nics[4].bytes.Load()}
+			if !slices.Equal(got, []int64{2 * poolSize, 2 * poolSize, poolSize / 2, poolSize / 2}) {
+				t.Errorf("the nearest NICs moved %v bytes", got)
+			}
+		})
+	}
+}
+
+func TestASplitWriteNotifiesOnlyIfEveryPartArrives(t *testing.T) {
+	c := newCluster(t, pcitest.FlatVM(t, 4, 4), nil)
+	mine, theirs := c.here.onGPU(0), []pool{c.there.onGPU(1), c.there.onGPU(3)}
+	first, second := c.open(theirs[0]), c.open(theirs[1])
+	halves := func(size int64) ferry.List { return ferry.Concat(first.Range(0, size/2), second.Range(0, size/2)) }
+	copy(mine.memory, Noise(1, poolSize))
+	request := c.Start(halves(poolSize), mine.All(), "both")
+	Must(c.Owner.NextNotification(c.Ctx))
+	WantBytes(t, slices.Concat(theirs[0].memory[:poolSize/2], theirs[1].memory[:poolSize/2]), mine.memory)
+	wantTransfer(t, request)
+	wantTransfer(t, c.Start(halves(2048), mine.Range(0, 2048), ""), "near different NICs")
+
+	Check(t, theirs[1].Close())
+	WantError(t, c.Start(halves(poolSize), mine.All(), "one").Wait(), ferry.ErrRevoked)
+	Check(t, c.Start(first.All(), mine.All(), "next").Wait())
+	if got := Must(c.Owner.NextNotification(c.Ctx)); string(got.Data) != "next" {
+		t.Errorf("got %q", got.Data)
+	}
 }
 
 func TestARefusalLeavesTheOtherNICs(t *testing.T) {

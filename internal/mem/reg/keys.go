@@ -165,9 +165,7 @@ func (rails Rails) registerRanges(l *list.List, access nic.Access) (*wire.Keys, 
 		keys.Rails |= e.Region.Registration.Rails()
 	}
 	byRail := make([]Set, len(rails))
-	fail := func(err error) (*wire.Keys, Set, error) {
-		return nil, nil, errors.Join(err, slices.Concat(byRail...).Close())
-	}
+	undo := func(err error) error { return errors.Join(err, slices.Concat(byRail...).Close()) }
 	for i, e := range ranges {
 		for rail := range keys.Rails.All() {
 			r, err := rails[rail].Register(e.Region.Registration.Part(e.Off, e.Len), access)
@@ -178,14 +176,14 @@ func (rails Rails) registerRanges(l *list.List, access nic.Access) (*wire.Keys, 
 			// The other NICs can do without this one.
 			keys.Rails &^= 1 << rail
 			if keys.Rails == 0 || errors.Is(err, errs.ErrLimit) {
-				return fail(fmt.Errorf("%s: %w", rails[rail].Info().Name, err))
+				return nil, nil, undo(fmt.Errorf("%s: %w", rails[rail].Info().Name, err))
 			}
 		}
 		// The first range shows how long keys are, which saves registering the rest in vain.
 		if i == 0 || i == len(ranges)-1 {
 			describeRanges(keys, ranges[:i+1], byRail)
 			if len(ranges) > keys.Capacity() {
-				return fail(tooManyRanges(keys.Capacity()))
+				return nil, nil, undo(tooManyRanges(keys.Capacity()))
 			}
 		}
 	}

@@ -149,7 +149,7 @@ type cluster struct {
 // newCluster takes which NICs reach each other, by their names, or nil if all do.
 func newCluster(t *testing.T, host *pcitest.Host, reaches func(a, b string) bool) *cluster {
 	network, queues := new(softnic.Network), new(sync.Map)
-	defer func(real reg.Machine) { reg.ThisMachine = real }(reg.ThisMachine)
+	defer func(was reg.Machine) { reg.ThisMachine = was }(reg.ThisMachine)
 	newSite := func(name string) *site {
 		s := &site{host: host}
 		reg.ThisMachine = reg.Machine{Sysfs: host.Sysfs, NodeOf: func([]byte) int { return s.node }}

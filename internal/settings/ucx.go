@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/ferry-xfer/ferry/internal/base/netwatch"
 )
 
 // Sysfs is where the kernel describes this host's NICs.
@@ -81,7 +83,7 @@ var ucxIgnored = []struct{ name, instead string }{
 
 // FromUCX returns values for Ferry's variables that do what UCX's ask for. It says what it has ignored, if that may
 // matter.
-func FromUCX(getenv func(name string) string, sysfs string) (values map[string]string, ignored []string) {
+func FromUCX(getenv func(name string) string, sysfs string, interfaces []netwatch.Interface) (values map[string]string, ignored []string) {
 	get := func(name string) string {
 		value := strings.TrimSpace(getenv(name))
 		if strings.EqualFold(value, "auto") || strings.EqualFold(value, "all") {
@@ -91,7 +93,7 @@ func FromUCX(getenv func(name string) string, sysfs string) (values map[string]s
 	}
 	values = map[string]string{Transport: HostTransports(sysfs)}
 	if list := get("UCX_NET_DEVICES"); list != "" {
-		ignored = translateDevices(list, sysfs, values)
+		ignored = translateDevices(list, sysfs, interfaces, values)
 	}
 	for _, number := range ucxNumbers {
 		i := slices.IndexFunc(ucxPrefixes, func(prefix string) bool { return get(prefix+number.theirs) != "" })
@@ -113,9 +115,9 @@ func FromUCX(getenv func(name string) string, sysfs string) (values map[string]s
 	return values, ignored
 }
 
-// translateDevices reads UCX_NET_DEVICES, in which a leading ^ means all but those. As in UCX, ports that are absent or
+// translateDevices reads UCX_NET_DEVICES, in which a leading ^ means all but those. As in UCX, devices that are absent or
 // down are left out, and a list with no RDMA port means no RDMA.
-func translateDevices(list, sysfs string, values map[string]string) (ignored []string) {
+func translateDevices(list, sysfs string, interfaces []netwatch.Interface, values map[string]string) (ignored []string) {
 	list, except := strings.CutPrefix(list, "^")
 	names, ports := items(list), rdmaPorts(sysfs)
 	ports = slices.DeleteFunc(ports, func(p rdmaPort) bool { return !p.active || slices.ContainsFunc(names, p.hasName) == except })
@@ -130,13 +132,18 @@ func translateDevices(list, sysfs string, values map[string]string) (ignored []s
 	values[Transport] = betweenShmAndTCP(transportsOf(ports))
 	values[RDMADevices], values[FabricDevices] = strings.Join(devices, ","), strings.Join(domains, ",")
 
-	interfaces, _ := os.ReadDir(filepath.Join(sysfs, "class/net"))
+	var links []string
+	for _, i := range interfaces {
+		if i.Up && slices.Contains(names, i.Name) != except {
+			links = append(links, i.Name)
+		}
+	}
+	if !except || slices.ContainsFunc(interfaces, func(i netwatch.Interface) bool { return slices.Contains(names, i.Name) }) {
+		values[Interfaces] = strings.Join(links, ",")
+	}
 	for _, name := range names {
-		switch {
-		case slices.ContainsFunc(interfaces, func(i os.DirEntry) bool { return i.Name() == name }):
-			ignored = append(ignored, fmt.Sprintf("%q in UCX_NET_DEVICES: set %s to choose TCP's interfaces", name, Advertise))
-		case !except && !slices.ContainsFunc(ports, func(p rdmaPort) bool { return p.hasName(name) }):
-			ignored = append(ignored, fmt.Sprintf("%q in UCX_NET_DEVICES: this host has no such active port", name))
+		if !except && !slices.Contains(links, name) && !slices.ContainsFunc(ports, func(p rdmaPort) bool { return p.hasName(name) }) {
+			ignored = append(ignored, fmt.Sprintf("%q in UCX_NET_DEVICES: no active port or interface of that name can reach other hosts", name))
 		}
 	}
 	return ignored

@@ -8,13 +8,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ferry-xfer/ferry/internal/base/netwatch"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-// sysfsWith has eth0, and a port for each "DEVICE DRIVER STATE".
+// sysfsWith has a port for each "DEVICE DRIVER STATE".
 func sysfsWith(t *testing.T, ports ...string) string {
 	sysfs := t.TempDir()
-	Check(t, os.MkdirAll(sysfs+"/class/net/eth0", 0o700))
 	for _, port := range ports {
 		words := strings.Fields(port)
 		directory := filepath.Join(sysfs, "class/infiniband", words[0])
@@ -48,7 +48,8 @@ func TestWhatUCXWouldDo(t *testing.T) {
 			[]string{`"mlx5_2:1"`, `"mlx5_9:1"`},
 		},
 		"all but one": {dgx, environment{devices: "^mlx5_1:1"}, environment{Transport: withRDMA, RDMADevices: "mlx5_0:1"}, nil},
-		"only TCP":    {dgx, environment{devices: "eth0"}, environment{Transport: "shm,tcp"}, []string{Advertise}},
+		"only TCP":    {dgx, environment{devices: "eth0,eth2"}, environment{Transport: "shm,tcp", Interfaces: "eth0"}, []string{`"eth2"`}},
+		"not eth0":    {none, environment{devices: "^eth0"}, environment{Transport: "shm,tcp", Interfaces: "eth1"}, nil},
 		"numbers": {
 			dgx, environment{"UCX_IB_GID_INDEX": "3", "UCX_IB_TRAFFIC_CLASS": "0", "UCX_IB_SL": "1", "UCX_RC_MLX5_SL": "5"},
 			environment{Transport: withRDMA, GID: "3", TrafficClass: "0", ServiceLevel: "5"}, nil,
@@ -59,7 +60,7 @@ func TestWhatUCXWouldDo(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			values, ignored := FromUCX(c.given.get, c.sysfs)
+			values, ignored := FromUCX(c.given.get, c.sysfs, []netwatch.Interface{{Name: "eth0", Up: true}, {Name: "eth1", Up: true}, {Name: "eth2"}})
 			maps.DeleteFunc(values, func(_, value string) bool { return value == "" })
 			if !maps.Equal(values, c.want) || len(ignored) != len(c.ignored) {
 				t.Fatalf("got %v, ignoring %q", values, ignored)

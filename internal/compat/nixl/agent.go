@@ -18,6 +18,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/base/netwatch"
 	"github.com/ferry-xfer/ferry/internal/compat/addr"
 	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/internal/settings"
@@ -150,7 +151,7 @@ func (o Options) environment() (getenv func(name string) string, ignored []strin
 	defaults := map[string]string{settings.Transport: "shm,tcp"}
 	switch strings.ToUpper(o.Backend) {
 	case "UCX":
-		defaults, ignored = settings.FromUCX(o.Getenv, settings.Sysfs)
+		defaults, ignored = settings.FromUCX(o.Getenv, settings.Sysfs, netwatch.Interfaces())
 	case "MOONCAKE", "UCCL":
 		defaults[settings.Transport] = settings.HostTransports(settings.Sysfs)
 	case "LIBFABRIC":

@@ -51,11 +51,15 @@ func TestWhatUCXWouldDo(t *testing.T) {
 		"only TCP":    {dgx, environment{devices: "eth0,eth2"}, environment{Transport: "shm,tcp", Interfaces: "eth0"}, []string{`"eth2"`}},
 		"not eth0":    {none, environment{devices: "^eth0"}, environment{Transport: "shm,tcp", Interfaces: "eth1"}, nil},
 		"numbers": {
-			dgx, environment{"UCX_IB_GID_INDEX": "3", "UCX_IB_TRAFFIC_CLASS": "0", "UCX_IB_SL": "1", "UCX_RC_MLX5_SL": "5"},
-			environment{Transport: withRDMA, GID: "3", TrafficClass: "0", ServiceLevel: "5"}, nil,
+			dgx,
+			environment{"UCX_IB_GID_INDEX": "3", "UCX_IB_TRAFFIC_CLASS": "0", "UCX_IB_SL": "1", "UCX_RC_MLX5_SL": "5"},
+			environment{Transport: withRDMA, GID: "3", TrafficClass: "0", ServiceLevel: "5"},
+			nil,
 		},
 		"the rest": {
-			none, environment{"UCX_IB_SL": "16", "UCX_TLS": "tcp", "UCX_LOG_LEVEL": "info"}, environment{Transport: "shm,tcp"},
+			none,
+			environment{"UCX_IB_SL": "16", "UCX_TLS": "tcp", "UCX_LOG_LEVEL": "info"},
+			environment{Transport: "shm,tcp"},
 			[]string{`UCX_IB_SL="16": it must be a number from 0 to 15`, "UCX_TLS: set FERRY_TRANSPORT"},
 		},
 	} {

@@ -56,6 +56,9 @@ func (s *soak) launch(c *child) (reports io.Reader, err error) {
 		return nil, err
 	}
 	c.cmd = exec.CommandContext(s.ctx, self)
+	if onHosts() {
+		c.cmd = exec.CommandContext(s.ctx, "ip", "netns", "exec", fmt.Sprint("host", c.index), self)
+	}
 	c.cmd.Env = append(os.Environ(), workerVariable+"=1", "GORACE=halt_on_error=1 atexit_sleep_ms=0")
 	if c.role == plainPairs {
 		c.cmd.Env = append(c.cmd.Env, "GOMAXPROCS=1")
@@ -108,7 +111,7 @@ func (s *soak) admit(c *child, addresses map[path]agentAddress) {
 	tickets := map[path]string{}
 	for _, l := range paths() {
 		tickets[l] = addresses[l].Ticket
-		if l == overShm {
+		if l == overShm || onHosts() {
 			continue
 		}
 		proxy, err := fault.NewProxy(addresses[l].Addr)

@@ -20,6 +20,9 @@ func (s *soak) mesh() *scenario {
 		round: func() (result, error) { return s.ask(command{Task: oneRound}, nil) },
 		kinds: []faultKind{{"kill", losesPeer, s.kill}, {"pause, short", lingering, s.shortPause}, {"pause, long", losesPeer, s.longPause}},
 	}
+	if onHosts() {
+		a.kinds = append(a.kinds, s.interfaceFaults()...)
+	}
 	a.proxies = func() (all []*fault.Proxy) {
 		for _, c := range s.children[:s.workers] {
 			all = append(all, c.proxies...)

@@ -70,7 +70,9 @@ func (s *soak) runFaults(interrupt context.Context) {
 	}
 	all.Wait()
 	for i, role := range outsideMesh {
-		s.start(role, s.workers+i, 1)
+		if !onHosts() {
+			s.start(role, s.workers+i, 1)
+		}
 	}
 
 	metered, unmeter := context.WithCancel(s.ctx)

@@ -149,6 +149,9 @@ const (
 )
 
 func paths() []path {
+	if onHosts() {
+		return []path{overTCP} // which is encrypted between hosts
+	}
 	if runtime.GOOS != "linux" {
 		return []path{overTCP, overTLS}
 	}
@@ -157,6 +160,9 @@ func paths() []path {
 
 func (l path) config(peerTimeout time.Duration) ferry.Config {
 	config := ferry.Config{PeerTimeout: peerTimeout, Transports: []ferry.Transport{ferry.TCP()}}
+	if onHosts() {
+		config.Listen = ":0"
+	}
 	switch l {
 	case overShm:
 		config.Transports = []ferry.Transport{ferry.Shm()}

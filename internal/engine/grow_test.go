@@ -125,3 +125,13 @@ func TestAStagedTransferLeavesALaneThatHasNotHelped(t *testing.T) {
 		t.Fatal("the read stayed in the queue of a lane that is not in use")
 	}
 }
+
+func TestALaneThatOnlyTheDialerHasKeptBreaksTheLinkAtOnce(t *testing.T) {
+	owner := newAgentWithTimeout(t, time.Hour) // so that no watchdog finds it
+	p := Must(newAgentWithTimeout(t, time.Hour).Connect(Context(t), owner.Ticket()))
+	k, theirs := p.currentLink(), owner.Peers()[0].currentLink()
+	theirs.grower.Accept(theirs.discardLane, theirs.discardLane)
+	startWrite(t, p, owner, 8<<20)()
+	Await(t, k.broken, "the link's end")
+	startWrite(t, p, owner, 8<<20)()
+}

@@ -451,6 +451,14 @@ var guards = []guard{
 		"internal/transport/shm/lane_linux.go", "if !l.bulk {", "if true {",
 	},
 	{
+		6, "an acceptor reports a dead lane", e2e, "DropsOnlyLargePackets",
+		"internal/engine/failover.go", " || port == k.deadThere.Load()", "",
+	},
+	{
+		6, "a silent rail is left", e2e, "AnIdleLinkLeavesADeadRail",
+		"internal/engine/failover.go", "health.Timeouts < stallTimeouts", "true",
+	},
+	{
 		6, "lifting the write fence wakes every lane", engine, "LiftingTheFence",
 		"internal/engine/send.go", "k.wakeAll()", "_ = k",
 	},
@@ -580,6 +588,14 @@ var guards = []guard{
 		"internal/group/tagged/register.go", "regs.RollBack()", "regs.Release()",
 	},
 
+	{
+		8, "no rail goes round a VPN", conns + "/multirail", "WhichInterfacesArePaired",
+		"internal/conn/multirail/choice.go", " || holder(host, at.Addr()).Tunnel", "",
+	},
+	{
+		8, "no rail goes round a port forward", conns + "/multirail", "WhichInterfacesArePaired",
+		"internal/conn/multirail/pair.go", "there.At != dialed || ", "",
+	},
 	{
 		8, "the dialer's proof is checked", e2e, "ARecordedConnection",
 		"internal/conn/handshake/handshake.go", "!hmac.Equal(hello.Proof, keys.dialer)", "false",

@@ -1,11 +1,15 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
+	"log/slog"
 	"net"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/test/conformance"
@@ -119,8 +123,8 @@ func (r *railTest) awaitUse(cables ...int) {
 			before[cable] = r.Carried(cable)
 		}
 		r.write(func() {})
-		for cable, bytes := range before {
-			if r.Carried(cable)-bytes < 256<<10 {
+		for cable, carried := range before {
+			if r.Carried(cable)-carried < 256<<10 {
 				return false
 			}
 		}
@@ -234,5 +238,34 @@ func TestSettingsKeepALinkOffAnInterface(t *testing.T) {
 			}
 			WantError(t, ErrOf(ferry.NewAgent("other", ferry.Config{Interfaces: []string{"cable1", "eth9"}})), ferry.ErrNotFound, `"eth9"`, "cable1 cable2")
 		})
+	}
+}
+
+// breakCounter is a log that counts broken links.
+type breakCounter struct{ atomic.Int32 }
+
+func (c *breakCounter) Write(line []byte) (int, error) {
+	c.Add(int32(bytes.Count(line, []byte("connection broken"))))
+	return len(line), nil
+}
+
+func TestNeitherAFrozenPeerNorALongQueueIsTakenForADeadRail(t *testing.T) {
+	var breaks breakCounter
+	r := railSetup{cables: 2, size: farSize, near: ferry.Config{Logger: slog.New(slog.NewTextHandler(&breaks, nil))}}.start(t)
+	if r == nil {
+		return
+	}
+	r.awaitUse(1, 2)
+	Check(t, r.far.Freeze())
+	r.write(func() {
+		time.Sleep(2500 * time.Millisecond)
+		Check(t, r.far.Thaw())
+	})
+	for cable := 1; cable <= 2; cable++ {
+		r.Shape(cable, "rate 1mbps burst 16kb latency 3s")
+	}
+	r.write(func() {})
+	if n := breaks.Load(); n > 0 {
+		t.Errorf("%d links have been replaced", n)
 	}
 }

@@ -2,6 +2,7 @@ package cuda_test
 
 import (
 	"errors"
+	"flag"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -15,13 +16,15 @@ import (
 
 const benchBlock = 4096
 
+var benchBlocks = flag.Int("blocks", 81_920, "how many blocks BenchmarkBesideMemcpy copies")
+
 // BenchmarkBesideMemcpy copies blocks that are picked at random, on both sides, from pools of twice their size. It takes
 // turns with cuMemcpyAsync, which is what cudaMemcpyAsync calls: once for each of the same blocks, and once for as many
 // bytes in one block. It reports medians.
 func BenchmarkBesideMemcpy(b *testing.B) {
-	blocks := 81_920
+	blocks := *benchBlocks
 	if !cudatest.Real {
-		blocks = 2048 // only to show that it works: the fake's speed means nothing
+		blocks = min(blocks, 2048) // only to show that it works: the fake's speed means nothing
 	}
 	size := int64(benchBlock * blocks)
 	for _, c := range []struct {

@@ -78,6 +78,14 @@ type move struct {
 	to, from       int
 }
 
+// at returns the block's index in the pool at one end.
+func (m move) at(end side) int {
+	if end == source {
+		return m.from
+	}
+	return m.to
+}
+
 func (p plan) moves() iter.Seq[move] {
 	return func(yield func(move) bool) {
 		for request := range p.Distinct {

@@ -3,6 +3,8 @@ package copybench
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"sort"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/bench"
@@ -116,26 +118,54 @@ func (p pool) block(sh shape, index int) ([]byte, error) {
 
 // fillBlocks writes only the blocks at one end of the plan.
 func (p pool) fillBlocks(pat bench.Pattern, pl plan, end side) error {
-	for request := range pl.Distinct {
-		for _, block := range pl.blocks(end, request) {
-			if err := p.fill(pat, block*pl.Shape.Block, pl.Shape.Block); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return p.eachBlock(pl, end, true, func(m move, block []byte) error {
+		pat.Fill(block, m.at(end)*len(block))
+		return nil
+	})
 }
 
 // verify checks every byte that the plan writes to the pool.
 func (p pool) verify(pat bench.Pattern, pl plan) error {
-	for m := range pl.moves() {
-		arrived, err := p.block(pl.Shape, m.to)
-		if err != nil {
-			return err
-		}
-		if !pat.Matches(arrived, m.from*pl.Shape.Block) {
+	return p.eachBlock(pl, destination, false, func(m move, block []byte) error {
+		if !pat.Matches(block, m.from*len(block)) {
 			return pl.errMismatch(m)
 		}
+		return nil
+	})
+}
+
+// eachBlock visits the blocks at one end of the plan. A GPU's are copied to the host with their neighbours, and back
+// if they change, since a call for each small block would take longer than the benchmark.
+func (p pool) eachBlock(pl plan, end side, changes bool, visit func(move, []byte) error) error {
+	if p.gpu == nil {
+		for m := range pl.moves() {
+			if err := visit(m, pl.Shape.blockOf(p.Bytes(), m.at(end))); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	moves := slices.SortedFunc(pl.moves(), func(a, b move) int { return a.at(end) - b.at(end) })
+	size := pl.Shape.Block
+	buf := make([]byte, max(gpuBufferSize, size))
+	for len(moves) > 0 {
+		first := moves[0].at(end)
+		count := sort.Search(len(moves), func(i int) bool { return moves[i].at(end)-first >= len(buf)/size })
+		span := buf[:(moves[count-1].at(end)-first+1)*size]
+		if _, err := p.gpu.ReadAt(span, int64(first*size)); err != nil {
+			return err
+		}
+		for _, m := range moves[:count] {
+			if err := visit(m, pl.Shape.blockOf(span, m.at(end)-first)); err != nil {
+				return err
+			}
+		}
+		if changes {
+			if _, err := p.gpu.WriteAt(span, int64(first*size)); err != nil {
+				return err
+			}
+		}
+		moves = moves[count:]
 	}
 	return nil
 }

@@ -9,12 +9,12 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/bench/team"
-	"github.com/ferry-xfer/ferry/internal/test/leaktest"
+	"github.com/ferry-xfer/ferry/internal/test/cudatest"
 	"github.com/ferry-xfer/ferry/internal/test/s3test"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-func TestMain(m *testing.M) { leaktest.Main(m) }
+func TestMain(m *testing.M) { cudatest.Main(m) }
 
 func tcp(int, int) (ferry.Config, error) {
 	return ferry.Config{Transports: []ferry.Transport{ferry.TCP()}}, nil

@@ -1,6 +1,7 @@
 package rails_test
 
 import (
+	"errors"
 	"math/rand/v2"
 	"net/netip"
 	"testing"
@@ -39,33 +40,46 @@ func (dryQueue) ImportKey(packed []byte) (nic.Target, error) { return nic.Unpack
 
 const layers, blockSize = 160, 4096
 
-// dryRead prepares a read of random blocks from each layer of one pool into another.
-func dryRead(t testing.TB, blocksInLayer, picked int) (transfer func()) {
+func dryPair(t testing.TB) (*softnic.Network, *conformance.Pair) {
 	network := new(softnic.Network)
-	p := conformance.Harness{Config: func() ferry.Config {
+	return network, conformance.Harness{Config: func() ferry.Config {
 		return over(func(netip.Addr) ([]nic.Device, error) {
 			return []nic.Device{&dryNIC{Device: network.NewDevice(softnic.Options{})}}, nil
 		})
 	}}.NewPair(t)
-	pool := func(agent *ferry.Agent) ferry.List {
-		regions := make([]ferry.List, layers)
-		for i := range regions {
-			regions[i] = Must(agent.Alloc(int64(blocksInLayer) * blockSize)).Blocks(blockSize)
+}
+
+// newPool returns the blocks of a region for each layer.
+func newPool(t testing.TB, agent *ferry.Agent, blocksInLayer int, exposed bool) ferry.List {
+	regions := make([]ferry.List, layers)
+	for i := range regions {
+		region := Must(agent.Alloc(int64(blocksInLayer) * blockSize))
+		if exposed {
+			Check(t, region.Expose())
 		}
-		return ferry.Concat(regions...)
+		regions[i] = region.Blocks(blockSize)
 	}
-	pick := func(blocks ferry.List) ferry.List {
-		var indices []int
-		ids := rand.Perm(blocksInLayer)[:picked]
-		for layer := range layers {
-			for _, id := range ids {
-				indices = append(indices, layer*blocksInLayer+id)
-			}
+	return ferry.Concat(regions...)
+}
+
+// pick returns the same random blocks of each layer.
+func pick(blocks ferry.List, picked int) ferry.List {
+	var indices []int
+	blocksInLayer := blocks.Len() / layers
+	ids := rand.Perm(blocksInLayer)[:picked]
+	for layer := range layers {
+		for _, id := range ids {
+			indices = append(indices, layer*blocksInLayer+id)
 		}
-		return blocks.Pick(indices)
 	}
-	_, remote := p.Share(pool(p.Owner))
-	request := Must(p.Initiator.Prepare(pick(pool(p.Initiator)), pick(remote.Blocks(blockSize))))
+	return blocks.Pick(indices)
+}
+
+// dryRead prepares a read of random blocks from each layer of one pool into another.
+func dryRead(t testing.TB, blocksInLayer, picked int) (transfer func()) {
+	_, p := dryPair(t)
+	_, remote := p.Share(newPool(t, p.Owner, blocksInLayer, false))
+	request := Must(p.Initiator.Prepare(pick(newPool(t, p.Initiator, blocksInLayer, false), picked), pick(remote.Blocks(blockSize), picked)))
 	return func() {
 		Check(t, request.Start(p.Ctx, ferry.CopyOptions{}))
 		Check(t, request.Wait())
@@ -92,4 +106,46 @@ func BenchmarkCostPerPiece(b *testing.B) {
 		transfer()
 	}
 	b.ReportMetric(float64(b.Elapsed())/float64(b.N*layers*picked), "ns/piece")
+}
+
+// BenchmarkASharePerRequest is the same shape. It times all that both agents do for a request once they have their lists:
+// with a share of its own, that includes making, opening and closing it.
+func BenchmarkASharePerRequest(b *testing.B) {
+	const blocksInLayer, picked = 8192, 512
+	for _, c := range []struct {
+		name       string
+		own, write bool
+	}{{"read/whole pool", false, false}, {"read/own share", true, false}, {"write/whole pool", false, true}, {"write/own share", true, true}} {
+		b.Run(c.name, func(b *testing.B) {
+			network, p := dryPair(b)
+			pool := newPool(b, p.Owner, blocksInLayer, c.own)
+			mine, theirs := pick(newPool(b, p.Initiator, blocksInLayer, c.own), picked), pick(pool, picked)
+			transfer := func(remote ferry.List) {
+				dst, src := mine, remote
+				if c.write {
+					dst, src = src, dst
+				}
+				request := p.Start(dst, src, "")
+				Check(b, errors.Join(request.Wait(), request.Fallback(), request.Close()))
+			}
+			serve := func() {
+				share, remote := p.Share(theirs)
+				transfer(remote.All())
+				Check(b, errors.Join(remote.Close(), share.Close()))
+			}
+			if !c.own {
+				_, remote := p.Share(pool)
+				blocks := pick(remote.Blocks(blockSize), picked)
+				serve = func() { transfer(blocks) }
+			}
+			serve()
+			before := network.Counts().Registrations
+			b.ReportAllocs()
+			for b.Loop() {
+				serve()
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*layers*picked), "ns/piece")
+			b.ReportMetric(float64(network.Counts().Registrations-before)/float64(b.N), "registrations/op")
+		})
+	}
 }

@@ -101,6 +101,9 @@ var frameViolations = []violation{
 	{"report with a huge notification", "a notification of 4294967295 bytes", sends(frameOf(wire.Header{Op: wire.OpReport}, 0, littleEndian(1, 0, 0, 0, 0, 0, math.MaxUint32)))},
 	{"short delegated write", "a delegated write of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpDelegate}, 0))},
 	{"delegated write that overflows", "a delegated write of 2 bytes at offset", sends(frameOf(wire.Header{Op: wire.OpDelegate}, 0, wire.Delegation{Into: wire.Extent{Off: math.MaxInt64, Len: 2}}.Append(nil)))},
+	{"pulled write with a huge layout", "a layout of 4194305 bytes", sends(frameOf(wire.Header{Op: wire.OpDelegate}, 0,
+		wire.Delegation{Into: wire.Extent{Len: 1}, Exposed: wire.MaxPulledLayout + 1, Scatter: []wire.Extent{{Len: 1}}}.Append(nil)))},
+	{"part of a share's ID", "share IDs of 4 bytes", sends(frameOf(wire.Header{Op: wire.OpValidate}, 0, littleEndian(1)))},
 	{"ping with no stamp", "a ping of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpPing}, 0))},
 	{"credit with no receipts", "receipts of 0 bytes", sends(frameOf(wire.Header{Op: wire.OpCredit, Arg: 1}, 0))},
 }

@@ -169,12 +169,13 @@ func FuzzDescriptor(f *testing.F) {
 	seed(f, Descriptor{ID: 7, Size: 4096, Readable: true, Staged: true, Objects: true}.Append(nil), Descriptor{Size: math.MaxInt64, Writable: true}.Append(nil),
 		Descriptor{Size: -1}.Append(nil), Descriptor{Size: 4096, Keys: keys}.Append(nil), Descriptor{Size: 4097, Keys: keys}.Append(nil),
 		Descriptor{Size: 1, Unkeyed: "why"}.Append(nil), Descriptor{Size: 4096, Keys: keys, Mappable: Mappable{LayoutSize: 53}}.Append(nil),
-		Descriptor{Unkeyed: "why", Unmapped: "because"}.Append(nil), Descriptor{Size: math.MaxInt64, Mappable: Mappable{LayoutSize: 1}}.Append(nil))
+		Descriptor{Unkeyed: "why", Unmapped: "because"}.Append(nil), Descriptor{Size: math.MaxInt64, Mappable: Mappable{LayoutSize: 1}}.Append(nil),
+		Descriptor{Size: 1, Mappable: Mappable{LayoutSize: 53}, Exposed: 60, Pulls: true, Unkeyed: "why"}.Append(nil), Descriptor{Size: math.MaxInt64, Exposed: 1}.Append(nil))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		g, err := ParseDescriptor(b)
 		malformed := len(b) < descriptorSize || b[15] >= 0x80
 		if refused(t, err) {
-			if !malformed && b[16] < 16 {
+			if !malformed && b[16] < 16 && b[17]&1 == 0 {
 				t.Fatal(err)
 			}
 			return
@@ -183,7 +184,7 @@ func FuzzDescriptor(f *testing.F) {
 			t.Fatalf("got %+v with keys %+v", g, k)
 		}
 		WantBytes(t, g.Append(nil)[:16], b[:16])
-		if again, err := ParseDescriptor(g.Append(nil)); !reflect.DeepEqual(again, g) || g.Size+g.Mappable.LayoutSize < 0 {
+		if again, err := ParseDescriptor(g.Append(nil)); !reflect.DeepEqual(again, g) || g.Size+g.Mappable.LayoutSize+g.Exposed < 0 {
 			t.Fatalf("%+v came back as %+v, with error %v", g, again, err)
 		}
 	})
@@ -218,6 +219,7 @@ func FuzzDelegation(f *testing.F) {
 	}
 	seed(f, Delegation{Into: Extent{7, 1, 4096}, Source: 9, SourceStaged: true}.Append(nil), mapped(4, Extent{7, 1, 3}, Extent{8, 0, 1}),
 		mapped(4, Extent{7, 1, 3}), mapped(4, Extent{7, -1, 4}), mapped(MaxScatteredWrite+1, Extent{Len: MaxScatteredWrite + 1}),
+		Delegation{Into: Extent{Len: 4}, Exposed: 60, Scatter: []Extent{{7, 1, 4}}}.Append(nil),
 		Delegation{Into: Extent{Off: 1, Len: math.MaxInt64}}.Append(nil), Delegation{Into: Extent{Len: -1}}.Append(nil))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		p, err := ParseDelegation(b)
@@ -235,6 +237,7 @@ func FuzzDelegation(f *testing.F) {
 			}
 		}
 		if p.Scatter != nil {
+			want[32] = b[32] & 7
 			want = append(want, b[delegationSize:]...)
 			if left != 0 || p.Into.Len > MaxScatteredWrite {
 				t.Fatalf("got %+v", p)
@@ -372,6 +375,24 @@ func FuzzMessageHead(f *testing.F) {
 		}
 		if m.Size < 0 || m.Class >= Classes || len(m.Text) > MaxDetail || !bytes.HasPrefix(rest, m.Append(nil)) {
 			t.Fatalf("got %+v", m)
+		}
+	})
+}
+
+func FuzzExposedRegions(f *testing.F) {
+	keyed := NewExposedRegion(Descriptor{ID: 7, Size: 10, Keys: &Keys{Rails: 1, Ends: []int64{10}, Packed: [][]byte{{1, 2}}}})
+	seed(f, AppendExposedRegions(nil, []ExposedRegion{keyed, NewExposedRegion(Descriptor{})}), AppendExposedRegions(nil, []ExposedRegion{keyed[:8]}),
+		AppendExposedRegions(nil, []ExposedRegion{NewExposedRegion(Descriptor{Size: 1})}), AppendExposedRegions(nil, []ExposedRegion{keyed, keyed, keyed}))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		regions, runs, err := ParseExposedRegions(b, 2)
+		if refused(t, err) {
+			return
+		}
+		WantBytes(t, append(AppendExposedRegions(nil, regions), runs...), b)
+		for _, r := range regions {
+			if d, err := r.Parse(); !refused(t, err) && (len(regions) > 2 || d.ID != r.ID() || (d.Size > 0 && d.Keys == nil)) {
+				t.Fatalf("got %+v", d)
+			}
 		}
 	})
 }

@@ -205,6 +205,23 @@ func TestAReadIsDoneOnlyOnceTheGPUHasBeenFlushed(t *testing.T) {
 	WantError(t, s.write(), nil, "only for reading")
 }
 
+// Such a GPU gives no keys for writing, so without a pull its writes are staged.
+func TestScatteredBlocksArePulledIntoAGPUThatNeedsFlushes(t *testing.T) {
+	f := &fabric{Fake: cudatest.UseFake(t), soft: new(softnic.Network)}
+	f.Set(cu.RDMAOrdering, 0)
+	h := f.harness()
+	h.NewRegion = func(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, conformance.Backing) {
+		m := fixture{agent, t, f.For(t)}.tensor(0, content)
+		Check(t, m.Expose())
+		return m.Region, m.Tensor
+	}
+	flushed := f.Calls(flushes)
+	h.NewPair(t).WantPulls(t)
+	if f.Reads.Load() != 2*rdmaSize || f.Calls(flushes) == flushed {
+		t.Fatalf("NICs read %d bytes, with %d flushes", f.Reads.Load(), f.Calls(flushes)-flushed)
+	}
+}
+
 func TestWhatNICsCannotDoFallsBackAndSaysWhy(t *testing.T) {
 	for reason, disable := range map[string]func(*fabric){
 		"lacks FI_HMEM":              func(f *fabric) { f.hostOnly = true },

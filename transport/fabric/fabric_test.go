@@ -32,6 +32,13 @@ func TestTheTCPProvider(t *testing.T) {
 	conformance.Run(t, harness(fabric.Options{Provider: "tcp"}))
 }
 
+func TestExposedRegions(t *testing.T) {
+	fabrictest.NeedReads(t)
+	h := harness(fabric.Options{Provider: "tcp"}).OfExposedRegions()
+	conformance.Run(t, h)
+	h.NewPair(t).WantPulls(t)
+}
+
 func TestAMissingProvider(t *testing.T) {
 	missing := fabric.Options{Provider: "pigeon"}
 	WantError(t, ErrOf(ferry.NewAgent("alone", config(missing))), ferry.ErrNotFound, "fabric: ")

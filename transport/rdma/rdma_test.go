@@ -39,6 +39,14 @@ func TestNICConformance(t *testing.T) {
 	conformance.Run(t, harness(rdma.Options{Devices: nictest.OneDevice()}))
 }
 
+func TestNICsPullFromExposedRegions(t *testing.T) {
+	nictest.NeedNIC(t)
+	h := harness(rdma.Options{Devices: nictest.OneDevice()}).OfExposedRegions()
+	h.OnlyProcesses = h.Emulated
+	conformance.Run(t, h)
+	h.NewPair(t).WantPulls(t)
+}
+
 func packetsSent(device string) int {
 	text := Must(os.ReadFile("/sys/class/infiniband/" + device + "/ports/1/hw_counters/sent_pkts"))
 	return Must(strconv.Atoi(strings.TrimSpace(string(text))))

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"io"
+	"math/rand/v2"
 	"os"
 	"testing"
 
@@ -32,6 +33,12 @@ func Exposed(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, B
 	region := Must(agent.Register(content))
 	Check(t, region.Expose())
 	return region, PlainMemory(content)
+}
+
+// OfExposedRegions returns the harness for copies that are pulled, which a frozen owner does not confirm.
+func (h Harness) OfExposedRegions() Harness {
+	h.NewRegion, h.Scattered, h.OneSided = Exposed, true, false
+	return h
 }
 
 // A SizedFile is a plain store.
@@ -94,6 +101,16 @@ func (b buffer) read(off, n int) []byte {
 }
 
 func (b buffer) write(off int, content []byte) { Must(b.backing.WriteAt(content, int64(off))) }
+
+// scatter shuffles the buffer's blocks, and returns the list that has their bytes in the old order.
+func (b buffer) scatter(blockSize int) ferry.List {
+	content := b.content()
+	places := rand.Perm(len(content) / blockSize)
+	for i, place := range places {
+		b.write(place*blockSize, content[i*blockSize:][:blockSize])
+	}
+	return b.Blocks(int64(blockSize)).Pick(places)
+}
 
 // poison overwrites the buffer as its next user would, and returns a check that nothing has changed since.
 func (b buffer) poison(t testing.TB) (wantIntact func()) {

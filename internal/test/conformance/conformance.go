@@ -27,10 +27,14 @@ type Harness struct {
 	Objects bool
 	// OneSided says that a NIC serves shares of memory while their owner is frozen.
 	OneSided bool
+	// Scattered has the shares that close under a frozen peer consist of scattered blocks.
+	Scattered bool
 	// Mappable has shares opt in to mapping.
 	Mappable bool
 	// OnlyTwoAgents leaves out the cases that need no second agent.
 	OnlyTwoAgents bool
+	// OnlyProcesses leaves out those that need no second process.
+	OnlyProcesses bool
 	// OneProcess says that the transport cannot reach another.
 	OneProcess bool
 	// Emulated says that connecting may take seconds, and bytes move slowly.
@@ -135,7 +139,7 @@ func Run(t *testing.T, h Harness) {
 			(h.OneProcess && c.needs&processes != 0) {
 			continue
 		}
-		if h.OnlyTwoAgents && c.needs&twoAgents == 0 {
+		if (h.OnlyTwoAgents && c.needs&twoAgents == 0) || (h.OnlyProcesses && c.needs&processes == 0) {
 			continue
 		}
 		name := path.Ext(runtime.FuncForPC(reflect.ValueOf(c.run).Pointer()).Name())[1:]

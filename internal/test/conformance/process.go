@@ -107,7 +107,11 @@ func aShareClosesUnderAFrozenPeer(t *testing.T, p *Pair) {
 	q.Owner = p.Owner
 	for _, write := range []bool{true, false} {
 		helper, theirs := p.launcher.Start(t, p.launcher.Command(t), ""), p.theirs(Noise(1, poolSize))
-		share := Must(p.Owner.Share(theirs.All(), ferry.ShareOptions{Access: ferry.Read | ferry.Write, Mappable: p.harness.Mappable}))
+		blocks := theirs.All()
+		if p.harness.Scattered {
+			blocks = theirs.scatter(4096)
+		}
+		share := Must(p.Owner.Share(blocks, ferry.ShareOptions{Access: ferry.Read | ferry.Write, Mappable: p.harness.Mappable}))
 		helper.startCopyLoop(p.Owner.Ticket(), share.Name(), write, 1)
 		Check(t, helper.Freeze())
 

@@ -22,7 +22,7 @@ type dryNIC struct {
 }
 
 func (d *dryNIC) Info() nic.Info {
-	return nic.Info{Name: "dry", MaxSegments: 16, MaxReadSegments: 16, MaxMessage: 1 << 30}
+	return nic.Info{Name: "dry", MaxSegments: 16, MaxReadSegments: 16, MaxMessage: d.Device.Info().MaxMessage}
 }
 
 func (d *dryNIC) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
@@ -111,25 +111,31 @@ func BenchmarkCostPerPiece(b *testing.B) {
 // BenchmarkASharePerRequest is the same shape. It times all that both agents do for a request once they have their lists:
 // with a share of its own, that includes making, opening and closing it.
 func BenchmarkASharePerRequest(b *testing.B) {
-	const blocksInLayer, picked = 8192, 512
+	const blocksInLayer, picked = 1024, 512
 	for _, c := range []struct {
-		name       string
-		own, write bool
-	}{{"read/whole pool", false, false}, {"read/own share", true, false}, {"write/whole pool", false, true}, {"write/own share", true, true}} {
+		name   string
+		own    bool
+		access ferry.Access
+	}{
+		{"read/whole pool", false, ferry.Read}, {"read/own share", true, ferry.Read},
+		{"write/whole pool", false, ferry.Write}, {"write/own share", true, ferry.Write},
+	} {
 		b.Run(c.name, func(b *testing.B) {
 			network, p := dryPair(b)
 			pool := newPool(b, p.Owner, blocksInLayer, c.own)
 			mine, theirs := pick(newPool(b, p.Initiator, blocksInLayer, c.own), picked), pick(pool, picked)
+			p.Ctx = b.Context() // making the pools may have used up the pair's
 			transfer := func(remote ferry.List) {
 				dst, src := mine, remote
-				if c.write {
+				if c.access == ferry.Write {
 					dst, src = src, dst
 				}
 				request := p.Start(dst, src, "")
 				Check(b, errors.Join(request.Wait(), request.Fallback(), request.Close()))
 			}
 			serve := func() {
-				share, remote := p.Share(theirs)
+				share := Must(p.Owner.Share(theirs, ferry.ShareOptions{Access: c.access}))
+				remote := Must(p.Peer.Open(p.Ctx, share.Name()))
 				transfer(remote.All())
 				Check(b, errors.Join(remote.Close(), share.Close()))
 			}

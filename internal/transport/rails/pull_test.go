@@ -15,8 +15,8 @@ import (
 )
 
 func TestConformanceOfExposedRegions(t *testing.T) {
-	h := harness(new(softnic.Network), nics{{}, {}})
-	h.NewRegion, h.Emulated = conformance.Exposed, true
+	h := harness(new(softnic.Network), nics{{}, {}}).OfExposedRegions()
+	h.Emulated = true // for fewer rounds
 	conformance.Run(t, h)
 }
 

@@ -57,6 +57,14 @@ def agent():
 
 
 @pytest.fixture
+def agent_on_fabric():
+    try:
+        return ferry.Agent("here", settings={"FERRY_TRANSPORT": "fabric", "FERRY_FABRIC_PROVIDER": "tcp"})
+    except ferry.Error as error:
+        lacks(f"libfabric with its tcp provider: {error}")
+
+
+@pytest.fixture
 def other():
     with ferry.Agent("there") as agent:
         yield agent

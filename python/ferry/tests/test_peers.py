@@ -117,3 +117,15 @@ def test_tasks_and_threads_that_come_and_go_never_break_each_other(other, transp
         assert set(pool.map(pull, range(200))) == {b"data"}
         asyncio.run(main())
         assert agent.peers() == []
+
+
+def test_a_scattered_share_of_an_exposed_region_needs_no_keys(agent_on_fabric):
+    with agent_on_fabric as agent:
+        pool = agent.alloc(1 << 20)
+        blocks = pool.strided(0, 4096, 8192, 100)
+        assert "separate ranges" in agent.share(blocks, ferry.READ).fallback
+        pool.expose()
+        assert agent.share(blocks, ferry.READ).fallback is None
+        pool.close()
+        with pytest.raises(ferry.ClosedError):
+            pool.expose()

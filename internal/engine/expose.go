@@ -93,7 +93,7 @@ func (s *Share) useExposedRegions(limit int) bool {
 			entries[i] = r.entry
 		}
 		layout := wire.AppendExposedRegions(nil, entries)
-		if len(layout)+s.list.EncodedSize() > limit {
+		if len(layout)+s.list.MaxEncodedSize() > limit {
 			return false
 		}
 		layout = s.list.Encode(layout)

@@ -62,11 +62,15 @@ func ParseDelegation(b []byte) (Delegation, error) {
 	return d, err
 }
 
-// MaxScatteredWrite bounds what an owner holds for one delegated write from a mapping, or from exposed regions.
-const MaxScatteredWrite = 8 << 20
+// MaxMappedWrite bounds what an owner holds for one delegated write from a mapping.
+const MaxMappedWrite = 8 << 20
 
 func (d *Delegation) parseScatter(b []byte) error {
-	if len(b) == 0 || len(b)%scatteredSize != 0 || len(b) > MaxExtents*scatteredSize || d.Into.Len > MaxScatteredWrite ||
+	most := int64(MaxMappedWrite)
+	if d.Exposed > 0 {
+		most = MaxPulledWrite
+	}
+	if len(b) == 0 || len(b)%scatteredSize != 0 || len(b) > MaxExtents*scatteredSize || d.Into.Len > most ||
 		d.Mappable.LayoutSize > int64(2+MaxExtents*(mappingSize+mappedRangeSize)) {
 		return Violation("a delegated write of %d bytes, with %d of extents and %d of layout", d.Into.Len, len(b), d.Mappable.LayoutSize)
 	}

@@ -5,8 +5,8 @@ import "math"
 // The limits of an exposed share's layout, which says where its bytes lie in regions that have lasting keys.
 const (
 	MaxExposedLayout = 32 << 20
-	// MaxPulledLayout bounds what an owner holds for one pulled write.
-	MaxPulledLayout = 4 << 20
+	// These bound what an owner holds for one pulled write: its layout, and its bytes.
+	MaxPulledLayout, MaxPulledWrite = 4 << 20, 32 << 20
 )
 
 // parseExposedSize reads the size of a layout that follows so many bytes.

@@ -218,7 +218,7 @@ func FuzzDelegation(f *testing.F) {
 		return Delegation{Into: Extent{Len: n}, Mappable: Mappable{LayoutSize: 53}, Scatter: into}.Append(nil)
 	}
 	seed(f, Delegation{Into: Extent{7, 1, 4096}, Source: 9, SourceStaged: true}.Append(nil), mapped(4, Extent{7, 1, 3}, Extent{8, 0, 1}),
-		mapped(4, Extent{7, 1, 3}), mapped(4, Extent{7, -1, 4}), mapped(MaxScatteredWrite+1, Extent{Len: MaxScatteredWrite + 1}),
+		mapped(4, Extent{7, 1, 3}), mapped(4, Extent{7, -1, 4}), mapped(MaxMappedWrite+1, Extent{Len: MaxMappedWrite + 1}),
 		Delegation{Into: Extent{Len: 4}, Exposed: 60, Scatter: []Extent{{7, 1, 4}}}.Append(nil),
 		Delegation{Into: Extent{Off: 1, Len: math.MaxInt64}}.Append(nil), Delegation{Into: Extent{Len: -1}}.Append(nil))
 	f.Fuzz(func(t *testing.T, b []byte) {
@@ -239,7 +239,7 @@ func FuzzDelegation(f *testing.F) {
 		if p.Scatter != nil {
 			want[32] = b[32] & 7
 			want = append(want, b[delegationSize:]...)
-			if left != 0 || p.Into.Len > MaxScatteredWrite {
+			if left != 0 || p.Into.Len > MaxPulledWrite || (p.Exposed == 0 && p.Into.Len > MaxMappedWrite) {
 				t.Fatalf("got %+v", p)
 			}
 		}

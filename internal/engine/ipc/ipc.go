@@ -30,7 +30,7 @@ var errSourceHidden = errs.New(wire.ErrUnmapped, "the source of the write is in 
 const confirmEvery = 512 << 20
 
 // The extents of a delegated write must fit in its frame's head.
-var writeLimit = plan.StepLimit{Bytes: wire.MaxScatteredWrite, Extents: wire.MaxExtents}
+var writeLimit = plan.StepLimit{Bytes: wire.MaxMappedWrite, Extents: wire.MaxExtents}
 
 // A Peer is the other process, over the lanes.
 type Peer interface {

@@ -145,7 +145,7 @@ type scratch struct {
 	idle map[region.DeviceImporter][]*imported
 }
 
-// with calls use with a buffer of wire.MaxScatteredWrite bytes.
+// with calls use with a buffer of wire.MaxMappedWrite bytes.
 func (s *scratch) with(ctx context.Context, by region.DeviceImporter, use func(*region.Region) error) error {
 	select {
 	case s.inUse <- struct{}{}:
@@ -155,7 +155,7 @@ func (s *scratch) with(ctx context.Context, by region.DeviceImporter, use func(*
 	}
 	buffer := s.take(by)
 	if buffer == nil {
-		made, err := by.Scratch(wire.MaxScatteredWrite)
+		made, err := by.Scratch(wire.MaxMappedWrite)
 		if err != nil {
 			return errs.New(wire.ErrUnmapped, "%s", err.Error()) // of no other kind
 		}

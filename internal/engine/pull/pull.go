@@ -21,6 +21,8 @@ import (
 const (
 	// width is how many steps move at once, which keeps the NICs busy during each one's round trips.
 	width = 4
+	// Steps start short, so that the NICs start soon, and grow, so that their own cost is small.
+	minStep, maxStep = 4 << 20, wire.MaxPulledWrite
 	// stepPieces keeps the layout of a write's step within wire.MaxPulledLayout.
 	stepPieces = 8192
 	// layoutsAtOnce is how many of a copy's layouts are fetched together.
@@ -79,7 +81,7 @@ func (m Mover) steps() iter.Seq[list.ByteRange] {
 	p := m.Plan
 	return func(yield func(list.ByteRange) bool) {
 		for step := (list.ByteRange{}); step.Off < p.Src.Size(); step.Off += step.Len {
-			step.Len = p.Src.Fit(step.Off, wire.MaxScatteredWrite, stepPieces)
+			step.Len = p.Src.Fit(step.Off, min(max(step.Off/2, minStep), maxStep), stepPieces)
 			if p.Direction == plan.Write {
 				step.Len = p.Dst.Fit(step.Off, step.Len, wire.MaxExtents)
 			}

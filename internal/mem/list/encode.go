@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
+	"math/bits"
 	"slices"
 
 	"github.com/ferry-xfer/ferry/internal/mem/region"
@@ -17,6 +18,8 @@ const (
 	MaxEncodedOffset  = 1<<offsetBits - 1
 	offsetBits        = 48
 	runHeadSize       = 33
+	// minStepped is the fewest steps that save more than the heads of their run and the next.
+	minStepped = 2*runHeadSize/4 + 1
 )
 
 // The kinds of run.
@@ -33,8 +36,8 @@ var (
 	errPieceOutside = errors.New("a piece does not lie in its region")
 )
 
-// EncodedSize returns how many bytes Encode appends.
-func (l *List) EncodedSize() (size int) {
+// MaxEncodedSize returns the most that Encode appends.
+func (l *List) MaxEncodedSize() (size int) {
 	for i := range l.runs {
 		r := &l.runs[i]
 		size += runHeadSize + 4*len(r.steps) + 8*len(r.positions)
@@ -45,27 +48,61 @@ func (l *List) EncodedSize() (size int) {
 // Encode appends the list. It names each region by its index in Regions.
 func (l *List) Encode(b []byte) []byte {
 	indices := newRegionIndices(l.regions)
-	b = slices.Grow(b, l.EncodedSize())
+	b = slices.Grow(b, l.MaxEncodedSize()*5/8) // which is enough if most positions become steps
 	for i := range l.runs {
 		r := &l.runs[i]
-		kind, origin := byte(positionedRun), uint64(0)
-		if r.positions == nil {
-			kind, origin = stridedRun, indices.pack(r.origin)
+		switch {
+		case r.positions != nil:
+			b = appendPositions(b, r.positions, r.size, indices)
+		case r.steps != nil:
+			b = appendRunHead(b, steppedRun, r.count, r.size, indices.pack(r.origin), r.stride)
+			for _, step := range r.steps {
+				b = le.AppendUint32(b, step)
+			}
+		default:
+			b = appendRunHead(b, stridedRun, r.count, r.size, indices.pack(r.origin), r.stride)
 		}
-		if r.steps != nil {
-			kind = steppedRun
+	}
+	return b
+}
+
+func appendRunHead(b []byte, kind byte, count int, size int64, origin uint64, stride int64) []byte {
+	b = append(b, kind)
+	for _, field := range [...]uint64{uint64(count), uint64(size), origin, uint64(stride)} {
+		b = le.AppendUint64(b, field)
+	}
+	return b
+}
+
+// appendPositions makes steps of each long stretch in one region, as a layer's blocks are. Those take half the bytes,
+// and a quarter once they are decoded.
+func appendPositions(b []byte, positions []position, size int64, indices *regionIndices) []byte {
+	appendAsTheyAre := func(positions []position) {
+		if len(positions) > 0 {
+			b = appendRunHead(b, positionedRun, len(positions), size, 0, 0)
 		}
-		b = append(b, kind)
-		for _, field := range [...]uint64{uint64(r.count), uint64(r.size), origin, uint64(r.stride)} {
-			b = le.AppendUint64(b, field)
-		}
-		for _, step := range r.steps {
-			b = le.AppendUint32(b, step)
-		}
-		for _, p := range r.positions {
+		for _, p := range positions {
 			b = le.AppendUint64(b, indices.pack(p))
 		}
 	}
+	done := 0
+	for start, end := 0, 0; start < len(positions); start = end {
+		in, offsets := positions[start].region, uint64(0)
+		for ; end < len(positions) && positions[end].region == in; end++ {
+			offsets |= uint64(positions[end].off)
+		}
+		shift := min(bits.TrailingZeros64(offsets), offsetBits)
+		if end-start < minStepped || offsets>>shift > math.MaxUint32 {
+			continue
+		}
+		appendAsTheyAre(positions[done:start])
+		b = appendRunHead(b, steppedRun, end-start, size, indices.pack(position{in, 0}), 1<<shift)
+		for _, p := range positions[start:end] {
+			b = le.AppendUint32(b, uint32(p.off>>shift))
+		}
+		done = end
+	}
+	appendAsTheyAre(positions[done:])
 	return b
 }
 

@@ -1,6 +1,7 @@
 package list
 
 import (
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -10,6 +11,7 @@ import (
 func encodedLists(a, b *region.Region) []*List {
 	return []*List{
 		Empty,
+		Concat([]*List{Blocks(a, 4), Blocks(b, 4)}).Pick(slices.Concat([]int{30}, rand.Perm(25), []int{60, 40}, make([]int, minStepped), []int{74})),
 		Strided(a, 3, 5, 0, 1<<40),
 		Blocks(a, 7).Pick([]int{4, 1, 14}),
 		Concat([]*List{Blocks(b, 10).Pick([]int{19, 0, 7}), Range(a, 100, 0), Blocks(a, 10)}),
@@ -21,13 +23,21 @@ func TestAListIsDecodedAsItWas(t *testing.T) {
 	for _, l := range encodedLists(newRegion(100), newRegion(200)) {
 		encoded := l.Encode(nil)
 		got, err := Decode(encoded, l.Regions())
-		if err != nil || len(encoded) != l.EncodedSize() || got.Size() != l.Size() || got.Len() != l.Len() {
+		if err != nil || len(encoded) > l.MaxEncodedSize() || got.Size() != l.Size() || got.Len() != l.Len() {
 			t.Fatalf("%+v came back as %+v from %d bytes, with error %v", l, got, len(encoded), err)
 		}
 		first := min(l.Len(), 100)
 		if !slices.Equal(piecesOf(got.Slice(0, first)), piecesOf(l.Slice(0, first))) {
 			t.Errorf("%+v came back as %+v", l, got)
 		}
+	}
+}
+
+func TestOffsetsTooLargeForStepsStayPositions(t *testing.T) {
+	far := newRegion(1 << 40)
+	l := Concat([]*List{Strided(far, 1, 1, 1<<35, 20), Range(far, 0, 1)}).Pick(rand.Perm(21))
+	if got, err := Decode(l.Encode(nil), l.Regions()); err != nil || !slices.Equal(piecesOf(got), piecesOf(l)) {
+		t.Errorf("%+v came back as %+v, with error %v", l, got, err)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -16,10 +17,14 @@ import (
 	"github.com/ferry-xfer/ferry/internal/bench/gflags"
 	"github.com/ferry-xfer/ferry/internal/bench/kvbench"
 	"github.com/ferry-xfer/ferry/internal/bench/kvbench/model"
+	"github.com/ferry-xfer/ferry/internal/group/star"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
-const kvTarget = "kv-target"
+const (
+	kvTarget       = "kv-target"
+	meetingTimeout = 2 * time.Minute
+)
 
 // A kvBench is the subcommand kv.
 type kvBench struct {
@@ -38,6 +43,9 @@ func benchKVCommands() []*cobra.Command {
 out their caches as an inference engine does, moves prompts between cold, scattered pages, and
 verifies every byte. Pools are scaled to fit the machine.
 
+Under srun, mpirun or ferry run it uses the launcher's ranks, on any hosts: --tp of them for prefill
+and then --decode_tp for decode, all at once. With just two ranks it measures one pair.
+
 With --trace, requests arrive at the trace's times, however far behind the transfers are, and
 the time that they wait counts in the percentiles.`,
 		Example: `  # One prompt: 81,920 pieces of 4 KiB
@@ -45,6 +53,9 @@ the time that they wait counts in the percentiles.`,
 
   # Unequal ranks, and a model from Hugging Face
   ferry bench kv --model ./Qwen3-32B/config.json --tp 4 --decode_tp 8 --isl 1k,4k,16k
+
+  # From 8 GPUs of one host to 8 of another
+  srun --nodes 2 --ntasks-per-node 8 ferry bench kv --model llama-3.1-70b --tp 8 --memory gpu --transport rdma
 
   # Mooncake's trace, ten times as fast as it was recorded
   ferry bench kv --model llama-3.1-70b --tp 8 --trace conversation.jsonl --speed 10 --report kv.html`,
@@ -56,7 +67,11 @@ the time that they wait counts in the percentiles.`,
 		Use: kvTarget, Hidden: true,
 		RunE: func(command *cobra.Command, _ []string) error {
 			signal.Reset() // it has nothing to clean up, so a signal may simply end it
-			return kvbench.ServeTarget(command.Context(), command.InOrStdin())
+			ranks, err := star.FromEnv(meetingTimeout)
+			if err != nil {
+				return err
+			}
+			return kvbench.Follow(command.Context(), ranks)
 		},
 	}
 	return []*cobra.Command{command, target}
@@ -84,13 +99,17 @@ func (b *kvBench) declare(command *cobra.Command) {
 
 	flags.StringVar(&c.Op, "op_type", "READ", "READ: decode reads from prefill; WRITE: prefill writes to decode")
 	flags.StringVar(&c.Transport, "transport", "", settings.TransportUsage)
-	flags.StringVar(&c.Memory, "memory", "register", memoryUsage)
+	flags.StringVar(&c.Memory, "memory", "register", memoryUsage+"; gpu: each rank's own GPU")
+	flags.StringVar(&c.Share, "share", "pool", "pool: the target shares each region once; request: it shares each prompt's pages, from exposed pools")
 	gflags.SizeVar(flags, &c.PoolSize, "total_buffer_size", 0, "size of the larger pool (default: two of the longest prompt, and at least 1 GiB, if they fit)")
 	flags.BoolVar(&c.Check, "check_consistency", true, "verify every byte; turn off with --nocheck_consistency")
 	flags.BoolVar(&b.dryRun, "dry_run", false, "print the shape and the pools, and move nothing")
 	b.output.declare(command)
 	endTopic(flags, "The run")
 
+	for name, values := range map[string][]string{"memory": kvbench.Memories, "share": kvbench.Shares} {
+		_ = command.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
+	}
 	offerChoices(command)
 	_ = command.RegisterFlagCompletionFunc("model", cobra.FixedCompletions(model.Names(), cobra.ShellCompDirectiveDefault))
 }
@@ -129,8 +148,33 @@ func (b *kvBench) resolve(flags *pflag.FlagSet) (err error) {
 	)
 }
 
-func (b *kvBench) run(command *cobra.Command) (err error) {
-	if err := cmp.Or(b.resolve(command.Flags()), b.open(command.OutOrStdout())); err != nil {
+func (b *kvBench) run(command *cobra.Command) error {
+	if err := b.resolve(command.Flags()); err != nil {
+		return err
+	}
+	ctx := command.Context()
+	if !hasOtherRanks() {
+		return b.measure(command, kvbench.NewPlan, nil)
+	}
+	ranks, err := star.FromEnv(meetingTimeout)
+	if err != nil {
+		return err
+	}
+	if ranks.Rank > 0 {
+		return kvbench.Follow(ctx, ranks)
+	}
+	fmt.Fprintf(command.ErrOrStderr(), "This is rank 0 of %d, waiting up to %v for the others\n", ranks.Size, meetingTimeout)
+	job, err := kvbench.Lead(ctx, ranks)
+	if err != nil {
+		return err
+	}
+	defer job.Close()
+	return b.measure(command, func(c kvbench.Config) (*kvbench.Plan, error) { return job.Plan(ctx, c) }, job)
+}
+
+// measure starts a second process if there is no job.
+func (b *kvBench) measure(command *cobra.Command, newPlan func(kvbench.Config) (*kvbench.Plan, error), job *kvbench.Job) (err error) {
+	if err := b.open(command.OutOrStdout()); err != nil {
 		return err
 	}
 	if command.Flags().Changed("trace") {
@@ -140,7 +184,7 @@ func (b *kvBench) run(command *cobra.Command) (err error) {
 		}
 		defer b.config.Trace.Close()
 	}
-	plan, err := kvbench.NewPlan(b.config)
+	plan, err := newPlan(b.config)
 	if err != nil {
 		return err
 	}
@@ -151,23 +195,34 @@ func (b *kvBench) run(command *cobra.Command) (err error) {
 	if err := printLines(summary, append(plan.Describe(), "")); err != nil || b.dryRun {
 		return err
 	}
-	return b.measure(command, plan)
+	if job == nil {
+		job, err = spawnKVTarget(command)
+		if err != nil {
+			return err
+		}
+		defer job.Close()
+	}
+	return b.printRows(command, plan, job)
 }
 
-func (b *kvBench) measure(command *cobra.Command, plan *kvbench.Plan) error {
+func spawnKVTarget(command *cobra.Command) (*kvbench.Job, error) {
 	self, err := os.Executable()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	target := exec.CommandContext(command.Context(), self, "bench", kvTarget)
+	target := exec.Command(self, "bench", kvTarget)
 	target.Stderr = command.ErrOrStderr()
+	return kvbench.Spawn(command.Context(), target, meetingTimeout)
+}
+
+func (b *kvBench) printRows(command *cobra.Command, plan *kvbench.Plan, job *kvbench.Job) error {
 	notices := bench.NewNotices(command.ErrOrStderr())
 	notices.Status("Filling the pools")
 	defer notices.Status("")
 	progress := func(done int64) { notices.Status(fmt.Sprintf("%d of %d requests", done, plan.Requests())) }
 
 	var rows []kvbench.Row
-	err = plan.Run(command.Context(), target, progress, func(row kvbench.Row) error {
+	err := plan.Run(command.Context(), job, progress, func(row kvbench.Row) error {
 		notices.Status("")
 		row.Command = typedCommand()
 		notices.Fallback(row.Fallback)
@@ -176,8 +231,7 @@ func (b *kvBench) measure(command *cobra.Command, plan *kvbench.Plan) error {
 		if b.encode != nil {
 			return b.encode(row)
 		}
-		_, err := fmt.Fprintln(command.OutOrStdout(), row.Text(len(rows) == 1))
-		return err
+		return printLines(command.OutOrStdout(), strings.Split(row.Text(len(rows) == 1), "\n"))
 	})
 	if err != nil {
 		return err

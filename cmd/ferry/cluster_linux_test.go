@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/doctor/cluster"
+	"github.com/ferry-xfer/ferry/internal/test/cudatest"
 	"github.com/ferry-xfer/ferry/internal/test/fault"
 	"github.com/ferry-xfer/ferry/internal/test/openmpi"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
@@ -136,4 +137,31 @@ func TestDoctorUnderRunTakesTheRanksOfAHostForOne(t *testing.T) {
 	if test := report.Rails[0].Tests[0]; min(test.Write, test.Read, test.Latency) <= 0 || !test.Encrypted || len(report.Hosts[1].Doctor.Checks) == 0 {
 		t.Errorf("got %+v and %+v", test, report.Hosts[1])
 	}
+}
+
+func movesAKVCacheBetweenHosts(t *testing.T, launcher string, path ...string) {
+	library := cudatest.Library(t)
+	c, ok := fault.NewCluster(t, 2, 1, "400mbit")
+	if !ok {
+		return
+	}
+	sh := loginNode(t, c, path...)
+	sh.env = append(sh.env, "LD_LIBRARY_PATH="+filepath.Dir(library))
+	row := kvRow(t, sh.shell(0, fromTheGuide(t, launcher, "bench kv")+" --isl 16 --num_iter 1 --total_buffer_size 4M --format json"))
+	if got := fmt.Sprint(row.RankHosts, row.RankRoles, row.Path, " ", row.Encrypted, " ", row.Bytes); got != "[node0 node0 node1 node1] [prefill prefill decode decode]tcp true 2097152" {
+		t.Errorf("got %s: %+v", got, row)
+	}
+	if gpus := row.RankGPUs; gpus[0] == gpus[1] || gpus[2] == gpus[3] {
+		t.Errorf("got %v", gpus)
+	}
+}
+
+func TestKVUnderSlurmMovesACacheBetweenHosts(t *testing.T) {
+	t.Parallel()
+	movesAKVCacheBetweenHosts(t, "srun")
+}
+
+func TestKVUnderMpirunMovesACacheBetweenHosts(t *testing.T) {
+	t.Parallel()
+	movesAKVCacheBetweenHosts(t, "mpirun", openmpi.Find(t).Bin())
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/ferry-xfer/ferry/internal/bench/results"
 	"github.com/ferry-xfer/ferry/internal/doctor"
 	"github.com/ferry-xfer/ferry/internal/doctor/cluster"
-	"github.com/ferry-xfer/ferry/internal/group/launch"
 	"github.com/ferry-xfer/ferry/internal/group/star"
 )
 
@@ -46,15 +45,6 @@ func (c *clusterFlags) wanted(flags *pflag.FlagSet, hasPeer bool) (bool, error) 
 		}
 	}
 	return !c.local && !hasPeer && hasOtherRanks(), nil
-}
-
-// hasOtherRanks is true if the launcher's variables are malformed too, so that joining says what is wrong.
-func hasOtherRanks() bool {
-	if !launch.Started(os.Getenv) {
-		return false
-	}
-	info, err := launch.FromEnv(os.Getenv)
-	return err != nil || info.Size > 1
 }
 
 func (c *clusterFlags) run(command *cobra.Command, options doctor.Options, format string) error {

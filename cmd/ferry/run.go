@@ -72,6 +72,16 @@ When a rank fails, or on Ctrl-C or SIGTERM, all ranks and their children get SIG
 	return command
 }
 
+// hasOtherRanks reports whether this is one of a launcher's several. It is true if the variables are malformed too, so
+// that joining says what is wrong.
+func hasOtherRanks() bool {
+	if !launch.Started(os.Getenv) {
+		return false
+	}
+	info, err := launch.FromEnv(os.Getenv)
+	return err != nil || info.Size > 1
+}
+
 const reaperName, gateName = "run-reaper", "run-gate"
 
 // A rank passes its gate before main, while it is on its first thread and has caught no signal.

@@ -64,9 +64,9 @@ func (s shape) chooseCapacity(given, longest, typical, memory int64) (c capacity
 	case wanted == 0:
 		return c, "", fmt.Errorf("--total_buffer_size is %d, but one page of every layer takes %d", given, int64(page))
 	case fit == 0:
-		return c, "", fmt.Errorf("one page of every layer takes %s, which is too much for this machine's %s", size(int64(page)), size(memory))
+		return c, "", fmt.Errorf("one page of every layer takes %s, which is too much for the %s that two ranks have", size(int64(page)), size(memory))
 	case fit < wanted:
-		scaling = fmt.Sprintf("Pools are scaled down from %s tokens, so that together they take 1/%d of this machine's %s.",
+		scaling = fmt.Sprintf("Pools are scaled down from %s tokens, so that together they take 1/%d of the %s that two ranks have.",
 			humanize.Comma(int64(wanted)*s.pageTokens), share, size(memory))
 	case given == bench.Auto:
 		scaling = "Pools are scaled to fit this machine and these prompts; a server's are larger."

@@ -1,4 +1,4 @@
-// Package kvbench measures the hand-over of KV caches from a prefill rank to a decode rank, a prompt at a
+// Package kvbench measures the hand-over of KV caches from prefill ranks to decode ranks, a prompt at a
 // time or as a trace has them arrive. It moves bytes only by the public API. docs/reference/bench.md defines
 // every figure.
 package kvbench
@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ferry-xfer/ferry/internal/bench"
@@ -23,6 +24,12 @@ const (
 // Layouts are the values of --kv_layout.
 var Layouts = []string{"NHD", "HND"}
 
+// Memories are the values of --memory.
+var Memories = append(slices.Clone(bench.Memories), GPUMemory)
+
+// Shares are the values of --share.
+var Shares = []string{"pool", "request"}
+
 // Config describes a run. Its errors name the flags that set it.
 type Config struct {
 	Model               model.Model
@@ -32,7 +39,8 @@ type Config struct {
 
 	Op        string // "READ" or "WRITE"
 	Transport string // the value of --transport
-	Memory    string // one of bench.Memories
+	Memory    string // one of Memories
+	Share     string // one of Shares
 	PoolSize  int64  // may be bench.Auto
 	Check     bool
 
@@ -57,7 +65,8 @@ func (c *Config) validate() error {
 		bench.Within("page_size", c.PageTokens, 1, maxPageTokens),
 		bench.OneOf("kv_layout", c.Layout, Layouts...),
 		bench.OneOf("op_type", c.Op, bench.Ops...),
-		bench.OneOf("memory", c.Memory, bench.Memories...),
+		bench.OneOf("memory", c.Memory, Memories...),
+		bench.OneOf("share", c.Share, Shares...),
 		bench.Within("num_iter", c.Iterations, 1, 1<<40),
 		bench.Within("pipeline_depth", c.Depth, 1, maxDepth),
 	}
@@ -73,7 +82,9 @@ func (c *Config) validate() error {
 	return cmp.Or(problems...)
 }
 
-// roles returns those of this process and of the target.
+func (c *Config) perRequest() bool { return c.Share == "request" }
+
+// roles returns those of the initiators and of the targets.
 func (c *Config) roles() (local, remote role) {
 	if c.Op == "READ" {
 		return decode, prefill

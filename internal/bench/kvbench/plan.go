@@ -5,15 +5,12 @@ import (
 	"fmt"
 	"iter"
 	"os"
-	"os/exec"
 	"runtime"
 	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/ferry-xfer/ferry/internal/base/cgroup"
-	"github.com/ferry-xfer/ferry/internal/bench"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
@@ -23,18 +20,78 @@ type Plan struct {
 	shape    shape
 	capacity capacity
 	notes    []string
+	sites    []site // by rank
+	pairs    []pairing
+	launched bool // by a launcher
 }
 
-// NewPlan allocates nothing and starts nothing.
+// NewPlan is for a job from [Spawn], in which this process initiates. It allocates nothing and starts nothing.
 func NewPlan(c Config) (*Plan, error) {
-	memory, err := bench.PhysicalMemory()
+	here, err := thisSite(c.Memory)
 	if err != nil {
-		return nil, fmt.Errorf("finding the size of this machine's memory: %w", err)
+		return nil, err
 	}
+	if strings.EqualFold(c.Op, "READ") {
+		return planAt(c, []site{here, here}, [2]int{prefill: 1, decode: 0})
+	}
+	return planAt(c, []site{here, here}, [2]int{prefill: 0, decode: 1})
+}
+
+// planAt takes the ranks of the one pair, for the case that there are only two.
+func planAt(c Config, sites []site, pair [2]int) (*Plan, error) {
 	if _, err := settings.Paths(c.Transport, os.Getenv); err != nil {
 		return nil, err
 	}
-	return planFor(c, min(memory, cgroup.Memory(os.DirFS("/"))))
+	memory, shareGPUs := place(sites)
+	p, err := planFor(c, memory)
+	if err != nil {
+		return nil, err
+	}
+	switch all := int(c.PrefillTP + c.DecodeTP); len(sites) {
+	case 2:
+		p.pairs = p.shape.onePair(pair)
+	case all:
+		p.pairs = p.shape.allPairs(int(c.PrefillTP), int(c.DecodeTP))
+	default:
+		return nil, fmt.Errorf("the launcher has started %d ranks, and TP %d to TP %d needs %d, or 2 for one pair", len(sites), c.PrefillTP, c.DecodeTP, all)
+	}
+	p.sites, p.shape = sites, p.shape.movedBy(p.pairs)
+	if shareGPUs {
+		p.notes = append(p.notes, "There are too few GPUs, so some ranks share one.")
+	}
+	return p, nil
+}
+
+// ranksOf returns those of a role that are in a pair.
+func (p *Plan) ranksOf(r role) (ranks []int) {
+	for _, pair := range p.pairs {
+		ranks = append(ranks, pair.Ranks[r])
+	}
+	return slices.Compact(ranks)
+}
+
+func (p *Plan) pairsOf(rank int) []pairing {
+	return slices.DeleteFunc(slices.Clone(p.pairs), func(pair pairing) bool { return !slices.Contains(pair.Ranks[:], rank) })
+}
+
+func (p *Plan) roleOf(rank int) role {
+	if slices.Contains(p.ranksOf(decode), rank) {
+		return decode
+	}
+	return prefill
+}
+
+func (p *Plan) setupOf(rank int) setup {
+	initiators, _ := p.roles()
+	r := p.roleOf(rank)
+	s := setup{
+		Rank: rank, Role: r, Initiates: r == initiators, Pools: p.shape.pools(p.capacity, r, rank), Pairs: p.pairsOf(rank),
+		Transport: p.Transport, Memory: p.Memory, PerRequest: p.perRequest(), OneHost: countHosts(p.sites) == 1,
+	}
+	if gpu := p.sites[rank].gpu; gpu != nil {
+		s.Device = gpu.Ordinal
+	}
+	return s
 }
 
 func planFor(c Config, memory int64) (p *Plan, err error) {
@@ -86,37 +143,40 @@ func (p *Plan) Requests() int64 {
 	return p.Iterations * int64(len(p.Lengths))
 }
 
-// Run measures against a target that calls ServeTarget. It calls progress, with the requests that have
-// been timed, only while the clock is stopped.
-func (p *Plan) Run(ctx context.Context, command *exec.Cmd, progress func(done int64), emit func(Row) error) error {
-	return withPair(ctx, p, command, func(ctx context.Context, ranks *pair) error {
-		r := &replay{mover: ranks, shape: p.shape, capacity: p.capacity, depth: int(p.Depth), check: p.Check}
-		// An untimed prompt first makes the transport's buffers.
-		r.closed, r.progress = true, func(int64) {}
-		if _, err := r.run(ctx, prompts(min(p.longest(), p.capacity.tokens, 8192), 1)); err != nil {
+// Run measures on the job that the plan is for. It calls progress, with the requests that have been timed, only
+// while the clock is stopped.
+func (p *Plan) Run(ctx context.Context, job *Job, progress func(done int64), emit func(Row) error) error {
+	ranks, err := newDirector(ctx, job, p)
+	if err != nil {
+		return err
+	}
+	r := &replay{mover: ranks, shape: p.shape, capacity: p.capacity, depth: int(p.Depth), check: p.Check}
+	// An untimed prompt first makes the transport's buffers.
+	r.closed, r.progress = true, func(int64) {}
+	if _, err := r.run(ctx, prompts(min(p.longest(), p.capacity.tokens, 8192), 1)); err != nil {
+		return err
+	}
+	ranks.takeTallies()
+	runtime.GC()
+	if p.Trace != nil {
+		r.closed, r.progress = false, progress
+		result, err := r.run(ctx, p.Trace.arrivals(p.Speed))
+		if err != nil {
 			return err
 		}
-		runtime.GC()
-		if p.Trace != nil {
-			r.closed, r.progress = false, progress
-			result, err := r.run(ctx, p.Trace.arrivals(p.Speed))
-			if err != nil {
-				return err
-			}
-			return emit(p.traceRow(result, ranks.peer))
+		return emit(p.traceRow(result, ranks.takeTallies()))
+	}
+	for i, tokens := range p.Lengths {
+		r.progress = func(done int64) { progress(int64(i)*p.Iterations + done) }
+		result, err := r.run(ctx, prompts(tokens, p.Iterations))
+		if err != nil {
+			return fmt.Errorf("a prompt of %d tokens: %w", tokens, err)
 		}
-		for i, tokens := range p.Lengths {
-			r.progress = func(done int64) { progress(int64(i)*p.Iterations + done) }
-			result, err := r.run(ctx, prompts(tokens, p.Iterations))
-			if err != nil {
-				return fmt.Errorf("a prompt of %d tokens: %w", tokens, err)
-			}
-			if err := emit(p.promptRow(tokens, result, ranks.peer)); err != nil {
-				return err
-			}
+		if err := emit(p.promptRow(tokens, result, ranks.takeTallies())); err != nil {
+			return err
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 func prompts(tokens, count int64) iter.Seq2[arrival, error] {

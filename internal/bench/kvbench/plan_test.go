@@ -16,7 +16,7 @@ func TestMain(m *testing.M) { leaktest.Main(m) }
 func configFor(name string, prefillTP, decodeTP int64) Config {
 	return Config{
 		Model: Must(model.Find(name)), PrefillTP: prefillTP, DecodeTP: decodeTP, PageTokens: bench.Auto, Layout: "NHD",
-		Op: "READ", Memory: "register", PoolSize: bench.Auto, Lengths: []int64{8192}, Iterations: 1, Speed: 1, Depth: 1,
+		Op: "READ", Memory: "register", Share: "pool", PoolSize: bench.Auto, Lengths: []int64{8192}, Iterations: 1, Speed: 1, Depth: 1,
 	}
 }
 
@@ -108,7 +108,7 @@ func TestPoolsFitTheMachineAndSaySo(t *testing.T) {
 		notes               []string
 	}{
 		{bench.Auto, 1 << 40, 4 << 30, []string{"scaled to fit"}},
-		{bench.Auto, 2 << 30, 512 << 20, []string{"scaled down from 16,384 tokens", "1/4 of this machine's 2 GiB", "in parts"}},
+		{bench.Auto, 2 << 30, 512 << 20, []string{"scaled down from 16,384 tokens", "1/4 of the 2 GiB", "in parts"}},
 		{1 << 40, 8 << 30, 4 << 30, []string{"scaled down", "1/2"}},
 		{64 << 20, 8 << 30, 96 << 20, []string{"in parts"}},
 	} {
@@ -124,5 +124,5 @@ func TestPoolsFitTheMachineAndSaySo(t *testing.T) {
 			}
 		}
 	}
-	WantError(t, ErrOf(planFor(configFor("llama-3.1-8b", 1, 1), 1<<20)), nil, "too much for this machine's 1 MiB")
+	WantError(t, ErrOf(planFor(configFor("llama-3.1-8b", 1, 1), 1<<20)), nil, "too much for the 1 MiB")
 }

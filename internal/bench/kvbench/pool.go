@@ -15,17 +15,17 @@ type pool struct {
 	Number int // of the group
 	Pages  int
 	Role   role
+	Rank   int
 }
 
 // A span is some consecutive positions in that order.
 type span struct{ First, Count int }
 
-// pattern returns the one that a rank's pool begins with. Prefill's always
-// holds its own, and decode's is blank until a copy completes.
-func (p pool) pattern(r role) bench.Pattern { return bench.Pattern(2*p.Number + int(r)) }
+// pattern returns the one that the pool begins with, which no other has. Prefill's always holds its own, and decode's
+// is blank until a copy completes.
+func (p pool) pattern() bench.Pattern { return bench.Pattern(p.Number*2*maxRanks + p.Rank) }
 
-// shareName is the name under which the target shares one of the regions.
-func (p pool) shareName(region int) string { return fmt.Sprintf("%d/%d", p.Number, region) }
+func (p pool) regionName(region int) string { return fmt.Sprintf("%d/%d", p.Number, region) }
 
 func (p pool) regionSize() int { return p.Pages * p.Group.pageSize(p.Role) }
 
@@ -33,14 +33,14 @@ func (p pool) pageAt(position int) int {
 	return bench.Shuffle(position%p.Pages, p.Pages, uint64(p.Role))
 }
 
-// pieces returns, for each of the regions, every piece that may be moved.
-func (p pool) pieces(regions []*ferry.Region) []ferry.List {
+// pieces returns, for each of the regions, the piece in that slot of every row.
+func (p pool) pieces(regions []*ferry.Region, slot int) []ferry.List {
 	g, lists := p.Group, make([]ferry.List, len(regions))
 	for i, region := range regions {
 		if g.Widths[p.Role] == 1 {
 			lists[i] = region.Blocks(int64(g.pageSize(p.Role)))
 		} else {
-			lists[i] = region.Strided(int64(g.pieceAt(p.Role, 0)), int64(g.Piece), int64(g.Widths[p.Role]*g.Piece), p.Pages*g.Rows)
+			lists[i] = region.Strided(int64(g.pieceAt(p.Role, 0, slot)), int64(g.Piece), int64(g.Widths[p.Role]*g.Piece), p.Pages*g.Rows)
 		}
 	}
 	return lists
@@ -64,88 +64,96 @@ func (p pool) pick(pieces []ferry.List, pages span) []ferry.List {
 }
 
 // allocate touches every page, so that no prompt pays for page faults.
-func (p pool) allocate(agent *ferry.Agent, memory string) (regions []*ferry.Region, err error) {
-	regions = make([]*ferry.Region, p.Group.Regions)
-	for i := range regions {
-		if memory != "register" {
-			regions[i], err = agent.Alloc(int64(p.regionSize()))
-		} else {
-			regions[i], err = agent.Register(make([]byte, p.regionSize()))
+func (p pool) allocate(agent *ferry.Agent, memory string, device int) (tensors []tensor, err error) {
+	tensors = make([]tensor, p.Group.Regions)
+	for i := range tensors {
+		tensors[i], err = newTensor(agent, memory, device, p.regionSize())
+		if err == nil {
+			err = tensors[i].edit(func(content []byte) error {
+				p.pattern().Fill(content, i*p.regionSize())
+				return nil
+			})
 		}
 		if err != nil {
 			return nil, err
 		}
-		p.pattern(p.Role).Fill(regions[i].Bytes(), i*p.regionSize())
 	}
-	return regions, nil
+	return tensors, nil
 }
 
-// verify checks every byte of a span of decode's pool: those that were moved, and those of the other
+// verify checks every byte of a span of decode's pool: those that the pairs have moved, and those of any other
 // heads between them. It leaves the pages blank, so that these bytes cannot pass for a later prompt's.
-func (p pool) verify(regions []*ferry.Region, pages span) error {
-	g, source := p.Group, pool{p.Group, p.Number, p.Pages, prefill}
-	rows, piece, computed, blank := g.Rows, g.Piece, p.pattern(prefill), p.pattern(decode)
-	for position := pages.First; position < pages.First+pages.Count; position++ {
-		to, from := p.pageAt(position), source.pageAt(position)
-		for i, region := range regions {
-			for row := range rows {
-				start, end := (to*rows+row)*g.Widths[decode]*piece, g.pieceAt(decode, to*rows+row)
-				others, moved := region.Bytes()[start:end], region.Bytes()[end:][:piece]
-				if !computed.Matches(moved, i*source.regionSize()+g.pieceAt(prefill, from*rows+row)) {
-					return fmt.Errorf("verification failed: in region %s, row %d of decode's page %d does not hold the bytes of prefill's page %d", p.shareName(i), row, to, from)
+func (p pool) verify(tensors []tensor, pages span, pairs []pairing) error {
+	sources := make([]*pairing, p.Group.Widths[decode]) // for each slot
+	for _, pair := range pairs {
+		if moved := pair.Slots[p.Number]; moved != nil {
+			sources[moved[decode]] = &pair
+		}
+	}
+	for region, t := range tensors {
+		err := t.edit(func(content []byte) error {
+			for position := pages.First; position < pages.First+pages.Count; position++ {
+				if err := p.verifyPage(content, region, position, sources); err != nil {
+					return fmt.Errorf("verification failed: in region %s, %w", p.regionName(region), err)
 				}
-				if len(others) > 0 && !blank.Matches(others, i*p.regionSize()+start) {
-					return fmt.Errorf("verification failed: in region %s, row %d of decode's page %d has other heads overwritten", p.shareName(i), row, to)
-				}
-				blank.Fill(moved, i*p.regionSize()+end)
 			}
-		}
-	}
-	return nil
-}
-
-// A cache is one rank's pools, one for each group, with their regions.
-type cache struct {
-	pools   []pool
-	regions [][]*ferry.Region
-	pieces  [][]ferry.List
-}
-
-func (s shape) pools(c capacity, r role) []pool {
-	pools := make([]pool, len(s.groups))
-	for i, g := range s.groups {
-		pools[i] = pool{Group: g, Number: i, Pages: c.pages[i], Role: r}
-	}
-	return pools
-}
-
-// newCache takes a function that allocates a pool's regions, or opens a peer's.
-func newCache(pools []pool, regionsOf func(pool) ([]*ferry.Region, error)) (*cache, error) {
-	c := &cache{pools: pools}
-	for _, p := range pools {
-		regions, err := regionsOf(p)
+			return nil
+		})
 		if err != nil {
-			return nil, err
-		}
-		c.regions, c.pieces = append(c.regions, regions), append(c.pieces, p.pieces(regions))
-	}
-	return c, nil
-}
-
-// pick takes a span for each pool, as verify does.
-func (c *cache) pick(pages []span) ferry.List {
-	var picked []ferry.List
-	for i, p := range c.pools {
-		picked = append(picked, p.pick(c.pieces[i], pages[i])...)
-	}
-	return ferry.Concat(picked...)
-}
-
-func (c *cache) verify(pages []span) error {
-	for i, p := range c.pools {
-		if err := p.verify(c.regions[i], pages[i]); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (p pool) verifyPage(content []byte, region, position int, sources []*pairing) error {
+	g, source := p.Group, pool{Group: p.Group, Number: p.Number, Pages: p.Pages, Role: prefill}
+	to, from := p.pageAt(position), source.pageAt(position)
+	for row := range g.Rows {
+		for slot, pair := range sources {
+			at := g.pieceAt(decode, to*g.Rows+row, slot)
+			piece, blankAt := content[at:][:g.Piece], region*p.regionSize()+at
+			if pair == nil {
+				if !p.pattern().Matches(piece, blankAt) {
+					return fmt.Errorf("row %d of decode's page %d has other heads overwritten", row, to)
+				}
+				continue
+			}
+			source.Rank = pair.Ranks[prefill]
+			if !source.pattern().Matches(piece, region*source.regionSize()+g.pieceAt(prefill, from*g.Rows+row, pair.Slots[p.Number][prefill])) {
+				return fmt.Errorf("row %d of decode's page %d does not hold the bytes of page %d of rank %d", row, to, from, source.Rank)
+			}
+			p.pattern().Fill(piece, blankAt)
+		}
+	}
+	return nil
+}
+
+func (s shape) pools(c capacity, r role, rank int) []pool {
+	pools := make([]pool, len(s.groups))
+	for i, g := range s.groups {
+		pools[i] = pool{Group: g, Number: i, Pages: c.pages[i], Role: r, Rank: rank}
+	}
+	return pools
+}
+
+// A cache is the pieces of one rank's pools that one pair moves.
+type cache struct {
+	pools  []pool
+	pieces [][]ferry.List
+}
+
+func (c *cache) add(p pool, pair pairing, regions []*ferry.Region) {
+	if moved := pair.Slots[p.Number]; moved != nil {
+		c.pools, c.pieces = append(c.pools, p), append(c.pieces, p.pieces(regions, moved[p.Role]))
+	}
+}
+
+// pick takes a span for each group.
+func (c *cache) pick(pages []span) ferry.List {
+	var picked []ferry.List
+	for i, p := range c.pools {
+		picked = append(picked, p.pick(c.pieces[i], pages[p.Number])...)
+	}
+	return ferry.Concat(picked...)
 }

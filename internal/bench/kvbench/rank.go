@@ -2,175 +2,183 @@ package kvbench
 
 import (
 	"context"
-	"errors"
-	"io"
+	"fmt"
 	"os"
-	"os/exec"
-	"time"
+	"sync"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/bench/team"
+	"github.com/ferry-xfer/ferry/internal/group/star"
 	"github.com/ferry-xfer/ferry/internal/settings"
+)
+
+// What rank 0 asks of the ranks, in this order. The last four are for each prompt.
+const (
+	survey   star.Method[string, site]         = "kv survey" // given --memory
+	allocate star.Method[setup, string]        = "kv allocate"
+	connect  star.Method[[]string, star.None]  = "kv connect" // given the ticket of each pair's other rank
+	open     star.Method[star.None, star.None] = "kv open"
+	share    star.Method[order, star.None]     = "kv share"
+	move     star.Method[order, []outcome]     = "kv move"
+	unshare  star.Method[order, star.None]     = "kv unshare"
+	verify   star.Method[[]span, star.None]    = "kv verify"
 )
 
 // A setup is all that a process must know to be one of the ranks.
 type setup struct {
-	Role              role
-	Pools             []pool
+	Rank      int
+	Role      role
+	Initiates bool
+	Pools     []pool
+	Pairs     []pairing // those that it is in
+
 	Transport, Memory string
+	Device            int
+	PerRequest        bool // a share for each
+	OneHost           bool
 }
 
-// A rank is an agent, and its cache.
+// A rank is an agent, its pools, and its partners. Rank 0 sets it up one call at a time.
 type rank struct {
-	*cache
-	role  role
-	agent *ferry.Agent
+	setup
+	tensors  [][]tensor // for each pool
+	partners []*partner
+
+	mu     sync.Mutex
+	agent  *ferry.Agent
+	shares map[int64][]*ferry.Share // of the orders in flight
 }
 
-func newRank(s setup) (*rank, error) {
-	config, err := settings.Paths(s.Transport, os.Getenv)
-	if err != nil {
-		return nil, err
+func (r *rank) handlers() []star.Handler {
+	return []star.Handler{
+		survey.Handle(func(_ context.Context, memory string) (site, error) { return thisSite(memory) }),
+		allocate.Handle(r.allocate), connect.Handle(r.connect), open.Handle(r.open),
+		share.Handle(r.share), move.Handle(r.move), unshare.Handle(r.unshare), verify.Handle(r.verify),
 	}
-	r := &rank{role: s.Role}
-	r.agent, err = ferry.NewAgent(r.role.String(), config)
-	if err != nil {
-		return nil, err
-	}
-	r.cache, err = newCache(s.Pools, func(p pool) ([]*ferry.Region, error) { return p.allocate(r.agent, s.Memory) })
-	if err != nil {
-		return nil, errors.Join(err, r.agent.Close())
-	}
-	return r, nil
 }
 
-// The ranks of the two processes in their team.
-const initiator, target = 0, 1
-
-var twoProcesses = team.Config{Size: 2}
-
-// ServeTarget is the main function of the second process. It returns only the
-// errors that it cannot send to its parent.
-func ServeTarget(ctx context.Context, input io.Reader) error {
-	given, err := team.ReadStartup[setup](input)
-	if err != nil {
-		return err
+func (r *rank) close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.agent != nil {
+		_ = r.agent.Close() // the run has its outcome
 	}
-	team, err := given.Join(ctx, twoProcesses)
-	if err != nil {
-		return err
-	}
-	r, err := newRank(given.Settings)
-	if err == nil {
-		defer r.agent.Close()
-		err = r.serve(team, given.Settings)
-	}
-	_ = team.Leave(err) // the parent reports it
-	return nil
 }
 
-// serve shares each region under its name, and then verifies the spans that it is sent, until the run ends.
-func (r *rank) serve(team *team.Team, given setup) error {
-	access := [...]ferry.Access{prefill: ferry.Read, decode: ferry.Write}[r.role]
-	for _, p := range r.pools {
-		for i, region := range r.regions[p.Number] {
-			if _, err := r.agent.Share(region.All(), ferry.ShareOptions{Name: p.shareName(i), Access: access, Mappable: given.Memory == "mapped"}); err != nil {
+// agentConfig keeps the ranks of one host on loopback.
+func (s setup) agentConfig() (ferry.Config, error) {
+	if s.OneHost {
+		return settings.Paths(s.Transport, os.Getenv)
+	}
+	env, err := settings.ReadWith(s.Transport, os.Getenv)
+	if err != nil {
+		return ferry.Config{}, err
+	}
+	return env.AnyPort(os.Stderr)
+}
+
+// allocate returns the rank's ticket.
+func (r *rank) allocate(_ context.Context, s setup) (string, error) {
+	config, err := s.agentConfig()
+	if err != nil {
+		return "", err
+	}
+	agent, err := ferry.NewAgent(fmt.Sprint("rank ", s.Rank), config)
+	if err != nil {
+		return "", settings.Blame(err, settings.Listen)
+	}
+	r.mu.Lock()
+	r.setup, r.agent, r.shares = s, agent, make(map[int64][]*ferry.Share)
+	r.mu.Unlock()
+	for _, p := range s.Pools {
+		tensors, err := p.allocate(agent, s.Memory, s.Device)
+		if err != nil {
+			return "", err
+		}
+		r.tensors = append(r.tensors, tensors)
+	}
+	if s.PerRequest {
+		err = r.eachTensor(func(_ pool, _ int, t tensor) error { return t.Expose() })
+	}
+	return agent.Ticket(), err
+}
+
+func (r *rank) eachTensor(do func(p pool, index int, t tensor) error) error {
+	for _, p := range r.Pools {
+		for i, t := range r.tensors[p.Number] {
+			if err := do(p, i, t); err != nil {
 				return err
 			}
 		}
 	}
-	if err := team.Send(initiator, r.agent.Ticket()); err != nil {
-		return err
-	}
-	for {
-		var pages []span
-		if err := team.Receive(initiator, &pages); err != nil {
-			return err
-		}
-		if err := r.verify(pages); err != nil {
-			return err
-		}
-		if err := team.Send(initiator, pages); err != nil {
-			return err
-		}
-	}
+	return nil
 }
 
-// A pair is this process's rank and the target's.
-type pair struct {
-	local  *rank
-	team   *team.Team
-	peer   *ferry.Peer
-	caches [2]*cache // for each role
-}
+// connect is for initiators and then for targets, which find the peer there already. So both know the path before sharing.
+func (r *rank) connect(ctx context.Context, tickets []string) (_ star.None, err error) {
+	shared := make(map[bool]bool) // by whether it is mappable
+	for i, pair := range r.Pairs {
+		p := &partner{pairing: pair, own: &cache{}}
+		p.peer, err = r.agent.Connect(ctx, tickets[i])
+		if err != nil {
+			return star.None{}, fmt.Errorf("connecting to rank %d: %w", pair.Ranks[r.Role.other()], err)
+		}
+		p.mappable = r.Memory == "mapped" || r.Memory == GPUMemory && p.peer.Path() == settings.Shm
+		for _, own := range r.Pools {
+			p.own.add(own, pair, regionsOf(r.tensors[own.Number]))
+		}
+		r.partners = append(r.partners, p)
 
-// withPair starts the target, which must call ServeTarget, and leaves nothing behind. The context of use ends if
-// the target fails.
-func withPair(ctx context.Context, plan *Plan, command *exec.Cmd, use func(context.Context, *pair) error) (err error) {
-	setupFor := func(r role) setup { return setup{r, plan.shape.pools(plan.capacity, r), plan.Transport, plan.Memory} }
-	local, remote := plan.roles()
-	p := new(pair)
-	var child team.Children
-	defer child.Stop()
-	p.team, err = child.Lead(ctx, twoProcesses, setupFor(remote), func() *exec.Cmd { return command })
-	if err != nil {
-		return err
-	}
-	p.local, err = newRank(setupFor(local))
-	if err != nil {
-		return p.team.Leave(err)
-	}
-	err = p.connect(p.team.Context(), setupFor(remote))
-	if err == nil {
-		err = use(p.team.Context(), p)
-	}
-	return errors.Join(p.team.Leave(err), p.local.agent.Close())
-}
-
-func (p *pair) connect(ctx context.Context, remote setup) (err error) {
-	var ticket string
-	if err := p.team.Receive(target, &ticket); err != nil {
-		return err
-	}
-	p.peer, err = p.local.agent.Connect(ctx, ticket)
-	if err != nil {
-		return err
-	}
-	p.caches[p.local.role] = p.local.cache
-	p.caches[remote.Role], err = newCache(remote.Pools, func(theirs pool) (regions []*ferry.Region, err error) {
-		regions = make([]*ferry.Region, theirs.Group.Regions)
-		for i := range regions {
-			regions[i], err = p.peer.Open(ctx, theirs.shareName(i))
-			if err != nil {
-				return nil, err
+		// A write between GPUs is direct only if its source is in a mappable share too.
+		if (!r.Initiates && !r.PerRequest || r.Initiates && r.Role == prefill && p.mappable) && !shared[p.mappable] {
+			shared[p.mappable] = true
+			if err := r.sharePools(p.mappable); err != nil {
+				return star.None{}, err
 			}
 		}
-		return regions, nil
-	})
-	return err
+	}
+	return star.None{}, nil
 }
 
-func (p *pair) move(ctx context.Context, pages []span) (moved, error) {
-	begun := time.Now()
-	request, err := p.local.agent.Prepare(p.caches[decode].pick(pages), p.caches[prefill].pick(pages))
-	if err != nil {
-		return moved{}, err
-	}
-	defer request.Close()
-	preparing := time.Since(begun)
-	err = request.Start(ctx, ferry.CopyOptions{})
-	if err == nil {
-		err = request.Wait()
-	}
-	return moved{request.Stats(), preparing, request.Fallback()}, err
+func (r *rank) shareOptions(name string, mappable bool) ferry.ShareOptions {
+	return ferry.ShareOptions{Name: name, Access: [...]ferry.Access{prefill: ferry.Read, decode: ferry.Write}[r.Role], Mappable: mappable}
 }
 
-func (p *pair) verify(pages []span) error {
-	if p.local.role == decode {
-		return p.local.verify(pages)
-	}
-	if err := p.team.Send(target, pages); err != nil {
+func poolShare(p pool, region int, mappable bool) string {
+	return fmt.Sprint(p.regionName(region), " ", mappable)
+}
+
+func (r *rank) sharePools(mappable bool) error {
+	return r.eachTensor(func(p pool, i int, t tensor) error {
+		_, err := r.agent.Share(t.All(), r.shareOptions(poolShare(p, i, mappable), mappable))
 		return err
+	})
+}
+
+// open is for an initiator whose partners have shared their pools.
+func (r *rank) open(ctx context.Context, _ star.None) (_ star.None, err error) {
+	for _, p := range r.partners {
+		p.theirs = new(cache)
+		for _, theirs := range r.Pools {
+			theirs.Role = r.Role.other()
+			regions := make([]*ferry.Region, theirs.Group.Regions)
+			for i := range regions {
+				regions[i], err = p.peer.Open(ctx, poolShare(theirs, i, p.mappable))
+				if err != nil {
+					return star.None{}, err
+				}
+			}
+			p.theirs.add(theirs, p.pairing, regions)
+		}
 	}
-	return p.team.Receive(target, &pages)
+	return star.None{}, nil
+}
+
+// verify is for decode, with nothing in flight.
+func (r *rank) verify(_ context.Context, pages []span) (star.None, error) {
+	for _, p := range r.Pools {
+		if err := p.verify(r.tensors[p.Number], pages[p.Number], r.Pairs); err != nil {
+			return star.None{}, err
+		}
+	}
+	return star.None{}, nil
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/ferry-xfer/ferry"
 )
 
-// A mover is the two ranks, as the replay sees them. Each method takes a span
+// A mover is the ranks, as the replay sees them. Each method takes a span
 // for each group.
 type mover interface {
 	// move may be called by several goroutines at once.
@@ -170,7 +170,7 @@ func (r *replay) end(e completion) error {
 	if e.err != nil {
 		return e.err
 	}
-	r.bytes, r.path, r.fallback = r.bytes+e.Bytes, e.Path, cmp.Or(r.fallback, e.fallback)
+	r.bytes, r.fallback = r.bytes+e.Bytes, cmp.Or(r.fallback, e.fallback)
 	e.of.preparing += e.preparing
 	if e.last {
 		r.record(e.of, e.at.Sub(r.origin))

@@ -47,7 +47,7 @@ func (l *fakeMover) verify(spans []span) error {
 // replayOn takes the second and the pages of each request.
 func replayOn(ctx context.Context, l *fakeMover, depth int, closed bool, requests ...[2]int) (*totals, error) {
 	r := &replay{
-		mover: l, shape: shape{1, []group{{}}}, capacity: capacity{pages: []int{modelPages}}, depth: depth, check: true, closed: closed, progress: func(int64) {},
+		mover: l, shape: shape{pageTokens: 1, groups: []group{{}}}, capacity: capacity{pages: []int{modelPages}}, depth: depth, check: true, closed: closed, progress: func(int64) {},
 	}
 	return r.run(ctx, func(yield func(arrival, error) bool) {
 		for _, request := range requests {

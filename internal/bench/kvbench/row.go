@@ -3,9 +3,10 @@ package kvbench
 import (
 	"cmp"
 	"math"
+	"slices"
+	"strings"
 	"time"
 
-	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/stats"
 	"github.com/ferry-xfer/ferry/internal/bench"
 )
@@ -64,39 +65,90 @@ type Row struct {
 	// Notes say how the pools were scaled.
 	Notes string `json:"notes,omitempty"`
 
+	// Share is empty unless there is one for each request.
+	Share string `json:"share,omitempty"`
+
+	// Under a launcher, the figures above are those of all the pairs together. These lists have an item for each rank.
+	Ranks     int       `json:"ranks,omitempty"`
+	Hosts     int       `json:"hosts,omitempty"`
+	RankRoles []string  `json:"rank_roles,omitempty"`
+	RankHosts []string  `json:"rank_hosts,omitempty"`
+	RankGPUs  []string  `json:"rank_gpus,omitempty"`
+	RankPaths []string  `json:"rank_paths,omitempty"`
+	RankBytes []int64   `json:"rank_bytes,omitempty"`
+	RankGBps  []float64 `json:"rank_gbps,omitempty"`
+
 	SlowBuild string        `json:"slow_build,omitempty"`
 	Command   string        `json:"command"`
 	Machine   bench.Machine `json:"machine"`
 }
 
-func (p *Plan) newRow(tokens int64, t *totals, peer *ferry.Peer) Row {
+func (p *Plan) newRow(tokens int64, t *totals, pairs tallies) Row {
 	prompt := p.shape.loadOf(p.shape.pagesFor(max(tokens, 1)))
 	row := Row{
 		Model: p.Model.Name, BlockSize: int(prompt.bytes) / prompt.pieces, Regions: p.shape.regions(),
 		Requests: t.requests, SplitRequests: t.split, Bytes: t.bytes, StateBytes: t.stateBytes,
 		LatencyMeanUs: t.latency.Mean, PrepMeanUs: microseconds(t.preparing) / float64(t.requests),
-		Path: t.path, Encrypted: peer.Encrypted(), Verified: p.Check,
+		Verified:  p.Check,
 		PrefillTP: p.PrefillTP, DecodeTP: p.DecodeTP, PageTokens: p.PageTokens, Type: p.Model.Type, Layout: p.Layout,
 		Op: p.Op, Memory: p.Memory, Depth: 1, PoolTokens: p.capacity.tokens, Notes: p.Notes(),
 		SlowBuild: bench.SlowBuild(), Machine: bench.ThisMachine(),
 	}
 	row.LatencyP50Us, row.LatencyP90Us, row.LatencyP99Us, row.LatencyMaxUs = t.latency.percentiles()
-	if fallback := cmp.Or(t.fallback, peer.Fallback()); fallback != nil {
-		row.Fallback = fallback.Error()
+	if t.fallback != nil {
+		row.Fallback = t.fallback.Error()
+	}
+	row.Path, row.Encrypted = pairs.path(p.pairs), slices.ContainsFunc(p.pairs, func(pair pairing) bool { return pairs[pair.Ranks].Encrypted })
+	if p.perRequest() {
+		row.Share = p.Share
+	}
+	if p.launched {
+		p.addRanks(&row, pairs)
 	}
 	return row
 }
 
-func (p *Plan) promptRow(tokens int64, t *totals, peer *ferry.Peer) Row {
-	row := p.newRow(tokens, t, peer)
+// addRanks gives each rank its bytes, over the time for which its busiest pair had a copy in flight.
+func (p *Plan) addRanks(row *Row, pairs tallies) {
+	row.Ranks, row.Hosts = len(p.sites), countHosts(p.sites)
+	for rank, s := range p.sites {
+		var bytes int64
+		busy := time.Nanosecond
+		for _, pair := range p.pairsOf(rank) {
+			bytes, busy = bytes+pairs[pair.Ranks].Bytes, max(busy, pairs[pair.Ranks].Busy)
+		}
+		row.RankRoles, row.RankHosts = append(row.RankRoles, p.roleOf(rank).String()), append(row.RankHosts, s.Host.Name)
+		row.RankBytes, row.RankGBps = append(row.RankBytes, bytes), append(row.RankGBps, float64(bytes)/float64(busy))
+		row.RankPaths = append(row.RankPaths, cmp.Or(pairs.path(p.pairsOf(rank)), "none"))
+		if s.gpu != nil {
+			row.RankGPUs = append(row.RankGPUs, s.gpu.BusID)
+		}
+	}
+}
+
+// tallies has each pair's latest outcome, with Bytes and Busy added up.
+type tallies map[[2]int]outcome
+
+// path names every one that the pairs have taken.
+func (t tallies) path(pairs []pairing) string {
+	var paths []string
+	for _, pair := range pairs {
+		paths = append(paths, t[pair.Ranks].Path)
+	}
+	slices.Sort(paths)
+	return strings.Join(slices.Compact(paths), "+")
+}
+
+func (p *Plan) promptRow(tokens int64, t *totals, pairs tallies) Row {
+	row := p.newRow(tokens, t, pairs)
 	row.ISL, row.BatchSize = tokens, p.shape.loadOf(p.shape.pagesFor(tokens)).pieces
 	row.took(t.latency.Mean * float64(t.latency.Count) / 1e6)
 	row.GBpsStddev = row.GBps * t.latency.spread()
 	return row
 }
 
-func (p *Plan) traceRow(t *totals, peer *ferry.Peer) Row {
-	row := p.newRow(p.longest(), t, peer)
+func (p *Plan) traceRow(t *totals, pairs tallies) Row {
+	row := p.newRow(p.longest(), t, pairs)
 	row.Trace, row.Speed, row.Depth = p.Trace.name, p.Speed, p.Depth
 	row.took(t.lastEnd.Seconds())
 	if p.Trace.last > 0 {
@@ -115,7 +167,6 @@ func (r *Row) took(seconds float64) {
 type totals struct {
 	requests, split, bytes int64
 	stateBytes             int64 // of bytes
-	path                   string
 	fallback               error // the first request's to have one
 	// latency is from when a request was due until it ended: queueing and then transfer.
 	latency, queueing, transfer *times

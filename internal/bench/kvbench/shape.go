@@ -17,12 +17,15 @@ const (
 	decode
 )
 
+func (r role) other() role { return 1 - r }
+
 func (r role) String() string { return [...]string{"prefill", "decode"}[r] }
 
 // A shape is the layout of the two ranks' caches. A count of pages is a slice, with a number for each group.
 type shape struct {
 	pageTokens int64
 	groups     []group
+	pairs      []int // how many move each group; nil for one
 }
 
 // A group is the tensors that are laid out alike. Each is a region, which holds pages: of a number of tokens, or
@@ -96,8 +99,8 @@ func headsAt(t model.Tensor, flag string, ranks int64) (int64, error) {
 // pageSize is the bytes that a page takes in each region.
 func (g group) pageSize(r role) int { return g.Rows * g.Widths[r] * g.Piece }
 
-// pieceAt returns the offset in a region of the piece that is moved from a row. It is the last of the row.
-func (g group) pieceAt(r role, row int) int { return ((row+1)*g.Widths[r] - 1) * g.Piece }
+// pieceAt returns the offset in a region of one of a row's pieces.
+func (g group) pieceAt(r role, row, slot int) int { return (row*g.Widths[r] + slot) * g.Piece }
 
 func (s shape) wholePages(tokens int64) int { return int((tokens + s.pageTokens - 1) / s.pageTokens) }
 
@@ -123,6 +126,9 @@ type load struct {
 func (s shape) loadOf(pages []int) (l load) {
 	for i, g := range s.groups {
 		pieces := pages[i] * g.Rows * g.Regions
+		if s.pairs != nil {
+			pieces *= s.pairs[i]
+		}
 		bytes := int64(pieces) * int64(g.Piece)
 		l.pieces, l.bytes = l.pieces+pieces, l.bytes+bytes
 		if g.Reach.State {

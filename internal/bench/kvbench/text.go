@@ -40,6 +40,9 @@ func (p *Plan) Describe() []string {
 }
 
 func (p *Plan) describeRanks() string {
+	if len(p.sites) > 2 {
+		return fmt.Sprintf("TP %d to TP %d; all %d ranks are measured at once, by %s. The sizes of prompts are for them all", p.PrefillTP, p.DecodeTP, len(p.sites), p.Op)
+	}
 	ranks := fmt.Sprintf("TP %d to TP %d; one pair of ranks is measured, by %s", p.PrefillTP, p.DecodeTP, p.Op)
 	sources := slices.MaxFunc(p.shape.groups, func(a, b group) int { return a.Widths[decode] - b.Widths[decode] }).Widths[decode]
 	if sources > 1 {
@@ -87,7 +90,16 @@ func (r Row) Text(first bool) string {
 		fmt.Fprintf(&text, "%9d %10d %10d %10.3f %10.3f %10.3f %10.3f %8.3f %8d  %-6s %s",
 			r.ISL, r.BlockSize, r.BatchSize, r.LatencyMeanUs/1e3, r.LatencyP50Us/1e3, r.LatencyP99Us/1e3, r.PrepMeanUs/1e3, r.GBps, r.Requests, r.Path, verified)
 	}
-	return text.String() + bench.Caveat(r.SlowBuild)
+	text.WriteString(bench.Caveat(r.SlowBuild))
+	for rank, role := range r.RankRoles {
+		where := r.RankHosts[rank]
+		if r.RankGPUs != nil {
+			where += ", GPU " + r.RankGPUs[rank]
+		}
+		// The rate stands under the row's.
+		fmt.Fprintf(&text, "\n%9s %-65s %8.3f %8s  %s", "", fmt.Sprintf("rank %d: %s on %s", rank, role, where), r.RankGBps[rank], "", r.RankPaths[rank])
+	}
+	return text.String()
 }
 
 func (r Row) writeTrace(text *strings.Builder, verified string) {

@@ -128,7 +128,7 @@ func kindOf(r record) *kind {
 // configuration, which has secrets in it.
 var settings = []string{
 	"operation", "ranks", "hosts", "type", "op", "root", "in_place",
-	"model", "trace", "speed", "tp", "decode_tp", "page_size", "kv_cache_dtype", "kv_layout",
+	"model", "trace", "speed", "tp", "decode_tp", "page_size", "kv_cache_dtype", "kv_layout", "share",
 	"op_type", "backend", "path", "encrypted", "layout", "memory", "initiator_seg_type", "target_seg_type",
 	"scheme", "mode", "num_initiator_dev", "num_target_dev", "num_threads", "pipeline_depth", "notify",
 }

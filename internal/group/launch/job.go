@@ -51,7 +51,7 @@ func (j Job) Run(ctx context.Context) error {
 	if j.Size < 1 || j.Size > bootstrap.MaxSize {
 		return errs.New(errs.ErrRange, "a job has from 1 to %d ranks, not %d", bootstrap.MaxSize, j.Size)
 	}
-	root, err := privateRoot()
+	root, err := PrivateRoot()
 	if err != nil {
 		return fmt.Errorf("cannot make a directory for the ranks to meet in, in TMPDIR or /tmp: %w", err)
 	}
@@ -97,9 +97,9 @@ func (j Job) Run(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// privateRoot returns a socket's path, in a new directory that only this user can enter. That is in /tmp
+// PrivateRoot returns a socket's path, in a new directory that only this user can enter. That is in /tmp
 // unless TMPDIR will do. A batch job often inherits a TMPDIR that its node lacks.
-func privateRoot() (string, error) {
+func PrivateRoot() (string, error) {
 	const prefix, socket, longestNumber = "ferry-run-", "root", "4294967295"
 	if parent := os.TempDir(); filepath.IsAbs(parent) && len(filepath.Join(parent, prefix+longestNumber, socket)) <= socketdir.MaxPath {
 		if dir, err := os.MkdirTemp(parent, prefix); err == nil {

@@ -46,11 +46,16 @@ func FromEnv(timeout time.Duration) (c Config, err error) {
 			return c, err
 		}
 	}
+	c.Host, err = ThisHost()
+	return c, err
+}
+
+// ThisHost returns the one that this process is on.
+func ThisHost() (Host, error) {
 	here, err := topology.Here()
 	network, _ := os.Readlink("/proc/self/ns/net") // only Linux has them
 	name, _ := os.Hostname()
-	c.Host = Host{here.Host + network, cmp.Or(name, "unnamed")}
-	return c, err
+	return Host{here.Host + network, cmp.Or(name, "unnamed")}, err
 }
 
 func (c Config) bootstrap() bootstrap.Config {
@@ -65,6 +70,7 @@ type Job struct {
 	Absent error   // names the others, if there are any
 
 	tasks sync.WaitGroup
+	reap  func() // waits for a spawned rank
 }
 
 // A Rank is one that rank 0 can call.
@@ -121,6 +127,9 @@ func (j *Job) Close() {
 		})
 	}
 	j.tasks.Wait()
+	if j.reap != nil {
+		j.reap()
+	}
 }
 
 // Err returns why the rank is lost, or nil.

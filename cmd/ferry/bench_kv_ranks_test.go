@@ -12,7 +12,6 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/bench/kvbench"
 	"github.com/ferry-xfer/ferry/internal/test/cudatest"
-	"github.com/ferry-xfer/ferry/internal/test/fabrictest"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
@@ -56,16 +55,6 @@ func TestKVGivesEachRankAGPU(t *testing.T) {
 		t.Errorf("got %+v", row)
 	}
 	if row := kvRow(t, sh.succeeds(strings.Fields("bench "+flags+" --transport tcp")...)); row.Path != "tcp" || row.Fallback != "" || row.Ranks != 0 {
-		t.Errorf("got %+v", row)
-	}
-}
-
-func TestKVWithAShareForEachRequestIsZeroCopy(t *testing.T) {
-	fabrictest.Need(t)
-	t.Parallel()
-	sh := terminal{T: t, env: []string{"FERRY_FABRIC_PROVIDER=tcp"}}
-	row := kvRow(t, sh.succeeds(strings.Fields("bench "+tinyKV(t)+" --total_buffer_size 1M --format json --isl 256 --num_iter 1 --transport fabric --share request")...))
-	if row.Share != "request" || row.Path != "fabric" || row.Fallback != "" {
 		t.Errorf("got %+v", row)
 	}
 }

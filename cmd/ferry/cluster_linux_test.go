@@ -123,18 +123,18 @@ func TestDoctorUnderMpirunFindsASlowNICAndABrokenOne(t *testing.T) {
 
 func TestDoctorUnderRunTakesTheRanksOfAHostForOne(t *testing.T) {
 	t.Parallel()
-	c, ok := fault.NewCluster(t, 2, 2, "400mbit")
+	c, ok := fault.NewCluster(t, 2, 3, "400mbit")
 	if !ok {
 		return
 	}
 	sh := loginNode(t, c)
-	sh.shell(0, `ferry run -n 3 -- sh -c 'on node$((FERRY_RANK % 2)) ferry doctor --duration 10ms --rails eth1'`)
+	sh.shell(0, `FERRY_INTERFACES='eth[01]' ferry run -n 3 -- sh -c 'on node$((FERRY_RANK % 2)) ferry doctor --duration 10ms --rails eth1'`)
 	report := sh.clusterReport()
 	wantFailures(t, report)
 	if got := fmt.Sprint(report.Hosts[0].Name, report.Hosts[0].Ranks, report.Summary()); !strings.HasPrefix(got, "node0[0 2]2 hosts, 1 rail and 1 test") {
 		t.Fatalf("got %s", got)
 	}
-	if test := report.Rails[0].Tests[0]; min(test.Write, test.Read, test.Latency) <= 0 || !test.Encrypted || len(report.Hosts[1].Doctor.Checks) == 0 {
+	if test := report.Rails[0].Tests[0]; min(test.Write, test.Read, test.Latency) <= 0 || !test.Encrypted || len(report.Hosts[1].Doctor.Checks) == 0 || len(report.Hosts[1].NICs) != 2 {
 		t.Errorf("got %+v and %+v", test, report.Hosts[1])
 	}
 }

@@ -140,7 +140,11 @@ func (r *rank) connect(ctx context.Context, tickets []string) (_ star.None, err 
 }
 
 func (r *rank) shareOptions(name string, mappable bool) ferry.ShareOptions {
-	return ferry.ShareOptions{Name: name, Access: [...]ferry.Access{prefill: ferry.Read, decode: ferry.Write}[r.Role], Mappable: mappable}
+	access := [...]ferry.Access{prefill: ferry.Read, decode: ferry.Write}[r.Role]
+	if mappable {
+		access |= ferry.Read
+	}
+	return ferry.ShareOptions{Name: name, Access: access, Mappable: mappable}
 }
 
 func poolShare(p pool, region int, mappable bool) string {

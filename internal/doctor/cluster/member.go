@@ -110,7 +110,7 @@ func (m *member) configFor(n localNIC) (ferry.Config, error) {
 		config.TLS, config.Encryption = nil, ferry.EncryptionOn
 	}
 	if n.Transport == settings.TCP {
-		config.Listen, config.Advertise = netip.AddrPortFrom(n.Address.Addr(), 0).String(), nil
+		config.Listen, config.Advertise, config.Interfaces = netip.AddrPortFrom(n.Address.Addr(), 0).String(), nil, nil
 	}
 	return config, err
 }

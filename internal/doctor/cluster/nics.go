@@ -2,15 +2,14 @@ package cluster
 
 import (
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
-	"os"
-	"path/filepath"
+	"path"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/netwatch"
 	"github.com/ferry-xfer/ferry/internal/doctor"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
@@ -42,12 +41,17 @@ func findNICs(s *settings.Settings) (nics []localNIC, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("listing the interfaces: %w", err)
 	}
+	patterns := s.Client(io.Discard).Interfaces
 	for _, i := range interfaces {
 		address := addressOf(i)
-		if i.Flags&net.FlagLoopback != 0 || !address.IsValid() {
+		chosen := patterns == nil || slices.ContainsFunc(patterns, func(pattern string) bool {
+			matches, _ := path.Match(pattern, i.Name) // the host's own check of TCP fails on a bad one
+			return matches
+		})
+		if !chosen || i.Flags&net.FlagLoopback != 0 || !address.IsValid() {
 			continue
 		}
-		n := NIC{Transport: settings.TCP, Name: i.Name, Address: address, LinkGbit: linkRate(i.Name)}
+		n := NIC{Transport: settings.TCP, Name: i.Name, Address: address, LinkGbit: float64(netwatch.Find(address.Addr()).Megabits) / 1e3}
 		if i.Flags&net.FlagRunning == 0 {
 			n.Error = "its link is down"
 		}
@@ -66,12 +70,6 @@ func addressOf(i net.Interface) (chosen netip.Prefix) {
 		}
 	}
 	return chosen
-}
-
-func linkRate(name string) (gbit float64) {
-	text, _ := os.ReadFile(filepath.Join(settings.Sysfs, "class/net", name, "speed"))
-	mbit, _ := strconv.ParseFloat(strings.TrimSpace(string(text)), 64)
-	return max(mbit, 0) / 1e3 // it is -1 if the driver does not know
 }
 
 // detour says so if this host's route to a peer starts from another address than the one under test.

@@ -8,6 +8,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/guard"
 	"github.com/ferry-xfer/ferry/internal/base/parallel"
 	"github.com/ferry-xfer/ferry/internal/engine/plan"
+	"github.com/ferry-xfer/ferry/internal/engine/pull"
 )
 
 // This file is the first phase of a transfer: its gate and its mover. Start calls a goroutine for the mover, but a
@@ -64,7 +65,7 @@ func (r *Request) tryWork() bool {
 	switch ctx := r.claim(); {
 	case ctx == nil:
 	case r.mover.(plan.TryMover).TryMove():
-		r.endWork(true, nil, false)
+		r.endWork(true, r.plan.Path, nil, false)
 	default:
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -88,16 +89,29 @@ func (r *Request) work(ctx context.Context, gate func(context.Context) error, wi
 	if gate != nil {
 		err = r.awaitGate(ctx, gate)
 	}
-	moved := false
+	moved, path := false, ""
 	if err == nil && r.mover != nil {
-		err = r.mover.Move(ctx, (*transfer)(r))
+		path, err = r.move(ctx)
 		moved = err == nil
 		if why := r.plan.FallsBack(err); why != nil && ctx.Err() == nil {
 			r.fallback.Store(why)
 			err = nil
 		}
 	}
-	return r.endWork(moved, err, willWait)
+	return r.endWork(moved, path, err, willWait)
+}
+
+// move calls the mover, and pulls what could not be mapped. It returns the path for Stats, unless that is the link's.
+func (r *Request) move(ctx context.Context) (path string, err error) {
+	err = r.mover.Move(ctx, (*transfer)(r))
+	peer := remote{r.peer}
+	if r.plan.Kind != plan.IPC || !r.plan.MayPull || r.plan.FallsBack(err) == nil || !peer.HasRMA() {
+		return r.plan.Path, err
+	}
+	r.mu.Lock()
+	r.completed = 0
+	r.mu.Unlock()
+	return "", pull.Mover{Plan: &r.plan, Peer: peer}.Move(ctx, (*transfer)(r))
 }
 
 // awaitGate gives up as soon as the transfer cannot succeed.
@@ -112,7 +126,7 @@ func (r *Request) awaitGate(ctx context.Context, wait func(context.Context) erro
 	return (*transfer)(r).Err()
 }
 
-func (r *Request) endWork(moved bool, err error, willWait bool) (unawaited bool) {
+func (r *Request) endWork(moved bool, path string, err error, willWait bool) (unawaited bool) {
 	r.lockPeer()
 	r.mu.Lock()
 	if r.stopWork != nil {
@@ -130,7 +144,7 @@ func (r *Request) endWork(moved bool, err error, willWait bool) (unawaited bool)
 			r.err, r.leftBehind = fmt.Errorf("%w; %s", r.err, r.leftBehind.Error()), nil
 		}
 	case moved:
-		r.issued, r.completed, r.path = r.size, r.size, cmp.Or(r.plan.Path, r.path)
+		r.issued, r.completed, r.path = r.size, r.size, cmp.Or(path, r.path)
 		if r.notifyPending && r.link != nil {
 			r.link.first.wake()
 		}

@@ -204,6 +204,10 @@ var guards = []guard{
 	},
 
 	{
+		2, "pull: an abandoned write resets the reader's queues", rails, "SourceOfACancelledWrite",
+		"internal/engine/pulled.go", "(*keyHolder)(p).ResetQueues(errWriteAbandoned)", "_ = errWriteAbandoned",
+	},
+	{
 		2, "a stuck NIC is made to release memory", rails, "MemoryIsTakenBack/cancel",
 		"internal/engine/rma.go", "q.queue.Reset(errStuckNIC)", "_ = errStuckNIC",
 	},
@@ -271,6 +275,30 @@ var guards = []guard{
 	{
 		3, "a closing region takes its memory back from a NIC", rails, "MemoryIsTakenBack/close_the_region",
 		"internal/engine/rma.go", "slices.ContainsFunc(op.guards, (*guard.Guard).Closing)", "slices.Contains(op.guards, nil)",
+	},
+	{
+		3, "pull: a read is confirmed", rails, "AReadThatOutlastsItsShare",
+		"internal/engine/pull/pull.go", "err = m.Peer.Confirm(ctx, shares)", "",
+	},
+	{
+		3, "pull: a write holds its share's guard", rails, "AShareClosesUnderAStalledPulledWrite",
+		"internal/engine/pulled.go", "guards.Add(&s.guard)", "",
+	},
+	{
+		3, "pull: a closing share stops a write", rails, "AShareClosesUnderAStalledPulledWrite",
+		"internal/engine/pulled.go", "guards.Watch(ctx, errShareEnded)", "guard.Set{}.Watch(ctx, errShareEnded)",
+	},
+	{
+		3, "pull: a region's keys end with it", rails, "TheKeysOfAnExposedRegion",
+		"internal/engine/region.go", "a.revoke(r.keys)", "",
+	},
+	{
+		3, "pull: a region knows who holds its keys", rails, "TheKeysOfAnExposedRegion",
+		"internal/engine/share.go", "r.keys.AddHolder((*keyHolder)(p))", "_ = r",
+	},
+	{
+		3, "only the keys of open shares are validated", engine, "ImportedDescriptorsAreValidated",
+		"internal/engine/validate.go", "q.answer[i] == wire.ShareOpen", "i >= 0",
 	},
 	{
 		3, "remote keys end with their share", rails, "Conformance/noWriteArrivesOnce",
@@ -757,6 +785,22 @@ var guards = []guard{
 		"internal/group/tagged/short.go", " || !r.hasCreditFor(head.Class(), held.cost())", "",
 	},
 
+	{
+		8, "pull: a write needs Write access", engine, "APulledWriteReachesOnly",
+		"internal/engine/pulled.go", "s.allows(true)", "s.allows(false)",
+	},
+	{
+		8, "pull: a write lies in its share", engine, "APulledWriteReachesOnly",
+		"internal/engine/pulled.go", "case !s.holds(e):", "case false:",
+	},
+	{
+		8, "pull: only a readable share gives keys out", engine, "APulledWriteReachesOnly",
+		"internal/engine/expose.go", "if s.descriptor.Readable {", "if true {",
+	},
+	{
+		8, "pull: a layout lies in its regions", "./internal/mem/list", "FuzzDecode",
+		"internal/mem/list/encode.go", "size <= regions[index].Size-off", "true",
+	},
 	{
 		8, "an RDMA ring holds each record", rails, "FuzzConsumer",
 		"internal/transport/rails/consumer.go", "int(units)*unit > len(record)", "false",

@@ -30,7 +30,7 @@ const (
 	Memcpy               // within host memory
 	Device               // by a GPU, between its memory and another GPU's or the host's
 	Pipeline             // locally with a store, with a local object, or into a peer's objects
-	IPC                  // from a mapping of another process's memory. If that fails, Lanes takes over
+	IPC                  // from a mapping of another process's memory. If that fails, Pull or Lanes takes over
 	Pull                 // by the destination's NICs, from exposed regions. On a link without NICs, Lanes takes over
 	Split                // by the lanes, in parts whose bytes are near different NICs
 )
@@ -76,6 +76,8 @@ type Plan struct {
 	// Unless there are Parts or NoRMA, these are each agent's NICs that are nearest to the bytes, and the peer's that have keys to them all.
 	NearHere, NearThere, Keyed wire.RailSet
 
+	// MayPull is set for a Pull, and for IPC if a pull is the next best.
+	MayPull bool
 	// KeyedSrc is set for a step of a pull. It has the bytes of Src, in the regions that have the keys to them.
 	KeyedSrc *list.List
 
@@ -184,8 +186,9 @@ func Make(dst, src *list.List, env Env) (Plan, error) {
 		p.Kind, p.MayWait = Pipeline, true
 	case p.Peer != nil:
 		p.Kind = p.lanesOrIPC(env)
-		if p.Kind == Lanes && p.NoRMA != nil {
-			p.Kind = p.lanesOrPull()
+		p.MayPull = p.NoRMA != nil && p.mayPull()
+		if p.Kind == Lanes && p.MayPull {
+			p.Kind = Pull
 		}
 		p.MayWait = p.Kind != Lanes
 		if env.HasNICs && p.NoRMA == nil {

@@ -24,22 +24,16 @@ var (
 	errNotExposed = errors.New("the peer could read the source in its place, if its regions were exposed")
 )
 
-// lanesOrPull is for a plan that has NoRMA. If it does not pull, it makes that the nearest cause.
-func (p *Plan) lanesOrPull() Kind {
-	var mayPull bool
-	if p.Direction == Read {
-		mayPull = p.mayPullRead()
-	} else {
-		mayPull = p.mayPullWrite()
+// mayPull is for a plan that has NoRMA. If it returns false, it has made that the nearest cause.
+func (p *Plan) mayPull() bool {
+	if (p.Direction == Read && !p.mayPullRead()) || (p.Direction == Write && !p.mayPullWrite()) {
+		return false
 	}
-	switch {
-	case !mayPull:
-		return Lanes
-	case p.Src.Size() < pullFrom:
+	if p.Src.Size() < pullFrom {
 		p.NoRMA = errShortPull
-		return Lanes
+		return false
 	}
-	return Pull
+	return true
 }
 
 func (p *Plan) mayPullRead() bool {

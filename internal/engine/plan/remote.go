@@ -57,9 +57,9 @@ func (p *Plan) Fallback(rma bool) *error {
 func (p *Plan) FallsBack(err error) *error {
 	switch {
 	case err == nil:
-	case p.Kind == IPC && errors.Is(err, wire.ErrUnmapped), p.Kind == Pull && errors.Is(err, ErrLongLayout):
+	case p.Kind == IPC && errors.Is(err, wire.ErrUnmapped), p.MayPull && errors.Is(err, ErrLongLayout):
 		return new(err)
-	case p.Kind == Pull && errors.Is(err, ErrNoRMALink): // so RMA was not on offer
+	case p.MayPull && errors.Is(err, ErrNoRMALink): // so RMA was not on offer
 		return &p.NoIPC
 	}
 	return nil

@@ -214,3 +214,26 @@ func TestAPullOutlastsABrokenQueueOrLink(t *testing.T) {
 		}
 	}
 }
+
+// The second pool takes the key of the first, which the peer has kept.
+func TestTheKeysOfAnExposedRegionEndWithIt(t *testing.T) {
+	const size = 64 << 10
+	network, p := newPair(t, softnic.Options{})
+	memory, got := Filled(1, size), make([]byte, size)
+	pool, local := exposed(t, p.Owner, memory), p.Local(got)
+	_, stale := p.Share(pool.All())
+	wantTransfer(t, p.Start(local.All(), stale.All(), ""))
+	network.Stall(true)
+	before := network.Counts()
+	read := p.Start(local.All(), stale.All(), "")
+	Eventually(t, "a read to be posted", func() bool { return network.Counts().Operations > before.Operations })
+
+	Check(t, pool.Close())
+	copy(memory, Filled(0xdd, size))
+	_, fresh := p.Share(exposed(t, p.Owner, memory).All())
+	network.Stall(false)
+	WantError(t, read.Wait(), ferry.ErrRevoked)
+	WantBytes(t, got, Filled(1, size))
+	Check(t, p.Copy(local.All(), fresh.All()))
+	WantBytes(t, got, Filled(0xdd, size))
+}

@@ -1,12 +1,14 @@
 package conformance
 
 import (
+	"errors"
 	"io"
 	"math/rand/v2"
 	"os"
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/hostmem"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
@@ -28,11 +30,15 @@ func InFiles(open func(path string) ferry.Store) RegionFactory {
 	}
 }
 
-// Exposed is the RegionFactory of memory that is exposed.
+// Exposed is the RegionFactory of memory that is exposed. That is off the Go heap, since a fake NIC may read it after
+// its share has closed, which the race detector would report.
 func Exposed(t testing.TB, agent *ferry.Agent, content []byte) (*ferry.Region, Backing) {
-	region := Must(agent.Register(content))
+	memory := Must(hostmem.Alloc(len(content)))
+	copy(memory, content)
+	region := Must(agent.Register(memory))
+	t.Cleanup(func() { Check(t, errors.Join(region.Close(), hostmem.Free(memory))) })
 	Check(t, region.Expose())
-	return region, PlainMemory(content)
+	return region, PlainMemory(memory)
 }
 
 // OfExposedRegions returns the harness for copies that are pulled, which a frozen owner does not confirm.

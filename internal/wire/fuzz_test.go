@@ -65,10 +65,10 @@ func FuzzSetUpMessage(f *testing.F) {
 		Hello{"stream", "S", key, key},
 		Welcome{key},
 		Identity{"name", 1e9, key, key},
-		Join{"S", true, "R", &Try{"tcp", "why", 5}},
-		Transports{[]Transport{{"rdma", StatusFailed, "why"}, {Name: "tcp"}}, true},
+		Join{"S", true, "R", &Try{Transport: "tcp", Fallback: "why", MaxLanes: 5}},
+		Transports{List: []Transport{{"rdma", StatusFailed, "why"}, {Name: "tcp"}}, Beacon: true},
 		Joined{true, true, true, "S"},
-		Try{"tcp", "why", 5},
+		Try{Transport: "tcp", Fallback: "why", MaxLanes: 5},
 		Offer{"@ferry-S", "S", 3},
 		Ready{},
 	} {

@@ -25,6 +25,7 @@ type answer struct {
 	mode       memcopy.Mode
 	op         servedOp
 	err        error
+	flags      wire.Flags // of a success
 	descriptor *wire.Descriptor
 	result     []byte // the rest of the head, for any other success with no body
 	size       int

@@ -56,7 +56,7 @@ func (p *Peer) dialFirst(s *session, at *conn.Target) {
 }
 
 // Descriptor returns what a peer would get by opening the share. Whoever has it and can connect may use the share.
-func (s *Share) Descriptor() wire.Descriptor { return s.descriptor }
+func (s *Share) Descriptor() wire.Descriptor { return *s.describe() }
 
 // OpenDescriptor is Open for a descriptor that has come by other means. The owner checks it with each chunk, so a stale or
 // false one gives a region whose copies fail. NICs use its remote keys only once the owner has said that the share is open.

@@ -41,6 +41,7 @@ func (r *Region) Expose() error {
 	if r.Exposed.Load() || r.Registration == nil || r.Size > list.MaxEncodedOffset {
 		return nil
 	}
+	r.Registration.CheckRemap()
 	keys := r.agent.regTable.MakeKeys(list.Range(r.Region, 0, r.Size), true, false)
 	switch err := keys.Fallback(); {
 	case errors.Is(err, errs.ErrLimit) || errors.Is(err, errRegionClosed):
@@ -65,7 +66,7 @@ func randomID() uint64 {
 // exposedRegions returns a list's regions if all are exposed, or else nil.
 func (a *Agent) exposedRegions(l *list.List) []*Region {
 	for _, bytes := range l.Regions() {
-		if !bytes.Exposed.Load() {
+		if !bytes.Exposed.Load() || isRemapped(bytes) {
 			return nil
 		}
 	}

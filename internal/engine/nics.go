@@ -106,14 +106,15 @@ func (p *Peer) eachRMAQueue(f func(transport.RMAQueue)) {
 // conditionsPeriod is how long a peer's NIC may go on reaching a region whose conditions have failed.
 const conditionsPeriod = 100 * time.Millisecond
 
-// WatchConditions is called once a region has conditions. They are checked on every access but that of a peer's NIC,
-// which runs no code here. So an agent with NICs checks them by a timer too, and closes the shares that have keys.
+// WatchConditions is called once a region has conditions, or may be remapped. They are checked on every access but
+// that of a peer's NIC, which runs no code here. So an agent with NICs checks them by a timer too, and revokes the keys.
 func (a *Agent) WatchConditions() {
 	if !a.regTable.HasNICs() || !a.watchingConditions.CompareAndSwap(false, true) {
 		return
 	}
 	a.tasks.Go(func() {
 		for clock.Sleep(a.ctx, conditionsPeriod) {
+			a.retireRemapped()
 			a.mu.Lock()
 			shares := slices.Collect(maps.Values(a.sharesByID))
 			a.mu.Unlock()

@@ -151,7 +151,7 @@ func (in *receiver) beginReply(header wire.Header, rest []byte) error {
 	}
 	status := wire.Status(header.Arg)
 	if l.rma.validating&(1<<id) != 0 {
-		l.rma.revalidateKeys(id, status)
+		l.rma.revalidateKeys(header)
 	}
 	if sent.op == wire.OpDelegate || sent.op == wire.OpValidate {
 		in.keepAnswer(id, status, rest)

@@ -22,11 +22,12 @@ var errRegionClosed = view.ErrRegionClosed
 // A Region is an agent's handle on a [region.Region], with what it takes to close it.
 type Region struct {
 	*region.Region
-	agent     *Agent
-	shares    map[*Share]struct{} // guarded by agent.mu
-	offered   map[*Share]struct{} // those of them that peers may map
-	free      func() error
-	closeOnce sync.Once
+	agent      *Agent
+	shares     map[*Share]struct{} // guarded by agent.mu
+	offered    map[*Share]struct{} // those of them that peers may map
+	free       func() error
+	closeOnce  sync.Once
+	retireOnce sync.Once
 	exposure
 }
 
@@ -114,6 +115,9 @@ func (a *Agent) addRegion(bytes *region.Region, free func() error) (*Region, err
 	defer a.tasks.Release()
 	if err := a.regTable.Register(bytes); err != nil {
 		return nil, err
+	}
+	if bytes.Registration.MayBeRemapped() {
+		a.WatchConditions()
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -125,6 +125,10 @@ func (r *Request) performAfter(ctx context.Context, gate Gate, channel uint8, no
 }
 
 func (r *Request) start(ctx context.Context, gate Gate, channel uint8, notification []byte, willWait bool) error {
+	if r.plan.StagedHere {
+		local, _ := r.plan.Sides()
+		checkRemaps(local)
+	}
 	cancelled, ctxErr := ctx.Done(), ctx.Err()
 	r.lockPeer()
 	bulk := r.peer != nil && r.peer.isBulk(r)

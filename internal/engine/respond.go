@@ -90,7 +90,7 @@ func (r *responder) begin(header wire.Header, rest []byte) (err error) {
 			s.addKeyHolder(l.peer)
 		}
 		if s != nil && s.live() {
-			a.descriptor = &s.descriptor
+			a.descriptor = s.describe()
 		} else {
 			a.err = errNoSuchShare
 		}
@@ -131,6 +131,7 @@ func (r *responder) beginWrite(header wire.Header, rest []byte) (err error) {
 		b.discard(errNoRoom)
 	case staged != nil:
 		b.stage()
+		r.noteLostKeys(header.Slot, r.wanted)
 		r.slot(header.Slot).turn = r.turnFor(header.Slot, storeUse{staged.descriptor.ID, true})
 	}
 	return nil
@@ -285,7 +286,7 @@ func (r *responder) sendEmptyReplies() {
 
 func (r *responder) answer(id uint16) {
 	out, a := &r.lane.out, r.slot(id)
-	head := out.newHead(wire.Header{Op: wire.OpReply, Slot: id})
+	head := out.newHead(wire.Header{Op: wire.OpReply, Slot: id, Flags: a.flags})
 	switch {
 	case a.err == errNoRoom: //nolint:errorlint // it is never wrapped
 		a.op = servedOp{}
@@ -330,6 +331,7 @@ func (r *responder) answerRead(id uint16, head []byte) bool {
 	l, a := r.lane, r.slot(id)
 	staged, err := r.resolve(&l.out.source, a.wanted, false)
 	if staged != nil {
+		r.noteLostKeys(id, a.wanted)
 		r.load(id, staged)
 		return false
 	}

@@ -142,6 +142,9 @@ func (q *rmaQueue) post(c *chunk) (whyNot *error) {
 	if isFine(len(source.Extents), c.size) {
 		return &errPacked
 	}
+	if r.plan.StagedHere && !guardRegistrations(source) {
+		return &region.ErrRemapped
+	}
 	batch := q.queue.Begin()
 	if batch == nil {
 		return &errQueueReset
@@ -192,9 +195,10 @@ func (q *rmaQueue) checkKeys(id uint16) *error {
 
 // revalidateKeys marks remote keys as usable again. NICs reuse keys, so after any queue reset those of a share that has
 // ended may be another's. A frame that succeeds shows that the share has been open since.
-func (q *rmaQueue) revalidateKeys(id uint16, status wire.Status) {
+func (q *rmaQueue) revalidateKeys(reply wire.Header) {
+	id := reply.Slot
 	q.validating &^= 1 << id
-	if status != wire.StatusOK {
+	if wire.Status(reply.Arg) != wire.StatusOK || reply.Flags&wire.FlagUnkeyed != 0 {
 		return
 	}
 	if r := q.lane.queue.ref(id); r != nil {

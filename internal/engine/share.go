@@ -91,6 +91,7 @@ func (a *Agent) Share(l *list.List, options ShareOptions) (*Share, error) {
 		return nil, errAgentClosed
 	}
 	defer a.tasks.Release()
+	checkRemaps(l)
 	if options.Mappable {
 		s.export()
 	}
@@ -190,10 +191,14 @@ func (s *Share) Done() <-chan struct{} { return s.done }
 
 // Fallback returns why the share lacks keys though its agent has NICs, and why it cannot be mapped though it opts in.
 func (s *Share) Fallback() error {
-	if s.unmapped == nil {
-		return s.keys.Fallback()
+	unkeyed := s.keys.Fallback()
+	if s.hasLostKeys() {
+		unkeyed = region.ErrRemapped
 	}
-	return errs.Also(s.keys.Fallback(), s.unmapped)
+	if s.unmapped == nil {
+		return unkeyed
+	}
+	return errs.Also(unkeyed, s.unmapped)
 }
 
 // addKeyHolder records that p may have the share's keys. Call it before live.

@@ -111,7 +111,7 @@ func (r *responder) validateShares(rest []byte) ([]byte, error) {
 	ids, err := wire.ParseShareIDs(rest)
 	open := make([]byte, len(ids))
 	for i, id := range ids {
-		if s := r.findShare(id); s != nil && s.live() && s.checkConditions() == nil {
+		if s := r.findShare(id); s != nil && s.live() && s.checkConditions() == nil && !s.hasLostKeys() {
 			open[i] = wire.ShareOpen
 		}
 	}

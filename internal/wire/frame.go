@@ -64,6 +64,7 @@ const (
 	FlagOrphan                     // nobody waits for the reply to this notification, and a link that is not resumable sends none
 	FlagSplice                     // on a read: its sender would validate it; on the reply: it must, once the bytes are in place
 	FlagValidate                   // the read asks for no bytes, but only whether it would still succeed
+	FlagUnkeyed                    // on a reply: one of the request's shares is open, but its remote keys have been revoked
 )
 
 // A Header starts the head of every frame.

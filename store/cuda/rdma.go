@@ -27,10 +27,14 @@ func (b *block) Expose() (e region.Exposure, err error) {
 		return e, fmt.Errorf("GPU %d does not support GPUDirect RDMA", d.ordinal)
 	}
 	gpu := &nic.GPU{Ordinal: d.ordinal, DMABuf: -1}
+	var first cu.Backing // zero unless the memory is from cuMemMap
 	err = d.context.Do(func(c cu.Current) error {
 		// What cuMemMap has made does not have the attribute.
 		if err := c.SyncCopies(b.start); err != nil && (b.plain || cu.ResultOf(err) != cu.NotSupported) {
 			return err
+		}
+		if !b.plain {
+			first, _ = c.RetainBacking(b.start) // which fails for a pool's memory
 		}
 		if support.DMABuf {
 			b.findDMABuf(c, gpu)
@@ -49,10 +53,19 @@ func (b *block) Expose() (e region.Exposure, err error) {
 	default:
 		e.NotVisible = fmt.Errorf("GPU %d neither orders a NIC's writes before its kernels, nor can be flushed", d.ordinal)
 	}
+	if first != 0 {
+		e.Replaced = func() bool {
+			now, err := b.firstBacking()
+			return now != first && !errors.Is(err, errMemoryClosed)
+		}
+	}
 	b.refs.Add(1)
 	e.Close = func() (err error) {
 		if gpu.DMABuf >= 0 {
 			err = unix.Close(gpu.DMABuf)
+		}
+		if first != 0 {
+			d.releaseBacking(first)
 		}
 		return errors.Join(err, b.unref())
 	}

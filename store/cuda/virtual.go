@@ -137,25 +137,37 @@ func (is *importers) add(d *device, conn *net.UnixConn, first cu.Backing) (remov
 		is.Lock()
 		delete(is.backings, conn)
 		is.Unlock()
-		_ = d.context.Do(func(c cu.Current) error { return c.ReleaseBacking(first) })
+		d.releaseBacking(first)
 	}
 }
 
-// CheckImports is that of [region.Remappable]. It looks at the first part, which stands for them all.
+// releaseBacking fails only in a crashed context, which every copy reports.
+func (d *device) releaseBacking(b cu.Backing) {
+	_ = d.context.Do(func(c cu.Current) error { return c.ReleaseBacking(b) })
+}
+
+// firstBacking returns what backs the block's first byte now, or zero if nothing does. It holds no reference, so it is
+// only for comparing with one that is held. A block is remapped as a whole, so its first part stands for them all.
+func (b *block) firstBacking() (now cu.Backing, err error) {
+	err = b.withContext(func(c cu.Current) error {
+		retained, err := c.RetainBacking(b.start)
+		if err != nil {
+			return err
+		}
+		now = retained
+		return c.ReleaseBacking(retained)
+	})
+	return now, err
+}
+
+// CheckImports is that of [region.Remappable].
 func (b *block) CheckImports() (err error) {
 	b.importers.Lock()
 	defer b.importers.Unlock()
 	if len(b.importers.backings) == 0 {
 		return nil
 	}
-	var now cu.Backing
-	unmapped := b.withContext(func(c cu.Current) (err error) {
-		now, err = c.RetainBacking(b.start)
-		if err != nil {
-			return err
-		}
-		return c.ReleaseBacking(now)
-	})
+	now, unmapped := b.firstBacking()
 	for conn, given := range b.importers.backings {
 		if unmapped != nil || given != now {
 			_ = conn.CloseWrite() // which asks it to unmap

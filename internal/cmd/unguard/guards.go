@@ -325,6 +325,26 @@ var guards = []guard{
 		"store/cuda/virtual.go", "unmapped != nil || given != now", "unmapped != nil && given != now",
 	},
 	{
+		1, "a copy asks whether its memory has been remapped", gpus, "NICsNeverCopyLocalMemory",
+		"internal/engine/request.go", "checkRemaps(local)", "_ = local",
+	},
+	{
+		1, "NICs are not given remapped memory", gpus, "NICsNeverCopyLocalMemory",
+		"internal/engine/rma.go", "r.plan.StagedHere && !guardRegistrations(source)", "false",
+	},
+	{
+		1, "a new share of remapped memory has no keys", gpus, "ANewShareOfRemappedMemory",
+		"internal/engine/share.go", "checkRemaps(l)", "",
+	},
+	{
+		1, "the keys to remapped memory are revoked", gpus, "AShareOfRemappedMemoryGoesOn",
+		"internal/engine/nics.go", "a.retireRemapped()", "",
+	},
+	{
+		1, "a frame does not validate keys that have been revoked", gpus, "AShareOfRemappedMemoryGoesOn",
+		"internal/engine/rma.go", " || reply.Flags&wire.FlagUnkeyed != 0", "",
+	},
+	{
 		1, "a mapping lasts until its copy is confirmed", "./internal/engine/ipc", "ACopyFromAMappingThatEnds",
 		"internal/engine/ipc/layout.go", "slices.ContainsFunc(s.mappings, (*imported).Closing)", "false",
 	},

@@ -97,6 +97,9 @@ func whyUnreached(local *list.List, fill bool) error {
 		if r.Registration == nil {
 			return cmp.Or(r.Unregistered, ErrStaged)
 		}
+		if r.Registration.Remapped() {
+			return region.ErrRemapped
+		}
 		if fill && r.Registration.NotVisible != nil {
 			return r.Registration.NotVisible
 		}

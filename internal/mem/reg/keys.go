@@ -11,6 +11,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/guard"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/mem/view"
 	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -32,6 +33,7 @@ type ShareKeys struct {
 	keys     *wire.Keys
 	set      Set
 	fallback error
+	revoked  sync.Once
 
 	mu sync.Mutex
 	// holders are the peers that may have the keys. It is nil unless keys can outlive their registrations.
@@ -124,10 +126,15 @@ func (k *ShareKeys) AddHolder(h Holder) {
 }
 
 // Revoke returns once no NIC can reach the share. It needs no help from a peer. After an error a key may still work.
-func (k *ShareKeys) Revoke() error {
-	if k == nil {
-		return nil
+// A second call only waits for the first.
+func (k *ShareKeys) Revoke() (err error) {
+	if k != nil {
+		k.revoked.Do(func() { err = k.revoke() })
 	}
+	return err
+}
+
+func (k *ShareKeys) revoke() error {
 	k.mu.Lock()
 	holders := slices.Collect(maps.Keys(k.holders))
 	k.mu.Unlock()
@@ -159,6 +166,14 @@ func (rails Rails) registerRanges(l *list.List, access nic.Access) (*wire.Keys, 
 		return nil, nil, view.ErrRegionClosed
 	}
 	defer guards.Release()
+	var registrations guard.Set
+	for _, e := range ranges {
+		registrations.Add(&e.Region.Registration.Guard)
+	}
+	if !registrations.Acquire() {
+		return nil, nil, region.ErrRemapped
+	}
+	defer registrations.Release()
 
 	keys := &wire.Keys{ReadOnly: access&nic.RemoteWrite == 0}
 	for _, e := range ranges {

@@ -52,6 +52,8 @@ type Exposure struct {
 	Flush func() error
 	// NotVisible is why nothing can make them, or nil.
 	NotVisible error
+	// Replaced reports whether the exposed memory has left its addresses, and may block. It is nil if that cannot happen.
+	Replaced func() bool
 	// Close follows that of every registration.
 	Close func() error
 }

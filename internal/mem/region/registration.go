@@ -5,9 +5,13 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/ferry-xfer/ferry/internal/base/guard"
 	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
+
+// ErrRemapped is why NICs no longer reach a region.
+var ErrRemapped = errors.New("the GPU memory has been remapped since it was registered, and NICs reach it only if it is registered again")
 
 // Registration is a region's memory, as an agent's NICs know it. It may gain NICs while it is in use, but loses none.
 type Registration struct {
@@ -16,11 +20,27 @@ type Registration struct {
 	Near wire.RailSet
 	// Local has a place for each of the agent's NICs. Those of Rails hold its local keys.
 	Local []uint32
+	// Guard starts to close once the memory is seen to be remapped. If it may be, NICs use it only under this too.
+	Guard guard.Guard
 
 	rails, tried atomic.Uint64
 	mu           sync.Mutex // held while registering
 	made         []nic.Registration
+	ended        bool
 }
+
+// MayBeRemapped reports whether CheckRemap has anything to do. A nil registration may not.
+func (r *Registration) MayBeRemapped() bool { return r != nil && r.Replaced != nil }
+
+// CheckRemap brings Remapped up to date. It may block, and needs no guard.
+func (r *Registration) CheckRemap() {
+	if r.MayBeRemapped() && !r.Guard.Closing() && r.Replaced() {
+		r.Guard.StartClose()
+	}
+}
+
+// Remapped reports whether NICs are known to have other memory than the region's. It does not block.
+func (r *Registration) Remapped() bool { return r != nil && r.Guard.Closing() }
 
 // Rails returns the NICs that reach the memory.
 func (r *Registration) Rails() wire.RailSet { return wire.RailSet(r.rails.Load()) }
@@ -36,6 +56,9 @@ func (r *Registration) Add(rail int, device nic.Device) error {
 		return nil
 	}
 	defer r.tried.Or(1 << rail)
+	if r.Remapped() {
+		return ErrRemapped
+	}
 	made, err := device.Register(r.Memory, nic.LocalWrite)
 	if err != nil {
 		return err
@@ -45,8 +68,14 @@ func (r *Registration) Add(rail int, device nic.Device) error {
 	return nil
 }
 
-// Deregister ends it, and its exposure, once nothing uses it or adds to it.
+// Deregister ends it, and its exposure, once nothing uses it. A second call does nothing.
 func (r *Registration) Deregister() (err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ended {
+		return nil
+	}
+	r.ended = true
 	for _, made := range r.made {
 		err = errors.Join(err, made.Close())
 	}

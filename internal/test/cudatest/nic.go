@@ -26,6 +26,7 @@ type NIC struct {
 // NICCounts is what some NICs have done.
 type NICCounts struct {
 	DMABufs, PeerMemories atomic.Int64 // registrations
+	Registered            atomic.Int64 // those of either kind that have not been closed
 	Reads, Writes         atomic.Int64 // the bytes of operations, on either kind of memory
 }
 
@@ -47,10 +48,11 @@ func (c *NIC) Register(memory nic.Memory, access nic.Access) (nic.Registration, 
 		return c.Device.Register(memory, access)
 	}
 	r := &registration{owner: c, memory: memory}
-	at, err := r.register(1)
+	err := r.register(1)
 	if err != nil {
 		return nil, err
 	}
+	at := r.bytes
 	if memory.GPU.DMABuf < 0 {
 		c.counts.PeerMemories.Add(1)
 	} else {
@@ -71,12 +73,16 @@ type registration struct {
 	nic.Registration
 	owner  *NIC
 	memory nic.Memory
+	bytes  uintptr // as peer memory
 	mapped []byte
 }
 
-func (r *registration) register(change int) (at uintptr, err error) {
-	err = r.owner.fake.Call("fakeRegister", uintptr(unsafe.Pointer(&at)), r.memory.Address, uintptr(r.memory.Size), uintptr(change))
-	return at, err
+func (r *registration) register(change int) error {
+	err := r.owner.fake.Call("fakeRegister", uintptr(unsafe.Pointer(&r.bytes)), r.memory.Address, uintptr(r.memory.Size), uintptr(change))
+	if err == nil {
+		r.owner.counts.Registered.Add(int64(change))
+	}
+	return err
 }
 
 func (r *registration) mapDMABuf() (uintptr, error) {
@@ -96,7 +102,7 @@ func (r *registration) Close() error {
 }
 
 func (r *registration) release() error {
-	_, err := r.register(-1)
+	err := r.register(-1)
 	if r.mapped != nil {
 		err = errors.Join(err, unix.Munmap(r.mapped))
 	}

@@ -106,12 +106,27 @@ CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target, CUf
 	return CUDA_SUCCESS;
 }
 
-// Stands in for a peer-memory module: registers device memory for a NIC, or with a change of -1 deregisters it.
+// A NIC keeps the allocations that it was given, whatever is mapped at their addresses later.
+static char *pin(const struct range *r) {
+	char *bytes = mmap(NULL, r->size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	if (bytes == MAP_FAILED) abort();
+	for (struct mapping *m = r->mappings; m; m = m->next) {
+		if (mmap(bytes + (m->start - r->start), m->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, m->allocation->fd, 0) == MAP_FAILED) abort();
+	}
+	return bytes;
+}
+
+// Stands in for a peer-memory module: registers device memory for a NIC, or with a change of -1 deregisters those bytes.
 CUresult fakeRegister(char **bytes, CUdeviceptr at, size_t size, int change) {
 	LOCKED;
 	struct range *r = find(at);
 	REQUIRE(r && (r->kind == RESERVED || (r->kind == DEVICE && r->synchronous)), CUDA_ERROR_INVALID_VALUE);
-	REQUIRE((*bytes = resolve(r->context, at, size)), CUDA_ERROR_INVALID_VALUE);
+	if (change > 0) {
+		REQUIRE((*bytes = resolve(r->context, at, size)), CUDA_ERROR_INVALID_VALUE);
+		if (r->kind == RESERVED) *bytes = pin(r) + (at - r->start);
+	} else if (r->kind == RESERVED) {
+		munmap(*bytes - (at - r->start), r->size);
+	}
 	r->registrations += change;
 	return CUDA_SUCCESS;
 }

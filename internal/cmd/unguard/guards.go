@@ -499,7 +499,7 @@ var guards = []guard{
 		"internal/transport/shm/lane_linux.go", "if !l.bulk {", "if true {",
 	},
 	{
-		6, "an acceptor reports a dead lane", e2e, "DropsOnlyLargePackets",
+		6, "an acceptor reports a dead lane", e2e, "AnAcceptorTellsTheDialer",
 		"internal/engine/failover.go", " || port == k.deadThere.Load()", "",
 	},
 	{

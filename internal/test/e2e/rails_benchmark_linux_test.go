@@ -58,7 +58,9 @@ func plainRate(b *testing.B, network *fault.Network, cables int) float64 {
 		defer near.Close()
 		defer far.Close()
 		flows.Go(func() {
-			for block := make([]byte, 1<<20); ErrOf(near.Write(block)) == nil; {
+			block := make([]byte, 1<<20)
+			for err := error(nil); err == nil; {
+				_, err = near.Write(block)
 			}
 		})
 		flows.Go(func() {

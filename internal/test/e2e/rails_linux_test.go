@@ -160,8 +160,10 @@ func TestCopiesOutliveARailAndUseItAgainWhenItComesBack(t *testing.T) {
 		cable          int // the first has the first lane, and the address that was dialed
 		read, farDials bool
 	}{
-		{linkDown, 1, false, false}, {farDown, 2, true, false},
-		{silence, 1, true, false}, {silence, 2, false, true},
+		{linkDown, 1, false, false},
+		{farDown, 2, true, false},
+		{silence, 1, true, false},
+		{silence, 2, false, true},
 	} {
 		t.Run(fmt.Sprintf("%s,cable=%d", c.name, c.cable), func(t *testing.T) {
 			r := railSetup{cables: 2, size: farSize, prepare: shapeTwo, farDials: c.farDials}.start(t)
@@ -181,10 +183,38 @@ func TestCopiesOutliveARailAndUseItAgainWhenItComesBack(t *testing.T) {
 	}
 }
 
+func TestTheInterfaceThatWasDialedStandsInOnlyWhileTheNamedOneIsDown(t *testing.T) {
+	r := railSetup{cables: 2, size: 1 << 20, near: ferry.Config{Interfaces: []string{"cable2"}}, prepare: shapeTwo}.start(t)
+	if r == nil {
+		return
+	}
+	r.awaitUse(2)
+	linkDown.fail(r.Network, 2)
+	r.awaitUse(1)
+	linkDown.mend(r.Network, 2)
+	Eventually(t, "three writes by the named interface alone", func() bool {
+		before := r.Carried(1)
+		for range 3 {
+			r.write(func() {})
+		}
+		return r.Carried(1)-before < 256<<10
+	})
+}
+
 // The acceptor knows of no address to dial, and has no lane on which to tell the dialer.
 func TestAnIdleLinkLeavesADeadRail(t *testing.T) {
 	if r := (railSetup{cables: 2, size: 8, farDials: true}).start(t); r != nil {
 		r.Cut(1)
+		r.write(func() {})
+	}
+}
+
+// The dialer has nothing to send on that rail, so it cannot notice by itself.
+func TestAnAcceptorTellsTheDialerOfADeadRail(t *testing.T) {
+	if r := (railSetup{cables: 2, size: 2 << 20, prepare: shapeTwo, farDials: true}).start(t); r != nil {
+		r.awaitUse(1, 2)
+		time.Sleep(Pause) // until all has been acknowledged
+		r.Cut(2)
 		r.write(func() {})
 	}
 }
@@ -205,7 +235,7 @@ func TestBytesThatADeadRailDeliversLateAreNotApplied(t *testing.T) {
 	r.write(func() {})
 }
 
-// A wrong MTU lets handshakes and pings through. Here only the acceptor can see that something is lost.
+// A wrong MTU lets handshakes and pings through.
 func TestARailThatDropsOnlyLargePacketsDoesNotStopACopy(t *testing.T) {
 	r := railSetup{cables: 2, size: farSize, prepare: func(n *fault.Network) {
 		n.IP("link set cable2 mtu 9000", "-n far link set cable2 mtu 9000")

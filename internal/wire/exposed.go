@@ -6,7 +6,8 @@ import "math"
 const (
 	MaxExposedLayout = 32 << 20
 	// These bound what an owner holds for one pulled write: its layout, and its bytes.
-	MaxPulledLayout, MaxPulledWrite = 4 << 20, 32 << 20
+	MaxPulledLayout = 4 << 20
+	MaxPulledWrite  = 32 << 20
 )
 
 // parseExposedSize reads the size of a layout that follows so many bytes.

@@ -67,6 +67,9 @@ func share(r *region.Region)     { r.Kind, r.Owner = region.Remote, peer("peer")
 func ofStore(r *region.Region)   { r.ShareStaged = true }
 func ofObjects(r *region.Region) { r.ShareStaged, r.ShareObjects = true, true }
 func keyed(r *region.Region)     { r.ShareKeys = new(wire.Keys) }
+func ofExposed(r *region.Region) { r.ShareExposed = 1 }
+func pulls(r *region.Region)     { r.SharePulls = true }
+func exposed(r *region.Region)   { r.Exposed.Store(true) }
 
 func mappable(kind wire.MappingKind, owner mapref.ProcessID) option {
 	return func(r *region.Region) { r.ShareMappable = wire.Mappable{LayoutSize: 1, Kind: kind, Owner: owner} }
@@ -128,6 +131,12 @@ func TestEveryPath(t *testing.T) {
 		"from a peer's file":        {listOf(), listOf(share, ofStore), "lanes read staged", nil},
 		"one-sided":                 {listOf(registered), listOf(share, keyed), "lanes read rma", nil},
 		"one-sided, without keys":   {listOf(registered), listOf(share), "lanes read", nil},
+		"from exposed regions":      {listOf(registered), listOf(share, ofExposed), "pull read", nil},
+		"exposed, to a plain store": {listOf(plainStore), listOf(share, ofExposed), "lanes read staged", nil},
+		"exposed, to a peer":        {listOf(share, pulls), listOf(registered, exposed), "pull write", nil},
+		"exposed, to a peer's file": {listOf(share, ofStore), listOf(registered, exposed), "lanes write staged", nil},
+		"exposed, to keys":          {listOf(share, pulls, keyed), listOf(registered, exposed), "lanes write rma", nil},
+		"not exposed":               {listOf(share, pulls), listOf(registered), "lanes write", nil},
 		"from mapped host memory":   {listOf(), listOf(share, mappedHost), "ipc read as mapped", nil},
 		"to mapped host memory":     {listOf(share, mappedHost), listOf(), "lanes write", nil},
 		"from a mapped GPU":         {listOf(gpu), listOf(share, ofStore, mappedGPU), "ipc read as cuda", nil},
@@ -142,7 +151,7 @@ func TestEveryPath(t *testing.T) {
 		if got := p.describe(); got != c.want || !errors.Is(p.NoIPC, c.noIPC) {
 			t.Errorf("%s: got %q and %v, want %q and %v", name, got, p.NoIPC, c.want, c.noIPC)
 		}
-		if waits := slices.Contains([]Kind{Device, Pipeline, IPC}, p.Kind) && (p.Stages == nil || !p.Single); p.MayWait != waits {
+		if waits := slices.Contains([]Kind{Device, Pipeline, IPC, Pull}, p.Kind) && (p.Stages == nil || !p.Single); p.MayWait != waits {
 			t.Errorf("%s: MayWait is %v", name, p.MayWait)
 		}
 	}

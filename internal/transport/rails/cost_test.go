@@ -117,8 +117,10 @@ func BenchmarkASharePerRequest(b *testing.B) {
 		own    bool
 		access ferry.Access
 	}{
-		{"read/whole pool", false, ferry.Read}, {"read/own share", true, ferry.Read},
-		{"write/whole pool", false, ferry.Write}, {"write/own share", true, ferry.Write},
+		{"read/whole pool", false, ferry.Read},
+		{"read/own share", true, ferry.Read},
+		{"write/whole pool", false, ferry.Write},
+		{"write/own share", true, ferry.Write},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			network, p := dryPair(b)

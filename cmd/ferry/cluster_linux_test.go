@@ -100,7 +100,7 @@ func findsASlowNICAndABrokenOne(t *testing.T, launcher string, path ...string) {
 	c.Slow("node1", 1, "20mbit")
 	c.Cut("node2", 2)
 	sh := loginNode(t, c, path...)
-	wantText(t, sh.shell(1, fromTheGuide(t, launcher, "doctor")+" --duration 10ms"), "broken   tcp eth2 on node2: 2 pairs", "3 hosts, 3 rails and 9 tests: 1 failure")
+	wantText(t, sh.shell(1, fromTheGuide(t, launcher, "doctor")+" --duration 10ms"), "broken   tcp eth2 on node2: 2 tests", "3 hosts, 3 rails and 9 tests: 1 failure")
 	report := sh.clusterReport()
 	wantFailures(t, report, "broken tcp eth2 on node2")
 	// A busy machine may make others seem slow too.

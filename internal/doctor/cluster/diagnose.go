@@ -68,9 +68,12 @@ func (r *Report) verdictsOnNICs(rail *Rail) (verdicts []verdict) {
 	}
 	for host, h := range r.Hosts {
 		v := verdict{fault: fault{scope: oneNIC, groups: [][]int{{host}}}}
+		leftOut := slices.IndexFunc(h.NICs, func(n *NIC) bool { return n.Rail == "" && n.fullName() == rail.Name })
 		switch n := rail.nics[host]; {
 		case n != nil && n.Error != "":
 			v.problem, v.detail = Broken, n.Error
+		case n == nil && expected && leftOut >= 0:
+			v.problem, v.detail = Broken, fmt.Sprintf("another host has its address, %v, too", h.NICs[leftOut].Address.Addr())
 		case n == nil && expected && h.Doctor != nil:
 			v.problem, v.detail = Missing, fmt.Sprintf("it is on %d of the %d hosts, but this one does not list it", len(rail.nics), surveyed)
 		case n != nil && len(rail.nics) == 1 && !expected && rail.transport != settings.TCP:
@@ -100,6 +103,10 @@ func (r *Report) verdictsOnTests(rail *Rail) (verdicts []verdict) {
 		for _, f := range blame(rest, bad) {
 			verdicts = append(verdicts, verdict{fault: f, problem: problem, detail: r.evidence(rail, problem, f.tests)})
 		}
+	}
+	if rail.allCopied {
+		copied := filter(rail.Tests, func(t *Test) bool { return t.Error == "" })
+		verdicts = append(verdicts, verdict{problem: Copied, detail: copied[0].Fallback})
 	}
 	if rail.shortfall != "" {
 		v := verdict{problem: Slow, detail: fmt.Sprintf("%s GB/s, where %s", figure(rail.Speed), rail.shortfall)}

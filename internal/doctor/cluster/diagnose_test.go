@@ -97,6 +97,10 @@ func TestEachFaultIsOneFinding(t *testing.T) {
 		{8, []damage{onPairs("a", func(p pair) bool { return p.has(4) && !p.has(1) }, halved)}, []string{"slow rdma a on h4"}},
 		{8, []damage{onNIC(6, "b", func(f *Figures) { f.Latency = 90 })}, []string{"latency rdma b on h6"}},
 		{8, []damage{onNIC(6, "", func(f *Figures) { f.Fallback, f.Read = "no keys", 5 })}, []string{"copied every rail on h6"}},
+		{
+			8, []damage{onPairs("", everywhere, func(f *Figures) { f.Fallback, f.Read = "no keys", 5 }), onNIC(6, "b", halved)},
+			[]string{"copied every rail as a whole", "slow rdma b on h6"},
+		},
 		{8, []damage{onNIC(6, "a", func(f *Figures) { f.Detour = "by b" })}, []string{"detour rdma a on h6"}},
 		{2, []damage{onNIC(1, "a", broken), onNIC(1, "b", halved)}, []string{"broken rdma a between h0 and h1", "slow rdma b between h0 and h1"}},
 		{1, nil, []string{"untested the network"}},
@@ -115,6 +119,20 @@ func TestWhatHostsSayOfThemselvesIsFound(t *testing.T) {
 		h.Doctor.Checks = append(h.Doctor.Checks, doctor.Result{Name: "huge_pages", Status: doctor.Warning})
 	}
 	wantFindings(t, r.simulate(), false, "broken rdma a on h2", "missing rdma c on h1", "failed tcp on h3", "warning huge_pages on every host")
+}
+
+func TestInterfacesAreComparedOnlyWithTheirLike(t *testing.T) {
+	r := generated(5)
+	for i, h := range r.Hosts {
+		for j, n := range h.NICs {
+			n.Transport, n.LinkGbit, n.Address = "tcp", 0, netip.MustParsePrefix(fmt.Sprintf("10.%d.0.%d/24", j, i))
+		}
+		h.NICs[0].LinkGbit = 1
+	}
+	r.Hosts[4].NICs[1].Address = r.Hosts[3].NICs[1].Address
+	r.Hosts[0].NICs = append(r.Hosts[0].NICs, &NIC{Transport: "tcp", Name: "tunnel"})
+	r.simulate(onPairs("a", everywhere, halved), onPairs("c", everywhere, halved))
+	wantFindings(t, r, false, "broken tcp b on h3", "broken tcp b on h4", "slow tcp c as a whole")
 }
 
 func TestADeadNICOrRailCostsFewTimeouts(t *testing.T) {
@@ -195,8 +213,8 @@ func TestThePageMarksFaultsAndKeepsNamesAsText(t *testing.T) {
 	r.Hosts[0].Doctor.Placements = []doctor.Placement{{Memory: "GPU 0", NICs: []string{"a"}}}
 	var page strings.Builder
 	Check(t, r.simulate(onNIC(1, "a", broken), onNIC(2, "b", halved)).WritePage(&page))
-	// Each bad NIC has a cell of the overview, and both directions of its three pairs.
-	for phrase, want := range map[string]int{"<script": 0, "http:": 0, "https:": 0, "GPU 0": 1, `">✕ </td>`: 7, `">▼ 2`: 4, `">▼ 48`: 3} {
+	// Each bad NIC has a cell of the overview, and one for each bad direction of its three pairs.
+	for phrase, want := range map[string]int{"<script": 0, "http:": 0, "https:": 0, "GPU 0": 1, `">✕ </td>`: 7, `">▼ 2`: 4, `">▼ 48`: 0} {
 		if got := strings.Count(page.String(), phrase); got != want {
 			t.Errorf("the page has %q %d times, want %d", phrase, got, want)
 		}

@@ -20,9 +20,11 @@ const (
 // judge gives each rail its figures, and each test its problem.
 func judge(rails []*Rail) {
 	for _, r := range rails {
+		worked := filter(r.Tests, func(t *Test) bool { return t.Error == "" })
+		r.allCopied = len(worked) > 0 && !slices.ContainsFunc(worked, func(t *Test) bool { return t.Fallback == "" })
 		var speeds, latencies []float64
 		for _, t := range r.Tests {
-			if t.outright() == "" {
+			if r.outright(t) == "" {
 				speeds, latencies = append(speeds, t.speed()), append(latencies, -t.Latency)
 			}
 		}
@@ -40,13 +42,13 @@ func judge(rails []*Rail) {
 }
 
 // outright is the problem of a test that needs no comparison.
-func (t *Test) outright() Problem {
+func (r *Rail) outright(t *Test) Problem {
 	switch {
 	case t.Error != "":
 		return Broken
 	case t.Detour != "":
 		return Detour
-	case t.Fallback != "":
+	case t.Fallback != "" && !r.allCopied:
 		return Copied
 	}
 	return ""
@@ -55,8 +57,8 @@ func (t *Test) outright() Problem {
 // problemOf compares a test with the others of its rail.
 func (r *Rail) problemOf(t *Test) Problem {
 	switch {
-	case t.outright() != "":
-		return t.outright()
+	case r.outright(t) != "":
+		return r.outright(t)
 	case t.speed() < slowShare*r.Speed:
 		return Slow
 	case t.Latency > max(latencyFactor*r.Latency, r.Latency+latencyMargin):
@@ -65,12 +67,12 @@ func (r *Rail) problemOf(t *Test) Problem {
 	return ""
 }
 
-// compare says what the rail as a whole falls short of, if anything. Interfaces are alike only if their links are.
+// compare says what the rail as a whole falls short of, if anything. Interfaces are not alike if their links' rates differ.
 func (r *Rail) compare(rails []*Rail) (expected float64, shortfall string) {
 	var speeds []float64
 	isTCP, link := r.transport == settings.TCP, r.link()
 	for _, other := range rails {
-		if other.transport == r.transport && other.Speed > 0 && (!isTCP || link > 0 && other.link() == link) {
+		if other.transport == r.transport && other.Speed > 0 && (!isTCP || other.link() == link) {
 			speeds = append(speeds, other.Speed)
 		}
 	}
@@ -78,7 +80,7 @@ func (r *Rail) compare(rails []*Rail) (expected float64, shortfall string) {
 	case r.Speed == 0:
 	case r.Speed < slowShare*alike:
 		return alike, fmt.Sprintf("other rails reach %s GB/s", figure(alike))
-	case !isTCP && r.Speed < linkShare*link/8:
+	case !isTCP && !r.allCopied && r.Speed < linkShare*link/8:
 		return link / 8, fmt.Sprintf("a link of %g Gb/s carries %s GB/s", link, figure(link/8))
 	}
 	return r.Speed, ""

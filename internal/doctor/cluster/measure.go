@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -42,7 +43,7 @@ type probe struct {
 	agent         *ferry.Agent
 	local, remote *ferry.Region
 	start         int64
-	fallback      error // of the latest copy
+	fallback      error // of the latest write and read
 }
 
 func measurePeer(ctx context.Context, agent *ferry.Agent, local *ferry.Region, o order) (Figures, error) {
@@ -101,7 +102,7 @@ func (p *probe) bandwidth(ctx context.Context, duration time.Duration) (write, r
 
 // roundTrip writes noise and reads it back. It compares them with the clock stopped.
 func (p *probe) roundTrip(ctx context.Context, size int64) (wrote, readBack time.Duration, err error) {
-	p.start++
+	p.start, p.fallback = p.start+1, nil
 	from, theirs := p.start%starts*page, p.remote.Range(0, size)
 	wrote, err = p.timeCopy(ctx, theirs, p.local.Range(from, size))
 	if err != nil {
@@ -129,6 +130,6 @@ func (p *probe) timeCopy(ctx context.Context, dst, src ferry.List) (time.Duratio
 		err = request.Wait()
 	}
 	took := max(time.Since(begun), time.Nanosecond)
-	p.fallback = request.Fallback()
+	p.fallback = cmp.Or(p.fallback, request.Fallback())
 	return took, err
 }

@@ -108,7 +108,11 @@ func (r *Report) mapOf(rail *Rail) heatMap {
 		m.Open = m.Open || t.Problem != ""
 		for i, speed := range []float64{t.Write, t.Read} {
 			from, to := t.Hosts[i], t.Hosts[1-i]
-			m.Rows[from].Cells[to] = rail.cellOf(t.Problem, speed, m.Columns[from]+" to "+m.Columns[to])
+			problem := t.Problem
+			if problem == Slow && speed >= slowShare*rail.expected { // only the other direction is
+				problem = ""
+			}
+			m.Rows[from].Cells[to] = rail.cellOf(problem, speed, m.Columns[from]+" to "+m.Columns[to])
 			if t.Problem != Broken {
 				m.Rows[from].Cells[to].Title += ", " + figure(t.Latency) + " µs"
 			}

@@ -64,6 +64,8 @@ type NIC struct {
 	Error     string       `json:"error"`     // why its own host cannot use it
 }
 
+func (n *NIC) fullName() string { return n.Transport + " " + n.Name }
+
 // A Rail is the NICs that correspond to each other, one on each host that has one.
 type Rail struct {
 	Name string `json:"name"`
@@ -74,6 +76,7 @@ type Rail struct {
 
 	transport string
 	nics      map[int]*NIC // by host
+	allCopied bool         // as some NICs must, so its tests are still compared with each other
 	expected  float64      // Speed, unless the whole rail is slow
 	shortfall string       // what it is then compared with
 }

@@ -41,7 +41,7 @@ func (r *Report) findingOf(v verdict) Finding {
 		f.Where = rails + " between groups of hosts (" + strings.Join(sides, "; ") + ")"
 	case oneNIC:
 		f.Where = rails + " on " + sides[0]
-		if n := v.rails[0].nics[v.groups[0][0]]; len(v.rails) == 1 && n != nil && n.Transport+" "+n.Name != n.Rail {
+		if n := v.rails[0].nics[v.groups[0][0]]; len(v.rails) == 1 && n != nil && n.fullName() != n.Rail {
 			f.Where += ", where it is " + n.Name
 		}
 	case onePair:
@@ -68,7 +68,7 @@ func (r *Report) evidence(rail *Rail, problem Problem, tests []*Test) string {
 		text += cmp.Or(t.Error, t.Detour, t.Fallback)
 	}
 	if len(tests) > 1 {
-		text = fmt.Sprintf("%d pairs, such as %s", len(tests), text)
+		text = fmt.Sprintf("%d tests show it. For example, %s", len(tests), text)
 	}
 	return text
 }
@@ -86,13 +86,15 @@ func (v verdict) remedy() string {
 	case v.scope == split:
 		return "Look at the links between those groups' switches."
 	case v.scope == onePair:
-		return "Look at the routes and switches between them. With only two hosts, it may be the NIC of either."
+		return "Look at the routes and switches between them, and at both NICs."
 	case v.scope == oneNIC && len(v.rails) > 1:
 		return "Look at what those NICs share: the host's load, firewall, drivers and PCIe switches."
 	case v.scope == oneNIC:
 		return "Look at that NIC's cable, switch port, MTU and PCIe link."
 	case v.problem == Slow && v.rails[0].transport == settings.TCP:
 		return "Look at its switches and MTU, and see that the ranks are not bound to one core."
+	case v.problem == Slow:
+		return "Look at its switches, MTU and flow control, and at its NICs' PCIe links."
 	}
 	return "Look at its switches, MTU and firewalls. If it is not meant to join these hosts, leave it out of --rails."
 }

@@ -15,7 +15,7 @@ func printPlacements(text *strings.Builder, placements []doctor.Placement) {
 		return
 	}
 	table := tabwriter.NewWriter(text, 0, 0, 2, ' ', 0)
-	fmt.Fprint(table, "\nMemory\tDistance\tSpare\tNICs\n")
+	fmt.Fprintf(table, "\nMemory\tDistance\tSpare\tNICs\n")
 	for _, p := range placements {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", p.Memory, cmp.Or(p.Distance, "-"), cmp.Or(p.Spare, "-"), strings.Join(p.NICs, " "))
 	}

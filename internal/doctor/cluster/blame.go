@@ -13,17 +13,20 @@ const (
 	split           // between groups of hosts, each of which is sound within itself
 	oneNIC
 	onePair
+	scattered // pairs that are too many to name, and have no NIC in common
 )
+
+const mostPairs = 3
 
 // A fault explains some of a rail's bad tests.
 type fault struct {
 	scope  scope
-	groups [][]int // of hosts: none, the sides of a split, the NIC's host, or the pair's two
+	groups [][]int // of hosts: none, the sides of a split, the NIC's host, the pair's two, or all that the pairs have
 	tests  []*Test
 }
 
 // blame explains the bad tests of a rail with few faults. It joins hosts by their good tests. A host that is left
-// alone has a bad NIC, and several larger groups are a split. So has a host that is bad with most of the rest.
+// alone has a bad NIC, as has one that is bad with most of the others. Several larger groups are a split.
 func blame(good, bad []*Test) (faults []fault) {
 	if len(good) == 0 && len(bad) > 1 {
 		return []fault{{scope: wholeRail, tests: bad}}
@@ -57,6 +60,9 @@ func blame(good, bad []*Test) (faults []fault) {
 		}
 	}
 	blameNICs(func(bad, good int) bool { return bad > 2 && bad >= good })
+	if len(bad) > mostPairs {
+		return append(faults, fault{scattered, [][]int{slices.Sorted(maps.Keys(testsByHost(bad)))}, bad})
+	}
 	for len(bad) > 0 {
 		first := bad[0]
 		explain(onePair, [][]int{{slices.Min(first.Hosts[:])}, {slices.Max(first.Hosts[:])}}, func(t *Test) bool { return t == first })

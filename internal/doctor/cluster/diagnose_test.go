@@ -18,6 +18,7 @@ func TestMain(m *testing.M) { leaktest.Main(m) }
 type damage func(rail string, hosts pair, f *Figures)
 
 func broken(f *Figures) { *f = Figures{Error: "no answer"} }
+func copied(f *Figures) { f.Fallback, f.Read = "no keys", 5 }
 func halved(f *Figures) { f.Read /= 2 }
 
 func onNIC(host int, rail string, spoil func(*Figures)) damage {
@@ -96,11 +97,9 @@ func TestEachFaultIsOneFinding(t *testing.T) {
 		{6, []damage{onPairs("a", acrossRacks, broken)}, []string{"broken rdma a between groups of hosts (h0, h1 and h2; h3, h4 and h5)"}},
 		{8, []damage{onPairs("a", func(p pair) bool { return p.has(4) && !p.has(1) }, halved)}, []string{"slow rdma a on h4"}},
 		{8, []damage{onNIC(6, "b", func(f *Figures) { f.Latency = 90 })}, []string{"latency rdma b on h6"}},
-		{8, []damage{onNIC(6, "", func(f *Figures) { f.Fallback, f.Read = "no keys", 5 })}, []string{"copied every rail on h6"}},
-		{
-			8, []damage{onPairs("", everywhere, func(f *Figures) { f.Fallback, f.Read = "no keys", 5 }), onNIC(6, "b", halved)},
-			[]string{"copied every rail as a whole", "slow rdma b on h6"},
-		},
+		{8, []damage{onNIC(6, "", copied)}, []string{"copied every rail on h6"}},
+		{8, []damage{onPairs("", everywhere, copied), onNIC(6, "b", halved)}, []string{"copied every rail as a whole", "slow rdma b on h6"}},
+		{8, []damage{onPairs("a", func(p pair) bool { return p[0]+p[1] == 7 }, halved)}, []string{"slow rdma a between scattered pairs of hosts"}},
 		{8, []damage{onNIC(6, "a", func(f *Figures) { f.Detour = "by b" })}, []string{"detour rdma a on h6"}},
 		{2, []damage{onNIC(1, "a", broken), onNIC(1, "b", halved)}, []string{"broken rdma a between h0 and h1", "slow rdma b between h0 and h1"}},
 		{1, nil, []string{"untested the network"}},

@@ -78,7 +78,7 @@ func detour(from, to netip.Addr) string {
 	if err != nil {
 		return ""
 	}
-	defer conn.Close() //nolint:errcheck // it was never used
+	defer conn.Close()
 	source := conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap()
 	if source == from {
 		return ""

@@ -44,6 +44,8 @@ func (r *Report) findingOf(v verdict) Finding {
 		if n := v.rails[0].nics[v.groups[0][0]]; len(v.rails) == 1 && n != nil && n.fullName() != n.Rail {
 			f.Where += ", where it is " + n.Name
 		}
+	case scattered:
+		f.Where = rails + " between scattered pairs of hosts"
 	case onePair:
 		f.Where = rails + " between " + list(sides)
 	}
@@ -85,6 +87,8 @@ func (v verdict) remedy() string {
 		return "The bytes cross by RDMA, but the CPU copies them. See the host's locked_memory and " + v.rails[0].transport + " checks."
 	case v.scope == split:
 		return "Look at the links between those groups' switches."
+	case v.scope == scattered:
+		return "The report shows which. Look for other work on the hosts, and for a bad or busy link between switches."
 	case v.scope == onePair:
 		return "Look at the routes and switches between them, and at both NICs."
 	case v.scope == oneNIC && len(v.rails) > 1:

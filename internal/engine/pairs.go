@@ -37,6 +37,8 @@ func (k *link) pairsChanged() {
 	}
 }
 
+func (k *link) cannotAddPairs() bool { return k.pairs != nil && k.pairs.Stalled() }
+
 // missingRails says why some of the link's NICs are idle, or is nil.
 func (k *link) missingRails() error {
 	if k == nil || k.pairs == nil {

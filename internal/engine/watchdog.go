@@ -95,7 +95,7 @@ func (p *Peer) watchdogTick(s *session) {
 	case k.longestSilence >= 3*timeout: // no new link could be made beside it, and its copies must not wait for ever
 		k.abort(fmt.Errorf("one of its lanes has been silent for %v", 3*timeout))
 	default:
-		k.suspect = k.railLost || k.longestSilence >= ticksPerTimeout*w.tick || w.silence >= suspectTicks*w.tick
+		k.suspect = k.railLost || k.cannotAddPairs() || k.longestSilence >= ticksPerTimeout*w.tick || w.silence >= suspectTicks*w.tick
 		p.startRedialing()
 	}
 }

@@ -30,6 +30,8 @@ type Pairer interface {
 	Watch(add func(Lane, RMAQueue) (taken bool), changed func())
 	// ResetQueues resets each lane's [RMAQueue], including those that only the peer has begun to use.
 	ResetQueues(cause error)
+	// Stalled reports that the peer has stopped answering requests for lanes, so that the link is worth replacing.
+	Stalled() bool
 	// Missing says why pairs that ought to work are down, or is nil.
 	Missing() error
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -121,7 +122,7 @@ func TestNICFailover(t *testing.T) {
 		first, _ := write(func() { set(true) })
 		times := []time.Duration{first}
 		Eventually(t, c.name+" to be left out", func() bool {
-			leftOut := p.Peer.Fallback() != nil && p.Peer.Path() == c.path
+			leftOut := strings.Contains(fmt.Sprint(p.Peer.Fallback()), c.cables[0].device(0)) && p.Peer.Path() == c.path
 			took, zeroCopy := write(func() {})
 			times = append(times, took)
 			return leftOut && zeroCopy

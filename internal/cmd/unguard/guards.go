@@ -143,6 +143,14 @@ var guards = []guard{
 	},
 
 	{
+		1, "a failed link's RMA queues are closed before its chunks are sent again", rails, "ACopyOutlivesANIC/.*loudly",
+		"internal/transport/rails/lane.go", "_ = l.rma.close()", "",
+	},
+	{
+		1, "a lane that only the peer uses yet is closed with its link", rails, "ALaneThatTheEngineLacks",
+		"internal/transport/rails/link.go", "l.discard()", "_ = l",
+	},
+	{
 		2, "a transfer waits for the chunks being copied", suite, "TCP/aFailedPieceWaitsForASlowOne",
 		"internal/engine/request.go", "r.refs == 0 && ", "",
 	},
@@ -351,6 +359,14 @@ var guards = []guard{
 	{
 		3, "a mapped read of host memory is confirmed", e2e, "AMappingOfHostMemoryOutlives",
 		"internal/engine/ipc/ipc.go", "err := m.confirm(ctx); err != nil", "err := ctx.Err(); err != nil",
+	},
+	{
+		3, "a lane that only the peer uses yet is reset too", rails, "ALaneThatTheEngineLacks",
+		"internal/transport/rails/pairs.go", "!l.connected || l.rma == nil", "l.slot == nil || !l.slot.claimed",
+	},
+	{
+		3, "a new lane does not overtake a revocation", rails, "ANewLaneDoesNotOvertake",
+		"internal/transport/rails/connect.go", "theirs.Revoked && ", "false && ",
 	},
 	{
 		4, "a transfer leaves every queue before it ends", engine, "ATransferLeavesTheQueue",

@@ -3,6 +3,7 @@ package softnic
 import (
 	"slices"
 
+	"github.com/ferry-xfer/ferry/internal/base/race"
 	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
@@ -53,22 +54,25 @@ func (d *Device) reaches(other *Device) bool {
 
 // A delayedWrite has left its NIC, so closing the queue there does not stop it.
 type delayedWrite struct {
-	queue uint64 // at its target
-	to    nic.Target
-	bytes []byte
+	queue  uint64 // at its target
+	resent *bool  // it has arrived since by a retry, so the target takes it for a duplicate
+	to     nic.Target
+	bytes  []byte
 }
 
 func (q *queue) delayWrites() {
+	race.BeginCopy()
+	defer race.EndCopy()
 	for i := range q.pending {
 		op := &q.pending[i]
-		if !op.write || op.signal || op.delayed {
+		if !op.write || op.signal || op.resent != nil {
 			continue
 		}
-		w := delayedWrite{queue: q.peer, to: nic.Target{Address: op.Address, Key: q.imported[op.Key].Key}}
+		w := delayedWrite{queue: q.peer, resent: new(bool), to: nic.Target{Address: op.Address, Key: q.imported[op.Key].Key}}
 		for _, s := range op.segments {
 			w.bytes = slices.Concat(w.bytes, q.device.lookUp(uint64(s.Local), s.Address, s.Size, 0))
 		}
-		op.delayed, q.delayed = true, append(q.delayed, w)
+		op.resent, q.delayed = w.resent, append(q.delayed, w)
 	}
 }
 
@@ -83,8 +87,10 @@ func (n *Network) Delayed() int {
 func (n *Network) ReleaseDelayed() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	race.BeginCopy()
+	defer race.EndCopy()
 	for _, w := range n.delayed {
-		if target := n.queues[w.queue]; target != nil {
+		if target := n.queues[w.queue]; target != nil && !*w.resent {
 			copy(target.device.lookUp(w.to.Key, w.to.Address, uint32(len(w.bytes)), nic.RemoteWrite), w.bytes)
 		}
 	}

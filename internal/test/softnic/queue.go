@@ -36,7 +36,7 @@ type operation struct {
 	write, signal bool
 	number        uint32
 	post          *post
-	delayed       bool // the network has a copy
+	resent        *bool // of the copy that the network has kept, if any
 }
 
 type post struct {
@@ -160,6 +160,9 @@ func (q *queue) step() bool {
 	if err := q.perform(op, peer.device); err != nil {
 		q.fail(err)
 		return false
+	}
+	if op.resent != nil {
+		*op.resent = true
 	}
 	if op.signal {
 		peer.addEvent(nic.Event{Kind: nic.Signalled, Number: op.number})

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/guard"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
@@ -41,6 +42,7 @@ type link struct {
 	// asking and asked are for the next status. answers counts the peer's.
 	asking, asked atomic.Bool
 	answers       atomic.Uint32
+	askedAt       atomic.Int64 // the time of the oldest question that has no answer, or zero
 
 	growing     context.Context // ends once no more lanes are wanted
 	stopGrowing context.CancelFunc
@@ -175,6 +177,7 @@ func (k *link) receiveStatus(s status) {
 	k.setPorts(&k.downThere, s.Down)
 	if s.Answers {
 		k.answers.Add(1)
+		k.askedAt.Store(0)
 	}
 	if s.Asks {
 		k.asked.Store(true)
@@ -184,6 +187,7 @@ func (k *link) receiveStatus(s status) {
 
 // ask has the peer answer, if its process is running.
 func (k *link) ask() {
+	k.askedAt.CompareAndSwap(0, int64(clock.Now()))
 	k.asking.Store(true)
 	signal(k.statusDue)
 }

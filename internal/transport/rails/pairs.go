@@ -54,7 +54,7 @@ func (k *link) state(p pair) transport.PairState {
 	switch s := k.slots[p.firstLane()]; {
 	case !k.usable(p) || k.failures[p].cause != nil:
 		return transport.PairDown
-	case s == nil || !(s.running || s.made):
+	case s == nil || (!s.running && !s.made):
 		return transport.PairUntried
 	case s.claimed:
 		return transport.PairUp
@@ -99,9 +99,16 @@ func (k *link) allowTime(id laneID, s *slot) {
 		k.mu.Lock()
 		defer k.mu.Unlock()
 		if s.running {
+			k.ask()
 			k.notify()
 		}
 	})
+}
+
+// Stalled is for a control connection whose interface has failed, while the lanes work.
+func (k *link) Stalled() bool {
+	askedAt := time.Duration(k.askedAt.Load())
+	return askedAt != 0 && clock.Now()-askedAt > patience
 }
 
 func (k *link) Watch(add func(transport.Lane, transport.RMAQueue) bool, changed func()) {

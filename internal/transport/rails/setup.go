@@ -152,7 +152,7 @@ func exchange[M any](conn net.Conn, mine M) (theirs M, err error) {
 
 func (v *inventory) check() error {
 	switch {
-	case len(v.NICs) < 1 || len(v.NICs) > MaxDevices || v.FirstRail < 0 || v.FirstRail > MaxDevices:
+	case len(v.NICs) < 1 || len(v.NICs) > MaxDevices || v.FirstRail < 0 || v.FirstRail > MaxDevices-len(v.NICs):
 		return wire.Violation("an agent with %d NICs from number %d on", len(v.NICs), v.FirstRail)
 	case v.Queues < 1 || v.Queues > MaxQueues:
 		return wire.Violation("%d queues for each pair of NICs", v.Queues)

@@ -272,8 +272,8 @@ func (l *lane) Abort() {
 
 // Close ends the link, whose other lanes the engine closes too.
 func (l *lane) Close() {
+	l.close() // first, so that its goodbye arrives before the peer sees any queue fail
 	l.link.end()
-	l.close()
 }
 
 // discard closes a lane that the engine has not used.
@@ -293,7 +293,7 @@ func (l *lane) close() {
 	}
 	if l.err == nil {
 		k.closeBy = cmp.Or(k.closeBy, time.Now().Add(closeTimeout))
-		ctx, cancel := context.WithDeadline(context.Background(), k.closeBy)
+		ctx, cancel := context.WithDeadline(k.ctx, k.closeBy)
 		defer cancel()
 		_ = l.progressUntil(ctx, func() bool { return l.outstanding == 0 && l.tx.posted == l.tx.written })
 	}

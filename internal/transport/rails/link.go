@@ -57,9 +57,10 @@ type link struct {
 	slots               map[laneID]*slot
 	failures            map[pair]failure
 	lanes               map[*lane]struct{} // from their making to their closing
-	unclaimed           []*lane            // they work, and the engine has yet to take them
-	lackedQueue         error              // why a pair has fewer lanes than it should
-	revoked             bool               // ResetQueues has been called
+	first               *lane
+	unclaimed           []*lane // they work, and the engine has yet to take them
+	lackedQueue         error   // why a pair has fewer lanes than it should
+	revoked             bool    // ResetQueues has been called
 	add                 func(transport.Lane, transport.RMAQueue) bool
 	changed             func()
 }
@@ -110,14 +111,15 @@ func (k *link) unref() {
 	k.users.Release()
 }
 
-// disconnect fails every lane, at both ends.
+// disconnect fails the link, at both ends. Only the first lane reports it, after the frames that it has, since another
+// could overtake the peer's goodbye.
 func (k *link) disconnect(cause error) {
 	k.hangUp(cause)
 	_ = k.conn.Close()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	for l := range k.lanes {
-		l.interrupt(context.Cause(k.ctx))
+	if k.first != nil {
+		k.first.interrupt(context.Cause(k.ctx))
 	}
 }
 

@@ -113,6 +113,19 @@ func TestALaneThatTheEngineLacksIsResetAndClosedWithTheOthers(t *testing.T) {
 	}
 }
 
+// Another could overtake the goodbye.
+func TestOnlyTheFirstLaneReportsThatTheLinkHasClosed(t *testing.T) {
+	ends := newEnds(t, softnic.Options{})
+	other := addLane(t, ends)[1]
+	ends[0].close()
+	Eventually(t, "the first lane to fail", func() bool {
+		_, _, err := ends[1].first.Next()
+		return errors.Is(err, errHungUp)
+	})
+	_, _, err := other.Next()
+	Check(t, err)
+}
+
 func TestANewLaneDoesNotOvertakeARevocation(t *testing.T) {
 	ends := newEnds(t, softnic.Options{})
 	ends[0].ResetQueues(errors.New("a share has closed"))

@@ -265,6 +265,10 @@ func (k *link) claim(suits func(*lane) bool) *lane {
 	}
 	l := k.unclaimed[i]
 	l.slot.claimed, k.unclaimed = true, slices.Delete(k.unclaimed, i, i+1)
+	k.first = l
+	if cause := context.Cause(k.ctx); cause != nil {
+		l.interrupt(cause)
+	}
 	return l
 }
 

@@ -239,10 +239,10 @@ ferry_status ferry_share_new(ferry_agent agent, ferry_list list, uint32_t access
 ferry_status ferry_share_renew(ferry_share share, int64_t ttl);
 /*
  * GPU memory that has been in a mappable share may be reused once its region is closed, but freed only once no other
- * process has it mapped. This waits for that, for every region that has been closed so far. A peer unmaps as soon as it
- * hears of the closing, or dies. One that is frozen makes this give FERRY_PENDING.
+ * process has it mapped. This waits for that, for every closed region in a range. Give all that you will free.
+ * A peer unmaps as soon as it hears of the closing, or dies. One that is frozen makes this give FERRY_PENDING.
  */
-ferry_status ferry_wait_unmapped(int64_t timeout);
+ferry_status ferry_wait_unmapped(uint64_t pointer, int64_t size, int64_t timeout);
 
 /* ---- Peers ---- */
 

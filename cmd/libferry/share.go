@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/mapref"
 )
 
@@ -39,15 +40,18 @@ func ferry_share_renew(handle C.ferry_share, ttl C.int64_t) C.ferry_status {
 }
 
 //export ferry_wait_unmapped
-func ferry_wait_unmapped(timeout C.int64_t) C.ferry_status {
+func ferry_wait_unmapped(pointer C.uint64_t, size, timeout C.int64_t) C.ferry_status {
 	return call(func() error {
+		if size < 0 {
+			return errs.New(errs.ErrRange, "the size is negative")
+		}
 		ctx := context.Background()
 		if timeout >= 0 {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeout(ctx, time.Duration(timeout))
 			defer cancel()
 		}
-		if !mapref.AwaitReleased(ctx, 0) {
+		if !mapref.AwaitReleased(ctx, mapref.Range{Start: uint64(pointer), Size: uint64(size)}) {
 			return errPending
 		}
 		return nil

@@ -73,8 +73,9 @@ func (b *block) revokeMappings() {
 		return
 	}
 	b.refs.Add(1)
+	memory := mapref.Range{Start: uint64(b.start), Size: uint64(b.size)}
 	// Nobody is left to hear of a failure, which means that the context has crashed.
-	if !b.server.Withdraw(func() { _ = b.unref() }) {
+	if !b.server.Withdraw(memory, func() { _ = b.unref() }) {
 		b.refs.Add(-1)
 	}
 }

@@ -3,8 +3,8 @@ package mapref
 import (
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/binary"
 	"errors"
-	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -53,7 +53,7 @@ var (
 type listener struct {
 	dir       socketdir.Dir
 	id        socketID
-	sockets   []net.Listener
+	sockets   []net.Listener // by route
 	accepting sync.WaitGroup // the goroutines that serve no holder
 
 	servers         map[serverKey]*Server
@@ -61,7 +61,14 @@ type listener struct {
 }
 
 // A serverKey is the hash of a proof, so that the time of a lookup tells nothing of the proof.
-type serverKey [sha256.Size]byte
+type serverKey struct {
+	by   route
+	hash [sha256.Size]byte
+}
+
+func keyOf(by route, proof [sha256.Size]byte) serverKey {
+	return serverKey{by, sha256.Sum256(proof[:])}
+}
 
 // listenerIn is called under mu. The caller adds a server.
 func listenerIn(dir socketdir.Dir) (*listener, error) {
@@ -82,16 +89,25 @@ func listenerIn(dir socketdir.Dir) (*listener, error) {
 		}
 		l.sockets = append(l.sockets, inDir)
 	}
-	for _, socket := range l.sockets {
-		l.accepting.Go(func() { l.accept(socket) })
+	for by, socket := range l.sockets {
+		l.accepting.Go(func() { l.accept(route(by), socket) })
 	}
 	listeners[dir] = l
 	return l, nil
 }
 
+// add is called under mu.
+func (l *listener) add(s *Server) {
+	for by := range route(len(l.sockets)) {
+		l.servers[keyOf(by, s.Token.proof(by))] = s
+	}
+}
+
 // remove is called under mu. If that closes the listener, the caller waits for accepting once it has unlocked.
 func (l *listener) remove(s *Server) (closed bool) {
-	delete(l.servers, sha256.Sum256(s.Token.proof()))
+	for by := range route(len(l.sockets)) {
+		delete(l.servers, keyOf(by, s.Token.proof(by)))
+	}
 	if len(l.servers) > 0 {
 		return false
 	}
@@ -105,7 +121,7 @@ func (l *listener) remove(s *Server) (closed bool) {
 	return true
 }
 
-func (l *listener) accept(socket net.Listener) {
+func (l *listener) accept(by route, socket net.Listener) {
 	for {
 		accepted, err := socket.Accept()
 		switch conn, _ := accepted.(*net.UnixConn); {
@@ -116,7 +132,7 @@ func (l *listener) accept(socket net.Listener) {
 		case l.track(conn):
 			l.accepting.Add(1)
 			go func() {
-				s := l.authenticate(conn)
+				s := l.authenticate(by, conn)
 				l.accepting.Done()
 				if s != nil {
 					s.serve(conn)
@@ -139,23 +155,23 @@ func (l *listener) track(conn *net.UnixConn) bool {
 }
 
 // authenticate makes the client a holder of the server whose proof it sends. Otherwise it closes it, and returns nil.
-func (l *listener) authenticate(conn *net.UnixConn) *Server {
-	proof := make([]byte, sha256.Size)
+func (l *listener) authenticate(by route, conn *net.UnixConn) *Server {
+	var said greeting
 	err := conn.SetReadDeadline(time.Now().Add(authTimeout))
 	if err == nil {
-		_, err = io.ReadFull(conn, proof)
+		err = binary.Read(conn, binary.LittleEndian, &said)
 	}
 	err = errors.Join(err, conn.SetReadDeadline(time.Time{}))
 
 	mu.Lock()
 	defer mu.Unlock()
 	delete(l.unauthenticated, conn)
-	s := l.servers[sha256.Sum256(proof)]
+	s := l.servers[keyOf(by, said.Proof)]
 	if err != nil || s == nil {
 		closeConn(conn)
 		return nil
 	}
-	s.holders[conn] = struct{}{}
+	s.holders[conn] = said.Process
 	s.serving.Add(1)
 	return s
 }

@@ -38,11 +38,25 @@ func (id socketID) inDir() string {
 	return base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString(id[:])
 }
 
+// A route is one of the two sockets at which a server may be reached.
+type route uint8
+
+const (
+	byAbstract route = iota
+	byDir
+)
+
 // proof is what a client sends, and the server answers with the secret. Once a server has gone anyone can listen under
-// its name, so the client must not give the answer away.
-func (t *Token) proof() []byte {
-	sum := sha256.Sum256(t.secret())
-	return sum[:]
+// its name, so the client must not give the answer away. In another network namespace anyone can even while it lives, so
+// a proof is good at only one socket, and cannot be passed on to the other.
+func (t *Token) proof(by route) [sha256.Size]byte {
+	return sha256.Sum256(append([]byte{byte(by)}, t.secret()...))
+}
+
+// A greeting is all that a client says.
+type greeting struct {
+	Proof   [sha256.Size]byte
+	Process uint64 // of its ProcessID
 }
 
 // A ProcessID says where a process is. References can be acquired between those that have the same Host, if they share
@@ -76,8 +90,10 @@ type Exchange func(*net.UnixConn) error
 
 // Acquire waits for the server's process. The directory may be empty.
 func Acquire(ctx context.Context, dir socketdir.Dir, token Token, receive Exchange) (*Ref, error) {
+	by := byAbstract
 	conn, err := clofork.Dialer{}.DialContext(ctx, "unix", token.socket().abstract())
 	if err != nil && dir != "" {
+		by = byDir
 		conn, err = dir.Dial(ctx, token.socket().inDir())
 	}
 	if err != nil {
@@ -85,7 +101,7 @@ func Acquire(ctx context.Context, dir socketdir.Dir, token Token, receive Exchan
 	}
 	r := &Ref{conn.(*net.UnixConn)}
 	stop := context.AfterFunc(ctx, r.Close)
-	err = r.ask(token, receive)
+	err = r.ask(token, by, receive)
 	if !stop() {
 		err = ctx.Err()
 	}
@@ -96,9 +112,9 @@ func Acquire(ctx context.Context, dir socketdir.Dir, token Token, receive Exchan
 	return r, nil
 }
 
-func (r *Ref) ask(token Token, receive Exchange) error {
+func (r *Ref) ask(token Token, by route, receive Exchange) error {
 	secret := make([]byte, len(token.secret()))
-	_, err := r.conn.Write(token.proof())
+	err := binary.Write(r.conn, binary.LittleEndian, greeting{token.proof(by), Here().Process})
 	if err == nil {
 		_, err = io.ReadFull(r.conn, secret)
 	}

@@ -422,11 +422,19 @@ var guards = []guard{
 	},
 	{
 		4, "GPU memory is not freed under an importer", gpus, "MemoryIsFreedOnlyOnce/killed",
-		"store/cuda/ipc.go", "if !b.server.Withdraw(func() { _ = b.unref() }) {", "if b.server.Withdraw(func() {}); true {",
+		"store/cuda/ipc.go", "if !b.server.Withdraw(memory, func() { _ = b.unref() }) {", "if b.server.Withdraw(memory, func() {}); true {",
 	},
 	{
 		4, "deregistering GPU memory waits for its importers", "./internal/compat/nixl", "DeregisteringWaits/thawed",
 		"internal/compat/addr/registry.go", "defer r.AwaitUnmapped(clock.Now())", "_ = clock.Now()",
+	},
+	{
+		6, "a frozen importer is waited for once", "./internal/base/mapref", "AFrozenHolder",
+		"internal/base/mapref/withdrawal.go", "w.began < began", "w.began > began",
+	},
+	{
+		8, "the proof of a mapping's token is good at one socket", "./internal/base/mapref", "AProofIsGood",
+		"internal/base/mapref/mapref.go", "[]byte{byte(by)}", "[]byte{}",
 	},
 	{
 		4, "GPU memory is not freed under a NIC", gpus, "NotFreedUnderANIC",

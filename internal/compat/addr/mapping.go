@@ -1,7 +1,6 @@
 package addr
 
 import (
-	"context"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/mapref"
@@ -18,9 +17,7 @@ func (r *Registry) isMappable(e *entry) bool { return r.mapsGPUs && e.region.Dev
 // A frozen peer is given up with a warning. It is no error, since engines deregister in their shutdown, which would stop
 // there. The memory may be reused either way: no peer writes through a mapping, and a late read is never confirmed.
 func (r *Registry) AwaitUnmapped(since time.Duration) {
-	ctx, cancel := context.WithTimeout(context.Background(), unmapTimeout)
-	defer cancel()
-	if !mapref.AwaitReleased(ctx, since) {
-		r.log.Warn("a peer has not unmapped deregistered GPU memory, which may be reused but should not be freed until that peer resumes or ends", "waited", unmapTimeout)
+	if !mapref.AwaitRunning(since, unmapTimeout) {
+		r.log.Warn("a peer has not unmapped deregistered GPU memory, which may be reused but should not be freed until that peer resumes or ends")
 	}
 }

@@ -96,7 +96,7 @@ func TestDeregisteringWaitsForAPeerToUnmapButNotForEver(t *testing.T) {
 				t.Fatalf("whether it has warned is %v", warned)
 			}
 			Check(t, owner.Kill())
-			Eventually(t, "the mapping to end", func() bool { return mapref.AwaitReleased(Cancelled(), 0) })
+			Eventually(t, "the mapping to end", func() bool { return mapref.AwaitRunning(0, 0) })
 		})
 	}
 }

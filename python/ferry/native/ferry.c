@@ -217,9 +217,10 @@ FUNCTION(share_new) {
 }
 
 FUNCTION(wait_unmapped) {
-	int64_t timeout;
-	if (!PARSE("n", &timeout)) return NULL;
-	return done_or_raise(usable ? CALL(ferry_wait_unmapped, timeout) : FERRY_OK);
+	uint64_t pointer;
+	int64_t size, timeout;
+	if (!PARSE("hnn", &pointer, &size, &timeout)) return NULL;
+	return done_or_raise(usable ? CALL(ferry_wait_unmapped, pointer, size, timeout) : FERRY_OK);
 }
 
 FUNCTION(share_renew) {

@@ -109,6 +109,10 @@ def test_a_mapped_array_is_kept_until_a_frozen_peer_has_unmapped_it(gpu, agent):
             pool.close()
             time.sleep(0.05)
             assert alive() is not None
+            other = Array(**vars(gpu.array(8)))
+            agent.register(other).close()
+            other = weakref.ref(other)
+            assert other() is None, "memory that the peer has never mapped waits for it"
             reader.send_signal(signal.SIGCONT)
             deadline = time.monotonic() + 30
             while alive() is not None:

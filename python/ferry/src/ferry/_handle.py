@@ -5,6 +5,7 @@ from typing import NoReturn, TypeVar
 from . import _errors, _native
 from ._exit import Finalizer
 from ._mapped import keep_while_mapped
+from ._memory import Memory
 
 _Self = TypeVar("_Self", bound="Resource")
 
@@ -15,8 +16,9 @@ _referenced: dict[int, object] = {}
 
 def _release(handle: int) -> int:
     status = _native.close(handle)
-    if getattr(_referenced.get(handle), "on_gpu", False):
-        keep_while_mapped(_referenced.get(handle))
+    memory = _referenced.get(handle)
+    if isinstance(memory, Memory) and memory.on_gpu:
+        keep_while_mapped(memory, [(memory.address, memory.size)])
     _referenced.pop(handle, None)
     return status
 

@@ -38,10 +38,14 @@ def _take(message: int) -> bytes:
         _native.close(message)
 
 
-def _close(agent: int, kept: object) -> None:
+def _close(agent: int, kept: dict[_Key, tuple[StorageRef, ...]]) -> None:
     """What is kept lives until the agent has been closed, and peers have unmapped it."""
     _native.close(agent)
-    keep_while_mapped(kept)
+    keep_while_mapped(kept, _gpu_ranges(list(kept)))
+
+
+def _gpu_ranges(keys: list[_Key]) -> list[tuple[int, int]]:
+    return [(address, size) for kind, address, size, _ in keys if kind == nixl_mem_t.VRAM_SEG]
 
 
 def _keys(descs: nixlRegDList) -> list[_Key]:
@@ -135,9 +139,9 @@ class Core:
             try:
                 _native.nixl_deregister(self._handle, descs._type, descs._rows, backends, gone)
             finally:
-                refs += self._forget([key for key, is_gone in zip(keys, gone, strict=True) if is_gone])
-                if refs and descs._type == nixl_mem_t.VRAM_SEG:
-                    keep_while_mapped(tuple(refs))
+                keys = [key for key, is_gone in zip(keys, gone, strict=True) if is_gone and key in self._tensors]
+                refs += self._forget(keys)
+                keep_while_mapped(tuple(refs), _gpu_ranges(keys))
 
     def _keep(self, key: _Key, ref: StorageRef | None) -> tuple[Condition, ...]:
         """Keep a reference unless an earlier one covers it, and return the row's conditions."""

@@ -40,16 +40,25 @@ var settings = []struct {
 
 var system = sync.OnceValues(func() (*library, error) { return load("libfabric.so.1") })
 
-func load(file string) (*library, error) {
-	defer keepSignalHandlers()()
+// startupEnvironment returns the variables to set while libfabric starts.
+func startupEnvironment() map[string]string {
+	values := make(map[string]string)
 	for _, setting := range settings {
 		if setting.forced || !isSet(setting.name) {
-			defer setenv(setting.name, setting.value)()
+			values[setting.name] = setting.value
 		}
 	}
 	// Before Linux 5.13 or rdma-core 35, EFA aborts a process that forks, unless it is told. Being told, it fails with huge pages.
 	if !slices.ContainsFunc([]string{"FI_EFA_FORK_SAFE", "FI_EFA_USE_HUGE_PAGE", "RDMAV_HUGEPAGES_SAFE"}, isSet) {
-		defer setenv("FI_EFA_FORK_SAFE", "1")()
+		values["FI_EFA_FORK_SAFE"] = "1"
+	}
+	return values
+}
+
+func load(file string) (*library, error) {
+	defer keepSignalHandlers()()
+	for name, value := range startupEnvironment() {
+		defer setenv(name, value)()
 	}
 	// The default versions of the symbols agree with each other on the layout of an info.
 	var l library

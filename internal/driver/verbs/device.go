@@ -1,7 +1,6 @@
 package verbs
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,13 +33,14 @@ var errFatal = errors.New("the NIC has failed, or has been removed")
 type device struct {
 	cleanup
 	nic.Watchers
-	options Options
-	port    atomic.Pointer[port] // as it was when last usable
-	qpSize  qpSize
-	context uintptr
-	domain  uintptr
-	direct  *directPath // or nil
-	gpuKeys sync.Map    // the local keys of memory that the CPU cannot read
+	options  Options
+	port     atomic.Pointer[port] // as it was when last usable
+	qpSize   qpSize
+	context  uintptr
+	domain   uintptr
+	direct   *directPath // or nil
+	noDirect error       // why a NIC that has Data Direct reaches GPUs the ordinary way
+	gpuKeys  sync.Map    // the local keys of memory that the CPU cannot read
 
 	// health ends with a fatal event, after which completions may never come.
 	health context.Context
@@ -56,7 +56,7 @@ func newDevice(p port, options Options) (*device, error) {
 		return nil, err
 	}
 	if p.directPCI != "" {
-		_ = d.openDirect(p.directPCI) // without it, GPUs are reached the ordinary way
+		d.noDirect = d.openDirect(p.directPCI)
 	}
 	return d, nil
 }
@@ -91,6 +91,11 @@ func (d *device) takeEvent() bool {
 		return false
 	}
 	ackAsyncEvent.call(uintptr(unsafe.Pointer(&event)))
+	d.handle(&event)
+	return true
+}
+
+func (d *device) handle(event *ibvAsyncEvent) {
 	switch event.eventType {
 	case eventDeviceFatal:
 		d.fail()
@@ -98,7 +103,6 @@ func (d *device) takeEvent() bool {
 	case eventPortActive, eventPortError, eventLIDChange, eventPKeyChange, eventGIDChange:
 		d.refresh()
 	}
-	return true
 }
 
 // refresh asks the port what has changed, since an event may be about another port, or another entry of a table.
@@ -118,14 +122,16 @@ func (d *device) refresh() {
 
 func (d *device) Info() nic.Info {
 	p := d.port.Load()
-	detail := p.detail()
+	detail, pci := p.detail(), p.pci
 	if d.direct != nil {
-		detail += ", data-direct"
+		detail, pci = detail+", data-direct", d.direct.function
+	} else if d.noDirect != nil {
+		detail += fmt.Sprintf(", no data-direct (%v)", d.noDirect)
 	}
 	return nic.Info{
 		Name:            p.name(),
 		Detail:          detail,
-		PCI:             cmp.Or(p.directPCI, p.pci),
+		PCI:             pci,
 		Gbps:            p.gbps(),
 		MTU:             128 << p.link.activeMTU,
 		Address:         p.subnet,

@@ -2,10 +2,12 @@ package verbs
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -51,6 +53,7 @@ func rootPort(address string) string {
 
 // A directPath is a device's Data Direct function.
 type directPath struct {
+	function string // its PCI address
 	rootPort string
 	sink     nic.Target // where flushes write
 	keys     sync.Map   // the local keys that go this way
@@ -60,35 +63,69 @@ type directPath struct {
 	gpu   string
 }
 
-// openDirect fails if a queue cannot reach itself, which flushing needs.
+// flushTrialTimeout is far more than a write takes that never leaves the NIC.
+const flushTrialTimeout = 2 * time.Second
+
+// openDirect leaves the device without Data Direct if it fails, as it does where a flush would.
 func (d *device) openDirect(function string) error {
+	root := rootPort(function)
+	if root == "" {
+		return fmt.Errorf("sysfs does not show where its PCI function %s is", function)
+	}
 	page, err := hostmem.Alloc(os.Getpagesize())
 	if err != nil {
 		return err
 	}
 	d.add(func() error { return hostmem.Free(page) })
-	sink, err := d.Register(nic.Memory{Address: hostmem.Address(page), Size: 1}, nic.RemoteWrite|nic.Ordered)
+	memory := nic.Memory{Address: hostmem.Address(page), Size: 1}
+	sink, err := d.Register(memory, nic.LocalWrite|nic.RemoteWrite|nic.Ordered)
 	if err != nil {
 		return err
 	}
 	d.add(sink.Close)
-	trial, err := d.newLoopback(nil)
+	path := &directPath{function: function, rootPort: root, sink: sink.(*registration).remote}
+	if err := d.tryFlush(path.sink, nic.Segment{Address: uint64(memory.Address), Size: 1, Local: sink.Local()}); err != nil {
+		return fmt.Errorf("a queue cannot write to itself: %w", err)
+	}
+	d.direct = path
+	return nil
+}
+
+// tryFlush writes, since a queue connects to itself even on a NIC that drops such packets.
+func (d *device) tryFlush(sink nic.Target, from nic.Segment) (err error) {
+	wake := make(chan struct{}, 1)
+	q, err := d.newLoopback(wake)
 	if err != nil {
 		return err
 	}
-	d.direct = &directPath{rootPort: rootPort(function), sink: sink.(*registration).remote}
-	return trial.Close()
+	defer func() { err = errors.Join(err, q.Close()) }()
+	if _, err := q.Post(0, true, []nic.Op{{Target: sink, Segments: 1}}, []nic.Segment{from}); err != nil {
+		return err
+	}
+	for timeout := time.After(flushTrialTimeout); ; {
+		if n, err := q.Poll(make([]nic.Event, 1)); n > 0 || err != nil {
+			return err
+		}
+		if !q.Sleep() {
+			continue
+		}
+		select {
+		case <-wake:
+		case <-timeout:
+			return fmt.Errorf("nothing has come of it in %v", flushTrialTimeout)
+		}
+	}
 }
 
 func (p *directPath) reaches(gpu *nic.GPU) bool {
-	if p == nil || gpu == nil || gpu.PCIeDMABuf == nil || p.rootPort == "" || rootPort(gpu.PCI) != p.rootPort {
+	if p == nil || gpu == nil || gpu.PCIeDMABuf == nil || rootPort(gpu.PCI) != p.rootPort {
 		return false
 	}
 	p.first.Do(func() { p.gpu = gpu.PCI })
 	return p.gpu == gpu.PCI
 }
 
-// registerDirect returns zero if the memory has to go the ordinary way.
+// registerDirect returns zero if the memory has to go the ordinary way, as it does unless it starts on a page.
 func (d *device) registerDirect(owner *cleanup, memory nic.Memory, base, flags uintptr) uintptr {
 	if !d.direct.reaches(memory.GPU) {
 		return 0

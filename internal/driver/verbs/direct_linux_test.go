@@ -3,6 +3,7 @@ package verbs
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/ebitengine/purego"
@@ -96,6 +97,23 @@ func TestNICFlushesReadsThroughDataDirect(t *testing.T) {
 	WantBytes(t, bytes, Noise(1, size))
 	if want := (nic.Event{Kind: nic.Done, Number: 7}); flushes.started != 1 || l.events[0] != want {
 		t.Fatalf("got %d flushes, and %+v", flushes.started, l.events[0])
+	}
+}
+
+func TestNICWhoseDataDirectFailsIsAnOrdinaryOne(t *testing.T) {
+	working := openAsDirect(t)
+	if got := working.Info().PCI; got != directPCI {
+		t.Errorf("a NIC with Data Direct is at %q", got)
+	}
+	_, memory := allocate(t, 1)
+	from := nic.Segment{Address: uint64(memory.Address), Size: 1, Local: closing(t, Must(working.Register(memory, nic.LocalWrite))).Local()}
+	WantError(t, working.tryFlush(nic.Target{}, from), nil, "remote access error")
+
+	p := *working.port.Load()
+	p.directPCI = "0009:7f:00.0" // which sysfs lacks
+	d := closing(t, Must(newDevice(p, working.options)))
+	if info := d.Info(); d.direct != nil || info.PCI != p.pci || !strings.Contains(info.Detail, "no data-direct (sysfs") {
+		t.Errorf("got %+v", info)
 	}
 }
 

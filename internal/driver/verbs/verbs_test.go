@@ -49,6 +49,9 @@ func TestNICOpensByName(t *testing.T) {
 	leaktest.During(t)
 	name := d.Info().Name
 	t.Log(name, d.Info().Detail, d.qpSize)
+	if mtu := d.Info().MTU; os.Getenv("RDMA_VM") == "1" && mtu != 1024 { // the most that fits in Ethernet's 1500
+		t.Errorf("the MTU is %d", mtu)
+	}
 	again := Must(Open(Options{Devices: []string{name}, GID: d.port.Load().gid.index}))
 	if got := closing(t, again[0]).Info(); len(again) != 1 || got != d.Info() {
 		t.Fatalf("got %d devices, the first being %+v; want only %+v", len(again), got, d.Info())
@@ -163,8 +166,14 @@ func TestNICFailuresWakeASleeperAndAreNamed(t *testing.T) {
 		l := newLoop(t, d, d, 8)
 		result := Begin(func() error { return l.await(l.a) })
 		WantPending(t, result, "an idle queue")
-		d.fail()
+		var events []nic.PortEvent
+		defer d.Watch(func(e nic.PortEvent) { events = append(events, e) })()
+		d.handle(&ibvAsyncEvent{eventType: eventDeviceFatal})
 		WantError(t, Await(t, result, "the failure"), errFatal)
+		d.handle(&ibvAsyncEvent{eventType: eventPortActive})
+		if !slices.Equal(events, []nic.PortEvent{nic.PortFatal}) {
+			t.Errorf("a watcher has heard %v", events)
+		}
 	})
 }
 

@@ -21,8 +21,12 @@ type remapFixture struct {
 	host *ferry.Region
 }
 
-func newRemapFixture(t *testing.T, gpuIsShared bool) remapFixture {
-	s := remapFixture{t: t, nics: &fabric{Fake: cudatest.UseFake(t), soft: new(softnic.Network)}}
+func newSoftFabric(t *testing.T) *fabric {
+	return &fabric{Fake: cudatest.UseFake(t), soft: new(softnic.Network)}
+}
+
+func newRemapFixture(t *testing.T, nics *fabric, gpuIsShared bool) remapFixture {
+	s := remapFixture{t: t, nics: nics}
 	s.Pair = conformance.Harness{Config: s.nics.config}.NewPair(t)
 	withGPU, withHost := s.Initiator, s.Owner
 	if gpuIsShared {
@@ -56,7 +60,7 @@ func (s remapFixture) run(request *ferry.Request) (fallback error) {
 }
 
 func TestNICsNeverCopyLocalMemoryThatHasBeenRemapped(t *testing.T) {
-	s := newRemapFixture(t, false)
+	s := newRemapFixture(t, newSoftFabric(t), false)
 	_, remote := s.open(s.host)
 	write, read := Must(s.Initiator.Prepare(remote.All(), s.gpu.All())), Must(s.Initiator.Prepare(s.gpu.All(), remote.All()))
 	Check(t, s.run(write))
@@ -72,7 +76,13 @@ func TestNICsNeverCopyLocalMemoryThatHasBeenRemapped(t *testing.T) {
 }
 
 func TestAShareOfRemappedMemoryGoesOnWithoutKeys(t *testing.T) {
-	s := newRemapFixture(t, true)
+	for name, newNICs := range map[string]func(*testing.T) *fabric{"soft": newSoftFabric, "libfabric": newFabric} {
+		t.Run(name, func(t *testing.T) { testShareOfRemappedMemory(t, newNICs(t)) })
+	}
+}
+
+func testShareOfRemappedMemory(t *testing.T, nics *fabric) {
+	s := newRemapFixture(t, nics, true)
 	share, remote := s.open(s.gpu.Region)
 	read, write := Must(s.Initiator.Prepare(s.host.All(), remote.All())), Must(s.Initiator.Prepare(remote.All(), s.host.All()))
 	Check(t, s.run(read))
@@ -103,7 +113,7 @@ func TestAShareOfRemappedMemoryGoesOnWithoutKeys(t *testing.T) {
 func TestANewShareOfRemappedMemoryHasNoKeys(t *testing.T) {
 	for name, exposed := range map[string]bool{"keyed": false, "exposed": true} {
 		t.Run(name, func(t *testing.T) {
-			s := newRemapFixture(t, true)
+			s := newRemapFixture(t, newSoftFabric(t), true)
 			if exposed {
 				Check(t, s.gpu.Expose())
 			}

@@ -345,11 +345,11 @@ var guards = []guard{
 		"internal/engine/share.go", "checkRemaps(l)", "",
 	},
 	{
-		1, "the keys to remapped memory are revoked", gpus, "AShareOfRemappedMemoryGoesOn",
+		1, "the keys to remapped memory are revoked", gpus, "AShareOfRemappedMemoryGoesOn/soft",
 		"internal/engine/nics.go", "a.retireRemapped()", "",
 	},
 	{
-		1, "a frame does not validate keys that have been revoked", gpus, "AShareOfRemappedMemoryGoesOn",
+		1, "a frame does not validate keys that have been revoked", gpus, "AShareOfRemappedMemoryGoesOn/soft",
 		"internal/engine/rma.go", " || reply.Flags&wire.FlagUnkeyed != 0", "",
 	},
 	{

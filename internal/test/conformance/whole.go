@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"os"
 	"testing"
 	"time"
 
@@ -69,9 +70,11 @@ func closingARegionUnderLiveIO(t *testing.T, p *Pair) {
 		WantBytes(t, stored.content(), content)
 		wantIntact := stored.poison(t)
 		WantError(t, Await(t, ended, "the copies to end"), want)
-		// A read from a mapping learns only afterwards that it has failed.
 		wantIntact()
-		if !bytes.Equal(memory.Bytes(), content) && (!throughPeer || !p.harness.Mappable) {
+		// A read from a mapping, or of a file's pages that TCP has spliced, learns only afterwards that it has failed.
+		_, isFile := stored.backing.(*os.File)
+		confirmedLater := throughPeer && (p.harness.Mappable || (isFile && p.Peer.Path() == "tcp"))
+		if !bytes.Equal(memory.Bytes(), content) && !confirmedLater {
 			t.Fatalf("in round %d, the store was read after it had closed", round)
 		}
 		Check(t, memory.Close())

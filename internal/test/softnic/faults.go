@@ -52,6 +52,10 @@ func (d *Device) reaches(other *Device) bool {
 	return !d.options.Unreachable && !other.options.Unreachable && d.options.Switch == other.options.Switch
 }
 
+func (d *Device) carries(op operation) bool {
+	return d.options.MTU == 0 || min(op.size(), 4096) <= uint32(d.options.MTU)
+}
+
 // A delayedWrite has left its NIC, so closing the queue there does not stop it.
 type delayedWrite struct {
 	queue  uint64 // at its target

@@ -39,6 +39,13 @@ type operation struct {
 	resent        *bool // of the copy that the network has kept, if any
 }
 
+func (op operation) size() (size uint32) {
+	for _, s := range op.segments {
+		size += s.Size
+	}
+	return size
+}
+
 type post struct {
 	id   uint32
 	left int
@@ -49,6 +56,9 @@ func (d *Device) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
 	n := d.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if most := d.options.MaxQueues; most > 0 && d.queues == most {
+		return nil, errors.New("the NIC has no more queues")
+	}
 	n.serial++
 	if n.queues == nil {
 		n.queues = make(map[uint64]*queue)
@@ -151,6 +161,9 @@ func (q *queue) step() bool {
 		q.delayWrites()
 		return false
 	}
+	if slices.ContainsFunc(q.pending, func(op operation) bool { return !q.device.carries(op) || !peer.device.carries(op) }) {
+		return false
+	}
 	op := q.pending[0]
 	if peer.device.options.Buffers { // a flush relies on the order of a queue
 		q.pending = q.pending[1:]
@@ -180,10 +193,7 @@ func (q *queue) perform(op operation, there *Device) error {
 	if op.write {
 		localAccess, remoteAccess = 0, nic.RemoteWrite
 	}
-	var size uint32
-	for _, s := range op.segments {
-		size += s.Size
-	}
+	size := op.size()
 	remote := there.lookUp(q.imported[op.Key].Key, op.Address, size, remoteAccess)
 	if remote == nil {
 		return errors.New("remote access error")

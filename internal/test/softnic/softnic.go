@@ -72,6 +72,8 @@ type Options struct {
 	Buffers       bool
 	Unreachable   bool // nothing reaches it
 	Switch        int  // it reaches only the devices on the same one
+	MTU           int  // of its switch, which drops a longer packet. A NIC's have up to 4,096 bytes. Zero is no limit
+	MaxQueues     int  // that are open at once, or zero for no limit
 	Address       netip.Prefix
 	Manual        bool  // it claims to be. Its operations make progress all the same
 	MaxRegistered int64 // bytes, or zero for no limit

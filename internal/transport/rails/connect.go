@@ -22,7 +22,9 @@ const (
 	maxLanes = 256
 )
 
-var errNoProbe = fmt.Errorf("the peer's NIC sent nothing in %v", probeTimeout)
+func noProbe(waited time.Duration) error {
+	return fmt.Errorf("the peer's NIC sent nothing in %v (check the routes, and on RoCE the switches' MTU)", waited)
+}
 
 // A laneID is a pair as its sender sees it, and which of that pair's lanes.
 type laneID struct {
@@ -148,9 +150,9 @@ func (c *connection) run() error {
 		return err
 	}
 
-	probe, cancel := context.WithTimeoutCause(c.growing, probeTimeout, errNoProbe)
+	probe, cancel := context.WithTimeoutCause(c.growing, probeTimeout, noProbe(probeTimeout))
 	defer cancel()
-	l.rx.creditPending = true // for no units. It shows the peer that the rail works
+	l.rx.creditPending, l.probing = true, true // for no units. It shows the peer that the rail works
 	outcome := l.progressUntil(probe, func() bool { return l.tx.gotCredit })
 
 	// The peer's first credit may need this side to go on polling.

@@ -251,3 +251,31 @@ func TestUnreachableRailsDoNotExhaustAConnect(t *testing.T) {
 		h.wantInUse(h.there[9])
 	})
 }
+
+// A RoCE switch whose MTU is below the NICs' passes small packets, and silently drops the rest.
+func TestARailThatDropsFullPacketsIsNotUsed(t *testing.T) {
+	t.Parallel()
+	h := newHosts(t, nics{{}}, nics{{MTU: 1500}}, 1, ferry.TCP())
+	if h.Peer.Path() != "tcp" {
+		t.Fatalf("the path is %s", h.Peer.Path())
+	}
+	WantError(t, h.Peer.Fallback(), nil, "sent nothing", "MTU")
+	h.write()()
+}
+
+func TestANICThatHasNoMoreQueuesIsLeftOut(t *testing.T) {
+	h := newHosts(t, nics{{}, {}}, nics{{MaxQueues: 1}, {}}, 1) // a lane needs two
+	h.wantInUse(h.there[1])
+	WantError(t, h.Peer.Fallback(), nil, "soft lacks a rail", "no more queues")
+}
+
+func TestACopyOutlivesAnRMAQueueThatIsSilentAlone(t *testing.T) {
+	t.Parallel()
+	h := newHosts(t, nics{{}}, nics{{}}, 1)
+	h.wantInUse(h.here...)
+	theirs := make([]byte, 1000)
+	wantTransfer(t, stalled(t, h.network, h.Pair, h.Remote(theirs).All(), h.Local(Noise(1, 1000)).All()), "was being reset")
+	WantBytes(t, theirs, Noise(1, 1000))
+	h.network.Stall(false)
+	h.wantInUse(h.here...)
+}

@@ -43,6 +43,7 @@ type lane struct {
 	events      [32]nic.Event
 	outstanding int // writes
 	err         error
+	probing     bool // the pending credit is the set-up's probe
 	// hasInput says that something has arrived since Next last found no frame.
 	hasInput bool
 	// sendBlocked says that the latest CanSend was false, and blockedSize is its argument.
@@ -210,12 +211,16 @@ func (l *lane) Flush() {
 		l.silence.arm()
 	}
 	if l.err == nil && l.rx.creditPending {
-		started, err := l.queue.Signal(0, l.tx.ring.at(ringUnits), l.tx.scratch(), creditFlag|l.rx.consumed)
+		from := l.tx.scratch()
+		if l.probing {
+			from.Size = min(scratchSize, l.tx.maxUnits*unit)
+		}
+		started, err := l.queue.Signal(0, l.tx.ring.at(ringUnits), from, creditFlag|l.rx.consumed)
 		l.failRail(err)
 		l.silence.arm()
 		if started {
 			l.outstanding++
-			l.rx.reported, l.rx.creditPending = l.rx.consumed, false
+			l.rx.reported, l.rx.creditPending, l.probing = l.rx.consumed, false, false
 		}
 	}
 }

@@ -144,3 +144,29 @@ func TestReleasedKeysAreImportedAgain(t *testing.T) {
 		t.Errorf("got %v and %v, and after the release %v", first, second, third)
 	}
 }
+
+func TestAnRMAQueueThatIsSilentAfterItsResetFailsTheLane(t *testing.T) {
+	network, lanes := newLanes(t)
+	l, share, resets := lanes[0], ringAsShare(lanes[1], 1), 0
+	network.Stall(true)
+	Eventually(t, "the lane to fail", func() bool {
+		_, _, err := lanes[1].Next()
+		Check(t, err)
+		if errors.Is(l.rma.Poll().ResetCause, errSilentRMA) {
+			resets++
+		}
+		if b := l.rma.Begin(); b != nil && !l.rma.busy() {
+			b.Ops, b.Segments = []nic.Op{{Target: Must(l.rma.ImportKeys(share))[0], Segments: 1}}, []nic.Segment{l.tx.scratch()}
+			l.rma.Post(0)
+		}
+		if l.outstanding == 0 && !l.rx.creditPending { // so that the ring is never what is silent
+			l.checkSilence()
+		}
+		_, _, err = l.Next()
+		return err != nil
+	})
+	WantError(t, l.err, errSilentRMA)
+	if resets != 1 {
+		t.Errorf("the queue was reset %d times", resets)
+	}
+}

@@ -14,8 +14,10 @@ const (
 	unit      = 64
 	ringUnits = 1 << 14
 	ringSize  = ringUnits * unit
-	// One more unit follows, for the operations whose bytes do not matter.
-	ringMemory = ringSize + unit
+	// Scratch memory follows, for the operations whose bytes do not matter. A probe fills it, and so the largest packet of
+	// InfiniBand or RoCE: a switch with a smaller MTU passes the short ones.
+	scratchSize = 4096
+	ringMemory  = ringSize + scratchSize
 
 	// maxChunk lets the largest frame fit however the ring wraps, though creditEvery units are not yet credited.
 	maxChunk    = ringSize / 4

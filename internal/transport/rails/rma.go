@@ -22,7 +22,7 @@ type rmaQueue struct {
 	// The key of the peer's ring is imported anew for each queue.
 	packedRing []byte
 	ring       ringKey
-	flushInto  nic.Segment // a flush is a read between the rings' spare units
+	flushInto  nic.Segment // a flush is a read between the rings' scratch memory
 
 	batch          nic.Batch     // the poller's, from Begin to Post
 	latestKeys     *importedKeys // keys.latest as of Begin. It saves most chunks a lock and a map lookup
@@ -174,7 +174,7 @@ func (q *rmaQueue) pollQueue() transport.Completions {
 func (q *rmaQueue) needsPolling() bool { return q.posted != 0 || (q.rail.Manual && q.connected) }
 
 func (q *rmaQueue) completePost(slot uint8) {
-	q.lane.silence.progressed = true
+	q.lane.silence.rmaProgressed = true
 	q.outstanding[slot]--
 	if q.outstanding[slot] == 0 && (slot != q.backlog.slot || q.backlog.empty()) {
 		q.posted &^= 1 << slot

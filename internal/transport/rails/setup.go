@@ -251,7 +251,7 @@ func (k *link) chooseFirst(allowed time.Duration, hasFallback bool) (*lane, erro
 func (k *link) noRail(tried []pair, allowed time.Duration) error {
 	for _, p := range tried {
 		if k.slot(p.firstLane()).running {
-			k.failures[p] = k.failures[p].again(k.about(p, fmt.Errorf("the peer's NIC sent nothing in %v", allowed.Round(10*time.Millisecond))))
+			k.failures[p] = k.failures[p].again(k.about(p, noProbe(allowed.Round(10*time.Millisecond))))
 		}
 	}
 	return fmt.Errorf("%w: %w", transport.ErrUnreachable, cmp.Or(k.explain(k.rails), k.explain(tried), errHungUp))

@@ -7,21 +7,30 @@ import (
 )
 
 // This file fails a lane whose NIC has stopped completing its work. A reliable connection would retry for about 4 s, and
-// some of libfabric's providers for ever.
+// some of libfabric's providers for ever. A network may route a lane's two queues differently, so the RMA queue can also
+// be silent alone.
 
 // A lane fails after silentChecks checks in a row with no completion. That leaves a NIC time to send a lost packet again.
 const silencePeriod, silentChecks = 200 * time.Millisecond, 5
 
-var errSilent = fmt.Errorf("the NIC has completed nothing for %v", silentChecks*silencePeriod)
+// An RMA queue is reset after silentRMAChecks, in each of which the rings' queue has completed something.
+const silentRMAChecks = 2 * silentChecks
+
+var (
+	errSilent    = fmt.Errorf("the NIC has completed nothing for %v", silentChecks*silencePeriod)
+	errSilentRMA = fmt.Errorf("the RMA queue has completed nothing for %v", silentRMAChecks*silencePeriod)
+)
 
 // A silenceCheck is the poller's, but for due. Its timer runs only while the NIC has work.
 type silenceCheck struct {
-	timer      *time.Timer // nil until the engine has the lane
-	due        atomic.Bool
-	armed      bool
-	progressed bool
-	strikes    int
-	answers    uint32 // the link's count at the last check
+	timer   *time.Timer // nil until the engine has the lane
+	due     atomic.Bool
+	armed   bool
+	answers uint32 // the link's count at the last check
+
+	progressed, rmaProgressed bool // since the last check
+	strikes, rmaStrikes       int
+	rmaWasReset               bool // for its silence, and it has completed nothing since
 }
 
 func (s *silenceCheck) start(wake chan<- struct{}) {
@@ -49,25 +58,43 @@ func (s *silenceCheck) stop() {
 func (l *lane) checkSilence() {
 	s := &l.silence
 	s.due.Store(false)
-	busy := l.outstanding > 0 || l.rx.creditPending || l.tx.posted != l.tx.written || (l.rma != nil && l.rma.busy())
+	rmaBusy := l.rma != nil && l.rma.busy()
+	busy := rmaBusy || l.outstanding > 0 || l.rx.creditPending || l.tx.posted != l.tx.written
+	railSilent, rmaSilent := busy && !s.progressed && !s.rmaProgressed, rmaBusy && !s.rmaProgressed
+	// Where operations complete only while the peer polls, a peer that is frozen is as silent as a NIC that is dead.
 	answers := l.link.answers.Load()
-	if s.progressed || !busy {
-		s.strikes = 0
-	} else {
-		// Where operations complete only while the peer polls, a peer that is frozen is as silent as a NIC that is dead.
-		if !l.manual || answers != s.answers {
-			s.strikes++
-		}
-		if l.manual {
-			l.link.ask()
-		}
-		// A write to the ring tells a slow RMA queue from a dead rail.
-		l.rx.creditPending = l.rx.creditPending || l.outstanding == 0
+	peerRuns := !l.manual || answers != s.answers
+	if l.manual && (railSilent || rmaSilent) {
+		l.link.ask()
 	}
-	s.armed, s.progressed, s.answers = false, false, answers
-	if s.strikes == silentChecks {
+	if rmaSilent && l.outstanding == 0 {
+		l.rx.creditPending = true // a write to the ring shows whether the rail works
+	}
+	s.strikes = countStrike(s.strikes, railSilent, peerRuns)
+	s.rmaStrikes = countStrike(s.rmaStrikes, rmaSilent, peerRuns && s.progressed)
+	s.rmaWasReset = s.rmaWasReset && !s.rmaProgressed
+	s.armed, s.progressed, s.rmaProgressed, s.answers = false, false, false, answers
+
+	switch {
+	case s.strikes == silentChecks:
 		l.failRail(errSilent)
-	} else if busy {
+	case s.rmaStrikes == silentRMAChecks && s.rmaWasReset:
+		l.failRail(errSilentRMA)
+	case s.rmaStrikes == silentRMAChecks: // its chunks go through the ring, and a new queue may take another route
+		s.rmaStrikes, s.rmaWasReset = 0, true
+		l.rma.Reset(errSilentRMA)
+	}
+	if busy && l.err == nil {
 		s.arm()
 	}
+}
+
+func countStrike(strikes int, silent, counts bool) int {
+	switch {
+	case !silent:
+		return 0
+	case counts:
+		return strikes + 1
+	}
+	return strikes
 }

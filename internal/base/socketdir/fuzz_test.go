@@ -7,12 +7,11 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
-	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 // It only makes paths, so that an ID which did escape would touch nothing.
 func FuzzIDStaysInTheDirectory(f *testing.F) {
-	valid := wire.InstanceID(Noise(1, 16)).SocketID()
+	valid := "ABCDEFGHIJKLMNOPQRST234567"
 	for _, id := range []string{
 		valid, "", valid[1:], valid + "A", valid + "\n", strings.ToLower(valid), valid[1:] + "\x00",
 		"/../../" + valid, valid + "/../..", "/../../" + valid[7:], strings.Repeat("\x1b", 1000),

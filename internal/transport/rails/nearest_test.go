@@ -147,7 +147,7 @@ type cluster struct {
 }
 
 // newCluster takes which NICs reach each other, by their names, or nil if all do.
-func newCluster(t *testing.T, host *pcitest.Host, reaches func(a, b string) bool) *cluster {
+func newCluster(t *testing.T, host *pcitest.Host, reaches func(a, b string) bool, others ...ferry.Transport) *cluster {
 	network, queues := new(softnic.Network), new(sync.Map)
 	defer func(was reg.Machine) { reg.ThisMachine = was }(reg.ThisMachine)
 	newSite := func(name string) *site {
@@ -159,7 +159,7 @@ func newCluster(t *testing.T, host *pcitest.Host, reaches func(a, b string) bool
 				s.nics, devices = append(s.nics, c), append(devices, c)
 			}
 			return devices, nil
-		}))
+		}, others...))
 		return s
 	}
 	c := &cluster{t: t, network: network, here: newSite("initiator"), there: newSite("owner")}
@@ -401,4 +401,30 @@ func TestARefusalLeavesTheOtherNICs(t *testing.T) {
 
 	c.there.nic("mlx5_2").refuses.Store(true) // only the share's key
 	c.wantRoute(mine, theirs, c.open(theirs).All(), "mlx5_2", "mlx5_3")
+}
+
+func TestCopiesGoOnWhenTheNearestNICAndTheSpareFail(t *testing.T) {
+	for name, exposed := range map[string]bool{"keyed": false, "exposed": true} {
+		t.Run(name, func(t *testing.T) {
+			c := newCluster(t, pcitest.FlatVM(t, 4, 4), nil)
+			mine, theirs := c.here.onGPU(0), c.there.onGPU(2)
+			if exposed {
+				Check(t, errors.Join(mine.Expose(), theirs.Expose()))
+			}
+			remote := c.open(theirs).All()
+			Check(t, c.roundTrip(mine, theirs, remote))
+			lower := func(down bool) {
+				for _, n := range []*placedNIC{c.there.nics[2], c.there.nics[3]} {
+					n.Device.(*softnic.Device).Lower(down)
+				}
+			}
+			lower(true)
+			Eventually(t, "copies as frames", func() bool {
+				why := c.roundTrip(mine, theirs, remote)
+				return why != nil && strings.Contains(why.Error(), "no NIC that has the share's keys can be reached")
+			})
+			lower(false)
+			Eventually(t, "copies to be zero-copy again", func() bool { return c.roundTrip(mine, theirs, remote) == nil })
+		})
+	}
 }

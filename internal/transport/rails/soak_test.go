@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -21,27 +20,36 @@ import (
 )
 
 var (
-	soakFaults = flag.Int("faults", 12, "how many faults TestSoak injects")
-	soakSeed   = flag.Uint64("seed", 0, "chooses TestSoak's faults, and is random unless given")
+	soakFaults = flag.Int("faults", 12, "how many faults a soak injects")
+	soakSeed   = flag.Uint64("seed", 0, "chooses a soak's faults, and is random unless given")
 )
 
 // Both agents write and read back while their NICs fail and recover. No copy may fail, no delayed write may land, and
 // each notification comes once, after its bytes.
 func TestSoak(t *testing.T) {
 	t.Parallel()
-	seed := cmp.Or(*soakSeed, rand.Uint64())
-	t.Logf("-seed %d", seed)
-	random := rand.New(rand.NewPCG(seed, 0))
+	random := soakRandom(t)
 	each := slices.Repeat(nics{{Buffers: random.IntN(2) == 0}}, 3)
 	h := newHosts(t, each, each, 1+random.IntN(2), ferry.TCP())
 	devices := slices.Concat(h.here, h.there)
 
+	soak(t, random, h.network, devices, h.Peer, newRound(t, *h.Pair, h.network), newRound(t, *h.Reversed(), h.network))
+	h.Ctx = Context(t)
+	h.wantInUse(devices...)
+}
+
+func soakRandom(t *testing.T) *rand.Rand {
+	seed := cmp.Or(*soakSeed, rand.Uint64())
+	t.Logf("-seed %d", seed)
+	return rand.New(rand.NewPCG(seed, 0))
+}
+
+// soak repeats each kind of round on a goroutine of its own, while devices fail and recover. It leaves them working.
+func soak(t *testing.T, random *rand.Rand, network *softnic.Network, devices []*softnic.Device, peer *ferry.Peer, work ...func(n int64) error) {
 	var stop atomic.Bool
 	defer stop.Store(true)
-	var rounds [2]atomic.Int64
-	var ended [2]<-chan error
-	for i, p := range []*conformance.Pair{h.Pair, h.Reversed()} {
-		round := newRound(t, *p, h.network)
+	rounds, ended := make([]atomic.Int64, len(work)), make([]<-chan error, len(work))
+	for i, round := range work {
 		ended[i] = Begin(func() (err error) {
 			for err == nil && !stop.Load() {
 				err = round(rounds[i].Add(1))
@@ -71,14 +79,14 @@ func TestSoak(t *testing.T) {
 		case fault == 5:
 			d.Report(nic.PortReaddressed)
 		case fault == 6:
-			h.network.Break(random.IntN(2) == 0)
+			network.Break(random.IntN(2) == 0)
 		case fault < 10:
 			repair(d)
 		default:
 			for _, each := range devices {
 				repair(each)
 			}
-			for began := time.Now(); h.Peer.Path() != "soft"; time.Sleep(10 * time.Millisecond) { // or TCP would take most faults
+			for began := time.Now(); peer.Path() != "soft"; time.Sleep(10 * time.Millisecond) { // or TCP would take most faults
 				if time.Since(began) > time.Minute {
 					t.Fatal("the peer has stayed on TCP")
 				}
@@ -90,12 +98,12 @@ func TestSoak(t *testing.T) {
 		time.Sleep(time.Duration(random.IntN(3000)) * time.Microsecond)
 	}
 	stop.Store(true)
-	Check(t, errors.Join(Await(t, ended[0], "the copies"), Await(t, ended[1], "the copies")))
+	for _, e := range ended {
+		Check(t, Await(t, e, "the copies"))
+	}
 	for _, d := range devices {
 		repair(d)
 	}
-	h.Ctx = Context(t)
-	h.wantInUse(devices...)
 }
 
 // newRound returns a function that writes scattered blocks, checks them, and reads them back.

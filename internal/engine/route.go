@@ -18,7 +18,7 @@ const maxRoutes = 256
 type routing struct {
 	pairs     transport.Pairer // or nil
 	routes    map[ends]route   // until lanes, pairs or registrations change
-	extending bool             // a worker is registering regions with more NICs
+	extending bool             // regions are being registered with more NICs
 }
 
 // The ends of a transfer are all that its route depends on. The zero value is for one that goes as frames.
@@ -140,7 +140,7 @@ func (k *link) routeForFrames() route {
 	return route{lanes: k.lanes()}
 }
 
-// extend has a transfer's local regions registered with more NICs, unless some are closing. It does not wait.
+// extend has a transfer's local regions registered with more NICs, unless they or the agent are closing. It does not wait.
 func (k *link) extend(r *Request, rails wire.RailSet) bool {
 	local, _ := r.plan.Sides()
 	if slices.ContainsFunc(local.Regions(), func(r *region.Region) bool { return r.Guard.Closing() }) {
@@ -149,8 +149,8 @@ func (k *link) extend(r *Request, rails wire.RailSet) bool {
 	if k.extending || k.dead.Load() {
 		return true
 	}
-	k.extending = true
-	k.workers.Go(func() {
+	// Registering can take longer than a link may take to close, so this is not one of the link's workers.
+	k.extending = k.peer.agent.tasks.Go(func() {
 		k.peer.agent.regTable.Extend(local.Regions(), rails)
 		k.peer.mu.Lock()
 		defer k.peer.mu.Unlock()
@@ -159,7 +159,7 @@ func (k *link) extend(r *Request, rails wire.RailSet) bool {
 			k.restripe()
 		}
 	})
-	return true
+	return k.extending
 }
 
 // A choice is some NICs of each agent.

@@ -30,6 +30,8 @@ type placedNIC struct {
 	nic.Device
 	place   nic.Info
 	refuses atomic.Bool
+	// registering, if set, is called as each registration of a pool begins.
+	registering func()
 	reaches func(here, there string) bool
 
 	registrations atomic.Int64
@@ -49,6 +51,9 @@ func (c *placedNIC) Register(memory nic.Memory, access nic.Access) (nic.Registra
 	}
 	if c.refuses.Load() {
 		return nil, errors.New("bad address")
+	}
+	if c.registering != nil {
+		c.registering()
 	}
 	c.registrations.Add(1)
 	memory.GPU = nil
@@ -301,6 +306,27 @@ func TestWhereRailsAreSeparateNetworksACopyTakesTheSharesRail(t *testing.T) {
 	c := newCluster(t, pcitest.DGXH100(t), func(a, b string) bool { return a == b })
 	mine, theirs := c.here.onGPU(0), c.there.onGPU(5)
 	c.wantRoute(mine, theirs, c.open(theirs).All(), "mlx5_9", "mlx5_9")
+}
+
+// Pinning a large pool can take longer than a peer waits for a new link.
+func TestALinkIsReplacedWhileAPoolIsBeingRegisteredForIt(t *testing.T) {
+	c := newCluster(t, pcitest.FlatVM(t, 4, 4), func(a, b string) bool { return a == b })
+	mine, theirs := c.here.onGPU(0), c.there.onGPU(2)
+	began, mayEnd := make(chan struct{}), make(chan struct{})
+	end := sync.OnceFunc(func() { close(mayEnd) })
+	defer end()
+	c.here.nic("mlx5_2").registering = func() {
+		close(began)
+		<-mayEnd
+	}
+	copy(theirs.memory, Noise(1, poolSize))
+	read := c.Start(mine.All(), c.open(theirs).All(), "")
+	Await(t, began, "the registration to begin")
+	c.network.Break(true)
+	Check(t, c.Peer.Notify(c.Ctx, []byte("relinked")))
+	end()
+	Check(t, read.Wait())
+	WantBytes(t, mine.memory, theirs.memory)
 }
 
 func TestACopyThatNoNICCanMakeSaysSo(t *testing.T) {

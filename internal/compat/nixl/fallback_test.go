@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/hook"
@@ -16,11 +17,10 @@ import (
 	"github.com/ferry-xfer/ferry/internal/transport/rails"
 )
 
-// startWithoutKeys starts an agent whose NIC gives no remote keys.
-func startWithoutKeys(t *testing.T, name string, network *softnic.Network) *testAgent {
+func startWithNIC(t *testing.T, name string, network *softnic.Network, options softnic.Options) *testAgent {
 	var transport ferry.Transport
 	hook.Point(&transport, rails.New("soft", func(netip.Addr) ([]nic.Device, error) {
-		return []nic.Device{network.NewDevice(softnic.Options{Irrevocable: nic.RemoteRead | nic.RemoteWrite})}, nil
+		return []nic.Device{network.NewDevice(options)}, nil
 	}))
 	a := &testAgent{t: t}
 	a.Agent = Closing(t, newAgent(name, ferry.Config{Transports: []ferry.Transport{transport}, Logger: slog.New(slog.NewTextHandler(a, nil))}))
@@ -29,8 +29,8 @@ func startWithoutKeys(t *testing.T, name string, network *softnic.Network) *test
 }
 
 func TestEachFallbackIsLoggedOnce(t *testing.T) {
-	network := new(softnic.Network)
-	reader, owner := startWithoutKeys(t, "reader", network), startWithoutKeys(t, "owner", network)
+	network, noKeys := new(softnic.Network), softnic.Options{Irrevocable: nic.RemoteRead | nic.RemoteWrite}
+	reader, owner := startWithNIC(t, "reader", network, noKeys), startWithNIC(t, "owner", network, noKeys)
 	for range 2 {
 		here, there := reader.register(reader.alloc(make([]byte, 4096))), owner.register(owner.alloc(Noise(1, 4096)))
 		reader.add(owner.Metadata())
@@ -44,5 +44,30 @@ func TestEachFallbackIsLoggedOnce(t *testing.T) {
 		if log := a.logged.String(); strings.Count(log, message) != 1 || !strings.Contains(log, "in software") {
 			t.Errorf("want %q once, with its reason, in %s", message, log)
 		}
+	}
+}
+
+// An engine registers each layer by itself. No layer is read twice, so no frame of its own can have validated its keys.
+func TestTheFirstReadOfEachLayerIsZeroCopy(t *testing.T) {
+	const layers = 160
+	network := new(softnic.Network)
+	reader, owner := startWithNIC(t, "reader", network, softnic.Options{}), startWithNIC(t, "owner", network, softnic.Options{})
+	var theirs [][]byte
+	for i := range layers {
+		theirs = append(theirs, owner.register(owner.alloc(Noise(byte(i), 4096))))
+	}
+	reader.add(owner.Metadata())
+	copied := 0
+	for _, layer := range theirs {
+		read, got := reader.prepareRead("owner", addr.DRAM, rowsOf(layer))
+		Check(t, reader.run(read))
+		WantBytes(t, got, layer)
+		if read.Fallback() != nil {
+			copied++
+			time.Sleep(10 * time.Millisecond) // it has overtaken the one message that validates them all
+		}
+	}
+	if copied > layers/2 {
+		t.Errorf("%d of %d layers were copied", copied, layers)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
@@ -63,19 +64,18 @@ func randomID() uint64 {
 	return binary.LittleEndian.Uint64(id[:])
 }
 
-// exposedRegions returns a list's regions if all are exposed, or else nil.
-func (a *Agent) exposedRegions(l *list.List) []*Region {
-	for _, bytes := range l.Regions() {
-		if !bytes.Exposed.Load() || isRemapped(bytes) {
-			return nil
-		}
-	}
+func isExposed(l *list.List) bool {
+	return !slices.ContainsFunc(l.Regions(), func(r *region.Region) bool { return !r.Exposed.Load() || isRemapped(r) })
+}
+
+// handlesOf returns those of a list's regions, or nil if one has been closed.
+func (a *Agent) handlesOf(l *list.List) []*Region {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	regions := make([]*Region, len(l.Regions()))
 	for i, bytes := range l.Regions() {
 		regions[i] = a.regions[bytes]
-		if regions[i] == nil { // it has been closed
+		if regions[i] == nil {
 			return nil
 		}
 	}
@@ -84,8 +84,12 @@ func (a *Agent) exposedRegions(l *list.List) []*Region {
 
 // useExposedRegions reports whether the share can do without keys. If it may be read, it gets a layout of at most limit bytes.
 func (s *Share) useExposedRegions(limit int) bool {
-	regions := s.agent.exposedRegions(s.list)
-	if regions == nil || s.descriptor.Size == 0 || len(regions) > list.MaxEncodedRegions {
+	if s.descriptor.Size == 0 || !isExposed(s.list) {
+		return false
+	}
+	shared := s.list.Cut(list.ByteRange{Len: s.descriptor.Size}) // an empty piece gives no key to its region
+	regions := s.agent.handlesOf(shared)
+	if regions == nil || len(regions) > list.MaxEncodedRegions {
 		return false
 	}
 	if s.descriptor.Readable {
@@ -94,10 +98,10 @@ func (s *Share) useExposedRegions(limit int) bool {
 			entries[i] = r.entry
 		}
 		layout := wire.AppendExposedRegions(nil, entries)
-		if len(layout)+s.list.MaxEncodedSize() > limit {
+		if len(layout)+shared.MaxEncodedSize() > limit {
 			return false
 		}
-		layout = s.list.Encode(layout)
+		layout = shared.Encode(layout)
 		s.exposed, s.descriptor.Exposed = regions, int64(len(layout))
 		s.layout = list.Concat([]*list.List{cmp.Or(s.layout, list.Empty), s.agent.listOf(layout)})
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
@@ -134,6 +135,9 @@ func (m remote) WriteStep(ctx context.Context, into []wire.Extent, src *list.Lis
 	}
 	defer source.Close()
 	if source.descriptor.Exposed == 0 {
+		if slices.ContainsFunc(src.Regions(), isRemapped) {
+			return nil, region.ErrRemapped
+		}
 		return nil, plan.ErrLongLayout
 	}
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/mem/list"
+	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/test/softnic"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
@@ -88,6 +89,45 @@ func TestAPulledWriteReachesOnlyWhatMayBeWritten(t *testing.T) {
 	if d := Must(s.owner.Share(s.pool, ShareOptions{Writable: true})).descriptor; d.Exposed != 0 || d.Keys != nil {
 		t.Errorf("a share that may not be read has %+v", d)
 	}
+}
+
+func TestALayoutHasNoKeysToARegionOfWhichNoByteIsShared(t *testing.T) {
+	s := newPullFixture(t)
+	other := Must(s.owner.Alloc(4096))
+	Check(t, other.Expose())
+	share := Must(s.owner.Share(list.Concat([]*list.List{list.Range(other.Region, 100, 0), s.pool}), ShareOptions{Readable: true}))
+	if regions, _, err := wire.ParseExposedRegions(share.layout.Regions()[0].Memory, 2); err != nil || len(regions) != 1 {
+		t.Errorf("the layout has %d regions, and error %v", len(regions), err)
+	}
+	Check(t, ErrOf(s.read(Context(t), share)))
+	WantBytes(t, s.local.Regions()[0].Memory, Noise(1, pulledSize))
+}
+
+// Each range could be near other NICs, and so a short layout could split a copy into as many parts as it has bytes.
+func TestAnExposedRegionIsOneRange(t *testing.T) {
+	keys := &wire.Keys{Rails: 1, Ends: []int64{1, 2}, Packed: [][]byte{{1}, {2}}}
+	WantError(t, ErrOf(wire.NewExposedRegion(wire.Descriptor{Size: 2, Keys: keys}).Parse()), errs.ErrProtocol, "one key for each NIC")
+}
+
+// The timer that revokes the keys and closes the share has yet to come, or has missed a share that was being made.
+func TestAPullOfMemoryThatIsKnownToBeRemappedFails(t *testing.T) {
+	s := newPullFixture(t)
+	read, err := s.read(Context(t), Must(s.owner.Share(s.pool, ShareOptions{Readable: true})))
+	Check(t, err)
+	s.pool.Regions()[0].Registration.Guard.StartClose()
+	WantError(t, read.perform(Context(t), 0, nil), errs.ErrRevoked)
+}
+
+func TestAPreparedWriteFromRemappedMemoryIsCopiedAndSaysWhy(t *testing.T) {
+	s := newPullFixture(t)
+	source := s.other.regions[s.local.Regions()[0]]
+	Check(t, source.Expose())
+	share := Must(s.owner.Share(s.pool, ShareOptions{Writable: true}))
+	write := Must(s.other.Prepare(list.Range(Must(s.peer.Open(Context(t), share.Name())).Region, 0, pulledSize), s.local))
+	source.Registration.Guard.StartClose()
+	Check(t, write.perform(Context(t), 0, nil))
+	WantError(t, write.Fallback(), region.ErrRemapped)
+	WantBytes(t, s.pool.Regions()[0].Memory, make([]byte, pulledSize))
 }
 
 func TestImportedDescriptorsAreValidatedBeforeTheyAreUsed(t *testing.T) {

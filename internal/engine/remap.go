@@ -45,11 +45,6 @@ func (a *Agent) retireRemapped() {
 // retire is repeated until the region closes, since a share that had been given keys may be published after it.
 func (r *Region) retire() {
 	a := r.agent
-	r.exposing.Lock()
-	r.Exposed.Store(false)
-	a.revoke(r.keys)
-	r.exposing.Unlock()
-
 	var shares []*Share
 	a.mu.Lock()
 	for s := range r.shares {
@@ -63,6 +58,11 @@ func (r *Region) retire() {
 			a.revoke(s.keys)
 		}
 	}
+	// Only now, or a frame on one of those shares could validate the keys again.
+	r.exposing.Lock()
+	r.Exposed.Store(false)
+	a.revoke(r.keys)
+	r.exposing.Unlock()
 
 	r.retireOnce.Do(func() {
 		a.config.Logger.Warn("a region will be staged", "bytes", r.Size, "reason", region.ErrRemapped)

@@ -334,6 +334,9 @@ func (s *Share) checkConditions() error {
 		if err := r.CheckConditions(); err != nil {
 			return err
 		}
+		if s.exposed != nil && isRemapped(r) { // the keys reach the old memory, or have been revoked
+			return errShareEnded
+		}
 	}
 	return nil
 }

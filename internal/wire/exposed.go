@@ -34,8 +34,8 @@ func (r ExposedRegion) ID() uint64 { return le.Uint64(r) }
 // Parse undoes NewExposedRegion.
 func (r ExposedRegion) Parse() (Descriptor, error) {
 	d, err := ParseDescriptor(r)
-	if err == nil && d.Keys == nil && d.Size > 0 {
-		err = Violation("an exposed region has no keys")
+	if err == nil && (d.Keys == nil || len(d.Keys.Ends) != 1) {
+		err = Violation("an exposed region does not have one key for each NIC")
 	}
 	return d, err
 }

@@ -18,6 +18,10 @@ const (
 
 var guards = []guard{
 	{
+		1, "pull: a read of remapped memory is not confirmed", engine, "KnownToBeRemapped",
+		"internal/engine/share.go", "s.exposed != nil && isRemapped(r)", "false",
+	},
+	{
 		1, "a transfer waits for its replies", suite, "Shm/aWriteToAFrozenPeerIsNotDone",
 		"internal/engine/request.go", "r.inFlight == 0 && ", "",
 	},
@@ -840,6 +844,14 @@ var guards = []guard{
 	{
 		8, "pull: only a readable share gives keys out", engine, "APulledWriteReachesOnly",
 		"internal/engine/expose.go", "if s.descriptor.Readable {", "if true {",
+	},
+	{
+		8, "pull: an empty piece gives no key out", engine, "NoKeysToARegion",
+		"internal/engine/expose.go", "s.list.Cut(list.ByteRange{Len: s.descriptor.Size})", "s.list",
+	},
+	{
+		8, "pull: a region is one range", engine, "AnExposedRegionIsOneRange",
+		"internal/wire/exposed.go", " || len(d.Keys.Ends) != 1", "",
 	},
 	{
 		8, "pull: a layout lies in its regions", "./internal/mem/list", "FuzzDecode",

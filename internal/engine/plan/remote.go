@@ -57,7 +57,8 @@ func (p *Plan) Fallback(rma bool) *error {
 func (p *Plan) FallsBack(err error) *error {
 	switch {
 	case err == nil:
-	case p.Kind == IPC && errors.Is(err, wire.ErrUnmapped), p.MayPull && errors.Is(err, ErrLongLayout):
+	case p.Kind == IPC && errors.Is(err, wire.ErrUnmapped),
+		p.MayPull && (errors.Is(err, ErrLongLayout) || errors.Is(err, region.ErrRemapped)):
 		return new(err)
 	case p.MayPull && errors.Is(err, ErrNoRMALink): // so RMA was not on offer
 		return &p.NoIPC

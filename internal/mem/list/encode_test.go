@@ -56,6 +56,12 @@ func FuzzDecode(f *testing.F) {
 		if err != nil {
 			return
 		}
+		middle := ByteRange{l.Size() / 3, min(l.Size()/2, 1000)}
+		for _, e := range l.Cut(middle).AppendExtents(nil, 0, middle.Len) {
+			if e.Off < 0 || e.Len <= 0 || e.Off+e.Len > e.Region.Size {
+				t.Fatalf("an extent of %d bytes at offset %d", e.Len, e.Off)
+			}
+		}
 		for _, r := range l.runs {
 			for i := range r.count {
 				if r.isStrided() && i > 0 {

@@ -34,7 +34,7 @@ type device struct {
 	cleanup
 	nic.Watchers
 	options  Options
-	port     atomic.Pointer[port] // as it was when last usable
+	port     atomic.Pointer[port] // as it was when last usable, if it has been
 	qpSize   qpSize
 	context  uintptr
 	domain   uintptr
@@ -55,7 +55,9 @@ func newDevice(p port, options Options) (*device, error) {
 		_ = d.Close()
 		return nil, err
 	}
-	if p.directPCI != "" {
+	if p.directPCI != "" && p.inactive() {
+		d.noDirect = errors.New("the port was down at the start")
+	} else if p.directPCI != "" {
 		d.noDirect = d.openDirect(p.directPCI)
 	}
 	return d, nil
@@ -69,6 +71,9 @@ func (d *device) open() (err error) {
 	d.domain, err = d.own(&allocPD, &deallocPD, d.context)
 	if err != nil {
 		return err
+	}
+	if d.port.Load().inactive() {
+		d.refresh() // which reports that, unless the port has come up before its events could be had
 	}
 	if err := d.watch(at[ibvContext](d.context).asyncFD, d.takeEvent); err != nil {
 		return err
@@ -109,7 +114,8 @@ func (d *device) handle(event *ibvAsyncEvent) {
 func (d *device) refresh() {
 	old := d.port.Load()
 	now := *old
-	if now.query(d.context, d.options) != nil {
+	now.unusable = now.query(d.context, d.options)
+	if now.unusable != nil {
 		d.Report(nic.PortDown)
 		return
 	}

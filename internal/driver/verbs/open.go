@@ -29,7 +29,7 @@ type Options struct {
 
 const maxServiceLevel = 15
 
-// Open returns at least one device: those named, in that order, or else the chosen ones by name.
+// Open returns at least one device whose port is up: those named, in that order, or else the chosen ones by name.
 func Open(options Options) ([]nic.Device, error) {
 	if options.ServiceLevel > maxServiceLevel {
 		return nil, errs.New(errs.ErrRange, "service level %d is over %d", options.ServiceLevel, maxServiceLevel)
@@ -81,10 +81,15 @@ func choosePorts(present []port, names []string) ([]port, error) {
 			return nil, errs.New(errs.ErrNotFound, "no RDMA device %q; this host has %s", name, listed(present, ", ", port.name))
 		}
 		working, err := usable(matches)
-		if err != nil {
+		if err != nil && len(matches) == 1 && matches[0].inactive() {
+			working = matches // it is used once it comes up
+		} else if err != nil {
 			return nil, err
 		}
 		chosen = append(chosen, working[0])
+	}
+	if _, err := usable(chosen); err != nil {
+		return nil, err
 	}
 	return chosen, nil
 }

@@ -1,7 +1,6 @@
 package verbs
 
 import (
-	"errors"
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
@@ -26,7 +25,7 @@ func (p port) oneOfTwo(number uint8) port {
 }
 
 func (p port) down() port {
-	p.unusable = errors.New("the port is down")
+	p.unusable = errPortDown
 	return p
 }
 
@@ -43,6 +42,7 @@ func TestChoosesPorts(t *testing.T) {
 		"those with address": {present: []port{rocePort("a", "fe80::1"), rocePort("b", "10.0.0.1")}, want: "b"},
 		"those that work":    {present: []port{ibPort("a", ndr).down(), ibPort("b", edr)}, want: "b"},
 		"as named":           {present: dual, names: []string{"b:1", "a"}, want: "b a:2"},
+		"named, and down":    {present: dual, names: []string{"a:1", "b"}, want: "a:1 b"},
 	} {
 		if got := listed(Must(choosePorts(test.present, test.names)), " ", port.name); got != test.want {
 			t.Errorf("%s: chose %q, want %q", name, got, test.want)

@@ -50,6 +50,9 @@ var (
 func (p port) gbps() float64 { return lanes[p.link.activeWidth] * gbpsPerLane[p.link.activeSpeed] }
 
 func (p port) detail() string {
+	if p.unusable != nil {
+		return p.unusable.Error()
+	}
 	where := fmt.Sprintf("InfiniBand, LID %d", p.link.lid)
 	if p.ethernet() {
 		where = fmt.Sprintf("GID %s, traffic class %d", p.gid, p.class)
@@ -123,9 +126,19 @@ func (p *port) query(context uintptr, options Options) (err error) {
 		}
 		return err
 	case portInitializing, portArmed:
-		return errors.New("the port is up but not active: no subnet manager has set it up")
+		return errNotActive
 	}
-	return errors.New("the port is down")
+	return errPortDown
+}
+
+var (
+	errNotActive = errors.New("the port is up but not active: no subnet manager has set it up")
+	errPortDown  = errors.New("the port is down")
+)
+
+// inactive reports whether the port is unusable only until it comes up.
+func (p port) inactive() bool {
+	return errors.Is(p.unusable, errPortDown) || errors.Is(p.unusable, errNotActive)
 }
 
 // gidTable leaves out the entries that are empty, or that belong to another network namespace.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/race"
 	"github.com/ferry-xfer/ferry/internal/test/conformance"
 	"github.com/ferry-xfer/ferry/internal/test/pcitest"
 	"github.com/ferry-xfer/ferry/internal/test/softnic"
@@ -70,7 +71,10 @@ type content func(block int) byte
 func poisoned(int) byte { return poison }
 func blank(int) byte    { return 0 }
 
+// fill may overwrite blocks that a NIC is still reading, for a copy that will fail.
 func (c cache) fill(with content) {
+	race.BeginCopy()
+	defer race.EndCopy()
 	for i, block := range c.blocks {
 		copy(block, blocksOfByte[with(i)])
 	}

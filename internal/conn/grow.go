@@ -52,37 +52,43 @@ func (g *grower) withRoom(add func() error) error {
 
 // Dial takes three round trips.
 func (g *grower) Dial(ctx context.Context) (lane transport.Lane, err error) {
-	ctx, cancel := context.WithTimeout(ctx, g.setup.manager.timeout())
-	defer cancel()
-	connect := g.setup.connect
-	if load := g.setup.load; load != nil {
-		rail, report := load.Take()
-		defer func() { report(err == nil) }()
-		connect = func(ctx context.Context) (net.Conn, error) { return dialRail(ctx, rail, railTimeout) }
-	}
-	err = g.withRoom(func() error {
+	err = g.withRoom(func() (err error) {
 		if !fdlimit.HasRoom() {
 			return errs.New(errs.ErrLimit, "the process has no file descriptor to spare for another lane")
 		}
-		conn, err := g.setup.dial(ctx, connect)
-		if err != nil {
+		if g.setup.load == nil {
+			lane, err = g.dial(ctx, g.setup.connect)
 			return err
 		}
-		_, err = wire.Receive[wire.Ready](conn)
-		if err == nil {
-			_, err = conn.Detach()
+		rail, report := g.setup.load.Take()
+		lane, err = g.dial(ctx, func(ctx context.Context) (net.Conn, error) { return dialRail(ctx, rail, railTimeout) })
+		if ctx.Err() == nil { // the end of the link says nothing of this rail
+			report(err == nil)
 		}
-		if err == nil {
-			err = wire.Send(conn, wire.Ready{})
-		}
-		if err != nil {
-			conn.Drop()
-			return err
-		}
-		lane = g.streamer.Lane(conn.Conn)
-		return nil
+		return err
 	})
 	return lane, err
+}
+
+func (g *grower) dial(ctx context.Context, connect connectFunc) (transport.Lane, error) {
+	ctx, cancel := context.WithTimeout(ctx, g.setup.manager.timeout())
+	defer cancel()
+	conn, err := g.setup.dial(ctx, connect)
+	if err != nil {
+		return nil, err
+	}
+	_, err = wire.Receive[wire.Ready](conn)
+	if err == nil {
+		_, err = conn.Detach()
+	}
+	if err == nil {
+		err = wire.Send(conn, wire.Ready{})
+	}
+	if err != nil {
+		conn.Drop()
+		return nil, err
+	}
+	return g.streamer.Lane(conn.Conn), nil
 }
 
 func (g *grower) Accept(take, discard func(transport.Lane)) (stop func()) {

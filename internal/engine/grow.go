@@ -97,7 +97,7 @@ func (k *link) grow(lanes int) {
 	missing := lanes - len(k.lanes()) - k.dialing
 	k.grown = true
 	if k.load != nil && k.dialing == 0 {
-		missing = max(missing, k.load.Lacks())
+		missing = max(missing, k.load.Lacks(k.MaxLanes-1))
 	}
 	if missing <= 0 || k.grower == nil || k.dead.Load() {
 		return

@@ -27,7 +27,7 @@ func (l *Load) candidates(now time.Duration) (rails []*state) {
 	return rails
 }
 
-// Take chooses the rail for another lane. The caller must say whether that could be made.
+// Take chooses the rail for another lane. The caller must say whether that could be made, unless the link has ended.
 func (l *Load) Take() (_ Rail, report func(made bool)) {
 	l.set.mu.Lock()
 	defer l.set.mu.Unlock()
@@ -65,13 +65,14 @@ func (r *state) unreachable(trial bool) {
 	r.failed, r.notBefore, r.rest = true, clock.Now()+r.pause, 0
 }
 
-// Lacks returns how many lanes would give every rail one, and each that works about as many as the others.
-func (l *Load) Lacks() (lanes int) {
+// Lacks returns how many lanes would give every rail one, and each that works about as many as the others. But none lacks more
+// than its share of the link's limit on bulk lanes, or the first rails to come back would leave the last no room.
+func (l *Load) Lacks(limit int) (lanes int) {
 	l.set.mu.Lock()
 	defer l.set.mu.Unlock()
 	level := 1
 	for _, n := range l.lanes {
-		level = max(level, n-1)
+		level = max(level, min(n-1, limit/len(l.set.rails)))
 	}
 	for _, r := range l.candidates(clock.Now()) {
 		if r.failed {

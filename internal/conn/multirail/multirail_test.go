@@ -107,3 +107,29 @@ func TestARailThatKeepsStallingRestsForLonger(t *testing.T) {
 		t.Errorf("after working for long it rests for %v", r.rest)
 	}
 }
+
+// A link has room for twice its limit.
+func TestRailsThatComeBackOneByOneAllFindRoom(t *testing.T) {
+	const limit = 8
+	s := new(Set)
+	for i := range 4 {
+		s.rails = append(s.rails, &state{pair: pair{Rail: Rail{Here: netip.AddrFrom4([4]byte{10, byte(i), 0, 1})}}, failed: i > 0, notBefore: 1 << 62})
+	}
+	defer func(find func(netip.Addr) netwatch.Interface) { findInterface = find }(findInterface)
+	findInterface = func(netip.Addr) netwatch.Interface { return netwatch.Interface{Up: true} }
+	load, lanes := s.NewLoad(), 0
+	for _, r := range s.rails {
+		r.notBefore = 0
+		for lanes < limit || load.Lacks(limit) > 0 {
+			lanes++
+			if lanes > 2*limit {
+				t.Fatalf("there is no more room, with these lanes: %v", load.lanes)
+			}
+			_, report := load.Take()
+			report(true)
+		}
+		if load.lanes[r.Rail] < limit/len(s.rails) {
+			t.Fatalf("the lanes are %v", load.lanes)
+		}
+	}
+}

@@ -89,7 +89,10 @@ func (s *Set) Megabits() (sum int) {
 	return sum
 }
 
-func (r *state) isUp() bool { return netwatch.Find(r.Here).Up }
+// findInterface is a variable for tests.
+var findInterface = netwatch.Find
+
+func (r *state) isUp() bool { return findInterface(r.Here).Up }
 
 func (r *state) works() bool { return !r.failed && r.isUp() }
 

@@ -31,7 +31,8 @@ type Config struct {
 	// Agent configures the agent that the group makes for itself. More than one rank need a Secret or TLS,
 	// to know each other by, unless Root is a name: the directory then holds a secret for them, which admits other
 	// hosts only if the directory asks for a login or a certificate. Listen defaults
-	// to any port of the address from which this rank reaches rank 0. The agent itself is not listed.
+	// to any port of the address from which this rank reaches rank 0, or of every interface if Interfaces is set and that
+	// address is not loopback. The agent itself is not listed.
 	Agent ferry.Config
 	// Unregistered matters only between ranks that are joined by RDMA NICs. The
 	// default allows such buffers.
@@ -47,15 +48,17 @@ type Config struct {
 // them where the launcher does not. So can the program, before it calls [Join]. FERRY_TRANSPORT, which
 // ferry run --transport sets, makes Join choose those of Agent.Transports that it names, in its order.
 // FERRY_ENCRYPTION, which is auto, on or off, gives Agent.Encryption. FERRY_PEER_TIMEOUT, such as 30s or 2m,
-// gives Agent.PeerTimeout. Unless the root is a Unix socket, FERRY_TLS_CA_FILE, FERRY_TLS_CERT_FILE and
-// FERRY_TLS_KEY_FILE give Agent.TLS.
+// gives Agent.PeerTimeout, and FERRY_INTERFACES gives Agent.Interfaces. Unless the root is a Unix socket,
+// FERRY_TLS_CA_FILE, FERRY_TLS_CERT_FILE and FERRY_TLS_KEY_FILE give Agent.TLS.
 //
 // It returns [ferry.ErrNotFound] if there is no launcher.
 func FromEnv() (Config, error) {
 	p, err := launch.FromEnv(os.Getenv)
 	return Config{
 		Rank: p.Rank, Size: p.Size, Root: p.Root,
-		Agent:  ferry.Config{Secret: p.Secret, TLS: p.TLS, Encryption: ferry.Encryption(p.Encryption), PeerTimeout: p.PeerTimeout},
+		Agent: ferry.Config{
+			Secret: p.Secret, TLS: p.TLS, Encryption: ferry.Encryption(p.Encryption), PeerTimeout: p.PeerTimeout, Interfaces: p.Interfaces,
+		},
 		noRoot: p.NoRoot, noSecret: p.NoSecret, transports: p.Transports,
 	}, failed(err, "find the rank")
 }

@@ -108,6 +108,9 @@ func (j *joiner) runSteps(ctx context.Context, steps []step) error {
 }
 
 func (j *joiner) startAgent(context.Context) error {
+	if len(j.Agent.Interfaces) > 0 && !j.localIP.IsLoopback() {
+		j.Agent.Listen = cmp.Or(j.Agent.Listen, ":0") // one address would rule the other interfaces out
+	}
 	j.Agent.Listen = cmp.Or(j.Agent.Listen, netip.AddrPortFrom(j.localIP, 0).String())
 	agent, err := ferry.NewAgent(fmt.Sprintf("rank %d", j.Rank), j.Agent)
 	if err == nil {

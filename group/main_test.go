@@ -41,5 +41,9 @@ func play(role string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(map[string]func(context.Context, *Group) error{"victim": beVictim, "oversubscribed": beOversubscribed, "member": beMember}[role](ctx, g), g.Close())
+	roles := map[string]func(context.Context, *Group) error{
+		"victim": beVictim, "oversubscribed": beOversubscribed, "member": beMember,
+		"member twice": func(ctx context.Context, g *Group) error { return errors.Join(beMember(ctx, g), beMember(ctx, g)) },
+	}
+	return errors.Join(roles[role](ctx, g), g.Close())
 }

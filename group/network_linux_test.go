@@ -31,3 +31,22 @@ func TestRanksOnTwoNetworksLearnAddressesThatAllCanReach(t *testing.T) {
 	Check(t, equal([]bool{g.Encrypted(0), g.Encrypted(2), g.Encrypted(3)}, []bool{false, true, false}))
 	Check(t, Await(t, left, "the far rank"))
 }
+
+func TestAGroupOutlivesOneOfItsNamedInterfaces(t *testing.T) {
+	network, ok := fault.TwoHosts(t)
+	if !ok {
+		return
+	}
+	agent := overShm.agent()
+	agent.Interfaces = []string{"cable*"}
+	far := exec.Command(os.Args[0])
+	far.Env = append(os.Environ(), roleVariable+"=member twice", "FERRY_SECRET="+string(agent.Secret), "FERRY_INTERFACES=cable*",
+		"FERRY_RANK=1", "FERRY_SIZE=2", "FERRY_ROOT=10.1.0.1:7400")
+	far.Stderr = os.Stderr
+	left := Begin(network.Far(far).Run)
+	ranks := joinAll(t, []Config{{Rank: 0, Size: 2, Root: ":7400", Agent: agent}})
+	run(t, ranks, beMember)
+	network.IP("link set cable1 down")
+	run(t, ranks, beMember)
+	Check(t, Await(t, left, "the far rank"))
+}

@@ -11,7 +11,7 @@ import (
 const (
 	Listen         = "FERRY_LISTEN"
 	Advertise      = "FERRY_ADVERTISE"
-	Interfaces     = "FERRY_INTERFACES"
+	Interfaces     = launch.InterfacesVariable
 	Secret         = launch.SecretVariable
 	Encryption     = launch.EncryptionVariable
 	TLSCA          = launch.TLSCAVariable
@@ -57,7 +57,7 @@ var variables = []variable{
 		read: readAdvertise, field: "Advertise",
 	},
 	{
-		name: Interfaces, meaning: "The interfaces for TCP, such as eth1,eth2 or ens*. The default is those on a subnet of the peer's",
+		name: Interfaces, meaning: "The interfaces for TCP, such as eth1,eth2 or ens*. With encryption, the default is those on a subnet of the peer's",
 		read: readInterfaces, field: "Interfaces",
 	},
 	{

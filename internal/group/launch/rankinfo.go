@@ -29,6 +29,7 @@ const (
 	TransportVariable   = "FERRY_TRANSPORT"
 	EncryptionVariable  = "FERRY_ENCRYPTION"
 	PeerTimeoutVariable = "FERRY_PEER_TIMEOUT"
+	InterfacesVariable  = "FERRY_INTERFACES"
 )
 
 // A RankInfo is what a launcher tells a process about its job.
@@ -39,6 +40,7 @@ type RankInfo struct {
 	TLS        *tls.Config
 	Encryption handshake.Encryption
 	Transports []string // their names, in order of preference, or nil if the choice is the program's
+	Interfaces []string // for TCP, or nil
 
 	PeerTimeout time.Duration // or zero for the default
 
@@ -97,6 +99,7 @@ func FromEnv(getenv func(string) string) (RankInfo, error) {
 	if err != nil {
 		return RankInfo{}, env.malformed(EncryptionVariable, "auto, on or off")
 	}
+	p.Interfaces = slices.Collect(strings.FieldsSeq(strings.ReplaceAll(env.get(InterfacesVariable), ",", " ")))
 	p.PeerTimeout, err = findPeerTimeout(env)
 	if err != nil {
 		return RankInfo{}, err

@@ -30,6 +30,7 @@ type balance struct {
 // A railRate is guarded by its balance's lock.
 type railRate struct {
 	inFlight    int64
+	staged      int64         // the part of that which involves a store, and so may never end
 	latest      time.Duration // delivery
 	bytes, busy float64       // sums that decay. Both are zero until it has been measured
 }
@@ -71,27 +72,34 @@ func (r *railRate) timeFor(size int64) time.Duration {
 	return time.Duration(float64(size) * r.busy / r.bytes)
 }
 
-// admits reports whether a lane should claim a chunk of a transfer that has so many bytes left to issue. If not, the lane
-// is woken when that may have changed.
-func (b *balance) admits(l *lane, left int64, now time.Duration) bool {
+// admits reports whether a lane should claim a chunk of a transfer that has so many bytes left to issue, and is idle if it has
+// none in flight. If not, the lane is woken when that may have changed, and outpaced says that it should pass over later
+// transfers too.
+func (b *balance) admits(l *lane, left int64, idle bool, now time.Duration) (admitted, outpaced bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	own, chunk := l.rail, min(left, int64(l.link.Chunk))
 	if own.bytes > 0 && own.inFlight == 0 && now-own.latest > remeasureAfter*own.timeFor(int64(l.link.Chunk)) && b.isSlowest(own) {
 		own.bytes, own.busy = 0, 0
 	}
-	admitted := own.inFlight == 0 // a rail that has yet to be measured has one chunk at a time
-	if own.bytes > 0 {
+	switch {
+	case own.bytes > 0:
 		sooner := b.sooner(own, chunk, left)
-		admitted = sooner == nil
-		if !admitted && sooner.rail.inFlight == 0 {
+		admitted, outpaced = sooner == nil, sooner != nil
+		if outpaced && sooner.rail.inFlight == 0 {
 			sooner.wake()
 		}
+	case own.inFlight == 0: // a rail that has yet to be measured has one chunk at a time
+		admitted = true
+	case slices.ContainsFunc(b.striped, func(l *lane) bool { return l.rail.bytes > 0 }):
+		outpaced = true
+	default: // a stalled store may have that one chunk on every rail
+		admitted = idle && own.inFlight == own.staged
 	}
 	if !admitted && !slices.Contains(b.declined, l) {
 		b.declined = append(b.declined, l)
 	}
-	return admitted
+	return admitted, outpaced
 }
 
 // isSlowest reports whether the rail is under half as fast as some other.
@@ -124,6 +132,10 @@ func (b *balance) depart(r *railRate, d departure) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	r.inFlight += d.cost
+	if d.staged {
+		r.staged += d.cost
+		b.wakeDeclined() // their rails may now be the soonest, and cannot count on this chunk to end
+	}
 }
 
 // end follows a chunk that has departed, whether or not it has been delivered.
@@ -131,11 +143,18 @@ func (b *balance) end(r *railRate, d departure, delivered bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	r.inFlight -= d.cost
+	if d.staged {
+		r.staged -= d.cost
+	}
 	if now := clock.Now(); delivered {
 		r.bytes += float64(d.cost) - r.bytes/rateMemory
 		r.busy += float64(max(now-max(r.latest, d.at), 1)) - r.busy/rateMemory
 		r.latest = now
 	}
+	b.wakeDeclined()
+}
+
+func (b *balance) wakeDeclined() {
 	for _, l := range b.declined {
 		l.wake()
 	}

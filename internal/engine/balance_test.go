@@ -19,7 +19,7 @@ func TestASlowRailTakesNoChunkThatWouldDelayATransfer(t *testing.T) {
 	fast, slow, b := laneOf(time.Millisecond), laneOf(50*time.Millisecond), &k.balance
 	want := func(l *lane, chunks int64, now time.Duration, admitted bool, what string) {
 		t.Helper()
-		if b.admits(l, chunks*chunk, now) != admitted {
+		if got, _ := b.admits(l, chunks*chunk, true, now); got != admitted {
 			t.Fatalf("%s: admitted should be %v", what, admitted)
 		}
 	}
@@ -34,6 +34,12 @@ func TestASlowRailTakesNoChunkThatWouldDelayATransfer(t *testing.T) {
 	b.end(fast.rail, d, false)
 	if slow.state.Load()&pending == 0 {
 		t.Fatal("the lane that declined has not been woken")
+	}
+	slow.state.Store(taken)
+	want(slow, 40, 0, false, "the slow rail near the end")
+	b.depart(fast.rail, departure{cost: chunk, staged: true})
+	if slow.state.Load()&pending == 0 {
+		t.Fatal("the lane that declined waits for a store's chunk to end")
 	}
 	want(slow, 1, time.Minute, true, "a rail that has long been idle")
 	b.depart(slow.rail, d)

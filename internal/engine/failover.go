@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/netwatch"
 	"github.com/ferry-xfer/ferry/internal/conn"
 	"github.com/ferry-xfer/ferry/internal/conn/multirail"
@@ -59,7 +60,8 @@ func (k *link) watchRails() {
 		case <-timer.C:
 		}
 		netwatch.Interfaces() // which may ask the kernel, and so comes before the lock
-		timer.Reset(k.checkRails())
+		every := k.checkRails()
+		timer.Reset(every - clock.Now()%every) // all links then share one wake-up, which is most of an idle one's cost
 	}
 }
 
@@ -77,7 +79,7 @@ func (k *link) receiveDeadLane(port uint32) {
 	}
 }
 
-// checkRails returns the time until the next check.
+// checkRails returns how often to check.
 func (k *link) checkRails() (next time.Duration) {
 	p, dead := k.peer, uint32(0)
 	p.mu.Lock()

@@ -282,9 +282,12 @@ func (q *sendQueue) takeData(from *transferQueue, e *queueEntry, c *chunk, notif
 	if r.unacknowledged() || ((staged || r.staging > 0) && !mayStage) {
 		return false
 	}
-	q.outpaced = l.rail != nil && r.bulk && !r.waitsOnObjects() && !l.link.balance.admits(l, r.size-r.issued, clock.Now())
-	if q.outpaced {
-		return false
+	if l.rail != nil && r.bulk && !r.waitsOnObjects() {
+		var admitted bool
+		admitted, q.outpaced = l.link.balance.admits(l, r.size-r.issued, r.inFlight == 0, clock.Now())
+		if !admitted {
+			return false
+		}
 	}
 	borrows := c.unreserved && r.kind == kindRead && r.plan.StagedHere
 	if borrows && !l.link.borrow(bufferCost) {

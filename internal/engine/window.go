@@ -44,12 +44,13 @@ type departure struct {
 	at              time.Duration
 	cost, delivered int64
 	alone           bool // nothing else was in flight
+	staged          bool
 }
 
 func (w *window) hasRoom() bool { return w.inFlight < w.size }
 
 func (w *window) depart(c *chunkRange, now time.Duration) departure {
-	d := departure{at: now, cost: int64(frameCost + c.size), delivered: w.delivered, alone: w.inFlight == 0}
+	d := departure{at: now, cost: int64(frameCost + c.size), delivered: w.delivered, alone: w.inFlight == 0, staged: c.staged}
 	if c.staged {
 		d.cost = max(d.cost, minStagedCost)
 	}

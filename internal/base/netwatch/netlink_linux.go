@@ -13,9 +13,16 @@ import (
 )
 
 // list asks for all addresses at once. Package net would ask again for each interface, and a host of pods has hundreds.
-func list() (all []Interface) {
-	links, _ := net.Interfaces()
-	addresses := addressesByIndex()
+func list() (all []Interface, _ error) {
+	links, err := net.Interfaces()
+	if err != nil {
+		return nil, err
+	}
+	dump, err := syscall.NetlinkRIB(unix.RTM_GETADDR, unix.AF_UNSPEC)
+	if err != nil {
+		return nil, err
+	}
+	addresses := addressesByIndex(dump)
 	for _, link := range links {
 		if own := addresses[link.Index]; own != nil && link.Flags&net.FlagLoopback == 0 {
 			all = append(all, Interface{
@@ -24,11 +31,10 @@ func list() (all []Interface) {
 			})
 		}
 	}
-	return all
+	return all, nil
 }
 
-func addressesByIndex() map[int][]netip.Prefix {
-	dump, _ := syscall.NetlinkRIB(unix.RTM_GETADDR, unix.AF_UNSPEC)
+func addressesByIndex(dump []byte) map[int][]netip.Prefix {
 	messages, _ := syscall.ParseNetlinkMessage(dump)
 	addresses := make(map[int][]netip.Prefix)
 	for _, message := range messages {

@@ -4,6 +4,6 @@ package netwatch
 
 import "io"
 
-func list() []Interface { return nil }
+func list() ([]Interface, error) { return nil, nil }
 
 func subscribe(func()) io.Closer { return nil }

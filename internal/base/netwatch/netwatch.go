@@ -38,14 +38,20 @@ var cache struct {
 	list    []Interface
 	read    time.Time
 	watched bool
+	failed  bool // the latest attempt to read it has
 }
 
-// Interfaces returns the list, which the caller must not change. It is empty if the kernel refuses to tell.
+// Interfaces returns the list, which the caller must not change. While the kernel does not tell, as when descriptors have
+// run out, it stays as it was. Every interface would otherwise seem to have gone down.
 func Interfaces() []Interface {
 	cache.Lock()
 	defer cache.Unlock()
-	if age := time.Since(cache.read); age > maxWatchedAge || (age > maxAge && !cache.watched) {
-		cache.list, cache.read = list(), time.Now()
+	if age := time.Since(cache.read); age > maxWatchedAge || (age > maxAge && (!cache.watched || cache.failed)) {
+		fresh, err := list()
+		cache.read, cache.failed = time.Now(), err != nil
+		if err == nil {
+			cache.list = fresh
+		}
 	}
 	return cache.list
 }

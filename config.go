@@ -29,7 +29,8 @@ type Config struct {
 	Advertise []string
 	// Interfaces names the network interfaces that TCP spreads large copies over and fails over between, as "eth1" or
 	// "ens*". They also become the default for Advertise. The default is those that share a subnet with one of the peer's,
-	// as far as Listen and Advertise allow. It works only on Linux.
+	// as far as Listen and Advertise allow, but an unencrypted link keeps to one unless either agent names some. It works only
+	// on Linux.
 	Interfaces []string
 	// Directory, if not nil, has the agent's name from NewAgent until Close, and lets [Agent.Connect] take
 	// names. Without Secret or TLS the entry holds a key, so whoever can read the directory can connect: from

@@ -254,7 +254,10 @@ func (r dialResult) close() {
 // dial tries the target's rails and addresses once, in order but overlapping, and joins on the first at which the agent answers.
 // For a first dial, re is nil.
 func (m *Manager) dial(ctx context.Context, t *Target, re *redial, join JoinFunc) error {
-	rails := t.rails.ByPreference()
+	var rails []multirail.Rail
+	if re != nil {
+		rails = t.rails.ByPreference()
+	}
 	attempts, timeout := len(rails)+len(t.Addresses), m.BaseTimeout()
 	if m.socketDir != "" && t.Instance != nil && (t.bySocketDir || !t.Reached) {
 		attempts++
@@ -307,14 +310,14 @@ func (m *Manager) dial(ctx context.Context, t *Target, re *redial, join JoinFunc
 // A connectFunc opens a connection to an agent's port.
 type connectFunc func(context.Context) (net.Conn, error)
 
-// attempt tries a rail, unless that is nil, and otherwise the way by which the target is marked as reached.
+// attempt tries a redial's rail, unless that is nil, and otherwise the way by which the target is marked as reached.
 func (m *Manager) attempt(ctx context.Context, t *Target, rail *multirail.Rail, re *redial) (r dialResult, err error) {
 	r.manager, r.Target = m, t
-	connect := func(ctx context.Context) (net.Conn, error) {
-		if rail != nil {
-			return dialRail(ctx, *rail, 0)
-		}
-		return dialTCP(ctx, t.Addresses[0])
+	credential := t.credential
+	connect := func(ctx context.Context) (net.Conn, error) { return dialTCP(ctx, t.Addresses[0]) }
+	if rail != nil {
+		credential = credential.BoundTo(re.instance)
+		connect = func(ctx context.Context) (net.Conn, error) { return dialRail(ctx, *rail, 0) }
 	}
 	var raw net.Conn
 	switch {
@@ -328,7 +331,7 @@ func (m *Manager) attempt(ctx context.Context, t *Target, rail *multirail.Rail, 
 	if err != nil {
 		return r, err
 	}
-	r.conn, err = handshake.Dial(ctx, raw, m.policy.ForAddress(r.Target.Addresses[0]), t.credential)
+	r.conn, err = handshake.Dial(ctx, raw, m.policy.ForAddress(r.Target.Addresses[0]), credential)
 	if err != nil {
 		return r, err
 	}

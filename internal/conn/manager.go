@@ -158,6 +158,8 @@ func (m *Manager) findKey(kind, setupID string) ([]byte, error) {
 		return taker.key, err
 	case ok && kind == own.Kind:
 		return own.Key, nil
+	case own.Kind == handshake.Secret && kind == handshake.Bound:
+		return own.BoundTo(m.config.Self.Instance).Key, nil
 	case m.listedKey != nil && kind == handshake.Listed:
 		return m.listedKey, nil
 	case own.Kind == handshake.Secret:

@@ -26,12 +26,16 @@ func (m *Manager) interfacesFor(conn net.Conn, accepting bool) wire.Interfaces {
 	return m.listening.choice.Load().Offer(netwatch.Interfaces(), at, peer, accepting)
 }
 
-// findRails returns nil unless there are several.
+// findRails returns nil unless there are several. Bytes in the clear take only networks that a user has named, since turning
+// encryption off says that one network is trusted, and not that all are.
 func (o *Outgoing) findRails() *multirail.Set {
 	if len(o.offered.Interfaces.List) == 0 {
 		return nil
 	}
 	here := o.manager.interfacesFor(o.conn, false)
+	if !o.conn.Encrypted() && !here.Named && !o.offered.Interfaces.Named {
+		return nil
+	}
 	return multirail.Update(o.Target.rails, netwatch.Interfaces(), here, o.offered.Interfaces, transport.AddrPort(o.conn.RemoteAddr()))
 }
 

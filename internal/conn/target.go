@@ -57,7 +57,7 @@ func (m *Manager) TargetOf(instance wire.InstanceID, addresses []string) *Target
 	return &Target{Addresses: addresses, Instance: &instance, credential: credential}
 }
 
-// Over returns a target that is dialed by some rails first, and only then at its addresses.
+// Over returns a target that is redialed by some rails first, and only then at its addresses.
 func (t *Target) Over(rails *multirail.Set) *Target {
 	over := *t
 	over.rails = rails

@@ -531,6 +531,14 @@ var guards = []guard{
 		"internal/engine/failover.go", " || port == k.deadThere.Load()", "",
 	},
 	{
+		6, "a stalled store leaves the rails to others", e2e, "AStalledStoreHoldsNoOtherCopy",
+		"internal/engine/balance.go", "idle && own.inFlight == own.staged", "false",
+	},
+	{
+		6, "a list of interfaces outlasts a failure to read it", e2e, "ALackOfDescriptorsIsNotTaken",
+		"internal/base/netwatch/netwatch.go", "if err == nil {\n\t\t\tcache.list", "if true {\n\t\t\tcache.list",
+	},
+	{
 		6, "a silent rail is left", e2e, "AnIdleLinkLeavesADeadRail",
 		"internal/engine/failover.go", "health.Timeouts < stallTimeouts", "true",
 	},
@@ -667,6 +675,14 @@ var guards = []guard{
 	{
 		8, "no rail goes round a VPN", conns + "/multirail", "WhichInterfacesArePaired",
 		"internal/conn/multirail/choice.go", " || holder(host, at.Addr()).Tunnel", "",
+	},
+	{
+		8, "bytes in the clear take only named rails", e2e, "SettingsKeepALinkOff/in_the_clear$",
+		"internal/conn/rails.go", "!o.conn.Encrypted() && ", "false && ",
+	},
+	{
+		8, "a rail's redial hides the secret", e2e, "AStrangerAtARailsAddress",
+		"internal/conn/dial.go", "credential.BoundTo(re.instance)", "t.credential",
 	},
 	{
 		8, "no rail goes round a port forward", conns + "/multirail", "WhichInterfacesArePaired",

@@ -2,16 +2,20 @@ package handshake
 
 import (
 	"bytes"
+	"crypto/hmac"
 	"crypto/rand"
+	"crypto/sha256"
 	"crypto/tls"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
 // The kinds of credential.
 const (
 	Ticket      = "ticket"
 	Secret      = "secret"
+	Bound       = "bound"       // the secret, bound to the acceptor's instance
 	Listed      = "listed"      // the key in an agent's entry in a directory
 	Local       = "local"       // a local key in place of a secret
 	Certificate = "certificate" // no key: TLS has done the work
@@ -48,6 +52,17 @@ func OwnCredential(secret []byte, config *tls.Config) (_ Credential, ok bool) {
 		return Credential{Kind: Secret, Key: secret}, true
 	}
 	return Credential{Kind: Certificate}, config != nil
+}
+
+// BoundTo returns the credential for dialing an instance at an address that no user has given, where a stranger may answer. One
+// that does not know the instance's ID can test no guess at the secret. Other keys are random, and need no such care.
+func (c Credential) BoundTo(instance wire.InstanceID) Credential {
+	if c.Kind != Secret {
+		return c
+	}
+	mac := hmac.New(sha256.New, c.Key)
+	mac.Write(append([]byte("ferry bound\x00"), instance[:]...))
+	return Credential{Kind: Bound, Key: mac.Sum(nil)}
 }
 
 // CheckSecret refuses one that is too short. An empty one is none.

@@ -118,6 +118,8 @@ func (c *Conn) challenge(find KeyFinder) error {
 		switch hello.Credential {
 		case Ticket:
 			return c.Refuse(errs.New(errs.ErrDenied, "the ticket is wrong, or from an earlier instance of the agent"))
+		case Bound:
+			return c.Refuse(errs.New(errs.ErrDenied, "the secret is wrong, or was meant for another instance"))
 		case Listed, Local:
 			return c.Refuse(errs.New(errs.ErrDenied, "the directory's key is wrong, or from an earlier instance"))
 		}

@@ -2,16 +2,23 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"os/exec"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/conn/handshake"
 	"github.com/ferry-xfer/ferry/internal/test/conformance"
 	"github.com/ferry-xfer/ferry/internal/test/fault"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
@@ -35,6 +42,7 @@ type railSetup struct {
 	near, far    ferry.Config
 	prepare      func(*fault.Network) // or nil
 	farDials     bool
+	dial         string // in place of the far ticket
 }
 
 // bucket is a rate in MB/s, with a short queue.
@@ -73,7 +81,7 @@ func (s railSetup) start(t testing.TB) *railTest {
 		r.far.Connect(withOnly(near.Ticket(), "10.1.0.1"))
 		r.Pair = &conformance.Pair{Ctx: Context(t), Initiator: near, Peer: near.Peers()[0]}
 	} else {
-		r.Pair = conformance.Connect(t, near, withOnly(r.far.Ticket, "10.1.0.2"))
+		r.Pair = conformance.Connect(t, near, cmp.Or(s.dial, withOnly(r.far.Ticket, "10.1.0.2")))
 	}
 	r.pool, r.mine = Must(r.Peer.Open(r.Ctx, "pool")), r.Local(r.content)
 	return r
@@ -249,11 +257,16 @@ func TestARailThatDropsOnlyLargePacketsDoesNotStopACopy(t *testing.T) {
 }
 
 func TestSettingsKeepALinkOffAnInterface(t *testing.T) {
+	inTheClear := ferry.Config{Encryption: ferry.EncryptionOff}
 	for name, s := range map[string]railSetup{
 		"acceptor bound": {far: ferry.Config{Listen: "10.1.0.2" + farPort}},
 		"dialer bound":   {near: ferry.Config{Listen: "10.1.0.1:0"}},
 		"advertised":     {far: ferry.Config{Advertise: []string{"10.1.0.2", "10.3.0.2"}}, cables: 3},
 		"named":          {near: ferry.Config{Interfaces: []string{"cable[13]"}}, cables: 3},
+		"in the clear":   {near: inTheClear, far: inTheClear},
+		"in the clear and named": {
+			near: inTheClear, far: ferry.Config{Encryption: ferry.EncryptionOff, Interfaces: []string{"cable[13]"}}, cables: 3,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s.cables, s.size = max(s.cables, 2), 2<<20
@@ -271,12 +284,133 @@ func TestSettingsKeepALinkOffAnInterface(t *testing.T) {
 	}
 }
 
+// Each has a secret, and is dialed at its address.
+func TestEveryKindOfConnectionFailsOver(t *testing.T) {
+	overIPv6 := func(n *fault.Network) {
+		for cable := 1; cable <= 2; cable++ {
+			for side, host := range []string{"", "-n far "} {
+				n.IP(fmt.Sprintf("%saddress flush dev cable%d", host, cable),
+					fmt.Sprintf("%saddress add fd00:%d::%d/64 dev cable%[2]d nodad", host, cable, side+1))
+			}
+		}
+	}
+	for name, c := range map[string]struct {
+		certificate *tls.Config
+		host        string
+		prepare     func(*fault.Network)
+	}{
+		"IPv6":       {nil, "[fd00:1::2]", overIPv6},
+		"mutual TLS": {Certified(trusted, net.IPv4(10, 1, 0, 2)), "10.1.0.2", nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			config := ferry.Config{Secret: []byte("the secret of both hosts"), TLS: c.certificate}
+			r := railSetup{cables: 2, size: 2 << 20, near: config, far: config, dial: c.host + farPort, prepare: c.prepare}.start(t)
+			if r != nil {
+				r.awaitUse(1, 2)
+				linkDown.fail(r.Network, 1)
+				r.awaitUse(2)
+			}
+		})
+	}
+}
+
+// A heldStore keeps each read until its channel is closed.
+type heldStore struct {
+	ferry.Store
+	reading atomic.Bool
+	release chan struct{}
+}
+
+func (s *heldStore) ReadAt(p []byte, off int64) (int, error) {
+	s.reading.Store(true)
+	<-s.release
+	return s.Store.ReadAt(p, off)
+}
+
+func TestAStalledStoreHoldsNoOtherCopyOffTheRails(t *testing.T) {
+	r := railSetup{cables: 2, size: 2 << 20}.start(t)
+	if r == nil {
+		return
+	}
+	r.far.Share("other", 0, farSize)
+	other := Must(r.Peer.Open(r.Ctx, "other"))
+	store := &heldStore{Store: make(sliceStore, farSize), release: make(chan struct{})}
+	release := sync.OnceFunc(func() { close(store.release) })
+	defer release()
+	held := r.Start(other.All(), Must(r.Initiator.Attach(store)).All(), "")
+	Eventually(t, "the store's first read", store.reading.Load)
+	time.Sleep(Pause) // until the lanes have come
+	Check(t, r.Copy(r.pool.All(), r.mine.All()))
+	release()
+	Check(t, held.Wait())
+}
+
 // breakCounter is a log that counts broken links.
 type breakCounter struct{ atomic.Int32 }
 
 func (c *breakCounter) Write(line []byte) (int, error) {
 	c.Add(int32(bytes.Count(line, []byte("connection broken"))))
 	return len(line), nil
+}
+
+// The kernel is asked for the interfaces after any change, which takes a descriptor.
+func TestALackOfDescriptorsIsNotTakenForDeadRails(t *testing.T) {
+	var breaks breakCounter
+	r := railSetup{cables: 2, size: 2 << 20, near: ferry.Config{Logger: slog.New(slog.NewTextHandler(&breaks, nil))}}.start(t)
+	if r == nil {
+		return
+	}
+	r.awaitUse(1, 2)
+	ip := exec.Command("ip", "-batch", "-")
+	commands := Must(ip.StdinPipe())
+	Check(t, ip.Start())
+	var limit syscall.Rlimit
+	Check(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	Check(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Max: limit.Max}))
+	Must(fmt.Fprintln(commands, "address add 10.9.0.1/24 dev cable1"))
+	Check(t, errors.Join(commands.Close(), ip.Wait()))
+	time.Sleep(Pause)
+	Check(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
+	time.Sleep(500 * time.Millisecond) // for a redial
+	r.awaitUse(1, 2)
+	if n := breaks.Load(); n > 0 {
+		t.Errorf("%d links have been replaced", n)
+	}
+}
+
+// Each host's second cable leads to a network of its own, and both have the same subnet.
+func TestAStrangerAtARailsAddressLearnsNothingOfTheSecret(t *testing.T) {
+	const secret = "the secret of both hosts"
+	var stranger net.Listener
+	config := ferry.Config{Secret: []byte(secret)}
+	r := railSetup{cables: 3, size: 2 << 20, near: config, far: config, dial: "10.1.0.2" + farPort, prepare: func(n *fault.Network) {
+		n.AddStranger(2, func() { stranger = Closing(t, Must(net.Listen("tcp", farPort))) })
+	}}.start(t)
+	if r == nil {
+		return
+	}
+	// It has guessed the secret, and would admit whoever proves it.
+	var dialed, admitted atomic.Int32
+	go func() {
+		for raw, err := stranger.Accept(); err == nil; raw, err = stranger.Accept() {
+			conn, err := handshake.Accept(t.Context(), raw, handshake.Policy{}, func(kind, _ string) ([]byte, error) {
+				if kind != handshake.Stream {
+					dialed.Add(1)
+				}
+				return []byte(secret), nil
+			})
+			if err == nil {
+				admitted.Add(1)
+				conn.Drop()
+			}
+		}
+	}()
+	linkDown.fail(r.Network, 1)
+	Eventually(t, "a redial to reach the stranger", func() bool { return dialed.Load() > 0 })
+	r.awaitUse(3)
+	if admitted.Load() > 0 {
+		t.Error("the stranger could check its guess")
+	}
 }
 
 func TestNeitherAFrozenPeerNorALongQueueIsTakenForADeadRail(t *testing.T) {

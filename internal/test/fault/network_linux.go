@@ -83,6 +83,16 @@ func (n *Network) addCable(cable int, first, second string) {
 	}
 }
 
+// AddStranger leads a cable to a third host, and calls listen there. The far host keeps its address, on a network of its own.
+func (n *Network) AddStranger(cable int, listen func()) {
+	name, address := fmt.Sprint("cable", cable), fmt.Sprintf("10.%d.0.2/24", cable)
+	n.IP("netns add stranger", "-n far link set "+name+" netns stranger", "-n far link add "+name+" up type veth peer name stub", "-n far link set stub up")
+	for _, host := range []string{"far", "stranger"} {
+		n.IP("-n "+host+" address add "+address+" dev "+name, "-n "+host+" link set "+name+" up")
+	}
+	n.on("stranger", listen)
+}
+
 func run(program, arguments string) error {
 	if out, err := exec.Command(program, strings.Fields(arguments)...).CombinedOutput(); err != nil {
 		return fmt.Errorf("%s %s: %w: %s", program, arguments, err, out)

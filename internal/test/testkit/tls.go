@@ -10,9 +10,9 @@ import (
 	"time"
 )
 
-// Certified returns a configuration with a new certificate for loopback, which trusts only the authority
-// that issued it. An authority follows from its number, so that processes can agree on one.
-func Certified(authority byte) *tls.Config {
+// Certified returns a configuration with a new certificate for loopback and any other addresses, which trusts only the
+// authority that issued it. An authority follows from its number, so that processes can agree on one.
+func Certified(authority byte, others ...net.IP) *tls.Config {
 	expiry := time.Now().AddDate(1, 0, 0) // outlasts a soak
 	signer := ed25519.NewKeyFromSeed(Filled(authority, ed25519.SeedSize))
 	root := &x509.Certificate{
@@ -22,7 +22,7 @@ func Certified(authority byte) *tls.Config {
 	root = Must(x509.ParseCertificate(Must(x509.CreateCertificate(rand.Reader, root, root, signer.Public(), signer))))
 
 	key := ed25519.NewKeyFromSeed([]byte(rand.Text() + rand.Text())[:ed25519.SeedSize])
-	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}, NotAfter: expiry}
+	template := &x509.Certificate{IPAddresses: append([]net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}, others...), NotAfter: expiry}
 	leaf := Must(x509.CreateCertificate(rand.Reader, template, root, key.Public(), signer))
 	config := &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{leaf, root.Raw}, PrivateKey: key}}, RootCAs: x509.NewCertPool()}
 	config.RootCAs.AddCert(root)

@@ -46,6 +46,9 @@ type Info struct {
 	KeysOutliveClose bool
 	// Manual says that peers' operations make progress only while this side polls.
 	Manual bool
+	// Polled says that nothing tells of a queue's events, so [Queue.Sleep] only sets a short timer. Such a NIC is Manual, but
+	// once a queue has completed an operation, the peer must poll only for signals and for access that is Irrevocable.
+	Polled bool
 	// QueueBound says that a registration serves one queue, so that only [Queue.Register] works.
 	QueueBound bool
 	// UnsafeReads says why a queue must not close or fail in the middle of a read, or is nil.

@@ -93,6 +93,7 @@ func describe(o candidate) nic.Info {
 		Delivers:         !verbs,
 		KeysOutliveClose: true, // software goes on, and NICs reuse their keys
 		Manual:           polled || o.info.domainAttr.dataProgress != fiProgressAuto,
+		Polled:           isEFA(o.provider),
 		QueueBound:       o.info.domainAttr.mrMode&fiMREndpoint != 0,
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/race"
 	"github.com/ferry-xfer/ferry/internal/nic"
@@ -22,6 +23,7 @@ type queue struct {
 	wake   chan<- struct{}
 	work   chan struct{}
 	worker sync.WaitGroup
+	timer  *time.Timer // for a device that is polled
 
 	imported          map[uint64]nic.Target // by handle
 	pending           []operation
@@ -64,6 +66,7 @@ func (d *Device) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
 		n.queues = make(map[uint64]*queue)
 	}
 	q := &queue{Network: n, device: d, id: n.serial, wake: wake, work: make(chan struct{}, 1)}
+	q.timer = time.AfterFunc(time.Hour, q.signal)
 	n.queues[q.id] = q
 	n.counts.Queues++
 	d.queues++
@@ -239,10 +242,14 @@ func (q *queue) fail(err error) {
 func (q *queue) wakeUser() {
 	if q.armed {
 		q.armed = false
-		select {
-		case q.wake <- struct{}{}:
-		default:
-		}
+		q.signal()
+	}
+}
+
+func (q *queue) signal() {
+	select {
+	case q.wake <- struct{}{}:
+	default:
 	}
 }
 
@@ -260,6 +267,11 @@ func (q *queue) Poll(events []nic.Event) (int, error) {
 func (q *queue) Sleep() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.counts.Sleeps++
+	if q.device.options.Polled {
+		q.timer.Reset(2 * time.Millisecond)
+		return q.err == nil
+	}
 	q.armed = len(q.events) == 0 && q.err == nil
 	return q.armed
 }
@@ -269,6 +281,7 @@ func (q *queue) Close() error {
 	delete(q.queues, q.id)
 	q.device.queues--
 	q.device.drain()
+	q.timer.Stop()
 	q.pending = nil
 	close(q.work)
 	q.mu.Unlock()

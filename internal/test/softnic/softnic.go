@@ -32,6 +32,7 @@ type Counts struct {
 	Queues, Registrations int
 	Deregistrations       int
 	Operations, Segments  int // that have been posted, but for signals
+	Sleeps                int
 	Imports, Releases     int // of remote keys
 }
 
@@ -76,6 +77,7 @@ type Options struct {
 	MaxQueues     int  // that are open at once, or zero for no limit
 	Address       netip.Prefix
 	Manual        bool  // it claims to be. Its operations make progress all the same
+	Polled        bool  // as on EFA, only a timer of 2 ms wakes a queue's user
 	MaxRegistered int64 // bytes, or zero for no limit
 	KeySize       int   // of a packed key, at least 16, which is the default
 	MaxImports    int   // that a queue holds at once, or zero for no limit
@@ -101,7 +103,7 @@ func (n *Network) NewDevice(options Options) *Device { return &Device{network: n
 func (d *Device) Info() nic.Info {
 	return nic.Info{
 		Name: cmp.Or(d.options.Name, "soft"), MaxSegments: 3, MaxReadSegments: 2, MaxMessage: 100_000,
-		Address: d.options.Address, Manual: d.options.Manual,
+		Address: d.options.Address, Manual: d.options.Manual || d.options.Polled, Polled: d.options.Polled,
 		Delivers: !d.options.Buffers, KeysOutliveClose: true, QueueBound: d.options.QueueBound, Irrevocable: d.options.Irrevocable,
 	}
 }

@@ -39,6 +39,7 @@ type lane struct {
 	// interrupted is how other goroutines fail the lane.
 	interrupted atomic.Pointer[error]
 	silence     silenceCheck
+	doze        dozer
 
 	events      [32]nic.Event
 	outstanding int // writes
@@ -68,6 +69,9 @@ func (l *lane) open() (mine laneAddress, err error) {
 	}
 	info, register := device.Info(), l.queue.Register
 	l.manual = info.Manual
+	if info.Polled {
+		l.doze.start(l.wake)
+	}
 	if k.hasRMA {
 		register = device.Register // the RMA queue's flushes use the rings too
 		rail := nic.Rail{Info: info, Here: k.firstRail + l.pair.here, There: k.theirs.FirstRail + l.pair.there}
@@ -135,6 +139,9 @@ func (l *lane) poll() bool {
 			l.fail(l.rx.arrive(e.Number))
 		}
 	}
+	if n > 0 && l.doze.timer != nil {
+		l.doze.stirred.Store(true)
+	}
 	if interrupted != nil && (n == 0 || err != nil) {
 		l.fail(*interrupted)
 	}
@@ -187,7 +194,13 @@ func (l *lane) Sleep(bool) bool {
 		l.sendBlocked = false // what lacked the room may have been cancelled
 		return false
 	}
-	return l.queue.Sleep() && (l.rma == nil || l.rma.sleep(l.tx.fits(controlUnits, 0)))
+	dozes := l.dozes()
+	return (dozes || l.queue.Sleep()) && (l.rma == nil || l.rma.sleep(l.tx.fits(controlUnits, 0), dozes))
+}
+
+// ringBusy reports whether the rings' queue has work that it has not completed.
+func (l *lane) ringBusy() bool {
+	return l.outstanding > 0 || l.rx.creditPending || l.tx.posted != l.tx.written
 }
 
 func (l *lane) Awake() {}
@@ -209,6 +222,7 @@ func (l *lane) Flush() {
 		l.outstanding += writes
 		l.failRail(err)
 		l.silence.arm()
+		l.rousePeer(writes > 0)
 	}
 	if l.err == nil && l.rx.creditPending {
 		from := l.tx.scratch()
@@ -218,6 +232,7 @@ func (l *lane) Flush() {
 		started, err := l.queue.Signal(0, l.tx.ring.at(ringUnits), from, creditFlag|l.rx.consumed)
 		l.failRail(err)
 		l.silence.arm()
+		l.rousePeer(started)
 		if started {
 			l.outstanding++
 			l.rx.reported, l.rx.creditPending, l.probing = l.rx.consumed, false, false
@@ -292,6 +307,7 @@ func (l *lane) close() {
 	close(l.closing)
 	l.notifier.Wait()
 	l.silence.stop()
+	l.doze.stop()
 	if l.rma != nil {
 		_ = l.rma.close()
 		l.completeZeroCopy(&transport.Completions{Dropped: math.MaxUint64}) // so that the last frames are not held up

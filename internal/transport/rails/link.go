@@ -42,7 +42,8 @@ type link struct {
 	// asking and asked are for the next status. answers counts the peer's.
 	asking, asked atomic.Bool
 	answers       atomic.Uint32
-	askedAt       atomic.Int64 // the time of the oldest question that has no answer, or zero
+	rousing       atomic.Uint64 // the peer's NICs, for the next status
+	askedAt       atomic.Int64  // the time of the oldest question that has no answer, or zero
 
 	growing     context.Context // ends once no more lanes are wanted
 	stopGrowing context.CancelFunc
@@ -72,9 +73,10 @@ type message struct {
 	Status *status `json:"status,omitempty"`
 }
 
-// A status is sent when a port changes, and to ask or show that a process is running.
+// A status is sent when a port changes, to rouse lanes, and to ask or show that a process is running.
 type status struct {
 	Down    wire.RailSet `json:"down,omitempty"`
+	Rouses  wire.RailSet `json:"rouses,omitempty"` // of the receiver's NICs
 	Asks    bool         `json:"asks,omitempty"`
 	Answers bool         `json:"answers,omitempty"`
 }
@@ -177,6 +179,9 @@ func (k *link) read() error {
 
 func (k *link) receiveStatus(s status) {
 	k.setPorts(&k.downThere, s.Down)
+	if s.Rouses != 0 {
+		k.rouse(s.Rouses)
+	}
 	if s.Answers {
 		k.answers.Add(1)
 		k.askedAt.Store(0)
@@ -202,7 +207,7 @@ func (k *link) write() {
 		case m = <-k.outbox:
 		case <-k.statusDue:
 			k.mu.Lock()
-			m.Status = &status{k.downHere, k.asking.Swap(false), k.asked.Swap(false)}
+			m.Status = &status{k.downHere, wire.RailSet(k.rousing.Swap(0)), k.asking.Swap(false), k.asked.Swap(false)}
 			k.mu.Unlock()
 		case <-k.ctx.Done():
 			return

@@ -32,7 +32,7 @@ type placedNIC struct {
 	refuses atomic.Bool
 	// registering, if set, is called as each registration of a pool begins.
 	registering func()
-	reaches func(here, there string) bool
+	reaches     func(here, there string) bool
 
 	registrations atomic.Int64
 	bytes         atomic.Int64 // that it has read or written one-sidedly, at either end

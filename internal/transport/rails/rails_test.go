@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"testing"
+	"time"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/hook"
@@ -130,4 +131,17 @@ func TestTheLockedMemoryLimit(t *testing.T) {
 	wantTransfer(t, request, "has no keys", "locked-memory limit")
 	Eventually(t, "the second rail to be missed", func() bool { return peer.Fallback() != nil })
 	WantError(t, peer.Fallback(), nil, "lacks a rail", "locked-memory limit")
+}
+
+func TestNICsThatArePolled(t *testing.T) {
+	network, each := new(softnic.Network), nics{{Polled: true}, {Polled: true}}
+	p := connect(t, config(network, each), config(network, each))
+	for _, side := range []*conformance.Pair{p, p.Reversed()} {
+		wantCopies(t, side)
+		Eventually(t, "the queues' timers to stop", func() bool {
+			before := network.Counts().Sleeps
+			time.Sleep(100 * time.Millisecond)
+			return network.Counts().Sleeps == before
+		})
+	}
 }

@@ -105,6 +105,9 @@ func (q *rmaQueue) Post(slot uint8) (full bool) {
 	}
 	q.backlog = backlog{slot, b.Write, b.ReadBack, b.Ops, b.Segments}
 	q.postBacklog()
+	if !q.hasCompleted || q.rail.Irrevocable != 0 {
+		q.lane.rousePeer(false)
+	}
 	return !q.backlog.empty()
 }
 
@@ -174,7 +177,7 @@ func (q *rmaQueue) pollQueue() transport.Completions {
 func (q *rmaQueue) needsPolling() bool { return q.posted != 0 || (q.rail.Manual && q.connected) }
 
 func (q *rmaQueue) completePost(slot uint8) {
-	q.lane.silence.rmaProgressed = true
+	q.lane.silence.rmaProgressed, q.hasCompleted = true, true
 	q.outstanding[slot]--
 	if q.outstanding[slot] == 0 && (slot != q.backlog.slot || q.backlog.empty()) {
 		q.posted &^= 1 << slot
@@ -196,7 +199,7 @@ func (q *rmaQueue) doubtKeys() {
 }
 
 // sleep is the RMA queue's part of the lane's Sleep.
-func (q *rmaQueue) sleep(canSend bool) bool {
+func (q *rmaQueue) sleep(canSend, dozes bool) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if done := &q.completions; done.Completed|done.Dropped|done.Drained != 0 || done.ResetCause != nil || (canSend && q.controlPending.Load()) {
@@ -205,7 +208,7 @@ func (q *rmaQueue) sleep(canSend bool) bool {
 	if q.posted == 0 && len(q.keys.evicted) > 0 {
 		return false
 	}
-	return !q.needsPolling() || q.queue.Sleep()
+	return dozes || !q.needsPolling() || q.queue.Sleep()
 }
 
 func (q *rmaQueue) close() error {
@@ -225,6 +228,7 @@ var errPeerReset = errors.New("the peer has reset its RMA queue")
 type generation struct {
 	number           uint64
 	connected, ready bool
+	hasCompleted     bool // an operation
 	offerPending     bool
 	readyPending     bool
 	undrained        uint64 // the slots that were dropped with older queues

@@ -59,7 +59,7 @@ func (l *lane) checkSilence() {
 	s := &l.silence
 	s.due.Store(false)
 	rmaBusy := l.rma != nil && l.rma.busy()
-	busy := rmaBusy || l.outstanding > 0 || l.rx.creditPending || l.tx.posted != l.tx.written
+	busy := rmaBusy || l.ringBusy()
 	railSilent, rmaSilent := busy && !s.progressed && !s.rmaProgressed, rmaBusy && !s.rmaProgressed
 	// Where operations complete only while the peer polls, a peer that is frozen is as silent as a NIC that is dead.
 	answers := l.link.answers.Load()

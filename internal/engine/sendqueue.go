@@ -77,6 +77,7 @@ type queueEntry struct {
 	queue.Entry[*queueEntry]
 	request  *Request
 	queuedAt uint64
+	claimed  int64 // bytes, by this lane since the transfer joined it
 }
 
 // What a lane looks at to hold a transfer back, beside that transfer's own chunks in flight.
@@ -124,7 +125,7 @@ func (q *transferQueue) isEmpty() bool {
 func (q *sendQueue) join(r *Request, e *queueEntry, bulk bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	e.request = r
+	e.request, e.claimed = r, 0
 	if bulk {
 		q.bulk.push(e)
 	} else {
@@ -279,7 +280,7 @@ func (q *sendQueue) takeData(from *transferQueue, e *queueEntry, c *chunk, notif
 	staged := r.plan.HasStores() && !l.rma.takes(r)
 	shallow := r.inFlight < stagedDepth || (r.plan.StagedByGPU && r.inFlight < gpuStagedDepth)
 	mayStage := c.unreserved || ((r.plan.ObjectsThere || shallow) && q.hasStagingFor(r))
-	if r.unacknowledged() || ((staged || r.staging > 0) && !mayStage) {
+	if r.unacknowledged() || q.hasItsPart(e) || ((staged || r.staging > 0) && !mayStage) {
 		return false
 	}
 	if l.rail != nil && r.bulk && !r.waitsOnObjects() {
@@ -295,6 +296,7 @@ func (q *sendQueue) takeData(from *transferQueue, e *queueEntry, c *chunk, notif
 	}
 
 	q.cut(r, c, staged, notifying)
+	e.claimed += int64(c.size)
 	if r.issued == r.size {
 		e.Leave()
 		r.queued--
@@ -307,6 +309,13 @@ func (q *sendQueue) takeData(from *transferQueue, e *queueEntry, c *chunk, notif
 	}
 	q.occupy(r, c).borrowed = borrows
 	return true
+}
+
+// hasItsPart reports whether a busy lane should leave the rest of a transfer to its other NICs. Posting is so quick that
+// the first lane to wake would take all of a short one. A long one is spread by MaxInFlight, in proportion to the NICs' speeds.
+func (q *sendQueue) hasItsPart(e *queueEntry) bool {
+	r, lanes := e.request, int64(len(e.request.routed))
+	return lanes > 1 && q.bulkBytes > 0 && r.size <= lanes*int64(q.lane.link.MaxInFlight) && e.claimed*lanes >= r.size
 }
 
 // cut takes a transfer's next chunk. The caller holds its lock, and the peer's too if notifying is set.

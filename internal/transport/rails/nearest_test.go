@@ -25,6 +25,8 @@ import (
 // poolSize is several chunks for each of a few lanes, and is not the size of a ring.
 const poolSize = 3 << 19
 
+const fourChunks = 1 << 20
+
 // A placedNIC is a soft NIC in a generated tree. It counts what it does for pools, and not for rings.
 type placedNIC struct {
 	nic.Device
@@ -280,10 +282,24 @@ func TestOnAP5EachGPUUsesItsFourEFAs(t *testing.T) {
 	c := newCluster(t, pcitest.P5(t), nil)
 	mine, theirs := c.here.onGPU(1), c.there.onGPU(7)
 	const ofGPU1, ofGPU7 = "rdmap96s0 rdmap97s0 rdmap98s0 rdmap99s0", "rdmap198s0 rdmap199s0 rdmap200s0 rdmap201s0"
-	c.wantRoute(mine, theirs, c.open(theirs).All(), ofGPU1, ofGPU7)
+	c.wantRoute(mine, theirs, c.open(theirs).Range(0, fourChunks), ofGPU1, ofGPU7)
 	c.here.wantRegistrations(t, ofGPU1+" rdmap113s0", 1)
 	if queues := c.network.Counts().Queues; queues > 2*2*5 {
 		t.Errorf("%d queues, for four lanes and the first", queues)
+	}
+}
+
+func TestAShortCopyIsSpreadOverAllItsNICs(t *testing.T) {
+	h := newHosts(t, make(nics, 4), make(nics, 4), 1)
+	h.wantInUse(h.here...)
+	for range 10 {
+		h.network.Stall(true)
+		write := h.Start(h.remote.Range(0, fourChunks), h.local.Range(0, fourChunks), "")
+		for _, d := range h.here {
+			Eventually(t, "each NIC to have a chunk", func() bool { return d.Usage().Posted > 0 })
+		}
+		h.network.Stall(false)
+		wantTransfer(t, write)
 	}
 }
 
@@ -339,7 +355,7 @@ func TestHostMemoryUsesItsNodesNICs(t *testing.T) {
 	c := newCluster(t, pcitest.DGXH100(t), nil)
 	mine, theirs := c.here.onNode(1), c.there.onNode(1)
 	const node1 = "mlx5_6 mlx5_9 mlx5_10 mlx5_11"
-	c.wantRoute(mine, theirs, c.open(theirs).All(), node1, node1)
+	c.wantRoute(mine, theirs, c.open(theirs).Range(0, fourChunks), node1, node1)
 	c.here.wantRegistrations(t, "mlx5_0 "+node1, 1)
 }
 

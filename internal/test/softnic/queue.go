@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -72,6 +73,7 @@ func (d *Device) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
 	d.queues++
 	q.worker.Go(func() {
 		for range q.work {
+			runtime.Gosched() // a NIC takes time, or on one processor it and its poller would keep other lanes from running
 			for q.step() {
 			}
 		}

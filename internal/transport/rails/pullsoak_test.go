@@ -103,14 +103,14 @@ func (p pullRounds) run(n int64) error {
 	count := []int{3, 20, 60, len(p.mine.blocks)}[rand.N(4)] // the last takes two steps
 	mine, theirs, write, ending := p.mine.pick(count), p.theirs.pick(count), rand.N(2) == 0, []string{"left", "closed", "cancelled"}[rand.N(3)]
 	fail := func(what string, err error) error {
-		return fmt.Errorf("round %d of %d blocks (write %v, %s) %s: %w", n, count, write, ending, what, err)
+		return errors.Join(fmt.Errorf("round %d of %d blocks (write %v, %s) %s", n, count, write, ending, what), err)
 	}
 	share := Must(p.Owner.Share(theirs.list, ferry.ShareOptions{Access: ferry.Read | ferry.Write}))
 	remote, err := p.Peer.Open(ctx, share.Name())
 	if err != nil {
 		return fail("has not opened its share", err)
 	}
-	defer remote.Close()
+	defer func() { _ = remote.Close() }()
 	from, to, src, dst := theirs, mine, remote.All(), mine.list
 	if write {
 		from, to, src, dst = mine, theirs, dst, src

@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -266,23 +267,28 @@ func (m *Manager) dial(ctx context.Context, t *Target, re *redial, join JoinFunc
 		timeout /= TicksPerTimeout
 	}
 	headStart := func(attempt int) time.Duration {
-		if attempt == len(rails)+len(t.Addresses)-1 {
+		switch attempt {
+		case len(rails) + len(t.Addresses) - 1:
 			return timeout / 8 // the socket has no TCP to fall back on, so an address is worth a wait
+		case len(rails) - 1:
+			return min(handshake.HeadStart, timeout) // a refusal at the address may end the session
 		}
 		return min(handshake.HeadStart, timeout/time.Duration(2*attempts))
 	}
+	// While a rail is answering, a refusal at the address may be only a firewall's, on the way round an interface that is down.
+	var answering atomic.Int32
 	first, release, failures := parallel.First(ctx, attempts, headStart, func(ctx context.Context, attempt int) (dialResult, error) {
 		var result dialResult
 		var err error
 		if attempt < len(rails) {
-			result, err = m.attempt(ctx, t, &rails[attempt], re)
+			result, err = m.attemptRail(ctx, t, rails[attempt], re, &answering)
 		} else {
-			result, err = m.attempt(ctx, t.reachedBy(attempt-len(rails)), nil, re)
+			result, err = m.attempt(ctx, t.reachedBy(attempt-len(rails)), re)
 		}
 		switch {
 		case errors.Is(err, errs.ErrBusy):
 			return dialResult{refusal: err}, nil
-		case t.wasReachedBy(attempt-len(rails)) && isGone(err):
+		case t.wasReachedBy(attempt-len(rails)) && isGone(err) && answering.Load() == 0:
 			return dialResult{refusal: fmt.Errorf("%w: %w", ErrInstanceGone, err)}, nil
 		}
 		return result, err
@@ -310,28 +316,46 @@ func (m *Manager) dial(ctx context.Context, t *Target, re *redial, join JoinFunc
 // A connectFunc opens a connection to an agent's port.
 type connectFunc func(context.Context) (net.Conn, error)
 
-// attempt tries a redial's rail, unless that is nil, and otherwise the way by which the target is marked as reached.
-func (m *Manager) attempt(ctx context.Context, t *Target, rail *multirail.Rail, re *redial) (r dialResult, err error) {
-	r.manager, r.Target = m, t
-	credential := t.credential
-	connect := func(ctx context.Context) (net.Conn, error) { return dialTCP(ctx, t.Addresses[0]) }
-	if rail != nil {
-		credential = credential.BoundTo(re.instance)
-		connect = func(ctx context.Context) (net.Conn, error) { return dialRail(ctx, *rail, 0) }
-	}
+// attempt tries the way by which the target is marked as reached.
+func (m *Manager) attempt(ctx context.Context, t *Target, re *redial) (dialResult, error) {
 	var raw net.Conn
-	switch {
-	case rail == nil && t.bySocketDir:
+	var err error
+	if t.bySocketDir {
 		raw, err = m.socketDir.Dial(ctx, t.Instance.SocketID())
-	case re != nil && re.urgent:
-		raw, err = m.connectEachTick(ctx, connect)
-	default:
-		raw, err = connect(ctx)
+	} else {
+		raw, err = m.open(ctx, re, func(ctx context.Context) (net.Conn, error) { return dialTCP(ctx, t.Addresses[0]) })
 	}
 	if err != nil {
-		return r, err
+		return dialResult{}, err
 	}
-	r.conn, err = handshake.Dial(ctx, raw, m.policy.ForAddress(r.Target.Addresses[0]), credential)
+	return m.greet(ctx, raw, t, t.credential, re)
+}
+
+// attemptRail counts itself as answering from when it has a connection, unless that fails.
+func (m *Manager) attemptRail(ctx context.Context, t *Target, rail multirail.Rail, re *redial, answering *atomic.Int32) (dialResult, error) {
+	raw, err := m.open(ctx, re, func(ctx context.Context) (net.Conn, error) { return dialRail(ctx, rail, 0) })
+	if err != nil {
+		return dialResult{}, err
+	}
+	answering.Add(1)
+	result, err := m.greet(ctx, raw, t, t.credential.BoundTo(re.instance), re)
+	if err != nil {
+		answering.Add(-1)
+	}
+	return result, err
+}
+
+func (m *Manager) open(ctx context.Context, re *redial, connect connectFunc) (net.Conn, error) {
+	if re != nil && re.urgent {
+		return m.connectEachTick(ctx, connect)
+	}
+	return connect(ctx)
+}
+
+// greet runs the handshake on raw, and checks who has answered.
+func (m *Manager) greet(ctx context.Context, raw net.Conn, t *Target, credential handshake.Credential, re *redial) (r dialResult, err error) {
+	r.manager, r.Target = m, t
+	r.conn, err = handshake.Dial(ctx, raw, m.policy.ForAddress(t.Addresses[0]), credential)
 	if err != nil {
 		return r, err
 	}

@@ -60,8 +60,8 @@ func (g *grower) Dial(ctx context.Context) (lane transport.Lane, err error) {
 			lane, err = g.dial(ctx, g.setup.connect)
 			return err
 		}
-		rail, report := g.setup.load.Take()
-		lane, err = g.dial(ctx, func(ctx context.Context) (net.Conn, error) { return dialRail(ctx, rail, railTimeout) })
+		rail, patience, report := g.setup.load.Take()
+		lane, err = g.dial(ctx, func(ctx context.Context) (net.Conn, error) { return dialRail(ctx, rail, patience) })
 		if ctx.Err() == nil { // the end of the link says nothing of this rail
 			report(err == nil)
 		}

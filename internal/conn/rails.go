@@ -14,9 +14,6 @@ import (
 
 // This file finds the rails that a connection's two hosts have between them. It costs no round trip.
 
-// railTimeout bounds the wait for a rail to answer a lane's SYN. It allows for one that is lost.
-const railTimeout = 1500 * time.Millisecond
-
 // interfacesFor returns this agent's end of a connection.
 func (m *Manager) interfacesFor(conn net.Conn, accepting bool) wire.Interfaces {
 	at, peer := transport.AddrPort(conn.LocalAddr()), transport.AddrPort(conn.RemoteAddr())

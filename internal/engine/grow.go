@@ -1,12 +1,14 @@
 package engine
 
 import (
+	"errors"
 	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/transport"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
@@ -134,11 +136,14 @@ func (k *link) dialLane() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	k.dialing--
-	if err != nil {
+	switch {
+	case err == nil:
+		k.addLaneLocked(lane)
+	case errors.Is(err, errs.ErrLimit) || !k.rails.HasWorkingRail():
 		k.notBefore = clock.Now() + growthPause
-		return
+	default: // that rail now has a pause of its own, and the others make up for it
+		k.checkSoon()
 	}
-	k.addLaneLocked(lane)
 }
 
 func (k *link) addLane(t transport.Lane) {

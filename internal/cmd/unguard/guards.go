@@ -543,6 +543,10 @@ var guards = []guard{
 		"internal/base/netwatch/netwatch.go", "if err == nil {\n\t\t\tcache.list", "if true {\n\t\t\tcache.list",
 	},
 	{
+		6, "a rail that answers outweighs a refusal", e2e, "ARefusalAtTheAddressThatWasDialed",
+		"internal/conn/dial.go", " && answering.Load() == 0", "",
+	},
+	{
 		6, "a silent rail is left", e2e, "AnIdleLinkLeavesADeadRail",
 		"internal/engine/failover.go", "health.Timeouts < stallTimeouts", "true",
 	},
@@ -686,7 +690,7 @@ var guards = []guard{
 	},
 	{
 		8, "a rail's redial hides the secret", e2e, "AStrangerAtARailsAddress",
-		"internal/conn/dial.go", "credential.BoundTo(re.instance)", "t.credential",
+		"internal/conn/dial.go", "t.credential.BoundTo(re.instance)", "t.credential",
 	},
 	{
 		8, "no rail goes round a port forward", conns + "/multirail", "WhichInterfacesArePaired",

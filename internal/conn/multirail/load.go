@@ -7,6 +7,10 @@ import (
 	"github.com/ferry-xfer/ferry/internal/base/clock"
 )
 
+// These bound the wait for a rail to answer a lane's SYN. The usual one allows for a SYN that is lost. But a rail that has
+// never been tried may lead nowhere, and its lanes are missed on the others meanwhile.
+const usualPatience, firstPatience = 1500 * time.Millisecond, 250 * time.Millisecond
+
 // A Load is how many bulk lanes one link has on each rail, or is dialing there. Its set's lock guards it.
 type Load struct {
 	set   *Set
@@ -27,8 +31,9 @@ func (l *Load) candidates(now time.Duration) (rails []*state) {
 	return rails
 }
 
-// Take chooses the rail for another lane. The caller must say whether that could be made, unless the link has ended.
-func (l *Load) Take() (_ Rail, report func(made bool)) {
+// Take chooses the rail for another lane, and how long it may take to answer. The caller must say whether the lane could be
+// made, unless the link has ended.
+func (l *Load) Take() (_ Rail, patience time.Duration, report func(made bool)) {
 	l.set.mu.Lock()
 	defer l.set.mu.Unlock()
 	r, now := l.set.rails[0], clock.Now()
@@ -39,8 +44,12 @@ func (l *Load) Take() (_ Rail, report func(made bool)) {
 	if trial {
 		r.notBefore = now + maxPause // so that there is one at a time
 	}
+	patience = usualPatience
+	if !r.worked && !r.failed {
+		patience = firstPatience
+	}
 	l.lanes[r.Rail]++
-	return r.Rail, func(made bool) {
+	return r.Rail, patience, func(made bool) {
 		l.set.mu.Lock()
 		defer l.set.mu.Unlock()
 		if !made {

@@ -98,7 +98,7 @@ func TestARailThatKeepsStallingRestsForLonger(t *testing.T) {
 			t.Fatalf("it rests for %v, not %d s", r.rest, want)
 		}
 		r.notBefore = clock.Now()
-		_, report := s.NewLoad().Take()
+		_, _, report := s.NewLoad().Take()
 		report(true)
 	}
 	r.notBefore -= 2 * forgiveAfter
@@ -125,11 +125,22 @@ func TestRailsThatComeBackOneByOneAllFindRoom(t *testing.T) {
 			if lanes > 2*limit {
 				t.Fatalf("there is no more room, with these lanes: %v", load.lanes)
 			}
-			_, report := load.Take()
+			_, _, report := load.Take()
 			report(true)
 		}
 		if load.lanes[r.Rail] < limit/len(s.rails) {
 			t.Fatalf("the lanes are %v", load.lanes)
 		}
+	}
+}
+
+func TestOnlyARailsFirstTryIsBrief(t *testing.T) {
+	load := (&Set{rails: []*state{{}}}).NewLoad()
+	for _, want := range []time.Duration{firstPatience, usualPatience} {
+		_, patience, report := load.Take()
+		if patience != want {
+			t.Errorf("it has %v to answer, not %v", patience, want)
+		}
+		report(false)
 	}
 }

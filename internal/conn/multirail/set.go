@@ -96,6 +96,16 @@ func (r *state) isUp() bool { return findInterface(r.Here).Up }
 
 func (r *state) works() bool { return !r.failed && r.isUp() }
 
+// HasWorkingRail reports whether any rail is up and has not failed. A nil set has none.
+func (s *Set) HasWorkingRail() bool {
+	if s == nil {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.ContainsFunc(s.rails, (*state).works)
+}
+
 // ByPreference returns every rail, in the order in which a redial should try them. A nil set has none.
 func (s *Set) ByPreference() (rails []Rail) {
 	if s == nil {

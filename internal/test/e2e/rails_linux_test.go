@@ -378,6 +378,21 @@ func TestALackOfDescriptorsIsNotTakenForDeadRails(t *testing.T) {
 	}
 }
 
+// A firewall refuses at once, and the peer takes its time on the other rail.
+func TestARefusalAtTheAddressThatWasDialedDoesNotLoseAPeerWithAnotherRail(t *testing.T) {
+	r := railSetup{cables: 2, size: 2 << 20}.start(t)
+	if r == nil {
+		return
+	}
+	r.awaitUse(1, 2)
+	Check(t, r.far.Freeze())
+	r.write(func() {
+		r.AddStranger(1, func() {})
+		time.Sleep(3 * time.Second)
+		Check(t, r.far.Thaw())
+	})
+}
+
 // Each host's second cable leads to a network of its own, and both have the same subnet.
 func TestAStrangerAtARailsAddressLearnsNothingOfTheSecret(t *testing.T) {
 	const secret = "the secret of both hosts"

@@ -17,26 +17,34 @@ import (
 // grace bounds each wait at the end of a job.
 const grace = 2 * time.Second
 
-// A request is an alias, since net/rpc refuses unexported types.
-type request = struct {
-	Method   string
-	Argument json.RawMessage
-}
+// These are aliases, since net/rpc refuses unexported types. It would also take a bare null for a broken reply, and send
+// none for a result that it cannot encode.
+type (
+	request = struct {
+		Method   string
+		Argument json.RawMessage
+	}
+	reply = struct{ Result json.RawMessage }
+)
 
 // A Handler serves one method.
 type Handler struct {
 	method string
-	run    func(context.Context, json.RawMessage) (any, error)
+	run    func(context.Context, json.RawMessage) (json.RawMessage, error)
 }
 
 // Handle makes a handler, whose context ends with the connection to rank 0.
 func (m Method[Argument, Result]) Handle(run func(context.Context, Argument) (Result, error)) Handler {
-	return Handler{string(m), func(ctx context.Context, body json.RawMessage) (any, error) {
+	return Handler{string(m), func(ctx context.Context, body json.RawMessage) (json.RawMessage, error) {
 		var argument Argument
 		if err := json.Unmarshal(body, &argument); err != nil {
 			return nil, err
 		}
-		return run(ctx, argument)
+		result, err := run(ctx, argument)
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(result)
 	}}
 }
 
@@ -87,10 +95,10 @@ type service struct {
 }
 
 // Handle is called by net/rpc, on a goroutine for each request.
-func (s service) Handle(r request, result *any) (err error) {
+func (s service) Handle(r request, answer *reply) (err error) {
 	for _, h := range s.handlers {
 		if h.method == r.Method {
-			*result, err = h.run(s.ctx, r.Argument)
+			answer.Result, err = h.run(s.ctx, r.Argument)
 			return err
 		}
 	}

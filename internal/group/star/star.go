@@ -161,16 +161,16 @@ func (m Method[Argument, Result]) Call(ctx context.Context, r *Rank, argument Ar
 	if err != nil {
 		return result, err
 	}
-	var reply json.RawMessage
+	var answer reply
 	select {
-	case call := <-r.client.Go("Rank.Handle", request{string(m), body}, &reply, make(chan *rpc.Call, 1)).Done:
+	case call := <-r.client.Go("Rank.Handle", request{string(m), body}, &answer, make(chan *rpc.Call, 1)).Done:
 		if _, isHandlers := errors.AsType[rpc.ServerError](call.Error); isHandlers {
 			return result, call.Error
 		} else if call.Error != nil {
 			r.Drop(call.Error)
 			return result, r.Err()
 		}
-		err = json.Unmarshal(reply, &result)
+		err = json.Unmarshal(answer.Result, &result)
 		return result, err
 	case <-ctx.Done():
 		return result, context.Cause(ctx)

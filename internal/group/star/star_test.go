@@ -3,6 +3,7 @@ package star
 import (
 	"context"
 	"errors"
+	"math"
 	"path/filepath"
 	"testing"
 
@@ -79,4 +80,18 @@ func TestARankEndsWhenItLosesRankZero(t *testing.T) {
 	defer job.Close()
 	job.Ranks[1].Drop(errors.New("for the test"))
 	WantError(t, Await(t, followed, "rank 1 to end"), nil, "rank 1 has lost rank 0")
+}
+
+// Left to net/rpc, the first would lose the rank, and the second would get no reply.
+func TestResultsThatAreNilOrCannotBeSent(t *testing.T) {
+	const echo Method[bool, []float64] = "echo"
+	job := Must(Lead(t.Context(), configs(t, 1)[0], echo.Handle(func(_ context.Context, nan bool) ([]float64, error) {
+		if nan {
+			return []float64{math.NaN()}, nil
+		}
+		return nil, nil
+	})))
+	defer job.Close()
+	WantError(t, ErrOf(echo.Call(Context(t), job.Ranks[0], true)), nil, "NaN")
+	Check(t, ErrOf(echo.Call(Context(t), job.Ranks[0], false)))
 }

@@ -433,8 +433,8 @@ var guards = []guard{
 		"internal/compat/addr/registry.go", "defer r.AwaitUnmapped(clock.Now())", "_ = clock.Now()",
 	},
 	{
-		6, "an RMA queue that is silent alone is reset", rails, "ACopyOutlivesAnRMAQueueThatIsSilentAlone",
-		"internal/transport/rails/silence.go", "l.rma.Reset(errSilentRMA)", "",
+		6, "an RMA queue that is silent alone is noticed", rails, "ACopyOutlivesAnRMAQueueThatIsSilentAlone",
+		"internal/transport/rails/silence.go", "peerRuns && s.progressed", "false",
 	},
 	{
 		6, "a frozen importer is waited for once", "./internal/base/mapref", "AFrozenHolder",

@@ -222,7 +222,7 @@ func (c *Comparison) Notes() (notes []string) {
 			notes = append(notes, fmt.Sprintf("%s's noise is the standard deviation over %d runs, or within them if that is larger.", label, fewest))
 		}
 		if build := slices.Max(run.values("slow_build")); build != "" {
-			notes = append(notes, fmt.Sprintf("%s is from a %s, and is not Ferry's real speed.", label, build))
+			notes = append(notes, fmt.Sprintf("%s (%s) is not Ferry's real speed.", label, build))
 		}
 	}
 	return notes

@@ -20,7 +20,7 @@ import (
 const (
 	medium = 128 << 10 // one chunk
 	mega   = 1 << 20
-	rings  = 2*mega + 128 // what a NIC has registered for each other rank
+	rings  = 2 * (mega + 4096) // what a NIC has registered for each other rank
 )
 
 // joinSoft returns two ranks, of which the first has had its settings adjusted.

@@ -87,7 +87,7 @@ func (p *Peer) watchdogTick(s *session) {
 	}
 	switch silent := w.silence >= timeout+graceTicks*w.tick; {
 	case p.isSelf():
-	case silent && w.unlinked == 0:
+	case silent && w.silence-w.unlinked >= timeout: // also if the peer, which heard nothing either, hung up first
 		p.endSession(errs.New(errs.ErrPeerLost, "it has been silent for %v", timeout))
 	case silent || w.unlinked >= 2*timeout:
 		p.endSession(errs.New(errs.ErrPeerLost, "the connection broke, and was not made again in time: %w", s.breakCause))

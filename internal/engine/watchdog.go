@@ -87,7 +87,7 @@ func (p *Peer) watchdogTick(s *session) {
 	}
 	switch silent := w.silence >= timeout+graceTicks*w.tick; {
 	case p.isSelf():
-	case silent && w.silence-w.unlinked >= timeout: // also if the peer, which heard nothing either, hung up first
+	case silent && w.silence-w.unlinked >= suspectTicks*w.tick: // a link that broke later did so because of the silence
 		p.endSession(errs.New(errs.ErrPeerLost, "it has been silent for %v", timeout))
 	case silent || w.unlinked >= 2*timeout:
 		p.endSession(errs.New(errs.ErrPeerLost, "the connection broke, and was not made again in time: %w", s.breakCause))

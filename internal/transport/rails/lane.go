@@ -292,6 +292,8 @@ func (l *lane) Abort() {
 
 // Close ends the link, whose other lanes the engine closes too.
 func (l *lane) Close() {
+	l.link.ref() // until it has ended, since the peer can begin a lane's set-up till then
+	defer l.link.unref()
 	l.close() // first, so that its goodbye arrives before the peer sees any queue fail
 	l.link.end()
 }

@@ -288,6 +288,11 @@ func (r *Request) isDone() bool {
 	return !r.working && r.refs == 0 && r.inFlight == 0 && (r.err != nil || (r.issued == r.size && !r.notifyPending))
 }
 
+// needsPeer reports whether anything is left to send, or to be answered.
+func (r *Request) needsPeer() bool {
+	return r.working || r.inFlight > 0 || r.issued < r.size || r.notifyPending
+}
+
 func (r *Request) mustDetach() bool {
 	return (r.err != nil || (r.confirmed && r.inFlight > 0)) && r.peer != nil && !r.detached
 }

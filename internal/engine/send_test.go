@@ -83,6 +83,26 @@ func TestATransferLeavesTheQueueOfALaneThatNeverLookedAtIt(t *testing.T) {
 	}
 }
 
+func TestATransferThatHasBeenAnsweredOutlivesItsPeer(t *testing.T) {
+	initiator, owner, p, open := quietPeer(t)
+	r := Must(initiator.Prepare(initiator.listOf(make([]byte, 8)), open(Must(owner.Alloc(8)))))
+	gate := make(chan struct{})
+	r.plan.Kind, r.mover = plan.IPC, moverFunc(func() error { <-gate; return nil })
+	Check(t, r.Start(Context(t), nil))
+	r.mu.Lock()
+	r.refs++ // as a lane's poller would, that is slow to drop it
+	r.mu.Unlock()
+	close(gate)
+	Eventually(t, "the transfer to be answered", func() bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return !r.needsPeer()
+	})
+	p.end(errGoodbye)
+	r.unref(nil)
+	Check(t, r.Wait())
+}
+
 type moverFunc func() error
 
 func (f moverFunc) Move(context.Context, plan.Transfer) error { return f() }

@@ -223,7 +223,11 @@ func (p *Peer) endSession(cause error) {
 	p.err = cause
 	p.countEnd()
 	p.session.Load().cancel()
-	p.changeTransfers(func(r *Request) { r.abort(cause) })
+	p.changeTransfers(func(r *Request) {
+		if r.needsPeer() { // a peer may close on a notification, before another lane has dropped its last reference
+			r.abort(cause)
+		}
+	})
 }
 
 // goodbye tells the other agent whether it has been given up for lost, or closed.

@@ -120,7 +120,11 @@ func TestANotificationWaitsForADelayedBulkLane(t *testing.T) {
 	for _, connection := range append(slices.Delete(bulkLanes, delayed, delayed+1), 0) {
 		forward.Release(connection)
 	}
-	Eventually(t, "the other bulk lanes", func() bool { return request.Stats().Bytes >= stalledSize-(5<<20) })
+	Eventually(t, "the other bulk lanes to finish", func() bool { // how much they get depends on the delayed one's window
+		before := request.Stats().Bytes
+		time.Sleep(Pause)
+		return request.Stats().Bytes == before
+	})
 	Check(t, p.Copy(p.Local(make([]byte, 8)).All(), p.Remote(make([]byte, 8)).All())) // the first lane is free
 	WantPending(t, request.Done(), "the write")
 	p.WantNoNotification()

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -23,6 +24,8 @@ const (
 	stallTimeouts, stallTime = 2, time.Second
 	// idleProbe is the silence after which an idle link's first lane is pinged, however long the peer timeout is.
 	idleProbe = time.Second
+	// minCarried is more than the pings between two checks.
+	minCarried = 4 << 10
 )
 
 // failover is part of a link.
@@ -35,6 +38,13 @@ type failover struct {
 	load     *multirail.Load // likewise
 	// railLost says that the link should be replaced. It is guarded by the peer's lock.
 	railLost bool
+}
+
+// laneHealth is part of a lane, and is guarded by the peer's lock.
+type laneHealth struct {
+	health    transport.Health
+	carriedAt time.Duration // when it last carried more than pings, or zero
+	wasUp     bool          // its interface
 }
 
 // planFailover is part of making a link.
@@ -89,11 +99,13 @@ func (k *link) checkRails() (next time.Duration) {
 		return next
 	}
 	for _, l := range k.lanes() {
-		routed := l.transport.(transport.Routed)
-		here, there := routed.Ends()
-		health, port := routed.Health(), k.dialersPort(here, there)
+		l.updateHealth()
+	}
+	for _, l := range k.lanes() {
+		here, there := l.transport.(transport.Routed).Ends()
+		health, port := l.health, k.dialersPort(here, there)
 		up := netwatch.Find(here.Addr()).Up
-		if p.hasStalled(health) || (l.wasUp && !up) || port == k.deadThere.Load() {
+		if (p.hasStalled(health) && !l.railCarriesData()) || (l.wasUp && !up) || port == k.deadThere.Load() {
 			dead = port
 			k.rails.Blame(multirail.Rail{Here: here.Addr(), There: there})
 		}
@@ -115,6 +127,22 @@ func (k *link) checkRails() (next time.Duration) {
 		k.ping(0)
 	}
 	return next
+}
+
+func (l *lane) updateHealth() {
+	health := l.transport.(transport.Routed).Health()
+	if health.Carried >= l.health.Carried+minCarried {
+		l.carriedAt = clock.Now() - health.Quiet
+	}
+	l.health = health
+}
+
+// railCarriesData shows that a silent lane is only behind others in a long queue. Pings do not count, since they pass
+// where full packets are dropped.
+func (l *lane) railCarriesData() bool {
+	return slices.ContainsFunc(l.link.lanes(), func(other *lane) bool {
+		return other.rail == l.rail && other.carriedAt != 0 && clock.Now()-other.carriedAt < stallTime
+	})
 }
 
 func (k *link) dialersPort(here, there netip.AddrPort) uint32 {

@@ -62,7 +62,7 @@ type lane struct {
 	spins          spin.History
 
 	silence time.Duration // as the watchdog counts it, under the peer's lock
-	wasUp   bool          // its interface, under the same lock
+	laneHealth
 
 	// The rest is the poller's.
 	out       transmitter

@@ -20,6 +20,8 @@ type Health struct {
 	Quiet time.Duration
 	// Timeouts is how many retransmission timeouts in a row have passed. They follow the round trip, and double.
 	Timeouts int
+	// Carried is the bytes that have arrived, at both ends together.
+	Carried uint64
 }
 
 // AddrPort returns a TCP address with an IPv4 one in its short form. It is not valid for any other kind.

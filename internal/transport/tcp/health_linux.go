@@ -18,6 +18,7 @@ func healthOf(conn *net.TCPConn) (health transport.Health) {
 		if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
 			health.Quiet = time.Duration(min(info.Last_ack_recv, info.Last_data_recv)) * time.Millisecond
 			health.Timeouts = int(max(info.Retransmits, info.Probes)) // it probes if it cannot send at all
+			health.Carried = info.Bytes_acked + info.Bytes_received
 		}
 	})
 	return health

@@ -625,7 +625,7 @@ var guards = []guard{
 	},
 	{
 		6, "a throttled lane passes its transfers on", engine, "OnAThrottledLane",
-		"internal/engine/slots.go", "(l.extra || !slices.Contains(lanes, l))", "false",
+		"internal/engine/slots.go", "(l.extra || !slices.Contains(lanes, l))", "slices.Contains(lanes, nil)",
 	},
 	{
 		1, "a NIC is given only memory that it has", "./internal/mem/reg", "ANICThatLacksTheMemory",
@@ -887,7 +887,7 @@ var guards = []guard{
 	},
 	{
 		8, "a write's source must opt in to mapping", gpus, "CopiesThatCannotBeMapped",
-		"internal/engine/ipc/ipc.go", "!peer.MayMap(p.Src)", "false",
+		"internal/engine/ipc/ipc.go", "!peer.MayMap(p.Src)", "peer == nil",
 	},
 	{
 		8, "a remote key lies within its share descriptor", "./internal/wire", "FuzzKeys",

@@ -39,13 +39,22 @@ func roundTripGPU(ctx context.Context, ordinal int) error {
 		return err
 	}
 	defer agent.Close()
-	memory, err := cuda.Alloc(ordinal, sampleSize)
+	region, err := sampleOnGPU(agent, ordinal)
 	if err != nil {
 		return err
 	}
+	return errors.Join(roundTrip(ctx, agent, region), region.Close())
+}
+
+// sampleOnGPU returns a region of new GPU memory, which it frees when it closes.
+func sampleOnGPU(agent *ferry.Agent, ordinal int) (*ferry.Region, error) {
+	memory, err := cuda.Alloc(ordinal, sampleSize)
+	if err != nil {
+		return nil, err
+	}
 	region, err := agent.Attach(memory)
 	if err != nil {
-		return errors.Join(err, memory.Close())
+		return nil, errors.Join(err, memory.Close())
 	}
-	return errors.Join(roundTrip(ctx, agent, region), region.Close())
+	return region, nil
 }

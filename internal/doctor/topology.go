@@ -219,13 +219,9 @@ func (ch *checker) gpuDirect(context.Context) Result {
 
 // shareGPU returns why peers could not read and write its memory zero-copy.
 func shareGPU(agent *ferry.Agent, ordinal int) error {
-	memory, err := cuda.Alloc(ordinal, sampleSize)
+	region, err := sampleOnGPU(agent, ordinal)
 	if err != nil {
 		return err
-	}
-	region, err := agent.Attach(memory)
-	if err != nil {
-		return errors.Join(err, memory.Close())
 	}
 	share, err := agent.Share(region.All(), ferry.ShareOptions{Access: ferry.Read | ferry.Write})
 	if err == nil {

@@ -1,12 +1,10 @@
 package e2e
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"os/exec"
 	"strconv"
@@ -345,18 +343,10 @@ func TestAStalledStoreHoldsNoOtherCopyOffTheRails(t *testing.T) {
 	Check(t, held.Wait())
 }
 
-// breakCounter is a log that counts broken links.
-type breakCounter struct{ atomic.Int32 }
-
-func (c *breakCounter) Write(line []byte) (int, error) {
-	c.Add(int32(bytes.Count(line, []byte("connection broken"))))
-	return len(line), nil
-}
-
 // The kernel is asked for the interfaces after any change, which takes a descriptor.
 func TestALackOfDescriptorsIsNotTakenForDeadRails(t *testing.T) {
-	var breaks breakCounter
-	r := railSetup{cables: 2, size: 2 << 20, near: ferry.Config{Logger: slog.New(slog.NewTextHandler(&breaks, nil))}}.start(t)
+	logger, breaks := CountLogged("connection broken")
+	r := railSetup{cables: 2, size: 2 << 20, near: ferry.Config{Logger: logger}}.start(t)
 	if r == nil {
 		return
 	}
@@ -429,8 +419,8 @@ func TestAStrangerAtARailsAddressLearnsNothingOfTheSecret(t *testing.T) {
 }
 
 func TestNeitherAFrozenPeerNorALongQueueIsTakenForADeadRail(t *testing.T) {
-	var breaks breakCounter
-	r := railSetup{cables: 2, size: farSize, near: ferry.Config{Logger: slog.New(slog.NewTextHandler(&breaks, nil))}}.start(t)
+	logger, breaks := CountLogged("connection broken")
+	r := railSetup{cables: 2, size: farSize, near: ferry.Config{Logger: logger}}.start(t)
 	if r == nil {
 		return
 	}

@@ -1,14 +1,11 @@
 package rails_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"log/slog"
 	"math/rand/v2"
 	"net/netip"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -233,21 +230,13 @@ func TestAKeyIsNotReusedWhileItsShareIsClosing(t *testing.T) {
 }
 
 // A soft NIC panics if it reaches memory that has been deregistered.
-// A takeBackLog is true once a queue has been reset because its NIC kept memory.
-type takeBackLog struct{ atomic.Bool }
-
-func (l *takeBackLog) Write(line []byte) (int, error) {
-	l.CompareAndSwap(false, bytes.Contains(line, []byte("kept memory")))
-	return len(line), nil
-}
-
 func TestMemoryIsTakenBackFromAStuckNIC(t *testing.T) {
 	for _, how := range []string{"cancel", "close the request", "close the region", "close the peer"} {
 		t.Run(how, func(t *testing.T) {
-			var takenBack takeBackLog
+			logger, takenBack := CountLogged("kept memory")
 			network := new(softnic.Network)
 			initiator := config(network, nics{{}})
-			initiator.Logger = slog.New(slog.NewTextHandler(&takenBack, nil))
+			initiator.Logger = logger
 			p := connect(t, initiator, config(network, nics{{}}))
 			memory := make([]byte, 1000)
 			local, remote := p.Local(memory), p.Remote(Noise(1, 1000))
@@ -271,7 +260,7 @@ func TestMemoryIsTakenBackFromAStuckNIC(t *testing.T) {
 			}
 			network.Stall(false)
 			if how != "close the peer" {
-				Eventually(t, "a reset for the memory's sake, and not the later one for silence", takenBack.Load)
+				Eventually(t, "a reset for the memory's sake, and not the later one for silence", func() bool { return takenBack.Load() > 0 })
 				awaitRMA(t, p, remote)
 			}
 			WantBytes(t, memory, make([]byte, 1000))

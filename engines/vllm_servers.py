@@ -1,12 +1,15 @@
 """vLLM servers on a CPU, and questions whose answers depend on the KV cache that they are given."""
 
 import contextlib
+import functools
 import json
 import re
 import uuid
+from pathlib import Path
 
-from harness import MODEL, one_host, two_hosts, wait_until
+from harness import MODEL, ForkServer, one_host, two_hosts, wait_until
 
+PROGRAMS = Path(__file__).parent / "vllm_programs"
 CPU = {
     "VLLM_TARGET_DEVICE": "cpu",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
@@ -74,18 +77,42 @@ def check_transport(transport, receiver, size):
     assert received >= size if transport == "tcp" else received < size / 2
 
 
-class Server:
-    """A `vllm serve` that has been launched. It ends when its host is closed."""
+@functools.cache
+def fork_server(environment):
+    return ForkServer(environment, PROGRAMS / "fork_server.py", CPU)
 
-    def __init__(self, name, environment, host, port, transfer, *, prefix_caching=False, variables=()):
+
+class Server:
+    """A `vllm serve` that has been launched. It ends when its host is closed.
+
+    A forked one starts in a few seconds, but its variables come too late for the loader and for vLLM's imports.
+    The flags come last, and so override the others.
+    """
+
+    def __init__(
+        self,
+        name,
+        environment,
+        host,
+        port,
+        transfer,
+        *,
+        model=MODEL,
+        flags=(),
+        prefix_caching=False,
+        variables=(),
+        forked=False,
+    ):
         self.name, self.environment, self.host, self.port = name, environment, host, port
         self.side_port = port + 1
+        self._start = functools.partial(fork_server(environment).start, host) if forked else host.start
         self._command = [
-            *("vllm", "serve", MODEL, "--host", "127.0.0.1", "--port", port, "--enforce-eager", "--dtype", "float32"),
+            *("vllm", "serve", model, "--host", "127.0.0.1", "--port", port, "--enforce-eager", "--dtype", "float32"),
             *("--max-model-len", 2048, "--max-num-seqs", MAX_RUNNING, "--block-size", BLOCK_TOKENS),
             *("--kv-cache-memory-bytes", 256 * BLOCK_BYTES, "--kv-transfer-config", json.dumps(transfer)),
             "--disable-uvicorn-access-log",
             "--enable-prefix-caching" if prefix_caching else "--no-enable-prefix-caching",
+            *flags,
         ]
         self._variables = environment.variables | CPU | dict(variables) | {"VLLM_HOST_IP": host.address}
         for channel in "NIXL", "P2P":
@@ -97,7 +124,7 @@ class Server:
         self.launch()
 
     def launch(self):
-        self.process = self.host.start(self.name, self._command, self._variables)
+        self.process = self._start(self.name, self._command, self._variables)
 
     def await_ready(self):
         self.host.await_http(self.process, self.port)

@@ -1,6 +1,7 @@
 """What the engines' tests share. They run under .ci/engines, which engines/README.md describes."""
 
 from .environments import FERRY_IN_USE, MODEL, Environment
+from .forks import ForkServer
 from .hosts import Host, one_host, two_hosts
 from .processes import STALL, Process, wait_until
 from .s3 import S3, start_s3
@@ -11,6 +12,7 @@ __all__ = [
     "S3",
     "STALL",
     "Environment",
+    "ForkServer",
     "Host",
     "Process",
     "one_host",

@@ -27,12 +27,12 @@ class Host:
         assert self._holder.stdout
         with self._holder.stdout as output:
             assert output.readline(), "a network namespace could not be made"
-        self._namespace = f"/proc/{self._holder.pid}/ns/net"
+        self.namespace = f"/proc/{self._holder.pid}/ns/net"
 
     def close(self) -> None:
         self.on_close.close()
         # Holding the namespace open keeps its number from being given to another.
-        with open(self._namespace) as namespace:
+        with open(self.namespace) as namespace:
             identity = os.fstat(namespace.fileno())
             kill_all(lambda pid: os.path.samestat(os.stat(f"/proc/{pid}/ns/net"), identity))
         self._holder.wait()
@@ -40,7 +40,7 @@ class Host:
     def start(
         self, name: str, command: Command, variables: Mapping[str, object] = {}, cwd: Path | None = None
     ) -> Process:
-        return Process(name, ["nsenter", f"--net={self._namespace}", *command], variables, cwd)
+        return Process.start(name, ["nsenter", f"--net={self.namespace}", *command], variables, cwd)
 
     def run(self, name: str, command: Command, variables: Mapping[str, object] = {}, timeout: float = 600) -> str:
         """Runs a command that must succeed, and returns its output."""
@@ -56,7 +56,7 @@ class Host:
         """Connects to a port of this host's loopback."""
 
         def inside() -> socket.socket:
-            with open(self._namespace) as namespace:
+            with open(self.namespace) as namespace:
                 os.setns(namespace, os.CLONE_NEWNET)
             return socket.create_connection(("127.0.0.1", port), timeout)
 
@@ -104,8 +104,13 @@ class Host:
                 return int(counters.split()[0])
         raise LookupError(f"{self.address} has no interface {interface}")
 
+    def limit_rate(self, bytes_per_second: int) -> None:
+        """Slows down what this host sends on eth0."""
+        limit = f"qdisc add dev eth0 root tbf rate {bytes_per_second}bps burst 128k latency 200ms"
+        subprocess.run(["nsenter", f"--net={self.namespace}", "tc", *limit.split()], check=True)
+
     def _ip(self, arguments: str) -> None:
-        subprocess.run(["nsenter", f"--net={self._namespace}", "ip", *arguments.split()], check=True)
+        subprocess.run(["nsenter", f"--net={self.namespace}", "ip", *arguments.split()], check=True)
 
     def _join(self, other: "Host") -> None:
         self._ip(f"link add eth0 type veth peer name eth0 netns {other._holder.pid}")

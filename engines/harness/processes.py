@@ -8,6 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Protocol, Self
 
 from .environments import prepared
 
@@ -55,24 +56,40 @@ def kill_all(belongs: Callable[[int], bool]) -> None:
     wait_until("the killed processes have ended", lambda: not signal_all(belongs, signal.SIGKILL))
 
 
-class Process:
-    """A command in a session of its own, with its output in a log. Host.start makes one."""
+class Child(Protocol):
+    """The part of Popen that a Process needs."""
 
-    def __init__(self, name: str, command: Command, variables: Mapping[str, object], cwd: Path | None) -> None:
+    pid: int
+
+    def poll(self) -> int | None: ...
+    def wait(self, timeout: float = ...) -> int: ...
+
+
+class Process:
+    """A command in a session of its own, with its output in a log. Host.start and ForkServer.start make one."""
+
+    def __init__(self, name: str, start: Callable[[Path], Child]) -> None:
         self.name = name
         self.log_path = prepared("logs") / f"{next(_numbers):03}-{name}.log"
-        with self.log_path.open("w") as log:
-            self._child = subprocess.Popen(
-                [str(word) for word in command],
-                env=os.environ | {key: str(value) for key, value in variables.items()},
-                cwd=cwd or os.environ["TMPDIR"],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+        self._child = start(self.log_path)
         self.pid = self._child.pid
         recent.append(self)
+
+    @classmethod
+    def start(cls, name: str, command: Command, variables: Mapping[str, object], cwd: Path | None = None) -> Self:
+        def popen(log_path: Path) -> Child:
+            with log_path.open("w") as log:
+                return subprocess.Popen(
+                    [str(word) for word in command],
+                    env=os.environ | {key: str(value) for key, value in variables.items()},
+                    cwd=cwd or os.environ["TMPDIR"],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+
+        return cls(name, popen)
 
     @property
     def log(self) -> str:
@@ -91,12 +108,12 @@ class Process:
         self._child.wait()
 
     @contextlib.contextmanager
-    def stalled(self) -> Iterator[None]:
-        """Stops it and its workers for the block, and for STALL seconds more."""
+    def stalled(self, seconds: float = STALL) -> Iterator[None]:
+        """Stops it and its workers for the block, and for some seconds more."""
         signal_all(self._owns, signal.SIGSTOP)
         try:
             yield
-            time.sleep(STALL)
+            time.sleep(seconds)
         finally:
             signal_all(self._owns, signal.SIGCONT)
 

@@ -29,6 +29,7 @@ var groups = []group{
 	{"store", nil},
 	{"internal/nic", nil},
 	{"internal/wire", nil},
+	{"internal/weights/shard", nil},
 	{"internal/driver", []string{"internal/nic"}},
 	{"internal/mem", []string{"store", "internal/nic", "internal/wire"}},
 	{"internal/transport", []string{"internal/nic", "internal/wire"}},

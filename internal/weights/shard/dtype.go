@@ -51,3 +51,20 @@ func ParseDType(name string) (DType, error) {
 
 // Bits returns the size of an element, or 0 if the dtype is unknown.
 func (d DType) Bits() int { return dtypeBits[d] }
+
+// Torch returns the dtype's name in torch, without "torch.", or "" if torch has none. That of F4 is float4_e2m1fn_x2,
+// whose last dimension is half as long.
+func (d DType) Torch() string {
+	for name, other := range torchNames {
+		if other == d {
+			return name
+		}
+	}
+	switch {
+	case d == float4:
+		return string(float4Pair)
+	case d.Bits() < 8:
+		return ""
+	}
+	return string(d)
+}

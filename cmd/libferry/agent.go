@@ -84,6 +84,12 @@ func newAgent(ctx context.Context, name string, chosen *settings.Settings, peerT
 
 // readSettings reads the environment, overridden by the assignments.
 func readSettings(assignments []*C.char) *settings.Settings {
+	chosen, _ := readVariables(assignments)
+	return chosen
+}
+
+// readVariables is readSettings, and also returns how it looks a variable up.
+func readVariables(assignments []*C.char) (*settings.Settings, func(name string) string) {
 	assigned := make(map[string]string)
 	for i, assignment := range assignments {
 		name, value, ok := strings.Cut(text(assignment, "a setting"), "=")
@@ -94,13 +100,14 @@ func readSettings(assignments []*C.char) *settings.Settings {
 	}
 	refreshEnvironment()
 	known := make(map[string]bool)
-	chosen, err := settings.Read(func(name string) string {
+	variable := func(name string) string {
 		known[name] = true
 		if value, ok := assigned[name]; ok {
 			return value
 		}
 		return getenv(name)
-	})
+	}
+	chosen, err := settings.Read(variable)
 	if err != nil {
 		refuse(errInvalid, "%w", err)
 	}
@@ -109,7 +116,7 @@ func readSettings(assignments []*C.char) *settings.Settings {
 			refuse(errInvalid, "there is no setting %.64q", name)
 		}
 	}
-	return chosen
+	return chosen, variable
 }
 
 // refreshEnvironment is needed because Go keeps a copy from the start of the process, which setenv does not reach.

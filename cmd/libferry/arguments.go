@@ -32,7 +32,7 @@ func text(pointer *C.const_char, name string) string {
 	return C.GoString(nonNull(pointer, name))
 }
 
-// array returns the caller's own memory, which must not be kept.
+// array returns the caller's own memory, which must not be kept unless the header says so.
 func array[T any](first *T, count C.int64_t, name string) []T {
 	switch {
 	case count < 0 || count > maxBytes/C.int64_t(unsafe.Sizeof(*first)):

@@ -2,7 +2,8 @@
  * Ferry moves bytes between processes, GPUs, files and object stores. docs/guides/c.md is the guide to this header.
  *
  * Every function may be called from any thread. None keeps a pointer that it is given, but for the memory and conditions
- * of a region. Outputs are written only on success. Strings end in a zero byte unless they come with a length.
+ * of a region, and the buffers of a group's task. Outputs are written only on success. Strings end in a zero byte
+ * unless they come with a length.
  *
  * The library must not be used in a child that was forked after it was loaded.
  */
@@ -35,7 +36,8 @@ enum {
 	FERRY_TIMEOUT = 12,   /* the operation has timed out, and has been cancelled */
 	FERRY_BAD_HANDLE = 13, /* a handle has been closed, is of another type, or never was one */
 	FERRY_INVALID = 14,   /* a null pointer, a negative count, or an unknown option */
-	FERRY_FAILED = 15     /* anything else */
+	FERRY_FAILED = 15,    /* anything that has no code of its own */
+	FERRY_MISMATCH = 16   /* the ranks of a group have asked for different collectives */
 };
 
 /* Describes this thread's latest status other than FERRY_OK. The text lasts until its next. It is never NULL. */
@@ -50,7 +52,7 @@ const char *ferry_error_path(void);
 /* No handle is zero, and none is given out twice. Pass each to ferry_close, even once its agent is closed. */
 typedef uint64_t ferry_handle;
 typedef ferry_handle ferry_agent, ferry_region, ferry_list, ferry_share, ferry_peer, ferry_request;
-typedef ferry_handle ferry_task, ferry_message, ferry_bucket, ferry_queue;
+typedef ferry_handle ferry_task, ferry_message, ferry_bucket, ferry_queue, ferry_group;
 
 /*
  * Closes what the handle stands for, and frees the handle whatever the status. Any order is safe, and zero is
@@ -65,7 +67,7 @@ ferry_status ferry_close(ferry_handle handle);
 ferry_status ferry_begin_close(ferry_handle handle, ferry_task *task);
 
 enum { /* numbers */
-	FERRY_SIZE = 1,      /* region, list: its bytes */
+	FERRY_SIZE = 1,      /* region, list, envelope: its bytes */
 	FERRY_PIECES = 2,    /* list */
 	FERRY_ADDRESS = 3,   /* region: where its host memory starts, or 0 */
 	FERRY_IDENTITY = 4,  /* peer: the same for two open handles only if they stand for the same peer */
@@ -74,7 +76,10 @@ enum { /* numbers */
 	FERRY_KIND = 7,      /* message: FERRY_NOTIFICATION or the kind of event */
 	FERRY_MISSED = 8,    /* message: how many events were dropped before it */
 	FERRY_CAUSE = 9,     /* message: the ferry_status of why the peer left or the copy failed */
-	FERRY_ENCRYPTED = 10 /* peer: 1 if the bytes that go to it are encrypted, or else 0 */
+	FERRY_ENCRYPTED = 10, /* peer: 1 if the bytes that go to it are encrypted, or else 0 */
+	FERRY_RANK = 11,     /* group: this process's. Envelope: the sender's */
+	FERRY_RANKS = 12,    /* group: how many it has */
+	FERRY_TAG = 13       /* envelope */
 };
 ferry_status ferry_get_number(ferry_handle handle, int32_t which, int64_t *number);
 
@@ -292,6 +297,60 @@ ferry_status ferry_copy(ferry_agent agent, ferry_list dst, ferry_list src, const
 ferry_status ferry_prepare(ferry_agent agent, ferry_list dst, ferry_list src, ferry_request *request);
 /* Starts a transfer. A large one goes on in the background. */
 ferry_status ferry_start(ferry_request request, const ferry_copy_options *options);
+
+/* ---- Groups ---- */
+
+typedef struct {
+	uint64_t size;
+	/* With no ranks, both come from the launcher: ferry run, torchrun, mpirun or srun. */
+	int64_t rank, ranks;
+	/* A host:port of rank 0's, the absolute path of a socket, or a name in etcd. The default is FERRY_ROOT, or the launcher's. */
+	const char *root;
+	int64_t timeout; /* how late the last rank may be. The default is a minute */
+	/* As for an agent. The ranks know each other by FERRY_SECRET, unless the launcher or etcd gives them one. */
+	const char *const *settings;
+	int64_t setting_count;
+	int64_t peer_timeout;
+} ferry_group_options;
+
+/* The task makes a group once every rank is connected to every other. If one fails or is late, all fail and name it. */
+ferry_status ferry_group_join(const ferry_group_options *options, ferry_task *task);
+
+/*
+ * The rest take host memory that need not be registered. It belongs to the task until that has ended, as it has once
+ * ferry_finish, ferry_cancel or ferry_close returns for it. When a rank dies, every task gives FERRY_PEER_LOST.
+ *
+ * Every rank makes the same collectives in the same order. While one is under way, another gives FERRY_ACTIVE. One that
+ * is cancelled or times out breaks the group. Counts are of elements, and dst may overlap src.
+ */
+enum { /* types */
+	FERRY_INT8 = 1, FERRY_INT16 = 2, FERRY_INT32 = 3, FERRY_INT64 = 4,
+	FERRY_UINT8 = 5, FERRY_UINT16 = 6, FERRY_UINT32 = 7, FERRY_UINT64 = 8,
+	FERRY_FLOAT16 = 9, FERRY_BFLOAT16 = 10, FERRY_FLOAT32 = 11, FERRY_FLOAT64 = 12
+};
+enum { FERRY_SUM = 1, FERRY_PRODUCT = 2, FERRY_MIN = 3, FERRY_MAX = 4 };
+
+ferry_status ferry_group_barrier(ferry_group group, ferry_task *task);
+/* Copies the root's data to every other rank's. */
+ferry_status ferry_group_broadcast(ferry_group group, void *data, int64_t count, int32_t type, int32_t root, ferry_task *task);
+/* Fills dst exactly with every rank's src, end to end. counts has each rank's count, or is NULL if they are equal. */
+ferry_status ferry_group_allgather(ferry_group group, void *dst, int64_t capacity, const void *src, int64_t count, int32_t type, const int64_t *counts, ferry_task *task);
+/* Every rank gets the same bits. Integers wrap. */
+ferry_status ferry_group_allreduce(ferry_group group, void *dst, const void *src, int64_t count, int32_t type, int32_t op, ferry_task *task);
+
+/*
+ * Messages are bytes, and match as MPI's do, in the order of these calls. Tags run from 0 to INT32_MAX. Each task makes
+ * an envelope. A send of over 32 KiB waits for its receive. A message that does not fit is dropped, with FERRY_RANGE.
+ */
+enum { FERRY_ANY = -1 }; /* the source or the tag of a receive or a probe */
+
+ferry_status ferry_group_send(ferry_group group, int32_t to, int32_t tag, const void *data, int64_t size, ferry_task *task);
+ferry_status ferry_group_receive(ferry_group group, int32_t from, int32_t tag, void *data, int64_t capacity, ferry_task *task);
+/* The same for a local list of any agent's, which may be scattered. A send from a GPU or a file waits for its receive. */
+ferry_status ferry_group_send_list(ferry_group group, int32_t to, int32_t tag, ferry_list list, ferry_task *task);
+ferry_status ferry_group_receive_list(ferry_group group, int32_t from, int32_t tag, ferry_list list, ferry_task *task);
+/* Waits for a message that a receive would match, and leaves it there. */
+ferry_status ferry_group_probe(ferry_group group, int32_t from, int32_t tag, ferry_task *task);
 
 #ifdef __cplusplus
 }

@@ -13,6 +13,7 @@ import (
 	"unsafe"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/group"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/compat/nixl"
 )
@@ -35,6 +36,7 @@ var statuses = []struct {
 	{errBadHandle, C.FERRY_BAD_HANDLE},
 	{errInvalid, C.FERRY_INVALID},
 	{nixl.ErrNotPosted, C.FERRY_INVALID},
+	{group.ErrMismatch, C.FERRY_MISMATCH},
 	{ferry.ErrPeerLost, C.FERRY_PEER_LOST},
 	{ferry.ErrRevoked, C.FERRY_REVOKED},
 	{ferry.ErrDenied, C.FERRY_DENIED},

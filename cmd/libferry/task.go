@@ -103,6 +103,11 @@ func abandonable(what string, work work) work {
 func begin(out *C.ferry_task, work work) error {
 	nonNull(out, "task")
 	ctx, stop := context.WithCancel(context.Background())
+	return beginIn(ctx, stop, out, work)
+}
+
+// beginIn is begin for work that is already under way in a context, which stop ends.
+func beginIn(ctx context.Context, stop context.CancelFunc, out *C.ferry_task, work work) error {
 	t := &task{stop: stop, done: make(chan struct{})}
 	go func() {
 		defer close(t.done)

@@ -14,6 +14,7 @@ var rewordings = []string{
 	context.Canceled.Error(), "cancelled",
 
 	"Config.PeerTimeout is", "peer_timeout is",
+	"Config.Timeout is", "timeout is",
 	"Config.Secret or Config.TLS; without them", "FERRY_SECRET; without it",
 	"share Config.SocketDir", "share FERRY_SOCKET_DIR",
 	"Config.SocketDir: ", "", // settings.Blame names the variable

@@ -26,6 +26,7 @@ import (
 var onlyInGo = []string{
 	"Config.Directory holds", "Config.TLS has", "Config.Transports holds", "the store is nil", "open file: the *os.File",
 	"Config.Encryption is", "Config.StallTimeout is",
+	"Config.Agent.Listen is", "Config.Unregistered is", "%s is %s, and names a transport",
 	"its capabilities ", "its Parts(",
 }
 

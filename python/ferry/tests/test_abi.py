@@ -71,7 +71,7 @@ def test_constants_are_the_headers(header):
     constants = {name: int(value) for name, value in re.findall(r"FERRY_(\w+) = (\d+)", header)}
     ours = {name: value for name, value in vars(_native).items() if name.isupper() and isinstance(value, int)}
     assert (ours | {kind.name: kind.value for kind in ferry.EventKind}).items() <= constants.items()
-    for status in {*range(constants["CLOSED"], constants["FAILED"])} - {BAD_HANDLE}:
+    for status in {*range(constants["CLOSED"], constants["FAILED"]), constants["MISMATCH"]} - {BAD_HANDLE}:
         name = type(_errors.of_status(status, "")).__name__.removesuffix("Error")
         assert constants[re.sub(r"\B([A-Z])", r"_\1", name).upper()] == status
 
@@ -88,6 +88,7 @@ def valid(c, agent, peer):
         "ferry_list": pieces,
         "ferry_peer": peer,
         "ferry_share": agent.share(pieces, ferry.READ),
+        "ferry_group": ferry.Group.join(rank=0, size=1),
         "ferry_request": agent.prepare(pieces, pieces),
     }
     yield {name: owner._handle for name, owner in owners.items()} | {"ferry_queue": queue.value}
@@ -115,7 +116,7 @@ def test_every_function_refuses_a_stale_foreign_or_made_up_handle(c, public, val
 
 def test_every_function_refuses_a_null_pointer_or_a_negative_count(c, public, valid):
     valid = valid | {"ferry_handle": valid["ferry_region"]}
-    optional = {("ferry_receive", "peer"), ("ferry_get_text", "length")}
+    optional = {("ferry_receive", "peer"), ("ferry_get_text", "length"), ("ferry_group_allgather", "counts")}
     for name, parameters in public.items():
         if name in ("ferry_finish", "ferry_open_object"):  # whose handles are not at hand
             continue

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 from types import SimpleNamespace
 
@@ -85,6 +86,17 @@ def test_a_peer_writes_blocks_of_a_cuda_array(gpu, agent, other, peer):
     with other.share(pool.blocks(4).pick([1, 0]), ferry.WRITE) as share:
         agent.copy(peer.open(share.name).all(), agent.register(b"01234567").all())
     assert content(other, pool) == b"45670123"
+
+
+def test_a_group_takes_gpu_memory_only_as_a_list(gpu, agent):
+    array = gpu.array(8)
+    pool = agent.register(array)
+    with ferry.Group.join(rank=0, size=1) as group:
+        with pytest.raises(ferry.InvalidError, match="registered List"):
+            group.broadcast(array)
+        group.send(b"01234567", 0)
+        group.receive(pool.blocks(4).pick([1, 0]), timeout=30)
+    assert content(agent, pool) == b"45670123"
 
 
 class Array(SimpleNamespace):
@@ -175,6 +187,17 @@ def test_a_copy_of_tensors_follows_each_current_stream(gpu, agent, torch, stream
     release()
     request.wait()
     assert host.view()[8 * busy :][:8] == b"\7" * 8
+
+
+def test_a_message_of_a_tensor_follows_the_current_stream(gpu, agent, torch, streams):
+    array, got = gpu.array(8), bytearray(8)
+    stream, release = gpu.fill_later(array, 7)
+    streams[0].synchronize = lambda: (release(), gpu.call("cuStreamSynchronize", stream))
+    with ferry.Group.join(rank=0, size=1) as group, ThreadPoolExecutor(1) as thread:
+        received = thread.submit(group.receive, got, timeout=30)
+        group.send(agent.register(tensor_at(torch, array.at, 8)).all(), 0, timeout=30)
+        received.result()
+    assert got == b"\7" * 8
 
 
 @pytest.mark.parametrize("kind", ["stream", "event"])

@@ -2,9 +2,10 @@
 
 There are six nouns: Agent, Region, List, Share, Peer and Request. There is one verb, Agent.copy. Whether it is a
 remote read, a remote write, a file load or an upload follows from the regions. Every method may be called from any
-thread, and those that wait on a peer have an asyncio version whose name ends in _async.
+thread, and those that wait on a peer have an asyncio version whose name ends in _async. A Group adds MPI's
+collectives and messages.
 
-Importing this package does not load libferry. The first Agent or Bucket does.
+Importing this package does not load libferry. The first Agent, Bucket or Group does.
 """
 
 from ._agent import Agent
@@ -18,12 +19,14 @@ from ._errors import (
     ForkError,
     InvalidError,
     LimitError,
+    MismatchError,
     NotFoundError,
     PeerLostError,
     RangeError,
     RevokedError,
     TimeoutError,
 )
+from ._groups import Envelope, Group
 from ._lists import List, concat
 from ._peers import Event, EventKind, Notification, Peer
 from ._regions import Bucket, Gate, Region
@@ -44,15 +47,18 @@ __all__ = [
     "CancelledError",
     "ClosedError",
     "DeniedError",
+    "Envelope",
     "Error",
     "Event",
     "EventKind",
     "ExistsError",
     "ForkError",
     "Gate",
+    "Group",
     "InvalidError",
     "LimitError",
     "List",
+    "MismatchError",
     "NotFoundError",
     "Notification",
     "Peer",

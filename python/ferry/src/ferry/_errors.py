@@ -62,6 +62,10 @@ class InvalidError(Error, ValueError):
     """An argument or a setting is not valid."""
 
 
+class MismatchError(Error, ValueError):
+    """The ranks of a group have asked for different collectives."""
+
+
 class ForkError(Error):
     """This process was forked from one that had loaded libferry, which cannot run in it."""
 
@@ -81,6 +85,7 @@ _BY_STATUS: dict[int, type[Error]] = {
     12: TimeoutError,
     13: ClosedError,  # closing is the only way in which a handle of this package's goes bad
     14: InvalidError,
+    16: MismatchError,
 }
 
 

@@ -40,6 +40,25 @@ BOTH_INBOXES: int
 NOTIFICATION: int
 AFTER_STREAM: int
 AFTER_EVENT: int
+RANK: int
+RANKS: int
+TAG: int
+INT8: int
+INT16: int
+INT32: int
+INT64: int
+UINT8: int
+UINT16: int
+UINT32: int
+UINT64: int
+FLOAT16: int
+BFLOAT16: int
+FLOAT32: int
+FLOAT64: int
+SUM: int
+PRODUCT: int
+MIN: int
+MAX: int
 NIXL_WRITE: int
 NIXL_TO_SELF: int
 NIXL_STORAGE: int
@@ -107,6 +126,20 @@ def receive(agent: int, inbox: int, /) -> tuple[int, int] | None: ...
 def expect(agent: int, inbox: int, /) -> int: ...
 def prepare(agent: int, dst: int, src: int, /) -> int: ...
 def start(request: int, notify: bytes | None, after_kind: int, after: int, after_region: int, /) -> None: ...
+def group_join(
+    rank: int, ranks: int, root: _Text, settings: Sequence[_Text], timeout: int, peer_timeout: int, /
+) -> int: ...
+def group_barrier(group: int, /) -> int: ...
+def group_broadcast(group: int, data: int, count: int, kind: int, root: int, /) -> int: ...
+def group_allgather(
+    group: int, dst: int, capacity: int, src: int, count: int, kind: int, counts: bytes | None, /
+) -> int: ...
+def group_allreduce(group: int, dst: int, src: int, count: int, kind: int, op: int, /) -> int: ...
+def group_send(group: int, to: int, tag: int, data: int, size: int, /) -> int: ...
+def group_receive(group: int, source: int, tag: int, data: int, capacity: int, /) -> int: ...
+def group_send_list(group: int, to: int, tag: int, pieces: int, /) -> int: ...
+def group_receive_list(group: int, source: int, tag: int, pieces: int, /) -> int: ...
+def group_probe(group: int, source: int, tag: int, /) -> int: ...
 
 # nixl.h. A result of False is PENDING.
 

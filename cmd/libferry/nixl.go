@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"strings"
 	"unsafe"
@@ -54,6 +55,20 @@ func ferry_nixl_new(name, backend *C.const_char, networked, listenPort C.int32_t
 			}
 			return &nixlAgent{a}, nil
 		}))
+	})
+}
+
+//export ferry_nixl_defaults
+func ferry_nixl_defaults(backend *C.const_char, out *C.ferry_message) C.ferry_status {
+	return call(func() error {
+		nonNull(out, "defaults")
+		refreshEnvironment()
+		defaults, ignored := nixl.BackendDefaults(text(backend, "backend"), getenv)
+		encoded, err := json.Marshal([]any{defaults, ignored})
+		if err != nil {
+			return err
+		}
+		return newHandle(out, messageOf(encoded))
 	})
 }
 

@@ -1,5 +1,5 @@
 /*
- * These functions serve the Python package nixl alone, and may change with it. docs/guides/from-nixl.md says what they do.
+ * These functions serve Ferry's Python packages alone, and may change with them. docs/guides/from-nixl.md says what they do.
  * Bytes are returned as a message's FERRY_DATA.
  */
 #ifndef FERRY_NIXL_H
@@ -17,6 +17,8 @@ typedef struct {
 
 /* Gives the agent. The backend is NIXL's name for the first one. A listen_port of -1 is none. */
 ferry_status ferry_nixl_new(const char *name, const char *backend, int32_t networked, int32_t listen_port, ferry_task *task);
+/* Gives a pair in JSON: the variables of Ferry's that stand for a back end, and those of UCX's that are ignored. */
+ferry_status ferry_nixl_defaults(const char *backend, ferry_message *defaults);
 /* Until this, nobody can connect to an agent whose first back end is not networked. */
 ferry_status ferry_nixl_listen(ferry_nixl agent, ferry_task *task);
 /* Each parameter is "name=value". */

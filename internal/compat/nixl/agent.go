@@ -145,18 +145,25 @@ func (a *Agent) Listen() error {
 	return settings.Blame(a.engine.Listen(a.config.Listen), settings.Listen)
 }
 
-// environment gives Ferry's variables the defaults that NIXL's users expect. It says which of UCX's it has ignored.
-func (o Options) environment() (getenv func(name string) string, ignored []string) {
-	get := func(name string) string { return strings.TrimSpace(o.Getenv(name)) }
-	defaults := map[string]string{settings.Transport: "shm,tcp"}
-	switch strings.ToUpper(o.Backend) {
+// BackendDefaults returns the values of Ferry's variables that stand for one of NIXL's back ends. It says which of
+// UCX's variables it has ignored.
+func BackendDefaults(backend string, getenv func(name string) string) (defaults map[string]string, ignored []string) {
+	defaults = map[string]string{settings.Transport: "shm,tcp"}
+	switch strings.ToUpper(backend) {
 	case "UCX":
-		defaults, ignored = settings.FromUCX(o.Getenv, settings.Sysfs, netwatch.Interfaces())
+		return settings.FromUCX(getenv, settings.Sysfs, netwatch.Interfaces())
 	case "MOONCAKE", "UCCL":
 		defaults[settings.Transport] = settings.HostTransports(settings.Sysfs)
 	case "LIBFABRIC":
 		defaults[settings.Transport] = "shm,fabric,tcp"
 	}
+	return defaults, nil
+}
+
+// environment gives Ferry's variables the defaults that NIXL's users expect. It says which of UCX's it has ignored.
+func (o Options) environment() (getenv func(name string) string, ignored []string) {
+	get := func(name string) string { return strings.TrimSpace(o.Getenv(name)) }
+	defaults, ignored := BackendDefaults(o.Backend, o.Getenv)
 	defaults[settings.Listen], defaults[settings.PeerTimeout] = ":0", defaultPeerTimeout.String()
 	defaults[settings.EtcdEndpoints] = get("NIXL_ETCD_ENDPOINTS")
 	if cmp.Or(get(settings.EtcdEndpoints), get("NIXL_ETCD_ENDPOINTS")) != "" {

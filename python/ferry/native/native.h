@@ -75,7 +75,7 @@ enum { PyBUF_SIMPLE = 0, PyBUF_WRITABLE = 1, PyBUF_FORMAT = 4, PyBUF_ND = 8 };
 	X(ferry_nixl_add_remote) X(ferry_nixl_remove_remote) X(ferry_nixl_check) X(ferry_nixl_list) \
 	X(ferry_nixl_strided_list) X(ferry_nixl_pick_transfer) X(ferry_nixl_resolve_transfer) X(ferry_nixl_post) \
 	X(ferry_nixl_poll) X(ferry_nixl_get_telemetry) X(ferry_nixl_notify) X(ferry_nixl_notifications) X(ferry_nixl_send) \
-	X(ferry_nixl_fetch) X(ferry_nixl_withdraw) X(ferry_wait_unmapped)
+	X(ferry_nixl_fetch) X(ferry_nixl_withdraw) X(ferry_nixl_defaults) X(ferry_wait_unmapped)
 
 /* The library's functions, with the types of their prototypes. */
 struct library {

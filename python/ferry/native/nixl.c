@@ -140,6 +140,11 @@ FUNCTION(nixl_notifications) {
 
 /* ---- Metadata ---- */
 
+FUNCTION(nixl_defaults) {
+	const char *backend;
+	return PARSE("s", &backend) ? MAKE(ferry_nixl_defaults, backend) : NULL;
+}
+
 FUNCTION(nixl_metadata) {
 	ferry_nixl agent;
 	int32_t type;
@@ -199,7 +204,7 @@ static PyMethodDef functions[] = {
 	ENTRY(nixl_new), ENTRY(nixl_listen), ENTRY(nixl_use_bucket), ENTRY(nixl_object_sizes), ENTRY(nixl_register),
 	ENTRY(nixl_deregister), ENTRY(nixl_list), ENTRY(nixl_notify), ENTRY(nixl_notifications), ENTRY(nixl_metadata),
 	ENTRY(nixl_add_remote), ENTRY(nixl_remove_remote), ENTRY(nixl_check), ENTRY(nixl_send), ENTRY(nixl_fetch),
-	ENTRY(nixl_withdraw), {0},
+	ENTRY(nixl_withdraw), ENTRY(nixl_defaults), {0},
 };
 
 int init_nixl(PyObject *module) { return PyModule_AddFunctions(module, functions); }

@@ -14,6 +14,7 @@ TESTED = ("0.33.0",)
 
 def register() -> None:
     """Tells vLLM about Ferry's parts. vLLM calls it once in each process."""
+    _register_connectors()
 
 
 def check_version(part: str, otherwise: str = "") -> None:
@@ -24,6 +25,25 @@ def check_version(part: str, otherwise: str = "") -> None:
             f"ferry: {part} has been tested on vLLM {' and '.join(TESTED)}, and this is {_release()}; "
             f"install that release{advice}"
         )
+
+
+def _register_connectors() -> None:
+    from vllm.config import KVTransferConfig
+    from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
+
+    KVConnectorFactory.register_connector("FerryConnector", f"{__name__}._kv.pull", "FerryConnector")
+    KVConnectorFactory.register_connector("FerryPushConnector", f"{__name__}._kv.push", "FerryPushConnector")
+    if _release() not in TESTED:
+        return
+
+    # vLLM chooses layouts and refuses unsafe settings by the names of NIXL's connectors, whose geometry Ferry's have.
+    has_connector = KVTransferConfig.has_connector
+    counterparts = {"NixlConnector": "FerryConnector", "NixlPushConnector": "FerryPushConnector"}
+
+    def has_connector_or_counterpart(config: KVTransferConfig, name: str) -> bool:
+        return bool(has_connector(config, name) or has_connector(config, counterparts.get(name, name)))
+
+    KVTransferConfig.has_connector = has_connector_or_counterpart
 
 
 def _release() -> str:

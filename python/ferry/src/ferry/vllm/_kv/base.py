@@ -1,0 +1,119 @@
+"""What the connectors that pull and push have in common."""
+
+from collections.abc import Sequence
+from itertools import accumulate, chain
+from typing import Any
+from unittest import mock
+
+import ferry
+
+from .. import check_version
+from .agent import Agent
+
+check_version("FerryConnector", "use NixlConnector with the package ferry-nixl, which fences only whole pools")
+
+from vllm.distributed.kv_transfer.kv_connector.v1 import KVConnectorRole  # noqa: E402
+from vllm.distributed.kv_transfer.kv_connector.v1.nixl import base_worker, connector  # noqa: E402
+from vllm.logger import init_logger  # noqa: E402
+
+logger = init_logger("vllm.ferry")  # under vLLM's logger, which has the handlers
+
+Groups = Sequence[Sequence[int]]  # a request's blocks in each group of layers
+
+
+def flattened(groups: Groups) -> list[int]:
+    """Returns the blocks of a request's share, in order."""
+    return list(chain.from_iterable(groups))
+
+
+def renumbered(groups: Groups) -> tuple[list[int], ...]:
+    """Returns the numbers that a request's blocks have in its share."""
+    ends = accumulate(map(len, groups))
+    return tuple(list(range(end - len(group), end)) for group, end in zip(groups, ends, strict=True))
+
+
+class Worker(base_worker.NixlBaseConnectorWorker):
+    """vLLM's worker on Ferry's agent. It comes before one of vLLM's two workers in a list of bases."""
+
+    nixl_wrapper: Agent
+
+    def __init__(self, vllm_config: Any, engine_id: str, kv_cache_config: Any) -> None:
+        config = vllm_config.kv_transfer_config
+        backends = config.get_from_extra_config("backends", None) or ["UCX"]
+        is_source = config.is_kv_producer or config.get_from_extra_config("bidirectional_kv_xfer", False)
+        _check_device(config.kv_buffer_device)
+
+        # HiSparse has a second pool, in host memory, so a block's number does not say which memory it is.
+        self._has_one_pool = not any(group.host_resident for group in kv_cache_config.transfer_groups)
+        if not self._has_one_pool and (is_source or self._TRANSFER_MODE == "push"):
+            raise ferry.InvalidError(
+                "ferry: a KV cache that is partly in host memory cannot be shared one request at a time; "
+                "such a server can only be a kv_consumer with FerryConnector, without bidirectional_kv_xfer"
+            )
+
+        # vLLM's constructor takes the agent's class from these globals, and has no other hook.
+        with mock.patch.multiple(
+            base_worker,
+            NixlWrapper=lambda name, _: Agent(name, backends[0], is_source=is_source),
+            nixl_agent_config=None,
+            check_nixl_version=lambda _: None,
+        ):
+            super().__init__(vllm_config, engine_id, kv_cache_config)
+        self.nixl_wrapper.on_failed_notification = self.xfer_stats.record_failed_notification
+        self._request_ids: dict[str, str] = {}  # by the name of the share, which vLLM's worker takes for the ID
+        logger.info("Ferry %s shares the KV blocks of each request on their own", ferry.__version__)
+
+    def register_kv_caches(self, kv_caches: dict[str, Any]) -> None:
+        self.nixl_wrapper.tensors += kv_caches.values()
+        super().register_kv_caches(kv_caches)
+        self.nixl_wrapper.tensors += self.host_xfer_buffers.values()
+
+    def register_local_xfer_handler(self, block_size: int) -> tuple[Any, Any]:
+        handle, rows = super().register_local_xfer_handler(block_size)
+        if block_size == self.block_size and self._has_one_pool:
+            self.nixl_wrapper.lay_out(rows, self._logical_num_blocks)
+        return handle, rows
+
+    def get_block_ids_with_load_errors(self) -> set[int]:
+        """Failures are reported by request too, which vLLM can act on however many groups of layers a model has."""
+        super().get_block_ids_with_load_errors()
+        return set()
+
+    def shutdown(self) -> None:
+        try:
+            super().shutdown()
+        finally:
+            if hasattr(self, "nixl_wrapper"):
+                self.nixl_wrapper.close()
+
+    def _announce(self, name: str, request_id: str) -> None:
+        self._request_ids[name] = request_id
+        self.nixl_wrapper.shares.announce(name)
+
+    def _fence(self, name: str) -> str:
+        """Closes a request's share, and returns its ID. Only then may the scheduler hear that its blocks are free."""
+        self.nixl_wrapper.shares.close(name)
+        return self._request_ids.pop(name)
+
+
+class Connector(connector.NixlBaseConnector):
+    """Comes before one of vLLM's two connectors in a list of bases."""
+
+    scheduler_class: type
+    worker_class: type[Worker]
+
+    def __init__(self, vllm_config: Any, role: KVConnectorRole, kv_cache_config: Any) -> None:
+        # The constructor of vLLM's connector would make NIXL's scheduler or worker.
+        connector.NixlBaseConnector.__init__(self, vllm_config, role, kv_cache_config)
+        if role == KVConnectorRole.SCHEDULER:
+            self.connector_scheduler = self.scheduler_class(vllm_config, self.engine_id, kv_cache_config)
+        else:
+            self.connector_worker = self.worker_class(vllm_config, self.engine_id, kv_cache_config)
+
+
+def _check_device(buffer_device: str) -> None:
+    platform = base_worker.current_platform
+    if buffer_device != "cpu" and not (platform.is_cuda() or platform.is_cpu()):
+        raise ferry.InvalidError(
+            f'ferry: the memory of {platform.device_name} devices cannot be registered; set "kv_buffer_device": "cpu"'
+        )

@@ -1,3 +1,4 @@
+import ctypes
 import importlib
 import os
 import shutil
@@ -7,6 +8,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from fake_gpu import enter
 
 import ferry
 
@@ -50,6 +52,24 @@ def root():
     return Path(__file__).resolve().parents[3]
 
 
+@pytest.fixture(scope="session")
+def driver(cc, root, tmp_path_factory):
+    """Once it is loaded, the fake is what the driver's name stands for in this process."""
+    built, source = tmp_path_factory.mktemp("cuda") / "libcuda.so.1", root / "internal/test/cudatest/testdata/fake.c"
+    cc("-shared", "-fPIC", "-pthread", "-Wl,-soname,libcuda.so.1", "-o", built, source)
+    return ctypes.CDLL(str(built))
+
+
+@pytest.fixture
+def gpu(driver):
+    (gpu, mode), violation = enter(driver), ctypes.create_string_buffer(256)
+    yield gpu
+    gpu.call("cuThreadExchangeStreamCaptureMode", ctypes.byref(mode))
+    gpu.call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
+    gpu.call("fakeViolation", violation)
+    assert violation.value == b""
+
+
 @pytest.fixture
 def agent():
     with ferry.Agent("here") as agent:
@@ -62,6 +82,15 @@ def agent_on_fabric():
         return ferry.Agent("here", settings={"FERRY_TRANSPORT": "fabric", "FERRY_FABRIC_PROVIDER": "tcp"})
     except ferry.Error as error:
         lacks(f"libfabric with its tcp provider: {error}")
+
+
+@pytest.fixture
+def on_nics(monkeypatch):
+    """Has new agents use one-sided reads, which the tcp provider of an old libfabric cannot be trusted with."""
+    if not os.environ.get("FERRY_TEST_FABRIC_READS"):
+        lacks("recent libfabric, which .ci/libfabric provides")
+    monkeypatch.setenv("FERRY_TRANSPORT", "fabric")
+    monkeypatch.setenv("FERRY_FABRIC_PROVIDER", "tcp")
 
 
 @pytest.fixture

@@ -15,11 +15,19 @@ PREFILL, DECODER = 8100, 8200
 
 
 @pytest.mark.plain
-def test_two_servers_answer_as_one_does(host, tmp_path, pytestconfig):
+@pytest.mark.parametrize("connector", [pytest.param("FerryConnector", marks=pytest.mark.ferry_only), "NixlConnector"])
+def test_two_servers_answer_as_one_does(host, tmp_path, pytestconfig, connector):
     section = (CHECKOUT / "README.md").read_text().partition("\n## vLLM on Ferry\n")[2]
     commands = re.search(r"```sh\n(.*?)```", section, re.S)[1]
     prompt = re.search(r'ask\.py "(.*)"', commands)[1]
     (tmp_path / "python").symlink_to(CHECKOUT / "python")
+    assert commands.count("FerryConnector") == 2
+    in_use = re.compile(r"Ferry \S+ shares the KV blocks of each request")
+    if connector == "NixlConnector":  # as the guide has it
+        commands, in_use = (
+            commands.replace("FerryConnector", connector).replace("ferry-xfer", "ferry-nixl"),
+            FERRY_IN_USE,
+        )
     if pytestconfig.option.nixl:
         commands = re.sub(r"^(pip|grep) .*", "", commands, flags=re.M)
     else:
@@ -36,7 +44,7 @@ def test_two_servers_answer_as_one_does(host, tmp_path, pytestconfig):
 
     wait_until("the commands have ended", ended, timeout=900)
     assert shell.wait() == 0
-    assert len(FERRY_IN_USE.findall(shell.log)) == (0 if pytestconfig.option.nixl else 2)
+    assert len(in_use.findall(shell.log)) == (0 if pytestconfig.option.nixl else 2)
 
     # Without kv_transfer_params a server computes everything itself.
     body = {"prompt": prompt, "temperature": 0, "max_tokens": 16, "return_token_ids": True}

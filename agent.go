@@ -10,6 +10,7 @@ import (
 type Agent struct {
 	impl *engine.Agent
 	agentHook
+	topics topics
 }
 
 type agentHook = hook.To[*engine.Agent]
@@ -29,7 +30,7 @@ func NewAgent(name string, cfg Config) (*Agent, error) {
 	if err != nil {
 		return nil, failed(err, "new agent %.64q", name)
 	}
-	return &Agent{impl, hook.New(impl)}, nil
+	return &Agent{impl: impl, agentHook: hook.New(impl)}, nil
 }
 
 // Name returns the name that was given to [NewAgent].

@@ -33,7 +33,7 @@ func (p *Peer) Notify(ctx context.Context, msg []byte) error {
 // NextNotification waits for the oldest message from any peer. Queued messages outlive their sender. One
 // that is queued is returned even if ctx is done, which is the way to poll.
 //
-// The queue is the application's alone. Package group and the ferry command have channels of their own.
+// The queue is the application's alone. A library that shares the agent uses [Agent.Handle].
 func (a *Agent) NextNotification(ctx context.Context) (Notification, error) {
 	notification, err := a.impl.NextNotification(ctx, engine.ApplicationChannel)
 	if err != nil {

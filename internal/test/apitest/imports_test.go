@@ -21,7 +21,7 @@ type group struct {
 }
 
 // front is what stands on the public API, and may be used by commands and by other such packages.
-var front = []string{".", "store", "store/file", "store/s3", "store/cuda", "transport", "group", "etcd", "metrics"}
+var front = []string{".", "store", "store/file", "store/s3", "store/cuda", "transport", "group", "etcd", "metrics", "weights"}
 
 // groups is the architecture, from the bottom up. docs/internals/architecture.md says what each group is for.
 var groups = []group{
@@ -45,6 +45,7 @@ var groups = []group{
 	{"group", []string{".", "internal/wire", "internal/mem", "internal/conn", "internal/transport", "internal/engine", "internal/group"}},
 	{"etcd", []string{".", "internal/wire", "internal/conn"}},
 	{"metrics", []string{".", "internal/engine"}},
+	{"weights", []string{".", "internal/weights/shard"}},
 	{"examples", front},
 
 	{"internal/settings", with(front, "internal/wire", "internal/transport", "internal/conn", "internal/group")},

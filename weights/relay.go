@@ -1,0 +1,140 @@
+package weights
+
+import (
+	"context"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+)
+
+// A relay is a subscriber's loan of a replica, which may still be filling.
+type relay struct {
+	*loan
+	name    string
+	version stamp
+	history history
+	landed  int64 // the bytes before this offset are the version's
+}
+
+// startRelay takes back whatever the replica was lent as, so that it may be written, and lends it as another version.
+func (s *Subscriber) startRelay(r *replica, v stamp, h history) error {
+	r.stopRelay()
+	r.whole = none
+	defer s.announce()
+	if s.ctx.Err() != nil {
+		return context.Cause(s.ctx)
+	}
+	s.serial++
+	name := loanName(s.self.ID, int64(s.serial))
+	loan, err := s.lend(name, r.bytes, h)
+	if err == nil {
+		r.relay = &relay{loan: loan, name: name, version: v, history: h}
+	}
+	return err
+}
+
+func (r *replica) stopRelay() {
+	if r.relay != nil {
+		r.relay.close()
+		r.relay = nil
+	}
+}
+
+// replicaOf returns the one that is lent as a version, or nil. The spare comes first, since the application never touches it.
+func (s *Subscriber) replicaOf(v stamp) *replica {
+	for _, r := range []*replica{s.landing, s.tensors} {
+		if r.relay != nil && r.relay.version == v {
+			return r
+		}
+	}
+	return nil
+}
+
+// addWatcher first checks tensors that have been in the application's hands.
+func (s *Subscriber) addWatcher(peer *ferry.Peer, w watch) {
+	if r := s.replicaOf(w.Version); r != s.tensors || r.whole == none {
+		s.watchers[peer] = w
+		s.tellWatchers()
+		return
+	}
+	s.tasks.Go(func() {
+		s.checkTensors()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.watchers[peer].Token < w.Token {
+			s.watchers[peer] = w
+			s.tellWatchers()
+		}
+	})
+}
+
+func (s *Subscriber) tellWatchers() {
+	for peer, w := range s.watchers {
+		p := progress{Token: w.Token}
+		if r := s.replicaOf(w.Version); r != nil {
+			p.Share, p.Landed = r.relay.name, r.relay.landed
+		} else if s.status.Wants == w.Version {
+			continue // it has yet to begin
+		}
+		if p.Share == "" || p.Landed == s.tensors.size() {
+			delete(s.watchers, peer)
+		}
+		s.out.post(peer, func(m *message) { m.Progress = &p })
+	}
+}
+
+// An upstream is a relay that this subscriber watches.
+type upstream struct {
+	session
+	token int
+	// These are under the subscriber's lock.
+	share  string
+	landed int64
+	err    error
+}
+
+// watch asks a relay to report its progress with a version, until ctx ends.
+func (s *Subscriber) watch(ctx context.Context, peer *ferry.Peer, c contact, v stamp) *upstream {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.serial++
+	u := &upstream{session: newSession(peer, c), token: s.serial}
+	s.upstreams[c.ID] = u
+	s.out.post(peer, func(m *message) { m.Watch = &watch{u.token, v} })
+	go func() {
+		select {
+		case <-ctx.Done():
+		case <-u.done:
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.upstreams[c.ID] == u {
+			delete(s.upstreams, c.ID)
+		}
+		if ctx.Err() == nil {
+			u.err = errs.New(errs.ErrPeerLost, "relay %q is gone", peer.Name())
+			s.wake()
+		}
+	}()
+	return u
+}
+
+func (u *upstream) receive(m *message) {
+	p := m.Progress
+	switch mine := p != nil && p.Token == u.token; {
+	case m.Bye, mine && (p.Share == "" || (u.share != "" && u.share != p.Share)):
+		u.err = errs.New(errs.ErrRevoked, "relay %q no longer has the version", u.peer.Name())
+	case mine:
+		u.share, u.landed = p.Share, p.Landed
+	}
+}
+
+// awaitLanded waits until a relay has the bytes before an offset, and returns how many it has.
+func (s *Subscriber) awaitLanded(ctx context.Context, u *upstream, end int64) (share string, landed int64, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.await(ctx, func() bool { return u.err != nil || (u.share != "" && u.landed >= end) }); err != nil {
+		return "", 0, err
+	}
+	return u.share, u.landed, u.err
+}

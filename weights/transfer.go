@@ -1,0 +1,194 @@
+package weights
+
+import (
+	"context"
+	"maps"
+	"sync"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/parallel"
+	"github.com/ferry-xfer/ferry/internal/weights/shard"
+)
+
+const (
+	// window is how many batches are in flight, so that a link does not idle between two.
+	window   = 2
+	maxBatch = 16 << 20
+	// A relay passes a batch on only when it has landed, so each adds a window's time to the chain. batchesPerRelay keeps the sum a small
+	// part of the whole.
+	batchesPerRelay = 32
+)
+
+// A transfer fills the landing replica from one supply, in order, so that what has landed is one range that others can read.
+type transfer struct {
+	*fetch
+	supply
+	version stamp
+	batch   int64
+	// missing has the chunks that have yet to land. Those before cursor are under the subscriber's lock.
+	missing []bool
+	next    int // the first of them
+
+	cutting sync.Mutex
+	cursor  int // the first chunk that is in no batch yet
+}
+
+func (f *fetch) transfer(ctx context.Context, r route) error {
+	t := &transfer{fetch: f, version: r.version}
+	defer t.supply.close()
+	if err := f.open(ctx, r, &t.supply); err != nil {
+		return err
+	} else if err := t.begin(ctx); err != nil {
+		return err
+	}
+	if err := parallel.Each(ctx, window, parallel.Range(window), t.copyBatches); err != nil {
+		return err
+	}
+	if err := f.finish(f.landing, r.version); err != nil {
+		return errs.Permanent(err)
+	}
+	return nil
+}
+
+// begin finds the chunks that are missing, and gives up the version that the replica held.
+func (t *transfer) begin(ctx context.Context) error {
+	r, v := t.landing, t.version
+	changed := t.changed(r.memory)
+	first := 0
+	for first < len(changed) && !r.lacks(first, v, changed[first]) {
+		first++
+	}
+	if t.upstream != nil && first < len(changed) { // so that the old version is not given up for a relay that has nothing
+		if _, _, err := t.awaitLanded(ctx, t.upstream, r.cuts[first+1]); err != nil {
+			return err
+		}
+	}
+	if r == t.tensors && t.skipsAny(changed) {
+		t.checkTensors()
+	}
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if r.relay == nil || r.relay.version != v {
+		if err := t.startRelay(r, v, historyOf(r.memory, changed)); err != nil {
+			return errs.Permanent(err)
+		}
+	}
+	t.moved, t.torn = true, t.torn || r == t.tensors
+	t.missing = make([]bool, len(changed))
+	for i := range changed {
+		// A chunk that is skipped counts as the version's from now on, so that no other supply has it written under a reader.
+		t.missing[i] = r.stale || r.lacks(i, v, changed[i])
+		if !t.missing[i] {
+			r.held[i] = v.Step
+		} else if r.stale || r.run != v.Run {
+			r.held[i] = never
+		}
+	}
+	r.run, r.stale = v.Run, false
+	t.batch = maxBatch
+	if relays := int64(t.offer.Replicas - 1); relays > 0 {
+		t.batch = min(maxBatch, r.size()/(relays*batchesPerRelay))
+	}
+	t.advance()
+	return nil
+}
+
+func (t *transfer) skipsAny(changed []int64) bool {
+	for i, step := range changed {
+		if !t.landing.lacks(i, t.version, step) {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *transfer) copyBatches(ctx context.Context, _ int) error {
+	for {
+		batch, err := t.cut(ctx)
+		if err != nil || len(batch) == 0 {
+			return err
+		} else if err := t.copyBatch(ctx, batch); err != nil {
+			return err
+		}
+	}
+}
+
+// cut returns the next missing chunks, as soon as the source has one, or none at the end.
+func (t *transfer) cut(ctx context.Context) (batch []int, err error) {
+	t.cutting.Lock()
+	defer t.cutting.Unlock()
+	cuts, landed := t.landing.cuts, t.landing.size()
+	for t.cursor < len(t.missing) && !t.missing[t.cursor] {
+		t.cursor++
+	}
+	if t.upstream != nil && t.cursor < len(t.missing) {
+		_, landed, err = t.awaitLanded(ctx, t.upstream, cuts[t.cursor+1])
+		if err != nil {
+			return nil, err
+		}
+	}
+	for size := int64(0); t.cursor < len(t.missing) && cuts[t.cursor+1] <= landed && size < max(t.batch, minChunk); t.cursor++ {
+		if t.missing[t.cursor] {
+			batch, size = append(batch, t.cursor), size+cuts[t.cursor+1]-cuts[t.cursor]
+		}
+	}
+	return batch, nil
+}
+
+// copyBatch makes one copy from each source.
+func (t *transfer) copyBatch(ctx context.Context, batch []int) error {
+	r := t.landing
+	reads := make(map[int]shard.Read)
+	var size int64
+	for rest := batch; len(rest) > 0; {
+		adjacent := 1
+		for adjacent < len(rest) && rest[adjacent] == rest[0]+adjacent {
+			adjacent++
+		}
+		off, n := r.extent(rest[0], rest[0]+adjacent)
+		for _, read := range t.reads(off, n) {
+			sum := reads[read.Source]
+			reads[read.Source] = shard.Read{Source: read.Source, Src: append(sum.Src, read.Src...), Dst: append(sum.Dst, read.Dst...)}
+		}
+		rest, size = rest[adjacent:], size+n
+	}
+	for _, chunk := range batch {
+		r.held[chunk] = never
+	}
+	err := parallel.Each(ctx, maxOpening, maps.Values(reads), func(ctx context.Context, read shard.Read) error {
+		return t.agent.Copy(ctx, listOf(read.Dst, r.buffers...), listOf(read.Src, t.sources[read.Source].bytes), ferry.CopyOptions{})
+	})
+	if err != nil {
+		return err
+	}
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, chunk := range batch {
+		r.held[chunk], t.missing[chunk] = t.version.Step, false
+	}
+	t.result.Bytes += size
+	if t.fromRanks {
+		t.result.PublisherBytes += size
+		t.status.PublisherBytes += size
+	}
+	if r.stale {
+		return errs.Permanent(errInvalidated)
+	}
+	t.advance()
+	return nil
+}
+
+// advance tells those downstream what has landed.
+func (t *transfer) advance() {
+	r := t.landing
+	for t.next < len(t.missing) && !t.missing[t.next] {
+		t.next++
+	}
+	if r.relay != nil && r.relay.landed < r.cuts[t.next] {
+		r.relay.landed = r.cuts[t.next]
+		t.tellWatchers()
+	}
+}

@@ -31,22 +31,28 @@ import (
 
 // A service is the settings of serve.
 type service struct {
-	dir, listen, name, metrics, transport string
-	write                                 bool
+	dir, listen, name, metrics, transport, weights string
+	write                                          bool
 }
 
 func serveCommand() *cobra.Command {
 	var s service
 	command := &cobra.Command{
-		Use:   "serve DIR",
-		Short: "Offer a directory to ferry cp and ferry ls",
+		Use:   "serve {DIR | --weights MODEL CHECKPOINT}",
+		Short: "Offer a directory to ferry cp and ferry ls, or publish a model's weights",
 		Long: `Serve offers a directory until it is interrupted, and prints the command that fetches it.
 The URL in that command is a password, good until this server exits. With ` + settings.Secret + ` it is
 ferry://HOST:PORT/ instead, and clients need the same secret. With --name it is ferry://NAME/.
+
+With --weights it publishes a safetensors checkpoint instead, to subscribers of any sharding, and prints
+the seed by which they find it. CHECKPOINT is a file, an index or a directory, as a path or an s3:// URL.
+It is read once, into memory. A local one that does not fit there is served from its files.
+
 "ferry help settings" lists the environment variables.`,
 		Example: `  ferry serve models
   ferry serve --listen :7400 --write inbox
-  ferry serve --listen :7400 --name models --metrics :9400 models`,
+  ferry serve --listen :7400 --name models --metrics :9400 models
+  ferry serve --listen :7400 --weights llama s3://models/llama-3-8b/`,
 		Args: operands(1, 1),
 		RunE: func(command *cobra.Command, args []string) error {
 			if command.Flags().Changed("name") {
@@ -57,6 +63,9 @@ ferry://HOST:PORT/ instead, and clients need the same secret. With --name it is 
 			if err := refuseBlankFlags(command); err != nil {
 				return err
 			}
+			if s.write && s.weights != "" {
+				return errors.New("--write has no effect with --weights, which subscribers only read")
+			}
 			s.dir = args[0]
 			return s.run(command.Context(), command.OutOrStdout(), command.ErrOrStderr())
 		},
@@ -65,6 +74,7 @@ ferry://HOST:PORT/ instead, and clients need the same secret. With --name it is 
 	flags.StringVar(&s.listen, "listen", "", "address to listen on; :PORT is every interface, and port 0 is any (default: "+settings.Listen+", or any port on loopback)")
 	flags.BoolVar(&s.write, "write", false, "allow uploads, which may replace files")
 	flags.StringVar(&s.name, "name", "", "publish the server under this name, in the etcd at "+settings.EtcdEndpoints)
+	flags.StringVar(&s.weights, "weights", "", "publish a safetensors checkpoint, as the model of this name")
 	flags.StringVar(&s.metrics, "metrics", "", "address on which to serve /metrics for Prometheus")
 	flags.StringVar(&s.transport, "transport", "", "what clients may use: "+settings.TransportUsage)
 	return command
@@ -109,15 +119,39 @@ func (s *service) run(ctx context.Context, out, notices io.Writer) error {
 		return settings.Blame(err, listenSource)
 	}
 	defer agent.Close()
+	// announce says what is served, and returns where clients find it.
+	announce := func(what string) (target string, _ error) {
+		if exporter != nil {
+			fmt.Fprintf(notices, "Metrics are at %s\n", exporter.serve(agent, config.Logger))
+		}
+		fmt.Fprintf(notices, "%s on %s.\n", what, agent.Addr())
+		return s.target(agent, len(config.Secret) > 0, notices)
+	}
+	if s.weights != "" {
+		return s.publish(ctx, agent, announce, out, notices)
+	}
 	top := local.New(agent, s.dir)
 	server := remote.Server{Agent: agent, Tree: top.ForClient, Writable: s.write, Logger: config.Logger}
 	if _, err := top.Stat(ctx, ".", tree.Directory); err != nil {
+		if strings.HasPrefix(s.dir, location.S3+"://") || strings.HasSuffix(s.dir, ".safetensors") {
+			return fmt.Errorf("cannot serve %q, which is no local directory; to publish a checkpoint, give --weights MODEL", s.dir)
+		}
 		return fmt.Errorf("cannot serve %q: %w", s.dir, err)
 	}
-	if exporter != nil {
-		fmt.Fprintf(notices, "Metrics are at %s\n", exporter.serve(agent, config.Logger))
+	access := "read-only"
+	if s.write {
+		access = "for reading and writing"
 	}
-	if err := s.announce(agent, len(config.Secret) > 0, out, notices); err != nil {
+	target, err := announce(fmt.Sprintf("Serving %q %s", s.dir, access))
+	if err != nil {
+		return err
+	}
+	url := location.Ferry + "://" + target + "/"
+	if strings.HasPrefix(target, wire.TicketPrefix+"/") {
+		url = location.URL(target)
+	}
+	fmt.Fprintln(notices, "Fetch it with:")
+	if _, err := fmt.Fprintln(out, fetchCommand(url, s.dir)); err != nil {
 		return err
 	}
 	if err := server.Serve(ctx); ctx.Err() == nil {
@@ -126,27 +160,23 @@ func (s *service) run(ctx context.Context, out, notices io.Writer) error {
 	return nil // an interrupt is how it is meant to end
 }
 
-func (s *service) announce(agent *ferry.Agent, hasSecret bool, out, notices io.Writer) error {
-	access := "read-only"
-	if s.write {
-		access = "for reading and writing"
-	}
-	fmt.Fprintf(notices, "Serving %q %s on %s.\n", s.dir, access, agent.Addr())
+// target returns what clients give to Agent.Connect, and says what else they need.
+func (s *service) target(agent *ferry.Agent, hasSecret bool, notices io.Writer) (string, error) {
 	if at, _ := netip.ParseAddrPort(agent.Addr()); at.Addr().IsLoopback() {
 		fmt.Fprintln(notices, "That is loopback, which only this host can reach. For others, give --listen :PORT.")
 	}
-	url := location.URL(agent.Ticket())
+	target := agent.Ticket()
 	switch {
 	case s.name != "":
-		url = location.Ferry + "://" + s.name + "/" // a named server's output tends to go to a log
+		target = s.name // a named server's output tends to go to a log
 	case hasSecret:
 		// The ticket would admit a client that lacks the secret. A secret does not tell one server from another, so
-		// the URL has only one address.
-		ticket, err := wire.ParseTicket(agent.Ticket())
+		// the target has only one address.
+		ticket, err := wire.ParseTicket(target)
 		if err != nil {
-			return err
+			return "", err
 		}
-		url = location.Ferry + "://" + ticket.Addresses[0] + "/"
+		target = ticket.Addresses[0]
 		if others := ticket.Addresses[1:]; len(others) > 0 {
 			fmt.Fprintf(notices, "It is also at %s.\n", strings.Join(others, ", "))
 		}
@@ -154,9 +184,7 @@ func (s *service) announce(agent *ferry.Agent, hasSecret bool, out, notices io.W
 	if hasSecret {
 		fmt.Fprintf(notices, "Clients need the same %s.\n", settings.Secret)
 	}
-	fmt.Fprintln(notices, "Fetch it with:")
-	_, err := fmt.Fprintln(out, fetchCommand(url, s.dir))
-	return err
+	return target, nil
 }
 
 // fetchCommand copies to a directory of the same name, so that pasting it spills nothing into the current one.

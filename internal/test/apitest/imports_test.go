@@ -21,7 +21,7 @@ type group struct {
 }
 
 // front is what stands on the public API, and may be used by commands and by other such packages.
-var front = []string{".", "store", "store/file", "store/s3", "store/cuda", "transport", "group", "etcd", "metrics", "weights"}
+var front = []string{".", "store", "store/file", "store/s3", "store/cuda", "transport", "group", "etcd", "metrics", "weights", "weights/safetensors"}
 
 // groups is the architecture, from the bottom up. docs/internals/architecture.md says what each group is for.
 var groups = []group{
@@ -46,6 +46,7 @@ var groups = []group{
 	{"etcd", []string{".", "internal/wire", "internal/conn"}},
 	{"metrics", []string{".", "internal/engine"}},
 	{"weights", []string{".", "internal/weights/shard"}},
+	{"weights/safetensors", []string{".", "store/file", "store/s3", "weights", "internal/driver", "internal/weights/shard"}},
 	{"examples", front},
 
 	{"internal/settings", with(front, "internal/wire", "internal/transport", "internal/conn", "internal/group")},

@@ -162,7 +162,8 @@ func (p *Plan) cover(name string, whole box, strides []int64, bits int, offers [
 				p.isUsed[r.source] = true
 			}
 		}
-		if wanted, next = next, wanted[:0]; len(wanted)+len(parts) > maxParts {
+		wanted, next = next, wanted[:0]
+		if len(wanted)+len(parts) > maxParts {
 			return nil, errs.New(errs.ErrLimit, "tensor %q: the sources cut a shard of it into more than %d parts", name, maxParts)
 		}
 	}

@@ -60,7 +60,8 @@ A size is in bytes, or has a unit: 4K and 4KiB are 4,096, and 4KB is 4,000. A GB
 	offerChoices(command)
 	showTopicsInHelp(command)
 	command.AddCommand(groupBenchCommands()...)
-	command.AddCommand(append(benchKVCommands(), benchCompareCommand())...)
+	command.AddCommand(benchKVCommands()...)
+	command.AddCommand(append(benchWeightsCommands(), benchCompareCommand())...)
 	return command
 }
 

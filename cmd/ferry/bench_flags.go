@@ -16,6 +16,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/bench/groupbench"
 	"github.com/ferry-xfer/ferry/internal/bench/kvbench"
 	"github.com/ferry-xfer/ferry/internal/bench/kvbench/model"
+	"github.com/ferry-xfer/ferry/internal/bench/weightbench"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
 
@@ -91,6 +92,8 @@ var choices = map[string][]string{
 	"op_type":                 bench.Ops,
 	"initiator_seg_type":      copybench.Segments,
 	"target_seg_type":         copybench.Segments,
+	"sharding":                weightbench.Shardings,
+	"receiver_sharding":       weightbench.Shardings,
 	"layout":                  copybench.Layouts,
 	"memory":                  bench.Memories,
 	"scheme":                  copybench.Schemes,

@@ -1,4 +1,4 @@
-// Package bench holds what the three benchmarks share: checks of flags, fill
+// Package bench holds what the benchmarks share: checks of flags, buffers, fill
 // patterns, notices and facts about the machine.
 package bench
 

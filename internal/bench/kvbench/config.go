@@ -25,7 +25,7 @@ const (
 var Layouts = []string{"NHD", "HND"}
 
 // Memories are the values of --memory.
-var Memories = append(slices.Clone(bench.Memories), GPUMemory)
+var Memories = append(slices.Clone(bench.Memories), bench.GPUMemory)
 
 // Shares are the values of --share.
 var Shares = []string{"pool", "request"}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os/exec"
 	"slices"
 	"sync"
@@ -29,7 +28,7 @@ func Lead(ctx context.Context, c star.Config) (*Job, error) {
 // Spawn makes a job of this process and a command, which must call [Follow].
 func Spawn(ctx context.Context, command *exec.Cmd, timeout time.Duration) (*Job, error) {
 	return newJob(func(handlers ...star.Handler) (*star.Job, error) {
-		return star.Spawn(ctx, command, timeout, handlers...)
+		return star.Spawn(ctx, []*exec.Cmd{command}, timeout, handlers...)
 	})
 }
 
@@ -62,7 +61,7 @@ func (j *Job) Close() {
 // Plan fits the settings to the ranks' hosts.
 func (j *Job) Plan(ctx context.Context, c Config) (*Plan, error) {
 	sites := make([]site, len(j.star.Ranks))
-	err := j.each(ctx, slices.Collect(parallel.Range(len(sites))), func(ctx context.Context, r *star.Rank) (err error) {
+	err := j.star.Each(ctx, slices.Collect(parallel.Range(len(sites))), func(ctx context.Context, r *star.Rank) (err error) {
 		sites[r.Number], err = survey.Call(ctx, r, c.Memory)
 		return err
 	})
@@ -74,33 +73,6 @@ func (j *Job) Plan(ctx context.Context, c Config) (*Plan, error) {
 		p.launched = true
 	}
 	return p, err
-}
-
-// each calls the ranks at once. A rank that is lost is the cause of whatever the others say.
-func (j *Job) each(ctx context.Context, ranks []int, call func(context.Context, *star.Rank) error) error {
-	err := parallel.Each(ctx, len(ranks), slices.Values(ranks), func(ctx context.Context, number int) error {
-		r := j.star.Ranks[number]
-		if err := call(ctx, r); err != nil {
-			return fmt.Errorf("rank %d on %s: %w", number, r.Host.Name, err)
-		}
-		return nil
-	})
-	if err != nil {
-		for _, r := range j.star.Ranks {
-			if lost := r.Err(); lost != nil {
-				return fmt.Errorf("on %s, %w", r.Host.Name, lost)
-			}
-		}
-	}
-	return err
-}
-
-// tell is each, for a call that has no result.
-func tell[A any](ctx context.Context, j *Job, ranks []int, method star.Method[A, star.None], argument A) error {
-	return j.each(ctx, ranks, func(ctx context.Context, r *star.Rank) error {
-		_, err := method.Call(ctx, r, argument)
-		return err
-	})
 }
 
 // A director is the mover of a job whose ranks are set up.
@@ -121,7 +93,7 @@ func newDirector(ctx context.Context, j *Job, p *Plan) (*director, error) {
 	d := &director{Job: j, plan: p, ctx: ctx, initiators: p.ranksOf(local), targets: p.ranksOf(remote), decoders: p.ranksOf(decode)}
 	d.takeTallies()
 	tickets := make([]string, len(p.sites))
-	err := j.each(ctx, slices.Concat(d.initiators, d.targets), func(ctx context.Context, r *star.Rank) (err error) {
+	err := j.star.Each(ctx, slices.Concat(d.initiators, d.targets), func(ctx context.Context, r *star.Rank) (err error) {
 		tickets[r.Number], err = allocate.Call(ctx, r, p.setupOf(r.Number))
 		return err
 	})
@@ -129,7 +101,7 @@ func newDirector(ctx context.Context, j *Job, p *Plan) (*director, error) {
 		if err != nil {
 			return nil, err
 		}
-		err = j.each(ctx, p.ranksOf(side), func(ctx context.Context, r *star.Rank) error {
+		err = j.star.Each(ctx, p.ranksOf(side), func(ctx context.Context, r *star.Rank) error {
 			var theirs []string
 			for _, pair := range p.pairsOf(r.Number) {
 				theirs = append(theirs, tickets[pair.Ranks[side.other()]])
@@ -139,7 +111,7 @@ func newDirector(ctx context.Context, j *Job, p *Plan) (*director, error) {
 		})
 	}
 	if err == nil && !p.perRequest() {
-		err = tell(ctx, j, d.initiators, open, star.None{})
+		err = open.Tell(ctx, j.star, d.initiators, star.None{})
 	}
 	return d, err
 }
@@ -149,13 +121,13 @@ func (d *director) move(ctx context.Context, pages []span) (all moved, err error
 	var sharing time.Duration
 	if d.plan.perRequest() {
 		begun := time.Now()
-		if err := tell(ctx, d.Job, d.targets, share, o); err != nil {
+		if err := share.Tell(ctx, d.star, d.targets, o); err != nil {
 			return all, err
 		}
 		sharing = time.Since(begun)
-		defer func() { err = cmp.Or(err, tell(ctx, d.Job, d.targets, unshare, order{ID: o.ID})) }()
+		defer func() { err = cmp.Or(err, unshare.Tell(ctx, d.star, d.targets, order{ID: o.ID})) }()
 	}
-	err = d.each(ctx, d.initiators, func(ctx context.Context, r *star.Rank) error {
+	err = d.star.Each(ctx, d.initiators, func(ctx context.Context, r *star.Rank) error {
 		outcomes, err := d.moveOn(ctx, r, o)
 		if err != nil {
 			return err
@@ -188,7 +160,7 @@ func (d *director) add(all *moved, pair pairing, o outcome) {
 	d.tallies[pair.Ranks] = o
 }
 
-func (d *director) verify(pages []span) error { return tell(d.ctx, d.Job, d.decoders, verify, pages) }
+func (d *director) verify(pages []span) error { return verify.Tell(d.ctx, d.star, d.decoders, pages) }
 
 // takeTallies is called with nothing in flight.
 func (d *director) takeTallies() tallies {

@@ -64,12 +64,12 @@ func (p pool) pick(pieces []ferry.List, pages span) []ferry.List {
 }
 
 // allocate touches every page, so that no prompt pays for page faults.
-func (p pool) allocate(agent *ferry.Agent, memory string, device int) (tensors []tensor, err error) {
-	tensors = make([]tensor, p.Group.Regions)
+func (p pool) allocate(agent *ferry.Agent, memory string, device int) (tensors []bench.Buffer, err error) {
+	tensors = make([]bench.Buffer, p.Group.Regions)
 	for i := range tensors {
-		tensors[i], err = newTensor(agent, memory, device, p.regionSize())
+		tensors[i], err = bench.NewBuffer(agent, memory, device, p.regionSize())
 		if err == nil {
-			err = tensors[i].edit(func(content []byte) error {
+			err = tensors[i].Edit(func(content []byte) error {
 				p.pattern().Fill(content, i*p.regionSize())
 				return nil
 			})
@@ -83,7 +83,7 @@ func (p pool) allocate(agent *ferry.Agent, memory string, device int) (tensors [
 
 // verify checks every byte of a span of decode's pool: those that the pairs have moved, and those of any other
 // heads between them. It leaves the pages blank, so that these bytes cannot pass for a later prompt's.
-func (p pool) verify(tensors []tensor, pages span, pairs []pairing) error {
+func (p pool) verify(tensors []bench.Buffer, pages span, pairs []pairing) error {
 	sources := make([]*pairing, p.Group.Widths[decode]) // for each slot
 	for _, pair := range pairs {
 		if moved := pair.Slots[p.Number]; moved != nil {
@@ -91,7 +91,7 @@ func (p pool) verify(tensors []tensor, pages span, pairs []pairing) error {
 		}
 	}
 	for region, t := range tensors {
-		err := t.edit(func(content []byte) error {
+		err := t.Edit(func(content []byte) error {
 			for position := pages.First; position < pages.First+pages.Count; position++ {
 				if err := p.verifyPage(content, region, position, sources); err != nil {
 					return fmt.Errorf("verification failed: in region %s, %w", p.regionName(region), err)
@@ -156,4 +156,11 @@ func (c *cache) pick(pages []span) ferry.List {
 		picked = append(picked, p.pick(c.pieces[i], pages[p.Number])...)
 	}
 	return ferry.Concat(picked...)
+}
+
+func regionsOf(tensors []bench.Buffer) (regions []*ferry.Region) {
+	for _, t := range tensors {
+		regions = append(regions, t.Region)
+	}
+	return regions
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/bench"
 	"github.com/ferry-xfer/ferry/internal/group/star"
 	"github.com/ferry-xfer/ferry/internal/settings"
 )
@@ -40,7 +41,7 @@ type setup struct {
 // A rank is an agent, its pools, and its partners. Rank 0 sets it up one call at a time.
 type rank struct {
 	setup
-	tensors  [][]tensor // for each pool
+	tensors  [][]bench.Buffer // for each pool
 	partners []*partner
 
 	mu     sync.Mutex
@@ -97,12 +98,12 @@ func (r *rank) allocate(_ context.Context, s setup) (string, error) {
 		r.tensors = append(r.tensors, tensors)
 	}
 	if s.PerRequest {
-		err = r.eachTensor(func(_ pool, _ int, t tensor) error { return t.Expose() })
+		err = r.eachTensor(func(_ pool, _ int, t bench.Buffer) error { return t.Expose() })
 	}
 	return agent.Ticket(), err
 }
 
-func (r *rank) eachTensor(do func(p pool, index int, t tensor) error) error {
+func (r *rank) eachTensor(do func(p pool, index int, t bench.Buffer) error) error {
 	for _, p := range r.Pools {
 		for i, t := range r.tensors[p.Number] {
 			if err := do(p, i, t); err != nil {
@@ -122,7 +123,7 @@ func (r *rank) connect(ctx context.Context, tickets []string) (_ star.None, err 
 		if err != nil {
 			return star.None{}, fmt.Errorf("connecting to rank %d: %w", pair.Ranks[r.Role.other()], err)
 		}
-		p.mappable = r.Memory == "mapped" || r.Memory == GPUMemory && p.peer.Path() == settings.Shm
+		p.mappable = r.Memory == "mapped" || r.Memory == bench.GPUMemory && p.peer.Path() == settings.Shm
 		for _, own := range r.Pools {
 			p.own.add(own, pair, regionsOf(r.tensors[own.Number]))
 		}
@@ -152,7 +153,7 @@ func poolShare(p pool, region int, mappable bool) string {
 }
 
 func (r *rank) sharePools(mappable bool) error {
-	return r.eachTensor(func(p pool, i int, t tensor) error {
+	return r.eachTensor(func(p pool, i int, t bench.Buffer) error {
 		_, err := r.agent.Share(t.All(), r.shareOptions(poolShare(p, i, mappable), mappable))
 		return err
 	})

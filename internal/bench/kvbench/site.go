@@ -31,13 +31,13 @@ func thisSite(memory string) (s site, err error) {
 		return s, fmt.Errorf("finding the size of this machine's memory: %w", err)
 	}
 	s.Memory = min(s.Memory, cgroup.Memory(os.DirFS("/")))
-	if memory == GPUMemory {
+	if memory == bench.GPUMemory {
 		s.GPUs, err = cuda.Devices()
 		if err == nil && len(s.GPUs) == 0 {
 			err = errors.New("there is no GPU")
 		}
 		if err != nil {
-			return s, fmt.Errorf("--memory %s: %w", GPUMemory, err)
+			return s, fmt.Errorf("--memory %s: %w", bench.GPUMemory, err)
 		}
 	}
 	return s, nil

@@ -96,6 +96,15 @@ func traceCharts(rows []record) []chart {
 	return newCharts(latency, column{heading: "Percentile of requests", format: func(x float64) string { return labels[x] }}, "", all)
 }
 
+// updateCharts has the spread of one row's updates.
+func updateCharts(rows []record) []chart {
+	labels, taken := map[float64]string{1: "Fastest", 2: "Median", 4: "Slowest", 8: "First"}, series{Name: "Update", Colour: "blue", Stroke: "solid"}
+	for i, field := range []string{"min_seconds", "seconds", "max_seconds", "first_seconds"} {
+		taken.Points = append(taken.Points, point{x: float64(int(1) << i), y: rows[0].number(field) * 1e6})
+	}
+	return newCharts(latency, column{heading: "Updates", format: func(x float64) string { return labels[x] }}, "", []series{taken})
+}
+
 func collectiveCharts(rows []record) []chart {
 	return slices.Concat(
 		newCharts(bandwidth, sizeColumn, "", []series{

@@ -46,6 +46,8 @@ var (
 	tailColumn      = column{"latency_p99_us", "P99", timeText}
 	latencyColumn   = column{"latency_us", "Latency", timeText}
 	busColumn       = column{"bus_gb_per_s", "Bus GB/s", figureText}
+	modelColumn     = column{"model_bytes", "Model", BytesText}
+	updateColumn    = column{"seconds", "Update", func(seconds float64) string { return timeText(seconds * 1e6) }}
 	pathColumn      = column{"path", "Path", nil}
 	verifiedColumn  = column{"verified", "Verified", nil}
 )
@@ -96,6 +98,19 @@ var (
 		},
 		charts: traceCharts,
 	}
+	updates = &kind{
+		title: "updates of weights", keys: []column{modelColumn},
+		metric: bandwidthColumn, noise: "gbps_stddev", beside: []column{updateColumn},
+		table: []column{
+			modelColumn,
+			{"tensors", "Tensors", countText},
+			updateColumn, bandwidthColumn, noiseColumn,
+			{"publisher_bytes", "Publisher sent", BytesText},
+			{"updates", "Updates", countText},
+			pathColumn, verifiedColumn,
+		},
+		charts: updateCharts,
+	}
 	collectives = &kind{
 		title: "messages or collectives", keys: []column{sizeColumn},
 		metric: latencyColumn, lowerIsBetter: true, beside: []column{busColumn},
@@ -116,6 +131,8 @@ func kindOf(r record) *kind {
 	switch {
 	case r["operation"] != "":
 		return collectives
+	case r["model_bytes"] != "":
+		return updates
 	case r["trace"] != "":
 		return replays
 	case r["model"] != "":
@@ -129,9 +146,10 @@ func kindOf(r record) *kind {
 var settings = []string{
 	"operation", "ranks", "hosts", "type", "op", "root", "in_place",
 	"model", "trace", "speed", "tp", "decode_tp", "page_size", "kv_cache_dtype", "kv_layout", "share",
+	"receiver_tp", "receivers", "sharding", "receiver_sharding", "spare",
 	"op_type", "backend", "path", "encrypted", "layout", "memory", "initiator_seg_type", "target_seg_type",
 	"scheme", "mode", "num_initiator_dev", "num_target_dev", "num_threads", "pipeline_depth", "notify",
 }
 
 // figures are the fields, other than keys, that a comparison reads as numbers.
-var figures = []string{"gbps", "gbps_stddev", "latency_p50_us", "latency_p99_us", "block_latency_us", "latency_us", "bus_gb_per_s", "speed"}
+var figures = []string{"gbps", "gbps_stddev", "latency_p50_us", "latency_p99_us", "block_latency_us", "latency_us", "bus_gb_per_s", "speed", "seconds"}

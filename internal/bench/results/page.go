@@ -84,6 +84,8 @@ func title(rows []record) string {
 	switch kindOf(r) {
 	case collectives:
 		return fmt.Sprintf("%s between %s ranks, over %s", r["operation"], r["ranks"], path)
+	case updates:
+		return fmt.Sprintf("Weights of %s, %s ranks to %s × %s, over %s", r["model"], r["tp"], r["receivers"], r["receiver_tp"], path)
 	case prompts, replays:
 		return fmt.Sprintf("KV cache of %s, TP %s to TP %s, over %s", r["model"], r["tp"], r["decode_tp"], path)
 	}
@@ -111,6 +113,12 @@ func (k *kind) highlights(rows []record) []highlight {
 	switch k {
 	case collectives:
 		speed, time = busColumn, latencyColumn
+	case updates:
+		r := rows[0]
+		return []highlight{
+			{"Time to update every receiver", updateColumn.of(r), "median, for " + modelColumn.of(r)},
+			{"Sent by the publisher", ratioText(r.number("publisher_bytes") / r.number("model_bytes")), "the model's bytes"},
+		}
 	case replays:
 		r := rows[0]
 		return []highlight{

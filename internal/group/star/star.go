@@ -70,7 +70,7 @@ type Job struct {
 	Absent error   // names the others, if there are any
 
 	tasks sync.WaitGroup
-	reap  func() // waits for a spawned rank
+	reap  func() // waits for the spawned ranks
 }
 
 // A Rank is one that rank 0 can call.

@@ -28,7 +28,7 @@ exec ip netns exec "$host" unshare --uts sh -c "hostname $host; $*"
 
 // NewCluster runs the test again in a child with a network of its own. Only there is ok true. Each link has that rate, in
 // tc's units, so that the processor is not what limits it.
-func NewCluster(t *testing.T, hosts, rails int, rate string) (c *Cluster, ok bool) {
+func NewCluster(t testing.TB, hosts, rails int, rate string) (c *Cluster, ok bool) {
 	for _, program := range []string{"tc", "unshare", "hostname"} {
 		if _, err := exec.LookPath(program); err != nil {
 			Lacks(t, program, err)
@@ -53,7 +53,7 @@ func NewCluster(t *testing.T, hosts, rails int, rate string) (c *Cluster, ok boo
 		for rail := range rails {
 			cables += fmt.Sprintf("link add %s-%d up master switch%[2]d type veth peer name eth%[2]d netns %[1]s\n", name, rail)
 			addresses += fmt.Sprintf("address add 10.%d.0.%d/24 dev eth%[1]d\nlink set eth%[1]d up\n", rail, host+1)
-			shapes += shape(rail, rate)
+			shapes += shape(fmt.Sprint("eth", rail), rate)
 		}
 		Check(t, runLines("ip", "", cables))
 		Check(t, runLines("ip", name, addresses))
@@ -65,8 +65,8 @@ func NewCluster(t *testing.T, hosts, rails int, rate string) (c *Cluster, ok boo
 	return c, true
 }
 
-func shape(rail int, rate string) string {
-	return fmt.Sprintf("qdisc replace dev eth%d root tbf rate %s burst 128k latency 100ms\n", rail, rate)
+func shape(device, rate string) string {
+	return fmt.Sprintf("qdisc replace dev %s root tbf rate %s burst 128k latency 100ms\n", device, rate)
 }
 
 func runLines(program, host, lines string) error {
@@ -83,7 +83,19 @@ func runLines(program, host, lines string) error {
 
 // Slow gives what a host sends on a rail another rate.
 func (c *Cluster) Slow(host string, rail int, rate string) {
-	Check(c.t, runLines("tc", host, shape(rail, rate)))
+	Check(c.t, runLines("tc", host, shape(fmt.Sprint("eth", rail), rate)))
+}
+
+// SlowInbound limits what a host receives on a rail, which otherwise only the senders' rates do.
+func (c *Cluster) SlowInbound(host string, rail int, rate string) {
+	Check(c.t, runLines("tc", "", shape(fmt.Sprint(host, "-", rail), rate)))
+}
+
+// Sent returns the bytes that the switch has had from a host on a rail.
+func (c *Cluster) Sent(host string, rail int) (bytes int64) {
+	_, counters, _ := strings.Cut(string(Must(os.ReadFile("/proc/self/net/dev"))), fmt.Sprint(host, "-", rail, ":"))
+	Must(fmt.Sscan(counters, &bytes))
+	return bytes
 }
 
 // Cut makes the switch drop a host's packets on a rail. Its link stays up.

@@ -57,6 +57,7 @@ func read(name string, r io.Reader) (Model, error) {
 
 	activations := top.with(language).elementType()
 	m := Model{Name: name, Layers: s.layers(formats[activations].bits / 8), Type: cmp.Or(quantisedType(values), activations)}
+	m.config, m.activations = s, activations
 	s.refuseUnknown()
 	if !slices.ContainsFunc(m.Layers, func(l Layer) bool { return l != Layer{} }) {
 		s.fail("none of its %d layers keeps anything of a prompt", len(m.Layers))

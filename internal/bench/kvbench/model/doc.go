@@ -1,4 +1,5 @@
 // Package model says what each layer of a language model keeps of a prompt, from a Hugging Face config.json.
+// [Model.Weights] gives its weights.
 //
 // # What a layer moves
 //

@@ -11,11 +11,14 @@ import (
 	"strings"
 )
 
-// A Model is what decides the shape of a KV cache.
+// A Model is what decides the shape of a KV cache, and of the weights.
 type Model struct {
 	Name   string
 	Layers []Layer
 	Type   string // of the keys and values: one of [TypeNames]
+
+	config      *section // of the language model
+	activations string   // the type that it computes in
 }
 
 // A Layer may have attention, a state, both or neither.
@@ -75,10 +78,16 @@ func (r Reach) First(tokens int64) int64 {
 }
 
 var builtIn = map[string]string{
-	"llama-3.1-8b":  `{"num_hidden_layers": 32, "num_key_value_heads": 8, "head_dim": 128}`,
-	"llama-3.1-70b": `{"num_hidden_layers": 80, "num_key_value_heads": 8, "head_dim": 128}`,
-	"qwen3-8b":      `{"num_hidden_layers": 36, "num_key_value_heads": 8, "head_dim": 128}`,
-	"deepseek-v3":   `{"num_hidden_layers": 61, "kv_lora_rank": 512, "qk_rope_head_dim": 64}`,
+	"llama-3.1-8b": `{"num_hidden_layers": 32, "num_key_value_heads": 8, "head_dim": 128,
+		"num_attention_heads": 32, "hidden_size": 4096, "intermediate_size": 14336, "vocab_size": 128256}`,
+	"llama-3.1-70b": `{"num_hidden_layers": 80, "num_key_value_heads": 8, "head_dim": 128,
+		"num_attention_heads": 64, "hidden_size": 8192, "intermediate_size": 28672, "vocab_size": 128256}`,
+	"qwen3-8b": `{"model_type": "qwen3", "num_hidden_layers": 36, "num_key_value_heads": 8, "head_dim": 128,
+		"num_attention_heads": 32, "hidden_size": 4096, "intermediate_size": 12288, "vocab_size": 151936}`,
+	"deepseek-v3": `{"num_hidden_layers": 61, "kv_lora_rank": 512, "qk_rope_head_dim": 64,
+		"q_lora_rank": 1536, "qk_nope_head_dim": 128, "v_head_dim": 128,
+		"num_attention_heads": 128, "hidden_size": 7168, "intermediate_size": 18432, "vocab_size": 129280,
+		"first_k_dense_replace": 3, "n_routed_experts": 256, "n_shared_experts": 1, "moe_intermediate_size": 2048}`,
 }
 
 // Names returns those of the built-in models.

@@ -1,0 +1,138 @@
+package weights_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/ferry-xfer/ferry"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/weights"
+)
+
+// flipped returns a model with one bit changed at each offset.
+func flipped(model []byte, offsets ...int) []byte {
+	model = slices.Clone(model)
+	for _, off := range offsets {
+		model[off] ^= 1
+	}
+	return model
+}
+
+func TestOnlyChangedChunksAreSentAndRelayed(t *testing.T) {
+	tr := newTrainer(t, 2)
+	first, second := newServer(t, "first", whole, tr.Discovery), newServer(t, "second", whole, tr.Discovery)
+	column, slow := newServer(t, "column", cut{1, 1, 2}, tr.Discovery), newServer(t, "slow", whole, tr.Discovery)
+	model := content(1)
+	tr.publish(0, model)
+	for _, s := range []*server{first, second, column, slow} {
+		s.update(0, model)
+	}
+	for step, offsets := range [][]int{{}, {chunk - 1}, {modelSize - 1, 2*chunk + 900}, {chunk - 1}} {
+		step, changed := int64(step+1), int64(len(offsets)*chunk)
+		model = flipped(model, offsets...)
+		tr.publish(step, model)
+		want(t, "the first's result", first.update(step, model), weights.Result{Step: step, Bytes: changed, PublisherBytes: changed})
+		want(t, "the second's result", second.update(step, model), weights.Result{Step: step, Bytes: changed})
+		want(t, "the column's bytes", column.update(step, model).Bytes, changed) // its chunks have twice the rows, and half the columns
+	}
+	want(t, "the bytes of one that has missed steps", slow.update(4, model).Bytes, 3*chunk)
+}
+
+func TestAStoreIsSentEveryTimeUnlessItIsFrozenOrHashed(t *testing.T) {
+	for name, c := range map[string]struct {
+		cfg        weights.PublisherConfig
+		sent, read int64
+	}{
+		"default": {weights.PublisherConfig{}, modelSize, modelSize},
+		"frozen":  {weights.PublisherConfig{Frozen: []string{"a"}}, matrixSize, matrixSize},
+		"hashed":  {weights.PublisherConfig{HashStores: true}, chunk, modelSize + chunk},
+	} {
+		t.Run(name, func(t *testing.T) {
+			agent, store := newAgent(t, "trainer"), &valve{bytes: content(1)}
+			p := Closing(t, Must(weights.NewPublisher(agent, "policy", whole.in(Must(agent.Attach(store))), c.cfg)))
+			s := newServer(t, "server", whole, at(agent))
+			v := Must(p.Publish(Context(t), 1))
+			s.update(1, content(1))
+			Check(t, v.Close())
+
+			store.bytes[modelSize-1]++
+			store.read.Store(0)
+			Must(p.Publish(Context(t), 2))
+			want(t, "the bytes sent", s.update(2, store.bytes).Bytes, c.sent)
+			want(t, "the bytes read", store.read.Load(), c.read)
+		})
+	}
+}
+
+func TestScatteredAndTiedTensorsAreHashedAndSentOnce(t *testing.T) {
+	agent, bytes := newAgent(t, "trainer"), content(1)
+	transposed := weights.Shard{Name: "a", DType: "U8", Shape: []int64{2, chunk}, Strides: []int64{1, 2}}
+	tied := transposed
+	tied.Name = "b"
+	model := weights.Model{Buffers: []*ferry.Region{Must(agent.Register(bytes))}, Shards: []weights.Shard{transposed, tied}}
+	p := Closing(t, Must(weights.NewPublisher(agent, "policy", model, weights.PublisherConfig{})))
+	other, got := newAgent(t, "server"), make([]byte, 2*chunk)
+	model.Buffers = []*ferry.Region{Must(other.Register(got))}
+	s := Closing(t, Must(weights.NewSubscriber(other, "policy", model, weights.SubscriberConfig{Discovery: at(agent)})))
+	for step, sent := range []int64{2 * chunk, chunk} {
+		bytes[7]++
+		v := Must(p.Publish(Context(t), int64(step)))
+		want(t, "the bytes sent", Must(s.Update(Context(t))).Bytes, sent)
+		WantBytes(t, got, bytes[:2*chunk])
+		Check(t, v.Close())
+	}
+}
+
+func TestARestartedTrainersStepsSayNothingAboutWhatIsHeld(t *testing.T) {
+	tr := newTrainer(t, 1)
+	s := newServer(t, "server", whole, tr.Discovery)
+	tr.publish(7, content(1))
+	s.update(7, content(1))
+	for seed, step := range []int64{7, 3} {
+		address := tr.agents[0].Addr()
+		tr.die()
+		tr = newTrainer(t, 1, func(cfg *ferry.Config) { cfg.Listen = address })
+		model := content(byte(seed + 2))
+		tr.publish(step, model)
+		want(t, "the bytes", s.update(step, model).Bytes, modelSize)
+	}
+}
+
+func TestInvalidatedTensorsAreFilledAgainAndNotRelayed(t *testing.T) {
+	tr := newTrainer(t, 1)
+	first, second := newServer(t, "first", whole, tr.Discovery), newServer(t, "second", whole, tr.Discovery)
+	tr.publish(1, content(1))
+	first.update(1, content(1))
+	first.Invalidate()
+	first.bytes[0]++ // which no sample sees
+	want(t, "the second's bytes from the publisher", second.update(1, content(1)).PublisherBytes, modelSize)
+	want(t, "the first's result", first.update(1, content(1)), weights.Result{Step: 1, Bytes: modelSize})
+}
+
+func TestInvalidateFailsAnUpdateThatIsWriting(t *testing.T) {
+	tr := newTrainer(t, 1)
+	s, valve := newHeldServer(t, "server", tr.Discovery, false)
+	newServer(t, "idle", whole, tr.Discovery)
+	tr.publish(1, content(1))
+	valve.shut()
+	update := s.begin()
+	valve.awaitHeld(t)
+	s.Invalidate()
+	Must(valve.WriteAt(make([]byte, 16), 0))
+	valve.open()
+	WantError(t, Await(t, update, "the update"), weights.ErrTorn, "invalidated")
+	s.update(1, content(1))
+}
+
+func TestATensorThatWasRewrittenWithoutInvalidateIsNeitherSkippedNorRelayed(t *testing.T) {
+	tr := newTrainer(t, 1)
+	first, second := newServer(t, "first", whole, tr.Discovery), newServer(t, "second", whole, tr.Discovery)
+	tr.publish(1, content(1))
+	first.update(1, content(1))
+	clear(first.bytes[matrixSize:])
+	WantError(t, second.update(1, content(1)).Fallback, ferry.ErrRevoked, "relay")
+
+	clear(second.bytes[:matrixSize])
+	tr.publish(2, content(1))
+	second.update(2, content(1))
+}

@@ -1,6 +1,8 @@
 package ferry
 
 import (
+	"time"
+
 	"github.com/ferry-xfer/ferry/internal/base/hook"
 	"github.com/ferry-xfer/ferry/internal/engine"
 )
@@ -10,7 +12,8 @@ import (
 type Agent struct {
 	impl *engine.Agent
 	agentHook
-	topics topics
+	peerTimeout time.Duration
+	topics      topics
 }
 
 type agentHook = hook.To[*engine.Agent]
@@ -30,11 +33,14 @@ func NewAgent(name string, cfg Config) (*Agent, error) {
 	if err != nil {
 		return nil, failed(err, "new agent %.64q", name)
 	}
-	return &Agent{impl: impl, agentHook: hook.New(impl)}, nil
+	return &Agent{impl: impl, agentHook: hook.New(impl), peerTimeout: config.PeerTimeout}, nil
 }
 
 // Name returns the name that was given to [NewAgent].
 func (a *Agent) Name() string { return a.impl.Name() }
+
+// PeerTimeout returns Config.PeerTimeout, or its default.
+func (a *Agent) PeerTimeout() time.Duration { return a.peerTimeout }
 
 // Addr returns the host:port that the agent listens on.
 func (a *Agent) Addr() string { return a.impl.Addr() }

@@ -44,6 +44,15 @@ func Open(ctx context.Context, cfg Config) (*Directory, error) {
 	return &Directory{hook.New[directory.Directory](s), s}, nil
 }
 
+// Names returns the names of [Directory.Agents], as weights.Discovery.Find does.
+func (d *Directory) Names(ctx context.Context) (names []string, err error) {
+	agents, err := d.Agents(ctx)
+	for _, agent := range agents {
+		names = append(names, agent.Name)
+	}
+	return names, err
+}
+
 // Agents returns those that are listed now, in order of name. One that has died stays until its lease runs
 // out. Entries that are damaged, or of a later format, are left out.
 func (d *Directory) Agents(ctx context.Context) ([]Agent, error) {

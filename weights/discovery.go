@@ -17,7 +17,7 @@ import (
 type Discovery struct {
 	// Seeds are targets for [ferry.Agent.Connect]: tickets, addresses or names in the agent's directory.
 	Seeds []string
-	// Find returns more of them, such as those in a key-value store. It is called up to about once a second while the member looks, which
+	// Find returns more of them, as the Names of an etcd.Directory does. It is called up to about once a second while the member looks, which
 	// rank 0 always does. It may be called on several goroutines, and must return when its context ends.
 	Find func(context.Context) ([]string, error)
 }

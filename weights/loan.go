@@ -77,7 +77,7 @@ func (l *loan) close() {
 }
 
 // loanName is for a publisher's step, or a subscriber's count of its loans.
-func loanName(id string, number int64) string { return fmt.Sprintf("ferry.weights/%s/%d", id, number) }
+func loanName(id string, number int64) string { return fmt.Sprintf("%s/%d", sentinelOf(id), number) }
 
 // A source is another member's loan.
 type source struct {

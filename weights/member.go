@@ -65,6 +65,9 @@ func topicOf(name string) string   { return "ferry.weights/" + name }
 func cardOf(name string) string    { return topicOf(name) + "/card" }
 func catalogOf(name string) string { return topicOf(name) + "/catalog" }
 
+// sentinelOf names an empty share that lasts as long as a member and its agent.
+func sentinelOf(id string) string { return "ferry.weights/" + id }
+
 func newMember(agent *ferry.Agent, name string, d Discovery, mappable bool) (*member, error) {
 	f, err := newFinder(agent, name, d)
 	if err != nil {
@@ -86,7 +89,7 @@ func (m *member) start(r role) error {
 	if err != nil {
 		return errs.New(errs.ErrExists, "the agent has a publisher or subscriber of that name")
 	}
-	sentinel, err := m.agent.Share(ferry.List{}, ferry.ShareOptions{Access: ferry.Read})
+	sentinel, err := m.agent.Share(ferry.List{}, ferry.ShareOptions{Name: sentinelOf(m.self.ID), Access: ferry.Read})
 	if err != nil {
 		return err
 	}

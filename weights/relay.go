@@ -2,8 +2,11 @@ package weights
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
@@ -85,7 +88,7 @@ func (s *Subscriber) tellWatchers() {
 
 // An upstream is a relay that this subscriber watches.
 type upstream struct {
-	session
+	peer  *ferry.Peer
 	token int
 	// These are under the subscriber's lock.
 	share  string
@@ -93,30 +96,41 @@ type upstream struct {
 	err    error
 }
 
-// watch asks a relay to report its progress with a version, until ctx ends.
-func (s *Subscriber) watch(ctx context.Context, peer *ferry.Peer, c contact, v stamp) *upstream {
+// patience is how long a relay may be silent. Passing one over costs little, so that need not wait until its peer is lost.
+func (s *Subscriber) patience() time.Duration { return s.agent.PeerTimeout() / 2 }
+
+// watch asks a relay to report its progress with a version, until ctx ends. It calls giveUp if the relay closes or falls silent.
+func (s *Subscriber) watch(ctx context.Context, giveUp func(error), peer *ferry.Peer, id string, v stamp) *upstream {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.serial++
-	u := &upstream{session: newSession(peer, c), token: s.serial}
-	s.upstreams[c.ID] = u
+	u := &upstream{peer: peer, token: s.serial}
+	s.upstreams[id] = u
 	s.out.post(peer, func(m *message) { m.Watch = &watch{u.token, v} })
 	go func() {
-		select {
-		case <-ctx.Done():
-		case <-u.done:
-		}
+		giveUp(s.awaitSilence(ctx, peer, id))
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.upstreams[c.ID] == u {
-			delete(s.upstreams, c.ID)
-		}
-		if ctx.Err() == nil {
-			u.err = errs.New(errs.ErrPeerLost, "relay %q is gone", peer.Name())
-			s.wake()
+		if s.upstreams[id] == u {
+			delete(s.upstreams, id)
 		}
 	}()
 	return u
+}
+
+func (s *Subscriber) awaitSilence(ctx context.Context, peer *ferry.Peer, id string) error {
+	for clock.Sleep(ctx, s.patience()/4) {
+		ping, cancel := context.WithTimeout(ctx, s.patience())
+		sentinel, err := peer.Open(ping, sentinelOf(id))
+		cancel()
+		if errors.Is(err, ferry.ErrNotFound) {
+			return errs.New(errs.ErrRevoked, "relay %q has closed", peer.Name())
+		} else if err != nil {
+			return errs.New(errs.ErrPeerLost, "relay %q does not answer", peer.Name())
+		}
+		_ = sentinel.Close() // it is only a handle
+	}
+	return ctx.Err()
 }
 
 func (u *upstream) receive(m *message) {

@@ -89,7 +89,9 @@ func (s *scan) probe(targets ...string) {
 			continue
 		}
 		s.start(target, func() probed {
-			peer, err := s.connect(s.ctx, target)
+			ctx, cancel := context.WithTimeout(s.ctx, s.agent.PeerTimeout()) // Connect would wait for ever for a name
+			defer cancel()
+			peer, err := s.connect(ctx, target)
 			if err != nil {
 				return probed{err: err, refused: errors.Is(err, ferry.ErrDenied) || errors.Is(err, ferry.ErrNotFound) || errors.Is(err, ferry.ErrClosed)}
 			}

@@ -6,7 +6,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"time"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
@@ -14,12 +13,8 @@ import (
 	"github.com/ferry-xfer/ferry/internal/weights/shard"
 )
 
-const (
-	// maxOpening is how many sources are opened at once.
-	maxOpening = 64
-	// answerLimit bounds the wait for a holder, which may have closed just after its card was read.
-	answerLimit = 10 * time.Second
-)
+// maxSources is how many are opened or read at once.
+const maxSources = 64
 
 // planned says which of some sources has each of the subscriber's bytes.
 type planned struct {
@@ -70,6 +65,8 @@ type supply struct {
 	// upstream is set if the only source is a subscriber with the same layout, which may still be filling.
 	upstream  *upstream
 	fromRanks bool
+	// giveUp ends the attempt.
+	giveUp func(error)
 }
 
 func (s *supply) close() {
@@ -102,17 +99,19 @@ func (f *fetch) open(ctx context.Context, r route, s *supply) error {
 	if r.relay.ID == "" {
 		return f.openRanks(ctx, tracker.peer, r.version, s)
 	}
-	peer, err := f.connect(ctx, r.relay.Ticket)
+	connecting, cancel := context.WithTimeout(ctx, f.patience())
+	defer cancel()
+	peer, err := f.connect(connecting, r.relay.Ticket)
 	if err != nil {
-		return fmt.Errorf("a relay cannot be reached: %w", err)
+		return because(errs.New(errs.ErrPeerLost, "a relay cannot be reached"), err)
 	}
-	return f.openRelay(ctx, f.watch(ctx, peer, r.relay, r.version), s)
+	return f.openRelay(ctx, f.watch(ctx, s.giveUp, peer, r.relay.ID, r.version), s)
 }
 
 func (f *fetch) openRanks(ctx context.Context, rank0 *ferry.Peer, v stamp, s *supply) error {
 	ranks := f.ranks
-	*s = supply{sources: make([]*source, len(ranks.Ranks)), reads: ranks.Reads, fromRanks: true}
-	return parallel.Each(ctx, maxOpening, slices.Values(ranks.Sources()), func(ctx context.Context, i int) (err error) {
+	s.sources, s.reads, s.fromRanks = make([]*source, len(ranks.Ranks)), ranks.Reads, true
+	return parallel.Each(ctx, maxSources, slices.Values(ranks.Sources()), func(ctx context.Context, i int) (err error) {
 		peer := rank0
 		if i > 0 {
 			peer, err = f.connect(ctx, ranks.Ranks[i].Ticket)
@@ -126,9 +125,10 @@ func (f *fetch) openRanks(ctx context.Context, rank0 *ferry.Peer, v stamp, s *su
 }
 
 func (f *fetch) openRelay(ctx context.Context, u *upstream, s *supply) error {
-	*s = supply{sources: make([]*source, 1), upstream: u, reads: func(off, n int64) []shard.Read {
+	s.sources, s.upstream = make([]*source, 1), u
+	s.reads = func(off, n int64) []shard.Read {
 		return []shard.Read{{Src: []shard.Range{{Offset: off, Size: n, Count: 1}}, Dst: f.landing.layout.Memory(off, n)}}
-	}}
+	}
 	share, _, err := f.awaitLanded(ctx, u, 0)
 	if err == nil {
 		s.sources[0], err = f.borrow(ctx, u.peer, share, f.landing.size())
@@ -137,19 +137,17 @@ func (f *fetch) openRelay(ctx context.Context, u *upstream, s *supply) error {
 }
 
 func (f *fetch) openHolders(ctx context.Context, r route, s *supply) error {
-	opening, cancel := context.WithTimeoutCause(ctx, answerLimit, errs.New(errs.ErrPeerLost, "a subscriber has not answered"))
-	defer cancel()
 	if first := r.holders[0]; first.Layout == f.self.Layout {
-		return f.openRelay(opening, f.watch(ctx, first.peer, first.contact, r.version), s)
+		return f.openRelay(ctx, f.watch(ctx, s.giveUp, first.peer, first.ID, r.version), s)
 	}
 	plan, err := f.plan(manifestsOf(r.holders))
 	if err != nil {
 		return err
 	}
-	*s = supply{sources: make([]*source, len(r.holders)), reads: plan.Reads}
-	return parallel.Each(opening, maxOpening, slices.Values(plan.Sources()), func(opening context.Context, i int) error {
+	s.sources, s.reads = make([]*source, len(r.holders)), plan.Reads
+	return parallel.Each(ctx, maxSources, slices.Values(plan.Sources()), func(opening context.Context, i int) error {
 		holder, size := r.holders[i], plan.index.Size(i)
-		share, _, err := f.awaitLanded(opening, f.watch(ctx, holder.peer, holder.contact, r.version), size)
+		share, _, err := f.awaitLanded(opening, f.watch(ctx, s.giveUp, holder.peer, holder.ID, r.version), size)
 		if err == nil {
 			s.sources[i], err = f.borrow(opening, holder.peer, share, size)
 		}

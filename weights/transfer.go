@@ -1,7 +1,9 @@
 package weights
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"sync"
 
@@ -35,14 +37,20 @@ type transfer struct {
 }
 
 func (f *fetch) transfer(ctx context.Context, r route) error {
-	t := &transfer{fetch: f, version: r.version}
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	t := &transfer{fetch: f, supply: supply{giveUp: giveUp}, version: r.version}
 	defer t.supply.close()
-	if err := f.open(ctx, r, &t.supply); err != nil {
-		return err
-	} else if err := t.begin(ctx); err != nil {
-		return err
+	err := f.open(ctx, r, &t.supply)
+	if err == nil {
+		err = t.begin(ctx)
 	}
-	if err := parallel.Each(ctx, window, parallel.Range(window), t.copyBatches); err != nil {
+	if err == nil {
+		err = parallel.Each(ctx, window, parallel.Range(window), t.copyBatches)
+	}
+	if errors.Is(err, context.Canceled) {
+		return cmp.Or(context.Cause(ctx), err)
+	} else if err != nil {
 		return err
 	}
 	if err := f.finish(f.landing, r.version); err != nil {
@@ -157,7 +165,7 @@ func (t *transfer) copyBatch(ctx context.Context, batch []int) error {
 	for _, chunk := range batch {
 		r.held[chunk] = never
 	}
-	err := parallel.Each(ctx, maxOpening, maps.Values(reads), func(ctx context.Context, read shard.Read) error {
+	err := parallel.Each(ctx, maxSources, maps.Values(reads), func(ctx context.Context, read shard.Read) error {
 		return t.agent.Copy(ctx, listOf(read.Dst, r.buffers...), listOf(read.Src, t.sources[read.Source].bytes), ferry.CopyOptions{})
 	})
 	if err != nil {

@@ -1,0 +1,90 @@
+package weights_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/clock"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/weights"
+)
+
+// The trainer takes versions back at any moment, and servers cancel, invalidate and restart. Whatever a server is told that it holds, it holds.
+func TestNoOrderOfEventsGivesAServerAWrongModel(t *testing.T) {
+	const steps = 30
+	models := [][]byte{content(0)}
+	for step := 1; step <= steps; step++ {
+		next := flipped(models[step-1], rand.IntN(modelSize), rand.IntN(modelSize), rand.IntN(modelSize))
+		if step%4 == 0 {
+			next = content(byte(step))
+		}
+		models = append(models, next)
+	}
+	tr := newTrainer(t, 2)
+	ctx := Context(t)
+	var servers sync.WaitGroup
+	defer servers.Wait()
+	for i := range 6 {
+		agent, c := newAgent(t, fmt.Sprint(i)), []cut{{1, 0, 2}, {1, 0, 2}, {1, 1, 2}}[i%3]
+		cfg := weights.SubscriberConfig{Discovery: tr.Discovery}
+		if i >= 4 {
+			cfg.Spare = agent.Alloc
+		}
+		servers.Go(func() {
+			for done := false; !done; {
+				var err error
+				done, err = liveOnce(ctx, agent, c, cfg, models)
+				if err != nil {
+					t.Errorf("server %d: %v", i, err)
+					return
+				}
+			}
+		})
+	}
+	for step, model := range models {
+		tr.publish(int64(step), model)
+		clock.Sleep(ctx, rand.N(15*time.Millisecond))
+	}
+}
+
+// liveOnce follows the trainer until it has the last model, or decides to restart.
+func liveOnce(ctx context.Context, agent *ferry.Agent, c cut, cfg weights.SubscriberConfig, models [][]byte) (done bool, err error) {
+	region := Must(agent.Alloc(c.size()))
+	defer region.Close()
+	s, err := weights.NewSubscriber(agent, "policy", c.in(region), cfg)
+	if err != nil {
+		return false, err
+	}
+	defer s.Close()
+	for written := false; rand.IntN(20) > 0; {
+		call, cancel := context.WithTimeout(ctx, rand.N(time.Millisecond<<rand.IntN(8)))
+		_, err := s.Update(call)
+		cancel()
+		step, ok := s.Step()
+		torn := errors.Is(err, weights.ErrTorn)
+		switch {
+		case ctx.Err() != nil, err != nil && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, ferry.ErrRevoked):
+			return false, fmt.Errorf("the update has failed: %w", err)
+		case ok && !bytes.Equal(region.Bytes(), c.of(models[step])):
+			return false, fmt.Errorf("the bytes are not those of step %d", step)
+		case torn && (ok || cfg.Spare != nil), !torn && !ok && (written || err == nil):
+			return false, fmt.Errorf("it has a step (%v), and the error is %w", ok, err)
+		case ok && int(step) == len(models)-1:
+			return true, nil
+		}
+		written = ok
+		if rand.IntN(10) == 0 {
+			s.Invalidate()
+			region.Bytes()[rand.N(c.size())]++
+			written = false
+		}
+	}
+	return false, nil
+}

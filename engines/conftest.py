@@ -12,7 +12,7 @@ LOG_LINES = 150
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="run more than the plain cases")
-    parser.addoption("--nixl", action="store_true", help="leave NVIDIA's NIXL in use")
+    parser.addoption("--nixl", action="store_true", help="use NVIDIA's NIXL, and Mooncake itself")
 
 
 def pytest_configure():
@@ -48,10 +48,12 @@ def environment(request, tmp_path_factory):
     """environment("vllm") holds requirements/vllm.txt, and is switched to Ferry unless --nixl was given."""
 
     @functools.cache
-    def make(name):
-        made = Environment(name, tmp_path_factory.mktemp(name))
+    def make(name, library="NIXL"):
+        made = Environment(name, tmp_path_factory.mktemp(name), library)
         if not request.config.option.nixl:
             made.switch_to_ferry()
+        elif library == "Mooncake":
+            made.install_mooncake()
         return made
 
     return make

@@ -31,7 +31,7 @@ def test_the_drop_ins_tests_describe_nixl(nvidia, host):
 @pytest.mark.plain
 def test_names_and_signatures_are_nixls(nvidia, environment, host):
     def surface(where):
-        output = host.run("surface", [where.python, HERE / "nixl_programs/surface.py"])
+        output = host.run("surface", [where.python, HERE / "surface.py", "nixl"])
         where.check_library(output)
         return json.loads(re.search(r"^surface (.*)", output, re.M)[1])
 

@@ -7,6 +7,7 @@
 
 #include "cache.h"
 #include "ferry.h"
+#include "mooncake.h"
 #include "nixl.h"
 
 typedef const char const_char;

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-FERRY_IN_USE = re.compile(r"Ferry \d\S* is in use in place of NIXL")
+FERRY_IN_USE = re.compile(r"Ferry \d\S* is in use in place of (NIXL|Mooncake)")
 
 
 def prepared(name: str) -> Path:
@@ -15,13 +15,16 @@ def prepared(name: str) -> Path:
 
 
 class Environment:
-    """A new virtual environment over a cached one. Like an engine's image, it starts with NVIDIA's NIXL."""
+    """A new virtual environment over a cached one. Like an engine's image, it starts with NVIDIA's NIXL.
 
-    def __init__(self, name: str, directory: Path) -> None:
+    Its programs use the library, which is "NIXL" or "Mooncake", or else Ferry in place of that.
+    """
+
+    def __init__(self, name: str, directory: Path, library: str = "NIXL") -> None:
         base = prepared(f"environments/{name}")
         self.bin = directory / "bin"
         self.python = self.bin / "python"
-        self.ferry = False
+        self.library, self.ferry = library, False
         venv = ["-m", "venv", "--system-site-packages", "--without-pip"]
         subprocess.run([base / "bin/python", *venv, directory], check=True)
 
@@ -45,11 +48,17 @@ class Environment:
         libraries = prepared("cuobjclient") / "lib"
         return {"LD_PRELOAD": f"{libraries}/libcufile.so.0:{libraries}/libcuobjclient.so.1"}
 
+    def install_mooncake(self) -> None:
+        """Installs Mooncake's own wheel."""
+        wheels = (prepared("environments/mooncake") / "wheels").glob("*.whl")
+        subprocess.run([self.bin / "pip", "install", "--no-deps", "--ignore-installed", *wheels], check=True)
+
     def switch_to_ferry(self) -> None:
-        install = ["install", "--no-index", "--find-links", str(prepared("wheels")), "ferry-nixl"]
+        install = ["install", "--no-index", "--find-links", str(prepared("wheels")), f"ferry-{self.library.lower()}"]
         subprocess.run([self.bin / "pip", *install], check=True)
         self.ferry = True
 
     def check_library(self, log: str) -> None:
         """Checks that a program of this environment ran on Ferry, or with --nixl that it did not."""
-        assert bool(FERRY_IN_USE.search(log)) == self.ferry, f"it did not run on {'Ferry' if self.ferry else 'NIXL'}"
+        on_ferry = self.library in FERRY_IN_USE.findall(log)
+        assert on_ferry == self.ferry, f"it did not run on {'Ferry' if self.ferry else self.library}"

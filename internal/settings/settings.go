@@ -55,6 +55,16 @@ func ReadWith(transport string, getenv func(name string) string) (*Settings, err
 	return s, nil
 }
 
+// WithDefaults returns a getenv that gives a variable's default if it is not set.
+func WithDefaults(getenv func(name string) string, defaults map[string]string) func(name string) string {
+	return func(name string) string {
+		if value := getenv(name); strings.TrimSpace(value) != "" {
+			return value
+		}
+		return defaults[name]
+	}
+}
+
 // Server configures an agent that others dial.
 func (s *Settings) Server(log io.Writer) ferry.Config {
 	config := s.agent

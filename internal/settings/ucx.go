@@ -121,16 +121,7 @@ func translateDevices(list, sysfs string, interfaces []netwatch.Interface, value
 	list, except := strings.CutPrefix(list, "^")
 	names, ports := items(list), rdmaPorts(sysfs)
 	ports = slices.DeleteFunc(ports, func(p rdmaPort) bool { return !p.active || slices.ContainsFunc(names, p.hasName) == except })
-	var devices, domains []string
-	for _, p := range ports {
-		if p.efa {
-			domains = append(domains, p.device+"-rdm")
-		} else {
-			devices = append(devices, p.name())
-		}
-	}
-	values[Transport] = betweenShmAndTCP(transportsOf(ports))
-	values[RDMADevices], values[FabricDevices] = strings.Join(devices, ","), strings.Join(domains, ",")
+	usePorts(ports, values)
 
 	var links []string
 	for _, i := range interfaces {
@@ -147,4 +138,18 @@ func translateDevices(list, sysfs string, interfaces []netwatch.Interface, value
 		}
 	}
 	return ignored
+}
+
+// usePorts sets the values by which only these ports carry RDMA.
+func usePorts(ports []rdmaPort, values map[string]string) {
+	var devices, domains []string
+	for _, p := range ports {
+		if p.efa {
+			domains = append(domains, p.device+"-rdm")
+		} else {
+			devices = append(devices, p.name())
+		}
+	}
+	values[Transport] = betweenShmAndTCP(transportsOf(ports))
+	values[RDMADevices], values[FabricDevices] = strings.Join(devices, ","), strings.Join(domains, ",")
 }

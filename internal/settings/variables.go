@@ -85,7 +85,7 @@ var variables = []variable{
 		read: readSocketDir, field: "SocketDir",
 	},
 	{
-		name: PeerTimeout, meaning: "The silence after which a peer is lost, such as 30s or 2m. A bare number is seconds. The default is 10s, and 150s in the package nixl",
+		name: PeerTimeout, meaning: "The silence after which a peer is lost, such as 30s or 2m. A bare number is seconds. The default is 10s, 150s in the package nixl, and 30s in mooncake",
 		read: readPeerTimeout,
 	},
 	{

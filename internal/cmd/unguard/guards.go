@@ -30,6 +30,10 @@ var guards = []guard{
 		"internal/compat/nixl/transfer.go", "cache.Ready()", "",
 	},
 	{
+		2, "a failed write of Mooncake's waits until no byte can arrive", "./internal/compat/mooncake", "ATimedOutWrite",
+		"internal/compat/mooncake/transfer.go", "r.WritesPending() &&", "false &&",
+	},
+	{
 		1, "a refusal fails the transfer", suite, "TCP/aFailedCopySendsNoNotification",
 		"internal/engine/receive.go", "l.completeSlot(id, wire.ParseFailure(status, string(rest)))", "l.completeSlot(id, nil)",
 	},

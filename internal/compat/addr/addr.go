@@ -1,7 +1,7 @@
 // Package addr turns raw addresses into regions, shares and lists. It is for front ends of libraries whose API names
 // memory by address, as NIXL's and Mooncake's do.
 //
-// A [Registry] has an agent's own registrations. The front end sends a [Snapshot] of it to a peer, in any format, and
+// A [Registry] has an agent's own registrations. The front end sends a [Snapshot] of it to a peer, by any means, and
 // the peer loads that into a [Remote]. Both have a [Table], which makes the lists for a copy.
 package addr
 
@@ -17,16 +17,18 @@ const (
 	Block
 	Object
 	File
+	// Unified is host and GPU memory in one address space, as CUDA has them. Its registrations must not overlap.
+	Unified
 )
 
 func (k Kind) String() string {
-	if names := [...]string{"DRAM", "VRAM", "BLOCK", "OBJ", "FILE"}; int(k) < len(names) {
+	if names := [...]string{"DRAM", "VRAM", "BLOCK", "OBJ", "FILE", "memory"}; int(k) < len(names) {
 		return names[k]
 	}
 	return fmt.Sprint("memory type ", uint32(k))
 }
 
-func (k Kind) isMemory() bool { return k == DRAM || k == VRAM }
+func (k Kind) isMemory() bool { return k == DRAM || k == VRAM || k == Unified }
 
 // A Row is a descriptor, laid out as in an N x 3 array. In storage, Addr is an offset.
 type Row struct{ Addr, Len, Device uint64 }

@@ -121,6 +121,16 @@ func (r *Registry) open(kind Kind, row Row, text string, maps *procmaps.Reader) 
 	case kind == DRAM || (kind == VRAM && row.Len == 0):
 		e.region, err = r.openHost(row, maps)
 		return e, err
+	case kind == Unified:
+		e.region, err = r.openHost(row, maps) // which refuses a GPU's addresses, since the host cannot read them
+		if err == nil {
+			return e, nil
+		}
+		notHost := err
+		store, err = cuda.Wrap(uintptr(row.Addr), int64(row.Len))
+		if err != nil {
+			err = errs.Also(notHost, err)
+		}
 	case kind == VRAM:
 		store, err = cuda.Wrap(uintptr(row.Addr), int64(row.Len))
 	case kind <= File && r.openStore != nil:
@@ -205,7 +215,7 @@ func (r *Registry) duplicateOf(e *entry) *entry {
 // Once it returns, nothing touches deregistered memory, and no peer touches memory that has no networked back end.
 // Transfers that still need it fail. It waits for peers to unmap GPU memory: see [Registry.AwaitUnmapped].
 func (r *Registry) Deregister(kind Kind, rows []Row, from Backends) (gone []bool, err error) {
-	if kind == VRAM {
+	if kind == VRAM || kind == Unified {
 		defer r.AwaitUnmapped(clock.Now())
 	}
 	var closing closeList

@@ -92,6 +92,16 @@ func (t *Table) all() (all []*entry) {
 	return all
 }
 
+// Overlaps reports whether a registration has a byte in common with the row.
+func (t *Table) Overlaps(kind Kind, row Row) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for range t.active.overlapping(&entry{kind: kind, Row: row, end: row.Addr + row.Len}) {
+		return true
+	}
+	return false
+}
+
 // find returns the innermost entry that covers the row, or nil, so that a list for a nested registration does not
 // depend on the outer one. The result is the same for any row of this length that starts later, up to limit.
 func (t *Table) find(kind Kind, row Row) (found *entry, limit uint64) {
@@ -155,6 +165,7 @@ func (t *Table) resolve(kind Kind, rows []Row) (*list.List, error) {
 		}
 	}
 	out := list.NewBuilder()
+	var e *entry
 	for at := 0; at < len(rows); {
 		first := rows[at]
 		if first.Len == 0 { // wherever it points, as an empty tensor's descriptor points nowhere
@@ -162,7 +173,12 @@ func (t *Table) resolve(kind Kind, rows []Row) (*list.List, error) {
 			at++
 			continue
 		}
-		e, limit := t.find(kind, first)
+		var limit uint64
+		if kind == Unified && e.covers(first) { // nothing is nested in it, so there is no need to search
+			limit = e.end - first.Len
+		} else {
+			e, limit = t.find(kind, first)
+		}
 		if e == nil {
 			return nil, errs.New(errs.ErrNotFound, "descriptor %d, %v %v, lies in no registration", at, kind, first)
 		}
@@ -220,6 +236,11 @@ func (t *Table) resolveStrided(kind Kind, rows []StridedRow) (*list.List, error)
 	}
 	l := out.List()
 	return l, l.Err()
+}
+
+// covers is false for a nil entry.
+func (e *entry) covers(row Row) bool {
+	return e != nil && e.Device == row.Device && e.Addr <= row.Addr && row.Addr <= e.end && row.Len <= e.end-row.Addr
 }
 
 // addTo appends pieces that the entry covers.

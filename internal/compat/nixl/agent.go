@@ -169,12 +169,7 @@ func (o Options) environment() (getenv func(name string) string, ignored []strin
 	if cmp.Or(get(settings.EtcdEndpoints), get("NIXL_ETCD_ENDPOINTS")) != "" {
 		defaults[settings.EtcdPrefix] = get("NIXL_ETCD_NAMESPACE")
 	}
-	return func(name string) string {
-		if get(name) != "" {
-			return o.Getenv(name)
-		}
-		return defaults[name]
-	}, ignored
+	return settings.WithDefaults(o.Getenv, defaults), ignored
 }
 
 // Close gives notifications a moment to leave, and then closes everything. Nothing touches registered memory afterwards.

@@ -3,7 +3,6 @@ package nixl
 import (
 	"bytes"
 	"encoding/binary"
-	"math"
 	"strings"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
@@ -55,32 +54,11 @@ func (a *Agent) describe(snapshot *addr.Snapshot) []byte {
 }
 
 func (m *metadata) encode() []byte {
-	b := append([]byte(nixlPreamble+metadataMagic), metadataVersion)
-	numbers := func(values ...uint64) {
-		for _, v := range values {
-			b = binary.AppendUvarint(b, v)
-		}
-	}
-	text := func(s []byte) {
-		numbers(uint64(len(s)))
-		b = append(b, s...)
-	}
-	text([]byte(m.name))
-	text([]byte(m.ticket))
-	var whole uint64
-	if m.Complete {
-		whole = 1
-	}
-	numbers(m.Generation, whole, uint64(len(m.Shared)))
-	for _, r := range m.Shared {
-		numbers(uint64(r.Kind), r.Addr, r.Device)
-		text(r.Descriptor.Append(nil))
-	}
-	numbers(uint64(len(m.Omitted)))
-	for _, r := range m.Omitted {
-		numbers(uint64(r.Kind), r.Addr, r.Len, r.Device, r.Since)
-	}
-	return b
+	out := append(addr.Encoder(nixlPreamble+metadataMagic), metadataVersion)
+	out.Text([]byte(m.name))
+	out.Text([]byte(m.ticket))
+	out.Snapshot(&m.Snapshot)
+	return out
 }
 
 // parseMetadata fails with ErrProtocol. Its errors never quote the blob, which holds a ticket.
@@ -95,45 +73,12 @@ func parseMetadata(blob []byte) (*metadata, error) {
 	case rest[0] != metadataVersion:
 		return nil, errs.New(errs.ErrProtocol, "the metadata has version %d, and this Ferry reads version %d", rest[0], metadataVersion)
 	}
-	in := reader{rest: rest[1:]}
-	m := &metadata{name: string(in.text()), ticket: string(in.text())}
-	m.Generation, m.Complete = in.number(), in.number() != 0
-	for left := in.number(); left > 0 && !in.damaged; left-- {
-		kind, row := in.number(), addr.Row{Addr: in.number(), Device: in.number()}
-		descriptor, err := wire.ParseDescriptor(in.text())
-		row.Len = uint64(descriptor.Size)
-		in.damaged = in.damaged || err != nil || kind > uint64(addr.VRAM) || row.Addr > math.MaxInt64-row.Len
-		m.Shared = append(m.Shared, addr.SharedRange{Kind: addr.Kind(kind), Row: row, Descriptor: descriptor})
-	}
-	for left := in.number(); left > 0 && !in.damaged; left-- {
-		kind, row := in.number(), addr.Row{Addr: in.number(), Len: in.number(), Device: in.number()}
-		m.Omitted = append(m.Omitted, addr.OmittedRange{Kind: addr.Kind(kind), Row: row, Since: in.number()})
-	}
+	in := addr.Decoder{Rest: rest[1:]}
+	m := &metadata{name: string(in.Text()), ticket: string(in.Text()), Snapshot: in.Snapshot()}
 	ticket, err := wire.ParseTicket(m.ticket)
 	m.instance = ticket.Instance
-	if in.damaged || err != nil || m.name == "" || len(m.name) > wire.MaxName {
+	if in.Damaged || err != nil || m.name == "" || len(m.name) > wire.MaxName {
 		return nil, errs.New(errs.ErrProtocol, "the metadata is damaged or cut short")
 	}
 	return m, nil
-}
-
-// A reader parses metadata. It records damage in a flag, so that callers check only once.
-type reader struct {
-	rest    []byte
-	damaged bool
-}
-
-func (r *reader) number() uint64 {
-	value, n := binary.Uvarint(r.rest)
-	r.rest, r.damaged = r.rest[max(n, 0):], r.damaged || n <= 0
-	return value
-}
-
-func (r *reader) text() (text []byte) {
-	if n := r.number(); n <= uint64(len(r.rest)) {
-		text, r.rest = r.rest[:n], r.rest[n:]
-	} else {
-		r.damaged = true
-	}
-	return text
 }

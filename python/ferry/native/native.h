@@ -1,5 +1,5 @@
 /*
- * The module ferry._native calls libferry for the packages ferry and nixl. It is built for Python's stable ABI, so one
+ * The module ferry._native calls libferry for ferry and the drop-ins. It is built for Python's stable ABI, so one
  * binary serves every version from 3.10 on. _native.pyi describes its functions.
  *
  * It does not link to libferry, which starts Go's threads as it is loaded: a program may import it and then fork.
@@ -24,6 +24,7 @@
 
 #include "cache.h"
 #include "ferry.h"
+#include "mooncake.h"
 #include "nixl.h"
 
 #ifdef Py_LIMITED_API
@@ -60,6 +61,9 @@ enum { PyBUF_SIMPLE = 0, PyBUF_WRITABLE = 1, PyBUF_FORMAT = 4, PyBUF_ND = 8 };
 /* ---- library.c ---- */
 
 #define LIBFERRY(X) \
+	X(ferry_mooncake_new) X(ferry_mooncake_port) X(ferry_mooncake_register) X(ferry_mooncake_unregister) \
+	X(ferry_mooncake_probe) X(ferry_mooncake_submit) X(ferry_mooncake_await_start) X(ferry_mooncake_notification) \
+	X(ferry_mooncake_move) \
 	X(ferry_error) X(ferry_errno) X(ferry_error_path) X(ferry_cached_status) X(ferry_close) X(ferry_begin_close) \
 	X(ferry_get_number) X(ferry_get_text) X(ferry_wait) X(ferry_cancel) X(ferry_finish) X(ferry_queue_new) \
 	X(ferry_queue_watch) X(ferry_queue_take) X(ferry_begin_agent_new) X(ferry_log_to) X(ferry_register) \
@@ -195,6 +199,7 @@ int init_library(PyObject *module);
 int init_ferry(PyObject *module);
 int init_groups(PyObject *module);
 int init_nixl(PyObject *module);
+int init_mooncake(PyObject *module);
 int init_transfers(PyObject *module);
 int init_descriptors(PyObject *module);
 int init_memory(PyObject *module);

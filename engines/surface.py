@@ -1,9 +1,10 @@
-"""Prints the public names of the package nixl, with their values or parameters, as JSON."""
+"""Prints the public names of a package, with their values or parameters, as JSON: surface.py nixl|mooncake"""
 
 import importlib
 import inspect
 import json
 import re
+import sys
 import types
 
 # NIXL's modules have what they import, and the variables of a loop, as attributes.
@@ -23,7 +24,7 @@ def parameters(function):
             ("_" if p.kind is p.POSITIONAL_ONLY else p.name, "" if p.default is p.empty else repr(p.default))
             for p in inspect.signature(function).parameters.values()
         ]
-    elif "Overloaded function." in function.__doc__ or function is object.__init__:
+    elif "Overloaded function." in function.__doc__ or isinstance(function, types.WrapperDescriptorType):
         return None
     else:  # pybind11 has the signature only in the docstring
         listed = re.match(r"\w+\((.*)\) ->", function.__doc__)[1]
@@ -55,14 +56,32 @@ def describe(name, thing):
         yield name, thing if isinstance(thing, dict) else str(thing) if name.isupper() else type(thing).__name__
 
 
-surface = {}
-for package in ("nixl", "nixl_cu13"):
-    for module in (package, *(f"{package}.{part}" for part in ("_api", "_bindings", "_utils", "logging"))):
-        for name in public(imported := importlib.import_module(module)):
-            surface |= {f"{module}:{key}": value for key, value in describe(name, getattr(imported, name))}
+def of_module(module):
+    imported = importlib.import_module(module)
+    described = (pair for name in public(imported) for pair in describe(name, getattr(imported, name)))
+    return {f"{module}:{key}": value for key, value in described}
 
-nixl = importlib.import_module("nixl")
-agent = nixl.nixl_agent("agent", nixl.nixl_agent_config(backends=[]))
-for instance in (agent, nixl.nixl_agent_config(), nixl.nixlAgentConfig(), nixl.nixlXferTelemetry()):
-    surface |= {f"{type(instance).__name__}().{name}": "attribute" for name in public(instance)}
-print("surface", json.dumps(surface))
+
+def of_instance(instance):
+    return {f"{type(instance).__name__}().{name}": "attribute" for name in public(instance)}
+
+
+def of_nixl():
+    for package in ("nixl", "nixl_cu13"):
+        for module in (package, *(f"{package}.{part}" for part in ("_api", "_bindings", "_utils", "logging"))):
+            yield of_module(module)
+    nixl = importlib.import_module("nixl")
+    agent = nixl.nixl_agent("agent", nixl.nixl_agent_config(backends=[]))
+    yield from map(of_instance, (agent, nixl.nixl_agent_config(), nixl.nixlAgentConfig(), nixl.nixlXferTelemetry()))
+
+
+def of_mooncake():
+    yield of_module("mooncake.engine")
+    module = importlib.import_module("mooncake.engine")
+    engine = module.TransferEngine()
+    assert engine.initialize("127.0.0.1", "P2PHANDSHAKE", "tcp", "") == 0
+    yield from map(of_instance, (engine, module.TransferNotify()))
+
+
+parts = {"nixl": of_nixl, "mooncake": of_mooncake}[sys.argv[1]]()
+print("surface", json.dumps({name: value for part in parts for name, value in part.items()}))

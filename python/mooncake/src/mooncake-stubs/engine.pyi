@@ -1,0 +1,1 @@
+from ferry_mooncake.engine import *  # noqa: F403

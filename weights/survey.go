@@ -3,13 +3,13 @@ package weights
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
 const (
@@ -93,7 +93,7 @@ func (f *fetch) cover(holders []*sighting) []*sighting {
 	}
 	holders = slices.Collect(maps.Values(byLayout))
 	if _, err := f.plan(manifestsOf(holders)); err != nil {
-		f.cause = fmt.Errorf("the subscribers that have a newer version cannot supply these shards: %w", err)
+		f.cause = because(errs.New(errs.ErrRevoked, "only subscribers have the version now, and they cannot supply these shards"), err)
 		return nil
 	}
 	return holders

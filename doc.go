@@ -20,6 +20,7 @@
 //     contract for your own.
 //   - transport/rdma and transport/fabric move bytes by RDMA.
 //   - group has ranks, messages and collectives, as MPI does.
+//   - weights sends versions of a model from a trainer to its servers.
 //   - etcd finds agents by name, and metrics reports to Prometheus.
 //
 // # Conventions

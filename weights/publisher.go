@@ -107,7 +107,7 @@ func (p *Publisher) Publish(ctx context.Context, step int64) (*Version, error) {
 
 func (p *Publisher) publish(ctx context.Context, step int64) (*Version, error) {
 	if !p.finding.TryLock() {
-		return nil, errs.New(errs.ErrActive, "another Publish has not returned")
+		return nil, errs.New(errs.ErrActive, "another version is being published")
 	}
 	defer p.finding.Unlock()
 	p.mu.Lock()

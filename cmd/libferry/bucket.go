@@ -13,16 +13,21 @@ type bucket struct{ *s3.Bucket }
 
 func (*bucket) typeName() string { return "bucket" }
 
+// bucketConfig also brings the environment up to date, for the AWS SDK.
+func bucketConfig(given *C.const_bucket_options) s3.Config {
+	opts := options(given)
+	refreshEnvironment()
+	return s3.Config{
+		Endpoint: C.GoString(opts.endpoint), PartSize: int64(opts.part_size), Concurrency: int(opts.concurrency),
+		VirtualHosts: opts.virtual_hosts != 0, Checksums: opts.checksums != 0,
+	}
+}
+
 //export ferry_bucket_new
 func ferry_bucket_new(name *C.const_char, given *C.const_bucket_options, out *C.ferry_bucket) C.ferry_status {
 	return call(func() error {
 		nonNull(out, "bucket")
-		opts := options(given)
-		refreshEnvironment()
-		b, err := s3.NewBucket(context.Background(), text(name, "name"), s3.Config{
-			Endpoint: C.GoString(opts.endpoint), PartSize: int64(opts.part_size), Concurrency: int(opts.concurrency),
-			VirtualHosts: opts.virtual_hosts != 0, Checksums: opts.checksums != 0,
-		})
+		b, err := s3.NewBucket(context.Background(), text(name, "name"), bucketConfig(given))
 		if err != nil {
 			return err
 		}

@@ -21,6 +21,8 @@ typedef const ferry_bucket_options const_bucket_options;
 typedef const ferry_share_options const_share_options;
 typedef const ferry_copy_options const_copy_options;
 typedef const ferry_group_options const_group_options;
+typedef const ferry_weights_options const_weights_options;
+typedef const ferry_shard const_shard;
 typedef const ferry_nixl_row const_nixl_row;
 typedef const ferry_nixl_strided_row const_nixl_strided_row;
 typedef const char *const const_text;

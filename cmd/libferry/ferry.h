@@ -37,7 +37,8 @@ enum {
 	FERRY_BAD_HANDLE = 13, /* a handle has been closed, is of another type, or never was one */
 	FERRY_INVALID = 14,   /* a null pointer, a negative count, or an unknown option */
 	FERRY_FAILED = 15,    /* anything that has no code of its own */
-	FERRY_MISMATCH = 16   /* the ranks of a group have asked for different collectives */
+	FERRY_MISMATCH = 16,  /* the ranks of a group have asked for different collectives */
+	FERRY_TORN = 17       /* an update has failed midway, and the tensors hold parts of two versions */
 };
 
 /* Describes this thread's latest status other than FERRY_OK. The text lasts until its next. It is never NULL. */
@@ -53,6 +54,7 @@ const char *ferry_error_path(void);
 typedef uint64_t ferry_handle;
 typedef ferry_handle ferry_agent, ferry_region, ferry_list, ferry_share, ferry_peer, ferry_request;
 typedef ferry_handle ferry_task, ferry_message, ferry_bucket, ferry_queue, ferry_group;
+typedef ferry_handle ferry_model, ferry_publisher, ferry_version, ferry_subscriber, ferry_report, ferry_entry;
 
 /*
  * Closes what the handle stands for, and frees the handle whatever the status. Any order is safe, and zero is
@@ -79,7 +81,10 @@ enum { /* numbers */
 	FERRY_ENCRYPTED = 10, /* peer: 1 if the bytes that go to it are encrypted, or else 0 */
 	FERRY_RANK = 11,     /* group: this process's. Envelope: the sender's */
 	FERRY_RANKS = 12,    /* group: how many it has */
-	FERRY_TAG = 13       /* envelope */
+	FERRY_TAG = 13,      /* envelope */
+	FERRY_STEP = 20,     /* version, report. Subscriber: that of its tensors, or -1 before the first and while torn */
+	FERRY_FROM_PUBLISHER = 21, /* report: the bytes that were read from the publisher's ranks */
+	FERRY_ENTRIES = 22   /* report: how many it has */
 };
 ferry_status ferry_get_number(ferry_handle handle, int32_t which, int64_t *number);
 
@@ -90,7 +95,8 @@ enum { /* texts */
 	FERRY_PATH = 104,      /* peer, request: the transport or store in use, such as "shm" */
 	FERRY_FALLBACK = 105,  /* region, share, peer, request: why a better path is not in use, or nothing */
 	FERRY_DATA = 106,      /* message: the notification, which may be any bytes */
-	FERRY_REASON = 107     /* message: FERRY_CAUSE in words */
+	FERRY_REASON = 107,    /* message, entry: FERRY_CAUSE in words */
+	FERRY_DTYPE = 108      /* entry: PyTorch's name for it, such as "bfloat16", or else that of safetensors */
 };
 /*
  * As with snprintf, *length is that of the whole text, and the buffer gets as much as fits before a zero byte.
@@ -351,6 +357,83 @@ ferry_status ferry_group_send_list(ferry_group group, int32_t to, int32_t tag, f
 ferry_status ferry_group_receive_list(ferry_group group, int32_t from, int32_t tag, ferry_list list, ferry_task *task);
 /* Waits for a message that a receive would match, and leaves it there. */
 ferry_status ferry_group_probe(ferry_group group, int32_t from, int32_t tag, ferry_task *task);
+
+/* ---- Weights ---- */
+
+/* A box of a tensor, and where it lies. Each array has a number for each dimension. */
+typedef struct {
+	const char *name;
+	const char *dtype; /* as PyTorch or safetensors names it: "bfloat16" or "BF16" */
+	int64_t dimensions;
+	const int64_t *shape;          /* of the whole tensor */
+	const int64_t *start, *extent; /* of the box. NULL is from the tensor's start, and to its end */
+	ferry_region region;
+	int64_t offset;         /* of the box's first element in the region, in bytes */
+	const int64_t *strides; /* in elements. NULL is row-major */
+} ferry_shard;
+
+/*
+ * One rank's part of the tensors, which is checked when it is used. A fused tensor is several shards of one region,
+ * and tied ones have the same place. What was made from a model does not need its handle, but needs its regions.
+ */
+ferry_status ferry_model_new(const ferry_shard *shards, int64_t count, ferry_model *model);
+/*
+ * The task makes a model of safetensors files. The location is a path or an s3:// URL, of a file, an index or a
+ * directory. With in_memory they are read now, once, as suits publishing from a bucket. Closing the model closes them.
+ */
+ferry_status ferry_open_safetensors(ferry_agent agent, const char *location, int32_t in_memory, const ferry_bucket_options *options, ferry_task *task);
+/* For a model of files: a report as from ferry_describe, and a task that fills another model's shards from them. */
+ferry_status ferry_describe_files(ferry_model files, ferry_report *report);
+ferry_status ferry_load_files(ferry_model into, ferry_model files, ferry_task *task);
+
+typedef struct {
+	uint64_t size;
+	/* Where to look for any other member, besides among the agent's peers. Each is as the target of ferry_connect. */
+	const char *const *seeds;
+	int64_t seed_count;
+	int64_t rank, ranks; /* publisher. The default is 0 of 1 */
+	/* Publisher: the names of tensors that never change. They are neither hashed nor sent again. */
+	const char *const *frozen;
+	int64_t frozen_count;
+	int32_t hash_stores; /* publisher. Not zero: look for changes in GPUs and files too, and not only in host memory */
+	int32_t second_copy; /* subscriber. Not zero: a version lands in host memory, and goes to the tensors once whole */
+	int64_t mappable;    /* as for a share */
+} ferry_weights_options;
+
+/* One rank of a trainer. An agent has at most one publisher or subscriber of a name. */
+ferry_status ferry_publisher_new(ferry_agent agent, const char *name, ferry_model model, const ferry_weights_options *options, ferry_publisher *publisher);
+/*
+ * The task makes a version, and waits for no peer. The tensors must not change until that is closed, which takes them
+ * back at once. Every rank gives the same step, greater than the last. A GPU's work on them must have ended.
+ */
+ferry_status ferry_publish(ferry_publisher publisher, int64_t step, ferry_task *task);
+/*
+ * The task makes a report once every subscriber has the version or has failed, and there have been at_least that many.
+ * Each is an entry, with its FERRY_NAME and its FERRY_CAUSE, which is FERRY_OK if it has the version.
+ */
+ferry_status ferry_await_subscribers(ferry_version version, int64_t at_least, ferry_task *task);
+
+/* The task makes a report with an entry for each published tensor: its FERRY_NAME, FERRY_DTYPE and shape. */
+ferry_status ferry_describe(ferry_agent agent, const char *name, const ferry_weights_options *options, ferry_task *task);
+/* The task makes a subscriber, which fills the model's tensors and passes their bytes on to others. */
+ferry_status ferry_subscriber_new(ferry_agent agent, const char *name, ferry_model model, const ferry_weights_options *options, ferry_task *task);
+
+enum { FERRY_NEWER = -1 };
+
+/*
+ * The task puts a version of at least that step in the tensors, or with FERRY_NEWER one after that which they hold. Its
+ * report has FERRY_STEP, FERRY_MOVED and FERRY_FALLBACK. Once it has ended they are no longer written to. After
+ * FERRY_TORN, which takes the place of any other status, the next update fetches only what is missing.
+ */
+ferry_status ferry_update(ferry_subscriber subscriber, int64_t step, ferry_task *task);
+/* The task makes a report of a newer version's step, and leaves the tensors alone. It fills a second copy. */
+ferry_status ferry_await_version(ferry_subscriber subscriber, ferry_task *task);
+/* Comes before anything else changes the tensors. They are not passed on until an update has filled them again. */
+ferry_status ferry_invalidate(ferry_subscriber subscriber);
+
+ferry_status ferry_report_entry(ferry_report report, int64_t index, ferry_entry *entry);
+/* Writes as many lengths as fit. */
+ferry_status ferry_entry_shape(ferry_entry entry, int64_t *shape, int64_t capacity, int64_t *dimensions);
 
 #ifdef __cplusplus
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/ferry-xfer/ferry/group"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/compat/nixl"
+	"github.com/ferry-xfer/ferry/weights"
 )
 
 const pendingText = "ferry: not done yet"
@@ -35,6 +36,7 @@ var statuses = []struct {
 	{errPending, C.FERRY_PENDING},
 	{errBadHandle, C.FERRY_BAD_HANDLE},
 	{errInvalid, C.FERRY_INVALID},
+	{weights.ErrTorn, C.FERRY_TORN},
 	{nixl.ErrNotPosted, C.FERRY_INVALID},
 	{group.ErrMismatch, C.FERRY_MISMATCH},
 	{ferry.ErrPeerLost, C.FERRY_PEER_LOST},

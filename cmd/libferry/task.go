@@ -13,6 +13,7 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/weights"
 )
 
 // A waitable is what ferry_wait and a queue take.
@@ -180,7 +181,7 @@ func ferry_finish(handle C.ferry_task, timeout C.int64_t, out *C.ferry_handle) C
 		defer handles.remove(uint64(handle))
 		late := await(t.done, timeout) != nil
 		switch result, first := t.claim(); {
-		case late && errors.Is(t.err, context.Canceled):
+		case late && errors.Is(t.err, context.Canceled) && !errors.Is(t.err, weights.ErrTorn):
 			return fmt.Errorf("%s: %w", strings.TrimSuffix(t.err.Error(), ": "+context.Canceled.Error()), context.DeadlineExceeded)
 		case t.err != nil:
 			return t.err

@@ -27,7 +27,7 @@ var onlyInGo = []string{
 	"Config.Directory holds", "Config.TLS has", "Config.Transports holds", "the store is nil", "open file: the *os.File",
 	"Config.Encryption is", "Config.StallTimeout is",
 	"Config.Agent.Listen is", "Config.Unregistered is", "%s is %s, and names a transport",
-	"its capabilities ", "its Parts(",
+	"buffer %d is nil", "its capabilities ", "its Parts(",
 }
 
 // A linkedSource is what the test needs of the packages of this module that the library links.

@@ -56,7 +56,7 @@ var groups = []group{
 	{"internal/doctor", with(front, "internal/nic", "internal/wire", "internal/driver", "internal/group", "internal/settings", "internal/cp")},
 	{"internal/bench", with(front, "internal/driver", "internal/group", "internal/settings")},
 	{"cmd", with(front, "internal/wire", "internal/mem", "internal/conn", "internal/group", "internal/settings",
-		"internal/compat/addr", "internal/compat", "internal/cp", "internal/doctor", "internal/bench")},
+		"internal/compat/addr", "internal/compat", "internal/cp", "internal/doctor", "internal/bench", "internal/weights/shard")},
 
 	{"internal/test", with(front, "internal/nic", "internal/driver")},
 	{"store/storetest", []string{".", "internal/test"}},

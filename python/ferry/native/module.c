@@ -10,8 +10,8 @@ static struct PyModuleDef definition = {
 __attribute__((visibility("default"))) PyObject *PyInit__native(void) {
 	PyObject *module = PyModule_Create(&definition);
 	if (!module) return NULL;
-	if (init_library(module) || init_ferry(module) || init_groups(module) || init_nixl(module) || init_mooncake(module) || init_transfers(module) ||
-	    init_descriptors(module) || init_memory(module)) {
+	if (init_library(module) || init_ferry(module) || init_groups(module) || init_weights(module) || init_nixl(module) ||
+	    init_mooncake(module) || init_transfers(module) || init_descriptors(module) || init_memory(module)) {
 		Py_CLEAR(module);
 	}
 	return module;

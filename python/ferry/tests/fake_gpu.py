@@ -24,9 +24,9 @@ class GPU:
         interface = {"version": 3, "shape": (size // 2,), "typestr": "<f2", "data": (at, False), **interface}
         return SimpleNamespace(__cuda_array_interface__=interface, at=at, size=size)
 
-    def fill_later(self, array, value):
+    def fill_later(self, array, value, stream=None):
         """Returns a stream that will fill the array once the function that comes with it is called."""
-        stream, flag = self.make("cuStreamCreate", 1), self.make("cuMemHostAlloc", c_size_t(4), 3)
+        stream, flag = stream or self.make("cuStreamCreate", 1), self.make("cuMemHostAlloc", c_size_t(4), 3)
         word = ctypes.c_uint32.from_address(flag.value)
         word.value = 0
         self.call("cuStreamWaitValue32_v2", stream, flag, 1, 0)

@@ -7,6 +7,8 @@ import select
 from ctypes import byref, c_char_p, c_int32, c_int64, c_uint32, c_uint64, c_void_p
 
 import pytest
+from ferry._handle import Resource
+from ferry._waiting import Task
 
 import ferry
 from ferry import _errors, _lib, _native
@@ -68,21 +70,32 @@ def c(public):
 
 
 def test_constants_are_the_headers(header):
-    constants = {name: int(value) for name, value in re.findall(r"FERRY_(\w+) = (\d+)", header)}
+    constants = {name: int(value) for name, value in re.findall(r"FERRY_(\w+) = (-?\d+)", header)}
     ours = {name: value for name, value in vars(_native).items() if name.isupper() and isinstance(value, int)}
     assert (ours | {kind.name: kind.value for kind in ferry.EventKind}).items() <= constants.items()
-    for status in {*range(constants["CLOSED"], constants["FAILED"]), constants["MISMATCH"]} - {BAD_HANDLE}:
+    for status in {*range(constants["CLOSED"], constants["TORN"] + 1)} - {BAD_HANDLE, constants["FAILED"]}:
         name = type(_errors.of_status(status, "")).__name__.removesuffix("Error")
         assert constants[re.sub(r"\B([A-Z])", r"_\1", name).upper()] == status
 
 
 @pytest.fixture
-def valid(c, agent, peer):
+def valid(c, agent, peer, tmp_path):
     """An open handle of each type, by the name of that type."""
     region, descriptor = agent.alloc(8), c_int32()
     pieces, queue = region.all(), c_uint64()
     c.call("ferry_queue_new", byref(queue), byref(descriptor))
+    header = b'{"w": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}'
+    (tmp_path / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + b"w")
+    model = Resource(Task(_native.open_safetensors(agent._handle, str(tmp_path), False)).result(30))
+    publisher = ferry.weights.Publisher(agent, "published", tmp_path)
+    report = Resource(_native.describe_files(model._handle))
     owners = {
+        "ferry_model": model,
+        "ferry_publisher": publisher,
+        "ferry_version": publisher.publish(0),
+        "ferry_subscriber": ferry.weights.Subscriber(agent, "wanted", {})._member,
+        "ferry_report": report,
+        "ferry_entry": Resource(_native.report_entry(report._handle, 0)),
         "ferry_agent": agent,
         "ferry_region": region,
         "ferry_list": pieces,

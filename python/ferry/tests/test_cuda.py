@@ -36,6 +36,24 @@ def test_a_group_takes_gpu_memory_only_as_a_list(gpu, agent):
     assert content(agent, pool) == b"45670123"
 
 
+def test_weights_go_between_gpus_once_the_stream_has_written_them(gpu, agent, other):
+    whole, column = gpu.array(8, shape=(2, 2)), gpu.array(4, shape=(2, 1))
+    whole.__cuda_array_interface__["stream"] = (stream := gpu.make("cuStreamCreate", 1)).value
+    with (
+        ferry.weights.Publisher(other, "m", {"w": whole}) as publisher,
+        ferry.weights.Subscriber(
+            agent, "m", {"w": column}, shards={"w": ferry.weights.Shard(1, 1, 2)}, seeds=other.ticket
+        ) as subscriber,
+    ):
+        _, release = gpu.fill_later(whole, 7, stream)
+        with pytest.raises(ferry.TimeoutError):
+            publisher.publish(1, timeout=0.05)
+        release()
+        with publisher.publish(1):
+            subscriber.update(timeout=30)
+    assert content(agent, agent.register(column)) == b"\7" * 4
+
+
 class Array(SimpleNamespace):
     """One that can have a weak reference."""
 

@@ -12,15 +12,17 @@ import pytest
 import ferry
 
 PUBLIC = {name: getattr(ferry, name) for name in ferry.__all__}
+PUBLIC_TOO = {f"weights.{name}": getattr(ferry.weights, name) for name in ferry.weights.__all__}
 
 
 def test_all_lists_every_public_name():
     assert {name for name in vars(ferry) if not name.startswith("_")} == set(PUBLIC)
 
 
-@pytest.mark.parametrize("name", PUBLIC)
+@pytest.mark.parametrize("name", PUBLIC | PUBLIC_TOO)
 def test_all_that_is_public_has_a_docstring(name):
-    public = type(PUBLIC[name]) if isinstance(PUBLIC[name], enum.Enum) else PUBLIC[name]
+    public = (PUBLIC | PUBLIC_TOO)[name]
+    public = type(public) if isinstance(public, enum.Enum) else public
     # Dataclasses, named tuples and enums make up one of their own, so this looks in the source.
     assert public.__doc__
     assert f'"""{public.__doc__.splitlines()[0]}' in "".join(map(inspect.getsource, modules()))
@@ -43,7 +45,7 @@ def test_the_stub_has_the_names_of_the_compiled_module(root):
 
 
 def modules():
-    return [module for name, module in sys.modules.items() if name.startswith("ferry._") and name != "ferry._native"]
+    return [module for name, module in sys.modules.items() if name.startswith("ferry.") and name != "ferry._native"]
 
 
 def test_the_version_is_that_of_the_distribution(root, tmp_path, setuptools):

@@ -8,6 +8,7 @@ collectives and messages.
 Importing this package does not load libferry. The first Agent, Bucket or Group does.
 """
 
+from . import weights
 from ._agent import Agent
 from ._errors import (
     ActiveError,
@@ -25,6 +26,7 @@ from ._errors import (
     RangeError,
     RevokedError,
     TimeoutError,
+    TornError,
 )
 from ._groups import Envelope, Group
 from ._lists import List, concat
@@ -70,7 +72,9 @@ __all__ = [
     "Share",
     "Stats",
     "TimeoutError",
+    "TornError",
     "concat",
+    "weights",
 ]
 
 # Tracebacks then show the names that a program uses.

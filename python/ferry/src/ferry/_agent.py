@@ -38,6 +38,8 @@ class Agent(Resource):
         _lib.load()
         super().__init__(Task(_native.begin_agent_new(name, assignments, timeout)).result(None))
         self._name = name
+        variables = {**os.environ, **(settings or {})}
+        self._has_credential = any(variables.get(key, "").strip() for key in ("FERRY_SECRET", "FERRY_TLS_CA_FILE"))
         self._lock = threading.RLock()  # for the two below
         self._regions: weakref.WeakSet[Region] = weakref.WeakSet()
         self._peers: weakref.WeakValueDictionary[int, Peer] = weakref.WeakValueDictionary()
@@ -67,7 +69,9 @@ class Agent(Resource):
         Memory that is read-only can only be a source. While a tensor has been given other memory, as by set_ or a move
         to shared memory, every use of its region is a RevokedError, for peers too.
         """
-        found = _memory.locate(memory)
+        return self._register(_memory.locate(memory))
+
+    def _register(self, found: _memory.Memory) -> Region:
         register = _native.register_cuda if found.on_gpu and found.size else _native.register_host
         access = _native.READ | (_native.WRITE if found.writable else 0)
         region = self._adopt(register(self._handle, found.address, found.size, access), memory=found)

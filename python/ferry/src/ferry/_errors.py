@@ -66,6 +66,10 @@ class MismatchError(Error, ValueError):
     """The ranks of a group have asked for different collectives."""
 
 
+class TornError(Error):
+    """An update of weights has failed midway, and the tensors hold parts of two versions. Another update mends them."""
+
+
 class ForkError(Error):
     """This process was forked from one that had loaded libferry, which cannot run in it."""
 
@@ -86,6 +90,7 @@ _BY_STATUS: dict[int, type[Error]] = {
     13: ClosedError,  # closing is the only way in which a handle of this package's goes bad
     14: InvalidError,
     16: MismatchError,
+    17: TornError,
 }
 
 

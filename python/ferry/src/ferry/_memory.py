@@ -65,7 +65,7 @@ def locate(value: Any) -> Memory:
     except TypeError:
         raise TypeError(f"ferry: {type(value).__name__} is not a buffer, an array or a tensor") from None
     _check(value, view.c_contiguous, has_objects="O" in re.sub(":.*?:", "", view.format))
-    return _of_host(view, _native.address_of(view), view.nbytes, not view.readonly)
+    return of_host(view, _native.address_of(view), view.nbytes, not view.readonly)
 
 
 def _check(value: object, contiguous: bool, has_objects: bool = False) -> None:
@@ -81,10 +81,10 @@ def _check(value: object, contiguous: bool, has_objects: bool = False) -> None:
 def _of_array(array: Any) -> Memory:
     """Serves the types that have no buffer too, such as bfloat16."""
     _check(array, array.flags.c_contiguous, array.dtype.hasobject)
-    return _of_host(array, array.__array_interface__["data"][0], array.nbytes, array.flags.writeable)
+    return of_host(array, array.__array_interface__["data"][0], array.nbytes, array.flags.writeable)
 
 
-def _of_host(value: Any, address: int, size: int, writable: bool) -> Memory:
+def of_host(value: Any, address: int, size: int, writable: bool) -> Memory:
     """References a view or an array, and each object behind it, down to the one that could free the memory."""
     owners: list[object] = []
     while isinstance(value, memoryview) or is_from("numpy", "ndarray", value):
@@ -111,7 +111,7 @@ def refuse_distributed(tensor: Any) -> None:
             )
 
 
-def _check_storage(tensor: Any, storage: Any, size: int) -> None:
+def check_storage(tensor: Any, storage: Any, size: int) -> None:
     try:
         has_memory = storage.device.type != "meta" and (storage.data_ptr() or not storage.nbytes())
     except RuntimeError:
@@ -124,18 +124,22 @@ def _check_storage(tensor: Any, storage: Any, size: int) -> None:
         )
 
 
-def _of_tensor(tensor: Any) -> Memory:
+def check_dense(tensor: Any) -> None:
     torch = sys.modules["torch"]
     refuse_distributed(tensor)
     if tensor.device.type not in ("cpu", "cuda"):
         raise _errors.InvalidError(f"ferry: a tensor must be on the CPU or a CUDA device, not on {tensor.device}")
     if tensor.layout != torch.strided:
         raise _errors.InvalidError(f"ferry: a tensor of the layout {tensor.layout} is not contiguous; make it dense")
+
+
+def _of_tensor(tensor: Any) -> Memory:
+    check_dense(tensor)
     _check(tensor, tensor.is_contiguous())
     size, on_gpu = tensor.numel() * tensor.element_size(), tensor.device.type == "cuda"
     if not size:
         return Memory(tensor.data_ptr(), 0, True, None, on_gpu)
-    _check_storage(tensor, tensor.untyped_storage(), size)
+    check_storage(tensor, tensor.untyped_storage(), size)
     ref = StorageRef(tensor)
     device = tensor.device if on_gpu else None
     return Memory(tensor.data_ptr(), size, True, ref, on_gpu, device=device, conditions=ref.conditions)

@@ -40,6 +40,7 @@ func Spawn(ctx context.Context, commands []*exec.Cmd, timeout time.Duration, han
 	reap := func(after time.Duration) {
 		defer time.AfterFunc(after, func() { kill(commands) }).Stop()
 		running.Wait()
+		stop(nil)
 	}
 	for i, command := range commands {
 		variables[launch.RankVariable], command.Env = strconv.Itoa(1+i), command.Environ()

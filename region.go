@@ -92,6 +92,15 @@ func (r *Region) Size() int64 { return r.impl.Size }
 // Bytes returns the region's memory. It is nil unless the region is local host memory, and open.
 func (r *Region) Bytes() []byte { return r.impl.Bytes() }
 
+// WithBytes calls use with [Region.Bytes], and keeps the region from closing meanwhile, so use must be brief. A closed region
+// is [ErrClosed], and one that is not local host memory is [ErrRange]. If the memory faults, the error is [syscall.EFAULT].
+func (r *Region) WithBytes(use func([]byte)) error {
+	if err := r.impl.WithBytes(use); err != nil {
+		return failed(err, "use a region's bytes")
+	}
+	return nil
+}
+
 // Close closes the shares that touch the region, waits for the chunks that are being copied to or from
 // it at that moment, and then releases its memory or store. Copies that still need it fail with
 // [ErrClosed], and their requests to an object store are cancelled. Closing a peer's region closes only this handle.

@@ -10,9 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 	"github.com/ferry-xfer/ferry/internal/base/parallel"
-	"github.com/ferry-xfer/ferry/internal/weights/shard"
 )
 
 // changes finds the chunks of a publisher that differ from the step before.
@@ -92,20 +90,17 @@ func (h *hasher) isSame(ctx context.Context, chunk int) (bool, error) {
 	}
 	off, n := h.extent(chunk, chunk+1)
 	ranges := h.layout.Memory(off, n)
-	bytes := h.buffers[ranges[0].Buffer].Bytes() // a chunk is of one shard, and so in one buffer
-	var err error
-	switch {
-	case bytes == nil && !h.hashStores:
+	region, start := h.buffers[ranges[0].Buffer], ranges[0].Offset // a chunk is of one shard, and so in one buffer
+	switch inHost := region.Bytes() != nil; {
+	case !inHost && !h.hashStores:
 		return false, nil
-	case bytes != nil && len(ranges) == 1 && ranges[0].Count == 1:
-		bytes = bytes[ranges[0].Offset:][:n]
-	default:
-		bytes, err = h.gather(ctx, ranges, n)
-		if err != nil {
+	case !inHost || len(ranges) > 1 || ranges[0].Count > 1:
+		if err := h.gather(ctx, listOf(ranges, h.buffers...)); err != nil {
 			return false, err
 		}
+		region, start = h.scratch, 0
 	}
-	if err := h.hash(bytes); err != nil {
+	if err := region.WithBytes(func(bytes []byte) { h.gmac.Seal(h.digest[:0], h.nonce[:], nil, bytes[start:][:n]) }); err != nil {
 		return false, err
 	}
 	same := h.digest == h.digests[chunk]
@@ -113,21 +108,15 @@ func (h *hasher) isSame(ctx context.Context, chunk int) (bool, error) {
 	return same, nil
 }
 
-func (h *hasher) hash(bytes []byte) error {
-	return memcopy.Catch(func() { h.gmac.Seal(h.digest[:0], h.nonce[:], nil, bytes) })
-}
-
-func (h *hasher) gather(ctx context.Context, ranges []shard.Range, n int64) (bytes []byte, err error) {
-	if h.scratch == nil || h.scratch.Size() < n {
+func (h *hasher) gather(ctx context.Context, chunk ferry.List) (err error) {
+	if h.scratch == nil || h.scratch.Size() < chunk.Size() {
 		h.close()
-		h.scratch, err = h.agent.Alloc(max(n, minChunk))
+		h.scratch, err = h.agent.Alloc(max(chunk.Size(), minChunk))
 		if err != nil {
-			return nil, err
+			return err
 		}
 	}
-	err = h.agent.Copy(ctx, h.scratch.Range(0, n), listOf(ranges, h.buffers...), ferry.CopyOptions{})
-	bytes = h.scratch.Bytes()
-	return bytes[:min(n, int64(len(bytes)))], err // there are none if the agent has just closed
+	return h.agent.Copy(ctx, h.scratch.Range(0, chunk.Size()), chunk, ferry.CopyOptions{})
 }
 
 func (h *hasher) close() {

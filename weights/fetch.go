@@ -25,7 +25,7 @@ type fetch struct {
 	before stamp // what the tensors held when bytes began to move
 	moved  bool
 
-	// These are the sources that have failed for one version.
+	// These are the sources that have failed since the tracker offered a version.
 	of       stamp
 	avoid    []string
 	ranksErr error
@@ -133,7 +133,9 @@ func (f *fetch) choose(ctx context.Context, offered bool) route {
 	if !offered {
 		return route{survey: v == none}
 	}
-	f.turnTo(v)
+	if f.of != v {
+		f.of, f.avoid, f.ranksErr = v, nil, nil
+	}
 	if f.want(v, f.avoid) {
 		f.announce()
 	}
@@ -148,12 +150,6 @@ func (f *fetch) choose(ctx context.Context, offered bool) route {
 		return route{version: v}
 	}
 	return route{survey: f.offer.Held || f.ranksFailed()}
-}
-
-func (f *fetch) turnTo(v stamp) {
-	if f.of != v {
-		f.of, f.avoid, f.ranksErr = v, nil, nil
-	}
 }
 
 // want reports whether that is a change.
@@ -210,7 +206,6 @@ func (f *fetch) rest(ctx context.Context, o offer) error {
 
 // attempt reads by one route. An error that no other can cure is permanent.
 func (f *fetch) attempt(parent context.Context, r route) error {
-	f.turnTo(r.version)
 	var sources []string
 	for _, holder := range r.holders {
 		sources = append(sources, holder.ID)

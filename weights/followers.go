@@ -60,7 +60,7 @@ func (t *tracker) setStatus(from session, s status) {
 	} else if !slices.Contains(t.chain, f) {
 		t.chain = append(t.chain, f)
 	}
-	t.refresh()
+	t.refreshSoon()
 }
 
 func without(list []*follower, f *follower) []*follower {

@@ -44,11 +44,12 @@ func TestChunksArePassedOnAsTheyLand(t *testing.T) {
 	want(t, "the publisher's bytes", tr.wait(2).PublisherBytes, modelSize)
 }
 
+func impatient(cfg *ferry.Config) { cfg.PeerTimeout = 3 * time.Second }
+
 const trainerVariable = "FERRY_TEST_TRAINER"
 
 // A relay in another process stops half-way through a version, with one subscriber before it and two after.
 func TestARelayThatDiesOrFreezesIsPassedOverAndNamed(t *testing.T) {
-	impatient := func(cfg *ferry.Config) { cfg.PeerTimeout = 2 * time.Second }
 	if address := os.Getenv(trainerVariable); address != "" {
 		s, valve := newHeldServer(t, "doomed", weights.Discovery{Seeds: []string{address}}, false, impatient)
 		valve.shut()
@@ -92,6 +93,47 @@ func TestARelayThatDiesOrFreezesIsPassedOverAndNamed(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Only the second is impatient, so the tracker does not lose the relay.
+func TestASilentRelayIsPassedOverWithNoWordFromTheTracker(t *testing.T) {
+	t.Parallel()
+	tr := newTrainer(t, 1)
+	forward := Must(fault.NewProxy(""))
+	t.Cleanup(forward.Close)
+	first, held := newHeldServer(t, "first", tr.Discovery, false, func(cfg *ferry.Config) { cfg.Advertise = []string{forward.Addr()} })
+	forward.SetTarget(first.agent.Addr())
+	second, seen := newHeldServer(t, "second", tr.Discovery, false, impatient)
+	tr.publish(1, content(1))
+	held.shut()
+	first.begin()
+	held.awaitHeld(t)
+	var result weights.Result
+	update := Begin(func() (err error) {
+		result, err = second.Update(Context(t))
+		return err
+	})
+	seen.awaitHalf(t, content(1))
+	forward.StallAfter(0)
+	Check(t, Await(t, update, "the update"))
+	second.holds(1, content(1))
+	WantError(t, result.Fallback, ferry.ErrPeerLost, `"first"`)
+}
+
+func TestInvalidateEndsAReadOfTheTensors(t *testing.T) {
+	tr := newTrainer(t, 1)
+	first := newServer(t, "first", whole, tr.Discovery)
+	second, held := newHeldServer(t, "second", tr.Discovery, false)
+	tr.publish(1, content(1))
+	first.update(1, content(1))
+	held.shut()
+	update := second.begin()
+	held.awaitHeld(t)
+	tr.die() // so that no tracker moves the second to another source
+	first.Invalidate()
+	clear(first.bytes)
+	held.open()
+	WantError(t, Await(t, update, "the update"), weights.ErrTorn)
 }
 
 func TestTheSecondOfAChainGoesOnFromThePublisherWhenTheFirstGivesUp(t *testing.T) {

@@ -63,7 +63,7 @@ type Result struct {
 	Step int64
 	// Bytes is how many were fetched, here or by Next, and PublisherBytes is how many of those came from the publisher.
 	Bytes, PublisherBytes int64
-	// Fallback is why a relay was passed over, or nil. That is not a failure.
+	// Fallback is why a relay was passed over, or else a [ferry.Request.Fallback], or nil. It is not a failure.
 	Fallback error
 }
 

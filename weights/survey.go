@@ -76,7 +76,7 @@ func (f *fetch) note(seen *sighting, offered stamp, holders map[stamp][]*sightin
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, v := range seen.Whole {
-		if seen.ID != f.self.ID && f.accepts(v) && (offered == none || v == offered) && (v != f.of || !slices.Contains(f.avoid, seen.ID)) {
+		if seen.ID != f.self.ID && f.accepts(v) && (offered == none || v == offered) && !slices.Contains(f.avoid, seen.ID) {
 			holders[v] = append(holders[v], seen)
 		}
 	}

@@ -27,7 +27,8 @@ type tracker struct {
 	settled *tally
 
 	followers
-	timer *time.Timer // is pending, or nil
+	refreshing bool
+	timer      *time.Timer // is pending, or nil
 }
 
 type rank struct {
@@ -165,6 +166,22 @@ func (t *tracker) stateOf(step int64) (missing []int, err error) {
 		}
 	}
 	return missing, t.runErr
+}
+
+// refreshSoon lets the messages that are queued come first, since a refresh visits every subscriber.
+func (t *tracker) refreshSoon() {
+	if t.refreshing {
+		return
+	}
+	t.refreshing = true
+	t.tasks.Go(func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.refreshing = false
+		if t.ctx.Err() == nil {
+			t.refresh()
+		}
+	})
 }
 
 // refresh works out everything from the members' states, and tells each what is new to it.

@@ -166,7 +166,7 @@ func (t *transfer) copyBatch(ctx context.Context, batch []int) error {
 		r.held[chunk] = never
 	}
 	err := parallel.Each(ctx, maxSources, maps.Values(reads), func(ctx context.Context, read shard.Read) error {
-		return t.agent.Copy(ctx, listOf(read.Dst, r.buffers...), listOf(read.Src, t.sources[read.Source].bytes), ferry.CopyOptions{})
+		return t.copy(ctx, listOf(read.Dst, r.buffers...), listOf(read.Src, t.sources[read.Source].bytes))
 	})
 	if err != nil {
 		return err
@@ -186,6 +186,22 @@ func (t *transfer) copyBatch(ctx context.Context, batch []int) error {
 		return errs.Permanent(errInvalidated)
 	}
 	t.advance()
+	return nil
+}
+
+// copy is [ferry.Agent.Copy], and keeps the reason for a slower path.
+func (t *transfer) copy(ctx context.Context, dst, src ferry.List) error {
+	request, err := t.agent.Prepare(dst, src)
+	if err != nil {
+		return err
+	}
+	defer request.Close()
+	if err := cmp.Or(request.Start(ctx, ferry.CopyOptions{}), request.Wait()); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.result.Fallback = cmp.Or(t.result.Fallback, request.Fallback())
 	return nil
 }
 

@@ -196,6 +196,37 @@ func TestALostRankFailsTheOthersWait(t *testing.T) {
 	}
 }
 
+func TestRanksThatHoldNothingTakePart(t *testing.T) {
+	agent := newAgent(t, "rank 0")
+	cfg := weights.PublisherConfig{Ranks: 2}
+	empty := Closing(t, Must(weights.NewPublisher(agent, "policy", weights.Model{}, cfg)))
+	cfg.Discovery, cfg.Rank = at(agent), 1
+	other := newAgent(t, "rank 1")
+	full := Closing(t, Must(weights.NewPublisher(other, "policy", whole.in(Must(other.Register(content(1)))), cfg)))
+	version := Must(empty.Publish(Context(t), 1))
+	Must(full.Publish(Context(t), 1))
+	newServer(t, "full", whole, cfg.Discovery).update(1, content(1))
+	for _, name := range []string{"empty", "relayed"} {
+		agent := newAgent(t, name)
+		s := Closing(t, Must(weights.NewSubscriber(agent, "policy", weights.Model{}, weights.SubscriberConfig{Discovery: cfg.Discovery, Spare: agent.Alloc})))
+		want(t, "the result", Must(s.Update(Context(t))), weights.Result{Step: 1})
+	}
+	wantReport(t, Must(version.Wait(Context(t), 3)), "[empty full relayed] [] []")
+}
+
+func TestABufferThatIsClosedFailsItsOwnSide(t *testing.T) {
+	agent, other := newAgent(t, "trainer"), newAgent(t, "server")
+	source, target := Must(agent.Alloc(modelSize)), Must(other.Alloc(modelSize))
+	p := Closing(t, Must(weights.NewPublisher(agent, "policy", whole.in(source), weights.PublisherConfig{})))
+	s := Closing(t, Must(weights.NewSubscriber(other, "policy", whole.in(target), weights.SubscriberConfig{Discovery: at(agent)})))
+	version := Must(p.Publish(Context(t), 1))
+	Check(t, target.Close())
+	WantError(t, ErrOf(s.Update(Context(t))), ferry.ErrClosed)
+	wantReport(t, Must(version.Wait(Context(t), 1)), "[] [] [server]")
+	Check(t, errors.Join(version.Close(), source.Close()))
+	WantError(t, ErrOf(p.Publish(Context(t), 2)), ferry.ErrClosed)
+}
+
 func TestMisuseIsRefused(t *testing.T) {
 	tr := newTrainer(t, 1)
 	p, agent := tr.publishers[0], newAgent(t, "other")

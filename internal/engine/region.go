@@ -7,6 +7,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/hostmem"
+	"github.com/ferry-xfer/ferry/internal/base/memcopy"
 	"github.com/ferry-xfer/ferry/internal/base/procmaps"
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/internal/mem/shared"
@@ -136,6 +137,17 @@ func (r *Region) Bytes() []byte {
 	}
 	defer r.Guard.Release()
 	return r.Memory
+}
+
+// WithBytes calls use with the memory of a host region, under its guard.
+func (r *Region) WithBytes(use func([]byte)) error {
+	if r.Kind != region.Host {
+		return errs.New(errs.ErrRange, "it is not local host memory")
+	} else if !r.Guard.Acquire() {
+		return errRegionClosed
+	}
+	defer r.Guard.Release()
+	return memcopy.Catch(func() { use(r.Memory) })
 }
 
 // Close waits until no request or peer is touching the bytes, and only then frees them.

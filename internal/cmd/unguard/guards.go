@@ -13,6 +13,7 @@ const (
 	rails   = "./internal/transport/rails"
 	sockets = "./internal/transport/tcp"
 	records = "./internal/transport/tlsrecord"
+	models  = "./weights"
 	memfds  = "./internal/mem/shared"
 )
 
@@ -28,6 +29,26 @@ var guards = []guard{
 	{
 		1, "a new post ends a cached success", "./internal/compat/nixl", "ACachedStatusEndsBefore",
 		"internal/compat/nixl/transfer.go", "cache.Ready()", "",
+	},
+	{
+		1, "weights: a relay is read only as far as it has landed", models, "ChunksArePassedOn",
+		"weights/relay.go", "p.Share, p.Landed = r.relay.name, r.relay.landed", "p.Share, p.Landed = r.relay.name, r.size()",
+	},
+	{
+		1, "weights: another run's steps skip no chunk", models, "ARestartedTrainers",
+		"weights/replica.go", "r.run != v.Run || ", "",
+	},
+	{
+		1, "weights: a later step's chunks are not kept", models, "TheTornReturn",
+		"weights/replica.go", " || r.held[chunk] > v.Step", "",
+	},
+	{
+		1, "weights: invalidated chunks are fetched again", models, "InvalidatedTensors",
+		"weights/transfer.go", "t.missing[i] = r.stale || ", "t.missing[i] = ",
+	},
+	{
+		1, "weights: rewritten tensors are noticed", models, "RewrittenWithoutInvalidate",
+		"weights/replica.go", "now != s.tensors.sample", "now != now",
 	},
 	{
 		2, "a failed write of Mooncake's waits until no byte can arrive", "./internal/compat/mooncake", "ATimedOutWrite",
@@ -377,6 +398,18 @@ var guards = []guard{
 		"internal/transport/rails/connect.go", "theirs.Revoked && ", "false && ",
 	},
 	{
+		3, "a region outlasts WithBytes", e2e, "WithBytesKeeps",
+		"internal/engine/region.go", "defer r.Guard.Release()\n\treturn memcopy.Catch", "r.Guard.Release()\n\treturn memcopy.Catch",
+	},
+	{
+		3, "weights: closing a version ends its reads", models, "InPlaceThatFailsIsTorn",
+		"weights/version.go", "v.loan.close()", "",
+	},
+	{
+		3, "weights: Invalidate stops the relay", models, "InvalidateEndsAReadOfTheTensors",
+		"weights/subscriber.go", "s.tensors.stopRelay()\n\ts.tensors.whole,", "s.tensors.whole,",
+	},
+	{
 		4, "a transfer leaves every queue before it ends", engine, "ATransferLeavesTheQueue",
 		"internal/engine/request.go", "case r.queued > 0:", "case false:",
 	},
@@ -646,6 +679,10 @@ var guards = []guard{
 	{
 		6, "a socket that the peer has made blocking does not hold up Close", "./internal/transport/shm", "ADialerThatStalls",
 		"internal/transport/shm/lane_linux.go", "_, _ = l.conn.CloseRead(), l.conn.CloseWrite()", "",
+	},
+	{
+		6, "weights: a silent relay is passed over", models, "SilentRelay",
+		"weights/relay.go", "giveUp(s.awaitSilence(ctx, peer, id))", "<-ctx.Done()",
 	},
 	{
 		7, "NewAgent closes its port", e2e, "EverySystemCall",

@@ -57,3 +57,20 @@ func TestAClosedAgentRefusesEverything(t *testing.T) {
 		WantError(t, err, ferry.ErrClosed)
 	}
 }
+
+func TestWithBytesKeepsItsRegionOpen(t *testing.T) {
+	agent := Closing(t, Must(ferry.NewAgent("agent", ferry.Config{})))
+	region := Must(agent.Alloc(4096))
+	var closed <-chan error
+	Check(t, region.WithBytes(func(bytes []byte) {
+		closed = Begin(region.Close)
+		WantPending(t, closed, "Close")
+		WantBytes(t, bytes, make([]byte, 4096))
+	}))
+	Check(t, Await(t, closed, "Close"))
+	unused := func([]byte) { t.Error("it was called") }
+	WantError(t, region.WithBytes(unused), ferry.ErrClosed)
+
+	name := Must(agent.Share(Must(agent.Alloc(1)).All(), ferry.ShareOptions{Access: ferry.Read})).Name()
+	WantError(t, Must(Must(agent.Connect(Context(t), agent.Ticket())).Open(Context(t), name)).WithBytes(unused), ferry.ErrRange)
+}

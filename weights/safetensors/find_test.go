@@ -44,7 +44,7 @@ func TestACheckpointIsFoundAlikeOnDiskAndInABucket(t *testing.T) {
 		{files{usualIndex: indexOf("a", "gone.safetensors")}, "", "gone.safetensors", ferry.ErrNotFound},
 		{files{usualIndex: indexOf("b", "f"), "f": holding("a")}, "", `/f": bad range: it has no tensor "b"`, ferry.ErrRange},
 		{files{usualIndex: indexOf("a", "f"), "f": holding("a")[:20]}, "", `/f": bad range: it is cut short`, ferry.ErrRange},
-		{files{usualIndex: `{"weight_map":{"a":"f",}}`}, "", "not JSON: invalid character '}'", ferry.ErrRange},
+		{files{usualIndex: "{\n\"weight_map\": {},\n}"}, "", "key string, on line 3, at byte 21", ferry.ErrRange},
 		{files{usualIndex: `{"weight_map":{"a":"f","a":"g"}}`}, "", `weight_map: "a" appears twice`, ferry.ErrRange},
 		{files{usualIndex: `{"weight_map":{"a":7}}`}, "", "tensor \"a\" has `7` for a file's name", ferry.ErrRange},
 		{files{"m/" + usualIndex: indexOf("a", "sub/../../f"), "f": holding("a")}, "/m", "no file in the index's directory", ferry.ErrRange},

@@ -184,7 +184,7 @@ func eachMember(text []byte, use func(key string, value []byte) error) error {
 	}
 	if !json.Valid(text) {
 		syntax, _ := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(any)))
-		return fmt.Errorf("it is not JSON: %w, at byte %d of it", syntax, syntax.Offset)
+		return fmt.Errorf("it is not JSON: %w, on line %d, at byte %d", syntax, 1+bytes.Count(text[:max(0, syntax.Offset-1)], []byte("\n")), syntax.Offset)
 	}
 	decoder, seen := json.NewDecoder(bytes.NewReader(text)), make(map[string]bool)
 	if open, _ := decoder.Token(); open != json.Delim('{') {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -106,6 +107,26 @@ func TestColumnsOfAnObjectAreNotARequestForEachRow(t *testing.T) {
 	Check(t, c.Read(Context(t), model))
 	if gets.Load() != 1 || into.Bytes()[99] != data[len(data)-1] {
 		t.Fatalf("%d requests gave %x", gets.Load(), into.Bytes())
+	}
+}
+
+func TestLoadReadsALargeObjectOfARealStoreOnce(t *testing.T) {
+	var sent atomic.Int64
+	server := s3test.Real(t).Behind(t, func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			next.ServeHTTP(w, r)
+			if size, _ := strconv.ParseInt(w.Header().Get("Content-Length"), 10, 64); r.Method == http.MethodGet {
+				sent.Add(size)
+			}
+		})
+	})
+	content, _ := matrices(2, 10<<10, 1<<10)
+	server.Put("a b/m+1.safetensors", []byte(content))
+	c := Closing(t, Must(Load(Context(t), newAgent(t), "s3://"+server.Bucket+"/a b", server.Config())))
+	WantBytes(t, c.Model().Buffers[0].Bytes(), []byte(content))
+	Eventually(t, "the proxy to count the object", func() bool { return sent.Load() >= int64(len(content)) })
+	if sent.Load() > int64(len(content))+4096 {
+		t.Fatalf("the store sent %d bytes for an object of %d", sent.Load(), len(content))
 	}
 }
 

@@ -955,6 +955,22 @@ var guards = []guard{
 		"internal/engine/connect.go", "(resuming || in.Returning != \"\") && ", "resuming && ",
 	},
 	{
+		8, "checkpoint: an index names only files in its directory", "./weights/safetensors", "FoundAlike",
+		"weights/safetensors/index.go", "!fs.ValidPath(file) ||", "!fs.ValidPath(\"f\") ||",
+	},
+	{
+		8, "checkpoint: a link stays in its directory", "./weights/safetensors", "OnlyTheLinks",
+		"weights/safetensors/directory.go", " && filepath.IsLocal(below)", " && below != \"\"",
+	},
+	{
+		1, "resharding: the sources cover every element", "./internal/weights/shard", "AMismatchIsRefused",
+		"internal/weights/shard/plan.go", "len(wanted) > 0", "false",
+	},
+	{
+		1, "resharding: a destination's shards do not overlap", "./internal/weights/shard", "AMismatchIsRefused",
+		"internal/weights/shard/layout.go", "a.overlaps(b.pattern)", "false",
+	},
+	{
 		9, "the dialer keeps the reason", e2e, "Containers/port_alone",
 		"internal/conn/negotiate.go", "link.Fallback = fallbackError(try.Fallback)", "",
 	},

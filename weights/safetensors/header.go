@@ -34,7 +34,7 @@ type entry struct {
 
 // lookalikes are the first bytes of what is often mistaken for a safetensors file. As a length, each is over maxJSON.
 var lookalikes = map[string]string{
-	"version ":   "a Git LFS pointer, whose file git lfs pull fetches",
+	"version":    "a Git LFS pointer, whose file git lfs pull fetches",
 	"PK\x03\x04": "a zip file, as torch.save writes",
 	"GGUF":       "a GGUF file",
 	"<!DOCTYP":   "a web page",

@@ -80,8 +80,8 @@ func TestAHeaderOrIndexOverTheLimitIsNotRead(t *testing.T) {
 
 // A header that is accepted has tensors that fill the rest of the file, and overlap nowhere.
 func FuzzHeader(f *testing.F) {
-	real := Must(os.ReadFile("testdata/model-00002-of-00002.safetensors"))
-	f.Add(real[lengthSize:len(real)-13], uint16(13))
+	written := Must(os.ReadFile("testdata/model-00002-of-00002.safetensors"))
+	f.Add(written[lengthSize:len(written)-13], uint16(13))
 	for _, content := range badFiles {
 		if len(content) > lengthSize && len(content) < 1000 {
 			f.Add([]byte(strings.TrimRight(content[lengthSize:], "x")), uint16(strings.Count(content, "x")))

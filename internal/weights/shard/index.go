@@ -96,9 +96,8 @@ func (b *indexBuilder) addGroup(g sourceGroup, names []byte) (_ *nameSet, err er
 		if set.first == "" {
 			set.first = name
 		}
-		entries := append(b.entries[name], entry{set, tensor})
-		b.entries[name] = entries
-		if err := g.checkAgrees(name, entries[0].set.groups[0]); err != nil {
+		b.entries[name] = append(b.entries[name], entry{set, tensor})
+		if err := g.checkAgrees(name, b.entries[name][0].set.groups[0]); err != nil {
 			return err
 		}
 		return b.budget.spend(name)

@@ -228,8 +228,8 @@ func checkResharding(t rapid.TB, wholes map[string][]byte, sources []rank, dst r
 		if err != nil {
 			t.Fatal(err)
 		}
-		for off, n := int64(0), int64(0); off < l.Size(); off += n {
-			n = next(l.Size() - off)
+		for off := int64(0); off < l.Size(); {
+			n := next(l.Size() - off)
 			reads := plan.Reads(off, n)
 			if moved := transfer(t, reads, packed, buffers); moved != n {
 				t.Fatalf("%d bytes were read for %d", moved, n)
@@ -242,6 +242,7 @@ func checkResharding(t rapid.TB, wholes map[string][]byte, sources []rank, dst r
 					t.Fatalf("source %d is not among %v", read.Source, plan.Sources())
 				}
 			}
+			off += n
 		}
 	}
 	if !slices.EqualFunc(dst.buffers, want, bytes.Equal) {

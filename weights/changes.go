@@ -2,26 +2,21 @@ package weights
 
 import (
 	"context"
-	"crypto/aes"
-	"crypto/cipher"
-	"crypto/rand"
 	"runtime"
 	"slices"
 	"sync/atomic"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/digest"
 	"github.com/ferry-xfer/ferry/internal/base/parallel"
 )
 
-// changes finds the chunks of a publisher that differ from the step before.
-//
-// A digest is GMAC under a random key, and neither leaves the process. So two different chunks of n blocks of 16 bytes have the same digest
-// with a chance of at most (n+1)/2^128, whatever their bytes. That is a proof, which faster hashes lack, at several times SHA-256's speed.
+// changes finds the chunks of a publisher that differ from the step before. The digests never leave the process.
 type changes struct {
 	agent *ferry.Agent
 	memory
 	hashStores bool
-	gmac       cipher.AEAD
+	key        *digest.Key
 
 	// These have an element for each chunk.
 	frozen  []bool
@@ -30,17 +25,11 @@ type changes struct {
 }
 
 func newChanges(agent *ferry.Agent, m memory, cfg PublisherConfig) (*changes, error) {
-	key := make([]byte, 16)
-	rand.Read(key)
-	block, err := aes.NewCipher(key)
+	key, err := digest.NewKey()
 	if err != nil {
 		return nil, err
 	}
-	c := &changes{agent: agent, memory: m, hashStores: cfg.HashStores}
-	c.gmac, err = cipher.NewGCM(block)
-	if err != nil {
-		return nil, err
-	}
+	c := &changes{agent: agent, memory: m, hashStores: cfg.HashStores, key: key}
 	c.frozen, c.digests, c.steps = make([]bool, m.chunks()), make([][16]byte, m.chunks()), slices.Repeat([]int64{never}, m.chunks())
 	promised := make(map[string]bool)
 	for _, name := range cfg.Frozen {
@@ -61,7 +50,7 @@ func (c *changes) find(ctx context.Context, step int64) (history, error) {
 	var next atomic.Int64
 	workers := max(1, min(runtime.GOMAXPROCS(0), c.chunks()/8))
 	err := parallel.Each(ctx, workers, parallel.Range(workers), func(ctx context.Context, _ int) error {
-		h := hasher{changes: c}
+		h := hasher{changes: c, Hasher: digest.Hasher{Key: c.key}}
 		defer h.close()
 		for i := int(next.Add(1) - 1); i < c.chunks(); i = int(next.Add(1) - 1) {
 			same, err := h.isSame(ctx, i)
@@ -79,9 +68,8 @@ func (c *changes) find(ctx context.Context, step int64) (history, error) {
 // A hasher is one goroutine's part of find.
 type hasher struct {
 	*changes
+	digest.Hasher
 	scratch *ferry.Region // for a chunk that is scattered, or is not in host memory
-	nonce   [12]byte
-	digest  [16]byte
 }
 
 func (h *hasher) isSame(ctx context.Context, chunk int) (bool, error) {
@@ -100,11 +88,12 @@ func (h *hasher) isSame(ctx context.Context, chunk int) (bool, error) {
 		}
 		region, start = h.scratch, 0
 	}
-	if err := region.WithBytes(func(bytes []byte) { h.gmac.Seal(h.digest[:0], h.nonce[:], nil, bytes[start:][:n]) }); err != nil {
+	var sum [16]byte
+	if err := region.WithBytes(func(bytes []byte) { sum = h.Sum(bytes[start:][:n]) }); err != nil {
 		return false, err
 	}
-	same := h.digest == h.digests[chunk]
-	h.digests[chunk] = h.digest
+	same := sum == h.digests[chunk]
+	h.digests[chunk] = sum
 	return same, nil
 }
 

@@ -13,6 +13,7 @@ LOG_LINES = 150
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="run more than the plain cases")
     parser.addoption("--nixl", action="store_true", help="use NVIDIA's NIXL, and Mooncake itself")
+    parser.addoption("--seed", default="0", help="choose other faults for the churn test")
 
 
 def pytest_configure():

@@ -20,6 +20,8 @@ BLOCK_TOKENS = 32
 TOKEN_BYTES = 30 * 2 * 3 * 64 * 4  # layers, K and V, heads, their size, float32
 BLOCK_BYTES = BLOCK_TOKENS * TOKEN_BYTES
 MAX_RUNNING = 4
+FENCED = re.compile(r"Ferry \S+ shares the KV blocks of each request on their own")
+FAILURES = "nixl_num_failed_transfers_total", "nixl_num_failed_notifications_total", "nixl_num_kv_expired_reqs_total"
 
 SECRETS = (
     *("castle", "silver", "tiger", "apple", "river", "candle", "planet", "violin", "garden"),
@@ -52,7 +54,9 @@ def tokens(reply):
 def metric(host, port, name, label=""):
     """Adds up the samples of one of vLLM's metrics."""
     text = host.request(port, "/metrics")[1]
-    assert re.search(rf"^# TYPE vllm:{name.removesuffix('_sum')} ", text, re.M), f"vLLM has no metric {name}"
+    assert re.search(rf"^# TYPE vllm:{name.removesuffix('_sum').removesuffix('_count')} ", text, re.M), (
+        f"vLLM has no metric {name}"
+    )
     return sum(float(value) for value in re.findall(rf"^vllm:{name}{{.*{label}.*}} (\S+)$", text, re.M))
 
 
@@ -105,6 +109,7 @@ class Server:
     ):
         self.name, self.environment, self.host, self.port = name, environment, host, port
         self.side_port = port + 1
+        self._fenced = '"Ferry' in json.dumps(transfer)
         self._start = functools.partial(fork_server(environment).start, host) if forked else host.start
         self._command = [
             *("vllm", "serve", model, "--host", "127.0.0.1", "--port", port, "--enforce-eager", "--dtype", "float32"),
@@ -128,7 +133,10 @@ class Server:
 
     def await_ready(self):
         self.host.await_http(self.process, self.port)
-        self.environment.check_library(self.process.log)
+        if self._fenced:
+            assert FENCED.search(self.process.log), "it did not run on Ferry's connector"
+        else:
+            self.environment.check_library(self.process.log)
 
     def complete(self, body):
         return self.host.json(self.port, "/v1/completions", body)

@@ -106,7 +106,7 @@ class Host:
 
     def limit_rate(self, bytes_per_second: int) -> None:
         """Slows down what this host sends on eth0."""
-        limit = f"qdisc add dev eth0 root tbf rate {bytes_per_second}bps burst 128k latency 200ms"
+        limit = f"qdisc replace dev eth0 root tbf rate {bytes_per_second}bps burst 16k limit 1m"
         subprocess.run(["nsenter", f"--net={self.namespace}", "tc", *limit.split()], check=True)
 
     def _ip(self, arguments: str) -> None:

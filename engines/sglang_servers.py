@@ -17,6 +17,10 @@ FLAGS = f"""
     --grammar-backend none --max-total-tokens 4096 --context-length 1024 --mem-fraction-static 0.9
     --disable-overlap-schedule --disable-custom-all-reduce --skip-server-warmup --sleep-on-idle --enable-metrics
 """.split()
+DISAGGREGATION_FLAGS = [
+    *("--disaggregation-decode-retraction-backup", "cpu_tensor"),
+    *("--num-reserved-decode-tokens", "32", "--disable-radix-cache"),
+]
 
 _ports = itertools.count(8000, 10)
 
@@ -37,6 +41,19 @@ def reply(connection):
     return body if response.status == 200 and body["meta_info"]["finish_reason"]["type"] != "abort" else None
 
 
+def cpu_variables(host, tp=1):
+    cores = itertools.cycle(os.sched_getaffinity(0))
+    variables = {
+        "SGLANG_HOST_IP": host.address,
+        # Otherwise each rank wants a NUMA node of its own, and NCCL wants a GPU.
+        "SGLANG_CPU_OMP_THREADS_BIND": "|".join(str(next(cores)) for _ in range(tp)),
+        "SGLANG_NCCL_SO_PATH": "/nonexistent",
+    }
+    if host.address != "127.0.0.1":
+        variables["UCX_TLS"] = "tcp,self"  # or NVIDIA's NIXL would see that the two hosts are one machine
+    return variables
+
+
 class Server:
     """Launches a server and does not wait for it. It keeps its ports when it is launched again."""
 
@@ -48,17 +65,7 @@ class Server:
             *(environment.python, PROGRAMS / "sglang_cpu.py", *FLAGS, *flags, "--tp-size", tp),
             *("--host", "0.0.0.0", "--port", self.port, "--disaggregation-bootstrap-port", self.bootstrap_port),
         ]
-        cores = itertools.cycle(os.sched_getaffinity(0))
-        self._variables = {
-            **environment.variables,
-            "SGLANG_HOST_IP": host.address,
-            # Otherwise each rank wants a NUMA node of its own, and NCCL wants a GPU.
-            "SGLANG_CPU_OMP_THREADS_BIND": "|".join(str(next(cores)) for _ in range(tp)),
-            "SGLANG_NCCL_SO_PATH": "/nonexistent",
-            **dict(variables),
-        }
-        if host.address != "127.0.0.1":
-            self._variables["UCX_TLS"] = "tcp,self"  # or NVIDIA's NIXL would see that the two hosts are one machine
+        self._variables = environment.variables | cpu_variables(host, tp) | dict(variables)
         self.launch()
 
     def launch(self):

@@ -1,23 +1,24 @@
-"""LMCache's NIXL transfer channels, between two processes."""
+"""LMCache's transfer channels, between two processes."""
 
 from pathlib import Path
 
 import pytest
 
+from harness import SECRET
 from vllm_servers import check_transport, hosts_for
 
 CHANNELS = Path(__file__).parent / "lmcache_programs/channels.py"
-MOVED = 30 << 20
 
 
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
-def test_every_channel_moves_chunks(environment, transport):
-    lmcache = environment("lmcache")
-    variables = {"UCX_TLS": "tcp,self"} if transport == "tcp" else {}
-    with hosts_for(transport) as (first, second), check_transport(transport, second, MOVED):
-        addresses = first.address, second.address
-        source = first.start("source", [lmcache.python, CHANNELS, "source", *addresses], variables)
-        output = second.run("destination", [lmcache.python, CHANNELS, "destination", *addresses], variables)
-    assert f"moved {MOVED}\n" in output
+@pytest.mark.parametrize(("library", "moved"), [("NIXL", 30 << 20), ("Mooncake", 6 << 20)])
+def test_every_channel_moves_chunks(environment, library, moved, transport):
+    lmcache = environment("lmcache", library)
+    variables = {"NIXL": {"UCX_TLS": "tcp,self"}, "Mooncake": SECRET}[library] if transport == "tcp" else {}
+    with hosts_for(transport) as (first, second), check_transport(transport, second, moved):
+        program, addresses = (lmcache.python, CHANNELS, library), (first.address, second.address)
+        source = first.start("source", [*program, "source", *addresses], variables)
+        output = second.run("destination", [*program, "destination", *addresses], variables)
+    assert f"moved {moved}\n" in output
     lmcache.check_library(output)
     lmcache.check_library(source.log)

@@ -3,15 +3,16 @@
 import json
 import os
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
-from harness import MODEL, wait_until
+from harness import MODEL, commands_in, wait_until
 from object_store import start_object_store
 from vllm_servers import BLOCK_TOKENS, SECRETS, Server, question, tokens
 
-HTTP_PORT = 8080
+HTTP_PORT = 8080  # its default
 WHOLE_CHUNKS = 3  # of a prompt. LMCache holds no others.
 
 
@@ -27,22 +28,21 @@ def _short_model_path():
 
 
 @pytest.mark.parametrize(
-    ("store", "backend"), [("nixl_store", "POSIX"), ("nixl_store", "OBJ"), ("nixl_store_dynamic", "POSIX")]
+    ("store", "backend"), [("the guide's", "POSIX"), ("nixl_store", "OBJ"), ("nixl_store_dynamic", "POSIX")]
 )
 def test_vllm_loads_a_prompt_from_the_store(environment, host, tmp_path, store, backend):
     lmcache = environment("lmcache")
+    _, cache_command, vllm_command = map(shlex.split, commands_in("lmcache.md").replace(" &", "").splitlines())
     parameters, variables = {"file_path": str(tmp_path), "use_direct_io": "false", "max_capacity_gb": "1"}, {}
     if backend == "OBJ":
         parameters, variables = start_object_store(lmcache, host)
-    adapter = {"type": store, "backend": backend, "backend_params": parameters, "pool_size": 256}
-    command = [
-        *("lmcache", "server", "--host", "127.0.0.1", "--port", 5555, "--http-host", "127.0.0.1"),
-        *("--http-port", HTTP_PORT, "--chunk-size", BLOCK_TOKENS, "--supported-transfer-mode", "auto"),
-        *("--l1-size-gb", 0.125, "--no-l1-use-lazy", "--l1-align-bytes", 128 << 10, "--eviction-policy", "LRU"),
-        *("--l2-adapter", json.dumps(adapter)),
-    ]
-    cache = host.start("lmcache", command, lmcache.variables | variables)
-    vllm = Server("vllm", lmcache, host, 8100, {"kv_connector": "LMCacheMPConnector", "kv_role": "kv_both"})
+    if store != "the guide's":
+        adapter = {"type": store, "backend": backend, "backend_params": parameters, "pool_size": 256}
+        cache_command[-1] = json.dumps(adapter)
+    smaller = "--chunk-size", BLOCK_TOKENS, "--l1-size-gb", 0.125, "--l1-align-bytes", 128 << 10
+    command = [*cache_command, *smaller, "--supported-transfer-mode", "auto"]
+    cache = host.start("lmcache", command, lmcache.variables | variables, cwd=tmp_path)
+    vllm = Server("vllm", lmcache, host, 8100, json.loads(vllm_command[-1]))
     host.await_http(cache, HTTP_PORT, "/healthcheck")
     lmcache.check_library(cache.log)
     host.await_http(vllm.process, vllm.port)

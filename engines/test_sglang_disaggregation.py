@@ -6,8 +6,8 @@ import itertools
 
 import pytest
 
-from harness import MODEL, one_host, wait_until
-from sglang_servers import PROGRAMS, Server, generation, reply, secrets
+from harness import MODEL, SECRET, one_host, wait_until
+from sglang_servers import DISAGGREGATION_FLAGS, PROGRAMS, Server, generation, reply, secrets
 from vllm_servers import TOKEN_BYTES, check_transport, hosts_for
 
 CONCURRENT = 8
@@ -15,12 +15,12 @@ rooms = itertools.count(1)
 
 
 def start(environment, host, mode, tp=1):
+    backend, variables = ("nixl", {}) if environment.library == "NIXL" else ("mooncake_tcp", SECRET)
     flags = [
-        *("--disaggregation-mode", mode, "--disaggregation-transfer-backend", "nixl", "--disable-radix-cache"),
-        *("--disaggregation-decode-retraction-backup", "cpu_tensor", "--num-reserved-decode-tokens", 32),
+        *("--disaggregation-mode", mode, "--disaggregation-transfer-backend", backend, *DISAGGREGATION_FLAGS),
         *("--chunked-prefill-size", 64),  # so that a prompt takes two transfers
     ]
-    return Server(f"sglang-{mode}", environment, host, flags, tp=tp)
+    return Server(f"sglang-{mode}", environment, host, flags, variables, tp)
 
 
 class Request:
@@ -67,8 +67,11 @@ def alone(environment):
 
 @pytest.fixture(scope="module")
 def servers(request, environment):
-    with hosts_for(request.param) as hosts:
-        yield start(environment("sglang"), hosts[0], "prefill"), start(environment("sglang"), hosts[1], "decode")
+    """NIXL's API runs on both transports, and Mooncake's between hosts. The guide's test has that on one host."""
+    library, transport = ("Mooncake", "tcp") if request.param == "mooncake" else ("NIXL", request.param)
+    with hosts_for(transport) as hosts:
+        sglang = environment("sglang", library)
+        yield start(sglang, hosts[0], "prefill"), start(sglang, hosts[1], "decode")
 
 
 @pytest.fixture
@@ -82,7 +85,8 @@ def pair(servers, alone):
     return servers
 
 
-both_transports = pytest.mark.parametrize("servers", ["shm", "tcp"], indirect=True)
+on_nixl = pytest.mark.parametrize("servers", ["shm", "tcp"], indirect=True)
+on_all = pytest.mark.parametrize("servers", ["shm", "tcp", "mooncake"], indirect=True)
 
 
 def check(answer, request, alone):
@@ -118,18 +122,18 @@ def await_empty(*servers):
         wait_until("the KV cache is empty", lambda s=server: s.load()["num_used_tokens"] == 0, server.process)
 
 
-@pytest.mark.parametrize("servers", [pytest.param("shm", marks=pytest.mark.plain), "tcp"], indirect=True)
+@pytest.mark.parametrize("servers", [pytest.param("shm", marks=pytest.mark.plain), "tcp", "mooncake"], indirect=True)
 def test_one_request(pair, alone):
     for _ in range(2):  # the first one also connects the servers
         serve(*pair, alone, 1)
 
 
-@both_transports
+@on_all
 def test_concurrent_requests(pair, alone):
     serve(*pair, alone, CONCURRENT)
 
 
-@both_transports
+@on_all
 def test_aborts(pair, alone):
     prefill, decode = pair
 
@@ -159,7 +163,7 @@ def test_aborts(pair, alone):
     serve(*pair, alone, 2)
 
 
-@both_transports
+@on_all
 def test_decoder_stalls(pair, alone):
     prefill, decode = pair
     serve(*pair, alone, 1)  # so that the two are connected
@@ -174,7 +178,7 @@ def test_decoder_stalls(pair, alone):
     serve(*pair, alone, 1)
 
 
-@both_transports
+@on_nixl
 def test_prefill_server_stalls(pair, alone):
     prefill, decode = pair
     serve(*pair, alone, 1)
@@ -201,7 +205,7 @@ def kill_under_load(victim, prefill, decode):
     return sent, unsent
 
 
-@both_transports
+@on_nixl
 def test_prefill_server_is_killed(pair, alone):
     prefill, decode = pair
     sent, unsent = kill_under_load(prefill, *pair)
@@ -216,7 +220,7 @@ def test_prefill_server_is_killed(pair, alone):
     serve(*pair, alone, 2)
 
 
-@both_transports
+@on_all
 def test_decoder_is_killed(pair, alone):
     prefill, decode = pair
     sent, unsent = kill_under_load(decode, *pair)
@@ -230,12 +234,17 @@ def test_decoder_is_killed(pair, alone):
     serve(*pair, alone, 2)
 
 
-@pytest.mark.parametrize("servers", ["shm"], indirect=True)
-@pytest.mark.parametrize("wide", ["prefill", "decode"])
+# The servers are in the same order as for the other tests, since pytest shares a fixture by its place in the list.
+@pytest.mark.parametrize(
+    ("servers", "wide"),
+    [("shm", "prefill"), ("tcp", "decode"), ("mooncake", "decode")],
+    indirect=["servers"],
+    scope="module",
+)
 def test_unequal_tp(pair, alone, wide):
     """The model has three KV heads, so each rank of the wide server holds one."""
     prefill, decode = pair
-    server = start(prefill.environment, prefill.host, wide, tp=3)
+    server = start(prefill.environment, (prefill if wide == "prefill" else decode).host, wide, tp=3)
     try:
         server.await_ready()
         serve(*((server, decode) if wide == "prefill" else (prefill, server)), alone, 2)

@@ -13,6 +13,9 @@ from typing import Any
 
 from .processes import Command, Process, kill_all, wait_until
 
+# What the drop-in for Mooncake needs between hosts.
+SECRET = {"FERRY_SECRET": "the same on every host"}
+
 
 class Host:
     """A network namespace, in which every port is free. Closing it kills all that runs there."""

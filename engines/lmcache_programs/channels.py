@@ -1,4 +1,4 @@
-"""Moves chunks over each of LMCache's NIXL channels: channels.py source|destination SOURCE_HOST DESTINATION_HOST
+"""Moves chunks over each of LMCache's channels: channels.py NIXL|Mooncake source|destination SOURCE DESTINATION
 
 The destination checks them, and prints how many bytes it was given. The source runs until it is killed.
 """
@@ -14,10 +14,10 @@ import torch
 import zmq
 from classes import CreateStorageBackends, CreateTransferChannel, LMCacheEngineConfig
 from lmcache.v1.distributed.internal_api import L1MemoryDesc
-from lmcache.v1.distributed.transfer_channel.impl.nixl_impl import NixlTransferChannelContext
+from lmcache.v1.distributed.transfer_channel import create_transfer_channel_context
 from lmcache.v1.memory_allocators.paged_tensor_memory_allocator import PagedTensorMemoryAllocator
 
-role, source_host, destination_host = sys.argv[1:]
+library, role, source_host, destination_host = sys.argv[1:]
 is_source = role == "source"
 NUMBERS = [5, 0, 7, 2, 3, 6]  # of the source's 8 chunks
 loop = asyncio.new_event_loop()
@@ -59,11 +59,11 @@ def peer_read(port, asynchronous):
     return pool, channel
 
 
-def server_read(port):
-    """The channel between `lmcache server` processes, whose lists have a descriptor for every 4 KiB."""
+def server_read(port, kind):
+    """The channel between `lmcache server` processes, whose lists on NIXL have a descriptor for every 4 KiB."""
     pool = new_pool()
     url = f"{source_host}:{port}" if is_source else f"{destination_host}:{port + 1}"
-    context = NixlTransferChannelContext(L1MemoryDesc(pool.buffer_ptr, pool.buffer_size, 4096), url, url)
+    context = create_transfer_channel_context(kind, L1MemoryDesc(pool.buffer_ptr, pool.buffer_size, 4096), url, url)
     if not is_source:
         targets = [chunks.allocate(pool) for _ in NUMBERS]
         local, remote = (
@@ -117,13 +117,16 @@ def prefill_write(port, mode):
     return backend
 
 
-channels = [
-    peer_read(7000, asynchronous=False),
-    peer_read(7010, asynchronous=True),
-    server_read(7020),
-    prefill_write(7030, "sync"),
-    prefill_write(7040, "async"),
-]
+if library == "Mooncake":
+    channels = [server_read(7020, "mooncake_te")]
+else:
+    channels = [
+        peer_read(7000, asynchronous=False),
+        peer_read(7010, asynchronous=True),
+        server_read(7020, "nixl"),
+        prefill_write(7030, "sync"),
+        prefill_write(7040, "async"),
+    ]
 if is_source:
     threading.Event().wait()
 print("moved", len(channels) * len(NUMBERS) * chunks.BYTES)

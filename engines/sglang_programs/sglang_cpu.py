@@ -1,7 +1,7 @@
 """Runs SGLang's server on a CPU: sglang_cpu.py [SGLang's flags]
 
-Each patch stands in for a GPU, and NVIDIA's NIXL needs it as much as Ferry does. They are applied on import because
-SGLang spawns its schedulers, and each of those imports this file again.
+Each patch stands in for a GPU, and NIXL and Mooncake need it as much as Ferry does. They are applied on import
+because SGLang spawns its schedulers, and each of those imports this file again.
 """
 
 import functools
@@ -36,6 +36,13 @@ def call_the_cache_dram():
         setattr(nixl_agent, name, with_dram(getattr(nixl_agent, name)))
 
 
+def send_plain_indices():
+    """With Mooncake, SGLang would copy the indices of pages to the host on a CUDA stream."""
+    from sglang.srt.disaggregation.mooncake.conn import MooncakeKVSender
+
+    MooncakeKVSender.supports_host_tensor_indices = False
+
+
 def provide_hicache_kernels():
     """HiCache pins its host pool with CUDA, and copies between that and the device's pool with CUDA kernels."""
     from sglang.srt.mem_cache.pool_host import common, mha
@@ -55,7 +62,10 @@ def provide_hicache_kernels():
 
 
 provide_vllm_kernels()
-call_the_cache_dram()
+if "nixl" in sys.argv:
+    call_the_cache_dram()
+else:
+    send_plain_indices()
 if "--enable-hierarchical-cache" in sys.argv:
     provide_hicache_kernels()
 

@@ -3,9 +3,6 @@
 
 /* Is to_uint64, but raises TypeError for a number that does not fit, as Mooncake does. */
 static bool to_word(PyObject *value, uint64_t *out) {
-	*out = PyLong_CheckExact(value) ? PyLong_AsUnsignedLong(value) : UINT64_MAX;
-	if (*out != UINT64_MAX) return true;
-	PyErr_Clear();
 	if (to_uint64(value, out)) return true;
 	if (PyErr_ExceptionMatches(PyExc_OverflowError)) {
 		PyErr_Clear();
@@ -14,25 +11,40 @@ static bool to_word(PyObject *value, uint64_t *out) {
 	return false;
 }
 
+/* Reads a list's item, which fails if an earlier one's __index__ has shortened the list. */
+static bool item_to_word(PyObject *list, int64_t index, uint64_t *out) {
+	PyObject *item = PyList_GetItem(list, index);
+	if (!item) return false;
+	if (PyLong_CheckExact(item) && (*out = PyLong_AsUnsignedLong(item)) != UINT64_MAX) return true;
+	PyErr_Clear();
+	Py_INCREF(item);
+	bool ok = to_word(item, out);
+	Py_DECREF(item);
+	return ok;
+}
+
+/* A list is not copied, since that would take as long as reading it. */
+static PyObject *as_list(PyObject *sequence) { return PyList_Check(sequence) ? Py_NewRef(sequence) : PySequence_List(sequence); }
+
 /*
  * Returns the rows of each of some sequences of addresses in turn, with the same lengths. The caller frees them by
  * PyMem_Free.
  */
 static ferry_nixl_row *make_rows(PyObject *const *addresses, int sides, PyObject *lengths, int64_t *count) {
-	PyObject *column = PySequence_Tuple(lengths); /* which no other thread can change */
+	PyObject *column = as_list(lengths);
 	if (!column) return NULL;
-	*count = PyTuple_Size(column);
-	ferry_nixl_row *made = PyMem_Calloc(sides * *count, sizeof *made);
+	*count = PyList_Size(column);
+	ferry_nixl_row *made = PyMem_New(ferry_nixl_row, sides * *count);
 	bool ok = made || PyErr_NoMemory();
-	for (int64_t i = 0; ok && i < *count; i++) ok = to_word(PyTuple_GetItem(column, i), &made[i].length);
+	for (int64_t i = 0; ok && i < *count; i++) ok = item_to_word(column, i, &made[i].length);
 	Py_DECREF(column);
 	for (int side = 0; ok && side < sides; side++) {
 		ferry_nixl_row *row = made + side * *count;
-		ok = (column = PySequence_Tuple(addresses[side])) &&
-		     (PyTuple_Size(column) == *count || refuse(FERRY_INVALID, "ferry: there are not as many addresses as lengths"));
+		ok = (column = as_list(addresses[side])) &&
+		     (PyList_Size(column) == *count || refuse(FERRY_INVALID, "ferry: there are not as many addresses as lengths"));
 		for (int64_t i = 0; ok && i < *count; i++) {
-			row[i].length = made[i].length;
-			ok = to_word(PyTuple_GetItem(column, i), &row[i].address);
+			row[i] = (ferry_nixl_row){.length = made[i].length};
+			ok = item_to_word(column, i, &row[i].address);
 		}
 		Py_XDECREF(column);
 	}

@@ -86,6 +86,8 @@ def libraries(options: argparse.Namespace, transport: str) -> Iterator[tuple[str
     """Yield the name, the API and the command of each. Only Ferry encrypts, and Mooncake has no shared memory."""
     for index, python in enumerate(options.ferry):
         yield f"Ferry {index + 1}" if index else "Ferry", "nixl", f"{FERRY[transport]} {python}"
+    if options.ferry_mooncake:
+        yield "Ferry as Mooncake", "mooncake", f"{FERRY[transport]} {options.ferry_mooncake}"
     if options.nixl:
         default, tuned = ("", UCX_TUNED_SHM) if transport == "shm" else (UCX_TCP, UCX_TUNED_TCP)
         yield "NIXL", "nixl", f"{default} {options.nixl}"
@@ -158,6 +160,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=["calls", "blocks"])
     parser.add_argument("--ferry", action="append", required=True, metavar="PYTHON")
+    parser.add_argument("--ferry-mooncake", metavar="PYTHON", help="one that has the drop-in for Mooncake")
     parser.add_argument("--nixl", metavar="PYTHON")
     parser.add_argument("--mooncake", metavar="PYTHON")
     parser.add_argument("--transport", nargs="+", choices=FERRY, default=["shm"])

@@ -43,7 +43,7 @@ func readBlob(ctx context.Context, agent *ferry.Agent, peer *ferry.Peer, name st
 	if err != nil {
 		return err
 	}
-	defer remote.Close()
+	defer func() { _ = remote.Close() }() // it is only a handle
 	if remote.Size() > maxBlob {
 		return errs.New(errs.ErrLimit, "share %q of peer %q has %d bytes, and the most is %d", name, peer.Name(), remote.Size(), maxBlob)
 	}

@@ -94,7 +94,7 @@ func (m *member) start(r role) error {
 		return err
 	}
 	m.tasks.Go(func() {
-		defer sentinel.Close()
+		defer func() { _ = sentinel.Close() }() // it cannot fail
 		select {
 		case <-sentinel.Done():
 			m.cancel(errs.New(errs.ErrClosed, "the agent has been closed"))

@@ -6,19 +6,35 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/clock"
+	"github.com/ferry-xfer/ferry/internal/base/hook"
+	"github.com/ferry-xfer/ferry/internal/nic"
+	"github.com/ferry-xfer/ferry/internal/test/softnic"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/internal/transport/rails"
 	"github.com/ferry-xfer/ferry/weights"
 )
 
 // The trainer takes versions back at any moment, and servers cancel, invalidate and restart. Whatever a server is told that it holds, it holds.
 func TestNoOrderOfEventsGivesAServerAWrongModel(t *testing.T) {
-	const steps = 30
+	network := new(softnic.Network)
+	var soft ferry.Transport
+	hook.Point(&soft, rails.New("soft", func(netip.Addr) ([]nic.Device, error) {
+		return []nic.Device{network.NewDevice(softnic.Options{})}, nil
+	}))
+	for name, transports := range map[string][]ferry.Transport{"tcp": {ferry.TCP()}, "mapped": nil, "nic": {soft}} {
+		t.Run(name, func(t *testing.T) { runAtRandom(t, func(cfg *ferry.Config) { cfg.Transports = transports }) })
+	}
+}
+
+func runAtRandom(t *testing.T, path func(*ferry.Config)) {
+	const steps = 20
 	models := [][]byte{content(0)}
 	for step := 1; step <= steps; step++ {
 		next := flipped(models[step-1], rand.IntN(modelSize), rand.IntN(modelSize), rand.IntN(modelSize))
@@ -27,13 +43,13 @@ func TestNoOrderOfEventsGivesAServerAWrongModel(t *testing.T) {
 		}
 		models = append(models, next)
 	}
-	tr := newTrainer(t, 2)
+	tr := newTrainer(t, 2, path)
 	ctx := Context(t)
 	var servers sync.WaitGroup
 	defer servers.Wait()
 	for i := range 6 {
-		agent, c := newAgent(t, fmt.Sprint(i)), []cut{{1, 0, 2}, {1, 0, 2}, {1, 1, 2}}[i%3]
-		cfg := weights.SubscriberConfig{Discovery: tr.Discovery}
+		agent, c := newAgent(t, fmt.Sprint(i), path), []cut{{1, 0, 2}, {1, 0, 2}, {1, 1, 2}}[i%3]
+		cfg := weights.SubscriberConfig{Discovery: tr.Discovery, Mappable: true}
 		if i >= 4 {
 			cfg.Spare = agent.Alloc
 		}
@@ -57,12 +73,12 @@ func TestNoOrderOfEventsGivesAServerAWrongModel(t *testing.T) {
 // liveOnce follows the trainer until it has the last model, or decides to restart.
 func liveOnce(ctx context.Context, agent *ferry.Agent, c cut, cfg weights.SubscriberConfig, models [][]byte) (done bool, err error) {
 	region := Must(agent.Alloc(c.size()))
-	defer region.Close()
+	defer func() { err = errors.Join(err, region.Close()) }()
 	s, err := weights.NewSubscriber(agent, "policy", c.in(region), cfg)
 	if err != nil {
 		return false, err
 	}
-	defer s.Close()
+	defer func() { err = errors.Join(err, s.Close()) }()
 	for written := false; rand.IntN(20) > 0; {
 		call, cancel := context.WithTimeout(ctx, rand.N(time.Millisecond<<rand.IntN(8)))
 		_, err := s.Update(call)

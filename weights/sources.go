@@ -69,7 +69,7 @@ type supply struct {
 	giveUp func(error)
 }
 
-func (s *supply) close() {
+func (s *supply) closeSources() {
 	for _, source := range s.sources {
 		if source != nil {
 			_ = source.bytes.Close() // it is only a handle

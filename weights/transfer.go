@@ -40,7 +40,7 @@ func (f *fetch) transfer(ctx context.Context, r route) error {
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	t := &transfer{fetch: f, supply: supply{giveUp: giveUp}, version: r.version}
-	defer t.supply.close()
+	defer t.closeSources()
 	err := f.open(ctx, r, &t.supply)
 	if err == nil {
 		err = t.begin(ctx)

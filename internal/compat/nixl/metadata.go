@@ -16,6 +16,8 @@ const (
 
 	// nixlMagic starts NIXL's own metadata.
 	nixlMagic = "nixlSerDes|"
+	// connectorMagic starts that of Ferry's connectors for vLLM.
+	connectorMagic = "FerryConnector "
 )
 
 // nixlPreamble starts all metadata. NIXL parses it as an agent's name, no connections and the start of a memory
@@ -68,6 +70,8 @@ func parseMetadata(blob []byte) (*metadata, error) {
 	switch {
 	case bytes.HasPrefix(blob, []byte(nixlMagic)) && !strings.HasPrefix(nixlPreamble, string(blob)):
 		return nil, errs.New(errs.ErrProtocol, "the other agent runs NIXL and this one runs Ferry: both sides must run the same")
+	case bytes.HasPrefix(blob, []byte(connectorMagic)):
+		return nil, errs.New(errs.ErrProtocol, "the other server runs Ferry's connector for vLLM: both must have the same kv_connector")
 	case !ours || len(rest) == 0:
 		return nil, errs.New(errs.ErrProtocol, "this is not Ferry's metadata, and both sides must run Ferry")
 	case rest[0] != metadataVersion:

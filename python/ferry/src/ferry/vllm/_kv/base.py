@@ -74,7 +74,7 @@ class Worker(base_worker.NixlBaseConnectorWorker):
             self.nixl_wrapper.lay_out(rows, self._logical_num_blocks)
         return handle, rows
 
-    def _validate_remote_agent_handshake(self, remote: Any, *sizes: int) -> None:
+    def _validate_remote_parallel_config(self, remote: Any) -> None:
         if remote.block_size != self.block_size:
             # vLLM's decoder would crash in the first case, and answer wrongly in the second.
             sizes_differ = f"ferry: the two servers have blocks of {self.block_size} and {remote.block_size} tokens"
@@ -82,7 +82,7 @@ class Worker(base_worker.NixlBaseConnectorWorker):
                 raise ferry.InvalidError(f"{sizes_differ}, which must be equal with FerryPushConnector")
             if "CPU_ATTN" in (self.backend_name, remote.attn_backend_name):
                 raise ferry.InvalidError(f"{sizes_differ}, and vLLM cannot join blocks that are packed for a CPU")
-        super()._validate_remote_agent_handshake(remote, *sizes)
+        super()._validate_remote_parallel_config(remote)
 
     def get_block_ids_with_load_errors(self) -> set[int]:
         """Failures are reported by request too, which vLLM can act on however many groups of layers a model has."""

@@ -47,6 +47,8 @@ func runAtRandom(t *testing.T, path func(*ferry.Config)) {
 	ctx := Context(t)
 	var servers sync.WaitGroup
 	defer servers.Wait()
+	restless, calm := context.WithCancel(ctx)
+	defer calm()
 	for i := range 6 {
 		agent, c := newAgent(t, fmt.Sprint(i), path), []cut{{1, 0, 2}, {1, 0, 2}, {1, 1, 2}}[i%3]
 		cfg := weights.SubscriberConfig{Discovery: tr.Discovery, Mappable: true}
@@ -56,7 +58,7 @@ func runAtRandom(t *testing.T, path func(*ferry.Config)) {
 		servers.Go(func() {
 			for done := false; !done; {
 				var err error
-				done, err = liveOnce(ctx, agent, c, cfg, models)
+				done, err = liveOnce(ctx, restless, agent, c, cfg, models)
 				if err != nil {
 					t.Errorf("server %d: %v", i, err)
 					return
@@ -66,12 +68,12 @@ func runAtRandom(t *testing.T, path func(*ferry.Config)) {
 	}
 	for step, model := range models {
 		tr.publish(int64(step), model)
-		clock.Sleep(ctx, rand.N(15*time.Millisecond))
+		clock.Sleep(ctx, rand.N(25*time.Millisecond))
 	}
 }
 
-// liveOnce follows the trainer until it has the last model, or decides to restart.
-func liveOnce(ctx context.Context, agent *ferry.Agent, c cut, cfg weights.SubscriberConfig, models [][]byte) (done bool, err error) {
+// liveOnce follows the trainer until it has the last model, or decides to restart. It interrupts itself only while restless lasts.
+func liveOnce(ctx, restless context.Context, agent *ferry.Agent, c cut, cfg weights.SubscriberConfig, models [][]byte) (done bool, err error) {
 	region := Must(agent.Alloc(c.size()))
 	defer func() { err = errors.Join(err, region.Close()) }()
 	s, err := weights.NewSubscriber(agent, "policy", c.in(region), cfg)
@@ -79,8 +81,12 @@ func liveOnce(ctx context.Context, agent *ferry.Agent, c cut, cfg weights.Subscr
 		return false, err
 	}
 	defer func() { err = errors.Join(err, s.Close()) }()
-	for written := false; rand.IntN(20) > 0; {
-		call, cancel := context.WithTimeout(ctx, rand.N(time.Millisecond<<rand.IntN(8)))
+	for written := false; restless.Err() != nil || rand.IntN(20) > 0; {
+		limit := Patience
+		if restless.Err() == nil {
+			limit = rand.N(time.Millisecond << rand.IntN(8))
+		}
+		call, cancel := context.WithTimeout(ctx, limit)
 		_, err := s.Update(call)
 		cancel()
 		step, ok := s.Step()
@@ -96,7 +102,7 @@ func liveOnce(ctx context.Context, agent *ferry.Agent, c cut, cfg weights.Subscr
 			return true, nil
 		}
 		written = ok
-		if rand.IntN(10) == 0 {
+		if restless.Err() == nil && rand.IntN(10) == 0 {
 			s.Invalidate()
 			region.Bytes()[rand.N(c.size())]++
 			written = false

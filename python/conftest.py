@@ -38,6 +38,6 @@ def pytest_configure() -> None:
 
     # Nothing of the user's may point a test at another host.
     for name in list(os.environ):
-        if name.startswith(("FERRY_", "NIXL_", "AWS_")) and not name.startswith("FERRY_TEST_"):
+        if name.startswith(("FERRY_", "NIXL_", "AWS_", "AZURE_")) and not name.startswith("FERRY_TEST_"):
             del os.environ[name]
     os.environ.update(FERRY_LIBRARY=library, FERRY_LISTEN="127.0.0.1:0", AWS_EC2_METADATA_DISABLED="true")

@@ -18,7 +18,7 @@ import (
 var missingBackends = map[string]string{
 	"GDS": nearestToGDS, "GDS_MT": nearestToGDS,
 	"GPUNETIO": "--backend UCX", "MOONCAKE": "--backend UCX", "UCCL": "--backend UCX",
-	"HF3FS": "--backend POSIX", "GUSLI": "--backend POSIX", "INFINIA": "--backend OBJ", "AZURE_BLOB": "--backend OBJ",
+	"HF3FS": "--backend POSIX", "GUSLI": "--backend POSIX", "INFINIA": "--backend OBJ",
 }
 
 const nearestToGDS = "--backend POSIX --initiator_seg_type VRAM, which goes through host memory"
@@ -31,13 +31,14 @@ type backendFlags struct {
 	processes processFlags
 	posix     posixFlags
 	obj       objFlags
+	azure     azureFlags
 
 	// These name the flags of each topic.
-	ofMeeting, ofStorage, ofFiles, ofObjects []string
+	ofMeeting, ofStorage, ofFiles, ofObjects, ofBlobs []string
 }
 
 func (b *backendFlags) declareChoice(flags *pflag.FlagSet) {
-	flags.StringVar(&b.backend, "backend", "", "UCX for processes, LIBFABRIC for processes by --transport fabric, POSIX for files, or OBJ for objects in S3 (default: processes)")
+	flags.StringVar(&b.backend, "backend", "", "UCX for processes, LIBFABRIC for processes by --transport fabric, POSIX for files, OBJ for objects in S3, or AZURE_BLOB (default: processes)")
 	flags.StringVar(&b.processes.transport, "transport", "", settings.TransportUsage)
 	flags.StringVar(&b.processes.devices, "device_list", "all", "the NICs of rdma or fabric, with commas between")
 }
@@ -56,6 +57,8 @@ func (b *backendFlags) declare(flags *pflag.FlagSet) {
 	b.ofFiles = endTopic(flags, "Files")
 	b.obj.declare(flags)
 	b.ofObjects = endTopic(flags, "Objects")
+	b.azure.declare(flags)
+	b.ofBlobs = endTopic(flags, "Objects")
 }
 
 func (b *backendFlags) choose() error {
@@ -70,7 +73,9 @@ func (b *backendFlags) choose() error {
 	return checkChoice("backend", b.backend)
 }
 
-func (b *backendFlags) isStorage() bool { return b.backend == "POSIX" || b.backend == "OBJ" }
+func (b *backendFlags) isStorage() bool {
+	return b.backend == "POSIX" || b.backend == "OBJ" || b.backend == "AZURE_BLOB"
+}
 
 // open returns the back end that the flags describe, and sets what they imply
 // in config.
@@ -80,6 +85,9 @@ func (b *backendFlags) open(command *cobra.Command, config *copybench.Config, gi
 	}
 	if b.backend != "OBJ" {
 		given.noEffect("without --backend OBJ", b.ofObjects...)
+	}
+	if b.backend != "AZURE_BLOB" {
+		given.noEffect("without --backend AZURE_BLOB", b.ofBlobs...)
 	}
 	config.Seed = cmp.Or(b.seed, rand.Uint64())
 	if !b.isStorage() {
@@ -104,6 +112,9 @@ func (b *backendFlags) open(command *cobra.Command, config *copybench.Config, gi
 		given.Notice("--randomize_location_mode bytealigned has no effect beyond blockaligned on objects, since each block is a whole one")
 	}
 	given.noEffect("on objects", "filepath", "filenames", "num_files", "storage_enable_direct")
+	if b.backend == "AZURE_BLOB" {
+		return b.azure.blobs(given)
+	}
 	return b.obj.objects(command.Context(), given)
 }
 

@@ -87,7 +87,7 @@ func autoUnlessGiven(flags *pflag.FlagSet, name string, value *int64, least int6
 
 // choices are the values that a flag may have, and so what a shell offers after it.
 var choices = map[string][]string{
-	"backend":                 {"UCX", "LIBFABRIC", "POSIX", "OBJ"},
+	"backend":                 {"UCX", "LIBFABRIC", "POSIX", "OBJ", "AZURE_BLOB"},
 	"transport":               {settings.Shm, settings.TCP, settings.RDMA, settings.Fabric},
 	"op_type":                 bench.Ops,
 	"initiator_seg_type":      copybench.Segments,
@@ -132,7 +132,6 @@ var ignoredFlags = []struct {
 	{why: "Ferry lacks GPUNETIO", texts: "gpunetio_device_list gpunetio_oob_list"},
 	{why: "Ferry lacks HF3FS", numbers: "hf3fs_iopool_size"},
 	{why: "Ferry lacks INFINIA", texts: "infinia_config_file"},
-	{why: "Ferry lacks AZURE_BLOB", texts: "azure_blob_account_url azure_blob_container_name azure_blob_connection_string"},
 	{
 		why: "Ferry lacks GUSLI", switches: "gusli_try_use_uring", numbers: "gusli_max_simultaneous_requests",
 		texts: "gusli_client_name gusli_config_file gusli_device_byte_offsets gusli_device_security",

@@ -29,10 +29,11 @@ func cpCommand() *cobra.Command {
 	var follow, keep, dryRun bool
 	command := &cobra.Command{
 		Use:   "cp [-r] SRC... DST",
-		Short: "Copy files between local paths, ferry:// and s3://",
+		Short: "Copy files between local paths, ferry://, s3:// and az://",
 		Long: `Cp copies as cp does, and keeps modes and times. Each location is a local path, a URL
 that ferry serve has printed with a path after it, ferry://NAME/PATH for a server that is published in
-etcd, or s3://BUCKET/KEY. A file appears only once it is whole, and one whose size and time match is
+etcd, s3://BUCKET/KEY, or az://CONTAINER/BLOB in the account of $AZURE_STORAGE_CONNECTION_STRING or
+$AZURE_STORAGE_ACCOUNT_URL. A file appears only once it is whole, and one whose size and time match is
 skipped. After an interruption run it again: it carries on, in the middle of a large file too.
 
 With -r, links are copied as links, but the files of a Hugging Face snapshot arrive as files. Any
@@ -57,7 +58,7 @@ other relative link that leads out of what is copied needs -L or -P.`,
 				return errors.New("--transport has no effect, since no location is ferry://")
 			case follow && keep:
 				return errors.New("-L and -P cannot both be given")
-			case follow && !c.Recursive && !hasScheme(sources, location.S3):
+			case follow && !c.Recursive && !slices.ContainsFunc(sources, location.Location.IsBucket):
 				return errors.New("-L has no effect without -r, since a link that is named is followed anyway")
 			case follow:
 				c.Links = cp.FollowLinks

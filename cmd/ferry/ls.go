@@ -19,7 +19,7 @@ import (
 func lsCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "ls LOCATION",
-		Short: "List a directory that is served, local or in S3",
+		Short: "List a directory that is served, local, or in S3 or Azure",
 		Long:  "Ls prints the mode, size in bytes, time and name of each entry. A location is as for cp.",
 		Example: `  ferry ls ferry://CREDENTIAL@10.0.0.7:7400/
   ferry ls s3://models/llama/`,

@@ -45,7 +45,7 @@ The URL in that command is a password, good until this server exits. With ` + se
 ferry://HOST:PORT/ instead, and clients need the same secret. With --name it is ferry://NAME/.
 
 With --weights it publishes a safetensors checkpoint instead, to subscribers of any sharding, and prints
-the seed by which they find it. CHECKPOINT is a file, an index or a directory, as a path or an s3:// URL.
+the seed by which they find it. CHECKPOINT is a file, an index or a directory, as a path or an s3:// or az:// URL.
 It is read once, into memory. A local one that does not fit there is served from its files.
 
 "ferry help settings" lists the environment variables.`,
@@ -133,7 +133,7 @@ func (s *service) run(ctx context.Context, out, notices io.Writer) error {
 	top := local.New(agent, s.dir)
 	server := remote.Server{Agent: agent, Tree: top.ForClient, Writable: s.write, Logger: config.Logger}
 	if _, err := top.Stat(ctx, ".", tree.Directory); err != nil {
-		if strings.HasPrefix(s.dir, location.S3+"://") || strings.HasSuffix(s.dir, ".safetensors") {
+		if strings.HasPrefix(s.dir, location.S3+"://") || strings.HasPrefix(s.dir, location.Azure+"://") || strings.HasSuffix(s.dir, ".safetensors") {
 			return fmt.Errorf("cannot serve %q, which is no local directory; to publish a checkpoint, give --weights MODEL", s.dir)
 		}
 		return fmt.Errorf("cannot serve %q: %w", s.dir, err)

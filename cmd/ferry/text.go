@@ -55,6 +55,7 @@ func oneLine(err error) string {
 }
 
 func safeToShow(text string) string {
+	text = sasSignature.ReplaceAllString(text, "${1}SECRET")
 	return printable(strayTicket.ReplaceAllString(strayCredential.ReplaceAllString(text, "CREDENTIAL@"), "${1}CREDENTIAL"))
 }
 
@@ -93,6 +94,9 @@ func shellWord(text string) string {
 	}
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
+
+// sasSignature matches the secret part of an Azure SAS token.
+var sasSignature = regexp.MustCompile(`([?&=]sig=)[^&\s"]+`)
 
 var urlUser = regexp.MustCompile(`[^/=,@]*:[^/].*@`)
 

@@ -5,11 +5,19 @@ import "C"
 
 import (
 	"context"
+	"io"
 
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/store/azure"
 	"github.com/ferry-xfer/ferry/store/s3"
 )
 
-type bucket struct{ *s3.Bucket }
+// A bucket is one of S3, or a container of Azure.
+type bucket struct {
+	io.Closer
+	// open finds the object's size if it is given -1.
+	open func(ctx context.Context, key string, size int64) (ferry.Store, error)
+}
 
 func (*bucket) typeName() string { return "bucket" }
 
@@ -31,7 +39,34 @@ func ferry_bucket_new(name *C.const_char, given *C.const_bucket_options, out *C.
 		if err != nil {
 			return err
 		}
-		return newHandle(out, &bucket{b})
+		return newHandle(out, &bucket{b, func(ctx context.Context, key string, size int64) (ferry.Store, error) {
+			if size == -1 {
+				return b.Open(ctx, key)
+			}
+			return b.Object(key, size)
+		}})
+	})
+}
+
+//export ferry_azure_container_new
+func ferry_azure_container_new(name *C.const_char, given *C.const_azure_options, out *C.ferry_bucket) C.ferry_status {
+	return call(func() error {
+		nonNull(out, "bucket")
+		opts := options(given)
+		refreshEnvironment()
+		c, err := azure.NewContainer(text(name, "name"), azure.Config{
+			ConnectionString: C.GoString(opts.connection_string), AccountURL: C.GoString(opts.account_url), CABundle: C.GoString(opts.ca_bundle),
+			PartSize: int64(opts.part_size), Concurrency: int(opts.concurrency), NoChecksums: opts.no_checksums != 0,
+		})
+		if err != nil {
+			return err
+		}
+		return newHandle(out, &bucket{c, func(ctx context.Context, key string, size int64) (ferry.Store, error) {
+			if size == -1 {
+				return c.Open(ctx, key)
+			}
+			return c.Blob(key, size)
+		}})
 	})
 }
 
@@ -39,13 +74,8 @@ func ferry_bucket_new(name *C.const_char, given *C.const_bucket_options, out *C.
 func ferry_open_object(handle C.ferry_agent, in C.ferry_bucket, name *C.const_char, size C.int64_t, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
 		a, b, key := lookUp[*agent](handle), lookUp[*bucket](in), text(name, "key")
-		return begin(out, func(ctx context.Context) (_ object, err error) {
-			var o *s3.Object
-			if size == -1 {
-				o, err = b.Open(ctx, key)
-			} else {
-				o, err = b.Object(key, int64(size))
-			}
+		return begin(out, func(ctx context.Context) (object, error) {
+			o, err := b.open(ctx, key, int64(size))
 			if err != nil {
 				return nil, err
 			}

@@ -18,6 +18,7 @@ typedef const ferry_range const_range;
 typedef const ferry_condition const_condition;
 typedef const ferry_agent_options const_agent_options;
 typedef const ferry_bucket_options const_bucket_options;
+typedef const ferry_azure_options const_azure_options;
 typedef const ferry_share_options const_share_options;
 typedef const ferry_copy_options const_copy_options;
 typedef const ferry_group_options const_group_options;

@@ -208,6 +208,20 @@ typedef struct {
 
 /* An S3 bucket, with credentials from where the AWS SDK looks. Closing it ends the copies of its objects. */
 ferry_status ferry_bucket_new(const char *name, const ferry_bucket_options *options, ferry_bucket *bucket);
+
+/* With neither of the first two, AZURE_STORAGE_CONNECTION_STRING, _ACCOUNT_URL or _ACCOUNT names the account. */
+typedef struct {
+	uint64_t size;
+	const char *connection_string;
+	const char *account_url; /* with a SAS token, or else for the identity that the Azure SDK finds */
+	const char *ca_bundle;   /* a PEM file of the certificates to trust */
+	int64_t part_size;
+	int64_t concurrency;
+	int64_t no_checksums; /* not zero: neither send checksums nor check them */
+} ferry_azure_options;
+
+/* A container of Azure Blob Storage, as a bucket whose objects are its blobs. */
+ferry_status ferry_azure_container_new(const char *name, const ferry_azure_options *options, ferry_bucket *bucket);
 /* The task makes a region of an object. With a size it need not exist. With -1 it must, and is asked its size. */
 ferry_status ferry_open_object(ferry_agent agent, ferry_bucket bucket, const char *key, int64_t size, ferry_task *task);
 
@@ -378,7 +392,7 @@ typedef struct {
  */
 ferry_status ferry_model_new(const ferry_shard *shards, int64_t count, ferry_model *model);
 /*
- * The task makes a model of safetensors files. The location is a path or an s3:// URL, of a file, an index or a
+ * The task makes a model of safetensors files. The location is a path or an s3:// or az:// URL, of a file, an index or a
  * directory. With in_memory they are read now, once, as suits publishing from a bucket. Closing the model closes them.
  */
 ferry_status ferry_open_safetensors(ferry_agent agent, const char *location, int32_t in_memory, const ferry_bucket_options *options, ferry_task *task);

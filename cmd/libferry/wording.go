@@ -31,6 +31,7 @@ var rewordings = []string{
 
 	"attach a *file.File", "open a file",
 	"attach a *s3.Object", "open an object",
+	"attach a *azure.Blob", "open an object",
 	"attach a *cuda.Memory", "register GPU memory",
 	"which Agent.Register takes", "which must be registered as host memory",
 	"opened without Options.Write", "not opened for writing",

@@ -17,6 +17,7 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
+	"github.com/ferry-xfer/ferry/store/azure"
 	"github.com/ferry-xfer/ferry/store/cuda"
 	"github.com/ferry-xfer/ferry/store/file"
 	"github.com/ferry-xfer/ferry/store/s3"
@@ -88,7 +89,7 @@ func TestNoMessageNamesAPartOfTheGoAPI(t *testing.T) {
 	sentences := []string{Cancelled().Err().Error(), context.DeadlineExceeded.Error()}
 	for _, text := range source.sentences {
 		if text == "attach a %T" {
-			for _, store := range []ferry.Store{new(file.File), new(s3.Object), new(cuda.Memory)} {
+			for _, store := range []ferry.Store{new(file.File), new(s3.Object), new(azure.Blob), new(cuda.Memory)} {
 				sentences = append(sentences, fmt.Sprintf(text, store))
 			}
 		} else if !slices.ContainsFunc(onlyInGo, func(start string) bool { return strings.HasPrefix(text, start) }) {

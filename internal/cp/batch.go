@@ -11,7 +11,7 @@ import (
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
-	"github.com/ferry-xfer/ferry/internal/driver/s3error"
+	"github.com/ferry-xfer/ferry/internal/objectstore"
 )
 
 var errUnread = errors.New("its source could not be read")
@@ -41,7 +41,7 @@ func (e copyError) Error() string {
 
 // isFatal reports whether all that follows would fail in the same way.
 func isFatal(ctx context.Context, err error) bool {
-	denied := errors.Is(err, ferry.ErrDenied) && !errors.Is(err, s3error.ErrArchived)
+	denied := errors.Is(err, ferry.ErrDenied) && !errors.Is(err, objectstore.ErrArchived)
 	return ctx.Err() != nil || errors.Is(err, ferry.ErrPeerLost) || denied || errors.As(err, new(*net.OpError))
 }
 

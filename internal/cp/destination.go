@@ -14,7 +14,7 @@ import (
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/cp/location"
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
-	"github.com/ferry-xfer/ferry/internal/driver/s3error"
+	"github.com/ferry-xfer/ferry/internal/objectstore"
 )
 
 // A destination is the last argument of cp.
@@ -41,7 +41,7 @@ func (c *Copier) findDestination(ctx context.Context, p location.Location, sourc
 	if errors.Is(err, fs.ErrNotExist) && resolved.Tree != nil {
 		err = d.checkParent(ctx)
 	}
-	if p.IsBucket() && resolved.Tree != nil && errors.Is(err, ferry.ErrDenied) && !s3error.RefusesEverything(err) {
+	if p.IsBucket() && resolved.Tree != nil && errors.Is(err, ferry.ErrDenied) && !objectstore.RefusesEverything(err) {
 		d.hidden, err = err, nil // the right to PUT is enough
 	}
 	if err == nil && d.shared && !d.isDirectory() {

@@ -15,7 +15,6 @@
 package s3
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,14 +28,11 @@ import (
 	"github.com/aws/smithy-go/logging"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
-	"github.com/ferry-xfer/ferry/internal/base/guard"
-	"github.com/ferry-xfer/ferry/internal/base/parallel"
-	"github.com/ferry-xfer/ferry/internal/driver/s3error"
+	"github.com/ferry-xfer/ferry/internal/objectstore"
 )
 
 // The limits of S3.
 const (
-	minPart  = 5 << 20
 	maxPart  = 5 << 30
 	maxParts = 10_000
 	maxKey   = 1024
@@ -66,12 +62,8 @@ type Config struct {
 
 func (c *Config) check() error {
 	switch {
-	case c.PartSize != 0 && (c.PartSize < minPart || c.PartSize > maxPart):
+	case c.PartSize != 0 && (c.PartSize < objectstore.MinPart || c.PartSize > maxPart):
 		return errs.New(errs.ErrRange, "Config.PartSize is %d, and must be from 5 MiB to 5 GiB", c.PartSize)
-	case c.Concurrency < 0 || c.Concurrency > 1024:
-		return errs.New(errs.ErrRange, "Config.Concurrency is %d, and must be from 1 to 1,024", c.Concurrency)
-	case c.StallTimeout < 0 || c.StallTimeout > 24*time.Hour:
-		return errs.New(errs.ErrRange, "Config.StallTimeout is %v, and must be positive and at most a day", c.StallTimeout)
 	case c.Endpoint != "":
 		return checkEndpoint(c.Endpoint)
 	}
@@ -81,12 +73,10 @@ func (c *Config) check() error {
 // A Bucket holds the connections that its objects share, so keep one for as long as it is used. Its
 // methods are safe for concurrent use.
 type Bucket struct {
-	name        string
-	config      Config
-	client      *sdk.Client
-	connections connections
-	abandoned   abandonedUploads
-	guard       guard.Guard
+	name   string
+	config Config
+	client *sdk.Client
+	shared *objectstore.Bucket
 	// found says that the bucket has been seen to exist, so that a bare 404 is about a key.
 	found atomic.Bool
 
@@ -100,11 +90,10 @@ func NewBucket(ctx context.Context, name string, cfg Config) (*Bucket, error) {
 	if err := b.setUp(ctx); err != nil {
 		return nil, fmt.Errorf("new S3 bucket %q: %w", name, err)
 	}
-	b.abandoned.ctx, b.abandoned.cancel = context.WithCancel(context.Background())
 	return b, nil
 }
 
-func (b *Bucket) setUp(ctx context.Context) error {
+func (b *Bucket) setUp(ctx context.Context) (err error) {
 	c := &b.config
 	if b.name == "" {
 		return errors.New("the name is empty")
@@ -112,7 +101,10 @@ func (b *Bucket) setUp(ctx context.Context) error {
 	if err := c.check(); err != nil {
 		return err
 	}
-	c.Concurrency, c.StallTimeout = cmp.Or(c.Concurrency, 16), cmp.Or(c.StallTimeout, 30*time.Second)
+	b.shared, err = objectstore.NewBucket(service{b}, objectstore.Config{PartSize: c.PartSize, Concurrency: c.Concurrency, StallTimeout: c.StallTimeout})
+	if err != nil {
+		return err
+	}
 	if c.AWS == nil {
 		usual, err := config.LoadDefaultConfig(ctx, config.WithLogger(logging.StandardLogger{Logger: log.Default()}))
 		if err != nil {
@@ -134,30 +126,10 @@ const Missing = -1
 // Sizes returns the size of each object, or [Missing]. It costs one HEAD for each, four times
 // [Config.Concurrency] at once. A bucket that does not exist is an error.
 func (b *Bucket) Sizes(ctx context.Context, keys []string) ([]int64, error) {
-	sizes := make([]int64, len(keys))
-	err := parallel.Each(ctx, 4*b.config.Concurrency, parallel.Range(len(keys)), func(ctx context.Context, i int) error {
-		switch o, err := b.Open(ctx, keys[i]); {
-		case err == nil:
-			sizes[i] = o.Size()
-		case errors.Is(err, s3error.ErrNoObject), len(keys[i]) > maxKey:
-			sizes[i] = Missing
-		default:
-			return err
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return sizes, nil
+	return b.shared.Sizes(ctx, keys)
 }
 
 // Close ends the copies that are using the bucket's objects, waits for them, and closes its connections.
 // Later ones give [ferry.ErrClosed]. A write that the store may still act on is given 2 seconds for its response,
 // or a minute if it is a peer's.
-func (b *Bucket) Close() error {
-	b.guard.Close()
-	b.abandoned.close()
-	b.connections.close()
-	return nil
-}
+func (b *Bucket) Close() error { return b.shared.Close() }

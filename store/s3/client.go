@@ -25,7 +25,7 @@ func (b *Bucket) configure(o *sdk.Options) {
 		o.BaseEndpoint = aws.String(c.Endpoint)
 	}
 	o.UsePathStyle = o.BaseEndpoint != nil && !c.VirtualHosts
-	o.HTTPClient = stallClient{b.connections.track(o.HTTPClient, c.StallTimeout), c.StallTimeout}
+	o.HTTPClient = b.httpClient(o.HTTPClient)
 	if c.AWS.Retryer == nil {
 		o.Retryer = newRetryer(o.RetryMode)
 	}
@@ -41,7 +41,6 @@ func (b *Bucket) configure(o *sdk.Options) {
 	resolver := &regionResolver{bucket: b.name, next: o.EndpointResolverV2}
 	o.EndpointResolverV2 = resolver
 	credentials := makeCredentialsOptional(o)
-	throttle := newThrottle()
 	o.APIOptions = append(o.APIOptions, func(stack *middleware.Stack) error {
 		const retryLoop = "Retry"
 		if _, sends := stack.Finalize.Get(retryLoop); !sends { // the request is only being presigned
@@ -51,7 +50,7 @@ func (b *Bucket) configure(o *sdk.Options) {
 			stack.Initialize.Add(middleware.InitializeMiddlewareFunc("ferry.EmptyMD5", b.addEmptyMD5), middleware.After),
 			stack.Finalize.Insert(middleware.FinalizeMiddlewareFunc("ferry.Credentials", credentials.explain), retryLoop, middleware.Before),
 			stack.Finalize.Insert(middleware.FinalizeMiddlewareFunc("ferry.Region", resolver.follow), retryLoop, middleware.Before),
-			stack.Finalize.Insert(middleware.FinalizeMiddlewareFunc("ferry.Throttle", throttle.admit), retryLoop, middleware.After),
+			stack.Finalize.Insert(middleware.FinalizeMiddlewareFunc("ferry.Throttle", b.admit), retryLoop, middleware.After),
 			stack.Deserialize.Add(middleware.DeserializeMiddlewareFunc("ferry.Fields", requireFields), middleware.Before),
 		)
 	})

@@ -11,7 +11,7 @@ import (
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
-	"github.com/ferry-xfer/ferry/internal/driver/s3error"
+	"github.com/ferry-xfer/ferry/internal/objectstore"
 )
 
 // requireFields refuses a response that lacks a field. The SDK leaves it nil, which would pass for an empty
@@ -24,20 +24,20 @@ func requireFields(ctx context.Context, in middleware.DeserializeInput, next mid
 	switch result := out.Result.(type) {
 	case *sdk.HeadObjectOutput:
 		if !isSize(result.ContentLength) {
-			err = s3error.Lacks("Content-Length")
+			err = objectstore.Lacking("Content-Length")
 		}
 	case *sdk.GetObjectOutput:
 		if out.RawResponse.(*smithyhttp.Response).StatusCode == http.StatusPartialContent && result.ContentRange == nil {
-			err = s3error.Lacks("Content-Range")
+			err = objectstore.Lacking("Content-Range")
 			_ = result.Body.Close()
 		}
 	case *sdk.CreateMultipartUploadOutput:
 		if aws.ToString(result.UploadId) == "" {
-			err = s3error.Lacks("UploadId")
+			err = objectstore.Lacking("UploadId")
 		}
 	case *sdk.UploadPartOutput:
-		if bare(result.ETag) == "" {
-			err = s3error.Lacks("ETag")
+		if objectstore.Bare(result.ETag) == "" {
+			err = objectstore.Lacking("ETag")
 		}
 	case *sdk.CompleteMultipartUploadOutput:
 		// The status is sent before the work is done. The SDK finds an error that follows it, but takes silence for success.
@@ -53,21 +53,21 @@ func requireFields(ctx context.Context, in middleware.DeserializeInput, next mid
 func checkPage(page *sdk.ListObjectsV2Output) error {
 	switch {
 	case page.IsTruncated == nil:
-		return s3error.Lacks("IsTruncated")
+		return objectstore.Lacking("IsTruncated")
 	case *page.IsTruncated && aws.ToString(page.NextContinuationToken) == "":
-		return s3error.Lacks("NextContinuationToken")
+		return objectstore.Lacking("NextContinuationToken")
 	}
 	for _, object := range page.Contents {
 		switch {
 		case aws.ToString(object.Key) == "":
-			return s3error.Lacks("Key")
+			return objectstore.Lacking("Key")
 		case !isSize(object.Size):
-			return s3error.Lacks(fmt.Sprintf("Size for %.256q", *object.Key))
+			return objectstore.Lacking(fmt.Sprintf("Size for %.256q", *object.Key))
 		}
 	}
 	for _, common := range page.CommonPrefixes {
 		if aws.ToString(common.Prefix) == "" {
-			return s3error.Lacks("Prefix")
+			return objectstore.Lacking("Prefix")
 		}
 	}
 	return nil

@@ -10,7 +10,6 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
@@ -18,10 +17,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
-	"github.com/ferry-xfer/ferry/internal/base/guard"
-	"github.com/ferry-xfer/ferry/internal/base/parallel"
 	"github.com/ferry-xfer/ferry/internal/driver/s3error"
-	"github.com/ferry-xfer/ferry/store"
+	"github.com/ferry-xfer/ferry/internal/objectstore"
 )
 
 const (
@@ -32,57 +29,42 @@ const (
 
 // An upload is one replacement of an object.
 type upload struct {
-	*object
-	client   *sdk.Client
-	metadata map[string]string
-	options  []func(*sdk.Options) // of the requests that have a body
-
-	withCRC bool
-
-	// The content's functions may be called only under contentGuard, which closes as Replace returns.
-	content      store.Content
-	contentGuard guard.Guard
-
-	done chan struct{}
-	err  error
+	*objectstore.Upload
+	bucket  *Bucket
+	client  *sdk.Client
+	options []func(*sdk.Options) // of the requests that have a body
 }
 
-func (o *object) newUpload(content store.Content) *upload {
-	u := &upload{object: o, client: o.bucket.client, content: content, done: make(chan struct{})}
-	if metadata := o.metadata.Load(); metadata != nil {
-		u.metadata = *metadata
-	}
-	if !o.bucket.config.Checksums {
+// Put sends one PUT, or a multipart upload.
+func (b service) Put(ctx context.Context, shared *objectstore.Upload) error {
+	u := &upload{Upload: shared, bucket: b.Bucket, client: b.client}
+	if !b.config.Checksums {
 		u.options = append(u.options, sdk.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware))
 	}
-	return u
-}
-
-func (u *upload) perform(ctx context.Context) error {
-	if !u.bucket.checksumsUp {
+	if !b.checksumsUp {
 		return u.put(ctx)
 	}
-	return u.bucket.uploadCRC.try(func(with bool) error {
-		u.withCRC = with || u.bucket.isDirectoryBucket()
+	return b.uploadCRC.try(func(with bool) error {
+		u.WithMD5, u.WithCRC32 = !b.isDirectoryBucket(), with || b.isDirectoryBucket()
 		return u.put(ctx)
 	})
 }
 
 func (u *upload) put(ctx context.Context) error {
-	size := u.content.Size
-	if partSize := max(u.partSize(size, u.content.Concurrency), divideUp(size, maxParts)); size > partSize {
+	size := u.Size
+	if partSize := u.PartSize(maxParts); size > partSize {
 		return u.inParts(ctx, partSize)
 	}
-	err := u.sendChecked(ctx, 0, size, func(ctx context.Context, body io.Reader, sums bodySums) error {
+	err := u.Send(ctx, 0, size, func(ctx context.Context, body io.ReadSeeker, sums objectstore.Sums) error {
 		_, err := u.client.PutObject(ctx, &sdk.PutObjectInput{
-			Bucket: &u.bucket.name, Key: &u.key, Metadata: u.metadata,
-			Body: body, ContentLength: &size, ContentMD5: encode(sums.md5), ChecksumCRC32: encode(sums.crc32),
+			Bucket: &u.bucket.name, Key: &u.Key, Metadata: u.Metadata,
+			Body: body, ContentLength: &size, ContentMD5: encode(sums.MD5), ChecksumCRC32: encode(sums.CRC32),
 		}, u.options...)
 		return err
 	})
 	// A store that refuses a long PUT may hang up on its body, and the response is then lost.
 	if errors.As(err, new(*smithyhttp.RequestSendError)) {
-		if why := u.probe(ctx, singleAttempt); s3error.RefusesEverything(why) {
+		if why := u.bucket.probe(ctx, u.Key, singleAttempt); objectstore.RefusesEverything(s3error.Explain(why)) {
 			return why
 		}
 	}
@@ -90,11 +72,11 @@ func (u *upload) put(ctx context.Context) error {
 }
 
 func (u *upload) inParts(ctx context.Context, partSize int64) error {
-	delayed, cancel := u.delayCancel(ctx, func() bool { return true }) // for the requests that have no body to hold back
+	delayed, cancel := u.DelayCancel(ctx, func() bool { return true }) // for the requests that have no body to hold back
 	defer cancel(nil)
 	token := rand.Text()
-	in := &sdk.CreateMultipartUploadInput{Bucket: &u.bucket.name, Key: &u.key, Metadata: withToken(u.metadata, token)}
-	if u.withCRC { // one of the whole object can be checked however it is read
+	in := &sdk.CreateMultipartUploadInput{Bucket: &u.bucket.name, Key: &u.Key, Metadata: withToken(u.Metadata, token)}
+	if u.WithCRC32 { // one of the whole object can be checked however it is read
 		in.ChecksumAlgorithm, in.ChecksumType = types.ChecksumAlgorithmCrc32, types.ChecksumTypeFullObject
 	}
 	begun, err := u.client.CreateMultipartUpload(delayed, in)
@@ -105,10 +87,10 @@ func (u *upload) inParts(ctx context.Context, partSize int64) error {
 	err = cmp.Or(err, ctx.Err())
 	if err == nil {
 		end := &sdk.CompleteMultipartUploadInput{
-			Bucket: &u.bucket.name, Key: &u.key, UploadId: begun.UploadId, MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
+			Bucket: &u.bucket.name, Key: &u.Key, UploadId: begun.UploadId, MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
 		}
-		if u.withCRC && begun.ChecksumType == types.ChecksumTypeFullObject {
-			end.ChecksumType, end.ChecksumCRC32 = begun.ChecksumType, encode(algorithmCRC32.join(crcs))
+		if u.WithCRC32 && begun.ChecksumType == types.ChecksumTypeFullObject {
+			end.ChecksumType, end.ChecksumCRC32 = begun.ChecksumType, encode(objectstore.CRC32.Join(crcs))
 		}
 		err = u.complete(delayed, end, token)
 	}
@@ -149,63 +131,35 @@ func (u *upload) complete(ctx context.Context, in *sdk.CompleteMultipartUploadIn
 }
 
 func (u *upload) abort(ctx context.Context, id *string) {
-	ctx, cancel := context.WithTimeout(ctx, dropAfter) // the store may have failed ten times already
+	ctx, cancel := context.WithTimeout(ctx, objectstore.DropAfter) // the store may have failed ten times already
 	defer cancel()
-	_, err := u.client.AbortMultipartUpload(ctx, &sdk.AbortMultipartUploadInput{Bucket: &u.bucket.name, Key: &u.key, UploadId: id})
-	if err != nil && s3error.StatusOf(err) != http.StatusNotFound && u.contentGuard.Acquire() {
-		defer u.contentGuard.Release()
-		u.content.Warn(u.failed(ctx, fmt.Sprintf("abort upload %.256q of", aws.ToString(id)), err))
+	_, err := u.client.AbortMultipartUpload(ctx, &sdk.AbortMultipartUploadInput{Bucket: &u.bucket.name, Key: &u.Key, UploadId: id})
+	if err != nil && s3error.StatusOf(err) != http.StatusNotFound {
+		u.Warn(ctx, fmt.Sprintf("abort upload %.256q of", aws.ToString(id)), err)
 	}
 }
 
 // sendParts returns what the store has said of each part, and each one's CRC32.
-func (u *upload) sendParts(ctx context.Context, id *string, partSize int64) ([]types.CompletedPart, []digest, error) {
+func (u *upload) sendParts(ctx context.Context, id *string, partSize int64) ([]types.CompletedPart, []objectstore.Digest, error) {
 	// The store has accepted the upload, so an Expect: 100-continue for each part would only cost a round trip.
 	options := append(slices.Clip(u.options), func(o *sdk.Options) { o.ContinueHeaderThresholdBytes = -1 })
-	parts := make([]types.CompletedPart, divideUp(u.content.Size, partSize))
-	crcs := make([]digest, len(parts))
-	return parts, crcs, parallel.Each(ctx, u.content.Concurrency, parallel.Range(len(parts)), func(ctx context.Context, i int) error {
-		number, off := aws.Int32(int32(i+1)), int64(i)*partSize
-		n := min(partSize, u.content.Size-off)
-		return u.sendChecked(ctx, off, n, func(ctx context.Context, body io.Reader, sums bodySums) error {
+	parts := make([]types.CompletedPart, objectstore.DivideUp(u.Size, partSize))
+	crcs := make([]objectstore.Digest, len(parts))
+	return parts, crcs, u.EachPart(ctx, partSize, func(ctx context.Context, i int, off, n int64) error {
+		number := aws.Int32(int32(i + 1))
+		return u.Send(ctx, off, n, func(ctx context.Context, body io.ReadSeeker, sums objectstore.Sums) error {
 			out, err := u.client.UploadPart(ctx, &sdk.UploadPartInput{
-				Bucket: &u.bucket.name, Key: &u.key, UploadId: id, PartNumber: number,
-				Body: body, ContentLength: &n, ContentMD5: encode(sums.md5), ChecksumCRC32: encode(sums.crc32),
+				Bucket: &u.bucket.name, Key: &u.Key, UploadId: id, PartNumber: number,
+				Body: body, ContentLength: &n, ContentMD5: encode(sums.MD5), ChecksumCRC32: encode(sums.CRC32),
 			}, options...)
 			if err == nil {
 				parts[i] = types.CompletedPart{PartNumber: number, ETag: out.ETag}
-				crcs[i] = (digest{n, sums.crc32})
-				if u.withCRC {
+				crcs[i] = objectstore.Digest{Size: n, Sum: sums.CRC32}
+				if u.WithCRC32 {
 					parts[i].ChecksumCRC32 = out.ChecksumCRC32 // nil from a store that ignores it
 				}
 			}
 			return err
 		})
 	})
-}
-
-// send makes a request whose body is n bytes of the content.
-func (u *upload) send(ctx context.Context, off, n int64, request func(context.Context, io.Reader) error) error {
-	if !u.contentGuard.Acquire() {
-		return errBodyDetached
-	}
-	b := &body{size: n, open: func(at int64) io.ReadCloser { return u.content.Open(ctx, off+at, n-at) }}
-	detach := sync.OnceValue(func() bool {
-		defer u.contentGuard.Release()
-		return b.detach()
-	})
-	defer detach()
-	// A part changes nothing by itself, and nor does a PUT that has not had its last byte.
-	delayed, cancel := u.delayCancel(ctx, func() bool { return n == u.content.Size && detach() })
-	defer cancel(nil)
-	b.fail = cancel // or else the SDK would retry a source that has failed
-
-	if err := request(delayed, b); err != nil {
-		return cmp.Or(context.Cause(delayed), err)
-	}
-	if u.contentGuard.Acquire() {
-		defer u.contentGuard.Release()
-		u.content.Sent(n)
-	}
-	return nil
 }

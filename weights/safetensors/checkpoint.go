@@ -1,11 +1,14 @@
-// Package safetensors opens a model in safetensors files, on this host or in S3, to publish it or to read a rank's shards from it.
+// Package safetensors opens a model in safetensors files, on this host, in S3 or in Azure, to publish it or to read a rank's shards from it.
 //
 //	checkpoint, err := safetensors.Load(ctx, agent, "s3://models/llama", s3.Config{})
 //	defer checkpoint.Close()
 //	publisher, err := weights.NewPublisher(agent, "llama", checkpoint.Model(), weights.PublisherConfig{})
 //
-// A location is a path or an s3:// URL of a file, of an index (*.json), or of a directory. In a directory the checkpoint is the first
+// A location is a path, or an s3:// or az:// URL, of a file, of an index (*.json), or of a directory. In a directory the checkpoint is the first
 // of these: model.safetensors.index.json, model.safetensors, its only *.safetensors.index.json, and all of its *.safetensors.
+//
+// For az://CONTAINER/BLOB the environment names the account, as for [azure.Config]. Of the [s3.Config], only PartSize, Concurrency and
+// StallTimeout then count.
 //
 // An index decides which tensors there are. It can name only files in its own directory or below. A symbolic link must not lead out of
 // that directory either, unless it is the location itself or one of a Hugging Face cache.
@@ -33,7 +36,7 @@ const filesAtOnce = 16
 // A Checkpoint is a model's open files. Its methods are safe for concurrent use.
 type Checkpoint struct {
 	agent    *ferry.Agent
-	bucket   *s3.Bucket // or nil
+	bucket   io.Closer // or nil
 	isLoaded bool
 	paths    []string
 	files    []*ferry.Region

@@ -16,6 +16,7 @@ import (
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/driver/s3error"
+	"github.com/ferry-xfer/ferry/store/azure"
 	"github.com/ferry-xfer/ferry/store/file"
 	"github.com/ferry-xfer/ferry/store/s3"
 )
@@ -37,18 +38,31 @@ func (c *Checkpoint) openDirectory(ctx context.Context, location string, cfg s3.
 		return openLocal(location)
 	}
 	scheme, bucket, key := parts[1], parts[2], parts[3]
-	if !strings.EqualFold(scheme, "s3") || bucket == "" || strings.ContainsAny(bucket, "@:") {
-		// The URL may have a password in it.
-		return nil, "", errs.New(errs.ErrRange, "a checkpoint is at a path or at s3://BUCKET/KEY, and this %s:// URL is neither", scheme)
+	isAzure := strings.EqualFold(scheme, "az")
+	if !(isAzure || strings.EqualFold(scheme, "s3")) || bucket == "" || strings.ContainsAny(bucket, "@:") || (isAzure && strings.Contains(key, "sig=")) {
+		// The URL may have a password or a SAS token in it.
+		return nil, "", errs.New(errs.ErrRange, "a checkpoint is at a path, s3://BUCKET/KEY or az://CONTAINER/BLOB, and this %s:// URL is none of them", scheme)
 	}
-	c.bucket, err = s3.NewBucket(ctx, bucket, cfg)
 	switch {
 	case strings.HasSuffix(key, fileSuffix) || strings.HasSuffix(key, ".json"):
 		key, name = path.Split(key)
 	case key != "" && !strings.HasSuffix(key, "/"):
 		key += "/"
 	}
-	return prefix{c.bucket, bucket, key}, name, err
+	if isAzure {
+		container, err := azure.NewContainer(bucket, azure.Config{PartSize: cfg.PartSize, Concurrency: cfg.Concurrency, StallTimeout: cfg.StallTimeout})
+		if err != nil {
+			return nil, "", err
+		}
+		c.bucket = container
+		return blobPrefix{container, bucket, key}, name, nil
+	}
+	opened, err := s3.NewBucket(ctx, bucket, cfg)
+	if err != nil {
+		return nil, "", err
+	}
+	c.bucket = opened
+	return prefix{opened, bucket, key}, name, nil
 }
 
 // A local is a directory of this host.
@@ -130,6 +144,8 @@ func (d local) list(context.Context) (names []string, _ error) {
 	return names, err
 }
 
+var errManyObjects = errs.New(errs.ErrLimit, "it has more than %d objects: name the index or the file", 2*maxFiles)
+
 // A prefix is a directory in a bucket.
 type prefix struct {
 	bucket     *s3.Bucket
@@ -156,7 +172,7 @@ func (p prefix) list(ctx context.Context) (names []string, _ error) {
 			}
 		}
 		if len(names) > 2*maxFiles {
-			return nil, errs.New(errs.ErrLimit, "it has more than %d objects: name the index or the file", 2*maxFiles)
+			return nil, errManyObjects
 		}
 	}
 	return names, nil

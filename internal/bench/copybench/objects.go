@@ -1,7 +1,6 @@
 package copybench
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,15 +9,14 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
-
-	"github.com/aws/aws-sdk-go-v2/aws"
-	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/parallel"
 	"github.com/ferry-xfer/ferry/internal/bench"
-	"github.com/ferry-xfer/ferry/internal/driver/s3error"
+	"github.com/ferry-xfer/ferry/internal/objectstore"
+	"github.com/ferry-xfer/ferry/store/azure"
 	"github.com/ferry-xfer/ferry/store/s3"
 )
 
@@ -31,31 +29,47 @@ const lastUpload = 500 * time.Millisecond
 // block size.
 type Objects struct {
 	Bucket string
-	Config s3.Config // its AWS must be set
+	Config s3.Config // its AWS must be set, unless Azure is
+	// Azure, if it is set, makes the bucket a container of Azure.
+	Azure *azure.Config
 
 	storage
-	bucket  *s3.Bucket
-	plain   plainBucket
+	bucket  bucket
+	prefix  string                // of this run's keys
 	regions map[int]*ferry.Region // of every block that may have an object
+}
+
+// A bucket is one of S3, or a container of Azure. Only object goes through Ferry.
+type bucket interface {
+	io.Closer
+	object(key string, size int64) (ferry.Store, error)
+	// probe removes an object that does not exist.
+	probe(ctx context.Context, key string) error
+	put(ctx context.Context, key string, buf []byte) error
+	get(ctx context.Context, key string) (body io.ReadCloser, size *int64, err error)
+	remove(ctx context.Context, key string) error
 }
 
 func (o *Objects) profile(c *Config) (profile, error) {
 	const warmupRequests = 8 // each may take a long round trip, and cost money
+	if o.Azure != nil {
+		return storageProfile(c, "AZURE_BLOB", "the container "+o.Bucket, warmupRequests), nil
+	}
 	return storageProfile(c, "OBJ", "the bucket "+o.Bucket, warmupRequests), nil
 }
 
 func (o *Objects) open(ctx context.Context, initiator *node, _ []string) (err error) {
-	o.node, o.regions = initiator, make(map[int]*ferry.Region)
-	o.bucket, err = s3.NewBucket(ctx, o.Bucket, o.Config)
+	o.node, o.prefix, o.regions = initiator, freshName()+"/", make(map[int]*ferry.Region)
+	if o.Azure != nil {
+		o.bucket, err = newAzureContainer(o.Bucket, *o.Azure)
+	} else {
+		o.bucket, err = newS3Bucket(ctx, o.Bucket, o.Config)
+	}
 	if err != nil {
 		return err
 	}
-	o.plain = newPlainBucket(o.Bucket, *o.Config.AWS, o.bucket.Client().Options())
-	// Make nothing that cannot be removed. This also finds a missing bucket, and wrong credentials. Ferry's
-	// client does it, and so learns the bucket's region for both.
-	first := o.plain
-	first.client = o.bucket.Client()
-	if err := first.remove(ctx, 0); err != nil {
+	// Make nothing that cannot be removed. This also finds a missing bucket, and wrong credentials.
+	if err := o.bucket.probe(ctx, o.key(0)); err != nil {
 		return fmt.Errorf("the bucket %q cannot be used: %w", o.Bucket, err)
 	}
 	return nil
@@ -68,9 +82,9 @@ func (o *Objects) close(ctx context.Context) error {
 	if ctx.Err() != nil {
 		time.Sleep(lastUpload)
 	}
-	err := parallel.Each(context.WithoutCancel(ctx), untimedAtOnce, maps.Keys(o.regions), o.plain.remove)
+	err := parallel.Each(context.WithoutCancel(ctx), untimedAtOnce, maps.Keys(o.regions), o.remove)
 	if err != nil {
-		err = cleanupError{fmt.Errorf("objects may be left under %s in the bucket %s: %w", o.plain.prefix, o.Bucket, err)}
+		err = cleanupError{fmt.Errorf("objects may be left under %s in the bucket %s: %w", o.prefix, o.Bucket, err)}
 	}
 	return errors.Join(err, o.bucket.Close())
 }
@@ -111,12 +125,12 @@ func (o *Objects) provide(ctx context.Context, p plan) error {
 	return parallel.Each(ctx, untimedAtOnce, slices.Values(fresh), func(ctx context.Context, block int) error {
 		content := make([]byte, size)
 		initialPattern.Fill(content, block*size)
-		return o.plain.put(ctx, block, content)
+		return o.put(ctx, block, content)
 	})
 }
 
 func (o *Objects) attach(block, size int) error {
-	object, err := o.bucket.Object(*o.plain.key(block), int64(size))
+	object, err := o.bucket.object(o.key(block), int64(size))
 	if err != nil {
 		return err
 	}
@@ -132,59 +146,44 @@ func (o *Objects) attach(block, size int) error {
 }
 
 func (o *Objects) verify(ctx context.Context, p plan, pat bench.Pattern) error {
-	return o.verifyBy(ctx, p, pat, o.plain.get)
+	return o.verifyBy(ctx, p, pat, o.get)
 }
 
 func (o *Objects) fallback() error { return nil }
 
-// A plainBucket reaches one run's objects without Ferry, on the SDK's default client.
-type plainBucket struct {
-	client *awss3.Client
-	name   *string
-	prefix string
+func (o *Objects) key(block int) string { return o.prefix + strconv.Itoa(block) }
+
+func (o *Objects) put(ctx context.Context, block int, buf []byte) error {
+	return o.bucket.put(ctx, o.key(block), buf)
 }
 
-// newPlainBucket takes from Ferry's client only how to address the store.
-func newPlainBucket(name string, config aws.Config, ferrys awss3.Options) plainBucket {
-	client := awss3.NewFromConfig(config, func(o *awss3.Options) {
-		o.BaseEndpoint, o.UsePathStyle, o.EndpointResolverV2 = ferrys.BaseEndpoint, ferrys.UsePathStyle, ferrys.EndpointResolverV2
-		o.DisableLogOutputChecksumValidationSkipped = true
-	})
-	return plainBucket{client, &name, freshName() + "/"}
-}
-
-func (b plainBucket) key(block int) *string { return new(b.prefix + strconv.Itoa(block)) }
-
-func (b plainBucket) put(ctx context.Context, block int, buf []byte) error {
-	_, err := b.client.PutObject(ctx, &awss3.PutObjectInput{Bucket: b.name, Key: b.key(block), Body: bytes.NewReader(buf)})
-	return err
-}
-
-func (b plainBucket) get(ctx context.Context, block int, buf []byte) error {
-	object, err := b.client.GetObject(ctx, &awss3.GetObjectInput{Bucket: b.name, Key: b.key(block)})
+func (o *Objects) get(ctx context.Context, block int, buf []byte) error {
+	body, size, err := o.bucket.get(ctx, o.key(block))
 	if err != nil {
 		return err
 	}
-	defer func() { _ = object.Body.Close() }()
-	if object.ContentLength == nil {
-		return s3error.Lacks("Content-Length")
+	defer func() { _ = body.Close() }()
+	if size == nil {
+		return objectstore.Lacking("Content-Length")
 	}
-	if size := *object.ContentLength; size != int64(len(buf)) {
-		return fmt.Errorf("the object %s holds %d bytes, and should hold %d", *b.key(block), size, len(buf))
+	if *size != int64(len(buf)) {
+		return fmt.Errorf("the object %s holds %d bytes, and should hold %d", o.key(block), *size, len(buf))
 	}
-	_, err = io.ReadFull(object.Body, buf)
+	_, err = io.ReadFull(body, buf)
 	return err
 }
 
-func (b plainBucket) remove(ctx context.Context, block int) error {
-	_, err := b.client.DeleteObject(ctx, &awss3.DeleteObjectInput{Bucket: b.name, Key: b.key(block)})
-	return err
+func (o *Objects) remove(ctx context.Context, block int) error {
+	return o.bucket.remove(ctx, o.key(block))
 }
 
 func (o *Objects) baselineFor(shape) baseline {
-	name, call := "plain GetObject", o.plain.get
+	name, call := "plain GetObject", o.get
 	if o.config.writes() {
-		name, call = "plain PutObject", o.plain.put
+		name, call = "plain PutObject", o.put
+	}
+	if o.Azure != nil {
+		name = strings.Replace(name, "Object", "Blob", 1)
 	}
 	return baseline{name: name, run: func(ctx context.Context, t baselineRound) (cost, error) {
 		if err := o.provide(ctx, t.plan); err != nil {

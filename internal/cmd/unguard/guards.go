@@ -120,11 +120,15 @@ var guards = []guard{
 	},
 	{
 		1, "a short range of an object is an error", objects, "WhatIsMissing/fake",
-		"store/s3/get.go", "a.length < s.left", "false",
+		"internal/objectstore/get.go", "a.length < s.left", "false",
 	},
 	{
 		1, "a read is of one version", objects, "AReadNeverMixes/ignored",
-		"store/s3/get.go", "!s.version.has(a.ETag)", "false",
+		"internal/objectstore/get.go", "!s.version.Has(a.ETag)", "false",
+	},
+	{
+		1, "a blob's name cannot lead to another", "./store/azure", "BadSettingsAreRefused",
+		"store/azure/service.go", `strings.Contains(name+"/", "./")`, "false",
 	},
 	{
 		1, "an object is written only whole", objects, "OtherWritesAreRefused",
@@ -196,16 +200,16 @@ var guards = []guard{
 		"internal/driver/uring/ring_linux.go", "r.drain(ops, pending-r.unsubmitted())", "",
 	},
 	{
-		2, "a request's body is detached", objects, "ABodyIsNotRead",
-		"store/s3/put.go", "return b.detach()", "return false",
+		2, "a request's body is detached", "./internal/objectstore", "ABodyIsNotRead",
+		"internal/objectstore/upload.go", "return b.detach()", "return false",
 	},
 	{
 		2, "a request that may take effect is waited for", objects, "ACancelledWriteWaits",
-		"store/s3/replace.go", "if mayTakeEffect() {", "if false {",
+		"internal/objectstore/replace.go", "if mayTakeEffect() {", "if false {",
 	},
 	{
 		2, "later writes wait for a straggling upload", objects, "AWriteThatIsNotAnswered",
-		"store/s3/replace.go", "others.uploads.Store(u, nil)", "",
+		"internal/objectstore/replace.go", "others.uploads.Store(u, nil)", "",
 	},
 	{
 		2, "later writes wait for an abandoned delegated write", objects, "ALaterWriteWaits",

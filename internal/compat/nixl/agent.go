@@ -22,7 +22,6 @@ import (
 	"github.com/ferry-xfer/ferry/internal/compat/addr"
 	"github.com/ferry-xfer/ferry/internal/engine"
 	"github.com/ferry-xfer/ferry/internal/settings"
-	"github.com/ferry-xfer/ferry/store/s3"
 )
 
 // flushTimeout bounds how long Close waits for notifications in flight.
@@ -76,7 +75,7 @@ type Agent struct {
 	remotes map[string]*remote
 	// outboxes outlast the removal of an agent, which often comes right after the last notification to it.
 	outboxes map[*engine.Peer]*outbox
-	bucket   *s3.Bucket
+	bucket   bucket
 	// Metadata goes by name or by address. The first is nil without a directory, and the second until it is needed.
 	byName, byAddress *exchange
 }

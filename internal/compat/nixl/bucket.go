@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"math"
 	"os"
@@ -15,12 +16,33 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/smithy-go/logging"
 
+	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/store/azure"
 	"github.com/ferry-xfer/ferry/store/s3"
 )
 
-// UseBucket says where objects are, by the parameters of NIXL's OBJ back end. It makes no request.
+// A bucket is one of S3, or a container of Azure.
+type bucket interface {
+	io.Closer
+	Sizes(ctx context.Context, keys []string) ([]int64, error)
+	object(key string, size int64) (ferry.Store, error)
+}
+
+type s3Bucket struct{ *s3.Bucket }
+
+func (b s3Bucket) object(key string, size int64) (ferry.Store, error) { return b.Object(key, size) }
+
+type azureContainer struct{ *azure.Container }
+
+func (c azureContainer) object(key string, size int64) (ferry.Store, error) { return c.Blob(key, size) }
+
+// UseBucket says where objects are, by the parameters of NIXL's OBJ back end, or of AZURE_BLOB if there is
+// a container_name among them. It makes no request.
 func (a *Agent) UseBucket(params map[string]string) error {
+	if _, isAzure := params["container_name"]; isAzure {
+		return a.useContainer(params)
+	}
 	if params["bucket"] == "" {
 		return errors.New("neither the parameter bucket nor AWS_DEFAULT_BUCKET is set")
 	}
@@ -39,13 +61,34 @@ func (a *Agent) UseBucket(params map[string]string) error {
 	if err != nil {
 		return err
 	}
+	return a.adopt(s3Bucket{bucket})
+}
+
+func (a *Agent) useContainer(params map[string]string) error {
+	if params["container_name"] == "" {
+		return errors.New("neither the parameter container_name nor AZURE_STORAGE_CONTAINER_NAME is set")
+	}
+	concurrency, err := concurrencyOf(params)
+	if err != nil {
+		return err
+	}
+	container, err := azure.NewContainer(params["container_name"], azure.Config{
+		ConnectionString: params["connection_string"], AccountURL: params["account_url"], CABundle: params["ca_bundle"], Concurrency: concurrency,
+	})
+	if err != nil {
+		return err
+	}
+	return a.adopt(azureContainer{container})
+}
+
+func (a *Agent) adopt(bucket bucket) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch {
 	case a.ctx.Err() != nil:
 		return errors.Join(errClosed, bucket.Close())
 	case a.bucket != nil:
-		return errors.Join(errs.New(errs.ErrExists, "the agent has a bucket"), bucket.Close())
+		return errors.Join(errs.New(errs.ErrExists, "an agent can have only one of the back ends OBJ and AZURE_BLOB"), bucket.Close())
 	}
 	a.bucket = bucket
 	return nil
@@ -109,21 +152,21 @@ func concurrencyOf(params map[string]string) (int, error) {
 	return 0, nil
 }
 
-func (a *Agent) requireBucket() (*s3.Bucket, error) {
+func (a *Agent) requireBucket() (bucket, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.bucket == nil {
-		return nil, errs.New(errs.ErrNotFound, "the agent has no OBJ back end")
+		return nil, errs.New(errs.ErrNotFound, "the agent has no OBJ or AZURE_BLOB back end")
 	}
 	return a.bucket, nil
 }
 
-func (a *Agent) openObject(key string, size int64) (*s3.Object, error) {
+func (a *Agent) openObject(key string, size int64) (ferry.Store, error) {
 	bucket, err := a.requireBucket()
 	if err != nil {
 		return nil, err
 	}
-	return bucket.Object(key, size)
+	return bucket.object(key, size)
 }
 
 // ObjectSizes returns the size of each object, or s3.Missing.

@@ -127,7 +127,11 @@ func (f *Finder) openLocal(_ context.Context, top Location) (tree.Tree, error) {
 }
 
 func (f *Finder) openS3(ctx context.Context, top Location) (tree.Tree, error) {
-	return bucket.New(ctx, f.Agent, top.host)
+	return bucket.NewS3(ctx, f.Agent, top.host)
+}
+
+func (f *Finder) openAzure(_ context.Context, top Location) (tree.Tree, error) {
+	return bucket.NewAzure(f.Agent, top.host)
 }
 
 func (f *Finder) openServer(ctx context.Context, top Location) (tree.Tree, error) {

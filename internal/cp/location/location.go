@@ -19,6 +19,7 @@ import (
 const (
 	Ferry = "ferry"
 	S3    = "s3"
+	Azure = "az"
 )
 
 // A scheme is one kind of location.
@@ -33,10 +34,11 @@ var schemes = map[string]scheme{
 	"":    {open: (*Finder).openLocal},
 	Ferry: {parseHost: (*Location).parseServer, open: (*Finder).openServer},
 	S3:    {parseHost: (*Location).parseS3, open: (*Finder).openS3, isBucket: true},
+	Azure: {parseHost: (*Location).parseAzure, open: (*Finder).openAzure, isBucket: true},
 }
 
-// A Location is a local path, ferry://[CREDENTIAL@]ADDRESSES/PATH, ferry://NAME/PATH or s3://BUCKET/KEY. Its path
-// is literal: nothing in it is decoded.
+// A Location is a local path, ferry://[CREDENTIAL@]ADDRESSES/PATH, ferry://NAME/PATH, s3://BUCKET/KEY or
+// az://CONTAINER/BLOB. Its path is literal: nothing in it is decoded.
 type Location struct {
 	Scheme string
 	host   string // addresses, a name or a bucket
@@ -65,7 +67,7 @@ func Parse(text string) (Location, error) {
 	p.host, p.path, _ = strings.Cut(text[len(scheme[0]):], "/")
 	kind, known := schemes[p.Scheme]
 	if !known {
-		return Location{}, fmt.Errorf("%s is not ferry:// or s3://; write ./ before a local path that looks like a URL", scheme[0])
+		return Location{}, fmt.Errorf("%s is not ferry://, s3:// or az://; write ./ before a local path that looks like a URL", scheme[0])
 	}
 	if err := kind.parseHost(&p); err != nil {
 		return Location{}, err
@@ -98,6 +100,16 @@ func (p *Location) parseS3() error {
 	}
 	return nil
 }
+
+// parseAzure refuses a SAS token, which would otherwise become part of a name and be printed.
+func (p *Location) parseAzure() error {
+	if p.host == "" || strings.ContainsAny(p.host, "@:.?") || hasSASToken(p.path) {
+		return errors.New("an Azure URL has the form az://CONTAINER/BLOB; the account and any SAS token go in AZURE_STORAGE_CONNECTION_STRING or AZURE_STORAGE_ACCOUNT_URL")
+	}
+	return nil
+}
+
+var hasSASToken = regexp.MustCompile(`\?(.*&)?sig=`).MatchString
 
 func (p *Location) parseServer() error {
 	credential, addresses, invited := strings.Cut(p.host, "@")

@@ -11,41 +11,28 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/objectstore"
 )
 
-// The causes that callers act on, or find out for themselves.
-var (
-	ErrNoObject = errs.New(errs.ErrNotFound, "there is no such object")
-	ErrReplaced = errs.New(errs.ErrRevoked, "the object has been replaced since it was opened or first read")
-	ErrArchived = errs.New(errs.ErrDenied, "the object is archived, and must be restored first")
-	// ErrNoCredentials is joined to the store's denial of an unsigned request.
-	ErrNoCredentials = errs.New(errs.ErrDenied, "no AWS credentials were found, and the store does not allow this without; set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
-	// ErrDamaged is an upload that did not match its checksum.
-	ErrDamaged = errors.New("the bytes were damaged on their way to the store, or changed while they were being sent")
-	// ErrLacking is the kind of [Lacks].
-	ErrLacking = errors.New("the store's response lacks a field")
-)
+// ErrNoCredentials is joined to the store's denial of an unsigned request.
+var ErrNoCredentials = errs.New(errs.ErrDenied, "no AWS credentials were found, and the store does not allow this without; set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 
-var (
-	errNoBucket    = errs.New(errs.ErrNotFound, "there is no such bucket")
-	errCredentials = errs.New(errs.ErrDenied, "wrong credentials")
-	errToken       = errs.New(errCredentials, "the session token is bad or has expired")
-)
+var errToken = errs.New(objectstore.ErrCredentials, "the session token is bad or has expired")
 
 var causes = map[string]error{
-	"NoSuchKey":                   ErrNoObject,
-	"NoSuchBucket":                errNoBucket,
-	"InvalidAccessKeyId":          errs.New(errCredentials, "the store does not know the access key"),
-	"SignatureDoesNotMatch":       errs.New(errCredentials, "the secret key does not match the access key"),
+	"NoSuchKey":                   objectstore.ErrNoObject,
+	"NoSuchBucket":                objectstore.ErrNoBucket,
+	"InvalidAccessKeyId":          errs.New(objectstore.ErrCredentials, "the store does not know the access key"),
+	"SignatureDoesNotMatch":       errs.New(objectstore.ErrCredentials, "the secret key does not match the access key"),
 	"ExpiredToken":                errToken,
 	"InvalidToken":                errToken,
 	"InvalidRange":                errs.New(errs.ErrRange, "the object ends before the bytes that were asked for"),
-	"InvalidObjectState":          ErrArchived,
+	"InvalidObjectState":          objectstore.ErrArchived,
 	"RequestTimeTooSkewed":        errs.New(errs.ErrDenied, "this machine's clock is too far from the store's"),
-	"PreconditionFailed":          ErrReplaced,
-	"BadDigest":                   ErrDamaged,
-	"XAmzContentChecksumMismatch": ErrDamaged,
-	"XAmzContentSHA256Mismatch":   ErrDamaged,
+	"PreconditionFailed":          objectstore.ErrReplaced,
+	"BadDigest":                   objectstore.ErrDamaged,
+	"XAmzContentChecksumMismatch": objectstore.ErrDamaged,
+	"XAmzContentSHA256Mismatch":   objectstore.ErrDamaged,
 	"NoSuchUpload":                errors.New("the store no longer has the upload"),
 	"SlowDown":                    errors.New("the store is overloaded"),
 	"PermanentRedirect":           errors.New("the bucket is in another region than the configured one"),
@@ -84,9 +71,6 @@ func Explain(err error) error {
 	return r
 }
 
-// Lacks returns the error for a response without a field that it must have.
-func Lacks(field string) error { return errs.New(ErrLacking, "the store's response has no %s", field) }
-
 // IsDenial reports whether a request was refused for who made it.
 func IsDenial(err error) bool {
 	status := StatusOf(err)
@@ -110,12 +94,6 @@ func CodeOf(err error) string {
 		return api.ErrorCode()
 	}
 	return ""
-}
-
-// RefusesEverything reports whether any other request would have met the same error.
-func RefusesEverything(err error) bool {
-	err = Explain(err)
-	return errors.Is(err, errCredentials) || errors.Is(err, errNoBucket)
 }
 
 // StatusOf returns the HTTP status of a failed request, or zero if there was no response.

@@ -21,16 +21,17 @@ type group struct {
 }
 
 // front is what stands on the public API, and may be used by commands and by other such packages.
-var front = []string{".", "store", "store/file", "store/s3", "store/cuda", "transport", "group", "etcd", "metrics", "weights", "weights/safetensors"}
+var front = []string{".", "store", "store/file", "store/s3", "store/azure", "store/cuda", "transport", "group", "etcd", "metrics", "weights", "weights/safetensors"}
 
 // groups is the architecture, from the bottom up. docs/internals/architecture.md says what each group is for.
 var groups = []group{
 	{"internal/base", nil},
 	{"store", nil},
+	{"internal/objectstore", []string{"store"}},
 	{"internal/nic", nil},
 	{"internal/wire", nil},
 	{"internal/weights/shard", nil},
-	{"internal/driver", []string{"internal/nic"}},
+	{"internal/driver", []string{"internal/objectstore", "internal/nic"}},
 	{"internal/mem", []string{"store", "internal/nic", "internal/wire"}},
 	{"internal/transport", []string{"internal/nic", "internal/wire"}},
 	{"internal/conn", []string{"internal/wire", "internal/transport"}},
@@ -39,22 +40,23 @@ var groups = []group{
 
 	{".", []string{"internal/mem", "internal/conn", "internal/transport", "internal/engine"}},
 	{"store/file", []string{".", "store", "internal/driver"}},
-	{"store/s3", []string{".", "store", "internal/driver"}},
+	{"store/s3", []string{".", "store", "internal/objectstore", "internal/driver"}},
+	{"store/azure", []string{".", "store", "internal/objectstore", "internal/driver"}},
 	{"store/cuda", []string{".", "store", "internal/nic", "internal/wire", "internal/driver", "internal/mem"}},
 	{"transport", []string{".", "internal/nic", "internal/driver", "internal/transport"}},
 	{"group", []string{".", "internal/wire", "internal/mem", "internal/conn", "internal/transport", "internal/engine", "internal/group"}},
 	{"etcd", []string{".", "internal/wire", "internal/conn"}},
 	{"metrics", []string{".", "internal/engine"}},
 	{"weights", []string{".", "internal/weights/shard"}},
-	{"weights/safetensors", []string{".", "store/file", "store/s3", "weights", "internal/driver", "internal/weights/shard"}},
+	{"weights/safetensors", []string{".", "store/file", "store/s3", "store/azure", "weights", "internal/driver", "internal/weights/shard"}},
 	{"examples", front},
 
 	{"internal/settings", with(front, "internal/wire", "internal/transport", "internal/conn", "internal/group")},
 	{"internal/compat/addr", with(front, "internal/wire", "internal/mem", "internal/engine")},
 	{"internal/compat", with(front, "internal/wire", "internal/mem", "internal/conn", "internal/engine", "internal/settings", "internal/compat/addr")},
-	{"internal/cp", with(front, "internal/wire", "internal/driver", "internal/mem", "internal/conn", "internal/engine", "internal/group")},
+	{"internal/cp", with(front, "internal/wire", "internal/objectstore", "internal/driver", "internal/mem", "internal/conn", "internal/engine", "internal/group")},
 	{"internal/doctor", with(front, "internal/nic", "internal/wire", "internal/driver", "internal/group", "internal/settings", "internal/cp")},
-	{"internal/bench", with(front, "internal/driver", "internal/group", "internal/settings")},
+	{"internal/bench", with(front, "internal/objectstore", "internal/driver", "internal/group", "internal/settings")},
 	{"cmd", with(front, "internal/wire", "internal/mem", "internal/conn", "internal/group", "internal/settings",
 		"internal/compat/addr", "internal/compat", "internal/cp", "internal/doctor", "internal/bench", "internal/weights/shard")},
 

@@ -152,6 +152,13 @@ FUNCTION(bucket_new) {
 	return MAKE(ferry_bucket_new, name, &o);
 }
 
+FUNCTION(azure_container_new) {
+	const char *name;
+	ferry_azure_options o = {.size = sizeof o};
+	if (!PARSE("ssssnnn", &name, &o.connection_string, &o.account_url, &o.ca_bundle, &o.part_size, &o.concurrency, &o.no_checksums)) return NULL;
+	return MAKE(ferry_azure_container_new, name, &o);
+}
+
 FUNCTION(open_object) {
 	ferry_handle agent, bucket;
 	const char *key;
@@ -314,7 +321,7 @@ static PyMethodDef functions[] = {
 	ENTRY(close), ENTRY(begin_close), ENTRY(get_number), ENTRY(get_bytes), ENTRY(wait), ENTRY(cancel), ENTRY(finish),
 	ENTRY(queue_new), ENTRY(queue_watch), ENTRY(queue_take), ENTRY(begin_agent_new), ENTRY(log_to), ENTRY(register_host),
 	ENTRY(register_cuda), ENTRY(region_require), ENTRY(region_expose),
-	ENTRY(begin_open_file), ENTRY(begin_sync), ENTRY(bucket_new),
+	ENTRY(begin_open_file), ENTRY(begin_sync), ENTRY(bucket_new), ENTRY(azure_container_new),
 	ENTRY(open_object), ENTRY(list_strided), ENTRY(list_blocks), ENTRY(list_ranges), ENTRY(list_pick), ENTRY(list_slice),
 	ENTRY(list_concat), ENTRY(share_new), ENTRY(share_renew), ENTRY(connect), ENTRY(peers), ENTRY(open_share),
 	ENTRY(await_share), ENTRY(notify), ENTRY(disconnect), ENTRY(receive), ENTRY(expect), ENTRY(prepare), ENTRY(start),

@@ -36,6 +36,11 @@ def torch():
 
 
 @pytest.fixture
+def azurite():
+    return os.environ.get("FERRY_TEST_AZURE") or lacks("Azurite, which .ci/azurite provides")
+
+
+@pytest.fixture
 def setuptools():
     return optional("setuptools")
 

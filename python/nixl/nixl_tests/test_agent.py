@@ -42,7 +42,7 @@ def test_importing_loads_no_library() -> None:
 @pytest.mark.differs("Plugins", run_on_nixl=False)
 def test_every_back_end_is_made_that_needs_no_bucket() -> None:
     agent = nixl_agent("all", instantiate_all=True)
-    assert set(agent.get_plugin_list()) - set(agent.backends) == {"OBJ"}
+    assert set(agent.get_plugin_list()) - set(agent.backends) == {"OBJ", "AZURE_BLOB"}
     assert "bucket" in agent.get_plugin_params("OBJ")
     with pytest.raises(bind.nixlBackendError, match="bucket"):
         agent.create_backend("OBJ")

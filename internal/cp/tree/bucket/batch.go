@@ -6,22 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"mime"
 	"path"
 	"sync"
 	"time"
 
-	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
-	"github.com/ferry-xfer/ferry/internal/driver/s3error"
 	"github.com/ferry-xfer/ferry/store"
-	"github.com/ferry-xfer/ferry/store/s3"
 )
 
-// requestsAtOnce is for each batch. S3 has no request that takes many objects.
+// requestsAtOnce is for each batch. No request takes many objects.
 const requestsAtOnce = 16
 
 // Open implements [tree.Tree].
@@ -35,7 +31,7 @@ func (t *Tree) Open(ctx context.Context, batch []tree.Entry) (tree.Finish, error
 	})
 }
 
-// versioned is what the [store.Object] of an [s3.Object] also implements.
+// versioned is what the [store.Object] of an [object] also implements.
 type versioned interface {
 	store.Verifier
 	ETag() string
@@ -43,11 +39,11 @@ type versioned interface {
 
 func (t *Tree) open(ctx context.Context, e *tree.Entry) error {
 	key, compare := e.Path, e.Compare
-	object, err := t.Bucket.Open(ctx, key)
+	object, metadata, err := t.service.open(ctx, key)
 	if err != nil {
 		return err
 	}
-	*e = describe(key, object.Size(), e.ModTime, object.Metadata())
+	*e = describe(key, object.Size(), e.ModTime, metadata)
 	if e.Err != nil {
 		return e.Err
 	}
@@ -83,14 +79,14 @@ func (t *Tree) Create(ctx context.Context, dir string, batch []tree.Entry) (tree
 	var resumable []*tree.Entry
 	for _, e := range tree.Pending(batch) {
 		if e.Version != "" {
-			t.beginJournal(ctx, keyOf(dir, *e), *e)
+			t.service.beginResumable(ctx, keyOf(dir, *e), *e)
 			resumable = append(resumable, e)
 		}
 	}
 	return func(ctx context.Context) error {
 		err := release(ctx)
 		for _, e := range resumable {
-			t.endJournal(ctx, keyOf(dir, *e), e)
+			t.service.endResumable(ctx, keyOf(dir, *e), e)
 		}
 		return err
 	}, nil
@@ -110,7 +106,7 @@ func (t *Tree) Preview(ctx context.Context, dir string, batch []tree.Entry) erro
 
 // checkParents refuses a bad key, and one below an object, which a store that keeps real directories would drop for it.
 func (t *Tree) checkParents(ctx context.Context, key string) error {
-	if err := checkKey(key); err != nil {
+	if err := t.service.checkKey(key); err != nil {
 		return err
 	}
 	for dir := path.Dir(key); dir != "."; dir = path.Dir(dir) {
@@ -144,7 +140,7 @@ func (t *Tree) SetDirAttributes(ctx context.Context, dir string, batch []tree.En
 
 // compare returns the metadata to write for an entry, unless the object is up to date.
 func (t *Tree) compare(ctx context.Context, key string, e *tree.Entry) (map[string]string, error) {
-	if err := checkKey(key); err != nil {
+	if err := t.service.checkKey(key); err != nil {
 		return nil, err
 	}
 	e.Holes = nil
@@ -156,7 +152,7 @@ func (t *Tree) compare(ctx context.Context, key string, e *tree.Entry) (map[stri
 		return nil, err
 	case (e.Mode^old.Mode)&(fs.ModeType|tree.Permissions) != 0 || e.Size != old.Size || e.Origin != old.Origin:
 	case e.Compare && e.Mode.IsRegular():
-		object, err := t.Object(key, old.Size)
+		object, err := t.service.object(key, old.Size, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -176,22 +172,16 @@ func (t *Tree) create(ctx context.Context, key string, e *tree.Entry) error {
 		return err
 	}
 	if !e.HasBytes() {
-		empty := &awss3.PutObjectInput{Bucket: &t.name, Key: &key, Metadata: metadata}
-		if e.Mode.IsDir() {
-			empty.ContentType = new(mime.FormatMediaType(markerType, metadata))
-		}
-		_, err := t.Client().PutObject(ctx, empty)
-		return s3error.Explain(err)
+		return t.service.putEmpty(ctx, key, metadata)
 	}
-	object, err := t.Object(key, e.Size)
+	object, err := t.service.object(key, e.Size, metadata)
 	if err != nil {
 		return err
 	}
-	object.SetMetadata(metadata)
 	return t.attach(e, object)
 }
 
-func (t *Tree) attach(e *tree.Entry, object *s3.Object) (err error) {
+func (t *Tree) attach(e *tree.Entry, object object) (err error) {
 	region, err := t.agent.Attach(object)
 	if err != nil {
 		_ = object.Close()

@@ -1,64 +1,45 @@
-// Package bucket is the tree of an S3 bucket. A directory is a prefix, and what a key and a length cannot
-// say is kept in metadata.
+// Package bucket is the tree of an S3 bucket or an Azure container. A directory is a prefix, and what a key and a
+// length cannot say is kept in metadata.
 package bucket
 
 import (
 	"context"
 	"errors"
 	"io/fs"
-	"mime"
 	"path"
 	"sync"
 	"syscall"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/config"
-	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
-
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
-	"github.com/ferry-xfer/ferry/internal/driver/s3error"
-	"github.com/ferry-xfer/ferry/store/s3"
 )
 
 // A Tree is a bucket.
 type Tree struct {
-	*s3.Bucket
-	name         string
+	service      service
+	via, url     string
 	agent        *ferry.Agent
 	parentChecks sync.Map // from a directory to the one check that it is not an object
 
 	streak tree.Streak
-
-	journals sync.Map // from a key that is being uploaded to its journal
-	swept    sync.Once
 }
 
-// New returns a bucket at the endpoint, and with the credentials, that the SDK's configuration gives.
-func New(ctx context.Context, agent *ferry.Agent, name string) (*Tree, error) {
-	usual, err := config.LoadDefaultConfig(ctx)
-	if err != nil {
-		return nil, err
-	}
-	t := &Tree{name: name, agent: agent}
-	usual.APIOptions = append(usual.APIOptions, t.addReplay)
-	t.Bucket, err = s3.NewBucket(ctx, name, s3.Config{AWS: &usual})
-	return t, err
-}
+// Close closes the bucket's connections.
+func (t *Tree) Close() error { return t.service.Close() }
 
 // Via implements [tree.Tree].
-func (t *Tree) Via() string { return "s3" }
+func (t *Tree) Via() string { return t.via }
 
 // Stat implements [tree.Tree]. It follows no link, and prefers an object to a prefix of the same name.
 func (t *Tree) Stat(ctx context.Context, p string, how tree.Lookup) (tree.Info, error) {
-	if err := checkKey(p); err != nil {
-		return tree.Info{}, err
-	}
 	info := tree.Info{Lineage: t.lineage(p)}
 	objectErr := error(syscall.ENOENT)
 	if p != "." {
+		if err := t.service.checkKey(p); err != nil {
+			return tree.Info{}, err
+		}
 		info.Entry, objectErr = t.head(ctx, p)
-		if objectErr == nil && how != tree.Directory {
+		if objectErr == nil && (how != tree.Directory || info.Mode.IsDir()) {
 			return info, nil
 		} else if hasNoResponse(objectErr) {
 			return info, objectErr
@@ -79,10 +60,9 @@ func (t *Tree) Stat(ctx context.Context, p string, how tree.Lookup) (tree.Info, 
 
 // hasKeys goes on past an empty page, which S3 gives where many keys have been deleted.
 func (t *Tree) hasKeys(ctx context.Context, prefix string) (bool, error) {
-	input := &awss3.ListObjectsV2Input{Bucket: &t.name, Prefix: &prefix, MaxKeys: aws.Int32(1), EncodingType: "url"}
-	for pages := awss3.NewListObjectsV2Paginator(t.Client(), input); pages.HasMorePages(); {
-		if page, err := pages.NextPage(ctx); err != nil || len(page.Contents) > 0 {
-			return err == nil, s3error.Explain(err)
+	for page, err := range t.service.list(ctx, prefix, true, new(int32(1))) {
+		if err != nil || len(page) > 0 {
+			return err == nil, err
 		}
 	}
 	return false, nil
@@ -90,7 +70,7 @@ func (t *Tree) hasKeys(ctx context.Context, prefix string) (bool, error) {
 
 func (t *Tree) lineage(p string) (ids []uint64) {
 	for ; ; p = path.Dir(p) {
-		ids = append(ids, tree.Identify("s3://"+t.name+"/"+p))
+		ids = append(ids, tree.Identify(t.url+p))
 		if p == "." {
 			return ids
 		}
@@ -98,14 +78,11 @@ func (t *Tree) lineage(p string) (ids []uint64) {
 }
 
 func (t *Tree) head(ctx context.Context, key string) (tree.Entry, error) {
-	object, err := t.Client().HeadObject(ctx, &awss3.HeadObjectInput{Bucket: &t.name, Key: &key})
+	object, err := t.service.head(ctx, key)
 	if err != nil {
-		return tree.Entry{}, explainHead(err)
+		return tree.Entry{}, err
 	}
-	if kind, repeated, _ := mime.ParseMediaType(aws.ToString(object.ContentType)); kind == markerType && len(repeated) > 0 {
-		object.Metadata = repeated
-	}
-	e := describe(key, aws.ToInt64(object.ContentLength), uploadTime(object.LastModified), object.Metadata)
+	e := describe(object.key, object.size, uploadTime(object.uploaded), object.metadata)
 	return e, e.Err
 }
 

@@ -5,33 +5,18 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"net/url"
 	"slices"
 	"strings"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-	awss3 "github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/aws-sdk-go-v2/service/s3/types"
-
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
-	"github.com/ferry-xfer/ferry/internal/driver/s3error"
 )
 
 // List implements [tree.Tree].
 func (t *Tree) List(ctx context.Context, dir string, deep bool) iter.Seq2[tree.Entry, error] {
 	return func(yield func(tree.Entry, error) bool) {
-		// XML cannot carry every character that a key can have.
-		input := &awss3.ListObjectsV2Input{Bucket: &t.name, Prefix: aws.String(prefix(dir)), EncodingType: types.EncodingTypeUrl}
-		if !deep {
-			input.Delimiter = aws.String("/")
-		}
 		l := listing{prefix: prefix(dir)}
-		for pages := awss3.NewListObjectsV2Paginator(t.Client(), input); pages.HasMorePages(); {
-			page, err := pages.NextPage(ctx)
-			var entries []tree.Entry
-			if err == nil {
-				entries = l.entriesOf(page)
-			}
+		for page, err := range t.service.list(ctx, l.prefix, deep, nil) {
+			entries := l.entriesOf(page)
 			if err == nil {
 				err = t.each(ctx, entries, func(ctx context.Context, e *tree.Entry) error {
 					if deep && (e.Mode.IsDir() || e.Size > 0) { // only an empty object can be a link
@@ -41,7 +26,7 @@ func (t *Tree) List(ctx context.Context, dir string, deep bool) iter.Seq2[tree.E
 				})
 			}
 			if err != nil {
-				yield(tree.Entry{}, s3error.Explain(err))
+				yield(tree.Entry{}, err)
 				return
 			}
 			for _, e := range entries {
@@ -72,20 +57,10 @@ type listing struct {
 	prefix, latest string
 }
 
-func (l *listing) entriesOf(page *awss3.ListObjectsV2Output) (entries []tree.Entry) {
-	objects := page.Contents
-	for _, common := range page.CommonPrefixes {
-		objects = append(objects, types.Object{Key: common.Prefix})
-	}
-	for i, object := range objects {
-		if decoded, err := url.QueryUnescape(aws.ToString(object.Key)); err == nil && page.EncodingType == types.EncodingTypeUrl {
-			objects[i].Key = &decoded
-		}
-	}
-	slices.SortFunc(objects, func(a, b types.Object) int { return strings.Compare(aws.ToString(a.Key), aws.ToString(b.Key)) })
-
+func (l *listing) entriesOf(objects []properties) (entries []tree.Entry) {
+	slices.SortFunc(objects, func(a, b properties) int { return strings.Compare(a.key, b.key) })
 	for _, object := range objects {
-		key, inside := strings.CutPrefix(aws.ToString(object.Key), l.prefix)
+		key, inside := strings.CutPrefix(object.key, l.prefix)
 		if inside && key == "" {
 			continue // the marker of the directory itself
 		}
@@ -94,7 +69,7 @@ func (l *listing) entriesOf(page *awss3.ListObjectsV2Output) (entries []tree.Ent
 			entries = append(entries, tree.Entry{Path: key, Err: errors.New(`the key is not a path: it has a name that is empty, "." or "..", or a NUL`)})
 			continue
 		}
-		if isMarker && aws.ToInt64(object.Size) > 0 {
+		if isMarker && object.size > 0 {
 			entries = append(entries, tree.Entry{Path: key, Err: errors.New("the key ends in a slash, so its bytes cannot be a file")})
 		}
 		for i := range len(key) {
@@ -104,7 +79,7 @@ func (l *listing) entriesOf(page *awss3.ListObjectsV2Output) (entries []tree.Ent
 		}
 		l.latest = key
 		if !isMarker {
-			entries = append(entries, describe(key, aws.ToInt64(object.Size), uploadTime(object.LastModified), nil))
+			entries = append(entries, describe(key, object.size, uploadTime(object.uploaded), nil))
 		}
 	}
 	return entries

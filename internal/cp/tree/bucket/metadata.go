@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/ferry-xfer/ferry/internal/cp/tree"
 )
@@ -19,12 +18,9 @@ const (
 	timeField   = "ferry-mtime"
 	targetField = "ferry-link"
 	originField = "ferry-origin"
-	// markerType has a marker's metadata again as its parameters, since SeaweedFS keeps only the type.
-	markerType = "application/x-directory"
 
 	stickyBit = 0o1000
-	// S3 takes keys of 1,024 bytes, and 2 KB of metadata.
-	maxKey    = 1024
+	// S3 takes 2 KB of metadata.
 	maxTarget = 1900
 )
 
@@ -43,18 +39,6 @@ func keyOf(dir string, e tree.Entry) string {
 	return prefix(dir) + e.Path
 }
 
-func checkKey(key string) error {
-	switch {
-	case !utf8.ValidString(key):
-		return errors.New("S3 cannot hold a name that is not UTF-8")
-	case len(key) > maxKey:
-		return fmt.Errorf("S3 cannot hold a key of %d bytes, which is more than %d", len(key), maxKey)
-	case strings.Contains("/"+strings.ReplaceAll(key, `\`, "/")+"/", "/../"):
-		return errors.New(`some stores take a backslash for a slash, and the ".." beside it would then lead outside`)
-	}
-	return nil
-}
-
 // metadataOf escapes names, since they travel as HTTP headers.
 func metadataOf(e tree.Entry) (map[string]string, error) {
 	mode := e.Mode.Perm()
@@ -68,7 +52,7 @@ func metadataOf(e tree.Entry) (map[string]string, error) {
 		metadata[originField] = url.QueryEscape(e.Origin)
 	}
 	if len(metadata[targetField]) > maxTarget {
-		return nil, fmt.Errorf("S3 cannot hold a link whose target takes more than %d bytes", maxTarget)
+		return nil, fmt.Errorf("a bucket cannot hold a link whose target takes more than %d bytes", maxTarget)
 	}
 	return metadata, nil
 }
@@ -81,7 +65,7 @@ func uploadTime(given *time.Time) time.Time {
 	return given.Truncate(time.Second) // a listing is finer than a HEAD
 }
 
-// describe uses only what S3 itself knows if another program has written the object.
+// describe uses only what the store itself knows if another program has written the object.
 func describe(key string, size int64, uploaded time.Time, metadata map[string]string) tree.Entry {
 	e := tree.Entry{Path: key, Mode: 0o644, Size: size, ModTime: uploaded}
 	if strings.HasSuffix(key, "/") {

@@ -31,7 +31,7 @@ from ._errors import (
 from ._groups import Envelope, Group
 from ._lists import List, concat
 from ._peers import Event, EventKind, Notification, Peer
-from ._regions import Bucket, Gate, Region
+from ._regions import AzureContainer, Bucket, Gate, Region
 from ._requests import Request, Stats
 from ._shares import Access, Share
 
@@ -45,6 +45,7 @@ __all__ = [
     "Access",
     "ActiveError",
     "Agent",
+    "AzureContainer",
     "Bucket",
     "CancelledError",
     "ClosedError",

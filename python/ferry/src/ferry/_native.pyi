@@ -109,6 +109,16 @@ def begin_sync(file: int, /) -> int: ...
 def bucket_new(
     name: _Text, endpoint: _Text, part_size: int, concurrency: int, virtual_hosts: bool, checksums: bool, /
 ) -> int: ...
+def azure_container_new(
+    name: _Text,
+    connection_string: _Text,
+    account_url: _Text,
+    ca_bundle: _Text,
+    part_size: int,
+    concurrency: int,
+    no_checksums: int,
+    /,
+) -> int: ...
 def open_object(agent: int, bucket: int, key: _Text, size: int, /) -> int: ...
 def list_strided(
     region: int, offset: SupportsIndex, size: SupportsIndex, stride: SupportsIndex, count: SupportsIndex, /

@@ -1,6 +1,7 @@
 """Regions, and the buckets that hold some."""
 
 import operator
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, SupportsIndex
@@ -131,3 +132,27 @@ class Bucket(Resource):
     ) -> None:
         _lib.load()
         super().__init__(_native.bucket_new(name, endpoint or "", part_size, concurrency, virtual_hosts, checksums))
+
+
+class AzureContainer(Bucket):
+    """A container of Azure Blob Storage, as a Bucket whose objects are its blobs.
+
+    The account is that of the connection string, or of the URL, or else of AZURE_STORAGE_CONNECTION_STRING,
+    AZURE_STORAGE_ACCOUNT_URL or AZURE_STORAGE_ACCOUNT. A URL without a SAS token uses the identity that the Azure SDK
+    finds. The ca_bundle is a PEM file of the certificates to trust.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        connection_string: str | None = None,
+        account_url: str | None = None,
+        ca_bundle: str | os.PathLike[str] | None = None,
+        part_size: int = 0,
+        concurrency: int = 0,
+        checksums: bool = True,
+    ) -> None:
+        _lib.load()
+        account = connection_string or "", account_url or "", os.fsencode(ca_bundle or "")
+        Resource.__init__(self, _native.azure_container_new(name, *account, part_size, concurrency, int(not checksums)))

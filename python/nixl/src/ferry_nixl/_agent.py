@@ -125,6 +125,8 @@ class nixlAgent:
                 core.listen()
             elif name == "OBJ":
                 core.use_bucket(_backends.bucket_settings(backend.params))
+            elif name == "AZURE_BLOB":
+                core.use_bucket(_backends.container_settings(backend.params))
             elif name == "GUSLI":
                 self._devices = _backends.block_devices(backend.params.get("config_file", ""))
             handle = next(_backend_handles)

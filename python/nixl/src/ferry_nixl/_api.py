@@ -322,4 +322,6 @@ class nixl_agent:
 
 def _usable_plugins() -> list[str]:
     """Return every plugin that needs no parameter. UCX is first, so that it chooses the transports."""
-    return [name for name in PLUGINS if name != "OBJ" or "AWS_DEFAULT_BUCKET" in os.environ]
+    stores = {"OBJ": "AWS_DEFAULT_BUCKET", "AZURE_BLOB": "AZURE_STORAGE_CONTAINER_NAME"}
+    named = [name for name, variable in stores.items() if variable in os.environ]
+    return [name for name in PLUGINS if name not in stores] + named[:1]  # an agent has one store of objects

@@ -39,6 +39,14 @@ _BUCKET_PARAMS = (
     "concurrency",
     "throughput_target_gbps",
 )
+# AZURE_BLOB's parameters, and the variables that stand in for them.
+_AZURE_PARAMS = {
+    "account_url": "AZURE_STORAGE_ACCOUNT_URL",
+    "container_name": "AZURE_STORAGE_CONTAINER_NAME",
+    "connection_string": "AZURE_STORAGE_CONNECTION_STRING",
+    "ca_bundle": "AZURE_CA_BUNDLE",
+    "concurrency": "",
+}
 
 PLUGINS = {
     "UCX": _NETWORK._replace(threads_param="num_threads"),
@@ -52,6 +60,7 @@ PLUGINS = {
     "HF3FS": Plugin((DRAM, FILE)),
     "GUSLI": Plugin((DRAM, BLOCK), params=("config_file",)),
     "OBJ": Plugin((DRAM, VRAM, OBJ), params=_BUCKET_PARAMS, threads_param="num_threads"),
+    "AZURE_BLOB": Plugin((DRAM, VRAM, OBJ), params=tuple(_AZURE_PARAMS)),
 }
 
 
@@ -76,6 +85,12 @@ def bucket_settings(params: dict[str, str]) -> list[bytes]:
     if endpoint := chosen["endpoint_override"] or os.environ.get("AWS_ENDPOINT_OVERRIDE"):
         chosen["endpoint_override"] = endpoint if "://" in endpoint else f"{chosen['scheme'] or 'https'}://{endpoint}"
     return [f"{name}={value}".encode() for name, value in chosen.items()]
+
+
+def container_settings(params: dict[str, str]) -> list[bytes]:
+    """Return the same for AZURE_BLOB. As in NIXL, a connection string from either place comes before any URL."""
+    chosen = {name: params.get(name) or os.environ.get(variable, "") for name, variable in _AZURE_PARAMS.items()}
+    return [os.fsencode(f"{name}={value}") for name, value in chosen.items()]
 
 
 def block_devices(config: str) -> dict[int, bytes]:

@@ -41,8 +41,8 @@ def load(
 ) -> None:
     """Fills tensors straight from safetensors files, and reads only their own bytes. See Subscriber for shards.
 
-    The location is a path or an s3:// URL, of a file, an index or a directory. The bucket's endpoint and credentials
-    come from where the AWS SDK looks, such as AWS_ENDPOINT_URL.
+    The location is a path, or an s3:// or az:// URL, of a file, an index or a directory. The endpoint and credentials
+    come from the environment, as for ferry.Bucket and ferry.AzureContainer.
     """
     deadline = time.monotonic() + _waiting.seconds(timeout)
     with closing(Model(agent, tensors, shards)) as model, Resource(opening(agent, location).result(timeout)) as files:

@@ -1,4 +1,4 @@
-package s3
+package objectstore
 
 import (
 	"context"
@@ -6,18 +6,21 @@ import (
 	"io"
 	"testing"
 
+	"github.com/ferry-xfer/ferry/internal/test/leaktest"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/store"
 )
 
+func TestMain(m *testing.M) { leaktest.Main(m) }
+
 // The request leaves a reader behind, as net/http does when the response comes before the body has gone.
 func TestABodyIsNotReadOnceItsRequestHasReturned(t *testing.T) {
 	source, feed := io.Pipe()
-	u := upload{content: store.Content{Size: 100, Open: func(context.Context, int64, int64) io.ReadCloser { return io.NopCloser(source) }}}
+	u := Upload{content: store.Content{Size: 100, Open: func(context.Context, int64, int64) io.ReadCloser { return io.NopCloser(source) }}}
 	refused := errors.New("refused")
 	var left io.Reader
 	sent := Begin(func() error {
-		return u.send(Context(t), 0, 100, func(_ context.Context, body io.Reader) error {
+		return u.send(Context(t), 0, 100, func(_ context.Context, body io.ReadSeeker) error {
 			left = body
 			Begin(func() error { return ErrOf(body.Read(make([]byte, 1))) })
 			Eventually(t, "the read", func() bool { return GoroutinesIn("io.(*pipe).read") > 0 })

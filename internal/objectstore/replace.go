@@ -1,4 +1,4 @@
-package s3
+package objectstore
 
 import (
 	"context"
@@ -15,8 +15,8 @@ import (
 const (
 	// abandonAfter is how long the caller is kept waiting for such a request. The upload is then abandoned, and goes on alone.
 	abandonAfter = 2 * time.Second
-	// dropAfter is how long after the cancellation the request is dropped after all.
-	dropAfter = time.Minute
+	// DropAfter is how long after the cancellation the request is dropped after all.
+	DropAfter = time.Minute
 )
 
 var errNoResponse = errors.New("the store has not responded, so the object may yet be replaced, or an upload be left")
@@ -25,13 +25,13 @@ var errNoResponse = errors.New("the store has not responded, so the object may y
 type abandonedUploads struct {
 	ctx     context.Context // ends when the bucket has closed
 	cancel  context.CancelFunc
-	uploads sync.Map // of *upload
+	uploads sync.Map // of *Upload
 }
 
 // await waits for the uploads that match, so that none can overwrite a later write.
-func (s *abandonedUploads) await(ctx context.Context, matches func(*upload) bool) error {
+func (s *abandonedUploads) await(ctx context.Context, matches func(*Upload) bool) error {
 	for key := range s.uploads.Range {
-		if u := key.(*upload); matches(u) {
+		if u := key.(*Upload); matches(u) {
 			select {
 			case <-u.done:
 			case <-ctx.Done():
@@ -43,18 +43,18 @@ func (s *abandonedUploads) await(ctx context.Context, matches func(*upload) bool
 
 func (s *abandonedUploads) close() {
 	s.cancel()
-	_ = s.await(context.Background(), func(*upload) bool { return true })
+	_ = s.await(context.Background(), func(*Upload) bool { return true })
 }
 
-// Replace sends one PUT, or a multipart upload.
-func (o *object) Replace(ctx context.Context, content store.Content) error {
+// Replace implements [store.Object].
+func (o *Object) Replace(ctx context.Context, content store.Content) error {
 	ctx, leave, err := o.enter(ctx)
 	if err != nil {
 		return o.failed(ctx, "write", err)
 	}
 	defer leave()
 	others := &o.bucket.abandoned
-	if err := others.await(ctx, func(other *upload) bool { return other.key == o.key }); err != nil {
+	if err := others.await(ctx, func(other *Upload) bool { return other.Key == o.key }); err != nil {
 		return o.failed(ctx, "write", err)
 	}
 
@@ -62,7 +62,7 @@ func (o *object) Replace(ctx context.Context, content store.Content) error {
 	defer u.contentGuard.Close()
 	go func() {
 		defer close(u.done)
-		u.err = o.failed(ctx, "write", u.perform(ctx))
+		u.err = o.failed(ctx, "write", o.bucket.service.Put(ctx, u))
 		o.version.Store(newVersion()) // even one that failed may have replaced the object
 	}()
 	select {
@@ -88,23 +88,23 @@ func (o *object) Replace(ctx context.Context, content store.Content) error {
 	return o.failed(ctx, "write", ctx.Err())
 }
 
-// parentKey is for the context that was given to delayCancel.
+// parentKey is for the context that was given to DelayCancel.
 type parentKey struct{}
 
-// isCancelDelayed reports whether a request belongs to a cancelled write. Only dropAfter then ends it.
+// isCancelDelayed reports whether a request belongs to a cancelled write. Only DropAfter then ends it.
 func isCancelDelayed(ctx context.Context) bool {
 	write, ok := ctx.Value(parentKey{}).(context.Context)
 	return ok && write.Err() != nil
 }
 
-// delayCancel returns a context that ends after ctx does: at once, or dropAfter later if the request may take effect.
-func (u *upload) delayCancel(ctx context.Context, mayTakeEffect func() bool) (context.Context, context.CancelCauseFunc) {
+// DelayCancel returns a context that ends after ctx does: at once, or DropAfter later if the request may take effect.
+func (u *Upload) DelayCancel(ctx context.Context, mayTakeEffect func() bool) (context.Context, context.CancelCauseFunc) {
 	delayed, cancel := context.WithCancelCause(context.WithValue(context.WithoutCancel(ctx), parentKey{}, ctx))
 	stop := context.AfterFunc(ctx, func() {
 		if mayTakeEffect() {
 			select {
-			case <-time.After(dropAfter):
-			case <-u.bucket.abandoned.ctx.Done():
+			case <-time.After(DropAfter):
+			case <-u.object.bucket.abandoned.ctx.Done():
 			case <-delayed.Done():
 			}
 		}

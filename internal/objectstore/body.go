@@ -1,4 +1,4 @@
-package s3
+package objectstore
 
 import (
 	"errors"
@@ -45,7 +45,7 @@ func (b *body) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Seek is how the SDK measures a body, and rewinds it for a checksum or a retry.
+// Seek is how an SDK measures a body, and rewinds it for a checksum or a retry.
 func (b *body) Seek(off int64, whence int) (int64, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

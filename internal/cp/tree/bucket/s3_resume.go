@@ -16,86 +16,86 @@ import (
 	"github.com/ferry-xfer/ferry/internal/driver/s3error"
 )
 
-// This file resumes the upload of a large file. The store's uploader begins every time with the first part, and
+// This file resumes the upload of a large file to S3. The store's uploader begins every time with the first part, and
 // aborts when it fails. A middleware of its client answers from a journal the requests that an earlier copy has
 // made, and leaves the aborting to Finish.
 
 // abortWait bounds an abort, which goes on after an interrupt.
 const abortWait = 10 * time.Second
 
-// beginJournal leaves the upload as one that cannot be resumed if there is nowhere to keep a journal.
-func (t *Tree) beginJournal(ctx context.Context, key string, e tree.Entry) {
+// beginResumable leaves the upload as one that cannot be resumed if there is nowhere to keep a journal.
+func (b *s3Bucket) beginResumable(ctx context.Context, key string, e tree.Entry) {
 	cache, err := os.UserCacheDir()
-	dir := filepath.Join(cache, "ferry", "uploads", tree.Fingerprint(aws.ToString(t.Client().Options().BaseEndpoint)+" "+t.name))
+	dir := filepath.Join(cache, "ferry", "uploads", tree.Fingerprint(aws.ToString(b.Client().Options().BaseEndpoint)+" "+b.name))
 	if err != nil || os.MkdirAll(dir, 0o700) != nil {
 		return
 	}
-	t.swept.Do(func() { t.sweep(ctx, dir) })
+	b.swept.Do(func() { b.sweep(ctx, dir) })
 	if j, err := openJournal(filepath.Join(dir, tree.Fingerprint(key))); err == nil {
 		j.version = fmt.Sprint(e.Version, e.Size, e.Mode, e.ModTime.UTC())
-		t.journals.Store(key, j)
+		b.journals.Store(key, j)
 	}
 }
 
-// endJournal keeps the upload only if it has been interrupted.
-func (t *Tree) endJournal(ctx context.Context, key string, e *tree.Entry) {
-	if held, ok := t.journals.LoadAndDelete(key); ok {
+// endResumable keeps the upload only if it has been interrupted.
+func (b *s3Bucket) endResumable(ctx context.Context, key string, e *tree.Entry) {
+	if held, ok := b.journals.LoadAndDelete(key); ok {
 		j := held.(*journal)
 		if !errors.Is(e.Err, tree.ErrInterrupted) {
-			t.abort(ctx, j)
+			b.abort(ctx, j)
 		}
 		e.Resume, e.Saved = j.close()
 	}
 }
 
 // sweep aborts the uploads that nobody has come back for.
-func (t *Tree) sweep(ctx context.Context, dir string) {
+func (b *s3Bucket) sweep(ctx context.Context, dir string) {
 	files, _ := os.ReadDir(dir)
 	for _, file := range files {
 		if info, err := file.Info(); err != nil || time.Since(info.ModTime()) < tree.KeptFor {
 			continue
 		}
 		if j, err := openJournal(filepath.Join(dir, file.Name())); err == nil {
-			t.abort(ctx, j)
+			b.abort(ctx, j)
 			j.close()
 		}
 	}
 }
 
 // abort leaves to a lifecycle rule an upload that the store will not let it remove.
-func (t *Tree) abort(ctx context.Context, j *journal) {
+func (b *s3Bucket) abort(ctx context.Context, j *journal) {
 	if old := j.restart(upload{}); old.ID != "" {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortWait)
 		defer cancel()
-		_, _ = t.Client().AbortMultipartUpload(ctx, &awss3.AbortMultipartUploadInput{Bucket: &t.name, Key: &old.Key, UploadId: &old.ID})
+		_, _ = b.Client().AbortMultipartUpload(ctx, &awss3.AbortMultipartUploadInput{Bucket: &b.name, Key: &old.Key, UploadId: &old.ID})
 	}
 }
 
-func (t *Tree) addReplay(stack *middleware.Stack) error {
+func (b *s3Bucket) addReplay(stack *middleware.Stack) error {
 	return stack.Initialize.Add(middleware.InitializeMiddlewareFunc("ResumeUpload",
 		func(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (out middleware.InitializeOutput, metadata middleware.Metadata, err error) {
 			send := func() (any, error) {
 				out, metadata, err = next.HandleInitialize(ctx, in)
 				return out.Result, err
 			}
-			result, err := t.replay(ctx, in.Parameters, send)
+			result, err := b.replay(ctx, in.Parameters, send)
 			return middleware.InitializeOutput{Result: result}, metadata, err
 		}), middleware.Before)
 }
 
 // replay returns the response to a request, from a journal or else from send.
-func (t *Tree) replay(ctx context.Context, request any, send func() (any, error)) (any, error) {
+func (b *s3Bucket) replay(ctx context.Context, request any, send func() (any, error)) (any, error) {
 	switch in := request.(type) {
 	case *awss3.CreateMultipartUploadInput:
-		if j, ok := t.journals.Load(*in.Key); ok {
-			return t.beginUpload(ctx, j.(*journal), in, send)
+		if j, ok := b.journals.Load(*in.Key); ok {
+			return b.beginUpload(ctx, j.(*journal), in, send)
 		}
 	case *awss3.UploadPartInput:
-		if j := t.journalOf(in.Key, in.UploadId); j != nil {
+		if j := b.journalOf(in.Key, in.UploadId); j != nil {
 			return sendPart(j, in, send)
 		}
 	case *awss3.CompleteMultipartUploadInput:
-		if j := t.journalOf(in.Key, in.UploadId); j != nil {
+		if j := b.journalOf(in.Key, in.UploadId); j != nil {
 			response, err := send()
 			if err == nil || isUploadGone(err) {
 				j.restart(upload{})
@@ -103,26 +103,26 @@ func (t *Tree) replay(ctx context.Context, request any, send func() (any, error)
 			return response, err
 		}
 	case *awss3.AbortMultipartUploadInput:
-		if t.journalOf(in.Key, in.UploadId) != nil {
+		if b.journalOf(in.Key, in.UploadId) != nil {
 			return &awss3.AbortMultipartUploadOutput{}, nil
 		}
 	}
 	return send()
 }
 
-func (t *Tree) journalOf(key, id *string) *journal {
-	if j, ok := t.journals.Load(*key); ok && j.(*journal).current().ID == *id {
+func (b *s3Bucket) journalOf(key, id *string) *journal {
+	if j, ok := b.journals.Load(*key); ok && j.(*journal).current().ID == *id {
 		return j.(*journal)
 	}
 	return nil
 }
 
-func (t *Tree) beginUpload(ctx context.Context, j *journal, in *awss3.CreateMultipartUploadInput, send func() (any, error)) (any, error) {
+func (b *s3Bucket) beginUpload(ctx context.Context, j *journal, in *awss3.CreateMultipartUploadInput, send func() (any, error)) (any, error) {
 	of := tree.Fingerprint(fmt.Sprint(*in.Key, " ", j.version, " ", in.ChecksumAlgorithm, " ", in.ChecksumType))
 	if earlier := j.current(); earlier.Of == of {
 		return &awss3.CreateMultipartUploadOutput{UploadId: &earlier.ID, ChecksumType: earlier.ChecksumType}, nil
 	}
-	t.abort(ctx, j)
+	b.abort(ctx, j)
 	response, err := send()
 	if out, _ := response.(*awss3.CreateMultipartUploadOutput); err == nil {
 		j.restart(upload{Key: *in.Key, ID: aws.ToString(out.UploadId), Of: of, ChecksumType: out.ChecksumType})

@@ -1,4 +1,4 @@
-package s3
+package objectstore
 
 import (
 	"context"
@@ -7,9 +7,6 @@ import (
 	"io"
 	"net/http"
 	"time"
-
-	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
-	sdk "github.com/aws/aws-sdk-go-v2/service/s3"
 )
 
 // slowFactor multiplies the timeout for the requests that have the store go through a whole object.
@@ -18,20 +15,40 @@ const slowFactor = 10
 // A stallClient ends an attempt that has waited for the store for too long without progress. The time that the
 // source of a request or the reader of a response takes does not count.
 type stallClient struct {
-	next    sdk.HTTPClient
+	next    Client
 	timeout time.Duration
+	isSlow  func(*http.Request) bool
 }
+
+// A Client makes one attempt at a request.
+type Client interface {
+	Do(*http.Request) (*http.Response, error)
+}
+
+// WatchStalls returns a client that keeps to [Config.StallTimeout], or ten times that for a request that is slow.
+func (b *Bucket) WatchStalls(next Client, isSlow func(*http.Request) bool) Client {
+	return stallClient{next, b.config.StallTimeout, isSlow}
+}
+
+// A StallError is an attempt that has made no progress.
+type StallError struct{ timeout time.Duration }
+
+func (e StallError) Error() string {
+	return fmt.Sprintf("the store has made no progress for %v", e.timeout)
+}
+
+// RetryableError has Amazon's SDK try again. Microsoft's does so anyway.
+func (StallError) RetryableError() bool { return true }
 
 func (c stallClient) Do(request *http.Request) (*http.Response, error) {
 	timeout := c.timeout
-	switch awsmiddleware.GetOperationName(request.Context()) {
-	case "CompleteMultipartUpload", "CopyObject", "UploadPartCopy":
+	if c.isSlow(request) {
 		timeout *= slowFactor
 	}
 	ctx, cancel := context.WithCancelCause(request.Context())
 	stalled := func() {
 		if !isCancelDelayed(ctx) {
-			cancel(transientError{fmt.Errorf("the store has made no progress for %v", timeout)})
+			cancel(StallError{timeout})
 		}
 	}
 

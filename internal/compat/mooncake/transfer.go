@@ -106,7 +106,8 @@ func (e *Engine) run(wanted context.Context, t *Transfer, b Batch, local ferry.L
 // awaitFence waits until no byte of a failed write can still arrive, since the caller is about to tell the owner that it
 // may reuse the destination. That is when the owner has answered them all, or is lost and so will apply none.
 func awaitFence(ctx context.Context, r *engine.Request) {
-	for r.WritesPending() && clock.Sleep(ctx, fencePeriod) {
+	for r.WritesPending() && ctx.Err() == nil {
+		clock.Sleep(ctx, fencePeriod)
 	}
 }
 

@@ -93,7 +93,8 @@ func (r *Request) Done() <-chan struct{} { return r.impl.Done() }
 type Stats struct {
 	// Path is what moves the bytes: "shm", "tcp", "rdma" or "fabric" to a peer, and otherwise "cuda",
 	// "file" or "s3" for Ferry's stores, a store.Provider's own Path, and "local" for the rest. Once a transfer has
-	// succeeded by a mapping, it is "mapped" for host memory and "cuda" for a GPU's. Later releases may add more.
+	// succeeded by a mapping, it is "mapped" for host memory and "cuda" for a GPU's. It is "gds" once GPUDirect Storage
+	// has moved every byte. Later releases may add more.
 	Path string
 	// Bytes is how many are known to be in place, or have been accepted as parts of an upload. It grows
 	// while the transfer goes on.
@@ -106,8 +107,8 @@ type Stats struct {
 func (r *Request) Stats() Stats { return Stats(r.impl.Stats()) }
 
 // Fallback returns why some bytes of the latest transfer went through an intermediate buffer, though the link has
-// RDMA or the peer's share is Mappable. It is nil if none did, and for every other copy, such as one that a mapping
-// would not speed up.
+// RDMA, the peer's share is Mappable, or a file uses GPUDirect Storage. It is nil if none did, and for every other copy,
+// such as one that a mapping would not speed up.
 func (r *Request) Fallback() error { return r.impl.Fallback() }
 
 // Close cancels the current transfer, which gives [ErrClosed], and waits until its memory is released. Start

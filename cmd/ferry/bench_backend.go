@@ -16,12 +16,9 @@ import (
 
 // missingBackends are nixlbench's others, with the nearest that Ferry has.
 var missingBackends = map[string]string{
-	"GDS": nearestToGDS, "GDS_MT": nearestToGDS,
 	"GPUNETIO": "--backend UCX", "MOONCAKE": "--backend UCX", "UCCL": "--backend UCX",
 	"HF3FS": "--backend POSIX", "GUSLI": "--backend POSIX", "INFINIA": "--backend OBJ",
 }
-
-const nearestToGDS = "--backend POSIX --initiator_seg_type VRAM, which goes through host memory"
 
 // backendFlags are --backend, and the flags that belong to some of its values only.
 type backendFlags struct {
@@ -38,7 +35,7 @@ type backendFlags struct {
 }
 
 func (b *backendFlags) declareChoice(flags *pflag.FlagSet) {
-	flags.StringVar(&b.backend, "backend", "", "UCX for processes, LIBFABRIC for processes by --transport fabric, POSIX for files, OBJ for objects in S3, or AZURE_BLOB (default: processes)")
+	flags.StringVar(&b.backend, "backend", "", "UCX for processes, LIBFABRIC for processes by --transport fabric, POSIX for files, GDS or GDS_MT for files by GPUDirect Storage, OBJ for objects in S3, or AZURE_BLOB (default: processes)")
 	flags.StringVar(&b.processes.transport, "transport", "", settings.TransportUsage)
 	flags.StringVar(&b.processes.devices, "device_list", "all", "the NICs of rdma or fabric, with commas between")
 }
@@ -74,8 +71,10 @@ func (b *backendFlags) choose() error {
 }
 
 func (b *backendFlags) isStorage() bool {
-	return b.backend == "POSIX" || b.backend == "OBJ" || b.backend == "AZURE_BLOB"
+	return b.backend == "POSIX" || b.isGDS() || b.backend == "OBJ" || b.backend == "AZURE_BLOB"
 }
+
+func (b *backendFlags) isGDS() bool { return b.backend == "GDS" || b.backend == "GDS_MT" }
 
 // open returns the back end that the flags describe, and sets what they imply
 // in config.
@@ -105,7 +104,13 @@ func (b *backendFlags) open(command *cobra.Command, config *copybench.Config, gi
 		return nil, err
 	}
 	b.posix.Unaligned = b.randomize == "bytealigned"
-	if b.backend == "POSIX" {
+	if b.isGDS() {
+		b.posix.GDS = b.backend
+		if config.InitiatorSegment != "VRAM" {
+			given.Notice("--backend %s is the same as POSIX without --initiator_seg_type VRAM", b.backend)
+		}
+	}
+	if b.backend == "POSIX" || b.isGDS() {
 		return b.posix.files(given)
 	}
 	if b.posix.Unaligned {

@@ -25,6 +25,16 @@ func TestBenchMovesBlocksOfGPUMemory(t *testing.T) {
 	}
 }
 
+func TestBenchUsesGPUDirectStorageOrSaysWhyNot(t *testing.T) {
+	t.Setenv("LD_LIBRARY_PATH", filepath.Dir(cudatest.Library(t)))
+	rows := benchRows(t, "--backend GDS_MT --initiator_seg_type VRAM --gds_mt_num_threads 2 --start_block_size 2048 --max_block_size 4096"+
+		" --num_iter 2 --warmup_iter 1 --total_buffer_size 100000 --check_consistency --filepath "+benchDir(t))
+	wantBenchRows(t, rows, 2, map[string]any{"backend": "GDS_MT"})
+	if why, _ := rows[0]["fallback"].(string); rows[0]["path"] != "file" || !strings.Contains(why, "not multiples") || rows[1]["path"] != "gds" {
+		t.Errorf("got %v", rows)
+	}
+}
+
 func TestBenchSaysWhyARunOnANICWasNotZeroCopy(t *testing.T) {
 	fabrictest.Need(t)
 	t.Setenv("FERRY_FABRIC_PROVIDER", "tcp")

@@ -87,7 +87,7 @@ func autoUnlessGiven(flags *pflag.FlagSet, name string, value *int64, least int6
 
 // choices are the values that a flag may have, and so what a shell offers after it.
 var choices = map[string][]string{
-	"backend":                 {"UCX", "LIBFABRIC", "POSIX", "OBJ", "AZURE_BLOB"},
+	"backend":                 {"UCX", "LIBFABRIC", "POSIX", "GDS", "GDS_MT", "OBJ", "AZURE_BLOB"},
 	"transport":               {settings.Shm, settings.TCP, settings.RDMA, settings.Fabric},
 	"op_type":                 bench.Ops,
 	"initiator_seg_type":      copybench.Segments,
@@ -128,7 +128,7 @@ var ignoredFlags = []struct {
 	{why: "VRAM is always an ordinary allocation", switches: "enable_vmm"},
 	{why: "Ferry has one kind of worker", texts: "worker_type"},
 	{why: "copies are always started by the host", switches: "use_device_api"},
-	{why: "Ferry lacks GDS", numbers: "gds_batch_pool_size gds_batch_limit gds_mt_num_threads"},
+	{why: "Ferry sizes its own batches for cuFile", numbers: "gds_batch_pool_size gds_batch_limit gds_mt_num_threads"},
 	{why: "Ferry lacks GPUNETIO", texts: "gpunetio_device_list gpunetio_oob_list"},
 	{why: "Ferry lacks HF3FS", numbers: "hf3fs_iopool_size"},
 	{why: "Ferry lacks INFINIA", texts: "infinia_config_file"},

@@ -157,7 +157,7 @@ func TestBenchRefusesStorageFlagsByName(t *testing.T) {
 	t.Chdir(benchDir(t))
 	t.Setenv("PATH", "")
 	for flags, cause := range map[string]string{
-		"--backend GDS":                                         `--backend is "GDS"`,
+		"--backend UCCL":                                        `--backend is "UCCL"`,
 		"--backend POSIX --transport tcp":                       "--transport is for copies between processes",
 		"--backend POSIX --num_files 0":                         "--num_files is 0",
 		"--backend POSIX --num_files 3 --filenames a,b":         "--filenames names 2",

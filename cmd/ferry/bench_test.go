@@ -143,7 +143,7 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		"--start_batch_size 16000000":                               "need more than this machine's",
 		"--backend POSIX --layout scatter --total_buffer_size 900T": "do not fit",
 
-		"--backend GDS_MT":       `--backend is "GDS_MT", which Ferry lacks`,
+		"--backend INFINIA":      `--backend is "INFINIA", which Ferry lacks`,
 		"--backend Mooncake":     `"Mooncake", which Ferry lacks`,
 		"--backend UXC":          `--backend is "UXC"`,
 		"--worker_type nvshmem":  "nvshmem, which Ferry lacks",

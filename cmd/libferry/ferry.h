@@ -162,7 +162,7 @@ ferry_status ferry_log_to(int32_t descriptor, const char *level);
 
 /* ---- Regions ---- */
 
-enum { FERRY_READ = 1, FERRY_WRITE = 2, FERRY_CREATE = 4, FERRY_DIRECT = 8 };
+enum { FERRY_READ = 1, FERRY_WRITE = 2, FERRY_CREATE = 4, FERRY_DIRECT = 8, FERRY_GDS = 16 };
 
 /* Zeroed host memory, at FERRY_ADDRESS. Closing the region or its agent frees it. */
 ferry_status ferry_alloc(ferry_agent agent, int64_t size, ferry_region *region);
@@ -189,7 +189,10 @@ ferry_status ferry_region_require(ferry_region region, const ferry_condition *co
  */
 ferry_status ferry_region_expose(ferry_region region);
 
-/* A file or a block device, with any of the four flags. A size of zero is its length. A larger one lets it grow. */
+/*
+ * A file or a block device, with any of the five flags. A size of zero is its length. A larger one lets it grow. With
+ * FERRY_GDS, local copies with GPU memory use GPUDirect Storage, or else a request's FERRY_FALLBACK says why not.
+ */
 ferry_status ferry_open_file(ferry_agent agent, const char *path, int64_t size, uint32_t flags, ferry_region *region);
 /* Returns once the finished writes to a file are on stable storage. */
 ferry_status ferry_sync(ferry_region file);

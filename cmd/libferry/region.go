@@ -14,6 +14,7 @@ import (
 	regions "github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/store/cuda"
 	"github.com/ferry-xfer/ferry/store/file"
+	"github.com/ferry-xfer/ferry/store/gds"
 )
 
 type region struct {
@@ -131,7 +132,7 @@ func ferry_begin_open_file(handle C.ferry_agent, path *C.const_char, size C.int6
 }
 
 func openFileWork(handle C.ferry_agent, at *C.const_char, size C.int64_t, how C.uint32_t) work {
-	flags(how, C.FERRY_READ|C.FERRY_WRITE|C.FERRY_CREATE|C.FERRY_DIRECT)
+	flags(how, C.FERRY_READ|C.FERRY_WRITE|C.FERRY_CREATE|C.FERRY_DIRECT|C.FERRY_GDS)
 	a, path := lookUp[*agent](handle), text(at, "path")
 	return func(context.Context) (object, error) {
 		f, err := file.Open(path, file.Options{
@@ -140,20 +141,29 @@ func openFileWork(handle C.ferry_agent, at *C.const_char, size C.int64_t, how C.
 		if err != nil {
 			return nil, err
 		}
+		if how&C.FERRY_GDS != 0 {
+			return attach(a, gds.New(f))
+		}
 		return attach(a, f)
 	}
 }
 
+// A syncer is the store of a file.
+type syncer interface {
+	ferry.Store
+	Sync() error
+}
+
 //export ferry_sync
 func ferry_sync(handle C.ferry_region) C.ferry_status {
-	return call(func() error { return storeOf[*file.File](handle, "a file").Sync() })
+	return call(func() error { return storeOf[syncer](handle, "a file").Sync() })
 }
 
 //export ferry_begin_sync
 func ferry_begin_sync(handle C.ferry_region, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
 		nonNull(out, "task")
-		f := storeOf[*file.File](handle, "a file")
+		f := storeOf[syncer](handle, "a file")
 		return begin(out, abandonable("sync file", func(context.Context) (object, error) { return nil, f.Sync() }))
 	})
 }

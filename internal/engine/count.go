@@ -37,6 +37,8 @@ func (r *Request) count() {
 	set, key := &r.agent.counters, counters.Key{Path: r.plan.Path, Operation: operations[r.kind]}
 	if p != nil {
 		key.Path = p.attrs.Path
+	} else if r.err == nil {
+		key.Path = r.path
 	}
 	switch {
 	case r.err != nil:

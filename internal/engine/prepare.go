@@ -22,6 +22,8 @@ func (r *Request) newMover() plan.Mover {
 		return &local.Memcpy{Plan: p}
 	case plan.Device:
 		return local.Device{Plan: p}
+	case plan.GPUDirect:
+		return local.GPUDirect{Plan: p}
 	case plan.Pipeline:
 		m := &pipeline.Mover{Plan: p, ForPeer: r.nested} // the only nested uploads are delegated writes
 		if r.peer != nil {

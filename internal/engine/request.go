@@ -140,6 +140,9 @@ func (r *Request) start(ctx context.Context, gate Gate, channel uint8, notificat
 	}
 	r.active, r.ctx, r.cancelled, r.began = true, ctx, cancelled, clock.Now()
 	r.path, r.working = r.plan.Path, r.mover != nil || gate != nil
+	if r.plan.Kind == plan.GPUDirect {
+		r.fallback.Store(nil)
+	}
 	if r.plan.MayWait || gate != nil {
 		ctx, r.stopWork = context.WithCancel(ctx)
 	}
@@ -364,7 +367,7 @@ func (r *Request) Stats() Stats {
 	return Stats{r.path, r.completed, r.took}
 }
 
-// Fallback returns why some of the latest transfer's bytes were copied though RMA or a mapping was on offer, or nil.
+// Fallback returns why some of the latest transfer's bytes were copied though RMA, a mapping or GPUDirect Storage was on offer, or nil.
 func (r *Request) Fallback() error {
 	if why := r.fallback.Load(); why != nil {
 		return *why

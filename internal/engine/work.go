@@ -104,6 +104,9 @@ func (r *Request) work(ctx context.Context, gate func(context.Context) error, wi
 // move calls the mover, and pulls what could not be mapped. It returns the path for Stats, unless that is the link's.
 func (r *Request) move(ctx context.Context) (path string, err error) {
 	err = r.mover.Move(ctx, (*transfer)(r))
+	if r.plan.Kind == plan.GPUDirect && r.size > 0 && r.Fallback() == nil {
+		return plan.GPUDirectPath, err
+	}
 	peer := remote{r.peer}
 	if r.plan.Kind != plan.IPC || !r.plan.MayPull || r.plan.FallsBack(err) == nil || !peer.HasRMA() {
 		return r.plan.Path, err

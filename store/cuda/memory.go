@@ -57,6 +57,7 @@ type block struct {
 	reservation *reservation
 
 	guard     guard.Guard
+	lent      region.GPUMemory // to GPUDirect Storage
 	fallback  atomic.Pointer[error]
 	closeOnce sync.Once
 
@@ -130,8 +131,12 @@ func (b *block) open(ordinal int, setUp func() error) (_ *Memory, err error) {
 	}
 	b.refs.Store(1)
 	b.released = make(chan struct{})
+	b.lent = region.GPUMemory{
+		Address: uintptr(b.start), Size: b.size, Ordinal: ordinal, Remappable: !b.plain, Managed: b.managed, Guard: &b.guard,
+		Do: func(work func() error) error { return b.device.context.Do(func(cu.Current) error { return work() }) },
+	}
 	m := &Memory{b: b}
-	capabilities := &region.Capabilities{Self: m, Path: "cuda", Batcher: b, MultiStore: true, Device: b, Exporter: b, Importer: importer(ordinal)}
+	capabilities := &region.Capabilities{Self: m, Path: "cuda", Batcher: b, MultiStore: true, Device: b, GPU: &b.lent, Exporter: b, Importer: importer(ordinal)}
 	if !b.plain {
 		capabilities.Remappable = b
 	}
@@ -228,7 +233,7 @@ func (m *Memory) Close() (err error) {
 	m.b.closeOnce.Do(func() {
 		m.b.guard.Close()
 		m.b.revokeMappings()
-		err = m.b.unref()
+		err = errors.Join(m.b.lent.Pin.Release(), m.b.unref())
 		if err != nil {
 			err = fmt.Errorf("close memory of GPU %d: %w", m.Device(), err)
 		}

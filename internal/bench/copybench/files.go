@@ -14,6 +14,7 @@ import (
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/bench"
 	"github.com/ferry-xfer/ferry/store/file"
+	"github.com/ferry-xfer/ferry/store/gds"
 )
 
 const (
@@ -29,6 +30,8 @@ type Files struct {
 	Names          []string // Count of them, or none for fresh ones in Dir
 	Dir            string
 	Direct, NoRing bool
+	// GDS is the name of the back end, if that is one of those for GPUDirect Storage.
+	GDS string
 	// Unaligned moves the blocks of each round by some random number of bytes.
 	Unaligned bool
 
@@ -48,12 +51,14 @@ func (f *Files) profile(c *Config) (profile, error) {
 	if f.Count > 1 {
 		between = fmt.Sprintf("%d files", f.Count)
 	}
-	if f.Direct {
+	if f.GDS != "" && c.InitiatorSegment == "VRAM" {
+		between += ", by GPUDirect Storage"
+	} else if f.Direct {
 		between += ", direct"
 	} else {
 		between += ", through the page cache"
 	}
-	return storageProfile(c, "POSIX", between, 1000), err
+	return storageProfile(c, cmp.Or(f.GDS, "POSIX"), between, 1000), err
 }
 
 func (f *Files) open(ctx context.Context, initiator *node, _ []string) error {
@@ -67,7 +72,7 @@ func (f *Files) open(ctx context.Context, initiator *node, _ []string) error {
 		options.Size = max(options.Size, int64(size))
 	}
 	for i := range int(f.Count) {
-		d := &dataFile{path: filepath.Join(f.Dir, freshName()), direct: f.Direct}
+		d := &dataFile{path: filepath.Join(f.Dir, freshName()), direct: f.Direct || f.GDS != "", gds: f.GDS != ""}
 		if len(f.Names) > 0 {
 			d.path = f.Names[i]
 		}
@@ -152,6 +157,7 @@ func (f *Files) fallback() (reason error) {
 type dataFile struct {
 	path   string
 	direct bool
+	gds    bool
 	made   bool // by this run, which alone allows it to be written or removed
 	plain  *os.File
 	store  *file.File
@@ -178,7 +184,11 @@ func (d *dataFile) open(ctx context.Context, agent *ferry.Agent, options file.Op
 	if err != nil {
 		return err
 	}
-	d.region, err = attach(agent, d.store)
+	var store ferry.Store = d.store
+	if d.gds {
+		store = gds.New(d.store)
+	}
+	d.region, err = attach(agent, store)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ const (
 	files   = "./store/file"
 	objects = "./store/s3"
 	gpus    = "./store/cuda"
+	cuFile  = "./store/gds"
 	groups  = "./group"
 	tagged  = "./internal/group/tagged"
 	rails   = "./internal/transport/rails"
@@ -18,6 +19,10 @@ const (
 )
 
 var guards = []guard{
+	{
+		1, "cuFile: a short entry is not done", cuFile, "AFailureAtAnyStep",
+		"internal/driver/cufile/batch.go", " && e.Ret == ios[i].Size", "",
+	},
 	{
 		1, "pull: a read of remapped memory is not confirmed", engine, "KnownToBeRemapped",
 		"internal/engine/share.go", "s.exposed != nil && isRemapped(r)", "false",
@@ -49,6 +54,14 @@ var guards = []guard{
 	{
 		1, "weights: rewritten tensors are noticed", models, "RewrittenWithoutInvalidate",
 		"weights/replica.go", "now != s.tensors.sample", "now != now",
+	},
+	{
+		2, "cuFile: a batch that cannot be counted is destroyed", cuFile, "AFailureAtAnyStep",
+		"internal/driver/cufile/batch.go", "b.abandon()", "",
+	},
+	{
+		2, "cuFile: a batch is drained", cuFile, "ABatchIsDrained",
+		"internal/driver/cufile/batch.go", "left > 0; {", "left > 1; {",
 	},
 	{
 		2, "a failed write of Mooncake's waits until no byte can arrive", "./internal/compat/mooncake", "ATimedOutWrite",
@@ -412,6 +425,10 @@ var guards = []guard{
 	{
 		3, "weights: Invalidate stops the relay", models, "InvalidateEndsAReadOfTheTensors",
 		"weights/subscriber.go", "s.tensors.stopRelay()\n\ts.tensors.whole,", "s.tensors.whole,",
+	},
+	{
+		4, "cuFile: GPU memory waits for its batches", cuFile, "ABatchIsDrained",
+		"store/gds/move.go", "memories.Add(p.GPU.Guard)", "",
 	},
 	{
 		4, "a transfer leaves every queue before it ends", engine, "ATransferLeavesTheQueue",
@@ -973,6 +990,10 @@ var guards = []guard{
 	{
 		1, "resharding: a destination's shards do not overlap", "./internal/weights/shard", "AMismatchIsRefused",
 		"internal/weights/shard/layout.go", "a.overlaps(b.pattern)", "false",
+	},
+	{
+		9, "cuFile: compatibility mode is staged", cuFile, "WhatCuFileWouldNot",
+		"store/gds/gds.go", "err = driver.Check(&stat)", "",
 	},
 	{
 		9, "the dialer keeps the reason", e2e, "Containers/port_alone",

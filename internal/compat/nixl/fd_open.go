@@ -11,6 +11,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/posixlock"
 	"github.com/ferry-xfer/ferry/store/file"
+	"github.com/ferry-xfer/ferry/store/gds"
 )
 
 // lockPeriod is how often to retry closing a duplicate of a locked file.
@@ -27,6 +28,7 @@ type openFile struct {
 	// These are made only for a batch that needs them. The first then owns the descriptor.
 	file  *os.File
 	store *file.File
+	gds   *gds.File // owns store
 }
 
 var openFiles = struct {
@@ -122,6 +124,8 @@ func (o *openFile) unrefUnlessLast() bool {
 
 func (o *openFile) close() error {
 	switch {
+	case o.gds != nil:
+		return errors.Join(o.gds.Close(), o.file.Close())
 	case o.store != nil:
 		return errors.Join(o.store.Close(), o.file.Close())
 	case o.file != nil:

@@ -11,6 +11,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/mem/region"
 	"github.com/ferry-xfer/ferry/store"
 	"github.com/ferry-xfer/ferry/store/file"
+	"github.com/ferry-xfer/ferry/store/gds"
 )
 
 // Callers' files are opened this many at a time, in one batch and in the process, to stay within the descriptor limit.
@@ -26,11 +27,12 @@ type fileStore struct {
 	capabilities store.Capabilities
 	size         int64
 	own          *file.File
+	ownGDS       *gds.File // owns own
 	callers      *callersFile
 }
 
 func storeOfOwn(f *file.File) *fileStore {
-	return (&fileStore{size: f.Size(), own: f}).with(f.Capabilities())
+	return (&fileStore{size: f.Size(), own: f, ownGDS: gds.New(f)}).with(f.Capabilities())
 }
 
 func (s *fileStore) with(c store.Capabilities) *fileStore {
@@ -54,7 +56,7 @@ func (s *fileStore) Close() error {
 	if s.own == nil {
 		return nil
 	}
-	return s.own.Close()
+	return s.ownGDS.Close()
 }
 
 // TryMove is that of [region.TryMover].
@@ -81,22 +83,26 @@ func (*fileStore) Move(write bool, pieces []store.Piece) error {
 		return c.moveOne(write, pieces[0])
 	}
 	for len(pieces) > 0 {
-		var needed []*callersFile
-		n := 0
-		for ; n < len(pieces); n++ {
-			if c := pieces[n].Batcher.(*fileStore).callers; c != nil && !slices.Contains(needed, c) {
-				if len(needed) == maxOpenInBatch {
-					break
-				}
-				needed = append(needed, c)
-			}
-		}
+		needed, n := nextFiles(len(pieces), func(i int) *fileStore { return pieces[i].Batcher.(*fileStore) })
 		if err := moveWith(needed, write, slices.Clone(pieces[:n])); err != nil {
 			return err
 		}
 		pieces = pieces[n:]
 	}
 	return nil
+}
+
+// nextFiles returns how many of count pieces go in one batch, and the callers' files that those need.
+func nextFiles(count int, storeOf func(i int) *fileStore) (needed []*callersFile, n int) {
+	for ; n < count; n++ {
+		if c := storeOf(n).callers; c != nil && !slices.Contains(needed, c) {
+			if len(needed) == maxOpenInBatch {
+				break
+			}
+			needed = append(needed, c)
+		}
+	}
+	return needed, n
 }
 
 // moveOne tries a plain system call, which takes less time than making a store. If that falls short, the store moves the
@@ -126,8 +132,8 @@ func (c *callersFile) moveOne(write bool, p store.Piece) (err error) {
 	return p.Batcher.Move(write, []store.Piece{p})
 }
 
-// moveWith opens the callers' files that the pieces need, for as long as it takes to move them.
-func moveWith(needed []*callersFile, write bool, pieces []store.Piece) (err error) {
+// withOpen opens callers' files for the length of use.
+func withOpen(needed []*callersFile, use func(opened []*openFile) error) (err error) {
 	if slots := int64(len(needed)); slots > 0 {
 		_ = openSlots.Acquire(context.Background(), slots) // only a context can fail it
 		defer openSlots.Release(slots)
@@ -145,13 +151,19 @@ func moveWith(needed []*callersFile, write bool, pieces []store.Piece) (err erro
 			return err
 		}
 	}
-	for i, p := range pieces {
-		s := p.Batcher.(*fileStore)
-		f := s.own
-		if f == nil {
-			f = opened[slices.Index(needed, s.callers)].store
+	return use(opened)
+}
+
+func moveWith(needed []*callersFile, write bool, pieces []store.Piece) error {
+	return withOpen(needed, func(opened []*openFile) error {
+		for i, p := range pieces {
+			s := p.Batcher.(*fileStore)
+			f := s.own
+			if f == nil {
+				f = opened[slices.Index(needed, s.callers)].store
+			}
+			pieces[i].Batcher = f.Capabilities().Batcher
 		}
-		pieces[i].Batcher = f.Capabilities().Batcher
-	}
-	return pieces[0].Batcher.Move(write, pieces)
+		return pieces[0].Batcher.Move(write, pieces)
+	})
 }

@@ -26,18 +26,22 @@ type Kind uint8
 
 // The kinds of plan.
 const (
-	Lanes    Kind = iota // with a peer, in chunks that go as frames or by RMA
-	Memcpy               // within host memory
-	Device               // by a GPU, between its memory and another GPU's or the host's
-	Pipeline             // locally with a store, with a local object, or into a peer's objects
-	IPC                  // from a mapping of another process's memory. If that fails, Pull or Lanes takes over
-	Pull                 // by the destination's NICs, from exposed regions. On a link without NICs, Lanes takes over
-	Split                // by the lanes, in parts whose bytes are near different NICs
+	Lanes     Kind = iota // with a peer, in chunks that go as frames or by RMA
+	Memcpy                // within host memory
+	Device                // by a GPU, between its memory and another GPU's or the host's
+	Pipeline              // locally with a store, with a local object, or into a peer's objects
+	IPC                   // from a mapping of another process's memory. If that fails, Pull or Lanes takes over
+	Pull                  // by the destination's NICs, from exposed regions. On a link without NICs, Lanes takes over
+	Split                 // by the lanes, in parts whose bytes are near different NICs
+	GPUDirect             // by files' storage, to or from GPU memory. What that leaves is staged
 )
 
 func (k Kind) String() string {
-	return [...]string{Lanes: "lanes", Memcpy: "memcpy", Device: "device", Pipeline: "pipeline", IPC: "ipc", Pull: "pull", Split: "split"}[k]
+	return [...]string{Lanes: "lanes", Memcpy: "memcpy", Device: "device", Pipeline: "pipeline", IPC: "ipc", Pull: "pull", Split: "split", GPUDirect: "gpudirect"}[k]
 }
+
+// GPUDirectPath is what Stats reports for a GPUDirect copy of which nothing was staged.
+const GPUDirectPath = "gds"
 
 // A Direction says which list is a peer's.
 type Direction uint8
@@ -81,6 +85,8 @@ type Plan struct {
 	// KeyedSrc is set for a step of a pull. It has the bytes of Src, in the regions that have the keys to them.
 	KeyedSrc *list.List
 
+	// ToFiles is the direction of a GPUDirect copy.
+	ToFiles bool
 	// Importer maps the peer's memory, for IPC.
 	Importer region.Importer
 	// Parts are those of a Split.
@@ -198,6 +204,8 @@ func Make(dst, src *list.List, env Env) (Plan, error) {
 		p.Kind, p.Inline = Memcpy, src.Size() <= maxInline
 	case gpuReaches(dst) && gpuReaches(src):
 		p.Kind, p.MayWait = Device, true
+	case (to.gpuDirect && from.gpu) || (from.gpuDirect && to.gpu):
+		p.Kind, p.MayWait, p.ToFiles = GPUDirect, true, to.gpuDirect && from.gpu
 	default:
 		p.Kind, p.MayWait = Pipeline, true
 	}
@@ -252,6 +260,8 @@ type Side struct {
 
 	object       store.Object // the first that is local
 	queued       bool         // some are files with direct I/O
+	gpuDirect    bool         // some are files that use GPUDirect Storage
+	gpu          bool         // some are GPU memory
 	access       access
 	path         string // of the slowest kind of store among them
 	pathIsDevice bool
@@ -277,6 +287,7 @@ func Inspect(l *list.List, agent any) (Side, error) {
 		s.Staged = s.Staged || r.Kind == region.Stored || r.ShareStaged
 		s.Objects = s.Objects || r.HasObjects()
 		s.object, s.queued = cmp.Or(s.object, r.Object), s.queued || r.Queued
+		s.gpuDirect, s.gpu = s.gpuDirect || r.GPUDirect != nil, s.gpu || r.GPU != nil
 		s.access = max(s.access, accessOf(r))
 		if s.path == "" || r.Object != nil || (s.pathIsDevice && r.Path != "") {
 			s.path, s.pathIsDevice = r.Path, r.Device != nil

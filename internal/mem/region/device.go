@@ -27,7 +27,7 @@ type Move struct {
 	DstOff, SrcOff, Len int64
 }
 
-// A PageLock lets devices reach a host region's memory by themselves. It is tried for once, under the
+// A PageLock lets devices reach a region's memory by themselves. It is tried for once, under the
 // region's guard, and lasts until the region closes.
 type PageLock struct {
 	once   sync.Once

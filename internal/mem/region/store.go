@@ -37,8 +37,12 @@ type Capabilities struct {
 	// Spliceable is the Batcher or a plain store, if that is one.
 	Spliceable Spliceable
 
-	// Device is also the Batcher.
+	// GPUDirect is set for a file that uses GPUDirect Storage. It is the Batcher, if that is one.
+	GPUDirect GPUDirect
+
+	// Device is also the Batcher. GPU describes its memory.
 	Device Device
+	GPU    *GPUMemory
 	// A device that can be mapped between processes has both of these. Memory from Alloc has the first.
 	Exporter Exporter
 	Importer DeviceImporter
@@ -89,9 +93,10 @@ func CapabilitiesOf(s Store) (Capabilities, error) {
 	}
 	tryMover, _ := c.Batcher.(TryMover)
 	spliceable, _ := c.Batcher.(Spliceable)
+	gpuDirect, _ := c.Batcher.(GPUDirect)
 	return Capabilities{
 		Self: s, Path: c.Path, ReadOnly: c.ReadOnly,
-		Batcher: c.Batcher, Queued: c.Queued, Object: c.Object, TryMover: tryMover, Spliceable: spliceable,
+		Batcher: c.Batcher, Queued: c.Queued, Object: c.Object, TryMover: tryMover, Spliceable: spliceable, GPUDirect: gpuDirect,
 		MultiStore: c.MultiStore != nil && reflect.ValueOf(c.MultiStore).Comparable() && c.MultiStore == c.Batcher,
 	}, nil
 }

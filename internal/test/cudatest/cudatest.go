@@ -79,7 +79,7 @@ func Name(t testing.TB, library string) {
 var sources embed.FS
 
 // Library returns the path of the fake. It has the driver's own name, so its directory on LD_LIBRARY_PATH gives
-// the fake to any program.
+// the fake to any program. It is there under cuFile's name too.
 func Library(t testing.TB) string {
 	t.Helper()
 	path, err := build()
@@ -101,6 +101,9 @@ var build = sync.OnceValues(func() (string, error) {
 	flags := []string{"-O1", "-g", "-Wall", "-shared", "-fPIC", "-pthread"}
 	if include := os.Getenv("FERRY_TEST_CUDA_INCLUDE"); include != "" {
 		flags = append(flags, "-Werror", "-DHAVE_CUDA_H", "-isystem", include)
+	}
+	if toolkit := os.Getenv("FERRY_TEST_CUFILE"); toolkit != "" {
+		flags = append(flags, "-DHAVE_CUFILE_H", "-isystem", toolkit+"/include")
 	}
 	digest := sha256.New()
 	fmt.Fprintln(digest, flags)
@@ -130,6 +133,9 @@ func compile(path string, flags []string) (err error) {
 	cc.Dir = work
 	if output, err := cc.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w\n%s", err, output)
+	}
+	if err := os.Symlink(filepath.Base(path), filepath.Join(filepath.Dir(path), "libcufile.so.0")); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
 	}
 	return os.Rename(filepath.Join(work, "built"), path)
 }

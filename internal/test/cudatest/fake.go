@@ -12,7 +12,7 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-var controls = []string{"fakeFail", "fakeCalls", "fakeLive", "fakeViolation", "fakePause", "fakeCrash", "fakeManage", "fakeSet", "fakeRegister"}
+var controls = []string{"fakeFail", "fakeCalls", "fakeLive", "fakeViolation", "fakePause", "fakeCrash", "fakeManage", "fakeSet", "fakeRegister", "fakeCuFile"}
 
 // A Fake has the controls that a real driver lacks.
 type Fake struct{ Driver }
@@ -24,6 +24,7 @@ func UseFake(t testing.TB) Fake {
 		t.Skip("this test needs the fake")
 	}
 	Name(t, Library(t))
+	NameCuFile(t, Library(t))
 	d := Fake{Driver{Must(cu.Load(cu.Library, slices.Concat(forTests, controls)...)), t}}
 	Must(cu.Open())
 	before := d.Live()

@@ -62,7 +62,11 @@ def driver(cc, root, tmp_path_factory):
     """Once it is loaded, the fake is what the driver's name stands for in this process."""
     built, source = tmp_path_factory.mktemp("cuda") / "libcuda.so.1", root / "internal/test/cudatest/testdata/fake.c"
     cc("-shared", "-fPIC", "-pthread", "-Wl,-soname,libcuda.so.1", "-o", built, source)
-    return ctypes.CDLL(str(built))
+    loaded = ctypes.CDLL(str(built))
+    # The fake has cuFile's functions too, which a library of that name gets by depending on it.
+    cc("-shared", "-Wl,-soname,libcufile.so.0,--no-as-needed", "-o", built.with_name("libcufile.so.0"), built)
+    ctypes.CDLL(str(built.with_name("libcufile.so.0")))
+    return loaded
 
 
 @pytest.fixture

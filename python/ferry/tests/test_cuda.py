@@ -25,6 +25,20 @@ def test_a_peer_writes_blocks_of_a_cuda_array(gpu, agent, other, peer):
     assert content(other, pool) == b"45670123"
 
 
+def test_a_file_uses_gpudirect_storage_or_says_why_not(gpu, agent, tmp_path):
+    data, pool = os.urandom(8192), agent.register(gpu.array(8192))
+    (tmp_path / "blocks").write_bytes(data)
+    with agent.open_file(tmp_path / "blocks", write=True, gds=True) as file:
+        read = agent.prepare(pool.all(), file.all())
+        read.start()
+        read.wait()
+        assert (read.stats.path, read.fallback, content(agent, pool)) == ("gds", None, data)
+        agent.copy(file.range(0, 100), pool.range(100, 100))
+        file.sync()
+        assert "not multiples of 4096" in file.fallback
+    assert (tmp_path / "blocks").read_bytes() == data[100:200] + data[100:]
+
+
 def test_a_group_takes_gpu_memory_only_as_a_list(gpu, agent):
     array = gpu.array(8)
     pool = agent.register(array)

@@ -162,10 +162,10 @@ def test_many_threads_copy_beside_a_model(torch, noise, agent):
         model.result()
 
 
-@pytest.mark.parametrize("direct", [False, True])
-def test_blocks_go_to_a_file_and_come_back(torch, noise, agent, tmp_path, direct):
+@pytest.mark.parametrize("how", [{}, {"direct": True}, {"gds": True}], ids=str)
+def test_blocks_go_to_a_file_and_come_back(torch, noise, agent, tmp_path, how):
     pool, back, picks = noise(3000, BLOCK), noise(3000, BLOCK), torch.randperm(3000)
-    with agent.open_file(tmp_path / "blocks", size=pool.nbytes, create=True, direct=direct) as file:
+    with agent.open_file(tmp_path / "blocks", size=pool.nbytes, create=True, **how) as file:
         agent.copy(file.all(), agent.register(pool).blocks(BLOCK).pick(picks))
         agent.copy(agent.register(back).blocks(BLOCK).pick(picks), file.all())
     assert (tmp_path / "blocks").read_bytes() == pool[picks].cpu().numpy().tobytes()

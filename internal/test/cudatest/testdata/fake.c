@@ -104,6 +104,7 @@ static void unlock(int *unused) {
 #include "device.c"
 #include "virtual.c"
 #include "export.c"
+#include "cufile.c"
 
 // Has a function fail once, at its nth call from now. Zero undoes that.
 CUresult fakeFail(const char *name, long nth, CUresult failure) {
@@ -126,7 +127,7 @@ CUresult fakeCalls(const char *prefix, long *calls) {
 // Counts references to contexts, and what has been made in them.
 CUresult fakeLive(long *live) {
 	LOCKED;
-	*live = 0;
+	*live = registered_files;
 	for (int i = 0; i < DEVICES; i++) *live += contexts[i].references + contexts[i].resources;
 	return CUDA_SUCCESS;
 }

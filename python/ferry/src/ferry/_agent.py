@@ -93,13 +93,16 @@ class Agent(Resource):
         write: bool = False,
         create: bool = False,
         direct: bool = False,
+        gds: bool = False,
     ) -> Region:
         """Returns a region of a file or a block device. A size past its end lets it grow, and zero is its length.
 
         It is read-only without write or create, and is never truncated. Direct bypasses the page cache. What the system
-        refuses is an OSError with errno and filename, here and in copies, and a ferry.Error too.
+        refuses is an OSError with errno and filename, here and in copies, and a ferry.Error too. With gds, local
+        copies with GPU memory use GPUDirect Storage, or else the fallback of the request and the region says why not.
         """
         flags = (_native.WRITE if write else 0) | (_native.CREATE if create else 0) | (_native.DIRECT if direct else 0)
+        flags |= _native.GDS if gds else 0
         return self._adopt(Task(_native.begin_open_file(self._handle, os.fsencode(path), size, flags)).result(None))
 
     def open_object(

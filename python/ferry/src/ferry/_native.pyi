@@ -34,6 +34,7 @@ READ: int
 WRITE: int
 CREATE: int
 DIRECT: int
+GDS: int
 NOTIFICATION_INBOX: int
 EVENT_INBOX: int
 BOTH_INBOXES: int

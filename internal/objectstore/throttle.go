@@ -44,9 +44,14 @@ func (b *Bucket) Admit(ctx context.Context, method string) (Leave, error) {
 	return func(status int, succeeded bool) { w.leave(cuts, status, succeeded) }, nil
 }
 
-// OnClose ends an attempt that has succeeded once its body is closed.
-func (leave Leave) OnClose(body io.ReadCloser) io.ReadCloser {
-	return limitedBody{body, sync.OnceFunc(func() { leave(http.StatusOK, true) })}
+// OnClose ends an attempt that has succeeded once its body is closed, or ctx ends. An SDK may then drop the body.
+func (leave Leave) OnClose(ctx context.Context, body io.ReadCloser) io.ReadCloser {
+	once := sync.OnceFunc(func() { leave(http.StatusOK, true) })
+	stop := context.AfterFunc(ctx, once)
+	return limitedBody{body, func() {
+		stop()
+		once()
+	}}
 }
 
 // A limitedBody counts as in flight until it is closed.

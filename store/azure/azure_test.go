@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blob"
+	sdk "github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/test/azuretest"
@@ -210,6 +211,15 @@ func TestASASTokenGivesItsRightsAndNoOthers(t *testing.T) {
 		WantError(t, err, ferry.ErrDenied, "lack the permission")
 		wantNoSecret(t, err, "sig=")
 	}
+}
+
+func TestOnlyAPublicContainerIsReadUnsigned(t *testing.T) {
+	server := azuretest.New(t)
+	server.Put("name", Noise(1, 100))
+	s := newFixture(t, server, func(c *azure.Config) { c.ConnectionString = "BlobEndpoint=" + server.Endpoint })
+	WantError(t, ErrOf(s.read("name", 100)), ferry.ErrDenied)
+	Must(s.Client.SetAccessPolicy(s.Ctx, &sdk.SetAccessPolicyOptions{Access: new(sdk.PublicAccessTypeBlob)}))
+	WantBytes(t, Must(s.read("name", 100)), Noise(1, 100))
 }
 
 func TestAWrongKeyIsDenied(t *testing.T) {

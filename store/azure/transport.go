@@ -59,7 +59,7 @@ func (t *transport) Do(request *http.Request) (*http.Response, error) {
 		leave(response.StatusCode, false)
 		redact(response, request.URL.Query().Get("sig"))
 	case request.Method == http.MethodGet:
-		response.Body = leave.OnClose(response.Body)
+		response.Body = leave.OnClose(request.Context(), response.Body)
 	default:
 		if request.Method == http.MethodPut {
 			t.written.Store(true)

@@ -22,7 +22,7 @@ func (b *Bucket) admit(ctx context.Context, in middleware.FinalizeInput, next mi
 	case err != nil:
 		leave(s3error.StatusOf(err), false)
 	case isGet:
-		got.Body = leave.OnClose(got.Body)
+		got.Body = leave.OnClose(ctx, got.Body)
 	default:
 		leave(http.StatusOK, true)
 	}

@@ -39,7 +39,7 @@ func (c *Checkpoint) openDirectory(ctx context.Context, location string, cfg s3.
 	}
 	scheme, bucket, key := parts[1], parts[2], parts[3]
 	isAzure := strings.EqualFold(scheme, "az")
-	if !(isAzure || strings.EqualFold(scheme, "s3")) || bucket == "" || strings.ContainsAny(bucket, "@:") || (isAzure && strings.Contains(key, "sig=")) {
+	if (!isAzure && !strings.EqualFold(scheme, "s3")) || bucket == "" || strings.ContainsAny(bucket, "@:") || (isAzure && strings.Contains(key, "sig=")) {
 		// The URL may have a password or a SAS token in it.
 		return nil, "", errs.New(errs.ErrRange, "a checkpoint is at a path, s3://BUCKET/KEY or az://CONTAINER/BLOB, and this %s:// URL is none of them", scheme)
 	}

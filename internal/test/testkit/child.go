@@ -3,6 +3,7 @@ package testkit
 import (
 	"bytes"
 	"flag"
+	"fmt"
 	"os"
 	"os/exec"
 	"regexp"
@@ -82,7 +83,7 @@ func again(t testing.TB, timeout string, env ...string) (*exec.Cmd, *bytes.Buffe
 	output := new(bytes.Buffer)
 	choice := []string{"-test.run", PatternOf(t)}
 	if _, ok := t.(*testing.B); ok {
-		choice = []string{"-test.run", "^$", "-test.bench", PatternOf(t), "-test.benchtime", "1x"}
+		choice = []string{"-test.run", "^$", "-test.bench", PatternOf(t), "-test.benchtime", "1x", fmt.Sprint("-test.short=", testing.Short())}
 	}
 	command := exec.CommandContext(t.Context(), Must(os.Executable()), append(choice, "-test.v", "-test.timeout", timeout)...)
 	command.Env = append(append(os.Environ(), RaceOptions()), env...)

@@ -1,4 +1,4 @@
-// Package nic is the contract with the libraries that drive RDMA NICs: libibverbs and libfabric.
+// Package nic is the contract with the libraries that drive RDMA NICs: libibverbs, libfabric and UCX.
 //
 // A driver only translates. Caching keys, batching, completion and revocation are written once, above it. Nothing above
 // assumes that a queue keeps operations in order.
@@ -162,6 +162,31 @@ type Queue interface {
 	// Close needs no help from the peer. Once it returns, even with an error, no operation of either end touches
 	// this side's memory through the queue. It waits for a NIC that is stuck.
 	Close() error
+}
+
+// A Voucher is a queue to which anyone can connect, so its two ends tell each other which connections are theirs. Neither
+// serves the other until Admit.
+type Voucher interface {
+	// Vouch follows Connect, and returns up to MaxAddress bytes for the other end's Admit.
+	Vouch() []byte
+	// Admit follows Connect. The bytes may be malformed. It, or a later Poll, fails if anyone else has connected.
+	Admit(vouched []byte) error
+}
+
+// Vouch is [Voucher.Vouch] for any queue.
+func Vouch(q Queue) []byte {
+	if v, ok := q.(Voucher); ok {
+		return v.Vouch()
+	}
+	return nil
+}
+
+// Admit is [Voucher.Admit] for any queue.
+func Admit(q Queue, vouched []byte) error {
+	if v, ok := q.(Voucher); ok {
+		return v.Admit(vouched)
+	}
+	return nil
 }
 
 // An Event is a completion.

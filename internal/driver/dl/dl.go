@@ -4,6 +4,7 @@ package dl
 
 import (
 	"fmt"
+	"os"
 
 	"github.com/ebitengine/purego"
 )
@@ -28,4 +29,22 @@ func Load(library string, required, optional Symbols) error {
 		*address, _ = purego.Dlsym(handle, name)
 	}
 	return nil
+}
+
+// Starting sets variables, for C too, while a library starts. done puts them back, and the signal handlers with them.
+func Starting(environment map[string]string) (done func()) {
+	undo := []func(){keepSignalHandlers()}
+	for name, value := range environment {
+		if old, set := os.LookupEnv(name); set {
+			undo = append(undo, func() { _ = os.Setenv(name, old) })
+		} else {
+			undo = append(undo, func() { _ = os.Unsetenv(name) })
+		}
+		_ = os.Setenv(name, value) // which fails only on a malformed name
+	}
+	return func() {
+		for _, f := range undo {
+			f()
+		}
+	}
 }

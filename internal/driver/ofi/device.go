@@ -23,7 +23,7 @@ type device struct {
 	fabric       *fidFabric
 	handle       *fidDomain
 	attrs        nic.Info
-	locals       localTable
+	locals       nic.Locals[registration]
 	useDoorbell  bool
 	efa          bool
 	stopWatching func() // or nil

@@ -56,10 +56,7 @@ func startupEnvironment() map[string]string {
 }
 
 func load(file string) (*library, error) {
-	defer keepSignalHandlers()()
-	for name, value := range startupEnvironment() {
-		defer setenv(name, value)()
-	}
+	defer dl.Starting(startupEnvironment())()
 	// The default versions of the symbols agree with each other on the layout of an info.
 	var l library
 	var version uintptr
@@ -80,21 +77,11 @@ func isSet(name string) bool {
 	return set
 }
 
-// setenv sets a variable, for C too, and returns how to undo that. It cannot fail on the names in this file.
-func setenv(name, value string) (undo func()) {
-	old, set := os.LookupEnv(name)
-	_ = os.Setenv(name, value)
-	if set {
-		return func() { _ = os.Setenv(name, old) }
-	}
-	return func() { _ = os.Unsetenv(name) }
-}
-
 // setForVerbs sets variables for good, since they are read for every endpoint.
 func setForVerbs(gpu bool) {
 	keep := func(name, value string) {
 		if os.Getenv(name) != value {
-			setenv(name, value)
+			_ = os.Setenv(name, value)
 		}
 	}
 	keep("FI_OFI_RXM_USE_SRX", "1") // see doorbell.go

@@ -14,23 +14,15 @@ import (
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 )
 
-func handlers() (all []signalAction) {
-	for number := unix.SIGHUP; number <= unix.SIGSYS; number++ {
-		action, _ := sigaction(number, nil)
-		all = append(all, action)
-	}
-	return all
-}
-
 func TestLoadingLeavesTheProcessAsItWas(t *testing.T) {
 	t.Setenv("HFI_BACKTRACE", "1") // has libpsm2 install handlers as it loads
 	t.Setenv("FI_MR_CACHE_MAX_COUNT", "5")
 	if !beforeLoading(t) {
 		return
 	}
-	before := handlers()
+	before := nictest.SignalHandlers()
 	needLibrary(t)
-	if !slices.Equal(handlers(), before) {
+	if !slices.Equal(nictest.SignalHandlers(), before) {
 		t.Error("a signal handler was replaced")
 	}
 	if _, set := os.LookupEnv("FI_UNIVERSE_SIZE"); set || os.Getenv("FI_MR_CACHE_MAX_COUNT") != "5" {

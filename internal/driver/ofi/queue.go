@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/driver/wakeup"
 	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
@@ -22,13 +23,13 @@ type queue struct {
 	av       *fidAV
 	name     []byte
 	peer     uint64 // fiNotAvailable until Connect
-	notifier *notifier
+	notifier *wakeup.Notifier
 	inFlight
 	doorbell
 }
 
 func (d *device) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
-	q := &queue{device: d, peer: fiNotAvailable, inFlight: newInFlight(int(d.info.txAttr.size)), notifier: newNotifier(wake)}
+	q := &queue{device: d, peer: fiNotAvailable, inFlight: newInFlight(int(d.info.txAttr.size)), notifier: wakeup.New(wake)}
 	if err := q.open(); err != nil {
 		_ = q.Close()
 		return nil, fmt.Errorf("cannot make an endpoint on %s: %w", d.domain, err)
@@ -96,7 +97,7 @@ func (q *queue) openCQ() (err error) {
 	}
 	if descriptor, err := q.cq.waitDescriptor(); err == nil {
 		q.waitFor = address(q.cq)
-		return q.notifier.watch(descriptor)
+		return q.notifier.Watch(descriptor)
 	}
 	return nil
 }
@@ -142,12 +143,12 @@ func (*queue) ImportKey(packed []byte) (nic.Target, error) { return nic.UnpackTa
 func (*queue) ReleaseKey(nic.Target)                       {}
 
 func (q *queue) Close() error {
-	q.notifier.stop()
+	q.notifier.Stop()
 	if q.endpoint != nil {
 		err := q.endpoint.close()
 		// Versions of the manual differ on whether bound registrations are closed before their endpoint or after.
 		if errors.Is(err, errBusy) && q.device.attrs.QueueBound {
-			err = q.device.locals.closeBound(q)
+			err = q.closeBound()
 			if err == nil {
 				err = q.endpoint.close()
 			}
@@ -226,7 +227,7 @@ func (q *queue) start(id uint32, write bool, flags uintptr, ops []nic.Op, segmen
 		last := len(q.freePosts) - 1
 		q.posts[q.freePosts[last]], q.freePosts = post{id, int32(started)}, q.freePosts[:last]
 		q.refusedSince = 0
-		q.notifier.resetBackoff()
+		q.notifier.ResetBackoff()
 	}
 	if started < len(ops) {
 		q.wasFull, q.freed = true, false
@@ -242,7 +243,7 @@ func (q *queue) compose(op nic.Op, segments []nic.Segment, write bool) error {
 	}
 	var total uintptr
 	for i, segment := range segments[:op.Segments] {
-		r := q.device.locals.find(segment.Local)
+		r := q.device.locals.Find(segment.Local)
 		if r == nil || !r.serves(q, segment, write) {
 			return fmt.Errorf("registration %d does not allow this use of %d bytes at %#x", segment.Local, segment.Size, segment.Address)
 		}
@@ -287,7 +288,7 @@ func (q *queue) Poll(events []nic.Event) (n int, err error) {
 		case result < 0:
 			return n, q.fail(failure("fi_cq_read", result))
 		}
-		q.notifier.resetBackoff()
+		q.notifier.ResetBackoff()
 		for i := range result {
 			if event, ok := q.complete(&q.entries[i]); ok {
 				events[n] = event
@@ -308,22 +309,22 @@ func (q *queue) Sleep() bool {
 	if q.err != nil {
 		return false
 	}
-	if q.notifier.watches() {
+	if q.notifier.Watches() {
 		fabric := q.device.fabric
 		result := q.call(fabric.ops.trywait, address(fabric), address(&q.waitFor), 1)
 		if result == -int(errAgain) {
 			return false
 		} else if result < 0 {
-			q.notifier.stop() // the descriptor is of no use, so the timer takes over
+			q.notifier.Stop() // the descriptor is of no use, so the timer takes over
 		}
 	}
 	switch {
 	case q.wasFull && q.freed:
-		q.notifier.signal()
-	case !q.notifier.watches(), q.refused, q.doorbellPending:
-		q.notifier.setTimer()
+		q.notifier.Signal()
+	case !q.notifier.Watches(), q.refused, q.doorbellPending:
+		q.notifier.SetTimer()
 	}
 	q.wasFull, q.refused = q.wasFull && !q.freed, false
-	q.notifier.arm()
+	q.notifier.Arm()
 	return true
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 
 	"github.com/ferry-xfer/ferry/internal/nic"
 )
@@ -53,7 +52,7 @@ func (d *device) register(memory nic.Memory, access nic.Access, q *queue) (nic.R
 	if d.needs(fiMRVirtAddr) {
 		r.remote.Address = r.start
 	}
-	d.locals.add(r)
+	r.local = d.locals.Add(r)
 	return r, nil
 }
 
@@ -120,66 +119,14 @@ func (r *registration) Close() error {
 		return err
 	}
 	r.mr = nil
-	r.device.locals.remove(r)
+	r.device.locals.Remove(r.local)
 	return nil
 }
 
-// A localTable finds a registration from the number in a segment, without a lock. No number is zero.
-type localTable struct {
-	entries atomic.Pointer[[]atomic.Pointer[registration]]
-
-	mu   sync.Mutex
-	free []uint32
-}
-
-func (t *localTable) all() []atomic.Pointer[registration] {
-	if entries := t.entries.Load(); entries != nil {
-		return *entries
-	}
-	return nil
-}
-
-func (t *localTable) find(local uint32) *registration {
-	if entries := t.all(); int(local) < len(entries) {
-		return entries[local].Load()
-	}
-	return nil
-}
-
-func (t *localTable) add(r *registration) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if len(t.free) == 0 {
-		t.grow()
-	}
-	r.local, t.free = t.free[len(t.free)-1], t.free[:len(t.free)-1]
-	t.all()[r.local].Store(r)
-}
-
-func (t *localTable) grow() {
-	old := t.all()
-	entries := make([]atomic.Pointer[registration], max(2*len(old), 16))
-	for i := range old {
-		entries[i].Store(old[i].Load())
-	}
-	for i := len(entries) - 1; i >= max(len(old), 1); i-- {
-		t.free = append(t.free, uint32(i))
-	}
-	t.entries.Store(&entries)
-}
-
-func (t *localTable) remove(r *registration) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.all()[r.local].Store(nil)
-	t.free = append(t.free, r.local)
-}
-
-// closeBound closes the registrations that are bound to a queue.
-func (t *localTable) closeBound(q *queue) (err error) {
-	entries := t.all()
-	for i := range entries {
-		if r := entries[i].Load(); r != nil && r.queue == q {
+// closeBound closes the registrations that are bound to the queue.
+func (q *queue) closeBound() (err error) {
+	for r := range q.device.locals.All() {
+		if r.queue == q {
 			err = errors.Join(err, r.Close())
 		}
 	}

@@ -49,6 +49,8 @@ func connect(t *testing.T, first, second nic.Device) (a, b *end) {
 	a.other, b.other = b, a
 	Check(t, a.queue.Connect(b.queue.Address()))
 	Check(t, b.queue.Connect(a.queue.Address()))
+	Check(t, nic.Admit(a.queue, nic.Vouch(b.queue)))
+	Check(t, nic.Admit(b.queue, nic.Vouch(a.queue)))
 	return a, b
 }
 

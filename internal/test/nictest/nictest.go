@@ -74,3 +74,13 @@ func Run(t *testing.T, open func(t *testing.T) (a, b nic.Device)) {
 		})
 	}
 }
+
+// NeedUCX skips a test unless it runs under .ci/ucx, and returns the prefix in which UCX is installed.
+func NeedUCX(t testing.TB) (prefix string) {
+	t.Helper()
+	prefix = os.Getenv("FERRY_TEST_UCX")
+	if prefix == "" {
+		t.Skip("needs UCX: run the test under .ci/ucx")
+	}
+	return prefix
+}

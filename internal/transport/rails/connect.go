@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/wire"
 )
 
@@ -45,11 +46,12 @@ const (
 )
 
 type step struct {
-	Lane    laneID      `json:"lane"`
-	Number  int         `json:"number"`
-	Status  wire.Status `json:"status,omitempty"`
-	Detail  string      `json:"detail,omitempty"`
-	Address laneAddress `json:"address,omitzero"`
+	Lane    laneID       `json:"lane"`
+	Number  int          `json:"number"`
+	Status  wire.Status  `json:"status,omitempty"`
+	Detail  string       `json:"detail,omitempty"`
+	Address laneAddress  `json:"address,omitzero"`
+	Vouched laneVouchers `json:"vouched,omitzero"`
 	// Revoked says that the sender has reset the link's other RMA queues to revoke a key.
 	Revoked bool `json:"revoked,omitempty"`
 }
@@ -57,6 +59,12 @@ type step struct {
 type laneAddress struct {
 	Queue    []byte `json:"queue"`
 	RingKey  []byte `json:"ring_key"`
+	RMAQueue []byte `json:"rma_queue,omitempty"`
+}
+
+// laneVouchers are those of queues that are a [nic.Voucher].
+type laneVouchers struct {
+	Queue    []byte `json:"queue,omitempty"`
 	RMAQueue []byte `json:"rma_queue,omitempty"`
 }
 
@@ -137,7 +145,7 @@ func (c *connection) run() error {
 		return err
 	}
 	l := c.lane
-	err = l.connect(theirs.Address)
+	vouched, err := l.connect(theirs.Address)
 	c.isActive = c.active.Acquire()
 	if !c.isActive {
 		return errHungUp
@@ -146,9 +154,11 @@ func (c *connection) run() error {
 	l.connected = err == nil
 	revoked := c.revoked
 	c.mu.Unlock()
-	if _, err := c.exchange(step{Number: stepConnected}, err); err != nil {
+	theirs, err = c.exchange(step{Number: stepConnected, Vouched: vouched}, err)
+	if err != nil {
 		return err
 	}
+	l.fail(l.admit(theirs.Vouched)) // which the next step reports
 
 	probe, cancel := context.WithTimeoutCause(c.growing, probeTimeout, noProbe(probeTimeout))
 	defer cancel()
@@ -242,18 +252,33 @@ func (k *link) settle(id laneID, l *lane, err error) {
 
 func isViolation(err error) bool { return errors.Is(err, errs.ErrProtocol) && !wire.IsRefusal(err) }
 
-func (l *lane) connect(theirs laneAddress) error {
+func (l *lane) connect(theirs laneAddress) (mine laneVouchers, err error) {
 	if err := l.queue.Connect(theirs.Queue); err != nil {
-		return err
+		return mine, err
 	}
 	if err := l.tx.ring.importOn(l.queue, theirs.RingKey); err != nil {
-		return err
+		return mine, err
 	}
+	mine.Queue = nic.Vouch(l.queue)
 	q := l.rma
 	if q == nil {
-		return nil
+		return mine, nil
 	}
 	q.packedRing, q.flushInto = theirs.RingKey, l.tx.scratch()
 	q.connected, q.ready = true, true
-	return q.connect(theirs.RMAQueue)
+	err = q.connect(theirs.RMAQueue)
+	mine.RMAQueue = nic.Vouch(q.queue)
+	return mine, err
+}
+
+func (l *lane) admit(theirs laneVouchers) error {
+	err := nic.Admit(l.queue, theirs.Queue)
+	if q := l.rma; err == nil && q != nil {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		if q.number == 0 { // or else a revocation has reset it meanwhile
+			err = nic.Admit(q.queue, theirs.RMAQueue)
+		}
+	}
+	return err
 }

@@ -45,7 +45,7 @@ const (
 	kindFrame kind = iota
 	kindSkip       // the next record is at the ring's start
 	kindOffer      // head: a generation of the RMA queue, and the address of its NIC queue
-	kindReady      // head: a generation that the sender has connected
+	kindReady      // head: a generation that the sender has connected, and what its queue vouches for
 )
 
 var le = binary.LittleEndian

@@ -300,7 +300,7 @@ func (q *rmaQueue) sendControl(ring *producer) error {
 		q.offerPending = false
 	}
 	if q.readyPending && ring.fits(controlUnits, 0) {
-		ring.write(kindReady, head)
+		ring.write(kindReady, append(head, nic.Vouch(q.queue)...))
 		q.readyPending = false
 	}
 	q.controlPending.Store(q.offerPending || q.readyPending)
@@ -329,7 +329,7 @@ func (q *rmaQueue) receiveControl(k kind, head []byte) error {
 		return wire.Violation("a record of kind %d for generation %d is out of order", k, number)
 	case k == kindReady:
 		q.ready = true
-		return nil
+		return nic.Admit(q.queue, head[8:])
 	}
 	q.connected, q.readyPending = true, true
 	q.controlPending.Store(true)

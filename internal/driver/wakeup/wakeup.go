@@ -1,4 +1,5 @@
-package ofi
+// Package wakeup tells the user of a NIC queue when to poll it.
+package wakeup
 
 import (
 	"os"
@@ -14,8 +15,8 @@ const (
 	maxPollInterval = 2 * time.Millisecond
 )
 
-// A notifier wakes a queue's user: when a descriptor is readable, or by a timer where no descriptor will tell.
-type notifier struct {
+// A Notifier wakes a queue's user: when a descriptor is readable, or by a timer where no descriptor will tell.
+type Notifier struct {
 	wake     chan<- struct{}
 	timer    *time.Timer
 	interval time.Duration
@@ -25,30 +26,33 @@ type notifier struct {
 	stopped chan struct{}
 }
 
-func newNotifier(wake chan<- struct{}) *notifier {
-	n := &notifier{wake: wake, interval: minPollInterval}
-	n.timer = time.AfterFunc(time.Hour, n.signal)
+// New returns a Notifier that signals wake. It must be stopped.
+func New(wake chan<- struct{}) *Notifier {
+	n := &Notifier{wake: wake, interval: minPollInterval}
+	n.timer = time.AfterFunc(time.Hour, n.Signal)
 	n.timer.Stop()
 	return n
 }
 
-func (n *notifier) signal() {
+// Signal wakes the user now.
+func (n *Notifier) Signal() {
 	select {
 	case n.wake <- struct{}{}:
 	default:
 	}
 }
 
-func (n *notifier) setTimer() {
+// SetTimer asks for one signal after an interval, which doubles each time.
+func (n *Notifier) SetTimer() {
 	n.timer.Reset(n.interval)
 	n.interval = min(2*n.interval, maxPollInterval)
 }
 
-// resetBackoff returns the timer to its shortest interval.
-func (n *notifier) resetBackoff() { n.interval = minPollInterval }
+// ResetBackoff returns the timer to its shortest interval.
+func (n *Notifier) ResetBackoff() { n.interval = minPollInterval }
 
-// watch waits on a copy of the descriptor, through Go's poller so that no thread is held.
-func (n *notifier) watch(descriptor int) error {
+// Watch waits on a copy of the descriptor, through Go's poller so that no thread is held.
+func (n *Notifier) Watch(descriptor int) error {
 	own, err := unix.FcntlInt(uintptr(descriptor), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return os.NewSyscallError("fcntl", err)
@@ -71,7 +75,7 @@ func (n *notifier) watch(descriptor int) error {
 		defer close(n.stopped)
 		for range n.armed {
 			_ = raw.Read(readable) // fails once the file is closed
-			n.signal()
+			n.Signal()
 		}
 	}()
 	return nil
@@ -83,18 +87,19 @@ func readable(descriptor uintptr) bool {
 	return ready != 0
 }
 
-func (n *notifier) watches() bool { return n.file != nil }
+// Watches reports whether there is a descriptor.
+func (n *Notifier) Watches() bool { return n.file != nil }
 
-// arm asks for one signal when the descriptor, if there is one, is readable.
-func (n *notifier) arm() {
+// Arm asks for one signal when the descriptor, if there is one, is readable.
+func (n *Notifier) Arm() {
 	select {
 	case n.armed <- struct{}{}:
 	default:
 	}
 }
 
-// stop ends the watch, and cancels the timer.
-func (n *notifier) stop() {
+// Stop ends the watch, and cancels the timer.
+func (n *Notifier) Stop() {
 	n.timer.Stop()
 	if n.file != nil {
 		close(n.armed)

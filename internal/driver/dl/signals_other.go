@@ -1,5 +1,5 @@
 //go:build !linux
 
-package ofi
+package dl
 
 func keepSignalHandlers() (restore func()) { return func() {} }

@@ -1,4 +1,4 @@
-package ofi
+package dl
 
 import (
 	"unsafe"
@@ -9,11 +9,11 @@ import (
 // A signalAction is the kernel's struct sigaction, which is only ever handed back to it.
 type signalAction [4]uint64
 
-// keepSignalHandlers returns a function that restores the current handlers. Some of libfabric's dependencies replace
-// them as they load, to print a backtrace, after which a nil pointer or an interrupt would kill the process.
+// keepSignalHandlers returns a function that restores the current handlers. UCX, and some of libfabric's
+// dependencies, replace them as they load, after which a nil pointer or an interrupt would kill the process.
 func keepSignalHandlers() (restore func()) {
 	kept := make(map[unix.Signal]signalAction)
-	for _, signal := range []unix.Signal{unix.SIGSEGV, unix.SIGBUS, unix.SIGILL, unix.SIGFPE, unix.SIGABRT, unix.SIGINT, unix.SIGTERM} {
+	for _, signal := range []unix.Signal{unix.SIGSEGV, unix.SIGBUS, unix.SIGILL, unix.SIGFPE, unix.SIGABRT, unix.SIGHUP, unix.SIGINT, unix.SIGTERM} {
 		if action, ok := sigaction(signal, nil); ok {
 			kept[signal] = action
 		}

@@ -1,0 +1,115 @@
+package ucp
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+	"unsafe"
+
+	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/netwatch"
+)
+
+// forced are the settings that the guarantees need. The site's others stand.
+var forced = [][2]string{
+	{"RCACHE_ENABLE", "n"},        // a cached registration outlives its closing
+	{"ADAPTIVE_PROGRESS", "n"},    // or ucp_worker_create would read from TCP connections: see ports.go
+	{"UNIFIED_MODE", "n"},         // peers' hosts may differ
+	{"ADDRESS_VERSION", "v2"},     // both ends need the same
+	{"KEEPALIVE_INTERVAL", "inf"}, // the engine has heartbeats
+	{"WARN_INVALID_CONFIG", "n"},  // few hosts have all of usable
+	{"TCP_CONN_NB", "y"},          // no call may wait on the peer
+	{"MM_ERROR_HANDLING", "y"},    // or endpoints that report a peer's failure avoid shared memory
+}
+
+// usable are the transports on which destroying a worker stops its peer's operations, each followed by the aliases that
+// include it. On the others, such as cma, xpmem and cuda_ipc, a peer that wakes up can still reach this side's memory.
+var usable = [][]string{
+	{"rc_mlx5", "ib", "rc", "rc_x"}, {"rc_verbs", "ib", "rc", "rc_v"}, {"dc_mlx5", "ib", "dc", "dc_x"},
+	{"ud_mlx5", "ib", "ud", "ud_x"}, {"ud_verbs", "ib", "ud", "ud_v"},
+	{"posix", "mm", "sm", "shm"}, {"sysv", "mm", "sm", "shm"}, {"tcp"},
+}
+
+// narrowTransports returns the usable part of a value of UCX_TLS.
+func narrowTransports(asked string) (string, error) {
+	list, except := strings.CutPrefix(asked, "^")
+	named := strings.Split(strings.ReplaceAll(list, `\`, ""), ",")
+	var chosen []string
+	for _, names := range usable {
+		if list == "all" || slices.ContainsFunc(names, func(name string) bool { return slices.Contains(named, name) }) != except {
+			chosen = append(chosen, names[0])
+		}
+	}
+	if len(chosen) == 0 {
+		return "", errs.New(errs.ErrNotFound, "UCX_TLS=%s has none of rc, dc, ud, posix, sysv and tcp", asked)
+	}
+	// Reliable connections are set up by datagrams.
+	if slices.ContainsFunc(chosen, func(name string) bool { return strings.Contains(name, "c_") }) {
+		for _, datagrams := range []string{"ud_mlx5", "ud_verbs"} {
+			if !slices.Contains(chosen, datagrams) {
+				chosen = append(chosen, datagrams+":aux")
+			}
+		}
+	}
+	return strings.Join(chosen, ","), nil
+}
+
+// otherInterfaces returns the names of those that the agent does not listen on.
+func otherInterfaces(listen netip.Addr) (names []string, err error) {
+	if listen.IsUnspecified() {
+		return nil, nil
+	}
+	all, err := net.Interfaces()
+	own := netwatch.Find(listen).Name
+	for _, i := range all {
+		if i.Name != own && (i.Flags&net.FlagLoopback == 0 || !listen.IsLoopback()) {
+			names = append(names, i.Name)
+		}
+	}
+	return names, err
+}
+
+// narrowDevices leaves interfaces out of a value of UCX_NET_DEVICES, unless that names the devices to use.
+func narrowDevices(asked string, interfaces []string) string {
+	switch others := strings.Join(interfaces, ","); {
+	case others != "" && asked == "all":
+		return "^" + others
+	case others != "" && strings.HasPrefix(asked, "^"):
+		return asked + "," + others
+	}
+	return asked
+}
+
+// configure changes what UCX has read from its variables and files.
+func configure(config uintptr, options Options) error {
+	text, err := printed(func(stream uintptr) { call(lib.configPrint, config, stream, 0, printConfig) })
+	if err != nil {
+		return err
+	}
+	asked := make(map[string]string)
+	for _, match := range regexp.MustCompile(`(?m)^UCX_(\w+)=(.*)$`).FindAllStringSubmatch(text, -1) {
+		asked[match[1]] = match[2]
+	}
+	if len(options.Devices) > 0 {
+		asked["NET_DEVICES"] = strings.Join(options.Devices, ",")
+	}
+	transports, err := narrowTransports(asked["TLS"])
+	if err != nil {
+		return err
+	}
+	others, err := otherInterfaces(options.Listen)
+	if err != nil {
+		return err
+	}
+	devices := narrowDevices(asked["NET_DEVICES"], others)
+	for _, setting := range append([][2]string{{"TLS", transports}, {"NET_DEVICES", devices}}, forced...) {
+		name, value := []byte(setting[0]+"\x00"), []byte(setting[1]+"\x00")
+		if err := try("ucp_config_modify", lib.configModify, config, uintptr(unsafe.Pointer(&name[0])), uintptr(unsafe.Pointer(&value[0]))); err != nil {
+			return fmt.Errorf("UCX_%s=%q: %w", setting[0], setting[1], err)
+		}
+	}
+	return nil
+}

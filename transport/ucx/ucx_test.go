@@ -1,0 +1,44 @@
+package ucx_test
+
+import (
+	"testing"
+
+	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/test/conformance"
+	"github.com/ferry-xfer/ferry/internal/test/leaktest"
+	"github.com/ferry-xfer/ferry/internal/test/nictest"
+	"github.com/ferry-xfer/ferry/transport/ucx"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
+
+// harness chooses UCX's transports, for helper processes too. Agents listen on loopback, and so does UCX's TCP.
+func harness(t testing.TB, transports string, devices ...string) conformance.Harness {
+	nictest.NeedUCX(t)
+	t.Setenv("UCX_TLS", transports)
+	t.Setenv("UCX_NET_DEVICES", "all")
+	return conformance.Harness{Path: "ucx", Config: func() ferry.Config {
+		return ferry.Config{Transports: []ferry.Transport{ucx.New(ucx.Options{Devices: devices})}}
+	}}
+}
+
+func TestOverTCP(t *testing.T) { conformance.Run(t, harness(t, "tcp")) }
+
+func TestOverSharedMemory(t *testing.T) { conformance.Run(t, harness(t, "shm")) }
+
+func TestExposedRegions(t *testing.T) {
+	h := harness(t, "tcp").OfExposedRegions()
+	conformance.Run(t, h)
+	h.NewPair(t).WantPulls(t)
+}
+
+func TestNICConformance(t *testing.T) {
+	nictest.NeedNIC(t)
+	var devices []string
+	if nictest.Emulated() {
+		devices = []string{"rxe0:1"}
+	}
+	h := harness(t, "rc", devices...)
+	h.Emulated = nictest.Emulated()
+	conformance.Run(t, h)
+}

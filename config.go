@@ -76,7 +76,7 @@ const (
 	EncryptionOff
 )
 
-// A Transport is a way to move bytes to a peer. Packages transport/rdma and transport/fabric have two more.
+// A Transport is a way to move bytes to a peer. Packages transport/rdma, transport/fabric and transport/ucx have more.
 type Transport struct{ transportHook }
 
 type transportHook = hook.To[transport.Transport]

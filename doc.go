@@ -18,7 +18,7 @@
 //
 //   - store/file, store/s3 and store/cuda make regions of files, objects and GPU memory. Package store is the
 //     contract for your own.
-//   - transport/rdma and transport/fabric move bytes by RDMA.
+//   - transport/rdma and transport/fabric move bytes by RDMA, and transport/ucx through UCX.
 //   - group has ranks, messages and collectives, as MPI does.
 //   - weights sends versions of a model from a trainer to its servers.
 //   - etcd finds agents by name, and metrics reports to Prometheus.

@@ -91,7 +91,7 @@ func (r *Request) Done() <-chan struct{} { return r.impl.Done() }
 
 // Stats describes one transfer of a request.
 type Stats struct {
-	// Path is what moves the bytes: "shm", "tcp", "rdma" or "fabric" to a peer, and otherwise "cuda",
+	// Path is what moves the bytes: "shm", "tcp", "rdma", "fabric" or "ucx" to a peer, and otherwise "cuda",
 	// "file" or "s3" for Ferry's stores, a store.Provider's own Path, and "local" for the rest. Once a transfer has
 	// succeeded by a mapping, it is "mapped" for host memory and "cuda" for a GPU's. It is "gds" once GPUDirect Storage
 	// has moved every byte. Later releases may add more.

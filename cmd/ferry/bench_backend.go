@@ -37,7 +37,7 @@ type backendFlags struct {
 func (b *backendFlags) declareChoice(flags *pflag.FlagSet) {
 	flags.StringVar(&b.backend, "backend", "", "UCX for processes, LIBFABRIC for processes by --transport fabric, POSIX for files, GDS or GDS_MT for files by GPUDirect Storage, OBJ for objects in S3, or AZURE_BLOB (default: processes)")
 	flags.StringVar(&b.processes.transport, "transport", "", settings.TransportUsage)
-	flags.StringVar(&b.processes.devices, "device_list", "all", "the NICs of rdma or fabric, with commas between")
+	flags.StringVar(&b.processes.devices, "device_list", "all", "the NICs of rdma, fabric or ucx, with commas between")
 }
 
 func (b *backendFlags) declare(flags *pflag.FlagSet) {

@@ -88,7 +88,7 @@ func autoUnlessGiven(flags *pflag.FlagSet, name string, value *int64, least int6
 // choices are the values that a flag may have, and so what a shell offers after it.
 var choices = map[string][]string{
 	"backend":                 {"UCX", "LIBFABRIC", "POSIX", "GDS", "GDS_MT", "OBJ", "AZURE_BLOB"},
-	"transport":               {settings.Shm, settings.TCP, settings.RDMA, settings.Fabric},
+	"transport":               {settings.Shm, settings.TCP, settings.RDMA, settings.Fabric, settings.UCX},
 	"op_type":                 bench.Ops,
 	"initiator_seg_type":      copybench.Segments,
 	"target_seg_type":         copybench.Segments,

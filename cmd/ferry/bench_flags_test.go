@@ -16,7 +16,7 @@ func TestAFlagThatHasNoEffectIsAnError(t *testing.T) {
 		"--obj_bucket_name b":              "--obj_bucket_name has no effect without --backend OBJ",
 		"--randomize_location_mode_seed 1": "--randomize_location_mode_seed has no effect unless the blocks are scattered",
 		"--asio_port 9":                    "--asio_port has no effect without --runtime_type ASIO",
-		"--device_list mlx5_0":             "--device_list has no effect without --transport rdma or fabric",
+		"--device_list mlx5_0":             "--device_list has no effect without --transport rdma, fabric or ucx",
 		inVRAM + "--use_hugepages":         "--use_hugepages has no effect on VRAM",
 
 		"--memory mapped": "--memory mapped has no effect beyond --memory alloc, except",

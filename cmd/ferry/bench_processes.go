@@ -70,8 +70,9 @@ func (p *processFlags) open(command *cobra.Command, backend string, config *copy
 	if err != nil {
 		return nil, err
 	}
-	if names := env.TransportNames(); !slices.Contains(names, settings.RDMA) && !slices.Contains(names, settings.Fabric) {
-		given.noEffect("without --transport rdma or fabric", "device_list")
+	if names := env.TransportNames(); !slices.Contains(names, settings.RDMA) && !slices.Contains(names, settings.Fabric) &&
+		!slices.Contains(names, settings.UCX) {
+		given.noEffect("without --transport rdma, fabric or ucx", "device_list")
 	}
 	target := &copybench.Processes{Backend: backend, Paths: p.paths}
 	if p.runtime == "" {
@@ -119,7 +120,7 @@ func (p *processFlags) checkMeeting(config *copybench.Config, given givenFlags) 
 func (p *processFlags) settings(devices string) (*settings.Settings, error) {
 	flagged := make(map[string]string)
 	if devices != "all" && devices != "" {
-		flagged[settings.RDMADevices], flagged[settings.FabricDevices] = devices, devices
+		flagged[settings.RDMADevices], flagged[settings.FabricDevices], flagged[settings.UCXDevices] = devices, devices, devices
 	}
 	if p.runtime == "ETCD" {
 		flagged[settings.EtcdEndpoints] = cmp.Or(p.endpoints, os.Getenv(settings.EtcdEndpoints), "http://localhost:2379")

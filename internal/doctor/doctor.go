@@ -32,6 +32,7 @@ var checks = []check{
 	{name: settings.TCP, try: (*checker).tcp},
 	{name: settings.RDMA, try: (*checker).rdma},
 	{name: settings.Fabric, try: (*checker).fabric},
+	{name: settings.UCX, try: (*checker).ucx, needsLinux: true},
 	{name: "cuda", try: (*checker).cuda, needsLinux: true},
 	{name: "topology", try: (*checker).topology, needsLinux: true},
 	{name: "pcie", try: (*checker).pcie, needsLinux: true},

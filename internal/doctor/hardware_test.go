@@ -25,7 +25,7 @@ func (ch *checker) wantPath(t *testing.T, path string) {
 }
 
 func TestAMissingNICFailsOnlyIfItWasAskedFor(t *testing.T) {
-	for name, variable := range map[string]string{"rdma": settings.RDMADevices, "fabric": settings.FabricProvider} {
+	for name, variable := range map[string]string{"rdma": settings.RDMADevices, "fabric": settings.FabricProvider, "ucx": settings.UCXDevices} {
 		for asked, status := range map[string]Status{"": Skipped, "tcp": Skipped, name: Failed, "tcp," + name: Failed} {
 			newChecker(t, environment{variable: "absent", settings.Transport: asked}).want(t, name, status, "install lib", variable)
 		}
@@ -37,6 +37,14 @@ func TestFabricIsTriedAndMeasured(t *testing.T) {
 	e := newChecker(t, environment{settings.FabricProvider: "tcp", settings.Transport: "fabric"})
 	e.want(t, "fabric", Works, "tcp;ofi_rxm at 127.0.0.1", verified)
 	e.wantPath(t, "fabric")
+}
+
+func TestUCXIsTriedAndMeasured(t *testing.T) {
+	nictest.NeedUCX(t)
+	t.Setenv("UCX_TLS", "tcp")
+	e := newChecker(t, environment{settings.UCXDevices: "lo", settings.Transport: "ucx"})
+	e.want(t, "ucx", Works, "with tcp/lo;", verified)
+	e.wantPath(t, "ucx")
 }
 
 func TestAFallbackFromANICHasItsOwnRemedy(t *testing.T) {

@@ -78,7 +78,7 @@ func (ch *checker) describePath(ctx context.Context, agent *ferry.Agent, peer *f
 func (ch *checker) fallbackRemedy(path string) string {
 	preferred := ch.Settings.TransportNames()
 	preferred = preferred[:max(0, slices.Index(preferred, path))]
-	if slices.Contains(preferred, settings.RDMA) || slices.Contains(preferred, settings.Fabric) {
+	if slices.Contains(preferred, settings.RDMA) || slices.Contains(preferred, settings.Fabric) || slices.Contains(preferred, settings.UCX) {
 		return "The peer must ask for that transport too, with " + settings.Transport + " or --transport, and its check must pass " +
 			"on both hosts. The nth NIC of each must reach the other's nth."
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/transport/rails"
 	"github.com/ferry-xfer/ferry/transport/fabric"
 	"github.com/ferry-xfer/ferry/transport/rdma"
+	"github.com/ferry-xfer/ferry/transport/ucx"
 )
 
 // The names of the transports, which are those of their paths too.
@@ -20,9 +21,10 @@ const (
 	TCP    = "tcp"
 	RDMA   = "rdma"
 	Fabric = "fabric"
+	UCX    = "ucx"
 )
 
-const transportChoices = "shm, tcp, rdma or fabric, or several in order of preference, with commas between"
+const transportChoices = "shm, tcp, rdma, fabric or ucx, or several in order of preference, with commas between"
 
 // TransportUsage describes every --transport flag.
 const TransportUsage = transportChoices + " (default: " + Transport + ", or shm,tcp)"
@@ -32,13 +34,14 @@ type transportSettings struct {
 	names  []string
 	rdma   rdma.Options
 	fabric fabric.Options
+	ucx    ucx.Options
 }
 
 // Paths is for programs that have no other settings. It reads only the variables about transports, encryption and the
 // peer timeout, and names, unless it is empty, beats FERRY_TRANSPORT.
 func Paths(names string, getenv func(name string) string) (ferry.Config, error) {
 	s, err := ReadWith(names, func(name string) string {
-		if name == Transport || name == Encryption || name == PeerTimeout || strings.HasPrefix(name, "FERRY_RDMA_") || strings.HasPrefix(name, "FERRY_FABRIC_") {
+		if slices.Contains([]string{Transport, Encryption, PeerTimeout, UCXDevices}, name) || strings.HasPrefix(name, "FERRY_RDMA_") || strings.HasPrefix(name, "FERRY_FABRIC_") {
 			return getenv(name)
 		}
 		return ""
@@ -58,11 +61,15 @@ func (s *Settings) RDMAOptions() rdma.Options { return s.transports.rdma }
 // FabricOptions is RDMAOptions for transport/fabric.
 func (s *Settings) FabricOptions() fabric.Options { return s.transports.fabric }
 
+// UCXOptions is RDMAOptions for transport/ucx.
+func (s *Settings) UCXOptions() ucx.Options { return s.transports.ucx }
+
 var makeTransport = map[string]func(*transportSettings) ferry.Transport{
 	Shm:    func(*transportSettings) ferry.Transport { return ferry.Shm() },
 	TCP:    func(*transportSettings) ferry.Transport { return ferry.TCP() },
 	RDMA:   func(t *transportSettings) ferry.Transport { return rdma.New(t.rdma) },
 	Fabric: func(t *transportSettings) ferry.Transport { return fabric.New(t.fabric) },
+	UCX:    func(t *transportSettings) ferry.Transport { return ucx.New(t.ucx) },
 }
 
 func (t *transportSettings) chosen() (transports []ferry.Transport) {
@@ -119,6 +126,11 @@ func readProvider(s *Settings, value string) error {
 
 func readFabricDevices(s *Settings, value string) (err error) {
 	s.transports.fabric.Devices, err = distinct(items(value))
+	return err
+}
+
+func readUCXDevices(s *Settings, value string) (err error) {
+	s.transports.ucx.Devices, err = distinct(items(value))
 	return err
 }
 

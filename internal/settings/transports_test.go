@@ -46,8 +46,8 @@ func TestOptionsForNICsDoNothingUntilTheyAreAskedFor(t *testing.T) {
 
 func TestAMalformedChoiceIsNamed(t *testing.T) {
 	for _, c := range [][3]string{
-		{Transport, "tcp,mail", "shm, tcp, rdma or fabric"},
-		{Transport, ",", "shm, tcp, rdma or fabric"},
+		{Transport, "tcp,mail", "shm, tcp, rdma, fabric or ucx"},
+		{Transport, ",", "shm, tcp, rdma, fabric or ucx"},
 		{Transport, "tcp,TCP", "twice"},
 		{RDMADevices, "a,a", "twice"},
 		{FabricDevices, ",", "nothing"},

@@ -92,6 +92,9 @@ func FromUCX(getenv func(name string) string, sysfs string, interfaces []netwatc
 		return value
 	}
 	values = map[string]string{Transport: HostTransports(sysfs)}
+	if slices.Contains(items(strings.ToLower(getenv(Transport))), UCX) { // UCX reads them itself
+		return values, nil
+	}
 	if list := get("UCX_NET_DEVICES"); list != "" {
 		ignored = translateDevices(list, sysfs, interfaces, values)
 	}

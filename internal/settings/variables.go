@@ -28,6 +28,7 @@ const (
 	RDMAQueues     = "FERRY_RDMA_QUEUES"
 	FabricProvider = "FERRY_FABRIC_PROVIDER"
 	FabricDevices  = "FERRY_FABRIC_DEVICES"
+	UCXDevices     = "FERRY_UCX_DEVICES"
 	EtcdEndpoints  = "FERRY_ETCD_ENDPOINTS"
 	EtcdPrefix     = "FERRY_ETCD_PREFIX"
 	EtcdUser       = "FERRY_ETCD_USER"
@@ -123,6 +124,10 @@ var variables = []variable{
 	{
 		name: FabricDevices, meaning: "That provider's domains, with commas between. The default is all",
 		read: readFabricDevices,
+	},
+	{
+		name: UCXDevices, meaning: "UCX's devices, such as mlx5_0:1 or eth0, with commas between. The default is UCX_NET_DEVICES",
+		read: readUCXDevices,
 	},
 	{
 		name: EtcdEndpoints, meaning: "etcd's members: each HOST:PORT, http://HOST:PORT or https://HOST:PORT, with commas between",

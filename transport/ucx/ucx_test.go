@@ -34,11 +34,7 @@ func TestExposedRegions(t *testing.T) {
 
 func TestNICConformance(t *testing.T) {
 	nictest.NeedNIC(t)
-	var devices []string
-	if nictest.Emulated() {
-		devices = []string{"rxe0:1"}
-	}
-	h := harness(t, "rc", devices...)
+	h := harness(t, "rc", nictest.OneUCXDevice()...)
 	h.Emulated = nictest.Emulated()
 	conformance.Run(t, h)
 }

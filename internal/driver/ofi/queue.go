@@ -13,6 +13,9 @@ import (
 	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
+// maxPollInterval is for a provider that does not tell of its events.
+const maxPollInterval = 2 * time.Millisecond
+
 // A queue is an endpoint with one peer. It shares nothing with others, since closing an endpoint is the only
 // way to abandon operations.
 type queue struct {
@@ -29,7 +32,7 @@ type queue struct {
 }
 
 func (d *device) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
-	q := &queue{device: d, peer: fiNotAvailable, inFlight: newInFlight(int(d.info.txAttr.size)), notifier: wakeup.New(wake)}
+	q := &queue{device: d, peer: fiNotAvailable, inFlight: newInFlight(int(d.info.txAttr.size)), notifier: wakeup.New(wake, maxPollInterval)}
 	if err := q.open(); err != nil {
 		_ = q.Close()
 		return nil, fmt.Errorf("cannot make an endpoint on %s: %w", d.domain, err)

@@ -23,11 +23,10 @@ const (
 type status int8
 
 const (
-	statusOK         status = 0
-	statusInProgress status = 1
-	statusNoDevice   status = -14
-	statusBusy       status = -15
-	statusLast       status = -100
+	statusOK       status = 0
+	statusNoDevice status = -14
+	statusBusy     status = -15
+	statusLast     status = -100
 )
 
 type contextParams struct {

@@ -36,8 +36,8 @@ var lib struct {
 // startupEnvironment is in force only while UCX loads, which is when it reads these.
 func startupEnvironment() map[string]string {
 	values := map[string]string{"UCX_ERROR_SIGNALS": "", "UCX_DEBUG_SIGNO": "0"}
-	// UCX logs to stdout, and warns of each request that is dropped with its worker.
-	for name, value := range map[string]string{"UCX_LOG_FILE": "stderr", "UCX_LOG_LEVEL": "error"} {
+	// UCX logs to stdout, and takes it for an error when a queue is reset.
+	for name, value := range map[string]string{"UCX_LOG_FILE": "stderr", "UCX_LOG_LEVEL": "fatal"} {
 		if os.Getenv(name) == "" {
 			values[name] = value
 		}

@@ -16,9 +16,9 @@ import (
 	"github.com/ferry-xfer/ferry/internal/nic"
 )
 
-// busyFor is how long after its last progress a worker that cannot sleep is polled without a pause. That is when the
-// peer's ring in shared memory is full, which lasts for as long as the peer is frozen.
-const busyFor = 200 * time.Microsecond
+// A worker cannot sleep while its peer's ring in shared memory is full, which lasts for as long as that peer is frozen.
+// It is polled without a pause for busyFor after its last progress, and then by a timer that backs off.
+const busyFor, longestPause = 200 * time.Microsecond, 50 * time.Millisecond
 
 type queue struct {
 	device           *device
@@ -41,7 +41,7 @@ type queue struct {
 }
 
 func (d *device) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
-	q := &queue{device: d, notifier: wakeup.New(wake)}
+	q := &queue{device: d, notifier: wakeup.New(wake, longestPause)}
 	if err := q.open(); err != nil {
 		return nil, errors.Join(err, q.Close())
 	}
@@ -53,6 +53,9 @@ func (q *queue) open() error {
 	worker, err := q.ports.find(q.createWorker)
 	if err != nil {
 		return err
+	}
+	if len(q.ports.listeners) != q.device.tcpPorts {
+		return fmt.Errorf("%d of UCX's %d TCP ports were found, so they could not be closed to strangers", len(q.ports.listeners), q.device.tcpPorts)
 	}
 	q.address = append(q.ports.appendNumbers(nil), worker...)
 	q.address = le.AppendUint32(q.address, crc32.ChecksumIEEE(q.address))

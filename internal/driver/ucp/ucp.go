@@ -32,6 +32,7 @@ type device struct {
 	nic.Watchers // UCX tells of no port events
 	context      uintptr
 	detail       string
+	tcpPorts     int // that each worker opens
 	locals       nic.Locals[registration]
 }
 
@@ -74,6 +75,10 @@ func (d *device) describe(named []string) error {
 	for _, match := range resourceLine.FindAllStringSubmatch(text, -1) {
 		resources = append(resources, match[1])
 	}
+	if len(resources) == 0 {
+		return fmt.Errorf("UCX %s does not list its devices in the form that is expected", lib.version)
+	}
+	d.tcpPorts = strings.Count(" "+strings.Join(resources, " "), " tcp/")
 	d.detail = "version " + lib.version + ", with " + strings.Join(resources, ", ")
 	for _, name := range named {
 		if !slices.ContainsFunc(resources, func(r string) bool { return strings.HasSuffix(r, "/"+name) }) {

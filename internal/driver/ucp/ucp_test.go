@@ -33,3 +33,11 @@ func TestContract(t *testing.T) {
 		})
 	}
 }
+
+func TestNICContract(t *testing.T) {
+	nictest.NeedNIC(t)
+	nictest.Run(t, func(t *testing.T) (a, b nic.Device) {
+		d := open(t, "rc", nictest.OneUCXDevice()...)
+		return d, d
+	})
+}

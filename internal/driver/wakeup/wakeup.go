@@ -9,26 +9,23 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The timer backs off from the first of these to the second.
-const (
-	minPollInterval = 20 * time.Microsecond
-	maxPollInterval = 2 * time.Millisecond
-)
+// The timer backs off from this.
+const minPollInterval = 20 * time.Microsecond
 
 // A Notifier wakes a queue's user: when a descriptor is readable, or by a timer where no descriptor will tell.
 type Notifier struct {
-	wake     chan<- struct{}
-	timer    *time.Timer
-	interval time.Duration
+	wake              chan<- struct{}
+	timer             *time.Timer
+	interval, longest time.Duration
 
 	file    *os.File // nil without a descriptor
 	armed   chan struct{}
 	stopped chan struct{}
 }
 
-// New returns a Notifier that signals wake. It must be stopped.
-func New(wake chan<- struct{}) *Notifier {
-	n := &Notifier{wake: wake, interval: minPollInterval}
+// New returns a Notifier that signals wake, and whose timer backs off to longest. It must be stopped.
+func New(wake chan<- struct{}, longest time.Duration) *Notifier {
+	n := &Notifier{wake: wake, interval: minPollInterval, longest: longest}
 	n.timer = time.AfterFunc(time.Hour, n.Signal)
 	n.timer.Stop()
 	return n
@@ -45,7 +42,7 @@ func (n *Notifier) Signal() {
 // SetTimer asks for one signal after an interval, which doubles each time.
 func (n *Notifier) SetTimer() {
 	n.timer.Reset(n.interval)
-	n.interval = min(2*n.interval, maxPollInterval)
+	n.interval = min(2*n.interval, n.longest)
 }
 
 // ResetBackoff returns the timer to its shortest interval.

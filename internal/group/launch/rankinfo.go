@@ -204,10 +204,10 @@ func findTransports(env environment) ([]string, error) {
 	names := strings.FieldsFunc(strings.ToLower(env(TransportVariable)), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 	wellFormed := len(names) > 0
 	for i, name := range names {
-		wellFormed = wellFormed && slices.Contains([]string{"shm", "tcp", "rdma", "fabric"}, name) && slices.Index(names, name) == i
+		wellFormed = wellFormed && slices.Contains([]string{"shm", "tcp", "rdma", "fabric", "ucx"}, name) && slices.Index(names, name) == i
 	}
 	if !wellFormed {
-		return nil, env.malformed(TransportVariable, "shm, tcp, rdma or fabric, or several different ones with commas between")
+		return nil, env.malformed(TransportVariable, "shm, tcp, rdma, fabric or ucx, or several different ones with commas between")
 	}
 	return names, nil
 }

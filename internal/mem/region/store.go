@@ -121,7 +121,7 @@ const maxPaths = 32
 var (
 	storePaths = pathSet{names: []string{"file", "s3"}} // so that other stores cannot crowd these out
 	// reservedPaths already mean something else in Stats.
-	reservedPaths = []string{"none", "local", "mapped", "cuda", "shm", "tcp", "rdma", "fabric"}
+	reservedPaths = []string{"none", "local", "mapped", "cuda", "shm", "tcp", "rdma", "fabric", "ucx"}
 )
 
 // A pathSet is the paths that stores have used.

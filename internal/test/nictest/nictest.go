@@ -84,3 +84,11 @@ func NeedUCX(t testing.TB) (prefix string) {
 	}
 	return prefix
 }
+
+// OneUCXDevice is OneDevice by UCX's name.
+func OneUCXDevice() []string {
+	if Emulated() {
+		return []string{"rxe0:1"}
+	}
+	return nil
+}

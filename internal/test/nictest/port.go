@@ -11,7 +11,7 @@ import (
 )
 
 // Command runs a command whose words have spaces between.
-func Command(t *testing.T, command string) {
+func Command(t testing.TB, command string) {
 	t.Helper()
 	words := strings.Fields(command)
 	if output, err := exec.Command(words[0], words[1:]...).CombinedOutput(); err != nil {

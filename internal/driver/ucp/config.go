@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -24,6 +25,10 @@ var forced = [][2]string{
 	{"TCP_CONN_NB", "y"},          // no call may wait on the peer
 	{"MM_ERROR_HANDLING", "y"},    // or endpoints that report a peer's failure avoid shared memory
 }
+
+// smaller are settings whose defaults suit a worker with many peers. Each of Ferry's has one, and would pin 40 MB for
+// each RDMA port. They stand unless a variable with such a name is set.
+var smaller = [][2]string{{"RX_QUEUE_LEN", "512"}, {"RX_BUFS_GROW", "128"}, {"TX_BUFS_GROW", "128"}}
 
 // usable are the transports on which destroying a worker stops its peer's operations, each followed by the aliases that
 // include it. On the others, such as cma, xpmem and cuda_ipc, a peer that wakes up can still reach this side's memory.
@@ -105,7 +110,13 @@ func configure(config uintptr, options Options) error {
 		return err
 	}
 	devices := narrowDevices(asked["NET_DEVICES"], others)
-	for _, setting := range append([][2]string{{"TLS", transports}, {"NET_DEVICES", devices}}, forced...) {
+	settings := append([][2]string{{"TLS", transports}, {"NET_DEVICES", devices}}, forced...)
+	for _, setting := range smaller {
+		if !slices.ContainsFunc(os.Environ(), regexp.MustCompile(`^UCX_\w*`+setting[0]+"=").MatchString) {
+			settings = append(settings, [2]string{"IB_" + setting[0], setting[1]})
+		}
+	}
+	for _, setting := range settings {
 		name, value := []byte(setting[0]+"\x00"), []byte(setting[1]+"\x00")
 		if err := try("ucp_config_modify", lib.configModify, config, uintptr(unsafe.Pointer(&name[0])), uintptr(unsafe.Pointer(&value[0]))); err != nil {
 			return fmt.Errorf("UCX_%s=%q: %w", setting[0], setting[1], err)

@@ -53,7 +53,10 @@ var creating sync.Mutex
 
 // find calls a function that creates a worker and returns its address. UCX has no call that lists a worker's listeners.
 // They are new, are in the address, and have handlers in UCX's thread.
-func (p *ports) find(create func() ([]byte, error)) (address []byte, err error) {
+func (p *ports) find(count int, create func() ([]byte, error)) (address []byte, err error) {
+	if count == 0 {
+		return create()
+	}
 	creating.Lock()
 	defer creating.Unlock()
 	before, err := tcpSockets()
@@ -71,6 +74,9 @@ func (p *ports) find(create func() ([]byte, error)) (address []byte, err error) 
 			unix.CloseOnExec(s.descriptor)
 			p.listeners = append(p.listeners, s)
 		}
+	}
+	if err == nil && len(p.listeners) != count {
+		err = fmt.Errorf("%d of UCX's %d TCP ports were found, so they could not be closed to strangers", len(p.listeners), count)
 	}
 	return address, err
 }

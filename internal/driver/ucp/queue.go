@@ -50,12 +50,9 @@ func (d *device) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
 
 // An address is a count of TCP ports (1), each of them (2), and the worker's address, with a checksum.
 func (q *queue) open() error {
-	worker, err := q.ports.find(q.createWorker)
+	worker, err := q.ports.find(q.device.tcpPorts, q.createWorker)
 	if err != nil {
 		return err
-	}
-	if len(q.ports.listeners) != q.device.tcpPorts {
-		return fmt.Errorf("%d of UCX's %d TCP ports were found, so they could not be closed to strangers", len(q.ports.listeners), q.device.tcpPorts)
 	}
 	q.address = append(q.ports.appendNumbers(nil), worker...)
 	q.address = le.AppendUint32(q.address, crc32.ChecksumIEEE(q.address))

@@ -71,6 +71,7 @@ type laneVouchers struct {
 // A slot is the state of one laneID. The link's lock guards it.
 type slot struct {
 	inbox        chan step
+	lane         *lane // that is being set up
 	running      bool
 	made         bool          // the lane works
 	claimed      bool          // and the engine has it
@@ -99,6 +100,9 @@ func (k *link) receiveStep(theirs step) error {
 		return nil
 	} else if s.made || len(s.inbox) == cap(s.inbox) {
 		return wire.Violation("step %d of a lane's set-up is out of order", theirs.Number)
+	}
+	if theirs.Number == stepProbed && theirs.Status != wire.StatusOK && s.lane != nil { // so this end's probe need not time out
+		s.lane.interrupt(wire.ParseFailure(theirs.Status, theirs.Detail))
 	}
 	s.inbox <- theirs
 	k.begin(id)
@@ -183,7 +187,7 @@ func (c *connection) open() (mine laneAddress, err error) {
 	p := c.id.pair()
 	c.lane = c.newLane(p)
 	c.mu.Lock()
-	c.lanes[c.lane] = struct{}{}
+	c.lanes[c.lane], c.slot(c.id).lane = struct{}{}, c.lane
 	err = c.portError(p)
 	if len(c.lanes) > maxLanes {
 		err = errs.New(errs.ErrLimit, "the link has %d lanes", maxLanes)
@@ -224,7 +228,7 @@ func (k *link) settle(id laneID, l *lane, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	s, p := k.slots[id], id.pair()
-	s.running, s.made = false, err == nil
+	s.running, s.made, s.lane = false, err == nil, nil
 	f, failedBefore := k.failures[p]
 	switch {
 	case err == nil:

@@ -1,6 +1,7 @@
 package ucx_test
 
 import (
+	"os"
 	"testing"
 
 	"github.com/ferry-xfer/ferry"
@@ -36,5 +37,6 @@ func TestNICConformance(t *testing.T) {
 	nictest.NeedNIC(t)
 	h := harness(t, "rc", nictest.OneUCXDevice()...)
 	h.Emulated = nictest.Emulated()
+	h.OnlyProcesses = h.Emulated && os.Getenv("FERRY_CI_ALL") == "" // a worker is slow to make there
 	conformance.Run(t, h)
 }

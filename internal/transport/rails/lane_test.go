@@ -28,7 +28,7 @@ func newLanes(t *testing.T) (network *softnic.Network, lanes [2]*lane) {
 		t.Cleanup(lanes[i].discard)
 		ends[i] = Must(lanes[i].open())
 	}
-	Check(t, errors.Join(lanes[0].connect(ends[1]), lanes[1].connect(ends[0])))
+	Check(t, errors.Join(ErrOf(lanes[0].connect(ends[1])), ErrOf(lanes[1].connect(ends[0]))))
 	return network, lanes
 }
 

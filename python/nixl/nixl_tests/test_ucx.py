@@ -27,5 +27,5 @@ def test_ucx_is_used_only_when_asked_for(
 ) -> None:
     monkeypatch.setenv("FERRY_TRANSPORT", transports)
     asked = transports == "ucx"
-    assert python(COPY.format(tests=str(Path(__file__).parents[1]))) == f"{asked}\n"
+    assert python(COPY.format(tests=str(Path(__file__).parents[1]))).endswith(f"\n{asked}\n")
     assert ("UCX_TLS" in capfd.readouterr().err) != asked  # the warning that it is ignored

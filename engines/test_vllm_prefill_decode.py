@@ -1,4 +1,4 @@
-"""A prefill server and a decoder, with each of vLLM's NIXL connectors, on each transport."""
+"""A prefill server and a decoder, with vLLM's NIXL connectors and with Ferry's, on each transport."""
 
 import contextlib
 import time
@@ -6,11 +6,27 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from vllm_servers import BLOCK_BYTES, MAX_RUNNING, SECRETS, Server, check_transport, hosts_for, question, tokens
+from harness import wait_until
+from vllm_servers import (
+    BLOCK_BYTES,
+    FAILURES,
+    MAX_RUNNING,
+    SECRETS,
+    Server,
+    check_transport,
+    hosts_for,
+    question,
+    tokens,
+)
 
-CONNECTORS = {"pull": "NixlConnector", "push": "NixlPushConnector"}
+CONNECTORS = {
+    "nixl-pull": "NixlConnector",
+    "ferry-pull": "FerryConnector",
+    "ferry-push": "FerryPushConnector",
+    "nixl-push": "NixlPushConnector",
+}
+FAILED = "nixl_num_failed_transfers_total"
 PROMPT_BYTES = 4 * BLOCK_BYTES
-FAILURES = "nixl_num_failed_transfers_total", "nixl_num_failed_notifications_total", "nixl_num_kv_expired_reqs_total"
 
 answers = {}  # by secret, computed once for all pairs
 
@@ -19,13 +35,13 @@ class Pair:
     def __init__(self, environment, hosts, mode, transport):
         def server(name, host, port, role):
             transfer = {"kv_connector": CONNECTORS[mode], "kv_role": role, "kv_load_failure_policy": "recompute"}
-            return Server(name, environment, host, port, transfer)
+            return Server(name, environment, host, port, transfer, forked=True)
 
         self.mode, self.transport = mode, transport
         self.prefill = server("prefill", hosts[0], 8100, "kv_producer")
         self.decoder = server("decoder", hosts[1], 8200, "kv_consumer")
         self.servers = self.prefill, self.decoder
-        self.initiator = self.decoder if mode == "pull" else self.prefill
+        self.initiator = self.decoder if mode.endswith("pull") else self.prefill
         # No pair is asked for a secret twice, so that what is left in the decoder's blocks cannot answer.
         self.secrets = iter(SECRETS)
         self.stranded = 0  # the fraction of the decoder's blocks that wait for a dead server's push
@@ -71,9 +87,17 @@ class Pair:
         assert self.failures() == failures
 
 
-@pytest.fixture(scope="module", params=["pull-shm", "pull-tcp", "push-shm", "push-tcp"])
+def pairs(modes):
+    return [
+        pytest.param(f"{mode}-{transport}", marks=[pytest.mark.ferry_only] * mode.startswith("ferry"))
+        for mode in modes
+        for transport in ("shm", "tcp")
+    ]
+
+
+@pytest.fixture(scope="module", params=pairs(CONNECTORS))
 def pair(request, environment):
-    mode, transport = request.param.split("-")
+    mode, _, transport = request.param.rpartition("-")
     with hosts_for(transport) as hosts:
         made = Pair(environment("vllm"), hosts, mode, transport)
         for server in made.servers:
@@ -103,7 +127,7 @@ def test_aborts_give_the_blocks_back(pair):
     pair.check_requests(1)
 
 
-@pytest.mark.parametrize("pair", ["pull-shm", "pull-tcp"], indirect=True)
+@pytest.mark.parametrize("pair", pairs(["nixl-pull", "ferry-pull", "ferry-push"]), indirect=True)
 def test_the_prefill_server_stalls_while_idle(pair):
     pair.check_requests(1)  # so that the two are connected
     with pair.prefill.process.stalled():
@@ -115,13 +139,14 @@ def test_the_prefill_server_is_killed_and_restarted(pair):
     pair.check_requests(1)  # so that the two are connected
     secret = next(pair.secrets)
     expected, orphan = pair.answer_alone(secret), pair.prefilled(secret)
-    failed = pair.decoder.metric("nixl_num_failed_transfers_total")
+    failed = pair.decoder.metric(FAILED)
     pair.prefill.process.kill()
 
     try:
-        if pair.mode == "pull":
+        if pair.mode != "nixl-push":
             assert tokens(pair.decoder.complete(orphan)) == expected
-            pair.decoder.await_metric("nixl_num_failed_transfers_total", failed + 1)
+            # vLLM counts a heartbeat that fails as a failed transfer too.
+            wait_until("the failure is counted", lambda: pair.decoder.metric(FAILED) > failed)
         else:
             # On NIXL too, vLLM never fails this request or frees its blocks, in case a write is still on its way.
             with contextlib.closing(pair.decoder.send(orphan)):

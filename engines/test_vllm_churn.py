@@ -12,9 +12,10 @@ LINK_RATE = 8_000_000  # bytes a second. A request then takes 35 ms, so that fau
 
 
 @contextlib.contextmanager
-def start_churn(request, environment, connector, transport, policy, kind="gqa"):
-    options = {"kind": kind, "questions": REQUESTS, "policy": policy, "lease": LEASE, "blocks": POOL_BLOCKS}
-    with start_pair(environment("vllm"), connector, transport, **options) as pair:
+def start_churn(request, environment, connector, transport, kind="gqa", **options):
+    # Mamba's states take blocks of their own.
+    options |= {"questions": REQUESTS, "lease": LEASE, "blocks": POOL_BLOCKS * (1 if kind == "gqa" else 2)}
+    with start_pair(environment("vllm"), connector, transport, kind=kind, **options) as pair:
         if transport == "tcp":
             pair.prefill.host.limit_rate(LINK_RATE)
         churn = Churn(pair, f"{request.config.option.seed} {request.node.name}")
@@ -33,23 +34,25 @@ def rounds(churn):
 
 @pytest.mark.ferry_only
 @pytest.mark.parametrize(
-    ("connector", "transport", "policy"),
+    ("connector", "transport", "policy", "kind", "tp"),
     [
-        ("FerryConnector", "tcp", "recompute"),
-        ("FerryConnector", "shm", "fail"),
-        ("FerryPushConnector", "tcp", "fail"),
-        ("FerryPushConnector", "shm", "recompute"),
+        ("FerryConnector", "tcp", "recompute", "gqa", (1, 1)),
+        ("FerryConnector", "shm", "fail", "mamba", (2, 1)),
+        ("FerryPushConnector", "tcp", "fail", "gqa", (1, 1)),
+        ("FerryPushConnector", "shm", "recompute", "mamba", (1, 2)),
     ],
+    ids=lambda value: "{}to{}".format(*value) if isinstance(value, tuple) else None,
 )
-def test_each_answer_is_right_or_an_error(request, environment, connector, transport, policy):
-    with start_churn(request, environment, connector, transport, policy) as churn:
+def test_each_answer_is_right_or_an_error(request, environment, connector, transport, policy, kind, tp):
+    with start_churn(request, environment, connector, transport, policy=policy, kind=kind, tp=tp) as churn:
         for _ in rounds(churn):
             assert not churn.outcomes["wrong"]
             assert not churn.outcomes["hung"]
             churn.pair.await_free_blocks()
 
         for server in churn.pair.servers:
-            server.complete({"prompt": [0] * (MAX_TOKENS - 1), "max_tokens": 1})  # needs every block of the pool
+            if kind == "gqa":  # this needs every block of the pool, whatever the gauge says
+                server.complete({"prompt": [0] * (MAX_TOKENS - 1), "max_tokens": 1})
             churn.count(server)
         assert churn.outcomes.total() == REQUESTS
         assert bool(churn.outcomes["failed"]) == (policy == "fail")
@@ -62,5 +65,5 @@ def test_each_answer_is_right_or_an_error(request, environment, connector, trans
 
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
 def test_nixl_connector_gives_wrong_answers(request, environment, transport):
-    with start_churn(request, environment, "NixlConnector", transport, "recompute") as churn:
+    with start_churn(request, environment, "NixlConnector", transport, policy="recompute") as churn:
         assert any(churn.outcomes["wrong"] for _ in rounds(churn))

@@ -92,7 +92,7 @@ class Pair:
                 *("--num-gpu-blocks-override", blocks + 1),  # vLLM keeps one for itself
                 *("--tensor-parallel-size", tp[side], "--pipeline-parallel-size", pp[side]),
                 *("--block-size", block_tokens[side]),
-                # On a CPU the rotary kernel takes MLA's strided queries for dense ones.
+                # With vLLM's rotary kernel for a CPU, MLA answers wrongly even on one server.
                 *("--compilation-config", json.dumps({"custom_ops": ["all", "-rotary_embedding"]})),
             ]
             options = {"model": model, "flags": [*own, *flags], "prefix_caching": prefix_caching[side], "forked": True}

@@ -25,6 +25,7 @@ func apart(r *ferry.Region) ferry.List {
 }
 
 func TestWhatCuFileWouldNotMoveDirectlyIsStaged(t *testing.T) {
+	cudatest.UseFake(t) // so that on a GPU it counts as skipped
 	for phrase, arrange := range map[string]func(*testing.T, cudatest.Fake){
 		"cannot load":              func(t *testing.T, _ cudatest.Fake) { cudatest.NameCuFile(t, "libcufile-missing.so") },
 		"neither nvidia-fs nor":    func(_ *testing.T, f cudatest.Fake) { f.SetCuFile(cudatest.CuFileStatus, 0) },
@@ -56,6 +57,7 @@ func TestWhatCuFileWouldNotMoveDirectlyIsStaged(t *testing.T) {
 }
 
 func TestAFailureAtAnyStepIsMadeGoodByStaging(t *testing.T) {
+	cudatest.UseFake(t) // so that on a GPU it counts as skipped
 	for _, c := range []struct {
 		call   string
 		nth    int
@@ -116,6 +118,7 @@ func TestMemoryThatCannotBePinnedStillGoesThroughCuFile(t *testing.T) {
 }
 
 func TestABatchIsDrainedBeforeItsMemoryIsReleased(t *testing.T) {
+	cudatest.UseFake(t) // so that on a GPU it counts as skipped
 	for _, how := range []string{"cancel", "region", "memory", "file", "agent"} {
 		t.Run(how, func(t *testing.T) {
 			fake := cudatest.UseFake(t)
@@ -154,9 +157,11 @@ func TestABatchIsDrainedBeforeItsMemoryIsReleased(t *testing.T) {
 
 func TestAFailedWriteHasItsErrnoAndPath(t *testing.T) {
 	for _, failsPoll := range []int32{0, 1} {
-		fake := cudatest.UseFake(t)
-		fake.SetCuFile(cudatest.CuFileFailedEntryFailsPoll, failsPoll)
-		s := newFixture(t, fake.Driver)
+		driver := cudatest.Use(t)
+		if !cudatest.Real {
+			cudatest.Fake{Driver: driver}.SetCuFile(cudatest.CuFileFailedEntryFailsPoll, failsPoll)
+		}
+		s := newFixture(t, driver)
 		f, m := s.file(nil, file.Options{Write: true, Size: manyPages}), s.tensor(0, Noise(1, manyPages))
 		var old unix.Rlimit
 		Check(t, unix.Getrlimit(unix.RLIMIT_FSIZE, &old))

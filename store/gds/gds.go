@@ -9,7 +9,7 @@
 // Where cuFile is missing or would itself go through host memory, and for bytes that are not aligned to 4 KiB, Ferry uses
 // its own staging buffers. [ferry.Request.Fallback] and [File.Fallback] then say why.
 //
-// This package has run only against a fake of cuFile, and never on a GPU.
+// Its tests have met only a fake of cuFile, and never a GPU.
 package gds
 
 import (

@@ -74,6 +74,21 @@ func TestScatteredBlocksGoThroughCuFile(t *testing.T) {
 	}
 }
 
+func TestCopiesShareTheBatches(t *testing.T) {
+	const copies, size = 40, 8 * page // more than a GPU has batches
+	s := newFixture(t, cudatest.Use(t))
+	f, m := s.file(Noise(1, copies*size), file.Options{}), s.tensor(0, make([]byte, copies*size))
+	var requests []*ferry.Request
+	for i := range int64(copies) {
+		requests = append(requests, s.start(m.Range(i*size, size), f.Range(i*size, size)))
+	}
+	for _, request := range requests {
+		Check(t, request.Wait())
+		wantDirect(t, request)
+	}
+	WantBytes(t, m.content(), Noise(1, copies*size))
+}
+
 func TestUnalignedBytesAreStaged(t *testing.T) {
 	const size = 8 * page
 	s := newFixture(t, cudatest.Use(t))

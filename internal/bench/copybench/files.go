@@ -51,11 +51,12 @@ func (f *Files) profile(c *Config) (profile, error) {
 	if f.Count > 1 {
 		between = fmt.Sprintf("%d files", f.Count)
 	}
-	if f.GDS != "" && c.InitiatorSegment == "VRAM" {
+	switch {
+	case f.GDS != "" && c.InitiatorSegment == "VRAM":
 		between += ", by GPUDirect Storage"
-	} else if f.Direct {
+	case f.Direct:
 		between += ", direct"
-	} else {
+	default:
 		between += ", through the page cache"
 	}
 	return storageProfile(c, cmp.Or(f.GDS, "POSIX"), between, 1000), err

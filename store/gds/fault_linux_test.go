@@ -137,7 +137,7 @@ func TestABatchIsDrainedBeforeItsMemoryIsReleased(t *testing.T) {
 			}[how])
 			WantPending(t, ended, "the end, with a batch in flight")
 			if how == "cancel" {
-				Await(t, ctx.Done(), "the cancellation")
+				cancel() // which has then reached the copy, however late the other goroutine is
 			}
 			resume()
 			err := Await(t, ended, "the end")

@@ -23,7 +23,7 @@ const size, inFlight = 1 << 20, 8
 
 // BenchmarkBesidePerftest alternates rounds of Ferry and of ucx_perftest on the same transports, and reports medians.
 func BenchmarkBesidePerftest(b *testing.B) {
-	transports, devices, count := []string{"tcp", "posix"}, []string(nil), 1000
+	transports, devices, count := []string{"tcp", "posix"}, []string(nil), 500
 	if nictest.Emulated() {
 		transports, devices, count = []string{"rc"}, nictest.OneUCXDevice(), 32
 	}

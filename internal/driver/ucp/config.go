@@ -111,6 +111,9 @@ func configure(config uintptr, options Options) error {
 	}
 	devices := narrowDevices(asked["NET_DEVICES"], others)
 	settings := append([][2]string{{"TLS", transports}, {"NET_DEVICES", devices}}, forced...)
+	if asked["RNDV_THRESH"] == "intra:auto,inter:auto" { // which on TCP is just above a chunk, so that none would be zero-copy
+		settings = append(settings, [2]string{"RNDV_THRESH", "32K"})
+	}
 	for _, setting := range smaller {
 		if !slices.ContainsFunc(os.Environ(), regexp.MustCompile(`^UCX_\w*`+setting[0]+"=").MatchString) {
 			settings = append(settings, [2]string{"IB_" + setting[0], setting[1]})

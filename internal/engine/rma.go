@@ -249,6 +249,9 @@ func (q *rmaQueue) poll() bool {
 	if q.stuckCheckDue.Load() {
 		q.checkStuck()
 	}
+	if q.queue.Rail().Manual && !q.lane.mayApply() { // polling would apply the writes that are queued
+		return false
+	}
 	l, c := q.lane, q.queue.Poll()
 	if c.ResetCause != nil {
 		l.peer.distrustKeys()

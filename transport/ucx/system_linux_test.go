@@ -60,7 +60,9 @@ func TestACopyAllocatesNothing(t *testing.T) {
 	p := harness(t, "tcp").NewPair(t)
 	mine, theirs := p.Local(make([]byte, 1<<20)).All(), p.Remote(make([]byte, 1<<20)).All()
 	for _, request := range []*ferry.Request{Must(p.Initiator.Prepare(mine, theirs)), Must(p.Initiator.Prepare(theirs, mine))} {
-		copyOnce := func() { Check(t, errors.Join(request.Start(p.Ctx, ferry.CopyOptions{}), request.Wait(), request.Fallback())) }
+		copyOnce := func() {
+			Check(t, errors.Join(request.Start(p.Ctx, ferry.CopyOptions{}), request.Wait(), request.Fallback()))
+		}
 		if n := testing.AllocsPerRun(200, copyOnce); n > 0 {
 			t.Errorf("a copy makes %v allocations", n)
 		}

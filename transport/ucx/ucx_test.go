@@ -1,13 +1,16 @@
 package ucx_test
 
 import (
+	"errors"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/test/conformance"
 	"github.com/ferry-xfer/ferry/internal/test/leaktest"
 	"github.com/ferry-xfer/ferry/internal/test/nictest"
+	. "github.com/ferry-xfer/ferry/internal/test/testkit"
 	"github.com/ferry-xfer/ferry/transport/ucx"
 )
 
@@ -31,6 +34,25 @@ func TestExposedRegions(t *testing.T) {
 	h := harness(t, "tcp").OfExposedRegions()
 	conformance.Run(t, h)
 	h.NewPair(t).WantPulls(t)
+}
+
+// The suite's write to such an owner is a frame. This one waits in UCX's socket.
+func TestAnOwnerThatWakesLateAppliesNothing(t *testing.T) {
+	h := harness(t, "tcp")
+	launcher := h.Launcher(t)
+	helper := launcher.Start(t, launcher.Command(t), "")
+	helper.Share("pool", 1, 1000)
+	config := h.Config()
+	config.PeerTimeout = 2 * time.Second
+	p := conformance.Connect(t, conformance.NewAgent(t, "agent", config), helper.Ticket)
+	theirs, mine := Must(p.Peer.Open(p.Ctx, "pool")).All(), p.Local(Noise(2, 1000)).All()
+	Check(t, p.Copy(theirs, p.Local(Noise(1, 1000)).All()))
+	Check(t, helper.Freeze())
+	write := p.Start(theirs, mine, "")
+	WantError(t, write.Wait(), ferry.ErrPeerLost)
+	Check(t, errors.Join(write.Fallback(), helper.Thaw()))
+	Eventually(t, "the peer to come back", func() bool { return p.Peer.Err() == nil })
+	helper.WantNoise(1)
 }
 
 func TestNICConformance(t *testing.T) {

@@ -14,6 +14,7 @@ const (
 	rails   = "./internal/transport/rails"
 	sockets = "./internal/transport/tcp"
 	records = "./internal/transport/tlsrecord"
+	ucp     = "./internal/driver/ucp"
 	models  = "./weights"
 	memfds  = "./internal/mem/shared"
 )
@@ -994,6 +995,22 @@ var guards = []guard{
 	{
 		9, "cuFile: compatibility mode is staged", cuFile, "WhatCuFileWouldNot",
 		"store/gds/gds.go", "err = driver.Check(&stat)", "",
+	},
+	{
+		2, "ucx: an owner that wakes late does not poll", "./transport/ucx", "WakesLate",
+		"internal/engine/rma.go", "q.queue.Rail().Manual && ", "false && ",
+	},
+	{
+		8, "ucx: a stranger's connection fails the queue", ucp, "AStranger",
+		"internal/driver/ucp/ports.go", "!slices.Contains(p.expected, s.connection)", "false",
+	},
+	{
+		8, "ucx: nothing is read until the ports have closed", ucp, "AStranger",
+		"internal/driver/ucp/queue.go", "q.err != nil || !q.ports.closed", "q.err != nil",
+	},
+	{
+		8, "ucx: the owner checks a key's access", ucp, "Contract/tcp/WriteWithoutAccess",
+		"internal/driver/ucp/memory.go", "r.access&access != access || ", "",
 	},
 	{
 		9, "the dialer keeps the reason", e2e, "Containers/port_alone",

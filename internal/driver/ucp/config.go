@@ -1,8 +1,8 @@
 package ucp
 
 import (
+	"cmp"
 	"fmt"
-	"net"
 	"net/netip"
 	"os"
 	"regexp"
@@ -33,9 +33,14 @@ var smaller = [][2]string{{"RX_QUEUE_LEN", "512"}, {"RX_BUFS_GROW", "128"}, {"TX
 // usable are the transports on which destroying a worker stops its peer's operations, each followed by the aliases that
 // include it. On the others, such as cma, xpmem and cuda_ipc, a peer that wakes up can still reach this side's memory.
 var usable = [][]string{
-	{"rc_mlx5", "ib", "rc", "rc_x"}, {"rc_verbs", "ib", "rc", "rc_v"}, {"dc_mlx5", "ib", "dc", "dc_x"},
-	{"ud_mlx5", "ib", "ud", "ud_x"}, {"ud_verbs", "ib", "ud", "ud_v"},
-	{"posix", "mm", "sm", "shm"}, {"sysv", "mm", "sm", "shm"}, {"tcp"},
+	{"rc_mlx5", "ib", "rc", "rc_x"},
+	{"rc_verbs", "ib", "rc", "rc_v"},
+	{"dc_mlx5", "ib", "dc", "dc_x"},
+	{"ud_mlx5", "ib", "ud", "ud_x"},
+	{"ud_verbs", "ib", "ud", "ud_v"},
+	{"posix", "mm", "sm", "shm"},
+	{"sysv", "mm", "sm", "shm"},
+	{"tcp"},
 }
 
 // narrowTransports returns the usable part of a value of UCX_TLS.
@@ -62,55 +67,41 @@ func narrowTransports(asked string) (string, error) {
 	return strings.Join(chosen, ","), nil
 }
 
-// otherInterfaces returns the names of those that the agent does not listen on.
-func otherInterfaces(listen netip.Addr) (names []string, err error) {
-	if listen.IsUnspecified() {
-		return nil, nil
-	}
-	all, err := net.Interfaces()
+// A resource is a transport on one of UCX's devices.
+type resource struct{ transport, device string }
+
+// withoutOtherInterfaces returns the devices that remain if TCP keeps to the agent's address, and whether any has gone.
+func withoutOtherInterfaces(resources []resource, listen netip.Addr) (devices []string, narrowed bool) {
 	own := netwatch.Find(listen).Name
-	for _, i := range all {
-		if i.Name != own && (i.Flags&net.FlagLoopback == 0 || !listen.IsLoopback()) {
-			names = append(names, i.Name)
+	if listen.IsLoopback() {
+		own = "lo"
+	}
+	for _, r := range resources {
+		if r.transport == "tcp" && r.device != own && !listen.IsUnspecified() {
+			narrowed = true
+		} else {
+			devices = append(devices, r.device)
 		}
 	}
-	return names, err
+	return devices, narrowed
 }
 
-// narrowDevices leaves interfaces out of a value of UCX_NET_DEVICES, unless that names the devices to use.
-func narrowDevices(asked string, interfaces []string) string {
-	switch others := strings.Join(interfaces, ","); {
-	case others != "" && asked == "all":
-		return "^" + others
-	case others != "" && strings.HasPrefix(asked, "^"):
-		return asked + "," + others
-	}
-	return asked
-}
-
-// configure changes what UCX has read from its variables and files.
-func configure(config uintptr, options Options) error {
+// configure changes what UCX has read from its variables and files. It reports whether the devices to use have been named.
+func configure(config uintptr, devices []string) (named bool, err error) {
 	text, err := printed(func(stream uintptr) { call(lib.configPrint, config, stream, 0, printConfig) })
 	if err != nil {
-		return err
+		return false, err
 	}
 	asked := make(map[string]string)
 	for _, match := range regexp.MustCompile(`(?m)^UCX_(\w+)=(.*)$`).FindAllStringSubmatch(text, -1) {
 		asked[match[1]] = match[2]
 	}
-	if len(options.Devices) > 0 {
-		asked["NET_DEVICES"] = strings.Join(options.Devices, ",")
-	}
 	transports, err := narrowTransports(asked["TLS"])
 	if err != nil {
-		return err
+		return false, err
 	}
-	others, err := otherInterfaces(options.Listen)
-	if err != nil {
-		return err
-	}
-	devices := narrowDevices(asked["NET_DEVICES"], others)
-	settings := append([][2]string{{"TLS", transports}, {"NET_DEVICES", devices}}, forced...)
+	list := cmp.Or(strings.Join(devices, ","), asked["NET_DEVICES"])
+	settings := append([][2]string{{"TLS", transports}, {"NET_DEVICES", list}}, forced...)
 	if asked["RNDV_THRESH"] == "intra:auto,inter:auto" { // which on TCP is just above a chunk, so that none would be zero-copy
 		settings = append(settings, [2]string{"RNDV_THRESH", "32K"})
 	}
@@ -122,8 +113,8 @@ func configure(config uintptr, options Options) error {
 	for _, setting := range settings {
 		name, value := []byte(setting[0]+"\x00"), []byte(setting[1]+"\x00")
 		if err := try("ucp_config_modify", lib.configModify, config, uintptr(unsafe.Pointer(&name[0])), uintptr(unsafe.Pointer(&value[0]))); err != nil {
-			return fmt.Errorf("UCX_%s=%q: %w", setting[0], setting[1], err)
+			return false, fmt.Errorf("UCX_%s=%q: %w", setting[0], setting[1], err)
 		}
 	}
-	return nil
+	return list != "all" && !strings.HasPrefix(list, "^"), nil
 }

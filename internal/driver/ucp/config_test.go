@@ -1,6 +1,7 @@
 package ucp
 
 import (
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -25,11 +26,13 @@ func TestOnlyTransportsThatCanBeStoppedAreUsed(t *testing.T) {
 	WantError(t, ErrOf(narrowTransports("cma,xpmem")), errs.ErrNotFound, "UCX_TLS=cma,xpmem")
 }
 
-func TestOtherInterfacesAreLeftOutUnlessDevicesAreNamed(t *testing.T) {
-	for asked, want := range map[string]string{"all": "^eth0,eth1", "^mlx5_0:1": "^mlx5_0:1,eth0,eth1", "eth1": "eth1"} {
-		if got := narrowDevices(asked, []string{"eth0", "eth1"}); got != want || narrowDevices(asked, nil) != asked {
-			t.Errorf("UCX_NET_DEVICES=%s becomes %s, not %s", asked, got, want)
-		}
+func TestTCPKeepsToTheAgentsInterface(t *testing.T) {
+	resources := []resource{{"tcp", "eth0"}, {"tcp", "lo"}, {"rc_mlx5", "mlx5_0:1"}}
+	if devices, narrowed := withoutOtherInterfaces(resources, loopback); !narrowed || strings.Join(devices, ",") != "lo,mlx5_0:1" {
+		t.Errorf("on loopback it uses %v", devices)
+	}
+	if devices, narrowed := withoutOtherInterfaces(resources, netip.IPv6Unspecified()); narrowed {
+		t.Errorf("on every interface it uses only %v", devices)
 	}
 }
 

@@ -102,8 +102,8 @@ func (s status) Error() string {
 	return unix.BytePtrToString(*(**byte)(unsafe.Pointer(&text)))
 }
 
-// printed returns what print writes to a FILE.
-func printed(print func(stream uintptr)) (string, error) {
+// printed returns what is written to a FILE.
+func printed(write func(stream uintptr)) (string, error) {
 	out := new(struct {
 		text *byte
 		size uintptr
@@ -112,7 +112,7 @@ func printed(print func(stream uintptr)) (string, error) {
 	if stream == 0 {
 		return "", os.NewSyscallError("open_memstream", unix.ENOMEM)
 	}
-	print(stream)
+	write(stream)
 	call(lib.fclose, stream)
 	defer call(lib.free, uintptr(unsafe.Pointer(out.text)))
 	return string(unsafe.Slice(out.text, out.size)), nil

@@ -60,7 +60,7 @@ func replace(listener socket) error {
 	if err != nil {
 		return os.NewSyscallError("eventfd", err)
 	}
-	defer unix.Close(idle)
+	defer func() { _ = unix.Close(idle) }()
 	_ = unix.Shutdown(listener.descriptor, unix.SHUT_RDWR) // in case a child process has it too
 	return os.NewSyscallError("dup3", unix.Dup3(idle, listener.descriptor, unix.O_CLOEXEC))
 }
@@ -71,12 +71,11 @@ func populate(memory nic.Memory, write bool) error {
 	if write {
 		advice, verb = unix.MADV_POPULATE_WRITE, "written"
 	}
-	if _, _, unknown := unix.Syscall(unix.SYS_MADVISE, 0, 0, advice); unknown != 0 {
-		return nil
-	}
 	before := memory.Address % uintptr(os.Getpagesize())
-	if _, _, failed := unix.Syscall(unix.SYS_MADVISE, memory.Address-before, before+uintptr(memory.Size), advice); failed != 0 {
+	if _, _, failed := unix.Syscall(unix.SYS_MADVISE, memory.Address-before, before+uintptr(memory.Size), advice); failed != 0 && canPopulate() {
 		return fmt.Errorf("the memory cannot be %s: %w", verb, failed)
 	}
 	return nil
 }
+
+func canPopulate() bool { return unix.Madvise(nil, unix.MADV_POPULATE_READ) == nil }

@@ -128,7 +128,7 @@ func TestAConnectionThatNeverComesFailsTheQueue(t *testing.T) {
 
 func TestMemoryThatUCXWouldFaultOnIsRefused(t *testing.T) {
 	d := Closing(t, open(t, "tcp"))
-	if unix.Madvise(nil, unix.MADV_POPULATE_READ) != nil {
+	if !canPopulate() {
 		t.Skip("needs Linux 5.14")
 	}
 	bytes := Must(unix.Mmap(-1, 0, 4096, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANON))

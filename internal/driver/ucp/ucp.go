@@ -41,51 +41,66 @@ func Open(options Options) ([]nic.Device, error) {
 	if err := load(); err != nil {
 		return nil, err
 	}
-	var config uintptr
-	if err := try("ucp_config_read", lib.configRead, 0, 0, uintptr(unsafe.Pointer(&config))); err != nil {
-		return nil, fmt.Errorf("one of the UCX_* variables is malformed: %w", err)
-	}
-	defer call(lib.configRelease, config)
-	if err := configure(config, options); err != nil {
-		return nil, err
-	}
 	d := new(device)
-	params := contextParams{fieldMask: paramFeatures | paramWorkersShared, features: featureTag | featureWakeup, mtWorkersShared: 1}
-	err := try("ucp_init", lib.init, apiMajor, apiMinor, uintptr(unsafe.Pointer(&params)), config, uintptr(unsafe.Pointer(&d.context)))
-	if errors.Is(err, statusNoDevice) {
-		return nil, errs.New(errs.ErrNotFound, "UCX has no device among those that UCX_TLS and UCX_NET_DEVICES allow: %w", err)
-	} else if err != nil {
-		return nil, err
+	resources, named, err := d.start(options.Devices)
+	// Not every version can be told to leave a device out. A context opens no port, so it is made again with the others.
+	if devices, narrowed := withoutOtherInterfaces(resources, options.Listen); err == nil && narrowed && !named {
+		_ = d.Close()
+		if len(devices) == 0 {
+			return nil, errs.New(errs.ErrNotFound, "UCX has only TCP, and not on the interface of the agent's address %s", options.Listen)
+		}
+		resources, _, err = d.start(devices)
 	}
-	if err := d.describe(options.Devices); err != nil {
+	for _, name := range options.Devices { // UCX passes over one that is missing
+		if err == nil && !slices.ContainsFunc(resources, func(r resource) bool { return r.device == name }) {
+			err = errs.New(errs.ErrNotFound, "UCX has no device %q that it can use; ucx_info -d lists them, as mlx5_0:1 or eth0", name)
+		}
+	}
+	if err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
+	var names []string
+	for _, r := range resources {
+		names = append(names, r.transport+"/"+r.device)
+		if r.transport == "tcp" {
+			d.tcpPorts++
+		}
+	}
+	d.detail = "version " + lib.version + ", with " + strings.Join(names, ", ")
 	return []nic.Device{d}, nil
 }
 
-var resourceLine = regexp.MustCompile(`(?m)^# +resource \d+.* (\w+/\S+)$`)
-
-// describe lists what UCX may use. It fails if a device that was named is missing, which UCX would pass over.
-func (d *device) describe(named []string) error {
-	text, err := printed(func(stream uintptr) { call(lib.contextPrint, d.context, stream) })
+// start makes the context. See configure for named.
+func (d *device) start(devices []string) (resources []resource, named bool, err error) {
+	var config uintptr
+	if err := try("ucp_config_read", lib.configRead, 0, 0, uintptr(unsafe.Pointer(&config))); err != nil {
+		return nil, false, fmt.Errorf("one of the UCX_* variables is malformed: %w", err)
+	}
+	defer call(lib.configRelease, config)
+	named, err = configure(config, devices)
 	if err != nil {
-		return err
+		return nil, false, err
 	}
-	var resources []string // such as tcp/eth0
-	for _, match := range resourceLine.FindAllStringSubmatch(text, -1) {
-		resources = append(resources, match[1])
+	params := contextParams{fieldMask: paramFeatures | paramWorkersShared, features: featureTag | featureWakeup, mtWorkersShared: 1}
+	err = try("ucp_init", lib.init, apiMajor, apiMinor, uintptr(unsafe.Pointer(&params)), config, uintptr(unsafe.Pointer(&d.context)))
+	if errors.Is(err, statusNoDevice) {
+		return nil, false, errs.New(errs.ErrNotFound, "UCX has no device among those that UCX_TLS and UCX_NET_DEVICES allow: %w", err)
+	} else if err != nil {
+		return nil, false, err
 	}
-	if len(resources) == 0 {
-		return fmt.Errorf("UCX %s does not list its devices in the form that is expected", lib.version)
+	resources, err = d.resources()
+	return resources, named, err
+}
+
+func (d *device) resources() (all []resource, err error) {
+	text, err := printed(func(stream uintptr) { call(lib.contextPrint, d.context, stream) })
+	for _, match := range regexp.MustCompile(`(?m)^# +resource \d+.* (\w+)/(\S+)$`).FindAllStringSubmatch(text, -1) {
+		all = append(all, resource{match[1], match[2]})
 	}
-	d.tcpPorts = strings.Count(" "+strings.Join(resources, " "), " tcp/")
-	d.detail = "version " + lib.version + ", with " + strings.Join(resources, ", ")
-	for _, name := range named {
-		if !slices.ContainsFunc(resources, func(r string) bool { return strings.HasSuffix(r, "/"+name) }) {
-			return errs.New(errs.ErrNotFound, "UCX has no device %q that it can use; ucx_info -d lists them, as mlx5_0:1 or eth0", name)
-		}
+	if err == nil && len(all) == 0 {
+		err = fmt.Errorf("UCX %s does not list its devices in the form that is expected", lib.version)
 	}
-	return nil
+	return all, err
 }
 
 func (d *device) Info() nic.Info {

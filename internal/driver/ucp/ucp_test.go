@@ -2,6 +2,7 @@ package ucp
 
 import (
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/ferry-xfer/ferry/internal/nic"
@@ -22,6 +23,9 @@ func open(t *testing.T, transports string, devices ...string) nic.Device {
 	t.Setenv("UCX_NET_DEVICES", "all")
 	found, err := Open(Options{Devices: devices, Listen: loopback})
 	Check(t, err)
+	if detail := found[0].Info().Detail; strings.Count(detail, "tcp/") != strings.Count(detail+",", "tcp/lo,") && !nictest.Emulated() {
+		t.Fatalf("UCX would listen beyond loopback: %s", detail)
+	}
 	return found[0]
 }
 
@@ -36,8 +40,12 @@ func TestContract(t *testing.T) {
 
 func TestNICContract(t *testing.T) {
 	nictest.NeedNIC(t)
+	devices := nictest.OneUCXDevice()
+	if devices != nil {
+		devices = append(devices, "lo")
+	}
 	nictest.Run(t, func(t *testing.T) (a, b nic.Device) {
-		d := open(t, "rc", nictest.OneUCXDevice()...)
+		d := open(t, "ib,tcp", devices...) // as by default between hosts
 		return d, d
 	})
 }

@@ -1,10 +1,12 @@
 package weights
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -50,6 +52,7 @@ type member struct {
 	tracker       *session // nil unless one has answered
 	looked        bool     // the first look for it is over
 	lookErr       error
+	sighted       []contact // the subscribers that answered in the latest round of that
 }
 
 // A session is another member, for as long as its peer is not lost.
@@ -194,7 +197,11 @@ func (m *member) look() {
 	greeted := false
 	for ctx.Err() == nil {
 		pause := s.round()
+		var sighted []contact
 		for seen := range s.sightings(pause) {
+			if seen.Layout != "" {
+				sighted = append(sighted, seen.contact)
+			}
 			m.mu.Lock()
 			if seen.IsTracker && m.tracker == nil && m.ctx.Err() == nil {
 				m.role.greet(seen.peer)
@@ -202,7 +209,12 @@ func (m *member) look() {
 			}
 			m.mu.Unlock()
 		}
+		slices.SortFunc(sighted, func(a, b contact) int { return cmp.Compare(a.ID, b.ID) })
 		m.mu.Lock()
+		if !slices.Equal(sighted, m.sighted) {
+			m.sighted = sighted
+			_ = m.showCard() // without it, others need another way to those
+		}
 		m.looked = m.looked || (s.idle() && !greeted)
 		if m.tracker == nil && s.err != nil {
 			m.lookErr = s.err

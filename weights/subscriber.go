@@ -136,6 +136,9 @@ func (s *Subscriber) update(ctx context.Context, least int64) (Result, error) {
 		return Result{}, failed(errs.ErrActive, "update", s.name)
 	}
 	defer s.updating.Unlock()
+	if least != never {
+		s.checkTensors()
+	}
 	if step, ok := s.Step(); ok && least != never && step >= least && s.ctx.Err() == nil {
 		return Result{Step: step}, nil
 	}
@@ -284,7 +287,8 @@ func (s *Subscriber) greet(tracker *ferry.Peer) {
 
 func (s *Subscriber) describe(c *card) {
 	s.shown = s.wholes()
-	c.Whole, c.Manifest, c.Roster = s.shown, s.tensors.layout.Manifest(), s.roster
+	c.Whole, c.Manifest = s.shown, s.tensors.layout.Manifest()
+	c.Roster = slices.Concat(s.roster, s.sighted) // no tracker knows those that came after it had gone
 }
 
 func (s *Subscriber) receive(from *ferry.Peer, m *message) {

@@ -290,6 +290,8 @@ def test_only_what_has_changed_is_sent_unless_the_tensors_are_invalidated(np, ag
         held["idle"][:] = 0
         assert subscriber.step is None
         assert subscriber.update(timeout=30).step == 2
+        held["x.frozen"][:] = 0  # all of a tensor, which is noticed without a word
+        assert subscriber.update(2, timeout=30).bytes == 1200
     np.testing.assert_equal(held, whole)
 
 
@@ -320,6 +322,30 @@ def test_a_server_that_dies_is_named_and_a_late_one_needs_no_trainer(np, agents,
     late, seed = np.zeros(9, np.float32), servers["lives"].stdout.readline().strip()
     update = Subscriber(agents("late", settings=SECRET), "m", {"w": late}, seeds=seed).update(timeout=60)
     assert (update.step, update.publisher_bytes, late.tolist()) == (2, 0, whole.tolist())
+
+
+def test_a_server_that_never_met_the_trainer_leads_to_its_other_ranks(np, agents):
+    whole, trainer = numbered(np, 6), agents("trainer")
+
+    def server(name, ranks, seed):
+        members, parts = [agents(f"{name}-{rank}") for rank in range(ranks)], np.zeros((ranks, 6 // ranks), np.float32)
+        subscribers = []
+        for rank, member in enumerate(members):
+            if rank:
+                member.connect(members[0].ticket)
+            shards = {"w": Shard(0, rank, ranks)}
+            subscribers.append(Subscriber(member, "m", {"w": parts[rank]}, shards=shards, seeds=seed.ticket))
+            subscribers[-1].update(timeout=30)
+        assert parts.ravel().tolist() == whole.tolist()
+        return members[0], subscribers
+
+    with Publisher(trainer, "m", {"w": whole}) as publisher, publisher.publish(1):
+        seed, subscribers = server("first", 1, trainer)
+    for name, ranks in ("second", 2), ("third", 3):
+        seed, later = server(name, ranks, seed)
+        for subscriber in subscribers:
+            subscriber.close()
+        subscribers = later
 
 
 @pytest.mark.parametrize("second_copy", [False, True])

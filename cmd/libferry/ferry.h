@@ -405,7 +405,10 @@ ferry_status ferry_load_files(ferry_model into, ferry_model files, ferry_task *t
 
 typedef struct {
 	uint64_t size;
-	/* Where to look for any other member, besides among the agent's peers. Each is as the target of ferry_connect. */
+	/*
+	 * Where to look for any other member, besides among the agent's peers. Each is as the target of ferry_connect.
+	 * With none, an agent that uses etcd tries every agent there.
+	 */
 	const char *const *seeds;
 	int64_t seed_count;
 	int64_t rank, ranks; /* publisher. The default is 0 of 1 */

@@ -6,6 +6,7 @@ import "C"
 import (
 	"context"
 
+	"github.com/ferry-xfer/ferry/etcd"
 	"github.com/ferry-xfer/ferry/weights"
 )
 
@@ -44,14 +45,19 @@ func texts(first **C.char, count C.int64_t, name string) (copies []string) {
 	return copies
 }
 
-func discoveryOf(opts C.const_weights_options) weights.Discovery {
-	return weights.Discovery{Seeds: texts(opts.seeds, opts.seed_count, "seeds")}
+func (a *agent) discovery(opts C.const_weights_options) weights.Discovery {
+	d := weights.Discovery{Seeds: texts(opts.seeds, opts.seed_count, "seeds")}
+	if directory, ok := a.directory.(*etcd.Directory); ok && len(d.Seeds) == 0 {
+		d.Find = directory.Names
+	}
+	return d
 }
 
 //export ferry_describe
 func ferry_describe(handle C.ferry_agent, cName *C.const_char, given *C.const_weights_options, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
-		a, name, discovery := lookUp[*agent](handle), text(cName, "name"), discoveryOf(options(given))
+		a, name := lookUp[*agent](handle), text(cName, "name")
+		discovery := a.discovery(options(given))
 		return begin(out, func(ctx context.Context) (object, error) {
 			tensors, err := weights.Describe(ctx, a.Agent, name, discovery)
 			return reportOfTensors(tensors), err
@@ -65,7 +71,7 @@ func ferry_publisher_new(handle C.ferry_agent, name *C.const_char, tensors C.fer
 		a, m, opts := lookUp[*agent](handle), lookUp[*model](tensors), options(given)
 		nonNull(out, "publisher")
 		p, err := weights.NewPublisher(a.Agent, text(name, "name"), m.Model, weights.PublisherConfig{
-			Discovery: discoveryOf(opts), Rank: int(opts.rank), Ranks: int(opts.ranks),
+			Discovery: a.discovery(opts), Rank: int(opts.rank), Ranks: int(opts.ranks),
 			Frozen: texts(opts.frozen, opts.frozen_count, "frozen names"), HashStores: opts.hash_stores != 0, Mappable: opts.mappable != 0,
 		})
 		if err != nil {
@@ -101,7 +107,7 @@ func ferry_await_subscribers(handle C.ferry_version, atLeast C.int64_t, out *C.f
 func ferry_subscriber_new(handle C.ferry_agent, cName *C.const_char, tensors C.ferry_model, given *C.const_weights_options, out *C.ferry_task) C.ferry_status {
 	return call(func() error {
 		a, m, opts := lookUp[*agent](handle), lookUp[*model](tensors), options(given)
-		name, config := text(cName, "name"), weights.SubscriberConfig{Discovery: discoveryOf(opts), Mappable: opts.mappable != 0}
+		name, config := text(cName, "name"), weights.SubscriberConfig{Discovery: a.discovery(opts), Mappable: opts.mappable != 0}
 		if opts.second_copy != 0 {
 			config.Spare = a.Alloc
 		}

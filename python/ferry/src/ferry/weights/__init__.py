@@ -11,7 +11,7 @@ Each server reads only its own bytes, and only those that have changed. Servers 
 
 A member finds the others through any one of them: one that its agent is connected to, one of its seeds, or one that
 has used the same store of torch.distributed. A seed is what Agent.connect takes: a ticket, a name in etcd or, with
-FERRY_SECRET, a host:port. Members may start in any order.
+FERRY_SECRET, a host:port. With none, an agent that uses etcd tries every agent there. Members may start in any order.
 """
 
 from ._files import load, load_async

@@ -31,6 +31,8 @@ COMMON = {
 }
 KINDS = {
     "gqa": {"model_type": "llama"},
+    "tied": {"model_type": "qwen2", "tie_word_embeddings": True},
+    "experts": {"model_type": "mixtral", "num_local_experts": 4},
     "sliding": {"model_type": "mistral", "sliding_window": 64},
     "hybrid": {
         "model_type": "ministral",
@@ -70,6 +72,8 @@ def make_model(kind):
             weight.normal_(std=GAINS.get(name.split(".")[-2], 1) / weight[0].numel() ** 0.5)
         elif name.endswith("A_log"):
             weight.fill_(-5)  # Mamba's state forgets slowly
+    if model.config.tie_word_embeddings:
+        model.lm_head.weight /= GAINS["embed_tokens"]  # or each token would predict itself
     return model.eval()
 
 

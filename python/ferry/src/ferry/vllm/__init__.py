@@ -4,6 +4,7 @@ Every process of vLLM imports this module, even one that does not use Ferry. So 
 behind them are imported when one is asked for.
 """
 
+from contextlib import suppress
 from importlib import metadata
 
 from .._errors import InvalidError
@@ -15,6 +16,8 @@ TESTED = ("0.33.0",)
 def register() -> None:
     """Tells vLLM about Ferry's parts. vLLM calls it once in each process."""
     _register_connectors()
+    with suppress(ImportError):  # from a release that lacks these hooks
+        _register_weights()
 
 
 def check_version(part: str, otherwise: str = "") -> None:
@@ -44,6 +47,16 @@ def _register_connectors() -> None:
         return bool(has_connector(config, name) or has_connector(config, counterparts.get(name, name)))
 
     KVTransferConfig.has_connector = has_connector_or_counterpart
+
+
+def _register_weights() -> None:
+    from vllm.distributed.weight_transfer import WeightTransferEngineFactory
+    from vllm.model_executor.model_loader import register_model_loader
+
+    from .weights_loader import FerryModelLoader  # a loader cannot be registered by its name
+
+    WeightTransferEngineFactory.register_engine("ferry", f"{__name__}.weights_engine", "FerryWeightTransferEngine")
+    register_model_loader("ferry")(FerryModelLoader)
 
 
 def _release() -> str:

@@ -16,7 +16,8 @@ PUBLIC_TOO = {f"weights.{name}": getattr(ferry.weights, name) for name in ferry.
 
 
 def test_all_lists_every_public_name():
-    assert {name for name in vars(ferry) if not name.startswith("_")} == set(PUBLIC)
+    names = {name for name in vars(ferry) if not name.startswith("_")}
+    assert names - {"vllm"} == set(PUBLIC)  # the plug-in is there once another test has imported it
 
 
 @pytest.mark.parametrize("name", PUBLIC | PUBLIC_TOO)

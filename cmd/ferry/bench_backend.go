@@ -16,7 +16,7 @@ import (
 
 // missingBackends are nixlbench's others, with the nearest that Ferry has.
 var missingBackends = map[string]string{
-	"GPUNETIO": "--backend UCX", "MOONCAKE": "--backend UCX", "UCCL": "--backend UCX",
+	"MOONCAKE": "--backend UCX", "UCCL": "--backend UCX",
 	"HF3FS": "--backend POSIX", "GUSLI": "--backend POSIX", "INFINIA": "--backend OBJ",
 }
 
@@ -35,7 +35,7 @@ type backendFlags struct {
 }
 
 func (b *backendFlags) declareChoice(flags *pflag.FlagSet) {
-	flags.StringVar(&b.backend, "backend", "", "UCX for processes, LIBFABRIC for processes by --transport fabric, POSIX for files, GDS or GDS_MT for files by GPUDirect Storage, OBJ for objects in S3, or AZURE_BLOB (default: processes)")
+	flags.StringVar(&b.backend, "backend", "", "UCX for processes, LIBFABRIC for processes by --transport fabric, GPUNETIO for processes through a kernel's ring, POSIX for files, GDS or GDS_MT for files by GPUDirect Storage, OBJ for objects in S3, or AZURE_BLOB (default: processes)")
 	flags.StringVar(&b.processes.transport, "transport", "", settings.TransportUsage)
 	flags.StringVar(&b.processes.devices, "device_list", "all", "the NICs of rdma, fabric or ucx, with commas between")
 }

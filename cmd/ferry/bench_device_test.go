@@ -44,3 +44,9 @@ func TestBenchSaysWhyARunOnANICWasNotZeroCopy(t *testing.T) {
 		t.Errorf("got %v", rows)
 	}
 }
+
+func TestBenchStartsRequestsThroughARing(t *testing.T) {
+	rows := benchRows(t, "--backend GPUNETIO --num_threads 2 --pipeline_depth 2 --notify --recreate_xfer --check_consistency"+
+		" --total_buffer_size 200000 --start_block_size 256 --max_block_size 256 --num_iter 16 --warmup_iter 0")
+	wantBenchRows(t, rows, 1, map[string]any{"backend": "GPUNETIO"})
+}

@@ -87,7 +87,7 @@ func autoUnlessGiven(flags *pflag.FlagSet, name string, value *int64, least int6
 
 // choices are the values that a flag may have, and so what a shell offers after it.
 var choices = map[string][]string{
-	"backend":                 {"UCX", "LIBFABRIC", "POSIX", "GDS", "GDS_MT", "OBJ", "AZURE_BLOB"},
+	"backend":                 {"UCX", "LIBFABRIC", "GPUNETIO", "POSIX", "GDS", "GDS_MT", "OBJ", "AZURE_BLOB"},
 	"transport":               {settings.Shm, settings.TCP, settings.RDMA, settings.Fabric, settings.UCX},
 	"op_type":                 bench.Ops,
 	"initiator_seg_type":      copybench.Segments,
@@ -127,9 +127,9 @@ var ignoredFlags = []struct {
 	{why: "every request is prepared, and adjacent blocks are always joined", switches: "prepared_xfer"},
 	{why: "VRAM is always an ordinary allocation", switches: "enable_vmm"},
 	{why: "Ferry has one kind of worker", texts: "worker_type"},
-	{why: "copies are always started by the host", switches: "use_device_api"},
+	{why: "the benchmark launches no kernel", switches: "use_device_api"},
 	{why: "Ferry sizes its own batches for cuFile", numbers: "gds_batch_pool_size gds_batch_limit gds_mt_num_threads"},
-	{why: "Ferry lacks GPUNETIO", texts: "gpunetio_device_list gpunetio_oob_list"},
+	{why: "GPUNETIO uses a CPU proxy, and not DOCA", texts: "gpunetio_device_list gpunetio_oob_list"},
 	{why: "Ferry lacks HF3FS", numbers: "hf3fs_iopool_size"},
 	{why: "Ferry lacks INFINIA", texts: "infinia_config_file"},
 	{
@@ -162,7 +162,7 @@ func checkIgnoredFlags(given givenFlags) error {
 	case worker != "" && worker != "nixl":
 		return bench.OneOf("worker_type", worker, "nixl")
 	case given.Lookup("use_device_api").Value.String() == "true":
-		return errors.New("--use_device_api asks for copies that a GPU's kernel starts, which Ferry lacks")
+		return errors.New("--use_device_api asks for copies that a GPU's kernel starts, and the benchmark launches none; the nearest is --backend GPUNETIO")
 	}
 	for _, ignored := range ignoredFlags {
 		given.ignore("here: "+ignored.why, strings.Fields(ignored.switches+" "+ignored.numbers+" "+ignored.texts)...)

@@ -54,10 +54,14 @@ func (p *processFlags) open(command *cobra.Command, backend string, config *copy
 	if err := p.checkMeeting(config, given); err != nil {
 		return nil, err
 	}
+	if backend == "GPUNETIO" {
+		config.ThroughRing = true
+		given.Notice("--backend GPUNETIO measures the ring and its CPU proxy, with CPU threads in the place of a kernel. It does not use DOCA")
+	}
 	switch {
 	case backend == "LIBFABRIC":
 		p.transport = cmp.Or(p.transport, settings.Fabric)
-	case backend == "UCX" && p.runtime != "" && !isSet(settings.Transport):
+	case (backend == "UCX" || backend == "GPUNETIO") && p.runtime != "" && !isSet(settings.Transport):
 		suited := settings.HostTransports(settings.Sysfs)
 		if !strings.Contains(suited, settings.Fabric) {
 			suited = "shm,rdma,tcp" // even with no NIC, so that the results say why RDMA was not used

@@ -21,6 +21,7 @@ typedef const ferry_bucket_options const_bucket_options;
 typedef const ferry_azure_options const_azure_options;
 typedef const ferry_share_options const_share_options;
 typedef const ferry_copy_options const_copy_options;
+typedef const ferry_ring_options const_ring_options;
 typedef const ferry_group_options const_group_options;
 typedef const ferry_weights_options const_weights_options;
 typedef const ferry_shard const_shard;

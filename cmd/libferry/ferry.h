@@ -53,7 +53,7 @@ const char *ferry_error_path(void);
 /* No handle is zero, and none is given out twice. Pass each to ferry_close, even once its agent is closed. */
 typedef uint64_t ferry_handle;
 typedef ferry_handle ferry_agent, ferry_region, ferry_list, ferry_share, ferry_peer, ferry_request;
-typedef ferry_handle ferry_task, ferry_message, ferry_bucket, ferry_queue, ferry_group;
+typedef ferry_handle ferry_task, ferry_message, ferry_bucket, ferry_queue, ferry_group, ferry_ring;
 typedef ferry_handle ferry_model, ferry_publisher, ferry_version, ferry_subscriber, ferry_report, ferry_entry;
 
 /*
@@ -71,7 +71,7 @@ ferry_status ferry_begin_close(ferry_handle handle, ferry_task *task);
 enum { /* numbers */
 	FERRY_SIZE = 1,      /* region, list, envelope: its bytes */
 	FERRY_PIECES = 2,    /* list */
-	FERRY_ADDRESS = 3,   /* region: where its host memory starts, or 0 */
+	FERRY_ADDRESS = 3,   /* region: where its host memory starts, or 0. Ring: its ferry_kernel_ring */
 	FERRY_IDENTITY = 4,  /* peer: the same for two open handles only if they stand for the same peer */
 	FERRY_MOVED = 5,     /* request: the bytes of the latest transfer that have completed so far */
 	FERRY_ELAPSED = 6,   /* request: the nanoseconds of the latest transfer so far */
@@ -82,6 +82,7 @@ enum { /* numbers */
 	FERRY_RANK = 11,     /* group: this process's. Envelope: the sender's */
 	FERRY_RANKS = 12,    /* group: how many it has */
 	FERRY_TAG = 13,      /* envelope */
+	FERRY_KERNEL_HANDLE = 14, /* what ferry_ring_open_signal makes */
 	FERRY_STEP = 20,     /* version, report. Subscriber: that of its tensors, or -1 before the first and while torn */
 	FERRY_FROM_PUBLISHER = 21, /* report: the bytes that were read from the publisher's ranks */
 	FERRY_ENTRIES = 22   /* report: how many it has */
@@ -320,6 +321,40 @@ ferry_status ferry_copy(ferry_agent agent, ferry_list dst, ferry_list src, const
 ferry_status ferry_prepare(ferry_agent agent, ferry_list dst, ferry_list src, ferry_request *request);
 /* Starts a transfer. A large one goes on in the background. */
 ferry_status ferry_start(ferry_request request, const ferry_copy_options *options);
+
+/* ---- Transfers that a kernel starts: see ferry_kernel.h ---- */
+
+/* What the kernels of one ring call a region, a request or a signal. None is zero. */
+typedef uint32_t ferry_kernel_handle;
+
+enum { FERRY_NO_DEVICE = -1 };
+
+typedef struct {
+	uint64_t size;
+	int64_t device; /* the ordinal of the GPU whose kernels use it, or FERRY_NO_DEVICE for CPU threads */
+	int64_t slots;  /* how many commands may be under way. The default is 1,024, and the most is 65,536 */
+	int64_t spin;   /* how long the proxy polls after its latest work, before it sleeps between polls. The default is 2 ms */
+} ferry_ring_options;
+
+/*
+ * Makes a ring, and starts its proxy. Kernels take its FERRY_ADDRESS. Closing it stops it, waits for all the kernels that
+ * have been launched on its GPU, and frees it. CPU threads must be joined first.
+ */
+ferry_status ferry_ring_new(ferry_agent agent, const ferry_ring_options *options, ferry_ring *ring);
+/* The region is the agent's own or a peer's. */
+ferry_status ferry_ring_add_region(ferry_ring ring, ferry_region region, ferry_kernel_handle *handle);
+/* Nobody else may start the request meanwhile. Each transfer has the options' notification. They cannot have an after_kind. */
+ferry_status ferry_ring_add_request(ferry_ring ring, ferry_request request, const ferry_copy_options *options, ferry_kernel_handle *handle);
+/* Takes back the ferry_kernel_handle of a region or a request. Commands that are under way go on. */
+ferry_status ferry_ring_remove(ferry_ring ring, uint32_t handle);
+/* A counter that this ring's kernels wait on, and that one ring of the peer's raises. It ends if the peer is lost. */
+ferry_status ferry_ring_new_signal(ferry_ring ring, const char *name, ferry_peer from, ferry_kernel_handle *handle);
+/* The task waits until the peer has made the signal. It makes a handle whose FERRY_KERNEL_HANDLE lasts as long as the ring. */
+ferry_status ferry_ring_open_signal(ferry_ring ring, ferry_peer peer, const char *name, ferry_task *task);
+/* Gives the first failure of a command or a signal, so that ferry_error describes it. */
+ferry_status ferry_ring_check(ferry_ring ring);
+/* Cancels its commands and ends its signals. From then on kernels get FERRY_CLOSED. */
+ferry_status ferry_ring_stop(ferry_ring ring);
 
 /* ---- Groups ---- */
 

@@ -16,6 +16,7 @@ import (
 	"github.com/ferry-xfer/ferry/group"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/compat/nixl"
+	"github.com/ferry-xfer/ferry/internal/driver/kernelring"
 	"github.com/ferry-xfer/ferry/weights"
 )
 
@@ -36,6 +37,8 @@ var statuses = []struct {
 	{errPending, C.FERRY_PENDING},
 	{errBadHandle, C.FERRY_BAD_HANDLE},
 	{errInvalid, C.FERRY_INVALID},
+	{kernelring.ErrBadHandle, C.FERRY_BAD_HANDLE},
+	{kernelring.ErrInvalid, C.FERRY_INVALID},
 	{weights.ErrTorn, C.FERRY_TORN},
 	{nixl.ErrNotPosted, C.FERRY_INVALID},
 	{group.ErrMismatch, C.FERRY_MISMATCH},

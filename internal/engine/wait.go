@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/ferry-xfer/ferry/internal/base/clock"
@@ -112,16 +113,23 @@ func (r *Request) catchUp() {
 }
 
 // Poll makes a little progress, and reports whether the latest transfer has ended.
-func (r *Request) Poll() (done bool, err error) {
+func (r *Request) Poll() (done bool, err error) { return r.poll(nil) }
+
+// poll takes a round, or nil.
+func (r *Request) poll(o *Round) (done bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.active {
 		lanes := r.lanes()
 		r.mu.Unlock()
 		for _, l := range lanes {
-			l.poll()
+			if o == nil || o.visit(l) {
+				l.poll()
+			}
 		}
-		spin.Yield()
+		if o == nil {
+			spin.Yield()
+		}
 		r.mu.Lock()
 	}
 	r.catchUp()
@@ -129,6 +137,27 @@ func (r *Request) Poll() (done bool, err error) {
 		return false, nil
 	}
 	return true, r.err
+}
+
+// A Round polls many requests, and each of their lanes only once.
+type Round struct{ polled []*lane }
+
+// Poll is the request's.
+func (o *Round) Poll(r *Request) (done bool, err error) { return r.poll(o) }
+
+func (o *Round) visit(l *lane) (first bool) {
+	first = !slices.Contains(o.polled, l)
+	if first {
+		o.polled = append(o.polled, l)
+	}
+	return first
+}
+
+// End follows the last poll. The round may then be used again.
+func (o *Round) End() {
+	clear(o.polled)
+	o.polled = o.polled[:0]
+	spin.Yield()
 }
 
 // PollFor is Poll that goes on for as long as Wait would poll before it parks, but only until the transfer is limit old.

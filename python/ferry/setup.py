@@ -27,6 +27,9 @@ class BuildWithLibrary(build_py):
         cgo = os.environ | {"CGO_ENABLED": "1"}
         subprocess.run(build, cwd=ROOT, env=cgo, check=True)
         (package / "libferry.h").unlink(missing_ok=True)  # what cgo writes is not the interface
+        (package / "include").mkdir(exist_ok=True)
+        for header in ("ferry.h", "ferry_kernel.h"):
+            shutil.copy(ROOT / "cmd" / "libferry" / header, package / "include")
         notices = subprocess.check_output([ROOT / ".ci" / "notices", "./cmd/libferry"], cwd=ROOT, env=cgo)
         (package / "THIRD_PARTY_NOTICES").write_bytes(notices)
 

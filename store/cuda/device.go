@@ -147,7 +147,7 @@ func (d *device) withQueue(work func(*queue) error) error {
 	q := <-d.queues
 	defer func() { d.queues <- q }()
 	return d.context.Do(func(c cu.Current) error {
-		q.Current = c
+		q.Current, q.enginesOnly = c, hasRing(d.ordinal)
 		err := work(q)
 		if err == nil {
 			err = q.flush()

@@ -109,6 +109,9 @@ type imported struct {
 }
 
 func (ordinal importer) Import(ctx context.Context, dir socketdir.Dir, token mapref.Token) (region.Import, error) {
+	if hasRing(int(ordinal)) {
+		return nil, errRingOpen
+	}
 	var info exportInfo
 	var memory *Memory
 	open := func(setUp func(*block) error) (err error) {
@@ -150,6 +153,9 @@ func (ordinal importer) Import(ctx context.Context, dir socketdir.Dir, token map
 }
 
 func (ordinal importer) Scratch(size int64) (region.Import, error) {
+	if hasRing(int(ordinal)) {
+		return nil, errRingOpen
+	}
 	memory, err := Alloc(int(ordinal), size)
 	if err != nil {
 		return nil, err

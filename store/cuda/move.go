@@ -180,6 +180,10 @@ func (s *reachability) ask(own *block, other *region.Region) bool {
 	if !other.PageLock.Held() && (!s.lock || other.Size < smallestLock) {
 		return false
 	}
+	if !other.PageLock.Held() && hasRing(own.device.ordinal) {
+		own.setFallback("page-locking a host region", errRingOpen)
+		return false
+	}
 	start := cu.AddressOf(other.Memory)
 	err := other.PageLock.Take(func() (func() error, error) { return lockPages(own.device, start, other.Size) })
 	if err == nil {

@@ -26,6 +26,8 @@ type queue struct {
 	event   cu.Event
 	busy    bool // the stream may have work
 	peering bool // it holds its device's lock of that name
+	// enginesOnly says that the kernel might wait behind one that waits for it: see ring.go.
+	enginesOnly bool
 
 	// latest is held back, since a lone copy is better left to an engine, which takes nothing from kernels.
 	latest cu.Row
@@ -43,7 +45,7 @@ func (q *queue) add(dst, src cu.Address, n int64) error {
 func (q *queue) pushLatest(alone bool) error {
 	r := q.latest
 	q.latest.Size = 0
-	if r.Size >= engineFrom || (alone && r.Size > 0) {
+	if r.Size >= engineFrom || ((alone || q.enginesOnly) && r.Size > 0) {
 		q.busy = true
 		return q.Copy(q.stream, r.Dst, r.Src, r.Size)
 	}

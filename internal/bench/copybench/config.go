@@ -59,6 +59,7 @@ type Config struct {
 	Notify       bool  `json:"notify"`
 	Check        bool  `json:"check_consistency"`
 	Baseline     bool  `json:"baseline"`
+	ThroughRing  bool  `json:"ring,omitempty"` // for --backend GPUNETIO
 
 	Seed uint64 `json:"-"` // for the positions of scattered blocks
 
@@ -86,6 +87,13 @@ func (c *Config) targetSide() side { return c.initiatorSide().other() }
 func (c *Config) writes() bool     { return c.Op == "WRITE" }
 func (c *Config) scatters() bool   { return c.Layout == "scatter" }
 func (c *Config) inFlight() int    { return int(c.Threads * c.Depth) }
+
+func (c *Config) notification() []byte {
+	if c.Notify {
+		return []byte("complete")
+	}
+	return nil
+}
 
 func (c *Config) betweenGPUs() bool {
 	return c.InitiatorSegment == gpuMemory && c.TargetSegment == gpuMemory

@@ -29,7 +29,15 @@ type initiator struct {
 }
 
 func newInitiator(n *node, backend Backend) *initiator {
-	return &initiator{node: n, backend: backend, prepare: func(dst, src ferry.List) (prepared, error) { return n.agent.Prepare(dst, src) }}
+	return &initiator{node: n, backend: backend, prepare: n.prepareCopy}
+}
+
+func (n *node) prepareCopy(dst, src ferry.List) (prepared, error) {
+	request, err := n.agent.Prepare(dst, src)
+	if err != nil || n.ring == nil {
+		return request, err
+	}
+	return n.ring.add(request, n.config.notification())
 }
 
 func (in *initiator) handle(ctx context.Context, cmd command) (a reply, err error) {
@@ -44,6 +52,9 @@ func (in *initiator) handle(ctx context.Context, cmd command) (a reply, err erro
 	case getReady:
 		err = in.getReady(ctx, cmd)
 	case runLoad:
+		if in.ring != nil {
+			defer context.AfterFunc(ctx, in.ring.Stop)()
+		}
 		err = in.load.run(ctx)
 	case getTotals:
 		a = in.totals()
@@ -111,9 +122,7 @@ func (in *initiator) getReady(ctx context.Context, cmd command) error {
 	for _, r := range in.requests[:cmd.Plan.Distinct] {
 		in.load.requests = append(in.load.requests, r)
 	}
-	if c.Notify {
-		in.load.options.Notify = []byte("complete")
-	}
+	in.load.options.Notify = c.notification()
 	if c.Recreate {
 		in.load.remake = in.remake
 	}

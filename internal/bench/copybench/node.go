@@ -17,6 +17,7 @@ type node struct {
 	config  *Config
 	profile profile
 	agent   *ferry.Agent
+	ring    *ring // or nil
 	pools   []pool
 	end     side // which side of the copies its pools are
 	role    role
@@ -47,6 +48,12 @@ func (n *node) open(rank int, memory int64) (err error) {
 	if err != nil {
 		return err
 	}
+	if c.ThroughRing && rank < c.initiators() {
+		n.ring, err = newRing(n.agent, c)
+		if err != nil {
+			return err
+		}
+	}
 	for flow := range c.flows() {
 		if at := endOf(flow); at.rank == rank {
 			p, err := newPool(n.agent, c, flow, at)
@@ -62,6 +69,9 @@ func (n *node) open(rank int, memory int64) (err error) {
 func (n *node) close() error {
 	if n.agent == nil {
 		return nil
+	}
+	if n.ring != nil {
+		return errors.Join(n.ring.Close(), n.agent.Close())
 	}
 	return n.agent.Close()
 }

@@ -29,6 +29,26 @@ var guards = []guard{
 		"internal/engine/share.go", "s.exposed != nil && isRemapped(r)", "false",
 	},
 	{
+		5, "kernel: a signal waits for the bytes of earlier commands", "./kernel", "ASignalFollows",
+		"kernel/raise.go", "s.queue[s.covered].copied && ", "",
+	},
+	{
+		8, "kernel: a command's range is checked", "./kernel", "ABadPutAmong",
+		"kernel/proxy.go", "offset > uint64(in.Size) || size > uint64(in.Size)-offset", "false",
+	},
+	{
+		6, "kernel: a signal ends with its sender", "./kernel", "TheAgentMayCloseFirst",
+		"kernel/signal.go", "left := from.Done()", "var left chan struct{}",
+	},
+	{
+		6, "kernel: no copy needs a kernel while one may wait for it", "./kernel", "NoCopyOnAGPU",
+		"store/cuda/queue.go", "(alone || q.enginesOnly)", "alone",
+	},
+	{
+		4, "kernel: a ring outlasts its kernels", "./kernel", "FreedOnlyOnce",
+		"store/cuda/ring.go", "c.DrainAll(), ", "",
+	},
+	{
 		1, "a transfer waits for its replies", suite, "Shm/aWriteToAFrozenPeerIsNotDone",
 		"internal/engine/request.go", "r.inFlight == 0 && ", "",
 	},

@@ -151,7 +151,7 @@ func BackendDefaults(backend string, getenv func(name string) string) (defaults 
 	switch strings.ToUpper(backend) {
 	case "UCX":
 		return settings.FromUCX(getenv, settings.Sysfs, netwatch.Interfaces())
-	case "MOONCAKE", "UCCL":
+	case "MOONCAKE", "UCCL", "GPUNETIO":
 		defaults[settings.Transport] = settings.HostTransports(settings.Sysfs)
 	case "LIBFABRIC":
 		defaults[settings.Transport] = "shm,fabric,tcp"

@@ -22,7 +22,7 @@ var symbols = []string{
 	"cuInit", "cuGetErrorName", "cuGetErrorString",
 	"cuDeviceGetCount", "cuDeviceGet", "cuDeviceGetName", "cuDeviceGetPCIBusId", "cuDeviceTotalMem_v2",
 	"cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease_v2", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2",
-	"cuThreadExchangeStreamCaptureMode", "cuCtxEnablePeerAccess",
+	"cuThreadExchangeStreamCaptureMode", "cuCtxEnablePeerAccess", "cuCtxSynchronize",
 	"cuMemAlloc_v2", "cuMemFree_v2", "cuMemGetAddressRange_v2", "cuPointerGetAttribute", "cuPointerGetAttributes",
 	"cuMemHostAlloc", "cuMemFreeHost", "cuMemHostRegister_v2", "cuMemHostUnregister",
 	"cuCtxGetStreamPriorityRange", "cuStreamCreateWithPriority",

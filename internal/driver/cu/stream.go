@@ -78,3 +78,6 @@ func (c Current) Copy(s Stream, dst, src Address, n int64) error {
 func (c Current) Zero(s Stream, at Address, n int64) error {
 	return c.driver.Call("cuMemsetD8Async", uintptr(at), 0, uintptr(n), uintptr(s))
 }
+
+// DrainAll waits for the work of every stream in the context.
+func (c Current) DrainAll() error { return c.driver.Call("cuCtxSynchronize") }

@@ -21,7 +21,7 @@ type group struct {
 }
 
 // front is what stands on the public API, and may be used by commands and by other such packages.
-var front = []string{".", "store", "store/file", "store/s3", "store/azure", "store/cuda", "store/gds", "transport", "group", "etcd", "metrics", "weights", "weights/safetensors"}
+var front = []string{".", "store", "store/file", "store/s3", "store/azure", "store/cuda", "store/gds", "transport", "group", "etcd", "metrics", "kernel", "weights", "weights/safetensors"}
 
 // groups is the architecture, from the bottom up. docs/internals/architecture.md says what each group is for.
 var groups = []group{
@@ -31,6 +31,7 @@ var groups = []group{
 	{"internal/nic", nil},
 	{"internal/wire", nil},
 	{"internal/weights/shard", nil},
+	{"internal/driver/kernelring", nil},
 	{"internal/driver", []string{"internal/objectstore", "internal/nic"}},
 	{"internal/mem", []string{"store", "internal/nic", "internal/wire"}},
 	{"internal/transport", []string{"internal/nic", "internal/wire"}},
@@ -48,6 +49,7 @@ var groups = []group{
 	{"group", []string{".", "internal/wire", "internal/mem", "internal/conn", "internal/transport", "internal/engine", "internal/group"}},
 	{"etcd", []string{".", "internal/wire", "internal/conn"}},
 	{"metrics", []string{".", "internal/engine"}},
+	{"kernel", []string{".", "store/cuda", "internal/driver/kernelring", "internal/mem", "internal/engine"}},
 	{"weights", []string{".", "internal/weights/shard"}},
 	{"weights/safetensors", []string{".", "store/file", "store/s3", "store/azure", "weights", "internal/driver", "internal/weights/shard"}},
 	{"examples", front},
@@ -57,8 +59,8 @@ var groups = []group{
 	{"internal/compat", with(front, "internal/wire", "internal/mem", "internal/conn", "internal/engine", "internal/settings", "internal/compat/addr")},
 	{"internal/cp", with(front, "internal/wire", "internal/objectstore", "internal/driver", "internal/mem", "internal/conn", "internal/engine", "internal/group")},
 	{"internal/doctor", with(front, "internal/nic", "internal/wire", "internal/driver", "internal/group", "internal/settings", "internal/cp")},
-	{"internal/bench", with(front, "internal/objectstore", "internal/driver", "internal/group", "internal/settings")},
-	{"cmd", with(front, "internal/wire", "internal/mem", "internal/conn", "internal/group", "internal/settings",
+	{"internal/bench", with(front, "internal/driver/kernelring", "internal/objectstore", "internal/driver", "internal/group", "internal/settings")},
+	{"cmd", with(front, "internal/driver/kernelring", "internal/wire", "internal/mem", "internal/conn", "internal/group", "internal/settings",
 		"internal/compat/addr", "internal/compat", "internal/cp", "internal/doctor", "internal/bench", "internal/weights/shard")},
 
 	{"internal/test", with(front, "internal/nic", "internal/driver")},

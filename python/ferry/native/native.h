@@ -77,6 +77,8 @@ enum { PyBUF_SIMPLE = 0, PyBUF_WRITABLE = 1, PyBUF_FORMAT = 4, PyBUF_ND = 8 };
 	X(ferry_model_new) X(ferry_publisher_new) X(ferry_publish) X(ferry_await_subscribers) X(ferry_describe) \
 	X(ferry_subscriber_new) X(ferry_update) X(ferry_await_version) X(ferry_invalidate) X(ferry_report_entry) \
 	X(ferry_entry_shape) X(ferry_open_safetensors) X(ferry_describe_files) X(ferry_load_files) \
+	X(ferry_ring_new) X(ferry_ring_add_region) X(ferry_ring_add_request) X(ferry_ring_remove) X(ferry_ring_new_signal) \
+	X(ferry_ring_open_signal) X(ferry_ring_check) X(ferry_ring_stop) \
 	X(ferry_prepare) X(ferry_start) X(ferry_nixl_new) X(ferry_nixl_listen) X(ferry_nixl_use_bucket) \
 	X(ferry_nixl_object_sizes) X(ferry_nixl_register) X(ferry_nixl_deregister) X(ferry_nixl_metadata) \
 	X(ferry_nixl_add_remote) X(ferry_nixl_remove_remote) X(ferry_nixl_check) X(ferry_nixl_list) \
@@ -202,6 +204,7 @@ int init_library(PyObject *module);
 int init_ferry(PyObject *module);
 int init_groups(PyObject *module);
 int init_weights(PyObject *module);
+int init_rings(PyObject *module);
 int init_nixl(PyObject *module);
 int init_mooncake(PyObject *module);
 int init_transfers(PyObject *module);

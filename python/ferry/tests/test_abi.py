@@ -102,6 +102,7 @@ def valid(c, agent, peer, tmp_path):
         "ferry_peer": peer,
         "ferry_share": agent.share(pieces, ferry.READ),
         "ferry_group": ferry.Group.join(rank=0, size=1),
+        "ferry_ring": ferry.Ring(agent, None),
         "ferry_request": agent.prepare(pieces, pieces),
     }
     yield {name: owner._handle for name, owner in owners.items()} | {"ferry_queue": queue.value}

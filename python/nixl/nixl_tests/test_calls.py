@@ -177,7 +177,7 @@ DIFFERENT = {
     },
     "Plugins": {
         'bool(agent.get_plugin_params("UCX"))': (True, False),
-        '"Mooncake" in agent.get_plugin_list(), "GPUNETIO" in agent.get_plugin_list()': ((False, True), (True, False)),
+        '"Mooncake" in agent.get_plugin_list(), "GPUNETIO" in agent.get_plugin_list()': ((False, True), (True, True)),
     },
     "Notifications": {'agent.send_notif("owner", bytes(5 << 20))': (None, INVALID)},
     "Serialised descriptors": {"agent.get_serialized_descs([(1, 2, 3)])": (WORKS, TypeError)},

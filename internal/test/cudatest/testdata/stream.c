@@ -210,6 +210,14 @@ CUresult cuStreamSynchronize(CUstream s) {
 	return current()->crash;
 }
 
+CUresult cuCtxSynchronize(void) {
+	ENTER(CONTEXT);
+	for (CUstream s = threaded; s; s = s->next_threaded) {
+		if (s->context == current()) await_mark((struct mark){s, s->queued});
+	}
+	return current()->crash;
+}
+
 CUresult cuStreamWaitEvent(CUstream s, CUevent e, unsigned flags) {
 	ENTER_STREAM(s);
 	REQUIRE(e && !e->destroyed && flags == 0, CUDA_ERROR_INVALID_HANDLE);

@@ -33,6 +33,7 @@ from ._lists import List, concat
 from ._peers import Event, EventKind, Notification, Peer
 from ._regions import AzureContainer, Bucket, Gate, Region
 from ._requests import Request, Stats
+from ._rings import Ring
 from ._shares import Access, Share
 
 __version__ = "0.2.0"  # the distribution takes its version from here
@@ -70,6 +71,7 @@ __all__ = [
     "Region",
     "Request",
     "RevokedError",
+    "Ring",
     "Share",
     "Stats",
     "TimeoutError",

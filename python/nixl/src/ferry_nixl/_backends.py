@@ -54,6 +54,7 @@ PLUGINS = {
     "Mooncake": _NETWORK,
     "MOONCAKE": _NETWORK,
     "UCCL": _NETWORK._replace(threads_param="num_cpus"),
+    "GPUNETIO": _NETWORK,
     "POSIX": Plugin((DRAM, FILE)),
     "GDS": Plugin((DRAM, VRAM, FILE)),
     "GDS_MT": Plugin((DRAM, VRAM, FILE), threads_param="thread_count"),

@@ -21,6 +21,7 @@ import (
 	"github.com/ferry-xfer/ferry/internal/transport/rails"
 	"github.com/ferry-xfer/ferry/transport/fabric"
 	"github.com/ferry-xfer/ferry/transport/rdma"
+	"github.com/ferry-xfer/ferry/transport/ucx"
 )
 
 func over(name string, transport ferry.Transport) setting {
@@ -79,6 +80,16 @@ func TestOnFabric(t *testing.T) {
 		"giving up":      TestReturnedMeansReleasedWheneverEitherEndGivesUp,
 		"closed regions": TestARegionMayBeClosedUnderAMessage,
 		"frozen, killed": aRankFreezesAndDiesWhileItIsWrittenTo,
+	})
+}
+
+func TestOnUCX(t *testing.T) {
+	nictest.NeedUCX(t)
+	t.Setenv("UCX_TLS", "tcp")
+	s := over("ucx", ucx.New(ucx.Options{Devices: []string{"lo"}}))
+	rerun(t, s, map[string]func(*testing.T){
+		"zero-copy":      func(t *testing.T) { sendsAreZeroCopy(t, s) },
+		"closed regions": TestARegionMayBeClosedUnderAMessage,
 	})
 }
 

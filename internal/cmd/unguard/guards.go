@@ -1029,7 +1029,7 @@ var guards = []guard{
 		"internal/driver/ucp/queue.go", "q.err != nil || !q.ports.closed", "q.err != nil",
 	},
 	{
-		8, "ucx: the owner checks a key's access", ucp, "Contract/tcp/WriteWithoutAccess",
+		8, "ucx: the owner checks a key's access", ucp, "TestContract",
 		"internal/driver/ucp/memory.go", "r.access&access != access || ", "",
 	},
 	{

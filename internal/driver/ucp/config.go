@@ -24,6 +24,13 @@ var forced = [][2]string{
 	{"WARN_INVALID_CONFIG", "n"},  // few hosts have all of usable
 	{"TCP_CONN_NB", "y"},          // no call may wait on the peer
 	{"MM_ERROR_HANDLING", "y"},    // or endpoints that report a peer's failure avoid shared memory
+
+	// UCX's software copies in segments of 8 KiB, which halves its speed. Both ends must have the same sizes.
+	{"TCP_TX_SEG_SIZE", "264K"},
+	{"TCP_RX_SEG_SIZE", "264K"},
+	{"MM_SEG_SIZE", "32K"},
+	{"MM_FIFO_SIZE", "64"},
+	{"MM_RX_BUFS_GROW", "128"},
 }
 
 // smaller are settings whose defaults suit a worker with many peers. Each of Ferry's has one, and would pin 40 MB for

@@ -1,11 +1,15 @@
 """Ferry's connectors with vLLM's other settings, and with the requests and peers that users may bring."""
 
+import json
+
 import pytest
 
 from vllm_pairs import FERRY, for_prefill, start_pair
 from vllm_servers import tokens
 
 pytestmark = pytest.mark.ferry_only
+
+HOST_BUFFER = "--worker-cls", "host_buffer.Worker"
 
 
 @pytest.mark.parametrize("connector", FERRY)
@@ -34,6 +38,59 @@ def test_a_request_that_reaches_the_decoder_twice(environment, connector):
 
 
 @pytest.mark.parametrize("connector", FERRY)
+def test_parameters_that_a_client_has_mangled(environment, connector):
+    def mangled(changes):
+        question = next(pair.questions)
+        request = pair.prefilled(question)
+        parameters = request["kv_transfer_params"] | changes
+        request["kv_transfer_params"] = {key: value for key, value in parameters.items() if value is not ...}
+        return {tuple(question.answer): "right", (): "failed"}[tuple(pair.attempt(request) or ())]
+
+    with start_pair(environment("vllm"), connector, lease=3) as pair:
+        # The first handshake asks for a rank that the prefill server does not have.
+        assert mangled({"pp_size": 2}) == "failed"
+        assert mangled({}) == "right"
+        pair.initiator.await_metric("nixl_bytes_transferred_count", 1)
+        for key in "remote_engine_id", "remote_request_id", "remote_host", "remote_port", "tp_size":
+            for value in None, [1], ...:
+                assert mangled({key: value}) == "right", (key, value)
+        assert "are not valid: Object missing required field `remote_host`" in pair.decoder.process.log
+        for blocks in ..., [], [0, 1], [["a"]], 7:
+            assert mangled({"remote_block_ids": blocks}) == "right", blocks
+        assert mangled({"do_remote_prefill": False, "do_remote_decode": True}) == "right"
+        if not pair.pushes:
+            for blocks in [[]], [[0], [1]], [[-1] * 32], [[1 << 62] * 32]:
+                assert mangled({"remote_block_ids": blocks}) == "failed", blocks
+        pair.await_free_blocks()
+
+
+def test_several_prompts_or_samples_in_a_request(environment):
+    """vLLM gives each of them the parameters of the first."""
+    with start_pair(environment("vllm"), "FerryConnector", lease=3, prefix_caching=(False, True)) as pair:
+        questions = [question for question in pair.questions if len(question.prompt) == 129][:3]
+        request = pair.prefilled(questions[0], prompt=[question.prompt for question in questions[:2]])
+        request["prompt"].reverse()
+        choices = pair.decoder.complete(request)["choices"]
+        assert [choice["token_ids"] for choice in choices] == [questions[1].answer, questions[0].answer]
+
+        # One sample loads the blocks, and the others find them in the prefix cache.
+        hits = pair.decoder.metric("prefix_cache_hits_total")
+        choices = pair.decoder.complete(pair.prefilled(questions[2]) | {"n": 3, "temperature": 1, "top_k": 1})[
+            "choices"
+        ]
+        assert [choice["token_ids"] for choice in choices] == [questions[2].answer] * 3
+        pair.decoder.await_metric("prefix_cache_hits_total", hits + 2 * 128)
+        pair.decoder.await_metric("nixl_bytes_transferred_count", 2)
+
+
+@pytest.mark.parametrize("connector", FERRY)
+def test_a_host_buffer_has_blocks_that_were_filled_in_two_steps(environment, connector):
+    flags = *HOST_BUFFER, "--max-num-batched-tokens", 40
+    with start_pair(environment("vllm"), connector, flags=flags) as pair:
+        pair.check_requests(12)
+
+
+@pytest.mark.parametrize("connector", FERRY)
 def test_inside_multi_connector(environment, connector, tmp_path):
     other = {"kv_connector": "ExampleConnector", "kv_connector_extra_config": {"shared_storage_path": str(tmp_path)}}
     connectors = [entry | {"kv_role": "kv_both"} for entry in ({"kv_connector": connector}, other)]
@@ -58,10 +115,12 @@ def test_servers_with_different_connectors_say_so(environment, prefill, decoder,
         pair.await_free_blocks()
 
 
-@pytest.mark.parametrize("late", [False, True], ids=["in-time", "late"])
-def test_the_next_turn_reads_the_decoders_blocks(environment, late):
+@pytest.mark.parametrize(
+    ("late", "flags"), [(False, ()), (True, ()), (False, HOST_BUFFER)], ids=["in-time", "late", "host-buffer"]
+)
+def test_the_next_turn_reads_the_decoders_blocks(environment, late, flags):
     extra = {"bidirectional_kv_xfer": True, "decoder_kv_blocks_ttl": 6 if late else 3600}
-    with start_pair(environment("vllm"), "FerryConnector", policy="recompute", extra=extra) as pair:
+    with start_pair(environment("vllm"), "FerryConnector", policy="recompute", extra=extra, flags=flags) as pair:
         question = next(pair.questions)
         first = pair.decoder.complete(pair.prefilled(question, max_tokens=4))
         assert tokens(first) == question.answer[:4]
@@ -80,3 +139,11 @@ def test_the_next_turn_reads_the_decoders_blocks(environment, late):
             pair.attempt(turn | {"max_tokens": 3, "kv_transfer_params": second["kv_transfer_params"]})
             == question.answer[5:]
         )
+
+
+@pytest.mark.parametrize("connector", FERRY)
+def test_speculative_decoding(environment, connector):
+    speculation = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1, "prompt_lookup_max": 2}
+    with start_pair(environment("vllm"), connector, flags=["--speculative-config", json.dumps(speculation)]) as pair:
+        pair.check_requests(12)
+        assert pair.decoder.metric("spec_decode_num_draft_tokens_total") > 0

@@ -8,10 +8,11 @@ tell each other, so vLLM's arithmetic works unchanged and cannot name another re
 
     pull, push  each connector, with its scheduler and worker (push_worker)
     base        what the two have in common
+    parameters  checks a request's kv_transfer_params
     agent       what vLLM's workers call in place of NIXL's agent
     shares      the owner's side: a request's share
     transfer    the other side: waits for a share, and copies
     layout      where a block lies in a share
 
-The last four do not import vLLM.
+The last five do not import vLLM.
 """

@@ -1,5 +1,6 @@
 """What the connectors that pull and push have in common."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, chain
 from typing import Any
@@ -8,12 +9,18 @@ from unittest import mock
 import ferry
 
 from .. import check_version
+from . import parameters
 from .agent import Agent
 
 check_version("FerryConnector", "use NixlConnector with the package ferry-nixl, which fences only whole pools")
 
 from vllm.distributed.kv_transfer.kv_connector.v1 import KVConnectorRole  # noqa: E402
-from vllm.distributed.kv_transfer.kv_connector.v1.nixl import base_worker, connector  # noqa: E402
+from vllm.distributed.kv_transfer.kv_connector.v1.nixl import (  # noqa: E402
+    base_scheduler,
+    base_worker,
+    connector,
+    metadata,
+)
 from vllm.logger import init_logger  # noqa: E402
 
 logger = init_logger("vllm.ferry")  # under vLLM's logger, which has the handlers
@@ -30,6 +37,37 @@ def renumbered(groups: Groups) -> tuple[list[int], ...]:
     """Returns the numbers that a request's blocks have in its share."""
     ends = accumulate(map(len, groups))
     return tuple(list(range(end - len(group), end)) for group, end in zip(groups, ends, strict=True))
+
+
+class Scheduler(base_scheduler.NixlBaseConnectorScheduler):
+    """Comes before one of vLLM's two schedulers in a list of bases."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        # vLLM copies a block to the host buffer only in the step that allocates it, which may fill only a part of it.
+        # So the worker copies a request's blocks once it has finished.
+        self.use_host_buffer = False
+        # A request for an unknown rank would end the thread that serves every handshake.
+        self._handshake_data: dict[tuple[int, int], bytes] = defaultdict(bytes)
+
+    def on_new_request(self, request: Any) -> None:
+        params = request.kv_transfer_params or {}
+        if (params.get("do_remote_prefill") or params.get("remote_block_ids")) and (fault := self._fault_of(request)):
+            logger.warning("This server computes the prompt of request %s itself, since %s", request.request_id, fault)
+            self._load_nothing(request)
+        super().on_new_request(request)
+
+    def _fault_of(self, request: Any) -> str | None:
+        """Says why the blocks that a request names cannot be loaded, if they cannot."""
+        return parameters.fault_of(request.kv_transfer_params)
+
+    def _load_nothing(self, request: Any) -> None:
+        request.kv_transfer_params.update(do_remote_prefill=False, remote_block_ids=None)
+
+    def _digest_to_load(self, request: Any) -> str:
+        """Returns that of the part of a decoder's prompt that the prefill server computes."""
+        prompt = request.prompt_token_ids or ()
+        return parameters.digest(prompt[: self._get_remote_prefill_token_count(len(prompt))])
 
 
 class Worker(base_worker.NixlBaseConnectorWorker):
@@ -96,6 +134,12 @@ class Worker(base_worker.NixlBaseConnectorWorker):
             if hasattr(self, "nixl_wrapper"):
                 self.nixl_wrapper.close()
 
+    def _save_to_host_buffer(self, request_id: str, blocks: Groups) -> None:
+        if self.use_host_buffer:
+            saving = metadata.NixlConnectorMetadata()
+            saving.add_new_req_to_save(request_id, blocks, {})
+            self.save_kv_to_host(saving)
+
     def _announce(self, name: str, request_id: str) -> None:
         self._request_ids[name] = request_id
         self.nixl_wrapper.shares.announce(name)
@@ -109,7 +153,7 @@ class Worker(base_worker.NixlBaseConnectorWorker):
 class Connector(connector.NixlBaseConnector):
     """Comes before one of vLLM's two connectors in a list of bases."""
 
-    scheduler_class: type
+    scheduler_class: type[Scheduler]
     worker_class: type[Worker]
 
     def __init__(self, vllm_config: Any, role: KVConnectorRole, kv_cache_config: Any) -> None:

@@ -5,15 +5,12 @@ closes it once the writes have come, or its request is aborted, or they will not
 writes before it frees their source.
 """
 
-import array
-import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import ferry
 
-from . import base
+from . import base, parameters
 from .push_worker import Registration, Worker
 from .shares import new_name
 
@@ -21,9 +18,8 @@ from .shares import new_name
 from vllm.distributed.kv_transfer.kv_connector.v1.nixl import connector, push_scheduler, utils
 
 
-def _key(request_id: str, prompt: Sequence[int]) -> str:
+def _key(request_id: str, digest: str) -> str:
     """Returns what matches a request on the two servers. An ID alone is not enough, since clients choose theirs."""
-    digest = hashlib.sha256(array.array("q", prompt)).hexdigest()
     return f"{utils.get_base_request_id(request_id)}/{digest}"
 
 
@@ -39,7 +35,7 @@ class Step:
     aborted: set[str] = field(default_factory=set)
 
 
-class Scheduler(push_scheduler.NixlPushConnectorScheduler):
+class Scheduler(base.Scheduler, push_scheduler.NixlPushConnectorScheduler):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._names: dict[str, str] = {}  # of the shares that are waiting for writes, by ID
@@ -48,7 +44,8 @@ class Scheduler(push_scheduler.NixlPushConnectorScheduler):
     def on_new_request(self, request: Any) -> None:
         super().on_new_request(request)  # which drops the tokens that the decoder does not load
         if (request.kv_transfer_params or {}).get("do_remote_decode"):
-            self._step.arrived[request.request_id] = _key(request.request_id, request.prompt_token_ids or ())
+            digest = parameters.digest(request.prompt_token_ids or ())
+            self._step.arrived[request.request_id] = _key(request.request_id, digest)
 
     def update_state_after_alloc(self, request: Any, blocks: Any, num_external_tokens: int) -> None:
         # Only a reply of the prefill server's has its blocks.
@@ -60,11 +57,11 @@ class Scheduler(push_scheduler.NixlPushConnectorScheduler):
         del self._push_registration_deadlines[request_id]  # the worker keeps the time, since it can end the load
         name = self._names[request_id] = new_name(request_id)
         self._reqs_need_recv[name] = self._reqs_need_recv.pop(request_id)
-        prompt, groups = request.prompt_token_ids or (), pending["local_block_ids"]
+        groups = pending["local_block_ids"]
         registration = Registration(
             share=name,
             blocks=base.renumbered(groups),
-            key=_key(request_id, prompt[: self._get_remote_prefill_token_count(len(prompt))]),
+            key=_key(request_id, self._digest_to_load(request)),
             prefilled=prefilled,
             decoder=(self.engine_id, self.side_channel_host, self.side_channel_port, pending["decode_tp_size"]),
         )
@@ -78,7 +75,7 @@ class Scheduler(push_scheduler.NixlPushConnectorScheduler):
             self._step.aborted.add(name)
         if held:
             self._step.finished[request_id] = self._newly_finished_push_blocks.pop(request_id)
-        elif params:
+        elif (request.kv_transfer_params or {}).get("do_remote_decode"):
             self._reqs_not_processed.add(request_id)
         return held, params
 
@@ -91,6 +88,11 @@ class Scheduler(push_scheduler.NixlPushConnectorScheduler):
         super().update_connector_output(connector_output)
         for request_id in connector_output.finished_recving or ():
             self._names.pop(request_id, None)
+
+    def _fault_of(self, request: Any) -> str | None:
+        if "tp_size" not in request.kv_transfer_params:
+            return "its kv_transfer_params have no tp_size"
+        return super()._fault_of(request)
 
 
 class FerryPushConnector(base.Connector, connector.NixlPushConnector):

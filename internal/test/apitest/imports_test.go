@@ -21,7 +21,7 @@ type group struct {
 }
 
 // front is what stands on the public API, and may be used by commands and by other such packages.
-var front = []string{".", "store", "store/file", "store/s3", "store/azure", "store/cuda", "store/gds", "transport", "group", "etcd", "metrics", "kernel", "weights", "weights/safetensors"}
+var front = []string{".", "store", "store/file", "store/s3", "store/azure", "store/cuda", "store/gds", "store/gusli", "transport", "group", "etcd", "metrics", "kernel", "weights", "weights/safetensors"}
 
 // groups is the architecture, from the bottom up. docs/internals/architecture.md says what each group is for.
 var groups = []group{
@@ -44,6 +44,7 @@ var groups = []group{
 	{"store/s3", []string{".", "store", "internal/objectstore", "internal/driver"}},
 	{"store/azure", []string{".", "store", "internal/objectstore", "internal/driver"}},
 	{"store/cuda", []string{".", "store", "internal/nic", "internal/wire", "internal/driver", "internal/mem"}},
+	{"store/gusli", []string{".", "store"}},
 	{"store/gds", []string{".", "store/file", "internal/driver", "internal/mem"}},
 	{"transport", []string{".", "internal/nic", "internal/driver", "internal/transport"}},
 	{"group", []string{".", "internal/wire", "internal/mem", "internal/conn", "internal/transport", "internal/engine", "internal/group"}},

@@ -17,7 +17,7 @@ import (
 // missingBackends are nixlbench's others, with the nearest that Ferry has.
 var missingBackends = map[string]string{
 	"MOONCAKE": "--backend UCX", "UCCL": "--backend UCX",
-	"HF3FS": "--backend POSIX", "GUSLI": "--backend POSIX", "INFINIA": "--backend OBJ",
+	"INFINIA": "--backend OBJ",
 }
 
 // backendFlags are --backend, and the flags that belong to some of its values only.
@@ -29,15 +29,16 @@ type backendFlags struct {
 	posix     posixFlags
 	obj       objFlags
 	azure     azureFlags
+	gusli     gusliFlags
 
 	// These name the flags of each topic.
-	ofMeeting, ofStorage, ofFiles, ofObjects, ofBlobs []string
+	ofMeeting, ofStorage, ofFiles, ofObjects, ofBlobs, ofDevices []string
 }
 
 func (b *backendFlags) declareChoice(flags *pflag.FlagSet) {
-	flags.StringVar(&b.backend, "backend", "", "UCX for processes, LIBFABRIC for processes by --transport fabric, GPUNETIO for processes through a kernel's ring, POSIX for files, GDS or GDS_MT for files by GPUDirect Storage, OBJ for objects in S3, or AZURE_BLOB (default: processes)")
+	flags.StringVar(&b.backend, "backend", "", "UCX for processes, LIBFABRIC for processes by --transport fabric, GPUNETIO for processes through a kernel's ring, POSIX for files, GDS or GDS_MT for files by GPUDirect Storage, HF3FS for files too, GUSLI for block devices, OBJ for objects in S3, or AZURE_BLOB (default: processes)")
 	flags.StringVar(&b.processes.transport, "transport", "", settings.TransportUsage)
-	flags.StringVar(&b.processes.devices, "device_list", "all", "the NICs of rdma, fabric or ucx, with commas between")
+	flags.StringVar(&b.processes.devices, "device_list", "all", "the NICs of rdma, fabric or ucx, or ID:TYPE:PATH for each device of GUSLI, with commas between")
 }
 
 func (b *backendFlags) declare(flags *pflag.FlagSet) {
@@ -52,6 +53,8 @@ func (b *backendFlags) declare(flags *pflag.FlagSet) {
 
 	b.posix.declare(flags)
 	b.ofFiles = endTopic(flags, "Files")
+	b.gusli.declare(flags)
+	b.ofDevices = endTopic(flags, "Files")
 	b.obj.declare(flags)
 	b.ofObjects = endTopic(flags, "Objects")
 	b.azure.declare(flags)
@@ -71,7 +74,11 @@ func (b *backendFlags) choose() error {
 }
 
 func (b *backendFlags) isStorage() bool {
-	return b.backend == "POSIX" || b.isGDS() || b.backend == "OBJ" || b.backend == "AZURE_BLOB"
+	return b.isFiles() || b.backend == "GUSLI" || b.backend == "OBJ" || b.backend == "AZURE_BLOB"
+}
+
+func (b *backendFlags) isFiles() bool {
+	return b.backend == "POSIX" || b.backend == "HF3FS" || b.isGDS()
 }
 
 func (b *backendFlags) isGDS() bool { return b.backend == "GDS" || b.backend == "GDS_MT" }
@@ -88,6 +95,9 @@ func (b *backendFlags) open(command *cobra.Command, config *copybench.Config, gi
 	if b.backend != "AZURE_BLOB" {
 		given.noEffect("without --backend AZURE_BLOB", b.ofBlobs...)
 	}
+	if b.backend != "GUSLI" {
+		given.noEffect("without --backend GUSLI", b.ofDevices...)
+	}
 	config.Seed = cmp.Or(b.seed, rand.Uint64())
 	if !b.isStorage() {
 		given.noEffect("without --backend POSIX or OBJ", b.ofStorage...)
@@ -98,19 +108,23 @@ func (b *backendFlags) open(command *cobra.Command, config *copybench.Config, gi
 	if given.Changed("transport") {
 		return nil, errors.New("--transport is for copies between processes, and cannot go with --backend " + b.backend)
 	}
-	given.noEffect("on storage, which takes one process", append(b.ofMeeting, "device_list", "scheme", "mode", "num_target_dev", "target_seg_type")...)
+	given.noEffect("on storage, which takes one process", append(b.ofMeeting, "scheme", "mode", "num_target_dev", "target_seg_type")...)
 	config.Scheme, config.Mode, config.TargetDevices, config.TargetSegment = "pairwise", "MG", config.InitiatorDevices, "DRAM"
 	if err := b.placeBlocks(config, given); err != nil {
 		return nil, err
 	}
 	b.posix.Unaligned = b.randomize == "bytealigned"
+	if b.backend == "GUSLI" {
+		return b.gusli.devices(b.processes.devices, &b.posix.Files, config, given)
+	}
+	given.noEffect("on storage, which takes one process", "device_list")
+	b.posix.Label, b.posix.GDS = b.backend, b.isGDS()
 	if b.isGDS() {
-		b.posix.GDS = b.backend
 		if config.InitiatorSegment != "VRAM" {
 			given.Notice("--backend %s is the same as POSIX without --initiator_seg_type VRAM", b.backend)
 		}
 	}
-	if b.backend == "POSIX" || b.isGDS() {
+	if b.isFiles() {
 		return b.posix.files(given)
 	}
 	if b.posix.Unaligned {

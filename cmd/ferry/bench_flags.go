@@ -87,7 +87,7 @@ func autoUnlessGiven(flags *pflag.FlagSet, name string, value *int64, least int6
 
 // choices are the values that a flag may have, and so what a shell offers after it.
 var choices = map[string][]string{
-	"backend":                 {"UCX", "LIBFABRIC", "GPUNETIO", "POSIX", "GDS", "GDS_MT", "OBJ", "AZURE_BLOB"},
+	"backend":                 {"UCX", "LIBFABRIC", "GPUNETIO", "POSIX", "GDS", "GDS_MT", "HF3FS", "GUSLI", "OBJ", "AZURE_BLOB"},
 	"transport":               {settings.Shm, settings.TCP, settings.RDMA, settings.Fabric, settings.UCX},
 	"op_type":                 bench.Ops,
 	"initiator_seg_type":      copybench.Segments,
@@ -130,12 +130,9 @@ var ignoredFlags = []struct {
 	{why: "the benchmark launches no kernel", switches: "use_device_api"},
 	{why: "Ferry sizes its own batches for cuFile", numbers: "gds_batch_pool_size gds_batch_limit gds_mt_num_threads"},
 	{why: "GPUNETIO uses a CPU proxy, and not DOCA", texts: "gpunetio_device_list gpunetio_oob_list"},
-	{why: "Ferry lacks HF3FS", numbers: "hf3fs_iopool_size"},
+	{why: "Ferry lacks 3FS's user-space I/O", numbers: "hf3fs_iopool_size"},
 	{why: "Ferry lacks INFINIA", texts: "infinia_config_file"},
-	{
-		why: "Ferry lacks GUSLI", switches: "gusli_try_use_uring", numbers: "gusli_max_simultaneous_requests",
-		texts: "gusli_client_name gusli_config_file gusli_device_byte_offsets gusli_device_security",
-	},
+	{why: "--device_list chooses GUSLI's devices, and how to reach them", switches: "gusli_try_use_uring", texts: "gusli_config_file"},
 }
 
 func declareIgnoredFlags(flags *pflag.FlagSet) {

@@ -201,6 +201,12 @@ ferry_status ferry_sync(ferry_region file);
 ferry_status ferry_begin_open_file(ferry_agent agent, const char *path, int64_t size, uint32_t flags, ferry_task *task);
 ferry_status ferry_begin_sync(ferry_region file, ferry_task *task);
 
+/* The device of a GUSLI server on this host, through the program ferry-gusli. A NULL or empty cookie is "sec=0x3". */
+ferry_status ferry_open_gusli(ferry_agent agent, const char *address, const char *id, const char *cookie, uint32_t access,
+			      ferry_region *region);
+ferry_status ferry_begin_open_gusli(ferry_agent agent, const char *address, const char *id, const char *cookie,
+				    uint32_t access, ferry_task *task);
+
 typedef struct {
 	uint64_t size;
 	const char *endpoint; /* the URL of another store than Amazon's */

@@ -45,6 +45,7 @@ var (
 type handle struct {
 	name               string
 	size               int64
+	device             uint64 // of its file system
 	readable, writable bool
 	noRing             bool
 	flags              int                // that it was opened with
@@ -93,7 +94,7 @@ func (f *File) Sync() error {
 }
 
 // Fallback returns why io_uring, or the direct I/O or preallocation that was asked for, is not in use, or was not for
-// some calls. The bytes are right either way. It is nil if none of that is so.
+// some calls. It also says if the file is on 3FS. The bytes are right either way. It is nil if none of that is so.
 func (f *File) Fallback() (err error) {
 	h := f.h
 	if !h.noRing {
@@ -108,6 +109,9 @@ func (f *File) Fallback() (err error) {
 	}
 	if h.notPreallocated != nil {
 		err = errors.Join(err, fmt.Errorf("%q is not preallocated, and grows as it is written: %w", h.name, h.notPreallocated))
+	}
+	if h.isOn3FS() {
+		err = errors.Join(err, errOn3FS)
 	}
 	return err
 }

@@ -108,7 +108,8 @@ func (h *handle) examine(path string, opts Options) error {
 	}
 	h.flags, h.readable = flags, flags&unix.O_ACCMODE != unix.O_WRONLY
 	if stat.Mode&unix.S_IFMT == unix.S_IFREG {
-		h.fileSystem = nowait.FileSystemOf(h.fd, uint64(stat.Dev)) //nolint:unconvert,nolintlint // it is narrower on macOS
+		h.device = uint64(stat.Dev) //nolint:unconvert,nolintlint // it is narrower on macOS
+		h.fileSystem = nowait.FileSystemOf(h.fd, h.device)
 	}
 	err = h.setUpDirect(path, &stat, flags, opts.Direct)
 	if err != nil || !opts.Preallocate || h.size == 0 || stat.Mode&unix.S_IFMT != unix.S_IFREG {

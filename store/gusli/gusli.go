@@ -46,7 +46,7 @@ type Options struct {
 // A Device is a store for [ferry.Agent.Attach]. Its methods are safe for concurrent use, with copies too.
 //
 // A copy to it is done once the server says so. GUSLI has no flush. Any offset and length may be used, but a write of part
-// of a block first reads that block, and runs alone.
+// of a block first reads that block, and runs alone. It could undo another process's write to the rest of the block.
 //
 // If the server dies or times out, every later call fails with [ferry.ErrPeerLost], until the device is opened again. A
 // stalled server may yet apply a write that has failed. It never touches the caller's memory.

@@ -31,12 +31,25 @@ func open(t testing.TB, address string) *Device {
 
 func contents(d *Device) []byte { return Must(io.ReadAll(io.NewSectionReader(d, 0, d.Size()))) }
 
+// An orderlyWriter goes round the server. It waits while part of a block is rewritten, as any writer of a device must.
+type orderlyWriter struct {
+	io.WriterAt
+	writes *sync.RWMutex
+}
+
+func (w orderlyWriter) WriteAt(p []byte, off int64) (int, error) {
+	w.writes.RLock()
+	defer w.writes.RUnlock()
+	return w.WriterAt.WriteAt(p, off)
+}
+
 func TestConformance(t *testing.T) {
 	guslitest.Need(t)
 	address, path := guslitest.Address(t), TempFile(t, "device", "")
 	Check(t, os.Truncate(path, 64<<30))
 	guslitest.Serve(t, "file", address, path)
 	backing := Closing(t, Must(os.OpenFile(path, os.O_RDWR, 0)))
+	writes := &open(t, address).connection.writes
 	var used atomic.Int64
 	storetest.Run(t, storetest.Harness{New: func(t testing.TB, content []byte) (ferry.Store, storetest.Backing) {
 		size := int64(len(content))
@@ -49,7 +62,7 @@ func TestConformance(t *testing.T) {
 		return Must(Open(address, "11", Options{Write: true, Offset: offset, Size: size})), struct {
 			io.ReaderAt
 			io.WriterAt
-		}{io.NewSectionReader(backing, offset, size), io.NewOffsetWriter(backing, offset)}
+		}{io.NewSectionReader(backing, offset, size), orderlyWriter{io.NewOffsetWriter(backing, offset), writes}}
 	}})
 }
 

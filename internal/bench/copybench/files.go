@@ -30,8 +30,11 @@ type Files struct {
 	Names          []string // Count of them, or none for fresh ones in Dir
 	Dir            string
 	Direct, NoRing bool
-	// GDS is the name of the back end, if that is one of those for GPUDirect Storage.
-	GDS string
+	Servers        []GUSLIDevice // Count of them in place of files, or none
+	// Label is the name of the back end, by default POSIX.
+	Label string
+	// GDS asks for GPUDirect Storage.
+	GDS bool
 	// Unaligned moves the blocks of each round by some random number of bytes.
 	Unaligned bool
 
@@ -44,7 +47,9 @@ func (f *Files) profile(c *Config) (profile, error) {
 	if named := int64(len(f.Names)); named > 0 && named != f.Count {
 		err = fmt.Errorf("--num_files is %d, but --filenames names %d", f.Count, named)
 	}
-	if c.Baseline {
+	if c.Baseline && len(f.Servers) > 0 {
+		err = errors.Join(err, errors.New("--baseline runs fio, which cannot reach a GUSLI server"))
+	} else if c.Baseline {
 		err = errors.Join(err, findFio())
 	}
 	between := "a file"
@@ -52,14 +57,18 @@ func (f *Files) profile(c *Config) (profile, error) {
 		between = fmt.Sprintf("%d files", f.Count)
 	}
 	switch {
-	case f.GDS != "" && c.InitiatorSegment == "VRAM":
+	case len(f.Servers) == 1:
+		between = "a GUSLI server's device"
+	case len(f.Servers) > 1:
+		between = fmt.Sprintf("%d devices of GUSLI servers", f.Count)
+	case f.GDS && c.InitiatorSegment == "VRAM":
 		between += ", by GPUDirect Storage"
 	case f.Direct:
 		between += ", direct"
 	default:
 		between += ", through the page cache"
 	}
-	return storageProfile(c, cmp.Or(f.GDS, "POSIX"), between, 1000), err
+	return storageProfile(c, cmp.Or(f.Label, "POSIX"), between, 1000), err
 }
 
 func (f *Files) open(ctx context.Context, initiator *node, _ []string) error {
@@ -72,8 +81,15 @@ func (f *Files) open(ctx context.Context, initiator *node, _ []string) error {
 		}
 		options.Size = max(options.Size, int64(size))
 	}
-	for i := range int(f.Count) {
-		d := &dataFile{path: filepath.Join(f.Dir, freshName()), direct: f.Direct || f.GDS != "", gds: f.GDS != ""}
+	for _, server := range f.Servers {
+		d, err := server.open(f.agent, options.Write, options.Size)
+		if err != nil {
+			return err
+		}
+		f.files = append(f.files, d)
+	}
+	for i := range int(f.Count) - len(f.Servers) {
+		d := &dataFile{path: filepath.Join(f.Dir, freshName()), direct: f.Direct || f.GDS, gds: f.GDS}
 		if len(f.Names) > 0 {
 			d.path = f.Names[i]
 		}
@@ -146,7 +162,12 @@ func (f *Files) baselineFor(shape) baseline { return baseline{name: "fio", run: 
 
 func (f *Files) fallback() (reason error) {
 	for _, d := range f.files {
-		reason = cmp.Or(reason, d.store.Fallback())
+		if d.store != nil {
+			reason = cmp.Or(reason, d.store.Fallback())
+		}
+	}
+	if f.Label == "HF3FS" {
+		reason = errors.Join(reason, errors.New("HF3FS is the same as POSIX, since Ferry lacks 3FS's user-space I/O"))
 	}
 	if f.Direct && (f.Unaligned || f.config.StartBlock%directUnit != 0) {
 		reason = errors.Join(reason, fmt.Errorf("a block that is not aligned to %d bytes may go through a buffer or the page cache", directUnit))
@@ -156,13 +177,14 @@ func (f *Files) fallback() (reason error) {
 
 // A dataFile is one file or device, open both with Ferry and without.
 type dataFile struct {
-	path   string
-	direct bool
-	gds    bool
-	made   bool // by this run, which alone allows it to be written or removed
-	plain  *os.File
-	store  *file.File
-	region *ferry.Region
+	path     string
+	direct   bool
+	gds      bool
+	made     bool // by this run, which alone allows it to be written or removed
+	plain    *os.File
+	readBack io.ReaderAt // plain, if there is one
+	store    *file.File
+	region   *ferry.Region
 }
 
 // open makes the file, with the initial pattern from offset base, unless it
@@ -181,6 +203,7 @@ func (d *dataFile) open(ctx context.Context, agent *ferry.Agent, options file.Op
 	if err != nil {
 		return err
 	}
+	d.readBack = d.plain
 	d.store, err = file.Open(d.path, options)
 	if err != nil {
 		return err
@@ -226,7 +249,7 @@ func (d *dataFile) openExisting(need int64) (err error) {
 }
 
 func (d *dataFile) read(buf []byte, off int64) error {
-	_, err := d.plain.ReadAt(buf, off)
+	_, err := d.readBack.ReadAt(buf, off)
 	if errors.Is(err, io.EOF) {
 		return fmt.Errorf("%s has been truncated, to less than %d bytes", d.path, off+int64(len(buf)))
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
@@ -33,6 +34,9 @@ func (a *Agent) openStore(kind addr.Kind, row addr.Row, text string, size int64)
 		key := cmp.Or(text, strconv.FormatUint(row.Device, 10))
 		store, err = a.openObject(key, size)
 		return store, key, err
+	}
+	if rest, ok := strings.CutPrefix(text, gusliPrefix); ok && kind == addr.Block {
+		return openGUSLI(row, rest, size)
 	}
 	f := fileRow{paths: &a.paths, kind: kind, Row: row, size: size}
 	store, err = f.open(text)

@@ -140,6 +140,15 @@ FUNCTION(begin_open_file) {
 	return PARSE("hsni", &agent, &path, &size, &flags) ? MAKE(ferry_begin_open_file, agent, path, size, flags) : NULL;
 }
 
+FUNCTION(begin_open_gusli) {
+	ferry_agent agent;
+	const char *address, *id, *cookie;
+	uint32_t access;
+	return PARSE("hsssi", &agent, &address, &id, &cookie, &access)
+		       ? MAKE(ferry_begin_open_gusli, agent, address, id, cookie, access)
+		       : NULL;
+}
+
 FUNCTION(begin_sync) {
 	ferry_region file;
 	return PARSE("h", &file) ? MAKE(ferry_begin_sync, file) : NULL;
@@ -321,7 +330,7 @@ static PyMethodDef functions[] = {
 	ENTRY(close), ENTRY(begin_close), ENTRY(get_number), ENTRY(get_bytes), ENTRY(wait), ENTRY(cancel), ENTRY(finish),
 	ENTRY(queue_new), ENTRY(queue_watch), ENTRY(queue_take), ENTRY(begin_agent_new), ENTRY(log_to), ENTRY(register_host),
 	ENTRY(register_cuda), ENTRY(region_require), ENTRY(region_expose),
-	ENTRY(begin_open_file), ENTRY(begin_sync), ENTRY(bucket_new), ENTRY(azure_container_new),
+	ENTRY(begin_open_file), ENTRY(begin_open_gusli), ENTRY(begin_sync), ENTRY(bucket_new), ENTRY(azure_container_new),
 	ENTRY(open_object), ENTRY(list_strided), ENTRY(list_blocks), ENTRY(list_ranges), ENTRY(list_pick), ENTRY(list_slice),
 	ENTRY(list_concat), ENTRY(share_new), ENTRY(share_renew), ENTRY(connect), ENTRY(peers), ENTRY(open_share),
 	ENTRY(await_share), ENTRY(notify), ENTRY(disconnect), ENTRY(receive), ENTRY(expect), ENTRY(prepare), ENTRY(start),

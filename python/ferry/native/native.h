@@ -68,7 +68,8 @@ enum { PyBUF_SIMPLE = 0, PyBUF_WRITABLE = 1, PyBUF_FORMAT = 4, PyBUF_ND = 8 };
 	X(ferry_get_number) X(ferry_get_text) X(ferry_wait) X(ferry_cancel) X(ferry_finish) X(ferry_queue_new) \
 	X(ferry_queue_watch) X(ferry_queue_take) X(ferry_begin_agent_new) X(ferry_log_to) X(ferry_register) \
 	X(ferry_register_cuda) X(ferry_region_require) X(ferry_region_expose) \
-	X(ferry_begin_open_file) X(ferry_begin_sync) X(ferry_bucket_new) X(ferry_azure_container_new) \
+	X(ferry_begin_open_file) X(ferry_begin_open_gusli) X(ferry_begin_sync) \
+	X(ferry_bucket_new) X(ferry_azure_container_new) \
 	X(ferry_open_object) X(ferry_list_strided) X(ferry_list_blocks) X(ferry_list_ranges) X(ferry_list_pick) \
 	X(ferry_list_slice) X(ferry_list_concat) X(ferry_share_new) X(ferry_share_renew) X(ferry_connect) X(ferry_peers) \
 	X(ferry_open_share) X(ferry_await_share) X(ferry_notify) X(ferry_disconnect) X(ferry_receive) X(ferry_expect) \

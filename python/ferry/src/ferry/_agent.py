@@ -105,6 +105,14 @@ class Agent(Resource):
         flags |= _native.GDS if gds else 0
         return self._adopt(Task(_native.begin_open_file(self._handle, os.fsencode(path), size, flags)).result(None))
 
+    def open_gusli(
+        self, address: str | os.PathLike[str], device: str | int, *, write: bool = False, cookie: str = ""
+    ) -> Region:
+        """Returns a region of the block device of a GUSLI server on this host. It needs the program ferry-gusli."""
+        access = _native.WRITE if write else 0
+        task = _native.begin_open_gusli(self._handle, os.fsencode(address), str(device), cookie, access)
+        return self._adopt(Task(task).result(None))
+
     def open_object(
         self, bucket: Bucket, key: str, *, size: SupportsIndex | None = None, timeout: float | None = None
     ) -> Region:

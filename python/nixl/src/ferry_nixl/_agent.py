@@ -128,7 +128,9 @@ class nixlAgent:
             elif name == "AZURE_BLOB":
                 core.use_bucket(_backends.container_settings(backend.params))
             elif name == "GUSLI":
-                self._devices = _backends.block_devices(backend.params.get("config_file", ""))
+                self._devices = _backends.block_devices(backend.params)
+            elif name == "HF3FS":
+                get_logger(__name__).warning("HF3FS is the same as POSIX, since Ferry lacks 3FS's user-space I/O")
             handle = next(_backend_handles)
             self._core, self._backends = core, self._backends | {handle: backend}
             self._networked, self._registrars = core if backend.plugin.networked else self._networked, {}

@@ -47,6 +47,7 @@ _AZURE_PARAMS = {
     "ca_bundle": "AZURE_CA_BUNDLE",
     "concurrency": "",
 }
+_DEVICE_LINE = r"^\s*(\d+)\s+([FKN])\s+(\S)\s+(\S)\s+(\S+)[ \t]*([^\s#]*)"
 
 PLUGINS = {
     "UCX": _NETWORK._replace(threads_param="num_threads"),
@@ -59,7 +60,7 @@ PLUGINS = {
     "GDS": Plugin((DRAM, VRAM, FILE)),
     "GDS_MT": Plugin((DRAM, VRAM, FILE), threads_param="thread_count"),
     "HF3FS": Plugin((DRAM, FILE)),
-    "GUSLI": Plugin((DRAM, BLOCK), params=("config_file",)),
+    "GUSLI": Plugin((DRAM, BLOCK), params=("config_file", "client_name", "max_num_simultaneous_requests")),
     "OBJ": Plugin((DRAM, VRAM, OBJ), params=_BUCKET_PARAMS, threads_param="num_threads"),
     "AZURE_BLOB": Plugin((DRAM, VRAM, OBJ), params=tuple(_AZURE_PARAMS)),
 }
@@ -94,13 +95,22 @@ def container_settings(params: dict[str, str]) -> list[bytes]:
     return [os.fsencode(f"{name}={value}") for name, value in chosen.items()]
 
 
-def block_devices(config: str) -> dict[int, bytes]:
-    """Return MODES:path for each local device in the text of a GUSLI configuration."""
-    lines = re.findall(r"^\s*(\d+)\s+[FK]\s+(\S)\s+(\S)\s+(\S+)", config, re.MULTILINE)
-    return {
-        int(number): os.fsencode(f"{'ro' if access == 'R' else 'rw'}{',direct' if how == 'D' else ''}:{path}")
-        for number, access, how, path in lines
-    }
+def block_devices(params: dict[str, str]) -> dict[int, bytes]:
+    """Return the text by which the library opens each device of a GUSLI configuration, given whole or by path."""
+    config = params.get("config_file", "")
+    if "\n" not in config and os.path.isfile(config):
+        with open(config, encoding="utf-8-sig", errors="surrogateescape") as file:
+            config = file.read()
+    client = f"{params.get('max_num_simultaneous_requests') or 0} {params.get('client_name', '')}"
+    devices = {}
+    for number, kind, access, how, path, cookie in re.findall(_DEVICE_LINE, config, re.MULTILINE):
+        modes = "ro" if access == "R" else "rw"
+        if kind == "N":
+            text = f"gusli:{modes} {path} {cookie} {client}"
+        else:
+            text = f"{modes}{',direct' if how == 'D' else ''}:{path}"
+        devices[int(number)] = os.fsencode(text)
+    return devices
 
 
 def describe_file(path: bytes) -> dict[str, str] | None:

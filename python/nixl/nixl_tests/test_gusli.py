@@ -55,7 +55,7 @@ def test_a_device_of_type_n(served: tuple[Path, Path], tmp_path: Path) -> None:
 
 def test_open_gusli(served: tuple[Path, Path]) -> None:
     address, file = served
-    with ferry.Agent() as agent:
+    with ferry.Agent("plain") as agent:
         content = agent.register(bytearray(b"x" * 16384))
         with pytest.raises(ferry.Error, match="denied"):
             agent.copy(agent.open_gusli(address, 11).all(), content.all())
@@ -69,7 +69,7 @@ def test_a_bad_address_is_refused() -> None:
     with pytest.raises(bind.nixlBackendError, match="absolute path") as raised:
         agent.register_memory([(0, 0, 11, "")], "BLOCK")
     assert "hush" not in str(raised.value)
-    with ferry.Agent() as other, pytest.raises(ferry.Error, match="absolute path"):
+    with ferry.Agent("plain") as other, pytest.raises(ferry.Error, match="absolute path"):
         other.open_gusli("./socket", 11)
 
 

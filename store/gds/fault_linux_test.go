@@ -56,6 +56,17 @@ func TestWhatCuFileWouldNotMoveDirectlyIsStaged(t *testing.T) {
 	}
 }
 
+// The real library adds a line to cufile.log each time that it is asked.
+func TestACuFileInForcedCompatibilityModeIsNotAskedForItsProperties(t *testing.T) {
+	fake := cudatest.UseFake(t)
+	fake.SetCuFile(cudatest.CuFileForcesCompatibility, 1)
+	s, before := newFixture(t, fake.Driver), fake.Calls("cuFileDriverGetProperties")
+	wantStaged(t, s.copy(s.tensor(0, make([]byte, page)).All(), s.file(Noise(1, page), file.Options{}).All()), "force compatibility mode")
+	if fake.Calls("cuFileDriverGetProperties") != before {
+		t.Error("it was asked")
+	}
+}
+
 func TestAFailureAtAnyStepIsMadeGoodByStaging(t *testing.T) {
 	cudatest.UseFake(t) // so that on a GPU it counts as skipped
 	for _, c := range []struct {

@@ -108,6 +108,10 @@ func (h *handle) tryRegister() error {
 	if err != nil {
 		return err
 	}
+	support, err := driver.Support()
+	if err != nil {
+		return err
+	}
 	opener, ok := h.file.Capabilities().Batcher.(directio.Opener)
 	if !ok {
 		return errors.New("it needs Linux")
@@ -119,7 +123,7 @@ func (h *handle) tryRegister() error {
 	var stat unix.Stat_t
 	err = unix.Fstat(direct.FD, &stat)
 	if err == nil {
-		err = driver.Check(&stat)
+		err = support.Check(&stat)
 	}
 	if err == nil && posixlock.Held(direct.FD) {
 		err = errors.New("cuFile could drop this process's POSIX record locks on the file")

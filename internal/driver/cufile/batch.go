@@ -141,6 +141,7 @@ func (b *Batch) drain(ios []IO) error {
 
 // abandon is for a batch whose entries can no longer be counted. A submission that fails may have started some. And
 // when one entry fails, libcufile 1.14 may fail the poll and forget the others, which then only destroying waits for.
+// In 1.14 and 1.15 that calls io_destroy, which returns once the kernel's I/O is over.
 func (b *Batch) abandon() {
 	for range cancelAttempts {
 		if b.driver.call("cuFileBatchIOCancel", b.handle) == nil {

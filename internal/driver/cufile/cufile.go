@@ -19,8 +19,10 @@ import (
 var (
 	// Library is the one that [Open] loads.
 	Library = "libcufile.so.0"
-	// AcceptCompatibilityMode has [Driver.Check] pass every file, so that cuFile can be tested on any host with a GPU.
+	// AcceptCompatibilityMode has [Support.Check] pass every file, so that cuFile can be tested on any host with a GPU.
 	AcceptCompatibilityMode bool
+
+	modulesFile = "/proc/modules"
 )
 
 // symbols are all in the library since CUDA 11.6.
@@ -52,8 +54,8 @@ func open(library string) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := os.Stat("/proc/modules"); err != nil && !d.isInUse() {
-		return nil, errors.New("this kernel has no /proc/modules, without which cuFileDriverOpen never returns")
+	if _, err := os.ReadFile(modulesFile); err != nil && !d.isInUse() {
+		return nil, fmt.Errorf("cuFileDriverOpen never returns if it cannot read the kernel's modules: %w", err)
 	}
 	if err := d.call("cuFileDriverOpen"); err != nil {
 		return nil, err

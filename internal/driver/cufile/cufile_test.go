@@ -36,7 +36,7 @@ func TestTheBindingAgreesWithTheHeader(t *testing.T) {
 		"CU_FILE_NVFS_SETUP_ERROR": SetUpError, "CU_FILE_GPU_MEMORY_PINNING_FAILED": PinningFailed,
 
 		"CU_FILE_LUSTRE_SUPPORTED": lustreBit, "CU_FILE_NFS_SUPPORTED": nfsBit, "CU_FILE_NVME_SUPPORTED": nvmeBit,
-		"CU_FILE_NVMEOF_SUPPORTED": nvmeOFBit, "CU_FILE_BEEGFS_SUPPORTED": beeGFSBit, "CU_FILE_NVME_P2P_SUPPORTED": p2pBit,
+		"CU_FILE_NVMEOF_SUPPORTED": nvmeOFBit, "CU_FILE_NVME_P2P_SUPPORTED": p2pBit,
 		"CU_FILE_ALLOW_COMPAT_MODE": allowCompatBit, "CUFILE_PARAM_FORCE_COMPAT_MODE": parameterForceCompat,
 
 		"CU_FILE_HANDLE_TYPE_OPAQUE_FD": handleTypeFD, "CUFILE_BATCH": modeBatch, "CUFILE_READ": opRead, "CUFILE_WRITE": opWrite,
@@ -66,12 +66,10 @@ func TestNVIDIAsLibraryHasTheSymbolsAndRefusesAHostWithNoDriver(t *testing.T) {
 	if err := d.call("cuFileDriverOpen"); CodeOf(err) != SetUpError {
 		t.Fatalf("got %v", err)
 	}
-	want := "NVIDIA driver"
-	if _, err := os.Stat("/proc/modules"); err != nil {
-		want = "/proc/modules"
-	}
-	if _, err := open(library); err == nil || !strings.Contains(err.Error(), want) {
-		t.Fatalf("got %v, want %q", err, want)
+	defer func(old string) { modulesFile = old }(modulesFile)
+	for file, want := range map[string]string{os.DevNull: "NVIDIA driver", "absent": "never returns", t.TempDir(): "never returns"} {
+		modulesFile = file
+		WantError(t, ErrOf(open(library)), nil, want)
 	}
 }
 
@@ -90,6 +88,7 @@ func TestOnlyListedStorageIsTrusted(t *testing.T) {
 10 0 0:53 / /j rw - wekafs fs rw
 11 0 0:54 / /k rw - overlay overlay rw
 12 0 259:3 / /l rw - xfs /dev/nvme2n1 rw
+13 0 0:55 / /m rw - beegfs beegfs_nodev rw
 `,
 		"disks/nvme0n1/device/transport": "pcie\n", "disks/nvme0n1/nvme0n1p1/partition": "1\n",
 		"disks/nvme1n1/device/nvme1/transport": "rdma\n", "disks/nvme2n1/device/transport": "tcp\n",
@@ -133,6 +132,7 @@ func TestOnlyListedStorageIsTrusted(t *testing.T) {
 		{device: "0:51", status: all, why: "nfs"},
 		{device: "0:52", status: 1 << lustreBit},
 		{device: "0:53", status: all, strict: true, why: "wekafs"},
+		{device: "0:55", status: all, why: "always use compatibility mode on beegfs"},
 		{device: "0:54", status: all, why: "overlay"},
 		{device: "0:99", status: all, why: "compatibility mode"},
 	} {

@@ -24,7 +24,6 @@ const (
 	nfsBit    = 2
 	nvmeBit   = 4
 	nvmeOFBit = 5
-	beeGFSBit = 9
 	p2pBit    = 11
 
 	allowCompatBit = 1
@@ -59,18 +58,27 @@ func (d *Driver) forcesCompatibilityMode() (forced bool) {
 	return forced
 }
 
-// Check returns why cuFile's batches might pass a file's bytes through host memory, or nil.
-func (d *Driver) Check(stat *unix.Stat_t) error {
-	p, err := d.properties()
-	switch {
-	case err != nil || AcceptCompatibilityMode:
-		return err
-	case d.forcesCompatibilityMode():
-		return errors.New("cuFile is set to force compatibility mode")
-	case p.Status == 0:
-		return errors.New("cuFile is in compatibility mode, since neither nvidia-fs nor PCI P2PDMA serves any storage")
+// A Support is what storage cuFile serves.
+type Support struct{ properties }
+
+// Support returns an error if cuFile would pass every file's bytes through host memory.
+func (d *Driver) Support() (Support, error) {
+	if !AcceptCompatibilityMode && d.forcesCompatibilityMode() { // first, since asking for the properties would then add to the log
+		return Support{}, errors.New("cuFile is set to force compatibility mode")
 	}
-	q := question{properties: p, isDisk: stat.Mode&unix.S_IFMT == unix.S_IFBLK}
+	p, err := d.properties()
+	if err == nil && !AcceptCompatibilityMode && p.Status == 0 {
+		err = errors.New("cuFile is in compatibility mode, since neither nvidia-fs nor PCI P2PDMA serves any storage")
+	}
+	return Support{p}, err
+}
+
+// Check returns why cuFile's batches might pass a file's bytes through host memory, or nil.
+func (s Support) Check(stat *unix.Stat_t) error {
+	if AcceptCompatibilityMode {
+		return nil
+	}
+	q := question{properties: s.properties, isDisk: stat.Mode&unix.S_IFMT == unix.S_IFBLK}
 	device := stat.Dev
 	if q.isDisk {
 		device = stat.Rdev
@@ -109,7 +117,7 @@ func (q question) ask(root string) error {
 		kind, options = mountOf(root, q.device)
 	}
 	switch {
-	case kind == "gpfs" || kind == "wekafs":
+	case kind == "gpfs" || kind == "wekafs" || kind == "beegfs":
 		return fmt.Errorf("cuFile's batches always use compatibility mode on %s", kind)
 	case q.Control&(1<<allowCompatBit) == 0: // then it refuses the files that it cannot serve
 		return nil
@@ -118,7 +126,7 @@ func (q question) ask(root string) error {
 	case q.isDisk || kind == "ext4" || kind == "xfs":
 		return q.checkDisk(filepath.Join(root, "sys/dev/block", q.device), false)
 	case (kind == "nfs" || kind == "nfs4") && q.has(nfsBit) && (slices.Contains(options, "proto=rdma") || slices.Contains(options, "proto=rdma6")),
-		kind == "lustre" && q.has(lustreBit), kind == "beegfs" && q.has(beeGFSBit):
+		kind == "lustre" && q.has(lustreBit):
 		return nil
 	}
 	return fmt.Errorf("cuFile may use compatibility mode on this mount, of type %q", kind)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"math/rand/v2"
+	"net/http"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -196,6 +197,11 @@ func TestACompressedBlobArrivesAsItIsStored(t *testing.T) {
 	Check(t, errors.Join(ErrOf(packer.Write(Filled('x', 1000))), packer.Close()))
 	s.Put("name", packed.Bytes())
 	Must(s.Client.NewBlobClient("name").SetHTTPHeaders(s.Ctx, blob.HTTPHeaders{BlobContentEncoding: new("gzip")}, nil))
+	WantBytes(t, Must(s.read("name", packed.Len())), packed.Bytes())
+
+	s = newFixture(t, s.Server, func(c *azure.Config) {
+		c.Options.Transport, c.NoChecksums = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}, true
+	})
 	WantBytes(t, Must(s.read("name", packed.Len())), packed.Bytes())
 }
 

@@ -17,8 +17,11 @@ import (
 )
 
 // Azure keeps the MD5 of a blob that one request has written, and no checksum of one that is made of blocks. So a block's
-// ID has its checksums. Unlike metadata, that cannot outlast the bytes when another program rewrites the blob. It also means
-// that two writers of one blob never commit each other's bytes.
+// ID has its checksums. That also means that two writers of one blob never commit each other's bytes.
+
+// summedField is the metadata of a blob whose IDs can be believed. Another program may rewrite a block under its old ID, as
+// blobfuse does, but its commit then drops the metadata.
+const summedField = "ferry_summed"
 
 // An ID is a tag, and the block's index, MD5 and CRC32. All of a blob's must have one length, and this is AzCopy's.
 const (
@@ -52,7 +55,10 @@ func joinCRCs(blocks []*blockblob.Block, size int64) *objectstore.Checksum {
 	if len(crcs) == 0 || size != 0 {
 		return nil
 	}
-	return &objectstore.Checksum{Algorithm: objectstore.CRC32, Sum: objectstore.CRC32.Join(crcs)}
+	return &objectstore.Checksum{
+		Algorithm: objectstore.CRC32, Sum: objectstore.CRC32.Join(crcs),
+		Advice: "if another program has rewritten a block under its old ID, remove the blob's metadata " + summedField,
+	}
 }
 
 func contentMD5(sum []byte) *objectstore.Checksum {
@@ -64,7 +70,7 @@ func contentMD5(sum []byte) *objectstore.Checksum {
 
 func (c service) ChecksDownloads() bool { return c.checksums }
 
-// Summarize makes a HEAD, and lists the blocks of a blob that has no MD5.
+// Summarize makes a HEAD, and lists the blocks of a blob whose checksums are in their IDs.
 func (c service) Summarize(ctx context.Context, name string, v *objectstore.Version) (*objectstore.Summary, error) {
 	out, err := c.properties(ctx, name)
 	switch {
@@ -76,11 +82,11 @@ func (c service) Summarize(ctx context.Context, name string, v *objectstore.Vers
 		return nil, objectstore.ErrReplaced
 	}
 	summary := &objectstore.Summary{Checksum: contentMD5(out.ContentMD5), Size: *out.ContentLength}
-	if summary.Checksum != nil {
+	if summary.Checksum != nil || inLowerCase(out.Metadata)[summedField] == "" {
 		return summary, nil
 	}
 	switch list, err := c.client.NewBlockBlobClient(name).GetBlockList(ctx, blockblob.BlockListTypeCommitted, nil); {
-	case azureerror.StatusOf(err)/100 == 4, err == nil && list.ETag == nil: // such as a page blob, which can still be read
+	case azureerror.StatusOf(err)/100 == 4 && !azureerror.IsTransient(err), err == nil && list.ETag == nil: // it can still be read
 	case err != nil:
 		return nil, err
 	case !v.Has((*string)(list.ETag)):

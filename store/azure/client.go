@@ -90,7 +90,6 @@ func (c *Container) newHTTPClient(roots *x509.CertPool) *http.Client {
 	t := &http.Transport{
 		Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: roots},
 		IdleConnTimeout: 90 * time.Second, ExpectContinueTimeout: time.Second,
-		DisableCompression: true, // or a blob whose Content-Encoding is gzip would arrive as other bytes
 	}
 	c.shared.Track(t, new(net.Dialer))
 	// A redirect would give the SAS token to another host, as the referrer.

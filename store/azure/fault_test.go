@@ -13,6 +13,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/streaming"
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blockblob"
+
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/test/azuretest"
 	. "github.com/ferry-xfer/ferry/internal/test/testkit"
@@ -128,6 +131,31 @@ func TestABlobWithoutChecksumsIsRead(t *testing.T) {
 	s := newFixture(t, server)
 	WantBytes(t, Must(s.read("name", large)), content)
 	WantBytes(t, Must(s.read("pages", 2*part)), make([]byte, 2*part))
+}
+
+// That is how blobfuse writes into a blob.
+func TestABlockThatIsRewrittenUnderItsIDIsNoMismatch(t *testing.T) {
+	s, content := newFixture(t, azuretest.New(t)), Noise(1, large)
+	Check(t, s.write("name", content))
+	if metadata := Must(s.container.Open(s.Ctx, "name")).Metadata(); len(metadata) > 0 {
+		t.Errorf("the user's metadata is %v", metadata)
+	}
+	client := s.Client.NewBlockBlobClient("name")
+	var ids []string
+	for _, block := range Must(client.GetBlockList(s.Ctx, blockblob.BlockListTypeCommitted, nil)).CommittedBlocks {
+		ids = append(ids, *block.Name)
+	}
+	Must(client.StageBlock(s.Ctx, ids[0], streaming.NopCloser(bytes.NewReader(flip(content[:part]))), nil))
+	Must(client.CommitBlockList(s.Ctx, ids, nil))
+	WantBytes(t, Must(s.read("name", large)), content)
+}
+
+func TestABusyStoreDoesNotTurnTheCheckOff(t *testing.T) {
+	s := intercepted(t, "GET blocklist", 100, func(_ http.Handler, w http.ResponseWriter, _ *http.Request) {
+		refuse(w, http.StatusTooManyRequests, "ServerBusy")
+	})
+	Check(t, s.write("name", Noise(1, large)))
+	WantError(t, ErrOf(s.read("name", large)), nil, "overloaded")
 }
 
 func TestARequestThatFailsIsTriedAgain(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/streaming"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blob"
@@ -32,7 +33,9 @@ func (c service) Put(ctx context.Context, shared *objectstore.Upload) error {
 	u := upload{shared, c.client.NewBlockBlobClient(shared.Key), metadata}
 	u.WithMD5 = c.checksums
 	if blockSize := u.PartSize(maxBlocks); u.Size > blockSize {
-		u.WithCRC32 = c.checksums
+		if c.checksums {
+			u.WithCRC32, metadata[summedField] = true, new("true")
+		}
 		return u.inBlocks(ctx, blockSize)
 	}
 	return u.Send(ctx, 0, u.Size, func(ctx context.Context, body io.ReadSeeker, sums objectstore.Sums) error {
@@ -92,6 +95,8 @@ func checkMetadata(given map[string]string) (map[string]*string, error) {
 		switch {
 		case !isMetadataName(name):
 			return nil, fmt.Errorf("the metadata name %.64q must be ASCII letters, digits and underscores, with no digit first", name)
+		case strings.EqualFold(name, summedField):
+			return nil, fmt.Errorf("the metadata name %q is Ferry's own", name)
 		case !isMetadataValue(value):
 			return nil, fmt.Errorf("the value of the metadata %.64q must be printable ASCII, with no space at its ends", name)
 		}

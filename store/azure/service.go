@@ -42,11 +42,17 @@ func (c service) Head(ctx context.Context, name string) (objectstore.Properties,
 	if err != nil {
 		return objectstore.Properties{}, err
 	}
+	metadata := inLowerCase(out.Metadata)
+	delete(metadata, summedField)
+	return objectstore.Properties{Size: *out.ContentLength, ETag: (*string)(out.ETag), Metadata: metadata}, nil
+}
+
+func inLowerCase(given map[string]*string) map[string]string {
 	metadata := make(map[string]string)
-	for name, value := range out.Metadata {
+	for name, value := range given {
 		metadata[strings.ToLower(name)] = *value
 	}
-	return objectstore.Properties{Size: *out.ContentLength, ETag: (*string)(out.ETag), Metadata: metadata}, nil
+	return metadata
 }
 
 func (c *Container) properties(ctx context.Context, name string) (blob.GetPropertiesResponse, error) {

@@ -37,10 +37,11 @@ func (t *transport) Do(request *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
+	request = request.Clone(request.Context())
+	request.Header.Set("Accept-Encoding", "identity") // or net/http would unpack a blob whose Content-Encoding is gzip
 	if request.Body != nil {
 		body := &attemptBody{next: request.Body}
 		defer body.end()
-		request = request.Clone(request.Context())
 		request.Body, request.GetBody = body, nil // the SDK's GetBody would go round this one, and the stall timer
 		// A store that refuses a long PUT may hang up on its body, and the response is then lost.
 		if request.ContentLength >= longBody && !t.written.Load() {

@@ -161,6 +161,10 @@ var guards = []guard{
 		"internal/objectstore/get.go", "!s.version.Has(a.ETag)", "false",
 	},
 	{
+		1, "a blob arrives as it is stored", "./store/azure", "ACompressedBlob",
+		"store/azure/transport.go", `request.Header.Set("Accept-Encoding", "identity")`, "",
+	},
+	{
 		1, "a blob's name cannot lead to another", "./store/azure", "BadSettingsAreRefused",
 		"store/azure/service.go", `strings.Contains(name+"/", "./")`, "false",
 	},
@@ -1014,7 +1018,7 @@ var guards = []guard{
 	},
 	{
 		9, "cuFile: compatibility mode is staged", cuFile, "WhatCuFileWouldNot",
-		"store/gds/gds.go", "err = driver.Check(&stat)", "",
+		"store/gds/gds.go", "err = support.Check(&stat)", "_ = support",
 	},
 	{
 		2, "ucx: an owner that wakes late does not poll", "./transport/ucx", "WakesLate",

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"slices"
 	"strings"
 	"sync"
 
@@ -79,7 +78,6 @@ func (c *azureContainer) head(ctx context.Context, key string) (properties, erro
 
 func (c *azureContainer) list(ctx context.Context, prefix string, deep bool, limit *int32) iter.Seq2[[]properties, error] {
 	return func(yield func([]properties, error) bool) {
-		var held []properties
 		for marker, more := (*string)(nil), true; more; {
 			page, err := c.page(ctx, deep, sdk.ListBlobsHierarchyOptions{Prefix: &prefix, Marker: marker, MaxResults: limit, Include: sdk.ListBlobsInclude{Metadata: true}})
 			if err != nil {
@@ -87,18 +85,7 @@ func (c *azureContainer) list(ctx context.Context, prefix string, deep bool, lim
 				return
 			}
 			marker, more = page.next, page.next != nil && *page.next != ""
-			// A directory's key has gained a slash, and so may belong after names that are yet to come.
-			var ready []properties
-			waiting := slices.Concat(held, page.blobs)
-			held = nil
-			for _, p := range waiting {
-				if more && p.key > page.last {
-					held = append(held, p)
-				} else {
-					ready = append(ready, p)
-				}
-			}
-			if !yield(ready, nil) {
+			if !yield(page.blobs, nil) {
 				return
 			}
 		}
@@ -107,7 +94,6 @@ func (c *azureContainer) list(ctx context.Context, prefix string, deep bool, lim
 
 type blobPage struct {
 	blobs []properties
-	last  string // of their names
 	next  *string
 }
 
@@ -136,13 +122,13 @@ func (c *azureContainer) page(ctx context.Context, deep bool, o sdk.ListBlobsHie
 			return page, objectstore.Lacking("Name or Content-Length for a blob")
 		}
 		p := properties{key: *item.Name, size: *item.Properties.ContentLength, uploaded: item.Properties.LastModified}
-		page.blobs, page.last = append(page.blobs, blobProperties(p, item.Metadata)), max(page.last, p.key)
+		page.blobs = append(page.blobs, blobProperties(p, item.Metadata))
 	}
 	for _, common := range segment.BlobPrefixes {
 		if common.Name == nil {
 			return page, objectstore.Lacking("Name for a prefix")
 		}
-		page.blobs, page.last = append(page.blobs, properties{key: *common.Name}), max(page.last, *common.Name)
+		page.blobs = append(page.blobs, properties{key: *common.Name})
 	}
 	return page, nil
 }

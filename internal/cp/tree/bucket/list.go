@@ -14,7 +14,7 @@ import (
 // List implements [tree.Tree].
 func (t *Tree) List(ctx context.Context, dir string, deep bool) iter.Seq2[tree.Entry, error] {
 	return func(yield func(tree.Entry, error) bool) {
-		l := listing{prefix: prefix(dir)}
+		l := listing{prefix: prefix(dir), directories: make(map[string]bool)}
 		for page, err := range t.service.list(ctx, l.prefix, deep, nil) {
 			entries := l.entriesOf(page)
 			if err == nil {
@@ -51,10 +51,10 @@ func (t *Tree) fillIn(ctx context.Context, prefix string, e *tree.Entry) (err er
 	return cmp.Or(err, e.Err)
 }
 
-// A listing turns keys into entries. Keys that share a directory come together, so the latest key is
-// all that it takes to know which directories are new.
+// A listing turns keys into entries. It does not count on their order from one page to the next, which stores differ in.
 type listing struct {
-	prefix, latest string
+	prefix      string
+	directories map[string]bool // that have been yielded
 }
 
 func (l *listing) entriesOf(objects []properties) (entries []tree.Entry) {
@@ -73,11 +73,11 @@ func (l *listing) entriesOf(objects []properties) (entries []tree.Entry) {
 			entries = append(entries, tree.Entry{Path: key, Err: errors.New("the key ends in a slash, so its bytes cannot be a file")})
 		}
 		for i := range len(key) {
-			if key[i] == '/' && !strings.HasPrefix(l.latest, key[:i+1]) {
+			if key[i] == '/' && !l.directories[key[:i]] {
+				l.directories[key[:i]] = true
 				entries = append(entries, unmarked(key[:i]))
 			}
 		}
-		l.latest = key
 		if !isMarker {
 			entries = append(entries, describe(key, object.size, uploadTime(object.uploaded), nil))
 		}

@@ -18,8 +18,8 @@ type service interface {
 	checkKey(key string) error
 	// head returns [notFound] for a missing object.
 	head(ctx context.Context, key string) (properties, error)
-	// list yields pages of the keys that start with prefix, in order from one page to the next, and without their
-	// metadata. Unless it is deep, the keys below a further slash are one that ends in it. A limit is for each page.
+	// list yields pages of the keys that start with prefix, without their metadata. Unless it is deep, the keys
+	// below a further slash are one that ends in it. A limit is for each page.
 	list(ctx context.Context, prefix string, deep bool, limit *int32) iter.Seq2[[]properties, error]
 
 	open(ctx context.Context, key string) (object, map[string]string, error)

@@ -71,9 +71,8 @@ func (p *proxy) run(spinFor time.Duration) {
 			spinner.Progress()
 			continue
 		}
-		// A spinner gives up after a short while. If it refuses to begin again, the core is needed for other work.
 		idle := clock.Now() - worked
-		if idle < spinFor && (spinner.Spin() || spinner.Spin()) { //nolint:staticcheck // the calls differ, as above
+		if idle < spinFor && keepSpinning(&spinner, len(p.transfers)) {
 			continue
 		}
 		spinner.Stop()
@@ -84,6 +83,18 @@ func (p *proxy) run(spinFor time.Duration) {
 		case <-p.ring.ctx.Done():
 		}
 	}
+}
+
+// keepSpinning counts a pass over many transfers as several polls, so that the core is still offered every few microseconds.
+func keepSpinning(spinner *spin.Spinner, transfers int) bool {
+	const transfersPerPoll, maxPolls = 4, 16
+	for range min(1+transfers/transfersPerPoll, maxPolls) {
+		// A spinner gives up after a short while. If it refuses to begin again, the core is needed for other work.
+		if !spinner.Spin() {
+			return spinner.Spin()
+		}
+	}
+	return true
 }
 
 // oldestDone returns a channel for the transfer that is likely to end next, or nil.

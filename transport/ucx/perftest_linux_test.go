@@ -48,11 +48,15 @@ func BenchmarkBesidePerftest(b *testing.B) {
 					rate := ferryRate(b, p, dst, src, count)
 					ours = append(ours, rate)
 					toTags = append(toTags, rate/perftestRate(b, "tag_bw", devices, count))
-					toOneSided = append(toOneSided, rate/perftestRate(b, oneSided, devices, count))
+					if !nictest.Emulated() { // on Soft-RoCE, ucp_put_bw never ends
+						toOneSided = append(toOneSided, rate/perftestRate(b, oneSided, devices, count))
+					}
 				}
 				b.ReportMetric(stats.Median(ours), "MB/s")
 				b.ReportMetric(stats.Median(toTags), "of-tag_bw")
-				b.ReportMetric(stats.Median(toOneSided), "of-"+oneSided)
+				if toOneSided != nil {
+					b.ReportMetric(stats.Median(toOneSided), "of-"+oneSided)
+				}
 			})
 		}
 	}

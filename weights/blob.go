@@ -21,7 +21,12 @@ func (b *blob) set(agent *ferry.Agent, name string, value any) error {
 	if err != nil {
 		return err
 	}
-	region, err := agent.Register(encoded)
+	return b.share(agent, name, encoded)
+}
+
+// share replaces the value by some bytes, which it does not copy.
+func (b *blob) share(agent *ferry.Agent, name string, bytes []byte) error {
+	region, err := agent.Register(bytes)
 	if err != nil {
 		return err
 	}
@@ -48,15 +53,19 @@ func readBlob(ctx context.Context, agent *ferry.Agent, peer *ferry.Peer, name st
 		return errs.New(errs.ErrLimit, "share %q of peer %q has %d bytes, and the most is %d", name, peer.Name(), remote.Size(), maxBlob)
 	}
 	encoded := make([]byte, remote.Size())
-	local, err := agent.Register(encoded)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(agent.Copy(ctx, local.All(), remote.All(), ferry.CopyOptions{}), local.Close()); err != nil {
+	if err := readInto(ctx, agent, encoded, remote.All()); err != nil {
 		return err
 	}
 	if err := json.Unmarshal(encoded, value); err != nil {
 		return fmt.Errorf("share %q of peer %q is malformed: %w", name, peer.Name(), err)
 	}
 	return nil
+}
+
+func readInto(ctx context.Context, agent *ferry.Agent, bytes []byte, src ferry.List) error {
+	local, err := agent.Register(bytes)
+	if err != nil {
+		return err
+	}
+	return errors.Join(agent.Copy(ctx, local.All(), src, ferry.CopyOptions{}), local.Close())
 }

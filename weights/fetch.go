@@ -24,6 +24,8 @@ type fetch struct {
 	least  int64
 	before stamp // what the tensors held when bytes began to move
 	moved  bool
+	// checked says that the tensors have been compared with their digests, or have no need to be.
+	checked bool
 
 	// These are the sources that have failed since the tracker offered a version.
 	of       stamp
@@ -34,7 +36,7 @@ type fetch struct {
 
 // fetch returns a version that is newer than the tensors'. Unless move is set, it only finds one.
 func (s *Subscriber) fetch(ctx context.Context, least int64, move bool) (stamp, error) {
-	f := &fetch{Subscriber: s, least: least}
+	f := &fetch{Subscriber: s, least: least, checked: s.landing != s.tensors}
 	call, stop := context.WithCancel(ctx)
 	defer stop()
 	defer context.AfterFunc(s.ctx, stop)()
@@ -120,7 +122,7 @@ func (f *fetch) run(ctx context.Context, move bool) (stamp, error) {
 // A route is where to read a version: from one relay, from subscribers that have it whole, or else from the ranks.
 type route struct {
 	version stamp
-	relay   contact
+	relay   link
 	holders []*sighting
 
 	// With no version, these say what to do in its place.
@@ -158,6 +160,9 @@ func (s *Subscriber) want(v stamp, avoid []string) bool {
 		return false
 	}
 	s.status.Ask++
+	if s.status.Wants != v {
+		s.status.Turn++
+	}
 	s.status.Wants, s.status.Avoid = v, slices.Clone(avoid)
 	if v != none {
 		s.try(v)
@@ -216,7 +221,7 @@ func (f *fetch) attempt(parent context.Context, r route) error {
 	// The tracker may hear of a relay's loss first, as when this subscriber has not connected to it yet.
 	ctx, stop := f.until(parent, func() bool {
 		o := f.offer
-		return r.relay.ID != "" && o.Version == r.version && o.Upstream != r.relay && (o.Open || o.Upstream.ID != "")
+		return r.relay.ID != "" && o.Version == r.version && o.Upstream.ID != r.relay.ID && (o.Open || o.Upstream.ID != "")
 	})
 	defer stop()
 	err := f.transfer(ctx, r)

@@ -143,13 +143,13 @@ func (t *tracker) sendOffers() {
 }
 
 // upstreams gives none to the first of a chain. Once the ranks have closed the version, a chain starts at one that has all of it.
-func (t *tracker) upstreams(open bool) map[*follower]contact {
-	upstreams, relays := make(map[*follower]contact), make(map[string][]*follower)
+func (t *tracker) upstreams(open bool) map[*follower]link {
+	upstreams, relays := make(map[*follower]link), make(map[string][]*follower)
 	for _, f := range t.chain {
 		before := relays[f.Layout]
 		for _, relay := range slices.Backward(before) {
 			if !slices.Contains(f.Avoid, relay.ID) {
-				upstreams[f] = relay.contact
+				upstreams[f] = link{relay.contact, relay.Turn}
 				break
 			}
 		}

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sort"
 
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
+	"github.com/ferry-xfer/ferry/internal/base/parallel"
 )
 
 // never is before every step.
@@ -53,6 +55,7 @@ func (h history) covers(size int64) bool {
 type loan struct {
 	share   *ferry.Share
 	history blob
+	digests blob // only a relay's
 }
 
 func (m *member) lend(name string, bytes ferry.List, h history) (*loan, error) {
@@ -73,6 +76,7 @@ func (l *loan) close() {
 	if l != nil {
 		_ = l.share.Close() // it cannot fail
 		l.history.close()
+		l.digests.close()
 	}
 }
 
@@ -83,21 +87,43 @@ func loanName(id string, number int64) string { return fmt.Sprintf("%s/%d", sent
 type source struct {
 	bytes   *ferry.Region
 	history history
+	digests *ferry.Region // or nil
 }
 
-func (m *member) borrow(ctx context.Context, peer *ferry.Peer, name string, size int64) (*source, error) {
+// borrow opens the parts of a loan at once, since each relay of a chain adds the time that this takes.
+func (m *member) borrow(ctx context.Context, peer *ferry.Peer, name string, size int64, withDigests bool) (*source, error) {
 	s := new(source)
-	err := readBlob(ctx, m.agent, peer, name+"/history", &s.history)
-	if err == nil {
+	err := together(ctx, func(ctx context.Context) error {
+		return readBlob(ctx, m.agent, peer, name+"/history", &s.history)
+	}, func(ctx context.Context) (err error) {
 		s.bytes, err = peer.Open(ctx, name)
-	}
+		if err == nil && withDigests {
+			s.digests, err = peer.Open(ctx, name+"/digests")
+		}
+		return err
+	})
 	switch {
 	case errors.Is(err, ferry.ErrNotFound):
-		return nil, errs.New(errs.ErrRevoked, "peer %q has closed the version", peer.Name())
-	case err != nil:
+		err = errs.New(errs.ErrRevoked, "peer %q has closed the version", peer.Name())
+	case err == nil && !s.history.covers(size):
+		err = fmt.Errorf("peer %q has a history that does not cover its %d bytes", peer.Name(), size)
+	}
+	if err != nil {
+		s.close()
 		return nil, err
-	case !s.history.covers(size):
-		return nil, errors.Join(fmt.Errorf("peer %q has a history that does not cover its %d bytes", peer.Name(), size), s.bytes.Close())
 	}
 	return s, nil
+}
+
+func (s *source) close() {
+	for _, region := range []*ferry.Region{s.bytes, s.digests} {
+		if region != nil {
+			_ = region.Close() // it is only a handle
+		}
+	}
+}
+
+// together runs some tasks at once, until one fails.
+func together(ctx context.Context, tasks ...func(context.Context) error) error {
+	return parallel.Each(ctx, len(tasks), slices.Values(tasks), func(ctx context.Context, task func(context.Context) error) error { return task(ctx) })
 }

@@ -73,7 +73,9 @@ type failure struct {
 // A status is the state of a subscriber.
 type status struct {
 	// Ask counts the changes of Wants and Avoid.
-	Ask   int
+	Ask int
+	// Turn counts those of Wants. For one turn, the subscriber keeps its place in the chain.
+	Turn  int
 	Wants stamp
 	Avoid []string // relays that have failed it
 	// Has is whole in the spare or the tensors, and Applied in the tensors.
@@ -91,19 +93,27 @@ type offer struct {
 	Held    bool // a subscriber has all of it
 	// Upstream is the relay for the status with that Ask, if there is one. Replicas is how many have the subscriber's layout.
 	Ask      int
-	Upstream contact
+	Upstream link
 	Replicas int
 }
 
-// A watch asks a relay to report its progress with a version.
+// A link names a relay, and the turn for which it has its place in the chain.
+type link struct {
+	contact
+	Turn int
+}
+
+// A watch asks a relay to report its progress with a version. One that lacks some of it refuses, unless it is still in that turn,
+// since otherwise it may be waiting for the watcher.
 type watch struct {
-	Token   int
+	Token   int64 // grows from one watch of a process to the next
 	Version stamp
+	Turn    int
 }
 
 // A progress says that the first Landed bytes of a share are the version's. With no share, the relay has given up.
 type progress struct {
-	Token  int
+	Token  int64
 	Share  string
 	Landed int64
 }

@@ -57,7 +57,7 @@ const (
 type memory struct {
 	buffers []*ferry.Region
 	layout  *shard.Layout
-	// cuts has the offset of each chunk, and then the size. No chunk spans two shards.
+	// cuts has the offset of each chunk, and then the size. No chunk spans two tensors.
 	cuts []int64
 }
 
@@ -103,6 +103,10 @@ func (m memory) extent(i, j int) (off, n int64) { return m.cuts[i], m.cuts[j] - 
 func (m memory) digest() string {
 	digest := m.layout.Digest()
 	return hex.EncodeToString(digest[:])
+}
+
+func (m memory) inHost(ranges []shard.Range) bool {
+	return !slices.ContainsFunc(ranges, func(r shard.Range) bool { return m.buffers[r.Buffer].Bytes() == nil })
 }
 
 func (m memory) all() ferry.List { return listOf(m.layout.Memory(0, m.size()), m.buffers...) }

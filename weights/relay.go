@@ -3,6 +3,8 @@ package weights
 import (
 	"context"
 	"errors"
+	"maps"
+	"sync/atomic"
 	"time"
 
 	"github.com/ferry-xfer/ferry"
@@ -27,13 +29,17 @@ func (s *Subscriber) startRelay(r *replica, v stamp, h history) error {
 	if s.ctx.Err() != nil {
 		return context.Cause(s.ctx)
 	}
-	s.serial++
-	name := loanName(s.self.ID, int64(s.serial))
+	s.loans++
+	name := loanName(s.self.ID, s.loans)
 	loan, err := s.lend(name, r.bytes, h)
-	if err == nil {
-		r.relay = &relay{loan: loan, name: name, version: v, history: h}
+	if err != nil {
+		return err
+	} else if err := loan.digests.share(s.agent, name+"/digests", r.digests); err != nil {
+		loan.close()
+		return err
 	}
-	return err
+	r.relay = &relay{loan: loan, name: name, version: v, history: h}
+	return nil
 }
 
 func (r *replica) stopRelay() {
@@ -53,43 +59,58 @@ func (s *Subscriber) replicaOf(v stamp) *replica {
 	return nil
 }
 
+// A watcher is a peer's latest watch. It is kept when it is done, so that the answer to an earlier one cannot replace its own.
+type watcher struct {
+	watch
+	checking, done bool
+}
+
 // addWatcher first checks tensors that have been in the application's hands.
-func (s *Subscriber) addWatcher(peer *ferry.Peer, w watch) {
-	if r := s.replicaOf(w.Version); r != s.tensors || r.whole == none {
-		s.watchers[peer] = w
+func (s *Subscriber) addWatcher(peer *ferry.Peer, asked watch) {
+	if last := s.watchers[peer]; last == nil {
+		maps.DeleteFunc(s.watchers, func(peer *ferry.Peer, _ *watcher) bool { return peer.Err() != nil })
+	} else if last.Token >= asked.Token {
+		return
+	}
+	r := s.replicaOf(asked.Version)
+	w := &watcher{watch: asked, checking: r == s.tensors && r.whole != none}
+	s.watchers[peer] = w
+	if !w.checking {
 		s.tellWatchers()
 		return
 	}
 	s.tasks.Go(func() {
-		s.checkTensors()
+		s.checkTensors(s.ctx, false)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.watchers[peer].Token < w.Token {
-			s.watchers[peer] = w
-			s.tellWatchers()
-		}
+		w.checking = false
+		s.tellWatchers()
 	})
 }
 
 func (s *Subscriber) tellWatchers() {
 	for peer, w := range s.watchers {
-		p := progress{Token: w.Token}
-		if r := s.replicaOf(w.Version); r != nil {
+		if w.checking || w.done {
+			continue
+		}
+		p, inTurn := progress{Token: w.Token}, w.Turn == s.status.Turn
+		if r := s.replicaOf(w.Version); r != nil && (inTurn || r.whole != none) {
 			p.Share, p.Landed = r.relay.name, r.relay.landed
-		} else if s.status.Wants == w.Version {
+		} else if inTurn && s.status.Wants == w.Version {
 			continue // it has yet to begin
 		}
-		if p.Share == "" || p.Landed == s.tensors.size() {
-			delete(s.watchers, peer)
-		}
+		w.done = p.Share == "" || p.Landed == s.tensors.size()
 		s.out.post(peer, func(m *message) { m.Progress = &p })
 	}
 }
 
+// tokens numbers watches. An agent's next subscriber must not take an answer that was meant for the last.
+var tokens atomic.Int64
+
 // An upstream is a relay that this subscriber watches.
 type upstream struct {
 	peer  *ferry.Peer
-	token int
+	token int64
 	// These are under the subscriber's lock.
 	share  string
 	landed int64
@@ -100,13 +121,12 @@ type upstream struct {
 func (s *Subscriber) patience() time.Duration { return s.agent.PeerTimeout() / 2 }
 
 // watch asks a relay to report its progress with a version, until ctx ends. It calls giveUp if the relay closes or falls silent.
-func (s *Subscriber) watch(ctx context.Context, giveUp func(error), peer *ferry.Peer, id string, v stamp) *upstream {
+func (s *Subscriber) watch(ctx context.Context, giveUp func(error), peer *ferry.Peer, relay link, v stamp) *upstream {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.serial++
-	u := &upstream{peer: peer, token: s.serial}
+	id, u := relay.ID, &upstream{peer: peer, token: tokens.Add(1)}
 	s.upstreams[id] = u
-	s.out.post(peer, func(m *message) { m.Watch = &watch{u.token, v} })
+	s.out.post(peer, func(m *message) { m.Watch = &watch{u.token, v, relay.Turn} })
 	go func() {
 		giveUp(s.awaitSilence(ctx, peer, id))
 		s.mu.Lock()

@@ -1,13 +1,10 @@
 package weights
 
 import (
-	"context"
-	"crypto/sha256"
-	"errors"
 	"slices"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/weights/shard"
+	"github.com/ferry-xfer/ferry/internal/base/digest"
 )
 
 // A replica is one copy of a subscriber's shards: its tensors, or its spare.
@@ -18,6 +15,11 @@ type replica struct {
 	// These belong to the call that is updating. held has the step of the run that each chunk is known to equal, or never.
 	run  string
 	held []int64
+	// digests has those of the chunks as they landed, under the run's key. A chunk that is being written has none.
+	key     *digest.Key
+	digests digests
+	// kept says that the latest transfer skipped a chunk.
+	kept bool
 
 	// These are under the subscriber's lock.
 	whole stamp  // none if it is empty or torn
@@ -29,62 +31,24 @@ type replica struct {
 }
 
 func newReplica(m memory) *replica {
-	return &replica{memory: m, bytes: m.all(), held: slices.Repeat([]int64{never}, m.chunks())}
+	return &replica{memory: m, bytes: m.all(), held: slices.Repeat([]int64{never}, m.chunks()), digests: newDigests(m)}
 }
+
+// forget is called before a chunk is written.
+func (r *replica) forget(chunk int) { r.held[chunk], *r.digests.of(chunk) = never, digest.Sum{} }
+
+func (r *replica) hasher(agent *ferry.Agent) hasher {
+	return hasher{agent: agent, memory: r.memory, key: r.key}
+}
+
+// digests has a digest for each chunk, as bytes that can be shared.
+type digests []byte
+
+func newDigests(m memory) digests { return make(digests, m.chunks()*digest.Size) }
+
+func (d digests) of(chunk int) *digest.Sum { return (*digest.Sum)(d[chunk*digest.Size:]) }
 
 // lacks reports whether a chunk must be fetched for a version, in which it last changed at the given step.
 func (r *replica) lacks(chunk int, v stamp, changed int64) bool {
 	return r.run != v.Run || r.held[chunk] < changed || r.held[chunk] > v.Step
-}
-
-// A sample is a digest of a few bytes from the middle of each shard. It catches an application that has rewritten a tensor without
-// calling Invalidate, as by zeroing or repacking it, at a cost that is small on a GPU too. It cannot catch every change.
-type sample [sha256.Size]byte
-
-const sampleSize = 64
-
-// sampleOf returns the bytes that go into a sample.
-func sampleOf(m memory) ferry.List {
-	var ranges []shard.Range
-	for span := range m.layout.Spans() {
-		n := min(span.Size, sampleSize)
-		ranges = append(ranges, m.layout.Memory(span.Offset+((span.Size-n)/2)&^(sampleSize-1), n)...)
-	}
-	return listOf(ranges, m.buffers...)
-}
-
-// takeSample reads the tensors, unless they have been invalidated.
-func (s *Subscriber) takeSample() (sample, error) {
-	s.sampling.Lock()
-	defer s.sampling.Unlock()
-	s.mu.Lock()
-	stale := s.tensors.stale
-	s.mu.Unlock()
-	if stale {
-		return sample{}, nil
-	}
-	bytes := make([]byte, s.sampled.Size())
-	region, err := s.agent.Register(bytes)
-	if err != nil {
-		return sample{}, err
-	}
-	err = errors.Join(s.agent.Copy(context.Background(), region.All(), s.sampled, ferry.CopyOptions{}), region.Close())
-	return sha256.Sum256(bytes), err
-}
-
-// checkTensors invalidates the tensors if their sample has changed.
-func (s *Subscriber) checkTensors() {
-	s.mu.Lock()
-	before := s.tensors.relay
-	whole := s.tensors.whole != none
-	s.mu.Unlock()
-	if !whole {
-		return
-	}
-	now, err := s.takeSample()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.tensors.relay == before && s.tensors.whole != none && (err != nil || now != s.tensors.sample) {
-		s.invalidate()
-	}
 }

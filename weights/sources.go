@@ -72,7 +72,7 @@ type supply struct {
 func (s *supply) closeSources() {
 	for _, source := range s.sources {
 		if source != nil {
-			_ = source.bytes.Close() // it is only a handle
+			source.close()
 		}
 	}
 }
@@ -105,7 +105,7 @@ func (f *fetch) open(ctx context.Context, r route, s *supply) error {
 	if err != nil {
 		return because(errs.New(errs.ErrPeerLost, "a relay cannot be reached"), err)
 	}
-	return f.openRelay(ctx, f.watch(ctx, s.giveUp, peer, r.relay.ID, r.version), s)
+	return f.openRelay(ctx, f.watch(ctx, s.giveUp, peer, r.relay, r.version), s)
 }
 
 func (f *fetch) openRanks(ctx context.Context, rank0 *ferry.Peer, v stamp, s *supply) error {
@@ -119,7 +119,7 @@ func (f *fetch) openRanks(ctx context.Context, rank0 *ferry.Peer, v stamp, s *su
 				return fmt.Errorf("the publisher's rank %d cannot be reached: %w", i, err)
 			}
 		}
-		s.sources[i], err = f.borrow(ctx, peer, loanName(ranks.Ranks[i].ID, v.Step), ranks.index.Size(i))
+		s.sources[i], err = f.borrow(ctx, peer, loanName(ranks.Ranks[i].ID, v.Step), ranks.index.Size(i), false)
 		return err
 	})
 }
@@ -131,14 +131,14 @@ func (f *fetch) openRelay(ctx context.Context, u *upstream, s *supply) error {
 	}
 	share, _, err := f.awaitLanded(ctx, u, 0)
 	if err == nil {
-		s.sources[0], err = f.borrow(ctx, u.peer, share, f.landing.size())
+		s.sources[0], err = f.borrow(ctx, u.peer, share, f.landing.size(), true)
 	}
 	return err
 }
 
 func (f *fetch) openHolders(ctx context.Context, r route, s *supply) error {
 	if first := r.holders[0]; first.Layout == f.self.Layout {
-		return f.openRelay(ctx, f.watch(ctx, s.giveUp, first.peer, first.ID, r.version), s)
+		return f.openRelay(ctx, f.watch(ctx, s.giveUp, first.peer, link{contact: first.contact}, r.version), s)
 	}
 	plan, err := f.plan(manifestsOf(r.holders))
 	if err != nil {
@@ -147,9 +147,9 @@ func (f *fetch) openHolders(ctx context.Context, r route, s *supply) error {
 	s.sources, s.reads = make([]*source, len(r.holders)), plan.Reads
 	return parallel.Each(ctx, maxSources, slices.Values(plan.Sources()), func(opening context.Context, i int) error {
 		holder, size := r.holders[i], plan.index.Size(i)
-		share, _, err := f.awaitLanded(opening, f.watch(ctx, s.giveUp, holder.peer, holder.ID, r.version), size)
+		share, _, err := f.awaitLanded(opening, f.watch(ctx, s.giveUp, holder.peer, link{contact: holder.contact}, r.version), size)
 		if err == nil {
-			s.sources[i], err = f.borrow(opening, holder.peer, share, size)
+			s.sources[i], err = f.borrow(opening, holder.peer, share, size, false)
 		}
 		return err
 	})

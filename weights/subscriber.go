@@ -1,13 +1,16 @@
 package weights
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/digest"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 )
 
@@ -30,7 +33,9 @@ type SubscriberConfig struct {
 // A Subscriber keeps one rank of a server up to date, and relays what it has to others.
 //
 // Its tensors change only during Update and UpdateTo. Nothing else may change them without a call of Invalidate, since peers read them
-// and unchanged chunks are not fetched again. One call of Update, UpdateTo or Next runs at a time, and another is [ferry.ErrActive].
+// and unchanged chunks are not fetched again. If that is forgotten, digests catch it in host memory, but in a GPU only a sample may.
+//
+// One call of Update, UpdateTo or Next runs at a time, and another is [ferry.ErrActive].
 type Subscriber struct {
 	*member
 	// landing is where versions are fetched to: the spare if there is one, and otherwise the tensors.
@@ -45,15 +50,17 @@ type Subscriber struct {
 	torn     bool
 	result   Result // so far
 
-	sampling sync.Mutex // comes before mu
-	sampled  ferry.List
+	// checking is held to check the tensors, and to give up their version. It comes before mu.
+	checking  sync.Mutex
+	checkedAt time.Duration // when the latest check began
+	sampled   ferry.List
 
 	// These are under mu.
 	status    status
 	offer     offer // the tracker's, if there is one
 	roster    []contact
-	serial    int // numbers loans and watches
-	watchers  map[*ferry.Peer]watch
+	loans     int64 // so far
+	watchers  map[*ferry.Peer]*watcher
 	upstreams map[string]*upstream // by ID
 	shown     []stamp              // on the card
 }
@@ -84,7 +91,7 @@ func newSubscriber(agent *ferry.Agent, name string, model Model, cfg SubscriberC
 	} else if err := memory.layout.CheckWritable(); err != nil {
 		return nil, err
 	}
-	s := &Subscriber{tensors: newReplica(memory), sampled: sampleOf(memory), watchers: map[*ferry.Peer]watch{}, upstreams: map[string]*upstream{}}
+	s := &Subscriber{tensors: newReplica(memory), sampled: sampleOf(memory), watchers: map[*ferry.Peer]*watcher{}, upstreams: map[string]*upstream{}}
 	s.member, err = newMember(agent, name, cfg.Discovery, cfg.Mappable)
 	if err != nil {
 		return nil, err
@@ -126,7 +133,8 @@ func (s *Subscriber) addSpare(allocate func(int64) (*ferry.Region, error)) error
 // another or from the publisher. If the version can no longer be had from anyone once bytes have moved, it fails: see [ErrTorn].
 func (s *Subscriber) Update(ctx context.Context) (Result, error) { return s.update(ctx, never) }
 
-// UpdateTo is Update for a version of at least the given step. It returns at once if the tensors hold one.
+// UpdateTo is Update for a version of at least the given step. It returns at once if the tensors hold one, unless the trainer has
+// restarted since. If the subscriber has lost the trainer, it first looks for one, for up to 2 seconds.
 func (s *Subscriber) UpdateTo(ctx context.Context, step int64) (Result, error) {
 	return s.update(ctx, max(step, 0))
 }
@@ -136,10 +144,7 @@ func (s *Subscriber) update(ctx context.Context, least int64) (Result, error) {
 		return Result{}, failed(errs.ErrActive, "update", s.name)
 	}
 	defer s.updating.Unlock()
-	if least != never {
-		s.checkTensors()
-	}
-	if step, ok := s.Step(); ok && least != never && step >= least && s.ctx.Err() == nil {
+	if step, ok := s.holds(ctx, least); ok {
 		return Result{Step: step}, nil
 	}
 	v, err := s.fetch(ctx, least, true)
@@ -155,6 +160,39 @@ func (s *Subscriber) update(ctx context.Context, least int64) (Result, error) {
 	result := s.result
 	result.Step, s.result, s.promised = v.Step, Result{}, none
 	return result, nil
+}
+
+// holds reports whether the tensors will do for UpdateTo as they are.
+func (s *Subscriber) holds(ctx context.Context, least int64) (step int64, ok bool) {
+	if step, ok := s.Step(); !ok || least == never || step < least || s.hasNewTrainer(ctx) {
+		return 0, false
+	}
+	s.checkTensors(s.ctx, false)
+	step, ok = s.Step()
+	return step, ok && s.ctx.Err() == nil
+}
+
+// hasNewTrainer reports whether a trainer is running that did not publish the tensors' version.
+func (s *Subscriber) hasNewTrainer(ctx context.Context) bool {
+	s.mu.Lock()
+	attached, run := s.tracker != nil, s.tensors.whole.Run
+	isNew := s.offer.Version.Run != run
+	s.mu.Unlock()
+	if attached {
+		return isNew
+	}
+	ctx, cancel := context.WithTimeout(ctx, firstLook)
+	defer cancel()
+	scan := s.scan(ctx)
+	defer scan.close()
+	scan.round()
+	for seen := range scan.sightings(firstLook) {
+		var c catalog
+		if seen.IsTracker && (readBlob(ctx, s.agent, seen.peer, catalogOf(s.name), &c) != nil || c.Run != run) {
+			return true
+		}
+	}
+	return false
 }
 
 // Next waits for a version that is newer than the one in the tensors, without touching them, and returns its step. With a spare it also
@@ -174,6 +212,7 @@ func (s *Subscriber) Next(ctx context.Context) (step int64, err error) {
 
 // commit copies the whole spare into the tensors. Only a local failure can stop it half-way.
 func (s *Subscriber) commit() error {
+	s.checking.Lock()
 	s.mu.Lock()
 	v, err := s.landing.whole, context.Cause(s.ctx)
 	if err == nil {
@@ -181,11 +220,12 @@ func (s *Subscriber) commit() error {
 		err = s.startRelay(s.tensors, v, s.landing.relay.history)
 	}
 	s.mu.Unlock()
+	s.checking.Unlock()
 	if err != nil {
 		return err
 	}
 	s.torn = true
-	err = s.agent.Copy(context.Background(), s.tensors.bytes, s.landing.bytes, ferry.CopyOptions{})
+	err = s.copySpare()
 	if err == nil {
 		err = s.finish(s.tensors, v)
 	}
@@ -199,10 +239,26 @@ func (s *Subscriber) commit() error {
 	return err
 }
 
+func (s *Subscriber) copySpare() error {
+	ctx, r := context.Background(), s.tensors
+	if err := s.agent.Copy(ctx, r.bytes, s.landing.bytes, ferry.CopyOptions{}); err != nil {
+		return err
+	}
+	r.key = s.landing.key
+	copy(r.digests, s.landing.digests)
+	// A spare in a GPU has none of its own.
+	return r.hasher(s.agent).each(ctx, r.chunksWhere(func(sum digest.Sum) bool { return !sum.IsLocal() }), func(chunk int, sum digest.Sum) error {
+		*r.digests.of(chunk) = cmp.Or(sum, *r.digests.of(chunk))
+		return nil
+	})
+}
+
 // finish records that a replica has all of a version.
 func (s *Subscriber) finish(r *replica, v stamp) (err error) {
+	s.checking.Lock()
+	defer s.checking.Unlock()
 	var sample sample
-	if r == s.tensors {
+	if r == s.tensors && !r.stale { // which is set only under both locks
 		sample, err = s.takeSample()
 		if err != nil {
 			return err
@@ -231,8 +287,8 @@ func (s *Subscriber) Step() (step int64, ok bool) {
 // Invalidate must be called before anything else changes or unmaps the tensors, as an engine does to sleep. Once it returns, no peer reads
 // them. The next update writes all of them, with the same version if there is no newer one. One that is writing them now fails.
 func (s *Subscriber) Invalidate() {
-	s.sampling.Lock()
-	defer s.sampling.Unlock()
+	s.checking.Lock()
+	defer s.checking.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.invalidate()
@@ -249,8 +305,10 @@ func (s *Subscriber) Close() error {
 	s.close(func() {
 		s.tensors.stopRelay()
 		s.landing.stopRelay()
-		for peer := range s.watchers {
-			s.out.bye(peer)
+		for peer, w := range s.watchers {
+			if !w.done {
+				s.out.bye(peer)
+			}
 		}
 	})
 	s.updating.Lock()

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/digest"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/base/parallel"
 	"github.com/ferry-xfer/ferry/internal/weights/shard"
@@ -41,6 +42,9 @@ func (f *fetch) transfer(ctx context.Context, r route) error {
 	defer giveUp(nil)
 	t := &transfer{fetch: f, supply: supply{giveUp: giveUp}, version: r.version}
 	defer t.closeSources()
+	if f.landing.kept { // it is likely to keep some again, and the relays of a chain should not check one after another
+		f.check(ctx)
+	}
 	err := f.open(ctx, r, &t.supply)
 	if err == nil {
 		err = t.begin(ctx)
@@ -72,12 +76,22 @@ func (t *transfer) begin(ctx context.Context) error {
 			return err
 		}
 	}
-	if r == t.tensors && t.skipsAny(changed) {
-		t.checkTensors()
+	r.kept = t.skipsAny(changed)
+	if r.kept {
+		t.check(ctx)
+	}
+	key, err := digest.NewKey(v.Run)
+	if err := cmp.Or(err, ctx.Err()); err != nil {
+		return err
 	}
 
+	t.checking.Lock()
+	defer t.checking.Unlock()
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.moved && r.stale {
+		return errs.Permanent(errInvalidated)
+	}
 	if r.relay == nil || r.relay.version != v {
 		if err := t.startRelay(r, v, historyOf(r.memory, changed)); err != nil {
 			return errs.Permanent(err)
@@ -91,16 +105,23 @@ func (t *transfer) begin(ctx context.Context) error {
 		if !t.missing[i] {
 			r.held[i] = v.Step
 		} else if r.stale || r.run != v.Run {
-			r.held[i] = never
+			r.forget(i)
 		}
 	}
-	r.run, r.stale = v.Run, false
+	r.run, r.key, r.stale = v.Run, key, false
 	t.batch = maxBatch
 	if relays := int64(t.offer.Replicas - 1); relays > 0 {
 		t.batch = min(maxBatch, r.size()/(relays*batchesPerRelay))
 	}
 	t.advance()
 	return nil
+}
+
+func (f *fetch) check(ctx context.Context) {
+	if !f.checked {
+		f.checkTensors(ctx, true)
+		f.checked = ctx.Err() == nil
+	}
 }
 
 func (t *transfer) skipsAny(changed []int64) bool {
@@ -163,12 +184,20 @@ func (t *transfer) copyBatch(ctx context.Context, batch []int) error {
 		rest, size = rest[adjacent:], size+n
 	}
 	for _, chunk := range batch {
-		r.held[chunk] = never
+		r.forget(chunk)
 	}
-	err := parallel.Each(ctx, maxSources, maps.Values(reads), func(ctx context.Context, read shard.Read) error {
-		return t.copy(ctx, listOf(read.Dst, r.buffers...), listOf(read.Src, t.sources[read.Source].bytes))
+	var theirs digests
+	err := together(ctx, func(ctx context.Context) (err error) {
+		theirs, err = t.readDigests(ctx, batch[0], batch[len(batch)-1]+1)
+		return err
+	}, func(ctx context.Context) error {
+		return parallel.Each(ctx, maxSources, maps.Values(reads), func(ctx context.Context, read shard.Read) error {
+			return t.copy(ctx, listOf(read.Dst, r.buffers...), listOf(read.Src, t.sources[read.Source].bytes))
+		})
 	})
 	if err != nil {
+		return err
+	} else if err := t.hash(ctx, batch, theirs); err != nil {
 		return err
 	}
 
@@ -187,6 +216,27 @@ func (t *transfer) copyBatch(ctx context.Context, batch []int) error {
 	}
 	t.advance()
 	return nil
+}
+
+// readDigests returns the relay's digests of chunks i to j-1. Other sources have none.
+func (t *transfer) readDigests(ctx context.Context, i, j int) (digests, error) {
+	theirs := make(digests, (j-i)*digest.Size)
+	if t.upstream == nil {
+		return theirs, nil
+	}
+	return theirs, readInto(ctx, t.agent, theirs, t.sources[0].digests.Range(int64(i)*digest.Size, int64(len(theirs))))
+}
+
+// hash records the digests of a batch that has landed. They must be the relay's, whose application may have changed the bytes meanwhile.
+func (t *transfer) hash(ctx context.Context, batch []int, theirs digests) error {
+	return t.landing.hasher(t.agent).each(ctx, batch, func(chunk int, sum digest.Sum) error {
+		relayed := *theirs.of(chunk - batch[0])
+		if sum.Contradicts(relayed) {
+			return errs.New(errs.ErrRevoked, "the tensors of relay %q have been changed", t.upstream.peer.Name())
+		}
+		*t.landing.digests.of(chunk) = cmp.Or(sum, relayed)
+		return nil
+	})
 }
 
 // copy is [ferry.Agent.Copy], and keeps the reason for a slower path.

@@ -30,7 +30,7 @@ func TestTheKernelIsNH(t *testing.T) {
 		t.Skip("this processor has no kernel")
 	}
 	const blocks = 3
-	key := Must(NewKey())
+	key := Must(NewKey("a"))
 	for _, data := range [][]byte{Noise(1, blocks*blockSize+1)[1:], Filled(0xff, blocks*blockSize)} {
 		sums := make([]byte, blocks*sumsSize+1)
 		nh(&sums[0], &data[0], blocks, key.nh)
@@ -39,7 +39,7 @@ func TestTheKernelIsNH(t *testing.T) {
 }
 
 func TestEveryByteAndTheKeyCount(t *testing.T) {
-	h, other := Hasher{Key: Must(NewKey())}, Hasher{Key: Must(NewKey())}
+	h, other := Hasher{Key: Must(NewKey("a"))}, Hasher{Key: Must(NewKey("b"))}
 	for _, size := range []int{1, blockSize - 1, blockSize, 2*blockSize + 17} {
 		data := Noise(1, size)
 		sum := h.Sum(data)
@@ -56,9 +56,22 @@ func TestEveryByteAndTheKeyCount(t *testing.T) {
 	}
 }
 
+func TestOnlySumsThatWereMadeAlikeContradict(t *testing.T) {
+	sum := func(seed byte) Sum { return (&Hasher{Key: Must(NewKey("a"))}).Sum(Noise(seed, blockSize)) }
+	first := sum(1)
+	if first.Contradicts(sum(1)) || !first.Contradicts(sum(2)) || first.Contradicts(Sum{}) {
+		t.Fatal("sums under one seed must contradict just when their inputs differ")
+	}
+	defer func(had bool) { hasKernel = had }(hasKernel)
+	hasKernel = false
+	if first.Contradicts(sum(1)) {
+		t.Fatal("another processor's sum of the same bytes contradicts")
+	}
+}
+
 func BenchmarkSum(b *testing.B) {
 	const chunk, size = 256 << 10, 512 << 20
-	h, data := Hasher{Key: Must(NewKey())}, Filled(1, size)
+	h, data := Hasher{Key: Must(NewKey("a"))}, Filled(1, size)
 	b.SetBytes(chunk)
 	for off := 0; b.Loop(); off = (off + chunk) % size {
 		h.Sum(data[off:][:chunk])

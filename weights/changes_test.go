@@ -1,6 +1,7 @@
 package weights_test
 
 import (
+	"context"
 	"slices"
 	"testing"
 
@@ -98,13 +99,34 @@ func TestARestartedTrainersStepsSayNothingAboutWhatIsHeld(t *testing.T) {
 	}
 }
 
+func TestUpdateToDoesNotTakeAnEarlierTrainersStepForARestartedOnes(t *testing.T) {
+	tr := newTrainer(t, 1)
+	s := newServer(t, "server", whole, tr.Discovery)
+	tr.publish(7, content(1))
+	s.update(7, content(1))
+	for seed, step := range []int64{7, 3} {
+		address := tr.agents[0].Addr()
+		tr.die()
+		Eventually(t, "the trainer to be missed", func() bool { return !weights.HasTracker(s.Subscriber) })
+		tr = newTrainer(t, 1, func(cfg *ferry.Config) { cfg.Listen = address })
+		model := content(byte(seed + 2))
+		tr.publish(step, model)
+		if seed > 0 {
+			Eventually(t, "the trainer to be found", func() bool { return weights.HasTracker(s.Subscriber) })
+		}
+		Must(s.UpdateTo(Context(t), step))
+		s.holds(step, model)
+	}
+}
+
 func TestInvalidatedTensorsAreFilledAgainAndNotRelayed(t *testing.T) {
 	tr := newTrainer(t, 1)
-	first, second := newServer(t, "first", whole, tr.Discovery), newServer(t, "second", whole, tr.Discovery)
+	first, store := newHeldServer(t, "first", tr.Discovery, false)
+	second := newServer(t, "second", whole, tr.Discovery)
 	tr.publish(1, content(1))
 	first.update(1, content(1))
 	first.Invalidate()
-	first.bytes[0]++ // which no sample sees
+	Must(store.WriteAt([]byte{^content(1)[0]}, 0)) // which no sample sees
 	want(t, "the second's bytes from the publisher", second.update(1, content(1)).PublisherBytes, modelSize)
 	want(t, "the first's result", first.update(1, content(1)), weights.Result{Step: 1, Bytes: modelSize})
 }
@@ -124,15 +146,81 @@ func TestInvalidateFailsAnUpdateThatIsWriting(t *testing.T) {
 	s.update(1, content(1))
 }
 
-func TestATensorThatWasRewrittenWithoutInvalidateIsNeitherSkippedNorRelayed(t *testing.T) {
+func TestAStoreThatWasRewrittenWithoutInvalidateIsNeitherSkippedNorRelayed(t *testing.T) {
 	tr := newTrainer(t, 1)
-	first, second := newServer(t, "first", whole, tr.Discovery), newServer(t, "second", whole, tr.Discovery)
+	first, one := newHeldServer(t, "first", tr.Discovery, false)
+	second, two := newHeldServer(t, "second", tr.Discovery, false)
 	tr.publish(1, content(1))
 	first.update(1, content(1))
-	clear(first.bytes[matrixSize:])
+	Must(one.WriteAt(make([]byte, matrixSize), matrixSize))
 	WantError(t, second.update(1, content(1)).Fallback, ferry.ErrRevoked, "relay")
 
-	clear(second.bytes[:matrixSize])
+	Must(two.WriteAt(make([]byte, matrixSize), 0))
 	tr.publish(2, content(1))
 	second.update(2, content(1))
+}
+
+// newAllocServer has tensors that the race detector does not watch.
+func newAllocServer(t testing.TB, name string, d weights.Discovery, spare bool) *server {
+	s, cfg := &server{t: t, agent: newAgent(t, name), cut: whole}, weights.SubscriberConfig{Discovery: d}
+	region := Must(s.agent.Alloc(modelSize))
+	if spare {
+		cfg.Spare = s.agent.Alloc
+	}
+	s.bytes = region.Bytes()
+	return s.subscribe(region, cfg)
+}
+
+func TestOneBitThatWasChangedWithoutInvalidateIsNeitherKeptNorRelayed(t *testing.T) {
+	tr, model := newTrainer(t, 1), content(1)
+	s, spared := newAllocServer(t, "server", tr.Discovery, false), newAllocServer(t, "spared", tr.Discovery, true)
+	for step := range int64(3) {
+		tr.publish(step, model)
+		s.update(step, model)
+		s.bytes[3] ^= 1
+	}
+	store, _ := newHeldServer(t, "store", tr.Discovery, false) // which cannot check what it gets
+	store.update(2, model)
+	for _, s := range []*server{s, spared} {
+		s.update(2, model)
+		s.bytes[modelSize-1] ^= 1
+		Must(s.UpdateTo(Context(t), 2))
+		s.holds(2, model)
+	}
+}
+
+func TestTornTensorsThatWereChangedWithoutInvalidateAreNotKept(t *testing.T) {
+	tr := newTrainer(t, 1)
+	first, held := newHeldServer(t, "first", tr.Discovery, false)
+	second := newAllocServer(t, "second", tr.Discovery, false)
+	tr.publish(1, content(1))
+	held.shut()
+	first.begin()
+	held.awaitHeld(t)
+	ctx, cancel := context.WithCancel(Context(t))
+	update := Begin(func() error { return ErrOf(second.Update(ctx)) })
+	Eventually(t, "the first half", func() bool { return weights.Landed(second.Subscriber) == matrixSize })
+	cancel()
+	WantError(t, Await(t, update, "the update"), weights.ErrTorn)
+	second.bytes[3] ^= 1
+	held.open()
+	second.update(1, content(1))
+}
+
+func TestBytesThatChangeUnderARelayAreRefusedDownstream(t *testing.T) {
+	tr := newTrainer(t, 1)
+	first, held := newHeldServer(t, "first", tr.Discovery, false)
+	second, third := newAllocServer(t, "second", tr.Discovery, false), newAllocServer(t, "third", tr.Discovery, false)
+	tr.publish(1, content(1))
+	held.shut()
+	first.begin()
+	held.awaitHeld(t)
+	second.begin()
+	Eventually(t, "the first half", func() bool { return weights.Landed(second.Subscriber) == matrixSize })
+	second.bytes[3] ^= 1
+	update := third.begin()
+	Eventually(t, "the first half", func() bool { return weights.Landed(third.Subscriber) == matrixSize })
+	held.open()
+	Check(t, Await(t, update, "the update"))
+	third.holds(1, content(1))
 }

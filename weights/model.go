@@ -22,7 +22,8 @@ type Tensor struct {
 // A Shard is a box of a tensor, and where it lies in a [Model]'s buffers.
 //
 // A fused tensor, such as QKV or stacked experts, is several shards in one buffer. Tied weights are shards with the same buffer,
-// offset and box, and are sent once. A box leaves any padding out.
+// offset and box, and are sent once. Names that a subscriber ties must be tied by the publisher too, if it has more than one of them.
+// A box leaves any padding out.
 type Shard struct {
 	Name  string
 	DType DType

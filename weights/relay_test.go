@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -44,6 +45,19 @@ func TestChunksArePassedOnAsTheyLand(t *testing.T) {
 	want(t, "the publisher's bytes", tr.wait(2).PublisherBytes, modelSize)
 }
 
+// The relay may have rejoined the chain behind the watcher, and then each would wait for the other.
+func TestARelayThatIsFillingRefusesAWatchFromAnEarlierTurn(t *testing.T) {
+	tr := newTrainer(t, 1)
+	first, held := newHeldServer(t, "first", tr.Discovery, false)
+	second := newServer(t, "second", whole, tr.Discovery)
+	tr.publish(1, content(1))
+	held.shut()
+	first.begin()
+	held.awaitHeld(t)
+	Check(t, weights.Watch(Context(t), second.Subscriber, first.Subscriber, 0))
+	WantError(t, weights.Watch(Context(t), second.Subscriber, first.Subscriber, 1), ferry.ErrRevoked)
+}
+
 func impatient(cfg *ferry.Config) { cfg.PeerTimeout = 3 * time.Second }
 
 const trainerVariable = "FERRY_TEST_TRAINER"
@@ -60,9 +74,11 @@ func TestARelayThatDiesOrFreezesIsPassedOverAndNamed(t *testing.T) {
 	}
 	pattern := PatternOf(t)
 	t.Parallel()
+	var cases sync.WaitGroup // they mostly wait, so they need not keep to -parallel
+	defer cases.Wait()
+	run := func(name string, test func(*testing.T)) { cases.Go(func() { t.Run(name, test) }) }
 	for name, stop := range map[string]func(*fault.Process) error{"killed": (*fault.Process).Kill, "frozen": (*fault.Process).Freeze} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+		run(name, func(t *testing.T) {
 			tr, model := newTrainer(t, 1, impatient), content(1)
 			tr.publish(1, model)
 			newServer(t, "before", whole, tr.Discovery, impatient).update(1, model)

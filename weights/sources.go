@@ -45,6 +45,9 @@ func (s *Subscriber) learnRun(ctx context.Context, from *ferry.Peer, run string)
 		return errs.New(errs.ErrRevoked, "peer %q has the catalog of another trainer", from.Name())
 	}
 	ranks, err := s.plan(c.Manifests)
+	if err == nil {
+		err = ranks.index.CheckTies(s.landing.layout)
+	}
 	if err != nil {
 		return errs.Permanent(err)
 	}

@@ -61,6 +61,7 @@ func TestAMismatchNamesTheTensorToBothSidesBeforeAByteMoves(t *testing.T) {
 	for name, spoil := range map[string]func(*weights.Shard){
 		"name":  func(s *weights.Shard) { s.Name = "b.weight" },
 		"dtype": func(s *weights.Shard) { s.DType = "int8" },
+		"tie":   func(s *weights.Shard) { s.Offset = 0 },
 		"shape": func(s *weights.Shard) { s.Shape = []int64{rows, columns + 1} },
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,6 +1,7 @@
 package safetensors
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -40,7 +41,7 @@ func (r *reader) read(ctx context.Context, into weights.Model) error {
 		return err
 	}
 	plan, err := shard.NewPlan(layout, r.index, 0)
-	if err != nil {
+	if err := cmp.Or(err, r.index.CheckTies(layout)); err != nil {
 		return err
 	}
 	defer r.freeScratch()

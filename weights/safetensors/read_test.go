@@ -46,6 +46,15 @@ func TestEveryDTypeThatTheLibraryWritesIsReadUnderItsNameInTorch(t *testing.T) {
 	}
 }
 
+func TestNamesThatAFileHasApartAreNotReadIntoTiedShards(t *testing.T) {
+	agent, path := newAgent(t), t.TempDir()+"/model.safetensors"
+	file, _ := matrices(2, 1, 1)
+	Check(t, os.WriteFile(path, []byte(file), 0o600))
+	c, shape := Closing(t, Must(Open(Context(t), agent, path, s3.Config{}))), []int64{1, 1}
+	shards := []weights.Shard{{Name: "0", DType: "U8", Shape: shape}, {Name: "1", DType: "U8", Shape: shape}}
+	WantError(t, c.Read(Context(t), weights.Model{Buffers: []*ferry.Region{Must(agent.Alloc(1))}, Shards: shards}), ferry.ErrRange, "tied")
+}
+
 // matrices returns a file of tensors of bytes, named by their numbers, and their data.
 func matrices(count, rows, columns int64) (file string, data []byte) {
 	var members []string

@@ -74,7 +74,23 @@ var guards = []guard{
 	},
 	{
 		1, "weights: rewritten tensors are noticed", models, "RewrittenWithoutInvalidate",
-		"weights/replica.go", "now != s.tensors.sample", "now != now",
+		"weights/check.go", "now != r.sample", "now != now",
+	},
+	{
+		1, "weights: changed host memory is noticed", models, "OneBitThatWasChanged",
+		"weights/check.go", "return errChanged", "return nil",
+	},
+	{
+		1, "weights: a relay's bytes must have its digests", models, "BytesThatChangeUnderARelay",
+		"weights/transfer.go", "sum.Contradicts(relayed)", "false",
+	},
+	{
+		1, "weights: an earlier trainer's step does not satisfy UpdateTo", models, "UpdateToDoesNotTake",
+		"weights/subscriber.go", " || s.hasNewTrainer(ctx)", "",
+	},
+	{
+		1, "weights: tied names are not published apart", models, "AMismatchNamesTheTensor",
+		"weights/sources.go", "err = ranks.index.CheckTies(s.landing.layout)", "",
 	},
 	{
 		2, "cuFile: a batch that cannot be counted is destroyed", cuFile, "AFailureAtAnyStep",

@@ -130,6 +130,29 @@ func (x *Index) Tensors() []Tensor {
 	return tensors
 }
 
+// CheckTies refuses a layout that ties names which the sources hold apart, since their bytes may differ.
+func (x *Index) CheckTies(l *Layout) error {
+	for span := range l.Spans() {
+		if len(span.Names) == 1 {
+			continue
+		}
+		names := slices.DeleteFunc(slices.Clone(span.Names), func(name string) bool { return x.entries[name] == nil })
+		for i := 1; i < len(names); i++ {
+			if !slices.Equal(x.placesOf(names[0]), x.placesOf(names[i])) {
+				return tensorError(names[0], "it is tied to %q here, but they are published apart and may differ: untie them, or leave one out", names[i])
+			}
+		}
+	}
+	return nil
+}
+
+// placesOf leaves out the sources that have no bytes of a tensor.
+func (x *Index) placesOf(name string) []entry {
+	return slices.DeleteFunc(slices.Clone(x.entries[name]), func(e entry) bool {
+		return !slices.ContainsFunc(e.set.groups, func(g sourceGroup) bool { return len(g.boxes) > 0 })
+	})
+}
+
 // missing returns the error for a name that no source has. Most such names differ from a source's by a prefix, as "module.".
 func (x *Index) missing(name string) error {
 	hint := ""

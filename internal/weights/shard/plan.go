@@ -41,7 +41,7 @@ type replica struct {
 }
 
 // NewPlan checks that dst can be written, and that the sources have all of it with the same dtypes and shapes. They may have more.
-// Tied names are read from the first of them that the sources have.
+// Tied names are read from the first of them that the sources have: see [Index.CheckTies].
 //
 // Where several sources hold the same box, a plan reads from all. Plans whose spreads are consecutive take the same bytes from different ones.
 func NewPlan(dst *Layout, sources *Index, spread int) (*Plan, error) {

@@ -177,6 +177,24 @@ func TestTiedNamesArePackedOnceAndReadFromTheOneThatIsPublished(t *testing.T) {
 	wantEqual(t, Must(planOf([]Shard{embed}, tied)).Reads(0, 5), want)
 }
 
+func TestTiedNamesMustNotBePublishedApart(t *testing.T) {
+	part := func(name string, rank int, offset int64) Shard {
+		s := split(name, "U8", dims{2}, 0, rank, 3) // the last rank's is empty
+		s.Offset = offset
+		return s
+	}
+	ranks := func(offset int64) (sources [][]Shard) {
+		for rank := range 3 {
+			sources = append(sources, []Shard{part("embed", rank, 0), part("head", rank, offset)})
+		}
+		return sources
+	}
+	tied := layoutOf(part("head", 0, 0), part("embed", 0, 0))
+	Check(t, Must(indexOf(ranks(0)...)).CheckTies(tied))
+	Check(t, Must(indexOf([]Shard{part("embed", 0, 0)})).CheckTies(tied))
+	WantError(t, Must(indexOf(ranks(8)...)).CheckTies(tied), errs.ErrRange, `"head": it is tied to "embed"`)
+}
+
 func TestTheManifestDoesNotDependOnMemoryOrOrder(t *testing.T) {
 	a, b := Shard{Name: "a", DType: "torch.float32", Shape: dims{2, 3}}, Shard{Name: "b", DType: "U8", Shape: dims{4}, Offset: 64}
 	first := layoutOf(a, b).Digest()

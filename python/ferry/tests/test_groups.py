@@ -194,6 +194,21 @@ def test_ctrl_c_a_fork_and_exit_under_a_receive(program):
     assert output == "bytearray(b'\\x00\\x00\\x00\\x00') 4\nforked\n"
 
 
+def test_an_interrupt_as_a_receive_begins_ends_it(alone, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    data = bytearray(4)
+    monkeypatch.setattr(_groups, "Task", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        alone.receive(data)
+    monkeypatch.undo()
+    alone.send(b"late", 0, timeout=30)
+    assert data == bytes(4)
+    assert alone.probe(timeout=30).size == 4
+    assert not _groups._lent
+
+
 def test_a_mismatch_is_an_error_everywhere_and_the_group_goes_on(groups, np):
     def run(group):
         data = np.ones(4, "i4" if group.rank == 1 else "f4")

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
+from itertools import starmap
 from typing import Any, NamedTuple, SupportsIndex
 
 from . import _elements, _errors, _lib, _log, _native, _torch_store
@@ -14,7 +15,7 @@ from ._lists import List
 from ._requests import _gpu_tensors
 from ._waiting import Task
 
-# The memory of calls that have begun and have no Task yet. Ctrl-C at that moment leaks it, and does not free it.
+# The memory of calls that have begun and have no Task yet. A second Ctrl-C then leaks it, and does not free it.
 _lent: dict[object, object] = {}
 
 
@@ -242,9 +243,14 @@ class Group(Resource):
     def _begin(self, memory: object, function: Callable[..., int], *arguments: object) -> Task:
         key = object()
         _lent[key] = memory
+        begun: list[int] = []
         try:
-            task = Task(function(self._handle, *arguments), memory)
-        except (_errors.Error, TypeError):  # nothing has begun
+            # No bytecode runs between the call and the keeping of its handle, so no signal's handler can.
+            begun.extend(starmap(function, [(self._handle, *arguments)]))
+            task = Task(begun[0], memory)
+        except BaseException:
+            for handle in begun:
+                _native.close(handle)
             del _lent[key]
             raise
         del _lent[key]

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from vllm_pairs import FERRY, for_prefill, start_pair
+from harness import one_host
+from vllm_pairs import FERRY, Pair, for_prefill, start_pair
 from vllm_servers import tokens
 
 pytestmark = pytest.mark.ferry_only
@@ -83,11 +84,20 @@ def test_several_prompts_or_samples_in_a_request(environment):
         pair.decoder.await_metric("nixl_bytes_transferred_count", 2)
 
 
+@pytest.mark.parametrize("kind", ["gqa", "hybrid"])
 @pytest.mark.parametrize("connector", FERRY)
-def test_a_host_buffer_has_blocks_that_were_filled_in_two_steps(environment, connector):
+def test_a_host_buffer(environment, connector, kind):
+    """Blocks are filled in two steps, and a hybrid model's groups of layers have the same memory on the device."""
     flags = *HOST_BUFFER, "--max-num-batched-tokens", 40
-    with start_pair(environment("vllm"), connector, flags=flags) as pair:
+    with start_pair(environment("vllm"), connector, kind=kind, flags=flags) as pair:
         pair.check_requests(12)
+
+
+def test_a_host_buffer_is_refused_for_mamba(environment):
+    with one_host() as host:
+        pair = Pair(environment("vllm"), (host, host), "FerryConnector", kind="mamba", flags=HOST_BUFFER)
+        assert pair.prefill.process.wait() == 1
+        assert 'Mamba layers cannot have "kv_buffer_device": "cpu"' in pair.errors()
 
 
 @pytest.mark.parametrize("connector", FERRY)
@@ -147,3 +157,21 @@ def test_speculative_decoding(environment, connector):
     with start_pair(environment("vllm"), connector, flags=["--speculative-config", json.dumps(speculation)]) as pair:
         pair.check_requests(12)
         assert pair.decoder.metric("spec_decode_num_draft_tokens_total") > 0
+
+
+def test_sleep(environment):
+    def nap(server):
+        for path in "/sleep", "/wake_up":
+            status, text = server.host.request(server.port, path, {})
+            assert status == 200, text
+
+    options = {"flags": ["--worker-cls", "sleeping.Worker"], "variables": {"VLLM_SERVER_DEV_MODE": 1}}
+    with start_pair(environment("vllm"), "FerryConnector", lease=6, **options) as pair:
+        pair.check_requests(4)
+        for server in pair.servers:
+            nap(server)
+            pair.check_requests(4)
+        request = pair.prefilled(next(pair.questions))
+        nap(pair.prefill)
+        assert pair.attempt(request) is None
+        pair.await_free_blocks()

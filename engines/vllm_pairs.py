@@ -77,6 +77,7 @@ class Pair:
         flags=(),
         decoder_connector=None,
         extra=(),
+        variables=(),
     ):
         model, made = tiny_model(environment, kind, questions)
 
@@ -96,7 +97,7 @@ class Pair:
                 *("--compilation-config", json.dumps({"custom_ops": ["all", "-rotary_embedding"]})),
             ]
             options = {"model": model, "flags": [*own, *flags], "prefix_caching": prefix_caching[side], "forked": True}
-            return Server(name, environment, hosts[side], 8100 + 100 * side, transfer, **options)
+            return Server(name, environment, hosts[side], 8100 + 100 * side, transfer, variables=variables, **options)
 
         self.kind, self.pushes = kind, "Push" in connector
         self.servers = self.prefill, self.decoder = (

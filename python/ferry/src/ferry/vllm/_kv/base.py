@@ -15,12 +15,7 @@ from .agent import Agent
 check_version("FerryConnector", "use NixlConnector with the package ferry-nixl, which fences only whole pools")
 
 from vllm.distributed.kv_transfer.kv_connector.v1 import KVConnectorRole  # noqa: E402
-from vllm.distributed.kv_transfer.kv_connector.v1.nixl import (  # noqa: E402
-    base_scheduler,
-    base_worker,
-    connector,
-    metadata,
-)
+from vllm.distributed.kv_transfer.kv_connector.v1.nixl import base_scheduler, base_worker, connector  # noqa: E402
 from vllm.logger import init_logger  # noqa: E402
 
 logger = init_logger("vllm.ferry")  # under vLLM's logger, which has the handlers
@@ -102,6 +97,8 @@ class Worker(base_worker.NixlBaseConnectorWorker):
         logger.info("Ferry %s shares the KV blocks of each request on their own", ferry.__version__)
 
     def register_kv_caches(self, kv_caches: dict[str, Any]) -> None:
+        if self.use_host_buffer and self._has_mamba:  # vLLM's buffer lacks the padding that its descriptors count on
+            raise ferry.InvalidError('ferry: a model with Mamba layers cannot have "kv_buffer_device": "cpu" on a GPU')
         self.nixl_wrapper.tensors += kv_caches.values()
         super().register_kv_caches(kv_caches)
         self.nixl_wrapper.tensors += self.host_xfer_buffers.values()
@@ -122,6 +119,10 @@ class Worker(base_worker.NixlBaseConnectorWorker):
                 raise ferry.InvalidError(f"{sizes_differ}, and vLLM cannot join blocks that are packed for a CPU")
         super()._validate_remote_parallel_config(remote)
 
+    def sync_recved_kv_to_device(self, req_id: str, meta: Any) -> None:
+        """vLLM's copies every group's blocks in every layer, and so overwrites a hybrid model's with stale bytes."""
+        self._copy_pages(self.host_xfer_buffers, self.device_kv_caches, meta.local_physical_block_ids, "h2d")
+
     def get_block_ids_with_load_errors(self) -> set[int]:
         """Failures are reported by request too, which vLLM can act on however many groups of layers a model has."""
         super().get_block_ids_with_load_errors()
@@ -134,11 +135,18 @@ class Worker(base_worker.NixlBaseConnectorWorker):
             if hasattr(self, "nixl_wrapper"):
                 self.nixl_wrapper.close()
 
-    def _save_to_host_buffer(self, request_id: str, blocks: Groups) -> None:
+    def _save_to_host_buffer(self, blocks: Groups) -> None:
         if self.use_host_buffer:
-            saving = metadata.NixlConnectorMetadata()
-            saving.add_new_req_to_save(request_id, blocks, {})
-            self.save_kv_to_host(saving)
+            pages = self._logical_to_kernel_block_ids(blocks, self._physical_blocks_per_logical_kv_block)
+            self._copy_pages(self.device_kv_caches, self.host_xfer_buffers, pages, "d2h")
+
+    def _copy_pages(self, source: dict[str, Any], destination: dict[str, Any], pages: Groups, direction: str) -> None:
+        """Copies each group's pages in its own layers. Groups share the device's memory, but not the host buffer's."""
+        with base_worker.gpu_sync_allowed():
+            for group, numbers in zip(self.kv_cache_config.transfer_groups, pages, strict=False):
+                self.copy_blocks(
+                    {name: source[name] for name in group.layer_names}, destination, numbers, numbers, direction
+                )
 
     def _announce(self, name: str, request_id: str) -> None:
         self._request_ids[name] = request_id

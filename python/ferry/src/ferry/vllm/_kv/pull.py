@@ -114,7 +114,7 @@ class Worker(base.Worker, pull_worker.NixlPullConnectorWorker):
             self._fence(name)
         for name, blocks in metadata.ferry.finished.items():
             if name in self._request_ids:  # or else a decoder that needs no blocks has already said so
-                self._save_to_host_buffer(name, blocks)
+                self._save_to_host_buffer(blocks)
                 self.nixl_wrapper.share(name, base.flattened(blocks), ferry.READ)
 
     def get_transfer_results(self) -> Any:

@@ -70,8 +70,8 @@ class Worker(base.Worker, push_worker.NixlPushConnectorWorker):
         self._writing: dict[str, _Push] = {}
 
     def start_load_kv(self, step: Any) -> None:
-        for request_id, blocks in step.ferry.finished.items():
-            self._save_to_host_buffer(request_id, blocks)
+        for blocks in step.ferry.finished.values():
+            self._save_to_host_buffer(blocks)
         with self._lock:
             super().start_load_kv(step)
             if self.pcp_rank > 0 and not self.pcp_dcp_sharded:  # the first rank has the same blocks

@@ -83,8 +83,7 @@ func (c *client) spawn() error {
 		return os.NewSyscallError("socketpair", err)
 	}
 	ours, theirs := os.NewFile(uintptr(ends[0]), program), os.NewFile(uintptr(ends[1]), program)
-	defer ours.Close()
-	defer theirs.Close()
+	defer func() { _, _ = ours.Close(), theirs.Close() }() // the connection and the child have their own
 	socket, err := net.FileConn(ours)
 	if err != nil {
 		return err
@@ -175,7 +174,8 @@ func (c *client) whyExited() string {
 	state := c.command.ProcessState
 	if state != nil {
 		// These are how the library ends when it has lost its server.
-		if signal := state.Sys().(syscall.WaitStatus).Signal(); signal == unix.SIGPIPE || signal == unix.SIGABRT {
+		switch state.Sys().(syscall.WaitStatus).Signal() {
+		case unix.SIGPIPE, unix.SIGABRT, unix.SIGSEGV:
 			return fmt.Sprintf("the server has gone or refused the client (%s ended by %v)", program, state)
 		}
 	}

@@ -51,7 +51,7 @@ func TestConformance(t *testing.T) {
 	backing := Closing(t, Must(os.OpenFile(path, os.O_RDWR, 0)))
 	writes := &open(t, address).connection.writes
 	var used atomic.Int64
-	storetest.Run(t, storetest.Harness{New: func(t testing.TB, content []byte) (ferry.Store, storetest.Backing) {
+	storetest.Run(t, storetest.Harness{New: func(_ testing.TB, content []byte) (ferry.Store, storetest.Backing) {
 		size := int64(len(content))
 		room := (size/block + 1) * block
 		offset := used.Add(room) - room
@@ -117,8 +117,7 @@ func TestWritesToOneBlockKeepEachOther(t *testing.T) {
 	var writers sync.WaitGroup
 	for first := range 4 {
 		writers.Go(func() {
-			d := Must(Open(address, "11", Options{Write: true}))
-			defer d.Close()
+			d := open(t, address)
 			for at := first * 16; at < block; at += 64 {
 				Must(d.WriteAt(want[at:at+16], int64(at)))
 			}
@@ -206,9 +205,9 @@ func TestAServerThatDiesFailsTheDeviceUntilItIsOpenedAgain(t *testing.T) {
 	guslitest.Need(t)
 	for _, busy := range []bool{false, true} {
 		address, path := guslitest.Address(t), TempFile(t, "device", Noise(1, block))
-		server := guslitest.Serve(t, "stuck", address)
+		server := guslitest.Serve(t, "half", address)
 		d := open(t, address)
-		read := func() error { return ErrOf(d.ReadAt(make([]byte, block), 0)) }
+		read := func() error { return ErrOf(d.ReadAt(make([]byte, 2*maxRequest), 0)) }
 		var pending <-chan error
 		if busy {
 			pending = Begin(read)

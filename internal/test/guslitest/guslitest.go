@@ -24,7 +24,7 @@ func Need(t testing.TB) {
 
 // Address returns a path for a socket, within a server's limit of 31 bytes.
 func Address(t testing.TB) string {
-	dir := Must(os.MkdirTemp("/tmp", "gusli"))
+	dir := Must(os.MkdirTemp("/tmp", "gusli")) //nolint:usetesting // its paths are too long
 	t.Cleanup(func() { Check(t, os.RemoveAll(dir)) })
 	return filepath.Join(dir, "socket")
 }

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bitset>
 #include <cerrno>
 #include <cstdlib>
 #include <fstream>
@@ -134,6 +135,24 @@ class Client {
 	}
 	gusli::global_clnt_context::mem_list buffers() const { return {gusli::io_buffer_t::construct(buffer, buffer_size)}; }
 
+	// wait returns the first failure of n requests. When the server goes, the library cancels requests with no callback, and then
+	// aborts. It gets that far only if those that had ended are released.
+	int64_t wait(size_t n) {
+		int64_t status = gusli::E_OK;
+		std::bitset<max_batch> released;
+		for (size_t callbacks = 0; callbacks < n;) {
+			callbacks += sem_wait(&completed) == 0;
+			while (sem_trywait(&completed) == 0) callbacks++;
+			for (size_t i = 0; i < n; i++) {
+				if (released[i] || requests[i].get_error() == gusli::E_IN_TRANSFER) continue;
+				if (status == gusli::E_OK) status = requests[i].get_error();
+				requests[i].done();
+				released[i] = true;
+			}
+		}
+		return status;
+	}
+
 public:
 	static constexpr char dummy_id[] = "ferry-dummy";
 
@@ -181,12 +200,7 @@ public:
 				request.params.set_completion(&completed, +[](void *semaphore) { sem_post(static_cast<sem_t *>(semaphore)); });
 				request.submit_io();
 			}
-			// When the server goes, the library cancels requests with no callback, and then aborts.
-			for (size_t i = 0; i < n;) i += sem_wait(&completed) == 0;
-			for (size_t i = 0; i < n; i++) {
-				if (status == gusli::E_OK) status = requests[i].get_error();
-				requests[i].done();
-			}
+			status = wait(n);
 		}
 		return status;
 	}

@@ -1,6 +1,7 @@
 // Servers for the tests, on GUSLI's server library. Each prints a line once it listens.
 //
 //	server example|failing|stuck SOCKET   GUSLI's examples, which keep no bytes
+//	server half SOCKET                    answers only requests at offset 0
 //	server file SOCKET FILE...            a device for each pair of arguments, in one process
 
 #include <fcntl.h>
@@ -32,6 +33,15 @@ public:
 	}
 };
 
+class HalfServer : public dummy_server_ram {
+	void exec_io(gusli::backend_io_req &io) noexcept override {
+		if (io.params.map().offset_lba_bytes == 0) io.set_success(io.params.buf_size());
+	}
+
+public:
+	explicit HalfServer(const char *address) : dummy_server_ram("half", "half", address) {}
+};
+
 template <class Server> void start(Server *server) {
 	std::thread([server] { server->run(); }).detach();
 }
@@ -39,6 +49,7 @@ template <class Server> void start(Server *server) {
 int main(int argc, char **argv) {
 	const std::string kind = argv[1];
 	if (kind == "example") start(new server_ro_lba("example", argv[2]));
+	else if (kind == "half") start(new HalfServer(argv[2]));
 	else if (kind != "file") start(new fail_server_ram("failing", argv[2], kind == "stuck"));
 	else for (int i = 2; i + 1 < argc; i += 2) start(new FileServer(argv[i], argv[i + 1]));
 	puts("listening");

@@ -1,10 +1,12 @@
 import ctypes
 import importlib
 import os
+import re
 import shutil
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
@@ -38,6 +40,27 @@ def torch():
 @pytest.fixture
 def azurite():
     return os.environ.get("FERRY_TEST_AZURE") or lacks("Azurite, which .ci/azurite provides")
+
+
+@pytest.fixture
+def etcd(tmp_path):
+    """Starts a real one on loopback, and returns its address."""
+    program, log = os.environ.get("FERRY_TEST_ETCD") or lacks("etcd, which .ci/etcd provides"), tmp_path / "etcd.log"
+    url = "http://127.0.0.1:0"
+    command = [program, "--data-dir", tmp_path / "etcd", "--unsafe-no-fsync", "--enable-grpc-gateway=false"]
+    command += ["--listen-client-urls", url, "--advertise-client-urls", url, "--listen-peer-urls", url]
+    command += ["--initial-advertise-peer-urls", url, "--initial-cluster", f"default={url}"]
+    environment = {"ETCD_UNSUPPORTED_ARCH": "arm64"}  # and none of the user's settings
+    with log.open("w") as output, subprocess.Popen(command, stderr=output, env=environment) as server:
+        try:
+            deadline = time.monotonic() + 60
+            while not (serving := re.search(r"serving insecure client requests on ([\d.]+:\d+),", log.read_text())):
+                assert server.poll() is None, log.read_text()
+                assert time.monotonic() < deadline, log.read_text()
+                time.sleep(0.05)
+            yield serving[1]
+        finally:
+            server.kill()
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import weakref
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from ctypes import c_uint64
 from types import SimpleNamespace
 
@@ -113,13 +113,13 @@ def read_a_share(driver):
     sys.stdin.read()
 
 
-def tensor_at(torch, address, size, device=0):
+def tensor_at(torch, address, size, device=0, dtype=None):
     class OnGPU(torch.Tensor):
         def data_ptr(self):
             return address
 
     OnGPU.device = torch.device("cuda", device)
-    return torch.zeros(size // 2, dtype=torch.bfloat16).as_subclass(OnGPU)
+    return torch.zeros(size // 2, dtype=dtype or torch.bfloat16).as_subclass(OnGPU)
 
 
 @pytest.fixture
@@ -156,6 +156,33 @@ def test_a_copy_of_tensors_follows_each_current_stream(gpu, agent, torch, stream
     release()
     request.wait()
     assert host.view()[8 * busy :][:8] == b"\7" * 8
+
+
+@pytest.mark.parametrize("kind", ["tensor", "array"])
+@pytest.mark.parametrize("side", ["publisher", "subscriber"])
+def test_weights_follow_the_work_on_their_stream(gpu, np, torch, agent, other, streams, kind, side):
+    array, host = gpu.array(8), np.ones(4, np.float16)
+    stream, on_gpu = c_uint64(streams[0].cuda_stream), array
+    array.__cuda_array_interface__["stream"] = stream.value
+    if kind == "tensor":
+        on_gpu = tensor_at(torch, array.at, 8, dtype=torch.float16)
+        storage = on_gpu.untyped_storage()
+        storage.data_ptr = lambda: array.at
+    source, target = (on_gpu, host) if side == "publisher" else (host, on_gpu)
+    with (
+        ferry.weights.Publisher(other, "m", {"w": source}) as publisher,
+        ferry.weights.Subscriber(agent, "m", {"w": target}, seeds=other.ticket) as subscriber,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        _, release = gpu.fill_later(array, 7, stream)
+        sent = thread.submit(lambda: (publisher.publish(1, timeout=60), subscriber.update(timeout=60)))
+        early = wait([sent], 0.2).done
+        release()
+        sent.result()
+        assert not early
+    gpu.call("cuStreamSynchronize", stream)
+    wanted = b"\7" * 8 if side == "publisher" else np.ones(4, np.float16).tobytes()
+    assert content(agent, agent.register(array)) == host.tobytes() == wanted
 
 
 def test_a_message_of_a_tensor_follows_the_current_stream(gpu, agent, torch, streams):

@@ -412,6 +412,38 @@ def test_members_meet_through_a_torch_store_in_any_order(np, torch, agent, agent
     assert b"/" not in store.get("ferry/weights/m"), "a ticket is a password"
 
 
+def test_members_meet_through_etcd_with_no_seeds_or_by_a_name(torch, etcd, agents, monkeypatch):
+    monkeypatch.setenv("FERRY_ETCD_ENDPOINTS", etcd)
+
+    def model(columns):
+        return torch.nn.ModuleDict({"a": torch.nn.ModuleDict({"o_proj": torch.nn.Linear(columns, 4)})})
+
+    def server(rank, **options):
+        shards = {"*.o_proj.weight": Shard(1, rank, 3)}
+        return Subscriber(agents(f"s{rank}"), "policy", parts[rank].state_dict(), shards=shards, **options)
+
+    whole, parts = model(8), [model(columns) for columns in (3, 3, 2)]
+    early = server(0)
+    with Publisher(agents("trainer"), "policy", whole.state_dict()).publish(3) as version:
+        servers = early, server(1), server(2, seeds="trainer")
+        assert [subscriber.update(timeout=60).step for subscriber in servers] == [3, 3, 3]
+        assert sorted(version.wait(timeout=60, subscribers=3).updated) == ["s0", "s1", "s2"]
+    assert torch.cat([part.a.o_proj.weight for part in parts], 1).equal(whole.a.o_proj.weight)
+
+
+@pytest.mark.parametrize("second_copy", [False, True])
+def test_updates_go_on_from_a_trainer_that_restarts_at_an_earlier_step(np, agent, other, second_copy):
+    held = np.zeros(1)
+
+    async def serve():
+        with Subscriber(agent, "m", {"w": held}, seeds=other.ticket, second_copy=second_copy) as subscriber:
+            for step in 9, 4:
+                with Publisher(other, "m", {"w": np.full(1, float(step))}) as publisher, publisher.publish(step):
+                    assert ((await subscriber.update_async()).step, *held) == (step, step)
+
+    asyncio.run(asyncio.wait_for(serve(), 60))
+
+
 def test_safetensors_files_are_published_or_loaded(np, agent, send, tmp_path):
     whole, file = numbered(np, 4, 5), tmp_path / "model.safetensors"
     header = json.dumps({"w": {"dtype": "F32", "shape": [4, 5], "data_offsets": [0, 80]}}).encode()

@@ -171,9 +171,10 @@ class Subscriber:
             await self._model.settle_async()
             return _update(await Task(_native.update(handle, wanted)).result_async())
         while step is None or (held := self.step) is None or held < wanted:
-            if (fetched := await self.next_step_async()) >= wanted:
-                return self.update(fetched)
-            self.update(fetched)
+            await self.next_step_async()
+            update = self.update()  # not to that step, which is below the one held if the trainer has restarted
+            if update.step >= wanted:
+                return update
         return self.update(step)
 
     async def updates(self) -> AsyncIterator[Update]:

@@ -184,6 +184,29 @@ def test_what_does_not_fit_is_refused_and_the_server_goes_on(vllm, host):
     server.update(publish(vllm, host, model))
     assert server.answers(questions) == [question.answer for question in questions]
 
+    # vLLM's own refusal leaves the second rank's replies one call behind. A failure is reported even then.
+    assert server.post("/finish_weight_update")[0] != 200
+    server.post("/start_weight_update")
+    server.post("/finish_weight_update")
+    assert "no option 'seed'" in server.post("/init_weight_transfer_engine", init_info={"seed": "x"})[1]
+
+
+def test_a_missing_expert_is_refused(vllm, host):
+    model = tiny_model(vllm, "experts", 1)[0]
+    seeds = publish(vllm, host, model, "--omit", "model.layers.1.block_sparse_moe.experts.2.w3.weight")
+    more = "--load-format", "ferry", "--model-loader-extra-config", json.dumps({"seeds": seeds})
+    process = tiny(vllm, host, 8000, model, *more).process
+    wait_until("it has traced the model", lambda: re.search("Ferry reads|fills only a part", process.log), process)
+    assert re.search(r"fills only a part of the model's model\.layers\.1\.\S*w13_weight", process.log)
+
+
+def test_a_model_that_writes_past_its_loaders_is_not_updated(vllm, host):
+    model = tiny_model(vllm, "gqa", 1)[0]
+    server = tiny(vllm, host, 8000, model, *UPDATABLE, "--load-format", "dummy", program=PROGRAMS / "direct_vllm.py")
+    seeds = publish(vllm, host, model)
+    status, text = server.ready().post("/init_weight_transfer_engine", init_info={"seeds": seeds})
+    assert (status, "writes model.layers.0.self_attn.o_proj.weight without" in text) == (500, True)
+
 
 def test_a_server_is_torn_if_one_stage_fails_and_an_update_mends_it(vllm, host):
     model, questions = tiny_model(vllm, "gqa", 4)
@@ -192,6 +215,11 @@ def test_a_server_is_torn_if_one_stage_fails_and_an_update_mends_it(vllm, host):
     broken, whole = publish(vllm, host, model, "--lose", "lm_head.weight"), publish(vllm, host, model)
     with pytest.raises(AssertionError, match="this server's model is torn"):
         server.ready().update(broken)
+
+    # Another trainer does not mend it by being there.
+    host.json(8000, "/init_weight_transfer_engine", {"init_info": {"seeds": whole}})
+    host.json(8000, "/start_weight_update", {})
+    assert "model is torn" in server.post("/update_weights", update_info={"step": -1})[1]
     server.update(whole)
     assert server.answers(questions) == [question.answer for question in questions]
     assert sum(map(sum, server.placed[-2:])) == size_of(model)

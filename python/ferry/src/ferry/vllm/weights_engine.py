@@ -9,7 +9,7 @@ from vllm.distributed.weight_transfer.base import WeightTransferEngine
 from vllm.v1.executor.multiproc_executor import WorkerProc
 
 from .. import _errors
-from .weights_replica import Options, Replica, attach, attached, detach, is_raised_by_a_later_rank, together
+from .weights_replica import Options, Replica, attach, attached, detach, is_raised_by_an_earlier_rank, together
 
 # isort: split
 from .weights_model import check_updatable
@@ -24,11 +24,15 @@ class Wanted:
 
 @functools.cache
 def _report_failures_once() -> None:
-    """vLLM reads its workers' replies in order, and stops at a failure. It would take the rest for the next call's."""
+    """vLLM reads its workers' replies in order, and stops at a failure. It would take the rest for the next call's.
+
+    So only the first rank replies. Its replies are always read, whatever other calls have left in the others' queues.
+    """
     handle_output = WorkerProc.handle_output
 
     def handle_own_output(worker: Any, output: Any) -> None:
-        handle_output(worker, None if is_raised_by_a_later_rank(output) else output)
+        if not is_raised_by_an_earlier_rank(output):
+            handle_output(worker, output)
 
     WorkerProc.handle_output = handle_own_output
 
@@ -36,7 +40,7 @@ def _report_failures_once() -> None:
 class FerryWeightTransferEngine(WeightTransferEngine):
     """Each call of update_weights is a whole update, so there is nothing to start or to finish.
 
-    Every call succeeds or fails on all of the ranks, and can be made again after a failure.
+    Every call succeeds or fails on all of the ranks, and after a failure vLLM wants start_weight_update again.
     """
 
     update_info_cls = Wanted
@@ -44,7 +48,8 @@ class FerryWeightTransferEngine(WeightTransferEngine):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        _report_failures_once()
+        if not self.parallel_config.enable_fault_tolerance:  # with which vLLM waits for every reply
+            _report_failures_once()
 
     def parse_init_info(self, init_dict: dict[str, Any]) -> Options:
         replica = attached(self.model)
@@ -54,7 +59,10 @@ class FerryWeightTransferEngine(WeightTransferEngine):
         together(lambda: check_updatable(self.model, self.vllm_config))
         detach(self.model)
         with set_current_vllm_config(self.vllm_config):
-            attach(self.model, Replica(self.model, self.vllm_config, init_info))
+            replica = Replica(self.model, self.vllm_config, init_info)
+            with replica.closed_on_failure():
+                replica.check_reloadable()
+        attach(self.model, replica)
 
     def start_weight_update(self) -> None:
         pass

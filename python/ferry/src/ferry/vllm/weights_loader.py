@@ -38,7 +38,8 @@ class FerryModelLoader(BaseModelLoader):
             def publish_files() -> list[str]:
                 if options.seeds or not is_first_rank():
                     return []
-                agent = publishing.enter_context(new_agent())
+                # In etcd it would offer these files to every other server, as the trainer of the same name.
+                agent = publishing.enter_context(new_agent(etcd=False))
                 files = publishing.enter_context(weights.Publisher(agent, options.name, self._files(model_config)))
                 publishing.enter_context(files.publish(0))
                 return [agent.ticket]

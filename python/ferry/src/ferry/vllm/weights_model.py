@@ -4,13 +4,15 @@ A part goes straight into its parameter if vLLM keeps it there as it is. Any oth
 which vLLM's own code converts, quantises or repacks it. Either way the published bytes stay, for relaying.
 """
 
+import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from vllm.model_executor.layers.attention import is_deferred_attention_layer
+from vllm.model_executor.layers.fused_moe.fused_moe_method_base import FusedMoEMethodBase
 from vllm.model_executor.layers.fused_moe.modular_kernel import FusedMoEExperts
 from vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method import UnquantizedFusedMoEMethod
 from vllm.model_executor.layers.linear import LinearBase, UnquantizedLinearMethod
@@ -20,7 +22,7 @@ from vllm.model_executor.offloader.base import NoopOffloader, get_offloader
 from vllm.platforms import current_platform
 
 from .. import _errors
-from .weights_trace import Part, Recorder, Trace, replay
+from .weights_trace import Part, Recorder, Trace, Write, replay
 
 Layer = torch.nn.Module
 
@@ -83,7 +85,11 @@ def _why_experts_are_fixed(model: Layer) -> str | None:
 
 def check_updatable(model: Layer, config: Any) -> None:
     """Refuses a model that would not be as after a fresh load."""
-    if why := _why_weights_move(model, config) or _why_experts_are_fixed(model):
+    _refuse_update(_why_weights_move(model, config) or _why_experts_are_fixed(model))
+
+
+def _refuse_update(why: str | None) -> None:
+    if why:
         raise _errors.InvalidError(f"ferry: this server's weights cannot be updated: {why}")
 
 
@@ -127,15 +133,29 @@ def _check_complete(model: Layer, trace: Trace, loaded: set[str]) -> None:
         for name, parameter in _parameters(layer).items():
             if not parameter.numel() or name == "input_scale_ub" or (makes_scales and not name.endswith("weight")):
                 continue
-            path, written = f"{prefix}.{name}".lstrip("."), sum(write.elements for write in trace.writes_to(parameter))
-            if not written and path not in loaded:
+            path, writes = f"{prefix}.{name}".lstrip("."), trace.writes_to(parameter)
+            if not writes and path not in loaded:
                 raise _errors.NotFoundError(f"ferry: nothing that is published goes to the model's {path}")
-            if isinstance(layer, LinearBase) and name in ("weight", "bias") and 0 < written < _size(parameter):
+            if writes and _is_partly_filled(layer, parameter, writes):
                 raise _errors.NotFoundError(f"ferry: what is published fills only a part of the model's {path}")
 
 
-def _size(parameter: torch.Tensor) -> int:
-    return int(getattr(parameter, "weight_loader_numel", parameter.numel()))
+def _is_partly_filled(layer: Layer, parameter: torch.Tensor, writes: list[Write]) -> bool:
+    """Is for parameters that several tensors fill: those of fused linear layers, and those of experts."""
+    written = sum(write.elements for write in writes)
+    if (unpadded := getattr(parameter, "weight_loader_numel", None)) is not None:
+        return bool(written < unpadded)
+    if isinstance(layer, LinearBase):
+        return hasattr(parameter, "output_dim") and written < parameter.numel()
+    if not isinstance(_method(layer), FusedMoEMethodBase) or parameter.dim() != 3:
+        return False
+    # Quantised experts may have any padding, but each has the same.
+    stride, by_expert = parameter.stride(0), [0] * len(parameter)
+    for write in writes:
+        experts = range(write.start // stride, (write.end - 1) // stride + 1)
+        for expert in experts:
+            by_expert[expert] += write.elements // len(experts)
+    return min(by_expert) < max(by_expert)
 
 
 def _record(model: Layer, published: Mapping[str, torch.Tensor]) -> Trace:
@@ -149,6 +169,41 @@ def _record(model: Layer, published: Mapping[str, torch.Tensor]) -> Trace:
         raise _errors.InvalidError(f"ferry: {type(model).__name__} cannot load {what}: {cause!r}") from cause
     _check_complete(model, recorder.trace, set(loaded or ()))
     return recorder.trace
+
+
+def _why_writes_are_lost(model: Layer, published: Mapping[str, torch.Tensor]) -> str | None:
+    """vLLM rebuilds a layer from the calls of its weight_loaders, and keeps the old values of what goes past those."""
+    recorder = Recorder(published)
+
+    def unrecorded(loader: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(loader)
+        def load(*arguments: Any, **options: Any) -> Any:
+            direct, recorder.trace.writes = recorder.trace.writes, {}
+            try:
+                return loader(*arguments, **options)
+            finally:
+                recorder.trace.writes = direct
+
+        return load
+
+    rebuilt = {prefix: layer for prefix, layer in model.named_modules() if not _is_plain(layer)}
+    with _on_meta(model):
+        twins: dict[str, Any] = {
+            f"{prefix}.{name}": twin
+            for prefix, layer in rebuilt.items()
+            for name, twin in _parameters(layer).items()
+            if name not in meta.SKIP_TENSORS
+        }
+        if not twins:
+            return None
+        for twin in twins.values():
+            twin.weight_loader = unrecorded(layerwise._get_original_loader(twin))
+        with recorder:
+            model.load_weights(recorder.placeholders())  # type: ignore[operator]
+        for path, twin in twins.items():
+            if recorder.trace.writes_to(twin):
+                return f"{type(model).__name__} writes {path} without its weight_loader, which vLLM's reloading misses"
+    return None
 
 
 def _allocate(parts: list[Part], published: Mapping[str, torch.Tensor]) -> dict[Part, torch.Tensor]:
@@ -198,6 +253,15 @@ class Destination:
         flat = live.data.as_subclass(torch.Tensor).view(-1)
         for part, start in self._trace.copies_to(twin):
             self.values.setdefault(part, flat[start : start + math.prod(part.extent)].view(part.extent))
+
+    @functools.cached_property
+    @torch.no_grad()
+    def _why_not_reloadable(self) -> str | None:
+        return _why_writes_are_lost(self._model, self.published)
+
+    def check_reloadable(self) -> None:
+        """Is for a model that has been processed, since that decides which of its layers are rebuilt."""
+        _refuse_update(self._why_not_reloadable)
 
     @torch.no_grad()
     def load(self) -> None:

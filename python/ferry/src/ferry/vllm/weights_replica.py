@@ -4,6 +4,7 @@ import dataclasses
 import os
 import secrets
 import socket
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -54,9 +55,9 @@ def is_first_rank() -> bool:
     return all(group.rank_in_group == 0 for group in _groups())
 
 
-def is_raised_by_a_later_rank(error: object) -> bool:
-    """Reports whether it is a failure of together, on any rank but the last."""
-    return hasattr(error, "_on_every_rank") and not all(group.is_last_rank for group in _groups())
+def is_raised_by_an_earlier_rank(error: object) -> bool:
+    """Reports whether it is a failure of together, on any rank but the first."""
+    return hasattr(error, "_on_every_rank") and not is_first_rank()
 
 
 def together(work: Callable[[], _Result]) -> list[_Result]:
@@ -80,11 +81,12 @@ def together(work: Callable[[], _Result]) -> list[_Result]:
     return [result for result, _ in results]
 
 
-def new_agent(port: int = 0) -> Agent:
+def new_agent(port: int = 0, *, etcd: bool = True) -> Agent:
     """Takes only the host from FERRY_LISTEN, since every rank has the same environment."""
     host = os.environ.get("FERRY_LISTEN", "").rpartition(":")[0]
     name = f"vllm-{socket.gethostname()[:32]}-{os.getpid()}-{secrets.token_hex(2)}"
-    return Agent(name, settings={"FERRY_LISTEN": f"{host}:{port}"})
+    unset = {key: "" for key in os.environ if not etcd and key.startswith("FERRY_ETCD_")}
+    return Agent(name, settings={"FERRY_LISTEN": f"{host}:{port}", **unset})
 
 
 def _on_meta(name: str, tensor: weights.Tensor) -> torch.Tensor:
@@ -93,13 +95,16 @@ def _on_meta(name: str, tensor: weights.Tensor) -> torch.Tensor:
     return torch.empty(tensor.shape, dtype=dtype, device="meta")
 
 
+# The models whose parameters have changed since all of the ranks last held one version. That outlasts a Replica.
+_changed: "weakref.WeakSet[torch.nn.Module]" = weakref.WeakSet()
+
+
 class Replica:
     """Every rank of the server makes one, and calls it, at the same time."""
 
     def __init__(self, model: torch.nn.Module, config: Any, options: Options, seeds: Sequence[str] = ()) -> None:
-        self.options = options
+        self.options, self._model = options, model
         self._open = ExitStack()
-        self._changed = False  # this rank's parameters, since all of the ranks last held one version
         with self.closed_on_failure():
             first = together(lambda: self._start(config))[0]
             together(lambda: self._subscribe(model, config, [*seeds, *options.seeds], first))
@@ -148,9 +153,11 @@ class Replica:
         try:
             update = self._subscriber.update(step, timeout=self.options.timeout)
         except _errors.TornError:
-            self._changed |= bool(self._destination.in_place)
+            if self._destination.in_place:
+                _changed.add(self._model)
             raise
-        self._changed |= bool(self._destination.in_place and update.bytes)
+        if self._destination.in_place and update.bytes:
+            _changed.add(self._model)
         _logger.info("Ferry has fetched step %d: %d bytes, of which %d from the publisher", *update[:3])
         return update.step
 
@@ -158,20 +165,24 @@ class Replica:
         """Fills a new model."""
         self._fetch_together(None)
         together(self._destination.load)
-        self._changed = False
+        _changed.discard(self._model)
+
+    def check_reloadable(self) -> None:
+        together(self._destination.check_reloadable)
 
     def update(self, step: int | None) -> None:
         """A server is torn if any rank has changed, even if that rank has all of the version."""
         try:
+            self.check_reloadable()
             self._fetch_together(step)
-            self._changed = True
+            _changed.add(self._model)
             together(self._destination.reload)
         except Exception as cause:
-            if any(together(lambda: self._changed)):
+            if any(together(lambda: self._model in _changed)):
                 advice = "this server's model is torn, and must not serve until an update has succeeded"
                 raise _errors.TornError(f"ferry: {advice}: {str(cause).removeprefix('ferry: ')}") from cause
             raise
-        self._changed = False
+        _changed.discard(self._model)
 
     def close(self) -> None:
         self._open.close()

@@ -119,6 +119,23 @@ func TestUpdateToDoesNotTakeAnEarlierTrainersStepForARestartedOnes(t *testing.T)
 	}
 }
 
+func TestUpdateToDoesNotTakeAnEarlierTrainersStepFromTheSpare(t *testing.T) {
+	tr := newTrainer(t, 1)
+	s := newAllocServer(t, "server", tr.Discovery, true)
+	tr.publish(7, content(1))
+	s.update(7, content(1))
+	s.Invalidate()
+	address := tr.agents[0].Addr()
+	tr.die()
+	Eventually(t, "the trainer to be missed", func() bool { return !weights.HasTracker(s.Subscriber) })
+	tr = newTrainer(t, 1, func(cfg *ferry.Config) { cfg.Listen = address })
+	Eventually(t, "the trainer to be found", func() bool { return weights.HasTracker(s.Subscriber) })
+	WantError(t, ErrOf(s.UpdateTo(briefly(t), 3)), context.DeadlineExceeded)
+	tr.publish(3, content(2))
+	Must(s.UpdateTo(Context(t), 3))
+	s.holds(3, content(2))
+}
+
 func TestInvalidatedTensorsAreFilledAgainAndNotRelayed(t *testing.T) {
 	tr := newTrainer(t, 1)
 	first, store := newHeldServer(t, "first", tr.Discovery, false)

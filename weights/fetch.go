@@ -81,6 +81,9 @@ func (f *fetch) accepts(v stamp) bool {
 	if !f.moved {
 		f.before = f.tensors.whole
 	}
+	if f.least != never && f.tracker != nil && v.Run != f.offer.Version.Run && v != f.promised {
+		return false // the step that is asked for is one of the running trainer's
+	}
 	return v != none && v != f.before && v.Step >= f.least && (v.Time > f.before.Time || v == f.offer.Version)
 }
 

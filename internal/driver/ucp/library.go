@@ -30,7 +30,7 @@ var lib struct {
 	send, receive, probe, receiveProbed, requestStatus, requestFree    uintptr
 	// These are libucs's and libc's.
 	setHandler, modifyHandler, removeHandler, doNothing uintptr
-	openMemstream, fclose, free                         uintptr
+	openMemory, fclose                                  uintptr
 }
 
 // startupEnvironment is in force only while UCX loads, which is when it reads these.
@@ -71,7 +71,7 @@ var load = sync.OnceValue(func() error {
 		"ucp_request_check_status": &lib.requestStatus, "ucp_request_free": &lib.requestFree,
 		"ucs_async_set_event_handler": &lib.setHandler, "ucs_async_modify_handler": &lib.modifyHandler,
 		"ucs_async_remove_handler": &lib.removeHandler, "ucs_empty_function": &lib.doNothing,
-		"open_memstream": &lib.openMemstream, "fclose": &lib.fclose, "free": &lib.free,
+		"fmemopen": &lib.openMemory, "fclose": &lib.fclose,
 	}, nil)
 })
 
@@ -102,18 +102,19 @@ func (s status) Error() string {
 	return unix.BytePtrToString(*(**byte)(unsafe.Pointer(&text)))
 }
 
-// printed returns what is written to a FILE.
+// printed returns what is written to a FILE. The buffer is Go's, since the free that libucp leads to is libc's, even in a
+// process that has another allocator.
 func printed(write func(stream uintptr)) (string, error) {
-	out := new(struct {
-		text *byte
-		size uintptr
-	})
-	stream := call(lib.openMemstream, uintptr(unsafe.Pointer(&out.text)), uintptr(unsafe.Pointer(&out.size)))
+	buffer, mode := make([]byte, 1<<20), []byte("w\x00")
+	stream := call(lib.openMemory, uintptr(unsafe.Pointer(&buffer[0])), uintptr(len(buffer)), uintptr(unsafe.Pointer(&mode[0])))
 	if stream == 0 {
-		return "", os.NewSyscallError("open_memstream", unix.ENOMEM)
+		return "", os.NewSyscallError("fmemopen", unix.ENOMEM)
 	}
 	write(stream)
 	call(lib.fclose, stream)
-	defer call(lib.free, uintptr(unsafe.Pointer(out.text)))
-	return string(unsafe.Slice(out.text, out.size)), nil
+	text := unix.ByteSliceToString(buffer)
+	if len(text) >= len(buffer)-1 {
+		return "", errs.New(errs.ErrLimit, "UCX describes itself in more than %d bytes", len(text))
+	}
+	return text, nil
 }

@@ -139,3 +139,17 @@ func TestMemoryThatUCXWouldFaultOnIsRefused(t *testing.T) {
 	memory.GPU = new(nic.GPU)
 	WantError(t, ErrOf(d.Register(memory, 0)), errGPU)
 }
+
+func TestAProcessMayHaveAnotherAllocator(t *testing.T) {
+	nictest.NeedUCX(t)
+	if InChild(t, func(child *exec.Cmd) error {
+		library := filepath.Join(t.TempDir(), "allocator.so")
+		if output, err := exec.Command("cc", "-shared", "-fPIC", "-fno-builtin", "-o", library, "testdata/allocator.c").CombinedOutput(); err != nil {
+			t.Fatalf("%v\n%s", err, output)
+		}
+		child.Env = append(child.Environ(), "LD_PRELOAD="+library)
+		return child.Run()
+	}) {
+		Closing(t, open(t, "tcp"))
+	}
+}

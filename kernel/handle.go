@@ -18,7 +18,6 @@ type Handle uint32
 type prepared struct {
 	request *engine.Request
 	notify  []byte
-	active  bool // belongs to the proxy
 }
 
 // AddRegion lets kernels copy to and from a region, which is the agent's own or a peer's. Once the region is closed, those

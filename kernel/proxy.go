@@ -32,6 +32,8 @@ type proxy struct {
 	taken     []command
 	transfers []transfer      // those under way, oldest first
 	signals   []*remoteSignal // those that have something to do
+	// active has the prepared requests in transfers. One may have several handles, and another start would replace its result.
+	active map[*engine.Request]bool
 }
 
 // A command has been taken from the ring, and its handles looked up.
@@ -201,12 +203,14 @@ func (p *proxy) start(commands []command) {
 	case err != nil:
 	case t.prepared == nil:
 		t.request, err = p.startPuts(commands)
-	case t.prepared.active:
+	case p.active[t.prepared.request]:
 		err = errs.New(errs.ErrActive, "the request's previous start is not done")
 	default:
 		t.request = t.prepared.request
 		err = t.request.Start(p.ring.ctx, t.prepared.notify)
-		t.prepared.active = err == nil
+		if err == nil {
+			p.active[t.request] = true
+		}
 	}
 	if err != nil {
 		p.copied(t.commands, err)
@@ -256,7 +260,7 @@ func (p *proxy) pollTransfers() (ended bool) {
 
 func (p *proxy) endTransfer(t transfer, err error) {
 	if t.prepared != nil {
-		t.prepared.active = false
+		delete(p.active, t.request)
 	}
 	if err != nil {
 		err = fmt.Errorf("%v: %w", t.request, err)

@@ -26,6 +26,7 @@ import (
 	"github.com/ferry-xfer/ferry"
 	"github.com/ferry-xfer/ferry/internal/base/errs"
 	"github.com/ferry-xfer/ferry/internal/driver/kernelring"
+	"github.com/ferry-xfer/ferry/internal/engine"
 )
 
 // NoDevice is the [Options.Device] of a ring that CPU threads write to. It needs no driver.
@@ -98,7 +99,7 @@ func newRing(agent *ferry.Agent, opts Options) (*Ring, error) {
 		return nil, err
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
-	p := &proxy{ring: r, next: 1}
+	p := &proxy{ring: r, next: 1, active: make(map[*engine.Request]bool)}
 	r.tasks.Go(func() { p.run(cmp.Or(opts.Spin, defaultSpin)) })
 	return r, nil
 }

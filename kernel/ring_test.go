@@ -7,8 +7,10 @@ import (
 	"sync"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/ferry-xfer/ferry"
+	"github.com/ferry-xfer/ferry/internal/base/hostmem"
 	kr "github.com/ferry-xfer/ferry/internal/driver/kernelring"
 	"github.com/ferry-xfer/ferry/internal/test/abitest"
 	"github.com/ferry-xfer/ferry/internal/test/conformance"
@@ -103,6 +105,19 @@ func TestARequestThatIsUnderWayIsActive(t *testing.T) {
 	}
 	unblock()
 	l.sender.want(first, kr.OK)
+}
+
+// A second start would replace the result of the first, which has ended but which the proxy has yet to poll.
+func TestARequestIsActiveByAnyOfItsHandles(t *testing.T) {
+	l := newLink(t, byTCP, 0)
+	r, request := l.sender, Must(l.Initiator.Prepare(l.Local(make([]byte, 8)).All(), l.Local(make([]byte, 8)).All()))
+	a, b := Must(r.AddRequest(request, nil)), Must(r.AddRequest(request, nil))
+	serials := &(*kr.Descriptor)(unsafe.Pointer(&hostmem.MappedAt(r.Pointer(), kr.DescriptorSize)[0])).Serials
+	serials.Store(1) // the second is written first, so that the proxy takes them together
+	second := r.start(b, 0)
+	serials.Store(0)
+	r.want(r.start(a, 0), kr.OK)
+	r.want(second, kr.Active)
 }
 
 func TestTheHostChecksEachCommand(t *testing.T) {

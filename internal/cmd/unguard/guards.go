@@ -1041,6 +1041,10 @@ var guards = []guard{
 		"internal/engine/rma.go", "q.queue.Rail().Manual && ", "false && ",
 	},
 	{
+		1, "kernel: a second start does not replace a request's result", "./kernel", "AnyOfItsHandles",
+		"kernel/proxy.go", "case p.active[t.prepared.request]:", "case false:",
+	},
+	{
 		8, "ucx: a stranger's connection fails the queue", ucp, "AStranger",
 		"internal/driver/ucp/ports.go", "!slices.Contains(p.expected, s.connection)", "false",
 	},

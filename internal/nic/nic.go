@@ -4,7 +4,10 @@
 // assumes that a queue keeps operations in order.
 package nic
 
-import "net/netip"
+import (
+	"errors"
+	"net/netip"
+)
 
 // A Device is one port of one NIC. It is safe for concurrent use.
 type Device interface {
@@ -163,6 +166,9 @@ type Queue interface {
 	// this side's memory through the queue. It waits for a NIC that is stuck.
 	Close() error
 }
+
+// ErrNoQueue is in the error of a Connect that may have failed only because the other end has closed its queue.
+var ErrNoQueue = errors.New("the peer's queue cannot be reached")
 
 // A Voucher is a queue to which anyone can connect, so its two ends tell each other which connections are theirs. Neither
 // serves the other until Admit.

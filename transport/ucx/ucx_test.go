@@ -2,7 +2,9 @@ package ucx_test
 
 import (
 	"errors"
+	"log/slog"
 	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -53,6 +55,34 @@ func TestAnOwnerThatWakesLateAppliesNothing(t *testing.T) {
 	Check(t, errors.Join(write.Fallback(), helper.Thaw()))
 	Eventually(t, "the peer to come back", func() bool { return p.Peer.Err() == nil })
 	helper.WantNoise(1)
+}
+
+// Each closing destroys a worker, whose shared memory is then gone before the peer has connected to it.
+func TestClosingManySharesKeepsTheLink(t *testing.T) {
+	h := harness(t, "shm")
+	log := Closing(t, Must(os.Create(filepath.Join(t.TempDir(), "log"))))
+	plain := h.Config
+	h.Config = func() ferry.Config {
+		config := plain()
+		config.Logger = slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelWarn}))
+		return config
+	}
+	p := h.NewPair(t)
+	mine := p.Local(make([]byte, 1<<16)).All()
+	for range 4 {
+		var shares []*ferry.Share
+		for range 8 {
+			share, theirs := p.Share(Must(p.Owner.Register(make([]byte, 1<<16))).All())
+			Check(t, p.Copy(theirs.All(), mine))
+			shares = append(shares, share)
+		}
+		for _, share := range shares {
+			Check(t, share.Close())
+		}
+	}
+	if warnings := Must(os.ReadFile(log.Name())); len(warnings) > 0 {
+		t.Errorf("%s", warnings)
+	}
 }
 
 func TestNICConformance(t *testing.T) {

@@ -103,7 +103,7 @@ func (q *queue) Connect(address []byte) error {
 		onError: onError(), argument: &q.broken,
 	}
 	if err := try("ucp_ep_create", lib.epCreate, q.worker, uintptr(unsafe.Pointer(&params)), uintptr(unsafe.Pointer(&q.endpoint))); err != nil {
-		return fmt.Errorf("%w (this end has %s)", err, q.device.detail)
+		return fmt.Errorf("%w: %w (this end has %s)", nic.ErrNoQueue, err, q.device.detail)
 	}
 	return q.ports.findDialed(numbers)
 }

@@ -52,6 +52,59 @@ func TestAnOfferThatCrossesAnotherIsReported(t *testing.T) {
 	WantError(t, broke, errPeerReset)
 }
 
+// A goneDevice makes queues that find no peer while gone is set.
+type goneDevice struct {
+	nic.Device
+	gone bool
+}
+
+type goneQueue struct {
+	nic.Queue
+	device *goneDevice
+}
+
+func (d *goneDevice) NewQueue(wake chan<- struct{}) (nic.Queue, error) {
+	q, err := d.Device.NewQueue(wake)
+	return goneQueue{q, d}, err
+}
+
+func (q goneQueue) Connect(address []byte) error {
+	if q.device.gone {
+		return nic.ErrNoQueue
+	}
+	return q.Queue.Connect(address)
+}
+
+func TestAnOfferOfAQueueThatHasGoneIsPassedOverForAWhile(t *testing.T) {
+	_, lanes := newLanes(t)
+	q := lanes[1].rma
+	device := &goneDevice{Device: q.device}
+	q.device = device
+	var err error
+	until := func(what string, done func() bool) {
+		Eventually(t, what, func() bool {
+			for _, l := range lanes {
+				l.Flush()
+				_, _, failure := l.Next()
+				err = errors.Join(err, failure)
+			}
+			return err != nil || done()
+		})
+	}
+	for _, comesBack := range []bool{true, false} {
+		device.gone = true
+		lanes[0].rma.Reset(errHungUp)
+		until("an offer to fail", func() bool { return q.giveUpAt != 0 })
+		Check(t, err)
+		device.gone, q.giveUpAt = !comesBack, 1
+		until("the queues to be ready", func() bool { return q.ready && lanes[0].rma.ready })
+		if comesBack {
+			Check(t, err)
+		}
+	}
+	WantError(t, err, nic.ErrNoQueue)
+}
+
 func TestAFloodOfOffersDoesNotKeepThePoller(t *testing.T) {
 	network, lanes := newLanes(t)
 	from, to := lanes[0], lanes[1]

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"github.com/ferry-xfer/ferry/internal/base/clock"
 	"github.com/ferry-xfer/ferry/internal/base/race"
 	"github.com/ferry-xfer/ferry/internal/nic"
 	"github.com/ferry-xfer/ferry/internal/transport"
@@ -37,6 +39,7 @@ type rmaQueue struct {
 	backlog     backlog
 	posted      uint64                     // the slots that the NIC has
 	outstanding [wire.ReservedSlots]uint32 // for each of those, the posts that have not completed
+	giveUpAt    time.Duration              // or zero if the latest offer could be connected
 	generation
 }
 
@@ -333,5 +336,23 @@ func (q *rmaQueue) receiveControl(k kind, head []byte) error {
 	}
 	q.connected, q.readyPending = true, true
 	q.controlPending.Store(true)
-	return q.connect(head[8:])
+	return q.takeOffer(head[8:])
+}
+
+// offerPatience is how long every offer may be of a queue that cannot be reached.
+const offerPatience = 5 * time.Second
+
+// takeOffer connects. The peer may have reset that queue since, so if it is gone this end goes on to the next generation.
+func (q *rmaQueue) takeOffer(address []byte) error {
+	err := q.connect(address)
+	if !errors.Is(err, nic.ErrNoQueue) {
+		q.giveUpAt = 0
+		return err
+	}
+	q.giveUpAt = cmp.Or(q.giveUpAt, clock.Now()+offerPatience)
+	if clock.Now() > q.giveUpAt {
+		return err
+	}
+	q.reset(q.number+1, err)
+	return nil
 }

@@ -44,6 +44,8 @@ class Scheduler(base.Scheduler, push_scheduler.NixlPushConnectorScheduler):
     def on_new_request(self, request: Any) -> None:
         super().on_new_request(request)  # which drops the tokens that the decoder does not load
         if (request.kv_transfer_params or {}).get("do_remote_decode"):
+            # Without vLLM's random suffixes, a retry may come in the step that would report its ID as aborted.
+            self._reqs_not_processed.discard(request.request_id)
             digest = parameters.digest(request.prompt_token_ids or ())
             self._step.arrived[request.request_id] = _key(request.request_id, digest)
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import ferry
 from nixl import _bindings as bind
 from nixl import nixl_agent, nixl_agent_config
 
@@ -54,6 +53,8 @@ def test_a_device_of_type_n(served: tuple[Path, Path], tmp_path: Path) -> None:
 
 
 def test_open_gusli(served: tuple[Path, Path]) -> None:
+    import ferry  # here, since this file is collected on NIXL too
+
     address, file = served
     with ferry.Agent("plain") as agent:
         content = agent.register(bytearray(b"x" * 16384))
@@ -64,6 +65,8 @@ def test_open_gusli(served: tuple[Path, Path]) -> None:
 
 
 def test_a_bad_address_is_refused() -> None:
+    import ferry
+
     agent = nixl_agent("agent", nixl_agent_config(backends=[]))
     agent.create_backend("GUSLI", {"config_file": "# Config file\nversion=1\n11 N W D ./socket hush\n"})
     with pytest.raises(bind.nixlBackendError, match="absolute path") as raised:

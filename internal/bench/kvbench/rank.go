@@ -3,7 +3,6 @@ package kvbench
 import (
 	"context"
 	"fmt"
-	"os"
 	"sync"
 
 	"github.com/ferry-xfer/ferry"
@@ -65,27 +64,11 @@ func (r *rank) close() {
 	}
 }
 
-// agentConfig keeps the ranks of one host on loopback.
-func (s setup) agentConfig() (ferry.Config, error) {
-	if s.OneHost {
-		return settings.Paths(s.Transport, os.Getenv)
-	}
-	env, err := settings.ReadWith(s.Transport, os.Getenv)
-	if err != nil {
-		return ferry.Config{}, err
-	}
-	return env.AnyPort(os.Stderr)
-}
-
 // allocate returns the rank's ticket.
 func (r *rank) allocate(_ context.Context, s setup) (string, error) {
-	config, err := s.agentConfig()
+	agent, err := bench.NewRankAgent(s.Rank, s.Transport, s.OneHost)
 	if err != nil {
 		return "", err
-	}
-	agent, err := ferry.NewAgent(fmt.Sprint("rank ", s.Rank), config)
-	if err != nil {
-		return "", settings.Blame(err, settings.Listen)
 	}
 	r.mu.Lock()
 	r.setup, r.agent, r.shares = s, agent, make(map[int64][]*ferry.Share)

@@ -1,12 +1,8 @@
 package kvbench
 
 import (
-	"errors"
-	"fmt"
 	"math"
-	"os"
 
-	"github.com/ferry-xfer/ferry/internal/base/cgroup"
 	"github.com/ferry-xfer/ferry/internal/bench"
 	"github.com/ferry-xfer/ferry/internal/group/star"
 	"github.com/ferry-xfer/ferry/store/cuda"
@@ -26,21 +22,8 @@ func thisSite(memory string) (s site, err error) {
 	if err != nil {
 		return s, err
 	}
-	s.Memory, err = bench.PhysicalMemory()
-	if err != nil {
-		return s, fmt.Errorf("finding the size of this machine's memory: %w", err)
-	}
-	s.Memory = min(s.Memory, cgroup.Memory(os.DirFS("/")))
-	if memory == bench.GPUMemory {
-		s.GPUs, err = cuda.Devices()
-		if err == nil && len(s.GPUs) == 0 {
-			err = errors.New("there is no GPU")
-		}
-		if err != nil {
-			return s, fmt.Errorf("--memory %s: %w", bench.GPUMemory, err)
-		}
-	}
-	return s, nil
+	s.Memory, s.GPUs, err = bench.Capacity(memory)
+	return s, err
 }
 
 // place gives a host's nth rank the nth of the GPUs that it sees, going round. That is right too where a launcher shows

@@ -4,15 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"time"
 
 	"github.com/ferry-xfer/ferry"
-	"github.com/ferry-xfer/ferry/internal/base/cgroup"
 	"github.com/ferry-xfer/ferry/internal/bench"
 	"github.com/ferry-xfer/ferry/internal/group/star"
-	"github.com/ferry-xfer/ferry/internal/settings"
 	"github.com/ferry-xfer/ferry/store/cuda"
 	"github.com/ferry-xfer/ferry/weights"
 )
@@ -76,41 +73,15 @@ func (r *rank) close() {
 }
 
 func thisSite(_ context.Context, memory string) (s site, err error) {
-	s.Memory, err = bench.PhysicalMemory()
-	if err != nil {
-		return s, fmt.Errorf("finding the size of this machine's memory: %w", err)
-	}
-	s.Memory = min(s.Memory, cgroup.Memory(os.DirFS("/")))
-	if memory == bench.GPUMemory {
-		s.GPUs, err = cuda.Devices()
-		if err == nil && len(s.GPUs) == 0 {
-			err = errors.New("there is no GPU")
-		}
-	}
+	s.Memory, s.GPUs, err = bench.Capacity(memory)
 	return s, err
-}
-
-// agentConfig keeps the ranks of one host on loopback.
-func (s setup) agentConfig() (ferry.Config, error) {
-	if s.OneHost {
-		return settings.Paths(s.Transport, os.Getenv)
-	}
-	env, err := settings.ReadWith(s.Transport, os.Getenv)
-	if err != nil {
-		return ferry.Config{}, err
-	}
-	return env.AnyPort(os.Stderr)
 }
 
 // prepare returns the rank's ticket.
 func (r *rank) prepare(_ context.Context, s setup) (string, error) {
-	config, err := s.agentConfig()
+	agent, err := bench.NewRankAgent(s.Rank, s.Transport, s.OneHost)
 	if err != nil {
 		return "", err
-	}
-	agent, err := ferry.NewAgent(fmt.Sprint("rank ", s.Rank), config)
-	if err != nil {
-		return "", settings.Blame(err, settings.Listen)
 	}
 	r.mu.Lock()
 	r.setup, r.agent = s, agent

@@ -134,11 +134,7 @@ func (q *queue) Poll(events []nic.Event) (n int, err error) {
 	if q.err != nil || !q.ports.closed {
 		return 0, q.err
 	}
-	q.unsettled = uint32(q.call(lib.progress, q.worker)) > 0
-	if q.unsettled {
-		q.progressedAt = clock.Now()
-		q.notifier.ResetBackoff()
-	}
+	q.progress()
 	q.serve()
 	n = q.complete(&q.serving, events)
 	n += q.complete(&q.started, events[n:])
@@ -146,6 +142,16 @@ func (q *queue) Poll(events []nic.Event) (n int, err error) {
 		_ = q.fail(q.broken.of("the connection failed"))
 	}
 	return n, q.err
+}
+
+// progress reports whether UCX had anything to do.
+func (q *queue) progress() bool {
+	q.unsettled = uint32(q.call(lib.progress, q.worker)) > 0
+	if q.unsettled {
+		q.progressedAt = clock.Now()
+		q.notifier.ResetBackoff()
+	}
+	return q.unsettled
 }
 
 func (q *queue) Sleep() bool {
@@ -162,6 +168,10 @@ func (q *queue) Sleep() bool {
 	}
 	switch outcome := status(q.call(lib.arm, q.worker)); {
 	case outcome == statusOK:
+		// Verbs gives no event for a completion that came before its queue was armed, and UCX does not look for one.
+		if q.progress() || q.broken != statusOK {
+			return false
+		}
 		q.notifier.Arm()
 	case outcome != statusBusy:
 		_ = q.fail(outcome.of("ucp_worker_arm"))

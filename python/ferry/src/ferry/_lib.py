@@ -35,6 +35,14 @@ def text(handle: int, which: int) -> str:
     return _native.get_bytes(handle, which).decode(errors="replace")
 
 
+def take(message: int) -> bytes:
+    """Returns a message's bytes, and closes it."""
+    try:
+        return _native.get_bytes(message, _native.DATA)
+    finally:
+        _native.close(message)
+
+
 def encoded(value: str | bytes) -> bytes:
     if not isinstance(value, str | bytes):
         raise TypeError(f"ferry: expected a str, not {type(value).__name__}")

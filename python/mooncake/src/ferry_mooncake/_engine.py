@@ -64,11 +64,6 @@ def _announce() -> None:
     print(f"Ferry {ferry.__version__} is in use in place of Mooncake", file=sys.stderr, flush=True)
 
 
-def _take(message: int) -> bytes:
-    with Resource(message):
-        return _native.get_bytes(message, _native.DATA)
-
-
 class _Transfer(Resource):
     """Closing it cancels it."""
 
@@ -208,7 +203,7 @@ class TransferEngine:
     # Peers
 
     def _probe(self, target: str) -> int:
-        return int.from_bytes(_take(Task(_native.mooncake_probe(self._handle, target)).result(None)), sys.byteorder)
+        return int.from_bytes(_lib.take(Task(_native.mooncake_probe(self._handle, target)).result(None)), sys.byteorder)
 
     @_or_else(UNREACHABLE, (ferry.RangeError, BAD_NAME), (ferry.InvalidError, FAILED))
     def send_probe(self, peer_server_name: str) -> int:
@@ -227,7 +222,7 @@ class TransferEngine:
     def get_notifies(self) -> list[TransferNotify]:
         notifications = []
         while self._engine and (handle := _native.mooncake_notification(self._handle)):
-            notifications.append(TransferNotify._decode(_take(handle)))
+            notifications.append(TransferNotify._decode(_lib.take(handle)))
         return notifications
 
     # Transfers that wait. One that has returned touches the memory of neither engine, even if it has failed.

@@ -31,13 +31,6 @@ def _await(task: int) -> int:
     return Task(task).result(None)
 
 
-def _take(message: int) -> bytes:
-    try:
-        return _native.get_bytes(message, _native.DATA)
-    finally:
-        _native.close(message)
-
-
 def _close(agent: int, kept: dict[_Key, tuple[StorageRef, ...]]) -> None:
     """What is kept lives until the agent has been closed, and peers have unmapped it."""
     _native.close(agent)
@@ -92,7 +85,7 @@ class Core:
 
     def object_sizes(self, keys: list[bytes]) -> list[int]:
         with OF_SET_UP:
-            return list(memoryview(_take(_await(_native.nixl_object_sizes(self._handle, keys)))).cast("q"))
+            return list(memoryview(_lib.take(_await(_native.nixl_object_sizes(self._handle, keys)))).cast("q"))
 
     def register(self, descs: nixlRegDList, texts: list[bytes] | None, backends: int) -> None:
         try:
@@ -160,11 +153,11 @@ class Core:
     def metadata(self, descs: nixlRegDList | None) -> bytes:
         kind, rows = (0, None) if descs is None else (descs._type, descs._rows)
         with OF_CALL:
-            return _take(_native.nixl_metadata(self._handle, kind, rows))
+            return _lib.take(_native.nixl_metadata(self._handle, kind, rows))
 
     def add_remote(self, metadata: bytes) -> bytes:
         with OF_METADATA:
-            return _take(_await(_native.nixl_add_remote(self._handle, metadata)))
+            return _lib.take(_await(_native.nixl_add_remote(self._handle, metadata)))
 
     def remove_remote(self, name: str) -> None:
         if self._finalizer.alive:

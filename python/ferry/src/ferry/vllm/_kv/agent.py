@@ -40,11 +40,7 @@ class _Memory:
 def _settings(backend: str) -> dict[str, str]:
     """Returns the settings that stand for one of NIXL's back ends, unless the environment has others."""
     _lib.load()
-    message = _native.nixl_defaults(backend)
-    try:
-        defaults, ignored = json.loads(_native.get_bytes(message, _native.DATA))
-    finally:
-        _native.close(message)
+    defaults, ignored = json.loads(_lib.take(_native.nixl_defaults(backend)))
     if ignored:
         _logger.warning("some of UCX's settings are ignored: %s", "; ".join(ignored))
     return {name: os.environ.get(name, "").strip() or value for name, value in (defaults | _DEFAULTS).items()}

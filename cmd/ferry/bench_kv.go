@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -63,18 +64,22 @@ the time that they wait counts in the percentiles.`,
 		RunE: func(command *cobra.Command, _ []string) error { return b.run(command) },
 	}
 	b.declare(command)
-	target := &cobra.Command{
-		Use: kvTarget, Hidden: true,
+	return []*cobra.Command{command, followerCommand(kvTarget, kvbench.Follow)}
+}
+
+// followerCommand is the hidden command by which a benchmark starts its other ranks.
+func followerCommand(name string, follow func(context.Context, star.Config) error) *cobra.Command {
+	return &cobra.Command{
+		Use: name, Hidden: true,
 		RunE: func(command *cobra.Command, _ []string) error {
 			signal.Reset() // it has nothing to clean up, so a signal may simply end it
 			ranks, err := star.FromEnv(meetingTimeout)
 			if err != nil {
 				return err
 			}
-			return kvbench.Follow(command.Context(), ranks)
+			return follow(command.Context(), ranks)
 		},
 	}
-	return []*cobra.Command{command, target}
 }
 
 func (b *kvBench) declare(command *cobra.Command) {

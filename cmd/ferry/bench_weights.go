@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"os/signal"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -55,18 +54,7 @@ trainer, and then --receiver_tp for each receiver.`,
 		RunE: func(command *cobra.Command, _ []string) error { return b.run(command) },
 	}
 	b.declare(command)
-	rank := &cobra.Command{
-		Use: weightsRank, Hidden: true,
-		RunE: func(command *cobra.Command, _ []string) error {
-			signal.Reset() // it has nothing to clean up, so a signal may simply end it
-			ranks, err := star.FromEnv(meetingTimeout)
-			if err != nil {
-				return err
-			}
-			return weightbench.Follow(command.Context(), ranks)
-		},
-	}
-	return []*cobra.Command{command, rank}
+	return []*cobra.Command{command, followerCommand(weightsRank, weightbench.Follow)}
 }
 
 func (b *weightsBench) declare(command *cobra.Command) {
